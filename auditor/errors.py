@@ -1,0 +1,18 @@
+"""The one error that users are meant to see."""
+
+from collections.abc import Iterable
+
+
+class InputError(Exception):
+    """Bad input or usage. The message names the thing, the fact and the way out."""
+
+
+def listing(values: Iterable[object], most: int = 8) -> str:
+    """Quote values for a message, cutting a long list short.
+
+    >>> listing(["a", "b", "c"], most=2)
+    '"a", "b", ... (3)'
+    """
+    texts = [str(value) for value in values]
+    shown = ", ".join(f'"{text[:80]}"' for text in texts[:most])
+    return shown if len(texts) <= most else f"{shown}, ... ({len(texts)})"
