@@ -1,0 +1,21 @@
+"""confide-audit: offline conformal audits of labelled text data. `calibrate` and `audit` are all that is public."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+# ONNX Runtime reads this when it is first imported, and otherwise sends telemetry.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+if TYPE_CHECKING:
+    from auditor.api import audit, calibrate
+
+__all__ = ["audit", "calibrate"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'auditor' has no attribute {name!r}")
+    from auditor import api
+
+    return getattr(api, name)

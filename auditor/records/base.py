@@ -1,0 +1,23 @@
+"""What stored records have in common."""
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class Stored(Record):
+    """The content of one JSON file. A subclass's default `format_version` is the newest that this program reads."""
+
+    format_version: int = 1
+
+
+class Source(Record):
+    """A file, folder or model that went into a result."""
+
+    name: str
+    """As the user would say it."""
+    path: str | None = None
+    """Where to open it again: an absolute path, glob or URL. Null for a table in memory."""
+    sha256: str

@@ -1,0 +1,263 @@
+"""result.json: all that the report states or draws. Shares are between 0 and 1, and null where no rows give one."""
+
+from datetime import date, datetime
+from typing import Any, Literal
+
+from auditor.records.base import Record, Source, Stored
+
+RESULT_FILE = "result.json"
+Severity = Literal["fail", "warn", "info"]
+Verdict = Literal["fail", "inconclusive", "warn", "pass"]
+Status = Literal["violated", "adequate", "undecided", "untestable"]
+Mode = Literal["baseline", "folds", "labels"]
+
+
+class WaiverUse(Record):
+    reason: str
+    owner: str
+    expires: date
+    expired: bool
+    """An expired waiver is shown, and the finding counts again."""
+
+
+class Finding(Record):
+    """One check's statement about the file, or about the classes that it names."""
+
+    check: str
+    severity: Severity
+    classes: list[str]
+    message: str
+    p_value: float | None = None
+    slice: str | None = None
+    """column=value, for a finding about a slice."""
+    waiver: WaiverUse | None = None
+    trend: Literal["new", "continuing"] | None = None
+    """Against the run before this one in the history."""
+
+    @property
+    def waived(self) -> bool:
+        return self.waiver is not None and not self.waiver.expired
+
+
+class Story(Record):
+    """Findings with one likely cause, as page 1 tells them."""
+
+    severity: Severity
+    title: str
+    seen: str
+    certainty: str
+    action: str
+    classes: list[str]
+    findings: list[int]
+    """Places in the result's `findings`."""
+    waived: bool = False
+    """Every one of those findings is waived."""
+    review_rows: int = 0
+    """Rows of the review sheet that stand under this title."""
+
+
+class CheckRun(Record):
+    check: str
+    question: str
+    """What the check asks, in plain words."""
+    severity: Severity
+    outcome: Literal["found", "clear", "not_run"]
+    reason: str | None = None
+    """Why it did not run."""
+
+
+class Coverage(Record):
+    rows: int
+    covered: int
+    coverage: float | None
+    low: float | None
+    """With `high`, the two-sided 95% Clopper-Pearson interval."""
+    high: float | None
+
+
+class ClassCoverage(Coverage):
+    label: str
+    calibration_rows: int
+    p_value: float | None
+    p_adjusted: float | None
+    status: Status
+    detectable_coverage: float | None
+    """A fall to this coverage would be caught four times in five. Null if no fall would be."""
+    calibration_rows_needed: int
+    """More calibration rows that an untestable class needs."""
+    audited_rows_needed: int
+    """More audited rows that an untestable class needs."""
+    coverage_curve: list[float]
+    """Coverage at each of the result's `curve_alphas`; empty without rows."""
+
+
+class SizeBin(Coverage):
+    sizes: str
+
+
+class PredictorResult(Coverage):
+    name: str
+    calibration: Literal["pooled", "classwise", "clustered"]
+    mean_set_size: float
+    baseline_coverage: float | None
+    baseline_mean_set_size: float | None
+    singleton_share: float
+    empty_share: float
+    accuracy: float | None
+    """The share of rows whose label has the largest p-value."""
+    correct_efficiency: float | None
+    """The share of sets that are exactly the given label."""
+    top_correct_efficiency: float | None
+    top_efficiency_alpha: float | None
+    size_stratified: list[SizeBin]
+    size_stratified_violation: float | None
+    set_sizes: list[int]
+    """Rows with 0, 1, ... 10 labels in their set, and last with more."""
+    baseline_set_sizes: list[int]
+    coverage_curve: list[float]
+    efficiency_curve: list[float]
+    gamma: float | None = None
+    temperature: float | None = None
+    """For a pooled entmax predictor, 1 / beta: its sets are the support of entmax(logits / temperature)."""
+    classes: list[ClassCoverage]
+
+
+class Histogram(Record):
+    """Rows in equal bins from 0 to 1."""
+
+    audited: list[int]
+    calibration: list[int]
+
+
+class ClassSummary(Record):
+    label: str
+    group: Literal["newly_below", "below_since_baseline", "below", "no_shortfall", "untestable"]
+    """`below` is for the fold modes, which cannot say since when."""
+    predictor: int
+    """The place in `predictors` of the one whose test decided the group: the coverage to show for this class."""
+    critical: bool
+    reference_rows: int
+    precision: float | None
+    recall: float | None
+    confused_with: str | None
+    """What the model most often predicts for this class's rows when it errs."""
+    confused_rows: int
+    mean_credibility: float | None
+    mean_confidence: float | None
+    credibility: Histogram | None
+    """Only for classes that a finding names."""
+
+
+class FlagCount(Record):
+    name: str
+    rows: int
+    expected: float | None
+    """The count that chance alone gives; null where that has no meaning."""
+
+
+class Counts(Record):
+    labelled: int
+    """Rows with a label, unknown ones included."""
+    unlabelled: int
+    unknown: int
+    distinct: int
+    """Distinct (text, label) pairs."""
+    empty_texts: int
+    truncated_texts: int
+    repeated_ids: int
+    reference_rows: int
+    calibration_rows: int
+
+
+class SliceGroup(Coverage):
+    value: str
+    calibration_rows: int
+    calibration_coverage: float | None
+    p_value: float | None
+    p_adjusted: float | None
+    status: Status
+
+
+class Slice(Record):
+    """The first predictor's coverage by the values of one column."""
+
+    column: str
+    over_time: bool
+    """The groups are days, weeks or months, in order, each named by its first day."""
+    groups: list[SliceGroup]
+
+
+class Look(Coverage):
+    """One run in the history, with the first predictor's coverage."""
+
+    period: str
+    verdict: Verdict
+    accuracy: float | None
+    mean_set_size: float
+    unfamiliar_share: float
+
+
+class History(Record):
+    looks: list[Look]
+    """This baseline's runs, oldest first, with this one."""
+    class_coverage: dict[str, list[float | None]]
+    """Coverage at each look, for the classes that a finding names."""
+    resolved: list[Finding]
+    """Findings of the run before that this one does not have."""
+    repeated: bool
+    """This data was in the history already, and counts once."""
+    earlier_series: int
+    """Earlier baselines in the same history."""
+
+
+class AuditRecord(Record):
+    created: datetime
+    data: Source
+    model: Source | None
+    """Null for logged logits. In the mode `labels`, the sentence encoder."""
+    baseline: Source | None
+    reference: Source | None
+    calibration: Source | None
+    precision: str
+    columns: dict[str, str]
+    """The column that was read for each role."""
+    settings: dict[str, Any]
+    """Every setting in force, the policy among them."""
+    versions: dict[str, str]
+
+
+class Result(Stored):
+    """The result of one audit."""
+
+    verdict: Verdict
+    summary: str
+    """The verdict's reason, in one plain sentence."""
+    mode: Mode
+    """`baseline` tests for change; `folds` audits a model on one file; `labels` audits labels, without a model."""
+    change_tested: bool
+    rows: int
+    alpha: float
+    accuracy: float | None
+    baseline_accuracy: float | None
+    provider: str
+    detectable_coverage: float | None
+    """A fall of overall coverage to this would be caught four times in five."""
+    counts: Counts
+    stories: list[Story]
+    """Worst first."""
+    findings: list[Finding]
+    checks: list[CheckRun]
+    curve_alphas: list[float]
+    predictors: list[PredictorResult]
+    classes: list[ClassSummary]
+    """In the order of each predictor's `classes`."""
+    credibility: Histogram
+    confidence: Histogram
+    flags: list[FlagCount]
+    slices: list[Slice]
+    history: History | None = None
+    notes: list[str]
+    """How the files were read, where that took a decision."""
+    limits: list[str]
+    """What this audit cannot tell."""
+    record: AuditRecord

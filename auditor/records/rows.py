@@ -1,0 +1,67 @@
+"""Rows on their way from a file to their scores."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import polars as pl
+
+Array = NDArray[Any]
+
+UNLABELLED = -1
+UNKNOWN = -2
+"""A label is its class's index, or one of these two."""
+
+SLICE = "slice:"
+"""What the name of a slice column starts with in `Rows.frame`."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A range of a file's rows, as read.
+
+    `frame` has the String columns id (never null), text and label, and, where the file has them, text_pair and
+    prediction. text is all null in a file of logits without texts, and label in a file without labels. Each slice
+    column is named SLICE + its name in the settings, and is String, or Date if it holds dates.
+    """
+
+    start: int
+    frame: pl.DataFrame
+    logits: Array | None = None  # rows x classes, float32, finite; logged probabilities are turned into logits
+    embeddings: Array | None = None  # rows x width, float32, finite
+
+    def __len__(self) -> int:
+        return self.frame.height
+
+    def take(self, index: Array) -> Rows:
+        return Rows(self.start, self.frame[index], _take(self.logits, index), _take(self.embeddings, index))
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Rows as numbers, whether from a graph, from logged columns or from a fitted head."""
+
+    logits: Array  # rows x classes, float32
+    vectors: Array | None = None  # rows x width, float32; None where the k-NN runs on the softmax
+    inputs: Array | None = None  # the mean input embedding, which only the `1nn` score reads
+    truncated: Array | None = None  # which rows were longer than the model reads
+
+    def __len__(self) -> int:
+        return len(self.logits)
+
+    def take(self, index: Array) -> Encoded:
+        return Encoded(self.logits[index], *(_take(a, index) for a in (self.vectors, self.inputs, self.truncated)))
+
+    @staticmethod
+    def join(parts: list[Encoded]) -> Encoded:
+        names = [name for name, array in vars(parts[0]).items() if array is not None]
+        return Encoded(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
+
+
+def _take(array: Array | None, index: Array) -> Array | None:
+    return None if array is None else array[index]

@@ -1,0 +1,265 @@
+"""Every option, declared once for the command line, confide-audit.toml and the Python API."""
+
+import re
+import tomllib
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+
+from auditor.errors import InputError, nearest
+
+CONFIG_FILE = "confide-audit.toml"
+SCORES = (
+    *("knn", "entmax", "sparsemax", "log-margin", "opt-entmax"),
+    *("lac", "raps", "nm1", "nm2", "1nn", "joint"),
+)
+CALIBRATIONS = ("pooled", "classwise", "clustered")
+Check = Literal[
+    "coverage_dropped", "sustained_drop", "class_underserved", "slice_underserved", "label_swap", "class_shifted",
+    "label_noise", "accuracy_dropped", "unfamiliar_inputs", "credibility_shift", "class_mix_changed",
+    "unknown_labels", "calibration_overlap", "predictions_differ",
+]  # fmt: skip
+
+
+def _split(value: Any) -> Any:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _pairs(value: Any) -> Any:
+    if not isinstance(value, str | list | tuple):
+        return value
+    pairs: dict[str, str] = {}
+    for item in _listed(value):
+        key, equals, target = str(item).rpartition("=")
+        if not equals:
+            raise ValueError("write it as name=value")
+        if pairs.setdefault(key, target) != target:
+            raise ValueError(f'"{key}" is given two values')
+    return pairs
+
+
+def _text(value: Any) -> Any:
+    return str(value) if isinstance(value, Path | date) else value
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Text = Annotated[str | None, BeforeValidator(_text)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
+Lower, Pairs = BeforeValidator(_lower), BeforeValidator(_pairs)
+
+
+def option(default: Any, description: str, **bounds: Any) -> Any:
+    return Field(default, description=description, **bounds)
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True, allow_inf_nan=False
+    )
+
+
+T = TypeVar("T", bound=Options)
+
+
+class Sources(Options):
+    """Where the model and the trusted rows come from."""
+
+    model: Text = option(None, "A hub name, a checkpoint folder, or an ONNX folder from `export` or optimum.")
+    reference: Text = option(None, "Labelled rows that neighbours are taken from, usually the training set.")
+    calibration: Text = option(None, "Labelled rows that the model never trained on.")
+    tuned_on: Text = option(None, "The record that `tune` wrote of the rows it used. They never calibrate.")
+
+
+class Graph(Options):
+    """What the exported graph computes. A baseline freezes these."""
+
+    layer: str = option("last", "A block's number (0 is the embeddings), last, softmax, or a sub-module's name.")
+    pooling: Annotated[Literal["mean", "first", "flatten"], Lower] = option("mean", "How tokens become one vector.")
+    max_length: int | None = option(None, "Tokens read of each text. Default: the model's limit, at most 512.", ge=8)
+    precision: Annotated[Literal["fp32", "fp16", "int8"], Lower] = option("fp32", "Arithmetic of the encoder.")
+
+
+class Method(Graph):
+    """How rows become prediction sets. A baseline freezes these."""
+
+    alpha: float = option(0.1, "The share of rows whose label the set may miss.", gt=0, lt=1)
+    predictors: Names = option(("knn", "entmax"), "Scores, each as NAME or NAME/pooled, /classwise or /clustered.")
+    k: int = option(10, "Neighbours that the knn score averages.", ge=1, le=256)
+    metric: Annotated[Literal["cosine", "mahalanobis"], Lower] = option("cosine", "Distance between vectors.")
+    pca: bool = option(False, "Reduce vectors to 95% of their variance first.")
+    temperature: float = option(1.0, "Temperature of the softmax layer.", gt=0)
+    correct_only: bool = option(True, "Take neighbours only from reference rows that the model gets right.")
+    gamma: float = option(1.5, "Entmax's gamma, above 1 and at most 2.", gt=1, le=2)
+    raps_penalty: float = option(0.01, "What raps adds for each rank past the free ones.", ge=0)
+    raps_free_ranks: int = option(5, "Ranks that raps does not penalise.", ge=0)
+    max_reference: int | None = option(None, "Sample the reference rows, by class, down to this many.", ge=2)
+
+    @field_validator("predictors")
+    @classmethod
+    def _spell_out(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        full: list[str] = []
+        for name in names:
+            score, _, kind = name.lower().partition("/")
+            if score not in SCORES or kind not in ("", *CALIBRATIONS):
+                raise ValueError(f"choose from {', '.join(SCORES)}, alone or with /{', /'.join(CALIBRATIONS)}")
+            full += [f"{score}/{each}" for each in ([kind] if kind else CALIBRATIONS[:2])]
+        if not full:
+            raise ValueError("name at least one predictor")
+        return tuple(dict.fromkeys(full))
+
+    @property
+    def pairs(self) -> list[tuple[str, str]]:
+        """Each predictor's score and calibration."""
+        return [(score, kind) for score, _, kind in (name.partition("/") for name in self._spell_out(self.predictors))]
+
+
+class Columns(Options):
+    """How a data file is read."""
+
+    text_column: str | None = option(None, "The column of texts. Default: found by its name.")
+    text_pair_column: str | None = option(None, "The column of second texts, for a model of pairs.")
+    label_column: str | None = option(None, "The column of labels. Default: found by its name.")
+    id_column: str | None = option(None, "The column of row ids. Default: id, or else the row's number.")
+    logits_column: str | None = option(None, "Logged logits or probabilities, in place of a model.")
+    embedding_column: str | None = option(None, "Logged embeddings, beside --logits-column.")
+    prediction_column: str | None = option(None, "Predictions logged in production, to compare with ours.")
+    slice_column: Annotated[tuple[str, ...], BeforeValidator(_listed)] = option(
+        (), "Give coverage for each value of this column, or over time if it holds dates. Repeatable."
+    )
+    sheet: str | None = option(None, "The sheet to read in an xlsx file that has several.")
+    classes: Names = option((), "Class names in the order of the logits, as a,b,c.")
+    label_map: Annotated[dict[str, str], Pairs] = option({}, "file_label=model_label. Repeatable.")
+
+
+class Waiver(Options):
+    """A known finding that is accepted until a date."""
+
+    check: Check
+    label: str | None = Field(None, alias="class")
+    reason: str = Field(min_length=1)
+    owner: str = Field(min_length=1)
+    expires: date
+
+
+class Policy(Options):
+    """What counts as a finding, and how much."""
+
+    tolerance: float = option(0.02, "Coverage may fall this far below the promise unreported.", ge=0, lt=0.5)
+    false_alarm_rate: float = option(0.05, "The share of unchanged files that may fail, or warn.", gt=0, le=0.5)
+    severity: Annotated[dict[Check, Annotated[Literal["fail", "warn", "info"], Lower]], Pairs] = option(
+        {}, "check=fail, warn or info. Repeatable."
+    )
+    critical_classes: Names = option((), "Classes that must be testable, or the verdict is inconclusive.")
+    min_rows: int = option(0, "With fewer labelled rows the verdict is inconclusive.", ge=0)
+    waivers: tuple[Waiver, ...] = ()
+
+
+class Machine(Options):
+    """Where the work is done."""
+
+    device: Annotated[str, Lower] = option("auto", "auto, cpu, cuda or cuda:N.")
+    batch_tokens: int | None = option(None, "Tokens in one batch. Default: chosen for the device.", ge=8)
+    trust_remote_code: bool = option(False, "Run Python code that comes with the model.")
+
+    @field_validator("device")
+    @classmethod
+    def _known_device(cls, device: str) -> str:
+        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+            raise ValueError("choose from auto, cpu, cuda and cuda:N")
+        return device
+
+
+class Run(Options):
+    """What only `run` reads."""
+
+    baseline: Text = option(None, "The folder that `calibrate` wrote.")
+    encoder: str = option("sentence-transformers/all-MiniLM-L6-v2", "The sentence encoder, where there is no model.")
+    out: Text = option(None, "The audit folder. Default: audits/<data stem>-<short hash>.")
+    no_pdf: bool = option(False, "Write no PDF.")
+    redact: bool = option(False, "Keep all row text out of every output.")
+    review_budget: int = option(200, "Rows in the review sheet.", ge=0, le=10_000)
+    fail_on: Annotated[Literal["fail", "warn", "never"], Lower] = option("fail", "The least verdict that exits 1.")
+    history: Text = option(None, "A folder that gathers evidence across runs.")
+    period: Text = option(None, "The period that the data covers, such as 2026-W14.")
+    model_owner: str | None = option(None, "Who answers for the model; printed on page 1.")
+    model_version: Text = option(None, "The model's version; printed on page 1.")
+    sampling: str | None = option(None, "How the audited rows were chosen for labelling; printed in the report.")
+    ray: str | None = option(None, "Score shards on this Ray cluster, or on `local`.")
+
+
+class Planning(Options):
+    """What only `calibrate` reads."""
+
+    catch_drop: float = option(0.2, "Plan the rows needed to catch this fall in a class's coverage.", gt=0, lt=1)
+
+
+class Grid(Options):
+    """What only `tune` reads."""
+
+    objective: Annotated[Literal["size", "accuracy", "efficiency"], Lower] = option("size", "What to tune for.")
+    grid_layers: Names = option((), "Layers to try, as a,b,c. Default: every block and the softmax.")
+    grid_poolings: Names = option(("first", "mean"), "Poolings to try.")
+
+
+class Settings(Grid, Planning, Run, Machine, Policy, Method, Columns, Sources):
+    """All options. `model_fields_set` names those that the user gave."""
+
+    def part(self, kind: type[T]) -> T:
+        return kind.model_construct(**{name: getattr(self, name) for name in kind.model_fields})
+
+
+def flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
+def load_settings(given: dict[str, Any], config: Path | None = None) -> Settings:
+    """The settings file's values under those given. Without `config`, the file in the working folder, if any."""
+    if config is None and Path(CONFIG_FILE).exists():
+        config = Path(CONFIG_FILE)
+    saved = _read_config(config) if config else {}
+    if given.keys() & {"model", "encoder"}:
+        saved.pop("baseline", None)
+    if given.keys() & {"baseline", "encoder"}:
+        saved = {key: value for key, value in saved.items() if key not in Sources.model_fields}
+    return make_settings(saved | given, dict.fromkeys(saved.keys() - given.keys(), f"{config}: "))
+
+
+def make_settings(values: dict[str, Any], origins: dict[str, str] | None = None) -> Settings:
+    """Check the values. `origins` names the file of each key that is not a flag."""
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    key, *inner = (str(part) for part in problem["loc"] if isinstance(part, str) and part != "[key]")
+    origin = (origins or {}).get(key)
+    name = origin + ".".join([key, *inner]) if origin else " ".join([flag(key), *inner])
+    if problem["type"] == "extra_forbidden":
+        known = ["check", "class", "reason", "owner", "expires"] if inner else list(Settings.model_fields)
+        raise InputError(f"{name} is not a setting. {nearest([key, *inner][-1], known)}")
+    if problem["type"] == "missing":
+        raise InputError(f"{name} is missing. A waiver needs check, reason, owner and expires.")
+    reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    raise InputError(f"{name} cannot be {problem['input']!r}: {reason}.")
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        saved = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: cannot be read as a UTF-8 TOML file: {error}. Mend it, or fix --config.") from None
+    for key in ("baseline", "out", "history", "encoder", *Sources.model_fields):
+        value = saved.get(key)
+        if isinstance(value, str) and "://" not in value:
+            beside = path.parent / Path(value).expanduser()
+            if key not in ("model", "encoder") or beside.exists():  # else it is a name on the hub
+                saved[key] = str(beside)
+    return saved
