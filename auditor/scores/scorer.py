@@ -1,0 +1,148 @@
+"""Every score, for rows against one reference set."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from auditor.errors import InputError
+from auditor.records.rows import Array, Encoded
+from auditor.scores.entmax import entmax
+from auditor.scores.knn import Nearest, Neighbours, fit_neighbours
+from auditor.scores.softmax import lac, nm1, nm2, raps, softmax
+from auditor.settings import Method
+
+FIXED_GAMMAS = {"sparsemax": 2.0, "log-margin": 1.0}
+ENTMAX_FAMILY = ("entmax", "opt-entmax", *FIXED_GAMMAS)
+SPARE_ROWS = 50
+"""Reference rows that a covariance needs beyond one for each class's mean."""
+VECTOR_RESOLUTION, SOFTMAX_RESOLUTION = 5e-5, 1e-6
+"""Vectors that differ by less than this share of their length count as equal: an encoder's rounding is below it."""
+INPUTS = "inputs_"
+
+
+@dataclass(frozen=True)
+class Scored:
+    knn: Array  # rows x classes, own / other
+    own: Array
+    other: Array
+    novelty: Array  # rows: the mean distance to the k nearest reference rows of any class
+    vectors: Array  # rows x width, float32, as searched
+    logits: Array
+    method: Method
+    input_ratio: Array | None = None
+    _cache: dict[tuple[str, float | None], Array] = field(default_factory=dict, repr=False)
+
+    def of(self, name: str, gamma: float | None = None) -> Array:
+        """Rows x classes. Only entmax and opt-entmax read `gamma`, which is the method's by default."""
+        gamma = gamma_of(name, gamma or self.method.gamma)
+        key = name if gamma is None else "entmax", gamma
+        if key not in self._cache:
+            self._cache[key] = SCORES[name](self) if gamma is None else entmax(self.logits, gamma)
+        return self._cache[key]
+
+
+def gamma_of(name: str, gamma: float) -> float | None:
+    return FIXED_GAMMAS.get(name, gamma) if name in ENTMAX_FAMILY else None
+
+
+def _needs_inputs(inputs: Array | None) -> Array:
+    if inputs is None:
+        raise InputError(
+            "The score 1nn needs a model's input embeddings. Give --model, or take it out of --predictors."
+        )
+    return inputs
+
+
+SCORES: dict[str, Callable[[Scored], Array]] = {
+    "knn": lambda rows: rows.knn,
+    "1nn": lambda rows: _needs_inputs(rows.input_ratio),
+    "lac": lambda rows: lac(rows.logits),
+    "raps": lambda rows: raps(rows.logits, rows.method.raps_penalty, rows.method.raps_free_ranks),
+    "nm1": lambda rows: nm1(rows.logits),
+    "nm2": lambda rows: nm2(rows.logits),
+}
+
+
+@dataclass(frozen=True)
+class Softmaxes:
+    """softmax(z / T), computed for the rows that are asked for."""
+
+    logits: Array
+    temperature: float
+
+    def __getitem__(self, rows: Array | slice) -> Array:
+        return softmax(self.logits[rows], self.temperature)
+
+
+def _vectors(rows: Encoded, method: Method) -> Array | Softmaxes:
+    if rows.vectors is None or method.layer == "softmax":
+        return Softmaxes(rows.logits, method.temperature)
+    return rows.vectors
+
+
+class Scorer:
+    """`arrays` is the whole state, and a baseline stores it under these names.
+
+    vectors: the kept reference rows as searched, sorted by class; rows: their positions in the reference;
+    starts: where each class begins; floor: the least distance; centre, axes: the projection, if there is one;
+    unfiltered: classes that kept their wrongly predicted rows; inputs_*: the same for `1nn`.
+    """
+
+    def __init__(self, arrays: dict[str, Array], method: Method, device: str) -> None:
+        self.arrays, self.method = arrays, method
+        self.neighbours = Neighbours(arrays, method.metric, device)
+        self.provider = self.neighbours.index.provider
+        self.unfiltered_classes = arrays["unfiltered"]
+        inputs = {name.removeprefix(INPUTS): array for name, array in arrays.items() if name.startswith(INPUTS)}
+        self._inputs = Neighbours(inputs, "cosine", device) if inputs else None
+
+    def place(self, rows: Encoded) -> Array:
+        """The rows' vectors as they are searched."""
+        return self.neighbours.space.place(_vectors(rows, self.method)[:])
+
+    def score(self, rows: Encoded) -> Scored:
+        placed = self.place(rows)
+        (found,) = self.neighbours.distances(placed, [self.method.k])
+        input_ratio = None
+        if self._inputs and rows.inputs is not None:
+            input_ratio = self._inputs.distances(self._inputs.space.place(rows.inputs), [1])[0].ratio
+        vectors = placed.astype(np.float32)
+        return Scored(
+            found.ratio, found.own, found.other, found.novelty, vectors, rows.logits, self.method, input_ratio
+        )
+
+    def nearest(self, rows: Encoded, labels: Array, count: int) -> Nearest:
+        """The nearest reference rows of each row's label, and of all other classes."""
+        return self.neighbours.nearest(self.place(rows), labels, count)
+
+
+def check_method(method: Method, reference_rows: int, classes: int) -> None:
+    """Refuse what cannot work, before anything is encoded."""
+    if classes < 2:
+        raise InputError(f"There is {classes} class, and a prediction set needs 2 or more. Check the model and labels.")
+    if not reference_rows:
+        raise InputError("No reference row has a label that the model knows. Check --label-column and --label-map.")
+    rows, needed = min(reference_rows, method.max_reference or reference_rows), classes + max(classes, SPARE_ROWS)
+    if method.metric == "mahalanobis" and rows < needed:
+        raise InputError(
+            f"--metric mahalanobis needs {needed:,} reference rows to estimate a covariance within {classes} classes, "
+            f"and has {rows:,}. Choose --metric cosine, or give more reference rows."
+        )
+
+
+def fit_scorer(reference: Encoded, reference_labels: Array, method: Method, device: str) -> Scorer:
+    classes, labels = reference.logits.shape[1], reference_labels
+    check_method(method, len(labels), classes)
+    everything = np.ones(len(labels), bool)
+    right = reference.logits.argmax(axis=1) == labels if method.correct_only else everything
+    unfiltered = np.setdiff1d(labels, labels[right])
+    vectors = _vectors(reference, method)
+    resolution = SOFTMAX_RESOLUTION if isinstance(vectors, Softmaxes) else VECTOR_RESOLUTION
+    kept = right | np.isin(labels, unfiltered)
+    arrays = fit_neighbours(vectors, labels, kept, classes, method.metric, method.pca, resolution)
+    if any(name == "1nn" for name, _ in method.pairs):
+        inputs = _needs_inputs(reference.inputs)
+        fitted = fit_neighbours(inputs, labels, everything, classes, "cosine", False, VECTOR_RESOLUTION)
+        arrays |= {INPUTS + name: array for name, array in fitted.items()}
+    return Scorer(arrays | {"unfiltered": unfiltered}, method, device)
