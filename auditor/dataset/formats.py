@@ -1,0 +1,165 @@
+"""Parquet, JSON Lines and tables in memory, each as a stream of Arrow batches."""
+
+import io
+import json
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any, Protocol
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic_core import from_json
+
+from auditor.dataset.files import File
+from auditor.errors import InputError
+
+BLOCK_ROWS, BLOCK_BYTES = 16_384, 1 << 23
+TEXT = pa.large_string()
+
+
+class Reader(Protocol):
+    schema: pa.Schema
+    notes: list[str]
+
+    def count(self) -> int: ...
+
+    def read(self, names: list[str]) -> Iterator[pa.RecordBatch]: ...
+
+
+class Parquet:
+    def __init__(self, file: File) -> None:
+        self.file, self.notes = file, list[str]()
+        with file.system.open_input_file(file.info.path) as stream:
+            opened = pq.ParquetFile(stream)
+            self.schema, self.rows = opened.schema_arrow, int(opened.metadata.num_rows)
+
+    def count(self) -> int:
+        return self.rows
+
+    def read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
+        with self.file.system.open_input_file(self.file.info.path) as stream:
+            # Without these options Arrow holds a whole row group, which may be the whole file.
+            opened = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
+            for index in range(opened.num_row_groups):
+                group = opened.metadata.row_group(index)
+                size = min(BLOCK_ROWS, 1 + 4 * BLOCK_BYTES * group.num_rows // max(group.total_byte_size, 1))
+                rows = 0
+                for batch in opened.iter_batches(size, row_groups=[index], columns=names, use_threads=False):
+                    batch.validate(full=True)
+                    rows += batch.num_rows
+                    yield batch
+                if rows != group.num_rows:
+                    raise ValueError(f"a row group has {rows} of its {group.num_rows} rows")
+
+
+class JsonLines:
+    """Opening reads every line, since a key may first appear, or change its type, in the last one."""
+
+    def __init__(self, file: File) -> None:
+        self.file, self.notes, self.rows = file, list[str](), 0
+        self.schema = pa.schema([])
+        for block in self._blocks():
+            keys = dict.fromkeys(chain.from_iterable(block))
+            found = pa.schema([(key, to_array([row.get(key) for row in block]).type) for key in keys])
+            self.schema = merge_schemas([self.schema, found])
+            self.rows += len(block)
+
+    def count(self) -> int:
+        return self.rows
+
+    def read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
+        for block in self._blocks():
+            columns = [to_array([row.get(name) for row in block], self.schema.field(name).type) for name in names]
+            yield pa.record_batch(columns, names=names)
+
+    def _blocks(self) -> Iterator[list[dict[str, Any]]]:
+        block, size = [], 0
+        with open_text(self.file) as lines:
+            for number, line in enumerate(lines, 1):
+                if line.isspace():
+                    continue
+                try:
+                    row = from_json(line)
+                    if not isinstance(row, dict):
+                        raise ValueError("it is another kind of value")
+                except ValueError as error:
+                    raise InputError(
+                        f"{self.file.name}: line {number} is not one JSON object: "
+                        f"{str(error).replace('line 1 ', '')}. Write each row as one object on one line."
+                    ) from None
+                block.append(row)
+                size += len(line)
+                if len(block) == BLOCK_ROWS or size >= BLOCK_BYTES:
+                    yield block
+                    block, size = [], 0
+        if block:
+            yield block
+
+
+class InMemory:
+    def __init__(self, source: Any) -> None:
+        self.notes: list[str] = []
+        if isinstance(source, pl.DataFrame | pl.LazyFrame):
+            frame = source.lazy().collect()
+            objects = [name for name, kind in frame.schema.items() if kind == pl.Object]
+            table = frame.drop(objects).to_arrow()
+            for name in objects:
+                table = table.append_column(name, to_array(frame[name].to_list()))
+        elif hasattr(source, "iloc") and hasattr(source, "columns"):
+            named = [name for name in source.index.names if name is not None and name not in source.columns]
+            frame = source.reset_index(named) if named else source
+            table = pa.table([to_array(values) for _, values in frame.items()], names=[str(n) for n in frame.columns])
+        elif isinstance(source, pa.Table | pa.RecordBatch | pa.RecordBatchReader):
+            table = pa.table(source)
+        else:
+            raise InputError(
+                f"A {type(source).__name__} cannot be read as data. Give a path, or a polars, pandas or Arrow table."
+            )
+        self.table, self.schema = table, table.schema
+
+    def count(self) -> int:
+        return int(self.table.num_rows)
+
+    def read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
+        yield from self.table.select(names).to_batches(BLOCK_ROWS)
+
+
+def open_text(file: File) -> io.TextIOWrapper:
+    return io.TextIOWrapper(file.system.open_input_stream(file.info.path), encoding="utf-8-sig", newline="")
+
+
+def to_array(values: Any, kind: pa.DataType | None = None) -> pa.Array:
+    """Python values as a column. Values of several types become text, and NaN among them null."""
+    try:
+        if kind is None or not pa.types.is_large_string(kind):
+            return pa.array(values, kind, from_pandas=True)
+        return pa.array(values, TEXT, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError):
+        if hasattr(values, "isna"):
+            values = values.astype(object).where(~values.isna(), None)
+        return pa.array([_spell(value) for value in values], TEXT)
+
+
+def _spell(value: Any) -> str | None:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if value is None or value != value:
+        return None
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, bool | list | dict) else str(value)
+
+
+def merge_schemas(schemas: Iterable[pa.Schema]) -> pa.Schema:
+    """Every column of any, in a type that holds all its values: text, if nothing else does."""
+    fields: dict[str, pa.Field] = {}
+    for field in chain.from_iterable(schemas):
+        field = field.with_nullable(True)
+        known = fields.setdefault(field.name, field)
+        if known.type != field.type:
+            try:
+                both = pa.unify_schemas([pa.schema([known]), pa.schema([field])], promote_options="permissive")
+                fields[field.name] = both.field(0)
+            except pa.ArrowException:
+                fields[field.name] = field.with_type(TEXT)
+    return pa.schema(fields.values())
