@@ -1,12 +1,14 @@
 """An exported model, and what comes out of it."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from auditor.records.base import Stored
 from auditor.records.rows import Array
 
 EXPORT_FILE = "confide-export.json"
+GRAPH_FILE, WEIGHTS_FILE, TOKENIZER_FILE = "model.onnx", "model.onnx_data", "tokenizer.json"
+LOGITS = "logits"
 
 
 class Probe(NamedTuple):
@@ -14,6 +16,11 @@ class Probe(NamedTuple):
 
     layer: str
     pooling: str
+
+    @property
+    def output(self) -> str:
+        """The name of the graph's output that holds this vector."""
+        return f"hidden_state/{self.layer}/{self.pooling}"
 
 
 INPUT_PROBE = Probe("0", "mean")
@@ -30,6 +37,13 @@ class ModelInfo(Stored):
     blocks: int
     max_length: int
     precision: str
+    """What the graph computes in. An ONNX file that came already reduced says so here, whatever was asked for."""
+    pad_id: int = 0
+    truncation_side: Literal["left", "right"] = "right"
+    split_special_tokens: bool = False
+    """Whether "[SEP]" in a text is read as ordinary characters."""
+    rows_interact: bool = False
+    """The graph scales a whole batch at once, so each row has to run alone."""
 
 
 @dataclass(frozen=True)

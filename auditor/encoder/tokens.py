@@ -1,0 +1,74 @@
+"""Texts become the token ids that transformers would give, at a cost that does not grow with a text's length."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tokenizers import Tokenizer
+
+from auditor.records.model import ModelInfo
+
+Texts = tuple[str, ...]
+"""One row: a text, or a pair of them."""
+
+_CHARACTERS_PER_TOKEN = 8  # a first guess; a cut that leaves too few tokens is made again further on
+_MARGIN = 128  # tokens this near to a cut may differ from those of the whole text
+_ROWS_AT_ONCE = 512
+
+
+class Tokens(NamedTuple):
+    ids: list[int]
+    types: list[int]
+    truncated: bool
+
+
+class Reader:
+    def __init__(self, file: Path, info: ModelInfo) -> None:
+        self._tokenizer: Any = Tokenizer.from_file(str(file))
+        self._tokenizer.no_padding()
+        # Its own truncation builds every combination of the pieces that a pair leaves over.
+        self._tokenizer.no_truncation()
+        self._tokenizer.encode_special_tokens = info.split_special_tokens
+        self._limit = info.max_length
+        self._keep_end = info.truncation_side == "left"
+        self._first_cut = _CHARACTERS_PER_TOKEN * (self._limit + _MARGIN)
+
+    def read(self, rows: Sequence[Texts]) -> list[Tokens]:
+        tokens: list[Tokens] = []
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            short = map(self._shorten, rows[start : start + _ROWS_AT_ONCE])
+            inputs = [row if len(row) == 2 else row[0] for row in short]
+            tokens += map(self._truncate, self._tokenizer.encode_batch_fast(inputs))
+        return tokens
+
+    def _shorten(self, row: Texts) -> Texts:
+        """Drop characters that cannot change the result. Of a pair the longer stays so, as it keeps the odd token."""
+        size = self._first_cut
+        while max(map(len, row)) > size:
+            parts = tuple(text[-size:] if self._keep_end else text[:size] for text in row)
+            counts = map(len, self._tokenizer.encode_batch_fast(list(parts), add_special_tokens=False))
+            whole: list[int] = []
+            cut: list[int] = []
+            for text, count in zip(row, counts, strict=True):
+                (cut if len(text) > size else whole).append(count)
+            if len(cut) == 1 and cut[0] > max([self._limit, *whole]) + _MARGIN:
+                return parts
+            size *= 4
+        return row
+
+    def _truncate(self, encoding: Any) -> Tokens:
+        """Cut the longer text first, and keep the special tokens."""
+        ids, types = encoding.ids, encoding.type_ids
+        if len(ids) <= self._limit:
+            return Tokens(ids, types, False)
+        places: dict[int | None, list[int]] = {0: [], 1: [], None: []}
+        for place, sequence in enumerate(encoding.sequence_ids):
+            places[sequence].append(place)
+        kept = places[None]
+        room = self._limit - len(kept)
+        shorter, longer = sorted((places[0], places[1]), key=len)
+        share = min(len(shorter), room // 2)
+        for text, count in ((shorter, share), (longer, room - share)):
+            kept += text[len(text) - count :] if self._keep_end else text[:count]
+        kept.sort()
+        return Tokens([ids[place] for place in kept], [types[place] for place in kept], True)

@@ -1,0 +1,134 @@
+"""Find the layers in an ONNX graph that exists already: one of our exports, or one from optimum."""
+
+import json
+import shutil
+from pathlib import Path
+
+import onnx
+from onnx import TensorProto
+from tokenizers import Tokenizer
+
+from auditor.errors import InputError, listing
+from auditor.export.graph import TAP, Feed, Original, prune, run, save
+from auditor.export.source import Source
+from auditor.records.model import GRAPH_FILE, LOGITS, TOKENIZER_FILE
+from auditor.records.rows import Array
+
+_INPUTS = {"input_ids", "attention_mask", "token_type_ids"}
+_COMPANIONS = ("config.json", TOKENIZER_FILE, "tokenizer_config.json", "special_tokens_map.json")
+_NORMS = {"LayerNormalization", "SkipLayerNormalization", "EmbedLayerNormalization"}
+_NORM_ENDS_EACH_BLOCK = {
+    *("bert", "distilbert", "roberta", "xlm-roberta", "camembert", "deberta-v2", "electra", "albert", "mpnet"),
+}
+_SCALED_BY_BATCH = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "QAttention"}
+
+
+class OnnxFile:
+    """A graph as its owner deploys it."""
+
+    def __init__(self, source: Source, classifier: bool) -> None:
+        assert source.graph
+        self.source, self.classifier = source, classifier
+        if not (source.folder / TOKENIZER_FILE).is_file():
+            raise InputError(f"{source.name} has no {TOKENIZER_FILE}. Save it there, with tokenizer.save_pretrained.")
+        try:
+            self.model = onnx.load(source.graph, load_external_data=False)
+            self._load_weights(source.graph)
+            tokenizer = Tokenizer.from_file(str(source.folder / TOKENIZER_FILE))
+        except Exception as error:  # neither library's errors have a narrower base
+            raise InputError(f"{source.name} is damaged: {str(error)[:300]}. Copy or export it again.") from None
+        graph = self.model.graph
+        self.inputs = {each.name for each in graph.input} - {each.name for each in graph.initializer}
+        if not {"input_ids", "attention_mask"} <= self.inputs <= _INPUTS:
+            raise InputError(
+                f"{source.graph} takes {listing(sorted(self.inputs))}. It must take input_ids, attention_mask and "
+                "perhaps token_type_ids. Export it with --task text-classification, or give the checkpoint."
+            )
+        if classifier and LOGITS not in {each.name for each in graph.output}:
+            raise InputError(
+                f'{source.graph} has no output "{LOGITS}", only {listing(each.name for each in graph.output)}. '
+                "Export it with --task text-classification, or give the checkpoint."
+            )
+        options = source.settings("tokenizer_config.json")
+        pad = options.get("pad_token") or ""
+        pad_id = tokenizer.token_to_id(pad["content"] if isinstance(pad, dict) else pad)
+        self.pad_id: int = pad_id or 0
+        direction = (json.loads(tokenizer.to_str())["truncation"] or {}).get("direction", "right").lower()
+        self.truncation_side: str = options.get("truncation_side", direction)
+        self.split_special_tokens = bool(options.get("split_special_tokens"))
+        kinds = {node.op_type for node in graph.node}
+        types = {tensor.data_type for tensor in graph.initializer}
+        self.rows_interact = bool(kinds & _SCALED_BY_BATCH)
+        whole = types & {TensorProto.INT8, TensorProto.UINT8}
+        self.precision = "int8" if whole else "fp16" if TensorProto.FLOAT16 in types else "fp32"
+
+    def _load_weights(self, path: Path) -> None:
+        """The hub's cache holds links to its files, which onnx refuses to follow."""
+        for tensor in self.model.graph.initializer:
+            for entry in tensor.external_data:
+                if entry.key == "location" and Path(entry.value).name == entry.value:
+                    file = (path.parent / entry.value).resolve()
+                    entry.value = file.name
+                    onnx.external_data_helper.load_external_data_for_tensor(tensor, str(file.parent))
+                    tensor.ClearField("data_location")
+                    tensor.ClearField("external_data")
+                    break
+        onnx.load_external_data_for_model(self.model, str(path.parent))
+
+    def save_companions(self, folder: Path) -> None:
+        for name in _COMPANIONS:
+            if (self.source.folder / name).is_file():
+                shutil.copyfile(self.source.folder / name, folder / name)
+
+    def originals(self, layers: list[str], feeds: list[Feed], folder: Path) -> list[Original]:
+        """The graph, with its weights saved in `folder`. `layers` are block numbers and sub-modules' names."""
+        graph = self.model.graph
+        ends = [LOGITS] if self.classifier else [graph.output[0].name]
+        made = [name for node in graph.node for name in node.output]
+        if self.source.exported:
+            named = {name.removeprefix(TAP): name for name in made if name.startswith(TAP)}
+        else:
+            named = self._blocks(ends, feeds[0], folder)
+        for layer in layers:
+            if layer not in named:
+                raise InputError(
+                    f'The graph in {self.source.name} does not show layer "{layer}". Choose softmax or one of '
+                    f"{listing(named, 30)}; or give --model the checkpoint that the graph was made from."
+                )
+        taps = {layer: named[layer] for layer in layers}
+        answers = self._look_at([LOGITS] * self.classifier + list(taps.values()), feeds, folder)
+        return [Original(self.model, taps, feeds, answers)]
+
+    def _blocks(self, ends: list[str], feed: Feed, folder: Path) -> dict[str, str]:
+        """Tensors' names vary with the exporter, so count the normalisations of all tokens that lead to the end."""
+        prune(self.model, ends)
+        makers = {name: node for node in self.model.graph.node for name in node.output}
+
+        def comes_from(node: onnx.NodeProto, *kinds: str) -> bool:
+            parents = [makers[name] for name in node.input if name in makers]
+            return not kinds or any(each.op_type == kinds[0] and comes_from(each, *kinds[1:]) for each in parents)
+
+        norms = [
+            node.output[0]
+            for node in self.model.graph.node
+            if node.op_type in _NORMS or (node.op_type == "Add" and comes_from(node, "Mul", "Div", "Sqrt", "Add"))
+        ]
+        (values,) = self._look_at([*ends, *norms], [feed], folder)
+        norms = [name for name in norms if values[name].shape[:-1] == feed["input_ids"].shape]
+        blocks = self.source.config.blocks
+        if self.source.config.family in _NORM_ENDS_EACH_BLOCK and len(norms) == 2 * blocks + 1:
+            return {str(block): name for block, name in enumerate(norms[::2])}
+        return {"0": norms[0], str(blocks): norms[-1]} if len(norms) > blocks else {}
+
+    def _look_at(self, tensors: list[str], feeds: list[Feed], folder: Path) -> list[dict[str, Array]]:
+        del self.model.graph.output[:]
+        self.model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(tensors))
+        prune(self.model, tensors)
+        self.model = save(self.model, folder / GRAPH_FILE)
+        try:
+            return run(folder / GRAPH_FILE, feeds)
+        except Exception as error:  # ONNX Runtime's errors have no common base
+            raise InputError(
+                f"{self.source.graph} does not run on batches of any size and length: {str(error).strip()[:300]}. "
+                "Export it with dynamic axes, or give the checkpoint."
+            ) from None
