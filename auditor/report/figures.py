@@ -1,0 +1,152 @@
+"""The report's charts, each drawn from one part of the result."""
+
+from collections.abc import Callable, Sequence
+
+from markupsafe import Markup
+
+from auditor.records.result import Coverage, Histogram, Look, PredictorResult, Result, SliceGroup
+from auditor.report import charts, words
+from auditor.report.charts import AMBER, BLUE, FULL, HALF, INK, MUTED, PALE, RED, TARGET, THIRD, UNIT, Axis, Plot, Style
+from auditor.report.view import ClassRow
+
+MARKS = {
+    "newly_below": Style(RED, shape="diamond"),
+    "below": Style(RED, shape="diamond"),
+    "violated": Style(RED, shape="diamond"),
+    "below_since_baseline": Style(AMBER, shape="square"),
+    "untestable": Style(MUTED, shape="ring"),
+}
+"""By a class's group or a slice's status. All others are blue circles."""
+AUDITED, BASELINE = Style(BLUE, shape=""), Style(PALE, shape="")
+STRIP = 170
+
+
+def mark(standing: str) -> Style:
+    return MARKS.get(standing, Style(BLUE))
+
+
+def coverage_axis(measured: Sequence[Coverage], target: float, steps: int = 4) -> Axis:
+    ends = [end for each in measured for end in (each.low, each.high) if end is not None]
+    return charts.axis([*ends, max(target - 0.02, 0), min(target + 0.02, 1)], steps=steps)
+
+
+def gauge(measured: Coverage, target: float) -> Markup:
+    """Measured against promised coverage, for page 1."""
+    x = coverage_axis([measured], target, 5)
+    plot = Plot(250, 62, x, UNIT, (14, 14, 16, 14)).axes().lines([[(target, 0), (target, 1)]], TARGET, 1.2)
+    across = min(max(plot.at(target, 1)[0], 42), 208)
+    plot.text((across, 9), f"promised {words.exact(target)}", colour=INK, bold=True)
+    return _interval(plot, measured, Style(BLUE), 2.2, 4.2).svg(
+        "Measured coverage and its interval, against the promise"
+    )
+
+
+def strip(measured: Coverage, x: Axis, target: float, standing: str = "") -> Markup:
+    """One row of a dot-and-interval chart, for a table's cell."""
+    plot = Plot(STRIP, 24, x, UNIT, (0, 13, 0, 13))
+    plot.lines([[(x.low, 0.5), (x.high, 0.5)]], Style(charts.GRID), 0.7).lines(
+        [[(target, 0), (target, 1)]], TARGET, 0.8
+    )
+    return _interval(plot, measured, mark(standing), 1.4, 3).svg()
+
+
+def strip_scale(x: Axis) -> Markup:
+    ticks = x.ticks if len(x.ticks) <= 5 else x.ticks[::2]
+    plot = Plot(STRIP, 14, x, UNIT, (0, 13, 0, 13)).lines(
+        [[(at, 0), (at, 0.2)] for at, _ in x.ticks], Style(MUTED), 0.7
+    )
+    for at, name in ticks:
+        plot.text((plot.at(at, 0)[0], 8), name)
+    return plot.svg()
+
+
+def all_classes(rows: Sequence[ClassRow], target: float) -> Markup:
+    x = Axis(-1, len(rows), [], f"{words.count(len(rows), 'class')} with rows, worst first")
+    return _intervals([(row.measured, row.summary.group) for row in rows], x, target, "Coverage of every class")
+
+
+def over_time(measured: Sequence[Look | SliceGroup], periods: list[str], target: float) -> Markup:
+    x = charts.named_axis([words.line(period, 14) for period in periods], 8)
+    points = [(each, each.status if isinstance(each, SliceGroup) else "") for each in measured]
+    return _intervals(points, x, target, "Coverage over time", 120)
+
+
+def _intervals(
+    points: Sequence[tuple[Coverage, str]], x: Axis, target: float, description: str, height: int = 150
+) -> Markup:
+    """Many coverages side by side, each with its interval and the mark of its standing."""
+    y = coverage_axis([measured for measured, _ in points], target)._replace(title="Coverage")
+    plot = Plot(FULL, height, x, y).axes()
+    room = FULL / max(len(points), 1)
+    for standing in sorted({standing for _, standing in points}, key=lambda name: (name in MARKS, name)):
+        own = [(place, each) for place, (each, name) in enumerate(points) if name == standing]
+        style, stands_out = mark(standing), standing in MARKS and standing != "untestable"
+        bars = [[(at, each.low), (at, each.high)] for at, each in own if each.low is not None and each.high is not None]
+        plot.lines(bars, Style(style.colour if stands_out else "#9db4d0"), min(1.3, max(room / 3, 0.4)))
+        dots = [(at, each.coverage) for at, each in own if each.coverage is not None]
+        plot.marks(dots, style, 2.6 if stands_out else round(min(2.6, max(room / 4, 0.8)), 1))
+    return plot.lines([[(x.low, target), (x.high, target)]], TARGET, 1).svg(description)
+
+
+def histogram(counts: Histogram, title: str, width: int = HALF, height: int = 140) -> Markup:
+    """Shares of rows in equal bins from 0 to 1: the audited rows as a line over the calibration rows."""
+    audited, before = _shares(counts.audited), _shares(counts.calibration)
+    ticks = (0, 0.25, 0.5, 0.75, 1) if width > THIRD else (0, 0.5, 1)
+    x = Axis(0, 1, [(tick, f"{tick:g}") for tick in ticks], title)
+    plot = Plot(width, height, x, charts.axis([0, *audited, *before], title="Share of rows", steps=3)).axes()
+    plot.boxes([((i / len(before), 0), ((i + 1) / len(before), share)) for i, share in enumerate(before)], PALE)
+    steps = [((i + side) / len(audited), share) for i, share in enumerate(audited) for side in (0, 1)]
+    return plot.lines([steps], AUDITED, 1.7).svg(f"{title}: audited rows against calibration rows")
+
+
+def set_sizes(predictor: PredictorResult) -> Markup:
+    audited, before = _shares(predictor.set_sizes), _shares(predictor.baseline_set_sizes)
+    last = max([2, *(size for shares in (audited, before) for size, share in enumerate(shares) if share)])
+    names = [f"{size}+" if size == len(predictor.set_sizes) - 1 else str(size) for size in range(last + 1)]
+    y = charts.axis([0, *audited, *before], title="Share of rows", steps=3)
+    plot = Plot(HALF, 140, charts.named_axis(names, 12, "Labels in the set"), y).axes()
+    plot.boxes([((size - 0.34, 0), (size - 0.02, share)) for size, share in enumerate(before[: last + 1])], PALE)
+    plot.boxes([((size + 0.02, 0), (size + 0.34, share)) for size, share in enumerate(audited[: last + 1])], BLUE)
+    return plot.svg("Set sizes: audited rows against calibration rows")
+
+
+def against_promise(
+    result: Result, series: list[list[float]], title: str, background: Sequence[list[float]] = (), diagonal: bool = True
+) -> Markup:
+    """A figure at each alpha, drawn against the promise 1 - alpha."""
+    promises = [1 - alpha for alpha in result.curve_alphas]
+    values = [value for curve in (*series, *background) for value in curve]
+    x = charts.axis(promises, title="Promised coverage (1 − alpha)", steps=3)
+    y = charts.axis([*values, *(promises if diagonal else ())], title=title)
+    target = [(end, end) for end in (min(promises), max(promises))] if diagonal else []
+    return charts.curves(promises, series, x, y, title, size=(THIRD, 170), target=target, background=background)
+
+
+def trend(
+    periods: list[str],
+    series: Sequence[Sequence[float | None]],
+    title: str,
+    spell: Callable[[float], str] = words.exact,
+    target: float | None = None,
+) -> Markup:
+    x = charts.named_axis([words.line(period, 14) for period in periods], 4)
+    values = [value for each in (*series, [target]) for value in each if value is not None]
+    line = [] if target is None else [(x.low, target), (x.high, target)]
+    y = charts.axis(values, spell, title, 3)
+    return charts.curves(range(len(periods)), series, x, y, f"{title}, run by run", size=(HALF, 112), target=line)
+
+
+def plain(value: float) -> str:
+    return f"{value:g}"
+
+
+def _interval(plot: Plot, measured: Coverage, style: Style, width: float, size: float) -> Plot:
+    if measured.coverage is None or measured.low is None or measured.high is None:
+        return plot
+    plot.lines([[(measured.low, 0.5), (measured.high, 0.5)]], style, width)
+    return plot.marks([(measured.coverage, 0.5)], style, size)
+
+
+def _shares(counts: list[int]) -> list[float]:
+    total = sum(counts)
+    return [each / total for each in counts] if total else []

@@ -1,0 +1,55 @@
+"""summary.md: page 1 of the report, for a CI job's page."""
+
+import re
+from pathlib import Path
+
+from auditor.records.result import Result
+from auditor.report import words
+from auditor.report.words import count
+
+STORIES_SHOWN = 20
+# An underscore inside a word is no markup, and left alone it keeps class names searchable.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=]|(?<=^\d)[.)](?= )", re.I)
+
+
+def write_markdown(result: Result, path: Path) -> None:
+    record = result.record
+    facts = {
+        "Data": f"{record.data.name}, {count(result.rows, 'row')}",
+        "Model": record.model.name if record.model and result.mode != "labels" else None,
+        "Version": record.settings.get("model_version"),
+        "Period": record.settings.get("period"),
+    }
+    blocks = [f"## confide-audit: {words.VERDICTS[result.verdict]}", _text(result.summary)]
+    blocks.append(" · ".join(f"**{name}** {_text(value)}" for name, value in facts.items() if value))
+    if not result.change_tested:
+        blocks.append(f"> {words.NO_CHANGE_TEST}")
+    blocks.append(_table(("Figure", "Measured", "Against"), words.key_figures(result)))
+    for story in result.stories[:STORIES_SHOWN]:
+        marks = ", ".join(filter(None, [words.standing(story), words.story_trend(result, story)]))
+        blocks += [f"### {marks}: {_text(story.title)}", _text(f"{story.seen} {story.certainty}")]
+        blocks += [f"**What to do.** {_text(story.action)}"] if story.action else []
+        blocks += [f"> {_text(waiver)}" for waiver in words.story_waivers(result, story)]
+    if (more := len(result.stories) - STORIES_SHOWN) > 0:
+        blocks.append(f"The report has {count(more, 'more finding')}.")
+    if result.history and result.history.resolved:
+        resolved = [words.finding_name(finding) for finding in result.history.resolved]
+        blocks += ["### Resolved since the run before", _items(resolved[:STORIES_SHOWN])]
+    if flags := [(words.KINDS.get(f.name, f.name), f"{f.rows:,}", words.number(f.expected)) for f in result.flags]:
+        blocks += ["### Flagged rows", _table(("Flag", "Rows", "Expected by chance"), flags)]
+    if result.limits:
+        blocks += ["### What this audit cannot tell you", _items(result.limits)]
+    path.write_text("\n\n".join(blocks) + "\n", encoding="utf-8")
+
+
+def _text(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", words.line(text, 2_000))
+
+
+def _items(texts: list[str]) -> str:
+    return "\n".join(f"- {_text(text)}" for text in texts)
+
+
+def _table(head: tuple[str, str, str], rows: list[tuple[str, str, str]]) -> str:
+    cells = [head, ("---", "---:", "---"), *(map(_text, row) for row in rows)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in cells)

@@ -1,0 +1,79 @@
+"""report.html and report.pdf, from one set of templates."""
+
+import base64
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from auditor.records.evidence import Evidence
+from auditor.records.result import RESULT_FILE, Result
+from auditor.report import charts, figures, words
+from auditor.report.pdf import Typesetter, require_pdf
+from auditor.report.view import PAPER, SCREEN, View
+from auditor.store import file_sha256
+
+__all__ = ["environment", "require_pdf", "write_reports"]
+
+HTML_FILE, PDF_FILE = "report.html", "report.pdf"
+MOST_STORIES_ON_PAGE_ONE = 5
+
+
+def write_reports(result: Result, evidence: list[Evidence], folder: Path, *, pdf: bool) -> None:
+    """Write into `folder`, which holds result.json already. The same inputs give the same bytes."""
+    result_sha256 = file_sha256(folder / RESULT_FILE)
+    (folder / HTML_FILE).write_bytes(_page(View(result, evidence, result_sha256, SCREEN)).encode())
+    if pdf:
+        (folder / PDF_FILE).write_bytes(_pdf(View(result, evidence, result_sha256, PAPER), folder / RESULT_FILE))
+
+
+@cache
+def environment() -> Environment:
+    """The templates. Every value is escaped, and its control characters are spelled out."""
+    templates = Environment(
+        loader=PackageLoader("auditor.templates", ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: words.visible(value) if type(value) is str else value,
+    )
+    filters: list[Callable[..., str]] = [words.percent, words.exact, words.number, words.line, words.label_set]
+    templates.filters.update({each.__name__: each for each in filters})
+    templates.globals.update(words=words, count=words.count, charts=charts, figures=figures, asset=_asset, csp=_csp)
+    return templates
+
+
+def _page(view: View, *, told: int | None = None, cover_only: bool = False, missing: set[str] | None = None) -> str:
+    """`told` stories stand in full on page 1. `missing` characters are written as their code points."""
+    template = environment().get_template("report.html")
+    html = template.render(view=view, result=view.result, told=told, cover_only=cover_only, missing=missing)
+    return html.translate({ord(each): words.code_point(each) for each in missing}) if missing else html
+
+
+def _pdf(view: View, attached: Path) -> bytes:
+    typesetter = Typesetter(_asset("report.css") + _asset("paper.css"))
+    missing: set[str] = set()
+    while True:
+        told = min(len(view.stories), MOST_STORIES_ON_PAGE_ONE)
+        while told > 1 and len(typesetter.lay_out(_page(view, told=told, cover_only=True, missing=missing)).pages) > 1:
+            told -= 1
+        content, boxes = typesetter.pdf(_page(view, told=told, missing=missing), attached, view.result.record.created)
+        if boxes <= missing:
+            return content
+        missing |= boxes
+
+
+@cache
+def _asset(name: str) -> Markup:
+    return Markup((files("auditor.templates") / name).read_text(encoding="utf-8"))
+
+
+def _csp(script: str) -> str:
+    """A content security policy under which a browser fetches nothing, and runs this script alone."""
+    digest = base64.b64encode(hashlib.sha256(_asset(script).encode()).digest()).decode()
+    return f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"

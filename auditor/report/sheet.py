@@ -1,0 +1,137 @@
+"""review.xlsx: the queue of rows for a person to decide on."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from auditor.records.evidence import Evidence, Neighbour
+from auditor.records.result import Result
+from auditor.report import words
+
+SHEET_FORMAT = 1
+KEEP, SUGGESTED, OTHER = "keep label", "use suggested label", "use other label"
+OUT_OF_SCOPE, AMBIGUOUS = "out of scope", "ambiguous"
+DECISIONS = {
+    KEEP: "The given label is right.",
+    SUGGESTED: "The suggested label is right, and replaces the given one.",
+    OTHER: 'Neither is right. Pick the right one under "Other label".',
+    OUT_OF_SCOPE: "No class fits the text. The row stays, without a label.",
+    AMBIGUOUS: "More than one class fits the text. The label stays.",
+}
+ID, GIVEN, SUGGESTION, DECISION, CORRECTION, KEY = (
+    "ID",
+    "Given label",
+    "Suggested label",
+    "Decision",
+    "Other label",
+    "Key",
+)
+_ANSWERS = (DECISION, CORRECTION, "Comment")
+
+
+class _Column(NamedTuple):
+    head: str
+    width: int
+    value: Callable[[Evidence], str | int | None]
+
+
+def write_sheet(result: Result, evidence: list[Evidence], path: Path) -> None:
+    """Each row carries the format, the audit and its own number in its key, so it can be sorted, cut and pasted."""
+    import xlsxwriter
+
+    queue = sorted((row for row in evidence if row.queue is not None), key=lambda row: row.queue or 0)
+    with xlsxwriter.Workbook(path, {"in_memory": True}) as book:
+        created = result.record.created.replace(tzinfo=None)
+        book.set_properties({"title": "Review sheet", "author": "confide-audit", "created": created})
+        _write_queue(book, result, queue)
+        _write_guide(book, result)
+        classes = book.add_worksheet("Classes")
+        classes.set_column(0, 0, 48)
+        for place, each in enumerate(result.classes):
+            _put(classes, place, 0, words.line(each.label))
+
+
+def _columns(result: Result, queue: list[Evidence]) -> list[_Column]:
+    key = f"v{SHEET_FORMAT}-{words.audit_id(result)}"
+    texts = [_Column("Text", 52, lambda row: row.text), _Column("Second text", 40, lambda row: row.text_pair)]
+    return [
+        _Column("No.", 7, lambda row: row.queue),
+        _Column("Finding", 24, lambda row: row.group),
+        _Column(ID, 12, lambda row: words.line(row.id)),
+        *(column for column in texts if any(map(column.value, queue))),
+        _Column(GIVEN, 24, lambda row: row.label and words.line(row.label)),
+        _Column(SUGGESTION, 24, lambda row: row.suggested_label and words.line(row.suggested_label)),
+        *(_Column(head, 21, lambda row: None) for head in _ANSWERS),
+        _Column("Reason", 52, lambda row: row.reason),
+        _Column("Nearest reference row for", 48, lambda row: _nearest(row.neighbours_for)),
+        _Column("Nearest reference row against", 48, lambda row: _nearest(row.neighbours_against)),
+        _Column(KEY, 24, lambda row: f"{key}-{row.row}"),
+    ]
+
+
+def _write_queue(book: Any, result: Result, queue: list[Evidence]) -> None:
+    sheet, columns = book.add_worksheet("Review"), _columns(result, queue)
+    cell = {"text_wrap": True, "valign": "top", "align": "left", "bottom": 1, "bottom_color": "#D9DEE5"}
+    head = book.add_format(cell | {"bold": True, "font_color": "white", "bg_color": "#1F3A5F", "valign": "vcenter"})
+    # A quote prefix keeps =1+1 text after someone edits the cell; the format "@" keeps a typed 007 or 1-2 as typed.
+    given = book.add_format(cell | {"quote_prefix": True})
+    answer = book.add_format(cell | {"bg_color": "#FFF8E1", "num_format": "@"})
+    plain = book.add_format(cell)
+    for x, column in enumerate(columns):
+        sheet.set_column(x, x, column.width)
+        sheet.write_string(0, x, column.head, head)
+        for y, value in enumerate(map(column.value, queue), 1):
+            if isinstance(value, int):
+                sheet.write_number(y, x, value, plain)
+            else:
+                _put(sheet, y, x, value, answer if column.head in _ANSWERS else given)
+    sheet.set_row(0, 24)
+    sheet.freeze_panes(1, 0)
+    sheet.autofilter(0, 0, len(queue), len(columns) - 1)
+    sheet.ignore_errors({"number_stored_as_text": "A1:Z1048576"})
+    sheet.set_landscape()
+    sheet.fit_to_pages(1, 0)
+    sheet.repeat_rows(0)
+    choices = {DECISION: list(DECISIONS), CORRECTION: f"=Classes!$A$1:$A${len(result.classes)}"}
+    for x, column in enumerate(columns):
+        if column.head in choices and queue:
+            sheet.data_validation(1, x, len(queue), x, {"validate": "list", "source": choices[column.head]})
+
+
+def _write_guide(book: Any, result: Result) -> None:
+    sheet = book.add_worksheet("How to review")
+    name = book.add_format({"bold": True, "valign": "top"})
+    text = book.add_format({"text_wrap": True, "valign": "top", "quote_prefix": True})
+    rows = [
+        ("First", "Save a copy outside the audit folder and work in that, so that the audit stays as it was written."),
+        ("Then", "Read each row and pick a decision. Rows left blank stay as they are. Sort and filter as you like."),
+        ("Last", "Run: confide-audit review AUDIT_FOLDER THIS_FILE. It writes the corrected labels to a new file."),
+        ("", ""),
+        *DECISIONS.items(),
+        ("", ""),
+        ("Data", result.record.data.name),
+        ("Audit", words.audit_id(result)),
+        ("Sheet format", str(SHEET_FORMAT)),
+    ]
+    sheet.hide_gridlines(2)
+    sheet.set_column(0, 0, 22)
+    sheet.set_column(1, 1, 100)
+    for y, (left, right) in enumerate(rows):
+        _put(sheet, y, 0, left, name)
+        _put(sheet, y, 1, right, text)
+
+
+def _nearest(neighbours: list[Neighbour]) -> str | None:
+    if not neighbours:
+        return None
+    first = neighbours[0]
+    return f"{words.line(first.text or first.id, 200)}\n({first.label}, distance {first.distance:.3f})"
+
+
+def _put(sheet: Any, y: int, x: int, text: str | None, style: Any = None) -> None:
+    if not text:
+        sheet.write_blank(y, x, None, style)
+        return
+    text = words.visible(text)
+    # XlsxWriter copies a string of the form <r>...</r> into the file as raw XML.
+    sheet.write_string(y, x, text + " " if text.endswith("</r>") else text, style)

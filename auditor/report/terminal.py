@@ -1,0 +1,86 @@
+"""What `run` and `explain` print."""
+
+import textwrap
+
+from auditor.records.evidence import Explanation, Neighbour
+from auditor.records.result import Result
+from auditor.report import words
+from auditor.report.words import count, line
+
+WIDTH = 100
+STORIES_SHOWN = 6
+P_VALUES_SHOWN = 8
+
+
+def summary(result: Result) -> str:
+    """The verdict, the key numbers and the stories."""
+    size = f"{count(result.rows, 'row')}, {count(len(result.classes), 'class')}"
+    lines = [_wrap(f"{result.verdict.upper()}: {result.summary}"), ""]
+    figures = [(name, f"{value} ({beside})" if beside else value) for name, value, beside in words.key_figures(result)]
+    if flagged := [
+        f"{flag.rows:,} {words.KINDS.get(flag.name, flag.name).lower()}" for flag in result.flags if flag.rows
+    ]:
+        figures.append(("Flagged rows", ", ".join(flagged)))
+    lines += _fields([("Data", f"{result.record.data.name}: {size}"), *figures])
+    if not result.change_tested:
+        lines += ["", _wrap(words.NO_CHANGE_TEST)]
+    for story in result.stories[:STORIES_SHOWN]:
+        marks = ", ".join(filter(None, [words.standing(story).lower(), words.story_trend(result, story)]))
+        lines += ["", _wrap(f"[{marks}] {story.title}")]
+        told = [story.seen, story.action, *words.story_waivers(result, story)]
+        lines += [_wrap(text, "  ") for text in told if text]
+    if (more := len(result.stories) - STORIES_SHOWN) > 0:
+        lines += ["", f"The report has {count(more, 'more finding')}."]
+    return "\n".join(lines)
+
+
+def explanation(explanation: Explanation) -> str:
+    """One row: its p-values, its sets, and its neighbours for and against."""
+    row = explanation.evidence
+    facts = [
+        ("Row", f"{row.id} (number {row.row} in the file, counting from 0)"),
+        ("Text", row.text),
+        ("Second text", row.text_pair),
+        ("Given label", row.label or "none"),
+        ("Model's label", row.predicted),
+        ("Suggested label", row.suggested_label),
+        ("Flags", ", ".join(row.flags) or "none"),
+        ("Credibility", f"{row.credibility:.3f} (near 0: unlike every class)"),
+        ("Confidence", f"{row.confidence:.3f} (near 1: no second label fits)"),
+    ]
+    lines = [*_fields([(name, value) for name, value in facts if value is not None]), "", _wrap(row.reason)]
+    lines += ["", f"How well each label fits (p-value; above {explanation.alpha:g} it is in the knn set)"]
+    for place, (label, p_value) in enumerate(explanation.p_values.items()):
+        if place < P_VALUES_SHOWN or label == row.label:
+            lines.append(f"  {p_value:.4f}  {line(label)}" + ("  (given)" if label == row.label else ""))
+    lines += ["", "Prediction sets"]
+    lines += _fields([(name, words.label_set(labels, 12)) for name, labels in explanation.sets.items()], "  ")
+    lines += _neighbours("for", row.neighbours_for) + _neighbours("against", row.neighbours_against)
+    return "\n".join(lines)
+
+
+def _neighbours(side: str, neighbours: list[Neighbour]) -> list[str]:
+    lines = ["", f"Nearest reference rows {side} (distance, label, id)"] if neighbours else []
+    for neighbour in neighbours:
+        lines.append(f"  {neighbour.distance:.3f}  {line(neighbour.label)}  {line(neighbour.id)}")
+        if neighbour.text:
+            lines.append(_wrap(line(neighbour.text, 300), " " * 9))
+    return lines
+
+
+def _fields(fields: list[tuple[str, str]], indent: str = "") -> list[str]:
+    width = max((len(name) for name, _ in fields), default=0) + 2
+    return [_wrap(value, indent + " " * width, indent + name.ljust(width)) for name, value in fields]
+
+
+def _wrap(text: str, indent: str = "", first: str | None = None) -> str:
+    start = indent if first is None else first
+    wrapped = textwrap.fill(
+        line(text),
+        WIDTH,
+        initial_indent=start,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return wrapped or start.rstrip()

@@ -1,0 +1,216 @@
+"""What a report shows of a result, worst first, in the room that it has."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC
+from functools import cached_property
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from auditor.records.evidence import Evidence
+from auditor.records.result import ClassCoverage, ClassSummary, Finding, Result, Slice, SliceGroup, Story
+from auditor.report import words
+from auditor.settings import Grid, Planning, Policy
+
+ALL = 10**9
+GROUPS = {
+    "newly_below": "Newly below target",
+    "below": "Below target",
+    "below_since_baseline": "Below target since the baseline",
+    "no_shortfall": "No shortfall proven",
+    "untestable": "Could not be tested",
+}
+
+
+@dataclass(frozen=True)
+class Room:
+    """The most of each thing that is shown. What is left out is counted."""
+
+    paper: bool
+    stories: int
+    findings: int
+    classes: int
+    class_charts: int
+    rows: int
+    neighbours: int
+    predictors: int
+    looks: int
+    slices: int
+    slice_groups: int
+    text: int
+    """Characters of a row's text, and half as many of a neighbour's."""
+
+
+PAPER = Room(True, 7, 12, 18, 3, 9, 2, 8, 5, 3, 15, 260)
+SCREEN = Room(False, ALL, ALL, ALL, 24, 1_300, 3, ALL, ALL, ALL, ALL, 500)
+
+
+class ClassRow(NamedTuple):
+    summary: ClassSummary
+    measured: ClassCoverage
+
+
+class Group(NamedTuple):
+    key: str
+    title: str
+    total: int
+    shown: list[Any]
+
+
+@dataclass(frozen=True)
+class View:
+    result: Result
+    evidence: list[Evidence]
+    result_sha256: str
+    room: Room
+
+    @property
+    def target(self) -> float:
+        return 1 - self.result.alpha
+
+    @property
+    def title(self) -> str:
+        return "Label audit" if self.result.mode == "labels" else "Classifier audit"
+
+    @property
+    def created(self) -> str:
+        moment = self.result.record.created.astimezone(UTC)
+        return f"{moment:%Y-%m-%d %H:%M} UTC"
+
+    @property
+    def timestamp(self) -> str:
+        return f"{self.result.record.created.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+    @property
+    def stories(self) -> list[Story]:
+        return self.result.stories[: self.room.stories]
+
+    @cached_property
+    def sections(self) -> dict[str, str]:
+        """Titles by anchor, in order."""
+        parts = {"history": self.result.history, "slices": self.result.slices}
+        titles = {
+            "classes": "Coverage by class",
+            "credibility": "Credibility",
+            "rows": "Rows to review",
+            "predictors": "Predictors side by side",
+            "history": " and ".join(name for name, part in parts.items() if part).capitalize(),
+            "limits": "What this audit cannot tell you",
+            "record": "Record",
+            "sign-off": "Sign-off",
+        }
+        return {anchor: title for anchor, title in titles.items() if title}
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        order = list(words.SEVERITIES)
+        return sorted(self.result.findings, key=lambda each: order.index(each.severity))
+
+    @cached_property
+    def classes(self) -> list[ClassRow]:
+        """By group, and within one the least covered first."""
+        predictors, order = self.result.predictors, list(GROUPS)
+        rows = [ClassRow(each, predictors[each.predictor].classes[i]) for i, each in enumerate(self.result.classes)]
+        return sorted(rows, key=lambda row: (order.index(row.summary.group), _or_last(row.measured.coverage)))
+
+    @cached_property
+    def class_groups(self) -> list[Group]:
+        """Every group shows its first few, and critical classes; the room that is left goes to the worst."""
+        groups = [(key, list(rows)) for key, rows in groupby(self.classes, lambda row: row.summary.group)]
+        ranked = [(place >= 2, not row.summary.critical, row) for _, rows in groups for place, row in enumerate(rows)]
+        kept = {row.summary.label for *_, row in sorted(ranked, key=lambda each: each[:2])[: self.room.classes]}
+        return [
+            Group(key, GROUPS[key], len(rows), [row for row in rows if row.summary.label in kept])
+            for key, rows in groups
+        ]
+
+    @cached_property
+    def class_places(self) -> dict[str, int]:
+        return {each.label: place for place, each in enumerate(self.result.classes)}
+
+    @cached_property
+    def moved(self) -> list[ClassSummary]:
+        """The classes that a finding names."""
+        return [row.summary for row in self.classes if row.summary.credibility and sum(row.summary.credibility.audited)]
+
+    @cached_property
+    def class_curves(self) -> list[ClassCoverage]:
+        """The first predictor's classes that have a curve, least covered first."""
+        drawn = [each for each in self.result.predictors[0].classes if each.coverage_curve]
+        return sorted(drawn, key=lambda each: _or_last(each.coverage))
+
+    @property
+    def other_curves(self) -> list[list[float]]:
+        """An even sample of all but the three worst."""
+        others = self.class_curves[3:]
+        return [each.coverage_curve for each in others[:: 1 + len(others) // 150]]
+
+    @cached_property
+    def size_bins(self) -> list[str]:
+        bins = {each.sizes for predictor in self.result.predictors for each in predictor.size_stratified if each.rows}
+        return sorted(bins, key=lambda name: (_leading_number(name), name))
+
+    @cached_property
+    def rows(self) -> list[Evidence]:
+        """In the order given. Where room is short each group keeps its first rows; on screen each class does too."""
+        in_group: Counter[str] = Counter()
+        in_class: Counter[str | None] = Counter()
+        turns = []
+        for row in self.evidence:
+            turns.append(in_group[row.group] if self.room.paper else min(in_group[row.group], 50 * in_class[row.label]))
+            in_group[row.group] += 1
+            in_class[row.label] += 1
+        kept = sorted(range(len(turns)), key=turns.__getitem__)[: self.room.rows]
+        return [self.evidence[place] for place in sorted(kept)]
+
+    @cached_property
+    def row_groups(self) -> list[Group]:
+        """Each total is the group's rows in the review sheet."""
+        queued = Counter(row.group for row in self.evidence if row.queue is not None)
+        titles = dict.fromkeys(row.group for row in self.rows)
+        return [Group("", title, queued[title], [row for row in self.rows if row.group == title]) for title in titles]
+
+    @cached_property
+    def first_rows(self) -> dict[str | None, int]:
+        """Where each class's link leads."""
+        return {row.label: row.row for row in reversed(self.rows)}
+
+    @cached_property
+    def queued(self) -> int:
+        return sum(row.queue is not None for row in self.evidence)
+
+    def slice_groups(self, column: Slice) -> list[SliceGroup]:
+        """Shortfalls first. Of dates, which a chart shows, paper lists only those."""
+        if column.over_time and not self.room.paper:
+            return column.groups
+        groups = [each for each in column.groups if each.status == "violated" or not column.over_time]
+        groups.sort(key=lambda each: (each.status != "violated", each.status == "untestable", _or_last(each.coverage)))
+        return groups[: self.room.slice_groups // min(len(self.result.slices), self.room.slices)]
+
+    @cached_property
+    def settings(self) -> dict[str, str]:
+        """Those that bear on an audit and have a value, apart from the policy, which has its own table."""
+        elsewhere = {*Policy.model_fields, *Grid.model_fields, *Planning.model_fields, "alpha"}
+        given = self.result.record.settings.items()
+        return {
+            name: _spell(value) for name, value in given if name not in elsewhere and value not in (None, [], {}, ())
+        }
+
+    def setting(self, name: str) -> Any:
+        return self.result.record.settings.get(name)
+
+
+def _or_last(coverage: float | None) -> float:
+    return 2 if coverage is None else coverage
+
+
+def _leading_number(name: str) -> int:
+    return int("".join(next(digits for is_digit, digits in groupby(name + " 0", str.isdigit) if is_digit)))
+
+
+def _spell(value: object) -> str:
+    if isinstance(value, dict):
+        value = [f"{key}={each}" for key, each in value.items()]
+    if isinstance(value, list | tuple):
+        return ", ".join(map(str, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
