@@ -53,7 +53,7 @@ def fit_neighbours(
     for part in parts(len(rows), first.shape[1]):
         placed[part] = space.place(vectors[rows[part]])
     length = 1.0 if space.cosine else max(1.0, np.einsum("ij,ij->", placed, placed, dtype=np.float64) / len(rows))
-    arrays = {
+    arrays: dict[str, Array] = {
         "vectors": placed,
         "rows": rows,
         "starts": np.searchsorted(labels[rows], np.arange(classes + 1)),
@@ -75,10 +75,13 @@ class Neighbours:
         """For each k, from one search. `placed` comes from `self.space.place`."""
         own, other = (np.empty((len(ks), len(placed), self._classes)) for _ in range(2))
         novelty = np.empty((len(ks), len(placed)))
-        for part in self.index.chunks(len(placed), max(ks)):
+
+        def measure(part: slice) -> None:
             found = self.space.distances(self.index.search(placed[part], max(ks))[0])
             for at, k in enumerate(ks):
                 own[at, part], other[at, part], novelty[at, part] = mean_distances(found[:, :, :k], k)
+
+        self.index.in_chunks(measure, len(placed), max(ks))
         # With both terms floored, a text that stands in two classes scores 1 for each, and not rounding over rounding.
         for terms in (own, other):
             np.maximum(terms, self._floor, out=terms)
@@ -86,7 +89,8 @@ class Neighbours:
 
     def nearest(self, placed: Array, labels: Array, count: int) -> Nearest:
         rows, distances = np.full((2, len(placed), count), -1), np.full((2, len(placed), count), np.inf)
-        for part in self.index.chunks(len(placed), count):
+
+        def locate(part: slice) -> None:
             squares, places = (each.swapaxes(0, 1) for each in self.index.search(placed[part], count, located=True))
             given = np.arange(self._classes)[:, None] == labels[part, None, None]
             for side, wanted in enumerate((given, ~given)):
@@ -96,6 +100,8 @@ class Neighbours:
                 at = np.take_along_axis(places.reshape(len(squares), -1), order, axis=1)
                 rows[side, part, : order.shape[1]] = np.where(np.isfinite(found), self._rows[at], -1)
                 distances[side, part, : order.shape[1]] = self.space.distances(found)
+
+        self.index.in_chunks(locate, len(placed), count)
         return Nearest(rows[0], distances[0], rows[1], distances[1])
 
 

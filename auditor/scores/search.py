@@ -1,15 +1,19 @@
 """Exact nearest neighbours in each class, in blocks, so that memory does not grow with rows times reference rows."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from auditor import runtime
 from auditor.records.rows import Array
 from auditor.scores.search_graph import SearchGraph
 
-BLOCK_ROWS = {"cpu": 4096, "cuda": 65_536}
-TILE_CELLS = {"cpu": 2**21, "cuda": 2**27}
+BLOCK_ROWS = {"cpu": 2048, "cuda": 65_536}
+TILE_CELLS = {"cpu": 2**20, "cuda": 2**27}
+"""Queries times block rows in one run. On the CPU a tile, and a fifth as many cells of queries, stay in the cache."""
 RESULT_CELLS = 2**22
 NEAR = 0.01
 """float32 gets |q - r|^2 wrong by about 2e-7 |q|^2. Below NEAR |q|^2 that matters, so float64 searches again."""
@@ -27,22 +31,24 @@ class ClassIndex:
         self._largest = int(np.diff(starts).max())
         place = "cpu" if self._graph.on_cpu else "cuda"
         step = BLOCK_ROWS[place]
-        self._tile_rows = TILE_CELLS[place] // max(min(step, self._largest), vectors.shape[1])
+        self._tile_rows = TILE_CELLS[place] // max(min(step, self._largest), min(step, 5 * vectors.shape[1]))
         self._trees: list[Any] = []
         if self._graph.on_cpu and vectors.shape[1] <= TREE_WIDTH:
             self._trees = [_Tree(vectors[start:stop], start) for start, stop in self._spans]
-            self._tile_rows = RESULT_CELLS
+            self._tile_rows = 8192
         else:
             self._blocks = [
                 [self._graph.block(vectors[at : min(at + step, stop)], at) for at in range(start, stop, step)]
                 for start, stop in self._spans
             ]
 
-    def chunks(self, rows: int, k: int) -> list[slice]:
-        """Ranges of rows, each as many as `search` should be given at once."""
-        cells = (len(self._spans) + 8) * min(k, self._largest)  # the 8 leaves room for working arrays
-        step = max(32, min(self._tile_rows, RESULT_CELLS // cells))
-        return [slice(start, start + step) for start in range(0, rows, step)]
+    def in_chunks(self, job: Callable[[slice], None], rows: int, k: int) -> None:
+        """Call `job` on every core, with ranges of as many rows as `search` should be given at once."""
+        most = max(32, min(self._tile_rows, RESULT_CELLS // (len(self._spans) * min(k, self._largest))))
+        workers = max(1, min(runtime.threads() if self._graph.on_cpu else 2, rows // 128))
+        count = -(-rows // (most * workers)) * workers
+        with ThreadPoolExecutor(workers) as pool:
+            list(pool.map(job, [slice(rows * at // count, rows * (at + 1) // count) for at in range(count)]))
 
     def search(self, queries: Array, k: int, *, located: bool = False) -> tuple[Array, Array]:
         """Squared Euclidean distances from float64 queries, classes x rows x k, nearest first, and their positions.
@@ -75,15 +81,8 @@ class ClassIndex:
         return squares, places
 
     def _scan(self, queries: Any, norms: Array, label: int, k: int, *, double: bool, located: bool) -> list[Array]:
-        best: list[Array] = []
-        for block in self._blocks[label]:
-            found = self._graph.closest(queries, block, k, double=double, located=located)
-            if best:
-                both = [np.hstack(pair) for pair in zip(best, found, strict=True)]
-                order = np.argsort(-both[0], axis=1, kind="stable")[:, :k]
-                found = [np.take_along_axis(each, order, axis=1) for each in both]
-            best = found
-        return [norms - 2 * best[0], *best[1:]]
+        closeness, *places = self._graph.closest(queries, self._blocks[label], k, double=double, located=located)
+        return [norms + 1 - 2 * closeness, *places]
 
 
 class _Tree:

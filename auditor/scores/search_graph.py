@@ -1,15 +1,13 @@
 """The ONNX graph that finds the rows of one block of reference vectors that lie nearest to each query."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from auditor import runtime
 from auditor.records.rows import Array
-
-SORTED_ON_HOST = 256
-"""On the CPU, numpy sorts a block of up to this many rows several times as fast as ONNX Runtime's TopK selects."""
 
 
 @dataclass(frozen=True)
@@ -19,19 +17,21 @@ class Block:
     start: int
     rows: int
     vectors: Any
-    offsets: Any  # -|r|^2 / 2
+    offsets: Any  # (1 - |r|^2) / 2
+    unit: bool  # every offset is lost in float32's rounding, so that it need not be added
 
 
 class SearchGraph:
-    """closeness = q.r - |r|^2 / 2, so that |q - r|^2 = |q|^2 - 2 closeness. One Gemm, then TopK."""
+    """closeness = q.r + (1 - |r|^2) / 2, so that |q - r|^2 = |q|^2 + 1 - 2 closeness. One Gemm, then TopK.
+
+    Each run takes one core: callers spread their queries over threads.
+    """
 
     def __init__(self, device: str) -> None:
-        self._device = device
-        self._sessions: dict[tuple[bool, bool], Any] = {}
-        session = self._session(double=False, select=True)
-        self.provider: str = session.get_providers()[0]
+        self.provider = runtime.provider(device)
         self.on_cpu = self.provider == runtime.CPU
-        self._place = ("cpu", 0) if self.on_cpu else ("cuda", _card(session))
+        self._device = device
+        self._place = ("cpu", 0) if self.on_cpu else ("cuda", int(device.partition(":")[2] or 0))
 
     def hold(self, array: Array) -> Any:
         """The array, on the device."""
@@ -40,50 +40,84 @@ class SearchGraph:
         return OrtValue.ortvalue_from_numpy(np.ascontiguousarray(array), *self._place)
 
     def block(self, vectors: Array, start: int) -> Block:
-        offsets = -0.5 * np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64)
-        return Block(start, len(vectors), self.hold(vectors), self.hold(offsets))
+        offsets = (1 - np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64)) / 2
+        return Block(start, len(vectors), self.hold(vectors), self.hold(offsets), np.abs(offsets).max() < 1e-7)
 
-    def closest(self, queries: Any, block: Block, k: int, *, double: bool, located: bool) -> list[Array]:
+    def closest(self, queries: Any, blocks: list[Block], k: int, *, double: bool, located: bool) -> list[Array]:
         """Each query's k largest closenesses, largest first, and if `located` their rows' positions."""
-        feed = {"queries": queries, "vectors": block.vectors, "offsets": block.offsets}
-        if self.on_cpu and not located and block.rows <= SORTED_ON_HOST:
-            (closeness,) = self._session(double, select=False).run(None, feed)
-            closeness.sort()
-            return [closeness[:, : -k - 1 : -1]]
-        feed["k"] = np.array([min(k, block.rows)], np.int64)
-        closeness, places = self._session(double, select=True).run(None, feed)
-        return [closeness, places + block.start] if located else [closeness]
+        if self.on_cpu and not located:
+            best = None
+            for block in blocks:
+                best = largest(self._run(queries, block, double)[0], k, best)
+            return [np.asarray(best)]
+        found: list[Array] = []
+        for block in blocks:
+            values, places = self._run(queries, block, double, min(k, block.rows))
+            places += block.start
+            if found:
+                values, places = np.hstack([found[0], values]), np.hstack([found[1], places])
+                order = np.argsort(-values, axis=1, kind="stable")[:, :k]
+                values, places = (np.take_along_axis(each, order, axis=1) for each in (values, places))
+            found = [values, places]
+        return found if located else found[:1]
 
-    def _session(self, double: bool, select: bool) -> Any:
-        if (double, select) not in self._sessions:
-            self._sessions[double, select] = runtime.open_session(_graph(double, select), self._device)
-        return self._sessions[double, select]
+    def _run(self, queries: Any, block: Block, double: bool, k: int | None = None) -> list[Array]:
+        feed = {"queries": queries, "vectors": block.vectors}
+        if double or not block.unit:
+            feed["offsets"] = block.offsets
+        if k:
+            feed["k"] = np.array([k], np.int64)
+        return list(_session(self._device, double, "offsets" in feed, "k" in feed).run(None, feed))
 
 
-def _card(session: Any) -> int:
-    return int(session.get_provider_options()[runtime.CUDA]["device_id"])
+def largest(values: Array, k: int, earlier: Array | None = None) -> Array:
+    """Each row's k largest values, largest first, among `values` and the `earlier` k largest.
+
+    On the CPU this is faster than ONNX Runtime's TopK. Only the few values are sorted that reach a bound:
+    the k-th largest so far, or else the k-th largest of some groups' maxima.
+
+    >>> largest(np.arange(600.0).reshape(2, 300), 2).tolist()
+    [[299.0, 298.0], [599.0, 598.0]]
+    """
+    if earlier is not None:
+        values = np.hstack([earlier, _reaching(values, earlier[:, -1:])])
+    elif values.shape[1] > max(256, 16 * k):
+        maxima = values
+        while (half := maxima.shape[1] // 2) >= max(24, 3 * k):
+            maxima = np.maximum(maxima[:, :half], maxima[:, half : 2 * half])
+        values = _reaching(values, np.sort(maxima)[:, -k, None])
+    values.sort()
+    return values[:, : -k - 1 : -1]
 
 
-def _graph(double: bool, select: bool) -> bytes:
+def _reaching(values: Array, bounds: Array) -> Array:
+    """Each row's values that reach its bound, padded with minus infinity."""
+    rows, columns = values.shape
+    places = np.flatnonzero(values >= bounds.copy())
+    counts = np.diff(np.searchsorted(places, np.arange(rows + 1) * columns))
+    few = np.full((rows, counts.max()), -np.inf, values.dtype)
+    few[np.arange(few.shape[1]) < counts[:, None]] = values.ravel()[places]
+    return few
+
+
+@cache
+def _session(device: str, double: bool, offset: bool, select: bool) -> Any:
     from onnx import TensorProto, helper
 
     kind, declare = TensorProto.DOUBLE if double else TensorProto.FLOAT, helper.make_tensor_value_info
-    inputs = [
-        declare("queries", kind, ["rows", "width"]),
-        declare("vectors", TensorProto.FLOAT, ["block", "width"]),
-        declare("offsets", TensorProto.DOUBLE, ["block"]),
-    ]
-    operands = ["queries", "cast", "offsets"] if double else ["queries", "vectors", "cast"]
-    nodes = [
-        helper.make_node("Cast", ["vectors" if double else "offsets"], ["cast"], to=kind),
-        helper.make_node("Gemm", operands, ["closeness"], transB=1),
-    ]
+    inputs = [declare("queries", kind, ["rows", "width"]), declare("vectors", TensorProto.FLOAT, ["block", "width"])]
+    if offset:
+        inputs.append(declare("offsets", TensorProto.DOUBLE, ["block"]))
+    casts = {each.name: f"{each.name}_cast" for each in inputs if each.type.tensor_type.elem_type != kind}
+    nodes = [helper.make_node("Cast", [name], [cast], to=kind) for name, cast in casts.items()]
+    nodes.append(
+        helper.make_node("Gemm", [casts.get(each.name, each.name) for each in inputs], ["closeness"], transB=1)
+    )
     outputs = [declare("closeness", kind, ["rows", "block"])]
     if select:
         inputs.append(declare("k", TensorProto.INT64, [1]))
         nodes.append(helper.make_node("TopK", ["closeness", "k"], ["largest", "places"]))
         outputs = [declare("largest", kind, ["rows", "kept"]), declare("places", TensorProto.INT64, ["rows", "kept"])]
     graph = helper.make_graph(nodes, "nearest", inputs, outputs)
-    return bytes(
-        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8).SerializeToString()
-    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    return runtime.open_session(model.SerializeToString(), device, cores=1)

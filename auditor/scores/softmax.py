@@ -42,7 +42,7 @@ def raps(logits: Array, penalty: float, free_ranks: int) -> Array:
         np.arange(1, order.shape[1] + 1) - free_ranks, 0
     )
     ranked[:, :-1][falling[:, :-1] == falling[:, 1:]] = np.inf  # tied classes take the score of the last of them
-    scores = np.empty_like(ranked)
+    scores = np.empty(ranked.shape)
     np.put_along_axis(scores, order, np.minimum.accumulate(ranked[:, ::-1], axis=1)[:, ::-1], axis=1)
     return scores
 

@@ -23,7 +23,7 @@ class Space:
     def place(self, vectors: Array) -> Array:
         """Vectors as they are searched, in float64: projected, and of length 1 under the cosine distance."""
         placed = vectors.astype(np.float64)
-        if self.axes is not None:
+        if self.centre is not None and self.axes is not None:
             placed = (placed - self.centre) @ self.axes
         if self.cosine:
             placed /= np.maximum(np.sqrt(np.einsum("ij,ij->i", placed, placed)), 1e-300)[:, None]
