@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable
 
 
-class InputError(Exception):
+class InputError(ValueError):
     """Bad input or usage. The message names the thing, the fact and the way out."""
 
 

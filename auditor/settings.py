@@ -4,9 +4,9 @@ import re
 import tomllib
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from auditor.errors import InputError, nearest
 
@@ -53,6 +53,7 @@ def _lower(value: Any) -> Any:
 
 
 Text = Annotated[str | None, BeforeValidator(_text)]
+Table = Annotated[Any, BeforeValidator(_text)]  # a path or, from Python, a table
 Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
 Lower, Pairs = BeforeValidator(_lower), BeforeValidator(_pairs)
 
@@ -74,8 +75,8 @@ class Sources(Options):
     """Where the model and the trusted rows come from."""
 
     model: Text = option(None, "A hub name, a checkpoint folder, or an ONNX folder from `export` or optimum.")
-    reference: Text = option(None, "Labelled rows that neighbours are taken from, usually the training set.")
-    calibration: Text = option(None, "Labelled rows that the model never trained on.")
+    reference: Table = option(None, "Labelled rows that neighbours are taken from, usually the training set.")
+    calibration: Table = option(None, "Labelled rows that the model never trained on.")
     tuned_on: Text = option(None, "The record that `tune` wrote of the rows it used. They never calibrate.")
 
 
@@ -213,6 +214,12 @@ class Grid(Options):
 class Settings(Grid, Planning, Run, Machine, Policy, Method, Columns, Sources):
     """All options. `model_fields_set` names those that the user gave."""
 
+    @model_validator(mode="after")
+    def _embeddings_need_logits(self) -> Self:
+        if self.embedding_column and not (self.logits_column or self.baseline):
+            raise InputError("--embedding-column goes with --logits-column. Give that too, or leave it out.")
+        return self
+
     def part(self, kind: type[T]) -> T:
         return kind.model_construct(**{name: getattr(self, name) for name in kind.model_fields})
 
@@ -222,11 +229,9 @@ def flag(key: str) -> str:
 
 
 def load_settings(given: dict[str, Any], config: Path | None = None) -> Settings:
-    """The settings file's values under those given. Without `config`, the file in the working folder, if any."""
-    if config is None and Path(CONFIG_FILE).exists():
-        config = Path(CONFIG_FILE)
+    """The settings file's values under those given."""
     saved = _read_config(config) if config else {}
-    if given.keys() & {"model", "encoder"}:
+    if given.keys() & {"model", "encoder", "calibration", "reference"}:
         saved.pop("baseline", None)
     if given.keys() & {"baseline", "encoder"}:
         saved = {key: value for key, value in saved.items() if key not in Sources.model_fields}

@@ -54,7 +54,7 @@ class Encoded:
     def __len__(self) -> int:
         return len(self.logits)
 
-    def take(self, index: Array) -> Encoded:
+    def take(self, index: Array | slice) -> Encoded:
         return Encoded(self.logits[index], *(_take(a, index) for a in (self.vectors, self.inputs, self.truncated)))
 
     @staticmethod
@@ -63,5 +63,5 @@ class Encoded:
         return Encoded(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
 
 
-def _take(array: Array | None, index: Array) -> Array | None:
+def _take(array: Array | None, index: Array | slice) -> Array | None:
     return None if array is None else array[index]

@@ -1,0 +1,45 @@
+"""The Python API. Options are the keys of confide-audit.toml; bad input raises ValueError."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from auditor.records.result import Result
+from auditor.settings import Settings, load_settings
+from auditor.workflow import calibrate as calibrating
+from auditor.workflow.run import run
+
+
+class Audit(Result):
+    """The fields of result.json, and the folder that holds the report and rows.parquet."""
+
+    folder: Path = Field(exclude=True)
+
+    def __repr__(self) -> str:
+        return f"<Audit in {self.folder}: {self.verdict}. {self.summary}>"
+
+    __str__ = __repr__
+
+
+def _settings(config: str | Path | None, options: dict[str, Any]) -> Settings:
+    return load_settings(
+        {key: value for key, value in options.items() if value is not None}, Path(config) if config else None
+    )
+
+
+def calibrate(
+    calibration: Any = None, *, out: str | Path = "baseline", config: str | Path | None = None, **options: Any
+) -> Path:
+    """Write a baseline and return its folder, which `audit` takes as `baseline`.
+
+    `calibration` and `reference` are each a path or a polars, pandas or Arrow table.
+    """
+    calibrating.calibrate(_settings(config, options | {"calibration": calibration}), Path(out))
+    return Path(out)
+
+
+def audit(data: Any, *, config: str | Path | None = None, **options: Any) -> Audit:
+    """Audit a path or a polars, pandas or Arrow table, write the audit folder, and return the result."""
+    result, folder = run(data, _settings(config, options))
+    return Audit(**dict(result), folder=folder)

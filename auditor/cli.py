@@ -1,0 +1,286 @@
+"""The command line: options in, an exit status out. Each command imports its work late, so that --help is quick."""
+
+import errno
+import inspect
+import os
+import shlex
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, get_origin
+
+import typer
+from typer import Argument, Option
+
+from auditor.errors import InputError
+from auditor.progress import printable, say
+from auditor.settings import (
+    CONFIG_FILE,
+    Columns,
+    Graph,
+    Grid,
+    Machine,
+    Method,
+    Options,
+    Planning,
+    Policy,
+    Run,
+    Settings,
+    Sources,
+    flag,
+    load_settings,
+    make_settings,
+)
+
+if TYPE_CHECKING:
+    from auditor.records.result import Verdict
+
+FAILED, BAD_INPUT, INTERNAL_ERROR, INCONCLUSIVE = 1, 2, 3, 4
+REPEATABLE = ("slice_column", "label_map", "severity")
+Command = Callable[..., None]
+Folder = Annotated[Path, Argument(metavar="DIR", help="The folder that `run` wrote.")]
+Data = Annotated[
+    str, Argument(metavar="DATA", help="A parquet, CSV, TSV, JSON Lines or xlsx file; a folder, glob or s3:// URL.")
+]
+Moved = Annotated[str | None, Option(metavar="PATH", help="Where it is now, if it has moved.")]
+
+app = typer.Typer(
+    help="Audit labelled text data: does the model's promise of coverage still hold, and which rows need a look?",
+    epilog="Exit status: 0 pass or warn, 1 fail, 2 bad input, 3 internal error, 4 inconclusive.",
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)  # fmt: skip
+
+
+def _parameter(key: str) -> inspect.Parameter:
+    """The option for a setting. It is read as text, and the settings check it as they do a key of the file."""
+    field = Settings.model_fields[key]
+    name, text = flag(key), str(field.description)
+    if field.annotation is bool:
+        kind: Any = bool | None
+        option = Option(name if key == "no_pdf" else f"{name}/--no-{name[2:]}", help=text, show_default=False)
+    else:
+        kind = list[str] | None if key in REPEATABLE else str | None
+        choices = "|".join(field.annotation.__args__) if "Literal" in str(get_origin(field.annotation)) else None  # type: ignore[union-attr]
+        if field.default:
+            text += f" Default: {','.join(field.default) if isinstance(field.default, tuple) else field.default}."
+        option = Option(name, help=text, metavar=choices or "VALUE", show_default=False)
+    return inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option])
+
+
+def command(*sections: type[Options], file: bool = True) -> Callable[[Command], Command]:
+    """Make a command of a function whose `settings` come from these sections' options and, with `file`, the file."""
+
+    def register(function: Command) -> Command:
+        own = {name: each for name, each in inspect.signature(function).parameters.items() if name != "settings"}
+        keys = [key for section in sections for key, field in section.model_fields.items() if field.description]
+        keys = [key for key in keys if key not in own]
+
+        def call(config: Path | None = None, **values: Any) -> None:
+            given = {key: values[key] for key in (*keys, "model") if values.get(key) is not None}
+            config = config or (Path(CONFIG_FILE) if file and Path(CONFIG_FILE).exists() else None)
+            function(settings=load_settings(given, config), **{name: values[name] for name in own})
+
+        config = Annotated[Path | None, Option(metavar="FILE", help=f"The settings file. Default: {CONFIG_FILE}.")]
+        extra = [inspect.Parameter("config", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=config)] * file
+        call.__signature__ = inspect.Signature([*own.values(), *extra, *map(_parameter, keys)])  # type: ignore[attr-defined]
+        return app.command(function.__name__, help=function.__doc__)(call)
+
+    return register
+
+
+def show(text: str) -> None:
+    print(printable(text), flush=True)
+
+
+def exit_status(verdict: "Verdict", fail_on: str) -> int:
+    statuses = {"fail": FAILED, "inconclusive": INCONCLUSIVE, "warn": FAILED if fail_on == "warn" else 0, "pass": 0}
+    return 0 if fail_on == "never" else statuses[verdict]
+
+
+def _audit(data: str, settings: Settings) -> "Verdict":
+    from auditor.report.terminal import summary
+    from auditor.store import file_sha256
+    from auditor.workflow.run import run
+
+    result, out = run(data, settings)
+    show(summary(result))
+    show(f"\nReport: {out / 'report.html'}" + ("" if settings.no_pdf else f" and {out / 'report.pdf'}"))
+    show(f"Manifest SHA-256: {file_sha256(out / 'manifest.json')}")
+    return result.verdict
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        show(f"confide-audit {version('confide-audit')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, Option("--version", callback=_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, Option(metavar="DIR", help="The audit folder.")] = Path("confide-audit-demo"),
+    no_pdf: Annotated[bool, Option("--no-pdf", help="Write no PDF.")] = False,
+) -> None:
+    """Audit a public sentiment model on sample reviews with planted faults."""
+    from auditor.workflow.demo import demo_options
+
+    data, options = demo_options()
+    options |= {"out": str(out), "fail_on": "never"}
+    flags = [shlex.join([flag(key), value]) for key, value in options.items()] + ["--no-pdf"] * no_pdf
+    show(" \\\n    ".join([f"This demo stands for:\n\n  confide-audit run {shlex.quote(data)}", *flags]) + "\n")
+    _audit(data, make_settings({**options, "no_pdf": no_pdf}))
+
+
+@command(Sources, Run, Columns, Policy, Method, Machine)
+def run(data: Data, settings: Settings) -> None:
+    """Audit a file, and write the report."""
+    raise typer.Exit(exit_status(_audit(data, settings), settings.fail_on))
+
+
+@command(Sources, Columns, Method, Policy, Planning, Machine)
+def calibrate(
+    settings: Settings,
+    out: Annotated[
+        Path | None, Option(metavar="BASELINE", help="Default: the key `baseline`, or else ./baseline.")
+    ] = None,
+) -> None:
+    """Freeze a baseline for later audits to compare with."""
+    from auditor.workflow.calibrate import calibrate
+
+    show(calibrate(settings, out or Path(settings.baseline or "baseline")))
+
+
+@command(Sources, Columns, Policy, file=False)
+def init(
+    data: Data,
+    settings: Settings,
+    out: Annotated[Path, Option(metavar="FILE", help="The file to write.")] = Path(CONFIG_FILE),
+) -> None:
+    """Write a commented settings file that fits the data and the model."""
+    from auditor.workflow.init import init
+
+    show(init(data, settings, out))
+
+
+@command(Graph, Machine)
+def export(
+    model: Annotated[str, Argument(metavar="MODEL", help="A hub name, a checkpoint folder or an ONNX folder.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
+    settings: Settings,
+) -> None:
+    """Export a classifier to ONNX, with a pooled hidden state beside its logits."""
+    from auditor.workflow.export import export
+
+    info = export(settings, out)
+    show(
+        f"Exported {info.name} to {out}: {len(info.classes):,} classes, {info.blocks} blocks, {info.max_length} tokens."
+    )
+
+
+@command(Sources, Grid, Columns, Method, Machine)
+def tune(out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")], settings: Settings) -> None:
+    """Choose the layer, pooling, metric and k for a model."""
+    from auditor.workflow.tune import tune
+
+    show(tune(settings, out))
+
+
+@app.command()
+def report(folder: Folder, no_pdf: Annotated[bool, Option("--no-pdf", help="Write no PDF.")] = False) -> None:
+    """Render an audit's HTML and PDF again."""
+    from auditor.workflow.report import report
+
+    report(folder, pdf=not no_pdf)
+    show(f"Report: {folder / 'report.html'}" + ("" if no_pdf else f" and {folder / 'report.pdf'}"))
+
+
+@app.command()
+def explain(
+    folder: Folder,
+    name: Annotated[str, Argument(metavar="ID", help="The row's id.")],
+    row: Annotated[bool, Option("--row", help="ID is the row's number, from 0.")] = False,
+    data: Moved = None,
+    baseline: Moved = None,
+) -> None:
+    """Show one row's p-values, and its neighbours for and against."""
+    from auditor.report.terminal import explanation
+    from auditor.workflow.explain import explain
+
+    show(explanation(explain(folder, name, by_row=row, data=data, baseline=baseline)))
+
+
+@app.command()
+def review(
+    folder: Folder,
+    sheet: Annotated[Path, Argument(metavar="SHEET", help="The filled review.xlsx.")],
+    out: Annotated[Path | None, Option(metavar="FILE", help="The parquet file to write.")] = None,
+    data: Moved = None,
+) -> None:
+    """Take back a filled review sheet, and write the corrected labels to a new file."""
+    from auditor.workflow.review import review
+
+    show(review(folder, sheet, out, data))
+
+
+@app.command()
+def verify(
+    folder: Folder,
+    expect: Annotated[str | None, Option(metavar="HASH", help="The manifest's SHA-256, as `run` printed it.")] = None,
+    data: Moved = None,
+    baseline: Moved = None,
+) -> None:
+    """Check an audit's files against its manifest, and recompute its verdict."""
+    from auditor.workflow.verify import verify
+
+    found = verify(folder, expect=expect, data=data, baseline=baseline)
+    show("\n".join(["NOT VERIFIED" if found.faults else "VERIFIED", *found.faults, *found.remarks]))
+    raise typer.Exit(FAILED if found.faults else 0)
+
+
+class _Stopped(BaseException):
+    """Ctrl-C or SIGTERM."""
+
+
+def _stop(number: int, frame: object) -> None:
+    raise _Stopped(number)
+
+
+def _refusal(error: BaseException) -> str | None:
+    """The message for an error that is no fault of this program."""
+    if isinstance(error, InputError):
+        return str(error)
+    if os.strerror(errno.ENOSPC) in str(error) or (isinstance(error, OSError) and error.errno == errno.EDQUOT):
+        return "The disk is full. Free some space, or give --out another disk, and run the same command again."
+    if isinstance(error, OSError):
+        return f"{error.filename or 'A file'}: {error.strerror or error}. Check the path, its permissions and the disk."
+    return None
+
+
+def main() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="confide-audit")
+    except _Stopped as stop:
+        say("Stopped. Any earlier result is whole, and the same command goes on from the finished shards.")
+        sys.exit(128 + stop.args[0])
+    except SystemExit:
+        raise
+    except BaseException as error:  # a panic in a native library is no Exception, and must not exit as a verdict does
+        if refusal := _refusal(error):
+            say(f"error: {refusal}")
+            sys.exit(BAD_INPUT)
+        say(f"{traceback.format_exc()}\ninternal error: this is a fault in confide-audit, not a verdict on the data.")
+        sys.exit(INTERNAL_ERROR)

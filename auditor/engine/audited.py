@@ -1,0 +1,58 @@
+"""The file under audit, and what scoring it gives."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from auditor.dataset.labels import resolve_predictions
+from auditor.engine.baseline import Baseline
+from auditor.engine.counting import Marks
+from auditor.engine.keys import combined
+from auditor.engine.labelled import Matched
+from auditor.records.base import Source
+from auditor.records.rows import SLICE, Array
+from auditor.records.tally import Case
+
+ROWS_FILE = "rows.parquet"
+
+
+@dataclass(frozen=True)
+class AuditedFile:
+    matched: Matched
+    classes: list[str]
+    label_map: dict[str, str]
+
+    @cached_property
+    def logged(self) -> Array | None:
+        """Production's predictions."""
+        file = self.matched.file
+        if (column := file.survey.columns.get("prediction")) is None:
+            return None
+        names = file.dataset.label_names
+        return column.indices(
+            resolve_predictions(column.counts, self.classes, self.label_map, file=file.name, label_names=names).index
+        )
+
+    def marks(self, baseline: Baseline, rows: Array | slice = slice(None)) -> Marks:
+        columns = self.matched.file.survey.columns
+        slices = {name: column.codes[rows] for name, column in columns.items() if name.startswith(SLICE)}
+        logged = None if self.logged is None else self.logged[rows]
+        return baseline.marks(self.matched.keys[rows], self.matched.labels[rows], slices, logged)
+
+    def content_hashes(self) -> tuple[str, str]:
+        """Of the texts, and of the texts with their labels. As sums, they ignore the rows' order."""
+        keys, labels = self.matched.keys, self.matched.labels
+        return f"{np.sum(keys):016x}-{len(keys)}", f"{np.sum(combined(keys, labels)):016x}-{len(keys)}"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    case: Case
+    file: AuditedFile
+    baselines: list[Baseline]  # one, or one a fold
+    candidates: pl.DataFrame  # `fold` is each row's place in `baselines`
+    notes: list[str]
+    precision: str
+    sources: dict[str, Source | None]  # model, baseline, reference and calibration

@@ -1,0 +1,159 @@
+"""All that an audit compares with, and how it is fitted from encoded rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from auditor.conformal import Predictor, rank
+from auditor.engine.counting import Counting, Marks
+from auditor.engine.flags import Rater
+from auditor.engine.keys import among, combined, repeats
+from auditor.engine.labelled import Labelled, joined
+from auditor.engine.measures import Measures, measure
+from auditor.records.rows import SLICE, UNLABELLED, Array
+from auditor.records.tally import PredictorFacts, Ranks, Tallies, Tally, View
+from auditor.scores.label_error import fit_label_error
+from auditor.scores.predictors import calibrate_predictors
+from auditor.scores.scorer import Scorer, fit_scorer
+from auditor.settings import Method
+
+FLAG_PREDICTOR = "knn/pooled"
+
+
+@dataclass(frozen=True)
+class Baseline:
+    classes: list[str]
+    method: Method
+    scorer: Scorer
+    predictors: list[Predictor]
+    label_error: dict[str, Array]
+    reference: pl.DataFrame  # id, text, label (the class's index)
+    reference_keys: Array  # sorted, and also of rows that sampling left out
+    calibration: pl.DataFrame  # id, key, and the slice columns
+    calibration_logits: Array
+    measures: Measures  # of the calibration rows
+    has_texts: bool
+    noisy: bool = False  # the calibration labels are no cleaner than the audited ones
+
+    @cached_property
+    def keys(self) -> Array:
+        """Of the calibration rows, sorted."""
+        return self.calibration["key"].to_numpy()
+
+    @cached_property
+    def _distinct_share(self) -> float:
+        return 1.0 if self.has_texts else float(repeats(self.keys)[0].mean())
+
+    @property
+    def sees_repeats(self) -> bool:
+        """Whether equal keys mean a repeated row. Coarsely rounded logits without texts are equal by chance."""
+        return self._distinct_share >= 0.5
+
+    @property
+    def sees_overlap(self) -> bool:
+        """Chance matches with another file are about twice as common as those within one."""
+        return self._distinct_share >= 0.99
+
+    def marks(self, keys: Array, labels: Array, slices: dict[str, Array], logged: Array | None = None) -> Marks:
+        """For a whole file. `slices` has a whole number for each row's value."""
+        pairs = combined(keys if self.sees_repeats else np.arange(len(keys), dtype=np.uint64), labels)
+        return Marks(
+            first=repeats(pairs)[0],
+            duplicate=repeats(keys)[1] & self.sees_repeats,
+            seen_in_training=among(keys, self.reference_keys) & self.sees_overlap,
+            logged=np.broadcast_to(UNLABELLED, len(keys)) if logged is None else logged,
+            first_in_slice={name: repeats(combined(pairs, codes))[0] for name, codes in slices.items()},
+        )
+
+    @cached_property
+    def own_marks(self) -> Marks:
+        slices = [column for column in self.calibration if column.name.startswith(SLICE)]
+        codes = {column.name: column.rank("dense").fill_null(0).to_numpy() for column in slices}
+        return self.marks(self.keys, self.measures.labels, codes)
+
+    @cached_property
+    def rate(self) -> Rater:
+        return Rater(self.measures, self.method.alpha, noisy=self.noisy)
+
+    @cached_property
+    def countings(self) -> list[Counting]:
+        return [Counting(self.measures, self.own_marks.first, len(self.classes), distinct=d) for d in (False, True)]
+
+    @property
+    def reference_rows(self) -> Array:
+        return np.bincount(self.reference["label"].to_numpy(), minlength=len(self.classes))
+
+    @property
+    def predictor_facts(self) -> list[PredictorFacts]:
+        return [
+            PredictorFacts(
+                p.name, p.calibration, p.gamma, float(p.thresholds[0]) if p.calibration == "pooled" else None
+            )
+            for p in self.predictors
+        ]
+
+    def ranks(self, *, distinct: bool) -> list[Ranks]:
+        counted = self.own_marks.first | (not distinct)
+        return [_ranks(predictor, counted) for predictor in self.predictors]
+
+    def own_tally(self, *, distinct: bool) -> Tally:
+        rated = self.rate(self.measures, calibration=True)
+        return self.countings[distinct](self.measures, rated, self.own_marks, self.calibration, 0, calibration=True)
+
+    def views(self, audited: Tallies) -> tuple[View, View]:
+        return (
+            View(audited.every, self.own_tally(distinct=False), self.ranks(distinct=False)),
+            View(audited.distinct, self.own_tally(distinct=True), self.ranks(distinct=True)),
+        )
+
+
+def _ranks(predictor: Predictor, counted: Array) -> Ranks:
+    """n and r among the counted rows. Without its repeats, a threshold keeps its value but has another rank."""
+    groups = int(predictor.groups.max()) + 1
+    order = np.lexsort((~counted, predictor.scores, predictor.members))
+    members = np.split(counted[order], np.searchsorted(predictor.members[order], np.arange(groups)))[1:]
+    n = np.array([group.sum() for group in members], np.int64)
+    r = np.array([np.append(group, True)[: rank(len(group), predictor.alpha)].sum() for group in members], np.int64)
+    overall = (n.sum() + 1) * r.sum() // (n + 1).sum()
+    return Ranks(np.append(n[predictor.groups], n.sum()), np.append(r[predictor.groups], overall))
+
+
+def with_flag_predictor(method: Method) -> Method:
+    """Pooled knn joins the predictors if they lack it, since the flags and the overall test need it."""
+    return method.model_copy(
+        update={"predictors": tuple(dict.fromkeys([*map("/".join, method.pairs), FLAG_PREDICTOR]))}
+    )
+
+
+def fit(
+    reference: Labelled,
+    calibration: Labelled,
+    classes: list[str],
+    method: Method,
+    device: str = "cpu",
+    *,
+    noisy: bool = False,
+    reference_keys: Array | None = None,
+) -> Baseline:
+    """Both sets of rows have known labels only."""
+    method = with_flag_predictor(method)
+    scorer = fit_scorer(reference.encoded, reference.labels, method, device)
+    rows, labels = calibration.encoded, calibration.labels
+    scored = scorer.score(rows)
+    predictors = calibrate_predictors(scored, labels, method)
+    label_error = fit_label_error(
+        reference.encoded.vectors, reference.labels, rows.vectors, rows.logits, scored.own, scored.other, labels,
+        noisy=noisy, reference_texts=joined(reference.frame).to_list(), texts=joined(calibration.frame).to_list(),
+    )  # fmt: skip
+    return Baseline(
+        classes, method, scorer, predictors, label_error,
+        reference=reference.frame.select("id", text=joined(reference.frame), label=reference.labels),
+        reference_keys=np.unique(reference.keys if reference_keys is None else reference_keys),
+        calibration=calibration.frame.select("id", pl.selectors.starts_with(SLICE)).with_columns(key=calibration.keys),
+        calibration_logits=rows.logits,
+        measures=measure(rows, scored, labels, predictors)[0],
+        has_texts=joined(calibration.frame).count() > 0,
+        noisy=noisy,
+    )  # fmt: skip

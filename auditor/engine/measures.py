@@ -1,0 +1,67 @@
+"""From rows x classes to a few numbers a row."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from auditor.conformal import Predictor, p_values
+from auditor.records.rows import Array, Encoded
+from auditor.scores.scorer import Scored
+
+
+@dataclass(frozen=True)
+class Measures:
+    """Arrays whose last axis is the rows. Label fields mean nothing where the label is not a class."""
+
+    labels: Array
+    predicted: Array
+    best: Array  # the label with the smallest knn score
+    label_score: Array  # knn scores: of the given label, and the smallest two of all labels
+    least: Array
+    second: Array
+    novelty: Array
+    covered: Array  # this and the rest: predictors x rows
+    size: Array
+    label_p: Array
+    rival_p: Array  # the largest p-value of any other label
+    chosen: Array  # the label has the largest p-value; of equal ones, the smallest score decides
+
+    def take(self, index: Array) -> "Measures":
+        return Measures(**{name: array[..., index] for name, array in vars(self).items()})
+
+    @staticmethod
+    def join(parts: list["Measures"]) -> "Measures":
+        return Measures(**{name: np.concatenate([vars(part)[name] for part in parts], -1) for name in vars(parts[0])})
+
+
+def measure(encoded: Encoded, scored: Scored, labels: Array, predictors: list[Predictor]) -> tuple[Measures, Array]:
+    """The measures, and the first predictor's sets."""
+    given = np.maximum(labels, 0)
+    best = scored.knn.argmin(axis=1)
+    least, second = _own_and_rival(scored.knn, best)
+    scores = [scored.of(predictor.name, predictor.gamma) for predictor in predictors]
+    columns = [_against(predictor, each, given) for predictor, each in zip(predictors, scores, strict=True)]
+    covered, size, label_p, rival_p, chosen = (np.stack(column) for column in zip(*columns, strict=True))
+    measures = Measures(
+        labels, encoded.logits.argmax(axis=1), best, scored.knn[np.arange(len(given)), given], least, second,
+        scored.novelty.astype(np.float64), covered & (labels >= 0), size, label_p, rival_p, chosen,
+    )  # fmt: skip
+    return measures, predictors[0].sets(scores[0])
+
+
+def _against(predictor: Predictor, scores: Array, labels: Array) -> tuple[Array, ...]:
+    sets = predictor.sets(scores)
+    own, rival = _own_and_rival(scores, labels)
+    if len(predictor.sorted_scores) == 1:
+        label_p, rival_p = (p_values(predictor.sorted_scores[0], score) for score in (own, rival))
+    else:
+        label_p, rival_p = (-p for p in _own_and_rival(-predictor.p_values(scores), labels))
+    chosen = (label_p > rival_p) | ((label_p == rival_p) & (own < rival))
+    return sets[np.arange(len(labels)), labels], sets.sum(axis=1), label_p, rival_p, chosen
+
+
+def _own_and_rival(values: Array, labels: Array) -> tuple[Array, Array]:
+    """Each row's value at its label, and its smallest value at any other."""
+    rows, others = np.arange(len(labels)), values.copy()
+    others[rows, labels] = np.inf
+    return values[rows, labels], others.min(axis=1)

@@ -1,0 +1,64 @@
+"""What this audit cannot tell, written from this run."""
+
+from collections.abc import Iterator
+
+from auditor.findings.rules import Rules
+from auditor.findings.words import count, names, percent, share_of
+from auditor.records.result import ClassSummary, Slice
+from auditor.records.tally import FLAG_LEVEL
+
+
+def limits(
+    rules: Rules, classes: list[ClassSummary], slices: list[Slice], detectable: float | None, sampling: str | None
+) -> Iterator[str]:
+    case, now, distinct = rules.case, rules.case.every.audited, rules.case.distinct.audited
+    total = int(now.total)
+    if case.mode == "labels":
+        yield "No model was audited. A stand-in was fitted to the file's own labels, and finds those that do not fit."
+    if not rules.change_tested:
+        yield "Change was not tested: without a baseline, the file could only be compared with itself."
+    elif detectable is not None:
+        yield f"A fall in overall coverage that stays above {percent(detectable)} could have been missed."
+    if untestable := [each.label for each in classes if each.group == "untestable"]:
+        yield f"Too few rows to test {count(len(untestable), 'class', 'classes')}: {names(untestable, most=8)}."
+    if bare := [each.label for each in classes if not each.reference_rows]:
+        yield f"There are no reference rows of {names(bare, most=8)}, so no row can be found to resemble them."
+    if case.unfiltered_classes:
+        yield (
+            f"The model gets no reference row of {names(case.unfiltered_classes, most=8)} right, "
+            "so the wrongly predicted ones serve as neighbours."
+        )
+    if (rows := int(case.every.ranks[rules.places(classwise=False)[0]].n[-1])) + 1 < 1 / FLAG_LEVEL:
+        yield f"No row can be flagged as unfamiliar or suspect: that takes 49 calibration rows, and there are {rows}."
+    if unlabelled := total - now.labelled:
+        yield f"Rows without a label are scored and flagged, but left out of coverage: {share_of(unlabelled, total)}."
+    if now.truncated:
+        yield f"Texts too long for the model were judged by their beginning: {share_of(int(now.truncated), total)}."
+    if case.empty_texts:
+        yield f"Rows with an empty text were scored as they are: {case.empty_texts:,}."
+    if case.repeated_ids:
+        yield f"Rows that repeat an earlier row's id: {case.repeated_ids:,}. Tell them apart by their row number."
+    if repeats := int(now.total - distinct.total):
+        yield (
+            f"Rows that repeat an earlier row's text and label: {repeats:,}. "
+            "A statistical finding is reported only if it holds both with and without them."
+        )
+        if (
+            now.covered[0].sum() < rules.floor * now.labelled
+            and distinct.covered[0].sum() >= rules.floor * distinct.labelled
+        ):
+            yield (
+                f"Repeated texts pull coverage down to {percent(now.covered[0].sum() / now.labelled)}. "
+                f"With each text counted once it is {percent(distinct.covered[0].sum() / distinct.labelled)}."
+            )
+    if case.audited_overlap:
+        yield f"Audited rows that the baseline holds too are no fresh evidence: {case.audited_overlap:,}."
+    for each in slices if rules.change_tested else ():
+        if not any(group.calibration_rows for group in each.groups):
+            yield f'The baseline has no values of "{each.column}", so its groups are tested against the target alone.'
+    yield "Labels are taken as true. A mistake that the labellers and the model share cannot be seen."
+    chosen = f"How the rows were chosen for labelling: {sampling.rstrip('.')}." if sampling else (
+        "How the rows were chosen for labelling was not stated."
+    )  # fmt: skip
+    rate = percent(rules.policy.false_alarm_rate)
+    yield f"{chosen} The false-alarm rate of {rate} holds only for rows chosen as the calibration rows were."

@@ -1,0 +1,182 @@
+"""Page 1 tells causes, not checks: findings that one cause explains become one story.
+
+A cause (a swap, off-topic rows, unknown labels, wrong labels) takes the findings about its classes. It also takes a
+finding about the whole file, if the causes together account for half of that finding's excess rows.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from auditor.findings.checks import SEVERITIES
+from auditor.findings.rules import Rules
+from auditor.findings.words import certainty, count, names, percent
+from auditor.records.result import Finding, Story
+
+Review = Literal["swapped", "unfamiliar", "suspect", "missed", "unknown"]
+CLASS_CHECKS = ("coverage_dropped", "class_underserved", "sustained_drop", "class_shifted")
+SYMPTOMS = ("coverage_dropped", "sustained_drop", "label_noise", "accuracy_dropped")
+SENTENCES_TOLD = 3
+
+CAUSES: dict[str, tuple[str, str, Review]] = {
+    "label_swap": (
+        "Two classes appear to be mixed up",
+        "Check how these two were labelled: the guideline, the labelling tool, and any mapping of codes.",
+        "swapped",
+    ),
+    "unfamiliar_inputs": (
+        "Texts of a new kind have arrived",
+        "Read the unfamiliar rows and find their source. Filter them out, or give the model a class for them.",
+        "unfamiliar",
+    ),
+    "unknown_labels": (
+        "Some labels are not among the model's classes",
+        "If these are other names for known classes, map them with --label-map. If they are new, retrain the model.",
+        "unknown",
+    ),
+    "label_noise": (
+        "More labels look wrong than before",
+        "Have the suspect rows labelled again. If their labels were right, the model has worsened: retrain it.",
+        "suspect",
+    ),
+}
+RELABEL = "Read the missed rows. If their labels are wrong, correct them; if right, retrain and make a new baseline."
+OTHERS: dict[str, tuple[str, str, Review | None]] = {
+    "coverage_dropped": ("Coverage has fallen", RELABEL, "missed"),
+    "sustained_drop": ("Coverage has stayed low over time", RELABEL, "missed"),
+    "class_underserved": (
+        "Coverage is below target",
+        "Read the missed rows. If their labels are right, add training rows there, or use the classwise sets.",
+        "missed",
+    ),
+    "class_shifted": (
+        "The texts have changed",
+        "Compare the least typical rows with their neighbours. If the subject has moved on, retrain.",
+        "missed",
+    ),
+    "accuracy_dropped": ("The model is wrong more often", RELABEL, "suspect"),
+    "slice_underserved": (
+        "Coverage is below target in part of the data",
+        "Find out what sets these rows apart, and add rows like them to the training and calibration data.",
+        None,
+    ),
+    "credibility_shift": (
+        "The texts fit the model less well",
+        "Look for a new source, language or format. If it is here to stay, retrain and make a new baseline.",
+        None,
+    ),
+    "calibration_overlap": (
+        "The files share rows",
+        "Shared rows make coverage look better or steadier than it is. Remove them, and audit again.",
+        None,
+    ),
+    "predictions_differ": (
+        "Production's predictions differ from the audited model's",
+        "Confirm that this is the model, and the preparation of text, that production uses.",
+        None,
+    ),
+    "class_mix_changed": ("The mix of classes has changed", "None is needed if the change is expected.", None),
+}
+
+
+@dataclass
+class Thread:
+    """A story while it gathers its findings; the first is its lead."""
+
+    title: str
+    action: str
+    review: Review | None
+    places: list[int]
+    classes: list[str]
+    excess: float = 0
+    asides: list[str] = field(default_factory=list)
+
+
+def tell(rules: Rules, weighed: list[tuple[Finding, float]]) -> list[tuple[Story, Review | None]]:
+    """The stories, worst first, each with the kind of rows that a reviewer should read for it."""
+    findings = [finding for finding, _ in weighed]
+    causes: list[Thread] = []
+    for place in sorted(range(len(findings)), key=lambda at: findings[at].check == "label_noise"):
+        finding, excess = weighed[place]
+        if finding.check in CAUSES and not (finding.check in SYMPTOMS and _explaining(causes, excess)):
+            title, action, review = CAUSES[finding.check]
+            classes = _off_topic_classes(rules) if review == "unfamiliar" else finding.classes
+            causes.append(Thread(title, action, review, [place], list(classes), excess))
+            if review == "unfamiliar" and classes:
+                causes[-1].asides.append(f"They gather under {names(classes)}.")
+    others: dict[tuple[str, str, bool], Thread] = {}
+    led = {thread.places[0] for thread in causes}
+    for place, (finding, excess) in enumerate(weighed):
+        if place in led:
+            continue
+        thread = _home(finding, excess, causes, list(others.values()), findings)
+        if thread is None:
+            title, action, kind = OTHERS[finding.check]
+            thread = others.setdefault(
+                (finding.check, finding.severity, finding.waived), Thread(title, action, kind, [], [])
+            )
+            thread.classes += [name for name in finding.classes if name not in thread.classes]
+        thread.places.append(place)
+    for thread in others.values():
+        if thread.classes and thread.review:
+            overall = "overall and " if any(not findings[at].classes for at in thread.places[:1]) else ""
+            which = (
+                names(thread.classes) if len(thread.classes) == 1 else count(len(thread.classes), "class", "classes")
+            )
+            thread.title += f" {overall}for {which}"
+    stories = [(_story(rules, thread, findings), thread.review) for thread in [*causes, *others.values()]]
+    return sorted(stories, key=lambda each: (each[0].waived, SEVERITIES.index(each[0].severity)))
+
+
+def _off_topic_classes(rules: Rules) -> list[str]:
+    """Classes in which a fifth of the rows, and at least five, are newly unfamiliar."""
+    now, before = rules.case.every.audited, rules.case.every.calibration
+    excess = now.unfamiliar[0] - now.rows * before.unfamiliar[0] / np.maximum(before.rows, 1)
+    heavy = np.flatnonzero(excess >= np.maximum(5, 0.2 * now.rows))
+    return [rules.case.classes[label] for label in heavy[np.argsort(-excess[heavy], kind="stable")]]
+
+
+def _explaining(causes: list[Thread], excess: float) -> Thread | None:
+    enough = causes and sum(cause.excess for cause in causes) >= excess / 2
+    return max(causes, key=lambda cause: cause.excess) if enough else None
+
+
+def _home(
+    finding: Finding, excess: float, causes: list[Thread], others: list[Thread], findings: list[Finding]
+) -> Thread | None:
+    """The story that already tells this finding's cause, if there is one."""
+    if finding.check == "credibility_shift":
+        return next((cause for cause in causes if cause.review == "unfamiliar"), None)
+    if finding.check in CLASS_CHECKS and finding.classes:
+        threads = [*causes, *(thread for thread in others if thread.review)]
+        return next((thread for thread in threads if finding.classes[0] in thread.classes), None)
+    if finding.check in SYMPTOMS:
+        same = [thread for thread in others if thread.review and not findings[thread.places[0]].classes]
+        return _explaining(causes, excess) or next(iter(same), None)
+    return None
+
+
+def _story(rules: Rules, thread: Thread, findings: list[Finding]) -> Story:
+    own = [findings[place] for place in thread.places]
+    counted = [finding for finding in own if not finding.waived] or own
+    subjects: dict[tuple[object, ...], Finding] = {}  # each class is spoken of once, by its worst finding
+    for finding in own:
+        kind = "class" if finding.check in CLASS_CHECKS and finding.classes else finding.check
+        subjects.setdefault((kind, finding.slice, *finding.classes), finding)
+    told, untold = list(subjects.values())[:SENTENCES_TOLD], list(subjects.values())[SENTENCES_TOLD:]
+    sentences = [told[0].message, *thread.asides, *(finding.message for finding in told[1:])]
+    if rest := [finding.slice or finding.classes[0] for finding in untold if finding.slice or finding.classes]:
+        sentences.append(f"The same goes for {names(rest)}.")
+    promised = f", against {percent(rules.promise)} promised"
+    head, found, tail = " ".join(sentences).partition(promised)
+    return Story(
+        severity=min((finding.severity for finding in counted), key=SEVERITIES.index),
+        title=thread.title,
+        seen=head + found + tail.replace(promised, ""),
+        certainty=certainty(own[0].p_value),
+        action=thread.action,
+        classes=thread.classes,
+        findings=thread.places,
+        waived=all(finding.waived for finding in own),
+    )

@@ -1,0 +1,158 @@
+"""The figures that the report draws, for each predictor, class and flag."""
+
+import math
+from typing import Any
+
+from auditor.findings.coverage import ClassTests
+from auditor.findings.rules import Rules
+from auditor.findings.statistics import lower_bound
+from auditor.records.result import ClassCoverage, ClassSummary, Finding, FlagCount, Histogram, PredictorResult, SizeBin
+from auditor.records.tally import CURVE_PERCENTS, FLAG_LEVEL, FLAGS, UNIT
+
+SIZE_BINS = {"0-1": slice(0, 2), "2-3": slice(2, 4), "4-6": slice(4, 7), "7-10": slice(7, 11), "11+": slice(11, None)}
+"""Empty sets join the first bin: they never cover, so a bin of their own would always be the worst."""
+
+
+def ratio(part: Any, whole: Any) -> float | None:
+    return float(part / whole) if whole else None
+
+
+def coverage(covered: Any, rows: Any) -> dict[str, Any]:
+    """The fields of a `Coverage` record."""
+    low, high = (
+        (lower_bound(covered, rows, 0.025), 1 - lower_bound(rows - covered, rows, 0.025)) if rows else (None,) * 2
+    )
+    return {"rows": int(rows), "covered": int(covered), "coverage": ratio(covered, rows), "low": low, "high": high}
+
+
+def _finite(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+def _curve(counts: Any, rows: Any) -> list[float]:
+    return [round(count / rows, 4) for count in counts.tolist()] if rows else []
+
+
+def _class_coverage(tests: ClassTests, place: int, label: int) -> ClassCoverage:
+    tally = tests.case.every.audited
+    calibration_needed, audited_needed = tests.rows_needed(place, label)
+    return ClassCoverage(
+        **coverage(tally.covered[place, label], tally.rows[label]),
+        label=tests.case.classes[label],
+        calibration_rows=tests.calibration_rows(place, label),
+        p_value=_finite(tests.p_values[place, label]),
+        p_adjusted=_finite(tests.adjusted[place, label]),
+        status=tests.status(place, label),
+        detectable_coverage=tests.detectable(place, label),
+        calibration_rows_needed=calibration_needed,
+        audited_rows_needed=audited_needed,
+        coverage_curve=_curve(tally.curves[place, label], int(tally.rows[label])),
+    )
+
+
+def predictor_result(tests: ClassTests, place: int) -> PredictorResult:
+    now, before, facts = tests.case.every.audited, tests.case.every.calibration, tests.case.predictors[place]
+    sizes, (_, missed, covered) = now.sizes[place].sum(axis=0), now.sizes[place]
+    bins = [
+        SizeBin(sizes=name, **coverage(covered[span].sum(), (covered + missed)[span].sum()))
+        for name, span in SIZE_BINS.items()
+    ]
+    temperature = None
+    if facts.gamma and facts.threshold is not None and facts.gamma > 1:
+        temperature = _finite(facts.threshold * (facts.gamma - 1))
+    best = 1 + int(now.exact[place, 1:].argmax())
+    return PredictorResult(
+        **coverage(covered.sum(), now.labelled),
+        name=facts.name,
+        calibration=facts.calibration,  # type: ignore[arg-type]
+        mean_set_size=now.size_sum[place] / now.total,
+        baseline_coverage=ratio(before.covered[place].sum(), before.labelled * tests.change_tested),
+        baseline_mean_set_size=ratio(before.size_sum[place], before.total * tests.change_tested),
+        singleton_share=sizes[1] / now.total,
+        empty_share=sizes[0] / now.total,
+        accuracy=ratio(now.chosen[place], now.labelled),
+        correct_efficiency=ratio(covered[1], now.labelled),
+        top_correct_efficiency=ratio(now.exact[place, best], now.labelled),
+        top_efficiency_alpha=best / 100 if now.labelled else None,
+        size_stratified=bins,
+        size_stratified_violation=max(
+            (abs(each.coverage - tests.promise) for each in bins if each.coverage is not None), default=None
+        ),
+        set_sizes=sizes.tolist(),
+        baseline_set_sizes=before.sizes[place].sum(axis=0).tolist(),
+        coverage_curve=_curve(now.curves[place].sum(axis=0), now.labelled),
+        efficiency_curve=_curve(now.exact[place, list(CURVE_PERCENTS)], now.labelled),
+        gamma=facts.gamma,
+        temperature=temperature,
+        classes=[_class_coverage(tests, place, label) for label in range(len(tests.case.classes))],
+    )
+
+
+def _group(tests: ClassTests, label: int, own: list[Finding]) -> tuple[Any, int]:
+    """The class's group in the report, and the predictor that decides it."""
+    classwise, pooled = tests.places(classwise=True), tests.places(classwise=False)
+    usual = (classwise if tests.change_tested and classwise else pooled)[0]
+    if (place := tests.worst(label, classwise)) is not None:
+        return "newly_below", place
+    if (place := tests.worst(label, pooled)) is not None:
+        before = tests.case.every.calibration
+        if not tests.change_tested:
+            return "below", place
+        if (new := tests.worst(label, [p for p in pooled if tests.changed[p, label] <= tests.warn_level])) is not None:
+            return "newly_below", new
+        was_short = before.covered[place, label] < tests.floor * before.rows[label]
+        return "below_since_baseline" if was_short else "below", place
+    if any(finding.check == "sustained_drop" for finding in own):
+        return "newly_below", usual
+    blind = [p for p in classwise if tests.status(p, label) == "untestable" and not tests.detectable(usual, label)]
+    if tests.status(usual, label) == "untestable":
+        return "untestable", usual
+    return ("untestable", blind[0]) if blind else ("no_shortfall", usual)
+
+
+def class_summaries(tests: ClassTests, findings: list[Finding]) -> list[ClassSummary]:
+    case, now, before = tests.case, tests.case.every.audited, tests.case.every.calibration
+    named: dict[str, list[Finding]] = {}
+    for finding in findings:
+        for name in finding.classes if finding.check not in ("class_mix_changed", "unknown_labels") else ():
+            named.setdefault(name, []).append(finding)
+    right, predicted = now.confusion.diagonal(), now.confusion.sum(axis=0)
+    summaries = []
+    for label, name in enumerate(case.classes):
+        errors = now.confusion[[label]].toarray()[0]
+        errors[label] = 0
+        group, place = _group(tests, label, named.get(name, []))
+        histogram = Histogram(audited=now.credibility[label].tolist(), calibration=before.credibility[label].tolist())
+        summaries.append(
+            ClassSummary(
+                label=name,
+                group=group,
+                predictor=place,
+                critical=name in tests.policy.critical_classes,
+                reference_rows=case.reference_rows[label],
+                precision=ratio(right[label], predicted[label]),
+                recall=ratio(right[label], now.rows[label]),
+                confused_with=case.classes[errors.argmax()] if errors.any() else None,
+                confused_rows=errors.max(),
+                mean_credibility=ratio(now.sums[0, label] / UNIT, now.rows[label]),
+                mean_confidence=ratio(now.sums[1, label] / UNIT, now.rows[label]),
+                credibility=histogram if name in named and tests.change_tested else None,
+            )
+        )
+    return summaries
+
+
+def flag_counts(rules: Rules) -> list[FlagCount]:
+    """Chance is the rate among the calibration rows; in the fold modes it is known for `unfamiliar` alone."""
+    now, before = rules.case.every.audited, rules.case.every.calibration
+    n = int(rules.case.every.ranks[rules.places(classwise=False)[0]].n[-1])
+    chance = {"unfamiliar": int(now.total) * math.floor(FLAG_LEVEL * (n + 1)) / (n + 1)}
+    if rules.change_tested:
+        rates = dict(zip(FLAGS, before.flags / before.total, strict=True))
+        chance |= {
+            "suspect_label": rates["suspect_label"] * now.rows.sum(),
+            "ambiguous": rates["ambiguous"] * now.total,
+        }
+    return [
+        FlagCount(name=name, rows=rows, expected=chance.get(name)) for name, rows in zip(FLAGS, now.flags, strict=True)
+    ]

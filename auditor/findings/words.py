@@ -1,0 +1,50 @@
+"""Numbers and names as the findings say them."""
+
+import math
+from collections.abc import Sequence
+
+
+def percent(share: float) -> str:
+    """
+    >>> percent(0.9), percent(0.8642), percent(0.99996)
+    ('90%', '86.4%', '99.9%')
+    """
+    return f"{(min(share, 0.999) if share < 1 else share) * 100:.1f}".removesuffix(".0") + "%"
+
+
+def share_of(part: float, whole: float) -> str:
+    """
+    >>> share_of(19, 40)
+    '47.5% (19 of 40)'
+    """
+    return f"{percent(part / whole)} ({part:,.0f} of {whole:,.0f})"
+
+
+def count(number: float, noun: str, plural: str = "") -> str:
+    """
+    >>> count(1, "row"), count(1200, "class", "classes")
+    ('1 row', '1,200 classes')
+    """
+    return f"{number:,.0f} {noun if round(number) == 1 else plural or noun + 's'}"
+
+
+def names(values: Sequence[str], most: int = 4) -> str:
+    """
+    >>> names(["a", "b"]), names(list("abcdef"), most=2)
+    ('a and b', 'a, b and 4 more')
+    """
+    shown = [value if len(value) <= 60 else value[:59] + "…" for value in values[:most]]
+    shown += [f"{len(values) - most:,} more"] if len(values) > most else []
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def certainty(p: float | None) -> str:
+    """
+    >>> certainty(0.0031)
+    'With nothing wrong, fewer than 1 in 300 audits would show this by chance.'
+    """
+    if p is None:
+        return "This is a count, not an estimate."
+    odds = min(1 / max(p, 1e-300), 1e6)
+    step = 10 ** math.floor(math.log10(odds))
+    return f"With nothing wrong, fewer than 1 in {odds // step * step:,.0f} audits would show this by chance."

@@ -1,0 +1,14 @@
+"""The hashes of all that went into an audit and all that came out."""
+
+from auditor.records.base import Source, Stored
+
+MANIFEST_FILE = "manifest.json"
+
+
+class Manifest(Stored):
+    inputs: dict[str, Source]
+    """By role: data, model, baseline, reference and calibration, where the audit had them."""
+    settings: str
+    """The SHA-256 of the result's recorded settings, as JSON with sorted keys."""
+    outputs: dict[str, str]
+    """The SHA-256 of every other file, by its path in the audit folder."""

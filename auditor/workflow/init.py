@@ -1,0 +1,71 @@
+"""`init`: a commented settings file that fits a data file and a model."""
+
+import json
+import os
+from pathlib import Path
+
+from auditor.dataset.table import open_dataset
+from auditor.engine.labelled import File
+from auditor.engine.trusted import find_classes
+from auditor.errors import InputError, listing
+from auditor.records.rows import SLICE
+from auditor.settings import Columns, Machine, Method, Policy, Run, Settings, Sources
+from auditor.store import replacing
+
+SECTIONS = {
+    "Model and trusted rows": Sources,
+    "The run": Run,
+    "Columns": Columns,
+    "Method": Method,
+    "Machine": Machine,
+    "Policy": Policy,
+}
+EXAMPLES: dict[str, object] = {
+    "model": "my-model", "reference": "train.parquet", "calibration": "held-out.parquet", "baseline": "baseline",
+    "tuned_on": "tuning/tuning-rows.json", "out": "audit", "history": "history", "period": "2026-W14", "ray": "local",
+    "max_length": 256, "max_reference": 100_000, "batch_tokens": 4_096, "severity": {"label_swap": "fail"},
+}  # fmt: skip
+WAIVER = """\
+# A known finding, accepted until a date. It stays in the report, and counts again once it expires.
+# [[waivers]]
+# check = "class_underserved"
+# class = {label}
+# reason = "Retraining is planned"
+# owner = "A. Person"
+# expires = 2030-01-31
+"""
+
+
+def init(data: str, settings: Settings, path: Path) -> str:
+    if path.exists():
+        raise InputError(f"{path} is there already. Move it away, or give --out another name.")
+    file = File(open_dataset(data, settings.part(Columns)))
+    classes = find_classes(settings, file)
+    values = {key: getattr(settings, key) for key in settings.model_fields_set}
+    for key in Sources.model_fields:
+        if values.get(key) and Path(values[key]).exists():
+            values[key] = Path(os.path.relpath(values[key], path.parent)).as_posix()
+    values |= {f"{role}_column": name for role, name in file.dataset.columns.items() if not role.startswith(SLICE)}
+    values |= {key: getattr(settings, key) for key in ("alpha", "tolerance", "false_alarm_rate")}
+    lines = ["# Settings of confide-audit. A flag wins over a key, and paths are relative to this file."]
+    lines.append(f"# Classes: {_toml(listing(classes, 30).replace(chr(34), ''))[1:-1]}")
+    for title, section in SECTIONS.items():
+        lines += ["", f"## {title}"]
+        for key, field in section.model_fields.items():
+            if field.description:
+                example = EXAMPLES.get(key, "" if field.default is None else field.default)
+                lines += [
+                    "",
+                    f"# {field.description}",
+                    f"{key} = {_toml(values[key])}" if key in values else f"# {key} = {_toml(example)}",
+                ]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as draft:
+        draft.write_text("\n".join([*lines, "", WAIVER.format(label=_toml(classes[0]))]), encoding="utf-8")
+    return f"Wrote {path}. Next: confide-audit run {data}"
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_toml(key)} = {_toml(each)}" for key, each in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

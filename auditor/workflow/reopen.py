@@ -1,0 +1,47 @@
+"""Opening again what an audit was made from, by its recorded path and hash."""
+
+from pathlib import Path
+from typing import Any
+
+from auditor.dataset.table import Dataset, open_dataset
+from auditor.engine.frozen import Frozen, open_baseline
+from auditor.errors import InputError
+from auditor.records.result import RESULT_FILE, Result
+from auditor.settings import Columns, Settings, make_settings
+from auditor.store import read_record
+
+
+def load_result(folder: Path) -> Result:
+    return read_record(folder / RESULT_FILE, Result, "Give the folder that `confide-audit run` wrote.")
+
+
+def recorded_settings(result: Result, **changes: Any) -> Settings:
+    return make_settings(result.record.settings | changes)
+
+
+def reopen_data(result: Result, path: str | None = None) -> Dataset:
+    """From its recorded path, or from `path` if it has moved."""
+    source = result.record.data
+    if not (path := path or source.path):
+        raise InputError("This audit read a table in memory, not a file, so its data cannot be opened again.")
+    try:
+        dataset = open_dataset(path, recorded_settings(result).part(Columns))
+    except InputError as error:
+        raise InputError(f"The audited data cannot be opened again: {error} If it has moved, give --data.") from None
+    if dataset.source.sha256 != source.sha256:
+        raise InputError(
+            f"{path} is not the data that was audited: its SHA-256 differs. Give the original with --data."
+        )
+    return dataset
+
+
+def reopen_baseline(result: Result, folder: Path, path: str | None = None) -> Frozen | None:
+    """None for the fold modes. A baseline that the run made itself lies in the audit folder."""
+    if (source := result.record.baseline) is None:
+        return None
+    frozen = open_baseline(Path(path) if path else folder / str(source.path))
+    if frozen.sha256 != source.sha256:
+        raise InputError(
+            f"{frozen.folder} is not the baseline of this audit: its SHA-256 differs. Give that with --baseline."
+        )
+    return frozen

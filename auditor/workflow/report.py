@@ -1,0 +1,21 @@
+"""`report`: render the HTML and the PDF again from what an audit folder holds."""
+
+import shutil
+from pathlib import Path
+
+from auditor.engine.evidence import read_evidence
+from auditor.records.result import RESULT_FILE, Result
+from auditor.report.render import require_pdf, write_reports
+from auditor.store import staged
+from auditor.workflow.reopen import load_result
+from auditor.workflow.run import keep_edited
+
+
+def report(folder: Path, *, pdf: bool) -> None:
+    load_result(folder)
+    if pdf:
+        require_pdf()
+    with staged(folder, RESULT_FILE, Result) as draft:
+        shutil.copyfile(folder / RESULT_FILE, draft / RESULT_FILE)
+        write_reports(load_result(draft), read_evidence(folder), draft, pdf=pdf)
+        keep_edited(folder, draft)
