@@ -47,7 +47,7 @@ class File:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """Turn whatever a library says of a bad file into a message that names the file."""
+        """Turn whatever a library says of a bad file into a message that names the file, and notice a change."""
         try:
             yield
         except InputError:
@@ -63,6 +63,7 @@ class File:
             raise InputError(
                 f"{self.name} cannot be read as {kind}: {_brief(error)}. Copy or export it again."
             ) from None
+        self.check_unchanged()
 
     def check_unchanged(self) -> None:
         now = _look(self.system, self.info.path, self.name)
@@ -74,7 +75,6 @@ class File:
         with self.reading(), self.system.open_input_stream(self.info.path, compression=None) as stream:
             while block := stream.read(1 << 23):
                 digest.update(block)
-        self.check_unchanged()
         return digest.hexdigest()
 
 

@@ -50,6 +50,7 @@ class Delimited:
         self.separator, self.header = widest[self.skip] if lines else (",", [])
         if not any(map(wanted, self.header)) and any(len(cells) == 1 for _, cells in widest[: self.skip]):
             self.skip, (self.separator, self.header) = 0, widest[0]  # one column, whose name is not known to us
+        self.spaced = len(self.header) > 1 and all(cell.startswith(" ") for cell in self.header[1:])
         self.width = max((i for i, cell in enumerate(self.header, 1) if cell.strip()), default=0)
         self.schema = pa.schema([(name, TEXT) for name in _names(self.header[: self.width])])
         self.notes = _title_note("".join(cells) for _, cells in widest[: self.skip])
@@ -65,13 +66,16 @@ class Delimited:
 
     def _rows(self) -> Any:
         with open_text(self.file) as stream:
-            reader = csv.reader(islice(stream, self.skip + 1, None), delimiter=self.separator, strict=True)
+            lines = islice(stream, self.skip + 1, None)
+            reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=self.spaced, strict=True)
             line, width = 0, self.width
             try:
                 for row in reader:
                     if row != self.header and "".join(row).strip():
                         if len(row) != width and (len(row) < width or "".join(row[width:]).strip()):
-                            raise self._refusal(line, f"has {len(row)} cells where the header has {width}")
+                            raise self._refusal(
+                                line, f"has {len(row)} cell{'s' * (len(row) > 1)} where the header has {width}"
+                            )
                         if reader.line_num > line + 1 and self._swallowed(row):
                             raise self._refusal(line, "opens a quotation that runs over the rows after it")
                         yield row
@@ -88,8 +92,8 @@ class Delimited:
 
     def _refusal(self, lines_read: int, fact: str) -> InputError:
         return InputError(
-            f"{self.file.name}: line {self.skip + lines_read + 2} {fact}. Check that the file is whole, and that a "
-            'text with a separator, line break or " in it stands in quotes, with each " of its own doubled.'
+            f"{self.file.name}: line {self.skip + lines_read + 2} {fact}. Check that the file is whole and has one "
+            'header row, and that a text with a separator, line break or " stands in quotes, its own " doubled.'
         )
 
 

@@ -39,7 +39,7 @@ def _tidy(label: str) -> str:
 
 
 def _key(label: str) -> str:
-    return _tidy(label).casefold()
+    return _tidy(unicodedata.normalize("NFKC", label)).casefold()
 
 
 def _integer(label: str) -> int | None:

@@ -44,6 +44,10 @@ class Part:
     def reading(self) -> AbstractContextManager[None]:
         return self.file.reading() if self.file else nullcontext()
 
+    def count(self) -> int:
+        with self.reading():
+            return self.reader.count()
+
     def read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
         """Batches, none empty, with those of the columns that this part has."""
         own = [name for name in names if name in self.reader.schema.names]
@@ -56,8 +60,6 @@ class Part:
                             batch = batch.append_column(key, pa.repeat(pa.scalar(value, TEXT), batch.num_rows))
                 if batch.num_rows:
                     yield batch.select([name for name in names if name in batch.schema.names])
-        if self.file:
-            self.file.check_unchanged()
 
 
 def open_dataset(source: object, columns: Columns, *, slices_optional: bool = False) -> "Dataset":
@@ -108,6 +110,8 @@ class Dataset:
             self.notes.append(
                 f"The rows of {len(found.files):,} files were read, in the order of their names: {shown}."
             )
+        if "text" not in self.columns:
+            self.notes.append("No text column was found, so rows are shown without texts. --text-column names one.")
         if "label" not in self.columns:
             if options.label_column is None:
                 self._look_for_labels()
@@ -116,11 +120,7 @@ class Dataset:
 
     @cached_property
     def rows(self) -> int:
-        total = 0
-        for part in self._parts:
-            with part.reading():
-                total += part.reader.count()
-        return total
+        return sum(part.count() for part in self._parts)
 
     @cached_property
     def source(self) -> Source:

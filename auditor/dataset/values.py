@@ -1,12 +1,20 @@
 """A column's values as text, dates, logits or embeddings, whatever type the file gave them."""
 
+import re
+
 import numpy as np
 import polars as pl
 
 from auditor.records.rows import Array
 
-_ISO_DATE = r"^\d{4}[-/]\d\d?[-/]\d\d?([T ]\d\d?:\d\d.*)?$"
-_OTHER_DATE = r"^\d\d?[-/.](\d\d?|[A-Za-z]{3})[-/.](\d\d|\d{4})(,? \d\d?:\d\d.*)?$"
+_TIME = r"(T|,? )\d\d?:\d\d.*$"
+_DATE = r"^(\d{4}-\d\d?-\d\d?|(\d\d?-\d\d?|\d\d?-[A-Za-z]{3,9}|[A-Za-z]{3,9}-\d\d?)-(\d\d|\d{4}))$"
+_SURE_DATES = {
+    r"^\d{4}-\d\d?-\d\d?$": "%Y-%m-%d",
+    r"^(19|20)\d{6}$": "%Y%m%d",
+    r"^\d\d?-[A-Za-z]+-\d{4}$": "%d-%B-%Y",
+    r"^[A-Za-z]+-\d\d?-\d{4}$": "%B-%d-%Y",
+}
 _ENOUGH = 20  # rows that do not all look like probabilities by chance
 
 
@@ -60,19 +68,26 @@ def holds_dates(column: pl.Series) -> bool:
     """Whether most values are dates, in whatever spelling."""
     if column.dtype in (pl.Date, pl.Datetime):
         return True
-    text = as_text(column).drop_nulls().str.strip_chars()
-    return bool(2 * text.str.contains(f"{_ISO_DATE}|{_OTHER_DATE}").sum() > len(text))
+    text = _day(column).drop_nulls()
+    dated = re.search(r"(^|[_ ])(date|day|dt|time|timestamp|created)([_ ](at|on))?$", column.name, re.IGNORECASE)
+    serial = r"|^(\d{5}|\d{8,})(-\d+)?$" if dated else ""  # a spreadsheet's day number, 20260331 or Unix time
+    return bool(2 * text.str.contains(_DATE + serial).sum() > len(text))
+
+
+def _day(column: pl.Series) -> pl.Series:
+    """Dates without their time of day, and with hyphens between their parts."""
+    return as_text(column).str.strip_chars().str.replace(_TIME, "").str.replace_all(r"[/., ]+", "-")
 
 
 def as_dates(column: pl.Series) -> pl.Series:
     """The day as the file gives it, in the file's own time zone."""
     if column.dtype in (pl.Date, pl.Datetime):
         return column.dt.date()
-    text = as_text(column).str.strip_chars()
-    days = text.str.extract(r"^(\d{4}[-/]\d\d?[-/]\d\d?)([T ]|$)").str.replace_all("/", "-")
-    dates = days.str.to_date("%Y-%m-%d", strict=False)
+    text = _day(column)
+    readings = (text.str.extract(shape, 0).str.to_date(form, strict=False) for shape, form in _SURE_DATES.items())
+    dates = pl.select(pl.coalesce(readings)).to_series()
     bad = (dates.is_null() & text.is_not_null()).to_numpy()
-    _refuse(column, bad, "which is no date with the year first", "Write dates as 2026-03-31, so that none is misread.")
+    _refuse(column, bad, "which is no date, or could be read as several", "Write dates as 2026-03-31.")
     return dates
 
 
