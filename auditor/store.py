@@ -103,6 +103,9 @@ def staged(out: Path, marker: str, kind: type[Stored], stale: Collection[str] = 
                 _publish(draft, out, marker, stale)
             except InputError:
                 shutil.rmtree(work)
+                if made:
+                    with suppress(OSError):
+                        (out / ".lock").unlink()
                 raise
             finally:
                 shutil.rmtree(draft, ignore_errors=True)

@@ -1,6 +1,6 @@
 """The file under audit, and what scoring it gives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -40,6 +40,14 @@ class AuditedFile:
         slices = {name: column.codes[rows] for name, column in columns.items() if name.startswith(SLICE)}
         logged = None if self.logged is None else self.logged[rows]
         return baseline.marks(self.matched.keys[rows], self.matched.labels[rows], slices, logged)
+
+    def complete(self, case: Case, provider: str, overlap: int | None) -> Case:
+        """The case with what the survey found."""
+        survey = self.matched.file.survey
+        return replace(
+            case, provider=provider, audited_overlap=overlap, unknown_labels=self.matched.unknown,
+            empty_texts=survey.empty_texts, repeated_ids=survey.repeated_ids, date_columns=survey.date_columns,
+        )  # fmt: skip
 
     def content_hashes(self) -> tuple[str, str]:
         """Of the texts, and of the texts with their labels. As sums, they ignore the rows' order."""

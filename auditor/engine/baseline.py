@@ -13,7 +13,7 @@ from auditor.engine.keys import among, combined, repeats
 from auditor.engine.labelled import Labelled, joined
 from auditor.engine.measures import Measures, measure
 from auditor.records.rows import SLICE, UNLABELLED, Array
-from auditor.records.tally import PredictorFacts, Ranks, Tallies, Tally, View
+from auditor.records.tally import Case, PredictorFacts, Ranks, Tallies, View
 from auditor.scores.label_error import fit_label_error
 from auditor.scores.predictors import calibrate_predictors
 from auditor.scores.scorer import Scorer, fit_scorer
@@ -81,31 +81,31 @@ class Baseline:
     def countings(self) -> list[Counting]:
         return [Counting(self.measures, self.own_marks.first, len(self.classes), distinct=d) for d in (False, True)]
 
-    @property
-    def reference_rows(self) -> Array:
-        return np.bincount(self.reference["label"].to_numpy(), minlength=len(self.classes))
-
-    @property
-    def predictor_facts(self) -> list[PredictorFacts]:
-        return [
-            PredictorFacts(
-                p.name, p.calibration, p.gamma, float(p.thresholds[0]) if p.calibration == "pooled" else None
-            )
-            for p in self.predictors
-        ]
-
     def ranks(self, *, distinct: bool) -> list[Ranks]:
         counted = self.own_marks.first | (not distinct)
         return [_ranks(predictor, counted) for predictor in self.predictors]
 
-    def own_tally(self, *, distinct: bool) -> Tally:
-        rated = self.rate(self.measures, calibration=True)
-        return self.countings[distinct](self.measures, rated, self.own_marks, self.calibration, 0, calibration=True)
+    @cached_property
+    def own_tallies(self) -> Tallies:
+        rows = self.measures, self.rate(self.measures, calibration=True), self.own_marks, self.calibration
+        return Tallies(*(count(*rows, truncated=0, calibration=True) for count in self.countings))
 
-    def views(self, audited: Tallies) -> tuple[View, View]:
-        return (
-            View(audited.every, self.own_tally(distinct=False), self.ranks(distinct=False)),
-            View(audited.distinct, self.own_tally(distinct=True), self.ranks(distinct=True)),
+    def case(self, audited: Tallies) -> Case:
+        """These tallies against this baseline. What only the audited file can tell is left for the caller."""
+        return Case(
+            mode="baseline",
+            classes=self.classes,
+            alpha=self.method.alpha,
+            provider=self.scorer.provider,
+            predictors=[
+                PredictorFacts(p.name, p.calibration, p.gamma, p.thresholds[0] if p.calibration == "pooled" else None)
+                for p in self.predictors
+            ],
+            every=View(audited.every, self.own_tallies.every, self.ranks(distinct=False)),
+            distinct=View(audited.distinct, self.own_tallies.distinct, self.ranks(distinct=True)),
+            reference_rows=np.bincount(self.reference["label"].to_numpy(), minlength=len(self.classes)),
+            unfiltered_classes=[self.classes[label] for label in self.scorer.unfiltered_classes],
+            calibration_overlap=int(self.own_marks.seen_in_training.sum()),
         )
 
 

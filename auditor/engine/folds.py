@@ -28,8 +28,9 @@ from auditor.engine.trusted import (
 from auditor.errors import InputError
 from auditor.findings.rules import require_critical_classes
 from auditor.progress import progress
+from auditor.records.result import Mode
 from auditor.records.rows import Array, Encoded
-from auditor.records.tally import Case, Ranks, Tally, View
+from auditor.records.tally import Case, Ranks, Tallies, Tally, View
 from auditor.scores.scorer import check_method
 from auditor.settings import Method, Settings
 
@@ -134,29 +135,27 @@ def in_folds(file: File, settings: Settings, draft: Path) -> Outcome:
             advance(len(own))
     pl.concat(tables).sort("row").write_parquet(draft / ROWS_FILE)
 
-    total, last = sum(tallies[1:], tallies[0]), baselines[-1]
-    unfiltered = sorted({label for each in baselines for label in each.scorer.unfiltered_classes.tolist()})
-    case = Case(
-        mode="folds" if with_model else "labels",
-        classes=classes,
-        alpha=settings.alpha,
-        provider=encoding.model.provider if encoding.model else last.scorer.provider,
-        predictors=[replace(facts, threshold=None) for facts in last.predictor_facts],
-        every=_view(total.every, baselines, distinct=False),
-        distinct=_view(total.distinct, baselines, distinct=True),
-        reference_rows=last.reference_rows if reference else total.every.rows,
-        unfiltered_classes=[classes[label] for label in unfiltered],
-        unknown_labels=matched.unknown,
-        empty_texts=file.survey.empty_texts,
-        repeated_ids=file.survey.repeated_ids,
-        audited_overlap=overlap,
-        calibration_overlap=0,
-        date_columns=file.survey.date_columns,
-    )
+    case = _case(sum(tallies[1:], tallies[0]), baselines, "folds" if with_model else "labels", bool(reference))
+    case = audited.complete(case, (encoding.model or baselines[0].scorer).provider, overlap)
     source = files[0].dataset.source if neighbours else None
     sources = {"model": model_source(encoding), "baseline": None, "reference": source, "calibration": None}
     notes = [*matched.notes, *(neighbours.notes if neighbours else ())]
     return Outcome(case, audited, baselines, pl.concat(picked), notes, encoding.precision, sources)
+
+
+def _case(total: Tallies, baselines: list[Baseline], mode: Mode, with_reference: bool) -> Case:
+    one = baselines[0].case(total)
+    unfiltered = sorted({label for each in baselines for label in each.scorer.unfiltered_classes.tolist()})
+    return replace(
+        one,
+        mode=mode,
+        predictors=[replace(facts, threshold=None) for facts in one.predictors],
+        every=_view(total.every, baselines, distinct=False),
+        distinct=_view(total.distinct, baselines, distinct=True),
+        reference_rows=one.reference_rows if with_reference else total.every.rows,
+        unfiltered_classes=[one.classes[label] for label in unfiltered],
+        calibration_overlap=0,
+    )
 
 
 def _view(tally: Tally, baselines: list[Baseline], *, distinct: bool) -> View:

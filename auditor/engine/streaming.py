@@ -2,59 +2,32 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
-
 from auditor.engine.audited import ROWS_FILE, AuditedFile, Outcome
-from auditor.engine.baseline import Baseline
-from auditor.engine.candidates import candidates
-from auditor.engine.counting import Marks
 from auditor.engine.encoding import Encoding, shard_rows
 from auditor.engine.frozen import Frozen
+from auditor.engine.job import Job
 from auditor.engine.keys import among
-from auditor.engine.labelled import File, shortened
-from auditor.engine.ledger import Audited, Ledger
-from auditor.engine.shard import Shard, audit_shard
+from auditor.engine.labelled import File
+from auditor.engine.ledger import Ledger
 from auditor.engine.trusted import refuse_overlap
 from auditor.findings.rules import require_critical_classes
 from auditor.progress import Advance, progress, say
 from auditor.records.base import Source
-from auditor.records.rows import Array, Encoded, Rows
-from auditor.records.tally import Case
+from auditor.records.rows import Encoded
 from auditor.settings import Columns, Settings
 from auditor.store import sha256_of
-
-
-@dataclass(frozen=True)
-class Job:
-    """One shard, before it is encoded."""
-
-    rows: Rows
-    labels: Array
-    marks: Marks
-
-    @property
-    def shard(self) -> Shard:
-        numbers = self.rows.start + np.arange(len(self.rows))
-        return Shard(numbers, shortened(self.rows.frame), self.labels, self.marks)
-
-    def audit(self, encoded: Encoded, baseline: Baseline, settings: Settings) -> Audited:
-        shard = self.shard
-        table, tallies = audit_shard(shard, encoded, baseline)
-        return Audited(
-            table, tallies, candidates(table, shard, encoded, settings.review_budget, redact=settings.redact)
-        )
 
 
 def against_baseline(file: File, frozen: Frozen, settings: Settings, draft: Path) -> Outcome:
     """Write rows.parquet into the draft. Finished shards are kept beside it."""
     require_critical_classes(settings, frozen.info.classes)
     frozen.shape.require(file.dataset, like="the baseline")
-    encoding, baseline = frozen.encoding(settings), frozen.load(settings.device)
+    here = settings.model_copy(update={"device": "cpu"}) if settings.ray else settings
+    encoding, baseline = frozen.encoding(here), frozen.load(here.device)
     matched = file.resolve(baseline.classes, settings.label_map, encoding)
     audited = AuditedFile(matched, baseline.classes, settings.label_map)
     marks, size = audited.marks(baseline), shard_rows(file.dataset)
@@ -66,7 +39,14 @@ def against_baseline(file: File, frozen: Frozen, settings: Settings, draft: Path
         "Audit rows that the baseline has not seen.",
     )  # fmt: skip
 
-    shaping = dict(settings.part(Columns)), settings.review_budget, settings.redact, size, baseline.scorer.provider
+    shaping = (
+        dict(settings.part(Columns)),
+        settings.review_budget,
+        settings.redact,
+        size,
+        baseline.scorer.provider,
+        settings.device,
+    )
     fingerprint = sha256_of(file.dataset.source.sha256, frozen.sha256, version("confide-audit"), shaping)
     ledger = Ledger(draft.parent, fingerprint, settings.review_budget)
     finished = min(ledger.done * size, file.dataset.rows)
@@ -78,7 +58,7 @@ def against_baseline(file: File, frozen: Frozen, settings: Settings, draft: Path
     jobs = (Job(rows, matched.labels[span], marks.take(span)) for rows, span in spans)
     with progress(f"Auditing {file.name}", file.dataset.rows) as advance:
         advance(finished)
-        provider = encoding.model.provider if encoding.model else baseline.scorer.provider
+        provider = (encoding.model or baseline.scorer).provider
         if settings.ray:
             from auditor.engine.cluster import run_on_ray
 
@@ -87,24 +67,7 @@ def against_baseline(file: File, frozen: Frozen, settings: Settings, draft: Path
             _run_here(jobs, encoding, lambda job, encoded: ledger.add(job.audit(encoded, baseline, settings)), advance)
     ledger.write_rows(draft / ROWS_FILE)
 
-    every, distinct = baseline.views(ledger.tallies)
-    case = Case(
-        mode="baseline",
-        classes=baseline.classes,
-        alpha=baseline.method.alpha,
-        provider=provider,
-        predictors=baseline.predictor_facts,
-        every=every,
-        distinct=distinct,
-        reference_rows=baseline.reference_rows,
-        unfiltered_classes=[baseline.classes[label] for label in baseline.scorer.unfiltered_classes],
-        unknown_labels=matched.unknown,
-        empty_texts=file.survey.empty_texts,
-        repeated_ids=file.survey.repeated_ids,
-        audited_overlap=overlap,
-        calibration_overlap=int(baseline.own_marks.seen_in_training.sum()),
-        date_columns=file.survey.date_columns,
-    )
+    case = audited.complete(baseline.case(ledger.tallies), provider, overlap)
     info, own = frozen.info, Source(name=str(frozen.folder), path=str(frozen.folder.resolve()), sha256=frozen.sha256)
     sources = {"model": info.model, "baseline": own, "reference": info.reference, "calibration": info.calibration}
     notes = [*matched.notes, *info.notes]

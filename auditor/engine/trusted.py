@@ -39,7 +39,7 @@ def find_classes(settings: Settings, file: File) -> list[str]:
         if len(own) != len(classes) or moved:
             raise InputError(f"--classes does not fit the model, whose classes are, in order: {listing(own)}.")
     if len(set(classes)) < len(classes) or "" in classes:
-        raise InputError(f"The classes {listing(classes)} hold an empty or repeated name. Give --classes.")
+        raise InputError(f"A class name is empty or repeated: {listing(classes)}. Give --classes.")
     if len(classes) > MAX_CLASSES:
         raise InputError(f"There are {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. Merge some.")
     return classes

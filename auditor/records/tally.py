@@ -1,7 +1,8 @@
 """Counts that add exactly, and all else that findings may read."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from auditor.records.result import Mode
@@ -115,12 +116,12 @@ class Case:
     distinct: View
     reference_rows: Array  # C
     unfiltered_classes: list[str]
-    unknown_labels: dict[str, int]
-    empty_texts: int
-    repeated_ids: int
-    audited_overlap: int | None  # audited rows that are reference or calibration rows; None if that cannot be seen
     calibration_overlap: int  # calibration rows that are reference rows
-    date_columns: list[str]
+    audited_overlap: int | None = None  # audited rows that are either; None if that cannot be seen
+    unknown_labels: dict[str, int] = field(default_factory=dict)
+    empty_texts: int = 0
+    repeated_ids: int = 0
+    date_columns: Sequence[str] = ()
 
     @property
     def views(self) -> tuple[View, View]:

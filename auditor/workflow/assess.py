@@ -59,7 +59,8 @@ def assess(
     file: File, frozen: Frozen | None, settings: Settings, draft: Path, created: datetime | None = None
 ) -> Assessment:
     """Write rows.parquet into the draft. With `created`, waivers and history are taken as they stood at that time."""
-    runtime.provider(settings.device)
+    if not settings.ray:
+        runtime.provider(settings.device)
     if settings.history:
         read_history(Path(settings.history))
     own = frozen is None and settings.calibration is not None

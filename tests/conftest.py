@@ -1,0 +1,45 @@
+import socket
+
+import pytest
+
+import auditor
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CONFIDE_AUDIT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cluster"):
+        interfaces = {name for _, name in socket.if_nameindex()}
+        with open("/proc/net/route") as routes:
+            routed = {line.split()[0] for line in routes.readlines()[1:]} - {"lo"}
+        if routed or any(name.startswith(("eth", "en", "wl", "veth")) for name in interfaces):
+            pytest.fail("Run the cluster tests in a network namespace that has only loopback: see .ci/run.")
+
+
+@pytest.fixture(scope="session")
+def baseline(tmp_path_factory):
+    from worlds import LOGGED, clean
+
+    folder = tmp_path_factory.mktemp("shared") / "baseline"
+    return auditor.calibrate(clean(1500, 2), reference=clean(900, 1), out=folder, slice_column="channel", **LOGGED)
+
+
+@pytest.fixture
+def audit(baseline, tmp_path):
+    """Audit a table against the shared baseline."""
+
+    def run(data, out="audit", **options):
+        return auditor.audit(data, **{"baseline": baseline, "out": tmp_path / out, "no_pdf": True, **options})
+
+    return run
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

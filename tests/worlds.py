@@ -1,0 +1,89 @@
+"""Seeded files of logged logits and embeddings, whose truth is known, and a way to run the command line on them."""
+
+import io
+import signal
+import sys
+from contextlib import redirect_stderr, redirect_stdout
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import numpy as np
+import polars as pl
+
+from auditor import cli
+from auditor.engine.labelled import Labelled
+from auditor.records.rows import Encoded
+
+CLASSES = ["billing", "cards", "login", "refunds", "shipping", "other"]
+LOGGED = {"logits_column": "logits", "embedding_column": "embedding", "classes": CLASSES}
+CENTRES = 3.2 * np.eye(len(CLASSES), 12)
+
+
+def draw(rows, seed, mix=None):
+    """Each class is a Gaussian around its centre, and the model is the best possible one: about 95% right."""
+    rng = np.random.default_rng(seed)
+    labels = rng.choice(len(CLASSES), rows, p=mix)
+    vectors = (CENTRES[labels] + rng.normal(size=(rows, 12))).astype(np.float32)
+    return labels, vectors
+
+
+def table(labels, vectors, tag):
+    return pl.DataFrame(
+        {
+            "id": [f"{tag}-{row}" for row in range(len(labels))],
+            "text": [f"secret {tag} {row}" for row in range(len(labels))],
+            "label": np.array(CLASSES)[labels],
+            "logits": (vectors @ CENTRES.T).astype(np.float32),
+            "embedding": vectors,
+            "channel": np.resize(["web", "app", "mail"], len(labels)),
+        }
+    )
+
+
+def clean(rows, seed, mix=None):
+    return table(*draw(rows, seed, mix), tag=f"s{seed}")
+
+
+def swapped(rows, seed):
+    """Half the rows of billing and cards have each other's label."""
+    labels, vectors = draw(rows, seed)
+    crossed = (labels < 2) & (np.arange(rows) % 2 == 0)
+    return table(np.where(crossed, 1 - labels, labels), vectors, f"s{seed}").with_columns(planted=crossed)
+
+
+def off_topic(rows, seed, share=0.08):
+    labels, vectors = draw(rows, seed)
+    strange = np.arange(rows) < share * rows
+    vectors[strange, :6] *= 0.1
+    vectors[strange, 6:] *= 3
+    return table(labels, vectors, f"s{seed}").with_columns(planted=strange)
+
+
+def in_memory(labels, vectors, keys):
+    """The rows as `fit` and `audit_shard` take them."""
+    order = np.argsort(keys, kind="stable")
+    frame = pl.DataFrame({"id": keys[order].astype(str), "text": "x", "label": np.array(CLASSES)[labels[order]]})
+    logits = (vectors @ CENTRES.T).astype(np.float32)
+    return Labelled(frame, keys[order].astype(np.uint64), labels[order], Encoded(logits[order], vectors[order]))
+
+
+def command(*arguments):
+    """Run confide-audit in this process."""
+    out, err = io.TextIOWrapper(io.BytesIO(), encoding="utf-8"), io.StringIO()
+    with (
+        patch.object(sys, "argv", ["confide-audit", *map(str, arguments)]),
+        patch.object(signal, "signal"),
+        redirect_stdout(out),
+        redirect_stderr(err),
+    ):
+        try:
+            cli.main()
+        except SystemExit as stop:
+            status = stop.code or 0
+    out.seek(0)
+    return SimpleNamespace(status=status, out=out.read(), err=err.getvalue())
+
+
+def checks(result, *severities):
+    """The (check, *classes) of the findings; by default of those that fail or warn."""
+    return {(f.check, *f.classes) for f in result.findings if f.severity in (severities or ("fail", "warn"))}
