@@ -135,7 +135,6 @@ def _file_system(source: str) -> tuple[Any, str, str]:
     if scheme.lower() not in ("s3", "s3a"):
         raise InputError(f"{source}: only s3:// URLs can be read. Download the file, and give its path.")
     env = os.environ.get
-    fs.initialize_s3(fs.S3LogLevel.Off)
     system = fs.S3FileSystem(
         endpoint_override=env("AWS_ENDPOINT_URL_S3") or env("AWS_ENDPOINT_URL") or None,
         region=env("AWS_REGION") or env("AWS_DEFAULT_REGION") or None,
