@@ -1,6 +1,7 @@
 """Each family's export gives what transformers gives, text by text."""
 
 import numpy as np
+import onnx
 import pytest
 from tiny_models import FAMILIES, TEXTS, in_torch, tiny_checkpoint
 
@@ -16,6 +17,8 @@ def test_logits_and_vectors_equal_torch(family, tmp_path, monkeypatch):
     probes = [Probe("last", "mean"), Probe("1", "first"), Probe("0", "mean")]
     encoder = open_model(Settings(model=checkpoint, device="cpu"), probes)
     assert (encoder.info.classes, encoder.info.blocks, encoder.info.max_length) == (["a", "b", "c"], 2, 512)
+    fused = [node.op_type for node in onnx.load(encoder.folder / "model.onnx").graph.node].count("MultiHeadAttention")
+    assert fused == (0 if family == "deberta-v2" else 2)  # its attention has terms that the fused operator lacks
 
     for pairs in (None, TEXTS[::-1]):
         found = encoder.encode(TEXTS, pairs, probes)

@@ -14,7 +14,8 @@ from auditor.records.model import EXPORT_FILE, GRAPH_FILE, LOGITS, TOKENIZER_FIL
 from auditor.records.rows import Array
 from auditor.store import read_record
 
-BATCH_TOKENS = {runtime.CPU: 1024, runtime.CUDA: 32_768}
+_GPU_TOKENS = 32_768
+_CPU_NUMBERS = 512 * 768  # tokens times width: smaller batches reload the weights, larger ones leave the core's cache
 _INTEGERS = {"tensor(int64)": np.int64, "tensor(int32)": np.int32}
 
 
@@ -59,7 +60,8 @@ class OnnxEncoder:
             remedy = "Use --device cpu." if runtime.out_of_memory(error) and not on_cpu else "Export it again."
             raise InputError(f"{folder}: the model does not load: {str(error).strip()[:300]}. {remedy}") from None
         self.provider: str = self._session.get_providers()[0]
-        self.batch_tokens = 1 if self.info.rows_interact else batch_tokens or BATCH_TOKENS[self.provider]
+        usual = _CPU_NUMBERS // self.info.width if on_cpu else _GPU_TOKENS
+        self.batch_tokens = 1 if self.info.rows_interact else batch_tokens or usual
         self._workers = runtime.threads() if on_cpu else 1
         self._padding = 0.0 if on_cpu else 0.25  # a CPU pays for every token, a GPU for every batch
         self._inputs = {each.name: _INTEGERS[each.type] for each in self._session.get_inputs()}

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from auditor import runtime
 from auditor.encoder.model import OnnxEncoder
+from auditor.engine.precision import check_precision
 from auditor.errors import InputError
 from auditor.export.cache import cached, named
 from auditor.export.plan import plan_export
@@ -13,6 +14,7 @@ from auditor.progress import say
 from auditor.records.model import Probe
 from auditor.records.rows import Rows
 from auditor.settings import Settings
+from auditor.store import sha256_of
 
 
 def model_name(settings: Settings) -> str:
@@ -34,6 +36,8 @@ def open_model(
 ) -> OnnxEncoder:
     """Export the model unless that has been done. `sample` holds the rows that a reduced precision is checked on."""
     runtime.provider(settings.device)  # a missing GPU is refused before the export, not after
+    if settings.precision == "int8" and settings.device.startswith("cuda"):
+        raise InputError("--precision int8 runs on the CPU. Use --device cpu, or --precision fp16.")
     name = settings.encoder if sentence_encoder else model_name(settings)
     plan = plan_export(name, settings, probes, sentence_encoder)
 
@@ -43,4 +47,23 @@ def open_model(
         say(f"Exporting {name} to ONNX, once")
         write_export(plan, folder)
 
-    return OnnxEncoder(named(cached(plan.key, export), name), settings.device, settings.batch_tokens)
+    def opened(folder: Path) -> OnnxEncoder:
+        return OnnxEncoder(named(folder, name), settings.device, settings.batch_tokens)
+
+    folder = cached(plan.key, export)
+    exact = opened(folder)
+    if settings.precision in ("fp32", exact.info.precision):
+        return exact
+    if exact.info.precision != "fp32":
+        raise InputError(f"{name} is in {exact.info.precision} already. Leave out --precision, or give an fp32 model.")
+    if not sample:
+        raise InputError(f"--precision {settings.precision} has no rows to be checked on. Give --calibration.")
+
+    def reduce(target: Path) -> None:
+        from auditor.export.reduce import write_reduced
+
+        write_reduced(folder, exact.info, settings.precision, target)
+
+    reduced = opened(cached(sha256_of(plan.key, settings.precision), reduce))
+    check_precision(exact, reduced, list(probes), sample)
+    return reduced

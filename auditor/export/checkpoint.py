@@ -102,9 +102,12 @@ class Checkpoint:
 
     def save_companions(self, folder: Path) -> None:
         """The tokenizer and the configuration, as transformers and optimum read them."""
-        with _quiet():
-            self.tokenizer.save_pretrained(folder)
-            self.model.config.save_pretrained(folder)
+        try:
+            with _quiet():
+                self.tokenizer.save_pretrained(folder)
+                self.model.config.save_pretrained(folder)
+        except Exception as error:  # tokenizers raises a bare Exception, for a full disk too
+            raise InputError(f"{folder}: cannot save the tokenizer: {_gist(error)}. Check the free space.") from None
 
     def originals(self, layers: list[str], feeds: list[Feed], folder: Path) -> Iterator[Original | str]:
         """From each exporter in turn: the graph, with its weights saved in `folder`, or why there is none.

@@ -1,14 +1,16 @@
 """Write a model's export: a graph with logits and pooled vectors, accepted only if it gives the original's answers."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx
 
 from auditor.errors import InputError
 from auditor.export.examples import example_feeds
-from auditor.export.fusion import speed_up
+from auditor.export.fusion import fuse_attention, skip_unread_tokens
 from auditor.export.graph import Builder, Original, run, save, set_outputs
 from auditor.export.onnx_file import OnnxFile
 from auditor.export.plan import Plan
@@ -17,24 +19,23 @@ from auditor.records.model import EXPORT_FILE, GRAPH_FILE, LOGITS, TOKENIZER_FIL
 from auditor.records.rows import Array
 from auditor.store import write_record
 
+if TYPE_CHECKING:
+    from auditor.export.checkpoint import Checkpoint
+
 TOLERANCE = {"fp32": 1e-3, "fp16": 2e-2, "int8": 5e-2}
 """Of an output's largest value. Rounding stays far below it, and a wrong graph far above."""
 
 
 def write_export(plan: Plan, folder: Path) -> ModelInfo:
-    source, classifier = plan.source, bool(plan.classes)
-    if source.graph:
-        loaded: OnnxFile | Checkpoint = OnnxFile(source, classifier)
-    else:
-        from auditor.export.checkpoint import Checkpoint
-
-        loaded = Checkpoint(source, classifier, plan.trust_remote_code)
+    source = plan.source
+    loaded = _load(plan)
     loaded.save_companions(folder)
     info = ModelInfo(
         name=source.name,
         sha256=source.sha256,
         classes=plan.classes,
         blocks=source.config.blocks,
+        width=source.config.width,
         max_length=plan.max_length,
         precision=loaded.precision,
         pad_id=loaded.pad_id,
@@ -63,6 +64,14 @@ def write_export(plan: Plan, folder: Path) -> ModelInfo:
     )
 
 
+def _load(plan: Plan) -> "OnnxFile | Checkpoint":
+    if plan.source.graph:
+        return OnnxFile(plan.source, bool(plan.classes))
+    from auditor.export.checkpoint import Checkpoint
+
+    return Checkpoint(plan.source, bool(plan.classes), plan.trust_remote_code)
+
+
 def _add_outputs(original: Original, plan: Plan) -> list[dict[str, Array]]:
     """Give the graph its final outputs, and say what each must be for each feed."""
     expected: list[dict[str, Array]] = [{} for _ in original.feeds]
@@ -75,6 +84,10 @@ def _add_outputs(original: Original, plan: Plan) -> list[dict[str, Array]]:
                 f"{plan.source.name} gives logits of shape {shape[1:]} for a text, and config.json names "
                 f"{len(plan.classes)} classes. Give a sequence classifier with its own config.json."
             )
+        if original.answers[0][LOGITS].dtype != np.float32:
+            last = next(node for node in original.model.graph.node if LOGITS in node.output)
+            last.output[0] = f"{LOGITS} as computed"
+            build("Cast", last.output[0], output=LOGITS, to=onnx.TensorProto.FLOAT)
         widths[LOGITS] = len(plan.classes)
         for wanted, answer in zip(expected, original.answers, strict=True):
             wanted[LOGITS] = answer[LOGITS]
@@ -95,11 +108,16 @@ def _add_outputs(original: Original, plan: Plan) -> list[dict[str, Array]]:
 
 
 def _forms(original: Original, plan: Plan) -> Iterator[onnx.ModelProto]:
-    """The fastest form of the graph first."""
-    fast = onnx.ModelProto()
-    fast.CopyFrom(original.model)
-    speed_up(fast)
-    yield fast
+    """The fastest form of the graph first. One that came from elsewhere stays as its owner deploys it."""
+    if not plan.source.graph or plan.source.exported:
+        fused = deepcopy(original.model)
+        fuse_attention(fused, plan.source.config.heads)
+        if not plan.keep_layers:
+            narrow = deepcopy(fused)
+            skip_unread_tokens(narrow)
+            if narrow != fused:
+                yield narrow
+        yield fused
     yield original.model
 
 

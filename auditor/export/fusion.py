@@ -1,7 +1,119 @@
-"""Rewrite a graph so that it does the same in less time."""
+"""Rewrite a graph so that it does the same in less time. The exporter checks the result, and can do without it.
+
+ONNX Runtime fuses activations and biases itself when it loads a graph. Its offline optimiser would fuse attention,
+but with the three projections, which it then multiplies row by row and head by head: slower than no fusion on a CPU.
+"""
 
 import onnx
+from onnx import NodeProto, helper, numpy_helper
+
+from auditor.export.graph import CONTRIB, Builder, prune
+
+_HEADS_FIRST = [0, 2, 1, 3]  # rows, tokens, heads, width <-> rows, heads, tokens, width
+_TOKEN_BY_TOKEN = {"Add", "Mul", "Div", "Pow", "Erf", "Tanh", "Relu", "Cast", "Identity", "LayerNormalization"}
 
 
-def speed_up(model: onnx.ModelProto) -> None:
-    """ONNX Runtime fuses normalisations and activations by itself when it loads a graph."""
+class _Index:
+    def __init__(self, graph: onnx.GraphProto) -> None:
+        self.makers = {name: node for node in graph.node for name in node.output}
+        self.readers: dict[str, list[NodeProto]] = {}
+        self.constants = {tensor.name: tensor for tensor in graph.initializer}
+        for node in graph.node:
+            for name in node.input:
+                self.readers.setdefault(name, []).append(node)
+            if node.op_type == "Constant":
+                self.constants[node.output[0]] = node.attribute[0].t
+            elif node.op_type == "Identity" and node.input[0] in self.constants:
+                self.constants[node.output[0]] = self.constants[node.input[0]]
+
+    def maker(self, name: str) -> NodeProto:
+        node = self.makers.get(name, NodeProto())
+        return self.maker(node.input[0]) if node.op_type == "Cast" else node
+
+    def reader(self, node: NodeProto) -> NodeProto:
+        """The one node that reads this one's values, past any casts; else an empty node."""
+        readers = [each for name in node.output for each in self.readers.get(name, []) if each.op_type != "Shape"]
+        if len(readers) != 1:
+            return NodeProto()
+        return self.reader(readers[0]) if readers[0].op_type == "Cast" else readers[0]
+
+    def scalar(self, name: str) -> float | None:
+        tensor = self.constants.get(name)
+        return None if tensor is None or tensor.dims or not tensor.data_type else numpy_helper.to_array(tensor).item()
+
+
+def _attribute(node: NodeProto, name: str) -> object:
+    return next((helper.get_attribute_value(each) for each in node.attribute if each.name == name), None)
+
+
+def fuse_attention(model: onnx.ModelProto, heads: int) -> None:
+    """Replace each softmax(q k' * scale + biases) v with one MultiHeadAttention node."""
+    index, build = _Index(model.graph), Builder(model, "attention")
+    square = ""
+    bias_for: dict[tuple[str, ...], str] = {}
+
+    def heads_joined(name: str, back: list[int]) -> str:
+        """Rows by tokens by all heads' width. `back` is the transposition that puts tokens before heads."""
+        turn = index.maker(name)
+        if turn.op_type == "Transpose" and _attribute(turn, "perm") == [back.index(axis) for axis in range(4)]:
+            split = index.maker(turn.input[0])
+            if split.op_type == "Reshape":
+                return str(split.input[0])
+        return build("Reshape", build("Transpose", name, perm=back), build.constant([0, 0, -1]))
+
+    for softmax in [node for node in model.graph.node if node.op_type == "Softmax"]:
+        mix = index.reader(softmax)
+        turn = index.reader(mix)
+        join = index.reader(turn)
+        node, biases, scale = index.maker(softmax.input[0]), [], 1.0
+        while node.op_type == "Add":
+            biases.append(node.input[1])
+            node = index.maker(node.input[0])
+        if node.op_type in ("Mul", "Div") and (factor := index.scalar(node.input[1])):
+            scale = factor if node.op_type == "Mul" else 1 / factor
+            node = index.maker(node.input[0])
+        kinds = (node.op_type, mix.op_type, join.op_type)
+        if kinds != ("MatMul", "MatMul", "Reshape") or _attribute(turn, "perm") != _HEADS_FIRST or not biases:
+            continue
+        square = square or build("Gather", build("Shape", "attention_mask"), build.constant([1, 1]))
+        if tuple(biases) not in bias_for:
+            bias_for[tuple(biases)] = build("Expand", build("Sum", *biases), square)
+        query, value = (heads_joined(name, _HEADS_FIRST) for name in (node.input[0], mix.input[1]))
+        inputs = (query, heads_joined(node.input[1], [0, 3, 1, 2]), value, "", "", bias_for[tuple(biases)])
+        build("MultiHeadAttention", *inputs, output=join.output.pop(), domain=CONTRIB, num_heads=heads, scale=scale)
+    prune(model, [each.name for each in model.graph.output])
+
+
+def skip_unread_tokens(model: onnx.ModelProto) -> None:
+    """Where only the first token of a tensor is ever read, compute it for that token alone.
+
+    Most heads read the first token. Unless a vector is taken from all tokens of the last block, that block's output
+    projection and feed-forward part, three quarters of its work, are then needed for no other token.
+    """
+    index, build = _Index(model.graph), Builder(model, "first")
+    outputs = [each.name for each in model.graph.output]
+    narrow: dict[str, NodeProto] = {}  # by output
+
+    def reads_first_token(node: NodeProto) -> bool:
+        if node.op_type == "Gather":
+            return _attribute(node, "axis") == 1 and index.scalar(node.input[1]) == 0
+        return node.output[0] in narrow
+
+    for node in reversed(model.graph.node):
+        linear = node.op_type == "MatMul" and node.input[1] in index.constants
+        name = node.output[0]
+        if (linear or node.op_type in _TOKEN_BY_TOKEN) and name not in outputs and name not in index.constants:  # noqa: SIM102
+            if all(map(reads_first_token, index.readers.get(name, []))):
+                narrow[name] = node
+    if not any(node.op_type == "MatMul" for node in narrow.values()):
+        return
+    zero, one = build.constant([0]), build.constant([1])
+    for node in narrow.values():
+        for place, name in enumerate(node.input):
+            if name not in narrow and name not in index.constants:
+                node.input[place] = build("Slice", name, zero, one, one)
+    for name, node in narrow.items():  # under its old name, a later export would take it for all tokens
+        node.output[0] = f"first token of {name}"
+        for reader in index.readers.get(name, []):
+            reader.input[:] = [node.output[0] if each == name else each for each in reader.input]
+    prune(model, outputs)

@@ -10,10 +10,12 @@ import onnx
 from onnx import helper, numpy_helper
 
 from auditor import runtime
+from auditor.errors import InputError
 from auditor.records.model import WEIGHTS_FILE
 from auditor.records.rows import Array
 
 Feed = dict[str, Array]
+CONTRIB = "com.microsoft"
 TAP = "layer/"
 """An exported graph names the output of block 3 "layer/3", so that a later export can find it."""
 
@@ -32,7 +34,7 @@ class Builder:
     """Appends nodes and constants to a graph, under names that start with `prefix`."""
 
     def __init__(self, model: onnx.ModelProto, prefix: str) -> None:
-        self.graph, self.prefix = model.graph, prefix
+        self.graph, self.prefix, self.opsets = model.graph, prefix, model.opset_import
         self.count = max(
             (int(node.name.rpartition(":")[2]) for node in self.graph.node if node.name.startswith(f"{prefix}:")),
             default=0,
@@ -49,6 +51,8 @@ class Builder:
 
     def __call__(self, kind: str, *inputs: str, output: str | None = None, **attributes: Any) -> str:
         name = self._name()
+        if attributes.get("domain") and all(entry.domain != CONTRIB for entry in self.opsets):
+            self.opsets.append(helper.make_opsetid(CONTRIB, 1))
         self.graph.node.append(helper.make_node(kind, inputs, [output or name], name, **attributes))
         return output or name
 
@@ -97,6 +101,26 @@ def _reads(node: onnx.NodeProto) -> list[str]:
     return [*node.input, *inner]
 
 
+def load(path: Path) -> onnx.ModelProto:
+    """The graph with its weights. onnx.load refuses weights behind a link, and both caches hold links."""
+    model = onnx.load(path, load_external_data=False)
+    for tensor in model.graph.initializer:
+        if tensor.external_data:
+            place = {entry.key: entry.value for entry in tensor.external_data}
+            with weights_file(path, place["location"]).open("rb") as file:
+                file.seek(int(place.get("offset", 0)))
+                tensor.raw_data = file.read(int(place.get("length", -1)))
+            tensor.ClearField("external_data")
+            tensor.ClearField("data_location")
+    return model
+
+
+def weights_file(graph: Path, location: str) -> Path:
+    if Path(location).is_absolute() or ".." in Path(location).parts:
+        raise InputError(f'{graph} takes its weights from "{location}", outside its folder. Export it again.')
+    return graph.parent / location
+
+
 def save(model: onnx.ModelProto, path: Path) -> onnx.ModelProto:
     """Write the graph, with its weights in a file beside it whatever their size: a graph's own file ends at 2 GB.
 
@@ -106,7 +130,7 @@ def save(model: onnx.ModelProto, path: Path) -> onnx.ModelProto:
     with path.with_name(WEIGHTS_FILE).open("ab") as file:
         for tensor in model.graph.initializer:
             data = tensor.raw_data
-            if len(data) >= 1024:
+            if len(data) >= 1024 and tensor.data_type != onnx.TensorProto.INT64:  # loading needs shapes and indices
                 file.write(bytes(-file.tell() % 64))
                 onnx.external_data_helper.set_external_data(tensor, WEIGHTS_FILE, file.tell(), len(data))
                 file.write(data)

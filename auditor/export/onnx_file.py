@@ -9,7 +9,7 @@ from onnx import TensorProto
 from tokenizers import Tokenizer
 
 from auditor.errors import InputError, listing
-from auditor.export.graph import TAP, Feed, Original, prune, run, save
+from auditor.export.graph import TAP, Feed, Original, load, prune, run, save
 from auditor.export.source import Source
 from auditor.records.model import GRAPH_FILE, LOGITS, TOKENIZER_FILE
 from auditor.records.rows import Array
@@ -32,16 +32,18 @@ class OnnxFile:
         if not (source.folder / TOKENIZER_FILE).is_file():
             raise InputError(f"{source.name} has no {TOKENIZER_FILE}. Save it there, with tokenizer.save_pretrained.")
         try:
-            self.model = onnx.load(source.graph, load_external_data=False)
-            self._load_weights(source.graph)
+            self.model = load(source.graph)
             tokenizer = Tokenizer.from_file(str(source.folder / TOKENIZER_FILE))
         except Exception as error:  # neither library's errors have a narrower base
             raise InputError(f"{source.name} is damaged: {str(error)[:300]}. Copy or export it again.") from None
         graph = self.model.graph
-        self.inputs = {each.name for each in graph.input} - {each.name for each in graph.initializer}
-        if not {"input_ids", "attention_mask"} <= self.inputs <= _INPUTS:
+        weights = {each.name for each in graph.initializer}  # older exporters list them as inputs too
+        for each in [each for each in graph.input if each.name in weights]:
+            graph.input.remove(each)
+        inputs = {each.name for each in graph.input}
+        if not {"input_ids", "attention_mask"} <= inputs <= _INPUTS:
             raise InputError(
-                f"{source.graph} takes {listing(sorted(self.inputs))}. It must take input_ids, attention_mask and "
+                f"{source.graph} takes {listing(sorted(inputs))}. It must take input_ids, attention_mask and "
                 "perhaps token_type_ids. Export it with --task text-classification, or give the checkpoint."
             )
         if classifier and LOGITS not in {each.name for each in graph.output}:
@@ -62,19 +64,6 @@ class OnnxFile:
         whole = types & {TensorProto.INT8, TensorProto.UINT8}
         self.precision = "int8" if whole else "fp16" if TensorProto.FLOAT16 in types else "fp32"
 
-    def _load_weights(self, path: Path) -> None:
-        """The hub's cache holds links to its files, which onnx refuses to follow."""
-        for tensor in self.model.graph.initializer:
-            for entry in tensor.external_data:
-                if entry.key == "location" and Path(entry.value).name == entry.value:
-                    file = (path.parent / entry.value).resolve()
-                    entry.value = file.name
-                    onnx.external_data_helper.load_external_data_for_tensor(tensor, str(file.parent))
-                    tensor.ClearField("data_location")
-                    tensor.ClearField("external_data")
-                    break
-        onnx.load_external_data_for_model(self.model, str(path.parent))
-
     def save_companions(self, folder: Path) -> None:
         for name in _COMPANIONS:
             if (self.source.folder / name).is_file():
@@ -82,9 +71,8 @@ class OnnxFile:
 
     def originals(self, layers: list[str], feeds: list[Feed], folder: Path) -> list[Original]:
         """The graph, with its weights saved in `folder`. `layers` are block numbers and sub-modules' names."""
-        graph = self.model.graph
-        ends = [LOGITS] if self.classifier else [graph.output[0].name]
-        made = [name for node in graph.node for name in node.output]
+        ends = [LOGITS] if self.classifier else [self.model.graph.output[0].name]
+        made = [name for node in self.model.graph.node for name in node.output]
         if self.source.exported:
             named = {name.removeprefix(TAP): name for name in made if name.startswith(TAP)}
         else:

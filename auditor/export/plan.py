@@ -9,7 +9,7 @@ from auditor.records.model import Probe
 from auditor.settings import Settings
 from auditor.store import sha256_of
 
-RECIPE = 1
+RECIPE = 2
 """Raise it when exports change, so that cached ones are made again."""
 POOLINGS = ("mean", "first", "flatten")
 
@@ -21,6 +21,7 @@ class Plan:
     vectors: dict[str, Probe]  # for each output of the graph, the block's number or sub-module, and the pooling
     max_length: int
     trust_remote_code: bool
+    keep_layers: bool = False  # compute every token of every block, so that other vectors can be added later
 
     @property
     def key(self) -> str:

@@ -3,12 +3,12 @@
 import json
 import re
 from dataclasses import dataclass
-from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from auditor.errors import InputError, listing
+from auditor.progress import say
 from auditor.records.model import EXPORT_FILE, GRAPH_FILE, ModelInfo
 from auditor.store import file_sha256, read_record, sha256_of
 
@@ -83,6 +83,14 @@ class Config:
                 "Audit its logged outputs with --logits-column."
             )
         return blocks
+
+    @property
+    def width(self) -> int:
+        return self._number("hidden_size", "dim", "n_embd", "d_model") or 768
+
+    @property
+    def heads(self) -> int:
+        return self._number("num_attention_heads", "n_heads", "n_head") or 1
 
     @property
     def positions(self) -> int | None:
@@ -160,11 +168,14 @@ def _graph_data(graph: Path) -> list[Path]:
     """The files beside a graph that hold its weights."""
     import onnx
 
+    from auditor.export.graph import weights_file
+
     try:
         tensors = onnx.load(graph, load_external_data=False).graph.initializer
     except Exception as error:  # protobuf's
         raise InputError(f"{graph} is damaged: {error}. Copy or export it again.") from None
-    return [graph.parent / name for name in {e.value for t in tensors for e in t.external_data if e.key == "location"}]
+    names = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+    return [weights_file(graph, name) for name in names]
 
 
 def _read_json(path: Path) -> dict[str, Any]:
@@ -193,9 +204,13 @@ def _local_folder(model: str) -> Path | None:
 
 def _download_model(model: str) -> Path:
     """Fetch the weights in one format only: a repository often holds several."""
-    for weights in (*_WEIGHTS, *(f"{graph}*" for graph in _GRAPHS)):
+    formats = (*_WEIGHTS, *(f"{graph}*" for graph in _GRAPHS))
+    folder = _download(model, ("config.json",))
+    if not any(any(folder.glob(weights)) for weights in formats):
+        say(f"Downloading {model} from the Hugging Face hub")
+    for weights in formats:
         folder = _download(model, (*_SMALL_FILES, weights))
-        if any(fnmatch(path.relative_to(folder).as_posix(), weights) for path in folder.rglob("*")):
+        if any(folder.glob(weights)):
             break
     return folder
 

@@ -38,6 +38,8 @@ class ModelInfo(Stored):
     max_length: int
     precision: str
     """What the graph computes in. An ONNX file that came already reduced says so here, whatever was asked for."""
+    width: int = 768
+    """Of a token's vector between blocks."""
     pad_id: int = 0
     truncation_side: Literal["left", "right"] = "right"
     split_special_tokens: bool = False

@@ -1,5 +1,6 @@
 """`export`: write a model as an ONNX folder that this program and optimum both read."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from auditor.engine.model import model_name
@@ -23,4 +24,4 @@ def export(settings: Settings, out: Path) -> ModelInfo:
     with staged(out, EXPORT_FILE, ModelInfo) as draft:
         from auditor.export.exporter import write_export
 
-        return write_export(plan, draft)
+        return write_export(replace(plan, keep_layers=True), draft)

@@ -1,0 +1,183 @@
+"""The batch runner: tokens, batches, memory and faults."""
+
+import random
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from tiny_models import TEXTS, WORDS, in_torch, tiny_checkpoint, tiny_tokenizer
+
+from auditor.encoder.model import OnnxEncoder, cut_batches
+from auditor.encoder.tokens import Reader
+from auditor.errors import InputError
+from auditor.records.model import ModelInfo, Probe
+from auditor.settings import Settings
+from auditor.workflow.export import export
+
+MEAN = Probe("last", "mean")
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    home = tmp_path_factory.mktemp("encoder")
+    export(Settings(model=tiny_checkpoint(home / "checkpoint"), max_length=64), home / "export")
+    return home / "export"
+
+
+def sentences(count, most=40):
+    draw = random.Random(0)
+    return [" ".join(draw.choices(WORDS, k=draw.randint(1, most))) for _ in range(count)]
+
+
+class Watched:
+    """Stands between a caller and an object, and sees the arguments of one method."""
+
+    def __init__(self, inner, method, see):
+        self.inner, self.method, self.see = inner, method, see
+
+    def __getattr__(self, name):
+        def call(*args, **options):
+            if name == self.method:
+                self.see(*args)
+            return getattr(self.inner, name)(*args, **options)
+
+        return call
+
+
+def watch_batches(encoder, see):
+    encoder._session = Watched(encoder._session, "run", lambda _, feed: see(feed["attention_mask"]))
+
+
+def reader_for(tokenizer, folder, limit, side="right"):
+    tokenizer.truncation_side = side
+    tokenizer.save_pretrained(folder)
+    info = ModelInfo(name="", sha256="", classes=[], blocks=1, max_length=limit, precision="fp32", truncation_side=side)
+    return Reader(folder / "tokenizer.json", info)
+
+
+def longest_first(tokenizer, row, limit):
+    """Transformers' tokens of the whole texts, less one token at a time from the longer. A tie costs the shorter."""
+    whole = tokenizer(*([text] for text in row), return_token_type_ids=True)
+    owners = whole.sequence_ids(0)
+    texts = sorted(([place for place, owner in enumerate(owners) if owner == which] for which in (0, 1)), key=len)
+    end = -1 if tokenizer.truncation_side == "right" else 0
+    dropped = {max(texts, key=len).pop(end) for _ in range(len(owners) - limit)}
+    kept = [place for place in range(len(owners)) if place not in dropped]
+    return (*np.array([whole["input_ids"][0], whole["token_type_ids"][0]])[:, kept].tolist(), bool(dropped))
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta"])
+@pytest.mark.parametrize(("limit", "side"), [(16, "right"), (17, "left")])
+def test_tokens_are_those_of_the_whole_text(family, limit, side, tmp_path):
+    tokenizer = tiny_tokenizer(family)
+    reader = reader_for(tokenizer, tmp_path, limit, side)
+    spaces, word = " " * 1500, "x" * 1500
+    long = ["good film " * 150, "a " * 640, f"{spaces}late{spaces}", f"{word} fine {word}", "Zürich🙂" * 200]
+    short = ["", "bad", "a b c d e f g", *(" ".join(["no"] * count) for count in range(12, 17))]
+    for row in [(text,) for text in long + short] + [(a, b) for a in long + short[:4] for b in long + short[:4]]:
+        assert reader.read([row]) == [longest_first(tokenizer, row, limit)]
+    for row in [(a, b) for a in short[:4] for b in short[:4]]:
+        theirs = tokenizer([row[0]], [row[1]], truncation=True, max_length=limit)["input_ids"][0]
+        assert reader.read([row])[0].ids == theirs
+
+
+def test_ten_megabytes_of_text_are_hardly_read(tmp_path):
+    reader, read = reader_for(tiny_tokenizer(), tmp_path, 512), []
+    reader._tokenizer = Watched(reader._tokenizer, "encode_batch_fast", read.append)
+    huge = reader.read([("good film " * 1_000_000,), ("bad", "good film " * 1_000_000)])
+    assert len(str(read)) < 50_000
+    assert huge == reader.read([("good film " * 300,), ("bad", "good film " * 300)])
+
+
+@pytest.mark.parametrize("padding", [0, 0.25])
+def test_batches_hold_each_row_once_within_budget(padding):
+    lengths = np.random.default_rng(0).integers(1, 80, 500)
+    batches = list(cut_batches(lengths, 64, padding))
+    assert sorted(np.concatenate(batches)) == list(range(500))
+    for batch in batches:
+        assert lengths[batch[0]] == lengths[batch].max()
+        assert len(batch) == 1 or lengths[batch].max() * len(batch) <= 64
+        assert lengths[batch].min() >= (1 - padding) * lengths[batch].max()
+
+
+def test_order_batch_size_and_padding_change_nothing(exported):
+    texts = sentences(200)
+    plain = OnnxEncoder(exported, "cpu").encode(texts, None, [MEAN])
+    padded, masks = OnnxEncoder(exported, "cpu"), []
+    padded._padding = 0.9  # as a GPU's batches are padded
+    watch_batches(padded, masks.append)
+    for encoder in (OnnxEncoder(exported, "cpu", batch_tokens=8), padded):
+        other = encoder.encode(texts[::-1], None, [MEAN])
+        np.testing.assert_allclose(other.logits[::-1], plain.logits, atol=1e-5)
+        np.testing.assert_allclose(other.vectors[MEAN][::-1], plain.vectors[MEAN], atol=1e-5)
+    assert not masks[0].all()
+
+
+def test_equal_rows_run_once_and_count_each(exported):
+    encoder, masks, steps = OnnxEncoder(exported, "cpu"), [], []
+    watch_batches(encoder, masks.append)
+    texts = [None, *TEXTS, *TEXTS]
+    found = encoder.encode(texts, None, [], steps.append)
+    assert (sum(map(len, masks)), sum(steps)) == (len(TEXTS), len(texts))
+    assert all(mask.all() for mask in masks)
+    logits, _ = in_torch(exported.with_name("checkpoint"), ["", *TEXTS, *TEXTS], max_length=64)
+    np.testing.assert_allclose(found.logits, logits, atol=1e-4)
+    assert found.truncated.tolist() == [len(text or "") > 1000 for text in texts]
+
+
+def test_no_rows(exported):
+    found = OnnxEncoder(exported, "cpu").encode([], None, [MEAN])
+    assert (found.logits.shape, found.vectors[MEAN].shape, found.truncated.shape) == ((0, 2), (0, 32), (0,))
+
+
+def test_the_budget_halves_until_a_batch_fits(exported):
+    texts = sentences(300, most=6)
+    encoder = OnnxEncoder(exported, "cpu", batch_tokens=4096)
+    expected = encoder.encode(texts, None, [])
+
+    def small_device(mask):
+        if mask.size > 50:
+            raise RuntimeError("BFCArena::AllocateRawInternal Failed to allocate memory for requested buffer of size 9")
+
+    watch_batches(encoder, small_device)
+    np.testing.assert_allclose(encoder.encode(texts, None, []).logits, expected.logits, atol=1e-5)
+    assert 25 <= encoder.batch_tokens <= 50
+    with pytest.raises(InputError, match="one text of 64 tokens does not fit"):
+        encoder.encode(["good " * 100], None, [])
+
+
+def test_an_output_that_is_not_finite_names_its_text(exported, tmp_path):
+    import onnx
+
+    folder = shutil.copytree(exported, tmp_path / "copy")
+    model = onnx.load(folder / "model.onnx")
+    words = next(tensor for tensor in model.graph.initializer if "word_embeddings" in tensor.name)
+    values = onnx.numpy_helper.to_array(words).copy()
+    values[tiny_tokenizer().get_vocab()["awful"]] = np.nan
+    words.raw_data = values.tobytes()
+    onnx.save(model, folder / "model.onnx")
+    with pytest.raises(InputError, match='NaN or infinity for the text "too awful"'):
+        OnnxEncoder(folder, "cpu").encode(["good", "too awful"], None, [])
+
+
+def test_a_missing_vector_or_a_damaged_graph_is_refused(exported, tmp_path):
+    with pytest.raises(InputError, match="no output for layer 1 with pooling first"):
+        OnnxEncoder(exported, "cpu").encode(["good"], None, [Probe("1", "first")])
+    folder = shutil.copytree(exported, tmp_path / "copy")
+    (folder / "model.onnx_data").write_bytes(b"short")
+    with pytest.raises(InputError, match="does not load"):
+        OnnxEncoder(folder, "cpu")
+
+
+def test_a_copied_folder_runs_without_the_heavy_libraries(exported, tmp_path):
+    script = (
+        "import sys, pathlib; sys.modules.update(torch=None, transformers=None, polars=None, huggingface_hub=None);"
+        "from auditor.encoder.model import OnnxEncoder;"
+        "print(OnnxEncoder(pathlib.Path(sys.argv[1])).encode(['good'], None, []).logits[0, 0])"
+    )
+    copy = shutil.copytree(exported, tmp_path / "copy")
+    done = subprocess.run([sys.executable, "-c", script, copy], capture_output=True, text=True)
+    assert done.stderr == ""
+    assert float(done.stdout) == pytest.approx(in_torch(exported.with_name("checkpoint"), ["good"])[0][0, 0], abs=1e-4)
