@@ -67,7 +67,7 @@ class Plot:
 
     def __init__(self, width: int, height: int, x: Axis, y: Axis, margins: tuple[int, int, int, int] | None = None):
         """`margins` are top, right, bottom and left."""
-        top, right, bottom, left = margins or (17 if y.title else 6, 14, 29 if x.title else 16, 32)
+        top, right, bottom, left = margins or (17 if y.title else 6, 14, 29 if x.title and x.ticks else 16, 32)
         self.width, self.height, self._x, self._y = width, height, x, y
         self._left, self._right, self._top, self._bottom = left, width - right, top, height - bottom
         self._parts: list[str] = []
@@ -116,7 +116,9 @@ class Plot:
             else:
                 runs[-1].append((x, y))
         points = [point for run in runs for point in run]
-        marked = points[:: math.ceil(len(points) / 12) or 1] + [run[0] for run in runs if len(run) == 1]
+        marked = (points if len(points) <= 20 else points[:: -math.ceil(len(points) / 10)]) + [
+            run[0] for run in runs if len(run) == 1
+        ]
         return self.lines(runs, style).marks(marked, style, 2)
 
     def text(self, pixel: Point, text: str, anchor: str = "middle", colour: str = MUTED, bold: bool = False) -> "Plot":

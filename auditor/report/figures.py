@@ -18,7 +18,8 @@ MARKS = {
 }
 """By a class's group or a slice's status. All others are blue circles."""
 AUDITED, BASELINE = Style(BLUE, shape=""), Style(PALE, shape="")
-STRIP = 170
+TINTS = {BLUE: "#9db4d0", RED: "#dd8f89", AMBER: "#d9b070"}
+STRIP = 156
 
 
 def mark(standing: str) -> Style:
@@ -51,7 +52,7 @@ def strip(measured: Coverage, x: Axis, target: float, standing: str = "") -> Mar
 
 
 def strip_scale(x: Axis) -> Markup:
-    ticks = x.ticks if len(x.ticks) <= 5 else x.ticks[::2]
+    ticks = x.ticks if len(x.ticks) <= 5 else x.ticks[::-2]
     plot = Plot(STRIP, 14, x, UNIT, (0, 13, 0, 13)).lines(
         [[(at, 0), (at, 0.2)] for at, _ in x.ticks], Style(MUTED), 0.7
     )
@@ -82,7 +83,7 @@ def _intervals(
         own = [(place, each) for place, (each, name) in enumerate(points) if name == standing]
         style, stands_out = mark(standing), standing in MARKS and standing != "untestable"
         bars = [[(at, each.low), (at, each.high)] for at, each in own if each.low is not None and each.high is not None]
-        plot.lines(bars, Style(style.colour if stands_out else "#9db4d0"), min(1.3, max(room / 3, 0.4)))
+        plot.lines(bars, Style(TINTS.get(style.colour, PALE)), min(1.3, max(room / 3, 0.4)))
         dots = [(at, each.coverage) for at, each in own if each.coverage is not None]
         plot.marks(dots, style, 2.6 if stands_out else round(min(2.6, max(room / 4, 0.8)), 1))
     return plot.lines([[(x.low, target), (x.high, target)]], TARGET, 1).svg(description)
@@ -90,7 +91,13 @@ def _intervals(
 
 def histogram(counts: Histogram, title: str, width: int = HALF, height: int = 140) -> Markup:
     """Shares of rows in equal bins from 0 to 1: the audited rows as a line over the calibration rows."""
-    audited, before = _shares(counts.audited), _shares(counts.calibration)
+    bins = len(counts.audited)
+    # With few rows, narrow bins show only noise.
+    merged = next((n for n in (4, 2) if bins % n == 0 and bins >= 5 * n and sum(counts.audited) < 16 * bins / n), 1)
+    audited, before = (
+        _shares([sum(rows[i : i + merged]) for i in range(0, len(rows), merged)])
+        for rows in (counts.audited, counts.calibration)
+    )
     ticks = (0, 0.25, 0.5, 0.75, 1) if width > THIRD else (0, 0.5, 1)
     x = Axis(0, 1, [(tick, f"{tick:g}") for tick in ticks], title)
     plot = Plot(width, height, x, charts.axis([0, *audited, *before], title="Share of rows", steps=3)).axes()
@@ -116,8 +123,8 @@ def against_promise(
     """A figure at each alpha, drawn against the promise 1 - alpha."""
     promises = [1 - alpha for alpha in result.curve_alphas]
     values = [value for curve in (*series, *background) for value in curve]
-    x = charts.axis(promises, title="Promised coverage (1 − alpha)", steps=3)
-    y = charts.axis([*values, *(promises if diagonal else ())], title=title)
+    x = charts.axis(promises, title="Promised coverage (1 − alpha)", steps=5)
+    y = charts.axis([*values, *(promises if diagonal else ())], title=title, steps=5)
     target = [(end, end) for end in (min(promises), max(promises))] if diagonal else []
     return charts.curves(promises, series, x, y, title, size=(THIRD, 170), target=target, background=background)
 
@@ -137,7 +144,7 @@ def trend(
 
 
 def plain(value: float) -> str:
-    return f"{value:g}"
+    return f"{value:.2f}"
 
 
 def _interval(plot: Plot, measured: Coverage, style: Style, width: float, size: float) -> Plot:

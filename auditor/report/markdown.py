@@ -9,7 +9,7 @@ from auditor.report.words import count
 
 STORIES_SHOWN = 20
 # An underscore inside a word is no markup, and left alone it keeps class names searchable.
-_MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=]|(?<=^\d)[.)](?= )", re.I)
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=]", re.I)
 
 
 def write_markdown(result: Result, path: Path) -> None:
@@ -43,7 +43,7 @@ def write_markdown(result: Result, path: Path) -> None:
 
 
 def _text(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", words.line(text, 2_000))
+    return re.sub(r"^(\d+)([.)] )", r"\1\\\2", _MARKUP.sub(r"\\\g<0>", words.line(text, 2_000)))
 
 
 def _items(texts: list[str]) -> str:

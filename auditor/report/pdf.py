@@ -1,11 +1,14 @@
 """HTML in, PDF/A out. Nothing is fetched, and no character becomes an empty box."""
 
 import base64
+import gc
 import io
 import logging
+import os
 import re
 import warnings
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -13,6 +16,8 @@ from typing import Any
 from auditor.errors import InputError
 
 _SVG = re.compile(r"<svg .*?</svg>", re.DOTALL)
+_COMMON = {*map(chr, range(0xA0, 0x100)), *"‘’“”–—…−€\u200b"}
+_EPOCH = "SOURCE_DATE_EPOCH"
 
 
 def require_pdf() -> None:
@@ -28,15 +33,33 @@ def require_pdf() -> None:
         ) from None
 
 
+@contextmanager
+def typesetting(css: str, created: datetime) -> Iterator["Typesetter"]:
+    # fontTools dates a font that it rewrites by this variable, or else by the clock.
+    epoch, collecting = os.environ.get(_EPOCH), gc.isenabled()
+    os.environ[_EPOCH] = str(int(created.timestamp()))
+    gc.disable()  # Layout makes many objects that stay in use; searching them for garbage takes a quarter of its time.
+    try:
+        yield Typesetter(css, created.astimezone(UTC))
+    finally:
+        del os.environ[_EPOCH]
+        if epoch is not None:
+            os.environ[_EPOCH] = epoch
+        if collecting:
+            gc.enable()
+
+
 class Typesetter:
     """Lays out pages with one style sheet."""
 
-    def __init__(self, css: str) -> None:
+    def __init__(self, css: str, created: datetime) -> None:
         require_pdf()
         from weasyprint import CSS, URLFetcher
         from weasyprint.text.fonts import FontConfiguration
 
-        logging.getLogger("fontTools").addHandler(logging.NullHandler())
+        for library in ("weasyprint", "fontTools"):
+            logging.getLogger(library).setLevel(logging.ERROR)
+        self._created = created
         self._fetcher = URLFetcher(allowed_protocols=["data"])
         self._fonts = FontConfiguration()
         self._css = CSS(string=css, url_fetcher=self._fetcher, font_config=self._fonts)
@@ -48,22 +71,34 @@ class Typesetter:
         source = HTML(string=_SVG.sub(_as_image, html), url_fetcher=self._fetcher)
         return source.render(stylesheets=[self._css], font_config=self._fonts)
 
-    def pdf(self, html: str, attached: Path, created: datetime) -> tuple[bytes, set[str]]:
+    def pdf(self, html: str, attached: Path) -> tuple[bytes, set[str]]:
         """The file, and the characters for which no installed font has a glyph."""
         from weasyprint import Attachment
 
-        created = created.astimezone(UTC)
         attachment = Attachment(
             file_obj=io.BytesIO(attached.read_bytes()),
             name=attached.name,
             description="All that this report states or draws",
-            created=created,
-            modified=created,
+            created=self._created,
+            modified=self._created,
             relationship="Data",
         )
         document = self.lay_out(html)
         content = document.write_pdf(pdf_variant="pdf/a-3b", attachments=[attachment])
-        return content, {chr(point) for font in document.fonts.values() for point in font.missing}
+        return content, _missing(document)
+
+    def lacking(self, html: str) -> set[str]:
+        """The characters that no font has, found on a page of their own: cheaper than setting the report twice."""
+        rare = sorted(character for character in set(html) if not character.isascii() and character not in _COMMON)
+        if not rare:
+            return set()
+        document = self.lay_out(f"<p>{' '.join(rare)}")
+        document.write_pdf()
+        return _missing(document)
+
+
+def _missing(written: Any) -> set[str]:
+    return {chr(point) for font in written.fonts.values() for point in font.missing}
 
 
 def _as_image(svg: re.Match[str]) -> str:

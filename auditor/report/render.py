@@ -13,7 +13,7 @@ from markupsafe import Markup
 from auditor.records.evidence import Evidence
 from auditor.records.result import RESULT_FILE, Result
 from auditor.report import charts, figures, words
-from auditor.report.pdf import Typesetter, require_pdf
+from auditor.report.pdf import require_pdf, typesetting
 from auditor.report.view import PAPER, SCREEN, View
 from auditor.store import file_sha256
 
@@ -56,16 +56,16 @@ def _page(view: View, *, told: int | None = None, cover_only: bool = False, miss
 
 
 def _pdf(view: View, attached: Path) -> bytes:
-    typesetter = Typesetter(_asset("report.css") + _asset("paper.css"))
-    missing: set[str] = set()
-    while True:
+    with typesetting(_asset("report.css") + _asset("paper.css"), view.result.record.created) as typesetter:
+        missing = typesetter.lacking(_page(view))
         told = min(len(view.stories), MOST_STORIES_ON_PAGE_ONE)
         while told > 1 and len(typesetter.lay_out(_page(view, told=told, cover_only=True, missing=missing)).pages) > 1:
             told -= 1
-        content, boxes = typesetter.pdf(_page(view, told=told, missing=missing), attached, view.result.record.created)
-        if boxes <= missing:
-            return content
-        missing |= boxes
+        while True:
+            content, boxes = typesetter.pdf(_page(view, told=told, missing=missing), attached)
+            if boxes <= missing:
+                return content
+            missing |= boxes  # in a cluster, a character can fall to a font that lacks it
 
 
 @cache

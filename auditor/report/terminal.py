@@ -59,6 +59,27 @@ def explanation(explanation: Explanation) -> str:
     return "\n".join(lines)
 
 
+def reviewed(outcomes: list[tuple[list[str], bool]], labels: list[str | None], out: str, redacted: bool) -> str:
+    """`outcomes` has each decided row's flags, and whether it was found at fault; `labels` each changed label."""
+    by_flag: dict[str, list[bool]] = {name: [] for name in ("suspect_label", "unfamiliar", "ambiguous", "plain")}
+    for flags, confirmed in outcomes:
+        by_flag[next((name for name in by_flag if name in flags), "plain")].append(confirmed)
+    flagged = [confirmed for name, own in by_flag.items() if name != "plain" for confirmed in own]
+    shares = [
+        (words.KINDS[name], f"{sum(own):,} of {len(own):,} ({words.percent(sum(own) / len(own), 0)})")
+        for name, own in by_flag.items()
+        if own
+    ]
+    removed = labels.count(None)
+    lines = [f"{count(len(outcomes), 'row')} reviewed. Flags confirmed: {sum(flagged):,} of {len(flagged):,}."]
+    lines += [
+        *_fields(shares, "  "),
+        f"Labels corrected: {len(labels) - removed:,}. Removed as out of scope: {removed:,}.",
+    ]
+    lines.append(f"Wrote {line(out)}" + (" (ids and labels only, as the audit is redacted)" if redacted else ""))
+    return "\n".join(lines)
+
+
 def _neighbours(side: str, neighbours: list[Neighbour]) -> list[str]:
     lines = ["", f"Nearest reference rows {side} (distance, label, id)"] if neighbours else []
     for neighbour in neighbours:

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC
 from functools import cached_property
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
 from auditor.records.evidence import Evidence
@@ -13,6 +13,8 @@ from auditor.report import words
 from auditor.settings import Grid, Planning, Policy
 
 ALL = 10**9
+ROW_CHARACTERS = 1_000_000
+"""Of all rows shown together, so that long texts do not make a heavy page."""
 GROUPS = {
     "newly_below": "Newly below target",
     "below": "Below target",
@@ -30,6 +32,7 @@ class Room:
     stories: int
     findings: int
     classes: int
+    """Up to three times as many where that many are below target."""
     class_charts: int
     rows: int
     neighbours: int
@@ -41,7 +44,7 @@ class Room:
     """Characters of a row's text, and half as many of a neighbour's."""
 
 
-PAPER = Room(True, 7, 12, 18, 3, 9, 2, 8, 5, 3, 15, 260)
+PAPER = Room(True, 7, 12, 15, 3, 9, 2, 8, 5, 3, 15, 260)
 SCREEN = Room(False, ALL, ALL, ALL, 24, 1_300, 3, ALL, ALL, ALL, ALL, 500)
 
 
@@ -118,7 +121,9 @@ class View:
         """Every group shows its first few, and critical classes; the room that is left goes to the worst."""
         groups = [(key, list(rows)) for key, rows in groupby(self.classes, lambda row: row.summary.group)]
         ranked = [(place >= 2, not row.summary.critical, row) for _, rows in groups for place, row in enumerate(rows)]
-        kept = {row.summary.label for *_, row in sorted(ranked, key=lambda each: each[:2])[: self.room.classes]}
+        short = sum(row.summary.group not in ("no_shortfall", "untestable") for row in self.classes)
+        room = min(max(short + 4, self.room.classes), 3 * self.room.classes)
+        kept = {row.summary.label for *_, row in sorted(ranked, key=lambda each: each[:2])[:room]}
         return [
             Group(key, GROUPS[key], len(rows), [row for row in rows if row.summary.label in kept])
             for key, rows in groups
@@ -160,7 +165,9 @@ class View:
             turns.append(in_group[row.group] if self.room.paper else min(in_group[row.group], 50 * in_class[row.label]))
             in_group[row.group] += 1
             in_class[row.label] += 1
-        kept = sorted(range(len(turns)), key=turns.__getitem__)[: self.room.rows]
+        first = sorted(range(len(turns)), key=turns.__getitem__)[: self.room.rows]
+        written = accumulate(_characters(self.evidence[place], self.room.text) for place in first)
+        kept = [place for place, total in zip(first, written, strict=True) if total <= ROW_CHARACTERS]
         return [self.evidence[place] for place in sorted(kept)]
 
     @cached_property
@@ -198,6 +205,12 @@ class View:
 
     def setting(self, name: str) -> Any:
         return self.result.record.settings.get(name)
+
+
+def _characters(row: Evidence, most: int) -> int:
+    neighbours = row.neighbours_for + row.neighbours_against
+    own = sum(min(len(text or ""), most) for text in (row.text, row.text_pair, row.reason))
+    return own + sum(min(len(each.text or ""), most // 2) + len(each.label) for each in neighbours)
 
 
 def _or_last(coverage: float | None) -> float:

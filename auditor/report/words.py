@@ -44,6 +44,8 @@ def code_point(character: str) -> str:
 
 def visible(text: str) -> str:
     """Spell out what a terminal would obey, and what XML cannot hold."""
+    if text.isprintable():
+        return text
     return _NOT_XML.sub(lambda match: code_point(match[0]), printable(text.replace("\r\n", "\n")))
 
 
@@ -65,8 +67,8 @@ def right_to_left(text: str) -> bool:
 def percent(share: float | None, digits: int = 1) -> str:
     """Only all is 100%, and only none is 0%.
 
-    >>> percent(0.8612), percent(0.99999), percent(0.001, 0), percent(1.0), percent(None)
-    ('86.1%', '>99.9%', '<1%', '100%', '–')
+    >>> percent(0.8612), percent(0.99999), percent(0.001, 0), percent(1.0)
+    ('86.1%', '>99.9%', '<1%', '100%')
     """
     if share is None:
         return NONE

@@ -1,0 +1,121 @@
+"""The page in Chromium, and the PDF in veraPDF."""
+
+import shutil
+import subprocess
+
+import pytest
+from example_result import (
+    HOSTILE,
+    MULTILINGUAL,
+    SWAP,
+    TEXTS,
+    WAVE,
+    class_names,
+    example_evidence,
+    example_result,
+    write_example,
+)
+
+pytestmark = pytest.mark.tools
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    assert shutil.which("chromium"), "chromium is not on the PATH"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+
+
+@pytest.fixture(scope="module")
+def address(tmp_path_factory):
+    result = example_result(20)
+    folder = write_example(tmp_path_factory.mktemp("page"), result, example_evidence(result, 60, 42), pdf=False)
+    return (folder / "report.html").as_uri()
+
+
+@pytest.fixture
+def page(browser, address):
+    page = browser.new_page()
+    page.goto(address)
+    return page
+
+
+def column(page, table, place):
+    cells = page.locator(f"#{table} tbody tr:not(.group):visible td:nth-child({place})")
+    return [text.splitlines()[0] for text in cells.all_inner_texts()]
+
+
+def test_rows_can_be_searched_and_filtered(page):
+    page.get_by_label("Search texts").fill("LENTIL soup")
+    assert column(page, "row-table", 2) == [TEXTS[3]] * 12  # every fifth of 60; it is a neighbour of many more
+    page.get_by_label("Flag").select_option("unfamiliar")
+    assert column(page, "row-table", 1) == ["19", "24", "–", "–"]  # rows 18, 23, 43 and 58
+    assert page.locator("output[data-table=row-table]").inner_text() == "4 of 60"
+    assert page.locator("#row-table .group:visible").count() == 1
+
+
+def test_classes_can_be_searched_and_filtered(page):
+    page.get_by_label("Search classes").fill("top_up")
+    assert sorted(column(page, "class-table", 1)) == sorted(class_names(20)[16:])
+    page.get_by_label("Search classes").fill("")
+    page.get_by_label("Group").select_option("newly_below")
+    assert column(page, "class-table", 1) == ["card_arrival", "card_delivery_estimate"]
+
+
+def test_a_head_sorts_up_then_down_then_restores(page):
+    before = column(page, "row-table", 5)
+    for expected in (sorted(before), sorted(before, reverse=True), before):
+        page.get_by_role("button", name="Credibility").click()
+        assert column(page, "row-table", 5) == expected
+    page.get_by_role("button", name="No.").click()
+    assert column(page, "row-table", 1) == [*map(str, range(1, 43)), *"–" * 18]
+    page.get_by_role("button", name="Recall").click()
+    recalls = [int(text.strip("<>%")) for text in column(page, "class-table", 6)]
+    assert recalls == sorted(recalls)
+
+
+def test_a_class_and_a_story_lead_to_their_rows(page):
+    page.get_by_role("link", name="card_declined", exact=True).click()
+    assert column(page, "row-table", 3) == ["card_declined"] * 3
+    assert 0 <= page.locator("#row-table").bounding_box()["y"] < 300
+    page.locator(".story", has_text=WAVE).get_by_role("link").click()
+    assert column(page, "row-table", 4) == ["Unfamiliar"] * 20
+
+
+def test_without_scripts_everything_is_there_and_no_control_is_dead(browser, address):
+    page = browser.new_context(java_script_enabled=False).new_page()
+    page.goto(address)
+    assert (len(column(page, "class-table", 1)), len(column(page, "row-table", 1))) == (20, 60)
+    assert page.locator("input:visible, select:visible, button:visible").count() == 0
+    assert page.get_by_role("heading", name=SWAP).is_visible()
+    page.locator("summary").first.click()
+    assert page.locator(".sides:visible q").count() == 6
+    page.get_by_role("link", name="card_declined", exact=True).click()
+    assert "card_declined" in page.locator("tr:target td:nth-child(3)").inner_text()
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_hostile_text_runs_nothing_fetches_nothing_and_stays_in_the_window(browser, tmp_path, width):
+    result = example_result(20, faulty=13, extras=True, names=HOSTILE + MULTILINGUAL)
+    write_example(tmp_path, result, example_evidence(result, texts=HOSTILE + MULTILINGUAL), pdf=False)
+    page, events = browser.new_page(viewport={"width": width, "height": 800}), []
+    page.on("request", lambda request: events.append(request.url))
+    page.on("console", lambda message: events.append(message.text))
+    page.on("pageerror", lambda error: events.append(error))
+    page.goto((tmp_path / "report.html").as_uri())
+    page.get_by_label("Search texts").fill("=1+1")
+    assert "=1+1" in column(page, "row-table", 2)
+    assert events == [page.url]
+    assert page.title() == "Classifier audit of may.parquet: Fail"
+    assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
+def test_verapdf_accepts_the_pdf_whatever_the_script(tmp_path):
+    texts = [*MULTILINGUAL, "no font has \u0378 or \U000e0fff", "👨‍👩‍👧 1️⃣ 🇩🇪 e\u0301\u20dd", *HOSTILE]
+    result = example_result(20, faulty=13, extras=True, names=texts)
+    write_example(tmp_path, result, example_evidence(result, texts=texts))
+    command = ["verapdf", "--flavour", "3b", "--format", "text", "--verbose", tmp_path / "report.pdf"]
+    assert subprocess.run(command, capture_output=True, text=True).stdout.startswith("PASS")
