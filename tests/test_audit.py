@@ -93,14 +93,17 @@ def test_every_rows_figures_and_flags(checked):
         np.testing.assert_array_equal(rows["flags"].list.contains(count.name), expected[count.name])
 
 
-def test_the_reported_temperature_gives_the_sets_as_the_support_of_entmax(checked):
+def test_the_reported_temperature_gives_the_sets_as_the_support_of_entmax(audit, tmp_path):
     import torch
     from entmax import entmax15
 
-    result, _, p_values, *_ = checked
-    logits = torch.tensor(numbers(swapped(500, 3))[1])
-    support = entmax15(logits / result.predictors[2].temperature, dim=1).numpy() > 0
-    np.testing.assert_array_equal(support, p_values[2] > 0.1)
+    options = {"alpha": 0.01, "predictors": "entmax/pooled", **LOGGED}
+    result = audit(clean(500, 3), baseline=auditor.calibrate(clean(1500, 2), out=tmp_path / "strict", **options))
+    logits = torch.tensor(numbers(clean(500, 3))[1])
+    support = entmax15(logits / result.predictors[0].temperature, dim=1).numpy() > 0
+    sets = pl.read_parquet(result.folder / "rows.parquet")["prediction_set"].to_list()
+    assert sets == [np.array(CLASSES)[each].tolist() for each in support]
+    assert support.sum() > 520
 
 
 def without_times(folder):

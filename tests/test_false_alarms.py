@@ -4,25 +4,38 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from worlds import CLASSES, draw, in_memory
+from worlds import CENTRES, CLASSES, draw
 
-from auditor.settings import Method
-from benchmarks.simulation import simulate
+from auditor.records.rows import Encoded
+from benchmarks import weekly
+from benchmarks.simulation import Pool
 
-FILES = 100
+FILES = 200
+
+
+@pytest.fixture(scope="module")
+def world():
+    (known, reference), (labels, vectors) = draw(600, 0), draw(20_000, 1)
+    encoded = [Encoded((each @ CENTRES.T).astype(np.float32), each) for each in (reference, vectors)]
+    return Pool(encoded[0], known, encoded[1], np.arange(20_000), CLASSES), labels
 
 
 @pytest.mark.parametrize("kind", ["plain", "another mix", "bursts"])
-def test_unchanged_files_rarely_fail_or_warn(kind):
-    reference = in_memory(*draw(240, 0), np.arange(240))
-    verdicts = Counter()
-    for seed in range(1, FILES + 1):
-        rng = np.random.default_rng(seed)
-        calibration = in_memory(*draw(300, 2 * seed), 1000 + np.arange(300))
-        labels, vectors = draw(300, 2 * seed + 1, rng.dirichlet([2] * 6) if kind == "another mix" else None)
-        rows = np.repeat(np.arange(300), [30] * 5 + [1] * 295) if kind == "bursts" else np.arange(300)
-        audited = in_memory(labels[rows], vectors[rows], 2000 + rows)
-        verdicts[simulate(reference, calibration, audited, CLASSES, Method())[0]] += 1
+def test_unchanged_files_rarely_fail_or_warn(world, kind):
+    (pool, labels), rng, verdicts = world, np.random.default_rng(0), Counter()
+    for _ in range(FILES):
+        calibration, audited = rng.choice(len(labels), (2, 600), replace=False)
+        if kind == "another mix":
+            audited = audited[rng.random(600) < rng.uniform(0.2, 1, 6)[labels[audited]]]
+        if kind == "bursts":
+            audited, calibration = (np.append(rows, np.repeat(rows[:5], 40)) for rows in (audited, calibration))
+        verdicts[pool.audit(calibration, labels[calibration], audited, labels[audited])[0]] += 1
     assert verdicts["fail"] <= 0.05 * FILES
     assert verdicts["warn"] <= 0.05 * FILES
     assert not verdicts["inconclusive"]
+
+
+def test_a_year_of_looks_rarely_fires_unless_a_class_falls():
+    rng, failing = np.random.default_rng(0), weekly.failing_counts()
+    assert sum(weekly.year(rng, failing)[0].size > 0 for _ in range(20)) <= 1
+    assert sum(weekly.year(rng, failing, fault_week=27)[0].size > 0 for _ in range(20)) >= 19

@@ -77,7 +77,7 @@ def test_a_new_class_mix_is_only_noted(audit):
 
 def test_a_burst_of_one_missed_text_does_not_fail_but_is_told(audit):
     burst = pl.concat([swapped(30, 4).filter("planted").drop("planted").head(1)] * 300)
-    result = audit(pl.concat([clean(900, 3), burst]))
+    result = audit(pl.concat([clean(1200, 3), burst]))
     assert (result.verdict, result.flags[3].rows) == ("pass", 300)
     assert "Coverage was only" in result.summary
     assert queued(result)["id"].is_unique().all()

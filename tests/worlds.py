@@ -11,8 +11,6 @@ import numpy as np
 import polars as pl
 
 from auditor import cli
-from auditor.engine.labelled import Labelled
-from auditor.records.rows import Encoded
 
 CLASSES = ["billing", "cards", "login", "refunds", "shipping", "other"]
 LOGGED = {"logits_column": "logits", "embedding_column": "embedding", "classes": CLASSES}
@@ -57,14 +55,6 @@ def off_topic(rows, seed, share=0.08):
     vectors[strange, :6] *= 0.1
     vectors[strange, 6:] *= 3
     return table(labels, vectors, f"s{seed}").with_columns(planted=strange)
-
-
-def in_memory(labels, vectors, keys):
-    """The rows as `fit` and `audit_shard` take them."""
-    order = np.argsort(keys, kind="stable")
-    frame = pl.DataFrame({"id": keys[order].astype(str), "text": "x", "label": np.array(CLASSES)[labels[order]]})
-    logits = (vectors @ CENTRES.T).astype(np.float32)
-    return Labelled(frame, keys[order].astype(np.uint64), labels[order], Encoded(logits[order], vectors[order]))
 
 
 def command(*arguments):

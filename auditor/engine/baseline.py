@@ -8,7 +8,7 @@ import polars as pl
 
 from auditor.conformal import Predictor, rank
 from auditor.engine.counting import Counting, Marks
-from auditor.engine.flags import Rater
+from auditor.engine.flags import Rated, Rater
 from auditor.engine.keys import among, combined, repeats
 from auditor.engine.labelled import Labelled, joined
 from auditor.engine.measures import Measures, measure
@@ -85,10 +85,20 @@ class Baseline:
         counted = self.own_marks.first | (not distinct)
         return [_ranks(predictor, counted) for predictor in self.predictors]
 
+    def tally(
+        self, rows: Measures, rated: Rated, marks: Marks, frame: pl.DataFrame | None = None, truncated: int = 0
+    ) -> Tallies:
+        """`frame` has the slice columns that the marks name."""
+        own, columns = rows is self.measures, pl.DataFrame() if frame is None else frame
+        every, distinct = self.countings
+        once = distinct(rows, rated, marks, columns, truncated, calibration=own)
+        if marks.first.all() and self.own_marks.first.all():
+            return Tallies(once, once)
+        return Tallies(every(rows, rated, marks, columns, truncated, calibration=own), once)
+
     @cached_property
     def own_tallies(self) -> Tallies:
-        rows = self.measures, self.rate(self.measures, calibration=True), self.own_marks, self.calibration
-        return Tallies(*(count(*rows, truncated=0, calibration=True) for count in self.countings))
+        return self.tally(self.measures, self.rate(self.measures, calibration=True), self.own_marks, self.calibration)
 
     def case(self, audited: Tallies) -> Case:
         """These tallies against this baseline. What only the audited file can tell is left for the caller."""

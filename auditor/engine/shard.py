@@ -68,10 +68,7 @@ def _audit(shard: Shard, encoded: Encoded, baseline: Baseline) -> tuple[pl.DataF
         "suggested_label": named(np.where(likely == labels, -1, likely)),
     })  # fmt: skip
     truncated = 0 if encoded.truncated is None else int(encoded.truncated.sum())
-    every, distinct = (
-        count(measures, rated, marks, shard.frame, truncated, calibration=False) for count in baseline.countings
-    )
-    return table, Tallies(every, distinct)
+    return table, baseline.tally(measures, rated, marks, shard.frame, truncated)
 
 
 def _lists(members: Array, names: list[str]) -> pl.Series:

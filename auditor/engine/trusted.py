@@ -56,7 +56,7 @@ def _own_classes(settings: Settings, file: File) -> list[str]:
         return names
     if strange := [label for label in counts if settings.label_map.get(label, label) not in {*numbers, "-1", ""}]:
         raise InputError(
-            f"{file.name} has labels such as {listing(strange, 4)}, and nothing says which of the {len(numbers)} logits "
+            f"{file.name} has labels such as {listing(strange, 4)}, and nothing says which logit "
             "each stands for. Name the classes in the order of the logits with --classes a,b,c."
         )
     return numbers

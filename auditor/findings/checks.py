@@ -77,8 +77,8 @@ CHECKS = {
 }
 
 
-def run_checks(hearing: Hearing, today: date) -> tuple[list[CheckRun], list[tuple[Finding, float]]]:
-    """What each check did; and the findings, worst first, each with its excess of rows."""
+def run_checks(hearing: Hearing, today: date) -> tuple[list[CheckRun], list[tuple[Finding, Found]]]:
+    """What each check did; and the findings, worst first, each with what it was made from."""
     runs, findings = [], []
     for name, check in CHECKS.items():
         severity = hearing.policy.severity.get(name, check.severity)  # type: ignore[call-overload]
@@ -91,7 +91,7 @@ def run_checks(hearing: Hearing, today: date) -> tuple[list[CheckRun], list[tupl
                 check=name, severity=each.severity or severity, classes=list(each.classes), message=each.message,
                 p_value=each.p_value, slice=each.slice, waiver=_waiver(name, each, hearing.policy, today),
             )  # fmt: skip
-            findings.append((finding, each.excess))
+            findings.append((finding, each))
     return runs, sorted(findings, key=lambda each: SEVERITIES.index(each[0].severity))
 
 

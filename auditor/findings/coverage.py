@@ -1,6 +1,6 @@
 """Does the promise hold, overall and for each class?"""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -118,15 +118,12 @@ class ClassTests(Rules):
         """Of these predictors, the one that finds the class most clearly violated, if any does."""
         return min((p for p in places if self.violated[p, label]), key=lambda p: self.adjusted[p, label], default=None)
 
-    def said(self, place: int, label: int) -> str:
-        tally = self.case.every.audited
-        seen = share_of(tally.covered[place, label], tally.rows[label])
-        name = self.case.classes[label]
-        return f"Coverage of rows labelled {name} was {seen}, against {percent(self.promise)} promised."
-
-    def excess(self, place: int, label: int) -> float:
-        tally = self.case.every.audited
-        return float(self.promise * tally.rows[label] - tally.covered[place, label])
+    def found(self, place: int, label: int) -> Found:
+        tally, name = self.case.every.audited, self.case.classes[label]
+        covered, rows = int(tally.covered[place, label]), int(tally.rows[label])
+        seen = f"Coverage of rows labelled {name} was {share_of(covered, rows)}"
+        message, p = f"{seen}, against {percent(self.promise)} promised.", self.adjusted[place, label]
+        return Found(message, (name,), p, widespread=self.widespread(place, covered, rows))
 
 
 def _more_misses(view: View, place: int, label: int) -> float:
@@ -138,13 +135,8 @@ def _more_misses(view: View, place: int, label: int) -> float:
 
 
 def coverage_dropped(tests: ClassTests) -> list[Found]:
-    found = _overall(tests)
-    for label, name in enumerate(tests.case.classes):
-        if (place := tests.worst(label, tests.places(classwise=True))) is not None:
-            found.append(
-                Found(tests.said(place, label), (name,), tests.adjusted[place, label], tests.excess(place, label))
-            )
-    return found
+    worst = [tests.worst(label, tests.places(classwise=True)) for label in range(len(tests.case.classes))]
+    return _overall(tests) + [tests.found(place, label) for label, place in enumerate(worst) if place is not None]
 
 
 def _overall(rules: Rules) -> list[Found]:
@@ -173,20 +165,20 @@ def _overall(rules: Rules) -> list[Found]:
 
 def class_underserved(tests: ClassTests) -> list[Found]:
     found, pooled, before = [], tests.places(classwise=False), tests.case.every.calibration
-    for label, name in enumerate(tests.case.classes):
+    for label in range(len(tests.case.classes)):
         changed = [p for p in pooled if not tests.change_tested or tests.changed[p, label] <= tests.warn_level]
         place = tests.worst(label, changed)
         old = place is None
         if (place := tests.worst(label, pooled) if old else place) is None:
             continue
-        message = tests.said(place, label)
+        seen = tests.found(place, label)
+        message = seen.message
         if tests.change_tested and before.rows[label]:
             message += f" In the baseline it was {share_of(before.covered[place, label], before.rows[label])}"
             message += "; no change is proven." if old else "."
         elif tests.change_tested:
             message += " The baseline has no calibration rows of this class."
-        p = tests.adjusted[place, label]
-        found.append(Found(message, (name,), p, tests.excess(place, label), severity="info" if old else None))
+        found.append(replace(seen, message=message, severity="info" if old else None))
     return found
 
 

@@ -58,6 +58,7 @@ def class_shifted(rules: Rules) -> list[Found]:
             f"set beside a baseline row of the class, one is the less typical {percent(auc[c])} of the time, not half.",
             (rules.case.classes[c],),
             p[c],
+            widespread=rules.widespread(0, rules.case.every.audited.covered[0, c], rows[c]),
         )
         for c in np.flatnonzero((p <= rules.warn_level) & (np.minimum(auc, tests[1][1]) >= SHIFT_AUC))
     ]

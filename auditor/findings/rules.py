@@ -43,6 +43,14 @@ class Rules:
     def change_tested(self) -> bool:
         return self.case.mode == "baseline"
 
+    def widespread(self, place: int, covered: int, rows: int) -> bool:
+        """Whether these rows' shortfall is only their share of one that the rest of the file has too."""
+        tally = self.case.every.audited
+        rest, rest_covered = tally.labelled - rows, tally.covered[place].sum() - covered
+        if rest_covered >= self.floor * rest:
+            return False
+        return bool(self.promise - covered / rows <= 3 * (self.promise - rest_covered / rest))
+
     def places(self, *, classwise: bool) -> list[int]:
         """Of the classwise predictors, or of the pooled and clustered ones."""
         return [i for i, each in enumerate(self.case.predictors) if (each.calibration == "classwise") == classwise]
@@ -58,6 +66,7 @@ class Found:
     excess: float = 0  # rows more than expected; stories use it to tell a cause from its symptoms
     severity: Severity | None = None  # where it is less than the check's own
     slice: str | None = None
+    widespread: bool = False
 
 
 @dataclass(frozen=True)

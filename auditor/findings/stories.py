@@ -1,16 +1,17 @@
 """Page 1 tells causes, not checks: findings that one cause explains become one story.
 
 A cause (a swap, off-topic rows, unknown labels, wrong labels) takes the findings about its classes. It also takes a
-finding about the whole file, if the causes together account for half of that finding's excess rows.
+finding about the whole file, if the causes together account for half of that finding's excess rows. A class or a slice
+that is short only as the rest of the file is goes wherever the whole file's shortfall is told.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from auditor.findings.checks import SEVERITIES
-from auditor.findings.rules import Rules
+from auditor.findings.rules import Found, Rules
 from auditor.findings.words import certainty, count, names, percent
 from auditor.records.result import Finding, Story
 
@@ -90,41 +91,41 @@ class Thread:
     places: list[int]
     classes: list[str]
     excess: float = 0
-    asides: list[str] = field(default_factory=list)
+    aside: str | None = None
 
 
-def tell(rules: Rules, weighed: list[tuple[Finding, float]]) -> list[tuple[Story, Review | None]]:
+def tell(rules: Rules, weighed: list[tuple[Finding, Found]]) -> list[tuple[Story, Review | None]]:
     """The stories, worst first, each with the kind of rows that a reviewer should read for it."""
     findings = [finding for finding, _ in weighed]
     causes: list[Thread] = []
-    for place in sorted(range(len(findings)), key=lambda at: findings[at].check == "label_noise"):
-        finding, excess = weighed[place]
-        if finding.check in CAUSES and not (finding.check in SYMPTOMS and _explaining(causes, excess)):
+    for place, (finding, found) in sorted(enumerate(weighed), key=lambda each: each[1][0].check == "label_noise"):
+        if finding.check in CAUSES and not (finding.check in SYMPTOMS and _explaining(causes, found.excess)):
             title, action, review = CAUSES[finding.check]
-            classes = _off_topic_classes(rules) if review == "unfamiliar" else finding.classes
-            causes.append(Thread(title, action, review, [place], list(classes), excess))
-            if review == "unfamiliar" and classes:
-                causes[-1].asides.append(f"They gather under {names(classes)}.")
+            classes = _off_topic_classes(rules) if review == "unfamiliar" else list(finding.classes)
+            aside = f"They gather under {names(classes)}." if review == "unfamiliar" and classes else None
+            causes.append(Thread(title, action, review, [place], classes, found.excess, aside))
     others: dict[tuple[str, str, bool], Thread] = {}
+    whole = next((cause for cause in causes if cause.review == "suspect"), None)  # tells of the file as a whole
     led = {thread.places[0] for thread in causes}
-    for place, (finding, excess) in enumerate(weighed):
+    for place, (finding, found) in sorted(enumerate(weighed), key=lambda each: each[1][1].widespread):
         if place in led:
             continue
-        thread = _home(finding, excess, causes, list(others.values()), findings)
+        overall = finding.check in SYMPTOMS and not finding.classes
+        if overall:
+            thread = _explaining(causes, found.excess) or whole
+        else:
+            thread = _home(finding, [*causes, *others.values()]) or (whole if found.widespread else None)
         if thread is None:
             title, action, kind = OTHERS[finding.check]
-            thread = others.setdefault(
-                (finding.check, finding.severity, finding.waived), Thread(title, action, kind, [], [])
-            )
-            thread.classes += [name for name in finding.classes if name not in thread.classes]
+            key = finding.check, finding.severity, finding.waived
+            thread = others.setdefault(key, Thread(title, action, kind, [], []))
+            thread.classes += finding.classes
+        whole = whole or (thread if overall else None)
         thread.places.append(place)
     for thread in others.values():
         if thread.classes and thread.review:
-            overall = "overall and " if any(not findings[at].classes for at in thread.places[:1]) else ""
-            which = (
-                names(thread.classes) if len(thread.classes) == 1 else count(len(thread.classes), "class", "classes")
-            )
-            thread.title += f" {overall}for {which}"
+            which = count(len(thread.classes), "class", "classes") if thread.classes[1:] else names(thread.classes)
+            thread.title += f" {'overall and ' * (thread is whole)}for {which}"
     stories = [(_story(rules, thread, findings), thread.review) for thread in [*causes, *others.values()]]
     return sorted(stories, key=lambda each: (each[0].waived, SEVERITIES.index(each[0].severity)))
 
@@ -142,18 +143,12 @@ def _explaining(causes: list[Thread], excess: float) -> Thread | None:
     return max(causes, key=lambda cause: cause.excess) if enough else None
 
 
-def _home(
-    finding: Finding, excess: float, causes: list[Thread], others: list[Thread], findings: list[Finding]
-) -> Thread | None:
-    """The story that already tells this finding's cause, if there is one."""
+def _home(finding: Finding, threads: list[Thread]) -> Thread | None:
+    """The story that already tells of this finding's class, or of its cause."""
     if finding.check == "credibility_shift":
-        return next((cause for cause in causes if cause.review == "unfamiliar"), None)
-    if finding.check in CLASS_CHECKS and finding.classes:
-        threads = [*causes, *(thread for thread in others if thread.review)]
-        return next((thread for thread in threads if finding.classes[0] in thread.classes), None)
-    if finding.check in SYMPTOMS:
-        same = [thread for thread in others if thread.review and not findings[thread.places[0]].classes]
-        return _explaining(causes, excess) or next(iter(same), None)
+        return next((thread for thread in threads if thread.review == "unfamiliar"), None)
+    if finding.check in CLASS_CHECKS:
+        return next((thread for thread in threads if thread.review and finding.classes[0] in thread.classes), None)
     return None
 
 
@@ -165,9 +160,9 @@ def _story(rules: Rules, thread: Thread, findings: list[Finding]) -> Story:
         kind = "class" if finding.check in CLASS_CHECKS and finding.classes else finding.check
         subjects.setdefault((kind, finding.slice, *finding.classes), finding)
     told, untold = list(subjects.values())[:SENTENCES_TOLD], list(subjects.values())[SENTENCES_TOLD:]
-    sentences = [told[0].message, *thread.asides, *(finding.message for finding in told[1:])]
+    sentences = [told[0].message, *filter(None, [thread.aside]), *(finding.message for finding in told[1:])]
     if rest := [finding.slice or finding.classes[0] for finding in untold if finding.slice or finding.classes]:
-        sentences.append(f"The same goes for {names(rest)}.")
+        sentences.append(f"It also shows in {names(rest)}.")
     promised = f", against {percent(rules.promise)} promised"
     head, found, tail = " ".join(sentences).partition(promised)
     return Story(

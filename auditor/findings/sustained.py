@@ -54,7 +54,7 @@ def sustained_drop(rules: Rules, earlier: list[Entry]) -> list[Found]:
         [*(entry.every for entry in earlier), hits(rules.case.every)],
         [*(entry.distinct for entry in earlier), hits(rules.case.distinct)],
     ]
-    views = [_weigh(rules, looks, tested) for looks in series]
+    views = [weigh(*_counts(looks, tested), rules.promise, rules.floor) for looks in series]
     log_e, (_, start, covered, rows) = np.minimum(views[0][0], views[1][0]), views[0]
     p = np.exp(np.minimum(np.log(tested.sum()) - log_e, 0))
     found: dict[int, Found] = {}
@@ -70,13 +70,17 @@ def sustained_drop(rules: Rules, earlier: list[Entry]) -> list[Found]:
     return list(found.values())
 
 
-def _weigh(rules: Rules, looks: list[list[Hits]], tested: Array) -> tuple[Array, Array, Array, Array]:
-    """The log e-values, with none where coverage is not short; and the start, hits and rows of the likeliest fall."""
+def _counts(looks: list[list[Hits]], tested: Array) -> tuple[Array, Array, Array, Array]:
     covered, rows, n, r = (
         np.array([[getattr(each, name) for each in look] for look in looks])[:, tested]
         for name in ("covered", "rows", "n", "r")
     )
-    log_e, start = evidence(covered, rows, n[-1], r[-1], rules.promise)
-    since = np.arange(len(looks))[:, None] >= start
+    return covered, rows, n[-1], r[-1]
+
+
+def weigh(covered: Array, rows: Array, n: Array, r: Array, promise: float, floor: float) -> tuple[Array, ...]:
+    """The log e-values, with none where coverage is not short; and the start, hits and rows of the likeliest fall."""
+    log_e, start = evidence(covered, rows, n, r, promise)
+    since = np.arange(len(rows))[:, None] >= start
     covered, rows = (covered * since).sum(axis=0), (rows * since).sum(axis=0)
-    return np.where(covered < rules.floor * rows, log_e, -np.inf), start, covered, rows
+    return np.where(covered < floor * rows, log_e, -np.inf), start, covered, rows
