@@ -1,6 +1,6 @@
 """Which column is which, and what its values become."""
 
-from datetime import date, datetime
+from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
@@ -116,6 +116,7 @@ def test_a_column_of_the_wrong_kind(values, role, cause):
     [
         date(2026, 3, 4),
         datetime(2026, 3, 4, 23, 30, tzinfo=ZoneInfo("America/New_York")),
+        datetime(2026, 3, 4, 0, 10, tzinfo=timezone(timedelta(hours=5.5))),
         *("2026-03-04", " 2026/3/4", "2026-03-04T23:30:00-05:00", "2026-03-04 00:00:00"),
         *("4 Mar 2026", "04-Mar-2026", "March 4, 2026"),
     ],

@@ -69,6 +69,7 @@ SAVED = {
     "windows.csv": codecs.BOM_UTF8 + FRAME.write_csv(line_terminator="\r\n").encode(),
     "semicolons.csv": "sep=;\n" + FRAME.write_csv(separator=";"),
     "title.csv": "March export,,\n\n" + CSV + ",,\n\n",
+    "groups.csv": "Export, March\nTicket,,Verdict\n" + CSV,
     "headings.csv": CSV.replace("id,text,label", "ID , Text,LABEL,"),
     "joined.csv": FRAME[:2].write_csv() + FRAME[2:].write_csv(),
     "tabs.tsv": FRAME.write_csv(separator="\t"),
@@ -111,12 +112,14 @@ def test_tables_in_memory():
     assert opened(FRAME.reverse()).source.sha256 != opened(FRAME).source.sha256
     mixed = pd.DataFrame({"text": list("abcd"), "label": [1.0, "x", pd.NA, True]})
     assert [row[2] for row in rows_of(mixed)] == ["1", "x", None, "true"]
+    months = pd.DataFrame({"text": ["a"], "month": pd.period_range("2026-01", periods=1, freq="M")})
+    assert rows_of(months, slice_column="month") == [("0", "a", None, "2026-01")]
     with pytest.raises(InputError, match="A list cannot be read"):
         opened(ROWS)
 
 
 def test_workbooks(tmp_path):
-    grid = [["March"], [], [None, "id", "text", "label"], *([None, *row] for row in ROWS)]
+    grid = [["Review"], [], [None, "id", "text", "label"], *([None, *row] for row in ROWS)]
     path = workbook(tmp_path / "a.xlsx", Cover=[["Ask Ana", "2026"]], Data=grid)
     assert rows_of(path) == ROWS
     assert any('"Data" was read' in note for note in opened(path).notes)
@@ -159,6 +162,8 @@ BROKEN = [
     ("a.jsonl", '{"text": "a"}\n{"text": "b', "line 2 is not one JSON object"),
     ("a.jsonl", '[{"text": "a"}]', "line 1 is not one JSON object"),
     ("a.jsonl", "\n", "no rows"),
+    ("a.jsonl", '{"text": "a", "meta": {"label": "x"}}', '"label" inside the column "meta"'),
+    ("a.csv", "text,\na,x\n", "line 2 has 2 cells"),
     ("a.xlsx", CSV, "cannot be read as xlsx"),
     ("a.parquet", CSV, "cannot be read as parquet"),
     ("a.parquet", FRAME.clear(), "no rows"),
@@ -208,6 +213,13 @@ def test_a_folder_is_never_read_in_part(tmp_path, name, content, cause):
     saved(tmp_path, "a.parquet", FRAME)
     saved(tmp_path, name, content)
     with pytest.raises(InputError, match=cause):
+        opened(tmp_path)
+
+
+def test_a_link_to_a_file_that_is_gone(tmp_path):
+    saved(tmp_path, "a.parquet", FRAME)
+    (tmp_path / "b.parquet").symlink_to("gone")
+    with pytest.raises(InputError, match="b.parquet cannot be read"):
         opened(tmp_path)
 
 

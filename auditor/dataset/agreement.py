@@ -70,5 +70,5 @@ def check_agreement(raw: pl.Series, labels: Array, predicted: Array, classes: Se
         f"  {map_options((text, classes[label]) for text, label in pairs)}\n"
         f"and with {table[every, best].sum() / total:.0%} under\n"
         f"  {map_options((text, classes[best[label]]) for text, label in pairs)}\n"
-        "If the second is what the labels mean, add those options. If not, check the model and the order of --classes."
+        "If the second is what the labels mean, use those options. If not, check the model and the order of --classes."
     )

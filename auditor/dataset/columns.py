@@ -33,7 +33,7 @@ PAIRS = {
     "texta": "textb",
 }
 _NO_LABELS = re.compile(
-    r"(idx|index|row|unnamed\d*|indexlevel\d+|channel|lang|language|locale|region|country|source|split|date|year|month|"
+    r"(idx|index|row|unnamed[01]|indexlevel\d+|channel|lang|language|locale|region|country|source|split|date|year|month|"
     r"week|day|time|timestamp|created|createdat|logits|probabilities|probs|embeddings?|predictions?|predicted|textpair)"
 )
 
@@ -110,6 +110,12 @@ def refuse_overlooked_labels(sample: pl.DataFrame, file: str) -> None:
     """For a file in which no label column was found. `sample` has the first rows of the columns without a role."""
     plausible = []
     for column in sample:
+        fields = column.struct.fields if column.dtype == pl.Struct else []
+        if inner := [field for field in fields if labelish(field)]:
+            raise InputError(
+                f'{file}: labels may be in "{inner[0]}" inside the column "{column.name}". '
+                "Give them a column of their own, or give --label-column '' if there are none."
+            )
         if _NO_LABELS.fullmatch(plain(column.name)) or column.dtype.is_temporal():
             continue
         if labelish(column.name) or (not column.dtype.is_nested() and _could_be_classes(column)):

@@ -156,7 +156,10 @@ def _walk(system: Any, folder: str, pattern: list[str], source: str) -> Iterator
     """The files that match, and all files in the folders that match."""
     if pattern[:1] == ["**"]:
         yield from _walk(system, folder, pattern[1:], source)
-    for entry in _look(system, fs.FileSelector(folder or "/", allow_not_found=True), source):
+    entries = _look(system, fs.FileSelector(folder or "/", allow_not_found=True), source)
+    if system.type_name == "local" and os.path.isdir(folder):  # Arrow leaves out a link whose file is gone
+        entries = _look(system, [f"{folder}/{name}" for name in os.listdir(folder)], source)
+    for entry in entries:
         if entry.type == fs.FileType.Directory and _NOT_DATA.search(entry.base_name):
             continue
         if pattern[:1] == ["**"]:

@@ -99,30 +99,36 @@ class JsonLines:
 
 class InMemory:
     def __init__(self, source: Any) -> None:
-        self.notes: list[str] = []
-        if isinstance(source, pl.DataFrame | pl.LazyFrame):
-            frame = source.lazy().collect()
-            objects = [name for name, kind in frame.schema.items() if kind == pl.Object]
-            table = frame.drop(objects).to_arrow()
-            for name in objects:
-                table = table.append_column(name, to_array(frame[name].to_list()))
-        elif hasattr(source, "iloc") and hasattr(source, "columns"):
-            named = [name for name in source.index.names if name is not None and name not in source.columns]
-            frame = source.reset_index(named) if named else source
-            table = pa.table([to_array(values) for _, values in frame.items()], names=[str(n) for n in frame.columns])
-        elif isinstance(source, pa.Table | pa.RecordBatch | pa.RecordBatchReader):
-            table = pa.table(source)
-        else:
-            raise InputError(
-                f"A {type(source).__name__} cannot be read as data. Give a path, or a polars, pandas or Arrow table."
-            )
-        self.table, self.schema = table, table.schema
+        try:
+            self.table = _arrow_table(source)
+        except (pa.ArrowException, UnicodeError) as error:
+            raise InputError(f"The table cannot be read: {error}. Give its columns plain types.") from None
+        self.schema, self.notes = self.table.schema, list[str]()
 
     def count(self) -> int:
         return int(self.table.num_rows)
 
     def read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
         yield from self.table.select(names).to_batches(BLOCK_ROWS)
+
+
+def _arrow_table(source: Any) -> pa.Table:
+    if isinstance(source, pa.Table | pa.RecordBatch | pa.RecordBatchReader):
+        return pa.table(source)
+    if isinstance(source, pl.DataFrame | pl.LazyFrame):
+        frame = source.lazy().collect()
+        arrays = [
+            to_array(each.to_list()) if each.dtype in (pl.Object, pl.Int128) else each.to_arrow() for each in frame
+        ]
+        return pa.table(arrays, names=frame.columns)
+    if hasattr(source, "iloc") and hasattr(source, "columns"):  # pandas, which is no dependency
+        named = [name for name in source.index.names if name is not None and name not in source.columns]
+        source = source.reset_index(named) if named else source
+        columns = (each.astype("string") if "period" in str(each.dtype) else each for _, each in source.items())
+        return pa.table([to_array(each) for each in columns], names=[str(name) for name in source.columns])
+    raise InputError(
+        f"A {type(source).__name__} cannot be read as data. Give a path, or a polars, pandas or Arrow table."
+    )
 
 
 def open_text(file: File) -> io.TextIOWrapper:
@@ -132,9 +138,7 @@ def open_text(file: File) -> io.TextIOWrapper:
 def to_array(values: Any, kind: pa.DataType | None = None) -> pa.Array:
     """Python values as a column. Values of several types become text, and NaN among them null."""
     try:
-        if kind is None or not pa.types.is_large_string(kind):
-            return pa.array(values, kind, from_pandas=True)
-        return pa.array(values, TEXT, from_pandas=True)
+        return pa.array(values, kind, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError):
         if hasattr(values, "isna"):
             values = values.astype(object).where(~values.isna(), None)

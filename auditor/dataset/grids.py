@@ -1,10 +1,9 @@
 """CSV, TSV and xlsx: grids of cells under a header. Every cell stays text, so NA, 01 and true stay what they are."""
 
 import csv
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import islice
-from typing import Any
 
 import pyarrow as pa
 
@@ -18,10 +17,14 @@ _BLOCK_ROWS, _HEADER_WITHIN = 2048, 30
 Wanted = Callable[[str], bool]
 
 
-def _is_header(cells: Iterable[str | None], wanted: Wanted) -> bool:
-    """A title above the header is one cell, and is not the name of a column that we look for."""
-    filled = [cell for cell in cells if cell and cell.strip()]
-    return len(filled) > 1 or any(map(wanted, filled))
+def _header_row(rows: Sequence[Sequence[str | None]], wanted: Wanted) -> int:
+    """The first row that names the columns we look for. One such name could be a mere value, except under titles."""
+    filled = [[cell for cell in row if cell and cell.strip()] for row in rows]
+    for i, cells in enumerate(filled):
+        under_titles = len(cells) > 1 and all(len(above) <= 1 for above in filled[:i])
+        if sum(map(wanted, cells)) >= (1 if under_titles else 2):
+            return i
+    return next((i for i, cells in enumerate(filled) if cells), 0)
 
 
 def _names(header: Iterable[str | None]) -> list[str]:
@@ -34,7 +37,7 @@ def _title_note(lines: Iterable[str]) -> list[str]:
 
 
 class Delimited:
-    """Read with the standard library, whose strict mode refuses the short rows and stray quotes that polars takes."""
+    """Read with the standard library, since polars pads a row that was cut short, and joins rows at stray quotes."""
 
     def __init__(self, file: File, wanted: Wanted) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
@@ -46,14 +49,12 @@ class Delimited:
         separators = "\t,;|" if file.ending == ".tsv" else ",;\t|"
         splits = [{each: next(csv.reader([line], delimiter=each), []) for each in separators} for line in lines]
         widest = [max(split.items(), key=lambda item: len(item[1])) for split in splits]
-        self.skip = next((i for i, (_, cells) in enumerate(widest) if _is_header(cells, wanted)), 0)
+        self.skip = _header_row([cells for _, cells in widest], wanted)
         self.separator, self.header = widest[self.skip] if lines else (",", [])
-        if not any(map(wanted, self.header)) and any(len(cells) == 1 for _, cells in widest[: self.skip]):
-            self.skip, (self.separator, self.header) = 0, widest[0]  # one column, whose name is not known to us
         self.spaced = len(self.header) > 1 and all(cell.startswith(" ") for cell in self.header[1:])
         self.width = max((i for i, cell in enumerate(self.header, 1) if cell.strip()), default=0)
         self.schema = pa.schema([(name, TEXT) for name in _names(self.header[: self.width])])
-        self.notes = _title_note("".join(cells) for _, cells in widest[: self.skip])
+        self.notes = _title_note(" ".join(cells) for _, cells in widest[: self.skip])
 
     def count(self) -> int:
         return sum(1 for _ in self._rows())
@@ -64,7 +65,7 @@ class Delimited:
             while block := list(islice(rows, _BLOCK_ROWS)):
                 yield pa.record_batch([pa.array([row[i] or None for row in block], TEXT) for i in places], names=names)
 
-    def _rows(self) -> Any:
+    def _rows(self) -> Generator[list[str]]:
         with open_text(self.file) as stream:
             lines = islice(stream, self.skip + 1, None)
             reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=self.spaced, strict=True)
@@ -114,10 +115,7 @@ class Workbook:
             grids = {each.name: each.to_polars() for each in loaded if each.height}
         except fastexcel.FastExcelError as error:
             raise ValueError(str(error).splitlines()[0]) from None
-        headers = {
-            name: next((i for i, row in enumerate(grid.head(_HEADER_WITHIN).rows()) if _is_header(row, wanted)), 0)
-            for name, grid in grids.items()
-        }
+        headers = {name: _header_row(grid.head(_HEADER_WITHIN).rows(), wanted) for name, grid in grids.items()}
         fitting = [name for name in grids if any(wanted(cell or "") for cell in grids[name].row(headers[name]))]
         if not grids:
             raise InputError(f"{file.name} has no rows. Check the export, or name another sheet with --sheet.")

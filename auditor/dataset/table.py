@@ -13,6 +13,7 @@ from os import PathLike, fspath
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from auditor.dataset import values
@@ -266,6 +267,7 @@ def _series(batch: pa.RecordBatch, name: str) -> pl.Series:
     array = batch.column(name)
     array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
     array = array.storage if isinstance(array.type, pa.BaseExtensionType) else array
+    array = pc.local_timestamp(array) if pa.types.is_timestamp(array.type) else array  # polars lacks zones like +05:30
     return pl.Series(name, array)
 
 
