@@ -176,13 +176,13 @@ def test_nearest_gives_positions_in_the_reference(small_blocks, width):
 def test_stored_arrays_are_the_whole_state_and_may_be_mapped_from_disk(tmp_path):
     reference, labels = draw(200, 3, 16)
     reference = Encoded(reference.logits, reference.vectors, reference.vectors[:, :9] + 1)
-    method = Method(metric="mahalanobis", pca=True, predictors=("1nn",))
+    method = Method(metric="mahalanobis", pca=True, predictors=("1nn", "joint"))
     scorer = fit_scorer(reference, labels, method, "cpu")
     for name, array in scorer.arrays.items():
         np.save(tmp_path / name, array, allow_pickle=False)
     again = Scorer({path.stem: np.load(path, mmap_mode="r") for path in tmp_path.iterdir()}, method, "cpu")
     assert again.provider == "CPUExecutionProvider"
-    for name in ("knn", "1nn"):
+    for name in ("knn", "1nn", "joint"):
         np.testing.assert_array_equal(again.score(reference).of(name), scorer.score(reference).of(name))
 
 
@@ -194,6 +194,26 @@ def test_1nn_reads_the_input_embeddings_of_every_reference_row():
     np.testing.assert_allclose(scorer.score(Encoded(rows.logits, None, rows.vectors)).of("1nn"), own / other, rtol=1e-4)
     with pytest.raises(InputError, match="1nn needs a model's input embeddings"):
         fit_scorer(reference, labels, method, "cpu")
+
+
+def test_joint_is_the_softmax_of_logits_and_log_distances_that_lead_equally():
+    (reference, labels), (rows, _) = draw(300, 4, 16), draw(30, 4, 16, seed=1)
+    near = [-np.log(brute(cosine(each.vectors, reference.vectors), labels, 4, 10)[0]) for each in (reference, rows)]
+    leads = [np.median(np.diff(np.sort(values)[:, -2:])) for values in (reference.logits, near[0])]
+    wanted = -np.log(softmax((rows.logits + leads[0] / leads[1] * near[1]) / 2, axis=1))
+    scorer = fit_scorer(reference, labels, Method(predictors=("joint",), correct_only=False), "cpu")
+    np.testing.assert_allclose(scorer.score(rows).of("joint"), wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "mahalanobis"])
+def test_the_graph_that_a_gpu_runs_gives_the_same_scores(monkeypatch, metric):
+    (reference, labels), (rows, _) = draw(900, 3, 16), draw(300, 3, 16, seed=1)
+    rows.vectors[:20] = reference.vectors[:20]
+    monkeypatch.setitem(search.BLOCK_ROWS, "cpu", 128)
+    scorer = fit_scorer(reference, labels, Method(metric=metric), "cpu")
+    on_host = scorer.score(rows).knn
+    scorer.neighbours.index._graph.on_cpu = False
+    np.testing.assert_array_equal(scorer.score(rows).knn, on_host)
 
 
 def test_mahalanobis_with_too_few_rows_is_refused():

@@ -1,6 +1,6 @@
 """Every score, for rows against one reference set."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from auditor.errors import InputError
 from auditor.records.rows import Array, Encoded
 from auditor.scores.entmax import entmax
+from auditor.scores.joint import WEIGHT_K, joint, joint_weight, weight_rows
 from auditor.scores.knn import Nearest, Neighbours, fit_neighbours
 from auditor.scores.softmax import lac, nm1, nm2, raps, softmax
 from auditor.settings import Method
@@ -19,6 +20,7 @@ SPARE_ROWS = 50
 VECTOR_RESOLUTION, SOFTMAX_RESOLUTION = 5e-5, 1e-6
 """Vectors that differ by less than this share of their length count as equal: an encoder's rounding is below it."""
 INPUTS = "inputs_"
+NO_INPUTS = "The score 1nn needs a model's input embeddings. Give --model, or take it out of --predictors."
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Scored:
     logits: Array
     method: Method
     input_ratio: Array | None = None
+    weight: float | None = None  # of `joint`
     _cache: dict[tuple[str, float | None], Array] = field(default_factory=dict, repr=False)
 
     def of(self, name: str, gamma: float | None = None) -> Array:
@@ -41,6 +44,13 @@ class Scored:
             self._cache[key] = SCORES[name](self) if gamma is None else entmax(self.logits, gamma)
         return self._cache[key]
 
+    def take(self, index: Array) -> "Scored":
+        by_row = (self.knn, self.own, self.other, self.novelty, self.vectors, self.logits)
+        knn, own, other, novelty, vectors, logits = (each[index] for each in by_row)
+        ratio = None if self.input_ratio is None else self.input_ratio[index]
+        known = {key: scores[index] for key, scores in self._cache.items()}
+        return Scored(knn, own, other, novelty, vectors, logits, self.method, ratio, self.weight, known)
+
 
 def gamma_of(name: str, gamma: float) -> float | None:
     return FIXED_GAMMAS.get(name, gamma) if name in ENTMAX_FAMILY else None
@@ -48,14 +58,18 @@ def gamma_of(name: str, gamma: float) -> float | None:
 
 def _needs_inputs(inputs: Array | None) -> Array:
     if inputs is None:
-        raise InputError(
-            "The score 1nn needs a model's input embeddings. Give --model, or take it out of --predictors."
-        )
+        raise InputError(NO_INPUTS)
     return inputs
+
+
+def _weight(rows: Scored) -> float:
+    assert rows.weight is not None, "the scorer was fitted without joint among its predictors"
+    return rows.weight
 
 
 SCORES: dict[str, Callable[[Scored], Array]] = {
     "knn": lambda rows: rows.knn,
+    "joint": lambda rows: joint(rows.logits, rows.own, _weight(rows)),
     "1nn": lambda rows: _needs_inputs(rows.input_ratio),
     "lac": lambda rows: lac(rows.logits),
     "raps": lambda rows: raps(rows.logits, rows.method.raps_penalty, rows.method.raps_free_ranks),
@@ -86,7 +100,7 @@ class Scorer:
 
     vectors: the kept reference rows as searched, sorted by class; rows: their positions in the reference;
     starts: where each class begins; floor: the least distance; centre, axes: the projection, if there is one;
-    unfiltered: classes that kept their wrongly predicted rows; inputs_*: the same for `1nn`.
+    unfiltered: classes that kept their wrongly predicted rows; inputs_*: the same for `1nn`; joint: its weight.
     """
 
     def __init__(self, arrays: dict[str, Array], method: Method, device: str) -> None:
@@ -102,15 +116,25 @@ class Scorer:
         return self.neighbours.space.place(_vectors(rows, self.method)[:])
 
     def score(self, rows: Encoded) -> Scored:
-        placed = self.place(rows)
-        (found,) = self.neighbours.distances(placed, [self.method.k])
-        input_ratio = None
+        return self.score_at(rows, [self.method.k], self.arrays.get("joint"))[0]
+
+    def score_at(self, rows: Encoded, ks: Sequence[int], weights: Array | None) -> list[Scored]:
+        """At each k, from one search. `weights` are those of `joint_weights` for the same ks."""
+        placed, ratio = self.place(rows), None
         if self._inputs and rows.inputs is not None:
-            input_ratio = self._inputs.distances(self._inputs.space.place(rows.inputs), [1])[0].ratio
-        vectors = placed.astype(np.float32)
-        return Scored(
-            found.ratio, found.own, found.other, found.novelty, vectors, rows.logits, self.method, input_ratio
-        )
+            ratio = self._inputs.distances(self._inputs.space.place(rows.inputs), [1])[0].ratio
+        shared = placed.astype(np.float32), rows.logits, self.method, ratio
+        return [
+            Scored(
+                found.ratio, found.own, found.other, found.novelty, *shared, None if weights is None else weights[at]
+            )
+            for at, found in enumerate(self.neighbours.distances(placed, ks))
+        ]
+
+    def joint_weights(self, reference: Encoded, ks: Sequence[int]) -> Array:
+        """The weight of `joint` at each k."""
+        sample, wide = reference.take(weight_rows(reference.logits)), [max(k, WEIGHT_K) for k in ks]
+        return np.array([joint_weight(sample.logits, each.own) for each in self.score_at(sample, wide, None)])
 
     def nearest(self, rows: Encoded, labels: Array, count: int) -> Nearest:
         """The nearest reference rows of each row's label, and of all other classes."""
@@ -141,8 +165,12 @@ def fit_scorer(reference: Encoded, reference_labels: Array, method: Method, devi
     resolution = SOFTMAX_RESOLUTION if isinstance(vectors, Softmaxes) else VECTOR_RESOLUTION
     kept = right | np.isin(labels, unfiltered)
     arrays = fit_neighbours(vectors, labels, kept, classes, method.metric, method.pca, resolution)
-    if any(name == "1nn" for name, _ in method.pairs):
+    named = {name for name, _ in method.pairs}
+    if "1nn" in named:
         inputs = _needs_inputs(reference.inputs)
         fitted = fit_neighbours(inputs, labels, everything, classes, "cosine", False, VECTOR_RESOLUTION)
         arrays |= {INPUTS + name: array for name, array in fitted.items()}
-    return Scorer(arrays | {"unfiltered": unfiltered}, method, device)
+    scorer = Scorer(arrays | {"unfiltered": unfiltered}, method, device)
+    if "joint" in named:
+        scorer.arrays["joint"] = scorer.joint_weights(reference, [method.k])
+    return scorer
