@@ -91,19 +91,25 @@ def _intervals(
 
 def histogram(counts: Histogram, title: str, width: int = HALF, height: int = 140) -> Markup:
     """Shares of rows in equal bins from 0 to 1: the audited rows as a line over the calibration rows."""
-    bins = len(counts.audited)
-    # With few rows, narrow bins show only noise.
-    merged = next((n for n in (4, 2) if bins % n == 0 and bins >= 5 * n and sum(counts.audited) < 16 * bins / n), 1)
-    audited, before = (
-        _shares([sum(rows[i : i + merged]) for i in range(0, len(rows), merged)])
-        for rows in (counts.audited, counts.calibration)
-    )
-    ticks = (0, 0.25, 0.5, 0.75, 1) if width > THIRD else (0, 0.5, 1)
-    x = Axis(0, 1, [(tick, f"{tick:g}") for tick in ticks], title)
+    start, audited, before = _binned(counts)
+    ticks = [start + (1 - start) * step / (4 if width > THIRD else 2) for step in range(5 if width > THIRD else 3)]
+    x = Axis(start, 1, [(tick, f"{tick:.3g}") for tick in ticks], title)
     plot = Plot(width, height, x, charts.axis([0, *audited, *before], title="Share of rows", steps=3)).axes()
-    plot.boxes([((i / len(before), 0), ((i + 1) / len(before), share)) for i, share in enumerate(before)], PALE)
-    steps = [((i + side) / len(audited), share) for i, share in enumerate(audited) for side in (0, 1)]
+    edges = [start + (1 - start) * i / max(len(audited), len(before), 1) for i in range(len(counts.audited) + 1)]
+    plot.boxes([((edges[i], 0), (edges[i + 1], share)) for i, share in enumerate(before)], PALE)
+    steps = [(edges[i + side], share) for i, share in enumerate(audited) for side in (0, 1)]
     return plot.lines([steps], AUDITED, 1.7).svg(f"{title}: audited rows against calibration rows")
+
+
+def _binned(counts: Histogram) -> tuple[float, list[float], list[float]]:
+    """Where the chart starts, past empty bins, and both sets of shares in bins wide enough to show more than noise."""
+    bins, both = len(counts.audited), (counts.audited, counts.calibration)
+    skips = (bins * fifths // 5 for fifths in (4, 3, 0) if bins * fifths % 5 == 0)
+    skip = next(each for each in skips if not any(any(rows[:each]) for rows in both))
+    most = min(max(sum(counts.audited) // 25, 5), 20)
+    size = next(n for n in range(1, bins + 1) if (bins - skip) % n == 0 and (bins - skip) // n <= most)
+    audited, before = (_shares([sum(rows[i : i + size]) for i in range(skip, bins, size)]) for rows in both)
+    return skip / bins, audited, before
 
 
 def set_sizes(predictor: PredictorResult) -> Markup:

@@ -15,7 +15,7 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=w
 def write_markdown(result: Result, path: Path) -> None:
     record = result.record
     facts = {
-        "Data": f"{record.data.name}, {count(result.rows, 'row')}",
+        "Data": f"{words.data_name(result)}, {count(result.rows, 'row')}",
         "Model": record.model.name if record.model and result.mode != "labels" else None,
         "Version": record.settings.get("model_version"),
         "Period": record.settings.get("period"),

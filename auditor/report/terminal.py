@@ -21,13 +21,17 @@ def summary(result: Result) -> str:
         f"{flag.rows:,} {words.KINDS.get(flag.name, flag.name).lower()}" for flag in result.flags if flag.rows
     ]:
         figures.append(("Flagged rows", ", ".join(flagged)))
-    lines += _fields([("Data", f"{result.record.data.name}: {size}"), *figures])
+    lines += _fields([("Data", f"{words.data_name(result)}: {size}"), *figures])
     if not result.change_tested:
         lines += ["", _wrap(words.NO_CHANGE_TEST)]
     for story in result.stories[:STORIES_SHOWN]:
         marks = ", ".join(filter(None, [words.standing(story).lower(), words.story_trend(result, story)]))
         lines += ["", _wrap(f"[{marks}] {story.title}")]
-        told = [story.seen, story.action, *words.story_waivers(result, story)]
+        told = [
+            *story.seen.splitlines(),
+            story.action and f"What to do: {story.action}",
+            *words.story_waivers(result, story),
+        ]
         lines += [_wrap(text, "  ") for text in told if text]
     if (more := len(result.stories) - STORIES_SHOWN) > 0:
         lines += ["", f"The report has {count(more, 'more finding')}."]

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable
+from pathlib import PurePath
 
 from auditor.progress import printable
 from auditor.records.result import Coverage, Finding, PredictorResult, Result, Story, WaiverUse
@@ -24,7 +25,7 @@ KINDS = {
 FLAG_MEANINGS = {
     "suspect_label": "The text fits another class well, and its own label hardly at all.",
     "unfamiliar": "The text is unlike any reference row. It may be off topic.",
-    "ambiguous": "The text fits two classes well.",
+    "ambiguous": "The text lies between two classes.",
     "duplicate": "The same text stands in the file more than once.",
     "seen_in_training": "The same text is among the reference rows.",
 }
@@ -54,9 +55,21 @@ def line(text: str, most: int | None = None) -> str:
 
     >>> line("two\nlines\x1b"), line("abcdefgh", 5)
     ('two lines[U+001B]', 'abcd…')
+    >>> line("cut at a space where one is near the end", 36)
+    'cut at a space where one is near…'
     """
     text = visible(" ".join(text.split()))
-    return text if most is None or len(text) <= most else text[: most - 1].rstrip() + "…"
+    if most is None or len(text) <= most:
+        return text
+    space = text.rfind(" ", most * 4 // 5, most)
+    return text[: space if space > 0 else most - 1] + "…"
+
+
+def data_name(result: Result) -> str:
+    """The data without the folders that lead to it; the record has those."""
+    parts = PurePath(result.record.data.name).parts
+    pattern = next((place for place, part in enumerate(parts) if set(part) & set("*?[")), len(parts))
+    return line("/".join(parts[max(pattern - 1, 0) :]) or result.record.data.name, 110)
 
 
 def right_to_left(text: str) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from auditor.dataset.labels import resolve_labels
@@ -90,7 +91,10 @@ def _corrected(data: Dataset, result: Result, labels: pa.Array, changes: dict[in
         start += len(batch)
         column = pa.array(values, kind)
         if name and pa.types.is_dictionary(batch[name].type):
-            column = column.dictionary_encode()
+            categories = pa.concat_arrays([batch[name].dictionary, column.drop_null()]).unique()
+            column = pa.DictionaryArray.from_arrays(
+                pc.index_in(column, categories), categories, ordered=batch[name].type.ordered
+            )
         if name:
             table = table.set_column(table.schema.get_field_index(name), name, column)
         else:
@@ -139,7 +143,7 @@ def _new_spelling(label: str, counts: dict[str, int], kind: pa.DataType, data: D
             label_map,
             file=data.name,
             label_names=data.label_names,
-            predictions=lambda: ([], np.empty(0)),
+            predictions=lambda: ([], np.empty(0, np.int64)),
         ).index
 
     before, place = read(counts), classes.index(label)
