@@ -1,0 +1,78 @@
+"""What a row's wording says of its class: multinomial naive Bayes over hashed runs of five bytes.
+
+It is a weaker classifier than a fine-tuned model, but it errs on other rows, so the two together doubt fewer
+right labels than the model alone. Bytes need no tokenizer, and serve any script.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from auditor.records.rows import Array
+
+Texts = Sequence[str | None]
+
+GRAM_BYTES = 5
+HASH_BITS = 18
+CHARACTERS_READ = 500
+SMOOTHING = 0.1
+BLOCK_ROWS = 4096
+GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+"""The multiplier of Fibonacci hashing. Baselines store its buckets."""
+
+
+def fit_wording(texts: Texts, labels: Array, classes: int) -> dict[str, Array]:
+    """log P(gram | class) = log(1 + n / a) - log(V + N / a), whose first term is a sparse table of grams by classes.
+
+    n counts the gram in the class, N all grams in the class, V the distinct grams; a is the smoothing.
+    """
+    from scipy.sparse import csr_array
+
+    counts = csr_array((classes, 1 << HASH_BITS), dtype=np.float32)
+    for start in range(0, len(labels), BLOCK_ROWS):
+        block = labels[start : start + BLOCK_ROWS]
+        members = csr_array((np.ones(len(block), np.float32), (block, np.arange(len(block)))), (classes, len(block)))
+        counts += members @ _grams(texts[start : start + BLOCK_ROWS])
+    table = counts.T.tocsr()
+    distinct = max(np.count_nonzero(np.diff(table.indptr)), 1)
+    return {
+        "gram_starts": table.indptr.astype(np.int32),
+        "gram_classes": table.indices.astype(np.int32),
+        "gram_weights": np.log1p(table.data / SMOOTHING),
+        "gram_totals": np.log(distinct + counts.sum(axis=1, dtype=np.float64) / SMOOTHING),
+    }
+
+
+def wording_votes(fitted: dict[str, Array], texts: Texts) -> Array:
+    """Rows by classes: the log likelihood of the row's known grams, over the root of their number.
+
+    Grams overlap and are far from independent, so the plain sum would be most sure of the longest texts.
+    """
+    from scipy.sparse import csr_array
+
+    starts, totals = fitted["gram_starts"], fitted["gram_totals"]
+    table = csr_array((fitted["gram_weights"], fitted["gram_classes"], starts), (len(starts) - 1, len(totals)))
+    present, votes = (np.diff(starts) > 0).astype(np.float32), np.empty((len(texts), len(totals)))
+    for start in range(0, len(texts), BLOCK_ROWS):
+        grams = _grams(texts[start : start + BLOCK_ROWS])
+        known = (grams @ present)[:, None]
+        votes[start : start + BLOCK_ROWS] = ((grams @ table).toarray() - known * totals) / np.sqrt(np.maximum(known, 1))
+    return votes
+
+
+def _grams(texts: Texts) -> Any:
+    """A sparse matrix of rows by buckets, with an entry of 1 for each run of bytes."""
+    from scipy.sparse import csr_array
+
+    coded = [f" {text[:CHARACTERS_READ].lower()} ".encode(errors="replace") if text else b"" for text in texts]
+    lengths = np.fromiter(map(len, coded), np.int64, len(coded))
+    counts = np.maximum(lengths - GRAM_BYTES + 1, 0)
+    starts = np.append(0, np.cumsum(counts)).astype(np.int32)
+    joined = b"".join(coded) + bytes(8)
+    words = np.ndarray(len(joined) - 7, "<u8", joined, strides=(1,))  # the eight bytes from each position on
+    grams = words[np.arange(starts[-1]) + np.repeat(np.cumsum(lengths) - lengths - starts[:-1], counts)]
+    grams &= np.uint64(256**GRAM_BYTES - 1)
+    grams *= GOLDEN_RATIO
+    buckets = (grams >> np.uint64(64 - HASH_BITS)).astype(np.int32)
+    return csr_array((np.ones(len(buckets), np.float32), buckets, starts), (len(coded), 1 << HASH_BITS))
