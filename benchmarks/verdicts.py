@@ -1,49 +1,32 @@
 """How often clean files fail or warn, and how often planted faults are reported, over random re-splits of real rows.
 
-python benchmarks/verdicts.py DATA BANKING77_MODEL --work WORK
+python benchmarks/verdicts.py DATA WORK
 """
 
-import argparse
-import sys
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import polars as pl
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
+from encoded_data import arguments, encoded
+from simulation import Pool
 
 from auditor.engine.keys import row_keys
-from auditor.engine.model import model_classes, open_model
-from auditor.records.model import Probe
 from auditor.records.rows import Encoded, Rows
-from auditor.settings import Settings
-from benchmarks.simulation import Pool
-
-SST2_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-PROBE = Probe("last", "mean")
 
 
-def load(model, file, work):
-    """A file's encoded rows, labels (-1 where the model lacks the class) and keys."""
-    settings, frame = Settings(model=str(model)), pl.read_parquet(file)
-    saved = work / f"{Path(model).name}.{file.parent.name}.{file.stem}.npz"
-    if not saved.exists():
-        outputs = open_model(settings, [PROBE]).encode(frame["text"].to_list(), None, [PROBE])
-        np.savez(saved, logits=outputs.logits, vectors=outputs.vectors[PROBE])
-    index = {name.lower(): at for at, name in enumerate(model_classes(settings))}
-    labels = np.array([index.get(label.lower(), -1) for label in frame["label"]])
-    return Encoded(np.load(saved)["logits"], np.load(saved)["vectors"]), labels, row_keys(Rows(0, frame))
+def numbers(frame):
+    return Encoded(frame["logits"].to_numpy(), frame["embedding"].to_numpy())
 
 
 class Splits:
     """Clean held-out rows, and after them in the pool any off-topic ones."""
 
-    def __init__(self, model, reference, held_out, work, off_topic=()):
-        parts = [load(model, file, work) for file in (*held_out, *off_topic)]
-        rows, labels, keys = zip(*parts, strict=True)
-        self.labels, self.classes = np.concatenate(labels[: len(held_out)]), model_classes(Settings(model=str(model)))
-        self.pool = Pool(*load(model, reference, work)[:2], Encoded.join(rows), np.concatenate(keys), self.classes)
+    def __init__(self, args, name, test, off_topic=()):
+        reference, self.classes = encoded(args, name, "reference")
+        clean = pl.concat([encoded(args, name, file)[0] for file in ("calibration", test)])
+        rows, self.labels = pl.concat([clean, *off_topic]), clean["class"].to_numpy()
+        keys = row_keys(Rows(0, rows))
+        self.pool = Pool(numbers(reference), reference["class"].to_numpy(), numbers(rows), keys, self.classes)
 
     def audit(self, change, seed):
         rng = np.random.default_rng(seed)
@@ -98,21 +81,11 @@ FAULTS = {"50% swap": swap, "5% noise": noise, "one off-topic class": off_topic_
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("model", type=Path)
-    parser.add_argument("--work", type=Path, required=True, help="a folder that keeps the encoded rows")
+    parser = arguments(__doc__)
     parser.add_argument("--splits", type=int, default=200)
     args = parser.parse_args()
-    args.work.mkdir(parents=True, exist_ok=True)
-    banking, sst2 = args.data / "banking77", args.data / "sst2"
-    sets = {
-        "banking77": Splits(
-            args.model, banking / "reference.parquet", [banking / "calibration.parquet", banking / "clean_month.parquet"],
-            args.work, [args.data / "clinc150" / "out_of_scope.parquet"],
-        ),
-        "sst2": Splits(SST2_MODEL, sst2 / "reference.parquet", [sst2 / "calibration.parquet", sst2 / "test.parquet"], args.work),
-    }  # fmt: skip
+    off_topic = encoded(args, "banking77", "out_of_scope", folder="clinc150")[0]
+    sets = {"banking77": Splits(args, "banking77", "clean_month", [off_topic]), "sst2": Splits(args, "sst2", "test")}
 
     def share(count):
         return f"{count / args.splits:.1%}"

@@ -33,7 +33,7 @@ def test_two_swapped_classes_are_one_story_and_head_the_queue(audit):
     pair = {("coverage_dropped",), ("coverage_dropped", "billing"), ("coverage_dropped", "cards")}
     assert checks(result, "fail") == pair
     assert ("label_swap", "billing", "cards") in checks(result)
-    assert told(result) == ["Two classes appear to be mixed up"]
+    assert told(result) == ["Two classes appear to be mixed up: billing and cards"]
     queue = queued(result)
     head = queue.head(result.stories[0].review_rows)
     assert queue["queue"].to_list() == list(range(1, 101))
@@ -105,7 +105,7 @@ def test_logged_predictions_that_differ(audit):
     assert checks(audit(data.with_columns(served=ours), prediction_column="served")) == set()
     result = audit(data.with_columns(served=ours.reverse()), prediction_column="served")
     assert checks(result) == {("predictions_differ",)}
-    assert f"({(ours != ours.reverse()).sum()} of 400)" in result.findings[0].message
+    assert f"{(ours != ours.reverse()).sum()} of 400" in result.findings[0].message
 
 
 @pytest.mark.parametrize(

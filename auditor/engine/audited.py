@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from auditor.dataset.labels import resolve_predictions
+from auditor.dataset.labels import LabelMap, resolve_predictions
 from auditor.engine.baseline import Baseline
 from auditor.engine.counting import Marks
 from auditor.engine.keys import combined
@@ -25,20 +25,22 @@ class AuditedFile:
     label_map: dict[str, str]
 
     @cached_property
-    def logged(self) -> Array | None:
-        """Production's predictions."""
+    def _predictions(self) -> LabelMap | None:
+        """How production's logged predictions match the classes."""
         file = self.matched.file
         if (column := file.survey.columns.get("prediction")) is None:
             return None
         names = file.dataset.label_names
-        return column.indices(
-            resolve_predictions(column.counts, self.classes, self.label_map, file=file.name, label_names=names).index
-        )
+        return resolve_predictions(column.counts, self.classes, self.label_map, file=file.name, label_names=names)
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self.matched.notes, *(self._predictions.notes if self._predictions else ())]
 
     def marks(self, baseline: Baseline, rows: Array | slice = slice(None)) -> Marks:
         columns = self.matched.file.survey.columns
         slices = {name: column.codes[rows] for name, column in columns.items() if name.startswith(SLICE)}
-        logged = None if self.logged is None else self.logged[rows]
+        logged = columns["prediction"].indices(self._predictions.index)[rows] if self._predictions else None
         return baseline.marks(self.matched.keys[rows], self.matched.labels[rows], slices, logged)
 
     def complete(self, case: Case, provider: str, overlap: int | None) -> Case:

@@ -83,7 +83,7 @@ class Counting:
                 [self.least_ranks[at](rows.least[mask], strata, size) for at, (mask, strata) in enumerate(halves)]
             ),
             label_rank=self.label_rank(hits.label_score, labels, size),
-            strangeness=_table(labels, size, np.maximum(_percent(rated.label_p[known]) - 1, 0), 100),
+            strangeness=_table(labels, size, _bin(rated.label_p[known], 100), 100),
             covered=np.stack([_count(labels, size, covered) for covered in hits.covered]),
             curves=np.stack([_curves(labels, size, each) for each in percents]),
             exact=np.stack([_spans(low, high) for low, high in zip(_percent(hits.rival_p), percents, strict=True)]),
@@ -95,8 +95,10 @@ class Counting:
                 ]
             ),
             size_sum=rows.size.sum(axis=1),
-            credibility=_table(np.where(known, rows.labels, size), size + 1, _bin(rated.credibility), HISTOGRAM_BINS),
-            confidence=_count(_bin(rated.confidence), HISTOGRAM_BINS),
+            credibility=_table(
+                np.where(known, rows.labels, size), size + 1, _bin(rated.credibility, HISTOGRAM_BINS), HISTOGRAM_BINS
+            ),
+            confidence=_count(_bin(rated.confidence, 100), 100),
             sums=np.stack(
                 [_count(labels, size, np.rint(v[known] * UNIT)) for v in (rated.credibility, rated.confidence)]
             ),
@@ -133,8 +135,8 @@ def _percent(p: Array) -> Array:
     return np.ceil(p * 100 - 1e-9).astype(np.int64)
 
 
-def _bin(share: Array) -> Array:
-    return np.maximum(_percent(share) - 1, 0) * HISTOGRAM_BINS // 100
+def _bin(share: Array, bins: int) -> Array:
+    return np.maximum(_percent(share) - 1, 0) * bins // 100
 
 
 def _curves(labels: Array, classes: int, percents: Array) -> Array:

@@ -64,7 +64,7 @@ def _why(row: dict[str, Any], closest: list[str]) -> tuple[Any, str]:
     if "suspect_label" in row["flags"]:
         return "suspect_label", f"Labelled {label}, but it reads like {rival}."
     if "ambiguous" in row["flags"]:
-        return "ambiguous", f"It fits both {closest[0]} and {closest[1]}."
+        return "ambiguous", f"It lies between {closest[0]} and {closest[1]}."
     if label is not None and suggested:
         return "missed", f"Labelled {label}, but {suggested} is more likely."
     if label is not None and label not in row["prediction_set"]:

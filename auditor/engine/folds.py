@@ -139,7 +139,7 @@ def in_folds(file: File, settings: Settings, draft: Path) -> Outcome:
     case = audited.complete(case, (encoding.model or baselines[0].scorer).provider, overlap)
     source = files[0].dataset.source if neighbours else None
     sources = {"model": model_source(encoding), "baseline": None, "reference": source, "calibration": None}
-    notes = [*matched.notes, *(neighbours.notes if neighbours else ())]
+    notes = [*audited.notes, *(neighbours.notes if neighbours else ())]
     return Outcome(case, audited, baselines, pl.concat(picked), notes, encoding.precision, sources)
 
 

@@ -70,7 +70,7 @@ def against_baseline(file: File, frozen: Frozen, settings: Settings, draft: Path
     case = audited.complete(baseline.case(ledger.tallies), provider, overlap)
     info, own = frozen.info, Source(name=str(frozen.folder), path=str(frozen.folder.resolve()), sha256=frozen.sha256)
     sources = {"model": info.model, "baseline": own, "reference": info.reference, "calibration": info.calibration}
-    notes = [*matched.notes, *info.notes]
+    notes = [*audited.notes, *info.notes]
     if info.model and not encoding.model:
         notes.append("Logged logits were audited in place of the baseline's model, which was not run.")
     return Outcome(

@@ -1,5 +1,6 @@
 """What `calibrate`, `tune` and the fold modes start with: the classes, the encoding, and the trusted files."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,13 +15,14 @@ from auditor.engine.model import model_classes, open_model
 from auditor.errors import InputError, listing
 from auditor.records.base import Source
 from auditor.records.rows import Array
-from auditor.scores.scorer import check_method
+from auditor.scores.scorer import NO_INPUTS, check_method
 from auditor.settings import Columns, Method, Settings
 
 MAX_REFERENCE_ROWS = 5_000_000
 MAX_HELD_ROWS = 1_000_000
 MAX_HELD_CELLS = 100_000_000
 REFUSED_OVERLAP = 0.9
+INDEX = re.compile(r"\s*(-?\d+(\.0*)?|true|false|)\s*", re.IGNORECASE)
 
 
 def open_trusted(source: object, settings: Settings) -> File:
@@ -53,8 +55,9 @@ def _own_classes(settings: Settings, file: File) -> list[str]:
         return classes_from_labels(counts, settings.label_map, file=file.name, label_names=names)
     numbers = [str(index) for index in range(logits.shape[1])]
     if names and len(names) == len(numbers):
+        file.dataset.notes.append(f"{file.name}: the logits are taken to be in the order of its class names.")
         return names
-    if strange := [label for label in counts if settings.label_map.get(label, label) not in {*numbers, "-1", ""}]:
+    if strange := [label for label in counts if not INDEX.fullmatch(settings.label_map.get(label, label))]:
         raise InputError(
             f"{file.name} has labels such as {listing(strange, 4)}, and nothing says which logit "
             "each stands for. Name the classes in the order of the logits with --classes a,b,c."
@@ -70,6 +73,8 @@ def open_encoding(settings: Settings, classes: list[str], files: list[File]) -> 
     for file in files:
         shape.require(file.dataset, like=files[0].name)
     if settings.logits_column:
+        if "inputs" in probes(method):
+            raise InputError(NO_INPUTS)
         return Encoding(method if width else method.model_copy(update={"layer": "softmax"}), None), shape
     sample = files[-1].sample() if settings.precision != "fp32" else None
     wanted = list(dict.fromkeys(probes(method).values()))

@@ -123,7 +123,8 @@ class ClassTests(Rules):
         covered, rows = int(tally.covered[place, label]), int(tally.rows[label])
         seen = f"Coverage of rows labelled {name} was {share_of(covered, rows)}"
         message, p = f"{seen}, against {percent(self.promise)} promised.", self.adjusted[place, label]
-        return Found(message, (name,), p, widespread=self.widespread(place, covered, rows))
+        quoted = f"{share_of(covered, rows)} for {name}"
+        return Found(message, (name,), p, widespread=self.widespread(place, covered, rows), coverage=quoted)
 
 
 def _more_misses(view: View, place: int, label: int) -> float:
@@ -142,9 +143,11 @@ def coverage_dropped(tests: ClassTests) -> list[Found]:
 def _overall(rules: Rules) -> list[Found]:
     pooled, tally = rules.places(classwise=False), rules.case.every.audited
 
-    def said(place: int) -> str:
-        seen = share_of(tally.covered[place].sum(), tally.labelled)
-        return f"Coverage of all labelled rows was {seen}, against {percent(rules.promise)} promised."
+    def found(place: int, p: float | None, cause: str = "") -> Found:
+        covered = tally.covered[place].sum()
+        seen, missing = share_of(covered, tally.labelled), rules.promise * tally.labelled - covered
+        message = f"Coverage of all labelled rows was {seen}, against {percent(rules.promise)} promised.{cause}"
+        return Found(message, (), p, tally.unknown if cause else missing, coverage=f"{seen} overall")
 
     def tail(view: View, place: int) -> float:
         covered, m, ranks = int(view.audited.covered[place].sum()), int(view.audited.rows.sum()), view.ranks[place]
@@ -155,11 +158,11 @@ def _overall(rules: Rules) -> list[Found]:
 
     p, place = min((len(pooled) * max(tail(view, place) for view in rules.case.views), place) for place in pooled)
     if p <= rules.fail_level:
-        return [Found(said(place), (), p, rules.promise * tally.labelled - tally.covered[place].sum())]
+        return [found(place, p)]
     if rules.promise * tally.rows.sum() < rules.floor * tally.labelled:
         cause = " Labels that the model lacks can never be covered, and they alone break the promise."
         short = [place for place in pooled if tally.covered[place].sum() < rules.floor * tally.labelled]
-        return [Found(said(place) + cause, excess=float(tally.unknown)) for place in short[:1]]
+        return [found(place, None, cause) for place in short[:1]]
     return []
 
 
@@ -175,7 +178,7 @@ def class_underserved(tests: ClassTests) -> list[Found]:
         message = seen.message
         if tests.change_tested and before.rows[label]:
             message += f" In the baseline it was {share_of(before.covered[place, label], before.rows[label])}"
-            message += "; no change is proven." if old else "."
+            message += ", so this may not be new." if old else "."
         elif tests.change_tested:
             message += " The baseline has no calibration rows of this class."
         found.append(replace(seen, message=message, severity="info" if old else None))

@@ -1,7 +1,7 @@
 """Checks that count, and need no statistics."""
 
 from auditor.findings.rules import Found, Rules
-from auditor.findings.words import count, names, share_of
+from auditor.findings.words import count, names, part_of
 
 OVERLAP_SHARE = 0.05
 DIFFERING_SHARE = 0.01
@@ -14,9 +14,7 @@ def unknown_labels(rules: Rules) -> list[Found]:
         return []
     labels = sorted(unknown, key=lambda label: (-unknown[label], label))
     listed = names([f'"{label[:40]}" ({count(unknown[label], "row")})' for label in labels], most=6)
-    message = (
-        f"{share_of(tally.unknown, tally.labelled)} of the labelled rows have a label that the model lacks: {listed}."
-    )
+    message = f"{part_of(int(tally.unknown), tally.labelled)} have a label that the model lacks: {listed}."
     return [Found(message, tuple(labels[:LABELS_LISTED]), excess=float(tally.unknown))]
 
 
@@ -24,11 +22,13 @@ def calibration_overlap(rules: Rules) -> list[Found]:
     case = rules.case
     others = "reference or calibration" if rules.change_tested else "reference"
     overlaps = [
-        (case.audited_overlap or 0, case.every.audited.total, f"audited rows are also {others} rows"),
-        (case.calibration_overlap, case.every.calibration.total, "calibration rows are also reference rows"),
+        (case.audited_overlap or 0, int(case.every.audited.total), "audited rows", others),
+        (case.calibration_overlap, int(case.every.calibration.total), "calibration rows", "reference"),
     ]
     said = [
-        f"{share_of(part, int(rows))} of the {what}." for part, rows, what in overlaps if part >= OVERLAP_SHARE * rows
+        f"{part_of(part, rows, what)} are {other} rows too."
+        for part, rows, what, other in overlaps
+        if part >= OVERLAP_SHARE * rows
     ]
     return [Found(" ".join(said))] if said else []
 
@@ -37,7 +37,5 @@ def predictions_differ(rules: Rules) -> list[Found]:
     same, other = rules.case.every.audited.logged.tolist()
     if not other:
         return []
-    message = (
-        f"{share_of(other, same + other)} of the predictions logged in production differ from the audited model's."
-    )
+    message = f"{part_of(other, same + other, 'logged predictions')} differ from the audited model's."
     return [Found(message, severity="info" if other < DIFFERING_SHARE * (same + other) else None)]

@@ -6,7 +6,7 @@ class. A file with both kinds makes two tests, which share the level.
 
 from auditor.findings.rules import Found, Rise, Rules, rise
 from auditor.findings.statistics import rank_test
-from auditor.findings.words import percent, share_of
+from auditor.findings.words import part_of
 from auditor.records.tally import View
 
 UNFAMILIAR_SHARE = 0.03
@@ -31,8 +31,8 @@ def unfamiliar_inputs(rules: Rules) -> list[Found]:
         p, seen = len(halves) * max(each.p_value for each in rises), rises[0]
         if p <= rules.warn_level and all(each.events >= UNFAMILIAR_SHARE * each.rows for each in rises):
             message = (
-                f"{share_of(seen.events, seen.rows)} of the {rows} are unlike anything that the model was trained on. "
-                f"The baseline would lead one to expect {percent(seen.expected / seen.rows)}."
+                f"{part_of(seen.events, seen.rows, rows)} are unlike any of the reference rows. "
+                f"About {seen.expected:,.0f} would be normal."
             )
             found.append(Found(message, (), p, seen.excess))
     return sorted(found, key=lambda each: -each.excess)[:1]
@@ -48,8 +48,8 @@ def credibility_shift(rules: Rules) -> list[Found]:
         p = len(halves) * max(float(tail) for tail, _ in tests)
         if p <= rules.warn_level and all(auc >= CREDIBILITY_AUC for _, auc in tests):
             message = (
-                f"The {rows} fit the model's classes less clearly than before: set beside a baseline row, "
-                f"one is the worse fit {percent(float(tests[0][1]))} of the time, not half."
+                f"The {rows} fit the model's classes less clearly than the baseline's did "
+                f"({100 * tests[0][1]:.0f} on a scale where 50 is no change and 100 is total change)."
             )
             found.append(Found(message, (), p))
     return found[:1]

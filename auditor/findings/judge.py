@@ -103,7 +103,7 @@ def _summary(hearing: Hearing, verdict: Verdict, stories: list[Story]) -> str:
     if verdict == "inconclusive":
         return str(_why_inconclusive(hearing))
     weighty = [story for story in stories if story.severity != "info"]
-    titles = list(dict.fromkeys(s.title[0].lower() + s.title[1:] for s in weighty if not s.waived))
+    titles = list(dict.fromkeys(s.title[0].lower() + s.title[1:].partition(":")[0] for s in weighty if not s.waived))
     told = ", and ".join(titles[:2]) + (", among other findings" if len(titles) > 2 else "")
     if verdict == "fail":
         return f"This data does not pass: {told}."
@@ -116,6 +116,6 @@ def _summary(hearing: Hearing, verdict: Verdict, stories: list[Story]) -> str:
         return f"Coverage was only {percent(measured)}, but no fall was proven: {causes} can account for it."
     apart = "Apart from what is waived, no" if weighty else "No"
     if hearing.change_tested:
-        return f"{apart} fall in coverage or other change for the worse since the baseline was found."
+        return f"{apart} check found a fall in coverage, or any other change for the worse."
     subject = "The labels were checked against each other" if hearing.case.mode == "labels" else "Change was not tested"
     return f"{subject}. {apart} class was shown to be covered less than the promised {percent(hearing.promise)}."

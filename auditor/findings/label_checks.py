@@ -5,7 +5,7 @@ from scipy.special import chdtrc
 
 from auditor.findings.rules import Found, Rise, Rules, rise
 from auditor.findings.statistics import holm, rank_test
-from auditor.findings.words import count, names, percent, share_of
+from auditor.findings.words import count, names, part_of, percent
 from auditor.records.tally import View
 
 SWAP_ROWS, SWAP_EXCESS = 5, 0.1
@@ -35,8 +35,8 @@ def label_swap(rules: Rules) -> list[Found]:
             one, other, rows = rules.case.classes[a], rules.case.classes[b], every.audited.rows
             message = (
                 f"{now[a, b]:,} of {count(rows[a], 'row')} labelled {one} read like {other}, and {now[b, a]:,} of "
-                f"{rows[b]:,} labelled {other} read like {one}. The baseline would lead one to expect "
-                f"{count(rises[0].expected, 'such row')} in all."
+                f"{rows[b]:,} labelled {other} read like {one}. "
+                f"About {rises[0].expected:,.0f} in all would be normal."
             )
             found.append(Found(message, (one, other), p, rises[0].excess))
     return found
@@ -54,8 +54,8 @@ def class_shifted(rules: Rules) -> list[Found]:
     auc = tests[0][1]
     return [
         Found(
-            f"The {count(rows[c], 'row')} labelled {rules.case.classes[c]} resemble that class less than before: "
-            f"set beside a baseline row of the class, one is the less typical {percent(auc[c])} of the time, not half.",
+            f"The {count(rows[c], 'row')} labelled {rules.case.classes[c]} are less typical of it than before "
+            f"({100 * auc[c]:.0f} on a scale where 50 is no change and 100 is total change).",
             (rules.case.classes[c],),
             p[c],
             widespread=rules.widespread(0, rules.case.every.audited.covered[0, c], rows[c]),
@@ -77,8 +77,8 @@ def label_noise(rules: Rules) -> list[Found]:
         return []
     seen = rises[0]
     message = (
-        f"{share_of(seen.events, seen.rows)} of the rows carry a label that fits their text very badly. "
-        f"The baseline would lead one to expect {percent(seen.expected / seen.rows)}."
+        f"{part_of(seen.events, seen.rows)} have a label that fits their text very badly. "
+        f"About {seen.expected:,.0f} would be normal."
     )
     return [Found(message, (), p, seen.excess)]
 
@@ -89,7 +89,7 @@ def accuracy_dropped(rules: Rules) -> list[Found]:
         return []
     seen = rises[0]
     message = (
-        f"The model agrees with the label on {share_of(seen.rows - seen.events, seen.rows)} of the rows. "
+        f"The model agrees with the label on {part_of(seen.rows - seen.events, seen.rows)}. "
         f"On baseline rows of the same classes it was {percent(1 - seen.expected / seen.rows)}."
     )
     return [Found(message, (), p, seen.excess)]

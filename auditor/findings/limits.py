@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from auditor.findings.rules import Rules
-from auditor.findings.words import count, names, percent, share_of
+from auditor.findings.words import count, names, part_of, percent
 from auditor.records.result import ClassSummary, Slice
 from auditor.records.tally import FLAG_LEVEL
 
@@ -31,17 +31,17 @@ def limits(
     if (rows := int(case.every.ranks[rules.places(classwise=False)[0]].n[-1])) + 1 < 1 / FLAG_LEVEL:
         yield f"No row can be flagged as unfamiliar or suspect: that takes 49 calibration rows, and there are {rows}."
     if unlabelled := total - now.labelled:
-        yield f"Rows without a label are scored and flagged, but left out of coverage: {share_of(unlabelled, total)}."
+        yield f"{part_of(unlabelled, total)} have no label. They are scored and flagged, but left out of coverage."
     if now.truncated:
-        yield f"Texts too long for the model were judged by their beginning: {share_of(int(now.truncated), total)}."
+        yield f"{part_of(int(now.truncated), total, 'texts')} are too long for the model, which read only their start."
     if case.empty_texts:
-        yield f"Rows with an empty text were scored as they are: {case.empty_texts:,}."
+        yield f"{count(case.empty_texts, 'row has', 'rows have')} an empty text, which was scored like any other."
     if case.repeated_ids:
-        yield f"Rows that repeat an earlier row's id: {case.repeated_ids:,}. Tell them apart by their row number."
+        yield f"{count(case.repeated_ids, 'row repeats', 'rows repeat')} an earlier row's id. Go by the row numbers."
     if repeats := int(now.total - distinct.total):
         yield (
-            f"Rows that repeat an earlier row's text and label: {repeats:,}. "
-            "A statistical finding is reported only if it holds both with and without them."
+            f"{count(repeats, 'row repeats', 'rows repeat')} an earlier row's text and label. "
+            "A statistical finding is reported only if it holds both with and without repeats."
         )
         if (
             now.covered[0].sum() < rules.floor * now.labelled
@@ -52,7 +52,7 @@ def limits(
                 f"With each text counted once it is {percent(distinct.covered[0].sum() / distinct.labelled)}."
             )
     if case.audited_overlap:
-        yield f"Audited rows that the baseline holds too are no fresh evidence: {case.audited_overlap:,}."
+        yield f"{count(case.audited_overlap, 'audited row is', 'audited rows are')} also reference or calibration data."
     for each in slices if rules.change_tested else ():
         if not any(group.calibration_rows for group in each.groups):
             yield f'The baseline has no values of "{each.column}", so its groups are tested against the target alone.'

@@ -67,6 +67,7 @@ class Found:
     severity: Severity | None = None  # where it is less than the check's own
     slice: str | None = None
     widespread: bool = False
+    coverage: str | None = None  # as a story quotes it: "50% (20 of 40) for cards"
 
 
 @dataclass(frozen=True)

@@ -77,9 +77,10 @@ def judge_slices(rules: Rules) -> tuple[list[Slice], list[Found]]:
             )
             message = f"Coverage {where} was {share_of(*now)}, against {percent(rules.promise)} promised."
             if before[1]:
-                message += f" In the baseline it was {share_of(*before)}{'; no change is proven' if old else ''}."
+                message += f" In the baseline it was {share_of(*before)}{', so this may not be new' if old else ''}."
+            quoted = f"{share_of(*now)} {where}"
             name, shared = f"{column}={value}", rules.widespread(0, *now)
-            found.append(Found(message, (), adjusted[at], 0, "info" if old else None, name, shared))
+            found.append(Found(message, (), adjusted[at], 0, "info" if old else None, name, shared, quoted))
     dates = rules.case.date_columns
     return [Slice(column=name, over_time=name in dates, groups=groups) for name, groups in slices.items()], found
 

@@ -18,7 +18,7 @@ from auditor.records.result import Finding, Story
 Review = Literal["swapped", "unfamiliar", "suspect", "missed", "unknown"]
 CLASS_CHECKS = ("coverage_dropped", "class_underserved", "sustained_drop", "class_shifted")
 SYMPTOMS = ("coverage_dropped", "sustained_drop", "label_noise", "accuracy_dropped")
-SENTENCES_TOLD = 3
+COVERAGES_TOLD = 3
 
 CAUSES: dict[str, tuple[str, str, Review]] = {
     "label_swap": (
@@ -77,7 +77,7 @@ OTHERS: dict[str, tuple[str, str, Review | None]] = {
         "Confirm that this is the model, and the preparation of text, that production uses.",
         None,
     ),
-    "class_mix_changed": ("The mix of classes has changed", "None is needed if the change is expected.", None),
+    "class_mix_changed": ("The mix of classes has changed", "Nothing, if the change is expected.", None),
 }
 
 
@@ -96,13 +96,14 @@ class Thread:
 
 def tell(rules: Rules, weighed: list[tuple[Finding, Found]]) -> list[tuple[Story, Review | None]]:
     """The stories, worst first, each with the kind of rows that a reviewer should read for it."""
-    findings = [finding for finding, _ in weighed]
     causes: list[Thread] = []
     for place, (finding, found) in sorted(enumerate(weighed), key=lambda each: each[1][0].check == "label_noise"):
         if finding.check in CAUSES and not (finding.check in SYMPTOMS and _explaining(causes, found.excess)):
             title, action, review = CAUSES[finding.check]
             classes = _off_topic_classes(rules) if review == "unfamiliar" else list(finding.classes)
             aside = f"They gather under {names(classes)}." if review == "unfamiliar" and classes else None
+            if review == "swapped":  # of only two classes, any wrong label is a swap
+                title = f"{title}: {names(classes)}" if rules.case.classes[2:] else CAUSES["label_noise"][0]
             causes.append(Thread(title, action, review, [place], classes, found.excess, aside))
     others: dict[tuple[str, str, bool], Thread] = {}
     whole = next((cause for cause in causes if cause.review == "suspect"), None)  # tells of the file as a whole
@@ -126,7 +127,9 @@ def tell(rules: Rules, weighed: list[tuple[Finding, Found]]) -> list[tuple[Story
         if thread.classes and thread.review:
             which = count(len(thread.classes), "class", "classes") if thread.classes[1:] else names(thread.classes)
             thread.title += f" {'overall and ' * (thread is whole)}for {which}"
-    stories = [(_story(rules, thread, findings), thread.review) for thread in [*causes, *others.values()]]
+        elif not thread.review and (slices := [weighed[at][0].slice for at in thread.places])[0]:
+            thread.title += f": {names([str(each) for each in slices], most=2)}"
+    stories = [(_story(rules, thread, weighed), thread.review) for thread in [*causes, *others.values()]]
     return sorted(stories, key=lambda each: (each[0].waived, SEVERITIES.index(each[0].severity)))
 
 
@@ -152,24 +155,26 @@ def _home(finding: Finding, threads: list[Thread]) -> Thread | None:
     return None
 
 
-def _story(rules: Rules, thread: Thread, findings: list[Finding]) -> Story:
-    own = [findings[place] for place in thread.places]
+def _story(rules: Rules, thread: Thread, weighed: list[tuple[Finding, Found]]) -> Story:
+    """The lead finding in its own words, then all the coverage that goes with it in one sentence."""
+    own, found = zip(*(weighed[place] for place in thread.places), strict=True)
     counted = [finding for finding in own if not finding.waived] or own
-    subjects: dict[tuple[object, ...], Finding] = {}  # each class is spoken of once, by its worst finding
-    for finding in own:
-        kind = "class" if finding.check in CLASS_CHECKS and finding.classes else finding.check
-        subjects.setdefault((kind, finding.slice, *finding.classes), finding)
-    told, untold = list(subjects.values())[:SENTENCES_TOLD], list(subjects.values())[SENTENCES_TOLD:]
-    sentences = [told[0].message, *filter(None, [thread.aside]), *(finding.message for finding in told[1:])]
-    if rest := [finding.slice or finding.classes[0] for finding in untold if finding.slice or finding.classes]:
-        sentences.append(f"It also shows in {names(rest)}.")
-    promised = f", against {percent(rules.promise)} promised"
-    head, found, tail = " ".join(sentences).partition(promised)
+    coverages: dict[tuple[object, ...], str] = {}
+    for each in found:
+        if each.coverage:
+            coverages.setdefault((each.slice, *each.classes), each.coverage)
+    sentences = [] if found[0].coverage and len(coverages) > 1 else [found[0].message, *filter(None, [thread.aside])]
+    if len(coverages) > bool(found[0].coverage):
+        listed = names(list(coverages.values()), COVERAGES_TOLD)
+        sentences.append(f"Coverage was {listed}, against {percent(rules.promise)} promised.")
+    elif not found[0].coverage and own[0].check in CLASS_CHECKS and thread.classes[1:]:
+        sentences.append(f"So it is with {names(thread.classes[1:])}.")
+    severity = min((finding.severity for finding in counted), key=SEVERITIES.index)
     return Story(
-        severity=min((finding.severity for finding in counted), key=SEVERITIES.index),
+        severity=severity,
         title=thread.title,
-        seen=head + found + tail.replace(promised, ""),
-        certainty=certainty(own[0].p_value),
+        seen=" ".join(sentences),
+        certainty="" if severity == "info" else certainty(own[0].p_value),
         action=thread.action,
         classes=thread.classes,
         findings=thread.places,

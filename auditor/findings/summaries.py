@@ -11,6 +11,8 @@ from auditor.records.tally import CURVE_PERCENTS, FLAG_LEVEL, FLAGS, UNIT
 
 SIZE_BINS = {"0-1": slice(0, 2), "2-3": slice(2, 4), "4-6": slice(4, 7), "7-10": slice(7, 11), "11+": slice(11, None)}
 """Empty sets join the first bin: they never cover, so a bin of their own would always be the worst."""
+BIN_ROWS = 20
+"""A bin with fewer rows is shown, but says too little to be the worst."""
 
 
 def ratio(part: Any, whole: Any) -> float | None:
@@ -76,7 +78,12 @@ def predictor_result(tests: ClassTests, place: int) -> PredictorResult:
         top_efficiency_alpha=best / 100 if now.labelled else None,
         size_stratified=bins,
         size_stratified_violation=max(
-            (abs(each.coverage - tests.promise) for each in bins if each.coverage is not None), default=None
+            (
+                abs(each.coverage - tests.promise)
+                for each in bins
+                if each.coverage is not None and each.rows >= BIN_ROWS
+            ),
+            default=None,
         ),
         set_sizes=sizes.tolist(),
         baseline_set_sizes=before.sizes[place].sum(axis=0).tolist(),
@@ -100,6 +107,8 @@ def _group(tests: ClassTests, label: int, own: list[Finding]) -> tuple[Any, int]
             return "below", place
         if (new := tests.worst(label, [p for p in pooled if tests.changed[p, label] <= tests.warn_level])) is not None:
             return "newly_below", new
+        if any(finding.severity != "info" for finding in own):
+            return "newly_below", place
         was_short = before.covered[place, label] < tests.floor * before.rows[label]
         return "below_since_baseline" if was_short else "below", place
     if any(finding.check == "sustained_drop" for finding in own):

@@ -20,6 +20,14 @@ def share_of(part: float, whole: float) -> str:
     return f"{percent(part / whole)} ({part:,.0f} of {whole:,.0f})"
 
 
+def part_of(part: float, whole: float, what: str = "rows") -> str:
+    """
+    >>> part_of(136, 3172)
+    '136 of 3,172 rows (4.3%)'
+    """
+    return f"{part:,.0f} of {whole:,.0f} {what} ({percent(part / whole)})"
+
+
 def count(number: float, noun: str, plural: str = "") -> str:
     """
     >>> count(1, "row"), count(1200, "class", "classes")
@@ -33,7 +41,7 @@ def names(values: Sequence[str], most: int = 4) -> str:
     >>> names(["a", "b"]), names(list("abcdef"), most=2)
     ('a and b', 'a, b and 4 more')
     """
-    shown = [value if len(value) <= 60 else value[:59] + "…" for value in values[:most]]
+    shown = [value if len(value) <= 120 else value[:119] + "…" for value in values[:most]]
     shown += [f"{len(values) - most:,} more"] if len(values) > most else []
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
@@ -41,10 +49,10 @@ def names(values: Sequence[str], most: int = 4) -> str:
 def certainty(p: float | None) -> str:
     """
     >>> certainty(0.0031)
-    'With nothing wrong, fewer than 1 in 300 audits would show this by chance.'
+    'Chance alone would do this in under 1 in 300 audits.'
     """
     if p is None:
         return "This is a count, not an estimate."
     odds = min(1 / max(p, 1e-300), 1e6)
     step = 10 ** math.floor(math.log10(odds))
-    return f"With nothing wrong, fewer than 1 in {odds // step * step:,.0f} audits would show this by chance."
+    return f"Chance alone would do this in under 1 in {odds // step * step:,.0f} audits."

@@ -41,7 +41,7 @@ class Tally:
     sizes: Array  # P x 3 x (LARGEST_SIZE + 1): rows without a label, missed and covered, by set size
     size_sum: Array  # P
     credibility: Array  # (C + 1) x HISTOGRAM_BINS; the last holds the rows without a known label
-    confidence: Array  # HISTOGRAM_BINS
+    confidence: Array  # by percent
     sums: Array  # 2 x C: credibility and confidence by label, in UNITs
     flags: Array  # FLAGS
     truncated: Array
