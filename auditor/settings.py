@@ -4,9 +4,9 @@ import re
 import tomllib
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from auditor.errors import InputError, nearest
 
@@ -214,12 +214,6 @@ class Grid(Options):
 class Settings(Grid, Planning, Run, Machine, Policy, Method, Columns, Sources):
     """All options. `model_fields_set` names those that the user gave."""
 
-    @model_validator(mode="after")
-    def _embeddings_need_logits(self) -> Self:
-        if self.embedding_column and not (self.logits_column or self.baseline):
-            raise InputError("--embedding-column goes with --logits-column. Give that too, or leave it out.")
-        return self
-
     def part(self, kind: type[T]) -> T:
         return kind.model_construct(**{name: getattr(self, name) for name in kind.model_fields})
 
@@ -241,19 +235,26 @@ def load_settings(given: dict[str, Any], config: Path | None = None) -> Settings
 def make_settings(values: dict[str, Any], origins: dict[str, str] | None = None) -> Settings:
     """Check the values. `origins` names the file of each key that is not a flag."""
     try:
-        return Settings.model_validate(values)
+        settings = Settings.model_validate(values)
     except ValidationError as error:
-        problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        raise _refusal(error, origins or {}) from None
+    if settings.embedding_column and not (settings.logits_column or settings.baseline):
+        raise InputError("--embedding-column goes with --logits-column. Give that too, or leave it out.")
+    return settings
+
+
+def _refusal(error: ValidationError, origins: dict[str, str]) -> InputError:
+    problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
     key, *inner = (str(part) for part in problem["loc"] if isinstance(part, str) and part != "[key]")
-    origin = (origins or {}).get(key)
+    origin = origins.get(key)
     name = origin + ".".join([key, *inner]) if origin else " ".join([flag(key), *inner])
     if problem["type"] == "extra_forbidden":
         known = ["check", "class", "reason", "owner", "expires"] if inner else list(Settings.model_fields)
-        raise InputError(f"{name} is not a setting. {nearest([key, *inner][-1], known)}")
+        return InputError(f"{name} is not a setting. {nearest([key, *inner][-1], known)}")
     if problem["type"] == "missing":
-        raise InputError(f"{name} is missing. A waiver needs check, reason, owner and expires.")
+        return InputError(f"{name} is missing. A waiver needs check, reason, owner and expires.")
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    raise InputError(f"{name} cannot be {problem['input']!r}: {reason}.")
+    return InputError(f"{name} cannot be {problem['input']!r}: {reason}.")
 
 
 def _read_config(path: Path) -> dict[str, Any]:

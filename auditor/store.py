@@ -60,6 +60,8 @@ def read_record(path: Path, kind: type[S], remedy: str) -> S:
         content = json.loads(path.read_bytes())
         _refuse_newer(path, content["format_version"], kind)
         return kind.model_validate(content)
+    except InputError:
+        raise
     except (FileNotFoundError, NotADirectoryError):
         raise InputError(f"{path}: no such file. {remedy}") from None
     except ValidationError as error:
@@ -93,7 +95,7 @@ def staged(out: Path, marker: str, kind: type[Stored], stale: Collection[str] = 
         raise InputError(f"Another run is writing to {out}. Wait for it, or give --out another folder.") from None
     try:
         with lock:
-            with suppress(OSError, ValueError, KeyError, TypeError):
+            with suppress(OSError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
                 _refuse_newer(out / marker, json.loads((out / marker).read_bytes())["format_version"], kind)
             draft = work / "draft"
             shutil.rmtree(draft, ignore_errors=True)
