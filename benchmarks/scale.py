@@ -1,0 +1,118 @@
+"""Time and peak memory of whole commands, as files, classes and reference sets grow.
+
+python benchmarks/scale.py DATA WORK BANKING77_MODEL [--cases banking77 texts logits classes reference]
+"""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow.parquet as pq
+
+PART_ROWS = 20_000
+# A child's peak memory starts from its parent's, so a small process stands between this one and the command.
+WATCH = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+status = subprocess.call([sys.executable, "-m", "auditor", *sys.argv[1:]], stdout=subprocess.DEVNULL)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(status, time.perf_counter() - start, used.ru_utime + used.ru_stime, used.ru_maxrss / 2**10)
+"""
+
+
+def timed(title, *arguments):
+    done = subprocess.run([sys.executable, "-c", WATCH, *map(str, arguments)], capture_output=True, text=True)
+    status, seconds, cpu, megabytes = map(float, done.stdout.split())
+    if status not in (0, 1):
+        sys.exit(done.stderr)
+    print(f"| {title} | {seconds:.1f} | {cpu:.1f} | {megabytes:,.0f} |", flush=True)
+
+
+def written(path, rows, part):
+    """A parquet file made of `part(first row, rows)`, unless it is there already."""
+    if not path.exists():
+        with pq.ParquetWriter(path, part(0, 1).to_arrow().schema) as writer:
+            for start in range(0, rows, PART_ROWS):
+                writer.write_table(part(start, min(PART_ROWS, rows - start)).to_arrow())
+    return path
+
+
+def logged(work, name, rows, classes, width=0):
+    """Gaussian logits, and embeddings, around each class's own."""
+    rng, centres = np.random.default_rng(list(name.encode())), np.random.default_rng(0).normal(size=(classes, width))
+
+    def part(start, count):
+        labels = rng.integers(classes, size=count)
+        logits = rng.standard_normal((count, classes), np.float32)
+        logits[np.arange(count), labels] += 2 + np.log(classes) / 2
+        vectors = (0.2 * centres[labels] + rng.standard_normal((count, width), np.float32)).astype(np.float32)
+        return pl.DataFrame({"label": labels, "logits": logits, **({"vector": vectors} if width else {})})
+
+    return written(work / f"{name}-{rows}x{classes}.parquet", rows, part)
+
+
+def from_logged(work, title, reference, calibration, audited, classes, width=0):
+    files = [
+        logged(work, name, rows, classes, width) for name, rows in (("reference", reference), ("held", calibration))
+    ]
+    options = ["--logits-column", "logits", *(["--embedding-column", "vector"] if width else [])]
+    timed(
+        f"{title}: calibrate",
+        "calibrate",
+        "--reference",
+        files[0],
+        "--calibration",
+        files[1],
+        *options,
+        "--out",
+        work / title,
+    )
+    for rows in audited:
+        data = logged(work, "audited", rows, classes, width)
+        timed(f"{title}: run, {rows:,} rows", "run", data, "--baseline", work / title, "--out", work / "audit")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("work", type=Path, help="keeps the generated files; about 5 GB")
+    parser.add_argument("model", type=Path)
+    parser.add_argument("--cases", nargs="+", default=["banking77", "texts", "logits", "classes", "reference"])
+    args = parser.parse_args()
+    work, banking = args.work, args.data / "banking77"
+    work.mkdir(parents=True, exist_ok=True)
+    baseline = ["--baseline", work / "banking77", "--out", work / "audit"]
+    print("| command | seconds | CPU seconds | peak MB |\n| --- | --- | --- | --- |")
+    if {"banking77", "texts"} & set(args.cases):
+        trusted = ["--reference", banking / "reference.parquet", "--calibration", banking / "calibration.parquet"]
+        timed("banking77: calibrate", "calibrate", "--model", args.model, *trusted, "--out", work / "banking77")
+    if "banking77" in args.cases:
+        timed("--help", "--help")
+        timed("banking77: run, 3,172 rows", "run", banking / "bad_month.parquet", *baseline)
+    if "texts" in args.cases:
+        month = pl.read_parquet(banking / "clean_month.parquet")
+
+        def numbered(start, count):
+            rows = month.sample(count, with_replacement=True, seed=start).with_columns(id=pl.int_range(count) + start)
+            return rows.with_columns(text=pl.format("{} #{}", "text", "id"))
+
+        for rows in (100_000, 1_000_000):
+            timed(
+                f"banking77: run, {rows:,} rows",
+                "run",
+                written(work / f"texts-{rows}.parquet", rows, numbered),
+                *baseline,
+            )
+    if "logits" in args.cases:
+        from_logged(work, "10 logged logits", 5_000, 5_000, [1_000_000, 10_000_000], classes=10)
+    if "classes" in args.cases:
+        from_logged(work, "1,000 classes", 10_000, 20_000, [50_000], classes=1_000)
+    if "reference" in args.cases:
+        from_logged(work, "reference of 1,000,000 x 384", 1_000_000, 2_000, [2_000], classes=10, width=384)
+
+
+if __name__ == "__main__":
+    main()
