@@ -125,12 +125,15 @@ def test_the_stack_finds_the_weights_that_made_the_labels(stray):
     np.testing.assert_allclose(softmax(biases), sizes / sizes.sum(), atol=0.03)
 
 
-def test_the_wording_is_scikit_learn_s_naive_bayes(monkeypatch):
+@pytest.mark.parametrize("dense_cells", [0, 10_000])
+def test_the_wording_is_scikit_learn_s_naive_bayes(monkeypatch, dense_cells):
+    monkeypatch.setattr(wording, "DENSE_CELLS", dense_cells)
     monkeypatch.setattr(wording, "BLOCK_ROWS", 2)
     texts, labels = (
         ["Refund please", "退款 refund", None, "where is my parcel", "a", "parcel parcel"],
         [0, 0, 0, 1, 1, 2],
     )
+    texts, labels = texts * 3, labels * 3
     asked = ["my REFUND", "", "parcel 退款 ", None, "zzzzzzz"]
 
     def grams(text):

@@ -22,8 +22,8 @@ STACK_CELLS, VOTER_ROWS, CLASS_ROWS, WIDEST = 1 << 20, 50_000, 50, 2048
 of each class; and the width of vectors that get a discriminant."""
 LOGIT_RANGE = 200.0
 """Further below the largest logit lie only masks, such as -1e9."""
-STRAY_CLEAN, STRAY_NOISY = 0.01, 0.2
-BLEND_WITH_TEXTS, BLEND_WITHOUT = 0.7, 0.3
+STRAY_CLEAN, STRAY_NOISY = 0.05, 0.2
+BLEND_WITH_TEXTS, BLEND_WITHOUT = 0.8, 0.3
 """For clean calibration rows, which cannot show what kind of wrong label will come. See `log_odds`."""
 
 
@@ -142,13 +142,13 @@ def _votes(
     yield 2, -own
     if "slopes" in fitted and vectors is not None:
         yield 3, discriminant_votes(fitted, vectors)[:, seen]
-    if "gram_totals" in fitted and texts:
+    if "gram_totals" in fitted and texts and any(texts):
         yield 4, wording_votes(fitted, texts)[:, seen]
 
 
 def _floored(logits: Array) -> Array:
     gaps = np.subtract(logits, logits.max(axis=1, keepdims=True), dtype=np.float64)
-    return np.maximum(gaps, -LOGIT_RANGE, out=gaps)
+    return np.asarray(np.maximum(gaps, -LOGIT_RANGE, out=gaps))
 
 
 def _sample(labels: Array, classes: int) -> Array:

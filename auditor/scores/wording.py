@@ -17,7 +17,9 @@ GRAM_BYTES = 5
 HASH_BITS = 18
 CHARACTERS_READ = 500
 SMOOTHING = 0.1
-BLOCK_ROWS = 4096
+BLOCK_ROWS = 1024
+DENSE_CELLS = 1 << 23
+"""A table up to this size is multiplied as a dense one, which is several times faster."""
 GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 """The multiplier of Fibonacci hashing. Baselines store its buckets."""
 
@@ -30,10 +32,10 @@ def fit_wording(texts: Texts, labels: Array, classes: int) -> dict[str, Array]:
     from scipy.sparse import csr_array
 
     counts = csr_array((classes, 1 << HASH_BITS), dtype=np.float32)
-    for start in range(0, len(labels), BLOCK_ROWS):
-        block = labels[start : start + BLOCK_ROWS]
+    for start in range(0, len(labels), 8 * BLOCK_ROWS):
+        block = labels[start : start + 8 * BLOCK_ROWS]
         members = csr_array((np.ones(len(block), np.float32), (block, np.arange(len(block)))), (classes, len(block)))
-        counts += members @ _grams(texts[start : start + BLOCK_ROWS])
+        counts += members @ _grams(texts[start : start + len(block)])
     table = counts.T.tocsr()
     distinct = max(np.count_nonzero(np.diff(table.indptr)), 1)
     return {
@@ -52,12 +54,20 @@ def wording_votes(fitted: dict[str, Array], texts: Texts) -> Array:
     from scipy.sparse import csr_array
 
     starts, totals = fitted["gram_starts"], fitted["gram_totals"]
-    table = csr_array((fitted["gram_weights"], fitted["gram_classes"], starts), (len(starts) - 1, len(totals)))
-    present, votes = (np.diff(starts) > 0).astype(np.float32), np.empty((len(texts), len(totals)))
+    present = np.diff(starts) > 0
+    places = np.cumsum(present, dtype=np.int32) * present  # in a table whose row 0 stands for every unknown gram
+    table = csr_array(
+        (fitted["gram_weights"], fitted["gram_classes"], np.r_[0, 0, starts[1:][present]].astype(np.int32)),
+        (present.sum() + 1, len(totals)),
+    )
+    dense = table.shape[0] * table.shape[1] <= DENSE_CELLS
+    table, counted = table.toarray() if dense else table, np.minimum(np.arange(table.shape[0], dtype=np.float32), 1)
+    votes = np.empty((len(texts), len(totals)))
     for start in range(0, len(texts), BLOCK_ROWS):
         grams = _grams(texts[start : start + BLOCK_ROWS])
-        known = (grams @ present)[:, None]
-        votes[start : start + BLOCK_ROWS] = ((grams @ table).toarray() - known * totals) / np.sqrt(np.maximum(known, 1))
+        grams = csr_array((grams.data, places[grams.indices], grams.indptr), (grams.shape[0], table.shape[0]))
+        sums, known = grams @ table if dense else (grams @ table).toarray(), (grams @ counted)[:, None]
+        votes[start : start + BLOCK_ROWS] = (sums - known * totals) / np.sqrt(np.maximum(known, 1))
     return votes
 
 
