@@ -69,7 +69,7 @@ def test_page_one_stands_alone(usual):
     first, second, *_ = texts(PdfReader(usual / "report.pdf"))
     # 19 + 20 of 80 rows, with the Clopper-Pearson interval of 39 in 80.
     figures = ["48.8%", "37.4% to 60.2%", "promised 90%", "84.2%", "baseline 87.1%", "1.20", "baseline 1.16"]
-    facts = ["Fail", "intent-router", "2.3", "Support automation", "may.parquet", "May 2026", "80 in 2 classes"]
+    facts = ["Fail", "intent-router", "2.3", "Support automation", "may.parquet", "May 2026", "80 rows, 2 classes"]
     for expected in (*figures, *facts, SWAP, WAVE, "Check how these two were labelled"):
         assert expected in first
     assert second.startswith("1 Coverage by class")
@@ -139,7 +139,7 @@ def test_users_text_stays_text(crowded):
 def test_history_slices_policy_and_waivers_are_shown(crowded):
     for text in (Page(crowded).text, " ".join(texts(PdfReader(crowded / "report.pdf")))):
         assert "by A. Okafor until 2027-03-31. Retraining is booked for March." in text
-        for expected in ("The history holds 20 runs", "2026-W20", "accuracy_dropped: the whole file", "230 of 300"):
+        for expected in ("The history holds 20 runs", "2026-W20", "Accuracy dropped: the whole file", "230 of 300"):
             assert expected in text
         assert "Coverage is short only below 88%" in text
 
@@ -184,8 +184,20 @@ def test_paper_shows_the_worst_of_every_group_and_critical_classes():
     below, rest, untestable = View(result, [], "", PAPER).class_groups
     assert (below.total, len(below.shown), rest.total, untestable.total, len(untestable.shown)) == (3, 3, 196, 1, 1)
     worst = sorted(each.coverage for i, each in enumerate(result.predictors[0].classes) if i > 2 and i != 5)
-    assert [row.measured.coverage for row in rest.shown if not row.summary.critical] == worst[:10]
+    assert [row.measured.coverage for row in rest.shown if not row.summary.critical] == worst[:9]
     assert result.classes[-1].label in [row.summary.label for row in rest.shown]
+
+
+def test_many_findings_of_one_check_do_not_crowd_out_the_others():
+    shown = View(example_result(100, faulty=60), [], "", PAPER).findings
+    assert [each.check for each in shown] == [*["coverage_dropped"] * 10, "label_swap", "unfamiliar_inputs"]
+
+
+def test_an_inconclusive_audit_shows_no_list_of_clear_checks_on_page_one(tmp_path):
+    passed = example_result(3, faulty=0)
+    for verdict, listed in (("pass", True), ("inconclusive", False)):
+        text = html(tmp_path, passed.model_copy(update={"verdict": verdict})).text
+        assert ("What was asked" in text, "that says little" in text) == (listed, not listed)
 
 
 def test_a_mark_stands_where_its_number_says():

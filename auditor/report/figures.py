@@ -89,16 +89,16 @@ def _intervals(
     return plot.lines([[(x.low, target), (x.high, target)]], TARGET, 1).svg(description)
 
 
-def histogram(counts: Histogram, title: str, width: int = HALF, height: int = 140) -> Markup:
+def histogram(counts: Histogram, compared: bool, title: str, width: int = HALF, height: int = 140) -> Markup:
     """Shares of rows in equal bins from 0 to 1: the audited rows as a line over the calibration rows."""
-    start, audited, before = _binned(counts)
+    start, audited, before = _binned(counts if compared else Histogram(audited=counts.audited, calibration=[]))
     ticks = [start + (1 - start) * step / (4 if width > THIRD else 2) for step in range(5 if width > THIRD else 3)]
     x = Axis(start, 1, [(tick, f"{tick:.3g}") for tick in ticks], title)
     plot = Plot(width, height, x, charts.axis([0, *audited, *before], title="Share of rows", steps=3)).axes()
     edges = [start + (1 - start) * i / max(len(audited), len(before), 1) for i in range(len(counts.audited) + 1)]
     plot.boxes([((edges[i], 0), (edges[i + 1], share)) for i, share in enumerate(before)], PALE)
     steps = [(edges[i + side], share) for i, share in enumerate(audited) for side in (0, 1)]
-    return plot.lines([steps], AUDITED, 1.7).svg(f"{title}: audited rows against calibration rows")
+    return plot.lines([steps], AUDITED, 1.7).svg(f"Share of rows by {title.lower()}")
 
 
 def _binned(counts: Histogram) -> tuple[float, list[float], list[float]]:
@@ -112,15 +112,16 @@ def _binned(counts: Histogram) -> tuple[float, list[float], list[float]]:
     return skip / bins, audited, before
 
 
-def set_sizes(predictor: PredictorResult) -> Markup:
-    audited, before = _shares(predictor.set_sizes), _shares(predictor.baseline_set_sizes)
+def set_sizes(predictor: PredictorResult, compared: bool) -> Markup:
+    audited, before = _shares(predictor.set_sizes), _shares(predictor.baseline_set_sizes if compared else [])
     last = max([2, *(size for shares in (audited, before) for size, share in enumerate(shares) if share)])
     names = [f"{size}+" if size == len(predictor.set_sizes) - 1 else str(size) for size in range(last + 1)]
     y = charts.axis([0, *audited, *before], title="Share of rows", steps=3)
     plot = Plot(HALF, 140, charts.named_axis(names, 12, "Labels in the set"), y).axes()
     plot.boxes([((size - 0.34, 0), (size - 0.02, share)) for size, share in enumerate(before[: last + 1])], PALE)
-    plot.boxes([((size + 0.02, 0), (size + 0.34, share)) for size, share in enumerate(audited[: last + 1])], BLUE)
-    return plot.svg("Set sizes: audited rows against calibration rows")
+    left = 0.02 if before else -0.34
+    plot.boxes([((size + left, 0), (size + 0.34, share)) for size, share in enumerate(audited[: last + 1])], BLUE)
+    return plot.svg("Share of rows by set size")
 
 
 def against_promise(
@@ -145,12 +146,13 @@ def trend(
     x = charts.named_axis([words.line(period, 14) for period in periods], 4)
     values = [value for each in (*series, [target]) for value in each if value is not None]
     line = [] if target is None else [(x.low, target), (x.high, target)]
-    y = charts.axis(values, spell, title, 3)
+    # An axis that hugs the values would make noise look like a trend.
+    y = charts.axis([*values, 0.9 * max(values, default=0)], spell, title, 3)
     return charts.curves(range(len(periods)), series, x, y, f"{title}, run by run", size=(HALF, 112), target=line)
 
 
 def plain(value: float) -> str:
-    return f"{value:.2f}"
+    return f"{value:g}"
 
 
 def _interval(plot: Plot, measured: Coverage, style: Style, width: float, size: float) -> Plot:

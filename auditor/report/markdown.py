@@ -33,8 +33,7 @@ def write_markdown(result: Result, path: Path) -> None:
     if (more := len(result.stories) - STORIES_SHOWN) > 0:
         blocks.append(f"The report has {count(more, 'more finding')}.")
     if result.history and result.history.resolved:
-        resolved = [words.finding_name(finding) for finding in result.history.resolved]
-        blocks += ["### Resolved since the run before", _items(resolved[:STORIES_SHOWN])]
+        blocks += ["### Resolved since the run before", _items(words.by_check(result.history.resolved))]
     if flags := [(words.KINDS.get(f.name, f.name), f"{f.rows:,}", words.number(f.expected)) for f in result.flags]:
         blocks += ["### Flagged rows", _table(("Flag", "Rows", "Expected by chance"), flags)]
     if result.limits:

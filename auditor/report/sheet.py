@@ -26,6 +26,7 @@ ID, GIVEN, SUGGESTION, DECISION, CORRECTION, KEY = (
     "Other label",
     "Key",
 )
+_HIGHEST_ROW = 409  # points, in Excel
 _ANSWERS = (DECISION, CORRECTION, "Comment")
 
 
@@ -57,7 +58,7 @@ def _columns(result: Result, queue: list[Evidence]) -> list[_Column]:
     return [
         _Column("No.", 7, lambda row: row.queue),
         _Column("Finding", 24, lambda row: row.group),
-        _Column(ID, 12, lambda row: words.line(row.id)),
+        _Column(ID, 16, lambda row: words.line(row.id)),
         *(column for column in texts if any(map(column.value, queue))),
         _Column(GIVEN, 24, lambda row: row.label and words.line(row.label)),
         _Column(SUGGESTION, 24, lambda row: row.suggested_label and words.line(row.suggested_label)),
@@ -65,7 +66,7 @@ def _columns(result: Result, queue: list[Evidence]) -> list[_Column]:
         _Column("Reason", 52, lambda row: row.reason),
         _Column("Nearest reference row for", 48, lambda row: _nearest(row.neighbours_for)),
         _Column("Nearest reference row against", 48, lambda row: _nearest(row.neighbours_against)),
-        _Column(KEY, 24, lambda row: f"{key}-{row.row}"),
+        _Column(KEY, 28, lambda row: f"{key}-{row.row}"),
     ]
 
 
@@ -86,6 +87,9 @@ def _write_queue(book: Any, result: Result, queue: list[Evidence]) -> None:
             else:
                 _put(sheet, y, x, value, answer if column.head in _ANSWERS else given)
     sheet.set_row(0, 24)
+    for y, row in enumerate(queue, 1):  # not every spreadsheet program fits a row to its wrapped text
+        lines = max(_lines(str(column.value(row) or ""), column.width) for column in columns)
+        sheet.set_row(y, min(15 * lines + 4, _HIGHEST_ROW))
     sheet.freeze_panes(1, 0)
     sheet.autofilter(0, 0, len(queue), len(columns) - 1)
     sheet.ignore_errors({"number_stored_as_text": "A1:Z1048576"})
@@ -115,10 +119,14 @@ def _write_guide(book: Any, result: Result) -> None:
     ]
     sheet.hide_gridlines(2)
     sheet.set_column(0, 0, 22)
-    sheet.set_column(1, 1, 100)
+    sheet.set_column(1, 1, 110)
     for y, (left, right) in enumerate(rows):
         _put(sheet, y, 0, left, name)
         _put(sheet, y, 1, right, text)
+
+
+def _lines(text: str, width: int) -> int:
+    return sum(1 + len(part) * 11 // (10 * width) for part in text.split("\n"))
 
 
 def _nearest(neighbours: list[Neighbour]) -> str | None:

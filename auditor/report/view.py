@@ -1,10 +1,11 @@
 """What a report shows of a result, worst first, in the room that it has."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC
 from functools import cached_property
-from itertools import accumulate, groupby
+from itertools import accumulate, count, groupby
 from typing import Any, NamedTuple
 
 from auditor.records.evidence import Evidence
@@ -13,8 +14,6 @@ from auditor.report import words
 from auditor.settings import Grid, Planning, Policy
 
 ALL = 10**9
-ROW_CHARACTERS = 1_000_000
-"""Of all rows shown together, so that long texts do not make a heavy page."""
 GROUPS = {
     "newly_below": "Newly below target",
     "below": "Below target",
@@ -29,23 +28,28 @@ class Room:
     """The most of each thing that is shown. What is left out is counted."""
 
     paper: bool
-    stories: int
-    findings: int
-    classes: int
-    """Up to three times as many where that many are below target."""
     class_charts: int
     rows: int
     neighbours: int
-    predictors: int
-    looks: int
-    slices: int
-    slice_groups: int
     text: int
     """Characters of a row's text, and half as many of a neighbour's."""
+    all_texts: int
+    """Characters of all rows together: where texts are long, fewer rows are shown."""
+    stories: int = ALL
+    findings: int = ALL
+    classes: int = ALL
+    """Up to twice as many where that many are below target."""
+    predictors: int = ALL
+    looks: int = ALL
+    slices: int = ALL
+    slice_groups: int = ALL
 
 
-PAPER = Room(True, 7, 12, 15, 3, 9, 2, 8, 5, 3, 15, 260)
-SCREEN = Room(False, ALL, ALL, ALL, 24, 1_300, 3, ALL, ALL, ALL, ALL, 500)
+PAPER = Room(
+    paper=True, stories=7, findings=12, classes=14, class_charts=3, rows=9, neighbours=2, predictors=12, looks=5,
+    slices=3, slice_groups=15, text=260, all_texts=7_500,
+)  # fmt: skip
+SCREEN = Room(paper=False, class_charts=24, rows=1_300, neighbours=3, text=500, all_texts=1_000_000)
 
 
 class ClassRow(NamedTuple):
@@ -106,8 +110,11 @@ class View:
 
     @cached_property
     def findings(self) -> list[Finding]:
+        """Worst first. Where room is short, each check keeps its first."""
         order = list(words.SEVERITIES)
-        return sorted(self.result.findings, key=lambda each: order.index(each.severity))
+        worst = sorted(self.result.findings, key=lambda each: order.index(each.severity))
+        turns = _turns(each.check for each in worst)
+        return [worst[place] for place in sorted(_first(turns, self.room.findings))]
 
     @cached_property
     def classes(self) -> list[ClassRow]:
@@ -122,7 +129,7 @@ class View:
         groups = [(key, list(rows)) for key, rows in groupby(self.classes, lambda row: row.summary.group)]
         ranked = [(place >= 2, not row.summary.critical, row) for _, rows in groups for place, row in enumerate(rows)]
         short = sum(row.summary.group not in ("no_shortfall", "untestable") for row in self.classes)
-        room = min(max(short + 4, self.room.classes), 3 * self.room.classes)
+        room = min(max(short + 4, self.room.classes), 2 * self.room.classes)
         kept = {row.summary.label for *_, row in sorted(ranked, key=lambda each: each[:2])[:room]}
         return [
             Group(key, GROUPS[key], len(rows), [row for row in rows if row.summary.label in kept])
@@ -158,16 +165,13 @@ class View:
     @cached_property
     def rows(self) -> list[Evidence]:
         """In the order given. Where room is short each group keeps its first rows; on screen each class does too."""
-        in_group: Counter[str] = Counter()
-        in_class: Counter[str | None] = Counter()
-        turns = []
-        for row in self.evidence:
-            turns.append(in_group[row.group] if self.room.paper else min(in_group[row.group], 50 * in_class[row.label]))
-            in_group[row.group] += 1
-            in_class[row.label] += 1
-        first = sorted(range(len(turns)), key=turns.__getitem__)[: self.room.rows]
+        turns = _turns(row.group for row in self.evidence)
+        if not self.room.paper:
+            in_class = _turns(row.label for row in self.evidence)
+            turns = [min(turn, 50 * other) for turn, other in zip(turns, in_class, strict=True)]
+        first = _first(turns, self.room.rows)
         written = accumulate(_characters(self.evidence[place], self.room.text) for place in first)
-        kept = [place for place, total in zip(first, written, strict=True) if total <= ROW_CHARACTERS]
+        kept = [place for place, total in zip(first, written, strict=True) if total <= self.room.all_texts]
         return [self.evidence[place] for place in sorted(kept)]
 
     @cached_property
@@ -206,6 +210,16 @@ class View:
 
     def setting(self, name: str) -> Any:
         return self.result.record.settings.get(name)
+
+
+def _turns(keys: Iterable[str | None]) -> list[int]:
+    """How many of the same key came before each."""
+    seen: defaultdict[str | None, Iterator[int]] = defaultdict(count)
+    return [next(seen[key]) for key in keys]
+
+
+def _first(turns: list[int], most: int) -> list[int]:
+    return sorted(range(len(turns)), key=turns.__getitem__)[:most]
 
 
 def _characters(row: Evidence, most: int) -> int:

@@ -195,6 +195,10 @@ def audit_id(result: Result) -> str:
     return sha256_of([source and source.sha256 for source in sources], reading)[:12]
 
 
-def finding_name(finding: Finding) -> str:
-    about = finding.slice or (label_set(finding.classes, 3) if finding.classes else "the whole file")
-    return f"{finding.check}: {about}"
+def by_check(findings: list[Finding], most: int = 4) -> list[str]:
+    """A line for each check, with what its findings are about."""
+    subjects: dict[str, list[str]] = {}
+    for finding in findings:
+        about = finding.slice or (" and ".join(finding.classes) if len(finding.classes) == 2 else None)
+        subjects.setdefault(finding.check, []).extend([about] if about else finding.classes or ["the whole file"])
+    return [f"{check.replace('_', ' ').capitalize()}: {label_set(about, most)}" for check, about in subjects.items()]
