@@ -86,9 +86,9 @@ def test_tokens_are_those_of_the_whole_text(family, limit, side, tmp_path):
 def test_ten_megabytes_of_text_are_hardly_read(tmp_path):
     reader, read = reader_for(tiny_tokenizer(), tmp_path, 512), []
     reader._tokenizer = Watched(reader._tokenizer, "encode_batch_fast", read.append)
-    huge = reader.read([("good film " * 1_000_000,), ("bad", "good film " * 1_000_000)])
+    huge = reader.read([("good film " * 10**6,), ("bad", "good film " * 10**6), ("x" * 10**7 + " " * 10**6 + "bad",)])
     assert len(str(read)) < 50_000
-    assert huge == reader.read([("good film " * 300,), ("bad", "good film " * 300)])
+    assert huge == reader.read([("good film " * 300,), ("bad", "good film " * 300), ("x" * 200 + " bad",)])
 
 
 @pytest.mark.parametrize("padding", [0, 0.25])

@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from tiny_models import tiny_checkpoint
+from tiny_models import tiny_checkpoint, tiny_tokenizer
 
 from auditor.engine.model import open_model
 from auditor.errors import InputError
@@ -99,10 +99,22 @@ def test_another_models_tokenizer(model, tmp_path):
     refused(model, "the tokenizer has .* tokens and the model only")
 
 
+def test_an_added_token_that_the_model_lacks_matters_only_where_it_occurs(model):
+    tokenizer = tiny_tokenizer()
+    tokenizer.add_tokens(["<new>"])
+    tokenizer.save_pretrained(model)
+    encoder = open_model(Settings(model=model, device="cpu"), [])
+    assert encoder.encode(["good"], None, []).logits.shape == (1, 2)
+    with pytest.raises(InputError, match="Check that the tokenizer"):
+        encoder.encode(["good <new>"], None, [])
+
+
 def test_paths_that_are_no_model(model):
     refused(model / "missing", "no such model folder")
     refused(model / "config.json", "is a file")
     refused(None, "--model")
+    (model / "adapter_config.json").write_text("{}")
+    refused(model, "Merge it")
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,9 @@ def test_sentence_encoders(name, weights, length):
     assert_equals_torch(encoder, weights or name)
 
 
-@pytest.mark.parametrize("name", ["FacebookAI/xlm-roberta-base", "answerdotai/ModernBERT-base"])
+@pytest.mark.parametrize(
+    "name", ["albert/albert-base-v2", "FacebookAI/xlm-roberta-base", "answerdotai/ModernBERT-base"]
+)
 def test_base_models_need_a_head(name, tmp_path):
     with pytest.raises(InputError, match="would be random"):
         open_model(Settings(model=name), [MEAN])

@@ -113,7 +113,10 @@ class OnnxEncoder:
                 outputs = self._session.run(names, self._feed([tokens[row] for row in rows], width))
             except Exception as error:  # ONNX Runtime's errors have no common base
                 if not runtime.out_of_memory(error):
-                    raise
+                    raise InputError(
+                        f"{self.info.name} fails on texts of {width} tokens: {str(error).strip()[-300:]}. "
+                        "Check that the tokenizer and --max-length suit the model, or try --device cpu."
+                    ) from None
                 if len(rows) == 1:
                     raise InputError(
                         f"{self.info.name}: one text of {width} tokens does not fit in the device's memory. "

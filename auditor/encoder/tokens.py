@@ -1,10 +1,11 @@
 """Texts become the token ids that transformers would give, at a cost that does not grow with a text's length."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from auditor.records.model import ModelInfo
 
@@ -14,6 +15,7 @@ Texts = tuple[str, ...]
 _CHARACTERS_PER_TOKEN = 8  # a first guess; a cut that leaves too few tokens is made again further on
 _MARGIN = 128  # tokens this near to a cut may differ from those of the whole text
 _ROWS_AT_ONCE = 512
+_LONG_RUN = re.compile(r"\b([A-Za-z0-9]{1000})[A-Za-z0-9]+|([ \t\r\n])[ \t\r\n]+")
 
 
 class Tokens(NamedTuple):
@@ -32,6 +34,9 @@ class Reader:
         self._limit = info.max_length
         self._keep_end = info.truncation_side == "left"
         self._first_cut = _CHARACTERS_PER_TOKEN * (self._limit + _MARGIN)
+        # To BERT's tokenizer, a very long word is one unknown token and a run of spaces is none.
+        splits_words = isinstance(self._tokenizer.pre_tokenizer, pre_tokenizers.BertPreTokenizer)
+        self._skips_runs = splits_words and isinstance(self._tokenizer.model, models.WordPiece)
 
     def read(self, rows: Sequence[Texts]) -> list[Tokens]:
         tokens: list[Tokens] = []
@@ -53,6 +58,8 @@ class Reader:
                 (cut if len(text) > size else whole).append(count)
             if len(cut) == 1 and cut[0] > max([self._limit, *whole]) + _MARGIN:
                 return parts
+            if size == self._first_cut and self._skips_runs:
+                row = tuple(_LONG_RUN.sub(r"\1\2", text) for text in row)
             size *= 4
         return row
 

@@ -1,12 +1,9 @@
 """Load a Hugging Face checkpoint and trace it into a graph. The only module that imports torch and transformers."""
 
 import inspect
-import io
-import logging
 import tempfile
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +15,7 @@ import transformers
 from auditor import runtime
 from auditor.errors import InputError, listing, nearest
 from auditor.export.graph import TAP, Feed, Original, save
+from auditor.export.quiet import quiet
 from auditor.export.source import Source
 from auditor.records.model import GRAPH_FILE, LOGITS, WEIGHTS_FILE
 
@@ -27,14 +25,14 @@ _VOCABULARIES = ("tokenizer.json", "vocab.*", "*.model")
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Both libraries warn, log, print and draw bars while all goes well."""
-    before = logging.root.manager.disable
-    logging.disable()
+    """Left to itself, torch also starts a thread for each core of the host, whatever the container's quota."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(runtime.threads())
     try:
-        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        with quiet():
             yield
     finally:
-        logging.disable(before)
+        torch.set_num_threads(before)
 
 
 class Checkpoint:
@@ -93,7 +91,8 @@ class Checkpoint:
                 f"{name}: its {type(self.tokenizer).__name__} runs only in Python, and a baseline needs a "
                 "tokenizer.json. Audit the model's logged outputs with --logits-column."
             )
-        known, words = self.model.get_input_embeddings().weight.shape[0], max(self.tokenizer.get_vocab().values()) + 1
+        known = self.model.get_input_embeddings().weight.shape[0]
+        words = self.tokenizer.backend_tokenizer.get_vocab_size(with_added_tokens=False)
         if words > known:
             raise InputError(
                 f"{name}: the tokenizer has {words:,} tokens and the model only {known:,}. "
@@ -121,13 +120,14 @@ class Checkpoint:
         tensors = [tuple(torch.from_numpy(feed[name]) for name in self.inputs) for feed in feeds]
         taps = {layer: TAP + layer for layer in layers}
         wanted = {LOGITS, *taps.values()}
-        torch.set_num_threads(runtime.threads())
         try:
             with _quiet():
                 answers = [
                     {name: value.numpy() for name, value in zip(names, tapped(*each), strict=True) if name in wanted}
                     for each in tensors
                 ]
+        except InputError:
+            raise
         except (RuntimeError, IndexError, ValueError, TypeError) as error:
             raise InputError(
                 f"{self.source.name} fails in torch on texts of up to {feeds[-1]['input_ids'].shape[1]} tokens: "

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from auditor.errors import InputError, listing
+from auditor.export.quiet import quiet
 from auditor.progress import say
 from auditor.records.model import EXPORT_FILE, GRAPH_FILE, ModelInfo
 from auditor.store import file_sha256, read_record, sha256_of
@@ -184,7 +185,7 @@ def _read_json(path: Path) -> dict[str, Any]:
     except FileNotFoundError:
         raise InputError(
             f"{path.parent} has no {path.name}, so it is no model. Give the folder that save_pretrained or an export "
-            "wrote. (Merge a LoRA adapter into its base model first.)"
+            "wrote."
         ) from None
     except (OSError, ValueError, TypeError) as error:
         raise InputError(f"{path} cannot be read as JSON: {error}. Save the model again.") from None
@@ -193,6 +194,8 @@ def _read_json(path: Path) -> dict[str, Any]:
 def _local_folder(model: str) -> Path | None:
     """None for what can only be a name on the hub."""
     path = Path(model).expanduser()
+    if (path / "adapter_config.json").exists():
+        raise InputError(f"{model} holds an adapter. Merge it into its base model, and save that in a new folder.")
     if model and path.is_dir():
         return path
     if path.is_file():
@@ -219,12 +222,10 @@ def _download_model(model: str) -> Path:
 def _download(model: str, patterns: tuple[str, ...]) -> Path:
     """Where the hub cannot be reached, its client answers from its own cache."""
     from huggingface_hub import snapshot_download
-    from huggingface_hub.utils import disable_progress_bars, logging  # type: ignore[attr-defined]
 
-    logging.set_verbosity_error()  # type: ignore[no-untyped-call]
-    disable_progress_bars()
     try:
-        return Path(snapshot_download(model, allow_patterns=list(patterns)))
+        with quiet():
+            return Path(snapshot_download(model, allow_patterns=list(patterns)))
     except Exception as error:  # the client's own errors, and those of whichever HTTP library it uses
         reason = str(error).strip().partition("\n")[0][:200].rstrip(".")
         raise InputError(
