@@ -1,6 +1,5 @@
 """Many audits of rows that are scored once, through the product's own calibration, tallies and checks."""
 
-from dataclasses import replace
 from datetime import date
 
 import numpy as np
@@ -19,28 +18,24 @@ class Pool:
     """Rows to draw calibration and audited files from, scored against one reference with the default settings."""
 
     def __init__(self, reference, reference_labels, rows, keys, classes):
-        self.method, self.rows, self.keys, self.classes = Method(), rows, keys.astype(np.uint64), classes
+        self.method, self.keys, self.classes = Method(), keys.astype(np.uint64), classes
         self.reference = pl.DataFrame({"label": reference_labels})
         self.scorer = fit_scorer(reference, reference_labels, self.method, "cpu")
         self.scored = self.scorer.score(rows)
-        self.entmax = self.scored.of("entmax")
-
-    def _take(self, index):
-        arrays = {name: value[index] for name, value in vars(self.scored).items() if isinstance(value, np.ndarray)}
-        return self.rows.take(index), replace(self.scored, **arrays, _cache={("entmax", 1.5): self.entmax[index]})
+        self.scored.of("entmax")
 
     def audit(self, calibration, calibration_labels, audited, audited_labels):
         """The verdict and the findings, given each file's places in the pool and its labels."""
         order = np.argsort(self.keys[calibration], kind="stable")
         calibration, labels = calibration[order], calibration_labels[order]
-        rows, scored = self._take(calibration)
+        scored = self.scored.take(calibration)
         predictors = calibrate_predictors(scored, labels, self.method)
         baseline = Baseline(
             self.classes, self.method, self.scorer, predictors, {}, self.reference, np.empty(0, np.uint64),
-            pl.DataFrame({"key": self.keys[calibration]}), rows.logits, measure(rows, scored, labels, predictors)[0],
+            pl.DataFrame({"key": self.keys[calibration]}), scored.logits, measure(scored, labels, predictors)[0],
             has_texts=True,
         )  # fmt: skip
-        measures = measure(*self._take(audited), audited_labels, predictors)[0]
+        measures = measure(self.scored.take(audited), audited_labels, predictors)[0]
         marks = baseline.marks(self.keys[audited], audited_labels, {})
         hearing = Hearing(baseline.case(baseline.tally(measures, baseline.rate(measures), marks)), Policy())
         findings = [finding for finding, _ in run_checks(hearing, date.today())[1]]

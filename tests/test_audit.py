@@ -9,7 +9,7 @@ from polars.testing import assert_frame_equal
 from worlds import CLASSES, LOGGED, clean, swapped
 
 import auditor
-from auditor.engine import encoding
+from auditor.engine import chunks, encoding
 
 
 def numbers(frame):
@@ -124,7 +124,8 @@ def test_shards_and_row_order_change_nothing(audit, monkeypatch):
         assert_frame_equal(pl.read_parquet(sharded.folder / name), pl.read_parquet(whole.folder / name))
 
 
-def test_the_order_of_the_trusted_rows_changes_nothing(audit, tmp_path):
+def test_the_order_and_chunks_of_the_trusted_rows_change_nothing(audit, tmp_path, monkeypatch):
+    monkeypatch.setattr(chunks, "CELLS", 1200)
     other = auditor.calibrate(clean(1500, 2).reverse(), reference=clean(900, 1).reverse(), out=tmp_path / "b", **LOGGED)
     assert audit(swapped(300, 3), baseline=other).predictors == audit(swapped(300, 3)).predictors
 

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from auditor.conformal import Predictor, rank
+from auditor.engine.chunks import score_all, spans
 from auditor.engine.counting import Counting, Marks
 from auditor.engine.flags import Rated, Rater
 from auditor.engine.keys import among, combined, repeats
@@ -151,19 +152,20 @@ def fit(
     method = with_flag_predictor(method)
     scorer = fit_scorer(reference.encoded, reference.labels, method, device)
     rows, labels = calibration.encoded, calibration.labels
-    scored = scorer.score(rows)
+    scored = score_all(scorer, rows)
     predictors = calibrate_predictors(scored, labels, method)
     label_error = fit_label_error(
         reference.encoded.vectors, reference.labels, rows.vectors, rows.logits, scored.own, scored.other, labels,
         noisy=noisy, reference_texts=joined(reference.frame).to_list(), texts=joined(calibration.frame).to_list(),
     )  # fmt: skip
+    measured = [measure(scored.take(span), labels[span], predictors)[0] for span in spans(*rows.logits.shape)]
     return Baseline(
         classes, method, scorer, predictors, label_error,
         reference=reference.frame.select("id", text=joined(reference.frame), label=reference.labels),
         reference_keys=np.unique(reference.keys if reference_keys is None else reference_keys),
         calibration=calibration.frame.select("id", pl.selectors.starts_with(SLICE)).with_columns(key=calibration.keys),
         calibration_logits=rows.logits,
-        measures=measure(rows, scored, labels, predictors)[0],
+        measures=Measures.join(measured),
         has_texts=joined(calibration.frame).count() > 0,
         noisy=noisy,
     )  # fmt: skip

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from auditor.engine.baseline import Baseline
-from auditor.engine.encoding import SHARD_CELLS
+from auditor.engine.chunks import spans
 from auditor.errors import InputError
 from auditor.records.evidence import Evidence, Neighbour
 from auditor.records.rows import UNKNOWN, Array, Encoded
@@ -18,8 +18,9 @@ NEIGHBOURS = 3
 
 def describe(rows: pl.DataFrame, baseline: Baseline, *, redact: bool) -> list[Evidence]:
     """`rows` are whole rows with a `group` and a `queue`."""
-    step = max(1, SHARD_CELLS // len(baseline.classes))
-    return [each for part in rows.iter_slices(step) for each in _describe(part, baseline, redact)]
+    return [
+        each for span in spans(rows.height, len(baseline.classes)) for each in _describe(rows[span], baseline, redact)
+    ]
 
 
 def _describe(rows: pl.DataFrame, baseline: Baseline, redact: bool) -> list[Evidence]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from auditor.conformal import Predictor, p_values
-from auditor.records.rows import Array, Encoded
+from auditor.records.rows import Array
 from auditor.scores.scorer import Scored
 
 
@@ -34,7 +34,7 @@ class Measures:
         return Measures(**{name: np.concatenate([vars(part)[name] for part in parts], -1) for name in vars(parts[0])})
 
 
-def measure(encoded: Encoded, scored: Scored, labels: Array, predictors: list[Predictor]) -> tuple[Measures, Array]:
+def measure(scored: Scored, labels: Array, predictors: list[Predictor]) -> tuple[Measures, Array]:
     """The measures, and the first predictor's sets."""
     given = np.maximum(labels, 0)
     best = scored.knn.argmin(axis=1)
@@ -43,7 +43,7 @@ def measure(encoded: Encoded, scored: Scored, labels: Array, predictors: list[Pr
     columns = [_against(predictor, each, given) for predictor, each in zip(predictors, scores, strict=True)]
     covered, size, label_p, rival_p, chosen = (np.stack(column) for column in zip(*columns, strict=True))
     measures = Measures(
-        labels, encoded.logits.argmax(axis=1), best, scored.knn[np.arange(len(given)), given], least, second,
+        labels, scored.logits.argmax(axis=1), best, scored.knn[np.arange(len(given)), given], least, second,
         scored.novelty.astype(np.float64), covered & (labels >= 0), size, label_p, rival_p, chosen,
     )  # fmt: skip
     return measures, predictors[0].sets(scores[0])

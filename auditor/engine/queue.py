@@ -18,6 +18,12 @@ STORY_TURNS, DOUBTED_TURNS = 6, 4
 MISSED_A_CLASS = 3
 
 
+def _unfamiliar(rows: pl.DataFrame) -> pl.DataFrame:
+    """Those whose label is in doubt come first: an odd text with a fitting label needs a person less."""
+    odd = rows.filter(flagged("unfamiliar"))
+    return pl.concat([worst(odd, DOUBTED), worst(odd, ~DOUBTED, "novelty_score")])
+
+
 def _story_rows(rows: pl.DataFrame, story: Story, review: Review) -> pl.DataFrame:
     inside = pl.col("label").is_in(story.classes)
     if review == "swapped":
@@ -27,7 +33,7 @@ def _story_rows(rows: pl.DataFrame, story: Story, review: Review) -> pl.DataFram
         ]
         return worst(rows, inside & pl.any_horizontal(crossed))
     if review == "unfamiliar":
-        return worst(rows, flagged("unfamiliar"), "novelty_score")
+        return _unfamiliar(rows)
     if review == "unknown":
         return worst(rows, IS_UNKNOWN, "credibility")
     if review == "missed":
@@ -44,10 +50,8 @@ def arrange(rows: pl.DataFrame, stories: list[tuple[Story, Review | None]], budg
     ]
     usual = [
         (worst(rows, DOUBTED & ~flagged("unfamiliar")), HEADINGS["suspect_label"], None, DOUBTED_TURNS),
-        *(
-            (worst(rows, flagged(flag), RANKED_BY[flag]), HEADINGS[flag], None, 1)
-            for flag in ("unfamiliar", "ambiguous")
-        ),
+        (_unfamiliar(rows), HEADINGS["unfamiliar"], None, 1),
+        (worst(rows, flagged("ambiguous"), "ambiguity_score"), HEADINGS["ambiguous"], None, 1),
         (worst(rows, MISSED), HEADINGS["missed"], None, 1e-9),
     ]
     groups = [

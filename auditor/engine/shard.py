@@ -7,8 +7,8 @@ import polars as pl
 import pyarrow as pa
 
 from auditor.engine.baseline import Baseline
+from auditor.engine.chunks import spans
 from auditor.engine.counting import Marks
-from auditor.engine.encoding import SHARD_CELLS
 from auditor.engine.labelled import joined
 from auditor.engine.measures import measure
 from auditor.records.rows import UNKNOWN, Array, Encoded
@@ -29,15 +29,15 @@ class Shard:
 
 def audit_shard(shard: Shard, encoded: Encoded, baseline: Baseline) -> tuple[pl.DataFrame, Tallies]:
     """The shard's part of rows.parquet, and its tallies."""
-    step = max(1, SHARD_CELLS // len(baseline.classes))
-    spans = [slice(start, start + step) for start in range(0, len(encoded), step)]
-    tables, tallies = zip(*(_audit(shard.take(span), encoded.take(span), baseline) for span in spans), strict=True)
+    tables, tallies = zip(
+        *(_audit(shard.take(span), encoded.take(span), baseline) for span in spans(*encoded.logits.shape)), strict=True
+    )
     return pl.concat(tables), sum(tallies[1:], tallies[0])
 
 
 def _audit(shard: Shard, encoded: Encoded, baseline: Baseline) -> tuple[pl.DataFrame, Tallies]:
     scored, labels, marks = baseline.scorer.score(encoded), shard.labels, shard.marks
-    measures, sets = measure(encoded, scored, labels, baseline.predictors)
+    measures, sets = measure(scored, labels, baseline.predictors)
     rated = baseline.rate(measures)
     doubt, likely = label_error(
         baseline.label_error, encoded.vectors, encoded.logits, scored.own, scored.other, np.maximum(labels, 0),

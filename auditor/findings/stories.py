@@ -23,7 +23,7 @@ COVERAGES_TOLD = 3
 CAUSES: dict[str, tuple[str, str, Review]] = {
     "label_swap": (
         "Two classes appear to be mixed up",
-        "Check how these two were labelled: the guideline, the labelling tool, and any mapping of codes.",
+        "Check how these rows were labelled: the guideline, the labelling tool, and any mapping of codes.",
         "swapped",
     ),
     "unfamiliar_inputs": (
@@ -161,7 +161,7 @@ def _story(rules: Rules, thread: Thread, weighed: list[tuple[Finding, Found]]) -
     counted = [finding for finding in own if not finding.waived] or own
     coverages: dict[tuple[object, ...], str] = {}
     for each in found:
-        if each.coverage:
+        if each.coverage and (found[0].slice or not each.slice):  # slices that only echo are left to their section
             coverages.setdefault((each.slice, *each.classes), each.coverage)
     sentences = [] if found[0].coverage and len(coverages) > 1 else [found[0].message, *filter(None, [thread.aside])]
     if len(coverages) > bool(found[0].coverage):
