@@ -183,7 +183,9 @@ class Run(Options):
     """What only `run` reads."""
 
     baseline: Text = option(None, "The folder that `calibrate` wrote.")
-    encoder: str = option("sentence-transformers/all-MiniLM-L6-v2", "The sentence encoder, where there is no model.")
+    encoder: Annotated[str, BeforeValidator(_text)] = option(
+        "sentence-transformers/all-MiniLM-L6-v2", "The sentence encoder, where there is no model."
+    )
     out: Text = option(None, "The audit folder. Default: audits/<data stem>-<short hash>.")
     no_pdf: bool = option(False, "Write no PDF.")
     redact: bool = option(False, "Keep all row text out of every output.")

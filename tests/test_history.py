@@ -29,7 +29,7 @@ def test_findings_are_new_continuing_and_resolved(week):
 def test_a_fall_too_small_for_one_week_shows_over_several(week):
     for number in range(12):
         labels, vectors = draw(90, 100 + number)
-        labels = np.where((labels == 2) & (np.arange(90) % 4 == 0), np.arange(90) % 2, labels)
+        labels = np.where(np.arange(90) % 15 == 0, 2, labels)
         result = week(table(labels, vectors, f"w{number}"), f"W{number}", severity={"coverage_dropped": "info"})
         if result.verdict == "fail":
             break
