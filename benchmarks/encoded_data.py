@@ -41,11 +41,15 @@ def _model(args, name):
     return str(folder)
 
 
-def encoded(args, name, file, *, model=True):
-    """The file with the columns embedding, class (an index, or -1) and, with a model, logits; and the class names."""
-    frame = pl.read_parquet(args.data / name / f"{file}.parquet").with_columns(pl.col("label").cast(pl.String))
+def encoded(args, name, file, *, model=True, folder=None):
+    """The file with the columns embedding, class (an index, or -1) and, with a model, logits; and the class names.
+
+    The model is that of the data set `name`. The file lies in that set's folder, or else in `folder`.
+    """
+    source = args.data / (folder or name) / f"{file}.parquet"
+    frame = pl.read_parquet(source).with_columns(pl.col("label").cast(pl.String))
     encoder = "minilm" if not model else "distilbert" if name == "sst2" else "tiny"
-    path = args.work / f"{encoder}.{name}.{file}.npz"
+    path = args.work / ".".join(filter(None, [encoder, name, folder, file, "npz"]))
     if not path.exists():
         args.work.mkdir(parents=True, exist_ok=True)
         settings = Settings(model=_model(args, name) if model else None)
