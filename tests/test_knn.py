@@ -144,11 +144,12 @@ def test_small_absent_and_never_predicted_classes(width):
 def test_one_class_of_equal_or_zero_vectors_gives_finite_scores(classes, options):
     rows, _ = draw(5, classes, 8)
     rows.vectors[0] = 0
+    rows.vectors[1] *= 1e37
     for value in (0, 1):
         reference = Encoded(np.zeros((60, classes), np.float32), np.full((60, 8), value, np.float32))
         scored = fit_scorer(reference, np.zeros(60, int), Method(**options), "cpu").score(rows)
         assert np.isfinite([scored.knn, scored.own, scored.other]).all()
-        assert (scored.knn.argmin(axis=1) == 0).all()
+        assert (np.delete(scored.knn.argmin(axis=1), 1) == 0).all()
 
 
 @pytest.mark.parametrize("width", [3, 16])

@@ -96,7 +96,7 @@ class Bench:
 
 def measures_of(method: Method, calibration: Scored, labels: Array, rows: Scored, truth: Array) -> Measures:
     """As an audit of `rows` would measure them."""
-    return measure(Encoded(rows.logits), rows, truth, calibrate_predictors(calibration, labels, method))[0]
+    return measure(rows, truth, calibrate_predictors(calibration, labels, method))[0]
 
 
 def alone(measures: Measures, alphas: Array, predictor: int = 0) -> Array:

@@ -44,7 +44,7 @@ class Scored:
             self._cache[key] = SCORES[name](self) if gamma is None else entmax(self.logits, gamma)
         return self._cache[key]
 
-    def take(self, index: Array) -> "Scored":
+    def take(self, index: Array | slice) -> "Scored":
         by_row = (self.knn, self.own, self.other, self.novelty, self.vectors, self.logits)
         knn, own, other, novelty, vectors, logits = (each[index] for each in by_row)
         ratio = None if self.input_ratio is None else self.input_ratio[index]

@@ -27,6 +27,8 @@ class Space:
             placed = (placed - self.centre) @ self.axes
         if self.cosine:
             placed /= np.maximum(np.sqrt(np.einsum("ij,ij->i", placed, placed)), 1e-300)[:, None]
+        else:
+            np.clip(placed, -1 / TINY, 1 / TINY, out=placed)  # nor may a product overflow
         placed[np.abs(placed) < TINY] = 0
         return placed
 
@@ -65,23 +67,29 @@ def parts(rows: int, width: int) -> list[slice]:
 
 
 def _principal_axes(centred: Iterator[Array], rows: int, width: int) -> Array:
-    if rows < width:
-        _, singular, transposed = np.linalg.svd(np.concatenate(list(centred)), full_matrices=False)
-        variances, axes = singular**2, transposed.T
-    else:
-        variances, axes = (each[..., ::-1] for each in np.linalg.eigh(sum(chunk.T @ chunk for chunk in centred)))
+    """With fewer rows than columns, the smaller product X X' has the same eigenvalues as X' X."""
+    few = np.concatenate(list(centred)) if rows < width else None
+    product = sum(chunk.T @ chunk for chunk in centred) if few is None else few @ few.T
+    variances, axes = (each[..., ::-1] for each in np.linalg.eigh(product))
     kept = np.searchsorted(np.cumsum(np.maximum(variances, 0)), PCA_VARIANCE * variances.sum()) + 1
-    return np.ascontiguousarray(axes[:, :kept])
+    axes = np.ascontiguousarray(axes[:, :kept])
+    return axes if few is None else np.asarray(few.T @ axes / np.sqrt(np.maximum(variances[:kept], 1e-300)))
 
 
 def _whitening(residuals: Iterator[Array], rows: int) -> Array:
+    """The inverse of the shrunk covariance's Cholesky factor."""
+    from scipy.linalg import cholesky, lapack
+
     covariance: Any = 0
     fourth = 0.0
     for chunk in residuals:
-        covariance += chunk.T @ chunk / rows
+        covariance += chunk.T @ chunk
         fourth += (np.einsum("ij,ij->i", chunk, chunk) ** 2).sum() / rows
-    variances, axes = np.linalg.eigh(covariance)
-    mean, spread = variances.mean(), ((variances - variances.mean()) ** 2).sum()
-    noise = (fourth - (variances**2).sum()) / rows
+    covariance /= rows
+    width, squares = len(covariance), np.vdot(covariance, covariance)
+    mean = np.trace(covariance) / width
+    noise, spread = (fourth - squares) / rows, squares - width * mean**2
     shrinkage = np.clip(noise / spread, 1e-6, 1) if spread > 0 else 1
-    return np.asarray(axes / np.sqrt(np.maximum((1 - shrinkage) * variances + shrinkage * mean, 1e-12)))
+    covariance *= 1 - shrinkage
+    covariance[np.diag_indices(width)] += max(shrinkage * mean, 1e-12)
+    return np.ascontiguousarray(lapack.dtrtri(cholesky(covariance, overwrite_a=True), overwrite_c=True)[0])
