@@ -103,7 +103,7 @@ def run_on_ray(
 
         for _ in range(count):
             start()
-        numbered, idle, providers = enumerate(jobs), [], set()
+        numbered, idle, providers = enumerate(jobs), list[Any](), set[str]()
         waiting: deque[tuple[int, Job]] = deque()
         done: dict[int, Audited] = {}
         turn = deaths = 0

@@ -132,11 +132,11 @@ def _pairs(rows: Array, columns: Array, size: int) -> Any:
 
 def _percent(p: Array) -> Array:
     """The least whole percent that is not below p. So p > j / 100 just when this is above j."""
-    return np.ceil(p * 100 - 1e-9).astype(np.int64)
+    return np.asarray(np.ceil(p * 100 - 1e-9), np.int64)
 
 
 def _bin(share: Array, bins: int) -> Array:
-    return np.maximum(_percent(share) - 1, 0) * bins // 100
+    return np.asarray(np.maximum(_percent(share) - 1, 0) * bins // 100)
 
 
 def _curves(labels: Array, classes: int, percents: Array) -> Array:

@@ -120,7 +120,8 @@ def in_folds(file: File, settings: Settings, draft: Path) -> Outcome:
     folds = Folds(rows, reference, neighbours.keys if neighbours else None, classes, encoding.method, tuned)
     _save(folds, draft / "folds", settings.redact)
 
-    baselines, tables, tallies, picked = [], [], [], []
+    baselines: list[Baseline] = []
+    tables, tallies, picked = [], [], []
     with progress("Scoring five folds", len(rows)) as advance:
         for fold in np.unique(folds.fold):
             baseline, own = folds.fit(fold, settings.device)

@@ -105,7 +105,7 @@ def _arrays(tally: Tally) -> dict[str, Array]:
     return vars(tally) | sparse | {"slices": np.frombuffer(json.dumps(list(tally.slices.items())).encode(), np.uint8)}
 
 
-def _tally(arrays: dict[str, Array]) -> Tally:
+def _tally(arrays: dict[str, Any]) -> Tally:
     shape = (arrays["strata"].shape[1],) * 2
     parts: dict[str, Any] = {name: coo_array((arrays[name][2], arrays[name][:2]), shape).tocsr() for name in SPARSE}
     parts["slices"] = Counter({tuple(key): rows for key, rows in json.loads(arrays["slices"].tobytes())})

@@ -147,7 +147,7 @@ def _overall(rules: Rules) -> list[Found]:
         covered = tally.covered[place].sum()
         seen, missing = share_of(covered, tally.labelled), rules.promise * tally.labelled - covered
         message = f"Coverage of all labelled rows was {seen}, against {percent(rules.promise)} promised.{cause}"
-        return Found(message, (), p, tally.unknown if cause else missing, coverage=f"{seen} overall")
+        return Found(message, (), p, float(tally.unknown if cause else missing), coverage=f"{seen} overall")
 
     def tail(view: View, place: int) -> float:
         covered, m, ranks = int(view.audited.covered[place].sum()), int(view.audited.rows.sum()), view.ranks[place]

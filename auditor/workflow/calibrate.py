@@ -84,7 +84,7 @@ def write_baseline(settings: Settings, folder: Path) -> tuple[Frozen, Baseline]:
         embedding_column=settings.embedding_column,
         label_map=settings.label_map,
         pairs=shape.pairs,
-        width=0 if encoding.method.layer == "softmax" else np.shape(calibration.encoded.vectors)[1],
+        width=0 if calibration.encoded.vectors is None else calibration.encoded.vectors.shape[1],
         has_texts=baseline.has_texts,
         notes=list(dict.fromkeys([*neighbours.notes, *trusted.notes])),
         files={},

@@ -74,6 +74,6 @@ def _reencode(
         rows = shard.take(np.array([row - shard.start]))
         return frozen.load(settings.device), shortened(rows.frame), frozen.encoding(settings)(rows)
     folds = load_folds(folder, [each.label for each in result.classes], settings.part(Method))
-    fitted, own = folds.fit(folds.fold[(folds.rows.frame["row"] == row).arg_max()], settings.device)
+    fitted, own = folds.fit(int(folds.fold[folds.rows.frame["row"].index_of(row)]), settings.device)
     one = own.take((own.frame["row"] == row).to_numpy())
     return fitted, one.frame, one.encoded

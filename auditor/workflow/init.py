@@ -9,10 +9,10 @@ from auditor.engine.labelled import File
 from auditor.engine.trusted import find_classes
 from auditor.errors import InputError, listing
 from auditor.records.rows import SLICE
-from auditor.settings import Columns, Machine, Method, Policy, Run, Settings, Sources
+from auditor.settings import Columns, Machine, Method, Options, Policy, Run, Settings, Sources
 from auditor.store import replacing
 
-SECTIONS = {
+SECTIONS: dict[str, type[Options]] = {
     "Model and trusted rows": Sources,
     "The run": Run,
     "Columns": Columns,
