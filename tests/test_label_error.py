@@ -119,7 +119,7 @@ def test_the_stack_finds_the_weights_that_made_the_labels(stray):
     rng, sizes = np.random.default_rng(0), np.array([100.0, 30, 10, 60])
     votes = rng.normal(size=(4, 8000, 4)) * np.array([3, 0.1, 1, 0])[:, None, None]
     labels = (0.5 * votes[0] + 12 * votes[1] + np.log(sizes) + rng.gumbel(size=(8000, 4))).argmax(axis=1)
-    labels = np.where(rng.random(8000) < stray, rng.integers(0, 4, 8000), labels)
+    labels = np.where(rng.random(8000) < stray, rng.choice(4, 8000, p=sizes / sizes.sum()), labels)
     weights, biases = fit_stack(votes, sizes, labels, stray)
     np.testing.assert_allclose(weights, [0.5, 12, 0, 0], rtol=0.1, atol=0.05)
     np.testing.assert_allclose(softmax(biases), sizes / sizes.sum(), atol=0.03)

@@ -11,10 +11,11 @@ BIAS_PRECISION = 25.0
 
 
 def fit_stack(votes: Array, sizes: Array, labels: Array, stray: float) -> tuple[Array, Array]:
-    """The most probable weights w >= 0 and biases b under P(label) = (1 - stray) softmax(w . votes + b) + stray / K.
+    """The most probable weights w >= 0 and biases b under P(label) = (1 - stray) softmax(w . votes + b) + stray q.
 
     `votes` is voters x rows x classes, the logits first; the prior is centred on the logits alone. The biases follow
     log `sizes` with a fitted slope. The stray share absorbs wrong labels, which would otherwise flatten the softmax.
+    q is in proportion to `sizes`: an even share would explain away all the labels of a small class.
     """
     from scipy.optimize import minimize
 
@@ -24,6 +25,7 @@ def fit_stack(votes: Array, sizes: Array, labels: Array, stray: float) -> tuple[
     spread[spread < 1e-9] = 1
     votes /= spread[:, None, None]
     flat, given, log_sizes = votes.reshape(voters, -1), votes[:, np.arange(rows), labels], np.log(sizes / sizes.max())
+    shares = sizes[labels] / sizes.sum()
     centre = np.r_[spread[0], np.zeros(voters + classes)]
     precision = np.r_[np.full(voters + 1, WEIGHT_PRECISION), np.full(classes, BIAS_PRECISION)]
     precision[0] /= max(spread[0], 1) ** 2
@@ -34,7 +36,7 @@ def fit_stack(votes: Array, sizes: Array, labels: Array, stray: float) -> tuple[
     def loss(x: Array, stray: float) -> tuple[float, Array]:
         p = softmax((x[:voters] @ flat).reshape(rows, classes) + biases(x))
         earned = (1 - stray) * p[np.arange(rows), labels]
-        chance = earned + stray / classes
+        chance = earned + stray * shares
         trust = earned / chance
         p *= trust[:, None]
         by_class = p.sum(axis=0) - np.bincount(labels, trust, classes)
