@@ -70,7 +70,7 @@ def test_page_one_stands_alone(usual):
     # 19 + 20 of 80 rows, with the Clopper-Pearson interval of 39 in 80.
     figures = ["48.8%", "37.4% to 60.2%", "promised 90%", "84.2%", "baseline 87.1%", "1.20", "baseline 1.16"]
     facts = ["Fail", "intent-router", "2.3", "Support automation", "may.parquet", "May 2026", "80 rows, 2 classes"]
-    for expected in (*figures, *facts, SWAP, WAVE, "Check how these two were labelled"):
+    for expected in (*figures, *facts, SWAP, WAVE, MULTILINGUAL[0], "Check how these two were labelled"):
         assert expected in first
     assert second.startswith("1 Coverage by class")
 

@@ -6,8 +6,9 @@ import openpyxl
 import polars as pl
 import pyarrow.parquet as pq
 import pytest
-from worlds import CLASSES, command, swapped
+from worlds import CLASSES, LOGGED, clean, command, swapped
 
+import auditor
 from auditor.store import folder_hashes
 
 DATA = swapped(300, 5).filter(pl.col("label") != "other")
@@ -161,3 +162,13 @@ def test_a_sheet_or_data_that_no_longer_fits_is_refused(audited, audit):
     assert not (audited / "may-corrected.parquet").exists()
     DATA.write_parquet("moved.parquet")
     assert command("review", "audit", "filled.xlsx", "--data", "moved.parquet").status == 0
+
+
+def test_a_sheet_fits_the_same_audit_run_again_with_a_baseline_of_its_own(here):
+    DATA.write_parquet("may.parquet")
+    clean(400, 2).write_parquet("trusted.parquet")
+    for out in ("audit", "again"):
+        auditor.audit("may.parquet", calibration="trusted.parquet", out=out, no_pdf=True, **LOGGED)
+    fill(here, [("keep label", None)])
+    done = command("review", "again", "filled.xlsx")
+    assert done.out.startswith("1 row reviewed"), done.err

@@ -2,10 +2,11 @@
 
 import base64
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
+from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -20,13 +21,13 @@ from auditor.store import file_sha256
 __all__ = ["environment", "require_pdf", "write_reports"]
 
 HTML_FILE, PDF_FILE = "report.html", "report.pdf"
-MOST_STORIES_ON_PAGE_ONE = 5
+MOST_STORIES_ON_PAGE_ONE, MOST_STORIES_WITH_EXAMPLES = 5, 3
 
 
 def write_reports(result: Result, evidence: list[Evidence], folder: Path, *, pdf: bool) -> None:
     """Write into `folder`, which holds result.json already. The same inputs give the same bytes."""
     result_sha256 = file_sha256(folder / RESULT_FILE)
-    (folder / HTML_FILE).write_bytes(_page(View(result, evidence, result_sha256, SCREEN)).encode())
+    (folder / HTML_FILE).write_bytes(_page(View(result, evidence, result_sha256, SCREEN), Cover()).encode())
     if pdf:
         (folder / PDF_FILE).write_bytes(_pdf(View(result, evidence, result_sha256, PAPER), folder / RESULT_FILE))
 
@@ -48,21 +49,32 @@ def environment() -> Environment:
     return templates
 
 
-def _page(view: View, *, told: int | None = None, cover_only: bool = False, missing: set[str] | None = None) -> str:
-    """`told` stories stand in full on page 1. `missing` characters are written as their code points."""
+class Cover(NamedTuple):
+    """How much page 1 tells."""
+
+    told: int | None = None
+    """Stories in full. The next few are named, and follow on page 2."""
+    examples: bool = True
+
+
+def _page(view: View, cover: Cover, missing: Set[str] = frozenset(), *, cover_only: bool = False) -> str:
+    """`missing` characters are written as their code points."""
     template = environment().get_template("report.html")
-    html = template.render(view=view, result=view.result, told=told, cover_only=cover_only, missing=missing)
+    html = template.render(view=view, result=view.result, cover_only=cover_only, missing=missing, **cover._asdict())
     return html.translate({ord(each): words.code_point(each) for each in missing}) if missing else html
 
 
 def _pdf(view: View, attached: Path) -> bytes:
+    most = min(len(view.stories), MOST_STORIES_ON_PAGE_ONE)
+    covers = [Cover(most)] if most <= MOST_STORIES_WITH_EXAMPLES else []
+    covers += [Cover(told, examples=False) for told in range(most, 0, -1)]
     with typesetting(_asset("report.css") + _asset("paper.css"), view.result.record.created) as typesetter:
-        missing = typesetter.lacking(_page(view))
-        told = min(len(view.stories), MOST_STORIES_ON_PAGE_ONE)
-        while told > 1 and len(typesetter.lay_out(_page(view, told=told, cover_only=True, missing=missing)).pages) > 1:
-            told -= 1
+        missing = typesetter.lacking(_page(view, Cover()))
+        for cover in covers:
+            if cover == covers[-1] or len(typesetter.lay_out(_page(view, cover, missing, cover_only=True)).pages) == 1:
+                break
         while True:
-            content, boxes = typesetter.pdf(_page(view, told=told, missing=missing), attached)
+            content, boxes = typesetter.pdf(_page(view, cover, missing), attached)
             if boxes <= missing:
                 return content
             missing |= boxes  # in a cluster, a character can fall to a font that lacks it

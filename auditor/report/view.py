@@ -190,6 +190,13 @@ class View:
     def queued(self) -> int:
         return sum(row.queue is not None for row in self.evidence)
 
+    def examples(self, story: Story) -> list[Evidence]:
+        """Two of the story's rows that a single text can stand for: the first, or of unfamiliar ones the strangest."""
+        own = [row for row in self.evidence if row.group == story.title and row.text and row.text_pair is None]
+        if own and own[0].kind == "unfamiliar":
+            own.sort(key=lambda row: -row.novelty_score)
+        return own[:2]
+
     def slice_groups(self, column: Slice) -> list[SliceGroup]:
         """Shortfalls first. Of dates, which a chart shows, paper lists only those."""
         if column.over_time and not self.room.paper:
