@@ -156,6 +156,8 @@ def test_a_graph_from_elsewhere(quantised, bert, tmp_path):
         np.testing.assert_allclose(found.vectors[probe], [row[block].mean(0) for row in states], atol=close)
     assert encoder.info.precision == ("int8" if quantised else "fp32")
     np.testing.assert_allclose(encoder.encode(["good"], None, []).logits[0], found.logits[2], atol=1e-6)
+    export(Settings(model=folder, layer="0"), tmp_path / "ours")
+    np.testing.assert_allclose(encode(tmp_path / "ours", [MEAN]).vectors[MEAN], found.vectors[MEAN], atol=close)
 
 
 @pytest.mark.parametrize("first_token", [False, True])

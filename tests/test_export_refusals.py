@@ -66,7 +66,7 @@ def test_remote_code_runs_only_if_allowed(model, tmp_path, monkeypatch):
         f"import transformers\nopen({str(ran)!r}, 'w').close()\n"
         "class Own(transformers.BertForSequenceClassification): pass\n"
     )
-    configure(model, auto_map={"AutoModelForSequenceClassification": "own.Own"})
+    configure(model, architectures=["Own"], auto_map={"AutoModelForSequenceClassification": "own.Own"})
     refused(model, "--trust-remote-code")
     assert not ran.exists()
     open_model(Settings(model=model, trust_remote_code=True), [])

@@ -11,7 +11,7 @@ import onnx
 from auditor.errors import InputError
 from auditor.export.examples import example_feeds
 from auditor.export.fusion import fuse_attention, skip_unread_tokens
-from auditor.export.graph import Builder, Original, run, save, set_outputs
+from auditor.export.graph import Builder, Original, rename, run, save, set_outputs
 from auditor.export.onnx_file import OnnxFile
 from auditor.export.plan import Plan
 from auditor.export.pooling import add_pooling, pool
@@ -85,9 +85,8 @@ def _add_outputs(original: Original, plan: Plan) -> list[dict[str, Array]]:
                 f"{len(plan.classes)} classes. Give a sequence classifier with its own config.json."
             )
         if original.answers[0][LOGITS].dtype != np.float32:
-            last = next(node for node in original.model.graph.node if LOGITS in node.output)
-            last.output[0] = f"{LOGITS} as computed"
-            build("Cast", last.output[0], output=LOGITS, to=onnx.TensorProto.FLOAT)
+            rename(original.model, {LOGITS: "logits as computed"})
+            build("Cast", "logits as computed", output=LOGITS, to=onnx.TensorProto.FLOAT)
         widths[LOGITS] = len(plan.classes)
         for wanted, answer in zip(expected, original.answers, strict=True):
             wanted[LOGITS] = answer[LOGITS]

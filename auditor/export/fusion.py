@@ -7,7 +7,7 @@ but with the three projections, which it then multiplies row by row and head by 
 import onnx
 from onnx import NodeProto, helper, numpy_helper
 
-from auditor.export.graph import CONTRIB, Builder, prune
+from auditor.export.graph import CONTRIB, Builder, prune, rename
 
 _HEADS_FIRST = [0, 2, 1, 3]  # rows, tokens, heads, width <-> rows, heads, tokens, width
 _TOKEN_BY_TOKEN = {"Add", "Mul", "Div", "Pow", "Erf", "Tanh", "Relu", "Cast", "Identity", "LayerNormalization"}
@@ -102,9 +102,9 @@ def skip_unread_tokens(model: onnx.ModelProto) -> None:
     for node in reversed(model.graph.node):
         linear = node.op_type == "MatMul" and node.input[1] in index.constants
         name = node.output[0]
-        if (linear or node.op_type in _TOKEN_BY_TOKEN) and name not in outputs and name not in index.constants:  # noqa: SIM102
-            if all(map(reads_first_token, index.readers.get(name, []))):
-                narrow[name] = node
+        free = (linear or node.op_type in _TOKEN_BY_TOKEN) and name not in outputs and name not in index.constants
+        if free and all(map(reads_first_token, index.readers.get(name, []))):
+            narrow[name] = node
     if not any(node.op_type == "MatMul" for node in narrow.values()):
         return
     zero, one = build.constant([0]), build.constant([1])
@@ -112,8 +112,6 @@ def skip_unread_tokens(model: onnx.ModelProto) -> None:
         for place, name in enumerate(node.input):
             if name not in narrow and name not in index.constants:
                 node.input[place] = build("Slice", name, zero, one, one)
-    for name, node in narrow.items():  # under its old name, a later export would take it for all tokens
-        node.output[0] = f"first token of {name}"
-        for reader in index.readers.get(name, []):
-            reader.input[:] = [node.output[0] if each == name else each for each in reader.input]
+    # Under its old name, a later export would take such a tensor for all tokens.
+    rename(model, {name: f"first token of {name}" for name in narrow})
     prune(model, outputs)

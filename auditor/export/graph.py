@@ -71,6 +71,12 @@ def set_outputs(model: onnx.ModelProto, widths: dict[str, int]) -> None:
     prune(model, widths)
 
 
+def rename(model: onnx.ModelProto, names: dict[str, str]) -> None:
+    for node in model.graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+        node.output[:] = [names.get(name, name) for name in node.output]
+
+
 def prune(model: onnx.ModelProto, wanted: Iterable[str]) -> None:
     """Keep only what the `wanted` tensors need, with the nodes in an order in which they can run."""
     graph = model.graph

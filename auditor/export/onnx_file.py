@@ -9,7 +9,7 @@ from onnx import TensorProto
 from tokenizers import Tokenizer
 
 from auditor.errors import InputError, listing
-from auditor.export.graph import TAP, Feed, Original, load, prune, run, save
+from auditor.export.graph import TAP, Feed, Original, load, prune, rename, run, save
 from auditor.export.source import Source
 from auditor.records.model import GRAPH_FILE, LOGITS, TOKENIZER_FILE
 from auditor.records.rows import Array
@@ -72,11 +72,15 @@ class OnnxFile:
     def originals(self, layers: list[str], feeds: list[Feed], folder: Path) -> list[Original]:
         """The graph, with its weights saved in `folder`. `layers` are block numbers and sub-modules' names."""
         ends = [LOGITS] if self.classifier else [self.model.graph.output[0].name]
-        made = [name for node in self.model.graph.node for name in node.output]
-        if self.source.exported:
-            named = {name.removeprefix(TAP): name for name in made if name.startswith(TAP)}
-        else:
-            named = self._blocks(ends, feeds[0], folder)
+        if not self.source.exported:
+            blocks = self._blocks(ends, feeds[0], folder)
+            rename(self.model, {name: TAP + block for block, name in blocks.items()})
+        named = {
+            name.removeprefix(TAP): name
+            for node in self.model.graph.node
+            for name in node.output
+            if name.startswith(TAP)
+        }
         for layer in layers:
             if layer not in named:
                 raise InputError(

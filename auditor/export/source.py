@@ -105,7 +105,7 @@ class Config:
     def classes(self) -> list[str]:
         """The class names in the order of the logits. Refuses a model that does not choose one class for a text."""
         kinds = self.values.get("architectures") or []
-        if kinds and not any("SequenceClassification" in kind for kind in kinds):
+        if kinds and not any("SequenceClassification" in kind for kind in [*kinds, *self.values.get("auto_map", ())]):
             raise InputError(
                 f"{self.name} is a {kinds[0]}: it has no sequence classification head, so one would be random. "
                 "Give --model a fine-tuned classifier, or audit the labels alone by giving this model to --encoder."
