@@ -168,6 +168,7 @@ def _overall(rules: Rules) -> list[Found]:
 
 def class_underserved(tests: ClassTests) -> list[Found]:
     found, pooled, before = [], tests.places(classwise=False), tests.case.every.calibration
+    classwise = tests.places(classwise=True)
     for label in range(len(tests.case.classes)):
         changed = [p for p in pooled if not tests.change_tested or tests.changed[p, label] <= tests.warn_level]
         place = tests.worst(label, changed)
@@ -178,7 +179,7 @@ def class_underserved(tests: ClassTests) -> list[Found]:
         message = seen.message
         if tests.change_tested and before.rows[label]:
             message += f" In the baseline it was {share_of(before.covered[place, label], before.rows[label])}"
-            message += ", so this may not be new." if old else "."
+            message += ", so this may not be new." if old and tests.worst(label, classwise) is None else "."
         elif tests.change_tested:
             message += " The baseline has no calibration rows of this class."
         found.append(replace(seen, message=message, severity="info" if old else None))

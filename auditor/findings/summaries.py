@@ -5,7 +5,7 @@ from typing import Any
 
 from auditor.findings.coverage import ClassTests
 from auditor.findings.rules import Rules
-from auditor.findings.statistics import lower_bound
+from auditor.findings.statistics import expected, lower_bound
 from auditor.records.result import ClassCoverage, ClassSummary, Finding, FlagCount, Histogram, PredictorResult, SizeBin
 from auditor.records.tally import CURVE_PERCENTS, FLAG_LEVEL, FLAGS, UNIT
 
@@ -158,7 +158,8 @@ def flag_counts(rules: Rules) -> list[FlagCount]:
     chance = {"unfamiliar": int(now.total) * math.floor(FLAG_LEVEL * (n + 1)) / (n + 1)}
     if rules.change_tested:
         rates = dict(zip(FLAGS, before.flags / before.total, strict=True))
-        chance |= {
+        chance = {
+            "unfamiliar": expected(now.strata, before.unfamiliar, before.strata, now.unfamiliar),
             "suspect_label": rates["suspect_label"] * now.rows.sum(),
             "ambiguous": rates["ambiguous"] * now.total,
         }
