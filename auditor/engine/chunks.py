@@ -7,7 +7,7 @@ import numpy as np
 from auditor.records.rows import Array, Encoded
 from auditor.scores.scorer import Scored, Scorer
 
-CELLS = 2**20
+CELLS = 2**19
 
 
 def spans(rows: int, classes: int) -> list[slice]:
