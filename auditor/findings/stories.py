@@ -43,6 +43,7 @@ CAUSES: dict[str, tuple[str, str, Review]] = {
     ),
 }
 RELABEL = "Read the missed rows. If their labels are wrong, correct them; if right, retrain and make a new baseline."
+WITHOUT_MODEL = "Check these labels. If they are right, the class overlaps with others, and may need a clearer rule."
 OTHERS: dict[str, tuple[str, str, Review | None]] = {
     "coverage_dropped": ("Coverage has fallen", RELABEL, "missed"),
     "sustained_drop": ("Coverage has stayed low over time", RELABEL, "missed"),
@@ -118,6 +119,7 @@ def tell(rules: Rules, weighed: list[tuple[Finding, Found]]) -> list[tuple[Story
             thread = _home(finding, [*causes, *others.values()]) or (whole if found.widespread else None)
         if thread is None:
             title, action, kind = OTHERS[finding.check]
+            action = WITHOUT_MODEL if kind and rules.case.mode == "labels" else action
             key = finding.check, finding.severity, finding.waived
             thread = others.setdefault(key, Thread(title, action, kind, [], []))
             thread.classes += finding.classes
