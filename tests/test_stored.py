@@ -1,0 +1,53 @@
+"""What an earlier release stored still opens, whole. Each folder under stored/ was written once, by its release."""
+
+import json
+import shutil
+from pathlib import Path
+
+import openpyxl
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from worlds import command
+
+
+@pytest.fixture(params=sorted((Path(__file__).parent / "stored").iterdir()), ids=lambda path: path.name)
+def stored(request, here):
+    shutil.copytree(request.param, here, dirs_exist_ok=True)
+    return json.loads((here / "audit/result.json").read_text())
+
+
+def test_the_baseline_and_history_give_the_same_audit_again(stored, here):
+    options = ["--history", "history", "--period", "W2", "--slice-column", "channel", "--no-pdf", "--out", "again"]
+    assert command("run", "week2.parquet", "--baseline", "baseline", *options).status == 1
+    again = json.loads((here / "again/result.json").read_text())
+    assert [look["period"] for look in again["history"]["looks"]] == ["W1", "W2"]
+    assert again["history"]["repeated"]
+    assert again["accuracy"] == stored["accuracy"]
+    then, now = (pl.read_parquet(f"{folder}/rows.parquet") for folder in ("audit", "again"))
+    for column in ("prediction_set", "flags"):  # another processor's rounding may move a row that lies on a threshold
+        assert (then[column] == now[column]).mean() > 0.95
+    assert (then["label_error_score"] - now["label_error_score"]).abs().median() < 0.01
+
+
+def test_the_result_verifies_renders_and_explains(stored, here):
+    moved = ["--data", "week2.parquet", "--baseline", "baseline"]
+    assert command("verify", "audit", *moved).status == 0
+    assert command("explain", "audit", "0", *moved).status == 0
+    (here / "audit/report.html").unlink()
+    assert command("report", "audit", "--no-pdf").status == 0
+    assert stored["summary"] in (here / "audit/report.html").read_text()
+
+
+def test_the_sheet_is_taken_back(stored):
+    book = openpyxl.load_workbook("audit/review.xlsx")
+    head = next(cell for row in book.active.iter_rows() for cell in row if cell.value == "Decision")
+    head.offset(row=1).value = "use suggested label"
+    book.save("filled.xlsx")
+    assert command("review", "audit", "filled.xlsx", "--data", "week2.parquet", "--out", "new.parquet").status == 0
+    assert (pl.read_parquet("new.parquet")["label"] != pl.read_parquet("week2.parquet")["label"]).sum() == 1
+
+
+def test_the_export_still_serves_as_a_model(stored):
+    assert command("run", "week2.parquet", "--model", "baseline/model", "--no-pdf", "--out", "folds").status == 0
+    assert_frame_equal(*(pl.read_parquet(f"{each}/rows.parquet", columns=["predicted"]) for each in ("audit", "folds")))
