@@ -81,7 +81,8 @@ def command(*sections: type[Options], file: bool = True) -> Callable[[Command], 
         def call(config: Path | None = None, **values: Any) -> None:
             given = {key: values[key] for key in (*keys, "model") if values.get(key) is not None}
             config = config or (Path(CONFIG_FILE) if file and Path(CONFIG_FILE).exists() else None)
-            function(settings=load_settings(given, config), **{name: values[name] for name in own})
+            settings = load_settings(given, config, calibrating=Planning in sections)
+            function(settings=settings, **{name: values[name] for name in own})
 
         config = Annotated[Path | None, Option(metavar="FILE", help=f"The settings file. Default: {CONFIG_FILE}.")]
         extra = [inspect.Parameter("config", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=config)] * file

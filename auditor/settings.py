@@ -224,10 +224,12 @@ def flag(key: str) -> str:
     return "--" + key.replace("_", "-")
 
 
-def load_settings(given: dict[str, Any], config: Path | None = None) -> Settings:
-    """The settings file's values under those given."""
+def load_settings(given: dict[str, Any], config: Path | None = None, *, calibrating: bool = False) -> Settings:
+    """The settings file's values under those given. When `calibrating`, the key `baseline` says where to write."""
+    if "baseline" in given and (both := sorted(given.keys() & {"reference", "calibration", "encoder"})):
+        raise InputError(f"A baseline has its own rows and encoder. Give either --baseline or {flag(both[0])}.")
     saved = _read_config(config) if config else {}
-    if given.keys() & {"model", "encoder", "calibration", "reference"}:
+    if given.keys() & {"model", "encoder", "calibration", "reference"} and not calibrating:
         saved.pop("baseline", None)
     if given.keys() & {"baseline", "encoder"}:
         saved = {key: value for key, value in saved.items() if key not in Sources.model_fields}

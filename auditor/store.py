@@ -17,6 +17,7 @@ from auditor.errors import InputError
 from auditor.records.base import Stored
 
 S = TypeVar("S", bound=Stored)
+WRITTEN_FILE = ".written"
 
 
 def file_sha256(path: Path) -> str:
@@ -81,7 +82,7 @@ def _refuse_newer(path: Path, version: int, kind: type[Stored]) -> None:
 def staged(out: Path, marker: str, kind: type[Stored], stale: Collection[str] = ()) -> Iterator[Path]:
     """A folder to write into, whose entries move into `out` when all are written, `marker` last.
 
-    One writer at a time. Other files in `out` stay, except the `stale` names, which belong to an earlier result.
+    One writer at a time. Other files in `out` stay, except those `stale` ones that an earlier writer made.
     The draft's parent folder outlives a killed or interrupted run, so that work kept there can be resumed.
     """
     if out.exists() and not out.is_dir():
@@ -120,16 +121,16 @@ def staged(out: Path, marker: str, kind: type[Stored], stale: Collection[str] = 
 
 def _publish(draft: Path, out: Path, marker: str, stale: Collection[str]) -> None:
     names = sorted((entry.name for entry in draft.iterdir()), key=lambda name: name == marker)
-    earlier = draft.with_name("earlier")
-    ours = (out / marker).exists() or (earlier / marker).exists()
-    taken = [name for name in dict.fromkeys([marker, *names, *(stale if ours else ())]) if (out / name).exists()]
-    if taken and not ours:
-        raise InputError(f"{out} already holds {taken[0]}, which confide-audit did not write. Choose another --out.")
+    ours = _written(out, marker, names)
+    if foreign := [name for name in names if (out / name).exists() and name not in ours]:
+        raise InputError(f"{out} already holds {foreign[0]}, which confide-audit did not write. Choose another --out.")
+    taken = [name for name in dict.fromkeys([marker, *names, *stale]) if name in ours and (out / name).exists()]
     for path in draft.rglob("*"):
         if path.is_file():
             _sync(path)
-    earlier = Path(tempfile.mkdtemp(dir=earlier)) if earlier.exists() else earlier
-    earlier.mkdir(exist_ok=True)
+    with replacing(out / WRITTEN_FILE) as listed:
+        listed.write_text("\n".join(sorted({*names, *(name for name in ours if name not in stale)})))
+    earlier = Path(tempfile.mkdtemp(dir=draft.parent))
     moves = [(out / name, earlier / name) for name in taken] + [(draft / name, out / name) for name in names]
     try:
         for source, target in moves:
@@ -139,6 +140,13 @@ def _publish(draft: Path, out: Path, marker: str, stale: Collection[str]) -> Non
             if target.exists() and not source.exists():
                 target.rename(source)
         raise
+
+
+def _written(out: Path, marker: str, names: list[str]) -> list[str]:
+    """The names in `out` that are ours to replace. A copy of the folder may have lost its hidden list of them."""
+    with suppress(FileNotFoundError):
+        return (out / WRITTEN_FILE).read_text().splitlines()
+    return names if (out / marker).is_file() and b'"format_version"' in (out / marker).read_bytes()[:64] else []
 
 
 def _sync(path: Path) -> None:

@@ -188,6 +188,7 @@ def history_and_slices(rng, labels):
     looks = [
         r.Look(
             **measured(3000, rng.binomial(3000, 0.9 if week < 20 else 0.87)),
+            created=datetime(2026, 1, 5, tzinfo=UTC),
             period=f"2026-W{week:02}",
             verdict="pass" if week < 20 else "fail",
             accuracy=0.87 + rng.normal(0, 0.006),

@@ -162,3 +162,16 @@ def test_unlabelled_and_empty_rows_keep_their_output_rows(audit):
         50,
         0,
     )
+
+
+def test_rounded_probabilities_are_halved_evenly(tmp_path):
+    def rounded(seed):
+        rng = np.random.default_rng(seed)
+        labels = rng.integers(2, size=2000)
+        p = (1 / (1 + np.exp(-rng.normal(8 * labels - 4, 3)))).round(2)
+        return pl.DataFrame({"label": labels, "p": np.column_stack([1 - p, p])})
+
+    folder = auditor.calibrate(rounded(0), logits_column="p", out=tmp_path / "b")
+    result = auditor.audit(rounded(1), baseline=folder, out=tmp_path / "a", no_pdf=True)
+    assert result.counts.calibration_rows == pytest.approx(1000, abs=1)
+    assert (result.verdict, result.predictors[0].coverage) == ("pass", pytest.approx(0.9, abs=0.03))

@@ -89,6 +89,7 @@ def test_every_commented_line_of_the_settings_file_is_valid(here):
         (clean(50, 4), ["--alpha", "1.5"], "--alpha cannot be '1.5'"),
         (clean(50, 4), ["--alpha", "0.2"], "froze alpha as 0.1"),
         (clean(50, 4), ["--model", "other"], "froze model"),
+        (clean(50, 4), ["--calibration", "other.parquet"], "either --baseline or --calibration"),
         (clean(50, 4), ["--predictors", "magic"], "choose from knn"),
         (clean(50, 4), ["--device", "cuda:63"], "CUDA does not work"),
         (clean(50, 4), ["--config", "absent.toml"], "absent.toml"),
@@ -214,3 +215,21 @@ def test_the_published_schema_is_current_and_fits(run, here, request):
 def test_help_loads_no_heavy_library():
     code = "import sys, auditor.cli; print(sorted({'numpy', 'polars', 'torch', 'onnxruntime'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_only_what_an_earlier_run_wrote_is_replaced(run, here):
+    (here / "audit/folds").mkdir(parents=True)
+    (here / "audit/report.pdf").write_text("mine")
+    assert [run(clean(100, 4)).status for _ in range(2)] == [0, 0]
+    assert ((here / "audit/report.pdf").read_text(), (here / "audit/folds").exists()) == ("mine", True)
+    (here / "other").mkdir()
+    (here / "other/result.json").write_text('{"f1": 0.9}')
+    assert "did not write" in run(clean(100, 4), "--out", "other").err
+    assert (here / "other/result.json").read_text() == '{"f1": 0.9}'
+
+
+def test_calibrate_writes_where_the_settings_file_says(here):
+    (here / "confide-audit.toml").write_text('baseline = "kept/v1"')
+    clean(200, 2).write_parquet("held.parquet")
+    assert command("calibrate", "--calibration", "held.parquet", *COLUMNS).status == 0
+    assert (here / "kept/v1/baseline.json").exists()

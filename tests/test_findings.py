@@ -9,6 +9,7 @@ from worlds import CLASSES, LOGGED, checks, clean, draw, off_topic, swapped, tab
 
 import auditor
 from auditor.errors import InputError
+from auditor.findings.checks import CHECKS
 
 ROW = pl.int_range(pl.len())
 
@@ -46,7 +47,7 @@ def test_off_topic_rows_are_one_story(audit):
     data = off_topic(1200, 3)
     result = audit(data)
     assert told(result) == ["Texts of a new kind have arrived"]
-    assert data["planted"].gather(queued(result).head(50)["row"]).mean() > 0.9
+    assert data["planted"].gather(queued(result).head(result.stories[0].review_rows)["row"]).sum() > 0.85 * 96
 
 
 def test_off_topic_rows_are_found_without_labels(audit):
@@ -124,6 +125,7 @@ def test_classes_without_enough_rows_are_untestable_and_can_be_critical(audit, t
     assert (classes["other"].calibration_rows_needed, classes["other"].coverage) == (5, 1)
     assert classes["login"].audited_rows_needed > 1
     assert audit(data, baseline=folder, critical_classes="login").verdict == "inconclusive"
+    assert audit(data, baseline=folder, critical_classes="other").verdict == "inconclusive"
     assert audit(data, baseline=folder, critical_classes="cards").verdict == "pass"
     with pytest.raises(InputError, match='Did you mean "cards"'):
         audit(data, critical_classes="card")
@@ -160,3 +162,15 @@ def test_slices_find_the_group_and_the_week(audit):
     )
     assert (channel.groups[0].covered, channel.groups[0].calibration_rows) == (rows[1::3].sum().item(), 500)
     assert (day.over_time, [group.rows for group in day.groups]) == (True, [300] * 6)
+
+
+def test_a_class_that_the_calibration_rows_lack_cannot_hide_a_fall(audit, tmp_path):
+    calibration = clean(900, 2).filter(pl.col("label") != "cards")
+    folder = auditor.calibrate(calibration, reference=clean(900, 1), out=tmp_path / "lacking", **LOGGED)
+    data = clean(600, 3).with_columns(label=pl.when(ROW < 200).then(pl.lit("cards")).otherwise("label"))
+    assert ("coverage_dropped",) in checks(audit(data, baseline=folder), "fail")
+
+
+def test_a_pass_by_policy_does_not_say_that_nothing_was_found(audit):
+    result = audit(swapped(600, 3), severity=dict.fromkeys(CHECKS, "info"))
+    assert (result.verdict, result.summary.split(",")[0]) == ("pass", "There are findings")

@@ -77,3 +77,24 @@ def test_verify_takes_the_history_as_it_stood(week, here):
     week(pl.read_parquet("data.parquet").head(200), out="later")
     assert "same findings" in command("verify", "audit").out
     assert len(list((here / "history").iterdir())) == 3
+
+
+def test_a_period_audited_again_with_late_rows_counts_once(week):
+    week(clean(400, 4), "W1")
+    assert week(pl.concat([clean(400, 4), clean(30, 5)]), "W1").history.repeated
+    assert [look.rows for look in week(clean(400, 6), "W1").history.looks] == [430, 400]
+
+
+def test_a_check_that_did_not_run_resolves_nothing(week):
+    week(swapped(400, 4))
+    assert week(clean(400, 5).drop("label", "channel")).history.resolved == []
+
+
+def test_verify_ignores_an_earlier_run_that_finished_later(week, here):
+    week(swapped(600, 4), out="slow")
+    (entry,) = (here / "history").iterdir()
+    entry.rename("unfinished")
+    clean(600, 7).write_parquet("data.parquet")
+    week("data.parquet")
+    (here / "unfinished").rename(entry)
+    assert "same findings" in command("verify", "audit").out

@@ -208,3 +208,13 @@ def test_files_that_cannot_be_folded(here, monkeypatch, data, said):
     monkeypatch.setattr(trusted, "MAX_HELD_ROWS", 100)
     with pytest.raises(InputError, match=said):
         auditor.audit(data, no_pdf=True, **LOGGED)
+
+
+def test_a_baseline_knows_its_model_by_content(model, frozen, here):
+    def run(other):
+        return auditor.audit(tickets(60, 3), baseline=frozen, model=other, no_pdf=True)
+
+    assert run(shutil.copytree(model, "renamed")).rows == 60
+    for other in (tiny_checkpoint(here / "v2" / model.name), f"absent/{model.name}"):
+        with pytest.raises(InputError, match="froze model"):
+            run(other)

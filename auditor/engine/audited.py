@@ -16,6 +16,7 @@ from auditor.records.rows import SLICE, Array
 from auditor.records.tally import Case
 
 ROWS_FILE = "rows.parquet"
+SKETCH_KEYS = 256
 
 
 @dataclass(frozen=True)
@@ -51,10 +52,11 @@ class AuditedFile:
             empty_texts=survey.empty_texts, repeated_ids=survey.repeated_ids, date_columns=survey.date_columns,
         )  # fmt: skip
 
-    def content_hashes(self) -> tuple[str, str]:
-        """Of the texts, and of the texts with their labels. As sums, they ignore the rows' order."""
+    def content_hashes(self) -> tuple[str, str, list[int]]:
+        """Of the texts, and of the texts with their labels, as sums that ignore the rows' order; and a sketch."""
         keys, labels = self.matched.keys, self.matched.labels
-        return f"{np.sum(keys):016x}-{len(keys)}", f"{np.sum(combined(keys, labels)):016x}-{len(keys)}"
+        sketch = np.unique(np.sort(keys)[:SKETCH_KEYS] >> np.uint64(16)).tolist()
+        return f"{np.sum(keys):016x}-{len(keys)}", f"{np.sum(combined(keys, labels)):016x}-{len(keys)}", sketch
 
 
 @dataclass(frozen=True)

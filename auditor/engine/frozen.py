@@ -13,6 +13,7 @@ from auditor.encoder.model import OnnxEncoder
 from auditor.engine.baseline import Baseline, with_flag_predictor
 from auditor.engine.encoding import Encoding, Shape
 from auditor.engine.measures import Measures
+from auditor.engine.model import is_model
 from auditor.errors import InputError
 from auditor.records.base import Source, Stored
 from auditor.records.rows import Array
@@ -67,8 +68,8 @@ class Frozen:
         pairs = {key: (getattr(asked, key), getattr(method, key)) for key in Method.model_fields if key in given}
         if settings.classes:
             pairs["classes"] = list(settings.classes), info.classes
-        if settings.model:
-            pairs["model"] = Path(settings.model).name, Path(info.model.name).name if info.model else "logged logits"
+        if settings.model and not (info.model and is_model(settings, info.model)):
+            pairs["model"] = f"another, {settings.model},", info.model.name if info.model else "logged logits"
         for key, (wanted, kept) in pairs.items():
             if wanted != kept:
                 raise InputError(

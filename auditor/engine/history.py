@@ -44,12 +44,23 @@ class Run:
     series: str
     texts: str
     data: str
+    sketch: list[int]
     period: str | None
 
-    def repeats(self, entry: Entry) -> bool:
-        """The same rows, or the same texts with corrected labels unless they are said to be of another period."""
-        other_period = self.period and entry.named_period and self.period != entry.look.period
-        return self.data == entry.data or (self.texts == entry.texts and not other_period)
+    @staticmethod
+    def of(entry: Entry) -> "Run":
+        period = entry.look.period if entry.named_period else None
+        return Run(entry.created, entry.series, entry.texts, entry.data, entry.sketch, period)
+
+    def repeats(self, other: "Run") -> bool:
+        """The same rows; the same texts, unless of another period; or mostly the same texts, of the same period."""
+        if self.data == other.data:
+            return True
+        if not (self.period and other.period):
+            return self.texts == other.texts
+        limit = min(self.sketch[-1], other.sketch[-1])
+        ours, theirs = ({key for key in run.sketch if key <= limit} for run in (self, other))
+        return self.period == other.period and len(ours & theirs) > min(len(ours), len(theirs)) / 2
 
 
 @dataclass(frozen=True)
@@ -64,20 +75,12 @@ class Series:
     @staticmethod
     def of(run: Run, entries: list[Entry]) -> "Series":
         def place(new: Run) -> int:
-            return next((at for at, look in enumerate(looks) if new.repeats(look)), len(looks))
+            return next((at for at, look in enumerate(looks) if new.repeats(Run.of(look))), len(looks))
 
         looks: list[Entry] = []
         for entry in entries:
             if entry.series == run.series:
-                at = place(
-                    Run(
-                        entry.created,
-                        entry.series,
-                        entry.texts,
-                        entry.data,
-                        entry.look.period if entry.named_period else None,
-                    )
-                )
+                at = place(Run.of(entry))
                 looks[at : at + 1] = [entry]
         others = {entry.series for entry in entries} - {run.series}
         return Series(run, looks[: place(run)], place(run) < len(looks), len(others))
@@ -86,15 +89,24 @@ class Series:
         first, run = result.predictors[0], self.run
         look = Look(
             **first.model_dump(include={"rows", "covered", "coverage", "low", "high", "mean_set_size"}),
+            created=run.created,
             period=run.period or str(run.created.date()),
             verdict=result.verdict,
             accuracy=result.accuracy,
             unfamiliar_share=result.flags[0].rows / result.rows,
         )
         return Entry(
-            created=run.created, series=run.series, texts=run.texts, data=run.data, named_period=bool(run.period),
-            look=look, findings=result.findings, every=hits(case.every), distinct=hits(case.distinct),
-        )  # fmt: skip
+            created=run.created,
+            series=run.series,
+            texts=run.texts,
+            data=run.data,
+            sketch=run.sketch,
+            named_period=bool(run.period),
+            look=look,
+            findings=result.findings,
+            every=hits(case.every),
+            distinct=hits(case.distinct),
+        )
 
     def with_trends(self, result: Result, entry: Entry) -> Result:
         def subject(finding: Finding) -> tuple[object, ...]:
@@ -103,6 +115,7 @@ class Series:
         before = {subject(each): each for each in self.earlier[-1].findings} if self.earlier else {}
         now = {subject(each): each for each in result.findings}
         entries = [*self.earlier, entry]
+        ran = [run.check for run in result.checks if run.outcome != "not_run" and result.verdict != "inconclusive"]
         named = dict.fromkeys(
             name for each in result.findings if each.check != "class_mix_changed" for name in each.classes
         )
@@ -115,7 +128,7 @@ class Series:
         history = History(
             looks=[each.look for each in entries],
             class_coverage={name: coverages(*places[name]) for name in list(named)[:CLASSES_CHARTED] if name in places},
-            resolved=[finding for key, finding in before.items() if key not in now],
+            resolved=[finding for key, finding in before.items() if key not in now and finding.check in ran],
             repeated=self.repeated,
             earlier_series=self.other_series,
         )

@@ -11,6 +11,7 @@ from auditor.export.cache import cached, named
 from auditor.export.plan import plan_export
 from auditor.export.source import read_config
 from auditor.progress import say
+from auditor.records.base import Source
 from auditor.records.model import Probe
 from auditor.records.rows import Rows
 from auditor.settings import Settings
@@ -29,6 +30,14 @@ def model_classes(settings: Settings) -> list[str]:
 
 def model_blocks(settings: Settings) -> int:
     return read_config(model_name(settings)).blocks
+
+
+def is_model(settings: Settings, recorded: Source) -> bool:
+    """Whether the settings name this model: a folder by its content, and anything else by name, with no network."""
+    name = model_name(settings)
+    if not Path(name).is_dir():
+        return name == recorded.name
+    return plan_export(name, settings, []).source.sha256 == recorded.sha256
 
 
 def open_model(

@@ -138,7 +138,10 @@ def choose(reference: Matched | None, calibration: Matched, settings: Settings) 
         neighbours = Chosen(reference, *reference.known("reference"))
     else:
         half = rows.copy()
-        half[rows] = reference_half(calibration.keys[rows], calibration.labels[rows])
+        keys = calibration.keys[rows]
+        if not calibration.file.survey.has_texts:  # equal logits may be chance, and must not all land in one half
+            keys = np.lexsort((calibration.labels[rows], keys)).argsort()
+        half[rows] = reference_half(keys, calibration.labels[rows])
         neighbours = Chosen(calibration, half, [f"Half of {calibration.file.name}, by class, serves as the reference."])
         rows &= ~half
     tuned = rows & among(calibration.keys, read_tuning_rows(settings.tuned_on))

@@ -154,6 +154,10 @@ def _overall(rules: Rules) -> list[Found]:
         if covered >= rules.floor * view.audited.labelled:
             return 1.0
         by_class = rise(view, lambda each: each.rows - each.covered[place]).p_value
+        new = view.calibration.rows == 0
+        new_rows, new_covered = view.audited.rows[new].sum(), view.audited.covered[place, new].sum()
+        if new_rows and rules.promise * (m - new_rows) + new_covered < rules.floor * m:
+            by_class = 0  # classes that the calibration rows lack make coverage short alone, and no stratum shows it
         return max(coverage_tail(covered, m, int(ranks.n[-1]), int(ranks.r[-1])), by_class)
 
     p, place = min((len(pooled) * max(tail(view, place) for view in rules.case.views), place) for place in pooled)

@@ -29,7 +29,7 @@ def judge(
     verdict = decide(hearing, findings)
     result = Result(
         verdict=verdict,
-        summary=_summary(hearing, verdict, stories),
+        summary=_summary(hearing, verdict, stories, findings),
         mode=case.mode,
         change_tested=hearing.change_tested,
         rows=int(now.total),
@@ -92,14 +92,15 @@ def _why_inconclusive(hearing: Hearing) -> str | None:
 
     def testable(label: int) -> bool:
         places = range(len(case.predictors))
-        return any(hearing.status(p, label) != "untestable" and hearing.detectable(p, label) for p in places)
+        untestable = any(hearing.status(place, label) == "untestable" for place in places)
+        return not untestable and any(hearing.detectable(place, label) for place in places)
 
     if critical := [name for name in policy.critical_classes if not testable(case.classes.index(name))]:
         return f"There are too few rows to test {names(critical)}, which the policy calls critical."
     return None
 
 
-def _summary(hearing: Hearing, verdict: Verdict, stories: list[Story]) -> str:
+def _summary(hearing: Hearing, verdict: Verdict, stories: list[Story], findings: list[Finding]) -> str:
     if verdict == "inconclusive":
         return str(_why_inconclusive(hearing))
     weighty = [story for story in stories if story.severity != "info"]
@@ -109,6 +110,8 @@ def _summary(hearing: Hearing, verdict: Verdict, stories: list[Story]) -> str:
         return f"This data does not pass: {told}."
     if verdict == "warn":
         return f"No check failed, but this needs a look: {told}."
+    if any(hearing.policy.severity.get(finding.check) == "info" for finding in findings):
+        return "There are findings, but the policy counts none of them as a warning or a failure."
     tally = hearing.case.every.audited
     measured = float(tally.covered[0].sum() / tally.labelled)
     if measured < hearing.floor and not weighty:

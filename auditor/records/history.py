@@ -23,6 +23,8 @@ class Entry(Stored):
     """A hash of the audited texts that their order does not change."""
     data: str
     """The same, of the texts with their labels."""
+    sketch: list[int]
+    """The smallest hashes of the texts, which show how far two files overlap."""
     named_period: bool
     """The user gave the period."""
     look: Look

@@ -190,6 +190,7 @@ class Slice(Record):
 class Look(Coverage):
     """One run in the history, with the first predictor's coverage."""
 
+    created: datetime
     period: str
     verdict: Verdict
     accuracy: float | None

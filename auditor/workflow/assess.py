@@ -56,9 +56,9 @@ def recorded(settings: Settings) -> dict[str, Any]:
 
 
 def assess(
-    file: File, frozen: Frozen | None, settings: Settings, draft: Path, created: datetime | None = None
+    file: File, frozen: Frozen | None, settings: Settings, draft: Path, again: Result | None = None
 ) -> Assessment:
-    """Write rows.parquet into the draft. With `created`, waivers and history are taken as they stood at that time."""
+    """Write rows.parquet into the draft. To make a result `again`, waivers and history are taken as it saw them."""
     if not settings.ray:
         runtime.provider(settings.device)
     if settings.history:
@@ -76,7 +76,7 @@ def assess(
         {"baseline": Source(name=OWN_BASELINE, path=OWN_BASELINE, sha256=frozen.sha256)} if own and frozen else {}
     )
     record = AuditRecord(
-        created=created or datetime.now(UTC),
+        created=again.record.created if again else datetime.now(UTC),
         data=file.dataset.source,
         **(outcome.sources | own_source),
         precision=outcome.precision,
@@ -86,7 +86,10 @@ def assess(
     )
     series = None
     if settings.history:
-        entries = [entry for entry in read_history(Path(settings.history)) if not created or entry.created < created]
+        entries = read_history(Path(settings.history))
+        if again and again.history:
+            seen = [look.created for look in again.history.looks[:-1]]
+            entries = [entry for created in seen for entry in entries if entry.created == created]
         name = frozen.sha256 if frozen else sha256_of(outcome.case.classes, method, outcome.sources["model"])
         series = Series.of(Run(record.created, name, *outcome.file.content_hashes(), settings.period), entries)
     result, reviews = judge(outcome.case, settings, record, outcome.notes, series.earlier if series else None)

@@ -87,7 +87,11 @@ def _recompute(result: Result, folder: Path, data: str | None, baseline: str | N
     with tempfile.TemporaryDirectory() as work:
         (Path(work) / "draft").mkdir()
         settings = recorded_settings(result, reference=None if frozen else reference)
-        again = assess(File(dataset), frozen, settings, Path(work) / "draft", record.created).result
+        try:
+            again = assess(File(dataset), frozen, settings, Path(work) / "draft", result).result
+        except InputError as error:
+            found.remarks.append(f"The verdict was not recomputed: {error}")
+            return
     for role in ("model", "reference"):
         before, now = getattr(record, role), getattr(again.record, role)
         if before and now and before.sha256 != now.sha256:

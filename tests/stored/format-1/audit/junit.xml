@@ -1,6 +1,6 @@
 <?xml version='1.0' encoding='utf-8'?>
 <testsuites name="confide-audit" tests="29" failures="7" errors="0" skipped="1">
-  <testsuite name="week2.parquet" timestamp="2026-12-25T15:37:00" tests="29" failures="7" errors="0" skipped="1">
+  <testsuite name="week2.parquet" timestamp="2026-12-25T15:47:15" tests="29" failures="7" errors="0" skipped="1">
     <properties>
       <property name="verdict" value="fail" />
       <property name="data_sha256" value="20708d2bcfb96f466303e31f03a405f96a2cc8b727faea64c12b76397f11cb68" />
