@@ -1,7 +1,6 @@
 """The command line: options in, an exit status out. Each command imports its work late, so that --help is quick."""
 
 import errno
-import inspect
 import os
 import shlex
 import signal
@@ -9,87 +8,57 @@ import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, get_origin
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from auditor.errors import InputError
 from auditor.progress import printable, say
-from auditor.settings import (
-    CONFIG_FILE,
-    Columns,
-    Graph,
-    Grid,
-    Machine,
-    Method,
-    Options,
-    Planning,
-    Policy,
-    Run,
-    Settings,
-    Sources,
-    flag,
-    load_settings,
-    make_settings,
-)
 
 if TYPE_CHECKING:
     from auditor.records.result import Verdict
+    from auditor.settings import Settings
 
 FAILED, BAD_INPUT, INTERNAL_ERROR, INCONCLUSIVE = 1, 2, 3, 4
-REPEATABLE = ("slice_column", "label_map", "severity")
 Command = Callable[..., None]
 Folder = Annotated[Path, Argument(metavar="DIR", help="The folder that `run` wrote.")]
 Data = Annotated[
     str, Argument(metavar="DATA", help="A parquet, CSV, TSV, JSON Lines or xlsx file; a folder, glob or s3:// URL.")
 ]
 Moved = Annotated[str | None, Option(metavar="PATH", help="Where it is now, if it has moved.")]
-
-app = typer.Typer(
-    help="Audit labelled text data: does the model's promise of coverage still hold, and which rows need a look?",
-    epilog="Exit status: 0 pass or warn, 1 fail, 2 bad input, 3 internal error, 4 inconclusive.",
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
-)  # fmt: skip
+COMMANDS: list[tuple[Command, list[str], bool]] = []
 
 
-def _parameter(key: str) -> inspect.Parameter:
-    """The option for a setting. It is read as text, and the settings check it as they do a key of the file."""
-    field = Settings.model_fields[key]
-    name, text = flag(key), str(field.description)
-    if field.annotation is bool:
-        kind: Any = bool | None
-        option = Option(name if key == "no_pdf" else f"{name}/--no-{name[2:]}", help=text, show_default=False)
-    else:
-        kind = list[str] | None if key in REPEATABLE else str | None
-        choices = "|".join(field.annotation.__args__) if "Literal" in str(get_origin(field.annotation)) else None  # type: ignore[union-attr]
-        if field.default:
-            text += f" Default: {','.join(field.default) if isinstance(field.default, tuple) else field.default}."
-        option = Option(name, help=text, metavar=choices or "VALUE", show_default=False)
-    return inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option])
-
-
-def command(*sections: type[Options], file: bool = True) -> Callable[[Command], Command]:
-    """Make a command of a function whose `settings` come from these sections' options and, with `file`, the file."""
+def command(sections: str = "", *, file: bool = True) -> Callable[[Command], Command]:
+    """Register a command whose `settings` come from the options of these sections of the settings."""
 
     def register(function: Command) -> Command:
-        own = {name: each for name, each in inspect.signature(function).parameters.items() if name != "settings"}
-        keys = [key for section in sections for key, field in section.model_fields.items() if field.description]
-        keys = [key for key in keys if key not in own]
-
-        def call(config: Path | None = None, **values: Any) -> None:
-            given = {key: values[key] for key in (*keys, "model") if values.get(key) is not None}
-            config = config or (Path(CONFIG_FILE) if file and Path(CONFIG_FILE).exists() else None)
-            settings = load_settings(given, config, calibrating=Planning in sections)
-            function(settings=settings, **{name: values[name] for name in own})
-
-        config = Annotated[Path | None, Option(metavar="FILE", help=f"The settings file. Default: {CONFIG_FILE}.")]
-        extra = [inspect.Parameter("config", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=config)] * file
-        call.__signature__ = inspect.Signature([*own.values(), *extra, *map(_parameter, keys)])  # type: ignore[attr-defined]
-        return app.command(function.__name__, help=function.__doc__)(call)
+        COMMANDS.append((function, sections.split(), file))
+        return function
 
     return register
+
+
+def make_app(name: str) -> typer.Typer:
+    """All commands are listed, but only the named one gets its options, which take most of the time to start."""
+    app = typer.Typer(
+        help="Audit labelled text data: does the model's promise of coverage still hold, and which rows need a look?",
+        epilog="Exit status: 0 pass or warn, 1 fail, 2 bad input, 3 internal error, 4 inconclusive.",
+        add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120}, callback=_options,
+    )  # fmt: skip
+    for function, sections, file in COMMANDS:
+        register = app.command(function.__name__, help=function.__doc__)
+        if function.__name__ != name:
+            register(lambda: None)
+        elif sections:
+            from auditor.cli_options import with_options
+
+            register(with_options(function, sections, file=file))
+        else:
+            register(function)
+    return app
 
 
 def show(text: str) -> None:
@@ -101,7 +70,7 @@ def exit_status(verdict: "Verdict", fail_on: str) -> int:
     return 0 if fail_on == "never" else statuses[verdict]
 
 
-def _audit(data: str, settings: Settings) -> "Verdict":
+def _audit(data: str, settings: "Settings") -> "Verdict":
     from auditor.report.terminal import summary
     from auditor.store import file_sha256
     from auditor.workflow.run import run
@@ -121,19 +90,19 @@ def _version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[bool, Option("--version", callback=_version, help="Show the version.")] = False,
 ) -> None:
     pass
 
 
-@app.command()
+@command()
 def demo(
     out: Annotated[Path, Option(metavar="DIR", help="The audit folder.")] = Path("confide-audit-demo"),
     no_pdf: Annotated[bool, Option("--no-pdf", help="Write no PDF.")] = False,
 ) -> None:
     """Audit a public sentiment model on sample reviews with planted faults."""
+    from auditor.settings import flag, make_settings
     from auditor.workflow.demo import demo_options
 
     data, options = demo_options()
@@ -143,15 +112,15 @@ def demo(
     _audit(data, make_settings({**options, "no_pdf": no_pdf}))
 
 
-@command(Sources, Run, Columns, Policy, Method, Machine)
-def run(data: Data, settings: Settings) -> None:
+@command("Sources Run Columns Policy Method Machine")
+def run(data: Data, settings: "Settings") -> None:
     """Audit a file, and write the report."""
     raise typer.Exit(exit_status(_audit(data, settings), settings.fail_on))
 
 
-@command(Sources, Columns, Method, Policy, Planning, Machine)
+@command("Sources Columns Method Policy Planning Machine")
 def calibrate(
-    settings: Settings,
+    settings: "Settings",
     out: Annotated[
         Path | None, Option(metavar="BASELINE", help="Default: the key `baseline`, or else ./baseline.")
     ] = None,
@@ -162,11 +131,11 @@ def calibrate(
     show(calibrate(settings, out or Path(settings.baseline or "baseline")))
 
 
-@command(Sources, Columns, Policy, file=False)
+@command("Sources Columns Policy", file=False)
 def init(
     data: Data,
-    settings: Settings,
-    out: Annotated[Path, Option(metavar="FILE", help="The file to write.")] = Path(CONFIG_FILE),
+    settings: "Settings",
+    out: Annotated[Path, Option(metavar="FILE", help="The file to write.")] = Path("confide-audit.toml"),
 ) -> None:
     """Write a commented settings file that fits the data and the model."""
     from auditor.workflow.init import init
@@ -174,11 +143,11 @@ def init(
     show(init(data, settings, out))
 
 
-@command(Graph, Machine)
+@command("Graph Machine")
 def export(
     model: Annotated[str, Argument(metavar="MODEL", help="A hub name, a checkpoint folder or an ONNX folder.")],
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
-    settings: Settings,
+    settings: "Settings",
 ) -> None:
     """Export a classifier to ONNX, with a pooled hidden state beside its logits."""
     from auditor.workflow.export import export
@@ -189,15 +158,15 @@ def export(
     )
 
 
-@command(Sources, Grid, Columns, Method, Machine)
-def tune(out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")], settings: Settings) -> None:
+@command("Sources Grid Columns Method Machine")
+def tune(out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")], settings: "Settings") -> None:
     """Choose the layer, pooling, metric and k for a model."""
     from auditor.workflow.tune import tune
 
     show(tune(settings, out))
 
 
-@app.command()
+@command()
 def report(folder: Folder, no_pdf: Annotated[bool, Option("--no-pdf", help="Write no PDF.")] = False) -> None:
     """Render an audit's HTML and PDF again."""
     from auditor.workflow.report import report
@@ -206,7 +175,7 @@ def report(folder: Folder, no_pdf: Annotated[bool, Option("--no-pdf", help="Writ
     show(f"Report: {folder / 'report.html'}" + ("" if no_pdf else f" and {folder / 'report.pdf'}"))
 
 
-@app.command()
+@command()
 def explain(
     folder: Folder,
     name: Annotated[str, Argument(metavar="ID", help="The row's id.")],
@@ -221,7 +190,7 @@ def explain(
     show(explanation(explain(folder, name, by_row=row, data=data, baseline=baseline)))
 
 
-@app.command()
+@command()
 def review(
     folder: Folder,
     sheet: Annotated[Path, Argument(metavar="SHEET", help="The filled review.xlsx.")],
@@ -234,7 +203,7 @@ def review(
     show(review(folder, sheet, out, data))
 
 
-@app.command()
+@command()
 def verify(
     folder: Folder,
     expect: Annotated[str | None, Option(metavar="HASH", help="The manifest's SHA-256, as `run` printed it.")] = None,
@@ -273,7 +242,7 @@ def main() -> None:
         signal.signal(number, _stop)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        app(prog_name="confide-audit")
+        make_app(next((word for word in sys.argv[1:] if word[:1] != "-"), ""))(prog_name="confide-audit")
     except _Stopped as stop:
         say("Stopped. Any earlier result is whole, and the same command goes on from the finished shards.")
         sys.exit(128 + stop.args[0])

@@ -15,6 +15,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import polars as pl
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
@@ -69,10 +70,15 @@ def multiplications(model, tokenizer, texts):
 
 
 def multiplication_rate():
-    """The faster of numpy's and torch's product of two large matrices, each at its median."""
+    """The fastest of numpy's, torch's and ONNX Runtime's product of two large matrices, each at its median."""
     square = np.random.default_rng(0).random((SQUARE, SQUARE), np.float32)
-    times = [np.median([timed(each.__matmul__, each)[1] for _ in range(5)]) for each in (square, torch.tensor(square))]
-    return SQUARE**3 / min(times)
+    graph = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["" : 17]> product (float[n,m] x) => (float[n,m] y) { y = MatMul(x, w) }'
+    )
+    graph.graph.initializer.append(onnx.numpy_helper.from_array(square, "w"))
+    session, tensor = runtime.open_session(graph.SerializeToString(), "cpu"), torch.tensor(square)
+    products = (lambda: session.run(None, {"x": square}), lambda: square @ square, lambda: tensor @ tensor)
+    return SQUARE**3 / min(np.median([timed(product)[1] for _ in range(9)]) for product in products)
 
 
 def whole_run(args, test, folder):

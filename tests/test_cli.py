@@ -213,7 +213,7 @@ def test_the_published_schema_is_current_and_fits(run, here, request):
 
 
 def test_help_loads_no_heavy_library():
-    code = "import sys, auditor.cli; print(sorted({'numpy', 'polars', 'torch', 'onnxruntime'} & set(sys.modules)))"
+    code = "import sys, auditor.cli; print(sorted({'numpy', 'polars', 'pydantic', 'torch'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
 
 

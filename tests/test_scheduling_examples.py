@@ -82,7 +82,7 @@ def test_the_command_line_reads_each_example_as_last_weeks_audit(example, tmp_pa
     monkeypatch.setattr(cli, "_audit", lambda *given: audits.append(given) or "fail")
     arguments = (tmp_path / "arguments").read_text().splitlines()
 
-    assert typer.main.get_command(cli.app).main(arguments, standalone_mode=False) == cli.FAILED
+    assert typer.main.get_command(cli.make_app("run")).main(arguments, standalone_mode=False) == cli.FAILED
     [(data, settings)] = audits
     assert settings.period in (before, last_week())
     assert (data, settings.out) == (f"data/{settings.period}.parquet", f"audits/{settings.period}")
@@ -91,7 +91,10 @@ def test_the_command_line_reads_each_example_as_last_weeks_audit(example, tmp_pa
 
 def test_the_command_line_reads_the_verify_example():
     name, *arguments = shlex.split(re.search(r"^confide-audit (verify .*)", PAGE, re.MULTILINE)[1])
-    assert typer.main.get_command(cli.app).commands[name].make_context(name, arguments).params["expect"] == "HASH"
+    assert (
+        typer.main.get_command(cli.make_app(name)).commands[name].make_context(name, arguments).params["expect"]
+        == "HASH"
+    )
 
 
 @gnu_date
