@@ -1,5 +1,7 @@
 """The k-NN score against brute force in float64."""
 
+import itertools
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
@@ -12,6 +14,7 @@ from auditor.records.rows import Encoded
 from auditor.scores import search, space
 from auditor.scores.knn import CAP
 from auditor.scores.scorer import Scorer, check_method, fit_scorer
+from auditor.scores.search_graph import search_model
 from auditor.settings import Method
 
 
@@ -222,3 +225,12 @@ def test_mahalanobis_with_too_few_rows_is_refused():
     for method, rows in [(Method(metric="mahalanobis"), 52), (Method(metric="mahalanobis", max_reference=52), 900)]:
         with pytest.raises(InputError, match="needs 53 reference rows.*has 52. Choose --metric cosine"):
             check_method(method, rows, 3)
+
+
+@pytest.mark.parametrize("options", list(itertools.product([False, True], repeat=3)))
+def test_the_search_graph_is_valid_onnx(options):
+    import onnx
+
+    graph = onnx.load_from_string(search_model(*options))
+    onnx.checker.check_model(graph, full_check=True)
+    assert graph.graph.node[-1].op_type == ("TopK" if options[2] else "Gemm")

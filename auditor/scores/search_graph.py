@@ -8,6 +8,7 @@ import numpy as np
 
 from auditor import runtime
 from auditor.records.rows import Array
+from auditor.scores.small_graph import DOUBLE, FLOAT, INT64, Tensor, model, node
 
 
 @dataclass(frozen=True)
@@ -102,22 +103,19 @@ def _reaching(values: Array, bounds: Array) -> Array:
 
 @cache
 def _session(device: str, double: bool, offset: bool, select: bool) -> Any:
-    from onnx import TensorProto, helper
+    return runtime.open_session(search_model(double, offset, select), device, cores=1)
 
-    kind, declare = TensorProto.DOUBLE if double else TensorProto.FLOAT, helper.make_tensor_value_info
-    inputs = [declare("queries", kind, ["rows", "width"]), declare("vectors", TensorProto.FLOAT, ["block", "width"])]
+
+def search_model(double: bool, offset: bool, select: bool) -> bytes:
+    kind = DOUBLE if double else FLOAT
+    operands: dict[str, Tensor] = {"queries": (kind, "rows", "width"), "vectors": (FLOAT, "block", "width")}
     if offset:
-        inputs.append(declare("offsets", TensorProto.DOUBLE, ["block"]))
-    casts = {each.name: f"{each.name}_cast" for each in inputs if each.type.tensor_type.elem_type != kind}
-    nodes = [helper.make_node("Cast", [name], [cast], to=kind) for name, cast in casts.items()]
-    nodes.append(
-        helper.make_node("Gemm", [casts.get(each.name, each.name) for each in inputs], ["closeness"], transB=1)
-    )
-    outputs = [declare("closeness", kind, ["rows", "block"])]
-    if select:
-        inputs.append(declare("k", TensorProto.INT64, [1]))
-        nodes.append(helper.make_node("TopK", ["closeness", "k"], ["largest", "places"]))
-        outputs = [declare("largest", kind, ["rows", "kept"]), declare("places", TensorProto.INT64, ["rows", "kept"])]
-    graph = helper.make_graph(nodes, "nearest", inputs, outputs)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    return runtime.open_session(model.SerializeToString(), device, cores=1)
+        operands["offsets"] = DOUBLE, "block"
+    casts = {name: f"{name}_cast" for name, tensor in operands.items() if tensor[0] != kind}
+    nodes = [node("Cast", [name], [cast], to=kind) for name, cast in casts.items()]
+    nodes.append(node("Gemm", [casts.get(name, name) for name in operands], ["closeness"], transB=1))
+    if not select:
+        return model(nodes, operands, {"closeness": (kind, "rows", "block")})
+    nodes.append(node("TopK", ["closeness", "k"], ["largest", "places"]))
+    outputs: dict[str, Tensor] = {"largest": (kind, "rows", "kept"), "places": (INT64, "rows", "kept")}
+    return model(nodes, operands | {"k": (INT64, 1)}, outputs)
