@@ -49,7 +49,7 @@ def make_app(name: str) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120}, callback=_options,
     )  # fmt: skip
     for function, sections, file in COMMANDS:
-        register = app.command(function.__name__, help=function.__doc__)
+        register = app.command(function.__name__, help=function.__doc__, short_help=function.__doc__)
         if function.__name__ != name:
             register(lambda: None)
         elif sections:

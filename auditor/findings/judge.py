@@ -110,7 +110,7 @@ def _summary(hearing: Hearing, verdict: Verdict, stories: list[Story], findings:
         return f"This data does not pass: {told}."
     if verdict == "warn":
         return f"No check failed, but this needs a look: {told}."
-    if any(hearing.policy.severity.get(finding.check) == "info" for finding in findings):
+    if any((finding.check, "info") in hearing.policy.severity.items() for finding in findings):
         return "There are findings, but the policy counts none of them as a warning or a failure."
     tally = hearing.case.every.audited
     measured = float(tally.covered[0].sum() / tally.labelled)
