@@ -7,6 +7,10 @@ from typing import TYPE_CHECKING, Any
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
+# In a checkout, templates/ and sample_data/ lie beside this package. Only installing moves them into it.
+if not os.path.isdir(os.path.join(__path__[0], "templates")):
+    __path__.append(os.path.dirname(__path__[0]))
+
 if TYPE_CHECKING:
     from auditor.api import audit, calibrate
 
