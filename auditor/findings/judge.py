@@ -11,7 +11,7 @@ from auditor.findings.summaries import class_summaries, flag_counts, predictor_r
 from auditor.findings.words import count, names, percent
 from auditor.records.history import Entry
 from auditor.records.result import AuditRecord, Counts, Finding, Histogram, Result, Story, Verdict
-from auditor.records.tally import CURVE_PERCENTS, Case, Tally
+from auditor.records.tally import CURVE_PERCENTS, FLAGS, Case, Tally
 from auditor.settings import Policy
 
 
@@ -120,5 +120,7 @@ def _summary(hearing: Hearing, verdict: Verdict, stories: list[Story], findings:
     apart = "Apart from what is waived, no" if weighty else "No"
     if hearing.change_tested:
         return f"{apart} check found a fall in coverage, or any other change for the worse."
-    subject = "The labels were checked against each other" if hearing.case.mode == "labels" else "Change was not tested"
+    suspect = count(tally.flags[FLAGS.index("suspect_label")], "label looks", "labels look")
+    checked = f"Checked against the others, {suspect} wrong"
+    subject = checked if hearing.case.mode == "labels" else f"Change was not tested; {suspect} wrong"
     return f"{subject}. {apart} class was shown to be covered less than the promised {percent(hearing.promise)}."
