@@ -30,7 +30,7 @@ def unroutable_packets():
     return int(values[names.index("OutNoRoutes")])
 
 
-def test_two_nodes_with_a_worker_killed_give_the_single_process_result(arguments, here, monkeypatch):
+def test_two_nodes_with_workers_killed_give_the_single_process_result(arguments, here, monkeypatch):
     (here / "ray_bootstrap_config.yaml").write_text("{}")
     for name, value in {"HOME": here, "RAY_USAGE_STATS_ENABLED": 0, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": 0}.items():
         monkeypatch.setenv(name, str(value))
@@ -40,10 +40,10 @@ def test_two_nodes_with_a_worker_killed_give_the_single_process_result(arguments
     add, killed = ledger.Ledger.add, []
 
     def add_and_kill(self, shard):
-        alive = [actor for actor in actors().values() if actor["State"] == "ALIVE"]
-        if self.done == 3:
-            killed.append(alive[0]["Pid"])  # a worker of the cluster that this test started
-            os.kill(killed[0], signal.SIGKILL)
+        if self.done == 3:  # every worker of this test's cluster, so that one with work to do is surely among them
+            killed.extend(actor["Pid"] for actor in actors().values() if actor["State"] == "ALIVE")
+            for pid in killed:
+                os.kill(pid, signal.SIGKILL)
         add(self, shard)
 
     monkeypatch.setattr(ledger.Ledger, "add", add_and_kill)
@@ -54,7 +54,7 @@ def test_two_nodes_with_a_worker_killed_give_the_single_process_result(arguments
         spread = command(*arguments, "spread", "--ray", cluster.address)
     finally:
         cluster.shutdown()
-    assert (spread.status, len(killed), "worker was lost" in spread.err) == (1, 1, True), spread.err
+    assert (spread.status, bool(killed), "worker was lost" in spread.err) == (1, True, True), spread.err
     assert same_audits("alone", "spread")
 
 
