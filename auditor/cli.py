@@ -7,6 +7,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -45,19 +46,23 @@ def make_app(name: str) -> typer.Typer:
     app = typer.Typer(
         help="Audit labelled text data: does the model's promise of coverage still hold, and which rows need a look?",
         epilog="Exit status: 0 pass or warn, 1 fail, 2 bad input, 3 internal error, 4 inconclusive.",
-        add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120}, callback=_options,
-    )  # fmt: skip
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+        callback=_options,
+    )
     for function, sections, file in COMMANDS:
-        register = app.command(function.__name__, help=function.__doc__, short_help=function.__doc__)
+        register = partial(app.command, function.__name__, help=function.__doc__, short_help=function.__doc__)
         if function.__name__ != name:
-            register(lambda: None)
+            register()(lambda: None)
         elif sections:
-            from auditor.cli_options import with_options
+            from auditor.cli_options import GroupedHelp, with_options
 
-            register(with_options(function, sections, file=file))
+            register(cls=GroupedHelp)(with_options(function, sections, file=file))
         else:
-            register(function)
+            register()(function)
     return app
 
 
@@ -112,13 +117,13 @@ def demo(
     _audit(data, make_settings({**options, "no_pdf": no_pdf}))
 
 
-@command("Sources Run Columns Policy Method Machine")
+@command("RunOptions Columns Policy Sources Method Machine")
 def run(data: Data, settings: "Settings") -> None:
     """Audit a file, and write the report."""
     raise typer.Exit(exit_status(_audit(data, settings), settings.fail_on))
 
 
-@command("Sources Columns Method Policy Planning Machine")
+@command("Columns Policy Planning Sources Method Machine")
 def calibrate(
     settings: "Settings",
     out: Annotated[
@@ -158,7 +163,7 @@ def export(
     )
 
 
-@command("Sources Grid Columns Method Machine")
+@command("Grid Columns Sources Method Machine")
 def tune(out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")], settings: "Settings") -> None:
     """Choose the layer, pooling, metric and k for a model."""
     from auditor.workflow.tune import tune
@@ -209,11 +214,12 @@ def verify(
     expect: Annotated[str | None, Option(metavar="HASH", help="The manifest's SHA-256, as `run` printed it.")] = None,
     data: Moved = None,
     baseline: Moved = None,
+    history: Moved = None,
 ) -> None:
     """Check an audit's files against its manifest, and recompute its verdict."""
     from auditor.workflow.verify import verify
 
-    found = verify(folder, expect=expect, data=data, baseline=baseline)
+    found = verify(folder, expect=expect, data=data, baseline=baseline, history=history)
     show("\n".join(["NOT VERIFIED" if found.faults else "VERIFIED", *found.faults, *found.remarks]))
     raise typer.Exit(FAILED if found.faults else 0)
 

@@ -1,9 +1,8 @@
 """ONNX Runtime sessions on the device that was asked for, and never silently on another."""
 
 import io
-import math
 import os
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,36 +10,17 @@ from typing import Any
 from auditor.errors import InputError
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
-CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _FATAL_ONLY = 4  # every error also arrives as an exception
 
 
+@cache
 def threads() -> int:
     """The cores that this process may use: its affinity, cut to its container's quota and to OMP_NUM_THREADS."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    from joblib import cpu_count
+
     asked = os.environ.get("OMP_NUM_THREADS", "")
-    limits = [*_quotas(), int(asked) if asked.isdecimal() else 0]
-    return min([cores, *(limit for limit in limits if limit > 0)])
-
-
-def _quotas() -> list[int]:
-    """The CPU quota, in cores, of each control group that holds this process."""
-    groups = {Path()}
-    with suppress(OSError):
-        for line in OWN_CGROUPS.read_text().splitlines():
-            _, controllers, path = line.split(":", 2)
-            if not controllers or "cpu" in controllers.split(","):
-                own = Path(path.lstrip("/"))
-                groups |= {own, *own.parents}
-    quotas = []
-    for group in groups:
-        version_2 = [CGROUPS / group / "cpu.max"]
-        version_1 = [CGROUPS / "cpu" / group / f"cpu.cfs_{name}_us" for name in ("quota", "period")]
-        for files in (version_2, version_1):
-            with suppress(OSError, ValueError):  # no such file, or "max"
-                quota, period = " ".join(file.read_text() for file in files).split()
-                quotas.append(math.ceil(int(quota) / int(period)))
-    return quotas
+    limit = int(asked) if asked.isdecimal() else 0
+    return int(min(cpu_count(), limit) if limit else cpu_count())
 
 
 def provider(device: str) -> str:

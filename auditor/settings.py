@@ -1,10 +1,11 @@
 """Every option, declared once for the command line, confide-audit.toml and the Python API."""
 
+import json
 import re
 import tomllib
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
@@ -16,7 +17,7 @@ SCORES = (
     *("lac", "raps", "nm1", "nm2", "1nn", "joint"),
 )
 CALIBRATIONS = ("pooled", "classwise", "clustered")
-Check = Literal[
+CheckName = Literal[
     "coverage_dropped", "sustained_drop", "class_underserved", "slice_underserved", "label_swap", "class_shifted",
     "label_noise", "accuracy_dropped", "unfamiliar_inputs", "credibility_shift", "class_mix_changed",
     "unknown_labels", "calibration_overlap", "predictions_differ",
@@ -66,6 +67,8 @@ class Options(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True, allow_inf_nan=False
     )
+    title: ClassVar[str]
+    """Of the section, in --help and in the file that `init` writes."""
 
 
 T = TypeVar("T", bound=Options)
@@ -74,6 +77,7 @@ T = TypeVar("T", bound=Options)
 class Sources(Options):
     """Where the model and the trusted rows come from."""
 
+    title = "Model and trusted rows"
     model: Text = option(None, "A hub name, a checkpoint folder, or an ONNX folder from `export` or optimum.")
     reference: Table = option(None, "Labelled rows that neighbours are taken from, usually the training set.")
     calibration: Table = option(None, "Labelled rows that the model never trained on.")
@@ -83,6 +87,7 @@ class Sources(Options):
 class Graph(Options):
     """What the exported graph computes. A baseline freezes these."""
 
+    title = "The exported graph"
     layer: str = option("last", "A block's number (0 is the embeddings), last, softmax, or a sub-module's name.")
     pooling: Annotated[Literal["mean", "first", "flatten"], Lower] = option("mean", "How tokens become one vector.")
     max_length: int | None = option(None, "Tokens read of each text. Default: the model's limit, at most 512.", ge=8)
@@ -92,6 +97,7 @@ class Graph(Options):
 class Method(Graph):
     """How rows become prediction sets. A baseline freezes these."""
 
+    title = "Method, which a baseline freezes"
     alpha: float = option(0.1, "The share of rows whose label the set may miss.", gt=0, lt=1)
     predictors: Names = option(("knn", "entmax"), "Scores, each as NAME or NAME/pooled, /classwise or /clustered.")
     k: int = option(10, "Neighbours that the knn score averages.", ge=1, le=256)
@@ -126,6 +132,7 @@ class Method(Graph):
 class Columns(Options):
     """How a data file is read."""
 
+    title = "Columns"
     text_column: str | None = option(None, "The column of texts. Default: found by its name.")
     text_pair_column: str | None = option(None, "The column of second texts, for a model of pairs.")
     label_column: str | None = option(None, "The column of labels. Default: found by its name.")
@@ -144,7 +151,7 @@ class Columns(Options):
 class Waiver(Options):
     """A known finding that is accepted until a date."""
 
-    check: Check
+    check: CheckName
     label: str | None = Field(None, alias="class")
     reason: str = Field(min_length=1)
     owner: str = Field(min_length=1)
@@ -154,9 +161,10 @@ class Waiver(Options):
 class Policy(Options):
     """What counts as a finding, and how much."""
 
+    title = "Policy"
     tolerance: float = option(0.02, "Coverage may fall this far below the promise unreported.", ge=0, lt=0.5)
     false_alarm_rate: float = option(0.05, "The share of unchanged files that may fail, or warn.", gt=0, le=0.5)
-    severity: Annotated[dict[Check, Annotated[Literal["fail", "warn", "info"], Lower]], Pairs] = option(
+    severity: Annotated[dict[CheckName, Annotated[Literal["fail", "warn", "info"], Lower]], Pairs] = option(
         {}, "check=fail, warn or info. Repeatable."
     )
     critical_classes: Names = option((), "Classes that must be testable, or the verdict is inconclusive.")
@@ -167,9 +175,10 @@ class Policy(Options):
 class Machine(Options):
     """Where the work is done."""
 
+    title = "Machine"
     device: Annotated[str, Lower] = option("auto", "auto, cpu, cuda or cuda:N.")
     batch_tokens: int | None = option(None, "Tokens in one batch. Default: chosen for the device.", ge=8)
-    trust_remote_code: bool = option(False, "Run Python code that comes with the model.")
+    trust_remote_code: bool = option(False, "RunOptions Python code that comes with the model.")
 
     @field_validator("device")
     @classmethod
@@ -179,9 +188,10 @@ class Machine(Options):
         return device
 
 
-class Run(Options):
+class RunOptions(Options):
     """What only `run` reads."""
 
+    title = "The run and its report"
     baseline: Text = option(None, "The folder that `calibrate` wrote.")
     encoder: Annotated[str, BeforeValidator(_text)] = option(
         "sentence-transformers/all-MiniLM-L6-v2", "The sentence encoder, where there is no model."
@@ -202,18 +212,20 @@ class Run(Options):
 class Planning(Options):
     """What only `calibrate` reads."""
 
+    title = "Planning"
     catch_drop: float = option(0.2, "Plan the rows needed to catch this fall in a class's coverage.", gt=0, lt=1)
 
 
 class Grid(Options):
     """What only `tune` reads."""
 
+    title = "What to try"
     objective: Annotated[Literal["size", "accuracy", "efficiency"], Lower] = option("size", "What to tune for.")
     grid_layers: Names = option((), "Layers to try, as a,b,c. Default: every block and the softmax.")
     grid_poolings: Names = option(("first", "mean"), "Poolings to try.")
 
 
-class Settings(Grid, Planning, Run, Machine, Policy, Method, Columns, Sources):
+class Settings(Grid, Planning, RunOptions, Machine, Policy, Method, Columns, Sources):
     """All options. `model_fields_set` names those that the user gave."""
 
     def part(self, kind: type[T]) -> T:
@@ -237,7 +249,7 @@ def load_settings(given: dict[str, Any], config: Path | None = None, *, calibrat
 
 
 def make_settings(values: dict[str, Any], origins: dict[str, str] | None = None) -> Settings:
-    """Check the values. `origins` names the file of each key that is not a flag."""
+    """CheckName the values. `origins` names the file of each key that is not a flag."""
     try:
         settings = Settings.model_validate(values)
     except ValidationError as error:
@@ -273,3 +285,10 @@ def _read_config(path: Path) -> dict[str, Any]:
             if key not in ("model", "encoder") or beside.exists():  # else it is a name on the hub
                 saved[key] = str(beside)
     return saved
+
+
+def as_toml(value: object) -> str:
+    """A value on one line. TOML spells strings, numbers and lists as JSON does, but for the DEL character."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{as_toml(key)} = {as_toml(each)}" for key, each in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -78,18 +78,22 @@ def _refuse_newer(path: Path, version: int, kind: type[Stored]) -> None:
         raise InputError(f"{path} has format {version}, and this program reads up to {known}. Upgrade confide-audit.")
 
 
+def work_folder(out: Path) -> Path:
+    return out / ".partial"
+
+
 @contextmanager
 def staged(out: Path, marker: str, kind: type[Stored], stale: Collection[str] = ()) -> Iterator[Path]:
     """A folder to write into, whose entries move into `out` when all are written, `marker` last.
 
     One writer at a time. Other files in `out` stay, except those `stale` ones that an earlier writer made.
-    The draft's parent folder outlives a killed or interrupted run, so that work kept there can be resumed.
+    The `work_folder` outlives a killed or interrupted run, so that what is kept there can be resumed.
     """
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Give --out a folder.")
     made = [folder for folder in (out, *out.parents) if not folder.exists()]
     out.mkdir(parents=True, exist_ok=True)
-    work = out / ".partial"
+    work = work_folder(out)
     try:
         lock = FileLock(out / ".lock").acquire(timeout=0)
     except Timeout:
@@ -130,7 +134,7 @@ def _publish(draft: Path, out: Path, marker: str, stale: Collection[str]) -> Non
             _sync(path)
     with replacing(out / WRITTEN_FILE) as listed:
         listed.write_text("\n".join(sorted({*names, *(name for name in ours if name not in stale)})))
-    earlier = Path(tempfile.mkdtemp(dir=draft.parent))
+    earlier = Path(tempfile.mkdtemp(dir=work_folder(out)))
     moves = [(out / name, earlier / name) for name in taken] + [(draft / name, out / name) for name in names]
     try:
         for source, target in moves:

@@ -29,7 +29,7 @@ _S3_HELP = "Check the URL, the AWS credentials, AWS_REGION and AWS_ENDPOINT_URL.
 
 
 @dataclass(frozen=True)
-class File:
+class DataFile:
     name: str  # for messages
     relative: str  # below the folder or the glob's fixed start
     system: Any
@@ -79,20 +79,20 @@ class File:
 
 
 @dataclass(frozen=True)
-class Found:
+class DataFiles:
     path: str  # absolute, or a URL
     stem: str
-    files: list[File]
+    files: list[DataFile]
     single: bool  # the source names one file, and is no folder or glob
 
 
-def find_files(source: str) -> Found:
+def find_files(source: str) -> DataFiles:
     system, scheme, path = _file_system(source)
     info = _look(system, path, source)
     if info.type == fs.FileType.File:
-        files, base = [File(source, info.base_name, system, info)], COMPRESSED.sub("", path).removesuffix("/")
+        files, base = [DataFile(source, info.base_name, system, info)], COMPRESSED.sub("", path).removesuffix("/")
         _check_formats(source, files)
-        return Found(scheme + path, PurePosixPath(base).stem, files, single=True)
+        return DataFiles(scheme + path, PurePosixPath(base).stem, files, single=True)
     parts = path.split("/")
     fixed = len(parts)
     if info.type != fs.FileType.Directory:
@@ -113,7 +113,7 @@ def find_files(source: str) -> Found:
     for entry in _walk(system, base, pattern, source):
         relative = entry.path[len(base) + 1 :]
         if not _NOT_DATA.search(relative):
-            files.append(File(f"{shown}/{relative}" if shown else relative, relative, system, entry))
+            files.append(DataFile(f"{shown}/{relative}" if shown else relative, relative, system, entry))
     if not files:
         raise InputError(f"{source}: no data file is there. Check the path.")
     for log in ("_delta_log", ".hoodie"):
@@ -123,7 +123,7 @@ def find_files(source: str) -> Found:
             )
     _check_formats(source, files)
     files = sorted({file.relative: file for file in files}.values(), key=lambda file: file.relative)
-    return Found(scheme + path, PurePosixPath(base).stem, files, single=False)
+    return DataFiles(scheme + path, PurePosixPath(base).stem, files, single=False)
 
 
 def _file_system(source: str) -> tuple[Any, str, str]:
@@ -172,7 +172,7 @@ def _walk(system: Any, folder: str, pattern: list[str], source: str) -> Iterator
                 yield entry
 
 
-def _check_formats(source: str, files: list[File]) -> None:
+def _check_formats(source: str, files: list[DataFile]) -> None:
     if others := [file.name for file in files if file.ending not in FORMATS]:
         raise InputError(
             f"{others[0]}: files with this ending cannot be read. Give .parquet, .csv, .tsv, .jsonl or .xlsx files; "

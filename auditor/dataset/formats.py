@@ -11,14 +11,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic_core import from_json
 
-from auditor.dataset.files import File
+from auditor.dataset.files import DataFile
 from auditor.errors import InputError
 
 BLOCK_ROWS, BLOCK_BYTES = 16_384, 1 << 23
 TEXT = pa.large_string()
 
 
-class Reader(Protocol):
+class FormatReader(Protocol):
     schema: pa.Schema
     notes: list[str]
 
@@ -28,7 +28,7 @@ class Reader(Protocol):
 
 
 class Parquet:
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: DataFile) -> None:
         self.file, self.notes = file, list[str]()
         with file.system.open_input_file(file.info.path) as stream:
             opened = pq.ParquetFile(stream)
@@ -56,7 +56,7 @@ class Parquet:
 class JsonLines:
     """Opening reads every line, since a key may first appear, or change its type, in the last one."""
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: DataFile) -> None:
         self.file, self.notes, self.rows = file, list[str](), 0
         self.schema = pa.schema([])
         for block in self._blocks():
@@ -131,7 +131,7 @@ def _arrow_table(source: Any) -> pa.Table:
     )
 
 
-def open_text(file: File) -> io.TextIOWrapper:
+def open_text(file: DataFile) -> io.TextIOWrapper:
     return io.TextIOWrapper(file.system.open_input_stream(file.info.path), encoding="utf-8-sig", newline="")
 
 

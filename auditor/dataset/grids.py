@@ -7,7 +7,7 @@ from itertools import islice
 
 import pyarrow as pa
 
-from auditor.dataset.files import File
+from auditor.dataset.files import DataFile
 from auditor.dataset.formats import TEXT, open_text
 from auditor.errors import InputError, listing, nearest
 
@@ -39,7 +39,7 @@ def _title_note(lines: Iterable[str]) -> list[str]:
 class Delimited:
     """Read with the standard library, since polars pads a row that was cut short, and joins rows at stray quotes."""
 
-    def __init__(self, file: File, wanted: Wanted) -> None:
+    def __init__(self, file: DataFile, wanted: Wanted) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
         self.file = file
         with open_text(file) as stream:
@@ -101,7 +101,7 @@ class Delimited:
 class Workbook:
     """One sheet, held in memory: a sheet ends at about a million rows."""
 
-    def __init__(self, file: File, wanted: Wanted, sheet: str | None) -> None:
+    def __init__(self, file: DataFile, wanted: Wanted, sheet: str | None) -> None:
         import fastexcel
 
         with file.system.open_input_stream(file.info.path) as stream:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
 from auditor.dataset.agreement import best_classes, check_agreement, confusion, map_options
 from auditor.errors import InputError, listing, nearest
@@ -23,12 +22,6 @@ Predictions = Callable[[], tuple[list[str | None], Array]]
 class LabelMap:
     index: dict[str, int]  # each label of the file: its class's index, UNLABELLED or UNKNOWN
     notes: list[str]
-
-    def apply(self, labels: pl.Series) -> Array:
-        text = labels.cast(pl.String)
-        index = text.replace_strict(self.index, default=UNKNOWN, return_dtype=pl.Int32) if self.index else UNKNOWN
-        found = pl.when(text.is_null()).then(UNLABELLED).otherwise(index).cast(pl.Int32)
-        return pl.select(found).to_series().to_numpy(writable=True)
 
 
 def _tidy(label: str) -> str:

@@ -18,8 +18,8 @@ import pyarrow.parquet as pq
 
 from auditor.dataset import values
 from auditor.dataset.columns import choose_columns, labelish, refuse_overlooked_labels, wanted_by
-from auditor.dataset.files import FORMATS, File, Found, find_files
-from auditor.dataset.formats import TEXT, InMemory, JsonLines, Parquet, Reader, merge_schemas, to_array
+from auditor.dataset.files import FORMATS, DataFile, DataFiles, find_files
+from auditor.dataset.formats import TEXT, FormatReader, InMemory, JsonLines, Parquet, merge_schemas, to_array
 from auditor.dataset.grids import Delimited, Workbook
 from auditor.errors import InputError, listing
 from auditor.records.base import Source
@@ -33,8 +33,8 @@ class Part:
     """One file, with the columns that its folders' names add, or the table in memory."""
 
     name: str
-    reader: Reader
-    file: File | None = None
+    reader: FormatReader
+    file: DataFile | None = None
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -73,7 +73,7 @@ def open_dataset(source: object, columns: Columns, *, slices_optional: bool = Fa
     return Dataset(name, [_open_part(file, columns) for file in found.files], found, columns, slices_optional)
 
 
-def _open_part(file: File, columns: Columns) -> Part:
+def _open_part(file: DataFile, columns: Columns) -> Part:
     with file.reading():
         match FORMATS[file.ending]:
             case "parquet":
@@ -87,7 +87,7 @@ def _open_part(file: File, columns: Columns) -> Part:
 
 
 class Dataset:
-    def __init__(self, name: str, parts: list[Part], found: Found | None, options: Columns, optional: bool) -> None:
+    def __init__(self, name: str, parts: list[Part], found: DataFiles | None, options: Columns, optional: bool) -> None:
         self.name, self._found = name, found
         self.stem = re.sub(r"[^\w.-]+", "-", found.stem if found else "table")[:60].strip(".-") or "data"
         for part in parts:
@@ -144,9 +144,6 @@ class Dataset:
                 room -= len(piece)
         if held:
             yield _join(held)
-
-    def read(self) -> Rows:
-        return _join(list(self._pieces(embeddings=True)))
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Every column as the file has it, under one schema, in the order of the shards."""

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from auditor import runtime
-from auditor.encoder.tokens import Reader, Tokens
+from auditor.encoder.tokens import TextTokenizer, Tokens
 from auditor.errors import InputError
 from auditor.progress import Advance, unwatched
 from auditor.records.model import EXPORT_FILE, GRAPH_FILE, LOGITS, TOKENIZER_FILE, ModelInfo, Outputs, Probe
@@ -51,7 +51,7 @@ class OnnxEncoder:
             device = "cpu"
         on_cpu = runtime.provider(device) == runtime.CPU
         try:
-            self._reader = Reader(folder / TOKENIZER_FILE, self.info)
+            self._reader = TextTokenizer(folder / TOKENIZER_FILE, self.info)
             # A batch for each core beats all cores on one batch: no core waits for another after each operator.
             self._session = runtime.open_session(folder / GRAPH_FILE, device, cores=1)
         except InputError:

@@ -24,7 +24,7 @@ class Tokens(NamedTuple):
     truncated: bool
 
 
-class Reader:
+class TextTokenizer:
     def __init__(self, file: Path, info: ModelInfo) -> None:
         self._tokenizer: Any = Tokenizer.from_file(str(file))
         self._tokenizer.no_padding()

@@ -13,7 +13,7 @@ from auditor.records.model import EXPORT_FILE, ModelInfo
 from auditor.store import cache_folder, folder_hashes, read_record, sha256_of, write_record
 
 
-class Entry(Stored):
+class CachedExport(Stored):
     """Written once an export is whole."""
 
     hashes: dict[str, str]
@@ -56,7 +56,7 @@ def _link(source: str, target: str) -> None:
 
 def _whole(folder: Path) -> bool:
     try:
-        return read_record(folder.with_suffix(".json"), Entry, "").hashes == folder_hashes(folder)
+        return read_record(folder.with_suffix(".json"), CachedExport, "").hashes == folder_hashes(folder)
     except (InputError, FileNotFoundError):
         return False
 
@@ -70,4 +70,4 @@ def _make(folder: Path, write: Callable[[Path], object]) -> None:
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
-    write_record(folder.with_suffix(".json"), Entry(hashes=folder_hashes(folder)))
+    write_record(folder.with_suffix(".json"), CachedExport(hashes=folder_hashes(folder)))

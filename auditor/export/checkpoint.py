@@ -16,7 +16,7 @@ from auditor import runtime
 from auditor.errors import InputError, listing, nearest
 from auditor.export.graph import TAP, Feed, Original, save
 from auditor.export.quiet import quiet
-from auditor.export.source import Source
+from auditor.export.source import ModelFiles
 from auditor.records.model import GRAPH_FILE, LOGITS, WEIGHTS_FILE
 
 _OPSET = 18
@@ -41,7 +41,7 @@ class Checkpoint:
     precision = "fp32"
     rows_interact = False
 
-    def __init__(self, source: Source, classifier: bool, trust_remote_code: bool) -> None:
+    def __init__(self, source: ModelFiles, classifier: bool, trust_remote_code: bool) -> None:
         self.source, self.classifier = source, classifier
         if not any(any(source.folder.glob(pattern)) for pattern in _VOCABULARIES):
             # transformers would make an empty tokenizer, which reads every word as unknown.

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 
 from auditor.errors import InputError, listing
 from auditor.export.graph import TAP, Feed, Original, load, prune, rename, run, save
-from auditor.export.source import Source
+from auditor.export.source import ModelFiles
 from auditor.records.model import GRAPH_FILE, LOGITS, TOKENIZER_FILE
 from auditor.records.rows import Array
 
@@ -26,7 +26,7 @@ _SCALED_BY_BATCH = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "QAttentio
 class OnnxFile:
     """A graph as its owner deploys it."""
 
-    def __init__(self, source: Source, classifier: bool) -> None:
+    def __init__(self, source: ModelFiles, classifier: bool) -> None:
         assert source.graph
         self.source, self.classifier = source, classifier
         if not (source.folder / TOKENIZER_FILE).is_file():

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from auditor.errors import InputError
-from auditor.export.source import Config, Source, open_source, read_config
+from auditor.export.source import Config, ModelFiles, open_source, read_config
 from auditor.records.model import Probe
 from auditor.settings import Settings
 from auditor.store import sha256_of
@@ -16,7 +16,7 @@ POOLINGS = ("mean", "first", "flatten")
 
 @dataclass(frozen=True)
 class Plan:
-    source: Source
+    source: ModelFiles
     classes: list[str]  # empty for a sentence encoder
     vectors: dict[str, Probe]  # for each output of the graph, the block's number or sub-module, and the pooling
     max_length: int

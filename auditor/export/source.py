@@ -24,7 +24,7 @@ _USUAL_LENGTH = 512
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelFiles:
     """A checkpoint or an ONNX folder whose files are all on disk."""
 
     name: str
@@ -135,7 +135,7 @@ def read_config(model: str) -> Config:
     return Config(model, _read_json((folder or _download(model, ("config.json",))) / "config.json"))
 
 
-def open_source(model: str, config: Config, trust_remote_code: bool) -> Source:
+def open_source(model: str, config: Config, trust_remote_code: bool) -> ModelFiles:
     local = _local_folder(model)
     folder = local or _download_model(model)
     files = [path for pattern in _SMALL_FILES for path in folder.glob(pattern)]
@@ -149,7 +149,7 @@ def open_source(model: str, config: Config, trust_remote_code: bool) -> Source:
             "If you have read it and trust it, add --trust-remote-code."
         )
     hashes = {path.relative_to(folder).as_posix(): file_sha256(path) for path in files + weights if path.is_file()}
-    return Source(model, folder, config, graph, sha256_of(hashes))
+    return ModelFiles(model, folder, config, graph, sha256_of(hashes))
 
 
 def _find_graph(model: str, folder: Path) -> Path:

@@ -1,41 +1,84 @@
 """Checks that count, and need no statistics."""
 
-from auditor.findings.rules import Found, Rules
-from auditor.findings.words import count, names, part_of
+from auditor.findings.check import LABELS, Check, Need, RawFinding, Telling
+from auditor.findings.context import CheckContext
+from auditor.phrases import count, names, part_of
 
 OVERLAP_SHARE = 0.05
 DIFFERING_SHARE = 0.01
 LABELS_LISTED = 100
 
 
-def unknown_labels(rules: Rules) -> list[Found]:
-    unknown, tally = rules.case.unknown_labels, rules.case.every.audited
+def unknown_labels(context: CheckContext) -> list[RawFinding]:
+    unknown, tally = context.counts.unknown_labels, context.counts.every.audited
     if not unknown:
         return []
     labels = sorted(unknown, key=lambda label: (-unknown[label], label))
     listed = names([f'"{label[:40]}" ({count(unknown[label], "row")})' for label in labels], most=6)
     message = f"{part_of(int(tally.unknown), tally.labelled)} have a label that the model lacks: {listed}."
-    return [Found(message, tuple(labels[:LABELS_LISTED]), excess=float(tally.unknown))]
+    return [RawFinding(message, tuple(labels[:LABELS_LISTED]), excess=float(tally.unknown))]
 
 
-def calibration_overlap(rules: Rules) -> list[Found]:
-    case = rules.case
-    others = "reference or calibration" if rules.change_tested else "reference"
+def calibration_overlap(context: CheckContext) -> list[RawFinding]:
+    counts = context.counts
+    others = "reference or calibration" if context.counts.change_tested else "reference"
     overlaps = [
-        (case.audited_overlap or 0, int(case.every.audited.total), "audited rows", others),
-        (case.calibration_overlap, int(case.every.calibration.total), "calibration rows", "reference"),
+        (counts.audited_overlap or 0, int(counts.every.audited.total), "audited rows", others),
+        (counts.calibration_overlap, int(counts.every.calibration.total), "calibration rows", "reference"),
     ]
     said = [
         f"{part_of(part, rows, what)} are {other} rows too."
         for part, rows, what, other in overlaps
         if part >= OVERLAP_SHARE * rows
     ]
-    return [Found(" ".join(said))] if said else []
+    return [RawFinding(" ".join(said))] if said else []
 
 
-def predictions_differ(rules: Rules) -> list[Found]:
-    same, other = rules.case.every.audited.logged.tolist()
-    if not other:
+def predictions_differ(context: CheckContext) -> list[RawFinding]:
+    tally = context.counts.every.audited
+    logged, differ = int(tally.logged), int(tally.logged_differ)
+    if not differ:
         return []
-    message = f"{part_of(other, same + other, 'logged predictions')} differ from the audited model's."
-    return [Found(message, severity="info" if other < DIFFERING_SHARE * (same + other) else None)]
+    message = f"{part_of(differ, logged, 'logged predictions')} differ from the audited model's."
+    return [RawFinding(message, severity="info" if differ < DIFFERING_SHARE * logged else None)]
+
+
+OVERLAP = Need(
+    lambda context: context.counts.audited_overlap is not None, "There is no second file whose rows can be recognised."
+)
+LOGGED = Need(lambda context: context.counts.every.audited.logged, "No logged predictions were given.")
+UNKNOWN_LABELS = Check(
+    name="unknown_labels",
+    question="Are there labels that the model lacks?",
+    severity="warn",
+    needs=(LABELS,),
+    run=unknown_labels,
+    telling=Telling(
+        "Some labels are not among the model's classes",
+        "If these are other names for known classes, map them with --label-map. If they are new, retrain the model.",
+        "unknown",
+        explains=True,
+    ),
+)
+CALIBRATION_OVERLAP = Check(
+    name="calibration_overlap",
+    question="Do the files share rows?",
+    severity="warn",
+    needs=(OVERLAP,),
+    run=calibration_overlap,
+    telling=Telling(
+        "The files share rows",
+        "Shared rows make coverage look better or steadier than it is. Remove them, and audit again.",
+    ),
+)
+PREDICTIONS_DIFFER = Check(
+    name="predictions_differ",
+    question="Did production predict something else?",
+    severity="warn",
+    needs=(LOGGED,),
+    run=predictions_differ,
+    telling=Telling(
+        "Production's predictions differ from the audited model's",
+        "Confirm that this is the model, and the preparation of text, that production uses.",
+    ),
+)

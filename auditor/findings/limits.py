@@ -2,63 +2,67 @@
 
 from collections.abc import Iterator
 
-from auditor.findings.rules import Rules
-from auditor.findings.words import count, names, part_of, percent
+from auditor.findings.context import CheckContext
+from auditor.phrases import count, names, part_of, percent
 from auditor.records.result import ClassSummary, Slice
 from auditor.records.tally import FLAG_LEVEL
 
 
 def limits(
-    rules: Rules, classes: list[ClassSummary], slices: list[Slice], detectable: float | None, sampling: str | None
+    context: CheckContext,
+    classes: list[ClassSummary],
+    slices: list[Slice],
+    detectable: float | None,
+    sampling: str | None,
 ) -> Iterator[str]:
-    case, now, distinct = rules.case, rules.case.every.audited, rules.case.distinct.audited
+    counts, now, distinct = context.counts, context.counts.every.audited, context.counts.distinct.audited
     total = int(now.total)
-    if case.mode == "labels":
+    if counts.mode == "labels":
         yield "No model was audited. A stand-in was fitted to the file's own labels, and finds those that do not fit."
-    if not rules.change_tested:
+    if not context.counts.change_tested:
         yield "Change was not tested: without a baseline, the file could only be compared with itself."
     elif detectable is not None:
         yield f"A fall in overall coverage that stays above {percent(detectable)} could have been missed."
     if untestable := [each.label for each in classes if each.group == "untestable"]:
-        yield f"Too few rows to test {count(len(untestable), 'class', 'classes')}: {names(untestable, most=8)}."
+        yield f"Too few rows to test {count(len(untestable), 'class')}: {names(untestable, most=8)}."
     if bare := [each.label for each in classes if not each.reference_rows]:
         yield f"There are no reference rows of {names(bare, most=8)}, so no row can be found to resemble them."
-    if case.unfiltered_classes:
+    if counts.unfiltered_classes:
         yield (
-            f"The model gets no reference row of {names(case.unfiltered_classes, most=8)} right, "
+            f"The model gets no reference row of {names(counts.unfiltered_classes, most=8)} right, "
             "so the wrongly predicted ones serve as neighbours."
         )
-    if (rows := int(case.every.ranks[rules.places(classwise=False)[0]].n[-1])) + 1 < 1 / FLAG_LEVEL:
+    if (rows := counts.every.ranks[context.counts.pooled[0]].overall_n) + 1 < 1 / FLAG_LEVEL:
         yield f"No row can be flagged as unfamiliar or suspect: that takes 49 calibration rows, and there are {rows}."
     if unlabelled := total - now.labelled:
         yield f"{part_of(unlabelled, total)} have no label. They are scored and flagged, but left out of coverage."
     if now.truncated:
         yield f"{part_of(int(now.truncated), total, 'texts')} are too long for the model, which read only their start."
-    if case.empty_texts:
-        yield f"{count(case.empty_texts, 'row has', 'rows have')} an empty text, which was scored like any other."
-    if case.repeated_ids:
-        yield f"{count(case.repeated_ids, 'row repeats', 'rows repeat')} an earlier row's id. Go by the row numbers."
+    if counts.empty_texts:
+        yield f"{count(counts.empty_texts, 'row has', 'rows have')} an empty text, which was scored like any other."
+    if counts.repeated_ids:
+        yield f"{count(counts.repeated_ids, 'row repeats', 'rows repeat')} an earlier row's id. Go by the row numbers."
     if repeats := int(now.total - distinct.total):
         yield (
             f"{count(repeats, 'row repeats', 'rows repeat')} an earlier row's text and label. "
             "A statistical finding is reported only if it holds both with and without repeats."
         )
         if (
-            now.covered[0].sum() < rules.floor * now.labelled
-            and distinct.covered[0].sum() >= rules.floor * distinct.labelled
+            now.covered[0].sum() < context.floor * now.labelled
+            and distinct.covered[0].sum() >= context.floor * distinct.labelled
         ):
             yield (
                 f"Repeated texts pull coverage down to {percent(now.covered[0].sum() / now.labelled)}. "
                 f"With each text counted once it is {percent(distinct.covered[0].sum() / distinct.labelled)}."
             )
-    if case.audited_overlap:
-        yield f"{count(case.audited_overlap, 'audited row is', 'audited rows are')} also reference or calibration data."
-    for each in slices if rules.change_tested else ():
+    if counts.audited_overlap:
+        shared = count(counts.audited_overlap, "audited row is", "audited rows are")
+        yield f"{shared} also reference or calibration data."
+    for each in slices if context.counts.change_tested else ():
         if not any(group.calibration_rows for group in each.groups):
             yield f'The baseline has no values of "{each.column}", so its groups are tested against the target alone.'
     yield "Labels are taken as true. A mistake that the labellers and the model share cannot be seen."
-    chosen = f"How the rows were chosen for labelling: {sampling.rstrip('.')}." if sampling else (
-        "How the rows were chosen for labelling was not stated."
-    )  # fmt: skip
-    rate = percent(rules.policy.false_alarm_rate)
+    chosen = "How the rows were chosen for labelling"
+    chosen += f": {sampling.rstrip('.')}." if sampling else " was not stated."
+    rate = percent(context.policy.false_alarm_rate)
     yield f"{chosen} The false-alarm rate of {rate} holds only for rows chosen as the calibration rows were."

@@ -2,7 +2,7 @@
 
 from auditor.conformal import least_rows, rank
 from auditor.findings.statistics import detectable_drop, fewest
-from auditor.findings.words import count, names, percent
+from auditor.phrases import count, names, percent
 from auditor.settings import Method, Settings
 
 MOST_ROWS = 100_000

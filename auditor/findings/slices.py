@@ -1,22 +1,34 @@
 """The first predictor's coverage for each value of a slice column, or over time."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import date, timedelta
+from typing import NamedTuple
 
 import numpy as np
 
-from auditor.findings.rules import Found, Rules
-from auditor.findings.statistics import binomial_tail, excess_tail, holm, lower_bound
-from auditor.findings.summaries import coverage
-from auditor.findings.words import names, percent, share_of
-from auditor.records.result import Slice, SliceGroup, Status
-from auditor.records.tally import Tally, View
+from auditor.findings.statistics import binomial_tail, coverage, excess_tail, holm, lower_bound, ratio
+from auditor.records.result import Slice, SliceGroup
+from auditor.records.tally import AuditCounts, Comparison, Tally
 
 EMPTY = "(empty)"
 PERIODS_SHOWN = 40
-Group = tuple[str, str]
-Counts = tuple[int, int]  # covered, rows
+Group = tuple[str, str]  # a column and a value
+
+
+class GroupHits(NamedTuple):
+    covered: int = 0
+    rows: int = 0
+
+
+@dataclass(frozen=True)
+class SliceTest:
+    column: str
+    group: SliceGroup
+    now: GroupHits
+    before: GroupHits
+    worsened: bool  # proven to miss more than its calibration rows
 
 
 def _period(days: list[str]) -> Callable[[date], date]:
@@ -29,61 +41,62 @@ def _period(days: list[str]) -> Callable[[date], date]:
     return lambda day: day.replace(day=1, month=day.month if span < 30 * PERIODS_SHOWN else 1)
 
 
-def _grouped(tally: Tally, periods: dict[str, Callable[[date], date]]) -> dict[Group, Counts]:
-    groups: dict[Group, Counts] = defaultdict(lambda: (0, 0))
+def _grouped(tally: Tally, periods: dict[str, Callable[[date], date]]) -> dict[Group, GroupHits]:
+    groups: dict[Group, GroupHits] = defaultdict(GroupHits)
     for (column, value, covered), rows in tally.slices.items():
         name = str(periods[column](date.fromisoformat(value))) if value and column in periods else value or EMPTY
-        groups[column, name] = groups[column, name][0] + covered * rows, groups[column, name][1] + rows
+        so_far = groups[column, name]
+        groups[column, name] = GroupHits(so_far.covered + covered * rows, so_far.rows + rows)
     return groups
 
 
-def _counts(rules: Rules, view: View) -> dict[Group, tuple[Counts, Counts]]:
+def _now_and_before(counts: AuditCounts, view: Comparison) -> dict[Group, tuple[GroupHits, GroupHits]]:
     """Each group's audited and calibration counts. A period is set beside all the calibration rows."""
     periods = {
-        column: _period([value for name, value, _ in view.audited.slices if name == column and value])
-        for column in rules.case.date_columns
+        column: _period([cell.value for cell in view.audited.slices if cell.column == column and cell.value])
+        for column in counts.date_columns
     }
-    before = _grouped(view.calibration, {})
-    overall = int(view.calibration.covered[0].sum()), int(view.calibration.rows.sum())
-    return {
-        group: (now, (0, 0) if not rules.change_tested else overall if group[0] in periods else before[group])
-        for group, now in sorted(_grouped(view.audited, periods).items())
-    }
+    by_group = _grouped(view.calibration, {})
+    overall = GroupHits(int(view.calibration.covered[0].sum()), int(view.calibration.rows.sum()))
+
+    def before(column: str, value: str) -> GroupHits:
+        if not counts.change_tested:
+            return GroupHits()
+        return overall if column in periods else by_group[column, value]
+
+    return {group: (now, before(*group)) for group, now in sorted(_grouped(view.audited, periods).items())}
 
 
-def judge_slices(rules: Rules) -> tuple[list[Slice], list[Found]]:
+def judge_slices(counts: AuditCounts, floor: float, level: float) -> list[SliceTest]:
     """One Holm family over the groups of all columns, as for the classes of a pooled predictor."""
-    views = [_counts(rules, view) for view in rules.case.views]
-    counts = [[view[group] for view in views] for group in views[0]]
-    p = np.array([max(binomial_tail(*now, rules.floor) for now, _ in both) for both in counts])
+    every, distinct = (_now_and_before(counts, view) for view in counts.comparisons)
+    both = [(every[group], distinct[group]) for group in every]
+    p = np.array([max(binomial_tail(*now, floor) for now, _ in views) for views in both])
     adjusted = holm(p)
-    changed = holm(np.array([max(_more_misses(*each) for each in both) for both in counts]))
-    slices: dict[str, list[SliceGroup]] = defaultdict(list)
-    found = []
-    for at, ((column, value), (now, before)) in enumerate(views[0].items()):
-        adequate = all(lower_bound(*each, 0.05) >= rules.floor for each, _ in counts[at])
-        status: Status = "violated" if adjusted[at] <= rules.warn_level else "adequate" if adequate else "undecided"
+    worsened = holm(np.array([max(_more_misses(*view) for view in views) for views in both])) <= level
+    tests = []
+    for at, ((column, value), (now, before)) in enumerate(every.items()):
+        adequate = all(lower_bound(*hits, 0.05) >= floor for hits, _ in both[at])
         group = SliceGroup(
-            **coverage(*now), value=value, calibration_rows=before[1], p_value=p[at], p_adjusted=adjusted[at],
-            calibration_coverage=before[0] / before[1] if before[1] else None, status=status,
-        )  # fmt: skip
-        slices[column].append(group)
-        if status == "violated":
-            old = bool(before[1] and changed[at] > rules.warn_level)
-            where = (
-                f"in the period from {value}"
-                if column in rules.case.date_columns
-                else f"where {column} is {names([value])}"
-            )
-            message = f"Coverage {where} was {share_of(*now)}, against {percent(rules.promise)} promised."
-            if before[1]:
-                message += f" In the baseline it was {share_of(*before)}{', so this may not be new' if old else ''}."
-            quoted = f"{share_of(*now)} {where}"
-            name, shared = f"{column}={value}", rules.widespread(0, *now)
-            found.append(Found(message, (), adjusted[at], 0, "info" if old else None, name, shared, quoted))
-    dates = rules.case.date_columns
-    return [Slice(column=name, over_time=name in dates, groups=groups) for name, groups in slices.items()], found
+            **coverage(*now),
+            value=value,
+            calibration_rows=before.rows,
+            calibration_coverage=ratio(*before),
+            p_value=p[at],
+            p_adjusted=adjusted[at],
+            status="violated" if adjusted[at] <= level else "adequate" if adequate else "undecided",
+        )
+        tests.append(SliceTest(column, group, now, before, bool(worsened[at])))
+    return tests
 
 
-def _more_misses(now: Counts, before: Counts) -> float:
-    return excess_tail(*(np.array(value) for value in (now[1] - now[0], now[1], before[1] - before[0], before[1])))
+def by_column(tests: list[SliceTest], date_columns: Sequence[str]) -> list[Slice]:
+    columns = dict.fromkeys(test.column for test in tests)
+    return [
+        Slice(column=name, over_time=name in date_columns, groups=[test.group for test in tests if test.column == name])
+        for name in columns
+    ]
+
+
+def _more_misses(now: GroupHits, before: GroupHits) -> float:
+    return excess_tail(*np.array([now.rows - now.covered, now.rows, before.rows - before.covered, before.rows]))

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from scipy.special import betainc, betaincinv, gammaln, ndtr
@@ -118,3 +119,15 @@ def fewest(enough: Callable[[int], bool], most: int = 1_000_000) -> int:
     while high < most and not enough(high):
         high *= 2
     return min(most, bisect_left(range(high), True, lo=high // 2 + 1, key=enough) if high > 1 else 1)
+
+
+def ratio(part: Any, whole: Any) -> float | None:
+    return float(part / whole) if whole else None
+
+
+def coverage(covered: Any, rows: Any) -> dict[str, Any]:
+    """The fields of a `Coverage` record."""
+    low, high = (
+        (lower_bound(covered, rows, 0.025), 1 - lower_bound(rows - covered, rows, 0.025)) if rows else (None,) * 2
+    )
+    return {"rows": int(rows), "covered": int(covered), "coverage": ratio(covered, rows), "low": low, "high": high}

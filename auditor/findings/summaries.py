@@ -3,28 +3,16 @@
 import math
 from typing import Any
 
-from auditor.findings.coverage import ClassTests
-from auditor.findings.rules import Rules
-from auditor.findings.statistics import expected, lower_bound
+from auditor.findings.class_tests import ClassTests
+from auditor.findings.context import CheckContext
+from auditor.findings.statistics import coverage, expected, ratio
 from auditor.records.result import ClassCoverage, ClassSummary, Finding, FlagCount, Histogram, PredictorResult, SizeBin
-from auditor.records.tally import CURVE_PERCENTS, FLAG_LEVEL, FLAGS, UNIT
+from auditor.records.tally import CURVE_PERCENTS, FLAG_LEVEL, FLAGS, UNIT, SetOutcome
 
 SIZE_BINS = {"0-1": slice(0, 2), "2-3": slice(2, 4), "4-6": slice(4, 7), "7-10": slice(7, 11), "11+": slice(11, None)}
 """Empty sets join the first bin: they never cover, so a bin of their own would always be the worst."""
 BIN_ROWS = 20
 """A bin with fewer rows is shown, but says too little to be the worst."""
-
-
-def ratio(part: Any, whole: Any) -> float | None:
-    return float(part / whole) if whole else None
-
-
-def coverage(covered: Any, rows: Any) -> dict[str, Any]:
-    """The fields of a `Coverage` record."""
-    low, high = (
-        (lower_bound(covered, rows, 0.025), 1 - lower_bound(rows - covered, rows, 0.025)) if rows else (None,) * 2
-    )
-    return {"rows": int(rows), "covered": int(covered), "coverage": ratio(covered, rows), "low": low, "high": high}
 
 
 def _finite(value: float) -> float | None:
@@ -36,11 +24,11 @@ def _curve(counts: Any, rows: Any) -> list[float]:
 
 
 def _class_coverage(tests: ClassTests, place: int, label: int) -> ClassCoverage:
-    tally = tests.case.every.audited
+    tally = tests.counts.every.audited
     calibration_needed, audited_needed = tests.rows_needed(place, label)
     return ClassCoverage(
         **coverage(tally.covered[place, label], tally.rows[label]),
-        label=tests.case.classes[label],
+        label=tests.counts.classes[label],
         calibration_rows=tests.calibration_rows(place, label),
         p_value=_finite(tests.p_values[place, label]),
         p_adjusted=_finite(tests.adjusted[place, label]),
@@ -52,9 +40,11 @@ def _class_coverage(tests: ClassTests, place: int, label: int) -> ClassCoverage:
     )
 
 
-def predictor_result(tests: ClassTests, place: int) -> PredictorResult:
-    now, before, facts = tests.case.every.audited, tests.case.every.calibration, tests.case.predictors[place]
-    sizes, (_, missed, covered) = now.sizes[place].sum(axis=0), now.sizes[place]
+def predictor_result(context: CheckContext, place: int) -> PredictorResult:
+    tests = context.class_tests
+    now, before, facts = tests.counts.every.audited, tests.counts.every.calibration, tests.counts.predictors[place]
+    sizes = now.sizes[place].sum(axis=0)
+    missed, covered = now.sizes[place, SetOutcome.MISSED], now.sizes[place, SetOutcome.COVERED]
     bins = [
         SizeBin(sizes=name, **coverage(covered[span].sum(), (covered + missed)[span].sum()))
         for name, span in SIZE_BINS.items()
@@ -68,8 +58,8 @@ def predictor_result(tests: ClassTests, place: int) -> PredictorResult:
         name=facts.name,
         calibration=facts.calibration,  # type: ignore[arg-type]
         mean_set_size=now.size_sum[place] / now.total,
-        baseline_coverage=ratio(before.covered[place].sum(), before.labelled * tests.change_tested),
-        baseline_mean_set_size=ratio(before.size_sum[place], before.total * tests.change_tested),
+        baseline_coverage=ratio(before.covered[place].sum(), before.labelled * tests.counts.change_tested),
+        baseline_mean_set_size=ratio(before.size_sum[place], before.total * tests.counts.change_tested),
         singleton_share=sizes[1] / now.total,
         empty_share=sizes[0] / now.total,
         accuracy=ratio(now.chosen[place], now.labelled),
@@ -79,7 +69,7 @@ def predictor_result(tests: ClassTests, place: int) -> PredictorResult:
         size_stratified=bins,
         size_stratified_violation=max(
             (
-                abs(each.coverage - tests.promise)
+                abs(each.coverage - context.promise)
                 for each in bins
                 if each.coverage is not None and each.rows >= BIN_ROWS
             ),
@@ -91,21 +81,21 @@ def predictor_result(tests: ClassTests, place: int) -> PredictorResult:
         efficiency_curve=_curve(now.exact[place, list(CURVE_PERCENTS)], now.labelled),
         gamma=facts.gamma,
         temperature=temperature,
-        classes=[_class_coverage(tests, place, label) for label in range(len(tests.case.classes))],
+        classes=[_class_coverage(tests, place, label) for label in range(len(tests.counts.classes))],
     )
 
 
 def _group(tests: ClassTests, label: int, own: list[Finding]) -> tuple[Any, int]:
     """The class's group in the report, and the predictor that decides it."""
-    classwise, pooled = tests.places(classwise=True), tests.places(classwise=False)
-    usual = (classwise if tests.change_tested and classwise else pooled)[0]
+    classwise, pooled = tests.counts.classwise, tests.counts.pooled
+    usual = (classwise if tests.counts.change_tested and classwise else pooled)[0]
     if (place := tests.worst(label, classwise)) is not None:
         return "newly_below", place
     if (place := tests.worst(label, pooled)) is not None:
-        before = tests.case.every.calibration
-        if not tests.change_tested:
+        before = tests.counts.every.calibration
+        if not tests.counts.change_tested:
             return "below", place
-        if (new := tests.worst(label, [p for p in pooled if tests.changed[p, label] <= tests.warn_level])) is not None:
+        if (new := tests.worst(label, [p for p in pooled if tests.worsened[p, label]])) is not None:
             return "newly_below", new
         if any(finding.severity != "info" for finding in own):
             return "newly_below", place
@@ -119,15 +109,16 @@ def _group(tests: ClassTests, label: int, own: list[Finding]) -> tuple[Any, int]
     return ("untestable", blind[0]) if blind else ("no_shortfall", usual)
 
 
-def class_summaries(tests: ClassTests, findings: list[Finding]) -> list[ClassSummary]:
-    case, now, before = tests.case, tests.case.every.audited, tests.case.every.calibration
+def class_summaries(context: CheckContext, findings: list[Finding]) -> list[ClassSummary]:
+    tests = context.class_tests
+    counts, now, before = tests.counts, tests.counts.every.audited, tests.counts.every.calibration
     named: dict[str, list[Finding]] = {}
     for finding in findings:
         for name in finding.classes if finding.check not in ("class_mix_changed", "unknown_labels") else ():
             named.setdefault(name, []).append(finding)
     right, predicted = now.confusion.diagonal(), now.confusion.sum(axis=0)
     summaries = []
-    for label, name in enumerate(case.classes):
+    for label, name in enumerate(counts.classes):
         errors = now.confusion[[label]].toarray()[0]
         errors[label] = 0
         group, place = _group(tests, label, named.get(name, []))
@@ -137,26 +128,26 @@ def class_summaries(tests: ClassTests, findings: list[Finding]) -> list[ClassSum
                 label=name,
                 group=group,
                 predictor=place,
-                critical=name in tests.policy.critical_classes,
-                reference_rows=case.reference_rows[label],
+                critical=name in context.policy.critical_classes,
+                reference_rows=counts.reference_rows[label],
                 precision=ratio(right[label], predicted[label]),
                 recall=ratio(right[label], now.rows[label]),
-                confused_with=case.classes[errors.argmax()] if errors.any() else None,
+                confused_with=counts.classes[errors.argmax()] if errors.any() else None,
                 confused_rows=errors.max(),
-                mean_credibility=ratio(now.sums[0, label] / UNIT, now.rows[label]),
-                mean_confidence=ratio(now.sums[1, label] / UNIT, now.rows[label]),
-                credibility=histogram if name in named and tests.change_tested else None,
+                mean_credibility=ratio(now.credibility_sum[label] / UNIT, now.rows[label]),
+                mean_confidence=ratio(now.confidence_sum[label] / UNIT, now.rows[label]),
+                credibility=histogram if name in named and tests.counts.change_tested else None,
             )
         )
     return summaries
 
 
-def flag_counts(rules: Rules) -> list[FlagCount]:
+def flag_counts(context: CheckContext) -> list[FlagCount]:
     """Chance is the rate among the calibration rows; in the fold modes it is known for `unfamiliar` alone."""
-    now, before = rules.case.every.audited, rules.case.every.calibration
-    n = int(rules.case.every.ranks[rules.places(classwise=False)[0]].n[-1])
+    now, before = context.counts.every.audited, context.counts.every.calibration
+    n = context.counts.every.ranks[context.counts.pooled[0]].overall_n
     chance = {"unfamiliar": int(now.total) * math.floor(FLAG_LEVEL * (n + 1)) / (n + 1)}
-    if rules.change_tested:
+    if context.counts.change_tested:
         rates = dict(zip(FLAGS, before.flags / before.total, strict=True))
         chance = {
             "unfamiliar": expected(now.strata, before.unfamiliar, before.strata, now.unfamiliar),

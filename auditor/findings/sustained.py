@@ -1,23 +1,50 @@
 """Evidence gathered over a baseline's whole life, with a false-alarm rate that holds however often one looks."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.special import betaln, logsumexp
 
-from auditor.findings.rules import Found, Rules
-from auditor.findings.words import count, percent, share_of
-from auditor.records.history import Entry, Hits
+from auditor.findings.check import BASELINE, LABELS, Check, Need, RawFinding, Telling, testable_under
+from auditor.findings.context import CheckContext
+from auditor.findings.coverage_checks import RELABEL
+from auditor.phrases import count, percent, share_of
+from auditor.records.history import Hits
 from auditor.records.rows import Array
-from auditor.records.tally import View
+from auditor.records.tally import Comparison
 
 FALLS = np.array([0.87, 0.84, 0.8, 0.7, 0.6, 0.5, 0.3]) / 0.9
 
 
-def hits(view: View) -> list[Hits]:
+class StreamCounts(NamedTuple):
+    """Arrays of looks x tests, and each test's n and r."""
+
+    covered: Array
+    rows: Array
+    n: Array
+    r: Array
+
+
+class LikeliestFall(NamedTuple):
+    """For each test: its log e-value, or minus infinity if coverage is not short; and the rows since it started."""
+
+    log_e: Array
+    start: Array
+    covered: Array
+    rows: Array
+
+
+def hits(view: Comparison) -> list[Hits]:
     def totalled(counts: Array) -> list[int]:
         return [*counts.tolist(), int(counts.sum())]
 
     return [
-        Hits(n=ranks.n.tolist(), r=ranks.r.tolist(), rows=totalled(view.audited.rows), covered=totalled(covered))
+        Hits(
+            n=[*ranks.n.tolist(), ranks.overall_n],
+            r=[*ranks.r.tolist(), ranks.overall_r],
+            rows=totalled(view.audited.rows),
+            covered=totalled(covered),
+        )
         for ranks, covered in zip(view.ranks, view.audited.covered, strict=True)
     ]
 
@@ -41,46 +68,58 @@ def evidence(covered: Array, rows: Array, n: Array, r: Array, promise: float) ->
     return logsumexp(terms, axis=0), terms.argmax(axis=0)
 
 
-def sustained_drop(rules: Rules, earlier: list[Entry]) -> list[Found]:
+def sustained_drop(context: CheckContext) -> list[RawFinding]:
     """The tests are those of `coverage_dropped`: each class of a classwise predictor, and a pooled one overall."""
-    classes = rules.case.classes
-    tested = np.zeros((len(rules.case.predictors), len(classes) + 1), bool)
-    tested[rules.places(classwise=True), :-1] = tested[rules.places(classwise=False), -1] = True
-    for view in rules.case.views:
-        tested &= np.array([ranks.r <= ranks.n for ranks in view.ranks])
+    counts, earlier, classes = context.counts, context.earlier or [], context.counts.classes
+    every_looks = [*(entry.every for entry in earlier), hits(counts.every)]
+    distinct_looks = [*(entry.distinct for entry in earlier), hits(counts.distinct)]
+    tested = np.zeros((len(counts.predictors), len(classes) + 1), bool)
+    tested[counts.classwise, :-1] = tested[counts.pooled, -1] = True
+    for looks in (every_looks, distinct_looks):
+        tested &= np.array([np.less_equal(each.r, each.n) for each in looks[-1]])
     if not tested.any():
         return []
-    series = [
-        [*(entry.every for entry in earlier), hits(rules.case.every)],
-        [*(entry.distinct for entry in earlier), hits(rules.case.distinct)],
-    ]
-    views = [weigh(*_counts(looks, tested), rules.promise, rules.floor) for looks in series]
-    log_e, (_, start, covered, rows) = np.minimum(views[0][0], views[1][0]), views[0]
-    p = np.exp(np.minimum(np.log(tested.sum()) - log_e, 0))
-    found: dict[int, Found] = {}
-    for test in np.argsort(p)[: (p <= rules.policy.false_alarm_rate).sum()]:
-        label = int(tested.nonzero()[1][test])
+    fall, distinct = (
+        _likeliest_fall(_stream(looks, tested), context.promise, context.floor)
+        for looks in (every_looks, distinct_looks)
+    )
+    p = np.exp(np.minimum(np.log(tested.sum()) - np.minimum(fall.log_e, distinct.log_e), 0))
+    _, labels = tested.nonzero()
+    found: dict[int, RawFinding] = {}
+    for test in np.argsort(p)[: (p <= context.level("sustained_drop", "history")).sum()]:
+        label, start = int(labels[test]), fall.start[test]
         what = f"rows labelled {classes[label]}" if label < len(classes) else "all labelled rows"
-        since = f"Since {earlier[start[test]].look.period}" if start[test] < len(earlier) else "In this run"
+        since = f"Since {earlier[start].look.period}" if start < len(earlier) else "In this run"
         message = (
-            f"{since} ({count(len(earlier) + 1 - start[test], 'run')}), coverage of {what} has been "
-            f"{share_of(covered[test], rows[test])}, against {percent(rules.promise)} promised."
+            f"{since} ({count(len(earlier) + 1 - start, 'run')}), coverage of {what} has been "
+            f"{share_of(fall.covered[test], fall.rows[test])}, against {percent(context.promise)} promised."
         )
-        found.setdefault(label, Found(message, tuple(classes[label : label + 1]), p[test]))
+        found.setdefault(label, RawFinding(message, tuple(classes[label : label + 1]), p[test]))
     return list(found.values())
 
 
-def _counts(looks: list[list[Hits]], tested: Array) -> tuple[Array, Array, Array, Array]:
-    covered, rows, n, r = (
-        np.array([[getattr(each, name) for each in look] for look in looks])[:, tested]
-        for name in ("covered", "rows", "n", "r")
-    )
-    return covered, rows, n[-1], r[-1]
+def _stream(looks: list[list[Hits]], tested: Array) -> StreamCounts:
+    def table(name: str) -> Array:
+        return np.array([[getattr(each, name) for each in look] for look in looks])[:, tested]
+
+    return StreamCounts(table("covered"), table("rows"), table("n")[-1], table("r")[-1])
 
 
-def weigh(covered: Array, rows: Array, n: Array, r: Array, promise: float, floor: float) -> tuple[Array, ...]:
-    """The log e-values, with none where coverage is not short; and the start, hits and rows of the likeliest fall."""
-    log_e, start = evidence(covered, rows, n, r, promise)
-    since = np.arange(len(rows))[:, None] >= start
-    covered, rows = (covered * since).sum(axis=0), (rows * since).sum(axis=0)
-    return np.where(covered < floor * rows, log_e, -np.inf), start, covered, rows
+def _likeliest_fall(stream: StreamCounts, promise: float, floor: float) -> LikeliestFall:
+    log_e, start = evidence(*stream, promise)
+    since = np.arange(len(stream.rows))[:, None] >= start
+    covered, rows = (stream.covered * since).sum(axis=0), (stream.rows * since).sum(axis=0)
+    return LikeliestFall(np.where(covered < floor * rows, log_e, -np.inf), start, covered, rows)
+
+
+HISTORY = Need(lambda context: context.earlier is not None, "No history folder was given.", optional=True)
+SUSTAINED_DROP = Check(
+    name="sustained_drop",
+    question="Has coverage stayed low over several runs?",
+    severity="fail",
+    needs=(BASELINE, LABELS, HISTORY),
+    run=sustained_drop,
+    telling=Telling("Coverage has stayed low over time", RELABEL, "missed", symptom=True),
+    shares={"history": 1},
+    tests_class=testable_under("classwise", "clustered"),
+)

@@ -15,7 +15,7 @@ class Hits(Record):
     covered: list[int]
 
 
-class Entry(Stored):
+class HistoryEntry(Stored):
     created: datetime
     series: str
     """The baseline's hash."""

@@ -38,7 +38,7 @@ class Rows:
     def __len__(self) -> int:
         return self.frame.height
 
-    def take(self, index: Array) -> Rows:
+    def take(self, index: Array | slice) -> Rows:
         return Rows(self.start, self.frame[index], _take(self.logits, index), _take(self.embeddings, index))
 
 

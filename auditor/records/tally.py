@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from enum import IntEnum
+from typing import Any, NamedTuple
 
 from auditor.records.result import Mode
 from auditor.records.rows import Array
@@ -17,36 +18,55 @@ UNIT = 10**9
 """Sums of shares are kept in billionths, so that they add exactly."""
 
 
+class Stratum(IntEnum):
+    """The axis of a tally that says what a row's class is taken from."""
+
+    LABEL = 0  # rows with a known label
+    PREDICTION = 1  # all other rows; calibration rows count on both sides
+
+
+class SetOutcome(IntEnum):
+    """The axis of a tally that says whether a row's set holds its label."""
+
+    UNLABELLED = 0
+    MISSED = 1
+    COVERED = 2
+
+
+class SliceCell(NamedTuple):
+    column: str
+    value: str
+    covered: bool  # by the first predictor
+
+
 @dataclass(frozen=True)
 class Tally:
-    """Integer counts over some rows. C stands for classes and P for predictors.
-
-    An array of 2 x C holds the rows with a known label by that label, then the others by their predicted class. A
-    tally of calibration rows counts each of them in both halves.
-    """
+    """Integer counts over some rows. Each comment starts with the array's axes."""
 
     total: Array
-    unknown: Array
-    strata: Array  # 2 x C
-    confusion: Any  # sparse C x C: label by the model's prediction
-    lookalikes: Any  # sparse C x C: label by best knn label, without the unfamiliar rows
-    unfamiliar: Array  # 2 x C
-    least_rank: Array  # 2 x C: twice the Mann-Whitney U of the smallest knn score, against the calibration rows
-    label_rank: Array  # C: the same for the given label's score
-    strangeness: Array  # C x 100: the given label's pooled knn p-value, by percent
-    covered: Array  # P x C
-    curves: Array  # P x C x CURVE_PERCENTS: rows covered at each of those alphas
-    exact: Array  # P x 100: sets that are exactly the label, at alpha 0.00 to 0.99
-    chosen: Array  # P: rows whose label has the largest p-value
-    sizes: Array  # P x 3 x (LARGEST_SIZE + 1): rows without a label, missed and covered, by set size
-    size_sum: Array  # P
-    credibility: Array  # (C + 1) x HISTOGRAM_BINS; the last holds the rows without a known label
-    confidence: Array  # by percent
-    sums: Array  # 2 x C: credibility and confidence by label, in UNITs
+    unknown: Array  # rows whose label is no class
+    strata: Array  # Stratum x class: rows
+    confusion: Any  # label x the model's prediction, sparse
+    lookalikes: Any  # label x best knn label, sparse, without the unfamiliar rows
+    unfamiliar: Array  # Stratum x class
+    least_rank: Array  # Stratum x class: twice the Mann-Whitney U of the least knn score, against the calibration rows
+    label_rank: Array  # label: the same for the given label's score
+    strangeness: Array  # label x percent of the given label's pooled knn p-value
+    covered: Array  # predictor x label
+    curves: Array  # predictor x label x CURVE_PERCENTS: rows covered at each of those alphas
+    exact: Array  # predictor x alpha in percent: sets that are exactly the label
+    chosen: Array  # predictor: rows whose label has the largest p-value
+    sizes: Array  # predictor x SetOutcome x set size up to LARGEST_SIZE
+    size_sum: Array  # predictor
+    credibility: Array  # label x HISTOGRAM_BINS, and a last line for the rows without a known label
+    confidence: Array  # percent
+    credibility_sum: Array  # label, in UNITs
+    confidence_sum: Array  # label, in UNITs
     flags: Array  # FLAGS
     truncated: Array
-    logged: Array  # rows whose logged prediction equals ours, and differs
-    slices: Counter[tuple[str, str, bool]]  # labelled rows by column, value, and whether the first predictor covers
+    logged: Array  # rows with a prediction from production
+    logged_differ: Array  # those where it is not ours
+    slices: Counter[SliceCell]  # labelled rows
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(**{name: value + getattr(other, name) for name, value in vars(self).items()})
@@ -54,7 +74,7 @@ class Tally:
     @property
     def rows(self) -> Array:
         """Rows of each class."""
-        return self.strata[0, :]
+        return self.strata[Stratum.LABEL, :]
 
     @property
     def labelled(self) -> int:
@@ -65,6 +85,9 @@ class Tally:
         """The model's errors on each class."""
         errors: Array = self.rows - self.confusion.diagonal()
         return errors
+
+    def flagged(self, flag: str) -> int:
+        return int(self.flags[FLAGS.index(flag)])
 
 
 @dataclass(frozen=True)
@@ -80,14 +103,16 @@ class Tallies:
 
 @dataclass(frozen=True)
 class Ranks:
-    """A predictor's threshold is the r-th smallest of n calibration scores: for each class, and last overall."""
+    """A predictor's threshold is the r-th smallest of n calibration scores."""
 
-    n: Array
+    n: Array  # for each class
     r: Array
+    overall_n: int
+    overall_r: int
 
 
 @dataclass(frozen=True)
-class View:
+class Comparison:
     """Audited against calibration rows, with repeats or without."""
 
     audited: Tally
@@ -104,7 +129,7 @@ class PredictorFacts:
 
 
 @dataclass(frozen=True)
-class Case:
+class AuditCounts:
     """One audit, before it is judged."""
 
     mode: Mode
@@ -112,8 +137,8 @@ class Case:
     alpha: float
     provider: str
     predictors: list[PredictorFacts]
-    every: View
-    distinct: View
+    every: Comparison
+    distinct: Comparison
     reference_rows: Array  # C
     unfiltered_classes: list[str]
     calibration_overlap: int  # calibration rows that are reference rows
@@ -124,5 +149,19 @@ class Case:
     date_columns: Sequence[str] = ()
 
     @property
-    def views(self) -> tuple[View, View]:
+    def comparisons(self) -> tuple[Comparison, Comparison]:
         return self.every, self.distinct
+
+    @property
+    def change_tested(self) -> bool:
+        return self.mode == "baseline"
+
+    @property
+    def classwise(self) -> list[int]:
+        """The places of the classwise predictors."""
+        return [place for place, each in enumerate(self.predictors) if each.calibration == "classwise"]
+
+    @property
+    def pooled(self) -> list[int]:
+        """The places of the pooled and clustered ones."""
+        return [place for place, each in enumerate(self.predictors) if each.calibration != "classwise"]

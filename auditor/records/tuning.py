@@ -36,7 +36,7 @@ class Trial(Record):
     """The top correct efficiency over alpha."""
 
 
-class Outcome(Record):
+class HeldOutTrial(Record):
     """A predictor on rows that took no part in the choice."""
 
     candidate: Candidate
@@ -67,5 +67,5 @@ class Tuning(Stored):
     trials: list[Trial]
     """Best first."""
     curve_alphas: list[float]
-    outcomes: list[Outcome]
+    outcomes: list[HeldOutTrial]
     notes: list[str]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from markupsafe import Markup
 
+from auditor.phrases import count
 from auditor.records.result import Coverage, Histogram, Look, PredictorResult, Result, SliceGroup
 from auditor.report import charts, words
 from auditor.report.charts import AMBER, BLUE, FULL, HALF, INK, MUTED, PALE, RED, TARGET, THIRD, UNIT, Axis, Plot, Style
@@ -62,7 +63,7 @@ def strip_scale(x: Axis) -> Markup:
 
 
 def all_classes(rows: Sequence[ClassRow], target: float) -> Markup:
-    x = Axis(-1, len(rows), [], f"{words.count(len(rows), 'class')} with rows, worst first")
+    x = Axis(-1, len(rows), [], f"{count(len(rows), 'class')} with rows, worst first")
     return _intervals([(row.measured, row.summary.group) for row in rows], x, target, "Coverage of every class")
 
 

@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
+from auditor.phrases import count
 from auditor.records.result import Result
 from auditor.report import words
-from auditor.report.words import count
 
 STORIES_SHOWN = 20
 # An underscore inside a word is no markup, and left alone it keeps class names searchable.

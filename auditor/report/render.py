@@ -11,11 +11,12 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from auditor.phrases import NONE, count, percent
 from auditor.records.evidence import Evidence
 from auditor.records.result import RESULT_FILE, Result
 from auditor.report import charts, figures, words
 from auditor.report.pdf import require_pdf, typesetting
-from auditor.report.view import PAPER, SCREEN, View
+from auditor.report.view import PAPER, SCREEN, ReportView
 from auditor.store import file_sha256
 
 __all__ = ["environment", "require_pdf", "write_reports"]
@@ -27,9 +28,9 @@ MOST_STORIES_ON_PAGE_ONE, MOST_STORIES_WITH_EXAMPLES = 5, 3
 def write_reports(result: Result, evidence: list[Evidence], folder: Path, *, pdf: bool) -> None:
     """Write into `folder`, which holds result.json already. The same inputs give the same bytes."""
     result_sha256 = file_sha256(folder / RESULT_FILE)
-    (folder / HTML_FILE).write_bytes(_page(View(result, evidence, result_sha256, SCREEN), Cover()).encode())
+    (folder / HTML_FILE).write_bytes(_page(ReportView(result, evidence, result_sha256, SCREEN), Cover()).encode())
     if pdf:
-        (folder / PDF_FILE).write_bytes(_pdf(View(result, evidence, result_sha256, PAPER), folder / RESULT_FILE))
+        (folder / PDF_FILE).write_bytes(_pdf(ReportView(result, evidence, result_sha256, PAPER), folder / RESULT_FILE))
 
 
 @cache
@@ -43,9 +44,11 @@ def environment() -> Environment:
         lstrip_blocks=True,
         finalize=lambda value: words.visible(value) if type(value) is str else value,
     )
-    filters: list[Callable[..., str]] = [words.percent, words.exact, words.number, words.line, words.label_set]
+    filters: list[Callable[..., str]] = [percent, words.exact, words.number, words.line, words.label_set]
     templates.filters.update({each.__name__: each for each in filters})
-    templates.globals.update(words=words, count=words.count, charts=charts, figures=figures, asset=_asset, csp=_csp)
+    templates.globals.update(
+        words=words, count=count, NONE=NONE, charts=charts, figures=figures, asset=_asset, csp=_csp
+    )
     return templates
 
 
@@ -57,14 +60,14 @@ class Cover(NamedTuple):
     examples: bool = True
 
 
-def _page(view: View, cover: Cover, missing: Set[str] = frozenset(), *, cover_only: bool = False) -> str:
+def _page(view: ReportView, cover: Cover, missing: Set[str] = frozenset(), *, cover_only: bool = False) -> str:
     """`missing` characters are written as their code points."""
     template = environment().get_template("report.html")
     html = template.render(view=view, result=view.result, cover_only=cover_only, missing=missing, **cover._asdict())
     return html.translate({ord(each): words.code_point(each) for each in missing}) if missing else html
 
 
-def _pdf(view: View, attached: Path) -> bytes:
+def _pdf(view: ReportView, attached: Path) -> bytes:
     most = min(len(view.stories), MOST_STORIES_ON_PAGE_ONE)
     covers = [Cover(most)] if most <= MOST_STORIES_WITH_EXAMPLES else []
     covers += [Cover(told, examples=False) for told in range(most, 0, -1)]

@@ -2,10 +2,11 @@
 
 import textwrap
 
+from auditor.phrases import count, percent
 from auditor.records.evidence import Explanation, Neighbour
 from auditor.records.result import Result
 from auditor.report import words
-from auditor.report.words import count, line
+from auditor.report.words import line
 
 WIDTH = 100
 STORIES_SHOWN = 6
@@ -70,7 +71,7 @@ def reviewed(outcomes: list[tuple[list[str], bool]], labels: list[str | None], o
         by_flag[next((name for name in by_flag if name in flags), "plain")].append(confirmed)
     flagged = [confirmed for name, own in by_flag.items() if name != "plain" for confirmed in own]
     shares = [
-        (words.KINDS[name], f"{sum(own):,} of {len(own):,} ({words.percent(sum(own) / len(own), 0)})")
+        (words.KINDS[name], f"{sum(own):,} of {len(own):,} ({percent(sum(own) / len(own), 0)})")
         for name, own in by_flag.items()
         if own
     ]

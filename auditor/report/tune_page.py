@@ -7,6 +7,7 @@ from typing import Any
 
 from markupsafe import Markup
 
+from auditor.phrases import percent
 from auditor.records.tuning import Candidate, Representation, Trial, Tuning
 from auditor.report import charts, words
 from auditor.report.render import environment
@@ -80,7 +81,7 @@ def heatmaps(tuning: Tuning, score: str) -> list[Heatmap]:
         share = (merits.index(sign * value) / max(len(merits) - 1, 1)) ** 2
         share = 0.55 * share if share < 0.75 else share  # skip the tints on which neither ink nor white is legible
         colour = "#" + "".join(f"{round(a + (b - a) * share):02x}" for a, b in zip(WHITE, DARKEST, strict=True))
-        return Cell(words.number(value, 2) if sign < 0 else words.percent(value), colour, share >= 0.75, trial)
+        return Cell(words.number(value, 2) if sign < 0 else percent(value), colour, share >= 0.75, trial)
 
     ks = sorted({k for row in best.values() for k in row})
     by_layer, by_temperature = Heatmap("Layer", ks, {}), Heatmap("Softmax at T", ks, {})

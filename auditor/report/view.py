@@ -65,7 +65,7 @@ class Group(NamedTuple):
 
 
 @dataclass(frozen=True)
-class View:
+class ReportView:
     result: Result
     evidence: list[Evidence]
     result_sha256: str

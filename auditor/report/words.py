@@ -5,11 +5,11 @@ import unicodedata
 from collections.abc import Callable
 from pathlib import PurePath
 
+from auditor.phrases import NONE, percent
 from auditor.progress import printable
 from auditor.records.result import Coverage, Finding, PredictorResult, Result, Story, WaiverUse
 from auditor.store import sha256_of
 
-NONE = "–"
 SEVERITIES = {"fail": "Fail", "warn": "Warning", "info": "Note"}
 VERDICTS = {"fail": "Fail", "inconclusive": "Inconclusive", "warn": "Warning", "pass": "Pass"}
 KINDS = {
@@ -77,22 +77,6 @@ def right_to_left(text: str) -> bool:
     return next((kind for kind in map(unicodedata.bidirectional, text) if kind in ("L", "R", "AL")), "L") != "L"
 
 
-def percent(share: float | None, digits: int = 1) -> str:
-    """Only all is 100%, and only none is 0%.
-
-    >>> percent(0.8612), percent(0.99999), percent(0.001, 0), percent(1.0)
-    ('86.1%', '>99.9%', '<1%', '100%')
-    """
-    if share is None:
-        return NONE
-    if share in (0, 1):
-        return f"{share:.0%}"
-    step = 10.0 ** -(digits + 2)
-    if share < step / 2 or share >= 1 - step / 2:
-        return f"<{step:.{digits}%}" if share < 0.5 else f">{1 - step:.{digits}%}"
-    return f"{share:.{digits}%}"
-
-
 def exact(share: float) -> str:
     """A share that the user set, with the digits that it needs.
 
@@ -104,14 +88,6 @@ def exact(share: float) -> str:
 
 def number(value: float | None, digits: int = 0) -> str:
     return NONE if value is None else f"{value:,.{digits}f}"
-
-
-def count(value: int, noun: str) -> str:
-    """
-    >>> count(1, "row"), count(1200, "class")
-    ('1 row', '1,200 classes')
-    """
-    return f"{value:,} {noun}" + ("" if value == 1 else "es" if noun.endswith("s") else "s")
 
 
 def p_value(value: float | None) -> str:

@@ -1,5 +1,6 @@
-"""A graph of a few nodes as ONNX bytes. Importing the onnx package for this would add over a second to every run.
+"""A graph of a few nodes as ONNX bytes.
 
+`onnx.parser` could write it, but importing onnx takes 0.7 s, a tenth of a usual run, which needs it for nothing else.
 The numbers are the fields of onnx.proto.
 """
 

@@ -1,30 +1,30 @@
 """From a file and the settings to a result: all of `run` that `verify` does again."""
 
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from auditor import runtime
-from auditor.engine.audited import Outcome
-from auditor.engine.evidence import describe
-from auditor.engine.folds import in_folds
-from auditor.engine.frozen import Frozen
-from auditor.engine.history import Run, Series, read_history
-from auditor.engine.labelled import File
-from auditor.engine.queue import arrange
-from auditor.engine.streaming import against_baseline
+from auditor.auditing.files import ScoredFile
+from auditor.auditing.folds import in_folds
+from auditor.auditing.streaming import against_baseline
+from auditor.baseline.folder import BaselineFolder
+from auditor.baseline.make import write_baseline
 from auditor.errors import InputError
 from auditor.findings.judge import judge
+from auditor.history.folder import read_history
+from auditor.history.series import RunIdentity, Series
+from auditor.inputs.survey import SurveyedDataset
 from auditor.records.base import Source
 from auditor.records.evidence import Evidence
-from auditor.records.history import Entry
+from auditor.records.history import HistoryEntry
 from auditor.records.result import AuditRecord, Result
+from auditor.review.evidence import gather_evidence
 from auditor.settings import Grid, Machine, Planning, Settings
 from auditor.store import sha256_of
-from auditor.workflow.calibrate import write_baseline
 
 OWN_BASELINE = "audit-baseline"
 UNRECORDED = {
@@ -43,7 +43,7 @@ UNRECORDED = {
 class Assessment:
     result: Result
     evidence: list[Evidence]
-    entry: Entry | None
+    entry: HistoryEntry | None
 
 
 def recorded(settings: Settings) -> dict[str, Any]:
@@ -56,65 +56,81 @@ def recorded(settings: Settings) -> dict[str, Any]:
 
 
 def assess(
-    file: File, frozen: Frozen | None, settings: Settings, draft: Path, again: Result | None = None
+    file: SurveyedDataset,
+    baseline: BaselineFolder | None,
+    settings: Settings,
+    draft: Path,
+    checkpoints: Path,
+    again: Result | None = None,
 ) -> Assessment:
     """Write rows.parquet into the draft. To make a result `again`, waivers and history are taken as it saw them."""
-    if not settings.ray:
-        runtime.provider(settings.device)
-    if settings.history:
-        read_history(Path(settings.history))
-    own = frozen is None and settings.calibration is not None
-    if own:
-        (draft / OWN_BASELINE).mkdir()
-        frozen = write_baseline(settings, draft / OWN_BASELINE)[0]
-    if frozen is None and settings.ray:
-        raise InputError("--ray spreads a run from a baseline. Give --baseline, or leave out --ray.")
-    outcome = against_baseline(file, frozen, settings, draft) if frozen else in_folds(file, settings, draft)
-
-    method = dict(outcome.baselines[0].method)
-    own_source = (
-        {"baseline": Source(name=OWN_BASELINE, path=OWN_BASELINE, sha256=frozen.sha256)} if own and frozen else {}
-    )
-    record = AuditRecord(
-        created=again.record.created if again else datetime.now(UTC),
-        data=file.dataset.source,
-        **(outcome.sources | own_source),
-        precision=outcome.precision,
-        columns=file.dataset.columns,
-        settings=recorded(settings.model_copy(update=method)),
-        versions={"confide-audit": version("confide-audit"), "python": platform.python_version(), **runtime_versions()},
-    )
-    series = None
-    if settings.history:
-        entries = read_history(Path(settings.history))
-        if again and again.history:
-            seen = [look.created for look in again.history.looks[:-1]]
-            entries = [entry for created in seen for entry in entries if entry.created == created]
-        name = frozen.sha256 if frozen else sha256_of(outcome.case.classes, method, outcome.sources["model"])
-        series = Series.of(Run(record.created, name, *outcome.file.content_hashes(), settings.period), entries)
-    result, reviews = judge(outcome.case, settings, record, outcome.notes, series.earlier if series else None)
-    result, evidence = _with_evidence(result, reviews, outcome, settings)
+    _refuse_early(settings, baseline)
+    scored = _score(file, baseline, settings, draft, checkpoints)
+    record = _record(scored, settings, again.record.created if again else datetime.now(UTC))
+    series = _series(scored, record, settings, again)
+    result, reviews = judge(scored.counts, settings, record, scored.notes, series.earlier if series else None)
+    result, evidence = gather_evidence(result, reviews, scored, settings)
     if not series:
         return Assessment(result, evidence, None)
-    entry = series.entry(outcome.case, result)
+    entry = series.entry(scored.counts, result)
     return Assessment(series.with_trends(result, entry), evidence, entry)
 
 
-def runtime_versions() -> dict[str, str]:
+def _refuse_early(settings: Settings, baseline: BaselineFolder | None) -> None:
+    if not settings.ray:
+        runtime.provider(settings.device)
+    elif baseline is None and settings.calibration is None:
+        raise InputError("--ray spreads a run from a baseline. Give --baseline, or leave out --ray.")
+    if settings.history:
+        read_history(Path(settings.history))
+
+
+def _score(
+    file: SurveyedDataset, baseline: BaselineFolder | None, settings: Settings, draft: Path, checkpoints: Path
+) -> ScoredFile:
+    """Against the given baseline, against one that is made here from --calibration, or else in folds."""
+    if baseline:
+        return against_baseline(file, baseline, settings, draft, checkpoints)
+    if settings.calibration is None:
+        return in_folds(file, settings, draft)
+    (draft / OWN_BASELINE).mkdir()
+    own = write_baseline(settings, draft / OWN_BASELINE)[0]
+    scored = against_baseline(file, own, settings, draft, checkpoints)
+    return replace(scored, baseline=Source(name=OWN_BASELINE, path=OWN_BASELINE, sha256=own.sha256))
+
+
+def _record(scored: ScoredFile, settings: Settings, created: datetime) -> AuditRecord:
     import onnxruntime
 
-    return {"onnxruntime": onnxruntime.__version__} | {name: version(name) for name in ("numpy", "tokenizers")}
+    dataset = scored.file.data.file.dataset
+    return AuditRecord(
+        created=created,
+        data=dataset.source,
+        model=scored.model,
+        baseline=scored.baseline,
+        reference=scored.reference,
+        calibration=scored.calibration,
+        precision=scored.precision,
+        columns=dataset.columns,
+        settings=recorded(settings.model_copy(update=dict(scored.baselines[0].method))),
+        versions={
+            "confide-audit": version("confide-audit"),
+            "python": platform.python_version(),
+            "onnxruntime": onnxruntime.__version__,
+            "numpy": version("numpy"),
+            "tokenizers": version("tokenizers"),
+        },
+    )
 
 
-def _with_evidence(
-    result: Result, reviews: list[Any], outcome: Outcome, settings: Settings
-) -> tuple[Result, list[Evidence]]:
-    shown = arrange(outcome.candidates, list(zip(result.stories, reviews, strict=True)), settings.review_budget)
-    described = {
-        each.row: each
-        for fold, baseline in enumerate(outcome.baselines)
-        for each in describe(shown.filter(fold=fold), baseline, redact=settings.redact)
-    }
-    queued = shown.drop_nulls("queue")["story"].to_list()
-    stories = [story.model_copy(update={"review_rows": queued.count(at)}) for at, story in enumerate(result.stories)]
-    return result.model_copy(update={"stories": stories}), [described[row] for row in shown["row"]]
+def _series(scored: ScoredFile, record: AuditRecord, settings: Settings, again: Result | None) -> Series | None:
+    """This run's place in the history, if there is one. Without a baseline, the model and method name the series."""
+    if not settings.history:
+        return None
+    entries = read_history(Path(settings.history))
+    if again and again.history:
+        seen = [look.created for look in again.history.looks[:-1]]
+        entries = [entry for created in seen for entry in entries if entry.created == created]
+    method = dict(scored.baselines[0].method)
+    name = scored.baseline.sha256 if scored.baseline else sha256_of(scored.counts.classes, method, scored.model)
+    return Series.of(RunIdentity.of_rows(record.created, name, scored.file.data, settings.period), entries)

@@ -5,17 +5,17 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from auditor.engine.audited import ROWS_FILE
-from auditor.engine.baseline import FLAG_PREDICTOR, Baseline
-from auditor.engine.candidates import whole_rows
-from auditor.engine.encoding import shard_rows
-from auditor.engine.evidence import describe
-from auditor.engine.folds import load_folds
-from auditor.engine.labelled import shortened
+from auditor.auditing.candidates import whole_rows
+from auditor.auditing.files import ROWS_FILE
+from auditor.auditing.folds import load_folds
+from auditor.baseline.fit import FLAG_PREDICTOR, Baseline
 from auditor.errors import InputError, listing
+from auditor.inputs.rows import shortened
+from auditor.inputs.survey import SurveyedDataset
 from auditor.records.evidence import Explanation
 from auditor.records.result import Result
 from auditor.records.rows import UNKNOWN, UNLABELLED, Encoded
+from auditor.review.evidence import describe
 from auditor.settings import Method, Settings
 from auditor.workflow.reopen import load_result, recorded_settings, reopen_baseline, reopen_data
 
@@ -69,8 +69,8 @@ def _reencode(
     result: Result, settings: Settings, folder: Path, row: int, data: str | None, baseline: str | None
 ) -> tuple[Baseline, pl.DataFrame, Encoded]:
     if frozen := reopen_baseline(result, folder, baseline):
-        dataset = reopen_data(result, data)
-        shard = next(rows for rows in dataset.shards(shard_rows(dataset)) if row < rows.start + len(rows))
+        shards = SurveyedDataset(reopen_data(result, data)).shards()
+        shard = next(rows for rows in shards if row < rows.start + len(rows))
         rows = shard.take(np.array([row - shard.start]))
         return frozen.load(settings.device), shortened(rows.frame), frozen.encoding(settings)(rows)
     folds = load_folds(folder, [each.label for each in result.classes], settings.part(Method))

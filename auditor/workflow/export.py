@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from auditor.engine.model import model_name
 from auditor.errors import InputError
 from auditor.export.plan import plan_export
+from auditor.inputs.model import model_name
 from auditor.records.model import EXPORT_FILE, ModelInfo, Probe
 from auditor.settings import Settings
 from auditor.store import staged

@@ -1,25 +1,17 @@
 """`init`: a commented settings file that fits a data file and a model."""
 
-import json
 import os
 from pathlib import Path
 
 from auditor.dataset.table import open_dataset
-from auditor.engine.labelled import File
-from auditor.engine.trusted import find_classes
 from auditor.errors import InputError, listing
+from auditor.inputs.classes import find_classes
+from auditor.inputs.survey import SurveyedDataset
 from auditor.records.rows import SLICE
-from auditor.settings import Columns, Machine, Method, Options, Policy, Run, Settings, Sources
+from auditor.settings import Columns, Machine, Method, Options, Policy, RunOptions, Settings, Sources, as_toml
 from auditor.store import replacing
 
-SECTIONS: dict[str, type[Options]] = {
-    "Model and trusted rows": Sources,
-    "The run": Run,
-    "Columns": Columns,
-    "Method": Method,
-    "Machine": Machine,
-    "Policy": Policy,
-}
+SECTIONS: tuple[type[Options], ...] = (Sources, RunOptions, Columns, Method, Machine, Policy)
 EXAMPLES: dict[str, object] = {
     "model": "my-model", "reference": "train.parquet", "calibration": "held-out.parquet", "baseline": "baseline",
     "tuned_on": "tuning/tuning-rows.json", "out": "audit", "history": "history", "period": "2026-W14", "ray": "local",
@@ -39,7 +31,7 @@ WAIVER = """\
 def init(data: str, settings: Settings, path: Path) -> str:
     if path.exists():
         raise InputError(f"{path} is there already. Move it away, or give --out another name.")
-    file = File(open_dataset(data, settings.part(Columns)))
+    file = SurveyedDataset(open_dataset(data, settings.part(Columns)))
     classes = find_classes(settings, file)
     values = {key: getattr(settings, key) for key in settings.model_fields_set}
     for key in Sources.model_fields:
@@ -48,24 +40,18 @@ def init(data: str, settings: Settings, path: Path) -> str:
     values |= {f"{role}_column": name for role, name in file.dataset.columns.items() if not role.startswith(SLICE)}
     values |= {key: getattr(settings, key) for key in ("alpha", "tolerance", "false_alarm_rate")}
     lines = ["# Settings of confide-audit. A flag wins over a key, and paths are relative to this file."]
-    lines.append(f"# Classes: {_toml(listing(classes, 30).replace(chr(34), ''))[1:-1]}")
-    for title, section in SECTIONS.items():
-        lines += ["", f"## {title}"]
+    lines.append(f"# Classes: {as_toml(listing(classes, 30).replace(chr(34), ''))[1:-1]}")
+    for section in SECTIONS:
+        lines += ["", f"## {section.title}"]
         for key, field in section.model_fields.items():
             if field.description:
                 example = EXAMPLES.get(key, "" if field.default is None else field.default)
                 lines += [
                     "",
                     f"# {field.description}",
-                    f"{key} = {_toml(values[key])}" if key in values else f"# {key} = {_toml(example)}",
+                    f"{key} = {as_toml(values[key])}" if key in values else f"# {key} = {as_toml(example)}",
                 ]
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as draft:
-        draft.write_text("\n".join([*lines, "", WAIVER.format(label=_toml(classes[0]))]), encoding="utf-8")
+        draft.write_text("\n".join([*lines, "", WAIVER.format(label=as_toml(classes[0]))]), encoding="utf-8")
     return f"Wrote {path}. Next: confide-audit run {data}"
-
-
-def _toml(value: object) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_toml(key)} = {_toml(each)}" for key, each in value.items()) + "}"
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

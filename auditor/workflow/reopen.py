@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from auditor.baseline.folder import BaselineFolder, open_baseline
 from auditor.dataset.table import Dataset, open_dataset
-from auditor.engine.frozen import Frozen, open_baseline
 from auditor.errors import InputError
 from auditor.records.result import RESULT_FILE, Result
 from auditor.settings import Columns, Settings, make_settings
@@ -35,7 +35,7 @@ def reopen_data(result: Result, path: str | None = None) -> Dataset:
     return dataset
 
 
-def reopen_baseline(result: Result, folder: Path, path: str | None = None) -> Frozen | None:
+def reopen_baseline(result: Result, folder: Path, path: str | None = None) -> BaselineFolder | None:
     """None for the fold modes. A baseline that the run made itself lies in the audit folder."""
     if (source := result.record.baseline) is None:
         return None

@@ -3,9 +3,9 @@
 import shutil
 from pathlib import Path
 
-from auditor.engine.evidence import read_evidence
 from auditor.records.result import RESULT_FILE, Result
 from auditor.report.render import require_pdf, write_reports
+from auditor.review.evidence import read_evidence
 from auditor.store import staged
 from auditor.workflow.reopen import load_result
 from auditor.workflow.run import keep_edited

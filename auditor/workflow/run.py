@@ -4,12 +4,12 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from auditor.baseline.folder import open_baseline
 from auditor.dataset.table import open_dataset
-from auditor.engine.evidence import write_evidence
-from auditor.engine.frozen import open_baseline
-from auditor.engine.history import append
-from auditor.engine.labelled import File
 from auditor.errors import InputError
+from auditor.findings.cases import check_cases
+from auditor.history.folder import append
+from auditor.inputs.survey import SurveyedDataset
 from auditor.progress import say
 from auditor.records.manifest import MANIFEST_FILE, Manifest
 from auditor.records.result import RESULT_FILE, Result
@@ -17,8 +17,9 @@ from auditor.report.junit import write_junit
 from auditor.report.markdown import write_markdown
 from auditor.report.render import require_pdf, write_reports
 from auditor.report.sheet import write_sheet
+from auditor.review.evidence import write_evidence
 from auditor.settings import Columns, Settings
-from auditor.store import file_sha256, folder_hashes, read_record, sha256_of, staged, write_record
+from auditor.store import file_sha256, folder_hashes, read_record, sha256_of, staged, work_folder, write_record
 from auditor.workflow.assess import assess, recorded
 
 SHEET_FILE = "review.xlsx"
@@ -28,7 +29,7 @@ def run(data: object, settings: Settings) -> tuple[Result, Path]:
     """The result, and the audit folder."""
     frozen = open_baseline(Path(settings.baseline)) if settings.baseline else None
     settings = frozen.adopt(settings) if frozen else settings
-    file = File(open_dataset(data, settings.part(Columns)))
+    file = SurveyedDataset(open_dataset(data, settings.part(Columns)))
     if not settings.no_pdf:
         require_pdf()
     trusted = (
@@ -40,12 +41,12 @@ def run(data: object, settings: Settings) -> tuple[Result, Path]:
     out = Path(settings.out) if settings.out else Path("audits") / name
 
     with staged(out, RESULT_FILE, Result, stale=["report.pdf", "folds"]) as draft:
-        assessment = assess(file, frozen, settings, draft)
+        assessment = assess(file, frozen, settings, draft, work_folder(out))
         result, evidence = assessment.result, assessment.evidence
         write_record(draft / RESULT_FILE, result)
         write_evidence(evidence, draft)
         write_sheet(result, evidence, draft / SHEET_FILE)
-        write_junit(result, draft / "junit.xml")
+        write_junit(result, check_cases(result), draft / "junit.xml")
         write_markdown(result, draft / "summary.md")
         write_reports(result, evidence, draft, pdf=not settings.no_pdf)
         roles = ("data", "model", "baseline", "reference", "calibration")

@@ -4,8 +4,8 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from auditor.engine.labelled import File
 from auditor.errors import InputError
+from auditor.inputs.survey import SurveyedDataset
 from auditor.records.manifest import MANIFEST_FILE, Manifest
 from auditor.records.result import RESULT_FILE, Result
 from auditor.store import file_sha256, read_record, sha256_of
@@ -20,7 +20,12 @@ class Verification:
 
 
 def verify(
-    folder: Path, *, expect: str | None = None, data: str | None = None, baseline: str | None = None
+    folder: Path,
+    *,
+    expect: str | None = None,
+    data: str | None = None,
+    baseline: str | None = None,
+    history: str | None = None,
 ) -> Verification:
     if not (folder / MANIFEST_FILE).exists() and (folder / RESULT_FILE).exists():
         return Verification([f"{MANIFEST_FILE} is missing."])
@@ -44,7 +49,7 @@ def verify(
         inputs = all(getattr(result.record, role, None) == source for role, source in manifest.inputs.items())
         if not inputs or sha256_of(result.record.settings) != manifest.settings:
             found.faults.append(f"{RESULT_FILE} and the manifest name different inputs or settings.")
-        _recompute(result, folder, data, baseline, found)
+        _recompute(result, folder, data, baseline, history, found)
     return found
 
 
@@ -52,7 +57,9 @@ def _matches(path: Path, sha256: str) -> bool:
     return path.is_file() and file_sha256(path) == sha256
 
 
-def _recompute(result: Result, folder: Path, data: str | None, baseline: str | None, found: Verification) -> None:
+def _recompute(
+    result: Result, folder: Path, data: str | None, baseline: str | None, history: str | None, found: Verification
+) -> None:
     """An input that has gone is remarked on, since audits are archived without them. One that differs is a fault."""
     record = result.record
     reference = record.reference.path if record.reference else None
@@ -62,7 +69,7 @@ def _recompute(result: Result, folder: Path, data: str | None, baseline: str | N
     elif record.reference:
         paths["reference"] = reference
     if record.settings["history"]:
-        paths["history"] = record.settings["history"]
+        paths["history"] = history or record.settings["history"]
     gone = [
         role
         for role, path in paths.items()
@@ -86,9 +93,9 @@ def _recompute(result: Result, folder: Path, data: str | None, baseline: str | N
         return
     with tempfile.TemporaryDirectory() as work:
         (Path(work) / "draft").mkdir()
-        settings = recorded_settings(result, reference=None if frozen else reference)
+        settings = recorded_settings(result, reference=None if frozen else reference, history=paths.get("history"))
         try:
-            again = assess(File(dataset), frozen, settings, Path(work) / "draft", result).result
+            again = assess(SurveyedDataset(dataset), frozen, settings, Path(work) / "draft", Path(work), result).result
         except InputError as error:
             found.remarks.append(f"The verdict was not recomputed: {error}")
             return

@@ -1,0 +1,50 @@
+"""The few rows of a file that a report might show. Picking from picks gives the same rows, so shards merge."""
+
+import numpy as np
+import polars as pl
+
+from auditor.records.rows import UNKNOWN, Array, Encoded
+
+FLAGGED_SHOWN = 300
+CLASS_ROWS = 2_000
+RANKED_BY = {"suspect_label": "label_error_score", "unfamiliar": "novelty_score", "ambiguous": "ambiguity_score"}
+
+DOUBT = pl.col("label_error_score")
+DOUBTED = pl.col("suggested_label").is_not_null() | pl.col("flags").list.contains("suspect_label")
+MISSED = DOUBT.is_not_null() & ~pl.col("prediction_set").list.contains(pl.col("label"))
+IS_UNKNOWN = pl.col("class") == UNKNOWN
+
+
+def flagged(flag: str) -> pl.Expr:
+    return pl.col("flags").list.contains(flag)
+
+
+def worst(rows: pl.DataFrame, where: pl.Expr, score: str = "label_error_score") -> pl.DataFrame:
+    return rows.filter(where).sort(score, "row", descending=[True, False], nulls_last=True)
+
+
+def pick(rows: pl.DataFrame, budget: int, classes: int) -> pl.DataFrame:
+    most, each = budget + FLAGGED_SHOWN, max(1, min(budget + 5, CLASS_ROWS // classes))
+    picks = [worst(rows, flagged(flag), score).head(most) for flag, score in RANKED_BY.items()]
+    picks += [worst(rows, DOUBTED).head(most), worst(rows, IS_UNKNOWN, "credibility").head(most)]
+    picks.append(worst(rows, DOUBT.is_not_null()).filter(pl.int_range(pl.len()).over("class") < each))
+    return rows.filter(pl.col("row").is_in(pl.concat([each["row"] for each in picks]).implode()))
+
+
+def whole_rows(
+    table: pl.DataFrame, frame: pl.DataFrame, labels: Array, encoded: Encoded, places: Array, *, redact: bool
+) -> pl.DataFrame:
+    """Some of the table's rows, with all that finding their neighbours and showing them takes."""
+    texts = {
+        name: pl.lit(None, pl.String) if redact or name not in frame else frame[name].gather(places)
+        for name in ("text", "text_pair")
+    }
+    numbers = {name: getattr(encoded, name) for name in ("logits", "vectors")}
+    arrays = [pl.Series(name, array[places]) for name, array in numbers.items() if array is not None]
+    return table[places].with_columns(pl.Series("class", labels[places]), *arrays, **texts)
+
+
+def candidate_places(table: pl.DataFrame, labels: Array, first: Array, budget: int, classes: int) -> Array:
+    """Only the `first` of equal rows can be one: a burst of one text must not fill the review sheet."""
+    light = table.with_columns(pl.Series("class", labels), place=np.arange(table.height))
+    return pick(light.filter(first), budget, classes)["place"].to_numpy()

@@ -1,0 +1,115 @@
+"""A file of any size against a baseline, shard by shard."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from importlib.metadata import version
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from auditor.auditing.checkpoint import Checkpoint
+from auditor.auditing.cluster import run_on_ray
+from auditor.auditing.files import ROWS_FILE, AuditedFile, ScoredFile
+from auditor.auditing.repeats import Repeats
+from auditor.auditing.shard import Shard, audit_shard
+from auditor.auditing.yardstick import Yardstick
+from auditor.baseline.fit import Baseline
+from auditor.baseline.folder import BaselineFolder
+from auditor.inputs.classes import require_critical_classes
+from auditor.inputs.encoding import Encoding
+from auditor.inputs.keys import among
+from auditor.inputs.labelled import match_labels
+from auditor.inputs.limits import refuse_overlap
+from auditor.inputs.survey import SurveyedDataset
+from auditor.progress import Advance, progress, say
+from auditor.records.rows import Encoded
+from auditor.settings import Columns, Settings
+from auditor.store import sha256_of
+
+
+def against_baseline(
+    file: SurveyedDataset, folder: BaselineFolder, settings: Settings, draft: Path, checkpoints: Path
+) -> ScoredFile:
+    """Write rows.parquet into the draft. Finished shards are kept under `checkpoints`."""
+    info = folder.info
+    require_critical_classes(settings, info.classes)
+    folder.shape.require(file, like="the baseline")
+    here = settings.model_copy(update={"device": "cpu"}) if settings.ray else settings
+    encoding, baseline = folder.encoding(here), folder.load(here.device)
+    audited = AuditedFile(match_labels(file, info.classes, settings.label_map, encoding), settings.label_map)
+    repeats, yardstick = audited.repeats(baseline), Yardstick(baseline)
+    overlap = _overlap(file, repeats, baseline)
+
+    checkpoint = Checkpoint(checkpoints, _fingerprint(file, folder, baseline, settings), settings.review_budget)
+    finished = min(checkpoint.done * file.shard_rows, file.dataset.rows)
+    if finished:
+        say(f"Resuming after {finished:,} rows")
+    shards = _shards(audited, repeats, skip=checkpoint.done)
+    provider = (encoding.model or baseline.scorer).provider
+
+    def finish(shard: Shard, encoded: Encoded) -> None:
+        checkpoint.add(audit_shard(shard, encoded, yardstick, settings))
+
+    with progress(f"Auditing {file.name}", file.dataset.rows) as advance:
+        advance(finished)
+        if settings.ray:
+            provider = run_on_ray(shards, folder, settings, checkpoint.add, advance) or provider
+        else:
+            _run_here(shards, encoding, finish, advance)
+    checkpoint.write_rows(draft / ROWS_FILE)
+
+    notes = [*audited.notes, *info.notes]
+    if info.model and not encoding.model:
+        notes.append("Logged logits were audited in place of the baseline's model, which was not run.")
+    return ScoredFile(
+        counts=audited.complete(yardstick.compare(checkpoint.tallies), provider, overlap),
+        file=audited,
+        baselines=[baseline],
+        candidates=checkpoint.candidates.with_columns(fold=0),
+        notes=notes,
+        precision=encoding.precision,
+        model=info.model,
+        reference=info.reference,
+        baseline=folder.source,
+        calibration=info.calibration,
+    )
+
+
+def _overlap(file: SurveyedDataset, repeats: Repeats, baseline: Baseline) -> int | None:
+    if not baseline.sees_overlap:
+        return None
+    shared = int((repeats.seen_in_training | among(file.survey.keys, baseline.keys)).sum())
+    what = f"rows of {file.name} are the baseline's own reference or calibration rows"
+    refuse_overlap(shared, file.dataset.rows, what, "Audit rows that the baseline has not seen.")
+    return shared
+
+
+def _fingerprint(file: SurveyedDataset, folder: BaselineFolder, baseline: Baseline, settings: Settings) -> str:
+    """Of all that shapes a shard's result."""
+    inputs = file.dataset.source.sha256, folder.sha256, version("confide-audit")
+    options = dict(settings.part(Columns)), settings.review_budget, settings.redact, settings.device
+    return sha256_of(inputs, options, file.shard_rows, baseline.scorer.provider)
+
+
+def _shards(audited: AuditedFile, repeats: Repeats, skip: int) -> Iterator[Shard]:
+    for rows in islice(audited.data.file.shards(), skip, None):
+        numbers = rows.start + np.arange(len(rows))
+        yield audited.shard(numbers, rows, repeats.take(numbers))
+
+
+def _run_here(
+    shards: Iterator[Shard], encoding: Encoding, finish: Callable[[Shard, Encoded], None], advance: Advance
+) -> None:
+    """While one shard is encoded, the next is read and the last is scored."""
+    with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as scorer:
+        scoring: Future[None] | None = None
+        reading = reader.submit(next, shards, None)
+        while shard := reading.result():
+            reading = reader.submit(next, shards, None)
+            encoded = encoding(shard.rows, advance)
+            if scoring:
+                scoring.result()
+            scoring = scorer.submit(finish, shard, encoded)
+        if scoring:
+            scoring.result()

@@ -1,0 +1,67 @@
+"""A baseline as audits use it: its calibration rows tallied once, to set the audited rows' tallies against."""
+
+import numpy as np
+
+from auditor.auditing.repeats import calibration_repeats
+from auditor.auditing.tally import MeasuredRows, Tallier
+from auditor.baseline.fit import Baseline
+from auditor.conformal import Predictor, rank
+from auditor.records.rows import UNLABELLED, Array
+from auditor.records.tally import AuditCounts, Comparison, PredictorFacts, Ranks, Tallies
+
+
+class Yardstick:
+    def __init__(self, baseline: Baseline) -> None:
+        self.baseline = baseline
+        self._calibration = MeasuredRows(
+            measures=baseline.measures,
+            flags=baseline.flagger.flag_calibration(),
+            repeats=calibration_repeats(baseline),
+            logged=np.broadcast_to(UNLABELLED, len(baseline.keys)),
+            slices=baseline.calibration,
+        )
+        self._every = Tallier(self._calibration, len(baseline.classes), distinct=False)
+        self._distinct = Tallier(self._calibration, len(baseline.classes), distinct=True)
+
+    def tally(self, rows: MeasuredRows) -> Tallies:
+        own = rows is self._calibration
+        once = self._distinct.tally(rows, calibration=own)
+        if rows.repeats.first.all() and self._calibration.repeats.first.all():
+            return Tallies(once, once)
+        return Tallies(self._every.tally(rows, calibration=own), once)
+
+    def ranks(self, *, distinct: bool) -> list[Ranks]:
+        counted = self._calibration.repeats.first | (not distinct)
+        return [_ranks(predictor, counted) for predictor in self.baseline.predictors]
+
+    def compare(self, audited: Tallies) -> AuditCounts:
+        """What only the audited file can tell is left for the caller to fill in."""
+        baseline, calibration = self.baseline, self.tally(self._calibration)
+        return AuditCounts(
+            mode="baseline",
+            classes=baseline.classes,
+            alpha=baseline.method.alpha,
+            provider=baseline.scorer.provider,
+            predictors=[_facts(predictor) for predictor in baseline.predictors],
+            every=Comparison(audited.every, calibration.every, self.ranks(distinct=False)),
+            distinct=Comparison(audited.distinct, calibration.distinct, self.ranks(distinct=True)),
+            reference_rows=np.bincount(baseline.reference["label"].to_numpy(), minlength=len(baseline.classes)),
+            unfiltered_classes=[baseline.classes[label] for label in baseline.scorer.unfiltered_classes],
+            calibration_overlap=int(self._calibration.repeats.seen_in_training.sum()),
+        )
+
+
+def _facts(predictor: Predictor) -> PredictorFacts:
+    threshold = predictor.thresholds[0] if predictor.calibration == "pooled" else None
+    return PredictorFacts(predictor.name, predictor.calibration, predictor.gamma, threshold)
+
+
+def _ranks(predictor: Predictor, counted: Array) -> Ranks:
+    """n and r among the counted rows. Without its repeats, a threshold keeps its value but has another rank."""
+    groups = int(predictor.groups.max()) + 1
+    order = np.lexsort((~counted, predictor.scores, predictor.members))
+    members = np.split(counted[order], np.searchsorted(predictor.members[order], np.arange(groups)))[1:]
+    n = np.array([group.sum() for group in members], np.int64)
+    r = np.array([np.append(group, True)[: rank(len(group), predictor.alpha)].sum() for group in members], np.int64)
+    overall_r = (n.sum() + 1) * r.sum() // (n + 1).sum()
+    return Ranks(n[predictor.groups], r[predictor.groups], int(n.sum()), int(overall_r))

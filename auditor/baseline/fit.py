@@ -1,0 +1,113 @@
+"""All that an audit compares with, and how it is fitted from encoded rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from auditor.baseline.chunks import score_all, spans
+from auditor.baseline.flags import Flagger
+from auditor.baseline.measures import Measures, measure
+from auditor.conformal import Predictor
+from auditor.inputs.keys import DISTINCT_SHARE, RECOGNISABLE_SHARE, first_rows
+from auditor.inputs.rows import EncodedRows, joined
+from auditor.records.rows import SLICE, Array
+from auditor.scores.label_error import fit_label_error
+from auditor.scores.predictors import calibrate_predictors
+from auditor.scores.scorer import Scorer, fit_scorer
+from auditor.settings import Method
+
+FLAG_PREDICTOR = "knn/pooled"
+
+
+@dataclass(frozen=True)
+class Baseline:
+    classes: list[str]
+    method: Method
+    scorer: Scorer
+    predictors: list[Predictor]
+    label_error: dict[str, Array]
+    reference: pl.DataFrame  # id, text, label (the class's index)
+    reference_keys: Array  # sorted, and also of rows that sampling left out
+    calibration: pl.DataFrame  # id, key, and the slice columns
+    calibration_logits: Array
+    measures: Measures  # of the calibration rows
+    has_texts: bool
+    noisy: bool = False  # the calibration labels are no cleaner than the audited ones
+
+    @cached_property
+    def keys(self) -> Array:
+        """Of the calibration rows, sorted."""
+        return self.calibration["key"].to_numpy()
+
+    @cached_property
+    def _distinct_share(self) -> float:
+        return 1.0 if self.has_texts else float(first_rows(self.keys).mean())
+
+    @property
+    def sees_repeats(self) -> bool:
+        """Whether equal keys in one file mean a repeated row."""
+        return self._distinct_share >= DISTINCT_SHARE
+
+    @property
+    def sees_overlap(self) -> bool:
+        """Whether equal keys in two files mean a shared row."""
+        return self._distinct_share >= RECOGNISABLE_SHARE
+
+    @cached_property
+    def flagger(self) -> Flagger:
+        return Flagger(self.measures, self.method.alpha, noisy=self.noisy)
+
+
+def with_flag_predictor(method: Method) -> Method:
+    """Pooled knn joins the predictors if they lack it, since the flags and the overall test need it."""
+    return method.model_copy(
+        update={"predictors": tuple(dict.fromkeys([*map("/".join, method.pairs), FLAG_PREDICTOR]))}
+    )
+
+
+def fit(
+    reference: EncodedRows,
+    calibration: EncodedRows,
+    classes: list[str],
+    method: Method,
+    device: str = "cpu",
+    *,
+    noisy: bool = False,
+    reference_keys: Array | None = None,
+) -> Baseline:
+    """Both sets of rows have known labels only."""
+    method = with_flag_predictor(method)
+    scorer = fit_scorer(reference.encoded, reference.labels, method, device)
+    rows, labels = calibration.encoded, calibration.labels
+    scored = score_all(scorer, rows)
+    predictors = calibrate_predictors(scored, labels, method)
+    reference_texts, texts = joined(reference.frame), joined(calibration.frame)
+    label_error = fit_label_error(
+        reference.encoded.vectors,
+        reference.labels,
+        rows.vectors,
+        rows.logits,
+        scored.own,
+        scored.other,
+        labels,
+        noisy=noisy,
+        reference_texts=reference_texts.to_list(),
+        texts=texts.to_list(),
+    )
+    measured = [measure(scored.take(span), labels[span], predictors) for span in spans(*rows.logits.shape)]
+    return Baseline(
+        classes=classes,
+        method=method,
+        scorer=scorer,
+        predictors=predictors,
+        label_error=label_error,
+        reference=reference.frame.select("id", text=reference_texts, label=reference.labels),
+        reference_keys=np.unique(reference.keys if reference_keys is None else reference_keys),
+        calibration=calibration.frame.select("id", pl.selectors.starts_with(SLICE)).with_columns(key=calibration.keys),
+        calibration_logits=rows.logits,
+        measures=Measures.join(measured),
+        has_texts=texts.count() > 0,
+        noisy=noisy,
+    )

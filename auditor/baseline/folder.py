@@ -1,0 +1,154 @@
+"""A baseline as a folder: versioned, hashed, and whole without anything outside it."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from auditor.baseline.fit import Baseline, with_flag_predictor
+from auditor.baseline.measures import Measures
+from auditor.conformal import Predictor
+from auditor.encoder.model import OnnxEncoder
+from auditor.errors import InputError
+from auditor.inputs.encoding import Encoding, Shape
+from auditor.inputs.model import is_model
+from auditor.records.base import Source, Stored
+from auditor.records.rows import Array
+from auditor.scores.scorer import Scorer
+from auditor.settings import Method, Settings, flag
+from auditor.store import file_sha256, folder_hashes, read_record, write_record
+
+BASELINE_FILE, SEAL_FILE = "baseline.json", "baseline.sha256"
+REMEDY = "Restore the folder from a copy, or make it again with `confide-audit calibrate`."
+
+
+class BaselineInfo(Stored):
+    """The content of BASELINE_FILE. It holds no time and no absolute path: the same inputs give the same hash."""
+
+    classes: list[str]
+    method: dict[str, Any]
+    gammas: list[float | None]
+    model: Source | None
+    reference: Source
+    calibration: Source
+    logits_column: str | None
+    embedding_column: str | None
+    label_map: dict[str, str]
+    pairs: bool
+    width: int
+    has_texts: bool
+    notes: list[str]
+    files: dict[str, str]
+    """The SHA-256 of every other file."""
+
+
+@dataclass(frozen=True)
+class BaselineFolder:
+    """A baseline folder whose every file matches its hash."""
+
+    folder: Path
+    info: BaselineInfo
+    sha256: str
+
+    @property
+    def method(self) -> Method:
+        return Method(**self.info.method)
+
+    @property
+    def source(self) -> Source:
+        return Source(name=str(self.folder), path=str(self.folder.resolve()), sha256=self.sha256)
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(len(self.info.classes), self.info.pairs, self.info.width)
+
+    def adopt(self, settings: Settings) -> Settings:
+        """The settings with what the baseline freezes filled in. Asking for another value is an error."""
+        info, method, given = self.info, self.method, settings.model_fields_set
+        asked = with_flag_predictor(settings.part(Method))
+        pairs = {key: (getattr(asked, key), getattr(method, key)) for key in Method.model_fields if key in given}
+        if settings.classes:
+            pairs["classes"] = list(settings.classes), info.classes
+        if settings.model and not (info.model and is_model(settings, info.model)):
+            pairs["model"] = f"another, {settings.model},", info.model.name if info.model else "logged logits"
+        for key, (wanted, kept) in pairs.items():
+            if wanted != kept:
+                raise InputError(
+                    f"The baseline {self.folder} froze {key} as {kept}, and {wanted} was asked for. "
+                    f"Leave out {flag(key)}, or make a new baseline with `confide-audit calibrate`."
+                )
+        return settings.model_copy(
+            update=dict(method)
+            | {key: getattr(settings, key) or getattr(info, key) for key in ("logits_column", "embedding_column")}
+            | {"label_map": info.label_map | settings.label_map}
+        )
+
+    def encoding(self, settings: Settings) -> Encoding:
+        if settings.logits_column:
+            return Encoding(self.method, None)
+        return Encoding(self.method, OnnxEncoder(self.folder / "model", settings.device, settings.batch_tokens))
+
+    def load(self, device: str) -> Baseline:
+        def arrays(group: str) -> dict[str, Array]:
+            names = [name for name in self.info.files if name.startswith(f"arrays/{group}/")]
+            return {Path(name).stem: np.load(self.folder / name, allow_pickle=False) for name in names}
+
+        method, rows = self.method, arrays("rows")
+        return Baseline(
+            classes=self.info.classes,
+            method=method,
+            scorer=Scorer(arrays("scorer"), method, device),
+            predictors=[
+                Predictor(name, kind, method.alpha, gamma=gamma, **arrays(f"predictor-{place}"))
+                for place, ((name, kind), gamma) in enumerate(zip(method.pairs, self.info.gammas, strict=True))
+            ],
+            label_error=arrays("label_error"),
+            reference=pl.read_parquet(self.folder / "reference.parquet", glob=False),
+            reference_keys=rows["reference_keys"],
+            calibration=pl.read_parquet(self.folder / "calibration.parquet", glob=False),
+            calibration_logits=np.load(self.folder / "calibration_logits.npy", mmap_mode="r", allow_pickle=False),
+            measures=Measures(**arrays("measures")),
+            has_texts=self.info.has_texts,
+        )
+
+
+def freeze(baseline: Baseline, info: BaselineInfo, model: OnnxEncoder | None, folder: Path) -> BaselineFolder:
+    groups = {
+        "scorer": baseline.scorer.arrays,
+        "label_error": baseline.label_error,
+        "measures": vars(baseline.measures),
+        "rows": {"reference_keys": baseline.reference_keys},
+    }
+    for place, predictor in enumerate(baseline.predictors):
+        groups[f"predictor-{place}"] = {name: getattr(predictor, name) for name in ("groups", "scores", "members")}
+    for group, arrays in groups.items():
+        (folder / "arrays" / group).mkdir(parents=True)
+        for name, array in arrays.items():
+            np.save(folder / "arrays" / group / f"{name}.npy", array, allow_pickle=False)
+    np.save(folder / "calibration_logits.npy", baseline.calibration_logits, allow_pickle=False)
+    baseline.reference.rechunk().write_parquet(folder / "reference.parquet")
+    baseline.calibration.rechunk().write_parquet(folder / "calibration.parquet")
+    if model:
+        shutil.copytree(model.folder, folder / "model")
+    info = info.model_copy(update={"files": folder_hashes(folder)})
+    write_record(folder / BASELINE_FILE, info)
+    sha256 = file_sha256(folder / BASELINE_FILE)
+    (folder / SEAL_FILE).write_text(f"{sha256}  {BASELINE_FILE}\n")
+    return BaselineFolder(folder, info, sha256)
+
+
+def open_baseline(folder: Path) -> BaselineFolder:
+    if not (folder / BASELINE_FILE).exists() and not (folder / SEAL_FILE).exists():
+        raise InputError(f"{folder} is not a baseline. Give --baseline a folder that `confide-audit calibrate` wrote.")
+    info = read_record(folder / BASELINE_FILE, BaselineInfo, REMEDY)
+    if not (folder / SEAL_FILE).is_file():
+        raise InputError(f"The baseline {folder} is damaged: {SEAL_FILE} is missing. {REMEDY}")
+    sha256 = (folder / SEAL_FILE).read_bytes()[:64].decode(errors="replace")
+    for name, expected in {BASELINE_FILE: sha256, **info.files}.items():
+        if not (folder / name).is_file() or file_sha256(folder / name) != expected:
+            fault = "has changed" if (folder / name).exists() else "is missing"
+            raise InputError(f"The baseline {folder} is damaged: {name} {fault}. {REMEDY}")
+    return BaselineFolder(folder, info, sha256)

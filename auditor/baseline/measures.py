@@ -1,0 +1,80 @@
+"""From rows x classes to a few numbers a row."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from auditor.conformal import Predictor, p_values
+from auditor.records.rows import Array
+from auditor.scores.scorer import Scored
+
+
+@dataclass(frozen=True)
+class Measures:
+    """Arrays whose last axis is the rows. Label fields mean nothing where the label is not a class."""
+
+    labels: Array
+    predicted: Array
+    best: Array  # the label with the smallest knn score
+    label_score: Array  # knn scores: of the given label, and the smallest two of all labels
+    least: Array
+    second: Array
+    novelty: Array
+    covered: Array  # this and the rest: predictors x rows
+    size: Array
+    label_p: Array
+    rival_p: Array  # the largest p-value of any other label
+    chosen: Array  # the label has the largest p-value; of equal ones, the smallest score decides
+
+    def take(self, index: Array) -> "Measures":
+        return Measures(**{name: array[..., index] for name, array in vars(self).items()})
+
+    @staticmethod
+    def join(parts: list["Measures"]) -> "Measures":
+        return Measures(**{name: np.concatenate([vars(part)[name] for part in parts], -1) for name in vars(parts[0])})
+
+
+def measure(scored: Scored, labels: Array, predictors: list[Predictor]) -> Measures:
+    given = np.maximum(labels, 0)
+    best, least, second = best_two(scored.knn)
+    by_predictor = [_against(each, scored.of(each.name, each.gamma), given) for each in predictors]
+    covered, size, label_p, rival_p, chosen = (np.stack(column) for column in zip(*by_predictor, strict=True))
+    return Measures(
+        labels=labels,
+        predicted=scored.logits.argmax(axis=1),
+        best=best,
+        label_score=scored.knn[np.arange(len(given)), given],
+        least=least,
+        second=second,
+        novelty=scored.novelty.astype(np.float64),
+        covered=covered & (labels >= 0),
+        size=size,
+        label_p=label_p,
+        rival_p=rival_p,
+        chosen=chosen,
+    )
+
+
+def best_two(scores: Array) -> tuple[Array, Array, Array]:
+    """Each row's label with the smallest score, that score, and the next smallest."""
+    best = scores.argmin(axis=1)
+    return best, *_own_and_rival(scores, best)
+
+
+def _against(predictor: Predictor, scores: Array, labels: Array) -> tuple[Array, ...]:
+    """One predictor's covered, size, label_p, rival_p and chosen."""
+    sets = predictor.sets(scores)
+    own, rival = _own_and_rival(scores, labels)
+    if len(predictor.sorted_scores) == 1:
+        label_p, rival_p = (p_values(predictor.sorted_scores[0], score) for score in (own, rival))
+    else:
+        label_p, rival_p = (-p for p in _own_and_rival(-predictor.p_values(scores), labels))
+    chosen = (label_p > rival_p) | ((label_p == rival_p) & (own < rival))
+    return sets[np.arange(len(labels)), labels], sets.sum(axis=1), label_p, rival_p, chosen
+
+
+def _own_and_rival(values: Array, labels: Array) -> tuple[Array, Array]:
+    """Each row's value at its label, and its smallest value at any other."""
+    rows, others = np.arange(len(labels)), values.copy()
+    others[rows, labels] = np.inf
+    return values[rows, labels], others.min(axis=1)

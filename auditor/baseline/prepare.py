@@ -1,0 +1,113 @@
+"""From the settings to reference and calibration rows: the start of `calibrate`, `tune` and the fold modes alike."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from auditor.dataset.agreement import check_agreement
+from auditor.dataset.table import open_dataset
+from auditor.errors import InputError
+from auditor.inputs.classes import find_classes, require_critical_classes
+from auditor.inputs.encoding import Encoding, open_encoding
+from auditor.inputs.keys import RECOGNISABLE_SHARE, among, first_rows
+from auditor.inputs.labelled import match_labels
+from auditor.inputs.limits import refuse_overlap, require_reference_room, require_room
+from auditor.inputs.rows import EncodedRows
+from auditor.inputs.selection import RowSelection, every_row, known_rows
+from auditor.inputs.split import halves, sampled
+from auditor.inputs.survey import SurveyedDataset
+from auditor.inputs.tuning_rows import read_tuning_rows
+from auditor.scores.scorer import check_method
+from auditor.settings import Columns, Settings
+
+OpenEncoding = Callable[[Settings, list[str], list[SurveyedDataset]], Encoding]
+SAMPLE_INSTEAD = "A sample of them calibrates as well."
+STREAM_INSTEAD = "Make a baseline from a sample with `confide-audit calibrate`: a run from a baseline streams any size."
+
+
+@dataclass(frozen=True)
+class PreparedRows:
+    """Rows that are read, checked and matched to the classes. `tune` narrows them before it encodes them."""
+
+    classes: list[str]
+    encoding: Encoding
+    reference: RowSelection | None  # None in a fold mode without --reference
+    calibration: RowSelection  # in the fold modes, every row of the audited file
+    overlap: int | None  # calibration rows that are reference rows too; None if that cannot be seen
+
+    def encode(self, rows: RowSelection) -> EncodedRows:
+        """Labels under which a model does no better than chance are refused here, once its predictions are known."""
+        encoded = rows.encode(self.encoding)
+        if (logits := encoded.encoded.logits).shape[1]:
+            spelt, name = encoded.frame["label"], rows.data.file.name
+            check_agreement(spelt, encoded.labels, logits.argmax(axis=1), self.classes, file=name)
+        return encoded
+
+    def reference_sample(self, most: int | None) -> RowSelection:
+        assert self.reference is not None
+        data = self.reference.data
+        return self.reference.only(sampled(data.keys, data.labels, self.reference.mask, most, self.encoding.method.k))
+
+    def encode_reference(self) -> EncodedRows:
+        rows = self.reference_sample(self.encoding.method.max_reference)
+        check_method(self.encoding.method, len(rows), len(self.classes))
+        return self.encode(rows)
+
+
+def prepare(
+    settings: Settings,
+    folded: SurveyedDataset | None = None,
+    *,
+    open_encoding: OpenEncoding = open_encoding,
+    held_whole: bool = True,
+) -> PreparedRows:
+    """All that can be refused is refused before the model is opened, or else before any row is encoded.
+
+    `folded` is an audited file that calibrates itself. Files that are not `held_whole` may have any size.
+    """
+    reference = [] if settings.reference is None else [_open(settings.reference, settings)]
+    files = [*reference, folded or _open(settings.calibration, settings)]
+    too_large = STREAM_INSTEAD if folded else SAMPLE_INSTEAD
+    if held_whole:
+        require_room(files[-1], 1, too_large)
+        require_reference_room(files[0], settings)
+    classes = find_classes(settings, files[-1])
+    if held_whole:
+        require_room(files[-1], len(classes), too_large)
+    require_critical_classes(settings, classes)
+    check_method(settings, files[0].dataset.rows, len(classes))
+
+    encoding = open_encoding(settings, classes, files)
+    *given, data = (match_labels(file, classes, settings.label_map, encoding) for file in files)
+    calibration = every_row(data) if folded else known_rows(data, "calibration")
+    neighbours = known_rows(given[0], "reference") if given else None
+    if not folded:
+        if neighbours is None:
+            neighbours, calibration = halves(calibration)
+        calibration = _without_tuning_rows(calibration, settings.tuned_on)
+    overlap = None if neighbours is None else _overlap(neighbours, calibration, folded=bool(folded))
+    return PreparedRows(classes, encoding, neighbours, calibration, overlap)
+
+
+def _open(source: object, settings: Settings) -> SurveyedDataset:
+    return SurveyedDataset(open_dataset(source, settings.part(Columns), slices_optional=True))
+
+
+def _without_tuning_rows(rows: RowSelection, record: str | None) -> RowSelection:
+    name, tuned = rows.data.file.name, rows.mask & among(rows.data.keys, read_tuning_rows(record))
+    if tuned.any():
+        rows = rows.only(~tuned, f"{name}: {tuned.sum():,} rows chose the settings, and so do not calibrate.")
+    if not len(rows):
+        raise InputError(f"{name} has no rows left to calibrate with. Give --calibration more rows.")
+    return rows
+
+
+def _overlap(reference: RowSelection, calibration: RowSelection, *, folded: bool) -> int | None:
+    file, keys = calibration.data.file, calibration.keys
+    if not file.survey.has_texts and (folded or first_rows(keys).mean() < RECOGNISABLE_SHARE):
+        return None
+    shared = int(among(keys, np.unique(reference.keys)).sum())
+    rows, step = (f"rows of {file.name}", "Audit") if folded else ("calibration rows", "Give --calibration")
+    refuse_overlap(shared, len(keys), f"{rows} are reference rows too", f"{step} rows that the model never trained on.")
+    return shared

@@ -1,0 +1,30 @@
+"""A history folder: one file a run, never changed once it is there, so that concurrent or killed runs lose nothing."""
+
+import hashlib
+from pathlib import Path
+
+from auditor.errors import InputError
+from auditor.records.history import HistoryEntry
+from auditor.store import file_sha256, read_record, replacing
+
+REMEDY = "Restore it from a copy, or move it out of the folder to go on without that run."
+
+
+def read_history(folder: Path) -> list[HistoryEntry]:
+    """Oldest first. A file's name ends with the start of its hash."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Give --history a folder.")
+    entries = []
+    for path in sorted(folder.glob("run-*.json")):
+        entries.append(read_record(path, HistoryEntry, REMEDY))
+        if not file_sha256(path).startswith(path.stem.rpartition("-")[2]):
+            raise InputError(f"{path} is damaged: it has changed since it was written. {REMEDY}")
+    return entries
+
+
+def append(folder: Path, entry: HistoryEntry) -> None:
+    content = entry.model_dump_json().encode()
+    folder.mkdir(parents=True, exist_ok=True)
+    name = f"run-{entry.created:%Y%m%dT%H%M%S.%f}Z-{hashlib.sha256(content).hexdigest()[:16]}.json"
+    with replacing(folder / name) as draft:
+        draft.write_bytes(content)

@@ -1,0 +1,53 @@
+"""The names of the classes, in the order of the logits."""
+
+import re
+
+from auditor.dataset.labels import MAX_CLASSES, classes_from_labels
+from auditor.errors import InputError, listing, nearest
+from auditor.inputs.model import model_classes
+from auditor.inputs.survey import SurveyedDataset
+from auditor.settings import Policy, Settings
+
+INDEX = re.compile(r"\s*(-?\d+(\.0*)?|true|false|)\s*", re.IGNORECASE)
+
+
+def find_classes(settings: Settings, file: SurveyedDataset) -> list[str]:
+    """From --classes, the model, or else the file."""
+    classes = list(settings.classes) or _own_classes(settings, file)
+    if settings.model and settings.logits_column:
+        raise InputError("--logits-column stands in for a model. Give either it or --model.")
+    if settings.model and settings.classes:
+        own = model_classes(settings)
+        renamed = {name.casefold() for name in own} & {name.casefold() for name in classes}
+        moved = any(a.casefold() != b.casefold() for a, b in zip(own, classes, strict=False) if b.casefold() in renamed)
+        if len(own) != len(classes) or moved:
+            raise InputError(f"--classes does not fit the model, whose classes are, in order: {listing(own)}.")
+    if len(set(classes)) < len(classes) or "" in classes:
+        raise InputError(f"A class name is empty or repeated: {listing(classes)}. Give --classes.")
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"There are {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. Merge some.")
+    return classes
+
+
+def _own_classes(settings: Settings, file: SurveyedDataset) -> list[str]:
+    if settings.model:
+        return model_classes(settings)
+    counts, names = file.survey.columns["label"].counts, file.dataset.label_names
+    if (logits := file.first_row.logits) is None:
+        return classes_from_labels(counts, settings.label_map, file=file.name, label_names=names)
+    numbers = [str(index) for index in range(logits.shape[1])]
+    if names and len(names) == len(numbers):
+        file.dataset.notes.append(f"{file.name}: the logits are taken to be in the order of its class names.")
+        return names
+    if strange := [label for label in counts if not INDEX.fullmatch(settings.label_map.get(label, label))]:
+        raise InputError(
+            f"{file.name} has labels such as {listing(strange, 4)}, and nothing says which logit "
+            "each stands for. Name the classes in the order of the logits with --classes a,b,c."
+        )
+    return numbers
+
+
+def require_critical_classes(policy: Policy, classes: list[str]) -> None:
+    for name in policy.critical_classes:
+        if name not in classes:
+            raise InputError(f'The critical class "{name}" is not a class. {nearest(name, classes)}')

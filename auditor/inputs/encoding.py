@@ -1,0 +1,102 @@
+"""Where logits and vectors come from: a model's graph, logged columns, or a sentence encoder without logits."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from auditor.encoder.model import OnnxEncoder
+from auditor.errors import InputError
+from auditor.inputs.model import open_model
+from auditor.inputs.survey import SurveyedDataset
+from auditor.progress import Advance, unwatched
+from auditor.records.base import Source
+from auditor.records.model import INPUT_PROBE, Probe
+from auditor.records.rows import Encoded, Rows
+from auditor.scores.scorer import NO_INPUTS
+from auditor.settings import Method, Settings
+
+
+def probes(method: Method) -> dict[str, Probe]:
+    """The vectors that the method reads, by their names in `Encoded`."""
+    wanted = {} if method.layer == "softmax" else {"vectors": Probe(method.layer, method.pooling)}
+    return wanted | ({"inputs": INPUT_PROBE} if any(score == "1nn" for score, _ in method.pairs) else {})
+
+
+@dataclass(frozen=True)
+class Encoding:
+    method: Method
+    model: OnnxEncoder | None  # None for logged columns
+
+    @property
+    def precision(self) -> str:
+        return self.model.info.precision if self.model else "as logged"
+
+    @property
+    def model_source(self) -> Source | None:
+        if self.model is None:
+            return None
+        name, sha256 = self.model.info.name, self.model.info.sha256
+        return Source(name=Path(name).resolve().name if Path(name).is_dir() else name, sha256=sha256)
+
+    def __call__(self, rows: Rows, advance: Advance = unwatched) -> Encoded:
+        if self.model is None:
+            assert rows.logits is not None
+            advance(len(rows))
+            return Encoded(rows.logits, None if self.method.layer == "softmax" else rows.embeddings)
+        wanted = probes(self.method)
+        pairs = rows.frame["text_pair"].to_list() if "text_pair" in rows.frame else None
+        outputs = self.model.encode(rows.frame["text"].to_list(), pairs, list(dict.fromkeys(wanted.values())), advance)
+        vectors = {name: outputs.vectors[probe] for name, probe in wanted.items()}
+        return Encoded(outputs.logits, truncated=outputs.truncated, **vectors)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What must agree among all the files of one audit."""
+
+    classes: int
+    pairs: bool
+    width: int | None  # of the vectors that the k-NN reads, where that is known; 0 if it reads the softmax
+
+    def require(self, data: SurveyedDataset, like: str) -> None:
+        first, file = data.first_row, data.name
+        if first.logits is None:
+            if self.pairs != ("text_pair" in first.frame):
+                has, lacks = (like, file) if self.pairs else (file, like)
+                raise InputError(
+                    f"{has} has pairs of texts, but {lacks} has single texts. "
+                    "Name the columns with --text-column and --text-pair-column."
+                )
+            return
+        if first.logits.shape[1] != self.classes:
+            raise InputError(
+                f'{file}: column "{data.dataset.columns["logits"]}" has {first.logits.shape[1]} values a row, but '
+                f"there are {self.classes} classes. Check --logits-column and --classes."
+            )
+        width = 0 if first.embeddings is None else first.embeddings.shape[1]
+        if self.width and width != self.width:
+            raise InputError(
+                f"{file} has embeddings of {width} values, but {like} has {self.width}. "
+                "Name the column that holds the same embeddings with --embedding-column."
+            )
+
+
+def common_shape(files: list[SurveyedDataset], classes: int, *, embeddings: bool = True) -> Shape:
+    """The first file's shape, which the others must have too. Logged `embeddings` count only where they are read."""
+    first = files[0].first_row
+    width = first.embeddings.shape[1] if embeddings and first.embeddings is not None else 0
+    shape = Shape(classes, "text_pair" in first.frame, width)
+    for file in files:
+        shape.require(file, like=files[0].name)
+    return shape
+
+
+def open_encoding(settings: Settings, classes: list[str], files: list[SurveyedDataset]) -> Encoding:
+    """The encoding for files that must agree in shape. The last is the one that calibrates."""
+    shape, method = common_shape(files, len(classes)), settings.part(Method)
+    if settings.logits_column:
+        if "inputs" in probes(method):
+            raise InputError(NO_INPUTS)
+        return Encoding(method if shape.width else method.model_copy(update={"layer": "softmax"}), None)
+    sample = files[-1].sample() if settings.precision != "fp32" else None
+    wanted = list(dict.fromkeys(probes(method).values()))
+    return Encoding(method, open_model(settings, wanted, sentence_encoder=not settings.model, sample=sample))

@@ -1,0 +1,33 @@
+"""What is refused before any work: files too large to hold, and files that share nearly all their rows."""
+
+from auditor.errors import InputError
+from auditor.inputs.survey import SurveyedDataset
+from auditor.settings import Settings
+
+MAX_REFERENCE_ROWS = 5_000_000
+MAX_HELD_ROWS = 1_000_000
+MAX_HELD_CELLS = 100_000_000
+REFUSED_OVERLAP = 0.9
+
+
+def require_room(file: SurveyedDataset, classes: int, remedy: str) -> None:
+    """Calibration rows are scored all at once, and so is a file in a fold mode."""
+    most = min(MAX_HELD_ROWS, MAX_HELD_CELLS // classes)
+    if file.dataset.rows > most:
+        raise InputError(
+            f"{file.name} has {file.dataset.rows:,} rows, and with {classes:,} classes at most {most:,} can be held "
+            f"in memory. {remedy}"
+        )
+
+
+def require_reference_room(file: SurveyedDataset, settings: Settings) -> None:
+    if min(file.dataset.rows, settings.max_reference or file.dataset.rows) > MAX_REFERENCE_ROWS:
+        raise InputError(
+            f"{file.name} has {file.dataset.rows:,} reference rows, and the limit is {MAX_REFERENCE_ROWS:,}. "
+            "Sample them with --max-reference."
+        )
+
+
+def refuse_overlap(shared: int, rows: int, what: str, remedy: str) -> None:
+    if shared >= REFUSED_OVERLAP * rows:
+        raise InputError(f"{shared:,} of the {rows:,} {what}, so the audit would prove nothing. {remedy}")

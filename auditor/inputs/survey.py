@@ -1,0 +1,119 @@
+"""A quick first pass over a file, so that labels are settled and repeats known before the long work starts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from auditor.dataset.labels import MAX_CLASSES
+from auditor.dataset.table import Dataset
+from auditor.errors import InputError
+from auditor.inputs.keys import first_rows, row_keys
+from auditor.records.rows import SLICE, UNLABELLED, Array, Rows
+
+SHARD_CELLS = 2**20
+TEXT_SHARD_ROWS = 4_096
+LOGGED_SHARD_ROWS = 65_536
+SAMPLE_ROWS = 2_048
+MAX_GROUPS = 1_000
+MAX_VALUES = 10 * MAX_CLASSES
+
+
+@dataclass(frozen=True)
+class CodedColumn:
+    """A column as its distinct values and each row's place among them; -1 is null."""
+
+    values: list[str]
+    codes: Array
+
+    @property
+    def counts(self) -> dict[str, int]:
+        counts = np.bincount(self.codes[self.codes >= 0], minlength=len(self.values))
+        return dict(sorted(zip(self.values, counts.tolist(), strict=True)))
+
+    def indices(self, index: dict[str, int]) -> Array:
+        """Each row's class, given each value's."""
+        return np.array([*(index[value] for value in self.values), UNLABELLED], np.int32)[self.codes]
+
+
+@dataclass(frozen=True)
+class Survey:
+    keys: Array
+    columns: dict[str, CodedColumn]  # label, prediction and slices
+    date_columns: list[str]
+    has_texts: bool
+    empty_texts: int
+    repeated_ids: int
+
+
+@dataclass(frozen=True)
+class SurveyedDataset:
+    """A dataset, with what is read from it once and then kept."""
+
+    dataset: Dataset
+
+    @property
+    def name(self) -> str:
+        return self.dataset.source.name
+
+    @cached_property
+    def first_row(self) -> Rows:
+        return next(self.dataset.shards(1)).take(np.array([0]))
+
+    @cached_property
+    def shard_rows(self) -> int:
+        """Few enough that a shard's texts, logits and embeddings are small."""
+        first = self.first_row
+        if first.logits is None:
+            return TEXT_SHARD_ROWS
+        width = first.logits.shape[1] + (0 if first.embeddings is None else first.embeddings.shape[1] // 8)
+        most = TEXT_SHARD_ROWS * 4 if "text" in self.dataset.columns else LOGGED_SHARD_ROWS
+        return max(256, min(most, SHARD_CELLS // int(width)))
+
+    @cached_property
+    def survey(self) -> Survey:
+        return _survey(self.dataset, self.shard_rows)
+
+    def shards(self, *, embeddings: bool = True) -> Iterator[Rows]:
+        return self.dataset.shards(self.shard_rows, embeddings=embeddings)
+
+    def sample(self) -> Rows:
+        """Rows spread evenly over the file."""
+        step = -(-self.dataset.rows // SAMPLE_ROWS)
+        parts = [rows.take(np.arange(-rows.start % step, len(rows), step)) for rows in self.shards(embeddings=False)]
+        logits = [part.logits for part in parts if part.logits is not None]
+        return Rows(0, pl.concat([part.frame for part in parts]), np.concatenate(logits) if logits else None)
+
+
+def _survey(dataset: Dataset, shard_rows: int) -> Survey:
+    keys, ids = np.empty(dataset.rows, np.uint64), np.empty(dataset.rows, np.uint64)
+    names = ["label", *(role for role in dataset.columns if role == "prediction" or role.startswith(SLICE))]
+    seen: dict[str, dict[str, int]] = {name: {} for name in names}
+    codes = {name: np.empty(dataset.rows, np.int32) for name in names}
+    empty, dates = 0, list[str]()
+    for rows in dataset.shards(shard_rows, embeddings=False):
+        span = slice(rows.start, rows.start + len(rows))
+        keys[span], ids[span] = row_keys(rows), rows.frame["id"].hash().to_numpy()
+        empty += int((rows.frame["text"].fill_null("").str.strip_chars() == "").sum())
+        dates = [name for name in names if rows.frame.schema[name] == pl.Date]
+        for name, known in seen.items():
+            column = rows.frame[name].cast(pl.String)
+            here = {value: known.setdefault(value, len(known)) for value in column.drop_nulls().unique().to_list()}
+            codes[name][span] = column.replace_strict(here, default=-1, return_dtype=pl.Int32).to_numpy()
+            most = MAX_GROUPS if name.startswith(SLICE) and name not in dates else MAX_VALUES
+            if len(known) > most:
+                option = "slice" if name.startswith(SLICE) else name
+                raise InputError(
+                    f'{dataset.source.name}: column "{dataset.columns[name]}" has more than {most:,} different values. '
+                    f"Name a column of categories with --{option}-column."
+                )
+    return Survey(
+        keys,
+        {name: CodedColumn(list(seen[name]), codes[name]) for name in names},
+        [name.removeprefix(SLICE) for name in dates],
+        has_texts=empty < dataset.rows,
+        empty_texts=empty if "text" in dataset.columns else 0,
+        repeated_ids=int((~first_rows(ids)).sum()),
+    )

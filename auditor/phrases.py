@@ -1,0 +1,69 @@
+"""Numbers and names as the findings and the reports both say them."""
+
+import math
+from collections.abc import Sequence
+
+NONE = "–"
+
+
+def percent(share: float | None, digits: int = 1) -> str:
+    """Only all is 100%, and only none is 0%.
+
+    >>> percent(0.9), percent(0.8612), percent(0.99999), percent(0.001, 0), percent(1.0)
+    ('90%', '86.1%', '>99.9%', '<1%', '100%')
+    """
+    if share is None:
+        return NONE
+    step = 10.0 ** -(digits + 2)
+    if 0 < share < step / 2:
+        return f"<{step:.{digits}%}"
+    if 1 - step / 2 <= share < 1:
+        return f">{1 - step:.{digits}%}"
+    return f"{share * 100:.{digits}f}".removesuffix(".0") + "%"
+
+
+def share_of(part: float, whole: float) -> str:
+    """
+    >>> share_of(19, 40)
+    '47.5% (19 of 40)'
+    """
+    return f"{percent(part / whole)} ({part:,.0f} of {whole:,.0f})"
+
+
+def part_of(part: float, whole: float, what: str = "rows") -> str:
+    """
+    >>> part_of(136, 3172)
+    '136 of 3,172 rows (4.3%)'
+    """
+    return f"{part:,.0f} of {whole:,.0f} {what} ({percent(part / whole)})"
+
+
+def count(number: float, noun: str, plural: str = "") -> str:
+    """
+    >>> count(1, "row"), count(1200, "class")
+    ('1 row', '1,200 classes')
+    """
+    plural = plural or noun + ("es" if noun.endswith("s") else "s")
+    return f"{number:,.0f} {noun if round(number) == 1 else plural}"
+
+
+def names(values: Sequence[str], most: int = 4) -> str:
+    """
+    >>> names(["a", "b"]), names(list("abcdef"), most=2)
+    ('a and b', 'a, b and 4 more')
+    """
+    shown = [value if len(value) <= 120 else value[:119] + "…" for value in values[:most]]
+    shown += [f"{len(values) - most:,} more"] if len(values) > most else []
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def certainty(p: float | None) -> str:
+    """
+    >>> certainty(0.0031)
+    'Chance alone would do this in under 1 in 300 audits.'
+    """
+    if p is None:
+        return "This is a count, not an estimate."
+    odds = min(1 / max(p, 1e-300), 1e6)
+    step = 10 ** math.floor(math.log10(odds))
+    return f"Chance alone would do this in under 1 in {odds // step * step:,.0f} audits."

@@ -1,0 +1,142 @@
+"""A copy of the audited data with a review's labels, spelt and typed as the file has them."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from fnmatch import fnmatch
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from auditor.dataset.labels import resolve_labels
+from auditor.dataset.table import Dataset
+from auditor.errors import InputError
+from auditor.records.result import Result
+from auditor.report import words
+from auditor.store import replacing
+
+MARK = b"confide-audit-review"
+"""The key, in a corrected file's metadata, of the audit that it came from."""
+ROWS_PER_GROUP = 50_000
+
+
+def check_target(out: Path, folder: Path, result: Result, data: Dataset) -> None:
+    target, record = out.resolve(), result.record
+    sources = (data.source, record.data, record.baseline, record.model, record.reference, record.calibration)
+    for path in (folder, *(folder / source.path for source in sources if source and source.path)):
+        if target.is_relative_to(path.resolve()) or fnmatch(str(target), str(path)):
+            raise InputError(f"Writing {out} would change {path}, on which the audit rests. Give --out another place.")
+    if out.suffix.lower() != ".parquet":
+        raise InputError(
+            f"{out}: the corrected labels are written as parquet. Give --out a name that ends in .parquet."
+        )
+    with suppress(OSError, pa.ArrowException):
+        if (pq.read_schema(out).metadata or {}).get(MARK) == words.audit_id(result).encode():
+            return
+    if out.exists():
+        raise InputError(f"{out} exists, and is no earlier review of this audit. Give --out another name.")
+
+
+def corrected(data: Dataset, result: Result, labels: pa.Array, changes: dict[int, str | None]) -> Iterator[pa.Table]:
+    """The file's rows with the changes made. Under `redact`, only their ids and labels."""
+    name = data.columns.get("label")
+    kind = _label_type(data, name)
+    spellings = _spellings(data, result, labels, kind, {label for label in changes.values() if label is not None})
+    changed, start = np.array(sorted(changes), dtype=np.int64), 0
+    for batch in data.batches():
+        table = pa.table(batch)
+        values = _decoded(batch[name]).to_pylist() if name else [None] * len(batch)
+        for row in changed[(start <= changed) & (changed < start + len(batch))].tolist():
+            label = changes[row]
+            values[row - start] = None if label is None else spellings[label]
+        start += len(batch)
+        column = pa.array(values, kind)
+        if name and pa.types.is_dictionary(batch[name].type):
+            categories = pa.concat_arrays([batch[name].dictionary, column.drop_null()]).unique()
+            column = pa.DictionaryArray.from_arrays(
+                pc.index_in(column, categories), categories, ordered=batch[name].type.ordered
+            )
+        if name:
+            table = table.set_column(table.schema.get_field_index(name), name, column)
+        else:
+            table = table.append_column("label" if "label" not in table.column_names else "reviewed_label", column)
+        metadata = table.schema.metadata or {}
+        if result.record.settings.get("redact"):
+            table = table.select([each for each in (data.columns.get("id"), name or table.column_names[-1]) if each])
+        yield table.replace_schema_metadata(metadata | {MARK: words.audit_id(result)})
+
+
+def _decoded(column: pa.Array) -> pa.Array:
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def _label_type(data: Dataset, name: str | None) -> pa.DataType:
+    column = _decoded(next(data.batches())[name]) if name else pa.nulls(0)
+    return pa.string() if pa.types.is_null(column.type) else column.type
+
+
+def _spellings(
+    data: Dataset, result: Result, labels: pa.Array, kind: pa.DataType, wanted: set[str]
+) -> dict[str, object]:
+    """How the file writes each wanted class: 3, "3", "Refund" or true. The most common way wins."""
+    seen: Counter[tuple[str | None, object]] = Counter()
+    start = 0
+    for batch in data.batches() if "label" in data.columns else ():
+        written = _decoded(batch[data.columns["label"]]).to_pylist()
+        pairs = zip(labels.slice(start, len(batch)).to_pylist(), written, strict=True)
+        seen.update(pair for pair in pairs if pair[0] is not None)
+        start += len(batch)
+    known = {label: value for (label, value), _ in reversed(seen.most_common())}
+    counts = {_text(value, kind): rows for (_, value), rows in seen.items()}
+    return {
+        label: known[label] if label in known else _new_spelling(label, counts, kind, data, result) for label in wanted
+    }
+
+
+def _new_spelling(label: str, counts: dict[str, int], kind: pa.DataType, data: Dataset, result: Result) -> object:
+    """For a class that no row has: a value that an audit reads as this class, while it reads the others as before."""
+    classes, label_map = [each.label for each in result.classes], result.record.settings.get("label_map") or {}
+
+    def read(counts: dict[str, int]) -> dict[str, int]:
+        return resolve_labels(
+            counts,
+            classes,
+            label_map,
+            file=data.name,
+            label_names=data.label_names,
+            predictions=lambda: ([], np.empty(0, np.int64)),
+        ).index
+
+    before, place = read(counts), classes.index(label)
+    numbers = range(len(data.label_names)) if data.label_names else [place]
+    for candidate in (*(key for key in label_map if label_map[key] == label), label, *numbers):
+        with suppress(pa.ArrowException, InputError):
+            value = pa.scalar(candidate).cast(kind).as_py()
+            if read({_text(value, kind): 1} | counts) == before | {_text(value, kind): place}:
+                return value
+    raise InputError(
+        f'{data.name} has no row of the class "{label}", and its {kind} labels do not show how to write it. '
+        f"Run the audit with --label-map VALUE={label}, or clear the decisions that choose this class."
+    )
+
+
+def _text(value: object, kind: pa.DataType) -> str:
+    return str(pa.scalar(value, kind).cast(pa.string()).as_py())
+
+
+def write_tables(out: Path, tables: Iterator[pa.Table]) -> None:
+    held = [next(tables)]
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(out) as draft, pq.ParquetWriter(draft, held[0].schema) as writer:
+            for table in tables:
+                if sum(map(len, held)) >= ROWS_PER_GROUP:
+                    writer.write_table(pa.concat_tables(held))
+                    held = []
+                held.append(table)
+            writer.write_table(pa.concat_tables(held))
+    except OSError as error:
+        raise InputError(f"{out} cannot be written: {error.strerror or error}. Give --out another place.") from None

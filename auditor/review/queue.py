@@ -1,0 +1,70 @@
+"""Which rows go into the review sheet, in which order and under which heading."""
+
+import numpy as np
+import polars as pl
+
+from auditor.auditing.candidates import DOUBT, DOUBTED, FLAGGED_SHOWN, IS_UNKNOWN, MISSED, RANKED_BY, flagged, worst
+from auditor.findings.check import Review
+from auditor.records.result import Story
+
+HEADINGS = {
+    "suspect_label": "Labels that look wrong",
+    "unfamiliar": "Unfamiliar rows",
+    "ambiguous": "Ambiguous rows",
+    "missed": "Rows that their set missed",
+}
+STORY_TURNS, DOUBTED_TURNS = 6, 4
+"""Places that a group gets for each one that the unfamiliar or the ambiguous rows get, while it has rows left."""
+MISSED_A_CLASS = 3
+
+
+def _unfamiliar(rows: pl.DataFrame) -> pl.DataFrame:
+    """Those whose label is in doubt come first: an odd text with a fitting label needs a person less."""
+    odd = rows.filter(flagged("unfamiliar"))
+    return pl.concat([worst(odd, DOUBTED), worst(odd, ~DOUBTED, "novelty_score")])
+
+
+def _story_rows(rows: pl.DataFrame, story: Story, review: Review) -> pl.DataFrame:
+    inside = pl.col("label").is_in(story.classes)
+    if review == "swapped":
+        crossed = [
+            (pl.col(name).is_in(story.classes) & (pl.col(name) != pl.col("label")))
+            for name in ("predicted", "suggested_label")
+        ]
+        return worst(rows, inside & pl.any_horizontal(crossed))
+    if review == "unfamiliar":
+        return _unfamiliar(rows)
+    if review == "unknown":
+        return worst(rows, IS_UNKNOWN, "credibility")
+    if review == "missed":
+        return worst(rows, (MISSED | DOUBTED) & (inside if story.classes else True))
+    return worst(rows, DOUBTED & ~flagged("unfamiliar"))
+
+
+def arrange(rows: pl.DataFrame, stories: list[tuple[Story, Review | None]], budget: int) -> pl.DataFrame:
+    """The candidates to show, with `group`, `story` (its place, or null) and `queue`: first the queue, then others."""
+    urgent = [
+        (_story_rows(rows, story, review), story.title, place, STORY_TURNS)
+        for place, (story, review) in enumerate(stories)
+        if review and story.severity != "info" and not story.waived
+    ]
+    usual = [
+        (worst(rows, DOUBTED & ~flagged("unfamiliar")), HEADINGS["suspect_label"], None, DOUBTED_TURNS),
+        (_unfamiliar(rows), HEADINGS["unfamiliar"], None, 1),
+        (worst(rows, flagged("ambiguous"), "ambiguity_score"), HEADINGS["ambiguous"], None, 1),
+        (worst(rows, MISSED), HEADINGS["missed"], None, 1e-9),
+    ]
+    groups = [
+        group.with_columns(group=pl.lit(title), story=pl.lit(story, pl.Int32), turns=float(turns))
+        for group, title, story, turns in [*urgent, *usual]
+    ]
+    placed = pl.concat(groups).unique("row", keep="first", maintain_order=True)
+    turn = placed.select((pl.int_range(pl.len()).over("group", "story") + 1) / pl.col("turns")).to_series().to_numpy()
+    queued = np.zeros(placed.height, bool)
+    queued[np.argsort(turn, kind="stable")[:budget]] = True
+    queue, rest = placed.filter(queued), placed.filter(~queued)
+    others = [worst(rest, flagged(flag), score).head(FLAGGED_SHOWN) for flag, score in RANKED_BY.items()]
+    missed = worst(rest, MISSED & DOUBT.is_not_null()).filter(pl.int_range(pl.len()).over("class") < MISSED_A_CLASS)
+    return pl.concat(
+        [queue.with_columns(queue=pl.int_range(pl.len()) + 1), *others, missed.head(FLAGGED_SHOWN)], how="diagonal"
+    ).unique("row", keep="first", maintain_order=True)
