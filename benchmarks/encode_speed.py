@@ -1,4 +1,4 @@
-"""Rows a second through one model on the CPU: a plain torch loop, bare ONNX Runtime, this program, and the limit.
+"""Rows a second through one model on the CPU: a plain torch loop, bare ONNX Runtime, and this program.
 
     python benchmarks/encode_speed.py DATA/sst2
 
@@ -15,21 +15,19 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-import onnx.parser
 import polars as pl
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from auditor import runtime
-from auditor.engine.model import open_model
 from auditor.errors import InputError
+from auditor.inputs.model import open_model
 from auditor.records.model import GRAPH_FILE, Probe
 from auditor.records.rows import Rows
 from auditor.settings import Settings
 
 PROBES = [Probe("last", "mean")]
 BARE_BATCH_TOKENS = 1024
-SQUARE = 2048
 
 
 def timed(job, *arguments):
@@ -55,30 +53,6 @@ def sorted_feeds(tokenizer, texts, names):
         feeds.append({name: batch[name] for name in names})
         order = order[size:]
     return feeds
-
-
-def multiplications(model, tokenizer, texts):
-    """Those that the texts need with no padding: by the blocks' weights, and between tokens in attention."""
-    lengths = np.array([len(ids) for ids in tokenizer(texts, truncation=True)["input_ids"]])
-    linear = [
-        part
-        for name, part in model.base_model.named_modules()
-        if isinstance(part, torch.nn.Linear) and "pooler" not in name
-    ]
-    attention = 2 * model.config.num_hidden_layers * model.config.hidden_size
-    return sum(part.weight.numel() for part in linear) * lengths.sum() + attention * (lengths**2).sum()
-
-
-def multiplication_rate():
-    """The fastest of numpy's, torch's and ONNX Runtime's product of two large matrices, each at its median."""
-    square = np.random.default_rng(0).random((SQUARE, SQUARE), np.float32)
-    graph = onnx.parser.parse_model(
-        '<ir_version: 8, opset_import: ["" : 17]> product (float[n,m] x) => (float[n,m] y) { y = MatMul(x, w) }'
-    )
-    graph.graph.initializer.append(onnx.numpy_helper.from_array(square, "w"))
-    session, tensor = runtime.open_session(graph.SerializeToString(), "cpu"), torch.tensor(square)
-    products = (lambda: session.run(None, {"x": square}), lambda: square @ square, lambda: tensor @ tensor)
-    return SQUARE**3 / min(np.median([timed(product)[1] for _ in range(9)]) for product in products)
 
 
 def whole_run(args, test, folder):
@@ -131,17 +105,16 @@ def main():
         for name, job in jobs.items():
             logits[name], took = timed(job, texts)
             seconds[name] += took
-        seconds["matrix-multiply limit"] += multiplications(model, tokenizer, texts) / multiplication_rate()
         np.testing.assert_allclose(logits["ours"], logits["torch loop"], atol=1e-3)
         changed += (logits.get("ours, int8", logits["ours"]).argmax(1) != logits["ours"].argmax(1)).sum()
     with tempfile.TemporaryDirectory() as folder:
         seconds["whole run, with the PDF"] = whole_run(args, test, Path(folder))
 
     print(f"{args.model}, {len(test):,} rows, {runtime.threads()} threads")
-    print(f"{'':25}{'seconds':>8}{'rows/s':>9}{'x torch':>9}{'of bare':>9}{'of limit':>9}")
+    print(f"{'':25}{'seconds':>8}{'rows/s':>9}{'x torch':>9}{'of bare':>9}")
     for name, took in seconds.items():
-        ratios = (seconds[peer] / took for peer in ("torch loop", "bare ONNX Runtime", "matrix-multiply limit"))
-        print(f"{name:25}{took:8.1f}{len(test) / took:9.1f}" + "{:9.2f}{:9.0%}{:9.0%}".format(*ratios))
+        ratios = (seconds[peer] / took for peer in ("torch loop", "bare ONNX Runtime"))
+        print(f"{name:25}{took:8.1f}{len(test) / took:9.1f}" + "{:9.2f}{:9.0%}".format(*ratios))
     print("Our logits equal torch's to 1e-3." + f" int8 changes {changed} predictions." * ("ours, int8" in jobs))
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from auditor.engine.encoding import Encoding, probes
-from auditor.engine.model import model_classes, open_model
+from auditor.inputs.encoding import Encoding, probes
+from auditor.inputs.model import model_classes, open_model
 from auditor.records.rows import Rows
 from auditor.settings import Method, Settings
 

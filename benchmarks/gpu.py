@@ -20,9 +20,9 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from auditor import runtime
 from auditor.encoder.model import OnnxEncoder
-from auditor.engine.model import open_model
 from auditor.errors import InputError
 from auditor.export.reduce import write_reduced
+from auditor.inputs.model import open_model
 from auditor.records.model import Probe
 from auditor.records.rows import Encoded
 from auditor.scores.predictors import calibrate_predictors

@@ -12,13 +12,15 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score
 from sklearn.preprocessing import normalize
 
-from auditor.engine.baseline import fit
-from auditor.engine.folds import FOLDS, Folds
-from auditor.engine.keys import row_keys
-from auditor.engine.labelled import Labelled
-from auditor.engine.shard import Shard, audit_shard
-from auditor.records.rows import Encoded, Rows
-from auditor.settings import Method
+from auditor.auditing.folds import FOLDS, Folds
+from auditor.auditing.repeats import find_repeats
+from auditor.auditing.shard import Shard, audit_shard
+from auditor.auditing.yardstick import Yardstick
+from auditor.baseline.fit import fit
+from auditor.inputs.keys import row_keys
+from auditor.inputs.rows import EncodedRows
+from auditor.records.rows import UNLABELLED, Encoded, Rows
+from auditor.settings import Method, RunOptions
 
 METHODS = ("self_confidence", "normalized_margin", "confidence_weighted_entropy")
 WITH_MODEL = {
@@ -42,12 +44,13 @@ def labelled(frame, *, texts=True):
     logits = frame["logits"].to_numpy() if "logits" in frame else np.empty((frame.height, 0), np.float32)
     columns = frame.select("row", "id", "label", text=pl.col("text") if texts else pl.lit(None, pl.String))
     rows = Encoded(logits, frame["embedding"].to_numpy())
-    return Labelled(columns, frame["key"].to_numpy(), frame["class"].to_numpy().astype(np.int64), rows)
+    return EncodedRows(columns, frame["key"].to_numpy(), frame["class"].to_numpy().astype(np.int64), rows)
 
 
 def ours(rows, baseline):
-    shard = Shard(rows.frame["row"].to_numpy(), rows.frame, rows.labels, baseline.marks(rows.keys, rows.labels, {}))
-    return audit_shard(shard, rows.encoded, baseline)[0].select("row", "label_error_score")
+    repeats, logged = find_repeats(baseline, rows.keys, rows.labels, {}), np.full(len(rows), UNLABELLED)
+    shard = Shard(rows.frame["row"].to_numpy(), Rows(0, rows.frame), rows.labels, logged, repeats)
+    return audit_shard(shard, rows.encoded, Yardstick(baseline), RunOptions()).table.select("row", "label_error_score")
 
 
 def precision(wrong, *tables):

@@ -14,12 +14,14 @@ import numpy as np
 import polars as pl
 from replicate_finetune import finetune, split_train
 
-from auditor.engine import tune
-from auditor.engine.trusted import find_classes, open_trusted
-from auditor.engine.tune_grid import open_grid, representations
+from auditor.dataset.table import open_dataset
+from auditor.inputs.classes import find_classes
+from auditor.inputs.survey import SurveyedDataset
 from auditor.records.rows import Rows
 from auditor.records.tuning import Candidate
 from auditor.settings import Settings
+from auditor.tuning import trials
+from auditor.tuning.grid import open_grid, representations
 
 PAPER = {  # the model's accuracy; then accuracy and top correct efficiency of 1-NN, NM2, CONFIDE-A and CONFIDE-C
     "cola": (0.5858, (0.5791, 0.5762), (0.5858, 0.5724), (0.6903, 0.6903), (0.6903, 0.6903)),
@@ -40,20 +42,20 @@ def sweep(model, folder):
     settings = Settings(
         model=model, grid_layers=LAYERS, grid_poolings=("first", "flatten"), predictors=("knn/pooled", "1nn/pooled")
     )
-    file = open_trusted(str(folder / "validation.parquet"), settings)
+    file = SurveyedDataset(open_dataset(folder / "validation.parquet", settings))
     classes = find_classes(settings, file)
     frames = train[:REFERENCE_ROWS], calibration, pl.read_parquet(folder / "validation.parquet")
     labels = [np.array([classes.index(str(label)) for label in frame["label"]]) for frame in frames]
     grid, _ = representations(settings, len(frames[0]), len(classes))
-    encoding = open_grid(settings, grid, classes, [file])
-    bench = tune.Bench(encoding, encoding(Rows(0, frames[0])), labels[0], settings)
+    encoding = open_grid(settings, classes, [file, file])
+    bench = trials.Bench(encoding, encoding(Rows(0, frames[0])), labels[0], settings)
     rows = encoding(Rows(0, pl.concat(frames[1:])))
     held = np.arange(len(rows)) < len(calibration)
 
     def measured(candidate, scored):
         method = bench.method(candidate)
-        measures = tune.measures_of(method, scored.take(held), labels[1], scored.take(~held), labels[2])
-        return measures.chosen[0], tune.alone(measures, ALPHAS), measures.covered[0].mean()
+        measures = trials.measures_of(method, scored.take(held), labels[1], scored.take(~held), labels[2])
+        return measures.chosen[0], trials.alone(measures, ALPHAS), measures.covered[0].mean()
 
     found = {each: measured(each, scored) for space in grid for each, scored in bench.scored(space, rows)}
     for each in (Candidate(score="1nn"), Candidate(score="nm2")):

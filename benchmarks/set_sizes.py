@@ -27,7 +27,7 @@ from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.model_selection import StratifiedShuffleSplit
 
-from auditor.engine.model import open_model
+from auditor.inputs.model import open_model
 from auditor.records.model import Probe
 from auditor.records.rows import Encoded
 from auditor.scores.predictors import calibrate_predictors

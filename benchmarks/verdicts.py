@@ -8,9 +8,9 @@ from collections import Counter
 import numpy as np
 import polars as pl
 from encoded_data import arguments, encoded
-from simulation import Pool
+from simulation import Auditor, Pool
 
-from auditor.engine.keys import row_keys
+from auditor.inputs.keys import row_keys
 from auditor.records.rows import Encoded, Rows
 
 
@@ -32,7 +32,10 @@ class Splits:
         rng = np.random.default_rng(seed)
         calibration, audited = np.array_split(rng.permutation(len(self.labels)), 2)
         audited, labels, planted = change(self, rng, audited, self.labels[audited])
-        return *self.pool.audit(calibration, self.labels[calibration], audited, labels), planted
+        audit = Auditor(self.pool, self.pool.file(calibration, self.labels[calibration])).audit(
+            self.pool.file(audited, labels)
+        )
+        return audit.verdict, audit.findings, planted
 
 
 def first(rows):

@@ -1,61 +1,56 @@
 """A year of weekly audits against one baseline: `sustained_drop` beside the weekly `coverage_dropped` alone.
 
-The counts are drawn, and the product's tests judge them. The sizes are Banking77's: 77 classes, each with 39
-calibration rows and 40 rows a week, under two classwise and two pooled predictors. A predictor's true coverage is
-drawn once a year from the Beta distribution that its calibration gives it. The predictors are drawn apart from each
-other, which gives the most chances of a false alarm, and a fault touches only one of them.
+python benchmarks/weekly.py DATA WORK
 
-python benchmarks/weekly.py
+Calibration rows and weeks are drawn from Banking77's held-out rows, each as a new text.
 """
 
-import argparse
-
 import numpy as np
+from encoded_data import arguments
+from simulation import Auditor
+from verdicts import Splits
 
-from auditor.conformal import rank
-from auditor.findings.statistics import coverage_tail
-from auditor.findings.sustained import weigh
-
-WEEKS, CLASSES, CALIBRATION_ROWS, WEEKLY_ROWS = 52, 77, 39, 40
-ALPHA, FLOOR, RATE = 0.1, 0.88, 0.05
-SIZE = np.array([1] * 2 * CLASSES + [CLASSES] * 2)
-N, M = CALIBRATION_ROWS * SIZE, WEEKLY_ROWS * SIZE
-R = np.array([rank(int(n), ALPHA) for n in N])
+WEEKS, CALIBRATION_ROWS, WEEKLY_ROWS = 52, 3_000, 3_000
+FAULT_WEEK, FALLEN = 14, 0.6
+CHECKS = ("sustained_drop", "coverage_dropped")
 
 
-def failing_counts():
-    """For each test, how many of the counts 0, 1, ... the weekly test rejects when that test alone is at fault."""
-    levels = {1: RATE / 2 / (2 * CLASSES), CLASSES: RATE / 2 / 2}
-    rejected = {}
-    for size, level in levels.items():
-        m, n = WEEKLY_ROWS * size, CALIBRATION_ROWS * size
-        rejected[size] = sum(c < FLOOR * m and coverage_tail(c, m, n, rank(n, ALPHA)) <= level for c in range(m))
-    return np.array([rejected[size] for size in SIZE])
+def year(splits, seed, faulty):
+    """For each check, the weeks, from 1, in which it fires: at all, or with a fault on that class."""
+    rng, classes = np.random.default_rng(seed), len(splits.classes)
+    fallen = rng.integers(classes)
 
+    def draw(rows, week=0):
+        places = rng.integers(len(splits.labels), size=rows)
+        labels = splits.labels[places]
+        if faulty and week >= FAULT_WEEK:  # some of the class's rows get the text of a random row
+            replaced = (labels == fallen) & (rng.random(rows) > FALLEN / 0.9)
+            places = np.where(replaced, rng.integers(len(splits.labels), size=rows), places)
+        return splits.pool.file(places, labels, rng)
 
-def year(rng, failing, fault_week=None, fallen=0.6):
-    """The weeks, from 1, in which each kind of test fires: any test, or with a fault that class's own."""
-    coverage = np.tile(rng.beta(R, N + 1 - R), (WEEKS, 1))
-    watched = slice(None) if fault_week is None else slice(0, 1)
-    if fault_week:
-        coverage[fault_week - 1 :, 0] = fallen
-    covered, rows = rng.binomial(M, coverage)[:, watched], np.tile(M, (WEEKS, 1))[:, watched]
-    weeks = np.arange(1, WEEKS + 1)
-    log_e = [weigh(covered[:week], rows[:week], N[watched], R[watched], 1 - ALPHA, FLOOR)[0].max() for week in weeks]
-    return weeks[np.array(log_e) >= np.log(len(N) / RATE)], weeks[(covered < failing[watched]).any(axis=1)]
+    auditor, fired = Auditor(splits.pool, draw(CALIBRATION_ROWS), history=True), {check: [] for check in CHECKS}
+    for week in range(1, WEEKS + 1):
+        for finding in auditor.audit(draw(WEEKLY_ROWS, week)).findings:
+            watched = not faulty or (week >= FAULT_WEEK and splits.classes[fallen] in finding.classes)
+            if finding.check in CHECKS and watched:
+                fired[finding.check].append(week)
+        if all(fired.values()):
+            break
+    return fired
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--years", type=int, default=1000)
-    years, rng, failing = parser.parse_args().years, np.random.default_rng(0), failing_counts()
+    parser = arguments(__doc__)
+    parser.add_argument("--years", type=int, default=100)
+    args = parser.parse_args()
+    splits = Splits(args, "banking77", "clean_month")
     print("| year | sustained_drop fires | median delay | weekly test fires | median delay |\n" + "| --- " * 5 + "|")
-    for start in (None, 14, 27):
-        cells = []
-        for weeks in zip(*(year(rng, failing, start) for _ in range(years)), strict=True):
-            delays = [each[each >= (start or 1)][0] - (start or 1) for each in weeks if (each >= (start or 1)).any()]
-            cells += [f"{len(delays) / years:.1%}", f"{np.median(delays):g} weeks" if start else ""]
-        print(f"| {f'one class falls to 0.6 in week {start}' if start else 'nothing changes'} | {' | '.join(cells)} |")
+    for faulty, title in ((False, "nothing changes"), (True, f"one class falls to {FALLEN} in week {FAULT_WEEK}")):
+        years, cells = [year(splits, seed, faulty) for seed in range(args.years)], []
+        for check in CHECKS:
+            delays = [fired[check][0] - FAULT_WEEK for fired in years if fired[check]]
+            cells += [f"{len(delays) / args.years:.0%}", f"{np.median(delays):g} weeks" if faulty else ""]
+        print(f"| {title} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

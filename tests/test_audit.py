@@ -9,7 +9,8 @@ from polars.testing import assert_frame_equal
 from worlds import CLASSES, LOGGED, clean, swapped
 
 import auditor
-from auditor.engine import chunks, encoding
+from auditor.baseline import chunks
+from auditor.inputs import survey
 
 
 def numbers(frame):
@@ -115,7 +116,7 @@ def without_times(folder):
 def test_shards_and_row_order_change_nothing(audit, monkeypatch):
     data = pl.concat([swapped(700, 3), swapped(700, 3).head(60)])
     whole = audit(data, "whole", slice_column="channel")
-    monkeypatch.setattr(encoding, "SHARD_CELLS", 1)
+    monkeypatch.setattr(survey, "SHARD_CELLS", 1)
     sharded = audit(data, "sharded", slice_column="channel")
     shuffled = audit(data.sample(fraction=1, shuffle=True, seed=0), "shuffled", slice_column="channel")
     assert without_times(sharded.folder) == without_times(whole.folder)

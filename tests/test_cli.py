@@ -2,6 +2,7 @@
 
 import errno
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -233,3 +234,11 @@ def test_calibrate_writes_where_the_settings_file_says(here):
     clean(200, 2).write_parquet("held.parquet")
     assert command("calibrate", "--calibration", "held.parquet", *COLUMNS).status == 0
     assert (here / "kept/v1/baseline.json").exists()
+
+
+def test_help_starts_with_a_few_everyday_options():
+    groups = dict(block.split(":\n", 1) for block in command("run", "--help").out.split("\n\n") if ":\n" in block)
+    everyday = re.findall(r"^  (?:-h, )?(--[\w-]+)", groups["Everyday options"], re.M)
+    assert list(groups)[:2] == ["Arguments", "Everyday options"]
+    assert (everyday[0], len(everyday) <= 12) == ("--baseline", True)
+    assert "--raps-penalty" in groups["Method, which a baseline freezes"]

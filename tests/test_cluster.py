@@ -10,14 +10,15 @@ import pytest
 from test_resume import SMALL_SHARDS, same_audits
 from worlds import command, swapped
 
-from auditor.engine import encoding, ledger
+from auditor.auditing import checkpoint
+from auditor.inputs import survey
 
 pytestmark = pytest.mark.cluster
 
 
 @pytest.fixture
 def arguments(here, baseline, monkeypatch):
-    monkeypatch.setattr(encoding, "SHARD_CELLS", 1 << 11)
+    monkeypatch.setattr(survey, "SHARD_CELLS", 1 << 11)
     swapped(6000, 3).write_parquet("data.parquet")
     arguments = ["run", "data.parquet", "--baseline", str(baseline), "--no-pdf", "--slice-column", "channel", "--out"]
     assert command(*arguments, "alone").status == 1
@@ -30,27 +31,31 @@ def unroutable_packets():
     return int(values[names.index("OutNoRoutes")])
 
 
-def test_two_nodes_with_workers_killed_give_the_single_process_result(arguments, here, monkeypatch):
+@pytest.mark.parametrize("loss", ["workers", "node"])
+def test_two_nodes_give_the_single_process_result_after_a_loss(arguments, here, monkeypatch, loss):
     (here / "ray_bootstrap_config.yaml").write_text("{}")
     for name, value in {"HOME": here, "RAY_USAGE_STATS_ENABLED": 0, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": 0}.items():
         monkeypatch.setenv(name, str(value))
     from ray._private.state import actors
     from ray.cluster_utils import Cluster
 
-    add, killed = ledger.Ledger.add, []
+    add, killed = checkpoint.Checkpoint.add, []
 
     def add_and_kill(self, shard):
-        if self.done == 3:  # every worker of this test's cluster, so that one with work to do is surely among them
+        if self.done == 3 and loss == "node":
+            killed.append(node)
+            cluster.remove_node(node)
+        elif self.done == 3:  # every worker of this test's cluster, so that one with work to do is surely among them
             killed.extend(actor["Pid"] for actor in actors().values() if actor["State"] == "ALIVE")
             for pid in killed:
                 os.kill(pid, signal.SIGKILL)
         add(self, shard)
 
-    monkeypatch.setattr(ledger.Ledger, "add", add_and_kill)
+    monkeypatch.setattr(checkpoint.Checkpoint, "add", add_and_kill)
     small = {"num_cpus": 1, "object_store_memory": 200 * 2**20}
     cluster = Cluster(initialize_head=True, head_node_args={"include_dashboard": False, **small})
     try:
-        cluster.add_node(**small)
+        node = cluster.add_node(**small)
         spread = command(*arguments, "spread", "--ray", cluster.address)
     finally:
         cluster.shutdown()

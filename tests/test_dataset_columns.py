@@ -9,6 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from scipy.special import softmax
+from worlds import read_whole
 
 from auditor.dataset.table import open_dataset
 from auditor.errors import InputError
@@ -23,7 +24,7 @@ def named(names, **options):
 
 def column(values, role, **options):
     table = pa.table({"text": ["t"] * len(values), "x": values})
-    return open_dataset(table, Columns(**{"label_column": "", f"{role}_column": "x"}, **options)).read()
+    return read_whole(open_dataset(table, Columns(**{"label_column": "", f"{role}_column": "x"}, **options)))
 
 
 @pytest.mark.parametrize(
@@ -70,7 +71,7 @@ def test_doubt_names_the_option_that_decides(names, options, message):
 def test_a_file_without_labels():
     frame = pl.DataFrame({"text": ["t"] * 60, "ticket": range(60), "seen": ["2026-01-02"] * 60})
     data = open_dataset(frame, Columns())
-    assert data.read().frame["label"].null_count() == 60
+    assert read_whole(data).frame["label"].null_count() == 60
     assert "unlabelled" in data.notes[0]
     with pytest.raises(InputError, match='"y" could hold them'):
         open_dataset(frame.with_columns(y=pl.col("ticket") % 3), Columns())
@@ -79,7 +80,7 @@ def test_a_file_without_labels():
 def test_slices_and_predictions_may_be_missing_from_trusted_files():
     frame = pl.DataFrame({"text": ["a"], "label": ["x"], "region": [" north "]})
     options = Columns(slice_column=("region", "day"), prediction_column="logged")
-    assert open_dataset(frame, options, slices_optional=True).read().frame.to_dicts() == [
+    assert read_whole(open_dataset(frame, options, slices_optional=True)).frame.to_dicts() == [
         {"id": "0", "text": "a", "label": "x", "slice:region": "north"}
     ]
 
@@ -133,7 +134,9 @@ def test_doubtful_dates_are_refused(values):
 
 def test_numbers_are_dates_only_under_a_name_that_says_so():
     def read(name, value):
-        return open_dataset(pl.DataFrame({"text": ["a"], name: [value]}), Columns(slice_column=name)).read().frame[0, 3]
+        return read_whole(open_dataset(pl.DataFrame({"text": ["a"], name: [value]}), Columns(slice_column=name))).frame[
+            0, 3
+        ]
 
     assert (read("zip", 46082), read("day", 4), read("date", 20260304)) == ("46082", "4", date(2026, 3, 4))
     with pytest.raises(InputError, match="46082"):
@@ -166,7 +169,7 @@ def test_logits_in_any_form(values):
 
 
 def test_logits_need_no_text():
-    frame = open_dataset(pl.DataFrame({"z": LOGITS, "label": [0] * 40}), Columns(logits_column="z")).read().frame
+    frame = read_whole(open_dataset(pl.DataFrame({"z": LOGITS, "label": [0] * 40}), Columns(logits_column="z"))).frame
     assert frame.schema == {"id": pl.String, "text": pl.String, "label": pl.String}
     assert frame["text"].null_count() == 40
 
@@ -190,7 +193,7 @@ def test_logs_that_change_between_logits_and_probabilities(tmp_path, order):
     for name, values in zip(order, (LOGITS, softmax(LOGITS, axis=1)), strict=True):
         pl.DataFrame({"z": values}).write_parquet(tmp_path / f"{name}.parquet")
     with pytest.raises(InputError, match="b.parquet.* row 0 .*probabilities"):
-        open_dataset(tmp_path, Columns(logits_column="z")).read()
+        read_whole(open_dataset(tmp_path, Columns(logits_column="z")))
 
 
 @pytest.mark.parametrize("role", ["logits", "embedding"])
@@ -202,7 +205,7 @@ def test_bad_numbers_name_file_and_row(tmp_path, role, bad):
         tmp_path / "b.parquet", row_group_size=2
     )
     with pytest.raises(InputError, match='b.parquet: column "z" in row 5 '):
-        open_dataset(tmp_path, Columns(**{f"{role}_column": "z"})).read()
+        read_whole(open_dataset(tmp_path, Columns(**{f"{role}_column": "z"})))
 
 
 @pytest.mark.parametrize(

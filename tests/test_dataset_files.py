@@ -13,6 +13,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from worlds import read_whole
 
 from auditor.dataset.table import open_dataset
 from auditor.errors import InputError
@@ -35,7 +36,7 @@ def opened(source, **options):
 
 def rows_of(source, **options):
     data = opened(source, **options)
-    rows = data.read().frame.rows()
+    rows = read_whole(data).frame.rows()
     assert data.rows == len(rows) == sum(len(batch) for batch in data.batches())
     return rows
 
@@ -144,7 +145,7 @@ def test_json_keys_and_types_may_change_late(tmp_path):
 def test_a_text_of_ten_megabytes(tmp_path, name):
     frame = pl.DataFrame({"text": ["word " * 2_000_000, "b"], "label": ["x", "y"]})
     content = {"a.csv": frame.write_csv(), "a.jsonl": frame.write_ndjson(), "a.parquet": frame}[name]
-    assert opened(saved(tmp_path, name, content)).read().frame["text"].str.len_bytes().to_list() == [10_000_000, 1]
+    assert read_whole(opened(saved(tmp_path, name, content))).frame["text"].str.len_bytes().to_list() == [10_000_000, 1]
 
 
 BROKEN = [

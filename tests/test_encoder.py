@@ -10,7 +10,7 @@ import pytest
 from tiny_models import TEXTS, WORDS, in_torch, tiny_checkpoint, tiny_tokenizer
 
 from auditor.encoder.model import OnnxEncoder, cut_batches
-from auditor.encoder.tokens import Reader
+from auditor.encoder.tokens import TextTokenizer
 from auditor.errors import InputError
 from auditor.records.model import ModelInfo, Probe
 from auditor.settings import Settings
@@ -54,7 +54,7 @@ def reader_for(tokenizer, folder, limit, side="right"):
     tokenizer.truncation_side = side
     tokenizer.save_pretrained(folder)
     info = ModelInfo(name="", sha256="", classes=[], blocks=1, max_length=limit, precision="fp32", truncation_side=side)
-    return Reader(folder / "tokenizer.json", info)
+    return TextTokenizer(folder / "tokenizer.json", info)
 
 
 def longest_first(tokenizer, row, limit):

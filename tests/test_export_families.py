@@ -5,7 +5,7 @@ import onnx
 import pytest
 from tiny_models import FAMILIES, TEXTS, in_torch, tiny_checkpoint
 
-from auditor.engine.model import open_model
+from auditor.inputs.model import open_model
 from auditor.records.model import Probe
 from auditor.settings import Settings
 

@@ -6,8 +6,8 @@ import shutil
 import pytest
 from tiny_models import tiny_checkpoint, tiny_tokenizer
 
-from auditor.engine.model import open_model
 from auditor.errors import InputError
+from auditor.inputs.model import open_model
 from auditor.records.model import Probe
 from auditor.settings import Settings
 from auditor.workflow.export import export

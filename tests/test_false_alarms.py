@@ -7,8 +7,7 @@ import pytest
 from worlds import CENTRES, CLASSES, draw
 
 from auditor.records.rows import Encoded
-from benchmarks import weekly
-from benchmarks.simulation import Pool
+from benchmarks.simulation import Auditor, Pool
 
 FILES = 200
 
@@ -29,13 +28,26 @@ def test_unchanged_files_rarely_fail_or_warn(world, kind):
             audited = audited[rng.random(600) < rng.uniform(0.2, 1, 6)[labels[audited]]]
         if kind == "bursts":
             audited, calibration = (np.append(rows, np.repeat(rows[:5], 40)) for rows in (audited, calibration))
-        verdicts[pool.audit(calibration, labels[calibration], audited, labels[audited])[0]] += 1
+        auditor = Auditor(pool, pool.file(calibration, labels[calibration]))
+        verdicts[auditor.audit(pool.file(audited, labels[audited])).verdict] += 1
     assert verdicts["fail"] <= 0.05 * FILES
     assert verdicts["warn"] <= 0.05 * FILES
     assert not verdicts["inconclusive"]
 
 
-def test_a_year_of_looks_rarely_fires_unless_a_class_falls():
-    rng, failing = np.random.default_rng(0), weekly.failing_counts()
-    assert sum(weekly.year(rng, failing)[0].size > 0 for _ in range(20)) <= 1
-    assert sum(weekly.year(rng, failing, fault_week=27)[0].size > 0 for _ in range(20)) >= 19
+def sustained(world, seed, weeks, wrong=0.0):
+    """Whether `sustained_drop` ever fires. From the fourth week on, a share of the labels is the next class."""
+    (pool, labels), rng = world, np.random.default_rng(seed)
+
+    def drawn(rows, wrong=0.0):
+        places = rng.integers(len(labels), size=rows)
+        return pool.file(places, (labels[places] + (rng.random(rows) < wrong)) % len(CLASSES), rng)
+
+    auditor = Auditor(pool, drawn(1500), history=True)
+    audits = (auditor.audit(drawn(200, wrong * (week >= 3))) for week in range(weeks))
+    return any(finding.check == "sustained_drop" for audit in audits for finding in audit.findings)
+
+
+def test_many_looks_rarely_fire_unless_coverage_falls(world):
+    assert sum(sustained(world, seed, 20) for seed in range(20)) <= 1
+    assert sum(sustained(world, seed, 20, wrong=0.1) for seed in range(20)) >= 19

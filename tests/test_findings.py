@@ -1,6 +1,7 @@
 """Each planted fault gets its finding, its story and its rows; nothing else does."""
 
 from datetime import date, timedelta
+from typing import get_args
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,7 @@ from worlds import CLASSES, LOGGED, checks, clean, draw, off_topic, swapped, tab
 import auditor
 from auditor.errors import InputError
 from auditor.findings.checks import CHECKS
+from auditor.settings import CheckName
 
 ROW = pl.int_range(pl.len())
 
@@ -172,5 +174,27 @@ def test_a_class_that_the_calibration_rows_lack_cannot_hide_a_fall(audit, tmp_pa
 
 
 def test_a_pass_by_policy_does_not_say_that_nothing_was_found(audit):
-    result = audit(swapped(600, 3), severity=dict.fromkeys(CHECKS, "info"))
+    result = audit(swapped(600, 3), severity={check.name: "info" for check in CHECKS})
     assert (result.verdict, result.summary.split(",")[0]) == ("pass", "There are findings")
+
+
+def test_texts_that_fit_less_clearly_are_found_with_or_without_labels(audit):
+    labels, vectors = draw(1200, 3)
+    vectors[:, :6] -= 0.5 * np.eye(6)[labels]
+    data = table(labels, vectors, "faint").drop("channel")
+    for each in (data, data.drop("label")):
+        assert ("credibility_shift",) in checks(audit(each))
+
+
+@pytest.mark.parametrize("predictors", ["knn/clustered", "opt-entmax"])
+def test_predictors_that_spend_calibration_rows_keep_the_promise_and_catch_a_swap(audit, tmp_path, predictors):
+    options = {"reference": clean(900, 1), "predictors": predictors, "out": tmp_path / "b", **LOGGED}
+    folder = auditor.calibrate(clean(3000, 2), **options)
+    result = audit(clean(2000, 3), baseline=folder)
+    assert (result.verdict, result.predictors[0].coverage > 0.88) == ("pass", True)
+    assert f"{result.predictors[0].name}/{result.predictors[0].calibration}".startswith(predictors)
+    assert ("coverage_dropped",) in checks(audit(swapped(900, 3), baseline=folder), "fail")
+
+
+def test_the_settings_know_every_check():
+    assert sorted(check.name for check in CHECKS) == sorted(get_args(CheckName))

@@ -14,6 +14,7 @@ from auditor.dataset.labels import (
     resolve_predictions,
 )
 from auditor.errors import InputError
+from auditor.inputs.survey import CodedColumn
 from auditor.records.rows import UNKNOWN, UNLABELLED
 from auditor.settings import Columns
 
@@ -67,11 +68,10 @@ def test_only_a_decision_is_noted():
     assert '"1" is "positive"' in resolve(["0", "1"], MOOD).notes[0]
 
 
-def test_apply():
-    index = resolve(["0", "1", "-1", "7"], MOOD).apply(pl.Series(["1", None, "-1", "7", "0"]))
+def test_each_row_gets_its_labels_class():
+    column = CodedColumn(["1", "-1", "7", "0"], np.array([0, -1, 1, 2, 3]))
+    index = column.indices(resolve(column.values, MOOD).index)
     assert index.tolist() == [1, UNLABELLED, UNLABELLED, UNKNOWN, 0]
-    assert index.dtype == np.int32
-    assert resolve([], MOOD).apply(pl.Series([None], dtype=pl.String)).tolist() == [UNLABELLED]
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_numbers_that_fit_two_ways_are_refused_with_options_that_work(labels, cl
     with pytest.raises(InputError) as refusal:
         resolve(labels, classes)
     for mapping, reading in zip(offered(refusal), readings, strict=True):
-        assert resolve(labels, classes, mapping).apply(pl.Series(labels)).tolist() == reading
+        assert [resolve(labels, classes, mapping).index[label] for label in labels] == reading
 
 
 def test_metadata_names_are_matched_by_name_not_position():
@@ -111,7 +111,7 @@ def test_a_model_without_names_gets_the_mapping_that_agrees_best(metadata):
     with pytest.raises(InputError, match="89% of 9 rows") as refusal:
         resolve(labels, classes, label_names=label_names, predictions=predictions)
     (mapping,) = offered(refusal)
-    assert resolve(labels, classes, mapping, label_names).apply(pl.Series(labels)).tolist() == [2, 0, 1]
+    assert [resolve(labels, classes, mapping, label_names).index[label] for label in labels] == [2, 0, 1]
 
 
 def test_unknown_labels_are_refused_only_when_they_are_most_labelled_rows():

@@ -13,10 +13,11 @@ from worlds import CLASSES, LOGGED, checks, clean, command, draw, table
 
 import auditor
 from auditor.encoder.model import OnnxEncoder
-from auditor.engine import trusted
-from auditor.engine.keys import row_keys, write_tuning_rows
-from auditor.engine.labelled import reference_half, sampled
 from auditor.errors import InputError
+from auditor.inputs import limits
+from auditor.inputs.keys import row_keys
+from auditor.inputs.split import reference_half, sampled
+from auditor.inputs.tuning_rows import write_tuning_rows
 from auditor.records.model import Probe
 from auditor.records.rows import Rows
 
@@ -78,7 +79,7 @@ def test_each_mode_with_a_model_finds_the_wrong_labels(model, here, roles, mode,
     assert result.folder.parent.name == "audits"
     told = command("explain", result.folder, 0)
     assert tickets(400, 3)["text"][0] in told.out
-    assert "again" in command("verify", result.folder).out
+    assert f"same findings and verdict again: {result.verdict}." in command("verify", result.folder).out
 
 
 def test_with_nothing_a_sentence_encoder_audits_the_labels(here):
@@ -205,7 +206,7 @@ def test_halves_keep_equal_texts_together_and_sampling_keeps_small_classes():
     ],
 )
 def test_files_that_cannot_be_folded(here, monkeypatch, data, said):
-    monkeypatch.setattr(trusted, "MAX_HELD_ROWS", 100)
+    monkeypatch.setattr(limits, "MAX_HELD_ROWS", 100)
     with pytest.raises(InputError, match=said):
         auditor.audit(data, no_pdf=True, **LOGGED)
 

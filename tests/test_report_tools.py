@@ -3,18 +3,9 @@
 import shutil
 import subprocess
 
+import polars as pl
 import pytest
-from example_result import (
-    HOSTILE,
-    MULTILINGUAL,
-    SWAP,
-    TEXTS,
-    WAVE,
-    class_names,
-    example_evidence,
-    example_result,
-    write_example,
-)
+from audits import HOSTILE, MULTILINGUAL, TEXTS, audited, class_names
 
 pytestmark = pytest.mark.tools
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -30,16 +21,23 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def address(tmp_path_factory):
-    result = example_result(20)
-    folder = write_example(tmp_path_factory.mktemp("page"), result, example_evidence(result, 60, 42), pdf=False)
-    return (folder / "report.html").as_uri()
+def result(tmp_path_factory):
+    return audited(tmp_path_factory.mktemp("page"), class_names(20), review_budget=42)
+
+
+@pytest.fixture(scope="module")
+def rows(result):
+    return pl.read_parquet(result.folder / "evidence.parquet")
+
+
+def address(result):
+    return (result.folder / "report.html").as_uri()
 
 
 @pytest.fixture
-def page(browser, address):
+def page(browser, result):
     page = browser.new_page()
-    page.goto(address)
+    page.goto(address(result))
     return page
 
 
@@ -48,49 +46,51 @@ def column(page, table, place):
     return [text.splitlines()[0] for text in cells.all_inner_texts()]
 
 
-def test_rows_can_be_searched_and_filtered(page):
+def test_rows_can_be_searched_and_filtered(page, rows):
+    soup = rows.filter(pl.col("text").str.contains(TEXTS[3]))  # it is a neighbour of many more
     page.get_by_label("Search texts").fill("LENTIL soup")
-    assert column(page, "row-table", 2) == [TEXTS[3]] * 12  # every fifth of 60; it is a neighbour of many more
-    page.get_by_label("Flag").select_option("unfamiliar")
-    assert column(page, "row-table", 1) == ["19", "24", "–", "–"]  # rows 18, 23, 43 and 58
-    assert page.locator("output[data-table=row-table]").inner_text() == "4 of 60"
-    assert page.locator("#row-table .group:visible").count() == 1
+    assert sorted(column(page, "row-table", 2)) == sorted(soup["text"])
+    page.get_by_label("Flag").select_option("suspect_label")
+    suspect = soup.filter(kind="suspect_label")
+    assert sorted(column(page, "row-table", 2)) == sorted(suspect["text"]) != []
+    assert page.locator("output[data-table=row-table]").inner_text() == f"{suspect.height} of {rows.height}"
+    assert page.locator("#row-table .group:visible").count() == suspect["group"].n_unique()
 
 
 def test_classes_can_be_searched_and_filtered(page):
-    page.get_by_label("Search classes").fill("top_up")
-    assert sorted(column(page, "class-table", 1)) == sorted(class_names(20)[16:])
+    page.get_by_label("Search classes").fill("top_up_pend")
+    assert "top_up_pending" in column(page, "class-table", 1) and len(column(page, "class-table", 1)) < 5
     page.get_by_label("Search classes").fill("")
     page.get_by_label("Group").select_option("newly_below")
-    assert column(page, "class-table", 1) == ["card_arrival", "card_delivery_estimate"]
+    assert sorted(column(page, "class-table", 1)) == ["card_arrival", "card_delivery_estimate"]
 
 
-def test_a_head_sorts_up_then_down_then_restores(page):
+def test_a_head_sorts_up_then_down_then_restores(page, rows):
     before = column(page, "row-table", 5)
     for expected in (sorted(before), sorted(before, reverse=True), before):
         page.get_by_role("button", name="Credibility").click()
         assert column(page, "row-table", 5) == expected
     page.get_by_role("button", name="No.").click()
-    assert column(page, "row-table", 1) == [*map(str, range(1, 43)), *"–" * 18]
+    assert column(page, "row-table", 1) == [*map(str, range(1, 43)), *"–" * (rows.height - 42)]
     page.get_by_role("button", name="Recall").click()
     recalls = [int(text.strip("<>%")) for text in column(page, "class-table", 6)]
     assert recalls == sorted(recalls)
 
 
-def test_a_class_and_a_story_lead_to_their_rows(page):
+def test_a_class_and_a_story_lead_to_their_rows(page, result, rows):
     page.get_by_role("link", name="card_declined", exact=True).click()
-    assert column(page, "row-table", 3) == ["card_declined"] * 3
+    assert column(page, "row-table", 3) == rows.filter(label="card_declined")["label"].to_list()
     assert 0 <= page.locator("#row-table").bounding_box()["y"] < 300
-    page.locator(".story", has_text=WAVE).get_by_role("link").click()
-    assert column(page, "row-table", 4) == ["Unfamiliar"] * 20
+    page.locator(".story", has_text=result.stories[0].title).get_by_role("link").click()
+    assert column(page, "row-table", 2) == rows.filter(group=result.stories[0].title)["text"].to_list()
 
 
-def test_without_scripts_everything_is_there_and_no_control_is_dead(browser, address):
+def test_without_scripts_everything_is_there_and_no_control_is_dead(browser, result, rows):
     page = browser.new_context(java_script_enabled=False).new_page()
-    page.goto(address)
-    assert (len(column(page, "class-table", 1)), len(column(page, "row-table", 1))) == (20, 60)
+    page.goto(address(result))
+    assert (len(column(page, "class-table", 1)), len(column(page, "row-table", 1))) == (20, rows.height)
     assert page.locator("input:visible, select:visible, button:visible").count() == 0
-    assert page.get_by_role("heading", name=SWAP).is_visible()
+    assert page.get_by_role("heading", name=result.stories[0].title).is_visible()
     page.locator("summary").first.click()
     assert page.locator(".sides:visible q").count() == 6
     page.get_by_role("link", name="card_declined", exact=True).click()
@@ -99,15 +99,15 @@ def test_without_scripts_everything_is_there_and_no_control_is_dead(browser, add
 
 @pytest.mark.parametrize("width", [390, 1280])
 def test_hostile_text_runs_nothing_fetches_nothing_and_stays_in_the_window(browser, tmp_path, width):
-    result = example_result(20, faulty=13, extras=True, names=HOSTILE + MULTILINGUAL)
-    write_example(tmp_path, result, example_evidence(result, texts=HOSTILE + MULTILINGUAL), pdf=False)
+    texts = HOSTILE + MULTILINGUAL
+    result = audited(tmp_path, class_names(20, texts), swapped=14, texts=texts, weeks=2, slice_column="channel")
     page, events = browser.new_page(viewport={"width": width, "height": 800}), []
     page.on("request", lambda request: events.append(request.url))
     page.on("console", lambda message: events.append(message.text))
     page.on("pageerror", lambda error: events.append(error))
-    page.goto((tmp_path / "report.html").as_uri())
+    page.goto(address(result))
     page.get_by_label("Search texts").fill("=1+1")
-    assert "=1+1" in column(page, "row-table", 2)
+    assert any(text.startswith("=1+1 #") for text in column(page, "row-table", 2))
     assert events == [page.url]
     assert page.title() == "Classifier audit of may.parquet: Fail"
     assert page.evaluate("document.documentElement.scrollWidth") == width
@@ -115,7 +115,6 @@ def test_hostile_text_runs_nothing_fetches_nothing_and_stays_in_the_window(brows
 
 def test_verapdf_accepts_the_pdf_whatever_the_script(tmp_path):
     texts = [*MULTILINGUAL, "no font has \u0378 or \U000e0fff", "👨‍👩‍👧 1️⃣ 🇩🇪 e\u0301\u20dd", *HOSTILE]
-    result = example_result(20, faulty=13, extras=True, names=texts)
-    write_example(tmp_path, result, example_evidence(result, texts=texts))
-    command = ["verapdf", "--flavour", "3b", "--format", "text", "--verbose", tmp_path / "report.pdf"]
+    result = audited(tmp_path, class_names(20, texts), swapped=14, texts=texts, weeks=2, no_pdf=False)
+    command = ["verapdf", "--flavour", "3b", "--format", "text", "--verbose", result.folder / "report.pdf"]
     assert subprocess.run(command, capture_output=True, text=True).stdout.startswith("PASS")

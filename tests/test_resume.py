@@ -8,23 +8,25 @@ import pytest
 from polars.testing import assert_frame_equal
 from worlds import command, swapped
 
-from auditor.engine import encoding, ledger
+from auditor.auditing import checkpoint
+from auditor.inputs import survey
 from auditor.records.result import Result
 from auditor.store import staged
 
 SMALL_SHARDS = (
-    "from auditor.engine import encoding, ledger; encoding.SHARD_CELLS = 1 << 11; ledger.SAVE_EVERY_SECONDS = 0"
+    "from auditor.auditing import checkpoint; from auditor.inputs import survey\n"
+    "survey.SHARD_CELLS = 1 << 11; checkpoint.SAVE_EVERY_SECONDS = 0"
 )
 SIGNALLED = f"""
 import os, sys, time
 {SMALL_SHARDS}
-add, number = ledger.Ledger.add, int(sys.argv.pop())
+add, number = checkpoint.Checkpoint.add, int(sys.argv.pop())
 def signalled(self, shard):
     add(self, shard)
     if self.done == 2:
         os.kill(os.getpid(), number)
         time.sleep(0.2)
-ledger.Ledger.add = signalled
+checkpoint.Checkpoint.add = signalled
 from auditor.cli import main
 main()
 """
@@ -32,8 +34,8 @@ main()
 
 @pytest.fixture
 def arguments(here, baseline, monkeypatch):
-    monkeypatch.setattr(encoding, "SHARD_CELLS", 1 << 11)
-    monkeypatch.setattr(ledger, "SAVE_EVERY_SECONDS", 0)
+    monkeypatch.setattr(survey, "SHARD_CELLS", 1 << 11)
+    monkeypatch.setattr(checkpoint, "SAVE_EVERY_SECONDS", 0)
     swapped(1500, 3).write_parquet("data.parquet")
     return ["run", "data.parquet", "--baseline", str(baseline), "--no-pdf", "--slice-column", "channel", "--out"]
 
@@ -49,7 +51,7 @@ def same_audits(one, other):
 
 
 def interrupt(arguments, monkeypatch):
-    add = ledger.Ledger.add
+    add = checkpoint.Checkpoint.add
 
     def failing(self, shard):
         if self.done == 2:
@@ -57,7 +59,7 @@ def interrupt(arguments, monkeypatch):
         add(self, shard)
 
     with monkeypatch.context() as patch:
-        patch.setattr(ledger.Ledger, "add", failing)
+        patch.setattr(checkpoint.Checkpoint, "add", failing)
         assert command(*arguments, "audit").status == 2
 
 

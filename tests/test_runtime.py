@@ -1,7 +1,5 @@
 """Threads and devices. The CUDA tests stand a fake in for the driver's count of cards, and need no GPU."""
 
-import os
-
 import numpy as np
 import onnx.parser
 import pytest
@@ -14,29 +12,11 @@ DOUBLE = onnx.parser.parse_model(
 ).SerializeToString()
 
 
-@pytest.mark.parametrize(
-    ("own", "files", "asked", "expected"),
-    [
-        ("0::/", {}, "", 16),
-        ("0::/", {"cpu.max": "max 100000"}, "", 16),
-        ("0::/", {"cpu.max": "250000 100000"}, "", 3),
-        ("0::/", {"cpu.max": "5000 100000"}, "", 1),
-        ("0::/", {"cpu.max": "6400000 100000"}, "", 16),
-        ("0::/pod/job", {"pod/cpu.max": "400000 100000", "pod/job/cpu.max": "max 100000"}, "", 4),
-        ("4:cpu,cpuacct:/docker/1", {"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "100000"}, "", 2),
-        ("4:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, "", 16),
-        ("0::/", {"cpu.max": "800000 100000"}, "5", 5),
-    ],
-)
-def test_threads_follow_the_tightest_limit(own, files, asked, expected, tmp_path, monkeypatch):
-    for name, content in {"own": own, **files}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(content + "\n")
-    monkeypatch.setattr(runtime, "CGROUPS", tmp_path)
-    monkeypatch.setattr(runtime, "OWN_CGROUPS", tmp_path / "own")
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
+@pytest.mark.parametrize(("asked", "expected"), [("", 16), ("5", 5), ("0", 16), ("64", 16), ("4,2", 16)])
+def test_threads_follow_the_tighter_limit(asked, expected, monkeypatch):
+    monkeypatch.setattr("joblib.cpu_count", lambda: 16)
     monkeypatch.setenv("OMP_NUM_THREADS", asked)
-    assert runtime.threads() == expected
+    assert runtime.threads.__wrapped__() == expected
 
 
 @pytest.fixture

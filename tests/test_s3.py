@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 import pytest
 from pyarrow import fs
+from worlds import read_whole
 
 from auditor.dataset.table import open_dataset
 from auditor.errors import InputError
@@ -116,7 +117,7 @@ def test_other_formats_and_globs(s3, tmp_path, name):
     frame.write_excel(tmp_path / "forms/a.xlsx")
     upload(s3, tmp_path)
     data = open_dataset(f"s3://audits/{name}", Columns())
-    assert data.read().frame.drop("id").equals(frame)
+    assert read_whole(data).frame.drop("id").equals(frame)
     assert data.source.sha256 == open_dataset(tmp_path / name, Columns()).source.sha256
     assert data.source.path == f"s3://audits/{name}"
 
@@ -129,7 +130,7 @@ def test_an_object_that_is_replaced_or_cut_short_is_named(s3, tmp_path):
     data = open_dataset("s3://audits/parts/", LOGGED)
     put(s3, "parts/b.parquet", content[:-100])
     with pytest.raises(InputError, match="s3://audits/parts/b.parquet changed"):
-        data.read()
+        read_whole(data)
     with pytest.raises(InputError, match="s3://audits/parts/b.parquet cannot be read as parquet"):
         open_dataset("s3://audits/parts", LOGGED)
 

@@ -4,6 +4,7 @@ import re
 from importlib.resources import files
 
 import polars as pl
+from worlds import read_whole
 
 from auditor.dataset.labels import classes_from_labels
 from auditor.dataset.table import open_dataset
@@ -14,7 +15,7 @@ README = (FOLDER / "README.md").read_text(encoding="utf-8")
 
 
 def read(name, **options):
-    return open_dataset(str(FOLDER / name), Columns(**options)).read().frame
+    return read_whole(open_dataset(str(FOLDER / name), Columns(**options))).frame
 
 
 def test_the_files_have_the_stated_rows_and_share_none():

@@ -4,71 +4,93 @@ from datetime import UTC, datetime
 
 import openpyxl
 import pytest
-from example_result import HOSTILE, MULTILINGUAL, SWAP, example_evidence, example_result
+from audits import HOSTILE, MULTILINGUAL, audited, class_names
 
 from auditor.errors import InputError
 from auditor.report import words
 from auditor.report.decisions import read_decisions
 from auditor.report.sheet import write_sheet
+from auditor.review.evidence import read_evidence
 
-RESULT = example_result(6, names=["billing", "Refund", "refund", "007", "Größe", "1"])
-"""Row i is labelled with the i-th class in turn, and the next is suggested."""
+CLASSES = ["billing", "Refund", "refund", "007", "Größe", "1"]
 
 
-def filled(tmp_path, answers, result=RESULT, change=None):
-    """`answers` has the cells to type, by the row's number in the data."""
+@pytest.fixture(scope="module")
+def result(tmp_path_factory):
+    return audited(tmp_path_factory.mktemp("sheet"), CLASSES, swapped=4)
+
+
+def queue_of(result):
+    """Its first 30 rows, renumbered: row i has the i-th class in turn, and up to row 11 the next is suggested."""
+    return [
+        row.model_copy(
+            update={"row": i, "label": CLASSES[i % 6], "suggested_label": CLASSES[(i + 1) % 6] if i < 12 else None}
+        )
+        for i, row in enumerate(read_evidence(result.folder)[:30])
+    ]
+
+
+def filled(tmp_path, result, answers, change=None):
+    """`answers` has the cells to type, by the row's number in the data. A key may name the {audit}."""
     path = tmp_path / "review.xlsx"
-    write_sheet(result, example_evidence(result, 40, 30), path)
+    write_sheet(result, queue_of(result), path)
     book = openpyxl.load_workbook(path)
     tab = book["Review"]
     heads = [cell.value for cell in tab[1]]
     for row, cells in answers.items():
         for head, value in ({"Decision": cells} if isinstance(cells, str) else cells).items():
-            tab.cell(row + 2, heads.index(head) + 1).value = value
+            tab.cell(row + 2, heads.index(head) + 1).value = (
+                value.format(audit=words.audit_id(result)) if value and head == "Key" else value
+            )
     if change:
         change(tab)
     book.save(path)
     return path
 
 
-def read(path, result=RESULT):
+def read(path, result):
     return {each.row: (each.choice, each.label) for each in read_decisions(path, result)}
 
 
-def test_the_sheet_holds_the_queue_with_drop_downs(tmp_path):
-    book = openpyxl.load_workbook(filled(tmp_path, {}))
+def test_the_sheet_holds_the_queue_with_drop_downs(tmp_path, result):
+    book = openpyxl.load_workbook(filled(tmp_path, result, {}))
     heads, *rows = book["Review"].values
     first = dict(zip(heads, rows[0], strict=True))
     assert [row[0] for row in rows] == list(range(1, 31))
     assert [first[head] for head in ("Finding", "ID", "Given label", "Suggested label")] == [
-        SWAP,
-        "t-0",
+        result.stories[0].title,
+        queue_of(result)[0].id,
         "billing",
         "Refund",
     ]
-    assert first["Nearest reference row against"].endswith("(Refund, distance 0.070)")
+    assert first["Nearest reference row against"].endswith(
+        f"distance {queue_of(result)[0].neighbours_against[0].distance:.3f})"
+    )
     lists = {str(each.sqref): each.formula1 for each in book["Review"].data_validations.dataValidation}
     assert (heads[6], heads[7]) == ("Decision", "Other label")
     assert lists["G2:G31"] == '"keep label,use suggested label,use other label,out of scope,ambiguous"'
     assert lists["H2:H31"] == "Classes!$A$1:$A$6"
-    assert [name for (name,) in book["Classes"].values] == [each.label for each in RESULT.classes]
+    assert [name for (name,) in book["Classes"].values] == [each.label for each in result.classes]
 
 
 def test_users_text_stays_text_and_the_bytes_repeat(tmp_path):
     texts = [*HOSTILE, *MULTILINGUAL, "{=A1}", "mailto:a@example.org", "+1", "<r>&</r>"]
-    result = example_result(20, names=texts)
+    result = audited(tmp_path, class_names(20, texts), swapped=18, texts=texts)
+    evidence = read_evidence(result.folder)
     for name in ("a.xlsx", "b.xlsx"):
-        write_sheet(result, example_evidence(result, texts=texts), tmp_path / name)
+        write_sheet(result, evidence, tmp_path / name)
     book = openpyxl.load_workbook(tmp_path / "a.xlsx")
     cells = [cell for tab in book for row in tab for cell in row]
     assert not [cell for cell in cells if cell.data_type == "f" or cell.hyperlink]
-    assert [cell.value.rstrip() for cell in book["Review"]["D"][1 : len(texts) + 1]] == list(map(words.visible, texts))
+    assert [cell.value for cell in book["Review"]["D"][1:]] == [
+        words.visible(row.text) for row in evidence if row.queue
+    ]
     assert (tmp_path / "a.xlsx").read_bytes() == (tmp_path / "b.xlsx").read_bytes()
 
 
-def test_an_empty_queue_gives_a_sheet_that_reads_back(tmp_path):
-    write_sheet(RESULT, [], tmp_path / "review.xlsx")
-    assert read(tmp_path / "review.xlsx") == {}
+def test_an_empty_queue_gives_a_sheet_that_reads_back(tmp_path, result):
+    write_sheet(result, [], tmp_path / "review.xlsx")
+    assert read(tmp_path / "review.xlsx", result) == {}
 
 
 ANSWERS = {
@@ -121,8 +143,8 @@ def copy_tab(tab):
 
 
 @pytest.mark.parametrize("change", [None, reverse, filter_out, decorate, copy_tab])
-def test_decisions_are_read_however_the_sheet_was_handled(tmp_path, change):
-    assert read(filled(tmp_path, ANSWERS, change=change)) == DECIDED
+def test_decisions_are_read_however_the_sheet_was_handled(tmp_path, result, change):
+    assert read(filled(tmp_path, result, ANSWERS, change=change), result) == DECIDED
 
 
 @pytest.mark.parametrize(
@@ -137,42 +159,42 @@ def test_decisions_are_read_however_the_sheet_was_handled(tmp_path, change):
         ({0: {"Decision": "keep label", "Other label": "007"}}, 'but also names "007"'),
         ({0: {"Decision": "use suggested label", "Other label": "refund"}}, 'but also names "refund"'),
         ({0: {"Decision": "keep label", "Key": None}}, "Key is missing or changed"),
-        ({0: {"Decision": "keep label", "Key": f"v1-{words.audit_id(RESULT)}-240"}}, "Key is missing or changed"),
-        ({0: {"Key": f"v2-{words.audit_id(RESULT)}-0"}}, "has format 2, and this program reads up to 1"),
+        ({0: {"Decision": "keep label", "Key": "v1-{audit}-360"}}, "Key is missing or changed"),
+        ({0: {"Key": "v2-{audit}-0"}}, "has format 2, and this program reads up to 1"),
         (
-            {0: "keep", 1: {"Decision": "ambiguous", "Key": f"v1-{words.audit_id(RESULT)}-0"}},
+            {0: "keep", 1: {"Decision": "ambiguous", "Key": "v1-{audit}-0"}},
             "the same row differently",
         ),
         ({-1: {"Key": "Code"}}, 'has no columns "Decision" and "Key"'),
         ({-1: {"Comment": "decision"}}, "one head twice"),
     ],
 )
-def test_what_is_unclear_is_refused(tmp_path, answers, message):
+def test_what_is_unclear_is_refused(tmp_path, result, answers, message):
     with pytest.raises(InputError, match=message):
-        read(filled(tmp_path, answers))
+        read(filled(tmp_path, result, answers), result)
 
 
-def test_a_message_counts_rows_as_the_spreadsheet_does(tmp_path):
+def test_a_message_counts_rows_as_the_spreadsheet_does(tmp_path, result):
     with pytest.raises(InputError, match="row 8:"):
-        read(filled(tmp_path, {3: "yes"}, change=lambda tab: tab.insert_rows(1, 3)))
+        read(filled(tmp_path, result, {3: "yes"}, change=lambda tab: tab.insert_rows(1, 3)), result)
 
 
-def test_a_sheet_fits_the_same_audit_run_again_and_no_other(tmp_path):
+def test_a_sheet_fits_the_same_audit_run_again_and_no_other(tmp_path, result):
     def changed(**fields):
-        return RESULT.model_copy(update={"record": RESULT.record.model_copy(update=fields)})
+        return result.model_copy(update={"record": result.record.model_copy(update=fields)})
 
-    path = filled(tmp_path, {0: "keep label"})
+    path = filled(tmp_path, result, {0: "keep label"})
     assert read(path, changed(created=datetime(2027, 1, 1, tzinfo=UTC))) == {0: ("keep label", None)}
     for source in ("data", "baseline"):
         with pytest.raises(InputError, match="belongs to another audit"):
-            read(path, changed(**{source: RESULT.record.model}))
+            read(path, changed(**{source: result.record.reference}))
 
 
 @pytest.mark.parametrize(
     ("content", "message"), [(None, "no such file"), (b"", "Save it as .xlsx"), (b"a,b\n", "as .xlsx")]
 )
-def test_a_file_that_is_no_workbook_is_refused(tmp_path, content, message):
+def test_a_file_that_is_no_workbook_is_refused(tmp_path, result, content, message):
     if content is not None:
         (tmp_path / "review.xlsx").write_bytes(content)
     with pytest.raises(InputError, match=message):
-        read(tmp_path / "review.xlsx")
+        read(tmp_path / "review.xlsx", result)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from auditor.engine.counting import Ranker
+from auditor.auditing.tally import Ranker
 from auditor.findings import statistics
 from auditor.findings.planning import rows_to_catch
 from auditor.findings.sustained import FALLS, evidence

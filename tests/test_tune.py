@@ -8,19 +8,20 @@ import pytest
 from scipy.spatial.distance import cdist
 from tiny_models import trained_checkpoint
 
+from auditor.baseline.make import write_baseline
 from auditor.conformal import rank
 from auditor.encoder.model import OnnxEncoder
-from auditor.engine import tune as tuner
-from auditor.engine import tune_grid
-from auditor.engine.keys import read_tuning_rows
 from auditor.errors import InputError
+from auditor.inputs.tuning_rows import read_tuning_rows
 from auditor.records.rows import Encoded
 from auditor.records.tuning import Candidate, Representation, Trial, Tuning
 from auditor.scores.predictors import calibrate_predictors
 from auditor.scores.scorer import fit_scorer
 from auditor.settings import Method, load_settings, make_settings
-from auditor.workflow.calibrate import write_baseline
-from auditor.workflow.tune import search, tune
+from auditor.tuning import trials as tuner
+from auditor.tuning.grid import GridEncoding
+from auditor.tuning.search import search
+from auditor.workflow.tune import tune
 
 CLASSES = ["a", 'b"<i>', "ç\x7f😀"]
 LOGGED = {"logits_column": "z", "embedding_column": "v", "classes": CLASSES}
@@ -154,7 +155,7 @@ def test_tuned_predictors_hold_their_coverage_where_the_tuning_rows_would_not():
     rng, settings = np.random.default_rng(0), make_settings({"predictors": "knn/pooled", "alpha": 0.3})
     noise = {"in_logits": 0, "in_vectors": 0}
     reference, reference_labels = draw(rng, 90, **noise)
-    encoding = tune_grid.GridEncoding(settings.part(Method), None, {("last", "mean"): slice(None)})
+    encoding = GridEncoding(settings.part(Method), None, {("last", "mean"): slice(None)})
     bench = tuner.Bench(encoding, reference, reference_labels, settings)
     spaces = [Representation(layer="softmax", temperature=t, metric="cosine", pca=False) for t in (0.1, 1, 40)]
     spaces += [Representation(layer="last", metric="cosine", pca=pca) for pca in (False, True)]
@@ -184,7 +185,7 @@ def test_tuned_predictors_hold_their_coverage_where_the_tuning_rows_would_not():
     ],
 )
 def test_what_cannot_work_is_refused_before_encoding(tmp_path, monkeypatch, given, rows, message):
-    monkeypatch.setattr("auditor.engine.labelled.Matched.encode", None)
+    monkeypatch.setattr("auditor.inputs.selection.RowSelection.encode", None)
     with pytest.raises(InputError, match=message):
         tune(make_settings(files(tmp_path, table(0, 40), table(1, rows)) | LOGGED | given), tmp_path / "out")
     assert not (tmp_path / "out").exists()

@@ -77,3 +77,7 @@ def command(*arguments):
 def checks(result, *severities):
     """The (check, *classes) of the findings; by default of those that fail or warn."""
     return {(f.check, *f.classes) for f in result.findings if f.severity in (severities or ("fail", "warn"))}
+
+
+def read_whole(dataset):
+    return next(dataset.shards(10**9))
