@@ -15,7 +15,7 @@ import typer
 from typer import Argument, Option
 
 from auditor.errors import InputError
-from auditor.progress import printable, say
+from auditor.progress import say, write
 
 if TYPE_CHECKING:
     from auditor.records.result import Verdict
@@ -67,7 +67,7 @@ def make_app(name: str) -> typer.Typer:
 
 
 def show(text: str) -> None:
-    print(printable(text), flush=True)
+    write(text, sys.stdout)
 
 
 def exit_status(verdict: "Verdict", fail_on: str) -> int:
@@ -76,6 +76,7 @@ def exit_status(verdict: "Verdict", fail_on: str) -> int:
 
 
 def _audit(data: str, settings: "Settings") -> "Verdict":
+    """Returns the verdict that the exit status follows."""
     from auditor.report.terminal import summary
     from auditor.store import file_sha256
     from auditor.workflow.run import run
@@ -84,7 +85,7 @@ def _audit(data: str, settings: "Settings") -> "Verdict":
     show(summary(result))
     show(f"\nReport: {out / 'report.html'}" + ("" if settings.no_pdf else f" and {out / 'report.pdf'}"))
     show(f"Manifest SHA-256: {file_sha256(out / 'manifest.json')}")
-    return result.verdict
+    return result.exit_verdict or result.verdict
 
 
 def _version(asked: bool) -> None:
@@ -217,10 +218,11 @@ def verify(
     history: Moved = None,
 ) -> None:
     """Check an audit's files against its manifest, and recompute its verdict."""
+    from auditor.verification.outcome import MovedInputs
     from auditor.workflow.verify import verify
 
-    found = verify(folder, expect=expect, data=data, baseline=baseline, history=history)
-    show("\n".join(["NOT VERIFIED" if found.faults else "VERIFIED", *found.faults, *found.remarks]))
+    found = verify(folder, expect, MovedInputs(data, baseline, history))
+    show("\n".join([found.headline, *found.faults, *found.unchecked, *found.remarks]))
     raise typer.Exit(FAILED if found.faults else 0)
 
 
@@ -246,6 +248,9 @@ def _refusal(error: BaseException) -> str | None:
 def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # the caller closed it
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         make_app(next((word for word in sys.argv[1:] if word[:1] != "-"), ""))(prog_name="confide-audit")

@@ -57,13 +57,26 @@ def names(values: Sequence[str], most: int = 4) -> str:
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
+def class_name(name: str) -> str:
+    """A name that reads as one in a sentence.
+
+    >>> class_name("3"), class_name("billing")
+    ('class 3', 'billing')
+    """
+    return f"class {name}" if len(name) < 2 or not any(map(str.isalpha, name)) else name
+
+
+def class_names(values: Sequence[str], most: int = 4) -> str:
+    return names([class_name(value) for value in values], most)
+
+
 def certainty(p: float | None) -> str:
     """
     >>> certainty(0.0031)
     'Chance alone would do this in under 1 in 300 audits.'
     """
     if p is None:
-        return "This is a count, not an estimate."
+        return ""
     odds = min(1 / max(p, 1e-300), 1e6)
     step = 10 ** math.floor(math.log10(odds))
     return f"Chance alone would do this in under 1 in {odds // step * step:,.0f} audits."

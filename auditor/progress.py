@@ -1,10 +1,12 @@
 """What the user sees on standard error while work goes on: a bar on a terminal, a few plain lines in a log."""
 
+import os
 import re
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TextIO
 
 Advance = Callable[[int], None]
 LOG_EVERY_SECONDS = 30
@@ -20,8 +22,16 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: f"[U+{ord(match[0]):04X}]", text)
 
 
+def write(text: str, stream: TextIO) -> None:
+    """A reader that has gone, as after `| head`, changes neither the work nor the exit status."""
+    try:
+        print(printable(text), file=stream, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+    write(message, sys.stderr)
 
 
 def unwatched(rows: int) -> None:

@@ -18,10 +18,28 @@ SCORES = (
 )
 CALIBRATIONS = ("pooled", "classwise", "clustered")
 CheckName = Literal[
-    "coverage_dropped", "sustained_drop", "class_underserved", "slice_underserved", "label_swap", "class_shifted",
-    "label_noise", "accuracy_dropped", "unfamiliar_inputs", "credibility_shift", "class_mix_changed",
-    "unknown_labels", "calibration_overlap", "predictions_differ",
-]  # fmt: skip
+    "accuracy_dropped",
+    "calibration_overlap",
+    "class_mix_changed",
+    "class_shifted",
+    "class_underserved",
+    "class_vanished",
+    "coverage_dropped",
+    "credibility_shift",
+    "label_noise",
+    "label_swap",
+    "labels_amended",
+    "labels_not_representative",
+    "predictions_differ",
+    "predictions_shifted",
+    "repeated_rows",
+    "slice_underserved",
+    "sustained_drop",
+    "too_good",
+    "unfamiliar_inputs",
+    "uninformative",
+    "unknown_labels",
+]
 
 
 def _split(value: Any) -> Any:
@@ -169,6 +187,7 @@ class Policy(Options):
     )
     critical_classes: Names = option((), "Classes that must be testable, or the verdict is inconclusive.")
     min_rows: int = option(0, "With fewer labelled rows the verdict is inconclusive.", ge=0)
+    labels_optional: bool = option(False, "Without labels, let the exit status follow the checks that ran.")
     waivers: tuple[Waiver, ...] = ()
 
 
@@ -200,6 +219,7 @@ class RunOptions(Options):
     no_pdf: bool = option(False, "Write no PDF.")
     redact: bool = option(False, "Keep all row text out of every output.")
     review_budget: int = option(200, "Rows in the review sheet.", ge=0, le=10_000)
+    blind: bool = option(False, "Show reviewers no label, prediction or reason in the review sheet.")
     fail_on: Annotated[Literal["fail", "warn", "never"], Lower] = option("fail", "The least verdict that exits 1.")
     history: Text = option(None, "A folder that gathers evidence across runs.")
     period: Text = option(None, "The period that the data covers, such as 2026-W14.")

@@ -1,5 +1,6 @@
 """Versioned files, and folders that change all at once or not at all."""
 
+import errno
 import hashlib
 import json
 import os
@@ -18,6 +19,7 @@ from auditor.records.base import Stored
 
 S = TypeVar("S", bound=Stored)
 WRITTEN_FILE = ".written"
+FULL_DISK_BYTES = 2**20
 
 
 def file_sha256(path: Path) -> str:
@@ -83,11 +85,14 @@ def work_folder(out: Path) -> Path:
 
 
 @contextmanager
-def staged(out: Path, marker: str, kind: type[Stored], stale: Collection[str] = ()) -> Iterator[Path]:
+def staged(
+    out: Path, marker: str, kind: type[Stored], stale: Collection[str] = (), names: Collection[str] = ()
+) -> Iterator[Path]:
     """A folder to write into, whose entries move into `out` when all are written, `marker` last.
 
-    One writer at a time. Other files in `out` stay, except those `stale` ones that an earlier writer made.
-    The `work_folder` outlives a killed or interrupted run, so that what is kept there can be resumed.
+    One writer at a time. Other files in `out` stay, except those `stale` ones that an earlier writer made. Someone
+    else's file under one of the `names` to be written is refused at once. The `work_folder` outlives a run that does
+    not finish, for whatever reason, so that what is kept there can be resumed.
     """
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Give --out a folder.")
@@ -102,6 +107,7 @@ def staged(out: Path, marker: str, kind: type[Stored], stale: Collection[str] = 
         with lock:
             with suppress(OSError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
                 _refuse_newer(out / marker, json.loads((out / marker).read_bytes())["format_version"], kind)
+            _refuse_foreign(out, marker, [marker, *names])
             draft = work / "draft"
             shutil.rmtree(draft, ignore_errors=True)
             draft.mkdir(parents=True)
@@ -109,10 +115,13 @@ def staged(out: Path, marker: str, kind: type[Stored], stale: Collection[str] = 
                 yield draft
                 _publish(draft, out, marker, stale)
             except InputError:
-                shutil.rmtree(work)
-                if made:
+                if made and list(work.iterdir()) == [draft]:
                     with suppress(OSError):
                         (out / ".lock").unlink()
+                raise
+            except Exception as error:
+                if shutil.disk_usage(out).free < FULL_DISK_BYTES:  # numpy and others report only a short write
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(out)) from error
                 raise
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
@@ -125,9 +134,8 @@ def staged(out: Path, marker: str, kind: type[Stored], stale: Collection[str] = 
 
 def _publish(draft: Path, out: Path, marker: str, stale: Collection[str]) -> None:
     names = sorted((entry.name for entry in draft.iterdir()), key=lambda name: name == marker)
-    ours = _written(out, marker, names)
-    if foreign := [name for name in names if (out / name).exists() and name not in ours]:
-        raise InputError(f"{out} already holds {foreign[0]}, which confide-audit did not write. Choose another --out.")
+    _refuse_foreign(out, marker, names)
+    ours = written_names(out, marker, names)
     taken = [name for name in dict.fromkeys([marker, *names, *stale]) if name in ours and (out / name).exists()]
     for path in draft.rglob("*"):
         if path.is_file():
@@ -146,7 +154,13 @@ def _publish(draft: Path, out: Path, marker: str, stale: Collection[str]) -> Non
         raise
 
 
-def _written(out: Path, marker: str, names: list[str]) -> list[str]:
+def _refuse_foreign(out: Path, marker: str, names: list[str]) -> None:
+    ours = written_names(out, marker, names)
+    if foreign := [name for name in names if (out / name).exists() and name not in ours]:
+        raise InputError(f"{out} already holds {foreign[0]}, which confide-audit did not write. Choose another --out.")
+
+
+def written_names(out: Path, marker: str, names: list[str]) -> list[str]:
     """The names in `out` that are ours to replace. A copy of the folder may have lost its hidden list of them."""
     with suppress(FileNotFoundError):
         return (out / WRITTEN_FILE).read_text().splitlines()

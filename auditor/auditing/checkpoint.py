@@ -2,7 +2,6 @@
 
 import io
 import json
-import shutil
 import time
 from collections import Counter
 from dataclasses import fields
@@ -29,10 +28,6 @@ class Checkpoint:
 
     def __init__(self, work: Path, fingerprint: str, budget: int) -> None:
         self.folder, self.budget = work / f"shards-{fingerprint}", budget
-        for other in work.glob("shards-*"):
-            if other != self.folder:
-                shutil.rmtree(other)
-        self.folder.mkdir(exist_ok=True)
         self.done, self._saved = 0, 0.0
         self.tallies: Tallies
         self.candidates: pl.DataFrame
@@ -42,6 +37,7 @@ class Checkpoint:
             self.done = 0
 
     def add(self, shard: ShardResult) -> None:
+        self.folder.mkdir(exist_ok=True)
         with replacing(self._table(self.done)) as draft:
             pq.write_table(shard.table.to_arrow(), draft, compression="lz4", write_page_checksum=True)
         if self.done:

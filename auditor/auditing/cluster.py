@@ -37,10 +37,9 @@ class Worker:
             for name, content in files.items():
                 (Path(folder) / name).parent.mkdir(parents=True, exist_ok=True)
                 (Path(folder) / name).write_bytes(content)
-            opened = open_baseline(Path(folder))
-            self.settings, self.encoding = settings, opened.encoding(settings)
-            self.yardstick = Yardstick(opened.load(settings.device))
-        return (self.encoding.model or self.yardstick.baseline.scorer).provider
+            self.encoding, baseline = open_baseline(Path(folder)).load(settings)
+            self.settings, self.yardstick = settings, Yardstick(baseline)
+        return (self.encoding.model or baseline.scorer).provider
 
     def audit(self, shard: Shard) -> ShardResult:
         return audit_shard(shard, self.encoding(shard.rows), self.yardstick, self.settings)
@@ -102,6 +101,7 @@ def run_on_ray(
         count, resources = _workers(ray, settings.device)
         names = (BASELINE_FILE, SEAL_FILE, *folder.info.files)
         files = ray.put({name: (folder.folder / name).read_bytes() for name in names})
+        folder.require_unchanged()
         device = "cuda" if "num_gpus" in resources else "cpu"
         sent = settings.model_copy(update={"device": device, "reference": None, "calibration": None})
         running: dict[Any, tuple[Any, NumberedShard | None]] = {}

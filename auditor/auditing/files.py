@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from auditor.auditing.bursts import FoundBursts
 from auditor.auditing.repeats import Repeats, find_repeats
 from auditor.auditing.shard import Shard
 from auditor.baseline.fit import Baseline
@@ -23,6 +24,7 @@ ROWS_FILE = "rows.parquet"
 class AuditedFile:
     data: LabelledDataset
     label_map: dict[str, str]
+    bursts: FoundBursts
 
     @property
     def survey(self) -> Survey:
@@ -49,9 +51,12 @@ class AuditedFile:
     def repeats(self, baseline: Baseline, numbers: Array | slice = slice(None)) -> Repeats:
         """Among these rows."""
         slices = {name: each.codes[numbers] for name, each in self.survey.columns.items() if name.startswith(SLICE)}
-        return find_repeats(baseline, self.data.keys[numbers], self.data.labels[numbers], slices)
+        return find_repeats(
+            baseline, self.data.keys[numbers], self.data.labels[numbers], slices, self.bursts.inside[numbers]
+        )
 
     def shard(self, numbers: Array, rows: Rows, repeats: Repeats) -> Shard:
+        rows = replace(rows, frame=self.data.without_withheld(rows.frame))
         return Shard(numbers, rows, self.data.labels[numbers], self._logged[numbers], repeats)
 
     def complete(self, counts: AuditCounts, provider: str, overlap: int | None) -> AuditCounts:
@@ -64,6 +69,7 @@ class AuditedFile:
             empty_texts=self.survey.empty_texts,
             repeated_ids=self.survey.repeated_ids,
             date_columns=self.survey.date_columns,
+            repetition=self.bursts.repetition,
         )
 
 

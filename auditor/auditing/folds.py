@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from auditor.auditing.bursts import find_bursts
 from auditor.auditing.files import ROWS_FILE, AuditedFile, ScoredFile
 from auditor.auditing.shard import audit_shard
 from auditor.auditing.yardstick import Yardstick
@@ -28,7 +29,7 @@ from auditor.records.tally import AuditCounts, Comparison, Ranks, Tallies
 from auditor.scores.scorer import check_method
 from auditor.settings import Method, Settings
 
-FOLDS = 5
+FOLDS, FOLDS_FOLDER = 5, "folds"
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,9 @@ def in_folds(file: SurveyedDataset, settings: Settings, draft: Path) -> ScoredFi
     _require_foldable(file, settings, with_model)
     prepared = prepare(settings, file)
     neighbours, encoding = prepared.reference, prepared.encoding
-    audited = AuditedFile(prepared.calibration.data, settings.label_map)
+    audited = AuditedFile(
+        prepared.calibration.data, settings.label_map, find_bursts(file, None, redact=settings.redact)
+    )
     if not neighbours:
         check_method(settings, file.dataset.rows * (FOLDS - 2) // FOLDS or 1, len(prepared.classes))
     rows = prepared.encode(prepared.calibration)
@@ -91,7 +94,7 @@ def in_folds(file: SurveyedDataset, settings: Settings, draft: Path) -> ScoredFi
         method=encoding.method,
         tuned=among(rows.keys, read_tuning_rows(settings.tuned_on)),
     )
-    _save(folds, draft / "folds", settings.redact)
+    _save(folds, draft / FOLDS_FOLDER, settings.redact)
 
     yardsticks, results = [], []
     with progress("Scoring five folds", len(rows)) as advance:
@@ -172,10 +175,10 @@ def _save(folds: Folds, folder: Path, redact: bool) -> None:
 
 def load_folds(folder: Path, classes: list[str], method: Method) -> Folds:
     def load(name: str) -> EncodedRows:
-        with np.load(folder / "folds" / f"{name}.npz", allow_pickle=False) as saved:
+        with np.load(folder / FOLDS_FOLDER / f"{name}.npz", allow_pickle=False) as saved:
             arrays = dict(saved)
-        frame = pl.read_parquet(folder / "folds" / f"{name}.parquet", glob=False)
+        frame = pl.read_parquet(folder / FOLDS_FOLDER / f"{name}.parquet", glob=False)
         return EncodedRows(frame, arrays.pop("keys"), arrays.pop("labels"), Encoded(**arrays))
 
-    reference = load("reference") if (folder / "folds" / "reference.npz").exists() else None
-    return Folds(load("rows"), reference, None, classes, method, np.load(folder / "folds" / "tuned.npy"))
+    reference = load("reference") if (folder / FOLDS_FOLDER / "reference.npz").exists() else None
+    return Folds(load("rows"), reference, None, classes, method, np.load(folder / FOLDS_FOLDER / "tuned.npy"))

@@ -21,9 +21,16 @@ class Repeats:
         return Repeats(self.first[index], self.duplicate[index], self.seen_in_training[index], in_slices)
 
 
-def find_repeats(baseline: Baseline, keys: Array, labels: Array, slices: dict[str, Array]) -> Repeats:
-    """For a whole file. `slices` has a whole number for each row's value."""
+def find_repeats(
+    baseline: Baseline, keys: Array, labels: Array, slices: dict[str, Array], bursts: Array | None = None
+) -> Repeats:
+    """For a whole file. `slices` has a whole number for each row's value.
+
+    The rows of `bursts` count as one row with a label and one without: they say nothing of the model or the labels.
+    """
     pairs = combined(keys if baseline.sees_repeats else np.arange(len(keys), dtype=np.uint64), labels)
+    if bursts is not None:
+        pairs[bursts] = labels[bursts] >= 0
     return Repeats(
         first=first_rows(pairs),
         duplicate=shared_rows(keys) & baseline.sees_repeats,

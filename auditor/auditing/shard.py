@@ -12,7 +12,7 @@ from auditor.auditing.tally import MeasuredRows
 from auditor.auditing.yardstick import Yardstick
 from auditor.baseline.chunks import spans
 from auditor.baseline.fit import Baseline
-from auditor.baseline.measures import measure
+from auditor.baseline.measures import leads, measure
 from auditor.baseline.predict import Prediction, predict
 from auditor.inputs.rows import joined, shortened
 from auditor.records.rows import UNKNOWN, Array, Encoded, Rows
@@ -60,6 +60,7 @@ def _audit(shard: Shard, encoded: Encoded, yardstick: Yardstick) -> tuple[pl.Dat
     measured = MeasuredRows(
         measures=measures,
         flags=baseline.flagger.flag_labels(measures, prediction.flags),
+        leads=leads(encoded.logits),
         repeats=shard.repeats,
         logged=shard.logged,
         slices=shard.rows.frame,

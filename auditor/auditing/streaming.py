@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from auditor.auditing.bursts import find_bursts
 from auditor.auditing.checkpoint import Checkpoint
 from auditor.auditing.cluster import run_on_ray
 from auditor.auditing.files import ROWS_FILE, AuditedFile, ScoredFile
@@ -36,8 +37,9 @@ def against_baseline(
     require_critical_classes(settings, info.classes)
     folder.shape.require(file, like="the baseline")
     here = settings.model_copy(update={"device": "cpu"}) if settings.ray else settings
-    encoding, baseline = folder.encoding(here), folder.load(here.device)
-    audited = AuditedFile(match_labels(file, info.classes, settings.label_map, encoding), settings.label_map)
+    encoding, baseline = folder.load(here)
+    data = match_labels(file, info.classes, settings, encoding)
+    audited = AuditedFile(data, settings.label_map, find_bursts(file, baseline, redact=settings.redact))
     repeats, yardstick = audited.repeats(baseline), Yardstick(baseline)
     overlap = _overlap(file, repeats, baseline)
 

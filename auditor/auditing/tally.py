@@ -1,7 +1,7 @@
 """From a few numbers a row to a tally."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,9 @@ from auditor.records.tally import (
     CURVE_PERCENTS,
     HISTOGRAM_BINS,
     LARGEST_SIZE,
+    LEAD_BINS,
     UNIT,
+    Answer,
     SetOutcome,
     SliceCell,
     Stratum,
@@ -30,6 +32,7 @@ class MeasuredRows:
 
     measures: Measures
     flags: RowFlags
+    leads: Array
     repeats: Repeats
     logged: Array  # production's prediction, as a label
     slices: pl.DataFrame  # holds the slice columns that `repeats` names
@@ -44,8 +47,15 @@ class MeasuredRows:
     def distinct(self) -> "MeasuredRows":
         """Without the repeats, and without the slices, where other rows count as repeats."""
         first = self.repeats.first
-        parts = self.measures.take(first), self.flags.take(first), self.repeats.take(first), self.logged[first]
-        return MeasuredRows(*parts, pl.DataFrame(), self.truncated)
+        return replace(
+            self,
+            measures=self.measures.take(first),
+            flags=self.flags.take(first),
+            leads=self.leads[first],
+            repeats=self.repeats.take(first),
+            logged=self.logged[first],
+            slices=pl.DataFrame(),
+        )
 
 
 class Ranker:
@@ -75,10 +85,9 @@ class Tallier:
         self.classes, self.distinct = classes, distinct
         rows = (calibration.distinct() if distinct else calibration).measures
         self.label_rank = Ranker(rows.label_score, rows.labels)
-        self.least_rank = {
-            Stratum.LABEL: Ranker(rows.least, rows.labels),
-            Stratum.PREDICTION: Ranker(rows.least, rows.predicted),
-        }
+        self.least_rank = dict.fromkeys(Stratum, Ranker(rows.least, rows.predicted))
+        self.least_rank[Stratum.LABEL] = Ranker(rows.least, rows.labels)
+        self.lead_edges = np.quantile(calibration.leads, np.arange(1, LEAD_BINS) / LEAD_BINS)
 
     def tally(self, measured: MeasuredRows, *, calibration: bool = False) -> Tally:
         slices = self._slices(measured)
@@ -86,8 +95,8 @@ class Tallier:
         rows, flags, classes = measured.measures, measured.flags, self.classes
         known = rows.labels >= 0
         labels, labelled = rows.labels[known], rows.take(known)
-        inside = {Stratum.LABEL: known, Stratum.PREDICTION: ~known | calibration}
-        strata = {Stratum.LABEL: labels, Stratum.PREDICTION: rows.predicted[inside[Stratum.PREDICTION]]}
+        inside = {Stratum.LABEL: known, Stratum.PREDICTION: ~known | calibration, Stratum.ALL: np.ones_like(known)}
+        strata = {by: rows.predicted[inside[by]] for by in Stratum} | {Stratum.LABEL: labels}
         familiar = known & ~flags.unfamiliar
         missed = np.where(rows.labels == UNLABELLED, SetOutcome.UNLABELLED, SetOutcome.MISSED)
         outcomes, sizes = np.where(rows.covered, SetOutcome.COVERED, missed), np.minimum(rows.size, LARGEST_SIZE)
@@ -98,6 +107,8 @@ class Tallier:
             total=np.array(len(known)),
             unknown=np.array((rows.labels == UNKNOWN).sum()),
             strata=np.stack([_count(strata[by], classes) for by in Stratum]),
+            with_label=_count(rows.predicted[rows.labels != UNLABELLED], classes),
+            leads=_table(_answers(rows), len(Answer), np.searchsorted(self.lead_edges, measured.leads), LEAD_BINS),
             confusion=_pairs(labels, labelled.predicted, classes),
             lookalikes=_pairs(rows.labels[familiar], rows.best[familiar], classes),
             unfamiliar=np.stack([_count(strata[by], classes, flags.unfamiliar[inside[by]]) for by in Stratum]),
@@ -130,6 +141,11 @@ class Tallier:
             for value, covered, count in table.group_by("value", "covered").len().iter_rows():
                 counts[SliceCell(name.removeprefix(SLICE), value, covered)] = count
         return counts
+
+
+def _answers(rows: Measures) -> Array:
+    kinds = [rows.labels == UNLABELLED, rows.labels == UNKNOWN, rows.labels == rows.predicted]
+    return np.select(kinds, [Answer.UNLABELLED, Answer.UNKNOWN, Answer.RIGHT], Answer.WRONG)
 
 
 def _count(index: Array, size: int, weights: Array | None = None) -> Array:

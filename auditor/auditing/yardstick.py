@@ -1,10 +1,14 @@
 """A baseline as audits use it: its calibration rows tallied once, to set the audited rows' tallies against."""
 
+from functools import cached_property
+
 import numpy as np
 
 from auditor.auditing.repeats import calibration_repeats
 from auditor.auditing.tally import MeasuredRows, Tallier
+from auditor.baseline.chunks import spans
 from auditor.baseline.fit import Baseline
+from auditor.baseline.measures import leads
 from auditor.conformal import Predictor, rank
 from auditor.records.rows import UNLABELLED, Array
 from auditor.records.tally import AuditCounts, Comparison, PredictorFacts, Ranks, Tallies
@@ -12,10 +16,11 @@ from auditor.records.tally import AuditCounts, Comparison, PredictorFacts, Ranks
 
 class Yardstick:
     def __init__(self, baseline: Baseline) -> None:
-        self.baseline = baseline
+        self.baseline, logits = baseline, baseline.calibration_logits
         self._calibration = MeasuredRows(
             measures=baseline.measures,
             flags=baseline.flagger.flag_calibration(),
+            leads=np.concatenate([leads(logits[span]) for span in spans(*logits.shape)]),
             repeats=calibration_repeats(baseline),
             logged=np.broadcast_to(UNLABELLED, len(baseline.keys)),
             slices=baseline.calibration,
@@ -30,13 +35,17 @@ class Yardstick:
             return Tallies(once, once)
         return Tallies(self._every.tally(rows, calibration=own), once)
 
+    @cached_property
+    def own_tallies(self) -> Tallies:
+        return self.tally(self._calibration)
+
     def ranks(self, *, distinct: bool) -> list[Ranks]:
         counted = self._calibration.repeats.first | (not distinct)
         return [_ranks(predictor, counted) for predictor in self.baseline.predictors]
 
     def compare(self, audited: Tallies) -> AuditCounts:
         """What only the audited file can tell is left for the caller to fill in."""
-        baseline, calibration = self.baseline, self.tally(self._calibration)
+        baseline, calibration = self.baseline, self.own_tallies
         return AuditCounts(
             mode="baseline",
             classes=baseline.classes,

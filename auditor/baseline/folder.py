@@ -1,6 +1,7 @@
 """A baseline as a folder: versioned, hashed, and whole without anything outside it."""
 
 import shutil
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from auditor.settings import Method, Settings, flag
 from auditor.store import file_sha256, folder_hashes, read_record, write_record
 
 BASELINE_FILE, SEAL_FILE = "baseline.json", "baseline.sha256"
+ENTRIES = ("arrays", "model", "calibration_logits.npy", "reference.parquet", "calibration.parquet", SEAL_FILE)
 REMEDY = "Restore the folder from a copy, or make it again with `confide-audit calibrate`."
 
 
@@ -52,6 +54,11 @@ class BaselineFolder:
     folder: Path
     info: BaselineInfo
     sha256: str
+    stamps: list[tuple[int, ...] | None]  # of its files, from before they were hashed
+
+    def require_unchanged(self) -> None:
+        if _stamps(self.folder, self.info) != self.stamps:
+            raise InputError(f"The baseline {self.folder} changed while it was being read. Run the command again.")
 
     @property
     def method(self) -> Method:
@@ -86,12 +93,19 @@ class BaselineFolder:
             | {"label_map": info.label_map | settings.label_map}
         )
 
-    def encoding(self, settings: Settings) -> Encoding:
+    def load(self, settings: Settings) -> tuple[Encoding, Baseline]:
+        """The check comes last, so that what was loaded is what was hashed."""
+        try:
+            return self._encoding(settings), self._baseline(settings.device)
+        finally:
+            self.require_unchanged()
+
+    def _encoding(self, settings: Settings) -> Encoding:
         if settings.logits_column:
             return Encoding(self.method, None)
         return Encoding(self.method, OnnxEncoder(self.folder / "model", settings.device, settings.batch_tokens))
 
-    def load(self, device: str) -> Baseline:
+    def _baseline(self, device: str) -> Baseline:
         def arrays(group: str) -> dict[str, Array]:
             names = [name for name in self.info.files if name.startswith(f"arrays/{group}/")]
             return {Path(name).stem: np.load(self.folder / name, allow_pickle=False) for name in names}
@@ -137,7 +151,7 @@ def freeze(baseline: Baseline, info: BaselineInfo, model: OnnxEncoder | None, fo
     write_record(folder / BASELINE_FILE, info)
     sha256 = file_sha256(folder / BASELINE_FILE)
     (folder / SEAL_FILE).write_text(f"{sha256}  {BASELINE_FILE}\n")
-    return BaselineFolder(folder, info, sha256)
+    return BaselineFolder(folder, info, sha256, _stamps(folder, info))
 
 
 def open_baseline(folder: Path) -> BaselineFolder:
@@ -147,8 +161,39 @@ def open_baseline(folder: Path) -> BaselineFolder:
     if not (folder / SEAL_FILE).is_file():
         raise InputError(f"The baseline {folder} is damaged: {SEAL_FILE} is missing. {REMEDY}")
     sha256 = (folder / SEAL_FILE).read_bytes()[:64].decode(errors="replace")
+    stamps = _stamps(folder, info)
     for name, expected in {BASELINE_FILE: sha256, **info.files}.items():
         if not (folder / name).is_file() or file_sha256(folder / name) != expected:
             fault = "has changed" if (folder / name).exists() else "is missing"
             raise InputError(f"The baseline {folder} is damaged: {name} {fault}. {REMEDY}")
-    return BaselineFolder(folder, info, sha256)
+    return BaselineFolder(folder, info, sha256, stamps)
+
+
+def _stamps(folder: Path, info: BaselineInfo) -> list[tuple[int, ...] | None]:
+    stats = ((folder / name).stat() if (folder / name).exists() else None for name in (BASELINE_FILE, *info.files))
+    return [stat and (stat.st_ino, stat.st_size, stat.st_mtime_ns) for stat in stats]
+
+
+def earlier_folder(folder: Path, sha256: str) -> Path:
+    """Where a baseline is kept once another has been written in its place."""
+    return folder / "earlier" / sha256[:16]
+
+
+def keep_earlier(folder: Path, successor: str) -> Path | None:
+    """Audits that someone signed rest on the baseline in this folder, so a copy stays. Returns it, if one is made."""
+    try:
+        old = open_baseline(folder)
+    except InputError:  # there is none, or it is damaged and no audit verifies against it
+        return None
+    if old.sha256 == successor:
+        return None
+    kept = earlier_folder(folder, old.sha256)
+    if not kept.exists():
+        kept.parent.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=kept.parent, prefix=".writing-") as work:
+            copy = Path(work) / kept.name
+            for name in (BASELINE_FILE, SEAL_FILE, *old.info.files):
+                (copy / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(folder / name, copy / name)
+            copy.rename(kept)
+    return kept

@@ -61,6 +61,12 @@ def best_two(scores: Array) -> tuple[Array, Array, Array]:
     return best, *_own_and_rival(scores, best)
 
 
+def leads(logits: Array) -> Array:
+    """How far the model's best logit is ahead of its second: its own confidence."""
+    _, best, second = best_two(-logits)
+    return np.asarray(second - best)
+
+
 def _against(predictor: Predictor, scores: Array, labels: Array) -> tuple[Array, ...]:
     """One predictor's covered, size, label_p, rival_p and chosen."""
     sets = predictor.sets(scores)

@@ -79,7 +79,7 @@ def prepare(
     check_method(settings, files[0].dataset.rows, len(classes))
 
     encoding = open_encoding(settings, classes, files)
-    *given, data = (match_labels(file, classes, settings.label_map, encoding) for file in files)
+    *given, data = (match_labels(file, classes, settings, encoding) for file in files)
     calibration = every_row(data) if folded else known_rows(data, "calibration")
     neighbours = known_rows(given[0], "reference") if given else None
     if not folded:
@@ -87,7 +87,7 @@ def prepare(
             neighbours, calibration = halves(calibration)
         calibration = _without_tuning_rows(calibration, settings.tuned_on)
     overlap = None if neighbours is None else _overlap(neighbours, calibration, folded=bool(folded))
-    return PreparedRows(classes, encoding, neighbours, calibration, overlap)
+    return PreparedRows(data.shown_classes, encoding, neighbours, calibration, overlap)
 
 
 def _open(source: object, settings: Settings) -> SurveyedDataset:

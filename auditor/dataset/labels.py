@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from auditor.dataset.agreement import best_classes, check_agreement, confusion, map_options
+from auditor.dataset.multilabel import refuse_several_labels
 from auditor.errors import InputError, listing, nearest
 from auditor.records.rows import UNKNOWN, UNLABELLED, Array
 
@@ -173,6 +174,7 @@ def resolve_labels(
     unknown = sorted((label for label in counts if found.index[label] == UNKNOWN), key=lambda k: (-counts[k], k))
     rows = sum(counts[label] for label in unknown)
     labelled = sum(count for label, count in counts.items() if found.index[label] != UNLABELLED)
+    refuse_several_labels({label: counts[label] for label in unknown}, [*classes, *counts], labelled // 20, file)
     if 2 * rows > labelled:
         names = [_named(label, label_names) for label in unknown]
         raise InputError(
@@ -261,6 +263,8 @@ def classes_from_labels(
     classes = sorted((min(each, key=lambda name: (-each[name], name)) for each in spellings.values()), key=_order)
     rows = sum(each.total() for each in spellings.values())
     alone = sum(each.total() == 1 for each in spellings.values())
+    sizes = {name: spellings[_key(name)].total() for name in classes if name not in mapped.values()}
+    refuse_several_labels(sizes, classes, rows // 100, file)
     other = "Name the column of classes with --label-column"
     if len(classes) < 2:
         has = f"only the class {listing(classes)}" if classes else "no labels"

@@ -131,6 +131,11 @@ class Dataset:
         digest = next(iter(hashes.values())) if self._found.single else sha256_of(hashes)
         return Source(name=self.name, path=self._found.path, sha256=digest)
 
+    @property
+    def metadata(self) -> list[dict[bytes, bytes]]:
+        """What each file's schema says of it."""
+        return [part.reader.schema.metadata or {} for part in self._parts]
+
     def shards(self, size: int, *, embeddings: bool = True) -> Iterator[Rows]:
         """Rows [0, size), [size, 2 size) and so on, wherever files and row groups end."""
         held: list[Rows] = []

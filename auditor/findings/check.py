@@ -5,11 +5,25 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from auditor.findings.context import CheckContext, Family
-from auditor.records.result import Result, Severity
+from auditor.records.result import Cause, Result, Severity
 from auditor.settings import CheckName
 
 Review = Literal["swapped", "unfamiliar", "suspect", "missed", "unknown"]
 """The kind of rows that a reviewer should read for a story."""
+
+
+@dataclass(frozen=True)
+class Telling:
+    """How page 1 tells a finding."""
+
+    title: str
+    action: str
+    review: Review | None = None
+    role: Literal["alone", "explains", "fall", "sign"] = "alone"
+    """A fall joins the finding that explains it, or else other falls. A sign of changed inputs joins what it shows."""
+    cause: Cause = "unknown"  # of a story without a fall; a fall's is weighed from the evidence
+    why: str = ""
+    hint: str = ""
 
 
 @dataclass(frozen=True)
@@ -24,6 +38,7 @@ class RawFinding:
     slice: str | None = None
     widespread: bool = False
     coverage: str | None = None  # as a story quotes it: "50% (20 of 40) for cards"
+    telling: Telling | None = None  # where it is not the check's own
 
 
 @dataclass(frozen=True)
@@ -34,18 +49,16 @@ class Need:
 
 
 BASELINE = Need(lambda context: context.counts.change_tested, "There is no baseline to compare with.")
-LABELS = Need(lambda context: context.counts.every.audited.rows.any(), "The file has no labels.")
-
-
-@dataclass(frozen=True)
-class Telling:
-    """How page 1 tells a check's findings."""
-
-    title: str
-    action: str
-    review: Review | None = None
-    explains: bool = False  # it can account for other findings, which then join its story
-    symptom: bool = False  # about the whole file, it joins the story that accounts for it
+LABELS = Need(
+    lambda context: context.counts.every.audited.rows.any(), "The file has no labels that can stand for all its rows."
+)
+MODEL = Need(lambda context: context.counts.mode != "labels", "No model was audited.")
+RARE = 0.25
+"""The share of the false alarms for a check whose floor is so high that its test seldom decides."""
+RELABEL = (
+    "Have 50 of the disputed rows labelled again, blind. If the new labels side with the model, mend the labelling. "
+    "If they side with the old labels, retrain the model."
+)
 
 
 @dataclass(frozen=True)
@@ -58,13 +71,14 @@ class Check:
     telling: Telling
     shares: dict[Family, float] = field(default_factory=dict)  # its weight among the false alarms; none if it counts
     tests_class: Callable[[Result, int], bool] | None = None  # of a check with a JUnit case for each class
+    voids_pass: bool = False  # what it finds leaves nothing to test, so the verdict is inconclusive
 
 
-def testable_under(*calibrations: str) -> Callable[[Result, int], bool]:
-    """Whether a predictor of one of these calibrations could test a class."""
+def tested_under(*calibrations: str) -> Callable[[Result, int], bool]:
+    """Whether a predictor of one of these calibrations tested a class's coverage."""
 
-    def testable(result: Result, label: int) -> bool:
-        testers = [each for each in result.predictors if each.calibration in calibrations]
-        return any(each.classes[label].status != "untestable" for each in testers)
+    def tested(result: Result, label: int) -> bool:
+        tests = [each.classes[label] for each in result.predictors if each.calibration in calibrations]
+        return any(test.p_value is not None and test.status != "untestable" for test in tests)
 
-    return testable
+    return tested

@@ -2,10 +2,20 @@
 
 from dataclasses import replace
 from datetime import date
+from itertools import chain
 from typing import NamedTuple
 
-from auditor.findings import coverage_checks, file_checks, input_checks, label_checks, sustained
-from auditor.findings.check import Check, RawFinding
+from auditor.findings import (
+    coverage_checks,
+    file_checks,
+    honesty_checks,
+    input_checks,
+    label_checks,
+    mix_checks,
+    selection_check,
+    sustained,
+)
+from auditor.findings.check import Check, RawFinding, Telling
 from auditor.findings.context import CheckContext
 from auditor.records.history import HistoryEntry
 from auditor.records.result import CheckRun, Finding, Severity, WaiverUse
@@ -14,6 +24,11 @@ from auditor.settings import Policy
 
 SEVERITIES: tuple[Severity, ...] = ("fail", "warn", "info")
 CHECKS = (
+    honesty_checks.REPEATED_ROWS,
+    honesty_checks.UNINFORMATIVE,
+    selection_check.LABELS_NOT_REPRESENTATIVE,
+    honesty_checks.LABELS_AMENDED,
+    honesty_checks.TOO_GOOD,
     coverage_checks.COVERAGE_DROPPED,
     sustained.SUSTAINED_DROP,
     coverage_checks.CLASS_UNDERSERVED,
@@ -27,7 +42,9 @@ CHECKS = (
     file_checks.UNKNOWN_LABELS,
     file_checks.CALIBRATION_OVERLAP,
     file_checks.PREDICTIONS_DIFFER,
-    label_checks.CLASS_MIX_CHANGED,
+    mix_checks.CLASS_VANISHED,
+    mix_checks.PREDICTIONS_SHIFTED,
+    mix_checks.CLASS_MIX_CHANGED,
 )
 
 
@@ -38,41 +55,60 @@ class WeighedFinding(NamedTuple):
     raw: RawFinding
     check: Check
 
+    @property
+    def telling(self) -> Telling:
+        return self.raw.telling or self.check.telling
 
-def check_context(counts: AuditCounts, policy: Policy, earlier: list[HistoryEntry] | None = None) -> CheckContext:
-    """The false alarms are shared among all checks but those whose optional input was not given."""
-    context = CheckContext(counts, policy, earlier, shares={})
+    @property
+    def counts(self) -> bool:
+        """Whether it bears on the verdict."""
+        return self.finding.severity != "info" and not self.finding.waived
+
+
+def check_context(
+    counts: AuditCounts, policy: Policy, today: date, earlier: list[HistoryEntry] | None = None
+) -> CheckContext:
+    """The false alarms are shared among all checks but those whose optional input was not given.
+
+    Labels that cannot stand for the file are set aside here, so that no check and no figure rests on them.
+    """
+    context = CheckContext(counts, policy, today, earlier, shares={})
     in_play = [check for check in CHECKS if all(need.met(context) for need in check.needs if need.optional)]
-    return replace(context, shares={check.name: check.shares for check in in_play})
+    context = replace(context, shares={check.name: check.shares for check in in_play})
+    _, selective = _run(selection_check.LABELS_NOT_REPRESENTATIVE, context)
+    return replace(context, counts=counts.without_labels()) if any(each.counts for each in selective) else context
 
 
-def run_checks(context: CheckContext, today: date) -> tuple[list[CheckRun], list[WeighedFinding]]:
+def run_checks(context: CheckContext) -> tuple[list[CheckRun], list[WeighedFinding]]:
     """What each check did, and the findings, worst first."""
-    runs, weighed = [], []
-    for check in CHECKS:
-        severity = context.policy.severity.get(check.name, check.severity)
-        reason = next((need.otherwise for need in check.needs if not need.met(context)), None)
-        found = [] if reason else sorted(check.run(context), key=lambda raw: (bool(raw.classes), raw.p_value or 0))
-        run = CheckRun(
+    runs, found = zip(*(_run(check, context) for check in CHECKS), strict=True)
+    return list(runs), sorted(chain(*found), key=lambda each: SEVERITIES.index(each.finding.severity))
+
+
+def _run(check: Check, context: CheckContext) -> tuple[CheckRun, list[WeighedFinding]]:
+    chosen = context.policy.severity.get(check.name)
+    reason = next((need.otherwise for need in check.needs if not need.met(context)), None)
+    found = [] if reason else sorted(check.run(context), key=lambda raw: (bool(raw.classes), raw.p_value or 0))
+    weighed = []
+    for raw in found:
+        finding = Finding(
             check=check.name,
-            question=check.question,
-            severity=severity,
-            outcome="not_run" if reason else "found" if found else "clear",
-            reason=reason,
+            severity="info" if raw.severity == "info" else chosen or raw.severity or check.severity,
+            classes=list(raw.classes),
+            message=raw.message,
+            p_value=raw.p_value,
+            slice=raw.slice,
+            waiver=_waiver(check.name, raw, context.policy, context.today),
         )
-        runs.append(run)
-        for raw in found:
-            finding = Finding(
-                check=check.name,
-                severity=raw.severity or severity,
-                classes=list(raw.classes),
-                message=raw.message,
-                p_value=raw.p_value,
-                slice=raw.slice,
-                waiver=_waiver(check.name, raw, context.policy, today),
-            )
-            weighed.append(WeighedFinding(finding, raw, check))
-    return runs, sorted(weighed, key=lambda each: SEVERITIES.index(each.finding.severity))
+        weighed.append(WeighedFinding(finding, raw, check))
+    run = CheckRun(
+        check=check.name,
+        question=check.question,
+        severity=chosen or check.severity,
+        outcome="not_run" if reason else "found" if found else "clear",
+        reason=reason,
+    )
+    return run, weighed
 
 
 def _waiver(check: str, found: RawFinding, policy: Policy, today: date) -> WaiverUse | None:

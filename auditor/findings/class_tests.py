@@ -122,6 +122,9 @@ class ClassTests:
         m = fewest(lambda m: self._detectable(place, m, n, rank(n, self.counts.alpha)) is not None, most=10_000)
         return n - have, max(0, m - int(self.counts.every.audited.rows[label]))
 
+    def newly_below(self, label: int) -> bool:
+        return bool(self.violated[self.counts.classwise, label].any() or self.worsened[self.counts.pooled, label].any())
+
     def worst(self, label: int, places: list[int]) -> int | None:
         """Of these predictors, the one that finds the class most clearly violated, if any does."""
         return min((p for p in places if self.violated[p, label]), key=lambda p: self.adjusted[p, label], default=None)

@@ -1,6 +1,7 @@
 """All that a check may read."""
 
 from dataclasses import dataclass
+from datetime import date
 from functools import cached_property
 from typing import Literal
 
@@ -10,7 +11,7 @@ from auditor.records.history import HistoryEntry
 from auditor.records.tally import AuditCounts
 from auditor.settings import CheckName, Policy
 
-Family = Literal["fail", "warn", "history"]
+Family = Literal["fail", "warn"]
 """Tests that share one false-alarm rate."""
 
 
@@ -18,6 +19,7 @@ Family = Literal["fail", "warn", "history"]
 class CheckContext:
     counts: AuditCounts
     policy: Policy
+    today: date  # on which waivers are judged
     earlier: list[HistoryEntry] | None  # this baseline's runs before this one; None without a history
     shares: dict[CheckName, dict[Family, float]]  # of the checks that spend false alarms in this audit
 

@@ -2,29 +2,44 @@
 
 from dataclasses import replace
 
-from auditor.findings.check import BASELINE, LABELS, Check, Need, RawFinding, Telling, testable_under
+from auditor.findings.check import BASELINE, LABELS, RELABEL, Check, Need, RawFinding, Telling, tested_under
 from auditor.findings.context import CheckContext
+from auditor.findings.file_checks import UNKNOWN_LABELS
 from auditor.findings.rise import rise
 from auditor.findings.statistics import (
     coverage_tail,
 )
-from auditor.phrases import names, percent, share_of
-from auditor.records.tally import Comparison
+from auditor.phrases import class_name, names, percent, share_of
 
-RELABEL = "Read the missed rows. If their labels are wrong, correct them; if right, retrain and make a new baseline."
+UNCALIBRATED = Telling(
+    "The baseline has no calibration rows",
+    "Add labelled rows of these classes to the calibration and reference rows, and make a new baseline.",
+    cause="data",
+    why="The baseline. Without calibration rows it cannot keep its promise for a class, however good the model is.",
+)
+
+
+def _finding(context: CheckContext, place: int, label: int | None, p_value: float | None) -> RawFinding:
+    """Of a class, or of all rows. It quotes the first predictor, as page 1 does, unless only another is short."""
+    counts, tally = context.counts, context.counts.every.audited
+    rows = tally.labelled if label is None else int(tally.rows[label])
+    covered = tally.covered.sum(axis=1) if label is None else tally.covered[:, label]
+    quoted = 0 if covered[0] < context.floor * rows else place
+    sets = f"the {counts.predictors[place].name} {counts.predictors[place].calibration} sets"
+    seen = share_of(covered[quoted], rows) + (f" under {sets}" if quoted else "")
+    where = "overall" if label is None else f"for {class_name(counts.classes[label])}"
+    return RawFinding(
+        f"Coverage {where} was {seen}, against {percent(context.promise)} promised.",
+        classes=() if label is None else (counts.classes[label],),
+        p_value=p_value,
+        excess=context.promise * (tally.rows.sum() if label is None else rows) - covered[place],
+        widespread=label is not None and context.widespread(place, covered[place], rows),
+        coverage=f"{seen} {where}",
+    )
 
 
 def _class_finding(context: CheckContext, place: int, label: int) -> RawFinding:
-    tally, name = context.counts.every.audited, context.counts.classes[label]
-    covered, rows = int(tally.covered[place, label]), int(tally.rows[label])
-    seen = share_of(covered, rows)
-    return RawFinding(
-        f"Coverage of rows labelled {name} was {seen}, against {percent(context.promise)} promised.",
-        classes=(name,),
-        p_value=context.class_tests.adjusted[place, label],
-        widespread=context.widespread(place, covered, rows),
-        coverage=f"{seen} for {name}",
-    )
+    return _finding(context, place, label, context.class_tests.adjusted[place, label])
 
 
 def coverage_dropped(context: CheckContext) -> list[RawFinding]:
@@ -35,35 +50,37 @@ def coverage_dropped(context: CheckContext) -> list[RawFinding]:
 
 
 def _overall(context: CheckContext) -> list[RawFinding]:
-    pooled, tally = context.counts.pooled, context.counts.every.audited
-
-    def found(place: int, p: float | None, cause: str = "") -> RawFinding:
-        covered = tally.covered[place].sum()
-        seen, missing = share_of(covered, tally.labelled), context.promise * tally.labelled - covered
-        message = f"Coverage of all labelled rows was {seen}, against {percent(context.promise)} promised.{cause}"
-        return RawFinding(message, (), p, float(tally.unknown if cause else missing), coverage=f"{seen} overall")
-
-    def tail(view: Comparison, place: int) -> float:
-        covered, m, ranks = int(view.audited.covered[place].sum()), int(view.audited.rows.sum()), view.ranks[place]
-        if covered >= context.floor * view.audited.labelled:
-            return 1.0
-        by_class = rise(view, lambda each: each.rows - each.covered[place]).p_value
-        new = view.calibration.rows == 0
-        new_rows, new_covered = view.audited.rows[new].sum(), view.audited.covered[place, new].sum()
-        if new_rows and context.promise * (m - new_rows) + new_covered < context.floor * m:
-            by_class = 0  # classes that the calibration rows lack make coverage short alone, and no stratum shows it
-        return max(coverage_tail(covered, m, ranks.overall_n, ranks.overall_r), by_class)
-
-    p, place = min(
-        (len(pooled) * max(tail(view, place) for view in context.counts.comparisons), place) for place in pooled
-    )
-    if p <= context.coverage_level:
-        return [found(place, p)]
-    if context.promise * tally.rows.sum() < context.floor * tally.labelled:
-        cause = " Labels that the model lacks can never be covered, and they alone break the promise."
-        short = [place for place in pooled if tally.covered[place].sum() < context.floor * tally.labelled]
-        return [found(place, None, cause) for place in short[:1]]
+    counts, tally, level = context.counts, context.counts.every.audited, context.coverage_level
+    for stratified in (True, False):
+        tails = [(_overall_tail(context, place, stratified), place) for place in counts.pooled]
+        p, place = min(tails)
+        if p <= level:
+            return [replace(_finding(context, place, None, p), telling=None if stratified else UNCALIBRATED)]
+    short = [place for place in counts.pooled if tally.covered[place].sum() < context.floor * tally.labelled]
+    if short and context.promise * tally.rows.sum() < context.floor * tally.labelled:
+        seen = _finding(context, short[0], None, None)
+        message = f"{seen.message} Labels that the model lacks can never be covered, and they alone break the promise."
+        return [replace(seen, message=message, telling=UNKNOWN_LABELS.telling)]
     return []
+
+
+def _overall_tail(context: CheckContext, place: int, stratified: bool) -> float:
+    """Coverage must be short, and lower than its threshold's luck explains, with repeats and without.
+
+    It must also miss more class by class, so that a new mix of classes is no fall. Classes that the calibration rows
+    lack have nothing to compare with: unless `stratified`, they must make coverage short by themselves.
+    """
+    tails = []
+    for view in context.counts.comparisons:
+        now, ranks, new = view.audited, view.ranks[place], view.calibration.rows == 0
+        covered, m = int(now.covered[place].sum()), int(now.rows.sum())
+        but_for_new = context.promise * now.rows[~new].sum() + now.covered[place, new].sum()
+        if covered >= context.floor * now.labelled or not (stratified or but_for_new < context.floor * m):
+            return 1.0
+        tails.append(coverage_tail(covered, m, ranks.overall_n, ranks.overall_r))
+        if stratified:
+            tails.append(rise(view, lambda tally: tally.rows - tally.covered[place]).p_value)
+    return len(context.counts.pooled) * max(tails)
 
 
 def class_underserved(context: CheckContext) -> list[RawFinding]:
@@ -75,13 +92,18 @@ def class_underserved(context: CheckContext) -> list[RawFinding]:
         if (place := tests.worst(label, counts.pooled if old else worsened)) is None:
             continue
         seen = _class_finding(context, place, label)
-        message = seen.message
+        message, telling = seen.message, None
         if counts.change_tested and before.rows[label]:
-            message += f" In the baseline it was {share_of(before.covered[place, label], before.rows[label])}"
-            message += ", so this may not be new." if old and tests.worst(label, counts.classwise) is None else "."
+            quoted = (
+                0
+                if counts.every.audited.covered[0, label] < context.floor * counts.every.audited.rows[label]
+                else place
+            )
+            message += f" At approval it was {share_of(before.covered[quoted, label], before.rows[label])}"
+            message += ", so this may not be new." if old and not tests.newly_below(label) else "."
         elif counts.change_tested:
-            message += " The baseline has no calibration rows of this class."
-        found.append(replace(seen, message=message, severity="info" if old else None))
+            message, telling = f"{message} The baseline has no calibration rows of this class.", UNCALIBRATED
+        found.append(replace(seen, message=message, severity="info" if old else None, telling=telling))
     return found
 
 
@@ -95,7 +117,7 @@ def slice_underserved(context: CheckContext) -> list[RawFinding]:
         message = f"Coverage {where} was {share_of(*test.now)}, against {percent(context.promise)} promised."
         old = bool(test.before.rows and not test.worsened)
         if test.before.rows:
-            message += f" In the baseline it was {share_of(*test.before)}{', so this may not be new' if old else ''}."
+            message += f" At approval it was {share_of(*test.before)}{', so this may not be new' if old else ''}."
         finding = RawFinding(
             message,
             p_value=group.p_adjusted,
@@ -114,9 +136,9 @@ COVERAGE_DROPPED = Check(
     severity="fail",
     needs=(BASELINE, LABELS),
     run=coverage_dropped,
-    telling=Telling("Coverage has fallen", RELABEL, "missed", symptom=True),
-    shares={"fail": 1},
-    tests_class=testable_under("classwise", "clustered"),
+    telling=Telling("Coverage has fallen", RELABEL, "missed", "fall"),
+    shares={"fail": 9},
+    tests_class=tested_under("classwise"),
 )
 CLASS_UNDERSERVED = Check(
     name="class_underserved",
@@ -128,9 +150,10 @@ CLASS_UNDERSERVED = Check(
         "Coverage is below target",
         "Read the missed rows. If their labels are right, add training rows there, or use the classwise sets.",
         "missed",
+        "fall",
     ),
     shares={"warn": 1},
-    tests_class=testable_under("pooled"),
+    tests_class=tested_under("pooled", "clustered"),
 )
 SLICES = Need(lambda context: context.counts.every.audited.slices, "No slice column was given.", optional=True)
 SLICE_UNDERSERVED = Check(
@@ -142,6 +165,7 @@ SLICE_UNDERSERVED = Check(
     telling=Telling(
         "Coverage is below target in part of the data",
         "Find out what sets these rows apart, and add rows like them to the training and calibration data.",
+        role="fall",
     ),
     shares={"warn": 1},
 )

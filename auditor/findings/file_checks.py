@@ -55,9 +55,10 @@ UNKNOWN_LABELS = Check(
     run=unknown_labels,
     telling=Telling(
         "Some labels are not among the model's classes",
-        "If these are other names for known classes, map them with --label-map. If they are new, retrain the model.",
+        "If these are other names for known classes, map them to those. If they are new classes, retrain the model.",
         "unknown",
-        explains=True,
+        why="Either the labels are spelt in a new way, or there are classes that the model was never taught.",
+        hint="--label-map file_label=model_label",
     ),
 )
 CALIBRATION_OVERLAP = Check(
@@ -69,6 +70,7 @@ CALIBRATION_OVERLAP = Check(
     telling=Telling(
         "The files share rows",
         "Shared rows make coverage look better or steadier than it is. Remove them, and audit again.",
+        cause="data",
     ),
 )
 PREDICTIONS_DIFFER = Check(
@@ -80,5 +82,6 @@ PREDICTIONS_DIFFER = Check(
     telling=Telling(
         "Production's predictions differ from the audited model's",
         "Confirm that this is the model, and the preparation of text, that production uses.",
+        cause="data",
     ),
 )

@@ -1,21 +1,20 @@
-"""Have the labels changed their meaning or their quality?"""
+"""Do the model and the labels disagree more than they did? These checks accuse neither."""
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import ndtri
 
-from auditor.findings.check import BASELINE, LABELS, Check, RawFinding, Telling, testable_under
+from auditor.findings.check import BASELINE, LABELS, RELABEL, Check, RawFinding, Telling
 from auditor.findings.context import CheckContext
-from auditor.findings.coverage_checks import RELABEL
 from auditor.findings.rise import Rise, rise
-from auditor.findings.statistics import holm, rank_test
-from auditor.phrases import count, names, part_of, percent
+from auditor.findings.statistics import at_the_low_end, holm, rank_test
+from auditor.phrases import count, part_of, percent, share_of
+from auditor.records.result import Result
 from auditor.records.tally import Comparison
 
 SWAP_ROWS, SWAP_EXCESS = 5, 0.1
 SHIFT_AUC = 0.56
 STRANGEST, NOISE_EXCESS = 0.03, 0.01
-ACCURACY_FALL = 0.02
-MIX_MOVED = 0.02
+ACCURACY_FALL, ACCURACY_COLLAPSE = 0.02, 0.1
 
 
 def label_swap(context: CheckContext) -> list[RawFinding]:
@@ -37,34 +36,40 @@ def label_swap(context: CheckContext) -> list[RawFinding]:
         if p <= context.level("label_swap") and all(each.points >= SWAP_EXCESS for each in rises):
             one, other, rows = context.counts.classes[a], context.counts.classes[b], every.audited.rows
             message = (
-                f"{now[a, b]:,} of {count(rows[a], 'row')} labelled {one} read like {other}, and {now[b, a]:,} of "
-                f"{rows[b]:,} labelled {other} read like {one}. "
+                f"{now[a, b]:,} of {count(rows[a], 'row')} labelled {one} look like {other}, and {now[b, a]:,} of "
+                f"{rows[b]:,} labelled {other} look like {one}. "
                 f"About {rises[0].expected:,.0f} in all would be normal."
             )
+            if len(context.counts.classes) == 2:  # of only two classes, any disagreement is a swap
+                return [RawFinding(message, (one, other), p, rises[0].excess, telling=ACCURACY_DROPPED.telling)]
             found.append(RawFinding(message, (one, other), p, rises[0].excess))
     return found
 
 
 def class_shifted(context: CheckContext) -> list[RawFinding]:
     """Does a class's rows' knn score for their own label run higher than in the calibration rows?"""
+    counts, now, before = context.counts, context.counts.every.audited, context.counts.every.calibration
     tests = [
-        rank_test(v.audited.label_rank[:, None], v.audited.rows[:, None], v.calibration.rows[:, None])
-        for v in context.counts.comparisons
+        rank_test(view.audited.label_rank[:, None], view.audited.rows[:, None], view.calibration.rows[:, None])
+        for view in counts.comparisons
     ]
-    rows = context.counts.every.audited.rows
-    testable = (rows > 0) & (context.counts.every.calibration.rows > 0)
-    p = holm(np.where(testable, np.maximum(tests[0][0], tests[1][0]), np.nan))
-    auc = tests[0][1]
-    return [
-        RawFinding(
-            f"The {count(rows[c], 'row')} labelled {context.counts.classes[c]} are less typical of it than before "
-            f"({100 * auc[c]:.0f} on a scale where 50 is no change and 100 is total change).",
-            (context.counts.classes[c],),
-            p[c],
-            widespread=context.widespread(0, context.counts.every.audited.covered[0, c], rows[c]),
+    tails, aucs = zip(*tests, strict=True)
+    p = holm(np.where((now.rows > 0) & (before.rows > 0), np.max(tails, axis=0), np.nan))
+    found = []
+    for label in np.flatnonzero((p <= context.level("class_shifted")) & (np.min(aucs, axis=0) >= SHIFT_AUC)):
+        odd, odd_before = at_the_low_end(now.strangeness[label], before.strangeness[label], 0.5)
+        message = (
+            f"{part_of(odd, now.rows[label])} labelled {counts.classes[label]} lie on the far side of that class. "
+            f"At approval {percent(odd_before / before.rows[label])} did."
         )
-        for c in np.flatnonzero((p <= context.level("class_shifted")) & (np.minimum(auc, tests[1][1]) >= SHIFT_AUC))
-    ]
+        widespread = context.widespread(0, now.covered[0, label], now.rows[label])
+        found.append(RawFinding(message, (counts.classes[label],), p[label], widespread=widespread))
+    return found
+
+
+def _has_both_rows(result: Result, label: int) -> bool:
+    measured = [each.classes[label] for each in result.predictors if each.calibration == "pooled"]
+    return bool(measured[0].rows and measured[0].calibration_rows)
 
 
 def label_noise(context: CheckContext) -> list[RawFinding]:
@@ -80,50 +85,41 @@ def label_noise(context: CheckContext) -> list[RawFinding]:
         return []
     seen = rises[0]
     message = (
-        f"{part_of(seen.events, seen.rows)} have a label that fits their text very badly. "
+        f"{part_of(seen.events, seen.rows)} lie far from the reference rows of their label. "
         f"About {seen.expected:,.0f} would be normal."
     )
     return [RawFinding(message, (), p, seen.excess)]
 
 
 def accuracy_dropped(context: CheckContext) -> list[RawFinding]:
-    rises = [rise(view, lambda tally: tally.errors) for view in context.counts.comparisons]
+    views = context.counts.comparisons
+    rises = [rise(view, lambda tally: tally.errors) for view in views]
     if (p := _risen(rises, context.level("accuracy_dropped"), ACCURACY_FALL)) is None:
         return []
-    seen = rises[0]
-    message = (
-        f"The model agrees with the label on {part_of(seen.rows - seen.events, seen.rows)}. "
-        f"On baseline rows of the same classes it was {percent(1 - seen.expected / seen.rows)}."
+    seen, now, before = rises[0], views[0].audited, views[0].calibration
+    accuracy = share_of(seen.rows - seen.events, now.labelled)
+    message = f"Accuracy is {accuracy}, and was {percent(before.accuracy)} at approval."
+    if abs(1 - seen.expected / seen.rows - (before.accuracy or 0)) >= 0.01 or now.unknown:
+        would_be = percent((seen.rows - seen.expected) / now.labelled)
+        message += f" With today's mix of labels, an unchanged model would reach about {would_be}."
+    collapsed = p <= context.level("accuracy_dropped", "fail") and all(map(_collapsed, views, rises))
+    return [RawFinding(message, (), p, seen.excess, "fail" if collapsed else None)]
+
+
+def _collapsed(view: Comparison, seen: Rise) -> bool:
+    """Whether the one-sided 95% bound of the fall, class by class, is over ACCURACY_COLLAPSE."""
+    compared = view.calibration.rows > 0
+    weights = view.audited.rows[compared] / seen.rows
+    now, before = (seen.events + 2) / (seen.rows + 4), (seen.expected + 2) / (seen.rows + 4)
+    variance = (
+        now * (1 - now) / seen.rows + before * (1 - before) * (weights**2 / view.calibration.rows[compared]).sum()
     )
-    return [RawFinding(message, (), p, seen.excess)]
+    return bool(seen.points - ndtri(0.95) * np.sqrt(variance) > ACCURACY_COLLAPSE)
 
 
 def _risen(rises: list[Rise], level: float, floor: float) -> float | None:
     p = max(each.p_value for each in rises)
     return p if p <= level and all(each.points >= floor for each in rises) else None
-
-
-def class_mix_changed(context: CheckContext) -> list[RawFinding]:
-    def tail(view: Comparison) -> float:
-        table = np.stack([view.audited.rows, view.calibration.rows]).astype(float)
-        table = table[:, table.sum(axis=0) > 0]
-        even = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
-        return float(chdtrc(table.shape[1] - 1, ((table - even) ** 2 / even).sum())) if table.shape[1] > 1 else 1.0
-
-    before = context.counts.every.calibration
-    now, then = (tally.rows / tally.rows.sum() for tally in (context.counts.every.audited, before))
-    p = max(tail(view) for view in context.counts.comparisons)
-    if p > context.level("label_noise") or np.abs(now - then).sum() / 2 < MIX_MOVED:
-        return []
-    moved = np.argsort(-np.abs(now - then), kind="stable")[:3]
-    shares = [f"{names([context.counts.classes[c]])} from {percent(then[c])} to {percent(now[c])}" for c in moved]
-    message = f"The classes' shares of the rows have moved, most of all {'; '.join(shares)}."
-    covered = before.covered[context.counts.pooled[0]]
-    was = covered.sum() / before.rows.sum()
-    would_be = now @ np.where(before.rows > 0, covered / np.maximum(before.rows, 1), was)
-    if would_be < was - 0.01:
-        message += f" This alone takes coverage from {percent(was)} to about {percent(would_be)}."
-    return [RawFinding(message, tuple(context.counts.classes[c] for c in moved), p)]
 
 
 LABEL_SWAP = Check(
@@ -132,57 +128,34 @@ LABEL_SWAP = Check(
     severity="warn",
     needs=(BASELINE, LABELS),
     run=label_swap,
-    telling=Telling(
-        "Two classes appear to be mixed up",
-        "Check how these rows were labelled: the guideline, the labelling tool, and any mapping of codes.",
-        "swapped",
-        explains=True,
-    ),
+    telling=Telling("Two classes appear to be mixed up", RELABEL, "swapped", "explains"),
     shares={"warn": 1},
 )
 CLASS_SHIFTED = Check(
     name="class_shifted",
-    question="Do a class's rows read differently?",
+    question="Are a class's rows less typical of it?",
     severity="warn",
     needs=(BASELINE, LABELS),
     run=class_shifted,
-    telling=Telling(
-        "The texts have changed",
-        "Compare the least typical rows with their neighbours. If the subject has moved on, retrain.",
-        "missed",
-    ),
+    telling=Telling("Rows are less typical than before", RELABEL, "missed", "fall"),
     shares={"warn": 1},
-    tests_class=testable_under("pooled", "classwise", "clustered"),
+    tests_class=_has_both_rows,
 )
 LABEL_NOISE = Check(
     name="label_noise",
-    question="Do more labels look wrong?",
+    question="Do more rows lie far from their label?",
     severity="warn",
     needs=(BASELINE, LABELS),
     run=label_noise,
-    telling=Telling(
-        "More labels look wrong than before",
-        "Have the suspect rows labelled again. If their labels were right, the model has worsened: retrain it.",
-        "suspect",
-        explains=True,
-        symptom=True,
-    ),
+    telling=Telling("More rows lie far from their label", RELABEL, "suspect", "fall"),
     shares={"warn": 1},
 )
 ACCURACY_DROPPED = Check(
     name="accuracy_dropped",
-    question="Is the model wrong more often?",
+    question="Do the model and the labels disagree more often?",
     severity="warn",
     needs=(BASELINE, LABELS),
     run=accuracy_dropped,
-    telling=Telling("The model is wrong more often", RELABEL, "suspect", symptom=True),
-    shares={"warn": 1},
-)
-CLASS_MIX_CHANGED = Check(
-    name="class_mix_changed",
-    question="Have the classes' shares moved?",
-    severity="info",
-    needs=(BASELINE, LABELS),
-    run=class_mix_changed,
-    telling=Telling("The mix of classes has changed", "Nothing, if the change is expected."),
+    telling=Telling("The model and the labels disagree more often", RELABEL, "suspect", "fall"),
+    shares={"warn": 1, "fail": 1},
 )

@@ -24,7 +24,7 @@ def limits(
     elif detectable is not None:
         yield f"A fall in overall coverage that stays above {percent(detectable)} could have been missed."
     if untestable := [each.label for each in classes if each.group == "untestable"]:
-        yield f"Too few rows to test {count(len(untestable), 'class')}: {names(untestable, most=8)}."
+        yield f"Too few labelled rows to test {count(len(untestable), 'class')}: {names(untestable, most=8)}."
     if bare := [each.label for each in classes if not each.reference_rows]:
         yield f"There are no reference rows of {names(bare, most=8)}, so no row can be found to resemble them."
     if counts.unfiltered_classes:
@@ -34,7 +34,7 @@ def limits(
         )
     if (rows := counts.every.ranks[context.counts.pooled[0]].overall_n) + 1 < 1 / FLAG_LEVEL:
         yield f"No row can be flagged as unfamiliar or suspect: that takes 49 calibration rows, and there are {rows}."
-    if unlabelled := total - now.labelled:
+    if unlabelled := total - int(now.with_label.sum()):
         yield f"{part_of(unlabelled, total)} have no label. They are scored and flagged, but left out of coverage."
     if now.truncated:
         yield f"{part_of(int(now.truncated), total, 'texts')} are too long for the model, which read only their start."
@@ -44,17 +44,11 @@ def limits(
         yield f"{count(counts.repeated_ids, 'row repeats', 'rows repeat')} an earlier row's id. Go by the row numbers."
     if repeats := int(now.total - distinct.total):
         yield (
-            f"{count(repeats, 'row repeats', 'rows repeat')} an earlier row's text and label. "
+            f"{count(repeats, 'row repeats', 'rows repeat')} an earlier row. "
             "A statistical finding is reported only if it holds both with and without repeats."
         )
-        if (
-            now.covered[0].sum() < context.floor * now.labelled
-            and distinct.covered[0].sum() >= context.floor * distinct.labelled
-        ):
-            yield (
-                f"Repeated texts pull coverage down to {percent(now.covered[0].sum() / now.labelled)}. "
-                f"With each text counted once it is {percent(distinct.covered[0].sum() / distinct.labelled)}."
-            )
+        if (now.coverage or 0) < context.floor <= (distinct.coverage or 0):
+            yield f"Repeats pull coverage down from {percent(distinct.coverage)} to {percent(now.coverage)}."
     if counts.audited_overlap:
         shared = count(counts.audited_overlap, "audited row is", "audited rows are")
         yield f"{shared} also reference or calibration data."

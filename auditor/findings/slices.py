@@ -78,7 +78,7 @@ def judge_slices(counts: AuditCounts, floor: float, level: float) -> list[SliceT
     for at, ((column, value), (now, before)) in enumerate(every.items()):
         adequate = all(lower_bound(*hits, 0.05) >= floor for hits, _ in both[at])
         group = SliceGroup(
-            **coverage(*now),
+            **coverage(*now, distinct[column, value][0].rows),
             value=value,
             calibration_rows=before.rows,
             calibration_coverage=ratio(*before),

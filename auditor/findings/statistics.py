@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from scipy.special import betainc, betaincinv, gammaln, ndtr
+from scipy.special import betainc, betaincinv, chdtrc, gammaln, ndtr
 
 from auditor.records.rows import Array
 
@@ -62,6 +62,51 @@ def excess_tail(events: Array, rows: Array, before: Array, rows_before: Array) -
     return float(ndtr(-((a - m * share).sum() - 0.5) / np.sqrt(variance)))
 
 
+def moved_shares(now: Array, before: Array) -> Array:
+    """For each class, Fisher's two-sided p-value that its share of the rows differs, times the number of classes."""
+    m, n = now.sum(), before.sum()
+    p = np.ones(len(now))
+    share = (now + before) / max(m + n, 1)
+    spread = np.sqrt(share * (1 - share) * m * n / max(m + n, 1))
+    for c in np.flatnonzero(np.abs(now - m * share) > 2 * spread):  # no other could reject
+        more, fewer = np.array([now[c], m, before[c], n]), np.array([before[c], n, now[c], m])
+        p[c] = min(1, 2 * len(now) * excess_tail(*(more if now[c] > m * share[c] else fewer)))
+    return p
+
+
+def homogeneity(now: Array, before: Array) -> tuple[float, int]:
+    """Pearson's chi-square of two lines of counts, and its degrees of freedom. Columns of few rows are taken as one."""
+    table = np.stack([now, before]).astype(float)
+    few = table.sum(axis=0) * table.sum(axis=1).min() < 2 * table.sum()
+    table = np.column_stack([table[:, ~few], table[:, few].sum(axis=1)])
+    table = table[:, table.sum(axis=0) > 0]
+    if not table.sum(axis=1).all():
+        return 0.0, 0
+    even = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
+    return float(((table - even) ** 2 / even).sum()), table.shape[1] - 1
+
+
+def chi_square_tail(statistic: float, freedom: int) -> float:
+    return float(chdtrc(freedom, statistic)) if freedom else 1.0
+
+
+def shares(counts: Array) -> Array:
+    return np.asarray(counts / max(counts.sum(), 1))
+
+
+def at_the_low_end(now: Array, before: Array, share: float) -> tuple[int, int]:
+    """Of two histograms, the rows in the fewest first bins that hold this share of the earlier rows."""
+    bins = 1 + np.searchsorted(before.cumsum(), share * before.sum())
+    return int(now[:bins].sum()), int(before[:bins].sum())
+
+
+def kappa(confusion: Any) -> float:
+    """Cohen's kappa of a table of labels by predictions: 0 is guessing, and 1 is no error."""
+    rows = confusion.sum()
+    chance = confusion.sum(axis=0) @ confusion.sum(axis=1) / rows**2
+    return float((confusion.diagonal().sum() / rows - chance) / (1 - chance)) if chance < 1 else 0.0
+
+
 def expected(rows: Array, before: Array, rows_before: Array, events: Array) -> float:
     """The events that these rows would have at each stratum's earlier rate; a new stratum is taken as it is."""
     return float(np.where(rows_before > 0, rows * (before / np.maximum(rows_before, 1)), events).sum())
@@ -78,6 +123,13 @@ def rank_test(twice_u: Array, m: Array, n: Array) -> tuple[Array, Array]:
     return ndtr(-lead / np.sqrt(total / 12)), 0.5 + lead / total
 
 
+def binned_rank_test(higher: Array, lower: Array) -> tuple[float, float]:
+    """The Mann-Whitney test, with its AUC, that the first histogram lies higher than the second."""
+    twice_u = higher @ (2 * lower.cumsum() - lower)
+    p, auc = rank_test(np.array([twice_u]), np.array([higher.sum()]), np.array([lower.sum()]))
+    return float(p), float(auc)
+
+
 def holm(p: Array) -> Array:
     """Holm's adjusted p-values. NaN marks what was not tested, and stays.
 
@@ -91,7 +143,7 @@ def holm(p: Array) -> Array:
     return adjusted.reshape(p.shape)
 
 
-def lower_bound(covered: int, m: int, risk: float) -> float:
+def lower_bound(covered: float, m: float, risk: float) -> float:
     """The Clopper-Pearson bound that the true share is below with probability `risk`."""
     return float(betaincinv(covered, m - covered + 1, risk)) if covered else 0.0
 
@@ -125,9 +177,11 @@ def ratio(part: Any, whole: Any) -> float | None:
     return float(part / whole) if whole else None
 
 
-def coverage(covered: Any, rows: Any) -> dict[str, Any]:
-    """The fields of a `Coverage` record."""
-    low, high = (
-        (lower_bound(covered, rows, 0.025), 1 - lower_bound(rows - covered, rows, 0.025)) if rows else (None,) * 2
-    )
+def coverage(covered: Any, rows: Any, distinct: Any = None) -> dict[str, Any]:
+    """The fields of a `Coverage` record. Repeats tell nothing new, so the interval is that of the `distinct` rows."""
+    low = high = None
+    if rows:
+        scale = 1 if distinct is None else max(distinct, 1) / rows
+        low = lower_bound(covered * scale, rows * scale, 0.025)
+        high = 1 - lower_bound((rows - covered) * scale, rows * scale, 0.025)
     return {"rows": int(rows), "covered": int(covered), "coverage": ratio(covered, rows), "low": low, "high": high}

@@ -1,123 +1,192 @@
-"""Page 1 tells causes, not checks: findings that one cause explains become one story.
+"""Page 1 tells causes, not checks: findings that belong together become one story.
 
-A cause (a swap, off-topic rows, unknown labels, wrong labels) takes the findings about its classes. It also takes a
-finding about the whole file, if the causes together account for half of that finding's excess rows. A class or a slice
-that is short only as the rest of the file is goes wherever the whole file's shortfall is told.
+A swap, or rows of a new kind, explains the falls in its own classes. It also explains a fall of the whole file, if such
+findings together account for half of that fall's excess rows. A class or a slice that is short only as the rest of the
+file is goes wherever the whole file's fall is told. All other findings stand with those of the same title.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
-from auditor.findings.check import Check, Review
+from auditor.findings.blame import HARDER, Blame, blame
+from auditor.findings.check import RELABEL, Review, Telling
 from auditor.findings.checks import SEVERITIES, WeighedFinding
 from auditor.findings.context import CheckContext
-from auditor.findings.label_checks import LABEL_NOISE
-from auditor.phrases import certainty, count, names, percent
-from auditor.records.result import Finding, Story
-from auditor.records.tally import Stratum
+from auditor.findings.coverage_checks import UNCALIBRATED
+from auditor.phrases import certainty, class_names, count, names, percent
+from auditor.records.result import Story
+from auditor.records.tally import AuditCounts, Stratum
 
 COVERAGES_TOLD = 3
 WITHOUT_MODEL = "Check these labels. If they are right, the class overlaps with others, and may need a clearer rule."
+BLIND = "--blind gives a review sheet that shows neither the label nor the model's answer"
 
 
 @dataclass
 class Thread:
-    """A story while it gathers its findings; the first is its lead."""
+    """A story while it gathers its findings. The first is its lead."""
 
-    title: str
-    action: str
-    review: Review | None
-    places: list[int]
+    telling: Telling
+    members: list[WeighedFinding]
     classes: list[str]
-    excess: float = 0
-    aside: str | None = None
+    blame: Blame | None = None  # None where there is no fall to account for
 
 
 def tell(context: CheckContext, weighed: list[WeighedFinding]) -> list[tuple[Story, Review | None]]:
     """The stories, worst first, each with the kind of rows that a reviewer should read for it."""
-    causes: list[Thread] = []
-    for place, (finding, found, check) in sorted(enumerate(weighed), key=lambda each: each[1].check.telling.symptom):
-        if check.telling.explains and not (check.telling.symptom and _explaining(causes, found.excess)):
-            title, action, review = check.telling.title, check.telling.action, check.telling.review
-            classes = _off_topic_classes(context) if review == "unfamiliar" else list(finding.classes)
-            aside = f"They gather under {names(classes)}." if review == "unfamiliar" and classes else None
-            if review == "swapped":  # of only two classes, any wrong label is a swap
-                title = f"{title}: {names(classes)}" if context.counts.classes[2:] else LABEL_NOISE.telling.title
-            causes.append(Thread(title, action, review, [place], classes, found.excess, aside))
-    others: dict[tuple[str, str, bool], Thread] = {}
-    whole = next((cause for cause in causes if cause.review == "suspect"), None)  # tells of the file as a whole
-    led = {thread.places[0] for thread in causes}
-    for place, (finding, found, check) in sorted(enumerate(weighed), key=lambda each: each[1].raw.widespread):
-        if place in led:
-            continue
-        overall = check.telling.symptom and not finding.classes
-        if overall:
-            thread = _explaining(causes, found.excess) or whole
-        else:
-            thread = _home(finding, check, [*causes, *others.values()]) or (whole if found.widespread else None)
-        if thread is None:
-            title, action, kind = check.telling.title, check.telling.action, check.telling.review
-            action = WITHOUT_MODEL if kind and context.counts.mode == "labels" else action
-            key = finding.check, finding.severity, finding.waived
-            thread = others.setdefault(key, Thread(title, action, kind, [], []))
-            thread.classes += finding.classes
-        whole = whole or (thread if overall else None)
-        thread.places.append(place)
-    for thread in others.values():
-        if thread.classes and thread.review:
-            which = count(len(thread.classes), "class") if thread.classes[1:] else names(thread.classes)
-            thread.title += f" {'overall and ' * (thread is whole)}for {which}"
-        elif not thread.review and (slices := [weighed[at].finding.slice for at in thread.places])[0]:
-            thread.title += f": {names([str(each) for each in slices], most=2)}"
-    stories = [(_story(context, thread, weighed), thread.review) for thread in [*causes, *others.values()]]
+    by_role: dict[str, list[WeighedFinding]] = defaultdict(list)
+    for each in weighed:
+        by_role[each.telling.role].append(each)
+    explaining = [_explanation(context, each) for each in by_role["explains"]]
+    in_part = [
+        each for each in by_role["fall"] if (each.check.tests_class and each.finding.classes) or each.finding.slice
+    ]
+    whole = _whole_file(context, [each for each in by_role["fall"] if each not in in_part], explaining)
+    threads = [*explaining, *([whole] if whole and whole not in explaining else [])]
+    for each in in_part:
+        _place_fall(context, each, threads, whole)
+    for each in by_role["sign"]:
+        shown = [
+            thread
+            for thread in threads
+            if thread.telling.review == "unfamiliar" and each.check.name == "credibility_shift"
+        ]
+        shown += (
+            [whole] if whole and whole.blame and (whole.blame.cause == "model" or HARDER in whole.blame.why) else []
+        )
+        (shown[0] if shown else _same_title(each, threads)).members.append(each)
+    for each in by_role["alone"]:
+        thread = _same_title(each, threads)
+        thread.members.append(each)
+        thread.classes += [name for name in each.finding.classes if name not in thread.classes]
+    stories = [(_story(context, thread, weighed), thread.telling.review) for thread in threads]
     return sorted(stories, key=lambda each: (each[0].waived, SEVERITIES.index(each[0].severity)))
 
 
-def _off_topic_classes(context: CheckContext) -> list[str]:
+def _explanation(context: CheckContext, lead: WeighedFinding) -> Thread:
+    if lead.finding.classes:
+        return Thread(
+            lead.telling, [lead], lead.finding.classes, blame(context.counts, lead.finding.classes, pair=True)
+        )
+    return Thread(lead.telling, [lead], _off_topic_classes(context.counts))
+
+
+def _off_topic_classes(counts: AuditCounts) -> list[str]:
     """Classes in which a fifth of the rows, and at least five, are newly unfamiliar."""
-    now, before = context.counts.every.audited, context.counts.every.calibration
+    now, before = counts.every.audited, counts.every.calibration
     excess = now.unfamiliar[Stratum.LABEL] - now.rows * before.unfamiliar[Stratum.LABEL] / np.maximum(before.rows, 1)
     heavy = np.flatnonzero(excess >= np.maximum(5, 0.2 * now.rows))
-    return [context.counts.classes[label] for label in heavy[np.argsort(-excess[heavy], kind="stable")]]
+    return [counts.classes[label] for label in heavy[np.argsort(-excess[heavy], kind="stable")]]
 
 
-def _explaining(causes: list[Thread], excess: float) -> Thread | None:
-    enough = causes and sum(cause.excess for cause in causes) >= excess / 2
-    return max(causes, key=lambda cause: cause.excess) if enough else None
+def _whole_file(context: CheckContext, falls: list[WeighedFinding], explaining: list[Thread]) -> Thread | None:
+    """The story that tells of the whole file's fall: one that explains it, or else one of its own."""
+    if not falls:
+        return None
+    falls = sorted(falls, key=lambda each: each.check.name != "accuracy_dropped")  # the figure that readers know
+    excesses = [thread.members[0].raw.excess for thread in explaining]
+    if explaining and sum(excesses) >= max(each.raw.excess for each in falls) / 2:
+        thread = explaining[int(np.argmax(excesses))]
+        thread.members += falls
+        thread.blame = thread.blame or blame(context.counts)
+        return thread
+    return Thread(falls[0].telling, falls, [], blame(context.counts))
 
 
-def _home(finding: Finding, check: Check, threads: list[Thread]) -> Thread | None:
-    """The story that already tells of this finding's class, or of its cause."""
-    if finding.check == "credibility_shift":
-        return next((thread for thread in threads if thread.review == "unfamiliar"), None)
-    if check.tests_class:
-        return next((thread for thread in threads if thread.review and finding.classes[0] in thread.classes), None)
-    return None
+def _place_fall(context: CheckContext, fall: WeighedFinding, threads: list[Thread], whole: Thread | None) -> None:
+    """Of a class or a slice. Only a proven change has a cause to look for."""
+    names = fall.finding.classes
+    new = context.counts.change_tested and fall.raw.severity != "info" and bool(names)
+    own = blame(context.counts, names) if new else None
+    thread = next((each for each in threads if names and names[0] in each.classes), None)
+    if thread is None and whole and whole.blame:
+        same_cause = own and whole.telling.role == "fall" and own.cause in ("unknown", whole.blame.cause)
+        thread = whole if fall.raw.widespread or same_cause else None
+    thread = thread or _same_title(fall, threads, own)
+    thread.members.append(fall)
+    thread.blame = thread.blame or own
+    if thread.telling.role == "fall":
+        thread.classes += [name for name in names if name not in thread.classes]
+
+
+def _same_title(finding: WeighedFinding, threads: list[Thread], own: Blame | None = None) -> Thread:
+    """The thread of findings that are told alike, which is made if it is not there."""
+    for thread in threads:
+        alike = finding.telling.role == "alone" or (thread.members[0].counts == finding.counts and thread.blame == own)
+        if thread.telling == finding.telling and alike:
+            return thread
+    threads.append(Thread(finding.telling, [], [], own))
+    return threads[-1]
 
 
 def _story(context: CheckContext, thread: Thread, weighed: list[WeighedFinding]) -> Story:
-    """The lead finding in its own words, then all the coverage that goes with it in one sentence."""
-    own, found, checks = zip(*(weighed[place] for place in thread.places), strict=True)
-    counted = [finding for finding in own if not finding.waived] or own
-    coverages: dict[tuple[object, ...], str] = {}
-    for each in found:
-        if each.coverage and (found[0].slice or not each.slice):  # slices that only echo are left to their section
-            coverages.setdefault((each.slice, *each.classes), each.coverage)
-    sentences = [] if found[0].coverage and len(coverages) > 1 else [found[0].message, *filter(None, [thread.aside])]
-    if len(coverages) > bool(found[0].coverage):
-        listed = names(list(coverages.values()), COVERAGES_TOLD)
-        sentences.append(f"Coverage was {listed}, against {percent(context.promise)} promised.")
-    elif not found[0].coverage and checks[0].tests_class and thread.classes[1:]:
-        sentences.append(f"So it is with {names(thread.classes[1:])}.")
+    telling, findings = thread.telling, [each.finding for each in thread.members]
+    cause, why, action = thread.blame or (telling.cause, telling.why, telling.action)
+    if telling.review == "unfamiliar":
+        action = telling.action
+    elif telling.role == "fall" and telling.review and context.counts.mode == "labels":
+        action = WITHOUT_MODEL
+    counted = [finding for finding in findings if not finding.waived] or findings
     severity = min((finding.severity for finding in counted), key=SEVERITIES.index)
     return Story(
         severity=severity,
-        title=thread.title,
-        seen=" ".join(sentences),
-        certainty="" if severity == "info" else certainty(own[0].p_value),
-        action=thread.action,
+        title=_title(thread),
+        seen=_seen(context, thread),
+        certainty="" if severity == "info" else certainty(findings[0].p_value),
+        cause=cause,
+        why=why,
+        action=action,
+        hint=BLIND if action == RELABEL else telling.hint,
         classes=thread.classes,
-        findings=thread.places,
-        waived=all(finding.waived for finding in own),
+        findings=[weighed.index(each) for each in thread.members],
+        waived=all(finding.waived for finding in findings),
     )
+
+
+def _title(thread: Thread) -> str:
+    title, lead = thread.telling.title, thread.members[0]
+    if thread.telling.role == "fall" and thread.blame and thread.blame.cause == "model":
+        title = "The model does worse than at approval"
+    if thread.telling.review == "swapped":
+        return f"{title}: {class_names(thread.classes)}"
+    if lead.finding.slice:
+        return f"{title}: {names([str(each.finding.slice) for each in thread.members], most=2)}"
+    if thread.classes and (
+        (lead.finding.classes and (lead.check.tests_class or lead.check.name == "class_vanished"))
+        or thread.telling == UNCALIBRATED
+    ):
+        return (
+            f"{title} for {count(len(thread.classes), 'class') if thread.classes[1:] else class_names(thread.classes)}"
+        )
+    return title
+
+
+def _seen(context: CheckContext, thread: Thread) -> str:
+    """The lead finding in its own words, any fall in accuracy or over time, and all the coverage in one sentence."""
+    lead, *others = thread.members
+    coverages: dict[tuple[object, ...], str] = {}
+    for finding, raw, _ in thread.members:
+        if raw.coverage and (
+            lead.finding.slice or not finding.slice
+        ):  # slices that only echo are left to their section
+            coverages.setdefault((finding.slice, *finding.classes), raw.coverage)
+    lead_is_listed = bool(lead.raw.coverage) and len(coverages) > 1
+    sentences = [] if lead_is_listed else [lead.finding.message]
+    if lead.telling.review == "unfamiliar" and thread.classes:
+        sentences.append(f"They gather under {class_names(thread.classes)}.")
+    told = {lead.check.name}
+    for each in others:
+        if (
+            each.check.name in ("accuracy_dropped", "unknown_labels", "predictions_shifted")
+            and each.check.name not in told
+        ):
+            sentences.append(each.finding.message)
+    if len(coverages) > bool(lead.raw.coverage):
+        sentences.append(
+            f"Coverage was {names([*coverages.values()], COVERAGES_TOLD)}, against {percent(context.promise)} promised."
+        )
+    elif alike := [name for each in others if each.check == lead.check for name in each.finding.classes]:
+        sentences.append(f"So it is with {class_names(alike)}.")
+    return " ".join(sentences)

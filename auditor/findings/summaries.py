@@ -5,12 +5,14 @@ from typing import Any
 
 from auditor.findings.class_tests import ClassTests
 from auditor.findings.context import CheckContext
-from auditor.findings.statistics import coverage, expected, ratio
+from auditor.findings.statistics import coverage, ratio
 from auditor.records.result import ClassCoverage, ClassSummary, Finding, FlagCount, Histogram, PredictorResult, SizeBin
 from auditor.records.tally import CURVE_PERCENTS, FLAG_LEVEL, FLAGS, UNIT, SetOutcome
 
 SIZE_BINS = {"0-1": slice(0, 2), "2-3": slice(2, 4), "4-6": slice(4, 7), "7-10": slice(7, 11), "11+": slice(11, None)}
 """Empty sets join the first bin: they never cover, so a bin of their own would always be the worst."""
+ABOUT_SHARES = ("class_mix_changed", "predictions_shifted", "class_vanished", "unknown_labels")
+"""Checks that name classes, and say nothing of how well they are served."""
 BIN_ROWS = 20
 """A bin with fewer rows is shown, but says too little to be the worst."""
 
@@ -27,7 +29,7 @@ def _class_coverage(tests: ClassTests, place: int, label: int) -> ClassCoverage:
     tally = tests.counts.every.audited
     calibration_needed, audited_needed = tests.rows_needed(place, label)
     return ClassCoverage(
-        **coverage(tally.covered[place, label], tally.rows[label]),
+        **coverage(tally.covered[place, label], tally.rows[label], tests.counts.distinct.audited.rows[label]),
         label=tests.counts.classes[label],
         calibration_rows=tests.calibration_rows(place, label),
         p_value=_finite(tests.p_values[place, label]),
@@ -54,7 +56,7 @@ def predictor_result(context: CheckContext, place: int) -> PredictorResult:
         temperature = _finite(facts.threshold * (facts.gamma - 1))
     best = 1 + int(now.exact[place, 1:].argmax())
     return PredictorResult(
-        **coverage(covered.sum(), now.labelled),
+        **coverage(covered.sum(), now.labelled, tests.counts.distinct.audited.labelled),
         name=facts.name,
         calibration=facts.calibration,  # type: ignore[arg-type]
         mean_set_size=now.size_sum[place] / now.total,
@@ -97,7 +99,7 @@ def _group(tests: ClassTests, label: int, own: list[Finding]) -> tuple[Any, int]
             return "below", place
         if (new := tests.worst(label, [p for p in pooled if tests.worsened[p, label]])) is not None:
             return "newly_below", new
-        if any(finding.severity != "info" for finding in own):
+        if any(finding.check == "sustained_drop" for finding in own):
             return "newly_below", place
         was_short = before.covered[place, label] < tests.floor * before.rows[label]
         return "below_since_baseline" if was_short else "below", place
@@ -114,7 +116,7 @@ def class_summaries(context: CheckContext, findings: list[Finding]) -> list[Clas
     counts, now, before = tests.counts, tests.counts.every.audited, tests.counts.every.calibration
     named: dict[str, list[Finding]] = {}
     for finding in findings:
-        for name in finding.classes if finding.check not in ("class_mix_changed", "unknown_labels") else ():
+        for name in finding.classes if finding.check not in ABOUT_SHARES else ():
             named.setdefault(name, []).append(finding)
     right, predicted = now.confusion.diagonal(), now.confusion.sum(axis=0)
     summaries = []
@@ -132,6 +134,8 @@ def class_summaries(context: CheckContext, findings: list[Finding]) -> list[Clas
                 reference_rows=counts.reference_rows[label],
                 precision=ratio(right[label], predicted[label]),
                 recall=ratio(right[label], now.rows[label]),
+                predicted_share=now.predicted[label] / now.total,
+                baseline_predicted_share=ratio(before.predicted[label], before.total * counts.change_tested),
                 confused_with=counts.classes[errors.argmax()] if errors.any() else None,
                 confused_rows=errors.max(),
                 mean_credibility=ratio(now.credibility_sum[label] / UNIT, now.rows[label]),
@@ -150,7 +154,7 @@ def flag_counts(context: CheckContext) -> list[FlagCount]:
     if context.counts.change_tested:
         rates = dict(zip(FLAGS, before.flags / before.total, strict=True))
         chance = {
-            "unfamiliar": expected(now.strata, before.unfamiliar, before.strata, now.unfamiliar),
+            "unfamiliar": rates["unfamiliar"] * now.total,
             "suspect_label": rates["suspect_label"] * now.rows.sum(),
             "ambiguous": rates["ambiguous"] * now.total,
         }

@@ -5,32 +5,25 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaln, logsumexp
 
-from auditor.findings.check import BASELINE, LABELS, Check, Need, RawFinding, Telling, testable_under
+from auditor.findings.check import BASELINE, LABELS, RELABEL, Check, Need, RawFinding, Telling, tested_under
 from auditor.findings.context import CheckContext
-from auditor.findings.coverage_checks import RELABEL
-from auditor.phrases import count, percent, share_of
+from auditor.findings.statistics import binomial_tail, excess_tail
+from auditor.phrases import class_name, percent, share_of
 from auditor.records.history import Hits
 from auditor.records.rows import Array
 from auditor.records.tally import Comparison
 
 FALLS = np.array([0.87, 0.84, 0.8, 0.7, 0.6, 0.5, 0.3]) / 0.9
+DRIFTS = np.array([0.25, 0.5, 1, 2, 4, 8])
+"""What a fall may add to a look's z-score."""
+BETTER, STILL_SHORT = 0.05, 0.001
+"""A run has recovered if it is better than the fall before it, and not short on its own, at these levels."""
 
 
-class StreamCounts(NamedTuple):
-    """Arrays of looks x tests, and each test's n and r."""
-
-    covered: Array
-    rows: Array
-    n: Array
-    r: Array
-
-
-class LikeliestFall(NamedTuple):
-    """For each test: its log e-value, or minus infinity if coverage is not short; and the rows since it started."""
-
-    log_e: Array
-    start: Array
-    covered: Array
+class WeighedLooks(NamedTuple):
+    log_e: Array  # for each test; minus infinity if coverage is not short
+    start: Array  # the look at which its likeliest fall starts
+    covered: Array  # looks x tests
     rows: Array
 
 
@@ -68,58 +61,91 @@ def evidence(covered: Array, rows: Array, n: Array, r: Array, promise: float) ->
     return logsumexp(terms, axis=0), terms.argmax(axis=0)
 
 
+def stratified_evidence(covered: Array, rows: Array) -> Array:
+    """The log e-value of more misses class by class, from counts of looks x classes, the calibration first.
+
+    Each look gets the Cochran-Mantel-Haenszel z against all rows before it. With nothing changed within the classes,
+    these are independent whatever their mix (a conformal test martingale; Vovk, Gammerman and Shafer, 2005), so
+
+        E = sum_s 1 / (s (s + 1)) * mean_d prod_{t >= s} exp(d z_t - d^2 / 2)
+    """
+    misses = (rows - covered).astype(float)
+    m, n = rows[1:].astype(float), rows.cumsum(axis=0)[:-1]
+    share = misses.cumsum(axis=0)[1:] / np.maximum(m + n, 1)
+    variance = (m * n * share * (1 - share) / np.maximum(m + n - 1, 1)).sum(axis=1)
+    z = ((misses[1:] - m * share).sum(axis=1) - 0.5) / np.sqrt(np.maximum(variance, 1e-12))
+    steps = np.where(variance > 0, DRIFTS[:, None] * z - DRIFTS[:, None] ** 2 / 2, 0)
+    s = np.arange(1, len(z) + 1)
+    return np.asarray(logsumexp(steps[:, ::-1].cumsum(axis=1)[:, ::-1] - np.log(s * (s + 1) * len(DRIFTS))))
+
+
 def sustained_drop(context: CheckContext) -> list[RawFinding]:
     """The tests are those of `coverage_dropped`: each class of a classwise predictor, and a pooled one overall."""
     counts, earlier, classes = context.counts, context.earlier or [], context.counts.classes
-    every_looks = [*(entry.every for entry in earlier), hits(counts.every)]
-    distinct_looks = [*(entry.distinct for entry in earlier), hits(counts.distinct)]
+    views = [
+        (counts.every, [*(entry.every for entry in earlier), hits(counts.every)]),
+        (counts.distinct, [*(entry.distinct for entry in earlier), hits(counts.distinct)]),
+    ]
     tested = np.zeros((len(counts.predictors), len(classes) + 1), bool)
     tested[counts.classwise, :-1] = tested[counts.pooled, -1] = True
-    for looks in (every_looks, distinct_looks):
+    for _, looks in views:
         tested &= np.array([np.less_equal(each.r, each.n) for each in looks[-1]])
     if not tested.any():
         return []
-    fall, distinct = (
-        _likeliest_fall(_stream(looks, tested), context.promise, context.floor)
-        for looks in (every_looks, distinct_looks)
-    )
-    p = np.exp(np.minimum(np.log(tested.sum()) - np.minimum(fall.log_e, distinct.log_e), 0))
-    _, labels = tested.nonzero()
+    every, distinct = (_weigh(context, view, looks, tested) for view, looks in views)
+    p = np.exp(np.minimum(np.log(tested.sum()) - np.minimum(every.log_e, distinct.log_e), 0))
+    places, labels = tested.nonzero()
     found: dict[int, RawFinding] = {}
-    for test in np.argsort(p)[: (p <= context.level("sustained_drop", "history")).sum()]:
-        label, start = int(labels[test]), fall.start[test]
-        what = f"rows labelled {classes[label]}" if label < len(classes) else "all labelled rows"
-        since = f"Since {earlier[start].look.period}" if start < len(earlier) else "In this run"
+    for test in np.flatnonzero(p <= context.level("sustained_drop", "fail")):
+        start, label, facts = int(every.start[test]), int(labels[test]), counts.predictors[places[test]]
+        if label in found or not _lasts(every.covered[start:, test], every.rows[start:, test], context.floor):
+            continue
+        where = f"for {class_name(classes[label])}" if label < len(classes) else "overall"
+        sets = f" under the {facts.name} {facts.calibration} sets" if places[test] else ""
+        seen = share_of(every.covered[start:, test].sum(), every.rows[start:, test].sum())
         message = (
-            f"{since} ({count(len(earlier) + 1 - start, 'run')}), coverage of {what} has been "
-            f"{share_of(fall.covered[test], fall.rows[test])}, against {percent(context.promise)} promised."
+            f"Over the {len(earlier) + 1 - start} runs since {earlier[start].look.period}, coverage {where} has been "
+            f"{seen}{sets}, against {percent(context.promise)} promised."
         )
-        found.setdefault(label, RawFinding(message, tuple(classes[label : label + 1]), p[test]))
+        found[label] = RawFinding(message, tuple(classes[label : label + 1]), p[test])
     return list(found.values())
 
 
-def _stream(looks: list[list[Hits]], tested: Array) -> StreamCounts:
-    def table(name: str) -> Array:
-        return np.array([[getattr(each, name) for each in look] for look in looks])[:, tested]
+def _weigh(context: CheckContext, view: Comparison, looks: list[list[Hits]], tested: Array) -> WeighedLooks:
+    covered, rows = (
+        np.array([[getattr(each, name) for each in look] for look in looks]) for name in ("covered", "rows")
+    )
+    n, r = (np.array([getattr(each, name) for each in looks[-1]])[tested] for name in ("n", "r"))
+    log_e, start = evidence(covered[:, tested], rows[:, tested], n, r, context.promise)
+    ceiling = np.full(tested.shape, np.inf)
+    for place in context.counts.pooled:  # a new mix of classes moves overall coverage, and is no fall
+        ceiling[place, -1] = stratified_evidence(
+            np.vstack([view.calibration.covered[place], covered[:, place, :-1]]),
+            np.vstack([view.calibration.rows, rows[:, place, :-1]]),
+        )
+    covered, rows, since = covered[:, tested], rows[:, tested], np.arange(len(looks))[:, None] >= start
+    short = (covered * since).sum(axis=0) < context.floor * (rows * since).sum(axis=0)
+    return WeighedLooks(np.where(short, np.minimum(log_e, ceiling[tested]), -np.inf), start, covered, rows)
 
-    return StreamCounts(table("covered"), table("rows"), table("n")[-1], table("r")[-1])
 
-
-def _likeliest_fall(stream: StreamCounts, promise: float, floor: float) -> LikeliestFall:
-    log_e, start = evidence(*stream, promise)
-    since = np.arange(len(stream.rows))[:, None] >= start
-    covered, rows = (stream.covered * since).sum(axis=0), (stream.rows * since).sum(axis=0)
-    return LikeliestFall(np.where(covered < floor * rows, log_e, -np.inf), start, covered, rows)
+def _lasts(covered: Array, rows: Array, floor: float) -> bool:
+    """One run alone is never a sustained drop, and nor is a fall from which the latest run has recovered."""
+    better = excess_tail(*np.array([covered[-1], rows[-1], covered[:-1].sum(), rows[:-1].sum()])) <= BETTER
+    recovered = better and binomial_tail(covered[-1], rows[-1], floor) > STILL_SHORT
+    return (covered < floor * rows).sum() >= 2 and not recovered
 
 
 HISTORY = Need(lambda context: context.earlier is not None, "No history folder was given.", optional=True)
+EARLIER_LABELS = Need(
+    lambda context: any(entry.look.rows for entry in context.earlier or []), "No earlier run had labels."
+)
 SUSTAINED_DROP = Check(
     name="sustained_drop",
     question="Has coverage stayed low over several runs?",
     severity="fail",
-    needs=(BASELINE, LABELS, HISTORY),
+    needs=(BASELINE, LABELS, HISTORY, EARLIER_LABELS),
     run=sustained_drop,
-    telling=Telling("Coverage has stayed low over time", RELABEL, "missed", symptom=True),
-    shares={"history": 1},
-    tests_class=testable_under("classwise", "clustered"),
+    telling=Telling("Coverage has stayed low over several runs", RELABEL, "missed", "fall"),
+    shares={"fail": 5},
+    tests_class=tested_under("classwise"),
 )

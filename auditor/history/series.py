@@ -1,5 +1,7 @@
-"""A run's place among the earlier runs against its baseline, and the trends that follow from it."""
+"""A run's place among the earlier runs against its baseline."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -8,12 +10,11 @@ import numpy as np
 from auditor.findings.sustained import hits
 from auditor.inputs.keys import combined
 from auditor.inputs.labelled import LabelledDataset
-from auditor.records.history import HistoryEntry
-from auditor.records.result import Finding, History, Look, Result
+from auditor.records.history import AuditedRows, HistoryEntry
+from auditor.records.result import EarlierVerdict, Look, Result
 from auditor.records.tally import AuditCounts
 
 SKETCH_KEYS = 256
-CLASSES_CHARTED = 12
 
 
 @dataclass(frozen=True)
@@ -51,29 +52,52 @@ class RunIdentity:
         return self.period == other.period and len(ours & theirs) > min(len(ours), len(theirs)) / 2
 
 
+class Places:
+    """A series' looks. Each has the runs of the same rows, of which the last stands."""
+
+    def __init__(self) -> None:
+        self.runs: list[list[str]] = []  # file names
+        self._standing: list[RunIdentity] = []
+        self._by_key: dict[str | None, set[int]] = defaultdict(set)
+
+    def find(self, run: RunIdentity) -> int:
+        """Only looks with the same texts or period can be repeated, so a long history costs no more for each run."""
+        near = self._by_key[run.texts] | (self._by_key[run.period] if run.period else set())
+        return next((at for at in sorted(near) if run.repeats(self._standing[at])), len(self.runs))
+
+    def add(self, name: str, run: RunIdentity) -> None:
+        at = self.find(run)
+        if at == len(self.runs):
+            self.runs.append([])
+        self.runs[at].append(name)
+        self._standing[at : at + 1] = [run]
+        self._by_key[run.texts].add(at)
+        self._by_key[run.period].add(at)
+
+
 @dataclass(frozen=True)
 class Series:
-    """A run and its baseline's runs before it. A repeat takes the place of the run that it repeats."""
+    """A run and its baseline's runs before it. A repeat takes the place of the runs that it repeats."""
 
     run: RunIdentity
-    earlier: list[HistoryEntry]
-    repeated: bool
+    earlier: dict[str, HistoryEntry]  # by file name
+    replaced: list[HistoryEntry]
     other_series: int
 
     @staticmethod
-    def of(run: RunIdentity, entries: list[HistoryEntry]) -> "Series":
-        def place(new: RunIdentity) -> int:
-            return next((at for at, look in enumerate(looks) if new.repeats(RunIdentity.of(look))), len(looks))
-
-        looks: list[HistoryEntry] = []
-        for entry in entries:
+    def of(run: RunIdentity, entries: dict[str, HistoryEntry]) -> "Series":
+        places = Places()
+        for name, entry in entries.items():
             if entry.series == run.series:
-                at = place(RunIdentity.of(entry))
-                looks[at : at + 1] = [entry]
-        others = {entry.series for entry in entries} - {run.series}
-        return Series(run, looks[: place(run)], place(run) < len(looks), len(others))
+                places.add(name, RunIdentity.of(entry))
+        at, earlier = places.find(run), {}
+        for *before, name in places.runs[:at]:
+            look = entries[name].look.model_copy(update={"replaced": _verdicts(entries[each] for each in before)})
+            earlier[name] = entries[name].model_copy(update={"look": look})
+        replaced = [entries[name] for names in places.runs[at : at + 1] for name in names]
+        return Series(run, earlier, replaced, len({entry.series for entry in entries.values()} - {run.series}))
 
-    def entry(self, counts: AuditCounts, result: Result) -> HistoryEntry:
+    def entry(self, counts: AuditCounts, result: Result, rows: AuditedRows) -> HistoryEntry:
         first, run = result.predictors[0], self.run
         look = Look(
             **first.model_dump(include={"rows", "covered", "coverage", "low", "high", "mean_set_size"}),
@@ -82,6 +106,7 @@ class Series:
             verdict=result.verdict,
             accuracy=result.accuracy,
             unfamiliar_share=result.flags[0].rows / result.rows,
+            replaced=_verdicts(self.replaced),
         )
         return HistoryEntry(
             created=run.created,
@@ -94,33 +119,11 @@ class Series:
             findings=result.findings,
             every=hits(counts.every),
             distinct=hits(counts.distinct),
+            predicted=counts.every.audited.predicted.tolist(),
+            rows=rows,
+            amendment=result.amendment,
         )
 
-    def with_trends(self, result: Result, entry: HistoryEntry) -> Result:
-        def subject(finding: Finding) -> tuple[object, ...]:
-            return finding.check, finding.slice, *(() if finding.check == "class_mix_changed" else finding.classes)
 
-        before = {subject(each): each for each in self.earlier[-1].findings} if self.earlier else {}
-        now = {subject(each): each for each in result.findings}
-        entries = [*self.earlier, entry]
-        ran = [run.check for run in result.checks if run.outcome != "not_run" and result.verdict != "inconclusive"]
-        named = dict.fromkeys(
-            name for each in result.findings if each.check != "class_mix_changed" for name in each.classes
-        )
-        places = {each.label: (label, each.predictor) for label, each in enumerate(result.classes)}
-
-        def coverages(label: int, predictor: int) -> list[float | None]:
-            counts = [(each.every[predictor].covered[label], each.every[predictor].rows[label]) for each in entries]
-            return [covered / rows if rows else None for covered, rows in counts]
-
-        history = History(
-            looks=[each.look for each in entries],
-            class_coverage={name: coverages(*places[name]) for name in list(named)[:CLASSES_CHARTED] if name in places},
-            resolved=[finding for key, finding in before.items() if key not in now and finding.check in ran],
-            repeated=self.repeated,
-            earlier_series=self.other_series,
-        )
-        findings = [
-            f.model_copy(update={"trend": "continuing" if subject(f) in before else "new"}) for f in result.findings
-        ]
-        return result.model_copy(update={"history": history, "findings": findings})
+def _verdicts(entries: Iterable[HistoryEntry]) -> list[EarlierVerdict]:
+    return [EarlierVerdict(created=entry.created, verdict=entry.look.verdict) for entry in entries]

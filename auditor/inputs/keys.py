@@ -30,6 +30,16 @@ def row_keys(rows: Rows) -> Array:
     return _keys(contents)
 
 
+def text_keys(texts: list[str]) -> Array:
+    return _keys([text.encode() for text in texts])
+
+
+def logit_keys(logits: Array) -> Array:
+    """A quick hash of each row's logits, to find equal ones within a run. It is never stored."""
+    factors = np.random.default_rng(0).integers(2**64, size=logits.shape[1], dtype=np.uint64) | np.uint64(1)
+    return np.asarray(np.ascontiguousarray(logits, np.float32).view(np.uint32) @ factors)
+
+
 def combined(keys: Array, codes: Array) -> Array:
     """A key for each pair of a key and a whole number."""
     mixed = keys + codes.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)

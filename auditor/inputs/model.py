@@ -32,6 +32,13 @@ def model_blocks(settings: Settings) -> int:
     return read_config(model_name(settings)).blocks
 
 
+def model_sha256(settings: Settings) -> str | None:
+    """Of the model's files or, where there is neither a model nor logged logits, of the sentence encoder's."""
+    if settings.logits_column:
+        return None
+    return plan_export(settings.model or settings.encoder, settings, [], not settings.model).source.sha256
+
+
 def is_model(settings: Settings, recorded: Source) -> bool:
     """Whether the settings name this model: a folder by its content, and anything else by name, with no network."""
     name = model_name(settings)

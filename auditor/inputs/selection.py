@@ -44,7 +44,11 @@ class RowSelection:
                 if not len(inside):
                     continue
                 rows = shard.take(inside)
-                frames.append(shortened(rows.frame).with_columns(row=inside + shard.start))
+                frames.append(
+                    shortened(data.without_withheld(rows.frame))
+                    .drop("prediction", strict=False)
+                    .with_columns(row=inside + shard.start)
+                )
                 for name, array in vars(encoding(rows, advance)).items():
                     if array is not None:
                         if name not in arrays:

@@ -14,11 +14,13 @@ def _place_in_class(keys: Array, labels: Array) -> Array:
     return place
 
 
-def reference_half(keys: Array, labels: Array) -> Array:
-    """Every other text of each class. Equal texts stay together."""
-    order = np.lexsort((labels, keys))
-    distinct, first = np.unique(keys[order], return_index=True)
-    return np.asarray(_place_in_class(distinct, labels[order][first])[np.searchsorted(distinct, keys)] % 2 == 0)
+def reference_half(keys: Array) -> Array:
+    """Every other text, in the order of their hashes. Equal texts stay together.
+
+    The labels have no say. Halving each class would leave no calibration row without a reference row of its class,
+    while audited rows of rare classes often have none: the two would no longer be alike.
+    """
+    return np.asarray(np.unique(keys, return_inverse=True)[1] % 2 == 0)
 
 
 def sampled(keys: Array, labels: Array, mask: Array, most: int | None, k: int) -> Array:
@@ -40,5 +42,5 @@ def halves(rows: RowSelection) -> tuple[RowSelection, RowSelection]:
     if not data.file.survey.has_texts:  # equal logits may be chance, and must not all land in one half
         keys = np.lexsort((labels, keys)).argsort()
     half = rows.mask.copy()
-    half[rows.mask] = reference_half(keys, labels)
-    return RowSelection(data, half, [f"Half of {data.file.name}, by class, serves as the reference."]), rows.only(~half)
+    half[rows.mask] = reference_half(keys)
+    return RowSelection(data, half, [f"Half of {data.file.name} serves as the reference."]), rows.only(~half)

@@ -10,7 +10,7 @@ import polars as pl
 from auditor.dataset.labels import MAX_CLASSES
 from auditor.dataset.table import Dataset
 from auditor.errors import InputError
-from auditor.inputs.keys import first_rows, row_keys
+from auditor.inputs.keys import first_rows, logit_keys, row_keys
 from auditor.records.rows import SLICE, UNLABELLED, Array, Rows
 
 SHARD_CELLS = 2**20
@@ -41,6 +41,7 @@ class CodedColumn:
 @dataclass(frozen=True)
 class Survey:
     keys: Array
+    logit_keys: Array | None  # of logged logits
     columns: dict[str, CodedColumn]  # label, prediction and slices
     date_columns: list[str]
     has_texts: bool
@@ -79,6 +80,10 @@ class SurveyedDataset:
     def shards(self, *, embeddings: bool = True) -> Iterator[Rows]:
         return self.dataset.shards(self.shard_rows, embeddings=embeddings)
 
+    def row(self, number: int, *, embeddings: bool = True) -> Rows:
+        shard = next(rows for rows in self.shards(embeddings=embeddings) if number < rows.start + len(rows))
+        return shard.take(np.array([number - shard.start]))
+
     def sample(self) -> Rows:
         """Rows spread evenly over the file."""
         step = -(-self.dataset.rows // SAMPLE_ROWS)
@@ -92,10 +97,13 @@ def _survey(dataset: Dataset, shard_rows: int) -> Survey:
     names = ["label", *(role for role in dataset.columns if role == "prediction" or role.startswith(SLICE))]
     seen: dict[str, dict[str, int]] = {name: {} for name in names}
     codes = {name: np.empty(dataset.rows, np.int32) for name in names}
+    logged = np.empty(dataset.rows, np.uint64) if "logits" in dataset.columns else None
     empty, dates = 0, list[str]()
     for rows in dataset.shards(shard_rows, embeddings=False):
         span = slice(rows.start, rows.start + len(rows))
         keys[span], ids[span] = row_keys(rows), rows.frame["id"].hash().to_numpy()
+        if logged is not None and rows.logits is not None:
+            logged[span] = logit_keys(rows.logits)
         empty += int((rows.frame["text"].fill_null("").str.strip_chars() == "").sum())
         dates = [name for name in names if rows.frame.schema[name] == pl.Date]
         for name, known in seen.items():
@@ -111,6 +119,7 @@ def _survey(dataset: Dataset, shard_rows: int) -> Survey:
                 )
     return Survey(
         keys,
+        logged,
         {name: CodedColumn(list(seen[name]), codes[name]) for name in names},
         [name.removeprefix(SLICE) for name in dates],
         has_texts=empty < dataset.rows,

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from auditor.records.base import Record, Stored
-from auditor.records.result import Finding, Look
+from auditor.records.result import Amendment, Finding, Look
 
 
 class Hits(Record):
@@ -15,7 +15,17 @@ class Hits(Record):
     covered: list[int]
 
 
+class AuditedRows(Record):
+    """Where a run's rows.parquet was written, so that a later run of the same rows can count the changed labels."""
+
+    path: str
+    sha256: str
+    order: str
+    """A hash of the audited texts in their order."""
+
+
 class HistoryEntry(Stored):
+    format_version: int = 2
     created: datetime
     series: str
     """The baseline's hash."""
@@ -32,3 +42,7 @@ class HistoryEntry(Stored):
     every: list[Hits]
     """For each predictor."""
     distinct: list[Hits]
+    predicted: list[int] = []
+    """Rows that the model put in each class. This and the rest are new in format 2."""
+    rows: AuditedRows | None = None
+    amendment: Amendment | None = None

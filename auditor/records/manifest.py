@@ -2,7 +2,7 @@
 
 from auditor.records.base import Source, Stored
 
-MANIFEST_FILE = "manifest.json"
+MANIFEST_FILE, RENDERINGS_FILE = "manifest.json", "rendered.json"
 
 
 class Manifest(Stored):
@@ -12,3 +12,9 @@ class Manifest(Stored):
     """The SHA-256 of the result's recorded settings, as JSON with sorted keys."""
     outputs: dict[str, str]
     """The SHA-256 of every other file, by its path in the audit folder."""
+
+
+class Renderings(Stored):
+    """What `report` wrote after the audit. The manifest, whose hash may be kept elsewhere, never changes."""
+
+    files: dict[str, str]

@@ -10,6 +10,7 @@ Severity = Literal["fail", "warn", "info"]
 Verdict = Literal["fail", "inconclusive", "warn", "pass"]
 Status = Literal["violated", "adequate", "undecided", "untestable"]
 Mode = Literal["baseline", "folds", "labels"]
+Cause = Literal["labels", "model", "data", "unknown"]
 
 
 class WaiverUse(Record):
@@ -46,7 +47,13 @@ class Story(Record):
     title: str
     seen: str
     certainty: str
+    cause: Cause = "unknown"
+    """Where the fault most likely lies. `data` is the file or its pipeline."""
+    why: str = ""
+    """The cause and its evidence in words, or the causes that cannot be told apart."""
     action: str
+    hint: str = ""
+    """The options that serve the action. The terminal shows them, and page 1 does not."""
     classes: list[str]
     findings: list[int]
     """Places in the result's `findings`."""
@@ -54,6 +61,22 @@ class Story(Record):
     """Every one of those findings is waived."""
     review_rows: int = 0
     """Rows of the review sheet that stand under this title."""
+
+
+class Amendment(Record):
+    """These rows were audited before, and then their labels were reviewed. Null is what is no longer known."""
+
+    audit: str | None = None
+    created: datetime | None = None
+    verdict: Verdict | None = None
+    changed: int | None = None
+    """Labels that were changed or removed."""
+    to_suggestion: int | None = None
+    """Those that became what the earlier audit suggested or the model predicted."""
+    disputed: int = 0
+    """Reviewed rows on which the model and the label disagreed."""
+    upheld: int = 0
+    """Those whose label the reviewers kept."""
 
 
 class CheckRun(Record):
@@ -71,7 +94,7 @@ class Coverage(Record):
     covered: int
     coverage: float | None
     low: float | None
-    """With `high`, the two-sided 95% Clopper-Pearson interval."""
+    """With `high`, the two-sided 95% Clopper-Pearson interval, as wide as the distinct rows alone make it."""
     high: float | None
 
 
@@ -139,6 +162,9 @@ class ClassSummary(Record):
     reference_rows: int
     precision: float | None
     recall: float | None
+    predicted_share: float | None = None
+    """Of all rows, those that the model put in this class."""
+    baseline_predicted_share: float | None = None
     confused_with: str | None
     """What the model most often predicts for this class's rows when it errs."""
     confused_rows: int
@@ -187,6 +213,11 @@ class Slice(Record):
     groups: list[SliceGroup]
 
 
+class EarlierVerdict(Record):
+    created: datetime
+    verdict: Verdict
+
+
 class Look(Coverage):
     """One run in the history, with the first predictor's coverage."""
 
@@ -196,6 +227,8 @@ class Look(Coverage):
     accuracy: float | None
     mean_set_size: float
     unfamiliar_share: float
+    replaced: list[EarlierVerdict] = []
+    """Earlier audits of the same rows, whose place this run took."""
 
 
 class History(Record):
@@ -203,6 +236,10 @@ class History(Record):
     """This baseline's runs, oldest first, with this one."""
     class_coverage: dict[str, list[float | None]]
     """Coverage at each look, for the classes that a finding names."""
+    predicted_shares: dict[str, list[float | None]] = {}
+    """The share of the predictions at each look, for the classes whose share moved most."""
+    entries: list[str] = []
+    """The files of the history folder that the earlier looks came from."""
     resolved: list[Finding]
     """Findings of the run before that this one does not have."""
     repeated: bool
@@ -230,7 +267,10 @@ class AuditRecord(Record):
 class Result(Stored):
     """The result of one audit."""
 
+    format_version: int = 2
     verdict: Verdict
+    exit_verdict: Verdict | None = None
+    """What the exit status follows, where that is not the verdict: see the setting `labels_optional`."""
     summary: str
     """The verdict's reason, in one plain sentence."""
     mode: Mode
@@ -257,6 +297,7 @@ class Result(Stored):
     flags: list[FlagCount]
     slices: list[Slice]
     history: History | None = None
+    amendment: Amendment | None = None
     notes: list[str]
     """How the files were read, where that took a decision."""
     limits: list[str]

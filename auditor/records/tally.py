@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from auditor.records.result import Mode
+import numpy as np
+
+from auditor.records.result import Amendment, Mode
 from auditor.records.rows import Array
 
 FLAGS = ("unfamiliar", "suspect_label", "ambiguous", "duplicate", "seen_in_training")
@@ -14,15 +16,21 @@ FLAG_LEVEL = 0.02
 CURVE_PERCENTS = (1, 2, 5, 10, 15, 20, 25, 30, 40, 50)
 LARGEST_SIZE = 11
 HISTOGRAM_BINS = 20
+LEAD_BINS = 20
 UNIT = 10**9
 """Sums of shares are kept in billionths, so that they add exactly."""
+BY_LABEL = (
+    *("unknown", "confusion", "lookalikes", "label_rank", "strangeness", "covered", "curves", "exact", "chosen"),
+    *("credibility_sum", "confidence_sum"),
+)
 
 
 class Stratum(IntEnum):
     """The axis of a tally that says what a row's class is taken from."""
 
     LABEL = 0  # rows with a known label
-    PREDICTION = 1  # all other rows; calibration rows count on both sides
+    PREDICTION = 1  # all other rows; calibration rows count here too
+    ALL = 2  # every row, by its prediction
 
 
 class SetOutcome(IntEnum):
@@ -31,6 +39,15 @@ class SetOutcome(IntEnum):
     UNLABELLED = 0
     MISSED = 1
     COVERED = 2
+
+
+class Answer(IntEnum):
+    """The axis of a tally that says whether the model's answer is the row's label."""
+
+    UNLABELLED = 0
+    WRONG = 1
+    RIGHT = 2
+    UNKNOWN = 3  # the label is no class
 
 
 class SliceCell(NamedTuple):
@@ -46,6 +63,8 @@ class Tally:
     total: Array
     unknown: Array  # rows whose label is no class
     strata: Array  # Stratum x class: rows
+    with_label: Array  # prediction: rows that came with a label
+    leads: Array  # Answer x LEAD_BINS: the lead of the model's best logit, in equal shares of the calibration rows
     confusion: Any  # label x the model's prediction, sparse
     lookalikes: Any  # label x best knn label, sparse, without the unfamiliar rows
     unfamiliar: Array  # Stratum x class
@@ -85,6 +104,30 @@ class Tally:
         """The model's errors on each class."""
         errors: Array = self.rows - self.confusion.diagonal()
         return errors
+
+    @property
+    def predicted(self) -> Array:
+        """Rows that the model put in each class."""
+        return self.strata[Stratum.ALL, :]
+
+    @property
+    def accuracy(self) -> float | None:
+        return float(self.confusion.diagonal().sum() / self.labelled) if self.labelled else None
+
+    @property
+    def coverage(self) -> float | None:
+        """Of the first predictor."""
+        return float(self.covered[0].sum() / self.labelled) if self.labelled else None
+
+    def without_labels(self) -> "Tally":
+        """As if no row had a label. Only `with_label`, `leads` and the flags still tell of them."""
+        changes = {name: getattr(self, name) * 0 for name in BY_LABEL}
+        for name in ("strata", "unfamiliar", "least_rank"):
+            every = getattr(self, name)[Stratum.ALL]
+            changes[name] = np.stack([every * (stratum != Stratum.LABEL) for stratum in Stratum])
+        sizes, credibility = np.zeros_like(self.sizes), np.zeros_like(self.credibility)
+        sizes[:, SetOutcome.UNLABELLED], credibility[-1] = self.sizes.sum(axis=1), self.credibility.sum(axis=0)
+        return replace(self, **changes, sizes=sizes, credibility=credibility, slices=Counter())
 
     def flagged(self, flag: str) -> int:
         return int(self.flags[FLAGS.index(flag)])
@@ -129,6 +172,24 @@ class PredictorFacts:
 
 
 @dataclass(frozen=True)
+class Burst:
+    """One text or one vector of logits that fills far more of the file than it did of the calibration rows."""
+
+    kind: Literal["text", "blank", "logits"]
+    rows: int
+    calibration_rows: int
+    text: str | None = None  # None also where it is withheld
+
+
+@dataclass(frozen=True)
+class Repetition:
+    bursts: Sequence[Burst] = ()
+    repeats: int = 0  # rows that repeat an earlier row
+    before: float = 0  # their share of the calibration rows
+    comparable: float = 0  # their share of the file, less what its larger size alone accounts for
+
+
+@dataclass(frozen=True)
 class AuditCounts:
     """One audit, before it is judged."""
 
@@ -147,10 +208,16 @@ class AuditCounts:
     empty_texts: int = 0
     repeated_ids: int = 0
     date_columns: Sequence[str] = ()
+    repetition: Repetition = Repetition()
+    amendment: Amendment | None = None
 
     @property
     def comparisons(self) -> tuple[Comparison, Comparison]:
         return self.every, self.distinct
+
+    def without_labels(self) -> "AuditCounts":
+        every, distinct = (replace(each, audited=each.audited.without_labels()) for each in self.comparisons)
+        return replace(self, every=every, distinct=distinct)
 
     @property
     def change_tested(self) -> bool:

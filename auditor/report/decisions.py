@@ -75,7 +75,7 @@ def _rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
         grids = {tab.name: tab.to_polars().rows() for tab in tabs if tab.height}
     except (fastexcel.FastExcelError, OSError):
         raise InputError(f"{path} cannot be read as a workbook. Save it as .xlsx, without a password.") from None
-    heads = {_fold(head): head for head in _HEADS}
+    heads = {_fold(head): head for head in _HEADS} | {_fold(sheet.BLIND_LABEL): sheet.CORRECTION}
     found = False
     for tab, grid in grids.items():
         places: dict[str, int] = {}
@@ -102,6 +102,8 @@ def _decide(cells: dict[str, str], classes: list[str], where: str) -> tuple[str,
         raise InputError(
             f'{where}: "{cells[sheet.DECISION][:80]}" is no decision. Choose from: {listing(sheet.DECISIONS)}.'
         )
+    if choice == sheet.NEW_CLASS:
+        return choice, _new_class(cells.get(sheet.CORRECTION, ""), classes, where)
     head = {sheet.SUGGESTED: sheet.SUGGESTION, sheet.OTHER: sheet.CORRECTION}.get(choice)
     if head and not cells.get(head):
         raise InputError(
@@ -118,6 +120,14 @@ def _decide(cells: dict[str, str], classes: list[str], where: str) -> tuple[str,
     return choice, label
 
 
+def _new_class(typed: str, classes: list[str], where: str) -> str:
+    if not typed:
+        raise InputError(
+            f'{where} says "{sheet.NEW_CLASS}", but names none. Type its name where you would pick a label.'
+        )
+    return _class(typed, classes, where) if any(_same(typed, name) for name in classes) else words.line(typed)
+
+
 def _class(typed: str, classes: list[str], where: str) -> str:
     """As it is spelt; or else in another case or spacing, if only one class fits."""
     if typed in classes:
@@ -128,7 +138,9 @@ def _class(typed: str, classes: list[str], where: str) -> str:
     if len(fitting) == 1:
         return fitting[0]
     advice = f"It could be any of {listing(fitting)}." if fitting else nearest(typed, classes)
-    raise InputError(f'{where}: "{typed[:80]}" is not the name of a class. {advice}')
+    raise InputError(
+        f'{where}: "{typed[:80]}" is not the name of a class. {advice} For a new one, decide "{sheet.NEW_CLASS}".'
+    )
 
 
 def _same(typed: str, recorded: str) -> bool:

@@ -4,7 +4,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 from auditor.records.cases import CheckCase
-from auditor.records.result import Finding, Result
+from auditor.records.result import Finding, Result, Story
 from auditor.report import words
 from auditor.report.words import line
 
@@ -18,12 +18,15 @@ def write_junit(result: Result, cases: list[CheckCase], path: Path) -> None:
         SubElement(properties, "property", name=name, value=value)
     failing = ("fail", "warn") if result.record.settings.get("fail_on") == "warn" else ("fail",)
     verdict = SubElement(suite, "testcase", classname="audit", name="verdict")
-    if result.verdict in (*failing, "inconclusive"):
-        tag = "error" if result.verdict == "inconclusive" else "failure"
-        SubElement(verdict, tag, message=line(result.summary), type=result.verdict)
+    if (outcome := result.exit_verdict or result.verdict) in (*failing, "inconclusive"):
+        told = SubElement(
+            verdict, "error" if outcome == "inconclusive" else "failure", message=line(result.summary), type=outcome
+        )
+        stories = [story for story in result.stories if story.severity != "info" and not story.waived]
+        told.text = "\n\n".join([line(result.summary), *map(_body, stories)])
     for case in cases:
         element = SubElement(suite, "testcase", classname=case.check, name=line(case.subject))
-        _judge(element, case.findings, failing, case.untested)
+        _judge(element, case.findings, failing, case.untested, result)
     for name, tag in {
         "tests": "testcase",
         "failures": "*/failure",
@@ -36,11 +39,22 @@ def write_junit(result: Result, cases: list[CheckCase], path: Path) -> None:
     ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
 
 
-def _judge(case: Element, findings: list[Finding], failing: tuple[str, ...], untested: str | None) -> None:
+def _body(story: Story) -> str:
+    """GitLab shows a failure's text, and not its message."""
+    return "\n".join(line(text) for text in (story.title, story.seen, story.why, story.action) if text)
+
+
+def _judge(
+    case: Element, findings: list[Finding], failing: tuple[str, ...], untested: str | None, result: Result
+) -> None:
     counted = [finding for finding in findings if finding.severity in failing and not finding.waived]
     waivers = [words.waiver_text(finding.waiver) for finding in findings if finding.waiver and finding.waived]
     if counted:
-        SubElement(case, "failure", message=line(counted[0].message), type=counted[0].severity)
+        story = next(story for story in result.stories if result.findings.index(counted[0]) in story.findings)
+        failure = SubElement(case, "failure", message=line(counted[0].message), type=counted[0].severity)
+        failure.text = "\n".join(
+            line(text) for text in [*(each.message for each in counted), story.why, story.action] if text
+        )
     elif waivers:
         SubElement(case, "skipped", message=line(waivers[0]))
     elif untested and not findings:

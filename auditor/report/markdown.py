@@ -28,6 +28,7 @@ def write_markdown(result: Result, path: Path) -> None:
     for story in result.stories[:STORIES_SHOWN]:
         marks = ", ".join(filter(None, [words.standing(story), words.story_trend(result, story)]))
         blocks += [f"### {marks}: {_text(story.title)}", _text(f"{story.seen} {story.certainty}")]
+        blocks += [f"**Cause.** {_text(story.why)}"] if story.why else []
         blocks += [f"**What to do.** {_text(story.action)}"] if story.action else []
         blocks += [f"> {_text(waiver)}" for waiver in words.story_waivers(result, story)]
     if (more := len(result.stories) - STORIES_SHOWN) > 0:

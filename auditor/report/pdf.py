@@ -4,8 +4,8 @@ import base64
 import gc
 import io
 import logging
-import os
 import re
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -17,13 +17,14 @@ from auditor.errors import InputError
 
 _SVG = re.compile(r"<svg .*?</svg>", re.DOTALL)
 _COMMON = {*map(chr, range(0xA0, 0x100)), *"‘’“”–—…−€\u200b"}
-_EPOCH = "SOURCE_DATE_EPOCH"
+_TYPESETTING = threading.RLock()
+"""WeasyPrint and Pango keep state for the whole process, so audits in threads take turns here."""
 
 
 def require_pdf() -> None:
     """Refuse before the long work starts if no PDF could be made at its end."""
     try:
-        with redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+        with _TYPESETTING, redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
             import weasyprint  # noqa: F401
     except (OSError, ImportError) as error:
         raise InputError(
@@ -35,18 +36,14 @@ def require_pdf() -> None:
 
 @contextmanager
 def typesetting(css: str, created: datetime) -> Iterator["Typesetter"]:
-    # fontTools dates a font that it rewrites by this variable, or else by the clock.
-    epoch, collecting = os.environ.get(_EPOCH), gc.isenabled()
-    os.environ[_EPOCH] = str(int(created.timestamp()))
-    gc.disable()  # Layout makes many objects that stay in use; searching them for garbage takes a quarter of its time.
-    try:
-        yield Typesetter(css, created.astimezone(UTC))
-    finally:
-        del os.environ[_EPOCH]
-        if epoch is not None:
-            os.environ[_EPOCH] = epoch
-        if collecting:
-            gc.enable()
+    with _TYPESETTING:
+        collecting = gc.isenabled()
+        gc.disable()  # Layout makes many objects that stay in use. Searching them takes a quarter of its time.
+        try:
+            yield Typesetter(css, created.astimezone(UTC))
+        finally:
+            if collecting:
+                gc.enable()
 
 
 class Typesetter:
@@ -84,7 +81,7 @@ class Typesetter:
             relationship="Data",
         )
         document = self.lay_out(html)
-        content = document.write_pdf(pdf_variant="pdf/a-3b", attachments=[attachment])
+        content = document.write_pdf(pdf_variant="pdf/a-3b", attachments=[attachment], finisher=_undate_fonts)
         return content, _missing(document)
 
     def lacking(self, html: str) -> set[str]:
@@ -95,6 +92,22 @@ class Typesetter:
         document = self.lay_out(f"<p>{' '.join(rare)}")
         document.write_pdf()
         return _missing(document)
+
+
+def _undate_fonts(document: Any, pdf: Any) -> None:
+    """fontTools stamps a font that it rewrites with the time, and the same result must give the same bytes."""
+    from fontTools.ttLib import TTFont
+
+    contents = {font.file_content for font in document.fonts.values()}
+    for stream in pdf.objects:
+        parts = getattr(stream, "stream", [])
+        if len(parts) == 1 and isinstance(parts[0], bytes) and parts[0] in contents:
+            font, undated = TTFont(io.BytesIO(parts[0]), recalcBBoxes=False, recalcTimestamp=False), io.BytesIO()
+            font["head"].modified = font["head"].created
+            font.save(undated)
+            parts[0] = undated.getvalue()
+            if "Length1" in stream.extra:
+                stream.extra["Length1"] = len(parts[0])
 
 
 def _missing(written: Any) -> set[str]:

@@ -7,17 +7,21 @@ from typing import Any, NamedTuple
 from auditor.records.evidence import Evidence, Neighbour
 from auditor.records.result import Result
 from auditor.report import words
+from auditor.store import sha256_of
 
-SHEET_FORMAT = 1
+SHEET_FORMAT = 2
 KEEP, SUGGESTED, OTHER = "keep label", "use suggested label", "use other label"
-OUT_OF_SCOPE, AMBIGUOUS = "out of scope", "ambiguous"
+OUT_OF_SCOPE, AMBIGUOUS, NEW_CLASS = "out of scope", "ambiguous", "new class"
 DECISIONS = {
     KEEP: "The given label is right.",
     SUGGESTED: "The suggested label is right, and replaces the given one.",
     OTHER: 'Neither is right. Pick the right one under "Other label".',
     OUT_OF_SCOPE: "No class fits the text. The row stays, without a label.",
     AMBIGUOUS: "More than one class fits the text. The label stays.",
+    NEW_CLASS: "The right class is not on the list. Type its name where you would pick a label.",
 }
+BLIND_DECISIONS = (OUT_OF_SCOPE, AMBIGUOUS, NEW_CLASS)
+BLIND_LABEL = "Your label"
 ID, GIVEN, SUGGESTION, DECISION, CORRECTION, KEY = (
     "ID",
     "Given label",
@@ -27,7 +31,7 @@ ID, GIVEN, SUGGESTION, DECISION, CORRECTION, KEY = (
     "Key",
 )
 _HIGHEST_ROW = 409  # points, in Excel
-_ANSWERS = (DECISION, CORRECTION, "Comment")
+_ANSWERS = (DECISION, CORRECTION, BLIND_LABEL, "Comment")
 
 
 class _Column(NamedTuple):
@@ -41,6 +45,9 @@ def write_sheet(result: Result, evidence: list[Evidence], path: Path) -> None:
     import xlsxwriter
 
     queue = sorted((row for row in evidence if row.queue is not None), key=lambda row: row.queue or 0)
+    if _is_blind(result):  # the queue's order would tell which rows are in most doubt, and which belong together
+        shuffled = sorted(queue, key=lambda row: sha256_of(row.row))
+        queue = [row.model_copy(update={"queue": number}) for number, row in enumerate(shuffled, 1)]
     with xlsxwriter.Workbook(path, {"in_memory": True}) as book:
         created = result.record.created.replace(tzinfo=None)
         book.set_properties({"title": "Review sheet", "author": "confide-audit", "created": created})
@@ -52,9 +59,21 @@ def write_sheet(result: Result, evidence: list[Evidence], path: Path) -> None:
             _put(classes, place, 0, words.line(each.label))
 
 
+def _is_blind(result: Result) -> bool:
+    return bool(result.record.settings.get("blind"))
+
+
 def _columns(result: Result, queue: list[Evidence]) -> list[_Column]:
     key = f"v{SHEET_FORMAT}-{words.audit_id(result)}"
     texts = [_Column("Text", 52, lambda row: row.text), _Column("Second text", 40, lambda row: row.text_pair)]
+    if _is_blind(result):
+        return [
+            _Column("No.", 7, lambda row: row.queue),
+            _Column(ID, 16, lambda row: words.line(row.id)),
+            *(column for column in texts if any(map(column.value, queue))),
+            *(_Column(head, 24, lambda row: None) for head in (BLIND_LABEL, DECISION, "Comment")),
+            _Column(KEY, 28, lambda row: f"{key}-{row.row}"),
+        ]
     return [
         _Column("No.", 7, lambda row: row.queue),
         _Column("Finding", 24, lambda row: row.group),
@@ -62,7 +81,7 @@ def _columns(result: Result, queue: list[Evidence]) -> list[_Column]:
         *(column for column in texts if any(map(column.value, queue))),
         _Column(GIVEN, 24, lambda row: row.label and words.line(row.label)),
         _Column(SUGGESTION, 24, lambda row: row.suggested_label and words.line(row.suggested_label)),
-        *(_Column(head, 21, lambda row: None) for head in _ANSWERS),
+        *(_Column(head, 21, lambda row: None) for head in (DECISION, CORRECTION, "Comment")),
         _Column("Reason", 52, lambda row: row.reason),
         _Column("Nearest reference row for", 48, lambda row: _nearest(row.neighbours_for)),
         _Column("Nearest reference row against", 48, lambda row: _nearest(row.neighbours_against)),
@@ -96,22 +115,32 @@ def _write_queue(book: Any, result: Result, queue: list[Evidence]) -> None:
     sheet.set_landscape()
     sheet.fit_to_pages(1, 0)
     sheet.repeat_rows(0)
-    choices = {DECISION: list(DECISIONS), CORRECTION: f"=Classes!$A$1:$A${len(result.classes)}"}
+    classes = {"source": f"=Classes!$A$1:$A${len(result.classes)}", "error_type": "warning"}  # a new one may be typed
+    choices: dict[str, Any] = {
+        DECISION: {"source": list(_decisions(result))},
+        CORRECTION: classes,
+        BLIND_LABEL: classes,
+    }
     for x, column in enumerate(columns):
         if column.head in choices and queue:
-            sheet.data_validation(1, x, len(queue), x, {"validate": "list", "source": choices[column.head]})
+            sheet.data_validation(1, x, len(queue), x, {"validate": "list", **choices[column.head]})
+
+
+def _decisions(result: Result) -> dict[str, str]:
+    return {name: meaning for name, meaning in DECISIONS.items() if name in BLIND_DECISIONS or not _is_blind(result)}
 
 
 def _write_guide(book: Any, result: Result) -> None:
     sheet = book.add_worksheet("How to review")
     name = book.add_format({"bold": True, "valign": "top"})
     text = book.add_format({"text_wrap": True, "valign": "top", "quote_prefix": True})
+    task = "pick its label, or else a decision" if _is_blind(result) else "pick a decision"
     rows = [
         ("First", "Save a copy outside the audit folder and work in that, so that the audit stays as it was written."),
-        ("Then", "Read each row and pick a decision. Rows left blank stay as they are. Sort and filter as you like."),
+        ("Then", f"Read each row and {task}. Rows left blank stay as they are. Sort and filter as you like."),
         ("Last", "Run: confide-audit review AUDIT_FOLDER THIS_FILE. It writes the corrected labels to a new file."),
         ("", ""),
-        *DECISIONS.items(),
+        *_decisions(result).items(),
         ("", ""),
         ("Data", result.record.data.name),
         ("Audit", words.audit_id(result)),

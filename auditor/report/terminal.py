@@ -2,7 +2,7 @@
 
 import textwrap
 
-from auditor.phrases import count, percent
+from auditor.phrases import count, names, percent
 from auditor.records.evidence import Explanation, Neighbour
 from auditor.records.result import Result
 from auditor.report import words
@@ -30,7 +30,9 @@ def summary(result: Result) -> str:
         lines += ["", _wrap(f"[{marks}] {story.title}")]
         told = [
             *story.seen.splitlines(),
+            story.why and f"Cause: {story.why}",
             story.action and f"What to do: {story.action}",
+            story.hint and f"Option: {story.hint}",
             *words.story_waivers(result, story),
         ]
         lines += [_wrap(text, "  ") for text in told if text]
@@ -64,7 +66,9 @@ def explanation(explanation: Explanation) -> str:
     return "\n".join(lines)
 
 
-def reviewed(outcomes: list[tuple[list[str], bool]], labels: list[str | None], out: str, redacted: bool) -> str:
+def reviewed(
+    outcomes: list[tuple[list[str], bool]], labels: list[str | None], conclusion: str, out: str, result: Result
+) -> str:
     """`outcomes` has each decided row's flags, and whether it was found at fault; `labels` each changed label."""
     by_flag: dict[str, list[bool]] = {name: [] for name in ("suspect_label", "unfamiliar", "ambiguous", "plain")}
     for flags, confirmed in outcomes:
@@ -81,6 +85,10 @@ def reviewed(outcomes: list[tuple[list[str], bool]], labels: list[str | None], o
         *_fields(shares, "  "),
         f"Labels corrected: {len(labels) - removed:,}. Removed as out of scope: {removed:,}.",
     ]
+    if new := sorted({label for label in labels if label} - {each.label for each in result.classes}):
+        lines.append(_wrap(f"Classes that the model lacks: {names(new, most=8)}."))
+    lines += [_wrap(conclusion)] if conclusion else []
+    redacted = result.record.settings.get("redact")
     lines.append(f"Wrote {line(out)}" + (" (ids and labels only, as the audit is redacted)" if redacted else ""))
     return "\n".join(lines)
 

@@ -14,6 +14,7 @@ from auditor.report import words
 from auditor.settings import Grid, Planning, Policy
 
 ALL = 10**9
+SHARES_SHOWN = 5
 GROUPS = {
     "newly_below": "Newly below target",
     "below": "Below target",
@@ -135,6 +136,13 @@ class ReportView:
             Group(key, GROUPS[key], len(rows), [row for row in rows if row.summary.label in kept])
             for key, rows in groups
         ]
+
+    @cached_property
+    def predicted_mix(self) -> list[ClassSummary]:
+        """The classes whose share of the predictions moved most or, without a baseline, is largest."""
+        known = [each for each in self.result.classes if each.predicted_share is not None]
+        known.sort(key=lambda each: -abs((each.predicted_share or 0) - (each.baseline_predicted_share or 0)))
+        return known[:SHARES_SHOWN]
 
     @cached_property
     def class_places(self) -> dict[str, int]:

@@ -153,7 +153,7 @@ def key_figures(result: Result) -> list[tuple[str, str, str]]:
         return f"baseline {spell(value)}" if result.change_tested and value is not None else ""
 
     promised = f"promised {exact(1 - result.alpha)}"
-    figures = [("Coverage", "not measured", f"{promised}; the rows have no labels")]
+    figures = [("Coverage", "not measured", f"{promised}; no labels can stand for the file")]
     if first.coverage is not None:
         figures = [("Coverage", percent(first.coverage), f"{promised}; 95% interval {interval(first)}")]
     if result.accuracy is not None:

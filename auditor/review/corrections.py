@@ -7,6 +7,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -16,10 +17,9 @@ from auditor.dataset.table import Dataset
 from auditor.errors import InputError
 from auditor.records.result import Result
 from auditor.report import words
+from auditor.review.amendments import MARK
 from auditor.store import replacing
 
-MARK = b"confide-audit-review"
-"""The key, in a corrected file's metadata, of the audit that it came from."""
 ROWS_PER_GROUP = 50_000
 
 
@@ -40,21 +40,32 @@ def check_target(out: Path, folder: Path, result: Result, data: Dataset) -> None
         raise InputError(f"{out} exists, and is no earlier review of this audit. Give --out another name.")
 
 
-def corrected(data: Dataset, result: Result, labels: pa.Array, changes: dict[int, str | None]) -> Iterator[pa.Table]:
-    """The file's rows with the changes made. Under `redact`, only their ids and labels."""
-    name = data.columns.get("label")
-    kind = _label_type(data, name)
-    spellings = _spellings(data, result, labels, kind, {label for label in changes.values() if label is not None})
+def corrected(
+    data: Dataset, result: Result, labels: pa.Array, changes: dict[int, str | None], marks: dict[bytes, bytes]
+) -> Iterator[pa.Table]:
+    """The file's rows with the changes made. Under `redact`, only their ids and labels.
+
+    A class that the model lacks has no number, so a column of numbers that is to hold one becomes one of names.
+    """
+    name, classes = data.columns.get("label"), {each.label for each in result.classes}
+    kind, wanted = _label_type(data, name), {label for label in changes.values() if label is not None}
+    as_names = bool(wanted - classes) and pl.Series(pa.array([], kind)).dtype != pl.String
+    spellings: dict[str, object] = {label: label for label in wanted}
+    if as_names:
+        kind = pa.string()
+    else:
+        spellings |= _spellings(data, result, labels, kind, wanted & classes)
     changed, start = np.array(sorted(changes), dtype=np.int64), 0
     for batch in data.batches():
         table = pa.table(batch)
-        values = _decoded(batch[name]).to_pylist() if name else [None] * len(batch)
+        as_given = _decoded(batch[name]) if name else pa.nulls(len(batch))
+        values = (labels.slice(start, len(batch)) if as_names else as_given).to_pylist()
         for row in changed[(start <= changed) & (changed < start + len(batch))].tolist():
             label = changes[row]
             values[row - start] = None if label is None else spellings[label]
         start += len(batch)
         column = pa.array(values, kind)
-        if name and pa.types.is_dictionary(batch[name].type):
+        if name and pa.types.is_dictionary(batch[name].type) and not as_names:
             categories = pa.concat_arrays([batch[name].dictionary, column.drop_null()]).unique()
             column = pa.DictionaryArray.from_arrays(
                 pc.index_in(column, categories), categories, ordered=batch[name].type.ordered
@@ -63,10 +74,10 @@ def corrected(data: Dataset, result: Result, labels: pa.Array, changes: dict[int
             table = table.set_column(table.schema.get_field_index(name), name, column)
         else:
             table = table.append_column("label" if "label" not in table.column_names else "reviewed_label", column)
-        metadata = table.schema.metadata or {}
+        metadata = {} if as_names else table.schema.metadata or {}  # it would give the column its old type
         if result.record.settings.get("redact"):
             table = table.select([each for each in (data.columns.get("id"), name or table.column_names[-1]) if each])
-        yield table.replace_schema_metadata(metadata | {MARK: words.audit_id(result)})
+        yield table.replace_schema_metadata(metadata | marks)
 
 
 def _decoded(column: pa.Array) -> pa.Array:

@@ -64,15 +64,15 @@ def _why(row: dict[str, Any], closest: list[str]) -> tuple[Any, str]:
     label, suggested = row["label"], row["suggested_label"]
     rival = suggested or next(name for name in closest if name != label)
     if row["class"] == UNKNOWN:
-        return "unknown_label", f"The model has no class {label}. The text is most like {rival}."
+        return "unknown_label", f"The model has no class {label}. The row is most like {rival}."
     if "unfamiliar" in row["flags"]:
-        return "unfamiliar", "The text is far from all reference rows, and may belong to no class."
+        return "unfamiliar", "The row is far from all reference rows, and may belong to no class."
     if "suspect_label" in row["flags"]:
-        return "suspect_label", f"Labelled {label}, but it reads like {rival}."
+        return "suspect_label", f"Labelled {label}, but the model takes it for {rival}."
     if "ambiguous" in row["flags"]:
         return "ambiguous", f"It lies between {closest[0]} and {closest[1]}."
     if label is not None and suggested:
-        return "missed", f"Labelled {label}, but {suggested} is more likely."
+        return "missed", f"Labelled {label}, but the model favours {suggested}."
     if label is not None and label not in row["prediction_set"]:
         return "missed", f"It is not typical of {label}, so its prediction set leaves that label out."
     return "plain", "Nothing about this row stands out."

@@ -1,5 +1,6 @@
 """From a file and the settings to a result: all of `run` that `verify` does again."""
 
+import hashlib
 import platform
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -8,23 +9,26 @@ from pathlib import Path
 from typing import Any
 
 from auditor import runtime
-from auditor.auditing.files import ScoredFile
+from auditor.auditing.files import ROWS_FILE, ScoredFile
 from auditor.auditing.folds import in_folds
 from auditor.auditing.streaming import against_baseline
 from auditor.baseline.folder import BaselineFolder
 from auditor.baseline.make import write_baseline
 from auditor.errors import InputError
+from auditor.findings.checks import check_context
 from auditor.findings.judge import judge
-from auditor.history.folder import read_history
+from auditor.history.amendments import amendment_in
 from auditor.history.series import RunIdentity, Series
+from auditor.history.trends import with_trends
 from auditor.inputs.survey import SurveyedDataset
 from auditor.records.base import Source
 from auditor.records.evidence import Evidence
-from auditor.records.history import HistoryEntry
-from auditor.records.result import AuditRecord, Result
+from auditor.records.history import AuditedRows, HistoryEntry
+from auditor.records.result import Amendment, AuditRecord, Result
+from auditor.review.amendments import stated_amendment
 from auditor.review.evidence import gather_evidence
 from auditor.settings import Grid, Machine, Planning, Settings
-from auditor.store import sha256_of
+from auditor.store import file_sha256, sha256_of
 
 OWN_BASELINE = "audit-baseline"
 UNRECORDED = {
@@ -59,21 +63,29 @@ def assess(
     file: SurveyedDataset,
     baseline: BaselineFolder | None,
     settings: Settings,
+    history: dict[str, HistoryEntry] | None,
     draft: Path,
     checkpoints: Path,
     again: Result | None = None,
 ) -> Assessment:
-    """Write rows.parquet into the draft. To make a result `again`, waivers and history are taken as it saw them."""
+    """Write rows.parquet into the draft. To make a result `again`, its time and amendment are taken from it."""
     _refuse_early(settings, baseline)
     scored = _score(file, baseline, settings, draft, checkpoints)
     record = _record(scored, settings, again.record.created if again else datetime.now(UTC))
-    series = _series(scored, record, settings, again)
-    result, reviews = judge(scored.counts, settings, record, scored.notes, series.earlier if series else None)
+    series = None if history is None else _series(scored, record, settings, history)
+    amendment = again.amendment if again else _amendment(scored, series, draft)
+    context = check_context(
+        replace(scored.counts, amendment=amendment),
+        settings,
+        record.created.date(),
+        [*series.earlier.values()] if series else None,
+    )
+    result, reviews = judge(context, record, scored.notes)
     result, evidence = gather_evidence(result, reviews, scored, settings)
     if not series:
         return Assessment(result, evidence, None)
-    entry = series.entry(scored.counts, result)
-    return Assessment(series.with_trends(result, entry), evidence, entry)
+    entry = series.entry(context.counts, result, _audited_rows(scored, draft))
+    return Assessment(with_trends(result, series, entry), evidence, entry)
 
 
 def _refuse_early(settings: Settings, baseline: BaselineFolder | None) -> None:
@@ -81,8 +93,6 @@ def _refuse_early(settings: Settings, baseline: BaselineFolder | None) -> None:
         runtime.provider(settings.device)
     elif baseline is None and settings.calibration is None:
         raise InputError("--ray spreads a run from a baseline. Give --baseline, or leave out --ray.")
-    if settings.history:
-        read_history(Path(settings.history))
 
 
 def _score(
@@ -123,14 +133,21 @@ def _record(scored: ScoredFile, settings: Settings, created: datetime) -> AuditR
     )
 
 
-def _series(scored: ScoredFile, record: AuditRecord, settings: Settings, again: Result | None) -> Series | None:
-    """This run's place in the history, if there is one. Without a baseline, the model and method name the series."""
-    if not settings.history:
-        return None
-    entries = read_history(Path(settings.history))
-    if again and again.history:
-        seen = [look.created for look in again.history.looks[:-1]]
-        entries = [entry for created in seen for entry in entries if entry.created == created]
+def _series(scored: ScoredFile, record: AuditRecord, settings: Settings, history: dict[str, HistoryEntry]) -> Series:
+    """Without a baseline, the classes, the method and the model name the series."""
     method = dict(scored.baselines[0].method)
     name = scored.baseline.sha256 if scored.baseline else sha256_of(scored.counts.classes, method, scored.model)
-    return Series.of(RunIdentity.of_rows(record.created, name, scored.file.data, settings.period), entries)
+    return Series.of(RunIdentity.of_rows(record.created, name, scored.file.data, settings.period), history)
+
+
+def _amendment(scored: ScoredFile, series: Series | None, draft: Path) -> Amendment | None:
+    """A file that `review` wrote says so itself. Labels changed in any other way show in a history."""
+    stated = stated_amendment(scored.file.data.file.dataset)
+    if stated and stated.changed:
+        return stated
+    return (amendment_in(series, _audited_rows(scored, draft), scored) if series else None) or stated
+
+
+def _audited_rows(scored: ScoredFile, draft: Path) -> AuditedRows:
+    order = hashlib.sha256(scored.file.data.keys.data).hexdigest()
+    return AuditedRows(path=str(draft / ROWS_FILE), sha256=file_sha256(draft / ROWS_FILE), order=order)

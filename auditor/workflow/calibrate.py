@@ -2,26 +2,33 @@
 
 from pathlib import Path
 
-import numpy as np
-
-from auditor.baseline.folder import BASELINE_FILE, BaselineInfo
+from auditor.auditing.yardstick import Yardstick
+from auditor.baseline.folder import BASELINE_FILE, ENTRIES, BaselineInfo, keep_earlier
 from auditor.baseline.make import write_baseline
+from auditor.findings.honesty_checks import why_no_pass
 from auditor.findings.planning import plan
+from auditor.phrases import percent
 from auditor.settings import Settings
 from auditor.store import staged
 
 
 def calibrate(settings: Settings, out: Path) -> str:
     """Write the baseline, and return what to tell the user about it."""
-    with staged(out, BASELINE_FILE, BaselineInfo, stale=["model"]) as draft:
+    with staged(out, BASELINE_FILE, BaselineInfo, stale=["model"], names=ENTRIES) as draft:
         frozen, baseline = write_baseline(settings, draft)
-    counts = np.bincount(baseline.measures.labels, minlength=len(baseline.classes))
-    accuracy = np.mean(baseline.measures.predicted == baseline.measures.labels)
+        kept = keep_earlier(out, frozen.sha256)
+    yardstick = Yardstick(baseline)
+    own = yardstick.compare(yardstick.own_tallies)
+    counts = own.every.calibration.rows
     lines = [
         f"Baseline: {out} (SHA-256 {frozen.sha256})",
         f"{len(counts):,} classes, {baseline.reference.height:,} reference rows, {counts.sum():,} calibration rows, "
-        f"on which the model's accuracy is {accuracy:.1%}.",
+        f"on which the model's accuracy is {percent(own.every.calibration.accuracy)}.",
         *frozen.info.notes,
-        *plan(dict(zip(baseline.classes, counts.tolist(), strict=True)), baseline.method, settings),
     ]
+    if kept:
+        lines.append(f"The baseline that was here is kept, whole, in {kept}, where `verify` finds it.")
+    if (found := why_no_pass(own)) and found.telling:
+        lines.append(f"No audit against this baseline can pass. {found.message} {found.telling.action}")
+    lines += plan(dict(zip(baseline.classes, counts.tolist(), strict=True)), baseline.method, settings)
     return "\n".join(lines)

@@ -69,10 +69,9 @@ def _reencode(
     result: Result, settings: Settings, folder: Path, row: int, data: str | None, baseline: str | None
 ) -> tuple[Baseline, pl.DataFrame, Encoded]:
     if frozen := reopen_baseline(result, folder, baseline):
-        shards = SurveyedDataset(reopen_data(result, data)).shards()
-        shard = next(rows for rows in shards if row < rows.start + len(rows))
-        rows = shard.take(np.array([row - shard.start]))
-        return frozen.load(settings.device), shortened(rows.frame), frozen.encoding(settings)(rows)
+        rows = SurveyedDataset(reopen_data(result, data)).row(row)
+        encoding, fitted = frozen.load(settings)
+        return fitted, shortened(rows.frame), encoding(rows)
     folds = load_folds(folder, [each.label for each in result.classes], settings.part(Method))
     fitted, own = folds.fit(int(folds.fold[folds.rows.frame["row"].index_of(row)]), settings.device)
     one = own.take((own.frame["row"] == row).to_numpy())

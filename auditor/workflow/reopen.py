@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from auditor.baseline.folder import BaselineFolder, open_baseline
+from auditor.baseline.folder import BaselineFolder, earlier_folder, open_baseline
 from auditor.dataset.table import Dataset, open_dataset
 from auditor.errors import InputError
 from auditor.records.result import RESULT_FILE, Result
@@ -39,7 +39,9 @@ def reopen_baseline(result: Result, folder: Path, path: str | None = None) -> Ba
     """None for the fold modes. A baseline that the run made itself lies in the audit folder."""
     if (source := result.record.baseline) is None:
         return None
-    frozen = open_baseline(Path(path) if path else folder / str(source.path))
+    place = Path(path) if path else folder / str(source.path)
+    kept = earlier_folder(place, source.sha256)
+    frozen = open_baseline(kept if kept.exists() else place)
     if frozen.sha256 != source.sha256:
         raise InputError(
             f"{frozen.folder} is not the baseline of this audit: its SHA-256 differs. Give that with --baseline."

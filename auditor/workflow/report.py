@@ -4,11 +4,11 @@ import shutil
 from pathlib import Path
 
 from auditor.records.result import RESULT_FILE, Result
-from auditor.report.render import require_pdf, write_reports
+from auditor.report.render import PDF_FILE, require_pdf, write_reports
 from auditor.review.evidence import read_evidence
 from auditor.store import staged
+from auditor.verification.files import keep_edited, record_renderings
 from auditor.workflow.reopen import load_result
-from auditor.workflow.run import keep_edited
 
 
 def report(folder: Path, *, pdf: bool) -> None:
@@ -18,4 +18,5 @@ def report(folder: Path, *, pdf: bool) -> None:
     with staged(folder, RESULT_FILE, Result) as draft:
         shutil.copyfile(folder / RESULT_FILE, draft / RESULT_FILE)
         write_reports(load_result(draft), read_evidence(folder), draft, pdf=pdf)
-        keep_edited(folder, draft)
+        keep_edited(folder, draft, [PDF_FILE] if pdf else [])
+        record_renderings(folder, draft)

@@ -11,7 +11,9 @@ from auditor.records.result import Result
 from auditor.report import sheet as form
 from auditor.report import terminal
 from auditor.report.decisions import read_decisions
+from auditor.review.amendments import statement
 from auditor.review.corrections import check_target, corrected, write_tables
+from auditor.review.outcome import ReviewedRow, amendment_of, conclusion
 from auditor.workflow.reopen import load_result, reopen_data
 
 
@@ -22,27 +24,26 @@ def review(folder: Path, sheet: Path, out: Path | None, moved: str | None = None
     if not decisions:
         raise InputError(f'{sheet} has no decisions. Fill in the column "{form.DECISION}", and save the file.')
     rows = _audited_rows(folder, result)
-    decided = rows.take([decision.row for decision in decisions]).to_pylist()
-    changes: dict[int, str | None] = {}
-    outcomes = []
-    for decision, row in zip(decisions, decided, strict=True):
+    reviewed = []
+    for decision, row in zip(decisions, rows.take([each.row for each in decisions]).to_pylist(), strict=True):
         decision.check(row["id"], row["label"])
-        if decision.choice not in (form.KEEP, form.AMBIGUOUS) and decision.label != row["label"]:
-            changes[decision.row] = decision.label
-        outcomes.append(
-            (row["flags"], decision.row in changes or decision.choice in (form.AMBIGUOUS, form.OUT_OF_SCOPE))
+        reviewed.append(
+            ReviewedRow(decision.row, row["flags"], row["label"], row["predicted"], row["suggested_label"], decision)
         )
-    data = reopen_data(result, moved)
+    changes = {row.number: row.label for row in reviewed if row.changed}
+    amendment, data = amendment_of(reviewed, result), reopen_data(result, moved)
     out = out or Path(f"{data.stem}-corrected.parquet")
     check_target(out, folder, result, data)
-    write_tables(out, corrected(data, result, rows["label"], changes))
-    return terminal.reviewed(outcomes, list(changes.values()), str(out), bool(result.record.settings.get("redact")))
+    marks = statement(amendment, result.amendment, str(amendment.audit))
+    write_tables(out, corrected(data, result, rows["label"], changes, marks))
+    outcomes = [(row.flags, row.confirms_flag) for row in reviewed]
+    return terminal.reviewed(outcomes, list(changes.values()), conclusion(amendment, result), str(out), result)
 
 
 def _audited_rows(folder: Path, result: Result) -> pa.Table:
     path = folder / "rows.parquet"
     with suppress(OSError, pa.ArrowException):
-        rows = pq.read_table(path, columns=["id", "label", "flags"])
+        rows = pq.read_table(path, columns=["id", "label", "predicted", "suggested_label", "flags"])
         if rows.num_rows == result.rows:
             return rows
     raise InputError(f"{path} is missing or damaged. Run the audit again; the filled sheet will still fit it.")

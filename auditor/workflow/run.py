@@ -1,71 +1,84 @@
 """`run`: audit one file."""
 
-import shutil
-from contextlib import suppress
 from pathlib import Path
 
-from auditor.baseline.folder import open_baseline
+from auditor.auditing.files import ROWS_FILE
+from auditor.auditing.folds import FOLDS_FOLDER
+from auditor.baseline.folder import BaselineFolder, open_baseline
 from auditor.dataset.table import open_dataset
-from auditor.errors import InputError
 from auditor.findings.cases import check_cases
-from auditor.history.folder import append
+from auditor.history.folder import append, read_history, require_writable
+from auditor.inputs.model import model_sha256
 from auditor.inputs.survey import SurveyedDataset
-from auditor.progress import say
+from auditor.inputs.tuning_rows import read_tuning_rows
+from auditor.records.base import Source
+from auditor.records.evidence import Evidence
 from auditor.records.manifest import MANIFEST_FILE, Manifest
 from auditor.records.result import RESULT_FILE, Result
 from auditor.report.junit import write_junit
 from auditor.report.markdown import write_markdown
-from auditor.report.render import require_pdf, write_reports
+from auditor.report.render import HTML_FILE, PDF_FILE, require_pdf, write_reports
 from auditor.report.sheet import write_sheet
-from auditor.review.evidence import write_evidence
+from auditor.review.evidence import EVIDENCE_FILE, write_evidence
 from auditor.settings import Columns, Settings
-from auditor.store import file_sha256, folder_hashes, read_record, sha256_of, staged, work_folder, write_record
-from auditor.workflow.assess import assess, recorded
+from auditor.store import folder_hashes, sha256_of, staged, work_folder, write_record
+from auditor.verification.files import RENDERED, SHEET_FILE, keep_edited
+from auditor.workflow.assess import OWN_BASELINE, assess, recorded
 
-SHEET_FILE = "review.xlsx"
+JUNIT_FILE, SUMMARY_FILE = "junit.xml", "summary.md"
+ALWAYS_WRITTEN = (ROWS_FILE, EVIDENCE_FILE, SHEET_FILE, JUNIT_FILE, SUMMARY_FILE, HTML_FILE, MANIFEST_FILE)
 
 
 def run(data: object, settings: Settings) -> tuple[Result, Path]:
     """The result, and the audit folder."""
-    frozen = open_baseline(Path(settings.baseline)) if settings.baseline else None
-    settings = frozen.adopt(settings) if frozen else settings
+    baseline = open_baseline(Path(settings.baseline)) if settings.baseline else None
+    settings = baseline.adopt(settings) if baseline else settings
     file = SurveyedDataset(open_dataset(data, settings.part(Columns)))
     if not settings.no_pdf:
         require_pdf()
-    trusted = (
-        frozen.sha256
-        if frozen
-        else [each for each in (settings.reference, settings.calibration) if isinstance(each, str)]
-    )
-    name = f"{file.dataset.stem}-{sha256_of(file.dataset.source.sha256, trusted, recorded(settings))[:8]}"
-    out = Path(settings.out) if settings.out else Path("audits") / name
+    history = read_history(Path(settings.history)) if settings.history else None
+    if settings.history:
+        require_writable(Path(settings.history))
+    out = Path(settings.out) if settings.out else _default_folder(file, baseline, settings)
 
-    with staged(out, RESULT_FILE, Result, stale=["report.pdf", "folds"]) as draft:
-        assessment = assess(file, frozen, settings, draft, work_folder(out))
-        result, evidence = assessment.result, assessment.evidence
-        write_record(draft / RESULT_FILE, result)
-        write_evidence(evidence, draft)
-        write_sheet(result, evidence, draft / SHEET_FILE)
-        write_junit(result, check_cases(result), draft / "junit.xml")
-        write_markdown(result, draft / "summary.md")
-        write_reports(result, evidence, draft, pdf=not settings.no_pdf)
-        roles = ("data", "model", "baseline", "reference", "calibration")
-        inputs = {role: source for role in roles if (source := getattr(result.record, role))}
-        manifest = Manifest(inputs=inputs, settings=sha256_of(result.record.settings), outputs=folder_hashes(draft))
-        write_record(draft / MANIFEST_FILE, manifest)
-        keep_edited(out, draft, replace_all=True)
-        if settings.history and assessment.entry:
-            append(Path(settings.history), assessment.entry)
-    return result, out
+    names, stale = _names(settings, baseline, out)
+    with staged(out, RESULT_FILE, Result, stale, names) as draft:
+        assessment = assess(file, baseline, settings, history, draft, work_folder(out))
+        _write_outputs(assessment.result, assessment.evidence, draft, pdf=not settings.no_pdf)
+        keep_edited(out, draft, [SHEET_FILE, PDF_FILE])
+    if settings.history and (entry := assessment.entry) and entry.rows:  # last, so that no entry lacks its report
+        rows = entry.rows.model_copy(update={"path": str(out.resolve() / ROWS_FILE)})
+        append(Path(settings.history), entry.model_copy(update={"rows": rows}))
+    return assessment.result, out
 
 
-def keep_edited(out: Path, draft: Path, *, replace_all: bool = False) -> None:
-    """A sheet that was filled in, or a PDF that was signed, where it lay must outlive the next run into that folder."""
-    with suppress(InputError):
-        written = read_record(out / MANIFEST_FILE, Manifest, "").outputs
-        for path in (out / SHEET_FILE, out / "report.pdf"):
-            sha256 = file_sha256(path) if path.is_file() and path.name in written else None
-            if sha256 and sha256 != written[path.name] and (replace_all or (draft / path.name).exists()):
-                kept = path.with_stem(f"{path.stem}-edited-{sha256[:8]}")
-                shutil.copyfile(path, draft / kept.name)
-                say(f"{path} had been edited, and is kept as {kept.name}")
+def _default_folder(file: SurveyedDataset, baseline: BaselineFolder | None, settings: Settings) -> Path:
+    """Named by the content of every input, so that only the same audit ever takes an earlier one's place."""
+    inputs: list[object] = [file.dataset.source.sha256, Result.model_fields["format_version"].default]
+    if baseline:
+        inputs.append(baseline.sha256)
+    else:
+        trusted = [each for each in (settings.reference, settings.calibration) if each is not None]
+        inputs += [open_dataset(each, settings.part(Columns), slices_optional=True).source.sha256 for each in trusted]
+        inputs += [model_sha256(settings), read_tuning_rows(settings.tuned_on).tolist()]
+    return Path("audits") / f"{file.dataset.stem}-{sha256_of(inputs, recorded(settings))[:8]}"
+
+
+def _names(settings: Settings, baseline: BaselineFolder | None, out: Path) -> tuple[list[str], list[str]]:
+    """What this run will write, and what an earlier one may have left that would no longer belong."""
+    own = [] if baseline else [FOLDS_FOLDER if settings.calibration is None else OWN_BASELINE]
+    in_use = baseline is not None and baseline.folder.resolve() == (out / OWN_BASELINE).resolve()
+    stale = [PDF_FILE, FOLDS_FOLDER, *RENDERED, *([] if in_use else [OWN_BASELINE])]
+    return [*ALWAYS_WRITTEN, *own, *([] if settings.no_pdf else [PDF_FILE])], stale
+
+
+def _write_outputs(result: Result, evidence: list[Evidence], draft: Path, *, pdf: bool) -> None:
+    write_record(draft / RESULT_FILE, result)
+    write_evidence(evidence, draft)
+    write_sheet(result, evidence, draft / SHEET_FILE)
+    write_junit(result, check_cases(result), draft / JUNIT_FILE)
+    write_markdown(result, draft / SUMMARY_FILE)
+    write_reports(result, evidence, draft, pdf=pdf)
+    inputs = {role: source for role, source in result.record if isinstance(source, Source)}
+    manifest = Manifest(inputs=inputs, settings=sha256_of(result.record.settings), outputs=folder_hashes(draft))
+    write_record(draft / MANIFEST_FILE, manifest)

@@ -1,32 +1,24 @@
 """`verify`: is an audit folder as it was written, and does its verdict follow from its inputs?"""
 
+import shutil
 import tempfile
-from dataclasses import dataclass, field
+from contextlib import suppress
 from pathlib import Path
 
+from auditor.auditing.files import ROWS_FILE
 from auditor.errors import InputError
-from auditor.inputs.survey import SurveyedDataset
 from auditor.records.manifest import MANIFEST_FILE, Manifest
 from auditor.records.result import RESULT_FILE, Result
+from auditor.report.render import HTML_FILE, PDF_FILE, write_reports
+from auditor.review.evidence import EVIDENCE_FILE, read_evidence
 from auditor.store import file_sha256, read_record, sha256_of
-from auditor.workflow.assess import assess
-from auditor.workflow.reopen import load_result, recorded_settings, reopen_baseline, reopen_data
+from auditor.verification.files import RENDERED, is_rendering, matches, original_name
+from auditor.verification.outcome import MovedInputs, Verification
+from auditor.workflow.recompute import recompute
+from auditor.workflow.reopen import load_result
 
 
-@dataclass
-class Verification:
-    faults: list[str] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)
-
-
-def verify(
-    folder: Path,
-    *,
-    expect: str | None = None,
-    data: str | None = None,
-    baseline: str | None = None,
-    history: str | None = None,
-) -> Verification:
+def verify(folder: Path, expect: str | None, moved: MovedInputs) -> Verification:
     if not (folder / MANIFEST_FILE).exists() and (folder / RESULT_FILE).exists():
         return Verification([f"{MANIFEST_FILE} is missing."])
     manifest = read_record(folder / MANIFEST_FILE, Manifest, "Give the folder that `confide-audit run` wrote.")
@@ -37,83 +29,51 @@ def verify(
         )
     elif expect.strip().lower() != own:
         found.faults.append(f"{MANIFEST_FILE} is not the expected one: its SHA-256 is {own}.")
-    changed = [name for name, sha256 in manifest.outputs.items() if not _matches(folder / name, sha256)]
-    found.faults += [f"{name} {'has changed' if (folder / name).exists() else 'is missing'}." for name in changed]
-    found.remarks.append(f"{len(manifest.outputs) - len(changed)} of {len(manifest.outputs)} files match the manifest.")
-    listed = {MANIFEST_FILE, *(name.partition("/")[0] for name in manifest.outputs)}
-    found.remarks += [
-        f"{path.name} is not part of the audit." for path in sorted(folder.glob("[!.]*")) if path.name not in listed
-    ]
-    if RESULT_FILE not in changed:
-        result = load_result(folder)
-        inputs = all(getattr(result.record, role, None) == source for role, source in manifest.inputs.items())
-        if not inputs or sha256_of(result.record.settings) != manifest.settings:
-            found.faults.append(f"{RESULT_FILE} and the manifest name different inputs or settings.")
-        _recompute(result, folder, data, baseline, history, found)
+    rendered = [name for name in (HTML_FILE, PDF_FILE) if is_rendering(folder, name)]
+    changed = _check_files(folder, manifest, rendered, found)
+    if RESULT_FILE in changed:
+        return found
+    result = load_result(folder)
+    inputs = all(getattr(result.record, role, None) == source for role, source in manifest.inputs.items())
+    if not inputs or sha256_of(result.record.settings) != manifest.settings:
+        found.faults.append(f"{RESULT_FILE} and the manifest name different inputs or settings.")
+    if EVIDENCE_FILE not in changed:
+        _check_renderings(folder, result, rendered, found, expected=expect is not None)
+    recompute(result, folder, moved, found, rows_intact=ROWS_FILE not in changed)
     return found
 
 
-def _matches(path: Path, sha256: str) -> bool:
-    return path.is_file() and file_sha256(path) == sha256
+def _check_files(folder: Path, manifest: Manifest, rendered: list[str], found: Verification) -> list[str]:
+    """Returns the names of the files that are not as the manifest has them."""
+    changed = []
+    for name, sha256 in manifest.outputs.items():
+        original = folder / original_name(name)
+        if name in rendered and not original.exists():
+            found.unchecked.append(f"Not checked: the original {name}, which was gone when `report` wrote it again.")
+            changed.append(name)
+        elif not matches(path := original if name in rendered else folder / name, sha256):
+            found.faults.append(f"{path.relative_to(folder)} {'has changed' if path.exists() else 'is missing'}.")
+            changed.append(name)
+    found.remarks.append(f"{len(manifest.outputs) - len(changed)} of {len(manifest.outputs)} files match the manifest.")
+    listed = {MANIFEST_FILE, *RENDERED, *rendered, *(name.partition("/")[0] for name in manifest.outputs)}
+    others = [path.name for path in sorted(folder.glob("[!.]*")) if path.name not in listed]
+    found.remarks += [f"{name} is not part of the audit." for name in others]
+    return changed
 
 
-def _recompute(
-    result: Result, folder: Path, data: str | None, baseline: str | None, history: str | None, found: Verification
-) -> None:
-    """An input that has gone is remarked on, since audits are archived without them. One that differs is a fault."""
-    record = result.record
-    reference = record.reference.path if record.reference else None
-    paths = {"data": data or record.data.path}
-    if record.baseline:
-        paths["baseline"] = baseline or str(folder / str(record.baseline.path))
-    elif record.reference:
-        paths["reference"] = reference
-    if record.settings["history"]:
-        paths["history"] = history or record.settings["history"]
-    gone = [
-        role
-        for role, path in paths.items()
-        if not _present(path) and not {"data": data, "baseline": baseline}.get(role)
-    ]
-    for role in gone:
-        hint = f" Give --{role}." if role in ("data", "baseline") and paths[role] else ""
-        found.remarks.append(
-            f"The verdict was not recomputed: the {role} is missing ({paths[role] or 'it was in memory'}).{hint}"
-        )
-    faults = len(found.faults)
-    try:
-        frozen = None if "baseline" in gone else reopen_baseline(result, folder, baseline)
-    except InputError as error:
-        found.faults.append(str(error))
-    try:
-        dataset = None if "data" in gone else reopen_data(result, data)
-    except InputError as error:
-        found.faults.append(str(error))
-    if gone or len(found.faults) > faults or dataset is None:
+def _check_renderings(folder: Path, result: Result, names: list[str], found: Verification, *, expected: bool) -> None:
+    """The manifest does not cover a later rendering, so it is rendered once more. Anyone could have recorded it."""
+    if not names:
         return
     with tempfile.TemporaryDirectory() as work:
-        (Path(work) / "draft").mkdir()
-        settings = recorded_settings(result, reference=None if frozen else reference, history=paths.get("history"))
-        try:
-            again = assess(SurveyedDataset(dataset), frozen, settings, Path(work) / "draft", Path(work), result).result
-        except InputError as error:
-            found.remarks.append(f"The verdict was not recomputed: {error}")
-            return
-    for role in ("model", "reference"):
-        before, now = getattr(record, role), getattr(again.record, role)
-        if before and now and before.sha256 != now.sha256:
-            found.faults.append(f"The {role} {before.name} has changed.")
-    told = [
-        {(each.check, each.severity, each.slice, *each.classes) for each in one.findings} for one in (result, again)
-    ]
-    if again.verdict != result.verdict:
-        found.faults.append(f"The recorded verdict is {result.verdict}, but the inputs give {again.verdict}.")
-    elif told[0] != told[1]:
-        found.faults.append("The verdict holds, but the inputs give other findings than those recorded.")
-    else:
-        found.remarks.append(f"The inputs match, and give the same findings and verdict again: {result.verdict}.")
-
-
-def _present(path: str | None) -> bool:
-    """A URL or a glob counts as there until it is opened."""
-    return bool(path) and (Path(str(path)).exists() or any(mark in str(path) for mark in ("://", "*", "?")))
+        shutil.copyfile(folder / RESULT_FILE, Path(work) / RESULT_FILE)
+        with suppress(InputError):  # no PDF can be made here
+            write_reports(result, read_evidence(folder), Path(work), pdf=PDF_FILE in names)
+        for name in names:
+            if matches(Path(work) / name, file_sha256(folder / name)):
+                found.remarks.append(f"{name} was rendered after the audit, and is what its result gives.")
+            else:
+                told = (
+                    f"{name} was rendered after the audit, and this machine renders it otherwise. Run `report` again."
+                )
+                (found.faults if expected else found.unchecked).append(told if expected else f"Not checked: {told}")

@@ -1,0 +1,55 @@
+"""Have these rows' labels changed since a run in the history?"""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from auditor.auditing.files import ScoredFile
+from auditor.history.series import Series
+from auditor.records.history import AuditedRows, HistoryEntry
+from auditor.records.result import Amendment
+from auditor.records.rows import Array
+from auditor.store import file_sha256
+
+WORST_FIRST = ("fail", "inconclusive", "warn", "pass")
+
+
+def amendment_in(series: Series, rows: AuditedRows, scored: ScoredFile) -> Amendment | None:
+    """Against the worst earlier audit of these rows. A label that was missing, or no class, cannot be amended."""
+    if not series.replaced or series.replaced[-1].data == series.run.data:
+        return series.replaced[-1].amendment if series.replaced else None
+    others = [entry for entry in series.replaced if entry.data != series.run.data and entry.look.rows]
+    for entry in sorted(others, key=lambda entry: WORST_FIRST.index(entry.look.verdict)):
+        earlier = Amendment(created=entry.created, verdict=entry.look.verdict)
+        if (changes := _changes(entry.rows, rows, scored)) is not None:
+            if changes.height:
+                taken = changes.select(
+                    (pl.col("now") == pl.col("suggested_label")) | (pl.col("now") == pl.col("predicted"))
+                )
+                return earlier.model_copy(
+                    update={"changed": changes.height, "to_suggestion": int(taken.to_series().sum())}
+                )
+        elif entry.texts == series.run.texts and not _only_added(entry, scored.counts.every.audited.rows):
+            return earlier
+    return None
+
+
+def _changes(earlier: AuditedRows | None, now: AuditedRows, scored: ScoredFile) -> pl.DataFrame | None:
+    """The earlier audit's rows whose label is now another; None if it is gone, or its rows cannot be matched."""
+    if earlier is None or not Path(earlier.path).is_file() or file_sha256(Path(earlier.path)) != earlier.sha256:
+        return None
+    by_id = "id" in scored.file.data.file.dataset.columns and not scored.counts.repeated_ids
+    if earlier.order != now.order and not by_id:
+        return None
+    key = "row" if earlier.order == now.order else "id"
+    before = pl.scan_parquet(earlier.path, glob=False).select(key, "label", "predicted", "suggested_label")
+    later = pl.scan_parquet(now.path, glob=False).select(key, now="label")
+    both = before.filter(pl.col("label").is_in(scored.counts.classes)).join(later, on=key)
+    return both.filter(pl.col("label").ne_missing(pl.col("now"))).collect(engine="streaming")
+
+
+def _only_added(entry: HistoryEntry, rows: Array) -> bool:
+    """Whether the classes' counts could come from labelling more rows, and changing none."""
+    before = np.array(entry.every[0].rows[:-1])
+    return bool((rows >= before).all() and rows.sum() > before.sum())

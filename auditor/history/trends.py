@@ -1,0 +1,57 @@
+"""What the earlier runs add to a result: the charts' figures, and which findings are new, continuing or resolved."""
+
+import numpy as np
+
+from auditor.findings.statistics import ratio, shares
+from auditor.history.series import Series
+from auditor.records.history import HistoryEntry
+from auditor.records.result import Finding, History, Result
+
+CLASSES_CHARTED, SHARES_CHARTED = 12, 4
+OF_THE_WHOLE_MIX = ("class_mix_changed", "predictions_shifted")
+
+
+def with_trends(result: Result, series: Series, entry: HistoryEntry) -> Result:
+    entries = [*series.earlier.values(), entry]
+    before = {_subject(each): each for each in entries[-2].findings} if series.earlier else {}
+    now = {_subject(each) for each in result.findings}
+    ran = [run.check for run in result.checks if run.outcome != "not_run" and result.verdict != "inconclusive"]
+    history = History(
+        looks=[each.look for each in entries],
+        class_coverage=_class_coverage(result, entries),
+        predicted_shares=_predicted_shares(result, entries),
+        entries=list(series.earlier),
+        resolved=[finding for key, finding in before.items() if key not in now and finding.check in ran],
+        repeated=bool(series.replaced),
+        earlier_series=series.other_series,
+    )
+    findings = [
+        finding.model_copy(update={"trend": "continuing" if _subject(finding) in before else "new"})
+        for finding in result.findings
+    ]
+    return result.model_copy(update={"history": history, "findings": findings})
+
+
+def _subject(finding: Finding) -> tuple[object, ...]:
+    return finding.check, finding.slice, *(() if finding.check in OF_THE_WHOLE_MIX else finding.classes)
+
+
+def _class_coverage(result: Result, entries: list[HistoryEntry]) -> dict[str, list[float | None]]:
+    """Under the first predictor, for the classes that a finding names."""
+    places = {each.label: place for place, each in enumerate(result.classes)}
+    named = (name for each in result.findings if each.check not in OF_THE_WHOLE_MIX for name in each.classes)
+    charted = [name for name in dict.fromkeys(named) if name in places][:CLASSES_CHARTED]
+    firsts = [entry.every[0] for entry in entries]
+    return {name: [ratio(each.covered[places[name]], each.rows[places[name]]) for each in firsts] for name in charted}
+
+
+def _predicted_shares(result: Result, entries: list[HistoryEntry]) -> dict[str, list[float | None]]:
+    """Of the classes whose share has ranged most widely. Entries of format 1 have none."""
+    table = np.array([shares(np.array(entry.predicted)) for entry in entries if entry.predicted])
+    widest = np.argsort(-np.ptp(table, axis=0), kind="stable")[:SHARES_CHARTED]
+    return {
+        result.classes[label].label: [
+            ratio(entry.predicted[label], sum(entry.predicted)) if entry.predicted else None for entry in entries
+        ]
+        for label in widest
+    }

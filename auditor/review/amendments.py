@@ -1,0 +1,39 @@
+"""What a corrected file says of the review that made it, so that its audit cannot pass for a first one."""
+
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from auditor.dataset.table import Dataset
+from auditor.records.base import Stored
+from auditor.records.result import Amendment
+
+MARK = b"confide-audit-review"
+"""The key, in a corrected file's metadata, of the audit that it came from."""
+AMENDMENT = b"confide-audit-amendment"
+
+
+class StatedAmendment(Stored):
+    amendment: Amendment
+
+
+def stated_amendment(dataset: Dataset) -> Amendment | None:
+    """The first release marked a corrected file only with its audit's id."""
+    for metadata in dataset.metadata:
+        with suppress(KeyError, ValidationError):
+            return StatedAmendment.model_validate_json(metadata[AMENDMENT]).amendment
+        if MARK in metadata:
+            return Amendment(audit=metadata[MARK].decode(errors="replace")[:12])
+    return None
+
+
+def statement(review: Amendment, earlier: Amendment | None, audit: str) -> dict[bytes, bytes]:
+    """A review of amended labels adds to the earlier one, whose verdict stays the one to show."""
+    if earlier and earlier.changed != 0:
+        known = earlier.changed is not None
+        sums = {
+            name: getattr(earlier, name) + getattr(review, name) if known else None
+            for name in ("changed", "to_suggestion")
+        }
+        review = earlier.model_copy(update=sums | {"disputed": review.disputed, "upheld": review.upheld})
+    return {MARK: audit.encode(), AMENDMENT: StatedAmendment(amendment=review).model_dump_json().encode()}
