@@ -15,13 +15,14 @@ DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TRAINING = {
     "banking77": ("reference", {}),
     "clinc150": ("reference", {}),
+    "nber": ("reference", {}),
     "cola": ("train", {"epochs": 4, "learning_rate": 3e-4}),
 }
 
 
 def arguments(description):
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path, help="holds banking77/, clinc150/, sst2/, cola/ and noisy_agnews/")
+    parser.add_argument("data", type=Path, help="holds banking77/, clinc150/, sst2/, nber/ and the rest")
     parser.add_argument("work", type=Path, help="keeps models and encodings between runs")
     parser.add_argument("--banking77-model", type=Path, help="default: BERT-tiny, fine-tuned here")
     return parser

@@ -1,5 +1,6 @@
 """Many audits of rows that are scored once, through the product's own calibration, tallies and checks."""
 
+from dataclasses import replace
 from datetime import date
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -7,16 +8,19 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from auditor.auditing.bursts import repetition, risen
 from auditor.auditing.repeats import find_repeats
 from auditor.auditing.tally import MeasuredRows
 from auditor.auditing.yardstick import Yardstick
 from auditor.baseline.fit import Baseline
-from auditor.baseline.measures import measure
+from auditor.baseline.measures import leads, measure
 from auditor.findings.checks import check_context, run_checks
-from auditor.findings.judge import decide
+from auditor.findings.stories import tell
 from auditor.findings.sustained import hits
+from auditor.findings.verdict import decide
 from auditor.records.history import HistoryEntry
-from auditor.records.rows import UNLABELLED
+from auditor.records.rows import SLICE, UNLABELLED
+from auditor.records.tally import Burst
 from auditor.scores.predictors import calibrate_predictors
 from auditor.scores.scorer import fit_scorer
 from auditor.settings import Method, Policy
@@ -42,6 +46,11 @@ class DrawnFile(NamedTuple):
     places: np.ndarray  # in the pool
     labels: np.ndarray
     keys: np.ndarray
+    slices: np.ndarray | None = None  # a whole number for each row
+    planted: tuple[int, ...] = ()  # the classes that a fault was planted in
+
+    def take(self, index):
+        return DrawnFile(self.places[index], self.labels[index], self.keys[index])
 
 
 class Auditor:
@@ -68,21 +77,33 @@ class Auditor:
         self.yardstick = Yardstick(self.baseline)
 
     def audit(self, file):
-        """The verdict and the findings."""
-        flagger = self.baseline.flagger
-        measures = measure(self.pool.scored.take(file.places), file.labels, self.baseline.predictors)
+        """The verdict, the findings and the stories."""
+        baseline, scored = self.baseline, self.pool.scored.take(file.places)
+        measures, flagger = measure(scored, file.labels, baseline.predictors), baseline.flagger
+        codes = {} if file.slices is None else {SLICE + "group": file.slices}
+        bursts, inside = [], np.zeros(len(file.keys), bool)
+        for rows, before in risen(file.keys, baseline.keys):
+            bursts, inside = [*bursts, Burst("text", rows.sum(), before)], inside | rows
         rows = MeasuredRows(
             measures=measures,
             flags=flagger.flag_labels(measures, flagger.flag_texts(measures.least, measures.second, measures.novelty)),
-            repeats=find_repeats(self.baseline, file.keys, file.labels, {}),
+            leads=leads(scored.logits),
+            repeats=find_repeats(baseline, file.keys, file.labels, codes, inside),
             logged=np.full(len(file.labels), UNLABELLED),
-            slices=pl.DataFrame(),
+            slices=pl.DataFrame(codes),
         )
         counts = self.yardstick.compare(self.yardstick.tally(rows))
-        context = check_context(counts, Policy(), self.earlier)
-        findings = [each.finding for each in run_checks(context, date.today())[1]]
+        counts = replace(counts, repetition=repetition(file.keys, baseline, True, bursts))
+        context = check_context(counts, Policy(), date.today(), self.earlier)
+        _, weighed = run_checks(context)
         if self.earlier is not None:
-            look = SimpleNamespace(period=f"week {len(self.earlier) + 1}")
+            look = SimpleNamespace(period=f"week {len(self.earlier) + 1}", rows=counts.every.audited.labelled)
             entry = HistoryEntry.model_construct(look=look, every=hits(counts.every), distinct=hits(counts.distinct))
             self.earlier = [*self.earlier, entry]
-        return SimpleNamespace(verdict=decide(context, findings), findings=findings)
+        return SimpleNamespace(
+            verdict=decide(context, weighed),
+            findings=[each.finding for each in weighed],
+            stories=[story for story, _ in tell(context, weighed)],
+            context=context,
+            planted={self.pool.classes[label] for label in file.planted},
+        )

@@ -43,7 +43,7 @@ def main():
     parser = arguments(__doc__)
     parser.add_argument("--years", type=int, default=100)
     args = parser.parse_args()
-    splits = Splits(args, "banking77", "clean_month")
+    splits = Splits(args, "banking77")
     print("| year | sustained_drop fires | median delay | weekly test fires | median delay |\n" + "| --- " * 5 + "|")
     for faulty, title in ((False, "nothing changes"), (True, f"one class falls to {FALLEN} in week {FAULT_WEEK}")):
         years, cells = [year(splits, seed, faulty) for seed in range(args.years)], []

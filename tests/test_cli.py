@@ -150,7 +150,7 @@ def test_a_damaged_baseline_is_refused(run, here, baseline, name, damage):
 def test_a_newer_format_is_refused_and_not_overwritten(run, here, baseline):
     run(clean(60, 5))
     for path in (shutil.copytree(baseline, here / "copy") / "baseline.json", here / "audit/result.json"):
-        path.write_text(path.read_text().replace('"format_version": 1', '"format_version": 99', 1))
+        path.write_text(re.sub(r'"format_version": \d', '"format_version": 99', path.read_text(), count=1))
     before = folder_hashes(here / "audit")
     refusals = [run(clean(60, 5), "--baseline", "copy"), run(clean(60, 5)), command("report", "audit")]
     assert [(each.status, ".json has format 99" in each.err) for each in refusals] == [(2, True)] * 3

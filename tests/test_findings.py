@@ -34,7 +34,7 @@ def test_two_swapped_classes_are_one_story_and_head_the_queue(audit):
     data = swapped(900, 3)
     result = audit(data, review_budget=100)
     pair = {("coverage_dropped",), ("coverage_dropped", "billing"), ("coverage_dropped", "cards")}
-    assert checks(result, "fail") == pair
+    assert checks(result, "fail") == pair | {("accuracy_dropped",)}
     assert ("label_swap", "billing", "cards") in checks(result)
     assert told(result) == ["Two classes appear to be mixed up: billing and cards"]
     queue = queued(result)
@@ -48,7 +48,7 @@ def test_two_swapped_classes_are_one_story_and_head_the_queue(audit):
 def test_off_topic_rows_are_one_story(audit):
     data = off_topic(1200, 3)
     result = audit(data)
-    assert told(result) == ["Texts of a new kind have arrived"]
+    assert told(result) == ["Rows of a new kind have arrived"]
     assert data["planted"].gather(queued(result).head(result.stories[0].review_rows)["row"]).sum() > 0.85 * 96
 
 
@@ -63,7 +63,9 @@ def test_scattered_wrong_labels_are_noise_not_a_swap(audit):
     labels[:160] = np.random.default_rng(0).integers(6, size=160)
     result = audit(table(labels, vectors, "noisy"))
     assert {("label_noise",), ("accuracy_dropped",)} <= checks(result)
-    assert told(result)[0] == "More labels look wrong than before"
+    assert [(story.title, story.cause) for story in result.stories] == [
+        ("The model and the labels disagree more often", "unknown")
+    ]
 
 
 def test_one_class_that_drifts_is_named(audit):
@@ -78,11 +80,11 @@ def test_a_new_class_mix_is_only_noted(audit):
     assert [f.classes[0] for f in result.findings if f.check == "class_mix_changed"] == ["billing"]
 
 
-def test_a_burst_of_one_missed_text_does_not_fail_but_is_told(audit):
-    burst = pl.concat([swapped(30, 4).filter("planted").drop("planted").head(1)] * 300)
+def test_a_small_burst_of_one_missed_text_does_not_fail_but_is_told(audit):
+    burst = pl.concat([swapped(30, 4).filter("planted").drop("planted").head(1)] * 60)
     result = audit(pl.concat([clean(1200, 3), burst]))
-    assert (result.verdict, result.flags[3].rows) == ("pass", 300)
-    assert "Coverage was only" in result.summary
+    assert (result.verdict, result.flags[3].rows) == ("pass", 60)
+    assert "Coverage is under its target" in result.summary
     assert queued(result)["id"].is_unique().all()
 
 
@@ -128,7 +130,7 @@ def test_classes_without_enough_rows_are_untestable_and_can_be_critical(audit, t
     assert classes["login"].audited_rows_needed > 1
     assert audit(data, baseline=folder, critical_classes="login").verdict == "inconclusive"
     assert audit(data, baseline=folder, critical_classes="other").verdict == "inconclusive"
-    assert audit(data, baseline=folder, critical_classes="cards").verdict == "pass"
+    assert audit(data, baseline=folder, critical_classes="cards", severity={"class_vanished": "info"}).verdict == "pass"
     with pytest.raises(InputError, match='Did you mean "cards"'):
         audit(data, critical_classes="card")
 
@@ -171,6 +173,13 @@ def test_a_class_that_the_calibration_rows_lack_cannot_hide_a_fall(audit, tmp_pa
     folder = auditor.calibrate(calibration, reference=clean(900, 1), out=tmp_path / "lacking", **LOGGED)
     data = clean(600, 3).with_columns(label=pl.when(ROW < 200).then(pl.lit("cards")).otherwise("label"))
     assert ("coverage_dropped",) in checks(audit(data, baseline=folder), "fail")
+
+
+def test_a_class_without_calibration_rows_needs_some_and_no_retraining(audit, tmp_path):
+    folder = auditor.calibrate(clean(900, 2).filter(pl.col("label") != "cards"), out=tmp_path / "lacking", **LOGGED)
+    story = audit(clean(600, 3), baseline=folder).stories[0]
+    assert (story.title, story.cause) == ("The baseline has no calibration rows for cards", "data")
+    assert story.action.startswith("Add labelled rows")
 
 
 def test_a_pass_by_policy_does_not_say_that_nothing_was_found(audit):

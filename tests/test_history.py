@@ -1,4 +1,7 @@
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date, timedelta
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -7,6 +10,10 @@ from worlds import LOGGED, checks, clean, command, draw, swapped, table
 
 import auditor
 from auditor.errors import InputError
+from auditor.findings.checks import check_context
+from auditor.history.folder import append, read_history
+from auditor.history.series import RunIdentity
+from auditor.settings import Policy
 from auditor.store import folder_hashes
 
 
@@ -58,7 +65,7 @@ def test_concurrent_runs_lose_nothing(week):
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [("{", "["), ('"rows":100', '"rows":101'), ('"format_version":1', '"format_version":9')]
+    ("old", "new"), [("{", "["), ('"rows":100', '"rows":101'), ('"format_version":2', '"format_version":9')]
 )
 def test_a_damaged_or_newer_entry_is_named_and_nothing_is_written(week, tmp_path, old, new):
     week(clean(100, 4))
@@ -98,3 +105,63 @@ def test_verify_ignores_an_earlier_run_that_finished_later(week, here):
     week("data.parquet")
     (here / "unfinished").rename(entry)
     assert "same findings" in command("verify", "audit").out
+
+
+def test_one_bad_run_is_no_sustained_drop_but_two_are(week):
+    def sustained(result):
+        return {each for each in checks(result) if each[0] == "sustained_drop"}
+
+    assert not sustained(week(swapped(600, 4), "W1"))
+    assert not sustained(week(clean(600, 5), "W2"))
+    assert ("sustained_drop", "billing") in sustained(week(swapped(600, 6), "W3"))
+    assert not sustained(week(clean(600, 7), "W4"))
+
+
+def test_a_history_spends_no_second_false_alarm_rate():
+    counts = SimpleNamespace(
+        every=SimpleNamespace(audited=SimpleNamespace(slices={}, with_label=np.zeros(1), total=0)), mode="labels"
+    )
+    for earlier in (None, []):
+        context = check_context(counts, Policy(), date.today(), earlier)
+        for family in ("fail", "warn"):
+            spent = [context.level(name, family) for name, shares in context.shares.items() if family in shares]
+            assert sum(spent) == pytest.approx(0.05)
+    assert context.level("sustained_drop", "fail") > 0
+
+
+@pytest.mark.parametrize("earlier_folder", ["kept", "gone"])
+def test_labels_corrected_by_hand_keep_the_fail_in_sight(week, tmp_path, earlier_folder):
+    week(swapped(400, 4), "W1", out="first")
+    if earlier_folder == "gone":
+        shutil.rmtree(tmp_path / "first")
+    for _ in range(2):
+        result = week(clean(400, 4).reverse(), "W1")
+        changed = swapped(400, 4)["planted"].sum() if earlier_folder == "kept" else None
+        assert (result.verdict, result.amendment.verdict, result.amendment.changed) == ("warn", "fail", changed)
+    later = week(clean(400, 5), "W2")
+    assert [each.verdict for each in later.history.looks[0].replaced] == ["fail", "warn"]
+    assert "earlier: fail" in (later.folder / "report.html").read_text()
+
+
+def test_labels_that_arrive_late_amend_nothing(week):
+    rows = clean(400, 4)
+    week(rows.with_columns(label=pl.when(pl.int_range(pl.len()) < 200).then("label")))
+    assert (week(rows).verdict, week(rows).amendment) == ("pass", None)
+
+
+def test_a_long_history_is_not_compared_pair_by_pair(week, tmp_path, monkeypatch):
+    week(clean(100, 4), "W0")
+    (entry,) = read_history(tmp_path / "history").values()
+    for number in range(1, 200):
+        look = entry.look.model_copy(update={"period": f"W{number}"})
+        update = {
+            "texts": str(number),
+            "data": str(number),
+            "look": look,
+            "created": entry.created + timedelta(0, 0, number),
+        }
+        append(tmp_path / "history", entry.model_copy(update=update))
+    compared, repeats = [], RunIdentity.repeats
+    monkeypatch.setattr(RunIdentity, "repeats", lambda *runs: compared.append(1) or repeats(*runs))
+    assert len(week(clean(100, 5), "W200").history.looks) == 201
+    assert len(compared) < 200

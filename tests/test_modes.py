@@ -190,8 +190,7 @@ def test_rows_that_tuned_never_calibrate(here):
 
 
 def test_halves_keep_equal_texts_together_and_sampling_keeps_small_classes():
-    keys, labels = np.array([5, 1, 1, 9, 7, 3], np.uint64), np.array([0, 0, 1, 1, 1, 0])
-    assert reference_half(keys, labels).tolist() == [True, True, True, False, True, False]
+    assert reference_half(np.array([5, 1, 1, 9, 7, 3], np.uint64)).tolist() == [True, True, True, True, False, False]
     labels = np.repeat([0, 1, 2], [900, 300, 4])
     kept = sampled(np.arange(1204), labels, np.ones(1204, bool), 124, k=10)
     assert np.bincount(labels[kept]).tolist() == [90, 30, 4]

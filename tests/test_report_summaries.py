@@ -7,7 +7,9 @@ import pytest
 from audits import HOSTILE, WAIVER, audited, class_names
 from junitparser import Error, Failure, JUnitXml, Skipped
 from markdown_it import MarkdownIt
+from worlds import LOGGED, clean
 
+import auditor
 from auditor.phrases import percent
 from auditor.report import terminal, words
 from auditor.report.markdown import write_markdown
@@ -105,3 +107,15 @@ def test_an_explanation_has_both_sides_and_always_the_given_label(hostile):
     assert f"  {last['card_arrival']:.4f}  card_arrival  (given)" in text
     assert re.search(r"rows for.*\n  \d\.\d{3}  card_arrival  t1-\d+\n +a FAIL", text)
     assert re.search(r"rows against.*\n  \d\.\d{3}  (?!card_arrival)", text)
+
+
+def test_junit_failures_have_a_body(usual):
+    found = cases(usual)
+    for key in named(found, Failure):
+        assert usual.stories[0].action in found[key].result[0].text
+
+
+def test_junit_passes_no_class_test_that_never_ran(audit, tmp_path):
+    baseline = auditor.calibrate(clean(1500, 2), predictors="knn/clustered", out=tmp_path / "b", **LOGGED)
+    skipped = named(cases(audit(clean(600, 3), baseline=baseline)), Skipped)
+    assert (("coverage_dropped", "cards") in skipped, ("class_underserved", "cards") in skipped) == (True, False)

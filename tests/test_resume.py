@@ -2,6 +2,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import polars as pl
 import pytest
@@ -9,6 +10,7 @@ from polars.testing import assert_frame_equal
 from worlds import command, swapped
 
 from auditor.auditing import checkpoint
+from auditor.errors import InputError
 from auditor.inputs import survey
 from auditor.records.result import Result
 from auditor.store import staged
@@ -113,3 +115,12 @@ def test_a_failed_swap_puts_the_earlier_files_back(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         write("new")
     assert [path.read_text() for path in tmp_path.glob("[!.]*")] == ["old"] * 3
+
+
+def test_a_refusal_keeps_the_finished_shards(arguments, monkeypatch):
+    interrupt(arguments, monkeypatch)
+    assert command(*arguments, "audit", "--critical-classes", "nobody").status == 2
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoint.Checkpoint, "add", Mock(side_effect=InputError("S3 timed out")))
+        assert command(*arguments, "audit", "--review-budget", "7").status == 2
+    assert "Resuming after" in command(*arguments, "audit").err

@@ -6,7 +6,7 @@ import openpyxl
 import polars as pl
 import pyarrow.parquet as pq
 import pytest
-from worlds import CLASSES, LOGGED, clean, command, swapped
+from worlds import CLASSES, LOGGED, checks, clean, command, swapped
 
 import auditor
 from auditor.store import folder_hashes
@@ -172,3 +172,54 @@ def test_a_sheet_fits_the_same_audit_run_again_with_a_baseline_of_its_own(here):
     fill(here, [("keep label", None)])
     done = command("review", "again", "filled.xlsx")
     assert done.out.startswith("1 row reviewed"), done.err
+
+
+def test_accepting_the_suggestions_gives_no_pass_and_keeps_the_fail_on_page_one(audited, audit):
+    suggested = pl.read_parquet("audit/evidence.parquet").drop_nulls("queue")["suggested_label"]
+    fill(audited, [("use suggested label" if each else None, None) for each in suggested])
+    assert "the labels are the likelier cause" in " ".join(command("review", "audit", "filled.xlsx").out.split())
+    again = audit("may-corrected.parquet", out="again")
+    amendment, changed = again.amendment, suggested.count()
+    assert (again.verdict, amendment.verdict, amendment.changed, amendment.to_suggestion) == (
+        "warn",
+        "fail",
+        changed,
+        changed,
+    )
+    page_one = (audited / "again/report.html").read_text().partition('id="classes"')[0]
+    assert f"{changed} of them, {changed} to what that audit suggested" in page_one
+    assert "was fail" in page_one
+    assert command("verify", "again").out.startswith("VERIFIED")
+
+
+def test_upheld_labels_put_the_fault_on_the_model(audited, audit):
+    fill(audited, [("keep label", None)] * 20)
+    assert "the model is at fault" in " ".join(command("review", "audit", "filled.xlsx").out.split())
+    again = audit("may-corrected.parquet", out="again")
+    assert (again.verdict, again.stories[0].cause, ("labels_amended",) in checks(again)) == ("fail", "model", False)
+
+
+def test_a_blind_sheet_shows_only_the_text_and_is_taken_back(audit, here):
+    DATA.write_parquet("may.parquet")
+    audit("may.parquet", blind=True, review_budget=30)
+    book = openpyxl.load_workbook("audit/review.xlsx")
+    heads, *rows = book["Review"].values
+    assert heads == ("No.", "ID", "Text", "Your label", "Decision", "Comment", "Key")
+    queue = pl.read_parquet("audit/evidence.parquet").drop_nulls("queue")["id"].to_list()
+    assert [row[1] for row in rows] != queue and {row[1] for row in rows} == set(queue)
+    given = dict(DATA.select("id", "label").rows())
+    for number, row in enumerate(rows, 2):
+        book["Review"].cell(number, 4, "login" if number == 2 else given[row[1]])
+    book.save("filled.xlsx")
+    assert "the model is at fault" in " ".join(command("review", "audit", "filled.xlsx").out.split())
+    assert dict(pl.read_parquet("may-corrected.parquet").select("id", "label").rows()) == given | {rows[0][1]: "login"}
+
+
+@pytest.mark.parametrize("numbered", [False, True])
+def test_a_reviewer_can_name_a_class_that_the_model_lacks(audit, here, numbered):
+    DATA.with_columns(pl.col("label").replace_strict(PLACES) if numbered else "label").write_parquet("may.parquet")
+    audit("may.parquet")
+    (row,) = fill(here, [("new class", "Fraud")])
+    assert "Classes that the model lacks: Fraud" in command("review", "audit", "filled.xlsx").out
+    expected = dict(DATA.select("id", "label").rows()) | {row["ID"]: "Fraud"}
+    assert dict(pl.read_parquet("may-corrected.parquet").select("id", "label").rows()) == expected

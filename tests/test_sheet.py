@@ -68,7 +68,7 @@ def test_the_sheet_holds_the_queue_with_drop_downs(tmp_path, result):
     )
     lists = {str(each.sqref): each.formula1 for each in book["Review"].data_validations.dataValidation}
     assert (heads[6], heads[7]) == ("Decision", "Other label")
-    assert lists["G2:G31"] == '"keep label,use suggested label,use other label,out of scope,ambiguous"'
+    assert lists["G2:G31"] == '"keep label,use suggested label,use other label,out of scope,ambiguous,new class"'
     assert lists["H2:H31"] == "Classes!$A$1:$A$6"
     assert [name for (name,) in book["Classes"].values] == [each.label for each in result.classes]
 
@@ -152,6 +152,7 @@ def test_decisions_are_read_however_the_sheet_was_handled(tmp_path, result, chan
     [
         ({3: "yes"}, 'row 5: "yes" is no decision. Choose from: "keep label"'),
         ({3: "?"}, "is no decision"),
+        ({3: "new class"}, "but names none"),
         ({12: "use suggested label"}, 'row 14 says "use suggested label", but "Suggested label" is empty'),
         ({0: "use other label"}, '"Other label" is empty'),
         ({0: {"Other label": "biling"}}, 'not the name of a class. Did you mean "billing"'),
@@ -160,7 +161,7 @@ def test_decisions_are_read_however_the_sheet_was_handled(tmp_path, result, chan
         ({0: {"Decision": "use suggested label", "Other label": "refund"}}, 'but also names "refund"'),
         ({0: {"Decision": "keep label", "Key": None}}, "Key is missing or changed"),
         ({0: {"Decision": "keep label", "Key": "v1-{audit}-360"}}, "Key is missing or changed"),
-        ({0: {"Key": "v2-{audit}-0"}}, "has format 2, and this program reads up to 1"),
+        ({0: {"Key": "v9-{audit}-0"}}, "has format 9, and this program reads up to 2"),
         (
             {0: "keep", 1: {"Decision": "ambiguous", "Key": "v1-{audit}-0"}},
             "the same row differently",

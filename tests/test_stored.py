@@ -32,12 +32,13 @@ def test_the_baseline_and_history_give_the_same_audit_again(stored, here):
 
 def test_the_result_verifies_renders_and_explains(stored, here):
     moved = ["--data", "week2.parquet", "--baseline", "baseline"]
-    assert command("verify", "audit", *moved).status == 0
+    without_history = command("verify", "audit", *moved)
+    assert (without_history.status, without_history.out.split()[0]) == (0, "INCOMPLETE")
     recomputed = command("verify", "audit", *moved, "--history", "history")
-    assert (recomputed.status, "same findings and verdict again: fail" in recomputed.out) == (0, True)
+    assert (recomputed.status, recomputed.out.split()[0], "the same figures" in recomputed.out) == (0, "VERIFIED", True)
     assert command("explain", "audit", "0", *moved).status == 0
-    (here / "audit/report.html").unlink()
     assert command("report", "audit", "--no-pdf").status == 0
+    assert command("verify", "audit", *moved, "--history", "history").out.split()[0] == "VERIFIED"
     assert stored["summary"] in (here / "audit/report.html").read_text()
 
 

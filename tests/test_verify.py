@@ -1,9 +1,12 @@
 import json
+import re
 import shutil
 
+import polars as pl
 import pytest
 from worlds import clean, command, swapped
 
+from auditor.report.view import ReportView
 from auditor.store import file_sha256
 
 
@@ -37,7 +40,9 @@ def test_every_changed_or_missing_output_is_named(printed, here):
 
 def test_changed_inputs_are_faults_and_absent_ones_are_told(printed, here):
     (here / "data.parquet").rename("moved.parquet")
-    assert "the data is missing" in command("verify", "audit").out
+    gone = command("verify", "audit")
+    assert (gone.status, gone.out.splitlines()[0]) == (0, "INCOMPLETE")
+    assert "Not checked: the figures, the findings and the verdict, since the data is missing" in gone.out
     assert "verdict again" in command("verify", "audit", "--data", "moved.parquet").out
     clean(200, 4).write_parquet("data.parquet")
     (here / "baseline/reference.parquet").write_text("")
@@ -56,3 +61,58 @@ def test_a_forgery_with_a_mended_manifest_is_shown_by_the_inputs_or_the_kept_has
     assert "recorded verdict is pass, but the inputs give fail" in command("verify", "audit").out
     (here / "data.parquet").unlink()
     assert [command("verify", "audit", *options).status for options in ([], ["--expect", printed])] == [0, 1]
+
+
+def forge(here, name, change):
+    """Edit a file of the audit, and mend the manifest."""
+    path, manifest = here / "audit" / name, here / "audit/manifest.json"
+    change(path)
+    content = json.loads(manifest.read_text())
+    content["outputs"][name] = file_sha256(path)
+    manifest.write_text(json.dumps(content))
+
+
+@pytest.mark.parametrize("field", ["accuracy", "recall", "covered"])
+def test_a_forged_figure_is_a_fault_though_the_verdict_holds(printed, here, field):
+    def change(path):
+        path.write_text(re.sub(rf'"{field}": [\d.]+', f'"{field}": 1', path.read_text(), count=1))
+
+    forge(here, "result.json", change)
+    verified = command("verify", "audit")
+    assert (verified.status, f"{field} is 1" in verified.out) == (1, True)
+
+
+def test_forged_rows_are_a_fault(printed, here):
+    forge(here, "rows.parquet", lambda path: pl.read_parquet(path).with_columns(label="predicted").write_parquet(path))
+    assert "rows of rows.parquet differ" in command("verify", "audit").out
+
+
+@pytest.mark.parametrize("mended_name", [False, True])
+def test_a_tampered_history_entry_is_a_fault_and_a_moved_history_can_be_named(audit, here, mended_name):
+    audit(clean(200, 5), history="history", out="first")
+    (entry,) = (here / "history").iterdir()
+    swapped(200, 4).write_parquet("data.parquet")
+    audit("data.parquet", history="history")
+    shutil.copytree("history", "copy")
+    entry.write_text(entry.read_text().replace('"covered":[', '"covered":[1', 1))
+    if mended_name:
+        entry.rename(entry.with_stem(f"{entry.stem.rpartition('-')[0]}-{file_sha256(entry)[:16]}"))
+    assert command("verify", "audit").status == 1
+    shutil.rmtree("history")
+    gone = command("verify", "audit")
+    assert (gone.status, gone.out.split()[0], "1 earlier run is missing" in gone.out) == (0, "INCOMPLETE", True)
+    assert command("verify", "audit", "--history", "copy").out.startswith("VERIFIED")
+
+
+def test_rendering_again_keeps_the_original_and_still_verifies(printed, here, monkeypatch):
+    original = (here / "audit/report.html").read_bytes()
+    monkeypatch.setattr(ReportView, "title", "A later release's title")
+    assert command("report", "audit").status == 0
+    assert (here / "audit/report-original.html").read_bytes() == original != (here / "audit/report.html").read_bytes()
+    assert command("verify", "audit", "--expect", printed).out.startswith("VERIFIED")
+
+    (here / "audit/report.html").write_text("Pass")
+    assert command("verify", "audit").status == 1
+    files = {"report.html": file_sha256(here / "audit/report.html")}
+    (here / "audit/rendered.json").write_text(json.dumps({"format_version": 1, "files": files}))
+    assert command("verify", "audit", "--expect", printed).status == 1
