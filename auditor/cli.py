@@ -118,7 +118,7 @@ def demo(
     _audit(data, make_settings({**options, "no_pdf": no_pdf}))
 
 
-@command("RunOptions Columns Policy Sources Method Machine")
+@command("RunOptions AuditedColumns Policy Sources Method Machine")
 def run(data: Data, settings: "Settings") -> None:
     """Audit a file, and write the report."""
     raise typer.Exit(exit_status(_audit(data, settings), settings.fail_on))
@@ -135,6 +135,21 @@ def calibrate(
     from auditor.workflow.calibrate import calibrate
 
     show(calibrate(settings, out or Path(settings.baseline or "baseline")))
+
+
+@command("baseline require labels redact Columns Machine")
+def sample(
+    data: Data,
+    settings: "Settings",
+    rows: Annotated[int, Option(metavar="N", help="How many rows to choose.")] = 400,
+    out: Annotated[Path, Option(metavar="FILE", help="The .xlsx, .csv or .parquet file to write.")] = Path(
+        "to-label.xlsx"
+    ),
+) -> None:
+    """Choose which rows of a file to label, for the rules in force."""
+    from auditor.workflow.sample import sample
+
+    show(sample(data, settings, rows, out))
 
 
 @command("Sources Columns Policy", file=False)
@@ -216,12 +231,13 @@ def verify(
     data: Moved = None,
     baseline: Moved = None,
     history: Moved = None,
+    labels: Annotated[list[str] | None, Option(metavar="PATH", help="Where each is now, if they have moved.")] = None,
 ) -> None:
     """Check an audit's files against its manifest, and recompute its verdict."""
     from auditor.verification.outcome import MovedInputs
     from auditor.workflow.verify import verify
 
-    found = verify(folder, expect, MovedInputs(data, baseline, history))
+    found = verify(folder, expect, MovedInputs(data, baseline, history, labels or []))
     show("\n".join([found.headline, *found.faults, *found.unchecked, *found.remarks]))
     raise typer.Exit(FAILED if found.faults else 0)
 

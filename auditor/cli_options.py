@@ -11,8 +11,19 @@ from typer.core import TyperCommand
 from auditor import settings as declared
 from auditor.settings import CONFIG_FILE, Settings, flag, load_settings
 
-REPEATABLE = ("slice_column", "label_map", "severity")
-EVERYDAY = ("baseline", "model", "reference", "calibration", "label_column", "history", "period", "out")
+REPEATABLE = ("slice_column", "label_map", "severity", "require", "labels")
+EVERYDAY = (
+    "baseline",
+    "model",
+    "reference",
+    "calibration",
+    "require",
+    "labels",
+    "label_column",
+    "history",
+    "period",
+    "out",
+)
 """These come first in --help, with a command's own options. All others stand under their section's title."""
 
 
@@ -31,7 +42,7 @@ class GroupedHelp(TyperCommand):
                     formatter.write_dl(lines)
 
 
-def _parameter(key: str, title: str) -> inspect.Parameter:
+def _parameter(key: str, title: str | None) -> inspect.Parameter:
     """The option for a setting. It is read as text, and the settings check it as they do a key of the file."""
     field = Settings.model_fields[key]
     name, text = flag(key), str(field.description)
@@ -51,14 +62,15 @@ def _parameter(key: str, title: str) -> inspect.Parameter:
 
 
 def with_options(function: Callable[..., None], sections: list[str], *, file: bool) -> Callable[..., None]:
-    """The function with options in place of its `settings`: those of these sections and, with `file`, --config."""
+    """The function with options in place of `settings`: these sections' or keys' and, with `file`, --config."""
     own = {name: each for name, each in inspect.signature(function).parameters.items() if name != "settings"}
-    titles = {
-        key: section.title
-        for section in (getattr(declared, name) for name in sections)
-        for key, field in section.model_fields.items()
-        if field.description and key not in own
-    }
+    titles: dict[str, str | None] = {}
+    for name in sections:
+        section = getattr(declared, name, None)
+        fields = section.model_fields if section else {name: Settings.model_fields[name]}
+        titles |= {
+            key: section and section.title for key, field in fields.items() if field.description and key not in own
+        }
     keys = [key for key in EVERYDAY if key in titles] + [key for key in titles if key not in EVERYDAY]
 
     def call(config: Path | None = None, **values: Any) -> None:

@@ -1,7 +1,10 @@
 """Numbers and names as the findings and the reports both say them."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
+
+from auditor.records.result import Requirement
 
 NONE = "–"
 
@@ -20,6 +23,15 @@ def percent(share: float | None, digits: int = 1) -> str:
     if 1 - step / 2 <= share < 1:
         return f">{1 - step:.{digits}%}"
     return f"{share * 100:.{digits}f}".removesuffix(".0") + "%"
+
+
+def exact(share: float) -> str:
+    """A share that the user set, with the digits that it needs.
+
+    >>> exact(1 - 0.1), exact(0.975)
+    ('90%', '97.5%')
+    """
+    return f"{share * 100:.8g}%"
 
 
 def share_of(part: float, whole: float) -> str:
@@ -52,7 +64,7 @@ def names(values: Sequence[str], most: int = 4) -> str:
     >>> names(["a", "b"]), names(list("abcdef"), most=2)
     ('a and b', 'a, b and 4 more')
     """
-    shown = [value if len(value) <= 120 else value[:119] + "…" for value in values[:most]]
+    shown = [value if len(value) <= 120 else f"{value[:60]}…{value[-59:]}" for value in values[:most]]
     shown += [f"{len(values) - most:,} more"] if len(values) > most else []
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
@@ -68,6 +80,43 @@ def class_name(name: str) -> str:
 
 def class_names(values: Sequence[str], most: int = 4) -> str:
     return names([class_name(value) for value in values], most)
+
+
+def measure_name(requirement: Requirement) -> str:
+    """Such as "recall of fraud where channel is web"."""
+    of = "" if requirement.label is None else f" of {class_names([requirement.label])}"
+    column, _, value = (requirement.slice or "").partition("=")
+    return f"{requirement.metric}{of}" + (f" where {column} is {names([value])}" if column else "")
+
+
+def demand(requirement: Requirement) -> str:
+    return f"at {'least' if requirement.at_least else 'most'} {exact(requirement.target)}"
+
+
+def with_range(requirement: Requirement) -> str:
+    return f"{percent(requirement.estimate)} ({percent(requirement.low)} to {percent(requirement.high)})"
+
+
+def statuses(requirements: Sequence[Requirement]) -> str:
+    """Such as "1 broken and 76 met"."""
+    counted = Counter[str](each.status for each in requirements)
+    return names([f"{counted[status]:,} {status}" for status in ("broken", "undecided", "met") if counted[status]])
+
+
+def labelled_rows(labelled: int, worth: float | None) -> str:
+    """
+    >>> labelled_rows(400, None), labelled_rows(400, 231.6)
+    ('400 labelled', '400 labelled, worth 232 fair labels')
+    """
+    return f"{labelled:,} labelled" + ("" if worth is None else f", worth {count(worth, 'fair label')}")
+
+
+def normally(rows: float) -> str:
+    """
+    >>> normally(62.6), normally(0.2)
+    ('About 63 would be normal.', 'Hardly any would be normal.')
+    """
+    return f"About {rows:,.0f} would be normal." if rows >= 1 else "Hardly any would be normal."
 
 
 def certainty(p: float | None) -> str:

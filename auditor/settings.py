@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from auditor.errors import InputError, nearest
+from auditor.rules import Rule, parse_rule
 
 CONFIG_FILE = "confide-audit.toml"
 SCORES = (
@@ -33,6 +34,8 @@ CheckName = Literal[
     "predictions_differ",
     "predictions_shifted",
     "repeated_rows",
+    "requirement_broken",
+    "requirement_undecided",
     "slice_underserved",
     "sustained_drop",
     "too_good",
@@ -48,6 +51,10 @@ def _split(value: Any) -> Any:
 
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
+
+
+def _several(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _pairs(value: Any) -> Any:
@@ -166,6 +173,16 @@ class Columns(Options):
     label_map: Annotated[dict[str, str], Pairs] = option({}, "file_label=model_label. Repeatable.")
 
 
+class AuditedColumns(Columns):
+    """How the audited file is read. The reference and calibration rows must be a plain random sample."""
+
+    labels: Annotated[tuple[Table, ...], BeforeValidator(_several)] = option(
+        (), "A file of ids and labels, such as a filled `sample`, to join to the data. Repeatable."
+    )
+    weight_column: str | None = option(None, "How many rows each labelled row stands for, in a design of your own.")
+    stratum_column: str | None = option(None, "Groups within which rows were drawn at random for labelling.")
+
+
 class Waiver(Options):
     """A known finding that is accepted until a date."""
 
@@ -180,6 +197,9 @@ class Policy(Options):
     """What counts as a finding, and how much."""
 
     title = "Policy"
+    require: Annotated[tuple[str, ...], BeforeValidator(_listed)] = option(
+        (), "A rule such as 'accuracy>=90%' or 'recall[fraud]>=70% by channel'. Repeatable. Default: the baseline's."
+    )
     tolerance: float = option(0.02, "Coverage may fall this far below the promise unreported.", ge=0, lt=0.5)
     false_alarm_rate: float = option(0.05, "The share of unchanged files that may fail, or warn.", gt=0, le=0.5)
     severity: Annotated[dict[CheckName, Annotated[Literal["fail", "warn", "info"], Lower]], Pairs] = option(
@@ -189,6 +209,15 @@ class Policy(Options):
     min_rows: int = option(0, "With fewer labelled rows the verdict is inconclusive.", ge=0)
     labels_optional: bool = option(False, "Without labels, let the exit status follow the checks that ran.")
     waivers: tuple[Waiver, ...] = ()
+
+    @field_validator("require")
+    @classmethod
+    def _parse(cls, texts: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(parse_rule(text).text for text in texts if text.strip()))
+
+    @property
+    def rules(self) -> list[Rule]:
+        return [parse_rule(text) for text in self.require]
 
 
 class Machine(Options):
@@ -245,11 +274,16 @@ class Grid(Options):
     grid_poolings: Names = option(("first", "mean"), "Poolings to try.")
 
 
-class Settings(Grid, Planning, RunOptions, Machine, Policy, Method, Columns, Sources):
+class Settings(Grid, Planning, RunOptions, Machine, Policy, Method, AuditedColumns, Sources):
     """All options. `model_fields_set` names those that the user gave."""
 
     def part(self, kind: type[T]) -> T:
         return kind.model_construct(**{name: getattr(self, name) for name in kind.model_fields})
+
+    def with_rule_columns(self) -> "Settings":
+        """A column that a rule goes by is a slice column too."""
+        columns = dict.fromkeys([*self.slice_column, *(rule.by for rule in self.rules if rule.by)])
+        return self.model_copy(update={"slice_column": tuple(columns)})
 
 
 def flag(key: str) -> str:
@@ -276,6 +310,8 @@ def make_settings(values: dict[str, Any], origins: dict[str, str] | None = None)
         raise _refusal(error, origins or {}) from None
     if settings.embedding_column and not (settings.logits_column or settings.baseline):
         raise InputError("--embedding-column goes with --logits-column. Give that too, or leave it out.")
+    if settings.weight_column and settings.stratum_column:
+        raise InputError("--weight-column and --stratum-column each state the whole design. Give one of them.")
     return settings
 
 
@@ -290,6 +326,8 @@ def _refusal(error: ValidationError, origins: dict[str, str]) -> InputError:
     if problem["type"] == "missing":
         return InputError(f"{name} is missing. A waiver needs check, reason, owner and expires.")
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if key == "require" and problem["type"] == "value_error":
+        return InputError(f"{name}: {reason}{'' if reason.endswith('?') else '.'}")
     return InputError(f"{name} cannot be {problem['input']!r}: {reason}.")
 
 
@@ -304,6 +342,10 @@ def _read_config(path: Path) -> dict[str, Any]:
             beside = path.parent / Path(value).expanduser()
             if key not in ("model", "encoder") or beside.exists():  # else it is a name on the hub
                 saved[key] = str(beside)
+    if isinstance(labels := _listed(saved.get("labels")), list):
+        saved["labels"] = [
+            each if "://" in str(each) else str(path.parent / Path(str(each)).expanduser()) for each in labels
+        ]
     return saved
 
 

@@ -17,6 +17,7 @@ from auditor.auditing.repeats import find_repeats
 from auditor.auditing.shard import Shard, audit_shard
 from auditor.auditing.yardstick import Yardstick
 from auditor.baseline.fit import fit
+from auditor.inputs.design import row_weights
 from auditor.inputs.keys import row_keys
 from auditor.inputs.rows import EncodedRows
 from auditor.records.rows import UNLABELLED, Encoded, Rows
@@ -49,7 +50,8 @@ def labelled(frame, *, texts=True):
 
 def ours(rows, baseline):
     repeats, logged = find_repeats(baseline, rows.keys, rows.labels, {}), np.full(len(rows), UNLABELLED)
-    shard = Shard(rows.frame["row"].to_numpy(), Rows(0, rows.frame), rows.labels, logged, repeats)
+    weights = row_weights(rows.keys, rows.labels, None, same_rows=False)
+    shard = Shard(rows.frame["row"].to_numpy(), Rows(0, rows.frame), rows.labels, logged, repeats, weights)
     return audit_shard(shard, rows.encoded, Yardstick(baseline), RunOptions()).table.select("row", "label_error_score")
 
 

@@ -1,6 +1,6 @@
 """Time and peak memory of whole commands, as files, classes and reference sets grow.
 
-python benchmarks/scale.py DATA WORK BANKING77_MODEL [--cases banking77 texts logits classes reference]
+python benchmarks/scale.py DATA WORK BANKING77_MODEL [--cases banking77 texts logits classes reference rules]
 """
 
 import argparse
@@ -75,12 +75,34 @@ def from_logged(work, title, reference, calibration, audited, classes, width=0):
         timed(f"{title}: run, {rows:,} rows", "run", data, "--baseline", work / title, "--out", work / "audit")
 
 
+def with_rules(work):
+    """`sample` on a million unlabelled rows of 77 classes, and a run with a hundred rules beside one with none."""
+    from_logged(work, "77 classes", 5_000, 5_000, [], classes=77)
+    baseline, unlabelled = ["--baseline", work / "77 classes"], logged(work, "audited", 1_000_000, 77)
+    rules = ["--require", "accuracy>=80%", "--require", "precision[*]>=70%", "--require", "recall[3]>=70%"]
+    sheet = work / "to-label.xlsx"
+    timed("sample, 1,000,000 rows", "sample", unlabelled, *baseline, *rules, "--label-column", "", "--out", sheet)
+    hundred = [
+        word for rule in range(100) for word in ("--require", f"{('recall', 'precision')[rule % 2]}[{rule // 2}]>=85%")
+    ]
+    for title, options in [("no rules", []), ("100 rules", hundred)] * 3:
+        timed(
+            f"run, 3,000 rows, {title}",
+            "run",
+            logged(work, "audited", 3_000, 77),
+            *baseline,
+            *options,
+            "--out",
+            work / "audit",
+        )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path, help="keeps the generated files; about 5 GB")
     parser.add_argument("model", type=Path)
-    parser.add_argument("--cases", nargs="+", default=["banking77", "texts", "logits", "classes", "reference"])
+    parser.add_argument("--cases", nargs="+", default=["banking77", "texts", "logits", "classes", "reference", "rules"])
     args = parser.parse_args()
     work, banking = args.work, args.data / "banking77"
     work.mkdir(parents=True, exist_ok=True)
@@ -112,6 +134,8 @@ def main():
         from_logged(work, "1,000 classes", 10_000, 20_000, [50_000], classes=1_000)
     if "reference" in args.cases:
         from_logged(work, "reference of 1,000,000 x 384", 1_000_000, 2_000, [2_000], classes=10, width=384)
+    if "rules" in args.cases:
+        with_rules(work)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 
 from auditor.auditing.bursts import repetition, risen
-from auditor.auditing.repeats import find_repeats
+from auditor.auditing.files import labelling
+from auditor.auditing.repeats import fair_labels, find_repeats
 from auditor.auditing.tally import MeasuredRows
 from auditor.auditing.yardstick import Yardstick
 from auditor.baseline.fit import Baseline
@@ -18,6 +19,7 @@ from auditor.findings.checks import check_context, run_checks
 from auditor.findings.stories import tell
 from auditor.findings.sustained import hits
 from auditor.findings.verdict import decide
+from auditor.inputs.design import Design, row_weights
 from auditor.records.history import HistoryEntry
 from auditor.records.rows import SLICE, UNLABELLED
 from auditor.records.tally import Burst
@@ -47,6 +49,7 @@ class DrawnFile(NamedTuple):
     labels: np.ndarray
     keys: np.ndarray
     slices: np.ndarray | None = None  # a whole number for each row
+    weights: np.ndarray | None = None  # of a declared design
     planted: tuple[int, ...] = ()  # the classes that a fault was planted in
 
     def take(self, index):
@@ -76,7 +79,7 @@ class Auditor:
         )
         self.yardstick = Yardstick(self.baseline)
 
-    def audit(self, file):
+    def audit(self, file, rules=()):
         """The verdict, the findings and the stories."""
         baseline, scored = self.baseline, self.pool.scored.take(file.places)
         measures, flagger = measure(scored, file.labels, baseline.predictors), baseline.flagger
@@ -84,17 +87,23 @@ class Auditor:
         bursts, inside = [], np.zeros(len(file.keys), bool)
         for rows, before in risen(file.keys, baseline.keys):
             bursts, inside = [*bursts, Burst("text", rows.sum(), before)], inside | rows
+        weights = row_weights(file.keys, file.labels, file.weights, same_rows=True)
         rows = MeasuredRows(
             measures=measures,
             flags=flagger.flag_labels(measures, flagger.flag_texts(measures.least, measures.second, measures.novelty)),
             leads=leads(scored.logits),
-            repeats=find_repeats(baseline, file.keys, file.labels, codes, inside),
+            repeats=find_repeats(baseline, file.keys, fair_labels(file.labels, weights.fair), codes, inside),
+            weights=weights,
             logged=np.full(len(file.labels), UNLABELLED),
             slices=pl.DataFrame(codes),
         )
         counts = self.yardstick.compare(self.yardstick.tally(rows))
-        counts = replace(counts, repetition=repetition(file.keys, baseline, True, bursts))
-        context = check_context(counts, Policy(), date.today(), self.earlier)
+        counts = replace(
+            counts,
+            repetition=repetition(file.keys, baseline, True, bursts),
+            labelling=labelling(counts.rates, Design(file.weights)),
+        )
+        context = check_context(counts, Policy(require=rules), date.today(), self.earlier)
         _, weighed = run_checks(context)
         if self.earlier is not None:
             look = SimpleNamespace(period=f"week {len(self.earlier) + 1}", rows=counts.every.audited.labelled)

@@ -15,16 +15,21 @@ function compare(a, b, sign) {
   return sign * (typeof a === "number" && typeof b === "number" ? a - b : collator.compare(a, b));
 }
 
-// What a search looks at: the row itself, and not the neighbours folded away inside it.
+// What a search looks at: a row's own text, label and id, and not its reason or the neighbours folded away inside it.
 function searchable(row) {
-  const copy = row.cloneNode(true);
-  copy.querySelector(".sides")?.remove();
-  return [...copy.cells].map((cell) => cell.textContent).join(" ").toLowerCase();
+  const parts = row.querySelectorAll("td > q:not(.muted), [data-search]");
+  return [...parts].map((part) => part.textContent).join(" ").toLowerCase();
 }
 
-function explore(table) {
-  const controls = [...document.querySelectorAll(`[data-table="${table.id}"]`)];
-  const [search, output, selects] = [controls[0], controls.at(-1), controls.slice(1, -1)];
+// A row may have several flags, and has one of everything else.
+function matches(row, select) {
+  const value = row.values[select.name];
+  return !select.value || (select.name === "flag" ? value.split(" ").includes(select.value) : value === select.value);
+}
+
+function explore(form) {
+  const table = document.getElementById(form.dataset.table);
+  const [output, selects] = [form.querySelector("output"), [...form.querySelectorAll("select")]];
   const groups = [...table.tBodies];
   const sorted = table.createTBody();
   const rows = [...table.querySelectorAll("tbody tr:not(.group)")].map((element) => ({
@@ -34,15 +39,20 @@ function explore(table) {
   }));
 
   function filter() {
-    const terms = search.value.toLowerCase().split(/\s+/).filter(Boolean);
+    const terms = form.elements.search.value.toLowerCase().split(/\s+/).filter(Boolean);
     for (const row of rows) {
-      const chosen = selects.every((select) => !select.value || row.values[select.name] === select.value);
+      const chosen = selects.every((select) => matches(row, select));
       row.element.hidden = !(chosen && terms.every((term) => (row.text ??= searchable(row.element)).includes(term)));
     }
     for (const group of groups) group.hidden = !group.querySelector("tr:not(.group, [hidden])");
     const shown = rows.filter((row) => !row.element.hidden).length;
-    output.value = `${shown.toLocaleString("en")} of ${rows.length.toLocaleString("en")}`;
+    output.value = shown ? `${shown.toLocaleString("en")} of ${rows.length.toLocaleString("en")}` : "Nothing matches";
     table.parentElement.scrollTop = 0;
+  }
+
+  function show(filters = {}) {
+    for (const control of [form.elements.search, ...selects]) control.value = filters[control.name] ?? "";
+    filter();
   }
 
   // Ascending, then descending, then back in groups.
@@ -66,22 +76,38 @@ function explore(table) {
     button.addEventListener("click", () => sort(head));
     head.append(button);
   }
-  for (const control of [search, ...selects]) control.addEventListener("input", filter);
-  search.parentElement.hidden = false;
-  filter();
+  // Each place in the browser's history keeps its own filters, so that Back brings them back.
+  function remember() {
+    history.replaceState({ ...history.state, [table.id]: Object.fromEntries(new FormData(form)) }, "");
+  }
 
-  return (name, value) => {
-    search.value = "";
-    for (const select of selects) select.value = select.name === name ? value : "";
+  form.addEventListener("input", () => {
     filter();
-    search.scrollIntoView();
-  };
+    remember();
+  });
+  form.addEventListener("submit", (event) => event.preventDefault());
+  form.addEventListener("reset", (event) => {
+    event.preventDefault();
+    show();
+    remember();
+  });
+  for (const moment of ["pageshow", "popstate"]) addEventListener(moment, () => show(history.state?.[table.id]));
+  form.hidden = false;
+  filter();
+  return { form, table, show };
 }
 
-const [, showRows] = ["class-table", "row-table"].map((id) => document.getElementById(id)).map((t) => t && explore(t));
-for (const link of showRows ? document.querySelectorAll("a[data-filter]") : []) {
+const rows = [...document.forms].map(explore).find(({ table }) => table.id === "row-table");
+let origin = null;
+for (const link of rows ? document.querySelectorAll("a[data-filter]") : []) {
   link.addEventListener("click", (event) => {
     event.preventDefault();
-    showRows(link.dataset.filter, link.dataset.value);
+    const filters = { [link.dataset.filter]: link.dataset.value };
+    origin = { link, place: location.href };
+    history.pushState({ ...history.state, "row-table": filters }, "", "#rows");
+    rows.show(filters);
+    rows.form.scrollIntoView();
+    rows.table.parentElement.focus({ preventScroll: true });
   });
 }
+addEventListener("popstate", () => origin?.place === location.href && origin.link.focus({ preventScroll: true }));

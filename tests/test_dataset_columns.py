@@ -57,7 +57,7 @@ def test_columns_are_found(names, options, expected):
         ("question,sentence,label", {}, "--text-pair-column"),
         ("blurb,label", {}, '"blurb", "label".*--text-column'),
         ("text,label", {"label_column": "lable"}, 'Did you mean "label"'),
-        ("text,label", {"slice_column": "region"}, '"region", which --slice-column names'),
+        ("text,label", {"slice_column": "region"}, '"region", which --slice-column or a rule names'),
         ("text,queue", {}, "--label-column queue"),
         ("text,category", {"slice_column": "category"}, "--label-column category"),
         ("text,label", {"label_column": "label", "prediction_column": "label"}, "both name"),

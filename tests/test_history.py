@@ -13,6 +13,7 @@ from auditor.errors import InputError
 from auditor.findings.checks import check_context
 from auditor.history.folder import append, read_history
 from auditor.history.series import RunIdentity
+from auditor.records.tally import Labelling
 from auditor.settings import Policy
 from auditor.store import folder_hashes
 
@@ -119,7 +120,7 @@ def test_one_bad_run_is_no_sustained_drop_but_two_are(week):
 
 def test_a_history_spends_no_second_false_alarm_rate():
     counts = SimpleNamespace(
-        every=SimpleNamespace(audited=SimpleNamespace(slices={}, with_label=np.zeros(1), total=0)), mode="labels"
+        every=SimpleNamespace(audited=SimpleNamespace(slices={}, total=0)), labelling=Labelling(), mode="labels"
     )
     for earlier in (None, []):
         context = check_context(counts, Policy(), date.today(), earlier)

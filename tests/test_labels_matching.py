@@ -14,7 +14,7 @@ from auditor.dataset.labels import (
     resolve_predictions,
 )
 from auditor.errors import InputError
-from auditor.inputs.survey import CodedColumn
+from auditor.inputs.coded import CodedColumn
 from auditor.records.rows import UNKNOWN, UNLABELLED
 from auditor.settings import Columns
 

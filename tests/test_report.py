@@ -66,7 +66,7 @@ def test_page_one_stands_alone(usual):
     rows = pl.read_parquet(usual.folder / "rows.parquet")
     coverage = rows["prediction_set"].list.contains(rows["label"]).mean()
     accuracy = (rows["predicted"] == rows["label"]).mean()
-    facts = ["Fail", "2.3", "Support automation", "may.parquet", "May 2026", "480 rows"]
+    facts = ["Fail", "2.3", "Support automation", "may.parquet", "May 2026", "480 labelled"]
     story = usual.stories[0]
     for expected in (percent(coverage), percent(accuracy), *facts, story.title, story.action, MULTILINGUAL[0]):
         assert expected in first
@@ -79,7 +79,7 @@ def test_the_pdf_has_page_numbers_bookmarks_and_the_result_attached(usual):
         assert f"Page {number} of {len(reader.pages)}" in text
     titles = [each.title for each in reader.outline if not isinstance(each, list)]
     assert titles == [
-        *("Verdict", "Findings", "1 Coverage by class", "2 Credibility", "3 Rows to review"),
+        *("Verdict", "How the model does", "Findings", "1 Coverage by class", "2 Credibility", "3 Rows to review"),
         *("4 Predictors side by side", "5 What this audit cannot tell you", "6 Record", "7 Sign-off"),
     ]
     assert set(reader.attachments["result.json"]) == {(usual.folder / "result.json").read_bytes()}
@@ -157,12 +157,7 @@ def test_without_labels_no_coverage_is_claimed(tmp_path):
     text = Page(audited(tmp_path, class_names(4), change=lambda rows: rows.drop("label"), review_budget=0)).text
     for expected in ("Inconclusive", "coverage could not be measured"):
         assert expected in text
-    assert "What was asked" not in text
     assert not re.search(r"\b(None%|nan)\b", text)
-
-
-def test_a_pass_lists_what_was_asked(tmp_path):
-    assert "was asked" in Page(audited(tmp_path, class_names(4), swapped=0)).text
 
 
 def test_long_texts_keep_the_page_small_and_every_class_keeps_a_row(tmp_path):

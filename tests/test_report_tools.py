@@ -51,15 +51,15 @@ def test_rows_can_be_searched_and_filtered(page, rows):
     page.get_by_label("Search texts").fill("LENTIL soup")
     assert sorted(column(page, "row-table", 2)) == sorted(soup["text"])
     page.get_by_label("Flag").select_option("suspect_label")
-    suspect = soup.filter(kind="suspect_label")
+    suspect = soup.filter(pl.col("flags").list.contains("suspect_label"))
     assert sorted(column(page, "row-table", 2)) == sorted(suspect["text"]) != []
-    assert page.locator("output[data-table=row-table]").inner_text() == f"{suspect.height} of {rows.height}"
+    assert page.locator("[data-table=row-table] output").inner_text() == f"{suspect.height} of {rows.height}"
     assert page.locator("#row-table .group:visible").count() == suspect["group"].n_unique()
 
 
 def test_classes_can_be_searched_and_filtered(page):
     page.get_by_label("Search classes").fill("top_up_pend")
-    assert "top_up_pending" in column(page, "class-table", 1) and len(column(page, "class-table", 1)) < 5
+    assert column(page, "class-table", 1) == ["top_up_pending"]
     page.get_by_label("Search classes").fill("")
     page.get_by_label("Group").select_option("newly_below")
     assert sorted(column(page, "class-table", 1)) == ["card_arrival", "card_delivery_estimate"]
@@ -73,7 +73,7 @@ def test_a_head_sorts_up_then_down_then_restores(page, rows):
     page.get_by_role("button", name="No.").click()
     assert column(page, "row-table", 1) == [*map(str, range(1, 43)), *"–" * (rows.height - 42)]
     page.get_by_role("button", name="Recall").click()
-    recalls = [int(text.strip("<>%")) for text in column(page, "class-table", 6)]
+    recalls = [float(text.strip("<>%")) for text in column(page, "class-table", 6)]
     assert recalls == sorted(recalls)
 
 
@@ -111,6 +111,80 @@ def test_hostile_text_runs_nothing_fetches_nothing_and_stays_in_the_window(brows
     assert events == [page.url]
     assert page.title() == "Classifier audit of may.parquet: Fail"
     assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
+@pytest.mark.parametrize("size", [(1280, 800), (390, 720)])
+@pytest.mark.parametrize(
+    "options", [{"swapped": 0}, {"swapped": 18, "require": ["recall[*]>=0.9", "accuracy>=0.99"]}, {"sizes": 1}]
+)
+def test_the_first_screen_holds_the_verdict_why_and_what_to_do(browser, tmp_path, size, options):
+    stated = dict.fromkeys(["model_version", "model_owner", "period"], "A rather long statement " * 3)
+    result = audited(tmp_path, class_names(20), **options, **stated)
+    page = browser.new_page(viewport={"width": size[0], "height": size[1]})
+    page.goto(address(result))
+    box = page.locator(".verdict").bounding_box()
+    assert all(text in page.locator(".verdict").inner_text() for text in (result.summary, result.next_step))
+    assert result.next_step and box["y"] + box["height"] <= size[1]
+
+
+def test_a_link_to_rows_moves_the_focus_and_back_undoes_it(page, rows):
+    page.get_by_label("Search texts").fill("lentil")
+    searched = column(page, "row-table", 2)
+    link = page.locator(".story a[data-filter]").first
+    link.scroll_into_view_if_needed()
+    top = page.evaluate("scrollY")
+    link.press("Enter")
+    assert page.evaluate("document.activeElement.contains(document.getElementById('row-table'))")
+    assert f"See {len(column(page, 'row-table', 2))} of the rows" == link.inner_text()
+    page.go_back()
+    page.wait_for_function("top => Math.abs(scrollY - top) < 5", arg=top)
+    assert (page.get_by_label("Search texts").input_value(), page.get_by_label("Finding").input_value()) == (
+        "lentil",
+        "",
+    )
+    assert column(page, "row-table", 2) == searched
+    assert link.evaluate("link => link === document.activeElement")
+
+
+def test_after_leaving_and_coming_back_the_filters_shown_are_those_applied(page, rows):
+    page.get_by_label("Flag").select_option("suspect_label")
+    page.goto("about:blank")
+    page.go_back()
+    assert page.get_by_label("Flag").input_value() == "suspect_label"
+    assert len(column(page, "row-table", 1)) == rows["flags"].list.contains("suspect_label").sum()
+
+
+def test_search_skips_boilerplate_says_when_nothing_matches_and_clears(page, rows):
+    form = page.locator("[data-table=row-table]")
+    page.get_by_label("Search texts").fill(rows["id"][0])
+    assert rows["text"][0] in column(page, "row-table", 2)
+    page.get_by_label("Search texts").fill("model")
+    assert form.locator("output").inner_text() == "Nothing matches"
+    form.get_by_role("button", name="Clear").click()
+    assert len(column(page, "row-table", 1)) == rows.height
+
+
+def test_printing_shows_every_row_and_says_what_it_leaves_out(page, rows):
+    page.get_by_label("Search texts").fill("lentil")
+    page.get_by_label("Search classes").fill("top_up")
+    page.emulate_media(media="print")
+    assert (len(column(page, "class-table", 1)), len(column(page, "row-table", 1))) == (20, rows.height)
+    assert page.get_by_text("Every row is printed").is_visible()
+
+
+def test_on_a_phone_rows_and_charts_are_readable_without_scrolling_sideways(browser, result):
+    page = browser.new_page(viewport={"width": 390, "height": 720})
+    page.goto(address(result))
+    page.locator("summary").first.click()
+    for table in ("#row-table", "#class-table"):
+        assert page.locator(table).evaluate(
+            "table => table.parentElement.scrollWidth <= table.parentElement.clientWidth"
+        )
+    assert (
+        min(page.locator("figure svg text:visible").evaluate_all("all => all.map(text => 9 * text.getScreenCTM().a)"))
+        >= 9
+    )
+    assert "↕" in page.locator("th button").first.evaluate("button => getComputedStyle(button, '::after').content")
 
 
 def test_verapdf_accepts_the_pdf_whatever_the_script(tmp_path):

@@ -10,7 +10,9 @@ CLASS_ROWS = 2_000
 RANKED_BY = {"suspect_label": "label_error_score", "unfamiliar": "novelty_score", "ambiguous": "ambiguity_score"}
 
 DOUBT = pl.col("label_error_score")
-DOUBTED = pl.col("suggested_label").is_not_null() | pl.col("flags").list.contains("suspect_label")
+DOUBTED = DOUBT.is_not_null() & (
+    pl.col("suggested_label").is_not_null() | pl.col("flags").list.contains("suspect_label")
+)
 MISSED = DOUBT.is_not_null() & ~pl.col("prediction_set").list.contains(pl.col("label"))
 IS_UNKNOWN = pl.col("class") == UNKNOWN
 

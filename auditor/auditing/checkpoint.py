@@ -15,6 +15,8 @@ from scipy.sparse import coo_array
 
 from auditor.auditing.candidates import pick
 from auditor.auditing.shard import ShardResult
+from auditor.inputs.rows import unshared
+from auditor.records.rates import RateCounts
 from auditor.records.rows import Array
 from auditor.records.tally import SliceCell, Tallies, Tally
 from auditor.store import replacing
@@ -43,9 +45,9 @@ class Checkpoint:
         if self.done:
             self.tallies += shard.tallies
             both = pl.concat([self.candidates, shard.candidates])
-            self.candidates = _compact(pick(both, self.budget, len(shard.tallies.every.rows)))
+            self.candidates = unshared(pick(both, self.budget, len(shard.tallies.every.rows)))
         else:
-            self.tallies, self.candidates = shard.tallies, _compact(shard.candidates)
+            self.tallies, self.candidates = shard.tallies, unshared(shard.candidates)
         self.done += 1
         if time.monotonic() - self._saved >= SAVE_EVERY_SECONDS:
             self._save()
@@ -62,29 +64,27 @@ class Checkpoint:
         return pq.ParquetFile(self._table(shard), page_checksum_verification=True).read()
 
     def _save(self) -> None:
-        arrays = {
-            f"{view}.{name}": array for view, t in vars(self.tallies).items() for name, array in _arrays(t).items()
-        }
-        arrays["candidates"] = np.frombuffer(self.candidates.write_ipc(None).getvalue(), np.uint8)
+        tallies = {"every": self.tallies.every, "distinct": self.tallies.distinct}
+        arrays = {f"{view}.{name}": array for view, each in tallies.items() for name, array in _arrays(each).items()}
+        for name, frame in {"candidates": self.candidates, "rates": self.tallies.rates.cells}.items():
+            arrays[name] = np.frombuffer(frame.write_ipc(None).getvalue(), np.uint8)
         with replacing(self.folder / "checkpoint.npz") as draft:
             np.savez(draft, allow_pickle=False, done=self.done, **arrays)
         self._saved = time.monotonic()
 
     def _load(self) -> None:
         with np.load(self.folder / "checkpoint.npz", allow_pickle=False) as saved:
-            views = [
-                {field.name: saved[f"{view}.{field.name}"] for field in fields(Tally)} for view in ("every", "distinct")
-            ]
-            self.tallies = Tallies(*map(_tally, views))
-            self.candidates = pl.read_ipc(io.BytesIO(saved["candidates"].tobytes()))
+            every, distinct = (
+                _tally({field.name: saved[f"{view}.{field.name}"] for field in fields(Tally)})
+                for view in ("every", "distinct")
+            )
+            self.candidates, rates = (
+                pl.read_ipc(io.BytesIO(saved[name].tobytes())) for name in ("candidates", "rates")
+            )
+            self.tallies = Tallies(every, distinct, RateCounts(rates))
             self.done = int(saved["done"])
         if sum(self._read(shard).num_rows for shard in range(self.done)) != self.tallies.every.total:
             self.done = 0
-
-
-def _compact(frame: pl.DataFrame) -> pl.DataFrame:
-    """A copy that shares no buffer: a picked text would otherwise keep all its shard's texts in memory."""
-    return pl.DataFrame(frame.to_arrow(compat_level=pl.CompatLevel.oldest()))
 
 
 def _arrays(tally: Tally) -> dict[str, Array]:

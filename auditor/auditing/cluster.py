@@ -103,7 +103,7 @@ def run_on_ray(
         files = ray.put({name: (folder.folder / name).read_bytes() for name in names})
         folder.require_unchanged()
         device = "cuda" if "num_gpus" in resources else "cpu"
-        sent = settings.model_copy(update={"device": device, "reference": None, "calibration": None})
+        sent = settings.model_copy(update={"device": device, "reference": None, "calibration": None, "labels": ()})
         running: dict[Any, tuple[Any, NumberedShard | None]] = {}
 
         def start() -> None:

@@ -6,16 +6,21 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from auditor.auditing.bursts import FoundBursts
-from auditor.auditing.repeats import Repeats, find_repeats
+from auditor.auditing.bursts import FoundBursts, find_bursts
+from auditor.auditing.repeats import Repeats, fair_labels, find_repeats
 from auditor.auditing.shard import Shard
 from auditor.baseline.fit import Baseline
 from auditor.dataset.labels import LabelMap, resolve_predictions
+from auditor.findings.statistics import ratio
+from auditor.inputs.design import Design, read_design, row_weights
 from auditor.inputs.labelled import LabelledDataset
+from auditor.inputs.limits import require_rule_room
 from auditor.inputs.survey import Survey
 from auditor.records.base import Source
+from auditor.records.rates import RateCounts, RowWeights
 from auditor.records.rows import SLICE, UNLABELLED, Array, Rows
-from auditor.records.tally import AuditCounts
+from auditor.records.tally import AuditCounts, Labelling
+from auditor.settings import Settings
 
 ROWS_FILE = "rows.parquet"
 
@@ -25,6 +30,18 @@ class AuditedFile:
     data: LabelledDataset
     label_map: dict[str, str]
     bursts: FoundBursts
+    design: Design
+    weights: RowWeights
+
+    @staticmethod
+    def of(data: LabelledDataset, baseline: Baseline | None, settings: Settings) -> "AuditedFile":
+        design, keys = read_design(data), data.keys
+        same_rows = baseline.sees_overlap if baseline else data.file.survey.has_texts
+        weights = row_weights(keys, data.labels, design.weights, same_rows=same_rows)
+        require_rule_room(settings, data.file, len(data.classes))
+        return AuditedFile(
+            data, settings.label_map, find_bursts(data.file, baseline, redact=settings.redact), design, weights
+        )
 
     @property
     def survey(self) -> Survey:
@@ -51,13 +68,13 @@ class AuditedFile:
     def repeats(self, baseline: Baseline, numbers: Array | slice = slice(None)) -> Repeats:
         """Among these rows."""
         slices = {name: each.codes[numbers] for name, each in self.survey.columns.items() if name.startswith(SLICE)}
-        return find_repeats(
-            baseline, self.data.keys[numbers], self.data.labels[numbers], slices, self.bursts.inside[numbers]
-        )
+        labels = fair_labels(self.data.labels[numbers], self.weights.fair[numbers])
+        return find_repeats(baseline, self.data.keys[numbers], labels, slices, self.bursts.inside[numbers])
 
     def shard(self, numbers: Array, rows: Rows, repeats: Repeats) -> Shard:
-        rows = replace(rows, frame=self.data.without_withheld(rows.frame))
-        return Shard(numbers, rows, self.data.labels[numbers], self._logged[numbers], repeats)
+        rows = replace(rows, frame=self.data.with_labels(rows.frame, numbers))
+        weights, weighted = self.weights.take(numbers), self.design.weights is not None
+        return Shard(numbers, rows, self.data.labels[numbers], self._logged[numbers], repeats, weights, weighted)
 
     def complete(self, counts: AuditCounts, provider: str, overlap: int | None) -> AuditCounts:
         """The counts with what the survey found."""
@@ -70,7 +87,13 @@ class AuditedFile:
             repeated_ids=self.survey.repeated_ids,
             date_columns=self.survey.date_columns,
             repetition=self.bursts.repetition,
+            labelling=labelling(counts.rates, self.design),
         )
+
+
+def labelling(rates: RateCounts, design: Design) -> Labelling:
+    worth = None if design.weights is None else ratio(rates.total("weight") ** 2, rates.total("own_squares")) or 0.0
+    return Labelling(int(rates.total("rows")), worth, design.blanks, design.bare_strata)
 
 
 @dataclass(frozen=True)

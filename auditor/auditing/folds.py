@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from auditor.auditing.bursts import find_bursts
 from auditor.auditing.files import ROWS_FILE, AuditedFile, ScoredFile
 from auditor.auditing.shard import audit_shard
 from auditor.auditing.yardstick import Yardstick
@@ -39,7 +38,7 @@ class Folds:
     reference_keys: Array | None
     classes: list[str]
     method: Method
-    tuned: Array  # rows that chose the settings
+    tuned: Array  # rows that may not calibrate: they chose the settings, or are not in the fair subsample
 
     @cached_property
     def fold(self) -> Array:
@@ -80,9 +79,7 @@ def in_folds(file: SurveyedDataset, settings: Settings, draft: Path) -> ScoredFi
     _require_foldable(file, settings, with_model)
     prepared = prepare(settings, file)
     neighbours, encoding = prepared.reference, prepared.encoding
-    audited = AuditedFile(
-        prepared.calibration.data, settings.label_map, find_bursts(file, None, redact=settings.redact)
-    )
+    audited = AuditedFile.of(prepared.calibration.data, None, settings)
     if not neighbours:
         check_method(settings, file.dataset.rows * (FOLDS - 2) // FOLDS or 1, len(prepared.classes))
     rows = prepared.encode(prepared.calibration)
@@ -92,7 +89,8 @@ def in_folds(file: SurveyedDataset, settings: Settings, draft: Path) -> ScoredFi
         reference_keys=neighbours.keys if neighbours else None,
         classes=prepared.classes,
         method=encoding.method,
-        tuned=among(rows.keys, read_tuning_rows(settings.tuned_on)),
+        tuned=among(rows.keys, read_tuning_rows(settings.tuned_on))
+        | ~audited.weights.fair[rows.frame["row"].to_numpy()],
     )
     _save(folds, draft / FOLDS_FOLDER, settings.redact)
 
@@ -125,7 +123,7 @@ def in_folds(file: SurveyedDataset, settings: Settings, draft: Path) -> ScoredFi
 
 def _require_foldable(file: SurveyedDataset, settings: Settings, with_model: bool) -> None:
     require_room(file, 1, STREAM_INSTEAD)  # before the survey, which reads every row
-    if not file.survey.columns["label"].values:
+    if not file.label_counts:
         raise InputError(
             f"{file.name} has no labels, so nothing can be calibrated on it. "
             "Name its labels with --label-column, or give --baseline, or --model and --calibration."

@@ -6,7 +6,7 @@ import numpy as np
 
 from auditor.baseline.fit import Baseline
 from auditor.inputs.keys import among, combined, first_rows, shared_rows
-from auditor.records.rows import SLICE, Array
+from auditor.records.rows import SLICE, UNLABELLED, Array
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,10 @@ def find_repeats(
         seen_in_training=among(keys, baseline.reference_keys) & baseline.sees_overlap,
         first_in_slice={name: first_rows(combined(pairs, codes)) for name, codes in slices.items()},
     )
+
+
+def fair_labels(labels: Array, fair: Array) -> Array:
+    return labels if fair.all() else np.where(fair, labels, UNLABELLED)
 
 
 def calibration_repeats(baseline: Baseline) -> Repeats:

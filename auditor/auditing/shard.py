@@ -15,7 +15,8 @@ from auditor.baseline.fit import Baseline
 from auditor.baseline.measures import leads, measure
 from auditor.baseline.predict import Prediction, predict
 from auditor.inputs.rows import joined, shortened
-from auditor.records.rows import UNKNOWN, Array, Encoded, Rows
+from auditor.records.rates import RowWeights
+from auditor.records.rows import UNKNOWN, UNLABELLED, Array, Encoded, Rows
 from auditor.records.tally import FLAGS, Tallies
 from auditor.scores.label_error import label_error
 from auditor.settings import RunOptions
@@ -30,10 +31,14 @@ class Shard:
     labels: Array
     logged: Array  # production's prediction, as a label
     repeats: Repeats
+    weights: RowWeights
+    weighted: bool = False  # a design was declared
 
     def take(self, span: slice) -> "Shard":
-        rows = self.rows.take(span)
-        return Shard(self.numbers[span], rows, self.labels[span], self.logged[span], self.repeats.take(span))
+        arrays = {name: getattr(self, name)[span] for name in ("numbers", "labels", "logged")}
+        return replace(
+            self, **arrays, rows=self.rows.take(span), repeats=self.repeats.take(span), weights=self.weights.take(span)
+        )
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,7 @@ def _audit(shard: Shard, encoded: Encoded, yardstick: Yardstick) -> tuple[pl.Dat
         flags=baseline.flagger.flag_labels(measures, prediction.flags),
         leads=leads(encoded.logits),
         repeats=shard.repeats,
+        weights=shard.weights,
         logged=shard.logged,
         slices=shard.rows.frame,
         truncated=0 if encoded.truncated is None else int(encoded.truncated.sum()),
@@ -100,6 +106,8 @@ def _table(
         "novelty_score": measured.measures.novelty,
         "suggested_label": named(np.where(likely == labels, -1, likely)),
     }
+    if shard.weighted:
+        columns["weight"] = pl.Series(np.where(labels == UNLABELLED, np.nan, shard.weights.own), nan_to_null=True)
     return pl.DataFrame(columns)
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from auditor.auditing.bursts import find_bursts
 from auditor.auditing.checkpoint import Checkpoint
 from auditor.auditing.cluster import run_on_ray
 from auditor.auditing.files import ROWS_FILE, AuditedFile, ScoredFile
@@ -17,15 +16,16 @@ from auditor.auditing.shard import Shard, audit_shard
 from auditor.auditing.yardstick import Yardstick
 from auditor.baseline.fit import Baseline
 from auditor.baseline.folder import BaselineFolder
-from auditor.inputs.classes import require_critical_classes
+from auditor.inputs.classes import require_named_classes
 from auditor.inputs.encoding import Encoding
 from auditor.inputs.keys import among
 from auditor.inputs.labelled import match_labels
 from auditor.inputs.limits import refuse_overlap
 from auditor.inputs.survey import SurveyedDataset
+from auditor.phrases import names
 from auditor.progress import Advance, progress, say
 from auditor.records.rows import Encoded
-from auditor.settings import Columns, Settings
+from auditor.settings import AuditedColumns, Settings
 from auditor.store import sha256_of
 
 
@@ -34,12 +34,11 @@ def against_baseline(
 ) -> ScoredFile:
     """Write rows.parquet into the draft. Finished shards are kept under `checkpoints`."""
     info = folder.info
-    require_critical_classes(settings, info.classes)
+    require_named_classes(settings, info.classes)
     folder.shape.require(file, like="the baseline")
     here = settings.model_copy(update={"device": "cpu"}) if settings.ray else settings
     encoding, baseline = folder.load(here)
-    data = match_labels(file, info.classes, settings, encoding)
-    audited = AuditedFile(data, settings.label_map, find_bursts(file, baseline, redact=settings.redact))
+    audited = AuditedFile.of(match_labels(file, info.classes, settings, encoding), baseline, settings)
     repeats, yardstick = audited.repeats(baseline), Yardstick(baseline)
     overlap = _overlap(file, repeats, baseline)
 
@@ -62,6 +61,10 @@ def against_baseline(
     checkpoint.write_rows(draft / ROWS_FILE)
 
     notes = [*audited.notes, *info.notes]
+    if dropped := folder.dropped_rules(settings):
+        notes.append(
+            f"This run's rules took the place of the baseline's, so these were not checked: {names(dropped, 8)}."
+        )
     if info.model and not encoding.model:
         notes.append("Logged logits were audited in place of the baseline's model, which was not run.")
     return ScoredFile(
@@ -89,8 +92,18 @@ def _overlap(file: SurveyedDataset, repeats: Repeats, baseline: Baseline) -> int
 
 def _fingerprint(file: SurveyedDataset, folder: BaselineFolder, baseline: Baseline, settings: Settings) -> str:
     """Of all that shapes a shard's result."""
-    inputs = file.dataset.source.sha256, folder.sha256, version("confide-audit")
-    options = dict(settings.part(Columns)), settings.review_budget, settings.redact, settings.device
+    inputs = (
+        file.dataset.source.sha256,
+        folder.sha256,
+        version("confide-audit"),
+        [each.source.sha256 for each in file.label_files],
+    )
+    options = (
+        settings.part(AuditedColumns).model_dump(exclude={"labels"}),
+        settings.review_budget,
+        settings.redact,
+        settings.device,
+    )
     return sha256_of(inputs, options, file.shard_rows, baseline.scorer.provider)
 
 

@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 from scipy.sparse import coo_array
 
-from auditor.auditing.repeats import Repeats
+from auditor.auditing.repeats import Repeats, fair_labels
 from auditor.baseline.flags import RowFlags
 from auditor.baseline.measures import Measures
+from auditor.records.rates import RowWeights
 from auditor.records.rows import SLICE, UNKNOWN, UNLABELLED, Array
 from auditor.records.tally import (
     CURVE_PERCENTS,
@@ -34,6 +35,7 @@ class MeasuredRows:
     flags: RowFlags
     leads: Array
     repeats: Repeats
+    weights: RowWeights
     logged: Array  # production's prediction, as a label
     slices: pl.DataFrame  # holds the slice columns that `repeats` names
     truncated: int = 0
@@ -44,6 +46,11 @@ class MeasuredRows:
         flags, repeats = self.flags, self.repeats
         return [flags.unfamiliar, flags.suspect_label, flags.ambiguous, repeats.duplicate, repeats.seen_in_training]
 
+    def fair(self) -> "MeasuredRows":
+        """Without the labels that are not in the fair subsample, so that the exact tests hold."""
+        rows, fair = self.measures, self.weights.fair
+        return replace(self, measures=replace(rows, labels=fair_labels(rows.labels, fair), covered=rows.covered & fair))
+
     def distinct(self) -> "MeasuredRows":
         """Without the repeats, and without the slices, where other rows count as repeats."""
         first = self.repeats.first
@@ -53,6 +60,7 @@ class MeasuredRows:
             flags=self.flags.take(first),
             leads=self.leads[first],
             repeats=self.repeats.take(first),
+            weights=self.weights.take(first),
             logged=self.logged[first],
             slices=pl.DataFrame(),
         )
@@ -108,7 +116,7 @@ class Tallier:
             unknown=np.array((rows.labels == UNKNOWN).sum()),
             strata=np.stack([_count(strata[by], classes) for by in Stratum]),
             with_label=_count(rows.predicted[rows.labels != UNLABELLED], classes),
-            leads=_table(_answers(rows), len(Answer), np.searchsorted(self.lead_edges, measured.leads), LEAD_BINS),
+            leads=_table(answers(rows), len(Answer), np.searchsorted(self.lead_edges, measured.leads), LEAD_BINS),
             confusion=_pairs(labels, labelled.predicted, classes),
             lookalikes=_pairs(rows.labels[familiar], rows.best[familiar], classes),
             unfamiliar=np.stack([_count(strata[by], classes, flags.unfamiliar[inside[by]]) for by in Stratum]),
@@ -143,7 +151,7 @@ class Tallier:
         return counts
 
 
-def _answers(rows: Measures) -> Array:
+def answers(rows: Measures) -> Array:
     kinds = [rows.labels == UNLABELLED, rows.labels == UNKNOWN, rows.labels == rows.predicted]
     return np.select(kinds, [Answer.UNLABELLED, Answer.UNKNOWN, Answer.RIGHT], Answer.WRONG)
 

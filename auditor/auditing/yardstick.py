@@ -6,12 +6,14 @@ import numpy as np
 
 from auditor.auditing.repeats import calibration_repeats
 from auditor.auditing.tally import MeasuredRows, Tallier
+from auditor.auditing.weighing import count_rates
 from auditor.baseline.chunks import spans
 from auditor.baseline.fit import Baseline
 from auditor.baseline.measures import leads
 from auditor.conformal import Predictor, rank
+from auditor.inputs.design import row_weights
 from auditor.records.rows import UNLABELLED, Array
-from auditor.records.tally import AuditCounts, Comparison, PredictorFacts, Ranks, Tallies
+from auditor.records.tally import AuditCounts, Comparison, Labelling, PredictorFacts, Ranks, Tallies
 
 
 class Yardstick:
@@ -22,6 +24,7 @@ class Yardstick:
             flags=baseline.flagger.flag_calibration(),
             leads=np.concatenate([leads(logits[span]) for span in spans(*logits.shape)]),
             repeats=calibration_repeats(baseline),
+            weights=row_weights(baseline.keys, baseline.measures.labels, None, same_rows=baseline.sees_overlap),
             logged=np.broadcast_to(UNLABELLED, len(baseline.keys)),
             slices=baseline.calibration,
         )
@@ -29,11 +32,11 @@ class Yardstick:
         self._distinct = Tallier(self._calibration, len(baseline.classes), distinct=True)
 
     def tally(self, rows: MeasuredRows) -> Tallies:
-        own = rows is self._calibration
-        once = self._distinct.tally(rows, calibration=own)
+        own, rates, fair = rows is self._calibration, count_rates(rows.measures, rows.weights, rows.slices), rows.fair()
+        once = self._distinct.tally(fair, calibration=own)
         if rows.repeats.first.all() and self._calibration.repeats.first.all():
-            return Tallies(once, once)
-        return Tallies(self._every.tally(rows, calibration=own), once)
+            return Tallies(once, once, rates)
+        return Tallies(self._every.tally(fair, calibration=own), once, rates)
 
     @cached_property
     def own_tallies(self) -> Tallies:
@@ -54,6 +57,9 @@ class Yardstick:
             predictors=[_facts(predictor) for predictor in baseline.predictors],
             every=Comparison(audited.every, calibration.every, self.ranks(distinct=False)),
             distinct=Comparison(audited.distinct, calibration.distinct, self.ranks(distinct=True)),
+            rates=audited.rates,
+            calibration_rates=calibration.rates,
+            labelling=Labelling(int(audited.rates.total("rows"))),
             reference_rows=np.bincount(baseline.reference["label"].to_numpy(), minlength=len(baseline.classes)),
             unfiltered_classes=[baseline.classes[label] for label in baseline.scorer.unfiltered_classes],
             calibration_overlap=int(self._calibration.repeats.seen_in_training.sum()),

@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from auditor.inputs.encoding import Encoding, Shape
 from auditor.inputs.model import is_model
 from auditor.records.base import Source, Stored
 from auditor.records.rows import Array
+from auditor.rules import parse_rule
 from auditor.scores.scorer import Scorer
 from auditor.settings import Method, Settings, flag
 from auditor.store import file_sha256, folder_hashes, read_record, write_record
@@ -30,6 +31,7 @@ REMEDY = "Restore the folder from a copy, or make it again with `confide-audit c
 class BaselineInfo(Stored):
     """The content of BASELINE_FILE. It holds no time and no absolute path: the same inputs give the same hash."""
 
+    format_version: int = 2
     classes: list[str]
     method: dict[str, Any]
     gammas: list[float | None]
@@ -43,6 +45,8 @@ class BaselineInfo(Stored):
     width: int
     has_texts: bool
     notes: list[str]
+    require: list[str] = []
+    """The rules for every run that gives none. New in format 2."""
     files: dict[str, str]
     """The SHA-256 of every other file."""
 
@@ -68,6 +72,11 @@ class BaselineFolder:
     def source(self) -> Source:
         return Source(name=str(self.folder), path=str(self.folder.resolve()), sha256=self.sha256)
 
+    def dropped_rules(self, settings: Settings) -> list[str]:
+        """Those of the baseline that the settings' own take the place of."""
+        kept = {replace(rule, text="") for rule in settings.rules}
+        return [text for text in self.info.require if replace(parse_rule(text), text="") not in kept]
+
     @property
     def shape(self) -> Shape:
         return Shape(len(self.info.classes), self.info.pairs, self.info.width)
@@ -91,6 +100,7 @@ class BaselineFolder:
             update=dict(method)
             | {key: getattr(settings, key) or getattr(info, key) for key in ("logits_column", "embedding_column")}
             | {"label_map": info.label_map | settings.label_map}
+            | {"require": settings.require if "require" in given else tuple(info.require)}
         )
 
     def load(self, settings: Settings) -> tuple[Encoding, Baseline]:

@@ -40,6 +40,7 @@ def write_baseline(settings: Settings, folder: Path) -> tuple[BaselineFolder, Ba
         width=0 if vectors is None else vectors.shape[1],
         has_texts=baseline.has_texts,
         notes=list(dict.fromkeys([*rows.reference.notes, *rows.calibration.notes])),
+        require=list(settings.require),
         files={},
     )
     return freeze(baseline, info, rows.encoding.model, folder), baseline

@@ -8,7 +8,7 @@ import numpy as np
 from auditor.dataset.agreement import check_agreement
 from auditor.dataset.table import open_dataset
 from auditor.errors import InputError
-from auditor.inputs.classes import find_classes, require_critical_classes
+from auditor.inputs.classes import find_classes, require_named_classes
 from auditor.inputs.encoding import Encoding, open_encoding
 from auditor.inputs.keys import RECOGNISABLE_SHARE, among, first_rows
 from auditor.inputs.labelled import match_labels
@@ -75,7 +75,7 @@ def prepare(
     classes = find_classes(settings, files[-1])
     if held_whole:
         require_room(files[-1], len(classes), too_large)
-    require_critical_classes(settings, classes)
+    require_named_classes(settings, classes)
     check_method(settings, files[0].dataset.rows, len(classes))
 
     encoding = open_encoding(settings, classes, files)

@@ -9,9 +9,9 @@ import polars as pl
 from auditor.dataset.values import as_text, holds_dates
 from auditor.errors import InputError, listing, nearest
 from auditor.records.rows import SLICE
-from auditor.settings import Columns, flag
+from auditor.settings import AuditedColumns, Columns, flag
 
-ROLES = ("id", "text", "text_pair", "label", "logits", "embedding", "prediction")
+ROLES = ("id", "text", "text_pair", "label", "logits", "embedding", "prediction", "weight", "stratum")
 # Two names of a role's first line in one file are a tie. Its second line counts only where the first finds nothing.
 USUAL = {
     "id": ["id"],
@@ -56,13 +56,13 @@ def wanted_by(options: Columns) -> Callable[[str], bool]:
 
 def choose_columns(names: list[str], options: Columns, file: str, slices_optional: bool) -> dict[str, str]:
     """Each role's column. An option set to the empty string says that the file has no such column."""
-    given = {role: getattr(options, f"{role}_column") for role in ROLES}
+    given = {role: getattr(options, f"{role}_column", None) for role in ROLES}
     given |= {SLICE + name: name for name in options.slice_column}
     chosen: dict[str, str] = {}
     for role, name in given.items():
         if not name:
             continue
-        option = "--slice-column" if role.startswith(SLICE) else flag(f"{role}_column")
+        option = "--slice-column or a rule" if role.startswith(SLICE) else flag(f"{role}_column")
         matches = [name] if name in names else [each for each in names if plain(each) == plain(name)]
         if len(matches) > 1:
             raise InputError(f"{file}: {listing(matches)} could each be meant. Spell {option} exactly.")
@@ -95,6 +95,25 @@ def choose_columns(names: list[str], options: Columns, file: str, slices_optiona
         if matches:
             chosen["text_pair"] = matches[0]
     _refuse_double_use(chosen, file)
+    return chosen
+
+
+def choose_label_columns(names: list[str], options: AuditedColumns, file: str) -> dict[str, str]:
+    """For a file of labels. Its columns may be named as the data's are, or by their usual names."""
+    wanted = {
+        "id": [plain(options.id_column or "id"), "id"],
+        "label": [plain(options.label_column or "label"), *USUAL["label"]],
+        "weight": [plain(options.weight_column or "weight"), "weight"],
+        "sample": ["sample"],
+    }
+    chosen = {}
+    for role, lines in wanted.items():
+        matches = next(filter(None, ([name for name in names if plain(name) in line.split()] for line in lines)), [])
+        if len(matches) == 1:
+            chosen[role] = matches[0]
+        elif matches or role in ("id", "label"):
+            fault = f"{listing(matches)} could each be" if matches else f"none of the columns {listing(names, 20)} is"
+            raise InputError(f'{file}: {fault} the {role} column. Call one "{role}".')
     return chosen
 
 

@@ -166,7 +166,7 @@ def resolve_labels(
     *,
     file: str,
     label_names: list[str] | None,
-    predictions: Predictions,
+    predictions: Predictions | None = None,
 ) -> LabelMap:
     """Match a file's distinct labels with the classes. `predictions` is called only to word a refusal."""
     _refuse_too_many(len(counts), file, "label")
@@ -202,12 +202,12 @@ def _refuse_signed(counts: dict[str, int], classes: Sequence[str], found: LabelM
 
 
 def _suggestion(
-    counts: dict[str, int], classes: Sequence[str], label_names: list[str] | None, predictions: Predictions
+    counts: dict[str, int], classes: Sequence[str], label_names: list[str] | None, predictions: Predictions | None
 ) -> str:
     spelling = {label: _tidy(_named(label, label_names)) for label in sorted(counts, key=_order) if _key(label) != "-1"}
     groups = {_key(name): name for name in spelling.values()}
     plain = "Map them with --label-map file_label=model_label, or name another column with --label-column."
-    if len(groups) > 2 * len(classes):
+    if predictions is None or len(groups) > 2 * len(classes):
         return plain
     raw, predicted = predictions()
     place = {key: i for i, key in enumerate(groups)}

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -63,14 +63,28 @@ class Part:
                     yield batch.select([name for name in names if name in batch.schema.names])
 
 
+Chooser = Callable[[list[str], str], dict[str, str]]
+"""From a file's column names and its own name to each role's column."""
+
+
 def open_dataset(source: object, columns: Columns, *, slices_optional: bool = False) -> "Dataset":
     """Open a path, glob, folder, s3:// URL or table, and refuse what can be refused without reading it all."""
+    dataset = open_table(source, columns, lambda names, file: choose_columns(names, columns, file, slices_optional))
+    if "text" not in dataset.columns:
+        dataset.notes.append("No text column was found, so rows are shown without texts. --text-column names one.")
+    if "label" not in dataset.columns and not getattr(columns, "labels", None):
+        if columns.label_column is None:
+            dataset.refuse_overlooked_labels()
+        dataset.notes.append("There is no label column, so every row is unlabelled.")
+    return dataset
+
+
+def open_table(source: object, columns: Columns, choose: Chooser) -> "Dataset":
     if not isinstance(source, str | PathLike):
-        return Dataset("the table", [Part("the table", InMemory(source))], None, columns, slices_optional)
-    name = fspath(source)
-    name = re.sub(r"^(s3a?):/(?!/)", r"\1://", name)  # Path folds the two slashes
+        return Dataset("the table", [Part("the table", InMemory(source))], None, choose)
+    name = re.sub(r"^(s3a?):/(?!/)", r"\1://", fspath(source))  # Path folds the two slashes
     found = find_files(name)
-    return Dataset(name, [_open_part(file, columns) for file in found.files], found, columns, slices_optional)
+    return Dataset(name, [_open_part(file, columns) for file in found.files], found, choose)
 
 
 def _open_part(file: DataFile, columns: Columns) -> Part:
@@ -87,7 +101,7 @@ def _open_part(file: DataFile, columns: Columns) -> Part:
 
 
 class Dataset:
-    def __init__(self, name: str, parts: list[Part], found: DataFiles | None, options: Columns, optional: bool) -> None:
+    def __init__(self, name: str, parts: list[Part], found: DataFiles | None, choose: Chooser) -> None:
         self.name, self._found = name, found
         self.stem = re.sub(r"[^\w.-]+", "-", found.stem if found else "table")[:60].strip(".-") or "data"
         for part in parts:
@@ -97,7 +111,7 @@ class Dataset:
         if not self._parts:
             raise InputError(f"{name} has no rows. Check the export that wrote it.")
         self._schema = merge_schemas(part.schema for part in self._parts)
-        self.columns = choose_columns(self._schema.names, options, name, optional)
+        self.columns = choose(self._schema.names, name)
         for part in self._parts:
             if missing := [column for column in self.columns.values() if column not in part.schema.names]:
                 raise InputError(
@@ -111,12 +125,6 @@ class Dataset:
             self.notes.append(
                 f"The rows of {len(found.files):,} files were read, in the order of their names: {shown}."
             )
-        if "text" not in self.columns:
-            self.notes.append("No text column was found, so rows are shown without texts. --text-column names one.")
-        if "label" not in self.columns:
-            if options.label_column is None:
-                self._look_for_labels()
-            self.notes.append("There is no label column, so every row is unlabelled.")
         self._decide_kinds()
 
     @cached_property
@@ -140,7 +148,7 @@ class Dataset:
         """Rows [0, size), [size, 2 size) and so on, wherever files and row groups end."""
         held: list[Rows] = []
         room = size
-        for piece in self._pieces(embeddings):
+        for piece in self._pieces(self.columns.keys() - (set() if embeddings else {"embedding"})):
             while len(piece) >= room:
                 yield _join([*held, _cut(piece, 0, room)])
                 piece, held, room = _cut(piece, room, len(piece)), [], size
@@ -150,6 +158,13 @@ class Dataset:
         if held:
             yield _join(held)
 
+    def ids(self) -> Iterator[pl.Series]:
+        """Without reading any other column."""
+        if "id" not in self.columns:
+            yield pl.int_range(self.rows, eager=True).cast(pl.String)
+            return
+        yield from (piece.frame["id"] for piece in self._pieces({"id"}))
+
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Every column as the file has it, under one schema, in the order of the shards."""
         schema = self._schema.with_metadata(self._parts[0].reader.schema.metadata or {})
@@ -157,8 +172,8 @@ class Dataset:
             for batch in part.read(schema.names):
                 yield pa.record_batch([_conform(batch, field) for field in schema], schema=schema)
 
-    def _pieces(self, embeddings: bool) -> Iterator[Rows]:
-        roles = {role: name for role, name in self.columns.items() if embeddings or role != "embedding"}
+    def _pieces(self, wanted: Collection[str]) -> Iterator[Rows]:
+        roles = {role: name for role, name in self.columns.items() if role in wanted}
         start = 0
         for part in self._parts:
             first = start
@@ -180,7 +195,7 @@ class Dataset:
                 embeddings = values.as_matrix(column, self._widths[role])
             elif role.startswith(SLICE):
                 frame[role] = values.as_dates(column) if role in self._dates else _trimmed(column)
-            elif role == "id":
+            elif role in ("id", "stratum"):
                 frame[role] = _trimmed(column)
             else:
                 frame[role] = values.as_prose(column) if role in ("text", "text_pair") else values.as_text(column)
@@ -204,7 +219,7 @@ class Dataset:
                         self.notes.append(f'Column "{name}" holds probabilities. Their logarithms serve as logits.')
             elif role.startswith(SLICE) and self._holds_dates(name):
                 self._dates.add(role)
-        next(self._pieces(embeddings=False))
+        next(self._pieces(self.columns.keys() - {"embedding"}))
 
     def _holds_dates(self, name: str) -> bool:
         for part in self._parts:
@@ -214,7 +229,7 @@ class Dataset:
                         return values.holds_dates(column)
         return False
 
-    def _look_for_labels(self) -> None:
+    def refuse_overlooked_labels(self) -> None:
         taken = [name for role, name in self.columns.items() if not (role.startswith(SLICE) and labelish(name))]
         free = [name for name in self._schema.names if name not in taken]
         if free:

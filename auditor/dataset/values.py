@@ -64,6 +64,15 @@ def _string(column: pl.Series) -> pl.Series:
         raise BadValue(column.name, None, f"holds {column.dtype} that is not text", "Save it as UTF-8 text.") from None
 
 
+def as_weights(column: pl.Series) -> Array:
+    """Numbers from their text, and NaN for all else. A decimal comma is read, unless all could separate thousands."""
+    text = column.str.strip_chars()
+    unsure = text.str.contains(r"^[1-9]\d{0,2},\d{3}$").fill_null(False)
+    if not (text.str.contains(r"^\d+,\d+$") & ~unsure).any():
+        text = text.set(unsure, None)
+    return text.str.replace(",", ".").cast(pl.Float64, strict=False).fill_null(np.nan).to_numpy()
+
+
 def holds_dates(column: pl.Series) -> bool:
     """Whether most values are dates, in whatever spelling."""
     if column.dtype in (pl.Date, pl.Datetime):

@@ -40,6 +40,9 @@ class Blame(NamedTuple):
     action: str
 
 
+UNTOLD = Blame("unknown", "The model may be at fault, or the labels may be. This file cannot tell which.", RELABEL)
+
+
 class Move(NamedTuple):
     """Of the labels' mix, or of the predictions'."""
 
@@ -95,9 +98,7 @@ def blame(counts: AuditCounts, names: Sequence[str] = (), *, pair: bool = False)
         if pair:
             why = "More likely the labels: one pair is affected, while its rows and the model's answers look as before."
             return Blame("labels", why, CHECK_LABELLING)
-    return Blame(
-        "unknown", "The model may have got worse, or the labels may have. This file cannot tell which.", RELABEL
-    )
+    return UNTOLD
 
 
 def _move(now: Array, before: Array, classes: Array, excess: float) -> Move:

@@ -7,7 +7,7 @@ from auditor.findings.checks import CHECKS
 from auditor.records.cases import CheckCase
 from auditor.records.result import CheckRun, Finding, Result
 
-WHOLE_FILE = "all rows"
+ALL_ROWS = "all rows"
 
 
 def check_cases(result: Result) -> list[CheckCase]:
@@ -16,13 +16,19 @@ def check_cases(result: Result) -> list[CheckCase]:
 
 
 def _cases(result: Result, check: Check, run: CheckRun) -> list[CheckCase]:
+    if check.telling.role == "rule" and result.requirements:
+        found = {each.requirement: [each] for each in result.findings if each.check == check.name}
+        return [
+            CheckCase(check.name, each.name, found.get(place, []), run.reason)
+            for place, each in enumerate(result.requirements)
+        ]
     by_class: dict[str, list[Finding]] = defaultdict(list)
-    others: dict[str, list[Finding]] = {WHOLE_FILE: []}
+    others: dict[str, list[Finding]] = {ALL_ROWS: []}
     for finding in (each for each in result.findings if each.check == check.name):
         if finding.classes and check.tests_class:
             by_class[finding.classes[0]].append(finding)
         else:
-            others.setdefault(finding.slice or WHOLE_FILE, []).append(finding)
+            others.setdefault(finding.slice or ALL_ROWS, []).append(finding)
     cases = [CheckCase(check.name, subject, findings, run.reason) for subject, findings in others.items()]
     if check.tests_class and run.outcome != "not_run":
         for place, each in enumerate(result.classes):

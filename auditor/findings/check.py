@@ -8,7 +8,7 @@ from auditor.findings.context import CheckContext, Family
 from auditor.records.result import Cause, Result, Severity
 from auditor.settings import CheckName
 
-Review = Literal["swapped", "unfamiliar", "suspect", "missed", "unknown"]
+Review = Literal["swapped", "unfamiliar", "suspect", "missed", "disputed", "unknown"]
 """The kind of rows that a reviewer should read for a story."""
 
 
@@ -19,7 +19,7 @@ class Telling:
     title: str
     action: str
     review: Review | None = None
-    role: Literal["alone", "explains", "fall", "sign"] = "alone"
+    role: Literal["alone", "explains", "fall", "sign", "rule"] = "alone"
     """A fall joins the finding that explains it, or else other falls. A sign of changed inputs joins what it shows."""
     cause: Cause = "unknown"  # of a story without a fall; a fall's is weighed from the evidence
     why: str = ""
@@ -36,6 +36,7 @@ class RawFinding:
     excess: float = 0  # rows more than expected; stories use it to tell a cause from its symptoms
     severity: Severity | None = None  # where it is not the check's own
     slice: str | None = None
+    requirement: int | None = None  # its place among them
     widespread: bool = False
     coverage: str | None = None  # as a story quotes it: "50% (20 of 40) for cards"
     telling: Telling | None = None  # where it is not the check's own
@@ -71,6 +72,7 @@ class Check:
     telling: Telling
     shares: dict[Family, float] = field(default_factory=dict)  # its weight among the false alarms; none if it counts
     tests_class: Callable[[Result, int], bool] | None = None  # of a check with a JUnit case for each class
+    quotes_counts: bool = False  # of labelled rows, which in a weighted audit are those of the fair subsample
     voids_pass: bool = False  # what it finds leaves nothing to test, so the verdict is inconclusive
 
 

@@ -12,11 +12,13 @@ from auditor.findings import (
     input_checks,
     label_checks,
     mix_checks,
+    requirement_checks,
     selection_check,
     sustained,
 )
 from auditor.findings.check import Check, RawFinding, Telling
 from auditor.findings.context import CheckContext
+from auditor.phrases import count
 from auditor.records.history import HistoryEntry
 from auditor.records.result import CheckRun, Finding, Severity, WaiverUse
 from auditor.records.tally import AuditCounts
@@ -29,6 +31,7 @@ CHECKS = (
     selection_check.LABELS_NOT_REPRESENTATIVE,
     honesty_checks.LABELS_AMENDED,
     honesty_checks.TOO_GOOD,
+    requirement_checks.REQUIREMENT_BROKEN,
     coverage_checks.COVERAGE_DROPPED,
     sustained.SUSTAINED_DROP,
     coverage_checks.CLASS_UNDERSERVED,
@@ -43,6 +46,7 @@ CHECKS = (
     file_checks.CALIBRATION_OVERLAP,
     file_checks.PREDICTIONS_DIFFER,
     mix_checks.CLASS_VANISHED,
+    requirement_checks.REQUIREMENT_UNDECIDED,
     mix_checks.PREDICTIONS_SHIFTED,
     mix_checks.CLASS_MIX_CHANGED,
 )
@@ -89,16 +93,21 @@ def _run(check: Check, context: CheckContext) -> tuple[CheckRun, list[WeighedFin
     chosen = context.policy.severity.get(check.name)
     reason = next((need.otherwise for need in check.needs if not need.met(context)), None)
     found = [] if reason else sorted(check.run(context), key=lambda raw: (bool(raw.classes), raw.p_value or 0))
-    weighed = []
+    weighed, subsample = [], ""
+    if check.quotes_counts and context.counts.labelling.worth is not None:
+        subsample = (
+            f" These are counts among an even subsample of {count(context.counts.every.audited.labelled, 'label')}."
+        )
     for raw in found:
         finding = Finding(
             check=check.name,
             severity="info" if raw.severity == "info" else chosen or raw.severity or check.severity,
             classes=list(raw.classes),
-            message=raw.message,
+            message=raw.message + subsample,
             p_value=raw.p_value,
             slice=raw.slice,
-            waiver=_waiver(check.name, raw, context.policy, context.today),
+            requirement=raw.requirement,
+            waiver=_waiver(check.name, raw, context),
         )
         weighed.append(WeighedFinding(finding, raw, check))
     run = CheckRun(
@@ -111,12 +120,18 @@ def _run(check: Check, context: CheckContext) -> tuple[CheckRun, list[WeighedFin
     return run, weighed
 
 
-def _waiver(check: str, found: RawFinding, policy: Policy, today: date) -> WaiverUse | None:
-    """A finding is waived only if all that it names is. A waiver without a class is for findings that name none."""
-    subjects = found.classes or (found.slice,)
-    fitting = [[w for w in policy.waivers if w.check == check and w.label in (name, "*")] for name in subjects]
+def _waiver(check: str, found: RawFinding, context: CheckContext) -> WaiverUse | None:
+    """A finding is waived only if all that it names is. A waiver without a class is for findings that name none.
+
+    A requirement can also be named by its rule.
+    """
+    others = ["*"] if found.requirement is None else ["*", context.requirements[found.requirement].rule]
+    own = [waiver for waiver in context.policy.waivers if waiver.check == check]
+    fitting = [
+        [waiver for waiver in own if waiver.label in (name, *others)] for name in found.classes or (found.slice,)
+    ]
     if not all(fitting):
         return None
     first_to_end = min((max(each, key=lambda w: w.expires) for each in fitting), key=lambda w: w.expires)
     reason, owner, expires = first_to_end.reason, first_to_end.owner, first_to_end.expires
-    return WaiverUse(reason=reason, owner=owner, expires=expires, expired=expires < today)
+    return WaiverUse(reason=reason, owner=owner, expires=expires, expired=expires < context.today)

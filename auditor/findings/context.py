@@ -6,8 +6,11 @@ from functools import cached_property
 from typing import Literal
 
 from auditor.findings.class_tests import ClassTests
+from auditor.findings.rates import Rates
+from auditor.findings.requirements import judge_rules
 from auditor.findings.slices import SliceTest, judge_slices
 from auditor.records.history import HistoryEntry
+from auditor.records.result import Requirement
 from auditor.records.tally import AuditCounts
 from auditor.settings import CheckName, Policy
 
@@ -43,6 +46,14 @@ class CheckContext:
         return self.level("coverage_dropped", "fail") / 2
 
     @cached_property
+    def rates(self) -> Rates:
+        return Rates(self.counts.rates, len(self.counts.classes), self.counts.date_columns)
+
+    @cached_property
+    def requirements(self) -> list[Requirement]:
+        return judge_rules(self.counts, self.rates, self.policy)
+
+    @cached_property
     def class_tests(self) -> ClassTests:
         return ClassTests(self.counts, self.floor, self.coverage_level, self.level("class_underserved"))
 
@@ -50,7 +61,7 @@ class CheckContext:
     def slice_tests(self) -> list[SliceTest]:
         if "slice_underserved" not in self.shares:
             return []
-        return judge_slices(self.counts, self.floor, self.level("slice_underserved"))
+        return judge_slices(self.counts, self.rates, self.floor, self.level("slice_underserved"))
 
     def widespread(self, place: int, covered: int, rows: int) -> bool:
         """Whether these rows' shortfall is only their share of one that the rest of the file has too."""

@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+from auditor.findings.bounds import Rate
 from auditor.findings.check import BASELINE, LABELS, RELABEL, Check, Need, RawFinding, Telling, tested_under
 from auditor.findings.context import CheckContext
 from auditor.findings.file_checks import UNKNOWN_LABELS
+from auditor.findings.rates import quoted
 from auditor.findings.rise import rise
 from auditor.findings.statistics import (
     coverage_tail,
@@ -19,14 +21,23 @@ UNCALIBRATED = Telling(
 )
 
 
+def _coverage(context: CheckContext, place: int, label: int | None) -> Rate:
+    return context.rates.rate("coverage", None if label is None else [label], place=place)[0, 0]
+
+
+def _quoted_place(context: CheckContext, place: int, label: int | None) -> int:
+    """The first predictor, which page 1 and the class table show, unless only this one is short."""
+    return 0 if _coverage(context, 0, label).estimate < context.floor else place
+
+
 def _finding(context: CheckContext, place: int, label: int | None, p_value: float | None) -> RawFinding:
-    """Of a class, or of all rows. It quotes the first predictor, as page 1 does, unless only another is short."""
+    """Of a class, or of all rows."""
     counts, tally = context.counts, context.counts.every.audited
     rows = tally.labelled if label is None else int(tally.rows[label])
     covered = tally.covered.sum(axis=1) if label is None else tally.covered[:, label]
-    quoted = 0 if covered[0] < context.floor * rows else place
-    sets = f"the {counts.predictors[place].name} {counts.predictors[place].calibration} sets"
-    seen = share_of(covered[quoted], rows) + (f" under {sets}" if quoted else "")
+    shown = _quoted_place(context, place, label)
+    sets = f" under the {counts.predictors[place].name} {counts.predictors[place].calibration} sets"
+    seen = quoted(_coverage(context, shown, label)) + (sets if shown else "")
     where = "overall" if label is None else f"for {class_name(counts.classes[label])}"
     return RawFinding(
         f"Coverage {where} was {seen}, against {percent(context.promise)} promised.",
@@ -94,12 +105,8 @@ def class_underserved(context: CheckContext) -> list[RawFinding]:
         seen = _class_finding(context, place, label)
         message, telling = seen.message, None
         if counts.change_tested and before.rows[label]:
-            quoted = (
-                0
-                if counts.every.audited.covered[0, label] < context.floor * counts.every.audited.rows[label]
-                else place
-            )
-            message += f" At approval it was {share_of(before.covered[quoted, label], before.rows[label])}"
+            shown = _quoted_place(context, place, label)
+            message += f" At approval it was {share_of(before.covered[shown, label], before.rows[label])}"
             message += ", so this may not be new." if old and not tests.newly_below(label) else "."
         elif counts.change_tested:
             message, telling = f"{message} The baseline has no calibration rows of this class.", UNCALIBRATED
@@ -114,7 +121,7 @@ def slice_underserved(context: CheckContext) -> list[RawFinding]:
         if group.status != "violated":
             continue
         where = f"in the period from {group.value}" if dated else f"where {test.column} is {names([group.value])}"
-        message = f"Coverage {where} was {share_of(*test.now)}, against {percent(context.promise)} promised."
+        message = f"Coverage {where} was {quoted(test.rate)}, against {percent(context.promise)} promised."
         old = bool(test.before.rows and not test.worsened)
         if test.before.rows:
             message += f" At approval it was {share_of(*test.before)}{', so this may not be new' if old else ''}."
@@ -124,7 +131,7 @@ def slice_underserved(context: CheckContext) -> list[RawFinding]:
             severity="info" if old else None,
             slice=f"{test.column}={group.value}",
             widespread=context.widespread(0, *test.now),
-            coverage=f"{share_of(*test.now)} {where}",
+            coverage=f"{quoted(test.rate)} {where}",
         )
         found.append(finding)
     return found

@@ -10,13 +10,14 @@ LABELS_LISTED = 100
 
 
 def unknown_labels(context: CheckContext) -> list[RawFinding]:
-    unknown, tally = context.counts.unknown_labels, context.counts.every.audited
+    unknown = context.counts.unknown_labels
     if not unknown:
         return []
     labels = sorted(unknown, key=lambda label: (-unknown[label], label))
     listed = names([f'"{label[:40]}" ({count(unknown[label], "row")})' for label in labels], most=6)
-    message = f"{part_of(int(tally.unknown), tally.labelled)} have a label that the model lacks: {listed}."
-    return [RawFinding(message, tuple(labels[:LABELS_LISTED]), excess=float(tally.unknown))]
+    rows = part_of(sum(unknown.values()), context.counts.labelling.labelled, "labelled rows")
+    message = f"{rows} have a label that the model lacks: {listed}."
+    return [RawFinding(message, tuple(labels[:LABELS_LISTED]))]
 
 
 def calibration_overlap(context: CheckContext) -> list[RawFinding]:

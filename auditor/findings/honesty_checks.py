@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from auditor.findings.check import LABELS, MODEL, RARE, Check, Need, RawFinding, Telling
 from auditor.findings.context import CheckContext
+from auditor.findings.rates import known
 from auditor.findings.rise import rise
 from auditor.findings.statistics import kappa, shares
 from auditor.phrases import count, names, part_of, percent
@@ -36,16 +37,19 @@ def _burst(burst: Burst, counts: AuditCounts) -> str:
 
 def _harm(context: CheckContext) -> list[str]:
     """The figures that are short over all rows, and would be clearly better without the repeats."""
-    every, distinct = (view.audited for view in context.counts.comparisons)
+    distinct = context.counts.distinct.audited
+    if not distinct.labelled:
+        return []
     margin = max(context.policy.tolerance, LEAST_FALL)
-    figures = {"coverage": (every.coverage, distinct.coverage, context.floor)}
+    whole = {metric: known(context.rates.overall(metric).estimate) for metric in ("accuracy", "coverage")}
+    figures = {"coverage": (whole["coverage"], distinct.coverage, context.floor)}
     if context.counts.change_tested:
         approved = context.counts.every.calibration.accuracy or 0
-        figures = {"accuracy": (every.accuracy, distinct.accuracy, approved - margin), **figures}
+        figures = {"accuracy": (whole["accuracy"], distinct.accuracy, approved - margin), **figures}
     pulled = [
         f"{name} down to {percent(seen)} (without them, {percent(without)})"
         for name, (seen, without, floor) in figures.items()
-        if seen is not None and seen < floor and (without is None or distinct.labelled < 2 or seen <= without - margin)
+        if seen is not None and seen < floor and (distinct.labelled < 2 or seen <= (without or 0) - margin)
     ]
     return [f"They pull {names(pulled)}."] if pulled else []
 
@@ -63,7 +67,7 @@ def _full_sets(tally: Tally, classes: int, rows: str) -> str | None:
     size = tally.size_sum[0] / tally.total
     if size <= FULL_SETS * classes:
         return None
-    return f"On {rows} the sets hold {size:.1f} of {classes:,} labels a row, so they can hardly miss."
+    return f"On {rows} the sets hold {size:.2f} of {classes:,} labels a row, so they can hardly miss."
 
 
 def why_no_pass(counts: AuditCounts) -> RawFinding | None:
@@ -162,6 +166,7 @@ TOO_GOOD = Check(
         why="The column may hold the model's output or have been filled in from it, or these rows are unusually easy.",
         hint="--label-column",
     ),
+    quotes_counts=True,
     shares={"warn": RARE},
 )
 EARLIER_AUDIT = Need(

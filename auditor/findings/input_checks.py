@@ -8,7 +8,7 @@ from auditor.findings.check import BASELINE, Check, RawFinding, Telling
 from auditor.findings.context import CheckContext
 from auditor.findings.rise import Rise, rise
 from auditor.findings.statistics import at_the_low_end, rank_test
-from auditor.phrases import part_of, percent
+from auditor.phrases import normally, part_of, percent
 from auditor.records.tally import Comparison, Stratum
 
 UNFAMILIAR_SHARE = 0.03
@@ -37,12 +37,10 @@ def unfamiliar_inputs(context: CheckContext) -> list[RawFinding]:
         rises = [_unfamiliar_rise(view, by) for view in context.counts.comparisons]
         if all(each.events >= UNFAMILIAR_SHARE * each.rows for each in rises):
             tails.append(len(strata) * max(each.p_value for each in rises))
-    rows, usual = now.flagged("unfamiliar"), before.flagged("unfamiliar") / before.total * now.total
+    rows, usual = now.flagged("unfamiliar"), before.flagged("unfamiliar") / int(before.total) * int(now.total)
     if not tails or min(tails) > context.level("unfamiliar_inputs") or rows <= usual:
         return []
-    message = (
-        f"{part_of(rows, int(now.total))} are unlike any of the reference rows. About {usual:,.0f} would be normal."
-    )
+    message = f"{part_of(rows, int(now.total))} are unlike any of the reference rows. {normally(usual)}"
     return [RawFinding(message, (), min(tails), float(rows - usual))]
 
 

@@ -3,12 +3,13 @@
 from auditor.findings.check import Review
 from auditor.findings.checks import run_checks
 from auditor.findings.context import CheckContext
-from auditor.findings.limits import limits
+from auditor.findings.limits import blind_spot, limits
 from auditor.findings.power import detectable_overall
+from auditor.findings.rates import known
 from auditor.findings.slices import by_column
 from auditor.findings.stories import tell
 from auditor.findings.summaries import class_summaries, flag_counts, predictor_result
-from auditor.findings.verdict import decide, exit_verdict, summarise
+from auditor.findings.verdict import decide, exit_verdict, next_step, summarise
 from auditor.records.result import AuditRecord, Counts, Histogram, Result
 from auditor.records.tally import CURVE_PERCENTS
 
@@ -16,7 +17,7 @@ from auditor.records.tally import CURVE_PERCENTS
 def judge(context: CheckContext, record: AuditRecord, notes: list[str]) -> tuple[Result, list[Review | None]]:
     """The result, and for each of its stories the kind of rows to review."""
     counts = context.counts
-    labelled, unknown = int(counts.every.audited.with_label.sum()), sum(counts.unknown_labels.values())
+    labelled, unknown = counts.labelling.labelled, sum(counts.unknown_labels.values())
     checks, weighed = run_checks(context)
     findings, told = [each.finding for each in weighed], tell(context, weighed)
     stories = [story for story, _ in told]
@@ -28,16 +29,19 @@ def judge(context: CheckContext, record: AuditRecord, notes: list[str]) -> tuple
         verdict=verdict,
         exit_verdict=exit_verdict(context, weighed),
         summary=summarise(context, verdict, stories, weighed),
+        next_step=next_step(context, verdict, stories, weighed),
+        blind_spot=blind_spot(context, classes),
         mode=counts.mode,
         change_tested=counts.change_tested,
         rows=int(now.total),
         alpha=counts.alpha,
-        accuracy=now.accuracy,
+        accuracy=known(context.rates.overall("accuracy").estimate),
         baseline_accuracy=before.accuracy if counts.change_tested else None,
         provider=counts.provider,
         detectable_coverage=detectable,
         counts=Counts(
             labelled=labelled,
+            fair_labels=counts.labelling.worth,
             unlabelled=int(now.total) - labelled,
             unknown=unknown,
             distinct=int(counts.distinct.audited.total),
@@ -47,6 +51,7 @@ def judge(context: CheckContext, record: AuditRecord, notes: list[str]) -> tuple
             reference_rows=counts.reference_rows.sum(),
             calibration_rows=before.rows.sum(),
         ),
+        requirements=context.requirements,
         stories=stories,
         findings=findings,
         checks=checks,

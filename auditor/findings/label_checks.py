@@ -5,9 +5,10 @@ from scipy.special import ndtri
 
 from auditor.findings.check import BASELINE, LABELS, RELABEL, Check, RawFinding, Telling
 from auditor.findings.context import CheckContext
+from auditor.findings.rates import quoted
 from auditor.findings.rise import Rise, rise
 from auditor.findings.statistics import at_the_low_end, holm, rank_test
-from auditor.phrases import count, part_of, percent, share_of
+from auditor.phrases import count, normally, part_of, percent
 from auditor.records.result import Result
 from auditor.records.tally import Comparison
 
@@ -38,7 +39,7 @@ def label_swap(context: CheckContext) -> list[RawFinding]:
             message = (
                 f"{now[a, b]:,} of {count(rows[a], 'row')} labelled {one} look like {other}, and {now[b, a]:,} of "
                 f"{rows[b]:,} labelled {other} look like {one}. "
-                f"About {rises[0].expected:,.0f} in all would be normal."
+                f"{normally(rises[0].expected)}"
             )
             if len(context.counts.classes) == 2:  # of only two classes, any disagreement is a swap
                 return [RawFinding(message, (one, other), p, rises[0].excess, telling=ACCURACY_DROPPED.telling)]
@@ -85,8 +86,7 @@ def label_noise(context: CheckContext) -> list[RawFinding]:
         return []
     seen = rises[0]
     message = (
-        f"{part_of(seen.events, seen.rows)} lie far from the reference rows of their label. "
-        f"About {seen.expected:,.0f} would be normal."
+        f"{part_of(seen.events, seen.rows)} lie far from the reference rows of their label. {normally(seen.expected)}"
     )
     return [RawFinding(message, (), p, seen.excess)]
 
@@ -97,7 +97,7 @@ def accuracy_dropped(context: CheckContext) -> list[RawFinding]:
     if (p := _risen(rises, context.level("accuracy_dropped"), ACCURACY_FALL)) is None:
         return []
     seen, now, before = rises[0], views[0].audited, views[0].calibration
-    accuracy = share_of(seen.rows - seen.events, now.labelled)
+    accuracy = quoted(context.rates.overall("accuracy"))
     message = f"Accuracy is {accuracy}, and was {percent(before.accuracy)} at approval."
     if abs(1 - seen.expected / seen.rows - (before.accuracy or 0)) >= 0.01 or now.unknown:
         would_be = percent((seen.rows - seen.expected) / now.labelled)
@@ -129,6 +129,7 @@ LABEL_SWAP = Check(
     needs=(BASELINE, LABELS),
     run=label_swap,
     telling=Telling("Two classes appear to be mixed up", RELABEL, "swapped", "explains"),
+    quotes_counts=True,
     shares={"warn": 1},
 )
 CLASS_SHIFTED = Check(
@@ -140,6 +141,7 @@ CLASS_SHIFTED = Check(
     telling=Telling("Rows are less typical than before", RELABEL, "missed", "fall"),
     shares={"warn": 1},
     tests_class=_has_both_rows,
+    quotes_counts=True,
 )
 LABEL_NOISE = Check(
     name="label_noise",
@@ -148,6 +150,7 @@ LABEL_NOISE = Check(
     needs=(BASELINE, LABELS),
     run=label_noise,
     telling=Telling("More rows lie far from their label", RELABEL, "suspect", "fall"),
+    quotes_counts=True,
     shares={"warn": 1},
 )
 ACCURACY_DROPPED = Check(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from auditor.findings.context import CheckContext
-from auditor.phrases import count, names, part_of, percent
+from auditor.phrases import class_names, count, labelled_rows, names, part_of, percent
 from auditor.records.result import ClassSummary, Slice
 from auditor.records.tally import FLAG_LEVEL
 
@@ -23,7 +23,8 @@ def limits(
         yield "Change was not tested: without a baseline, the file could only be compared with itself."
     elif detectable is not None:
         yield f"A fall in overall coverage that stays above {percent(detectable)} could have been missed."
-    if untestable := [each.label for each in classes if each.group == "untestable"]:
+    yield blind_spot(context, classes)
+    if now.labelled and (untestable := [each.label for each in classes if each.group == "untestable"]):
         yield f"Too few labelled rows to test {count(len(untestable), 'class')}: {names(untestable, most=8)}."
     if bare := [each.label for each in classes if not each.reference_rows]:
         yield f"There are no reference rows of {names(bare, most=8)}, so no row can be found to resemble them."
@@ -34,7 +35,7 @@ def limits(
         )
     if (rows := counts.every.ranks[context.counts.pooled[0]].overall_n) + 1 < 1 / FLAG_LEVEL:
         yield f"No row can be flagged as unfamiliar or suspect: that takes 49 calibration rows, and there are {rows}."
-    if unlabelled := total - int(now.with_label.sum()):
+    if unlabelled := total - counts.labelling.labelled:
         yield f"{part_of(unlabelled, total)} have no label. They are scored and flagged, but left out of coverage."
     if now.truncated:
         yield f"{part_of(int(now.truncated), total, 'texts')} are too long for the model, which read only their start."
@@ -56,7 +57,33 @@ def limits(
         if not any(group.calibration_rows for group in each.groups):
             yield f'The baseline has no values of "{each.column}", so its groups are tested against the target alone.'
     yield "Labels are taken as true. A mistake that the labellers and the model share cannot be seen."
+    if counts.labelling.worth is not None:
+        yield (
+            f"The rows are {labelled_rows(counts.labelling.labelled, counts.labelling.worth)}. Accuracy, coverage, "
+            "precision "
+            f"and recall use them all, by weight. The tests for change use an even subsample of {now.labelled:,}. "
+            "All of this holds only if the weights are those by which the rows were drawn."
+        )
+        if not sampling:
+            return
     chosen = "How the rows were chosen for labelling"
     chosen += f": {sampling.rstrip('.')}." if sampling else " was not stated."
-    rate = percent(context.policy.false_alarm_rate)
-    yield f"{chosen} The false-alarm rate of {rate} holds only for rows chosen as the calibration rows were."
+    if counts.labelling.worth is None:
+        rate = percent(context.policy.false_alarm_rate)
+        chosen += f" The false-alarm rate of {rate} holds only for rows chosen as the calibration rows were."
+    yield chosen
+
+
+def blind_spot(context: CheckContext, classes: list[ClassSummary]) -> str:
+    if not context.counts.every.audited.labelled:
+        return "Without labels that stand for the file, the model could be wrong on any share of its rows unnoticed."
+    falls = [each.unnoticed_coverage for each in classes if each.unnoticed_coverage is not None]
+    if not falls:
+        return (
+            "There are too few labelled rows of each class to test one: any single class could fail wholly unnoticed."
+        )
+    lowest = f"could fall to {percent(min(falls), 0)} coverage unnoticed."
+    if blind := [each.label for each in classes if each.unnoticed_coverage is None]:
+        which = class_names(blind) if len(blind) < 3 else f"{len(blind):,} of the {len(classes):,} classes"
+        return f"With too few rows to test, {which} could fail wholly unnoticed, and another class {lowest}"
+    return f"A single class {lowest}"

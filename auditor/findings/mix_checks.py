@@ -7,13 +7,13 @@ import numpy as np
 from auditor.findings.check import BASELINE, LABELS, RARE, Check, RawFinding, Telling
 from auditor.findings.context import CheckContext
 from auditor.findings.statistics import chi_square_tail, excess_tail, homogeneity, moved_shares, shares
-from auditor.phrases import class_name, class_names, percent
+from auditor.phrases import class_name, class_names, normally, percent
 from auditor.records.rows import Array
 from auditor.records.tally import Tally
 
 MIX_MOVED = 0.02
 PREDICTIONS_MOVED = 0.1
-VANISHED_ROWS = 20
+VANISHED_ROWS, MOST_UNREST = 20, 2
 
 
 def _moves(classes: list[str], now: Array, before: Array, labels: Iterable[int]) -> str:
@@ -64,7 +64,7 @@ def class_vanished(context: CheckContext) -> list[RawFinding]:
     counts, found = context.counts, []
     now, before = counts.distinct.audited, counts.distinct.calibration
     sides = {
-        "label": (counts.every.audited.rows, now.rows, before.rows),
+        "label": (context.rates.by_class("recall").rows, now.rows, before.rows),
         "prediction": (counts.every.audited.predicted, now.predicted, before.predicted),
     }
     for label, name in enumerate(counts.classes):
@@ -73,12 +73,22 @@ def class_vanished(context: CheckContext) -> list[RawFinding]:
             due = later.sum() * earlier[label] / earlier.sum()
             if not seen[label] and due >= VANISHED_ROWS:
                 tail = excess_tail(*np.array([earlier[label], earlier.sum(), 0, later.sum()]))
-                gone[what] = min(1, 2 * len(counts.classes) * tail), due
+                others = np.arange(len(later)) != label
+                gone[what] = (
+                    min(1, 2 * len(counts.classes) * tail ** (1 / _unrest(later[others], earlier[others]))),
+                    due,
+                )
         if gone and (p := min(tail for tail, _ in gone.values())) <= context.level("class_vanished"):
             due = max(due for _, due in gone.values())
-            message = f"No row has {class_name(name)} as its {' or '.join(gone)}. About {due:,.0f} would be normal."
+            message = f"No row has {class_name(name)} as its {' or '.join(gone)}. {normally(due)}"
             found.append(RawFinding(message, (name,), p))
     return found
+
+
+def _unrest(now: Array, before: Array) -> float:
+    """How many times more the classes' counts vary than chance has it. Where all shares move, a zero says less."""
+    statistic, freedom = homogeneity(now, before)
+    return min(max(statistic / max(freedom, 1), 1), MOST_UNREST)
 
 
 CLASS_MIX_CHANGED = Check(

@@ -3,8 +3,14 @@
 from auditor.conformal import least_rows, rank
 from auditor.findings.checks import CHECKS
 from auditor.findings.coverage_checks import COVERAGE_DROPPED
+from auditor.findings.rates import Rates
+from auditor.findings.requirements import judge_rules
 from auditor.findings.statistics import detectable_drop, fewest
-from auditor.phrases import count, names, percent
+from auditor.phrases import count, measure_name, names, percent, statuses, with_range
+from auditor.records.rates import WHOLE_FILE
+from auditor.records.result import Requirement
+from auditor.records.tally import AuditCounts
+from auditor.rules import Rule
 from auditor.settings import Method, Policy, Settings
 
 MOST_ROWS = 100_000
@@ -48,3 +54,32 @@ def plan(rows: dict[str, int], method: Method, settings: Settings) -> list[str]:
         return [*lines, "Every class has enough calibration rows."]
     total = f"{count(len(short), 'class has', 'classes have')} fewer, by {count(sum(short), 'row')} in all"
     return [*lines, f"{total}: {lacking(needed, list(rows))}."]
+
+
+def rules_at_approval(counts: AuditCounts, policy: Policy) -> list[str]:
+    """A line for each rule, as the calibration rows themselves judge it."""
+    rates = Rates(counts.rates, len(counts.classes), counts.date_columns)
+    sliced = set(counts.rates.cells["column"])
+    judged = policy.model_copy(
+        update={"require": tuple(rule.text for rule in policy.rules if (rule.by or WHOLE_FILE) in sliced)}
+    )
+    requirements = judge_rules(counts, rates, judged)
+    return [
+        f"Rule {rule.text}: {_standing(rule, [each for each in requirements if each.rule == rule.text])}"
+        for rule in policy.rules
+    ]
+
+
+def _standing(rule: Rule, own: list[Requirement]) -> str:
+    if not own:
+        return f'not checked, since the calibration rows have no column "{rule.by}".'
+    missed = sorted((each for each in own if each.misses(each.estimate)), key=lambda each: each.p_adjusted or 0)
+    if own[1:]:
+        worst = names([f"{measure_name(each)} ({percent(each.estimate)})" for each in missed])
+        return f"on the calibration rows, {statuses(own)}." + (
+            f" The model misses it already for {worst}." if missed else ""
+        )
+    if not own[0].rows:
+        return "no calibration row bears on it."
+    told = f"{own[0].status} on the calibration rows, at {with_range(own[0])}."
+    return told + (" The model misses this rule already." if missed else "")

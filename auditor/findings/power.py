@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from auditor.findings.context import CheckContext
-from auditor.findings.statistics import detectable_drop, detectable_shortfall
+from auditor.findings.statistics import detectable_drop, detectable_shortfall, fewest
 from auditor.records.tally import Comparison
 
 STRATIFIED_POWER = 0.87
@@ -42,3 +42,14 @@ def _stratified_power(view: Comparison, place: int, coverage: float, level: floa
     share = (m * miss + before) / (m + n)
     by_chance = np.sqrt((m * n * share * (1 - share) / (m + n - 1)).sum())
     return float(ndtr((excess - 0.5 + ndtri(level) * by_chance) / spread))
+
+
+def rows_to_settle(context: CheckContext) -> int:
+    """Random rows that catch a fall of ten points in coverage four times in five, or as many as are worth labelling."""
+    ranks = context.counts.distinct.ranks[context.counts.pooled[0]]
+    level, fallen = context.coverage_level / len(context.counts.pooled), context.promise - 0.1
+
+    def enough(rows: int) -> bool:
+        return (detectable_drop(rows, ranks.overall_n, ranks.overall_r, level, context.floor) or 0) >= fallen
+
+    return -(-fewest(enough, most=500) // 50) * 50

@@ -6,8 +6,9 @@ import numpy as np
 
 from auditor.findings.check import MODEL, Check, Need, RawFinding, Telling
 from auditor.findings.context import CheckContext
-from auditor.findings.statistics import binned_rank_test, detectable_drop, fewest, moved_shares, shares
-from auditor.phrases import class_name, part_of, percent
+from auditor.findings.power import rows_to_settle
+from auditor.findings.statistics import binned_rank_test, moved_shares, shares
+from auditor.phrases import class_name, count, names, part_of, percent
 from auditor.records.tally import Answer, Tally
 
 CONFIDENCE_GAP = 0.04
@@ -24,11 +25,15 @@ def _confidence_gap(tally: Tally) -> tuple[float, float]:
 
 
 def labels_not_representative(context: CheckContext) -> list[RawFinding]:
-    counts, tally, level = (
-        context.counts,
-        context.counts.distinct.audited,
-        context.level("labels_not_representative") / 2,
-    )
+    """A declared design is trusted, unless drawn rows came back blank. Then its fair subsample is tested."""
+    counts, labelling = context.counts, context.counts.labelling
+    if labelling.bare_strata:
+        strata = names([f"{name} ({count(rows, 'row')})" for name, rows in labelling.bare_strata])
+        telling = replace(TELLING, action="Have some rows of each stratum labelled, drawn at random within it.")
+        return [RawFinding(f"No row has a label in the stratum {strata}.", telling=telling)]
+    tally, level = counts.distinct.audited, context.level("labels_not_representative") / 2
+    if (labelling.worth is not None and not labelling.blanks) or not 0 < tally.with_label.sum() < tally.total:
+        return []
     p, gap = _confidence_gap(tally)
     by_class = moved_shares(tally.with_label, tally.predicted - tally.with_label)
     gaps = (shares(tally.with_label) - shares(tally.predicted)) * (by_class <= level)
@@ -40,23 +45,16 @@ def labels_not_representative(context: CheckContext) -> list[RawFinding]:
         how = f"The model puts {among} of them in {class_name(counts.classes[label])}, and {overall} of all rows."
     else:
         return []
-    every = counts.every.audited
-    labelled = part_of(every.with_label.sum(), int(every.total))
+    labelled = part_of(labelling.labelled, int(counts.every.audited.total))
+    blanks = f" Of those sent for labelling, {labelling.blanks:,} came back blank." if labelling.blanks else ""
     action = (
-        f"Have about {_rows_to_settle(context):,} rows labelled that are drawn at random, and audit with those labels."
+        f"Have about {rows_to_settle(context):,} rows labelled that are drawn at random, and audit with those labels."
     )
-    return [RawFinding(f"{labelled} have a label. {how}", (), min(2 * p, 1), telling=replace(TELLING, action=action))]
-
-
-def _rows_to_settle(context: CheckContext) -> int:
-    """Random rows that catch a fall of ten points in coverage four times in five, or as many as are worth labelling."""
-    ranks = context.counts.distinct.ranks[context.counts.pooled[0]]
-    level, fallen = context.coverage_level / len(context.counts.pooled), context.promise - 0.1
-
-    def enough(rows: int) -> bool:
-        return (detectable_drop(rows, ranks.overall_n, ranks.overall_r, level, context.floor) or 0) >= fallen
-
-    return -(-fewest(enough, most=500) // 50) * 50
+    return [
+        RawFinding(
+            f"{labelled} have a label.{blanks} {how}", (), min(2 * p, 1), telling=replace(TELLING, action=action)
+        )
+    ]
 
 
 TELLING = Telling(
@@ -64,9 +62,10 @@ TELLING = Telling(
     "",
     cause="data",
     why="The way in which rows were chosen for labelling. So no figure that needs labels is given.",
+    hint="`confide-audit sample` draws the rows. --weight-column or --stratum-column states a design of your own",
 )
 PARTLY_LABELLED = Need(
-    lambda context: 0 < context.counts.every.audited.with_label.sum() < context.counts.every.audited.total,
+    lambda context: 0 < context.counts.labelling.labelled < context.counts.every.audited.total,
     "Either every row has a label, or none has.",
     optional=True,
 )

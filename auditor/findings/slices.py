@@ -1,19 +1,26 @@
 """The first predictor's coverage for each value of a slice column, or over time."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date, timedelta
 from typing import NamedTuple
 
 import numpy as np
 
-from auditor.findings.statistics import binomial_tail, coverage, excess_tail, holm, lower_bound, ratio
+from auditor.findings.bounds import Rate
+from auditor.findings.rates import Rates, coverage_fields
+from auditor.findings.statistics import (
+    binomial_tail,
+    chi_square_tail,
+    excess_tail,
+    holm,
+    homogeneity,
+    lower_bound,
+    ratio,
+)
 from auditor.records.result import Slice, SliceGroup
 from auditor.records.tally import AuditCounts, Comparison, Tally
 
-EMPTY = "(empty)"
-PERIODS_SHOWN = 40
 Group = tuple[str, str]  # a column and a value
 
 
@@ -26,59 +33,50 @@ class GroupHits(NamedTuple):
 class SliceTest:
     column: str
     group: SliceGroup
-    now: GroupHits
+    rate: Rate
+    now: GroupHits  # as tested
     before: GroupHits
     worsened: bool  # proven to miss more than its calibration rows
 
 
-def _period(days: list[str]) -> Callable[[date], date]:
-    """The first day of a day's period: the shortest of day, week, month and year that gives few enough groups."""
-    span = (date.fromisoformat(max(days)) - date.fromisoformat(min(days))).days if days else 0
-    if span < PERIODS_SHOWN:
-        return lambda day: day
-    if span < 7 * PERIODS_SHOWN:
-        return lambda day: day - timedelta(day.weekday())
-    return lambda day: day.replace(day=1, month=day.month if span < 30 * PERIODS_SHOWN else 1)
-
-
-def _grouped(tally: Tally, periods: dict[str, Callable[[date], date]]) -> dict[Group, GroupHits]:
+def _grouped(tally: Tally, rates: Rates) -> dict[Group, GroupHits]:
     groups: dict[Group, GroupHits] = defaultdict(GroupHits)
     for (column, value, covered), rows in tally.slices.items():
-        name = str(periods[column](date.fromisoformat(value))) if value and column in periods else value or EMPTY
+        name = rates.group_name(column, value)
         so_far = groups[column, name]
         groups[column, name] = GroupHits(so_far.covered + covered * rows, so_far.rows + rows)
     return groups
 
 
-def _now_and_before(counts: AuditCounts, view: Comparison) -> dict[Group, tuple[GroupHits, GroupHits]]:
+def _now_and_before(counts: AuditCounts, rates: Rates, view: Comparison) -> dict[Group, tuple[GroupHits, GroupHits]]:
     """Each group's audited and calibration counts. A period is set beside all the calibration rows."""
-    periods = {
-        column: _period([cell.value for cell in view.audited.slices if cell.column == column and cell.value])
-        for column in counts.date_columns
-    }
-    by_group = _grouped(view.calibration, {})
+    by_group = _grouped(view.calibration, rates)
     overall = GroupHits(int(view.calibration.covered[0].sum()), int(view.calibration.rows.sum()))
 
     def before(column: str, value: str) -> GroupHits:
         if not counts.change_tested:
             return GroupHits()
-        return overall if column in periods else by_group[column, value]
+        return overall if column in rates.periods else by_group[column, value]
 
-    return {group: (now, before(*group)) for group, now in sorted(_grouped(view.audited, periods).items())}
+    return {group: (now, before(*group)) for group, now in sorted(_grouped(view.audited, rates).items())}
 
 
-def judge_slices(counts: AuditCounts, floor: float, level: float) -> list[SliceTest]:
+def judge_slices(counts: AuditCounts, rates: Rates, floor: float, level: float) -> list[SliceTest]:
     """One Holm family over the groups of all columns, as for the classes of a pooled predictor."""
-    every, distinct = (_now_and_before(counts, view) for view in counts.comparisons)
+    every, distinct = (_now_and_before(counts, rates, view) for view in counts.comparisons)
     both = [(every[group], distinct[group]) for group in every]
     p = np.array([max(binomial_tail(*now, floor) for now, _ in views) for views in both])
     adjusted = holm(p)
     worsened = holm(np.array([max(_more_misses(*view) for view in views) for views in both])) <= level
+    measured: dict[Group, Rate] = {}
+    for column in {column for column, _ in every}:
+        rate = rates.rate("coverage", column=column)
+        measured |= {(column, name): rate[place, 0] for place, name in enumerate(rates.groups(column).names)}
     tests = []
     for at, ((column, value), (now, before)) in enumerate(every.items()):
         adequate = all(lower_bound(*hits, 0.05) >= floor for hits, _ in both[at])
         group = SliceGroup(
-            **coverage(*now, distinct[column, value][0].rows),
+            **coverage_fields(measured[column, value])[0],
             value=value,
             calibration_rows=before.rows,
             calibration_coverage=ratio(*before),
@@ -86,16 +84,22 @@ def judge_slices(counts: AuditCounts, floor: float, level: float) -> list[SliceT
             p_adjusted=adjusted[at],
             status="violated" if adjusted[at] <= level else "adequate" if adequate else "undecided",
         )
-        tests.append(SliceTest(column, group, now, before, bool(worsened[at])))
+        tests.append(SliceTest(column, group, measured[column, value], now, before, bool(worsened[at])))
     return tests
 
 
 def by_column(tests: list[SliceTest], date_columns: Sequence[str]) -> list[Slice]:
-    columns = dict.fromkeys(test.column for test in tests)
-    return [
-        Slice(column=name, over_time=name in date_columns, groups=[test.group for test in tests if test.column == name])
-        for name in columns
-    ]
+    slices = []
+    for name in dict.fromkeys(test.column for test in tests):
+        own = [test for test in tests if test.column == name]
+        covered, rows = np.array([test.now for test in own]).T
+        differ = chi_square_tail(*homogeneity(covered, rows - covered)) <= 0.05
+        slices.append(
+            Slice(
+                column=name, over_time=name in date_columns, groups=[test.group for test in own], groups_differ=differ
+            )
+        )
+    return slices
 
 
 def _more_misses(now: GroupHits, before: GroupHits) -> float:

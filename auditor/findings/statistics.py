@@ -177,11 +177,9 @@ def ratio(part: Any, whole: Any) -> float | None:
     return float(part / whole) if whole else None
 
 
-def coverage(covered: Any, rows: Any, distinct: Any = None) -> dict[str, Any]:
-    """The fields of a `Coverage` record. Repeats tell nothing new, so the interval is that of the `distinct` rows."""
-    low = high = None
-    if rows:
-        scale = 1 if distinct is None else max(distinct, 1) / rows
-        low = lower_bound(covered * scale, rows * scale, 0.025)
-        high = 1 - lower_bound((rows - covered) * scale, rows * scale, 0.025)
+def coverage(covered: Any, rows: Any) -> dict[str, Any]:
+    """The fields of a `Coverage` record, from plain counts."""
+    low, high = (
+        (lower_bound(covered, rows, 0.025), 1 - lower_bound(rows - covered, rows, 0.025)) if rows else (None, None)
+    )
     return {"rows": int(rows), "covered": int(covered), "coverage": ratio(covered, rows), "low": low, "high": high}

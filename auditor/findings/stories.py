@@ -6,17 +6,18 @@ file is goes wherever the whole file's fall is told. All other findings stand wi
 """
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from auditor.findings.blame import HARDER, Blame, blame
+from auditor.findings.blame import HARDER, UNTOLD, Blame, blame
 from auditor.findings.check import RELABEL, Review, Telling
 from auditor.findings.checks import SEVERITIES, WeighedFinding
 from auditor.findings.context import CheckContext
 from auditor.findings.coverage_checks import UNCALIBRATED
+from auditor.findings.requirement_checks import labels_to_decide, rules_title
 from auditor.phrases import certainty, class_names, count, names, percent
-from auditor.records.result import Story
+from auditor.records.result import Requirement, Story
 from auditor.records.tally import AuditCounts, Stratum
 
 COVERAGES_TOLD = 3
@@ -61,8 +62,48 @@ def tell(context: CheckContext, weighed: list[WeighedFinding]) -> list[tuple[Sto
         thread = _same_title(each, threads)
         thread.members.append(each)
         thread.classes += [name for name in each.finding.classes if name not in thread.classes]
-    stories = [(_story(context, thread, weighed), thread.telling.review) for thread in threads]
-    return sorted(stories, key=lambda each: (each[0].waived, SEVERITIES.index(each[0].severity)))
+    places = {id(each): place for place, each in enumerate(weighed)}
+    threads += _rule_threads(context, by_role["rule"], threads, whole)
+    stories = [(_story(context, thread, places), thread.telling.review) for thread in threads]
+    decisive = {
+        place for place, each in enumerate(weighed) if each.check.voids_pass or each.check.name == "requirement_broken"
+    }
+    return sorted(
+        stories,
+        key=lambda each: (each[0].waived, SEVERITIES.index(each[0].severity), decisive.isdisjoint(each[0].findings)),
+    )
+
+
+def _rule_threads(
+    context: CheckContext, findings: list[WeighedFinding], others: list[Thread], whole: Thread | None
+) -> list[Thread]:
+    """A rule that a fall broke joins that fall's story. The others stand together, by their status."""
+    threads: list[Thread] = []
+    for each in findings:
+        requirement, names = context.requirements[each.raw.requirement or 0], each.finding.classes
+        falls = [fall for fall in others if fall.blame and (names[0] in fall.classes if names else fall is whole)]
+        fell = (
+            requirement.status == "broken" and not requirement.misses(requirement.at_approval) and not requirement.slice
+        )
+        (falls[0] if falls and fell else _same_title(each, threads)).members.append(each)
+    for thread in threads:
+        own = [context.requirements[each.raw.requirement or 0] for each in thread.members]
+        thread.classes = list(dict.fromkeys(each.label for each in own if each.label is not None))
+        thread.telling = replace(thread.telling, title=rules_title(own))
+        if own[0].status == "undecided":
+            thread.telling = replace(thread.telling, action=labels_to_decide(own))
+        else:
+            thread.blame = _rule_blame(context.counts, own, thread.classes)
+    return threads
+
+
+def _rule_blame(counts: AuditCounts, broken: list[Requirement], classes: list[str]) -> Blame:
+    if all(each.misses(each.at_approval) for each in broken):
+        action = "Improve the model, or agree on a rule that it can keep. Then make a new baseline."
+        return Blame("unknown", "The model missed this at approval already.", action)
+    if not counts.change_tested or not counts.every.audited.rows.any() or any(each.slice for each in broken):
+        return UNTOLD
+    return blame(counts, classes if all(each.label for each in broken) else [])
 
 
 def _explanation(context: CheckContext, lead: WeighedFinding) -> Thread:
@@ -121,7 +162,7 @@ def _same_title(finding: WeighedFinding, threads: list[Thread], own: Blame | Non
     return threads[-1]
 
 
-def _story(context: CheckContext, thread: Thread, weighed: list[WeighedFinding]) -> Story:
+def _story(context: CheckContext, thread: Thread, places: dict[int, int]) -> Story:
     telling, findings = thread.telling, [each.finding for each in thread.members]
     cause, why, action = thread.blame or (telling.cause, telling.why, telling.action)
     if telling.review == "unfamiliar":
@@ -140,7 +181,7 @@ def _story(context: CheckContext, thread: Thread, weighed: list[WeighedFinding])
         action=action,
         hint=BLIND if action == RELABEL else telling.hint,
         classes=thread.classes,
-        findings=[weighed.index(each) for each in thread.members],
+        findings=[places[id(each)] for each in thread.members],
         waived=all(finding.waived for finding in findings),
     )
 
@@ -149,6 +190,8 @@ def _title(thread: Thread) -> str:
     title, lead = thread.telling.title, thread.members[0]
     if thread.telling.role == "fall" and thread.blame and thread.blame.cause == "model":
         title = "The model does worse than at approval"
+    if thread.telling.role == "rule":
+        return title
     if thread.telling.review == "swapped":
         return f"{title}: {class_names(thread.classes)}"
     if lead.finding.slice:
@@ -166,6 +209,9 @@ def _title(thread: Thread) -> str:
 def _seen(context: CheckContext, thread: Thread) -> str:
     """The lead finding in its own words, any fall in accuracy or over time, and all the coverage in one sentence."""
     lead, *others = thread.members
+    if lead.telling.role == "rule":
+        more = f" The report lists {len(others) - 1:,} more." if others[1:] else ""
+        return " ".join(each.finding.message for each in thread.members[:2]) + more
     coverages: dict[tuple[object, ...], str] = {}
     for finding, raw, _ in thread.members:
         if raw.coverage and (

@@ -5,35 +5,32 @@ from typing import Any
 
 from auditor.findings.class_tests import ClassTests
 from auditor.findings.context import CheckContext
+from auditor.findings.rates import coverage_fields, known
 from auditor.findings.statistics import coverage, ratio
 from auditor.records.result import ClassCoverage, ClassSummary, Finding, FlagCount, Histogram, PredictorResult, SizeBin
 from auditor.records.tally import CURVE_PERCENTS, FLAG_LEVEL, FLAGS, UNIT, SetOutcome
 
 SIZE_BINS = {"0-1": slice(0, 2), "2-3": slice(2, 4), "4-6": slice(4, 7), "7-10": slice(7, 11), "11+": slice(11, None)}
 """Empty sets join the first bin: they never cover, so a bin of their own would always be the worst."""
-ABOUT_SHARES = ("class_mix_changed", "predictions_shifted", "class_vanished", "unknown_labels")
+ABOUT_SHARES = ("class_mix_changed", "predictions_shifted", "class_vanished", "unknown_labels", "requirement_undecided")
 """Checks that name classes, and say nothing of how well they are served."""
 BIN_ROWS = 20
 """A bin with fewer rows is shown, but says too little to be the worst."""
-
-
-def _finite(value: float) -> float | None:
-    return float(value) if math.isfinite(value) else None
 
 
 def _curve(counts: Any, rows: Any) -> list[float]:
     return [round(count / rows, 4) for count in counts.tolist()] if rows else []
 
 
-def _class_coverage(tests: ClassTests, place: int, label: int) -> ClassCoverage:
+def _class_coverage(tests: ClassTests, place: int, label: int, measured: dict[str, Any]) -> ClassCoverage:
     tally = tests.counts.every.audited
     calibration_needed, audited_needed = tests.rows_needed(place, label)
     return ClassCoverage(
-        **coverage(tally.covered[place, label], tally.rows[label], tests.counts.distinct.audited.rows[label]),
+        **measured,
         label=tests.counts.classes[label],
         calibration_rows=tests.calibration_rows(place, label),
-        p_value=_finite(tests.p_values[place, label]),
-        p_adjusted=_finite(tests.adjusted[place, label]),
+        p_value=known(tests.p_values[place, label]),
+        p_adjusted=known(tests.adjusted[place, label]),
         status=tests.status(place, label),
         detectable_coverage=tests.detectable(place, label),
         calibration_rows_needed=calibration_needed,
@@ -53,10 +50,10 @@ def predictor_result(context: CheckContext, place: int) -> PredictorResult:
     ]
     temperature = None
     if facts.gamma and facts.threshold is not None and facts.gamma > 1:
-        temperature = _finite(facts.threshold * (facts.gamma - 1))
+        temperature = known(facts.threshold * (facts.gamma - 1))
     best = 1 + int(now.exact[place, 1:].argmax())
     return PredictorResult(
-        **coverage(covered.sum(), now.labelled, tests.counts.distinct.audited.labelled),
+        **coverage_fields(context.rates.overall("coverage", place))[0],
         name=facts.name,
         calibration=facts.calibration,  # type: ignore[arg-type]
         mean_set_size=now.size_sum[place] / now.total,
@@ -83,7 +80,10 @@ def predictor_result(context: CheckContext, place: int) -> PredictorResult:
         efficiency_curve=_curve(now.exact[place, list(CURVE_PERCENTS)], now.labelled),
         gamma=facts.gamma,
         temperature=temperature,
-        classes=[_class_coverage(tests, place, label) for label in range(len(tests.counts.classes))],
+        classes=[
+            _class_coverage(tests, place, label, measured)
+            for label, measured in enumerate(coverage_fields(context.rates.by_class("coverage", place)))
+        ],
     )
 
 
@@ -111,6 +111,13 @@ def _group(tests: ClassTests, label: int, own: list[Finding]) -> tuple[Any, int]
     return ("untestable", blind[0]) if blind else ("no_shortfall", usual)
 
 
+def _unnoticed(tests: ClassTests, label: int) -> float | None:
+    """Against a baseline only a classwise predictor's test can fail a class. Without one, the pooled test is all."""
+    counts = tests.counts
+    places = counts.classwise if counts.change_tested and counts.classwise else counts.pooled
+    return max(filter(None, (tests.detectable(place, label) for place in places)), default=None)
+
+
 def class_summaries(context: CheckContext, findings: list[Finding]) -> list[ClassSummary]:
     tests = context.class_tests
     counts, now, before = tests.counts, tests.counts.every.audited, tests.counts.every.calibration
@@ -118,7 +125,7 @@ def class_summaries(context: CheckContext, findings: list[Finding]) -> list[Clas
     for finding in findings:
         for name in finding.classes if finding.check not in ABOUT_SHARES else ():
             named.setdefault(name, []).append(finding)
-    right, predicted = now.confusion.diagonal(), now.confusion.sum(axis=0)
+    precision, recall = (context.rates.by_class(metric).estimate for metric in ("precision", "recall"))
     summaries = []
     for label, name in enumerate(counts.classes):
         errors = now.confusion[[label]].toarray()[0]
@@ -130,10 +137,11 @@ def class_summaries(context: CheckContext, findings: list[Finding]) -> list[Clas
                 label=name,
                 group=group,
                 predictor=place,
+                unnoticed_coverage=_unnoticed(tests, label),
                 critical=name in context.policy.critical_classes,
                 reference_rows=counts.reference_rows[label],
-                precision=ratio(right[label], predicted[label]),
-                recall=ratio(right[label], now.rows[label]),
+                precision=known(precision[label]),
+                recall=known(recall[label]),
                 predicted_share=now.predicted[label] / now.total,
                 baseline_predicted_share=ratio(before.predicted[label], before.total * counts.change_tested),
                 confused_with=counts.classes[errors.argmax()] if errors.any() else None,
@@ -158,6 +166,8 @@ def flag_counts(context: CheckContext) -> list[FlagCount]:
             "suspect_label": rates["suspect_label"] * now.rows.sum(),
             "ambiguous": rates["ambiguous"] * now.total,
         }
+        if context.counts.labelling.worth is not None or not now.rows.any():  # chance is known for fair labels alone
+            del chance["suspect_label"]
     return [
         FlagCount(name=name, rows=rows, expected=chance.get(name)) for name, rows in zip(FLAGS, now.flags, strict=True)
     ]

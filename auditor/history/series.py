@@ -8,13 +8,14 @@ from datetime import datetime
 import numpy as np
 
 from auditor.findings.sustained import hits
-from auditor.inputs.keys import combined
+from auditor.inputs.keys import combined, texts_hash
 from auditor.inputs.labelled import LabelledDataset
 from auditor.records.history import AuditedRows, HistoryEntry
 from auditor.records.result import EarlierVerdict, Look, Result
 from auditor.records.tally import AuditCounts
 
 SKETCH_KEYS = 256
+REQUIREMENTS_KEPT = 1_000
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class RunIdentity:
     def of_rows(created: datetime, series: str, data: LabelledDataset, period: str | None) -> "RunIdentity":
         """The rows' hashes are sums, which ignore their order."""
         keys = data.keys
-        texts, labelled = (f"{np.sum(each):016x}-{len(keys)}" for each in (keys, combined(keys, data.labels)))
+        texts, labelled = (f"{texts_hash(each)}-{len(keys)}" for each in (keys, combined(keys, data.labels)))
         sketch = np.unique(np.sort(keys)[:SKETCH_KEYS] >> np.uint64(16)).tolist()
         return RunIdentity(created, series, texts, labelled, sketch, period)
 
@@ -106,6 +107,7 @@ class Series:
             verdict=result.verdict,
             accuracy=result.accuracy,
             unfamiliar_share=result.flags[0].rows / result.rows,
+            fair_labels=result.counts.fair_labels,
             replaced=_verdicts(self.replaced),
         )
         return HistoryEntry(
@@ -120,6 +122,7 @@ class Series:
             every=hits(counts.every),
             distinct=hits(counts.distinct),
             predicted=counts.every.audited.predicted.tolist(),
+            requirements={each.name: each.estimate for each in result.requirements[:REQUIREMENTS_KEPT]},
             rows=rows,
             amendment=result.amendment,
         )

@@ -7,14 +7,19 @@ from auditor.history.series import Series
 from auditor.records.history import HistoryEntry
 from auditor.records.result import Finding, History, Result
 
-CLASSES_CHARTED, SHARES_CHARTED = 12, 4
+CLASSES_CHARTED, SHARES_CHARTED, RUNS_TRENDED = 12, 4, 12
 OF_THE_WHOLE_MIX = ("class_mix_changed", "predictions_shifted")
 
 
 def with_trends(result: Result, series: Series, entry: HistoryEntry) -> Result:
     entries = [*series.earlier.values(), entry]
-    before = {_subject(each): each for each in entries[-2].findings} if series.earlier else {}
-    now = {_subject(each) for each in result.findings}
+    before = (
+        {_subject(each, list(entries[-2].requirements)): each for each in entries[-2].findings}
+        if series.earlier
+        else {}
+    )
+    rules = [each.name for each in result.requirements]
+    now = {_subject(each, rules) for each in result.findings}
     ran = [run.check for run in result.checks if run.outcome != "not_run" and result.verdict != "inconclusive"]
     history = History(
         looks=[each.look for each in entries],
@@ -26,13 +31,19 @@ def with_trends(result: Result, series: Series, entry: HistoryEntry) -> Result:
         earlier_series=series.other_series,
     )
     findings = [
-        finding.model_copy(update={"trend": "continuing" if _subject(finding) in before else "new"})
+        finding.model_copy(update={"trend": "continuing" if _subject(finding, rules) in before else "new"})
         for finding in result.findings
     ]
-    return result.model_copy(update={"history": history, "findings": findings})
+    requirements = [
+        each.model_copy(update={"trend": [run.requirements.get(each.name) for run in entries[-RUNS_TRENDED - 1 : -1]]})
+        for each in result.requirements
+    ]
+    return result.model_copy(update={"history": history, "findings": findings, "requirements": requirements})
 
 
-def _subject(finding: Finding) -> tuple[object, ...]:
+def _subject(finding: Finding, requirements: list[str]) -> tuple[object, ...]:
+    if finding.requirement is not None and finding.requirement < len(requirements):
+        return finding.check, requirements[finding.requirement]
     return finding.check, finding.slice, *(() if finding.check in OF_THE_WHOLE_MIX else finding.classes)
 
 

@@ -32,7 +32,7 @@ def find_classes(settings: Settings, file: SurveyedDataset) -> list[str]:
 def _own_classes(settings: Settings, file: SurveyedDataset) -> list[str]:
     if settings.model:
         return model_classes(settings)
-    counts, names = file.survey.columns["label"].counts, file.dataset.label_names
+    counts, names = file.label_counts, file.dataset.label_names
     if (logits := file.first_row.logits) is None:
         return classes_from_labels(counts, settings.label_map, file=file.name, label_names=names)
     numbers = [str(index) for index in range(logits.shape[1])]
@@ -47,7 +47,9 @@ def _own_classes(settings: Settings, file: SurveyedDataset) -> list[str]:
     return numbers
 
 
-def require_critical_classes(policy: Policy, classes: list[str]) -> None:
+def require_named_classes(policy: Policy, classes: list[str]) -> None:
+    for rule in policy.rules:
+        rule.labels(classes)
     for name in policy.critical_classes:
         if name not in classes:
             raise InputError(f'The critical class "{name}" is not a class. {nearest(name, classes)}')

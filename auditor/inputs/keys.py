@@ -5,6 +5,7 @@ import hashlib
 import numpy as np
 
 from auditor.records.rows import Array, Rows
+from auditor.store import sha256_of
 
 
 def _keys(contents: list[bytes]) -> Array:
@@ -46,6 +47,24 @@ def combined(keys: Array, codes: Array) -> Array:
     mixed ^= mixed >> np.uint64(31)
     mixed *= np.uint64(0xBF58476D1CE4E5B9)
     return np.asarray(mixed)
+
+
+def texts_hash(keys: Array) -> str:
+    """Of a file's rows, whatever their order."""
+    return f"{np.sum(keys):016x}"
+
+
+def random_shares(keys: Array, *purpose: object) -> Array:
+    """A number from 0 to 1 for each row, as if drawn at random, that the rows' order does not change.
+
+    Equal rows get different ones, and so do other files and other purposes.
+    """
+    salt = int(sha256_of(texts_hash(keys), purpose)[:16], 16)
+    order = np.argsort(keys, kind="stable")
+    copies = np.empty(len(keys), np.int64)
+    copies[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    mixed = combined(combined(keys ^ np.uint64(salt), copies), np.ones(1, np.int64))
+    return np.asarray((mixed >> np.uint64(11)) / 2**53)
 
 
 def _equal_neighbours(keys: Array) -> tuple[Array, Array]:

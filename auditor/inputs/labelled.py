@@ -1,65 +1,114 @@
 """A dataset whose labels are matched to the classes."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from auditor.dataset.labels import LabelMap, resolve_labels
+from auditor.dataset.labels import resolve_labels
+from auditor.errors import InputError, listing
+from auditor.inputs.coded import CodedColumn
 from auditor.inputs.encoding import Encoding
+from auditor.inputs.joined import JoinedLabels
 from auditor.inputs.survey import SurveyedDataset
 from auditor.inputs.withheld import withheld_names
-from auditor.records.rows import UNKNOWN, Array
+from auditor.phrases import count
+from auditor.records.rows import UNKNOWN, UNLABELLED, Array
 from auditor.settings import Settings
 
 
 @dataclass(frozen=True)
 class LabelledDataset:
     file: SurveyedDataset
-    mapping: LabelMap
-    classes: list[str]
+    classes: list[str]  # as the model or the labels have them
+    shown_classes: list[str]  # under --redact, without any that may be a text
     labels: Array  # each row's class, or UNLABELLED or UNKNOWN
-    withheld: dict[str, str]  # what is shown in place of a label or class that may be a text
+    written: CodedColumn  # each row's label as its file has it, or what is shown in its place
+    notes: list[str]
 
     @property
     def keys(self) -> Array:
         return self.file.survey.keys
 
     @property
-    def shown_classes(self) -> list[str]:
-        return [self.withheld.get(name, name) for name in self.classes]
-
-    @property
     def unknown(self) -> dict[str, int]:
-        counts, index = self.file.survey.columns["label"].counts, self.mapping.index
-        return {self.withheld.get(value, value): rows for value, rows in counts.items() if index[value] == UNKNOWN}
+        counts = np.bincount(self.written.codes[self.labels == UNKNOWN], minlength=len(self.written.values))
+        rows = Counter[str]()
+        for place in np.flatnonzero(counts):
+            rows[self.written.values[place]] += int(counts[place])
+        return dict(sorted(rows.items()))
 
-    @property
-    def notes(self) -> list[str]:
-        quotes = [f'"{label[:80]}' for label in self.withheld]
-        return [*self.file.dataset.notes, *(note for note in self.mapping.notes if not any(q in note for q in quotes))]
+    def with_labels(self, frame: pl.DataFrame, numbers: Array) -> pl.DataFrame:
+        """The frame of these rows, with the labels that were joined and without those that are withheld."""
+        return frame.with_columns(label=self._values.gather(self.written.codes[numbers]))
 
-    def without_withheld(self, frame: pl.DataFrame) -> pl.DataFrame:
-        return frame.with_columns(pl.col("label").replace(self.withheld)) if self.withheld else frame
+    @cached_property
+    def _values(self) -> pl.Series:
+        return pl.Series([*self.written.values, None], dtype=pl.String)  # the code -1 takes the last
 
 
 def match_labels(file: SurveyedDataset, classes: list[str], settings: Settings, encoding: Encoding) -> LabelledDataset:
-    """The encoding runs only to word a refusal, with the mapping that its predictions suggest."""
+    """Each file's labels are read on their own: one may have numbers where another has names.
+
+    The encoding runs only to word a refusal, with the mapping that its predictions suggest.
+    """
 
     def predictions() -> tuple[list[str | None], Array]:
         rows = file.sample()
         return rows.frame["label"].to_list(), encoding(rows).logits.argmax(axis=1)
 
-    column, names = file.survey.columns["label"], file.dataset.label_names
-    counts = column.counts
+    own = file.survey.columns["label"]
     mapping = resolve_labels(
-        counts, classes, settings.label_map, file=file.name, label_names=names, predictions=predictions
+        own.counts,
+        classes,
+        settings.label_map,
+        file=file.name,
+        label_names=file.dataset.label_names,
+        predictions=predictions,
     )
-    labels = column.indices(mapping.index)
-    doubtful = {label: rows for label, rows in counts.items() if mapping.index[label] == UNKNOWN}
-    if encoding.model and not encoding.model.info.classes and not settings.classes:  # the labels made the classes
-        doubtful |= dict(zip(classes, np.bincount(labels[labels >= 0], minlength=len(classes)).tolist(), strict=True))
-    withheld = withheld_names(doubtful, file, settings)
-    spellings = {label: classes[index] for label, index in mapping.index.items() if index >= 0}
-    withheld |= {label: withheld[name] for label, name in spellings.items() if name in withheld}
-    return LabelledDataset(file, mapping, classes, labels, withheld)
+    labels, values, notes = own.indices(mapping.index), list(own.values), list(mapping.notes)
+    codes = own.codes.copy() if file.joined else own.codes
+    from_files = np.zeros(len(labels) if file.joined else 0, bool)
+    for each in file.joined:
+        names = each.file.label_names or file.dataset.label_names
+        mapping = resolve_labels(each.column.counts, classes, settings.label_map, file=each.name, label_names=names)
+        given = each.column.indices(mapping.index)
+        places, filled = each.places[given != UNLABELLED], given != UNLABELLED
+        replaced = (labels[places] != UNLABELLED) & (labels[places] != given[filled])
+        if (clash := replaced & from_files[places]).any():
+            ids = listing(each.file.rows["id"].filter(filled).filter(clash), 4)
+            raise InputError(f"{each.name} and an earlier --labels file give {ids} different labels. Keep one of each.")
+        labels[places], codes[places], from_files[places] = given[filled], len(values) + each.column.codes[filled], True
+        values += each.column.values
+        notes += [_joined_note(each, len(places), int(replaced.sum())), *mapping.notes]
+
+    made_classes = bool(encoding.model and not encoding.model.info.classes and not settings.classes)
+    plain = LabelledDataset(file, classes, classes, labels, CodedColumn(values, codes), [*file.dataset.notes, *notes])
+    return _withholding(plain, made_classes, settings) if settings.redact else plain
+
+
+def _joined_note(joined: JoinedLabels, labelled: int, replaced: int) -> str:
+    note = f"{joined.name}: {count(labelled, 'label')} joined by id, and {len(joined.places) - labelled:,} left blank."
+    if "weight" in joined.file.columns:
+        note += f' Its column "{joined.file.columns["weight"]}" gives the weights.'
+    return note + (f" {replaced:,} of them replace another label in the data." if replaced else "")
+
+
+def _withholding(data: LabelledDataset, made_classes: bool, settings: Settings) -> LabelledDataset:
+    """Unknown labels may be texts. So may classes, where the labels made them."""
+    known, doubtful = data.labels >= 0, data.unknown
+    if made_classes:
+        sizes = np.bincount(data.labels[known], minlength=len(data.classes))
+        doubtful |= dict(zip(data.classes, sizes.tolist(), strict=True))
+    withheld = withheld_names(doubtful, data.file, settings)
+    classes = [withheld.get(name, name) for name in data.classes]
+    meaning = np.full(len(data.written.values), -1)
+    meaning[data.written.codes[known]] = data.labels[known]
+    for value, label in zip(data.written.values, meaning, strict=True):
+        if label >= 0 and data.classes[label] in withheld:
+            withheld[value] = classes[label]
+    values = [withheld.get(value, value) for value in data.written.values]
+    notes = [note for note in data.notes if not any(f'"{label[:80]}' in note for label in withheld)]
+    return replace(data, shown_classes=classes, written=CodedColumn(values, data.written.codes), notes=notes)

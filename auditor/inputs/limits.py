@@ -2,12 +2,15 @@
 
 from auditor.errors import InputError
 from auditor.inputs.survey import SurveyedDataset
-from auditor.settings import Settings
+from auditor.records.rows import SLICE
+from auditor.rules import EACH
+from auditor.settings import Policy, Settings
 
 MAX_REFERENCE_ROWS = 5_000_000
 MAX_HELD_ROWS = 1_000_000
 MAX_HELD_CELLS = 100_000_000
 REFUSED_OVERLAP = 0.9
+MAX_REQUIREMENTS, MOST_PERIODS = 20_000, 42
 
 
 def require_room(file: SurveyedDataset, classes: int, remedy: str) -> None:
@@ -25,6 +28,22 @@ def require_reference_room(file: SurveyedDataset, settings: Settings) -> None:
         raise InputError(
             f"{file.name} has {file.dataset.rows:,} reference rows, and the limit is {MAX_REFERENCE_ROWS:,}. "
             "Sample them with --max-reference."
+        )
+
+
+def require_rule_room(policy: Policy, file: SurveyedDataset, classes: int) -> None:
+    """A rule for each class by a column of many values is more than anyone could read or label."""
+    total = 0
+    for rule in policy.rules:
+        column = file.survey.columns.get(f"{SLICE}{rule.by}")
+        groups = len(column.values) if column else 1
+        total += (min(groups, MOST_PERIODS) if rule.by in file.survey.date_columns else groups) * (
+            classes if rule.label == EACH else 1
+        )
+    if total > MAX_REQUIREMENTS:
+        raise InputError(
+            f"The rules make {total:,} requirements, one for each class and slice, and the limit is "
+            f"{MAX_REQUIREMENTS:,}. Name the classes that matter, or a column with fewer values."
         )
 
 

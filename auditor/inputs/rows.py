@@ -42,3 +42,8 @@ def joined(frame: pl.DataFrame) -> pl.Series:
     """Each row's text, or its pair as one text; null where it has none."""
     texts = pl.col("^text(_pair)?$").replace("", None)
     return frame.select(pl.concat_str(texts, separator=" | ", ignore_nulls=True).replace("", None)).to_series()
+
+
+def unshared(frame: pl.DataFrame) -> pl.DataFrame:
+    """A copy that shares no buffer: a picked text would otherwise keep all its shard's texts in memory."""
+    return pl.DataFrame(frame.to_arrow(compat_level=pl.CompatLevel.oldest()))

@@ -44,11 +44,8 @@ class RowSelection:
                 if not len(inside):
                     continue
                 rows = shard.take(inside)
-                frames.append(
-                    shortened(data.without_withheld(rows.frame))
-                    .drop("prediction", strict=False)
-                    .with_columns(row=inside + shard.start)
-                )
+                frame = data.with_labels(rows.frame, inside + shard.start).drop("prediction", strict=False)
+                frames.append(shortened(frame).with_columns(row=inside + shard.start))
                 for name, array in vars(encoding(rows, advance)).items():
                     if array is not None:
                         if name not in arrays:

@@ -1,17 +1,24 @@
 """A quick first pass over a file, so that labels are settled and repeats known before the long work starts."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
+from auditor.dataset.columns import plain
+from auditor.dataset.label_file import LabelFile, read_label_file
 from auditor.dataset.labels import MAX_CLASSES
-from auditor.dataset.table import Dataset
+from auditor.dataset.table import Dataset, open_dataset
+from auditor.dataset.values import as_weights
 from auditor.errors import InputError
+from auditor.inputs.coded import CodedColumn
+from auditor.inputs.joined import JoinedLabels, join_labels
 from auditor.inputs.keys import first_rows, logit_keys, row_keys
-from auditor.records.rows import SLICE, UNLABELLED, Array, Rows
+from auditor.records.rows import SLICE, Array, Rows
+from auditor.settings import AuditedColumns, Settings
 
 SHARD_CELLS = 2**20
 TEXT_SHARD_ROWS = 4_096
@@ -22,27 +29,11 @@ MAX_VALUES = 10 * MAX_CLASSES
 
 
 @dataclass(frozen=True)
-class CodedColumn:
-    """A column as its distinct values and each row's place among them; -1 is null."""
-
-    values: list[str]
-    codes: Array
-
-    @property
-    def counts(self) -> dict[str, int]:
-        counts = np.bincount(self.codes[self.codes >= 0], minlength=len(self.values))
-        return dict(sorted(zip(self.values, counts.tolist(), strict=True)))
-
-    def indices(self, index: dict[str, int]) -> Array:
-        """Each row's class, given each value's."""
-        return np.array([*(index[value] for value in self.values), UNLABELLED], np.int32)[self.codes]
-
-
-@dataclass(frozen=True)
 class Survey:
     keys: Array
     logit_keys: Array | None  # of logged logits
-    columns: dict[str, CodedColumn]  # label, prediction and slices
+    columns: dict[str, CodedColumn]  # label, prediction, stratum and slices
+    weights: Array | None  # NaN where there is no number
     date_columns: list[str]
     has_texts: bool
     empty_texts: int
@@ -54,6 +45,7 @@ class SurveyedDataset:
     """A dataset, with what is read from it once and then kept."""
 
     dataset: Dataset
+    label_files: Sequence[LabelFile] = ()
 
     @property
     def name(self) -> str:
@@ -77,6 +69,16 @@ class SurveyedDataset:
     def survey(self) -> Survey:
         return _survey(self.dataset, self.shard_rows)
 
+    @cached_property
+    def joined(self) -> list[JoinedLabels]:
+        return join_labels(self.label_files, self.dataset, self.survey.keys)
+
+    @property
+    def label_counts(self) -> dict[str, int]:
+        """Of the file's own labels and the joined ones, as they are written."""
+        columns = [self.survey.columns["label"], *(each.column for each in self.joined)]
+        return dict(sum((Counter(column.counts) for column in columns), Counter()))
+
     def shards(self, *, embeddings: bool = True) -> Iterator[Rows]:
         return self.dataset.shards(self.shard_rows, embeddings=embeddings)
 
@@ -92,18 +94,44 @@ class SurveyedDataset:
         return Rows(0, pl.concat([part.frame for part in parts]), np.concatenate(logits) if logits else None)
 
 
+def open_audited(source: object, settings: Settings) -> SurveyedDataset:
+    """The audited file, with the labels that came apart from it."""
+    options = settings.part(AuditedColumns)
+    files = [read_label_file(each, options) for each in settings.labels]
+    for file in (each for each in files if "weight" in each.columns):
+        if options.weight_column and plain(options.weight_column) == plain(file.columns["weight"]):
+            options = options.model_copy(update={"weight_column": None})
+        if (
+            other := "--weight-column"
+            if options.weight_column
+            else "--stratum-column"
+            if options.stratum_column
+            else None
+        ):
+            raise InputError(
+                f"{file.source.name} has weights of its own. Leave out {other}, which states another design."
+            )
+    return SurveyedDataset(open_dataset(source, options), files)
+
+
 def _survey(dataset: Dataset, shard_rows: int) -> Survey:
     keys, ids = np.empty(dataset.rows, np.uint64), np.empty(dataset.rows, np.uint64)
-    names = ["label", *(role for role in dataset.columns if role == "prediction" or role.startswith(SLICE))]
+    names = [
+        "label",
+        *(role for role in dataset.columns if role in ("prediction", "stratum") or role.startswith(SLICE)),
+    ]
     seen: dict[str, dict[str, int]] = {name: {} for name in names}
     codes = {name: np.empty(dataset.rows, np.int32) for name in names}
     logged = np.empty(dataset.rows, np.uint64) if "logits" in dataset.columns else None
+    weights = np.empty(dataset.rows) if "weight" in dataset.columns else None
     empty, dates = 0, list[str]()
     for rows in dataset.shards(shard_rows, embeddings=False):
         span = slice(rows.start, rows.start + len(rows))
         keys[span], ids[span] = row_keys(rows), rows.frame["id"].hash().to_numpy()
         if logged is not None and rows.logits is not None:
             logged[span] = logit_keys(rows.logits)
+        if weights is not None:
+            weights[span] = as_weights(rows.frame["weight"])
         empty += int((rows.frame["text"].fill_null("").str.strip_chars() == "").sum())
         dates = [name for name in names if rows.frame.schema[name] == pl.Date]
         for name, known in seen.items():
@@ -118,10 +146,11 @@ def _survey(dataset: Dataset, shard_rows: int) -> Survey:
                     f"Name a column of categories with --{option}-column."
                 )
     return Survey(
-        keys,
-        logged,
-        {name: CodedColumn(list(seen[name]), codes[name]) for name in names},
-        [name.removeprefix(SLICE) for name in dates],
+        keys=keys,
+        logit_keys=logged,
+        columns={name: CodedColumn(list(seen[name]), codes[name]) for name in names},
+        weights=weights,
+        date_columns=[name.removeprefix(SLICE) for name in dates],
         has_texts=empty < dataset.rows,
         empty_texts=empty if "text" in dataset.columns else 0,
         repeated_ids=int((~first_rows(ids)).sum()),

@@ -15,6 +15,7 @@ def withheld_names(rows: dict[str, int], file: SurveyedDataset, settings: Settin
     if not settings.redact or not rows:
         return {}
     named = {*settings.critical_classes, *settings.label_map.values(), *(each.label for each in settings.waivers)}
+    named |= {rule.label for rule in settings.rules}
     is_text = np.isin(text_keys(list(rows)), file.survey.keys)
     suspect = [
         label

@@ -44,5 +44,7 @@ class HistoryEntry(Stored):
     distinct: list[Hits]
     predicted: list[int] = []
     """Rows that the model put in each class. This and the rest are new in format 2."""
+    requirements: dict[str, float | None] = {}
+    """Estimates by name."""
     rows: AuditedRows | None = None
     amendment: Amendment | None = None

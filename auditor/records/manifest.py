@@ -7,7 +7,7 @@ MANIFEST_FILE, RENDERINGS_FILE = "manifest.json", "rendered.json"
 
 class Manifest(Stored):
     inputs: dict[str, Source]
-    """By role: data, model, baseline, reference and calibration, where the audit had them."""
+    """By role: data, model, baseline, reference, calibration and labels, where the audit had them."""
     settings: str
     """The SHA-256 of the result's recorded settings, as JSON with sorted keys."""
     outputs: dict[str, str]

@@ -31,6 +31,8 @@ class Finding(Record):
     p_value: float | None = None
     slice: str | None = None
     """column=value, for a finding about a slice."""
+    requirement: int | None = None
+    """The place in the result's `requirements`, for a finding about one."""
     waiver: WaiverUse | None = None
     trend: Literal["new", "continuing"] | None = None
     """Against the run before this one in the history."""
@@ -63,6 +65,41 @@ class Story(Record):
     """Rows of the review sheet that stand under this title."""
 
 
+class Requirement(Record):
+    """One rule, for one class and slice. `low` and `high` are each a one-sided 95% bound."""
+
+    rule: str
+    metric: str
+    label: str | None
+    slice: str | None
+    """column=value."""
+    at_least: bool
+    target: float
+    estimate: float | None
+    low: float | None
+    high: float | None
+    at_approval: float | None
+    status: Literal["met", "broken", "undecided"]
+    rows: int
+    """Labelled rows that bear on it."""
+    p_adjusted: float | None
+    """That it holds, allowing for the number of requirements."""
+    labels_needed: int | None = None
+    """More labels, chosen as these were, that would probably decide it. Null if no feasible number would."""
+    trend: list[float | None] = []
+    """The estimate in the latest runs before this one, oldest first."""
+
+    def misses(self, value: float | None) -> bool:
+        """Whether this value lies on the wrong side of the target."""
+        return value is not None and (value < self.target if self.at_least else value > self.target)
+
+    @property
+    def name(self) -> str:
+        """Such as recall[fraud]>=0.7 channel=web. It is the same in every run."""
+        subject = self.metric if self.label is None else f"{self.metric}[{self.label}]"
+        return f"{subject}{'>=' if self.at_least else '<='}{self.target:g}" + (f" {self.slice}" if self.slice else "")
+
+
 class Amendment(Record):
     """These rows were audited before, and then their labels were reviewed. Null is what is no longer known."""
 
@@ -90,11 +127,13 @@ class CheckRun(Record):
 
 
 class Coverage(Record):
+    """`rows` and `covered` count labelled rows. In a weighted audit `coverage` is by weight, and so not their ratio."""
+
     rows: int
     covered: int
     coverage: float | None
     low: float | None
-    """With `high`, the two-sided 95% Clopper-Pearson interval, as wide as the distinct rows alone make it."""
+    """With `high`, the two-sided 95% interval: Clopper-Pearson, widened for weights and for repeated rows."""
     high: float | None
 
 
@@ -157,7 +196,9 @@ class ClassSummary(Record):
     group: Literal["newly_below", "below_since_baseline", "below", "no_shortfall", "untestable"]
     """`below` is for the fold modes, which cannot say since when."""
     predictor: int
-    """The place in `predictors` of the one whose test decided the group: the coverage to show for this class."""
+    """The place in `predictors` of the one whose test decided the group."""
+    unnoticed_coverage: float | None = None
+    """A fall of this class alone that stops above this may go unnoticed. Null if any fall may."""
     critical: bool
     reference_rows: int
     precision: float | None
@@ -184,6 +225,8 @@ class FlagCount(Record):
 class Counts(Record):
     labelled: int
     """Rows with a label, unknown ones included."""
+    fair_labels: float | None = None
+    """In a weighted audit, how many labels drawn evenly at random they are worth (Kish's effective size)."""
     unlabelled: int
     unknown: int
     distinct: int
@@ -211,6 +254,8 @@ class Slice(Record):
     over_time: bool
     """The groups are days, weeks or months, in order, each named by its first day."""
     groups: list[SliceGroup]
+    groups_differ: bool | None = None
+    """Whether their coverage differs by more than chance explains, at 5%."""
 
 
 class EarlierVerdict(Record):
@@ -227,6 +272,7 @@ class Look(Coverage):
     accuracy: float | None
     mean_set_size: float
     unfamiliar_share: float
+    fair_labels: float | None = None
     replaced: list[EarlierVerdict] = []
     """Earlier audits of the same rows, whose place this run took."""
 
@@ -256,12 +302,20 @@ class AuditRecord(Record):
     baseline: Source | None
     reference: Source | None
     calibration: Source | None
+    labels: list[Source] = []
+    """Files of labels that were joined to the data."""
     precision: str
     columns: dict[str, str]
     """The column that was read for each role."""
     settings: dict[str, Any]
     """Every setting in force, the policy among them."""
     versions: dict[str, str]
+
+    @property
+    def inputs(self) -> dict[str, Source]:
+        """By role, as the manifest has them."""
+        single = {role: source for role, source in self if isinstance(source, Source)}
+        return single | {"labels" + f"_{n}" * (n > 1): source for n, source in enumerate(self.labels, 1)}
 
 
 class Result(Stored):
@@ -273,6 +327,9 @@ class Result(Stored):
     """What the exit status follows, where that is not the verdict: see the setting `labels_optional`."""
     summary: str
     """The verdict's reason, in one plain sentence."""
+    next_step: str = ""
+    blind_spot: str = ""
+    """The largest fault that this audit could have missed."""
     mode: Mode
     """`baseline` tests for change; `folds` audits a model on one file; `labels` audits labels, without a model."""
     change_tested: bool
@@ -284,6 +341,7 @@ class Result(Stored):
     detectable_coverage: float | None
     """A fall of overall coverage to this would be caught four times in five."""
     counts: Counts
+    requirements: list[Requirement] = []
     stories: list[Story]
     """Worst first."""
     findings: list[Finding]

@@ -25,9 +25,9 @@ SLICE = "slice:"
 class Rows:
     """A range of a file's rows, as read.
 
-    `frame` has the String columns id (never null), text and label, and, where the file has them, text_pair and
-    prediction. text is all null in a file of logits without texts, and label in a file without labels. Each slice
-    column is named SLICE + its name in the settings, and is String, or Date if it holds dates.
+    `frame` has the String columns id (never null), text and label, and, where the file has them, text_pair, prediction,
+    weight and stratum. text is all null in a file of logits without texts, and label in a file without labels. Each
+    slice column is named SLICE + its name in the settings, and is String, or Date if it holds dates.
     """
 
     start: int

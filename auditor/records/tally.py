@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from auditor.records.rates import RateCounts
 from auditor.records.result import Amendment, Mode
 from auditor.records.rows import Array
 
@@ -135,13 +136,17 @@ class Tally:
 
 @dataclass(frozen=True)
 class Tallies:
-    """All rows, and each distinct (text, label) once. A statistical finding must hold in both."""
+    """All rows, and each distinct (text, label) once. A statistical finding must hold in both.
+
+    In a weighted audit these two know only the fair subsample's labels, and `rates` knows all.
+    """
 
     every: Tally
     distinct: Tally
+    rates: RateCounts
 
     def __add__(self, other: "Tallies") -> "Tallies":
-        return Tallies(self.every + other.every, self.distinct + other.distinct)
+        return Tallies(self.every + other.every, self.distinct + other.distinct, self.rates + other.rates)
 
 
 @dataclass(frozen=True)
@@ -190,6 +195,16 @@ class Repetition:
 
 
 @dataclass(frozen=True)
+class Labelling:
+    """How the audited rows came by their labels."""
+
+    labelled: int = 0
+    worth: float | None = None  # in fair labels, where a design was declared
+    blanks: int = 0  # rows that were drawn for labelling, and came back without a label
+    bare_strata: Sequence[tuple[str, int]] = ()  # strata without a label, with their rows
+
+
+@dataclass(frozen=True)
 class AuditCounts:
     """One audit, before it is judged."""
 
@@ -200,6 +215,9 @@ class AuditCounts:
     predictors: list[PredictorFacts]
     every: Comparison
     distinct: Comparison
+    rates: RateCounts
+    calibration_rates: RateCounts
+    labelling: Labelling
     reference_rows: Array  # C
     unfiltered_classes: list[str]
     calibration_overlap: int  # calibration rows that are reference rows
@@ -217,7 +235,7 @@ class AuditCounts:
 
     def without_labels(self) -> "AuditCounts":
         every, distinct = (replace(each, audited=each.audited.without_labels()) for each in self.comparisons)
-        return replace(self, every=every, distinct=distinct)
+        return replace(self, every=every, distinct=distinct, rates=self.rates.without_labels())
 
     @property
     def change_tested(self) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from markupsafe import Markup, escape
 
+from auditor.phrases import exact
 from auditor.report import words
 
 INK, MUTED, GRID, PALE = "#1b2430", "#5b6675", "#e4e8ed", "#c5ccd6"
@@ -39,7 +40,7 @@ class Axis(NamedTuple):
     title: str = ""
 
 
-def axis(values: Iterable[float], spell: Callable[[float], str] = words.exact, title: str = "", steps: int = 4) -> Axis:
+def axis(values: Iterable[float], spell: Callable[[float], str] = exact, title: str = "", steps: int = 4) -> Axis:
     """An axis between round numbers that holds the values, which are not negative.
 
     >>> [text for _, text in axis([0.83, 0.97]).ticks]

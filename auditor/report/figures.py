@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 from markupsafe import Markup
 
-from auditor.phrases import count
-from auditor.records.result import Coverage, Histogram, Look, PredictorResult, Result, SliceGroup
+from auditor.phrases import count, exact
+from auditor.records.result import Coverage, Histogram, Look, PredictorResult, Requirement, Result, SliceGroup
 from auditor.report import charts, words
-from auditor.report.charts import AMBER, BLUE, FULL, HALF, INK, MUTED, PALE, RED, TARGET, THIRD, UNIT, Axis, Plot, Style
+from auditor.report.charts import AMBER, BLUE, HALF, MUTED, PALE, RED, TARGET, THIRD, UNIT, Axis, Plot, Style
 from auditor.report.view import ClassRow
 
 MARKS = {
@@ -32,17 +32,6 @@ def coverage_axis(measured: Sequence[Coverage], target: float, steps: int = 4) -
     return charts.axis([*ends, max(target - 0.02, 0), min(target + 0.02, 1)], steps=steps)
 
 
-def gauge(measured: Coverage, target: float) -> Markup:
-    """Measured against promised coverage, for page 1."""
-    x = coverage_axis([measured], target, 5)
-    plot = Plot(250, 62, x, UNIT, (14, 14, 16, 14)).axes().lines([[(target, 0), (target, 1)]], TARGET, 1.2)
-    across = min(max(plot.at(target, 1)[0], 42), 208)
-    plot.text((across, 9), f"promised {words.exact(target)}", colour=INK, bold=True)
-    return _interval(plot, measured, Style(BLUE), 2.2, 4.2).svg(
-        "Measured coverage and its interval, against the promise"
-    )
-
-
 def strip(measured: Coverage, x: Axis, target: float, standing: str = "") -> Markup:
     """One row of a dot-and-interval chart, for a table's cell."""
     plot = Plot(STRIP, 24, x, UNIT, (0, 13, 0, 13))
@@ -62,24 +51,30 @@ def strip_scale(x: Axis) -> Markup:
     return plot.svg()
 
 
-def all_classes(rows: Sequence[ClassRow], target: float) -> Markup:
+def all_classes(rows: Sequence[ClassRow], target: float, width: int) -> Markup:
     x = Axis(-1, len(rows), [], f"{count(len(rows), 'class')} with rows, worst first")
-    return _intervals([(row.measured, row.summary.group) for row in rows], x, target, "Coverage of every class")
+    return _intervals(
+        [(row.measured, row.summary.group) for row in rows], x, target, "Coverage of every class", (width, 150)
+    )
 
 
-def over_time(measured: Sequence[Look | SliceGroup], periods: list[str], target: float) -> Markup:
-    x = charts.named_axis([words.line(period, 14) for period in periods], 8)
+def over_time(measured: Sequence[Look | SliceGroup], periods: list[str], target: float, width: int) -> Markup:
+    x = _period_axis(periods, width // 80)
     points = [(each, each.status if isinstance(each, SliceGroup) else "") for each in measured]
-    return _intervals(points, x, target, "Coverage over time", 120)
+    return _intervals(points, x, target, "Coverage over time", (width, 120))
+
+
+def _period_axis(periods: list[str], most: int) -> Axis:
+    return charts.named_axis([words.shortened_name(period, periods, 14) for period in periods], most)
 
 
 def _intervals(
-    points: Sequence[tuple[Coverage, str]], x: Axis, target: float, description: str, height: int = 150
+    points: Sequence[tuple[Coverage, str]], x: Axis, target: float, description: str, size: tuple[int, int]
 ) -> Markup:
     """Many coverages side by side, each with its interval and the mark of its standing."""
     y = coverage_axis([measured for measured, _ in points], target)._replace(title="Coverage")
-    plot = Plot(FULL, height, x, y).axes()
-    room = FULL / max(len(points), 1)
+    plot = Plot(*size, x, y).axes()
+    room = plot.width / max(len(points), 1)
     for standing in sorted({standing for _, standing in points}, key=lambda name: (name in MARKS, name)):
         own = [(place, each) for place, (each, name) in enumerate(points) if name == standing]
         style, stands_out = mark(standing), standing in MARKS and standing != "untestable"
@@ -141,15 +136,20 @@ def trend(
     periods: list[str],
     series: Sequence[Sequence[float | None]],
     title: str,
-    spell: Callable[[float], str] = words.exact,
+    spell: Callable[[float], str] = exact,
     target: float | None = None,
 ) -> Markup:
-    x = charts.named_axis([words.line(period, 14) for period in periods], 4)
+    x = _period_axis(periods, 4)
     values = [value for each in (*series, [target]) for value in each if value is not None]
     line = [] if target is None else [(x.low, target), (x.high, target)]
     # An axis that hugs the values would make noise look like a trend.
     y = charts.axis([*values, 0.9 * max(values, default=0)], spell, title, 3)
     return charts.curves(range(len(periods)), series, x, y, f"{title}, run by run", size=(HALF, 112), target=line)
+
+
+def rule_trends(periods: list[str], requirements: list[Requirement]) -> Markup:
+    estimates = [[*each.trend, each.estimate] for each in requirements]
+    return trend(periods[-len(estimates[0]) :], estimates, "What we required")
 
 
 def plain(value: float) -> str:

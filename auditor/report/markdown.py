@@ -1,9 +1,10 @@
 """summary.md: page 1 of the report, for a CI job's page."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
-from auditor.phrases import count
+from auditor.phrases import count, statuses
 from auditor.records.result import Result
 from auditor.report import words
 
@@ -15,15 +16,23 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=w
 def write_markdown(result: Result, path: Path) -> None:
     record = result.record
     facts = {
-        "Data": f"{words.data_name(result)}, {count(result.rows, 'row')}",
+        "Data": f"{words.data_name(result)}, {words.rows_line(result)}",
         "Model": record.model.name if record.model and result.mode != "labels" else None,
         "Version": record.settings.get("model_version"),
         "Period": record.settings.get("period"),
     }
     blocks = [f"## confide-audit: {words.VERDICTS[result.verdict]}", _text(result.summary)]
+    blocks.append(f"**What to do.** {_text(result.next_step)}")
     blocks.append(" · ".join(f"**{name}** {_text(value)}" for name, value in facts.items() if value))
     if not result.change_tested:
         blocks.append(f"> {words.NO_CHANGE_TEST}")
+    if result.requirements:
+        shown = words.worst_first(result.requirements)[:STORIES_SHOWN]
+        lines = [(words.required(each), words.measured(each), each.status) for each in shown]
+        blocks += [
+            _table(("We required", "Measured", "Status"), lines),
+            f"In all, {statuses(result.requirements)}.",
+        ]
     blocks.append(_table(("Figure", "Measured", "Against"), words.key_figures(result)))
     for story in result.stories[:STORIES_SHOWN]:
         marks = ", ".join(filter(None, [words.standing(story), words.story_trend(result, story)]))
@@ -50,6 +59,6 @@ def _items(texts: list[str]) -> str:
     return "\n".join(f"- {_text(text)}" for text in texts)
 
 
-def _table(head: tuple[str, str, str], rows: list[tuple[str, str, str]]) -> str:
+def _table(head: tuple[str, str, str], rows: Sequence[tuple[str, str, str]]) -> str:
     cells = [head, ("---", "---:", "---"), *(map(_text, row) for row in rows)]
     return "\n".join(f"| {' | '.join(row)} |" for row in cells)

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from auditor.phrases import NONE, count, percent
+from auditor import phrases
+from auditor.phrases import NONE, count, exact, percent
 from auditor.records.evidence import Evidence
 from auditor.records.result import RESULT_FILE, Result
 from auditor.report import charts, figures, words
@@ -44,10 +45,10 @@ def environment() -> Environment:
         lstrip_blocks=True,
         finalize=lambda value: words.visible(value) if type(value) is str else value,
     )
-    filters: list[Callable[..., str]] = [percent, words.exact, words.number, words.line, words.label_set]
+    filters: list[Callable[..., str]] = [percent, exact, words.number, words.line, words.label_set]
     templates.filters.update({each.__name__: each for each in filters})
     templates.globals.update(
-        words=words, count=count, NONE=NONE, charts=charts, figures=figures, asset=_asset, csp=_csp
+        words=words, count=count, NONE=NONE, phrases=phrases, charts=charts, figures=figures, asset=_asset, csp=_csp
     )
     return templates
 
@@ -70,7 +71,7 @@ def _page(view: ReportView, cover: Cover, missing: Set[str] = frozenset(), *, co
 def _pdf(view: ReportView, attached: Path) -> bytes:
     most = min(len(view.stories), MOST_STORIES_ON_PAGE_ONE)
     covers = [Cover(most)] if most <= MOST_STORIES_WITH_EXAMPLES else []
-    covers += [Cover(told, examples=False) for told in range(most, 0, -1)]
+    covers += [Cover(told, examples=False) for told in range(most, -1, -1)]
     with typesetting(_asset("report.css") + _asset("paper.css"), view.result.record.created) as typesetter:
         missing = typesetter.lacking(_page(view, Cover()))
         for cover in covers:

@@ -56,7 +56,7 @@ def write_sheet(result: Result, evidence: list[Evidence], path: Path) -> None:
         classes = book.add_worksheet("Classes")
         classes.set_column(0, 0, 48)
         for place, each in enumerate(result.classes):
-            _put(classes, place, 0, words.line(each.label))
+            put_text(classes, place, 0, words.line(each.label))
 
 
 def _is_blind(result: Result) -> bool:
@@ -104,7 +104,7 @@ def _write_queue(book: Any, result: Result, queue: list[Evidence]) -> None:
             if isinstance(value, int):
                 sheet.write_number(y, x, value, plain)
             else:
-                _put(sheet, y, x, value, answer if column.head in _ANSWERS else given)
+                put_text(sheet, y, x, value, answer if column.head in _ANSWERS else given)
     sheet.set_row(0, 24)
     for y, row in enumerate(queue, 1):  # not every spreadsheet program fits a row to its wrapped text
         lines = max(_lines(str(column.value(row) or ""), column.width) for column in columns)
@@ -150,8 +150,8 @@ def _write_guide(book: Any, result: Result) -> None:
     sheet.set_column(0, 0, 22)
     sheet.set_column(1, 1, 110)
     for y, (left, right) in enumerate(rows):
-        _put(sheet, y, 0, left, name)
-        _put(sheet, y, 1, right, text)
+        put_text(sheet, y, 0, left, name)
+        put_text(sheet, y, 1, right, text)
 
 
 def _lines(text: str, width: int) -> int:
@@ -165,7 +165,7 @@ def _nearest(neighbours: list[Neighbour]) -> str | None:
     return f"{words.line(first.text or first.id, 200)}\n({first.label}, distance {first.distance:.3f})"
 
 
-def _put(sheet: Any, y: int, x: int, text: str | None, style: Any = None) -> None:
+def put_text(sheet: Any, y: int, x: int, text: str | None, style: Any = None) -> None:
     if not text:
         sheet.write_blank(y, x, None, style)
         return

@@ -2,7 +2,7 @@
 
 import textwrap
 
-from auditor.phrases import count, names, percent
+from auditor.phrases import count, names, percent, statuses
 from auditor.records.evidence import Explanation, Neighbour
 from auditor.records.result import Result
 from auditor.report import words
@@ -15,14 +15,15 @@ P_VALUES_SHOWN = 8
 
 def summary(result: Result) -> str:
     """The verdict, the key numbers and the stories."""
-    size = f"{count(result.rows, 'row')}, {count(len(result.classes), 'class')}"
-    lines = [_wrap(f"{result.verdict.upper()}: {result.summary}"), ""]
+    lines = [_wrap(f"{result.verdict.upper()}: {result.summary}"), _wrap(f"Next: {result.next_step}"), ""]
     figures = [(name, f"{value} ({beside})" if beside else value) for name, value, beside in words.key_figures(result)]
-    if flagged := [
-        f"{flag.rows:,} {words.KINDS.get(flag.name, flag.name).lower()}" for flag in result.flags if flag.rows
-    ]:
+    if flagged := [f"{flag.rows:,} {words.KINDS[flag.name].lower()}" for flag in result.flags if flag.rows]:
         figures.append(("Flagged rows", ", ".join(flagged)))
-    lines += _fields([("Data", f"{words.data_name(result)}: {size}"), *figures])
+    lines += _fields([("Data", f"{words.data_name(result)}: {words.rows_line(result)}"), *figures])
+    if result.requirements:
+        lines += ["", f"Requirements: {statuses(result.requirements)}"]
+        shown = words.worst_first(result.requirements)[:STORIES_SHOWN]
+        lines += _fields([(each.status, f"{words.required(each)}: {words.measured(each)}") for each in shown], "  ")
     if not result.change_tested:
         lines += ["", _wrap(words.NO_CHANGE_TEST)]
     for story in result.stories[:STORIES_SHOWN]:
@@ -31,7 +32,7 @@ def summary(result: Result) -> str:
         told = [
             *story.seen.splitlines(),
             story.why and f"Cause: {story.why}",
-            story.action and f"What to do: {story.action}",
+            f"What to do: {story.action}" if story.action != result.next_step else "",
             story.hint and f"Option: {story.hint}",
             *words.story_waivers(result, story),
         ]

@@ -9,12 +9,12 @@ from itertools import accumulate, count, groupby
 from typing import Any, NamedTuple
 
 from auditor.records.evidence import Evidence
-from auditor.records.result import ClassCoverage, ClassSummary, Finding, Result, Slice, SliceGroup, Story
+from auditor.records.result import ClassCoverage, ClassSummary, Finding, Requirement, Result, Slice, SliceGroup, Story
 from auditor.report import words
 from auditor.settings import Grid, Planning, Policy
 
 ALL = 10**9
-SHARES_SHOWN = 5
+SHARES_SHOWN, RULES_ON_PAGE_ONE = 5, 5
 GROUPS = {
     "newly_below": "Newly below target",
     "below": "Below target",
@@ -37,6 +37,7 @@ class Room:
     all_texts: int
     """Characters of all rows together: where texts are long, fewer rows are shown."""
     stories: int = ALL
+    requirements: int = 2_000
     findings: int = ALL
     classes: int = ALL
     """Up to twice as many where that many are below target."""
@@ -47,15 +48,28 @@ class Room:
 
 
 PAPER = Room(
-    paper=True, stories=7, findings=12, classes=14, class_charts=3, rows=9, neighbours=2, predictors=12, looks=5,
-    slices=3, slice_groups=15, text=260, all_texts=7_500,
-)  # fmt: skip
+    paper=True,
+    stories=7,
+    requirements=30,
+    findings=12,
+    classes=14,
+    class_charts=3,
+    rows=9,
+    neighbours=2,
+    predictors=12,
+    looks=5,
+    slices=3,
+    slice_groups=15,
+    text=260,
+    all_texts=7_500,
+)
 SCREEN = Room(paper=False, class_charts=24, rows=1_300, neighbours=3, text=500, all_texts=1_000_000)
 
 
 class ClassRow(NamedTuple):
     summary: ClassSummary
-    measured: ClassCoverage
+    measured: ClassCoverage  # by the first predictor, as on page 1
+    decided: ClassCoverage  # by the one whose test decided the group
 
 
 class Group(NamedTuple):
@@ -97,7 +111,9 @@ class ReportView:
     def sections(self) -> dict[str, str]:
         """Titles by anchor, in order."""
         parts = {"history": self.result.history, "slices": self.result.slices}
+        more_rules = len(self.result.requirements) > RULES_ON_PAGE_ONE
         titles = {
+            "requirements": "All requirements" if more_rules else "",
             "classes": "Coverage by class",
             "credibility": "Credibility",
             "rows": "Rows to review",
@@ -108,6 +124,36 @@ class ReportView:
             "sign-off": "Sign-off",
         }
         return {anchor: title for anchor, title in titles.items() if title}
+
+    @cached_property
+    def requirements(self) -> list[Requirement]:
+        """In the owner's order while all fit page 1, and else worst first."""
+        own = self.result.requirements
+        return own if len(own) <= RULES_ON_PAGE_ONE else words.worst_first(own)
+
+    @property
+    def first_requirements(self) -> list[Requirement]:
+        """For page 1. Of many, each rule has its worst line before any has a second."""
+        kept = _first(_turns(each.rule for each in self.requirements), RULES_ON_PAGE_ONE)
+        return [self.requirements[place] for place in sorted(kept)]
+
+    @property
+    def next_step(self) -> str:
+        """Results of format 1 have none of their own."""
+        return self.result.next_step or next((each.action for each in self.stories if each.severity != "info"), "")
+
+    def unnoticed(self, summary: ClassSummary, decided: ClassCoverage) -> float | None:
+        """Results of format 1 have it only by predictor."""
+        return summary.unnoticed_coverage if self.result.blind_spot else decided.detectable_coverage
+
+    def short(self, label: str | None, most: int) -> str:
+        return "none" if label is None else words.shortened_name(label, self.class_places, most)
+
+    def rows_behind(self, story: Story) -> tuple[str, str, int]:
+        """The filter that shows a story's rows, its value, and how many it shows."""
+        if self.result.findings[story.findings[0]].check == "unfamiliar_inputs":
+            return "flag", "unfamiliar", sum("unfamiliar" in row.flags for row in self.rows)
+        return "group", words.line(story.title), sum(row.group == story.title for row in self.rows)
 
     @cached_property
     def findings(self) -> list[Finding]:
@@ -121,7 +167,10 @@ class ReportView:
     def classes(self) -> list[ClassRow]:
         """By group, and within one the least covered first."""
         predictors, order = self.result.predictors, list(GROUPS)
-        rows = [ClassRow(each, predictors[each.predictor].classes[i]) for i, each in enumerate(self.result.classes)]
+        rows = [
+            ClassRow(each, predictors[0].classes[i], predictors[each.predictor].classes[i])
+            for i, each in enumerate(self.result.classes)
+        ]
         return sorted(rows, key=lambda row: (order.index(row.summary.group), _or_last(row.measured.coverage)))
 
     @cached_property

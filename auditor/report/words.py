@@ -2,32 +2,31 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Iterable
 from pathlib import PurePath
 
-from auditor.phrases import NONE, percent
+from auditor.phrases import NONE, count, demand, exact, labelled_rows, measure_name, percent, with_range
 from auditor.progress import printable
-from auditor.records.result import Coverage, Finding, PredictorResult, Result, Story, WaiverUse
+from auditor.records.result import Coverage, Finding, PredictorResult, Requirement, Result, Story, WaiverUse
 from auditor.store import sha256_of
 
+UNMEASURED = "not measured"
 SEVERITIES = {"fail": "Fail", "warn": "Warning", "info": "Note"}
 VERDICTS = {"fail": "Fail", "inconclusive": "Inconclusive", "warn": "Warning", "pass": "Pass"}
 KINDS = {
     "suspect_label": "Suspect label",
     "unfamiliar": "Unfamiliar",
     "ambiguous": "Ambiguous",
-    "missed": "Missed",
-    "unknown_label": "Unknown label",
     "duplicate": "Duplicate",
     "seen_in_training": "Seen in training",
     "plain": "No flag",
 }
 FLAG_MEANINGS = {
-    "suspect_label": "The text fits another class well, and its own label hardly at all.",
-    "unfamiliar": "The text is unlike any reference row. It may be off topic.",
-    "ambiguous": "The text lies between two classes.",
-    "duplicate": "The same text stands in the file more than once.",
-    "seen_in_training": "The same text is among the reference rows.",
+    "suspect_label": "The row fits another class well, and its own label hardly at all.",
+    "unfamiliar": "The row is unlike any reference row. It may be off topic.",
+    "ambiguous": "The row lies between two classes.",
+    "duplicate": "The same row stands in the file more than once.",
+    "seen_in_training": "The same row is among the reference rows.",
 }
 STATUSES = {
     "violated": "Below target",
@@ -35,6 +34,8 @@ STATUSES = {
     "undecided": "No shortfall proven",
     "untestable": "Could not be tested",
 }
+RULE_TAGS = {"broken": "fail", "undecided": "warn", "met": "pass"}
+"""By a requirement's status, worst first."""
 NO_CHANGE_TEST = "This audit has no earlier rows to compare with, so it cannot say whether anything has changed."
 _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
@@ -65,6 +66,27 @@ def line(text: str, most: int | None = None) -> str:
     return text[: space if space > 0 else most - 1] + "…"
 
 
+def shortened_name(name: str, others: Iterable[str], most: int) -> str:
+    """A name cut to about `most` characters, with the part in which it differs from the others.
+
+    >>> names = ["support/payments/cards/physical/lost", "support/payments/cards/physical/late"]
+    >>> shortened_name(names[0], names, 24)
+    'support/…physical/lost'
+    """
+    name = line(name)
+    if len(name) <= most:
+        return name
+    shared = max((_shared_start(name, line(other)) for other in others if line(other) != name), default=0)
+    if shared < most - 6:
+        return name[: most - 1] + "…"
+    start = most // 3
+    return f"{name[:start]}…{line(name[max(shared - 10, start) :], max(most - start, 20))}"
+
+
+def _shared_start(one: str, other: str) -> int:
+    return next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
+
+
 def data_name(result: Result) -> str:
     """The data without the folders that lead to it; the record has those."""
     parts = PurePath(result.record.data.name).parts
@@ -75,15 +97,6 @@ def data_name(result: Result) -> str:
 def right_to_left(text: str) -> bool:
     """Whether the first letter with a direction is Arabic, Hebrew or the like."""
     return next((kind for kind in map(unicodedata.bidirectional, text) if kind in ("L", "R", "AL")), "L") != "L"
-
-
-def exact(share: float) -> str:
-    """A share that the user set, with the digits that it needs.
-
-    >>> exact(1 - 0.1), exact(0.975)
-    ('90%', '97.5%')
-    """
-    return f"{share * 100:.8g}%"
 
 
 def number(value: float | None, digits: int = 0) -> str:
@@ -113,7 +126,7 @@ def label_set(labels: list[str], most: int = 5) -> str:
     ('empty', 'a, b and 1 more')
     """
     more = f" and {len(labels) - most:,} more" if len(labels) > most else ""
-    return ", ".join(line(label, 60) for label in labels[:most]) + more if labels else "empty"
+    return ", ".join(shortened_name(label, labels[:most], 60) for label in labels[:most]) + more if labels else "empty"
 
 
 def predictor_name(predictor: PredictorResult) -> str:
@@ -136,7 +149,9 @@ def story_waivers(result: Result, story: Story) -> list[str]:
 
 
 def story_trend(result: Result, story: Story) -> str | None:
-    """A story goes on if any of its findings does."""
+    """A story goes on if any of its findings does. In a first run there is nothing to be new against."""
+    if not result.history or len(result.history.looks) < 2:
+        return None
     trends = {result.findings[place].trend for place in story.findings}
     return next((trend for trend in ("continuing", "new") if trend in trends), None)
 
@@ -145,27 +160,81 @@ def accuracy_name(result: Result) -> str:
     return "Agreement with labels" if result.mode == "labels" else "Accuracy"
 
 
+def set_size(result: Result, size: float) -> str:
+    return f"{number(size, 2)} of {len(result.classes):,} labels a row"
+
+
+def rows_line(result: Result) -> str:
+    return f"{count(result.rows, 'row')}, {labelled_rows(result.counts.labelled, result.counts.fair_labels)}"
+
+
 def key_figures(result: Result) -> list[tuple[str, str, str]]:
     """Each headline figure's name and value, and what to hold it against."""
     first = result.predictors[0]
+    accuracy = f"{percent(result.baseline_accuracy)} at approval" if result.baseline_accuracy is not None else ""
+    coverage = f"promised {exact(1 - result.alpha)}"
+    if first.coverage is not None and not any(
+        each.name.startswith("coverage>") and not each.slice for each in result.requirements
+    ):
+        coverage += f"; 95% interval {interval(first)}"  # a rule's own line gives its bounds
+    size = "" if first.baseline_mean_set_size is None else f"{number(first.baseline_mean_set_size, 2)} at approval"
+    return [
+        (accuracy_name(result), UNMEASURED if result.accuracy is None else percent(result.accuracy), accuracy),
+        ("Coverage", UNMEASURED if first.coverage is None else percent(first.coverage), coverage),
+        ("Set size", set_size(result, first.mean_set_size), size),
+    ]
 
-    def before(value: float | None, spell: Callable[[float], str]) -> str:
-        return f"baseline {spell(value)}" if result.change_tested and value is not None else ""
 
-    promised = f"promised {exact(1 - result.alpha)}"
-    figures = [("Coverage", "not measured", f"{promised}; no labels can stand for the file")]
-    if first.coverage is not None:
-        figures = [("Coverage", percent(first.coverage), f"{promised}; 95% interval {interval(first)}")]
-    if result.accuracy is not None:
-        figures.append((accuracy_name(result), percent(result.accuracy), before(result.baseline_accuracy, percent)))
-    size = before(first.baseline_mean_set_size, "{:.2f}".format)
-    return [*figures, ("Mean set size", number(first.mean_set_size, 2), size)]
+def worst_first(requirements: list[Requirement]) -> list[Requirement]:
+    """By status, and within one by how far the estimate is on the wrong side."""
+
+    def margin(each: Requirement) -> float:
+        return 1 if each.estimate is None else (each.estimate - each.target) * (1 if each.at_least else -1)
+
+    return sorted(requirements, key=lambda each: (list(RULE_TAGS).index(each.status), margin(each)))
+
+
+def required(requirement: Requirement) -> str:
+    name = measure_name(requirement)
+    return f"{name[0].upper()}{name[1:]} {demand(requirement)}"
+
+
+def measured(requirement: Requirement) -> str:
+    return UNMEASURED if requirement.estimate is None else with_range(requirement)
+
+
+def requirement_remarks(requirement: Requirement) -> list[str]:
+    """What would decide it, and how it stood in the run before."""
+    remarks = []
+    if requirement.status == "undecided" and requirement.low is not None and requirement.high is not None:
+        if not requirement.low <= requirement.target <= requirement.high:
+            remarks.append("among so many rules, chance could do this")
+        needed = requirement.labels_needed
+        remarks.append(
+            f"about {count(needed, 'more label')} would decide it" if needed else "too near its target to decide"
+        )
+    if requirement.trend and requirement.trend[-1] is not None:
+        remarks.append(f"{percent(requirement.trend[-1])} in the run before")
+    return remarks
+
+
+def earlier_verdicts(result: Result) -> list[str]:
+    """What else was said of these rows, where no finding tells it."""
+    earlier = (
+        {(each.created.date(), each.verdict) for each in result.history.looks[-1].replaced} if result.history else set()
+    )
+    if (amendment := result.amendment) and amendment.created and amendment.verdict:
+        earlier.add((amendment.created.date(), amendment.verdict))
+        if amendment.changed != 0:
+            earlier.remove((amendment.created.date(), amendment.verdict))
+    told = sorted((day, verdict) for day, verdict in earlier if verdict != result.verdict)
+    return [f"These rows were audited before, on {day}. The verdict was {verdict}." for day, verdict in told[:3]]
 
 
 def audit_id(result: Result) -> str:
     """A short name for the inputs and how they were read. Running the same audit again keeps it."""
     record = result.record
-    sources = (record.data, record.model, record.baseline, record.reference, record.calibration)
+    sources = (record.data, record.model, record.baseline, record.reference, record.calibration, *record.labels)
     labels = [each.label for each in result.classes]
     reading = (record.columns, record.settings.get("label_map"), labels, result.alpha)
     return sha256_of([source and source.sha256 for source in sources], reading)[:12]

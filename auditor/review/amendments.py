@@ -4,7 +4,6 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from auditor.dataset.table import Dataset
 from auditor.records.base import Stored
 from auditor.records.result import Amendment
 
@@ -17,9 +16,9 @@ class StatedAmendment(Stored):
     amendment: Amendment
 
 
-def stated_amendment(dataset: Dataset) -> Amendment | None:
-    """The first release marked a corrected file only with its audit's id."""
-    for metadata in dataset.metadata:
+def stated_amendment(files: list[dict[bytes, bytes]]) -> Amendment | None:
+    """From the files' metadata. The first release marked a corrected file only with its audit's id."""
+    for metadata in files:
         with suppress(KeyError, ValidationError):
             return StatedAmendment.model_validate_json(metadata[AMENDMENT]).amendment
         if MARK in metadata:

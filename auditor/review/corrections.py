@@ -25,7 +25,15 @@ ROWS_PER_GROUP = 50_000
 
 def check_target(out: Path, folder: Path, result: Result, data: Dataset) -> None:
     target, record = out.resolve(), result.record
-    sources = (data.source, record.data, record.baseline, record.model, record.reference, record.calibration)
+    sources = (
+        data.source,
+        record.data,
+        record.baseline,
+        record.model,
+        record.reference,
+        record.calibration,
+        *record.labels,
+    )
     for path in (folder, *(folder / source.path for source in sources if source and source.path)):
         if target.is_relative_to(path.resolve()) or fnmatch(str(target), str(path)):
             raise InputError(f"Writing {out} would change {path}, on which the audit rests. Give --out another place.")
@@ -41,15 +49,17 @@ def check_target(out: Path, folder: Path, result: Result, data: Dataset) -> None
 
 
 def corrected(
-    data: Dataset, result: Result, labels: pa.Array, changes: dict[int, str | None], marks: dict[bytes, bytes]
+    data: Dataset, result: Result, audited: pa.Table, changes: dict[int, str | None], marks: dict[bytes, bytes]
 ) -> Iterator[pa.Table]:
     """The file's rows with the changes made. Under `redact`, only their ids and labels.
 
     A class that the model lacks has no number, so a column of numbers that is to hold one becomes one of names.
+    So does one that labels were joined to: the copy holds those too, with their weights.
     """
+    labels, joined_weights = audited["label"], "weight" in audited.column_names and "weight" not in data.columns
     name, classes = data.columns.get("label"), {each.label for each in result.classes}
     kind, wanted = _label_type(data, name), {label for label in changes.values() if label is not None}
-    as_names = bool(wanted - classes) and pl.Series(pa.array([], kind)).dtype != pl.String
+    as_names = bool(result.record.labels or (wanted - classes and pl.Series(pa.array([], kind)).dtype != pl.String))
     spellings: dict[str, object] = {label: label for label in wanted}
     if as_names:
         kind = pa.string()
@@ -63,6 +73,7 @@ def corrected(
         for row in changed[(start <= changed) & (changed < start + len(batch))].tolist():
             label = changes[row]
             values[row - start] = None if label is None else spellings[label]
+        weights = audited["weight"].slice(start, len(batch)) if joined_weights else None
         start += len(batch)
         column = pa.array(values, kind)
         if name and pa.types.is_dictionary(batch[name].type) and not as_names:
@@ -77,6 +88,8 @@ def corrected(
         metadata = {} if as_names else table.schema.metadata or {}  # it would give the column its old type
         if result.record.settings.get("redact"):
             table = table.select([each for each in (data.columns.get("id"), name or table.column_names[-1]) if each])
+        if weights is not None and result.record.labels and "weight" not in table.column_names:
+            table = table.append_column("weight", weights)
         yield table.replace_schema_metadata(metadata | marks)
 
 
@@ -112,14 +125,7 @@ def _new_spelling(label: str, counts: dict[str, int], kind: pa.DataType, data: D
     classes, label_map = [each.label for each in result.classes], result.record.settings.get("label_map") or {}
 
     def read(counts: dict[str, int]) -> dict[str, int]:
-        return resolve_labels(
-            counts,
-            classes,
-            label_map,
-            file=data.name,
-            label_names=data.label_names,
-            predictions=lambda: ([], np.empty(0, np.int64)),
-        ).index
+        return resolve_labels(counts, classes, label_map, file=data.name, label_names=data.label_names).index
 
     before, place = read(counts), classes.index(label)
     numbers = range(len(data.label_names)) if data.label_names else [place]

@@ -73,6 +73,8 @@ def _why(row: dict[str, Any], closest: list[str]) -> tuple[Any, str]:
         return "ambiguous", f"It lies between {closest[0]} and {closest[1]}."
     if label is not None and suggested:
         return "missed", f"Labelled {label}, but the model favours {suggested}."
+    if label is not None and label != row["predicted"]:
+        return "missed", f"Labelled {label}, but the model answers {row['predicted']}."
     if label is not None and label not in row["prediction_set"]:
         return "missed", f"It is not typical of {label}, so its prediction set leaves that label out."
     return "plain", "Nothing about this row stands out."

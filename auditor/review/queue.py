@@ -8,7 +8,7 @@ from auditor.findings.check import Review
 from auditor.records.result import Story
 
 HEADINGS = {
-    "suspect_label": "Labels that look wrong",
+    "suspect_label": "Labels that the model doubts",
     "unfamiliar": "Unfamiliar rows",
     "ambiguous": "Ambiguous rows",
     "missed": "Rows that their set missed",
@@ -38,6 +38,9 @@ def _story_rows(rows: pl.DataFrame, story: Story, review: Review) -> pl.DataFram
         return worst(rows, IS_UNKNOWN, "credibility")
     if review == "missed":
         return worst(rows, (MISSED | DOUBTED) & (inside if story.classes else True))
+    if review == "disputed":
+        concerned = inside | pl.col("predicted").is_in(story.classes) if story.classes else pl.lit(True)
+        return worst(rows, DOUBT.is_not_null() & (pl.col("label") != pl.col("predicted")) & concerned)
     return worst(rows, DOUBTED & ~flagged("unfamiliar"))
 
 
@@ -52,7 +55,7 @@ def arrange(rows: pl.DataFrame, stories: list[tuple[Story, Review | None]], budg
         (worst(rows, DOUBTED & ~flagged("unfamiliar")), HEADINGS["suspect_label"], None, DOUBTED_TURNS),
         (_unfamiliar(rows), HEADINGS["unfamiliar"], None, 1),
         (worst(rows, flagged("ambiguous"), "ambiguity_score"), HEADINGS["ambiguous"], None, 1),
-        (worst(rows, MISSED), HEADINGS["missed"], None, 1e-9),
+        (worst(rows, MISSED), HEADINGS["missed"], None, 0),  # shown for its class, and no reason to review a row
     ]
     groups = [
         group.with_columns(group=pl.lit(title), story=pl.lit(story, pl.Int32), turns=float(turns))
@@ -61,7 +64,7 @@ def arrange(rows: pl.DataFrame, stories: list[tuple[Story, Review | None]], budg
     placed = pl.concat(groups).unique("row", keep="first", maintain_order=True)
     turn = placed.select((pl.int_range(pl.len()).over("group", "story") + 1) / pl.col("turns")).to_series().to_numpy()
     queued = np.zeros(placed.height, bool)
-    queued[np.argsort(turn, kind="stable")[:budget]] = True
+    queued[np.argsort(turn, kind="stable")[: min(budget, np.isfinite(turn).sum())]] = True
     queue, rest = placed.filter(queued), placed.filter(~queued)
     others = [worst(rest, flagged(flag), score).head(FLAGGED_SHOWN) for flag, score in RANKED_BY.items()]
     missed = worst(rest, MISSED & DOUBT.is_not_null()).filter(pl.int_range(pl.len()).over("class") < MISSED_A_CLASS)

@@ -13,7 +13,7 @@ from auditor.records.result import Result
 MOVED_ROWS = 0.02
 """Another processor's rounding moves rows that lie on a threshold. More than this share is no rounding."""
 COMPARED = ("label", "predicted", "prediction_set", "flags")
-WHOLE_FILE = {
+OVERALL = {
     "rows": True,
     "accuracy": True,
     "baseline_accuracy": True,
@@ -21,7 +21,7 @@ WHOLE_FILE = {
     "predictors": {"__all__": {"rows", "covered", "coverage"}},
     "flags": {"__all__": {"rows"}},
 }
-IN_DETAIL = WHOLE_FILE | {
+IN_DETAIL = OVERALL | {
     "predictors": {
         "__all__": {
             "rows": True,
@@ -32,6 +32,7 @@ IN_DETAIL = WHOLE_FILE | {
         }
     },
     "classes": {"__all__": {"label", "precision", "recall"}},
+    "requirements": {"__all__": {"rule", "label", "slice", "estimate", "low", "high", "at_approval", "status"}},
     "slices": {"__all__": {"groups": {"__all__": {"value", "rows", "covered", "coverage"}}}},
 }
 
@@ -50,10 +51,12 @@ def figure_differences(recorded: Result, again: Result, moved: int) -> list[str]
     """Where no row moved, every count must be equal. Otherwise the whole file's may differ by as many rows."""
     if moved > MOVED_ROWS * again.rows + 1:
         return [f"{count(moved, 'row')} of rows.parquet differ from what the inputs give."]
-    fields: Any = WHOLE_FILE if moved else IN_DETAIL
+    fields: Any = OVERALL if moved else IN_DETAIL
     before, now = (dict(_leaves(each.model_dump(include=fields))) for each in (recorded, again))
     if recorded.format_version != again.format_version and again.predictors[0].coverage is None:
         before = {name: value for name, value in before.items() if name.startswith(("rows", "counts", "flags"))}
+    elif recorded.format_version != again.format_version:  # format 1 left unknown labels out of precision
+        before = {name: value for name, value in before.items() if not name.endswith(".precision")}
     slack = {int: moved, float: 1e-9 + moved / max(again.counts.labelled, 1)}
 
     def differs(value: Any, other: Any) -> bool:

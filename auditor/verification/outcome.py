@@ -1,5 +1,6 @@
 """What `verify` is given beside the folder, and what it finds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 
@@ -19,3 +20,4 @@ class MovedInputs:
     data: str | None = None
     baseline: str | None = None
     history: str | None = None
+    labels: Sequence[str] = ()

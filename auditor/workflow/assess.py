@@ -35,6 +35,7 @@ UNRECORDED = {
     "baseline",
     "reference",
     "calibration",
+    "labels",
     "out",
     "ray",
     *Machine.model_fields,
@@ -120,6 +121,7 @@ def _record(scored: ScoredFile, settings: Settings, created: datetime) -> AuditR
         baseline=scored.baseline,
         reference=scored.reference,
         calibration=scored.calibration,
+        labels=[each.source for each in scored.file.data.file.label_files],
         precision=scored.precision,
         columns=dataset.columns,
         settings=recorded(settings.model_copy(update=dict(scored.baselines[0].method))),
@@ -142,7 +144,10 @@ def _series(scored: ScoredFile, record: AuditRecord, settings: Settings, history
 
 def _amendment(scored: ScoredFile, series: Series | None, draft: Path) -> Amendment | None:
     """A file that `review` wrote says so itself. Labels changed in any other way show in a history."""
-    stated = stated_amendment(scored.file.data.file.dataset)
+    file = scored.file.data.file
+    stated = stated_amendment(
+        [*file.dataset.metadata, *(each for labels in file.label_files for each in labels.metadata)]
+    )
     if stated and stated.changed:
         return stated
     return (amendment_in(series, _audited_rows(scored, draft), scored) if series else None) or stated

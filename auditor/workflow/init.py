@@ -5,18 +5,40 @@ from pathlib import Path
 
 from auditor.dataset.table import open_dataset
 from auditor.errors import InputError, listing
-from auditor.inputs.classes import find_classes
+from auditor.inputs.classes import find_classes, require_named_classes
 from auditor.inputs.survey import SurveyedDataset
 from auditor.records.rows import SLICE
-from auditor.settings import Columns, Machine, Method, Options, Policy, RunOptions, Settings, Sources, as_toml
+from auditor.settings import (
+    AuditedColumns,
+    Columns,
+    Machine,
+    Method,
+    Options,
+    Policy,
+    RunOptions,
+    Settings,
+    Sources,
+    as_toml,
+)
 from auditor.store import replacing
 
-SECTIONS: tuple[type[Options], ...] = (Sources, RunOptions, Columns, Method, Machine, Policy)
+SECTIONS: tuple[type[Options], ...] = (Sources, RunOptions, AuditedColumns, Method, Machine, Policy)
 EXAMPLES: dict[str, object] = {
-    "model": "my-model", "reference": "train.parquet", "calibration": "held-out.parquet", "baseline": "baseline",
-    "tuned_on": "tuning/tuning-rows.json", "out": "audit", "history": "history", "period": "2026-W14", "ray": "local",
-    "max_length": 256, "max_reference": 100_000, "batch_tokens": 4_096, "severity": {"label_swap": "fail"},
-}  # fmt: skip
+    "model": "my-model",
+    "reference": "train.parquet",
+    "calibration": "held-out.parquet",
+    "baseline": "baseline",
+    "labels": ["labelled.xlsx"],
+    "tuned_on": "tuning/tuning-rows.json",
+    "out": "audit",
+    "history": "history",
+    "period": "2026-W14",
+    "ray": "local",
+    "max_length": 256,
+    "max_reference": 100_000,
+    "batch_tokens": 4_096,
+    "severity": {"label_swap": "fail"},
+}
 WAIVER = """\
 # A known finding, accepted until a date. It stays in the report, and counts again once it expires.
 # [[waivers]]
@@ -33,19 +55,21 @@ def init(data: str, settings: Settings, path: Path) -> str:
         raise InputError(f"{path} is there already. Move it away, or give --out another name.")
     file = SurveyedDataset(open_dataset(data, settings.part(Columns)))
     classes = find_classes(settings, file)
+    require_named_classes(settings, classes)
     values = {key: getattr(settings, key) for key in settings.model_fields_set}
     for key in Sources.model_fields:
         if values.get(key) and Path(values[key]).exists():
             values[key] = Path(os.path.relpath(values[key], path.parent)).as_posix()
     values |= {f"{role}_column": name for role, name in file.dataset.columns.items() if not role.startswith(SLICE)}
     values |= {key: getattr(settings, key) for key in ("alpha", "tolerance", "false_alarm_rate")}
+    examples = EXAMPLES | {"require": ["accuracy>=85%", f"recall[{classes[0]}]>=70%", "precision[*]>=50%"]}
     lines = ["# Settings of confide-audit. A flag wins over a key, and paths are relative to this file."]
     lines.append(f"# Classes: {as_toml(listing(classes, 30).replace(chr(34), ''))[1:-1]}")
     for section in SECTIONS:
         lines += ["", f"## {section.title}"]
         for key, field in section.model_fields.items():
             if field.description:
-                example = EXAMPLES.get(key, "" if field.default is None else field.default)
+                example = examples.get(key, "" if field.default is None else field.default)
                 lines += [
                     "",
                     f"# {field.description}",

@@ -18,7 +18,7 @@ from auditor.records.result import Result
 from auditor.verification.differences import figure_differences, judged_alike, moved_rows, verdict_differences
 from auditor.verification.outcome import MovedInputs, Verification
 from auditor.workflow.assess import assess
-from auditor.workflow.reopen import recorded_settings, reopen_baseline, reopen_data
+from auditor.workflow.reopen import recorded_settings, reopen_baseline, reopen_data, reopen_labels
 
 NOT_CHECKED = "Not checked: the figures, the findings and the verdict"
 
@@ -31,6 +31,9 @@ def recompute(result: Result, folder: Path, moved: MovedInputs, found: Verificat
         frozen = None if "baseline" in gone else reopen_baseline(result, folder, moved.baseline)
     with _as_fault(found):
         dataset = None if "data" in gone else reopen_data(result, moved.data)
+    labels = []
+    with _as_fault(found):
+        labels = [] if "labels" in gone else reopen_labels(result, moved.labels)
     with _as_fault(found):
         history, lacking = _history_as_it_stood(result, moved.history)
     if gone or len(found.faults) > faults or dataset is None:
@@ -41,7 +44,9 @@ def recompute(result: Result, folder: Path, moved: MovedInputs, found: Verificat
         draft.mkdir()
         try:
             settings = recorded_settings(result, reference=reference)
-            again = assess(SurveyedDataset(dataset), frozen, settings, history, draft, Path(work), result).result
+            again = assess(
+                SurveyedDataset(dataset, labels), frozen, settings, history, draft, Path(work), result
+            ).result
         except InputError as error:
             found.unchecked.append(f"{NOT_CHECKED}, since the audit cannot be made again: {error}")
             return
@@ -86,12 +91,14 @@ def _gone(result: Result, folder: Path, moved: MovedInputs) -> dict[str, str]:
     """By role, the inputs that are not where the record has them, unless the user has named another place."""
     record = result.record
     paths = {} if moved.data else {"data": record.data.path}
+    if absent := [each.path for each in record.labels if not moved.labels and not _present(each.path)]:
+        paths["labels"] = absent[0]
     if record.baseline and not moved.baseline:
         paths["baseline"] = str(folder / str(record.baseline.path))
     elif record.reference and not record.baseline:
         paths["reference"] = record.reference.path
     return {
-        role: f"the {role} is missing ({path or 'it was in memory'})."
+        role: f"the {role.replace('labels', 'file of labels')} is missing ({path or 'it was in memory'})."
         + f" Give --{role}." * bool(path and role != "reference")
         for role, path in paths.items()
         if not _present(path)

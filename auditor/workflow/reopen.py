@@ -1,13 +1,15 @@
 """Opening again what an audit was made from, by its recorded path and hash."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from auditor.baseline.folder import BaselineFolder, earlier_folder, open_baseline
+from auditor.dataset.label_file import LabelFile, read_label_file
 from auditor.dataset.table import Dataset, open_dataset
-from auditor.errors import InputError
+from auditor.errors import InputError, listing
 from auditor.records.result import RESULT_FILE, Result
-from auditor.settings import Columns, Settings, make_settings
+from auditor.settings import AuditedColumns, Settings, make_settings
 from auditor.store import read_record
 
 
@@ -21,11 +23,12 @@ def recorded_settings(result: Result, **changes: Any) -> Settings:
 
 def reopen_data(result: Result, path: str | None = None) -> Dataset:
     """From its recorded path, or from `path` if it has moved."""
-    source = result.record.data
+    source, columns = result.record.data, result.record.columns
     if not (path := path or source.path):
         raise InputError("This audit read a table in memory, not a file, so its data cannot be opened again.")
+    as_read = {f"{role}_column": columns.get(role, "") for role in ("label", "weight", "stratum")}
     try:
-        dataset = open_dataset(path, recorded_settings(result).part(Columns))
+        dataset = open_dataset(path, recorded_settings(result, **as_read).part(AuditedColumns))
     except InputError as error:
         raise InputError(f"The audited data cannot be opened again: {error} If it has moved, give --data.") from None
     if dataset.source.sha256 != source.sha256:
@@ -33,6 +36,18 @@ def reopen_data(result: Result, path: str | None = None) -> Dataset:
             f"{path} is not the data that was audited: its SHA-256 differs. Give the original with --data."
         )
     return dataset
+
+
+def reopen_labels(result: Result, paths: Sequence[str] = ()) -> list[LabelFile]:
+    """From their recorded paths, or from `paths` if they have moved."""
+    sources, options = result.record.labels, recorded_settings(result).part(AuditedColumns)
+    files = [read_label_file(path, options) for path in paths or [str(each.path) for each in sources]]
+    by_hash = {each.source.sha256: each for each in files}
+    if differing := [each.name for each in sources if each.sha256 not in by_hash]:
+        raise InputError(
+            f"The labels {listing(differing)} have changed, or were not given. Give each original with --labels."
+        )
+    return [by_hash[each.sha256] for each in sources]
 
 
 def reopen_baseline(result: Result, folder: Path, path: str | None = None) -> BaselineFolder | None:

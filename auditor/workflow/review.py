@@ -35,7 +35,7 @@ def review(folder: Path, sheet: Path, out: Path | None, moved: str | None = None
     out = out or Path(f"{data.stem}-corrected.parquet")
     check_target(out, folder, result, data)
     marks = statement(amendment, result.amendment, str(amendment.audit))
-    write_tables(out, corrected(data, result, rows["label"], changes, marks))
+    write_tables(out, corrected(data, result, rows, changes, marks))
     outcomes = [(row.flags, row.confirms_flag) for row in reviewed]
     return terminal.reviewed(outcomes, list(changes.values()), conclusion(amendment, result), str(out), result)
 
@@ -43,7 +43,8 @@ def review(folder: Path, sheet: Path, out: Path | None, moved: str | None = None
 def _audited_rows(folder: Path, result: Result) -> pa.Table:
     path = folder / "rows.parquet"
     with suppress(OSError, pa.ArrowException):
-        rows = pq.read_table(path, columns=["id", "label", "predicted", "suggested_label", "flags"])
+        weight = [] if result.counts.fair_labels is None else ["weight"]
+        rows = pq.read_table(path, columns=["id", "label", "predicted", "suggested_label", "flags", *weight])
         if rows.num_rows == result.rows:
             return rows
     raise InputError(f"{path} is missing or damaged. Run the audit again; the filled sheet will still fit it.")

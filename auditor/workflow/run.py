@@ -9,9 +9,8 @@ from auditor.dataset.table import open_dataset
 from auditor.findings.cases import check_cases
 from auditor.history.folder import append, read_history, require_writable
 from auditor.inputs.model import model_sha256
-from auditor.inputs.survey import SurveyedDataset
+from auditor.inputs.survey import SurveyedDataset, open_audited
 from auditor.inputs.tuning_rows import read_tuning_rows
-from auditor.records.base import Source
 from auditor.records.evidence import Evidence
 from auditor.records.manifest import MANIFEST_FILE, Manifest
 from auditor.records.result import RESULT_FILE, Result
@@ -32,8 +31,8 @@ ALWAYS_WRITTEN = (ROWS_FILE, EVIDENCE_FILE, SHEET_FILE, JUNIT_FILE, SUMMARY_FILE
 def run(data: object, settings: Settings) -> tuple[Result, Path]:
     """The result, and the audit folder."""
     baseline = open_baseline(Path(settings.baseline)) if settings.baseline else None
-    settings = baseline.adopt(settings) if baseline else settings
-    file = SurveyedDataset(open_dataset(data, settings.part(Columns)))
+    settings = (baseline.adopt(settings) if baseline else settings).with_rule_columns()
+    file = open_audited(data, settings)
     if not settings.no_pdf:
         require_pdf()
     history = read_history(Path(settings.history)) if settings.history else None
@@ -55,6 +54,7 @@ def run(data: object, settings: Settings) -> tuple[Result, Path]:
 def _default_folder(file: SurveyedDataset, baseline: BaselineFolder | None, settings: Settings) -> Path:
     """Named by the content of every input, so that only the same audit ever takes an earlier one's place."""
     inputs: list[object] = [file.dataset.source.sha256, Result.model_fields["format_version"].default]
+    inputs += [each.source.sha256 for each in file.label_files]
     if baseline:
         inputs.append(baseline.sha256)
     else:
@@ -79,6 +79,7 @@ def _write_outputs(result: Result, evidence: list[Evidence], draft: Path, *, pdf
     write_junit(result, check_cases(result), draft / JUNIT_FILE)
     write_markdown(result, draft / SUMMARY_FILE)
     write_reports(result, evidence, draft, pdf=pdf)
-    inputs = {role: source for role, source in result.record if isinstance(source, Source)}
-    manifest = Manifest(inputs=inputs, settings=sha256_of(result.record.settings), outputs=folder_hashes(draft))
+    manifest = Manifest(
+        inputs=result.record.inputs, settings=sha256_of(result.record.settings), outputs=folder_hashes(draft)
+    )
     write_record(draft / MANIFEST_FILE, manifest)

@@ -34,8 +34,7 @@ def verify(folder: Path, expect: str | None, moved: MovedInputs) -> Verification
     if RESULT_FILE in changed:
         return found
     result = load_result(folder)
-    inputs = all(getattr(result.record, role, None) == source for role, source in manifest.inputs.items())
-    if not inputs or sha256_of(result.record.settings) != manifest.settings:
+    if result.record.inputs != manifest.inputs or sha256_of(result.record.settings) != manifest.settings:
         found.faults.append(f"{RESULT_FILE} and the manifest name different inputs or settings.")
     if EVIDENCE_FILE not in changed:
         _check_renderings(folder, result, rendered, found, expected=expect is not None)

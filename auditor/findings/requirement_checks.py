@@ -1,0 +1,78 @@
+"""The owner's rules as checks, so that they take waivers, severities and JUnit cases as all others do."""
+
+from auditor.findings.check import LABELS, RELABEL, Check, Need, RawFinding, Telling
+from auditor.findings.context import CheckContext
+from auditor.phrases import demand, measure_name, names, percent, with_range
+from auditor.records.result import Requirement
+
+
+def describe_requirement(each: Requirement) -> str:
+    name = measure_name(each)
+    if each.estimate is None:
+        return f"No labelled row bears on {name}, which must be {demand(each)}."
+    before = "" if each.at_approval is None else f" At approval it was {percent(each.at_approval)}."
+    return f"{name[0].upper()}{name[1:]} is {with_range(each)}, and must be {demand(each)}.{before}"
+
+
+def _findings(context: CheckContext, status: str) -> list[RawFinding]:
+    return [
+        RawFinding(
+            describe_requirement(each),
+            classes=() if each.label is None else (each.label,),
+            p_value=each.p_adjusted if status == "broken" else None,
+            slice=each.slice,
+            requirement=place,
+        )
+        for place, each in enumerate(context.requirements)
+        if each.status == status
+    ]
+
+
+def rules_title(alike: list[Requirement]) -> str:
+    """Of requirements of one status."""
+    which = f"{len(alike):,} requirements are" if alike[1:] else "A requirement is"
+    return f"{which} {alike[0].status}: {names([measure_name(each) for each in alike], most=2)}"
+
+
+def labels_to_decide(undecided: list[Requirement]) -> str:
+    """The next step for these."""
+    needed = sorted(each.labels_needed for each in undecided if each.labels_needed)
+    if not needed:
+        cause = (
+            "no labelled row bears on"
+            if all(each.estimate is None for each in undecided)
+            else "no feasible number of labels would decide"
+        )
+        return f"Decide by judgement, or choose rows for these rules: {cause} {'them' if undecided[1:] else 'it'}."
+    if len(undecided) == 1:
+        return f"Have about {needed[0]:,} more rows labelled, chosen in the same way. That would probably decide it."
+    half = (len(needed) + 1) // 2
+    return (
+        f"Have about {needed[half - 1]:,} more rows labelled, chosen in the same way. "
+        f"That would probably decide {sum(each <= needed[half - 1] for each in needed):,} of the {len(undecided):,}."
+    )
+
+
+RULES = Need(lambda context: context.policy.require, "No rule was given.")
+ANY_LABELS = Need(lambda context: context.counts.rates.total("rows"), LABELS.otherwise)
+REQUIREMENT_BROKEN = Check(
+    name="requirement_broken",
+    question="Is a requirement proven broken?",
+    severity="fail",
+    needs=(RULES, ANY_LABELS),
+    run=lambda context: _findings(context, "broken"),
+    telling=Telling("A requirement is broken", RELABEL, "disputed", "rule"),
+)
+REQUIREMENT_UNDECIDED = Check(
+    name="requirement_undecided",
+    question="Are there too few labels to decide a requirement?",
+    severity="warn",
+    needs=(RULES, ANY_LABELS),
+    run=lambda context: _findings(context, "undecided"),
+    telling=Telling(
+        "A requirement is undecided",
+        "",
+        role="rule",
+        hint="`confide-audit sample` chooses the rows, and --labels joins them",
+    ),
+)

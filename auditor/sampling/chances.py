@@ -1,0 +1,126 @@
+"""Each row's chance of being drawn, so that the labels say most about the rules in force.
+
+Half of the chance is even, so that no row is out of reach. The other half follows u, where for each rule and row
+
+    v = s (1 - t)^2 + f t^2,    u = sqrt(sum over rules of v / (sum over rows of sqrt(v))^2)
+
+s and f are the model's probabilities that the row is a success and a failure for the rule, and t the rate they imply.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from auditor.records.rows import Array
+from auditor.rules import Rule
+
+EVEN_SHARE = 0.5
+SUREST = 0.98
+"""A model that expects no failure at all is not believed."""
+
+
+@dataclass(frozen=True)
+class Guesses:
+    """What the model expects of some rows."""
+
+    start: int
+    probabilities: Array  # rows x classes
+    sets: Array | None  # rows x classes, where a rule is about coverage
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + len(self.probabilities))
+
+    @cached_property
+    def predicted(self) -> Array:
+        return np.asarray(self.probabilities.argmax(axis=1))
+
+
+@dataclass(frozen=True)
+class Question:
+    """A rule, as rates for groups x labels."""
+
+    rule: Rule
+    labels: list[int] | None
+    groups: Array  # each row's group, from 0
+
+    def answered(self, guesses: Guesses) -> Array:
+        """Rows x labels: whether the model's answer is the label."""
+        return np.asarray(guesses.predicted[:, None] == self.labels)
+
+    def outcomes(self, guesses: Guesses) -> tuple[Array, Array]:
+        """Rows x labels: the probabilities of a success and of a failure."""
+        p, metric = guesses.probabilities, self.rule.metric
+        if self.labels is None:
+            success = (p.max(axis=1) if metric == "accuracy" else (p * guesses.sets).sum(axis=1)).clip(0, 1)[:, None]
+            return success, 1 - success
+        p = p[:, self.labels]
+        inside = (
+            guesses.sets[:, self.labels]
+            if metric == "coverage" and guesses.sets is not None
+            else self.answered(guesses)
+        )
+        return p * inside, (1 - p) * inside if metric == "precision" else p * ~inside
+
+    def total(self, guesses: Guesses, values: Array) -> Array:
+        """From rows x labels to groups x labels."""
+        groups = self.groups[guesses.span]
+        members = csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))), shape=(self._count, len(groups)))
+        return np.asarray(members @ values)
+
+    @cached_property
+    def _count(self) -> int:
+        return int(self.groups.max()) + 1
+
+
+Passes = Callable[[], Iterable[Guesses]]
+"""Each call goes through the whole file again."""
+
+
+def chances(questions: list[Question], passes: Passes, unlabelled: Array) -> Array:
+    """They add up to 1 over the `unlabelled` rows, and are 0 for the others."""
+    even = unlabelled / unlabelled.sum()
+    if not questions:
+        return np.asarray(even)
+    sums: list[Any] = [0] * len(questions)
+    for guesses in passes():
+        for at, question in enumerate(questions):
+            sums[at] += np.stack([question.total(guesses, each) for each in question.outcomes(guesses)])
+    rates = [np.clip(good / np.maximum(good + bad, 1e-30), 1 - SUREST, SUREST) for good, bad in sums]
+
+    def variances(guesses: Guesses) -> Iterator[tuple[int, Question, Array]]:
+        for at, question in enumerate(questions):
+            (success, failure), t = question.outcomes(guesses), rates[at][question.groups[guesses.span]]
+            yield at, question, (success * (1 - t) ** 2 + failure * t**2) * unlabelled[guesses.span, None]
+
+    spreads: list[Any] = [0] * len(questions)
+    for guesses in passes():
+        for at, question, variance in variances(guesses):
+            spreads[at] += question.total(guesses, np.sqrt(variance))
+    worth = np.zeros(len(unlabelled))
+    for guesses in passes():
+        for at, question, variance in variances(guesses):
+            worth[guesses.span] += (variance / np.maximum(spreads[at][question.groups[guesses.span]], 1e-30) ** 2).sum(
+                axis=1
+            )
+    worth = np.sqrt(worth)
+    return np.asarray(EVEN_SHARE * even + (1 - EVEN_SHARE) * (worth / worth.sum() if worth.any() else even))
+
+
+def draw(chance: Array, luck: Array, rows: int) -> tuple[Array, Array]:
+    """Exactly so many rows, and their weights: priority sampling (Duffield, Lund and Thorup, 2007).
+
+    `luck` is a number from 0 to 1 for each row. Given the others' luck, a row is drawn with probability
+    min(1, chance * threshold), where the threshold is the first priority that was not taken.
+    """
+    possible = np.flatnonzero(chance)
+    if rows >= len(possible):
+        return possible, np.ones(len(possible))
+    priorities = luck[possible] / chance[possible]
+    order = np.argpartition(priorities, rows)
+    taken = np.sort(possible[order[:rows]])
+    return taken, 1 / np.minimum(1, chance[taken] * priorities[order[rows]])

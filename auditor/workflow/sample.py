@@ -1,0 +1,126 @@
+"""`sample`: choose which rows of a file to label."""
+
+import shlex
+from contextlib import nullcontext, suppress
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from auditor.baseline.folder import open_baseline
+from auditor.dataset.label_file import read_label_file
+from auditor.errors import InputError
+from auditor.inputs.classes import require_named_classes
+from auditor.inputs.keys import random_shares, texts_hash
+from auditor.inputs.labelled import LabelledDataset, match_labels
+from auditor.inputs.limits import require_rule_room
+from auditor.inputs.rows import unshared
+from auditor.inputs.survey import SurveyedDataset, open_audited
+from auditor.phrases import count
+from auditor.records.rows import UNLABELLED, Array
+from auditor.records.sample import SAMPLE_FORMAT, SampleMark
+from auditor.report.label_sheet import ENDINGS, write_label_sheet
+from auditor.sampling.chances import chances, draw
+from auditor.sampling.forecast import forecast
+from auditor.sampling.guesses import guessed, questions_of
+from auditor.settings import AuditedColumns, Settings
+from auditor.store import sha256_of
+
+MOST_ROWS = 100_000
+
+
+def sample(data: str, settings: Settings, rows: int, out: Path) -> str:
+    """Write the sheet, and return what its labels can decide."""
+    _check_request(settings, rows, out)
+    folder = open_baseline(Path(str(settings.baseline)))
+    settings = folder.adopt(settings).model_copy(
+        update={"slice_column": (), "weight_column": None, "stratum_column": None}
+    )
+    settings, classes = settings.with_rule_columns(), folder.info.classes
+    require_named_classes(settings, classes)
+    file = open_audited(data, settings)
+    folder.shape.require(file, like="the baseline")
+    encoding, baseline = folder.load(settings)
+    unlabelled = _unlabelled(match_labels(file, classes, settings, encoding))
+    require_rule_room(settings, file, len(classes))
+
+    questions, keys, before = questions_of(settings.rules, file, classes), file.survey.keys, int((~unlabelled).sum())
+    with_sets = any(rule.metric == "coverage" for rule in settings.rules)
+    with guessed(file, encoding, baseline, with_sets=with_sets) if questions else nullcontext(list) as passes:
+        chance = chances(questions, passes, unlabelled)
+        outlook = (
+            forecast(
+                questions, passes, np.where(unlabelled, np.minimum(rows * chance, 1), 1), settings.false_alarm_rate
+            )
+            if questions
+            else []
+        )
+    numbers, weights = draw(chance, random_shares(keys, "draw", before), rows)
+    mark = SampleMark(SAMPLE_FORMAT, texts_hash(keys), sha256_of(texts_hash(keys[numbers]))[:8], before, len(numbers))
+    sheet = _texts(file, numbers, redact=settings.redact).with_columns(
+        label=pl.lit(None, pl.String), weight=weights, sample=pl.lit(str(mark))
+    )
+    write_label_sheet(sheet[np.argsort(random_shares(keys[numbers], "order"))], classes, out)
+
+    worth = weights.sum() ** 2 / (weights**2).sum()
+    accuracy = float(np.mean(baseline.measures.predicted == baseline.measures.labels))
+    margin = 100 * 1.96 * np.sqrt(accuracy * (1 - accuracy) / worth)
+    earlier = [word for each in settings.labels for word in ("--labels", str(each))]
+    rules = [
+        word
+        for rule in settings.require
+        if settings.require != tuple(folder.info.require)
+        for word in ("--require", rule)
+    ]
+    return "\n".join(
+        [
+            f"Wrote {out}: {len(numbers):,} of the {count(unlabelled.sum(), 'row')} without a label, drawn "
+            f"{'for the rules' if questions else 'evenly'}.",
+            f"They are worth {count(worth, 'fair label')}, which give accuracy to within about {margin:.1f} points.",
+            *outlook,
+            'Fill in the column "label" in every row, and keep the other columns. Then:',
+            "  "
+            + shlex.join(
+                ["confide-audit", "run", data, "--baseline", str(folder.folder), *rules, *earlier, "--labels", str(out)]
+            ),
+        ]
+    )
+
+
+def _check_request(settings: Settings, rows: int, out: Path) -> None:
+    if not settings.baseline:
+        raise InputError(
+            "`sample` needs the model's baseline. Give --baseline, which `confide-audit calibrate` writes."
+        )
+    if not 0 < rows <= MOST_ROWS:
+        raise InputError(f"--rows cannot be {rows:,}: choose from 1 to {MOST_ROWS:,}.")
+    if out.suffix.lower() not in ENDINGS:
+        raise InputError(f"{out}: give --out a name that ends in {', '.join(ENDINGS[:-1])} or {ENDINGS[-1]}.")
+    if out.exists():
+        with suppress(InputError):
+            earlier = read_label_file(out, AuditedColumns())
+            if earlier.mark and not earlier.rows["label"].count():
+                return
+        raise InputError(f"{out} exists, and is no unfilled sample. Give --out another name.")
+
+
+def _unlabelled(data: LabelledDataset) -> Array:
+    name, unlabelled = data.file.name, data.labels == UNLABELLED
+    if not unlabelled.any():
+        raise InputError(f"Every row of {name} has a label already. Audit it with `confide-audit run`.")
+    if repeated := data.file.survey.repeated_ids:
+        raise InputError(
+            f"{name}: {count(repeated, 'row repeats', 'rows repeat')} an earlier row's id, so labels could not be "
+            "joined "
+            "back. Name a column of unique ids with --id-column, or give --id-column '' to go by row numbers."
+        )
+    return np.asarray(unlabelled)
+
+
+def _texts(file: SurveyedDataset, numbers: Array, *, redact: bool) -> pl.DataFrame:
+    parts = []
+    for rows in file.shards(embeddings=False):
+        inside = numbers[(rows.start <= numbers) & (numbers < rows.start + len(rows))] - rows.start
+        parts.append(unshared(rows.frame.select(pl.col("^(id|text|text_pair)$"))[inside]))
+    texts = pl.concat(parts)
+    return texts.select("id", text=pl.lit(None, pl.String)) if redact else texts
