@@ -93,7 +93,7 @@ def test_broken_needs_proof_among_all_rules_and_the_labels_asked_for_decide(audi
         data = clean(rows, 3).with_columns(
             label=pl.when(pl.int_range(pl.len()) % 25 == 0).then(pl.lit("cards")).otherwise("label")
         )
-        return audit(data, require=["recall[cards]>=0.85", *others]).requirements[0]
+        return audit(data, require=["recall[cards]>=0.87", *others]).requirements[0]
 
     alone, among_many = recall(600), recall(600, "precision[*]>=0.1 by channel", "recall[*]>=0.1 by channel")
     assert (alone.status, among_many.status, alone.high) == ("broken", "undecided", among_many.high)

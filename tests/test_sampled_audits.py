@@ -181,7 +181,7 @@ def escalated():
 def test_a_declared_design_gives_the_whole_files_figures(audit, here, design, mode):
     run = audit if mode == "baseline" else lambda data, **options: auditor.audit(data, no_pdf=True, **LOGGED, **options)
     assert run(escalated()).verdict == "inconclusive"
-    result = run(escalated(), require="accuracy>=0.9", **design)
+    result = run(escalated(), require="accuracy>=0.9", severity={"class_underserved": "info"}, **design)
     rule, first = result.requirements[0], result.predictors[0]
     assert (result.verdict, rule.low < RIGHT.mean() < rule.high) == ("pass", True)
     assert (first.coverage, first.covered / first.rows < 0.8) == (pytest.approx(0.9, abs=0.03), True)
