@@ -5,8 +5,9 @@ from typing import Any
 
 from pydantic import Field
 
+from auditor.configuration import load_settings
 from auditor.records.result import Result
-from auditor.settings import Settings, load_settings
+from auditor.settings import Settings
 from auditor.workflow import calibrate as calibrating
 from auditor.workflow.run import run
 

@@ -108,7 +108,8 @@ def demo(
     no_pdf: Annotated[bool, Option("--no-pdf", help="Write no PDF.")] = False,
 ) -> None:
     """Audit a public sentiment model on sample reviews with planted faults."""
-    from auditor.settings import flag, make_settings
+    from auditor.configuration import make_settings
+    from auditor.settings import flag
     from auditor.workflow.demo import demo_options
 
     data, options = demo_options()

@@ -9,7 +9,8 @@ from typer import Option
 from typer.core import TyperCommand
 
 from auditor import settings as declared
-from auditor.settings import CONFIG_FILE, Settings, flag, load_settings
+from auditor.configuration import load_settings
+from auditor.settings import CONFIG_FILE, Settings, flag
 
 REPEATABLE = ("slice_column", "label_map", "severity", "require", "labels")
 EVERYDAY = (

@@ -1,15 +1,12 @@
 """Every option, declared once for the command line, confide-audit.toml and the Python API."""
 
-import json
 import re
-import tomllib
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
-from auditor.errors import InputError, nearest
 from auditor.rules import Rule, parse_rule
 
 CONFIG_FILE = "confide-audit.toml"
@@ -226,7 +223,7 @@ class Machine(Options):
     title = "Machine"
     device: Annotated[str, Lower] = option("auto", "auto, cpu, cuda or cuda:N.")
     batch_tokens: int | None = option(None, "Tokens in one batch. Default: chosen for the device.", ge=8)
-    trust_remote_code: bool = option(False, "RunOptions Python code that comes with the model.")
+    trust_remote_code: bool = option(False, "Run Python code that comes with the model.")
 
     @field_validator("device")
     @classmethod
@@ -288,69 +285,3 @@ class Settings(Grid, Planning, RunOptions, Machine, Policy, Method, AuditedColum
 
 def flag(key: str) -> str:
     return "--" + key.replace("_", "-")
-
-
-def load_settings(given: dict[str, Any], config: Path | None = None, *, calibrating: bool = False) -> Settings:
-    """The settings file's values under those given. When `calibrating`, the key `baseline` says where to write."""
-    if "baseline" in given and (both := sorted(given.keys() & {"reference", "calibration", "encoder"})):
-        raise InputError(f"A baseline has its own rows and encoder. Give either --baseline or {flag(both[0])}.")
-    saved = _read_config(config) if config else {}
-    if given.keys() & {"model", "encoder", "calibration", "reference"} and not calibrating:
-        saved.pop("baseline", None)
-    if given.keys() & {"baseline", "encoder"}:
-        saved = {key: value for key, value in saved.items() if key not in Sources.model_fields}
-    return make_settings(saved | given, dict.fromkeys(saved.keys() - given.keys(), f"{config}: "))
-
-
-def make_settings(values: dict[str, Any], origins: dict[str, str] | None = None) -> Settings:
-    """CheckName the values. `origins` names the file of each key that is not a flag."""
-    try:
-        settings = Settings.model_validate(values)
-    except ValidationError as error:
-        raise _refusal(error, origins or {}) from None
-    if settings.embedding_column and not (settings.logits_column or settings.baseline):
-        raise InputError("--embedding-column goes with --logits-column. Give that too, or leave it out.")
-    if settings.weight_column and settings.stratum_column:
-        raise InputError("--weight-column and --stratum-column each state the whole design. Give one of them.")
-    return settings
-
-
-def _refusal(error: ValidationError, origins: dict[str, str]) -> InputError:
-    problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
-    key, *inner = (str(part) for part in problem["loc"] if isinstance(part, str) and part != "[key]")
-    origin = origins.get(key)
-    name = origin + ".".join([key, *inner]) if origin else " ".join([flag(key), *inner])
-    if problem["type"] == "extra_forbidden":
-        known = ["check", "class", "reason", "owner", "expires"] if inner else list(Settings.model_fields)
-        return InputError(f"{name} is not a setting. {nearest([key, *inner][-1], known)}")
-    if problem["type"] == "missing":
-        return InputError(f"{name} is missing. A waiver needs check, reason, owner and expires.")
-    reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    if key == "require" and problem["type"] == "value_error":
-        return InputError(f"{name}: {reason}{'' if reason.endswith('?') else '.'}")
-    return InputError(f"{name} cannot be {problem['input']!r}: {reason}.")
-
-
-def _read_config(path: Path) -> dict[str, Any]:
-    try:
-        saved = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path}: cannot be read as a UTF-8 TOML file: {error}. Mend it, or fix --config.") from None
-    for key in ("baseline", "out", "history", "encoder", *Sources.model_fields):
-        value = saved.get(key)
-        if isinstance(value, str) and "://" not in value:
-            beside = path.parent / Path(value).expanduser()
-            if key not in ("model", "encoder") or beside.exists():  # else it is a name on the hub
-                saved[key] = str(beside)
-    if isinstance(labels := _listed(saved.get("labels")), list):
-        saved["labels"] = [
-            each if "://" in str(each) else str(path.parent / Path(str(each)).expanduser()) for each in labels
-        ]
-    return saved
-
-
-def as_toml(value: object) -> str:
-    """A value on one line. TOML spells strings, numbers and lists as JSON does, but for the DEL character."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{as_toml(key)} = {as_toml(each)}" for key, each in value.items()) + "}"
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

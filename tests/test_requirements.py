@@ -1,5 +1,6 @@
 """Rules: how they are read, and their status against exact intervals from scipy."""
 
+import math
 from datetime import date
 
 import numpy as np
@@ -89,15 +90,19 @@ def test_every_metric_has_clopper_pearsons_bounds_and_the_reports_own_figure(aud
 
 
 def test_broken_needs_proof_among_all_rules_and_the_labels_asked_for_decide(audit):
-    def recall(rows, *others):
-        data = clean(rows, 3).with_columns(
-            label=pl.when(pl.int_range(pl.len()) % 25 == 0).then(pl.lit("cards")).otherwise("label")
-        )
+    month = clean(600, 3).with_columns(
+        label=pl.when(pl.int_range(pl.len()) % 25 == 0).then(pl.lit("cards")).otherwise("label")
+    )
+
+    def recall(*others, months=1):
+        """More months have the same rates, on texts of their own."""
+        data = pl.concat([month.with_columns(pl.col("id", "text") + f" {each}") for each in range(months)])
         return audit(data, require=["recall[cards]>=0.87", *others]).requirements[0]
 
-    alone, among_many = recall(600), recall(600, "precision[*]>=0.1 by channel", "recall[*]>=0.1 by channel")
+    others = "precision[*]>=0.1 by channel", "recall[*]>=0.1 by channel"
+    alone, among_many = recall(), recall(*others)
     assert (alone.status, among_many.status, alone.high) == ("broken", "undecided", among_many.high)
-    assert recall(600 + among_many.labels_needed, "precision[*]>=0.1 by channel").status == "broken"
+    assert recall(*others, months=1 + math.ceil(among_many.labels_needed / 600)).status == "broken"
 
 
 @pytest.mark.parametrize(
@@ -140,7 +145,10 @@ def test_a_baselines_rules_are_checked_at_approval_and_are_the_default(here):
         "The model missed this at approval already.",
     )
     other = auditor.audit(clean(900, 4), baseline="baseline", require="", no_pdf=True)
-    assert (other.requirements, "these were not checked" in " ".join(other.notes)) == ([], True)
+    assert (other.requirements, other.unchecked_rules) == ([], rules[1::2])
+    assert (
+        "the baseline&#39;s were not checked" in (other.folder / "report.html").read_text().partition('id="classes"')[0]
+    )
 
 
 def test_without_labels_a_rule_is_listed_and_not_judged(audit):
@@ -179,3 +187,19 @@ def test_weighted_bounds_follow_the_formula_worked_by_hand():
     q = stats.beta.ppf(0.05, 36 / 18, 36 / 20)
     assert rate.low(0.05) == pytest.approx(3 * q / (3 * q + 20 / 6 * (1 - q)))
     assert rate.above(float(rate.low(0.05))) == pytest.approx(0.05)
+
+
+def test_a_slice_that_has_vanished_leaves_its_requirement_undecided(audit):
+    result = audit(clean(900, 4).filter(pl.col("channel") != "mail"), require="accuracy>=0.7 by channel")
+    assert {each.slice: each.status for each in result.requirements} == {
+        "channel=app": "met",
+        "channel=mail": "undecided",
+        "channel=web": "met",
+    }
+
+
+def test_a_rule_that_unknown_labels_break_says_so(audit):
+    rows = clean(900, 4).with_columns(
+        label=pl.when(pl.int_range(pl.len()) < 180).then(pl.lit("fraud")).otherwise("label")
+    )
+    assert audit(rows, require="accuracy>=0.9").next_step.startswith("If these are other names for known classes")

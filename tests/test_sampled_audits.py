@@ -1,6 +1,7 @@
 """`sample`, labels that are joined by id, and designs of a team's own."""
 
 import re
+import shlex
 
 import numpy as np
 import openpyxl
@@ -8,7 +9,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 from scipy import stats
-from worlds import CLASSES, LOGGED, clean, command, swapped
+from worlds import CLASSES, LOGGED, checks, clean, command, swapped
 
 import auditor
 from auditor.errors import InputError
@@ -191,7 +192,7 @@ def test_a_declared_design_gives_the_whole_files_figures(audit, here, design, mo
     )
 
 
-@pytest.mark.parametrize("weight", [0, -1, None, float("inf")])
+@pytest.mark.parametrize("weight", [0, -1, None, float("inf"), 1e200])
 def test_a_labelled_row_needs_a_weight_above_zero(audit, weight):
     rows = escalated().with_columns(w=pl.when(pl.col("id") == "s3-8").then(pl.lit(weight, pl.Float64)).otherwise("w"))
     with pytest.raises(InputError, match='the labelled row "s3-8" has'):
@@ -241,3 +242,43 @@ def test_a_review_of_a_sampled_audit_keeps_the_joined_labels_and_weights(sample,
     assert audit("data-corrected.parquet", weight_column="weight", out="again").accuracy == pytest.approx(
         first.accuracy
     )
+
+
+def test_joined_labels_that_replace_the_datas_own_give_no_pass(audit):
+    rows = swapped(600, 4)
+    result = audit(rows, labels=clean(600, 4).filter(rows["planted"]).select("id", "label"))
+    assert (result.verdict, checks(result), result.amendment.changed) == (
+        "warn",
+        {("labels_amended",)},
+        rows["planted"].sum(),
+    )
+
+
+def test_a_false_design_and_a_slice_without_labels_are_inconclusive(audit):
+    assert audit(escalated(), stratum_column="channel").verdict == "inconclusive"
+    rows = clean(1800, 4).with_columns(label=pl.when(pl.col("channel") != "mail").then("label"))
+    result = audit(rows, slice_column="channel")
+    assert (result.verdict, "None of the 600 rows where channel is mail" in result.stories[0].seen) == (
+        "inconclusive",
+        True,
+    )
+
+
+def test_ids_that_find_other_rows_are_refused_and_the_printed_command_works(sample, here):
+    rows = UNLABELLED_ROWS.drop("id").with_columns(ticket=pl.int_range(pl.len()).reverse())
+    rows.write_parquet("data.parquet")
+    told = sample("sheet.parquet", "--id-column", "ticket", "--label-column", "")
+    labels = TRUTH.select("text", "label")
+    pl.read_parquet("sheet.parquet").drop("label").join(labels, on="text").head(250).write_parquet("sheet.parquet")
+    _, *printed = shlex.split(told.out.rpartition("Then: ")[2])
+    done = command(*printed, "--no-pdf")
+    assert (done.status, "50 rows got no label" in done.out) == (0, True)
+    by_number = command(*(word for word in printed if word not in ("--id-column", "ticket")))
+    assert (by_number.status, "find other rows" in by_number.err) == (2, True)
+
+
+def test_a_fresh_sample_of_the_same_rows_is_no_amendment(audit, tmp_path):
+    for part in (0, 1):
+        labels = clean(1200, 4).filter(pl.int_range(pl.len()) % 2 == part).select("id", "label")
+        result = audit(clean(1200, 4).drop("label"), labels=labels, history=tmp_path / "history")
+    assert (result.amendment, result.history.repeated) == (None, True)

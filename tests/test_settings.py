@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from auditor.configuration import load_settings
 from auditor.errors import InputError
-from auditor.settings import load_settings
 
 
 def load(tmp_path, text, **given):

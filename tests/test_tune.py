@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 from tiny_models import trained_checkpoint
 
 from auditor.baseline.make import write_baseline
+from auditor.configuration import load_settings, make_settings
 from auditor.conformal import rank
 from auditor.encoder.model import OnnxEncoder
 from auditor.errors import InputError
@@ -17,7 +18,7 @@ from auditor.records.rows import Encoded
 from auditor.records.tuning import Candidate, Representation, Trial, Tuning
 from auditor.scores.predictors import calibrate_predictors
 from auditor.scores.scorer import fit_scorer
-from auditor.settings import Method, load_settings, make_settings
+from auditor.settings import Method
 from auditor.tuning import trials as tuner
 from auditor.tuning.grid import GridEncoding
 from auditor.tuning.search import search

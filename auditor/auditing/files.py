@@ -35,7 +35,7 @@ class AuditedFile:
 
     @staticmethod
     def of(data: LabelledDataset, baseline: Baseline | None, settings: Settings) -> "AuditedFile":
-        design, keys = read_design(data), data.keys
+        design, keys = read_design(data, redact=settings.redact), data.keys
         same_rows = baseline.sees_overlap if baseline else data.file.survey.has_texts
         weights = row_weights(keys, data.labels, design.weights, same_rows=same_rows)
         require_rule_room(settings, data.file, len(data.classes))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
@@ -22,7 +23,6 @@ from auditor.inputs.keys import among
 from auditor.inputs.labelled import match_labels
 from auditor.inputs.limits import refuse_overlap
 from auditor.inputs.survey import SurveyedDataset
-from auditor.phrases import names
 from auditor.progress import Advance, progress, say
 from auditor.records.rows import Encoded
 from auditor.settings import AuditedColumns, Settings
@@ -61,14 +61,11 @@ def against_baseline(
     checkpoint.write_rows(draft / ROWS_FILE)
 
     notes = [*audited.notes, *info.notes]
-    if dropped := folder.dropped_rules(settings):
-        notes.append(
-            f"This run's rules took the place of the baseline's, so these were not checked: {names(dropped, 8)}."
-        )
+    counts = replace(yardstick.compare(checkpoint.tallies), unchecked_rules=folder.dropped_rules(settings))
     if info.model and not encoding.model:
         notes.append("Logged logits were audited in place of the baseline's model, which was not run.")
     return ScoredFile(
-        counts=audited.complete(yardstick.compare(checkpoint.tallies), provider, overlap),
+        counts=audited.complete(counts, provider, overlap),
         file=audited,
         baselines=[baseline],
         candidates=checkpoint.candidates.with_columns(fold=0),

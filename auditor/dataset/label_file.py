@@ -18,7 +18,7 @@ from auditor.settings import AuditedColumns
 @dataclass(frozen=True)
 class LabelFile:
     source: Source
-    rows: pl.DataFrame  # id, label (null where blank) and, with a design, weight; each id once
+    rows: pl.DataFrame  # id, label (null where blank) and, with a design, weight and sample; each id once
     mark: SampleMark | None
     columns: dict[str, str]
     label_names: list[str] | None
@@ -44,13 +44,18 @@ def read_label_file(source: object, options: AuditedColumns) -> LabelFile:
         if len({label.casefold() for label in labels}) > 1:
             raise InputError(f'{name}: the id "{row_id}" has the labels {listing(labels)}. Keep one of them.')
     once = rows.sort(pl.col("label").is_null(), maintain_order=True).unique("id", keep="first", maintain_order=True)
-    kept = once.select(name for name in ("id", "label", "weight") if name in once)
+    kept = once.select(name for name in ("id", "label", "weight", "sample") if name in once)
     return LabelFile(dataset.source, kept, mark, dataset.columns, dataset.label_names, dataset.metadata)
+
+
+def usable_weights(weights: Array) -> Array:
+    """Past these limits, sums of squares overflow or vanish."""
+    return np.asarray((weights >= 1e-12) & (weights <= 1e12))
 
 
 def checked_weights(rows: pl.DataFrame, labelled: Array, file: str) -> Array:
     weights = as_weights(rows["weight"])
-    usable = np.isfinite(weights) & (weights > 0)
+    usable = usable_weights(weights)
     if (bad := labelled & ~usable).any():
         first = rows.row(int(bad.argmax()), named=True)
         raise bad_weight(file, first["id"], first["weight"], int(bad.sum()))
@@ -62,7 +67,7 @@ def bad_weight(file: str, row_id: str, written: str | None, rows: int) -> InputE
     others = f", and {rows - 1:,} more have none that serves" if rows > 1 else ""
     return InputError(
         f'{file}: the labelled row "{row_id}" has {has}{others}. '
-        "Give each labelled row a number above zero, such as 12.5: one over its chance of being chosen."
+        "Give each labelled row a number from 1e-12 to 1e12, such as 12.5: one over its chance of being chosen."
     )
 
 

@@ -47,7 +47,9 @@ class CheckContext:
 
     @cached_property
     def rates(self) -> Rates:
-        return Rates(self.counts.rates, len(self.counts.classes), self.counts.date_columns)
+        counts = self.counts
+        approval = counts.calibration_rates if counts.change_tested else None
+        return Rates(counts.rates, len(counts.classes), counts.date_columns, approval)
 
     @cached_property
     def requirements(self) -> list[Requirement]:

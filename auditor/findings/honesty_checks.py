@@ -109,6 +109,9 @@ def labels_amended(context: CheckContext) -> list[RawFinding]:
     amendment = context.counts.amendment
     if amendment is None or amendment.changed == 0:
         return []
+    if not amendment.audit and not amendment.created:
+        replaced = f"Joined labels replace {count(amendment.changed or 0, 'label')} of the data's own"
+        return [RawFinding(f"{replaced}, {amendment.to_suggestion:,} of them by the model's answer.")]
     message = "These rows were audited before, and labels were changed since"
     if amendment.changed is None:
         message += "; how many is no longer known."
@@ -175,14 +178,14 @@ EARLIER_AUDIT = Need(
 )
 LABELS_AMENDED = Check(
     name="labels_amended",
-    question="Were these rows' labels changed after an earlier audit?",
+    question="Were these rows' labels changed after they were first given?",
     severity="warn",
     needs=(EARLIER_AUDIT,),
     run=labels_amended,
     telling=Telling(
-        "Labels were changed after an earlier audit",
-        "Read this report with the earlier one. For a verdict that stands alone, audit newly labelled rows.",
+        "Labels were changed after they were first given",
+        "Read this report with one on the first labels. For a verdict that stands alone, audit newly labelled rows.",
         cause="labels",
-        why="Only doubted labels were looked at again, so the figures here flatter the model.",
+        why="The labels. If only the doubted ones were looked at again, the figures here flatter the model.",
     ),
 )

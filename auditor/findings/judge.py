@@ -42,6 +42,7 @@ def judge(context: CheckContext, record: AuditRecord, notes: list[str]) -> tuple
         counts=Counts(
             labelled=labelled,
             fair_labels=counts.labelling.worth,
+            blanks=counts.labelling.blanks,
             unlabelled=int(now.total) - labelled,
             unknown=unknown,
             distinct=int(counts.distinct.audited.total),
@@ -52,6 +53,7 @@ def judge(context: CheckContext, record: AuditRecord, notes: list[str]) -> tuple
             calibration_rows=before.rows.sum(),
         ),
         requirements=context.requirements,
+        unchecked_rules=list(counts.unchecked_rules),
         stories=stories,
         findings=findings,
         checks=checks,

@@ -41,8 +41,11 @@ class Groups:
 
 
 class Rates:
-    def __init__(self, counts: RateCounts, classes: int, date_columns: Sequence[str] = ()) -> None:
-        self.counts, self.classes = counts, classes
+    def __init__(
+        self, counts: RateCounts, classes: int, date_columns: Sequence[str] = (), earlier: RateCounts | None = None
+    ) -> None:
+        """A group that the `earlier` rows had stays one, though it has no rows now."""
+        self.counts, self.classes, self.earlier = counts, classes, earlier
         self.periods = {
             name: period_of([day for day in counts.cells.filter(column=name)["value"].unique() if day])
             for name in date_columns
@@ -56,7 +59,10 @@ class Rates:
     def groups(self, column: str = WHOLE_FILE) -> Groups:
         if column not in self._groups:
             cells = self.counts.cells.filter(column=column)
-            named = {value: self.group_name(column, value) for value in cells["value"].unique()}
+            values = set(cells["value"])
+            if self.earlier and column not in self.periods:
+                values |= set(self.earlier.cells.filter(column=column)["value"])
+            named = {value: self.group_name(column, value) for value in values}
             names = sorted(set(named.values()))
             places = {name: place for place, name in enumerate(names)}
             group = cells["value"].replace_strict(
@@ -77,7 +83,7 @@ class Rates:
         groups = self.groups(column)
         cells = groups.by_prediction if metric == "precision" else groups.by_label
         success = (cells["covered"] >> place & 1 == 1) if metric == "coverage" else cells["answer"] == Answer.RIGHT
-        counted, columns = cells["answer"] != Answer.UNLABELLED, np.zeros(len(success), np.int64)
+        counted, columns = cells["answer"] > Answer.UNLABELLED, np.zeros(len(success), np.int64)
         if labels is not None:
             places = np.full(self.classes - UNKNOWN, -1)  # a negative class lands past the real ones
             places[labels] = np.arange(len(labels))
@@ -114,7 +120,7 @@ class Rates:
         But if those leave more rows unaccounted for than chance explains, a heavier kind of row was not drawn at all.
         A file of labelled rows alone shows nothing of this, so there any row could have had the largest weight.
         """
-        labelled, index = cells["answer"] != Answer.UNLABELLED, cells["group"] * self.classes + cells["class"]
+        labelled, index = cells["answer"] > Answer.UNLABELLED, cells["group"] * self.classes + cells["class"]
         size = groups * self.classes
         if not labelled.any():
             return np.ones((groups, self.classes))

@@ -23,7 +23,7 @@ def _findings(context: CheckContext, status: str) -> list[RawFinding]:
             slice=each.slice,
             requirement=place,
         )
-        for place, each in enumerate(context.requirements)
+        for place, each in sorted(enumerate(context.requirements), key=lambda each: each[1].margin)
         if each.status == status
     ]
 
@@ -34,7 +34,7 @@ def rules_title(alike: list[Requirement]) -> str:
     return f"{which} {alike[0].status}: {names([measure_name(each) for each in alike], most=2)}"
 
 
-def labels_to_decide(undecided: list[Requirement]) -> str:
+def labels_to_decide(undecided: list[Requirement], unlabelled: int) -> str:
     """The next step for these."""
     needed = sorted(each.labels_needed for each in undecided if each.labels_needed)
     if not needed:
@@ -44,13 +44,12 @@ def labels_to_decide(undecided: list[Requirement]) -> str:
             else "no feasible number of labels would decide"
         )
         return f"Decide by judgement, or choose rows for these rules: {cause} {'them' if undecided[1:] else 'it'}."
-    if len(undecided) == 1:
-        return f"Have about {needed[0]:,} more rows labelled, chosen in the same way. That would probably decide it."
-    half = (len(needed) + 1) // 2
-    return (
-        f"Have about {needed[half - 1]:,} more rows labelled, chosen in the same way. "
-        f"That would probably decide {sum(each <= needed[half - 1] for each in needed):,} of the {len(undecided):,}."
-    )
+    middle = needed[(len(needed) - 1) // 2]
+    step = f"Have about {middle:,} more rows labelled, chosen in the same way."
+    if middle > unlabelled:
+        step = f"Audit a longer period, with about {middle:,} more labelled rows."
+    decided = f"{sum(each <= middle for each in needed):,} of the {len(undecided):,}" if undecided[1:] else "it"
+    return f"{step} That would probably decide {decided}."
 
 
 RULES = Need(lambda context: context.policy.require, "No rule was given.")

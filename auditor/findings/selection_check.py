@@ -1,14 +1,17 @@
 """Can the labelled rows stand for the whole file?"""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 
 from auditor.findings.check import MODEL, Check, Need, RawFinding, Telling
 from auditor.findings.context import CheckContext
 from auditor.findings.power import rows_to_settle
-from auditor.findings.statistics import binned_rank_test, moved_shares, shares
+from auditor.findings.statistics import binned_rank_test, excess_tail, moved_shares, shares
 from auditor.phrases import class_name, count, names, part_of, percent
+from auditor.records.rates import WHOLE_FILE
 from auditor.records.tally import Answer, Tally
 
 CONFIDENCE_GAP = 0.04
@@ -24,15 +27,34 @@ def _confidence_gap(tally: Tally) -> tuple[float, float]:
     return float(2 * min(p, 1 - p)), float((auc - 0.5) * rest.sum() / tally.total)
 
 
+def _bare_slice(context: CheckContext, level: float) -> tuple[str, float] | None:
+    """A large group of a slice column in which no row has a label, and the p-value of that."""
+    tally = context.counts.every.audited
+    total, fair = int(tally.total), int(tally.with_label.sum())
+    groups = context.counts.rates.cells.filter(~pl.col("by_label"), pl.col("column") != WHOLE_FILE)
+    rows, labelled = Counter[tuple[str, str]](), set()
+    for column, value, size, answer in groups.select("column", "value", "rows", "answer").iter_rows():
+        group = column, context.rates.group_name(column, value)
+        rows[group] += size
+        if answer != Answer.UNLABELLED:
+            labelled.add(group)
+    bare = [(size, group) for group, size in rows.items() if group not in labelled and size >= CLASS_GAP * total]
+    if not bare:
+        return None
+    size, (column, name) = max(bare)
+    p = len(rows) * excess_tail(*np.array([fair, total - size, 0, size]))
+    return (f"None of the {size:,} rows where {column} is {names([name])} has one.", p) if p <= level else None
+
+
 def labels_not_representative(context: CheckContext) -> list[RawFinding]:
-    """A declared design is trusted, unless drawn rows came back blank. Then its fair subsample is tested."""
+    """Under a declared design this tests the fair subsample, which looks like the rest only if the design is true."""
     counts, labelling = context.counts, context.counts.labelling
+    tally, level = counts.distinct.audited, context.level("labels_not_representative") / 3
     if labelling.bare_strata:
         strata = names([f"{name} ({count(rows, 'row')})" for name, rows in labelling.bare_strata])
         telling = replace(TELLING, action="Have some rows of each stratum labelled, drawn at random within it.")
         return [RawFinding(f"No row has a label in the stratum {strata}.", telling=telling)]
-    tally, level = counts.distinct.audited, context.level("labels_not_representative") / 2
-    if (labelling.worth is not None and not labelling.blanks) or not 0 < tally.with_label.sum() < tally.total:
+    if not 0 < tally.with_label.sum() < tally.total:
         return []
     p, gap = _confidence_gap(tally)
     by_class = moved_shares(tally.with_label, tally.predicted - tally.with_label)
@@ -43,8 +65,11 @@ def labels_not_representative(context: CheckContext) -> list[RawFinding]:
         label, p = int(np.abs(gaps).argmax()), by_class.min()
         among, overall = (percent(shares(each)[label]) for each in (tally.with_label, tally.predicted))
         how = f"The model puts {among} of them in {class_name(counts.classes[label])}, and {overall} of all rows."
+    elif bare := _bare_slice(context, level):
+        how, p = bare
     else:
         return []
+    weighted = "" if labelling.worth is None else " The weights do not make up for that."
     labelled = part_of(labelling.labelled, int(counts.every.audited.total))
     blanks = f" Of those sent for labelling, {labelling.blanks:,} came back blank." if labelling.blanks else ""
     action = (
@@ -52,7 +77,10 @@ def labels_not_representative(context: CheckContext) -> list[RawFinding]:
     )
     return [
         RawFinding(
-            f"{labelled} have a label.{blanks} {how}", (), min(2 * p, 1), telling=replace(TELLING, action=action)
+            f"{labelled} have a label.{blanks} {how}{weighted}",
+            (),
+            min(3 * p, 1),
+            telling=replace(TELLING, action=action),
         )
     ]
 

@@ -15,6 +15,7 @@ from auditor.findings.check import RELABEL, Review, Telling
 from auditor.findings.checks import SEVERITIES, WeighedFinding
 from auditor.findings.context import CheckContext
 from auditor.findings.coverage_checks import UNCALIBRATED
+from auditor.findings.file_checks import UNKNOWN_LABELS
 from auditor.findings.requirement_checks import labels_to_decide, rules_title
 from auditor.phrases import certainty, class_names, count, names, percent
 from auditor.records.result import Requirement, Story
@@ -91,7 +92,10 @@ def _rule_threads(
         thread.classes = list(dict.fromkeys(each.label for each in own if each.label is not None))
         thread.telling = replace(thread.telling, title=rules_title(own))
         if own[0].status == "undecided":
-            thread.telling = replace(thread.telling, action=labels_to_decide(own))
+            spare = int(context.counts.every.audited.total) - context.counts.labelling.labelled
+            thread.telling = replace(
+                thread.telling, action=labels_to_decide(own, spare), hint=thread.telling.hint * bool(spare)
+            )
         else:
             thread.blame = _rule_blame(context.counts, own, thread.classes)
     return threads
@@ -101,6 +105,13 @@ def _rule_blame(counts: AuditCounts, broken: list[Requirement], classes: list[st
     if all(each.misses(each.at_approval) for each in broken):
         action = "Improve the model, or agree on a rule that it can keep. Then make a new baseline."
         return Blame("unknown", "The model missed this at approval already.", action)
+    unknown = sum(counts.unknown_labels.values()) / counts.labelling.labelled
+    if all(
+        each.label is None and unknown >= ((each.at_approval or each.target) - (each.estimate or 0)) / 2 > 0
+        for each in broken
+    ):
+        why = f"Labels that the model lacks count as wrong, and account for most of this. {UNKNOWN_LABELS.telling.why}"
+        return Blame("unknown", why, UNKNOWN_LABELS.telling.action)
     if not counts.change_tested or not counts.every.audited.rows.any() or any(each.slice for each in broken):
         return UNTOLD
     return blame(counts, classes if all(each.label for each in broken) else [])

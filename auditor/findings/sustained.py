@@ -100,7 +100,7 @@ def sustained_drop(context: CheckContext) -> list[RawFinding]:
         start, label, facts = int(every.start[test]), int(labels[test]), counts.predictors[places[test]]
         if label in found or not _lasts(every.covered[start:, test], every.rows[start:, test], context.floor):
             continue
-        where = f"for {class_name(classes[label])}" if label < len(classes) else "overall"
+        where = f"for {class_name(classes[label])}" if label < len(classes) else "over all the model's classes"
         sets = f" under the {facts.name} {facts.calibration} sets" if places[test] else ""
         seen = share_of(every.covered[start:, test].sum(), every.rows[start:, test].sum())
         message = (

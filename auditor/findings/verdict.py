@@ -103,7 +103,7 @@ def _pass(context: CheckContext, weighed: list[WeighedFinding]) -> str:
     counts, waived = context.counts, any(each.finding.waived and each.finding.severity != "info" for each in weighed)
     no = "Apart from what is waived, no" if waived else "No"
     all_met = context.requirements and all(each.status == "met" for each in context.requirements)
-    met = "Every requirement is met. " if all_met else ""
+    met = f"Every requirement{' of this run' * bool(counts.unchecked_rules)} is met. " if all_met else ""
     if counts.change_tested:
         short = context.rates.overall("coverage").estimate < context.floor and not waived
         excuse = " Coverage is under its target, by no more than chance, repeats or the mix of classes explains."

@@ -2,21 +2,23 @@
 
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from auditor.auditing.files import ScoredFile
 from auditor.history.series import Series
 from auditor.records.history import AuditedRows, HistoryEntry
 from auditor.records.result import Amendment
-from auditor.records.rows import Array
+from auditor.records.tally import AuditCounts
 from auditor.store import file_sha256
 
 WORST_FIRST = ("fail", "inconclusive", "warn", "pass")
 
 
 def amendment_in(series: Series, rows: AuditedRows, scored: ScoredFile) -> Amendment | None:
-    """Against the worst earlier audit of these rows. A label that was missing, or no class, cannot be amended."""
+    """Against the worst earlier audit of these rows. A label that was missing, or no class, cannot be amended.
+
+    Labels that were only withdrawn count as changed. Where others came in their place, this is a new sample.
+    """
     if not series.replaced or series.replaced[-1].data == series.run.data:
         return series.replaced[-1].amendment if series.replaced else None
     others = [entry for entry in series.replaced if entry.data != series.run.data and entry.look.rows]
@@ -30,7 +32,7 @@ def amendment_in(series: Series, rows: AuditedRows, scored: ScoredFile) -> Amend
                 return earlier.model_copy(
                     update={"changed": changes.height, "to_suggestion": int(taken.to_series().sum())}
                 )
-        elif entry.texts == series.run.texts and not _only_added(entry, scored.counts.every.audited.rows):
+        elif entry.texts == series.run.texts and _had_every_label(entry, scored.counts):
             return earlier
     return None
 
@@ -45,11 +47,12 @@ def _changes(earlier: AuditedRows | None, now: AuditedRows, scored: ScoredFile) 
     key = "row" if earlier.order == now.order else "id"
     before = pl.scan_parquet(earlier.path, glob=False).select(key, "label", "predicted", "suggested_label")
     later = pl.scan_parquet(now.path, glob=False).select(key, now="label")
-    both = before.filter(pl.col("label").is_in(scored.counts.classes)).join(later, on=key)
-    return both.filter(pl.col("label").ne_missing(pl.col("now"))).collect(engine="streaming")
+    differing = before.join(later, on=key).filter(pl.col("label").ne_missing(pl.col("now"))).collect(engine="streaming")
+    if differing["label"].null_count() or not scored.counts.labelling.labelled:
+        differing = differing.drop_nulls("now")
+    return differing.filter(pl.col("label").is_in(scored.counts.classes))
 
 
-def _only_added(entry: HistoryEntry, rows: Array) -> bool:
-    """Whether the classes' counts could come from labelling more rows, and changing none."""
-    before = np.array(entry.every[0].rows[:-1])
-    return bool((rows >= before).all() and rows.sum() > before.sum())
+def _had_every_label(entry: HistoryEntry, counts: AuditCounts) -> bool:
+    """Then other labels on the same texts can only be changed ones. Otherwise they may be added, or a new sample."""
+    return bool(counts.labelling.labelled and entry.every[0].rows[-1] == counts.every.audited.total)

@@ -8,7 +8,7 @@ from auditor.records.history import HistoryEntry
 from auditor.records.result import Finding, History, Result
 
 CLASSES_CHARTED, SHARES_CHARTED, RUNS_TRENDED = 12, 4, 12
-OF_THE_WHOLE_MIX = ("class_mix_changed", "predictions_shifted")
+OF_THE_WHOLE_MIX = ("class_mix_changed", "predictions_shifted", "unknown_labels")
 
 
 def with_trends(result: Result, series: Series, entry: HistoryEntry) -> Result:

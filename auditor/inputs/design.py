@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from auditor.dataset.label_file import bad_weight
+from auditor.dataset.label_file import bad_weight, usable_weights
 from auditor.errors import InputError
 from auditor.inputs.joined import JoinedLabels
 from auditor.inputs.keys import combined, random_shares, shared_rows
@@ -25,7 +25,7 @@ class Design:
     bare_strata: Sequence[tuple[str, int]] = ()
 
 
-def read_design(data: LabelledDataset) -> Design:
+def read_design(data: LabelledDataset, *, redact: bool) -> Design:
     survey, labelled = data.file.survey, data.labels != UNLABELLED
     blanks = sum(int((~labelled[each.places]).sum()) for each in data.file.joined)
     if rounds := [each for each in data.file.joined if "weight" in each.file.rows]:
@@ -35,13 +35,14 @@ def read_design(data: LabelledDataset) -> Design:
     if "stratum" not in survey.columns:
         return Design(None, blanks)
     strata, names = survey.columns["stratum"].codes + 1, ["(empty)", *survey.columns["stratum"].values]
+    names = ["(withheld)"] * len(names) if redact else names
     rows, with_label = np.bincount(strata), np.bincount(strata, labelled)
     bare = [(names[place], int(rows[place])) for place in np.flatnonzero((rows > 0) & (with_label == 0))]
     return Design((rows / np.where(with_label > 0, with_label, np.nan))[strata], blanks, sorted(bare))
 
 
 def _checked(file: SurveyedDataset, weights: Array, labelled: Array) -> Array:
-    usable = np.isfinite(weights) & (weights > 0)
+    usable = usable_weights(weights)
     if (bad := labelled & ~usable).any():
         first = file.row(int(bad.argmax()), embeddings=False).frame.row(0, named=True)
         raise bad_weight(file.name, first["id"], first["weight"], int(bad.sum()))

@@ -14,6 +14,7 @@ from auditor.inputs.coded import CodedColumn
 from auditor.inputs.keys import texts_hash
 from auditor.phrases import count
 from auditor.records.rows import Array
+from auditor.records.sample import row_check
 
 
 @dataclass(frozen=True)
@@ -63,5 +64,22 @@ def join_labels(files: Sequence[LabelFile], dataset: Dataset, keys: Array) -> li
                 "it. "
                 "Name a column of unique ids with --id-column."
             )
+        if file.mark:
+            _require_same_rows(file, keys[order[first]], dataset.name)
         joined_files.append(JoinedLabels(file, order[first]))
     return joined_files
+
+
+def _require_same_rows(file: LabelFile, keys: Array, data: str) -> None:
+    expected = pl.Series([row_check(key) for key in keys.tolist()])
+    if (
+        astray := file.rows["id"].filter(
+            file.rows["sample"].str.strip_chars().str.to_lowercase().str.tail(6) != expected
+        )
+    ).len():
+        raise InputError(
+            f"{file.source.name}: the ids {listing(astray, 4)} find other rows of {data} than those that were drawn. "
+            "Give "
+            "the --id-column that `sample` had, keep the order of a file without ids, and sort only whole rows of "
+            "the sheet."
+        )

@@ -27,6 +27,7 @@ class LabelledDataset:
     labels: Array  # each row's class, or UNLABELLED or UNKNOWN
     written: CodedColumn  # each row's label as its file has it, or what is shown in its place
     notes: list[str]
+    replaced: Array  # the rows whose own label, a class, gave way to another from a joined file
 
     @property
     def keys(self) -> Array:
@@ -70,6 +71,7 @@ def match_labels(file: SurveyedDataset, classes: list[str], settings: Settings, 
     )
     labels, values, notes = own.indices(mapping.index), list(own.values), list(mapping.notes)
     codes = own.codes.copy() if file.joined else own.codes
+    replaced_rows = [np.empty(0, np.int64)]
     from_files = np.zeros(len(labels) if file.joined else 0, bool)
     for each in file.joined:
         names = each.file.label_names or file.dataset.label_names
@@ -80,17 +82,28 @@ def match_labels(file: SurveyedDataset, classes: list[str], settings: Settings, 
         if (clash := replaced & from_files[places]).any():
             ids = listing(each.file.rows["id"].filter(filled).filter(clash), 4)
             raise InputError(f"{each.name} and an earlier --labels file give {ids} different labels. Keep one of each.")
+        replaced_rows.append(places[replaced & (labels[places] >= 0)])
         labels[places], codes[places], from_files[places] = given[filled], len(values) + each.column.codes[filled], True
         values += each.column.values
         notes += [_joined_note(each, len(places), int(replaced.sum())), *mapping.notes]
 
     made_classes = bool(encoding.model and not encoding.model.info.classes and not settings.classes)
-    plain = LabelledDataset(file, classes, classes, labels, CodedColumn(values, codes), [*file.dataset.notes, *notes])
+    plain = LabelledDataset(
+        file,
+        classes,
+        classes,
+        labels,
+        CodedColumn(values, codes),
+        [*file.dataset.notes, *notes],
+        np.concatenate(replaced_rows),
+    )
     return _withholding(plain, made_classes, settings) if settings.redact else plain
 
 
 def _joined_note(joined: JoinedLabels, labelled: int, replaced: int) -> str:
     note = f"{joined.name}: {count(labelled, 'label')} joined by id, and {len(joined.places) - labelled:,} left blank."
+    if (mark := joined.file.mark) and mark.drawn > len(joined.places):
+        note += f" It holds {len(joined.places):,} of the {mark.drawn:,} rows that were drawn."
     if "weight" in joined.file.columns:
         note += f' Its column "{joined.file.columns["weight"]}" gives the weights.'
     return note + (f" {replaced:,} of them replace another label in the data." if replaced else "")

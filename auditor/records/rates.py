@@ -13,6 +13,8 @@ CELL = ("by_label", "column", "value", "class", "answer", "covered")
 """
 SUMS = ("rows", "firsts", "unweighed", "weight", "squares", "own_squares")
 WHOLE_FILE = ""
+SET_ASIDE = -1
+"""The `answer` of a row whose label may not be used."""
 
 
 @dataclass(frozen=True)
@@ -43,4 +45,6 @@ class RateCounts:
         return float(self.cells.filter("by_label", column=WHOLE_FILE)[name].sum())
 
     def without_labels(self) -> "RateCounts":
-        return RateCounts(self.cells.filter(~pl.col("by_label")).with_columns(answer=pl.col("answer") * 0))
+        """No rate can be read from these, but they still tell which rows came with a label."""
+        answer = pl.when(pl.col("answer") != 0).then(SET_ASIDE).otherwise("answer")
+        return RateCounts(self.cells.filter(~pl.col("by_label")).with_columns(answer=answer))

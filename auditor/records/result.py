@@ -94,6 +94,11 @@ class Requirement(Record):
         return value is not None and (value < self.target if self.at_least else value > self.target)
 
     @property
+    def margin(self) -> float:
+        """How far the estimate is on the right side of the target; 1 if there is none."""
+        return 1 if self.estimate is None else (self.estimate - self.target) * (1 if self.at_least else -1)
+
+    @property
     def name(self) -> str:
         """Such as recall[fraud]>=0.7 channel=web. It is the same in every run."""
         subject = self.metric if self.label is None else f"{self.metric}[{self.label}]"
@@ -101,7 +106,7 @@ class Requirement(Record):
 
 
 class Amendment(Record):
-    """These rows were audited before, and then their labels were reviewed. Null is what is no longer known."""
+    """Labels that were reviewed after an earlier audit, or replaced by joined ones. Null is what is not known."""
 
     audit: str | None = None
     created: datetime | None = None
@@ -227,6 +232,8 @@ class Counts(Record):
     """Rows with a label, unknown ones included."""
     fair_labels: float | None = None
     """In a weighted audit, how many labels drawn evenly at random they are worth (Kish's effective size)."""
+    blanks: int = 0
+    """Rows that were sent for labelling, and came back without a label."""
     unlabelled: int
     unknown: int
     distinct: int
@@ -342,6 +349,8 @@ class Result(Stored):
     """A fall of overall coverage to this would be caught four times in five."""
     counts: Counts
     requirements: list[Requirement] = []
+    unchecked_rules: list[str] = []
+    """The baseline's rules that this run's own took the place of."""
     stories: list[Story]
     """Worst first."""
     findings: list[Finding]

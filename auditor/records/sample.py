@@ -4,7 +4,11 @@ import re
 from typing import NamedTuple
 
 SAMPLE_FORMAT = 1
-_MARK = re.compile(r"s(\d{1,6})-([0-9a-f]{16})-([0-9a-f]{8})-(\d{1,12})-(\d{1,12})")
+_MARK = re.compile(r"s(\d{1,6})-([0-9a-f]{16})-([0-9a-f]{8})-(\d{1,12})-(\d{1,12})-[0-9a-f]{6}")
+
+
+def row_check(key: int) -> str:
+    return f"{key:016x}"[:6]
 
 
 class SampleMark(NamedTuple):
@@ -14,8 +18,9 @@ class SampleMark(NamedTuple):
     labelled_before: int
     drawn: int
 
-    def __str__(self) -> str:
-        return "s" + "-".join(map(str, self))
+    def of_row(self, key: int) -> str:
+        """It ends with a little of the row's own hash, which shows whether its id still finds that row."""
+        return f"s{'-'.join(map(str, self))}-{row_check(key)}"
 
     @staticmethod
     def parse(text: str | None) -> "SampleMark | None":

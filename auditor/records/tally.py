@@ -228,6 +228,7 @@ class AuditCounts:
     date_columns: Sequence[str] = ()
     repetition: Repetition = Repetition()
     amendment: Amendment | None = None
+    unchecked_rules: Sequence[str] = ()  # the baseline's, where the run has its own
 
     @property
     def comparisons(self) -> tuple[Comparison, Comparison]:

@@ -64,7 +64,7 @@ def named_axis(names: Sequence[str], most: int, title: str = "") -> Axis:
 
 
 class Plot:
-    """Repeats are placed in the units of the axes."""
+    """Marks are placed in the units of the axes."""
 
     def __init__(self, width: int, height: int, x: Axis, y: Axis, margins: tuple[int, int, int, int] | None = None):
         """`margins` are top, right, bottom and left."""

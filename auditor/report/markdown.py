@@ -24,6 +24,7 @@ def write_markdown(result: Result, path: Path) -> None:
     blocks = [f"## confide-audit: {words.VERDICTS[result.verdict]}", _text(result.summary)]
     blocks.append(f"**What to do.** {_text(result.next_step)}")
     blocks.append(" · ".join(f"**{name}** {_text(value)}" for name, value in facts.items() if value))
+    blocks += [f"> {_text(caveat)}" for caveat in words.caveats(result)]
     if not result.change_tested:
         blocks.append(f"> {words.NO_CHANGE_TEST}")
     if result.requirements:

@@ -24,6 +24,8 @@ def summary(result: Result) -> str:
         lines += ["", f"Requirements: {statuses(result.requirements)}"]
         shown = words.worst_first(result.requirements)[:STORIES_SHOWN]
         lines += _fields([(each.status, f"{words.required(each)}: {words.measured(each)}") for each in shown], "  ")
+    for caveat in words.caveats(result):
+        lines += ["", _wrap(caveat)]
     if not result.change_tested:
         lines += ["", _wrap(words.NO_CHANGE_TEST)]
     for story in result.stories[:STORIES_SHOWN]:

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 from pathlib import PurePath
 
-from auditor.phrases import NONE, count, demand, exact, labelled_rows, measure_name, percent, with_range
+from auditor.phrases import NONE, count, demand, exact, labelled_rows, measure_name, names, percent, with_range
 from auditor.progress import printable
 from auditor.records.result import Coverage, Finding, PredictorResult, Requirement, Result, Story, WaiverUse
 from auditor.store import sha256_of
@@ -187,11 +187,7 @@ def key_figures(result: Result) -> list[tuple[str, str, str]]:
 
 def worst_first(requirements: list[Requirement]) -> list[Requirement]:
     """By status, and within one by how far the estimate is on the wrong side."""
-
-    def margin(each: Requirement) -> float:
-        return 1 if each.estimate is None else (each.estimate - each.target) * (1 if each.at_least else -1)
-
-    return sorted(requirements, key=lambda each: (list(RULE_TAGS).index(each.status), margin(each)))
+    return sorted(requirements, key=lambda each: (list(RULE_TAGS).index(each.status), each.margin))
 
 
 def required(requirement: Requirement) -> str:
@@ -216,6 +212,22 @@ def requirement_remarks(requirement: Requirement) -> list[str]:
     if requirement.trend and requirement.trend[-1] is not None:
         remarks.append(f"{percent(requirement.trend[-1])} in the run before")
     return remarks
+
+
+def caveats(result: Result) -> list[str]:
+    """What a reader must know beside the verdict, though it is no finding."""
+    told = []
+    if result.unchecked_rules:
+        told.append(
+            f"This run had rules of its own, so the baseline's were not checked: {names(result.unchecked_rules)}."
+        )
+    if result.counts.blanks and result.accuracy is not None:
+        blanks = count(result.counts.blanks, "row")
+        told.append(
+            f"Of those sent for labelling, {blanks} got no label. If they were skipped as hard, the figures flatter "
+            "the model."
+        )
+    return told
 
 
 def earlier_verdicts(result: Result) -> list[str]:

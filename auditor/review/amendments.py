@@ -1,11 +1,14 @@
 """What a corrected file says of the review that made it, so that its audit cannot pass for a first one."""
 
 from contextlib import suppress
+from pathlib import Path
 
+import polars as pl
 from pydantic import ValidationError
 
 from auditor.records.base import Stored
 from auditor.records.result import Amendment
+from auditor.records.rows import Array
 
 MARK = b"confide-audit-review"
 """The key, in a corrected file's metadata, of the audit that it came from."""
@@ -36,3 +39,12 @@ def statement(review: Amendment, earlier: Amendment | None, audit: str) -> dict[
         }
         review = earlier.model_copy(update=sums | {"disputed": review.disputed, "upheld": review.upheld})
     return {MARK: audit.encode(), AMENDMENT: StatedAmendment(amendment=review).model_dump_json().encode()}
+
+
+def replacement(replaced: Array, rows_file: Path) -> Amendment | None:
+    """Of the data's own labels by joined ones, in these rows."""
+    if not len(replaced):
+        return None
+    rows = pl.scan_parquet(rows_file, glob=False).filter(pl.col("row").is_in(pl.Series(replaced).implode()))
+    taken = rows.select((pl.col("label") == pl.col("predicted")).sum()).collect().item()
+    return Amendment(changed=len(replaced), to_suggestion=taken)

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from auditor.configuration import as_toml
 from auditor.records.tuning import Tuning
-from auditor.settings import Columns, Method, Settings, as_toml
+from auditor.settings import Columns, Method, Settings
 
 
 def config_text(settings: Settings, tuning: Tuning, rows_file: Path) -> str:

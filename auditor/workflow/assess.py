@@ -25,7 +25,7 @@ from auditor.records.base import Source
 from auditor.records.evidence import Evidence
 from auditor.records.history import AuditedRows, HistoryEntry
 from auditor.records.result import Amendment, AuditRecord, Result
-from auditor.review.amendments import stated_amendment
+from auditor.review.amendments import replacement, stated_amendment
 from auditor.review.evidence import gather_evidence
 from auditor.settings import Grid, Machine, Planning, Settings
 from auditor.store import file_sha256, sha256_of
@@ -143,14 +143,15 @@ def _series(scored: ScoredFile, record: AuditRecord, settings: Settings, history
 
 
 def _amendment(scored: ScoredFile, series: Series | None, draft: Path) -> Amendment | None:
-    """A file that `review` wrote says so itself. Labels changed in any other way show in a history."""
-    file = scored.file.data.file
+    """A file that `review` wrote says so itself. Other changes show in a history, or as labels joined over others."""
+    data = scored.file.data
     stated = stated_amendment(
-        [*file.dataset.metadata, *(each for labels in file.label_files for each in labels.metadata)]
+        [*data.file.dataset.metadata, *(each for file in data.file.label_files for each in file.metadata)]
     )
     if stated and stated.changed:
         return stated
-    return (amendment_in(series, _audited_rows(scored, draft), scored) if series else None) or stated
+    remembered = amendment_in(series, _audited_rows(scored, draft), scored) if series else None
+    return remembered or replacement(data.replaced, draft / ROWS_FILE) or stated
 
 
 def _audited_rows(scored: ScoredFile, draft: Path) -> AuditedRows:

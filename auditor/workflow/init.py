@@ -3,23 +3,13 @@
 import os
 from pathlib import Path
 
+from auditor.configuration import as_toml
 from auditor.dataset.table import open_dataset
 from auditor.errors import InputError, listing
 from auditor.inputs.classes import find_classes, require_named_classes
 from auditor.inputs.survey import SurveyedDataset
 from auditor.records.rows import SLICE
-from auditor.settings import (
-    AuditedColumns,
-    Columns,
-    Machine,
-    Method,
-    Options,
-    Policy,
-    RunOptions,
-    Settings,
-    Sources,
-    as_toml,
-)
+from auditor.settings import AuditedColumns, Columns, Machine, Method, Options, Policy, RunOptions, Settings, Sources
 from auditor.store import replacing
 
 SECTIONS: tuple[type[Options], ...] = (Sources, RunOptions, AuditedColumns, Method, Machine, Policy)

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from auditor.baseline.folder import BaselineFolder, earlier_folder, open_baseline
+from auditor.configuration import make_settings
 from auditor.dataset.label_file import LabelFile, read_label_file
 from auditor.dataset.table import Dataset, open_dataset
 from auditor.errors import InputError, listing
 from auditor.records.result import RESULT_FILE, Result
-from auditor.settings import AuditedColumns, Settings, make_settings
+from auditor.settings import AuditedColumns, Settings
 from auditor.store import read_record
 
 

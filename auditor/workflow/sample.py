@@ -7,9 +7,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from auditor.baseline.fit import Baseline
 from auditor.baseline.folder import open_baseline
 from auditor.dataset.label_file import read_label_file
 from auditor.errors import InputError
+from auditor.findings.statistics import lower_bound
 from auditor.inputs.classes import require_named_classes
 from auditor.inputs.keys import random_shares, texts_hash
 from auditor.inputs.labelled import LabelledDataset, match_labels
@@ -23,17 +25,17 @@ from auditor.report.label_sheet import ENDINGS, write_label_sheet
 from auditor.sampling.chances import chances, draw
 from auditor.sampling.forecast import forecast
 from auditor.sampling.guesses import guessed, questions_of
-from auditor.settings import AuditedColumns, Settings
+from auditor.settings import AuditedColumns, Columns, Settings, flag
 from auditor.store import sha256_of
 
 MOST_ROWS = 100_000
 
 
-def sample(data: str, settings: Settings, rows: int, out: Path) -> str:
+def sample(data: str, given: Settings, rows: int, out: Path) -> str:
     """Write the sheet, and return what its labels can decide."""
-    _check_request(settings, rows, out)
-    folder = open_baseline(Path(str(settings.baseline)))
-    settings = folder.adopt(settings).model_copy(
+    _check_request(given, rows, out)
+    folder = open_baseline(Path(str(given.baseline)))
+    settings = folder.adopt(given).model_copy(
         update={"slice_column": (), "weight_column": None, "stratum_column": None}
     )
     settings, classes = settings.with_rule_columns(), folder.info.classes
@@ -58,33 +60,47 @@ def sample(data: str, settings: Settings, rows: int, out: Path) -> str:
     numbers, weights = draw(chance, random_shares(keys, "draw", before), rows)
     mark = SampleMark(SAMPLE_FORMAT, texts_hash(keys), sha256_of(texts_hash(keys[numbers]))[:8], before, len(numbers))
     sheet = _texts(file, numbers, redact=settings.redact).with_columns(
-        label=pl.lit(None, pl.String), weight=weights, sample=pl.lit(str(mark))
+        label=pl.lit(None, pl.String),
+        weight=weights,
+        sample=pl.Series([mark.of_row(key) for key in keys[numbers].tolist()]),
     )
     write_label_sheet(sheet[np.argsort(random_shares(keys[numbers], "order"))], classes, out)
 
-    worth = weights.sum() ** 2 / (weights**2).sum()
-    accuracy = float(np.mean(baseline.measures.predicted == baseline.measures.labels))
-    margin = 100 * 1.96 * np.sqrt(accuracy * (1 - accuracy) / worth)
-    earlier = [word for each in settings.labels for word in ("--labels", str(each))]
-    rules = [
-        word
-        for rule in settings.require
-        if settings.require != tuple(folder.info.require)
-        for word in ("--require", rule)
+    drawn = f"{len(numbers):,} of the {count(unlabelled.sum(), 'row')} without a label"
+    lines = [
+        f"Wrote {out}: {drawn}, drawn {'for the rules' if questions else 'evenly'}.",
+        _worth(weights, baseline),
+        *outlook,
     ]
-    return "\n".join(
-        [
-            f"Wrote {out}: {len(numbers):,} of the {count(unlabelled.sum(), 'row')} without a label, drawn "
-            f"{'for the rules' if questions else 'evenly'}.",
-            f"They are worth {count(worth, 'fair label')}, which give accuracy to within about {margin:.1f} points.",
-            *outlook,
-            'Fill in the column "label" in every row, and keep the other columns. Then:',
-            "  "
-            + shlex.join(
-                ["confide-audit", "run", data, "--baseline", str(folder.folder), *rules, *earlier, "--labels", str(out)]
-            ),
-        ]
-    )
+    lines.append('Fill in the column "label" in every row, and keep the other columns.')
+    if questions and out.suffix.lower() != ".xlsx":
+        lines.append('Hide the column "weight" from those who label: it hints at the model\'s answer.')
+    return "\n".join([*lines, "Then: " + _next_command(data, given, out)])
+
+
+def _worth(weights: Array, baseline: Baseline) -> str:
+    worth = weights.sum() ** 2 / (weights**2).sum()
+    accuracy = np.mean(baseline.measures.predicted == baseline.measures.labels)
+    margin = 100 * (accuracy - lower_bound(accuracy * worth, worth, 0.025))
+    return f"They are worth {count(worth, 'fair label')}, which give accuracy to within about {margin:.1f} points."
+
+
+def _next_command(data: str, given: Settings, out: Path) -> str:
+    """With every option that says how the file is read, since the labels must find the same rows."""
+    words = ["confide-audit", "run", data]
+    for key in ("baseline", "require", *Columns.model_fields, "labels"):
+        if key in given.model_fields_set and (value := getattr(given, key)) is not None:
+            if isinstance(value, dict):
+                value = tuple(f"{label}={name}" for label, name in value.items())
+            values = (
+                [",".join(value)]
+                if key == "classes"
+                else (value or [""] * (key == "require"))
+                if isinstance(value, tuple)
+                else [value]
+            )
+            words += [word for each in values for word in (flag(key), str(each))]
+    return shlex.join([*words, "--labels", str(out)])
 
 
 def _check_request(settings: Settings, rows: int, out: Path) -> None:
