@@ -8,7 +8,7 @@ Calibration rows and weeks are drawn from Banking77's held-out rows, each as a n
 import numpy as np
 from encoded_data import arguments
 from simulation import Auditor
-from verdicts import Splits
+from verdicts import Splits, head, line
 
 WEEKS, CALIBRATION_ROWS, WEEKLY_ROWS = 52, 3_000, 3_000
 FAULT_WEEK, FALLEN = 14, 0.6
@@ -44,13 +44,13 @@ def main():
     parser.add_argument("--years", type=int, default=100)
     args = parser.parse_args()
     splits = Splits(args, "banking77")
-    print("| year | sustained_drop fires | median delay | weekly test fires | median delay |\n" + "| --- " * 5 + "|")
+    head("year", "sustained_drop fires", "median delay in weeks", "weekly test fires", "median delay in weeks")
     for faulty, title in ((False, "nothing changes"), (True, f"one class falls to {FALLEN} in week {FAULT_WEEK}")):
         years, cells = [year(splits, seed, faulty) for seed in range(args.years)], []
         for check in CHECKS:
             delays = [fired[check][0] - FAULT_WEEK for fired in years if fired[check]]
-            cells += [f"{len(delays) / args.years:.0%}", f"{np.median(delays):g} weeks" if faulty else ""]
-        print(f"| {title} | {' | '.join(cells)} |", flush=True)
+            cells += [f"{len(delays) / args.years:.0%}", f"{np.median(delays):g}" if faulty else ""]
+        line(title, *cells)
 
 
 if __name__ == "__main__":

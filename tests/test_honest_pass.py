@@ -118,6 +118,13 @@ def test_a_class_that_vanishes(audit):
     assert audit(clean(60, 3).filter(pl.col("label") != "login")).verdict == "pass"
 
 
+def test_a_small_class_vanishes_while_another_grows(here):
+    calibration = clean(1000, 2, mix=[0.195] * 5 + [0.025])
+    baseline = auditor.calibrate(calibration, reference=clean(900, 1), out="small", **LOGGED)
+    result = auditor.audit(clean(1000, 4, mix=[0.3] + [0.175] * 4 + [0]), baseline=baseline, no_pdf=True)
+    assert ("class_vanished", "other") in checks(result)
+
+
 def test_labels_that_are_the_models_own_answers(audit, here):
     rows = clean(900, 3)
     copied = rows.with_columns(label=pl.Series(CLASSES).gather(answers(rows)))

@@ -10,8 +10,10 @@ import pytest
 from polars.testing import assert_frame_equal
 from worlds import command
 
+FOLDERS = sorted((Path(__file__).parent / "stored").iterdir())
 
-@pytest.fixture(params=sorted((Path(__file__).parent / "stored").iterdir()), ids=lambda path: path.name)
+
+@pytest.fixture(params=FOLDERS, ids=lambda path: path.name)
 def stored(request, here):
     shutil.copytree(request.param, here, dirs_exist_ok=True)
     return json.loads((here / "audit/result.json").read_text())
@@ -54,3 +56,16 @@ def test_the_sheet_is_taken_back(stored):
 def test_the_export_still_serves_as_a_model(stored):
     assert command("run", "week2.parquet", "--model", "baseline/model", "--no-pdf", "--out", "folds").status == 0
     assert_frame_equal(*(pl.read_parquet(f"{each}/rows.parquet", columns=["predicted"]) for each in ("audit", "folds")))
+
+
+@pytest.mark.parametrize(
+    "folder", [each for each in FOLDERS if (each / "sampled").exists()], ids=lambda path: path.name
+)
+def test_a_filled_sample_sheet_and_the_baselines_rule_give_the_same_audit_again(folder, here):
+    shutil.copytree(folder, here, dirs_exist_ok=True)
+    given = ["--baseline", "baseline", "--labels", "to-label.xlsx"]
+    assert command("run", "week3.parquet", *given, "--no-pdf", "--out", "again").status == 0
+    then, now = (json.loads((here / each / "result.json").read_text()) for each in ("sampled", "again"))
+    assert [(each["status"], each["rows"]) for each in now["requirements"]] == [("met", 100)]
+    assert now["requirements"][0]["low"] == pytest.approx(then["requirements"][0]["low"])
+    assert command("verify", "sampled", "--data", "week3.parquet", *given).out.split()[0] == "VERIFIED"

@@ -13,7 +13,7 @@ from auditor.records.tally import Tally
 
 MIX_MOVED = 0.02
 PREDICTIONS_MOVED = 0.1
-VANISHED_ROWS, MOST_UNREST = 20, 2
+VANISHED_ROWS, LEAST_KEPT = 20, 0.5
 
 
 def _moves(classes: list[str], now: Array, before: Array, labels: Iterable[int]) -> str:
@@ -75,7 +75,7 @@ def class_vanished(context: CheckContext) -> list[RawFinding]:
                 tail = excess_tail(*np.array([earlier[label], earlier.sum(), 0, later.sum()]))
                 others = np.arange(len(later)) != label
                 gone[what] = (
-                    min(1, 2 * len(counts.classes) * tail ** (1 / _unrest(later[others], earlier[others]))),
+                    min(1, 2 * len(counts.classes) * tail ** _kept_by_shrinking(later[others], earlier[others])),
                     due,
                 )
         if gone and (p := min(tail for tail, _ in gone.values())) <= context.level("class_vanished"):
@@ -85,10 +85,13 @@ def class_vanished(context: CheckContext) -> list[RawFinding]:
     return found
 
 
-def _unrest(now: Array, before: Array) -> float:
-    """How many times more the classes' counts vary than chance has it. Where all shares move, a zero says less."""
-    statistic, freedom = homogeneity(now, before)
-    return min(max(statistic / max(freedom, 1), 1), MOST_UNREST)
+def _kept_by_shrinking(now: Array, before: Array) -> float:
+    """How much of its share a class at the lower quartile has kept. Where many shares fall, a zero says less."""
+    known = before > 0
+    if not now[known].any():
+        return 1
+    kept = shares(now[known]) / shares(before[known])
+    return float(np.clip(np.quantile(kept, 0.25, weights=before[known], method="inverted_cdf"), LEAST_KEPT, 1))
 
 
 CLASS_MIX_CHANGED = Check(
