@@ -277,6 +277,11 @@ def test_ids_that_find_other_rows_are_refused_and_the_printed_command_works(samp
     assert (by_number.status, "find other rows" in by_number.err) == (2, True)
 
 
+def test_an_even_draw_does_not_advise_a_run_without_rules(sample):
+    told = sample("sheet.parquet", "--require", "")
+    assert ("drawn evenly" in told.out, "--require" in told.out) == (True, False)
+
+
 def test_a_fresh_sample_of_the_same_rows_is_no_amendment(audit, tmp_path):
     for part in (0, 1):
         labels = clean(1200, 4).filter(pl.int_range(pl.len()) % 2 == part).select("id", "label")

@@ -92,13 +92,9 @@ def _next_command(data: str, given: Settings, out: Path) -> str:
         if key in given.model_fields_set and (value := getattr(given, key)) is not None:
             if isinstance(value, dict):
                 value = tuple(f"{label}={name}" for label, name in value.items())
-            values = (
-                [",".join(value)]
-                if key == "classes"
-                else (value or [""] * (key == "require"))
-                if isinstance(value, tuple)
-                else [value]
-            )
+            if key == "classes":
+                value = ",".join(value)
+            values = value if isinstance(value, tuple) else [value]
             words += [word for each in values for word in (flag(key), str(each))]
     return shlex.join([*words, "--labels", str(out)])
 
