@@ -50,7 +50,7 @@ class Room:
 PAPER = Room(
     paper=True,
     stories=7,
-    requirements=30,
+    requirements=20,
     findings=12,
     classes=14,
     class_charts=3,
@@ -157,9 +157,11 @@ class ReportView:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        """Worst first. Where room is short, each check keeps its first."""
+        """Worst first. Where room is short, each check keeps its first, and undecided rules are not listed twice."""
         order = list(words.SEVERITIES)
         worst = sorted(self.result.findings, key=lambda each: order.index(each.severity))
+        if len(worst) > self.room.findings:
+            worst = [each for each in worst if each.check != "requirement_undecided" or each.waiver]
         turns = _turns(each.check for each in worst)
         return [worst[place] for place in sorted(_first(turns, self.room.findings))]
 
