@@ -44,23 +44,14 @@ def judge_rules(counts: AuditCounts, rates: Rates, policy: Policy) -> list[Requi
     for rule, rate, p in zip(rules, measured, adjusted, strict=False):
         p, labels = p.reshape(rate.rows.shape), rule.labels(counts.classes)
         upward, target = toward_target(rule, rate)
-        met, low, high, estimate = (
-            (upward.low(RISK) >= target) & (rate.rows > 0),
-            rate.low(RISK),
-            rate.high(RISK),
-            rate.estimate,
-        )
+        met = (upward.low(RISK) >= target) & (rate.rows > 0)
+        broken = (p <= policy.false_alarm_rate) & (upward.estimate < target)
+        low, high, estimate = rate.low(RISK), rate.high(RISK), rate.estimate
         times = _times_to_decide(upward, target, policy.false_alarm_rate / max(tested, 1))
         groups = rates.groups(rule.by or WHOLE_FILE).names
         before = _at_approval(rule, labels, groups, approval, counts)
         for at in np.ndindex(p.shape):
-            status: Any = (
-                "met"
-                if met[at]
-                else "broken"
-                if p[at] <= policy.false_alarm_rate and target > upward.estimate[at]
-                else "undecided"
-            )
+            status: Any = "met" if met[at] else "broken" if broken[at] else "undecided"
             rows, more = round(float(rate.rows[at])), known((times[at] - 1) * counts.labelling.labelled)
             requirement = Requirement(
                 rule=rule.text,

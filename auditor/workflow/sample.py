@@ -71,8 +71,8 @@ def sample(data: str, given: Settings, rows: int, out: Path) -> str:
         f"Wrote {out}: {drawn}, drawn {'for the rules' if questions else 'evenly'}.",
         _worth(weights, baseline),
         *outlook,
+        'Fill in the column "label" in every row, and keep the other columns.',
     ]
-    lines.append('Fill in the column "label" in every row, and keep the other columns.')
     if questions and out.suffix.lower() != ".xlsx":
         lines.append('Hide the column "weight" from those who label: it hints at the model\'s answer.')
     return "\n".join([*lines, "Then: " + _next_command(data, given, out)])
@@ -123,8 +123,7 @@ def _unlabelled(data: LabelledDataset) -> Array:
     if repeated := data.file.survey.repeated_ids:
         raise InputError(
             f"{name}: {count(repeated, 'row repeats', 'rows repeat')} an earlier row's id, so labels could not be "
-            "joined "
-            "back. Name a column of unique ids with --id-column, or give --id-column '' to go by row numbers."
+            "joined back. Name a column of unique ids with --id-column, or give --id-column '' to go by row numbers."
         )
     return np.asarray(unlabelled)
 
