@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from auditor.errors import InputError
+from auditor.errors import InputError, MissingOptions
 from auditor.progress import say, write
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ FAILED, BAD_INPUT, INTERNAL_ERROR, INCONCLUSIVE = 1, 2, 3, 4
 Command = Callable[..., None]
 Folder = Annotated[Path, Argument(metavar="DIR", help="The folder that `run` wrote.")]
 Data = Annotated[
-    str, Argument(metavar="DATA", help="A parquet, CSV, TSV, JSON Lines or xlsx file; a folder, glob or s3:// URL.")
+    str, Argument(metavar="DATA", help="A parquet, Arrow, CSV, TSV, JSON or xlsx file; a folder, glob or s3:// URL.")
 ]
 Moved = Annotated[str | None, Option(metavar="PATH", help="Where it is now, if it has moved.")]
 COMMANDS: list[tuple[Command, list[str], bool]] = []
@@ -125,7 +125,7 @@ def run(data: Data, settings: "Settings") -> None:
     raise typer.Exit(exit_status(_audit(data, settings), settings.fail_on))
 
 
-@command("Columns Policy Planning Sources Method Machine")
+@command("Columns Policy Planning Sources encoder Method Machine")
 def calibrate(
     settings: "Settings",
     out: Annotated[
@@ -165,7 +165,7 @@ def init(
     show(init(data, settings, out))
 
 
-@command("Graph Machine")
+@command("classes Graph Machine")
 def export(
     model: Annotated[str, Argument(metavar="MODEL", help="A hub name, a checkpoint folder or an ONNX folder.")],
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
@@ -253,6 +253,8 @@ def _stop(number: int, frame: object) -> None:
 
 def _refusal(error: BaseException) -> str | None:
     """The message for an error that is no fault of this program."""
+    if isinstance(error, MissingOptions):
+        return f"{error.fault}\n  {error.command(sys.argv[1:])}"
     if isinstance(error, InputError):
         return str(error)
     if os.strerror(errno.ENOSPC) in str(error) or (isinstance(error, OSError) and error.errno == errno.EDQUOT):

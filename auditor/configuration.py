@@ -10,6 +10,8 @@ from pydantic import ValidationError
 from auditor.errors import InputError, nearest
 from auditor.settings import Settings, Sources, _listed, flag
 
+NOT_WITH_ANSWERS = ("model", "logits_column", "prediction_column")
+
 
 def load_settings(given: dict[str, Any], config: Path | None = None, *, calibrating: bool = False) -> Settings:
     """The settings file's values under those given. When `calibrating`, the key `baseline` says where to write."""
@@ -18,19 +20,23 @@ def load_settings(given: dict[str, Any], config: Path | None = None, *, calibrat
     saved = _read_config(config) if config else {}
     if given.keys() & {"model", "encoder", "calibration", "reference"} and not calibrating:
         saved.pop("baseline", None)
-    if given.keys() & {"baseline", "encoder"}:
+    if "baseline" in given or ("encoder" in given and not (saved | given).get("answer_column")):
         saved = {key: value for key, value in saved.items() if key not in Sources.model_fields}
     return make_settings(saved | given, dict.fromkeys(saved.keys() - given.keys(), f"{config}: "))
 
 
 def make_settings(values: dict[str, Any], origins: dict[str, str] | None = None) -> Settings:
-    """CheckName the values. `origins` names the file of each key that is not a flag."""
+    """Check the values. `origins` names the file of each key that is not a flag."""
     try:
         settings = Settings.model_validate(values)
     except ValidationError as error:
         raise _refusal(error, origins or {}) from None
     if settings.embedding_column and not (settings.logits_column or settings.baseline):
         raise InputError("--embedding-column goes with --logits-column. Give that too, or leave it out.")
+    if settings.confidence_column and not (settings.answer_column or settings.baseline):
+        raise InputError("--confidence-column goes with --answer-column. Give that too, or leave it out.")
+    if settings.answer_column and (other := next((key for key in NOT_WITH_ANSWERS if getattr(settings, key)), None)):
+        raise InputError(f"--answer-column stands in for a model and its predictions. Give either it or {flag(other)}.")
     if settings.weight_column and settings.stratum_column:
         raise InputError("--weight-column and --stratum-column each state the whole design. Give one of them.")
     return settings

@@ -1,5 +1,6 @@
 """Every option, declared once for the command line, confide-audit.toml and the Python API."""
 
+import codecs
 import re
 from datetime import date
 from pathlib import Path
@@ -38,6 +39,7 @@ CheckName = Literal[
     "too_good",
     "unfamiliar_inputs",
     "uninformative",
+    "unknown_answers",
     "unknown_labels",
 ]
 
@@ -159,15 +161,31 @@ class Columns(Options):
     text_pair_column: str | None = option(None, "The column of second texts, for a model of pairs.")
     label_column: str | None = option(None, "The column of labels. Default: found by its name.")
     id_column: str | None = option(None, "The column of row ids. Default: id, or else the row's number.")
-    logits_column: str | None = option(None, "Logged logits or probabilities, in place of a model.")
+    logits_column: str | None = option(
+        None, "Logged scores, in place of a model: one column, or one for each class as a,b,c or p_*."
+    )
     embedding_column: str | None = option(None, "Logged embeddings, beside --logits-column.")
+    answer_column: str | None = option(
+        None, "Logged answers of a classifier that gives no scores, in place of a model."
+    )
+    confidence_column: str | None = option(None, "How sure it said it was, beside --answer-column.")
     prediction_column: str | None = option(None, "Predictions logged in production, to compare with ours.")
     slice_column: Annotated[tuple[str, ...], BeforeValidator(_listed)] = option(
         (), "Give coverage for each value of this column, or over time if it holds dates. Repeatable."
     )
     sheet: str | None = option(None, "The sheet to read in an xlsx file that has several.")
+    encoding: str = option("utf-8", "Of CSV, TSV and txt files, such as cp1252 or utf-16.")
     classes: Names = option((), "Class names in the order of the logits, as a,b,c.")
     label_map: Annotated[dict[str, str], Pairs] = option({}, "file_label=model_label. Repeatable.")
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "".encode(name)
+        except LookupError:
+            raise ValueError("name one that Python knows, such as utf-8, cp1252 or utf-16") from None
+        return codecs.lookup(name).name
 
 
 class AuditedColumns(Columns):
@@ -239,7 +257,8 @@ class RunOptions(Options):
     title = "The run and its report"
     baseline: Text = option(None, "The folder that `calibrate` wrote.")
     encoder: Annotated[str, BeforeValidator(_text)] = option(
-        "sentence-transformers/all-MiniLM-L6-v2", "The sentence encoder, where there is no model."
+        "sentence-transformers/all-MiniLM-L6-v2",
+        "The sentence encoder, for logged answers and where there is no model.",
     )
     out: Text = option(None, "The audit folder. Default: audits/<data stem>-<short hash>.")
     no_pdf: bool = option(False, "Write no PDF.")
@@ -276,6 +295,10 @@ class Settings(Grid, Planning, RunOptions, Machine, Policy, Method, AuditedColum
 
     def part(self, kind: type[T]) -> T:
         return kind.model_construct(**{name: getattr(self, name) for name in kind.model_fields})
+
+    @property
+    def has_classifier(self) -> bool:
+        return bool(self.model or self.logits_column or self.answer_column)
 
     def with_rule_columns(self) -> "Settings":
         """A column that a rule goes by is a slice column too."""

@@ -43,7 +43,11 @@ class Population:
         questions = [
             Question(self.rule(each), None if each == "accuracy" else [self.small], groups) for each in metrics
         ]
-        return chances(questions, lambda: [Guesses(0, self.probabilities, None)], np.ones(POPULATION, bool))
+        return chances(
+            questions,
+            lambda: [Guesses(0, self.probabilities, self.probabilities.argmax(axis=1), None)],
+            np.ones(POPULATION, bool),
+        )
 
     def escalated(self, rng):
         """The least confident 200 rows, and a random 200 of the rest."""
@@ -168,7 +172,9 @@ def _sampled(splits, rng, design, rules, rows=10_000):
     probabilities = softmax(splits.pool.scored.logits[file.places], axis=1)
     if design == "chosen":
         questions = [Question(rule, rule.labels(splits.classes), np.zeros(rows, np.int64)) for rule in rules]
-        chance = chances(questions, lambda: [Guesses(0, probabilities, None)], np.ones(rows, bool))
+        chance = chances(
+            questions, lambda: [Guesses(0, probabilities, probabilities.argmax(axis=1), None)], np.ones(rows, bool)
+        )
         drawn, own = draw(chance, rng.random(rows), LABELS)
     else:  # the least confident 2%, and 2% of the rest. So few decide no rule on one class
         order, rules = np.argsort(probabilities.max(axis=1)), rules[:1]

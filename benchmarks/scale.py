@@ -1,6 +1,6 @@
 """Time and peak memory of whole commands, as files, classes and reference sets grow.
 
-python benchmarks/scale.py DATA WORK BANKING77_MODEL [--cases banking77 texts logits classes reference rules]
+python benchmarks/scale.py DATA WORK BANKING77_MODEL [--cases banking77 texts logits classes reference rules files]
 """
 
 import argparse
@@ -97,12 +97,33 @@ def with_rules(work):
         )
 
 
+def in_small_files(work):
+    from_logged(work, "10 logged logits", 5_000, 5_000, [], classes=10)
+    whole, folder = logged(work, "audited", 20_000, 10), work / "small-files"
+    folder.mkdir(exist_ok=True)
+    for number, rows in enumerate(pl.read_parquet(whole).iter_slices(10)):
+        rows.write_parquet(folder / f"{number:04}.parquet")
+    for title, data in [("one file", whole), ("2,000 files", folder)] * 3:
+        timed(
+            f"run --no-pdf, 20,000 rows in {title}",
+            "run",
+            data,
+            "--baseline",
+            work / "10 logged logits",
+            "--out",
+            work / "audit",
+            "--no-pdf",
+        )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path, help="keeps the generated files; about 5 GB")
     parser.add_argument("model", type=Path)
-    parser.add_argument("--cases", nargs="+", default=["banking77", "texts", "logits", "classes", "reference", "rules"])
+    parser.add_argument(
+        "--cases", nargs="+", default=["banking77", "texts", "logits", "classes", "reference", "rules", "files"]
+    )
     args = parser.parse_args()
     work, banking = args.work, args.data / "banking77"
     work.mkdir(parents=True, exist_ok=True)
@@ -136,6 +157,8 @@ def main():
         from_logged(work, "reference of 1,000,000 x 384", 1_000_000, 2_000, [2_000], classes=10, width=384)
     if "rules" in args.cases:
         with_rules(work)
+    if "files" in args.cases:
+        in_small_files(work)
 
 
 if __name__ == "__main__":

@@ -101,6 +101,7 @@ class Auditor:
         counts = replace(
             counts,
             repetition=repetition(file.keys, baseline, True, bursts),
+            unknown_answers={} if baseline.measures.unanswered.any() else None,
             labelling=labelling(counts.rates, Design(file.weights)),
         )
         context = check_context(counts, Policy(require=rules), date.today(), self.earlier)

@@ -55,7 +55,7 @@ def test_columns_are_found(names, options, expected):
         ("text,label,category", {}, '"label", "category" could each be.*--label-column'),
         ("text,Text,label", {}, "--text-column"),
         ("question,sentence,label", {}, "--text-pair-column"),
-        ("blurb,label", {}, '"blurb", "label".*--text-column'),
+        ("blurb,label", {}, '"blurb", "label".*\n  --text-column blurb'),
         ("text,label", {"label_column": "lable"}, 'Did you mean "label"'),
         ("text,label", {"slice_column": "region"}, '"region", which --slice-column or a rule names'),
         ("text,queue", {}, "--label-column queue"),
@@ -106,7 +106,14 @@ def test_ids_are_never_null():
     assert column([2.0, None, 2.0], "id").frame["id"].to_list() == ["2", "row-1", "2"]
 
 
-@pytest.mark.parametrize(("values", "role", "cause"), [([[0, 1]], "label", "several"), ([4, 5], "text", "not text")])
+@pytest.mark.parametrize(
+    ("values", "role", "cause"),
+    [
+        ([{"a": 1}], "label", 'records with no label.*"x.a"'),
+        ([[0, 1]], "id", "holds lists"),
+        ([4, 5], "text", "not text"),
+    ],
+)
 def test_a_column_of_the_wrong_kind(values, role, cause):
     with pytest.raises(InputError, match=cause):
         column(values, role)
@@ -192,7 +199,7 @@ def test_no_shard_decides_for_itself_that_it_holds_probabilities(tmp_path):
 def test_logs_that_change_between_logits_and_probabilities(tmp_path, order):
     for name, values in zip(order, (LOGITS, softmax(LOGITS, axis=1)), strict=True):
         pl.DataFrame({"z": values}).write_parquet(tmp_path / f"{name}.parquet")
-    with pytest.raises(InputError, match="b.parquet.* row 0 .*probabilities"):
+    with pytest.raises(InputError, match=f"{order[1]}.parquet.* row 0 .*probabilities"):
         read_whole(open_dataset(tmp_path, Columns(logits_column="z")))
 
 
@@ -211,9 +218,8 @@ def test_bad_numbers_name_file_and_row(tmp_path, role, bad):
 @pytest.mark.parametrize(
     ("values", "cause"),
     [
-        ([0.3, 0.9], "list of numbers"),
-        (["0.3", "0.9"], r"\[1-p, p\]"),
-        (["[1 2 ... 8 9]"], "not a finite number"),
+        ([True, False], "holds true or false"),
+        (["[1 nan]"], "not a finite number"),
         ([[0.9, 0.8]] * 30, "do not add up to 1"),
         ([[90, 10]] * 30, "do not add up to 1"),
     ],

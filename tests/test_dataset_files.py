@@ -93,7 +93,7 @@ def test_a_space_after_each_comma(tmp_path):
 def test_one_column_whose_texts_have_separators(tmp_path):
     path = saved(tmp_path, "a.csv", 'blurb\nfine\n"a, b"\nc; d\n')
     assert [row[1] for row in rows_of(path, text_column="blurb")] == ["fine", "a, b", "c; d"]
-    with pytest.raises(InputError, match='"blurb".*--text-column'):
+    with pytest.raises(InputError, match='"blurb".*\n  --text-column blurb'):
         opened(path)
 
 
@@ -161,9 +161,9 @@ BROKEN = [
     ("a.csv", "", "no rows"),
     ("a.csv.gz", gzip.compress(CSV.encode())[:-12], "cannot be read as CSV"),
     ("a.jsonl", '{"text": "a"}\n{"text": "b', "line 2 is not one JSON object"),
-    ("a.jsonl", '[{"text": "a"}]', "line 1 is not one JSON object"),
+    ("a.jsonl", '{"text": "a"}\n[1]', "line 2 is not one JSON object"),
     ("a.jsonl", "\n", "no rows"),
-    ("a.jsonl", '{"text": "a", "meta": {"label": "x"}}', '"label" inside the column "meta"'),
+    ("a.jsonl", '{"text": "a", "meta": {"gold_tag": "x"}}', '"meta.gold_tag" could hold them'),
     ("a.csv", "text,\na,x\n", "line 2 has 2 cells"),
     ("a.xlsx", CSV, "cannot be read as xlsx"),
     ("a.parquet", CSV, "cannot be read as parquet"),

@@ -105,7 +105,7 @@ def test_an_added_token_that_the_model_lacks_matters_only_where_it_occurs(model)
     tokenizer.save_pretrained(model)
     encoder = open_model(Settings(model=model, device="cpu"), [])
     assert encoder.encode(["good"], None, []).logits.shape == (1, 2)
-    with pytest.raises(InputError, match="Check that the tokenizer"):
+    with pytest.raises(InputError, match="added to the tokenizer and has no embedding"):
         encoder.encode(["good <new>"], None, [])
 
 

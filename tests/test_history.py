@@ -120,7 +120,10 @@ def test_one_bad_run_is_no_sustained_drop_but_two_are(week):
 
 def test_a_history_spends_no_second_false_alarm_rate():
     counts = SimpleNamespace(
-        every=SimpleNamespace(audited=SimpleNamespace(slices={}, total=0)), labelling=Labelling(), mode="labels"
+        every=SimpleNamespace(audited=SimpleNamespace(slices={}, total=0)),
+        labelling=Labelling(),
+        mode="labels",
+        unknown_answers=None,
     )
     for earlier in (None, []):
         context = check_context(counts, Policy(), date.today(), earlier)

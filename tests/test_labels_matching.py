@@ -6,13 +6,13 @@ import numpy as np
 import polars as pl
 import pytest
 
+from auditor.dataset.agreement import check_agreement
 from auditor.dataset.labels import (
-    MAX_CLASSES,
-    check_agreement,
     classes_from_labels,
     resolve_labels,
     resolve_predictions,
 )
+from auditor.dataset.names import MAX_CLASSES
 from auditor.errors import InputError
 from auditor.inputs.coded import CodedColumn
 from auditor.records.rows import UNKNOWN, UNLABELLED

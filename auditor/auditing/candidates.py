@@ -15,6 +15,7 @@ DOUBTED = DOUBT.is_not_null() & (
 )
 MISSED = DOUBT.is_not_null() & ~pl.col("prediction_set").list.contains(pl.col("label"))
 IS_UNKNOWN = pl.col("class") == UNKNOWN
+UNANSWERED = pl.col("unanswered")
 
 
 def flagged(flag: str) -> pl.Expr:
@@ -29,6 +30,7 @@ def pick(rows: pl.DataFrame, budget: int, classes: int) -> pl.DataFrame:
     most, each = budget + FLAGGED_SHOWN, max(1, min(budget + 5, CLASS_ROWS // classes))
     picks = [worst(rows, flagged(flag), score).head(most) for flag, score in RANKED_BY.items()]
     picks += [worst(rows, DOUBTED).head(most), worst(rows, IS_UNKNOWN, "credibility").head(most)]
+    picks.append(worst(rows, UNANSWERED, "credibility").head(most))
     picks.append(worst(rows, DOUBT.is_not_null()).filter(pl.int_range(pl.len()).over("class") < each))
     return rows.filter(pl.col("row").is_in(pl.concat([each["row"] for each in picks]).implode()))
 
@@ -43,10 +45,12 @@ def whole_rows(
     }
     numbers = {name: getattr(encoded, name) for name in ("logits", "vectors")}
     arrays = [pl.Series(name, array[places]) for name, array in numbers.items() if array is not None]
-    return table[places].with_columns(pl.Series("class", labels[places]), *arrays, **texts)
+    return table[places].with_columns(
+        pl.Series("class", labels[places]), *arrays, unanswered=encoded.unanswered[places], **texts
+    )
 
 
-def candidate_places(table: pl.DataFrame, labels: Array, first: Array, budget: int, classes: int) -> Array:
+def candidate_places(table: pl.DataFrame, labels: Array, encoded: Encoded, first: Array, budget: int) -> Array:
     """Only the `first` of equal rows can be one: a burst of one text must not fill the review sheet."""
-    light = table.with_columns(pl.Series("class", labels), place=np.arange(table.height))
-    return pick(light.filter(first), budget, classes)["place"].to_numpy()
+    light = table.with_columns(pl.Series("class", labels), place=np.arange(table.height), unanswered=encoded.unanswered)
+    return pick(light.filter(first), budget, encoded.logits.shape[1])["place"].to_numpy()

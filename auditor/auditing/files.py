@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from auditor.auditing.bursts import FoundBursts, find_bursts
+from auditor.auditing.candidates import DOUBTED, flagged
 from auditor.auditing.repeats import Repeats, fair_labels, find_repeats
 from auditor.auditing.shard import Shard
 from auditor.baseline.fit import Baseline
@@ -52,8 +54,15 @@ class AuditedFile:
         """How production's logged predictions match the classes."""
         if (column := self.survey.columns.get("prediction")) is None:
             return None
-        name, names = self.data.file.name, self.data.file.dataset.label_names
-        return resolve_predictions(column.counts, self.data.classes, self.label_map, file=name, label_names=names)
+        dataset = self.data.file.dataset
+        return resolve_predictions(
+            column.counts,
+            self.data.classes,
+            self.label_map,
+            file=dataset.name,
+            label_names=dataset.label_names,
+            reordered=bool(dataset.scores),
+        )
 
     @cached_property
     def _logged(self) -> Array:
@@ -87,13 +96,13 @@ class AuditedFile:
             repeated_ids=self.survey.repeated_ids,
             date_columns=self.survey.date_columns,
             repetition=self.bursts.repetition,
-            labelling=labelling(counts.rates, self.design),
+            labelling=labelling(counts.rates, self.design, self.data.disputed),
         )
 
 
-def labelling(rates: RateCounts, design: Design) -> Labelling:
+def labelling(rates: RateCounts, design: Design, disputed: int = 0) -> Labelling:
     worth = None if design.weights is None else ratio(rates.total("weight") ** 2, rates.total("own_squares")) or 0.0
-    return Labelling(int(rates.total("rows")), worth, design.blanks, design.bare_strata)
+    return Labelling(int(rates.total("rows")), worth, design.blanks, disputed, design.bare_strata)
 
 
 @dataclass(frozen=True)
@@ -108,3 +117,15 @@ class ScoredFile:
     reference: Source | None
     baseline: Source | None = None
     calibration: Source | None = None
+
+
+def with_row_counts(counts: AuditCounts, rows_file: Path, *, answers: bool) -> AuditCounts:
+    """With what is counted in the finished rows.parquet, and not in a tally."""
+    rows = pl.scan_parquet(rows_file, glob=False)
+    if not counts.change_tested:
+        counts = replace(counts, doubted=rows.select((DOUBTED & ~flagged("unfamiliar")).sum()).collect().item())
+    if not answers:
+        return counts
+    strays = rows.filter(~pl.col("predicted").is_in(counts.classes)).group_by("predicted").len()
+    commonest = strays.sort("len", "predicted", descending=[True, False]).head(3).collect(engine="streaming")
+    return replace(counts, unknown_answers=dict(commonest.rows()))

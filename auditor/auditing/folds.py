@@ -61,7 +61,7 @@ class Folds:
                 "Give a file with more different texts, or give --baseline."
             )
         if reference is None:
-            if not rows.encoded.logits.shape[1]:
+            if not rows.encoded.logits.shape[1] and rows.encoded.answers is None:
                 vectors = rows.encoded.vectors
                 assert vectors is not None
                 rows = rows.with_logits(head_logits(vectors[kept], rows.labels[kept], len(self.classes), vectors))
@@ -70,12 +70,13 @@ class Folds:
         baseline = fit(
             reference, trusted, self.classes, self.method, device, noisy=True, reference_keys=self.reference_keys
         )
-        return baseline, rows.take(self.fold == fold)
+        own = rows.take(self.fold == fold)
+        return baseline, own.with_answer_head(baseline.answer_head) if baseline.answer_head else own
 
 
 def in_folds(file: SurveyedDataset, settings: Settings, draft: Path) -> ScoredFile:
     """Write rows.parquet into the draft, and the encoded rows, which `explain` needs."""
-    with_model = bool(settings.model or settings.logits_column)
+    with_model = settings.has_classifier
     _require_foldable(file, settings, with_model)
     prepared = prepare(settings, file)
     neighbours, encoding = prepared.reference, prepared.encoding
@@ -164,7 +165,7 @@ def _save(folds: Folds, folder: Path, redact: bool) -> None:
     folder.mkdir()
     for name, rows in {"rows": folds.rows, "reference": folds.reference}.items():
         if rows:
-            texts = pl.col("^text(_pair)?$")
+            texts = pl.col("^(text|text_pair|answer)$")
             rows.frame.with_columns(texts.str.head(0) if redact else texts).write_parquet(folder / f"{name}.parquet")
             arrays = {key: array for key, array in vars(rows.encoded).items() if array is not None}
             np.savez(folder / f"{name}.npz", allow_pickle=False, keys=rows.keys, labels=rows.labels, **arrays)

@@ -13,7 +13,7 @@ from auditor.auditing.yardstick import Yardstick
 from auditor.baseline.chunks import spans
 from auditor.baseline.fit import Baseline
 from auditor.baseline.measures import leads, measure
-from auditor.baseline.predict import Prediction, predict
+from auditor.baseline.predict import Prediction, answer_names, predict
 from auditor.inputs.rows import joined, shortened
 from auditor.records.rates import RowWeights
 from auditor.records.rows import UNKNOWN, UNLABELLED, Array, Encoded, Rows
@@ -50,15 +50,17 @@ class ShardResult:
 
 def audit_shard(shard: Shard, encoded: Encoded, yardstick: Yardstick, options: RunOptions) -> ShardResult:
     shard = replace(shard, rows=Rows(shard.rows.start, shortened(shard.rows.frame)))
-    chunks = [_audit(shard.take(span), encoded.take(span), yardstick) for span in spans(*encoded.logits.shape)]
+    chunks = [
+        _audit(shard.take(span), encoded.take(span), yardstick, options.redact) for span in spans(*encoded.logits.shape)
+    ]
     tables, tallies = zip(*chunks, strict=True)
     table = pl.concat(tables)
-    places = candidate_places(table, shard.labels, shard.repeats.first, options.review_budget, encoded.logits.shape[1])
+    places = candidate_places(table, shard.labels, encoded, shard.repeats.first, options.review_budget)
     candidates = whole_rows(table, shard.rows.frame, shard.labels, encoded, places, redact=options.redact)
     return ShardResult(table, sum(tallies[1:], tallies[0]), candidates)
 
 
-def _audit(shard: Shard, encoded: Encoded, yardstick: Yardstick) -> tuple[pl.DataFrame, Tallies]:
+def _audit(shard: Shard, encoded: Encoded, yardstick: Yardstick, redact: bool) -> tuple[pl.DataFrame, Tallies]:
     baseline = yardstick.baseline
     prediction = predict(encoded, baseline)
     measures = measure(prediction.scored, shard.labels, baseline.predictors)
@@ -72,11 +74,12 @@ def _audit(shard: Shard, encoded: Encoded, yardstick: Yardstick) -> tuple[pl.Dat
         slices=shard.rows.frame,
         truncated=0 if encoded.truncated is None else int(encoded.truncated.sum()),
     )
-    return _table(shard, encoded, prediction, measured, baseline), yardstick.tally(measured)
+    table = _table(shard, encoded, prediction, measured, baseline, redact)
+    return table, yardstick.tally(measured)
 
 
 def _table(
-    shard: Shard, encoded: Encoded, prediction: Prediction, measured: MeasuredRows, baseline: Baseline
+    shard: Shard, encoded: Encoded, prediction: Prediction, measured: MeasuredRows, baseline: Baseline, redact: bool
 ) -> pl.DataFrame:
     frame, labels, flags, scored = shard.rows.frame, shard.labels, measured.flags, prediction.scored
     given, texts = np.maximum(labels, 0), joined(frame).to_list()
@@ -95,7 +98,7 @@ def _table(
         "row": shard.numbers.astype(np.int64),
         "id": frame["id"],
         "label": frame["label"].zip_with(pl.Series(labels == UNKNOWN), named(labels)),
-        "predicted": named(prediction.predicted),
+        "predicted": answer_names(prediction, frame, baseline.classes, redact=redact),
         "prediction_set": _lists(prediction.sets, baseline.classes),
         "credibility": flags.credibility,
         "confidence": flags.confidence,

@@ -117,7 +117,8 @@ class Tallier:
             strata=np.stack([_count(strata[by], classes) for by in Stratum]),
             with_label=_count(rows.predicted[rows.labels != UNLABELLED], classes),
             leads=_table(answers(rows), len(Answer), np.searchsorted(self.lead_edges, measured.leads), LEAD_BINS),
-            confusion=_pairs(labels, labelled.predicted, classes),
+            unanswered=_count(rows.predicted[rows.unanswered], classes),
+            confusion=_pairs(labels[~labelled.unanswered], labelled.predicted[~labelled.unanswered], classes),
             lookalikes=_pairs(rows.labels[familiar], rows.best[familiar], classes),
             unfamiliar=np.stack([_count(strata[by], classes, flags.unfamiliar[inside[by]]) for by in Stratum]),
             least_rank=np.stack([self.least_rank[by](rows.least[inside[by]], strata[by], classes) for by in Stratum]),
@@ -152,7 +153,7 @@ class Tallier:
 
 
 def answers(rows: Measures) -> Array:
-    kinds = [rows.labels == UNLABELLED, rows.labels == UNKNOWN, rows.labels == rows.predicted]
+    kinds = [rows.labels == UNLABELLED, rows.labels == UNKNOWN, rows.right]
     return np.select(kinds, [Answer.UNLABELLED, Answer.UNKNOWN, Answer.RIGHT], Answer.WRONG)
 
 

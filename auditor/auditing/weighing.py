@@ -5,7 +5,7 @@ import polars as pl
 
 from auditor.auditing.tally import answers
 from auditor.baseline.measures import Measures
-from auditor.records.rates import WHOLE_FILE, RateCounts, RowWeights
+from auditor.records.rates import SET_ASIDE, WHOLE_FILE, RateCounts, RowWeights
 from auditor.records.rows import SLICE, UNLABELLED
 
 
@@ -34,6 +34,7 @@ def count_rates(rows: Measures, weights: RowWeights, slices: pl.DataFrame) -> Ra
         grouped = table.with_columns(column=pl.lit(column), value=values)
         by_label = {"by_label": True, "class": rows.labels.astype(np.int64), "covered": covered & (1 if column else -1)}
         by_prediction = {"by_label": False, "class": rows.predicted.astype(np.int64), "covered": covered * 0}
+        by_prediction["answer"] = np.where(rows.unanswered & (rows.labels != UNLABELLED), SET_ASIDE, table["answer"])
         parts += [
             grouped.with_columns(**by_label).filter(rows.labels != UNLABELLED),
             grouped.with_columns(**by_prediction),

@@ -30,4 +30,17 @@ def score_all(scorer: Scorer, rows: Encoded) -> Scored:
                 whole[key] = np.empty((len(rows), *array.shape[1:]), array.dtype)
             whole[key][span] = array
     knn, own, other, novelty = (whole.pop(name) for name in ("knn", "own", "other", "novelty"))
-    return Scored(knn, own, other, novelty, np.empty((len(rows), 0)), rows.logits, method, None, part.weight, whole)
+    return Scored(
+        knn,
+        own,
+        other,
+        novelty,
+        np.empty((len(rows), 0)),
+        rows.logits,
+        rows.predicted,
+        rows.unanswered,
+        method,
+        None,
+        part.weight,
+        whole,
+    )

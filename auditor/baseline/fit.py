@@ -1,6 +1,6 @@
 """All that an audit compares with, and how it is fitted from encoded rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +13,7 @@ from auditor.conformal import Predictor
 from auditor.inputs.keys import DISTINCT_SHARE, RECOGNISABLE_SHARE, first_rows
 from auditor.inputs.rows import EncodedRows, joined
 from auditor.records.rows import SLICE, Array
+from auditor.scores.answer_head import fit_answer_head
 from auditor.scores.label_error import fit_label_error
 from auditor.scores.predictors import calibrate_predictors
 from auditor.scores.scorer import Scorer, fit_scorer
@@ -35,6 +36,7 @@ class Baseline:
     measures: Measures  # of the calibration rows
     has_texts: bool
     noisy: bool = False  # the calibration labels are no cleaner than the audited ones
+    answer_head: dict[str, Array] = field(default_factory=dict)  # where the classifier logs only its answers
 
     @cached_property
     def keys(self) -> Array:
@@ -78,7 +80,10 @@ def fit(
     reference_keys: Array | None = None,
 ) -> Baseline:
     """Both sets of rows have known labels only."""
-    method = with_flag_predictor(method)
+    method, head = with_flag_predictor(method), {}
+    if reference.encoded.answers is not None:
+        head = fit_answer_head(reference.encoded, reference.labels, len(classes))
+        reference, calibration = reference.with_answer_head(head), calibration.with_answer_head(head)
     scorer = fit_scorer(reference.encoded, reference.labels, method, device)
     rows, labels = calibration.encoded, calibration.labels
     scored = score_all(scorer, rows)
@@ -110,4 +115,5 @@ def fit(
         measures=Measures.join(measured),
         has_texts=texts.count() > 0,
         noisy=noisy,
+        answer_head=head,
     )

@@ -37,7 +37,7 @@ class Flagger:
     def __init__(self, calibration: Measures, alpha: float, *, noisy: bool) -> None:
         self.calibration, self.alpha, self.noisy = calibration, alpha, noisy
         self.scores = np.sort(calibration.label_score)
-        agreed = calibration.predicted == calibration.labels
+        agreed = calibration.right
         self.trusted = np.sort(calibration.label_score[agreed]) if noisy else self.scores
         self.novelty = np.sort(calibration.novelty)
         self.closeness = np.sort(-calibration.second)
@@ -63,7 +63,7 @@ class Flagger:
         doubted = (rows.labels >= 0) & (_p(self.trusted, rows.label_score, own) <= FLAG_LEVEL)
         doubted &= _p(self.trusted, np.where(right, rows.second, rows.least), ~right & own) > self.alpha
         if self.noisy:
-            doubted &= rows.predicted != rows.labels
+            doubted &= ~rows.right
         label_p = _p(self.scores, rows.label_score, own)
         return RowFlags(**vars(texts), label_p=label_p, suspect_label=doubted & ~texts.unfamiliar)
 

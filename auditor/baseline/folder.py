@@ -11,7 +11,9 @@ import polars as pl
 
 from auditor.baseline.fit import Baseline, with_flag_predictor
 from auditor.baseline.measures import Measures
+from auditor.configuration import NOT_WITH_ANSWERS
 from auditor.conformal import Predictor
+from auditor.dataset.answers import AnswerIndex
 from auditor.encoder.model import OnnxEncoder
 from auditor.errors import InputError
 from auditor.inputs.encoding import Encoding, Shape
@@ -25,6 +27,7 @@ from auditor.store import file_sha256, folder_hashes, read_record, write_record
 
 BASELINE_FILE, SEAL_FILE = "baseline.json", "baseline.sha256"
 ENTRIES = ("arrays", "model", "calibration_logits.npy", "reference.parquet", "calibration.parquet", SEAL_FILE)
+LOGGED_COLUMNS = ("logits_column", "embedding_column", "answer_column", "confidence_column")
 REMEDY = "Restore the folder from a copy, or make it again with `confide-audit calibrate`."
 
 
@@ -46,7 +49,13 @@ class BaselineInfo(Stored):
     has_texts: bool
     notes: list[str]
     require: list[str] = []
-    """The rules for every run that gives none. New in format 2."""
+    """The rules for every run that gives none. This and all fields with a default are new in format 2."""
+    answer_column: str | None = None
+    confidence_column: str | None = None
+    numbered_answers: list[str] = []
+    """The names that whole numbers among the answers stand for."""
+    form: str = ""
+    """What audited files must have logged, if that is not a score for every class."""
     files: dict[str, str]
     """The SHA-256 of every other file."""
 
@@ -79,7 +88,7 @@ class BaselineFolder:
 
     @property
     def shape(self) -> Shape:
-        return Shape(len(self.info.classes), self.info.pairs, self.info.width)
+        return Shape(len(self.info.classes), self.info.pairs, self.info.width, self.info.form)
 
     def adopt(self, settings: Settings) -> Settings:
         """The settings with what the baseline freezes filled in. Asking for another value is an error."""
@@ -90,6 +99,7 @@ class BaselineFolder:
             pairs["classes"] = list(settings.classes), info.classes
         if settings.model and not (info.model and is_model(settings, info.model)):
             pairs["model"] = f"another, {settings.model},", info.model.name if info.model else "logged logits"
+        self._require_same_kind(settings)
         for key, (wanted, kept) in pairs.items():
             if wanted != kept:
                 raise InputError(
@@ -98,29 +108,44 @@ class BaselineFolder:
                 )
         return settings.model_copy(
             update=dict(method)
-            | {key: getattr(settings, key) or getattr(info, key) for key in ("logits_column", "embedding_column")}
+            | {key: getattr(settings, key) or getattr(info, key) for key in LOGGED_COLUMNS}
             | {"label_map": info.label_map | settings.label_map}
             | {"require": settings.require if "require" in given else tuple(info.require)}
         )
 
+    def _require_same_kind(self, settings: Settings) -> None:
+        """Scores and answers cannot stand in for each other."""
+        fitting = {"answer_column": self.info.answer_column, "confidence_column": self.info.confidence_column}
+        fitting |= dict.fromkeys(NOT_WITH_ANSWERS, None if self.info.answer_column else "fits")
+        if unfit := next((key for key, fits in fitting.items() if getattr(settings, key) and not fits), None):
+            raise InputError(
+                f"The baseline {self.folder} was made "
+                f"{'from logged answers, ' if self.info.answer_column else ''}without {flag(unfit)}. "
+                "Leave that out, or make a new baseline with it."
+            )
+
     def load(self, settings: Settings) -> tuple[Encoding, Baseline]:
         """The check comes last, so that what was loaded is what was hashed."""
         try:
-            return self._encoding(settings), self._baseline(settings.device)
+            baseline = self._baseline(settings.device)
+            return self._encoding(settings, baseline), baseline
         finally:
             self.require_unchanged()
 
-    def _encoding(self, settings: Settings) -> Encoding:
+    def _encoding(self, settings: Settings, baseline: Baseline) -> Encoding:
         if settings.logits_column:
             return Encoding(self.method, None)
-        return Encoding(self.method, OnnxEncoder(self.folder / "model", settings.device, settings.batch_tokens))
+        model, info = OnnxEncoder(self.folder / "model", settings.device, settings.batch_tokens), self.info
+        answers = AnswerIndex(info.classes, settings.label_map, info.numbered_answers) if info.answer_column else None
+        return Encoding(self.method, model, answers=answers, head=baseline.answer_head)
 
     def _baseline(self, device: str) -> Baseline:
         def arrays(group: str) -> dict[str, Array]:
             names = [name for name in self.info.files if name.startswith(f"arrays/{group}/")]
             return {Path(name).stem: np.load(self.folder / name, allow_pickle=False) for name in names}
 
-        method, rows = self.method, arrays("rows")
+        method, rows, measures = self.method, arrays("rows"), arrays("measures")
+        measures.setdefault("unanswered", np.zeros(len(measures["labels"]), bool))  # format 1 has none
         return Baseline(
             classes=self.info.classes,
             method=method,
@@ -134,8 +159,9 @@ class BaselineFolder:
             reference_keys=rows["reference_keys"],
             calibration=pl.read_parquet(self.folder / "calibration.parquet", glob=False),
             calibration_logits=np.load(self.folder / "calibration_logits.npy", mmap_mode="r", allow_pickle=False),
-            measures=Measures(**arrays("measures")),
+            measures=Measures(**measures),
             has_texts=self.info.has_texts,
+            answer_head=arrays("answer_head"),
         )
 
 
@@ -143,14 +169,15 @@ def freeze(baseline: Baseline, info: BaselineInfo, model: OnnxEncoder | None, fo
     groups = {
         "scorer": baseline.scorer.arrays,
         "label_error": baseline.label_error,
+        "answer_head": baseline.answer_head,
         "measures": vars(baseline.measures),
         "rows": {"reference_keys": baseline.reference_keys},
     }
     for place, predictor in enumerate(baseline.predictors):
         groups[f"predictor-{place}"] = {name: getattr(predictor, name) for name in ("groups", "scores", "members")}
     for group, arrays in groups.items():
-        (folder / "arrays" / group).mkdir(parents=True)
         for name, array in arrays.items():
+            (folder / "arrays" / group).mkdir(parents=True, exist_ok=True)
             np.save(folder / "arrays" / group / f"{name}.npy", array, allow_pickle=False)
     np.save(folder / "calibration_logits.npy", baseline.calibration_logits, allow_pickle=False)
     baseline.reference.rechunk().write_parquet(folder / "reference.parquet")

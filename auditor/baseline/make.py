@@ -17,8 +17,11 @@ from auditor.settings import Settings
 def write_baseline(settings: Settings, folder: Path) -> tuple[BaselineFolder, Baseline]:
     if settings.calibration is None:
         raise InputError("There is nothing to calibrate on. Give --calibration labelled rows that the model never saw.")
-    if not settings.model and not settings.logits_column:
-        raise InputError("A baseline needs a model. Give --model, or --logits-column for logged logits.")
+    if not settings.has_classifier:
+        raise InputError(
+            "A baseline needs a model. Give --model, --logits-column for logged scores, or --answer-column for "
+            "logged answers."
+        )
     rows = prepare(settings)
     assert rows.reference is not None
     calibration, reference = rows.encode(rows.calibration), rows.encode_reference()
@@ -35,6 +38,10 @@ def write_baseline(settings: Settings, folder: Path) -> tuple[BaselineFolder, Ba
         calibration=_without_path(rows.calibration),
         logits_column=settings.logits_column,
         embedding_column=settings.embedding_column,
+        answer_column=settings.answer_column,
+        confidence_column=settings.confidence_column,
+        numbered_answers=rows.encoding.answers.numbered if rows.encoding.answers else [],
+        form=rows.calibration.data.file.dataset.form,
         label_map=settings.label_map,
         pairs="text_pair" in reference.frame,
         width=0 if vectors is None else vectors.shape[1],

@@ -25,6 +25,11 @@ class Measures:
     label_p: Array
     rival_p: Array  # the largest p-value of any other label
     chosen: Array  # the label has the largest p-value; of equal ones, the smallest score decides
+    unanswered: Array  # by row alone: the logged answer is no class, and `predicted` only says where the row is filed
+
+    @property
+    def right(self) -> Array:
+        return np.asarray((self.labels == self.predicted) & ~self.unanswered)
 
     def take(self, index: Array) -> "Measures":
         return Measures(**{name: array[..., index] for name, array in vars(self).items()})
@@ -41,7 +46,7 @@ def measure(scored: Scored, labels: Array, predictors: list[Predictor]) -> Measu
     covered, size, label_p, rival_p, chosen = (np.stack(column) for column in zip(*by_predictor, strict=True))
     return Measures(
         labels=labels,
-        predicted=scored.logits.argmax(axis=1),
+        predicted=scored.predicted,
         best=best,
         label_score=scored.knn[np.arange(len(given)), given],
         least=least,
@@ -52,6 +57,7 @@ def measure(scored: Scored, labels: Array, predictors: list[Predictor]) -> Measu
         label_p=label_p,
         rival_p=rival_p,
         chosen=chosen,
+        unanswered=scored.unanswered,
     )
 
 

@@ -1,13 +1,13 @@
 """From the settings to reference and calibration rows: the start of `calibrate`, `tune` and the fold modes alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from auditor.dataset.agreement import check_agreement
-from auditor.dataset.table import open_dataset
-from auditor.errors import InputError
+from auditor.errors import InputError, listing
 from auditor.inputs.classes import find_classes, require_named_classes
 from auditor.inputs.encoding import Encoding, open_encoding
 from auditor.inputs.keys import RECOGNISABLE_SHARE, among, first_rows
@@ -16,10 +16,10 @@ from auditor.inputs.limits import refuse_overlap, require_reference_room, requir
 from auditor.inputs.rows import EncodedRows
 from auditor.inputs.selection import RowSelection, every_row, known_rows
 from auditor.inputs.split import halves, sampled
-from auditor.inputs.survey import SurveyedDataset
+from auditor.inputs.survey import SurveyedDataset, open_trusted, with_classes
 from auditor.inputs.tuning_rows import read_tuning_rows
 from auditor.scores.scorer import check_method
-from auditor.settings import Columns, Settings
+from auditor.settings import Settings
 
 OpenEncoding = Callable[[Settings, list[str], list[SurveyedDataset]], Encoding]
 SAMPLE_INSTEAD = "A sample of them calibrates as well."
@@ -35,13 +35,25 @@ class PreparedRows:
     reference: RowSelection | None  # None in a fold mode without --reference
     calibration: RowSelection  # in the fold modes, every row of the audited file
     overlap: int | None  # calibration rows that are reference rows too; None if that cannot be seen
+    vouched: Collection[str] | None  # labels that may look exchanged; None if all may, since they are under audit
 
     def encode(self, rows: RowSelection) -> EncodedRows:
         """Labels under which a model does no better than chance are refused here, once its predictions are known."""
         encoded = rows.encode(self.encoding)
-        if (logits := encoded.encoded.logits).shape[1]:
-            spelt, name = encoded.frame["label"], rows.data.file.name
-            check_agreement(spelt, encoded.labels, logits.argmax(axis=1), self.classes, file=name)
+        file, answers = rows.data.file, encoded.encoded.answers
+        if answers is not None:
+            _require_answers(encoded.frame["answer"].filter(answers < 0), len(answers), self.classes, file.name)
+        elif not encoded.encoded.logits.shape[1]:
+            return encoded
+        check_agreement(
+            encoded.frame["label"],
+            encoded.labels,
+            encoded.encoded.predicted if answers is None else answers,
+            self.classes,
+            file=file.name,
+            by_position=bool(file.dataset.scores and not file.scored_classes),
+            vouched=self.vouched,
+        )
         return encoded
 
     def reference_sample(self, most: int | None) -> RowSelection:
@@ -66,8 +78,9 @@ def prepare(
 
     `folded` is an audited file that calibrates itself. Files that are not `held_whole` may have any size.
     """
-    reference = [] if settings.reference is None else [_open(settings.reference, settings)]
-    files = [*reference, folded or _open(settings.calibration, settings)]
+    files = [folded or open_trusted(settings.calibration, settings)]
+    if settings.reference is not None:
+        files.insert(0, open_trusted(settings.reference, with_classes(settings, files[0].scored_classes)))
     too_large = STREAM_INSTEAD if folded else SAMPLE_INSTEAD
     if held_whole:
         require_room(files[-1], 1, too_large)
@@ -87,11 +100,18 @@ def prepare(
             neighbours, calibration = halves(calibration)
         calibration = _without_tuning_rows(calibration, settings.tuned_on)
     overlap = None if neighbours is None else _overlap(neighbours, calibration, folded=bool(folded))
-    return PreparedRows(data.shown_classes, encoding, neighbours, calibration, overlap)
+    vouched = None if folded and not settings.logits_column else list(settings.label_map)
+    return PreparedRows(data.shown_classes, encoding, neighbours, calibration, overlap, vouched)
 
 
-def _open(source: object, settings: Settings) -> SurveyedDataset:
-    return SurveyedDataset(open_dataset(source, settings.part(Columns), slices_optional=True))
+def _require_answers(strays: pl.Series, rows: int, classes: list[str], file: str) -> None:
+    if 2 * len(strays) > rows:
+        commonest = strays.fill_null("").value_counts().sort("count", "answer", descending=[True, False])["answer"]
+        raise InputError(
+            f"{file}: {len(strays):,} of {rows:,} answers are no class, such as {listing(commonest.head(3))}. The "
+            "classes are: "
+            f"{listing(classes)}. Map them with --label-map answer=class, or name another column with --answer-column."
+        )
 
 
 def _without_tuning_rows(rows: RowSelection, record: str | None) -> RowSelection:

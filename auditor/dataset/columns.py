@@ -1,17 +1,32 @@
 """Which column plays which role."""
 
+import fnmatch
 import re
-import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
+from itertools import chain
 
-import polars as pl
-
-from auditor.dataset.values import as_text, holds_dates
-from auditor.errors import InputError, listing, nearest
+from auditor.dataset.label_cells import ACCEPTANCE
+from auditor.dataset.likeliest import Fault, doubt_labels, refusal
+from auditor.dataset.names import plain
+from auditor.dataset.nested import Header
+from auditor.dataset.values import as_name
+from auditor.errors import InputError, listing
 from auditor.records.rows import SLICE
 from auditor.settings import AuditedColumns, Columns, flag
 
-ROLES = ("id", "text", "text_pair", "label", "logits", "embedding", "prediction", "weight", "stratum")
+ROLES = (
+    "id",
+    "text",
+    "text_pair",
+    "label",
+    "logits",
+    "embedding",
+    "answer",
+    "confidence",
+    "prediction",
+    "weight",
+    "stratum",
+)
 # Two names of a role's first line in one file are a tie. Its second line counts only where the first finds nothing.
 USUAL = {
     "id": ["id"],
@@ -22,7 +37,7 @@ USUAL = {
     ],
     "label": [
         "label labels category intent class target sentiment goldlabel truelabel groundtruth",
-        "labeltext labelname labelid classname classlabel categoryname intentname",
+        "labeltext labelname labelid classname classlabel categoryname intentname ytrue",
     ],
 }
 PAIRS = {
@@ -32,19 +47,8 @@ PAIRS = {
     "text1": "text2",
     "texta": "textb",
 }
-_NO_LABELS = re.compile(
-    r"(idx|index|row|unnamed[01]|indexlevel\d+|channel|lang|language|locale|region|country|source|split|date|year|month|"
-    r"week|day|time|timestamp|created|createdat|logits|probabilities|probs|embeddings?|predictions?|predicted|textpair)"
-)
-
-
-def plain(name: str) -> str:
-    """A column's name without case, spaces or punctuation."""
-    return re.sub(r"[\W_]+", "", name.casefold()) or name
-
-
-def labelish(name: str) -> bool:
-    return bool(re.search("label|class|categor|intent|target|sentiment|truth|gold|^tag|annot", plain(name)))
+_WRAPPERS = ("value", "name", "responses")
+_NOT_BY_PEOPLE = re.compile("predict|suggest|draft|ranking|entit|span|token|option|relation|feature")
 
 
 def wanted_by(options: Columns) -> Callable[[str], bool]:
@@ -54,51 +58,116 @@ def wanted_by(options: Columns) -> Callable[[str], bool]:
     return lambda cell: plain(cell) in names
 
 
-def choose_columns(names: list[str], options: Columns, file: str, slices_optional: bool) -> dict[str, str]:
+def choose_columns(header: Header, options: Columns, slices_optional: bool) -> dict[str, str]:
     """Each role's column. An option set to the empty string says that the file has no such column."""
     given = {role: getattr(options, f"{role}_column", None) for role in ROLES}
     given |= {SLICE + name: name for name in options.slice_column}
     chosen: dict[str, str] = {}
+    faults: dict[str, Fault] = {}
     for role, name in given.items():
-        if not name:
-            continue
+        matches = _named(name, header, several=role == "logits") if name else []
         option = "--slice-column or a rule" if role.startswith(SLICE) else flag(f"{role}_column")
-        matches = [name] if name in names else [each for each in names if plain(each) == plain(name)]
-        if len(matches) > 1:
-            raise InputError(f"{file}: {listing(matches)} could each be meant. Spell {option} exactly.")
-        if matches:
+        if len(matches) == 1:
             chosen[role] = matches[0]
-        elif not (slices_optional and (role == "prediction" or role.startswith(SLICE))):
-            raise InputError(f'{file} has no column "{name}", which {option} names. {nearest(name, names)}')
-    for role, lines in USUAL.items():
-        if given[role] is not None:
-            continue
-        free = [name for name in names if name not in chosen.values()]
-        matches = next(filter(None, ([name for name in free if plain(name) in line.split()] for line in lines)), [])
-        if len(matches) > 1:
-            pair = ", and a pair's second text with --text-pair-column" if role == "text" else ""
-            raise InputError(
-                f"{file}: {listing(matches)} could each be the {role} column. Name one with --{role}-column{pair}."
-            )
-        if matches:
+        elif matches:
+            faults[role] = Fault(f"{listing(matches)} could each be what {option} names", matches)
+        elif name and not (slices_optional and (role == "prediction" or role.startswith(SLICE))):
+            faults[role] = Fault(f'there is no column "{name}", which {option} names', asked=name)
+    for role in (role for role in USUAL if given[role] is None):
+        matches = _usual(role, header, chosen.values())
+        if len(matches) == 1:
             chosen[role] = matches[0]
-    if "text" not in chosen and "logits" not in chosen:
-        raise InputError(
-            f"{file}: none of the columns {listing(names, 20)} has a usual name for texts. "
-            "Name it with --text-column, and check that the first row holds the columns' names."
-        )
+        elif matches and role in ("id", "text") and matches[0] not in header.columns and given["logits"]:
+            continue  # nothing depends on it
+        elif matches:
+            faults[role] = Fault(f"{listing(matches)} could each be the {role} column", matches)
     if "text" in chosen and given["text_pair"] is None:
-        second = ("textpair", PAIRS.get(plain(chosen["text"])))
-        matches = [name for name in names if plain(name) in second and name not in chosen.values()]
+        second = ("textpair", PAIRS.get(plain(chosen["text"].rpartition(".")[2])))
+        inside, _, _ = chosen["text"].rpartition(".")
+        names = header.columns if chosen["text"] in header.columns else header.inner
+        matches = [name for name in names if plain(name.removeprefix(inside)) in second and name not in chosen.values()]
         if len(matches) > 1:
-            raise InputError(f"{file}: {listing(matches)} could each be the second text. Use --text-pair-column.")
-        if matches:
+            faults["text_pair"] = Fault(f"{listing(matches)} could each be the second text", matches)
+        elif matches:
             chosen["text_pair"] = matches[0]
-    _refuse_double_use(chosen, file)
-    return chosen
+    if "text" not in {*chosen, *faults} and (given["text"] is None or not given["logits"]):
+        fact = f"none of the columns {listing(header.columns, 20)} has a usual name for texts"
+        faults["text"] = Fault(fact, optional=bool(given["logits"]))
+    if given["label"] is None and "label" not in faults and not getattr(options, "labels", None):
+        faults |= doubt_labels(header, chosen, faults, options)
+    if not all(fault.optional for fault in faults.values()):
+        raise refusal(header, faults, chosen, options)
+    _refuse_double_use(chosen, header.file)
+    return chosen | _acceptance(header, chosen)
 
 
-def choose_label_columns(names: list[str], options: AuditedColumns, file: str) -> dict[str, str]:
+def _named(name: str, header: Header, *, several: bool = False) -> list[str]:
+    """What a name could mean: a column or a field, as spelt or nearly so, or a field by its last part alone."""
+    if name in header.columns:
+        return [name]
+    if found := [each for each in header.columns if plain(each) == plain(name) and not (several and "*" in name)]:
+        return found
+    if several and ("," in name or "*" in name):
+        parts = [
+            fnmatch.filter(header.columns, part.strip()) or _named(part.strip(), header) for part in name.split(",")
+        ]
+        return [",".join(chain(*parts))] if all(parts) else []
+    if name in header.inner:
+        return [name]
+    dotted = [each for each in (*header.columns, *header.inner) if "." in each]
+    return [each for each in dotted if plain(name) in (plain(each), plain(each.rpartition(".")[2]))]
+
+
+def _usual(role: str, header: Header, taken: Collection[str]) -> list[str]:
+    """By its name, a column for this role or, failing that, a field."""
+
+    def free(names: Iterable[str]) -> list[str]:
+        return [name for name in names if not any(name == each or name.startswith(f"{each}.") for each in taken)]
+
+    for line in USUAL[role]:
+        found = [name for name in free(header.columns) if plain(name) in line.split() and not _scored(name, header)]
+        if found:
+            return found
+    if role == "id":
+        return []
+    dotted = free(dict.fromkeys([*(name for name in header.columns if "." in name or name == "accept"), *header.inner]))
+    dotted = [name for name in dotted if not _NOT_BY_PEOPLE.search(name.casefold())]
+    if role == "text":
+        single = [name for name in dotted if name in header.columns or not header.path(name).listed]
+        return [name for name in single if plain(name.rpartition(".")[2]) in USUAL["text"][0].split()]
+    found = [name for name in dotted if _holds_answers(name) and not _scored(name.rpartition(".")[0], header)]
+    found = [name for name in found if not _scored(name, header)]
+    return [name for name in found if not any(other.startswith(f"{name}.") for other in found)]
+
+
+def _holds_answers(name: str) -> bool:
+    """Whether this is where a labelling tool puts what its annotators chose.
+
+    >>> [_holds_answers(each) for each in ("annotations.result.value.choices", "responses.topic.value", "label.user")]
+    [True, True, False]
+    """
+    parts = [plain(part) for part in name.split(".")]
+    if parts == ["accept"] or parts[-2:] == ["value", "choices"] or parts[-1] == "responses" != parts[0]:
+        return True
+    if parts[0] == "responses" and parts[-1] == "value":
+        return True
+    return [part for part in parts if part not in _WRAPPERS][-1:] in ([each] for each in USUAL["label"][0].split())
+
+
+def _scored(name: str, header: Header) -> bool:
+    """A record with a score beside its label is a model's answer."""
+    return header.has_records(name) and any(f"{name}.{key}" in header.inner for key in ("score", "confidence"))
+
+
+def _acceptance(header: Header, chosen: dict[str, str]) -> dict[str, str]:
+    if "label" not in chosen or "answer" not in header.columns or "answer" in chosen.values():
+        return {}
+    (verdicts,) = header.samples(["answer"])
+    said = set() if verdicts.dtype.is_nested() else set(as_name(verdicts).drop_nulls().str.to_lowercase())
+    return {"acceptance": "answer"} if said and said <= ACCEPTANCE else {}
+
+
+def choose_label_columns(header: Header, options: AuditedColumns) -> dict[str, str]:
     """For a file of labels. Its columns may be named as the data's are, or by their usual names."""
     wanted = {
         "id": [plain(options.id_column or "id"), "id"],
@@ -106,46 +175,24 @@ def choose_label_columns(names: list[str], options: AuditedColumns, file: str) -
         "weight": [plain(options.weight_column or "weight"), "weight"],
         "sample": ["sample"],
     }
-    chosen = {}
+    chosen, names, file = {}, header.columns, header.file
     for role, lines in wanted.items():
         matches = next(filter(None, ([name for name in names if plain(name) in line.split()] for line in lines)), [])
+        if role == "id" and len(inside := _named(options.id_column or "data.id", header)) == 1 and "." in inside[0]:
+            matches = inside  # a labelling tool gives each task an id of its own, and keeps ours among its data
+        elif role == "label" and not matches:
+            matches = _named(options.label_column or "", header) or _usual("label", header, ())
         if len(matches) == 1:
             chosen[role] = matches[0]
         elif matches or role in ("id", "label"):
             fault = f"{listing(matches)} could each be" if matches else f"none of the columns {listing(names, 20)} is"
             raise InputError(f'{file}: {fault} the {role} column. Call one "{role}".')
-    return chosen
+    return chosen | _acceptance(header, chosen)
 
 
 def _refuse_double_use(chosen: dict[str, str], file: str) -> None:
     roles: dict[str, str] = {}
-    for role in ("text", "text_pair", "label", "prediction"):
+    for role in ("text", "text_pair", "label", "answer", "prediction"):
         if role in chosen and roles.setdefault(chosen[role], role) != role:
             first, second = flag(f"{roles[chosen[role]]}_column"), flag(f"{role}_column")
             raise InputError(f'{file}: {first} and {second} both name "{chosen[role]}". Give each its own column.')
-
-
-def refuse_overlooked_labels(sample: pl.DataFrame, file: str) -> None:
-    """For a file in which no label column was found. `sample` has the first rows of the columns without a role."""
-    plausible = []
-    for column in sample:
-        fields = column.struct.fields if column.dtype == pl.Struct else []
-        if inner := [field for field in fields if labelish(field)]:
-            raise InputError(
-                f'{file}: labels may be in "{inner[0]}" inside the column "{column.name}". '
-                "Give them a column of their own, or give --label-column '' if there are none."
-            )
-        if _NO_LABELS.fullmatch(plain(column.name)) or column.dtype.is_temporal():
-            continue
-        if labelish(column.name) or (not column.dtype.is_nested() and _could_be_classes(column)):
-            plausible.append(column.name)
-    if plausible:
-        raise InputError(
-            f"{file}: no column has a usual name for labels, but {listing(plausible)} could hold them. Name the "
-            f"column, as in --label-column {shlex.quote(plausible[0])}, or give --label-column '' if there are none."
-        )
-
-
-def _could_be_classes(column: pl.Series) -> bool:
-    values = as_text(column).drop_nulls()
-    return not holds_dates(values) and (len(values) < 50 or values.n_unique() < 0.9 * len(values))

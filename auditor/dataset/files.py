@@ -2,11 +2,14 @@
 
 import fnmatch
 import hashlib
+import io
+import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote
@@ -18,11 +21,16 @@ from auditor.errors import InputError, listing
 
 FORMATS = {
     **dict.fromkeys(("", ".parquet", ".parq", ".pq"), "parquet"),  # Hive's files have no ending
-    **dict.fromkeys((".csv", ".tsv"), "CSV"),
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "JSON Lines"),
+    **dict.fromkeys((".csv", ".tsv", ".txt"), "CSV"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "JSON"),
+    **dict.fromkeys((".arrow", ".feather", ".ipc"), "Arrow"),
     **dict.fromkeys((".xlsx", ".xlsm"), "xlsx"),
 }
 COMPRESSED = re.compile(r"\.(gz|bz2|zst)$")
+CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}
+_OTHER_ENCODING = (
+    ", or give its --encoding: Excel writes CSV in cp1252 in Western Europe and America, and Unicode Text in utf-16"
+)
 _NOT_DATA = re.compile(r"(^|/)(\.|~\$|_[^=/]*(/|$))|(\.crc|\.md|\$folder\$)$")
 _MAGIC = re.compile(r"[*?\[]")
 _S3_HELP = "Check the URL, the AWS credentials, AWS_REGION and AWS_ENDPOINT_URL."
@@ -34,19 +42,32 @@ class DataFile:
     relative: str  # below the folder or the glob's fixed start
     system: Any
     info: Any  # size and time when it was found
+    content: bytes | None = None  # of a small file among many, which is read once
 
-    @property
+    @cached_property
     def ending(self) -> str:
         return PurePosixPath(COMPRESSED.sub("", self.relative)).suffix.lower()
 
-    @property
+    @cached_property
     def partitions(self) -> dict[str, str | None]:
         """The columns that Hive and Spark keep in folder names."""
         pairs = (folder.split("=", 1) for folder in self.relative.split("/")[:-1] if "=" in folder)
         return {unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, value in pairs}
 
+    def open(self) -> Any:
+        return self.system.open_input_file(self.info.path) if self.content is None else pa.BufferReader(self.content)
+
+    def open_text(self, encoding: str = "utf-8") -> io.TextIOWrapper:
+        packed = COMPRESSED.search(self.relative)
+        stream = pa.input_stream(self.open(), compression=CODECS[packed[1]] if packed else None)
+        return io.TextIOWrapper(stream, encoding="utf-8-sig" if encoding == "utf-8" else encoding, newline="")
+
+    def held(self) -> "DataFile":
+        with self.reading(), self.open() as stream:
+            return replace(self, content=stream.read())
+
     @contextmanager
-    def reading(self) -> Iterator[None]:
+    def reading(self, encoding: str = "utf-8") -> Iterator[None]:
         """Turn whatever a library says of a bad file into a message that names the file, and notice a change."""
         try:
             yield
@@ -58,22 +79,27 @@ class DataFile:
             if isinstance(error, MemoryError):
                 raise
             kind = FORMATS[self.ending]
-            if isinstance(error, UnicodeError) and kind != "parquet":
-                raise InputError(f"{self.name} is not UTF-8 text. Save it again as {kind} in UTF-8.") from None
+            if isinstance(error, UnicodeError) and kind in ("CSV", "JSON"):
+                other = _OTHER_ENCODING if kind == "CSV" else ""
+                raise InputError(
+                    f"{self.name} is not {encoding.upper()} text. Save it again in UTF-8{other}."
+                ) from None
             raise InputError(
                 f"{self.name} cannot be read as {kind}: {_brief(error)}. Copy or export it again."
             ) from None
         self.check_unchanged()
 
     def check_unchanged(self) -> None:
+        if self.content is not None:
+            return
         now = _look(self.system, self.info.path, self.name)
         if (now.size, now.mtime_ns) != (self.info.size, self.info.mtime_ns):
             raise InputError(f"{self.name} changed while it was being read. Run again when it is complete.")
 
     def sha256(self) -> str:
         digest = hashlib.sha256()
-        with self.reading(), self.system.open_input_stream(self.info.path, compression=None) as stream:
-            while block := stream.read(1 << 23):
+        with self.reading(), self.open() as stream:
+            while block := stream.read(min(1 << 23, self.info.size)):
                 digest.update(block)
         return digest.hexdigest()
 
@@ -92,6 +118,7 @@ def find_files(source: str) -> DataFiles:
     if info.type == fs.FileType.File:
         files, base = [DataFile(source, info.base_name, system, info)], COMPRESSED.sub("", path).removesuffix("/")
         _check_formats(source, files)
+        _refuse_logged_table(source, files)
         return DataFiles(scheme + path, PurePosixPath(base).stem, files, single=True)
     parts = path.split("/")
     fixed = len(parts)
@@ -116,14 +143,43 @@ def find_files(source: str) -> DataFiles:
             files.append(DataFile(f"{shown}/{relative}" if shown else relative, relative, system, entry))
     if not files:
         raise InputError(f"{source}: no data file is there. Check the path.")
-    for log in ("_delta_log", ".hoodie"):
-        if _look(system, f"{base}/{log}", source).type == fs.FileType.Directory:
-            raise InputError(
-                f"{source} is a table with a log ({log}), so its files may hold deleted rows. Export it as parquet."
-            )
+    files = _saved_dataset(source, files) or files
+    _refuse_logged_table(source, files)
     _check_formats(source, files)
     files = sorted({file.relative: file for file in files}.values(), key=lambda file: file.relative)
     return DataFiles(scheme + path, PurePosixPath(base).stem, files, single=False)
+
+
+def _saved_dataset(source: str, files: list[DataFile]) -> list[DataFile]:
+    """The files that `save_to_disk` lists as a folder's own. Others there are its notes and caches."""
+    by_name = {file.relative: file for file in files}
+    states = [name for name in by_name if name.rpartition("/")[2] == "state.json"]
+    if "dataset_dict.json" in by_name and states:
+        folders = [by_name[name].name.removesuffix("/state.json") for name in states]
+        raise InputError(f"{source} holds the splits {listing(folders)}. Give one of those folders.")
+    if len(states) != 1 or states[0].replace("state.json", "dataset_info.json") not in by_name:
+        return []
+    with (state := by_name[states[0]]).reading(), state.open_text() as text:
+        saved = json.load(text)
+    try:
+        return [by_name[states[0].replace("state.json", each["filename"])] for each in saved["_data_files"]]
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{source} is not whole: {error} is missing. Save the dataset again.") from None
+
+
+def _refuse_logged_table(source: str, files: list[DataFile]) -> None:
+    """The log lies at the table's root, which may be above the folder that was named, or below it."""
+    inner = {file.info.path.rpartition("/")[0] for file in files if FORMATS.get(file.ending) == "parquet"}
+    folders = {above for folder in inner for above in (PurePosixPath(folder), *PurePosixPath(folder).parents)}
+    for log in (folder / name for folder in sorted(folders) if folder.name for name in ("_delta_log", ".hoodie")):
+        kind = None
+        with suppress(OSError):  # the right to read a folder need not reach those above it
+            kind = files[0].system.get_file_info(str(log)).type
+        if kind == fs.FileType.Directory:
+            raise InputError(
+                f"{source} belongs to a table with a log ({log}), so its files may hold deleted rows. "
+                "Export the rows as parquet, to a folder outside the table."
+            )
 
 
 def _file_system(source: str) -> tuple[Any, str, str]:
@@ -175,7 +231,8 @@ def _walk(system: Any, folder: str, pattern: list[str], source: str) -> Iterator
 def _check_formats(source: str, files: list[DataFile]) -> None:
     if others := [file.name for file in files if file.ending not in FORMATS]:
         raise InputError(
-            f"{others[0]}: files with this ending cannot be read. Give .parquet, .csv, .tsv, .jsonl or .xlsx files; "
+            f"{others[0]}: files with this ending cannot be read. Give .parquet, .arrow, .feather, .csv, .tsv, .txt, "
+            ".json, .jsonl or .xlsx files; "
             "in a folder, choose them with a glob such as '*.parquet'."
         )
     examples = {FORMATS[file.ending]: file.relative for file in files}

@@ -1,15 +1,14 @@
-"""Parquet, JSON Lines and tables in memory, each as a stream of Arrow batches."""
+"""Parquet, Arrow and tables in memory, each as a stream of Arrow batches."""
 
-import io
 import json
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from functools import cached_property
+from itertools import chain, groupby
 from typing import Any, Protocol
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic_core import from_json
 
 from auditor.dataset.files import DataFile
 from auditor.errors import InputError
@@ -30,7 +29,7 @@ class FormatReader(Protocol):
 class Parquet:
     def __init__(self, file: DataFile) -> None:
         self.file, self.notes = file, list[str]()
-        with file.system.open_input_file(file.info.path) as stream:
+        with file.open() as stream:
             opened = pq.ParquetFile(stream)
             self.schema, self.rows = opened.schema_arrow, int(opened.metadata.num_rows)
 
@@ -38,7 +37,7 @@ class Parquet:
         return self.rows
 
     def read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
-        with self.file.system.open_input_file(self.file.info.path) as stream:
+        with self.file.open() as stream:
             # Without these options Arrow holds a whole row group, which may be the whole file.
             opened = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
             for index in range(opened.num_row_groups):
@@ -53,57 +52,44 @@ class Parquet:
                     raise ValueError(f"a row group has {rows} of its {group.num_rows} rows")
 
 
-class JsonLines:
-    """Opening reads every line, since a key may first appear, or change its type, in the last one."""
+class Arrow:
+    """Arrow's file format, which is Feather, or its stream format, which `save_to_disk` writes."""
 
     def __init__(self, file: DataFile) -> None:
-        self.file, self.notes, self.rows = file, list[str](), 0
-        self.schema = pa.schema([])
-        for block in self._blocks():
-            keys = dict.fromkeys(chain.from_iterable(block))
-            found = pa.schema([(key, to_array([row.get(key) for row in block]).type) for key in keys])
-            self.schema = merge_schemas([self.schema, found])
-            self.rows += len(block)
+        self.file, self.notes = file, list[str]()
+        with file.open() as stream:
+            self.schema = self._open(stream).schema
 
     def count(self) -> int:
-        return self.rows
+        return self._rows
+
+    @cached_property
+    def _rows(self) -> int:
+        return sum(batch.num_rows for batch in self.read(self.schema.names[:1]))
 
     def read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
-        for block in self._blocks():
-            columns = [to_array([row.get(name) for row in block], self.schema.field(name).type) for name in names]
-            yield pa.record_batch(columns, names=names)
+        with self.file.open() as stream:
+            opened = self._open(stream)
+            is_file = isinstance(opened, pa.ipc.RecordBatchFileReader)
+            for batch in map(opened.get_batch, range(opened.num_record_batches)) if is_file else opened:
+                wanted = batch.select(names)
+                wanted.validate(full=True)
+                yield from (wanted.slice(start, BLOCK_ROWS) for start in range(0, batch.num_rows, BLOCK_ROWS))
 
-    def _blocks(self) -> Iterator[list[dict[str, Any]]]:
-        block, size = [], 0
-        with open_text(self.file) as lines:
-            for number, line in enumerate(lines, 1):
-                if line.isspace():
-                    continue
-                try:
-                    row = from_json(line)
-                    if not isinstance(row, dict):
-                        raise ValueError("it is another kind of value")
-                except ValueError as error:
-                    raise InputError(
-                        f"{self.file.name}: line {number} is not one JSON object: "
-                        f"{str(error).replace('line 1 ', '')}. Write each row as one object on one line."
-                    ) from None
-                block.append(row)
-                size += len(line)
-                if len(block) == BLOCK_ROWS or size >= BLOCK_BYTES:
-                    yield block
-                    block, size = [], 0
-        if block:
-            yield block
+    @staticmethod
+    def _open(stream: Any) -> Any:
+        is_file = stream.read(6) == b"ARROW1"
+        stream.seek(0)
+        return pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
 
 
 class InMemory:
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Any, notes: Iterable[str] = ()) -> None:
         try:
             self.table = _arrow_table(source)
         except (pa.ArrowException, UnicodeError) as error:
             raise InputError(f"The table cannot be read: {error}. Give its columns plain types.") from None
-        self.schema, self.notes = self.table.schema, list[str]()
+        self.schema, self.notes = self.table.schema, list(notes)
 
     def count(self) -> int:
         return int(self.table.num_rows)
@@ -113,7 +99,9 @@ class InMemory:
 
 
 def _arrow_table(source: Any) -> pa.Table:
-    if isinstance(source, pa.Table | pa.RecordBatch | pa.RecordBatchReader):
+    if isinstance(source, pa.Table):
+        return source
+    if isinstance(source, pa.RecordBatch | pa.RecordBatchReader):
         return pa.table(source)
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         frame = source.lazy().collect()
@@ -129,10 +117,6 @@ def _arrow_table(source: Any) -> pa.Table:
     raise InputError(
         f"A {type(source).__name__} cannot be read as data. Give a path, or a polars, pandas or Arrow table."
     )
-
-
-def open_text(file: DataFile) -> io.TextIOWrapper:
-    return io.TextIOWrapper(file.system.open_input_stream(file.info.path), encoding="utf-8-sig", newline="")
 
 
 def to_array(values: Any, kind: pa.DataType | None = None) -> pa.Array:
@@ -157,7 +141,7 @@ def _spell(value: Any) -> str | None:
 def merge_schemas(schemas: Iterable[pa.Schema]) -> pa.Schema:
     """Every column of any, in a type that holds all its values: text, if nothing else does."""
     fields: dict[str, pa.Field] = {}
-    for field in chain.from_iterable(schemas):
+    for field in chain.from_iterable(schema for schema, _ in groupby(schemas)):
         field = field.with_nullable(True)
         known = fields.setdefault(field.name, field)
         if known.type != field.type:

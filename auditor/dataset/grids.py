@@ -8,7 +8,7 @@ from itertools import islice
 import pyarrow as pa
 
 from auditor.dataset.files import DataFile
-from auditor.dataset.formats import TEXT, open_text
+from auditor.dataset.formats import TEXT
 from auditor.errors import InputError, listing, nearest
 
 MAX_CELL = 100_000_000
@@ -39,14 +39,14 @@ def _title_note(lines: Iterable[str]) -> list[str]:
 class Delimited:
     """Read with the standard library, since polars pads a row that was cut short, and joins rows at stray quotes."""
 
-    def __init__(self, file: DataFile, wanted: Wanted) -> None:
+    def __init__(self, file: DataFile, wanted: Wanted, encoding: str) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
-        self.file = file
-        with open_text(file) as stream:
+        self.file, self.encoding = file, encoding
+        with file.open_text(encoding) as stream:
             lines = list(islice(stream, _HEADER_WITHIN))
         if "\0" in "".join(lines[:1]):
             raise UnicodeError
-        separators = "\t,;|" if file.ending == ".tsv" else ",;\t|"
+        separators = "\t,;|" if file.ending != ".csv" else ",;\t|"
         splits = [{each: next(csv.reader([line], delimiter=each), []) for each in separators} for line in lines]
         widest = [max(split.items(), key=lambda item: len(item[1])) for split in splits]
         self.skip = _header_row([cells for _, cells in widest], wanted)
@@ -55,6 +55,7 @@ class Delimited:
         self.width = max((i for i, cell in enumerate(self.header, 1) if cell.strip()), default=0)
         self.schema = pa.schema([(name, TEXT) for name in _names(self.header[: self.width])])
         self.notes = _title_note(" ".join(cells) for _, cells in widest[: self.skip])
+        self.notes += [f"Text files were read as {encoding}."] * (encoding != "utf-8")
 
     def count(self) -> int:
         return sum(1 for _ in self._rows())
@@ -66,7 +67,7 @@ class Delimited:
                 yield pa.record_batch([pa.array([row[i] or None for row in block], TEXT) for i in places], names=names)
 
     def _rows(self) -> Generator[list[str]]:
-        with open_text(self.file) as stream:
+        with self.file.open_text(self.encoding) as stream:
             lines = islice(stream, self.skip + 1, None)
             reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=self.spaced, strict=True)
             line, width = 0, self.width
@@ -92,6 +93,14 @@ class Delimited:
         return self.separator == "\t" and any(0 < cell.count("\t") == cell.count("\n") * tabs for cell in row)
 
     def _refusal(self, lines_read: int, fact: str) -> InputError:
+        with self.file.open_text(self.encoding) as stream:
+            if '\\"' in next(islice(stream, self.skip + lines_read + 1, None), ""):
+                return InputError(
+                    f"{self.file.name}: line {self.skip + lines_read + 2} has a backslash before a quotation mark, "
+                    "where "
+                    "CSV doubles the mark. Spark does that by default: write the file with option('escape', '\"'), "
+                    "or as parquet."
+                )
         return InputError(
             f"{self.file.name}: line {self.skip + lines_read + 2} {fact}. Check that the file is whole and has one "
             'header row, and that a text with a separator, line break or " stands in quotes, its own " doubled.'
@@ -104,7 +113,7 @@ class Workbook:
     def __init__(self, file: DataFile, wanted: Wanted, sheet: str | None) -> None:
         import fastexcel
 
-        with file.system.open_input_stream(file.info.path) as stream:
+        with file.open() as stream:
             content = stream.read()
         try:
             book = fastexcel.read_excel(content)

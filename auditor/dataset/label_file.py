@@ -27,7 +27,7 @@ class LabelFile:
 
 def read_label_file(source: object, options: AuditedColumns) -> LabelFile:
     plain = options.model_copy(update={"sheet": None})
-    dataset = open_table(source, plain, lambda names, file: choose_label_columns(names, options, file))
+    dataset = open_table(source, plain, lambda header: choose_label_columns(header, options))
     rows, name = pl.concat(each.frame for each in dataset.shards(2**16)), dataset.name
     rows = rows.with_columns(pl.col("label").str.strip_chars())
     mark = _mark(rows, name)

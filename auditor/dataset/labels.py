@@ -1,21 +1,24 @@
 """What a file's labels mean in the model's classes."""
 
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from auditor.dataset.agreement import best_classes, check_agreement, confusion, map_options
-from auditor.dataset.multilabel import refuse_several_labels
+from auditor.dataset.agreement import best_classes, confusion, map_options
+from auditor.dataset.label_cells import DISPUTED, NOT_ACCEPTED, SEVERAL, is_no_label
+from auditor.dataset.multilabel import refuse_label_lists, refuse_several_labels
+from auditor.dataset.names import MAX_CLASSES, NameIndex, folded, integer_of, natural_order, tidy
 from auditor.errors import InputError, listing, nearest
 from auditor.records.rows import UNKNOWN, UNLABELLED, Array
 
-__all__ = ["MAX_CLASSES", "LabelMap", "check_agreement", "classes_from_labels", "resolve_labels", "resolve_predictions"]
-
-MAX_CLASSES = 5000
+_SET_ASIDE = {
+    NOT_ACCEPTED: 'in which the column "answer" is not "accept"',
+    DISPUTED: "on which the annotators disagree",
+    SEVERAL: "with several labels",
+}
 Predictions = Callable[[], tuple[list[str | None], Array]]
 
 
@@ -25,46 +28,14 @@ class LabelMap:
     notes: list[str]
 
 
-def _tidy(label: str) -> str:
-    """A label without stray or invisible spaces, and a whole number without its ".0"."""
-    text = " ".join(re.sub("[\u200b\ufeff]", "", unicodedata.normalize("NFC", label)).split())
-    whole = re.fullmatch(r"\+?(-?(?:0|[1-9][0-9]*))(?:\.0*|,00?)?", text)
-    return whole[1] if whole else text
-
-
-def _key(label: str) -> str:
-    return _tidy(unicodedata.normalize("NFKC", label)).casefold()
-
-
-def _integer(label: str) -> int | None:
-    """The number that a label is. 01 is a name."""
-    key = _key(label)
-    return int(key) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", key) else {"false": 0, "true": 1}.get(key)
-
-
-class _Names:
-    """Finds a name as it is spelt, or else in another case or spacing if only one fits."""
-
-    def __init__(self, names: Iterable[str]) -> None:
-        self.tables: list[tuple[Callable[[str], str], dict[str, list[int]]]] = [
-            (form, defaultdict(list)) for form in (str, _tidy, _key)
-        ]
-        for position, name in enumerate(names):
-            for form, table in self.tables:
-                table[form(name)].append(position)
-
-    def find(self, label: str) -> int | None:
-        return next((found[0] for form, table in self.tables if len(found := table.get(form(label), [])) == 1), None)
-
-
 def _named(label: str, label_names: list[str] | None) -> str:
-    number = _integer(label) if label_names else None
+    number = integer_of(label) if label_names else None
     return label_names[number] if label_names and number is not None and 0 <= number < len(label_names) else label
 
 
 def _targets(labels: Iterable[str], label_map: dict[str, str], label_names: list[str] | None) -> dict[str, str]:
     """What --label-map says of each label that it covers, by its name in the metadata or as the file has it."""
-    keys, targets = _Names(label_map), list(label_map.values())
+    keys, targets = NameIndex(label_map), list(label_map.values())
     found = {}
     for label in labels if label_map else ():
         for spelling in (_named(label, label_names), label):
@@ -75,9 +46,14 @@ def _targets(labels: Iterable[str], label_map: dict[str, str], label_names: list
 
 
 def _match(
-    labels: list[str], classes: Sequence[str], label_map: dict[str, str], file: str, label_names: list[str] | None
+    labels: list[str],
+    classes: Sequence[str],
+    label_map: dict[str, str],
+    file: str,
+    label_names: list[str] | None,
+    reordered: bool,
 ) -> LabelMap:
-    names, index = _Names(classes), dict[str, int]()
+    names, index = NameIndex(classes), dict[str, int]()
     mapped = _targets(labels, label_map, label_names)
     for label, target in mapped.items():
         position = names.find(target) if target.strip() else UNLABELLED
@@ -88,11 +64,11 @@ def _match(
     for label in rest:
         name = _named(label, label_names)
         position = names.find(name)
-        index[label] = position if position is not None else UNLABELLED if _key(name) in ("", "-1") else UNKNOWN
+        index[label] = position if position is not None else UNLABELLED if is_no_label(name) else UNKNOWN
     notes = []
     if label_names and labels:
         notes.append("The file's numbers were read as the class names in its Hugging Face metadata.")
-    elif numbers := _read_numbers({label: index[label] for label in rest}, classes, file, guided=bool(mapped)):
+    elif numbers := _read_numbers({label: index[label] for label in rest}, classes, file, bool(mapped), reordered):
         index |= numbers
         notes.append(f"Numbers were read as the model's classes: {_pairs(numbers, classes)}.")
         rest = [label for label in rest if label not in numbers]
@@ -101,18 +77,21 @@ def _match(
         notes.append(f"Names were matched in spite of case, spaces or decimals: {_pairs(respelt, classes)}.")
     if renamed := {label: index[label] for label in mapped if index[label] >= 0}:
         notes.append(f"--label-map gave: {_pairs(renamed, classes)}.")
-    if blank := [label for label in labels if index[label] == UNLABELLED]:
+    unlabelled = [label for label in labels if index[label] == UNLABELLED]
+    if blank := [label for label in unlabelled if not label.startswith(tuple(_SET_ASIDE))]:
         notes.append(f"Rows marked {listing(blank)} count as unlabelled.")
     return LabelMap(index, notes)
 
 
-def _read_numbers(by_name: dict[str, int], classes: Sequence[str], file: str, guided: bool) -> dict[str, int]:
+def _read_numbers(
+    by_name: dict[str, int], classes: Sequence[str], file: str, guided: bool, reordered: bool
+) -> dict[str, int]:
     """The labels that are numbers and mean another class than their spelling finds. Most often they are indices."""
-    numbers = {label: n for label in by_name if by_name[label] != UNLABELLED and (n := _integer(label)) is not None}
-    words = [label for label in by_name if label not in numbers or _key(label).isalpha()]
+    numbers = {label: n for label in by_name if by_name[label] != UNLABELLED and (n := integer_of(label)) is not None}
+    words = [label for label in by_name if label not in numbers or folded(label).isalpha()]
     if not numbers or any(by_name[label] >= 0 for label in words):
         return {}  # among class names, a stray 7 is no index
-    values = [int(_key(name)) if re.fullmatch(r"-?[0-9]{1,18}", _key(name)) else None for name in classes]
+    values = [int(folded(name)) if re.fullmatch(r"-?[0-9]{1,18}", folded(name)) else None for name in classes]
     by_value = {value: i for i, value in enumerate(values) if value is not None}
     shared = {value for value, count in Counter(values).items() if count > 1}
     as_names = {
@@ -127,7 +106,9 @@ def _read_numbers(by_name: dict[str, int], classes: Sequence[str], file: str, gu
                 f"from 0. If 1 is the first class, add:\n  {_options({k: n - 1 for k, n in numbers.items()}, classes)}"
             )
         return {label: position for label, position in as_indices.items() if position >= 0}
-    settled = min(as_names.values()) >= 0 and (guided or None in values)
+    settled = min(as_names.values()) >= 0 and (
+        guided or None in values or (reordered and set(values) == set(range(len(values))))
+    )
     if as_names != as_indices and min(as_indices.values()) >= 0 and not settled:
         raise InputError(
             f"{file}: the model's class names are numbers too ({listing(classes)}), so {listing(numbers)} could be "
@@ -146,11 +127,6 @@ def _pairs(index: dict[str, int], classes: Sequence[str], most: int = 5) -> str:
     return shown if len(index) <= most else f"{shown}, ... ({len(index)})"
 
 
-def _order(label: str) -> tuple[bool, float, str, str]:
-    number = re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", _key(label))
-    return number is None, float(number[0]) if number else 0, _key(label), label
-
-
 def _refuse_too_many(count: int, file: str, role: str) -> None:
     if count > 10 * MAX_CLASSES:
         raise InputError(
@@ -167,13 +143,21 @@ def resolve_labels(
     file: str,
     label_names: list[str] | None,
     predictions: Predictions | None = None,
+    reordered: bool = False,
 ) -> LabelMap:
-    """Match a file's distinct labels with the classes. `predictions` is called only to word a refusal."""
+    """Match a file's distinct labels with the classes. `predictions` is called only to word a refusal.
+
+    Classes of logged scores may be `reordered`: 0,2,1 then says in which place each label's score stands.
+    """
     _refuse_too_many(len(counts), file, "label")
-    found = _match(sorted(counts, key=_order), classes, label_map, file, label_names)
+    found = _match(sorted(counts, key=natural_order), classes, label_map, file, label_names, reordered)
     unknown = sorted((label for label in counts if found.index[label] == UNKNOWN), key=lambda k: (-counts[k], k))
     rows = sum(counts[label] for label in unknown)
     labelled = sum(count for label, count in counts.items() if found.index[label] != UNLABELLED)
+    refuse_label_lists(counts, file)
+    for mark, which in _SET_ASIDE.items():
+        if aside := sum(rows for label, rows in counts.items() if label.startswith(mark)):
+            found.notes.append(f"Rows {which} count as unlabelled: {aside:,} in {file}.")
     refuse_several_labels({label: counts[label] for label in unknown}, [*classes, *counts], labelled // 20, file)
     if 2 * rows > labelled:
         names = [_named(label, label_names) for label in unknown]
@@ -189,11 +173,11 @@ def resolve_labels(
 
 def _refuse_signed(counts: dict[str, int], classes: Sequence[str], found: LabelMap, file: str) -> None:
     """-1 and 1 for two classes, or -1, 0 and 1 for three: taking -1 for "no label" would drop a whole class."""
-    numbers = {label: _integer(label) for label in counts}
+    numbers = {label: integer_of(label) for label in counts}
     minus = [label for label in counts if numbers[label] == -1 and found.index[label] == UNLABELLED]
     scale = {2: [-1, 1], 3: [-1, 0, 1]}.get(len(classes), [])
     if set(numbers.values()) == set(scale) and sum(counts[label] for label in minus) >= 10:
-        as_classes = {label: scale.index(numbers[label] or 0) for label in sorted(counts, key=_order)}
+        as_classes = {label: scale.index(numbers[label] or 0) for label in sorted(counts, key=natural_order)}
         raise InputError(
             f"{file}: the labels are {listing(scale)} for {len(classes)} classes, so -1 could be a class or mean "
             f"unlabelled. For a class, add:\n  {_options(as_classes, classes)}\n"
@@ -204,14 +188,16 @@ def _refuse_signed(counts: dict[str, int], classes: Sequence[str], found: LabelM
 def _suggestion(
     counts: dict[str, int], classes: Sequence[str], label_names: list[str] | None, predictions: Predictions | None
 ) -> str:
-    spelling = {label: _tidy(_named(label, label_names)) for label in sorted(counts, key=_order) if _key(label) != "-1"}
-    groups = {_key(name): name for name in spelling.values()}
+    spelling = {
+        label: tidy(_named(label, label_names)) for label in sorted(counts, key=natural_order) if not is_no_label(label)
+    }
+    groups = {folded(name): name for name in spelling.values()}
     plain = "Map them with --label-map file_label=model_label, or name another column with --label-column."
     if predictions is None or len(groups) > 2 * len(classes):
         return plain
     raw, predicted = predictions()
     place = {key: i for i, key in enumerate(groups)}
-    rows = np.array([place[_key(spelling[label])] if label in spelling else -1 for label in raw], dtype=np.int64)
+    rows = np.array([place[folded(spelling[label])] if label in spelling else -1 for label in raw], dtype=np.int64)
     table = confusion(rows[rows >= 0], np.asarray(predicted)[rows >= 0], (len(groups), len(classes)))
     if not table.any():
         return plain
@@ -231,15 +217,16 @@ def resolve_predictions(
     *,
     file: str,
     label_names: list[str] | None,
+    reordered: bool = False,
 ) -> LabelMap:
     """Match logged predictions with the classes. The model's own names stand; others are read as labels are."""
     distinct = set(values)
     _refuse_too_many(len(distinct), file, "prediction")
-    logged = sorted(distinct, key=_order)
-    if distinct <= set(classes) and any(_integer(value) is None for value in distinct):
+    logged = sorted(distinct, key=natural_order)
+    if distinct <= set(classes) and any(integer_of(value) is None for value in distinct):
         label_map, label_names = {}, None
-    numbered = any(_integer(value) is not None for value in logged)
-    found = _match(logged, classes, label_map, f"{file}, predictions", label_names if numbered else None)
+    numbered = any(integer_of(value) is not None for value in logged)
+    found = _match(logged, classes, label_map, f"{file}, predictions", label_names if numbered else None, reordered)
     unknown = [value for value in logged if found.index[value] == UNKNOWN]
     if unknown and max(found.index.values()) < 0:
         raise InputError(
@@ -254,25 +241,28 @@ def classes_from_labels(
 ) -> list[str]:
     """The classes where no model names them, each in its most common spelling, in the order of their names."""
     _refuse_too_many(len(counts), file, "label")
+    refuse_label_lists(counts, file)
     mapped = _targets(counts, label_map, label_names)
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for label, count in counts.items():
-        name = _tidy(mapped.get(label, _named(label, label_names)))
-        if name and (name != "-1" or label in mapped):
-            spellings[_key(name)][name] += count
-    classes = sorted((min(each, key=lambda name: (-each[name], name)) for each in spellings.values()), key=_order)
+        name = tidy(mapped.get(label, _named(label, label_names)))
+        if name and (not is_no_label(name) or label in mapped):
+            spellings[folded(name)][name] += count
+    classes = sorted(
+        (min(each, key=lambda name: (-each[name], name)) for each in spellings.values()), key=natural_order
+    )
     rows = sum(each.total() for each in spellings.values())
     alone = sum(each.total() == 1 for each in spellings.values())
-    sizes = {name: spellings[_key(name)].total() for name in classes if name not in mapped.values()}
+    sizes = {name: spellings[folded(name)].total() for name in classes if name not in mapped.values()}
     refuse_several_labels(sizes, classes, rows // 100, file)
     other = "Name the column of classes with --label-column"
     if len(classes) < 2:
         has = f"only the class {listing(classes)}" if classes else "no labels"
-        minus = " If -1 is a class, add --label-map -1=negative." if any(_key(k) == "-1" for k in counts) else ""
+        minus = " If -1 is a class, add --label-map -1=negative." if any(folded(k) == "-1" for k in counts) else ""
         raise InputError(f"{file} has {has}, and without a model two are needed. {other}, or give --model.{minus}")
     if len(classes) > MAX_CLASSES:
         raise InputError(f"{file} has {len(classes):,} different labels, and the limit is {MAX_CLASSES:,}. {other}.")
-    fractions = sum(bool(re.fullmatch(r"-?[0-9]*[.,][0-9]+(e-?[0-9]+)?", _key(name))) for name in classes)
+    fractions = sum(bool(re.fullmatch(r"-?[0-9]*[.,][0-9]+(e-?[0-9]+)?", folded(name))) for name in classes)
     if len(classes) > 20 and 2 * fractions > len(classes):
         raise InputError(f"{file}: the labels are measurements, not classes: {listing(classes)}. {other}.")
     if 2 * alone > rows:

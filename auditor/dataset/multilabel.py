@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from auditor.dataset.agreement import map_options
+from auditor.dataset.label_cells import NOT_ACCEPTED, SEVERAL
 from auditor.errors import InputError, listing
 
 _SEPARATORS = re.compile(r"[,;|+]|\s/\s")
@@ -25,4 +26,16 @@ def refuse_several_labels(counts: dict[str, int], singles: Iterable[str], tolera
             f"{file}: {rows:,} rows have several labels at once, such as {listing(joined, 3)}. Multi-label data cannot "
             "be audited. Give each row one label, or audit one yes-or-no column for each label. If these are classes "
             f"of their own, rename them, as in {map_options([(joined[0], 'NAME')])}."
+        )
+
+
+def refuse_label_lists(counts: dict[str, int], file: str) -> None:
+    """A few lists of different labels count as no label. Many are multi-label data."""
+    lists = sorted((label for label in counts if label.startswith(SEVERAL)), key=lambda label: -counts[label])
+    rows, given = sum(counts[label] for label in lists), sum(counts.values()) - counts.get(NOT_ACCEPTED, 0)
+    if rows > max(given // 20, 1):
+        shown = listing((label.removeprefix(SEVERAL) for label in lists), 3)
+        raise InputError(
+            f"{file}: {rows:,} rows have several labels at once, such as {shown}. Multi-label data cannot be audited. "
+            "Give each row one label. If each label is one annotator's, and they disagree, call the column annotations."
         )

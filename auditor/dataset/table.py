@@ -5,119 +5,71 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from contextlib import contextmanager
 from functools import cached_property
 from os import PathLike, fspath
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from auditor.dataset import values
-from auditor.dataset.columns import choose_columns, labelish, refuse_overlooked_labels, wanted_by
-from auditor.dataset.files import FORMATS, DataFile, DataFiles, find_files
-from auditor.dataset.formats import TEXT, FormatReader, InMemory, JsonLines, Parquet, merge_schemas, to_array
-from auditor.dataset.grids import Delimited, Workbook
+from auditor.dataset.columns import choose_columns
+from auditor.dataset.conversion import Converter
+from auditor.dataset.files import DataFiles, find_files
+from auditor.dataset.formats import InMemory, merge_schemas, to_array
+from auditor.dataset.nested import FieldPath, Header
+from auditor.dataset.parts import Part, PlacedBatch, gathered, open_parts
+from auditor.dataset.values import BadValue
 from auditor.errors import InputError, listing
 from auditor.records.base import Source
-from auditor.records.rows import SLICE, Rows
+from auditor.records.rows import Rows
 from auditor.settings import Columns
 from auditor.store import sha256_of
 
-
-@dataclass(frozen=True)
-class Part:
-    """One file, with the columns that its folders' names add, or the table in memory."""
-
-    name: str
-    reader: FormatReader
-    file: DataFile | None = None
-
-    @cached_property
-    def schema(self) -> pa.Schema:
-        own = self.reader.schema
-        added = [(key, TEXT) for key in (self.file.partitions if self.file else ()) if key not in own.names]
-        return pa.schema([*own, *added])
-
-    def reading(self) -> AbstractContextManager[None]:
-        return self.file.reading() if self.file else nullcontext()
-
-    def count(self) -> int:
-        with self.reading():
-            return self.reader.count()
-
-    def read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
-        """Batches, none empty, with those of the columns that this part has."""
-        own = [name for name in names if name in self.reader.schema.names]
-        with self.reading():
-            for batch in self.reader.read(own or self.reader.schema.names[:1]):
-                if self.file:
-                    self.file.check_unchanged()
-                    for key, value in self.file.partitions.items():
-                        if key not in self.reader.schema.names:
-                            batch = batch.append_column(key, pa.repeat(pa.scalar(value, TEXT), batch.num_rows))
-                if batch.num_rows:
-                    yield batch.select([name for name in names if name in batch.schema.names])
-
-
-Chooser = Callable[[list[str], str], dict[str, str]]
-"""From a file's column names and its own name to each role's column."""
+Chooser = Callable[[Header], dict[str, str]]
+"""From a file's columns to each role's."""
 
 
 def open_dataset(source: object, columns: Columns, *, slices_optional: bool = False) -> "Dataset":
     """Open a path, glob, folder, s3:// URL or table, and refuse what can be refused without reading it all."""
-    dataset = open_table(source, columns, lambda names, file: choose_columns(names, columns, file, slices_optional))
+    dataset = open_table(source, columns, lambda header: choose_columns(header, columns, slices_optional))
     if "text" not in dataset.columns:
         dataset.notes.append("No text column was found, so rows are shown without texts. --text-column names one.")
     if "label" not in dataset.columns and not getattr(columns, "labels", None):
-        if columns.label_column is None:
-            dataset.refuse_overlooked_labels()
         dataset.notes.append("There is no label column, so every row is unlabelled.")
     return dataset
 
 
 def open_table(source: object, columns: Columns, choose: Chooser) -> "Dataset":
     if not isinstance(source, str | PathLike):
-        return Dataset("the table", [Part("the table", InMemory(source))], None, choose)
+        return Dataset("the table", [Part("the table", InMemory(source))], None, choose, columns)
     name = re.sub(r"^(s3a?):/(?!/)", r"\1://", fspath(source))  # Path folds the two slashes
     found = find_files(name)
-    return Dataset(name, [_open_part(file, columns) for file in found.files], found, choose)
-
-
-def _open_part(file: DataFile, columns: Columns) -> Part:
-    with file.reading():
-        match FORMATS[file.ending]:
-            case "parquet":
-                return Part(file.name, Parquet(file), file)
-            case "CSV":
-                return Part(file.name, Delimited(file, wanted_by(columns)), file)
-            case "xlsx":
-                return Part(file.name, Workbook(file, wanted_by(columns), columns.sheet), file)
-            case _:
-                return Part(file.name, JsonLines(file), file)
+    return Dataset(name, open_parts(found.files, columns), found, choose, columns)
 
 
 class Dataset:
-    def __init__(self, name: str, parts: list[Part], found: DataFiles | None, choose: Chooser) -> None:
-        self.name, self._found = name, found
+    def __init__(
+        self, name: str, parts: list[Part], found: DataFiles | None, choose: Chooser, options: Columns
+    ) -> None:
+        self.name, self._found, self._files = name, found, [part.file for part in parts if part.file]
         self.stem = re.sub(r"[^\w.-]+", "-", found.stem if found else "table")[:60].strip(".-") or "data"
         for part in parts:
             if twice := [column for column, count in Counter(part.schema.names).items() if count > 1]:
                 raise InputError(f'{part.name} has two columns named "{twice[0]}". Rename one.')
-        self._parts = [part for part in parts if _has_rows(part)]
+        self._parts = [part for part in parts if part.has_rows]
         if not self._parts:
             raise InputError(f"{name} has no rows. Check the export that wrote it.")
         self._schema = merge_schemas(part.schema for part in self._parts)
-        self.columns = choose(self._schema.names, name)
-        for part in self._parts:
-            if missing := [column for column in self.columns.values() if column not in part.schema.names]:
-                raise InputError(
-                    f"{part.name} lacks the column {listing(missing)}, which other files of {name} have. "
-                    "Add it, or choose the files with a glob."
-                )
+        header = Header(name, self._schema, self._first_rows)
+        with self._naming(lambda: next(gathered(self._parts, self._schema.names[:1]))):
+            self.columns = choose(header)
+            self._require_everywhere(
+                [header.path(each).column for name in self.columns.values() for each in header.split(name)]
+            )
+            self._converter = Converter(header, self.columns, options, self._whole_column)
+        self.scores, self.form = self._converter.scores, self._converter.form
         self.label_names = self._class_label_names()
         self.notes = list(dict.fromkeys(note for part in self._parts for note in part.reader.notes))
         if found and len(found.files) > 1:
@@ -125,17 +77,27 @@ class Dataset:
             self.notes.append(
                 f"The rows of {len(found.files):,} files were read, in the order of their names: {shown}."
             )
-        self._decide_kinds()
+        self.notes += self.scores.notes if self.scores else []
+        next(self._pieces(self.columns.keys() - {"embedding"}))
 
     @cached_property
     def rows(self) -> int:
-        return sum(part.count() for part in self._parts)
+        return sum(part.rows for part in self._parts)
+
+    @cached_property
+    def has_plain_labels(self) -> bool:
+        """Whether a column holds each row's label as one value, which can be written back in the same way."""
+        name = self.columns.get("label")
+        if name not in self._schema.names or "acceptance" in self.columns:
+            return name is None
+        first = FieldPath(str(name)).read(self._first_rows([str(name)]))
+        return not first.dtype.is_nested() and not first.cast(pl.String).str.contains(r"^\s*[\[{]").any()
 
     @cached_property
     def source(self) -> Source:
         if self._found is None:
             return Source(name=self.name, sha256=self._content_hash())
-        hashes = {file.relative: file.sha256() for file in self._found.files}
+        hashes = {file.relative: file.sha256() for file in self._files}
         digest = next(iter(hashes.values())) if self._found.single else sha256_of(hashes)
         return Source(name=self.name, path=self._found.path, sha256=digest)
 
@@ -173,82 +135,59 @@ class Dataset:
                 yield pa.record_batch([_conform(batch, field) for field in schema], schema=schema)
 
     def _pieces(self, wanted: Collection[str]) -> Iterator[Rows]:
-        roles = {role: name for role, name in self.columns.items() if role in wanted}
-        start = 0
-        for part in self._parts:
-            first = start
-            for batch in part.read(list(dict.fromkeys(roles.values()))):
-                with _naming(part, start - first):
-                    piece = self._convert({role: _series(batch, name) for role, name in roles.items()}, start)
-                yield piece
-                start += len(piece)
+        roles, start = [role for role in self.columns if role in wanted], 0
+        for run in gathered(self._parts, self._converter.columns_of(roles)):
+            with self._naming(run.copy):
+                piece = self._converter.convert(_joined(run), roles, start)
+            yield piece
+            start += len(piece)
 
-    def _convert(self, found: dict[str, pl.Series], start: int) -> Rows:
-        count = len(next(iter(found.values())))
-        nothing = pl.Series(dtype=pl.String).clear(count)
-        frame = {"id": nothing, "text": nothing, "label": nothing}
-        logits = embeddings = None
-        for role, column in found.items():
-            if role == "logits":
-                logits = values.as_logits(column, self._widths[role], self._probabilities)
-            elif role == "embedding":
-                embeddings = values.as_matrix(column, self._widths[role])
-            elif role.startswith(SLICE):
-                frame[role] = values.as_dates(column) if role in self._dates else _trimmed(column)
-            elif role in ("id", "stratum"):
-                frame[role] = _trimmed(column)
+    def _first_rows(self, names: list[str]) -> pa.RecordBatch:
+        batch = _joined(next(gathered(self._parts, names)))
+        columns = [batch[name] if name in batch.schema.names else pa.nulls(batch.num_rows) for name in names]
+        return pa.record_batch(columns, names=names)
+
+    def _whole_column(self, path: FieldPath) -> Iterator[pl.Series]:
+        return (path.read(_joined(run)) for run in gathered(self._parts, [path.column]))
+
+    def _require_everywhere(self, columns: list[str]) -> None:
+        for part in self._parts:
+            if missing := set(columns) - set(part.schema.names):
+                raise InputError(
+                    f"{part.name} lacks the column {listing(sorted(missing))}, which other files of {self.name} have. "
+                    "Add it, or choose the files with a glob."
+                )
+
+    @contextmanager
+    def _naming(self, batches: Callable[[], list[PlacedBatch]]) -> Iterator[None]:
+        """Say in which file and row a bad value of these batches lies."""
+        try:
+            yield
+        except BadValue as bad:
+            row = bad.row or 0
+            for placed in batches():
+                if row < placed.batch.num_rows:
+                    break
+                row -= placed.batch.num_rows
             else:
-                frame[role] = values.as_prose(column) if role in ("text", "text_pair") else values.as_text(column)
-        if frame["id"].null_count():
-            numbers = pl.int_range(start, start + count, eager=True).cast(pl.String)
-            frame["id"] = frame["id"].fill_null("row-" + numbers if "id" in found else numbers)
-        return Rows(start, pl.DataFrame(frame), logits, embeddings)
-
-    def _decide_kinds(self) -> None:
-        """Settle from the first rows what the columns hold. Later rows must agree, so no shard decides for itself."""
-        self._widths: dict[str, int] = {}
-        self._dates: set[str] = set()
-        self._probabilities = False
-        for role, name in self.columns.items():
-            if role in ("logits", "embedding"):
-                with _naming(self._parts[0], 0):
-                    sample = values.as_matrix(_series(next(self._parts[0].read([name])), name), None)
-                    self._widths[role] = sample.shape[1]
-                    if role == "logits" and values.holds_probabilities(name, sample):
-                        self._probabilities = True
-                        self.notes.append(f'Column "{name}" holds probabilities. Their logarithms serve as logits.')
-            elif role.startswith(SLICE) and self._holds_dates(name):
-                self._dates.add(role)
-        next(self._pieces(self.columns.keys() - {"embedding"}))
-
-    def _holds_dates(self, name: str) -> bool:
-        for part in self._parts:
-            for batch in part.read([name]):
-                with _naming(part, 0):
-                    if values.as_text(column := _series(batch, name)).count():
-                        return values.holds_dates(column)
-        return False
-
-    def refuse_overlooked_labels(self) -> None:
-        taken = [name for role, name in self.columns.items() if not (role.startswith(SLICE) and labelish(name))]
-        free = [name for name in self._schema.names if name not in taken]
-        if free:
-            batch = next(self._parts[0].read(self._schema.names))
-            sample = pa.record_batch([_conform(batch, self._schema.field(name)) for name in free], names=free)
-            with _naming(self._parts[0], 0):
-                refuse_overlooked_labels(pl.DataFrame([_series(sample, name) for name in free]), self.name)
+                row += placed.batch.num_rows
+            where = "" if bad.row is None else f" in row {placed.start + row} (counted from 0)"
+            raise InputError(f'{placed.part.name}: column "{bad.column}"{where} {bad.fact}. {bad.remedy}') from None
 
     def _class_label_names(self) -> list[str] | None:
         """The names that Hugging Face datasets stores for a column of integers."""
         column = self.columns.get("label")
-        if column is None or not pa.types.is_integer(self._schema.field(column).type):
+        if column not in self._schema.names:
+            return None
+        kind = self._schema.field(column).type
+        if not pa.types.is_integer(kind.value_type if pa.types.is_list(kind) else kind):
             return None
         found: list[list[str] | None] = []
         for part in self._parts:
             try:
-                features = json.loads(part.reader.schema.metadata[b"huggingface"])["info"]["features"]
-                found.append([str(name) for name in features[column]["names"]] or None)
-            except (KeyError, TypeError, ValueError):
+                feature = json.loads(part.reader.schema.metadata[b"huggingface"])["info"]["features"][column]
+                found.append([str(name) for name in feature.get("feature", feature)["names"]] or None)
+            except (AttributeError, KeyError, TypeError, ValueError):
                 found.append(None)
             if found[-1] != found[0]:
                 raise InputError(
@@ -265,31 +204,8 @@ class Dataset:
         return sha256_of(hashlib.sha256(sink.getvalue()).hexdigest(), self.label_names)
 
 
-def _has_rows(part: Part) -> bool:
-    if isinstance(part.reader, Delimited):
-        return bool(part.reader.schema.names) and next(part.read(part.schema.names[:1]), None) is not None
-    return bool(part.reader.schema.names) and part.reader.count() > 0
-
-
-@contextmanager
-def _naming(part: Part, start: int) -> Iterator[None]:
-    try:
-        yield
-    except values.BadValue as bad:
-        where = "" if bad.row is None else f" in row {start + bad.row} (counted from 0)"
-        raise InputError(f'{part.name}: column "{bad.column}"{where} {bad.fact}. {bad.remedy}') from None
-
-
-def _series(batch: pa.RecordBatch, name: str) -> pl.Series:
-    array = batch.column(name)
-    array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
-    array = array.storage if isinstance(array.type, pa.BaseExtensionType) else array
-    array = pc.local_timestamp(array) if pa.types.is_timestamp(array.type) else array  # polars lacks zones like +05:30
-    return pl.Series(name, array)
-
-
-def _trimmed(column: pl.Series) -> pl.Series:
-    return values.as_text(column).str.strip_chars()
+def _joined(run: list[PlacedBatch]) -> pa.RecordBatch:
+    return pa.concat_batches([each.batch for each in run]) if run[1:] else run[0].batch
 
 
 def _conform(batch: pa.RecordBatch, field: pa.Field) -> pa.Array:

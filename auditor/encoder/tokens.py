@@ -1,5 +1,6 @@
 """Texts become the token ids that transformers would give, at a cost that does not grow with a text's length."""
 
+import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from auditor.errors import InputError
 from auditor.records.model import ModelInfo
 
 Texts = tuple[str, ...]
@@ -31,7 +33,9 @@ class TextTokenizer:
         # Its own truncation builds every combination of the pieces that a pair leaves over.
         self._tokenizer.no_truncation()
         self._tokenizer.encode_special_tokens = info.split_special_tokens
-        self._limit = info.max_length
+        self._limit, self._name = info.max_length, info.name
+        config = file.with_name("config.json")
+        self._embedded: int = json.loads(config.read_bytes()).get("vocab_size", 0) if config.is_file() else 0
         self._keep_end = info.truncation_side == "left"
         self._first_cut = _CHARACTERS_PER_TOKEN * (self._limit + _MARGIN)
         # To BERT's tokenizer, a very long word is one unknown token and a run of spaces is none.
@@ -44,7 +48,19 @@ class TextTokenizer:
             short = map(self._shorten, rows[start : start + _ROWS_AT_ONCE])
             inputs = [row if len(row) == 2 else row[0] for row in short]
             tokens += map(self._truncate, self._tokenizer.encode_batch_fast(inputs))
+        if self._embedded and self._tokenizer.get_vocab_size() > self._embedded:
+            self._require_embedded(max((max(row.ids, default=0) for row in tokens), default=0))
         return tokens
+
+    def _require_embedded(self, largest: int) -> None:
+        """A GPU would look such a token up as zeros, and say nothing."""
+        if largest >= self._embedded:
+            raise InputError(
+                f'{self._name}: a text has the token "{self._tokenizer.id_to_token(largest)}", which was added to the '
+                "tokenizer and has no "
+                f"embedding: the model has only {self._embedded:,}. Call resize_token_embeddings and train again, or "
+                "save the tokenizer that the model was trained with."
+            )
 
     def _shorten(self, row: Texts) -> Texts:
         """Drop characters that cannot change the result. Of a pair the longer stays so, as it keeps the odd token."""

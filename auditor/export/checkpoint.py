@@ -1,6 +1,7 @@
 """Load a Hugging Face checkpoint and trace it into a graph. The only module that imports torch and transformers."""
 
 import inspect
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +21,8 @@ from auditor.export.source import ModelFiles
 from auditor.records.model import GRAPH_FILE, LOGITS, WEIGHTS_FILE
 
 _OPSET = 18
+_WRAPPERS = r"^(?:_orig_mod\.|module\.)+"
+"""What torch.compile and DataParallel put before the name of every weight."""
 _VOCABULARIES = ("tokenizer.json", "vocab.*", "*.model")
 
 
@@ -52,14 +55,23 @@ class Checkpoint:
                 self.tokenizer = transformers.AutoTokenizer.from_pretrained(
                     source.folder, trust_remote_code=trust_remote_code
                 )
-                self.model, loaded = kind.from_pretrained(
+                load = partial(
+                    kind.from_pretrained,
                     source.folder,
                     trust_remote_code=trust_remote_code,
                     dtype=torch.float32,
                     attn_implementation="eager",
                     output_loading_info=True,
                     ignore_mismatched_sizes=True,  # refused below, by name
+                    **(
+                        {"num_labels": len(source.config.names)}
+                        if classifier and "id2label" not in source.config.values
+                        else {}
+                    ),
                 )
+                self.model, loaded = load()
+                if _is_wrapped(loaded):
+                    self.model, loaded = load(key_mapping={_WRAPPERS: ""})
         except Exception as error:  # whatever the model's own code or a damaged file raises
             raise InputError(
                 f"{source.name} does not load in transformers {transformers.__version__}: {_gist(error)}. "
@@ -81,6 +93,11 @@ class Checkpoint:
         if unfit:
             raise InputError(f"{name}: the sizes of {listing(sorted(unfit), 4)} do not fit config.json. Save it again.")
         missing = [key for key in loaded["missing_keys"] if self.classifier or "pooler" not in key]
+        others = (key.removesuffix(each) for key in loaded["unexpected_keys"] for each in missing if key.endswith(each))
+        if missing and (prefix := next(others, None)):
+            raise InputError(
+                f'{name}: the names of its weights start with "{prefix}". Save the model inside that wrapper.'
+            )
         if missing:
             raise InputError(
                 f"{name} has no weights for {listing(sorted(missing), 4)}, so they would be random. "
@@ -202,6 +219,10 @@ def _trace(tapped: _Tapped, tensors: tuple[Any, ...], dynamo: bool, folder: Path
         model = onnx.load(path)
     (folder / WEIGHTS_FILE).unlink(missing_ok=True)
     return save(model, folder / GRAPH_FILE)
+
+
+def _is_wrapped(loaded: dict[str, Any]) -> bool:
+    return bool(loaded["missing_keys"]) and any(re.search(_WRAPPERS, key) for key in loaded["unexpected_keys"])
 
 
 def _gist(error: Exception) -> str:

@@ -78,6 +78,8 @@ def _add_outputs(original: Original, plan: Plan) -> list[dict[str, Array]]:
     widths = {}
     build = Builder(original.model, "pool")
     if plan.classes:
+        if original.answers[0][LOGITS].shape[1:] == (1,) and len(plan.classes) == 2:
+            _against_zero(original, build)
         shape = original.answers[0][LOGITS].shape
         if shape[1:] != (len(plan.classes),):
             raise InputError(
@@ -104,6 +106,15 @@ def _add_outputs(original: Original, plan: Plan) -> list[dict[str, Array]]:
         raise InputError(f"{plan.source.name} gives NaN or infinity for ordinary texts. Check its weights.")
     set_outputs(original.model, widths)
     return expected
+
+
+def _against_zero(original: Original, build: Builder) -> None:
+    """One logit z becomes the two logits 0 and z."""
+    second = np.array([0, 1], original.answers[0][LOGITS].dtype)
+    rename(original.model, {LOGITS: "one logit"})
+    build("Mul", "one logit", build.constant(second, second.dtype), output=LOGITS)
+    for answer in original.answers:
+        answer[LOGITS] = answer[LOGITS] * second
 
 
 def _forms(original: Original, plan: Plan) -> Iterator[onnx.ModelProto]:

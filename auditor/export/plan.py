@@ -30,7 +30,7 @@ class Plan:
 
 def plan_export(model: str, settings: Settings, probes: Sequence[Probe], sentence_encoder: bool = False) -> Plan:
     config = read_config(model)
-    classes = [] if sentence_encoder else config.classes()
+    classes = [] if sentence_encoder else config.classes(settings.classes)
     vectors = {probe.output: _resolve(probe, config) for probe in sorted(probes)}
     source = open_source(model, config, settings.trust_remote_code)
     embedding = Probe("last", "mean")

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -102,24 +104,29 @@ class Config:
             return positions - 1 - (1 if pad is None or self.family == "mpnet" else pad)
         return positions if positions and positions > 0 else None
 
-    def classes(self) -> list[str]:
-        """The class names in the order of the logits. Refuses a model that does not choose one class for a text."""
+    def classes(self, given: Sequence[str] = ()) -> list[str]:
+        """The class names in the order of the logits. Refuses a model that does not choose one class for a text.
+
+        One output is the second class's logit against the first, if two classes are `given`.
+        """
         kinds = self.values.get("architectures") or []
         if kinds and not any("SequenceClassification" in kind for kind in [*kinds, *self.values.get("auto_map", ())]):
             raise InputError(
                 f"{self.name} is a {kinds[0]}: it has no sequence classification head, so one would be random. "
                 "Give --model a fine-tuned classifier, or audit the labels alone by giving this model to --encoder."
             )
-        count = self._number("num_labels") or 2
-        names = self.values.get("id2label") or {str(index): f"LABEL_{index}" for index in range(count)}
-        problem = self.values.get("problem_type")
+        names, problem = self.names, self.values.get("problem_type")
+        if len(names) == 1 and len(given) == 2:
+            return list(given)
+        if len(names) == 1:
+            raise InputError(
+                f"{self.name} has only one output, as a regression head does. If it is a logit for two classes, name "
+                "them with --classes a,b, where a high output means b."
+            )
         if problem == "multi_label_classification":
             raise InputError(f"{self.name} has a multi-label head. An audit needs a model that picks one class a text.")
-        if problem == "regression" or len(names) == 1:
-            raise InputError(
-                f"{self.name} has a regression head, or only one output. An audit needs a model that picks one of "
-                "two or more classes."
-            )
+        if problem == "regression":
+            raise InputError(f"{self.name} has a regression head. An audit needs a model that picks one class a text.")
         if not isinstance(names, dict) or names.keys() != {str(index) for index in range(len(names))}:
             raise InputError(f"{self.name}: id2label in config.json must number the classes from 0. Mend it.")
         classes = [str(names[str(index)]) for index in range(len(names))]
@@ -127,6 +134,16 @@ class Config:
             twice = sorted({name for name in classes if classes.count(name) > 1})
             raise InputError(f"{self.name}: id2label in config.json repeats {listing(twice)}. Give each its own name.")
         return classes
+
+    @property
+    def names(self) -> Any:
+        """id2label or, where that is missing or still has the default names, label2id turned round."""
+        names, places = self.values.get("id2label"), self.values.get("label2id")
+        turned = {str(place): name for name, place in places.items()} if isinstance(places, dict) else {}
+        default = {
+            str(index): f"LABEL_{index}" for index in range(len(names or turned) or self._number("num_labels") or 2)
+        }
+        return turned if names in (None, {}, default) and turned.keys() == default.keys() else names or default
 
 
 def read_config(model: str) -> Config:
@@ -220,13 +237,15 @@ def _download_model(model: str) -> Path:
 
 @cache
 def _download(model: str, patterns: tuple[str, ...]) -> Path:
-    """Where the hub cannot be reached, its client answers from its own cache."""
+    """Where the hub cannot be reached, the copy that was downloaded serves. Behind a proxy its client does not look."""
     from huggingface_hub import snapshot_download
 
     try:
         with quiet():
             return Path(snapshot_download(model, allow_patterns=list(patterns)))
     except Exception as error:  # the client's own errors, and those of whichever HTTP library it uses
+        with suppress(Exception), quiet():
+            return Path(snapshot_download(model, allow_patterns=list(patterns), local_files_only=True))
         reason = str(error).strip().partition("\n")[0][:200].rstrip(".")
         raise InputError(
             f"{model}: no such model folder, and the Hugging Face hub did not supply it ({reason}). "

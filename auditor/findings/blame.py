@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from auditor.findings.check import RELABEL
+from auditor.findings.file_checks import UNKNOWN_ANSWERS, unanswered_rise
 from auditor.findings.input_checks import CREDIBILITY_AUC
 from auditor.findings.rise import rise
 from auditor.findings.statistics import binned_rank_test, chi_square_tail, homogeneity, shares
@@ -76,6 +77,11 @@ def blame(counts: AuditCounts, names: Sequence[str] = (), *, pair: bool = False)
     view, now, before = counts.distinct, counts.distinct.audited, counts.distinct.calibration
     classes = np.array([counts.classes.index(name) for name in names] or range(len(counts.classes)))
     excess = rise(view, lambda tally: tally.errors[classes], lambda tally: tally.rows[classes]).excess
+    strays = unanswered_rise(view)
+    if strays.p_value <= MOVED and strays.points * now.rows[classes].sum() >= ACCOUNTS_FOR * excess:
+        return Blame(
+            "model", "The classifier: more of its answers are no class at all.", UNKNOWN_ANSWERS.telling.action
+        )
     labels = _move(now.rows, before.rows, classes, excess)
     predictions = _move(now.confusion.sum(axis=0), before.confusion.sum(axis=0), classes, excess)
     one_way = _net_flow(view, classes) >= ACCOUNTS_FOR * excess

@@ -8,7 +8,7 @@ from auditor.findings.context import CheckContext, Family
 from auditor.records.result import Cause, Result, Severity
 from auditor.settings import CheckName
 
-Review = Literal["swapped", "unfamiliar", "suspect", "missed", "disputed", "unknown"]
+Review = Literal["swapped", "unfamiliar", "suspect", "missed", "disputed", "unknown", "unanswered"]
 """The kind of rows that a reviewer should read for a story."""
 
 

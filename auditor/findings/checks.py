@@ -43,6 +43,7 @@ CHECKS = (
     input_checks.UNFAMILIAR_INPUTS,
     input_checks.CREDIBILITY_SHIFT,
     file_checks.UNKNOWN_LABELS,
+    file_checks.UNKNOWN_ANSWERS,
     file_checks.CALIBRATION_OVERLAP,
     file_checks.PREDICTIONS_DIFFER,
     mix_checks.CLASS_VANISHED,

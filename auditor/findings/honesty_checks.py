@@ -59,7 +59,11 @@ def _why_uninformative(tally: Tally, classes: int, rows: str) -> str | None:
     if tally.rows.sum() >= KAPPA_ROWS and kappa(tally.confusion) < KAPPA:
         guessed = float(shares(tally.rows) @ shares(tally.confusion.sum(axis=0)))
         right = percent(tally.confusion.diagonal().sum() / tally.rows.sum())
-        return f"On {rows} the model's accuracy is {right}, where guessing gives {percent(guessed)}."
+        told = f"On {rows} the model's accuracy is {right}, where guessing gives {percent(guessed)}."
+        only_first = tally.predicted[0] == tally.total
+        return told + " It always answers the first class, as it would if each row's scores had been sorted." * bool(
+            only_first
+        )
     return _full_sets(tally, classes, rows)
 
 

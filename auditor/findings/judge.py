@@ -43,6 +43,8 @@ def judge(context: CheckContext, record: AuditRecord, notes: list[str]) -> tuple
             labelled=labelled,
             fair_labels=counts.labelling.worth,
             blanks=counts.labelling.blanks,
+            disputed=counts.labelling.disputed,
+            unknown_answers=int(now.unanswered.sum()),
             unlabelled=int(now.total) - labelled,
             unknown=unknown,
             distinct=int(counts.distinct.audited.total),

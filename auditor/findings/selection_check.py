@@ -12,7 +12,7 @@ from auditor.findings.power import rows_to_settle
 from auditor.findings.statistics import binned_rank_test, excess_tail, moved_shares, shares
 from auditor.phrases import class_name, count, names, part_of, percent
 from auditor.records.rates import WHOLE_FILE
-from auditor.records.tally import Answer, Tally
+from auditor.records.tally import Answer, Stratum, Tally
 
 CONFIDENCE_GAP = 0.04
 """Of the AUC between the labelled rows and the whole file, from a half."""
@@ -57,13 +57,13 @@ def labels_not_representative(context: CheckContext) -> list[RawFinding]:
     if not 0 < tally.with_label.sum() < tally.total:
         return []
     p, gap = _confidence_gap(tally)
-    by_class = moved_shares(tally.with_label, tally.predicted - tally.with_label)
-    gaps = (shares(tally.with_label) - shares(tally.predicted)) * (by_class <= level)
+    by_class = moved_shares(tally.with_label, tally.strata[Stratum.ALL] - tally.with_label)
+    gaps = (shares(tally.with_label) - shares(tally.strata[Stratum.ALL])) * (by_class <= level)
     if p <= level and abs(gap) >= CONFIDENCE_GAP:
         how = f"The model is {'less' if gap < 0 else 'more'} sure of them than of the rest."
     elif max(gaps[gaps > 0].sum(), -gaps[gaps < 0].sum()) >= CLASS_GAP:
         label, p = int(np.abs(gaps).argmax()), by_class.min()
-        among, overall = (percent(shares(each)[label]) for each in (tally.with_label, tally.predicted))
+        among, overall = (percent(shares(each)[label]) for each in (tally.with_label, tally.strata[Stratum.ALL]))
         how = f"The model puts {among} of them in {class_name(counts.classes[label])}, and {overall} of all rows."
     elif bare := _bare_slice(context, level):
         how, p = bare

@@ -108,10 +108,10 @@ def _pass(context: CheckContext, weighed: list[WeighedFinding]) -> str:
         short = context.rates.overall("coverage").estimate < context.floor and not waived
         excuse = " Coverage is under its target, by no more than chance, repeats or the mix of classes explains."
         return f"{met}{no} check found a change for the worse.{excuse if short else ''}"
-    suspect = count(counts.every.audited.flagged("suspect_label"), "label is", "labels are")
+    doubted = count(counts.doubted, "label")
     checked = (
-        f"Checked against the others, {suspect}" if counts.mode == "labels" else f"Change was not tested; {suspect}"
+        f"The other rows cast doubt on {doubted}."
+        if counts.mode == "labels"
+        else f"Change was not tested; the model doubts {doubted}."
     )
-    return (
-        f"{met}{checked} suspect. {no} class was shown to be covered less than the promised {percent(context.promise)}."
-    )
+    return f"{met}{checked} {no} class was shown to be covered less than the promised {percent(context.promise)}."

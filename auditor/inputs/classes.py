@@ -2,8 +2,13 @@
 
 import re
 
-from auditor.dataset.labels import MAX_CLASSES, classes_from_labels
-from auditor.errors import InputError, listing, nearest
+import numpy as np
+
+from auditor.dataset.agreement import best_classes, confusion
+from auditor.dataset.label_cells import is_no_label
+from auditor.dataset.labels import classes_from_labels
+from auditor.dataset.names import MAX_CLASSES, NameIndex
+from auditor.errors import InputError, MissingOptions, listing, nearest
 from auditor.inputs.model import model_classes
 from auditor.inputs.survey import SurveyedDataset
 from auditor.settings import Policy, Settings
@@ -12,7 +17,7 @@ INDEX = re.compile(r"\s*(-?\d+(\.0*)?|true|false|)\s*", re.IGNORECASE)
 
 
 def find_classes(settings: Settings, file: SurveyedDataset) -> list[str]:
-    """From --classes, the model, or else the file."""
+    """From --classes, the model, the scores' own names, or else the labels."""
     classes = list(settings.classes) or _own_classes(settings, file)
     if settings.model and settings.logits_column:
         raise InputError("--logits-column stands in for a model. Give either it or --model.")
@@ -32,6 +37,8 @@ def find_classes(settings: Settings, file: SurveyedDataset) -> list[str]:
 def _own_classes(settings: Settings, file: SurveyedDataset) -> list[str]:
     if settings.model:
         return model_classes(settings)
+    if file.scored_classes:
+        return file.scored_classes
     counts, names = file.label_counts, file.dataset.label_names
     if (logits := file.first_row.logits) is None:
         return classes_from_labels(counts, settings.label_map, file=file.name, label_names=names)
@@ -39,12 +46,32 @@ def _own_classes(settings: Settings, file: SurveyedDataset) -> list[str]:
     if names and len(names) == len(numbers):
         file.dataset.notes.append(f"{file.name}: the logits are taken to be in the order of its class names.")
         return names
-    if strange := [label for label in counts if not INDEX.fullmatch(settings.label_map.get(label, label))]:
-        raise InputError(
+    if strange := [
+        label for label in counts if not (INDEX.fullmatch(settings.label_map.get(label, label)) or is_no_label(label))
+    ]:
+        fault = (
             f"{file.name} has labels such as {listing(strange, 4)}, and nothing says which logit "
             "each stands for. Name the classes in the order of the logits with --classes a,b,c."
         )
+        order = _likeliest_order(
+            file, classes_from_labels(counts, settings.label_map, file=file.name, label_names=names)
+        )
+        raise (
+            MissingOptions(f"{fault} This order agrees best with the labels:", {"--classes": order})
+            if order
+            else InputError(fault)
+        )
     return numbers
+
+
+def _likeliest_order(file: SurveyedDataset, names: list[str]) -> str | None:
+    rows, index = file.sample(), NameIndex(names)
+    assert rows.logits is not None
+    labels = np.array([-1 if (place := index.find(label or "")) is None else place for label in rows.frame["label"]])
+    if len(names) != rows.logits.shape[1] or any("," in name for name in names) or not (known := labels >= 0).any():
+        return None
+    table = confusion(labels[known], rows.logits[known].argmax(axis=1), (len(names), len(names)))
+    return ",".join(names[label] for label in np.argsort(best_classes(table)))
 
 
 def require_named_classes(policy: Policy, classes: list[str]) -> None:

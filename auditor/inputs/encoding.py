@@ -1,8 +1,9 @@
 """Where logits and vectors come from: a model's graph, logged columns, or a sentence encoder without logits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from auditor.dataset.answers import AnswerIndex
 from auditor.encoder.model import OnnxEncoder
 from auditor.errors import InputError
 from auditor.inputs.model import open_model
@@ -10,7 +11,8 @@ from auditor.inputs.survey import SurveyedDataset
 from auditor.progress import Advance, unwatched
 from auditor.records.base import Source
 from auditor.records.model import INPUT_PROBE, Probe
-from auditor.records.rows import Encoded, Rows
+from auditor.records.rows import Array, Encoded, Rows
+from auditor.scores.answer_head import with_answer_logits
 from auditor.scores.scorer import NO_INPUTS
 from auditor.settings import Method, Settings
 
@@ -25,6 +27,8 @@ def probes(method: Method) -> dict[str, Probe]:
 class Encoding:
     method: Method
     model: OnnxEncoder | None  # None for logged columns
+    answers: AnswerIndex | None = field(default=None, kw_only=True)  # where the classifier logs only its answers
+    head: dict[str, Array] = field(default_factory=dict, kw_only=True)  # what makes logits of those, once it is fitted
 
     @property
     def precision(self) -> str:
@@ -46,7 +50,12 @@ class Encoding:
         pairs = rows.frame["text_pair"].to_list() if "text_pair" in rows.frame else None
         outputs = self.model.encode(rows.frame["text"].to_list(), pairs, list(dict.fromkeys(wanted.values())), advance)
         vectors = {name: outputs.vectors[probe] for name, probe in wanted.items()}
-        return Encoded(outputs.logits, truncated=outputs.truncated, **vectors)
+        encoded = Encoded(outputs.logits, truncated=outputs.truncated, **vectors)
+        if self.answers is None:
+            return encoded
+        stated = rows.frame["confidence"].to_numpy() if "confidence" in rows.frame else None
+        encoded = replace(encoded, answers=self.answers(rows.frame["answer"]), stated=stated)
+        return with_answer_logits(self.head, encoded) if self.head else encoded
 
 
 @dataclass(frozen=True)
@@ -56,9 +65,13 @@ class Shape:
     classes: int
     pairs: bool
     width: int | None  # of the vectors that the k-NN reads, where that is known; 0 if it reads the softmax
+    form: str  # of what was logged
 
     def require(self, data: SurveyedDataset, like: str) -> None:
-        first, file = data.first_row, data.name
+        first, file, scores = data.first_row, data.name, data.dataset.scores
+        if data.dataset.form != self.form:
+            now, before = (form or "a score for every class" for form in (data.dataset.form, self.form))
+            raise InputError(f"{file} has {now}, but {like} has {before}. Log both in the same way.")
         if first.logits is None:
             if self.pairs != ("text_pair" in first.frame):
                 has, lacks = (like, file) if self.pairs else (file, like)
@@ -67,9 +80,14 @@ class Shape:
                     "Name the columns with --text-column and --text-pair-column."
                 )
             return
-        if first.logits.shape[1] != self.classes:
+        if scores and first.logits.shape[1] != self.classes:
+            has = (
+                "one number a row, which serves for two classes"
+                if scores.single
+                else f"{first.logits.shape[1]} values a row"
+            )
             raise InputError(
-                f'{file}: column "{data.dataset.columns["logits"]}" has {first.logits.shape[1]} values a row, but '
+                f'{file}: column "{scores.name}" has {has}, but '
                 f"there are {self.classes} classes. Check --logits-column and --classes."
             )
         width = 0 if first.embeddings is None else first.embeddings.shape[1]
@@ -84,7 +102,7 @@ def common_shape(files: list[SurveyedDataset], classes: int, *, embeddings: bool
     """The first file's shape, which the others must have too. Logged `embeddings` count only where they are read."""
     first = files[0].first_row
     width = first.embeddings.shape[1] if embeddings and first.embeddings is not None else 0
-    shape = Shape(classes, "text_pair" in first.frame, width)
+    shape = Shape(classes, "text_pair" in first.frame, width, files[0].dataset.form)
     for file in files:
         shape.require(file, like=files[0].name)
     return shape
@@ -99,4 +117,10 @@ def open_encoding(settings: Settings, classes: list[str], files: list[SurveyedDa
         return Encoding(method if shape.width else method.model_copy(update={"layer": "softmax"}), None)
     sample = files[-1].sample() if settings.precision != "fp32" else None
     wanted = list(dict.fromkeys(probes(method).values()))
-    return Encoding(method, open_model(settings, wanted, sentence_encoder=not settings.model, sample=sample))
+    if settings.answer_column and method.layer == "softmax":
+        raise InputError("--layer softmax needs a model's scores, and --answer-column has none. Leave out --layer.")
+    numbered = (files[-1].dataset.label_names or settings.classes) if settings.answer_column else ()
+    answers = AnswerIndex(classes, settings.label_map, numbered) if settings.answer_column else None
+    return Encoding(
+        method, open_model(settings, wanted, sentence_encoder=not settings.model, sample=sample), answers=answers
+    )

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from auditor.dataset.label_cells import DISPUTED
 from auditor.dataset.labels import resolve_labels
 from auditor.errors import InputError, listing
 from auditor.inputs.coded import CodedColumn
@@ -41,6 +42,12 @@ class LabelledDataset:
             rows[self.written.values[place]] += int(counts[place])
         return dict(sorted(rows.items()))
 
+    @property
+    def disputed(self) -> int:
+        """Rows that have no label, since their annotators disagree."""
+        marks = [place for place, value in enumerate(self.written.values) if value == DISPUTED]
+        return int(np.isin(self.written.codes, marks).sum()) if marks else 0
+
     def with_labels(self, frame: pl.DataFrame, numbers: Array) -> pl.DataFrame:
         """The frame of these rows, with the labels that were joined and without those that are withheld."""
         return frame.with_columns(label=self._values.gather(self.written.codes[numbers]))
@@ -58,7 +65,9 @@ def match_labels(file: SurveyedDataset, classes: list[str], settings: Settings, 
 
     def predictions() -> tuple[list[str | None], Array]:
         rows = file.sample()
-        return rows.frame["label"].to_list(), encoding(rows).logits.argmax(axis=1)
+        encoded = encoding(rows)
+        predicted = encoded.predicted if encoded.answers is None else encoded.answers
+        return rows.frame["label"].filter(predicted >= 0).to_list(), predicted[predicted >= 0]
 
     own = file.survey.columns["label"]
     mapping = resolve_labels(
@@ -68,6 +77,7 @@ def match_labels(file: SurveyedDataset, classes: list[str], settings: Settings, 
         file=file.name,
         label_names=file.dataset.label_names,
         predictions=predictions,
+        reordered=bool(file.dataset.scores),
     )
     labels, values, notes = own.indices(mapping.index), list(own.values), list(mapping.notes)
     codes = own.codes.copy() if file.joined else own.codes
@@ -75,7 +85,14 @@ def match_labels(file: SurveyedDataset, classes: list[str], settings: Settings, 
     from_files = np.zeros(len(labels) if file.joined else 0, bool)
     for each in file.joined:
         names = each.file.label_names or file.dataset.label_names
-        mapping = resolve_labels(each.column.counts, classes, settings.label_map, file=each.name, label_names=names)
+        mapping = resolve_labels(
+            each.column.counts,
+            classes,
+            settings.label_map,
+            file=each.name,
+            label_names=names,
+            reordered=bool(file.dataset.scores),
+        )
         given = each.column.indices(mapping.index)
         places, filled = each.places[given != UNLABELLED], given != UNLABELLED
         replaced = (labels[places] != UNLABELLED) & (labels[places] != given[filled])

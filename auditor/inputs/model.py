@@ -8,7 +8,7 @@ from auditor.encoder.model import OnnxEncoder
 from auditor.errors import InputError
 from auditor.export.cache import cached, named
 from auditor.export.plan import plan_export
-from auditor.export.source import read_config
+from auditor.export.source import open_source, read_config
 from auditor.inputs.precision import check_precision
 from auditor.progress import say
 from auditor.records.base import Source
@@ -25,7 +25,7 @@ def model_name(settings: Settings) -> str:
 
 
 def model_classes(settings: Settings) -> list[str]:
-    return read_config(model_name(settings)).classes()
+    return read_config(model_name(settings)).classes(settings.classes)
 
 
 def model_blocks(settings: Settings) -> int:
@@ -44,7 +44,7 @@ def is_model(settings: Settings, recorded: Source) -> bool:
     name = model_name(settings)
     if not Path(name).is_dir():
         return name == recorded.name
-    return plan_export(name, settings, []).source.sha256 == recorded.sha256
+    return open_source(name, read_config(name), settings.trust_remote_code).sha256 == recorded.sha256
 
 
 def open_model(

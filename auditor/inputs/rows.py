@@ -6,6 +6,7 @@ import polars as pl
 
 from auditor.records.evidence import TEXT_SHOWN
 from auditor.records.rows import Array, Encoded
+from auditor.scores.answer_head import with_answer_logits
 
 
 @dataclass(frozen=True)
@@ -25,13 +26,16 @@ class EncodedRows:
             return self
         return EncodedRows(self.frame.filter(mask), self.keys[mask], self.labels[mask], self.encoded.take(mask))
 
+    def with_answer_head(self, head: dict[str, Array]) -> "EncodedRows":
+        return replace(self, encoded=with_answer_logits(head, self.encoded))
+
     def with_logits(self, logits: Array) -> "EncodedRows":
         return replace(self, encoded=replace(self.encoded, logits=logits))
 
 
 def shortened(frame: pl.DataFrame) -> pl.DataFrame:
     """Cut long texts, and show that they were cut."""
-    texts = [pl.col(name) for name in ("text", "text_pair") if name in frame]
+    texts = [pl.col(name) for name in ("text", "text_pair", "answer") if name in frame]
     return frame.with_columns(
         pl.when(text.str.len_chars() > TEXT_SHOWN).then(text.str.head(TEXT_SHOWN - 1) + "…").otherwise(text)
         for text in texts

@@ -8,17 +8,17 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from auditor.dataset.columns import plain
 from auditor.dataset.label_file import LabelFile, read_label_file
-from auditor.dataset.labels import MAX_CLASSES
+from auditor.dataset.names import MAX_CLASSES, plain
 from auditor.dataset.table import Dataset, open_dataset
 from auditor.dataset.values import as_weights
 from auditor.errors import InputError
 from auditor.inputs.coded import CodedColumn
 from auditor.inputs.joined import JoinedLabels, join_labels
 from auditor.inputs.keys import first_rows, logit_keys, row_keys
+from auditor.inputs.sorted_scores import ScoreOrder
 from auditor.records.rows import SLICE, Array, Rows
-from auditor.settings import AuditedColumns, Settings
+from auditor.settings import AuditedColumns, Columns, Settings
 
 SHARD_CELLS = 2**20
 TEXT_SHARD_ROWS = 4_096
@@ -74,6 +74,11 @@ class SurveyedDataset:
         return join_labels(self.label_files, self.dataset, self.survey.keys)
 
     @property
+    def scored_classes(self) -> list[str]:
+        """Those that the logged scores name themselves, in the order of the logits."""
+        return self.dataset.scores.classes if self.dataset.scores else []
+
+    @property
     def label_counts(self) -> dict[str, int]:
         """Of the file's own labels and the joined ones, as they are written."""
         columns = [self.survey.columns["label"], *(each.column for each in self.joined)]
@@ -94,9 +99,14 @@ class SurveyedDataset:
         return Rows(0, pl.concat([part.frame for part in parts]), np.concatenate(logits) if logits else None)
 
 
-def open_audited(source: object, settings: Settings) -> SurveyedDataset:
-    """The audited file, with the labels that came apart from it."""
-    options = settings.part(AuditedColumns)
+def open_trusted(source: object, settings: Settings) -> SurveyedDataset:
+    """Reference or calibration rows."""
+    return SurveyedDataset(open_dataset(source, settings.part(Columns), slices_optional=True))
+
+
+def open_audited(source: object, settings: Settings, classes: Sequence[str] = ()) -> SurveyedDataset:
+    """The audited file, with the labels that came apart from it. Scores with names take the order of `classes`."""
+    options = with_classes(settings, classes).part(AuditedColumns)
     files = [read_label_file(each, options) for each in settings.labels]
     for file in (each for each in files if "weight" in each.columns):
         if options.weight_column and plain(options.weight_column) == plain(file.columns["weight"]):
@@ -114,6 +124,10 @@ def open_audited(source: object, settings: Settings) -> SurveyedDataset:
     return SurveyedDataset(open_dataset(source, options), files)
 
 
+def with_classes(settings: Settings, classes: Sequence[str]) -> Settings:
+    return settings.model_copy(update={"classes": settings.classes or tuple(classes)})
+
+
 def _survey(dataset: Dataset, shard_rows: int) -> Survey:
     keys, ids = np.empty(dataset.rows, np.uint64), np.empty(dataset.rows, np.uint64)
     names = [
@@ -124,12 +138,13 @@ def _survey(dataset: Dataset, shard_rows: int) -> Survey:
     codes = {name: np.empty(dataset.rows, np.int32) for name in names}
     logged = np.empty(dataset.rows, np.uint64) if "logits" in dataset.columns else None
     weights = np.empty(dataset.rows) if "weight" in dataset.columns else None
-    empty, dates = 0, list[str]()
+    empty, dates, order = 0, list[str](), ScoreOrder()
     for rows in dataset.shards(shard_rows, embeddings=False):
         span = slice(rows.start, rows.start + len(rows))
         keys[span], ids[span] = row_keys(rows), rows.frame["id"].hash().to_numpy()
         if logged is not None and rows.logits is not None:
             logged[span] = logit_keys(rows.logits)
+            order.add(rows.logits)
         if weights is not None:
             weights[span] = as_weights(rows.frame["weight"])
         empty += int((rows.frame["text"].fill_null("").str.strip_chars() == "").sum())
@@ -145,6 +160,8 @@ def _survey(dataset: Dataset, shard_rows: int) -> Survey:
                     f'{dataset.source.name}: column "{dataset.columns[name]}" has more than {most:,} different values. '
                     f"Name a column of categories with --{option}-column."
                 )
+    if logged is not None and dataset.scores and not dataset.scores.classes:
+        order.refuse_sorted(logged, dataset.name, dataset.scores.name)
     return Survey(
         keys=keys,
         logit_keys=logged,

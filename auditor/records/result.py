@@ -234,6 +234,10 @@ class Counts(Record):
     """In a weighted audit, how many labels drawn evenly at random they are worth (Kish's effective size)."""
     blanks: int = 0
     """Rows that were sent for labelling, and came back without a label."""
+    disputed: int = 0
+    """Rows that count as unlabelled, since their annotators disagree."""
+    unknown_answers: int = 0
+    """Logged answers that are no class."""
     unlabelled: int
     unknown: int
     distinct: int
@@ -305,7 +309,7 @@ class AuditRecord(Record):
     created: datetime
     data: Source
     model: Source | None
-    """Null for logged logits. In the mode `labels`, the sentence encoder."""
+    """Null for logged logits. In the mode `labels`, and for logged answers, the sentence encoder."""
     baseline: Source | None
     reference: Source | None
     calibration: Source | None

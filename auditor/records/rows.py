@@ -26,8 +26,9 @@ class Rows:
     """A range of a file's rows, as read.
 
     `frame` has the String columns id (never null), text and label, and, where the file has them, text_pair, prediction,
-    weight and stratum. text is all null in a file of logits without texts, and label in a file without labels. Each
-    slice column is named SLICE + its name in the settings, and is String, or Date if it holds dates.
+    answer, weight and stratum, and the Float64 column confidence. text is all null in a file of logits without texts,
+    and label in a file without labels. Each slice column is named SLICE + its name in the settings, and is String, or
+    Date if it holds dates.
     """
 
     start: int
@@ -50,12 +51,24 @@ class Encoded:
     vectors: Array | None = None  # rows x width, float32; None where the k-NN runs on the softmax
     inputs: Array | None = None  # the mean input embedding, which only the `1nn` score reads
     truncated: Array | None = None  # which rows were longer than the model reads
+    answers: Array | None = None  # of a classifier that logs no scores: a class, or UNKNOWN
+    stated: Array | None = None  # its confidence in them; NaN where it gave none
+
+    @property
+    def predicted(self) -> Array:
+        """A logged answer that is no class is filed under the likeliest one, and `unanswered` tells it apart."""
+        best = self.logits.argmax(axis=1)
+        return np.asarray(best if self.answers is None else np.where(self.answers >= 0, self.answers, best))
+
+    @property
+    def unanswered(self) -> Array:
+        return np.zeros(len(self), bool) if self.answers is None else self.answers < 0
 
     def __len__(self) -> int:
         return len(self.logits)
 
     def take(self, index: Array | slice) -> Encoded:
-        return Encoded(self.logits[index], *(_take(a, index) for a in (self.vectors, self.inputs, self.truncated)))
+        return Encoded(**{name: array[index] for name, array in vars(self).items() if array is not None})
 
     @staticmethod
     def join(parts: list[Encoded]) -> Encoded:

@@ -66,7 +66,8 @@ class Tally:
     strata: Array  # Stratum x class: rows
     with_label: Array  # prediction: rows that came with a label
     leads: Array  # Answer x LEAD_BINS: the lead of the model's best logit, in equal shares of the calibration rows
-    confusion: Any  # label x the model's prediction, sparse
+    unanswered: Array  # rows whose logged answer is no class, by the prediction that they are filed under
+    confusion: Any  # label x the model's prediction, sparse, without those
     lookalikes: Any  # label x best knn label, sparse, without the unfamiliar rows
     unfamiliar: Array  # Stratum x class
     least_rank: Array  # Stratum x class: twice the Mann-Whitney U of the least knn score, against the calibration rows
@@ -109,7 +110,7 @@ class Tally:
     @property
     def predicted(self) -> Array:
         """Rows that the model put in each class."""
-        return self.strata[Stratum.ALL, :]
+        return self.strata[Stratum.ALL, :] - self.unanswered
 
     @property
     def accuracy(self) -> float | None:
@@ -201,6 +202,7 @@ class Labelling:
     labelled: int = 0
     worth: float | None = None  # in fair labels, where a design was declared
     blanks: int = 0  # rows that were drawn for labelling, and came back without a label
+    disputed: int = 0  # rows without a label, since their annotators disagree
     bare_strata: Sequence[tuple[str, int]] = ()  # strata without a label, with their rows
 
 
@@ -225,6 +227,8 @@ class AuditCounts:
     unknown_labels: dict[str, int] = field(default_factory=dict)
     empty_texts: int = 0
     repeated_ids: int = 0
+    unknown_answers: dict[str, int] | None = None  # the commonest that are no class; None unless answers were logged
+    doubted: int = 0  # labels of familiar rows that are flagged as suspect, or in whose place another is suggested
     date_columns: Sequence[str] = ()
     repetition: Repetition = Repetition()
     amendment: Amendment | None = None

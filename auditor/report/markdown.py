@@ -17,7 +17,7 @@ def write_markdown(result: Result, path: Path) -> None:
     record = result.record
     facts = {
         "Data": f"{words.data_name(result)}, {words.rows_line(result)}",
-        "Model": record.model.name if record.model and result.mode != "labels" else None,
+        "Model": words.model_name(result),
         "Version": record.settings.get("model_version"),
         "Period": record.settings.get("period"),
     }

@@ -19,12 +19,21 @@ def summary(result: Result) -> str:
     figures = [(name, f"{value} ({beside})" if beside else value) for name, value, beside in words.key_figures(result)]
     if flagged := [f"{flag.rows:,} {words.KINDS[flag.name].lower()}" for flag in result.flags if flag.rows]:
         figures.append(("Flagged rows", ", ".join(flagged)))
-    lines += _fields([("Data", f"{words.data_name(result)}: {words.rows_line(result)}"), *figures])
+    lines += _fields(
+        [
+            ("Data", f"{words.data_name(result)}: {words.rows_line(result)}"),
+            ("Columns", words.columns_read(result)),
+            *figures,
+        ]
+    )
     if result.requirements:
         lines += ["", f"Requirements: {statuses(result.requirements)}"]
         shown = words.worst_first(result.requirements)[:STORIES_SHOWN]
         lines += _fields([(each.status, f"{words.required(each)}: {words.measured(each)}") for each in shown], "  ")
-    for caveat in words.caveats(result):
+    for caveat in [
+        *(note for note in result.notes if "count as unlabelled" in note and "disagree" not in note),
+        *words.caveats(result),
+    ]:
         lines += ["", _wrap(caveat)]
     if not result.change_tested:
         lines += ["", _wrap(words.NO_CHANGE_TEST)]

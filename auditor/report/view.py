@@ -268,7 +268,7 @@ class ReportView:
     def settings(self) -> dict[str, str]:
         """Those that bear on an audit and have a value, apart from the policy, which has its own table."""
         elsewhere = {*Policy.model_fields, *Grid.model_fields, *Planning.model_fields, "alpha", "no_pdf"}
-        elsewhere |= set() if self.result.mode == "labels" else {"encoder"}
+        elsewhere |= set() if self.result.mode == "labels" or self.setting("answer_column") else {"encoder"}
         given = self.result.record.settings.items()
         return {
             name: _spell(value) for name, value in given if name not in elsewhere and value not in (None, [], {}, ())

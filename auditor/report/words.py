@@ -227,7 +227,32 @@ def caveats(result: Result) -> list[str]:
             f"Of those sent for labelling, {blanks} got no label. If they were skipped as hard, the figures flatter "
             "the model."
         )
+    if result.counts.disputed:
+        told.append(
+            f"The annotators disagree on {count(result.counts.disputed, 'row')}, which count as unlabelled. "
+            "If those are the hard ones, the figures flatter the model."
+        )
+    if "answer" in result.record.columns:
+        told.append(
+            "The classifier logs only its answers. Accuracy, precision and recall are theirs. The sets, and so "
+            "coverage, are "
+            "this audit's own, made from each answer and its text."
+        )
     return told
+
+
+def model_name(result: Result) -> str | None:
+    """A sentence encoder is not the model under audit."""
+    record = result.record
+    if "answer" in record.columns:
+        return f'the answers logged in "{record.columns["answer"]}"'
+    return record.model.name if record.model and result.mode != "labels" else None
+
+
+def columns_read(result: Result) -> str:
+    """The texts and labels first."""
+    roles = sorted(result.record.columns.items(), key=lambda each: each[0] not in ("text", "text_pair", "label"))
+    return ", ".join(f'{role.partition(":")[0].replace("_", " ")} "{line(name, 60)}"' for role, name in roles)
 
 
 def earlier_verdicts(result: Result) -> list[str]:

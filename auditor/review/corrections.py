@@ -55,11 +55,13 @@ def corrected(
 
     A class that the model lacks has no number, so a column of numbers that is to hold one becomes one of names.
     So does one that labels were joined to: the copy holds those too, with their weights.
+    Labels in lists or fields become a plain column of that name.
     """
     labels, joined_weights = audited["label"], "weight" in audited.column_names and "weight" not in data.columns
     name, classes = data.columns.get("label"), {each.label for each in result.classes}
     kind, wanted = _label_type(data, name), {label for label in changes.values() if label is not None}
     as_names = bool(result.record.labels or (wanted - classes and pl.Series(pa.array([], kind)).dtype != pl.String))
+    as_names |= not data.has_plain_labels
     spellings: dict[str, object] = {label: label for label in wanted}
     if as_names:
         kind = pa.string()
@@ -68,7 +70,7 @@ def corrected(
     changed, start = np.array(sorted(changes), dtype=np.int64), 0
     for batch in data.batches():
         table = pa.table(batch)
-        as_given = _decoded(batch[name]) if name else pa.nulls(len(batch))
+        as_given = _decoded(batch[name]) if name in table.column_names else pa.nulls(len(batch))
         values = (labels.slice(start, len(batch)) if as_names else as_given).to_pylist()
         for row in changed[(start <= changed) & (changed < start + len(batch))].tolist():
             label = changes[row]
@@ -76,18 +78,28 @@ def corrected(
         weights = audited["weight"].slice(start, len(batch)) if joined_weights else None
         start += len(batch)
         column = pa.array(values, kind)
-        if name and pa.types.is_dictionary(batch[name].type) and not as_names:
+        if name and not as_names and pa.types.is_dictionary(batch[name].type):
             categories = pa.concat_arrays([batch[name].dictionary, column.drop_null()]).unique()
             column = pa.DictionaryArray.from_arrays(
                 pc.index_in(column, categories), categories, ordered=batch[name].type.ordered
             )
-        if name:
+        if verdicts := data.columns.get("acceptance"):  # it would set the new labels aside
+            table = table.rename_columns({verdicts: f"{verdicts}_before_review"})
+        if name in table.column_names:
             table = table.set_column(table.schema.get_field_index(name), name, column)
         else:
-            table = table.append_column("label" if "label" not in table.column_names else "reviewed_label", column)
+            table = table.append_column(
+                name or ("label" if "label" not in table.column_names else "reviewed_label"), column
+            )
         metadata = {} if as_names else table.schema.metadata or {}  # it would give the column its old type
         if result.record.settings.get("redact"):
-            table = table.select([each for each in (data.columns.get("id"), name or table.column_names[-1]) if each])
+            table = table.select(
+                [
+                    each
+                    for each in (data.columns.get("id"), name or table.column_names[-1])
+                    if each in table.column_names
+                ]
+            )
         if weights is not None and result.record.labels and "weight" not in table.column_names:
             table = table.append_column("weight", weights)
         yield table.replace_schema_metadata(metadata | marks)
@@ -98,7 +110,7 @@ def _decoded(column: pa.Array) -> pa.Array:
 
 
 def _label_type(data: Dataset, name: str | None) -> pa.DataType:
-    column = _decoded(next(data.batches())[name]) if name else pa.nulls(0)
+    column = _decoded(next(data.batches())[name]) if name and data.has_plain_labels else pa.nulls(0)
     return pa.string() if pa.types.is_null(column.type) else column.type
 
 
@@ -125,7 +137,9 @@ def _new_spelling(label: str, counts: dict[str, int], kind: pa.DataType, data: D
     classes, label_map = [each.label for each in result.classes], result.record.settings.get("label_map") or {}
 
     def read(counts: dict[str, int]) -> dict[str, int]:
-        return resolve_labels(counts, classes, label_map, file=data.name, label_names=data.label_names).index
+        return resolve_labels(
+            counts, classes, label_map, file=data.name, label_names=data.label_names, reordered=bool(data.scores)
+        ).index
 
     before, place = read(counts), classes.index(label)
     numbers = range(len(data.label_names)) if data.label_names else [place]

@@ -30,8 +30,11 @@ def describe(rows: pl.DataFrame, baseline: Baseline, *, redact: bool) -> list[Ev
 
 def _describe(rows: pl.DataFrame, baseline: Baseline, redact: bool) -> list[Evidence]:
     encoded = Encoded(rows["logits"].to_numpy(), rows["vectors"].to_numpy() if "vectors" in rows else None)
-    labels = rows["class"].to_numpy()
-    nearest = baseline.scorer.nearest(encoded, np.where(labels >= 0, labels, encoded.logits.argmax(1)), NEIGHBOURS)
+    labels, best = rows["class"].to_numpy(), encoded.logits.argmax(axis=1)
+    predicted = rows["predicted"].replace_strict(
+        baseline.classes, range(len(baseline.classes)), default=pl.Series(best)
+    )
+    nearest = baseline.scorer.nearest(encoded, np.where(labels >= 0, labels, predicted.to_numpy()), NEIGHBOURS)
     closest = np.argsort(baseline.scorer.score(encoded).knn, axis=1, kind="stable")[:, :2]
 
     def neighbours(places: Array, distances: Array) -> list[Neighbour]:
@@ -65,6 +68,8 @@ def _why(row: dict[str, Any], closest: list[str]) -> tuple[Any, str]:
     rival = suggested or next(name for name in closest if name != label)
     if row["class"] == UNKNOWN:
         return "unknown_label", f"The model has no class {label}. The row is most like {rival}."
+    if row["unanswered"]:
+        return "missed", f'The answer "{row["predicted"]}" is no class. The row is most like {closest[0]}.'
     if "unfamiliar" in row["flags"]:
         return "unfamiliar", "The row is far from all reference rows, and may belong to no class."
     if "suspect_label" in row["flags"]:

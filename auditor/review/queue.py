@@ -3,7 +3,17 @@
 import numpy as np
 import polars as pl
 
-from auditor.auditing.candidates import DOUBT, DOUBTED, FLAGGED_SHOWN, IS_UNKNOWN, MISSED, RANKED_BY, flagged, worst
+from auditor.auditing.candidates import (
+    DOUBT,
+    DOUBTED,
+    FLAGGED_SHOWN,
+    IS_UNKNOWN,
+    MISSED,
+    RANKED_BY,
+    UNANSWERED,
+    flagged,
+    worst,
+)
 from auditor.findings.check import Review
 from auditor.records.result import Story
 
@@ -11,6 +21,7 @@ HEADINGS = {
     "suspect_label": "Labels that the model doubts",
     "unfamiliar": "Unfamiliar rows",
     "ambiguous": "Ambiguous rows",
+    "unanswered": "Answers that are no class",
     "missed": "Rows that their set missed",
 }
 STORY_TURNS, DOUBTED_TURNS = 6, 4
@@ -36,6 +47,8 @@ def _story_rows(rows: pl.DataFrame, story: Story, review: Review) -> pl.DataFram
         return _unfamiliar(rows)
     if review == "unknown":
         return worst(rows, IS_UNKNOWN, "credibility")
+    if review == "unanswered":
+        return worst(rows, UNANSWERED, "credibility")
     if review == "missed":
         return worst(rows, (MISSED | DOUBTED) & (inside if story.classes else True))
     if review == "disputed":
@@ -52,6 +65,7 @@ def arrange(rows: pl.DataFrame, stories: list[tuple[Story, Review | None]], budg
         if review and story.severity != "info" and not story.waived
     ]
     usual = [
+        (worst(rows, UNANSWERED, "credibility"), HEADINGS["unanswered"], None, 1),
         (worst(rows, DOUBTED & ~flagged("unfamiliar")), HEADINGS["suspect_label"], None, DOUBTED_TURNS),
         (_unfamiliar(rows), HEADINGS["unfamiliar"], None, 1),
         (worst(rows, flagged("ambiguous"), "ambiguity_score"), HEADINGS["ambiguous"], None, 1),

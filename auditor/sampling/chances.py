@@ -29,15 +29,12 @@ class Guesses:
 
     start: int
     probabilities: Array  # rows x classes
+    predicted: Array
     sets: Array | None  # rows x classes, where a rule is about coverage
 
     @property
     def span(self) -> slice:
         return slice(self.start, self.start + len(self.probabilities))
-
-    @cached_property
-    def predicted(self) -> Array:
-        return np.asarray(self.probabilities.argmax(axis=1))
 
 
 @dataclass(frozen=True)
@@ -56,7 +53,8 @@ class Question:
         """Rows x labels: the probabilities of a success and of a failure."""
         p, metric = guesses.probabilities, self.rule.metric
         if self.labels is None:
-            success = (p.max(axis=1) if metric == "accuracy" else (p * guesses.sets).sum(axis=1)).clip(0, 1)[:, None]
+            right = p[np.arange(len(p)), guesses.predicted]
+            success = (right if metric == "accuracy" else (p * guesses.sets).sum(axis=1)).clip(0, 1)[:, None]
             return success, 1 - success
         p = p[:, self.labels]
         inside = (

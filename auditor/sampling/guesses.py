@@ -28,7 +28,7 @@ def guessed(file: SurveyedDataset, encoding: Encoding, baseline: Baseline, *, wi
         with progress(f"Scoring {file.name}", file.dataset.rows) as advance:
             for rows in file.shards(embeddings=with_sets):
                 encoded = encoding(rows, advance)
-                arrays = {"probabilities": softmax(encoded.logits, axis=1)}
+                arrays = {"probabilities": softmax(encoded.logits, axis=1), "predicted": encoded.predicted}
                 if with_sets:
                     parts = spans(*encoded.logits.shape)
                     arrays["sets"] = np.concatenate([predict(encoded.take(span), baseline).sets for span in parts])
@@ -38,7 +38,7 @@ def guessed(file: SurveyedDataset, encoding: Encoding, baseline: Baseline, *, wi
         def passes() -> Iterator[Guesses]:
             for start in starts:
                 with np.load(Path(work) / f"{start}.npz", allow_pickle=False) as saved:
-                    yield Guesses(start, saved["probabilities"], saved.get("sets"))
+                    yield Guesses(start, saved["probabilities"], saved["predicted"], saved.get("sets"))
 
         yield passes
 

@@ -1,7 +1,8 @@
 """Every score, for rows against one reference set."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,8 @@ class Scored:
     novelty: Array  # rows: the mean distance to the k nearest reference rows of any class
     vectors: Array  # rows x width, float32, as searched
     logits: Array
+    predicted: Array
+    unanswered: Array
     method: Method
     input_ratio: Array | None = None
     weight: float | None = None  # of `joint`
@@ -45,11 +48,10 @@ class Scored:
         return self._cache[key]
 
     def take(self, index: Array | slice) -> "Scored":
-        by_row = (self.knn, self.own, self.other, self.novelty, self.vectors, self.logits)
-        knn, own, other, novelty, vectors, logits = (each[index] for each in by_row)
-        ratio = None if self.input_ratio is None else self.input_ratio[index]
-        known = {key: scores[index] for key, scores in self._cache.items()}
-        return Scored(knn, own, other, novelty, vectors, logits, self.method, ratio, self.weight, known)
+        by_row: dict[str, Any] = {
+            name: each[index] for name, each in vars(self).items() if isinstance(each, np.ndarray)
+        }
+        return replace(self, **by_row, _cache={key: scores[index] for key, scores in self._cache.items()})
 
 
 def gamma_of(name: str, gamma: float) -> float | None:
@@ -123,7 +125,7 @@ class Scorer:
         placed, ratio = self.place(rows), None
         if self._inputs and rows.inputs is not None:
             ratio = self._inputs.distances(self._inputs.space.place(rows.inputs), [1])[0].ratio
-        shared = placed.astype(np.float32), rows.logits, self.method, ratio
+        shared = placed.astype(np.float32), rows.logits, rows.predicted, rows.unanswered, self.method, ratio
         return [
             Scored(
                 found.ratio, found.own, found.other, found.novelty, *shared, None if weights is None else weights[at]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from auditor import runtime
-from auditor.auditing.files import ROWS_FILE, ScoredFile
+from auditor.auditing.files import ROWS_FILE, ScoredFile, with_row_counts
 from auditor.auditing.folds import in_folds
 from auditor.auditing.streaming import against_baseline
 from auditor.baseline.folder import BaselineFolder
@@ -76,7 +76,9 @@ def assess(
     series = None if history is None else _series(scored, record, settings, history)
     amendment = again.amendment if again else _amendment(scored, series, draft)
     context = check_context(
-        replace(scored.counts, amendment=amendment),
+        with_row_counts(
+            replace(scored.counts, amendment=amendment), draft / ROWS_FILE, answers=bool(settings.answer_column)
+        ),
         settings,
         record.created.date(),
         [*series.earlier.values()] if series else None,

@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 
 from auditor.configuration import as_toml
+from auditor.dataset.columns import ROLES
 from auditor.dataset.table import open_dataset
 from auditor.errors import InputError, listing
 from auditor.inputs.classes import find_classes, require_named_classes
 from auditor.inputs.survey import SurveyedDataset
-from auditor.records.rows import SLICE
 from auditor.settings import AuditedColumns, Columns, Machine, Method, Options, Policy, RunOptions, Settings, Sources
 from auditor.store import replacing
 
@@ -50,7 +50,7 @@ def init(data: str, settings: Settings, path: Path) -> str:
     for key in Sources.model_fields:
         if values.get(key) and Path(values[key]).exists():
             values[key] = Path(os.path.relpath(values[key], path.parent)).as_posix()
-    values |= {f"{role}_column": name for role, name in file.dataset.columns.items() if not role.startswith(SLICE)}
+    values |= {f"{role}_column": name for role, name in file.dataset.columns.items() if role in ROLES}
     values |= {key: getattr(settings, key) for key in ("alpha", "tolerance", "false_alarm_rate")}
     examples = EXAMPLES | {"require": ["accuracy>=85%", f"recall[{classes[0]}]>=70%", "precision[*]>=50%"]}
     lines = ["# Settings of confide-audit. A flag wins over a key, and paths are relative to this file."]

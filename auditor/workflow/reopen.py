@@ -9,6 +9,7 @@ from auditor.configuration import make_settings
 from auditor.dataset.label_file import LabelFile, read_label_file
 from auditor.dataset.table import Dataset, open_dataset
 from auditor.errors import InputError, listing
+from auditor.inputs.survey import with_classes
 from auditor.records.result import RESULT_FILE, Result
 from auditor.settings import AuditedColumns, Settings
 from auditor.store import read_record
@@ -27,9 +28,10 @@ def reopen_data(result: Result, path: str | None = None) -> Dataset:
     source, columns = result.record.data, result.record.columns
     if not (path := path or source.path):
         raise InputError("This audit read a table in memory, not a file, so its data cannot be opened again.")
-    as_read = {f"{role}_column": columns.get(role, "") for role in ("label", "weight", "stratum")}
+    as_read = {f"{role}_column": columns.get(role, "") for role in ("text", "label", "weight", "stratum")}
+    settings = with_classes(recorded_settings(result, **as_read), [each.label for each in result.classes])
     try:
-        dataset = open_dataset(path, recorded_settings(result, **as_read).part(AuditedColumns))
+        dataset = open_dataset(path, settings.part(AuditedColumns))
     except InputError as error:
         raise InputError(f"The audited data cannot be opened again: {error} If it has moved, give --data.") from None
     if dataset.source.sha256 != source.sha256:

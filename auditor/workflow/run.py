@@ -5,11 +5,10 @@ from pathlib import Path
 from auditor.auditing.files import ROWS_FILE
 from auditor.auditing.folds import FOLDS_FOLDER
 from auditor.baseline.folder import BaselineFolder, open_baseline
-from auditor.dataset.table import open_dataset
 from auditor.findings.cases import check_cases
 from auditor.history.folder import append, read_history, require_writable
 from auditor.inputs.model import model_sha256
-from auditor.inputs.survey import SurveyedDataset, open_audited
+from auditor.inputs.survey import SurveyedDataset, open_audited, open_trusted
 from auditor.inputs.tuning_rows import read_tuning_rows
 from auditor.records.evidence import Evidence
 from auditor.records.manifest import MANIFEST_FILE, Manifest
@@ -19,7 +18,7 @@ from auditor.report.markdown import write_markdown
 from auditor.report.render import HTML_FILE, PDF_FILE, require_pdf, write_reports
 from auditor.report.sheet import write_sheet
 from auditor.review.evidence import EVIDENCE_FILE, write_evidence
-from auditor.settings import Columns, Settings
+from auditor.settings import Settings
 from auditor.store import folder_hashes, sha256_of, staged, work_folder, write_record
 from auditor.verification.files import RENDERED, SHEET_FILE, keep_edited
 from auditor.workflow.assess import OWN_BASELINE, assess, recorded
@@ -32,7 +31,7 @@ def run(data: object, settings: Settings) -> tuple[Result, Path]:
     """The result, and the audit folder."""
     baseline = open_baseline(Path(settings.baseline)) if settings.baseline else None
     settings = (baseline.adopt(settings) if baseline else settings).with_rule_columns()
-    file = open_audited(data, settings)
+    file = open_audited(data, settings, baseline.info.classes if baseline else _calibrated_classes(settings))
     if not settings.no_pdf:
         require_pdf()
     history = read_history(Path(settings.history)) if settings.history else None
@@ -51,6 +50,12 @@ def run(data: object, settings: Settings) -> tuple[Result, Path]:
     return assessment.result, out
 
 
+def _calibrated_classes(settings: Settings) -> list[str]:
+    if settings.classes or not settings.logits_column or settings.calibration is None:
+        return []
+    return open_trusted(settings.calibration, settings).scored_classes
+
+
 def _default_folder(file: SurveyedDataset, baseline: BaselineFolder | None, settings: Settings) -> Path:
     """Named by the content of every input, so that only the same audit ever takes an earlier one's place."""
     inputs: list[object] = [file.dataset.source.sha256, Result.model_fields["format_version"].default]
@@ -59,7 +64,7 @@ def _default_folder(file: SurveyedDataset, baseline: BaselineFolder | None, sett
         inputs.append(baseline.sha256)
     else:
         trusted = [each for each in (settings.reference, settings.calibration) if each is not None]
-        inputs += [open_dataset(each, settings.part(Columns), slices_optional=True).source.sha256 for each in trusted]
+        inputs += [open_trusted(each, settings).dataset.source.sha256 for each in trusted]
         inputs += [model_sha256(settings), read_tuning_rows(settings.tuned_on).tolist()]
     return Path("audits") / f"{file.dataset.stem}-{sha256_of(inputs, recorded(settings))[:8]}"
 

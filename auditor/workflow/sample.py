@@ -40,7 +40,7 @@ def sample(data: str, given: Settings, rows: int, out: Path) -> str:
     )
     settings, classes = settings.with_rule_columns(), folder.info.classes
     require_named_classes(settings, classes)
-    file = open_audited(data, settings)
+    file = open_audited(data, settings, classes)
     folder.shape.require(file, like="the baseline")
     encoding, baseline = folder.load(settings)
     unlabelled = _unlabelled(match_labels(file, classes, settings, encoding))
@@ -80,7 +80,7 @@ def sample(data: str, given: Settings, rows: int, out: Path) -> str:
 
 def _worth(weights: Array, baseline: Baseline) -> str:
     worth = weights.sum() ** 2 / (weights**2).sum()
-    accuracy = np.mean(baseline.measures.predicted == baseline.measures.labels)
+    accuracy = np.mean(baseline.measures.right)
     margin = 100 * (accuracy - lower_bound(accuracy * worth, worth, 0.025))
     return f"They are worth {count(worth, 'fair label')}, which give accuracy to within about {margin:.1f} points."
 

@@ -1,0 +1,67 @@
+"""What a classifier answered, and how sure it said it was."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from auditor.dataset.label_cells import as_labels
+from auditor.dataset.named_scores import best_names
+from auditor.dataset.names import NameIndex, integer_of
+from auditor.dataset.values import BadValue, as_name, as_numbers
+from auditor.records.rows import UNKNOWN, Array
+
+CONFIDENCE_WORDS = {
+    "very low": "0.1",
+    "low": "0.3",
+    "medium": "0.5",
+    "moderate": "0.5",
+    "high": "0.7",
+    "very high": "0.9",
+}
+AROUND_A_NAME = " \t\r\n\"'`*."
+
+
+def as_answers(column: pl.Series) -> pl.Series:
+    """Of names with scores, the best. A language model's text stays as it is, though it looks like a broken record."""
+    try:
+        return as_labels(column) if (best := best_names(column)) is None else best
+    except BadValue:
+        if column.dtype.is_nested():
+            raise
+        return as_name(column)
+
+
+def as_confidences(column: pl.Series) -> Array:
+    """Only their order matters. NaN is a row without one."""
+    column = column.list.first() if column.dtype == pl.List and (column.list.len() <= 1).all() else column
+    if column.dtype in (pl.String, pl.Categorical, pl.Enum):
+        words = as_name(column).str.to_lowercase().str.replace_all("_", " ")
+        column = words.replace(CONFIDENCE_WORDS | dict.fromkeys(("none", "null", "n/a", "na"), "nan"))
+    return as_numbers(column)
+
+
+def confidence_scale(confidences: Array) -> str:
+    known = confidences[np.isfinite(confidences)]
+    if (known < 0).any():
+        return "confidences under 0"
+    return "confidences over 1" if len(known) and np.median(known) > 1 else "confidences from 0 to 1"
+
+
+class AnswerIndex:
+    """Each answer's class, or UNKNOWN. `numbered` has the names that whole numbers stand for, where that is known."""
+
+    def __init__(self, classes: Sequence[str], label_map: dict[str, str], numbered: Sequence[str] = ()) -> None:
+        self._classes, self.numbered = NameIndex(classes), list(numbered)
+        self._mapped, self._targets = NameIndex(label_map), list(label_map.values())
+
+    def __call__(self, answers: pl.Series) -> Array:
+        places = {answer: self._place(answer) for answer in answers.drop_nulls().unique()}
+        return answers.replace_strict(places, default=UNKNOWN, return_dtype=pl.Int32).fill_null(UNKNOWN).to_numpy()
+
+    def _place(self, answer: str) -> int:
+        spellings = [answer, answer.strip(AROUND_A_NAME)]
+        mapped = [self._targets[at] for at in map(self._mapped.find, spellings) if at is not None]
+        if (number := integer_of(answer)) is not None and 0 <= number < len(self.numbered):
+            spellings.append(self.numbered[number])
+        return next((place for place in map(self._classes.find, mapped or spellings) if place is not None), UNKNOWN)

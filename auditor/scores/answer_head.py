@@ -1,0 +1,68 @@
+"""Logits for a classifier that logs only its answer: the true label's probability, given answer, confidence and text.
+
+Three voters are stacked on the reference rows, each row voted on by a fit that left it out: how likely this answer is
+under each label, the answer times its confidence's rank, and a linear discriminant on the text's vector.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import logit
+
+from auditor.records.rows import Array, Encoded
+from auditor.scores.discriminant import discriminant_votes, fit_discriminant
+from auditor.scores.label_error import LEAST_ROWS, STACK_CELLS, STRAY_CLEAN
+from auditor.scores.stacking import fit_stack
+
+FOLDS, QUANTILES = 5, 200
+PRIOR_ROWS = 10
+"""A class's own errors outweigh those of all classes together once it has more rows than this."""
+
+
+def fit_answer_head(rows: Encoded, labels: Array, classes: int) -> dict[str, Array]:
+    fitted, fold = _voters(rows, labels, classes), np.arange(len(labels)) % FOLDS
+    if len(labels) < LEAST_ROWS:
+        return fitted | {"weights": np.array([1.0, 0, 0]), "biases": np.zeros(classes)}
+    stacked = np.arange(len(labels)) // FOLDS % max(1, len(labels) // max(STACK_CELLS // classes, 1000)) == 0
+    votes, given = [], []
+    for left_out in (fold == each for each in range(FOLDS)):
+        voters = _voters(rows.take(~left_out), labels[~left_out], classes)
+        votes.append(np.stack(_votes(voters, rows.take(left_out & stacked))))
+        given.append(labels[left_out & stacked])
+    sizes = np.bincount(labels, minlength=classes) + 1.0
+    weights, biases = fit_stack(np.concatenate(votes, axis=1), sizes, np.concatenate(given), STRAY_CLEAN)
+    return fitted | {"weights": weights, "biases": biases}
+
+
+def with_answer_logits(head: dict[str, Array], rows: Encoded) -> Encoded:
+    logits = np.tile(head["biases"].astype(np.float32), (len(rows), 1))
+    for weight, vote in zip(head["weights"], _votes(head, rows), strict=True):
+        logits += weight * vote
+    return replace(rows, logits=logits)
+
+
+def _voters(rows: Encoded, labels: Array, classes: int) -> dict[str, Array]:
+    """The last line of the table of answers by labels is that of answers which are no class."""
+    assert rows.answers is not None and rows.vectors is not None
+    answers = np.where(rows.answers < 0, classes, rows.answers)
+    wrong = np.bincount(answers[answers != labels], minlength=classes + 1) + 1.0
+    accuracy = ((answers == labels).sum() + 1) / (len(labels) + 2)
+    table = np.outer(wrong, PRIOR_ROWS * (1 - accuracy) / (wrong.sum() - wrong[:classes])).astype(np.float32)
+    np.fill_diagonal(table, PRIOR_ROWS * accuracy)
+    np.add.at(table, (answers, labels), 1)
+    stated = np.empty(0) if rows.stated is None else rows.stated[np.isfinite(rows.stated)]
+    levels = np.quantile(stated, (np.arange(QUANTILES) + 0.5) / QUANTILES, method="nearest") if len(stated) else stated
+    return {"answers": np.log(table / table.sum(axis=0)), "levels": levels} | fit_discriminant(
+        rows.vectors, labels, classes
+    )
+
+
+def _votes(voters: dict[str, Array], rows: Encoded) -> list[Array]:
+    assert rows.answers is not None and rows.vectors is not None
+    by_answer = voters["answers"][np.maximum(rows.answers, -1)]
+    by_confidence, levels = np.zeros_like(by_answer), voters["levels"]
+    if rows.stated is not None:
+        sure = np.flatnonzero((rows.answers >= 0) & np.isfinite(rows.stated))
+        ranks = sum(np.searchsorted(levels, rows.stated[sure], side) for side in ("left", "right"))
+        by_confidence[sure, rows.answers[sure]] = logit((ranks + 1) / (2 * len(levels) + 2))
+    return [by_answer, by_confidence, discriminant_votes(voters, rows.vectors)]

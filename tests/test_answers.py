@@ -1,0 +1,94 @@
+"""A classifier that logs only its answers gets the whole audit, and every figure of it is the answers' own."""
+
+import numpy as np
+import polars as pl
+import pytest
+from test_modes import TOPICS, tickets
+from tiny_models import tiny_checkpoint
+from worlds import checks, command
+
+import auditor
+from auditor.dataset.answers import AnswerIndex, as_answers, as_confidences
+from auditor.errors import InputError
+from auditor.records.rows import UNKNOWN
+
+REFUSAL = "Sorry, I cannot help with secret things."
+
+
+def answered(rows, seed, wrong=0.1, refused=0.02):
+    """Wrong answers are less sure."""
+    frame, rng = tickets(rows, seed), np.random.default_rng(seed)
+    names, luck = np.array(list(TOPICS), object), rng.random(rows)
+    truth = frame["label"].replace_strict(list(TOPICS), range(3)).to_numpy()
+    answers = names[(truth + (luck < wrong) * rng.integers(1, 3, rows)) % 3]
+    answers[luck > 1 - refused] = REFUSAL
+    sure = np.where(luck < wrong, rng.choice([0.5, 0.7, 0.9], rows), rng.choice([0.7, 0.9, 0.9, 1], rows))
+    return frame.with_columns(said=pl.Series(answers.tolist()), sure=sure)
+
+
+@pytest.fixture(scope="module")
+def options(tmp_path_factory):
+    encoder = tiny_checkpoint(tmp_path_factory.mktemp("encoder"), head=False)
+    return {"encoder": encoder, "answer_column": "said", "confidence_column": "sure"}
+
+
+@pytest.fixture(scope="module")
+def baseline(tmp_path_factory, options):
+    return auditor.calibrate(answered(1600, 1), out=tmp_path_factory.mktemp("answers") / "baseline", **options)
+
+
+def test_the_figures_are_those_of_the_logged_answers(audit, here):
+    (month := answered(800, 2)).write_parquet("month.parquet")
+    result = audit("month.parquet", require="precision[money]>=50%")
+    money, rows = month.filter(said="money"), pl.read_parquet(result.folder / "rows.parquet")
+    assert result.verdict == "pass" and rows["predicted"].to_list() == month["said"].to_list()
+    assert result.accuracy == pytest.approx((month["said"] == month["label"]).mean())
+    assert result.requirements[0].estimate == pytest.approx((money["label"] == "money").mean())
+    assert next(each for each in result.classes if each.label == "money").predicted_share == money.height / 800
+    assert result.counts.unknown_answers == (month["said"] == REFUSAL).sum() > 0
+    assert result.predictors[0].coverage == pytest.approx(0.9, abs=0.04) and result.predictors[2].coverage > 0.86
+    page = (result.folder / "report.html").read_text()
+    assert REFUSAL in page and "this audit&#39;s own" in page and "Answers that are no class" in page
+    assert command("verify", result.folder).out.startswith("VERIFIED")
+    assert REFUSAL in command("explain", result.folder, month["said"].index_of(REFUSAL), "--row").out
+
+
+def test_more_wrong_answers_fail_and_refusals_are_blamed_on_the_classifier(audit):
+    assert audit(answered(800, 3, wrong=0.35)).verdict == "fail"
+    result = audit(answered(800, 3, refused=0.3))
+    assert result.verdict == "fail" and ("unknown_answers",) in checks(result) and result.stories[0].cause == "model"
+
+
+def test_a_file_of_answers_can_be_audited_against_itself_and_redacted(here, options):
+    month = answered(600, 4)
+    result = auditor.audit(month, no_pdf=True, redact=True, **options)
+    assert result.mode == "folds" and result.accuracy == pytest.approx((month["said"] == month["label"]).mean())
+    tables = [pl.read_parquet(path).write_json() for path in result.folder.rglob("*.parquet")]
+    texts = [path.read_text() for path in result.folder.iterdir() if path.suffix in (".json", ".html", ".md", ".xml")]
+    assert not any("secret" in text for text in tables + texts)
+
+
+def test_rows_are_chosen_for_labelling_by_the_answers(baseline, here):
+    answered(2000, 5).drop("label").write_parquet("month.parquet")
+    done = command(
+        "sample", "month.parquet", "--baseline", baseline, "--require", "precision[film]>=70%", "--out", "s.csv"
+    )
+    drawn = pl.read_csv("s.csv").join(answered(2000, 5).with_row_index("id").cast({"id": pl.Int64}), on="id")
+    assert done.status == 0 and (drawn["said"] == "film").mean() > 0.5
+
+
+def test_what_does_not_fit_the_baseline_is_refused(audit, options, here):
+    with pytest.raises(InputError, match="confidences over 1, but the baseline has confidences from 0 to 1"):
+        audit(answered(100, 2).with_columns(pl.col("sure") * 100))
+    with pytest.raises(InputError, match="made from logged answers, without --logits-column"):
+        audit(answered(100, 2), logits_column="sure")
+    with pytest.raises(InputError, match='answers are no class, such as "Class: '):
+        auditor.calibrate(answered(200, 1).with_columns(said="Class: " + pl.col("said")), **options)
+
+
+def test_answers_and_confidences_as_they_are_written():
+    written = ["Refund", ' "refund". ', "[{'label': 'a', 'score': 0.1}", "money back", "1", "It is a refund", None]
+    index = AnswerIndex(["billing", "refund"], {"money back": "refund"}, numbered=["refund", "billing"])
+    assert index(as_answers(pl.Series(written))).tolist() == [1, 1, UNKNOWN, 1, 0, UNKNOWN, UNKNOWN]
+    stated = as_confidences(pl.Series(["85%", "0,5", "High", None, "null"]))
+    assert stated == pytest.approx([0.85, 0.5, 0.7, np.nan, np.nan], nan_ok=True)
