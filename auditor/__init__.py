@@ -1,4 +1,4 @@
-"""confide-audit: offline conformal audits of labelled text data. `calibrate` and `audit` are all that is public."""
+"""confide-audit: offline conformal audits of labelled text data. Only what `__all__` names is public."""
 
 import os
 from typing import TYPE_CHECKING, Any
@@ -12,9 +12,9 @@ if not os.path.isdir(os.path.join(__path__[0], "templates")):
     __path__.append(os.path.dirname(__path__[0]))
 
 if TYPE_CHECKING:
-    from auditor.api import audit, calibrate
+    from auditor.api import audit, calibrate, load
 
-__all__ = ["audit", "calibrate"]
+__all__ = ["audit", "calibrate", "load"]
 
 
 def __getattr__(name: str) -> Any:

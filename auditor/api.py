@@ -1,14 +1,17 @@
 """The Python API. Options are the keys of confide-audit.toml; bad input raises ValueError."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import polars as pl
 from pydantic import Field
 
 from auditor.configuration import load_settings
 from auditor.records.result import Result
 from auditor.settings import Settings
 from auditor.workflow import calibrate as calibrating
+from auditor.workflow.predict import LoadedBaseline
 from auditor.workflow.run import run
 
 
@@ -44,3 +47,29 @@ def audit(data: Any, *, config: str | Path | None = None, **options: Any) -> Aud
     """Audit a path or a polars, pandas or Arrow table, write the audit folder, and return the result."""
     result, folder = run(data, _settings(config, options))
     return Audit(**dict(result), folder=folder)
+
+
+class Model:
+    """An approved model, as `load` returns it."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._loaded = LoadedBaseline(settings)
+
+    def predict(self, data: Any) -> pl.DataFrame:
+        """A row for each of a text, a list of texts or of pairs, or a polars, pandas or Arrow table.
+
+        Several threads may call it at once.
+        """
+        if isinstance(data, str):
+            return self._loaded.of_texts([data])
+        is_table = hasattr(data, "columns") or hasattr(data, "schema")
+        if isinstance(data, Iterable) and not is_table and not isinstance(data, dict | set | bytes):
+            return self._loaded.of_texts(data.to_pylist() if hasattr(data, "to_pylist") else list(data))
+        tables: list[pl.DataFrame] = []
+        self._loaded.stream(self._loaded.open(data), tables.append)
+        return pl.concat(tables)
+
+
+def load(baseline: str | Path, *, config: str | Path | None = None, **options: Any) -> Model:
+    """Load a baseline once, to predict with it many times."""
+    return Model(_settings(config, options | {"baseline": baseline}))

@@ -78,14 +78,19 @@ def exit_status(verdict: "Verdict", fail_on: str) -> int:
 def _audit(data: str, settings: "Settings") -> "Verdict":
     """Returns the verdict that the exit status follows."""
     from auditor.report.terminal import summary
-    from auditor.store import file_sha256
     from auditor.workflow.run import run
 
     result, out = run(data, settings)
     show(summary(result))
-    show(f"\nReport: {out / 'report.html'}" + ("" if settings.no_pdf else f" and {out / 'report.pdf'}"))
-    show(f"Manifest SHA-256: {file_sha256(out / 'manifest.json')}")
+    _show_files(out, pdf=not settings.no_pdf)
     return result.exit_verdict or result.verdict
+
+
+def _show_files(out: Path, *, pdf: bool) -> None:
+    from auditor.store import file_sha256
+
+    show(f"\nReport: {out / 'report.html'}" + f" and {out / 'report.pdf'}" * pdf)
+    show(f"Manifest SHA-256: {file_sha256(out / 'manifest.json')}")
 
 
 def _version(asked: bool) -> None:
@@ -151,6 +156,36 @@ def sample(
     from auditor.workflow.sample import sample
 
     show(sample(data, settings, rows, out))
+
+
+@command("baseline redact Columns Machine")
+def predict(
+    data: Data,
+    settings: "Settings",
+    out: Annotated[Path, Option(metavar="FILE", help="The .parquet file to write.")] = Path("predictions.parquet"),
+) -> None:
+    """Give each row its set and its decision, without labels or a report."""
+    from auditor.workflow.predict import predict
+
+    show(predict(data, settings, out))
+
+
+@command()
+def compare(
+    old: Annotated[Path, Argument(metavar="OLD_AUDIT", help="The approved model's audit.")],
+    new: Annotated[Path, Argument(metavar="NEW_AUDIT", help="The candidate's audit of the same rows.")],
+    out: Annotated[Path | None, Option(metavar="DIR", help="Default: comparisons/<both audits' hashes>.")] = None,
+    margin: Annotated[float, Option(metavar="X", help="A fall in accuracy that does not matter.")] = 0.01,
+    no_pdf: Annotated[bool, Option("--no-pdf", help="Write no PDF.")] = False,
+) -> None:
+    """Say whether a candidate may replace the approved model."""
+    from auditor.report.comparison import summary
+    from auditor.workflow.compare import compare
+
+    comparison, folder = compare(old, new, out, margin, pdf=not no_pdf)
+    show(summary(comparison, folder))
+    _show_files(folder, pdf=not no_pdf)
+    raise typer.Exit({"worse": FAILED, "undecided": INCONCLUSIVE}.get(comparison.verdict, 0))
 
 
 @command("Sources Columns Policy", file=False)

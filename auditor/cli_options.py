@@ -19,6 +19,7 @@ EVERYDAY = (
     "reference",
     "calibration",
     "require",
+    "max_error",
     "labels",
     "label_column",
     "history",

@@ -86,7 +86,7 @@ def measure_name(requirement: Requirement) -> str:
     """Such as "recall of fraud where channel is web"."""
     of = "" if requirement.label is None else f" of {class_names([requirement.label])}"
     column, _, value = (requirement.slice or "").partition("=")
-    return f"{requirement.metric}{of}" + (f" where {column} is {names([value])}" if column else "")
+    return f"{requirement.metric.replace('_', ' ')}{of}" + (f" where {column} is {names([value])}" if column else "")
 
 
 def demand(requirement: Requirement) -> str:
@@ -129,3 +129,18 @@ def certainty(p: float | None) -> str:
     odds = min(1 / max(p, 1e-300), 1e6)
     step = 10 ** math.floor(math.log10(odds))
     return f"Chance alone would do this in under 1 in {odds // step * step:,.0f} audits."
+
+
+def points(change: float | None, *, signed: bool = False) -> str:
+    """
+    >>> points(0.01), points(-0.1234, signed=True)
+    ('1 point', '-12.3 points')
+    """
+    if change is None:
+        return NONE
+    number = f"{100 * change:{'+' * signed}z.1f}".removesuffix(".0")
+    return f"{number} point{'s' * (number.lstrip('+-') != '1')}"
+
+
+def points_between(low: float | None, high: float | None) -> str:
+    return NONE if low is None or high is None else f"{100 * low:+z.1f} to {100 * high:+z.1f}"

@@ -8,8 +8,9 @@ from typing import Literal, get_args
 
 from auditor.errors import InputError, listing
 
-Metric = Literal["accuracy", "coverage", "precision", "recall"]
+Metric = Literal["accuracy", "coverage", "precision", "recall", "automation_error", "automation_share"]
 METRICS: tuple[Metric, ...] = get_args(Metric)
+OF_AUTOMATION = ("automation_error", "automation_share")
 EACH = "*"
 _RULE = re.compile(
     r"(?P<metric>[^\W\d][\w ]*?)\s*(?:(?P<bracket>[\[(])(?P<label>.*)[\])])?\s*(?P<sign>[<>=≥≤]+)\s*"
@@ -67,6 +68,8 @@ def parse_rule(text: str) -> Rule:
         label = EACH
     elif metric == "accuracy" and label:
         metric = "recall"  # a class's accuracy
+    elif metric in OF_AUTOMATION:
+        label = None
     number = Decimal(found["number"].replace(",", "."))
     percent = "%" if found["percent"] or number > 1 else ""
     if (target := float(number / 100 if percent else number)) > 1:

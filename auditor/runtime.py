@@ -2,13 +2,17 @@
 
 import io
 import os
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from auditor.errors import InputError
 
+T = TypeVar("T")
+R = TypeVar("R")
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _FATAL_ONLY = 4  # every error also arrives as an exception
 
@@ -21,6 +25,18 @@ def threads() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "")
     limit = int(asked) if asked.isdecimal() else 0
     return int(min(cpu_count(), limit) if limit else cpu_count())
+
+
+def in_threads(job: Callable[[T], R], items: Sequence[T], workers: int) -> Generator[R]:
+    """The results in order. Starting a thread costs more than one text does, so a single item gets none."""
+    if len(items) < 2:
+        yield from map(job, items)
+        return
+    with ThreadPoolExecutor(workers) as pool:
+        try:
+            yield from pool.map(job, items)
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def provider(device: str) -> str:

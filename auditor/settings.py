@@ -13,7 +13,7 @@ from auditor.rules import Rule, parse_rule
 CONFIG_FILE = "confide-audit.toml"
 SCORES = (
     *("knn", "entmax", "sparsemax", "log-margin", "opt-entmax"),
-    *("lac", "raps", "nm1", "nm2", "1nn", "joint"),
+    *("lac", "raps", "nm1", "nm2", "1nn", "joint", "consensus"),
 )
 CALIBRATIONS = ("pooled", "classwise", "clustered")
 CheckName = Literal[
@@ -71,6 +71,11 @@ def _pairs(value: Any) -> Any:
 
 def _text(value: Any) -> Any:
     return str(value) if isinstance(value, Path | date) else value
+
+
+def _share(value: Any) -> Any:
+    """Dividing the text's own digits keeps 0.7% exactly 0.007."""
+    return f"{value.strip('% ')}e-2" if isinstance(value, str) and value.rstrip().endswith("%") else value
 
 
 def _lower(value: Any) -> Any:
@@ -133,6 +138,9 @@ class Method(Graph):
     raps_penalty: float = option(0.01, "What raps adds for each rank past the free ones.", ge=0)
     raps_free_ranks: int = option(5, "Ranks that raps does not penalise.", ge=0)
     max_reference: int | None = option(None, "Sample the reference rows, by class, down to this many.", ge=2)
+    max_error: Annotated[float | None, BeforeValidator(_share)] = option(
+        None, "Freeze which rows need no person, with at most this share wrong among them, such as 5%.", gt=0, le=0.5
+    )
 
     @field_validator("predictors")
     @classmethod
@@ -277,7 +285,9 @@ class RunOptions(Options):
 class Planning(Options):
     """What only `calibrate` reads."""
 
-    title = "Planning"
+    title = "Planning and lineage"
+    supersedes: Text = option(None, "The baseline that this one replaces. Page 1 and the history say so.")
+    reason: str | None = option(None, "Why it is replaced, beside --supersedes.")
     catch_drop: float = option(0.2, "Plan the rows needed to catch this fall in a class's coverage.", gt=0, lt=1)
 
 

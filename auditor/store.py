@@ -156,6 +156,8 @@ def _publish(draft: Path, out: Path, marker: str, stale: Collection[str]) -> Non
 
 def _refuse_foreign(out: Path, marker: str, names: list[str]) -> None:
     ours = written_names(out, marker, names)
+    if marker not in ours and (clash := [name for name in names if name in ours and (out / name).exists()]):
+        raise InputError(f"{out} already holds {clash[0]}, from another command. Choose another --out.")
     if foreign := [name for name in names if (out / name).exists() and name not in ours]:
         raise InputError(f"{out} already holds {foreign[0]}, which confide-audit did not write. Choose another --out.")
 

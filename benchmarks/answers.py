@@ -72,10 +72,16 @@ def main():
     for sure in (False, True):
         unchanged(pl.concat([calibration, clean]).sample(fraction=1, shuffle=True, seed=0), classes, sure, args.splits)
     columns = ["id", "text", "label", "said"]
-    baseline = auditor.calibrate(calibration.select(columns), answer_column="said", out=args.work / "answers")
-    for name, month in {"clean_month": clean, "bad_month": bad}.items():
-        result = auditor.audit(month.select(columns), baseline=baseline, out=args.work / f"answers-{name}")
-        print(f"{name}: {result.verdict}, coverage {result.predictors[0].coverage:.3f}. {result.summary}")
+    for given, reference in {"with": logged(args, "reference")[0].select(columns), "without": None}.items():
+        baseline = auditor.calibrate(
+            calibration.select(columns), reference=reference, answer_column="said", out=args.work / "answers"
+        )
+        for name, month in {"clean_month": clean, "bad_month": bad}.items():
+            result = auditor.audit(month.select(columns), baseline=baseline, out=args.work / f"answers-{name}")
+            print(
+                f"{name}, {given} a reference file: {result.verdict}, coverage {result.predictors[0].coverage:.3f}. "
+                f"{result.summary}"
+            )
 
 
 if __name__ == "__main__":

@@ -8,7 +8,8 @@ import polars as pl
 
 from auditor.inputs.encoding import Encoding, probes
 from auditor.inputs.model import model_classes, open_model
-from auditor.records.rows import Rows
+from auditor.inputs.rows import text_starts
+from auditor.records.rows import Encoded, Rows
 from auditor.settings import Method, Settings
 
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -68,3 +69,7 @@ def encoded(args, name, file, *, model=True, folder=None):
 
 def answers(args, name, file):
     return pl.read_parquet(args.data / name / f"{file}.answers.parquet")
+
+
+def numbers(frame):
+    return Encoded(frame["logits"].to_numpy(), frame["embedding"].to_numpy(), texts=text_starts(frame))

@@ -1,16 +1,19 @@
 """Time and peak memory of whole commands, as files, classes and reference sets grow.
 
-python benchmarks/scale.py DATA WORK BANKING77_MODEL [--cases banking77 texts logits classes reference rules files]
+python benchmarks/scale.py DATA WORK BANKING77_MODEL [--cases banking77 texts logits ...]
 """
 
 import argparse
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pyarrow.parquet as pq
+
+import auditor
 
 PART_ROWS = 20_000
 # A child's peak memory starts from its parent's, so a small process stands between this one and the command.
@@ -116,13 +119,36 @@ def in_small_files(work):
         )
 
 
+def predicting(work, banking, model):
+    """One text at a time from a loaded baseline, and a file beside `run`."""
+    trusted = {role: banking / f"{role}.parquet" for role in ("reference", "calibration")}
+    baseline, month = (
+        auditor.calibrate(model=model, max_error=0.05, out=work / "automating", **trusted),
+        banking / "clean_month.parquet",
+    )
+    loaded, times = auditor.load(baseline), []
+    for text in pl.read_parquet(month)["text"].head(1_000):
+        start = time.perf_counter()
+        loaded.predict(text)
+        times.append(time.perf_counter() - start)
+    print(
+        f"| one text: median {1000 * np.median(times):.1f} ms, and 99 in 100 within "
+        f"{1000 * np.quantile(times, 0.99):.1f} ms | | | |"
+    )
+    for _ in range(2):
+        timed("predict, 3,080 rows", "predict", month, "--baseline", baseline, "--out", work / "predictions.parquet")
+        timed("run --no-pdf, 3,080 rows", "run", month, "--baseline", baseline, "--out", work / "audit", "--no-pdf")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path, help="keeps the generated files; about 5 GB")
     parser.add_argument("model", type=Path)
     parser.add_argument(
-        "--cases", nargs="+", default=["banking77", "texts", "logits", "classes", "reference", "rules", "files"]
+        "--cases",
+        nargs="+",
+        default=["banking77", "texts", "logits", "classes", "reference", "rules", "files", "predict"],
     )
     args = parser.parse_args()
     work, banking = args.work, args.data / "banking77"
@@ -159,6 +185,8 @@ def main():
         with_rules(work)
     if "files" in args.cases:
         in_small_files(work)
+    if "predict" in args.cases:
+        predicting(work, banking, args.model)
 
 
 if __name__ == "__main__":

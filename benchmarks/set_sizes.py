@@ -1,19 +1,17 @@
 """Mean set size and worst-class coverage beside MAPIE, crepes and TorchCP, over repeated splits.
 
 pip install --no-deps torchcp
-python benchmarks/set_sizes.py DATA --banking-model MODEL --work WORK
+python benchmarks/set_sizes.py DATA WORK --banking77-model MODEL
 
 Each split draws as many calibration rows as the data set's own calibration file has, in proportion by class, from
 that file and the test file together. Every predictor sees the same logits and splits. WORK keeps the encoded rows
 and the BERT-tiny that is fine-tuned for clinc150.
 """
 
-import argparse
 import logging
 import sys
 import warnings
 from collections import defaultdict
-from pathlib import Path
 from unittest.mock import MagicMock
 
 import numpy as np
@@ -21,39 +19,18 @@ import polars as pl
 import torch
 from crepes import ConformalClassifier
 from crepes.extras import hinge
-from finetune import finetune
+from encoded_data import arguments, encoded, numbers
 from mapie.classification import SplitConformalClassifier
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.model_selection import StratifiedShuffleSplit
 
-from auditor.inputs.model import open_model
-from auditor.records.model import Probe
-from auditor.records.rows import Encoded
 from auditor.scores.predictors import calibrate_predictors
 from auditor.scores.scorer import fit_scorer
-from auditor.settings import Method, Settings
+from auditor.settings import Method
 
 TESTS = {"banking77": "clean_month", "clinc150": "test", "sst2": "test"}
-OURS = ("knn", "entmax", "lac", "joint", "knn/clustered", "joint/clustered")
-
-
-def encoded(args, name, part):
-    path = args.work / f"{name}.{part}.npz"
-    if not path.exists():
-        model = {"banking77": args.banking_model, "clinc150": args.work / "clinc150-tiny", "sst2": args.sst2_model}[
-            name
-        ]
-        if name == "clinc150" and not model.exists():
-            finetune(pl.read_parquet(args.data / name / "reference.parquet"), model)
-        rows, probe = pl.read_parquet(args.data / name / f"{part}.parquet"), Probe("last", "mean")
-        encoder = open_model(Settings(model=model), [probe])
-        outputs = encoder.encode(rows["text"].to_list(), None, [probe])
-        classes = [each.lower() for each in encoder.info.classes]
-        labels = [classes.index(label.lower()) for label in rows["label"]]
-        np.savez(path, logits=outputs.logits, vectors=outputs.vectors[probe], labels=labels)
-    arrays = np.load(path)
-    return Encoded(arrays["logits"], arrays["vectors"]), arrays["labels"]
+OURS = ("knn", "entmax", "lac", "joint", "consensus", "knn/clustered", "joint/clustered")
 
 
 class Logged(ClassifierMixin, BaseEstimator):
@@ -109,12 +86,12 @@ def torchcp_sets(logits, labels, audited, alpha):
 
 
 def compare(args, name):
-    parts = [encoded(args, name, part) for part in ("calibration", TESTS[name])]
-    rows, labels = Encoded.join([each for each, _ in parts]), np.concatenate([each for _, each in parts])
-    scored = fit_scorer(*encoded(args, name, "reference"), Method(predictors=OURS), "auto").score(rows)
+    reference, *parts = (encoded(args, name, part)[0] for part in ("reference", "calibration", TESTS[name]))
+    rows, labels = numbers(pl.concat(parts)), pl.concat(parts)["class"].to_numpy()
+    scored = fit_scorer(numbers(reference), reference["class"].to_numpy(), Method(predictors=OURS), "auto").score(rows)
     logits, splits = (
         rows.logits.astype(float),
-        StratifiedShuffleSplit(args.splits, train_size=len(parts[0][1]), random_state=1),
+        StratifiedShuffleSplit(args.splits, train_size=parts[0].height, random_state=1),
     )
     for alpha in (0.1, 0.05):
         sizes, coverages = defaultdict(list), defaultdict(list)
@@ -139,21 +116,16 @@ def show(title, sizes, coverages):
         print("  {:34}{:9.3f}{:10.3f}{:30.3f}{:16.3f}".format(who, *figures))
     rivals = [who for who in sizes if who.endswith(("classwise", "rc3p")) and not who.startswith("ours")]
     for peer in sorted(rivals, key=lambda who: np.mean(sizes[who]))[:3]:
-        gaps = (np.array(sizes["ours joint/classwise"]) - sizes[peer]) / np.mean(sizes[peer])
+        gaps = (np.array(sizes["ours consensus/classwise"]) - sizes[peer]) / np.mean(sizes[peer])
         error = gaps.std(ddof=1) / len(gaps) ** 0.5
-        print(f"  joint/classwise against {peer}: {gaps.mean():+.1%} (standard error {error:.1%})", flush=True)
+        print(f"  consensus/classwise against {peer}: {gaps.mean():+.1%} (standard error {error:.1%})", flush=True)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--banking-model", required=True)
-    parser.add_argument("--sst2-model", default="distilbert/distilbert-base-uncased-finetuned-sst-2-english")
-    parser.add_argument("--work", type=Path, required=True)
+    parser = arguments(__doc__)
     parser.add_argument("--sets", nargs="+", default=list(TESTS), choices=TESTS)
     parser.add_argument("--splits", type=int, default=20)
     args = parser.parse_args()
-    args.work.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     torch.manual_seed(0)

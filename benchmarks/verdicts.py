@@ -7,7 +7,7 @@ from collections import Counter
 
 import numpy as np
 import polars as pl
-from encoded_data import arguments, encoded
+from encoded_data import arguments, encoded, numbers
 from simulation import Auditor, Pool
 
 from auditor.findings.power import detectable_overall
@@ -16,10 +16,6 @@ from auditor.inputs.split import reference_half
 from auditor.records.rows import UNLABELLED, Encoded, Rows
 
 TESTS = {"banking77": "clean_month", "sst2": "test", "nber": "unchanged"}
-
-
-def numbers(frame):
-    return Encoded(frame["logits"].to_numpy(), frame["embedding"].to_numpy())
 
 
 class Splits:

@@ -18,7 +18,7 @@ from tiny_models import tiny_checkpoint
 
 import auditor
 from auditor.phrases import percent
-from auditor.records.result import Coverage
+from auditor.records.coverage import Coverage
 from auditor.report import charts, figures, words
 from auditor.report.pdf import typesetting
 from auditor.report.view import PAPER, SCREEN, ReportView

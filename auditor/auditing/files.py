@@ -1,5 +1,6 @@
 """The file under audit, and what scoring it gives."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +21,7 @@ from auditor.inputs.limits import require_rule_room
 from auditor.inputs.survey import Survey
 from auditor.records.base import Source
 from auditor.records.rates import RateCounts, RowWeights
+from auditor.records.result import Predecessor
 from auditor.records.rows import SLICE, UNLABELLED, Array, Rows
 from auditor.records.tally import AuditCounts, Labelling
 from auditor.settings import Settings
@@ -117,6 +119,8 @@ class ScoredFile:
     reference: Source | None
     baseline: Source | None = None
     calibration: Source | None = None
+    lineage: Sequence[Predecessor] = ()
+    cautions: Sequence[str] = ()
 
 
 def with_row_counts(counts: AuditCounts, rows_file: Path, *, answers: bool) -> AuditCounts:

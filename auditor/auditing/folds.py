@@ -17,7 +17,7 @@ from auditor.encoder.head import head_logits
 from auditor.errors import InputError
 from auditor.inputs.keys import DISTINCT_SHARE, among, first_rows
 from auditor.inputs.limits import require_room
-from auditor.inputs.rows import EncodedRows
+from auditor.inputs.rows import EncodedRows, text_starts
 from auditor.inputs.split import sampled
 from auditor.inputs.survey import SurveyedDataset
 from auditor.inputs.tuning_rows import read_tuning_rows
@@ -129,6 +129,10 @@ def _require_foldable(file: SurveyedDataset, settings: Settings, with_model: boo
             f"{file.name} has no labels, so nothing can be calibrated on it. "
             "Name its labels with --label-column, or give --baseline, or --model and --calibration."
         )
+    if settings.max_error:
+        raise InputError(
+            "--max-error is frozen on calibration rows. Give --calibration or --baseline, or leave it out."
+        )
     if not with_model and (settings.reference is not None or settings.layer == "softmax"):
         option = "--layer softmax" if settings.reference is None else "--reference"
         raise InputError(f"{option} needs a model. Give --model or --logits-column.")
@@ -167,7 +171,7 @@ def _save(folds: Folds, folder: Path, redact: bool) -> None:
         if rows:
             texts = pl.col("^(text|text_pair|answer)$")
             rows.frame.with_columns(texts.str.head(0) if redact else texts).write_parquet(folder / f"{name}.parquet")
-            arrays = {key: array for key, array in vars(rows.encoded).items() if array is not None}
+            arrays = {key: array for key, array in vars(rows.encoded).items() if array is not None and key != "texts"}
             np.savez(folder / f"{name}.npz", allow_pickle=False, keys=rows.keys, labels=rows.labels, **arrays)
     np.save(folder / "tuned.npy", folds.tuned)
 
@@ -177,7 +181,7 @@ def load_folds(folder: Path, classes: list[str], method: Method) -> Folds:
         with np.load(folder / FOLDS_FOLDER / f"{name}.npz", allow_pickle=False) as saved:
             arrays = dict(saved)
         frame = pl.read_parquet(folder / FOLDS_FOLDER / f"{name}.parquet", glob=False)
-        return EncodedRows(frame, arrays.pop("keys"), arrays.pop("labels"), Encoded(**arrays))
+        return EncodedRows(frame, arrays.pop("keys"), arrays.pop("labels"), Encoded(**arrays, texts=text_starts(frame)))
 
     reference = load("reference") if (folder / FOLDS_FOLDER / "reference.npz").exists() else None
     return Folds(load("rows"), reference, None, classes, method, np.load(folder / FOLDS_FOLDER / "tuned.npy"))

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from auditor.auditing.candidates import candidate_places, whole_rows
 from auditor.auditing.repeats import Repeats
@@ -13,8 +12,8 @@ from auditor.auditing.yardstick import Yardstick
 from auditor.baseline.chunks import spans
 from auditor.baseline.fit import Baseline
 from auditor.baseline.measures import leads, measure
-from auditor.baseline.predict import Prediction, answer_names, predict
-from auditor.inputs.rows import joined, shortened
+from auditor.baseline.predict import Prediction, answer_names, name_lists, predict
+from auditor.inputs.rows import shortened
 from auditor.records.rates import RowWeights
 from auditor.records.rows import UNKNOWN, UNLABELLED, Array, Encoded, Rows
 from auditor.records.tally import FLAGS, Tallies
@@ -63,7 +62,7 @@ def audit_shard(shard: Shard, encoded: Encoded, yardstick: Yardstick, options: R
 def _audit(shard: Shard, encoded: Encoded, yardstick: Yardstick, redact: bool) -> tuple[pl.DataFrame, Tallies]:
     baseline = yardstick.baseline
     prediction = predict(encoded, baseline)
-    measures = measure(prediction.scored, shard.labels, baseline.predictors)
+    measures = measure(prediction.scored, shard.labels, baseline.predictors, doubting=bool(baseline.automation))
     measured = MeasuredRows(
         measures=measures,
         flags=baseline.flagger.flag_labels(measures, prediction.flags),
@@ -82,9 +81,10 @@ def _table(
     shard: Shard, encoded: Encoded, prediction: Prediction, measured: MeasuredRows, baseline: Baseline, redact: bool
 ) -> pl.DataFrame:
     frame, labels, flags, scored = shard.rows.frame, shard.labels, measured.flags, prediction.scored
-    given, texts = np.maximum(labels, 0), joined(frame).to_list()
+    given, wording, texts = np.maximum(labels, 0), baseline.label_wording, encoded.texts
+    worded = wording.votes(texts) if wording and texts is not None and any(texts) else None
     doubt, likely = label_error(
-        baseline.label_error, encoded.vectors, encoded.logits, scored.own, scored.other, given, texts=texts
+        baseline.label_error, encoded.vectors, encoded.logits, scored.own, scored.other, given, worded=worded
     )
     names = pl.Series([*baseline.classes, None], dtype=pl.String)
 
@@ -99,24 +99,18 @@ def _table(
         "id": frame["id"],
         "label": frame["label"].zip_with(pl.Series(labels == UNKNOWN), named(labels)),
         "predicted": answer_names(prediction, frame, baseline.classes, redact=redact),
-        "prediction_set": _lists(prediction.sets, baseline.classes),
+        "prediction_set": name_lists(prediction.sets, baseline.classes),
         "credibility": flags.credibility,
         "confidence": flags.confidence,
         "label_p_value": labelled(flags.label_p),
-        "flags": _lists(np.column_stack(measured.flag_columns), list(FLAGS)),
+        "flags": name_lists(np.column_stack(measured.flag_columns), list(FLAGS)),
         "label_error_score": labelled(doubt),
         "ambiguity_score": 1 - flags.confidence,
         "novelty_score": measured.measures.novelty,
         "suggested_label": named(np.where(likely == labels, -1, likely)),
     }
+    if prediction.automate is not None:
+        columns["automate"] = prediction.automate
     if shard.weighted:
         columns["weight"] = pl.Series(np.where(labels == UNLABELLED, np.nan, shard.weights.own), nan_to_null=True)
     return pl.DataFrame(columns)
-
-
-def _lists(members: Array, names: list[str]) -> pl.Series:
-    """For each row, the names of its true columns."""
-    offsets = np.append(0, members.sum(axis=1).cumsum())
-    return pl.Series(
-        pa.LargeListArray.from_arrays(offsets, pa.array(names, pa.large_string()).take(members.nonzero()[1]))
-    )

@@ -1,7 +1,6 @@
 """A file of any size against a baseline, shard by shard."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
 from dataclasses import replace
 from importlib.metadata import version
 from itertools import islice
@@ -12,18 +11,18 @@ import numpy as np
 from auditor.auditing.checkpoint import Checkpoint
 from auditor.auditing.cluster import run_on_ray
 from auditor.auditing.files import ROWS_FILE, AuditedFile, ScoredFile
+from auditor.auditing.pipeline import overlapped
 from auditor.auditing.repeats import Repeats
 from auditor.auditing.shard import Shard, audit_shard
 from auditor.auditing.yardstick import Yardstick
 from auditor.baseline.fit import Baseline
 from auditor.baseline.folder import BaselineFolder
 from auditor.inputs.classes import require_named_classes
-from auditor.inputs.encoding import Encoding
 from auditor.inputs.keys import among
 from auditor.inputs.labelled import match_labels
 from auditor.inputs.limits import refuse_overlap
 from auditor.inputs.survey import SurveyedDataset
-from auditor.progress import Advance, progress, say
+from auditor.progress import progress, say
 from auditor.records.rows import Encoded
 from auditor.settings import AuditedColumns, Settings
 from auditor.store import sha256_of
@@ -57,7 +56,7 @@ def against_baseline(
         if settings.ray:
             provider = run_on_ray(shards, folder, settings, checkpoint.add, advance) or provider
         else:
-            _run_here(shards, encoding, finish, advance)
+            overlapped(shards, lambda shard: encoding(shard.rows, advance), finish)
     checkpoint.write_rows(draft / ROWS_FILE)
 
     notes = [*audited.notes, *info.notes]
@@ -75,6 +74,8 @@ def against_baseline(
         reference=info.reference,
         baseline=folder.source,
         calibration=info.calibration,
+        lineage=info.lineage,
+        cautions=info.cautions,
     )
 
 
@@ -108,20 +109,3 @@ def _shards(audited: AuditedFile, repeats: Repeats, skip: int) -> Iterator[Shard
     for rows in islice(audited.data.file.shards(), skip, None):
         numbers = rows.start + np.arange(len(rows))
         yield audited.shard(numbers, rows, repeats.take(numbers))
-
-
-def _run_here(
-    shards: Iterator[Shard], encoding: Encoding, finish: Callable[[Shard, Encoded], None], advance: Advance
-) -> None:
-    """While one shard is encoded, the next is read and the last is scored."""
-    with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as scorer:
-        scoring: Future[None] | None = None
-        reading = reader.submit(next, shards, None)
-        while shard := reading.result():
-            reading = reader.submit(next, shards, None)
-            encoded = encoding(shard.rows, advance)
-            if scoring:
-                scoring.result()
-            scoring = scorer.submit(finish, shard, encoded)
-        if scoring:
-            scoring.result()

@@ -5,15 +5,19 @@ import polars as pl
 
 from auditor.auditing.tally import answers
 from auditor.baseline.measures import Measures
-from auditor.records.rates import SET_ASIDE, WHOLE_FILE, RateCounts, RowWeights
-from auditor.records.rows import SLICE, UNLABELLED
+from auditor.records.rates import BAND, SET_ASIDE, WHOLE_FILE, RateCounts, RowWeights
+from auditor.records.rows import SLICE, UNLABELLED, Array
 
 
-def count_rates(rows: Measures, weights: RowWeights, slices: pl.DataFrame) -> RateCounts:
+def count_rates(
+    rows: Measures, weights: RowWeights, slices: pl.DataFrame, bands: Array | None, accepted: int
+) -> RateCounts:
+    """So many of the first `bands` are `accepted` for automation."""
     own = np.nan_to_num(weights.own)
     table = pl.DataFrame(
         {
             "answer": answers(rows),
+            "automated": np.zeros(len(own), bool) if bands is None else bands < accepted,
             "rows": np.ones(len(own), np.int64),
             "firsts": weights.first.astype(np.int64),
             "unweighed": (own == 0).astype(np.int64),
@@ -29,6 +33,8 @@ def count_rates(rows: Measures, weights: RowWeights, slices: pl.DataFrame) -> Ra
         for column in slices
         if column.name.startswith(SLICE)
     }
+    if bands is not None:
+        groups[BAND] = pl.lit(pl.Series(bands).cast(pl.String).str.zfill(2))
     parts = []
     for column, values in groups.items():
         grouped = table.with_columns(column=pl.lit(column), value=values)

@@ -7,13 +7,14 @@ import numpy as np
 from auditor.auditing.repeats import calibration_repeats
 from auditor.auditing.tally import MeasuredRows, Tallier
 from auditor.auditing.weighing import count_rates
+from auditor.baseline.automation import Bands
 from auditor.baseline.chunks import spans
 from auditor.baseline.fit import Baseline
 from auditor.baseline.measures import leads
 from auditor.conformal import Predictor, rank
 from auditor.inputs.design import row_weights
 from auditor.records.rows import UNLABELLED, Array
-from auditor.records.tally import AuditCounts, Comparison, Labelling, PredictorFacts, Ranks, Tallies
+from auditor.records.tally import AuditCounts, AutomationFacts, Comparison, Labelling, PredictorFacts, Ranks, Tallies
 
 
 class Yardstick:
@@ -28,11 +29,14 @@ class Yardstick:
             logged=np.broadcast_to(UNLABELLED, len(baseline.keys)),
             slices=baseline.calibration,
         )
+        self._bands = Bands(baseline.automation, baseline.measures.doubt) if baseline.automation else None
         self._every = Tallier(self._calibration, len(baseline.classes), distinct=False)
         self._distinct = Tallier(self._calibration, len(baseline.classes), distinct=True)
 
     def tally(self, rows: MeasuredRows) -> Tallies:
-        own, rates, fair = rows is self._calibration, count_rates(rows.measures, rows.weights, rows.slices), rows.fair()
+        own, fair = rows is self._calibration, rows.fair()
+        bands = self._bands(rows.measures.doubt, rows.flags.unfamiliar) if self._bands else None
+        rates = count_rates(rows.measures, rows.weights, rows.slices, bands, self._bands.accepted if self._bands else 0)
         once = self._distinct.tally(fair, calibration=own)
         if rows.repeats.first.all() and self._calibration.repeats.first.all():
             return Tallies(once, once, rates)
@@ -49,6 +53,7 @@ class Yardstick:
     def compare(self, audited: Tallies) -> AuditCounts:
         """What only the audited file can tell is left for the caller to fill in."""
         baseline, calibration = self.baseline, self.own_tallies
+        rule, bands = baseline.automation, self._bands
         return AuditCounts(
             mode="baseline",
             classes=baseline.classes,
@@ -62,6 +67,7 @@ class Yardstick:
             labelling=Labelling(int(audited.rates.total("rows"))),
             reference_rows=np.bincount(baseline.reference["label"].to_numpy(), minlength=len(baseline.classes)),
             unfiltered_classes=[baseline.classes[label] for label in baseline.scorer.unfiltered_classes],
+            automation=AutomationFacts(rule.max_error, bands.accepted, len(bands.edges)) if rule and bands else None,
             calibration_overlap=int(self._calibration.repeats.seen_in_training.sum()),
         )
 

@@ -1,5 +1,6 @@
 """Scoring makes several passing arrays of rows x classes, so it goes a bounded number of cells at a time."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -30,17 +31,12 @@ def score_all(scorer: Scorer, rows: Encoded) -> Scored:
                 whole[key] = np.empty((len(rows), *array.shape[1:]), array.dtype)
             whole[key][span] = array
     knn, own, other, novelty = (whole.pop(name) for name in ("knn", "own", "other", "novelty"))
-    return Scored(
-        knn,
-        own,
-        other,
-        novelty,
-        np.empty((len(rows), 0)),
-        rows.logits,
-        rows.predicted,
-        rows.unanswered,
-        method,
-        None,
-        part.weight,
-        whole,
+    by_row: dict[str, Any] = {
+        "vectors": np.empty((len(rows), 0)),
+        "logits": rows.logits,
+        "predicted": rows.predicted,
+        "unanswered": rows.unanswered,
+    }
+    return replace(
+        part, knn=knn, own=own, other=other, novelty=novelty, **by_row, input_ratio=None, texts=rows.texts, _cache=whole
     )

@@ -1,22 +1,24 @@
 """All that an audit compares with, and how it is fitted from encoded rows."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
+from auditor.baseline.automation import AutomationRule
 from auditor.baseline.chunks import score_all, spans
 from auditor.baseline.flags import Flagger
 from auditor.baseline.measures import Measures, measure
 from auditor.conformal import Predictor
-from auditor.inputs.keys import DISTINCT_SHARE, RECOGNISABLE_SHARE, first_rows
+from auditor.inputs.keys import DISTINCT_SHARE, RECOGNISABLE_SHARE, combined, first_rows
 from auditor.inputs.rows import EncodedRows, joined
 from auditor.records.rows import SLICE, Array
 from auditor.scores.answer_head import fit_answer_head
 from auditor.scores.label_error import fit_label_error
 from auditor.scores.predictors import calibrate_predictors
-from auditor.scores.scorer import Scorer, fit_scorer
+from auditor.scores.scorer import Scorer, fit_scorer, fit_wording_voter
+from auditor.scores.wording import Wording
 from auditor.settings import Method
 
 FLAG_PREDICTOR = "knn/pooled"
@@ -37,6 +39,7 @@ class Baseline:
     has_texts: bool
     noisy: bool = False  # the calibration labels are no cleaner than the audited ones
     answer_head: dict[str, Array] = field(default_factory=dict)  # where the classifier logs only its answers
+    automation: AutomationRule | None = None
 
     @cached_property
     def keys(self) -> Array:
@@ -56,6 +59,14 @@ class Baseline:
     def sees_overlap(self) -> bool:
         """Whether equal keys in two files mean a shared row."""
         return self._distinct_share >= RECOGNISABLE_SHARE
+
+    @cached_property
+    def label_wording(self) -> Wording | None:
+        return Wording.among(self.label_error)
+
+    def rule_for(self, max_error: float) -> AutomationRule:
+        counted = first_rows(combined(self.keys, self.measures.labels)) | (not self.sees_overlap)
+        return AutomationRule.learn(self.flagger, counted, max_error)
 
     @cached_property
     def flagger(self) -> Flagger:
@@ -84,7 +95,8 @@ def fit(
     if reference.encoded.answers is not None:
         head = fit_answer_head(reference.encoded, reference.labels, len(classes))
         reference, calibration = reference.with_answer_head(head), calibration.with_answer_head(head)
-    scorer = fit_scorer(reference.encoded, reference.labels, method, device)
+    voters = fit_wording_voter(reference.encoded, reference.labels) if method.max_error else None
+    scorer = fit_scorer(reference.encoded, reference.labels, method, device, voters)
     rows, labels = calibration.encoded, calibration.labels
     scored = score_all(scorer, rows)
     predictors = calibrate_predictors(scored, labels, method)
@@ -101,8 +113,11 @@ def fit(
         reference_texts=reference_texts.to_list(),
         texts=texts.to_list(),
     )
-    measured = [measure(scored.take(span), labels[span], predictors) for span in spans(*rows.logits.shape)]
-    return Baseline(
+    measured = [
+        measure(scored.take(span), labels[span], predictors, doubting=bool(method.max_error))
+        for span in spans(*rows.logits.shape)
+    ]
+    baseline = Baseline(
         classes=classes,
         method=method,
         scorer=scorer,
@@ -117,3 +132,4 @@ def fit(
         noisy=noisy,
         answer_head=head,
     )
+    return replace(baseline, automation=baseline.rule_for(method.max_error)) if method.max_error else baseline

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from auditor.baseline.automation import AutomationRule
 from auditor.baseline.fit import Baseline, with_flag_predictor
 from auditor.baseline.measures import Measures
 from auditor.configuration import NOT_WITH_ANSWERS
@@ -19,6 +20,7 @@ from auditor.errors import InputError
 from auditor.inputs.encoding import Encoding, Shape
 from auditor.inputs.model import is_model
 from auditor.records.base import Source, Stored
+from auditor.records.result import Predecessor
 from auditor.records.rows import Array
 from auditor.rules import parse_rule
 from auditor.scores.scorer import Scorer
@@ -56,6 +58,10 @@ class BaselineInfo(Stored):
     """The names that whole numbers among the answers stand for."""
     form: str = ""
     """What audited files must have logged, if that is not a score for every class."""
+    automation_threshold: float | None = None
+    lineage: list[Predecessor] = []
+    cautions: list[str] = []
+    """What every audit against this baseline must say on page 1."""
     files: dict[str, str]
     """The SHA-256 of every other file."""
 
@@ -88,7 +94,13 @@ class BaselineFolder:
 
     @property
     def shape(self) -> Shape:
-        return Shape(len(self.info.classes), self.info.pairs, self.info.width, self.info.form)
+        return Shape(
+            len(self.info.classes),
+            self.info.pairs,
+            self.info.width,
+            self.info.form,
+            "arrays/scorer/wording_weight.npy" in self.info.files,
+        )
 
     def adopt(self, settings: Settings) -> Settings:
         """The settings with what the baseline freezes filled in. Asking for another value is an error."""
@@ -139,13 +151,19 @@ class BaselineFolder:
         answers = AnswerIndex(info.classes, settings.label_map, info.numbered_answers) if info.answer_column else None
         return Encoding(self.method, model, answers=answers, head=baseline.answer_head)
 
-    def _baseline(self, device: str) -> Baseline:
-        def arrays(group: str) -> dict[str, Array]:
-            names = [name for name in self.info.files if name.startswith(f"arrays/{group}/")]
-            return {Path(name).stem: np.load(self.folder / name, allow_pickle=False) for name in names}
+    def _arrays(self, group: str) -> dict[str, Array]:
+        names = [name for name in self.info.files if name.startswith(f"arrays/{group}/")]
+        return {Path(name).stem: np.load(self.folder / name, allow_pickle=False) for name in names}
 
-        method, rows, measures = self.method, arrays("rows"), arrays("measures")
-        measures.setdefault("unanswered", np.zeros(len(measures["labels"]), bool))  # format 1 has none
+    @property
+    def measures(self) -> Measures:
+        """Of the calibration rows. Format 1 knows neither logged answers nor automation."""
+        stored = self._arrays("measures")
+        rows = len(stored["labels"])
+        return Measures(**{"unanswered": np.zeros(rows, bool), "doubt": np.full(rows, np.inf)} | stored)
+
+    def _baseline(self, device: str) -> Baseline:
+        method, arrays = self.method, self._arrays
         return Baseline(
             classes=self.info.classes,
             method=method,
@@ -156,12 +174,13 @@ class BaselineFolder:
             ],
             label_error=arrays("label_error"),
             reference=pl.read_parquet(self.folder / "reference.parquet", glob=False),
-            reference_keys=rows["reference_keys"],
+            reference_keys=arrays("rows")["reference_keys"],
             calibration=pl.read_parquet(self.folder / "calibration.parquet", glob=False),
             calibration_logits=np.load(self.folder / "calibration_logits.npy", mmap_mode="r", allow_pickle=False),
-            measures=Measures(**measures),
+            measures=self.measures,
             has_texts=self.info.has_texts,
             answer_head=arrays("answer_head"),
+            automation=AutomationRule(method.max_error, self.info.automation_threshold) if method.max_error else None,
         )
 
 
@@ -191,9 +210,9 @@ def freeze(baseline: Baseline, info: BaselineInfo, model: OnnxEncoder | None, fo
     return BaselineFolder(folder, info, sha256, _stamps(folder, info))
 
 
-def open_baseline(folder: Path) -> BaselineFolder:
+def open_baseline(folder: Path, option: str = "--baseline") -> BaselineFolder:
     if not (folder / BASELINE_FILE).exists() and not (folder / SEAL_FILE).exists():
-        raise InputError(f"{folder} is not a baseline. Give --baseline a folder that `confide-audit calibrate` wrote.")
+        raise InputError(f"{folder} is not a baseline. Give {option} a folder that `confide-audit calibrate` wrote.")
     info = read_record(folder / BASELINE_FILE, BaselineInfo, REMEDY)
     if not (folder / SEAL_FILE).is_file():
         raise InputError(f"The baseline {folder} is damaged: {SEAL_FILE} is missing. {REMEDY}")

@@ -2,19 +2,35 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
+from auditor.baseline.fairness import refuse_picked, refuse_selected
 from auditor.baseline.fit import Baseline, fit
-from auditor.baseline.folder import BaselineFolder, BaselineInfo, freeze
+from auditor.baseline.folder import BaselineFolder, BaselineInfo, freeze, open_baseline
 from auditor.baseline.prepare import prepare
 from auditor.errors import InputError
+from auditor.findings.statistics import excess_tail
+from auditor.inputs.rows import EncodedRows
 from auditor.inputs.selection import RowSelection
+from auditor.phrases import percent
 from auditor.records.base import Source
+from auditor.records.result import Predecessor
 from auditor.settings import Settings
 
+FAR_WORSE = 0.15
 
-def write_baseline(settings: Settings, folder: Path) -> tuple[BaselineFolder, Baseline]:
+
+class MadeBaseline(NamedTuple):
+    folder: BaselineFolder
+    baseline: Baseline
+    reference: EncodedRows
+    calibration: EncodedRows
+
+
+def write_baseline(settings: Settings, folder: Path) -> MadeBaseline:
     if settings.calibration is None:
         raise InputError("There is nothing to calibrate on. Give --calibration labelled rows that the model never saw.")
     if not settings.has_classifier:
@@ -22,11 +38,16 @@ def write_baseline(settings: Settings, folder: Path) -> tuple[BaselineFolder, Ba
             "A baseline needs a model. Give --model, --logits-column for logged scores, or --answer-column for "
             "logged answers."
         )
+    lineage = _lineage(settings)
     rows = prepare(settings)
+    cautions = refuse_picked(rows.calibration.data)
     assert rows.reference is not None
     calibration, reference = rows.encode(rows.calibration), rows.encode_reference()
     method, vectors = rows.encoding.method, calibration.encoded.vectors
     baseline = fit(reference, calibration, rows.classes, method, settings.device, reference_keys=rows.reference.keys)
+    refuse_selected(
+        rows.calibration.data, baseline.calibration_logits, replace(rows.encoding, head=baseline.answer_head)
+    )
     if settings.redact:
         baseline = replace(baseline, reference=baseline.reference.with_columns(text=pl.lit(None, pl.String)))
     info = BaselineInfo(
@@ -48,9 +69,37 @@ def write_baseline(settings: Settings, folder: Path) -> tuple[BaselineFolder, Ba
         has_texts=baseline.has_texts,
         notes=list(dict.fromkeys([*rows.reference.notes, *rows.calibration.notes])),
         require=list(settings.require),
+        automation_threshold=baseline.automation.threshold if baseline.automation else None,
+        lineage=lineage,
+        cautions=cautions + _if_far_worse(settings, baseline),
         files={},
     )
-    return freeze(baseline, info, rows.encoding.model, folder), baseline
+    return MadeBaseline(freeze(baseline, info, rows.encoding.model, folder), baseline, reference, calibration)
+
+
+def _lineage(settings: Settings) -> list[Predecessor]:
+    if bool(settings.supersedes) != bool(settings.reason and settings.reason.strip()):
+        raise InputError("--supersedes and --reason go together: the baseline that is replaced, and why. Give both.")
+    if not (settings.supersedes and settings.reason):
+        return []
+    old = open_baseline(Path(settings.supersedes), option="--supersedes")
+    model = old.info.model.name if old.info.model and not old.info.answer_column else None
+    return [Predecessor(sha256=old.sha256, model=model, reason=settings.reason.strip()), *old.info.lineage]
+
+
+def _if_far_worse(settings: Settings, baseline: Baseline) -> list[str]:
+    """Rows that were copied out of a review sheet bear no mark, but most of them are wrong."""
+    if not settings.supersedes:
+        return []
+    before, now = open_baseline(Path(settings.supersedes)).measures.right, baseline.measures.right
+    chance = excess_tail(*np.array([(~now).sum(), len(now), (~before).sum(), len(before)]))
+    if before.mean() - now.mean() < FAR_WORSE or chance > 0.001:
+        return []
+    return [
+        f"Accuracy on the calibration rows is {percent(now.mean())}, against {percent(before.mean())} for the "
+        "baseline that was replaced. "
+        "If these rows were chosen for being suspect, they are no fair sample, and a pass against them means little."
+    ]
 
 
 def _without_path(rows: RowSelection) -> Source:

@@ -26,6 +26,7 @@ class Measures:
     rival_p: Array  # the largest p-value of any other label
     chosen: Array  # the label has the largest p-value; of equal ones, the smallest score decides
     unanswered: Array  # by row alone: the logged answer is no class, and `predicted` only says where the row is filed
+    doubt: Array  # by row alone: what automation goes by; infinite where it was not asked for
 
     @property
     def right(self) -> Array:
@@ -39,7 +40,7 @@ class Measures:
         return Measures(**{name: np.concatenate([vars(part)[name] for part in parts], -1) for name in vars(parts[0])})
 
 
-def measure(scored: Scored, labels: Array, predictors: list[Predictor]) -> Measures:
+def measure(scored: Scored, labels: Array, predictors: list[Predictor], *, doubting: bool = False) -> Measures:
     given = np.maximum(labels, 0)
     best, least, second = best_two(scored.knn)
     by_predictor = [_against(each, scored.of(each.name, each.gamma), given) for each in predictors]
@@ -58,6 +59,14 @@ def measure(scored: Scored, labels: Array, predictors: list[Predictor]) -> Measu
         rival_p=rival_p,
         chosen=chosen,
         unanswered=scored.unanswered,
+        doubt=doubts(scored) if doubting else np.full(len(labels), np.inf),
+    )
+
+
+def doubts(scored: Scored) -> Array:
+    """The `consensus` score of the model's own answer."""
+    return np.where(
+        scored.unanswered, np.inf, scored.of("consensus")[np.arange(len(scored.predicted)), scored.predicted]
     )
 
 

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
+from auditor.baseline.chunks import spans
 from auditor.baseline.fit import Baseline
 from auditor.baseline.flags import TextFlags
-from auditor.baseline.measures import best_two
-from auditor.records.rows import Array, Encoded
+from auditor.baseline.measures import best_two, doubts
+from auditor.records.rows import Array, Encoded, Rows
 from auditor.scores.scorer import Scored
 
 NO_CLASS, NO_ANSWER, ANSWER_SHOWN = "(no class)", "(no answer)", 200
@@ -20,16 +22,19 @@ class Prediction:
     predicted: Array  # the model's class
     sets: Array  # rows x classes, of the first predictor
     flags: TextFlags
+    automate: Array | None  # None if the baseline has no rule for it
 
 
 def predict(encoded: Encoded, baseline: Baseline) -> Prediction:
     scored, first = baseline.scorer.score(encoded), baseline.predictors[0]
     _, least, second = best_two(scored.knn)
+    flags, rule = baseline.flagger.flag_texts(least, second, scored.novelty.astype(np.float64)), baseline.automation
     return Prediction(
         scored=scored,
         predicted=scored.predicted,
         sets=first.sets(scored.of(first.name, first.gamma)),
-        flags=baseline.flagger.flag_texts(least, second, scored.novelty.astype(np.float64)),
+        flags=flags,
+        automate=rule.accepts(doubts(scored), flags.unfamiliar) if rule else None,
     )
 
 
@@ -40,3 +45,28 @@ def answer_names(prediction: Prediction, frame: pl.DataFrame, classes: list[str]
         return names
     given = pl.lit(NO_CLASS) if redact else pl.col("answer").str.head(ANSWER_SHOWN).fill_null(NO_ANSWER)
     return frame.select(pl.when(pl.Series(unanswered)).then(given).otherwise(names)).to_series()
+
+
+def name_lists(members: Array, names: list[str]) -> pl.Series:
+    """For each row, the names of its true columns."""
+    offsets = np.append(0, members.sum(axis=1).cumsum())
+    return pl.Series(
+        pa.LargeListArray.from_arrays(offsets, pa.array(names, pa.large_string()).take(members.nonzero()[1]))
+    )
+
+
+def prediction_table(rows: Rows, encoded: Encoded, baseline: Baseline, *, redact: bool) -> pl.DataFrame:
+    """What `predict` writes."""
+    tables = []
+    for span in spans(*encoded.logits.shape):
+        made, frame = predict(encoded.take(span), baseline), rows.frame[span]
+        columns = {
+            "id": frame["id"],
+            "predicted": answer_names(made, frame, baseline.classes, redact=redact),
+            "prediction_set": name_lists(made.sets, baseline.classes),
+            "credibility": made.flags.credibility,
+            "confidence": made.flags.confidence,
+            "unfamiliar": made.flags.unfamiliar,
+        }
+        tables.append(pl.DataFrame(columns | ({} if made.automate is None else {"automate": made.automate})))
+    return pl.concat(tables)

@@ -108,14 +108,19 @@ def _named(name: str, header: Header, *, several: bool = False) -> list[str]:
     if found := [each for each in header.columns if plain(each) == plain(name) and not (several and "*" in name)]:
         return found
     if several and ("," in name or "*" in name):
-        parts = [
-            fnmatch.filter(header.columns, part.strip()) or _named(part.strip(), header) for part in name.split(",")
-        ]
+        parts = [_matching(part, header) if "*" in part else _named(part.strip(), header) for part in name.split(",")]
         return [",".join(chain(*parts))] if all(parts) else []
     if name in header.inner:
         return [name]
     dotted = [each for each in (*header.columns, *header.inner) if "." in each]
     return [each for each in dotted if plain(name) in (plain(each), plain(each.rpartition(".")[2]))]
+
+
+def _matching(pattern: str, header: Header) -> list[str]:
+    wanted = re.compile(".*".join(re.escape(plain(part)) for part in pattern.strip().split("*")))
+    return fnmatch.filter(header.columns, pattern.strip()) or [
+        name for name in header.columns if wanted.fullmatch(plain(name))
+    ]
 
 
 def _usual(role: str, header: Header, taken: Collection[str]) -> list[str]:

@@ -84,6 +84,16 @@ class Dataset:
     def rows(self) -> int:
         return sum(part.rows for part in self._parts)
 
+    @property
+    def path(self) -> str:
+        """Absolute, or a URL; empty for a table in memory."""
+        return self._found.path if self._found else ""
+
+    @property
+    def names(self) -> list[str]:
+        """Of all its columns."""
+        return list(self._schema.names)
+
     @cached_property
     def has_plain_labels(self) -> bool:
         """Whether a column holds each row's label as one value, which can be written back in the same way."""

@@ -31,13 +31,13 @@ def as_matrix(column: pl.Series, width: int | None) -> Array:
         raise BadValue(
             column.name, None, f"holds {contents(column)}", one_field(column, "a column of lists of numbers")
         )
-    lengths = lists.list.len().fill_null(0).to_numpy()
+    lengths: Array = lists.list.len().fill_null(0).to_numpy()
     refuse(column, lengths == 0, "an empty list", FULL_LIST)
     flat = lists.explode()
     numbers = flat.cast(pl.Float32, strict=False)
     if inner == pl.String and (unread := (numbers.is_null() & flat.is_not_null()).to_numpy()).any():
         word = flat[int(unread.argmax())]
-        rows = np.cumsum(lengths) > int(unread.argmax())
+        rows: Array = lengths.cumsum() > unread.argmax()
         if word == "...":
             refuse(column, rows, "which was shortened when it was printed", "Log the whole list, as with .tolist().")
         refuse(column, rows, f'in which "{word[:40]}" is no number', FULL_LIST)
@@ -48,9 +48,8 @@ def as_matrix(column: pl.Series, width: int | None) -> Array:
 
 def finite(column: pl.Series, matrix: Array) -> Array:
     if not np.isfinite(matrix).all():
-        refuse(
-            column, ~np.isfinite(matrix).all(axis=1), "with a value that is missing, or not a finite number", FULL_LIST
-        )
+        bad = np.asarray(~np.isfinite(matrix).all(axis=1))
+        refuse(column, bad, "with a value that is missing, or not a finite number", FULL_LIST)
     return matrix
 
 

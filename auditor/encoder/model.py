@@ -1,7 +1,7 @@
 """Run an exported model over texts: logits and vectors, in the order of the rows."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -128,12 +128,10 @@ class OnnxEncoder:
                 found[name][rows] = values
             return int(copies[rows].sum())
 
-        with ThreadPoolExecutor(self._workers) as pool:
-            try:
-                for done in pool.map(fill, cut_batches(lengths, self.batch_tokens, self._padding)):
-                    advance(done)
-            finally:
-                pool.shutdown(cancel_futures=True)
+        batches = list(cut_batches(lengths, self.batch_tokens, self._padding))
+        with closing(runtime.in_threads(fill, batches, self._workers)) as filled:
+            for done in filled:
+                advance(done)
         return found
 
     def _feed(self, rows: list[Tokens], width: int) -> dict[str, Array]:

@@ -38,6 +38,7 @@ class TextTokenizer:
         self._embedded: int = json.loads(config.read_bytes()).get("vocab_size", 0) if config.is_file() else 0
         self._keep_end = info.truncation_side == "left"
         self._first_cut = _CHARACTERS_PER_TOKEN * (self._limit + _MARGIN)
+        self._has_unembedded = 0 < self._embedded < self._tokenizer.get_vocab_size()
         # To BERT's tokenizer, a very long word is one unknown token and a run of spaces is none.
         splits_words = isinstance(self._tokenizer.pre_tokenizer, pre_tokenizers.BertPreTokenizer)
         self._skips_runs = splits_words and isinstance(self._tokenizer.model, models.WordPiece)
@@ -48,7 +49,7 @@ class TextTokenizer:
             short = map(self._shorten, rows[start : start + _ROWS_AT_ONCE])
             inputs = [row if len(row) == 2 else row[0] for row in short]
             tokens += map(self._truncate, self._tokenizer.encode_batch_fast(inputs))
-        if self._embedded and self._tokenizer.get_vocab_size() > self._embedded:
+        if self._has_unembedded:
             self._require_embedded(max((max(row.ids, default=0) for row in tokens), default=0))
         return tokens
 

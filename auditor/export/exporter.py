@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from copy import deepcopy
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -67,6 +68,13 @@ def write_export(plan: Plan, folder: Path) -> ModelInfo:
 def _load(plan: Plan) -> "OnnxFile | Checkpoint":
     if plan.source.graph:
         return OnnxFile(plan.source, bool(plan.classes))
+    if lacking := [name for name in ("torch", "transformers") if not find_spec(name)]:
+        raise InputError(
+            f"{plan.source.name} is a checkpoint, and exporting it needs {' and '.join(lacking)}, which this light "
+            "install lacks. "
+            "Run `pip install torch transformers onnxscript sentencepiece`, or give --model a folder that "
+            "`confide-audit export` wrote on another machine."
+        )
     from auditor.export.checkpoint import Checkpoint
 
     return Checkpoint(plan.source, bool(plan.classes), plan.trust_remote_code)

@@ -18,6 +18,7 @@ from auditor.findings import (
 )
 from auditor.findings.check import Check, RawFinding, Telling
 from auditor.findings.context import CheckContext
+from auditor.findings.requirements import with_automation_rule
 from auditor.phrases import count
 from auditor.records.history import HistoryEntry
 from auditor.records.result import CheckRun, Finding, Severity, WaiverUse
@@ -77,7 +78,7 @@ def check_context(
 
     Labels that cannot stand for the file are set aside here, so that no check and no figure rests on them.
     """
-    context = CheckContext(counts, policy, today, earlier, shares={})
+    context = CheckContext(counts, with_automation_rule(policy, counts), today, earlier, shares={})
     in_play = [check for check in CHECKS if all(need.met(context) for need in check.needs if need.optional)]
     context = replace(context, shares={check.name: check.shares for check in in_play})
     _, selective = _run(selection_check.LABELS_NOT_REPRESENTATIVE, context)

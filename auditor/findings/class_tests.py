@@ -16,7 +16,7 @@ from auditor.findings.statistics import (
     holm,
     lower_bound,
 )
-from auditor.records.result import Status
+from auditor.records.coverage import Status
 from auditor.records.rows import Array
 from auditor.records.tally import AuditCounts, Comparison
 

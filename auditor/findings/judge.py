@@ -1,5 +1,6 @@
 """From an audit's counts and a policy to a result."""
 
+from auditor.findings.automation import automation_result
 from auditor.findings.check import Review
 from auditor.findings.checks import run_checks
 from auditor.findings.context import CheckContext
@@ -10,7 +11,8 @@ from auditor.findings.slices import by_column
 from auditor.findings.stories import tell
 from auditor.findings.summaries import class_summaries, flag_counts, predictor_result
 from auditor.findings.verdict import decide, exit_verdict, next_step, summarise
-from auditor.records.result import AuditRecord, Counts, Histogram, Result
+from auditor.records.coverage import Histogram
+from auditor.records.result import AuditRecord, Counts, Result
 from auditor.records.tally import CURVE_PERCENTS
 
 
@@ -55,6 +57,7 @@ def judge(context: CheckContext, record: AuditRecord, notes: list[str]) -> tuple
             calibration_rows=before.rows.sum(),
         ),
         requirements=context.requirements,
+        automation=automation_result(context),
         unchecked_rules=list(counts.unchecked_rules),
         stories=stories,
         findings=findings,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from auditor.findings.context import CheckContext
 from auditor.phrases import class_names, count, labelled_rows, names, part_of, percent
-from auditor.records.result import ClassSummary, Slice
+from auditor.records.coverage import ClassSummary, Slice
 from auditor.records.tally import FLAG_LEVEL
 
 

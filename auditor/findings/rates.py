@@ -1,4 +1,4 @@
-"""Accuracy, precision, recall and coverage, by weight. Every figure that a report states comes from here."""
+"""Accuracy, precision, recall, coverage and automation, by weight. Every stated figure comes from here."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -81,9 +81,13 @@ class Rates:
     def rate(self, metric: Metric, labels: list[int] | None = None, column: str = WHOLE_FILE, place: int = 0) -> Rate:
         """Groups x labels, with one column where there are no labels. `place` is the predictor's, for coverage."""
         groups = self.groups(column)
+        if metric == "automation_share":
+            return _automated_share(groups)
         cells = groups.by_prediction if metric == "precision" else groups.by_label
         success = (cells["covered"] >> place & 1 == 1) if metric == "coverage" else cells["answer"] == Answer.RIGHT
         counted, columns = cells["answer"] > Answer.UNLABELLED, np.zeros(len(success), np.int64)
+        if metric == "automation_error":
+            success, counted = ~success, counted & cells["automated"]
         if labels is not None:
             places = np.full(self.classes - UNKNOWN, -1)  # a negative class lands past the real ones
             places[labels] = np.arange(len(labels))
@@ -135,6 +139,16 @@ class Rates:
             largest[:] = heaviest
         repeats = self.counts.total("rows") / self.counts.total("firsts")
         return np.asarray(repeats * largest.reshape(groups, self.classes))
+
+
+def _automated_share(groups: Groups) -> Rate:
+    """It needs no labels, so every row counts, and with the weight 1."""
+    cells = groups.by_prediction
+    automated, others = (
+        np.bincount(cells["group"], cells["rows"] * inside, len(groups.names))[:, None]
+        for inside in (cells["automated"], ~cells["automated"])
+    )
+    return Rate(*(Side(rows, rows, rows, np.ones_like(rows)) for rows in (automated, others)))
 
 
 def known(value: Any) -> float | None:

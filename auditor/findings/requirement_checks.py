@@ -4,10 +4,13 @@ from auditor.findings.check import LABELS, RELABEL, Check, Need, RawFinding, Tel
 from auditor.findings.context import CheckContext
 from auditor.phrases import demand, measure_name, names, percent, with_range
 from auditor.records.result import Requirement
+from auditor.rules import OF_AUTOMATION
 
 
-def describe_requirement(each: Requirement) -> str:
+def describe_requirement(each: Requirement, *, automates: bool) -> str:
     name = measure_name(each)
+    if each.metric in OF_AUTOMATION and not automates:
+        return f"There is no baseline with a rule for automation, so {name} could not be measured."
     if each.estimate is None:
         return f"No labelled row bears on {name}, which must be {demand(each)}."
     before = "" if each.at_approval is None else f" At approval it was {percent(each.at_approval)}."
@@ -17,14 +20,14 @@ def describe_requirement(each: Requirement) -> str:
 def _findings(context: CheckContext, status: str) -> list[RawFinding]:
     return [
         RawFinding(
-            describe_requirement(each),
+            describe_requirement(each, automates=bool(context.counts.automation)),
             classes=() if each.label is None else (each.label,),
             p_value=each.p_adjusted if status == "broken" else None,
             slice=each.slice,
             requirement=place,
         )
         for place, each in sorted(enumerate(context.requirements), key=lambda each: each[1].margin)
-        if each.status == status
+        if each.status == status and (context.counts.rates.total("rows") or each.metric == "automation_share")
     ]
 
 
@@ -53,7 +56,12 @@ def labels_to_decide(undecided: list[Requirement], unlabelled: int) -> str:
 
 
 RULES = Need(lambda context: context.policy.require, "No rule was given.")
-ANY_LABELS = Need(lambda context: context.counts.rates.total("rows"), LABELS.otherwise)
+ANY_LABELS = Need(
+    lambda context: (
+        context.counts.rates.total("rows") or any(rule.metric == "automation_share" for rule in context.policy.rules)
+    ),
+    LABELS.otherwise,
+)
 REQUIREMENT_BROKEN = Check(
     name="requirement_broken",
     question="Is a requirement proven broken?",

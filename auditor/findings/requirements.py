@@ -1,6 +1,7 @@
 """The owner's rules: is each met, broken or undecided, and how many labels would decide it?"""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,12 @@ from scipy.special import ndtr, ndtri
 from auditor.findings.bounds import Rate
 from auditor.findings.rates import Rates, known
 from auditor.findings.statistics import POWER, holm
+from auditor.phrases import exact
 from auditor.records.rates import WHOLE_FILE
 from auditor.records.result import Requirement
 from auditor.records.rows import Array
 from auditor.records.tally import AuditCounts
-from auditor.rules import Rule
+from auditor.rules import OF_AUTOMATION, Metric, Rule, parse_rule
 from auditor.settings import Policy
 
 RISK = 0.05
@@ -34,7 +36,7 @@ def toward_target(rule: Rule, rate: Rate) -> tuple[Rate, float]:
 def judge_rules(counts: AuditCounts, rates: Rates, policy: Policy) -> list[Requirement]:
     """Broken takes proof in one Holm family over all requirements. Met takes each one's own 95% bound."""
     rules, approval = policy.rules, Rates(counts.calibration_rates, len(counts.classes))
-    measured = [rates.rate(rule.metric, rule.labels(counts.classes), rule.by or WHOLE_FILE) for rule in rules]
+    measured = [_measured(rule, rates, counts) for rule in rules]
     against = [_against(rule, rate).ravel() for rule, rate in zip(rules, measured, strict=True)]
     if not against:
         return []
@@ -67,10 +69,28 @@ def judge_rules(counts: AuditCounts, rates: Rates, policy: Policy) -> list[Requi
                 status=status,
                 rows=rows,
                 p_adjusted=known(p[at]),
-                labels_needed=_rounded_up(more) if more and status == "undecided" else None,
+                labels_needed=_rounded_up(more)
+                if more and status == "undecided" and rule.metric != "automation_share"
+                else None,
             )
             requirements.append(requirement)
     return requirements
+
+
+def _measured(rule: Rule, rates: Rates, counts: AuditCounts) -> Rate:
+    """Without a rule for automation no row is automated, and so none bears on its share either."""
+    metric: Metric = "automation_error" if rule.metric in OF_AUTOMATION and not counts.automation else rule.metric
+    return rates.rate(metric, rule.labels(counts.classes), rule.by or WHOLE_FILE)
+
+
+def with_automation_rule(policy: Policy, counts: AuditCounts) -> Policy:
+    """The baseline's promise is tested in every audit, whatever other rules the run has."""
+    if not (counts.automation and counts.automation.accepted_bands):
+        return policy
+    promise = parse_rule(f"automation_error<={exact(counts.automation.max_error)}")
+    if any(replace(rule, text=promise.text) == promise for rule in policy.rules):
+        return policy
+    return policy.model_copy(update={"require": (*policy.require, promise.text)})
 
 
 def _against(rule: Rule, rate: Rate) -> Array:
@@ -84,7 +104,7 @@ def _at_approval(
 ) -> Array:
     """A period is set beside all the calibration rows, and another group beside its own, if the baseline has them."""
     before = np.full((len(groups), len(labels) if labels else 1), np.nan)
-    if not counts.change_tested:
+    if not counts.change_tested or (rule.metric in OF_AUTOMATION and not counts.automation):
         return before
     if not rule.by or rule.by in counts.date_columns:
         return np.broadcast_to(approval.rate(rule.metric, labels).estimate, before.shape)

@@ -11,7 +11,7 @@ from auditor.findings.context import CheckContext
 from auditor.findings.power import rows_to_settle
 from auditor.findings.statistics import binned_rank_test, excess_tail, moved_shares, shares
 from auditor.phrases import class_name, count, names, part_of, percent
-from auditor.records.rates import WHOLE_FILE
+from auditor.records.rates import BAND, WHOLE_FILE
 from auditor.records.tally import Answer, Stratum, Tally
 
 CONFIDENCE_GAP = 0.04
@@ -31,7 +31,7 @@ def _bare_slice(context: CheckContext, level: float) -> tuple[str, float] | None
     """A large group of a slice column in which no row has a label, and the p-value of that."""
     tally = context.counts.every.audited
     total, fair = int(tally.total), int(tally.with_label.sum())
-    groups = context.counts.rates.cells.filter(~pl.col("by_label"), pl.col("column") != WHOLE_FILE)
+    groups = context.counts.rates.cells.filter(~pl.col("by_label"), ~pl.col("column").is_in([WHOLE_FILE, BAND]))
     rows, labelled = Counter[tuple[str, str]](), set()
     for column, value, size, answer in groups.select("column", "value", "rows", "answer").iter_rows():
         group = column, context.rates.group_name(column, value)

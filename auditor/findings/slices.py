@@ -18,7 +18,7 @@ from auditor.findings.statistics import (
     lower_bound,
     ratio,
 )
-from auditor.records.result import Slice, SliceGroup
+from auditor.records.coverage import Slice, SliceGroup
 from auditor.records.tally import AuditCounts, Comparison, Tally
 
 Group = tuple[str, str]  # a column and a value

@@ -20,6 +20,7 @@ from auditor.findings.requirement_checks import labels_to_decide, rules_title
 from auditor.phrases import certainty, class_names, count, names, percent
 from auditor.records.result import Requirement, Story
 from auditor.records.tally import AuditCounts, Stratum
+from auditor.rules import OF_AUTOMATION
 
 COVERAGES_TOLD = 3
 WITHOUT_MODEL = "Check these labels. If they are right, the class overlaps with others, and may need a clearer rule."
@@ -91,7 +92,10 @@ def _rule_threads(
         own = [context.requirements[each.raw.requirement or 0] for each in thread.members]
         thread.classes = list(dict.fromkeys(each.label for each in own if each.label is not None))
         thread.telling = replace(thread.telling, title=rules_title(own))
-        if own[0].status == "undecided":
+        if not context.counts.automation and all(each.metric in OF_AUTOMATION for each in own):
+            action = "Make a baseline with a limit on the automated rows' error, or drop this rule."
+            thread.telling = replace(thread.telling, action=action, hint="`confide-audit calibrate --max-error`")
+        elif own[0].status == "undecided":
             spare = int(context.counts.every.audited.total) - context.counts.labelling.labelled
             thread.telling = replace(
                 thread.telling, action=labels_to_decide(own, spare), hint=thread.telling.hint * bool(spare)
@@ -105,6 +109,9 @@ def _rule_blame(counts: AuditCounts, broken: list[Requirement], classes: list[st
     if all(each.misses(each.at_approval) for each in broken):
         action = "Improve the model, or agree on a rule that it can keep. Then make a new baseline."
         return Blame("unknown", "The model missed this at approval already.", action)
+    if all(each.metric == "automation_share" for each in broken):
+        action = "Plan for more rows to go to people. If the new rows are here to stay, retrain the model on them."
+        return Blame("model", "The model: it is sure of another share of the rows that now arrive.", action)
     unknown = sum(counts.unknown_labels.values()) / counts.labelling.labelled
     if all(
         each.label is None and unknown >= ((each.at_approval or each.target) - (each.estimate or 0)) / 2 > 0

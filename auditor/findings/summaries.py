@@ -7,7 +7,8 @@ from auditor.findings.class_tests import ClassTests
 from auditor.findings.context import CheckContext
 from auditor.findings.rates import coverage_fields, known
 from auditor.findings.statistics import coverage, ratio
-from auditor.records.result import ClassCoverage, ClassSummary, Finding, FlagCount, Histogram, PredictorResult, SizeBin
+from auditor.records.coverage import ClassCoverage, ClassSummary, Histogram, PredictorResult, SizeBin
+from auditor.records.result import Finding, FlagCount
 from auditor.records.tally import CURVE_PERCENTS, FLAG_LEVEL, FLAGS, UNIT, SetOutcome
 
 SIZE_BINS = {"0-1": slice(0, 2), "2-3": slice(2, 4), "4-6": slice(4, 7), "7-10": slice(7, 11), "11+": slice(11, None)}

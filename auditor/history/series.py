@@ -83,7 +83,7 @@ class Series:
     run: RunIdentity
     earlier: dict[str, HistoryEntry]  # by file name
     replaced: list[HistoryEntry]
-    other_series: int
+    other_series: dict[str, Look]  # the last run against each other baseline
 
     @staticmethod
     def of(run: RunIdentity, entries: dict[str, HistoryEntry]) -> "Series":
@@ -96,7 +96,8 @@ class Series:
             look = entries[name].look.model_copy(update={"replaced": _verdicts(entries[each] for each in before)})
             earlier[name] = entries[name].model_copy(update={"look": look})
         replaced = [entries[name] for names in places.runs[at : at + 1] for name in names]
-        return Series(run, earlier, replaced, len({entry.series for entry in entries.values()} - {run.series}))
+        others = {entry.series: entry.look for entry in entries.values() if entry.series != run.series}
+        return Series(run, earlier, replaced, others)
 
     def entry(self, counts: AuditCounts, result: Result, rows: AuditedRows) -> HistoryEntry:
         first, run = result.predictors[0], self.run

@@ -28,7 +28,8 @@ def with_trends(result: Result, series: Series, entry: HistoryEntry) -> Result:
         entries=list(series.earlier),
         resolved=[finding for key, finding in before.items() if key not in now and finding.check in ran],
         repeated=bool(series.replaced),
-        earlier_series=series.other_series,
+        earlier_series=len(series.other_series),
+        predecessors={each.sha256: look for each in result.lineage if (look := series.other_series.get(each.sha256))},
     )
     findings = [
         finding.model_copy(update={"trend": "continuing" if _subject(finding, rules) in before else "new"})

@@ -7,6 +7,7 @@ from auditor.dataset.answers import AnswerIndex
 from auditor.encoder.model import OnnxEncoder
 from auditor.errors import InputError
 from auditor.inputs.model import open_model
+from auditor.inputs.rows import text_starts
 from auditor.inputs.survey import SurveyedDataset
 from auditor.progress import Advance, unwatched
 from auditor.records.base import Source
@@ -45,12 +46,14 @@ class Encoding:
         if self.model is None:
             assert rows.logits is not None
             advance(len(rows))
-            return Encoded(rows.logits, None if self.method.layer == "softmax" else rows.embeddings)
+            return Encoded(
+                rows.logits, None if self.method.layer == "softmax" else rows.embeddings, texts=text_starts(rows.frame)
+            )
         wanted = probes(self.method)
         pairs = rows.frame["text_pair"].to_list() if "text_pair" in rows.frame else None
         outputs = self.model.encode(rows.frame["text"].to_list(), pairs, list(dict.fromkeys(wanted.values())), advance)
         vectors = {name: outputs.vectors[probe] for name, probe in wanted.items()}
-        encoded = Encoded(outputs.logits, truncated=outputs.truncated, **vectors)
+        encoded = Encoded(outputs.logits, truncated=outputs.truncated, texts=text_starts(rows.frame), **vectors)
         if self.answers is None:
             return encoded
         stated = rows.frame["confidence"].to_numpy() if "confidence" in rows.frame else None
@@ -66,12 +69,17 @@ class Shape:
     pairs: bool
     width: int | None  # of the vectors that the k-NN reads, where that is known; 0 if it reads the softmax
     form: str  # of what was logged
+    worded: bool = False  # a score reads the texts, though logged logits would need none
 
     def require(self, data: SurveyedDataset, like: str) -> None:
         first, file, scores = data.first_row, data.name, data.dataset.scores
         if data.dataset.form != self.form:
             now, before = (form or "a score for every class" for form in (data.dataset.form, self.form))
             raise InputError(f"{file} has {now}, but {like} has {before}. Log both in the same way.")
+        if self.worded and "text" not in data.dataset.columns:
+            raise InputError(
+                f"{file} has no texts, which the consensus score of {like} reads. Name them with --text-column."
+            )
         if first.logits is None:
             if self.pairs != ("text_pair" in first.frame):
                 has, lacks = (like, file) if self.pairs else (file, like)

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
 import polars as pl
 
 from auditor.records.evidence import TEXT_SHOWN
 from auditor.records.rows import Array, Encoded
 from auditor.scores.answer_head import with_answer_logits
+from auditor.scores.wording import CHARACTERS_READ
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,11 @@ def joined(frame: pl.DataFrame) -> pl.Series:
     """Each row's text, or its pair as one text; null where it has none."""
     texts = pl.col("^text(_pair)?$").replace("", None)
     return frame.select(pl.concat_str(texts, separator=" | ", ignore_nulls=True).replace("", None)).to_series()
+
+
+def text_starts(frame: pl.DataFrame) -> Array:
+    texts = joined(frame) if "text_pair" in frame else frame["text"]
+    return np.array(texts.str.head(CHARACTERS_READ).to_list(), object)
 
 
 def unshared(frame: pl.DataFrame) -> pl.DataFrame:

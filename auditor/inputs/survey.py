@@ -138,13 +138,13 @@ def _survey(dataset: Dataset, shard_rows: int) -> Survey:
     codes = {name: np.empty(dataset.rows, np.int32) for name in names}
     logged = np.empty(dataset.rows, np.uint64) if "logits" in dataset.columns else None
     weights = np.empty(dataset.rows) if "weight" in dataset.columns else None
-    empty, dates, order = 0, list[str](), ScoreOrder()
+    empty, dates, order = 0, list[str](), ScoreOrder(dataset)
     for rows in dataset.shards(shard_rows, embeddings=False):
         span = slice(rows.start, rows.start + len(rows))
         keys[span], ids[span] = row_keys(rows), rows.frame["id"].hash().to_numpy()
         if logged is not None and rows.logits is not None:
             logged[span] = logit_keys(rows.logits)
-            order.add(rows.logits)
+            order.add(rows)
         if weights is not None:
             weights[span] = as_weights(rows.frame["weight"])
         empty += int((rows.frame["text"].fill_null("").str.strip_chars() == "").sum())
@@ -160,8 +160,7 @@ def _survey(dataset: Dataset, shard_rows: int) -> Survey:
                     f'{dataset.source.name}: column "{dataset.columns[name]}" has more than {most:,} different values. '
                     f"Name a column of categories with --{option}-column."
                 )
-    if logged is not None and dataset.scores and not dataset.scores.classes:
-        order.refuse_sorted(logged, dataset.name, dataset.scores.name)
+    order.refuse_sorted()
     return Survey(
         keys=keys,
         logit_keys=logged,

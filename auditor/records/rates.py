@@ -6,13 +6,14 @@ import polars as pl
 
 from auditor.records.rows import Array
 
-CELL = ("by_label", "column", "value", "class", "answer", "covered")
+CELL = ("by_label", "column", "value", "class", "answer", "covered", "automated")
 """Labelled rows stand once by label, and all rows once by prediction; for the whole file, and for each slice column.
 
-`class` is the label or the prediction, `answer` an Answer, and `covered` has a bit for each predictor.
+`class` is the label or the prediction, `answer` an Answer, and `covered` has a bit for each predictor. Rows also
+stand by their BAND of doubt, as if that were a slice column, where the baseline has a rule for automation.
 """
 SUMS = ("rows", "firsts", "unweighed", "weight", "squares", "own_squares")
-WHOLE_FILE = ""
+WHOLE_FILE, BAND = "", "\0band"
 SET_ASIDE = -1
 """The `answer` of a row whose label may not be used."""
 

@@ -4,11 +4,11 @@ from datetime import date, datetime
 from typing import Any, Literal
 
 from auditor.records.base import Record, Source, Stored
+from auditor.records.coverage import ClassSummary, Coverage, Histogram, PredictorResult, Slice
 
 RESULT_FILE = "result.json"
 Severity = Literal["fail", "warn", "info"]
 Verdict = Literal["fail", "inconclusive", "warn", "pass"]
-Status = Literal["violated", "adequate", "undecided", "untestable"]
 Mode = Literal["baseline", "folds", "labels"]
 Cause = Literal["labels", "model", "data", "unknown"]
 
@@ -105,6 +105,27 @@ class Requirement(Record):
         return f"{subject}{'>=' if self.at_least else '<='}{self.target:g}" + (f" {self.slice}" if self.slice else "")
 
 
+class Automation(Record):
+    """The baseline's rule on this file. `low` and `high` are each a one-sided 95% bound on the `error`."""
+
+    max_error: float
+    share: float
+    """Of all rows, those that need no person."""
+    error: float | None
+    low: float | None
+    high: float | None
+    curve: list[tuple[float, float]]
+    """The share and its error under other thresholds."""
+
+
+class Predecessor(Record):
+    """A baseline that a later one replaced."""
+
+    sha256: str
+    model: str | None
+    reason: str
+
+
 class Amendment(Record):
     """Labels that were reviewed after an earlier audit, or replaced by joined ones. Null is what is not known."""
 
@@ -115,6 +136,7 @@ class Amendment(Record):
     """Labels that were changed or removed."""
     to_suggestion: int | None = None
     """Those that became what the earlier audit suggested or the model predicted."""
+    reviewed: int = 0
     disputed: int = 0
     """Reviewed rows on which the model and the label disagreed."""
     upheld: int = 0
@@ -129,95 +151,6 @@ class CheckRun(Record):
     outcome: Literal["found", "clear", "not_run"]
     reason: str | None = None
     """Why it did not run."""
-
-
-class Coverage(Record):
-    """`rows` and `covered` count labelled rows. In a weighted audit `coverage` is by weight, and so not their ratio."""
-
-    rows: int
-    covered: int
-    coverage: float | None
-    low: float | None
-    """With `high`, the two-sided 95% interval: Clopper-Pearson, widened for weights and for repeated rows."""
-    high: float | None
-
-
-class ClassCoverage(Coverage):
-    label: str
-    calibration_rows: int
-    p_value: float | None
-    p_adjusted: float | None
-    status: Status
-    detectable_coverage: float | None
-    """A fall to this coverage would be caught four times in five. Null if no fall would be."""
-    calibration_rows_needed: int
-    """More calibration rows that an untestable class needs."""
-    audited_rows_needed: int
-    """More audited rows that an untestable class needs."""
-    coverage_curve: list[float]
-    """Coverage at each of the result's `curve_alphas`; empty without rows."""
-
-
-class SizeBin(Coverage):
-    sizes: str
-
-
-class PredictorResult(Coverage):
-    name: str
-    calibration: Literal["pooled", "classwise", "clustered"]
-    mean_set_size: float
-    baseline_coverage: float | None
-    baseline_mean_set_size: float | None
-    singleton_share: float
-    empty_share: float
-    accuracy: float | None
-    """The share of rows whose label has the largest p-value."""
-    correct_efficiency: float | None
-    """The share of sets that are exactly the given label."""
-    top_correct_efficiency: float | None
-    top_efficiency_alpha: float | None
-    size_stratified: list[SizeBin]
-    size_stratified_violation: float | None
-    set_sizes: list[int]
-    """Rows with 0, 1, ... 10 labels in their set, and last with more."""
-    baseline_set_sizes: list[int]
-    coverage_curve: list[float]
-    efficiency_curve: list[float]
-    gamma: float | None = None
-    temperature: float | None = None
-    """For a pooled entmax predictor, 1 / beta: its sets are the support of entmax(logits / temperature)."""
-    classes: list[ClassCoverage]
-
-
-class Histogram(Record):
-    """Rows in equal bins from 0 to 1."""
-
-    audited: list[int]
-    calibration: list[int]
-
-
-class ClassSummary(Record):
-    label: str
-    group: Literal["newly_below", "below_since_baseline", "below", "no_shortfall", "untestable"]
-    """`below` is for the fold modes, which cannot say since when."""
-    predictor: int
-    """The place in `predictors` of the one whose test decided the group."""
-    unnoticed_coverage: float | None = None
-    """A fall of this class alone that stops above this may go unnoticed. Null if any fall may."""
-    critical: bool
-    reference_rows: int
-    precision: float | None
-    recall: float | None
-    predicted_share: float | None = None
-    """Of all rows, those that the model put in this class."""
-    baseline_predicted_share: float | None = None
-    confused_with: str | None
-    """What the model most often predicts for this class's rows when it errs."""
-    confused_rows: int
-    mean_credibility: float | None
-    mean_confidence: float | None
-    credibility: Histogram | None
-    """Only for classes that a finding names."""
 
 
 class FlagCount(Record):
@@ -247,26 +180,6 @@ class Counts(Record):
     repeated_ids: int
     reference_rows: int
     calibration_rows: int
-
-
-class SliceGroup(Coverage):
-    value: str
-    calibration_rows: int
-    calibration_coverage: float | None
-    p_value: float | None
-    p_adjusted: float | None
-    status: Status
-
-
-class Slice(Record):
-    """The first predictor's coverage by the values of one column."""
-
-    column: str
-    over_time: bool
-    """The groups are days, weeks or months, in order, each named by its first day."""
-    groups: list[SliceGroup]
-    groups_differ: bool | None = None
-    """Whether their coverage differs by more than chance explains, at 5%."""
 
 
 class EarlierVerdict(Record):
@@ -303,6 +216,8 @@ class History(Record):
     """This data was in the history already, and counts once."""
     earlier_series: int
     """Earlier baselines in the same history."""
+    predecessors: dict[str, Look] = {}
+    """The last run against each baseline of the `lineage`, by its hash."""
 
 
 class AuditRecord(Record):
@@ -321,6 +236,10 @@ class AuditRecord(Record):
     settings: dict[str, Any]
     """Every setting in force, the policy among them."""
     versions: dict[str, str]
+    texts: str | None = None
+    """A hash of the audited texts that their order does not change. Null without texts, and in format 1."""
+    order: str | None = None
+    """A hash of them in their order."""
 
     @property
     def inputs(self) -> dict[str, Source]:
@@ -355,6 +274,11 @@ class Result(Stored):
     requirements: list[Requirement] = []
     unchecked_rules: list[str] = []
     """The baseline's rules that this run's own took the place of."""
+    automation: Automation | None = None
+    lineage: list[Predecessor] = []
+    """The baselines that this audit's has replaced, the latest first."""
+    cautions: list[str] = []
+    """What is doubtful about the baseline."""
     stories: list[Story]
     """Worst first."""
     findings: list[Finding]

@@ -53,6 +53,7 @@ class Encoded:
     truncated: Array | None = None  # which rows were longer than the model reads
     answers: Array | None = None  # of a classifier that logs no scores: a class, or UNKNOWN
     stated: Array | None = None  # its confidence in them; NaN where it gave none
+    texts: Array | None = None  # of Python strings or None: the start of each text or pair, for the votes by wording
 
     @property
     def predicted(self) -> Array:

@@ -177,6 +177,12 @@ class PredictorFacts:
     threshold: float | None  # of a pooled predictor
 
 
+class AutomationFacts(NamedTuple):
+    max_error: float
+    accepted_bands: int  # none, where no rows could be shown to keep the promise
+    bands: int
+
+
 @dataclass(frozen=True)
 class Burst:
     """One text or one vector of logits that fills far more of the file than it did of the calibration rows."""
@@ -231,6 +237,7 @@ class AuditCounts:
     doubted: int = 0  # labels of familiar rows that are flagged as suspect, or in whose place another is suggested
     date_columns: Sequence[str] = ()
     repetition: Repetition = Repetition()
+    automation: AutomationFacts | None = None
     amendment: Amendment | None = None
     unchecked_rules: Sequence[str] = ()  # the baseline's, where the run has its own
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from markupsafe import Markup
 
 from auditor.phrases import count, exact
-from auditor.records.result import Coverage, Histogram, Look, PredictorResult, Requirement, Result, SliceGroup
+from auditor.records.coverage import Coverage, Histogram, PredictorResult, SliceGroup
+from auditor.records.result import Automation, Look, Requirement, Result
 from auditor.report import charts, words
 from auditor.report.charts import AMBER, BLUE, HALF, MUTED, PALE, RED, TARGET, THIRD, UNIT, Axis, Plot, Style
 from auditor.report.view import ClassRow
@@ -150,6 +151,22 @@ def trend(
 def rule_trends(periods: list[str], requirements: list[Requirement]) -> Markup:
     estimates = [[*each.trend, each.estimate] for each in requirements]
     return trend(periods[-len(estimates[0]) :], estimates, "What we required")
+
+
+def share_against_error(automation: Automation) -> Markup:
+    """Under every threshold, with the baseline's own marked and the promise dashed."""
+    x = charts.axis([0, 1], title="Share of rows automated")
+    y = charts.axis(
+        [0, 1.2 * automation.max_error, automation.high or 0, *(error for _, error in automation.curve)],
+        title="Error among them",
+        steps=3,
+    )
+    plot = Plot(HALF, 105, x, y).axes().lines([[(0, automation.max_error), (1, automation.max_error)]], TARGET, 1)
+    plot.lines([automation.curve], Style(BLUE), 1.5)
+    if automation.error is not None and automation.low is not None and automation.high is not None:
+        plot.lines([[(automation.share, automation.low), (automation.share, automation.high)]], Style(charts.INK), 1.2)
+        plot.marks([(automation.share, automation.error)], Style(charts.INK), 3)
+    return plot.svg("Error against the share of rows automated")
 
 
 def plain(value: float) -> str:

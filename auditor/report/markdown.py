@@ -24,7 +24,7 @@ def write_markdown(result: Result, path: Path) -> None:
     blocks = [f"## confide-audit: {words.VERDICTS[result.verdict]}", _text(result.summary)]
     blocks.append(f"**What to do.** {_text(result.next_step)}")
     blocks.append(" · ".join(f"**{name}** {_text(value)}" for name, value in facts.items() if value))
-    blocks += [f"> {_text(caveat)}" for caveat in words.caveats(result)]
+    blocks += [f"> {_text(caveat)}" for caveat in words.caveats(result) + words.lineage_line(result)]
     if not result.change_tested:
         blocks.append(f"> {words.NO_CHANGE_TEST}")
     if result.requirements:
@@ -35,6 +35,7 @@ def write_markdown(result: Result, path: Path) -> None:
             f"In all, {statuses(result.requirements)}.",
         ]
     blocks.append(_table(("Figure", "Measured", "Against"), words.key_figures(result)))
+    blocks += [_text(words.automation_line(result.automation))] if result.automation else []
     for story in result.stories[:STORIES_SHOWN]:
         marks = ", ".join(filter(None, [words.standing(story), words.story_trend(result, story)]))
         blocks += [f"### {marks}: {_text(story.title)}", _text(f"{story.seen} {story.certainty}")]

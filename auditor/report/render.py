@@ -3,7 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Callable, Set
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
@@ -16,11 +16,9 @@ from auditor.phrases import NONE, count, exact, percent
 from auditor.records.evidence import Evidence
 from auditor.records.result import RESULT_FILE, Result
 from auditor.report import charts, figures, words
-from auditor.report.pdf import require_pdf, typesetting
+from auditor.report.pdf import Typesetter, typesetting
 from auditor.report.view import PAPER, SCREEN, ReportView
 from auditor.store import file_sha256
-
-__all__ = ["environment", "require_pdf", "write_reports"]
 
 HTML_FILE, PDF_FILE = "report.html", "report.pdf"
 MOST_STORIES_ON_PAGE_ONE, MOST_STORIES_WITH_EXAMPLES = 5, 3
@@ -48,7 +46,7 @@ def environment() -> Environment:
     filters: list[Callable[..., str]] = [percent, exact, words.number, words.line, words.label_set]
     templates.filters.update({each.__name__: each for each in filters})
     templates.globals.update(
-        words=words, count=count, NONE=NONE, phrases=phrases, charts=charts, figures=figures, asset=_asset, csp=_csp
+        words=words, count=count, NONE=NONE, phrases=phrases, charts=charts, figures=figures, asset=asset, csp=_csp
     )
     return templates
 
@@ -62,9 +60,13 @@ class Cover(NamedTuple):
 
 
 def _page(view: ReportView, cover: Cover, missing: Set[str] = frozenset(), *, cover_only: bool = False) -> str:
-    """`missing` characters are written as their code points."""
     template = environment().get_template("report.html")
     html = template.render(view=view, result=view.result, cover_only=cover_only, missing=missing, **cover._asdict())
+    return spelled_out(html, missing)
+
+
+def spelled_out(html: str, missing: Set[str]) -> str:
+    """Characters that no font has are written as their code points."""
     return html.translate({ord(each): words.code_point(each) for each in missing}) if missing else html
 
 
@@ -72,24 +74,28 @@ def _pdf(view: ReportView, attached: Path) -> bytes:
     most = min(len(view.stories), MOST_STORIES_ON_PAGE_ONE)
     covers = [Cover(most)] if most <= MOST_STORIES_WITH_EXAMPLES else []
     covers += [Cover(told, examples=False) for told in range(most, -1, -1)]
-    with typesetting(_asset("report.css") + _asset("paper.css"), view.result.record.created) as typesetter:
+    with typesetting(asset("report.css") + asset("paper.css"), view.result.record.created) as typesetter:
         missing = typesetter.lacking(_page(view, Cover()))
         for cover in covers:
             if cover == covers[-1] or len(typesetter.lay_out(_page(view, cover, missing, cover_only=True)).pages) == 1:
                 break
-        while True:
-            content, boxes = typesetter.pdf(_page(view, cover, missing), attached)
-            if boxes <= missing:
-                return content
-            missing |= boxes  # in a cluster, a character can fall to a font that lacks it
+        return whole_pdf(typesetter, partial(_page, view, cover), missing, attached)
+
+
+def whole_pdf(typesetter: Typesetter, page: Callable[[Set[str]], str], missing: set[str], attached: Path) -> bytes:
+    while True:
+        content, boxes = typesetter.pdf(page(missing), attached)
+        if boxes <= missing:
+            return content
+        missing |= boxes  # in a cluster, a character can fall to a font that lacks it
 
 
 @cache
-def _asset(name: str) -> Markup:
+def asset(name: str) -> Markup:
     return Markup((files("auditor.templates") / name).read_text(encoding="utf-8"))
 
 
 def _csp(script: str) -> str:
     """A content security policy under which a browser fetches nothing, and runs this script alone."""
-    digest = base64.b64encode(hashlib.sha256(_asset(script).encode()).digest()).decode()
+    digest = base64.b64encode(hashlib.sha256(asset(script).encode()).digest()).decode()
     return f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"

@@ -15,31 +15,33 @@ P_VALUES_SHOWN = 8
 
 def summary(result: Result) -> str:
     """The verdict, the key numbers and the stories."""
-    lines = [_wrap(f"{result.verdict.upper()}: {result.summary}"), _wrap(f"Next: {result.next_step}"), ""]
+    lines = [wrapped(f"{result.verdict.upper()}: {result.summary}"), wrapped(f"Next: {result.next_step}"), ""]
     figures = [(name, f"{value} ({beside})" if beside else value) for name, value, beside in words.key_figures(result)]
+    figures += [("Automation", words.automation_line(result.automation))] if result.automation else []
     if flagged := [f"{flag.rows:,} {words.KINDS[flag.name].lower()}" for flag in result.flags if flag.rows]:
         figures.append(("Flagged rows", ", ".join(flagged)))
-    lines += _fields(
+    lines += aligned(
         [
             ("Data", f"{words.data_name(result)}: {words.rows_line(result)}"),
-            ("Columns", words.columns_read(result)),
+            ("Columns", words.columns_read(result.record.columns)),
             *figures,
         ]
     )
     if result.requirements:
         lines += ["", f"Requirements: {statuses(result.requirements)}"]
         shown = words.worst_first(result.requirements)[:STORIES_SHOWN]
-        lines += _fields([(each.status, f"{words.required(each)}: {words.measured(each)}") for each in shown], "  ")
+        lines += aligned([(each.status, f"{words.required(each)}: {words.measured(each)}") for each in shown], "  ")
     for caveat in [
         *(note for note in result.notes if "count as unlabelled" in note and "disagree" not in note),
         *words.caveats(result),
+        *words.lineage_line(result),
     ]:
-        lines += ["", _wrap(caveat)]
+        lines += ["", wrapped(caveat)]
     if not result.change_tested:
-        lines += ["", _wrap(words.NO_CHANGE_TEST)]
+        lines += ["", wrapped(words.NO_CHANGE_TEST)]
     for story in result.stories[:STORIES_SHOWN]:
         marks = ", ".join(filter(None, [words.standing(story).lower(), words.story_trend(result, story)]))
-        lines += ["", _wrap(f"[{marks}] {story.title}")]
+        lines += ["", wrapped(f"[{marks}] {story.title}")]
         told = [
             *story.seen.splitlines(),
             story.why and f"Cause: {story.why}",
@@ -47,7 +49,7 @@ def summary(result: Result) -> str:
             story.hint and f"Option: {story.hint}",
             *words.story_waivers(result, story),
         ]
-        lines += [_wrap(text, "  ") for text in told if text]
+        lines += [wrapped(text, "  ") for text in told if text]
     if (more := len(result.stories) - STORIES_SHOWN) > 0:
         lines += ["", f"The report has {count(more, 'more finding')}."]
     return "\n".join(lines)
@@ -67,13 +69,13 @@ def explanation(explanation: Explanation) -> str:
         ("Credibility", f"{row.credibility:.3f} (near 0: unlike every class)"),
         ("Confidence", f"{row.confidence:.3f} (near 1: no second label fits)"),
     ]
-    lines = [*_fields([(name, value) for name, value in facts if value is not None]), "", _wrap(row.reason)]
+    lines = [*aligned([(name, value) for name, value in facts if value is not None]), "", wrapped(row.reason)]
     lines += ["", f"How well each label fits (p-value; above {explanation.alpha:g} it is in the knn set)"]
     for place, (label, p_value) in enumerate(explanation.p_values.items()):
         if place < P_VALUES_SHOWN or label == row.label:
             lines.append(f"  {p_value:.4f}  {line(label)}" + ("  (given)" if label == row.label else ""))
     lines += ["", "Prediction sets"]
-    lines += _fields([(name, words.label_set(labels, 12)) for name, labels in explanation.sets.items()], "  ")
+    lines += aligned([(name, words.label_set(labels, 12)) for name, labels in explanation.sets.items()], "  ")
     lines += _neighbours("for", row.neighbours_for) + _neighbours("against", row.neighbours_against)
     return "\n".join(lines)
 
@@ -94,12 +96,12 @@ def reviewed(
     removed = labels.count(None)
     lines = [f"{count(len(outcomes), 'row')} reviewed. Flags confirmed: {sum(flagged):,} of {len(flagged):,}."]
     lines += [
-        *_fields(shares, "  "),
+        *aligned(shares, "  "),
         f"Labels corrected: {len(labels) - removed:,}. Removed as out of scope: {removed:,}.",
     ]
     if new := sorted({label for label in labels if label} - {each.label for each in result.classes}):
-        lines.append(_wrap(f"Classes that the model lacks: {names(new, most=8)}."))
-    lines += [_wrap(conclusion)] if conclusion else []
+        lines.append(wrapped(f"Classes that the model lacks: {names(new, most=8)}."))
+    lines += [wrapped(conclusion)] if conclusion else []
     redacted = result.record.settings.get("redact")
     lines.append(f"Wrote {line(out)}" + (" (ids and labels only, as the audit is redacted)" if redacted else ""))
     return "\n".join(lines)
@@ -110,18 +112,18 @@ def _neighbours(side: str, neighbours: list[Neighbour]) -> list[str]:
     for neighbour in neighbours:
         lines.append(f"  {neighbour.distance:.3f}  {line(neighbour.label)}  {line(neighbour.id)}")
         if neighbour.text:
-            lines.append(_wrap(line(neighbour.text, 300), " " * 9))
+            lines.append(wrapped(line(neighbour.text, 300), " " * 9))
     return lines
 
 
-def _fields(fields: list[tuple[str, str]], indent: str = "") -> list[str]:
+def aligned(fields: list[tuple[str, str]], indent: str = "") -> list[str]:
     width = max((len(name) for name, _ in fields), default=0) + 2
-    return [_wrap(value, indent + " " * width, indent + name.ljust(width)) for name, value in fields]
+    return [wrapped(value, indent + " " * width, indent + name.ljust(width)) for name, value in fields]
 
 
-def _wrap(text: str, indent: str = "", first: str | None = None) -> str:
+def wrapped(text: str, indent: str = "", first: str | None = None) -> str:
     start = indent if first is None else first
-    wrapped = textwrap.fill(
+    filled = textwrap.fill(
         line(text),
         WIDTH,
         initial_indent=start,
@@ -129,4 +131,4 @@ def _wrap(text: str, indent: str = "", first: str | None = None) -> str:
         break_long_words=False,
         break_on_hyphens=False,
     )
-    return wrapped or start.rstrip()
+    return filled or start.rstrip()

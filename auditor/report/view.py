@@ -8,8 +8,9 @@ from functools import cached_property
 from itertools import accumulate, count, groupby
 from typing import Any, NamedTuple
 
+from auditor.records.coverage import ClassCoverage, ClassSummary, Slice, SliceGroup
 from auditor.records.evidence import Evidence
-from auditor.records.result import ClassCoverage, ClassSummary, Finding, Requirement, Result, Slice, SliceGroup, Story
+from auditor.records.result import Finding, Requirement, Result, Story
 from auditor.report import words
 from auditor.settings import Grid, Planning, Policy
 

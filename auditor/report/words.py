@@ -7,7 +7,8 @@ from pathlib import PurePath
 
 from auditor.phrases import NONE, count, demand, exact, labelled_rows, measure_name, names, percent, with_range
 from auditor.progress import printable
-from auditor.records.result import Coverage, Finding, PredictorResult, Requirement, Result, Story, WaiverUse
+from auditor.records.coverage import Coverage, PredictorResult
+from auditor.records.result import Automation, Finding, Predecessor, Requirement, Result, Story, WaiverUse
 from auditor.store import sha256_of
 
 UNMEASURED = "not measured"
@@ -216,7 +217,7 @@ def requirement_remarks(requirement: Requirement) -> list[str]:
 
 def caveats(result: Result) -> list[str]:
     """What a reader must know beside the verdict, though it is no finding."""
-    told = []
+    told = list(result.cautions)
     if result.unchecked_rules:
         told.append(
             f"This run had rules of its own, so the baseline's were not checked: {names(result.unchecked_rules)}."
@@ -241,6 +242,29 @@ def caveats(result: Result) -> list[str]:
     return told
 
 
+def automation_line(automation: Automation) -> str:
+    promised = f"At most {exact(automation.max_error)} was promised"
+    if not automation.share:
+        return f"The model automates no rows: none can be trusted to be at most {exact(automation.max_error)} wrong."
+    automates = f"The model automates {percent(automation.share)} of rows"
+    if automation.error is None:
+        return f"{automates}. {promised} to be wrong, which takes labels to check."
+    span = f"{percent(automation.low).removesuffix('%')} to {percent(automation.high)}"
+    return f"{automates} at {percent(automation.error)} error ({span}). {promised}."
+
+
+def replaced_baseline(predecessor: Predecessor) -> str:
+    of = f", of the model {line(predecessor.model, 60)}" if predecessor.model else ""
+    return f"{predecessor.sha256[:12]}{of}"
+
+
+def lineage_line(result: Result) -> list[str]:
+    return [
+        f"The baseline replaced an earlier one ({replaced_baseline(each)}): {line(each.reason, 300)}"
+        for each in result.lineage[:1]
+    ]
+
+
 def model_name(result: Result) -> str | None:
     """A sentence encoder is not the model under audit."""
     record = result.record
@@ -249,9 +273,9 @@ def model_name(result: Result) -> str | None:
     return record.model.name if record.model and result.mode != "labels" else None
 
 
-def columns_read(result: Result) -> str:
+def columns_read(columns: dict[str, str]) -> str:
     """The texts and labels first."""
-    roles = sorted(result.record.columns.items(), key=lambda each: each[0] not in ("text", "text_pair", "label"))
+    roles = sorted(columns.items(), key=lambda each: each[0] not in ("text", "text_pair", "label"))
     return ", ".join(f'{role.partition(":")[0].replace("_", " ")} "{line(name, 60)}"' for role, name in roles)
 
 

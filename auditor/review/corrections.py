@@ -15,9 +15,9 @@ import pyarrow.parquet as pq
 from auditor.dataset.labels import resolve_labels
 from auditor.dataset.table import Dataset
 from auditor.errors import InputError
+from auditor.inputs.amendments import MARK
 from auditor.records.result import Result
 from auditor.report import words
-from auditor.review.amendments import MARK
 from auditor.store import replacing
 
 ROWS_PER_GROUP = 50_000

@@ -43,6 +43,7 @@ def amendment_of(rows: list[ReviewedRow], result: Result) -> Amendment:
         verdict=result.verdict,
         changed=len(changed),
         to_suggestion=sum(row.label is not None and row.label in (row.suggested, row.predicted) for row in changed),
+        reviewed=len(rows),
         disputed=sum(row.label in (row.given, row.predicted) for row in disputed),
         upheld=sum(not row.changed for row in disputed),
     )

@@ -31,6 +31,7 @@ class Guesses:
     probabilities: Array  # rows x classes
     predicted: Array
     sets: Array | None  # rows x classes, where a rule is about coverage
+    automate: Array | None = None  # where one is about automation
 
     @property
     def span(self) -> slice:
@@ -54,6 +55,8 @@ class Question:
         p, metric = guesses.probabilities, self.rule.metric
         if self.labels is None:
             right = p[np.arange(len(p)), guesses.predicted]
+            if metric == "automation_error":
+                return ((1 - right) * guesses.automate)[:, None], (right * guesses.automate)[:, None]
             success = (right if metric == "accuracy" else (p * guesses.sets).sum(axis=1)).clip(0, 1)[:, None]
             return success, 1 - success
         p = p[:, self.labels]

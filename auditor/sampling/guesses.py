@@ -31,14 +31,21 @@ def guessed(file: SurveyedDataset, encoding: Encoding, baseline: Baseline, *, wi
                 arrays = {"probabilities": softmax(encoded.logits, axis=1), "predicted": encoded.predicted}
                 if with_sets:
                     parts = spans(*encoded.logits.shape)
-                    arrays["sets"] = np.concatenate([predict(encoded.take(span), baseline).sets for span in parts])
+                    made = [
+                        (each.sets, each.automate) for each in (predict(encoded.take(span), baseline) for span in parts)
+                    ]
+                    arrays["sets"] = np.concatenate([sets for sets, _ in made])
+                    if baseline.automation:
+                        arrays["automate"] = np.concatenate([np.asarray(automate) for _, automate in made])
                 np.savez(Path(work) / f"{rows.start}.npz", allow_pickle=False, **arrays)
                 starts.append(rows.start)
 
         def passes() -> Iterator[Guesses]:
             for start in starts:
                 with np.load(Path(work) / f"{start}.npz", allow_pickle=False) as saved:
-                    yield Guesses(start, saved["probabilities"], saved["predicted"], saved.get("sets"))
+                    yield Guesses(
+                        start, saved["probabilities"], saved["predicted"], saved.get("sets"), saved.get("automate")
+                    )
 
         yield passes
 

@@ -10,11 +10,14 @@ import numpy as np
 from scipy.special import logit
 
 from auditor.records.rows import Array, Encoded
-from auditor.scores.discriminant import discriminant_votes, fit_discriminant
+from auditor.scores.discriminant import discriminant_votes, fit_discriminant, unit
 from auditor.scores.label_error import LEAST_ROWS, STACK_CELLS, STRAY_CLEAN
+from auditor.scores.softmax import softmax
 from auditor.scores.stacking import fit_stack
 
 FOLDS, QUANTILES = 5, 200
+ANSWER_LENGTH = 0.5
+"""Of a sure answer, beside a text's vector of length 1."""
 PRIOR_ROWS = 10
 """A class's own errors outweigh those of all classes together once it has more rows than this."""
 
@@ -35,10 +38,13 @@ def fit_answer_head(rows: Encoded, labels: Array, classes: int) -> dict[str, Arr
 
 
 def with_answer_logits(head: dict[str, Array], rows: Encoded) -> Encoded:
+    """The vectors gain the probabilities too, so that the neighbours' sets follow the answers as well as the texts."""
+    assert rows.vectors is not None
     logits = np.tile(head["biases"].astype(np.float32), (len(rows), 1))
     for weight, vote in zip(head["weights"], _votes(head, rows), strict=True):
         logits += weight * vote
-    return replace(rows, logits=logits)
+    vectors = np.hstack([unit(rows.vectors), ANSWER_LENGTH * softmax(logits)], dtype=np.float32)
+    return replace(rows, logits=logits, vectors=vectors)
 
 
 def _voters(rows: Encoded, labels: Array, classes: int) -> dict[str, Array]:

@@ -1,4 +1,4 @@
-"""The score that joins the logits and the k-NN distances, each with an equal say."""
+"""The scores that join the logits, the k-NN distances and perhaps the wording, each with an equal say."""
 
 import numpy as np
 
@@ -10,7 +10,15 @@ WEIGHT_ROWS, WEIGHT_K = 500, 10
 
 def joint(logits: Array, own: Array, weight: float) -> Array:
     """-log softmax_y((z - weight * log own) / 2), where `own` is the mean distance to each class's k nearest rows."""
-    evidence = (logits - weight * np.log(own)) / 2
+    return _surprise((logits - weight * np.log(own)) / 2)
+
+
+def consensus(logits: Array, own: Array, weight: float, worded: Array) -> Array:
+    """-log softmax_y((z - weight * log own + worded) / 3), where `worded` is the wording's votes times their weight."""
+    return _surprise((logits - weight * np.log(own) + worded) / 3)
+
+
+def _surprise(evidence: Array) -> Array:
     evidence -= evidence.max(axis=1, keepdims=True)
     return np.asarray(np.log(np.exp(evidence).sum(axis=1, keepdims=True)) - evidence)
 
@@ -21,10 +29,10 @@ def weight_rows(logits: Array) -> Array:
     return np.asarray(order[np.linspace(0, len(order) - 1, min(len(order), WEIGHT_ROWS)).astype(int)])
 
 
-def joint_weight(logits: Array, own: Array) -> float:
-    """What gives the best class the same median lead over the second by log distances as by logits."""
-    by_distance = np.median(_lead(-np.log(own)))
-    return float(np.median(_lead(logits)) / by_distance) if by_distance > 1e-6 else 0.0
+def voter_weight(logits: Array, votes: Array) -> float:
+    """What gives the best class the same median lead over the second by these votes as by logits."""
+    by_votes = np.median(_lead(votes))
+    return float(np.median(_lead(logits)) / by_votes) if by_votes > 1e-6 else 0.0
 
 
 def _lead(values: Array) -> Array:

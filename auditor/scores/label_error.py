@@ -4,7 +4,7 @@ The voters are the logits, the k-NN ratio, the k-NN distance, a linear discrimin
 rows set their weights. docs/label-errors.md has the reasons and the figures.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy.special import logsumexp
@@ -12,7 +12,7 @@ from scipy.special import logsumexp
 from auditor.records.rows import Array
 from auditor.scores.discriminant import discriminant_votes, fit_discriminant
 from auditor.scores.stacking import fit_stack
-from auditor.scores.wording import Texts, fit_wording, wording_votes
+from auditor.scores.wording import Wording, fit_wording
 
 VOTERS = 5
 LEAST_ROWS = 30
@@ -37,8 +37,8 @@ def fit_label_error(
     labels: Array,
     *,
     noisy: bool,
-    reference_texts: Texts | None = None,
-    texts: Texts | None = None,
+    reference_texts: Sequence[str | None] = (),
+    texts: Sequence[str | None] = (),
 ) -> dict[str, Array]:
     """All but the reference arguments are the calibration rows'. `noisy`: their labels are as dirty as the audited."""
     classes = logits.shape[1]
@@ -49,11 +49,11 @@ def fit_label_error(
         return {"blend": np.array([BLEND_WITHOUT])}
 
     # The voters learn from the reference rows while the weights are fitted, and afterwards from both sets.
-    first, second = _sample(reference_labels, classes), _sample(labels, classes)
+    first, second = class_sample(reference_labels, classes), class_sample(labels, classes)
     both_labels, both_vectors, both_texts = np.r_[reference_labels[first], labels[second]], None, None
     if reference_vectors is not None and vectors is not None and vectors.shape[1] <= WIDEST:
         both_vectors = np.concatenate([reference_vectors[first], vectors[second]])
-    if reference_texts and texts and any(reference_texts) and any(texts):
+    if any(reference_texts) and any(texts):
         both_texts = [*(reference_texts[row] for row in first), *(texts[row] for row in second)]
 
     def voters(count: int) -> dict[str, Array]:
@@ -67,10 +67,11 @@ def fit_label_error(
     rows = usable[:: max(1, len(usable) // max(STACK_CELLS // classes, 1000))]
     given = (np.cumsum(seen) - 1)[labels[rows]]
     votes = np.zeros((VOTERS, len(rows), seen.sum()))
+    early = voters(len(first))
+    worded = Wording(early).votes([texts[row] for row in rows]) if both_texts else None
     for voter, vote in _votes(
-        voters(len(first)), None if vectors is None else vectors[rows], logits[rows], own[rows], other[rows],
-        [texts[row] for row in rows] if texts else None,
-    ):  # fmt: skip
+        early, None if vectors is None else vectors[rows], logits[rows], own[rows], other[rows], worded
+    ):
         votes[voter] = vote
     weights, biases = fit_stack(votes, sizes[seen] + 1.0, given, STRAY_NOISY if noisy else STRAY_CLEAN)
     if noisy:
@@ -88,15 +89,18 @@ def label_error(
     other: Array,
     labels: Array,
     *,
-    texts: Texts | None = None,
+    worded: Array | None = None,
 ) -> tuple[Array, Array]:
-    """Each row's score (higher is more suspect; above 0 the label is more likely wrong) and its most likely class."""
+    """Each row's score (higher is more suspect; above 0 the label is more likely wrong) and its most likely class.
+
+    `worded` has the votes of the fitted wording, if there is one and the rows have texts.
+    """
     if "weights" not in fitted:
         stacked = _floored(logits)
     else:
         seen = fitted["seen"]
         stacked = np.tile(fitted["biases"], (len(labels), 1))
-        for voter, vote in _votes(fitted, vectors, logits, own, other, texts):
+        for voter, vote in _votes(fitted, vectors, logits, own, other, worded):
             vote *= fitted["weights"][voter]
             stacked += vote
         if not seen.all():  # Only the model knows a class without reference rows, so it keeps the model's probability.
@@ -132,7 +136,7 @@ def scatter(logits: Array, labels: Array) -> float:
 
 
 def _votes(
-    fitted: dict[str, Array], vectors: Array | None, logits: Array, own: Array, other: Array, texts: Texts | None
+    fitted: dict[str, Array], vectors: Array | None, logits: Array, own: Array, other: Array, worded: Array | None
 ) -> Iterator[tuple[int, Array]]:
     """Each voter's number, and a new array of its votes: rows by the classes that have reference rows."""
     seen = slice(None) if fitted["seen"].all() else fitted["seen"]
@@ -142,8 +146,8 @@ def _votes(
     yield 2, -own
     if "slopes" in fitted and vectors is not None:
         yield 3, discriminant_votes(fitted, vectors)[:, seen]
-    if "gram_totals" in fitted and texts and any(texts):
-        yield 4, wording_votes(fitted, texts)[:, seen]
+    if worded is not None:
+        yield 4, worded[:, seen]
 
 
 def _floored(logits: Array) -> Array:
@@ -151,7 +155,7 @@ def _floored(logits: Array) -> Array:
     return np.asarray(np.maximum(gaps, -LOGIT_RANGE, out=gaps))
 
 
-def _sample(labels: Array, classes: int) -> Array:
+def class_sample(labels: Array, classes: int) -> Array:
     """All rows, or of too many the first of each class."""
     if len(labels) <= VOTER_ROWS:
         return np.arange(len(labels))

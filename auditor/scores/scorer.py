@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,11 @@ import numpy as np
 from auditor.errors import InputError
 from auditor.records.rows import Array, Encoded
 from auditor.scores.entmax import entmax
-from auditor.scores.joint import WEIGHT_K, joint, joint_weight, weight_rows
+from auditor.scores.joint import WEIGHT_K, consensus, joint, voter_weight, weight_rows
 from auditor.scores.knn import Nearest, Neighbours, fit_neighbours
+from auditor.scores.label_error import class_sample
 from auditor.scores.softmax import lac, nm1, nm2, raps, softmax
+from auditor.scores.wording import Wording, fit_wording
 from auditor.settings import Method
 
 FIXED_GAMMAS = {"sparsemax": 2.0, "log-margin": 1.0}
@@ -36,7 +39,9 @@ class Scored:
     unanswered: Array
     method: Method
     input_ratio: Array | None = None
-    weight: float | None = None  # of `joint`
+    weight: float | None = None  # of the distances in `joint` and `consensus`
+    texts: Array | None = None
+    wording: Callable[[Array], Array] | None = None  # from texts to weighted votes
     _cache: dict[tuple[str, float | None], Array] = field(default_factory=dict, repr=False)
 
     def of(self, name: str, gamma: float | None = None) -> Array:
@@ -69,9 +74,16 @@ def _weight(rows: Scored) -> float:
     return rows.weight
 
 
+def _consensus(rows: Scored) -> Array:
+    if rows.wording is None or rows.texts is None:
+        return rows.of("joint")
+    return consensus(rows.logits, rows.own, _weight(rows), rows.wording(rows.texts))
+
+
 SCORES: dict[str, Callable[[Scored], Array]] = {
     "knn": lambda rows: rows.knn,
     "joint": lambda rows: joint(rows.logits, rows.own, _weight(rows)),
+    "consensus": _consensus,
     "1nn": lambda rows: _needs_inputs(rows.input_ratio),
     "lac": lambda rows: lac(rows.logits),
     "raps": lambda rows: raps(rows.logits, rows.method.raps_penalty, rows.method.raps_free_ranks),
@@ -102,7 +114,8 @@ class Scorer:
 
     vectors: the kept reference rows as searched, sorted by class; rows: their positions in the reference;
     starts: where each class begins; floor: the least distance; centre, axes: the projection, if there is one;
-    unfiltered: classes that kept their wrongly predicted rows; inputs_*: the same for `1nn`; joint: its weight.
+    unfiltered: classes that kept their wrongly predicted rows; inputs_*: the same for `1nn`; joint: its weight;
+    gram_*, wording_weight: the third voter of `consensus`.
     """
 
     def __init__(self, arrays: dict[str, Array], method: Method, device: str) -> None:
@@ -112,6 +125,13 @@ class Scorer:
         self.unfiltered_classes = arrays["unfiltered"]
         inputs = {name.removeprefix(INPUTS): array for name, array in arrays.items() if name.startswith(INPUTS)}
         self._inputs = Neighbours(inputs, "cosine", device) if inputs else None
+
+    @cached_property
+    def _wording(self) -> Wording:
+        return Wording(self.arrays)
+
+    def worded(self, texts: Array) -> Array:
+        return np.asarray(self.arrays["wording_weight"][0] * self._wording.votes(texts))
 
     def place(self, rows: Encoded) -> Array:
         """The rows' vectors as they are searched."""
@@ -125,10 +145,18 @@ class Scorer:
         placed, ratio = self.place(rows), None
         if self._inputs and rows.inputs is not None:
             ratio = self._inputs.distances(self._inputs.space.place(rows.inputs), [1])[0].ratio
+        wording = self.worded if "wording_weight" in self.arrays else None
         shared = placed.astype(np.float32), rows.logits, rows.predicted, rows.unanswered, self.method, ratio
         return [
             Scored(
-                found.ratio, found.own, found.other, found.novelty, *shared, None if weights is None else weights[at]
+                found.ratio,
+                found.own,
+                found.other,
+                found.novelty,
+                *shared,
+                None if weights is None else weights[at],
+                rows.texts,
+                wording,
             )
             for at, found in enumerate(self.neighbours.distances(placed, ks))
         ]
@@ -136,7 +164,7 @@ class Scorer:
     def joint_weights(self, reference: Encoded, ks: Sequence[int]) -> Array:
         """The weight of `joint` at each k."""
         sample, wide = reference.take(weight_rows(reference.logits)), [max(k, WEIGHT_K) for k in ks]
-        return np.array([joint_weight(sample.logits, each.own) for each in self.score_at(sample, wide, None)])
+        return np.array([voter_weight(sample.logits, -np.log(each.own)) for each in self.score_at(sample, wide, None)])
 
     def nearest(self, rows: Encoded, labels: Array, count: int) -> Nearest:
         """The nearest reference rows of each row's label, and of all other classes."""
@@ -157,7 +185,10 @@ def check_method(method: Method, reference_rows: int, classes: int) -> None:
         )
 
 
-def fit_scorer(reference: Encoded, reference_labels: Array, method: Method, device: str) -> Scorer:
+def fit_scorer(
+    reference: Encoded, reference_labels: Array, method: Method, device: str, voters: dict[str, Array] | None = None
+) -> Scorer:
+    """`voters` is what `fit_wording_voter` gave, for a scorer that is to serve `consensus` whatever its predictors."""
     classes, labels = reference.logits.shape[1], reference_labels
     check_method(method, len(labels), classes)
     everything = np.ones(len(labels), bool)
@@ -172,7 +203,20 @@ def fit_scorer(reference: Encoded, reference_labels: Array, method: Method, devi
         inputs = _needs_inputs(reference.inputs)
         fitted = fit_neighbours(inputs, labels, everything, classes, "cosine", False, VECTOR_RESOLUTION)
         arrays |= {INPUTS + name: array for name, array in fitted.items()}
-    scorer = Scorer(arrays | {"unfiltered": unfiltered}, method, device)
-    if "joint" in named:
+    if voters is None and "consensus" in named:
+        voters = fit_wording_voter(reference, labels)
+    scorer = Scorer(arrays | (voters or {}) | {"unfiltered": unfiltered}, method, device)
+    if "joint" in named or voters is not None:
         scorer.arrays["joint"] = scorer.joint_weights(reference, [method.k])
     return scorer
+
+
+def fit_wording_voter(reference: Encoded, labels: Array) -> dict[str, Array]:
+    """Empty without texts."""
+    classes, texts = reference.logits.shape[1], reference.texts
+    if texts is None or not any(texts):
+        return {}
+    taught, sample = class_sample(labels, classes), weight_rows(reference.logits)
+    fitted = fit_wording(texts[taught], labels[taught], classes)
+    weight = voter_weight(reference.logits[sample], Wording(fitted).votes(texts[sample]))
+    return fitted | {"wording_weight": np.array([weight])}

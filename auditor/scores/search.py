@@ -1,7 +1,7 @@
 """Exact nearest neighbours in each class, in blocks, so that memory does not grow with rows times reference rows."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -17,6 +17,8 @@ TILE_CELLS = {"cpu": 2**20, "cuda": 2**27}
 RESULT_CELLS = 2**22
 NEAR = 0.01
 """float32 gets |q - r|^2 wrong by about 2e-7 |q|^2. Below NEAR |q|^2 that matters, so float64 searches again."""
+FEW_NUMBERS = 2**22
+"""Up to so many multiplications, as for one text, one product for all classes beats a run of the graph for each."""
 TREE_WIDTH = 6
 """Up to this width, as with the softmax of a few classes, a k-d tree beats the matrix product on the CPU."""
 
@@ -29,6 +31,7 @@ class ClassIndex:
         self.provider = self._graph.provider
         self._spans = list(pairwise(starts.tolist()))
         self._largest = int(np.diff(starts).max())
+        self._vectors, self._padded_numbers = vectors, len(self._spans) * self._largest * vectors.shape[1]
         place = "cpu" if self._graph.on_cpu else "cuda"
         step = BLOCK_ROWS[place]
         self._tile_rows = TILE_CELLS[place] // max(min(step, self._largest), min(step, 5 * vectors.shape[1]))
@@ -47,8 +50,11 @@ class ClassIndex:
         most = max(32, min(self._tile_rows, RESULT_CELLS // (len(self._spans) * min(k, self._largest))))
         workers = max(1, min(runtime.threads() if self._graph.on_cpu else 2, rows // 128))
         count = -(-rows // (most * workers)) * workers
-        with ThreadPoolExecutor(workers) as pool:
-            list(pool.map(job, [slice(rows * at // count, rows * (at + 1) // count) for at in range(count)]))
+        list(
+            runtime.in_threads(
+                job, [slice(rows * at // count, rows * (at + 1) // count) for at in range(count)], workers
+            )
+        )
 
     def search(self, queries: Array, k: int, *, located: bool = False) -> tuple[Array, Array]:
         """Squared Euclidean distances from float64 queries, classes x rows x k, nearest first, and their positions.
@@ -57,6 +63,8 @@ class ClassIndex:
         Positions are empty unless `located`.
         """
         shape = len(self._spans), len(queries), min(k, self._largest)
+        if self._graph.on_cpu and not located and len(queries) * self._padded_numbers <= FEW_NUMBERS:
+            return self._search_few(queries, shape[2]), np.empty(0, np.int64)
         squares, places = np.full(shape, np.inf), np.full(shape if located else 0, -1)
         norms = np.einsum("ij,ij->i", queries, queries)[:, None]
         held = None if self._trees else self._graph.hold(queries.astype(np.float32))
@@ -79,6 +87,21 @@ class ClassIndex:
             if located:
                 places[label, :, :count] = found[1]
         return squares, places
+
+    @cached_property
+    def _padded(self) -> tuple[Array, Array]:
+        """Classes x rows x width in float64, and the squared lengths, which are infinite past a class's end."""
+        padded = np.zeros((len(self._spans), self._largest, self._vectors.shape[1]))
+        lengths = np.full(padded.shape[:2], np.inf)
+        for label, (start, stop) in enumerate(self._spans):
+            padded[label, : stop - start] = self._vectors[start:stop]
+            lengths[label, : stop - start] = (padded[label, : stop - start] ** 2).sum(axis=1)
+        return padded, lengths
+
+    def _search_few(self, queries: Array, k: int) -> Array:
+        padded, lengths = self._padded
+        squares = lengths[:, None] - 2 * np.einsum("crw,qw->cqr", padded, queries) + (queries**2).sum(axis=1)[:, None]
+        return np.asarray(np.maximum(np.sort(squares)[:, :, :k], 0))
 
     def _scan(self, queries: Any, norms: Array, label: int, k: int, *, double: bool, located: bool) -> list[Array]:
         closeness, *places = self._graph.closest(queries, self._blocks[label], k, double=double, located=located)

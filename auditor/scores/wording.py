@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from auditor.records.rows import Array
 
-Texts = Sequence[str | None]
+Texts = Sequence[str | None] | Array
 
 GRAM_BYTES = 5
 HASH_BITS = 18
@@ -29,8 +30,6 @@ def fit_wording(texts: Texts, labels: Array, classes: int) -> dict[str, Array]:
 
     n counts the gram in the class, N all grams in the class, V the distinct grams; a is the smoothing.
     """
-    from scipy.sparse import csr_array
-
     counts = csr_array((classes, 1 << HASH_BITS), dtype=np.float32)
     for start in range(0, len(labels), 8 * BLOCK_ROWS):
         block = labels[start : start + 8 * BLOCK_ROWS]
@@ -46,35 +45,43 @@ def fit_wording(texts: Texts, labels: Array, classes: int) -> dict[str, Array]:
     }
 
 
-def wording_votes(fitted: dict[str, Array], texts: Texts) -> Array:
-    """Rows by classes: the log likelihood of the row's known grams, over the root of their number.
+class Wording:
+    """What `fit_wording` gave, laid out for voting."""
 
-    Grams overlap and are far from independent, so the plain sum would be most sure of the longest texts.
-    """
-    from scipy.sparse import csr_array
+    def __init__(self, fitted: dict[str, Array]) -> None:
+        starts, self._totals = fitted["gram_starts"], fitted["gram_totals"]
+        present = np.diff(starts) > 0
+        self._places = np.cumsum(present, dtype=np.int32) * present  # row 0 stands for every unknown gram
+        table = csr_array(
+            (fitted["gram_weights"], fitted["gram_classes"], np.r_[0, 0, starts[1:][present]].astype(np.int32)),
+            (present.sum() + 1, len(self._totals)),
+        )
+        self._dense = table.shape[0] * table.shape[1] <= DENSE_CELLS
+        self._table = table.toarray() if self._dense else table
+        self._counted = np.minimum(np.arange(table.shape[0], dtype=np.float32), 1)
 
-    starts, totals = fitted["gram_starts"], fitted["gram_totals"]
-    present = np.diff(starts) > 0
-    places = np.cumsum(present, dtype=np.int32) * present  # in a table whose row 0 stands for every unknown gram
-    table = csr_array(
-        (fitted["gram_weights"], fitted["gram_classes"], np.r_[0, 0, starts[1:][present]].astype(np.int32)),
-        (present.sum() + 1, len(totals)),
-    )
-    dense = table.shape[0] * table.shape[1] <= DENSE_CELLS
-    table, counted = table.toarray() if dense else table, np.minimum(np.arange(table.shape[0], dtype=np.float32), 1)
-    votes = np.empty((len(texts), len(totals)))
-    for start in range(0, len(texts), BLOCK_ROWS):
-        grams = _grams(texts[start : start + BLOCK_ROWS])
-        grams = csr_array((grams.data, places[grams.indices], grams.indptr), (grams.shape[0], table.shape[0]))
-        sums, known = grams @ table if dense else (grams @ table).toarray(), (grams @ counted)[:, None]
-        votes[start : start + BLOCK_ROWS] = (sums - known * totals) / np.sqrt(np.maximum(known, 1))
-    return votes
+    @staticmethod
+    def among(arrays: dict[str, Array]) -> "Wording | None":
+        return Wording(arrays) if "gram_totals" in arrays else None
+
+    def votes(self, texts: Texts) -> Array:
+        """Rows by classes: the log likelihood of the row's known grams, over the root of their number.
+
+        Grams overlap and are far from independent, so the plain sum would be most sure of the longest texts.
+        """
+        votes = np.empty((len(texts), len(self._totals)))
+        for start in range(0, len(texts), BLOCK_ROWS):
+            grams = _grams(texts[start : start + BLOCK_ROWS])
+            shape = grams.shape[0], len(self._counted)
+            grams = csr_array((grams.data, self._places[grams.indices], grams.indptr), shape)
+            sums, known = grams @ self._table, (grams @ self._counted)[:, None]
+            sums = sums if self._dense else sums.toarray()
+            votes[start : start + BLOCK_ROWS] = (sums - known * self._totals) / np.sqrt(np.maximum(known, 1))
+        return votes
 
 
 def _grams(texts: Texts) -> Any:
     """A sparse matrix of rows by buckets, with an entry of 1 for each run of bytes."""
-    from scipy.sparse import csr_array
-
     coded = [f" {text[:CHARACTERS_READ].lower()} ".encode(errors="replace") if text else b"" for text in texts]
     lengths = np.fromiter(map(len, coded), np.int64, len(coded))
     counts = np.maximum(lengths - GRAM_BYTES + 1, 0)

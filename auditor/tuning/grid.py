@@ -9,6 +9,7 @@ import numpy as np
 from auditor.errors import InputError, listing
 from auditor.inputs.encoding import Encoding, common_shape, probes
 from auditor.inputs.model import model_blocks, open_model
+from auditor.inputs.rows import text_starts
 from auditor.inputs.survey import SurveyedDataset
 from auditor.progress import Advance, unwatched
 from auditor.records.model import INPUT_PROBE, Probe
@@ -88,7 +89,11 @@ class GridEncoding(Encoding):
             return super().__call__(rows, advance)
         pairs = rows.frame["text_pair"].to_list() if "text_pair" in rows.frame else None
         outputs = self.model.encode(rows.frame["text"].to_list(), pairs, list(self.columns), advance)
-        return Encoded(outputs.logits, np.hstack(list(outputs.vectors.values())) if self.columns else None)
+        return Encoded(
+            outputs.logits,
+            np.hstack(list(outputs.vectors.values())) if self.columns else None,
+            texts=text_starts(rows.frame),
+        )
 
     def view(self, rows: Encoded, representation: Representation | None) -> Encoded:
         """The rows as a baseline with this representation would encode them."""
@@ -96,7 +101,9 @@ class GridEncoding(Encoding):
         def part(probe: Probe | None) -> Any:
             return rows.vectors[:, self.columns[probe]] if rows.vectors is not None and probe in self.columns else None
 
-        return Encoded(rows.logits, part(_probe(representation) if representation else None), part(INPUT_PROBE))
+        return Encoded(
+            rows.logits, part(_probe(representation) if representation else None), part(INPUT_PROBE), texts=rows.texts
+        )
 
 
 def open_grid(settings: Settings, classes: list[str], files: list[SurveyedDataset]) -> GridEncoding:

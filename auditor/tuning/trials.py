@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from auditor.records.rows import Array, Encoded
 from auditor.records.tally import CURVE_PERCENTS
 from auditor.records.tuning import Candidate, HeldOutTrial, Representation, Trial
 from auditor.scores.predictors import GAMMAS, calibrate_predictors
-from auditor.scores.scorer import Scored, Scorer, fit_scorer
+from auditor.scores.scorer import Scored, Scorer, fit_scorer, fit_wording_voter
 from auditor.settings import Method, Settings
 from auditor.tuning.grid import KS, GridEncoding, axis
 
@@ -21,7 +22,7 @@ TUNING_SHARE = 0.4
 FOLDS = 10
 ACCURACY_SPARED = 0.03
 CURVE_CLASSES = 40
-OF_NEIGHBOURS = ("knn", "joint")
+OF_NEIGHBOURS = ("knn", "joint", "consensus")
 OF_LOGITS = ("entmax", "sparsemax", "log-margin", "lac", "raps", "nm1", "nm2")
 ALPHAS = np.arange(100) / 100
 CURVE_ALPHAS = np.array(CURVE_PERCENTS) / 100
@@ -61,7 +62,7 @@ class Bench:
         scores = [score for score in OF_NEIGHBOURS if score == "knn" or score in self.scores]
         ks, reference = axis(self.settings, "k", KS), self.encoding.view(self.reference, representation)
         scorer = self._fit(Candidate(score="knn", representation=representation))
-        weights = scorer.joint_weights(reference, ks) if "joint" in scores else None
+        weights = scorer.joint_weights(reference, ks) if scores[1:] else None
         for k, scored in zip(ks, scorer.score_at(self.encoding.view(rows, representation), ks, weights), strict=True):
             for score in scores:
                 yield Candidate(score=score, representation=representation, k=k), scored
@@ -79,7 +80,8 @@ class Bench:
         """Those that the user named, or else all that read neighbours or logits."""
         if "predictors" in self.settings.model_fields_set:
             return list(dict.fromkeys(score for score, _ in self.settings.pairs))
-        return [*OF_NEIGHBOURS, *OF_LOGITS]
+        has_texts = self.reference.texts is not None and any(self.reference.texts)
+        return [score for score in (*OF_NEIGHBOURS, *OF_LOGITS) if has_texts or score != "consensus"]
 
     def score(self, candidate: Candidate, rows: Encoded) -> Scored:
         return self._fit(candidate).score(self.encoding.view(rows, candidate.representation))
@@ -91,7 +93,17 @@ class Bench:
 
     def _fit(self, candidate: Candidate) -> Scorer:
         reference = self.encoding.view(self.reference, candidate.representation)
-        return fit_scorer(reference, self.labels, self.method(candidate), self.settings.device)
+        return fit_scorer(
+            reference,
+            self.labels,
+            self.method(candidate),
+            self.settings.device,
+            self._voters if candidate.representation else None,
+        )
+
+    @cached_property
+    def _voters(self) -> dict[str, Array] | None:
+        return fit_wording_voter(self.reference, self.labels) if "consensus" in self.scores else None
 
 
 def measures_of(method: Method, calibration: Scored, labels: Array, rows: Scored, truth: Array) -> Measures:
@@ -128,14 +140,16 @@ def ranked(trials: Iterable[Trial], objective: str) -> list[Trial]:
 
 
 def fit_for_flags(trials: list[Trial]) -> list[Trial]:
-    """Without `joint` at the settings where `knn` tells the classes apart clearly worse than it can.
+    """Without `joint` and `consensus` at the settings where `knn` tells the classes apart clearly worse than it can.
 
-    `joint` can gain from such a space, but an audit's flags and most of its checks read `knn` there.
+    They can gain from such a space, but an audit's flags and most of its checks read `knn` there.
     """
     knn = {(t.candidate.representation, t.candidate.k): t.accuracy for t in trials if t.candidate.score == "knn"}
     least = max(knn.values()) - ACCURACY_SPARED
     return [
-        t for t in trials if t.candidate.score != "joint" or knn[t.candidate.representation, t.candidate.k] >= least
+        t
+        for t in trials
+        if t.candidate.score not in OF_NEIGHBOURS or knn[t.candidate.representation, t.candidate.k] >= least
     ]
 
 

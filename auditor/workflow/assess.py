@@ -20,12 +20,13 @@ from auditor.findings.judge import judge
 from auditor.history.amendments import amendment_in
 from auditor.history.series import RunIdentity, Series
 from auditor.history.trends import with_trends
+from auditor.inputs.amendments import replacement, stated_amendment
+from auditor.inputs.keys import texts_hash
 from auditor.inputs.survey import SurveyedDataset
 from auditor.records.base import Source
 from auditor.records.evidence import Evidence
 from auditor.records.history import AuditedRows, HistoryEntry
 from auditor.records.result import Amendment, AuditRecord, Result
-from auditor.review.amendments import replacement, stated_amendment
 from auditor.review.evidence import gather_evidence
 from auditor.settings import Grid, Machine, Planning, Settings
 from auditor.store import file_sha256, sha256_of
@@ -84,6 +85,7 @@ def assess(
         [*series.earlier.values()] if series else None,
     )
     result, reviews = judge(context, record, scored.notes)
+    result = result.model_copy(update={"lineage": list(scored.lineage), "cautions": list(scored.cautions)})
     result, evidence = gather_evidence(result, reviews, scored, settings)
     if not series:
         return Assessment(result, evidence, None)
@@ -107,7 +109,7 @@ def _score(
     if settings.calibration is None:
         return in_folds(file, settings, draft)
     (draft / OWN_BASELINE).mkdir()
-    own = write_baseline(settings, draft / OWN_BASELINE)[0]
+    own = write_baseline(settings, draft / OWN_BASELINE).folder
     scored = against_baseline(file, own, settings, draft, checkpoints)
     return replace(scored, baseline=Source(name=OWN_BASELINE, path=OWN_BASELINE, sha256=own.sha256))
 
@@ -115,7 +117,7 @@ def _score(
 def _record(scored: ScoredFile, settings: Settings, created: datetime) -> AuditRecord:
     import onnxruntime
 
-    dataset = scored.file.data.file.dataset
+    dataset, has_texts = scored.file.data.file.dataset, scored.file.survey.has_texts
     return AuditRecord(
         created=created,
         data=dataset.source,
@@ -127,6 +129,8 @@ def _record(scored: ScoredFile, settings: Settings, created: datetime) -> AuditR
         precision=scored.precision,
         columns=dataset.columns,
         settings=recorded(settings.model_copy(update=dict(scored.baselines[0].method))),
+        texts=texts_hash(scored.file.data.keys) if has_texts else None,
+        order=_order(scored) if has_texts else None,
         versions={
             "confide-audit": version("confide-audit"),
             "python": platform.python_version(),
@@ -157,5 +161,8 @@ def _amendment(scored: ScoredFile, series: Series | None, draft: Path) -> Amendm
 
 
 def _audited_rows(scored: ScoredFile, draft: Path) -> AuditedRows:
-    order = hashlib.sha256(scored.file.data.keys.data).hexdigest()
-    return AuditedRows(path=str(draft / ROWS_FILE), sha256=file_sha256(draft / ROWS_FILE), order=order)
+    return AuditedRows(path=str(draft / ROWS_FILE), sha256=file_sha256(draft / ROWS_FILE), order=_order(scored))
+
+
+def _order(scored: ScoredFile) -> str:
+    return hashlib.sha256(scored.file.data.keys.data).hexdigest()

@@ -25,6 +25,7 @@ EXAMPLES: dict[str, object] = {
     "period": "2026-W14",
     "ray": "local",
     "max_length": 256,
+    "max_error": 0.05,
     "max_reference": 100_000,
     "batch_tokens": 4_096,
     "severity": {"label_swap": "fail"},

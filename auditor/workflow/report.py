@@ -4,7 +4,8 @@ import shutil
 from pathlib import Path
 
 from auditor.records.result import RESULT_FILE, Result
-from auditor.report.render import PDF_FILE, require_pdf, write_reports
+from auditor.report.pdf import require_pdf
+from auditor.report.render import PDF_FILE, write_reports
 from auditor.review.evidence import read_evidence
 from auditor.store import staged
 from auditor.verification.files import keep_edited, record_renderings

@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from auditor.errors import InputError
+from auditor.inputs.amendments import statement
 from auditor.records.result import Result
 from auditor.report import sheet as form
 from auditor.report import terminal
 from auditor.report.decisions import read_decisions
-from auditor.review.amendments import statement
 from auditor.review.corrections import check_target, corrected, write_tables
 from auditor.review.outcome import ReviewedRow, amendment_of, conclusion
 from auditor.workflow.reopen import load_result, reopen_data

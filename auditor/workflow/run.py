@@ -15,7 +15,8 @@ from auditor.records.manifest import MANIFEST_FILE, Manifest
 from auditor.records.result import RESULT_FILE, Result
 from auditor.report.junit import write_junit
 from auditor.report.markdown import write_markdown
-from auditor.report.render import HTML_FILE, PDF_FILE, require_pdf, write_reports
+from auditor.report.pdf import require_pdf
+from auditor.report.render import HTML_FILE, PDF_FILE, write_reports
 from auditor.report.sheet import write_sheet
 from auditor.review.evidence import EVIDENCE_FILE, write_evidence
 from auditor.settings import Settings

@@ -22,6 +22,7 @@ from auditor.phrases import count
 from auditor.records.rows import UNLABELLED, Array
 from auditor.records.sample import SAMPLE_FORMAT, SampleMark
 from auditor.report.label_sheet import ENDINGS, write_label_sheet
+from auditor.rules import OF_AUTOMATION
 from auditor.sampling.chances import chances, draw
 from auditor.sampling.forecast import forecast
 from auditor.sampling.guesses import guessed, questions_of
@@ -46,8 +47,10 @@ def sample(data: str, given: Settings, rows: int, out: Path) -> str:
     unlabelled = _unlabelled(match_labels(file, classes, settings, encoding))
     require_rule_room(settings, file, len(classes))
 
-    questions, keys, before = questions_of(settings.rules, file, classes), file.survey.keys, int((~unlabelled).sum())
-    with_sets = any(rule.metric == "coverage" for rule in settings.rules)
+    needless = ["automation_share"] if baseline.automation else OF_AUTOMATION  # no label bears on these
+    rules = [rule for rule in settings.rules if rule.metric not in needless]
+    questions, keys, before = questions_of(rules, file, classes), file.survey.keys, int((~unlabelled).sum())
+    with_sets = any(rule.metric in ("coverage", "automation_error") for rule in rules)
     with guessed(file, encoding, baseline, with_sets=with_sets) if questions else nullcontext(list) as passes:
         chance = chances(questions, passes, unlabelled)
         outlook = (

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from auditor.auditing.files import ROWS_FILE
 from auditor.errors import InputError
+from auditor.records.comparison import COMPARISON_FILE
 from auditor.records.manifest import MANIFEST_FILE, Manifest
 from auditor.records.result import RESULT_FILE, Result
 from auditor.report.render import HTML_FILE, PDF_FILE, write_reports
@@ -14,12 +15,15 @@ from auditor.review.evidence import EVIDENCE_FILE, read_evidence
 from auditor.store import file_sha256, read_record, sha256_of
 from auditor.verification.files import RENDERED, is_rendering, matches, original_name
 from auditor.verification.outcome import MovedInputs, Verification
+from auditor.workflow.compare import recompare
 from auditor.workflow.recompute import recompute
 from auditor.workflow.reopen import load_result
 
 
 def verify(folder: Path, expect: str | None, moved: MovedInputs) -> Verification:
-    if not (folder / MANIFEST_FILE).exists() and (folder / RESULT_FILE).exists():
+    if not (folder / MANIFEST_FILE).exists() and any(
+        (folder / name).exists() for name in (RESULT_FILE, COMPARISON_FILE)
+    ):
         return Verification([f"{MANIFEST_FILE} is missing."])
     manifest = read_record(folder / MANIFEST_FILE, Manifest, "Give the folder that `confide-audit run` wrote.")
     own, found = file_sha256(folder / MANIFEST_FILE), Verification()
@@ -31,7 +35,9 @@ def verify(folder: Path, expect: str | None, moved: MovedInputs) -> Verification
         found.faults.append(f"{MANIFEST_FILE} is not the expected one: its SHA-256 is {own}.")
     rendered = [name for name in (HTML_FILE, PDF_FILE) if is_rendering(folder, name)]
     changed = _check_files(folder, manifest, rendered, found)
-    if RESULT_FILE in changed:
+    if COMPARISON_FILE in manifest.outputs and COMPARISON_FILE not in changed:
+        recompare(folder, found)
+    if RESULT_FILE in changed or COMPARISON_FILE in manifest.outputs:
         return found
     result = load_result(folder)
     if result.record.inputs != manifest.inputs or sha256_of(result.record.settings) != manifest.settings:

@@ -37,7 +37,9 @@ def statement(review: Amendment, earlier: Amendment | None, audit: str) -> dict[
             name: getattr(earlier, name) + getattr(review, name) if known else None
             for name in ("changed", "to_suggestion")
         }
-        review = earlier.model_copy(update=sums | {"disputed": review.disputed, "upheld": review.upheld})
+        review = earlier.model_copy(
+            update=sums | {"disputed": review.disputed, "upheld": review.upheld, "reviewed": review.reviewed}
+        )
     return {MARK: audit.encode(), AMENDMENT: StatedAmendment(amendment=review).model_dump_json().encode()}
 
 

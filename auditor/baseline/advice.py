@@ -1,0 +1,63 @@
+"""What `calibrate` can say of choices that were not made: other limits on the error, and the score `consensus`."""
+
+import numpy as np
+
+from auditor.baseline.chunks import spans
+from auditor.baseline.fit import Baseline
+from auditor.inputs.rows import EncodedRows
+from auditor.phrases import exact, names, percent
+from auditor.scores.automation import least_rows
+from auditor.scores.predictors import calibrate
+from auditor.scores.scorer import fit_scorer
+
+OTHER_ERRORS = (0.01, 0.02, 0.05, 0.1)
+CLEARLY_SMALLER, LEAST_SAVED = 0.85, 0.1
+MOST_CELLS, MOST_REFERENCE_CELLS = 2**22, 2**25
+"""The comparison searches the neighbours a second time, so it is made only where that is quick."""
+
+
+def automation_advice(baseline: Baseline) -> list[str]:
+    if (rule := baseline.automation) is None:
+        return []
+    rows, unfamiliar = baseline.measures, baseline.flagger.flag_calibration().unfamiliar
+
+    def share(max_error: float) -> str:
+        accepted = baseline.rule_for(max_error).accepts(rows.doubt, unfamiliar)
+        return percent(accepted.mean(), 0) if accepted.any() else "none"
+
+    told = (
+        f"Automation: {share(rule.max_error)} of the rows need no person, with at most {exact(rule.max_error)} wrong "
+        "among them, at 95% confidence."
+    )
+    if rule.threshold is None:
+        told = (
+            f"Automation: none. No rows can be shown to be at most {exact(rule.max_error)} wrong, which takes at least "
+            f"{least_rows(rule.max_error):,} calibration rows that the model is sure of, and right about."
+        )
+    return [told, f"At most {'; '.join(f'{exact(each)} wrong: {share(each)}' for each in OTHER_ERRORS)}."]
+
+
+def consensus_advice(baseline: Baseline, reference: EncodedRows, calibration: EncodedRows, device: str) -> list[str]:
+    """Both are measured on the rows that calibrate them, which favours neither."""
+    method, classes, labels = baseline.method, len(baseline.classes), calibration.labels
+    first = method.pairs[0][0]
+    too_large = len(calibration) * classes > MOST_CELLS or baseline.scorer.arrays["vectors"].size > MOST_REFERENCE_CELLS
+    if "consensus" in dict(method.pairs) or too_large:
+        return []
+    if baseline.answer_head:
+        reference, calibration = (each.with_answer_head(baseline.answer_head) for each in (reference, calibration))
+    scorer = baseline.scorer
+    if not baseline.automation:
+        scorer = fit_scorer(
+            reference.encoded, reference.labels, method.model_copy(update={"predictors": ("consensus",)}), device
+        )
+    scores = np.concatenate(
+        [scorer.score(calibration.encoded.take(span)).of("consensus") for span in spans(len(labels), classes)]
+    )
+    gains = []
+    for (score, kind), sizes in zip(method.pairs, baseline.measures.size, strict=True):
+        if score == first:
+            size = calibrate("consensus", kind, scores, labels, method.alpha).sets(scores).sum(axis=1).mean()
+            if size <= CLEARLY_SMALLER * sizes.mean() and sizes.mean() - max(size, 1) >= LEAST_SAVED:
+                gains.append(f"{size:.2f} labels a row against {sizes.mean():.2f} ({kind})")
+    return [f"--predictors consensus would give smaller sets than {first}: {names(gains)}."] * bool(gains)

@@ -1,0 +1,67 @@
+"""Calibration rows must be a fair sample. These are the ways in which rows that were picked out can be recognised."""
+
+import numpy as np
+
+from auditor.baseline.measures import leads
+from auditor.errors import InputError
+from auditor.findings.statistics import binned_rank_test
+from auditor.inputs.amendments import stated_amendment
+from auditor.inputs.encoding import Encoding
+from auditor.inputs.labelled import LabelledDataset
+from auditor.inputs.selection import RowSelection
+from auditor.phrases import count
+from auditor.records.rows import UNLABELLED, Array
+from auditor.records.sample import SampleMark
+from auditor.records.tally import LEAD_BINS
+
+REMEDY = "Calibrate on rows that were drawn evenly at random, such as those of `sample` without rules."
+PICKED_COLUMNS = ({"Decision", "Key"}, {"Your label", "Key"}, {"queue", "reason", "neighbours_for"})
+"""Of the review sheet, of the blind one, and of evidence.parquet."""
+LEVEL, LEAST_GAP, ROWS_COMPARED = 0.001, 0.1, 2_000
+
+
+def refuse_picked(data: LabelledDataset) -> list[str]:
+    """By what the file says of itself. Returns what a reader should know of rows that are let through."""
+    dataset, labelled = data.file.dataset, int((data.labels != UNLABELLED).sum())
+    review = stated_amendment(dataset.metadata)
+    reviewed = review and max(review.reviewed, review.disputed, review.changed or 0)
+    if any(names <= set(dataset.names) for names in PICKED_COLUMNS) or (reviewed and 2 * reviewed > labelled):
+        raise InputError(
+            f"{dataset.name}: its labelled rows are mostly those that a review sheet chose for being suspect, so they "
+            f"are no fair sample, and no promise that rests on them would hold. {REMEDY}"
+        )
+    if {"sample", "weight"} <= set(dataset.names) and _is_uneven_sample(data):
+        raise InputError(f"{dataset.name} is a sample that was drawn for rules, with unequal chances. {REMEDY}")
+    if not review or review.changed == 0:
+        return []
+    changed = "labels" if review.changed is None else count(review.changed, "label")
+    return [
+        f"A review of only the suspect calibration rows changed {changed}. So they are no fair sample of new labels: "
+        "they flatter the model, and later audits may fail for that alone."
+    ]
+
+
+def _is_uneven_sample(data: LabelledDataset) -> bool:
+    first = next(data.file.dataset.batches())
+    return bool(SampleMark.parse(str(first["sample"][0].as_py()))) and len(first["weight"].unique()) > 1
+
+
+def refuse_selected(data: LabelledDataset, calibration_logits: Array, encoding: Encoding) -> None:
+    """By the file's rows without a label, of which the model must be about as sure as of the others."""
+    others = np.flatnonzero(data.labels == UNLABELLED)
+    if not len(others):
+        return
+    asked = np.zeros(len(data.labels), bool)
+    asked[others[np.argsort(data.keys[others], kind="stable")[:ROWS_COMPARED]]] = True
+    ours, theirs = leads(calibration_logits), leads(RowSelection(data, asked, []).encode(encoding).encoded.logits)
+    edges = np.quantile(ours, np.arange(1, LEAD_BINS) / LEAD_BINS)
+    p, auc = binned_rank_test(
+        *(np.bincount(np.searchsorted(edges, each), minlength=LEAD_BINS) for each in (ours, theirs))
+    )
+    gap = abs(auc - 0.5) * len(others) / len(data.labels)  # between the labelled rows and the whole file
+    if 2 * min(p, 1 - p) <= LEVEL and gap >= LEAST_GAP:
+        raise InputError(
+            f"{data.file.name}: the model is clearly {'more' if auc > 0.5 else 'less'} sure of the labelled rows than "
+            "of the "
+            f"{len(others):,} without a label, so the labelled ones are no fair sample. {REMEDY}"
+        )

@@ -1,0 +1,128 @@
+"""Two audits' rows side by side, if they are the same rows."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from auditor.errors import InputError
+from auditor.phrases import count, names
+from auditor.records.result import Result
+
+MOST_RELABELLED = 0.2
+SAME_ROWS = "Audit one file with each model, and compare those two audits."
+
+
+@dataclass(frozen=True)
+class OpenedAudit:
+    folder: Path
+    sha256: str  # of its manifest
+    result: Result
+    rows: pl.DataFrame  # row, id, label, predicted, credibility, novelty_score, duplicate and weight
+    shown: dict[int, str]  # the texts that its evidence has, by row
+
+    @property
+    def classes(self) -> set[str]:
+        return {each.label for each in self.result.classes}
+
+
+@dataclass(frozen=True)
+class PairedRows:
+    rows: pl.DataFrame
+    """row and id, as in the new audit; label, null unless both agree; old, new, old_right, new_right and disagree;
+    weight; group, which equal rows share; unlabelled, in both audits; and each audit's credibility."""
+    notes: list[str]
+
+
+def pair_rows(old: OpenedAudit, new: OpenedAudit) -> PairedRows:
+    rows = _aligned(old, new)
+    both = rows.drop_nulls(["label", "old_label"])
+    renamed = _renamed(both, old.classes, new.classes)
+    alike = (
+        both.select("old_label", "label")
+        .unique()
+        .filter(
+            (pl.col("old_label").str.to_lowercase() == pl.col("label").str.to_lowercase())
+            | pl.struct("old_label", "label").is_in(renamed.to_struct().implode())
+        )
+    )
+    rows = rows.join(alike.with_columns(alike=True), on=["old_label", "label"], how="left", maintain_order="left")
+    compared = rows["alike"].count()
+    if both.height - compared > MOST_RELABELLED * both.height:
+        raise _other_rows(old, new, f"{both.height - compared:,} of {both.height:,} labels differ")
+    if not (rows["weight"] / rows["old_weight"]).filter(rows["alike"].is_not_null()).is_between(0.999, 1.001).all():
+        raise InputError(
+            f"{old.folder} and {new.folder} weigh their rows differently. Give both audits the same design."
+        )
+    one_to_one = alike.filter(pl.col("old_label").is_unique(), pl.col("label").is_unique())
+    right = {
+        "old_right": pl.col("old_predicted") == pl.col("old_label"),
+        "new_right": pl.col("predicted") == pl.col("label"),
+    }
+    unlabelled = pl.col("label").is_null() & pl.col("old_label").is_null()
+    equal_rows = pl.struct(pl.col("novelty_score", "old_novelty_score").round_sig_figs(4), "label").hash()
+    rows = rows.with_columns(**{name: pl.col("alike") & each for name, each in right.items()}).select(
+        "row",
+        "id",
+        *right,
+        "weight",
+        "credibility",
+        "old_credibility",
+        label=pl.when("alike").then("label"),
+        old="old_predicted",
+        new="predicted",
+        disagree=(pl.col("old_predicted").replace(dict(one_to_one.rows())) != pl.col("predicted"))
+        | (pl.col("old_right") != pl.col("new_right")).fill_null(False),
+        group=pl.when("duplicate", "old_duplicate").then(equal_rows).otherwise("row"),
+        unlabelled=unlabelled,
+    )
+    notes = []
+    if left_out := rows.height - compared - int(rows["unlabelled"].sum()):
+        notes.append(
+            f"{count(left_out, 'row was', 'rows were')} left out, since the two audits do not label them alike."
+        )
+    if renamed.height:
+        pairs = names(
+            [f"{before} is now {after}" for before, after in renamed.sort("old_label", "label").rows()], most=6
+        )
+        notes.append(f"The audits name some rows' labels differently: {pairs}.")
+    return PairedRows(rows, notes)
+
+
+def _aligned(old: OpenedAudit, new: OpenedAudit) -> pl.DataFrame:
+    """By their order where that is known to be the same, and else by id. Format 1 has no hash of its texts."""
+    before, after, earlier = old.result.record, new.result.record, old.rows.rename(lambda name: f"old_{name}")
+    if old.rows.height != new.rows.height:
+        raise _other_rows(old, new, f"they have {old.rows.height:,} and {new.rows.height:,} rows")
+    if before.data.sha256 == after.data.sha256 or (before.order and before.order == after.order):
+        return new.rows.hstack(earlier)
+    if before.texts and after.texts and before.texts != after.texts:
+        raise _other_rows(old, new, "their texts differ")
+    if before.order and after.order and not ("id" in before.columns and "id" in after.columns):
+        raise _other_rows(old, new, "their texts stand in another order, and have no ids")
+    nth = pl.int_range(pl.len())
+    rows = new.rows.with_columns(nth=nth.over("id")).join(
+        earlier.with_columns(nth=nth.over("old_id")),
+        left_on=["id", "nth"],
+        right_on=["old_id", "nth"],
+        maintain_order="left",
+    )
+    if rows.height < new.rows.height:
+        raise _other_rows(old, new, f"{count(new.rows.height - rows.height, 'id is', 'ids are')} in only one of them")
+    shown = rows.filter(pl.col("row").is_in(list(new.shown)), pl.col("old_row").is_in(list(old.shown)))
+    if any(old.shown[old_row] != new.shown[row] for old_row, row in shown.select("old_row", "row").rows()):
+        raise _other_rows(old, new, "their texts differ")
+    return rows
+
+
+def _renamed(both: pl.DataFrame, old_classes: set[str], new_classes: set[str]) -> pl.DataFrame:
+    """A class was renamed or merged if the new model lacks its name, and all its rows have one new label. A split is
+    the same the other way round."""
+    pairs, before, after = both.select("old_label", "label").unique(), pl.col("old_label"), pl.col("label")
+    merged = before.is_in(old_classes - new_classes) & before.is_unique()
+    split = after.is_in(new_classes - old_classes) & after.is_unique()
+    return pairs.filter(merged | split, before.str.to_lowercase() != after.str.to_lowercase())
+
+
+def _other_rows(old: OpenedAudit, new: OpenedAudit, fact: str) -> InputError:
+    return InputError(f"{old.folder} and {new.folder} are not audits of the same rows: {fact}. {SAME_ROWS}")
