@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from auditor.records.result import Requirement
+from auditor.records.topics import Topic
 
 NONE = "–"
 
@@ -144,3 +145,11 @@ def points(change: float | None, *, signed: bool = False) -> str:
 
 def points_between(low: float | None, high: float | None) -> str:
     return NONE if low is None or high is None else f"{100 * low:+z.1f} to {100 * high:+z.1f}"
+
+
+def topic_words(words: Sequence[str], most: int = 3) -> str:
+    return ", ".join(word[:40] for word in words[:most])
+
+
+def topic_name(topic: Topic, place: int) -> str:
+    return topic_words(topic.words) or f"subject {place + 1}"

@@ -29,6 +29,7 @@ CheckName = Literal[
     "label_swap",
     "labels_amended",
     "labels_not_representative",
+    "new_topic",
     "predictions_differ",
     "predictions_shifted",
     "repeated_rows",

@@ -117,9 +117,9 @@ def test_a_loaded_baseline_answers_texts_from_many_threads(here):
 
 def test_calibrate_says_when_consensus_would_help(here):
     rows, options = clean(1500, 2), ["--logits-column", "logits", "--classes", ",".join(CLASSES)]
-    rows = rows.with_columns(logits=rows["logits"].to_numpy() + np.random.default_rng(0).normal(0, 9, (1500, 6)))
-    for text, helps in ((pl.format("about {} {}", "label", "id"), True), (pl.col("text"), False)):
-        rows.with_columns(text=text).write_parquet("rows.parquet")
-        assert (
-            "--predictors consensus would give" in command("calibrate", "--calibration", "rows.parquet", *options).out
-        ) == helps
+    noise = np.random.default_rng(0).normal(0, 6, (1500, 6))
+    worded = rows.with_columns(logits=rows["logits"].to_numpy() + noise, text=pl.format("about {} {}", "label", "id"))
+    for each, helps in ((worded, True), (rows, False)):
+        each.write_parquet("rows.parquet")
+        told = command("calibrate", "--calibration", "rows.parquet", *options).out
+        assert ("--predictors consensus would give" in told) == helps

@@ -16,6 +16,7 @@ from auditor.baseline.fit import Baseline
 from auditor.dataset.labels import LabelMap, resolve_predictions
 from auditor.findings.statistics import ratio
 from auditor.inputs.design import Design, read_design, row_weights
+from auditor.inputs.encoding import Encoding
 from auditor.inputs.labelled import LabelledDataset
 from auditor.inputs.limits import require_rule_room
 from auditor.inputs.survey import Survey
@@ -119,6 +120,7 @@ class ScoredFile:
     reference: Source | None
     baseline: Source | None = None
     calibration: Source | None = None
+    encoding: Encoding | None = None  # where any row can be encoded again
     lineage: Sequence[Predecessor] = ()
     cautions: Sequence[str] = ()
 

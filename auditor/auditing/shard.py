@@ -109,6 +109,7 @@ def _table(
         "novelty_score": measured.measures.novelty,
         "suggested_label": named(np.where(likely == labels, -1, likely)),
     }
+    columns["topic"] = pl.Series(dtype=pl.Int32).clear(len(labels))  # only the whole file shows it
     if prediction.automate is not None:
         columns["automate"] = prediction.automate
     if shard.weighted:

@@ -60,7 +60,11 @@ def against_baseline(
     checkpoint.write_rows(draft / ROWS_FILE)
 
     notes = [*audited.notes, *info.notes]
-    counts = replace(yardstick.compare(checkpoint.tallies), unchecked_rules=folder.dropped_rules(settings))
+    counts = replace(
+        yardstick.compare(checkpoint.tallies),
+        unchecked_rules=folder.dropped_rules(settings),
+        has_words=file.survey.has_texts and baseline.reference["text"].count() > 0,
+    )
     if info.model and not encoding.model:
         notes.append("Logged logits were audited in place of the baseline's model, which was not run.")
     return ScoredFile(
@@ -74,6 +78,7 @@ def against_baseline(
         reference=info.reference,
         baseline=folder.source,
         calibration=info.calibration,
+        encoding=encoding,
         lineage=info.lineage,
         cautions=info.cautions,
     )

@@ -40,6 +40,7 @@ class Baseline:
     noisy: bool = False  # the calibration labels are no cleaner than the audited ones
     answer_head: dict[str, Array] = field(default_factory=dict)  # where the classifier logs only its answers
     automation: AutomationRule | None = None
+    terms: dict[str, Array] = field(default_factory=dict)  # of the calibration texts; format 1 has none
 
     @cached_property
     def keys(self) -> Array:

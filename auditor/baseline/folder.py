@@ -179,6 +179,7 @@ class BaselineFolder:
             calibration_logits=np.load(self.folder / "calibration_logits.npy", mmap_mode="r", allow_pickle=False),
             measures=self.measures,
             has_texts=self.info.has_texts,
+            terms=arrays("terms"),
             answer_head=arrays("answer_head"),
             automation=AutomationRule(method.max_error, self.info.automation_threshold) if method.max_error else None,
         )
@@ -188,6 +189,7 @@ def freeze(baseline: Baseline, info: BaselineInfo, model: OnnxEncoder | None, fo
     groups = {
         "scorer": baseline.scorer.arrays,
         "label_error": baseline.label_error,
+        "terms": baseline.terms,
         "answer_head": baseline.answer_head,
         "measures": vars(baseline.measures),
         "rows": {"reference_keys": baseline.reference_keys},

@@ -13,8 +13,9 @@ from auditor.baseline.folder import BaselineFolder, BaselineInfo, freeze, open_b
 from auditor.baseline.prepare import prepare
 from auditor.errors import InputError
 from auditor.findings.statistics import excess_tail
-from auditor.inputs.rows import EncodedRows
+from auditor.inputs.rows import EncodedRows, joined
 from auditor.inputs.selection import RowSelection
+from auditor.inputs.terms import term_shares
 from auditor.phrases import percent
 from auditor.records.base import Source
 from auditor.records.result import Predecessor
@@ -50,6 +51,8 @@ def write_baseline(settings: Settings, folder: Path) -> MadeBaseline:
     )
     if settings.redact:
         baseline = replace(baseline, reference=baseline.reference.with_columns(text=pl.lit(None, pl.String)))
+    elif baseline.has_texts:
+        baseline = replace(baseline, terms=term_shares(joined(calibration.frame)))
     info = BaselineInfo(
         classes=rows.classes,
         method=baseline.method.model_dump(),

@@ -34,13 +34,13 @@ def measure_changes(rows: pl.DataFrame) -> Changes:
     seen = int(labelled["disagree"].sum())
     if labelled.is_empty():
         return Changes(None, (None, None), [], False)
-    reweighed = labelled.height < rows.height and seen > 0 and (seen == disagreeing or _is_uneven(labelled, rows))
+    reweighed = labelled.height < rows.height and (seen == disagreeing or (seen > 0 and _is_uneven(labelled, rows)))
     total = float(labelled["weight"].sum())
     if reweighed:  # whether the models disagree is known of every row, so each kind can stand for its own
         size = pl.when("disagree").then(disagreeing).otherwise(rows.height - disagreeing)
         weight = pl.when(pl.col("disagree") & (seen == disagreeing)).then(1.0).otherwise("weight")
         labelled, total = labelled.with_columns(weight=weight * size / weight.sum().over("disagree")), rows.height
-    largest = float(labelled.filter(pl.col("disagree") | (not reweighed))["weight"].to_numpy().max())
+    largest = float(labelled.filter(pl.col("disagree") | (not reweighed))["weight"].to_numpy().max(initial=0)) or 1.0
     once = (
         labelled.group_by("group", "label", "old_right", "new_right")
         .agg(pl.col("weight").sum(), rows=pl.len())

@@ -137,6 +137,10 @@ class Dataset:
             return
         yield from (piece.frame["id"] for piece in self._pieces({"id"}))
 
+    def texts(self) -> Iterator[Rows]:
+        """Without reading any other column."""
+        return self._pieces({"text", "text_pair"})
+
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Every column as the file has it, under one schema, in the order of the shards."""
         schema = self._schema.with_metadata(self._parts[0].reader.schema.metadata or {})

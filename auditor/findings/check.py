@@ -8,7 +8,7 @@ from auditor.findings.context import CheckContext, Family
 from auditor.records.result import Cause, Result, Severity
 from auditor.settings import CheckName
 
-Review = Literal["swapped", "unfamiliar", "suspect", "missed", "disputed", "unknown", "unanswered"]
+Review = Literal["swapped", "unfamiliar", "suspect", "missed", "disputed", "unknown", "unanswered", "topic"]
 """The kind of rows that a reviewer should read for a story."""
 
 
@@ -19,7 +19,7 @@ class Telling:
     title: str
     action: str
     review: Review | None = None
-    role: Literal["alone", "explains", "fall", "sign", "rule"] = "alone"
+    role: Literal["alone", "explains", "topic", "fall", "sign", "rule"] = "alone"
     """A fall joins the finding that explains it, or else other falls. A sign of changed inputs joins what it shows."""
     cause: Cause = "unknown"  # of a story without a fall; a fall's is weighed from the evidence
     why: str = ""
@@ -37,6 +37,7 @@ class RawFinding:
     severity: Severity | None = None  # where it is not the check's own
     slice: str | None = None
     requirement: int | None = None  # its place among them
+    topic: int | None = None  # likewise
     widespread: bool = False
     coverage: str | None = None  # as a story quotes it: "50% (20 of 40) for cards"
     telling: Telling | None = None  # where it is not the check's own

@@ -41,6 +41,7 @@ CHECKS = (
     label_checks.CLASS_SHIFTED,
     label_checks.LABEL_NOISE,
     label_checks.ACCURACY_DROPPED,
+    input_checks.NEW_TOPIC,
     input_checks.UNFAMILIAR_INPUTS,
     input_checks.CREDIBILITY_SHIFT,
     file_checks.UNKNOWN_LABELS,
@@ -109,6 +110,7 @@ def _run(check: Check, context: CheckContext) -> tuple[CheckRun, list[WeighedFin
             p_value=raw.p_value,
             slice=raw.slice,
             requirement=raw.requirement,
+            topic=raw.topic,
             waiver=_waiver(check.name, raw, context),
         )
         weighed.append(WeighedFinding(finding, raw, check))
@@ -125,9 +127,10 @@ def _run(check: Check, context: CheckContext) -> tuple[CheckRun, list[WeighedFin
 def _waiver(check: str, found: RawFinding, context: CheckContext) -> WaiverUse | None:
     """A finding is waived only if all that it names is. A waiver without a class is for findings that name none.
 
-    A requirement can also be named by its rule.
+    A requirement can also be named by its rule, and a topic by one of its words.
     """
     others = ["*"] if found.requirement is None else ["*", context.requirements[found.requirement].rule]
+    others += [] if found.topic is None else context.counts.topics[found.topic][0].words
     own = [waiver for waiver in context.policy.waivers if waiver.check == check]
     fitting = [
         [waiver for waiver in own if waiver.label in (name, *others)] for name in found.classes or (found.slice,)

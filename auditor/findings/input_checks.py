@@ -4,12 +4,13 @@ Rows are compared with calibration rows of the same label or, where they have no
 class. A file with both kinds makes two tests, which share the level.
 """
 
-from auditor.findings.check import BASELINE, Check, RawFinding, Telling
+from auditor.findings.check import BASELINE, RARE, Check, Need, RawFinding, Telling
 from auditor.findings.context import CheckContext
 from auditor.findings.rise import Rise, rise
 from auditor.findings.statistics import at_the_low_end, rank_test
-from auditor.phrases import normally, part_of, percent
+from auditor.phrases import class_name, count, names, normally, part_of, percent, topic_words
 from auditor.records.tally import Comparison, Stratum
+from auditor.records.topics import Topic
 
 UNFAMILIAR_SHARE = 0.03
 CREDIBILITY_AUC = 0.53
@@ -61,6 +62,43 @@ def credibility_shift(context: CheckContext) -> list[RawFinding]:
     return [RawFinding(message, (), min(tails))]
 
 
+def new_topic(context: CheckContext) -> list[RawFinding]:
+    """The search has made the test, at this check's level."""
+    return [
+        RawFinding(_topic_message(topic), p_value=topic.p_value, excess=effect.excess, topic=place)
+        for place, (topic, effect) in enumerate(context.counts.topics)
+        if topic.kind == "new"
+    ]
+
+
+def _topic_message(topic: Topic) -> str:
+    answers = names([f"{class_name(label)} ({rows:,})" for label, rows in topic.classes.items()])
+    about = f"are about {topic_words(topic.words)}" if topic.words else "share words that are new"
+    message = f"{count(topic.rows, 'row')} ({percent(topic.share)}) {about}. The model answers {answers}."
+    if topic.accuracy is None:
+        return message
+    return f"{message} Its accuracy on the {topic.labelled:,} with a label is {percent(topic.accuracy)}."
+
+
+NEW_TOPIC = Check(
+    name="new_topic",
+    question="Do people write about a subject that the training rows lack?",
+    severity="warn",
+    needs=(
+        BASELINE,
+        Need(lambda context: context.counts.has_words, "The file or the baseline has no texts.", optional=True),
+    ),
+    run=new_topic,
+    telling=Telling(
+        "New subject",
+        "Read these rows. Give the subject a class or send it to people, and retrain the model on rows like them.",
+        "topic",
+        "topic",
+        cause="model",
+        why="The rows have changed: the model was never taught this subject, and puts it in the classes that it has.",
+    ),
+    shares={"warn": RARE},
+)
 UNFAMILIAR_INPUTS = Check(
     name="unfamiliar_inputs",
     question="Are more rows unlike the training rows?",

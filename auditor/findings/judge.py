@@ -58,6 +58,7 @@ def judge(context: CheckContext, record: AuditRecord, notes: list[str]) -> tuple
         ),
         requirements=context.requirements,
         automation=automation_result(context),
+        topics=[topic for topic, _ in counts.topics],
         unchecked_rules=list(counts.unchecked_rules),
         stories=stories,
         findings=findings,

@@ -1,6 +1,6 @@
 """Page 1 tells causes, not checks: findings that belong together become one story.
 
-A swap, or rows of a new kind, explains the falls in its own classes. It also explains a fall of the whole file, if such
+A swap, a new subject or rows of a new kind explain the falls in their own classes, and a fall of the whole file if such
 findings together account for half of that fall's excess rows. A class or a slice that is short only as the rest of the
 file is goes wherever the whole file's fall is told. All other findings stand with those of the same title.
 """
@@ -17,12 +17,13 @@ from auditor.findings.context import CheckContext
 from auditor.findings.coverage_checks import UNCALIBRATED
 from auditor.findings.file_checks import UNKNOWN_LABELS
 from auditor.findings.requirement_checks import labels_to_decide, rules_title
-from auditor.phrases import certainty, class_names, count, names, percent
+from auditor.phrases import certainty, class_names, count, names, percent, topic_words
 from auditor.records.result import Requirement, Story
 from auditor.records.tally import AuditCounts, Stratum
 from auditor.rules import OF_AUTOMATION
 
-COVERAGES_TOLD = 3
+COVERAGES_TOLD, TOPICS_TOLD = 3, 2
+OF_NEW_ROWS = ("unfamiliar", "topic")
 WITHOUT_MODEL = "Check these labels. If they are right, the class overlaps with others, and may need a clearer rule."
 BLIND = "--blind gives a review sheet that shows neither the label nor the model's answer"
 
@@ -42,7 +43,7 @@ def tell(context: CheckContext, weighed: list[WeighedFinding]) -> list[tuple[Sto
     by_role: dict[str, list[WeighedFinding]] = defaultdict(list)
     for each in weighed:
         by_role[each.telling.role].append(each)
-    explaining = [_explanation(context, each) for each in by_role["explains"]]
+    explaining = _explanations(context, by_role["explains"], by_role["topic"])
     in_part = [
         each for each in by_role["fall"] if (each.check.tests_class and each.finding.classes) or each.finding.slice
     ]
@@ -54,7 +55,7 @@ def tell(context: CheckContext, weighed: list[WeighedFinding]) -> list[tuple[Sto
         shown = [
             thread
             for thread in threads
-            if thread.telling.review == "unfamiliar" and each.check.name == "credibility_shift"
+            if thread.telling.review in OF_NEW_ROWS and each.check.name == "credibility_shift"
         ]
         shown += (
             [whole] if whole and whole.blame and (whole.blame.cause == "model" or HARDER in whole.blame.why) else []
@@ -124,6 +125,23 @@ def _rule_blame(counts: AuditCounts, broken: list[Requirement], classes: list[st
     return blame(counts, classes if all(each.label for each in broken) else [])
 
 
+def _explanations(context: CheckContext, leads: list[WeighedFinding], subjects: list[WeighedFinding]) -> list[Thread]:
+    """New subjects are one story, or two if some are waived. Unfamiliar rows that are mostly theirs belong to it."""
+    threads = []
+    for counted in (True, False):
+        if own := [each for each in subjects if each.counts == counted]:
+            effects = [context.counts.topics[each.raw.topic or 0][1] for each in own]
+            unfamiliar = sum(effect.unfamiliar for effect in effects)
+            theirs = [
+                each for each in leads if each.telling.review == "unfamiliar" and unfamiliar >= each.raw.excess / 2
+            ]
+            leads = [each for each in leads if each not in theirs]
+            classes = list(dict.fromkeys(name for effect in effects for name in effect.classes))
+            telling = own[0].telling
+            threads.append(Thread(telling, [*own, *theirs], classes, Blame(telling.cause, telling.why, telling.action)))
+    return [*(_explanation(context, each) for each in leads), *threads]
+
+
 def _explanation(context: CheckContext, lead: WeighedFinding) -> Thread:
     if lead.finding.classes:
         return Thread(
@@ -145,7 +163,10 @@ def _whole_file(context: CheckContext, falls: list[WeighedFinding], explaining: 
     if not falls:
         return None
     falls = sorted(falls, key=lambda each: each.check.name != "accuracy_dropped")  # the figure that readers know
-    excesses = [thread.members[0].raw.excess for thread in explaining]
+    excesses = [
+        sum(each.raw.excess for each in thread.members if each.check == thread.members[0].check)
+        for thread in explaining
+    ]
     if explaining and sum(excesses) >= max(each.raw.excess for each in falls) / 2:
         thread = explaining[int(np.argmax(excesses))]
         thread.members += falls
@@ -191,7 +212,7 @@ def _story(context: CheckContext, thread: Thread, places: dict[int, int]) -> Sto
     severity = min((finding.severity for finding in counted), key=SEVERITIES.index)
     return Story(
         severity=severity,
-        title=_title(thread),
+        title=_title(context, thread),
         seen=_seen(context, thread),
         certainty="" if severity == "info" else certainty(findings[0].p_value),
         cause=cause,
@@ -204,8 +225,17 @@ def _story(context: CheckContext, thread: Thread, places: dict[int, int]) -> Sto
     )
 
 
-def _title(thread: Thread) -> str:
+def _title(context: CheckContext, thread: Thread) -> str:
     title, lead = thread.telling.title, thread.members[0]
+    if lead.raw.topic is not None:
+        topic, more = (
+            context.counts.topics[lead.raw.topic][0],
+            sum(each.check == lead.check for each in thread.members) - 1,
+        )
+        sizes = f"{count(topic.rows, 'row')}, {f'{topic.at_approval:,}' if topic.at_approval else 'none'} at approval"
+        return f"{title}{': ' * bool(topic.words)}{topic_words(topic.words)} ({sizes})" + f", and {more} more" * bool(
+            more
+        )
     if thread.telling.role == "fall" and thread.blame and thread.blame.cause == "model":
         title = "The model does worse than at approval"
     if thread.telling.role == "rule":
@@ -240,6 +270,7 @@ def _seen(context: CheckContext, thread: Thread) -> str:
     sentences = [] if lead_is_listed else [lead.finding.message]
     if lead.telling.review == "unfamiliar" and thread.classes:
         sentences.append(f"They gather under {class_names(thread.classes)}.")
+    sentences += [each.finding.message for each in others if each.raw.topic is not None][: TOPICS_TOLD - 1]
     told = {lead.check.name}
     for each in others:
         if (

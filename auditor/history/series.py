@@ -13,6 +13,7 @@ from auditor.inputs.labelled import LabelledDataset
 from auditor.records.history import AuditedRows, HistoryEntry
 from auditor.records.result import EarlierVerdict, Look, Result
 from auditor.records.tally import AuditCounts
+from auditor.records.topics import TopicTrend
 
 SKETCH_KEYS = 256
 REQUIREMENTS_KEPT = 1_000
@@ -124,6 +125,7 @@ class Series:
             distinct=hits(counts.distinct),
             predicted=counts.every.audited.predicted.tolist(),
             requirements={each.name: each.estimate for each in result.requirements[:REQUIREMENTS_KEPT]},
+            topics=[TopicTrend(words=each.words, shares=[each.share]) for each in result.topics if each.kind == "new"],
             rows=rows,
             amendment=result.amendment,
         )

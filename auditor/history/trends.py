@@ -4,6 +4,7 @@ import numpy as np
 
 from auditor.findings.statistics import ratio, shares
 from auditor.history.series import Series
+from auditor.history.topics import topic_trends
 from auditor.records.history import HistoryEntry
 from auditor.records.result import Finding, History, Result
 
@@ -21,25 +22,38 @@ def with_trends(result: Result, series: Series, entry: HistoryEntry) -> Result:
     rules = [each.name for each in result.requirements]
     now = {_subject(each, rules) for each in result.findings}
     ran = [run.check for run in result.checks if run.outcome != "not_run" and result.verdict != "inconclusive"]
+    subjects = topic_trends(entries)
     history = History(
         looks=[each.look for each in entries],
         class_coverage=_class_coverage(result, entries),
         predicted_shares=_predicted_shares(result, entries),
+        topics=[each for each in subjects if each.words],
         entries=list(series.earlier),
         resolved=[finding for key, finding in before.items() if key not in now and finding.check in ran],
         repeated=bool(series.replaced),
         earlier_series=len(series.other_series),
         predecessors={each.sha256: look for each in result.lineage if (look := series.other_series.get(each.sha256))},
     )
+
+    def goes_on(finding: Finding) -> bool:
+        if finding.topic is not None and subjects[finding.topic].words and series.earlier:
+            return subjects[finding.topic].shares[-2] is not None
+        return _subject(finding, rules) in before
+
+    topics = list(result.topics)
+    for place, trend in enumerate(subjects[: len(entry.topics)]):
+        seen = (run.look.period for run, share in zip(entries[:-1], trend.shares, strict=False) if share is not None)
+        topics[place] = topics[place].model_copy(update={"since": next(seen, None)})
     findings = [
-        finding.model_copy(update={"trend": "continuing" if _subject(finding, rules) in before else "new"})
-        for finding in result.findings
+        finding.model_copy(update={"trend": "continuing" if goes_on(finding) else "new"}) for finding in result.findings
     ]
     requirements = [
         each.model_copy(update={"trend": [run.requirements.get(each.name) for run in entries[-RUNS_TRENDED - 1 : -1]]})
         for each in result.requirements
     ]
-    return result.model_copy(update={"history": history, "findings": findings, "requirements": requirements})
+    return result.model_copy(
+        update={"history": history, "findings": findings, "requirements": requirements, "topics": topics}
+    )
 
 
 def _subject(finding: Finding, requirements: list[str]) -> tuple[object, ...]:

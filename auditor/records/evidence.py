@@ -33,7 +33,7 @@ class Evidence(Record):
     ambiguity_score: float
     novelty_score: float
     suggested_label: str | None
-    kind: Literal["suspect_label", "unfamiliar", "ambiguous", "missed", "unknown_label", "plain"]
+    kind: Literal["suspect_label", "unfamiliar", "ambiguous", "missed", "unknown_label", "topic", "plain"]
     """Why the row is shown. A `missed` row has no flag, but its label is doubtful or outside its set."""
     reason: str
     """The same, as a sentence."""
@@ -41,6 +41,7 @@ class Evidence(Record):
     """The title of the story that the row belongs to, or else a heading for its kind."""
     queue: int | None
     """The row's place in the review sheet, from 1, or null if it is not there."""
+    topic: int | None = None
     neighbours_for: list[Neighbour]
     """The nearest reference rows of the given label; of the predicted one where the row has no known label."""
     neighbours_against: list[Neighbour]

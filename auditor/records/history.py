@@ -4,6 +4,7 @@ from datetime import datetime
 
 from auditor.records.base import Record, Stored
 from auditor.records.result import Amendment, Finding, Look
+from auditor.records.topics import TopicTrend
 
 
 class Hits(Record):
@@ -46,5 +47,7 @@ class HistoryEntry(Stored):
     """Rows that the model put in each class. This and the rest are new in format 2."""
     requirements: dict[str, float | None] = {}
     """Estimates by name."""
+    topics: list[TopicTrend] = []
+    """The new ones, each with this run's share."""
     rows: AuditedRows | None = None
     amendment: Amendment | None = None

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from auditor.records.base import Record, Source, Stored
 from auditor.records.coverage import ClassSummary, Coverage, Histogram, PredictorResult, Slice
+from auditor.records.topics import Topic, TopicTrend
 
 RESULT_FILE = "result.json"
 Severity = Literal["fail", "warn", "info"]
@@ -33,6 +34,8 @@ class Finding(Record):
     """column=value, for a finding about a slice."""
     requirement: int | None = None
     """The place in the result's `requirements`, for a finding about one."""
+    topic: int | None = None
+    """The place in the result's `topics`, for a finding about one."""
     waiver: WaiverUse | None = None
     trend: Literal["new", "continuing"] | None = None
     """Against the run before this one in the history."""
@@ -208,6 +211,8 @@ class History(Record):
     """Coverage at each look, for the classes that a finding names."""
     predicted_shares: dict[str, list[float | None]] = {}
     """The share of the predictions at each look, for the classes whose share moved most."""
+    topics: list[TopicTrend] = []
+    """The new subjects of these runs, the latest run's first."""
     entries: list[str] = []
     """The files of the history folder that the earlier looks came from."""
     resolved: list[Finding]
@@ -275,6 +280,8 @@ class Result(Stored):
     unchecked_rules: list[str] = []
     """The baseline's rules that this run's own took the place of."""
     automation: Automation | None = None
+    topics: list[Topic] = []
+    """The new ones first."""
     lineage: list[Predecessor] = []
     """The baselines that this audit's has replaced, the latest first."""
     cautions: list[str] = []

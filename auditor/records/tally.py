@@ -11,6 +11,7 @@ import numpy as np
 from auditor.records.rates import RateCounts
 from auditor.records.result import Amendment, Mode
 from auditor.records.rows import Array
+from auditor.records.topics import Topic
 
 FLAGS = ("unfamiliar", "suspect_label", "ambiguous", "duplicate", "seen_in_training")
 FLAG_LEVEL = 0.02
@@ -177,6 +178,14 @@ class PredictorFacts:
     threshold: float | None  # of a pooled predictor
 
 
+class TopicEffect(NamedTuple):
+    """How much of other findings a topic could account for."""
+
+    excess: float  # errors more than at approval, among the rows that the tests for change count
+    unfamiliar: int
+    classes: list[str]  # whose rows its errors are a large share of
+
+
 class AutomationFacts(NamedTuple):
     max_error: float
     accepted_bands: int  # none, where no rows could be shown to keep the promise
@@ -238,6 +247,8 @@ class AuditCounts:
     date_columns: Sequence[str] = ()
     repetition: Repetition = Repetition()
     automation: AutomationFacts | None = None
+    has_words: bool = False  # both the audited rows and the baseline's reference rows have texts
+    topics: Sequence[tuple[Topic, TopicEffect]] = ()
     amendment: Amendment | None = None
     unchecked_rules: Sequence[str] = ()  # the baseline's, where the run has its own
 

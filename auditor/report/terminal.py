@@ -2,7 +2,7 @@
 
 import textwrap
 
-from auditor.phrases import count, names, percent, statuses
+from auditor.phrases import count, names, percent, statuses, topic_name
 from auditor.records.evidence import Explanation, Neighbour
 from auditor.records.result import Result
 from auditor.report import words
@@ -18,6 +18,12 @@ def summary(result: Result) -> str:
     lines = [wrapped(f"{result.verdict.upper()}: {result.summary}"), wrapped(f"Next: {result.next_step}"), ""]
     figures = [(name, f"{value} ({beside})" if beside else value) for name, value, beside in words.key_figures(result)]
     figures += [("Automation", words.automation_line(result.automation))] if result.automation else []
+    weak = [
+        f"{topic_name(each, place)} ({percent(each.accuracy, 0)} right)"
+        for place, each in enumerate(result.topics)
+        if each.kind == "weak"
+    ]
+    figures += [("Weak subjects", "; ".join(weak))] * bool(weak)
     if flagged := [f"{flag.rows:,} {words.KINDS[flag.name].lower()}" for flag in result.flags if flag.rows]:
         figures.append(("Flagged rows", ", ".join(flagged)))
     lines += aligned(

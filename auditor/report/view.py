@@ -115,6 +115,7 @@ class ReportView:
         more_rules = len(self.result.requirements) > RULES_ON_PAGE_ONE
         titles = {
             "requirements": "All requirements" if more_rules else "",
+            "topics": "Subjects" if self.result.topics else "",
             "classes": "Coverage by class",
             "credibility": "Credibility",
             "rows": "Rows to review",
@@ -253,7 +254,7 @@ class ReportView:
     def examples(self, story: Story) -> list[Evidence]:
         """Two of the story's rows that a single text can stand for: the first, or of unfamiliar ones the strangest."""
         own = [row for row in self.evidence if row.group == story.title and row.text and row.text_pair is None]
-        if own and own[0].kind == "unfamiliar":
+        if own and own[0].kind == "unfamiliar" and own[0].topic is None:
             own.sort(key=lambda row: -row.novelty_score)
         return own[:2]
 

@@ -9,6 +9,7 @@ from auditor.phrases import NONE, count, demand, exact, labelled_rows, measure_n
 from auditor.progress import printable
 from auditor.records.coverage import Coverage, PredictorResult
 from auditor.records.result import Automation, Finding, Predecessor, Requirement, Result, Story, WaiverUse
+from auditor.records.topics import Topic
 from auditor.store import sha256_of
 
 UNMEASURED = "not measured"
@@ -251,6 +252,18 @@ def automation_line(automation: Automation) -> str:
         return f"{automates}. {promised} to be wrong, which takes labels to check."
     span = f"{percent(automation.low).removesuffix('%')} to {percent(automation.high)}"
     return f"{automates} at {percent(automation.error)} error ({span}). {promised}."
+
+
+def topic_figures(result: Result, topic: Topic) -> str:
+    answers = names([f"{line(label, 60)} ({rows:,})" for label, rows in topic.classes.items()])
+    told = f"{count(topic.rows, 'row')} ({percent(topic.share)}), for which the commonest answers are {answers}."
+    if topic.accuracy is None:
+        return told
+    elsewhere = (
+        "" if topic.accuracy_elsewhere is None else f", against {percent(topic.accuracy_elsewhere)} on the other rows"
+    )
+    measured = f"{percent(topic.accuracy)} on the {topic.labelled:,} with a label"
+    return f"{told} {accuracy_name(result)} is {measured}{elsewhere}."
 
 
 def replaced_baseline(predecessor: Predecessor) -> str:

@@ -82,12 +82,14 @@ def _why(row: dict[str, Any], closest: list[str]) -> tuple[Any, str]:
         return "missed", f"Labelled {label}, but the model answers {row['predicted']}."
     if label is not None and label not in row["prediction_set"]:
         return "missed", f"It is not typical of {label}, so its prediction set leaves that label out."
+    if row.get("topic") is not None:
+        return "topic", f"It is about one of the report's subjects, and the model answers {row['predicted']}."
     return "plain", "Nothing about this row stands out."
 
 
 def write_evidence(evidence: list[Evidence], folder: Path) -> None:
     neighbours = pl.List(pl.Struct({"id": pl.String, "text": pl.String, "label": pl.String, "distance": pl.Float64}))
-    types: dict[str, Any] = {"row": pl.Int64, "queue": pl.Int64}
+    types: dict[str, Any] = {"row": pl.Int64, "queue": pl.Int64, "topic": pl.Int64}
     types |= dict.fromkeys(["prediction_set", "flags"], pl.List(pl.String))
     types |= dict.fromkeys(["neighbours_for", "neighbours_against"], neighbours)
     schema = {
@@ -110,7 +112,7 @@ def gather_evidence(
     result: Result, reviews: list[Review | None], scored: ScoredFile, options: RunOptions
 ) -> tuple[Result, list[Evidence]]:
     """The rows to show, and the result with each story's count of rows in the review sheet."""
-    shown = arrange(scored.candidates, list(zip(result.stories, reviews, strict=True)), options.review_budget)
+    shown = arrange(scored.candidates, result, reviews, options.review_budget)
     described = {
         each.row: each
         for fold, baseline in enumerate(scored.baselines)

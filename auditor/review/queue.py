@@ -15,7 +15,8 @@ from auditor.auditing.candidates import (
     worst,
 )
 from auditor.findings.check import Review
-from auditor.records.result import Story
+from auditor.phrases import topic_name
+from auditor.records.result import Result, Story
 
 HEADINGS = {
     "suspect_label": "Labels that the model doubts",
@@ -26,7 +27,7 @@ HEADINGS = {
 }
 STORY_TURNS, DOUBTED_TURNS = 6, 4
 """Places that a group gets for each one that the unfamiliar or the ambiguous rows get, while it has rows left."""
-MISSED_A_CLASS = 3
+MISSED_A_CLASS, TOPIC_QUEUED, TOPIC_SHOWN = 3, 5, 30
 
 
 def _unfamiliar(rows: pl.DataFrame) -> pl.DataFrame:
@@ -35,7 +36,7 @@ def _unfamiliar(rows: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([worst(odd, DOUBTED), worst(odd, ~DOUBTED, "novelty_score")])
 
 
-def _story_rows(rows: pl.DataFrame, story: Story, review: Review) -> pl.DataFrame:
+def _story_rows(rows: pl.DataFrame, story: Story, review: Review | None) -> pl.DataFrame:
     inside = pl.col("label").is_in(story.classes)
     if review == "swapped":
         crossed = [
@@ -57,12 +58,32 @@ def _story_rows(rows: pl.DataFrame, story: Story, review: Review) -> pl.DataFram
     return worst(rows, DOUBTED & ~flagged("unfamiliar"))
 
 
-def arrange(rows: pl.DataFrame, stories: list[tuple[Story, Review | None]], budget: int) -> pl.DataFrame:
+def _topic_groups(rows: pl.DataFrame, result: Result) -> list[tuple[pl.DataFrame, str, int | None, int]]:
+    """For each topic its few rows for the sheet, and then others that the report alone shows."""
+    stories = {result.findings[at].topic: place for place, story in enumerate(result.stories) for at in story.findings}
+    groups = []
+    for place, topic in enumerate(result.topics):
+        own = rows.filter(pl.col("topic") == place).sort(
+            "typical", DOUBT, "row", descending=[False, True, False], nulls_last=True
+        )
+        story, title = stories.get(place), f"The model often errs on: {topic_name(topic, place)}"
+        if story is None:
+            own, turns = own.filter(pl.col("label") != pl.col("predicted")), 1
+        else:
+            title, turns = result.stories[story].title, STORY_TURNS * (not result.stories[story].waived)
+        groups += [(own.head(TOPIC_QUEUED), title, story, turns), (own.head(TOPIC_SHOWN), title, story, 0)]
+    return groups
+
+
+def arrange(rows: pl.DataFrame, result: Result, reviews: list[Review | None], budget: int) -> pl.DataFrame:
     """The candidates to show, with `group`, `story` (its place, or null) and `queue`: first the queue, then others."""
+    new = [place for place, topic in enumerate(result.topics) if topic.kind == "new"]
+    of_topics = _topic_groups(rows, result)
+    rows = rows.filter(~pl.col("topic").is_in(new).fill_null(False))  # a few of them stand for the rest
     urgent = [
         (_story_rows(rows, story, review), story.title, place, STORY_TURNS)
-        for place, (story, review) in enumerate(stories)
-        if review and story.severity != "info" and not story.waived
+        for place, (story, review) in enumerate(zip(result.stories, reviews, strict=True))
+        if review not in (None, "topic") and story.severity != "info" and not story.waived
     ]
     usual = [
         (worst(rows, UNANSWERED, "credibility"), HEADINGS["unanswered"], None, 1),
@@ -73,15 +94,26 @@ def arrange(rows: pl.DataFrame, stories: list[tuple[Story, Review | None]], budg
     ]
     groups = [
         group.with_columns(group=pl.lit(title), story=pl.lit(story, pl.Int32), turns=float(turns))
-        for group, title, story, turns in [*urgent, *usual]
+        for group, title, story, turns in [
+            *of_topics[: 2 * len(new)],
+            *urgent,
+            *usual[:-1],
+            *of_topics[2 * len(new) :],
+            usual[-1],
+        ]
     ]
     placed = pl.concat(groups).unique("row", keep="first", maintain_order=True)
-    turn = placed.select((pl.int_range(pl.len()).over("group", "story") + 1) / pl.col("turns")).to_series().to_numpy()
+    turn = (
+        placed.select((pl.int_range(pl.len()).over("group", "story", "turns") + 1) / pl.col("turns"))
+        .to_series()
+        .to_numpy()
+    )
     queued = np.zeros(placed.height, bool)
     queued[np.argsort(turn, kind="stable")[: min(budget, np.isfinite(turn).sum())]] = True
     queue, rest = placed.filter(queued), placed.filter(~queued)
     others = [worst(rest, flagged(flag), score).head(FLAGGED_SHOWN) for flag, score in RANKED_BY.items()]
     missed = worst(rest, MISSED & DOUBT.is_not_null()).filter(pl.int_range(pl.len()).over("class") < MISSED_A_CLASS)
+    others.append(rest.filter(pl.col("topic").is_not_null(), pl.col("turns") == 0))
     return pl.concat(
         [queue.with_columns(queue=pl.int_range(pl.len()) + 1), *others, missed.head(FLAGGED_SHOWN)], how="diagonal"
     ).unique("row", keep="first", maintain_order=True)

@@ -16,6 +16,7 @@ from auditor.baseline.folder import BaselineFolder
 from auditor.baseline.make import write_baseline
 from auditor.errors import InputError
 from auditor.findings.checks import check_context
+from auditor.findings.context import CheckContext
 from auditor.findings.judge import judge
 from auditor.history.amendments import amendment_in
 from auditor.history.series import RunIdentity, Series
@@ -28,8 +29,11 @@ from auditor.records.evidence import Evidence
 from auditor.records.history import AuditedRows, HistoryEntry
 from auditor.records.result import Amendment, AuditRecord, Result
 from auditor.review.evidence import gather_evidence
+from auditor.review.topic_rows import with_topic_rows
 from auditor.settings import Grid, Machine, Planning, Settings
 from auditor.store import file_sha256, sha256_of
+from auditor.topics.figures import describe_topics
+from auditor.topics.search import mark_subjects
 
 OWN_BASELINE = "audit-baseline"
 UNRECORDED = {
@@ -84,6 +88,8 @@ def assess(
         record.created.date(),
         [*series.earlier.values()] if series else None,
     )
+    context, typical = _with_topics(context, scored, draft / ROWS_FILE, settings)
+    scored = replace(scored, candidates=with_topic_rows(scored, draft / ROWS_FILE, typical, redact=settings.redact))
     result, reviews = judge(context, record, scored.notes)
     result = result.model_copy(update={"lineage": list(scored.lineage), "cautions": list(scored.cautions)})
     result, evidence = gather_evidence(result, reviews, scored, settings)
@@ -91,6 +97,19 @@ def assess(
         return Assessment(result, evidence, None)
     entry = series.entry(context.counts, result, _audited_rows(scored, draft))
     return Assessment(with_trends(result, series, entry), evidence, entry)
+
+
+def _with_topics(
+    context: CheckContext, scored: ScoredFile, rows_file: Path, settings: Settings
+) -> tuple[CheckContext, list[int]]:
+    """Also gives the numbers of their typical rows."""
+    counts = context.counts
+    level = context.level("new_topic") if counts.has_words else None
+    found = mark_subjects(scored, rows_file, level, with_labels=bool(counts.rates.total("rows")))
+    topics = describe_topics(found, rows_file, counts, redact=settings.redact)
+    return replace(context, counts=replace(counts, topics=topics)), [
+        row for each in found for row in each.typical["row"]
+    ]
 
 
 def _refuse_early(settings: Settings, baseline: BaselineFolder | None) -> None:

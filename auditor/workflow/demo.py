@@ -12,7 +12,7 @@ def demo_options() -> tuple[str, dict[str, str]]:
     return str(samples / "month.parquet"), {
         "model": MODEL,
         **trusted,
-        "require": "recall[negative]>=80%",
+        "require": "precision[positive]>=65%",
         "max_error": "5%",
         "slice_column": "channel",
         "period": "Sample month",
