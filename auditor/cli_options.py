@@ -19,7 +19,6 @@ EVERYDAY = (
     "reference",
     "calibration",
     "require",
-    "max_error",
     "labels",
     "label_column",
     "history",

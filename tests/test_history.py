@@ -125,6 +125,7 @@ def test_a_history_spends_no_second_false_alarm_rate():
         mode="labels",
         unknown_answers=None,
         has_words=False,
+        automation=None,
     )
     for earlier in (None, []):
         context = check_context(counts, Policy(), date.today(), earlier)

@@ -215,7 +215,7 @@ def test_typesetting_reads_no_file(tmp_path):
 
 def test_missing_system_libraries_give_the_install_command(tmp_path):
     (tmp_path / "weasyprint.py").write_text("print('a banner'); raise OSError('cannot load library libpango-1.0-0')")
-    code = "from auditor.report.render import require_pdf; require_pdf()"
+    code = "from auditor.report.pdf import require_pdf; require_pdf()"
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert re.search("InputError: .*libpango-1.0-0.*apt install.*--no-pdf", done.stderr)
     assert done.stdout == ""

@@ -68,12 +68,13 @@ def test_a_subject_is_named_and_marked_without_labels_in_any_script(audit, here,
 
 def test_rows_without_the_subjects_words_are_found_by_their_neighbours(audit):
     month = written(1500, 5)
-    usual = " ".join(written(60, 9).filter(label="cards")["text"][0].split()) + " "
-    rare = (
-        " ".join(sorted(set(usual.split()) - set(" ".join(written(300, 9).filter(label="login")["text"]).split())))
-        + " "
+    words = month.select("label", word=pl.col("text").str.split(" ")).explode("word").unique(maintain_order=True)
+    own = words.filter(pl.col("word").is_unique())
+    first, last = (own.filter(label=label)["word"][0] for label in ("cards", "login"))
+    month = month.with_columns(
+        text=pl.when(pl.int_range(1500) < 50).then(first + " " + pl.col("text") + " " + last).otherwise("text")
     )
-    result = audit(with_words(with_words(month, range(50), rare), range(40), "solar "))
+    result = audit(with_words(month, range(40), "solar "))
     assert (
         result.topics[0].words[0] == "solar"
         and len(marked(result) & set(range(40, 50))) >= 8

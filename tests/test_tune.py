@@ -77,7 +77,7 @@ def test_the_written_file_calibrates_on_no_row_that_chose(tuned, tmp_path):
     settings = load_settings({}, copy)
     assert (settings.classes, settings.label_map, settings.alpha) == (tuple(CLASSES), {"x=y": "a"}, 0.2)
     (tmp_path / "baseline").mkdir()
-    _, baseline = write_baseline(settings, tmp_path / "baseline")
+    baseline = write_baseline(settings, tmp_path / "baseline").baseline
     chose = read_tuning_rows(settings.tuned_on)
     assert len(chose) == 120 and not np.isin(baseline.keys, chose).any()
     assert len(baseline.keys) == tuning.calibration_rows == 340 - tuning.tuning_rows
@@ -86,7 +86,7 @@ def test_the_written_file_calibrates_on_no_row_that_chose(tuned, tmp_path):
 
 def test_a_trial_equals_brute_force(tuned, tmp_path):
     out, tuning, _, given = tuned
-    _, baseline = write_baseline(load_settings({}, out / "confide-audit.toml"), tmp_path)
+    baseline = write_baseline(load_settings({}, out / "confide-audit.toml"), tmp_path).baseline
     reference, calibration = (pl.read_parquet(given[name]) for name in ("reference", "calibration"))
     rows = calibration.filter(~pl.col("id").is_in(baseline.calibration["id"].to_list()))
     known, labels = (np.array([CLASSES.index(name) for name in each["label"]]) for each in (reference, rows))
@@ -109,7 +109,7 @@ def test_a_trial_equals_brute_force(tuned, tmp_path):
 def test_the_page_has_both_heatmaps_and_the_curves_and_fetches_nothing(tuned):
     out, tuning, _, _ = tuned
     page = (out / "tune.html").read_text(encoding="utf-8")
-    assert page.count('<table class="heat">') == 4 and page.count('chosen" style') == 1
+    assert page.count('<table class="heat">') == 6 and page.count('chosen" style') == 1
     assert page.count('aria-label="Coverage"') == page.count('aria-label="Correct efficiency"') == 2
     cells = re.findall(r'title="knn \(softmax at T = 20, [^"]*k = 40\)">([\d.]+)<', page)
     rivals = [
@@ -220,6 +220,6 @@ def test_a_model_is_encoded_once_and_its_tuned_layer_gives_the_same_scores_in_a_
 
     settings = load_settings({}, tmp_path / "out/confide-audit.toml")
     (tmp_path / "baseline").mkdir()
-    _, baseline = write_baseline(settings, tmp_path / "baseline")
+    baseline = write_baseline(settings, tmp_path / "baseline").baseline
     assert baseline.measures.chosen[0].mean() == pytest.approx(tuning.outcomes[0].accuracy, abs=0.02)
     assert (baseline.method.layer, baseline.method.pooling) == (tuning.settings["layer"], tuning.settings["pooling"])

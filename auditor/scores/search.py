@@ -18,7 +18,7 @@ RESULT_CELLS = 2**22
 NEAR = 0.01
 """float32 gets |q - r|^2 wrong by about 2e-7 |q|^2. Below NEAR |q|^2 that matters, so float64 searches again."""
 FEW_NUMBERS = 2**22
-"""Up to so many multiplications, as for one text, one product for all classes beats a run of the graph for each."""
+"""For one text and up to so many numbers, one product for all classes beats a run of the graph for each."""
 TREE_WIDTH = 6
 """Up to this width, as with the softmax of a few classes, a k-d tree beats the matrix product on the CPU."""
 
@@ -63,7 +63,7 @@ class ClassIndex:
         Positions are empty unless `located`.
         """
         shape = len(self._spans), len(queries), min(k, self._largest)
-        if self._graph.on_cpu and not located and len(queries) * self._padded_numbers <= FEW_NUMBERS:
+        if self._graph.on_cpu and not located and len(queries) == 1 and self._padded_numbers <= FEW_NUMBERS:
             return self._search_few(queries, shape[2]), np.empty(0, np.int64)
         squares, places = np.full(shape, np.inf), np.full(shape if located else 0, -1)
         norms = np.einsum("ij,ij->i", queries, queries)[:, None]

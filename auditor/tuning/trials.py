@@ -149,7 +149,7 @@ def fit_for_flags(trials: list[Trial]) -> list[Trial]:
     return [
         t
         for t in trials
-        if t.candidate.score not in OF_NEIGHBOURS or knn[t.candidate.representation, t.candidate.k] >= least
+        if t.candidate.score not in ("joint", "consensus") or knn[t.candidate.representation, t.candidate.k] >= least
     ]
 
 
