@@ -307,7 +307,8 @@ def main() -> None:
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        make_app(next((word for word in sys.argv[1:] if word[:1] != "-"), ""))(prog_name="confide-audit")
+        app = make_app(next((word for word in sys.argv[1:] if word[:1] != "-"), ""))
+        app(prog_name="confide-audit", windows_expand_args=False)  # a glob is one data set, which we expand
     except _Stopped as stop:
         say("Stopped. Any earlier result is whole, and the same command goes on from the finished shards.")
         sys.exit(128 + stop.args[0])

@@ -2,14 +2,19 @@
 
 import io
 import os
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
+from auditor import cuda
 from auditor.errors import InputError
+from auditor.progress import say
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -39,20 +44,36 @@ def in_threads(job: Callable[[T], R], items: Sequence[T], workers: int) -> Gener
             pool.shutdown(cancel_futures=True)
 
 
+def read_ahead(items: Iterator[T]) -> Generator[T]:
+    """While the caller works on one item, a thread makes the next. None may be among them."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(list, islice(items, 1))
+        while ready := coming.result():
+            coming = pool.submit(list, islice(items, 1))
+            yield ready.pop()
+
+
 def provider(device: str) -> str:
     """The provider that `device` (auto, cpu, cuda or cuda:N) stands for on this machine."""
-    if device == "cpu":
-        return CPU
-    fault = _cuda_fault(_card(device))
-    if fault and device != "auto":
+    if device == "auto":
+        return _automatic_provider()
+    if device != "cpu" and (fault := cuda_fault(card_of(device))):
         raise InputError(f"--device {device}: CUDA does not work here: {fault}, or use --device cpu.")
+    return CPU if device == "cpu" else CUDA
+
+
+@cache
+def _automatic_provider() -> str:
+    fault = cuda_fault(0)
+    if fault and cuda.driver().present:
+        say(f"Running on the CPU, not on the GPU: {fault}, or give --device cpu.")
     return CPU if fault else CUDA
 
 
 def open_session(graph: Path | bytes, device: str, cores: int | None = None) -> Any:
     """A session that spreads each run over `cores` threads, by default all that there are."""
     wanted = provider(device)
-    session = _session(graph, _card(device) if wanted == CUDA else None, cores or threads())
+    session = _session(graph, card_of(device) if wanted == CUDA else None, cores or threads())
     if session.get_providers()[0] != wanted:
         raise InputError(f"--device {device}: ONNX Runtime did not start this graph on CUDA. Use --device cpu.")
     return session
@@ -64,7 +85,7 @@ def out_of_memory(error: Exception) -> bool:
     return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in signs)
 
 
-def _card(device: str) -> int:
+def card_of(device: str) -> int:
     return int(device.partition(":")[2] or 0)
 
 
@@ -77,47 +98,29 @@ def _session(graph: Path | bytes, card: int | None, cores: int) -> Any:
     options.intra_op_num_threads = cores
     options.enable_mem_pattern = False  # it keeps a plan for every shape, and batches come in thousands
     options.add_session_config_entry("session.force_spinning_stop", "1")  # between runs, other threads need the cores
-    cuda = [] if card is None else [(CUDA, {"device_id": card, "use_tf32": 0})]
+    first = [] if card is None else [(CUDA, cuda.provider_options(card))]
     # With its fallback, ONNX Runtime answers a CUDA failure, even in mid-run, by moving to the CPU.
-    return onnxruntime.InferenceSession(graph, options, providers=[*cuda, CPU], enable_fallback=False)
-
-
-def _cards() -> int:
-    """How many GPUs the NVIDIA driver shows to this process."""
-    import ctypes
-
-    try:
-        driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
-    except OSError:
-        return 0
-    count = ctypes.c_int(0)
-    return 0 if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) else count.value
+    return onnxruntime.InferenceSession(graph, options, providers=[*first, CPU], enable_fallback=False)
 
 
 @cache
-def _cuda_fault(card: int) -> str | None:
-    """Why this card cannot be used, with the remedy; None if a matrix product has run on it."""
-    cards = _cards()
-    if not cards:
-        return "no NVIDIA GPU or driver was found. Run on a machine that has one"
-    if card >= cards:
-        return f"the last GPU is cuda:{cards - 1}. Name one that exists"
+def cuda_fault(card: int) -> str | None:
+    """Why this card cannot be used, with the remedy; None if a trial run on it gave the CPU's numbers."""
+    if fault := cuda.unfit(cuda.driver(), card):
+        return fault
 
-    import numpy as np
-    import onnx.parser
     import onnxruntime
 
-    if CUDA not in onnxruntime.get_available_providers():
-        return "this ONNX Runtime has no CUDA. Uninstall onnxruntime and reinstall onnxruntime-gpu"
-    remedy = 'Install its libraries with pip install "onnxruntime-gpu[cuda,cudnn]"'
-    square = onnx.parser.parse_model(
-        '<ir_version: 8, opset_import: ["" : 17]> square (float[2,2] x) => (float[2,2] y) { y = MatMul(x, x) }'
-    )
+    graph, feed = cuda.probe()
     try:
         with redirect_stdout(io.StringIO()):  # it prints each library that it misses
             onnxruntime.preload_dlls()
-        session = _session(square.SerializeToString(), card, 1)
-        session.run(None, {"x": np.eye(2, dtype=np.float32)})
+        session = _session(graph, card, 1)
+        (found,) = session.run(None, feed)
     except Exception as error:  # ONNX Runtime's errors have no common base
-        return f"{' '.join(str(error).split())[-300:]}. {remedy}"
-    return None if session.get_providers()[0] == CUDA else f"ONNX Runtime could not load it. {remedy}"
+        return "its memory is full. Free some" if out_of_memory(error) else cuda.probe_fault(str(error))
+    if session.get_providers()[0] != CUDA:
+        return f"ONNX Runtime could not load CUDA. {cuda.LIBRARIES}"
+    if not np.allclose(found, _session(graph, None, 1).run(None, feed)[0], atol=1e-3):
+        return "a trial run gave other numbers than the CPU. Check the card and its driver"
+    return None

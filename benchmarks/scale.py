@@ -57,6 +57,17 @@ def logged(work, name, rows, classes, width=0):
     return written(work / f"{name}-{rows}x{classes}.parquet", rows, part)
 
 
+def many_texts(banking, work, rows):
+    """Banking77's clean month over and over, with a number that makes each text differ."""
+    month = pl.read_parquet(banking / "clean_month.parquet")
+
+    def numbered(start, count):
+        drawn = month.sample(count, with_replacement=True, seed=start).with_columns(id=pl.int_range(count) + start)
+        return drawn.with_columns(text=pl.format("{} #{}", "text", "id"))
+
+    return written(work / f"texts-{rows}.parquet", rows, numbered)
+
+
 def from_logged(work, title, reference, calibration, audited, classes, width=0):
     files = [
         logged(work, name, rows, classes, width) for name, rows in (("reference", reference), ("held", calibration))
@@ -162,19 +173,8 @@ def main():
         timed("--help", "--help")
         timed("banking77: run, 3,172 rows", "run", banking / "bad_month.parquet", *baseline)
     if "texts" in args.cases:
-        month = pl.read_parquet(banking / "clean_month.parquet")
-
-        def numbered(start, count):
-            rows = month.sample(count, with_replacement=True, seed=start).with_columns(id=pl.int_range(count) + start)
-            return rows.with_columns(text=pl.format("{} #{}", "text", "id"))
-
         for rows in (100_000, 1_000_000):
-            timed(
-                f"banking77: run, {rows:,} rows",
-                "run",
-                written(work / f"texts-{rows}.parquet", rows, numbered),
-                *baseline,
-            )
+            timed(f"banking77: run, {rows:,} rows", "run", many_texts(banking, work, rows), *baseline)
     if "logits" in args.cases:
         from_logged(work, "10 logged logits", 5_000, 5_000, [1_000_000, 10_000_000], classes=10)
     if "classes" in args.cases:

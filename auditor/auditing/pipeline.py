@@ -1,24 +1,35 @@
-"""Reading, encoding and scoring side by side."""
+"""Scoring side by side with encoding."""
 
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from typing import TypeVar
 
+from auditor import runtime
 from auditor.records.rows import Encoded
 
 T = TypeVar("T")
+R = TypeVar("R")
+CORES_A_SCORER, MOST_SCORERS = 4, 4
 
 
-def overlapped(shards: Iterator[T], encode: Callable[[T], Encoded], finish: Callable[[T, Encoded], None]) -> None:
-    """While one shard is encoded, the next is read and the last is finished."""
-    with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as scorer:
-        scoring: Future[None] | None = None
-        reading = reader.submit(next, shards, None)
-        while (shard := reading.result()) is not None:
-            reading = reader.submit(next, shards, None)
-            encoded = encode(shard)
-            if scoring:
-                scoring.result()
-            scoring = scorer.submit(finish, shard, encoded)
-        if scoring:
-            scoring.result()
+def overlapped(
+    shards: Generator[tuple[T, Encoded]], score: Callable[[T, Encoded], R], keep: Callable[[R], object]
+) -> None:
+    """While one shard is encoded, those before it are scored. They are kept in order, and none after a failure."""
+
+    def keep_in_turn(scoring: Future[R], before: list[Future[None]]) -> None:
+        for each in before:
+            each.result()
+        keep(scoring.result())
+
+    count = min(max(runtime.threads() // CORES_A_SCORER, 1), MOST_SCORERS)
+    with closing(shards), ThreadPoolExecutor(count) as scorers, ThreadPoolExecutor(1) as keeper:
+        unkept: deque[Future[None]] = deque()
+        for shard, encoded in shards:
+            if len(unkept) == count:
+                unkept.popleft().result()
+            unkept.append(keeper.submit(keep_in_turn, scorers.submit(score, shard, encoded), list(unkept)))
+        for each in unkept:
+            each.result()

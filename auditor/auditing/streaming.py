@@ -13,7 +13,7 @@ from auditor.auditing.cluster import run_on_ray
 from auditor.auditing.files import ROWS_FILE, AuditedFile, ScoredFile
 from auditor.auditing.pipeline import overlapped
 from auditor.auditing.repeats import Repeats
-from auditor.auditing.shard import Shard, audit_shard
+from auditor.auditing.shard import Shard, ShardResult, audit_shard
 from auditor.auditing.yardstick import Yardstick
 from auditor.baseline.fit import Baseline
 from auditor.baseline.folder import BaselineFolder
@@ -48,15 +48,15 @@ def against_baseline(
     shards = _shards(audited, repeats, skip=checkpoint.done)
     provider = (encoding.model or baseline.scorer).provider
 
-    def finish(shard: Shard, encoded: Encoded) -> None:
-        checkpoint.add(audit_shard(shard, encoded, yardstick, settings))
+    def score(shard: Shard, encoded: Encoded) -> ShardResult:
+        return audit_shard(shard, encoded, yardstick, settings)
 
     with progress(f"Auditing {file.name}", file.dataset.rows) as advance:
         advance(finished)
         if settings.ray:
             provider = run_on_ray(shards, folder, settings, checkpoint.add, advance) or provider
         else:
-            overlapped(shards, lambda shard: encoding(shard.rows, advance), finish)
+            overlapped(encoding.stream(shards, lambda shard: shard.rows, advance), score, checkpoint.add)
     checkpoint.write_rows(draft / ROWS_FILE)
 
     notes = [*audited.notes, *info.notes]

@@ -176,7 +176,7 @@ class BaselineFolder:
             reference=pl.read_parquet(self.folder / "reference.parquet", glob=False),
             reference_keys=arrays("rows")["reference_keys"],
             calibration=pl.read_parquet(self.folder / "calibration.parquet", glob=False),
-            calibration_logits=np.load(self.folder / "calibration_logits.npy", mmap_mode="r", allow_pickle=False),
+            calibration_logits=np.load(self.folder / "calibration_logits.npy", allow_pickle=False),
             measures=self.measures,
             has_texts=self.info.has_texts,
             terms=arrays("terms"),

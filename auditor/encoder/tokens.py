@@ -3,11 +3,15 @@
 import json
 import re
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from auditor.encoder.packed import Tokens
+from auditor.encoder.words import WordReader
 from auditor.errors import InputError
 from auditor.records.model import ModelInfo
 
@@ -17,10 +21,11 @@ Texts = tuple[str, ...]
 _CHARACTERS_PER_TOKEN = 8  # a first guess; a cut that leaves too few tokens is made again further on
 _MARGIN = 128  # tokens this near to a cut may differ from those of the whole text
 _ROWS_AT_ONCE = 512
+_ROWS_FOR_WORDS = 32  # fewer rows repeat too few of their words
 _LONG_RUN = re.compile(r"\b([A-Za-z0-9]{1000})[A-Za-z0-9]+|([ \t\r\n])[ \t\r\n]+")
 
 
-class Tokens(NamedTuple):
+class RowTokens(NamedTuple):
     ids: list[int]
     types: list[int]
     truncated: bool
@@ -42,16 +47,37 @@ class TextTokenizer:
         # To BERT's tokenizer, a very long word is one unknown token and a run of spaces is none.
         splits_words = isinstance(self._tokenizer.pre_tokenizer, pre_tokenizers.BertPreTokenizer)
         self._skips_runs = splits_words and isinstance(self._tokenizer.model, models.WordPiece)
+        self._words = WordReader.if_exact(self._tokenizer) if self._skips_runs else None
 
-    def read(self, rows: Sequence[Texts]) -> list[Tokens]:
-        tokens: list[Tokens] = []
+    def read(self, rows: Sequence[Texts]) -> Tokens:
+        quick = self._words and len(rows) >= _ROWS_FOR_WORDS and len(rows[0]) == 1
+        tokens = self._read_words([text for (text,) in rows]) if quick else self._read_whole(rows)
+        if self._has_unembedded:
+            self._require_embedded(int(tokens.ids.max(initial=0)))
+        return tokens
+
+    def _read_words(self, texts: list[str]) -> Tokens:
+        """Texts that have to be cut are read whole."""
+        assert self._words
+        long = np.array([len(text) > self._first_cut for text in texts])
+        tokens = self._words.read(["" if too_long else text for text, too_long in zip(texts, long, strict=True)])
+        cut = np.flatnonzero(long | (tokens.lengths > self._limit))
+        return tokens.replacing(cut, self._read_whole([(texts[row],) for row in cut]))
+
+    def _read_whole(self, rows: Sequence[Texts]) -> Tokens:
+        found: list[RowTokens] = []
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             short = map(self._shorten, rows[start : start + _ROWS_AT_ONCE])
             inputs = [row if len(row) == 2 else row[0] for row in short]
-            tokens += map(self._truncate, self._tokenizer.encode_batch_fast(inputs))
-        if self._has_unembedded:
-            self._require_embedded(max((max(row.ids, default=0) for row in tokens), default=0))
-        return tokens
+            found += map(self._truncate, self._tokenizer.encode_batch_fast(inputs))
+        lengths = np.array([len(row.ids) for row in found], np.intp)
+        return Tokens(
+            ids=np.fromiter(chain.from_iterable(row.ids for row in found), np.int32),
+            types=np.fromiter(chain.from_iterable(row.types for row in found), np.int8),
+            starts=lengths.cumsum() - lengths,
+            lengths=lengths,
+            truncated=np.array([row.truncated for row in found], bool),
+        )
 
     def _require_embedded(self, largest: int) -> None:
         """A GPU would look such a token up as zeros, and say nothing."""
@@ -80,11 +106,11 @@ class TextTokenizer:
             size *= 4
         return row
 
-    def _truncate(self, encoding: Any) -> Tokens:
+    def _truncate(self, encoding: Any) -> RowTokens:
         """Cut the longer text first, and keep the special tokens."""
         ids, types = encoding.ids, encoding.type_ids
         if len(ids) <= self._limit:
-            return Tokens(ids, types, False)
+            return RowTokens(ids, types, False)
         places: dict[int | None, list[int]] = {0: [], 1: [], None: []}
         for place, sequence in enumerate(encoding.sequence_ids):
             places[sequence].append(place)
@@ -95,4 +121,4 @@ class TextTokenizer:
         for text, count in ((shorter, share), (longer, room - share)):
             kept += text[len(text) - count :] if self._keep_end else text[:count]
         kept.sort()
-        return Tokens([ids[place] for place in kept], [types[place] for place in kept], True)
+        return RowTokens([ids[place] for place in kept], [types[place] for place in kept], True)

@@ -11,7 +11,7 @@ import onnx
 
 from auditor.errors import InputError
 from auditor.export.examples import example_feeds
-from auditor.export.fusion import fuse_attention, skip_unread_tokens
+from auditor.export.fusion import cap_biases, fuse_attention, save_unpadded, skip_unread_tokens
 from auditor.export.graph import Builder, Original, rename, run, save, set_outputs
 from auditor.export.onnx_file import OnnxFile
 from auditor.export.plan import Plan
@@ -56,6 +56,8 @@ def write_export(plan: Plan, folder: Path) -> ModelInfo:
             save(model, folder / GRAPH_FILE)
             fault = _difference(folder / GRAPH_FILE, original, expected, TOLERANCE[info.precision])
             if not fault:
+                if source.exported:
+                    save_unpadded(model, folder)
                 write_record(folder / EXPORT_FILE, info)
                 return info
         faults.append(fault)
@@ -130,6 +132,7 @@ def _forms(original: Original, plan: Plan) -> Iterator[onnx.ModelProto]:
     if not plan.source.graph or plan.source.exported:
         fused = deepcopy(original.model)
         fuse_attention(fused, plan.source.config.heads)
+        cap_biases(fused)
         if not plan.keep_layers:
             narrow = deepcopy(fused)
             skip_unread_tokens(narrow)

@@ -4,58 +4,34 @@ ONNX Runtime fuses activations and biases itself when it loads a graph. Its offl
 but with the three projections, which it then multiplies row by row and head by head: slower than no fusion on a CPU.
 """
 
+from copy import deepcopy
+from functools import cache
+from pathlib import Path
+
+import numpy as np
 import onnx
-from onnx import NodeProto, helper, numpy_helper
+from onnx import NodeProto
 
 from auditor.export.graph import CONTRIB, Builder, prune, rename
+from auditor.export.index import GraphIndex, attribute
+from auditor.records.model import UNPADDED_FILE
 
+KEY_MASK, BIAS = 4, 5  # among the inputs of MultiHeadAttention
+LEAST_BIAS = -1e30
 _HEADS_FIRST = [0, 2, 1, 3]  # rows, tokens, heads, width <-> rows, heads, tokens, width
 _TOKEN_BY_TOKEN = {"Add", "Mul", "Div", "Pow", "Erf", "Tanh", "Relu", "Cast", "Identity", "LayerNormalization"}
 
 
-class _Index:
-    def __init__(self, graph: onnx.GraphProto) -> None:
-        self.makers = {name: node for node in graph.node for name in node.output}
-        self.readers: dict[str, list[NodeProto]] = {}
-        self.constants = {tensor.name: tensor for tensor in graph.initializer}
-        for node in graph.node:
-            for name in node.input:
-                self.readers.setdefault(name, []).append(node)
-            if node.op_type == "Constant":
-                self.constants[node.output[0]] = node.attribute[0].t
-            elif node.op_type == "Identity" and node.input[0] in self.constants:
-                self.constants[node.output[0]] = self.constants[node.input[0]]
-
-    def maker(self, name: str) -> NodeProto:
-        node = self.makers.get(name, NodeProto())
-        return self.maker(node.input[0]) if node.op_type == "Cast" else node
-
-    def reader(self, node: NodeProto) -> NodeProto:
-        """The one node that reads this one's values, past any casts; else an empty node."""
-        readers = [each for name in node.output for each in self.readers.get(name, []) if each.op_type != "Shape"]
-        if len(readers) != 1:
-            return NodeProto()
-        return self.reader(readers[0]) if readers[0].op_type == "Cast" else readers[0]
-
-    def scalar(self, name: str) -> float | None:
-        tensor = self.constants.get(name)
-        return None if tensor is None or tensor.dims or not tensor.data_type else numpy_helper.to_array(tensor).item()
-
-
-def _attribute(node: NodeProto, name: str) -> object:
-    return next((helper.get_attribute_value(each) for each in node.attribute if each.name == name), None)
-
-
 def fuse_attention(model: onnx.ModelProto, heads: int) -> None:
     """Replace each softmax(q k' * scale + biases) v with one MultiHeadAttention node."""
-    index, build = _Index(model.graph), Builder(model, "attention")
+    index, build = GraphIndex(model.graph), Builder(model, "attention")
     square = ""
     bias_for: dict[tuple[str, ...], str] = {}
 
     def heads_joined(name: str, back: list[int]) -> str:
         """Rows by tokens by all heads' width. `back` is the transposition that puts tokens before heads."""
         turn = index.maker(name)
-        if turn.op_type == "Transpose" and _attribute(turn, "perm") == [back.index(axis) for axis in range(4)]:
+        if turn.op_type == "Transpose" and attribute(turn, "perm") == [back.index(axis) for axis in range(4)]:
             split = index.maker(turn.input[0])
             if split.op_type == "Reshape":
                 return str(split.input[0])
@@ -73,7 +49,7 @@ def fuse_attention(model: onnx.ModelProto, heads: int) -> None:
             scale = factor if node.op_type == "Mul" else 1 / factor
             node = index.maker(node.input[0])
         kinds = (node.op_type, mix.op_type, join.op_type)
-        if kinds != ("MatMul", "MatMul", "Reshape") or _attribute(turn, "perm") != _HEADS_FIRST or not biases:
+        if kinds != ("MatMul", "MatMul", "Reshape") or attribute(turn, "perm") != _HEADS_FIRST or not biases:
             continue
         square = square or build("Gather", build("Shape", "attention_mask"), build.constant([1, 1]))
         if tuple(biases) not in bias_for:
@@ -84,19 +60,49 @@ def fuse_attention(model: onnx.ModelProto, heads: int) -> None:
     prune(model, [each.name for each in model.graph.output])
 
 
+def attention_nodes(model: onnx.ModelProto, having: int) -> list[NodeProto]:
+    """The fused ones that have this input."""
+    fused = (node for node in model.graph.node if node.op_type == "MultiHeadAttention")
+    return [node for node in fused if any(node.input[having : having + 1])]
+
+
+def cap_biases(model: onnx.ModelProto) -> None:
+    """CUDA's memory-efficient kernel multiplies the bias by log2(e), so float32's least number becomes minus infinity.
+
+    A row that is masked throughout, as a sliding window makes them in padding, would then be NaN.
+    """
+    index, build = GraphIndex(model.graph), Builder(model, "cap")
+    capped = cache(lambda bias: build("Max", bias, build.constant(LEAST_BIAS, np.float32)))
+    for node in attention_nodes(model, BIAS):
+        if index.maker(node.input[BIAS]).op_type != "Max":
+            node.input[BIAS] = capped(node.input[BIAS])
+    prune(model, [each.name for each in model.graph.output])
+
+
+def save_unpadded(model: onnx.ModelProto, folder: Path) -> None:
+    """Beside a saved graph, the same without its key masks, if it has any: the flash kernel takes no mask."""
+    unpadded = deepcopy(model)
+    masked = attention_nodes(unpadded, KEY_MASK)
+    for node in masked:
+        del node.input[3:]
+    if masked:
+        prune(unpadded, [each.name for each in unpadded.graph.output])
+        (folder / UNPADDED_FILE).write_bytes(unpadded.SerializeToString())
+
+
 def skip_unread_tokens(model: onnx.ModelProto) -> None:
     """Where only the first token of a tensor is ever read, compute it for that token alone.
 
     Most heads read the first token. Unless a vector is taken from all tokens of the last block, that block's output
     projection and feed-forward part, three quarters of its work, are then needed for no other token.
     """
-    index, build = _Index(model.graph), Builder(model, "first")
+    index, build = GraphIndex(model.graph), Builder(model, "first")
     outputs = [each.name for each in model.graph.output]
     narrow: dict[str, NodeProto] = {}  # by output
 
     def reads_first_token(node: NodeProto) -> bool:
         if node.op_type == "Gather":
-            return _attribute(node, "axis") == 1 and index.scalar(node.input[1]) == 0
+            return attribute(node, "axis") == 1 and index.scalar(node.input[1]) == 0
         return node.output[0] in narrow
 
     for node in reversed(model.graph.node):

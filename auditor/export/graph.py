@@ -1,6 +1,7 @@
 """A model's graph on its way to an export, and the small edits that every stage needs."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -143,6 +144,16 @@ def save(model: onnx.ModelProto, path: Path) -> onnx.ModelProto:
                 tensor.ClearField("raw_data")
     path.write_bytes(model.SerializeToString())
     return onnx.load(path, load_external_data=False)
+
+
+def look_at(model: onnx.ModelProto, tensors: list[str], feeds: list[Feed], path: Path) -> list[dict[str, Array]]:
+    """These tensors for each feed. The graph's weights lie beside `path` already, and a copy of it is saved there."""
+    copy = deepcopy(model)
+    del copy.graph.output[:]
+    copy.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(tensors))
+    prune(copy, tensors)
+    save(copy, path)
+    return run(path, feeds)
 
 
 def run(path: Path, feeds: list[Feed]) -> list[dict[str, Array]]:

@@ -9,7 +9,7 @@ from onnx import TensorProto
 from tokenizers import Tokenizer
 
 from auditor.errors import InputError, listing
-from auditor.export.graph import TAP, Feed, Original, load, prune, rename, run, save
+from auditor.export.graph import TAP, Feed, Original, load, look_at, prune, rename, save
 from auditor.export.source import ModelFiles
 from auditor.records.model import GRAPH_FILE, LOGITS, TOKENIZER_FILE
 from auditor.records.rows import Array
@@ -113,12 +113,10 @@ class OnnxFile:
         return {"0": norms[0], str(blocks): norms[-1]} if len(norms) > blocks else {}
 
     def _look_at(self, tensors: list[str], feeds: list[Feed], folder: Path) -> list[dict[str, Array]]:
-        del self.model.graph.output[:]
-        self.model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(tensors))
         prune(self.model, tensors)
         self.model = save(self.model, folder / GRAPH_FILE)
         try:
-            return run(folder / GRAPH_FILE, feeds)
+            return look_at(self.model, tensors, feeds, folder / GRAPH_FILE)
         except Exception as error:  # ONNX Runtime's errors have no common base
             raise InputError(
                 f"{self.source.graph} does not run on batches of any size and length: {str(error).strip()[:300]}. "

@@ -9,7 +9,7 @@ from auditor.records.model import Probe
 from auditor.settings import Settings
 from auditor.store import sha256_of
 
-RECIPE = 2
+RECIPE = 3
 """Raise it when exports change, so that cached ones are made again."""
 POOLINGS = ("mean", "first", "flatten")
 

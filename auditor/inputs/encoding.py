@@ -1,10 +1,14 @@
 """Where logits and vectors come from: a model's graph, logged columns, or a sentence encoder without logits."""
 
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeVar
 
+from auditor import runtime
 from auditor.dataset.answers import AnswerIndex
-from auditor.encoder.model import OnnxEncoder
+from auditor.encoder.model import OnnxEncoder, TokenisedTexts
 from auditor.errors import InputError
 from auditor.inputs.model import open_model
 from auditor.inputs.rows import text_starts
@@ -16,6 +20,8 @@ from auditor.records.rows import Array, Encoded, Rows
 from auditor.scores.answer_head import with_answer_logits
 from auditor.scores.scorer import NO_INPUTS
 from auditor.settings import Method, Settings
+
+T = TypeVar("T")
 
 
 def probes(method: Method) -> dict[str, Probe]:
@@ -43,15 +49,31 @@ class Encoding:
         return Source(name=Path(name).resolve().name if Path(name).is_dir() else name, sha256=sha256)
 
     def __call__(self, rows: Rows, advance: Advance = unwatched) -> Encoded:
+        return self._encode(rows, self._tokenise(rows), advance)
+
+    def stream(
+        self, shards: Iterator[T], rows_of: Callable[[T], Rows], advance: Advance
+    ) -> Generator[tuple[T, Encoded]]:
+        """While one shard is encoded, the next is read and tokenised."""
+        with closing(runtime.read_ahead((shard, self._tokenise(rows_of(shard))) for shard in shards)) as tokenised:
+            for shard, texts in tokenised:
+                yield shard, self._encode(rows_of(shard), texts, advance)
+
+    def _tokenise(self, rows: Rows) -> TokenisedTexts | None:
         if self.model is None:
+            return None
+        pairs = rows.frame["text_pair"].to_list() if "text_pair" in rows.frame else None
+        return self.model.tokenise(rows.frame["text"].to_list(), pairs)
+
+    def _encode(self, rows: Rows, texts: TokenisedTexts | None, advance: Advance) -> Encoded:
+        if self.model is None or texts is None:
             assert rows.logits is not None
             advance(len(rows))
             return Encoded(
                 rows.logits, None if self.method.layer == "softmax" else rows.embeddings, texts=text_starts(rows.frame)
             )
         wanted = probes(self.method)
-        pairs = rows.frame["text_pair"].to_list() if "text_pair" in rows.frame else None
-        outputs = self.model.encode(rows.frame["text"].to_list(), pairs, list(dict.fromkeys(wanted.values())), advance)
+        outputs = self.model.run(texts, list(dict.fromkeys(wanted.values())), advance)
         vectors = {name: outputs.vectors[probe] for name, probe in wanted.items()}
         encoded = Encoded(outputs.logits, truncated=outputs.truncated, texts=text_starts(rows.frame), **vectors)
         if self.answers is None:

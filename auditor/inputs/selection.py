@@ -1,5 +1,6 @@
 """Some rows of a file, and how they are encoded."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from auditor.inputs.encoding import Encoding
 from auditor.inputs.labelled import LabelledDataset
 from auditor.inputs.rows import EncodedRows, shortened
 from auditor.progress import progress
-from auditor.records.rows import Array, Encoded
+from auditor.records.rows import Array, Encoded, Rows
 
 
 @dataclass(frozen=True)
@@ -39,20 +40,23 @@ class RowSelection:
         arrays: dict[str, Array] = {}
         frames = []
         with progress(f"Encoding {data.file.name}", len(order)) as advance:
-            for shard in data.file.shards():
-                inside = np.flatnonzero(self.mask[shard.start : shard.start + len(shard)])
-                if not len(inside):
-                    continue
-                rows = shard.take(inside)
-                frame = data.with_labels(rows.frame, inside + shard.start).drop("prediction", strict=False)
-                frames.append(shortened(frame).with_columns(row=inside + shard.start))
-                for name, array in vars(encoding(rows, advance)).items():
+            for (numbers, rows), encoded in encoding.stream(self._shards(), lambda shard: shard[1], advance):
+                frame = data.with_labels(rows.frame, numbers).drop("prediction", strict=False)
+                frames.append(shortened(frame).with_columns(row=numbers))
+                for name, array in vars(encoded).items():
                     if array is not None:
                         if name not in arrays:
                             arrays[name] = np.empty((len(order), *array.shape[1:]), array.dtype)
-                        arrays[name][place[inside + shard.start]] = array
+                        arrays[name][place[numbers]] = array
         frame = pl.concat(frames)[np.searchsorted(chosen, order)]
         return EncodedRows(frame, data.keys[order], data.labels[order], Encoded(**arrays))
+
+    def _shards(self) -> Iterator[tuple[Array, Rows]]:
+        """The chosen rows of each shard that has any, after their numbers in the file."""
+        for shard in self.data.file.shards():
+            inside = np.flatnonzero(self.mask[shard.start : shard.start + len(shard)])
+            if len(inside):
+                yield inside + shard.start, shard.take(inside)
 
 
 def every_row(data: LabelledDataset) -> RowSelection:

@@ -8,6 +8,8 @@ from auditor.records.rows import Array
 
 EXPORT_FILE = "confide-export.json"
 GRAPH_FILE, WEIGHTS_FILE, TOKENIZER_FILE = "model.onnx", "model.onnx_data", "tokenizer.json"
+UNPADDED_FILE = "model.onnx_unpadded"
+"""The same graph for batches without padding, where that is faster. It shares the weights."""
 LOGITS = "logits"
 
 

@@ -5,6 +5,7 @@ import gc
 import io
 import logging
 import re
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
@@ -19,6 +20,11 @@ _SVG = re.compile(r"<svg .*?</svg>", re.DOTALL)
 _COMMON = {*map(chr, range(0xA0, 0x100)), *"‘’“”–—…−€\u200b"}
 _TYPESETTING = threading.RLock()
 """WeasyPrint and Pango keep state for the whole process, so audits in threads take turns here."""
+_GET_PANGO = {
+    "linux": "Install them with `apt install libpango-1.0-0 libpangoft2-1.0-0 libharfbuzz-subset0 fonts-noto-core`",
+    "darwin": "Install them with `brew install pango`",
+    "win32": r"Install MSYS2 in C:\msys64, and run `pacman -S mingw-w64-ucrt-x86_64-pango` in its shell",
+}
 
 
 def require_pdf() -> None:
@@ -29,8 +35,7 @@ def require_pdf() -> None:
     except (OSError, ImportError) as error:
         raise InputError(
             f"The PDF needs WeasyPrint and the Pango libraries, which did not load: {str(error).split(':')[0]}. "
-            "Install them with `apt install libpango-1.0-0 libpangoft2-1.0-0 libharfbuzz-subset0 fonts-noto-core` "
-            "(on a Mac, `brew install pango`), or give --no-pdf."
+            f"{_GET_PANGO.get(sys.platform, _GET_PANGO['linux'])}, or give --no-pdf."
         ) from None
 
 

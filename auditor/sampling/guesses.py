@@ -26,8 +26,7 @@ def guessed(file: SurveyedDataset, encoding: Encoding, baseline: Baseline, *, wi
     with tempfile.TemporaryDirectory() as work:
         starts = []
         with progress(f"Scoring {file.name}", file.dataset.rows) as advance:
-            for rows in file.shards(embeddings=with_sets):
-                encoded = encoding(rows, advance)
+            for rows, encoded in encoding.stream(file.shards(embeddings=with_sets), lambda rows: rows, advance):
                 arrays = {"probabilities": softmax(encoded.logits, axis=1), "predicted": encoded.predicted}
                 if with_sets:
                     parts = spans(*encoded.logits.shape)

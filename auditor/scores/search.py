@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from auditor import runtime
+from auditor.errors import InputError
 from auditor.records.rows import Array
 from auditor.scores.search_graph import SearchGraph
 
@@ -19,6 +20,7 @@ NEAR = 0.01
 """float32 gets |q - r|^2 wrong by about 2e-7 |q|^2. Below NEAR |q|^2 that matters, so float64 searches again."""
 FEW_NUMBERS = 2**22
 """For one text and up to so many numbers, one product for all classes beats a run of the graph for each."""
+CHECKED_ROWS, GPU_TOLERANCE = 4, 2e-5
 TREE_WIDTH = 6
 """Up to this width, as with the softmax of a few classes, a k-d tree beats the matrix product on the CPU."""
 
@@ -28,6 +30,7 @@ class ClassIndex:
 
     def __init__(self, vectors: Array, starts: Array, device: str) -> None:
         self._graph = SearchGraph(device)
+        self._starts, self._checked = starts, set[bool]()
         self.provider = self._graph.provider
         self._spans = list(pairwise(starts.tolist()))
         self._largest = int(np.diff(starts).max())
@@ -35,15 +38,26 @@ class ClassIndex:
         place = "cpu" if self._graph.on_cpu else "cuda"
         step = BLOCK_ROWS[place]
         self._tile_rows = TILE_CELLS[place] // max(min(step, self._largest), min(step, 5 * vectors.shape[1]))
+        self._fitting_rows = np.inf  # halves whenever memory runs out
         self._trees: list[Any] = []
         if self._graph.on_cpu and vectors.shape[1] <= TREE_WIDTH:
             self._trees = [_Tree(vectors[start:stop], start) for start, stop in self._spans]
             self._tile_rows = 8192
         else:
-            self._blocks = [
-                [self._graph.block(vectors[at : min(at + step, stop)], at) for at in range(start, stop, step)]
-                for start, stop in self._spans
-            ]
+            try:
+                self._blocks = [
+                    [self._graph.block(vectors[at : min(at + step, stop)], at) for at in range(start, stop, step)]
+                    for start, stop in self._spans
+                ]
+            except Exception as error:  # ONNX Runtime's errors have no common base
+                self._refuse(error, f"{len(vectors):,} reference vectors do not fit")
+
+    def _refuse(self, error: Exception, too_large: str) -> NoReturn:
+        if self._graph.on_cpu:
+            raise error
+        if runtime.out_of_memory(error):
+            raise InputError(f"k-NN: {too_large} in the GPU's memory. Free some, or use --device cpu.") from None
+        raise InputError(f"The k-NN fails on the GPU: {str(error).strip()[-300:]}. Use --device cpu.") from None
 
     def in_chunks(self, job: Callable[[slice], None], rows: int, k: int) -> None:
         """Call `job` on every core, with ranges of as many rows as `search` should be given at once."""
@@ -62,6 +76,39 @@ class ClassIndex:
         k is cut to the largest class's size. A smaller class is padded with infinity and -1.
         Positions are empty unless `located`.
         """
+        if len(queries) > max(self._fitting_rows, 1):
+            halves = [self.search(half, k, located=located) for half in np.array_split(queries, 2)]
+            squares, places = zip(*halves, strict=True)
+            return np.concatenate(squares, axis=1), np.concatenate(places, axis=1) if located else places[0]
+        try:
+            found = self._search(queries, k, located)
+        except Exception as error:  # ONNX Runtime's errors have no common base
+            if len(queries) < 2 or not runtime.out_of_memory(error):
+                self._refuse(error, "the search for one row does not fit")
+            self._fitting_rows = min(self._fitting_rows, len(queries) // 2)
+            return self.search(queries, k, located=located)
+        if not self._graph.on_cpu and located not in self._checked and len(queries):
+            self._compare_with_cpu(queries, *found)
+            self._checked.add(located)
+        return found
+
+    def _compare_with_cpu(self, queries: Array, squares: Array, places: Array) -> None:
+        """For a few rows. Ties may be located otherwise, so a position need only lie at its distance."""
+        rows = np.unique(np.linspace(0, len(queries) - 1, CHECKED_ROWS).astype(int))
+        expected, _ = ClassIndex(self._vectors, self._starts, "cpu").search(queries[rows], squares.shape[2])
+        claims = [squares[:, rows]]
+        if places.size:
+            claims.append(np.stack([((self._vectors[at] - queries[rows, None]) ** 2).sum(2) for at in places[:, rows]]))
+        exists = np.isfinite(expected)
+        allowed = GPU_TOLERANCE * (1 + expected + (queries[rows] ** 2).sum(axis=1, keepdims=True))
+        gaps = np.abs(np.array(claims)[:, exists] - expected[exists])
+        if not (gaps <= allowed[exists]).all():
+            raise InputError(
+                f"The GPU and the CPU disagree in the k-NN: their squared distances differ by {gaps.max():.2g}. "
+                "Check the card, or use --device cpu."
+            )
+
+    def _search(self, queries: Array, k: int, located: bool) -> tuple[Array, Array]:
         shape = len(self._spans), len(queries), min(k, self._largest)
         if self._graph.on_cpu and not located and len(queries) == 1 and self._padded_numbers <= FEW_NUMBERS:
             return self._search_few(queries, shape[2]), np.empty(0, np.int64)

@@ -32,7 +32,7 @@ class SearchGraph:
         self.provider = runtime.provider(device)
         self.on_cpu = self.provider == runtime.CPU
         self._device = device
-        self._place = ("cpu", 0) if self.on_cpu else ("cuda", int(device.partition(":")[2] or 0))
+        self._place = ("cpu", 0) if self.on_cpu else ("cuda", runtime.card_of(device))
 
     def hold(self, array: Array) -> Any:
         """The array, on the device."""

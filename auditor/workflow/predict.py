@@ -1,7 +1,7 @@
 """`predict`: the sets and decisions that `run` would give, without labels and without a report."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from fnmatch import fnmatch
 from pathlib import Path
@@ -50,11 +50,12 @@ class LoadedBaseline:
         """In one pass over the file. What only all its rows show is refused at the end."""
         order = ScoreOrder(file.dataset)
 
-        def finish(rows: Rows, encoded: Encoded) -> None:
-            order.add(rows)
-            take(self._table(rows, encoded))
+        def shards() -> Iterator[Rows]:
+            for rows in file.shards():
+                order.add(rows)
+                yield rows
 
-        overlapped(file.shards(), lambda rows: self.encoding(rows, advance), finish)
+        overlapped(self.encoding.stream(shards(), lambda rows: rows, advance), self._table, take)
         order.refuse_sorted()
 
     def of_texts(self, texts: list[Any]) -> pl.DataFrame:

@@ -1,0 +1,105 @@
+"""What an NVIDIA card and its driver must offer, and the remedy for each thing that they may lack."""
+
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+
+DRIVER_FOR_CUDA = {12: 525, 13: 580}
+LIBRARIES = 'Install the CUDA libraries with pip install "onnxruntime-gpu[cuda,cudnn]"'
+CUDA_12_WHEEL = 'pip install "onnxruntime-gpu[cuda,cudnn]<1.27"'
+_NO_DEVICE, _STUB_LIBRARY = 100, 34  # statuses of cuInit
+_SUMS_IN_FP32_FROM = (1, 30)
+_PROBE = """
+<ir_version: 8, opset_import: ["" : 17, "com.microsoft" : 1]>
+probe (int64[2,8] ids, float[64,64] weights, float[64] scale, int64[1] k) => (float[2,8,?] best) {
+    embedded = Gather(weights, ids)
+    normalised = LayerNormalization(embedded, scale)
+    states = MatMul(normalised, weights)
+    attended = com.microsoft.MultiHeadAttention<num_heads = 2>(states, states, states)
+    best, places = TopK(attended, k)
+}
+"""
+
+
+class Driver(NamedTuple):
+    cards: int
+    cuda: int = 0  # the newest major version that it runs
+    status: int = 0  # why it did not start, though there may be a card
+
+    @property
+    def present(self) -> bool:
+        return bool(self.cards or self.status)
+
+
+def driver() -> Driver:
+    """What the NVIDIA driver shows to this process."""
+    import ctypes
+
+    try:
+        library = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        return Driver(0)
+    cards, version = ctypes.c_int(0), ctypes.c_int(0)
+    status = library.cuInit(0) or library.cuDeviceGetCount(ctypes.byref(cards))
+    library.cuDriverGetVersion(ctypes.byref(version))
+    return Driver(cards.value, version.value // 1000, 0 if status in (_NO_DEVICE, _STUB_LIBRARY) else status)
+
+
+def unfit(found: Driver, card: int) -> str | None:
+    """Why this card cannot be used, with the remedy, as far as that is known without running anything on it."""
+    if found.status:
+        return f"the NVIDIA driver does not start (CUDA error {found.status}). Check it with nvidia-smi"
+    if not found.cards:
+        return "no NVIDIA GPU or driver was found. Run on a machine that has one"
+    if card >= found.cards:
+        return f"the last GPU is cuda:{found.cards - 1}. Name one that exists"
+
+    import onnxruntime
+
+    if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
+        return (
+            "this ONNX Runtime has no CUDA. Replace it with pip uninstall -y onnxruntime onnxruntime-gpu, "
+            'and then pip install "onnxruntime-gpu[cuda,cudnn]"'
+        )
+    needed = int((onnxruntime.cuda_version or "0").partition(".")[0])
+    if found.cuda < needed:
+        least = f", version {DRIVER_FOR_CUDA[needed]} or newer" if needed in DRIVER_FOR_CUDA else ""
+        return (
+            f"ONNX Runtime {onnxruntime.__version__} needs a driver for CUDA {needed}{least}, and this one runs CUDA "
+            f"{found.cuda}. Update the driver{f', or {CUDA_12_WHEEL}' if found.cuda == 12 else ''}"
+        )
+    return None
+
+
+def probe() -> tuple[bytes, dict[str, Any]]:
+    """A small graph of the operators that the encoder and the k-NN need, and its inputs."""
+    import onnx.parser
+
+    weights = np.random.default_rng(0).standard_normal((64, 64), np.float32) / 8
+    ids, scale = np.arange(16).reshape(2, 8), np.ones(64, np.float32)
+    feed = {"ids": ids, "weights": weights, "scale": scale, "k": np.array([3])}
+    return onnx.parser.parse_model(_PROBE).SerializeToString(), feed
+
+
+def probe_fault(message: str) -> str:
+    """From ONNX Runtime's error to its cause and remedy."""
+    gist = " ".join(message.split())[-200:].rstrip(".")
+    if any(sign in message for sign in ("no kernel image", "ARCH_MISMATCH", "unsupported toolchain")):
+        return (
+            "this ONNX Runtime has no code for the card. If it is older than a T4, take the build for CUDA 12 with "
+            f"{CUDA_12_WHEEL}; if it is very new, update onnxruntime-gpu and the driver"
+        )
+    if "cuDNN is unavailable" in message or "libcudnn" in message:
+        return f"cuDNN, which attention needs, did not load. {LIBRARIES}"
+    if "Failed to load" in message or "Error loading" in message:
+        return f"a CUDA library did not load ({gist}). {LIBRARIES}"
+    return f"a trial run failed ({gist}). Check the card with nvidia-smi"
+
+
+def provider_options(card: int) -> dict[str, int]:
+    """TF32 would round the k-NN's products. Older releases sum a fused normalisation in fp16 unless told not to."""
+    import onnxruntime
+
+    old = tuple(map(int, onnxruntime.__version__.split(".")[:2])) < _SUMS_IN_FP32_FROM
+    return {"device_id": card, "use_tf32": 0} | ({"enable_skip_layer_norm_strict_mode": 1} if old else {})
