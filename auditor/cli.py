@@ -170,12 +170,18 @@ def predict(
     show(predict(data, settings, out))
 
 
+def _share(text: str) -> float:
+    from auditor.settings import as_share
+
+    return float(as_share(text))
+
+
 @command()
 def compare(
     old: Annotated[Path, Argument(metavar="OLD_AUDIT", help="The approved model's audit.")],
     new: Annotated[Path, Argument(metavar="NEW_AUDIT", help="The candidate's audit of the same rows.")],
     out: Annotated[Path | None, Option(metavar="DIR", help="Default: comparisons/<both audits' hashes>.")] = None,
-    margin: Annotated[float, Option(metavar="X", help="A fall in accuracy that does not matter.")] = 0.01,
+    margin: Annotated[float, Option(metavar="X", parser=_share, help="A fall in accuracy that is allowed.")] = 0.01,
     no_pdf: Annotated[bool, Option("--no-pdf", help="Write no PDF.")] = False,
 ) -> None:
     """Say whether a candidate may replace the approved model."""

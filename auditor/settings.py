@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
@@ -74,9 +75,12 @@ def _text(value: Any) -> Any:
     return str(value) if isinstance(value, Path | date) else value
 
 
-def _share(value: Any) -> Any:
+def as_share(value: Any) -> Any:
     """Dividing the text's own digits keeps 0.7% exactly 0.007."""
-    return f"{value.strip('% ')}e-2" if isinstance(value, str) and value.rstrip().endswith("%") else value
+    if isinstance(value, str) and value.rstrip().endswith("%"):
+        with suppress(ValueError):
+            return float(f"{value.strip('% ')}e-2")
+    return value
 
 
 def _lower(value: Any) -> Any:
@@ -139,7 +143,7 @@ class Method(Graph):
     raps_penalty: float = option(0.01, "What raps adds for each rank past the free ones.", ge=0)
     raps_free_ranks: int = option(5, "Ranks that raps does not penalise.", ge=0)
     max_reference: int | None = option(None, "Sample the reference rows, by class, down to this many.", ge=2)
-    max_error: Annotated[float | None, BeforeValidator(_share)] = option(
+    max_error: Annotated[float | None, BeforeValidator(as_share)] = option(
         None, "Freeze which rows need no person, with at most this share wrong among them, such as 5%.", gt=0, le=0.5
     )
 
@@ -172,6 +176,9 @@ class Columns(Options):
     id_column: str | None = option(None, "The column of row ids. Default: id, or else the row's number.")
     logits_column: str | None = option(
         None, "Logged scores, in place of a model: one column, or one for each class as a,b,c or p_*."
+    )
+    single_score: Annotated[Literal["probability", "logit"] | None, BeforeValidator(_lower)] = option(
+        None, "What one logged score for two classes is: probability or logit. Default: judged by its values."
     )
     embedding_column: str | None = option(None, "Logged embeddings, beside --logits-column.")
     answer_column: str | None = option(

@@ -8,7 +8,7 @@ from tiny_models import tiny_checkpoint
 from worlds import checks, command
 
 import auditor
-from auditor.dataset.answers import AnswerIndex, as_answers, as_confidences
+from auditor.dataset.answers import AnswerIndex, as_answers, as_confidences, confidence_scales
 from auditor.errors import InputError
 from auditor.records.rows import UNKNOWN
 
@@ -80,6 +80,8 @@ def test_rows_are_chosen_for_labelling_by_the_answers(baseline, here):
 def test_what_does_not_fit_the_baseline_is_refused(audit, options, here):
     with pytest.raises(InputError, match="confidences over 1, but the baseline has confidences from 0 to 1"):
         audit(answered(100, 2).with_columns(pl.col("sure") * 100))
+    with pytest.raises(InputError, match="has no confidence in its first rows"):
+        audit(answered(100, 2).with_columns(sure=pl.lit(None, pl.Float64)))
     with pytest.raises(InputError, match="made from logged answers, without --logits-column"):
         audit(answered(100, 2), logits_column="sure")
     with pytest.raises(InputError, match='answers are no class, such as "Class: '):
@@ -92,3 +94,8 @@ def test_answers_and_confidences_as_they_are_written():
     assert index(as_answers(pl.Series(written))).tolist() == [1, 1, UNKNOWN, 1, 0, UNKNOWN, UNKNOWN]
     stated = as_confidences(pl.Series(["85%", "0,5", "High", None, "null"]))
     assert stated == pytest.approx([0.85, 0.5, 0.7, np.nan, np.nan], nan_ok=True)
+
+
+def test_one_low_confidence_does_not_pass_for_another_scale():
+    assert "confidences over 1" in confidence_scales(np.ones(1))
+    assert confidence_scales(np.ones(50)) == ["confidences from 0 to 1"]

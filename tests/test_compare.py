@@ -104,6 +104,16 @@ def test_classes_may_be_renamed_or_dropped(audit, here):
     renamed = compared(old, under(["new billing", *CLASSES[1:]], label_map={"billing": "new billing"}))[1]
     assert (renamed["verdict"], renamed["compared_rows"], renamed["to_label"]) == ("no_worse", 1500, 0)
     assert [each["label"] for each in compared(old, under(CLASSES[1:]))[1]["regressions"]] == ["billing"]
+    hidden = compared(old, under(CLASSES[1:], label_map={"billing": ""}))[1]
+    assert (hidden["verdict"], hidden["compared_rows"], hidden["regressions"][0]["after"]) == ("worse", 1500, 0)
+    merged = compared(old, under(CLASSES[1:], label_map={"billing": "cards"}), "--margin", "2%")[1]
+    assert merged["margin"] == 0.02 and not any("counts as wrong" in note for note in merged["notes"])
+
+
+def test_two_files_of_one_large_class_are_not_the_same_rows_for_agreeing_by_chance(audit, here):
+    lopsided = (clean(1000, seed, [0.95, *[0.01] * 5]).drop("id", "text") for seed in (5, 6))
+    status, told = compared(*(audit(rows, name) for rows, name in zip(lopsided, "ab", strict=True)))
+    assert status == 2 and "labels differ" in told
 
 
 def test_weights_count_and_labelling_the_listed_rows_gives_the_exact_change(audit, here):

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from tiny_models import TEXTS, WORDS, in_torch, tiny_checkpoint, tiny_tokenizer
 
-from auditor.encoder.model import OnnxEncoder, cut_batches
+from auditor.encoder.model import OnnxEncoder
+from auditor.encoder.packed import cut_batches
 from auditor.encoder.tokens import TextTokenizer
 from auditor.errors import InputError
 from auditor.records.model import ModelInfo, Probe
@@ -57,6 +58,14 @@ def reader_for(tokenizer, folder, limit, side="right"):
     return TextTokenizer(folder / "tokenizer.json", info)
 
 
+def by_row(tokens):
+    spans = [slice(start, start + length) for start, length in zip(tokens.starts, tokens.lengths, strict=True)]
+    return [
+        (tokens.ids[at].tolist(), tokens.types[at].tolist(), cut)
+        for at, cut in zip(spans, tokens.truncated, strict=True)
+    ]
+
+
 def longest_first(tokenizer, row, limit):
     """Transformers' tokens of the whole texts, less one token at a time from the longer. A tie costs the shorter."""
     whole = tokenizer(*([text] for text in row), return_token_type_ids=True)
@@ -77,10 +86,21 @@ def test_tokens_are_those_of_the_whole_text(family, limit, side, tmp_path):
     long = ["good film " * 150, "a " * 640, f"{spaces}late{spaces}", f"{word} fine {word}", "Zürich🙂" * 200]
     short = ["", "bad", "a b c d e f g", *(" ".join(["no"] * count) for count in range(12, 17))]
     for row in [(text,) for text in long + short] + [(a, b) for a in long + short[:4] for b in long + short[:4]]:
-        assert reader.read([row]) == [longest_first(tokenizer, row, limit)]
+        assert by_row(reader.read([row])) == [longest_first(tokenizer, row, limit)]
     for row in [(a, b) for a in short[:4] for b in short[:4]]:
         theirs = tokenizer([row[0]], [row[1]], truncation=True, max_length=limit)["input_ids"][0]
-        assert reader.read([row])[0].ids == theirs
+        assert reader.read([row]).ids.tolist() == theirs
+
+
+@pytest.mark.parametrize("added", ["[x]", "good film"])
+def test_reading_each_word_once_gives_the_tokens_of_the_whole_texts(added, tmp_path):
+    tokenizer, draw = tiny_tokenizer(), random.Random(0)
+    tokenizer.add_tokens([added])
+    parts = [*WORDS[20:40], *" \t\n\0\u00a0\u3000\u0301\u200b,.#é中🙂İΣ", *" " * 12, "[SEP]", added, "x" * 120]
+    texts = ["".join(draw.choices(parts, k=draw.randint(0, 30))) for _ in range(1500)] + ["late " * 900]
+    reader = reader_for(tokenizer, tmp_path, 24)
+    assert bool(reader._words) == (" " not in added)
+    assert by_row(reader.read([(text,) for text in texts])) == [longest_first(tokenizer, [each], 24) for each in texts]
 
 
 def test_ten_megabytes_of_text_are_hardly_read(tmp_path):
@@ -88,31 +108,26 @@ def test_ten_megabytes_of_text_are_hardly_read(tmp_path):
     reader._tokenizer = Watched(reader._tokenizer, "encode_batch_fast", read.append)
     huge = reader.read([("good film " * 10**6,), ("bad", "good film " * 10**6), ("x" * 10**7 + " " * 10**6 + "bad",)])
     assert len(str(read)) < 50_000
-    assert huge == reader.read([("good film " * 300,), ("bad", "good film " * 300), ("x" * 200 + " bad",)])
+    assert by_row(huge) == by_row(
+        reader.read([("good film " * 300,), ("bad", "good film " * 300), ("x" * 200 + " bad",)])
+    )
 
 
-@pytest.mark.parametrize("padding", [0, 0.25])
-def test_batches_hold_each_row_once_within_budget(padding):
-    lengths = np.random.default_rng(0).integers(1, 80, 500)
-    batches = list(cut_batches(lengths, 64, padding))
+def test_batches_hold_each_row_once_within_budget_and_without_padding():
+    lengths = np.random.default_rng(0).integers(0, 80, 500)
+    batches = list(cut_batches(lengths, 64))
     assert sorted(np.concatenate(batches)) == list(range(500))
     for batch in batches:
-        assert lengths[batch[0]] == lengths[batch].max()
-        assert len(batch) == 1 or lengths[batch].max() * len(batch) <= 64
-        assert lengths[batch].min() >= (1 - padding) * lengths[batch].max()
+        assert len(set(lengths[batch])) == 1
+        assert len(batch) == 1 or lengths[batch].sum() <= 64
 
 
-def test_order_batch_size_and_padding_change_nothing(exported):
+def test_order_and_batch_size_change_nothing(exported):
     texts = sentences(200)
     plain = OnnxEncoder(exported, "cpu").encode(texts, None, [MEAN])
-    padded, masks = OnnxEncoder(exported, "cpu"), []
-    padded._padding = 0.9  # as a GPU's batches are padded
-    watch_batches(padded, masks.append)
-    for encoder in (OnnxEncoder(exported, "cpu", batch_tokens=8), padded):
-        other = encoder.encode(texts[::-1], None, [MEAN])
-        np.testing.assert_allclose(other.logits[::-1], plain.logits, atol=1e-5)
-        np.testing.assert_allclose(other.vectors[MEAN][::-1], plain.vectors[MEAN], atol=1e-5)
-    assert not masks[0].all()
+    other = OnnxEncoder(exported, "cpu", batch_tokens=8).encode(texts[::-1], None, [MEAN])
+    np.testing.assert_allclose(other.logits[::-1], plain.logits, atol=1e-5)
+    np.testing.assert_allclose(other.vectors[MEAN][::-1], plain.vectors[MEAN], atol=1e-5)
 
 
 def test_equal_rows_run_once_and_count_each(exported):

@@ -230,7 +230,13 @@ def test_one_command_mends_all_columns_of_a_raw_file(baseline, here):
 
 
 @pytest.mark.parametrize(
-    "more", [{"y_true": list("xxy")}, {"final": list("xxy"), "score": [0.9] * 3}, {"gold": [0, 0, 1]}]
+    "more",
+    [
+        {"y_true": list("xxy")},
+        {"final": list("xxy"), "score": [0.9] * 3},
+        {"gold": [0, 0, 1]},
+        {"accept": [["x"], ["x"], ["y"]]},
+    ],
 )
 def test_a_label_beside_another_truth_is_asked_about(more):
     table = pl.DataFrame({"text": list("abc"), "label": list("xyy"), **more})
@@ -243,3 +249,21 @@ def test_a_label_beside_another_truth_is_asked_about(more):
 )
 def test_a_label_beside_harmless_columns_is_taken(more):
     assert read(pl.DataFrame({"text": list("abc"), "label": list("xyy"), **more}))["label"].to_list() == list("xyy")
+
+
+@pytest.mark.parametrize(
+    ("columns", "labels"),
+    [
+        ({"label": list("xy"), "Answer": ["Reject", "Accept"]}, [NOT_ACCEPTED, "y"]),
+        ({"label": list("xy"), "status": ["Discarded", "Validated"]}, [NOT_ACCEPTED, "y"]),
+        ({"label": list("xy"), "status": ["draft", "submitted"]}, ["x", "y"]),
+        (
+            {"label.responses": [["x"], ["x", "y"]], "label.responses.status": [["discarded"], ["draft", "submitted"]]},
+            [None, "y"],
+        ),
+        ({"intent": [{"name": "x", "confidence": 0.9}] * 2}, [None, None]),
+        ({"output": [{"label": "x", "score": 0.9}] * 2}, [None, None]),
+    ],
+)
+def test_what_was_discarded_or_is_a_models_answer_is_no_label(columns, labels):
+    assert read(pl.DataFrame({"text": list("ab"), **columns}))["label"].to_list() == labels

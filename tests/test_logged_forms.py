@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from scipy.special import log_softmax, softmax
+from scipy.special import expit, log_softmax, softmax
 from worlds import CLASSES, clean, command, read_whole
 
 import auditor
@@ -113,6 +113,20 @@ def test_numbered_columns_go_by_their_numbers_and_unnamed_ones_by_their_order():
     assert read(unnamed, logits_column="z,y,x") == pytest.approx(log_softmax(LOGITS[:, ::-1], axis=1), abs=1e-5)
     with pytest.raises(InputError, match="named for classes in another order"):
         read(pl.DataFrame(LOGITS, ["billing", "refund", "z"]), logits_column="billing,refund,z")
+    with pytest.raises(InputError, match="named for classes in another order"):
+        read(pl.DataFrame(LOGITS, ["p_outages", "p_bill", "p_refunds"]), logits_column="p_*")
+
+
+def test_a_baseline_freezes_what_its_single_score_is(here):
+    draw = np.random.default_rng(0)
+    logits = draw.normal(0, 3, 400)
+    rows = pl.DataFrame({"z": logits, "label": (logits + draw.logistic(size=400) > 0).astype(int)})
+    for name, scores, batch, answer in (("logit", logits, [0.2], "1"), ("p", expit(logits), [0.9] * 30, "1")):
+        baseline = auditor.calibrate(rows.with_columns(z=scores), logits_column="z", classes="0,1", out=name)
+        assert set(auditor.load(baseline).predict(pl.DataFrame({"z": batch}))["predicted"]) == {answer}
+    for name, batch in (("logit", expit(logits)), ("p", [-2.0])):
+        with pytest.raises(InputError, match="should hold a"):
+            auditor.load(name).predict(pl.DataFrame({"z": batch}))
 
 
 def test_one_score_is_the_second_class_and_a_single_result_names_its_own():

@@ -36,11 +36,14 @@ def reduced(model, precision, sample=SAMPLE, device="cpu"):
     return open_model(Settings(model=model, precision=precision, device=device), [MEAN], sample=sample)
 
 
-@pytest.mark.parametrize(("precision", "kind", "close"), [("int8", "INT8", 0.2), ("fp16", "FLOAT16", 0.01)])
-def test_close_to_fp32_and_the_same_in_any_batch(precision, kind, close, model):
+@pytest.mark.parametrize(
+    ("precision", "kind", "tables", "close"), [("int8", "INT8", 12, 0.2), ("fp16", "FLOAT16", 15, 0.01)]
+)
+def test_close_to_fp32_and_the_same_in_any_batch(precision, kind, tables, close, model):
+    """Each block has six matrices, and fp16 takes the three embeddings too."""
     exact, encoder = reduced(model, "fp32").encode(TEXTS, None, [MEAN]), reduced(model, precision)
     tensors = onnx.load(encoder.folder / "model.onnx").graph.initializer
-    assert sum(tensor.data_type == getattr(onnx.TensorProto, kind) for tensor in tensors) == 12  # six in each block
+    assert sum(each.data_type == getattr(onnx.TensorProto, kind) for each in tensors if each.dims[1:]) == tables
     assert encoder.info.precision == precision
     found = encoder.encode(TEXTS, None, [MEAN])
     assert 0 < np.abs(found.logits - exact.logits).max() < close

@@ -76,7 +76,7 @@ def test_rows_without_the_subjects_words_are_found_by_their_neighbours(audit):
     )
     result = audit(with_words(month, range(40), "solar "))
     assert (
-        result.topics[0].words[0] == "solar"
+        result.topics[0].words[0].startswith("solar")
         and len(marked(result) & set(range(40, 50))) >= 8
         and result.topics[0].rows <= 56
     )
@@ -97,7 +97,14 @@ def test_a_subject_that_explains_a_fall_is_that_storys_evidence(audit, here):
 
 @pytest.mark.parametrize(
     "noise",
-    ["ORD-{}7341 ", "anna{}@shopmail.org ", "https://help.shopmail.org/ticket/x{} ", "{}2026 ", "1{} Harbour Street "],
+    [
+        "ORD-{}7341 ",
+        "anna{}@shopmail.org ",
+        "https://help.shopmail.org/ticket/x{} ",
+        "{}2026 ",
+        "1{} Harbour Street ",
+        "<div class=a{}>&nbsp;",
+    ],
 )
 def test_numbers_ids_and_addresses_are_no_subject(audit, noise):
     month = written(600, 5)
@@ -135,6 +142,9 @@ def test_redaction_shows_no_words_and_a_baseline_without_texts_says_so(audit, he
     result = audit(month, redact=True, history="history")
     texts = [path.read_text() for path in here.rglob("*") if path.suffix in (".json", ".html", ".md", ".xml")]
     assert result.topics[0].rows >= 40 and not any("solar" in text for text in texts)
+    audit(month, "open", history="shared", period="1")
+    later = audit(written(1000, 6), "later", history="shared", period="2", redact=True)
+    assert not any("solar" in (later.folder / name).read_text() for name in ("result.json", "report.html"))
     blind = audit(month, "blind", baseline=calibrated("withheld", redact=True))
     assert "no texts" in next(each.reason for each in blind.checks if each.check == "new_topic")
 

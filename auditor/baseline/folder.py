@@ -20,6 +20,7 @@ from auditor.errors import InputError
 from auditor.inputs.encoding import Encoding, Shape
 from auditor.inputs.model import is_model
 from auditor.records.base import Source, Stored
+from auditor.records.model import EXPORT_FILE, ModelInfo
 from auditor.records.result import Predecessor
 from auditor.records.rows import Array
 from auditor.rules import parse_rule
@@ -29,7 +30,7 @@ from auditor.store import file_sha256, folder_hashes, read_record, write_record
 
 BASELINE_FILE, SEAL_FILE = "baseline.json", "baseline.sha256"
 ENTRIES = ("arrays", "model", "calibration_logits.npy", "reference.parquet", "calibration.parquet", SEAL_FILE)
-LOGGED_COLUMNS = ("logits_column", "embedding_column", "answer_column", "confidence_column")
+LOGGED_COLUMNS = ("logits_column", "embedding_column", "answer_column", "confidence_column", "single_score")
 REMEDY = "Restore the folder from a copy, or make it again with `confide-audit calibrate`."
 
 
@@ -54,6 +55,7 @@ class BaselineInfo(Stored):
     """The rules for every run that gives none. This and all fields with a default are new in format 2."""
     answer_column: str | None = None
     confidence_column: str | None = None
+    single_score: str | None = None
     numbered_answers: list[str] = []
     """The names that whole numbers among the answers stand for."""
     form: str = ""
@@ -91,6 +93,11 @@ class BaselineFolder:
         """Those of the baseline that the settings' own take the place of."""
         kept = {replace(rule, text="") for rule in settings.rules}
         return [text for text in self.info.require if replace(parse_rule(text), text="") not in kept]
+
+    @property
+    def model_info(self) -> ModelInfo | None:
+        name = f"model/{EXPORT_FILE}"
+        return read_record(self.folder / name, ModelInfo, REMEDY) if name in self.info.files else None
 
     @property
     def shape(self) -> Shape:

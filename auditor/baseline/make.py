@@ -53,6 +53,7 @@ def write_baseline(settings: Settings, folder: Path) -> MadeBaseline:
         baseline = replace(baseline, reference=baseline.reference.with_columns(text=pl.lit(None, pl.String)))
     elif baseline.has_texts:
         baseline = replace(baseline, terms=term_shares(joined(calibration.frame)))
+    dataset = rows.calibration.data.file.dataset
     info = BaselineInfo(
         classes=rows.classes,
         method=baseline.method.model_dump(),
@@ -64,8 +65,9 @@ def write_baseline(settings: Settings, folder: Path) -> MadeBaseline:
         embedding_column=settings.embedding_column,
         answer_column=settings.answer_column,
         confidence_column=settings.confidence_column,
+        single_score=dataset.scores.single_score if dataset.scores else None,
         numbered_answers=rows.encoding.answers.numbered if rows.encoding.answers else [],
-        form=rows.calibration.data.file.dataset.form,
+        form=dataset.forms[0],
         label_map=settings.label_map,
         pairs="text_pair" in reference.frame,
         width=0 if vectors is None else vectors.shape[1],

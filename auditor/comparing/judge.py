@@ -53,7 +53,7 @@ def judge_models(old: OpenedAudit, new: OpenedAudit, paired: PairedRows, margin:
         classes=[] if selective else changes.classes,
         rules=rules,
         examples=_examples(rows, [each.label for each in regressions]),
-        notes=[*paired.notes, *_notes(old, new, changes)],
+        notes=[*paired.notes, *_notes(old, new, changes, paired.renamed)],
     )
 
 
@@ -106,10 +106,10 @@ def _next_step(verdict: ComparisonVerdict, to_label: int, new: OpenedAudit) -> s
     return "Keep the approved model for now. Audit both models on more labelled rows, and compare again."
 
 
-def _notes(old: OpenedAudit, new: OpenedAudit, changes: Changes) -> list[str]:
+def _notes(old: OpenedAudit, new: OpenedAudit, changes: Changes, renamed: set[str]) -> list[str]:
     notes = []
     for has, lacks, which in ((old, new, "The candidate lacks"), (new, old, "The approved model lacks")):
-        if only := sorted(has.classes - lacks.classes):
+        if only := sorted(has.classes - lacks.classes - renamed):
             notes.append(
                 f"{which} {class_names(only, most=6)}. A row whose label a model lacks counts as wrong for it."
             )
@@ -143,11 +143,11 @@ def _described(audit: OpenedAudit, accuracy: float | None) -> ComparedAudit:
 
 
 def _examples(rows: pl.DataFrame, fallen: list[str]) -> list[FlippedRow]:
-    """Of the fallen classes first, and those that the approved model found most typical."""
+    """Of the fallen classes first. Classes take turns, each with the row that the approved model found most typical."""
     lost = rows.filter(LOST).unique("group", keep="first", maintain_order=True)
-    first = lost.sort(pl.col("label").is_in(fallen), "old_credibility", descending=True, maintain_order=True).head(
-        EXAMPLES
-    )
+    ranked = lost.sort("old_credibility", descending=True, maintain_order=True)
+    turn = pl.int_range(pl.len()).over("label")
+    first = ranked.sort(~pl.col("label").is_in(fallen), turn, maintain_order=True).head(EXAMPLES)
     return [
         FlippedRow(id=row["id"], text=row["text"], label=row["label"], before=row["old"], after=row["new"])
         for row in first.iter_rows(named=True)

@@ -32,6 +32,7 @@ class PairedRows:
     """row and id, as in the new audit; label, null unless both agree; old, new, old_right, new_right and disagree;
     weight; group, which equal rows share; unlabelled, in both audits; and each audit's credibility."""
     notes: list[str]
+    renamed: set[str]  # the classes, of either model, whose rows have another name in the other audit
 
 
 def pair_rows(old: OpenedAudit, new: OpenedAudit) -> PairedRows:
@@ -47,13 +48,15 @@ def pair_rows(old: OpenedAudit, new: OpenedAudit) -> PairedRows:
         )
     )
     rows = rows.join(alike.with_columns(alike=True), on=["old_label", "label"], how="left", maintain_order="left")
-    compared = rows["alike"].count()
-    if both.height - compared > MOST_RELABELLED * both.height:
-        raise _other_rows(old, new, f"{both.height - compared:,} of {both.height:,} labels differ")
+    if (relabelled := both.height - rows["alike"].count()) > _most_relabelled(old, new, both) * both.height:
+        raise _other_rows(old, new, f"{relabelled:,} of {both.height:,} labels differ")
     if not (rows["weight"] / rows["old_weight"]).filter(rows["alike"].is_not_null()).is_between(0.999, 1.001).all():
         raise InputError(
             f"{old.folder} and {new.folder} weigh their rows differently. Give both audits the same design."
         )
+    lent = rows.filter(pl.col("label").is_null() != pl.col("old_label").is_null()).height
+    rows = _with_lent_labels(rows, alike)
+    compared = rows["alike"].count()
     one_to_one = alike.filter(pl.col("old_label").is_unique(), pl.col("label").is_unique())
     right = {
         "old_right": pl.col("old_predicted") == pl.col("old_label"),
@@ -76,7 +79,7 @@ def pair_rows(old: OpenedAudit, new: OpenedAudit) -> PairedRows:
         group=pl.when("duplicate", "old_duplicate").then(equal_rows).otherwise("row"),
         unlabelled=unlabelled,
     )
-    notes = []
+    notes = [f"{count(lent, 'row has', 'rows have')} a label in only one audit. It counts for both."] * bool(lent)
     if left_out := rows.height - compared - int(rows["unlabelled"].sum()):
         notes.append(
             f"{count(left_out, 'row was', 'rows were')} left out, since the two audits do not label them alike."
@@ -86,7 +89,31 @@ def pair_rows(old: OpenedAudit, new: OpenedAudit) -> PairedRows:
             [f"{before} is now {after}" for before, after in renamed.sort("old_label", "label").rows()], most=6
         )
         notes.append(f"The audits name some rows' labels differently: {pairs}.")
-    return PairedRows(rows, notes)
+    return PairedRows(rows, notes, {name for pair in renamed.rows() for name in pair})
+
+
+def _most_relabelled(old: OpenedAudit, new: OpenedAudit, both: pl.DataFrame) -> float:
+    """Where no hash shows the rows to be the same, their labels must: two files of one large class agree by chance."""
+    before, after = old.result.record, new.result.record
+    if before.data.sha256 == after.data.sha256 or (before.texts and before.texts == after.texts) or both.is_empty():
+        return MOST_RELABELLED
+    shares = both["label"].unique_counts().to_numpy() / both.height
+    return min(MOST_RELABELLED, float(1 - shares @ shares) / 2)
+
+
+def _with_lent_labels(rows: pl.DataFrame, alike: pl.DataFrame) -> pl.DataFrame:
+    """Else a model could drop a class, and its rows with it, and be found no worse on the rest."""
+
+    def lent(source: str, target: str) -> pl.Expr:
+        """Under the other audit's name. A class that is several there has none."""
+        names = alike.group_by(source).agg(pl.when(pl.len() == 1).then(pl.col(target).first()))
+        return pl.coalesce(target, pl.col(source).replace(dict(names.rows())))
+
+    one_sided = pl.col("label").is_null() != pl.col("old_label").is_null()
+    labels = {"label": lent("old_label", "label"), "old_label": lent("label", "old_label")}
+    named = pl.all_horizontal(each.is_not_null() for each in labels.values())
+    alike_now = pl.when(one_sided & named).then(True).otherwise("alike")
+    return rows.with_columns(**labels, alike=alike_now, weight=pl.coalesce("weight", "old_weight"))
 
 
 def _aligned(old: OpenedAudit, new: OpenedAudit) -> pl.DataFrame:

@@ -8,6 +8,7 @@ import polars as pl
 from auditor.dataset.label_cells import as_labels
 from auditor.dataset.named_scores import best_names
 from auditor.dataset.names import NameIndex, integer_of
+from auditor.dataset.scores import ENOUGH
 from auditor.dataset.values import BadValue, as_name, as_numbers
 from auditor.records.rows import UNKNOWN, Array
 
@@ -41,11 +42,15 @@ def as_confidences(column: pl.Series) -> Array:
     return as_numbers(column)
 
 
-def confidence_scale(confidences: Array) -> str:
-    known = confidences[np.isfinite(confidences)]
+def confidence_scales(confidences: Array) -> list[str]:
+    """The likeliest first. A few rows may fit several."""
+    known, few = confidences[np.isfinite(confidences)], len(confidences) < ENOUGH
+    shares, points, logarithms = "confidences from 0 to 1", "confidences over 1", "confidences under 0"
+    if not len(known):
+        return ["no confidence in its first rows", *[shares, points, logarithms] * few]
     if (known < 0).any():
-        return "confidences under 0"
-    return "confidences over 1" if len(known) and np.median(known) > 1 else "confidences from 0 to 1"
+        return [logarithms]
+    return [points] if np.median(known) > 1 else [shares, *[points] * few, *[logarithms] * (few and not known.any())]
 
 
 class AnswerIndex:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from itertools import chain
 
-from auditor.dataset.label_cells import ACCEPTANCE
+from auditor.dataset.label_cells import STATUS_OF_EACH, VERDICTS
 from auditor.dataset.likeliest import Fault, doubt_labels, refusal
 from auditor.dataset.names import plain
 from auditor.dataset.nested import Header
@@ -130,7 +130,7 @@ def _usual(role: str, header: Header, taken: Collection[str]) -> list[str]:
         return [name for name in names if not any(name == each or name.startswith(f"{each}.") for each in taken)]
 
     for line in USUAL[role]:
-        found = [name for name in free(header.columns) if plain(name) in line.split() and not _scored(name, header)]
+        found = [name for name in free(header.columns) if plain(name) in line.split() and not header.is_scored(name)]
         if found:
             return found
     if role == "id":
@@ -140,8 +140,7 @@ def _usual(role: str, header: Header, taken: Collection[str]) -> list[str]:
     if role == "text":
         single = [name for name in dotted if name in header.columns or not header.path(name).listed]
         return [name for name in single if plain(name.rpartition(".")[2]) in USUAL["text"][0].split()]
-    found = [name for name in dotted if _holds_answers(name) and not _scored(name.rpartition(".")[0], header)]
-    found = [name for name in found if not _scored(name, header)]
+    found = [name for name in dotted if _holds_answers(name) and not header.is_scored(name)]
     return [name for name in found if not any(other.startswith(f"{name}.") for other in found)]
 
 
@@ -159,17 +158,16 @@ def _holds_answers(name: str) -> bool:
     return [part for part in parts if part not in _WRAPPERS][-1:] in ([each] for each in USUAL["label"][0].split())
 
 
-def _scored(name: str, header: Header) -> bool:
-    """A record with a score beside its label is a model's answer."""
-    return header.has_records(name) and any(f"{name}.{key}" in header.inner for key in ("score", "confidence"))
-
-
 def _acceptance(header: Header, chosen: dict[str, str]) -> dict[str, str]:
-    if "label" not in chosen or "answer" not in header.columns or "answer" in chosen.values():
+    if "label" not in chosen:
         return {}
-    (verdicts,) = header.samples(["answer"])
-    said = set() if verdicts.dtype.is_nested() else set(as_name(verdicts).drop_nulls().str.to_lowercase())
-    return {"acceptance": "answer"} if said and said <= ACCEPTANCE else {}
+    if chosen["label"] + STATUS_OF_EACH in header.columns:
+        return {"acceptance": chosen["label"] + STATUS_OF_EACH}
+    for column in header.samples([name for name in header.columns if plain(name) in VERDICTS]):
+        said = set() if column.dtype.is_nested() else set(as_name(column).drop_nulls().str.to_lowercase())
+        if column.name not in chosen.values() and said - {"default", "edited"} and said <= VERDICTS[plain(column.name)]:
+            return {"acceptance": column.name}
+    return {}
 
 
 def choose_label_columns(header: Header, options: AuditedColumns) -> dict[str, str]:

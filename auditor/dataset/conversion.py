@@ -8,9 +8,9 @@ import polars as pl
 import pyarrow as pa
 
 from auditor.dataset import values
-from auditor.dataset.answers import as_answers, as_confidences, confidence_scale
+from auditor.dataset.answers import as_answers, as_confidences, confidence_scales
 from auditor.dataset.dates import Forms, as_dates, holds_dates, settled_forms
-from auditor.dataset.label_cells import as_labels, lists_annotators, where_accepted
+from auditor.dataset.label_cells import accepted_labels, as_labels, lists_annotators
 from auditor.dataset.named_scores import with_records
 from auditor.dataset.nested import FieldPath, Header
 from auditor.dataset.scores import ScoreReader
@@ -26,7 +26,7 @@ class Converter:
     def __init__(self, header: Header, columns: dict[str, str], options: Columns, whole: WholeColumn) -> None:
         self.paths = {role: [header.path(each) for each in header.split(name)] for role, name in columns.items()}
         self.scores: ScoreReader | None = None
-        self.form = ""  # what files that are compared with each other must share, beyond their classes
+        self.forms = [""]  # files that are compared with each other must share one
         self._annotators, self._width, self._dates = False, 0, dict[str, Forms]()
         first = {role: header.samples(header.split(name)) for role, name in columns.items() if role in SETTLED}
         labels: list[str] = []
@@ -35,11 +35,11 @@ class Converter:
             labels = as_labels(first["label"][0], self._annotators).drop_nulls().unique().to_list()
         if "logits" in first:
             self.scores = ScoreReader(first["logits"], whole(self.paths["logits"][0]), options, labels)
-            self.form = f"only the best {self.scores.listed} of a row's scores" if self.scores.listed else ""
+            self.forms = [f"only the best {self.scores.listed} of a row's scores" if self.scores.listed else ""]
         if "embedding" in first:
             self._width = as_matrix(with_records(first["embedding"][0]), None).shape[1]
         if "confidence" in first:
-            self.form = confidence_scale(as_confidences(first["confidence"][0]))
+            self.forms = confidence_scales(as_confidences(first["confidence"][0]))
         for role in (role for role in columns if role.startswith(SLICE)):
             pieces = (piece for piece in whole(self.paths[role][0]) if values.as_name(piece).count())
             if (filled := next(pieces, None)) is not None and holds_dates(filled):
@@ -59,10 +59,10 @@ class Converter:
                 logits = self.scores.read([column, *others])
             elif role == "embedding":
                 embeddings = as_matrix(with_records(column), self._width)
-            else:
+            elif role == "label" and "acceptance" in self.paths:
+                frame[role] = accepted_labels(column, self.paths["acceptance"][0].read(batch), self._annotators)
+            elif role != "acceptance":
                 frame[role] = self._values(role, column)
-        if "acceptance" in frame:
-            frame["label"] = where_accepted(frame["label"], frame.pop("acceptance"))
         if frame["id"].null_count():
             numbers = pl.Series(np.arange(start, start + batch.num_rows)).cast(pl.String)
             frame["id"] = frame["id"].fill_null("row-" + numbers if "id" in roles else numbers)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import Any
 
 import polars as pl
@@ -14,7 +15,9 @@ NOT_ACCEPTED, DISPUTED, SEVERAL = "(not accepted)", "(annotators disagree)", "(s
 """What stands for the label of a row that has none to go by. SEVERAL is followed by them."""
 NULL_SPELLINGS = {NULL_MARK, "\\" + NULL_MARK, "NULL", "null", "(null)", "[NULL]", "<NA>", "NaN", "nan"}
 """Only programs write these. None, NA and n/a are also what people write for a row that fits no class."""
-ACCEPTANCE = {"accept", "reject", "ignore"}
+VERDICTS = {"answer": {"accept", "reject", "ignore"}, "status": {"validated", "discarded", "default", "edited"}}
+"""By its name, all that a column of verdicts on rows may say: Prodigy's, and that of Argilla 1."""
+ACCEPTED, STATUS_OF_EACH = ["accept", "validated"], ".status"
 _LABEL_KEYS = ("choices", "label", "labels", "intent", "value", "result", "name")
 
 
@@ -76,7 +79,18 @@ def _labels_in(value: Any, column: pl.Series, depth: int = 0) -> Iterator[str]:
         yield value if isinstance(value, str) else tidy(str(value).lower())
 
 
-def where_accepted(labels: pl.Series, verdicts: pl.Series) -> pl.Series:
-    """Prodigy keeps the label that it proposed, also where the annotator rejected it."""
-    accepted = as_text(verdicts).str.strip_chars().str.to_lowercase().eq_missing("accept")
+def accepted_labels(column: pl.Series, verdicts: pl.Series, annotators: bool) -> pl.Series:
+    """Tools keep a label that the annotator rejected or discarded, with a verdict on the row or on each response."""
+    if verdicts.name == column.name + STATUS_OF_EACH:
+        responses = (
+            [{"value": label, "status": status} for label, status in zip_longest(_items(labels), _items(statuses))]
+            for labels, statuses in zip(column.to_list(), verdicts.to_list(), strict=True)
+        )
+        return pl.Series(column.name, [_one_label(each, True, column) for each in responses], pl.String)
+    labels = as_labels(column, annotators)
+    accepted = as_text(verdicts).str.strip_chars().str.to_lowercase().is_in(ACCEPTED).fill_null(False)
     return labels.set(~accepted & labels.is_not_null(), NOT_ACCEPTED)
+
+
+def _items(cell: Any) -> list[Any]:
+    return items if isinstance(items := parsed(cell), list) else [items]

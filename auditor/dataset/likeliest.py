@@ -20,7 +20,7 @@ from auditor.settings import Columns, flag
 _LABEL = re.compile("label|class|categor|intent|target|sentiment|truth|gold|^tag|annot")
 _WEAK_LABEL = re.compile("type|topic|kind|reason|queue|emotion")
 _TRUTH = re.compile(
-    "true|truth|gold|actual|correct(ed)?(label|class|intent|categ)|expected|human|manual|annot|verified|^y$"
+    "true|truth|gold|actual|correct(ed)?(label|class|intent|categ)|expected|human|manual|annot|verified|^y$|^accept$"
 )
 _PREDICTION = re.compile("pred|yhat|model|suggest|guess|auto")
 _SCORES = re.compile("logit|prob|score")
@@ -54,7 +54,9 @@ def doubt_labels(
         for name in header.inner
         if header.path(name).column in free and _LABEL.search(plain(name.rpartition(".")[2]))
     ]
-    samples = header.samples([name for name in free if not _NO_LABELS.fullmatch(plain(name))])
+    samples = header.samples(
+        [name for name in free if not (_NO_LABELS.fullmatch(plain(name)) or header.is_scored(name))]
+    )
     texts = _likeliest("text", faults["text"], header, taken, options)[:1] if "text" in faults else []
     plausible = [each.name for each in samples if each.name not in texts and _could_be_classes(each)]
     if not plausible:

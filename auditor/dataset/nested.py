@@ -65,7 +65,7 @@ def parsed(cell: Any) -> Any:
 def withdrawn(record: Any) -> bool:
     """Labelling tools keep an answer that its annotator skipped, discarded or never sent."""
     return isinstance(record, dict) and (
-        record.get("was_cancelled") is True or record.get("status") in ("discarded", "draft")
+        record.get("was_cancelled") is True or str(record.get("status")).lower() in ("discarded", "draft")
     )
 
 
@@ -100,6 +100,11 @@ class Header:
     def has_records(self, name: str) -> bool:
         """Without a look at any row, where the column's type tells."""
         return name not in self._schema.names or _depth(self._schema.field(name).type) > 0
+
+    def is_scored(self, name: str) -> bool:
+        """A record with a score beside its label is a model's answer, and so is a field of it."""
+        records = [each for each in (name, name.rpartition(".")[0]) if each and self.has_records(each)]
+        return any(f"{record}.{key}" in self.inner for record in records for key in ("score", "confidence"))
 
     def split(self, name: str) -> list[str]:
         """The columns that a role's name stands for: one, or those of all classes' scores."""

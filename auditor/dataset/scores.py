@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from auditor.dataset.named_scores import column_classes, in_own_order, named_scores, position_of, with_records
-from auditor.dataset.names import MAX_CLASSES, NameIndex
+from auditor.dataset.names import MAX_CLASSES, NameIndex, plain
 from auditor.dataset.values import BadValue, as_numbers, refuse
 from auditor.dataset.vectors import FULL_LIST, as_matrix, finite
 from auditor.errors import listing
@@ -40,7 +40,8 @@ class ScoreReader:
             self._single = _holds_one_number(first[0])
         sample = self._matrix(first)
         self._width = sample.shape[1]
-        self._probabilities = self._one_probability(sample) if self._width == 1 else self._all_probabilities(sample)
+        self.single_score = self._single_kind(sample, options.single_score) if self.single else None
+        self._probabilities = self.single_score == "probability" if self.single else self._all_probabilities(sample)
 
     @property
     def single(self) -> bool:
@@ -74,9 +75,12 @@ class ScoreReader:
         places = [self._named(name) for name in names]
         if None in places:
             numbers, every = [position_of(name) for name in column_classes(columns, [])], set(range(len(names)))
-            if any(place not in (None, at) for at, place in enumerate(places)) and set(numbers) != every:
+            likely = [
+                _resembled(name, self.classes) if at is None else at for name, at in zip(names, places, strict=True)
+            ]
+            if any(place not in (None, at) for at, place in enumerate(likely)) and set(numbers) != every:
                 unnamed = listing(column for column, place in zip(columns, places, strict=True) if place is None)
-                fact = f"and those after it are named for classes in another order, but for {unnamed}"
+                fact = f"and those after it seem named for classes in another order, but no class has the name of {unnamed}"
                 raise BadValue(columns[0], None, fact, f"Name them all for the classes: {listing(self.classes)}.")
             self.classes, places = [], numbers if set(numbers) == every else list(range(len(names)))
         elif not classes and all(position_of(name) is not None for name in names):
@@ -138,14 +142,19 @@ class ScoreReader:
         refuse(column, ~_sum_to_one(matrix), fact, f"Log the scores of all classes. {AS_ANSWERS}")
         return matrix
 
-    def _one_probability(self, sample: Array) -> bool:
-        """One number is the second class's probability, or its logit against the first."""
-        low, high, many = sample.min(), sample.max(), len(sample) >= ENOUGH
-        if many and (fact := _not_a_score(sample)):
+    def _single_kind(self, sample: Array, known: str | None) -> str:
+        """One number is the second class's probability, or its logit against the first. A few rows cannot tell."""
+        many, seen = len(sample) >= ENOUGH, "probability" if 0 <= sample.min() <= sample.max() <= 1 else "logit"
+        if many and not known and (fact := _not_a_score(sample)):
             raise BadValue(self.name, None, fact, f"Give the score of the second class, from 0 to 1. {AS_ANSWERS}")
-        kind = "probability" if 0 <= low <= high <= 1 else "logit"
+        if (known, seen) == ("probability", "logit") or (many and (known, seen) == ("logit", "probability")):
+            fact = (
+                f"should hold a {known}, but {'all its' if known == 'logit' else 'not all its'} values lie from 0 to 1"
+            )
+            raise BadValue(self.name, None, fact, "Log it as the baseline's rows were, or check --single-score.")
+        kind = known or seen
         self.notes.append(f'Column "{self.name}" holds one number a row, read as the {kind} of the second class.')
-        return kind == "probability"
+        return kind
 
     def _all_probabilities(self, sample: Array) -> bool:
         if _sum_to_one(sample).mean() > 0.5:
@@ -155,6 +164,13 @@ class ScoreReader:
             fact = "looks like probabilities, but its rows do not add up to 1"
             raise BadValue(self.name, None, fact, "Give the logits, or the probabilities of all classes, from 0 to 1.")
         return False
+
+
+def _resembled(name: str, classes: list[str]) -> int | None:
+    """The one class whose name holds this one, or is held by it."""
+    pairs = (sorted((plain(name), plain(each)), key=len) for each in classes)
+    places = [place for place, (shorter, longer) in enumerate(pairs) if len(shorter) > 2 and shorter in longer]
+    return places[0] if len(places) == 1 else None
 
 
 def _names_some(names: list[str], labels: Sequence[str]) -> bool:

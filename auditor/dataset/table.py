@@ -69,7 +69,7 @@ class Dataset:
                 [header.path(each).column for name in self.columns.values() for each in header.split(name)]
             )
             self._converter = Converter(header, self.columns, options, self._whole_column)
-        self.scores, self.form = self._converter.scores, self._converter.form
+        self.scores, self.forms = self._converter.scores, self._converter.forms
         self.label_names = self._class_label_names()
         self.notes = list(dict.fromkeys(note for part in self._parts for note in part.reader.notes))
         if found and len(found.files) > 1:

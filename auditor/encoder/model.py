@@ -40,16 +40,19 @@ class TokenisedTexts:
     source: Array  # each row's place among those
 
 
+def device_for(info: ModelInfo, device: str) -> str:
+    if info.precision == "int8" and device.startswith("cuda"):
+        raise InputError(f"{info.name} is in int8, which runs on the CPU. Use --device cpu, or fp16.")
+    return "cpu" if info.precision == "int8" else device
+
+
 class OnnxEncoder:
     """The model in a folder that the exporter wrote."""
 
     def __init__(self, folder: Path, device: str = "auto", batch_tokens: int | None = None) -> None:
         self.folder = folder
         self.info = read_record(folder / EXPORT_FILE, ModelInfo, "Export the model again.")
-        if self.info.precision == "int8":
-            if device.startswith("cuda"):
-                raise InputError(f"{self.info.name} is in int8, which runs on the CPU. Use --device cpu, or fp16.")
-            device = "cpu"
+        device = device_for(self.info, device)
         on_cpu = runtime.provider(device) == runtime.CPU
         self._graph = folder / (UNPADDED_FILE if (folder / UNPADDED_FILE).exists() else GRAPH_FILE)
         try:

@@ -148,7 +148,7 @@ UNINFORMATIVE = Check(
     run=uninformative,
     telling=Telling(
         "The promise is kept without saying anything",
-        "Check that the logits, embeddings and labels belong to their rows, and that there are enough "
+        "Check that the labels, and any logged outputs, belong to their rows, and that there are enough "
         "calibration rows. If so, the model needs retraining.",
         why="The model, its logged outputs or the labels may be at fault. Wide enough sets cover any model.",
     ),

@@ -54,7 +54,7 @@ def judge_rules(counts: AuditCounts, rates: Rates, policy: Policy) -> list[Requi
         before = _at_approval(rule, labels, groups, approval, counts)
         for at in np.ndindex(p.shape):
             status: Any = "met" if met[at] else "broken" if broken[at] else "undecided"
-            rows, more = round(float(rate.rows[at])), known((times[at] - 1) * counts.labelling.labelled)
+            rows, more = round(float(rate.rows[at])), known(float(times[at] - 1) * counts.labelling.labelled)
             requirement = Requirement(
                 rule=rule.text,
                 metric=rule.metric,

@@ -27,7 +27,7 @@ def with_trends(result: Result, series: Series, entry: HistoryEntry) -> Result:
         looks=[each.look for each in entries],
         class_coverage=_class_coverage(result, entries),
         predicted_shares=_predicted_shares(result, entries),
-        topics=[each for each in subjects if each.words],
+        topics=[each for each in subjects if each.words and not result.record.settings.get("redact")],
         entries=list(series.earlier),
         resolved=[finding for key, finding in before.items() if key not in now and finding.check in ran],
         repeated=bool(series.replaced),

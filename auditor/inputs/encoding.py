@@ -95,8 +95,8 @@ class Shape:
 
     def require(self, data: SurveyedDataset, like: str) -> None:
         first, file, scores = data.first_row, data.name, data.dataset.scores
-        if data.dataset.form != self.form:
-            now, before = (form or "a score for every class" for form in (data.dataset.form, self.form))
+        if self.form not in data.dataset.forms:
+            now, before = (form or "a score for every class" for form in (data.dataset.forms[0], self.form))
             raise InputError(f"{file} has {now}, but {like} has {before}. Log both in the same way.")
         if self.worded and "text" not in data.dataset.columns:
             raise InputError(
@@ -132,7 +132,7 @@ def common_shape(files: list[SurveyedDataset], classes: int, *, embeddings: bool
     """The first file's shape, which the others must have too. Logged `embeddings` count only where they are read."""
     first = files[0].first_row
     width = first.embeddings.shape[1] if embeddings and first.embeddings is not None else 0
-    shape = Shape(classes, "text_pair" in first.frame, width, files[0].dataset.form)
+    shape = Shape(classes, "text_pair" in first.frame, width, files[0].dataset.forms[0])
     for file in files:
         shape.require(file, like=files[0].name)
     return shape

@@ -17,10 +17,11 @@ MOST_TEXTS = 20_000
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー"
 _WORD = rf"[[{UNSPACED}]&&\p{{L}}]\p{{M}}*|[\p{{L}}\p{{N}}--[{UNSPACED}]][\p{{L}}\p{{M}}\p{{N}}--[{UNSPACED}]]*"
 _NO_SUBJECT = (
-    r"\d+[a-z]?,? (?:[a-z]+ ){1,3}(?:street|st|road|rd|avenue|ave|lane|drive|boulevard)\b"
+    r"</?[a-z][^<>]{0,200}>|&#?[a-z0-9]+;"
+    r"|\d+[a-z]?,? (?:[a-z]+ ){1,3}(?:street|st|road|rd|avenue|ave|lane|drive|boulevard)\b"
     r"|[!-~]*(?:@|://|[a-z0-9]\.(?:com|org|net|io|gov|edu|co)\b|[a-z0-9]/[!-~]+/|\d[!-~]*\d[!-~]*\d)[!-~]*"
 )
-"""A street address, or a run of ASCII that is a mail or web address, a path, or an id with three digits or more."""
+"""Markup, a street address, or a run of ASCII that is a mail or web address, a path, or an id with three digits or more."""
 
 
 def plain_text(texts: pl.Series) -> pl.Series:

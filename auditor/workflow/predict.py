@@ -68,7 +68,10 @@ class LoadedBaseline:
             reads = "pairs of texts" if names[1:] else "single texts"
             raise InputError(f"This baseline's model reads {reads}. Give a list of those, or a table.")
         numbered = [(str(number), *row) for number, row in enumerate(rows)]
-        frame = pl.DataFrame(numbered, dict.fromkeys(["id", *names], pl.String), orient="row")
+        try:
+            frame = pl.DataFrame(numbered, dict.fromkeys(["id", *names], pl.String), orient="row")
+        except UnicodeError as error:
+            raise InputError(f"A text is not valid Unicode: {error}. Mend it where it is decoded.") from None
         shards = (Rows(0, part) for part in frame.iter_slices(TEXT_SHARD_ROWS))
         return pl.concat(self._table(shard, self.encoding(shard)) for shard in shards).head(len(texts))
 
