@@ -95,8 +95,7 @@ def test_a_field_is_named_with_dots_and_a_models_answer_is_never_taken_for_the_l
         [{"text": "a", "intent": {"name": "x", "confidence": 0.9}, "meta": {"by": {"hand": "y"}}}]
     )
     assert read(table, label_column="meta.by.hand")["label"].to_list() == ["y"]
-    with pytest.raises(InputError, match="no column has a usual name for labels"):
-        read(table)
+    assert read(table)["label"].to_list() == [None]
 
 
 def test_rows_without_one_accepted_label_are_set_aside():

@@ -47,7 +47,7 @@ def driver(monkeypatch):
             'CUDA 13, version 580 or newer, and this one runs CUDA 12. Update the driver, or pip install ".*<1.27"',
         ),
         ((1, 11), "runs CUDA 11. Update the driver, or (use|give)"),
-        ((1, 13), "did not load.*pip install"),  # the real ONNX Runtime tries, and fails
+        ((1, 13), "not load.*pip install"),  # the real ONNX Runtime tries, and fails
     ],
 )
 def test_auto_says_once_why_a_present_card_is_not_used_and_cuda_is_refused(facts, cause, driver, capfd, monkeypatch):

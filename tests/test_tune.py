@@ -206,9 +206,9 @@ def test_a_model_is_encoded_once_and_its_tuned_layer_gives_the_same_scores_in_a_
     with pytest.raises(InputError, match='no layer "7". Choose a block from 0'):
         tune(make_settings(given | {"grid_layers": "1,7"}), tmp_path / "out")
 
-    seen, encode = [], OnnxEncoder.encode
+    seen, encode = [], OnnxEncoder.tokenise
     monkeypatch.setattr(
-        OnnxEncoder, "encode", lambda self, texts, *more: seen.extend(texts) or encode(self, texts, *more)
+        OnnxEncoder, "tokenise", lambda self, texts, *more: seen.extend(texts) or encode(self, texts, *more)
     )
     tune(make_settings(given | {"grid_layers": "0,1,last"}), tmp_path / "out")
     assert sorted(text for text in seen if " " in text) == sorted([*reference["text"], *calibration["text"]])

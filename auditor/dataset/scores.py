@@ -80,7 +80,7 @@ class ScoreReader:
             ]
             if any(place not in (None, at) for at, place in enumerate(likely)) and set(numbers) != every:
                 unnamed = listing(column for column, place in zip(columns, places, strict=True) if place is None)
-                fact = f"and those after it seem named for classes in another order, but no class has the name of {unnamed}"
+                fact = f"and those after it seem named for classes in another order, but no class is {unnamed}"
                 raise BadValue(columns[0], None, fact, f"Name them all for the classes: {listing(self.classes)}.")
             self.classes, places = [], numbers if set(numbers) == every else list(range(len(names)))
         elif not classes and all(position_of(name) is not None for name in names):

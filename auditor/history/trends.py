@@ -22,14 +22,15 @@ def with_trends(result: Result, series: Series, entry: HistoryEntry) -> Result:
     rules = [each.name for each in result.requirements]
     now = {_subject(each, rules) for each in result.findings}
     ran = [run.check for run in result.checks if run.outcome != "not_run" and result.verdict != "inconclusive"]
-    subjects = topic_trends(entries)
+    subjects, redact = topic_trends(entries), result.record.settings.get("redact")
+    resolved = [finding for key, finding in before.items() if key not in now and finding.check in ran]
     history = History(
         looks=[each.look for each in entries],
         class_coverage=_class_coverage(result, entries),
         predicted_shares=_predicted_shares(result, entries),
-        topics=[each for each in subjects if each.words and not result.record.settings.get("redact")],
+        topics=[each for each in subjects if each.words and not redact],
         entries=list(series.earlier),
-        resolved=[finding for key, finding in before.items() if key not in now and finding.check in ran],
+        resolved=[_without_words(each) if redact else each for each in resolved],
         repeated=bool(series.replaced),
         earlier_series=len(series.other_series),
         predecessors={each.sha256: look for each in result.lineage if (look := series.other_series.get(each.sha256))},
@@ -81,3 +82,8 @@ def _predicted_shares(result: Result, entries: list[HistoryEntry]) -> dict[str, 
         ]
         for label in widest
     }
+
+
+def _without_words(finding: Finding) -> Finding:
+    """The run before may not have been redacted."""
+    return finding if finding.topic is None else finding.model_copy(update={"message": "Rows shared new words."})

@@ -21,7 +21,7 @@ _NO_SUBJECT = (
     r"|\d+[a-z]?,? (?:[a-z]+ ){1,3}(?:street|st|road|rd|avenue|ave|lane|drive|boulevard)\b"
     r"|[!-~]*(?:@|://|[a-z0-9]\.(?:com|org|net|io|gov|edu|co)\b|[a-z0-9]/[!-~]+/|\d[!-~]*\d[!-~]*\d)[!-~]*"
 )
-"""Markup, a street address, or a run of ASCII that is a mail or web address, a path, or an id with three digits or more."""
+"""Markup, a street address, or a run of ASCII that is a mail or web address, a path, or an id of three digits."""
 
 
 def plain_text(texts: pl.Series) -> pl.Series:

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from auditor.encoder.model import TokenisedTexts
 from auditor.errors import InputError, listing
 from auditor.inputs.encoding import Encoding, common_shape, probes
 from auditor.inputs.model import model_blocks, open_model
 from auditor.inputs.rows import text_starts
 from auditor.inputs.survey import SurveyedDataset
-from auditor.progress import Advance, unwatched
+from auditor.progress import Advance
 from auditor.records.model import INPUT_PROBE, Probe
 from auditor.records.rows import Encoded, Rows
 from auditor.records.tuning import Representation
@@ -84,11 +85,10 @@ class GridEncoding(Encoding):
     columns: dict[Probe, slice] = field(default_factory=dict)
     width: int = 0
 
-    def __call__(self, rows: Rows, advance: Advance = unwatched) -> Encoded:
-        if self.model is None:
-            return super().__call__(rows, advance)
-        pairs = rows.frame["text_pair"].to_list() if "text_pair" in rows.frame else None
-        outputs = self.model.encode(rows.frame["text"].to_list(), pairs, list(self.columns), advance)
+    def _encode(self, rows: Rows, texts: TokenisedTexts | None, advance: Advance) -> Encoded:
+        if self.model is None or texts is None:
+            return super()._encode(rows, texts, advance)
+        outputs = self.model.run(texts, list(self.columns), advance)
         return Encoded(
             outputs.logits,
             np.hstack(list(outputs.vectors.values())) if self.columns else None,

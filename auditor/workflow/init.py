@@ -24,6 +24,7 @@ EXAMPLES: dict[str, object] = {
     "history": "history",
     "period": "2026-W14",
     "ray": "local",
+    "single_score": "probability",
     "max_length": 256,
     "max_error": 0.05,
     "max_reference": 100_000,
