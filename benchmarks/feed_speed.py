@@ -2,8 +2,9 @@
 
 python benchmarks/feed_speed.py DATA WORK BANKING77_MODEL [--rows 200000]
 
-The graph is replaced by a table of its own answers, so all else is a real run: reading, tokenising, the k-NN on the
-CPU, every score, subjects, and the report without its PDF. The peer is the tokenizer alone, as transformers calls it.
+The graph is replaced by a table of its own answers, so all else is a real run: reading, tokenising, every score,
+subjects, and the report without its PDF. A card also runs the k-NN's products and its choice of the nearest, so these
+are taken away next. The peer is the tokenizer alone, as transformers calls it.
 """
 
 import argparse
@@ -18,22 +19,32 @@ from scale import many_texts
 from tokenizers import Tokenizer
 
 import auditor
+from auditor.scores.search_graph import SearchGraph
 
 
-class RememberedGraph:
-    """Stands in for `InferenceSession.run`. The encoder runs once for each batch, and never again."""
+def remembered(owner, method, key_of):
+    """A patch under which the method runs once for each key, and for a key of None."""
+    real, answers = getattr(owner, method), {}
 
-    def __init__(self):
-        self.answers, self.real = {}, onnxruntime.InferenceSession.run
+    def answer(*given, **options):
+        if (key := key_of(*given, **options)) is None:
+            return real(*given, **options)
+        if key not in answers:
+            answers[key] = real(*given, **options)
+            answers[key] = [np.array(each) for each in answers[key]]
+        return answers[key]
 
-    def run(self, session, names, feed):
-        if "input_ids" not in feed:
-            return self.real(session, names, feed)
-        ids = feed["input_ids"]
-        key = ids.shape, ids[0].tobytes(), ids[-1].tobytes()
-        if key not in self.answers:
-            self.answers[key] = self.real(session, names, feed)
-        return self.answers[key]
+    return patch.object(owner, method, answer)
+
+
+def batch_key(session, names, feed):
+    ids = feed.get("input_ids")
+    return None if ids is None else (ids.shape, ids[0].tobytes(), ids[-1].tobytes())
+
+
+def search_key(graph, queries, blocks, k, *, double, located):
+    vectors = queries.numpy()
+    return None if double or located else (len(vectors), vectors[0, :8].tobytes(), blocks[0].start)
 
 
 def core_seconds(job):
@@ -50,21 +61,27 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
-    folder, graph = args.data / "banking77", RememberedGraph()
+    folder = args.data / "banking77"
     data = many_texts(folder, args.work, args.rows)
     trusted = {"reference": folder / "reference.parquet", "model": str(args.model), "device": "cpu"}
     baseline = auditor.calibrate(folder / "calibration.parquet", out=args.work / "feed-baseline", **trusted)
-    tokenizer, texts = Tokenizer.from_file(str(args.model / "tokenizer.json")), pl.read_parquet(data)["text"]
-    options = {"device": "cpu", "batch_tokens": 32_768}
+    tokenizer, texts = Tokenizer.from_file(str(args.model / "tokenizer.json")), pl.read_parquet(data, columns=["text"])
+    free_search = remembered(SearchGraph, "closest", search_key)
+
+    def tokenise():
+        for part in texts.iter_slices(4096):
+            assert all([row.ids for row in tokenizer.encode_batch(part["text"].to_list())])
+
+    def run():
+        auditor.audit(data, baseline=baseline, out=args.work / "audit", no_pdf=True, device="cpu", batch_tokens=32_768)
+
     jobs = {
-        "the tokenizer alone": lambda: [
-            len([row.ids for row in tokenizer.encode_batch(part.to_series().to_list())])
-            for part in texts.to_frame().iter_slices(4096)
-        ],
-        "`run`": lambda: auditor.audit(data, baseline=baseline, out=args.work / "feed-audit", no_pdf=True, **options),
+        "the tokenizer alone": tokenise,
+        "`run`, without the encoder's cost": run,
+        "and without the search's": free_search(run),
     }
-    with patch.object(onnxruntime.InferenceSession, "run", lambda *given: graph.run(*given)):
-        jobs["`run`"]()
+    with remembered(onnxruntime.InferenceSession, "run", batch_key):
+        free_search(run)()
         seconds = np.median([[core_seconds(job) for job in jobs.values()] for _ in range(args.repeats)], axis=0)
     print("| | rows a second for each core | of the tokenizer's |\n| --- | --- | --- |")
     for name, took in zip(jobs, seconds, strict=True):

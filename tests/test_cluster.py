@@ -80,8 +80,9 @@ def test_a_local_cluster_gives_the_same_result_and_reaches_for_no_other_host(arg
 
 
 @pytest.fixture
-def two_false_cards(quiet_ray):
+def two_false_cards(quiet_ray, monkeypatch):
     """The address of a cluster that claims two GPUs, on which CUDA cannot work."""
+    monkeypatch.setenv("GRPC_ENABLE_FORK_SUPPORT", "0")  # else the process that serves a client may die as it starts
     from ray.cluster_utils import Cluster
 
     head = {"num_cpus": 2, "num_gpus": 2, "object_store_memory": 200 * 2**20, "ray_client_server_port": 10001}

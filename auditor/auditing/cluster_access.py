@@ -85,4 +85,5 @@ def _unreachable(address: str, error: Exception) -> InputError:
             f"--ray {address}: the cluster answers, but this machine is not one of its nodes. Give --ray "
             f"ray://{host}:10001, the address of its client server, or join it with `ray start --address {address}`."
         )
-    return InputError(f"--ray {address}: no cluster took the connection ({error}). Check the address.")
+    cause = str(error).strip().rpartition("\n")[2]  # a client server sends its whole traceback
+    return InputError(f"--ray {address}: no cluster took the connection ({cause}). Check the address and the cluster.")
