@@ -2,9 +2,10 @@
 
 import io
 import os
+import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -19,6 +20,7 @@ from auditor.progress import say
 T = TypeVar("T")
 R = TypeVar("R")
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_LIMITING_BLAS = threading.Lock()
 _FATAL_ONLY = 4  # every error also arrives as an exception
 
 
@@ -42,6 +44,21 @@ def in_threads(job: Callable[[T], R], items: Sequence[T], workers: int) -> Gener
             yield from pool.map(job, items)
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def blas_on_one_core() -> Iterator[None]:
+    """After each product, numpy's other threads spin for a tenth of a second, on cores that have work to do.
+
+    The limit holds for the whole process, so of audits that run side by side only one sets it.
+    """
+    from threadpoolctl import threadpool_limits
+
+    with ExitStack() as stack:
+        if _LIMITING_BLAS.acquire(blocking=False):
+            stack.callback(_LIMITING_BLAS.release)
+            stack.enter_context(threadpool_limits(1, "blas"))
+        yield
 
 
 def read_ahead(items: Iterator[T]) -> Generator[T]:

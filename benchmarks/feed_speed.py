@@ -70,7 +70,7 @@ def main():
 
     def tokenise():
         for part in texts.iter_slices(4096):
-            assert all([row.ids for row in tokenizer.encode_batch(part["text"].to_list())])
+            assert all(row.ids for row in tokenizer.encode_batch(part["text"].to_list()))
 
     def run():
         auditor.audit(data, baseline=baseline, out=args.work / "audit", no_pdf=True, device="cpu", batch_tokens=32_768)

@@ -1,10 +1,13 @@
 """The few rows of a file that a report might show. Picking from picks gives the same rows, so shards merge."""
 
+from typing import TypeVar
+
 import numpy as np
 import polars as pl
 
 from auditor.records.rows import UNKNOWN, Array, Encoded
 
+Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 FLAGGED_SHOWN = 300
 CLASS_ROWS = 2_000
 RANKED_BY = {"suspect_label": "label_error_score", "unfamiliar": "novelty_score", "ambiguous": "ambiguity_score"}
@@ -22,17 +25,19 @@ def flagged(flag: str) -> pl.Expr:
     return pl.col("flags").list.contains(flag)
 
 
-def worst(rows: pl.DataFrame, where: pl.Expr, score: str = "label_error_score") -> pl.DataFrame:
+def worst(rows: Frame, where: pl.Expr, score: str = "label_error_score") -> Frame:
     return rows.filter(where).sort(score, "row", descending=[True, False], nulls_last=True)
 
 
 def pick(rows: pl.DataFrame, budget: int, classes: int) -> pl.DataFrame:
-    most, each = budget + FLAGGED_SHOWN, max(1, min(budget + 5, CLASS_ROWS // classes))
-    picks = [worst(rows, flagged(flag), score).head(most) for flag, score in RANKED_BY.items()]
-    picks += [worst(rows, DOUBTED).head(most), worst(rows, IS_UNKNOWN, "credibility").head(most)]
-    picks.append(worst(rows, UNANSWERED, "credibility").head(most))
-    picks.append(worst(rows, DOUBT.is_not_null()).filter(pl.int_range(pl.len()).over("class") < each))
-    return rows.filter(pl.col("row").is_in(pl.concat([each["row"] for each in picks]).implode()))
+    """Lazily, so that only the columns which rank are sorted."""
+    most, each, lazy = budget + FLAGGED_SHOWN, max(1, min(budget + 5, CLASS_ROWS // classes)), rows.lazy()
+    picks = [worst(lazy, flagged(flag), score).head(most) for flag, score in RANKED_BY.items()]
+    picks += [worst(lazy, DOUBTED).head(most), worst(lazy, IS_UNKNOWN, "credibility").head(most)]
+    picks.append(worst(lazy, UNANSWERED, "credibility").head(most))
+    picks.append(worst(lazy, DOUBT.is_not_null()).filter(pl.int_range(pl.len()).over("class") < each))
+    picked = pl.concat([each.select("row") for each in picks]).collect(engine="in-memory")["row"]
+    return rows.filter(pl.col("row").is_in(picked.implode()))
 
 
 def whole_rows(

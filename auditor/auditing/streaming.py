@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from auditor import runtime
 from auditor.auditing.checkpoint import Checkpoint
 from auditor.auditing.cluster import run_on_ray
 from auditor.auditing.files import ROWS_FILE, AuditedFile, ScoredFile
@@ -51,7 +52,7 @@ def against_baseline(
     def score(shard: Shard, encoded: Encoded) -> ShardResult:
         return audit_shard(shard, encoded, yardstick, settings)
 
-    with progress(f"Auditing {file.name}", file.dataset.rows) as advance:
+    with progress(f"Auditing {file.name}", file.dataset.rows) as advance, runtime.blas_on_one_core():
         advance(finished)
         if settings.ray:
             provider = run_on_ray(shards, folder, settings, checkpoint.add, advance) or provider

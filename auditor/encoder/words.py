@@ -9,6 +9,7 @@ from tokenizers import normalizers
 from auditor.encoder.packed import Tokens
 
 _ONE_TOKEN = "a"
+_MOST_KNOWN = 50_000
 
 
 class WordReader:
@@ -17,6 +18,7 @@ class WordReader:
     def __init__(self, tokenizer: Any, example: Any) -> None:
         self._tokenizer, place = tokenizer, example.special_tokens_mask.index(0)
         self._opening, self._closing = example.ids[:place], example.ids[place + 1 :]
+        self._known: dict[str, tuple[int, ...]] = {}
 
     @staticmethod
     def if_exact(tokenizer: Any) -> "WordReader | None":
@@ -35,7 +37,7 @@ class WordReader:
         """Nothing is cut."""
         words = " ".join(texts).split(" ")
         numbers = {word: number for number, word in enumerate(dict.fromkeys(words))}
-        pieces = [each.ids for each in self._tokenizer.encode_batch_fast(list(numbers), add_special_tokens=False)]
+        pieces = self._pieces(list(numbers))
         opening, closing = len(pieces), len(pieces) + 1  # the special tokens are taken as two more words
         pieces += [self._opening, self._closing]
 
@@ -53,3 +55,11 @@ class WordReader:
         ids = np.fromiter(chain.from_iterable(pieces), np.int32)[places]
         starts = (ends - counts)[first_words]
         return Tokens(ids, np.zeros(len(ids), np.int8), starts, ends[last_words] - starts, np.zeros(len(texts), bool))
+
+    def _pieces(self, words: list[str]) -> list[tuple[int, ...]]:
+        """Each word's ids. A full memory is replaced and not emptied, since another thread may be reading it."""
+        known = self._known = self._known if len(self._known) < _MOST_KNOWN else {}
+        new = [word for word in words if word not in known]
+        encodings = self._tokenizer.encode_batch_fast(new, add_special_tokens=False)
+        known.update(zip(new, [tuple(each.ids) for each in encodings], strict=True))
+        return [known[word] for word in words]

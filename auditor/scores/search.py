@@ -113,26 +113,27 @@ class ClassIndex:
         if self._graph.on_cpu and not located and len(queries) == 1 and self._padded_numbers <= FEW_NUMBERS:
             return self._search_few(queries, shape[2]), np.empty(0, np.int64)
         squares, places = np.full(shape, np.inf), np.full(shape if located else 0, -1)
-        norms = np.einsum("ij,ij->i", queries, queries)[:, None]
-        held = None if self._trees else self._graph.hold(queries.astype(np.float32))
-        for label, (start, stop) in enumerate(self._spans):
-            count = min(k, stop - start)
-            if not count:
-                continue
-            if self._trees:
-                found = self._trees[label].search(queries, count, located)
-            else:
-                found = self._scan(held, norms, label, count, double=False, located=located)
-                near = np.flatnonzero(found[0][:, 0] < NEAR * norms[:, 0])
-                if len(near):
-                    again = self._graph.hold(queries[near])
-                    exact = self._scan(again, norms[near], label, count, double=True, located=located)
-                    for rough, better in zip(found, exact, strict=True):
-                        rough[near] = better
-                    found[0][near] = np.maximum(exact[0], 0)
-            squares[label, :, :count] = found[0]
-            if located:
-                places[label, :, :count] = found[1]
+
+        def put(label: int, rows: Array | slice, found: list[Array]) -> None:
+            for whole, part in zip((squares, places), found, strict=False):
+                whole[label, rows, : part.shape[1]] = part
+
+        counts = {label: min(k, stop - start) for label, (start, stop) in enumerate(self._spans) if stop > start}
+        if self._trees:
+            for label, count in counts.items():
+                put(label, slice(None), self._trees[label].search(queries, count, located))
+            return squares, places
+        norms, held = np.einsum("ij,ij->i", queries, queries), self._graph.hold(queries.astype(np.float32))
+        for label, count in counts.items():
+            closeness, *where = self._graph.closest(held, self._blocks[label], count, double=False, located=located)
+            put(label, slice(None), [-2 * closeness, *where])
+        squares += np.repeat(norms + 1, shape[2]).reshape(shape[1:])  # broadcasting along so short an axis is slow
+        near = squares[:, :, 0] < NEAR * norms
+        for label in np.flatnonzero(near.any(axis=1)).tolist():
+            rows = np.flatnonzero(near[label])
+            again, blocks = self._graph.hold(queries[rows]), self._blocks[label]
+            closeness, *where = self._graph.closest(again, blocks, counts[label], double=True, located=located)
+            put(label, rows, [np.maximum(norms[rows, None] + 1 - 2 * closeness, 0), *where])
         return squares, places
 
     @cached_property
@@ -149,10 +150,6 @@ class ClassIndex:
         padded, lengths = self._padded
         squares = lengths[:, None] - 2 * np.einsum("crw,qw->cqr", padded, queries) + (queries**2).sum(axis=1)[:, None]
         return np.asarray(np.maximum(np.sort(squares)[:, :, :k], 0))
-
-    def _scan(self, queries: Any, norms: Array, label: int, k: int, *, double: bool, located: bool) -> list[Array]:
-        closeness, *places = self._graph.closest(queries, self._blocks[label], k, double=double, located=located)
-        return [norms + 1 - 2 * closeness, *places]
 
 
 class _Tree:
