@@ -1,4 +1,4 @@
-"""The encoder and the k-NN on a GPU, beside torch on the same card, and their sets beside the CPU's.
+"""The encoder and the k-NN on a GPU, beside the fastest torch on the same card, and their sets beside the CPU's.
 
     python benchmarks/gpu.py DATA/sst2 --device cuda
 
@@ -11,6 +11,7 @@ import argparse
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +31,8 @@ from auditor.scores.scorer import Scorer, fit_scorer
 from auditor.settings import Method, Settings
 
 MEAN = Probe("last", "mean")
-ROUNDING = 1e-4
+ROUNDING = {"fp32": 1e-4, "fp16": 5e-2}
+GOAL = 1.5
 
 
 def best_time(job, repeats):
@@ -55,29 +57,44 @@ def encode(encoder, texts):
     return Encoded(found.logits, found.vectors[MEAN])
 
 
-def compare_encoders(args, encoder, texts, folder):
-    tokenizer = AutoTokenizer.from_pretrained(args.model, model_max_length=encoder.info.max_length)
-    model = AutoModelForSequenceClassification.from_pretrained(args.model, dtype=torch.float32).to(args.device).eval()
+def torch_loop(args, max_length, dtype, size, *, by_length):
+    """Sorted batches are tokenised in one call, and their results stay on the card until the end."""
+    tokenizer = AutoTokenizer.from_pretrained(args.model, model_max_length=max_length)
+    load = partial(AutoModelForSequenceClassification.from_pretrained, args.model, dtype=dtype)
+    try:
+        model = load(attn_implementation="sdpa")
+    except ValueError:  # DeBERTa and MPNet have none
+        model = load()
+    model.to(args.device).eval()
 
-    def loop(texts, size):
+    def loop(texts):
+        tokens = tokenizer(texts, truncation=True)
+        order = np.argsort([-len(ids) * by_length for ids in tokens["input_ids"]], kind="stable")
+        logits = []
         for start in range(0, len(texts), size):
-            inputs = tokenizer(texts[start : start + size], padding=True, truncation=True, return_tensors="pt")
-            model(**inputs.to(args.device)).logits.cpu()
+            batch = {name: [values[row] for row in order[start : start + size]] for name, values in tokens.items()}
+            inputs = {name: torch.from_numpy(each) for name, each in tokenizer.pad(batch, return_tensors="np").items()}
+            logits.append(model(**{name: each.to(args.device) for name, each in inputs.items()}).logits)
+        return torch.cat(logits).cpu()
 
-    write_reduced(encoder.folder, encoder.info, "fp16", folder)
-    half = OnnxEncoder(folder, args.device)
-    jobs = {
-        "torch, 32 in file order": lambda: loop(texts, 32),
-        "torch, 256 sorted": lambda: loop(sorted(texts, key=len), 256),
-        "ours": lambda: encode(encoder, texts),
-        "ours, fp16": lambda: encode(half, texts),
+    return loop
+
+
+def compare_encoders(args, exact, half, texts):
+    loop = partial(torch_loop, args, exact.info.max_length)
+    peers = {
+        "torch fp32, 32 in file order": loop(torch.float32, 32, by_length=False),
+        "torch fp32, 256 sorted": loop(torch.float32, 256, by_length=True),
+        **{f"torch fp16, {size} sorted": loop(torch.float16, size, by_length=True) for size in (64, 256, 1024)},
     }
+    jobs = peers | {"ours, fp32": partial(encode, exact), "ours, fp16": partial(encode, half)}
     with torch.inference_mode():
-        times = {name: best_time(job, args.repeats) for name, job in jobs.items()}
-    print(f"Encoding {len(texts):,} rows on {encoder.provider}")
+        times = {name: best_time(partial(job, texts), args.repeats) for name, job in jobs.items()}
+    fastest = min(times[name] for name in peers)
+    print(f"Encoding {len(texts):,} rows on {exact.provider}, and times the fastest torch; the goal for fp16 is {GOAL}")
     for name, took in times.items():
-        print(f"  {name:26}{len(texts) / took:10,.0f} rows/s{times['torch, 32 in file order'] / took:7.2f} x")
-    changed = encode(half, texts).logits.argmax(1) != encode(encoder, texts).logits.argmax(1)
+        print(f"  {name:30}{len(texts) / took:10,.0f} rows/s{fastest / took:7.2f} x")
+    changed = encode(half, texts).logits.argmax(1) != encode(exact, texts).logits.argmax(1)
     print(f"  fp16 changes {changed.sum()} predictions")
 
 
@@ -109,17 +126,18 @@ def compare_sets(encoder, device, files):
     scorer = fit_scorer(reference, files[0][1], method, "cpu")
     expected = scorer.score(test)
     found = Scorer(scorer.arrays, method, device).score(encode(encoder, files[2][0]))
-    unexplained = 0
+    unexplained, rounding = 0, ROUNDING[encoder.info.precision]
     for (name, kind), predictor in zip(
         method.pairs, calibrate_predictors(scorer.score(calibration), files[1][1], method), strict=True
     ):
         scores = expected.of(name)
         differ = predictor.sets(found.of(name)) != predictor.sets(scores)
-        beyond = differ & (predictor.sets(scores - ROUNDING) == predictor.sets(scores + ROUNDING))
+        beyond = differ & (predictor.sets(scores - rounding) == predictor.sets(scores + rounding))
         unexplained += beyond.sum()
         print(
-            f"{name}/{kind}: {differ.any(1).sum()} of {len(scores):,} sets differ from the CPU's, "
-            f"{beyond.any(1).sum()} with a score further than {ROUNDING} from its threshold"
+            f"{encoder.info.precision}, {name}/{kind}: {differ.any(1).sum()} of {len(scores):,} sets differ from the "
+            "CPU's, "
+            f"{beyond.any(1).sum()} with a score further than {rounding} from its threshold"
         )
     return unexplained
 
@@ -144,9 +162,11 @@ def main():
     names = ("reference.parquet", "calibration.parquet", args.test)
     files = [read(args.data / name, args.rows, encoder.info.classes) for name in names]
     with tempfile.TemporaryDirectory() as folder:
-        compare_encoders(args, encoder, files[2][0], Path(folder))
-    compare_searches(args)
-    sys.exit(bool(compare_sets(encoder, args.device, files)))
+        write_reduced(encoder.folder, encoder.info, "fp16", Path(folder))
+        half = OnnxEncoder(Path(folder), args.device)
+        compare_encoders(args, encoder, half, files[2][0])
+        compare_searches(args)
+        sys.exit(sum(int(compare_sets(each, args.device, files)) for each in (encoder, half)) > 0)
 
 
 if __name__ == "__main__":

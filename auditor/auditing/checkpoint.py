@@ -21,7 +21,7 @@ from auditor.records.rows import Array
 from auditor.records.tally import SliceCell, Tallies, Tally
 from auditor.store import replacing
 
-SAVE_EVERY_SECONDS = 1.0
+SAVE_EVERY_SECONDS = 5.0
 SPARSE = ("confusion", "lookalikes")
 
 

@@ -4,6 +4,8 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from tokenizers import normalizers
 
 from auditor.encoder.packed import Tokens
@@ -35,18 +37,18 @@ class WordReader:
 
     def read(self, texts: list[str]) -> Tokens:
         """Nothing is cut."""
-        words = " ".join(texts).split(" ")
-        numbers = {word: number for number, word in enumerate(dict.fromkeys(words))}
-        pieces = self._pieces(list(numbers))
+        split = pc.split_pattern(pa.array(texts, pa.large_string()), " ")
+        words = split.flatten().dictionary_encode()
+        pieces = self._pieces(words.dictionary.to_pylist())
         opening, closing = len(pieces), len(pieces) + 1  # the special tokens are taken as two more words
         pieces += [self._opening, self._closing]
 
-        word_counts = np.array([text.count(" ") + 3 for text in texts])
+        word_counts = split.value_lengths().to_numpy() + 2
         last_words = word_counts.cumsum() - 1
         first_words = last_words - word_counts + 1
         spelling = np.zeros(word_counts.sum(), np.intp)
         spelling[first_words], spelling[last_words] = opening, closing
-        spelling[spelling == 0] = np.fromiter(map(numbers.__getitem__, words), np.intp, len(words))
+        spelling[spelling == 0] = words.indices.to_numpy()
 
         piece_counts = np.fromiter(map(len, pieces), np.intp, len(pieces))
         counts = piece_counts[spelling]

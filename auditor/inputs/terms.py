@@ -27,7 +27,9 @@ _NO_SUBJECT = (
 def plain_text(texts: pl.Series) -> pl.Series:
     """Without case, apostrophes, and Arabic's vowel marks and stretching."""
     starts = texts.fill_null("").str.head(CHARACTERS_READ)
-    return starts.str.normalize("NFKC").str.to_lowercase().str.replace_all("['’\u0640\u064b-\u0652]", "")
+    beyond_ascii = (starts.str.len_bytes() > starts.str.len_chars()).arg_true()  # normalising is slow
+    starts = starts.scatter(beyond_ascii, starts.gather(beyond_ascii).str.normalize("NFKC"))
+    return starts.str.to_lowercase().str.replace_all("['’\u0640\u064b-\u0652]", "")
 
 
 def words_of(texts: pl.Series) -> pl.Series:
