@@ -94,15 +94,18 @@ def _clues(table: TermTable, proven: list[int], audited: Array) -> dict[str, flo
     """Weights by which a text is a neighbour of those with the proven terms, though it may have none of them.
 
     The reference texts are weighed as the other audited ones are, so their sums show where chance ends. A proven term
-    is enough alone only if they hardly have it.
+    is enough alone only if they hardly have it. A pair is two ordinary words, unless it is the best proven.
     """
-    seeds = table.holding(proven) & audited
-    inside, outside = table.counts(seeds), table.counts(~seeds)
+    naming = [term for term in proven if term == proven[0] or " " not in table.terms[term]]
+    holders = table.holding(naming)
+    seeds, scale = holders & audited, audited.sum() / (~audited).sum()
+    strays = scale * table.counts(holders & ~audited)  # in texts that have those terms for an old reason
+    inside, outside = table.counts(seeds) - strays, table.counts(~seeds)
     lift = (inside / seeds.sum()) / ((outside + 1) / (~seeds).sum())
-    weights = np.where((inside >= 2) & (outside > 0) & (lift >= CLUE_LIFT), np.log(np.maximum(lift, 1)), 0)
+    weights = np.where((inside > 1) & (outside > 0) & (lift >= CLUE_LIFT), np.log(np.maximum(lift, 1)), 0)
     weights[np.argsort(-weights * inside, kind="stable")[MOST_CLUES:]] = 0
     by_chance = np.sort((table.holds @ weights)[~audited])
-    allowed = int(STRAYS * seeds.sum() * (~audited).sum() / audited.sum())
+    allowed = int(STRAYS * seeds.sum() / scale)
     weights /= max(by_chance[-min(allowed + 1, len(by_chance))], weights.max(), 1) * 1.001
-    weights[[term for term in proven if outside[term] <= allowed]] = 1
+    weights[[term for term in naming if outside[term] <= allowed]] = 1
     return {table.terms[term]: weights[term] for term in np.flatnonzero(weights).tolist()}
