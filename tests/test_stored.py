@@ -10,7 +10,8 @@ import pytest
 from polars.testing import assert_frame_equal
 from worlds import command
 
-FOLDERS = sorted((Path(__file__).parent / "stored").iterdir())
+STORED = Path(__file__).parent / "stored"
+FOLDERS = sorted(STORED.glob("format-*"))
 
 
 @pytest.fixture(params=FOLDERS, ids=lambda path: path.name)
@@ -69,3 +70,20 @@ def test_a_filled_sample_sheet_and_the_baselines_rule_give_the_same_audit_again(
     assert [(each["status"], each["rows"]) for each in now["requirements"]] == [("met", 100)]
     assert now["requirements"][0]["low"] == pytest.approx(then["requirements"][0]["low"])
     assert command("verify", "sampled", "--data", "week3.parquet", *given).out.split()[0] == "VERIFIED"
+
+
+def test_a_baseline_whose_fp16_casts_around_each_product_gives_its_results(here):
+    folder = STORED / "fp16-products"
+    command("run", folder / "month.parquet", "--baseline", folder / "baseline", "--no-pdf", "--out", "again")
+    then, now = pl.read_parquet(folder / "rows.parquet"), pl.read_parquet("again/rows.parquet")
+    assert then["predicted"].equals(now["predicted"])
+    assert (then["prediction_set"] == now["prediction_set"]).mean() > 0.95
+
+
+def test_a_comparison_verifies_and_an_automating_baseline_predicts_as_it_did(here):
+    shutil.copytree(STORED / "lifecycle-1", here, dirs_exist_ok=True)
+    assert command("verify", "comparison").out.split()[0] == "INCOMPLETE"  # its audits are not kept
+    assert command("predict", "month.parquet", "--baseline", "baseline", "--out", "again.parquet").status == 0
+    then, now = (pl.read_parquet(f"{each}.parquet") for each in ("predictions", "again"))
+    assert then.schema == now.schema and 0 < then["automate"].mean() < 1
+    assert (then["automate"] == now["automate"]).mean() > 0.95
