@@ -83,12 +83,13 @@ def test_a_sliding_window_overflows_in_padding_unless_the_bias_is_capped(modernb
 
 
 @pytest.mark.parametrize(("error", "told"), [(0.05, "differ by 0.05"), (np.nan, "are NaN or infinite on the GPU")])
-def test_a_card_that_errs_only_on_long_texts_is_caught_when_they_come(modernbert, card, error, told):
+def test_a_card_that_errs_only_on_long_texts_is_caught_when_they_come(modernbert, card, error, told, tmp_path):
     def spoil(feed, outputs):
         outputs[-1] += error if feed["input_ids"].shape[1] > 40 else 0
 
     card(spoil)
-    encoder = OnnxEncoder(modernbert, "cuda")
+    encoder = OnnxEncoder(shutil.copytree(modernbert, tmp_path / "copy"), "cuda")
+    shutil.rmtree(tmp_path / "copy")  # as a Ray worker does
     encoder.encode(["good", "please help"], None, [MEAN])
     with pytest.raises(InputError, match=f"GPU and the CPU disagree.* 64 tokens.*last/mean {told}.*--device cpu"):
         encoder.encode(TEXTS, None, [MEAN])

@@ -59,6 +59,7 @@ class OnnxEncoder:
             self._reader = TextTokenizer(folder / TOKENIZER_FILE, self.info)
             # A batch for each core beats all cores on one batch: no core waits for another after each operator.
             self._session = runtime.open_session(self._graph, device, cores=1)
+            self._witness = None if on_cpu else runtime.open_session(self._graph, "cpu")  # the folder may not last
         except InputError:
             raise
         except Exception as error:  # neither library's errors have a narrower base
@@ -156,10 +157,10 @@ class OnnxEncoder:
             self._trusted_length = 2 * longest
 
     def _compare_with_cpu(self, tokens: Tokens, rows: Array, found: dict[str, Array]) -> None:
-        if self.provider == runtime.CPU:
+        if self._witness is None:
             return
-        witness, names = runtime.open_session(self._graph, "cpu"), list(found)
-        answers = [self._run_batch(witness, tokens, row, names) for row in rows[:, None]]
+        names = list(found)
+        answers = [self._run_batch(self._witness, tokens, row, names) for row in rows[:, None]]
         for name, parts in zip(names, zip(*answers, strict=True), strict=True):
             expected = np.concatenate(parts)
             gaps = np.abs(found[name][rows] - expected).max(axis=1)
