@@ -122,13 +122,17 @@ def test_other_formats_and_globs(s3, tmp_path, name):
     assert data.source.path == f"s3://audits/{name}"
 
 
-def test_an_object_that_is_replaced_or_cut_short_is_named(s3, tmp_path):
+def test_an_object_that_is_replaced_or_cut_short_is_named_unless_it_was_read_already(s3, tmp_path, monkeypatch):
     logged(4).write_parquet(tmp_path / "a.parquet")
     content = (tmp_path / "a.parquet").read_bytes()
     put(s3, "parts/a.parquet", content)
     put(s3, "parts/b.parquet", content)
+    held = open_dataset("s3://audits/parts/", LOGGED)
+    monkeypatch.setattr("auditor.dataset.parts.SMALL_FILE", 0)
     data = open_dataset("s3://audits/parts/", LOGGED)
+    sha256 = data.source.sha256
     put(s3, "parts/b.parquet", content[:-100])
+    assert (len(read_whole(held)), held.source.sha256) == (8, sha256)
     with pytest.raises(InputError, match="s3://audits/parts/b.parquet changed"):
         read_whole(data)
     with pytest.raises(InputError, match="s3://audits/parts/b.parquet cannot be read as parquet"):
