@@ -29,7 +29,7 @@ def arguments(description):
     return parser
 
 
-def _model(args, name):
+def model_of(args, name):
     if name == "sst2":
         return DISTILBERT
     if name == "banking77" and args.banking77_model:
@@ -54,7 +54,7 @@ def encoded(args, name, file, *, model=True, folder=None):
     path = args.work / ".".join(filter(None, [encoder, name, folder, file, "npz"]))
     if not path.exists():
         args.work.mkdir(parents=True, exist_ok=True)
-        settings = Settings(model=_model(args, name) if model else None)
+        settings = Settings(model=model_of(args, name) if model else None)
         graph = open_model(settings, list(probes(Method()).values()), sentence_encoder=not model)
         rows = Encoding(Method(), graph)(Rows(0, frame))
         classes = model_classes(settings) if model else sorted(set(frame["label"]))

@@ -1,19 +1,23 @@
 """How often a planted subject is named, and how well its rows are marked, beside cleanlab's Datalab; and false alarms.
 
-python benchmarks/topics.py DATA WORK [--trials 20] [--tables planted unchanged nber]
+python benchmarks/topics.py DATA WORK [--trials 20] [--tables planted unchanged nber cost]
 
-Every trial is a whole audit of logged logits and embeddings, without labels.
+Every trial is a whole audit of logged logits and embeddings. The cost is that in a run of a million texts.
 """
 
 import contextlib
 import io
+import time
 import warnings
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
-from encoded_data import arguments, encoded
+from encoded_data import arguments, encoded, model_of
+from scale import many_texts
 
 import auditor
+from auditor.workflow import assess
 
 BANKING = "pay_bill bill_balance bill_due interest_rate routing min_payment order_checks spending_history"
 CARDS = "credit_score improve_credit_score credit_limit credit_limit_change apr rewards_balance redeem_rewards"
@@ -103,8 +107,25 @@ def nber(args):
         print(f"| {period} | {named} | {flagged.sum()} | {(flagged & marked).sum()} |", flush=True)
 
 
+def cost(args):
+    banking, marking = args.data / "banking77", []
+
+    def timed(*given, real=assess._with_topics):
+        start, found = time.perf_counter(), real(*given)
+        marking.append(time.perf_counter() - start)
+        return found
+
+    trusted = {role: banking / f"{role}.parquet" for role in ("reference", "calibration")}
+    baseline = auditor.calibrate(model=model_of(args, "banking77"), out=args.work / "topics-model", **trusted)
+    texts = many_texts(banking, args.work, 1_000_000)
+    with patch.object(assess, "_with_topics", timed):
+        start, result = time.perf_counter(), audited(args, baseline, texts)
+    whole = time.perf_counter() - start
+    print(f"{len(result.topics)} subjects were found and marked in {marking[0]:.1f} s of the run's {whole:.0f} s")
+
+
 def main():
-    tables = {each.__name__: each for each in (planted, unchanged, nber)}
+    tables = {each.__name__: each for each in (planted, unchanged, nber, cost)}
     parser = arguments(__doc__)
     parser.add_argument("--trials", type=int, default=20)
     parser.add_argument("--tables", nargs="+", default=list(tables), choices=tables)

@@ -132,7 +132,7 @@ def test_an_object_that_is_replaced_or_cut_short_is_named_unless_it_was_read_alr
     data = open_dataset("s3://audits/parts/", LOGGED)
     sha256 = data.source.sha256
     put(s3, "parts/b.parquet", content[:-100])
-    assert (len(read_whole(held)), held.source.sha256) == (8, sha256)
+    assert (len(read_whole(held)), held.source.sha256) == (1200, sha256)
     with pytest.raises(InputError, match="s3://audits/parts/b.parquet changed"):
         read_whole(data)
     with pytest.raises(InputError, match="s3://audits/parts/b.parquet cannot be read as parquet"):
