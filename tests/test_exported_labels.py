@@ -266,3 +266,8 @@ def test_a_label_beside_harmless_columns_is_taken(more):
 )
 def test_what_was_discarded_or_is_a_models_answer_is_no_label(columns, labels):
     assert read(pl.DataFrame({"text": list("ab"), **columns}))["label"].to_list() == labels
+
+
+def test_one_mistyped_verdict_leaves_the_others_in_force():
+    rows = pl.DataFrame({"text": "a", "label": "x", "answer": ["reject", "acept", "Accept.", "accept", "accept"]})
+    assert read(rows)["label"].to_list() == [NOT_ACCEPTED, NOT_ACCEPTED, "x", "x", "x"]

@@ -47,6 +47,7 @@ PAIRS = {
     "text1": "text2",
     "texta": "textb",
 }
+MOSTLY_VERDICTS = 0.8  # one mistyped cell must not make every rejected label count
 _WRAPPERS = ("value", "name", "responses")
 _NOT_BY_PEOPLE = re.compile("predict|suggest|draft|ranking|entit|span|token|option|relation|feature")
 
@@ -163,9 +164,11 @@ def _acceptance(header: Header, chosen: dict[str, str]) -> dict[str, str]:
         return {}
     if chosen["label"] + STATUS_OF_EACH in header.columns:
         return {"acceptance": chosen["label"] + STATUS_OF_EACH}
-    for column in header.samples([name for name in header.columns if plain(name) in VERDICTS]):
-        said = set() if column.dtype.is_nested() else set(as_name(column).drop_nulls().str.to_lowercase())
-        if column.name not in chosen.values() and said - {"default", "edited"} and said <= VERDICTS[plain(column.name)]:
+    free = [name for name in header.columns if plain(name) in VERDICTS and name not in chosen.values()]
+    for column in (each for each in header.samples(free) if not each.dtype.is_nested()):
+        said = [plain(each) for each in as_name(column).drop_nulls()]
+        verdicts = [each for each in said if each in VERDICTS[plain(column.name)]]
+        if len(verdicts) >= MOSTLY_VERDICTS * len(said) and set(verdicts) - {"default", "edited"}:
             return {"acceptance": column.name}
     return {}
 

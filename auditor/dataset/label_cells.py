@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from auditor.dataset.names import folded, tidy
+from auditor.dataset.names import folded, plain, tidy
 from auditor.dataset.nested import MAX_DEPTH, FieldPath, parsed, withdrawn
 from auditor.dataset.values import NULL_MARK, BadValue, as_text, contents, one_field
 
@@ -16,7 +16,7 @@ NOT_ACCEPTED, DISPUTED, SEVERAL = "(not accepted)", "(annotators disagree)", "(s
 NULL_SPELLINGS = {NULL_MARK, "\\" + NULL_MARK, "NULL", "null", "(null)", "[NULL]", "<NA>", "NaN", "nan"}
 """Only programs write these. None, NA and n/a are also what people write for a row that fits no class."""
 VERDICTS = {"answer": {"accept", "reject", "ignore"}, "status": {"validated", "discarded", "default", "edited"}}
-"""By its name, all that a column of verdicts on rows may say: Prodigy's, and that of Argilla 1."""
+"""By its name, what a column of verdicts on rows says: Prodigy's, and that of Argilla 1."""
 ACCEPTED, STATUS_OF_EACH = ["accept", "validated"], ".status"
 _LABEL_KEYS = ("choices", "label", "labels", "intent", "value", "result", "name")
 
@@ -88,7 +88,8 @@ def accepted_labels(column: pl.Series, verdicts: pl.Series, annotators: bool) ->
         )
         return pl.Series(column.name, [_one_label(each, True, column) for each in responses], pl.String)
     labels = as_labels(column, annotators)
-    accepted = as_text(verdicts).str.strip_chars().str.to_lowercase().is_in(ACCEPTED).fill_null(False)
+    said = as_text(verdicts)
+    accepted = said.is_in([each for each in said.drop_nulls().unique() if plain(each) in ACCEPTED]).fill_null(False)
     return labels.set(~accepted & labels.is_not_null(), NOT_ACCEPTED)
 
 
