@@ -103,6 +103,12 @@ def test_reading_each_word_once_gives_the_tokens_of_the_whole_texts(added, tmp_p
     assert by_row(reader.read([(text,) for text in texts])) == [longest_first(tokenizer, [each], 24) for each in texts]
 
 
+def test_texts_without_spaces_are_not_remembered_as_words(tmp_path):
+    reader = reader_for(tiny_tokenizer(), tmp_path, 512)
+    reader.read([(f"good {'中' * 100}{number}",) for number in range(50)])
+    assert list(reader._words._known) == ["good"]
+
+
 def test_ten_megabytes_of_text_are_hardly_read(tmp_path):
     reader, read = reader_for(tiny_tokenizer(), tmp_path, 512), []
     reader._tokenizer = Watched(reader._tokenizer, "encode_batch_fast", read.append)

@@ -11,7 +11,7 @@ from tokenizers import normalizers
 from auditor.encoder.packed import Tokens
 
 _ONE_TOKEN = "a"
-_MOST_KNOWN = 50_000
+_MOST_KNOWN, _LONGEST_KNOWN = 50_000, 40  # in a script without spaces, a whole text is one word
 
 
 class WordReader:
@@ -63,5 +63,6 @@ class WordReader:
         known = self._known = self._known if len(self._known) < _MOST_KNOWN else {}
         new = [word for word in words if word not in known]
         encodings = self._tokenizer.encode_batch_fast(new, add_special_tokens=False)
-        known.update(zip(new, [tuple(each.ids) for each in encodings], strict=True))
-        return [known[word] for word in words]
+        fresh = {word: tuple(each.ids) for word, each in zip(new, encodings, strict=True)}
+        known.update({word: ids for word, ids in fresh.items() if len(word) <= _LONGEST_KNOWN})
+        return [fresh[word] if word in fresh else known[word] for word in words]
