@@ -48,15 +48,16 @@ def pair_rows(old: OpenedAudit, new: OpenedAudit) -> PairedRows:
         )
     )
     rows = rows.join(alike.with_columns(alike=True), on=["old_label", "label"], how="left", maintain_order="left")
-    if (relabelled := both.height - rows["alike"].count()) > _most_relabelled(old, new, both) * both.height:
+    labelled_alike = rows["alike"].count()
+    if (relabelled := both.height - labelled_alike) > _most_relabelled(old, new, both) * both.height:
         raise _other_rows(old, new, f"{relabelled:,} of {both.height:,} labels differ")
     if not (rows["weight"] / rows["old_weight"]).filter(rows["alike"].is_not_null()).is_between(0.999, 1.001).all():
         raise InputError(
             f"{old.folder} and {new.folder} weigh their rows differently. Give both audits the same design."
         )
-    lent = rows.filter(pl.col("label").is_null() != pl.col("old_label").is_null()).height
     rows = _with_lent_labels(rows, alike)
     compared = rows["alike"].count()
+    lent = compared - labelled_alike
     one_to_one = alike.filter(pl.col("old_label").is_unique(), pl.col("label").is_unique())
     right = {
         "old_right": pl.col("old_predicted") == pl.col("old_label"),

@@ -50,7 +50,11 @@ def confidence_scales(confidences: Array) -> list[str]:
         return ["no confidence in its first rows", *[shares, points, logarithms] * few]
     if (known < 0).any():
         return [logarithms]
-    return [points] if np.median(known) > 1 else [shares, *[points] * few, *[logarithms] * (few and not known.any())]
+    if np.median(known) > 1:
+        return [points]
+    if not few:
+        return [shares]
+    return [shares, points] if known.any() else [shares, points, logarithms]
 
 
 class AnswerIndex:

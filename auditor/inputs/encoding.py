@@ -48,8 +48,8 @@ class Encoding:
         name, sha256 = self.model.info.name, self.model.info.sha256
         return Source(name=Path(name).resolve().name if Path(name).is_dir() else name, sha256=sha256)
 
-    def __call__(self, rows: Rows, advance: Advance = unwatched) -> Encoded:
-        return self._encode(rows, self._tokenise(rows), advance)
+    def __call__(self, rows: Rows) -> Encoded:
+        return self._encode(rows, self._tokenise(rows), unwatched)
 
     def stream(
         self, shards: Iterator[T], rows_of: Callable[[T], Rows], advance: Advance
