@@ -12,9 +12,9 @@ if not os.path.isdir(os.path.join(__path__[0], "templates")):
     __path__.append(os.path.dirname(__path__[0]))
 
 if TYPE_CHECKING:
-    from auditor.api import audit, calibrate, load
+    from auditor.api import audit, calibrate, load, pool
 
-__all__ = ["audit", "calibrate", "load"]
+__all__ = ["audit", "calibrate", "load", "pool"]
 
 
 def __getattr__(name: str) -> Any:

@@ -44,8 +44,8 @@ def command(sections: str = "", *, file: bool = True) -> Callable[[Command], Com
 def make_app(name: str) -> typer.Typer:
     """All commands are listed, but only the named one gets its options, which take most of the time to start."""
     app = typer.Typer(
-        help="Audit labelled text data: does the model's promise of coverage still hold, and which rows need a look?",
-        epilog="Exit status: 0 pass or warn, 1 fail, 2 bad input, 3 internal error, 4 inconclusive.",
+        help="Audit a text classifier on production data: does it keep its rules, and which rows need a look?",
+        epilog="Exit status: 0 pass or warn, 1 fail, 2 bad input, 3 internal error, 4 inconclusive or not checked.",
         add_completion=False,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
@@ -77,8 +77,8 @@ def exit_status(verdict: "Verdict", fail_on: str) -> int:
 
 def _audit(data: str, settings: "Settings") -> "Verdict":
     """Returns the verdict that the exit status follows."""
+    from auditor.commands.run import run
     from auditor.report.terminal import summary
-    from auditor.workflow.run import run
 
     result, out = run(data, settings)
     show(summary(result))
@@ -113,9 +113,9 @@ def demo(
     no_pdf: Annotated[bool, Option("--no-pdf", help="Write no PDF.")] = False,
 ) -> None:
     """Audit a public sentiment model on sample reviews with planted faults."""
+    from auditor.commands.demo import demo_options
     from auditor.configuration import make_settings
-    from auditor.settings import flag
-    from auditor.workflow.demo import demo_options
+    from auditor.errors import flag
 
     data, options = demo_options()
     options |= {"out": str(out), "fail_on": "never"}
@@ -124,13 +124,13 @@ def demo(
     _audit(data, make_settings({**options, "no_pdf": no_pdf}))
 
 
-@command("RunOptions AuditedColumns Policy Sources Method Machine")
+@command("RunOptions Privacy AuditedColumns Policy Sources Method Machine")
 def run(data: Data, settings: "Settings") -> None:
     """Audit a file, and write the report."""
     raise typer.Exit(exit_status(_audit(data, settings), settings.fail_on))
 
 
-@command("Columns Policy Planning Sources encoder Method Machine")
+@command("Columns Policy Planning Sources encoder Privacy Method Machine")
 def calibrate(
     settings: "Settings",
     out: Annotated[
@@ -138,12 +138,12 @@ def calibrate(
     ] = None,
 ) -> None:
     """Freeze a baseline for later audits to compare with."""
-    from auditor.workflow.calibrate import calibrate
+    from auditor.commands.calibrate import calibrate
 
     show(calibrate(settings, out or Path(settings.baseline or "baseline")))
 
 
-@command("baseline require labels redact Columns Machine")
+@command("baseline require labels Privacy Columns Machine")
 def sample(
     data: Data,
     settings: "Settings",
@@ -153,25 +153,25 @@ def sample(
     ),
 ) -> None:
     """Choose which rows of a file to label, for the rules in force."""
-    from auditor.workflow.sample import sample
+    from auditor.commands.sample import sample
 
     show(sample(data, settings, rows, out))
 
 
-@command("baseline redact Columns Machine")
+@command("baseline Privacy Columns Machine")
 def predict(
     data: Data,
     settings: "Settings",
     out: Annotated[Path, Option(metavar="FILE", help="The .parquet file to write.")] = Path("predictions.parquet"),
 ) -> None:
     """Give each row its set and its decision, without labels or a report."""
-    from auditor.workflow.predict import predict
+    from auditor.commands.predict import predict
 
     show(predict(data, settings, out))
 
 
 def _share(text: str) -> float:
-    from auditor.settings import as_share
+    from auditor.setting_types import as_share
 
     return float(as_share(text))
 
@@ -185,13 +185,30 @@ def compare(
     no_pdf: Annotated[bool, Option("--no-pdf", help="Write no PDF.")] = False,
 ) -> None:
     """Say whether a candidate may replace the approved model."""
+    from auditor.commands.compare import compare
     from auditor.report.comparison import summary
-    from auditor.workflow.compare import compare
 
     comparison, folder = compare(old, new, out, margin, pdf=not no_pdf)
     show(summary(comparison, folder))
     _show_files(folder, pdf=not no_pdf)
     raise typer.Exit({"worse": FAILED, "undecided": INCONCLUSIVE}.get(comparison.verdict, 0))
+
+
+@command()
+def pool(
+    audits: Annotated[list[Path], Argument(metavar="AUDIT...", help="The folders that `run` wrote.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")] = Path("statement"),
+    require: Annotated[list[str] | None, Option(metavar="RULE", help="A rule beside the audits'. Repeatable.")] = None,
+    no_pdf: Annotated[bool, Option("--no-pdf", help="Write no PDF.")] = False,
+) -> None:
+    """Add several audits up into one statement, such as a quarter's."""
+    from auditor.commands.pool import pool
+    from auditor.report.statement import summary
+
+    statement = pool(audits, out, require or [], pdf=not no_pdf)
+    show(summary(statement))
+    _show_files(out, pdf=not no_pdf)
+    raise typer.Exit(exit_status(statement.verdict, "fail"))
 
 
 @command("Sources Columns Policy", file=False)
@@ -201,7 +218,7 @@ def init(
     out: Annotated[Path, Option(metavar="FILE", help="The file to write.")] = Path("confide-audit.toml"),
 ) -> None:
     """Write a commented settings file that fits the data and the model."""
-    from auditor.workflow.init import init
+    from auditor.commands.init import init
 
     show(init(data, settings, out))
 
@@ -213,7 +230,7 @@ def export(
     settings: "Settings",
 ) -> None:
     """Export a classifier to ONNX, with a pooled hidden state beside its logits."""
-    from auditor.workflow.export import export
+    from auditor.commands.export import export
 
     info = export(settings, out)
     show(
@@ -221,10 +238,10 @@ def export(
     )
 
 
-@command("Grid Columns Sources Method Machine")
+@command("Grid Privacy Columns Sources Method Machine")
 def tune(out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")], settings: "Settings") -> None:
     """Choose the layer, pooling, metric and k for a model."""
-    from auditor.workflow.tune import tune
+    from auditor.commands.tune import tune
 
     show(tune(settings, out))
 
@@ -232,7 +249,7 @@ def tune(out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")
 @command()
 def report(folder: Folder, no_pdf: Annotated[bool, Option("--no-pdf", help="Write no PDF.")] = False) -> None:
     """Render an audit's HTML and PDF again."""
-    from auditor.workflow.report import report
+    from auditor.commands.report import report
 
     report(folder, pdf=not no_pdf)
     show(f"Report: {folder / 'report.html'}" + ("" if no_pdf else f" and {folder / 'report.pdf'}"))
@@ -247,8 +264,8 @@ def explain(
     baseline: Moved = None,
 ) -> None:
     """Show one row's p-values, and its neighbours for and against."""
+    from auditor.commands.explain import explain
     from auditor.report.terminal import explanation
-    from auditor.workflow.explain import explain
 
     show(explanation(explain(folder, name, by_row=row, data=data, baseline=baseline)))
 
@@ -261,7 +278,7 @@ def review(
     data: Moved = None,
 ) -> None:
     """Take back a filled review sheet, and write the corrected labels to a new file."""
-    from auditor.workflow.review import review
+    from auditor.commands.review import review
 
     show(review(folder, sheet, out, data))
 
@@ -275,13 +292,13 @@ def verify(
     history: Moved = None,
     labels: Annotated[list[str] | None, Option(metavar="PATH", help="Where each is now, if they have moved.")] = None,
 ) -> None:
-    """Check an audit's files against its manifest, and recompute its verdict."""
+    """Check the files of an audit, a comparison or a statement, and recompute its verdict."""
+    from auditor.commands.verify import verify
     from auditor.verification.outcome import MovedInputs
-    from auditor.workflow.verify import verify
 
     found = verify(folder, expect, MovedInputs(data, baseline, history, labels or []))
     show("\n".join([found.headline, *found.faults, *found.unchecked, *found.remarks]))
-    raise typer.Exit(FAILED if found.faults else 0)
+    raise typer.Exit(FAILED if found.faults else INCONCLUSIVE if found.unchecked else 0)
 
 
 class _Stopped(BaseException):

@@ -9,10 +9,10 @@ from typer import Option
 from typer.core import TyperCommand
 
 from auditor import settings as declared
-from auditor.configuration import load_settings
-from auditor.settings import CONFIG_FILE, Settings, flag
+from auditor.errors import flag
+from auditor.settings import CONFIG_FILE, Settings
 
-REPEATABLE = ("slice_column", "label_map", "severity", "require", "labels")
+REPEATABLE = ("slice_column", "label_map", "severity", "require", "labels", "threshold")
 EVERYDAY = (
     "baseline",
     "model",
@@ -75,9 +75,11 @@ def with_options(function: Callable[..., None], sections: list[str], *, file: bo
     keys = [key for key in EVERYDAY if key in titles] + [key for key in titles if key not in EVERYDAY]
 
     def call(config: Path | None = None, **values: Any) -> None:
+        from auditor.auditing.recovery import open_settings
+
         given = {key: values[key] for key in (*keys, "model") if values.get(key) is not None}
         config = config or (Path(CONFIG_FILE) if file and Path(CONFIG_FILE).exists() else None)
-        settings = load_settings(given, config, calibrating="Planning" in sections)
+        settings = open_settings(given, config, calibrating="Planning" in sections)
         function(settings=settings, **{name: values[name] for name in own})
 
     config = Annotated[Path | None, Option(metavar="FILE", help=f"The settings file. Default: {CONFIG_FILE}.")]

@@ -7,14 +7,16 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from auditor.errors import InputError, nearest
-from auditor.settings import Settings, Sources, _listed, flag
-
-NOT_WITH_ANSWERS = ("model", "logits_column", "prediction_column")
+from auditor.errors import InputError, flag, nearest
+from auditor.setting_types import as_list
+from auditor.settings import Settings, Sources
 
 
 def load_settings(given: dict[str, Any], config: Path | None = None, *, calibrating: bool = False) -> Settings:
-    """The settings file's values under those given. When `calibrating`, the key `baseline` says where to write."""
+    """The settings file's values under those given, but for the rules, which add up.
+
+    When `calibrating`, the key `baseline` says where to write.
+    """
     if "baseline" in given and (both := sorted(given.keys() & {"reference", "calibration", "encoder"})):
         raise InputError(f"A baseline has its own rows and encoder. Give either --baseline or {flag(both[0])}.")
     saved = _read_config(config) if config else {}
@@ -22,7 +24,12 @@ def load_settings(given: dict[str, Any], config: Path | None = None, *, calibrat
         saved.pop("baseline", None)
     if "baseline" in given or ("encoder" in given and not (saved | given).get("answer_column")):
         saved = {key: value for key, value in saved.items() if key not in Sources.model_fields}
-    return make_settings(saved | given, dict.fromkeys(saved.keys() - given.keys(), f"{config}: "))
+    origins = dict.fromkeys(saved, f"{config}: ")
+    settings = make_settings(saved | given, {key: origins[key] for key in saved.keys() - given.keys()})
+    layers = [make_settings({"require": saved["require"]}, origins)] if "require" in saved else []
+    layers += [settings] if "require" in given else []
+    rules = tuple(text for layer in layers for text in sorted(layer.require, key=bool))  # a RESET heads its own layer
+    return settings.model_copy(update={"require": rules}) if layers else settings
 
 
 def make_settings(values: dict[str, Any], origins: dict[str, str] | None = None) -> Settings:
@@ -31,12 +38,7 @@ def make_settings(values: dict[str, Any], origins: dict[str, str] | None = None)
         settings = Settings.model_validate(values)
     except ValidationError as error:
         raise _refusal(error, origins or {}) from None
-    if settings.embedding_column and not (settings.logits_column or settings.baseline):
-        raise InputError("--embedding-column goes with --logits-column. Give that too, or leave it out.")
-    if settings.confidence_column and not (settings.answer_column or settings.baseline):
-        raise InputError("--confidence-column goes with --answer-column. Give that too, or leave it out.")
-    if settings.answer_column and (other := next((key for key in NOT_WITH_ANSWERS if getattr(settings, key)), None)):
-        raise InputError(f"--answer-column stands in for a model and its predictions. Give either it or {flag(other)}.")
+    settings.source.require_consistent(has_baseline=bool(settings.baseline))
     if settings.weight_column and settings.stratum_column:
         raise InputError("--weight-column and --stratum-column each state the whole design. Give one of them.")
     return settings
@@ -69,7 +71,7 @@ def _read_config(path: Path) -> dict[str, Any]:
             beside = path.parent / Path(value).expanduser()
             if key not in ("model", "encoder") or beside.exists():  # else it is a name on the hub
                 saved[key] = str(beside)
-    if isinstance(labels := _listed(saved.get("labels")), list):
+    if isinstance(labels := as_list(saved.get("labels")), list):
         saved["labels"] = [
             each if "://" in str(each) else str(path.parent / Path(str(each)).expanduser()) for each in labels
         ]

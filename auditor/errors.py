@@ -1,9 +1,16 @@
 """The one error that users are meant to see."""
 
 import difflib
+import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import chain
+
+WITHHELD = "(withheld, as row text is redacted)"
+_QUOTED = re.compile(r""""([^"]*)"|(?<!\w)'([^']*)'""")
+_OPENING = re.compile(r""""|(?<!\w)b?'""")
+_CLOSING = re.compile(r""""|'(?!\w)|\.\.\.(?=,)""")  # a long value is cut short without its closing mark
+_BARE_LABEL = re.compile(r"(?<=--label-map )[^\s']+(?==)")
 
 
 class InputError(ValueError):
@@ -50,3 +57,33 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     known = list(choices)
     close = difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.5)
     return f'Did you mean "{close[0]}"?' if close else f"Choose from: {listing(known, 12)}."
+
+
+def without_values(message: str, names: Collection[str]) -> str:
+    """A message without what it quotes, but for these names and short numbers.
+
+    A text may hold quotation marks of its own, so all goes from the first value's start to the last one's end.
+
+    >>> without_values('Column "a" has "he said "hi", twice", "b". Mend it.', ["a"])
+    'Column "a" has (withheld, as row text is redacted). Mend it.'
+    """
+
+    def is_safe(value: str) -> bool:
+        return not value or value in names or re.fullmatch(r"-?\d{1,4}(\.\d+)?", value) is not None
+
+    def blanked(quoted: re.Match[str]) -> str:
+        value, stands_alone = quoted[0][1:-1], not re.match(r"""[\w"']""", message[quoted.end() :])
+        safe = is_safe(value) or all(map(is_safe, value.split("=")))  # as in --label-map
+        return "_" * len(quoted[0]) if safe and stands_alone else quoted[0]
+
+    message = _BARE_LABEL.sub(lambda label: label[0] if is_safe(label[0]) else "LABEL", message)
+    rest = _QUOTED.sub(blanked, message)
+    if not (first := _OPENING.search(rest)):
+        return message
+    end = max((closing.end() for closing in _CLOSING.finditer(rest, first.end())), default=len(message))
+    return message[: first.start()] + WITHHELD + message[end:]
+
+
+def flag(key: str) -> str:
+    """Returns the command line's name for a setting."""
+    return "--" + key.replace("_", "-")

@@ -1,13 +1,19 @@
 """Numbers and names as the findings and the reports both say them."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 
-from auditor.records.result import Requirement
+from auditor.records.decisions import MissedClass, Ranged, Requirement
 from auditor.records.topics import Topic
 
 NONE = "–"
+PERIOD_SPELLINGS = {
+    "week": r"(\b|\d)w(eek)?[ -]?\d",
+    "quarter": r"(\b|\d)q[1-4]\b",
+    "month": r"^\d{4}[-/.]\d\d?$|\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|month|m\d)",
+}
 
 
 def percent(share: float | None, digits: int = 1) -> str:
@@ -94,7 +100,7 @@ def demand(requirement: Requirement) -> str:
     return f"at {'least' if requirement.at_least else 'most'} {exact(requirement.target)}"
 
 
-def with_range(requirement: Requirement) -> str:
+def with_range(requirement: Requirement | Ranged) -> str:
     return f"{percent(requirement.estimate)} ({percent(requirement.low)} to {percent(requirement.high)})"
 
 
@@ -104,12 +110,14 @@ def statuses(requirements: Sequence[Requirement]) -> str:
     return names([f"{counted[status]:,} {status}" for status in ("broken", "undecided", "met") if counted[status]])
 
 
-def labelled_rows(labelled: int, worth: float | None) -> str:
+def labelled_rows(labelled: int, effective_size: float | None) -> str:
     """
     >>> labelled_rows(400, None), labelled_rows(400, 231.6)
-    ('400 labelled', '400 labelled, worth 232 fair labels')
+    ('400 labelled', '400 labelled, as telling as 232 drawn at random')
     """
-    return f"{labelled:,} labelled" + ("" if worth is None else f", worth {count(worth, 'fair label')}")
+    return f"{labelled:,} labelled" + (
+        "" if effective_size is None else f", as telling as {effective_size:,.0f} drawn at random"
+    )
 
 
 def normally(rows: float) -> str:
@@ -153,3 +161,23 @@ def topic_words(words: Sequence[str], most: int = 3) -> str:
 
 def topic_name(topic: Topic, place: int) -> str:
     return topic_words(topic.words) or f"subject {place + 1}"
+
+
+def missed_by_automation(missed: MissedClass | None) -> str:
+    if missed is None:
+        return "No labelled row was automated with a wrong answer."
+    plain = math.isclose(missed.share, missed.missed / missed.rows)
+    share = share_of(missed.missed, missed.rows) if plain else percent(missed.share)
+    return f"Automation misses {class_name(missed.label)} most: {share} of those rows get another answer, unseen."
+
+
+def more_periods(number: int, period: str | None) -> str:
+    """The period's name tells its length.
+
+    >>> more_periods(2, "2026-03"), more_periods(1, "2026-W14"), more_periods(3, None)
+    ('2 more months', '1 more week', '3 more months, or other periods like this one,')
+    """
+    for unit, spelling in PERIOD_SPELLINGS.items():
+        if re.search(spelling, period or "", re.IGNORECASE):
+            return count(number, f"more {unit}")
+    return f"{count(number, 'more month')}, or other {'periods' if number > 1 else 'period'} like this one,"

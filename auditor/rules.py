@@ -2,16 +2,19 @@
 
 import difflib
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Literal, get_args
+from typing import TYPE_CHECKING
 
 from auditor.errors import InputError, listing
 
-Metric = Literal["accuracy", "coverage", "precision", "recall", "automation_error", "automation_share"]
-METRICS: tuple[Metric, ...] = get_args(Metric)
-OF_AUTOMATION = ("automation_error", "automation_share")
+if TYPE_CHECKING:
+    from auditor.metrics import Metric
+
 EACH = "*"
+RESET = ""
+"""In a list of rules, it sets aside those that come before it."""
 _RULE = re.compile(
     r"(?P<metric>[^\W\d][\w ]*?)\s*(?:(?P<bracket>[\[(])(?P<label>.*)[\])])?\s*(?P<sign>[<>=≥≤]+)\s*"
     r"(?P<number>\d+(?:[.,]\d*)?|[.,]\d+)\s*(?P<percent>%?)(?:\s+by\s+(?P<by>.+))?",
@@ -22,12 +25,25 @@ _FORM = "Write it as accuracy>=90% or recall[CLASS]>=70%, in quotes, since a she
 
 @dataclass(frozen=True)
 class Rule:
-    text: str
-    metric: Metric
+    text: str = field(compare=False)
+    metric: str
     label: str | None  # a class, EACH, or None for the whole file
     at_least: bool
     target: float
     by: str | None  # a column, for each of whose values the rule must hold
+
+    @property
+    def definition(self) -> "Metric":
+        return _metrics()[self.metric]
+
+    @property
+    def subject(self) -> tuple[object, ...]:
+        """All of it but its target."""
+        return self.metric, self.label and self.label.strip("\"' ").casefold(), self.at_least, self.by
+
+    def class_names(self, classes: list[str]) -> Sequence[str | None]:
+        """Returns those of its classes, or a single None if it is about the whole file."""
+        return [classes[label] for label in labels] if (labels := self.labels(classes)) else [None]
 
     def labels(self, classes: list[str]) -> list[int] | None:
         """The classes that it is about. A name may differ in case or stand in quotes, if only one class fits."""
@@ -50,6 +66,13 @@ class Rule:
         raise InputError(f'The rule "{self.text}" names no class. {advice}')
 
 
+def _metrics() -> dict[str, "Metric"]:
+    """They are imported late, since they need polars and --help does not."""
+    from auditor.metrics import METRICS
+
+    return METRICS
+
+
 def parse_rule(text: str) -> Rule:
     """Raises ValueError, with the nearest right rule.
 
@@ -60,15 +83,16 @@ def parse_rule(text: str) -> Rule:
     text = text.strip()
     if not (found := _RULE.fullmatch(text)):
         raise ValueError(f'"{text}" is no rule. {_FORM}')
-    close = difflib.get_close_matches(found["metric"].lower(), METRICS, n=1, cutoff=0.5)
+    metrics = _metrics()
+    close = difflib.get_close_matches(found["metric"].lower(), metrics, n=1, cutoff=0.5)
     if not close:
-        raise ValueError(f'"{found["metric"]}" is no metric. Choose from {", ".join(METRICS)}')
-    metric, label, at_least = METRICS[METRICS.index(close[0])], found["label"], not {"<", "≤"} & set(found["sign"])
-    if metric in ("precision", "recall") and not label:
+        raise ValueError(f'"{found["metric"]}" is no metric. Choose from {", ".join(metrics)}')
+    metric, label, at_least = close[0], found["label"], not {"<", "≤"} & set(found["sign"])
+    if metrics[metric].about == "class" and not label:
         label = EACH
     elif metric == "accuracy" and label:
         metric = "recall"  # a class's accuracy
-    elif metric in OF_AUTOMATION:
+    elif metrics[metric].about == "file":
         label = None
     number = Decimal(found["number"].replace(",", "."))
     percent = "%" if found["percent"] or number > 1 else ""

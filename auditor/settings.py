@@ -2,14 +2,15 @@
 
 import codecs
 import re
-from contextlib import suppress
 from datetime import date
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
-from auditor.rules import Rule, parse_rule
+from auditor.rules import RESET, Rule, parse_rule
+from auditor.setting_types import AsText, Listed, Lower, Names, Pairs, Several, Share, Table, Text
+from auditor.source import PredictionSource
+from auditor.thresholds import threshold_texts
 
 CONFIG_FILE = "confide-audit.toml"
 SCORES = (
@@ -29,13 +30,16 @@ CheckName = Literal[
     "label_noise",
     "label_swap",
     "labels_amended",
+    "labels_missing",
     "labels_not_representative",
     "new_topic",
     "predictions_differ",
     "predictions_shifted",
+    "recall_dropped",
     "repeated_rows",
     "requirement_broken",
     "requirement_undecided",
+    "rules_set_aside",
     "slice_underserved",
     "sustained_drop",
     "too_good",
@@ -44,53 +48,6 @@ CheckName = Literal[
     "unknown_answers",
     "unknown_labels",
 ]
-
-
-def _split(value: Any) -> Any:
-    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
-
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-def _several(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def _pairs(value: Any) -> Any:
-    if not isinstance(value, str | list | tuple):
-        return value
-    pairs: dict[str, str] = {}
-    for item in _listed(value):
-        key, equals, target = str(item).rpartition("=")
-        if not equals:
-            raise ValueError("write it as name=value")
-        if pairs.setdefault(key, target) != target:
-            raise ValueError(f'"{key}" is given two values')
-    return pairs
-
-
-def _text(value: Any) -> Any:
-    return str(value) if isinstance(value, Path | date) else value
-
-
-def as_share(value: Any) -> Any:
-    """Dividing the text's own digits keeps 0.7% exactly 0.007."""
-    if isinstance(value, str) and value.rstrip().endswith("%"):
-        with suppress(ValueError):
-            return float(f"{value.strip('% ')}e-2")
-    return value
-
-
-def _lower(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-Text = Annotated[str | None, BeforeValidator(_text)]
-Table = Annotated[Any, BeforeValidator(_text)]  # a path or, from Python, a table
-Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
-Lower, Pairs = BeforeValidator(_lower), BeforeValidator(_pairs)
 
 
 def option(default: Any, description: str, **bounds: Any) -> Any:
@@ -143,7 +100,10 @@ class Method(Graph):
     raps_penalty: float = option(0.01, "What raps adds for each rank past the free ones.", ge=0)
     raps_free_ranks: int = option(5, "Ranks that raps does not penalise.", ge=0)
     max_reference: int | None = option(None, "Sample the reference rows, by class, down to this many.", ge=2)
-    max_error: Annotated[float | None, BeforeValidator(as_share)] = option(
+    threshold: Annotated[tuple[str, ...], BeforeValidator(threshold_texts)] = option(
+        (), "Of two classes, the second is answered from this probability up. Or CLASS=0.2, or auto to keep the rules."
+    )
+    max_error: Share = option(
         None, "Freeze which rows need no person, with at most this share wrong among them, such as 5%.", gt=0, le=0.5
     )
 
@@ -177,7 +137,7 @@ class Columns(Options):
     logits_column: str | None = option(
         None, "Logged scores, in place of a model: one column, or one for each class as a,b,c or p_*."
     )
-    single_score: Annotated[Literal["probability", "logit"] | None, BeforeValidator(_lower)] = option(
+    single_score: Annotated[Literal["probability", "logit"] | None, Lower] = option(
         None, "What one logged score for two classes is: probability or logit. Default: judged by its values."
     )
     embedding_column: str | None = option(None, "Logged embeddings, beside --logits-column.")
@@ -185,8 +145,10 @@ class Columns(Options):
         None, "Logged answers of a classifier that gives no scores, in place of a model."
     )
     confidence_column: str | None = option(None, "How sure it said it was, beside --answer-column.")
-    prediction_column: str | None = option(None, "Predictions logged in production, to compare with ours.")
-    slice_column: Annotated[tuple[str, ...], BeforeValidator(_listed)] = option(
+    prediction_column: str | None = option(
+        None, "The answers that production gave. Accuracy and the rules judge these."
+    )
+    slice_column: Annotated[tuple[str, ...], Listed] = option(
         (), "Give coverage for each value of this column, or over time if it holds dates. Repeatable."
     )
     sheet: str | None = option(None, "The sheet to read in an xlsx file that has several.")
@@ -207,7 +169,7 @@ class Columns(Options):
 class AuditedColumns(Columns):
     """How the audited file is read. The reference and calibration rows must be a plain random sample."""
 
-    labels: Annotated[tuple[Table, ...], BeforeValidator(_several)] = option(
+    labels: Annotated[tuple[Table, ...], Several] = option(
         (), "A file of ids and labels, such as a filled `sample`, to join to the data. Repeatable."
     )
     weight_column: str | None = option(None, "How many rows each labelled row stands for, in a design of your own.")
@@ -228,8 +190,10 @@ class Policy(Options):
     """What counts as a finding, and how much."""
 
     title = "Policy"
-    require: Annotated[tuple[str, ...], BeforeValidator(_listed)] = option(
-        (), "A rule such as 'accuracy>=90%' or 'recall[fraud]>=70% by channel'. Repeatable. Default: the baseline's."
+    require: Annotated[tuple[str, ...], Listed] = option(
+        (),
+        "A rule such as 'accuracy>=90%' or 'recall[fraud]>=70% by channel'. Repeatable. It adds to the baseline's "
+        "rules, which '' sets aside.",
     )
     tolerance: float = option(0.02, "Coverage may fall this far below the promise unreported.", ge=0, lt=0.5)
     false_alarm_rate: float = option(0.05, "The share of unchanged files that may fail, or warn.", gt=0, le=0.5)
@@ -244,11 +208,18 @@ class Policy(Options):
     @field_validator("require")
     @classmethod
     def _parse(cls, texts: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(parse_rule(text).text for text in texts if text.strip()))
+        return tuple(parse_rule(text).text if text.strip() else RESET for text in texts)
 
     @property
     def rules(self) -> list[Rule]:
-        return [parse_rule(text) for text in self.require]
+        """Those in force, each once."""
+        start = max((place + 1 for place, text in enumerate(self.require) if text == RESET), default=0)
+        return list(dict.fromkeys(map(parse_rule, self.require[start:])))
+
+    @property
+    def rules_set_aside(self) -> list[Rule]:
+        every, in_force = dict.fromkeys(parse_rule(text) for text in self.require if text != RESET), self.rules
+        return [rule for rule in every if rule not in in_force]
 
 
 class Machine(Options):
@@ -267,18 +238,22 @@ class Machine(Options):
         return device
 
 
+class Privacy(Options):
+    title = "Privacy"
+    redact: bool = option(False, "Keep all row text out of every output.")
+
+
 class RunOptions(Options):
     """What only `run` reads."""
 
     title = "The run and its report"
     baseline: Text = option(None, "The folder that `calibrate` wrote.")
-    encoder: Annotated[str, BeforeValidator(_text)] = option(
+    encoder: Annotated[str, AsText] = option(
         "sentence-transformers/all-MiniLM-L6-v2",
         "The sentence encoder, for logged answers and where there is no model.",
     )
     out: Text = option(None, "The audit folder. Default: audits/<data stem>-<short hash>.")
     no_pdf: bool = option(False, "Write no PDF.")
-    redact: bool = option(False, "Keep all row text out of every output.")
     review_budget: int = option(200, "Rows in the review sheet.", ge=0, le=10_000)
     blind: bool = option(False, "Show reviewers no label, prediction or reason in the review sheet.")
     fail_on: Annotated[Literal["fail", "warn", "never"], Lower] = option("fail", "The least verdict that exits 1.")
@@ -308,21 +283,17 @@ class Grid(Options):
     grid_poolings: Names = option(("first", "mean"), "Poolings to try.")
 
 
-class Settings(Grid, Planning, RunOptions, Machine, Policy, Method, AuditedColumns, Sources):
+class Settings(Grid, Planning, RunOptions, Privacy, Machine, Policy, Method, AuditedColumns, Sources):
     """All options. `model_fields_set` names those that the user gave."""
 
     def part(self, kind: type[T]) -> T:
         return kind.model_construct(**{name: getattr(self, name) for name in kind.model_fields})
 
     @property
-    def has_classifier(self) -> bool:
-        return bool(self.model or self.logits_column or self.answer_column)
+    def source(self) -> PredictionSource:
+        return PredictionSource.of(self)
 
     def with_rule_columns(self) -> "Settings":
         """A column that a rule goes by is a slice column too."""
         columns = dict.fromkeys([*self.slice_column, *(rule.by for rule in self.rules if rule.by)])
         return self.model_copy(update={"slice_column": tuple(columns)})
-
-
-def flag(key: str) -> str:
-    return "--" + key.replace("_", "-")

@@ -1,4 +1,4 @@
-"""Versioned files, and folders that change all at once or not at all."""
+"""Versioned files, and folders that change all at once or not at all, and keep what they held before."""
 
 import errno
 import hashlib
@@ -6,19 +6,23 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 from filelock import FileLock, Timeout
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from auditor.errors import InputError
-from auditor.records.base import Stored
+from auditor.progress import say
+from auditor.records.base import Record, Stored
+from auditor.records.manifest import MANIFEST_FILE
 
 S = TypeVar("S", bound=Stored)
-WRITTEN_FILE = ".written"
+WRITTEN_FILE, LOCK_FILE, EARLIER = ".written", ".lock", "earlier"
+SWAP_WAIT_SECONDS = 30
 FULL_DISK_BYTES = 2**20
 
 
@@ -59,10 +63,11 @@ def write_record(path: Path, record: Stored) -> None:
 
 def read_record(path: Path, kind: type[S], remedy: str) -> S:
     """Open a versioned JSON file. `remedy` says what to do if it is missing or damaged."""
+    recover(path.parent)
     try:
         content = json.loads(path.read_bytes())
         _refuse_newer(path, content["format_version"], kind)
-        return kind.model_validate(content)
+        return kind.model_validate(kind.upgrade(content))
     except InputError:
         raise
     except (FileNotFoundError, NotADirectoryError):
@@ -70,7 +75,7 @@ def read_record(path: Path, kind: type[S], remedy: str) -> S:
     except ValidationError as error:
         field = ".".join(map(str, error.errors()[0]["loc"]))
         raise InputError(f'{path} is damaged: "{field}" is missing or wrong. {remedy}') from None
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, LookupError, TypeError):
         raise InputError(f"{path} is damaged, or confide-audit did not write it. {remedy}") from None
 
 
@@ -84,15 +89,26 @@ def work_folder(out: Path) -> Path:
     return out / ".partial"
 
 
+def say_kept(kept: Path) -> None:
+    say(f"What {kept.parent.parent} held before is kept, whole, in {kept}")
+
+
 @contextmanager
 def staged(
-    out: Path, marker: str, kind: type[Stored], stale: Collection[str] = (), names: Collection[str] = ()
+    out: Path,
+    marker: str,
+    kind: type[Stored],
+    stale: Collection[str] = (),
+    names: Collection[str] = (),
+    on_kept: Callable[[Path], object] | None = say_kept,
 ) -> Iterator[Path]:
     """A folder to write into, whose entries move into `out` when all are written, `marker` last.
 
     One writer at a time. Other files in `out` stay, except those `stale` ones that an earlier writer made. Someone
     else's file under one of the `names` to be written is refused at once. The `work_folder` outlives a run that does
     not finish, for whatever reason, so that what is kept there can be resumed.
+
+    The entries that give way move to a folder under EARLIER, which `on_kept` is told of. With None they are deleted.
     """
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Give --out a folder.")
@@ -100,11 +116,12 @@ def staged(
     out.mkdir(parents=True, exist_ok=True)
     work = work_folder(out)
     try:
-        lock = FileLock(out / ".lock").acquire(timeout=0)
+        lock = FileLock(out / LOCK_FILE).acquire(timeout=0)
     except Timeout:
         raise InputError(f"Another run is writing to {out}. Wait for it, or give --out another folder.") from None
     try:
         with lock:
+            _settle(out)
             with suppress(OSError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
                 _refuse_newer(out / marker, json.loads((out / marker).read_bytes())["format_version"], kind)
             _refuse_foreign(out, marker, [marker, *names])
@@ -113,45 +130,150 @@ def staged(
             draft.mkdir(parents=True)
             try:
                 yield draft
-                _publish(draft, out, marker, stale)
+                kept = _publish(draft, out, marker, stale, keep=on_kept is not None)
             except InputError:
                 if made and list(work.iterdir()) == [draft]:
                     with suppress(OSError):
-                        (out / ".lock").unlink()
+                        (out / LOCK_FILE).unlink()
                 raise
             except Exception as error:
                 if shutil.disk_usage(out).free < FULL_DISK_BYTES:  # numpy and others report only a short write
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(out)) from error
                 raise
             finally:
+                _settle(out)
                 shutil.rmtree(draft, ignore_errors=True)
             shutil.rmtree(work)
+            if kept and on_kept:
+                on_kept(kept)
     finally:
         for folder in (work, *made):
             with suppress(OSError):
                 folder.rmdir()
 
 
-def _publish(draft: Path, out: Path, marker: str, stale: Collection[str]) -> None:
+EntryName = Annotated[str, Field(pattern=r"^\.*[^./\\][^/\\]*$")]
+
+
+class _Swap(Record):
+    """The renames that publish a draft. They are written down first, so that they can be undone after a kill."""
+
+    old: list[EntryName]
+    new: list[EntryName]
+    kept: EntryName | None
+
+    def moves(self, out: Path) -> list[tuple[Path, Path]]:
+        aside, draft = work_folder(out) / "replaced", work_folder(out) / "draft"
+        return [
+            *((out / name, aside / name) for name in self.old),
+            *([(aside, out / EARLIER / self.kept)] if self.kept else []),
+            *((draft / name, out / name) for name in self.new),
+        ]
+
+
+def _swap_file(out: Path) -> Path:
+    return work_folder(out) / "swap.json"
+
+
+def _publish(draft: Path, out: Path, marker: str, stale: Collection[str], *, keep: bool) -> Path | None:
+    """Returns the folder in which the replaced entries are kept. Those that the draft repeats exactly are not."""
     names = sorted((entry.name for entry in draft.iterdir()), key=lambda name: name == marker)
     _refuse_foreign(out, marker, names)
-    ours = written_names(out, marker, names)
-    taken = [name for name in dict.fromkeys([marker, *names, *stale]) if name in ours and (out / name).exists()]
+    ours = written_names(out, marker, [*names, *stale])
+    old = [name for name in dict.fromkeys([marker, *names, *stale]) if name in ours and (out / name).exists()]
+    kept = _keeping_place(out, marker, old) if keep and old and not _same_entries(out, draft, old) else None
+    (draft / WRITTEN_FILE).write_text("\n".join(sorted({*names, *(name for name in ours if name not in stale)})))
     for path in draft.rglob("*"):
         if path.is_file():
             _sync(path)
-    with replacing(out / WRITTEN_FILE) as listed:
-        listed.write_text("\n".join(sorted({*names, *(name for name in ours if name not in stale)})))
-    earlier = Path(tempfile.mkdtemp(dir=work_folder(out)))
-    moves = [(out / name, earlier / name) for name in taken] + [(draft / name, out / name) for name in names]
+    swap = _Swap(
+        old=old + [WRITTEN_FILE] * (out / WRITTEN_FILE).exists(),
+        new=[WRITTEN_FILE, *names],
+        kept=kept.name if kept and not kept.exists() else None,
+    )
+    shutil.rmtree(work_folder(out) / "replaced", ignore_errors=True)
+    (work_folder(out) / "replaced").mkdir()
+    with replacing(_swap_file(out)) as written:
+        written.write_text(swap.model_dump_json(), encoding="utf-8")
+    for source, target in swap.moves(out):
+        source.rename(target)
+    return kept
+
+
+def _keeping_place(out: Path, marker: str, old: list[str]) -> Path:
+    """Named by the hash that users know the folder by, with a number if that name holds other content already."""
+    seal = MANIFEST_FILE if MANIFEST_FILE in old else marker
+    first = earlier_folder(out, file_sha256(out / seal) if seal in old else sha256_of(old))
+    first.parent.mkdir(exist_ok=True)
+    places = (first.with_name(f"{first.name}-{number}") if number > 1 else first for number in count(1))
+    return next(place for place in places if not place.exists() or _same_entries(out, place, old))
+
+
+def _same_entries(folder: Path, other: Path, names: list[str]) -> bool:
+    def content(path: Path) -> object:
+        return file_sha256(path) if path.is_file() else folder_hashes(path)
+
+    return all(content(folder / name) == content(other / name) for name in names)
+
+
+def _settle(out: Path) -> bool:
+    """Undo a swap that did not reach its last rename, and tell if there was one. The caller holds the lock."""
+    if not _swap_file(out).exists():
+        return False
+    moves = _Swap.model_validate_json(_swap_file(out).read_bytes()).moves(out)
+    unfinished = moves[-1][0].exists()
+    for source, target in reversed(moves) if unfinished else ():
+        if target.exists() and not source.exists():
+            target.rename(source)
+    _swap_file(out).unlink()
+    return unfinished
+
+
+def recover(folder: Path) -> None:
+    """Before a folder is read: wait for a swap that is under way, or undo one whose command was killed."""
+    if not os.path.exists(_swap_file(folder)):
+        return
     try:
-        for source, target in moves:
-            source.rename(target)
-    except BaseException:
-        for source, target in reversed(moves):
-            if target.exists() and not source.exists():
-                target.rename(source)
-        raise
+        with FileLock(folder / LOCK_FILE, timeout=SWAP_WAIT_SECONDS):
+            if _settle(folder):
+                say(f"A command was killed while it wrote {folder}, which is now again as it was before.")
+    except OSError as error:
+        raise InputError(
+            f"A command has not finished writing {folder}, and it cannot be put back as it was: {error}. Nothing is "
+            "lost. Run this command again, as a user who may write there, and it will put the folder back."
+        ) from None
+
+
+def earlier_folder(folder: Path, sha256: str) -> Path:
+    """Where an audit, comparison or baseline with this hash is kept once another has been written in its place."""
+    return folder / EARLIER / sha256[:16]
+
+
+def where_now(path: Path, sha256: str, seal: str = "") -> Path:
+    """The file with this hash, or the folder whose `seal` has it, even if a later command has taken its path.
+
+    If no such copy was kept, this is the path itself.
+    """
+
+    def places() -> Iterator[Path]:
+        yield path
+        yield from (path / EARLIER).glob(f"{sha256[:16]}*")
+        newest_first = sorted((path.parent / EARLIER).glob("*"), key=os.path.getmtime, reverse=True)
+        yield from (folder / path.name for folder in newest_first)
+
+    for folder in (path, path.parent):
+        recover(folder)
+    return next((place for place in places() if matches(place / seal, sha256)), path)
+
+
+def find_intact(places: Iterable[Path], sha256: str, seal: str = "") -> Path | None:
+    """Looks at each place as `where_now` does. Returns the first copy that has this hash, or None if there is none."""
+    paths = (where_now(place, sha256, seal) for place in places)
+    return next((path for path in paths if matches(path / seal, sha256)), None)
+
+
+def matches(path: Path, sha256: str | None) -> bool:
+    return path.is_file() and file_sha256(path) == sha256
 
 
 def _refuse_foreign(out: Path, marker: str, names: list[str]) -> None:

@@ -12,49 +12,36 @@ from scipy.special import softmax
 from simulation import Auditor, Pool
 
 import auditor
-from auditor.inputs.keys import row_keys
-from auditor.records.rows import UNKNOWN, Encoded, Rows
-from auditor.scores.answer_head import fit_answer_head, with_answer_logits
+from auditor.data.keys import row_keys
+from auditor.records.rows import UNKNOWN, Rows
 
 REFUSED = 0.02
 
 
 def logged(args, file):
-    """The model's answers, a few of them turned into refusals, with confidences in tenths and the texts' vectors."""
+    """The model's answers, a few of them turned into refusals, with confidences in tenths."""
     frame, classes = encoded(args, "banking77", file)
     probabilities = softmax(frame["logits"].to_numpy(), axis=1)
     refused = row_keys(Rows(0, frame)) % 1000 < 1000 * REFUSED
     answers = np.where(refused, UNKNOWN, probabilities.argmax(axis=1))
     return frame.drop("logits").with_columns(
-        answer=answers,
         said=pl.Series([classes[each] if each >= 0 else "I cannot help with that." for each in answers]),
         sure=probabilities.max(axis=1).round(1),
-        embedding=encoded(args, "banking77", file, model=False)[0]["embedding"],
     ), classes
-
-
-def numbers(frame, sure):
-    stated = frame["sure"].to_numpy() if sure else None
-    nothing = np.empty((frame.height, 0), np.float32)
-    return Encoded(nothing, frame["embedding"].to_numpy(), answers=frame["answer"].to_numpy(), stated=stated)
 
 
 def unchanged(held, classes, sure, splits):
     """A third of the held-out rows is the reference, and each split halves the rest."""
-    reference, rest = held[: held.height // 3], held[held.height // 3 :]
-    head = fit_answer_head(numbers(reference, sure), reference["class"].to_numpy(), len(classes))
-    known, rows = (with_answer_logits(head, numbers(each, sure)) for each in (reference, rest))
-    pool, labels = (
-        Pool(known, reference["class"].to_numpy(), rows, row_keys(Rows(0, rest)), classes),
-        rest["class"].to_numpy(),
-    )
-    verdicts, figures = Counter(), []
+    rows = held.select("label", "text", answer="said", **({"confidence": "sure"} if sure else {}))
+    reference, rest = rows[: held.height // 3], rows[held.height // 3 :]
+    pool = Pool(reference, rest, classes, **({"confidence_column": "confidence"} if sure else {}))
+    labels, verdicts, figures = held["class"].to_numpy()[held.height // 3 :], Counter(), []
     for seed in range(splits):
         calibration, audited = np.array_split(np.random.default_rng(seed).permutation(rest.height), 2)
         audit = Auditor(pool, pool.file(calibration, labels[calibration])).audit(pool.file(audited, labels[audited]))
-        tally = audit.context.counts.every.audited
         verdicts[audit.verdict] += 1
-        figures.append([*(tally.covered.sum(axis=1)[[0, 2]] / tally.labelled), *(tally.size_sum[[0, 2]] / tally.total)])
+        knn, entmax = audit.predictors[0], audit.predictors[2]
+        figures.append([knn.coverage, entmax.coverage, knn.mean_set_size, entmax.mean_set_size])
     cells = [f"{each:.3f}" for each in np.mean(figures, axis=0)] + [
         f"{verdicts[name] / splits:.1%}" for name in ("fail", "warn")
     ]

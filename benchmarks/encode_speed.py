@@ -21,7 +21,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from auditor import runtime
 from auditor.errors import InputError
-from auditor.inputs.model import open_model
+from auditor.models.opening import open_model
 from auditor.records.model import GRAPH_FILE, Probe
 from auditor.records.rows import Rows
 from auditor.settings import Settings

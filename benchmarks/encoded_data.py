@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from auditor.inputs.encoding import Encoding, probes
-from auditor.inputs.model import model_classes, open_model
-from auditor.inputs.rows import text_starts
+from auditor.data.texts import text_starts
+from auditor.models.encoding import Encoding, probes
+from auditor.models.opening import model_classes, open_model
 from auditor.records.rows import Encoded, Rows
 from auditor.settings import Method, Settings
 

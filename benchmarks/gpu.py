@@ -20,10 +20,10 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from auditor import runtime
-from auditor.encoder.model import OnnxEncoder
 from auditor.errors import InputError
-from auditor.export.reduce import write_reduced
-from auditor.inputs.model import open_model
+from auditor.models.encoder.model import OnnxEncoder
+from auditor.models.export.reduce import write_reduced
+from auditor.models.opening import open_model
 from auditor.records.model import Probe
 from auditor.records.rows import Encoded
 from auditor.scores.predictors import calibrate_predictors

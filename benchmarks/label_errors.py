@@ -12,16 +12,14 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score
 from sklearn.preprocessing import normalize
 
-from auditor.auditing.folds import FOLDS, Folds
-from auditor.auditing.repeats import find_repeats
-from auditor.auditing.shard import Shard, audit_shard
-from auditor.auditing.yardstick import Yardstick
 from auditor.baseline.fit import fit
-from auditor.inputs.design import row_weights
-from auditor.inputs.keys import row_keys
-from auditor.inputs.rows import EncodedRows
-from auditor.records.rows import UNLABELLED, Encoded, Rows
-from auditor.settings import Method, RunOptions
+from auditor.baseline.selection import EncodedRows
+from auditor.data.keys import row_keys
+from auditor.disclosure import Disclosure
+from auditor.records.rows import Encoded, Rows
+from auditor.scoring.folds import FOLDS, Folds
+from auditor.scoring.shard import Shard, score_shard
+from auditor.settings import Method
 
 METHODS = ("self_confidence", "normalized_margin", "confidence_weighted_entropy")
 WITH_MODEL = {
@@ -49,10 +47,9 @@ def labelled(frame, *, texts=True):
 
 
 def ours(rows, baseline):
-    repeats, logged = find_repeats(baseline, rows.keys, rows.labels, {}), np.full(len(rows), UNLABELLED)
-    weights = row_weights(rows.keys, rows.labels, None, same_rows=False)
-    shard = Shard(rows.frame["row"].to_numpy(), Rows(0, rows.frame), rows.labels, logged, repeats, weights)
-    return audit_shard(shard, rows.encoded, Yardstick(baseline), RunOptions()).table.select("row", "label_error_score")
+    facts = rows.frame.select("row", duplicate=False, seen_in_training=False)
+    shard = Shard(Rows(0, rows.frame), rows.labels, facts)
+    return score_shard(shard, rows.encoded, baseline, Disclosure()).select("row", "label_error_score")
 
 
 def precision(wrong, *tables):

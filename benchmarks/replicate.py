@@ -14,9 +14,9 @@ import numpy as np
 import polars as pl
 from replicate_finetune import finetune, split_train
 
-from auditor.dataset.table import open_dataset
-from auditor.inputs.classes import find_classes
-from auditor.inputs.survey import SurveyedDataset
+from auditor.data.files.dataset import open_dataset
+from auditor.data.survey import DataFile
+from auditor.models.classes import find_classes
 from auditor.records.rows import Rows
 from auditor.records.tuning import Candidate
 from auditor.settings import Settings
@@ -42,7 +42,7 @@ def sweep(model, folder):
     settings = Settings(
         model=model, grid_layers=LAYERS, grid_poolings=("first", "flatten"), predictors=("knn/pooled", "1nn/pooled")
     )
-    file = SurveyedDataset(open_dataset(folder / "validation.parquet", settings))
+    file = DataFile(open_dataset(folder / "validation.parquet", settings))
     classes = find_classes(settings, file)
     frames = train[:REFERENCE_ROWS], calibration, pl.read_parquet(folder / "validation.parquet")
     labels = [np.array([classes.index(str(label)) for label in frame["label"]]) for frame in frames]

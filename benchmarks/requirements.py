@@ -1,27 +1,30 @@
 """Are the bounds on a rule right, what does choosing the rows gain, and do sampled audits keep their false-alarm rate?
 
-python benchmarks/requirements.py DATA WORK [--tables bounds gain alarms]
+python benchmarks/requirements.py DATA WORK [--tables bounds metrics pooled gain alarms]
 
 A population of 100,000 rows is drawn from each real model's held-out rows, so that its true rates are known.
 """
 
-from types import SimpleNamespace
-
 import numpy as np
 import polars as pl
 from encoded_data import arguments
+from problems import LoggedSplits
 from scipy.special import softmax
-from simulation import Auditor, Pool
+from simulation import Auditor
+from sklearn.metrics import f1_score
 from verdicts import Splits, head, line, verdicts
 
-from auditor.auditing.weighing import count_rates
-from auditor.findings.rates import Rates
-from auditor.records.rates import RowWeights
-from auditor.records.rows import UNLABELLED, Encoded
+from auditor.records.rows import UNLABELLED
 from auditor.rules import parse_rule
-from auditor.sampling.chances import Guesses, Question, chances, draw
+from auditor.sampling.chances import Guesses, Question, draw
+from auditor.sampling.forecast import chances
+from auditor.sampling.guesses import label_probabilities, labels_by_answer
+from auditor.stats.bounds import Rate
+from auditor.stats.rates import Rates
+from auditor.stats.sums import RateSums
+from auditor.stats.table import RowTable
 
-POPULATION, LABELS = 100_000, 400
+POPULATION, LABELS, CALIBRATION_ROWS = 100_000, 400, 3_000
 Z = 1.645
 
 
@@ -31,6 +34,9 @@ class Population:
         self.places = np.random.default_rng(0).integers(len(labels), size=POPULATION)
         self.probabilities, self.labels = softmax(logits[self.places], axis=1), labels[self.places]
         self.predicted, self.confidence = self.probabilities.argmax(axis=1), self.probabilities.max(axis=1)
+        by_answer = labels_by_answer(self.predicted[:CALIBRATION_ROWS], self.labels[:CALIBRATION_ROWS], self.classes)
+        self.expected = label_probabilities(logits[self.places], by_answer[self.predicted])
+        self.automate = self.confidence >= np.quantile(self.confidence, 0.1)
         sizes = np.bincount(self.predicted, minlength=self.classes)
         self.small = int(np.argsort(sizes)[self.classes // 4])  # a quarter of the classes are predicted less often
 
@@ -43,11 +49,8 @@ class Population:
         questions = [
             Question(self.rule(each), None if each == "accuracy" else [self.small], groups) for each in metrics
         ]
-        return chances(
-            questions,
-            lambda: [Guesses(0, self.probabilities, self.probabilities.argmax(axis=1), None)],
-            np.ones(POPULATION, bool),
-        )
+        guesses = Guesses(0, self.expected, self.predicted, None, self.automate)
+        return chances(questions, lambda: [guesses], np.ones(POPULATION, bool), LABELS)
 
     def escalated(self, rng):
         """The least confident 200 rows, and a random 200 of the rest."""
@@ -56,6 +59,15 @@ class Population:
         return np.append(order[: LABELS // 2], rest), np.repeat(
             [1, (POPULATION - LABELS // 2) / (LABELS // 2)], LABELS // 2
         )
+
+    def designs(self, metrics):
+        """Each takes a generator, and returns the rows that get a label, and their weights."""
+        even, chosen = self.chances([]), self.chances(metrics)
+        return {
+            "even": lambda rng: draw(even, rng.random(POPULATION), LABELS),
+            "chosen": lambda rng: draw(chosen, rng.random(POPULATION), LABELS),
+            "escalated": self.escalated,
+        }
 
     def turned_wrong(self):
         """The labels after 5% of the predictions in the more confident half have become wrong."""
@@ -74,9 +86,10 @@ class Population:
         """As `run --labels` reads them: it knows the weights of the labelled rows alone."""
         given, own = np.full(POPULATION, UNLABELLED), np.full(POPULATION, np.nan)
         given[rows], own[rows] = labels[rows], weights
-        measures = SimpleNamespace(labels=given, predicted=self.predicted, covered=np.zeros((1, POPULATION), bool))
-        everywhere = np.ones(POPULATION, bool)
-        return Rates(count_rates(measures, RowWeights(own, own, everywhere, everywhere), pl.DataFrame()), self.classes)
+        names = pl.Series([*map(str, range(self.classes)), None])
+        columns = {"label": names.gather(given), "predicted": names.gather(self.predicted), "weight": own}
+        table = pl.DataFrame(columns | {"automate": self.automate}, nan_to_null=True)
+        return Rates(RateSums.of(RowTable(table, names[:-1].to_list(), [])), self.classes)
 
     def rate(self, rates, metric):
         return rates.rate(metric, None if metric == "accuracy" else [self.small])[0, 0]
@@ -103,13 +116,7 @@ def bounds(populations, trials):
     metrics = ("accuracy", "precision", "recall")
     head("data", "design", "labels", *(f"{metric}: ours, normal, ppi" for metric in metrics))
     for population in populations:
-        even, chosen = population.chances([]), population.chances(metrics)
-        designs = {
-            "even": lambda rng, even=even: draw(even, rng.random(POPULATION), LABELS),
-            "chosen": lambda rng, chosen=chosen: draw(chosen, rng.random(POPULATION), LABELS),
-            "escalated": population.escalated,
-        }
-        for design, choose in designs.items():
+        for design, choose in population.designs(metrics).items():
             for state, labels in (("as they are", population.labels), ("5% turned wrong", population.turned_wrong())):
                 right = labels == population.predicted
                 truths = {metric: right[population.bearing(metric, labels)].mean() for metric in metrics}
@@ -129,6 +136,49 @@ def bounds(populations, trials):
                             wrong[metric][method] += low > truths[metric], high < truths[metric]
                 shares = [wrong[metric].max(axis=1)[: 2 if metric == "recall" else 3] / trials for metric in metrics]
                 line(population.name, design, state, *(", ".join(f"{each:.1%}" for each in row) for row in shares))
+
+
+def other_metrics(populations, trials):
+    """The same for the metrics that no peer bounds. The truth is scikit-learn's, or a plain mean."""
+    metrics = ("f1", "false_positive_rate", "automation_miss")
+    head("data", "design", *metrics)
+    for population in populations:
+        applies, answered = population.labels == population.small, population.predicted == population.small
+        waved_through = population.automate & ~answered
+        truths = f1_score(applies, answered), answered[~applies].mean(), waved_through[applies].mean()
+        for design, choose in population.designs(metrics).items():
+            wrong = np.zeros((len(metrics), 2))
+            for seed in range(trials):
+                rates = population.rates(population.labels, *choose(np.random.default_rng(seed)))
+                for place, (metric, truth) in enumerate(zip(metrics, truths, strict=True)):
+                    rate = population.rate(rates, metric)
+                    wrong[place] += rate.low(0.05) > truth, rate.high(0.05) < truth
+            line(population.name, design, *(wrong.max(axis=1) / trials).tolist())
+
+
+def pooled(populations, trials):
+    """Six months of other sizes, each in one of the three designs. In two of them the model is worse."""
+    metrics, sizes = ("accuracy", "precision", "recall"), (1, 0.3, 4, 1, 2, 0.5)
+    head("data", *metrics)
+    for population in populations:
+        designs, states = [*population.designs(metrics).values()], (population.labels, population.turned_wrong())
+        months = [(size, designs[month % 3], states[month in (2, 3)]) for month, size in enumerate(sizes)]
+        wrong = np.zeros((len(metrics), 2))
+        truths = [
+            np.average(
+                np.concatenate([labels == population.predicted for _, _, labels in months]),
+                weights=np.concatenate([size * population.bearing(metric, labels) for size, _, labels in months]),
+            )
+            for metric in metrics
+        ]
+        for rng in map(np.random.default_rng, range(trials)):
+            measured = [(size, population.rates(labels, *choose(rng))) for size, choose, labels in months]
+            for place, (metric, truth) in enumerate(zip(metrics, truths, strict=True)):
+                rate = Rate.pooled(
+                    population.rate(rates, metric).scaled(size * rates.scale) for size, rates in measured
+                )
+                wrong[place] += rate.low(0.05) > truth, rate.high(0.05) < truth
+        line(population.name, *(wrong.max(axis=1) / trials).tolist())
 
 
 def gain(populations, trials):
@@ -156,7 +206,7 @@ def alarms(sets, trials):
     head("data", "design", "fail", "warn", "inconclusive", "checks that fired")
     for name, splits in sets.items():
         label, accuracy = splits.classes[np.bincount(splits.labels).argmax()], 1 - splits.wrong.mean()
-        predicted = splits.pool.scored.logits[: len(splits.labels)].argmax(axis=1)
+        predicted = splits.pool.logits[: len(splits.labels)].argmax(axis=1)
         precision = 1 - splits.wrong[predicted == splits.classes.index(label)].mean()
         rules = [
             parse_rule(f"accuracy>={accuracy - 0.12:.2f}"),
@@ -169,45 +219,29 @@ def alarms(sets, trials):
 
 def _sampled(splits, rng, design, rules, rows=10_000):
     auditor, file = Auditor(splits.pool, splits.stream(rng, 2_000)), splits.stream(rng, rows)
-    probabilities = softmax(splits.pool.scored.logits[file.places], axis=1)
     if design == "chosen":
-        questions = [Question(rule, rule.labels(splits.classes), np.zeros(rows, np.int64)) for rule in rules]
-        chance = chances(
-            questions, lambda: [Guesses(0, probabilities, probabilities.argmax(axis=1), None)], np.ones(rows, bool)
-        )
-        drawn, own = draw(chance, rng.random(rows), LABELS)
-    else:  # the least confident 2%, and 2% of the rest. So few decide no rule on one class
-        order, rules = np.argsort(probabilities.max(axis=1)), rules[:1]
-        drawn, own = np.append(order[:200], rng.choice(order[200:], 200, replace=False)), np.repeat([1.0, 49.0], 200)
+        return auditor.sampled(file, LABELS, [rule.text for rule in rules])
+    # The least confident 2%, and 2% of the rest. So few decide no rule on one class.
+    order, rules = np.argsort(softmax(splits.pool.logits[file.places], axis=1).max(axis=1)), rules[:1]
+    drawn, own = np.append(order[:200], rng.choice(order[200:], 200, replace=False)), np.repeat([1.0, 49.0], 200)
     labels, weights = np.full(rows, UNLABELLED), np.full(rows, np.nan)
     labels[drawn], weights[drawn] = file.labels[drawn], own
     return auditor.audit(file._replace(labels=labels, weights=weights), [rule.text for rule in rules])
 
 
-class LoggedSplits(Splits):
-    """A third of a file of logged probabilities serves as the reference."""
-
-    def __init__(self, path):
-        rows = pl.read_parquet(path)
-        probabilities = np.array(rows["probabilities"].to_list(), np.float32)
-        logits, labels = np.log(np.maximum(probabilities, 1e-30)), rows["label"].cast(pl.Int64).to_numpy()
-        third, self.classes = len(labels) // 3, [str(each) for each in range(logits.shape[1])]
-        self.labels, self.wrong = labels[third:], (logits.argmax(axis=1) != labels)[third:]
-        self.pool = Pool(
-            Encoded(logits[:third]), labels[:third], Encoded(logits[third:]), np.arange(len(self.labels)), self.classes
-        )
+TABLES = {"bounds": bounds, "metrics": other_metrics, "pooled": pooled, "gain": gain, "alarms": alarms}
 
 
 def main():
     parser = arguments(__doc__)
     parser.add_argument("--trials", type=int, default=600)
-    parser.add_argument("--tables", nargs="+", default=["bounds", "gain", "alarms"])
+    parser.add_argument("--tables", nargs="+", default=list(TABLES))
     args = parser.parse_args()
     sets = {name: Splits(args, name) for name in ("banking77", "nber")}
     sets |= {name: LoggedSplits(args.data / "logged" / f"{name}.parquet") for name in ("20news", "imdb")}
-    populations = [Population(name, each.pool.scored.logits, each.labels) for name, each in sets.items()]
+    populations = [Population(name, each.pool.logits, each.labels) for name, each in sets.items()]
     for name in args.tables:
-        {"bounds": bounds, "gain": gain, "alarms": alarms}[name](sets if name == "alarms" else populations, args.trials)
+        TABLES[name](sets if name == "alarms" else populations, args.trials)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from encoded_data import arguments, encoded, model_of
 from scale import many_texts
 
 import auditor
-from auditor.workflow import assess
+from auditor.auditing import assess
 
 BANKING = "pay_bill bill_balance bill_due interest_rate routing min_payment order_checks spending_history"
 CARDS = "credit_score improve_credit_score credit_limit credit_limit_change apr rewards_balance redeem_rewards"

@@ -4,16 +4,15 @@ python benchmarks/verdicts.py DATA WORK [--tables unchanged history small faults
 """
 
 from collections import Counter
+from functools import cached_property
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
 from encoded_data import arguments, encoded, numbers
 from simulation import Auditor, Pool
 
-from auditor.findings.power import detectable_overall
-from auditor.inputs.keys import row_keys
-from auditor.inputs.split import reference_half
-from auditor.records.rows import UNLABELLED, Encoded, Rows
+from auditor.records.rows import UNLABELLED
 
 TESTS = {"banking77": "clean_month", "sst2": "test", "nber": "unchanged"}
 
@@ -25,8 +24,9 @@ class Splits:
         reference, self.classes = encoded(args, name, "reference")
         clean = pl.concat([encoded(args, name, file)[0] for file in ("calibration", TESTS[name])])
         rows, self.labels = pl.concat([clean, *off_topic]), clean["class"].to_numpy()
-        keys = row_keys(Rows(0, rows))
-        self.pool = Pool(numbers(reference), reference["class"].to_numpy(), numbers(rows), keys, self.classes)
+        self.pool = Pool(
+            reference.with_columns(label=pl.Series(self.classes).gather(reference["class"])), rows, self.classes
+        )
         self.wrong = clean["logits"].to_numpy().argmax(axis=1) != self.labels
 
     def audit(self, change, seed):
@@ -34,7 +34,15 @@ class Splits:
         rng = np.random.default_rng(seed)
         calibration, audited = np.array_split(rng.permutation(len(self.labels)), 2)
         auditor = Auditor(self.pool, self.pool.file(calibration, self.labels[calibration]))
-        return auditor.audit(change(self, rng, self.pool.file(audited, self.labels[audited])))
+        file = change(self, rng, self.pool.file(audited, self.labels[audited]))
+        planted = {self.classes[label] for label in file.planted}
+        return SimpleNamespace(**dict(auditor.audit(file)), planted=planted)
+
+    @cached_property
+    def knn_scores(self):
+        """These are the same under every baseline, since all have one reference."""
+        auditor = Auditor(self.pool, self.stream(np.random.default_rng(0), 100))
+        return auditor.baseline.scorer.score(numbers(self.pool.rows)).knn
 
     def stream(self, rng, rows, weights=None):
         """New rows like the pool's, with the classes weighted as given."""
@@ -93,7 +101,7 @@ def noise(share):
 
 def off_topic_class(splits, rng, file):
     label, places = rng.integers(len(splits.classes)), file.places.copy()
-    strange = rng.permutation(np.arange(len(splits.labels), len(splits.pool.keys)))
+    strange = rng.permutation(np.arange(len(splits.labels), splits.pool.rows.height))
     places[file.labels == label] = strange[: (file.labels == label).sum()]
     return splits.pool.file(places, file.labels)._replace(planted=(label,))
 
@@ -101,7 +109,7 @@ def off_topic_class(splits, rng, file):
 def collapse(splits, rng, file):
     """One class's labels stay sound, but three in four of its texts become ones that the model takes for others."""
     label = rng.choice(file.labels)
-    others = np.flatnonzero(splits.pool.scored.logits[: len(splits.labels)].argmax(axis=1) != label)
+    others = np.flatnonzero(splits.pool.logits[: len(splits.labels)].argmax(axis=1) != label)
     lost = (file.labels == label) & (rng.random(len(file.labels)) < 0.75)
     places = np.where(lost, rng.choice(others, len(lost)), file.places)
     return splits.pool.file(places, file.labels, rng)._replace(planted=(label,))
@@ -115,10 +123,9 @@ def long_tail(seed, trusted):
     )
     logits = rng.standard_normal((len(labels), classes), np.float32)
     logits[np.arange(len(labels)), labels] += 4
-    keys = rng.integers(2**63, size=len(labels)).astype(np.uint64)
-    half = reference_half(keys[:trusted])
-    reference, calibration, audited = np.flatnonzero(half), np.flatnonzero(~half), np.arange(trusted, len(labels))
-    pool = Pool(Encoded(logits[reference]), labels[reference], Encoded(logits), keys, list(map(str, range(classes))))
+    reference, calibration, audited = np.split(np.arange(len(labels)), [trusted // 2, trusted])
+    rows = pl.DataFrame({"label": labels, "logits": logits, "text": [f"text {row}" for row in range(len(labels))]})
+    pool = Pool(rows[reference], rows, list(map(str, range(classes))))
     return Auditor(pool, pool.file(calibration, labels[calibration])).audit(pool.file(audited, labels[audited]))
 
 
@@ -223,15 +230,15 @@ def power(sets, seeds):
 def _falls(splits, rng, calibration_rows, rows):
     """The stated coverage and whether that fall is caught, overall and for one class; NaN where none is stated."""
     auditor, file = Auditor(splits.pool, splits.stream(rng, calibration_rows)), splits.stream(rng, rows)
-    context, label, outcome = auditor.audit(file).context, file.labels[0], []
+    result, label, outcome = auditor.audit(file), file.labels[0], []
     for place, stated, inside in (
-        (0, detectable_overall(context), np.ones(rows, bool)),
-        (1, context.class_tests.detectable(1, label), file.labels == label),
+        (0, result.detectable_coverage, np.ones(rows, bool)),
+        (1, result.predictors[1].classes[label].detectable_coverage, file.labels == label),
     ):
         if stated is None:
             outcome += [np.nan, np.nan]
             continue
-        sets, places = auditor.baseline.predictors[place].sets(splits.pool.scored.knn), file.places.copy()
+        sets, places = auditor.baseline.predictors[place].sets(splits.knn_scores), file.places.copy()
         for each in np.unique(file.labels[inside]):
             own = np.flatnonzero(inside & (file.labels == each))
             covered = np.flatnonzero(sets[: len(splits.labels), each] & (splits.labels == each))

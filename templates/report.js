@@ -18,13 +18,16 @@ function compare(a, b, sign) {
 // What a search looks at: a row's own text, label and id, and not its reason or the neighbours folded away inside it.
 function searchable(row) {
   const parts = row.querySelectorAll("td > q:not(.muted), [data-search]");
-  return [...parts].map((part) => part.textContent).join(" ").toLowerCase();
+  return plain([...parts].map((part) => part.textContent).join(" "));
 }
 
-// A row may have several flags, and has one of everything else.
-function matches(row, select) {
-  const value = row.values[select.name];
-  return !select.value || (select.name === "flag" ? value.split(" ").includes(select.value) : value === select.value);
+// A phone types curly apostrophes and quotation marks, and a text may hold either kind.
+function plain(text) {
+  return text.normalize("NFKC").toLowerCase().replace(/[‘’ʼ]/g, "'").replace(/[“”]/g, '"');
+}
+
+function counted(number, [one, several]) {
+  return `${number.toLocaleString("en")} ${number === 1 ? one : several}`;
 }
 
 function explore(form) {
@@ -35,18 +38,27 @@ function explore(form) {
   const rows = [...table.querySelectorAll("tbody tr:not(.group)")].map((element) => ({
     element,
     group: element.parentElement,
-    values: { ...element.parentElement.dataset, ...element.dataset },
+    selections: (element.dataset.in ?? element.parentElement.dataset.in).split(" "),
   }));
 
   function filter() {
-    const terms = form.elements.search.value.toLowerCase().split(/\s+/).filter(Boolean);
+    const terms = plain(form.elements.search.value).split(/\s+/).filter(Boolean);
+    const used = selects.filter((select) => select.value);
     for (const row of rows) {
-      const chosen = selects.every((select) => matches(row, select));
+      const chosen = used.every((select) => row.selections.includes(select.value));
       row.element.hidden = !(chosen && terms.every((term) => (row.text ??= searchable(row.element)).includes(term)));
     }
-    for (const group of groups) group.hidden = !group.querySelector("tr:not(.group, [hidden])");
+    for (const group of groups) {
+      const left = group.querySelectorAll("tr:not(.group, [hidden])").length;
+      const heading = group.querySelector("[data-count]");
+      heading.textContent = counted(left, heading.dataset.count.split(","));
+      group.hidden = !left;
+    }
+    // One selection knows its rows in the whole file. Of anything narrower, the page knows only those that it lists.
+    const whole = used.length === 1 && !terms.length && used[0].selectedOptions[0].dataset.rows;
     const shown = rows.filter((row) => !row.element.hidden).length;
-    output.value = shown ? `${shown.toLocaleString("en")} of ${rows.length.toLocaleString("en")}` : "Nothing matches";
+    const listed = `${shown.toLocaleString("en")} of the ${rows.length.toLocaleString("en")} listed`;
+    output.value = whole || (shown ? listed : "Nothing listed matches");
     table.parentElement.scrollTop = 0;
   }
 
@@ -91,7 +103,12 @@ function explore(form) {
     show();
     remember();
   });
-  for (const moment of ["pageshow", "popstate"]) addEventListener(moment, () => show(history.state?.[table.id]));
+  // A plain link within the page starts a place without any, and leaves the filters as they are.
+  function restore() {
+    if (history.state?.[table.id]) show(history.state[table.id]);
+    else remember();
+  }
+  for (const moment of ["pageshow", "popstate"]) addEventListener(moment, restore);
   form.hidden = false;
   filter();
   return { form, table, show };
@@ -99,10 +116,11 @@ function explore(form) {
 
 const rows = [...document.forms].map(explore).find(({ table }) => table.id === "row-table");
 let origin = null;
-for (const link of rows ? document.querySelectorAll("a[data-filter]") : []) {
+for (const link of rows ? document.querySelectorAll("a[data-selection]") : []) {
   link.addEventListener("click", (event) => {
     event.preventDefault();
-    const filters = { [link.dataset.filter]: link.dataset.value };
+    const option = rows.form.querySelector(`option[value="${link.dataset.selection}"]`);
+    const filters = { [option.parentElement.name]: option.value };
     origin = { link, place: location.href };
     history.pushState({ ...history.state, "row-table": filters }, "", "#rows");
     rows.show(filters);

@@ -8,7 +8,7 @@ from tiny_models import tiny_checkpoint
 from worlds import checks, command
 
 import auditor
-from auditor.dataset.answers import AnswerIndex, as_answers, as_confidences, confidence_scales
+from auditor.data.columns.answers import AnswerIndex, as_answers, as_confidences, confidence_scales
 from auditor.errors import InputError
 from auditor.records.rows import UNKNOWN
 
@@ -86,6 +86,23 @@ def test_what_does_not_fit_the_baseline_is_refused(audit, options, here):
         audit(answered(100, 2), logits_column="sure")
     with pytest.raises(InputError, match='answers are no class, such as "Class: '):
         auditor.calibrate(answered(200, 1).with_columns(said="Class: " + pl.col("said")), **options)
+
+
+@pytest.mark.parametrize(("scale", "strays"), [(1, [90.0, 1.5, 2.0]), (100, [0.9, 1.0, 900.0])])
+def test_no_row_is_automated_without_a_confidence_on_the_baselines_scale(options, here, scale, strays):
+    def logged(rows, seed):
+        return answered(rows, seed, wrong=0.03).with_columns(pl.col("sure") * scale)
+
+    baseline = auditor.calibrate(logged(1200, 1), max_error=0.1, **options)
+    month, unread = logged(400, 2), [*strays, None, np.nan, np.inf] * 10
+    usual = auditor.load(baseline).predict(month)["automate"]
+    month = month.with_columns(sure=month["sure"].scatter(range(340, 400), pl.Series(unread, dtype=pl.Float64)))
+    automate = auditor.load(baseline).predict(month)["automate"]
+    assert usual[340:].mean() > 0.8 and not automate[340:].any() and automate[:340].equals(usual[:340])
+    assert not auditor.load(baseline).predict(month[343])["automate"].any()
+    result = auditor.audit(month, baseline=baseline, no_pdf=True)
+    assert pl.read_parquet(result.folder / "rows.parquet")["automate"].equals(automate)
+    assert any('column "sure" is empty or leaves the scale' in note for note in result.notes)
 
 
 def test_answers_and_confidences_as_they_are_written():

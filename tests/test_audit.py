@@ -10,7 +10,7 @@ from worlds import CLASSES, LOGGED, clean, swapped
 
 import auditor
 from auditor.baseline import chunks
-from auditor.inputs import survey
+from auditor.data import survey
 
 
 def numbers(frame):

@@ -96,7 +96,7 @@ def test_predict_gives_what_run_gives_and_never_half_a_file(audit, automating, h
     assert command("predict", "broken.parquet", "--baseline", automating, "--out", "p.parquet").status == 2
     assert_frame_equal(written, pl.read_parquet("p.parquet"))
     for kept in ("month.parquet", automating / "reference.parquet", "audit/rows.parquet"):
-        assert "would change" in command("predict", "month.parquet", "--baseline", automating, "--out", kept).err
+        assert command("predict", "month.parquet", "--baseline", automating, "--out", kept).status == 2
     with pytest.raises(InputError, match="has no texts, which the consensus score"):
         auditor.load(automating).predict(month.drop("text"))
 

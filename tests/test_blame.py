@@ -27,7 +27,7 @@ def weighty(result):
     [
         ({"collapse": 0.85}, "model", "Retrain"),
         ({"relabelled": 0.5}, "labels", "Check how these rows were labelled"),
-        ({"noise": 0.25}, "unknown", "Have 50 of the disputed rows labelled again, blind"),
+        ({"noise": 0.25}, "unknown", "Have up to 50 of the disputed rows labelled again"),
     ],
 )
 def test_two_classes(here, fault, cause, advice):

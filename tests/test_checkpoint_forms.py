@@ -10,8 +10,8 @@ from safetensors.numpy import load_file, save_file
 from tiny_models import TEXTS, in_torch, tiny_checkpoint
 
 from auditor.errors import InputError
-from auditor.export.source import read_config
-from auditor.inputs.model import open_model
+from auditor.models.export.source import read_config
+from auditor.models.opening import open_model
 from auditor.settings import Settings
 
 

@@ -121,7 +121,7 @@ def test_a_late_failure_is_no_verdict_and_leaves_the_earlier_result(run, here, m
 
     run(clean(60, 5))
     before = folder_hashes(here / "audit")
-    monkeypatch.setattr("auditor.workflow.run.write_reports", broken)
+    monkeypatch.setattr("auditor.commands.run.write_reports", broken)
     failed = run(swapped(300, 4))
     assert (failed.status, said in failed.err) == (status, True)
     assert before.items() <= folder_hashes(here / "audit").items()
@@ -163,7 +163,7 @@ def test_other_files_and_an_edited_sheet_outlive_the_next_run(run, here):
     (here / "audit/review.xlsx").write_text("a day's work")
     run(clean(60, 6))
     assert (here / "audit/notes.txt").read_text() == "mine"
-    assert [path.read_text() for path in (here / "audit").glob("review-edited-*")] == ["a day's work"]
+    assert [path.read_text() for path in (here / "audit").glob("earlier/*/review.xlsx")] == ["a day's work"]
 
 
 def test_report_renders_the_same_again_and_adds_the_pdf(run, here):

@@ -11,8 +11,8 @@ import pytest
 from test_resume import SMALL_SHARDS, same_audits
 from worlds import command, swapped
 
-from auditor.auditing import checkpoint
-from auditor.inputs import survey
+from auditor.data import survey
+from auditor.scoring import checkpoint
 
 pytestmark = pytest.mark.cluster
 
@@ -44,7 +44,7 @@ def test_two_nodes_give_the_single_process_result_after_a_loss(arguments, quiet_
     from ray._private.state import actors
     from ray.cluster_utils import Cluster
 
-    add, killed = checkpoint.Checkpoint.add, []
+    add, killed = checkpoint.FinishedParts.add, []
 
     def add_and_kill(self, shard):
         if self.done == 3 and loss == "node":
@@ -56,7 +56,7 @@ def test_two_nodes_give_the_single_process_result_after_a_loss(arguments, quiet_
                 os.kill(pid, signal.SIGKILL)
         add(self, shard)
 
-    monkeypatch.setattr(checkpoint.Checkpoint, "add", add_and_kill)
+    monkeypatch.setattr(checkpoint.FinishedParts, "add", add_and_kill)
     small = {"num_cpus": 1, "object_store_memory": 200 * 2**20}
     cluster = Cluster(initialize_head=True, head_node_args={"include_dashboard": False, **small})
     try:

@@ -67,6 +67,18 @@ def test_the_four_verdicts_and_their_exit_statuses(audit, here):
     assert "from another command" in command("compare", good.folder, poor.folder, "--out", good.folder).err
 
 
+def test_a_comparison_verifies_after_its_audits_were_replaced_and_moved_with_it(audit, here):
+    compared(audit(blurred(MONTH, 3), "poor"), audit(MONTH, "good"))
+    audit(blurred(MONTH, 3, seed=1), "good")
+    assert command("verify", "compared").out.startswith("VERIFIED")
+    Path("archive").mkdir()
+    for name in ("poor", "good", "compared"):
+        Path(name).rename(Path("archive", name))
+    assert command("verify", "archive/compared").out.startswith("VERIFIED")
+    Path("archive/poor").rename("lost")
+    assert command("verify", "archive/compared").status == 4
+
+
 def test_a_rise_in_accuracy_does_not_excuse_a_fallen_class_or_a_broken_rule(audit, here):
     old = audit(blurred(MONTH, 7), "old", require="recall[login]>=50%")
     new = audit(blurred(MONTH, 0, bias=-13 * np.eye(6)[2]), "new", require="recall[login]>=50%")
@@ -131,7 +143,7 @@ def test_weights_count_and_labelling_the_listed_rows_gives_the_exact_change(audi
         each.with_columns(label=each["label"].scatter(range(4, 1500), None)).write_parquet(f"{at}.parquet")
     assert compared(audit("0.parquet", "a"), audit("1.parquet", "b"))[0] == 4
     book, truth = openpyxl.load_workbook("compared/to-label.xlsx"), dict(MONTH.select("id", "label").rows())
-    for row_id, text, label in book["Labels"].iter_rows(min_row=2):
+    for row_id, text, label, _ in book["Labels"].iter_rows(min_row=2):
         assert text.value.startswith("secret")
         label.value = truth[row_id.value]
     book.save("filled.xlsx")

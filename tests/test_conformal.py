@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from crepes import ConformalClassifier
 
-from auditor.conformal import Predictor, least_rows, rank
+from auditor.scores.conformal import Predictor, least_rows, rank
 
 
 def predictor(scores, labels=None, classes=2, alpha=0.1):

@@ -11,7 +11,7 @@ import pytest
 from scipy.special import softmax
 from worlds import read_whole
 
-from auditor.dataset.table import open_dataset
+from auditor.data.files.dataset import open_dataset
 from auditor.errors import InputError
 from auditor.settings import Columns
 

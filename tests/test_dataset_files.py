@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 from worlds import read_whole
 
-from auditor.dataset.table import open_dataset
+from auditor.data.files.dataset import open_dataset
 from auditor.errors import InputError
 from auditor.settings import Columns
 

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 from tiny_models import TEXTS, WORDS, in_torch, tiny_checkpoint, tiny_tokenizer
 
-from auditor.encoder.model import OnnxEncoder
-from auditor.encoder.packed import cut_batches
-from auditor.encoder.tokens import TextTokenizer
+from auditor.commands.export import export
 from auditor.errors import InputError
+from auditor.models.encoder.model import OnnxEncoder
+from auditor.models.encoder.packed import cut_batches
+from auditor.models.encoder.tokens import TextTokenizer
 from auditor.records.model import ModelInfo, Probe
 from auditor.settings import Settings
-from auditor.workflow.export import export
 
 MEAN = Probe("last", "mean")
 
@@ -195,7 +195,7 @@ def test_a_missing_vector_or_a_damaged_graph_is_refused(exported, tmp_path):
 def test_a_copied_folder_runs_without_the_heavy_libraries(exported, tmp_path):
     script = (
         "import sys, pathlib; sys.modules.update(torch=None, transformers=None, polars=None, huggingface_hub=None);"
-        "from auditor.encoder.model import OnnxEncoder;"
+        "from auditor.models.encoder.model import OnnxEncoder;"
         "print(OnnxEncoder(pathlib.Path(sys.argv[1])).encode(['good'], None, []).logits[0, 0])"
     )
     copy = shutil.copytree(exported, tmp_path / "copy")

@@ -57,7 +57,7 @@ def test_a_baseline_replaced_after_it_was_hashed_is_not_used(here, monkeypatch):
     def replace_baseline():
         auditor.calibrate(clean(400, 2), **LOGGED)
 
-    monkeypatch.setattr("auditor.workflow.run.require_pdf", replace_baseline)
+    monkeypatch.setattr("auditor.commands.run.require_pdf", replace_baseline)
     with pytest.raises(InputError, match="changed while it was being read"):
         auditor.audit(clean(100, 4), baseline="baseline")
 
@@ -68,8 +68,10 @@ def test_a_pdf_rendered_later_and_signed_outlives_the_next_run(run, here, signed
     command("report", "audit")
     if signed:
         (here / "audit/report.pdf").write_text("signed")
+    pdf = (here / "audit/report.pdf").read_bytes()
     command(*run)
-    assert [path.read_text() for path in (here / "audit").glob("*.pdf")] == ["signed"] * signed
+    (kept,) = (here / "audit").rglob("*.pdf")
+    assert (kept.read_bytes(), kept.parts[-3]) == (pdf, "earlier")
 
 
 @pytest.mark.parametrize("obstacle", ["audit/summary.md", "history"])
@@ -81,7 +83,7 @@ def test_a_folder_that_cannot_be_written_is_refused_before_the_work(run, here, o
 
 
 def test_no_history_entry_is_left_without_its_report(run, here, monkeypatch):
-    def refuse(*_):
+    def refuse(*_, **__):
         raise InputError("late")
 
     monkeypatch.setattr("auditor.store._publish", refuse)
@@ -98,7 +100,6 @@ def test_redact_withholds_texts_that_stand_in_the_label_column(here, mode):
         "folds": LOGGED,
         "labels": {"encoder": tiny_checkpoint(here / "encoder", head=False)},
     }[mode]
-    auditor.audit(clean(100, 5), calibration=clean(300, 2), out="kept/audit", no_pdf=True, **LOGGED)
     result = auditor.audit(
         slipped(clean(300, 4)), out="kept/audit", history="kept/history", redact=True, no_pdf=True, **options
     )

@@ -15,15 +15,15 @@ import torch
 from tiny_models import TEXTS, in_torch, tiny_checkpoint
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
+from auditor.commands.export import export
 from auditor.errors import InputError
-from auditor.export import exporter
-from auditor.export.cache import cached
-from auditor.export.pooling import pool
-from auditor.inputs.model import model_blocks, model_classes, open_model
+from auditor.models.export import exporter
+from auditor.models.export.cache import cached
+from auditor.models.export.pooling import pool
+from auditor.models.opening import model_blocks, model_classes, open_model
 from auditor.records.model import Probe
 from auditor.settings import Settings
 from auditor.store import folder_hashes
-from auditor.workflow.export import export
 
 MEAN = Probe("last", "mean")
 
@@ -204,7 +204,7 @@ def test_the_cache_goes_by_content(bert, tmp_path):
     first = open_model(Settings(model=bert), [MEAN])
     script = (
         "import sys; sys.modules.update(torch=None, transformers=None);"
-        "from auditor.inputs.model import *;"
+        "from auditor.models.opening import *;"
         "print(open_model(Settings(model=sys.argv[1]), [Probe('last', 'mean')]).info.name)"
     )
     done = subprocess.run([sys.executable, "-c", script, copy], capture_output=True, text=True)

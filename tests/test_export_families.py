@@ -5,11 +5,11 @@ import onnx
 import pytest
 from tiny_models import FAMILIES, TEXTS, in_torch, tiny_checkpoint
 
-from auditor.encoder.model import OnnxEncoder
-from auditor.export.examples import example_feeds
-from auditor.export.graph import look_at, run
-from auditor.export.reduce import write_reduced
-from auditor.inputs.model import open_model
+from auditor.models.encoder.model import OnnxEncoder
+from auditor.models.export.examples import example_feeds
+from auditor.models.export.graph import look_at, run
+from auditor.models.export.reduce import write_reduced
+from auditor.models.opening import open_model
 from auditor.records.model import Probe
 from auditor.settings import Settings
 

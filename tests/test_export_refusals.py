@@ -6,11 +6,11 @@ import shutil
 import pytest
 from tiny_models import tiny_checkpoint, tiny_tokenizer
 
+from auditor.commands.export import export
 from auditor.errors import InputError
-from auditor.inputs.model import open_model
+from auditor.models.opening import open_model
 from auditor.records.model import Probe
 from auditor.settings import Settings
-from auditor.workflow.export import export
 
 
 @pytest.fixture(scope="module")

@@ -11,9 +11,9 @@ import pyarrow.feather
 import pytest
 from worlds import clean, command, read_whole
 
-from auditor.dataset import json_rows
-from auditor.dataset.label_cells import DISPUTED, NOT_ACCEPTED
-from auditor.dataset.table import open_dataset
+from auditor.data.files import json_rows
+from auditor.data.files.dataset import open_dataset
+from auditor.data.labels.cells import DISPUTED, NOT_ACCEPTED, REJECTED
 from auditor.errors import InputError
 from auditor.report import sheet as form
 from auditor.settings import Columns
@@ -52,7 +52,10 @@ TOOLS = {
     },
     "Argilla 1": lambda text, label: {
         "text": text,
-        "label": [{"value": label, "status": "submitted"}, {"value": "outage", "status": "discarded"}],
+        "label": [
+            {"value": label, "status": "submitted"},
+            {"value": "outage", "status": "discarded" if label else "draft"},
+        ],
     },
     "Rasa": lambda text, label: {"text": text, "intent": label, "entities": [{"text": "x", "label": "y"}]},
 }
@@ -102,7 +105,7 @@ def test_rows_without_one_accepted_label_are_set_aside():
     tasks = [studio("a", "x"), studio("b", "x") | {"annotations": [chosen("x"), chosen("y")]}]
     assert read(pa.Table.from_pylist(tasks))["label"].to_list() == ["x", DISPUTED]
     verdicts = pl.DataFrame({"text": list("abc"), "label": list("xyx"), "answer": ["accept", "reject", "ignore"]})
-    assert read(verdicts)["label"].to_list() == ["x", NOT_ACCEPTED, NOT_ACCEPTED]
+    assert read(verdicts)["label"].to_list() == ["x", REJECTED + "y", NOT_ACCEPTED]
     assert read(verdicts.with_columns(answer=pl.lit("Paris")))["label"].to_list() == list("xyx")
 
 
@@ -164,14 +167,22 @@ def test_a_range_index_gives_the_ids(tmp_path, ending):
     assert read(tmp_path / f"a.{ending}")["id"].to_list() == ["50", "48", "46"]
 
 
-@pytest.mark.parametrize("log", ["_delta_log", ".hoodie"])
+@pytest.mark.parametrize("log", ["_delta_log", ".hoodie", "metadata"])
 @pytest.mark.parametrize("named", ["lake", "lake/table/month=3", "lake/*/month=*", "lake/table/month=3/a.parquet"])
 def test_any_part_of_a_table_with_a_log_is_refused(here, log, named):
     for folder in (log, "month=3"):
         (here / "lake/table" / folder).mkdir(parents=True)
     pl.DataFrame({"text": ["a"]}).write_parquet("lake/table/month=3/a.parquet")
+    (here / "lake/table" / log / "00001-6d1f7c1e-2b0a-4c55-9d0e-3f8a1b2c4d5e.metadata.json").write_text("{}")
     with pytest.raises(InputError, match="may hold deleted rows"):
         read(named)
+
+
+def test_a_folder_of_other_metadata_is_no_log(here):
+    (here / "metadata").mkdir()
+    (here / "metadata/march.metadata.json").write_text("{}")
+    pl.DataFrame({"text": ["a"]}).write_parquet("march.parquet")
+    assert read("march.parquet").height == 1
 
 
 @pytest.mark.parametrize(("name", "encoding"), [("a.csv", "cp1252"), ("a.txt", "utf-16")])
@@ -253,12 +264,16 @@ def test_a_label_beside_harmless_columns_is_taken(more):
 @pytest.mark.parametrize(
     ("columns", "labels"),
     [
-        ({"label": list("xy"), "Answer": ["Reject", "Accept"]}, [NOT_ACCEPTED, "y"]),
+        ({"label": list("xy"), "Answer": ["Reject", "Accept"]}, [REJECTED + "x", "y"]),
+        ({"accept": [["x"], []], "answer": ["reject", "ignore"]}, [NOT_ACCEPTED, NOT_ACCEPTED]),
+        ({"label": list("xy"), "status": ["Edited", "Validated"]}, [None, "y"]),
+        ({"annotations": [[chosen("x", was_cancelled=True)], []]}, [NOT_ACCEPTED, None]),
+        ({"label": [[{"value": "x", "status": status}] for status in ("discarded", "draft")]}, [NOT_ACCEPTED, None]),
         ({"label": list("xy"), "status": ["Discarded", "Validated"]}, [NOT_ACCEPTED, "y"]),
         ({"label": list("xy"), "status": ["draft", "submitted"]}, ["x", "y"]),
         (
             {"label.responses": [["x"], ["x", "y"]], "label.responses.status": [["discarded"], ["draft", "submitted"]]},
-            [None, "y"],
+            [NOT_ACCEPTED, "y"],
         ),
         ({"intent": [{"name": "x", "confidence": 0.9}] * 2}, [None, None]),
         ({"output": [{"label": "x", "score": 0.9}] * 2}, [None, None]),
@@ -270,4 +285,4 @@ def test_what_was_discarded_or_is_a_models_answer_is_no_label(columns, labels):
 
 def test_one_mistyped_verdict_leaves_the_others_in_force():
     rows = pl.DataFrame({"text": "a", "label": "x", "answer": ["reject", "acept", "Accept.", "accept", "accept"]})
-    assert read(rows)["label"].to_list() == [NOT_ACCEPTED, NOT_ACCEPTED, "x", "x", "x"]
+    assert read(rows)["label"].to_list() == [REJECTED + "x", NOT_ACCEPTED, "x", "x", "x"]

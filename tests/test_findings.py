@@ -9,8 +9,8 @@ import pytest
 from worlds import CLASSES, LOGGED, checks, clean, draw, off_topic, swapped, table
 
 import auditor
+from auditor.checks.registry import CHECKS
 from auditor.errors import InputError
-from auditor.findings.checks import CHECKS
 from auditor.settings import CheckName
 
 ROW = pl.int_range(pl.len())
@@ -34,7 +34,11 @@ def test_two_swapped_classes_are_one_story_and_head_the_queue(audit):
     data = swapped(900, 3)
     result = audit(data, review_budget=100)
     pair = {("coverage_dropped",), ("coverage_dropped", "billing"), ("coverage_dropped", "cards")}
-    assert checks(result, "fail") == pair | {("accuracy_dropped",)}
+    assert checks(result, "fail") == pair | {
+        ("accuracy_dropped",),
+        ("recall_dropped", "billing"),
+        ("recall_dropped", "cards"),
+    }
     assert ("label_swap", "billing", "cards") in checks(result)
     assert told(result) == ["Two classes appear to be mixed up: billing and cards"]
     queue = queued(result)
@@ -109,8 +113,9 @@ def test_logged_predictions_that_differ(audit):
     ours = pl.Series(np.array(CLASSES)[data["logits"].to_numpy().argmax(axis=1)])
     assert checks(audit(data.with_columns(served=ours), prediction_column="served")) == set()
     result = audit(data.with_columns(served=ours.reverse()), prediction_column="served")
-    assert checks(result) == {("predictions_differ",)}
-    assert f"{(ours != ours.reverse()).sum()} of 400" in result.findings[0].message
+    assert checks(result) >= {("predictions_differ",), ("accuracy_dropped",)}
+    assert told(result) == ["Production's predictions differ from the audited model's"]
+    assert f"{(ours != ours.reverse()).sum()} of 400" in result.stories[0].seen
 
 
 @pytest.mark.parametrize(
@@ -138,7 +143,8 @@ def test_classes_without_enough_rows_are_untestable_and_can_be_critical(audit, t
 def test_severity_and_waivers(audit):
     data, today = swapped(900, 3), date.today()
     quiet = dict.fromkeys(
-        ["label_swap", "class_underserved", "class_shifted", "label_noise", "accuracy_dropped"], "info"
+        ["label_swap", "class_underserved", "class_shifted", "label_noise", "accuracy_dropped", "recall_dropped"],
+        "info",
     )
     assert audit(data, severity=quiet | {"coverage_dropped": "warn"}).verdict == "warn"
 

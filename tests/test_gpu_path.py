@@ -13,17 +13,17 @@ from tiny_models import TEXTS, tiny_checkpoint
 from worlds import command, swapped
 
 from auditor import runtime
-from auditor.auditing.cluster_access import Crew, plan_crew
-from auditor.auditing.pipeline import overlapped
-from auditor.encoder.model import OnnxEncoder
+from auditor.commands.export import export
 from auditor.errors import InputError
-from auditor.export.examples import example_feeds
-from auditor.export.fusion import BIAS, attention_nodes
-from auditor.export.graph import Builder, prune, run
+from auditor.models.encoder.model import OnnxEncoder
+from auditor.models.export.examples import example_feeds
+from auditor.models.export.fusion import BIAS, attention_nodes
+from auditor.models.export.graph import Builder, prune, run
 from auditor.records.model import Probe
 from auditor.scores.search import ClassIndex
+from auditor.scoring.cluster_access import WorkerPlan, plan_workers
+from auditor.scoring.pipeline import overlapped
 from auditor.settings import Settings
-from auditor.workflow.export import export
 
 MEAN = Probe("last", "mean")
 VECTORS, QUERIES = (np.random.default_rng(rows).normal(size=(rows, 24)) for rows in (900, 200))
@@ -147,14 +147,14 @@ def test_an_audit_on_the_card_has_the_cpus_sets(card, baseline, here):
 @pytest.mark.parametrize(
     ("device", "crew"),
     [
-        ("auto", Crew(6, 8, 1, "auto")),
-        ("cuda", Crew(6, 8, 1, "cuda")),
-        ("cuda:1", Crew(1, 8, 1, "cuda")),
-        ("cpu", Crew(17, 4)),
+        ("auto", WorkerPlan(6, 8, 1, "auto")),
+        ("cuda", WorkerPlan(6, 8, 1, "cuda")),
+        ("cuda:1", WorkerPlan(1, 8, 1, "cuda")),
+        ("cpu", WorkerPlan(17, 4)),
     ],
 )
 def test_ray_workers_for_each_device(device, crew):
-    assert plan_crew([{"CPU": 4.0}, {"CPU": 32.0, "GPU": 4.0}, {"CPU": 32.0, "GPU": 2.0}], device) == crew
+    assert plan_workers([{"CPU": 4.0}, {"CPU": 32.0, "GPU": 4.0}, {"CPU": 32.0, "GPU": 2.0}], device) == crew
 
 
 def test_shards_are_scored_side_by_side_kept_in_order_and_none_after_a_failure(monkeypatch):

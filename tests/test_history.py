@@ -9,12 +9,12 @@ import pytest
 from worlds import LOGGED, checks, clean, command, draw, swapped, table
 
 import auditor
+from auditor.checks.registry import check_context
 from auditor.errors import InputError
-from auditor.findings.checks import check_context
 from auditor.history.folder import append, read_history
 from auditor.history.series import RunIdentity
-from auditor.records.tally import Labelling
 from auditor.settings import Policy
+from auditor.stats.counts import Labelling
 from auditor.store import folder_hashes
 
 
@@ -66,7 +66,7 @@ def test_concurrent_runs_lose_nothing(week):
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [("{", "["), ('"rows":100', '"rows":101'), ('"format_version":2', '"format_version":9')]
+    ("old", "new"), [("{", "["), ('"rows":100', '"rows":101'), ('"format_version":3', '"format_version":9')]
 )
 def test_a_damaged_or_newer_entry_is_named_and_nothing_is_written(week, tmp_path, old, new):
     week(clean(100, 4))
@@ -122,13 +122,14 @@ def test_a_history_spends_no_second_false_alarm_rate():
     counts = SimpleNamespace(
         every=SimpleNamespace(audited=SimpleNamespace(slices={}, total=0)),
         labelling=Labelling(),
+        classes=[],
         mode="labels",
         unknown_answers=None,
         has_words=False,
         automation=None,
     )
     for earlier in (None, []):
-        context = check_context(counts, Policy(), date.today(), earlier)
+        context = check_context(counts, Policy(), date.today(), earlier, lambda context: [])
         for family in ("fail", "warn"):
             spent = [context.level(name, family) for name, shares in context.shares.items() if family in shares]
             assert sum(spent) == pytest.approx(0.05)

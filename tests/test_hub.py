@@ -12,12 +12,12 @@ import torch
 from tiny_models import TEXTS, in_torch, tiny_checkpoint
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from auditor.encoder.model import OnnxEncoder
+from auditor.commands.export import export
 from auditor.errors import InputError
-from auditor.inputs.model import model_classes, open_model
+from auditor.models.encoder.model import OnnxEncoder
+from auditor.models.opening import model_classes, open_model
 from auditor.records.model import Probe
 from auditor.settings import Settings
-from auditor.workflow.export import export
 
 pytestmark = pytest.mark.hub
 MEAN = Probe("last", "mean")
@@ -47,7 +47,7 @@ def assert_equals_torch(encoder, checkpoint, pairs=None):
 
 
 def python(script, *arguments, **environment):
-    command = [sys.executable, "-c", "from auditor.inputs.model import *; import sys\n" + script, *arguments]
+    command = [sys.executable, "-c", "from auditor.models.opening import *; import sys\n" + script, *arguments]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
     assert done.returncode == 0, done.stderr
     return done

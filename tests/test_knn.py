@@ -203,8 +203,8 @@ def test_1nn_reads_the_input_embeddings_of_every_reference_row():
 def test_joint_is_the_softmax_of_logits_and_log_distances_that_lead_equally():
     (reference, labels), (rows, _) = draw(300, 4, 16), draw(30, 4, 16, seed=1)
     near = [-np.log(brute(cosine(each.vectors, reference.vectors), labels, 4, 10)[0]) for each in (reference, rows)]
-    leads = [np.median(np.diff(np.sort(values)[:, -2:])) for values in (reference.logits, near[0])]
-    wanted = -np.log(softmax((rows.logits + leads[0] / leads[1] * near[1]) / 2, axis=1))
+    logit_margins = [np.median(np.diff(np.sort(values)[:, -2:])) for values in (reference.logits, near[0])]
+    wanted = -np.log(softmax((rows.logits + logit_margins[0] / logit_margins[1] * near[1]) / 2, axis=1))
     scorer = fit_scorer(reference, labels, Method(predictors=("joint",), correct_only=False), "cpu")
     np.testing.assert_allclose(scorer.score(rows).of("joint"), wanted, atol=1e-4)
 

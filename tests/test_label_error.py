@@ -47,7 +47,7 @@ class Audit:
 
     def __call__(self, rows, texts, labels):
         scored = self.scorer.score(rows)
-        voter = wording.Wording.among(self.fitted)
+        voter = wording.NgramNaiveBayes.among(self.fitted)
         worded = voter.votes(texts) if voter and texts else None
         return label_error(self.fitted, rows.vectors, rows.logits, scored.own, scored.other, labels, worded=worded)
 
@@ -146,7 +146,7 @@ def test_the_wording_is_scikit_learn_s_naive_bayes(monkeypatch, dense_cells):
     known, counts = (np.array([[grams(t)[gram] for gram in vocabulary] for t in each]) for each in (texts, asked))
     expected = counts @ MultinomialNB(alpha=0.1).fit(known, labels).feature_log_prob_.T
     expected /= np.sqrt(np.maximum(counts.sum(axis=1, keepdims=True), 1))
-    votes = wording.Wording(wording.fit_wording(texts, np.array(labels), 3)).votes(asked)
+    votes = wording.NgramNaiveBayes(wording.fit_wording(texts, np.array(labels), 3)).votes(asked)
     np.testing.assert_allclose(votes, expected, atol=1e-4)
 
 

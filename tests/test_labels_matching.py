@@ -6,16 +6,18 @@ import numpy as np
 import polars as pl
 import pytest
 
-from auditor.dataset.agreement import check_agreement
-from auditor.dataset.labels import (
+from auditor.data.coded import CodedColumn
+from auditor.data.files.names import MAX_CLASSES
+from auditor.data.labels.agreement import check_agreement
+from auditor.data.labels.cells import DISPUTED, NOT_ACCEPTED, REJECTED, is_blank
+from auditor.data.labels.matching import (
     classes_from_labels,
     resolve_labels,
     resolve_predictions,
 )
-from auditor.dataset.names import MAX_CLASSES
 from auditor.errors import InputError
-from auditor.inputs.coded import CodedColumn
 from auditor.records.rows import UNKNOWN, UNLABELLED
+from auditor.records.sample import NO_CLASS_FITS
 from auditor.settings import Columns
 
 MOOD, NLI, STARS = ["negative", "positive"], ["contradiction", "entailment", "neutral"], list("12345")
@@ -220,3 +222,32 @@ def test_classes_without_a_model(counts, label_map, label_names, classes):
 def test_what_cannot_be_classes(counts, cause):
     with pytest.raises(InputError, match=f"{cause}.*--label-column"):
         classes_from_labels(counts, {}, file="f", label_names=None)
+
+
+@pytest.mark.parametrize("blank", ["?", " ?? ", "？", "Unsure", "don't know", DISPUTED, NOT_ACCEPTED])
+def test_a_row_that_was_seen_and_not_answered_is_a_blank_and_no_error(blank):
+    assert is_blank(blank) and resolve(["positive", blank], MOOD).index == {"positive": 1, blank: UNLABELLED}
+    assert not any(map(is_blank, ["", "NULL", "-1", "n/a", REJECTED + "positive", NO_CLASS_FITS]))
+
+
+def test_unsure_may_be_a_class_and_is_an_unknown_prediction():
+    assert resolve(["Unsure", "?"], ["yes", "unsure"]).index == {"Unsure": 1, "?": UNLABELLED}
+    counts = dict.fromkeys(["yes", "unsure", "?", NO_CLASS_FITS, REJECTED + "yes"], 10)
+    assert classes_from_labels(counts, {}, file="f", label_names=None) == ["unsure", "yes"]
+    assert resolve_predictions(["positive", "unsure"], MOOD, {}, file="f", label_names=None).index["unsure"] == UNKNOWN
+
+
+@pytest.mark.parametrize(("written", "label_map"), [("Positive", {}), ("1", {}), ("good", {"good": "positive"})])
+def test_a_rejected_label_is_matched_as_an_accepted_one_is(written, label_map):
+    found = resolve([REJECTED + written, REJECTED + "other"], [*MOOD, "mixed"], label_map)
+    assert set(found.index.values()) == {UNLABELLED} and found.rejected == {REJECTED + written: 1}
+    of_two = resolve([REJECTED + written], MOOD, label_map)
+    assert (of_two.index, of_two.rejected) == ({REJECTED + written: 0}, {})
+
+
+@pytest.mark.parametrize("written", [NO_CLASS_FITS, "No class fits"])
+def test_no_class_fits_is_an_error_and_never_a_misspelling(written):
+    assert resolve({written: 90, "1": 10}, MOOD).index == {written: UNKNOWN, "1": 1}
+    with pytest.raises(InputError, match="10 of 10 labelled") as refusal:
+        resolve({written: 90, "good": 10}, MOOD, predictions=lambda: (["good", written], np.array([1, 0])))
+    assert offered(refusal) == [{"good": "positive"}]

@@ -7,8 +7,8 @@ import pytest
 from tiny_models import tiny_checkpoint
 
 from auditor.errors import InputError
-from auditor.export import exporter
-from auditor.inputs.model import open_model
+from auditor.models.export import exporter
+from auditor.models.opening import open_model
 from auditor.settings import Settings
 
 ROOT = Path(__file__).parents[1]

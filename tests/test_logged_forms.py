@@ -12,7 +12,7 @@ from scipy.special import expit, log_softmax, softmax
 from worlds import CLASSES, clean, command, read_whole
 
 import auditor
-from auditor.dataset.table import open_dataset
+from auditor.data.files.dataset import open_dataset
 from auditor.errors import InputError
 from auditor.settings import Columns
 

@@ -12,12 +12,12 @@ from tiny_models import tiny_checkpoint, trained_checkpoint
 from worlds import CLASSES, LOGGED, checks, clean, command, draw, table
 
 import auditor
-from auditor.encoder.model import OnnxEncoder
+from auditor.baseline.split import reference_half, sampled
+from auditor.data import limits
+from auditor.data.keys import row_keys
+from auditor.data.tuning_rows import write_tuning_rows
 from auditor.errors import InputError
-from auditor.inputs import limits
-from auditor.inputs.keys import row_keys
-from auditor.inputs.split import reference_half, sampled
-from auditor.inputs.tuning_rows import write_tuning_rows
+from auditor.models.encoder.model import OnnxEncoder
 from auditor.records.model import Probe
 from auditor.records.rows import Rows
 

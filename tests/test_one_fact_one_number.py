@@ -6,12 +6,13 @@ import numpy as np
 import polars as pl
 import pytest
 from audits import Page, audited, class_names, logged
-from worlds import clean, draw, off_topic, table
+from worlds import clean, draw, off_topic, swapped, table
 
 import auditor
 from auditor.phrases import count, percent
-from auditor.report import words
-from auditor.report.view import SCREEN, ReportView
+from auditor.report import rule_words, words
+from auditor.report.room import SCREEN
+from auditor.report.view import ReportView
 from auditor.review.evidence import read_evidence
 
 
@@ -23,29 +24,63 @@ def result(tmp_path_factory):
     )
 
 
-def test_coverage_is_the_first_predictors_unless_another_is_named(result):
-    first = result.predictors[0]
-    by_class = {each.label: each for each in first.classes}
-    quoting = [
-        each
-        for each in result.findings
-        if each.message.startswith("Coverage") and each.check != "requirement_broken" and not each.slice
-    ]
-    assert len(quoting) > 2
-    for finding in quoting:
-        own = by_class[finding.classes[0]] if finding.classes else first
-        assert f"{percent(own.coverage)} (" in finding.message or re.search(r"under the \w+ \w+ sets", finding.message)
+def test_a_findings_coverage_is_that_of_the_predictor_that_it_names_or_else_the_first(result):
+    checked = 0
+    for finding in result.findings:
+        if finding.message.startswith("Coverage") and finding.check != "requirement_broken" and not finding.slice:
+            named = [
+                each for each in result.predictors if f"the {each.name} {each.calibration} sets" in finding.message
+            ]
+            predictor = (named or result.predictors)[0]
+            by_class = {each.label: each for each in predictor.classes}
+            own = by_class[finding.classes[0]] if finding.classes else predictor
+            assert f"{percent(own.coverage)} ({own.covered} of {own.rows})" in finding.message
+            checked += 1
+    assert checked > 2
+
+
+def test_every_count_of_rows_is_that_of_the_row_table(result):
+    rows = pl.read_parquet(result.folder / "rows.parquet")
+    for flag in result.flags:
+        assert flag.rows == rows["flags"].list.contains(flag.name).sum() == result.row_counts[f"flag:{flag.name}"]
+    for place, each in enumerate(result.classes):
+        assert result.row_counts[f"label={place}"] == (rows["label"] == each.label).sum()
+    swapped = result.stories[0].classes
+    crossed = rows.filter(pl.col("label").is_in(swapped), pl.col("predicted").is_in(swapped))
+    assert result.row_counts["story:0"] == (crossed["label"] != crossed["predicted"]).sum() > 0
+
+
+def test_a_rows_reason_agrees_with_the_models_answer(result):
+    told = 0
+    for row in read_evidence(result.folder):
+        for answer in re.findall(r"[Tt]he model (?:answers|favours) (\w+)", row.reason):
+            assert answer == row.predicted
+            told += 1
+        if "agrees" in row.reason:
+            assert row.label == row.predicted
+    assert told > 20
+
+
+def test_a_status_agrees_with_the_range_beside_it_or_says_why_not(audit):
+    rules = [f"accuracy{sign}{target}" for sign in (">=", "<=") for target in (0.9, 0.93, 0.95, 0.97)]
+    requirements = audit(swapped(900, 3), require=[*rules, "recall[*]>=0.6", "recall[*]>=0.95 by channel"]).requirements
+    for each in requirements:
+        clear = each.low >= each.target if each.at_least else each.high <= each.target
+        outside = not each.low <= each.target <= each.high
+        explained = any("among so many" in remark for remark in rule_words.remarks(each))
+        assert (each.status == "met", each.status == "broken" or explained) == (clear, outside and not clear)
+    assert {each.status for each in requirements} == {"met", "broken", "undecided"}
 
 
 def test_the_class_table_adds_up_to_page_one(result):
-    shown = ReportView(result, [], "", SCREEN).classes
+    shown = ReportView(result, [], SCREEN).classes
     assert {row.summary.predictor for row in shown} != {0}
     assert sum(row.measured.covered for row in shown) == result.predictors[0].covered
 
 
 def test_a_class_is_never_both_worse_and_maybe_not_new(tmp_path):
-    for swapped in (2, 6):
-        result = audited(tmp_path, class_names(8), swapped=swapped, sizes=14)
+    for classes in (2, 6):
+        result = audited(tmp_path, class_names(8), swapped=classes, sizes=14)
         unsure = {each.classes[0] for each in result.findings if "may not be new" in each.message and each.classes}
         assert not unsure & {each.label for each in result.classes if each.group == "newly_below"}
 
@@ -62,13 +97,11 @@ def test_a_story_is_new_or_continuing_and_never_both(result):
 
 
 def test_a_heading_counts_the_rows_under_it_and_every_flag_offered_is_defined(result):
-    page, view = Page(result), ReportView(result, read_evidence(result.folder), "", SCREEN)
-    for group in view.row_groups:
-        assert f"{group.title} {count(len(group.shown), 'row')} here" in page.text
-    offered = re.findall(
-        r'<option value="(\w+)">', page.source.partition('aria-label="Flag"')[2].partition("</select>")[0]
-    )
-    assert offered and set(offered) <= words.FLAG_MEANINGS.keys()
+    page, listed = Page(result), ReportView(result, read_evidence(result.folder), SCREEN).listed
+    for title, rows in listed.groups.items():
+        assert f"{title} {count(len(rows), 'row')} listed here" in page.text
+    offered = {key.removeprefix("flag:") for key in listed.filters()["flag"][1]}
+    assert offered == {each.name for each in result.flags if each.rows} and offered <= words.FLAG_MEANINGS.keys()
 
 
 def test_the_sheet_is_not_filled_up_to_its_budget(audit):
@@ -95,14 +128,14 @@ def test_a_slice_wholly_under_the_target_says_why_that_is_no_finding(audit):
     text = Page(result).text
     assert (
         group.status,
-        "under the target, but" in text,
+        "Low, but no finding" in text,
         "between these groups" in text or "These groups differ" in text,
     ) == ("undecided", True, True)
 
 
 def test_the_blind_spot_is_the_lowest_figure_of_the_class_table(result):
     lowest = min(each.unnoticed_coverage for each in result.classes if each.unnoticed_coverage)
-    assert f"could fall to {percent(lowest, 0)} coverage unnoticed" in result.blind_spot
+    assert f"drop off the shortlist for {percent(1 - lowest, 0)} of its rows" in result.blind_spot
     assert result.blind_spot in result.limits
 
 
@@ -110,14 +143,10 @@ def test_page_one_has_none_of_the_words_that_readers_stumble_on(tmp_path):
     rows = logged(["3", "19", "7"], 200, 3, swapped=2).drop("text")
     options = {"logits_column": "logits", "classes": ["3", "19", "7"], "out": tmp_path, "no_pdf": True}
     result = auditor.audit(rows, calibration=logged(["3", "19", "7"], 200, 2).drop("text"), **options)
-    page_one = (
-        Page(result)
-        .text.partition("1 Coverage by class A good")[0]
-        .rpartition("Sign-off")[2]
-        .rpartition("Classifier audit")[2]
-    )
+    page_one = Page(result).text.partition("Sign-off")[0].rpartition("Classifier audit")[2]
     assert "class 3 and class 19" in page_one
     assert not re.search(r"on a scale|not an estimate|\btexts?\b|does not pass|not stated| --\w", page_one)
+    assert not re.search(r"promised|blind|fair labels|sets hold|entmax|Credibility|conformal|p-value", page_one)
 
 
 def test_names_that_share_a_long_start_keep_the_part_that_differs():

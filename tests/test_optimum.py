@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from tiny_models import FAMILIES, TEXTS, in_torch, tiny_checkpoint
 
+from auditor.commands.export import export
 from auditor.errors import InputError
-from auditor.inputs.model import open_model
+from auditor.models.opening import open_model
 from auditor.records.model import Probe
 from auditor.settings import Settings
-from auditor.workflow.export import export
 
 pytestmark = pytest.mark.optimum
 MEAN = Probe("last", "mean")

@@ -10,9 +10,9 @@ import torch
 from tiny_models import WORDS, trained_checkpoint
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from auditor.encoder.model import OnnxEncoder
 from auditor.errors import InputError
-from auditor.inputs.model import open_model
+from auditor.models.encoder.model import OnnxEncoder
+from auditor.models.opening import open_model
 from auditor.records.model import Probe
 from auditor.records.rows import Rows
 from auditor.settings import Settings

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from auditor.conformal import rank
 from auditor.records.rows import Encoded
 from auditor.scores.clusters import cluster_plan
+from auditor.scores.conformal import rank
 from auditor.scores.predictors import GAMMAS, calibrate, calibrate_predictors
 from auditor.scores.scorer import fit_scorer
 from auditor.settings import CALIBRATIONS, SCORES, Method

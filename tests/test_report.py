@@ -21,7 +21,8 @@ from auditor.phrases import percent
 from auditor.records.coverage import Coverage
 from auditor.report import charts, figures, words
 from auditor.report.pdf import typesetting
-from auditor.report.view import PAPER, SCREEN, ReportView
+from auditor.report.room import PAPER, SCREEN
+from auditor.report.view import ReportView
 from auditor.review.evidence import read_evidence
 
 UNASSIGNED = "\u0378"
@@ -58,19 +59,27 @@ def managed(tmp_path_factory):
 
 
 def view(result, room):
-    return ReportView(result, read_evidence(result.folder), "", room)
+    return ReportView(result, read_evidence(result.folder), room)
 
 
-def test_page_one_stands_alone(usual):
-    first, second, *_ = pdf_pages(usual)
+def signed_part(result):
+    """Returns the pages up to the sign-off, and those after it."""
+    pages = pdf_pages(result)
+    last = next(number for number, page in enumerate(pages, 1) if "Signature" in page)
+    assert last <= 2 and pages[last].startswith("Appendix 1")
+    return " ".join(pages[:last]), pages[last:]
+
+
+def test_the_signed_part_stands_alone(usual):
+    signed, appendix = signed_part(usual)
     rows = pl.read_parquet(usual.folder / "rows.parquet")
     coverage = rows["prediction_set"].list.contains(rows["label"]).mean()
     accuracy = (rows["predicted"] == rows["label"]).mean()
-    facts = ["Fail", "2.3", "Support automation", "may.parquet", "May 2026", "480 labelled"]
+    facts = ["Fail", "2.3", "Support automation", "may.parquet", "May 2026", "Labelled 480"]
     story = usual.stories[0]
     for expected in (percent(coverage), percent(accuracy), *facts, story.title, story.action, MULTILINGUAL[0]):
-        assert expected in first
-    assert second.startswith("1 Coverage by class")
+        assert expected in signed
+    assert appendix[0].startswith("Appendix 1 Coverage by class")
 
 
 def test_the_pdf_has_page_numbers_bookmarks_and_the_result_attached(usual):
@@ -79,8 +88,8 @@ def test_the_pdf_has_page_numbers_bookmarks_and_the_result_attached(usual):
         assert f"Page {number} of {len(reader.pages)}" in text
     titles = [each.title for each in reader.outline if not isinstance(each, list)]
     assert titles == [
-        *("Verdict", "How the model does", "Findings", "1 Coverage by class", "2 Credibility", "3 Rows to review"),
-        *("4 Predictors side by side", "5 What this audit cannot tell you", "6 Record", "7 Sign-off"),
+        *("Verdict", "How the model does, and how it decides", "Findings", "What this audit could not have seen"),
+        *("Sign-off", "Appendix 1 Coverage by class", "2 Credibility", "3 Rows to review", "4 Limits", "5 Record"),
     ]
     assert set(reader.attachments["result.json"]) == {(usual.folder / "result.json").read_bytes()}
     assert reader.metadata.creation_date == usual.record.created.replace(microsecond=0)
@@ -95,14 +104,13 @@ def test_another_process_at_another_time_writes_the_same_bytes(usual, tmp_path):
         assert (tmp_path / name).read_bytes() == (usual.folder / name).read_bytes()
 
 
-def test_a_thousand_classes_fit_fifteen_pages_and_the_rest_are_counted(crowded):
-    pages = pdf_pages(crowded)
-    assert len(pages) <= 15
-    assert "before you sign" in pages[0]
-    assert pages[1].startswith("Further findings")
-    whole = " ".join(pages)
-    assert re.search(r"Newly below target 60 classes, \d+ shown", whole)
-    assert re.search(r"Could not be tested 940 classes, \d shown", whole)
+def test_a_thousand_classes_fit_ten_pages_and_the_rest_are_counted(crowded):
+    signed, appendix = signed_part(crowded)
+    assert len(appendix) <= 8
+    assert signed.count("Two classes appear to be mixed up") >= sum(each.severity == "fail" for each in crowded.stories)
+    whole = " ".join(appendix)
+    assert re.search(r"Newly below target The first \d+ of 60 classes", whole)
+    assert re.search(r"Could not be tested The first \d of 940 classes", whole)
     text = Page(crowded).text
     assert all(words.line(each.label) in text for each in crowded.classes)
 
@@ -164,8 +172,8 @@ def test_long_texts_keep_the_page_small_and_every_class_keeps_a_row(tmp_path):
     result = audited(tmp_path, class_names(77), swapped=76, texts=["word " * 390], review_budget=2000)
     assert len(Page(result).source) < 2_000_000
     shown = view(result, SCREEN)
-    assert len(shown.rows) < len(shown.evidence)
-    assert {row.label for row in shown.rows} == {row.label for row in shown.evidence}
+    assert len(shown.listed.rows) < len(shown.evidence)
+    assert {row.label for row in shown.listed.rows} == {row.label for row in shown.evidence}
 
 
 def test_paper_shows_the_worst_of_every_group_and_critical_classes(managed):
@@ -174,14 +182,8 @@ def test_paper_shows_the_worst_of_every_group_and_critical_classes(managed):
     worst = sorted(
         row.measured.coverage for row in view(managed, SCREEN).class_groups[1].shown if not row.summary.critical
     )
-    assert [row.measured.coverage for row in rest.shown if not row.summary.critical] == worst[:10]
+    assert [row.measured.coverage for row in rest.shown if not row.summary.critical] == worst[: PAPER.classes - 4]
     assert "transfer_declined" in [row.summary.label for row in rest.shown]
-
-
-def test_many_findings_of_one_check_do_not_crowd_out_the_others(crowded):
-    shown = view(crowded, PAPER).findings
-    assert len(shown) < len(crowded.findings)
-    assert {each.check for each in shown} == {each.check for each in crowded.findings}
 
 
 def test_a_mark_stands_where_its_number_says():

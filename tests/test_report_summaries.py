@@ -4,16 +4,16 @@ import re
 
 import polars as pl
 import pytest
-from audits import HOSTILE, WAIVER, audited, class_names
+from audits import HOSTILE, WAIVER, Page, audited, class_names
 from junitparser import Error, Failure, JUnitXml, Skipped
 from markdown_it import MarkdownIt
 from worlds import LOGGED, clean
 
 import auditor
+from auditor.commands.explain import explain
 from auditor.phrases import percent
-from auditor.report import terminal, words
+from auditor.report import rule_words, signed, terminal, words
 from auditor.report.markdown import write_markdown
-from auditor.workflow.explain import explain
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +42,7 @@ def named(found, kind):
 
 def test_junit_has_a_case_for_each_check_and_class(usual):
     found = cases(usual)
-    assert len(found) == 1 + len(usual.checks) + 4 * 8  # four checks ran class by class
+    assert len(found) == 1 + len(usual.checks) + 5 * 8  # five checks ran class by class
     failures = named(found, Failure)
     assert {("audit", "verdict"), ("coverage_dropped", "card_arrival")} <= failures
     assert {name for _, name in failures} == {"verdict", "all rows", "card_arrival", "card_delivery_estimate"}
@@ -72,9 +72,8 @@ def test_junit_holds_any_class_name(hostile):
 def test_markdown_tells_page_one(usual):
     text, first = (usual.folder / "summary.md").read_text(encoding="utf-8"), usual.predictors[0]
     assert text.startswith("## confide-audit: Fail\n")
-    assert f"| Coverage | {percent(first.coverage)} | promised 90%; 95% interval {percent(first.low)} to" in text
+    assert f"It held the right one for {percent(first.coverage)} of rows. This coverage has a target of 90%." in text
     assert f"### Fail, continuing: {usual.stories[0].title}" in text
-    assert f"| Unfamiliar | {usual.flags[0].rows} | {usual.flags[0].expected:.0f} |" in text
 
 
 @pytest.mark.parametrize(
@@ -85,17 +84,21 @@ def test_markdown_shows_users_text_as_it_is(usual, tmp_path, text):
     source = (tmp_path / "summary.md").read_text(encoding="utf-8")
     opening, content = MarkdownIt().enable(["table", "strikethrough"]).parse(source)[3:5]
     assert opening.type == "paragraph_open"
-    assert [(each.type, each.content) for each in content.children] == [("text", words.line(text))]
+    assert [(each.type, each.content) for each in content.children] == [
+        ("text", f"{words.line(text)} {signed.use(usual)}")
+    ]
 
 
 def test_the_terminal_summary_is_short_and_plain(usual, hostile):
     text = terminal.summary(usual)
     assert text.startswith("FAIL: ")
-    assert re.search(rf"^Coverage +{percent(usual.predictors[0].coverage)} \(promised 90%; 95% interval", text, re.M)
+    assert re.search(
+        rf"^Accuracy +{percent(usual.accuracy)} \({percent(usual.baseline_accuracy)} at approval", text, re.M
+    )
     crowded = terminal.summary(hostile)
     assert all(line.isprintable() for line in crowded.split("\n"))
-    assert crowded.count("\n") < 80
-    assert crowded.endswith(f"The report has {len(hostile.stories) - terminal.STORIES_SHOWN} more findings.")
+    assert crowded.count("\n") < 100
+    assert len(re.findall(r"^\[(fail|warning|note)", crowded, re.M)) == len(hostile.stories) > terminal.STORIES_SHOWN
 
 
 def test_an_explanation_has_both_sides_and_always_the_given_label(hostile):
@@ -119,3 +122,15 @@ def test_junit_passes_no_class_test_that_never_ran(audit, tmp_path):
     baseline = auditor.calibrate(clean(1500, 2), predictors="knn/clustered", out=tmp_path / "b", **LOGGED)
     skipped = named(cases(audit(clean(600, 3), baseline=baseline)), Skipped)
     assert (("coverage_dropped", "cards") in skipped, ("class_underserved", "cards") in skipped) == (True, False)
+
+
+def test_the_page_the_terminal_and_the_markdown_tell_one_story_in_one_order(tmp_path):
+    result = audited(tmp_path, class_names(8), swapped=4, require=["accuracy>=0.9", "recall[card_arrival]>=0.7"])
+    markdown = (tmp_path / "audit" / "summary.md").read_text(encoding="utf-8").replace("\\", "")
+    told = [result.summary, *map(rule_words.in_words, result.requirements), signed.how_it_decides(result)]
+    told += [*(story.seen for story in result.stories), result.blind_spot]
+    for text in (Page(result).text, terminal.summary(result), markdown):
+        rest = " ".join(text.split())
+        for sentence in told:
+            _, found, rest = rest.partition(" ".join(sentence.split()))
+            assert found, sentence

@@ -1,11 +1,14 @@
 """The page in Chromium, and the PDF in veraPDF."""
 
+import re
 import shutil
 import subprocess
 
 import polars as pl
 import pytest
-from audits import HOSTILE, MULTILINGUAL, TEXTS, audited, class_names
+from audits import HOSTILE, MULTILINGUAL, TEXTS, WAIVER, audited, class_names
+
+import auditor
 
 pytestmark = pytest.mark.tools
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -46,14 +49,79 @@ def column(page, table, place):
     return [text.splitlines()[0] for text in cells.all_inner_texts()]
 
 
+def stated_rows(text):
+    """Returns how many rows a link or a filter says that it lists, and of how many."""
+    listed, total = re.search(r"(?:first ([\d,]+) of|all|the) ([\d,]+) rows?", text).groups()
+    return tuple(int(each.replace(",", "")) for each in (listed or total, total))
+
+
+def on_days(rows):
+    return rows.with_columns(day=pl.date(2026, 5, pl.int_range(pl.len()) % 9 + 1))
+
+
+def served_late(rows):
+    return rows.with_columns(served=pl.col("label").shift(9, fill_value="fallback"))
+
+
+KINDS_OF_AUDIT = {
+    "plain": {"weeks": 2, "slice_column": "channel", "require": "recall[*]>=70% by channel"},
+    "weighted": {"change": lambda rows: rows.with_columns(w=pl.int_range(pl.len()) % 5 + 1.0), "weight_column": "w"},
+    "logged": {"change": served_late, "prediction_column": "served"},
+    "waived": {"waivers": [WAIVER | {"check": "label_swap", "class": "*"}]},
+    "dated": {"change": on_days, "slice_column": "day"},
+    "redacted": {"redact": True, "slice_column": "channel"},
+    "right to left": {"texts": MULTILINGUAL[1:2]},
+}
+WALK = """() => {
+  const table = document.getElementById("row-table"), form = document.querySelector("[data-table=row-table]");
+  const shown = (within) => within.querySelectorAll("tbody tr:not(.group, [hidden])").length;
+  const seen = (said) => ({
+    said, shown: shown(table), output: form.querySelector("output").value,
+    headings: [...table.querySelectorAll("tbody:not([hidden]) [data-count]")]
+      .map((each) => [parseInt(each.textContent.replace(",", "")), shown(each.closest("tbody"))]),
+  });
+  const links = [...document.querySelectorAll("a[data-selection]")]
+    .map((link) => (link.click(), seen(link.textContent)));
+  const options = [...form.querySelectorAll("option[data-rows]")].map((option) => {
+    form.reset();
+    option.selected = true;
+    form.dispatchEvent(new Event("input"));
+    return { ...seen(option.dataset.rows), filter: option.parentElement.name, name: option.textContent };
+  });
+  return { links, options };
+}"""
+
+
+@pytest.mark.parametrize("kind", KINDS_OF_AUDIT)
+def test_every_link_filter_and_heading_gives_the_rows_that_it_states(browser, tmp_path, kind):
+    result = audited(tmp_path, class_names(8), swapped=4, **KINDS_OF_AUDIT[kind])
+    rows, page = pl.read_parquet(result.folder / "rows.parquet"), browser.new_page()
+    page.goto(address(result))
+    walked = page.evaluate(WALK)
+    for each in walked["links"] + walked["options"]:
+        assert stated_rows(each["output"])[0] == each["shown"] > 0
+        assert each["said"] in class_names(8) or stated_rows(each["said"]) == stated_rows(each["output"])
+        assert all(stated == shown for stated, shown in each["headings"])
+    queries = {
+        "label": lambda name: pl.col("label") == name,
+        "flag": lambda name: pl.col("flags").list.contains(name.lower().replace(" ", "_")),
+        "slice": lambda name: pl.col(f"slice:{name.partition('=')[0]}").cast(pl.String) == name.partition("=")[2],
+    }
+    counted = [each for each in walked["options"] if each["filter"] in queries]
+    for each in counted:
+        assert stated_rows(each["output"])[1] == rows.filter(queries[each["filter"]](each["name"])).height
+    assert len(walked["links"]) > 8 and {each["filter"] for each in counted} >= {"label", "flag"}
+    assert ("slice" in {each["filter"] for each in counted}) == ("slice_column" in KINDS_OF_AUDIT[kind])
+
+
 def test_rows_can_be_searched_and_filtered(page, rows):
     soup = rows.filter(pl.col("text").str.contains(TEXTS[3]))  # it is a neighbour of many more
     page.get_by_label("Search texts").fill("LENTIL soup")
     assert sorted(column(page, "row-table", 2)) == sorted(soup["text"])
-    page.get_by_label("Flag").select_option("suspect_label")
+    page.get_by_label("Flag").select_option(label="Suspect label")
     suspect = soup.filter(pl.col("flags").list.contains("suspect_label"))
     assert sorted(column(page, "row-table", 2)) == sorted(suspect["text"]) != []
-    assert page.locator("[data-table=row-table] output").inner_text() == f"{suspect.height} of {rows.height}"
+    assert page.locator("[data-table=row-table] output").inner_text() == f"{suspect.height} of the {rows.height} listed"
     assert page.locator("#row-table .group:visible").count() == suspect["group"].n_unique()
 
 
@@ -68,7 +136,7 @@ def test_classes_can_be_searched_and_filtered(page):
 def test_a_head_sorts_up_then_down_then_restores(page, rows):
     before = column(page, "row-table", 5)
     for expected in (sorted(before), sorted(before, reverse=True), before):
-        page.get_by_role("button", name="Credibility").click()
+        page.get_by_role("button", name="Fits some class").click()
         assert column(page, "row-table", 5) == expected
     page.get_by_role("button", name="No.").click()
     assert column(page, "row-table", 1) == [*map(str, range(1, 43)), *"–" * (rows.height - 42)]
@@ -82,7 +150,7 @@ def test_a_class_and_a_story_lead_to_their_rows(page, result, rows):
     assert column(page, "row-table", 3) == rows.filter(label="card_declined")["label"].to_list()
     assert 0 <= page.locator("#row-table").bounding_box()["y"] < 300
     page.locator(".story", has_text=result.stories[0].title).get_by_role("link").click()
-    assert column(page, "row-table", 2) == rows.filter(group=result.stories[0].title)["text"].to_list()
+    assert column(page, "row-table", 2) == rows.filter(pl.col("selections").list.contains("story:0"))["text"].to_list()
 
 
 def test_without_scripts_everything_is_there_and_no_control_is_dead(browser, result, rows):
@@ -94,7 +162,7 @@ def test_without_scripts_everything_is_there_and_no_control_is_dead(browser, res
     page.locator("summary").first.click()
     assert page.locator(".sides:visible q").count() == 6
     page.get_by_role("link", name="card_declined", exact=True).click()
-    assert "card_declined" in page.locator("tr:target td:nth-child(3)").inner_text()
+    assert page.url.endswith("#rows")
 
 
 @pytest.mark.parametrize("width", [390, 1280])
@@ -130,12 +198,12 @@ def test_the_first_screen_holds_the_verdict_why_and_what_to_do(browser, tmp_path
 def test_a_link_to_rows_moves_the_focus_and_back_undoes_it(page, rows):
     page.get_by_label("Search texts").fill("lentil")
     searched = column(page, "row-table", 2)
-    link = page.locator(".story a[data-filter]").first
+    link = page.locator(".story a[data-selection]").first
     link.scroll_into_view_if_needed()
     top = page.evaluate("scrollY")
     link.press("Enter")
     assert page.evaluate("document.activeElement.contains(document.getElementById('row-table'))")
-    assert f"See {len(column(page, 'row-table', 2))} of the rows" == link.inner_text()
+    assert stated_rows(link.inner_text())[0] == len(column(page, "row-table", 2))
     page.go_back()
     page.wait_for_function("top => Math.abs(scrollY - top) < 5", arg=top)
     assert (page.get_by_label("Search texts").input_value(), page.get_by_label("Finding").input_value()) == (
@@ -147,10 +215,10 @@ def test_a_link_to_rows_moves_the_focus_and_back_undoes_it(page, rows):
 
 
 def test_after_leaving_and_coming_back_the_filters_shown_are_those_applied(page, rows):
-    page.get_by_label("Flag").select_option("suspect_label")
+    chosen = page.get_by_label("Flag").select_option(label="Suspect label")
     page.goto("about:blank")
     page.go_back()
-    assert page.get_by_label("Flag").input_value() == "suspect_label"
+    assert page.get_by_label("Flag").input_value() == chosen[0]
     assert len(column(page, "row-table", 1)) == rows["flags"].list.contains("suspect_label").sum()
 
 
@@ -159,7 +227,7 @@ def test_search_skips_boilerplate_says_when_nothing_matches_and_clears(page, row
     page.get_by_label("Search texts").fill(rows["id"][0])
     assert rows["text"][0] in column(page, "row-table", 2)
     page.get_by_label("Search texts").fill("model")
-    assert form.locator("output").inner_text() == "Nothing matches"
+    assert form.locator("output").inner_text() == "Nothing listed matches"
     form.get_by_role("button", name="Clear").click()
     assert len(column(page, "row-table", 1)) == rows.height
 
@@ -172,14 +240,13 @@ def test_printing_shows_every_row_and_says_what_it_leaves_out(page, rows):
     assert page.get_by_text("Every row is printed").is_visible()
 
 
-def test_on_a_phone_rows_and_charts_are_readable_without_scrolling_sideways(browser, result):
+def test_on_a_phone_rows_and_charts_are_readable_without_scrolling_sideways(browser, tmp_path):
+    result = audited(tmp_path, class_names(8), **KINDS_OF_AUDIT["plain"])
     page = browser.new_page(viewport={"width": 390, "height": 720})
     page.goto(address(result))
     page.locator("summary").first.click()
-    for table in ("#row-table", "#class-table"):
-        assert page.locator(table).evaluate(
-            "table => table.parentElement.scrollWidth <= table.parentElement.clientWidth"
-        )
+    too_wide = "all => all.filter(table => table.scrollWidth > 390).map(table => table.innerText)"
+    assert page.locator("#row-table, #class-table, #history table").evaluate_all(too_wide) == []
     assert (
         min(page.locator("figure svg text:visible").evaluate_all("all => all.map(text => 9 * text.getScreenCTM().a)"))
         >= 9
@@ -190,5 +257,7 @@ def test_on_a_phone_rows_and_charts_are_readable_without_scrolling_sideways(brow
 def test_verapdf_accepts_the_pdf_whatever_the_script(tmp_path):
     texts = [*MULTILINGUAL, "no font has \u0378 or \U000e0fff", "👨‍👩‍👧 1️⃣ 🇩🇪 e\u0301\u20dd", *HOSTILE]
     result = audited(tmp_path, class_names(20, texts), swapped=14, texts=texts, weeks=2, no_pdf=False)
-    command = ["verapdf", "--flavour", "3b", "--format", "text", "--verbose", result.folder / "report.pdf"]
-    assert subprocess.run(command, capture_output=True, text=True).stdout.startswith("PASS")
+    statement = auditor.pool(result, out=tmp_path / "statement", require="recall[*]>=50%")
+    for folder in (result.folder, statement.folder):
+        command = ["verapdf", "--flavour", "3b", "--format", "text", "--verbose", folder / "report.pdf"]
+        assert subprocess.run(command, capture_output=True, text=True).stdout.startswith("PASS")

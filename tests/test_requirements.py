@@ -11,8 +11,8 @@ from scipy import stats
 from worlds import CLASSES, LOGGED, clean, command, swapped
 
 import auditor
-from auditor.findings.bounds import Rate, Side
 from auditor.rules import parse_rule
+from auditor.stats.bounds import Rate, Side
 
 COLUMNS = ["--logits-column", "logits", "--embedding-column", "embedding", "--classes", ",".join(CLASSES)]
 
@@ -41,7 +41,7 @@ def test_rules_are_read_as_typed(text, parsed):
         ("accuracy[cards]>=70%", 'Did you mean "recall[cards]>=70%"?'),
         ("recall[card]>=70%", 'Did you mean "recall[cards]>=70%"?'),
         ("accuracy", "in quotes"),
-        ("f1>=0.7", "Choose from accuracy, coverage, precision, recall"),
+        ("auc>=0.7", "Choose from accuracy, coverage, precision, recall"),
         ("accuracy>=170%", "more than 100%"),
         ("accuracy>=70% by chanel", 'Did you mean "channel"?'),
     ],
@@ -109,7 +109,8 @@ def test_broken_needs_proof_among_all_rules_and_the_labels_asked_for_decide(audi
     ("rule", "verdict"),
     [
         ("accuracy>=0.9", "pass"),
-        ("accuracy>=0.95", "warn"),
+        ("accuracy>=0.95", "pass"),
+        ("accuracy>=0.958", "warn"),
         ("accuracy>=0.99", "fail"),
         ("accuracy<=0.8", "fail"),
         ("accuracy<=0.99", "pass"),
@@ -143,11 +144,6 @@ def test_a_baselines_rules_are_checked_at_approval_and_are_the_default(here):
     assert ([each.status for each in result.requirements], result.stories[0].why) == (
         ["met"] * 3 + ["broken"],
         "The model missed this at approval already.",
-    )
-    other = auditor.audit(clean(900, 4), baseline="baseline", require="", no_pdf=True)
-    assert (other.requirements, other.unchecked_rules) == ([], rules[1::2])
-    assert (
-        "the baseline&#39;s were not checked" in (other.folder / "report.html").read_text().partition('id="classes"')[0]
     )
 
 

@@ -9,26 +9,23 @@ import pytest
 from polars.testing import assert_frame_equal
 from worlds import command, swapped
 
-from auditor.auditing import checkpoint
+from auditor.data import survey
 from auditor.errors import InputError
-from auditor.inputs import survey
 from auditor.records.result import Result
+from auditor.scoring import checkpoint
 from auditor.store import staged
 
-SMALL_SHARDS = (
-    "from auditor.auditing import checkpoint; from auditor.inputs import survey\n"
-    "survey.SHARD_CELLS = 1 << 11; checkpoint.SAVE_EVERY_SECONDS = 0"
-)
+SMALL_SHARDS = "from auditor.scoring import checkpoint; from auditor.data import survey; survey.SHARD_CELLS = 1 << 11"
 SIGNALLED = f"""
 import os, sys, time
 {SMALL_SHARDS}
-add, number = checkpoint.Checkpoint.add, int(sys.argv.pop())
+add, number = checkpoint.FinishedParts.add, int(sys.argv.pop())
 def signalled(self, shard):
     add(self, shard)
     if self.done == 2:
         os.kill(os.getpid(), number)
         time.sleep(0.2)
-checkpoint.Checkpoint.add = signalled
+checkpoint.FinishedParts.add = signalled
 from auditor.cli import main
 main()
 """
@@ -37,7 +34,6 @@ main()
 @pytest.fixture
 def arguments(here, baseline, monkeypatch):
     monkeypatch.setattr(survey, "SHARD_CELLS", 1 << 11)
-    monkeypatch.setattr(checkpoint, "SAVE_EVERY_SECONDS", 0)
     swapped(1500, 3).write_parquet("data.parquet")
     return ["run", "data.parquet", "--baseline", str(baseline), "--no-pdf", "--slice-column", "channel", "--out"]
 
@@ -53,7 +49,7 @@ def same_audits(one, other):
 
 
 def interrupt(arguments, monkeypatch):
-    add = checkpoint.Checkpoint.add
+    add = checkpoint.FinishedParts.add
 
     def failing(self, shard):
         if self.done == 2:
@@ -61,7 +57,7 @@ def interrupt(arguments, monkeypatch):
         add(self, shard)
 
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoint.Checkpoint, "add", failing)
+        patch.setattr(checkpoint.FinishedParts, "add", failing)
         assert command(*arguments, "audit").status == 2
 
 
@@ -85,7 +81,7 @@ def test_old_shards_are_never_mixed_in(arguments, here, monkeypatch, change):
     if change == "data":
         swapped(1500, 4).write_parquet("data.parquet")
     if change == "damage":
-        next(here.glob("audit/.partial/shards-*/1.parquet")).write_bytes(b"PAR1")
+        next(here.glob("audit/.partial/shards-*/0.parquet")).write_bytes(b"PAR1")
     assert "Resuming" not in command(*arguments, "audit", *options).err
     command(*arguments, "whole", *options)
     assert same_audits("audit", "whole")
@@ -114,13 +110,13 @@ def test_a_failed_swap_puts_the_earlier_files_back(tmp_path, monkeypatch):
     monkeypatch.setattr(Path, "rename", rename)
     with pytest.raises(KeyboardInterrupt):
         write("new")
-    assert [path.read_text() for path in tmp_path.glob("[!.]*")] == ["old"] * 3
+    assert [path.read_text() for path in tmp_path.rglob("[!.]*") if path.is_file()] == ["old"] * 3
 
 
 def test_a_refusal_keeps_the_finished_shards(arguments, monkeypatch):
     interrupt(arguments, monkeypatch)
     assert command(*arguments, "audit", "--critical-classes", "nobody").status == 2
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoint.Checkpoint, "add", Mock(side_effect=InputError("S3 timed out")))
+        patch.setattr(checkpoint.FinishedParts, "add", Mock(side_effect=InputError("S3 timed out")))
         assert command(*arguments, "audit", "--review-budget", "7").status == 2
     assert "Resuming after" in command(*arguments, "audit").err

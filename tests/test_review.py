@@ -181,7 +181,7 @@ def test_accepting_the_suggestions_gives_no_pass_and_keeps_the_fail_on_page_one(
     again = audit("may-corrected.parquet", out="again")
     amendment, changed = again.amendment, suggested.count()
     assert (again.verdict, amendment.verdict, amendment.changed, amendment.to_suggestion) == (
-        "warn",
+        "inconclusive",
         "fail",
         changed,
         changed,

@@ -15,7 +15,7 @@ import pytest
 from pyarrow import fs
 from worlds import read_whole
 
-from auditor.dataset.table import open_dataset
+from auditor.data.files.dataset import open_dataset
 from auditor.errors import InputError
 from auditor.settings import Columns
 
@@ -128,7 +128,7 @@ def test_an_object_that_is_replaced_or_cut_short_is_named_unless_it_was_read_alr
     put(s3, "parts/a.parquet", content)
     put(s3, "parts/b.parquet", content)
     held = open_dataset("s3://audits/parts/", LOGGED)
-    monkeypatch.setattr("auditor.dataset.parts.SMALL_FILE", 0)
+    monkeypatch.setattr("auditor.data.files.parts.SMALL_FILE", 0)
     data = open_dataset("s3://audits/parts/", LOGGED)
     sha256 = data.source.sha256
     put(s3, "parts/b.parquet", content[:-100])

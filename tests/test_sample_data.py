@@ -6,8 +6,8 @@ from importlib.resources import files
 import polars as pl
 from worlds import read_whole
 
-from auditor.dataset.labels import classes_from_labels
-from auditor.dataset.table import open_dataset
+from auditor.data.files.dataset import open_dataset
+from auditor.data.labels.matching import classes_from_labels
 from auditor.settings import Columns
 
 FOLDER = files("auditor.sample_data")

@@ -74,7 +74,7 @@ def test_a_filled_sheet_of_each_format_gives_the_weighted_figures_and_verifies(s
     sample(name, "--require", RULE)
     if name.endswith("xlsx"):
         book = openpyxl.load_workbook(name)
-        assert book["Labels"].data_validations.dataValidation[0].formula1 == "Classes!$A$2:$A$7"
+        assert book["Labels"].data_validations.dataValidation[0].formula1 == "Classes!$A$2:$A$8"
         for row in book["Labels"].iter_rows(min_row=2):
             row[2].value = labels[row[0].value].upper()
         book.save(name)
@@ -145,7 +145,7 @@ def test_blanks_are_counted_and_skipping_the_hard_rows_is_caught(sample, audit):
             lambda sheet: sheet.with_columns(pl.col("sample").str.replace("-[0-9a-f]{4}", "-0000")),
             "sample of other rows",
         ),
-        (lambda sheet: sheet.with_columns(pl.col("sample").str.replace("s1", "s7")), "has format 7"),
+        (lambda sheet: sheet.with_columns(pl.col("sample").str.replace("s2", "s7")), "has format 7"),
         (lambda sheet: sheet.drop("weight"), 'without its column "weight"'),
         (lambda sheet: sheet.with_columns(weight=0), 'has the weight "0"'),
         (lambda sheet: sheet.rename({"id": "ticket"}), "is the id column"),
@@ -187,8 +187,7 @@ def test_a_declared_design_gives_the_whole_files_figures(audit, here, design, mo
     assert (result.verdict, rule.low < RIGHT.mean() < rule.high) == ("pass", True)
     assert (first.coverage, first.covered / first.rows < 0.8) == (pytest.approx(0.9, abs=0.03), True)
     assert (
-        f"{result.counts.labelled:,} labelled, worth {result.counts.fair_labels:,.0f} fair labels"
-        in (result.folder / "report.html").read_text()
+        f"as telling as {result.counts.fair_labels:,.0f} drawn at random" in (result.folder / "report.html").read_text()
     )
 
 
@@ -269,10 +268,12 @@ def test_ids_that_find_other_rows_are_refused_and_the_printed_command_works(samp
     rows.write_parquet("data.parquet")
     told = sample("sheet.parquet", "--id-column", "ticket", "--label-column", "")
     labels = TRUTH.select("text", "label")
-    pl.read_parquet("sheet.parquet").drop("label").join(labels, on="text").head(250).write_parquet("sheet.parquet")
+    pl.read_parquet("sheet.parquet").drop("label").join(labels, on="text", maintain_order="left").head(
+        250
+    ).write_parquet("sheet.parquet")
     _, *printed = shlex.split(told.out.rpartition("Then: ")[2])
     done = command(*printed, "--no-pdf")
-    assert (done.status, "50 rows got no label" in done.out) == (0, True)
+    assert (done.status, "came back without a label" in done.out) == (0, False)
     by_number = command(*(word for word in printed if word not in ("--id-column", "ticket")))
     assert (by_number.status, "find other rows" in by_number.err) == (2, True)
 

@@ -151,3 +151,12 @@ def test_the_cronjob_keeps_its_folders_and_retries_only_a_killed_run():
 def test_the_workflow_passes_actionlint():
     lint = subprocess.run(["actionlint", "-"], input=block("GitHub Actions"), capture_output=True, text=True)
     assert lint.returncode == 0, lint.stdout + lint.stderr
+
+
+@gnu_date
+def test_a_run_that_never_happened_is_noticed(tmp_path):
+    watch = ["sh", "-c", block("A run that never happened").replace("/srv", str(tmp_path))]
+    assert subprocess.run(watch, capture_output=True).returncode == 1
+    (folder := tmp_path / "audit" / "audits" / last_week()).mkdir(parents=True)
+    (folder / "result.json").write_text("{}")
+    assert subprocess.run(watch).returncode == 0

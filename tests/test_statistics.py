@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from auditor.auditing.tally import Ranker
-from auditor.findings import statistics
-from auditor.findings.planning import rows_to_catch
-from auditor.findings.sustained import FALLS, evidence
+from auditor.checks.sustained import FALLS, evidence
+from auditor.stats import significance
+from auditor.stats.counting import Ranker
+from auditor.wording.planning import rows_to_catch
 
 
 @pytest.mark.parametrize(
@@ -13,33 +13,33 @@ from auditor.findings.sustained import FALLS, evidence
 )
 def test_coverage_tail_is_the_beta_binomial(covered, m, n, r):
     expected = stats.betabinom.cdf(covered, m, r, n + 1 - r)
-    assert statistics.coverage_tail(covered, m, n, r) == pytest.approx(expected, rel=1e-8)
+    assert significance.coverage_tail(covered, m, n, r) == pytest.approx(expected, rel=1e-8)
 
 
 def test_coverage_tail_of_ten_million_rows_is_that_of_the_threshold_alone():
-    assert statistics.coverage_tail(8_800_000, 10**7, 999, 900) == pytest.approx(
+    assert significance.coverage_tail(8_800_000, 10**7, 999, 900) == pytest.approx(
         stats.beta.cdf(0.88, 900, 100), rel=0.01
     )
 
 
 def test_binomial_tail_and_interval():
     peer = stats.binomtest(30, 40, 0.88, alternative="less")
-    assert statistics.binomial_tail(30, 40, 0.88) == pytest.approx(peer.pvalue)
-    assert statistics.lower_bound(30, 40, 0.025) == pytest.approx(stats.binomtest(30, 40).proportion_ci().low)
+    assert significance.binomial_tail(30, 40, 0.88) == pytest.approx(peer.pvalue)
+    assert significance.lower_bound(30, 40, 0.025) == pytest.approx(stats.binomtest(30, 40).proportion_ci().low)
 
 
 def test_one_stratum_is_fishers_test():
     expected = stats.fisher_exact([[12, 28], [5, 55]], alternative="greater").pvalue
-    assert statistics.excess_tail(*np.array([12, 40, 5, 60])) == pytest.approx(expected)
+    assert significance.excess_tail(*np.array([12, 40, 5, 60])) == pytest.approx(expected)
 
 
 def test_strata_match_a_permutation_test_and_the_normal_approximation_meets_the_exact(monkeypatch):
     a, m, b, n = np.array([[90, 40, 0], [400, 300, 50], [70, 45, 0], [400, 350, 0]])
     shuffled = np.random.default_rng(0).hypergeometric(m, n, a + b, size=(200_000, 3)).sum(axis=1)
-    exact = statistics.excess_tail(a, m, b, n)
+    exact = significance.excess_tail(a, m, b, n)
     assert exact == pytest.approx(np.mean(shuffled >= a.sum()), rel=0.03)
-    monkeypatch.setattr(statistics, "EXACT_OUTCOMES", 0)
-    assert statistics.excess_tail(a, m, b, n) == pytest.approx(exact, rel=0.03)
+    monkeypatch.setattr(significance, "EXACT_OUTCOMES", 0)
+    assert significance.excess_tail(a, m, b, n) == pytest.approx(exact, rel=0.03)
 
 
 def test_ranks_within_strata_give_mann_whitney():
@@ -50,15 +50,15 @@ def test_ranks_within_strata_give_mann_whitney():
     for label in range(3):
         peer = stats.mannwhitneyu(now[is_ == label], before[was == label], alternative="greater", use_continuity=False)
         assert twice[label] == 2 * peer.statistic
-        p, _ = statistics.rank_test(twice[[label]], np.bincount(is_)[[label]], np.bincount(was)[[label]])
+        p, _ = significance.rank_test(twice[[label]], np.bincount(is_)[[label]], np.bincount(was)[[label]])
         assert p == pytest.approx(peer.pvalue, rel=0.02)
 
 
 def test_the_detectable_drop_is_caught_four_times_in_five():
-    coverage = statistics.detectable_drop(40, 30, 28, 0.001, 0.88)
+    coverage = significance.detectable_drop(40, 30, 28, 0.001, 0.88)
     draws = np.random.default_rng(0).binomial(40, coverage, 20_000)
     assert np.mean(stats.betabinom.cdf(np.arange(41), 40, 28, 3)[draws] <= 0.001) == pytest.approx(0.8, abs=0.01)
-    assert statistics.detectable_drop(1, 30, 28, 0.001, 0.88) is None
+    assert significance.detectable_drop(1, 30, 28, 0.001, 0.88) is None
 
 
 def test_planned_rows_catch_the_drop():

@@ -8,7 +8,10 @@ import openpyxl
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from test_controls import with_a_wrong_favourite
 from worlds import command
+
+import auditor
 
 STORED = Path(__file__).parent / "stored"
 FOLDERS = sorted(STORED.glob("format-*"))
@@ -36,7 +39,7 @@ def test_the_baseline_and_history_give_the_same_audit_again(stored, here):
 def test_the_result_verifies_renders_and_explains(stored, here):
     moved = ["--data", "week2.parquet", "--baseline", "baseline"]
     without_history = command("verify", "audit", *moved)
-    assert (without_history.status, without_history.out.split()[0]) == (0, "INCOMPLETE")
+    assert (without_history.status, without_history.out.split()[0]) == (4, "INCOMPLETE")
     recomputed = command("verify", "audit", *moved, "--history", "history")
     assert (recomputed.status, recomputed.out.split()[0], "the same figures" in recomputed.out) == (0, "VERIFIED", True)
     assert command("explain", "audit", "0", *moved).status == 0
@@ -87,3 +90,22 @@ def test_a_comparison_verifies_and_an_automating_baseline_predicts_as_it_did(her
     then, now = (pl.read_parquet(f"{each}.parquet") for each in ("predictions", "again"))
     assert then.schema == now.schema and 0 < then["automate"].mean() < 1
     assert (then["automate"] == now["automate"]).mean() > 0.95
+
+
+def test_an_old_baseline_whose_automation_breaks_its_promise_learns_it_again():
+    """Its release automated 94% of this month, at an error of 11%."""
+    month = with_a_wrong_favourite(3000, 4)
+    decided = auditor.load(STORED / "automation-2" / "baseline").predict(month)
+    assert (decided["predicted"] != month["label"]).filter(decided["automate"]).sum() <= 0.05 * decided[
+        "automate"
+    ].sum()
+
+
+def test_a_statement_and_a_comparison_verify_and_a_baseline_keeps_its_cut_and_its_guard(here):
+    shutil.copytree(STORED / "lifecycle-2", here, dirs_exist_ok=True)
+    assert [command("verify", folder).status for folder in ("statement", "comparison")] == [0, 0]
+    assert command("predict", "march.parquet", "--baseline", "baseline", "--out", "again.parquet").status == 0
+    then, now = (
+        pl.read_parquet(f"{each}.parquet", columns=["predicted", "automate"]) for each in ("predictions", "again")
+    )
+    assert then.equals(now) and then["automate"].n_unique() == then["predicted"].n_unique() == 2

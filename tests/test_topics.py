@@ -6,7 +6,7 @@ import pytest
 from worlds import CLASSES, LOGGED, checks, clean, command
 
 import auditor
-from auditor.inputs.terms import terms_of, words_of
+from auditor.data.terms import terms_of, words_of
 from auditor.topics import search
 
 SCRIPTS = {
@@ -176,6 +176,6 @@ def test_a_subject_found_in_a_sample_is_marked_in_every_row_whatever_their_order
 def test_terms_worked_by_hand():
     terms = terms_of(words_of(pl.Series(["COVID-19 bills, didn't", "接种 ID 88", None])))
     assert sorted(terms.rows()) == [
-        *((0, each) for each in ("bill", "bill didnt", "covid", "covid bill", "didnt")),
-        *((1, each) for each in ("id", "接种")),
+        *((0, each) for each in ("bill", "covid", "covid bill")),
+        (1, "接种"),
     ]

@@ -9,20 +9,20 @@ from scipy.spatial.distance import cdist
 from tiny_models import trained_checkpoint
 
 from auditor.baseline.make import write_baseline
+from auditor.commands.tune import tune
 from auditor.configuration import load_settings, make_settings
-from auditor.conformal import rank
-from auditor.encoder.model import OnnxEncoder
+from auditor.data.tuning_rows import read_tuning_rows
 from auditor.errors import InputError
-from auditor.inputs.tuning_rows import read_tuning_rows
+from auditor.models.encoder.model import OnnxEncoder
 from auditor.records.rows import Encoded
 from auditor.records.tuning import Candidate, Representation, Trial, Tuning
+from auditor.scores.conformal import rank
 from auditor.scores.predictors import calibrate_predictors
 from auditor.scores.scorer import fit_scorer
 from auditor.settings import Method
 from auditor.tuning import trials as tuner
 from auditor.tuning.grid import GridEncoding
 from auditor.tuning.search import search
-from auditor.workflow.tune import tune
 
 CLASSES = ["a", 'b"<i>', "ç\x7f😀"]
 LOGGED = {"logits_column": "z", "embedding_column": "v", "classes": CLASSES}
@@ -186,7 +186,7 @@ def test_tuned_predictors_hold_their_coverage_where_the_tuning_rows_would_not():
     ],
 )
 def test_what_cannot_work_is_refused_before_encoding(tmp_path, monkeypatch, given, rows, message):
-    monkeypatch.setattr("auditor.inputs.selection.RowSelection.encode", None)
+    monkeypatch.setattr("auditor.baseline.selection.RowSelection.encode", None)
     with pytest.raises(InputError, match=message):
         tune(make_settings(files(tmp_path, table(0, 40), table(1, rows)) | LOGGED | given), tmp_path / "out")
     assert not (tmp_path / "out").exists()

@@ -81,3 +81,22 @@ def checks(result, *severities):
 
 def read_whole(dataset):
     return next(dataset.shards(10**9))
+
+
+FRAUD = {"logits_column": "score", "classes": ["legit", "fraud"]}
+
+
+def payments(rows, seed, share=0.04, evading=0.0):
+    """A rare class with a logged probability. A row that evades looks like any other to the model."""
+    rng = np.random.default_rng(seed)
+    fraud = rng.random(rows) < share
+    margins = rng.normal(size=rows) + 3 * (fraud & (rng.random(rows) >= evading))
+    return pl.DataFrame(
+        {
+            "id": [f"p{seed}-{row}" for row in range(rows)],
+            "text": [f"secret payment {seed} {row}" for row in range(rows)],
+            "label": np.where(fraud, "fraud", "legit"),
+            "score": (1 / (1 + np.exp(-3 * (margins - 1.5)) * (1 - share) / share)).round(6),
+            "channel": np.resize(["web", "app"], rows),
+        }
+    )

@@ -4,8 +4,8 @@ import numpy as np
 
 from auditor.baseline.chunks import spans
 from auditor.baseline.fit import Baseline
-from auditor.inputs.rows import EncodedRows
-from auditor.phrases import exact, names, percent
+from auditor.baseline.selection import EncodedRows
+from auditor.phrases import class_name, exact, names, percent
 from auditor.scores.automation import least_rows
 from auditor.scores.predictors import calibrate
 from auditor.scores.scorer import fit_scorer
@@ -33,6 +33,14 @@ def automation_advice(baseline: Baseline) -> list[str]:
         told = (
             f"Automation: none. No rows can be shown to be at most {exact(rule.max_error)} wrong, which takes at least "
             f"{least_rows(rule.max_error):,} calibration rows that the model is sure of, and right about."
+        )
+    guarded = [
+        f"{class_name(baseline.classes[label])} ({f'from {value:.2g}' if value else 'any, as its rows are so few'})"
+        for label, value in baseline.decision.guards.items()
+    ]
+    if guarded and rule.threshold is not None:
+        told += (
+            f" To keep the rules, a row with another answer goes to a person if it has a chance of {names(guarded)}."
         )
     return [told, f"At most {'; '.join(f'{exact(each)} wrong: {share(each)}' for each in OTHER_ERRORS)}."]
 

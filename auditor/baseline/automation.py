@@ -17,11 +17,12 @@ class AutomationRule:
     threshold: float | None  # None where no rows can be shown to keep the promise
 
     @staticmethod
-    def learn(flagger: Flagger, counted: Array, max_error: float) -> "AutomationRule":
-        """From the `counted` calibration rows: a repeated one is no further evidence."""
+    def learn(flagger: Flagger, distinct: Array, max_error: float) -> "AutomationRule":
+        """The promise must hold on all the calibration rows, and on the `distinct` ones."""
         rows = flagger.calibration
-        able = counted & ~flagger.flag_calibration().unfamiliar & np.isfinite(rows.doubt)
-        return AutomationRule(max_error, automation_threshold(rows.doubt[able], ~rows.right[able], max_error))
+        able = ~flagger.flag_calibration().unfamiliar & np.isfinite(rows.doubt)
+        threshold = automation_threshold(rows.doubt[able], ~rows.right[able], max_error, distinct[able])
+        return AutomationRule(max_error, threshold)
 
     def accepts(self, doubts: Array, unfamiliar: Array) -> Array:
         return np.asarray((doubts < (-np.inf if self.threshold is None else self.threshold)) & ~unfamiliar)

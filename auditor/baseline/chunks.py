@@ -36,6 +36,7 @@ def score_all(scorer: Scorer, rows: Encoded) -> Scored:
         "logits": rows.logits,
         "predicted": rows.predicted,
         "unanswered": rows.unanswered,
+        "held_back": rows.unreadable,
     }
     return replace(
         part, knn=knn, own=own, other=other, novelty=novelty, **by_row, input_ratio=None, texts=rows.texts, _cache=whole

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from auditor.baseline.measures import leads
+from auditor.baseline.measures import logit_margins
+from auditor.baseline.selection import RowSelection
+from auditor.data.labelled import LabelledFile
+from auditor.data.labels.amendments import stated_amendment
 from auditor.errors import InputError
-from auditor.findings.statistics import binned_rank_test
-from auditor.inputs.amendments import stated_amendment
-from auditor.inputs.encoding import Encoding
-from auditor.inputs.labelled import LabelledDataset
-from auditor.inputs.selection import RowSelection
+from auditor.models.encoding import Encoding
 from auditor.phrases import count
 from auditor.records.rows import UNLABELLED, Array
 from auditor.records.sample import SampleMark
-from auditor.records.tally import LEAD_BINS
+from auditor.stats.significance import binned_rank_test
+from auditor.stats.table import MARGIN_BINS
 
 REMEDY = "Calibrate on rows that were drawn evenly at random, such as those of `sample` without rules."
 PICKED_COLUMNS = ({"Decision", "Key"}, {"Your label", "Key"}, {"queue", "reason", "neighbours_for"})
@@ -20,9 +20,9 @@ PICKED_COLUMNS = ({"Decision", "Key"}, {"Your label", "Key"}, {"queue", "reason"
 LEVEL, LEAST_GAP, ROWS_COMPARED = 0.001, 0.1, 2_000
 
 
-def refuse_picked(data: LabelledDataset) -> list[str]:
+def refuse_picked(data: LabelledFile) -> list[str]:
     """By what the file says of itself. Returns what a reader should know of rows that are let through."""
-    dataset, labelled = data.file.dataset, int((data.labels != UNLABELLED).sum())
+    dataset, labelled = data.dataset, int((data.labels != UNLABELLED).sum())
     review = stated_amendment(dataset.metadata)
     reviewed = review and max(review.reviewed, review.disputed, review.changed or 0)
     if any(names <= set(dataset.names) for names in PICKED_COLUMNS) or (reviewed and 2 * reviewed > labelled):
@@ -41,22 +41,25 @@ def refuse_picked(data: LabelledDataset) -> list[str]:
     ]
 
 
-def _is_uneven_sample(data: LabelledDataset) -> bool:
-    first = next(data.file.dataset.batches())
+def _is_uneven_sample(data: LabelledFile) -> bool:
+    first = next(data.dataset.batches())
     return bool(SampleMark.parse(str(first["sample"][0].as_py()))) and len(first["weight"].unique()) > 1
 
 
-def refuse_selected(data: LabelledDataset, calibration_logits: Array, encoding: Encoding) -> None:
+def refuse_selected(data: LabelledFile, calibration_logits: Array, encoding: Encoding) -> None:
     """By the file's rows without a label, of which the model must be about as sure as of the others."""
     others = np.flatnonzero(data.labels == UNLABELLED)
     if not len(others):
         return
     asked = np.zeros(len(data.labels), bool)
     asked[others[np.argsort(data.keys[others], kind="stable")[:ROWS_COMPARED]]] = True
-    ours, theirs = leads(calibration_logits), leads(RowSelection(data, asked, []).encode(encoding).encoded.logits)
-    edges = np.quantile(ours, np.arange(1, LEAD_BINS) / LEAD_BINS)
+    ours, theirs = (
+        logit_margins(calibration_logits),
+        logit_margins(RowSelection(data, asked, []).encode(encoding).encoded.logits),
+    )
+    edges = np.quantile(ours, np.arange(1, MARGIN_BINS) / MARGIN_BINS)
     p, auc = binned_rank_test(
-        *(np.bincount(np.searchsorted(edges, each), minlength=LEAD_BINS) for each in (ours, theirs))
+        *(np.bincount(np.searchsorted(edges, each), minlength=MARGIN_BINS) for each in (ours, theirs))
     )
     gap = abs(auc - 0.5) * len(others) / len(data.labels)  # between the labelled rows and the whole file
     if 2 * min(p, 1 - p) <= LEVEL and gap >= LEAST_GAP:

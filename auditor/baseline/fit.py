@@ -1,25 +1,32 @@
 """All that an audit compares with, and how it is fitted from encoded rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from auditor.baseline.automation import AutomationRule
+from auditor.baseline.automation import AutomationRule, Bands
+from auditor.baseline.choosing import choose_guards
 from auditor.baseline.chunks import score_all, spans
+from auditor.baseline.decision import DecisionRule
 from auditor.baseline.flags import Flagger
-from auditor.baseline.measures import Measures, measure
-from auditor.conformal import Predictor
-from auditor.inputs.keys import DISTINCT_SHARE, RECOGNISABLE_SHARE, combined, first_rows
-from auditor.inputs.rows import EncodedRows, joined
+from auditor.baseline.measures import Measures, logit_margins, measure
+from auditor.baseline.selection import EncodedRows
+from auditor.data.keys import DISTINCT_SHARE, RECOGNISABLE_SHARE, combined, first_rows
+from auditor.data.texts import joined
 from auditor.records.rows import SLICE, Array
+from auditor.rules import Rule
 from auditor.scores.answer_head import fit_answer_head
+from auditor.scores.conformal import Predictor, least_rows
 from auditor.scores.label_error import fit_label_error
 from auditor.scores.predictors import calibrate_predictors
 from auditor.scores.scorer import Scorer, fit_scorer, fit_wording_voter
-from auditor.scores.wording import Wording
+from auditor.scores.wording import NgramNaiveBayes
 from auditor.settings import Method
+from auditor.stats.table import MARGIN_BINS
+from auditor.thresholds import LIKELIER, Cut, given_cut
 
 FLAG_PREDICTOR = "knn/pooled"
 
@@ -33,14 +40,16 @@ class Baseline:
     label_error: dict[str, Array]
     reference: pl.DataFrame  # id, text, label (the class's index)
     reference_keys: Array  # sorted, and also of rows that sampling left out
-    calibration: pl.DataFrame  # id, key, and the slice columns
+    calibration: pl.DataFrame  # id, key, the slice columns, and logged_prediction if production's answers were given
     calibration_logits: Array
     measures: Measures  # of the calibration rows
     has_texts: bool
     noisy: bool = False  # the calibration labels are no cleaner than the audited ones
     answer_head: dict[str, Array] = field(default_factory=dict)  # where the classifier logs only its answers
     automation: AutomationRule | None = None
-    terms: dict[str, Array] = field(default_factory=dict)  # of the calibration texts; format 1 has none
+    terms: dict[str, Array] = field(default_factory=dict)  # of the calibration texts
+    decision: DecisionRule = field(default_factory=DecisionRule)
+    ties_by_chance: bool = False  # a row is known by one number alone, which other rows may well share
 
     @cached_property
     def keys(self) -> Array:
@@ -54,20 +63,39 @@ class Baseline:
     @property
     def sees_repeats(self) -> bool:
         """Whether equal keys in one file mean a repeated row."""
-        return self._distinct_share >= DISTINCT_SHARE
+        return self._distinct_share >= DISTINCT_SHARE and not self.ties_by_chance
 
     @property
     def sees_overlap(self) -> bool:
         """Whether equal keys in two files mean a shared row."""
         return self._distinct_share >= RECOGNISABLE_SHARE
 
+    @property
+    def cut(self) -> Cut | None:
+        """This is where a model of two classes cuts, whether or not it was given a threshold."""
+        return self.decision.cut or (LIKELIER if len(self.classes) == 2 and not self.answer_head else None)
+
     @cached_property
-    def label_wording(self) -> Wording | None:
-        return Wording.among(self.label_error)
+    def margins(self) -> Array:
+        """These are the calibration rows' logit margins."""
+        logits = self.calibration_logits
+        return np.concatenate([logit_margins(logits[span]) for span in spans(*logits.shape)])
+
+    @cached_property
+    def margin_edges(self) -> Array:
+        return np.quantile(self.margins, np.arange(1, MARGIN_BINS) / MARGIN_BINS)
+
+    @cached_property
+    def bands(self) -> Bands | None:
+        return Bands(self.automation, self.measures.doubt) if self.automation else None
+
+    @cached_property
+    def label_wording(self) -> NgramNaiveBayes | None:
+        return NgramNaiveBayes.among(self.label_error)
 
     def rule_for(self, max_error: float) -> AutomationRule:
-        counted = first_rows(combined(self.keys, self.measures.labels)) | (not self.sees_overlap)
-        return AutomationRule.learn(self.flagger, counted, max_error)
+        distinct = first_rows(combined(self.keys, self.measures.labels)) | (not self.sees_overlap) | self.ties_by_chance
+        return AutomationRule.learn(self.flagger, distinct, max_error)
 
     @cached_property
     def flagger(self) -> Flagger:
@@ -90,8 +118,9 @@ def fit(
     *,
     noisy: bool = False,
     reference_keys: Array | None = None,
+    rules: Sequence[Rule] = (),
 ) -> Baseline:
-    """Both sets of rows have known labels only."""
+    """Both sets of rows have known labels only. The automation is set so as to keep the `rules` on its misses."""
     method, head = with_flag_predictor(method), {}
     if reference.encoded.answers is not None:
         head = fit_answer_head(reference.encoded, reference.labels, len(classes))
@@ -99,7 +128,10 @@ def fit(
     voters = fit_wording_voter(reference.encoded, reference.labels) if method.max_error else None
     scorer = fit_scorer(reference.encoded, reference.labels, method, device, voters)
     rows, labels = calibration.encoded, calibration.labels
-    scored = score_all(scorer, rows)
+    decision = DecisionRule(given_cut(method.threshold, classes))
+    if method.max_error:
+        decision = replace(decision, guards=choose_guards(calibration, decision.answers(rows), classes, rules))
+    scored = decision.applied(score_all(scorer, rows))
     predictors = calibrate_predictors(scored, labels, method)
     reference_texts, texts = joined(reference.frame), joined(calibration.frame)
     label_error = fit_label_error(
@@ -126,11 +158,31 @@ def fit(
         label_error=label_error,
         reference=reference.frame.select("id", text=reference_texts, label=reference.labels),
         reference_keys=np.unique(reference.keys if reference_keys is None else reference_keys),
-        calibration=calibration.frame.select("id", pl.selectors.starts_with(SLICE)).with_columns(key=calibration.keys),
+        calibration=calibration.frame.select("id", pl.selectors.starts_with(SLICE), key=calibration.keys),
         calibration_logits=rows.logits,
         measures=Measures.join(measured),
         has_texts=texts.count() > 0,
         noisy=noisy,
         answer_head=head,
+        decision=decision,
+        ties_by_chance=len(classes) == 2 and not texts.count(),
     )
     return replace(baseline, automation=baseline.rule_for(method.max_error)) if method.max_error else baseline
+
+
+def with_fair_sets_first(baseline: Baseline) -> Baseline:
+    """Puts the classwise predictor with the smallest sets first, if the pooled ones mostly miss a testable class."""
+    rows, names = baseline.measures, list(baseline.method.predictors)
+    sizes = np.bincount(rows.labels)
+    mostly_missed = 2 * np.bincount(rows.labels, rows.covered[0]) < sizes
+    if not (mostly_missed & (sizes >= least_rows(baseline.method.alpha))).any():
+        return baseline
+    classwise = [place for place, name in enumerate(names) if name.endswith("/classwise")]
+    first = min(classwise, key=lambda place: rows.size[place].sum())
+    order = [first, *(place for place in range(len(names)) if place != first)]
+    return replace(
+        baseline,
+        method=baseline.method.model_copy(update={"predictors": tuple(names[place] for place in order)}),
+        predictors=[baseline.predictors[place] for place in order],
+        measures=replace(rows, **{name: each[order] for name, each in vars(rows).items() if each.ndim == 2}),
+    )

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from auditor.baseline.measures import Measures
-from auditor.conformal import p_values
 from auditor.records.rows import Array
-from auditor.records.tally import FLAG_LEVEL
+from auditor.scores.conformal import p_values
+from auditor.stats.table import FLAG_LEVEL
 
 CLOSE_SECOND = 0.1
 

@@ -1,43 +1,44 @@
 """A baseline as a folder: versioned, hashed, and whole without anything outside it."""
 
 import shutil
-import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from auditor.baseline import upgrade
 from auditor.baseline.automation import AutomationRule
+from auditor.baseline.decision import DecisionRule
 from auditor.baseline.fit import Baseline, with_flag_predictor
 from auditor.baseline.measures import Measures
-from auditor.configuration import NOT_WITH_ANSWERS
-from auditor.conformal import Predictor
-from auditor.dataset.answers import AnswerIndex
-from auditor.encoder.model import OnnxEncoder
-from auditor.errors import InputError
-from auditor.inputs.encoding import Encoding, Shape
-from auditor.inputs.model import is_model
+from auditor.data.columns.answers import AnswerIndex
+from auditor.errors import InputError, flag
+from auditor.models.encoder.model import OnnxEncoder
+from auditor.models.encoding import Encoding, Shape
+from auditor.models.opening import is_model
+from auditor.phrases import class_name
 from auditor.records.base import Source, Stored
 from auditor.records.model import EXPORT_FILE, ModelInfo
 from auditor.records.result import Predecessor
 from auditor.records.rows import Array
-from auditor.rules import parse_rule
+from auditor.scores.conformal import Predictor
 from auditor.scores.scorer import Scorer
-from auditor.settings import Method, Settings, flag
-from auditor.store import file_sha256, folder_hashes, read_record, write_record
+from auditor.settings import Method, Settings
+from auditor.source import PredictionSource
+from auditor.store import file_sha256, folder_hashes, read_record, recover, write_record
+from auditor.thresholds import AUTO, LIKELIER, given_cut, require_cuttable
 
 BASELINE_FILE, SEAL_FILE = "baseline.json", "baseline.sha256"
 ENTRIES = ("arrays", "model", "calibration_logits.npy", "reference.parquet", "calibration.parquet", SEAL_FILE)
-LOGGED_COLUMNS = ("logits_column", "embedding_column", "answer_column", "confidence_column", "single_score")
 REMEDY = "Restore the folder from a copy, or make it again with `confide-audit calibrate`."
 
 
 class BaselineInfo(Stored):
     """The content of BASELINE_FILE. It holds no time and no absolute path: the same inputs give the same hash."""
 
-    format_version: int = 2
+    format_version: int = 3
     classes: list[str]
     method: dict[str, Any]
     gammas: list[float | None]
@@ -52,7 +53,7 @@ class BaselineInfo(Stored):
     has_texts: bool
     notes: list[str]
     require: list[str] = []
-    """The rules for every run that gives none. This and all fields with a default are new in format 2."""
+    """These rules hold for every run."""
     answer_column: str | None = None
     confidence_column: str | None = None
     single_score: str | None = None
@@ -61,11 +62,22 @@ class BaselineInfo(Stored):
     form: str = ""
     """What audited files must have logged, if that is not a score for every class."""
     automation_threshold: float | None = None
+    automation_guards: dict[str, float] = {}
+    """From this probability of a class, a row with another answer goes to a person."""
+    prediction_column: str | None = None
+    """Production's answers for the calibration rows stood here, and were not all the model's own."""
     lineage: list[Predecessor] = []
     cautions: list[str] = []
     """What every audit against this baseline must say on page 1."""
+    redacted: bool = False
+    """It holds no row text, and whatever uses it is redacted too."""
     files: dict[str, str]
-    """The SHA-256 of every other file."""
+    """This holds the SHA-256 of every other file."""
+
+    @property
+    def source(self) -> PredictionSource:
+        logged = {name: getattr(self, name) for name in PredictionSource().logged_columns}
+        return PredictionSource(self.model.name if self.model else None, **logged)
 
 
 @dataclass(frozen=True)
@@ -89,11 +101,6 @@ class BaselineFolder:
     def source(self) -> Source:
         return Source(name=str(self.folder), path=str(self.folder.resolve()), sha256=self.sha256)
 
-    def dropped_rules(self, settings: Settings) -> list[str]:
-        """Those of the baseline that the settings' own take the place of."""
-        kept = {replace(rule, text="") for rule in settings.rules}
-        return [text for text in self.info.require if replace(parse_rule(text), text="") not in kept]
-
     @property
     def model_info(self) -> ModelInfo | None:
         name = f"model/{EXPORT_FILE}"
@@ -112,13 +119,15 @@ class BaselineFolder:
     def adopt(self, settings: Settings) -> Settings:
         """The settings with what the baseline freezes filled in. Asking for another value is an error."""
         info, method, given = self.info, self.method, settings.model_fields_set
-        asked = with_flag_predictor(settings.part(Method))
+        asked, own_column = with_flag_predictor(settings.part(Method)), settings.prediction_column
         pairs = {key: (getattr(asked, key), getattr(method, key)) for key in Method.model_fields if key in given}
+        if pairs.pop("threshold", None) and settings.threshold:
+            self._require_own_cut(settings.threshold)
         if settings.classes:
             pairs["classes"] = list(settings.classes), info.classes
         if settings.model and not (info.model and is_model(settings, info.model)):
             pairs["model"] = f"another, {settings.model},", info.model.name if info.model else "logged logits"
-        self._require_same_kind(settings)
+        settings.source.require_kind_of(info.source, self.folder)
         for key, (wanted, kept) in pairs.items():
             if wanted != kept:
                 raise InputError(
@@ -127,20 +136,23 @@ class BaselineFolder:
                 )
         return settings.model_copy(
             update=dict(method)
-            | {key: getattr(settings, key) or getattr(info, key) for key in LOGGED_COLUMNS}
+            | {"threshold": settings.threshold}  # the baseline cuts by its own, so this says only what was typed
+            | {"prediction_column": info.prediction_column if own_column is None else own_column}
+            | {key: getattr(settings, key) or value for key, value in info.source.logged_columns.items()}
+            | {"redact": settings.redact if "redact" in given else info.redacted}
             | {"label_map": info.label_map | settings.label_map}
-            | {"require": settings.require if "require" in given else tuple(info.require)}
+            | {"require": (*info.require, *settings.require)}
         )
 
-    def _require_same_kind(self, settings: Settings) -> None:
-        """Scores and answers cannot stand in for each other."""
-        fitting = {"answer_column": self.info.answer_column, "confidence_column": self.info.confidence_column}
-        fitting |= dict.fromkeys(NOT_WITH_ANSWERS, None if self.info.answer_column else "fits")
-        if unfit := next((key for key, fits in fitting.items() if getattr(settings, key) and not fits), None):
+    def _require_own_cut(self, asked: tuple[str, ...]) -> None:
+        classes = self.info.classes
+        require_cuttable(asked, classes, self.info.source)
+        frozen = given_cut(self.method.threshold, classes) or LIKELIER
+        if AUTO in asked or not frozen.same_as(given_cut(asked, classes) or LIKELIER):
             raise InputError(
-                f"The baseline {self.folder} was made "
-                f"{'from logged answers, ' if self.info.answer_column else ''}without {flag(unfit)}. "
-                "Leave that out, or make a new baseline with it."
+                f"The baseline {self.folder} froze the threshold of {class_name(classes[frozen.label])} as "
+                f"{frozen.value:g}, and {asked[0]} was asked for. Leave out --threshold, or make a new baseline with "
+                "`confide-audit calibrate`."
             )
 
     def load(self, settings: Settings) -> tuple[Encoding, Baseline]:
@@ -152,7 +164,7 @@ class BaselineFolder:
             self.require_unchanged()
 
     def _encoding(self, settings: Settings, baseline: Baseline) -> Encoding:
-        if settings.logits_column:
+        if settings.source.kind == "logged_scores":
             return Encoding(self.method, None)
         model, info = OnnxEncoder(self.folder / "model", settings.device, settings.batch_tokens), self.info
         answers = AnswerIndex(info.classes, settings.label_map, info.numbered_answers) if info.answer_column else None
@@ -164,15 +176,17 @@ class BaselineFolder:
 
     @property
     def measures(self) -> Measures:
-        """Of the calibration rows. Format 1 knows neither logged answers nor automation."""
-        stored = self._arrays("measures")
-        rows = len(stored["labels"])
-        return Measures(**{"unanswered": np.zeros(rows, bool), "doubt": np.full(rows, np.inf)} | stored)
+        return upgrade.measures(self._arrays("measures"))
 
     def _baseline(self, device: str) -> Baseline:
         method, arrays = self.method, self._arrays
-        return Baseline(
+        guards = {self.info.classes.index(name): value for name, value in self.info.automation_guards.items()}
+        baseline = Baseline(
             classes=self.info.classes,
+            decision=DecisionRule(given_cut(method.threshold, self.info.classes), guards),
+            ties_by_chance=upgrade.ties_by_chance(self.info.format_version)
+            and len(self.info.classes) == 2
+            and not self.info.has_texts,
             method=method,
             scorer=Scorer(arrays("scorer"), method, device),
             predictors=[
@@ -190,6 +204,7 @@ class BaselineFolder:
             answer_head=arrays("answer_head"),
             automation=AutomationRule(method.max_error, self.info.automation_threshold) if method.max_error else None,
         )
+        return upgrade.automation(baseline, self.info.format_version)
 
 
 def freeze(baseline: Baseline, info: BaselineInfo, model: OnnxEncoder | None, folder: Path) -> BaselineFolder:
@@ -220,6 +235,7 @@ def freeze(baseline: Baseline, info: BaselineInfo, model: OnnxEncoder | None, fo
 
 
 def open_baseline(folder: Path, option: str = "--baseline") -> BaselineFolder:
+    recover(folder)
     if not (folder / BASELINE_FILE).exists() and not (folder / SEAL_FILE).exists():
         raise InputError(f"{folder} is not a baseline. Give {option} a folder that `confide-audit calibrate` wrote.")
     info = read_record(folder / BASELINE_FILE, BaselineInfo, REMEDY)
@@ -231,34 +247,10 @@ def open_baseline(folder: Path, option: str = "--baseline") -> BaselineFolder:
         if not (folder / name).is_file() or file_sha256(folder / name) != expected:
             fault = "has changed" if (folder / name).exists() else "is missing"
             raise InputError(f"The baseline {folder} is damaged: {name} {fault}. {REMEDY}")
-    return BaselineFolder(folder, info, sha256, stamps)
+    withheld = info.redacted or (info.has_texts and upgrade.withholds_texts(folder, info.format_version))
+    return BaselineFolder(folder, info.model_copy(update={"redacted": withheld}), sha256, stamps)
 
 
 def _stamps(folder: Path, info: BaselineInfo) -> list[tuple[int, ...] | None]:
     stats = ((folder / name).stat() if (folder / name).exists() else None for name in (BASELINE_FILE, *info.files))
     return [stat and (stat.st_ino, stat.st_size, stat.st_mtime_ns) for stat in stats]
-
-
-def earlier_folder(folder: Path, sha256: str) -> Path:
-    """Where a baseline is kept once another has been written in its place."""
-    return folder / "earlier" / sha256[:16]
-
-
-def keep_earlier(folder: Path, successor: str) -> Path | None:
-    """Audits that someone signed rest on the baseline in this folder, so a copy stays. Returns it, if one is made."""
-    try:
-        old = open_baseline(folder)
-    except InputError:  # there is none, or it is damaged and no audit verifies against it
-        return None
-    if old.sha256 == successor:
-        return None
-    kept = earlier_folder(folder, old.sha256)
-    if not kept.exists():
-        kept.parent.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=kept.parent, prefix=".writing-") as work:
-            copy = Path(work) / kept.name
-            for name in (BASELINE_FILE, SEAL_FILE, *old.info.files):
-                (copy / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(folder / name, copy / name)
-            copy.rename(kept)
-    return kept

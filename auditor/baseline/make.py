@@ -5,21 +5,27 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
+from auditor.baseline.choosing import with_cut
 from auditor.baseline.fairness import refuse_picked, refuse_selected
-from auditor.baseline.fit import Baseline, fit
-from auditor.baseline.folder import BaselineFolder, BaselineInfo, freeze, open_baseline
+from auditor.baseline.fit import Baseline, fit, with_fair_sets_first
+from auditor.baseline.folder import BaselineFolder, BaselineInfo, freeze
+from auditor.baseline.other_cuts import refuse_other_cut
+from auditor.baseline.predict import class_column
 from auditor.baseline.prepare import prepare
+from auditor.baseline.renewal import lineage, superseded
+from auditor.baseline.selection import EncodedRows, RowSelection
+from auditor.data.logged import logged_answers
+from auditor.data.terms import term_shares
+from auditor.data.texts import joined
+from auditor.disclosure import Disclosure
 from auditor.errors import InputError
-from auditor.findings.statistics import excess_tail
-from auditor.inputs.rows import EncodedRows, joined
-from auditor.inputs.selection import RowSelection
-from auditor.inputs.terms import term_shares
 from auditor.phrases import percent
 from auditor.records.base import Source
-from auditor.records.result import Predecessor
+from auditor.records.rows import UNKNOWN
 from auditor.settings import Settings
+from auditor.stats.significance import excess_tail
+from auditor.stats.table import LOGGED
 
 FAR_WORSE = 0.15
 
@@ -29,31 +35,50 @@ class MadeBaseline(NamedTuple):
     baseline: Baseline
     reference: EncodedRows
     calibration: EncodedRows
+    remarks: list[str]  # for whoever makes it, and not for its audits
 
 
 def write_baseline(settings: Settings, folder: Path) -> MadeBaseline:
     if settings.calibration is None:
         raise InputError("There is nothing to calibrate on. Give --calibration labelled rows that the model never saw.")
-    if not settings.has_classifier:
+    if settings.source.kind == "none":
         raise InputError(
             "A baseline needs a model. Give --model, --logits-column for logged scores, or --answer-column for "
             "logged answers."
         )
-    lineage = _lineage(settings)
+    old = superseded(settings)
     rows = prepare(settings)
     cautions = refuse_picked(rows.calibration.data)
     assert rows.reference is not None
     calibration, reference = rows.encode(rows.calibration), rows.encode_reference()
-    method, vectors = rows.encoding.method, calibration.encoded.vectors
-    baseline = fit(reference, calibration, rows.classes, method, settings.device, reference_keys=rows.reference.keys)
+    method, vectors = with_cut(rows.encoding.method, calibration, rows.classes, settings), calibration.encoded.vectors
+    baseline = fit(
+        reference,
+        calibration,
+        rows.classes,
+        method,
+        settings.device,
+        reference_keys=rows.reference.keys,
+        rules=settings.rules,
+    )
+    if "predictors" not in settings.model_fields_set:
+        baseline = with_fair_sets_first(baseline)
+    data, numbers, remarks = rows.calibration.data, calibration.frame["row"].to_numpy(), []
+    if cut := baseline.cut:
+        remarks = refuse_other_cut(data, numbers, cut.probabilities(baseline.calibration_logits), cut, settings)
+    logged, _ = logged_answers(data, settings)
+    answers = class_column(np.where(baseline.measures.unanswered, UNKNOWN, baseline.measures.predicted), rows.classes)
+    if differs := bool(logged and logged.of_rows(numbers).ne_missing(answers).any()):
+        assert logged
+        with_logged = baseline.calibration.with_columns(logged.of_rows(numbers).alias(LOGGED))
+        baseline = replace(baseline, calibration=with_logged)
     refuse_selected(
         rows.calibration.data, baseline.calibration_logits, replace(rows.encoding, head=baseline.answer_head)
     )
-    if settings.redact:
-        baseline = replace(baseline, reference=baseline.reference.with_columns(text=pl.lit(None, pl.String)))
-    elif baseline.has_texts:
-        baseline = replace(baseline, terms=term_shares(joined(calibration.frame)))
-    dataset = rows.calibration.data.file.dataset
+    texts = joined(Disclosure.of(settings).rows(calibration.frame))
+    terms = term_shares(texts) if texts.count() else {}
+    baseline = replace(baseline, reference=Disclosure.of(settings).rows(baseline.reference), terms=terms)
+    dataset = rows.calibration.data.dataset
     info = BaselineInfo(
         classes=rows.classes,
         method=baseline.method.model_dump(),
@@ -61,11 +86,7 @@ def write_baseline(settings: Settings, folder: Path) -> MadeBaseline:
         model=rows.encoding.model_source,
         reference=_without_path(rows.reference),
         calibration=_without_path(rows.calibration),
-        logits_column=settings.logits_column,
-        embedding_column=settings.embedding_column,
-        answer_column=settings.answer_column,
-        confidence_column=settings.confidence_column,
-        single_score=dataset.scores.single_score if dataset.scores else None,
+        **replace(settings.source, single_score=dataset.scores.single_score if dataset.scores else None).logged_columns,
         numbered_answers=rows.encoding.answers.numbered if rows.encoding.answers else [],
         form=dataset.forms[0],
         label_map=settings.label_map,
@@ -73,30 +94,21 @@ def write_baseline(settings: Settings, folder: Path) -> MadeBaseline:
         width=0 if vectors is None else vectors.shape[1],
         has_texts=baseline.has_texts,
         notes=list(dict.fromkeys([*rows.reference.notes, *rows.calibration.notes])),
-        require=list(settings.require),
+        require=[rule.text for rule in settings.rules],
         automation_threshold=baseline.automation.threshold if baseline.automation else None,
-        lineage=lineage,
-        cautions=cautions + _if_far_worse(settings, baseline),
+        automation_guards={rows.classes[label]: value for label, value in baseline.decision.guards.items()},
+        prediction_column=settings.prediction_column if differs else None,
+        lineage=lineage(old, settings.model_copy(update={"threshold": method.threshold})),
+        cautions=cautions + (_if_far_worse(old, baseline) if old else []),
+        redacted=settings.redact,
         files={},
     )
-    return MadeBaseline(freeze(baseline, info, rows.encoding.model, folder), baseline, reference, calibration)
+    return MadeBaseline(freeze(baseline, info, rows.encoding.model, folder), baseline, reference, calibration, remarks)
 
 
-def _lineage(settings: Settings) -> list[Predecessor]:
-    if bool(settings.supersedes) != bool(settings.reason and settings.reason.strip()):
-        raise InputError("--supersedes and --reason go together: the baseline that is replaced, and why. Give both.")
-    if not (settings.supersedes and settings.reason):
-        return []
-    old = open_baseline(Path(settings.supersedes), option="--supersedes")
-    model = old.info.model.name if old.info.model and not old.info.answer_column else None
-    return [Predecessor(sha256=old.sha256, model=model, reason=settings.reason.strip()), *old.info.lineage]
-
-
-def _if_far_worse(settings: Settings, baseline: Baseline) -> list[str]:
+def _if_far_worse(old: BaselineFolder, baseline: Baseline) -> list[str]:
     """Rows that were copied out of a review sheet bear no mark, but most of them are wrong."""
-    if not settings.supersedes:
-        return []
-    before, now = open_baseline(Path(settings.supersedes)).measures.right, baseline.measures.right
+    before, now = old.measures.right, baseline.measures.right
     chance = excess_tail(*np.array([(~now).sum(), len(now), (~before).sum(), len(before)]))
     if before.mean() - now.mean() < FAR_WORSE or chance > 0.001:
         return []
@@ -108,4 +120,4 @@ def _if_far_worse(settings: Settings, baseline: Baseline) -> list[str]:
 
 
 def _without_path(rows: RowSelection) -> Source:
-    return rows.data.file.dataset.source.model_copy(update={"path": None})
+    return rows.data.dataset.source.model_copy(update={"path": None})

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from auditor.conformal import Predictor, p_values
 from auditor.records.rows import Array
+from auditor.scores.conformal import Predictor, p_values
 from auditor.scores.scorer import Scored
 
 
@@ -64,10 +64,9 @@ def measure(scored: Scored, labels: Array, predictors: list[Predictor], *, doubt
 
 
 def doubts(scored: Scored) -> Array:
-    """The `consensus` score of the model's own answer."""
-    return np.where(
-        scored.unanswered, np.inf, scored.of("consensus")[np.arange(len(scored.predicted)), scored.predicted]
-    )
+    """Returns the `consensus` score of the model's own answer, which is infinite where the row is held back."""
+    own = scored.of("consensus")[np.arange(len(scored.predicted)), scored.predicted]
+    return np.where(scored.held_back, np.inf, own)
 
 
 def best_two(scores: Array) -> tuple[Array, Array, Array]:
@@ -76,7 +75,7 @@ def best_two(scores: Array) -> tuple[Array, Array, Array]:
     return best, *_own_and_rival(scores, best)
 
 
-def leads(logits: Array) -> Array:
+def logit_margins(logits: Array) -> Array:
     """How far the model's best logit is ahead of its second: its own confidence."""
     _, best, second = best_two(-logits)
     return np.asarray(second - best)

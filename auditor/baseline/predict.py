@@ -10,10 +10,10 @@ from auditor.baseline.chunks import spans
 from auditor.baseline.fit import Baseline
 from auditor.baseline.flags import TextFlags
 from auditor.baseline.measures import best_two, doubts
-from auditor.records.rows import Array, Encoded, Rows
+from auditor.data.logged import ANSWER_SHOWN, NO_ANSWER
+from auditor.disclosure import NO_CLASS
+from auditor.records.rows import Array, Encoded
 from auditor.scores.scorer import Scored
-
-NO_CLASS, NO_ANSWER, ANSWER_SHOWN = "(no class)", "(no answer)", 200
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Prediction:
 
 
 def predict(encoded: Encoded, baseline: Baseline) -> Prediction:
-    scored, first = baseline.scorer.score(encoded), baseline.predictors[0]
+    scored, first = baseline.decision.applied(baseline.scorer.score(encoded)), baseline.predictors[0]
     _, least, second = best_two(scored.knn)
     flags, rule = baseline.flagger.flag_texts(least, second, scored.novelty.astype(np.float64)), baseline.automation
     return Prediction(
@@ -38,13 +38,18 @@ def predict(encoded: Encoded, baseline: Baseline) -> Prediction:
     )
 
 
-def answer_names(prediction: Prediction, frame: pl.DataFrame, classes: list[str], *, redact: bool) -> pl.Series:
-    """A logged answer that is no class stands as it was given. It may quote the text, so `redact` withholds it."""
+def answer_names(prediction: Prediction, frame: pl.DataFrame, classes: list[str]) -> pl.Series:
+    """A logged answer that is no class stands as the frame has it."""
     names, unanswered = pl.Series(classes).gather(prediction.predicted), prediction.scored.unanswered
     if not unanswered.any():
         return names
-    given = pl.lit(NO_CLASS) if redact else pl.col("answer").str.head(ANSWER_SHOWN).fill_null(NO_ANSWER)
+    given = pl.col("answer").str.head(ANSWER_SHOWN).fill_null(NO_ANSWER)
     return frame.select(pl.when(pl.Series(unanswered)).then(given).otherwise(names)).to_series()
+
+
+def class_column(labels: Array, classes: list[str]) -> pl.Series:
+    """Returns the classes' names, with NO_CLASS for UNKNOWN and null for UNLABELLED."""
+    return pl.Series([*classes, NO_CLASS, None], dtype=pl.String).gather(labels)
 
 
 def name_lists(members: Array, names: list[str]) -> pl.Series:
@@ -55,14 +60,14 @@ def name_lists(members: Array, names: list[str]) -> pl.Series:
     )
 
 
-def prediction_table(rows: Rows, encoded: Encoded, baseline: Baseline, *, redact: bool) -> pl.DataFrame:
+def prediction_table(rows: pl.DataFrame, encoded: Encoded, baseline: Baseline) -> pl.DataFrame:
     """What `predict` writes."""
     tables = []
     for span in spans(*encoded.logits.shape):
-        made, frame = predict(encoded.take(span), baseline), rows.frame[span]
+        made, frame = predict(encoded.take(span), baseline), rows[span]
         columns = {
             "id": frame["id"],
-            "predicted": answer_names(made, frame, baseline.classes, redact=redact),
+            "predicted": answer_names(made, frame, baseline.classes),
             "prediction_set": name_lists(made.sets, baseline.classes),
             "credibility": made.flags.credibility,
             "confidence": made.flags.confidence,

@@ -6,22 +6,22 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from auditor.dataset.agreement import check_agreement
+from auditor.baseline.selection import EncodedRows, RowSelection, every_row, known_rows
+from auditor.baseline.split import halves, sampled
+from auditor.data.keys import RECOGNISABLE_SHARE, among, first_rows
+from auditor.data.labelled import match_labels
+from auditor.data.labels.agreement import check_agreement
+from auditor.data.limits import refuse_overlap, require_reference_room, require_room
+from auditor.data.survey import DataFile, open_trusted, with_classes
+from auditor.data.tuning_rows import read_tuning_rows
 from auditor.errors import InputError, listing
-from auditor.inputs.classes import find_classes, require_named_classes
-from auditor.inputs.encoding import Encoding, open_encoding
-from auditor.inputs.keys import RECOGNISABLE_SHARE, among, first_rows
-from auditor.inputs.labelled import match_labels
-from auditor.inputs.limits import refuse_overlap, require_reference_room, require_room
-from auditor.inputs.rows import EncodedRows
-from auditor.inputs.selection import RowSelection, every_row, known_rows
-from auditor.inputs.split import halves, sampled
-from auditor.inputs.survey import SurveyedDataset, open_trusted, with_classes
-from auditor.inputs.tuning_rows import read_tuning_rows
+from auditor.models.classes import find_classes, require_named_classes
+from auditor.models.encoding import Encoding, open_encoding
 from auditor.scores.scorer import check_method
 from auditor.settings import Settings
+from auditor.thresholds import require_cuttable
 
-OpenEncoding = Callable[[Settings, list[str], list[SurveyedDataset]], Encoding]
+OpenEncoding = Callable[[Settings, list[str], list[DataFile]], Encoding]
 SAMPLE_INSTEAD = "A sample of them calibrates as well."
 STREAM_INSTEAD = "Make a baseline from a sample with `confide-audit calibrate`: a run from a baseline streams any size."
 
@@ -69,7 +69,7 @@ class PreparedRows:
 
 def prepare(
     settings: Settings,
-    folded: SurveyedDataset | None = None,
+    folded: DataFile | None = None,
     *,
     open_encoding: OpenEncoding = open_encoding,
     held_whole: bool = True,
@@ -89,6 +89,7 @@ def prepare(
     if held_whole:
         require_room(files[-1], len(classes), too_large)
     require_named_classes(settings, classes)
+    require_cuttable(settings.threshold, classes, settings.source)
     check_method(settings, files[0].dataset.rows, len(classes))
 
     encoding = open_encoding(settings, classes, files)

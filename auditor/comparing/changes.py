@@ -4,104 +4,148 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from scipy.special import ndtri
 
-from auditor.comparing.paired import RISK, Flips
-from auditor.findings.rates import known
-from auditor.findings.statistics import binned_rank_test, holm
-from auditor.records.comparison import ClassChange, ComparisonVerdict
+from auditor.comparing.clearing import classes_at_stake, uncleared_classes
+from auditor.comparing.paired import RISK, Change, Flips
+from auditor.comparing.pairing import PairedRows
+from auditor.comparing.strata import LABELLED, sheet_rows, stratified, weighed
+from auditor.records.comparison import ClassChange, ComparisonVerdict, UnclearedClass
+from auditor.records.rows import Array
+from auditor.stats.rates import known
+from auditor.stats.significance import holm
 
-UNEVEN = 0.01
-"""The level at which labelled rows count as unlike the others."""
+MOST_BARE = 0.005
+"""No figure is estimated if no label stands for more than this share of the file."""
+Columns = dict[str, Array]
 
 
 @dataclass(frozen=True)
 class Changes:
-    overall: Flips | None  # None if no labelled row bears on it
+    overall: Change | None  # None without labels
+    accuracy_change: float | None
     accuracies: tuple[float | None, float | None]
     classes: list[ClassChange]
-    reweighed: bool  # the labels gather on the rows where the models disagree, and were weighed down for it
+    uncleared: list[UnclearedClass]
+    to_label: pl.DataFrame  # in the sheet's order
+    skipped: int  # disagreeing rows that were left blank amid a sheet's labels
 
     @property
     def regressions(self) -> list[ClassChange]:
-        return [each for each in self.classes if each.p_adjusted is not None and each.p_adjusted <= RISK]
+        return [each for each in self.classes if _has_fallen(each)]
 
 
-def measure_changes(rows: pl.DataFrame) -> Changes:
-    """`rows` are those of `PairedRows`."""
-    rows = rows.filter(pl.col("label").is_not_null() | pl.col("unlabelled"))
-    labelled, disagreeing = rows.drop_nulls("label"), int(rows["disagree"].sum())
-    seen = int(labelled["disagree"].sum())
-    if labelled.is_empty():
-        return Changes(None, (None, None), [], False)
-    reweighed = labelled.height < rows.height and (seen == disagreeing or (seen > 0 and _is_uneven(labelled, rows)))
-    total = float(labelled["weight"].sum())
-    if reweighed:  # whether the models disagree is known of every row, so each kind can stand for its own
-        size = pl.when("disagree").then(disagreeing).otherwise(rows.height - disagreeing)
-        weight = pl.when(pl.col("disagree") & (seen == disagreeing)).then(1.0).otherwise("weight")
-        labelled, total = labelled.with_columns(weight=weight * size / weight.sum().over("disagree")), rows.height
-    largest = float(labelled.filter(pl.col("disagree") | (not reweighed))["weight"].to_numpy().max(initial=0)) or 1.0
-    once = (
-        labelled.group_by("group", "label", "old_right", "new_right")
-        .agg(pl.col("weight").sum(), rows=pl.len())
-        .sort("group")
+def measure_changes(paired: PairedRows, *, doubted: bool = False) -> Changes:
+    """`doubted` says that an audit found its labels no fair sample."""
+    at_stake = classes_at_stake(paired)
+    listed = stratified(paired.rows, at_stake)
+    rows = weighed(listed, doubted=doubted)
+    uncleared = uncleared_classes(rows, at_stake, paired.gone)
+    to_label = sheet_rows(listed, [each.label for each in uncleared])
+    if not rows["label"].count():
+        return Changes(None, None, (None, None), [], uncleared, to_label, 0)
+    disagreeing, most_bare = rows.filter("disagree"), MOST_BARE * rows.height
+    once, blanks, whole = _once(rows), disagreeing.filter(~LABELLED), rows["bare"].sum() <= most_bare
+    total = float(rows["weight"].sum()) + float(rows["bare"].sum())
+    overall = _overall_change(once, disagreeing, total, float(rows["own"].sum()))
+    estimate = float(once["filled"] @ (1.0 * once["new_right"] - once["old_right"])) / total
+    classes = _class_changes(once, blanks, whole=whole)
+    fallen = {each.label for each in classes if _has_fallen(each)} - set(paired.gone)
+    return Changes(
+        overall=overall,
+        accuracy_change=float(np.clip(estimate, *overall.interval)) if blanks["bare"].sum() <= most_bare else None,
+        accuracies=(_recall(once, "old_right"), _recall(once, "new_right")) if whole else (None, None),
+        classes=classes,
+        uncleared=[each for each in uncleared if each.label not in fallen],
+        to_label=to_label,
+        skipped=blanks.filter(pl.col("weight") > 0).height,
     )
-    whole = not reweighed or seen < labelled.height
-    before, after = (_recall(once, side) if whole else None for side in ("old_right", "new_right"))
-    return Changes(_flips(once, total, largest), (before, after), _class_changes(once, largest), reweighed)
 
 
-def _is_uneven(labelled: pl.DataFrame, rows: pl.DataFrame) -> bool:
-    """Whether the labelled rows, by their weights, disagree more or less often than all rows are known to."""
-    weights, share = labelled["weight"].to_numpy(), rows["disagree"].to_numpy().mean()
-    gaps = weights * (labelled["disagree"].to_numpy() - share)
-    return bool(abs(gaps.sum()) > -ndtri(UNEVEN / 2) * np.sqrt(gaps @ gaps))
+def _has_fallen(change: ClassChange) -> bool:
+    return change.p_adjusted is not None and change.p_adjusted <= RISK
 
 
-def stands_for_disagreements(rows: pl.DataFrame) -> bool:
-    """Whether each model finds the disagreeing rows with a label as credible as those without."""
-    disagreeing = rows.filter("disagree")
-    sides = disagreeing.drop_nulls("label"), disagreeing.filter("unlabelled")
-    if sides[1].is_empty() or sides[0].is_empty():
-        return sides[1].is_empty()
-    tails = [
-        binned_rank_test(*(np.histogram(side[column].to_numpy(), 200, (0, 1))[0] for side in sides))[0]
-        for column in ("credibility", "old_credibility")
-    ]
-    return all(UNEVEN < tail < 1 - UNEVEN for tail in tails)
+def _once(rows: pl.DataFrame) -> Columns:
+    """The labelled rows. Equal ones are one row of their summed weight."""
+    groups = rows.filter(LABELLED).group_by("group", "label", "old_right", "new_right")
+    once = groups.agg(pl.col("own", "weight", "filled").sum(), rows=pl.len()).sort("label", "group").drop("group")
+    lost, gained = pl.col("old_right") > pl.col("new_right"), pl.col("new_right") > pl.col("old_right")
+    return {each.name: each.to_numpy() for each in once.with_columns(lost=lost, gained=gained)}
 
 
-def _flips(once: pl.DataFrame, total: float, largest: float) -> Flips:
-    """Equal rows are one row of their summed weight, and another as heavy could have flipped the other way."""
-    lost, gained = (once.filter(old_right=was, new_right=not was)["weight"].to_numpy() for was in (True, False))
+def _flips(once: Columns, weight: str, total: float, largest: float) -> Flips:
+    """Another row as heavy as any that flipped could have flipped the other way."""
+    lost, gained = once[weight][once["lost"]], once[weight][once["gained"]]
     return Flips(lost, gained, total, float(np.concatenate([lost, gained]).max(initial=largest)))
 
 
-def _recall(once: pl.DataFrame, side: str) -> float:
-    return float(once.filter(side)["weight"].sum()) / float(once["weight"].sum())
+def _overall_change(once: Columns, disagreeing: pl.DataFrame, total: float, own_total: float) -> Change:
+    blanks = disagreeing.filter(~LABELLED)
+    unknown, skipped = blanks["own"].to_numpy(), blanks["weight"].to_numpy()
+    heaviest, own = (disagreeing[name].to_numpy().max(initial=once["own"].min()) for name in ("pooled", "own"))
+    readings = [(_flips(once, "own", own_total, own), unknown)]
+    if not blanks["bare"].any():
+        readings.append((_flips(once, "weight", total, heaviest), skipped[skipped > 0]))
+    return Change(readings)
 
 
-def _class_changes(once: pl.DataFrame, largest: float) -> list[ClassChange]:
+def _recall(once: Columns, side: str) -> float | None:
+    total = once["filled"].sum()
+    return float(once["filled"][once[side]].sum() / total) if total else None
+
+
+def _class_changes(once: Columns, blanks: pl.DataFrame, *, whole: bool) -> list[ClassChange]:
     """A class with too few flips to reach the level spends none of it (Tarone, 1990)."""
-    parts = once.sort("label", maintain_order=True).partition_by("label")
-    flips = [_flips(part, float(part["weight"].sum()), largest) for part in parts]
-    able = np.array([0.5 ** (len(each.lost) + len(each.gained)) <= RISK for each in flips])
-    adjusted = holm(np.where(able, [each.p_fall for each in flips], np.nan))
-    changes = [
-        ClassChange(
-            label=part["label"][0],
-            rows=int(part["rows"].sum()),
-            before=_recall(part, "old_right"),
-            after=_recall(part, "new_right"),
-            low=low,
-            high=high,
-            lost=int(part.filter(old_right=True, new_right=False)["rows"].sum()),
-            gained=int(part.filter(old_right=False, new_right=True)["rows"].sum()),
-            p_adjusted=known(p),
+    labels, starts = np.unique(once["label"], return_index=True)
+    ends = [*starts[1:], len(once["label"])]
+    parts = [{name: each[start:end] for name, each in once.items()} for start, end in zip(starts, ends, strict=True)]
+    could_lose, could_gain = (_by_answer(blanks, answer) for answer in ("old_as_new", "new"))
+    none = {name: np.empty(0) for name in ("own", "weight", "pooled")}
+    sides = [(could_lose.get(label, none), could_gain.get(label, none)) for label in labels]
+    able = np.array([0.5 ** int((part["lost"] | part["gained"]).sum()) <= RISK for part in parts])
+    p_values = [_p_fall(part, *side) if can else np.nan for part, side, can in zip(parts, sides, able, strict=True)]
+    changes = []
+    for label, part, side, p in zip(labels, parts, sides, holm(np.array(p_values)), strict=True):
+        total = float(part["filled"].sum()) if whole else 0
+        heaviest = max(part["own"].min(), *(_heaviest(each) for each in side))
+        low, high = _flips(part, "filled", total, heaviest).interval if total else (None, None)
+        changes.append(
+            ClassChange(
+                label=label,
+                rows=int(part["rows"].sum()),
+                before=_recall(part, "old_right") if total else None,
+                after=_recall(part, "new_right") if total else None,
+                low=low,
+                high=high,
+                lost=int(part["rows"][part["lost"]].sum()),
+                gained=int(part["rows"][part["gained"]].sum()),
+                p_adjusted=known(p),
+            )
         )
-        for part, (low, high), p in zip(parts, (each.interval for each in flips), adjusted, strict=True)
-    ]
-    return sorted(changes, key=lambda each: each.after - each.before)
+    return sorted(changes, key=lambda each: ((each.after or 0) - (each.before or 0), each.gained - each.lost))
+
+
+def _by_answer(blanks: pl.DataFrame, answer: str) -> dict[str, Columns]:
+    lists = blanks.group_by(answer).agg("own", "weight", "pooled")
+    return {row.pop(answer): {name: np.array(each) for name, each in row.items()} for row in lists.to_dicts()}
+
+
+def _heaviest(blanks: Columns) -> float:
+    """What one more label among these rows could weigh. It cannot stand for more rows than there are."""
+    return float(min(blanks["pooled"].max(initial=0), blanks["own"].sum()))
+
+
+def _p_fall(part: Columns, could_lose: Columns, could_gain: Columns) -> float:
+    """Only a row that the candidate alone puts in the class could be one more gain, so only those set its weight."""
+    lost, gained = part["lost"], part["gained"]
+    counted = lost & (part["weight"] > 0)
+    unseen = could_lose["own"].sum() + part["own"][lost & ~counted].sum()
+    losses = np.minimum(part["weight"], part["own"] + unseen / max(counted.sum(), 1))[counted]
+    repeated = part["weight"][(lost | gained) & (part["rows"] > 1)]
+    known_flips = _flips(part, "own", 1, part["own"].min())
+    largest = np.concatenate([part["weight"][gained], repeated, [known_flips.largest, _heaviest(could_gain)]]).max()
+    sampled = Flips(losses, part["weight"][gained], 1, float(largest))
+    return Change([(known_flips, could_gain["own"]), (sampled, could_gain["weight"])]).p_fall
 
 
 def by_the_rows(changes: Changes, margin: float) -> ComparisonVerdict:
@@ -110,6 +154,8 @@ def by_the_rows(changes: Changes, margin: float) -> ComparisonVerdict:
         return "undecided"
     if overall.p_fall <= RISK or changes.regressions:
         return "worse"
+    if changes.uncleared:
+        return "undecided"
     if overall.p_rise <= RISK:
         return "better"
     return "no_worse" if overall.interval[0] > -margin else "undecided"

@@ -1,13 +1,13 @@
 """The change in a rate between two models on the same rows. Only the rows that flipped bear on it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import ndtri
 
-from auditor.findings.bounds import Rate, Side
 from auditor.records.rows import Array
+from auditor.stats.bounds import Rate, Side
 
 RISK = 0.025
 """Of each one-sided statement, so that the interval is a two-sided 95% one."""
@@ -28,11 +28,11 @@ class Flips:
 
     @property
     def p_fall(self) -> float:
-        return _more_than(self.lost, self.gained, self.largest)
+        return more_than(self.lost, self.gained, self.largest)
 
     @property
     def p_rise(self) -> float:
-        return _more_than(self.gained, self.lost, self.largest)
+        return more_than(self.gained, self.lost, self.largest)
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -43,10 +43,42 @@ class Flips:
         return tango_low(lost, gained, rows), -tango_low(gained, lost, rows)
 
 
-def _more_than(these: Array, those: Array, largest: float) -> float:
+@dataclass(frozen=True)
+class Change:
+    """What several readings of the same rows prove between them.
+
+    A reading is some flips, and the weights of the rows whose outcome it leaves open. Those count against whatever is
+    to be proven: as lost for a rise or a lower bound, and as gained for a fall or an upper bound.
+    """
+
+    readings: list[tuple[Flips, Array]]
+
+    @property
+    def _worst(self) -> list[Flips]:
+        return [replace(flips, lost=np.concatenate([flips.lost, unknown])) for flips, unknown in self.readings]
+
+    @property
+    def _best(self) -> list[Flips]:
+        return [replace(flips, gained=np.concatenate([flips.gained, unknown])) for flips, unknown in self.readings]
+
+    @property
+    def p_fall(self) -> float:
+        return min(each.p_fall for each in self._best)
+
+    @property
+    def p_rise(self) -> float:
+        return min(each.p_rise for each in self._worst)
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        low, high = max(each.interval[0] for each in self._worst), min(each.interval[1] for each in self._best)
+        return min(low, high), max(low, high)
+
+
+def more_than(these: Array, those: Array, largest: float) -> float:
     """With equal weights this is McNemar's exact test, one-sided.
 
-    >>> round(_more_than(np.ones(5), np.ones(0), 1), 6)
+    >>> round(more_than(np.ones(5), np.ones(0), 1), 6)
     0.03125
     """
     sides = (Side(*np.array([len(each), each.sum(), each @ each, largest])) for each in (these, those))

@@ -11,6 +11,8 @@ from auditor.records.result import Result
 
 MOST_RELABELLED = 0.2
 SAME_ROWS = "Audit one file with each model, and compare those two audits."
+LOST = pl.col("old_right") & ~pl.col("new_right")
+GAINED = pl.col("new_right") & ~pl.col("old_right")
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,14 @@ class OpenedAudit:
 class PairedRows:
     rows: pl.DataFrame
     """row and id, as in the new audit; label, null unless both agree; old, new, old_right, new_right and disagree;
-    weight; group, which equal rows share; unlabelled, in both audits; and each audit's credibility."""
+    old_as_new and new_as_old, each answer under the other model's name for it; renamed, if the label has two names;
+    weight, which is 0 for a label that came after a sample; group, which equal rows share; unlabelled, in both audits;
+    and each audit's credibility."""
     notes: list[str]
     renamed: set[str]  # the classes, of either model, whose rows have another name in the other audit
+    new_names: dict[str, str]  # of the classes that are one class in both audits
+    old_classes: set[str]
+    gone: dict[str, str | None]  # the classes that the candidate cannot answer, with any that it merged them into
 
 
 def pair_rows(old: OpenedAudit, new: OpenedAudit) -> PairedRows:
@@ -51,14 +58,18 @@ def pair_rows(old: OpenedAudit, new: OpenedAudit) -> PairedRows:
     labelled_alike = rows["alike"].count()
     if (relabelled := both.height - labelled_alike) > _most_relabelled(old, new, both) * both.height:
         raise _other_rows(old, new, f"{relabelled:,} of {both.height:,} labels differ")
-    if not (rows["weight"] / rows["old_weight"]).filter(rows["alike"].is_not_null()).is_between(0.999, 1.001).all():
+    if rows.filter("alike", (pl.col("weight") - pl.col("old_weight")).abs() > 0.001 * pl.col("weight")).height:
         raise InputError(
             f"{old.folder} and {new.folder} weigh their rows differently. Give both audits the same design."
         )
     rows = _with_lent_labels(rows, alike)
     compared = rows["alike"].count()
     lent = compared - labelled_alike
-    one_to_one = alike.filter(pl.col("old_label").is_unique(), pl.col("label").is_unique())
+    pairs = _class_pairs(alike, old.classes, new.classes)
+    new_names = dict(pairs.filter(pl.col("old_label").is_unique(), pl.col("label").is_unique()).rows())
+    old_names = {after: before for before, after in pairs.filter(pl.col("label").is_unique()).rows()}
+    regrouped = pl.col("old_predicted").is_in(set(pairs["old_label"]) - set(new_names))
+    old_as_new = pl.col("old_predicted").replace(new_names)
     right = {
         "old_right": pl.col("old_predicted") == pl.col("old_label"),
         "new_right": pl.col("predicted") == pl.col("label"),
@@ -75,7 +86,11 @@ def pair_rows(old: OpenedAudit, new: OpenedAudit) -> PairedRows:
         label=pl.when("alike").then("label"),
         old="old_predicted",
         new="predicted",
-        disagree=(pl.col("old_predicted").replace(dict(one_to_one.rows())) != pl.col("predicted"))
+        old_as_new=old_as_new,
+        new_as_old=pl.col("predicted").replace(old_names),
+        renamed=pl.col("label") != pl.col("old_label"),
+        disagree=old_as_new.ne_missing(pl.col("predicted"))
+        | regrouped
         | (pl.col("old_right") != pl.col("new_right")).fill_null(False),
         group=pl.when("duplicate", "old_duplicate").then(equal_rows).otherwise("row"),
         unlabelled=unlabelled,
@@ -86,11 +101,27 @@ def pair_rows(old: OpenedAudit, new: OpenedAudit) -> PairedRows:
             f"{count(left_out, 'row was', 'rows were')} left out, since the two audits do not label them alike."
         )
     if renamed.height:
-        pairs = names(
+        told = names(
             [f"{before} is now {after}" for before, after in renamed.sort("old_label", "label").rows()], most=6
         )
-        notes.append(f"The audits name some rows' labels differently: {pairs}.")
-    return PairedRows(rows, notes, {name for pair in renamed.rows() for name in pair})
+        notes.append(f"The audits name some rows' labels differently: {told}.")
+    either = {name for pair in renamed.rows() for name in pair}
+    return PairedRows(rows, notes, either, new_names, old.classes, _gone(pairs, old.classes, new.classes))
+
+
+def _class_pairs(alike: pl.DataFrame, old_classes: set[str], new_classes: set[str]) -> pl.DataFrame:
+    """Each class with its names in the other audit. One that both models have needs no label to show that."""
+    spelled = {name.lower(): name for name in new_classes - old_classes}
+    same = [(name, name if name in new_classes else spelled.get(name.lower())) for name in sorted(old_classes)]
+    return pl.concat([alike, pl.DataFrame(same, alike.schema, orient="row").drop_nulls()]).unique(maintain_order=True)
+
+
+def _gone(pairs: pl.DataFrame, old_classes: set[str], new_classes: set[str]) -> dict[str, str | None]:
+    """A class lives on if it was renamed or split: then some class of the candidate stands for it alone."""
+    answerable = pairs.filter(pl.col("label").is_in(new_classes))
+    living = set(answerable.filter(pl.col("old_label").is_in(old_classes).sum().over("label") == 1)["old_label"])
+    merged = dict(answerable.rows())
+    return {name: merged.get(name) for name in sorted(old_classes - new_classes - living)}
 
 
 def _most_relabelled(old: OpenedAudit, new: OpenedAudit, both: pl.DataFrame) -> float:
@@ -118,7 +149,7 @@ def _with_lent_labels(rows: pl.DataFrame, alike: pl.DataFrame) -> pl.DataFrame:
 
 
 def _aligned(old: OpenedAudit, new: OpenedAudit) -> pl.DataFrame:
-    """By their order where that is known to be the same, and else by id. Format 1 has no hash of its texts."""
+    """By their order where that is known to be the same, and else by id."""
     before, after, earlier = old.result.record, new.result.record, old.rows.rename(lambda name: f"old_{name}")
     if old.rows.height != new.rows.height:
         raise _other_rows(old, new, f"they have {old.rows.height:,} and {new.rows.height:,} rows")

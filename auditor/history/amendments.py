@@ -4,12 +4,11 @@ from pathlib import Path
 
 import polars as pl
 
-from auditor.auditing.files import ScoredFile
 from auditor.history.series import Series
 from auditor.records.history import AuditedRows, HistoryEntry
 from auditor.records.result import Amendment
-from auditor.records.tally import AuditCounts
-from auditor.store import file_sha256
+from auditor.scoring.scored import ScoredFile
+from auditor.store import find_intact
 
 WORST_FIRST = ("fail", "inconclusive", "warn", "pass")
 
@@ -32,27 +31,27 @@ def amendment_in(series: Series, rows: AuditedRows, scored: ScoredFile) -> Amend
                 return earlier.model_copy(
                     update={"changed": changes.height, "to_suggestion": int(taken.to_series().sum())}
                 )
-        elif entry.texts == series.run.texts and _had_every_label(entry, scored.counts):
+        elif entry.texts == series.run.texts and _had_every_label(entry, scored):
             return earlier
     return None
 
 
 def _changes(earlier: AuditedRows | None, now: AuditedRows, scored: ScoredFile) -> pl.DataFrame | None:
     """The earlier audit's rows whose label is now another; None if it is gone, or its rows cannot be matched."""
-    if earlier is None or not Path(earlier.path).is_file() or file_sha256(Path(earlier.path)) != earlier.sha256:
+    if earlier is None or not (path := find_intact([Path(earlier.path)], earlier.sha256)):
         return None
-    by_id = "id" in scored.file.data.file.dataset.columns and not scored.counts.repeated_ids
+    by_id = "id" in scored.data.dataset.columns and not scored.data.survey.repeated_ids
     if earlier.order != now.order and not by_id:
         return None
     key = "row" if earlier.order == now.order else "id"
-    before = pl.scan_parquet(earlier.path, glob=False).select(key, "label", "predicted", "suggested_label")
+    before = pl.scan_parquet(path, glob=False).select(key, "label", "predicted", "suggested_label")
     later = pl.scan_parquet(now.path, glob=False).select(key, now="label")
     differing = before.join(later, on=key).filter(pl.col("label").ne_missing(pl.col("now"))).collect(engine="streaming")
-    if differing["label"].null_count() or not scored.counts.labelling.labelled:
+    if differing["label"].null_count() or not scored.data.labelled:
         differing = differing.drop_nulls("now")
-    return differing.filter(pl.col("label").is_in(scored.counts.classes))
+    return differing.filter(pl.col("label").is_in(scored.table.classes))
 
 
-def _had_every_label(entry: HistoryEntry, counts: AuditCounts) -> bool:
+def _had_every_label(entry: HistoryEntry, scored: ScoredFile) -> bool:
     """Then other labels on the same texts can only be changed ones. Otherwise they may be added, or a new sample."""
-    return bool(counts.labelling.labelled and entry.every[0].rows[-1] == counts.every.audited.total)
+    return bool(scored.data.labelled and entry.every[0].rows[-1] == scored.data.dataset.rows)

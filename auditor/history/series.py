@@ -4,16 +4,20 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import islice
 
 import numpy as np
 
-from auditor.findings.sustained import hits
-from auditor.inputs.keys import combined, texts_hash
-from auditor.inputs.labelled import LabelledDataset
+from auditor.checks.context import CheckContext
+from auditor.checks.sustained import hits
+from auditor.data.keys import combined, texts_hash
+from auditor.data.labelled import LabelledFile
 from auditor.records.history import AuditedRows, HistoryEntry
-from auditor.records.result import EarlierVerdict, Look, Result
-from auditor.records.tally import AuditCounts
+from auditor.records.result import EarlierVerdict, RunSummary
 from auditor.records.topics import TopicTrend
+from auditor.stats.rates import coverage_fields, known
+from auditor.stats.run_rules import measure_rules
+from auditor.wording.judgement import Judgement
 
 SKETCH_KEYS = 256
 REQUIREMENTS_KEPT = 1_000
@@ -31,7 +35,7 @@ class RunIdentity:
     period: str | None
 
     @staticmethod
-    def of_rows(created: datetime, series: str, data: LabelledDataset, period: str | None) -> "RunIdentity":
+    def of_rows(created: datetime, series: str, data: LabelledFile, period: str | None) -> "RunIdentity":
         """The rows' hashes are sums, which ignore their order."""
         keys = data.keys
         texts, labelled = (f"{texts_hash(each)}-{len(keys)}" for each in (keys, combined(keys, data.labels)))
@@ -54,7 +58,7 @@ class RunIdentity:
         return self.period == other.period and len(ours & theirs) > min(len(ours), len(theirs)) / 2
 
 
-class Places:
+class RunsByDataset:
     """A series' looks. Each has the runs of the same rows, of which the last stands."""
 
     def __init__(self) -> None:
@@ -84,11 +88,11 @@ class Series:
     run: RunIdentity
     earlier: dict[str, HistoryEntry]  # by file name
     replaced: list[HistoryEntry]
-    other_series: dict[str, Look]  # the last run against each other baseline
+    other_series: dict[str, RunSummary]  # the last run against each other baseline
 
     @staticmethod
     def of(run: RunIdentity, entries: dict[str, HistoryEntry]) -> "Series":
-        places = Places()
+        places = RunsByDataset()
         for name, entry in entries.items():
             if entry.series == run.series:
                 places.add(name, RunIdentity.of(entry))
@@ -100,16 +104,23 @@ class Series:
         others = {entry.series: entry.look for entry in entries.values() if entry.series != run.series}
         return Series(run, earlier, replaced, others)
 
-    def entry(self, counts: AuditCounts, result: Result, rows: AuditedRows) -> HistoryEntry:
-        first, run = result.predictors[0], self.run
-        look = Look(
-            **first.model_dump(include={"rows", "covered", "coverage", "low", "high", "mean_set_size"}),
+    def had_fewer_labels(self, labelled: int) -> bool:
+        """Whether these rows were judged before, on other and fewer labels."""
+        return any(entry.data != self.run.data and 0 < entry.look.rows < labelled for entry in self.replaced)
+
+    def entry(self, context: CheckContext, judgement: Judgement, rows: AuditedRows) -> HistoryEntry:
+        counts, kept = context.counts, judgement.requirements[:REQUIREMENTS_KEPT]
+        now, run = counts.every.audited, self.run
+        sums = measure_rules(counts, context.policy).sums_to_pool(counts.rates)
+        look = RunSummary(
+            **coverage_fields(counts.rates.overall("coverage"))[0],
+            mean_set_size=now.size_sum[0] / now.total,
             created=run.created,
             period=run.period or str(run.created.date()),
-            verdict=result.verdict,
-            accuracy=result.accuracy,
-            unfamiliar_share=result.flags[0].rows / result.rows,
-            fair_labels=result.counts.fair_labels,
+            verdict=judgement.verdict,
+            accuracy=known(counts.rates.overall("accuracy").estimate),
+            unfamiliar_share=now.flagged("unfamiliar") / now.total,
+            fair_labels=counts.labelling.effective_sample_size,
             replaced=_verdicts(self.replaced),
         )
         return HistoryEntry(
@@ -120,14 +131,20 @@ class Series:
             sketch=run.sketch,
             named_period=bool(run.period),
             look=look,
-            findings=result.findings,
+            findings=judgement.findings,
             every=hits(counts.every),
             distinct=hits(counts.distinct),
             predicted=counts.every.audited.predicted.tolist(),
-            requirements={each.name: each.estimate for each in result.requirements[:REQUIREMENTS_KEPT]},
-            topics=[TopicTrend(words=each.words, shares=[each.share]) for each in result.topics if each.kind == "new"],
+            requirements={each.name: each.estimate for each in kept},
+            ranges={
+                each.name: (each.low, each.high) for each in kept if each.low is not None and each.high is not None
+            },
+            sums={measure: each.tolist() for measure, each in islice(sums.items(), REQUIREMENTS_KEPT)},
+            topics=[
+                TopicTrend(words=each.words, shares=[each.share]) for each in judgement.topics if each.kind == "new"
+            ],
             rows=rows,
-            amendment=result.amendment,
+            amendment=counts.amendment,
         )
 
 

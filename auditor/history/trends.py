@@ -1,39 +1,48 @@
-"""What the earlier runs add to a result: the charts' figures, and which findings are new, continuing or resolved."""
+"""What the earlier runs add to a judgement: the charts' figures, and which findings are new, continuing or resolved."""
+
+from dataclasses import replace
 
 import numpy as np
 
-from auditor.findings.statistics import ratio, shares
 from auditor.history.series import Series
 from auditor.history.topics import topic_trends
 from auditor.records.history import HistoryEntry
-from auditor.records.result import Finding, History, Result
+from auditor.records.result import Finding, History
+from auditor.scoring.scored import ScoredFile
+from auditor.stats.significance import ratio, shares
+from auditor.wording.judgement import Judgement
 
 CLASSES_CHARTED, SHARES_CHARTED, RUNS_TRENDED = 12, 4, 12
 OF_THE_WHOLE_MIX = ("class_mix_changed", "predictions_shifted", "unknown_labels")
 
 
-def with_trends(result: Result, series: Series, entry: HistoryEntry) -> Result:
+def with_trends(
+    judgement: Judgement, series: Series, entry: HistoryEntry, scored: ScoredFile
+) -> tuple[Judgement, History]:
+    classes, disclosure = scored.table.classes, scored.data.file.disclosure
     entries = [*series.earlier.values(), entry]
     before = (
         {_subject(each, list(entries[-2].requirements)): each for each in entries[-2].findings}
         if series.earlier
         else {}
     )
-    rules = [each.name for each in result.requirements]
-    now = {_subject(each, rules) for each in result.findings}
-    ran = [run.check for run in result.checks if run.outcome != "not_run" and result.verdict != "inconclusive"]
-    subjects, redact = topic_trends(entries), result.record.settings.get("redact")
-    resolved = [finding for key, finding in before.items() if key not in now and finding.check in ran]
+    rules = [each.name for each in judgement.requirements]
+    now = {_subject(each, rules) for each in judgement.findings}
+    ran = [run.check for run in judgement.checks if run.outcome != "not_run" and judgement.verdict != "inconclusive"]
+    subjects, unmet = topic_trends(entries), {each.name for each in judgement.requirements if each.status != "met"}
+    resolved = [
+        finding for key, finding in before.items() if key not in now and finding.check in ran and key[1] not in unmet
+    ]
     history = History(
         looks=[each.look for each in entries],
-        class_coverage=_class_coverage(result, entries),
-        predicted_shares=_predicted_shares(result, entries),
-        topics=[each for each in subjects if each.words and not redact],
+        class_coverage=_class_coverage(judgement.findings, classes, entries),
+        predicted_shares=_predicted_shares(classes, entries),
+        topics=disclosure.quotes([each for each in subjects if each.words]),
         entries=list(series.earlier),
-        resolved=[_without_words(each) if redact else each for each in resolved],
+        resolved=[disclosure.quote(each, _without_words(each)) for each in resolved],
         repeated=bool(series.replaced),
         earlier_series=len(series.other_series),
-        predecessors={each.sha256: look for each in result.lineage if (look := series.other_series.get(each.sha256))},
+        predecessors={each.sha256: look for each in scored.lineage if (look := series.other_series.get(each.sha256))},
     )
 
     def goes_on(finding: Finding) -> bool:
@@ -41,20 +50,25 @@ def with_trends(result: Result, series: Series, entry: HistoryEntry) -> Result:
             return subjects[finding.topic].shares[-2] is not None
         return _subject(finding, rules) in before
 
-    topics = list(result.topics)
+    topics = list(judgement.topics)
     for place, trend in enumerate(subjects[: len(entry.topics)]):
         seen = (run.look.period for run, share in zip(entries[:-1], trend.shares, strict=False) if share is not None)
         topics[place] = topics[place].model_copy(update={"since": next(seen, None)})
     findings = [
-        finding.model_copy(update={"trend": "continuing" if goes_on(finding) else "new"}) for finding in result.findings
+        finding.model_copy(update={"trend": "continuing" if goes_on(finding) else "new"})
+        for finding in judgement.findings
     ]
+    trended = entries[-RUNS_TRENDED - 1 : -1]
     requirements = [
-        each.model_copy(update={"trend": [run.requirements.get(each.name) for run in entries[-RUNS_TRENDED - 1 : -1]]})
-        for each in result.requirements
+        each.model_copy(
+            update={
+                "trend": [run.requirements.get(each.name) for run in trended],
+                "trend_ranges": [run.ranges.get(each.name) for run in trended],
+            }
+        )
+        for each in judgement.requirements
     ]
-    return result.model_copy(
-        update={"history": history, "findings": findings, "requirements": requirements, "topics": topics}
-    )
+    return replace(judgement, findings=findings, requirements=requirements, topics=topics), history
 
 
 def _subject(finding: Finding, requirements: list[str]) -> tuple[object, ...]:
@@ -63,21 +77,23 @@ def _subject(finding: Finding, requirements: list[str]) -> tuple[object, ...]:
     return finding.check, finding.slice, *(() if finding.check in OF_THE_WHOLE_MIX else finding.classes)
 
 
-def _class_coverage(result: Result, entries: list[HistoryEntry]) -> dict[str, list[float | None]]:
+def _class_coverage(
+    findings: list[Finding], classes: list[str], entries: list[HistoryEntry]
+) -> dict[str, list[float | None]]:
     """Under the first predictor, for the classes that a finding names."""
-    places = {each.label: place for place, each in enumerate(result.classes)}
-    named = (name for each in result.findings if each.check not in OF_THE_WHOLE_MIX for name in each.classes)
+    places = {name: place for place, name in enumerate(classes)}
+    named = (name for each in findings if each.check not in OF_THE_WHOLE_MIX for name in each.classes)
     charted = [name for name in dict.fromkeys(named) if name in places][:CLASSES_CHARTED]
     firsts = [entry.every[0] for entry in entries]
     return {name: [ratio(each.covered[places[name]], each.rows[places[name]]) for each in firsts] for name in charted}
 
 
-def _predicted_shares(result: Result, entries: list[HistoryEntry]) -> dict[str, list[float | None]]:
-    """Of the classes whose share has ranged most widely. Entries of format 1 have none."""
+def _predicted_shares(classes: list[str], entries: list[HistoryEntry]) -> dict[str, list[float | None]]:
+    """Of the classes whose share has ranged most widely."""
     table = np.array([shares(np.array(entry.predicted)) for entry in entries if entry.predicted])
     widest = np.argsort(-np.ptp(table, axis=0), kind="stable")[:SHARES_CHARTED]
     return {
-        result.classes[label].label: [
+        classes[label]: [
             ratio(entry.predicted[label], sum(entry.predicted)) if entry.predicted else None for entry in entries
         ]
         for label in widest
@@ -85,5 +101,5 @@ def _predicted_shares(result: Result, entries: list[HistoryEntry]) -> dict[str, 
 
 
 def _without_words(finding: Finding) -> Finding:
-    """The run before may not have been redacted."""
+    """The run before may have shown its words."""
     return finding if finding.topic is None else finding.model_copy(update={"message": "Rows shared new words."})

@@ -1,5 +1,7 @@
 """What stored records have in common."""
 
+from typing import Any
+
 from pydantic import BaseModel, ConfigDict
 
 
@@ -11,6 +13,11 @@ class Stored(Record):
     """The content of one JSON file. A subclass's default `format_version` is the newest that this program reads."""
 
     format_version: int = 1
+
+    @classmethod
+    def upgrade(cls, content: dict[str, Any]) -> dict[str, Any]:
+        """Brings the content of an older format up to date. A field that is merely new needs only a default."""
+        return content
 
 
 class Source(Record):

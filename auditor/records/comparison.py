@@ -4,10 +4,12 @@ from datetime import datetime
 from typing import Literal
 
 from auditor.records.base import Record, Source, Stored
-from auditor.records.result import Requirement, Verdict
+from auditor.records.decisions import Requirement
+from auditor.records.result import Verdict
 
 COMPARISON_FILE = "comparison.json"
 ComparisonVerdict = Literal["better", "no_worse", "undecided", "worse"]
+UnclearedReason = Literal["dropped", "merged", "few_labels", "lost"]
 
 
 class ComparedAudit(Record):
@@ -29,10 +31,11 @@ class ClassChange(Record):
 
     label: str
     rows: int
-    before: float
-    after: float
-    low: float
-    high: float
+    before: float | None
+    """These four are null where the labels cannot stand for the whole file."""
+    after: float | None
+    low: float | None
+    high: float | None
     lost: int
     """Rows that went from right to wrong."""
     gained: int
@@ -40,9 +43,36 @@ class ClassChange(Record):
     """That its recall has not fallen, allowing for the number of classes. Null if too few rows flipped to tell."""
 
 
+class UnclearedClass(Record):
+    """A class of the approved model that stands in the way of approval."""
+
+    label: str
+    reason: UnclearedReason
+    """The candidate lacks it (`dropped`, `merged`) or gives up many of its answers. Then the labels do not show yet
+    what that costs (`few_labels`), or show that its recall in this file is lower by a third or more (`lost`)."""
+    merged_into: str | None
+    answers: int
+    """Rows that the approved model puts in it."""
+    given_up: int
+    """Those of them that the candidate does not."""
+    labelled: int
+    """Those of the given up that have a label."""
+    lost: int
+    """Those of the labelled that went from right to wrong."""
+
+
 class RuleChange(Record):
     before: Requirement
     after: Requirement
+
+
+class UnprovenRule(Record):
+    """A requirement that the approved model met, and that stands in the way of approval without being broken."""
+
+    before: Requirement
+    after: Requirement | None
+    reason: Literal["untested", "few_rows", "missed"]
+    """The candidate's audit lacks it, has at most two thirds as many rows for it, or estimates that it misses."""
 
 
 class FlippedRow(Record):
@@ -54,6 +84,9 @@ class FlippedRow(Record):
 
 
 class ModelComparison(Stored):
+    """Version 1 has no `uncleared` and no `unproven_rules`, and its verdict took no account of them."""
+
+    format_version: int = 2
     verdict: ComparisonVerdict
     summary: str
     next_step: str
@@ -69,15 +102,17 @@ class ModelComparison(Stored):
     lost: int
     gained: int
     to_label: int
-    """Rows without a label on which the models disagree."""
+    """Rows without a label on which the models disagree, or that bear on a class that is not cleared."""
     old: ComparedAudit
     new: ComparedAudit
     regressions: list[ClassChange]
     """The classes whose recall is proven to have fallen."""
+    uncleared: list[UnclearedClass] = []
     classes: list[ClassChange]
     """All that have compared rows, the largest fall first."""
     rules: list[RuleChange]
     """The requirements whose status got worse."""
+    unproven_rules: list[UnprovenRule] = []
     examples: list[FlippedRow]
     """Some rows that went from right to wrong."""
     notes: list[str]

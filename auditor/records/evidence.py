@@ -16,7 +16,7 @@ class Neighbour(Record):
 
 
 class Evidence(Record):
-    """Texts are null under `redact`, and where logits were logged without them."""
+    """Texts are null where they are withheld, and where logits were logged without them."""
 
     row: int
     id: str
@@ -42,6 +42,8 @@ class Evidence(Record):
     queue: int | None
     """The row's place in the review sheet, from 1, or null if it is not there."""
     topic: int | None = None
+    selections: list[str] = []
+    """These keys of the result's `row_counts` count the row."""
     neighbours_for: list[Neighbour]
     """The nearest reference rows of the given label; of the predicted one where the row has no known label."""
     neighbours_against: list[Neighbour]

@@ -2,8 +2,11 @@
 
 from datetime import datetime
 
+import numpy as np
+
 from auditor.records.base import Record, Stored
-from auditor.records.result import Amendment, Finding, Look
+from auditor.records.result import Amendment, Finding, RunSummary
+from auditor.records.rows import Array
 from auditor.records.topics import TopicTrend
 
 
@@ -26,7 +29,7 @@ class AuditedRows(Record):
 
 
 class HistoryEntry(Stored):
-    format_version: int = 2
+    format_version: int = 3
     created: datetime
     series: str
     """The baseline's hash."""
@@ -38,16 +41,24 @@ class HistoryEntry(Stored):
     """The smallest hashes of the texts, which show how far two files overlap."""
     named_period: bool
     """The user gave the period."""
-    look: Look
+    look: RunSummary
     findings: list[Finding]
     every: list[Hits]
     """For each predictor."""
     distinct: list[Hits]
     predicted: list[int] = []
-    """Rows that the model put in each class. This and the rest are new in format 2."""
+    """These are the rows that the model put in each class, where the run recorded them."""
     requirements: dict[str, float | None] = {}
     """Estimates by name."""
+    ranges: dict[str, tuple[float, float]] = {}
+    """Their bounds, where the run recorded them."""
+    sums: dict[str, list[list[float]]] = {}
+    """The weighted sums of what the requirements measure, which later runs pool."""
     topics: list[TopicTrend] = []
     """The new ones, each with this run's share."""
     rows: AuditedRows | None = None
     amendment: Amendment | None = None
+
+    @property
+    def sums_to_pool(self) -> dict[str, Array]:
+        return {measure: np.array(sums) for measure, sums in self.sums.items()}

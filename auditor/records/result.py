@@ -5,7 +5,9 @@ from typing import Any, Literal
 
 from auditor.records.base import Record, Source, Stored
 from auditor.records.coverage import ClassSummary, Coverage, Histogram, PredictorResult, Slice
+from auditor.records.decisions import Automation, CutPoint, Requirement
 from auditor.records.topics import Topic, TopicTrend
+from auditor.records.upgrades import upgrade_result
 
 RESULT_FILE = "result.json"
 Severity = Literal["fail", "warn", "info"]
@@ -66,59 +68,8 @@ class Story(Record):
     """Every one of those findings is waived."""
     review_rows: int = 0
     """Rows of the review sheet that stand under this title."""
-
-
-class Requirement(Record):
-    """One rule, for one class and slice. `low` and `high` are each a one-sided 95% bound."""
-
-    rule: str
-    metric: str
-    label: str | None
-    slice: str | None
-    """column=value."""
-    at_least: bool
-    target: float
-    estimate: float | None
-    low: float | None
-    high: float | None
-    at_approval: float | None
-    status: Literal["met", "broken", "undecided"]
-    rows: int
-    """Labelled rows that bear on it."""
-    p_adjusted: float | None
-    """That it holds, allowing for the number of requirements."""
-    labels_needed: int | None = None
-    """More labels, chosen as these were, that would probably decide it. Null if no feasible number would."""
-    trend: list[float | None] = []
-    """The estimate in the latest runs before this one, oldest first."""
-
-    def misses(self, value: float | None) -> bool:
-        """Whether this value lies on the wrong side of the target."""
-        return value is not None and (value < self.target if self.at_least else value > self.target)
-
-    @property
-    def margin(self) -> float:
-        """How far the estimate is on the right side of the target; 1 if there is none."""
-        return 1 if self.estimate is None else (self.estimate - self.target) * (1 if self.at_least else -1)
-
-    @property
-    def name(self) -> str:
-        """Such as recall[fraud]>=0.7 channel=web. It is the same in every run."""
-        subject = self.metric if self.label is None else f"{self.metric}[{self.label}]"
-        return f"{subject}{'>=' if self.at_least else '<='}{self.target:g}" + (f" {self.slice}" if self.slice else "")
-
-
-class Automation(Record):
-    """The baseline's rule on this file. `low` and `high` are each a one-sided 95% bound on the `error`."""
-
-    max_error: float
-    share: float
-    """Of all rows, those that need no person."""
-    error: float | None
-    low: float | None
-    high: float | None
-    curve: list[tuple[float, float]]
-    """The share and its error under other thresholds."""
+    rows_are: str = ""
+    """This says which rows are behind it. `row_counts` has their number, under story:PLACE."""
 
 
 class Predecessor(Record):
@@ -127,6 +78,8 @@ class Predecessor(Record):
     sha256: str
     model: str | None
     reason: str
+    changes: list[str] = []
+    """A sentence for each rule or promise that its successor changed."""
 
 
 class Amendment(Record):
@@ -172,6 +125,16 @@ class Counts(Record):
     """Rows that were sent for labelling, and came back without a label."""
     disputed: int = 0
     """Rows that count as unlabelled, since their annotators disagree."""
+    missing: int = 0
+    """Blank and disputed rows that may be hard ones. Every bound allows for the worst of them."""
+    deleted: int = 0
+    """Those of them that no row of rows.parquet marks, since they were taken out of their sheet."""
+    deleted_weight: float | None = None
+    """What those weigh together, if that is known."""
+    late: int = 0
+    """Labels that came by another route after a sample was drawn. They count as unlabelled, and have the weight 0."""
+    later_round: bool = False
+    """These rows had fewer labels before, so the rules are judged more strictly."""
     unknown_answers: int = 0
     """Logged answers that are no class."""
     unlabelled: int
@@ -190,7 +153,7 @@ class EarlierVerdict(Record):
     verdict: Verdict
 
 
-class Look(Coverage):
+class RunSummary(Coverage):
     """One run in the history, with the first predictor's coverage."""
 
     created: datetime
@@ -205,7 +168,7 @@ class Look(Coverage):
 
 
 class History(Record):
-    looks: list[Look]
+    looks: list[RunSummary]
     """This baseline's runs, oldest first, with this one."""
     class_coverage: dict[str, list[float | None]]
     """Coverage at each look, for the classes that a finding names."""
@@ -221,7 +184,7 @@ class History(Record):
     """This data was in the history already, and counts once."""
     earlier_series: int
     """Earlier baselines in the same history."""
-    predecessors: dict[str, Look] = {}
+    predecessors: dict[str, RunSummary] = {}
     """The last run against each baseline of the `lineage`, by its hash."""
 
 
@@ -242,7 +205,7 @@ class AuditRecord(Record):
     """Every setting in force, the policy among them."""
     versions: dict[str, str]
     texts: str | None = None
-    """A hash of the audited texts that their order does not change. Null without texts, and in format 1."""
+    """A hash of the audited texts that their order does not change. It is null without texts."""
     order: str | None = None
     """A hash of them in their order."""
 
@@ -256,7 +219,9 @@ class AuditRecord(Record):
 class Result(Stored):
     """The result of one audit."""
 
-    format_version: int = 2
+    format_version: int = 3
+    checks_version: int
+    """The version of the checks that judged it. `verify` allows for what has changed since."""
     verdict: Verdict
     exit_verdict: Verdict | None = None
     """What the exit status follows, where that is not the verdict: see the setting `labels_optional`."""
@@ -276,9 +241,12 @@ class Result(Stored):
     detectable_coverage: float | None
     """A fall of overall coverage to this would be caught four times in five."""
     counts: Counts
+    thresholds: dict[str, float] = {}
+    """A class is answered from this probability up. It is empty where the answer is the likeliest of many classes."""
+    cut_curve: list[CutPoint] = []
     requirements: list[Requirement] = []
     unchecked_rules: list[str] = []
-    """The baseline's rules that this run's own took the place of."""
+    """The rules of the baseline or the settings file that this run set aside."""
     automation: Automation | None = None
     topics: list[Topic] = []
     """The new ones first."""
@@ -297,6 +265,8 @@ class Result(Stored):
     credibility: Histogram
     confidence: Histogram
     flags: list[FlagCount]
+    row_counts: dict[str, int] = {}
+    """These are the rows behind each of the report's links and filters, such as flag:ambiguous or slice:channel=web."""
     slices: list[Slice]
     history: History | None = None
     amendment: Amendment | None = None
@@ -305,3 +275,7 @@ class Result(Stored):
     limits: list[str]
     """What this audit cannot tell."""
     record: AuditRecord
+
+    @classmethod
+    def upgrade(cls, content: dict[str, Any]) -> dict[str, Any]:
+        return upgrade_result(content)

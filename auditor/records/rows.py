@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +20,15 @@ UNKNOWN = -2
 
 SLICE = "slice:"
 """What the name of a slice column starts with in `Rows.frame`."""
+
+
+class Outcome(IntEnum):
+    """This says whether a row's answer is its label."""
+
+    UNLABELLED = 0
+    WRONG = 1
+    RIGHT = 2
+    UNKNOWN = 3  # the label is no class
 
 
 @dataclass(frozen=True)
@@ -53,6 +63,8 @@ class Encoded:
     truncated: Array | None = None  # which rows were longer than the model reads
     answers: Array | None = None  # of a classifier that logs no scores: a class, or UNKNOWN
     stated: Array | None = None  # its confidence in them; NaN where it gave none
+    unrated: Array | None = None  # which rows state no confidence on the scale of the reference rows
+    fell_back: Array | None = None  # which rows' logged scores are headed by a fallback, which is no class
     texts: Array | None = None  # of Python strings or None: the start of each text or pair, for the votes by wording
 
     @property
@@ -63,7 +75,13 @@ class Encoded:
 
     @property
     def unanswered(self) -> Array:
-        return np.zeros(len(self), bool) if self.answers is None else self.answers < 0
+        fell_back = np.zeros(len(self), bool) if self.fell_back is None else self.fell_back
+        return fell_back if self.answers is None else self.answers < 0
+
+    @property
+    def unreadable(self) -> Array:
+        """These rows have no answer, or no confidence, that could be trusted."""
+        return self.unanswered if self.unrated is None else self.unanswered | self.unrated
 
     def __len__(self) -> int:
         return len(self.logits)

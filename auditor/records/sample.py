@@ -3,26 +3,45 @@
 import re
 from typing import NamedTuple
 
-SAMPLE_FORMAT = 1
-_MARK = re.compile(r"s(\d{1,6})-([0-9a-f]{16})-([0-9a-f]{8})-(\d{1,12})-(\d{1,12})-[0-9a-f]{6}")
+SAMPLE_FORMAT = 2
+NO_CLASS_FITS = "(no class fits)"
+"""The label of a row that belongs to none of the model's classes, so that any answer is an error."""
+COMPARISON_COLUMN, COMPARISON_MARK = "comparison", "c1"
+"""Every row of a sheet from `compare` carries this instead. Its rows were picked, so they stand for no others."""
+_MARK = re.compile(
+    r"s(?P<format>\d{1,6})-(?P<texts>[0-9a-f]{16})-(?P<draw>[0-9a-f]{8})-(?P<before>\d{1,12})-(?P<drawn>\d{1,12})"
+    r"(?:-(?P<labelled>[0-9a-f]{16})-(?P<position>\d{1,12}))?-[0-9a-f]{6}"
+)
 
 
 def row_check(key: int) -> str:
     return f"{key:016x}"[:6]
 
 
+def _match(text: str | None) -> re.Match[str] | None:
+    return _MARK.fullmatch((text or "").strip().lower())
+
+
+def sheet_position(text: str) -> int | None:
+    """A row's place in its sheet's random order, from 0. Format 1 does not state it."""
+    return int(found["position"]) if (found := _match(text)) and found["position"] else None
+
+
 class SampleMark(NamedTuple):
     format: int
     texts: str  # a hash of the file's rows, whatever their order or labels
-    draw: str  # of the rows that were drawn
+    draw: str  # a hash of the rows that were drawn
     labelled_before: int
     drawn: int
+    labelled_texts: str | None  # a hash of the rows that had a label before; format 1 has none
 
-    def of_row(self, key: int) -> str:
+    def of_row(self, position: int, key: int) -> str:
         """It ends with a little of the row's own hash, which shows whether its id still finds that row."""
-        return f"s{'-'.join(map(str, self))}-{row_check(key)}"
+        return f"s{'-'.join(map(str, self))}-{position}-{row_check(key)}"
 
     @staticmethod
     def parse(text: str | None) -> "SampleMark | None":
-        found = _MARK.fullmatch((text or "").strip().lower())
-        return SampleMark(int(found[1]), found[2], found[3], int(found[4]), int(found[5])) if found else None
+        if not (found := _match(text)):
+            return None
+        version, before, drawn = (int(found[name]) for name in ("format", "before", "drawn"))
+        return SampleMark(version, found["texts"], found["draw"], before, drawn, found["labelled"])

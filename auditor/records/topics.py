@@ -1,6 +1,6 @@
 """The part of result.json that says what the rows are about."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from auditor.records.base import Record
 
@@ -10,7 +10,7 @@ class Topic(Record):
 
     kind: Literal["new", "weak"]
     words: list[str]
-    """Empty under `redact`, as `examples` are."""
+    """It is empty where row text is withheld, as `examples` is."""
     rows: int
     share: float
     labelled: int
@@ -30,3 +30,14 @@ class TopicTrend(Record):
     words: list[str]
     shares: list[float | None]
     """At each look. Null where the run did not find it."""
+
+
+class FoundTopic(NamedTuple):
+    """A topic stands here with how much of other findings it could account for."""
+
+    topic: Topic
+    excess: float  # errors more than at approval, among the rows that the tests for change count
+    unfamiliar: int
+    classes: list[str]  # whose rows its errors are a large share of
+    typical_rows: list[int]
+    worrying: bool  # the model may be doing badly on it

@@ -1,15 +1,20 @@
 """A comparison of two models, for the terminal and as a short report."""
 
-from collections.abc import Set
 from pathlib import Path
 
-from auditor.phrases import NONE, count, percent, points, points_between
-from auditor.records.comparison import COMPARISON_FILE, ClassChange, ModelComparison
+from auditor.phrases import NONE, class_name, count, percent, points, points_between
+from auditor.records.comparison import (
+    COMPARISON_FILE,
+    ClassChange,
+    ModelComparison,
+    RuleChange,
+    UnclearedClass,
+    UnprovenRule,
+)
 from auditor.report import words
-from auditor.report.pdf import typesetting
-from auditor.report.render import HTML_FILE, PDF_FILE, asset, environment, spelled_out, whole_pdf
+from auditor.report.render import write_pages
+from auditor.report.rule_words import required
 from auditor.report.terminal import aligned, wrapped
-from auditor.store import file_sha256
 
 FLIPPED_FILE, TO_LABEL_FILE = "flipped.parquet", "to-label.xlsx"
 VERDICTS = {
@@ -28,7 +33,7 @@ def side_by_side(comparison: ModelComparison) -> list[tuple[str, str, str]]:
     figures = {
         "Model": [each.model for each in both],
         "Accuracy": [percent(each.accuracy) for each in both],
-        "Labels in a set": [words.number(each.mean_set_size, 2) for each in both],
+        "Labels on a shortlist": [words.number(each.mean_set_size, 2) for each in both],
         "Rows automated": [percent(each.automation_share) for each in both],
         "Its own audit": [words.VERDICTS[each.verdict] for each in both],
     }
@@ -37,8 +42,38 @@ def side_by_side(comparison: ModelComparison) -> list[tuple[str, str, str]]:
 
 def fallen_classes(comparison: ModelComparison) -> list[ClassChange]:
     """The proven falls, and then the largest others."""
-    others = [each for each in comparison.classes if each.after < each.before and each not in comparison.regressions]
+    lower = [each for each in comparison.classes if (each.after or 0) < (each.before or 0)]
+    others = [each for each in lower if each not in comparison.regressions]
     return [*comparison.regressions, *others][: max(CLASSES_SHOWN, min(len(comparison.regressions), 5 * CLASSES_SHOWN))]
+
+
+def other_rules(comparison: ModelComparison) -> list[RuleChange]:
+    """Those that stand worse, and are not listed as unproven."""
+    unproven = {each.before.name for each in comparison.unproven_rules}
+    return [each for each in comparison.rules if each.before.name not in unproven]
+
+
+def why_uncleared(doubt: UnclearedClass) -> str:
+    answers = count(doubt.answers, "row")
+    if doubt.merged_into:
+        return f"It merges this class into {class_name(doubt.merged_into)}. The approved model puts {answers} in it."
+    if doubt.reason == "dropped":
+        return f"It has no such class. The approved model puts {answers} in it."
+    part = "all" if doubt.given_up == doubt.answers else f"{doubt.given_up:,}"
+    told = f"It answers otherwise on {part} of the {answers} that the approved model puts in this class"
+    if doubt.reason == "lost":
+        return f"{told}. The labels show that its recall in this file is lower by a third or more."
+    labelled = count(doubt.labelled, "of those has", "of those have") if doubt.labelled else "none of those has"
+    return f"{told}, and {labelled} a label. The labels do not yet show that little was lost."
+
+
+def why_unproven(rule: UnprovenRule) -> str:
+    if rule.after is None:
+        return "The candidate's audit did not test it."
+    if rule.reason == "missed":
+        return f"The candidate's estimate, {percent(rule.after.estimate)}, misses the target."
+    rows = count(rule.after.rows, "labelled row") if rule.after.rows else "no labelled row"
+    return f"The candidate's audit has {rows} for it, where the other has {rule.before.rows:,}."
 
 
 def summary(comparison: ModelComparison, folder: Path) -> str:
@@ -57,45 +92,42 @@ def summary(comparison: ModelComparison, folder: Path) -> str:
     figures.append(
         ("Flipped", f"{count(comparison.lost, 'row')} from right to wrong, {comparison.gained:,} the other way")
     )
+    figures += [("Fell", f"recall of {each.label}, {_fall(each)}") for each in comparison.regressions[:CLASSES_SHOWN]]
     figures += [
-        ("Fell", f"recall of {each.label}, from {percent(each.before)} to {percent(each.after)}")
-        for each in comparison.regressions[:CLASSES_SHOWN]
+        ("Not cleared", f"{each.label}. {why_uncleared(each)}") for each in comparison.uncleared[:CLASSES_SHOWN]
     ]
     figures += [
-        ("Rule", f"{words.required(each.after)}: {each.before.status}, then {each.after.status}")
-        for each in comparison.rules[:CLASSES_SHOWN]
+        ("Not shown", f"{required(each.before)}. {why_unproven(each)}")
+        for each in comparison.unproven_rules[:CLASSES_SHOWN]
+    ]
+    figures += [
+        ("Rule", f"{required(each.after)}: {each.before.status}, then {each.after.status}")
+        for each in other_rules(comparison)[:CLASSES_SHOWN]
     ]
     lines += [*aligned(figures), *(text for note in comparison.notes for text in ("", wrapped(note)))]
-    if comparison.to_label:
-        lines += ["", f"Rows to label next: {folder / TO_LABEL_FILE}, which `run` takes as --labels."]
-    elif comparison.verdict in ("better", "no_worse"):
+    if comparison.verdict in ("better", "no_worse"):
         lines += ["", "`confide-audit calibrate --supersedes OLD_BASELINE --reason TEXT` records the succession."]
+    elif comparison.to_label:
+        lines += ["", f"Rows to label next: {folder / TO_LABEL_FILE}, which `run` takes as one more --labels."]
     return "\n".join(lines)
+
+
+def _fall(change: ClassChange) -> str:
+    if change.before is None:
+        return f"with {count(change.lost, 'row')} lost and {change.gained:,} gained"
+    return f"from {percent(change.before)} to {percent(change.after)}"
 
 
 def write_comparison(comparison: ModelComparison, folder: Path, *, pdf: bool) -> None:
     """Write into `folder`, which holds comparison.json already."""
 
-    def page(missing: Set[str] = frozenset(), *, paper: bool = True) -> str:
-        html = (
-            environment()
-            .get_template("comparison.html")
-            .render(
-                comparison=comparison,
-                verdict=VERDICTS[comparison.verdict],
-                figures=side_by_side(comparison),
-                fallen=fallen_classes(comparison),
-                sha256=file_sha256(folder / COMPARISON_FILE),
-                paper=paper,
-            )
-        )
-        return spelled_out(html, missing)
-
-    (folder / HTML_FILE).write_bytes(page(paper=False).encode())
-    if pdf:
-        with typesetting(
-            asset("report.css") + asset("paper.css") + asset("comparison.css"), comparison.created
-        ) as typesetter:
-            (folder / PDF_FILE).write_bytes(
-                whole_pdf(typesetter, page, typesetter.lacking(page()), folder / COMPARISON_FILE)
-            )
+    values = {
+        "comparison": comparison,
+        "verdict": VERDICTS[comparison.verdict],
+        "side_by_side": side_by_side(comparison),
+        "fallen": fallen_classes(comparison),
+        "uncleared": {each.label: why_uncleared(each) for each in comparison.uncleared},
+        "unproven": [(each.before, why_unproven(each)) for each in comparison.unproven_rules],
+        "rules": other_rules(comparison),
+    }
+    write_pages("comparison.html", lambda paper: values, folder / COMPARISON_FILE, comparison.created, pdf=pdf)

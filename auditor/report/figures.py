@@ -1,14 +1,17 @@
 """The report's charts, each drawn from one part of the result."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 
 from markupsafe import Markup
 
 from auditor.phrases import count, exact
 from auditor.records.coverage import Coverage, Histogram, PredictorResult, SliceGroup
-from auditor.records.result import Automation, Look, Requirement, Result
+from auditor.records.decisions import Automation, CutPoint, Requirement
+from auditor.records.result import Result, RunSummary
 from auditor.report import charts, words
 from auditor.report.charts import AMBER, BLUE, HALF, MUTED, PALE, RED, TARGET, THIRD, UNIT, Axis, Plot, Style
+from auditor.report.rule_words import required
 from auditor.report.view import ClassRow
 
 MARKS = {
@@ -59,7 +62,7 @@ def all_classes(rows: Sequence[ClassRow], target: float, width: int) -> Markup:
     )
 
 
-def over_time(measured: Sequence[Look | SliceGroup], periods: list[str], target: float, width: int) -> Markup:
+def over_time(measured: Sequence[RunSummary | SliceGroup], periods: list[str], target: float, width: int) -> Markup:
     x = _period_axis(periods, width // 80)
     points = [(each, each.status if isinstance(each, SliceGroup) else "") for each in measured]
     return _intervals(points, x, target, "Coverage over time", (width, 120))
@@ -148,9 +151,43 @@ def trend(
     return charts.curves(range(len(periods)), series, x, y, f"{title}, run by run", size=(HALF, 112), target=line)
 
 
-def rule_trends(periods: list[str], requirements: list[Requirement]) -> Markup:
-    estimates = [[*each.trend, each.estimate] for each in requirements]
-    return trend(periods[-len(estimates[0]) :], estimates, "What we required")
+def rule_chart(periods: list[str], requirement: Requirement, *, with_own: bool) -> Markup:
+    """Draws one requirement's figure and range in each period, against its limit. `with_own` adds the latest run's."""
+    estimates, ranges = list(requirement.trend), list(requirement.trend_ranges) or [None] * len(requirement.trend)
+    if with_own:
+        own = None if requirement.low is None or requirement.high is None else (requirement.low, requirement.high)
+        estimates, ranges = [*estimates, requirement.estimate], [*ranges, own]
+    x, target = _period_axis(periods[-len(estimates) :], 3), requirement.target
+    points = [(place, each) for place, each in enumerate(estimates) if each is not None]
+    bars = [[(place, end) for end in each] for place, each in enumerate(ranges) if each]
+    y = charts.axis([target, *(value for _, value in [*points, *chain(*bars)])], steps=3)
+    plot = (
+        Plot(THIRD, 92, x, y)
+        .axes()
+        .lines(bars, Style(TINTS[BLUE]), 1.3)
+        .lines([[(x.low, target), (x.high, target)]], TARGET, 1)
+    )
+    plot.marks([each for each in points if not requirement.misses(each[1])], Style(BLUE), 2.2)
+    plot.marks([each for each in points if requirement.misses(each[1])], MARKS["violated"], 2.2)
+    return plot.svg(f"{required(requirement)}, period by period")
+
+
+def against_cut(points: list[CutPoint], in_use: float, width: int) -> Markup:
+    """Draws precision and recall at each cut, with their ranges and the cut in use."""
+    x = Axis(
+        0,
+        1,
+        [(tick / 5, plain(tick / 5)) for tick in range(6)],
+        "Cut: the probability from which the class is answered",
+    )
+    plot = Plot(width, 150, x, charts.axis([0, 1])).axes().lines([[(in_use, 0), (in_use, 1)]], TARGET, 1)
+    for name, style, shift in zip(("precision", "recall"), charts.STYLES, (-0.002, 0.002), strict=False):
+        ranges = [(each.cut, getattr(each, name)) for each in points]
+        plot.lines(
+            [[(cut + shift, each.low), (cut + shift, each.high)] for cut, each in ranges], Style(style.colour), 0.5
+        )
+        plot.series([cut for cut, _ in ranges], [each.estimate for _, each in ranges], style)
+    return plot.svg("Precision and recall against the cut")
 
 
 def share_against_error(automation: Automation) -> Markup:

@@ -1,12 +1,12 @@
-"""summary.md: page 1 of the report, for a CI job's page."""
+"""summary.md: the signed part of the report, for a CI job's page."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from auditor.phrases import count, statuses
 from auditor.records.result import Result
-from auditor.report import words
+from auditor.report import signed, words
+from auditor.report.rule_words import as_lines
 
 STORIES_SHOWN = 20
 # An underscore inside a word is no markup, and left alone it keeps class names searchable.
@@ -21,21 +21,20 @@ def write_markdown(result: Result, path: Path) -> None:
         "Version": record.settings.get("model_version"),
         "Period": record.settings.get("period"),
     }
-    blocks = [f"## confide-audit: {words.VERDICTS[result.verdict]}", _text(result.summary)]
+    blocks = [f"## confide-audit: {words.VERDICTS[result.verdict]}", _text(f"{result.summary} {signed.use(result)}")]
     blocks.append(f"**What to do.** {_text(result.next_step)}")
-    blocks.append(" · ".join(f"**{name}** {_text(value)}" for name, value in facts.items() if value))
-    blocks += [f"> {_text(caveat)}" for caveat in words.caveats(result) + words.lineage_line(result)]
-    if not result.change_tested:
-        blocks.append(f"> {words.NO_CHANGE_TEST}")
     if result.requirements:
-        shown = words.worst_first(result.requirements)[:STORIES_SHOWN]
-        lines = [(words.required(each), words.measured(each), each.status) for each in shown]
-        blocks += [
-            _table(("We required", "Measured", "Status"), lines),
-            f"In all, {statuses(result.requirements)}.",
-        ]
-    blocks.append(_table(("Figure", "Measured", "Against"), words.key_figures(result)))
-    blocks += [_text(words.automation_line(result.automation))] if result.automation else []
+        lines = as_lines(result.requirements, STORIES_SHOWN, record.settings.get("period"), pooled=True)
+        blocks += [f"### Requirements: {statuses(result.requirements)}"]
+        blocks += ["\n".join(f"- **{status.capitalize()}.** {_text(line)}" for status, line in lines)]
+    name, value, before = signed.accuracy(result)
+    facts[name] = f"{value} ({before})" if before else value
+    blocks += [
+        "### How the model does",
+        " · ".join(f"**{name}** {_text(value)}" for name, value in facts.items() if value),
+    ]
+    blocks += [_text(signed.how_it_decides(result)), _text(signed.coverage_line(result))]
+    blocks += [_text(signed.automation_line(result.automation))] if result.automation else []
     for story in result.stories[:STORIES_SHOWN]:
         marks = ", ".join(filter(None, [words.standing(story), words.story_trend(result, story)]))
         blocks += [f"### {marks}: {_text(story.title)}", _text(f"{story.seen} {story.certainty}")]
@@ -46,10 +45,8 @@ def write_markdown(result: Result, path: Path) -> None:
         blocks.append(f"The report has {count(more, 'more finding')}.")
     if result.history and result.history.resolved:
         blocks += ["### Resolved since the run before", _items(words.by_check(result.history.resolved))]
-    if flags := [(words.KINDS.get(f.name, f.name), f"{f.rows:,}", words.number(f.expected)) for f in result.flags]:
-        blocks += ["### Flagged rows", _table(("Flag", "Rows", "Expected by chance"), flags)]
-    if result.limits:
-        blocks += ["### What this audit cannot tell you", _items(result.limits)]
+    closing = [*signed.unseen(result), *signed.caveats(result), *signed.amendments(result)]
+    blocks += ["### What this audit could not have seen", _items(closing)] if closing else []
     path.write_text("\n\n".join(blocks) + "\n", encoding="utf-8")
 
 
@@ -59,8 +56,3 @@ def _text(text: str) -> str:
 
 def _items(texts: list[str]) -> str:
     return "\n".join(f"- {_text(text)}" for text in texts)
-
-
-def _table(head: tuple[str, str, str], rows: Sequence[tuple[str, str, str]]) -> str:
-    cells = [head, ("---", "---:", "---"), *(map(_text, row) for row in rows)]
-    return "\n".join(f"| {' | '.join(row)} |" for row in cells)

@@ -3,10 +3,11 @@
 import base64
 import hashlib
 from collections.abc import Callable, Set
+from datetime import UTC, datetime
 from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -15,21 +16,45 @@ from auditor import phrases
 from auditor.phrases import NONE, count, exact, percent
 from auditor.records.evidence import Evidence
 from auditor.records.result import RESULT_FILE, Result
-from auditor.report import charts, figures, words
+from auditor.report import charts, figures, rule_words, signed, words
 from auditor.report.pdf import Typesetter, typesetting
-from auditor.report.view import PAPER, SCREEN, ReportView
+from auditor.report.room import ALL, PAPER, PAPER_IF_PASSED, SCREEN, SIGNED_PAGES, SIGNED_ROOMS, SignedRoom
+from auditor.report.view import ReportView
 from auditor.store import file_sha256
 
 HTML_FILE, PDF_FILE = "report.html", "report.pdf"
-MOST_STORIES_ON_PAGE_ONE, MOST_STORIES_WITH_EXAMPLES = 5, 3
 
 
 def write_reports(result: Result, evidence: list[Evidence], folder: Path, *, pdf: bool) -> None:
     """Write into `folder`, which holds result.json already. The same inputs give the same bytes."""
-    result_sha256 = file_sha256(folder / RESULT_FILE)
-    (folder / HTML_FILE).write_bytes(_page(ReportView(result, evidence, result_sha256, SCREEN), Cover()).encode())
+    on_paper = PAPER_IF_PASSED if result.verdict == "pass" else PAPER
+    views = {room.paper: ReportView(result, evidence, room) for room in (SCREEN, on_paper)}
+
+    def values(paper: bool) -> dict[str, Any]:
+        return {"view": views[paper], "result": result}
+
+    write_pages("report.html", values, folder / RESULT_FILE, result.record.created, pdf=pdf)
+
+
+def write_pages(
+    template: str, values: Callable[[bool], dict[str, Any]], record: Path, created: datetime, *, pdf: bool
+) -> None:
+    """Writes a page and its PDF beside the record that they show. `values` is told whether it is for paper."""
+    stamp = {"created": created.astimezone(UTC), "sha256": file_sha256(record)}
+
+    def page(room: SignedRoom, missing: Set[str] = frozenset(), *, paper: bool = True, appendix: bool = True) -> str:
+        shared = {"room": room, "missing": missing, "paper": paper, "appendix": appendix}
+        return spelled_out(environment().get_template(template).render(**values(paper), **shared, **stamp), missing)
+
+    (record.parent / HTML_FILE).write_bytes(page(SignedRoom(characters=ALL), paper=False).encode())
     if pdf:
-        (folder / PDF_FILE).write_bytes(_pdf(ReportView(result, evidence, result_sha256, PAPER), folder / RESULT_FILE))
+        with typesetting(asset("report.css") + asset("paper.css"), created) as typesetter:
+            missing = typesetter.lacking(page(SIGNED_ROOMS[0]))
+            sizes = (
+                (room, len(typesetter.lay_out(page(room, missing, appendix=False)).pages)) for room in SIGNED_ROOMS
+            )
+            fitting = next((room for room, pages in sizes if pages <= SIGNED_PAGES), SIGNED_ROOMS[-1])
+            (record.parent / PDF_FILE).write_bytes(whole_pdf(typesetter, partial(page, fitting), missing, record))
 
 
 @cache
@@ -46,40 +71,15 @@ def environment() -> Environment:
     filters: list[Callable[..., str]] = [percent, exact, words.number, words.line, words.label_set]
     templates.filters.update({each.__name__: each for each in filters})
     templates.globals.update(
-        words=words, count=count, NONE=NONE, phrases=phrases, charts=charts, figures=figures, asset=asset, csp=_csp
+        words=words, signed=signed, rule_words=rule_words, phrases=phrases, charts=charts, figures=figures
     )
+    templates.globals.update(count=count, NONE=NONE, asset=asset, csp=_csp)
     return templates
-
-
-class Cover(NamedTuple):
-    """How much page 1 tells."""
-
-    told: int | None = None
-    """Stories in full. The next few are named, and follow on page 2."""
-    examples: bool = True
-
-
-def _page(view: ReportView, cover: Cover, missing: Set[str] = frozenset(), *, cover_only: bool = False) -> str:
-    template = environment().get_template("report.html")
-    html = template.render(view=view, result=view.result, cover_only=cover_only, missing=missing, **cover._asdict())
-    return spelled_out(html, missing)
 
 
 def spelled_out(html: str, missing: Set[str]) -> str:
     """Characters that no font has are written as their code points."""
     return html.translate({ord(each): words.code_point(each) for each in missing}) if missing else html
-
-
-def _pdf(view: ReportView, attached: Path) -> bytes:
-    most = min(len(view.stories), MOST_STORIES_ON_PAGE_ONE)
-    covers = [Cover(most)] if most <= MOST_STORIES_WITH_EXAMPLES else []
-    covers += [Cover(told, examples=False) for told in range(most, -1, -1)]
-    with typesetting(asset("report.css") + asset("paper.css"), view.result.record.created) as typesetter:
-        missing = typesetter.lacking(_page(view, Cover()))
-        for cover in covers:
-            if cover == covers[-1] or len(typesetter.lay_out(_page(view, cover, missing, cover_only=True)).pages) == 1:
-                break
-        return whole_pdf(typesetter, partial(_page, view, cover), missing, attached)
 
 
 def whole_pdf(typesetter: Typesetter, page: Callable[[Set[str]], str], missing: set[str], attached: Path) -> bytes:

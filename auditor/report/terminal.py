@@ -2,22 +2,33 @@
 
 import textwrap
 
+from auditor.disclosure import Disclosure
 from auditor.phrases import count, names, percent, statuses, topic_name
+from auditor.records.decisions import Requirement
 from auditor.records.evidence import Explanation, Neighbour
 from auditor.records.result import Result
-from auditor.report import words
+from auditor.report import signed, words
+from auditor.report.rule_words import as_lines
 from auditor.report.words import line
 
 WIDTH = 100
-STORIES_SHOWN = 6
+STORIES_SHOWN, REQUIREMENTS_SHOWN = 6, 8
 P_VALUES_SHOWN = 8
 
 
 def summary(result: Result) -> str:
-    """The verdict, the key numbers and the stories."""
-    lines = [wrapped(f"{result.verdict.upper()}: {result.summary}"), wrapped(f"Next: {result.next_step}"), ""]
-    figures = [(name, f"{value} ({beside})" if beside else value) for name, value, beside in words.key_figures(result)]
-    figures += [("Automation", words.automation_line(result.automation))] if result.automation else []
+    """Tells what the signed part of the report does, in its order."""
+    lines = verdict_lines(result.verdict, f"{result.summary} {signed.use(result)}", result.next_step)
+    lines += requirement_lines(result.requirements, result.record.settings.get("period"), pooled=True)
+    name, value, before = signed.accuracy(result)
+    figures = [
+        ("Data", f"{words.data_name(result)}: {words.rows_line(result)}"),
+        ("Columns", words.columns_read(result.record.columns)),
+        (name, f"{value} ({before})" if before else value),
+        ("Decisions", signed.how_it_decides(result)),
+        ("Coverage", signed.coverage_line(result)),
+    ]
+    figures += [("Automation", signed.automation_line(result.automation))] if result.automation else []
     weak = [
         f"{topic_name(each, place)} ({percent(each.accuracy, 0)} right)"
         for place, each in enumerate(result.topics)
@@ -26,26 +37,8 @@ def summary(result: Result) -> str:
     figures += [("Weak subjects", "; ".join(weak))] * bool(weak)
     if flagged := [f"{flag.rows:,} {words.KINDS[flag.name].lower()}" for flag in result.flags if flag.rows]:
         figures.append(("Flagged rows", ", ".join(flagged)))
-    lines += aligned(
-        [
-            ("Data", f"{words.data_name(result)}: {words.rows_line(result)}"),
-            ("Columns", words.columns_read(result.record.columns)),
-            *figures,
-        ]
-    )
-    if result.requirements:
-        lines += ["", f"Requirements: {statuses(result.requirements)}"]
-        shown = words.worst_first(result.requirements)[:STORIES_SHOWN]
-        lines += aligned([(each.status, f"{words.required(each)}: {words.measured(each)}") for each in shown], "  ")
-    for caveat in [
-        *(note for note in result.notes if "count as unlabelled" in note and "disagree" not in note),
-        *words.caveats(result),
-        *words.lineage_line(result),
-    ]:
-        lines += ["", wrapped(caveat)]
-    if not result.change_tested:
-        lines += ["", wrapped(words.NO_CHANGE_TEST)]
-    for story in result.stories[:STORIES_SHOWN]:
+    lines += ["", *aligned(figures)]
+    for place, story in enumerate(result.stories):
         marks = ", ".join(filter(None, [words.standing(story).lower(), words.story_trend(result, story)]))
         lines += ["", wrapped(f"[{marks}] {story.title}")]
         told = [
@@ -55,10 +48,20 @@ def summary(result: Result) -> str:
             story.hint and f"Option: {story.hint}",
             *words.story_waivers(result, story),
         ]
-        lines += [wrapped(text, "  ") for text in told if text]
-    if (more := len(result.stories) - STORIES_SHOWN) > 0:
-        lines += ["", f"The report has {count(more, 'more finding')}."]
+        lines += [wrapped(text, "  ") for text in told if text and place < STORIES_SHOWN]
+    unread = [note for note in result.notes if "count as unlabelled" in note and "disagree" not in note]
+    for caveat in [*signed.unseen(result), *unread, *signed.caveats(result), *signed.lineage_line(result)]:
+        lines += ["", wrapped(caveat)]
     return "\n".join(lines)
+
+
+def verdict_lines(verdict: str, reason: str, next_step: str) -> list[str]:
+    return [wrapped(f"{verdict.upper()}: {reason}"), wrapped(f"Next: {next_step}")]
+
+
+def requirement_lines(requirements: list[Requirement], period: str | None, *, pooled: bool) -> list[str]:
+    shown = as_lines(requirements, REQUIREMENTS_SHOWN, period, pooled=pooled)
+    return ["", f"Requirements: {statuses(requirements)}", *aligned(shown, "  ")] if requirements else []
 
 
 def explanation(explanation: Explanation) -> str:
@@ -108,8 +111,8 @@ def reviewed(
     if new := sorted({label for label in labels if label} - {each.label for each in result.classes}):
         lines.append(wrapped(f"Classes that the model lacks: {names(new, most=8)}."))
     lines += [wrapped(conclusion)] if conclusion else []
-    redacted = result.record.settings.get("redact")
-    lines.append(f"Wrote {line(out)}" + (" (ids and labels only, as the audit is redacted)" if redacted else ""))
+    whole = Disclosure.of(result.record.settings).shows_text
+    lines.append(f"Wrote {line(out)}" + ("" if whole else " (ids and labels only, as the audit withholds row text)"))
     return "\n".join(lines)
 
 

@@ -5,14 +5,20 @@ import unicodedata
 from collections.abc import Iterable
 from pathlib import PurePath
 
-from auditor.phrases import NONE, count, demand, exact, labelled_rows, measure_name, names, percent, with_range
+from auditor.phrases import (
+    NONE,
+    count,
+    labelled_rows,
+    names,
+    percent,
+)
 from auditor.progress import printable
 from auditor.records.coverage import Coverage, PredictorResult
-from auditor.records.result import Automation, Finding, Predecessor, Requirement, Result, Story, WaiverUse
+from auditor.records.result import Finding, Predecessor, Result, Story, WaiverUse
 from auditor.records.topics import Topic
+from auditor.settings import Policy
 from auditor.store import sha256_of
 
-UNMEASURED = "not measured"
 SEVERITIES = {"fail": "Fail", "warn": "Warning", "info": "Note"}
 VERDICTS = {"fail": "Fail", "inconclusive": "Inconclusive", "warn": "Warning", "pass": "Pass"}
 KINDS = {
@@ -36,8 +42,6 @@ STATUSES = {
     "undecided": "No shortfall proven",
     "untestable": "Could not be tested",
 }
-RULE_TAGS = {"broken": "fail", "undecided": "warn", "met": "pass"}
-"""By a requirement's status, worst first."""
 NO_CHANGE_TEST = "This audit has no earlier rows to compare with, so it cannot say whether anything has changed."
 _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
@@ -162,96 +166,8 @@ def accuracy_name(result: Result) -> str:
     return "Agreement with labels" if result.mode == "labels" else "Accuracy"
 
 
-def set_size(result: Result, size: float) -> str:
-    return f"{number(size, 2)} of {len(result.classes):,} labels a row"
-
-
 def rows_line(result: Result) -> str:
     return f"{count(result.rows, 'row')}, {labelled_rows(result.counts.labelled, result.counts.fair_labels)}"
-
-
-def key_figures(result: Result) -> list[tuple[str, str, str]]:
-    """Each headline figure's name and value, and what to hold it against."""
-    first = result.predictors[0]
-    accuracy = f"{percent(result.baseline_accuracy)} at approval" if result.baseline_accuracy is not None else ""
-    coverage = f"promised {exact(1 - result.alpha)}"
-    if first.coverage is not None and not any(
-        each.name.startswith("coverage>") and not each.slice for each in result.requirements
-    ):
-        coverage += f"; 95% interval {interval(first)}"  # a rule's own line gives its bounds
-    size = "" if first.baseline_mean_set_size is None else f"{number(first.baseline_mean_set_size, 2)} at approval"
-    return [
-        (accuracy_name(result), UNMEASURED if result.accuracy is None else percent(result.accuracy), accuracy),
-        ("Coverage", UNMEASURED if first.coverage is None else percent(first.coverage), coverage),
-        ("Set size", set_size(result, first.mean_set_size), size),
-    ]
-
-
-def worst_first(requirements: list[Requirement]) -> list[Requirement]:
-    """By status, and within one by how far the estimate is on the wrong side."""
-    return sorted(requirements, key=lambda each: (list(RULE_TAGS).index(each.status), each.margin))
-
-
-def required(requirement: Requirement) -> str:
-    name = measure_name(requirement)
-    return f"{name[0].upper()}{name[1:]} {demand(requirement)}"
-
-
-def measured(requirement: Requirement) -> str:
-    return UNMEASURED if requirement.estimate is None else with_range(requirement)
-
-
-def requirement_remarks(requirement: Requirement) -> list[str]:
-    """What would decide it, and how it stood in the run before."""
-    remarks = []
-    if requirement.status == "undecided" and requirement.low is not None and requirement.high is not None:
-        if not requirement.low <= requirement.target <= requirement.high:
-            remarks.append("among so many rules, chance could do this")
-        needed = requirement.labels_needed
-        remarks.append(
-            f"about {count(needed, 'more label')} would decide it" if needed else "too near its target to decide"
-        )
-    if requirement.trend and requirement.trend[-1] is not None:
-        remarks.append(f"{percent(requirement.trend[-1])} in the run before")
-    return remarks
-
-
-def caveats(result: Result) -> list[str]:
-    """What a reader must know beside the verdict, though it is no finding."""
-    told = list(result.cautions)
-    if result.unchecked_rules:
-        told.append(
-            f"This run had rules of its own, so the baseline's were not checked: {names(result.unchecked_rules)}."
-        )
-    if result.counts.blanks and result.accuracy is not None:
-        blanks = count(result.counts.blanks, "row")
-        told.append(
-            f"Of those sent for labelling, {blanks} got no label. If they were skipped as hard, the figures flatter "
-            "the model."
-        )
-    if result.counts.disputed:
-        told.append(
-            f"The annotators disagree on {count(result.counts.disputed, 'row')}, which count as unlabelled. "
-            "If those are the hard ones, the figures flatter the model."
-        )
-    if "answer" in result.record.columns:
-        told.append(
-            "The classifier logs only its answers. Accuracy, precision and recall are theirs. The sets, and so "
-            "coverage, are "
-            "this audit's own, made from each answer and its text."
-        )
-    return told
-
-
-def automation_line(automation: Automation) -> str:
-    promised = f"At most {exact(automation.max_error)} was promised"
-    if not automation.share:
-        return f"The model automates no rows: none can be trusted to be at most {exact(automation.max_error)} wrong."
-    automates = f"The model automates {percent(automation.share)} of rows"
-    if automation.error is None:
-        return f"{automates}. {promised} to be wrong, which takes labels to check."
-    span = f"{percent(automation.low).removesuffix('%')} to {percent(automation.high)}"
-    return f"{automates} at {percent(automation.error)} error ({span}). {promised}."
 
 
 def topic_figures(result: Result, topic: Topic) -> str:
@@ -271,13 +187,6 @@ def replaced_baseline(predecessor: Predecessor) -> str:
     return f"{predecessor.sha256[:12]}{of}"
 
 
-def lineage_line(result: Result) -> list[str]:
-    return [
-        f"The baseline replaced an earlier one ({replaced_baseline(each)}): {line(each.reason, 300)}"
-        for each in result.lineage[:1]
-    ]
-
-
 def model_name(result: Result) -> str | None:
     """A sentence encoder is not the model under audit."""
     record = result.record
@@ -286,23 +195,15 @@ def model_name(result: Result) -> str | None:
     return record.model.name if record.model and result.mode != "labels" else None
 
 
+def model_with_version(result: Result) -> str:
+    version = result.record.settings.get("model_version")
+    return ", version ".join(filter(None, [model_name(result) or "logged scores", version]))
+
+
 def columns_read(columns: dict[str, str]) -> str:
     """The texts and labels first."""
     roles = sorted(columns.items(), key=lambda each: each[0] not in ("text", "text_pair", "label"))
     return ", ".join(f'{role.partition(":")[0].replace("_", " ")} "{line(name, 60)}"' for role, name in roles)
-
-
-def earlier_verdicts(result: Result) -> list[str]:
-    """What else was said of these rows, where no finding tells it."""
-    earlier = (
-        {(each.created.date(), each.verdict) for each in result.history.looks[-1].replaced} if result.history else set()
-    )
-    if (amendment := result.amendment) and amendment.created and amendment.verdict:
-        earlier.add((amendment.created.date(), amendment.verdict))
-        if amendment.changed != 0:
-            earlier.remove((amendment.created.date(), amendment.verdict))
-    told = sorted((day, verdict) for day, verdict in earlier if verdict != result.verdict)
-    return [f"These rows were audited before, on {day}. The verdict was {verdict}." for day, verdict in told[:3]]
 
 
 def audit_id(result: Result) -> str:
@@ -312,6 +213,12 @@ def audit_id(result: Result) -> str:
     labels = [each.label for each in result.classes]
     reading = (record.columns, record.settings.get("label_map"), labels, result.alpha)
     return sha256_of([source and source.sha256 for source in sources], reading)[:12]
+
+
+def report_id(result: Result) -> str:
+    """The same rows under another policy are another report."""
+    policy = {name: result.record.settings.get(name) for name in Policy.model_fields}
+    return f"{audit_id(result)}-{sha256_of(policy, result.thresholds)[:4]}"
 
 
 def by_check(findings: list[Finding], most: int = 4) -> list[str]:

@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from auditor.dataset.labels import resolve_labels
-from auditor.dataset.table import Dataset
+from auditor.data.files.dataset import Dataset
+from auditor.data.files.sealed import UNSEALED, replacing_own
+from auditor.data.labels.amendments import MARK
+from auditor.data.labels.matching import resolve_labels
+from auditor.disclosure import Disclosure
 from auditor.errors import InputError
-from auditor.inputs.amendments import MARK
 from auditor.records.result import Result
-from auditor.report import words
-from auditor.store import replacing
 
 ROWS_PER_GROUP = 50_000
 
@@ -41,17 +41,12 @@ def check_target(out: Path, folder: Path, result: Result, data: Dataset) -> None
         raise InputError(
             f"{out}: the corrected labels are written as parquet. Give --out a name that ends in .parquet."
         )
-    with suppress(OSError, pa.ArrowException):
-        if (pq.read_schema(out).metadata or {}).get(MARK) == words.audit_id(result).encode():
-            return
-    if out.exists():
-        raise InputError(f"{out} exists, and is no earlier review of this audit. Give --out another name.")
 
 
 def corrected(
     data: Dataset, result: Result, audited: pa.Table, changes: dict[int, str | None], marks: dict[bytes, bytes]
 ) -> Iterator[pa.Table]:
-    """The file's rows with the changes made. Under `redact`, only their ids and labels.
+    """The file's rows with the changes made. Where text is withheld, only their ids and labels.
 
     A class that the model lacks has no number, so a column of numbers that is to hold one becomes one of names.
     So does one that labels were joined to: the copy holds those too, with their weights.
@@ -92,7 +87,7 @@ def corrected(
                 name or ("label" if "label" not in table.column_names else "reviewed_label"), column
             )
         metadata = {} if as_names else table.schema.metadata or {}  # it would give the column its old type
-        if result.record.settings.get("redact"):
+        if not Disclosure.of(result.record.settings).shows_text:
             table = table.select(
                 [
                     each
@@ -102,7 +97,7 @@ def corrected(
             )
         if weights is not None and result.record.labels and "weight" not in table.column_names:
             table = table.append_column("weight", weights)
-        yield table.replace_schema_metadata(metadata | marks)
+        yield table.replace_schema_metadata(metadata | marks | UNSEALED)
 
 
 def _decoded(column: pa.Array) -> pa.Array:
@@ -160,9 +155,12 @@ def _text(value: object, kind: pa.DataType) -> str:
 
 def write_tables(out: Path, tables: Iterator[pa.Table]) -> None:
     held = [next(tables)]
+    mark = {MARK: held[0].schema.metadata[MARK]}
     try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(out) as draft, pq.ParquetWriter(draft, held[0].schema) as writer:
+        with (
+            replacing_own(out, mark, "earlier review of this audit") as draft,
+            pq.ParquetWriter(draft, held[0].schema) as writer,
+        ):
             for table in tables:
                 if sum(map(len, held)) >= ROWS_PER_GROUP:
                     writer.write_table(pa.concat_tables(held))

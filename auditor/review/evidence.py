@@ -1,56 +1,76 @@
 """Rows as a reader sees them: with a reason, and their nearest reference rows for and against."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from auditor.auditing.files import ScoredFile
 from auditor.baseline.chunks import spans
 from auditor.baseline.fit import Baseline
+from auditor.data.logged import NO_ANSWER
+from auditor.data.withheld import ids_hold_text
+from auditor.disclosure import Disclosure
 from auditor.errors import InputError
-from auditor.findings.check import Review
 from auditor.records.evidence import Evidence, Neighbour
-from auditor.records.result import Result
-from auditor.records.rows import UNKNOWN, Array, Encoded
+from auditor.records.rows import Array, Encoded
+from auditor.records.upgrades import upgrade_evidence
+from auditor.review.candidates import candidates
 from auditor.review.queue import arrange
-from auditor.settings import RunOptions
+from auditor.review.selections import Selections, story_query
+from auditor.scoring.scored import EncodedPart, ScoredFile
+from auditor.stats.rates import Rates
+from auditor.stats.table import LOGGED
+from auditor.wording.judgement import Judgement
 
 EVIDENCE_FILE = "evidence.parquet"
 NEIGHBOURS = 3
 
 
-def describe(rows: pl.DataFrame, baseline: Baseline, *, redact: bool) -> list[Evidence]:
-    """`rows` are whole rows with a `group` and a `queue`."""
-    return [
-        each for span in spans(rows.height, len(baseline.classes)) for each in _describe(rows[span], baseline, redact)
-    ]
+def describe(shown: pl.DataFrame, parts: Iterable[EncodedPart], disclosure: Disclosure) -> list[Evidence]:
+    """`shown` has rows of the row table with a `group` and a `queue`, and `parts` has the same rows encoded."""
+    described: dict[int, Evidence] = {}
+    for baseline, frame, encoded in parts:
+        texts = disclosure.rows(frame.select("row", "text", text_pair=frame.get_column("text_pair", default=None)))
+        rows = texts.join(shown, on="row", maintain_order="left")
+        for span in spans(*encoded.logits.shape):
+            described |= {each.row: each for each in _describe(rows[span], encoded.take(span), baseline, disclosure)}
+    return [described[row] for row in shown["row"]]
 
 
-def _describe(rows: pl.DataFrame, baseline: Baseline, redact: bool) -> list[Evidence]:
-    encoded = Encoded(rows["logits"].to_numpy(), rows["vectors"].to_numpy() if "vectors" in rows else None)
-    labels, best = rows["class"].to_numpy(), encoded.logits.argmax(axis=1)
-    predicted = rows["predicted"].replace_strict(
-        baseline.classes, range(len(baseline.classes)), default=pl.Series(best)
+def _describe(rows: pl.DataFrame, encoded: Encoded, baseline: Baseline, disclosure: Disclosure) -> list[Evidence]:
+    places = range(len(baseline.classes))
+    sides = rows["label"].replace_strict(
+        baseline.classes, places, default=pl.Series(baseline.decision.answers(encoded))
     )
-    nearest = baseline.scorer.nearest(encoded, np.where(labels >= 0, labels, predicted.to_numpy()), NEIGHBOURS)
+    nearest = baseline.scorer.nearest(encoded, sides.to_numpy(), NEIGHBOURS)
     closest = np.argsort(baseline.scorer.score(encoded).knn, axis=1, kind="stable")[:, :2]
+    near = np.setdiff1d(np.append(nearest.for_rows, nearest.against_rows), [-1])
+    unnamed = set(near[ids_hold_text(baseline.reference[near]).to_numpy()].tolist())
 
     def neighbours(places: Array, distances: Array) -> list[Neighbour]:
         found = [
-            (baseline.reference.row(place), distance)
+            (place, baseline.reference.row(place), distance)
             for place, distance in zip(places.tolist(), distances, strict=True)
             if place >= 0
         ]
         return [
-            Neighbour(id=name, text=None if redact else text, label=baseline.classes[label], distance=distance)
-            for (name, text, label), distance in found
+            Neighbour(
+                id=disclosure.quote(name, "(withheld)") if place in unnamed else name,
+                text=disclosure.quote(text, None),
+                label=baseline.classes[label],
+                distance=distance,
+            )
+            for place, (name, text, label), distance in found
         ]
 
     evidence = []
-    for at, row in enumerate(rows.drop("logits", "vectors", strict=False).iter_rows(named=True)):
+    for at, row in enumerate(rows.iter_rows(named=True)):
         kind, reason = _why(row, [baseline.classes[label] for label in closest[at]])
+        if LOGGED in row and (logged := row[LOGGED] or NO_ANSWER) != row["predicted"]:
+            reason += f" Production answered {logged}."
         evidence.append(
             Evidence(
                 **row,
@@ -64,33 +84,38 @@ def _describe(rows: pl.DataFrame, baseline: Baseline, redact: bool) -> list[Evid
 
 
 def _why(row: dict[str, Any], closest: list[str]) -> tuple[Any, str]:
-    label, suggested = row["label"], row["suggested_label"]
-    rival = suggested or next(name for name in closest if name != label)
-    if row["class"] == UNKNOWN:
+    """Only `predicted` is ever called the model's answer. What other evidence points to is told as that."""
+    label, answer = row["label"], row["predicted"]
+    rival = row["suggested_label"] or next(name for name in closest if name != label)
+    if label is not None and row["label_error_score"] is None:
         return "unknown_label", f"The model has no class {label}. The row is most like {rival}."
     if row["unanswered"]:
-        return "missed", f'The answer "{row["predicted"]}" is no class. The row is most like {closest[0]}.'
+        return "missed", f'The answer "{answer}" is no class. The row is most like {closest[0]}.'
     if "unfamiliar" in row["flags"]:
         return "unfamiliar", "The row is far from all reference rows, and may belong to no class."
+    disagrees = f"Labelled {label}, but the model answers {answer}."
+    doubted = disagrees if rival == answer else f"{disagrees} Rows like it are labelled {rival}."
+    if label == answer:
+        doubted = f"Labelled {label}, and the model agrees. But rows like it are labelled {rival}."
     if "suspect_label" in row["flags"]:
-        return "suspect_label", f"Labelled {label}, but the model takes it for {rival}."
+        return "suspect_label", doubted
     if "ambiguous" in row["flags"]:
-        return "ambiguous", f"It lies between {closest[0]} and {closest[1]}."
-    if label is not None and suggested:
-        return "missed", f"Labelled {label}, but the model favours {suggested}."
-    if label is not None and label != row["predicted"]:
-        return "missed", f"Labelled {label}, but the model answers {row['predicted']}."
+        return "ambiguous", f"It lies between {closest[0]} and {closest[1]}, and the model answers {answer}."
+    if label is not None and (row["suggested_label"] or label != answer):
+        return "missed", doubted if row["suggested_label"] else disagrees
     if label is not None and label not in row["prediction_set"]:
-        return "missed", f"It is not typical of {label}, so its prediction set leaves that label out."
+        return "missed", f"It is not typical of {label}, so its shortlist leaves that label out."
     if row.get("topic") is not None:
-        return "topic", f"It is about one of the report's subjects, and the model answers {row['predicted']}."
-    return "plain", "Nothing about this row stands out."
+        return "topic", f"It is about one of the report's subjects, and the model answers {answer}."
+    if "duplicate" in row["flags"] or "seen_in_training" in row["flags"]:
+        return "plain", "The same row stands in this file again, or among the reference rows."
+    return "plain", f"The model answers {answer}, and nothing about that stands out."
 
 
 def write_evidence(evidence: list[Evidence], folder: Path) -> None:
     neighbours = pl.List(pl.Struct({"id": pl.String, "text": pl.String, "label": pl.String, "distance": pl.Float64}))
     types: dict[str, Any] = {"row": pl.Int64, "queue": pl.Int64, "topic": pl.Int64}
-    types |= dict.fromkeys(["prediction_set", "flags"], pl.List(pl.String))
+    types |= dict.fromkeys(["prediction_set", "flags", "selections"], pl.List(pl.String))
     types |= dict.fromkeys(["neighbours_for", "neighbours_against"], neighbours)
     schema = {
         name: types.get(name, pl.Float64 if field.annotation in (float, float | None) else pl.String)
@@ -101,7 +126,10 @@ def write_evidence(evidence: list[Evidence], folder: Path) -> None:
 
 def read_evidence(folder: Path) -> list[Evidence]:
     try:
-        return [Evidence(**row) for row in pl.read_parquet(folder / EVIDENCE_FILE, glob=False).iter_rows(named=True)]
+        return [
+            Evidence(**upgrade_evidence(row))
+            for row in pl.read_parquet(folder / EVIDENCE_FILE, glob=False).iter_rows(named=True)
+        ]
     except (OSError, ValueError, pl.exceptions.PolarsError):
         raise InputError(
             f"{folder / EVIDENCE_FILE} is missing or damaged. Restore it, or run the audit again."
@@ -109,15 +137,18 @@ def read_evidence(folder: Path) -> list[Evidence]:
 
 
 def gather_evidence(
-    result: Result, reviews: list[Review | None], scored: ScoredFile, options: RunOptions
-) -> tuple[Result, list[Evidence]]:
-    """The rows to show, and the result with each story's count of rows in the review sheet."""
-    shown = arrange(scored.candidates, result, reviews, options.review_budget)
-    described = {
-        each.row: each
-        for fold, baseline in enumerate(scored.baselines)
-        for each in describe(shown.filter(fold=fold), baseline, redact=options.redact)
-    }
+    judgement: Judgement, scored: ScoredFile, rates: Rates, typical: list[int], budget: int
+) -> tuple[list[Evidence], Judgement]:
+    """Returns the rows to show, and the judgement with the counts of the rows behind it."""
+    table = scored.table
+    behind = {at: found for at in range(len(judgement.stories)) if (found := story_query(table, judgement, at))}
+    selections = Selections.of(table, rates, {at: query for at, (_, query) in behind.items()})
+    shown = arrange(candidates(table, budget, typical), judgement, budget)
+    shown = shown.with_columns(selections=selections.of_rows(shown))
+    evidence = describe(shown, scored.encode_again(shown["row"].sort().to_numpy()), scored.data.file.disclosure)
     queued = shown.drop_nulls("queue")["story"].to_list()
-    stories = [story.model_copy(update={"review_rows": queued.count(at)}) for at, story in enumerate(result.stories)]
-    return result.model_copy(update={"stories": stories}), [described[row] for row in shown["row"]]
+    stories = [
+        story.model_copy(update={"review_rows": queued.count(at), "rows_are": behind[at][0] if at in behind else ""})
+        for at, story in enumerate(judgement.stories)
+    ]
+    return evidence, replace(judgement, stories=stories, row_counts=selections.counts())

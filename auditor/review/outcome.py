@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from auditor.findings.blame import RETRAIN, reviewers_blame
 from auditor.phrases import count
 from auditor.records.result import Amendment, Result
 from auditor.report import sheet, words
 from auditor.report.decisions import Decision
+from auditor.wording.blame import RETRAIN, reviewers_blame
 
 
 @dataclass(frozen=True)

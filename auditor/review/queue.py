@@ -3,27 +3,30 @@
 import numpy as np
 import polars as pl
 
-from auditor.auditing.candidates import (
-    DOUBT,
-    DOUBTED,
+from auditor.checks.check import Review
+from auditor.phrases import topic_name
+from auditor.records.result import Story
+from auditor.review.candidates import (
     FLAGGED_SHOWN,
     IS_UNKNOWN,
+    JUDGED,
     MISSED,
+    OTHERS,
+    OTHERS_SHOWN,
     RANKED_BY,
     UNANSWERED,
-    flagged,
     worst,
 )
-from auditor.findings.check import Review
-from auditor.phrases import topic_name
-from auditor.records.result import Result, Story
+from auditor.stats.table import DOUBT, DOUBTED, flagged
+from auditor.wording.judgement import Judgement
 
 HEADINGS = {
-    "suspect_label": "Labels that the model doubts",
+    "suspect_label": "Labels worth a second look",
     "unfamiliar": "Unfamiliar rows",
     "ambiguous": "Ambiguous rows",
     "unanswered": "Answers that are no class",
-    "missed": "Rows that their set missed",
+    "missed": "Rows whose label is not on the shortlist",
+    "other": "Other rows that the report counts",
 }
 STORY_TURNS, DOUBTED_TURNS = 6, 4
 """Places that a group gets for each one that the unfamiliar or the ambiguous rows get, while it has rows left."""
@@ -51,18 +54,20 @@ def _story_rows(rows: pl.DataFrame, story: Story, review: Review | None) -> pl.D
     if review == "unanswered":
         return worst(rows, UNANSWERED, "credibility")
     if review == "missed":
-        return worst(rows, (MISSED | DOUBTED) & (inside if story.classes else True))
+        return worst(rows, (MISSED | DOUBTED | (pl.col("label") != JUDGED)) & (inside if story.classes else True))
     if review == "disputed":
-        concerned = inside | pl.col("predicted").is_in(story.classes) if story.classes else pl.lit(True)
-        return worst(rows, DOUBT.is_not_null() & (pl.col("label") != pl.col("predicted")) & concerned)
+        concerned = inside | JUDGED.is_in(story.classes) if story.classes else pl.lit(True)
+        return worst(rows, DOUBT.is_not_null() & (pl.col("label") != JUDGED) & concerned)
     return worst(rows, DOUBTED & ~flagged("unfamiliar"))
 
 
-def _topic_groups(rows: pl.DataFrame, result: Result) -> list[tuple[pl.DataFrame, str, int | None, int]]:
+def _topic_groups(rows: pl.DataFrame, judgement: Judgement) -> list[tuple[pl.DataFrame, str, int | None, int]]:
     """For each topic its few rows for the sheet, and then others that the report alone shows."""
-    stories = {result.findings[at].topic: place for place, story in enumerate(result.stories) for at in story.findings}
+    stories = {
+        judgement.findings[at].topic: place for place, story in enumerate(judgement.stories) for at in story.findings
+    }
     groups = []
-    for place, topic in enumerate(result.topics):
+    for place, topic in enumerate(judgement.topics):
         own = rows.filter(pl.col("topic") == place).sort(
             "typical", DOUBT, "row", descending=[False, True, False], nulls_last=True
         )
@@ -70,19 +75,19 @@ def _topic_groups(rows: pl.DataFrame, result: Result) -> list[tuple[pl.DataFrame
         if story is None:
             own, turns = own.filter(pl.col("label") != pl.col("predicted")), 1
         else:
-            title, turns = result.stories[story].title, STORY_TURNS * (not result.stories[story].waived)
+            title, turns = judgement.stories[story].title, STORY_TURNS * (not judgement.stories[story].waived)
         groups += [(own.head(TOPIC_QUEUED), title, story, turns), (own.head(TOPIC_SHOWN), title, story, 0)]
     return groups
 
 
-def arrange(rows: pl.DataFrame, result: Result, reviews: list[Review | None], budget: int) -> pl.DataFrame:
+def arrange(rows: pl.DataFrame, judgement: Judgement, budget: int) -> pl.DataFrame:
     """The candidates to show, with `group`, `story` (its place, or null) and `queue`: first the queue, then others."""
-    new = [place for place, topic in enumerate(result.topics) if topic.kind == "new"]
-    of_topics = _topic_groups(rows, result)
+    new = [place for place, topic in enumerate(judgement.topics) if topic.kind == "new"]
+    of_topics = _topic_groups(rows, judgement)
     rows = rows.filter(~pl.col("topic").is_in(new).fill_null(False))  # a few of them stand for the rest
     urgent = [
         (_story_rows(rows, story, review), story.title, place, STORY_TURNS)
-        for place, (story, review) in enumerate(zip(result.stories, reviews, strict=True))
+        for place, (story, review) in enumerate(zip(judgement.stories, judgement.reviews, strict=True))
         if review not in (None, "topic") and story.severity != "info" and not story.waived
     ]
     usual = [
@@ -100,6 +105,7 @@ def arrange(rows: pl.DataFrame, result: Result, reviews: list[Review | None], bu
             *usual[:-1],
             *of_topics[2 * len(new) :],
             usual[-1],
+            (rows.filter(pl.any_horizontal(OTHERS)), HEADINGS["other"], None, 0),
         ]
     ]
     placed = pl.concat(groups).unique("row", keep="first", maintain_order=True)
@@ -112,7 +118,9 @@ def arrange(rows: pl.DataFrame, result: Result, reviews: list[Review | None], bu
     queued[np.argsort(turn, kind="stable")[: min(budget, np.isfinite(turn).sum())]] = True
     queue, rest = placed.filter(queued), placed.filter(~queued)
     others = [worst(rest, flagged(flag), score).head(FLAGGED_SHOWN) for flag, score in RANKED_BY.items()]
-    missed = worst(rest, MISSED & DOUBT.is_not_null()).filter(pl.int_range(pl.len()).over("class") < MISSED_A_CLASS)
+    missed = worst(rest, MISSED & DOUBT.is_not_null()).filter(pl.int_range(pl.len()).over("label") < MISSED_A_CLASS)
+    others += [rest.filter(where).head(OTHERS_SHOWN) for where in OTHERS]
+    others += [rest.filter(pl.col("story").is_not_null(), pl.int_range(pl.len()).over("story") < OTHERS_SHOWN)]
     others.append(rest.filter(pl.col("topic").is_not_null(), pl.col("turns") == 0))
     return pl.concat(
         [queue.with_columns(queue=pl.int_range(pl.len()) + 1), *others, missed.head(FLAGGED_SHOWN)], how="diagonal"

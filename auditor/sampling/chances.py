@@ -1,6 +1,6 @@
 """Each row's chance of being drawn, so that the labels say most about the rules in force.
 
-Half of the chance is even, so that no row is out of reach. The other half follows u, where for each rule and row
+A part of the chance is even, so that no row is out of reach. The rest follows u, where for each rule and row
 
     v = s (1 - t)^2 + f t^2,    u = sqrt(sum over rules of v / (sum over rows of sqrt(v))^2)
 
@@ -18,7 +18,6 @@ from scipy.sparse import csr_array
 from auditor.records.rows import Array
 from auditor.rules import Rule
 
-EVEN_SHARE = 0.5
 SUREST = 0.98
 """A model that expects no failure at all is not believed."""
 
@@ -29,8 +28,8 @@ class Guesses:
 
     start: int
     probabilities: Array  # rows x classes
-    predicted: Array
-    sets: Array | None  # rows x classes, where a rule is about coverage
+    predicted: Array  # negative where the answer is no class
+    sets: Array | None  # rows x classes, where a rule needs them
     automate: Array | None = None  # where one is about automation
 
     @property
@@ -47,25 +46,18 @@ class Question:
     groups: Array  # each row's group, from 0
 
     def answered(self, guesses: Guesses) -> Array:
-        """Rows x labels: whether the model's answer is the label."""
-        return np.asarray(guesses.predicted[:, None] == self.labels)
+        """Rows x labels: 1 where the answer is the label. A rule on the whole file is about every class."""
+        return np.asarray(guesses.predicted[:, None] == (self.labels or range(guesses.probabilities.shape[1])), np.int8)
 
-    def outcomes(self, guesses: Guesses) -> tuple[Array, Array]:
-        """Rows x labels: the probabilities of a success and of a failure."""
-        p, metric = guesses.probabilities, self.rule.metric
+    def outcomes(self, guesses: Guesses) -> Array:
+        """Side x rows x labels: the probabilities of a success and of a failure."""
+        labels, answered, cases = self.labels or slice(None), self.answered(guesses), self.rule.definition.cases
+        in_set = 0 if guesses.sets is None else guesses.sets[:, labels].astype(np.int8)
+        automated = 0 if guesses.automate is None else guesses.automate[:, None].astype(np.int8)
+        p, if_labelled = guesses.probabilities[:, labels], cases[:, 1][:, answered, in_set, automated]
         if self.labels is None:
-            right = p[np.arange(len(p)), guesses.predicted]
-            if metric == "automation_error":
-                return ((1 - right) * guesses.automate)[:, None], (right * guesses.automate)[:, None]
-            success = (right if metric == "accuracy" else (p * guesses.sets).sum(axis=1)).clip(0, 1)[:, None]
-            return success, 1 - success
-        p = p[:, self.labels]
-        inside = (
-            guesses.sets[:, self.labels]
-            if metric == "coverage" and guesses.sets is not None
-            else self.answered(guesses)
-        )
-        return p * inside, (1 - p) * inside if metric == "precision" else p * ~inside
+            return np.asarray((p * if_labelled).sum(axis=2, keepdims=True))
+        return np.asarray(p * if_labelled + (1 - p) * cases[:, 0][:, answered, 0, automated])
 
     def total(self, guesses: Guesses, values: Array) -> Array:
         """From rows x labels to groups x labels."""
@@ -82,11 +74,9 @@ Passes = Callable[[], Iterable[Guesses]]
 """Each call goes through the whole file again."""
 
 
-def chances(questions: list[Question], passes: Passes, unlabelled: Array) -> Array:
+def telling_chances(questions: list[Question], passes: Passes, unlabelled: Array) -> Array:
     """They add up to 1 over the `unlabelled` rows, and are 0 for the others."""
     even = unlabelled / unlabelled.sum()
-    if not questions:
-        return np.asarray(even)
     sums: list[Any] = [0] * len(questions)
     for guesses in passes():
         for at, question in enumerate(questions):
@@ -102,14 +92,14 @@ def chances(questions: list[Question], passes: Passes, unlabelled: Array) -> Arr
     for guesses in passes():
         for at, question, variance in variances(guesses):
             spreads[at] += question.total(guesses, np.sqrt(variance))
-    worth = np.zeros(len(unlabelled))
+    gain = np.zeros(len(unlabelled))
     for guesses in passes():
         for at, question, variance in variances(guesses):
-            worth[guesses.span] += (variance / np.maximum(spreads[at][question.groups[guesses.span]], 1e-30) ** 2).sum(
+            gain[guesses.span] += (variance / np.maximum(spreads[at][question.groups[guesses.span]], 1e-30) ** 2).sum(
                 axis=1
             )
-    worth = np.sqrt(worth)
-    return np.asarray(EVEN_SHARE * even + (1 - EVEN_SHARE) * (worth / worth.sum() if worth.any() else even))
+    gain = np.sqrt(gain)
+    return np.asarray(gain / gain.sum() if gain.any() else even)
 
 
 def draw(chance: Array, luck: Array, rows: int) -> tuple[Array, Array]:

@@ -20,6 +20,9 @@ ANSWER_LENGTH = 0.5
 """Of a sure answer, beside a text's vector of length 1."""
 PRIOR_ROWS = 10
 """A class's own errors outweigh those of all classes together once it has more rows than this."""
+SCALE_TOPS = (0, 1, 5, 10, 100, np.inf)
+"""Of logarithms, shares, stars, marks, percentages, and any other score."""
+STRAYS, ROUNDING = 0.01, 1e-3
 
 
 def fit_answer_head(rows: Encoded, labels: Array, classes: int) -> dict[str, Array]:
@@ -39,12 +42,29 @@ def fit_answer_head(rows: Encoded, labels: Array, classes: int) -> dict[str, Arr
 
 def with_answer_logits(head: dict[str, Array], rows: Encoded) -> Encoded:
     """The vectors gain the probabilities too, so that the neighbours' sets follow the answers as well as the texts."""
+    if rows.stated is not None and len(head["levels"]):
+        unrated = ~on_scale(rows.stated, head["levels"])
+        rows = replace(rows, stated=np.where(unrated, np.nan, rows.stated), unrated=unrated)
     assert rows.vectors is not None
     logits = np.tile(head["biases"].astype(np.float32), (len(rows), 1))
     for weight, vote in zip(head["weights"], _votes(head, rows), strict=True):
         logits += weight * vote
     vectors = np.hstack([unit(rows.vectors), ANSWER_LENGTH * softmax(logits)], dtype=np.float32)
     return replace(rows, logits=logits, vectors=vectors)
+
+
+def on_scale(stated: Array, usual: Array) -> Array:
+    """Which confidences lie on the scale of the `usual` ones, of which a few may be strays.
+
+    >>> on_scale(np.array([0.9, 90, np.nan]), np.array([0.6, 0.8])), on_scale(np.array([0.9, 90]), np.array([60, 80]))
+    (array([ True, False, False]), array([False,  True]))
+    """
+    low, high = np.quantile(usual, [STRAYS, 1 - STRAYS], method="nearest")
+    top = next(each for each in SCALE_TOPS if high <= each + ROUNDING)
+    inside = np.isfinite(stated) & (stated <= top + ROUNDING) & ((stated >= 0) | (low < 0))
+    if top > 1 and np.mean((usual > 0) & (usual < 1)) <= STRAYS:
+        inside &= (stated == 0) | (stated > 1) | ((stated == 1) & (usual == 1).any())
+    return np.asarray(inside)
 
 
 def _voters(rows: Encoded, labels: Array, classes: int) -> dict[str, Array]:

@@ -3,8 +3,8 @@ share a threshold."""
 
 import numpy as np
 
-from auditor.conformal import least_rows
 from auditor.records.rows import Array
+from auditor.scores.conformal import least_rows
 
 QUANTILES = (0.5, 0.6, 0.7, 0.8, 0.9)
 ROWS_A_CLUSTER = 150

@@ -1,7 +1,7 @@
 """The score that ranks wrong labels: the log odds against the given label, by a stack of five voters.
 
 The voters are the logits, the k-NN ratio, the k-NN distance, a linear discriminant and the wording. The calibration
-rows set their weights. docs/label-errors.md has the reasons and the figures.
+rows set their weights. docs/measured/label-errors.md has the reasons and the figures.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from scipy.special import logsumexp
 from auditor.records.rows import Array
 from auditor.scores.discriminant import discriminant_votes, fit_discriminant
 from auditor.scores.stacking import fit_stack
-from auditor.scores.wording import Wording, fit_wording
+from auditor.scores.wording import NgramNaiveBayes, fit_wording
 
 VOTERS = 5
 LEAST_ROWS = 30
@@ -68,7 +68,7 @@ def fit_label_error(
     given = (np.cumsum(seen) - 1)[labels[rows]]
     votes = np.zeros((VOTERS, len(rows), seen.sum()))
     early = voters(len(first))
-    worded = Wording(early).votes([texts[row] for row in rows]) if both_texts else None
+    worded = NgramNaiveBayes(early).votes([texts[row] for row in rows]) if both_texts else None
     for voter, vote in _votes(
         early, None if vectors is None else vectors[rows], logits[rows], own[rows], other[rows], worded
     ):

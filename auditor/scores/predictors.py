@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from auditor.conformal import Predictor
 from auditor.records.rows import Array
 from auditor.scores.clusters import cluster_classes, cluster_plan
+from auditor.scores.conformal import Predictor
 from auditor.scores.scorer import Scored, gamma_of
 from auditor.settings import Method
 

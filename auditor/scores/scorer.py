@@ -14,7 +14,7 @@ from auditor.scores.joint import WEIGHT_K, consensus, joint, voter_weight, weigh
 from auditor.scores.knn import Nearest, Neighbours, fit_neighbours
 from auditor.scores.label_error import class_sample
 from auditor.scores.softmax import lac, nm1, nm2, raps, softmax
-from auditor.scores.wording import Wording, fit_wording
+from auditor.scores.wording import NgramNaiveBayes, fit_wording
 from auditor.settings import Method
 
 FIXED_GAMMAS = {"sparsemax": 2.0, "log-margin": 1.0}
@@ -42,6 +42,7 @@ class Scored:
     weight: float | None = None  # of the distances in `joint` and `consensus`
     texts: Array | None = None
     wording: Callable[[Array], Array] | None = None  # from texts to weighted votes
+    held_back: Array = field(kw_only=True)  # rows that go to a person, however sure the scores are
     _cache: dict[tuple[str, float | None], Array] = field(default_factory=dict, repr=False)
 
     def of(self, name: str, gamma: float | None = None) -> Array:
@@ -127,8 +128,8 @@ class Scorer:
         self._inputs = Neighbours(inputs, "cosine", device) if inputs else None
 
     @cached_property
-    def _wording(self) -> Wording:
-        return Wording(self.arrays)
+    def _wording(self) -> NgramNaiveBayes:
+        return NgramNaiveBayes(self.arrays)
 
     def worded(self, texts: Array) -> Array:
         return np.asarray(self.arrays["wording_weight"][0] * self._wording.votes(texts))
@@ -157,6 +158,7 @@ class Scorer:
                 None if weights is None else weights[at],
                 rows.texts,
                 wording,
+                held_back=rows.unreadable,
             )
             for at, found in enumerate(self.neighbours.distances(placed, ks))
         ]
@@ -218,5 +220,5 @@ def fit_wording_voter(reference: Encoded, labels: Array) -> dict[str, Array]:
         return {}
     taught, sample = class_sample(labels, classes), weight_rows(reference.logits)
     fitted = fit_wording(texts[taught], labels[taught], classes)
-    weight = voter_weight(reference.logits[sample], Wording(fitted).votes(texts[sample]))
+    weight = voter_weight(reference.logits[sample], NgramNaiveBayes(fitted).votes(texts[sample]))
     return fitted | {"wording_weight": np.array([weight])}

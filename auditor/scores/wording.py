@@ -45,7 +45,7 @@ def fit_wording(texts: Texts, labels: Array, classes: int) -> dict[str, Array]:
     }
 
 
-class Wording:
+class NgramNaiveBayes:
     """What `fit_wording` gave, laid out for voting."""
 
     def __init__(self, fitted: dict[str, Array]) -> None:
@@ -61,8 +61,8 @@ class Wording:
         self._counted = np.minimum(np.arange(table.shape[0], dtype=np.float32), 1)
 
     @staticmethod
-    def among(arrays: dict[str, Array]) -> "Wording | None":
-        return Wording(arrays) if "gram_totals" in arrays else None
+    def among(arrays: dict[str, Array]) -> "NgramNaiveBayes | None":
+        return NgramNaiveBayes(arrays) if "gram_totals" in arrays else None
 
     def votes(self, texts: Texts) -> Array:
         """Rows by classes: the log likelihood of the row's known grams, over the root of their number.

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from auditor.findings.statistics import excess_tail
-from auditor.inputs.terms import TermTable
+from auditor.data.terms import TermTable
 from auditor.records.rows import Array
+from auditor.stats.significance import excess_tail
 from auditor.topics.subjects import Subject, joined_terms, shown_words, typical_rows
 
 LEAST_TEXTS = 5

@@ -9,11 +9,11 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from auditor.auditing.files import ScoredFile
-from auditor.inputs.keys import first_rows
-from auditor.inputs.rows import joined, unshared
-from auditor.inputs.terms import MOST_TEXTS, first_of_each, words_of
+from auditor.data.keys import first_rows
+from auditor.data.terms import MOST_TEXTS, first_of_each, words_of
+from auditor.data.texts import joined, unshared
 from auditor.records.rows import UNLABELLED, Array
+from auditor.scoring.scored import ScoredFile
 from auditor.store import replacing
 from auditor.topics.new import new_subjects
 from auditor.topics.subjects import Marker, Subject
@@ -28,14 +28,17 @@ class FoundSubject:
     typical: pl.DataFrame  # row and text, the most typical first
 
 
-def mark_subjects(scored: ScoredFile, rows_file: Path, level: float | None, *, with_labels: bool) -> list[FoundSubject]:
+def mark_subjects(scored: ScoredFile, level: float | None, *, with_labels: bool) -> list[FoundSubject]:
     """Fill in the column `topic` of rows.parquet. New subjects are looked for at this `level`, if there is one."""
-    file = scored.file
+    file, rows_file = scored.data, scored.table.source
+    assert isinstance(rows_file, Path)
     if not file.survey.has_texts:
         return []
-    distinct = first_rows(file.data.keys) & ~file.bursts.inside
-    anywhere = _drawn(file.data.keys, distinct & (level is not None))
-    labelled = _drawn(file.data.keys, distinct & file.weights.fair & (file.data.labels != UNLABELLED) & with_labels)
+    distinct = first_rows(file.keys) & ~file.bursts.inside
+    anywhere = _drawn(file.keys, distinct & (level is not None))
+    labelled = _drawn(
+        file.keys, distinct & file.weights["in_uniform_subsample"] & (file.labels != UNLABELLED) & with_labels
+    )
     sample = _read_sample(scored, rows_file, anywhere | labelled)
     found = _new(scored, _once(sample, anywhere), level) if level else []
     rest = _once(sample, labelled)
@@ -67,7 +70,7 @@ def _drawn(keys: Array, among: Array) -> Array:
 
 
 def _texts(scored: ScoredFile) -> Iterator[tuple[int, pl.Series]]:
-    return ((rows.start, joined(rows.frame)) for rows in scored.file.data.file.dataset.texts())
+    return ((rows.start, joined(rows.frame)) for rows in scored.data.dataset.texts())
 
 
 def _read_sample(scored: ScoredFile, rows_file: Path, wanted: Array) -> pl.DataFrame:
@@ -78,7 +81,7 @@ def _read_sample(scored: ScoredFile, rows_file: Path, wanted: Array) -> pl.DataF
     texts = pl.concat(unshared(each.alias("text").to_frame()) for each in starts)["text"]
     rows = pl.scan_parquet(rows_file, glob=False).select("row", "label", "predicted")
     sample = rows.filter(pl.col("row").is_in(pl.Series(numbers).implode())).collect(engine="streaming").sort("row")
-    return sample.with_columns(text=texts, words=words_of(texts))[np.argsort(scored.file.data.keys[numbers])]
+    return sample.with_columns(text=texts, words=words_of(texts))[np.argsort(scored.data.keys[numbers])]
 
 
 def _once(sample: pl.DataFrame, wanted: Array) -> pl.DataFrame:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from auditor.inputs.terms import UNSPACED, TermTable, plain_text, singular, terms_of, words_of
+from auditor.data.terms import UNSPACED, TermTable, plain_text, singular, terms_of, words_of
 from auditor.records.rows import Array
 
 SHARED = 1 / 3

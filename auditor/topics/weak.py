@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
-from auditor.findings.statistics import excess_tail
-from auditor.inputs.terms import TermTable
+from auditor.data.terms import TermTable
 from auditor.records.rows import Array
+from auditor.stats.significance import excess_tail
 from auditor.topics.subjects import Subject, shown_words, typical_rows
 
 LEVEL, LEAST_TEXTS, LEAST_GAP, LEAST_RATIO = 0.05, 10, 0.1, 1.5

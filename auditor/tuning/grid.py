@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from auditor.encoder.model import TokenisedTexts
+from auditor.data.survey import DataFile
+from auditor.data.texts import text_starts
 from auditor.errors import InputError, listing
-from auditor.inputs.encoding import Encoding, common_shape, probes
-from auditor.inputs.model import model_blocks, open_model
-from auditor.inputs.rows import text_starts
-from auditor.inputs.survey import SurveyedDataset
+from auditor.models.encoder.model import TokenisedTexts
+from auditor.models.encoding import Encoding, common_shape, probes
+from auditor.models.opening import model_blocks, open_model
 from auditor.progress import Advance
 from auditor.records.model import INPUT_PROBE, Probe
 from auditor.records.rows import Encoded, Rows
@@ -106,7 +106,7 @@ class GridEncoding(Encoding):
         )
 
 
-def open_grid(settings: Settings, classes: list[str], files: list[SurveyedDataset]) -> GridEncoding:
+def open_grid(settings: Settings, classes: list[str], files: list[DataFile]) -> GridEncoding:
     """Export the model once, with an output for every vector in the grid. A lone file is half reference rows."""
     reference_rows = files[0].dataset.rows if len(files) > 1 else files[0].dataset.rows // 2
     grid, _ = representations(settings, reference_rows, len(classes))

@@ -3,15 +3,15 @@
 import numpy as np
 
 from auditor.baseline.prepare import prepare
-from auditor.conformal import least_rows
-from auditor.errors import InputError
-from auditor.inputs.keys import among
-from auditor.inputs.selection import RowSelection
-from auditor.inputs.tuning_rows import read_tuning_rows
+from auditor.baseline.selection import RowSelection
+from auditor.data.keys import among
+from auditor.data.tuning_rows import read_tuning_rows
+from auditor.errors import InputError, flag
 from auditor.progress import progress
 from auditor.records.rows import Array
 from auditor.records.tuning import Candidate, Representation, Tuning
-from auditor.settings import Method, Settings, flag
+from auditor.scores.conformal import least_rows
+from auditor.settings import Method, Settings
 from auditor.tuning import trials as tuner
 from auditor.tuning.grid import AXES, GridEncoding, open_grid, representations
 

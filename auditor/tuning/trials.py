@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from auditor.baseline.measures import Measures, measure
-from auditor.inputs.keys import EMPTY, combined
-from auditor.inputs.rows import EncodedRows
+from auditor.baseline.selection import EncodedRows
+from auditor.data.keys import EMPTY, combined
 from auditor.records.rows import Array, Encoded
-from auditor.records.tally import CURVE_PERCENTS
 from auditor.records.tuning import Candidate, HeldOutTrial, Representation, Trial
 from auditor.scores.predictors import GAMMAS, calibrate_predictors
 from auditor.scores.scorer import Scored, Scorer, fit_scorer, fit_wording_voter
 from auditor.settings import Method, Settings
+from auditor.stats.tally import CURVE_PERCENTS
 from auditor.tuning.grid import KS, GridEncoding, axis
 
 TUNING_SHARE = 0.4

@@ -1,14 +1,15 @@
 """Where a recorded result differs from the one that its inputs give now."""
 
-import operator
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from auditor.checks.registry import CHECKS
 from auditor.phrases import count
 from auditor.records.result import Result
+from auditor.records.upgrades import FIGURES_CHANGED, JUDGES_LOGGED
 
 MOVED_ROWS = 0.02
 """Another processor's rounding moves rows that lie on a threshold. More than this share is no rounding."""
@@ -55,19 +56,31 @@ def figure_differences(recorded: Result, again: Result, moved: int) -> list[str]
         return [f"{count(moved, 'row')} of rows.parquet differ from what the inputs give."]
     fields: Any = OVERALL if moved else IN_DETAIL
     before, now = (dict(_leaves(each.model_dump(include=fields))) for each in (recorded, again))
-    if recorded.format_version != again.format_version and again.predictors[0].coverage is None:
+    changed = [
+        ending for version, own in FIGURES_CHANGED.items() if version > recorded.checks_version for ending in own
+    ]
+    before = {name: value for name, value in before.items() if not name.endswith(tuple(changed))}
+    if not judged_alike(recorded, again):  # subjects are found by other words, and logged answers judged otherwise
+        logged = "prediction" in recorded.record.columns and recorded.checks_version < JUDGES_LOGGED
+        gone = ("topics", *(("accuracy", "classes", "requirements", "automation") if logged else ()))
+        before = {name: value for name, value in before.items() if not name.startswith(gone)}
+    if not judged_alike(recorded, again) and again.predictors[0].coverage is None:  # today its labels are set aside
         before = {name: value for name, value in before.items() if name.startswith(("rows", "counts", "flags"))}
-    elif recorded.format_version != again.format_version:  # format 1 left unknown labels out of precision
-        before = {name: value for name, value in before.items() if not name.endswith(".precision")}
-    slack = {int: moved, float: 1e-9 + moved / max(again.counts.labelled, 1)}
+    return value_differences(before, now, {int: moved, float: 1e-9 + moved / max(again.counts.labelled, 1)})
+
+
+def value_differences(recorded: Any, again: Any, slack: dict[type, float] | None = None) -> list[str]:
+    """Names the first values that differ by more than the slack for their type."""
+    before, now, allowed = dict(_leaves(recorded)), dict(_leaves(again)), slack or {float: 1e-9}
 
     def differs(value: Any, other: Any) -> bool:
-        if type(value) in slack and type(other) is type(value):
-            return bool(abs(value - other) > slack[type(value)])
+        if type(value) in allowed and type(other) is type(value):
+            return bool(abs(value - other) > allowed[type(value)])
         return bool(value != other)
 
     names = [name for name, value in before.items() if differs(value, now.get(name))]
-    return [f"The recorded {name} is {before[name]}, but the inputs give {now.get(name)}." for name in names[:5]]
+    names += [] if slack else [name for name in now if name not in before]
+    return [f"The recorded {name} is {before.get(name)}, but the inputs give {now.get(name)}." for name in names[:5]]
 
 
 def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -82,14 +95,12 @@ def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def judged_alike(recorded: Result, again: Result) -> bool:
-    """Whether the recorded result was judged by today's checks."""
-    checks = ([run.check for run in each.checks] for each in (recorded, again))
-    return recorded.format_version == again.format_version and operator.eq(*checks)
+    return recorded.checks_version == again.checks_version
 
 
 def verdict_differences(recorded: Result, again: Result, skipped: Collection[str] = ()) -> list[str]:
-    """An earlier release's checks were no stricter, so whatever they find today they must have found then."""
-    ran = {run.check for run in recorded.checks} - set(skipped)
+    """Whatever a check fails today it must have failed then, unless it has become stricter since."""
+    ran = {check.name for check in CHECKS if check.strict_since <= recorded.checks_version} - set(skipped)
     before, now = ([each for each in result.findings if each.check in ran] for result in (recorded, again))
     if judged_alike(recorded, again) and not skipped:
         if again.verdict != recorded.verdict:
@@ -101,5 +112,7 @@ def verdict_differences(recorded: Result, again: Result, skipped: Collection[str
     counted = {each.severity for each in recorded.findings if not each.waived}
     if ("fail" in counted) != (recorded.verdict == "fail") or ("warn" in counted and recorded.verdict == "pass"):
         return [f"The recorded verdict, {recorded.verdict}, does not follow from the recorded findings."]
+    if "prediction" in recorded.record.columns and recorded.checks_version < JUDGES_LOGGED:
+        return []
     lacking = {each.check for each in now if each.severity == "fail"} - {each.check for each in before}
     return [f"The inputs fail {check}, which the record does not show." for check in sorted(lacking)]

@@ -9,9 +9,7 @@ from auditor.progress import say
 from auditor.records.manifest import MANIFEST_FILE, RENDERINGS_FILE, Manifest, Renderings
 from auditor.records.result import RESULT_FILE
 from auditor.report.render import HTML_FILE, PDF_FILE
-from auditor.store import file_sha256, read_record, write_record, written_names
-
-SHEET_FILE = "review.xlsx"
+from auditor.store import file_sha256, matches, read_record, write_record, written_names
 
 
 def original_name(name: str) -> str:
@@ -33,7 +31,7 @@ def _hashes(folder: Path) -> tuple[dict[str, str], dict[str, str]]:
 
 
 def keep_edited(out: Path, draft: Path, names: list[str]) -> None:
-    """A sheet that was filled in, or a PDF that was signed, where it lay must outlive what replaces it.
+    """A report that was signed or annotated where it lay must outlive the rendering that replaces it.
 
     So must any such file that no record shows to be untouched.
     """
@@ -63,7 +61,3 @@ def is_rendering(folder: Path, name: str) -> bool:
     """Whether `report` recorded this file as its own."""
     _, rendered = _hashes(folder)
     return matches(folder / name, rendered.get(name))
-
-
-def matches(path: Path, sha256: str | None) -> bool:
-    return path.is_file() and file_sha256(path) == sha256

@@ -1,0 +1,152 @@
+"""The second half of `verify`: audit again from the recorded inputs, and compare.
+
+An input that has gone is named, since audits are archived without them. One that differs is a fault.
+"""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from auditor.auditing.assess import assess
+from auditor.auditing.opening import reading_again
+from auditor.auditing.reopen import (
+    baseline_path,
+    labels_path,
+    recorded_settings,
+    reopen_baseline,
+    reopen_data,
+    reopen_labels,
+)
+from auditor.baseline.folder import BASELINE_FILE, SEAL_FILE
+from auditor.data.files.locations import find_files
+from auditor.data.survey import DataFile
+from auditor.disclosure import Disclosure
+from auditor.errors import InputError
+from auditor.history.folder import read_history
+from auditor.phrases import count
+from auditor.records.history import HistoryEntry
+from auditor.records.result import Result
+from auditor.stats.table import ROWS_FILE
+from auditor.verification.differences import figure_differences, judged_alike, moved_rows, verdict_differences
+from auditor.verification.outcome import MovedInputs, Verification
+
+NOT_CHECKED = "Not checked: the figures, the findings and the verdict"
+
+
+def recompute(result: Result, folder: Path, moved: MovedInputs, found: Verification, *, rows_intact: bool) -> None:
+    faults, unchecked = len(found.faults), len(found.unchecked)
+    gone = _gone(result, folder, moved)
+    found.unchecked += [f"{NOT_CHECKED}, since {why}" for why in gone.values()]
+    frozen, dataset, history, lacking = None, None, None, 0
+    with _as_fault(found):
+        frozen = None if "baseline" in gone else reopen_baseline(result, folder, moved.baseline)
+    with _as_fault(found), reading_again(result):
+        dataset = None if "data" in gone else reopen_data(result, moved.data)
+    labels = []
+    with _as_fault(found), reading_again(result):
+        labels = [] if "labels" in gone else reopen_labels(result, moved.labels)
+    with _as_fault(found):
+        history, lacking = _history_as_it_stood(result, moved.history)
+    if len(found.unchecked) > unchecked or len(found.faults) > faults or dataset is None:
+        return
+    reference = None if frozen or not result.record.reference else result.record.reference.path
+    with tempfile.TemporaryDirectory() as work:
+        draft = Path(work) / "draft"
+        draft.mkdir()
+        try:
+            settings = recorded_settings(result, reference=reference)
+            file = DataFile(dataset, labels, Disclosure.of(settings))
+            with reading_again(result):
+                again = assess(file, frozen, settings, history, draft, Path(work), result).result
+        except InputError as error:
+            found.unchecked.append(f"{NOT_CHECKED}, since the audit cannot be made again: {error}")
+            return
+        rows = moved_rows(folder / ROWS_FILE, draft / ROWS_FILE) if rows_intact else 0
+    for role in ("model", "reference"):
+        before, now = getattr(result.record, role), getattr(again.record, role)
+        if before and now and before.sha256 != now.sha256:
+            found.faults.append(f"The {role} {before.name} has changed.")
+    found.faults += verdict_differences(result, again, skipped=["sustained_drop"] if lacking else [])
+    found.faults += figure_differences(result, again, rows)
+    if len(found.faults) == faults:
+        _conclude(result, again, lacking, found)
+
+
+def _conclude(result: Result, again: Result, lacking: int, found: Verification) -> None:
+    if lacking:
+        runs = count(lacking, "earlier run is", "earlier runs are")
+        found.unchecked.append(
+            f"Not checked: the history's figures, `sustained_drop`, and so the verdict, since {runs} missing from "
+            "the history. Give --history. The other figures are those that the inputs give."
+        )
+    elif judged_alike(result, again):
+        found.remarks.append(
+            f"The inputs match, and give the same figures, and the same findings and verdict again: {result.verdict}."
+        )
+    else:
+        found.remarks.append(
+            f"The inputs match, and give the same figures again. An earlier release's checks gave the verdict "
+            f"{result.verdict}, and today's give {again.verdict}."
+        )
+
+
+@contextmanager
+def _as_fault(found: Verification) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        found.faults.append(str(error))
+    except OSError as error:
+        found.unchecked.append(f"{NOT_CHECKED}, since {error.filename} cannot be read: {error.strerror}.")
+
+
+def _gone(result: Result, folder: Path, moved: MovedInputs) -> dict[str, str]:
+    """By role, why an input cannot be had: neither from the place that the user names, nor else from the recorded."""
+    record = result.record
+    paths = {"data": [moved.data or record.data.path]}
+    if record.labels:
+        paths["labels"] = [*moved.labels] or [labels_path(each) for each in record.labels]
+    if record.reference and not record.baseline:
+        paths["reference"] = [record.reference.path]
+    gone = {role: path for role, some in paths.items() for path in some if not _readable(path)}
+    if record.baseline:
+        place = baseline_path(record.baseline, folder, moved.baseline)
+        if not any(os.access(place / name, os.R_OK) for name in (BASELINE_FILE, SEAL_FILE)):
+            gone["baseline"] = str(place)
+    told = {
+        role: f"the {role.replace('labels', 'file of labels')} is missing or cannot be read "
+        f"({path or 'it was in memory'})." + f" Give --{role}." * bool(path and role != "reference")
+        for role, path in gone.items()
+    }
+    if 0 < len(moved.labels) < len({each.sha256 for each in record.labels}):
+        told["labels"] = f"the audit had {len(record.labels)} files of labels. Give each with --labels."
+    return told
+
+
+def _readable(path: str | None) -> bool:
+    """Of a file, a folder, a glob or a URL."""
+    try:
+        for file in find_files(path or "").files:
+            file.open().close()
+    except (InputError, OSError):
+        return False
+    return True
+
+
+def _history_as_it_stood(result: Result, moved: str | None) -> tuple[dict[str, HistoryEntry] | None, int]:
+    """The earlier runs that the audit saw, and how many of them are gone. One that was rewritten is refused."""
+    if result.history is None:
+        return None, 0
+    entries = read_history(Path(moved or result.record.settings["history"]))
+    by_time = {entry.created: name for name, entry in entries.items()}
+    for look in result.history.looks:
+        name = by_time.get(look.created)
+        renamed = look is not result.history.looks[-1] and result.history.entries and name not in result.history.entries
+        if name and (
+            renamed or entries[name].look.model_dump(exclude={"replaced"}) != look.model_dump(exclude={"replaced"})
+        ):
+            raise InputError(f"The history's entry for {look.period}, {name}, is not the one that this audit recorded.")
+    seen = [by_time.get(look.created) for look in result.history.looks[:-1]]
+    return {name: entries[name] for name in seen if name}, seen.count(None)

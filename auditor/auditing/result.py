@@ -1,0 +1,78 @@
+"""This builds the result, once, from an audit's counts and its judgement."""
+
+from auditor.auditing.automation import automation_result
+from auditor.auditing.summaries import class_summaries, flag_counts, predictor_result
+from auditor.checks.context import CheckContext
+from auditor.checks.power import detectable_overall
+from auditor.checks.registry import CHECKS_VERSION
+from auditor.records.coverage import Histogram
+from auditor.records.result import AuditRecord, Counts, History, Result
+from auditor.scoring.scored import ScoredFile
+from auditor.stats.cuts import cut_curve
+from auditor.stats.rates import known
+from auditor.stats.requirements import risk_of
+from auditor.stats.slices import by_column
+from auditor.stats.tally import CURVE_PERCENTS
+from auditor.wording.judgement import Judgement
+from auditor.wording.limits import blind_spot, limits
+
+
+def build_result(
+    context: CheckContext, judgement: Judgement, scored: ScoredFile, record: AuditRecord, history: History | None
+) -> Result:
+    counts = context.counts
+    labelled, unknown = counts.labelling.labelled, sum(counts.unknown_labels.values())
+    now, before = counts.every.audited, counts.every.calibration
+    classes, slices = class_summaries(context, judgement.findings), by_column(context.slice_tests, counts.date_columns)
+    detectable, cut = detectable_overall(context), counts.cut
+    return Result(
+        **{name: value for name, value in vars(judgement).items() if name != "reviews"},
+        checks_version=CHECKS_VERSION,
+        blind_spot=blind_spot(context, classes),
+        mode=counts.mode,
+        change_tested=counts.change_tested,
+        rows=now.total,
+        alpha=counts.alpha,
+        accuracy=known(context.rates.overall("accuracy").estimate),
+        baseline_accuracy=counts.approved_accuracy if counts.change_tested else None,
+        provider=scored.provider,
+        detectable_coverage=detectable,
+        counts=Counts(
+            labelled=labelled,
+            fair_labels=counts.labelling.effective_sample_size,
+            blanks=counts.labelling.blanks,
+            disputed=counts.labelling.disputed,
+            missing=counts.labelling.missing,
+            deleted=scored.data.design.deleted,
+            deleted_weight=scored.data.design.deleted_weight,
+            late=counts.labelling.late,
+            later_round=counts.labelling.later_round,
+            unknown_answers=now.unanswered,
+            unlabelled=now.total - labelled,
+            unknown=unknown,
+            distinct=counts.distinct.audited.total,
+            empty_texts=counts.empty_texts,
+            truncated_texts=now.truncated,
+            repeated_ids=counts.repeated_ids,
+            reference_rows=counts.reference_rows.sum(),
+            calibration_rows=before.rows.sum(),
+        ),
+        thresholds={counts.classes[cut.label]: cut.value} if cut else {},
+        cut_curve=cut_curve(context.rates, cut, risk_of(counts.labelling.later_round)) if cut else [],
+        automation=automation_result(context),
+        lineage=list(scored.lineage),
+        cautions=list(scored.cautions),
+        history=history,
+        unchecked_rules=[rule.text for rule in context.policy.rules_set_aside],
+        curve_alphas=[each / 100 for each in CURVE_PERCENTS],
+        predictors=[predictor_result(context, place) for place in range(len(counts.predictors))],
+        classes=classes,
+        credibility=Histogram(audited=now.credibility.tolist(), calibration=before.credibility.tolist()),
+        confidence=Histogram(audited=now.confidence.tolist(), calibration=before.confidence.tolist()),
+        flags=flag_counts(context),
+        slices=slices,
+        amendment=counts.amendment,
+        notes=list(dict.fromkeys(scored.notes)),
+        limits=list(limits(context, classes, slices, detectable, record.settings.get("sampling"))),
+        record=record,
+    )

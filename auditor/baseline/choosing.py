@@ -1,0 +1,183 @@
+"""Cuts that are chosen on the calibration rows so that the rules hold, each with 95% confidence.
+
+For each requirement, the cuts that pass are all right together, so any one of them may be taken:
+
+- A rate that only grows or only falls with the cut, such as recall, passes wherever its Clopper-Pearson bound holds.
+- Precision passes by Learn then Test, from the strictest cut down.
+- A rate that is best somewhere between, such as F1, is tried at a few cuts, which share the risk.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from scipy.special import bdtr
+
+from auditor.baseline.decision import probabilities
+from auditor.baseline.selection import EncodedRows
+from auditor.data.keys import combined, first_rows
+from auditor.errors import InputError
+from auditor.phrases import class_name, count, exact, percent
+from auditor.records.rows import SLICE, Array
+from auditor.rules import Rule
+from auditor.scores.automation import RISK, learn_then_test
+from auditor.settings import Method, Policy
+from auditor.stats.bounds import Rate
+from auditor.stats.rates import EMPTY_VALUE
+from auditor.stats.requirements import toward_target
+from auditor.thresholds import AUTO, Cut, given_cut, reach
+
+STARTS = 5
+FINE_STEP, COARSE_STEP = 1.04, 1.25
+"""From one cut that is tried to the next, the rows that are answered grow by so much."""
+
+
+class CalibrationRows(NamedTuple):
+    """These are the rows that one requirement is about."""
+
+    rule: Rule
+    label: int | None
+    name: str
+    views: list[Array]  # the numbers of all its rows, and of those that repeat no other
+
+
+class RuleAtCuts(NamedTuple):
+    """Each array has a value for each cut, from the lowest up."""
+
+    about: CalibrationRows
+    rate: Rate
+    passed: Array
+    leaning: int  # 1 if a higher cut helps the rule, -1 if a lower one does, and else 0
+
+
+def with_cut(method: Method, rows: EncodedRows, classes: list[str], policy: Policy) -> Method:
+    """Returns the method with its threshold as it is frozen: chosen if it was `auto`, and with its class's name."""
+    cut = choose_cut(rows, classes, policy.rules) if AUTO in method.threshold else given_cut(method.threshold, classes)
+    return method.model_copy(update={"threshold": cut.as_setting(classes)}) if cut else method
+
+
+def choose_cut(rows: EncodedRows, classes: list[str], rules: Sequence[Rule]) -> Cut:
+    """Returns the loosest cut that keeps the rules, or the middle one if they pull both ways."""
+    rules = [rule for rule in rules if rule.definition.needs == "answers"]
+    if not rules:
+        raise InputError(
+            "--threshold auto chooses the cut that keeps the rules, and no rule is about the answers. Give one, such "
+            f"as --require 'precision[{classes[1]}]>=90%', or give --threshold a number."
+        )
+    label = int(not all(rule.labels(classes) == [0] for rule in rules))
+    chances = Cut(label, 0.5).probabilities(rows.encoded.logits)
+    cuts = _candidates(chances)
+    tried = [_try(each, cuts, chances, rows.labels == label, label) for each in _expanded(rules, rows, classes)]
+    passing = cuts[np.all([each.passed for each in tried], axis=0)]
+    if not len(passing):
+        raise InputError(_out_of_reach(tried, cuts, len(rows)))
+    leanings = {each.leaning for each in tried}
+    return Cut(label, float(passing[0 if leanings == {1} else -1 if leanings == {-1} else len(passing) // 2]))
+
+
+def _candidates(chances: Array) -> Array:
+    """Returns the rows' own probabilities, rounded down to three telling digits."""
+    inside = np.unique(chances.clip(1e-12, 1 - 1e-6))
+    digits = 2 - np.floor(np.log10(np.minimum(inside, 1 - inside))).astype(int)
+    steps = np.floor(inside * 10.0**digits + 1e-3).astype(np.int64)
+    return np.unique([float(f"{step}e-{digit}") for step, digit in set(zip(steps, digits, strict=True))])
+
+
+def _expanded(rules: Sequence[Rule], rows: EncodedRows, classes: list[str]) -> Iterator[CalibrationRows]:
+    """A rule that goes by dates, or by a column that these rows lack, is about all of them."""
+    distinct = first_rows(combined(rows.keys, rows.labels)) | rows.frame["text"].is_null().to_numpy()
+    for rule in rules:
+        groups = {"": np.arange(len(rows))}
+        if rows.frame.schema.get(column := f"{SLICE}{rule.by}") == pl.String:
+            values = rows.frame.select(value=pl.col(column).fill_null(EMPTY_VALUE)).with_row_index()
+            listed = values.group_by("value").agg("index").sort("value").rows()
+            groups = {f" where {rule.by} is {value}": np.array(numbers) for value, numbers in listed}
+        for named in rule.class_names(classes):
+            label, of = (None, "") if named is None else (classes.index(named), f" of {class_name(named)}")
+            for where, numbers in groups.items():
+                name = f"{rule.metric.replace('_', ' ')}{of}{where}"
+                yield CalibrationRows(rule, label, name, [numbers, numbers[distinct[numbers]]])
+
+
+def _try(about: CalibrationRows, cuts: Array, chances: Array, applies: Array, label: int) -> RuleAtCuts:
+    rule, definition = about.rule, about.rule.definition
+    cases = definition.cases[..., 0, 0]  # side x labelled x answered
+    cases = cases if about.label in (None, label) else cases[:, ::-1, ::-1]
+    least = np.array([reach(cut) for cut in cuts])
+    rates, p_values = [], []
+    for numbers in about.views:
+        sorted_chances = [np.sort(chances[numbers][applies[numbers] == truth]) for truth in (False, True)]
+        below = [np.searchsorted(each, least) for each in sorted_chances]
+        counts = np.array([[under, len(each) - under] for under, each in zip(below, sorted_chances, strict=True)])
+        plain = Rate.of_counts(*np.einsum("sla,lac->sc", cases, counts))
+        rates.append(Rate(plain.successes.scaled(definition.success_weight), plain.failures))
+        upward, target = toward_target(rule, rates[-1])
+        p_values.append(upward.above(target))
+    p = np.max(p_values, axis=0)
+    good, bad = cases if rule.at_least else cases[::-1]
+    gains = np.diff(good * (1 - target) - bad * target)[:, 0]  # from answering a row, for each of its labels
+    if gains[0] * gains[1] >= 0:
+        return RuleAtCuts(about, rates[0], p <= RISK, -1 if gains.sum() > 0 else 1)
+    if (bearing := cases.max(axis=(0, 1))).all():
+        places = _thinned(counts[:, 1].sum(axis=0), COARSE_STEP)
+        passed = np.isin(np.arange(len(cuts)), places) & (p <= RISK / max(len(places), 1))
+        return RuleAtCuts(about, rates[0], passed, 0)
+    passed, answered = np.zeros(len(cuts), bool), rates[-1].rows
+    if len(places := _thinned(answered, FINE_STEP)) and 0 < target < 1:
+        passed[places] = learn_then_test(p[places], answered[places], 1 - target, STARTS)
+    return RuleAtCuts(about, rates[0], passed, 1 if bearing[1] else -1)
+
+
+def _thinned(answered: Array, step: float) -> Array:
+    """Returns the places of the cuts to try, from that which answers the fewest rows up. Labels play no part."""
+    some = np.flatnonzero(answered)
+    order = some[np.argsort(-answered[some], kind="stable")]
+    return np.asarray(order[np.unique(np.floor(np.log(answered[order]) / np.log(step)), return_index=True)[1]])
+
+
+def _out_of_reach(tried: list[RuleAtCuts], cuts: Array, rows: int) -> str:
+    """Says what each rule can reach: by itself if no cut keeps it, or else at the cuts that keep the others."""
+    told = []
+    for each in [each for each in tried if not each.passed.any()] or tried:
+        rule = each.about.rule
+        others = np.all([np.ones(len(cuts), bool), *(one.passed for one in tried if one is not each)], axis=0)
+        upward, _ = toward_target(rule, each.rate)
+        among = others if others.any() else ~others
+        best = int(np.where(among, upward.low(RISK / STARTS), -1).argmax())
+        bound = each.rate.low(RISK / STARTS) if rule.at_least else each.rate.high(RISK / STARTS)
+        beside = "With the other rules kept, the" if others.any() and not others.all() else "The"
+        told.append(
+            f"{beside} {each.about.name} can be shown to be at {'least' if rule.at_least else 'most'} about "
+            f"{percent(bound[best], 0)}, at a cut of {cuts[best]:g}, and the rule asks for {exact(rule.target)}."
+            if each.rate.rows[best]
+            else f"No calibration row bears on the {each.about.name}."
+        )
+    heading = f"No cut can be shown to keep the rules on the {count(rows, 'calibration row')}, so nothing was written."
+    return " ".join([heading, *told[:4], _what_would_help(tried, rows)])
+
+
+def _what_would_help(tried: list[RuleAtCuts], rows: int) -> str:
+    rates = [toward_target(each.about.rule, each.rate) for each in tried]
+    for times in (1.5, 2, 3, 5, 10, 20, 50):
+        if np.all([upward.times(times).above(target) <= RISK / STARTS**2 for upward, target in rates], axis=0).any():
+            return f"Ease a rule, or calibrate on about {round(times * rows, -2) or 100:,.0f} rows, which may prove it."
+    return "More rows are unlikely to help: ease a rule, or improve the model."
+
+
+def choose_guards(rows: EncodedRows, answers: Array, classes: list[str], rules: Sequence[Rule]) -> dict[int, float]:
+    """Returns, for each class with a limit on its automated misses, the probability from which a person must look.
+
+    Of n rows of the class, at most k may pass with another answer, where BinomialCDF(k; n, limit) is at most 5%. So the
+    guard is the probability of the wrongly answered row that comes after the k least likely ones.
+    """
+    guards: dict[int, float] = {}
+    limits = [rule for rule in rules if rule.metric == "automation_miss" and not rule.at_least]
+    for rule, label, _, views in _expanded(limits, rows, classes):
+        assert label is not None
+        for own in (numbers[rows.labels[numbers] == label] for numbers in views):
+            allowed = int((bdtr(np.arange(len(own)), len(own), rule.target) <= RISK).sum()) - 1
+            missed = np.sort(probabilities(rows.encoded.logits[own[answers[own] != label]], label))
+            if allowed < len(missed):
+                guards[label] = min(float(missed[allowed]) if allowed >= 0 else 0, guards.get(label, 1))
+    return guards

@@ -1,0 +1,57 @@
+"""`calibrate`: freeze all that later audits compare with."""
+
+from pathlib import Path
+
+from auditor.auditing.opening import about_kept_baselines, inheriting, reading_inputs
+from auditor.baseline.advice import automation_advice, consensus_advice
+from auditor.baseline.folder import BASELINE_FILE, ENTRIES, BaselineInfo
+from auditor.baseline.make import write_baseline
+from auditor.baseline.renewal import carried_controls, changed_controls, naming_origin, replaced, with_controls_of
+from auditor.checks.honesty import why_no_pass
+from auditor.phrases import missed_by_automation, percent
+from auditor.scoring.counts import count_calibration
+from auditor.settings import Settings
+from auditor.stats.counts import most_missed
+from auditor.store import staged
+from auditor.thresholds import AUTO
+from auditor.wording.planning import decisions_at_approval, plan, rules_at_approval
+
+
+def calibrate(given: Settings, out: Path) -> str:
+    """Write the baseline, and return what to tell the user about it."""
+    old = replaced(given, out)
+    settings = inheriting(with_controls_of(old.info, given) if old else given, old).with_rule_columns()
+    kept: list[Path] = []
+    with (
+        naming_origin(old, given),
+        reading_inputs(settings) as safe,
+        staged(out, BASELINE_FILE, BaselineInfo, ["model"], ENTRIES, kept.append) as draft,
+    ):
+        frozen, baseline, reference, calibration, remarks = write_baseline(safe, draft)
+    own = count_calibration(baseline)
+    counts = own.every.calibration.rows
+    lines = [
+        f"Baseline: {out} (SHA-256 {frozen.sha256})",
+        f"{len(counts):,} classes, {baseline.reference.height:,} reference rows, {counts.sum():,} calibration rows, "
+        f"on which the model's accuracy is {percent(own.approved_accuracy)}.",
+        *frozen.info.notes,
+        *frozen.info.cautions,
+        *remarks,
+        *decisions_at_approval(own, chosen=AUTO in settings.threshold),
+        *(f"It replaces the baseline {each.sha256[:12]}: {each.reason}" for each in frozen.info.lineage[:1]),
+    ]
+    if old:
+        lines += changed_controls(old.info, settings.model_copy(update={"threshold": baseline.method.threshold}))
+        if carried := carried_controls(given, settings):
+            lines.append(f"Carried over from the baseline that it replaces: {' '.join(carried)}")
+    lines += [f"The baseline that was here is kept, whole, in {each}, where `verify` finds it." for each in kept]
+    lines += about_kept_baselines(settings, out)
+    if (found := why_no_pass(own)) and found.text:
+        lines.append(f"No audit against this baseline can pass. {found.message} {found.text.action}")
+    lines += rules_at_approval(own, settings) + automation_advice(baseline)
+    lines += [missed_by_automation(most_missed(own))] if own.automation and own.automation.accepted_bands else []
+    if baseline.method.pairs[0] != settings.pairs[0]:
+        lines.append("The sets are classwise, since pooled ones would hold some class less than half of the time.")
+    lines += consensus_advice(baseline, reference, calibration, settings.device)
+    lines += plan(dict(zip(baseline.classes, counts.tolist(), strict=True)), baseline.method, settings)
+    return "\n".join(lines)

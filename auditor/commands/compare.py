@@ -1,0 +1,167 @@
+"""`compare`: two audits of the same rows become a verdict on the candidate, in a folder that can be signed."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from auditor.auditing.reopen import load_intact, reopen_data, stored_rates, stored_table
+from auditor.comparing.judge import judge_models, with_examples
+from auditor.comparing.pairing import GAINED, LOST, OpenedAudit, PairedRows, pair_rows
+from auditor.comparing.strata import LABELLED, LATE
+from auditor.data.survey import DataFile
+from auditor.data.texts import joined, shortened
+from auditor.disclosure import Disclosure
+from auditor.errors import InputError
+from auditor.phrases import points, points_between
+from auditor.records.comparison import COMPARISON_FILE, ModelComparison
+from auditor.records.manifest import MANIFEST_FILE, Manifest
+from auditor.records.result import Result
+from auditor.records.sample import COMPARISON_COLUMN, COMPARISON_MARK
+from auditor.report.comparison import FLIPPED_FILE, TO_LABEL_FILE, write_comparison
+from auditor.report.label_sheet import write_label_sheet
+from auditor.report.pdf import require_pdf
+from auditor.report.render import HTML_FILE, PDF_FILE
+from auditor.review.evidence import EVIDENCE_FILE
+from auditor.rules import parse_rule
+from auditor.stats.requirements import MeasuredRules, risk_of
+from auditor.stats.table import ROWS_FILE
+from auditor.store import file_sha256, find_intact, folder_hashes, read_record, sha256_of, staged, write_record
+from auditor.verification.files import keep_edited
+from auditor.verification.outcome import Verification
+
+MOST_TO_LABEL, MOST_TEXTS = 5_000, 100_000
+NAMES = (HTML_FILE, PDF_FILE, FLIPPED_FILE, TO_LABEL_FILE, MANIFEST_FILE)
+
+
+def compare(
+    old_folder: Path, new_folder: Path, out: Path | None, margin: float, *, pdf: bool
+) -> tuple[ModelComparison, Path]:
+    if not 0 <= margin <= 0.5:
+        raise InputError(f"--margin cannot be {margin:g}: give a share from 0 to 0.5, such as 0.01 for one point.")
+    old, new = open_audit(old_folder), open_audit(new_folder)
+    if pdf:
+        require_pdf()
+    paired = pair_rows(old, new)
+    comparison, to_label = judge_models(old, new, paired, margin)
+    listed = _sheet(to_label, paired)
+    rows = _with_texts(paired.rows, listed, old, new)
+    comparison = with_examples(comparison, rows)
+    out = out or Path("comparisons") / f"{old.sha256[:8]}-{new.sha256[:8]}-{sha256_of(margin)[:4]}"
+    with staged(out, COMPARISON_FILE, ModelComparison, stale=[PDF_FILE, TO_LABEL_FILE], names=NAMES) as draft:
+        write_record(draft / COMPARISON_FILE, comparison)
+        _write_rows(rows, listed, sorted(old.classes | new.classes), draft)
+        write_comparison(comparison, draft, pdf=pdf)
+        inputs = {"old": comparison.old.folder, "new": comparison.new.folder}
+        write_record(
+            draft / MANIFEST_FILE,
+            Manifest(inputs=inputs, settings=sha256_of({"margin": margin}), outputs=folder_hashes(draft)),
+        )
+        keep_edited(out, draft, [PDF_FILE, TO_LABEL_FILE])
+    return comparison, out
+
+
+def open_audit(folder: Path) -> OpenedAudit:
+    result = load_intact(folder)
+    rows = pl.scan_parquet(folder / ROWS_FILE, glob=False).select(
+        *("row", "id", "label", "predicted", "credibility", "novelty_score"),
+        duplicate=pl.col("flags").list.contains("duplicate"),
+        weight=pl.when(LABELLED).then(1.0 if result.counts.fair_labels is None else "weight"),
+    )
+    shown = pl.read_parquet(folder / EVIDENCE_FILE, columns=["row", "text"], glob=False).drop_nulls()
+    result = _of_own_answers(result, folder)
+    return OpenedAudit(folder, file_sha256(folder / MANIFEST_FILE), result, rows.collect(), dict(shown.rows()))
+
+
+def _of_own_answers(result: Result, folder: Path) -> Result:
+    """An audit may have judged its rules on production's log. A comparison is about the model's own answers."""
+    table = replace(stored_table(result, folder), uses_logged=False)
+    if not table.has_logged or not result.requirements:
+        return result
+    rules = [parse_rule(text) for text in dict.fromkeys(each.rule for each in result.requirements)]
+    rates, later = stored_rates(result, table, [rule.by for rule in rules if rule.by]), result.counts.later_round
+    measured = MeasuredRules.of(rules, rates, table.classes, automates=bool(result.automation))
+    level = risk_of(later, result.record.settings["false_alarm_rate"])
+    return result.model_copy(update={"requirements": measured.judged(risk_of(later), level)})
+
+
+def _with_texts(rows: pl.DataFrame, listed: pl.Series, old: OpenedAudit, new: OpenedAudit) -> pl.DataFrame:
+    """An audit keeps few texts. Those of the disagreeing rows come from its data, if that is still there."""
+    texts = pl.DataFrame(schema={"row": pl.Int64, "text": pl.String})
+    if all(Disclosure.of(each.result.record.settings).shows_text for each in (old, new)):
+        texts = pl.DataFrame(list(new.shown.items()), texts.schema, orient="row")
+        wanted = np.unique(pl.concat([rows.filter(LOST)["row"].head(MOST_TEXTS), listed]).to_numpy())
+        with suppress(InputError):
+            read = DataFile(reopen_data(new.result)).shown_texts(wanted) if len(wanted) else texts
+            texts = read.select("row", text=joined(shortened(read)))
+    return rows.join(texts, on="row", how="left", maintain_order="left")
+
+
+def _sheet(to_label: pl.DataFrame, paired: PairedRows) -> pl.Series:
+    """The numbers of the sheet's rows. It ends with an earlier sheet's labels, so that it can take that one's place."""
+    if to_label.is_empty():
+        return to_label["row"]
+    earlier = paired.rows.filter(LATE, ~pl.col("renamed"))
+    return pl.concat([to_label["row"].head(MOST_TO_LABEL), earlier["row"].head(MOST_TEXTS)])
+
+
+def _write_rows(rows: pl.DataFrame, listed: pl.Series, classes: list[str], draft: Path) -> None:
+    change = (
+        pl.when(~pl.col("disagree"))
+        .then(pl.lit("agreed"))
+        .when(LOST)
+        .then(pl.lit("lost"))
+        .when(GAINED)
+        .then(pl.lit("gained"))
+        .when("unlabelled")
+        .then(pl.lit("unlabelled"))
+    )
+    flipped = rows.filter(pl.col("disagree") | pl.col("row").is_in(listed.implode()))
+    flipped.select("row", "id", "label", "old", "new", change=change).write_parquet(draft / FLIPPED_FILE)
+    if len(listed):
+        sheet = listed.to_frame().join(rows, on="row", maintain_order="left")
+        sheet = sheet.select("id", "text", "label", pl.lit(COMPARISON_MARK).alias(COMPARISON_COLUMN))
+        write_label_sheet(sheet, classes, draft / TO_LABEL_FILE)
+
+
+def recompare(folder: Path, found: Verification) -> None:
+    """For `verify`: compare the recorded audits again. They may have been replaced, or moved along with it."""
+    recorded = read_record(folder / COMPARISON_FILE, ModelComparison, "Compare the audits again.")
+    folders = []
+    for audit in (recorded.old.folder, recorded.new.folder):
+        path = Path(str(audit.path))
+        places = (path, folder.resolve().parent / path.name)
+        if not (intact := find_intact(places, audit.sha256, MANIFEST_FILE)):
+            gone = f"{audit.path} no longer holds the audit that was compared"
+            found.unchecked.append(f"Not checked: the figures and the verdict, since {gone}.")
+            return
+        folders.append(intact)
+    try:
+        old, new = (open_audit(each) for each in folders)
+    except InputError as error:
+        found.faults.append(str(error))
+        return
+    again, _ = judge_models(old, new, pair_rows(old, new), recorded.margin)
+    facts = [
+        (
+            each.verdict,
+            each.lost,
+            each.gained,
+            points(each.accuracy_change),
+            points_between(each.low, each.high),
+            [fall.label for fall in each.regressions],
+            [(doubt.label, doubt.reason) for doubt in each.uncleared],
+        )
+        for each in (recorded, again)
+    ]
+    if facts[0] == facts[1]:
+        found.remarks.append(f"The audits match, and give the same figures and verdict again: {again.verdict}.")
+    elif recorded.format_version < again.format_version and facts[0][1:3] == facts[1][1:3]:
+        found.remarks.append(
+            f"The audits match, and give the same flipped rows again. An earlier release's method gave the verdict "
+            f"{recorded.verdict}, and today's gives {again.verdict}."
+        )
+    else:
+        found.faults.append(f"The audits give other figures than those recorded, and the verdict {again.verdict}.")

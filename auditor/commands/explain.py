@@ -1,0 +1,76 @@
+"""`explain`: one row's p-values, and its neighbours for and against."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from auditor.auditing.opening import reading_again
+from auditor.auditing.reopen import load_result, recorded_settings, reopen_baseline, reopen_data
+from auditor.baseline.fit import FLAG_PREDICTOR
+from auditor.data.survey import DataFile
+from auditor.disclosure import Disclosure
+from auditor.errors import InputError, listing
+from auditor.records.evidence import Explanation
+from auditor.records.result import Result
+from auditor.records.rows import Array
+from auditor.review.evidence import describe
+from auditor.scoring.folds import load_folds, rows_of_folds
+from auditor.scoring.scored import EncodedPart
+from auditor.scoring.streaming import encode_rows
+from auditor.settings import Method, Settings
+from auditor.stats.table import ROWS_FILE
+
+
+def explain(
+    folder: Path, name: str, *, by_row: bool = False, data: str | None = None, baseline: str | None = None
+) -> Explanation:
+    result = load_result(folder)
+    settings = recorded_settings(result)
+    table = _find(folder, name, by_row)
+    with reading_again(result):
+        (part,) = _encoded_again(result, settings, folder, table["row"].to_numpy(), data, baseline)
+    fitted, _, encoded = part
+    row = table.with_columns(group=pl.lit(""), queue=None, unanswered=encoded.unanswered)
+    (evidence,) = describe(row, [part], Disclosure.of(settings))
+    scored, classes = fitted.scorer.score(encoded), np.array(fitted.classes, object)
+    predictors = {f"{each.name}/{each.calibration}": each for each in fitted.predictors}
+    p_values = predictors[FLAG_PREDICTOR].p_values(scored.knn)[0]
+    return Explanation(
+        evidence=evidence,
+        alpha=result.alpha,
+        p_values={classes[at]: p_values[at] for at in np.argsort(scored.knn[0], kind="stable")},
+        sets={
+            key: classes[each.sets(scored.of(each.name, each.gamma))[0]].tolist() for key, each in predictors.items()
+        },
+    )
+
+
+def _find(folder: Path, name: str, by_row: bool) -> pl.DataFrame:
+    column = "row" if by_row else "id"
+    try:
+        found = (
+            pl.scan_parquet(folder / ROWS_FILE, glob=False)
+            .filter(pl.col(column).cast(pl.String) == name)
+            .head(9)
+            .collect()
+        )
+    except (OSError, pl.exceptions.PolarsError):
+        raise InputError(f"{folder / ROWS_FILE} is missing or damaged. Restore it, or run the audit again.") from None
+    if found.is_empty():
+        raise InputError(f'No audited row has the {column} "{name}". See the column {column} of {folder / ROWS_FILE}.')
+    if found.height > 1:
+        raise InputError(
+            f'The id "{name}" is on the rows {listing(found["row"])}. Give one of those numbers, with --row.'
+        )
+    return found
+
+
+def _encoded_again(
+    result: Result, settings: Settings, folder: Path, numbers: Array, data: str | None, baseline: str | None
+) -> list[EncodedPart]:
+    if frozen := reopen_baseline(result, folder, baseline):
+        return list(encode_rows(DataFile(reopen_data(result, data)), *frozen.load(settings), numbers))
+    folds = load_folds(folder, [each.label for each in result.classes], settings.part(Method))
+    fold = int(folds.fold[folds.rows.frame["row"].index_of(int(numbers[0]))])
+    return list(rows_of_folds([folds.fit(fold, settings.device)], numbers))

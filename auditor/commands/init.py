@@ -1,0 +1,85 @@
+"""`init`: a commented settings file that fits a data file and a model."""
+
+import os
+from pathlib import Path
+
+from auditor.configuration import as_toml
+from auditor.data.columns.roles import ROLES
+from auditor.data.files.dataset import open_dataset
+from auditor.data.survey import DataFile
+from auditor.errors import InputError, listing
+from auditor.models.classes import find_classes, require_named_classes
+from auditor.settings import (
+    AuditedColumns,
+    Columns,
+    Machine,
+    Method,
+    Options,
+    Policy,
+    Privacy,
+    RunOptions,
+    Settings,
+    Sources,
+)
+from auditor.store import replacing
+
+SECTIONS: tuple[type[Options], ...] = (Sources, RunOptions, Privacy, AuditedColumns, Method, Machine, Policy)
+EXAMPLES: dict[str, object] = {
+    "model": "my-model",
+    "reference": "train.parquet",
+    "calibration": "held-out.parquet",
+    "baseline": "baseline",
+    "labels": ["labelled.xlsx"],
+    "tuned_on": "tuning/tuning-rows.json",
+    "out": "audit",
+    "history": "history",
+    "period": "2026-W14",
+    "ray": "local",
+    "single_score": "probability",
+    "max_length": 256,
+    "max_error": 0.05,
+    "threshold": 0.2,
+    "max_reference": 100_000,
+    "batch_tokens": 4_096,
+    "severity": {"label_swap": "fail"},
+}
+WAIVER = """\
+# A known finding, accepted until a date. It stays in the report, and counts again once it expires.
+# [[waivers]]
+# check = "class_underserved"
+# class = {label}
+# reason = "Retraining is planned"
+# owner = "A. Person"
+# expires = 2030-01-31
+"""
+
+
+def init(data: str, settings: Settings, path: Path) -> str:
+    if path.exists():
+        raise InputError(f"{path} is there already. Move it away, or give --out another name.")
+    file = DataFile(open_dataset(data, settings.part(Columns)))
+    classes = find_classes(settings, file)
+    require_named_classes(settings, classes)
+    values = {key: getattr(settings, key) for key in settings.model_fields_set}
+    for key in Sources.model_fields:
+        if values.get(key) and Path(values[key]).exists():
+            values[key] = Path(os.path.relpath(values[key], path.parent)).as_posix()
+    values |= {f"{role}_column": name for role, name in file.dataset.columns.items() if role in ROLES}
+    values |= {key: getattr(settings, key) for key in ("alpha", "tolerance", "false_alarm_rate")}
+    examples = EXAMPLES | {"require": ["accuracy>=85%", f"recall[{classes[0]}]>=70%", "precision[*]>=50%"]}
+    lines = ["# Settings of confide-audit. A flag wins over a key, but rules add up. Paths are relative to this file."]
+    lines.append(f"# Classes: {as_toml(listing(classes, 30).replace(chr(34), ''))[1:-1]}")
+    for section in SECTIONS:
+        lines += ["", f"## {section.title}"]
+        for key, field in section.model_fields.items():
+            if field.description:
+                example = examples.get(key, "" if field.default is None else field.default)
+                lines += [
+                    "",
+                    f"# {field.description}",
+                    f"{key} = {as_toml(values[key])}" if key in values else f"# {key} = {as_toml(example)}",
+                ]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as draft:
+        draft.write_text("\n".join([*lines, "", WAIVER.format(label=as_toml(classes[0]))]), encoding="utf-8")
+    return f"Wrote {path}. Next: confide-audit run {data}"

@@ -1,0 +1,23 @@
+"""`report`: render the HTML and the PDF again from what an audit folder holds."""
+
+import shutil
+from pathlib import Path
+
+from auditor.auditing.reopen import load_result
+from auditor.records.result import RESULT_FILE, Result
+from auditor.report.pdf import require_pdf
+from auditor.report.render import HTML_FILE, PDF_FILE, write_reports
+from auditor.review.evidence import read_evidence
+from auditor.store import staged
+from auditor.verification.files import keep_edited, record_renderings
+
+
+def report(folder: Path, *, pdf: bool) -> None:
+    load_result(folder)
+    if pdf:
+        require_pdf()
+    with staged(folder, RESULT_FILE, Result, on_kept=None) as draft:
+        shutil.copyfile(folder / RESULT_FILE, draft / RESULT_FILE)
+        write_reports(load_result(draft), read_evidence(folder), draft, pdf=pdf)
+        keep_edited(folder, draft, [HTML_FILE, PDF_FILE] if pdf else [HTML_FILE])
+        record_renderings(folder, draft)

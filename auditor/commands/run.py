@@ -1,0 +1,102 @@
+"""`run`: audit one file."""
+
+import shutil
+from functools import partial
+from pathlib import Path
+
+from auditor.auditing.assess import OWN_BASELINE, assess, recorded
+from auditor.auditing.opening import about_kept_audit, reading_inputs
+from auditor.baseline.folder import BaselineFolder, open_baseline
+from auditor.checks.cases import check_cases
+from auditor.data.survey import DataFile, open_audited, open_trusted
+from auditor.data.tuning_rows import read_tuning_rows
+from auditor.history.folder import append, read_history, require_writable
+from auditor.models.opening import model_sha256
+from auditor.progress import say
+from auditor.records.evidence import Evidence
+from auditor.records.manifest import MANIFEST_FILE, Manifest
+from auditor.records.result import RESULT_FILE, Result
+from auditor.report.junit import write_junit
+from auditor.report.markdown import write_markdown
+from auditor.report.pdf import require_pdf
+from auditor.report.render import HTML_FILE, PDF_FILE, write_reports
+from auditor.report.sheet import write_sheet
+from auditor.review.evidence import EVIDENCE_FILE, write_evidence
+from auditor.scoring.folds import FOLDS_FOLDER
+from auditor.settings import Settings
+from auditor.stats.table import ROWS_FILE
+from auditor.store import folder_hashes, sha256_of, staged, work_folder, write_record, written_names
+from auditor.verification.files import RENDERED
+from auditor.verification.sheets import SHEET_FILE
+
+JUNIT_FILE, SUMMARY_FILE = "junit.xml", "summary.md"
+ALWAYS_WRITTEN = (ROWS_FILE, EVIDENCE_FILE, SHEET_FILE, JUNIT_FILE, SUMMARY_FILE, HTML_FILE, MANIFEST_FILE)
+
+
+def run(data: object, settings: Settings) -> tuple[Result, Path]:
+    """The result, and the audit folder."""
+    baseline = open_baseline(Path(settings.baseline)) if settings.baseline else None
+    with reading_inputs(settings, baseline, data) as safe:
+        return _run(data, baseline, (baseline.adopt(safe) if baseline else safe).with_rule_columns())
+
+
+def _run(data: object, baseline: BaselineFolder | None, settings: Settings) -> tuple[Result, Path]:
+    file = open_audited(data, settings, baseline.info.classes if baseline else _calibrated_classes(settings))
+    if not settings.no_pdf:
+        require_pdf()
+    history = read_history(Path(settings.history)) if settings.history else None
+    if settings.history:
+        require_writable(Path(settings.history))
+        if not history:
+            say(f"{settings.history} holds no earlier run, so this one starts a new history.")
+    out = Path(settings.out) if settings.out else _default_folder(file, baseline, settings)
+
+    names, stale = _names(settings, baseline), [PDF_FILE, FOLDS_FOLDER, OWN_BASELINE, *RENDERED]
+    in_use = baseline is not None and baseline.folder.resolve() == (out / OWN_BASELINE).resolve()
+    with staged(out, RESULT_FILE, Result, stale, names, partial(about_kept_audit, settings)) as draft:
+        assessment = assess(file, baseline, settings, history, draft, work_folder(out))
+        _write_outputs(assessment.result, assessment.evidence, draft, pdf=not settings.no_pdf)
+        if in_use and OWN_BASELINE in written_names(out, RESULT_FILE, stale):  # the replaced audit takes its own along
+            shutil.copytree(out / OWN_BASELINE, draft / OWN_BASELINE)
+    if settings.history and (entry := assessment.entry) and entry.rows:  # last, so that no entry lacks its report
+        rows = entry.rows.model_copy(update={"path": str(out.resolve() / ROWS_FILE)})
+        append(Path(settings.history), entry.model_copy(update={"rows": rows}))
+    return assessment.result, out
+
+
+def _calibrated_classes(settings: Settings) -> list[str]:
+    if settings.classes or not settings.logits_column or settings.calibration is None:
+        return []
+    return open_trusted(settings.calibration, settings).scored_classes
+
+
+def _default_folder(file: DataFile, baseline: BaselineFolder | None, settings: Settings) -> Path:
+    """Named by the content of every input, so that only the same audit ever takes an earlier one's place."""
+    inputs: list[object] = [file.dataset.source.sha256, Result.model_fields["format_version"].default]
+    inputs += [each.source.sha256 for each in file.label_files]
+    if baseline:
+        inputs.append(baseline.sha256)
+    else:
+        trusted = [each for each in (settings.reference, settings.calibration) if each is not None]
+        inputs += [open_trusted(each, settings).dataset.source.sha256 for each in trusted]
+        inputs += [model_sha256(settings), read_tuning_rows(settings.tuned_on).tolist()]
+    return Path("audits") / f"{file.dataset.stem}-{sha256_of(inputs, recorded(settings))[:8]}"
+
+
+def _names(settings: Settings, baseline: BaselineFolder | None) -> list[str]:
+    """What this run will write."""
+    own = [] if baseline else [FOLDS_FOLDER if settings.calibration is None else OWN_BASELINE]
+    return [*ALWAYS_WRITTEN, *own, *([] if settings.no_pdf else [PDF_FILE])]
+
+
+def _write_outputs(result: Result, evidence: list[Evidence], draft: Path, *, pdf: bool) -> None:
+    write_record(draft / RESULT_FILE, result)
+    write_evidence(evidence, draft)
+    write_sheet(result, evidence, draft / SHEET_FILE)
+    write_junit(result, check_cases(result), draft / JUNIT_FILE)
+    write_markdown(result, draft / SUMMARY_FILE)
+    write_reports(result, evidence, draft, pdf=pdf)
+    manifest = Manifest(
+        inputs=result.record.inputs, settings=sha256_of(result.record.settings), outputs=folder_hashes(draft)
+    )
+    write_record(draft / MANIFEST_FILE, manifest)

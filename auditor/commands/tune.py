@@ -1,0 +1,28 @@
+"""`tune`: choose the predictor and its settings on some calibration rows, which from then on do not calibrate."""
+
+import shlex
+from pathlib import Path
+
+from auditor.auditing.opening import reading_inputs
+from auditor.data.tuning_rows import write_tuning_rows
+from auditor.records.tuning import TUNING_FILE, Tuning
+from auditor.report.tune_page import PAGE_FILE, summary, write_page
+from auditor.settings import CONFIG_FILE, Settings
+from auditor.store import staged, write_record
+from auditor.tuning.config import config_text
+from auditor.tuning.search import search
+
+TUNING_ROWS_FILE = "tuning-rows.json"
+
+
+def tune(settings: Settings, out: Path) -> str:
+    """Write the settings file and the page, and return what to tell the user."""
+    with reading_inputs(settings) as safe, staged(out, TUNING_FILE, Tuning) as draft:
+        tuning, keys = search(safe)
+        write_tuning_rows(draft / TUNING_ROWS_FILE, keys)
+        (draft / CONFIG_FILE).write_bytes(config_text(settings, tuning, out.resolve() / TUNING_ROWS_FILE).encode())
+        write_record(draft / TUNING_FILE, tuning)
+        write_page(tuning, draft)
+    then = f"confide-audit calibrate --config {shlex.quote(str(out / CONFIG_FILE))} --out baseline"
+    then += " --redact" * settings.redact
+    return "\n".join([*summary(tuning), f"Page: {out / PAGE_FILE}", f"Next: {then}"])

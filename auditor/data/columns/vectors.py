@@ -1,0 +1,91 @@
+"""A list of numbers in each row, as numpy, torch, Postgres and Spark print or store it."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from auditor.data.files.nested import parsed
+from auditor.data.files.values import BadValue, contents, one_field, record_fields, refuse
+from auditor.records.rows import Array
+
+MAX_WIDTH = 100_000
+"""Of a sparse vector, whose few numbers could otherwise claim any amount of memory."""
+FULL_LIST = "Give every row a full list of finite numbers, or take the row out."
+_SPARSE_TEXT = r"^\s*\((\d+),\s*(\[[\d,\s]*\]),\s*(\[[^\]]*\])\)\s*$"
+_CALL = r",\s*[a-z_]+=(\([^)]*\)|[^,)]*)|[A-Za-z_][\w.]*\(|[)\x22']"
+"""What surrounds the numbers of np.float32(1), array([1], dtype=float32) and tensor([1], device='cuda:0')."""
+
+
+def is_spark_vector(column: pl.Series) -> bool:
+    return column.dtype == pl.Struct and {"type", "values"} <= set(record_fields(column))
+
+
+def as_matrix(column: pl.Series, width: int | None) -> Array:
+    """As finite float32. The first row sets the width."""
+    refuse(column, column.is_null().to_numpy(), "not a list of numbers", FULL_LIST)
+    lists = _as_lists(column)
+    inner = getattr(lists.dtype, "inner", None)
+    if inner is None or not (inner.is_numeric() or inner in (pl.String, pl.Null)):
+        raise BadValue(
+            column.name, None, f"holds {contents(column)}", one_field(column, "a column of lists of numbers")
+        )
+    lengths: Array = lists.list.len().fill_null(0).to_numpy()
+    refuse(column, lengths == 0, "an empty list", FULL_LIST)
+    flat = lists.explode()
+    numbers = flat.cast(pl.Float32, strict=False)
+    if inner == pl.String and (unread := (numbers.is_null() & flat.is_not_null()).to_numpy()).any():
+        word = flat[int(unread.argmax())]
+        rows: Array = lengths.cumsum() > unread.argmax()
+        if word == "...":
+            refuse(column, rows, "which was shortened when it was printed", "Log the whole list, as with .tolist().")
+        refuse(column, rows, f'in which "{word[:40]}" is no number', FULL_LIST)
+    width = width or int(lengths[0])
+    refuse(column, lengths != width, f"where the first row has {width} numbers", FULL_LIST)
+    return finite(column, numbers.to_numpy(writable=True).reshape(len(column), width))
+
+
+def finite(column: pl.Series, matrix: Array) -> Array:
+    if not np.isfinite(matrix).all():
+        bad = np.asarray(~np.isfinite(matrix).all(axis=1))
+        refuse(column, bad, "with a value that is missing, or not a finite number", FULL_LIST)
+    return matrix
+
+
+def _as_lists(column: pl.Series) -> pl.Series:
+    if column.dtype in (pl.String, pl.Categorical):
+        return _printed_lists(column.cast(pl.String))
+    if is_spark_vector(column):
+        if (column.struct.field("type") == 1).all():
+            return column.struct.field("values")
+        return pl.Series([_dense(column, row, vector) for row, vector in enumerate(column.to_list())])
+    lists = column.arr.to_list() if column.dtype == pl.Array else column
+    if isinstance(lists.dtype, pl.List) and lists.dtype.inner in (pl.List, pl.Array):  # a batch of one
+        refuse(column, (lists.list.len() != 1).to_numpy(), "which is several lists", FULL_LIST)
+        return _as_lists(lists.list.first())
+    return lists
+
+
+def _printed_lists(text: pl.Series) -> pl.Series:
+    if text.str.contains("(", literal=True).any() or text.str.contains_any(["'", '"']).any():
+        if (sparse := text.str.contains(_SPARSE_TEXT)).any():
+            rows = sparse.arg_true().to_list()
+            vectors = text.filter(sparse).str.replace(_SPARSE_TEXT, '{"type":0,"size":$1,"indices":$2,"values":$3}')
+            filled = [str(_dense(text, row, parsed(each))) for row, each in zip(rows, vectors, strict=True)]
+            text = text.clone().scatter(rows, filled)
+        text = text.str.replace_all(_CALL, " ")
+    return text.str.strip_chars("[]{}( \t\r\n").str.extract_all(r"[^\s,]+")
+
+
+def _dense(column: pl.Series, row: int, vector: Any) -> list[float]:
+    """Spark leaves out the zeros of a vector whose type is 0."""
+    with suppress(TypeError, ValueError, LookupError):
+        if vector["type"] == 1:
+            return [float(each) for each in vector["values"]]
+        if vector["size"] <= MAX_WIDTH:
+            dense = [0.0] * vector["size"]
+            for place, value in zip(vector["indices"], vector["values"], strict=True):
+                dense[place] = float(value)
+            return dense
+    raise BadValue(column.name, row, f"is no whole sparse vector of up to {MAX_WIDTH:,} numbers", FULL_LIST)

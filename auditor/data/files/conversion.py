@@ -1,0 +1,89 @@
+"""From a batch as its file has it to rows, with each role's column read in the way that its first values call for."""
+
+from collections.abc import Callable, Collection, Iterator
+from itertools import chain
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from auditor.data.columns.answers import as_answers, as_confidences, confidence_scales
+from auditor.data.columns.named_scores import with_records
+from auditor.data.columns.scores import ScoreReader
+from auditor.data.columns.vectors import as_matrix
+from auditor.data.files import values
+from auditor.data.files.dates import Forms, as_dates, holds_dates, settled_forms
+from auditor.data.files.nested import FieldPath, Header
+from auditor.data.labels.cells import accepted_labels, as_labels, lists_annotators, with_skipped
+from auditor.records.rows import SLICE, Rows
+from auditor.settings import Columns
+
+SETTLED = ("label", "logits", "embedding", "confidence")
+WholeColumn = Callable[[FieldPath], Iterator[pl.Series]]
+
+
+class Converter:
+    def __init__(self, header: Header, columns: dict[str, str], options: Columns, whole: WholeColumn) -> None:
+        self.paths = {role: [header.path(each) for each in header.split(name)] for role, name in columns.items()}
+        self.scores: ScoreReader | None = None
+        self.forms = [""]  # files that are compared with each other must share one
+        self._annotators, self._width, self._dates = False, 0, dict[str, Forms]()
+        first = {role: header.samples(header.split(name)) for role, name in columns.items() if role in SETTLED}
+        labels: list[str] = []
+        if "label" in first:
+            self._annotators = lists_annotators(self.paths["label"][0], first["label"][0])
+            labels = as_labels(first["label"][0], self._annotators).drop_nulls().unique().to_list()
+        if "logits" in first:
+            self.scores = ScoreReader(first["logits"], whole(self.paths["logits"][0]), options, labels)
+            self.forms = [f"only the best {self.scores.listed} of a row's scores" if self.scores.listed else ""]
+        if "embedding" in first:
+            self._width = as_matrix(with_records(first["embedding"][0]), None).shape[1]
+        if "confidence" in first:
+            self.forms = confidence_scales(as_confidences(first["confidence"][0]))
+        for role in (role for role in columns if role.startswith(SLICE)):
+            pieces = (piece for piece in whole(self.paths[role][0]) if values.as_name(piece).count())
+            if (filled := next(pieces, None)) is not None and holds_dates(filled):
+                self._dates[role] = settled_forms(filled, chain([filled], pieces))
+
+    def columns_of(self, roles: Collection[str]) -> list[str]:
+        return list(dict.fromkeys(path.column for role in roles for path in self.paths[role]))
+
+    def convert(self, batch: pa.RecordBatch, roles: Collection[str], start: int) -> Rows:
+        nothing = pl.Series(dtype=pl.String).clear(batch.num_rows)
+        frame = {"id": nothing, "text": nothing, "label": nothing}
+        logits = embeddings = None
+        for role in roles:
+            column, *others = (path.read(batch) for path in self.paths[role])
+            if role == "logits":
+                assert self.scores is not None
+                logits = self.scores.read([column, *others])
+                if (fell_back := self.scores.fallback_answers(column)) is not None:
+                    frame["answer"] = fell_back
+            elif role == "embedding":
+                embeddings = as_matrix(with_records(column), self._width)
+            elif role == "label":
+                frame[role] = self._labels(column, batch)
+            elif role != "acceptance":
+                frame[role] = self._values(role, column)
+        if frame["id"].null_count():
+            numbers = pl.Series(np.arange(start, start + batch.num_rows)).cast(pl.String)
+            frame["id"] = frame["id"].fill_null("row-" + numbers if "id" in roles else numbers)
+        return Rows(start, pl.DataFrame(frame), logits, embeddings)
+
+    def _labels(self, column: pl.Series, batch: pa.RecordBatch) -> pl.Series:
+        if "acceptance" in self.paths:
+            return accepted_labels(column, self.paths["acceptance"][0].read(batch), self._annotators)
+        labels, path = as_labels(column, self._annotators), self.paths["label"][0]
+        return with_skipped(labels, batch.column(path.column)) if path.listed else labels
+
+    def _values(self, role: str, column: pl.Series) -> pl.Series:
+        if role in self._dates:
+            return as_dates(column, self._dates[role])
+        match role:
+            case "text" | "text_pair":
+                return values.as_prose(column)
+            case "prediction" | "answer":
+                return as_answers(column)
+            case "confidence":
+                return pl.Series(as_confidences(column))
+        return values.as_name(column)

@@ -1,0 +1,153 @@
+"""Parquet, Arrow and tables in memory, each as a stream of Arrow batches."""
+
+import json
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import chain, groupby
+from typing import Any, Protocol
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from auditor.data.files.locations import InputFile
+from auditor.errors import InputError
+
+BLOCK_ROWS, BLOCK_BYTES = 16_384, 1 << 23
+TEXT = pa.large_string()
+
+
+class FormatReader(Protocol):
+    schema: pa.Schema
+    notes: list[str]
+
+    def count(self) -> int: ...
+
+    def read(self, names: list[str]) -> Iterator[pa.RecordBatch]: ...
+
+
+class Parquet:
+    def __init__(self, file: InputFile) -> None:
+        self.file, self.notes = file, list[str]()
+        with file.open() as stream:
+            opened = pq.ParquetFile(stream)
+            self.schema, self.rows = opened.schema_arrow, int(opened.metadata.num_rows)
+
+    def count(self) -> int:
+        return self.rows
+
+    def read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
+        with self.file.open() as stream:
+            # Without these options Arrow holds a whole row group, which may be the whole file.
+            opened = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
+            for index in range(opened.num_row_groups):
+                group = opened.metadata.row_group(index)
+                size = min(BLOCK_ROWS, 1 + 4 * BLOCK_BYTES * group.num_rows // max(group.total_byte_size, 1))
+                rows = 0
+                for batch in opened.iter_batches(size, row_groups=[index], columns=names, use_threads=False):
+                    batch.validate(full=True)
+                    rows += batch.num_rows
+                    yield batch
+                if rows != group.num_rows:
+                    raise ValueError(f"a row group has {rows} of its {group.num_rows} rows")
+
+
+class Arrow:
+    """Arrow's file format, which is Feather, or its stream format, which `save_to_disk` writes."""
+
+    def __init__(self, file: InputFile) -> None:
+        self.file, self.notes = file, list[str]()
+        with file.open() as stream:
+            self.schema = self._open(stream).schema
+
+    def count(self) -> int:
+        return self._rows
+
+    @cached_property
+    def _rows(self) -> int:
+        return sum(batch.num_rows for batch in self.read(self.schema.names[:1]))
+
+    def read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
+        with self.file.open() as stream:
+            opened = self._open(stream)
+            is_file = isinstance(opened, pa.ipc.RecordBatchFileReader)
+            for batch in map(opened.get_batch, range(opened.num_record_batches)) if is_file else opened:
+                wanted = batch.select(names)
+                wanted.validate(full=True)
+                yield from (wanted.slice(start, BLOCK_ROWS) for start in range(0, batch.num_rows, BLOCK_ROWS))
+
+    @staticmethod
+    def _open(stream: Any) -> Any:
+        is_file = stream.read(6) == b"ARROW1"
+        stream.seek(0)
+        return pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
+
+
+class InMemory:
+    def __init__(self, source: Any, notes: Iterable[str] = ()) -> None:
+        try:
+            self.table = _arrow_table(source)
+        except (pa.ArrowException, UnicodeError) as error:
+            raise InputError(f"The table cannot be read: {error}. Give its columns plain types.") from None
+        self.schema, self.notes = self.table.schema, list(notes)
+
+    def count(self) -> int:
+        return int(self.table.num_rows)
+
+    def read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
+        yield from self.table.select(names).to_batches(BLOCK_ROWS)
+
+
+def _arrow_table(source: Any) -> pa.Table:
+    if isinstance(source, pa.Table):
+        return source
+    if isinstance(source, pa.RecordBatch | pa.RecordBatchReader):
+        return pa.table(source)
+    if isinstance(source, pl.DataFrame | pl.LazyFrame):
+        frame = source.lazy().collect()
+        arrays = [
+            to_array(each.to_list()) if each.dtype in (pl.Object, pl.Int128) else each.to_arrow() for each in frame
+        ]
+        return pa.table(arrays, names=frame.columns)
+    if hasattr(source, "iloc") and hasattr(source, "columns"):  # pandas, which is no dependency
+        named = [name for name in source.index.names if name is not None and name not in source.columns]
+        source = source.reset_index(named) if named else source
+        columns = (each.astype("string") if "period" in str(each.dtype) else each for _, each in source.items())
+        return pa.table([to_array(each) for each in columns], names=[str(name) for name in source.columns])
+    raise InputError(
+        f"A {type(source).__name__} cannot be read as data. Give a path, or a polars, pandas or Arrow table."
+    )
+
+
+def to_array(values: Any, kind: pa.DataType | None = None) -> pa.Array:
+    """Python values as a column. Values of several types become text, and NaN among them null."""
+    try:
+        return pa.array(values, kind, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError):
+        if hasattr(values, "isna"):
+            values = values.astype(object).where(~values.isna(), None)
+        return pa.array([_spell(value) for value in values], TEXT)
+
+
+def _spell(value: Any) -> str | None:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if value is None or value != value:
+        return None
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, bool | list | dict) else str(value)
+
+
+def merge_schemas(schemas: Iterable[pa.Schema]) -> pa.Schema:
+    """Every column of any, in a type that holds all its values: text, if nothing else does."""
+    fields: dict[str, pa.Field] = {}
+    for field in chain.from_iterable(schema for schema, _ in groupby(schemas)):
+        field = field.with_nullable(True)
+        known = fields.setdefault(field.name, field)
+        if known.type != field.type:
+            try:
+                both = pa.unify_schemas([pa.schema([known]), pa.schema([field])], promote_options="permissive")
+                fields[field.name] = both.field(0)
+            except pa.ArrowException:
+                fields[field.name] = field.with_type(TEXT)
+    return pa.schema(fields.values())

@@ -1,0 +1,136 @@
+"""The files of a dataset, each opened by its format's reader."""
+
+import json
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from auditor.data.columns.roles import wanted_by
+from auditor.data.files.formats import BLOCK_BYTES, BLOCK_ROWS, TEXT, Arrow, FormatReader, InMemory, Parquet
+from auditor.data.files.grids import Delimited, Workbook
+from auditor.data.files.json_rows import JsonRows
+from auditor.data.files.locations import FORMATS, InputFile
+from auditor.settings import Columns
+
+SMALL_FILE, HELD_BYTES = 1 << 17, 1 << 27
+"""Opening a small file costs more than reading it, so up to so many bytes of them are read once and kept."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """One file, with the columns that its folders' names and its metadata add, or the table in memory."""
+
+    name: str
+    reader: FormatReader
+    file: InputFile | None = None
+    encoding: str = "utf-8"
+
+    @cached_property
+    def _folders(self) -> dict[str, str | None]:
+        named = self.file.partitions if self.file else {}
+        return {key: value for key, value in named.items() if key not in self.reader.schema.names}
+
+    @cached_property
+    def _index(self) -> dict[str, range]:
+        """pandas stores an index of evenly spaced numbers as its ends alone."""
+        with suppress(KeyError, IndexError, TypeError, ValueError):
+            index = json.loads(self.reader.schema.metadata[b"pandas"])["index_columns"][0]
+            numbers = range(index["start"], index["stop"], index["step"])
+            if index["name"] not in (None, *self.reader.schema.names, *self._folders) and len(numbers) == self.rows:
+                return {str(index["name"]): numbers}
+        return {}
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        added = [*((key, TEXT) for key in self._folders), *((key, pa.int64()) for key in self._index)]
+        return pa.schema([*self.reader.schema, *added]) if added else self.reader.schema
+
+    @cached_property
+    def rows(self) -> int:
+        with self._reading():
+            return self.reader.count()
+
+    @property
+    def has_rows(self) -> bool:
+        if not self.reader.schema.names:
+            return False
+        if isinstance(self.reader, Delimited):  # counting would read it all
+            return next(self.read(self.schema.names[:1]), None) is not None
+        return self.rows > 0
+
+    def read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
+        """Batches, none empty, with those of the columns that this part has."""
+        own, start = self.reader.schema.names, 0
+        with self._reading():
+            for batch in self.reader.read([name for name in names if name in own] or own[:1]):
+                if self.file:
+                    self.file.check_unchanged()
+                for key, value in self._folders.items():
+                    batch = batch.append_column(key, pa.repeat(pa.scalar(value, TEXT), batch.num_rows))
+                for key, numbers in self._index.items():
+                    batch = batch.append_column(key, pa.array(np.array(numbers[start : start + batch.num_rows])))
+                start += batch.num_rows
+                if batch.num_rows:
+                    found = batch.schema.names
+                    yield batch if found == names else batch.select([name for name in names if name in found])
+
+    def _reading(self) -> AbstractContextManager[None]:
+        return self.file.reading(self.encoding) if self.file else nullcontext()
+
+
+def open_parts(files: list[InputFile], options: Columns) -> list[Part]:
+    parts, room, wanted = [], HELD_BYTES if files[1:] else 0, wanted_by(options)
+    for file in files:
+        kind = FORMATS[file.ending]
+        encoding = options.encoding if kind == "CSV" else "utf-8"
+        if room > 0 and (file.info.size or 0) <= SMALL_FILE:
+            file = file.held()
+        with file.reading(encoding):
+            reader: FormatReader
+            match kind:
+                case "parquet":
+                    reader = Parquet(file)
+                case "Arrow":
+                    reader = Arrow(file)
+                case "CSV":
+                    reader = Delimited(file, wanted, encoding)
+                case "xlsx":
+                    reader = Workbook(file, wanted, options.sheet)
+                case _:
+                    reader = JsonRows(file, wanted)
+            names = reader.schema.names
+            if file.content is not None and 0 < len(names) == len(set(names)):
+                table = pa.Table.from_batches(reader.read(names), reader.schema)
+                reader, room = InMemory(table, reader.notes), room - table.get_total_buffer_size() - len(file.content)
+        parts.append(Part(file.name, reader, file, encoding))
+    return parts
+
+
+class PlacedBatch(NamedTuple):
+    part: Part
+    start: int  # its first row's number in that part
+    batch: pa.RecordBatch
+
+
+def gathered(parts: list[Part], names: list[str]) -> Iterator[list[PlacedBatch]]:
+    """The parts' batches in runs of one schema, so that many small ones can be converted as one."""
+    run: list[PlacedBatch] = []
+    rows = size = 0
+    for part in parts:
+        start = 0
+        for batch in part.read(names):
+            if run and not batch.schema.equals(run[0].batch.schema):
+                yield run
+                run, rows, size = [], 0, 0
+            run.append(PlacedBatch(part, start, batch))
+            start, rows, size = start + batch.num_rows, rows + batch.num_rows, size + batch.get_total_buffer_size()
+            if rows >= BLOCK_ROWS // 8 or size >= BLOCK_BYTES:
+                yield run
+                run, rows, size = [], 0, 0
+    if run:
+        yield run

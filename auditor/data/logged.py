@@ -1,0 +1,75 @@
+"""The answers that production gave, whether their column was named or only lies in the file."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+import polars as pl
+
+from auditor.data.coded import CodedColumn
+from auditor.data.columns.model_columns import is_named_for_people
+from auditor.data.files.names import NameIndex
+from auditor.data.files.values import BadValue, as_name
+from auditor.data.labelled import LabelledFile
+from auditor.data.labels.matching import resolve_predictions
+from auditor.disclosure import NO_CLASS
+from auditor.records.rows import SLICE, UNLABELLED, Array
+from auditor.settings import Settings
+
+ANSWER_SHOWN = 200
+NO_ANSWER = "(no answer)"
+YES_OR_NO = ({"true": 1, "false": 0}, {"1": 1, "0": 0}, {"yes": 1, "no": 0})
+
+
+def logged_answers(data: LabelledFile, settings: Settings) -> tuple[CodedColumn | None, list[str]]:
+    """Returns each row's answer as a class's name or as it may be shown, and notes on how they were read."""
+    if (column := data.survey.columns.get("prediction")) is None:
+        return None, []
+    dataset = data.dataset
+    matched = resolve_predictions(
+        column.counts,
+        data.classes,
+        settings.label_map,
+        file=dataset.name,
+        label_names=dataset.label_names,
+        reordered=bool(dataset.scores),
+    )
+    shown = [
+        data.shown_classes[place]
+        if (place := matched.index[value]) >= 0
+        else data.file.disclosure.quote(value[:ANSWER_SHOWN], NO_CLASS)
+        for value in column.values
+    ]
+    return CodedColumn(shown, column.codes), matched.notes
+
+
+def two_valued_columns(data: LabelledFile) -> Iterator[tuple[str, Array]]:
+    """Yields the columns that could hold decisions between two classes, each with its rows' classes.
+
+    A row without a value has a negative class. A yes stands for either class: only the scores can tell which.
+    """
+    dataset, classes = data.dataset, NameIndex(data.classes)
+    header = dataset.header
+    used = {name for role, name in dataset.columns.items() if not role.startswith((SLICE, "prediction"))}
+    fields = [name for name, path in header.inner.items() if not path.listed]
+    for name in [name for name in header.columns if not header.has_records(name)] + fields:
+        if name in used or is_named_for_people(name):
+            continue
+        with suppress(BadValue):
+            if _as_classes(header.samples([name])[0], classes) is not None:
+                pieces = [_as_classes(piece, classes) for piece in dataset.pieces_of(name)]
+                if all(piece is not None for piece in pieces):
+                    yield name, dataset.of_kept_rows(np.concatenate([each for each in pieces if each is not None]))
+
+
+def _as_classes(column: pl.Series, classes: NameIndex) -> Array | None:
+    if column.dtype.is_nested() or column.dtype.is_temporal() or column.n_unique() > 6:
+        return None
+    names = as_name(column)
+    values = names.drop_nulls().unique().to_list()
+    readings = [[classes.find(each) for each in values]]
+    readings += [[spelling.get(each.lower()) for each in values] for spelling in YES_OR_NO]
+    places = next((each for each in readings if None not in each), None)
+    if places is None:
+        return None
+    return names.replace_strict(values, places, default=UNLABELLED, return_dtype=pl.Int8).fill_null(-1).to_numpy()

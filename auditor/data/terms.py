@@ -1,0 +1,98 @@
+"""The terms of a text: its words and pairs of words or, in a script without spaces, its pairs of characters."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy.sparse import csc_array
+
+from auditor.data.keys import text_keys
+from auditor.data.stop_words import STOP_WORDS
+from auditor.records.rows import Array
+from auditor.scores.wording import CHARACTERS_READ
+
+MOST_TEXTS = 20_000
+"""Terms are counted in a sample of so many texts of a file."""
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー"
+_WORD = rf"[[{UNSPACED}]&&\p{{L}}]\p{{M}}*|[\p{{L}}\p{{N}}--[{UNSPACED}]][\p{{L}}\p{{M}}\p{{N}}--[{UNSPACED}]]*"
+_NO_SUBJECT = (
+    r"</?[a-z][^<>]{0,200}>|&#?[a-z0-9]+;"
+    r"|\d+[a-z]?,? (?:[a-z]+ ){1,3}(?:street|st|road|rd|avenue|ave|lane|drive|boulevard)\b"
+    r"|[!-~]*(?:@|://|[a-z0-9]\.(?:com|org|net|io|gov|edu|co)\b|[a-z0-9]/[!-~]+/|\d[!-~]*\d[!-~]*\d)[!-~]*"
+)
+"""Markup, a street address, or a run of ASCII that is a mail or web address, a path, or an id of three digits."""
+
+
+def plain_text(texts: pl.Series) -> pl.Series:
+    """Without case, apostrophes, and Arabic's vowel marks and stretching."""
+    starts = texts.fill_null("").str.head(CHARACTERS_READ)
+    beyond_ascii = (starts.str.len_bytes() > starts.str.len_chars()).arg_true()  # normalising is slow
+    starts = starts.scatter(beyond_ascii, starts.gather(beyond_ascii).str.normalize("NFKC"))
+    return starts.str.to_lowercase().str.replace_all("['’\u0640\u064b-\u0652]", "")
+
+
+def words_of(texts: pl.Series) -> pl.Series:
+    """For each text, a list."""
+    return plain_text(texts).str.replace_all(_NO_SUBJECT, " ").str.extract_all(_WORD)
+
+
+def singular(word: pl.Expr) -> pl.Expr:
+    """Near enough for English, French and Spanish, and harmless elsewhere."""
+    return pl.when(word.str.len_bytes() > 3).then(word.str.strip_suffix("s")).otherwise(word)
+
+
+def terms_of(words: pl.Series) -> pl.DataFrame:
+    """A line for each `row` and `term`, which may repeat."""
+    word, lines = pl.col("word"), words.alias("word").to_frame().with_row_index("row").explode("word")
+    lines = lines.filter(~word.str.contains(r"^\p{N}|\p{N}{3}")).with_columns(
+        unspaced=word.str.contains(f"^[{UNSPACED}]")
+    )
+    says_nothing = word.is_in(STOP_WORDS) | ((word.str.len_chars() == 1) & ~pl.col("unspaced"))
+    lines = lines.with_columns(word=pl.when(~says_nothing).then(singular(word)))
+    next_row, unspaced = pl.col("row").shift(-1), pl.col("unspaced")
+    gap = pl.when(unspaced).then(pl.lit("")).otherwise(pl.lit(" "))
+    pair = pl.when(next_row == pl.col("row"), unspaced == unspaced.shift(-1)).then(word + gap + word.shift(-1))
+    singles = lines.filter(~unspaced, word.is_not_null()).select("row", term=word)
+    return pl.concat([singles, lines.select("row", term=pair).drop_nulls()])
+
+
+def first_of_each(words: pl.Series) -> Array:
+    """Texts that differ only in numbers, ids and addresses are one text, however often a program sent it."""
+    spelt = words.list.join(" ").str.replace_all(r"\S*\p{N}\S* ?", "").str.strip_chars()
+    return (spelt.is_first_distinct() & (spelt != "")).to_numpy()
+
+
+@dataclass(frozen=True)
+class TermTable:
+    terms: pl.Series  # sorted
+    holds: Any  # texts x terms, sparse: 1 where the text holds the term
+
+    @staticmethod
+    def of(words: pl.Series, least: int = 2) -> "TermTable":
+        """With the terms that at least so many texts hold."""
+        lines = terms_of(words).unique().filter(pl.len().over("term") >= least)
+        columns, terms = lines["term"].rank("dense").to_numpy() - 1, lines["term"].unique().sort()
+        ones = np.ones(lines.height, np.float32)
+        return TermTable(terms, csc_array((ones, (lines["row"].to_numpy(), columns)), shape=(len(words), len(terms))))
+
+    @cached_property
+    def keys(self) -> Array:
+        return text_keys(self.terms.to_list())
+
+    def counts(self, rows: Array) -> Array:
+        """For each term, how many of the texts in this mask hold it."""
+        return np.asarray(rows.astype(np.float32) @ self.holds, np.int64)
+
+    def holding(self, terms: list[int]) -> Array:
+        return np.asarray(self.holds[:, terms].sum(axis=1) > 0)
+
+
+def term_shares(texts: pl.Series) -> dict[str, Array]:
+    """What a baseline keeps of its calibration texts: the hash of each term that several hold, and their share."""
+    words = words_of(texts.gather_every(-(-len(texts) // MOST_TEXTS)))
+    words = words.filter(first_of_each(words))
+    table = TermTable.of(words)
+    order = np.argsort(table.keys)
+    return {"keys": table.keys[order], "shares": table.counts(np.ones(len(words)))[order] / max(len(words), 1)}

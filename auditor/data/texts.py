@@ -1,0 +1,33 @@
+"""Texts that are held in memory are cut to what a report can show."""
+
+import numpy as np
+import polars as pl
+
+from auditor.records.evidence import TEXT_SHOWN
+from auditor.records.rows import Array
+from auditor.scores.wording import CHARACTERS_READ
+
+
+def shortened(frame: pl.DataFrame) -> pl.DataFrame:
+    """Cut long texts, and show that they were cut."""
+    texts = [pl.col(name) for name in ("text", "text_pair", "answer") if name in frame]
+    return frame.with_columns(
+        pl.when(text.str.len_chars() > TEXT_SHOWN).then(text.str.head(TEXT_SHOWN - 1) + "…").otherwise(text)
+        for text in texts
+    )
+
+
+def joined(frame: pl.DataFrame) -> pl.Series:
+    """Each row's text, or its pair as one text; null where it has none."""
+    texts = pl.col("^text(_pair)?$").replace("", None)
+    return frame.select(pl.concat_str(texts, separator=" | ", ignore_nulls=True).replace("", None)).to_series()
+
+
+def text_starts(frame: pl.DataFrame) -> Array:
+    texts = joined(frame) if "text_pair" in frame else frame["text"]
+    return np.array(texts.str.head(CHARACTERS_READ).to_list(), object)
+
+
+def unshared(frame: pl.DataFrame) -> pl.DataFrame:
+    """A copy that shares no buffer: a picked text would otherwise keep all its shard's texts in memory."""
+    return pl.DataFrame(frame.to_arrow(compat_level=pl.CompatLevel.oldest()))

@@ -1,0 +1,95 @@
+"""Every metric that a rule can name. To add one, add it to METRICS: rules, samples, cuts and reports follow from it.
+
+A metric is a pair of expressions over the cells of `RateSums`: a row's successes, and its failures. An expression is
+null where a missing label leaves it open. A row counts for a rate only if both are known.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from auditor.records.rows import Array, Outcome
+
+LABELS, ANSWERS, HITS, MISSES, COVERED = map(pl.col, ("labels", "answers", "hits", "misses", "covered"))
+EXTRAS = ANSWERS - HITS
+LABELLED = pl.col("outcome") != Outcome.UNLABELLED
+RIGHT = pl.when(LABELLED).then(pl.col("outcome") == Outcome.RIGHT)
+AUTOMATED = pl.col("automate")
+RIGHTLY_PASSED_OVER = pl.when(ANSWERS == 0).then(1 - LABELS).otherwise(0)
+WAVED_THROUGH = pl.when(~AUTOMATED).then(0).otherwise(MISSES)
+
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    successes: pl.Expr
+    failures: pl.Expr
+    about: Literal["file", "class", "either"]
+    sentence: str  # says a requirement without the metric's name
+    needs_labels: bool = True  # without them, every row of the file counts once
+    needs: Literal["answers", "sets", "automation"] = "answers"
+    success_weight: int = 1
+
+    @cached_property
+    def cases(self) -> Array:
+        """Says what one row adds for one class, by the axes: side, labelled so, answered so, covered and automated."""
+        rows = pl.DataFrame(list(product((0, 1), repeat=4)), ["labels", "answers", "in_set", "automate"], orient="row")
+        rows = rows.with_columns(
+            AUTOMATED.cast(pl.Boolean),
+            hits=LABELS * ANSWERS,
+            misses=LABELS * (1 - ANSWERS),
+            covered=LABELS * pl.col("in_set"),
+            outcome=pl.when(LABELS == ANSWERS).then(Outcome.RIGHT).otherwise(Outcome.WRONG),
+        )
+        sides = rows.select(successes=self.successes, failures=self.failures).cast(pl.Int8)
+        return np.asarray(sides.to_numpy().T.reshape(2, 2, 2, 2, 2))
+
+
+METRICS = {
+    "accuracy": Metric(RIGHT, ~RIGHT, "file", "Of all rows{where}, the model gets {demand} right"),
+    "coverage": Metric(
+        COVERED,
+        LABELS - COVERED,
+        "either",
+        "Of {rows}{where}, {demand} have their label on the audit's shortlist",
+        needs="sets",
+    ),
+    "precision": Metric(HITS, EXTRAS, "class", "Of the rows that the model calls {label}{where}, {demand} really are"),
+    "recall": Metric(HITS, MISSES, "class", "Of {rows}{where}, the model finds {demand}"),
+    # F1 is 2J / (1 + J), where J is the share of hits. So it is the rate in which a hit weighs double.
+    "f1": Metric(
+        HITS,
+        EXTRAS + MISSES,
+        "class",
+        "For {label}{where}, the F1 score, which falls with each miss and each false alarm, is {demand}",
+        success_weight=2,
+    ),
+    "false_positive_rate": Metric(
+        EXTRAS, RIGHTLY_PASSED_OVER, "class", "Of the rows that are not {label}{where}, the model calls {demand} so"
+    ),
+    "automation_error": Metric(
+        AUTOMATED & ~RIGHT,
+        AUTOMATED & RIGHT,
+        "file",
+        "Of the rows that no person sees{where}, {demand} get a wrong answer",
+        needs="automation",
+    ),
+    "automation_share": Metric(
+        AUTOMATED,
+        ~AUTOMATED,
+        "file",
+        "Of all rows{where}, {demand} need no person",
+        needs_labels=False,
+        needs="automation",
+    ),
+    "automation_miss": Metric(
+        WAVED_THROUGH,
+        LABELS - WAVED_THROUGH,
+        "class",
+        "Of {rows}{where}, {demand} get another answer that no person sees",
+        needs="automation",
+    ),
+}

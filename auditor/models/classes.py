@@ -1,0 +1,82 @@
+"""The names of the classes, in the order of the logits."""
+
+import re
+
+import numpy as np
+
+from auditor.data.files.names import MAX_CLASSES, NameIndex
+from auditor.data.labels.agreement import best_classes, confusion
+from auditor.data.labels.cells import fits_no_class, is_no_label
+from auditor.data.labels.matching import classes_from_labels
+from auditor.data.survey import DataFile
+from auditor.errors import InputError, MissingOptions, listing, nearest
+from auditor.models.opening import model_classes
+from auditor.settings import Policy, Settings
+
+INDEX = re.compile(r"\s*(-?\d+(\.0*)?|true|false|)\s*", re.IGNORECASE)
+
+
+def find_classes(settings: Settings, file: DataFile) -> list[str]:
+    """From --classes, the model, the scores' own names, or else the labels."""
+    classes = list(settings.classes) or _own_classes(settings, file)
+    if settings.model and settings.classes:
+        own = model_classes(settings)
+        renamed = {name.casefold() for name in own} & {name.casefold() for name in classes}
+        moved = any(a.casefold() != b.casefold() for a, b in zip(own, classes, strict=False) if b.casefold() in renamed)
+        if len(own) != len(classes) or moved:
+            raise InputError(f"--classes does not fit the model, whose classes are, in order: {listing(own)}.")
+    if len(set(classes)) < len(classes) or "" in classes:
+        raise InputError(f"A class name is empty or repeated: {listing(classes)}. Give --classes.")
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"There are {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. Merge some.")
+    return classes
+
+
+def _own_classes(settings: Settings, file: DataFile) -> list[str]:
+    if settings.model:
+        return model_classes(settings)
+    if file.scored_classes:
+        return file.scored_classes
+    counts, names = file.label_counts, file.dataset.label_names
+    if (logits := file.first_row.logits) is None:
+        return classes_from_labels(counts, settings.label_map, file=file.name, label_names=names)
+    numbers = [str(index) for index in range(logits.shape[1])]
+    if names and len(names) == len(numbers):
+        file.dataset.notes.append(f"{file.name}: the logits are taken to be in the order of its class names.")
+        return names
+    if strange := [
+        label
+        for label in counts
+        if not (INDEX.fullmatch(settings.label_map.get(label, label)) or is_no_label(label) or fits_no_class(label))
+    ]:
+        fault = (
+            f"{file.name} has labels such as {listing(strange, 4)}, and nothing says which logit "
+            "each stands for. Name the classes in the order of the logits with --classes a,b,c."
+        )
+        order = _likeliest_order(
+            file, classes_from_labels(counts, settings.label_map, file=file.name, label_names=names)
+        )
+        raise (
+            MissingOptions(f"{fault} This order agrees best with the labels:", {"--classes": order})
+            if order
+            else InputError(fault)
+        )
+    return numbers
+
+
+def _likeliest_order(file: DataFile, names: list[str]) -> str | None:
+    rows, index = file.sample(), NameIndex(names)
+    assert rows.logits is not None
+    labels = np.array([-1 if (place := index.find(label or "")) is None else place for label in rows.frame["label"]])
+    if len(names) != rows.logits.shape[1] or any("," in name for name in names) or not (known := labels >= 0).any():
+        return None
+    table = confusion(labels[known], rows.logits[known].argmax(axis=1), (len(names), len(names)))
+    return ",".join(names[label] for label in np.argsort(best_classes(table)))
+
+
+def require_named_classes(policy: Policy, classes: list[str]) -> None:
+    for rule in policy.rules:
+        rule.labels(classes)
+    for name in policy.critical_classes:
+        if name not in classes:
+            raise InputError(f'The critical class "{name}" is not a class. {nearest(name, classes)}')

@@ -1,0 +1,156 @@
+"""Write a model's export: a graph with logits and pooled vectors, accepted only if it gives the original's answers."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import onnx
+
+from auditor.errors import InputError
+from auditor.models.export.examples import example_feeds
+from auditor.models.export.fusion import cap_biases, fuse_attention, save_unpadded, skip_unread_tokens
+from auditor.models.export.graph import Builder, Original, rename, run, save, set_outputs
+from auditor.models.export.onnx_file import OnnxFile
+from auditor.models.export.plan import Plan
+from auditor.models.export.pooling import add_pooling, pool
+from auditor.records.model import EXPORT_FILE, GRAPH_FILE, LOGITS, TOKENIZER_FILE, ModelInfo
+from auditor.records.rows import Array
+from auditor.store import write_record
+
+if TYPE_CHECKING:
+    from auditor.models.export.checkpoint import Checkpoint
+
+TOLERANCE = {"fp32": 1e-3, "fp16": 2e-2, "int8": 5e-2}
+"""Of an output's largest value. Rounding stays far below it, and a wrong graph far above."""
+
+
+def write_export(plan: Plan, folder: Path) -> ModelInfo:
+    source = plan.source
+    loaded = _load(plan)
+    loaded.save_companions(folder)
+    info = ModelInfo(
+        name=source.name,
+        sha256=source.sha256,
+        classes=plan.classes,
+        blocks=source.config.blocks,
+        width=source.config.width,
+        max_length=plan.max_length,
+        precision=loaded.precision,
+        pad_id=loaded.pad_id,
+        truncation_side="left" if loaded.truncation_side == "left" else "right",
+        split_special_tokens=loaded.split_special_tokens,
+        rows_interact=loaded.rows_interact,
+    )
+    feeds = example_feeds(folder / TOKENIZER_FILE, plan.max_length, info.pad_id)
+    layers = list(dict.fromkeys(layer for layer, _ in plan.vectors.values()))
+    faults = []
+    for original in loaded.originals(layers, feeds, folder):
+        if isinstance(original, str):
+            faults.append(original)
+            continue
+        expected = _add_outputs(original, plan)
+        for model in _forms(original, plan):
+            save(model, folder / GRAPH_FILE)
+            fault = _difference(folder / GRAPH_FILE, original, expected, TOLERANCE[info.precision])
+            if not fault:
+                if source.exported:
+                    save_unpadded(model, folder)
+                write_record(folder / EXPORT_FILE, info)
+                return info
+        faults.append(fault)
+    raise InputError(
+        f"{source.name} cannot be exported faithfully: {'; then '.join(faults)}. "
+        "Audit its logged outputs with --logits-column."
+    )
+
+
+def _load(plan: Plan) -> "OnnxFile | Checkpoint":
+    if plan.source.graph:
+        return OnnxFile(plan.source, bool(plan.classes))
+    if lacking := [name for name in ("torch", "transformers") if not find_spec(name)]:
+        raise InputError(
+            f"{plan.source.name} is a checkpoint, and exporting it needs {' and '.join(lacking)}, which this light "
+            "install lacks. "
+            "Run `pip install torch transformers onnxscript sentencepiece`, or give --model a folder that "
+            "`confide-audit export` wrote on another machine."
+        )
+    from auditor.models.export.checkpoint import Checkpoint
+
+    return Checkpoint(plan.source, bool(plan.classes), plan.trust_remote_code)
+
+
+def _add_outputs(original: Original, plan: Plan) -> list[dict[str, Array]]:
+    """Give the graph its final outputs, and say what each must be for each feed."""
+    expected: list[dict[str, Array]] = [{} for _ in original.feeds]
+    widths = {}
+    build = Builder(original.model, "pool")
+    if plan.classes:
+        if original.answers[0][LOGITS].shape[1:] == (1,) and len(plan.classes) == 2:
+            _against_zero(original, build)
+        shape = original.answers[0][LOGITS].shape
+        if shape[1:] != (len(plan.classes),):
+            raise InputError(
+                f"{plan.source.name} gives logits of shape {shape[1:]} for a text, and config.json names "
+                f"{len(plan.classes)} classes. Give a sequence classifier with its own config.json."
+            )
+        if original.answers[0][LOGITS].dtype != np.float32:
+            rename(original.model, {LOGITS: "logits as computed"})
+            build("Cast", "logits as computed", output=LOGITS, to=onnx.TensorProto.FLOAT)
+        widths[LOGITS] = len(plan.classes)
+        for wanted, answer in zip(expected, original.answers, strict=True):
+            wanted[LOGITS] = answer[LOGITS]
+    for output, (layer, pooling) in plan.vectors.items():
+        tap = original.taps[layer]
+        for wanted, feed, answer in zip(expected, original.feeds, original.answers, strict=True):
+            mask, states = feed["attention_mask"], answer[tap]
+            if states.shape[:-1] not in (mask.shape, mask.shape[:1]):
+                raise InputError(
+                    f'--layer "{layer}" gives no vector for each token or each text. Choose another sub-module.'
+                )
+            wanted[output] = pool(states, mask, pooling, plan.max_length)
+        widths[output] = add_pooling(build, tap, original.answers[0][tap].shape, pooling, plan.max_length, output)
+    if not all(np.isfinite(values).all() for wanted in expected for values in wanted.values()):
+        raise InputError(f"{plan.source.name} gives NaN or infinity for ordinary texts. Check its weights.")
+    set_outputs(original.model, widths)
+    return expected
+
+
+def _against_zero(original: Original, build: Builder) -> None:
+    """One logit z becomes the two logits 0 and z."""
+    second = np.array([0, 1], original.answers[0][LOGITS].dtype)
+    rename(original.model, {LOGITS: "one logit"})
+    build("Mul", "one logit", build.constant(second, second.dtype), output=LOGITS)
+    for answer in original.answers:
+        answer[LOGITS] = answer[LOGITS] * second
+
+
+def _forms(original: Original, plan: Plan) -> Iterator[onnx.ModelProto]:
+    """The fastest form of the graph first. One that came from elsewhere stays as its owner deploys it."""
+    if not plan.source.graph or plan.source.exported:
+        fused = deepcopy(original.model)
+        fuse_attention(fused, plan.source.config.heads)
+        cap_biases(fused)
+        if not plan.keep_layers:
+            narrow = deepcopy(fused)
+            skip_unread_tokens(narrow)
+            if narrow != fused:
+                yield narrow
+        yield fused
+    yield original.model
+
+
+def _difference(path: Path, original: Original, expected: list[dict[str, Array]], tolerance: float) -> str:
+    """How the saved graph departs from the original; empty if it does not."""
+    try:
+        found = run(path, original.feeds)
+    except Exception as error:  # ONNX Runtime's errors have no common base
+        return f"its graph does not run ({' '.join(str(error).split())[:200]})"
+    for got, wanted in zip(found, expected, strict=True):
+        for name, values in wanted.items():
+            gap = np.abs(got[name] - values).max() if got[name].shape == values.shape else np.inf
+            if not gap <= tolerance * max(np.abs(values).max(), 0.01):
+                return f"its graph's {name} differ from the original's by {gap:.2g}"
+    return ""

@@ -1,0 +1,56 @@
+"""Settle what an export will hold, and refuse what cannot work, before anything heavy is loaded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from auditor.errors import InputError
+from auditor.models.export.source import Config, ModelFiles, open_source, read_config
+from auditor.records.model import Probe
+from auditor.settings import Settings
+from auditor.store import sha256_of
+
+RECIPE = 3
+"""Raise it when exports change, so that cached ones are made again."""
+POOLINGS = ("mean", "first", "flatten")
+
+
+@dataclass(frozen=True)
+class Plan:
+    source: ModelFiles
+    classes: list[str]  # empty for a sentence encoder
+    vectors: dict[str, Probe]  # for each output of the graph, the block's number or sub-module, and the pooling
+    max_length: int
+    trust_remote_code: bool
+    keep_layers: bool = False  # compute every token of every block, so that other vectors can be added later
+
+    @property
+    def key(self) -> str:
+        return sha256_of(RECIPE, self.source.sha256, self.classes, self.vectors, self.max_length)
+
+
+def plan_export(model: str, settings: Settings, probes: Sequence[Probe], sentence_encoder: bool = False) -> Plan:
+    config = read_config(model)
+    classes = [] if sentence_encoder else config.classes(settings.classes)
+    vectors = {probe.output: _resolve(probe, config) for probe in sorted(probes)}
+    source = open_source(model, config, settings.trust_remote_code)
+    embedding = Probe("last", "mean")
+    if sentence_encoder and (embedding in probes or not probes):
+        vectors[embedding.output] = Probe(str(config.blocks), "first" if source.embeds_first_token else "mean")
+    max_length = source.max_length(settings.max_length, sentence_encoder)
+    return Plan(source, classes, vectors, max_length, settings.trust_remote_code)
+
+
+def _resolve(probe: Probe, config: Config) -> Probe:
+    if probe.pooling not in POOLINGS:
+        raise InputError(f'"{probe.pooling}" is no pooling. Choose from {", ".join(POOLINGS)}.')
+    layer = probe.layer.strip()
+    if layer.lower() == "last":
+        return Probe(str(config.blocks), probe.pooling)
+    if not layer or layer.removeprefix("-").isdecimal():
+        if not layer or not 0 <= int(layer) <= config.blocks:
+            raise InputError(
+                f'{config.name} has no layer "{layer}". Choose a block from 0 (the embeddings) to {config.blocks}, '
+                "last, softmax, or a sub-module's name."
+            )
+        layer = str(int(layer))
+    return Probe(layer, probe.pooling)

@@ -1,0 +1,253 @@
+"""Find a model, on disk or on the hub, and read what its configuration says. Needs neither torch nor transformers."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from auditor.errors import InputError, listing
+from auditor.models.export.quiet import quiet
+from auditor.progress import say
+from auditor.records.model import EXPORT_FILE, GRAPH_FILE, ModelInfo
+from auditor.store import file_sha256, read_record, sha256_of
+
+_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
+_SMALL_FILES = (
+    *("config.json", "*.index.json", "tokenizer*.json", "special_tokens_map.json", "added_tokens.json", EXPORT_FILE),
+    *("vocab.*", "merges.txt", "*.model", "*.py", "modules.json", "sentence_bert_config.json", "*_Pooling/config.json"),
+)
+_GRAPHS = (GRAPH_FILE, f"onnx/{GRAPH_FILE}")
+_COUNT_POSITIONS_AFTER_PADDING = {"roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "mpnet", "longformer"}
+_USUAL_LENGTH = 512
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    """A checkpoint or an ONNX folder whose files are all on disk."""
+
+    name: str
+    folder: Path
+    config: "Config"
+    graph: Path | None
+    sha256: str
+
+    def settings(self, file: str) -> dict[str, Any]:
+        """The content of one of the model's optional JSON files."""
+        return _read_json(self.folder / file) if (self.folder / file).is_file() else {}
+
+    @property
+    def exported(self) -> ModelInfo | None:
+        """What this program wrote about the graph, if the graph is its own."""
+        if self.graph and (self.folder / EXPORT_FILE).exists():
+            return read_record(self.folder / EXPORT_FILE, ModelInfo, "Export the model again.")
+        return None
+
+    @property
+    def embeds_first_token(self) -> bool:
+        """Whether a sentence encoder was trained to put its embedding in the first token."""
+        pooling = self.settings("1_Pooling/config.json")
+        return bool(pooling.get("pooling_mode_cls_token") or pooling.get("pooling_mode") == "cls")
+
+    def max_length(self, asked: int | None, sentence_encoder: bool) -> int:
+        positions = self.config.positions
+        if asked and positions and asked > positions:
+            raise InputError(f"--max-length cannot be {asked}: {self.name} reads at most {positions} tokens.")
+        limits = [positions, self.settings("tokenizer_config.json").get("model_max_length"), _USUAL_LENGTH]
+        if sentence_encoder:
+            limits.append(self.settings("sentence_bert_config.json").get("max_seq_length"))
+        exported = self.exported
+        return asked or (exported.max_length if exported else int(min(limit for limit in limits if limit)))
+
+
+@dataclass(frozen=True)
+class Config:
+    """A model's config.json."""
+
+    name: str
+    values: dict[str, Any]
+
+    def _number(self, *keys: str) -> int | None:
+        return next((self.values[key] for key in keys if isinstance(self.values.get(key), int)), None)
+
+    @property
+    def family(self) -> str:
+        return str(self.values.get("model_type"))
+
+    @property
+    def blocks(self) -> int:
+        blocks = self._number("num_hidden_layers", "n_layers", "n_layer", "num_layers")
+        if not blocks or self.values.get("is_encoder_decoder"):
+            raise InputError(
+                f'{self.name} is a "{self.family}" model, not one stack of transformer blocks, and cannot be exported. '
+                "Audit its logged outputs with --logits-column."
+            )
+        return blocks
+
+    @property
+    def width(self) -> int:
+        return self._number("hidden_size", "dim", "n_embd", "d_model") or 768
+
+    @property
+    def heads(self) -> int:
+        return self._number("num_attention_heads", "n_heads", "n_head") or 1
+
+    @property
+    def positions(self) -> int | None:
+        """The most tokens that the model can read. RoBERTa has 514 position vectors and never uses the first two."""
+        positions = self._number("max_position_embeddings", "n_positions")
+        if positions and self.family in _COUNT_POSITIONS_AFTER_PADDING:
+            pad = self._number("pad_token_id")
+            return positions - 1 - (1 if pad is None or self.family == "mpnet" else pad)
+        return positions if positions and positions > 0 else None
+
+    def classes(self, given: Sequence[str] = ()) -> list[str]:
+        """The class names in the order of the logits. Refuses a model that does not choose one class for a text.
+
+        One output is the second class's logit against the first, if two classes are `given`.
+        """
+        kinds = self.values.get("architectures") or []
+        if kinds and not any("SequenceClassification" in kind for kind in [*kinds, *self.values.get("auto_map", ())]):
+            raise InputError(
+                f"{self.name} is a {kinds[0]}: it has no sequence classification head, so one would be random. "
+                "Give --model a fine-tuned classifier, or audit the labels alone by giving this model to --encoder."
+            )
+        names, problem = self.names, self.values.get("problem_type")
+        if len(names) == 1 and len(given) == 2:
+            return list(given)
+        if len(names) == 1:
+            raise InputError(
+                f"{self.name} has only one output, as a regression head does. If it is a logit for two classes, name "
+                "them with --classes a,b, where a high output means b."
+            )
+        if problem == "multi_label_classification":
+            raise InputError(f"{self.name} has a multi-label head. An audit needs a model that picks one class a text.")
+        if problem == "regression":
+            raise InputError(f"{self.name} has a regression head. An audit needs a model that picks one class a text.")
+        if not isinstance(names, dict) or names.keys() != {str(index) for index in range(len(names))}:
+            raise InputError(f"{self.name}: id2label in config.json must number the classes from 0. Mend it.")
+        classes = [str(names[str(index)]) for index in range(len(names))]
+        if len(set(classes)) < len(classes):
+            twice = sorted({name for name in classes if classes.count(name) > 1})
+            raise InputError(f"{self.name}: id2label in config.json repeats {listing(twice)}. Give each its own name.")
+        return classes
+
+    @property
+    def names(self) -> Any:
+        """id2label or, where that is missing or still has the default names, label2id turned round."""
+        names, places = self.values.get("id2label"), self.values.get("label2id")
+        turned = {str(place): name for name, place in places.items()} if isinstance(places, dict) else {}
+        default = {
+            str(index): f"LABEL_{index}" for index in range(len(names or turned) or self._number("num_labels") or 2)
+        }
+        return turned if names in (None, {}, default) and turned.keys() == default.keys() else names or default
+
+
+def read_config(model: str) -> Config:
+    """Reads one small file, and downloads no weights."""
+    folder = _local_folder(model)
+    return Config(model, _read_json((folder or _download(model, ("config.json",))) / "config.json"))
+
+
+def open_source(model: str, config: Config, trust_remote_code: bool) -> ModelFiles:
+    local = _local_folder(model)
+    folder = local or _download_model(model)
+    files = [path for pattern in _SMALL_FILES for path in folder.glob(pattern)]
+    weights = next(filter(None, (list(folder.glob(pattern)) for pattern in _WEIGHTS)), [])
+    graph = None if weights else _find_graph(model, folder)
+    if graph:
+        weights = [graph, *_graph_data(graph)]
+    elif "auto_map" in config.values and not trust_remote_code:
+        raise InputError(
+            f"{model} comes with Python code of its own, which would run on this machine. "
+            "If you have read it and trust it, add --trust-remote-code."
+        )
+    hashes = {path.relative_to(folder).as_posix(): file_sha256(path) for path in files + weights if path.is_file()}
+    return ModelFiles(model, folder, config, graph, sha256_of(hashes))
+
+
+def _find_graph(model: str, folder: Path) -> Path:
+    graphs = [folder / name for name in _GRAPHS if (folder / name).exists()][:1] or sorted(folder.glob("*.onnx"))
+    if not graphs:
+        raise InputError(
+            f"{model} holds no weights: no model.safetensors, pytorch_model.bin or {GRAPH_FILE}. "
+            "Give the folder that save_pretrained or an export wrote."
+        )
+    if len(graphs) > 1:
+        names = listing(graph.name for graph in graphs)
+        raise InputError(f"{model} holds several graphs: {names}. Rename the one that you deploy to {GRAPH_FILE}.")
+    return graphs[0]
+
+
+def _graph_data(graph: Path) -> list[Path]:
+    """The files beside a graph that hold its weights."""
+    import onnx
+
+    from auditor.models.export.graph import weights_file
+
+    try:
+        tensors = onnx.load(graph, load_external_data=False).graph.initializer
+    except Exception as error:  # protobuf's
+        raise InputError(f"{graph} is damaged: {error}. Copy or export it again.") from None
+    names = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+    return [weights_file(graph, name) for name in names]
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except FileNotFoundError:
+        raise InputError(
+            f"{path.parent} has no {path.name}, so it is no model. Give the folder that save_pretrained or an export "
+            "wrote."
+        ) from None
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"{path} cannot be read as JSON: {error}. Save the model again.") from None
+
+
+def _local_folder(model: str) -> Path | None:
+    """None for what can only be a name on the hub."""
+    path = Path(model).expanduser()
+    if (path / "adapter_config.json").exists():
+        raise InputError(f"{model} holds an adapter. Merge it into its base model, and save that in a new folder.")
+    if model and path.is_dir():
+        return path
+    if path.is_file():
+        raise InputError(f"{model} is a file. Give the model's folder, which holds config.json and the tokenizer too.")
+    if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", model):
+        raise InputError(f"{model}: no such model folder. Give a checkpoint folder, an ONNX folder or a hub name.")
+    return None
+
+
+def _download_model(model: str) -> Path:
+    """Fetch the weights in one format only: a repository often holds several."""
+    formats = (*_WEIGHTS, *(f"{graph}*" for graph in _GRAPHS))
+    folder = _download(model, ("config.json",))
+    if not any(any(folder.glob(weights)) for weights in formats):
+        say(f"Downloading {model} from the Hugging Face hub")
+    for weights in formats:
+        folder = _download(model, (*_SMALL_FILES, weights))
+        if any(folder.glob(weights)):
+            break
+    return folder
+
+
+@cache
+def _download(model: str, patterns: tuple[str, ...]) -> Path:
+    """Where the hub cannot be reached, the copy that was downloaded serves. Behind a proxy its client does not look."""
+    from huggingface_hub import snapshot_download
+
+    try:
+        with quiet():
+            return Path(snapshot_download(model, allow_patterns=list(patterns)))
+    except Exception as error:  # the client's own errors, and those of whichever HTTP library it uses
+        with suppress(Exception), quiet():
+            return Path(snapshot_download(model, allow_patterns=list(patterns), local_files_only=True))
+        reason = str(error).strip().partition("\n")[0][:200].rstrip(".")
+        raise InputError(
+            f"{model}: no such model folder, and the Hugging Face hub did not supply it ({reason}). "
+            "Check the name, the network and, for a private model, HF_TOKEN; or give a folder."
+        ) from None

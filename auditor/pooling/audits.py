@@ -1,0 +1,100 @@
+"""The audits that go into a statement: each intact, of the same classes, in order, and with rows of its own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+
+from auditor.auditing.reopen import load_intact, stored_table
+from auditor.errors import InputError, listing
+from auditor.pooling.calendar import place_in_time
+from auditor.pooling.overlap import RowSketch
+from auditor.records.manifest import MANIFEST_FILE
+from auditor.records.result import Result
+from auditor.records.rows import SLICE
+from auditor.records.upgrades import unfit_to_pool
+from auditor.report import words
+from auditor.stats.table import RowTable
+from auditor.store import file_sha256
+
+
+@dataclass(frozen=True)
+class PooledAudit:
+    """Only the facts that a statement needs are kept, so that many audits fit in memory."""
+
+    folder: Path
+    sha256: str  # of its manifest
+    result: Result
+
+    @property
+    def period(self) -> str:
+        return str(self.result.record.settings.get("period") or words.data_name(self.result))
+
+    @property
+    def table(self) -> RowTable:
+        return stored_table(self.result, self.folder)
+
+    @property
+    def gap(self) -> str | None:
+        """Says why its labels cannot count, if they cannot."""
+        result = self.result
+        if not result.counts.labelled:
+            return "it has no labels"
+        counted = {each.check for each in result.findings if each.severity != "info" and not each.waived}
+        if "too_good" in counted:
+            return "its labels may be the model's own answers"
+        return "its labels are no fair sample" if result.accuracy is None else unfit_to_pool(result)
+
+
+def open_audits(folders: Sequence[Path]) -> tuple[list[PooledAudit], list[str]]:
+    """Returns the audits in the order of their periods, and a note on each that is left out as a repeat."""
+    if not folders:
+        raise InputError("There is nothing to pool. Give the folders that `confide-audit run` wrote.")
+    audits = sorted(map(_opened, folders), key=lambda each: each.result.record.created)
+    for each in audits[1:]:
+        if odd := sorted(set(each.table.classes) ^ set(audits[0].table.classes)):
+            raise InputError(
+                f"{audits[0].folder} and {each.folder} have other classes: only one of them has {listing(odd)}. "
+                "Pool the periods before the change and those after it apart."
+            )
+    audits, notes = _without_repeats(audits)
+    sketches = [RowSketch.of(each.table, each.result.record) for each in audits]
+    for (one, ours), (other, theirs) in combinations(zip(audits, sketches, strict=True), 2):
+        if ours.shares_rows_with(theirs):
+            raise InputError(
+                f"{one.folder} and {other.folder} share rows, which a statement would count twice. Leave one of them "
+                "out, or audit files that do not overlap."
+            )
+    if all(place_in_time(each.period) for each in audits):
+        audits.sort(key=lambda each: place_in_time(each.period) or ("", 0))
+    return audits, notes
+
+
+def _opened(folder: Path) -> PooledAudit:
+    result = load_intact(folder)
+    slim = {"predictors": [each.model_copy(update={"classes": []}) for each in result.predictors], "history": None}
+    return PooledAudit(folder, file_sha256(folder / MANIFEST_FILE), result.model_copy(update=slim))
+
+
+def _without_repeats(audits: list[PooledAudit]) -> tuple[list[PooledAudit], list[str]]:
+    """An audit gives way to another of the same file, read and judged alike, that has all its labels."""
+    kept: list[PooledAudit] = []
+    notes = []
+    for each in sorted(
+        audits, key=lambda each: (each.result.counts.labelled, each.result.record.created), reverse=True
+    ):
+        if fuller := next((other for other in kept if _repeats(each.result, other.result)), None):
+            notes.append(f"{each.folder} audits the same rows as {fuller.folder}, so they count once.")
+        else:
+            kept.append(each)
+    return sorted(kept, key=lambda each: each.result.record.created), notes
+
+
+def _repeats(one: Result, fuller: Result) -> bool:
+    def judged(result: Result) -> object:
+        record = result.record
+        roles = {role: name for role, name in record.columns.items() if not role.startswith(SLICE)}
+        return [each and each.sha256 for each in (record.data, record.baseline, record.model)], roles, result.thresholds
+
+    ours, theirs = ({each.sha256 for each in result.record.labels} for result in (one, fuller))
+    return judged(one) == judged(fuller) and ours <= theirs and (ours != theirs or one.accuracy == fuller.accuracy)

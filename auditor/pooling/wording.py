@@ -1,0 +1,77 @@
+"""A statement's verdict, and what it says of its periods."""
+
+from itertools import pairwise
+
+from auditor.checks.rules import proof_to_come, rules_title
+from auditor.phrases import count, names
+from auditor.pooling.audits import PooledAudit
+from auditor.pooling.calendar import missing_periods
+from auditor.records.decisions import Requirement
+from auditor.records.result import Result, Verdict
+from auditor.records.statement import Period
+
+
+def design_of(result: Result) -> str:
+    if result.counts.fair_labels is not None:
+        return "weighted sample"
+    return "all rows" if result.counts.labelled == result.rows else "part of the rows, taken as random"
+
+
+def gap_sentences(periods: list[Period]) -> list[str]:
+    gaps = [f"{each.period} is left out, since {each.gap}." for each in periods if each.gap]
+    if missing := missing_periods([each.period for each in periods]):
+        gaps.append(f"There is no audit of {names(missing, most=12)}.")
+    lacking: dict[str, list[str]] = {}
+    for each in periods:
+        for rule in () if each.gap else each.cannot_give:
+            lacking.setdefault(rule, []).append(each.period)
+    return gaps + [f"The rule {rule} cannot be measured on {names(own, most=6)}." for rule, own in lacking.items()]
+
+
+def remarks(audits: list[PooledAudit]) -> list[str]:
+    """Returns what a signer should know of the periods that count."""
+
+    def where(chosen: list[PooledAudit], sentence: str) -> list[str]:
+        return [sentence.format(names([each.period for each in chosen], most=6))] if chosen else []
+
+    changes = [now for before, now in pairwise(audits) if _baseline(before.result) != _baseline(now.result)]
+    amended = [each for each in audits if each.result.amendment and each.result.amendment.changed != 0]
+    blank = [each for each in audits if each.result.counts.missing or each.result.counts.deleted]
+    unlogged = [each for each in audits if "prediction" in each.result.record.columns and not each.table.has_logged]
+    waived = [each for each in audits if any(finding.waived for finding in each.result.findings)]
+    return [
+        *where(changes, "The baseline changed with {}. The figures are those of the whole time, and not of one model."),
+        *where(amended, "Labels were changed after they were first given in {}."),
+        *where(blank, "Rows came back without a label in {}. The ranges allow for the worst of them."),
+        *where(unlogged, "Production's logged answers were not kept for {}, so the model's own are judged there."),
+        *where(waived, "Findings were waived in {}. No waiver applies to this statement."),
+    ]
+
+
+def _baseline(result: Result) -> str | None:
+    return result.record.baseline.sha256 if result.record.baseline else None
+
+
+def conclusion(requirements: list[Requirement], periods: list[Period], gaps: list[str]) -> tuple[Verdict, str, str]:
+    """Returns the verdict, its reason, and the next step."""
+    worst = sorted(requirements, key=lambda each: each.urgency)
+    broken, undecided = ([each for each in worst if each.status == status] for status in ("broken", "undecided"))
+    told = [f"{rules_title(each)}." for each in (broken, undecided) if each]
+    if bad := [f"{each.period} ({names(each.broken, most=2)})" for each in periods if each.broken]:
+        told.append(f"A requirement was broken in {names(bad, most=6)}.")
+    if failed := [each.period for each in periods if each.verdict == "fail" and not each.broken]:
+        told.append(f"The audit of {names(failed, most=6)} failed.")
+    told += ["The figures do not cover the whole time."] * bool(gaps)
+    if broken:
+        return "fail", " ".join(told), "Improve the model, or agree on a rule that it can keep."
+    if not requirements:
+        told.insert(0, "There is no requirement to prove.")
+        return "inconclusive", " ".join(told), "Say what the model must achieve, and pool again with those rules."
+    if undecided:
+        soon = proof_to_come(undecided, periods[-1].period)
+        never = "Too few labels bear on this, or it lies too near its limit, for a proof to be in sight."
+        return "inconclusive", " ".join(told), f"Pool a longer time. {soon}" if soon else never
+    met = f"Every requirement is met over the {count(sum(not each.gap for each in periods), 'period')} together."
+    if told:
+        return "warn", " ".join([met, *told]), "Read what is said of these periods below, before you sign."
+    return "pass", met, "Sign the statement, and keep it with its audits."

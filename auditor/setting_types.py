@@ -1,0 +1,61 @@
+"""The types of options, each of which takes its value as a terminal, a TOML file or a Python caller gives it."""
+
+from contextlib import suppress
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+
+def _split(value: Any) -> Any:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+def as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _several(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _pairs(value: Any) -> Any:
+    if not isinstance(value, str | list | tuple):
+        return value
+    pairs: dict[str, str] = {}
+    for item in as_list(value):
+        key, equals, target = str(item).rpartition("=")
+        if not equals:
+            raise ValueError("write it as name=value")
+        if pairs.setdefault(key, target) != target:
+            raise ValueError(f'"{key}" is given two values')
+    return pairs
+
+
+def _text(value: Any) -> Any:
+    return str(value) if isinstance(value, Path | date) else value
+
+
+def as_share(value: Any) -> Any:
+    """Dividing the text's own digits keeps 0.7% exactly 0.007."""
+    if isinstance(value, str) and value.rstrip().endswith("%"):
+        with suppress(ValueError):
+            return float(f"{value.strip('% ')}e-2")
+    return value
+
+
+def _blank_is_none(value: Any) -> Any:
+    return None if value == "" else value
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Lower, Pairs, AsText = BeforeValidator(_lower), BeforeValidator(_pairs), BeforeValidator(_text)
+Listed, Several = BeforeValidator(as_list), BeforeValidator(_several)
+Text = Annotated[str | None, AsText]
+Table = Annotated[Any, AsText]  # a path or, from Python, a table
+Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
+Share = Annotated[float | None, BeforeValidator(as_share), BeforeValidator(_blank_is_none)]

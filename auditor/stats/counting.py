@@ -1,0 +1,203 @@
+"""This counts a row table, part by part, against the calibration rows."""
+
+from collections import Counter
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+from polars import selectors
+from scipy.sparse import coo_array
+
+from auditor.records.rows import SLICE, UNLABELLED, Array, Outcome
+from auditor.stats.sums import RateSums
+from auditor.stats.table import DISTINCT_IN, FLAGS, MARGIN_BINS, RowTable, covered_labels, flagged, label_lines
+from auditor.stats.tally import (
+    CURVE_PERCENTS,
+    HISTOGRAM_BINS,
+    LARGEST_SIZE,
+    UNIT,
+    SetOutcome,
+    SliceCell,
+    Stratum,
+    Tally,
+)
+
+COUNTED = selectors.exclude("id", "prediction_set")
+
+
+class Ranker:
+    """This gives twice the Mann-Whitney U of rows against the calibration rows of their stratum."""
+
+    def __init__(self, scores: Array, strata: Array) -> None:
+        self.scores = np.sort(scores)
+        self.span = 2 * len(scores) + 1
+        self.codes = np.sort(self._codes(scores, strata))
+
+    def _codes(self, scores: Array, strata: Array) -> Array:
+        return strata.astype(np.int64) * self.span + _midranks(self.scores, scores)
+
+    def __call__(self, scores: Array, strata: Array, classes: int) -> Array:
+        before = np.searchsorted(self.codes, np.arange(classes) * self.span)
+        return _count(strata, classes, _midranks(self.codes, self._codes(scores, strata)) - 2 * before[strata])
+
+
+def _midranks(ordered: Array, values: Array) -> Array:
+    return np.asarray(np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right"))
+
+
+class CalibrationCounts:
+    """These are the calibration rows' own counts, and the means to count other rows against them."""
+
+    def __init__(self, table: RowTable) -> None:
+        self.table, rows = table, pl.concat(map(_in_subsample, table.parts(COUNTED)))
+        self._has_repeats = not rows["distinct"].all()
+        self._rankers = [_rankers(each) for each in (rows, rows.filter("distinct"))]
+
+    @cached_property
+    def sums(self) -> RateSums:
+        return RateSums.of(self.table)
+
+    @cached_property
+    def own_tallies(self) -> list[Tally]:
+        return self.tallies(self.table)
+
+    def tallies(self, table: RowTable) -> list[Tally]:
+        """Counts all rows, and then each distinct text and label once. A statistical finding must hold in both."""
+        totals: list[Tally] = []
+        for part in map(_in_subsample, table.parts(COUNTED)):
+            once = self._tally(table, part, distinct=True)
+            both = [self._tally(table, part) if self._has_repeats or not part["distinct"].all() else once, once]
+            totals = [total + each for total, each in zip(totals, both, strict=True)] if totals else both
+        return totals
+
+    def _tally(self, table: RowTable, part: pl.DataFrame, *, distinct: bool = False) -> Tally:
+        frame, classes = part.filter("distinct") if distinct else part, len(table.classes)
+        frame = frame.with_columns(**{name: flagged(name) for name in FLAGS})
+        every_line = label_lines(frame)
+        label_frame = every_line.filter(pl.col("class") >= 0)
+        rows, lines, (label_ranker, rankers) = _Arrays(frame), _Arrays(label_frame), self._rankers[distinct]
+        labels, likeliest, familiar = lines["class"], rows["likeliest_class"], ~lines["unfamiliar"]
+        own = _one_label(frame)
+        inside = [own >= 0, (own < 0) | (table is self.table), np.ones(len(own), bool)]
+        strata = [(own if by == Stratum.LABEL else likeliest)[inside[by]] for by in Stratum]
+
+        def of_predictors(measure: str, source: _Arrays = lines) -> list[Array]:
+            return [source[f"{measure}:{name}"] for name in table.predictors]
+
+        percents, sizes = of_predictors("label_percent"), of_predictors("set_size", rows)
+        return Tally(
+            total=frame.height,
+            labelled=frame["truth"].count(),
+            correct=int((rows["outcome"] == Outcome.RIGHT).sum()),
+            unknown=every_line.height - label_frame.height,
+            rows=_count(labels, classes),
+            predicted=_count(frame["answer"].explode().drop_nulls().to_numpy(), classes),
+            unanswered=int(rows["unanswered"].sum()),
+            strata=np.stack([_count(each, classes) for each in strata]),
+            outcomes=_table(rows["outcome"], len(Outcome), likeliest, classes),
+            margins=_table(rows["outcome"], len(Outcome), rows["margin_bin"], MARGIN_BINS),
+            confusion=_confusion(label_frame, classes),
+            lookalikes=_pairs(labels[familiar], lines["nearest_class"][familiar], classes),
+            unfamiliar=np.stack([_count(strata[by], classes, rows["unfamiliar"][inside[by]]) for by in Stratum]),
+            least_rank=np.stack([rankers[by](rows["least_score"][inside[by]], strata[by], classes) for by in Stratum]),
+            label_rank=label_ranker(lines["label_score"], labels, classes),
+            strangeness=_table(labels, classes, _bin(lines["label_p_value"], 100), 100),
+            covered=np.stack([_count(labels, classes, covered) for covered in of_predictors("covered")]),
+            curves=np.stack([_curves(labels, classes, each) for each in percents]),
+            exact=np.stack(list(map(_spans, of_predictors("rival_percent"), percents))),
+            chosen=np.sum(of_predictors("label_first"), axis=1),
+            sizes=np.stack([_size_table(frame, name) for name in table.predictors]),
+            size_sum=np.stack(sizes).sum(axis=1, dtype=np.int64),
+            credibility=_count(_bin(rows["credibility"], HISTOGRAM_BINS), HISTOGRAM_BINS),
+            class_credibility=_table(labels, classes, _bin(lines["credibility"], HISTOGRAM_BINS), HISTOGRAM_BINS),
+            confidence=_count(_bin(rows["confidence"], 100), 100),
+            credibility_sum=_count(labels, classes, np.rint(lines["credibility"] * UNIT)),
+            confidence_sum=_count(labels, classes, np.rint(lines["confidence"] * UNIT)),
+            flags=np.array([rows[name].sum() for name in FLAGS]),
+            truncated=int(part["truncated"].sum()),
+            slices=_slices(part, f"covered:{table.predictors[0]}", distinct=distinct),
+        )
+
+
+class _Arrays:
+    def __init__(self, frame: pl.DataFrame) -> None:
+        self._frame = frame
+
+    def __getitem__(self, name: str) -> Array:
+        return self._frame.get_column(name).to_numpy()
+
+
+def _in_subsample(part: pl.DataFrame) -> pl.DataFrame:
+    """Only labels of rows that all had the same chance count, so that the exact tests hold."""
+    inside = pl.when("in_uniform_subsample")
+    return part.with_columns(inside.then("truth"), inside.then("outcome").otherwise(Outcome.UNLABELLED))
+
+
+def _one_label(rows: pl.DataFrame) -> Array:
+    """Returns each row's class, which is negative if it has none, or if a row may have several."""
+    if rows.schema["label"] == pl.List:
+        return np.full(rows.height, UNLABELLED)
+    return rows["truth"].list.first().fill_null(UNLABELLED).to_numpy()
+
+
+def _rankers(rows: pl.DataFrame) -> tuple[Ranker, list[Ranker]]:
+    """Returns the ranker of the labels' scores, and that of the least scores for each Stratum."""
+    lines, least, own = _Arrays(label_lines(rows)), rows["least_score"].to_numpy(), _one_label(rows)
+    by_answer = Ranker(least, rows["likeliest_class"].to_numpy())
+    return Ranker(lines["label_score"], lines["class"]), [Ranker(least[own >= 0], own[own >= 0]), by_answer, by_answer]
+
+
+def _confusion(lines: pl.DataFrame, classes: int) -> Any:
+    hits = lines.filter("answered")["class"].to_numpy()
+    extras = pl.col("answer").list.set_difference("truth")
+    missed = _Arrays(lines.filter(~pl.col("answered")).select("class", extras).explode("answer").drop_nulls())
+    return _pairs(np.append(hits, missed["class"]), np.append(hits, missed["answer"]), classes)
+
+
+def _size_table(rows: pl.DataFrame, predictor: str) -> Array:
+    covers = covered_labels(rows, f"covered:{predictor}") == pl.col("truth").list.len()
+    outcomes = rows.select((covers + SetOutcome.MISSED).fill_null(SetOutcome.UNLABELLED)).to_series().to_numpy()
+    sizes = np.minimum(rows[f"set_size:{predictor}"].to_numpy(), LARGEST_SIZE)
+    return _table(outcomes, len(SetOutcome), sizes, LARGEST_SIZE + 1)
+
+
+def _slices(part: pl.DataFrame, covered: str, *, distinct: bool) -> Counter[SliceCell]:
+    counts = Counter[SliceCell]()
+    for column in part.select(selectors.starts_with(SLICE)).columns:
+        name = column.removeprefix(SLICE)
+        lines = label_lines(part.filter(DISTINCT_IN + name) if distinct else part)
+        for value, hit, count in lines.group_by(pl.col(column).cast(pl.String).fill_null(""), covered).len().rows():
+            counts[SliceCell(name, value, hit)] = count
+    return counts
+
+
+def _count(index: Array, size: int, weights: Array | None = None) -> Array:
+    return np.bincount(index, weights, size).astype(np.int64)
+
+
+def _table(rows: Array, height: int, columns: Array, width: int) -> Array:
+    return _count(rows.astype(np.int64) * width + columns, height * width).reshape(height, width)
+
+
+def _pairs(rows: Array, columns: Array, size: int) -> Any:
+    return coo_array((np.ones(len(rows), np.int64), (rows, columns)), shape=(size, size)).tocsr()
+
+
+def percent_of(p: Array) -> Array:
+    """Returns the least whole percent that is not below p. So p > j / 100 just when this is above j."""
+    return np.asarray(np.ceil(p * 100 - 1e-9), np.int8)
+
+
+def _bin(share: Array, bins: int) -> Array:
+    return np.asarray(np.maximum(percent_of(share).astype(np.int64) - 1, 0) * bins // 100)
+
+
+def _curves(labels: Array, classes: int, percents: Array) -> Array:
+    passed = _table(labels, classes, np.searchsorted(CURVE_PERCENTS, percents), len(CURVE_PERCENTS) + 1)
+    return passed[:, ::-1].cumsum(axis=1)[:, -2::-1]
+
+
+def _spans(low: Array, high: Array) -> Array:
+    """Counts, for j from 0 to 99, the rows with low <= j < high."""
+    return (_count(np.minimum(low, high), 101) - _count(high, 101)).cumsum()[:100]

@@ -1,0 +1,167 @@
+"""`AuditCounts` is all that the checks may read of one audit: its counts, and the facts of its file and baseline."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from auditor.records.decisions import MissedClass
+from auditor.records.result import Amendment, Mode
+from auditor.records.rows import Array
+from auditor.stats.counting import CalibrationCounts
+from auditor.stats.rates import Rates
+from auditor.stats.sums import RateSums
+from auditor.stats.table import RowTable
+from auditor.stats.tally import Ranks, TallyPair
+from auditor.thresholds import Cut
+
+
+@dataclass(frozen=True)
+class PredictorFacts:
+    name: str
+    calibration: str
+    gamma: float | None
+    threshold: float | None  # of a pooled predictor
+
+
+class AutomationFacts(NamedTuple):
+    max_error: float
+    accepted_bands: int  # none, where no rows could be shown to keep the promise
+    bands: int
+
+
+class LoggedAnswers(NamedTuple):
+    """This sets production's answers beside the model's own."""
+
+    differing: int
+    by_class: dict[str, tuple[int, int]]  # the rows that only one of the two puts in a class, and that either does
+    no_class: dict[str, int]  # the answers that are no class, the commonest first
+    explained_by: Cut | None
+
+
+@dataclass(frozen=True)
+class Burst:
+    """One text or one vector of logits fills far more of the file than it did of the calibration rows."""
+
+    kind: Literal["text", "blank", "logits"]
+    rows: int
+    calibration_rows: int
+    text: str | None = None  # None also where it is withheld
+
+
+@dataclass(frozen=True)
+class Repetition:
+    bursts: Sequence[Burst] = ()
+    repeats: int = 0  # rows that repeat an earlier row
+    before: float = 0  # their share of the calibration rows
+    comparable: float = 0  # their share of the file, less what its larger size alone accounts for
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """This says how the audited rows came by their labels."""
+
+    labelled: int = 0
+    effective_sample_size: float | None = None  # where a design was declared
+    blanks: int = 0  # rows that were drawn for labelling, and came back without a label
+    disputed: int = 0  # rows without a label, since their annotators disagree
+    missing: int = 0  # the blanks and disputed rows that may be hard ones: all but those at the end of their sheet
+    refuted: int = 0  # labelled rows of which it is only known that the model's answer is wrong
+    missing_share: float = 0  # the share of the file that the missing and the refuted rows stand for
+    late: int = 0  # labels that came after a sample was drawn, by another route, and are left out
+    later_round: bool = False  # these rows could have been judged before, on fewer labels
+    bare_strata: Sequence[tuple[str, int]] = ()  # strata without a label, with their rows
+
+
+@dataclass(frozen=True)
+class AuditCounts:
+    mode: Mode
+    table: RowTable
+    sums: RateSums
+    calibration: CalibrationCounts  # in the fold modes, of the audited rows
+    alpha: float
+    predictors: list[PredictorFacts]
+    ranks: list[list[Ranks]]  # with the repeats and without, for each predictor
+    automation: AutomationFacts | None
+    reference_rows: Array  # for each class
+    unfiltered_classes: list[str]
+    labelling: Labelling
+    date_columns: Sequence[str] = ()
+    audited_overlap: int | None = None  # audited rows that are trusted rows too; None if that cannot be seen
+    unknown_labels: dict[str, int] = field(default_factory=dict)
+    empty_texts: int = 0
+    repeated_ids: int = 0
+    unknown_answers: dict[str, int] | None = None  # the commonest that are no class; None unless answers were logged
+    doubted: int = 0  # labels of familiar rows that are flagged as suspect, or in whose place another is suggested
+    repetition: Repetition = field(default_factory=Repetition)
+    has_words: bool = False  # both the audited rows and the baseline's reference rows have texts
+    amendment: Amendment | None = None
+    cut: Cut | None = None  # of a model of two classes
+    logged: LoggedAnswers | None = None
+
+    @cached_property
+    def comparisons(self) -> list[TallyPair]:
+        """The first counts every row, and the second each distinct text and label once."""
+        earlier = self.calibration.own_tallies
+        audited = earlier if self.table is self.calibration.table else self.calibration.tallies(self.table)
+        return list(map(TallyPair, audited, earlier, self.ranks))
+
+    @property
+    def every(self) -> TallyPair:
+        return self.comparisons[0]
+
+    @property
+    def distinct(self) -> TallyPair:
+        return self.comparisons[1]
+
+    @cached_property
+    def rates(self) -> Rates:
+        earlier = self.calibration.sums if self.change_tested else None
+        return Rates(self.sums, len(self.classes), self.date_columns, earlier)
+
+    @cached_property
+    def approval(self) -> Rates:
+        """These are the calibration rows' rates."""
+        return Rates(self.calibration.sums, len(self.classes))
+
+    @property
+    def approval_logged(self) -> bool:
+        """Says whether production's answers were known for the calibration rows too."""
+        return self.calibration.table.has_logged
+
+    @property
+    def approved_accuracy(self) -> float:
+        return float(self.approval.overall("accuracy").estimate)
+
+    def without_labels(self) -> "AuditCounts":
+        table = self.table.without_labels()
+        return replace(self, table=table, sums=RateSums.of(table))
+
+    @property
+    def classes(self) -> list[str]:
+        return self.table.classes
+
+    @property
+    def change_tested(self) -> bool:
+        return self.mode == "baseline"
+
+    @property
+    def classwise(self) -> list[int]:
+        """These are the places of the classwise predictors."""
+        return [place for place, each in enumerate(self.predictors) if each.calibration == "classwise"]
+
+    @property
+    def pooled(self) -> list[int]:
+        """These are the places of the pooled and the clustered predictors."""
+        return [place for place, each in enumerate(self.predictors) if each.calibration != "classwise"]
+
+
+def most_missed(counts: AuditCounts) -> MissedClass | None:
+    """Returns the class that has the largest share of its rows automated with another answer."""
+    rate = counts.rates.by_class("automation_miss")
+    shares, missed = np.nan_to_num(rate.estimate), rate.successes.rows
+    if not missed[label := np.lexsort((missed, shares))[-1]]:
+        return None
+    return MissedClass(label=counts.classes[label], missed=missed[label], rows=rate.rows[label], share=shares[label])

@@ -1,0 +1,205 @@
+"""Every stated share is a weighted rate, and comes from `Rates.rate`."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+from typing import Any
+
+import numpy as np
+import polars as pl
+from polars import selectors
+
+from auditor.metrics import LABELLED, METRICS, Metric
+from auditor.phrases import count, percent, share_of
+from auditor.records.decisions import Ranged
+from auditor.records.rows import Array, Outcome
+from auditor.stats.bounds import Rate, Side
+from auditor.stats.sums import BAND, PROBABILITY_BAND, SUMS, WHOLE_FILE, WHOLE_ROW, RateSums
+
+EMPTY_VALUE = "(empty)"
+PERIODS_SHOWN = 40
+ROUNDING = 1e-12
+_NONE = pl.when("classes_known").then(0)
+WITHOUT_CLASS: dict[str, Any] = {"labels": _NONE, "answers": 0, "hits": 0, "misses": _NONE, "covered": _NONE}
+"""These are a cell's counts for a class that its rows neither answer nor are known to have."""
+
+
+def period_of(days: list[str]) -> Callable[[date], date]:
+    """The first day of a day's period: the shortest of day, week, month and year that gives few enough groups."""
+    span = (date.fromisoformat(max(days)) - date.fromisoformat(min(days))).days if days else 0
+    if span < PERIODS_SHOWN:
+        return lambda day: day
+    if span < 7 * PERIODS_SHOWN:
+        return lambda day: day - timedelta(day.weekday())
+    return lambda day: day.replace(day=1, month=day.month if span < 30 * PERIODS_SHOWN else 1)
+
+
+@dataclass(frozen=True)
+class Groups:
+    """These are the cells of one slice column, or of the whole file as a single group."""
+
+    names: list[str]
+    cells: pl.DataFrame  # with the place of each one's `group`
+    largest: Array  # group x answer, and last for no answer: the largest weight that such a row could have had
+
+
+class Rates:
+    def __init__(self, sums: RateSums, classes: int, date_columns: Sequence[str] = (), earlier: RateSums | None = None):
+        """A group that the `earlier` rows had stays one, though it has no rows now."""
+        self.sums, self.classes, self.earlier = sums, classes, earlier
+        self.periods = {
+            name: period_of([day for day in sums.whole_rows(name)["value"].unique() if day]) for name in date_columns
+        }
+        self._groups: dict[str, Groups] = {}
+        self._rates: dict[object, Rate] = {}
+
+    def group_name(self, column: str, value: str) -> str:
+        dated = value and column in self.periods
+        return str(self.periods[column](date.fromisoformat(value))) if dated else value or EMPTY_VALUE
+
+    def groups(self, column: str = WHOLE_FILE) -> Groups:
+        if column not in self._groups:
+            cells = self.sums.cells.filter(column=column)
+            values = set(cells["value"])
+            if self.earlier and column not in self.periods:
+                values |= set(self.earlier.whole_rows(column)["value"])
+            named = {value: self.group_name(column, value) for value in values}
+            names = sorted(set(named.values()), key=int if column in (BAND, PROBABILITY_BAND) else None)
+            places = {name: place for place, name in enumerate(names)}
+            by_value = {value: places[name] for value, name in named.items()}
+            cells = cells.with_columns(group=pl.col("value").replace_strict(by_value, return_dtype=pl.Int64))
+            self._groups[column] = Groups(names, cells, self._largest(cells, len(names)))
+        return self._groups[column]
+
+    def rate(self, metric: str, labels: list[int] | None = None, by: str = WHOLE_FILE, place: int = 0) -> Rate:
+        """Returns groups x labels, with one column where there are no labels. `place` names a predictor."""
+        key = metric, labels and tuple(labels), by, place
+        if key not in self._rates:
+            groups, definition = self.groups(by), METRICS[metric]
+            covered = groups.cells.select(selectors.starts_with("covered:")).columns[place : place + 1]
+            cells = groups.cells.with_columns(covered=pl.col(covered[0]) if covered else pl.lit(None, pl.Int32))
+            if labels:
+                sums = self._class_sums(cells, definition, labels, len(groups.names))
+            else:
+                sums = _sums(cells.filter(pl.col("class") == WHOLE_ROW), definition, len(groups.names))[..., None]
+            largest = _phantom_weights(groups.largest, definition, labels)
+            deleted = np.reshape(self.sums.deleted, (2, 1, 1)) * definition.needs_labels
+            successes, failures = (
+                Side(side[0], side[1], side[2], np.broadcast_to(heaviest, side.shape[1:]), *(side[3:] + deleted))
+                for side, heaviest in zip(sums, largest, strict=True)
+            )
+            self._rates[key] = Rate(successes.scaled(definition.success_weight), failures)
+        return self._rates[key]
+
+    def overall(self, metric: str, place: int = 0) -> Rate:
+        return self.rate(metric, place=place)[0, 0]
+
+    def by_class(self, metric: str, place: int = 0) -> Rate:
+        return self.rate(metric, list(range(self.classes)), place=place)[0]
+
+    @property
+    def scale(self) -> float:
+        """Times this, the weights stand for the file's rows, and so add up with those of another period."""
+        cells = self.sums.whole_rows()
+        weight = float(cells.filter(LABELLED | pl.col("missing"))["weight"].sum()) + self.sums.deleted[0]
+        rows, labels = float(cells["rows"].sum()), self.sums.total("rows")
+        declared = self.sums.total("own_squares") != labels and weight >= rows / 2
+        return 1 if declared or not labels else rows / weight
+
+    def _class_sums(self, cells: pl.DataFrame, metric: Metric, labels: list[int], groups: int) -> Array:
+        """A class has no cell for the rows that neither have it nor answer it. Those are all rows less its own."""
+        own = cells.filter(pl.col("class").is_in(labels))
+        places = pl.col("class").replace_strict(labels, range(len(labels)), return_dtype=pl.Int64)
+        own = own.with_columns(group=pl.col("group") * len(labels) + places)
+        with_class, as_others = (
+            _sums(each, metric, groups * len(labels)).reshape(2, -1, groups, len(labels))
+            for each in (own, own.with_columns(**WITHOUT_CLASS))
+        )
+        every = _sums(cells.filter(pl.col("class") == WHOLE_ROW).with_columns(**WITHOUT_CLASS), metric, groups)
+        others = every[..., None] - as_others
+        return np.asarray(with_class + np.where(others > ROUNDING * every[..., None], others, 0))
+
+    def _largest(self, cells: pl.DataFrame, groups: int) -> Array:
+        """Labelled rows speak for those of their group and answer whose weight is not known.
+
+        But if those leave more rows unaccounted for than chance explains, a heavier kind of row was not drawn at all.
+        A file of labelled rows alone shows nothing of this, so there any row could have had the largest weight.
+        """
+        whole, width = pl.col("class") == WHOLE_ROW, self.classes + 1
+        by_answer = cells.filter(whole == (pl.col("answers") == 0))
+        alike = by_answer.group_by("group", "value", "class", "outcome", "automate", "missing", maintain_order=True)
+        answers = {each.name: each.to_numpy() for each in alike.agg(pl.col(SUMS).sum(), pl.max("largest"))}
+        labelled, index = answers["outcome"] != Outcome.UNLABELLED, answers["group"] * width + answers["class"] % width
+        if not labelled.any():
+            return np.ones((groups, width))
+        heaviest, largest = answers["largest"].max(), np.full(groups * width, answers["largest"][labelled].min())
+        np.maximum.at(largest, index, answers["largest"])
+        rows, unweighed = (np.bincount(index, answers[name], len(largest)) for name in ("rows", "unweighed"))
+        weight, squares = (
+            np.bincount(index, answers[name] * labelled, len(largest)) for name in ("weight", "own_squares")
+        )
+        scale = rows.sum() / weight.sum()
+        variance, share = np.maximum(squares - weight / scale, 0), rows / rows.sum()
+        spread = np.sqrt((1 - share) ** 2 * variance + share**2 * (variance.sum() - variance))  # the scale errs too
+        missing = rows / scale - weight - 2 * spread
+        largest = np.maximum(largest, np.minimum(missing, heaviest) * (unweighed > 0))
+        if labelled.all():
+            largest[:] = heaviest
+        return np.asarray(self.sums.total("rows") / self.sums.total("distinct_rows") * largest.reshape(groups, width))
+
+
+def _sums(cells: pl.DataFrame, metric: Metric, groups: int) -> Array:
+    """Returns 2 x 5 x groups: each side's rows, weight and squares, and the weight and squares of its missing rows."""
+    sides = cells.select(successes=metric.successes.cast(pl.Float64), failures=metric.failures.cast(pl.Float64))
+    counts, group, missing = sides.to_numpy().T, cells["group"].to_numpy(), cells["missing"].to_numpy()
+    names = ("rows", "weight", "squares") if metric.needs_labels else ("rows",) * 3
+    rows, weight, squares = (cells[name].to_numpy() for name in names)
+    counted, unsure = np.nan_to_num(counts) * np.isfinite(counts).all(axis=0), np.isnan(counts) & missing
+    terms = (counted * rows, counted * weight, counted**2 * squares, unsure * weight, unsure * squares)
+    return np.array([[np.bincount(group, term[side], groups) for term in terms] for side in (0, 1)], float)
+
+
+def _phantom_weights(largest: Array, metric: Metric, labels: list[int] | None) -> list[Array]:
+    """Returns, for each side, the largest weight of a row that could have been on it, given that row's answer."""
+    ordered = np.sort(largest, axis=1)
+    if not metric.needs_labels or not labels:
+        return [ordered[:, -1:] if metric.needs_labels else np.ones(1)] * 2
+    answered = largest[:, labels]
+    others = np.where(answered == ordered[:, -1:], ordered[:, -2:-1], ordered[:, -1:])
+    possible = metric.cases.max(axis=(1, 3, 4))
+    return [np.maximum(answered * if_answered, others * if_not) for if_not, if_answered in possible]
+
+
+def known(value: Any) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+def coverage_fields(rate: Rate) -> list[dict[str, Any]]:
+    """Of a `Coverage` record, for each of the rates."""
+    columns = (rate.rows, rate.successes.rows, rate.estimate, rate.low(0.025), rate.high(0.025))
+    return [
+        {
+            "rows": round(rows),
+            "covered": round(covered),
+            "coverage": known(share),
+            "low": low if rows else None,
+            "high": high if rows else None,
+        }
+        for rows, covered, share, low, high in zip(*(np.ravel(each).tolist() for each in columns), strict=True)
+    ]
+
+
+def quoted(rate: Rate) -> str:
+    """One rate, with its counts where they give it."""
+    share, part, whole = float(rate.estimate), float(rate.successes.rows), float(rate.rows)
+    return (
+        share_of(part, whole)
+        if math.isclose(share, part / whole)
+        else f"{percent(share)} (weighted, from {count(whole, 'label')})"
+    )
+
+
+def ranged(rate: Rate, risk: float) -> Ranged:
+    """Takes one rate that has rows."""
+    return Ranged(estimate=float(rate.estimate), low=float(rate.low(risk)), high=float(rate.high(risk)))

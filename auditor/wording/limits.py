@@ -1,0 +1,89 @@
+"""What this audit cannot tell, written from this run."""
+
+from collections.abc import Iterator
+
+from auditor.checks.context import CheckContext
+from auditor.phrases import class_names, count, labelled_rows, names, part_of, percent
+from auditor.records.coverage import ClassSummary, Slice
+from auditor.stats.table import FLAG_LEVEL
+
+
+def limits(
+    context: CheckContext,
+    classes: list[ClassSummary],
+    slices: list[Slice],
+    detectable: float | None,
+    sampling: str | None,
+) -> Iterator[str]:
+    counts, now, distinct = context.counts, context.counts.every.audited, context.counts.distinct.audited
+    total = now.total
+    if counts.mode == "labels":
+        yield "No model was audited. A stand-in was fitted to the file's own labels, and finds those that do not fit."
+    if not context.counts.change_tested:
+        yield "Change was not tested: without a baseline, the file could only be compared with itself."
+    elif detectable is not None:
+        yield f"A fall in overall coverage that stays above {percent(detectable)} could have been missed."
+    yield blind_spot(context, classes)
+    if now.labelled and (untestable := [each.label for each in classes if each.group == "untestable"]):
+        yield f"Too few labelled rows to test {count(len(untestable), 'class')}: {names(untestable, most=8)}."
+    if bare := [each.label for each in classes if not each.reference_rows]:
+        yield f"There are no reference rows of {names(bare, most=8)}, so no row can be found to resemble them."
+    if counts.unfiltered_classes:
+        yield (
+            f"The model gets no reference row of {names(counts.unfiltered_classes, most=8)} right, "
+            "so the wrongly predicted ones serve as neighbours."
+        )
+    if (rows := counts.every.ranks[context.counts.pooled[0]].overall_n) + 1 < 1 / FLAG_LEVEL:
+        yield f"No row can be flagged as unfamiliar or suspect: that takes 49 calibration rows, and there are {rows}."
+    if unlabelled := total - counts.labelling.labelled:
+        yield f"{part_of(unlabelled, total)} have no label. They are scored and flagged, but left out of coverage."
+    if now.truncated:
+        yield f"{part_of(now.truncated, total, 'texts')} are too long for the model, which read only their start."
+    if counts.empty_texts:
+        yield f"{count(counts.empty_texts, 'row has', 'rows have')} an empty text, which was scored like any other."
+    if counts.repeated_ids:
+        yield f"{count(counts.repeated_ids, 'row repeats', 'rows repeat')} an earlier row's id. Go by the row numbers."
+    if repeats := int(now.total - distinct.total):
+        yield (
+            f"{count(repeats, 'row repeats', 'rows repeat')} an earlier row. "
+            "A statistical finding is reported only if it holds both with and without repeats."
+        )
+        if (now.coverage or 0) < context.floor <= (distinct.coverage or 0):
+            yield f"Repeats pull coverage down from {percent(distinct.coverage)} to {percent(now.coverage)}."
+    if counts.audited_overlap:
+        shared = count(counts.audited_overlap, "audited row is", "audited rows are")
+        yield f"{shared} also reference or calibration data."
+    for each in slices if context.counts.change_tested else ():
+        if not any(group.calibration_rows for group in each.groups):
+            yield f'The baseline has no values of "{each.column}", so its groups are tested against the target alone.'
+    yield "Labels are taken as true. A mistake that the labellers and the model share cannot be seen."
+    if counts.labelling.effective_sample_size is not None:
+        labelled = labelled_rows(counts.labelling.labelled, counts.labelling.effective_sample_size)
+        yield (
+            f"The rows are {labelled}. Accuracy, coverage, precision and recall use them all, by weight. "
+            f"The tests for change use an even subsample of {now.labelled:,}. "
+            "All of this holds only if the weights are those by which the rows were drawn."
+        )
+        if not sampling:
+            return
+    chosen = "How the rows were chosen for labelling"
+    chosen += f": {sampling.rstrip('.')}." if sampling else " was not stated."
+    if counts.labelling.effective_sample_size is None:
+        rate = percent(context.policy.false_alarm_rate)
+        chosen += f" The false-alarm rate of {rate} holds only for rows chosen as the calibration rows were."
+    yield chosen
+
+
+def blind_spot(context: CheckContext, classes: list[ClassSummary]) -> str:
+    if not context.counts.every.audited.labelled:
+        return "Without a fair sample of labels, the model could be wrong on any share of its rows unnoticed."
+    falls = [each.unnoticed_coverage for each in classes if each.unnoticed_coverage is not None]
+    if not falls:
+        return (
+            "There are too few labelled rows of each class to test one: any single class could fail wholly unnoticed."
+        )
+    lowest = f"could drop off the shortlist for {percent(1 - min(falls), 0)} of its rows before that is a finding."
+    if blind := [each.label for each in classes if each.unnoticed_coverage is None]:
+        which = class_names(blind) if len(blind) < 3 else f"{len(blind):,} of the {len(classes):,} classes"
+        return f"With too few rows to test, {which} could fail wholly unnoticed, and another class {lowest}"
+    return f"A single class {lowest}"

@@ -1,0 +1,145 @@
+"""`pool` adds audits up to one statement."""
+
+import json
+import shutil
+from pathlib import Path
+
+import polars as pl
+import pytest
+from audits import Page, pdf_pages
+from scipy.stats import beta
+from worlds import CLASSES, LOGGED, clean, command, swapped
+
+import auditor
+from auditor.errors import InputError
+
+RULE = "accuracy>=93.5%"
+MONTHS = {"2026-01": clean(150, 11), "2026-02": clean(900, 12), "2026-03": clean(650, 13)}
+
+
+def right(rows):
+    return rows["label"] == pl.Series(CLASSES).gather(rows["logits"].to_numpy().argmax(axis=1))
+
+
+@pytest.fixture(scope="module")
+def quarter(baseline, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("quarter")
+    options = {"baseline": baseline, "require": RULE, "slice_column": "channel", "no_pdf": True}
+    return [auditor.audit(rows, period=name, out=folder / name, **options).folder for name, rows in MONTHS.items()]
+
+
+@pytest.fixture
+def pool(here):
+    return lambda audits, **options: auditor.pool(audits, **{"no_pdf": True, **options})
+
+
+def test_three_months_prove_what_one_cannot(quarter, pool):
+    rows = pl.concat(MONTHS.values())
+    statement, hits = pool(reversed(quarter), no_pdf=False), right(rows).sum()
+    (requirement,) = statement.requirements
+    assert (pool(quarter[:1], out="one").verdict, statement.verdict) == ("inconclusive", "pass")
+    assert [each.period for each in statement.periods] == list(MONTHS)
+    assert (requirement.estimate, requirement.rows) == (pytest.approx(hits / 1700), 1700)
+    assert requirement.low == pytest.approx(beta.ppf(0.05, hits, 1700 - hits + 1))
+    pages = pdf_pages(statement)
+    assert "Signature" in " ".join(pages[:2]) and statement.summary in pages[0]
+
+
+def test_the_figures_are_a_tidy_table_by_period_class_and_slice(quarter, pool):
+    figures = pl.read_csv(pool(quarter).folder / "figures.csv")
+    for period, rows in (MONTHS | {"(all)": pl.concat(MONTHS.values())}).items():
+        own = rows.filter(label="cards", channel="app")
+        (line,) = figures.filter(period=period, slice_value="app", metric="recall", **{"class": "cards"}).to_dicts()
+        assert (line["estimate"], line["labels"]) == (pytest.approx(right(own).mean(), abs=1e-6), own.height)
+        assert line["low"] < line["estimate"] <= line["high"]
+
+
+@pytest.mark.parametrize(("rule", "status"), [("recall[*]>=80%", 0), ("accuracy>=99%", 1), ("accuracy>=95%", 4)])
+def test_an_added_rule_is_judged_too_and_verify_recomputes_it(quarter, here, rule, status):
+    assert command("pool", *quarter, "--require", rule, "--out", "q1", "--no-pdf").status == status
+    assert command("verify", "q1").out.startswith("VERIFIED")
+    statement = json.loads(Path("q1/statement.json").read_text())
+    assert {each["rule"] for each in statement["requirements"]} == {RULE, rule}
+    Path("q1/figures.csv").write_text("period\n")
+    assert command("verify", "q1").status == 1
+
+
+def test_a_broken_month_is_not_hidden_by_the_others(audit, pool):
+    good = audit(clean(9000, 21), out="good", require="accuracy>=88%", period="2026-01")
+    bad = audit(swapped(400, 22), out="bad", require="accuracy>=88%", period="2026-02")
+    statement = pool([good, bad])
+    assert (statement.requirements[0].status, statement.verdict) == ("met", "warn")
+    assert "broken in 2026-02" in statement.summary
+
+
+def test_a_partly_labelled_month_weighs_as_its_rows_do(audit, pool):
+    large, small = swapped(4000, 21), clean(400, 22)
+    partly = large.with_columns(label=pl.when(pl.int_range(pl.len()) < 400).then("label"))
+    statement = pool([audit(partly, out="large"), audit(small, out="small")], require=RULE)
+    assert statement.accuracy.estimate == pytest.approx((10 * right(large[:400]).sum() + right(small).sum()) / 4400)
+
+
+def test_gaps_and_a_renewal_are_listed(quarter, audit, pool):
+    renewed = auditor.calibrate(clean(900, 5), out="renewed", **LOGGED)
+    may = audit(clean(600, 15), out="may", baseline=renewed, period="2026-05")
+    june = audit(clean(600, 16).drop("label"), out="june", period="2026-06")
+    statement = pool([*quarter, may, june], require="recall[cards]>=50% by channel")
+    assert (statement.verdict, statement.rows) == ("warn", 2300)
+    assert statement.gaps == [
+        "2026-06 is left out, since it has no labels.",
+        "There is no audit of 2026-04.",
+        "The rule recall[cards]>=50% by channel cannot be measured on 2026-05.",
+    ]
+    assert "The baseline changed with 2026-05" in Page(statement).text
+
+
+def test_an_audit_that_is_given_twice_counts_once(quarter, pool):
+    shutil.copytree(quarter[0], "copy")
+    statement = pool([*quarter, "copy"])
+    assert (statement.rows, len(statement.periods)) == (1700, 3) and "count once" in statement.notes[0]
+
+
+@pytest.mark.parametrize("dropped", [[], ["id"]])
+def test_audits_that_share_rows_are_refused_by_name(audit, pool, dropped):
+    rows = clean(900, 21).drop(dropped)
+    with pytest.raises(InputError, match=r"first and .*second share rows"):
+        pool([audit(rows[:500], out="first"), audit(rows[400:], out="second")])
+
+
+def test_ids_that_start_again_and_texts_that_recur_are_no_shared_rows(audit, pool):
+    common = clean(60, 20)
+    months = [pl.concat([clean(500, seed), common]).sample(fraction=1, shuffle=True, seed=seed) for seed in (21, 22)]
+    audits = [audit(rows.with_columns(id=pl.int_range(pl.len())), out=str(at)) for at, rows in enumerate(months)]
+    assert pool(audits).rows == 1120
+
+
+def test_an_altered_audit_and_one_of_other_classes_are_refused_by_name(quarter, pool):
+    shutil.copytree(quarter[0], "altered")
+    pl.read_parquet("altered/rows.parquet").with_columns(label="predicted").write_parquet("altered/rows.parquet")
+    with pytest.raises(InputError, match="altered"):
+        pool(["altered", *quarter[1:]])
+    names = ["invoices", *CLASSES[1:]]
+    rows = clean(600, 21).with_columns(pl.col("label").replace("billing", "invoices"))
+    other = auditor.audit(rows, out="other", no_pdf=True, **LOGGED | {"classes": names})
+    with pytest.raises(InputError, match="other classes"):
+        pool([*quarter, other])
+    assert not Path("statement").exists()
+
+
+def test_redacted_audits_give_a_redacted_statement_and_users_text_is_no_formula(audit, pool):
+    rows = clean(600, 21).with_columns(channel=pl.lit("=1+1"))
+    statement = pool([audit(rows, redact=True, slice_column="channel", period="<b>May")], require=RULE)
+    assert statement.redacted and "redacted" in Page(statement).text and "<b>May" in Page(statement).text
+    assert not any(b"secret" in path.read_bytes() for path in statement.folder.iterdir())
+    assert set(pl.read_csv(statement.folder / "figures.csv")["slice_value"].drop_nulls()) == {"'=1+1"}
+
+
+def test_audits_of_both_earlier_releases_pool_without_their_data(pool):
+    stored = Path(__file__).parent / "stored"
+    for folders in ([stored / "format-1/audit"], [stored / "format-2/audit", stored / "format-2/sampled"]):
+        results = [json.loads((each / "result.json").read_text()) for each in folders]
+        statement = pool(folders, require="accuracy>=10%")
+        assert [each.accuracy.estimate for each in statement.periods] == pytest.approx(
+            [each["accuracy"] for each in results]
+        )
+        assert statement.rows == sum(each["rows"] for each in results)
