@@ -6,7 +6,7 @@ from typing import get_args
 import numpy as np
 import polars as pl
 import pytest
-from worlds import CLASSES, LOGGED, checks, clean, draw, off_topic, swapped, table
+from worlds import CENTRES, CLASSES, LOGGED, checks, clean, draw, off_topic, swapped, table
 
 import auditor
 from auditor.checks.registry import CHECKS
@@ -47,6 +47,17 @@ def test_two_swapped_classes_are_one_story_and_head_the_queue(audit):
     assert head.height >= 50
     assert data["planted"].gather(head["row"]).all()
     assert {each["label"] for row in head.filter(label="cards")["neighbours_for"] for each in row} == {"cards"}
+
+
+@pytest.mark.parametrize(("given", "true"), [(0, 1), (1, 0)])
+def test_a_one_way_mix_up_is_told_in_its_own_direction(audit, given, true):
+    labels, vectors = draw(900, 3)
+    vectors += 2 * CENTRES[labels]  # so that the model makes no mistake of its own
+    moved = (labels == true) & (np.arange(900) % 2 == 0)
+    result = audit(table(np.where(moved, given, labels), vectors, "s3"))
+    [message] = [finding.message for finding in result.findings if finding.check == "label_swap"]
+    assert f"labelled {CLASSES[given]} are taken for {CLASSES[true]}, though none the other way round." in message
+    assert int(message.split()[0]) == moved.sum()
 
 
 def test_off_topic_rows_are_one_story(audit):

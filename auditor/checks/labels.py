@@ -25,7 +25,7 @@ def label_swap(context: CheckContext) -> list[RawFinding]:
     """Rows of one class whose best knn label is one other class, and the reverse."""
     every = context.counts.every
     both = every.audited.lookalikes + every.calibration.lookalikes
-    pairs, now = (both + both.T).tocoo(), every.audited.confusion
+    pairs = (both + both.T).tocoo()
     tested = (pairs.row < pairs.col) & (pairs.data >= SWAP_ROWS)
     first, second = pairs.row[tested], pairs.col[tested]
     possible = pairs.data[tested] >= SWAP_EXCESS * (every.audited.rows[first] + every.audited.rows[second])
@@ -38,16 +38,25 @@ def label_swap(context: CheckContext) -> list[RawFinding]:
         rises = [crossed(view, a, b) for view in context.counts.comparisons]
         p = len(first) * max(each.p_value for each in rises)
         if p <= context.level("label_swap") and all(each.points >= SWAP_EXCESS for each in rises):
-            one, other, rows = context.counts.classes[a], context.counts.classes[b], every.audited.rows
+            one, other = context.counts.classes[a], context.counts.classes[b]
             answered = rise(every, partial(_answered_across, a, b), partial(_rows_of, a, b))
-            message = (
-                f"{now[a, b]:,} of {count(rows[a], 'row')} labelled {one} are taken for {other}, and {now[b, a]:,} of "
-                f"{rows[b]:,} labelled {other} for {one}. {normally(answered.expected)}"
-            )
+            message = f"{_crossings(context, a, b)} {normally(answered.expected)}"
             if len(context.counts.classes) == 2:  # of only two classes, any disagreement is a swap
                 return [RawFinding(message, (one, other), p, rises[0].excess, text=ACCURACY_DROPPED.text)]
             found.append(RawFinding(message, (one, other), p, rises[0].excess))
     return found
+
+
+def _crossings(context: CheckContext, a: int, b: int) -> str:
+    """How many rows of each class are taken for the other. The commoner direction comes first."""
+    classes, tally = context.counts.classes, context.counts.every.audited
+    if tally.confusion[a, b] < tally.confusion[b, a]:
+        a, b = b, a
+    forth, back = _answered_across(a, b, tally)
+    commoner = f"{forth:,} of {count(tally.rows[a], 'row')} labelled {classes[a]} are taken for {classes[b]}"
+    if not back:
+        return f"{commoner}, though none the other way round."
+    return f"{commoner}, and {back:,} of {tally.rows[b]:,} labelled {classes[b]} for {classes[a]}."
 
 
 def _answered_across(a: int, b: int, tally: Tally) -> Array:
