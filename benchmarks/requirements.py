@@ -236,9 +236,11 @@ def main():
     parser = arguments(__doc__)
     parser.add_argument("--trials", type=int, default=600)
     parser.add_argument("--tables", nargs="+", default=list(TABLES))
+    parser.add_argument("--problems", nargs="+", default=["banking77", "nber", "20news", "imdb"])
     args = parser.parse_args()
     sets = {name: Splits(args, name) for name in ("banking77", "nber")}
     sets |= {name: LoggedSplits(args.data / "logged" / f"{name}.parquet") for name in ("20news", "imdb")}
+    sets = {name: sets[name] for name in args.problems}
     populations = [Population(name, each.pool.logits, each.labels) for name, each in sets.items()]
     for name in args.tables:
         TABLES[name](sets if name == "alarms" else populations, args.trials)

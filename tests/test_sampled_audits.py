@@ -67,6 +67,17 @@ def test_rows_chosen_for_a_small_class_decide_what_even_ones_cannot(sample, audi
     )
 
 
+def test_a_rule_on_accuracy_keeps_its_labels_and_leaves_a_small_class_its_own(sample, audit):
+    rules, both = [RULE, "accuracy>=80%"], []
+    for name, options in {"chosen.parquet": ["--require", rules[0], "--require", rules[1]], "even.parquet": []}.items():
+        sample(name, *options)
+        fill(name)
+        both.append(audit("data.parquet", labels=name, require=rules).requirements)
+    (precision, accuracy), (even_precision, even_accuracy) = both
+    assert precision.rows > 2 * even_precision.rows
+    assert accuracy.high - accuracy.low < 1.25 * (even_accuracy.high - even_accuracy.low)
+
+
 @pytest.mark.parametrize("name", ["sheet.xlsx", "sheet.csv", "sheet.parquet"])
 def test_a_filled_sheet_of_each_format_gives_the_weighted_figures_and_verifies(sample, audit, here, name):
     sample("plain.parquet", "--require", RULE)

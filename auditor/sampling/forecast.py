@@ -15,10 +15,15 @@ from auditor.stats.requirements import RISK, toward_target
 TRUTHS = np.linspace(0.005, 0.995, 199)
 EVEN_SHARES = (0.9, 0.8, 0.65, 0.5)
 """At least half of the chance stays even, since the tests for change use that part alone."""
+WIDEST = 1.05
+"""One rule's bound may be so much wider than an even draw's, where the other rules gain more than it loses.
+
+A row that is drawn for a small class is nearly lost to accuracy, whose rule would otherwise keep the draw even.
+"""
 
 
 def chances(questions: list[Question], passes: Passes, unlabelled: Array, rows: int) -> Array:
-    """Returns each row's chance, in the mix that promises the tightest bounds and no looser one than an even draw."""
+    """Returns each row's chance, in the mix that promises the tightest bounds. An even draw is one of the mixes."""
     even = unlabelled / unlabelled.sum()
     if not questions:
         return np.asarray(even)
@@ -30,7 +35,7 @@ def chances(questions: list[Question], passes: Passes, unlabelled: Array, rows: 
 
     best, least, of_even = even, float(len(questions)), widths(even)
     for chance in (share * even + (1 - share) * telling for share in EVEN_SHARES):
-        if (ratios := widths(chance) / of_even).max() <= 1 and ratios.sum() < least:
+        if (ratios := widths(chance) / of_even).max() <= WIDEST and ratios.sum() < least:
             best, least = chance, ratios.sum()
     return np.asarray(best)
 
