@@ -78,8 +78,7 @@ class Baseline:
     @cached_property
     def margins(self) -> Array:
         """These are the calibration rows' logit margins."""
-        logits = self.calibration_logits
-        return np.concatenate([logit_margins(logits[span]) for span in spans(*logits.shape)])
+        return logit_margins(self.calibration_logits)
 
     @cached_property
     def margin_edges(self) -> Array:

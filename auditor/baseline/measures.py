@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from auditor.baseline.chunks import spans
 from auditor.records.rows import Array
 from auditor.scores.conformal import Predictor, p_values
 from auditor.scores.scorer import Scored
@@ -77,8 +78,11 @@ def best_two(scores: Array) -> tuple[Array, Array, Array]:
 
 def logit_margins(logits: Array) -> Array:
     """How far the model's best logit is ahead of its second: its own confidence."""
-    _, best, second = best_two(-logits)
-    return np.asarray(second - best)
+    margins = np.empty(len(logits), logits.dtype)
+    for span in spans(*logits.shape):
+        _, best, second = best_two(-logits[span])
+        margins[span] = second - best
+    return margins
 
 
 def _against(predictor: Predictor, scores: Array, labels: Array) -> tuple[Array, ...]:

@@ -88,7 +88,7 @@ def _grew_rarer(context: CheckContext, label: int) -> bool:
     """Says whether the labels prove that the class itself is rarer, while the model finds about as much of it."""
     now, before = (each.by_class("recall")[label] for each in (context.rates, context.counts.approval))
     others = context.rates.by_class("false_positive_rate")[label]
-    share = Rate(*(Rate.pooled([each, each.mirror]).successes for each in (now, others)))
+    share = Rate(now.either_side.successes, others.either_side.successes)
     was = float(before.rows) / context.counts.every.calibration.total
     return bool(share.rows and share.high(0.01) < was and not now.estimate < before.estimate - FALL)
 

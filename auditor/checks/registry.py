@@ -82,8 +82,7 @@ class WeighedFinding(NamedTuple):
 
     @property
     def counts(self) -> bool:
-        """Whether it bears on the verdict."""
-        return self.finding.severity != "info" and not self.finding.waived
+        return self.finding.counts
 
 
 def check_context(

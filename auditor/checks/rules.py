@@ -7,6 +7,7 @@ from auditor.phrases import demand, measure_name, more_periods, names, percent, 
 from auditor.records.decisions import Requirement
 
 FORESEEN_PERIODS, MOST_LABELS_ADVISED = 24, 1_000
+NO_PROOF_IN_SIGHT = "Too few labels bear on this, or it lies too near its limit, for a proof to be in sight."
 
 
 def describe_requirement(each: Requirement, *, automates: bool) -> str:
@@ -80,8 +81,7 @@ def step_to_decide(undecided: list[Requirement], unlabelled: int, period: str | 
         return "Have rows labelled that bear on this, or drop the rule if there are no such rows any more."
     if not any(each.leans_wrong for each in undecided):
         soon = proof_to_come(undecided, period)
-        never = "Too few labels bear on this, or it lies too near its limit, for a proof to be in sight."
-        return f"Go on auditing, and pool the audits for a statement. {soon or never}"
+        return f"Go on auditing, and pool the audits for a statement. {soon or NO_PROOF_IN_SIGHT}"
     step = "Read the rows that the model gets wrong here."
     needed = min((each.labels_needed for each in undecided if each.labels_needed), default=None)
     if needed and needed <= min(unlabelled, MOST_LABELS_ADVISED):

@@ -66,7 +66,7 @@ def judge_models(
 
 
 def _found(audit: OpenedAudit, checks: tuple[str, ...]) -> bool:
-    return any(each.check in checks and each.severity != "info" and not each.waived for each in audit.result.findings)
+    return any(each.check in checks and each.counts for each in audit.result.findings)
 
 
 def _without_labels(paired: PairedRows) -> PairedRows:

@@ -105,7 +105,7 @@ def match_labels(file: DataFile, classes: list[str], settings: Settings, encodin
         predictions=predictions,
         reordered=bool(file.dataset.scores),
     )
-    labels, blank, rejected = _read(own, mapping, len(classes))
+    labels, blank, rejected = _read(own, mapping)
     sources = [LabelSource(_numbers(labels != UNLABELLED), _numbers((labels != UNLABELLED) | blank))]
     values, notes = list(own.values), list(mapping.notes)
     codes = own.codes.copy() if file.joined else own.codes
@@ -121,7 +121,7 @@ def match_labels(file: DataFile, classes: list[str], settings: Settings, encodin
             label_names=names,
             reordered=bool(file.dataset.scores),
         )
-        given, blank, not_this = _read(each.column, mapping, len(classes))
+        given, blank, not_this = _read(each.column, mapping)
         places, filled = each.places[given != UNLABELLED], given != UNLABELLED
         replaced = (labels[places] != UNLABELLED) & (labels[places] != given[filled])
         if (clash := replaced & from_files[places]).any():
@@ -151,12 +151,9 @@ def match_labels(file: DataFile, classes: list[str], settings: Settings, encodin
     return plain if file.disclosure.shows_text else _withholding(plain, made_classes, settings)
 
 
-def _read(column: CodedColumn, mapping: LabelMap, classes: int) -> tuple[Array, Array, Array]:
-    """Each row's class, whether it was marked without one, and the class that it is known not to be.
-
-    Of two classes, a row that is not the one is the other.
-    """
-    index = mapping.index | {label: 1 - place for label, place in mapping.rejected.items() if classes == 2}
+def _read(column: CodedColumn, mapping: LabelMap) -> tuple[Array, Array, Array]:
+    """Each row's class, whether it was marked without one, and the class that it is known not to be."""
+    index = mapping.index
     marks = [index[value] == UNLABELLED and (is_blank(value) or value.startswith(REJECTED)) for value in column.values]
     rejected = column.indices(dict.fromkeys(column.values, UNLABELLED) | mapping.rejected)
     return column.indices(index), np.array([*marks, False])[column.codes], rejected

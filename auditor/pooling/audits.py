@@ -40,7 +40,7 @@ class PooledAudit:
         result = self.result
         if not result.counts.labelled:
             return "it has no labels"
-        counted = {each.check for each in result.findings if each.severity != "info" and not each.waived}
+        counted = {each.check for each in result.findings if each.counts}
         if "too_good" in counted:
             return "its labels may be the model's own answers"
         return "its labels are no fair sample" if result.accuracy is None else unfit_to_pool(result)

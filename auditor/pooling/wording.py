@@ -2,13 +2,14 @@
 
 from itertools import pairwise
 
-from auditor.checks.rules import proof_to_come, rules_title
+from auditor.checks.rules import NO_PROOF_IN_SIGHT, proof_to_come, rules_title
 from auditor.phrases import count, names
 from auditor.pooling.audits import PooledAudit
 from auditor.pooling.calendar import missing_periods
 from auditor.records.decisions import Requirement
 from auditor.records.result import Result, Verdict
 from auditor.records.statement import Period
+from auditor.report.rule_words import worst_first
 
 
 def design_of(result: Result) -> str:
@@ -54,7 +55,7 @@ def _baseline(result: Result) -> str | None:
 
 def conclusion(requirements: list[Requirement], periods: list[Period], gaps: list[str]) -> tuple[Verdict, str, str]:
     """Returns the verdict, its reason, and the next step."""
-    worst = sorted(requirements, key=lambda each: each.urgency)
+    worst = worst_first(requirements)
     broken, undecided = ([each for each in worst if each.status == status] for status in ("broken", "undecided"))
     told = [f"{rules_title(each)}." for each in (broken, undecided) if each]
     if bad := [f"{each.period} ({names(each.broken, most=2)})" for each in periods if each.broken]:
@@ -69,8 +70,7 @@ def conclusion(requirements: list[Requirement], periods: list[Period], gaps: lis
         return "inconclusive", " ".join(told), "Say what the model must achieve, and pool again with those rules."
     if undecided:
         soon = proof_to_come(undecided, periods[-1].period)
-        never = "Too few labels bear on this, or it lies too near its limit, for a proof to be in sight."
-        return "inconclusive", " ".join(told), f"Pool a longer time. {soon}" if soon else never
+        return "inconclusive", " ".join(told), f"Pool a longer time. {soon}" if soon else NO_PROOF_IN_SIGHT
     met = f"Every requirement is met over the {count(sum(not each.gap for each in periods), 'period')} together."
     if told:
         return "warn", " ".join([met, *told]), "Read what is said of these periods below, before you sign."

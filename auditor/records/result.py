@@ -46,6 +46,11 @@ class Finding(Record):
     def waived(self) -> bool:
         return self.waiver is not None and not self.waiver.expired
 
+    @property
+    def counts(self) -> bool:
+        """Whether it bears on the verdict."""
+        return self.severity != "info" and not self.waived
+
 
 class Story(Record):
     """Findings with one likely cause, as page 1 tells them."""

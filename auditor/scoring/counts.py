@@ -100,7 +100,8 @@ def _baseline_facts(baselines: list[Baseline], *, tested: bool) -> dict[str, Any
 
 def _ranks(baseline: Baseline, *, distinct: bool) -> list[Ranks]:
     """Returns n and r among the counted rows. Without its repeats, a threshold keeps its value but has another rank."""
-    counted = find_repeats(baseline, baseline.keys, baseline.measures.labels, {})["distinct"] | (not distinct)
+    labels = baseline.measures.labels
+    counted = find_repeats(baseline, baseline.keys, labels, {})["distinct"] if distinct else np.ones(len(labels), bool)
     ranks = []
     for predictor in baseline.predictors:
         order = np.lexsort((~counted, predictor.scores, predictor.members))

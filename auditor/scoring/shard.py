@@ -71,7 +71,6 @@ def _score(frame: pl.DataFrame, labels: Array, encoded: Encoded, baseline: Basel
 
 def measured_columns(measures: Measures, flags: RowFlags, logits: Array, baseline: Baseline) -> pl.DataFrame:
     """Returns the columns that audited and calibration rows have alike. Those of a label are null without one."""
-    margins = np.concatenate([logit_margins(logits[span]) for span in spans(*logits.shape)])
     columns: dict[str, Any] = {
         "predicted": class_column(np.where(measures.unanswered, UNKNOWN, measures.predicted), baseline.classes),
         "likeliest_class": measures.predicted.astype(np.int32),
@@ -80,7 +79,7 @@ def measured_columns(measures: Measures, flags: RowFlags, logits: Array, baselin
         "confidence": flags.confidence,
         "novelty_score": measures.novelty,
         "least_score": measures.least,
-        "margin_bin": np.searchsorted(baseline.margin_edges, margins).astype(np.int8),
+        "margin_bin": np.searchsorted(baseline.margin_edges, logit_margins(logits)).astype(np.int8),
         **{name: getattr(flags, name) for name in FLAGS[:3]},
     }
     if cut := baseline.cut:

@@ -91,6 +91,11 @@ class Rate:
         """The rate of failures."""
         return Rate(self.failures, self.successes)
 
+    @property
+    def either_side(self) -> "Rate":
+        """A rate whose successes are all the rows that bear on this one."""
+        return Rate.pooled([self, self.mirror])
+
     def times(self, labels: Array | float) -> "Rate":
         """With so many times as many labels, chosen in the same way."""
         successes, failures = (

@@ -53,7 +53,7 @@ def cut_curve(rates: Rates, cut: Cut, risk: float) -> list[CutPoint]:
     """Returns the model's own precision and recall at each of the curve's cuts that has labelled rows above it."""
     bands = np.array([int(name) for name in rates.groups(PROBABILITY_BAND).names])
     with_label, without = (
-        _either_side(rates.rate(metric, [cut.label], PROBABILITY_BAND)[:, 0])
+        rates.rate(metric, [cut.label], PROBABILITY_BAND)[:, 0].either_side
         for metric in ("recall", "false_positive_rate")
     )
 
@@ -68,8 +68,3 @@ def cut_curve(rates: Rates, cut: Cut, risk: float) -> list[CutPoint]:
         if precision.rows and recall.rows:
             points.append(CutPoint(cut=value, precision=ranged(precision, risk), recall=ranged(recall, risk)))
     return points
-
-
-def _either_side(rate: Rate) -> Rate:
-    """Returns a rate whose successes are all the rows that bear on this one."""
-    return Rate.pooled([rate, rate.mirror])
