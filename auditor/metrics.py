@@ -32,6 +32,7 @@ class Metric:
     needs_labels: bool = True  # without them, every row of the file counts once
     needs: Literal["answers", "sets", "automation"] = "answers"
     success_weight: int = 1
+    micro_sentence: str = ""  # of a metric that can also be about all of several labels together
 
     @cached_property
     def cases(self) -> Array:
@@ -57,8 +58,20 @@ METRICS = {
         "Of {rows}{where}, {demand} have their label on the audit's shortlist",
         needs="sets",
     ),
-    "precision": Metric(HITS, EXTRAS, "class", "Of the rows that the model calls {label}{where}, {demand} really are"),
-    "recall": Metric(HITS, MISSES, "class", "Of {rows}{where}, the model finds {demand}"),
+    "precision": Metric(
+        HITS,
+        EXTRAS,
+        "class",
+        "Of the rows that the model calls {label}{where}, {demand} really are",
+        micro_sentence="Of all the labels that the model gives{where}, {demand} really apply",
+    ),
+    "recall": Metric(
+        HITS,
+        MISSES,
+        "class",
+        "Of {rows}{where}, the model finds {demand}",
+        micro_sentence="Of all the labels that apply{where}, the model finds {demand}",
+    ),
     # F1 is 2J / (1 + J), where J is the share of hits. So it is the rate in which a hit weighs double.
     "f1": Metric(
         HITS,
@@ -66,6 +79,8 @@ METRICS = {
         "class",
         "For {label}{where}, the F1 score, which falls with each miss and each false alarm, is {demand}",
         success_weight=2,
+        micro_sentence="Over all labels{where}, the F1 score, which falls with each miss and each false alarm, is "
+        "{demand}",
     ),
     "false_positive_rate": Metric(
         EXTRAS, RIGHTLY_PASSED_OVER, "class", "Of the rows that are not {label}{where}, the model calls {demand} so"

@@ -181,3 +181,16 @@ def more_periods(number: int, period: str | None) -> str:
         if re.search(spelling, period or "", re.IGNORECASE):
             return count(number, f"more {unit}")
     return f"{count(number, 'more month')}, or other {'periods' if number > 1 else 'period'} like this one,"
+
+
+def answers_from(thresholds: dict[str, float]) -> str:
+    """
+    >>> answers_from({"spam": 0.4, "abuse": 0.4, "threat": 0.15})
+    'gives each label from a probability of 0.4, but threat from 0.15'
+    """
+    ((usual, _),) = Counter(thresholds.values()).most_common(1)
+    others = [f"{class_name(label)} from {value:.10g}" for label, value in thresholds.items() if value != usual]
+    if len(others) > 3:
+        low, *_, high = sorted(thresholds.values())
+        return f"gives each label from a probability of its own, between {low:g} and {high:g}"
+    return f"gives each label from a probability of {usual:.10g}" + f", but {names(others)}" * bool(others)

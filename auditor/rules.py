@@ -41,6 +41,14 @@ class Rule:
         """All of it but its target."""
         return self.metric, self.label and self.label.strip("\"' ").casefold(), self.at_least, self.by
 
+    def require_fit(self, classes: list[str], *, multi_label: bool) -> None:
+        """Refuses a rule that names no class, or one over all labels where a row has only one."""
+        if self.labels(classes) is None and self.definition.about == "class" and not multi_label:
+            each = re.sub(r"\s*(?=[<>≥≤])", f"[{EACH}]", self.text, count=1)
+            raise InputError(
+                f'The rule "{self.text}" is about all of several labels, and here a row has one. Did you mean "{each}"?'
+            )
+
     def class_names(self, classes: list[str]) -> Sequence[str | None]:
         """Returns those of its classes, or a single None if it is about the whole file."""
         return [classes[label] for label in labels] if (labels := self.labels(classes)) else [None]
@@ -88,7 +96,7 @@ def parse_rule(text: str) -> Rule:
     if not close:
         raise ValueError(f'"{found["metric"]}" is no metric. Choose from {", ".join(metrics)}')
     metric, label, at_least = close[0], found["label"], not {"<", "≤"} & set(found["sign"])
-    if metrics[metric].about == "class" and not label:
+    if metrics[metric].about == "class" and not label and not metrics[metric].micro_sentence:
         label = EACH
     elif metric == "accuracy" and label:
         metric = "recall"  # a class's accuracy

@@ -101,7 +101,9 @@ class Method(Graph):
     raps_free_ranks: int = option(5, "Ranks that raps does not penalise.", ge=0)
     max_reference: int | None = option(None, "Sample the reference rows, by class, down to this many.", ge=2)
     threshold: Annotated[tuple[str, ...], BeforeValidator(threshold_texts)] = option(
-        (), "Of two classes, the second is answered from this probability up. Or CLASS=0.2, or auto to keep the rules."
+        (),
+        "The second of two classes, or each of several labels, is answered from this probability up. Or NAME=0.2, or "
+        "auto to keep the rules. Repeatable.",
     )
     max_error: Share = option(
         None, "Freeze which rows need no person, with at most this share wrong among them, such as 5%.", gt=0, le=0.5
@@ -132,7 +134,9 @@ class Columns(Options):
     title = "Columns"
     text_column: str | None = option(None, "The column of texts. Default: found by its name.")
     text_pair_column: str | None = option(None, "The column of second texts, for a model of pairs.")
-    label_column: str | None = option(None, "The column of labels. Default: found by its name.")
+    label_column: str | None = option(
+        None, "The column of labels, or one for each as a,b,c or is_*. Default: found by name."
+    )
     id_column: str | None = option(None, "The column of row ids. Default: id, or else the row's number.")
     logits_column: str | None = option(
         None, "Logged scores, in place of a model: one column, or one for each class as a,b,c or p_*."
@@ -151,6 +155,7 @@ class Columns(Options):
     slice_column: Annotated[tuple[str, ...], Listed] = option(
         (), "Give coverage for each value of this column, or over time if it holds dates. Repeatable."
     )
+    multi_label: bool = option(False, "A row may have several labels, or none. Default: as model and labels show.")
     sheet: str | None = option(None, "The sheet to read in an xlsx file that has several.")
     encoding: str = option("utf-8", "Of CSV, TSV and txt files, such as cp1252 or utf-16.")
     classes: Names = option((), "Class names in the order of the logits, as a,b,c.")

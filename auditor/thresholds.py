@@ -1,4 +1,4 @@
-"""The setting `threshold`, and the cut that it makes between two classes."""
+"""The setting `threshold`: the cut between two classes, or one for each of several labels."""
 
 import math
 import shlex
@@ -78,7 +78,9 @@ def threshold_texts(given: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(texts))
 
 
-def require_cuttable(texts: Sequence[str], classes: Sequence[str], source: PredictionSource) -> None:
+def require_cuttable(
+    texts: Sequence[str], classes: Sequence[str], source: PredictionSource, *, multi_label: bool = False
+) -> None:
     """Refuses thresholds that this model cannot have."""
     if not texts:
         return
@@ -86,6 +88,9 @@ def require_cuttable(texts: Sequence[str], classes: Sequence[str], source: Predi
         raise InputError("--threshold needs a model's probabilities. Give --model or --logits-column, or leave it out.")
     if source.kind == "logged_answers":
         raise InputError("--answer-column holds decisions that are made already. Leave out --threshold.")
+    if multi_label:
+        label_thresholds(texts, classes)
+        return
     if len(classes) != 2:
         raise InputError(
             f"--threshold cuts between two classes, and this model chooses one of {len(classes):,}. To audit what "
@@ -102,12 +107,42 @@ def given_cut(texts: Sequence[str], classes: Sequence[str]) -> Cut | None:
     if texts[1:]:
         raise InputError(f"Two classes have one cut between them, and --threshold gives {len(texts)}. Give one.")
     name, _, number = texts[0].rpartition("=")
+    return Cut(_place_of(name, classes) if name else 1, float(number))
+
+
+def _place_of(name: str, classes: Sequence[str]) -> int:
     fitting = [place for place, each in enumerate(classes) if each == name] or [
         place for place, each in enumerate(classes) if each.casefold() == name.casefold()
     ]
-    if name and len(fitting) != 1:
+    if len(fitting) != 1:
         raise InputError(f'--threshold names "{name}", which is no class. {nearest(name, classes)}')
-    return Cut(fitting[0] if name else 1, float(number))
+    return fitting[0]
+
+
+def given_thresholds(texts: Sequence[str], classes: Sequence[str]) -> dict[int | None, float]:
+    """Returns the thresholds by label, with that of all other labels under None."""
+    given: dict[int | None, float] = {}
+    for name, _, number in (text.rpartition("=") for text in texts if text != AUTO):
+        if given.setdefault(_place_of(name, classes) if name else None, float(number)) != float(number):
+            which = f'"{name}"' if name else "all labels"
+            raise InputError(f"--threshold gives {which} two values. Give one for all, and others as NAME=0.2.")
+    return given
+
+
+def label_thresholds(texts: Sequence[str], classes: Sequence[str]) -> list[float]:
+    """Returns each label's threshold, where a row may have several.
+
+    >>> label_thresholds(["0.4", "threat=0.15"], ["spam", "threat"]), label_thresholds([], ["spam"])
+    ([0.4, 0.15], [0.5])
+    """
+    given = given_thresholds(texts, classes)
+    return [given.get(label, given.get(None, LIKELIER.value)) for label in range(len(classes))]
+
+
+def label_margins(logits: Array, thresholds: Sequence[float]) -> Array:
+    """Returns rows x labels: how far each logit is over its threshold. A label is answered from 0 up."""
+    margins: Array = logits.astype(float) - [math.log(each / (1 - each)) for each in map(reach, thresholds)]
+    return margins
 
 
 def threshold_value(cut: Cut, classes: Sequence[str]) -> str:

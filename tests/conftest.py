@@ -43,3 +43,23 @@ def audit(baseline, tmp_path):
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture(scope="session")
+def tag_baseline(tmp_path_factory):
+    from worlds import tagged
+
+    options = {"logits_column": "scores", "threshold": [0.4, "threat=0.15"], "max_error": 0.1}
+    return auditor.calibrate(
+        tagged(1500, 2), reference=tagged(600, 1), out=tmp_path_factory.mktemp("tags") / "b", **options
+    )
+
+
+@pytest.fixture
+def audit_tags(tag_baseline, tmp_path):
+    """Audit a table with several labels a row against the shared baseline."""
+
+    def run(data, out="audit", **options):
+        return auditor.audit(data, **{"baseline": tag_baseline, "out": tmp_path / out, "no_pdf": True, **options})
+
+    return run

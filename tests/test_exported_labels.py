@@ -15,7 +15,7 @@ from auditor.data.files import json_rows
 from auditor.data.files.dataset import open_dataset
 from auditor.data.labels.cells import DISPUTED, NOT_ACCEPTED, REJECTED
 from auditor.errors import InputError
-from auditor.report import sheet as form
+from auditor.report.sheets import sheet as form
 from auditor.settings import Columns
 
 ROWS = [(f"text number {n}", ["refund", "billing", None][n % 3]) for n in range(12)]

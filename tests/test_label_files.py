@@ -11,7 +11,7 @@ from auditor.data.files.dataset import open_dataset
 from auditor.data.labels.cells import DISPUTED, NOT_ACCEPTED, REJECTED
 from auditor.data.survey import open_audited
 from auditor.errors import InputError
-from auditor.report.label_sheet import write_label_sheet
+from auditor.report.sheets.label_sheet import write_label_sheet
 from auditor.settings import AuditedColumns, Columns
 
 ROWS = pl.DataFrame(

@@ -8,8 +8,8 @@ from audits import HOSTILE, MULTILINGUAL, audited, class_names
 
 from auditor.errors import InputError
 from auditor.report import words
-from auditor.report.decisions import read_decisions
-from auditor.report.sheet import write_sheet
+from auditor.report.sheets.decisions import read_decisions
+from auditor.report.sheets.sheet import write_sheet
 from auditor.review.evidence import read_evidence
 
 CLASSES = ["billing", "Refund", "refund", "007", "Größe", "1"]

@@ -100,3 +100,33 @@ def payments(rows, seed, share=0.04, evading=0.0):
             "channel": np.resize(["web", "app"], rows),
         }
     )
+
+
+TAGS = ["hate", "self-harm/intent", "spam", "threat", "C#, or F#"]
+TAG_SHARES = np.array([0.15, 0.1, 0.25, 0.08, 0.12])
+
+
+def as_lists(table, names=TAGS):
+    return pl.Series([[name for name, own in zip(names, row, strict=True) if own] for row in table], dtype=pl.List(str))
+
+
+def tagged(rows, seed, invisible=0.0, names=TAGS, shares=TAG_SHARES, apart=3.0):
+    """Several labels a row, with a probability for each. So many rows of the first label look as if they lacked it."""
+    rng = np.random.default_rng(seed)
+    truth = rng.random((rows, len(names))) < shares
+    seen = truth & ((np.arange(len(names)) > 0) | (rng.random((rows, 1)) >= invisible))
+    margins = rng.normal(size=truth.shape) + apart * seen
+    chances = 1 / (1 + np.exp(-apart * (margins - apart / 2)) * (1 - shares) / shares)
+    return pl.DataFrame(
+        {
+            "id": [f"m{seed}-{row}" for row in range(rows)],
+            "text": [f"secret post {seed} {row}" for row in range(rows)],
+            "labels": as_lists(truth, names),
+            "scores": pl.DataFrame(chances.round(5), list(names)).to_struct(),
+            "channel": np.resize(["web", "app"], rows),
+        }
+    )
+
+
+def as_table(lists, names=TAGS):
+    return np.array([[name in (row or ()) for name in names] for row in lists.to_list()])

@@ -13,6 +13,7 @@ import numpy as np
 
 from auditor import runtime
 from auditor.auditing.result import build_result
+from auditor.baseline.fit import Baseline
 from auditor.baseline.folder import BaselineFolder
 from auditor.baseline.make import write_baseline
 from auditor.baseline.other_cuts import refuse_other_cut
@@ -84,7 +85,8 @@ def assess(
     """Write rows.parquet into the draft. To make a result `again`, what a history told it is taken from it."""
     _refuse_early(settings, baseline)
     scored = _score(file, baseline, settings, draft, checkpoints)
-    if not again and scored.mode != "labels" and (cut := scored.baselines[0].cut):
+    first = scored.baselines[0]
+    if not again and scored.mode != "labels" and isinstance(first, Baseline) and (cut := first.cut):
         chances = scored.table.scan().select("probability").collect().to_series().to_numpy()
         cautions = refuse_other_cut(scored.data, np.arange(len(chances)), chances, cut, settings)
         scored = replace(scored, cautions=[*scored.cautions, *cautions])

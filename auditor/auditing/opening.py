@@ -21,7 +21,7 @@ from auditor.disclosure import Disclosure
 from auditor.errors import WITHHELD, InputError, MissingOptions, without_values
 from auditor.progress import say
 from auditor.records.result import RESULT_FILE, Result
-from auditor.report import sheet
+from auditor.report.sheets import sheet
 from auditor.settings import AuditedColumns, Settings
 from auditor.store import EARLIER
 

@@ -81,7 +81,8 @@ def labels_path(source: Source) -> str | None:
 
 def reopen_labels(result: Result, paths: Sequence[str] = ()) -> list[LabelFile]:
     """From their recorded paths, or from `paths` if they have moved."""
-    sources, options = result.record.labels, recorded_settings(result).part(AuditedColumns)
+    sources = result.record.labels
+    options = with_classes(recorded_settings(result), [each.label for each in result.classes]).part(AuditedColumns)
     files = [read_label_file(path, options) for path in paths or [str(labels_path(each)) for each in sources]]
     by_hash = {each.source.sha256: each for each in files}
     if differing := [each.name for each in sources if each.sha256 not in by_hash]:

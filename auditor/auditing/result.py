@@ -1,13 +1,14 @@
 """This builds the result, once, from an audit's counts and its judgement."""
 
 from auditor.auditing.automation import automation_result
-from auditor.auditing.summaries import class_summaries, flag_counts, predictor_result
+from auditor.auditing.summaries import answer_figures, class_summaries, flag_counts, predictor_result
 from auditor.checks.context import CheckContext
 from auditor.checks.power import detectable_overall
 from auditor.checks.registry import CHECKS_VERSION
 from auditor.records.coverage import Histogram
 from auditor.records.result import AuditRecord, Counts, History, Result
 from auditor.scoring.scored import ScoredFile
+from auditor.stats.counts import AuditCounts
 from auditor.stats.cuts import cut_curve
 from auditor.stats.rates import known
 from auditor.stats.requirements import risk_of
@@ -21,7 +22,7 @@ def build_result(
     context: CheckContext, judgement: Judgement, scored: ScoredFile, record: AuditRecord, history: History | None
 ) -> Result:
     counts = context.counts
-    labelled, unknown = counts.labelling.labelled, sum(counts.unknown_labels.values())
+    labelled, unknown = counts.labelling.labelled, context.as_labelled.unknown_rows
     now, before = counts.every.audited, counts.every.calibration
     classes, slices = class_summaries(context, judgement.findings), by_column(context.slice_tests, counts.date_columns)
     detectable, cut = detectable_overall(context), counts.cut
@@ -35,6 +36,9 @@ def build_result(
         alpha=counts.alpha,
         accuracy=known(context.rates.overall("accuracy").estimate),
         baseline_accuracy=counts.approved_accuracy if counts.change_tested else None,
+        multi_label=counts.multi_label,
+        micro=answer_figures(context.rates) if counts.multi_label else None,
+        baseline_micro=answer_figures(counts.approval) if counts.multi_label and counts.change_tested else None,
         provider=scored.provider,
         detectable_coverage=detectable,
         counts=Counts(
@@ -54,10 +58,10 @@ def build_result(
             empty_texts=counts.empty_texts,
             truncated_texts=now.truncated,
             repeated_ids=counts.repeated_ids,
-            reference_rows=counts.reference_rows.sum(),
-            calibration_rows=before.rows.sum(),
+            reference_rows=_reference_rows(counts, scored),
+            calibration_rows=before.labelled - before.unknown * (not counts.multi_label),
         ),
-        thresholds={counts.classes[cut.label]: cut.value} if cut else {},
+        thresholds={} if counts.mode == "labels" else scored.baselines[0].named_thresholds,
         cut_curve=cut_curve(context.rates, cut, risk_of(counts.labelling.later_round)) if cut else [],
         automation=automation_result(context),
         lineage=list(scored.lineage),
@@ -76,3 +80,11 @@ def build_result(
         limits=list(limits(context, classes, slices, detectable, record.settings.get("sampling"))),
         record=record,
     )
+
+
+def _reference_rows(counts: AuditCounts, scored: ScoredFile) -> int:
+    """In a fold mode without reference rows of its own, each labelled row was one in some fold."""
+    before = counts.every.calibration
+    if scored.reference:
+        return scored.baselines[0].reference.height
+    return before.labelled if counts.multi_label else int(before.rows.sum())

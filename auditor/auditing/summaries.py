@@ -4,10 +4,11 @@ import math
 from typing import Any
 
 from auditor.checks.context import CheckContext
-from auditor.records.coverage import ClassCoverage, ClassSummary, Histogram, PredictorResult, SizeBin
+from auditor.records.coverage import AnswerFigures, ClassCoverage, ClassSummary, Histogram, PredictorResult, SizeBin
 from auditor.records.result import Finding, FlagCount
+from auditor.records.rows import Outcome
 from auditor.stats.class_tests import ClassTests
-from auditor.stats.rates import coverage_fields, known
+from auditor.stats.rates import Rates, coverage_fields, known
 from auditor.stats.significance import coverage, ratio
 from auditor.stats.table import FLAG_LEVEL, FLAGS
 from auditor.stats.tally import CURVE_PERCENTS, UNIT, SetOutcome
@@ -51,11 +52,13 @@ def predictor_result(context: CheckContext, place: int) -> PredictorResult:
     bins = [
         SizeBin(sizes=name, **coverage(covered[span].sum(), (covered + missed)[span].sum()))
         for name, span in SIZE_BINS.items()
+        if not tests.counts.multi_label
     ]
     temperature = None
     if facts.gamma and facts.threshold is not None and facts.gamma > 1:
         temperature = known(facts.threshold * (facts.gamma - 1))
     best = 1 + int(now.exact[place, 1:].argmax())
+    with_one_label = 0 if tests.counts.multi_label else now.labelled
     return PredictorResult(
         **coverage_fields(context.rates.overall("coverage", place))[0],
         name=facts.name,
@@ -67,10 +70,10 @@ def predictor_result(context: CheckContext, place: int) -> PredictorResult:
         baseline_mean_set_size=ratio(before.size_sum[place], before.total * tests.counts.change_tested),
         singleton_share=sizes[1] / now.total,
         empty_share=sizes[0] / now.total,
-        accuracy=ratio(now.chosen[place], now.labelled),
-        correct_efficiency=ratio(covered[1], now.labelled),
-        top_correct_efficiency=ratio(now.exact[place, best], now.labelled),
-        top_efficiency_alpha=best / 100 if now.labelled else None,
+        accuracy=ratio(now.chosen[place], with_one_label),
+        correct_efficiency=ratio(covered[1], with_one_label),
+        top_correct_efficiency=ratio(now.exact[place, best], with_one_label),
+        top_efficiency_alpha=best / 100 if with_one_label else None,
         size_stratified=bins,
         size_stratified_violation=max(
             (
@@ -82,8 +85,8 @@ def predictor_result(context: CheckContext, place: int) -> PredictorResult:
         ),
         set_sizes=sizes.tolist(),
         baseline_set_sizes=before.sizes[place].sum(axis=0).tolist(),
-        coverage_curve=_curve(now.curves[place].sum(axis=0), now.labelled),
-        efficiency_curve=_curve(now.exact[place, list(CURVE_PERCENTS)], now.labelled),
+        coverage_curve=_curve(now.curves[place].sum(axis=0), now.labels),
+        efficiency_curve=_curve(now.exact[place, list(CURVE_PERCENTS)], with_one_label),
         gamma=facts.gamma,
         temperature=temperature,
         classes=[
@@ -96,7 +99,7 @@ def predictor_result(context: CheckContext, place: int) -> PredictorResult:
 def _group(tests: ClassTests, label: int, own: list[Finding]) -> tuple[Any, int]:
     """The class's group in the report, and the predictor that decides it."""
     classwise, pooled = tests.counts.classwise, tests.counts.pooled
-    usual = (classwise if tests.counts.change_tested and classwise else pooled)[0]
+    usual = (classwise if tests.counts.change_tested and classwise else tests.counts.overall)[0]
     if (place := tests.worst(label, classwise)) is not None:
         return "newly_below", place
     if (place := tests.worst(label, tests.pooled_to_report(label))) is not None:
@@ -126,6 +129,16 @@ def _unnoticed(tests: ClassTests, label: int) -> float | None:
     return max(filter(None, (tests.detectable(place, label) for place in places)), default=None)
 
 
+def answer_figures(rates: Rates) -> AnswerFigures:
+    """Returns the figures over all labels together."""
+    return AnswerFigures(**{metric: known(rates.overall(metric).estimate) for metric in AnswerFigures.model_fields})
+
+
+def _by_class(rates: Rates) -> list[AnswerFigures]:
+    estimates = {metric: rates.by_class(metric).estimate for metric in AnswerFigures.model_fields}
+    return [AnswerFigures(**{name: known(each[at]) for name, each in estimates.items()}) for at in range(rates.classes)]
+
+
 def class_summaries(context: CheckContext, findings: list[Finding]) -> list[ClassSummary]:
     tests = context.class_tests
     counts, now, before = tests.counts, tests.counts.every.audited, tests.counts.every.calibration
@@ -133,7 +146,7 @@ def class_summaries(context: CheckContext, findings: list[Finding]) -> list[Clas
     for finding in findings:
         for name in finding.classes if finding.check not in ABOUT_SHARES else ():
             named.setdefault(name, []).append(finding)
-    precision, recall = (context.rates.by_class(metric).estimate for metric in ("precision", "recall"))
+    figures, at_approval = (_by_class(rates) for rates in (context.rates, counts.approval))
     summaries = []
     for label, name in enumerate(counts.classes):
         errors = now.confusion[[label]].toarray()[0]
@@ -150,8 +163,8 @@ def class_summaries(context: CheckContext, findings: list[Finding]) -> list[Clas
                 unnoticed_coverage=_unnoticed(tests, label),
                 critical=name in context.policy.critical_classes,
                 reference_rows=counts.reference_rows[label],
-                precision=known(precision[label]),
-                recall=known(recall[label]),
+                **dict(figures[label]),
+                at_approval=at_approval[label] if counts.change_tested else None,
                 predicted_share=now.predicted[label] / now.total,
                 baseline_predicted_share=ratio(before.predicted[label], before.total * counts.change_tested),
                 confused_with=counts.classes[errors.argmax()] if errors.any() else None,
@@ -167,13 +180,13 @@ def class_summaries(context: CheckContext, findings: list[Finding]) -> list[Clas
 def flag_counts(context: CheckContext) -> list[FlagCount]:
     """Chance is the rate among the calibration rows; in the fold modes it is known for `unfamiliar` alone."""
     now, before = context.counts.every.audited, context.counts.every.calibration
-    n = context.counts.every.ranks[context.counts.pooled[0]].overall_n
+    n = context.counts.calibration_rows
     chance = {"unfamiliar": now.total * math.floor(FLAG_LEVEL * (n + 1)) / (n + 1)}
     if context.counts.change_tested:
         rates = dict(zip(FLAGS, before.flags / before.total, strict=True))
         chance = {
             "unfamiliar": rates["unfamiliar"] * now.total,
-            "suspect_label": rates["suspect_label"] * now.rows.sum(),
+            "suspect_label": rates["suspect_label"] * now.outcomes[[Outcome.WRONG, Outcome.RIGHT]].sum(),
             "ambiguous": rates["ambiguous"] * now.total,
         }
         if (

@@ -4,6 +4,7 @@ import numpy as np
 
 from auditor.baseline.chunks import spans
 from auditor.baseline.fit import Baseline
+from auditor.baseline.multilabel.fit import AnyBaseline
 from auditor.baseline.selection import EncodedRows
 from auditor.phrases import class_name, exact, names, percent
 from auditor.scores.automation import least_rows
@@ -16,13 +17,13 @@ MOST_CELLS, MOST_REFERENCE_CELLS = 2**22, 2**25
 """The comparison searches the neighbours a second time, so it is made only where that is quick."""
 
 
-def automation_advice(baseline: Baseline) -> list[str]:
+def automation_advice(baseline: AnyBaseline) -> list[str]:
     if (rule := baseline.automation) is None:
         return []
-    rows, unfamiliar = baseline.measures, baseline.flagger.flag_calibration().unfamiliar
+    rows = baseline.outcomes
 
     def share(max_error: float) -> str:
-        accepted = baseline.rule_for(max_error).accepts(rows.doubt, unfamiliar)
+        accepted = baseline.rule_for(max_error).accepts(rows.doubt, rows.unfamiliar)
         return percent(accepted.mean(), 0) if accepted.any() else "none"
 
     told = (
@@ -36,7 +37,7 @@ def automation_advice(baseline: Baseline) -> list[str]:
         )
     guarded = [
         f"{class_name(baseline.classes[label])} ({f'from {value:.2g}' if value else 'any, as its rows are so few'})"
-        for label, value in baseline.decision.guards.items()
+        for label, value in baseline.guards.items()
     ]
     if guarded and rule.threshold is not None:
         told += (

@@ -4,9 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from auditor.baseline.flags import Flagger
 from auditor.records.rows import Array
-from auditor.scores.automation import automation_threshold
 
 BANDS = 20
 
@@ -15,14 +13,6 @@ BANDS = 20
 class AutomationRule:
     max_error: float
     threshold: float | None  # None where no rows can be shown to keep the promise
-
-    @staticmethod
-    def learn(flagger: Flagger, distinct: Array, max_error: float) -> "AutomationRule":
-        """The promise must hold on all the calibration rows, and on the `distinct` ones."""
-        rows = flagger.calibration
-        able = ~flagger.flag_calibration().unfamiliar & np.isfinite(rows.doubt)
-        threshold = automation_threshold(rows.doubt[able], ~rows.right[able], max_error, distinct[able])
-        return AutomationRule(max_error, threshold)
 
     def accepts(self, doubts: Array, unfamiliar: Array) -> Array:
         return np.asarray((doubts < (-np.inf if self.threshold is None else self.threshold)) & ~unfamiliar)

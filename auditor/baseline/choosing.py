@@ -7,14 +7,13 @@ For each requirement, the cuts that pass are all right together, so any one of t
 - A rate that is best somewhere between, such as F1, is tried at a few cuts, which share the risk.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from scipy.special import bdtr
 
-from auditor.baseline.decision import probabilities
 from auditor.baseline.selection import EncodedRows
 from auditor.data.keys import combined, first_rows
 from auditor.errors import InputError
@@ -58,25 +57,36 @@ def with_cut(method: Method, rows: EncodedRows, classes: list[str], policy: Poli
 
 
 def choose_cut(rows: EncodedRows, classes: list[str], rules: Sequence[Rule]) -> Cut:
-    """Returns the loosest cut that keeps the rules, or the middle one if they pull both ways."""
-    rules = [rule for rule in rules if rule.definition.needs == "answers"]
-    if not rules:
+
+    rules = rules_on_answers(rules, classes)
+    label = int(not all(rule.labels(classes) == [0] for rule in rules))
+    chances = Cut(label, 0.5).probabilities(rows.encoded.logits)
+    cuts = candidate_cuts(chances)
+    tried = [try_cuts(each, cuts, chances, rows.labels == label, label) for each in rule_rows(rules, rows, classes)]
+    if (best := best_cut(cuts, tried)) is None:
+        raise InputError(_out_of_reach(tried, cuts, len(rows)))
+    return Cut(label, best)
+
+
+def rules_on_answers(rules: Sequence[Rule], classes: list[str]) -> list[Rule]:
+    if not (rules := [rule for rule in rules if rule.definition.needs == "answers"]):
         raise InputError(
             "--threshold auto chooses the cut that keeps the rules, and no rule is about the answers. Give one, such "
             f"as --require 'precision[{classes[1]}]>=90%', or give --threshold a number."
         )
-    label = int(not all(rule.labels(classes) == [0] for rule in rules))
-    chances = Cut(label, 0.5).probabilities(rows.encoded.logits)
-    cuts = _candidates(chances)
-    tried = [_try(each, cuts, chances, rows.labels == label, label) for each in _expanded(rules, rows, classes)]
+    return rules
+
+
+def best_cut(cuts: Array, tried: list[RuleAtCuts]) -> float | None:
+    """Returns the loosest cut that keeps the rules, or the middle one if they pull both ways."""
     passing = cuts[np.all([each.passed for each in tried], axis=0)]
     if not len(passing):
-        raise InputError(_out_of_reach(tried, cuts, len(rows)))
+        return None
     leanings = {each.leaning for each in tried}
-    return Cut(label, float(passing[0 if leanings == {1} else -1 if leanings == {-1} else len(passing) // 2]))
+    return float(passing[0 if leanings == {1} else -1 if leanings == {-1} else len(passing) // 2])
 
 
-def _candidates(chances: Array) -> Array:
+def candidate_cuts(chances: Array) -> Array:
     """Returns the rows' own probabilities, rounded down to three telling digits."""
     inside = np.unique(chances.clip(1e-12, 1 - 1e-6))
     digits = 2 - np.floor(np.log10(np.minimum(inside, 1 - inside))).astype(int)
@@ -84,7 +94,7 @@ def _candidates(chances: Array) -> Array:
     return np.unique([float(f"{step}e-{digit}") for step, digit in set(zip(steps, digits, strict=True))])
 
 
-def _expanded(rules: Sequence[Rule], rows: EncodedRows, classes: list[str]) -> Iterator[CalibrationRows]:
+def rule_rows(rules: Sequence[Rule], rows: EncodedRows, classes: list[str]) -> Iterator[CalibrationRows]:
     """A rule that goes by dates, or by a column that these rows lack, is about all of them."""
     distinct = first_rows(combined(rows.keys, rows.labels)) | rows.frame["text"].is_null().to_numpy()
     for rule in rules:
@@ -100,7 +110,7 @@ def _expanded(rules: Sequence[Rule], rows: EncodedRows, classes: list[str]) -> I
                 yield CalibrationRows(rule, label, name, [numbers, numbers[distinct[numbers]]])
 
 
-def _try(about: CalibrationRows, cuts: Array, chances: Array, applies: Array, label: int) -> RuleAtCuts:
+def try_cuts(about: CalibrationRows, cuts: Array, chances: Array, applies: Array, label: int) -> RuleAtCuts:
     rule, definition = about.rule, about.rule.definition
     cases = definition.cases[..., 0, 0]  # side x labelled x answered
     cases = cases if about.label in (None, label) else cases[:, ::-1, ::-1]
@@ -165,19 +175,21 @@ def _what_would_help(tried: list[RuleAtCuts], rows: int) -> str:
     return "More rows are unlikely to help: ease a rule, or improve the model."
 
 
-def choose_guards(rows: EncodedRows, answers: Array, classes: list[str], rules: Sequence[Rule]) -> dict[int, float]:
+def choose_guards(
+    rows: EncodedRows, misses: Callable[[int, Array], tuple[int, Array]], classes: list[str], rules: Sequence[Rule]
+) -> dict[int, float]:
     """Returns, for each class with a limit on its automated misses, the probability from which a person must look.
 
     Of n rows of the class, at most k may pass with another answer, where BinomialCDF(k; n, limit) is at most 5%. So the
-    guard is the probability of the wrongly answered row that comes after the k least likely ones.
+    guard is the probability of the wrongly answered row that comes after the k least likely ones. `misses` takes a
+    class and some rows' numbers, and returns n and the probabilities of those that are wrongly answered.
     """
     guards: dict[int, float] = {}
     limits = [rule for rule in rules if rule.metric == "automation_miss" and not rule.at_least]
-    for rule, label, _, views in _expanded(limits, rows, classes):
+    for rule, label, _, views in rule_rows(limits, rows, classes):
         assert label is not None
-        for own in (numbers[rows.labels[numbers] == label] for numbers in views):
-            allowed = int((bdtr(np.arange(len(own)), len(own), rule.target) <= RISK).sum()) - 1
-            missed = np.sort(probabilities(rows.encoded.logits[own[answers[own] != label]], label))
+        for size, chances in (misses(label, numbers) for numbers in views):
+            allowed, missed = int((bdtr(np.arange(size), size, rule.target) <= RISK).sum()) - 1, np.sort(chances)
             if allowed < len(missed):
                 guards[label] = min(float(missed[allowed]) if allowed >= 0 else 0, guards.get(label, 1))
     return guards

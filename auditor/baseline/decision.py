@@ -9,7 +9,7 @@ from auditor.records.rows import Array, Encoded
 from auditor.scores.scorer import Scored
 from auditor.thresholds import Cut
 
-ROUNDING = 1e-5
+GUARD_ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class DecisionRule:
         if not self.guards:
             return replace(scored, predicted=answers)
         labels, values = np.array(list(self.guards)), np.array(list(self.guards.values()))
-        guarded = (probabilities(scored.logits, labels) >= values * (1 - ROUNDING)) & (answers[:, None] != labels)
+        guarded = (probabilities(scored.logits, labels) >= values * (1 - GUARD_ROUNDING)) & (answers[:, None] != labels)
         return replace(scored, predicted=answers, held_back=scored.held_back | guarded.any(axis=1))
 
 

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from auditor.baseline.measures import logit_margins
+from auditor.baseline.multilabel.fit import AnyBaseline, MultiLabelBaseline
 from auditor.baseline.selection import RowSelection
 from auditor.data.labelled import LabelledFile
 from auditor.data.labels.amendments import stated_amendment
 from auditor.errors import InputError
 from auditor.models.encoding import Encoding
 from auditor.phrases import count
-from auditor.records.rows import UNLABELLED, Array
+from auditor.records.rows import NO_LABEL, UNLABELLED, Array
 from auditor.records.sample import SampleMark
 from auditor.stats.significance import binned_rank_test
 from auditor.stats.table import MARGIN_BINS
@@ -46,25 +46,32 @@ def _is_uneven_sample(data: LabelledFile) -> bool:
     return bool(SampleMark.parse(str(first["sample"][0].as_py()))) and len(first["weight"].unique()) > 1
 
 
-def refuse_selected(data: LabelledFile, calibration_logits: Array, encoding: Encoding) -> None:
+def refuse_selected(data: LabelledFile, baseline: AnyBaseline, encoding: Encoding) -> None:
     """By the file's rows without a label, of which the model must be about as sure as of the others."""
     others = np.flatnonzero(data.labels == UNLABELLED)
     if not len(others):
         return
     asked = np.zeros(len(data.labels), bool)
     asked[others[np.argsort(data.keys[others], kind="stable")[:ROWS_COMPARED]]] = True
-    ours, theirs = (
-        logit_margins(calibration_logits),
-        logit_margins(RowSelection(data, asked, []).encode(encoding).encoded.logits),
-    )
+    both = baseline.calibration_logits, RowSelection(data, asked, []).encode(encoding).encoded.logits
+    share = len(others) / len(data.labels)
+    if isinstance(baseline, MultiLabelBaseline) and _lead(*(each.max(axis=1) for each in both), their_share=share) > 0:
+        raise InputError(
+            f"{data.file.name}: the model finds far fewer labels in the {len(others):,} rows that were left blank than "
+            f'in the others. A blank means that a row is not labelled yet. Where no label applies, write "{NO_LABEL}".'
+        )
+    if lead := _lead(*map(baseline.margins_of, both), their_share=share):
+        raise InputError(
+            f"{data.file.name}: the model is clearly {'more' if lead > 0 else 'less'} sure of the labelled rows than "
+            f"of the {len(others):,} without a label, so the labelled ones are no fair sample. {REMEDY}"
+        )
+
+
+def _lead(ours: Array, theirs: Array, *, their_share: float) -> float:
+    """Returns by how much the labelled rows' values lie over the whole file's, or 0 unless that is proven and large."""
     edges = np.quantile(ours, np.arange(1, MARGIN_BINS) / MARGIN_BINS)
     p, auc = binned_rank_test(
         *(np.bincount(np.searchsorted(edges, each), minlength=MARGIN_BINS) for each in (ours, theirs))
     )
-    gap = abs(auc - 0.5) * len(others) / len(data.labels)  # between the labelled rows and the whole file
-    if 2 * min(p, 1 - p) <= LEVEL and gap >= LEAST_GAP:
-        raise InputError(
-            f"{data.file.name}: the model is clearly {'more' if auc > 0.5 else 'less'} sure of the labelled rows than "
-            "of the "
-            f"{len(others):,} without a label, so the labelled ones are no fair sample. {REMEDY}"
-        )
+    gap = (auc - 0.5) * their_share
+    return gap if 2 * min(p, 1 - p) <= LEVEL and abs(gap) >= LEAST_GAP else 0

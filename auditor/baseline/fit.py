@@ -7,14 +7,13 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from auditor.baseline.automation import AutomationRule, Bands
 from auditor.baseline.choosing import choose_guards
 from auditor.baseline.chunks import score_all, spans
-from auditor.baseline.decision import DecisionRule
+from auditor.baseline.decision import DecisionRule, probabilities
 from auditor.baseline.flags import Flagger
 from auditor.baseline.measures import Measures, logit_margins, measure
 from auditor.baseline.selection import EncodedRows
-from auditor.data.keys import DISTINCT_SHARE, RECOGNISABLE_SHARE, combined, first_rows
+from auditor.baseline.trusted import CalibrationOutcomes, TrustedRows
 from auditor.data.texts import joined
 from auditor.records.rows import SLICE, Array
 from auditor.rules import Rule
@@ -25,76 +24,51 @@ from auditor.scores.predictors import calibrate_predictors
 from auditor.scores.scorer import Scorer, fit_scorer, fit_wording_voter
 from auditor.scores.wording import NgramNaiveBayes
 from auditor.settings import Method
-from auditor.stats.table import MARGIN_BINS
 from auditor.thresholds import LIKELIER, Cut, given_cut
 
 FLAG_PREDICTOR = "knn/pooled"
 
 
-@dataclass(frozen=True)
-class Baseline:
-    classes: list[str]
-    method: Method
+@dataclass(frozen=True, kw_only=True)
+class Baseline(TrustedRows):
+    """A baseline for one label a row."""
+
     scorer: Scorer
     predictors: list[Predictor]
     label_error: dict[str, Array]
-    reference: pl.DataFrame  # id, text, label (the class's index)
-    reference_keys: Array  # sorted, and also of rows that sampling left out
-    calibration: pl.DataFrame  # id, key, the slice columns, and logged_prediction if production's answers were given
-    calibration_logits: Array
     measures: Measures  # of the calibration rows
-    has_texts: bool
-    noisy: bool = False  # the calibration labels are no cleaner than the audited ones
     answer_head: dict[str, Array] = field(default_factory=dict)  # where the classifier logs only its answers
-    automation: AutomationRule | None = None
-    terms: dict[str, Array] = field(default_factory=dict)  # of the calibration texts
     decision: DecisionRule = field(default_factory=DecisionRule)
-    ties_by_chance: bool = False  # a row is known by one number alone, which other rows may well share
-
-    @cached_property
-    def keys(self) -> Array:
-        """Of the calibration rows, sorted."""
-        return self.calibration["key"].to_numpy()
-
-    @cached_property
-    def _distinct_share(self) -> float:
-        return 1.0 if self.has_texts else float(first_rows(self.keys).mean())
-
-    @property
-    def sees_repeats(self) -> bool:
-        """Whether equal keys in one file mean a repeated row."""
-        return self._distinct_share >= DISTINCT_SHARE and not self.ties_by_chance
-
-    @property
-    def sees_overlap(self) -> bool:
-        """Whether equal keys in two files mean a shared row."""
-        return self._distinct_share >= RECOGNISABLE_SHARE
 
     @property
     def cut(self) -> Cut | None:
         """This is where a model of two classes cuts, whether or not it was given a threshold."""
         return self.decision.cut or (LIKELIER if len(self.classes) == 2 and not self.answer_head else None)
 
-    @cached_property
-    def margins(self) -> Array:
-        """These are the calibration rows' logit margins."""
-        return logit_margins(self.calibration_logits)
+    @property
+    def named_thresholds(self) -> dict[str, float]:
+        return {self.classes[self.cut.label]: self.cut.value} if self.cut else {}
+
+    @property
+    def guards(self) -> dict[int, float]:
+        return self.decision.guards
+
+    @property
+    def reference_rows(self) -> Array:
+        """Counts the reference rows of each class."""
+        return np.bincount(self.reference["label"].to_numpy(), minlength=len(self.classes))
+
+    def margins_of(self, logits: Array) -> Array:
+        return logit_margins(logits)
 
     @cached_property
-    def margin_edges(self) -> Array:
-        return np.quantile(self.margins, np.arange(1, MARGIN_BINS) / MARGIN_BINS)
-
-    @cached_property
-    def bands(self) -> Bands | None:
-        return Bands(self.automation, self.measures.doubt) if self.automation else None
+    def outcomes(self) -> CalibrationOutcomes:
+        rows = self.measures
+        return CalibrationOutcomes(rows.labels, rows.right, self.flagger.flag_calibration().unfamiliar, rows.doubt)
 
     @cached_property
     def label_wording(self) -> NgramNaiveBayes | None:
         return NgramNaiveBayes.among(self.label_error)
-
-    def rule_for(self, max_error: float) -> AutomationRule:
-        distinct = first_rows(combined(self.keys, self.measures.labels)) | (not self.sees_overlap) | self.ties_by_chance
-        return AutomationRule.learn(self.flagger, distinct, max_error)
 
     @cached_property
     def flagger(self) -> Flagger:
@@ -129,7 +103,13 @@ def fit(
     rows, labels = calibration.encoded, calibration.labels
     decision = DecisionRule(given_cut(method.threshold, classes))
     if method.max_error:
-        decision = replace(decision, guards=choose_guards(calibration, decision.answers(rows), classes, rules))
+        answers = decision.answers(rows)
+
+        def misses(label: int, numbers: Array) -> tuple[int, Array]:
+            own = numbers[labels[numbers] == label]
+            return len(own), probabilities(rows.logits[own[answers[own] != label]], label)
+
+        decision = replace(decision, guards=choose_guards(calibration, misses, classes, rules))
     scored = decision.applied(score_all(scorer, rows))
     predictors = calibrate_predictors(scored, labels, method)
     reference_texts, texts = joined(reference.frame), joined(calibration.frame)

@@ -6,7 +6,7 @@ import numpy as np
 
 from auditor.baseline.measures import Measures
 from auditor.records.rows import Array
-from auditor.scores.conformal import p_values
+from auditor.scores.conformal import p_without_self
 from auditor.stats.table import FLAG_LEVEL
 
 CLOSE_SECOND = 0.1
@@ -48,11 +48,11 @@ class Flagger:
     def flag_texts(self, least: Array, second: Array, novelty: Array, own_scores: Array | None = None) -> TextFlags:
         """From the two smallest knn scores. Only calibration rows have `own_scores`, those of their labels."""
         own = own_scores is not None
-        second_p = _p(self.scores, second, False if own_scores is None else second <= own_scores)
-        familiar = _p(self.novelty, novelty, own) > FLAG_LEVEL
-        close_second = _p(self.closeness, -second, own) <= CLOSE_SECOND
+        second_p = p_without_self(self.scores, second, False if own_scores is None else second <= own_scores)
+        familiar = p_without_self(self.novelty, novelty, own) > FLAG_LEVEL
+        close_second = p_without_self(self.closeness, -second, own) <= CLOSE_SECOND
         return TextFlags(
-            credibility=_p(self.scores, least, own),
+            credibility=p_without_self(self.scores, least, own),
             confidence=1 - second_p,
             unfamiliar=~familiar,
             ambiguous=familiar & (second_p > self.second_bar) & close_second,
@@ -60,11 +60,11 @@ class Flagger:
 
     def flag_labels(self, rows: Measures, texts: TextFlags, *, own: bool = False) -> RowFlags:
         right = rows.best == rows.labels
-        doubted = (rows.labels >= 0) & (_p(self.trusted, rows.label_score, own) <= FLAG_LEVEL)
-        doubted &= _p(self.trusted, np.where(right, rows.second, rows.least), ~right & own) > self.alpha
+        doubted = (rows.labels >= 0) & (p_without_self(self.trusted, rows.label_score, own) <= FLAG_LEVEL)
+        doubted &= p_without_self(self.trusted, np.where(right, rows.second, rows.least), ~right & own) > self.alpha
         if self.noisy:
             doubted &= ~rows.right
-        label_p = _p(self.scores, rows.label_score, own)
+        label_p = p_without_self(self.scores, rows.label_score, own)
         return RowFlags(**vars(texts), label_p=label_p, suspect_label=doubted & ~texts.unfamiliar)
 
     def flag_calibration(self) -> RowFlags:
@@ -72,9 +72,3 @@ class Flagger:
         return self.flag_labels(
             rows, self.flag_texts(rows.least, rows.second, rows.novelty, rows.label_score), own=True
         )
-
-
-def _p(sorted_scores: Array, scores: Array, own: Array | bool) -> Array:
-    """A calibration row must not be a witness for itself: where its `own` score counts, its p-value is a step lower."""
-    steps = len(sorted_scores) + 1
-    return np.asarray((np.rint(p_values(sorted_scores, scores) * steps) - own) / steps)

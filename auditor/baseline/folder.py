@@ -13,22 +13,24 @@ from auditor.baseline.automation import AutomationRule
 from auditor.baseline.decision import DecisionRule
 from auditor.baseline.fit import Baseline, with_flag_predictor
 from auditor.baseline.measures import Measures
+from auditor.baseline.multilabel.fit import AnyBaseline, MultiLabelBaseline, for_several_labels
 from auditor.data.columns.answers import AnswerIndex
 from auditor.errors import InputError, flag
 from auditor.models.encoder.model import OnnxEncoder
 from auditor.models.encoding import Encoding, Shape
 from auditor.models.opening import is_model
-from auditor.phrases import class_name
+from auditor.phrases import class_name, names
 from auditor.records.base import Source, Stored
 from auditor.records.model import EXPORT_FILE, ModelInfo
 from auditor.records.result import Predecessor
 from auditor.records.rows import Array
 from auditor.scores.conformal import Predictor
+from auditor.scores.multilabel.scorer import LabelScorer, LabelScores
 from auditor.scores.scorer import Scorer
 from auditor.settings import Method, Settings
 from auditor.source import PredictionSource
 from auditor.store import file_sha256, folder_hashes, read_record, recover, write_record
-from auditor.thresholds import AUTO, LIKELIER, given_cut, require_cuttable
+from auditor.thresholds import AUTO, LIKELIER, given_cut, label_thresholds, require_cuttable
 
 BASELINE_FILE, SEAL_FILE = "baseline.json", "baseline.sha256"
 ENTRIES = ("arrays", "model", "calibration_logits.npy", "reference.parquet", "calibration.parquet", SEAL_FILE)
@@ -52,6 +54,7 @@ class BaselineInfo(Stored):
     width: int
     has_texts: bool
     notes: list[str]
+    multi_label: bool = False
     require: list[str] = []
     """These rules hold for every run."""
     answer_column: str | None = None
@@ -113,14 +116,18 @@ class BaselineFolder:
             self.info.pairs,
             self.info.width,
             self.info.form,
-            "arrays/scorer/wording_weight.npy" in self.info.files,
+            f"arrays/scorer/{'gram_totals' if self.info.multi_label else 'wording_weight'}.npy" in self.info.files,
         )
 
     def adopt(self, settings: Settings) -> Settings:
         """The settings with what the baseline freezes filled in. Asking for another value is an error."""
         info, method, given = self.info, self.method, settings.model_fields_set
         asked, own_column = with_flag_predictor(settings.part(Method)), settings.prediction_column
+        if info.multi_label:
+            asked = for_several_labels(settings.part(Method), chosen="predictors" in given)
         pairs = {key: (getattr(asked, key), getattr(method, key)) for key in Method.model_fields if key in given}
+        if "multi_label" in given:
+            pairs["multi_label"] = settings.multi_label, info.multi_label
         if pairs.pop("threshold", None) and settings.threshold:
             self._require_own_cut(settings.threshold)
         if settings.classes:
@@ -140,13 +147,20 @@ class BaselineFolder:
             | {"prediction_column": info.prediction_column if own_column is None else own_column}
             | {key: getattr(settings, key) or value for key, value in info.source.logged_columns.items()}
             | {"redact": settings.redact if "redact" in given else info.redacted}
-            | {"label_map": info.label_map | settings.label_map}
+            | {"label_map": info.label_map | settings.label_map, "multi_label": info.multi_label}
             | {"require": (*info.require, *settings.require)}
         )
 
     def _require_own_cut(self, asked: tuple[str, ...]) -> None:
         classes = self.info.classes
-        require_cuttable(asked, classes, self.info.source)
+        require_cuttable(asked, classes, self.info.source, multi_label=self.info.multi_label)
+        if self.info.multi_label:
+            if AUTO in asked or label_thresholds(asked, classes) != label_thresholds(self.method.threshold, classes):
+                raise InputError(
+                    f"The baseline {self.folder} froze other thresholds: {names(self.method.threshold or ['0.5'])}. "
+                    "Leave out --threshold, or make a new baseline with `confide-audit calibrate`."
+                )
+            return
         frozen = given_cut(self.method.threshold, classes) or LIKELIER
         if AUTO in asked or not frozen.same_as(given_cut(asked, classes) or LIKELIER):
             raise InputError(
@@ -155,70 +169,93 @@ class BaselineFolder:
                 "`confide-audit calibrate`."
             )
 
-    def load(self, settings: Settings) -> tuple[Encoding, Baseline]:
+    def load(self, settings: Settings) -> tuple[Encoding, AnyBaseline]:
         """The check comes last, so that what was loaded is what was hashed."""
         try:
             baseline = self._baseline(settings.device)
-            return self._encoding(settings, baseline), baseline
+            return self._encoding(settings), baseline
         finally:
             self.require_unchanged()
 
-    def _encoding(self, settings: Settings, baseline: Baseline) -> Encoding:
+    def _encoding(self, settings: Settings) -> Encoding:
         if settings.source.kind == "logged_scores":
             return Encoding(self.method, None)
         model, info = OnnxEncoder(self.folder / "model", settings.device, settings.batch_tokens), self.info
         answers = AnswerIndex(info.classes, settings.label_map, info.numbered_answers) if info.answer_column else None
-        return Encoding(self.method, model, answers=answers, head=baseline.answer_head)
+        return Encoding(self.method, model, answers=answers, head=self._arrays("answer_head"))
 
     def _arrays(self, group: str) -> dict[str, Array]:
         names = [name for name in self.info.files if name.startswith(f"arrays/{group}/")]
         return {Path(name).stem: np.load(self.folder / name, allow_pickle=False) for name in names}
 
     @property
-    def measures(self) -> Measures:
+    def right(self) -> Array:
+        """Says which calibration rows the model got right."""
+        return self._baseline("cpu").outcomes.right if self.info.multi_label else self._measures.right
+
+    @property
+    def _measures(self) -> Measures:
         return upgrade.measures(self._arrays("measures"))
 
-    def _baseline(self, device: str) -> Baseline:
+    def _baseline(self, device: str) -> AnyBaseline:
         method, arrays = self.method, self._arrays
         guards = {self.info.classes.index(name): value for name, value in self.info.automation_guards.items()}
+        trusted: dict[str, Any] = {
+            "classes": self.info.classes,
+            "method": method,
+            "reference": pl.read_parquet(self.folder / "reference.parquet", glob=False),
+            "reference_keys": arrays("rows")["reference_keys"],
+            "calibration": pl.read_parquet(self.folder / "calibration.parquet", glob=False),
+            "calibration_logits": np.load(self.folder / "calibration_logits.npy", allow_pickle=False),
+            "has_texts": self.info.has_texts,
+            "terms": arrays("terms"),
+            "automation": AutomationRule(method.max_error, self.info.automation_threshold)
+            if method.max_error
+            else None,
+        }
+        if self.info.multi_label:
+            scores = LabelScores(trusted["calibration_logits"], **arrays("label_scores"))
+            scorer = LabelScorer(arrays("scorer"), method, device)
+            trusted |= arrays("labels")
+            return MultiLabelBaseline(**trusted, scorer=scorer, scores=scores, guards=guards)
         baseline = Baseline(
-            classes=self.info.classes,
+            **trusted,
             decision=DecisionRule(given_cut(method.threshold, self.info.classes), guards),
             ties_by_chance=upgrade.ties_by_chance(self.info.format_version)
             and len(self.info.classes) == 2
             and not self.info.has_texts,
-            method=method,
             scorer=Scorer(arrays("scorer"), method, device),
             predictors=[
                 Predictor(name, kind, method.alpha, gamma=gamma, **arrays(f"predictor-{place}"))
                 for place, ((name, kind), gamma) in enumerate(zip(method.pairs, self.info.gammas, strict=True))
             ],
             label_error=arrays("label_error"),
-            reference=pl.read_parquet(self.folder / "reference.parquet", glob=False),
-            reference_keys=arrays("rows")["reference_keys"],
-            calibration=pl.read_parquet(self.folder / "calibration.parquet", glob=False),
-            calibration_logits=np.load(self.folder / "calibration_logits.npy", allow_pickle=False),
-            measures=self.measures,
-            has_texts=self.info.has_texts,
-            terms=arrays("terms"),
+            measures=self._measures,
             answer_head=arrays("answer_head"),
-            automation=AutomationRule(method.max_error, self.info.automation_threshold) if method.max_error else None,
         )
         return upgrade.automation(baseline, self.info.format_version)
 
 
-def freeze(baseline: Baseline, info: BaselineInfo, model: OnnxEncoder | None, folder: Path) -> BaselineFolder:
+def _array_groups(baseline: AnyBaseline) -> dict[str, dict[str, Array]]:
     groups = {
         "scorer": baseline.scorer.arrays,
-        "label_error": baseline.label_error,
         "terms": baseline.terms,
-        "answer_head": baseline.answer_head,
-        "measures": vars(baseline.measures),
         "rows": {"reference_keys": baseline.reference_keys},
     }
+    if isinstance(baseline, MultiLabelBaseline):
+        groups["label_scores"] = {"votes": baseline.scores.votes, "novelty": baseline.scores.novelty}
+        return groups | {"labels": {"truth": baseline.truth, "odds_weights": baseline.odds_weights}}
     for place, predictor in enumerate(baseline.predictors):
         groups[f"predictor-{place}"] = {name: getattr(predictor, name) for name in ("groups", "scores", "members")}
-    for group, arrays in groups.items():
+    return groups | {
+        "label_error": baseline.label_error,
+        "answer_head": baseline.answer_head,
+        "measures": vars(baseline.measures),
+    }
+
+
+def freeze(baseline: AnyBaseline, info: BaselineInfo, model: OnnxEncoder | None, folder: Path) -> BaselineFolder:
+    for group, arrays in _array_groups(baseline).items():
         for name, array in arrays.items():
             (folder / "arrays" / group).mkdir(parents=True, exist_ok=True)
             np.save(folder / "arrays" / group / f"{name}.npy", array, allow_pickle=False)

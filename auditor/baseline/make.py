@@ -5,13 +5,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
-from auditor.baseline.choosing import with_cut
 from auditor.baseline.fairness import refuse_picked, refuse_selected
 from auditor.baseline.fit import Baseline, fit, with_fair_sets_first
 from auditor.baseline.folder import BaselineFolder, BaselineInfo, freeze
+from auditor.baseline.multilabel.choosing import with_thresholds
+from auditor.baseline.multilabel.fit import AnyBaseline, MultiLabelBaseline, fit_several, with_smallest_sets_first
 from auditor.baseline.other_cuts import refuse_other_cut
-from auditor.baseline.predict import class_column
+from auditor.baseline.predict import class_column, name_lists
 from auditor.baseline.prepare import prepare
 from auditor.baseline.renewal import lineage, superseded
 from auditor.baseline.selection import EncodedRows, RowSelection
@@ -20,6 +22,7 @@ from auditor.data.terms import term_shares
 from auditor.data.texts import joined
 from auditor.disclosure import Disclosure
 from auditor.errors import InputError
+from auditor.models.recognition import head_cautions
 from auditor.phrases import percent
 from auditor.records.base import Source
 from auditor.records.rows import UNKNOWN
@@ -32,7 +35,7 @@ FAR_WORSE = 0.15
 
 class MadeBaseline(NamedTuple):
     folder: BaselineFolder
-    baseline: Baseline
+    baseline: AnyBaseline
     reference: EncodedRows
     calibration: EncodedRows
     remarks: list[str]  # for whoever makes it, and not for its audits
@@ -48,33 +51,36 @@ def write_baseline(settings: Settings, folder: Path) -> MadeBaseline:
         )
     old = superseded(settings)
     rows = prepare(settings)
-    cautions = refuse_picked(rows.calibration.data)
+    cautions = [*refuse_picked(rows.calibration.data), *head_cautions(settings)]
     assert rows.reference is not None
     calibration, reference = rows.encode(rows.calibration), rows.encode_reference()
-    method, vectors = with_cut(rows.encoding.method, calibration, rows.classes, settings), calibration.encoded.vectors
-    baseline = fit(
-        reference,
-        calibration,
-        rows.classes,
-        method,
-        settings.device,
-        reference_keys=rows.reference.keys,
-        rules=settings.rules,
+    method, unserved = with_thresholds(rows.encoding.method, calibration, rows.classes, settings)
+    vectors, baseline = (
+        calibration.encoded.vectors,
+        (fit_several if settings.multi_label else fit)(
+            reference,
+            calibration,
+            rows.classes,
+            method,
+            settings.device,
+            reference_keys=rows.reference.keys,
+            rules=settings.rules,
+        ),
     )
     if "predictors" not in settings.model_fields_set:
-        baseline = with_fair_sets_first(baseline)
+        baseline = (
+            with_fair_sets_first(baseline) if isinstance(baseline, Baseline) else with_smallest_sets_first(baseline)
+        )
     data, numbers, remarks = rows.calibration.data, calibration.frame["row"].to_numpy(), []
-    if cut := baseline.cut:
+    if isinstance(baseline, Baseline) and (cut := baseline.cut):
         remarks = refuse_other_cut(data, numbers, cut.probabilities(baseline.calibration_logits), cut, settings)
     logged, _ = logged_answers(data, settings)
-    answers = class_column(np.where(baseline.measures.unanswered, UNKNOWN, baseline.measures.predicted), rows.classes)
-    if differs := bool(logged and logged.of_rows(numbers).ne_missing(answers).any()):
+    if differs := bool(logged and logged.of_rows(numbers).ne_missing(_own_answers(baseline)).any()):
         assert logged
         with_logged = baseline.calibration.with_columns(logged.of_rows(numbers).alias(LOGGED))
         baseline = replace(baseline, calibration=with_logged)
-    refuse_selected(
-        rows.calibration.data, baseline.calibration_logits, replace(rows.encoding, head=baseline.answer_head)
-    )
+    head = baseline.answer_head if isinstance(baseline, Baseline) else {}
+    refuse_selected(rows.calibration.data, baseline, replace(rows.encoding, head=head))
     texts = joined(Disclosure.of(settings).rows(calibration.frame))
     terms = term_shares(texts) if texts.count() else {}
     baseline = replace(baseline, reference=Disclosure.of(settings).rows(baseline.reference), terms=terms)
@@ -82,6 +88,7 @@ def write_baseline(settings: Settings, folder: Path) -> MadeBaseline:
     info = BaselineInfo(
         classes=rows.classes,
         method=baseline.method.model_dump(),
+        multi_label=settings.multi_label,
         gammas=[predictor.gamma for predictor in baseline.predictors],
         model=rows.encoding.model_source,
         reference=_without_path(rows.reference),
@@ -96,19 +103,27 @@ def write_baseline(settings: Settings, folder: Path) -> MadeBaseline:
         notes=list(dict.fromkeys([*rows.reference.notes, *rows.calibration.notes])),
         require=[rule.text for rule in settings.rules],
         automation_threshold=baseline.automation.threshold if baseline.automation else None,
-        automation_guards={rows.classes[label]: value for label, value in baseline.decision.guards.items()},
+        automation_guards={rows.classes[label]: value for label, value in baseline.guards.items()},
         prediction_column=settings.prediction_column if differs else None,
         lineage=lineage(old, settings.model_copy(update={"threshold": method.threshold})),
-        cautions=cautions + (_if_far_worse(old, baseline) if old else []),
+        cautions=cautions
+        + unserved
+        + (_if_far_worse(old, baseline) if old and old.info.multi_label == settings.multi_label else []),
         redacted=settings.redact,
         files={},
     )
     return MadeBaseline(freeze(baseline, info, rows.encoding.model, folder), baseline, reference, calibration, remarks)
 
 
-def _if_far_worse(old: BaselineFolder, baseline: Baseline) -> list[str]:
+def _own_answers(baseline: AnyBaseline) -> pl.Series:
+    if isinstance(baseline, MultiLabelBaseline):
+        return name_lists(baseline.answers(baseline.calibration_logits), baseline.classes)
+    return class_column(np.where(baseline.measures.unanswered, UNKNOWN, baseline.measures.predicted), baseline.classes)
+
+
+def _if_far_worse(old: BaselineFolder, baseline: AnyBaseline) -> list[str]:
     """Rows that were copied out of a review sheet bear no mark, but most of them are wrong."""
-    before, now = old.measures.right, baseline.measures.right
+    before, now = old.right, baseline.outcomes.right
     chance = excess_tail(*np.array([(~now).sum(), len(now), (~before).sum(), len(before)]))
     if before.mean() - now.mean() < FAR_WORSE or chance > 0.001:
         return []

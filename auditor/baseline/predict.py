@@ -1,6 +1,7 @@
 """What a baseline says of rows. It needs no labels, and nothing of the rest of their file."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -10,10 +11,12 @@ from auditor.baseline.chunks import spans
 from auditor.baseline.fit import Baseline
 from auditor.baseline.flags import TextFlags
 from auditor.baseline.measures import best_two, doubts
-from auditor.data.logged import ANSWER_SHOWN, NO_ANSWER
+from auditor.baseline.multilabel.fit import AnyBaseline, MultiLabelBaseline
+from auditor.data.logged import ANSWER_SHOWN
 from auditor.disclosure import NO_CLASS
 from auditor.records.rows import Array, Encoded
 from auditor.scores.scorer import Scored
+from auditor.stats.table import NO_ANSWER
 
 
 @dataclass(frozen=True)
@@ -60,14 +63,36 @@ def name_lists(members: Array, names: list[str]) -> pl.Series:
     )
 
 
-def prediction_table(rows: pl.DataFrame, encoded: Encoded, baseline: Baseline) -> pl.DataFrame:
+class LabelFreeOutcome(NamedTuple):
+    """This is what a prediction holds with one label a row and with several."""
+
+    sets: Array
+    flags: TextFlags
+    automate: Array | None
+
+
+def predict_several(encoded: Encoded, baseline: MultiLabelBaseline) -> LabelFreeOutcome:
+    made, rule = baseline.predict(baseline.scorer.score(encoded)), baseline.automation
+    flags = TextFlags(made.credibility, 1 - made.ambiguity, made.unfamiliar, made.ambiguous)
+    return LabelFreeOutcome(
+        baseline.sets(made.scores), flags, rule.accepts(made.doubt, made.unfamiliar) if rule else None
+    )
+
+
+def prediction_table(rows: pl.DataFrame, encoded: Encoded, baseline: AnyBaseline) -> pl.DataFrame:
     """What `predict` writes."""
     tables = []
     for span in spans(*encoded.logits.shape):
-        made, frame = predict(encoded.take(span), baseline), rows[span]
+        made: Prediction | LabelFreeOutcome
+        if isinstance(baseline, MultiLabelBaseline):
+            made = predict_several(encoded.take(span), baseline)
+            answers = name_lists(baseline.answers(encoded.logits[span]), baseline.classes)
+        else:
+            made = predict(encoded.take(span), baseline)
+            answers = answer_names(made, rows[span], baseline.classes)
         columns = {
-            "id": frame["id"],
-            "predicted": answer_names(made, frame, baseline.classes),
+            "id": rows["id"][span],
+            "predicted": answers,
             "prediction_set": name_lists(made.sets, baseline.classes),
             "credibility": made.flags.credibility,
             "confidence": made.flags.confidence,

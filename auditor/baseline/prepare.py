@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from auditor.baseline.multilabel.fit import for_several_labels
 from auditor.baseline.selection import EncodedRows, RowSelection, every_row, known_rows
 from auditor.baseline.split import halves, sampled
 from auditor.data.keys import RECOGNISABLE_SHARE, among, first_rows
@@ -17,6 +18,7 @@ from auditor.data.tuning_rows import read_tuning_rows
 from auditor.errors import InputError, listing
 from auditor.models.classes import find_classes, require_named_classes
 from auditor.models.encoding import Encoding, open_encoding
+from auditor.records.rows import UNKNOWN
 from auditor.scores.scorer import check_method
 from auditor.settings import Settings
 from auditor.thresholds import require_cuttable
@@ -45,9 +47,13 @@ class PreparedRows:
             _require_answers(encoded.frame["answer"].filter(answers < 0), len(answers), self.classes, file.name)
         elif not encoded.encoded.logits.shape[1]:
             return encoded
+        written, labels = encoded.frame["label"], encoded.labels
+        if file.dataset.multi_label:  # the rows with just one label tell
+            places = written.list.first().replace_strict(self.classes, range(len(self.classes)), default=UNKNOWN)
+            written, labels = written.list.first(), np.where(written.list.len().fill_null(0) == 1, places, UNKNOWN)
         check_agreement(
-            encoded.frame["label"],
-            encoded.labels,
+            written,
+            labels,
             encoded.encoded.predicted if answers is None else answers,
             self.classes,
             file=file.name,
@@ -59,7 +65,8 @@ class PreparedRows:
     def reference_sample(self, most: int | None) -> RowSelection:
         assert self.reference is not None
         data = self.reference.data
-        return self.reference.only(sampled(data.keys, data.labels, self.reference.mask, most, self.encoding.method.k))
+        strata = np.zeros_like(data.labels) if data.dataset.multi_label else data.labels
+        return self.reference.only(sampled(data.keys, strata, self.reference.mask, most, self.encoding.method.k))
 
     def encode_reference(self) -> EncodedRows:
         rows = self.reference_sample(self.encoding.method.max_reference)
@@ -78,6 +85,8 @@ def prepare(
 
     `folded` is an audited file that calibrates itself. Files that are not `held_whole` may have any size.
     """
+    if settings.multi_label:
+        settings = _for_several_labels(settings)
     files = [folded or open_trusted(settings.calibration, settings)]
     if settings.reference is not None:
         files.insert(0, open_trusted(settings.reference, with_classes(settings, files[0].scored_classes)))
@@ -89,7 +98,7 @@ def prepare(
     if held_whole:
         require_room(files[-1], len(classes), too_large)
     require_named_classes(settings, classes)
-    require_cuttable(settings.threshold, classes, settings.source)
+    require_cuttable(settings.threshold, classes, settings.source, multi_label=settings.multi_label)
     check_method(settings, files[0].dataset.rows, len(classes))
 
     encoding = open_encoding(settings, classes, files)
@@ -103,6 +112,16 @@ def prepare(
     overlap = None if neighbours is None else _overlap(neighbours, calibration, folded=bool(folded))
     vouched = None if folded and not settings.logits_column else list(settings.label_map)
     return PreparedRows(data.shown_classes, encoding, neighbours, calibration, overlap, vouched)
+
+
+def _for_several_labels(settings: Settings) -> Settings:
+    if settings.source.kind not in ("model", "logged_scores"):
+        raise InputError(
+            "--multi-label needs a score for each label. Give --model or --logits-column. Lists of labels that "
+            "production logged go beside those, with --prediction-column."
+        )
+    method = for_several_labels(settings, chosen="predictors" in settings.model_fields_set)
+    return settings.model_copy(update={"predictors": method.predictors})
 
 
 def _require_answers(strays: pl.Series, rows: int, classes: list[str], file: str) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from auditor.baseline.folder import BaselineFolder, BaselineInfo, open_baseline
 from auditor.errors import InputError, flag
-from auditor.phrases import exact
+from auditor.phrases import exact, names
 from auditor.records.result import Predecessor
 from auditor.rules import Rule, parse_rule
 from auditor.settings import Settings
@@ -32,13 +32,15 @@ def with_controls_of(old: BaselineInfo, settings: Settings) -> Settings:
     """The old rules and promises hold unless the settings have others. A rule replaces the old one on its subject."""
     if old.method.get("threshold") and not settings.threshold and not settings.prediction_column:
         raise InputError(
-            f"The baseline that this one replaces has the threshold {', '.join(old.method['threshold'])}, and a cut "
+            f"The baseline that this one replaces has the threshold {names(old.method['threshold'])}, and a cut "
             "does not carry over to another model. Give --threshold the cut that production will use, or auto. For "
-            "the likelier of two classes, give 0.5. For more classes, name the logged answers with --prediction-column."
+            "the usual one, give 0.5. For one of many classes, name the logged answers with --prediction-column."
         )
     subjects = {rule.subject for rule in settings.rules}
     carried = [text for text in old.require if parse_rule(text).subject not in subjects]
     promises = {key: old.method.get(key) for key in PROMISES if key not in settings.model_fields_set}
+    if old.multi_label and "multi_label" not in settings.model_fields_set:
+        promises["multi_label"] = True
     return settings.model_copy(update={**promises, "require": (*carried, *settings.require)})
 
 
@@ -54,8 +56,11 @@ def changed_controls(old: BaselineInfo, settings: Settings) -> list[str]:
                 exact(value) if value else "none" for value in (old.method.get(key), getattr(settings, key))
             )
             changes.append(f"The {name} went from {was} to {becomes}.")
-    cuts = [", ".join(each) or "none" for each in (old.method.get("threshold", ()), settings.threshold)]
-    return changes + [f"The threshold went from {cuts[0]} to {cuts[1]}."] * (cuts[0] != cuts[1])
+    cuts = tuple(old.method.get("threshold", ())), settings.threshold
+    was, becomes = (
+        names([each for each in own if each not in other], 6) or "none" for own, other in (cuts, cuts[::-1])
+    )
+    return changes + [f"The threshold went from {was} to {becomes}."] * (was != becomes)
 
 
 def _fate(rule: Rule, added: list[Rule]) -> str:

@@ -10,7 +10,7 @@ from auditor.data.texts import shortened
 from auditor.errors import InputError, listing
 from auditor.models.encoding import Encoding
 from auditor.progress import progress
-from auditor.records.rows import Array, Encoded
+from auditor.records.rows import UNKNOWN, Array, Encoded
 from auditor.scores.answer_head import with_answer_logits
 
 
@@ -85,9 +85,12 @@ def known_rows(data: LabelledFile, role: str) -> RowSelection:
     name, known = data.file.name, data.labels >= 0
     if not known.any():
         raise InputError(f"{name} has no labels, and {role} rows need them. Give --label-column.")
+    if data.dataset.multi_label and data.unknown:
+        note = f"{name}: the model lacks {listing(data.unknown)}. Those {role} rows count with their other labels."
+        data = replace(data, notes=[*data.notes, note])
     if known.all():
         return every_row(data)
-    unknown = f" (the model lacks {listing(data.unknown)})" if data.unknown else ""
+    unknown = f" (the model lacks {listing(data.unknown)})" if (data.labels == UNKNOWN).any() else ""
     return every_row(data).only(
         known, f"{name}: {(~known).sum():,} {role} rows without a usable label were left out{unknown}."
     )

@@ -28,7 +28,7 @@ def automation(baseline: Baseline, version: int) -> Baseline:
     """Before format 3 the promise was proven on distinct rows alone. It is learnt again if all rows break it."""
     if version >= 3 or not (rule := baseline.automation):
         return baseline
-    accepted = rule.accepts(baseline.measures.doubt, baseline.flagger.flag_calibration().unfamiliar)
+    accepted = rule.accepts(baseline.outcomes.doubt, baseline.outcomes.unfamiliar)
     broken = (accepted & ~baseline.measures.right).sum() > rule.max_error * accepted.sum()
     return replace(baseline, automation=baseline.rule_for(rule.max_error)) if broken else baseline
 

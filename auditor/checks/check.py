@@ -54,10 +54,14 @@ class Need:
 
 BASELINE = Need(lambda context: context.counts.change_tested, "There is no baseline to compare with.")
 LABELS = Need(
-    lambda context: context.counts.every.audited.rows.any(),
+    lambda context: (
+        context.counts.every.audited.rows.any()
+        or (context.counts.multi_label and context.counts.every.audited.labelled)
+    ),
     "The file has no labels that are a fair sample of its rows.",
 )
 MODEL = Need(lambda context: context.counts.mode != "labels", "No model was audited.")
+ONE_LABEL = Need(lambda context: not context.counts.multi_label, "It does not apply to several labels a row.")
 HISTORY = Need(lambda context: context.earlier is not None, "No history folder was given.", optional=True)
 
 RARE = 0.25

@@ -24,7 +24,7 @@ def unknown_labels(context: CheckContext) -> list[RawFinding]:
         return []
     labels = sorted(unknown, key=lambda label: (-unknown[label], label))
     listed = names([f'"{label[:40]}" ({count(unknown[label], "row")})' for label in labels], most=6)
-    rows = part_of(sum(unknown.values()), context.counts.labelling.labelled, "labelled rows")
+    rows = part_of(context.counts.unknown_rows, context.counts.labelling.labelled, "labelled rows")
     message = f"{rows} have a label that the model lacks: {listed}."
     expected = labels == [NO_CLASS_FITS]  # the sheet offers this choice, and such rows count as errors
     return [RawFinding(message, tuple(labels[:LABELS_LISTED]), severity="info" if expected else None)]
@@ -81,7 +81,9 @@ def predictions_differ(context: CheckContext) -> list[RawFinding]:
         said.append(f"Of the {count(either, 'row')} that either calls {class_name(name)}, {differing:,} differ.")
     if logged.no_class:
         listed = names([f'"{answer[:60]}" ({count(rows, "row")})' for answer, rows in logged.no_class.items()], 3)
-        said.append(f"These answers are no class, and count as wrong: {listed}.")
+        said.append(
+            f"These answers are no class, and {'are left out' if counts.multi_label else 'count as wrong'}: {listed}."
+        )
     text = None
     if cut := logged.explained_by:
         said.append(f"Production answers {class_name(counts.classes[cut.label])} from a probability of {cut.value:g}.")

@@ -85,7 +85,7 @@ class CheckContext:
     def widespread(self, place: int, covered: int, rows: int) -> bool:
         """Whether these rows' shortfall is only their share of one that the rest of the file has too."""
         tally = self.counts.every.audited
-        rest, rest_covered = tally.labelled - rows, tally.covered[place].sum() - covered
+        rest, rest_covered = tally.labels - rows, tally.covered[place].sum() - covered
         if rest_covered >= self.floor * rest:
             return False
         return bool(self.promise - covered / rows <= 3 * (self.promise - rest_covered / rest))

@@ -2,7 +2,18 @@
 
 from dataclasses import replace
 
-from auditor.checks.check import BASELINE, HISTORY, LABELS, RELABEL, Check, FindingText, Need, RawFinding, tested_under
+from auditor.checks.check import (
+    BASELINE,
+    HISTORY,
+    LABELS,
+    ONE_LABEL,
+    RELABEL,
+    Check,
+    FindingText,
+    Need,
+    RawFinding,
+    tested_under,
+)
 from auditor.checks.contents import UNKNOWN_LABELS
 from auditor.checks.context import CheckContext
 from auditor.phrases import class_name, names, percent, share_of
@@ -33,7 +44,7 @@ def _quoted_place(context: CheckContext, place: int, label: int | None) -> int:
 def _finding(context: CheckContext, place: int, label: int | None, p_value: float | None) -> RawFinding:
     """Of a class, or of all rows."""
     counts, tally = context.counts, context.counts.every.audited
-    rows = tally.labelled if label is None else int(tally.rows[label])
+    rows = tally.labels if label is None else int(tally.rows[label])
     covered = tally.covered.sum(axis=1) if label is None else tally.covered[:, label]
     shown = _quoted_place(context, place, label)
     sets = f" under the {counts.predictors[place].name} {counts.predictors[place].calibration} sets"
@@ -66,12 +77,12 @@ def coverage_dropped(context: CheckContext) -> list[RawFinding]:
 def _overall(context: CheckContext) -> list[RawFinding]:
     counts, tally, level = context.counts, context.counts.every.audited, context.coverage_level
     for stratified in (True, False):
-        tails = [(_overall_tail(context, place, stratified), place) for place in counts.pooled]
+        tails = [(_overall_tail(context, place, stratified), place) for place in counts.overall]
         p, place = min(tails)
         if p <= level:
             return [replace(_finding(context, place, None, p), text=None if stratified else UNCALIBRATED)]
-    short = [place for place in counts.pooled if tally.covered[place].sum() < context.floor * tally.labelled]
-    if short and context.promise * tally.rows.sum() < context.floor * tally.labelled:
+    short = [place for place in counts.overall if tally.covered[place].sum() < context.floor * tally.labels]
+    if short and context.promise * tally.rows.sum() < context.floor * tally.labels:
         seen = _finding(context, short[0], None, None)
         message = f"{seen.message} Labels that the model lacks can never be covered, and they alone break the promise."
         return [replace(seen, message=message, text=UNKNOWN_LABELS.text)]
@@ -89,12 +100,12 @@ def _overall_tail(context: CheckContext, place: int, stratified: bool) -> float:
         now, ranks, new = view.audited, view.ranks[place], view.calibration.rows == 0
         covered, m = int(now.covered[place].sum()), int(now.rows.sum())
         but_for_new = context.promise * now.rows[~new].sum() + now.covered[place, new].sum()
-        if covered >= context.floor * now.labelled or not (stratified or but_for_new < context.floor * m):
+        if covered >= context.floor * now.labels or not (stratified or but_for_new < context.floor * m):
             return 1.0
         tails.append(coverage_tail(covered, m, ranks.overall_n, ranks.overall_r))
         if stratified:
             tails.append(rise(view, lambda tally: tally.rows - tally.covered[place]).p_value)
-    return len(context.counts.pooled) * max(tails)
+    return len(context.counts.overall) * context.counts.allowing_for_rows(max(tails))
 
 
 def class_underserved(context: CheckContext) -> list[RawFinding]:
@@ -155,7 +166,7 @@ CLASS_UNDERSERVED = Check(
     name="class_underserved",
     question="Is a class covered less than promised?",
     severity="warn",
-    needs=(LABELS,),
+    needs=(LABELS, ONE_LABEL),
     run=class_underserved,
     text=FindingText(
         "Coverage is below target",

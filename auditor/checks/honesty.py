@@ -7,6 +7,8 @@ import numpy as np
 from auditor.checks.check import LABELS, MODEL, RARE, Check, FindingText, Need, RawFinding
 from auditor.checks.context import CheckContext
 from auditor.phrases import count, names, part_of, percent
+from auditor.records.rows import Outcome
+from auditor.scores.multilabel.scorer import MODEL_SCORES
 from auditor.stats.counts import AuditCounts, Burst
 from auditor.stats.rates import known
 from auditor.stats.rise import rise
@@ -16,6 +18,7 @@ from auditor.stats.tally import Tally
 REPEATS_RISE = 0.2
 LEAST_FALL = 0.02
 KAPPA, KAPPA_ROWS, FULL_SETS = 0.1, 100, 0.9
+BETTER_THAN_CHANCE = 0.03
 TOO_FEW_ERRORS, FLAWLESS_ROWS = 0.25, 200
 
 
@@ -78,8 +81,31 @@ def _full_sets(tally: Tally, classes: int, rows: str) -> str | None:
     return f"On {rows} the sets hold {size:.2f} of {classes:,} labels a row, so they can hardly miss."
 
 
+def _labels_at_random(counts: AuditCounts) -> RawFinding | None:
+    """Scores that say nothing put a label in nine sets of ten. One with too few rows is in all, whatever the model.
+
+    So the answers must be no better than chance too.
+    """
+    place = next((at for at, each in enumerate(counts.predictors) if each.name in MODEL_SCORES), 0)
+    before, ranks = counts.every.calibration, counts.every.ranks[place]
+    tested = int((ranks.r <= ranks.n).sum())
+    size = before.size_sum[place] / before.total
+    if tested and size - (len(counts.classes) - tested) <= (1 - counts.alpha - BETTER_THAN_CHANCE) * tested:
+        return None
+    chance = before.rows @ before.answered / max(before.labelled, 1)
+    if before.confusion.diagonal().sum() - chance > KAPPA * ((before.rows + before.answered).sum() / 2 - chance):
+        return None
+    rows = "the calibration rows" if counts.change_tested else "these rows"
+    told = (
+        f"On {rows} the model's sets hold {size:.2f} of {len(counts.classes):,} labels a row, so they can hardly miss."
+    )
+    return RawFinding(told, text=UNINFORMATIVE.text)
+
+
 def why_no_pass(counts: AuditCounts) -> RawFinding | None:
     """Also for `calibrate`, whose audited rows are its calibration rows."""
+    if counts.multi_label:
+        return _labels_at_random(counts)
     classes, before = len(counts.classes), counts.distinct.calibration
     message = _why_uninformative(before, classes, "the calibration rows" if counts.change_tested else "these rows")
     if not (message := message or _full_sets(counts.every.audited, classes, "these rows")):
@@ -97,11 +123,12 @@ def uninformative(context: CheckContext) -> list[RawFinding]:
 
 def too_good(context: CheckContext) -> list[RawFinding]:
     counts = context.as_labelled
-    right = counts.rates.by_class("precision")
+    right = counts.rates.overall("accuracy") if counts.multi_label else counts.rates.by_class("precision")
     agreed, labelled = right.successes.rows, counts.labelling.labelled
     message = f"The label equals the model's answer in {part_of(agreed.sum(), labelled)}."
     flawless = agreed.sum() == labelled
-    if not counts.change_tested or not counts.distinct.calibration.errors.any():
+    earlier = counts.distinct.calibration
+    if not counts.change_tested or earlier.correct == earlier.labelled:
         labelled_apart = (
             counts.change_tested and counts.labelling.effective_sample_size is not None
         )  # so no column was mistaken
@@ -109,9 +136,13 @@ def too_good(context: CheckContext) -> list[RawFinding]:
         return [RawFinding(message)] if suspect else []
     p = _fewer_errors(counts)
     if flawless:  # all labels can show this, whatever their weights
-        before = counts.distinct.calibration.confusion
+        before = (
+            (earlier.correct, earlier.labelled)
+            if counts.multi_label
+            else (earlier.confusion.diagonal(), earlier.answered)
+        )
         distinct = np.rint(agreed * counts.sums.total("distinct_rows") / labelled)
-        p = min(p, excess_tail(distinct, distinct, before.diagonal(), before.sum(axis=0)))
+        p = min(p, excess_tail(distinct, distinct, *map(np.asarray, before)))
     if p > context.level("too_good"):
         return []
     return [RawFinding(f"{message} At approval it was {percent(counts.approved_accuracy)}.", (), p)]
@@ -119,7 +150,12 @@ def too_good(context: CheckContext) -> list[RawFinding]:
 
 def _fewer_errors(counts: AuditCounts) -> float:
     """The p-value of so few errors, class by class. It is 1 unless they are far fewer than at approval."""
-    rises = [rise(view, lambda tally: tally.rows - tally.errors) for view in counts.comparisons]
+    rises = [
+        rise(view, lambda tally: tally.outcomes[Outcome.RIGHT], lambda tally: tally.with_label)
+        if counts.multi_label
+        else rise(view, lambda tally: tally.rows - tally.errors)
+        for view in counts.comparisons
+    ]
     few = all(each.rows - each.events <= TOO_FEW_ERRORS * (each.rows - each.expected) for each in rises)
     return max(each.p_value for each in rises) if few and not counts.labelling.refuted else 1
 

@@ -1,11 +1,12 @@
 """Do the model and the labels disagree more than they did? These checks accuse neither."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from scipy.special import ndtri
 
-from auditor.checks.check import BASELINE, LABELS, RELABEL, Check, FindingText, RawFinding
+from auditor.checks.check import BASELINE, LABELS, ONE_LABEL, RELABEL, Check, FindingText, RawFinding
 from auditor.checks.context import CheckContext
 from auditor.phrases import count, normally, part_of, percent
 from auditor.records.result import Result
@@ -89,8 +90,8 @@ def class_shifted(context: CheckContext) -> list[RawFinding]:
 
 
 def _has_both_rows(result: Result, label: int) -> bool:
-    measured = [each.classes[label] for each in result.predictors if each.calibration == "pooled"]
-    return bool(measured[0].rows and measured[0].calibration_rows)
+    measured = min(result.predictors, key=lambda each: each.calibration != "pooled").classes[label]
+    return bool(measured.rows and measured.calibration_rows)
 
 
 def label_noise(context: CheckContext) -> list[RawFinding]:
@@ -102,47 +103,49 @@ def label_noise(context: CheckContext) -> list[RawFinding]:
         return rise(view, lambda tally: tally.strangeness[:, :cut].sum(axis=1))
 
     rises = [strangest(view) for view in context.counts.comparisons]
+    rises = [replace(each, p_value=context.counts.allowing_for_rows(each.p_value)) for each in rises]
     if (p := _risen(rises, context.level("label_noise"), NOISE_EXCESS)) is None:
         return []
     seen = rises[0]
     message = (
-        f"Of the labelled rows, {percent(seen.events / seen.rows)} lie far from the reference rows of their label. "
+        f"Of the {'labels given' if context.counts.multi_label else 'labelled rows'}, "
+        f"{percent(seen.events / seen.rows)} lie far from the reference rows of their label. "
         f"About {percent(seen.expected / seen.rows)} would be normal."
     )
     return [RawFinding(message, (), p, seen.excess)]
 
 
 def accuracy_dropped(context: CheckContext) -> list[RawFinding]:
-    views = context.counts.comparisons
-    rises = [_more_errors(view, by_answer=bool(context.counts.labelling.refuted)) for view in views]
+    views, several = context.counts.comparisons, context.counts.multi_label
+    rises = [_more_errors(view, by_answer=several or bool(context.counts.labelling.refuted)) for view in views]
     if (p := _risen(rises, context.level("accuracy_dropped"), ACCURACY_FALL)) is None:
         return []
     seen, now, approved = rises[0], views[0].audited, context.counts.approved_accuracy
     accuracy = quoted(context.rates.overall("accuracy"))
     message = f"Accuracy is {accuracy}, and was {percent(approved)} at approval."
-    if abs(1 - seen.expected / seen.rows - approved) >= 0.01 or now.unknown:
+    if not several and (abs(1 - seen.expected / seen.rows - approved) >= 0.01 or now.unknown):
         would_be = percent((seen.rows - seen.expected) / now.with_label.sum())
         message += f" With today's mix of labels, an unchanged model would reach about {would_be}."
-    collapsed = p <= context.failing_level("accuracy_dropped") and all(map(_collapsed, views, rises))
+    collapsed = p <= context.failing_level("accuracy_dropped") and all(
+        map(partial(_collapsed, by_answer=several), views, rises)
+    )
     lost = (approved or 0) - float(context.rates.overall("accuracy").estimate)
     return [RawFinding(message, (), p, seen.excess, {None: lost}, "fail" if collapsed else None)]
 
 
 def _more_errors(view: TallyPair, *, by_answer: bool) -> Rise:
-    """Rows are compared label by label or, where errors have no known label, answer by answer."""
+    """Rows are compared label by label or, where errors have no one known label, answer by answer."""
     if by_answer:
         return rise(view, lambda tally: tally.outcomes[Outcome.WRONG], lambda tally: tally.with_label)
     return rise(view, lambda tally: tally.errors)
 
 
-def _collapsed(view: TallyPair, seen: Rise) -> bool:
+def _collapsed(view: TallyPair, seen: Rise, *, by_answer: bool) -> bool:
     """Whether the one-sided 95% bound of the fall, class by class, is over ACCURACY_COLLAPSE."""
-    compared = view.calibration.rows > 0
-    weights = view.audited.rows[compared] / seen.rows
+    rows, earlier = (each.with_label if by_answer else each.rows for each in (view.audited, view.calibration))
+    weights = rows[earlier > 0] / seen.rows
     now, before = (seen.events + 2) / (seen.rows + 4), (seen.expected + 2) / (seen.rows + 4)
-    variance = (
-        now * (1 - now) / seen.rows + before * (1 - before) * (weights**2 / view.calibration.rows[compared]).sum()
-    )
+    variance = now * (1 - now) / seen.rows + before * (1 - before) * (weights**2 / earlier[earlier > 0]).sum()
     return bool(seen.points - ndtri(0.95) * np.sqrt(variance) > ACCURACY_COLLAPSE)
 
 
@@ -155,7 +158,7 @@ LABEL_SWAP = Check(
     name="label_swap",
     question="Are two classes being mixed up?",
     severity="warn",
-    needs=(BASELINE, LABELS),
+    needs=(BASELINE, LABELS, ONE_LABEL),
     run=label_swap,
     text=FindingText("Two classes appear to be mixed up", RELABEL, "swapped", "explains"),
     quotes_counts=True,

@@ -95,16 +95,22 @@ def _grew_rarer(context: CheckContext, label: int) -> bool:
 
 def _moved_answers(context: CheckContext, level: float) -> list[RawFinding]:
     counts, now, before = context.counts, context.counts.every.audited, context.counts.every.calibration
-    sides = [(view.audited.predicted, view.calibration.predicted) for view in counts.comparisons]
-    p = np.max([moved_shares(*side) for side in sides], axis=0)
-    far = np.all([np.abs(shares(later) - shares(earlier)) >= PREDICTIONS_MOVED for later, earlier in sides], axis=0)
-    move = shares(now.predicted) - shares(before.predicted)
+
+    def answered(tally: Tally) -> Array:
+        return tally.predicted / tally.total if counts.multi_label else shares(tally.predicted)
+
+    sides = [(view.audited, view.calibration) for view in counts.comparisons]
+    rows = [(later.total, earlier.total) if counts.multi_label else None for later, earlier in sides]
+    p = np.max([moved_shares(a.predicted, b.predicted, each) for (a, b), each in zip(sides, rows, strict=True)], axis=0)
+    far = np.all([np.abs(answered(later) - answered(earlier)) >= PREDICTIONS_MOVED for later, earlier in sides], axis=0)
+    move = answered(now) - answered(before)
     moved = sorted(np.flatnonzero(far & (p <= level)).tolist(), key=lambda c: -move[c])
     if not moved:
         return []
-    told = _moves(counts.classes, shares(now.predicted), shares(before.predicted), moved)
+    told = _moves(counts.classes, answered(now), answered(before), moved)
     message, names = f"The classes' shares of the predictions have moved: {told}.", [counts.classes[c] for c in moved]
-    if now.rows.any() and (_following_labels(now, before)[moved] / move[moved] >= 0.5).all():
+    following = _following_each_label if counts.multi_label else _following_labels
+    if now.rows.any() and (following(now, before)[moved] / move[moved] >= 0.5).all():
         message += " The labels moved the same way."
         return [RawFinding(message, tuple(names), p[moved].min(), severity="info", text=CLASS_MIX_CHANGED.text)]
     return [RawFinding(message, tuple(names), p[moved].min())]
@@ -115,6 +121,12 @@ def _following_labels(now: Tally, before: Tally) -> Array:
     labels = shares(now.rows)
     predicted = (labels / np.maximum(before.rows, 1)) @ before.confusion + labels * (before.rows == 0)
     return np.asarray(predicted - shares(before.predicted))
+
+
+def _following_each_label(now: Tally, before: Tally) -> Array:
+    """This is the same where a row has several labels, and the model finds as much of each as at approval."""
+    recall = before.confusion.diagonal() / np.maximum(before.rows, 1)
+    return np.asarray(recall * (now.rows / now.labelled - before.rows / before.labelled))
 
 
 def class_vanished(context: CheckContext) -> list[RawFinding]:

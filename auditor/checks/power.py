@@ -16,10 +16,10 @@ STRATIFIED_POWER = 0.87
 def detectable_overall(context: CheckContext) -> float | None:
     """The coverage to which the whole file must fall to be caught four times in five."""
     counts, view = context.counts, context.counts.distinct
-    place = counts.pooled[0]
+    place = counts.overall[0]
     m = int(view.audited.rows[view.calibration.rows > 0].sum())
     n, r = view.ranks[place].overall_n, view.ranks[place].overall_r
-    level = context.coverage_level / len(counts.pooled)
+    level = context.coverage_level / len(counts.overall)
     if not counts.change_tested and r <= n:
         return detectable_shortfall(m, context.promise, level, context.floor)
     highest = detectable_drop(m, n, r, level, context.floor)
@@ -46,8 +46,8 @@ def _stratified_power(view: TallyPair, place: int, coverage: float, level: float
 
 def rows_to_settle(context: CheckContext) -> int:
     """Random rows that catch a fall of ten points in coverage four times in five, or as many as are worth labelling."""
-    ranks = context.counts.distinct.ranks[context.counts.pooled[0]]
-    level, fallen = context.coverage_level / len(context.counts.pooled), context.promise - 0.1
+    ranks = context.counts.distinct.ranks[context.counts.overall[0]]
+    level, fallen = context.coverage_level / len(context.counts.overall), context.promise - 0.1
 
     def enough(rows: int) -> bool:
         return (detectable_drop(rows, ranks.overall_n, ranks.overall_r, level, context.floor) or 0) >= fallen

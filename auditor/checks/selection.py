@@ -10,7 +10,7 @@ from auditor.checks.check import MODEL, Check, FindingText, Need, RawFinding
 from auditor.checks.context import CheckContext
 from auditor.checks.power import rows_to_settle
 from auditor.phrases import class_name, count, names, part_of, percent
-from auditor.records.rows import Outcome
+from auditor.records.rows import NO_LABEL, Outcome
 from auditor.stats.significance import binned_rank_test, excess_tail, moved_shares, shares
 from auditor.stats.sums import BAND, WHOLE_FILE, WHOLE_ROW
 from auditor.stats.tally import Stratum, Tally
@@ -47,10 +47,22 @@ def _bare_slice(context: CheckContext, level: float) -> tuple[str, float] | None
     return (f"None of the {size:,} rows where {column} is {names([name])} has one.", p) if p <= level else None
 
 
+def _silent_rows_unlabelled(tally: Tally, level: float) -> tuple[str, float] | None:
+    """The labelled rows have more answers where "none" was left blank, or where only flagged rows were read."""
+    labelled, blank = int(tally.with_label.sum()), tally.silent[Outcome.UNLABELLED]
+    p = excess_tail(*np.array([blank, tally.total - labelled, tally.silent.sum() - blank, labelled]))
+    among, overall = (tally.silent.sum() - blank) / labelled, tally.silent.sum() / tally.total
+    told = f"The model gives no label to {percent(among)} of them, and to {percent(overall)} of all rows."
+    return (told, p) if p <= level and overall - among >= CLASS_GAP else None
+
+
 def labels_not_representative(context: CheckContext) -> list[RawFinding]:
     """Under a declared design this tests the fair subsample, which looks like the rest only if the design is true."""
     counts, labelling = context.as_labelled, context.counts.labelling
-    tally, level = counts.distinct.audited, context.level("labels_not_representative") / 3
+    tally, level = (
+        counts.distinct.audited,
+        context.level("labels_not_representative") / (tests := 3 + counts.multi_label),
+    )
     if labelling.bare_strata:
         strata = names([f"{name} ({count(rows, 'row')})" for name, rows in labelling.bare_strata])
         text = replace(TEXT, action="Have some rows of each stratum labelled, drawn at random within it.")
@@ -60,7 +72,13 @@ def labels_not_representative(context: CheckContext) -> list[RawFinding]:
     p, gap = _confidence_gap(tally)
     by_class = moved_shares(tally.with_label, tally.strata[Stratum.ALL] - tally.with_label)
     gaps = (shares(tally.with_label) - shares(tally.strata[Stratum.ALL])) * (by_class <= level)
-    if p <= level and abs(gap) >= CONFIDENCE_GAP:
+    action = (
+        f"Have about {rows_to_settle(context):,} rows labelled that are drawn at random, and audit with those labels."
+    )
+    if counts.multi_label and (silent := _silent_rows_unlabelled(tally, level)):
+        how, p = silent
+        action = f'If a blank means that no label applies, write "{NO_LABEL}" there. If not: {action}'
+    elif p <= level and abs(gap) >= CONFIDENCE_GAP:
         how = f"The model is {'less' if gap < 0 else 'more'} sure of them than of the rest."
     elif max(gaps[gaps > 0].sum(), -gaps[gaps < 0].sum()) >= CLASS_GAP:
         label, p = int(np.abs(gaps).argmax()), by_class.min()
@@ -73,14 +91,11 @@ def labels_not_representative(context: CheckContext) -> list[RawFinding]:
     weighted = "" if labelling.effective_sample_size is None else " The weights do not make up for that."
     labelled = part_of(labelling.labelled, counts.every.audited.total)
     blanks = f" Of those sent for labelling, {labelling.blanks:,} came back blank." if labelling.blanks else ""
-    action = (
-        f"Have about {rows_to_settle(context):,} rows labelled that are drawn at random, and audit with those labels."
-    )
     return [
         RawFinding(
             f"{labelled} have a label.{blanks} {how}{weighted}",
             (),
-            min(3 * p, 1),
+            min(tests * p, 1),
             text=replace(TEXT, action=action),
         )
     ]

@@ -87,7 +87,7 @@ def sustained_drop(context: CheckContext) -> list[RawFinding]:
         (counts.distinct, [*(entry.distinct for entry in earlier), hits(counts.distinct)]),
     ]
     tested = np.zeros((len(counts.predictors), len(classes) + 1), bool)
-    tested[counts.classwise, :-1] = tested[counts.pooled, -1] = True
+    tested[counts.classwise, :-1] = tested[counts.overall, -1] = True
     for _, looks in views:
         tested &= np.array([np.less_equal(each.r, each.n) for each in looks[-1]])
     if not tested.any():
@@ -117,15 +117,18 @@ def _weigh(context: CheckContext, view: TallyPair, looks: list[list[Hits]], test
     )
     n, r = (np.array([getattr(each, name) for each in looks[-1]])[tested] for name in ("n", "r"))
     log_e, start = evidence(covered[:, tested], rows[:, tested], n, r, context.promise)
-    ceiling = np.full(tested.shape, np.inf)
-    for place in context.counts.pooled:  # a new mix of classes moves overall coverage, and is no fall
+    ceiling, effects = np.full(tested.shape, np.inf), np.ones(tested.shape)
+    effects[:, -1] = context.counts.calibration.sums.design_effect
+    for place in context.counts.overall:  # a new mix of classes moves overall coverage, and is no fall
         ceiling[place, -1] = stratified_evidence(
             np.vstack([view.calibration.covered[place], covered[:, place, :-1]]),
             np.vstack([view.calibration.rows, rows[:, place, :-1]]),
         )
     covered, rows, since = covered[:, tested], rows[:, tested], np.arange(len(looks))[:, None] >= start
     short = (covered * since).sum(axis=0) < context.floor * (rows * since).sum(axis=0)
-    return RunEvidence(np.where(short, np.minimum(log_e, ceiling[tested]), -np.inf), start, covered, rows)
+    return RunEvidence(
+        np.where(short, np.minimum(log_e, ceiling[tested]) / effects[tested], -np.inf), start, covered, rows
+    )
 
 
 def _lasts(covered: Array, rows: Array, floor: float) -> bool:

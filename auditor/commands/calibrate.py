@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
-from auditor.auditing.opening import about_kept_baselines, inheriting, reading_inputs
+from auditor.auditing.opening import about_kept_baselines, inheriting, reading_inputs, reading_rows
 from auditor.baseline.advice import automation_advice, consensus_advice
+from auditor.baseline.fit import Baseline
 from auditor.baseline.folder import BASELINE_FILE, ENTRIES, BaselineInfo
 from auditor.baseline.make import write_baseline
 from auditor.baseline.renewal import carried_controls, changed_controls, naming_origin, replaced, with_controls_of
 from auditor.checks.honesty import why_no_pass
+from auditor.models.recognition import with_label_kind
 from auditor.phrases import missed_by_automation, percent
 from auditor.scoring.counts import count_calibration
 from auditor.settings import Settings
@@ -21,6 +23,8 @@ def calibrate(given: Settings, out: Path) -> str:
     """Write the baseline, and return what to tell the user about it."""
     old = replaced(given, out)
     settings = inheriting(with_controls_of(old.info, given) if old else given, old).with_rule_columns()
+    with reading_rows(settings):
+        settings = with_label_kind(settings, settings.calibration)
     kept: list[Path] = []
     with (
         naming_origin(old, given),
@@ -32,12 +36,13 @@ def calibrate(given: Settings, out: Path) -> str:
     counts = own.every.calibration.rows
     lines = [
         f"Baseline: {out} (SHA-256 {frozen.sha256})",
-        f"{len(counts):,} classes, {baseline.reference.height:,} reference rows, {counts.sum():,} calibration rows, "
+        f"{len(counts):,} {'labels, of which a row may have several' if settings.multi_label else 'classes'}, "
+        f"{baseline.reference.height:,} reference rows, {baseline.calibration.height:,} calibration rows, "
         f"on which the model's accuracy is {percent(own.approved_accuracy)}.",
         *frozen.info.notes,
         *frozen.info.cautions,
         *remarks,
-        *decisions_at_approval(own, chosen=AUTO in settings.threshold),
+        *decisions_at_approval(own, baseline.named_thresholds, chosen=AUTO in settings.threshold),
         *(f"It replaces the baseline {each.sha256[:12]}: {each.reason}" for each in frozen.info.lineage[:1]),
     ]
     if old:
@@ -50,8 +55,9 @@ def calibrate(given: Settings, out: Path) -> str:
         lines.append(f"No audit against this baseline can pass. {found.message} {found.text.action}")
     lines += rules_at_approval(own, settings) + automation_advice(baseline)
     lines += [missed_by_automation(most_missed(own))] if own.automation and own.automation.accepted_bands else []
-    if baseline.method.pairs[0] != settings.pairs[0]:
-        lines.append("The sets are classwise, since pooled ones would hold some class less than half of the time.")
-    lines += consensus_advice(baseline, reference, calibration, settings.device)
+    if isinstance(baseline, Baseline):
+        if baseline.method.pairs[0] != settings.pairs[0]:
+            lines.append("The sets are classwise, since pooled ones would hold some class less than half of the time.")
+        lines += consensus_advice(baseline, reference, calibration, settings.device)
     lines += plan(dict(zip(baseline.classes, counts.tolist(), strict=True)), baseline.method, settings)
     return "\n".join(lines)

@@ -9,6 +9,7 @@ import polars as pl
 
 from auditor.auditing.reopen import load_intact, reopen_data, stored_rates, stored_table
 from auditor.comparing.judge import judge_models, with_examples
+from auditor.comparing.label_lists import pair_label_lists
 from auditor.comparing.pairing import GAINED, LOST, OpenedAudit, PairedRows, pair_rows
 from auditor.comparing.strata import LABELLED, LATE
 from auditor.data.survey import DataFile
@@ -19,11 +20,12 @@ from auditor.phrases import points, points_between
 from auditor.records.comparison import COMPARISON_FILE, ModelComparison
 from auditor.records.manifest import MANIFEST_FILE, Manifest
 from auditor.records.result import Result
+from auditor.records.rows import OPEN_LABELS
 from auditor.records.sample import COMPARISON_COLUMN, COMPARISON_MARK
 from auditor.report.comparison import FLIPPED_FILE, TO_LABEL_FILE, write_comparison
-from auditor.report.label_sheet import write_label_sheet
 from auditor.report.pdf import require_pdf
 from auditor.report.render import HTML_FILE, PDF_FILE
+from auditor.report.sheets.label_sheet import write_label_sheet
 from auditor.review.evidence import EVIDENCE_FILE
 from auditor.rules import parse_rule
 from auditor.stats.requirements import MeasuredRules, risk_of
@@ -44,7 +46,7 @@ def compare(
     old, new = open_audit(old_folder), open_audit(new_folder)
     if pdf:
         require_pdf()
-    paired = pair_rows(old, new)
+    paired = _paired(old, new)
     comparison, to_label = judge_models(old, new, paired, margin)
     listed = _sheet(to_label, paired)
     rows = _with_texts(paired.rows, listed, old, new)
@@ -52,7 +54,7 @@ def compare(
     out = out or Path("comparisons") / f"{old.sha256[:8]}-{new.sha256[:8]}-{sha256_of(margin)[:4]}"
     with staged(out, COMPARISON_FILE, ModelComparison, stale=[PDF_FILE, TO_LABEL_FILE], names=NAMES) as draft:
         write_record(draft / COMPARISON_FILE, comparison)
-        _write_rows(rows, listed, sorted(old.classes | new.classes), draft)
+        _write_rows(rows, listed, _names_to_label(old, new, paired), draft)
         write_comparison(comparison, draft, pdf=pdf)
         inputs = {"old": comparison.old.folder, "new": comparison.new.folder}
         write_record(
@@ -63,9 +65,20 @@ def compare(
     return comparison, out
 
 
+def _paired(old: OpenedAudit, new: OpenedAudit) -> PairedRows:
+    if old.result.multi_label != new.result.multi_label:
+        raise InputError(
+            f"Only one of {old.folder} and {new.folder} has several labels a row. Calibrate both models with "
+            "--multi-label, and audit again."
+        )
+    return pair_label_lists(old, new) if new.result.multi_label else pair_rows(old, new)
+
+
 def open_audit(folder: Path) -> OpenedAudit:
-    result = load_intact(folder)
-    rows = pl.scan_parquet(folder / ROWS_FILE, glob=False).select(
+    result, table = load_intact(folder), pl.scan_parquet(folder / ROWS_FILE, glob=False)
+    left_open = pl.col(OPEN_LABELS) if OPEN_LABELS in table.collect_schema() else pl.lit([], pl.List(pl.String))
+    rows = table.select(
+        *[left_open.alias(OPEN_LABELS)] * result.multi_label,
         *("row", "id", "label", "predicted", "credibility", "novelty_score"),
         duplicate=pl.col("flags").list.contains("duplicate"),
         weight=pl.when(LABELLED).then(1.0 if result.counts.fair_labels is None else "weight"),
@@ -107,6 +120,16 @@ def _sheet(to_label: pl.DataFrame, paired: PairedRows) -> pl.Series:
     return pl.concat([to_label["row"].head(MOST_TO_LABEL), earlier["row"].head(MOST_TEXTS)])
 
 
+def _names_to_label(old: OpenedAudit, new: OpenedAudit, paired: PairedRows) -> list[str]:
+    """A labeller ticks a renamed label once, under a name that both audits read as they read the data's own."""
+    if not paired.multi_label:
+        return sorted(old.classes | new.classes)
+    maps = [each.result.record.settings.get("label_map") or {} for each in (old, new)]
+    written = {*maps[0], *maps[1]}
+    named = [each.classes - set(mapped.values()) for each, mapped in zip((old, new), maps, strict=True)]
+    return sorted(named[0] | named[1] | {name for name in written if all(name in mapped for mapped in maps)})
+
+
 def _write_rows(rows: pl.DataFrame, listed: pl.Series, classes: list[str], draft: Path) -> None:
     change = (
         pl.when(~pl.col("disagree"))
@@ -122,7 +145,8 @@ def _write_rows(rows: pl.DataFrame, listed: pl.Series, classes: list[str], draft
     flipped.select("row", "id", "label", "old", "new", change=change).write_parquet(draft / FLIPPED_FILE)
     if len(listed):
         sheet = listed.to_frame().join(rows, on="row", maintain_order="left")
-        sheet = sheet.select("id", "text", "label", pl.lit(COMPARISON_MARK).alias(COMPARISON_COLUMN))
+        label = pl.col("labels" if "labels" in rows else "label").alias("label")
+        sheet = sheet.select("id", "text", label, pl.lit(COMPARISON_MARK).alias(COMPARISON_COLUMN))
         write_label_sheet(sheet, classes, draft / TO_LABEL_FILE)
 
 
@@ -143,7 +167,7 @@ def recompare(folder: Path, found: Verification) -> None:
     except InputError as error:
         found.faults.append(str(error))
         return
-    again, _ = judge_models(old, new, pair_rows(old, new), recorded.margin)
+    again, _ = judge_models(old, new, _paired(old, new), recorded.margin)
     facts = [
         (
             each.verdict,

@@ -15,6 +15,7 @@ from auditor.records.evidence import Explanation
 from auditor.records.result import Result
 from auditor.records.rows import Array
 from auditor.review.evidence import describe
+from auditor.scores.scorer import Scored
 from auditor.scoring.folds import load_folds, rows_of_folds
 from auditor.scoring.scored import EncodedPart
 from auditor.scoring.streaming import encode_rows
@@ -35,14 +36,18 @@ def explain(
     (evidence,) = describe(row, [part], Disclosure.of(settings))
     scored, classes = fitted.scorer.score(encoded), np.array(fitted.classes, object)
     predictors = {f"{each.name}/{each.calibration}": each for each in fitted.predictors}
-    p_values = predictors[FLAG_PREDICTOR].p_values(scored.knn)[0]
+    scores = {
+        key: scored.of(each.name, each.gamma) if isinstance(scored, Scored) else scored.of(each.name)
+        for key, each in predictors.items()
+    }
+    shown = next(iter(predictors)) if result.multi_label else FLAG_PREDICTOR
+    p_values = predictors[shown].p_values(scores[shown])[0]
     return Explanation(
         evidence=evidence,
         alpha=result.alpha,
-        p_values={classes[at]: p_values[at] for at in np.argsort(scored.knn[0], kind="stable")},
-        sets={
-            key: classes[each.sets(scored.of(each.name, each.gamma))[0]].tolist() for key, each in predictors.items()
-        },
+        p_values={classes[at]: p_values[at] for at in np.lexsort((scores[shown][0], -p_values))},
+        predictor=predictors[shown].name,
+        sets={key: classes[each.sets(scores[key])[0]].tolist() for key, each in predictors.items()},
     )
 
 

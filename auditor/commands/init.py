@@ -9,6 +9,7 @@ from auditor.data.files.dataset import open_dataset
 from auditor.data.survey import DataFile
 from auditor.errors import InputError, listing
 from auditor.models.classes import find_classes, require_named_classes
+from auditor.models.recognition import with_label_kind
 from auditor.settings import (
     AuditedColumns,
     Columns,
@@ -57,6 +58,7 @@ WAIVER = """\
 def init(data: str, settings: Settings, path: Path) -> str:
     if path.exists():
         raise InputError(f"{path} is there already. Move it away, or give --out another name.")
+    settings = with_label_kind(settings, data)
     file = DataFile(open_dataset(data, settings.part(Columns)))
     classes = find_classes(settings, file)
     require_named_classes(settings, classes)

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -11,10 +12,12 @@ from auditor.auditing.reopen import load_result, reopen_data
 from auditor.data.labels.amendments import statement
 from auditor.errors import InputError
 from auditor.records.result import Result
-from auditor.report import sheet as form
+from auditor.records.rows import OPEN_LABELS
 from auditor.report import terminal
-from auditor.report.decisions import read_decisions
-from auditor.review.corrections import check_target, corrected, write_tables
+from auditor.report.sheets import sheet as form
+from auditor.report.sheets.decisions import read_decisions
+from auditor.review.corrections import check_target, corrected, corrected_lists, write_tables
+from auditor.review.label_reasons import with_label_texts
 from auditor.review.outcome import ReviewedRow, amendment_of, conclusion
 
 
@@ -31,7 +34,10 @@ def _review(result: Result, folder: Path, sheet: Path, out: Path | None, moved: 
         raise InputError(f'{sheet} has no decisions. Fill in the column "{form.DECISION}", and save the file.')
     rows = _audited_rows(folder, result)
     reviewed = []
-    for decision, row in zip(decisions, rows.take([each.row for each in decisions]).to_pylist(), strict=True):
+    decided = pl.DataFrame(rows.take([each.row for each in decisions]))
+    for decision, row in zip(
+        decisions, (with_label_texts(decided) if result.multi_label else decided).to_dicts(), strict=True
+    ):
         decision.check(row["id"], row["label"])
         reviewed.append(
             ReviewedRow(decision.row, row["flags"], row["label"], row["predicted"], row["suggested_label"], decision)
@@ -41,7 +47,7 @@ def _review(result: Result, folder: Path, sheet: Path, out: Path | None, moved: 
     out = out or Path(f"{data.stem}-corrected.parquet")
     check_target(out, folder, result, data)
     marks = statement(amendment, result.amendment, str(amendment.audit))
-    write_tables(out, corrected(data, result, rows, changes, marks))
+    write_tables(out, (corrected_lists if result.multi_label else corrected)(data, result, rows, changes, marks))
     outcomes = [(row.flags, row.confirms_flag) for row in reviewed]
     return terminal.reviewed(outcomes, list(changes.values()), conclusion(amendment, result), str(out), result)
 
@@ -49,8 +55,8 @@ def _review(result: Result, folder: Path, sheet: Path, out: Path | None, moved: 
 def _audited_rows(folder: Path, result: Result) -> pa.Table:
     path = folder / "rows.parquet"
     with suppress(OSError, pa.ArrowException):
-        weight = [] if result.counts.fair_labels is None else ["weight"]
-        rows = pq.read_table(path, columns=["id", "label", "predicted", "suggested_label", "flags", *weight])
+        optional = [name for name in ("weight", OPEN_LABELS) if name in pq.read_schema(path).names]
+        rows = pq.read_table(path, columns=["id", "label", "predicted", "suggested_label", "flags", *optional])
         if rows.num_rows == result.rows:
             return rows
     raise InputError(f"{path} is missing or damaged. Run the audit again; the filled sheet will still fit it.")

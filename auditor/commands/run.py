@@ -5,13 +5,14 @@ from functools import partial
 from pathlib import Path
 
 from auditor.auditing.assess import OWN_BASELINE, assess, recorded
-from auditor.auditing.opening import about_kept_audit, reading_inputs
+from auditor.auditing.opening import about_kept_audit, reading_inputs, reading_rows
 from auditor.baseline.folder import BaselineFolder, open_baseline
 from auditor.checks.cases import check_cases
 from auditor.data.survey import DataFile, open_audited, open_trusted
 from auditor.data.tuning_rows import read_tuning_rows
 from auditor.history.folder import append, read_history, require_writable
 from auditor.models.opening import model_sha256
+from auditor.models.recognition import with_label_kind
 from auditor.progress import say
 from auditor.records.evidence import Evidence
 from auditor.records.manifest import MANIFEST_FILE, Manifest
@@ -20,7 +21,7 @@ from auditor.report.junit import write_junit
 from auditor.report.markdown import write_markdown
 from auditor.report.pdf import require_pdf
 from auditor.report.render import HTML_FILE, PDF_FILE, write_reports
-from auditor.report.sheet import write_sheet
+from auditor.report.sheets.sheet import write_sheet
 from auditor.review.evidence import EVIDENCE_FILE, write_evidence
 from auditor.scoring.folds import FOLDS_FOLDER
 from auditor.settings import Settings
@@ -36,6 +37,10 @@ ALWAYS_WRITTEN = (ROWS_FILE, EVIDENCE_FILE, SHEET_FILE, JUNIT_FILE, SUMMARY_FILE
 def run(data: object, settings: Settings) -> tuple[Result, Path]:
     """The result, and the audit folder."""
     baseline = open_baseline(Path(settings.baseline)) if settings.baseline else None
+    if not baseline:
+        with reading_rows(settings):
+            folded = settings.calibration is None
+            settings = with_label_kind(settings, data if folded else settings.calibration, audited=folded)
     with reading_inputs(settings, baseline, data) as safe:
         return _run(data, baseline, (baseline.adopt(safe) if baseline else safe).with_rule_columns())
 

@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from auditor.auditing.opening import reading_inputs
-from auditor.baseline.fit import Baseline
 from auditor.baseline.folder import BaselineFolder, open_baseline
+from auditor.baseline.trusted import TrustedRows
 from auditor.data.keys import random_shares, texts_hash
 from auditor.data.labelled import LabelledFile, match_labels
 from auditor.data.labels.label_file import read_label_file
@@ -21,9 +21,9 @@ from auditor.data.survey import open_audited
 from auditor.errors import InputError, flag
 from auditor.models.classes import require_named_classes
 from auditor.phrases import count
-from auditor.records.rows import UNKNOWN, UNLABELLED, Array
-from auditor.records.sample import NO_CLASS_FITS, SAMPLE_FORMAT, SampleMark
-from auditor.report.label_sheet import ENDINGS, was_saved_again, write_label_sheet
+from auditor.records.rows import UNLABELLED, Array
+from auditor.records.sample import SAMPLE_FORMAT, SampleMark
+from auditor.report.sheets.label_sheet import ENDINGS, how_to_fill, was_saved_again, write_label_sheet
 from auditor.sampling.chances import draw
 from auditor.sampling.forecast import chances, drawn_shares, forecast
 from auditor.sampling.guesses import guessed, questions_of
@@ -62,10 +62,9 @@ def _sample(data: str, given: Settings, folder: BaselineFolder, rows: int, out: 
         if rule.definition.needs_labels and (baseline.automation or rule.definition.needs != "automation")
     ]
     questions, keys, before = questions_of(rules, file, classes), file.survey.keys, int((~unlabelled).sum())
-    places = {name: place for place, name in enumerate(classes)}
-    answers = logged.indices(dict.fromkeys(logged.values, UNKNOWN) | places) if logged else None
+
     with_sets = any(rule.definition.needs != "answers" for rule in rules)
-    with guessed(file, encoding, baseline, answers, with_sets=with_sets) if questions else nullcontext(list) as passes:
+    with guessed(file, encoding, baseline, logged, with_sets=with_sets) if questions else nullcontext(list) as passes:
         chance = chances(questions, passes, unlabelled, rows)
         drawn_share = drawn_shares(chance, unlabelled, rows)
         outlook = (
@@ -80,7 +79,7 @@ def _sample(data: str, given: Settings, folder: BaselineFolder, rows: int, out: 
         file.shown_texts(numbers)
         .drop("row")[order]
         .with_columns(
-            label=pl.lit(None, pl.String),
+            label=pl.lit(None, pl.List(pl.String) if settings.multi_label else pl.String),
             weight=weights[order],
             sample=pl.Series([mark.of_row(*each) for each in enumerate(keys[numbers][order].tolist())]),
         )
@@ -94,16 +93,15 @@ def _sample(data: str, given: Settings, folder: BaselineFolder, rows: int, out: 
         f"Wrote {out}: {drawn}, drawn {how}.",
         _precision_of(weights, baseline),
         *outlook,
-        'Fill in the column "label" from the top down, skip no row, and keep the other columns. Write '
-        f'"{NO_CLASS_FITS}" where that is so.',
+        f"Work from the top down, skip no row, and keep the other columns. {how_to_fill(sheet, classes, out)}",
     ]
     if uneven and out.suffix.lower() != ".xlsx":
         lines.append('Hide the column "weight" from those who label: it hints at the model\'s answer.')
     return "\n".join([*lines, "Then: " + _next_command(data, given, out)])
 
 
-def _precision_of(weights: Array, baseline: Baseline) -> str:
-    size, accuracy = weights.sum() ** 2 / (weights**2).sum(), np.mean(baseline.measures.right)
+def _precision_of(weights: Array, baseline: TrustedRows) -> str:
+    size, accuracy = weights.sum() ** 2 / (weights**2).sum(), np.mean(baseline.outcomes.right)
     margin = 100 * (accuracy - lower_bound(accuracy * size, size, 0.025))
     return f"They tell as much as {size:,.0f} drawn at random, and give accuracy to within about {margin:.1f} points."
 
@@ -115,6 +113,8 @@ def _next_command(data: str, given: Settings, out: Path) -> str:
         if key in given.model_fields_set and (value := getattr(given, key)) is not None:
             if isinstance(value, dict):
                 value = tuple(f"{label}={name}" for label, name in value.items())
+            if isinstance(value, bool):  # the baseline has frozen it
+                continue
             if key == "classes":
                 value = ",".join(value)
             values = value if isinstance(value, tuple) else [value]

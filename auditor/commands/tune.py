@@ -3,8 +3,10 @@
 import shlex
 from pathlib import Path
 
-from auditor.auditing.opening import reading_inputs
+from auditor.auditing.opening import reading_inputs, reading_rows
 from auditor.data.tuning_rows import write_tuning_rows
+from auditor.errors import InputError
+from auditor.models.recognition import with_label_kind
 from auditor.records.tuning import TUNING_FILE, Tuning
 from auditor.report.tune_page import PAGE_FILE, summary, write_page
 from auditor.settings import CONFIG_FILE, Settings
@@ -17,6 +19,9 @@ TUNING_ROWS_FILE = "tuning-rows.json"
 
 def tune(settings: Settings, out: Path) -> str:
     """Write the settings file and the page, and return what to tell the user."""
+    with reading_rows(settings):
+        if with_label_kind(settings, settings.calibration).multi_label:
+            raise InputError("`tune` serves one label a row. With several, `calibrate` picks the smallest sets itself.")
     with reading_inputs(settings) as safe, staged(out, TUNING_FILE, Tuning) as draft:
         tuning, keys = search(safe)
         write_tuning_rows(draft / TUNING_ROWS_FILE, keys)

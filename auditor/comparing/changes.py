@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from auditor.comparing.clearing import classes_at_stake, uncleared_classes
+from auditor.comparing.label_lists import by_label_at_stake, recall_lines
 from auditor.comparing.paired import RISK, Change, Flips
 from auditor.comparing.pairing import PairedRows
 from auditor.comparing.strata import LABELLED, sheet_rows, stratified, weighed
@@ -37,7 +38,7 @@ class Changes:
 def measure_changes(paired: PairedRows, *, doubted: bool = False) -> Changes:
     """`doubted` says that an audit found its labels no fair sample."""
     at_stake = classes_at_stake(paired)
-    listed = stratified(paired.rows, at_stake)
+    listed = stratified(by_label_at_stake(paired.rows, at_stake) if paired.multi_label else paired.rows, at_stake)
     rows = weighed(listed, doubted=doubted)
     uncleared = uncleared_classes(rows, at_stake, paired.gone)
     to_label = sheet_rows(listed, [each.label for each in uncleared])
@@ -48,7 +49,8 @@ def measure_changes(paired: PairedRows, *, doubted: bool = False) -> Changes:
     total = float(rows["weight"].sum()) + float(rows["bare"].sum())
     overall = _overall_change(once, disagreeing, total, float(rows["own"].sum()))
     estimate = float(once["filled"] @ (1.0 * once["new_right"] - once["old_right"])) / total
-    classes = _class_changes(once, blanks, whole=whole)
+    lines, blank_lines = recall_lines(rows, blanks) if paired.multi_label else (rows, blanks)
+    classes = _class_changes(_once(lines), blank_lines, whole=whole) if lines.height else []
     fallen = {each.label for each in classes if _has_fallen(each)} - set(paired.gone)
     return Changes(
         overall=overall,

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from auditor.comparing.label_lists import answer_changes, one_label_view
 from auditor.comparing.paired import RISK, more_than
 from auditor.comparing.pairing import GAINED, LOST, PairedRows
 from auditor.comparing.strata import LABELLED
@@ -19,7 +20,8 @@ def classes_at_stake(paired: PairedRows) -> list[str]:
     """They follow from the answers alone, so labels do not change the strata."""
     answers, given_up = pl.col("answers"), pl.col("given_up")
     least = np.clip(int(LEAST_SHARE * paired.rows.height), 1, LEAST_ROWS)
-    counts = paired.rows.group_by("old").agg(answers=pl.len(), given_up=GIVEN_UP.sum())
+    lines = answer_changes(paired.rows) if paired.multi_label else paired.rows
+    counts = lines.group_by("old").agg(answers=pl.len(), given_up=GIVEN_UP.sum())
     many = (3 * given_up >= answers) & (given_up >= least)
     most = (3 * given_up >= 2 * answers) & (given_up >= LEAST_ROWS_OF_MOST)
     return sorted(set(counts.filter(many | most)["old"]) & paired.old_classes | set(paired.gone))
@@ -29,8 +31,8 @@ def uncleared_classes(rows: pl.DataFrame, at_stake: list[str], gone: dict[str, s
     """`rows` are `weighed`. A class that the candidate lacks comes first, then the largest share given up."""
     uncleared = []
     for name in at_stake:
-        answered = rows.filter(old=name)
-        added = rows.filter(GIVEN_UP, new_as_old=name)
+        own = one_label_view(rows, name) if "labels" in rows else rows
+        answered, added = own.filter(old=name), own.filter(GIVEN_UP, new_as_old=name)
         reason = ("merged" if gone[name] else "dropped") if name in gone else _doubt(answered, added)
         if reason:
             given_up = answered.filter(GIVEN_UP)

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import polars as pl
 
 from auditor.comparing.changes import Changes, by_the_rows, measure_changes
+from auditor.comparing.label_lists import LABELS_OF, NEW_ANSWERS
 from auditor.comparing.pairing import GAINED, LOST, OpenedAudit, PairedRows
 from auditor.comparing.rules import follow_rules, unproven_rules, worsened_rules
 from auditor.comparing.wording import Grounds, next_step, summary
@@ -70,7 +71,11 @@ def _found(audit: OpenedAudit, checks: tuple[str, ...]) -> bool:
 
 
 def _without_labels(paired: PairedRows) -> PairedRows:
-    nulls = [pl.lit(None, paired.rows.schema[name]).alias(name) for name in ("label", "old_right", "new_right")]
+    nulls = [
+        pl.lit(None, paired.rows.schema[name]).alias(name)
+        for name in ("label", "labels", "old_right", "new_right")
+        if name in paired.rows
+    ]
     return replace(paired, rows=paired.rows.with_columns(*nulls, unlabelled=True), notes=[])
 
 
@@ -130,7 +135,10 @@ def with_examples(comparison: ModelComparison, rows: pl.DataFrame) -> ModelCompa
     lost = rows.filter(LOST).unique("group", keep="first", maintain_order=True)
     ranked = lost.sort("old_credibility", descending=True, maintain_order=True)
     turn = pl.int_range(pl.len()).over("label")
-    first = ranked.sort(~pl.col("label").is_in(named), turn, maintain_order=True).head(min(EXAMPLES, comparison.lost))
+    concerned = pl.col("label").is_in(named)
+    if "labels" in rows:
+        concerned = LABELS_OF.list.set_difference(NEW_ANSWERS).list.eval(pl.element().is_in(named)).list.any()
+    first = ranked.sort(~concerned, turn, maintain_order=True).head(min(EXAMPLES, comparison.lost))
     examples = [
         FlippedRow(id=row["id"], text=row["text"], label=row["label"], before=row["old"], after=row["new"])
         for row in first.iter_rows(named=True)

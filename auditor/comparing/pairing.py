@@ -1,5 +1,6 @@
 """Two audits' rows side by side, if they are the same rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,9 +42,14 @@ class PairedRows:
     old_classes: set[str]
     gone: dict[str, str | None]  # the classes that the candidate cannot answer, with any that it merged them into
 
+    @property
+    def multi_label(self) -> bool:
+        """Then the rows have the lists `labels`, `old_answers` and `new_answers`, and no answers under other names."""
+        return "labels" in self.rows
+
 
 def pair_rows(old: OpenedAudit, new: OpenedAudit) -> PairedRows:
-    rows = _aligned(old, new)
+    rows = aligned_rows(old, new)
     both = rows.drop_nulls(["label", "old_label"])
     renamed = _renamed(both, old.classes, new.classes)
     alike = (
@@ -56,15 +62,9 @@ def pair_rows(old: OpenedAudit, new: OpenedAudit) -> PairedRows:
     )
     rows = rows.join(alike.with_columns(alike=True), on=["old_label", "label"], how="left", maintain_order="left")
     labelled_alike = rows["alike"].count()
-    if (relabelled := both.height - labelled_alike) > _most_relabelled(old, new, both) * both.height:
-        raise _other_rows(old, new, f"{relabelled:,} of {both.height:,} labels differ")
-    if rows.filter("alike", (pl.col("weight") - pl.col("old_weight")).abs() > 0.001 * pl.col("weight")).height:
-        raise InputError(
-            f"{old.folder} and {new.folder} weigh their rows differently. Give both audits the same design."
-        )
+    require_same_labels(old, new, both, rows.filter("alike"))
     rows = _with_lent_labels(rows, alike)
-    compared = rows["alike"].count()
-    lent = compared - labelled_alike
+    lent = rows["alike"].count() - labelled_alike
     pairs = _class_pairs(alike, old.classes, new.classes)
     new_names = dict(pairs.filter(pl.col("old_label").is_unique(), pl.col("label").is_unique()).rows())
     old_names = {after: before for before, after in pairs.filter(pl.col("label").is_unique()).rows()}
@@ -75,7 +75,7 @@ def pair_rows(old: OpenedAudit, new: OpenedAudit) -> PairedRows:
         "new_right": pl.col("predicted") == pl.col("label"),
     }
     unlabelled = pl.col("label").is_null() & pl.col("old_label").is_null()
-    equal_rows = pl.struct(pl.col("novelty_score", "old_novelty_score").round_sig_figs(4), "label").hash()
+
     rows = rows.with_columns(**{name: pl.col("alike") & each for name, each in right.items()}).select(
         "row",
         "id",
@@ -92,21 +92,40 @@ def pair_rows(old: OpenedAudit, new: OpenedAudit) -> PairedRows:
         disagree=old_as_new.ne_missing(pl.col("predicted"))
         | regrouped
         | (pl.col("old_right") != pl.col("new_right")).fill_null(False),
-        group=pl.when("duplicate", "old_duplicate").then(equal_rows).otherwise("row"),
+        group=equal_rows(pl.col("label")),
         unlabelled=unlabelled,
     )
+    either = {name for pair in renamed.rows() for name in pair}
+    notes = pairing_notes(rows, lent, renamed.sort("old_label", "label").rows())
+    return PairedRows(rows, notes, either, new_names, old.classes, _gone(pairs, old.classes, new.classes))
+
+
+def equal_rows(label: pl.Expr) -> pl.Expr:
+    """Returns a number that repeated rows with the same label share."""
+    content = pl.struct(pl.col("novelty_score", "old_novelty_score").round_sig_figs(4), label).hash()
+    return pl.when("duplicate", "old_duplicate").then(content).otherwise("row")
+
+
+def require_same_labels(old: OpenedAudit, new: OpenedAudit, both: pl.DataFrame, alike: pl.DataFrame) -> None:
+    """Takes the rows that both audits labelled, and those that they labelled alike."""
+    if (relabelled := both.height - alike.height) > _most_relabelled(old, new, both) * both.height:
+        raise _other_rows(old, new, f"{relabelled:,} of {both.height:,} labels differ")
+    if alike.filter((pl.col("weight") - pl.col("old_weight")).abs() > 0.001 * pl.col("weight")).height:
+        raise InputError(
+            f"{old.folder} and {new.folder} weigh their rows differently. Give both audits the same design."
+        )
+
+
+def pairing_notes(rows: pl.DataFrame, lent: int, renamed: Sequence[tuple[str, ...]]) -> list[str]:
     notes = [f"{count(lent, 'row has', 'rows have')} a label in only one audit. It counts for both."] * bool(lent)
-    if left_out := rows.height - compared - int(rows["unlabelled"].sum()):
+    if left_out := rows["label"].null_count() - int(rows["unlabelled"].sum()):
         notes.append(
             f"{count(left_out, 'row was', 'rows were')} left out, since the two audits do not label them alike."
         )
-    if renamed.height:
-        told = names(
-            [f"{before} is now {after}" for before, after in renamed.sort("old_label", "label").rows()], most=6
-        )
+    if renamed:
+        told = names([f"{before} is now {after}" for before, after in renamed], most=6)
         notes.append(f"The audits name some rows' labels differently: {told}.")
-    either = {name for pair in renamed.rows() for name in pair}
-    return PairedRows(rows, notes, either, new_names, old.classes, _gone(pairs, old.classes, new.classes))
+    return notes
 
 
 def _class_pairs(alike: pl.DataFrame, old_classes: set[str], new_classes: set[str]) -> pl.DataFrame:
@@ -129,7 +148,7 @@ def _most_relabelled(old: OpenedAudit, new: OpenedAudit, both: pl.DataFrame) -> 
     before, after = old.result.record, new.result.record
     if before.data.sha256 == after.data.sha256 or (before.texts and before.texts == after.texts) or both.is_empty():
         return MOST_RELABELLED
-    shares = both["label"].unique_counts().to_numpy() / both.height
+    shares = both["label"].hash().unique_counts().to_numpy() / both.height
     return min(MOST_RELABELLED, float(1 - shares @ shares) / 2)
 
 
@@ -148,7 +167,7 @@ def _with_lent_labels(rows: pl.DataFrame, alike: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(**labels, alike=alike_now, weight=pl.coalesce("weight", "old_weight"))
 
 
-def _aligned(old: OpenedAudit, new: OpenedAudit) -> pl.DataFrame:
+def aligned_rows(old: OpenedAudit, new: OpenedAudit) -> pl.DataFrame:
     """By their order where that is known to be the same, and else by id."""
     before, after, earlier = old.result.record, new.result.record, old.rows.rename(lambda name: f"old_{name}")
     if old.rows.height != new.rows.height:

@@ -7,10 +7,11 @@ from typing import Protocol
 import numpy as np
 import polars as pl
 
-from auditor.data.coded import CodedColumn
+from auditor.data.coded import CodedColumn, CodedSets
 from auditor.data.files.dataset import Dataset
 from auditor.data.labels.cells import DISPUTED, REJECTED, is_blank
 from auditor.data.labels.joined import JoinedLabels
+from auditor.data.labels.list_matching import resolve_label_sets, with_names_withheld
 from auditor.data.labels.matching import LabelMap, resolve_labels
 from auditor.data.survey import DataFile, Survey
 from auditor.data.withheld import withheld_names
@@ -41,7 +42,7 @@ class LabelledFile:
     file: DataFile
     classes: list[str]  # as the model or the labels have them
     shown_classes: list[str]  # without any that may be a withheld text
-    labels: Array  # each row's class, or UNLABELLED or UNKNOWN
+    labels: Array  # each row's class or a hash of its several labels, or UNLABELLED or UNKNOWN
     written: CodedColumn  # each row's label as its file has it, or what is shown in its place
     notes: list[str]
     replaced: Array  # the rows whose own label, a class, gave way to another from a joined file
@@ -66,6 +67,9 @@ class LabelledFile:
 
     def unknown_among(self, mask: Array | bool) -> dict[str, int]:
         """Counts the labels that are no class."""
+        if isinstance(self.written, CodedSets):
+            named = self.written.name_counts(mask)
+            return {name: named[name] for name in sorted(named.keys() - self.classes)}
         counts = np.bincount(self.written.codes[(self.labels == UNKNOWN) & mask], minlength=len(self.written.values))
         rows = Counter[str]()
         for place in np.flatnonzero(counts):
@@ -80,7 +84,7 @@ class LabelledFile:
 
     def with_labels(self, frame: pl.DataFrame, numbers: Array) -> pl.DataFrame:
         """The frame of these rows, with the labels that were joined and without those that are withheld."""
-        return frame.with_columns(label=self.written.of_rows(numbers))
+        return frame.with_columns(**self.written.columns(numbers))
 
 
 def match_labels(file: DataFile, classes: list[str], settings: Settings, encoding: RowEncoder) -> LabelledFile:
@@ -95,16 +99,22 @@ def match_labels(file: DataFile, classes: list[str], settings: Settings, encodin
         predicted = encoded.predicted if encoded.answers is None else encoded.answers
         return rows.frame["label"].filter(predicted >= 0).to_list(), predicted[predicted >= 0]
 
+    def resolved(column: CodedColumn, table: Dataset) -> LabelMap:
+        if table.multi_label:
+            return resolve_label_sets(column.counts, classes, settings.label_map, table, file.dataset.label_names)
+        return resolve_labels(
+            column.counts,
+            classes,
+            settings.label_map,
+            file=table.name,
+            label_names=table.label_names or file.dataset.label_names,
+            predictions=predictions if table is file.dataset else None,
+            reordered=bool(file.dataset.scores),
+        )
+
     own = file.survey.columns["label"]
-    mapping = resolve_labels(
-        own.counts,
-        classes,
-        settings.label_map,
-        file=file.name,
-        label_names=file.dataset.label_names,
-        predictions=predictions,
-        reordered=bool(file.dataset.scores),
-    )
+    mapping = resolved(own, file.dataset)
+    sets = [mapping.sets.get(value) for value in own.values]
     labels, blank, rejected = _read(own, mapping)
     sources = [LabelSource(_numbers(labels != UNLABELLED), _numbers((labels != UNLABELLED) | blank))]
     values, notes = list(own.values), list(mapping.notes)
@@ -112,15 +122,8 @@ def match_labels(file: DataFile, classes: list[str], settings: Settings, encodin
     replaced_rows = [np.empty(0, np.int64)]
     from_files = np.zeros(len(labels) if file.joined else 0, bool)
     for each in file.joined:
-        names = each.file.label_names or file.dataset.label_names
-        mapping = resolve_labels(
-            each.column.counts,
-            classes,
-            settings.label_map,
-            file=each.name,
-            label_names=names,
-            reordered=bool(file.dataset.scores),
-        )
+        mapping = resolved(each.column, each.file.table)
+        sets += [mapping.sets.get(value) for value in each.column.values]
         given, blank, not_this = _read(each.column, mapping)
         places, filled = each.places[given != UNLABELLED], given != UNLABELLED
         replaced = (labels[places] != UNLABELLED) & (labels[places] != given[filled])
@@ -142,7 +145,7 @@ def match_labels(file: DataFile, classes: list[str], settings: Settings, encodin
         classes,
         classes,
         labels,
-        CodedColumn(values, codes),
+        CodedSets(values, codes, sets) if file.dataset.multi_label else CodedColumn(values, codes),
         [*file.dataset.notes, *notes],
         np.concatenate(replaced_rows),
         sources,
@@ -179,6 +182,9 @@ def _withholding(data: LabelledFile, made_classes: bool, settings: Settings) -> 
         sizes = np.bincount(data.labels[known], minlength=len(data.classes))
         doubtful |= dict(zip(data.classes, sizes.tolist(), strict=True))
     withheld = withheld_names(doubtful, data.file, settings)
+    notes = [note for note in data.notes if not any(f'"{label[:80]}' in note for label in withheld)]
+    if isinstance(data.written, CodedSets):
+        return replace(data, written=with_names_withheld(data.written, withheld), notes=notes)
     classes = [withheld.get(name, name) for name in data.classes]
     meaning = np.full(len(data.written.values), -1)
     meaning[data.written.codes[known]] = data.labels[known]
@@ -186,5 +192,4 @@ def _withholding(data: LabelledFile, made_classes: bool, settings: Settings) -> 
         if label >= 0 and data.classes[label] in withheld:
             withheld[value] = classes[label]
     values = [withheld.get(value, value) for value in data.written.values]
-    notes = [note for note in data.notes if not any(f'"{label[:80]}' in note for label in withheld)]
     return replace(data, shown_classes=classes, written=CodedColumn(values, data.written.codes), notes=notes)

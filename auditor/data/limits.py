@@ -9,13 +9,19 @@ from auditor.settings import Policy, Settings
 MAX_REFERENCE_ROWS = 5_000_000
 MAX_HELD_ROWS = 1_000_000
 MAX_HELD_CELLS = 100_000_000
+MAX_LABELS, MAX_HELD_LABEL_CELLS = 2_000, 20_000_000
+"""These hold where a row may have several labels."""
 REFUSED_OVERLAP = 0.9
 MAX_REQUIREMENTS, MOST_PERIODS = 20_000, 42
 
 
 def require_room(file: DataFile, classes: int, remedy: str) -> None:
     """Calibration rows are scored all at once, and so is a file in a fold mode."""
-    most = min(MAX_HELD_ROWS, MAX_HELD_CELLS // classes)
+    if file.dataset.multi_label and classes > MAX_LABELS:
+        raise InputError(
+            f"There are {classes:,} labels, and the limit is {MAX_LABELS:,}. Audit those that matter most."
+        )
+    most = min(MAX_HELD_ROWS, (MAX_HELD_LABEL_CELLS if file.dataset.multi_label else MAX_HELD_CELLS) // classes)
     if file.dataset.rows > most:
         raise InputError(
             f"{file.name} has {file.dataset.rows:,} rows, and with {classes:,} classes at most {most:,} can be held "

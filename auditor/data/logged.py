@@ -6,18 +6,18 @@ from contextlib import suppress
 import numpy as np
 import polars as pl
 
-from auditor.data.coded import CodedColumn
+from auditor.data.coded import CodedColumn, CodedSets, LabelSet
 from auditor.data.columns.model_columns import is_named_for_people
 from auditor.data.files.names import NameIndex
 from auditor.data.files.values import BadValue, as_name
 from auditor.data.labelled import LabelledFile
+from auditor.data.labels.list_matching import resolve_label_sets, with_names_withheld
 from auditor.data.labels.matching import resolve_predictions
 from auditor.disclosure import NO_CLASS
 from auditor.records.rows import SLICE, UNLABELLED, Array
 from auditor.settings import Settings
 
 ANSWER_SHOWN = 200
-NO_ANSWER = "(no answer)"
 YES_OR_NO = ({"true": 1, "false": 0}, {"1": 1, "0": 0}, {"yes": 1, "no": 0})
 
 
@@ -26,6 +26,8 @@ def logged_answers(data: LabelledFile, settings: Settings) -> tuple[CodedColumn 
     if (column := data.survey.columns.get("prediction")) is None:
         return None, []
     dataset = data.dataset
+    if dataset.multi_label:
+        return _logged_lists(data, column, settings)
     matched = resolve_predictions(
         column.counts,
         data.classes,
@@ -41,6 +43,18 @@ def logged_answers(data: LabelledFile, settings: Settings) -> tuple[CodedColumn 
         for value in column.values
     ]
     return CodedColumn(shown, column.codes), matched.notes
+
+
+def _logged_lists(data: LabelledFile, column: CodedColumn, settings: Settings) -> tuple[CodedSets, list[str]]:
+    """Where production logged nothing, it gave no label."""
+    dataset = data.dataset
+    matched = resolve_label_sets(column.counts, data.classes, settings.label_map, dataset, None, "prediction")
+    sets: list[LabelSet | None] = [matched.sets.get(value) or LabelSet([], []) for value in [*column.values, ""]]
+    codes = np.where(column.codes < 0, len(column.values), column.codes)
+    logged = CodedSets([*column.values, ""], codes, sets)
+    strays = logged.name_counts(True).keys() - data.classes
+    shown = {name: data.file.disclosure.quote(name[:ANSWER_SHOWN], NO_CLASS) for name in strays}
+    return with_names_withheld(logged, shown), matched.notes
 
 
 def two_valued_columns(data: LabelledFile) -> Iterator[tuple[str, Array]]:

@@ -191,7 +191,7 @@ def _survey(dataset: Dataset, shard_rows: int) -> Survey:
             here = {value: known.setdefault(value, len(known)) for value in column.drop_nulls().unique().to_list()}
             codes[name][span] = column.replace_strict(here, default=-1, return_dtype=pl.Int32).to_numpy()
             most = MAX_GROUPS if name.startswith(SLICE) and name not in dates else MAX_VALUES
-            if len(known) > most:
+            if len(known) > most and not (dataset.multi_label and name in ("label", "prediction")):
                 option = "slice" if name.startswith(SLICE) else name
                 raise InputError(
                     f'{dataset.source.name}: column "{dataset.columns[name]}" has more than {most:,} different values. '

@@ -20,7 +20,7 @@ def amendment_in(series: Series, rows: AuditedRows, scored: ScoredFile) -> Amend
     """
     if not series.replaced or series.replaced[-1].data == series.run.data:
         return series.replaced[-1].amendment if series.replaced else None
-    others = [entry for entry in series.replaced if entry.data != series.run.data and entry.look.rows]
+    others = [entry for entry in series.replaced if entry.data != series.run.data and entry.labelled_rows]
     for entry in sorted(others, key=lambda entry: WORST_FIRST.index(entry.look.verdict)):
         earlier = Amendment(created=entry.created, verdict=entry.look.verdict)
         if (changes := _changes(entry.rows, rows, scored)) is not None:
@@ -49,9 +49,11 @@ def _changes(earlier: AuditedRows | None, now: AuditedRows, scored: ScoredFile) 
     differing = before.join(later, on=key).filter(pl.col("label").ne_missing(pl.col("now"))).collect(engine="streaming")
     if differing["label"].null_count() or not scored.data.labelled:
         differing = differing.drop_nulls("now")
+    if scored.table.multi_label:
+        return differing.drop_nulls("label")
     return differing.filter(pl.col("label").is_in(scored.table.classes))
 
 
 def _had_every_label(entry: HistoryEntry, scored: ScoredFile) -> bool:
     """Then other labels on the same texts can only be changed ones. Otherwise they may be added, or a new sample."""
-    return bool(scored.data.labelled and entry.every[0].rows[-1] == scored.data.dataset.rows)
+    return bool(scored.data.labelled and (entry.labelled or entry.every[0].rows[-1]) == scored.data.dataset.rows)

@@ -106,7 +106,7 @@ class Series:
 
     def had_fewer_labels(self, labelled: int) -> bool:
         """Whether these rows were judged before, on other and fewer labels."""
-        return any(entry.data != self.run.data and 0 < entry.look.rows < labelled for entry in self.replaced)
+        return any(entry.data != self.run.data and 0 < entry.labelled_rows < labelled for entry in self.replaced)
 
     def entry(self, context: CheckContext, judgement: Judgement, rows: AuditedRows) -> HistoryEntry:
         counts, kept = context.counts, judgement.requirements[:REQUIREMENTS_KEPT]
@@ -134,6 +134,7 @@ class Series:
             findings=judgement.findings,
             every=hits(counts.every),
             distinct=hits(counts.distinct),
+            labelled=int(counts.sums.total("rows")) if counts.multi_label else None,
             predicted=counts.every.audited.predicted.tolist(),
             requirements={each.name: each.estimate for each in kept},
             ranges={

@@ -7,11 +7,13 @@ import numpy as np
 from auditor.data.files.names import MAX_CLASSES, NameIndex
 from auditor.data.labels.agreement import best_classes, confusion
 from auditor.data.labels.cells import fits_no_class, is_no_label
+from auditor.data.labels.list_cells import parse_cell
 from auditor.data.labels.matching import classes_from_labels
 from auditor.data.survey import DataFile
 from auditor.errors import InputError, MissingOptions, listing, nearest
 from auditor.models.opening import model_classes
-from auditor.settings import Policy, Settings
+from auditor.records.rows import NO_LABEL
+from auditor.settings import Settings
 
 INDEX = re.compile(r"\s*(-?\d+(\.0*)?|true|false|)\s*", re.IGNORECASE)
 
@@ -44,6 +46,8 @@ def _own_classes(settings: Settings, file: DataFile) -> list[str]:
     if names and len(names) == len(numbers):
         file.dataset.notes.append(f"{file.name}: the logits are taken to be in the order of its class names.")
         return names
+    if file.dataset.multi_label:
+        counts = {name: 1 for cell in counts for name in parse_cell(cell, NameIndex(())).applying if name != NO_LABEL}
     if strange := [
         label
         for label in counts
@@ -53,6 +57,8 @@ def _own_classes(settings: Settings, file: DataFile) -> list[str]:
             f"{file.name} has labels such as {listing(strange, 4)}, and nothing says which logit "
             "each stands for. Name the classes in the order of the logits with --classes a,b,c."
         )
+        if file.dataset.multi_label:
+            raise InputError(fault)
         order = _likeliest_order(
             file, classes_from_labels(counts, settings.label_map, file=file.name, label_names=names)
         )
@@ -74,9 +80,9 @@ def _likeliest_order(file: DataFile, names: list[str]) -> str | None:
     return ",".join(names[label] for label in np.argsort(best_classes(table)))
 
 
-def require_named_classes(policy: Policy, classes: list[str]) -> None:
-    for rule in policy.rules:
-        rule.labels(classes)
-    for name in policy.critical_classes:
+def require_named_classes(settings: Settings, classes: list[str]) -> None:
+    for rule in settings.rules:
+        rule.require_fit(classes, multi_label=settings.multi_label)
+    for name in settings.critical_classes:
         if name not in classes:
             raise InputError(f'The critical class "{name}" is not a class. {nearest(name, classes)}')

@@ -16,6 +16,7 @@ from auditor.records.model import Probe
 from auditor.records.rows import Rows
 from auditor.settings import Settings
 from auditor.store import sha256_of
+from auditor.thresholds import label_thresholds
 
 
 def model_name(settings: Settings) -> str:
@@ -81,5 +82,8 @@ def open_model(
         write_reduced(folder, exact.info, settings.precision, target)
 
     reduced = opened(cached(sha256_of(plan.key, settings.precision), reduce))
-    check_precision(exact, reduced, list(probes), sample)
+    thresholds = (
+        label_thresholds(settings.threshold, settings.classes or plan.classes) if settings.multi_label else None
+    )
+    check_precision(exact, reduced, list(probes), sample, thresholds)
     return reduced

@@ -7,6 +7,7 @@ from auditor.models.encoder.model import OnnxEncoder
 from auditor.progress import progress, say
 from auditor.records.model import Probe
 from auditor.records.rows import Array, Rows
+from auditor.thresholds import label_margins
 
 CHECKED_ROWS = 2_000
 MOST_CHANGED = 0.01
@@ -14,7 +15,10 @@ MOST_CHANGED = 0.01
 LEAST_COSINE = 0.99
 
 
-def check_precision(exact: OnnxEncoder, reduced: OnnxEncoder, probes: list[Probe], sample: Rows) -> None:
+def check_precision(
+    exact: OnnxEncoder, reduced: OnnxEncoder, probes: list[Probe], sample: Rows, thresholds: list[float] | None = None
+) -> None:
+    """`thresholds` are those of a model that gives several labels a row."""
     name, precision = reduced.info.name, reduced.info.precision
     frame = sample.frame.select(key for key in ("text", "text_pair") if key in sample.frame)
     # Sorted, so that the verdict does not depend on the order of the file.
@@ -24,6 +28,9 @@ def check_precision(exact: OnnxEncoder, reduced: OnnxEncoder, probes: list[Probe
         before, after = (encoder.encode(texts, pairs, probes, advance) for encoder in (exact, reduced))
     if exact.info.classes:
         changed = int((before.logits.argmax(axis=1) != after.logits.argmax(axis=1)).sum())
+        if thresholds:
+            answers = [label_margins(each.logits, thresholds) >= 0 for each in (before, after)]
+            changed = int((answers[0] != answers[1]).any(axis=1).sum())
         fact = f"{precision} changes {changed:,} of {len(texts):,} predictions of {name}"
         if changed > MOST_CHANGED * len(texts):
             raise InputError(f"--precision {fact}, and at most {MOST_CHANGED:.0%} may change. Use --precision fp32.")

@@ -52,6 +52,10 @@ def open_audits(folders: Sequence[Path]) -> tuple[list[PooledAudit], list[str]]:
         raise InputError("There is nothing to pool. Give the folders that `confide-audit run` wrote.")
     audits = sorted(map(_opened, folders), key=lambda each: each.result.record.created)
     for each in audits[1:]:
+        if each.result.multi_label != audits[0].result.multi_label:
+            raise InputError(
+                f"Only one of {audits[0].folder} and {each.folder} has several labels a row. Pool each kind apart."
+            )
         if odd := sorted(set(each.table.classes) ^ set(audits[0].table.classes)):
             raise InputError(
                 f"{audits[0].folder} and {each.folder} have other classes: only one of them has {listing(odd)}. "

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from auditor.metrics import METRICS
-from auditor.report.label_sheet import without_formulas
+from auditor.report.sheets.label_sheet import without_formulas
 from auditor.stats.bounds import Rate
 from auditor.stats.rates import Rates
 from auditor.stats.sums import WHOLE_FILE

@@ -84,6 +84,7 @@ def _rules(audits: list[PooledAudit], added: Sequence[str]) -> list[Rule]:
     ]
     classes, slices = audits[0].table.classes, {name for each in audits for name in each.table.slices}
     for rule in map(parse_rule, added):
+        rule.require_fit(classes, multi_label=audits[0].result.multi_label)
         if rule.by and rule.by not in slices:
             raise InputError(
                 f'The rule "{rule.text}" goes by "{rule.by}", and no audit kept that column. Run them with '

@@ -8,7 +8,10 @@ Status = Literal["violated", "adequate", "undecided", "untestable"]
 
 
 class Coverage(Record):
-    """`rows` and `covered` count labelled rows. In a weighted audit `coverage` is by weight, and so not their ratio."""
+    """`rows` and `covered` count labelled rows, each once for each of its labels.
+
+    In a weighted audit `coverage` is by weight, and so not their ratio.
+    """
 
     rows: int
     covered: int
@@ -72,6 +75,12 @@ class Histogram(Record):
     calibration: list[int]
 
 
+class AnswerFigures(Record):
+    precision: float | None
+    recall: float | None
+    f1: float | None
+
+
 class ClassSummary(Record):
     label: str
     group: Literal["newly_below", "below_since_baseline", "below", "no_shortfall", "untestable"]
@@ -84,6 +93,8 @@ class ClassSummary(Record):
     reference_rows: int
     precision: float | None
     recall: float | None
+    f1: float | None = None
+    at_approval: AnswerFigures | None = None
     predicted_share: float | None = None
     """Of all rows, those that the model put in this class."""
     baseline_predicted_share: float | None = None

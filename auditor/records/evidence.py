@@ -16,7 +16,7 @@ class Neighbour(Record):
 
 
 class Evidence(Record):
-    """Texts are null where they are withheld, and where logits were logged without them."""
+    """Texts are null where they are withheld or were not logged. Several labels stand as one text, joined by commas."""
 
     row: int
     id: str
@@ -56,6 +56,7 @@ class Explanation(Record):
     evidence: Evidence
     alpha: float
     p_values: dict[str, float]
-    """Pooled `knn` p-values by class, largest first."""
+    """By class, largest first. They are pooled ones or, with several labels a row, each label's own."""
+    predictor: str = "knn"
     sets: dict[str, list[str]]
     """Each predictor's set, by names such as knn/pooled."""

@@ -46,6 +46,8 @@ class HistoryEntry(Stored):
     every: list[Hits]
     """For each predictor."""
     distinct: list[Hits]
+    labelled: int | None = None
+    """These are the rows with a label, where the run recorded them. The look counts a row once for each label."""
     predicted: list[int] = []
     """These are the rows that the model put in each class, where the run recorded them."""
     requirements: dict[str, float | None] = {}
@@ -58,6 +60,10 @@ class HistoryEntry(Stored):
     """The new ones, each with this run's share."""
     rows: AuditedRows | None = None
     amendment: Amendment | None = None
+
+    @property
+    def labelled_rows(self) -> int:
+        return self.look.rows if self.labelled is None else self.labelled
 
     @property
     def sums_to_pool(self) -> dict[str, Array]:

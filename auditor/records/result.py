@@ -4,7 +4,7 @@ from datetime import date, datetime
 from typing import Any, Literal
 
 from auditor.records.base import Record, Source, Stored
-from auditor.records.coverage import ClassSummary, Coverage, Histogram, PredictorResult, Slice
+from auditor.records.coverage import AnswerFigures, ClassSummary, Coverage, Histogram, PredictorResult, Slice
 from auditor.records.decisions import Automation, CutPoint, Requirement
 from auditor.records.topics import Topic, TopicTrend
 from auditor.records.upgrades import upgrade_result
@@ -242,6 +242,11 @@ class Result(Stored):
     alpha: float
     accuracy: float | None
     baseline_accuracy: float | None
+    multi_label: bool = False
+    """A row may have several labels. `accuracy` is then the share of rows whose answers are exactly their labels."""
+    micro: AnswerFigures | None = None
+    """With several labels a row, these are the figures over all labels together."""
+    baseline_micro: AnswerFigures | None = None
     provider: str
     detectable_coverage: float | None
     """A fall of overall coverage to this would be caught four times in five."""

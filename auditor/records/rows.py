@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,13 @@ Array = NDArray[Any]
 UNLABELLED = -1
 UNKNOWN = -2
 """A label is its class's index, or one of these two."""
+
+APPLIES, ABSENT, OPEN = 1, 0, -1
+"""With several labels a row, each label is one of these. An open one was not answered for this row."""
+OPEN_LABELS = "open_labels"
+"""This column lists a row's open labels, beside the list `label` of those that apply."""
+NO_LABEL = "none"
+"""This says that no label applies to a row, while a blank says that it has not been labelled."""
 
 SLICE = "slice:"
 """What the name of a slice column starts with in `Rows.frame`."""
@@ -97,3 +105,15 @@ class Encoded:
 
 def _take(array: Array | None, index: Array | slice) -> Array | None:
     return None if array is None else array[index]
+
+
+def distinct_rows(table: Array) -> tuple[Array, Array]:
+    """Returns the different rows of a table, and each row's place among them."""
+    whole = np.ascontiguousarray(table).view(f"V{table.itemsize * table.shape[1]}").ravel()
+    _, firsts, places = np.unique(whole, return_index=True, return_inverse=True)
+    return table[firsts], places
+
+
+def label_text(names: Iterable[str]) -> str:
+    """Returns a row's labels as people read and type them."""
+    return ", ".join(names) or NO_LABEL

@@ -6,6 +6,7 @@ from pathlib import Path
 from auditor.phrases import count, statuses
 from auditor.records.result import Result
 from auditor.report import signed, words
+from auditor.report.label_table import as_cells
 from auditor.report.rule_words import as_lines
 
 STORIES_SHOWN = 20
@@ -23,6 +24,9 @@ def write_markdown(result: Result, path: Path) -> None:
     }
     blocks = [f"## confide-audit: {words.VERDICTS[result.verdict]}", _text(f"{result.summary} {signed.use(result)}")]
     blocks.append(f"**What to do.** {_text(result.next_step)}")
+    if result.multi_label and result.accuracy is not None:
+        heads, *cells = ("| " + " | ".join(map(_text, row)) + " |" for row in as_cells(result, STORIES_SHOWN))
+        blocks += ["### Labels, worst first", "\n".join([heads, "| --- " * (heads.count("|") - 1) + "|", *cells])]
     if result.requirements:
         lines = as_lines(result.requirements, STORIES_SHOWN, record.settings.get("period"), pooled=True)
         blocks += [f"### Requirements: {statuses(result.requirements)}"]

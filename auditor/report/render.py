@@ -17,6 +17,7 @@ from auditor.phrases import NONE, count, exact, percent
 from auditor.records.evidence import Evidence
 from auditor.records.result import RESULT_FILE, Result
 from auditor.report import charts, figures, rule_words, signed, words
+from auditor.report.label_table import FIGURES
 from auditor.report.pdf import Typesetter, typesetting
 from auditor.report.room import ALL, PAPER, PAPER_IF_PASSED, SCREEN, SIGNED_PAGES, SIGNED_ROOMS, SignedRoom
 from auditor.report.view import ReportView
@@ -73,7 +74,7 @@ def environment() -> Environment:
     templates.globals.update(
         words=words, signed=signed, rule_words=rule_words, phrases=phrases, charts=charts, figures=figures
     )
-    templates.globals.update(count=count, NONE=NONE, asset=asset, csp=_csp)
+    templates.globals.update(count=count, NONE=NONE, asset=asset, csp=_csp, label_figures=FIGURES)
     return templates
 
 

@@ -25,6 +25,7 @@ class DisplayLimits:
     """These are the requirements whose history is drawn."""
     classes: int = ALL
     """Up to twice as many where that many are below target."""
+    labels: int = ALL
     predictors: int = ALL
     looks: int = ALL
     slices: int = ALL
@@ -38,6 +39,7 @@ PAPER = DisplayLimits(
     notes=6,
     charts=6,
     classes=8,
+    labels=30,
     class_charts=0,
     rows=5,
     neighbours=2,
@@ -61,6 +63,11 @@ class SignedRoom(NamedTuple):
     """This is the most of one sentence or passage."""
     extras: bool = True
     """These are the examples and the small charts."""
+
+    @property
+    def labels(self) -> int:
+        """So many lines has the table of labels, where a row may have several."""
+        return max(self.requirements, 3)
 
 
 SIGNED_PAGES = 2

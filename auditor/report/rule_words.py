@@ -23,7 +23,8 @@ def in_words(requirement: Requirement) -> str:
     """Returns a sentence, such as "Of the rows that are fraud, the model finds at least 70%"."""
     label = "" if requirement.label is None else class_names([requirement.label])
     column, _, value = (requirement.slice or "").partition("=")
-    return METRICS[requirement.metric].sentence.format(
+    metric = METRICS[requirement.metric]
+    return (metric.sentence if label else metric.micro_sentence or metric.sentence).format(
         label=label,
         rows=f"the rows that are {label}" if label else "all rows",
         where=f" ({column}: {names([value])})" if column else "",

@@ -1,6 +1,6 @@
 """The sentences of the part that is signed. The PDF, the page, the terminal and summary.md all take them from here."""
 
-from auditor.phrases import class_name, count, exact, missed_by_automation, percent
+from auditor.phrases import answers_from, class_name, count, exact, missed_by_automation, percent
 from auditor.records.decisions import Automation
 from auditor.records.result import Result
 from auditor.records.upgrades import JUDGES_LOGGED
@@ -32,6 +32,9 @@ def coverage_line(result: Result) -> str:
     told = (
         f"For each row the audit draws up a shortlist of plausible labels, {first.mean_set_size:.2f} long on average."
     )
+    if result.multi_label and first.coverage is not None:
+        held = f"It held {percent(first.coverage)} of the labels that apply."
+        return f"{told} {held} This coverage has a target of {target} for each label."
     if first.coverage is None:
         return f"{told} How often it holds the right one, its coverage, was not measured."
     return (
@@ -85,7 +88,9 @@ def how_it_decides(result: Result) -> str:
     if "answer" in columns:
         return f'The classifier logs its answers in the column "{columns["answer"]}", and these are judged.'
     rule = "answers the class that it finds likeliest"
-    for label, value in result.thresholds.items():
+    if result.multi_label:
+        rule = answers_from(result.thresholds)
+    for label, value in () if result.multi_label else result.thresholds.items():
         sure = "from" if result.record.settings.get("threshold") else "over"
         other = next(each.label for each in result.classes if each.label != label)
         rule = f"answers {class_name(label)} {sure} a probability of {value:.10g}, and otherwise {class_name(other)}"

@@ -2,12 +2,16 @@
 
 import textwrap
 
+from auditor.data.files.names import NameIndex
+from auditor.data.labels.list_cells import split_labels
 from auditor.disclosure import Disclosure
 from auditor.phrases import count, names, percent, statuses, topic_name
 from auditor.records.decisions import Requirement
 from auditor.records.evidence import Explanation, Neighbour
 from auditor.records.result import Result
+from auditor.records.rows import NO_LABEL
 from auditor.report import signed, words
+from auditor.report.label_table import TERMINAL_LINES, as_cells
 from auditor.report.rule_words import as_lines
 from auditor.report.words import line
 
@@ -19,6 +23,10 @@ P_VALUES_SHOWN = 8
 def summary(result: Result) -> str:
     """Tells what the signed part of the report does, in its order."""
     lines = verdict_lines(result.verdict, f"{result.summary} {signed.use(result)}", result.next_step)
+    if result.multi_label and result.accuracy is not None:
+        cells = as_cells(result, TERMINAL_LINES)
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        lines += ["", "Labels, worst first:", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)]
     lines += requirement_lines(result.requirements, result.record.settings.get("period"), pooled=True)
     name, value, before = signed.accuracy(result)
     figures = [
@@ -71,7 +79,7 @@ def explanation(explanation: Explanation) -> str:
         ("Row", f"{row.id} (number {row.row} in the file, counting from 0)"),
         ("Text", row.text),
         ("Second text", row.text_pair),
-        ("Given label", row.label or "none"),
+        ("Given label", row.label or "(not labelled)"),
         ("Model's label", row.predicted),
         ("Suggested label", row.suggested_label),
         ("Flags", ", ".join(row.flags) or "none"),
@@ -79,10 +87,14 @@ def explanation(explanation: Explanation) -> str:
         ("Confidence", f"{row.confidence:.3f} (near 1: no second label fits)"),
     ]
     lines = [*aligned([(name, value) for name, value in facts if value is not None]), "", wrapped(row.reason)]
-    lines += ["", f"How well each label fits (p-value; above {explanation.alpha:g} it is in the knn set)"]
+    lines += [
+        "",
+        f"How well each label fits (p-value; above {explanation.alpha:g} it is in the {explanation.predictor} set)",
+    ]
+    given = split_labels(row.label or "", NameIndex(explanation.p_values))
     for place, (label, p_value) in enumerate(explanation.p_values.items()):
-        if place < P_VALUES_SHOWN or label == row.label:
-            lines.append(f"  {p_value:.4f}  {line(label)}" + ("  (given)" if label == row.label else ""))
+        if place < P_VALUES_SHOWN or label in given:
+            lines.append(f"  {p_value:.4f}  {line(label)}" + ("  (given)" if label in given else ""))
     lines += ["", "Prediction sets"]
     lines += aligned([(name, words.label_set(labels, 12)) for name, labels in explanation.sets.items()], "  ")
     lines += _neighbours("for", row.neighbours_for) + _neighbours("against", row.neighbours_against)
@@ -108,7 +120,10 @@ def reviewed(
         *aligned(shares, "  "),
         f"Labels corrected: {len(labels) - removed:,}. Removed as out of scope: {removed:,}.",
     ]
-    if new := sorted({label for label in labels if label} - {each.label for each in result.classes}):
+    classes, given = [each.label for each in result.classes], {label for label in labels if label}
+    if result.multi_label:
+        given = {name for label in given for name in split_labels(label, NameIndex(classes))} - {NO_LABEL}
+    if new := sorted(given - set(classes)):
         lines.append(wrapped(f"Classes that the model lacks: {names(new, most=8)}."))
     lines += [wrapped(conclusion)] if conclusion else []
     whole = Disclosure.of(result.record.settings).shows_text

@@ -10,6 +10,7 @@ from auditor.records.coverage import ClassCoverage, ClassSummary, Slice, SliceGr
 from auditor.records.evidence import Evidence
 from auditor.records.result import Result, Story
 from auditor.report import words
+from auditor.report.label_table import LabelLine, label_lines_of
 from auditor.report.listed_rows import ListedRows
 from auditor.report.room import DisplayLimits, SignedRoom
 from auditor.settings import Grid, Planning, Policy
@@ -62,6 +63,7 @@ class ReportView:
         titles = {
             "more-findings": "Further findings" * bool(self.stories[signed.stories :]),
             "requirements": "All requirements" * (len(result.requirements) > signed.requirements),
+            "labels": "All labels" * (len(self.labels) > signed.labels),
             "threshold": "The threshold" * bool(result.cut_curve),
             "automation": "Automation" * bool(result.automation and result.automation.curve and not paper),
             "topics": "Subjects" * bool(result.topics),
@@ -76,6 +78,11 @@ class ReportView:
         return {anchor: title for anchor, title in titles.items() if title}
 
     @cached_property
+    def labels(self) -> list[LabelLine]:
+        """It is empty with one label a row, and where nothing was measured."""
+        return label_lines_of(self.result) if self.result.multi_label and self.result.accuracy is not None else []
+
+    @cached_property
     def listed(self) -> ListedRows:
         return ListedRows(self.result, self.evidence, self.room)
 
@@ -85,7 +92,9 @@ class ReportView:
         return list(dict.fromkeys(each.rule for each in self.result.requirements))
 
     def short(self, label: str | None, most: int) -> str:
-        return "none" if label is None else words.shortened_name(label, self.class_places, most)
+        if label is None:
+            return "not labelled" if self.result.multi_label else "none"
+        return words.shortened_name(label, self.class_places, most)
 
     @cached_property
     def classes(self) -> list[ClassRow]:

@@ -36,6 +36,10 @@ FLAG_MEANINGS = {
     "duplicate": "The same row stands in the file more than once.",
     "seen_in_training": "The same row is among the reference rows.",
 }
+LABEL_FLAG_MEANINGS = FLAG_MEANINGS | {
+    "suspect_label": "One of the row's labels looks extra, or one that it lacks looks missing.",
+    "ambiguous": "Some label could as well apply to the row as not.",
+}
 STATUSES = {
     "violated": "Below target",
     "adequate": "On target",
@@ -163,6 +167,8 @@ def story_trend(result: Result, story: Story) -> str | None:
 
 
 def accuracy_name(result: Result) -> str:
+    if result.multi_label:
+        return "Accuracy (exact match)"
     return "Agreement with labels" if result.mode == "labels" else "Accuracy"
 
 

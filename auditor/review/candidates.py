@@ -5,26 +5,22 @@ from typing import TypeVar
 import polars as pl
 from polars import selectors
 
-from auditor.data.logged import NO_ANSWER
 from auditor.data.texts import unshared
 from auditor.records.rows import SLICE
-from auditor.stats.table import DOUBT, DOUBTED, LOGGED, RowTable, flagged, in_parts
+from auditor.stats.queries import LABEL, RowQueries
+from auditor.stats.table import DOUBT, DOUBTED, RowTable, flagged, in_parts
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 FLAGGED_SHOWN = 300
 CLASS_ROWS = 2_000
 RANKED_BY = {"suspect_label": "label_error_score", "unfamiliar": "novelty_score", "ambiguous": "ambiguity_score"}
-MISSED = DOUBT.is_not_null() & ~pl.col("prediction_set").list.contains(pl.col("label"))
+
 IS_UNKNOWN = pl.col("label").is_not_null() & DOUBT.is_null()
 UNANSWERED = pl.col("unanswered")
-LABEL, JUDGED = pl.col("label"), pl.col("judged")
+JUDGED = pl.col("judged")
 OTHERS = (flagged("duplicate"), flagged("seen_in_training"), pl.col("predicted") != JUDGED)
 OTHERS_SHOWN = 20
 """These rows need no review. A few of each kind are shown, so that whatever the report counts can be looked at."""
-
-
-def judged_answer(table: RowTable) -> pl.Expr:
-    return pl.col(LOGGED).fill_null(NO_ANSWER) if table.has_logged else pl.col("predicted")
 
 
 def worst(rows: Frame, where: pl.Expr, score: str = "label_error_score") -> Frame:
@@ -37,7 +33,8 @@ def candidates(table: RowTable, budget: int, typical: list[int]) -> pl.DataFrame
     Of equal rows only the first can be a candidate, since a burst of one text must not fill the review sheet.
     """
     rows = table.scan().drop(selectors.contains(":") - selectors.starts_with(SLICE))
-    rows = rows.with_columns(judged=judged_answer(table))
+    queries = RowQueries(table)
+    rows = rows.with_columns(judged=queries.answer, wrong=queries.wrong(), at_issue=queries.at_issue())
     kept = rows.head(0).collect()
     for part in in_parts(rows):
         kept = unshared(_pick(pl.concat([kept, part.filter("distinct").collect()]), budget, len(table.classes)))
@@ -53,8 +50,12 @@ def _pick(rows: pl.DataFrame, budget: int, classes: int) -> pl.DataFrame:
     picks = [worst(lazy, flagged(flag), score).head(most) for flag, score in RANKED_BY.items()]
     picks += [worst(lazy, DOUBTED).head(most), worst(lazy, IS_UNKNOWN, "credibility").head(most)]
     picks += [lazy.filter(where).head(OTHERS_SHOWN) for where in OTHERS]
-    picks.append(worst(lazy, LABEL != JUDGED).head(most))
+    picks.append(worst(lazy, pl.col("wrong")).head(most))
     picks.append(worst(lazy, UNANSWERED, "credibility").head(most))
-    picks.append(worst(lazy, DOUBT.is_not_null()).filter(pl.int_range(pl.len()).over("label") < each))
+    picks.append(worst(lazy, DOUBT.is_not_null()).filter(pl.int_range(pl.len()).over("at_issue") < each))
+    if rows.schema["label"] == pl.List:  # a wrong answer need not make a row's labels doubtful
+        for side, other in ((LABEL, JUDGED), (JUDGED, LABEL)):
+            lines = worst(lazy, pl.col("wrong")).select("row", name=side.list.set_difference(other)).explode("name")
+            picks.append(lines.drop_nulls().filter(pl.int_range(pl.len()).over("name") < each))
     picked = pl.concat([each.select("row") for each in picks]).collect(engine="in-memory")["row"]
     return rows.filter(pl.col("row").is_in(picked.implode()))

@@ -13,12 +13,15 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from auditor.data.files.dataset import Dataset
+from auditor.data.files.names import NameIndex
 from auditor.data.files.sealed import UNSEALED, replacing_own
 from auditor.data.labels.amendments import MARK
+from auditor.data.labels.list_cells import split_labels
 from auditor.data.labels.matching import resolve_labels
 from auditor.disclosure import Disclosure
 from auditor.errors import InputError
 from auditor.records.result import Result
+from auditor.records.rows import NO_LABEL, OPEN_LABELS
 
 ROWS_PER_GROUP = 50_000
 
@@ -98,6 +101,55 @@ def corrected(
         if weights is not None and result.record.labels and "weight" not in table.column_names:
             table = table.append_column("weight", weights)
         yield table.replace_schema_metadata(metadata | marks | UNSEALED)
+
+
+def corrected_lists(
+    data: Dataset, result: Result, audited: pa.Table, changes: dict[int, str | None], marks: dict[bytes, bytes]
+) -> Iterator[pa.Table]:
+    """This is the same for several labels a row. One column `labels` takes the place of those that held them.
+
+    It holds lists of names or, where some labels are open, a record with true, false or null for each label.
+    """
+    classes = [each.label for each in result.classes]
+    index, has_open = NameIndex(classes), OPEN_LABELS in audited.column_names
+    decided = {
+        row: None
+        if text is None
+        else [name for name in split_labels(text, index) if name in classes or name != NO_LABEL]
+        for row, text in changes.items()
+    }
+    named = {
+        *pc.list_flatten(audited["label"]).unique().to_pylist(),
+        *(name for each in decided.values() for name in each or ()),
+    }
+    keys = [*classes, *sorted(named - set(classes))]
+    kind = pa.struct([(name, pa.bool_()) for name in keys]) if has_open else pa.list_(pa.string())
+    replaced = [
+        name
+        for role in ("label", "acceptance")
+        if role in data.columns
+        for name in data.header.split(data.columns[role])
+    ]
+    head = replaced[0] if len(replaced) == 1 and replaced[0] in data.names else "labels"
+    start = 0
+    for batch in data.batches():
+        own = audited.slice(start, len(batch))
+        values = [decided.get(row, labels) for row, labels in enumerate(own["label"].to_pylist(), start)]
+        start += len(batch)
+        if has_open:
+            values = [
+                None
+                if labels is None
+                else {name: name in labels or (None if name in unasked else False) for name in keys}
+                for labels, unasked in zip(values, own[OPEN_LABELS].to_pylist(), strict=True)
+            ]
+        kept = [name for name in batch.schema.names if name not in (*replaced, head)]
+        if not Disclosure.of(result.record.settings).shows_text:
+            kept = [name for name in kept if name == data.columns.get("id")]
+        columns = {name: batch[name] for name in kept} | {head: pa.array(values, kind)}
+        if "weight" in own.column_names and result.record.labels and "weight" not in (*data.columns, *columns):
+            columns["weight"] = own["weight"]
+        yield pa.table(columns).replace_schema_metadata(marks | UNSEALED)
 
 
 def _decoded(column: pa.Array) -> pa.Array:

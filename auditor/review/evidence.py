@@ -10,7 +10,7 @@ import polars as pl
 
 from auditor.baseline.chunks import spans
 from auditor.baseline.fit import Baseline
-from auditor.data.logged import NO_ANSWER
+from auditor.baseline.multilabel.fit import AnyBaseline, MultiLabelBaseline
 from auditor.data.withheld import ids_hold_text
 from auditor.disclosure import Disclosure
 from auditor.errors import InputError
@@ -18,11 +18,13 @@ from auditor.records.evidence import Evidence, Neighbour
 from auditor.records.rows import Array, Encoded
 from auditor.records.upgrades import upgrade_evidence
 from auditor.review.candidates import candidates
+from auditor.review.label_reasons import RowReason, label_reasons, with_label_texts
 from auditor.review.queue import arrange
 from auditor.review.selections import Selections, story_query
 from auditor.scoring.scored import EncodedPart, ScoredFile
+from auditor.stats.queries import RowQueries
 from auditor.stats.rates import Rates
-from auditor.stats.table import LOGGED
+from auditor.stats.table import LOGGED, NO_ANSWER
 from auditor.wording.judgement import Judgement
 
 EVIDENCE_FILE = "evidence.parquet"
@@ -40,13 +42,12 @@ def describe(shown: pl.DataFrame, parts: Iterable[EncodedPart], disclosure: Disc
     return [described[row] for row in shown["row"]]
 
 
-def _describe(rows: pl.DataFrame, encoded: Encoded, baseline: Baseline, disclosure: Disclosure) -> list[Evidence]:
-    places = range(len(baseline.classes))
-    sides = rows["label"].replace_strict(
-        baseline.classes, places, default=pl.Series(baseline.decision.answers(encoded))
-    )
-    nearest = baseline.scorer.nearest(encoded, sides.to_numpy(), NEIGHBOURS)
-    closest = np.argsort(baseline.scorer.score(encoded).knn, axis=1, kind="stable")[:, :2]
+def _describe(rows: pl.DataFrame, encoded: Encoded, baseline: AnyBaseline, disclosure: Disclosure) -> list[Evidence]:
+    if isinstance(baseline, MultiLabelBaseline):
+        reasons, rows = label_reasons(rows, encoded, baseline), with_label_texts(rows)
+    else:
+        reasons = _class_reasons(rows, encoded, baseline)
+    nearest = baseline.scorer.nearest(encoded, np.array([each.about for each in reasons]), NEIGHBOURS)
     near = np.setdiff1d(np.append(nearest.for_rows, nearest.against_rows), [-1])
     unnamed = set(near[ids_hold_text(baseline.reference[near]).to_numpy()].tolist())
 
@@ -60,15 +61,15 @@ def _describe(rows: pl.DataFrame, encoded: Encoded, baseline: Baseline, disclosu
             Neighbour(
                 id=disclosure.quote(name, "(withheld)") if place in unnamed else name,
                 text=disclosure.quote(text, None),
-                label=baseline.classes[label],
+                label=several[0] if several else baseline.classes[label],
                 distance=distance,
             )
-            for place, (name, text, label), distance in found
+            for place, (name, text, label, *several), distance in found
         ]
 
     evidence = []
     for at, row in enumerate(rows.iter_rows(named=True)):
-        kind, reason = _why(row, [baseline.classes[label] for label in closest[at]])
+        kind, reason, _ = reasons[at]
         if LOGGED in row and (logged := row[LOGGED] or NO_ANSWER) != row["predicted"]:
             reason += f" Production answered {logged}."
         evidence.append(
@@ -81,6 +82,16 @@ def _describe(rows: pl.DataFrame, encoded: Encoded, baseline: Baseline, disclosu
             )
         )
     return evidence
+
+
+def _class_reasons(rows: pl.DataFrame, encoded: Encoded, baseline: Baseline) -> list[RowReason]:
+    classes, answers = baseline.classes, pl.Series(baseline.decision.answers(encoded))
+    sides = rows["label"].replace_strict(classes, range(len(classes)), default=answers)
+    closest = np.argsort(baseline.scorer.score(encoded).knn, axis=1, kind="stable")[:, :2]
+    return [
+        RowReason(*_why(row, [classes[label] for label in closest[at]]), sides[at])
+        for at, row in enumerate(rows.iter_rows(named=True))
+    ]
 
 
 def _why(row: dict[str, Any], closest: list[str]) -> tuple[Any, str]:
@@ -143,7 +154,7 @@ def gather_evidence(
     table = scored.table
     behind = {at: found for at in range(len(judgement.stories)) if (found := story_query(table, judgement, at))}
     selections = Selections.of(table, rates, {at: query for at, (_, query) in behind.items()})
-    shown = arrange(candidates(table, budget, typical), judgement, budget)
+    shown = arrange(candidates(table, budget, typical), judgement, budget, RowQueries(table))
     shown = shown.with_columns(selections=selections.of_rows(shown))
     evidence = describe(shown, scored.encode_again(shown["row"].sort().to_numpy()), scored.data.file.disclosure)
     queued = shown.drop_nulls("queue")["story"].to_list()

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from auditor.phrases import count
 from auditor.records.result import Amendment, Result
-from auditor.report import sheet, words
-from auditor.report.decisions import Decision
+from auditor.report import words
+from auditor.report.sheets import sheet
+from auditor.report.sheets.decisions import Decision
 from auditor.wording.blame import RETRAIN, reviewers_blame
 
 

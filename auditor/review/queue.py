@@ -9,14 +9,13 @@ from auditor.records.result import Story
 from auditor.review.candidates import (
     FLAGGED_SHOWN,
     IS_UNKNOWN,
-    JUDGED,
-    MISSED,
     OTHERS,
     OTHERS_SHOWN,
     RANKED_BY,
     UNANSWERED,
     worst,
 )
+from auditor.stats.queries import RowQueries
 from auditor.stats.table import DOUBT, DOUBTED, flagged
 from auditor.wording.judgement import Judgement
 
@@ -39,7 +38,7 @@ def _unfamiliar(rows: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([worst(odd, DOUBTED), worst(odd, ~DOUBTED, "novelty_score")])
 
 
-def _story_rows(rows: pl.DataFrame, story: Story, review: Review | None) -> pl.DataFrame:
+def _story_rows(rows: pl.DataFrame, story: Story, review: Review | None, queries: RowQueries) -> pl.DataFrame:
     inside = pl.col("label").is_in(story.classes)
     if review == "swapped":
         crossed = [
@@ -54,10 +53,10 @@ def _story_rows(rows: pl.DataFrame, story: Story, review: Review | None) -> pl.D
     if review == "unanswered":
         return worst(rows, UNANSWERED, "credibility")
     if review == "missed":
-        return worst(rows, (MISSED | DOUBTED | (pl.col("label") != JUDGED)) & (inside if story.classes else True))
+        kinds = (queries.uncovered, queries.doubted, queries.passed_over)
+        return worst(rows, pl.any_horizontal(kind(story.classes) for kind in kinds))
     if review == "disputed":
-        concerned = inside | JUDGED.is_in(story.classes) if story.classes else pl.lit(True)
-        return worst(rows, DOUBT.is_not_null() & (pl.col("label") != JUDGED) & concerned)
+        return worst(rows, DOUBT.is_not_null() & queries.wrong(story.classes))
     return worst(rows, DOUBTED & ~flagged("unfamiliar"))
 
 
@@ -80,13 +79,13 @@ def _topic_groups(rows: pl.DataFrame, judgement: Judgement) -> list[tuple[pl.Dat
     return groups
 
 
-def arrange(rows: pl.DataFrame, judgement: Judgement, budget: int) -> pl.DataFrame:
+def arrange(rows: pl.DataFrame, judgement: Judgement, budget: int, queries: RowQueries) -> pl.DataFrame:
     """The candidates to show, with `group`, `story` (its place, or null) and `queue`: first the queue, then others."""
     new = [place for place, topic in enumerate(judgement.topics) if topic.kind == "new"]
     of_topics = _topic_groups(rows, judgement)
     rows = rows.filter(~pl.col("topic").is_in(new).fill_null(False))  # a few of them stand for the rest
     urgent = [
-        (_story_rows(rows, story, review), story.title, place, STORY_TURNS)
+        (_story_rows(rows, story, review, queries), story.title, place, STORY_TURNS)
         for place, (story, review) in enumerate(zip(judgement.stories, judgement.reviews, strict=True))
         if review not in (None, "topic") and story.severity != "info" and not story.waived
     ]
@@ -95,7 +94,12 @@ def arrange(rows: pl.DataFrame, judgement: Judgement, budget: int) -> pl.DataFra
         (worst(rows, DOUBTED & ~flagged("unfamiliar")), HEADINGS["suspect_label"], None, DOUBTED_TURNS),
         (_unfamiliar(rows), HEADINGS["unfamiliar"], None, 1),
         (worst(rows, flagged("ambiguous"), "ambiguity_score"), HEADINGS["ambiguous"], None, 1),
-        (worst(rows, MISSED), HEADINGS["missed"], None, 0),  # shown for its class, and no reason to review a row
+        (
+            worst(rows, queries.uncovered()),
+            HEADINGS["missed"],
+            None,
+            0,
+        ),  # shown for its class, and no reason to review a row
     ]
     groups = [
         group.with_columns(group=pl.lit(title), story=pl.lit(story, pl.Int32), turns=float(turns))
@@ -118,7 +122,7 @@ def arrange(rows: pl.DataFrame, judgement: Judgement, budget: int) -> pl.DataFra
     queued[np.argsort(turn, kind="stable")[: min(budget, np.isfinite(turn).sum())]] = True
     queue, rest = placed.filter(queued), placed.filter(~queued)
     others = [worst(rest, flagged(flag), score).head(FLAGGED_SHOWN) for flag, score in RANKED_BY.items()]
-    missed = worst(rest, MISSED & DOUBT.is_not_null()).filter(pl.int_range(pl.len()).over("label") < MISSED_A_CLASS)
+    missed = worst(rest, queries.uncovered()).filter(pl.int_range(pl.len()).over("at_issue") < MISSED_A_CLASS)
     others += [rest.filter(where).head(OTHERS_SHOWN) for where in OTHERS]
     others += [rest.filter(pl.col("story").is_not_null(), pl.int_range(pl.len()).over("story") < OTHERS_SHOWN)]
     others.append(rest.filter(pl.col("topic").is_not_null(), pl.col("turns") == 0))

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from auditor.records.rows import SLICE
-from auditor.review.candidates import IS_UNKNOWN, LABEL, MISSED, UNANSWERED, judged_answer
+from auditor.review.candidates import IS_UNKNOWN, UNANSWERED
+from auditor.stats.queries import LABEL, RowQueries
 from auditor.stats.rates import Rates
 from auditor.stats.table import FLAGS, RowTable, flagged, in_parts
 from auditor.wording.judgement import Judgement
@@ -18,22 +19,21 @@ from auditor.wording.judgement import Judgement
 
 def story_query(table: RowTable, judgement: Judgement, place: int) -> tuple[str, pl.Expr] | None:
     """Returns what the rows behind a story are, in words and as a query."""
-    story, review, answer = judgement.stories[place], judgement.reviews[place], judged_answer(table)
+    story, review, queries = judgement.stories[place], judgement.reviews[place], RowQueries(table)
     findings = [judgement.findings[at] for at in story.findings]
-    wrong = (answer != LABEL) & (pl.col("design_weight") > 0)
-    inside = LABEL.is_in(story.classes) if story.classes else pl.lit(True)
+    counts, classes, answer = pl.col("design_weight") > 0, story.classes, queries.answer
     if review == "topic":
         return "on this subject", pl.col("topic").is_in([each.topic for each in findings if each.topic is not None])
     if review == "swapped":
-        return "that are taken for the other class", wrong & inside & answer.is_in(story.classes)
+        return "that are taken for the other class", counts & queries.passed_over(classes) & answer.is_in(classes)
     if review == "disputed" and story.classes:
-        return "of this kind with a wrong answer", wrong & (inside | answer.is_in(story.classes))
+        return "of this kind with a wrong answer", counts & queries.wrong(classes)
     if review == "missed" and findings[0].check != "recall_dropped":
-        return "whose label is not on the shortlist", MISSED & inside
+        return "whose label is not on the shortlist", queries.uncovered(classes)
     if findings[0].check == "predictions_differ":
         return "that production answered otherwise", answer != pl.col("predicted")
     if review in ("missed", "disputed", "suspect"):
-        return "with a wrong answer", wrong & inside
+        return "with a wrong answer", counts & (queries.passed_over(classes) if classes else queries.wrong())
     return {
         "unfamiliar": ("that are unfamiliar", flagged("unfamiliar")),
         "unknown": ("whose label is no class", IS_UNKNOWN),
@@ -45,14 +45,15 @@ def story_query(table: RowTable, judgement: Judgement, place: int) -> tuple[str,
 class Selections:
     table: RowTable
     queries: dict[str, pl.Expr]  # each is true for its rows
-    facets: dict[str, pl.Expr]  # each gives a row's value, which makes the key name=value
+    facets: dict[str, pl.Expr]  # each gives a row's value, or a list of them, which makes the key name=value
 
     @staticmethod
     def of(table: RowTable, rates: Rates, stories: dict[int, pl.Expr]) -> "Selections":
         queries = {f"flag:{name}": flagged(name) for name in FLAGS}
         queries |= {f"story:{place}": query for place, query in stories.items()}
-        places = LABEL.replace_strict(table.classes, range(len(table.classes)), default=None, return_dtype=pl.Int32)
-        facets = {"label": places, "topic": pl.col("topic")}
+        names = pl.element() if table.multi_label else LABEL
+        places = names.replace_strict(table.classes, range(len(table.classes)), default=None, return_dtype=pl.Int32)
+        facets = {"label": LABEL.list.eval(places) if table.multi_label else places, "topic": pl.col("topic")}
         for name in table.slices:
             groups = {value: rates.group_name(name, value) for value in rates.sums.whole_rows(name)["value"].unique()}
             facets[SLICE + name] = pl.col(SLICE + name).cast(pl.String).fill_null("").replace(groups)
@@ -64,13 +65,17 @@ class Selections:
             rows = part.select(**self.queries, **self.facets).collect(engine="in-memory")
             counted.update({key: int(rows[key].sum()) for key in self.queries})
             for name in self.facets:
+                values = rows[name].explode() if rows.schema[name] == pl.List else rows[name]
                 counted.update(
-                    {f"{name}={value}": size for value, size in rows[name].drop_nulls().value_counts(name="\0").rows()}
+                    {f"{name}={value}": size for value, size in values.drop_nulls().value_counts(name="\0").rows()}
                 )
         return dict(sorted(counted.items()))
 
     def of_rows(self, rows: pl.DataFrame) -> pl.Series:
         """Returns the keys that select each of these rows of the table."""
         keys: list[pl.Expr] = [pl.when(query).then(pl.lit(key)) for key, query in self.queries.items()]
-        keys += [pl.lit(f"{name}=") + value.cast(pl.String) for name, value in self.facets.items()]
+        for name, value in self.facets.items():
+            keys.append(
+                pl.concat_list(value).list.eval(pl.lit(f"{name}=") + pl.element().cast(pl.String)).fill_null([])
+            )
         return rows.select(pl.concat_list(keys).list.drop_nulls()).to_series()

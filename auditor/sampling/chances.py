@@ -28,7 +28,7 @@ class Guesses:
 
     start: int
     probabilities: Array  # rows x classes
-    predicted: Array  # negative where the answer is no class
+    predicted: Array  # a class, negative where the answer is none; or rows x labels, where a row may have several
     sets: Array | None  # rows x classes, where a rule needs them
     automate: Array | None = None  # where one is about automation
 
@@ -47,6 +47,8 @@ class Question:
 
     def answered(self, guesses: Guesses) -> Array:
         """Rows x labels: 1 where the answer is the label. A rule on the whole file is about every class."""
+        if guesses.predicted.ndim == 2:
+            return guesses.predicted[:, self.labels or slice(None)].astype(np.int8)
         return np.asarray(guesses.predicted[:, None] == (self.labels or range(guesses.probabilities.shape[1])), np.int8)
 
     def outcomes(self, guesses: Guesses) -> Array:
@@ -55,9 +57,14 @@ class Question:
         in_set = 0 if guesses.sets is None else guesses.sets[:, labels].astype(np.int8)
         automated = 0 if guesses.automate is None else guesses.automate[:, None].astype(np.int8)
         p, if_labelled = guesses.probabilities[:, labels], cases[:, 1][:, answered, in_set, automated]
-        if self.labels is None:
+        if self.labels is None and guesses.predicted.ndim == 1:
             return np.asarray((p * if_labelled).sum(axis=2, keepdims=True))
-        return np.asarray(p * if_labelled + (1 - p) * cases[:, 0][:, answered, 0, automated])
+        if self.rule.definition.about == "file":  # every answer of the row must be right
+            right = np.where(answered, p, 1 - p).prod(axis=1, keepdims=True)
+            sides = cases[:, :, 1, 0][..., automated + np.zeros_like(right, int)]
+            return np.asarray(right * sides[:, 1] + (1 - right) * sides[:, 0])
+        by_label = p * if_labelled + (1 - p) * cases[:, 0][:, answered, 0, automated]
+        return np.asarray(by_label if self.labels else by_label.sum(axis=2, keepdims=True))
 
     def total(self, guesses: Guesses, values: Array) -> Array:
         """From rows x labels to groups x labels."""

@@ -1,24 +1,29 @@
 """The model's guesses for a file of any size. They are made once, and kept on disk for the passes that follow."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 from scipy.sparse import csr_array
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from auditor.baseline.chunks import spans
 from auditor.baseline.fit import Baseline
-from auditor.baseline.predict import predict
+from auditor.baseline.multilabel.fit import AnyBaseline, MultiLabelBaseline
+from auditor.baseline.predict import predict, predict_several
+from auditor.data.coded import CodedColumn, name_table
 from auditor.data.survey import DataFile
 from auditor.models.encoding import Encoding
 from auditor.progress import progress
-from auditor.records.rows import SLICE, UNKNOWN, Array
+from auditor.records.rows import SLICE, UNKNOWN, Array, Encoded
 from auditor.rules import Rule
 from auditor.sampling.chances import Guesses, Passes, Question
+from auditor.scores.multilabel.odds import fit_label_scale
+from auditor.scores.multilabel.scorer import LOUDEST
 from auditor.stats.rates import period_of
 
 
@@ -33,27 +38,48 @@ def label_probabilities(logits: Array, by_answer: csr_array) -> Array:
     return np.asarray(both / both.sum(axis=1, keepdims=True))
 
 
+def _one_label_guesses(baseline: Baseline) -> Callable[[Encoded], tuple[Array, Array]]:
+    by_answer = labels_by_answer(baseline.measures.predicted, baseline.measures.labels, len(baseline.classes))
+
+    def guess(encoded: Encoded) -> tuple[Array, Array]:
+        own = baseline.decision.answers(encoded)
+        return label_probabilities(encoded.logits, by_answer[own]), np.where(encoded.unanswered, UNKNOWN, own)
+
+    return guess
+
+
+def _several_label_guesses(baseline: MultiLabelBaseline) -> Callable[[Encoded], tuple[Array, Array]]:
+    """Each label's chance is mostly its score, put on the scale that the calibration rows show."""
+    slopes, biases = fit_label_scale(baseline.calibration_logits, baseline.truth).T
+
+    def guess(encoded: Encoded) -> tuple[Array, Array]:
+        chances = expit(slopes * encoded.logits.clip(-LOUDEST, LOUDEST) + biases)
+        return chances.astype(np.float32), baseline.answers(encoded.logits)
+
+    return guess
+
+
 @contextmanager
 def guessed(
-    file: DataFile, encoding: Encoding, baseline: Baseline, logged: Array | None, *, with_sets: bool
+    file: DataFile, encoding: Encoding, baseline: AnyBaseline, logged: CodedColumn | None, *, with_sets: bool
 ) -> Iterator[Passes]:
     """`logged` has production's answers, which the rules will judge in place of the model's."""
-    measures = baseline.measures
-    by_answer = labels_by_answer(measures.predicted, measures.labels, len(baseline.classes))
+    classes = baseline.classes
+    guess = _one_label_guesses(baseline) if isinstance(baseline, Baseline) else _several_label_guesses(baseline)
     with tempfile.TemporaryDirectory() as work:
         starts = []
         with progress(f"Scoring {file.name}", file.dataset.rows) as advance:
             for rows, encoded in encoding.stream(file.shards(embeddings=with_sets), lambda rows: rows, advance):
-                own = baseline.decision.answers(encoded)
-                judged = (
-                    np.where(encoded.unanswered, UNKNOWN, own) if logged is None else logged[rows.start :][: len(own)]
-                )
-                arrays = {"probabilities": label_probabilities(encoded.logits, by_answer[own]), "predicted": judged}
+                arrays = dict(zip(("probabilities", "predicted"), guess(encoded), strict=True))
+                if logged:
+                    arrays["predicted"] = _logged(logged.of_rows(rows.start + np.arange(len(rows))), classes)
                 if with_sets:
-                    parts = spans(*encoded.logits.shape)
-                    made = [
-                        (each.sets, each.automate) for each in (predict(encoded.take(span), baseline) for span in parts)
-                    ]
+                    parts = (encoded.take(span) for span in spans(*encoded.logits.shape))
+                    outcomes = (
+                        predict(each, baseline) if isinstance(baseline, Baseline) else predict_several(each, baseline)
+                        for each in parts
+                    )
+                    made = [(each.sets, each.automate) for each in outcomes]
                     arrays["sets"] = np.concatenate([sets for sets, _ in made])
                     if baseline.automation:
                         arrays["automate"] = np.concatenate([np.asarray(automate) for _, automate in made])
@@ -68,6 +94,12 @@ def guessed(
                     )
 
         yield passes
+
+
+def _logged(answers: pl.Series, classes: list[str]) -> Array:
+    if answers.dtype == pl.List:
+        return name_table(answers, classes)
+    return answers.replace_strict(classes, range(len(classes)), default=UNKNOWN).to_numpy()
 
 
 def questions_of(rules: list[Rule], file: DataFile, classes: list[str]) -> list[Question]:

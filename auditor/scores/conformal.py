@@ -59,6 +59,17 @@ class Predictor:
         """For each class, the r-th smallest score of its group; infinite where r > n."""
         return np.array([np.append(s, np.inf)[rank(len(s), self.alpha) - 1] for s in self.sorted_scores])[self.groups]
 
+    @cached_property
+    def _by_group_and_score(self) -> Array:
+        """Complex numbers sort by their real part first."""
+        return np.sort(self.members + 1j * self.scores)
+
+    def label_p_values(self, labels: Array, scores: Array) -> Array:
+        """Returns the p-value of each score under its own label."""
+        groups, ordered = self.groups[labels], self._by_group_and_score
+        at_least = np.searchsorted(ordered, groups + 0.5) - np.searchsorted(ordered, groups + 1j * scores)
+        return np.asarray((1 + at_least) / (self.sizes[labels] + 1))
+
     def sets(self, scores: Array) -> Array:
         """Rows by classes: which labels have p > alpha."""
         return scores <= self.thresholds
@@ -69,6 +80,12 @@ class Predictor:
             return p_values(self.sorted_scores[0], scores)
         columns = np.ascontiguousarray(scores.T)
         return np.stack([p_values(self.sorted_scores[g], s) for g, s in zip(self.groups, columns, strict=True)]).T
+
+
+def p_without_self(sorted_scores: Array, scores: Array, own: Array | bool) -> Array:
+    """A calibration row must not be a witness for itself: where its `own` score counts, its p-value is a step lower."""
+    steps = len(sorted_scores) + 1
+    return np.asarray((np.rint(p_values(sorted_scores, scores) * steps) - own) / steps)
 
 
 def p_values(sorted_scores: Array, scores: Array) -> Array:

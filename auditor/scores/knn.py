@@ -113,16 +113,16 @@ def mean_distances(found: Array, k: int) -> tuple[Array, Array, Array]:
     """
     classes, rows, depth = found.shape
     sizes = np.isfinite(found[:, 0]).sum(axis=1)
-    own = _mean(found, sizes[:, None]).T
+    own = mean_of_found(found, sizes[:, None]).T
     if classes == 2:
         merged = np.sort(np.hstack([found[0], found[1]]), axis=1)[:, :k]
-        return own, own[:, ::-1], _mean(merged, min(k, sizes.sum()))
+        return own, own[:, ::-1], mean_of_found(merged, min(k, sizes.sum()))
     each_row, slots = np.arange(rows)[:, None], min(classes, k + 1)
     close = np.argpartition(found[:, :, 0].T, slots - 1, axis=1)[:, :slots]
     candidates = found[close, each_row].reshape(rows, -1)
     order = np.argsort(candidates, axis=1)[:, : 2 * k]
     merged, slot_of = np.take_along_axis(candidates, order, axis=1), order // depth
-    novelty = _mean(merged[:, :k], min(k, sizes.sum()))
+    novelty = mean_of_found(merged[:, :k], min(k, sizes.sum()))
     other = np.repeat(novelty[:, None], classes, axis=1)
     among = np.zeros((rows, slots), bool)
     among[each_row, slot_of[:, :k]] = True
@@ -131,11 +131,11 @@ def mean_distances(found: Array, k: int) -> tuple[Array, Array, Array]:
         outside = slot_of[at] != slot
         outside &= np.cumsum(outside, axis=1, dtype=np.int16) <= k
         label = close[at, slot]
-        other[at, label] = _mean(np.where(outside, merged[at], 0), np.minimum(k, sizes.sum() - sizes[label]))
+        other[at, label] = mean_of_found(np.where(outside, merged[at], 0), np.minimum(k, sizes.sum() - sizes[label]))
     return own, other, novelty
 
 
-def _mean(distances: Array, counts: Any) -> Array:
+def mean_of_found(distances: Array, counts: Any) -> Array:
     """Along the last axis, of the `counts` finite values there."""
     sums = np.einsum("...k->...", distances)
     padded = np.isinf(sums)

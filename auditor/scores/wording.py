@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, hstack, vstack
 
 from auditor.records.rows import Array
 
@@ -30,11 +30,8 @@ def fit_wording(texts: Texts, labels: Array, classes: int) -> dict[str, Array]:
 
     n counts the gram in the class, N all grams in the class, V the distinct grams; a is the smoothing.
     """
-    counts = csr_array((classes, 1 << HASH_BITS), dtype=np.float32)
-    for start in range(0, len(labels), 8 * BLOCK_ROWS):
-        block = labels[start : start + 8 * BLOCK_ROWS]
-        members = csr_array((np.ones(len(block), np.float32), (block, np.arange(len(block)))), (classes, len(block)))
-        counts += members @ _grams(texts[start : start + len(block)])
+    rows = np.arange(len(labels))
+    counts = _gram_counts(texts, csr_array((np.ones(len(rows), bool), (rows, labels)), (len(rows), classes)))
     table = counts.T.tocsr()
     distinct = max(np.count_nonzero(np.diff(table.indptr)), 1)
     return {
@@ -43,6 +40,43 @@ def fit_wording(texts: Texts, labels: Array, classes: int) -> dict[str, Array]:
         "gram_weights": np.log1p(table.data / SMOOTHING),
         "gram_totals": np.log(distinct + counts.sum(axis=1, dtype=np.float64) / SMOOTHING),
     }
+
+
+def fit_label_wording(texts: Texts, applies: Any, not_absent: Any) -> dict[str, Array]:
+    """Fits each label against the rows without it. Both tables are sparse, of rows by labels.
+
+    Most grams are as common without a label as in all rows. So a last column holds all rows, and each label's own
+    only what differs from that, which keeps the table sparse.
+    """
+    labels = applies.shape[1]
+    counts = _gram_counts(texts, hstack([applies, not_absent, np.ones((len(texts), 1), bool)], "csr"))
+    own, others, everywhere = counts[:labels], counts[labels:-1], counts[[-1]]
+    in_all, distinct = everywhere.toarray()[0], max(everywhere.nnz, 1)
+    sizes_with, sizes_without = own.sum(axis=1, dtype=float), in_all.sum(dtype=float) - others.sum(axis=1, dtype=float)
+    at_stake = in_all[others.indices]
+    others.data = np.log1p(at_stake / SMOOTHING) - np.log1p((at_stake - others.data) / SMOOTHING)
+    table = vstack([(own / SMOOTHING).log1p() + others, (everywhere / SMOOTHING).log1p()]).T.tocsr()
+    totals = np.log(distinct + sizes_with / SMOOTHING) - np.log(distinct + np.maximum(sizes_without, 0) / SMOOTHING)
+    return {
+        "gram_starts": table.indptr.astype(np.int32),
+        "gram_classes": table.indices.astype(np.int32),
+        "gram_weights": table.data.astype(np.float32),
+        "gram_totals": np.append(totals, 0),
+    }
+
+
+def label_votes(fitted: "NgramNaiveBayes", texts: Texts) -> Array:
+    """Returns each label's log likelihood ratio, from what `fit_label_wording` gave."""
+    votes = fitted.votes(texts)
+    return votes[:, :-1] - votes[:, -1:]
+
+
+def _gram_counts(texts: Texts, members: Any) -> Any:
+    """Takes a sparse table of rows by groups, and returns one of groups by buckets."""
+    counts, step = csr_array((members.shape[1], 1 << HASH_BITS), dtype=np.float32), 8 * BLOCK_ROWS
+    for start in range(0, len(texts), step):
+        counts += members[start : start + step].T.tocsr().astype(np.float32) @ _grams(texts[start : start + step])
+    return counts
 
 
 class NgramNaiveBayes:

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 from polars import selectors
 
-from auditor.baseline.fit import Baseline
 from auditor.baseline.predict import class_column
+from auditor.baseline.trusted import TrustedRows
 from auditor.data.coded import CodedColumn
 from auditor.data.labelled import LabelledFile
 from auditor.data.labels.design import Design, read_design, row_weights
@@ -28,7 +28,7 @@ class AuditedFile(LabelledFile):
     logged: CodedColumn | None  # production's answers
 
     @staticmethod
-    def of(data: LabelledFile, baseline: Baseline | None, settings: Settings) -> "AuditedFile":
+    def of(data: LabelledFile, baseline: TrustedRows | None, settings: Settings) -> "AuditedFile":
         design, (logged, notes) = read_design(data), logged_answers(data, settings)
         require_rule_room(settings, data.file, len(data.classes))
         same_rows = baseline.sees_overlap and baseline.sees_repeats if baseline else data.survey.has_texts
@@ -45,7 +45,7 @@ class AuditedFile(LabelledFile):
         """Counts the rows with a label that has a weight."""
         return int(((self.labels != UNLABELLED) & (self.weights["design_weight"] > 0)).sum())
 
-    def repeats(self, baseline: Baseline, numbers: Array | slice = slice(None)) -> dict[str, Array]:
+    def repeats(self, baseline: TrustedRows, numbers: Array | slice = slice(None)) -> dict[str, Array]:
         """Marks the repeats among these rows."""
         slices = {name: each.codes[numbers] for name, each in self.survey.columns.items() if name.startswith(SLICE)}
         labels = np.where(self.weights["in_uniform_subsample"][numbers], self.labels[numbers], UNLABELLED)
@@ -54,11 +54,15 @@ class AuditedFile(LabelledFile):
     def facts(self, numbers: Array, frame: pl.DataFrame, repeats: dict[str, Array]) -> pl.DataFrame:
         """Returns the columns of the row table that scoring does not give. `frame` and `repeats` are of these rows."""
         labels, weights = self.labels[numbers], {name: each[numbers] for name, each in self.weights.items()}
-        written = self.with_labels(frame, numbers)["label"]
+        written = self.written.columns(numbers)
+        if not self.dataset.multi_label:
+            written["label"] = written["label"].zip_with(
+                pl.Series(labels == UNKNOWN), class_column(labels, self.shown_classes)
+            )
         columns = {
             "row": numbers.astype(np.int64),
             "id": frame["id"],
-            "label": written.zip_with(pl.Series(labels == UNKNOWN), class_column(labels, self.shown_classes)),
+            **written,
             "rejected_label": class_column(self.rejected[numbers], self.shown_classes),
         }
         if self.design.weights is not None:

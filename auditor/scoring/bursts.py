@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from auditor.baseline.chunks import spans
-from auditor.baseline.fit import Baseline
+from auditor.baseline.trusted import TrustedRows
 from auditor.data.keys import first_rows, logit_keys, shared_rows
 from auditor.data.survey import DataFile
 from auditor.data.texts import joined
@@ -28,7 +28,7 @@ class FoundBursts(NamedTuple):
     inside: Array  # the rows of all bursts
 
 
-def find_bursts(file: DataFile, baseline: Baseline | None) -> FoundBursts:
+def find_bursts(file: DataFile, baseline: TrustedRows | None) -> FoundBursts:
     """Without a baseline the file stands alone, as if the calibration rows had had no repeats."""
     keys, logits = file.survey.keys, file.survey.logit_keys
     bursts, inside = [], np.zeros(len(keys), bool)
@@ -48,7 +48,7 @@ def find_bursts(file: DataFile, baseline: Baseline | None) -> FoundBursts:
     return FoundBursts(repetition(keys, baseline, file.survey.has_texts, bursts), inside)
 
 
-def _logit_keys(baseline: Baseline) -> Array:
+def _logit_keys(baseline: TrustedRows) -> Array:
     logits = baseline.calibration_logits
     return np.concatenate([logit_keys(logits[span]) for span in spans(*logits.shape)])
 
@@ -71,14 +71,18 @@ def _is_fallback(file: DataFile, rows: Array, keys: Array, earlier: Array | None
     """Rounded logits are equal by chance. Logits that favour no class are no answer, however they are rounded."""
     logits = file.row(int(rows.argmax()), embeddings=False).logits
     assert logits is not None
-    if np.ptp(logits) == 0 or (earlier is None and rows.all()):
+    if earlier is None and rows.all():
+        return True
+    if earlier is None and file.dataset.multi_label and logits.max() < 0:  # many rows have no label at all
+        return False
+    if np.ptp(logits) == 0:
         return True
     if earlier is None:
         return bool(first_rows(keys[~rows]).mean() >= FINE_SHARE)
     return bool(len(np.unique(earlier)) > ANSWERS_A_CLASS * logits.shape[1])
 
 
-def repetition(keys: Array, baseline: Baseline | None, has_texts: bool, bursts: Sequence[Burst] = ()) -> Repetition:
+def repetition(keys: Array, baseline: TrustedRows | None, has_texts: bool, bursts: Sequence[Burst] = ()) -> Repetition:
     """The larger a file, the more of its rows repeat by nature, but most of its distinct texts still stand once."""
     _, counts = np.unique(keys[shared_rows(keys)], return_counts=True)
     repeats = int((counts - 1).sum())

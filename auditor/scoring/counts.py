@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from auditor.baseline.fit import Baseline
+from auditor.baseline.multilabel.fit import AnyBaseline, MultiLabelBaseline
 from auditor.data.labels.design import Design
-from auditor.data.logged import NO_ANSWER
 from auditor.metrics import LABELLED
 from auditor.records.result import Amendment
 from auditor.records.rows import SLICE
@@ -21,7 +21,7 @@ from auditor.stats.counts import AuditCounts, AutomationFacts, Labelling, Logged
 from auditor.stats.cuts import fit_cut
 from auditor.stats.significance import ratio
 from auditor.stats.sums import RateSums
-from auditor.stats.table import DOUBTED, LOGGED, RowTable, flagged
+from auditor.stats.table import DOUBTED, LOGGED, NO_ANSWER, RowTable, flagged
 from auditor.stats.tally import Ranks
 from auditor.thresholds import Cut
 
@@ -50,17 +50,17 @@ def count_audit(scored: ScoredFile, amendment: Amendment | None, *, later_round:
         unknown_labels=data.unknown_among(data.weights["design_weight"] > 0),
         empty_texts=data.survey.empty_texts,
         repeated_ids=data.survey.repeated_ids,
-        unknown_answers=_unknown_answers(table) or ({} if first.answer_head else None),
+        unknown_answers=_unknown_answers(table) or ({} if "answer" in data.dataset.columns else None),
         doubted=0 if tested else doubted.collect().item(),
         repetition=data.bursts.repetition,
         has_words=tested and data.survey.has_texts and first.reference["text"].count() > 0,
         amendment=amendment,
-        cut=(cut := None if scored.mode == "labels" else first.cut),
+        cut=(cut := None if scored.mode == "labels" else _cut(first)),
         logged=_logged_answers(table, cut) if data.logged else None,
     )
 
 
-def count_calibration(baseline: Baseline) -> AuditCounts:
+def count_calibration(baseline: AnyBaseline) -> AuditCounts:
     """Counts the calibration rows as if they were audited, which shows what a new baseline can promise."""
     calibration = CalibrationCounts(calibration_table(baseline))
     return AuditCounts(
@@ -70,15 +70,19 @@ def count_calibration(baseline: Baseline) -> AuditCounts:
         calibration=calibration,
         **_baseline_facts([baseline], tested=True),
         labelling=Labelling(baseline.calibration.height),
-        cut=baseline.cut,
-        logged=_logged_answers(calibration.table, baseline.cut) if calibration.table.has_logged else None,
+        cut=_cut(baseline),
+        logged=_logged_answers(calibration.table, _cut(baseline)) if calibration.table.has_logged else None,
         date_columns=[each.name.removeprefix(SLICE) for each in baseline.calibration if each.dtype == pl.Date],
     )
 
 
-def _baseline_facts(baselines: list[Baseline], *, tested: bool) -> dict[str, Any]:
+def _cut(baseline: AnyBaseline) -> Cut | None:
+    return baseline.cut if isinstance(baseline, Baseline) else None
+
+
+def _baseline_facts(baselines: list[AnyBaseline], *, tested: bool) -> dict[str, Any]:
     first, bands = baselines[0], baselines[0].bands
-    unfiltered = sorted({label for each in baselines for label in each.scorer.unfiltered_classes.tolist()})
+    unfiltered = {label for each in baselines if isinstance(each, Baseline) for label in each.scorer.unfiltered_classes}
     ranks = [[_ranks(each, distinct=distinct) for each in baselines] for distinct in (False, True)]
     return {
         "alpha": first.method.alpha,
@@ -93,15 +97,17 @@ def _baseline_facts(baselines: list[Baseline], *, tested: bool) -> dict[str, Any
         ],
         "ranks": [each[0] if tested else _average_ranks(each, first.method.alpha) for each in ranks],
         "automation": bands and AutomationFacts(first.method.max_error or 0, bands.accepted, len(bands.edges)),
-        "reference_rows": np.bincount(first.reference["label"].to_numpy(), minlength=len(first.classes)),
-        "unfiltered_classes": [first.classes[label] for label in unfiltered],
+        "reference_rows": first.reference_rows,
+        "unfiltered_classes": [first.classes[label] for label in sorted(unfiltered)],
     }
 
 
-def _ranks(baseline: Baseline, *, distinct: bool) -> list[Ranks]:
+def _ranks(baseline: AnyBaseline, *, distinct: bool) -> list[Ranks]:
     """Returns n and r among the counted rows. Without its repeats, a threshold keeps its value but has another rank."""
-    labels = baseline.measures.labels
+    labels = baseline.outcomes.labels
     counted = find_repeats(baseline, baseline.keys, labels, {})["distinct"] if distinct else np.ones(len(labels), bool)
+    if isinstance(baseline, MultiLabelBaseline):
+        counted = counted[baseline.calibrating_rows]
     ranks = []
     for predictor in baseline.predictors:
         order = np.lexsort((~counted, predictor.scores, predictor.members))
@@ -151,6 +157,8 @@ def _unknown_answers(table: RowTable) -> dict[str, int]:
 
 
 def _logged_answers(table: RowTable, cut: Cut | None) -> LoggedAnswers:
+    if table.multi_label:
+        return _logged_lists(table)
     rows = table.scan().with_columns(pl.col(LOGGED).fill_null(NO_ANSWER))
     pairs = rows.group_by("predicted", LOGGED).len().sort(pl.all()).collect(engine="streaming").rows()
     differing, either, no_class, classes = Counter[str](), Counter[str](), Counter[str](), set(table.classes)
@@ -165,3 +173,15 @@ def _logged_answers(table: RowTable, cut: Cut | None) -> LoggedAnswers:
         explained_by = fit_cut(both["probability"].to_numpy(), both[LOGGED].to_numpy(), cut).explained_by
     by_class = {name: (differing[name], either[name]) for name in table.classes if differing[name]}
     return LoggedAnswers(differing.total() // 2, by_class, dict(no_class.most_common()), explained_by)
+
+
+def _logged_lists(table: RowTable) -> LoggedAnswers:
+    pairs = table.scan().group_by("predicted", LOGGED).len().collect(engine="streaming").rows()
+    rows, differing, either = 0, Counter[str](), Counter[str]()
+    for own, logged, number in pairs:
+        either.update(dict.fromkeys({*own, *logged}, number))
+        differing.update(dict.fromkeys(set(own) ^ set(logged), number))
+        rows += number * (own != logged)
+    by_class = {name: (differing[name], either[name]) for name in table.classes if differing[name]}
+    strays = sorted(either.keys() - table.classes, key=lambda name: (-either[name], name))
+    return LoggedAnswers(rows, by_class, {name: either[name] for name in strays}, None)

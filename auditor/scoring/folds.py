@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from auditor.baseline.choosing import with_cut
 from auditor.baseline.fit import Baseline, fit
+from auditor.baseline.multilabel.choosing import with_thresholds
+from auditor.baseline.multilabel.fit import AnyBaseline, fit_several
 from auditor.baseline.prepare import STREAM_INSTEAD, prepare
 from auditor.baseline.selection import EncodedRows
 from auditor.baseline.split import sampled
@@ -21,6 +22,7 @@ from auditor.data.tuning_rows import read_tuning_rows
 from auditor.disclosure import Disclosure
 from auditor.errors import InputError
 from auditor.models.encoder.head import head_logits
+from auditor.models.recognition import head_cautions
 from auditor.progress import progress
 from auditor.records.rows import Array, Encoded, Rows
 from auditor.scores.scorer import check_method
@@ -44,6 +46,10 @@ class Folds:
     method: Method
     tuned: Array  # rows that may not calibrate: they chose the settings, or are not in the fair subsample
 
+    @property
+    def multi_label(self) -> bool:
+        return self.rows.frame.schema["label"] == pl.List
+
     @cached_property
     def fold(self) -> Array:
         """Equal texts share a fold. Rounded logits without texts are equal by chance, and are dealt round instead."""
@@ -51,14 +57,15 @@ class Folds:
         coarse = self.rows.frame["text"].is_null().all() and first_rows(keys).mean() < DISTINCT_SHARE
         return np.asarray((np.arange(len(keys)) if coarse else keys) % FOLDS, np.int64)
 
-    def fit(self, fold: int, device: str) -> tuple[Baseline, EncodedRows]:
+    def fit(self, fold: int, device: str) -> tuple[AnyBaseline, EncodedRows]:
         """The baseline for a fold, and the fold's rows."""
         rows, others = self.rows, (self.rows.labels >= 0) & (self.fold != fold)
         calibration, reference = others & ~self.tuned, self.reference
         if reference is None:
             after = (self.fold - fold) % FOLDS
             calibration &= after == after[calibration].min(initial=FOLDS)
-            kept = sampled(rows.keys, rows.labels, others & ~calibration, self.method.max_reference, self.method.k)
+            strata = np.zeros_like(rows.labels) if self.multi_label else rows.labels
+            kept = sampled(rows.keys, strata, others & ~calibration, self.method.max_reference, self.method.k)
         if not calibration.any() or (reference is None and not kept.any()):
             raise InputError(
                 f"The file has {(rows.labels >= 0).sum():,} labelled rows, too few to audit it against itself. "
@@ -71,11 +78,12 @@ class Folds:
                 rows = rows.with_logits(head_logits(vectors[kept], rows.labels[kept], len(self.classes), vectors))
             reference = rows.take(kept)
         trusted = rows.take(calibration)
-        baseline = fit(
+        baseline = (fit_several if self.multi_label else fit)(
             reference, trusted, self.classes, self.method, device, noisy=True, reference_keys=self.reference_keys
         )
         own = rows.take(self.fold == fold)
-        return baseline, own.with_answer_head(baseline.answer_head) if baseline.answer_head else own
+        head = baseline.answer_head if isinstance(baseline, Baseline) else {}
+        return baseline, own.with_answer_head(head) if head else own
 
 
 def in_folds(file: DataFile, settings: Settings, draft: Path) -> ScoredFile:
@@ -90,12 +98,13 @@ def in_folds(file: DataFile, settings: Settings, draft: Path) -> ScoredFile:
     rows = prepared.encode(prepared.calibration)
     uniform = audited.weights["in_uniform_subsample"][rows.frame["row"].to_numpy()]
     chosen_on = rows.take(uniform & (rows.labels >= 0)) if AUTO in settings.threshold else rows
+    method, unserved = with_thresholds(encoding.method, chosen_on, prepared.classes, settings)
     folds = Folds(
         rows=rows,
         reference=prepared.encode_reference() if neighbours else None,
         reference_keys=neighbours.keys if neighbours else None,
         classes=prepared.classes,
-        method=with_cut(encoding.method, chosen_on, prepared.classes, settings),
+        method=method,
         tuned=among(rows.keys, read_tuning_rows(settings.tuned_on)) | ~uniform,
     )
     _save(folds, draft / FOLDS_FOLDER, file.disclosure)
@@ -124,11 +133,11 @@ def in_folds(file: DataFile, settings: Settings, draft: Path) -> ScoredFile:
         notes=[*audited.notes, *(neighbours.notes if neighbours else ())],
         model=encoding.model_source,
         reference=neighbours.data.dataset.source if neighbours else None,
-        cautions=[CHOSEN_HERE] * (AUTO in settings.threshold),
+        cautions=[CHOSEN_HERE] * (AUTO in settings.threshold) + unserved + head_cautions(settings),
     )
 
 
-def rows_of_folds(fitted: list[tuple[Baseline, EncodedRows]], numbers: Array) -> Iterator[EncodedPart]:
+def rows_of_folds(fitted: list[tuple[AnyBaseline, EncodedRows]], numbers: Array) -> Iterator[EncodedPart]:
     for baseline, rows in fitted:
         if len(own := rows.take(np.isin(rows.frame["row"].to_numpy(), numbers))):
             yield baseline, own.frame, own.encoded

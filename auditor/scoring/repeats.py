@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from auditor.baseline.fit import Baseline
+from auditor.baseline.trusted import TrustedRows
 from auditor.data.keys import among, combined, first_rows, shared_rows
 from auditor.records.rows import SLICE, Array
 from auditor.stats.table import DISTINCT_IN
 
 
 def find_repeats(
-    baseline: Baseline, keys: Array, labels: Array, slices: dict[str, Array], bursts: Array | None = None
+    baseline: TrustedRows, keys: Array, labels: Array, slices: dict[str, Array], bursts: Array | None = None
 ) -> dict[str, Array]:
     """Returns columns of the row table for a whole file. `slices` has a whole number for each row's value.
 

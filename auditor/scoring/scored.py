@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from auditor.baseline.fit import Baseline
+from auditor.baseline.multilabel.fit import AnyBaseline
 from auditor.records.base import Source
 from auditor.records.result import Mode, Predecessor
 from auditor.records.rows import Array, Encoded
 from auditor.scoring.audited import AuditedFile
 from auditor.stats.table import RowTable
 
-EncodedPart = tuple[Baseline, pl.DataFrame, Encoded]
+EncodedPart = tuple[AnyBaseline, pl.DataFrame, Encoded]
 """These are some rows with their numbers and texts, their encoding, and the baseline that scored them."""
 
 
@@ -21,7 +21,7 @@ class ScoredFile:
     data: AuditedFile
     table: RowTable
     mode: Mode
-    baselines: list[Baseline]  # one, or one a fold
+    baselines: list[AnyBaseline]  # one, or one a fold
     encode_again: Callable[[Array], Iterator[EncodedPart]]  # takes the sorted numbers of the few rows that are shown
     provider: str
     precision: str

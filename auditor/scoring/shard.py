@@ -9,12 +9,14 @@ from polars import selectors
 from auditor.baseline.chunks import spans
 from auditor.baseline.fit import Baseline
 from auditor.baseline.flags import RowFlags
-from auditor.baseline.measures import Measures, logit_margins, measure
+from auditor.baseline.measures import Measures, measure
+from auditor.baseline.multilabel.fit import AnyBaseline, MultiLabelBaseline
 from auditor.baseline.predict import answer_names, class_column, name_lists, predict
 from auditor.data.labels.design import Design, row_weights
 from auditor.disclosure import Disclosure
 from auditor.records.rows import SLICE, UNKNOWN, UNLABELLED, Array, Encoded, Rows
 from auditor.scores.label_error import label_error
+from auditor.scoring.label_lists import calibration_columns, scored_columns
 from auditor.scoring.repeats import find_repeats
 from auditor.stats.counting import percent_of
 from auditor.stats.table import FLAGS, LOGGED, RowTable
@@ -32,11 +34,14 @@ class Shard(NamedTuple):
     facts: pl.DataFrame  # what the whole file showed of these rows
 
 
-def score_shard(shard: Shard, encoded: Encoded, baseline: Baseline, disclosure: Disclosure) -> pl.DataFrame:
+def score_shard(shard: Shard, encoded: Encoded, baseline: AnyBaseline, disclosure: Disclosure) -> pl.DataFrame:
     """Returns the shard's part of the row table."""
     frame = disclosure.rows(shard.rows.frame)
     scored = [
-        _score(frame[span], shard.labels[span], encoded.take(span), baseline) for span in spans(*encoded.logits.shape)
+        scored_columns(encoded.take(span), shard.facts[span], baseline)
+        if isinstance(baseline, MultiLabelBaseline)
+        else _score(frame[span], shard.labels[span], encoded.take(span), baseline)
+        for span in spans(*encoded.logits.shape)
     ]
     return join_facts(pl.concat(scored), shard.facts)
 
@@ -79,16 +84,14 @@ def measured_columns(measures: Measures, flags: RowFlags, logits: Array, baselin
         "confidence": flags.confidence,
         "novelty_score": measures.novelty,
         "least_score": measures.least,
-        "margin_bin": np.searchsorted(baseline.margin_edges, logit_margins(logits)).astype(np.int8),
+        "margin_bin": baseline.margin_bins(logits),
         **{name: getattr(flags, name) for name in FLAGS[:3]},
     }
     if cut := baseline.cut:
         columns["probability"] = cut.probabilities(logits)
         edges = [reach(each) for each in cut.curve_cuts]
         columns["probability_band"] = np.searchsorted(edges, columns["probability"], "right").astype(np.int8)
-    if (bands := baseline.bands) is not None:
-        columns["doubt_band"] = bands(measures.doubt, flags.unfamiliar).astype(np.int8)
-        columns["automate"] = columns["doubt_band"] < bands.accepted
+    columns |= baseline.automation_columns(measures.doubt, flags.unfamiliar)
     of_label = {"label_p_value": flags.label_p, "label_score": measures.label_score, "nearest_class": measures.best}
     for place, name in enumerate(baseline.method.predictors):
         columns |= {
@@ -104,18 +107,21 @@ def measured_columns(measures: Measures, flags: RowFlags, logits: Array, baselin
     return pl.DataFrame(columns | of_label).with_columns(labelled.then(name).alias(name) for name in of_label)
 
 
-def calibration_table(baseline: Baseline, *, uses_logged: bool = True) -> RowTable:
-    rows, labels = baseline.calibration, baseline.measures.labels
+def calibration_table(baseline: AnyBaseline, *, uses_logged: bool = True) -> RowTable:
+    rows, labels = baseline.calibration, baseline.outcomes.labels
     slices = rows.select(selectors.starts_with(SLICE))
     codes = {column.name: column.rank("dense").fill_null(0).to_numpy() for column in slices}
     weights = row_weights(baseline.keys, labels, Design(), same_rows=baseline.sees_overlap and baseline.sees_repeats)
     columns = {name: np.array(each) for name, each in weights.items()}
     facts = pl.DataFrame(columns | find_repeats(baseline, baseline.keys, labels, codes)).with_columns(
-        *slices, *rows.select(f"^{LOGGED}$"), label=class_column(labels, baseline.classes), truncated=False
+        *slices, *rows.select(f"^{LOGGED}$"), truncated=False
     )
-    scored = measured_columns(
-        baseline.measures, baseline.flagger.flag_calibration(), baseline.calibration_logits, baseline
-    )
+    if isinstance(baseline, MultiLabelBaseline):
+        scored = calibration_columns(baseline)
+    else:
+        flags = baseline.flagger.flag_calibration()
+        scored = measured_columns(baseline.measures, flags, baseline.calibration_logits, baseline)
+        scored = scored.with_columns(label=class_column(labels, baseline.classes))
     return RowTable(
         join_facts(scored, facts), baseline.classes, list(baseline.method.predictors), uses_logged=uses_logged
     )

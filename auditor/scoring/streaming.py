@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 
 from auditor import runtime
-from auditor.baseline.fit import Baseline
 from auditor.baseline.folder import BaselineFolder
+from auditor.baseline.multilabel.fit import AnyBaseline
 from auditor.data.keys import among
 from auditor.data.labelled import match_labels
 from auditor.data.limits import refuse_overlap
@@ -92,7 +92,7 @@ def against_baseline(
     )
 
 
-def encode_rows(file: DataFile, encoding: Encoding, baseline: Baseline, numbers: Array) -> Iterator[EncodedPart]:
+def encode_rows(file: DataFile, encoding: Encoding, baseline: AnyBaseline, numbers: Array) -> Iterator[EncodedPart]:
     parts = [
         (unshared(shortened(rows.frame)).with_columns(row=own), encoding(rows)) for own, rows in file.rows_at(numbers)
     ]
@@ -100,7 +100,7 @@ def encode_rows(file: DataFile, encoding: Encoding, baseline: Baseline, numbers:
         yield baseline, pl.concat(frame for frame, _ in parts), Encoded.join([encoded for _, encoded in parts])
 
 
-def _overlap(file: DataFile, in_reference: Array, baseline: Baseline) -> int | None:
+def _overlap(file: DataFile, in_reference: Array, baseline: AnyBaseline) -> int | None:
     if not baseline.sees_overlap:
         return None
     shared = int((in_reference | among(file.survey.keys, baseline.keys)).sum())
@@ -109,7 +109,7 @@ def _overlap(file: DataFile, in_reference: Array, baseline: Baseline) -> int | N
     return shared
 
 
-def _fingerprint(file: DataFile, folder: BaselineFolder, baseline: Baseline, settings: Settings) -> str:
+def _fingerprint(file: DataFile, folder: BaselineFolder, baseline: AnyBaseline, settings: Settings) -> str:
     """Of all that shapes a shard's result."""
     inputs = (
         file.dataset.source.sha256,

@@ -75,10 +75,16 @@ class CalibrationCounts:
         frame, classes = part.filter("distinct") if distinct else part, len(table.classes)
         frame = frame.with_columns(**{name: flagged(name) for name in FLAGS})
         every_line = label_lines(frame)
+        if table.multi_label:  # a label has no rival
+            rivals = (f"{measure}:{name}" for measure in ("rival_percent", "label_first") for name in table.predictors)
+            every_line = every_line.with_columns(nearest_class="class", **dict.fromkeys(rivals, 0))
         label_frame = every_line.filter(pl.col("class") >= 0)
         rows, lines, (label_ranker, rankers) = _Arrays(frame), _Arrays(label_frame), self._rankers[distinct]
         labels, likeliest, familiar = lines["class"], rows["likeliest_class"], ~lines["unfamiliar"]
         own = _one_label(frame)
+        known = frame.select("truth", "outcome", "judged").filter(
+            pl.col("truth").is_not_null(), pl.col("outcome") != Outcome.UNKNOWN
+        )
         inside = [own >= 0, (own < 0) | (table is self.table), np.ones(len(own), bool)]
         strata = [(own if by == Stratum.LABEL else likeliest)[inside[by]] for by in Stratum]
 
@@ -93,6 +99,8 @@ class CalibrationCounts:
             unknown=every_line.height - label_frame.height,
             rows=_count(labels, classes),
             predicted=_count(frame["answer"].explode().drop_nulls().to_numpy(), classes),
+            answered=_count(known["judged"].explode().drop_nulls().to_numpy(), classes),
+            silent=_count(rows["outcome"], len(Outcome), (frame["answer"].list.len() == 0).to_numpy()),
             unanswered=int(rows["unanswered"].sum()),
             strata=np.stack([_count(each, classes) for each in strata]),
             outcomes=_table(rows["outcome"], len(Outcome), likeliest, classes),
@@ -143,16 +151,20 @@ def _one_label(rows: pl.DataFrame) -> Array:
 
 def _rankers(rows: pl.DataFrame) -> tuple[Ranker, list[Ranker]]:
     """Returns the ranker of the labels' scores, and that of the least scores for each Stratum."""
-    lines, least, own = _Arrays(label_lines(rows)), rows["least_score"].to_numpy(), _one_label(rows)
+    lines, least, own = (
+        _Arrays(label_lines(rows).filter(pl.col("class") >= 0)),
+        rows["least_score"].to_numpy(),
+        _one_label(rows),
+    )
     by_answer = Ranker(least, rows["likeliest_class"].to_numpy())
     return Ranker(lines["label_score"], lines["class"]), [Ranker(least[own >= 0], own[own >= 0]), by_answer, by_answer]
 
 
 def _confusion(lines: pl.DataFrame, classes: int) -> Any:
     hits = lines.filter("answered")["class"].to_numpy()
-    extras = pl.col("answer").list.set_difference("truth")
-    missed = _Arrays(lines.filter(~pl.col("answered")).select("class", extras).explode("answer").drop_nulls())
-    return _pairs(np.append(hits, missed["class"]), np.append(hits, missed["answer"]), classes)
+    extras = pl.col("judged").list.set_difference("truth")
+    missed = _Arrays(lines.filter(~pl.col("answered")).select("class", extras).explode("judged").drop_nulls())
+    return _pairs(np.append(hits, missed["class"]), np.append(hits, missed["judged"]), classes)
 
 
 def _size_table(rows: pl.DataFrame, predictor: str) -> Array:

@@ -6,10 +6,11 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from auditor.records.decisions import MissedClass
 from auditor.records.result import Amendment, Mode
-from auditor.records.rows import Array
+from auditor.records.rows import Array, Outcome
 from auditor.stats.counting import CalibrationCounts
 from auditor.stats.rates import Rates
 from auditor.stats.sums import RateSums
@@ -144,6 +145,28 @@ class AuditCounts:
         return self.table.classes
 
     @property
+    def multi_label(self) -> bool:
+        return self.table.multi_label
+
+    @property
+    def unknown_rows(self) -> int:
+        """Counts the rows with a label that is no class."""
+        return int(self.sums.whole_rows().filter(outcome=Outcome.UNKNOWN)["rows"].sum())
+
+    @property
+    def calibration_rows(self) -> int:
+        """So many rows stand behind a flag. In the fold modes they are those of an average fold."""
+        if not self.multi_label:
+            return self.every.ranks[self.overall[0]].overall_n
+        before = self.every.calibration
+        return round(before.labelled * self.every.ranks[0].overall_n / max(int(before.rows.sum()), 1))
+
+    def allowing_for_rows(self, p: float) -> float:
+        """Takes the p-value of a test that counts each label of a row as a row of its own."""
+        effect = self.calibration.sums.design_effect
+        return p if effect == 1 else float(ndtr(ndtri(p) / np.sqrt(effect)))
+
+    @property
     def change_tested(self) -> bool:
         return self.mode == "baseline"
 
@@ -156,6 +179,11 @@ class AuditCounts:
     def pooled(self) -> list[int]:
         """These are the places of the pooled and the clustered predictors."""
         return [place for place, each in enumerate(self.predictors) if each.calibration != "classwise"]
+
+    @property
+    def overall(self) -> list[int]:
+        """These are the places of the predictors whose coverage is tested over all classes together."""
+        return self.pooled or [0]
 
 
 def most_missed(counts: AuditCounts) -> MissedClass | None:

@@ -156,7 +156,9 @@ def _sums(cells: pl.DataFrame, metric: Metric, groups: int) -> Array:
     names = ("rows", "weight", "squares") if metric.needs_labels else ("rows",) * 3
     rows, weight, squares = (cells[name].to_numpy() for name in names)
     counted, unsure = np.nan_to_num(counts) * np.isfinite(counts).all(axis=0), np.isnan(counts) & missing
-    terms = (counted * rows, counted * weight, counted**2 * squares, unsure * weight, unsure * squares)
+    if metric.about != "file":  # each answer of a row without a label could be wrong
+        unsure = unsure * np.maximum(cells["answers"].to_numpy(), 1)
+    terms = (counted * rows, counted * weight, counted**2 * squares, unsure * weight, unsure**2 * squares)
     return np.array([[np.bincount(group, term[side], groups) for term in terms] for side in (0, 1)], float)
 
 

@@ -62,9 +62,12 @@ def excess_tail(events: Array, rows: Array, before: Array, rows_before: Array) -
     return float(ndtr(-((a - m * share).sum() - 0.5) / np.sqrt(variance)))
 
 
-def moved_shares(now: Array, before: Array) -> Array:
-    """For each class, Fisher's two-sided p-value that its share of the rows differs, times the number of classes."""
-    m, n = now.sum(), before.sum()
+def moved_shares(now: Array, before: Array, rows: tuple[int, int] | None = None) -> Array:
+    """For each class, Fisher's two-sided p-value that its share of the rows differs, times the number of classes.
+
+    The `rows` now and before are needed where a row may count for several classes.
+    """
+    m, n = rows or (now.sum(), before.sum())
     p = np.ones(len(now))
     share = (now + before) / max(m + n, 1)
     spread = np.sqrt(share * (1 - share) * m * n / max(m + n, 1))

@@ -66,9 +66,12 @@ def judge_slices(counts: AuditCounts, rates: Rates, floor: float, level: float) 
     """One Holm family over the groups of all columns, as for the classes of a pooled predictor."""
     every, distinct = (_now_and_before(counts, rates, view) for view in counts.comparisons)
     both = [(every[group], distinct[group]) for group in every]
-    p = np.array([max(binomial_tail(*now, floor) for now, _ in views) for views in both])
+    p = np.array([counts.allowing_for_rows(max(binomial_tail(*now, floor) for now, _ in views)) for views in both])
     adjusted = holm(p)
-    worsened = holm(np.array([max(_more_misses(*view) for view in views) for views in both])) <= level
+    worsened = (
+        holm(np.array([counts.allowing_for_rows(max(_more_misses(*view) for view in views)) for views in both]))
+        <= level
+    )
     measured: dict[Group, Rate] = {}
     for column in {column for column, _ in every}:
         rate = rates.rate("coverage", by=column)

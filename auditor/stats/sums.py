@@ -7,6 +7,7 @@ it is not known.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import polars as pl
 from polars import selectors
@@ -21,7 +22,7 @@ WHOLE_ROW = -1
 """This is the `class` of a cell that describes whole rows."""
 SUMS = ("rows", "distinct_rows", "unweighed", "weight", "squares", "own_squares")
 SUMMED = selectors.matches(
-    "^(label|predicted|logged_prediction|rejected_label|label_missing|first_repeat|automate|topic|"
+    "^(label|open_labels|predicted|logged_prediction|rejected_label|label_missing|first_repeat|automate|topic|"
     "(design|repeat)_weight|(doubt|probability)_band|(covered|slice):(?s:.*))$"
 )
 """These are the columns of the row table that rates read."""
@@ -46,6 +47,15 @@ class RateSums:
     def total(self, name: str) -> float:
         """Returns one of the SUMS over the labelled rows."""
         return float(self.whole_rows().filter(LABELLED)[name].sum())
+
+    @cached_property
+    def design_effect(self) -> float:
+        """A row's labels may be covered or missed together. Then their coverage varies so many times as much."""
+        cells = self.whole_rows().filter(pl.col("labels") > 0)
+        rows, labels, covered = cells.select("rows", "labels", selectors.starts_with("covered:")).to_numpy().T[:3]
+        if not (labels > 1).any() or not 0 < (share := rows @ covered / (rows @ labels)) < 1:
+            return 1
+        return max(1, float(rows @ (covered - share * labels) ** 2 / (rows @ labels * share * (1 - share))))
 
     def without_missing(self) -> "RateSums":
         """Returns the sums as if the rows without any answer had never been sent for labelling."""
@@ -75,7 +85,7 @@ def _cells(part: pl.DataFrame, predictors: list[str], by: Sequence[str] | None) 
 
 def _lines(part: pl.DataFrame, covered: list[str], kept: list[str]) -> pl.DataFrame:
     own, applies, hits = pl.col("design_weight").fill_null(0), pl.col("applies"), pl.col("hits")
-    labels, answers = pl.col("truth").list.len(), pl.col("answer").list.len()
+    labels, answers = pl.col("truth").list.len(), pl.col("judged").list.len()
     refuted = pl.col("truth").is_null() & LABELLED
 
     def described(lines: pl.DataFrame, **counts: pl.Expr | int) -> pl.DataFrame:
@@ -119,4 +129,9 @@ def _lines(part: pl.DataFrame, covered: list[str], kept: list[str]) -> pl.DataFr
         hits=applies,
         misses=0,
     )
-    return pl.concat([whole, by_label, by_answer])
+    if "open" not in part:
+        return pl.concat([whole, by_label, by_answer])
+    unknown = dict.fromkeys(("labels", "hits", "misses", *covered), pl.lit(None))
+    left_open = part.filter(pl.col("open").list.len() > 0).explode("open")
+    by_open = described(left_open, **{"class": pl.col("open")} | unknown, answers=0)
+    return pl.concat([whole, by_label, by_answer, by_open.select(whole.columns)])

@@ -6,13 +6,14 @@ so one label a row is the case of size one.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 from polars import selectors
 
-from auditor.records.rows import SLICE, UNKNOWN, Outcome
+from auditor.records.rows import NO_LABEL, OPEN_LABELS, SLICE, UNKNOWN, Outcome
 
 ROWS_FILE = "rows.parquet"
 FLAGS = ("unfamiliar", "suspect_label", "ambiguous", "duplicate", "seen_in_training")
@@ -25,6 +26,7 @@ PER_LABEL = selectors.matches(
 )
 """These columns describe a label. Where a row has a list of labels, they hold lists of the same length."""
 LOGGED = "logged_prediction"
+NO_ANSWER = "(no answer)"
 PART_ROWS = 2**16
 
 
@@ -44,6 +46,10 @@ class RowTable:
     def has_logged(self) -> bool:
         return LOGGED in self.scan().collect_schema()
 
+    @cached_property
+    def multi_label(self) -> bool:
+        return self.scan().collect_schema()["label"] == pl.List
+
     @property
     def slices(self) -> list[str]:
         return [name.removeprefix(SLICE) for name in self.scan().collect_schema() if name.startswith(SLICE)]
@@ -60,6 +66,7 @@ class RowTable:
         """Adds `truth` and `answer` as lists of classes, the number of `hits` that they share, and the `outcome`.
 
         A label that has no weight counts as none, and its `truth` is null. An answer that is no class is an empty list.
+        The outcome goes by the `judged` answers, which leave out the labels that are `open` for a row.
         """
         schema, truth, answer = rows.collect_schema(), pl.col("truth"), pl.col("answer")
         counts = (pl.col("design_weight") > 0).fill_null(False) & self.uses_labels
@@ -70,6 +77,13 @@ class RowTable:
             ).list.filter(pl.element() >= 0),
             label_missing=pl.col("label_missing") & self.uses_labels,
         )
+        if OPEN_LABELS in schema:
+            left_open = self._class_list(OPEN_LABELS, schema).list.head(
+                pl.when(truth.is_null()).then(0).otherwise(len(self.classes))
+            )
+            rows = rows.with_columns(open=left_open, judged=answer.list.set_difference(left_open))
+        else:
+            rows = rows.with_columns(judged=answer)
         refuted = counts & answer.list.contains(self.class_of(pl.col("rejected_label"))).fill_null(False)
         hits = truth.list.set_intersection(answer).list.len().cast(pl.Int32)
         outcome = (
@@ -77,7 +91,7 @@ class RowTable:
             .then(pl.when(refuted).then(Outcome.WRONG).otherwise(Outcome.UNLABELLED))
             .when(truth.list.contains(UNKNOWN))
             .then(Outcome.UNKNOWN)
-            .when(pl.col("hits") == truth.list.len(), pl.col("hits") == answer.list.len())
+            .when(pl.col("hits") == truth.list.len(), pl.col("hits") == pl.col("judged").list.len())
             .then(Outcome.RIGHT)
             .otherwise(Outcome.WRONG)
         )
@@ -109,7 +123,7 @@ def upgrade(rows: pl.LazyFrame, predictors: list[str]) -> pl.LazyFrame:
         "rejected_label": pl.lit(None, pl.String),
         "automate": False,
     }
-    if predictors:
+    if predictors and f"covered:{predictors[0]}" not in names:
         defaults[f"covered:{predictors[0]}"] = pl.col("prediction_set").list.contains(pl.col("label"))
     return rows.with_columns(**{name: value for name, value in defaults.items() if name not in names})
 
@@ -122,8 +136,8 @@ def label_lines(part: pl.DataFrame) -> pl.DataFrame:
 
 
 def answer_lines(part: pl.DataFrame) -> pl.DataFrame:
-    """Returns a line for each answer of each row, with its `class` and whether it `applies`, which may be unknown."""
-    lines = part.filter(pl.col("answer").list.len() > 0).with_columns(pl.col("answer").alias("class")).explode("class")
+    """Returns a line for each judged answer of each row, with its `class` and whether it `applies`, if known."""
+    lines = part.filter(pl.col("judged").list.len() > 0).with_columns(pl.col("judged").alias("class")).explode("class")
     refuted = pl.when(pl.col("outcome") == Outcome.WRONG).then(False)
     return lines.with_columns(applies=pl.coalesce(pl.col("truth").list.contains(pl.col("class")), refuted))
 
@@ -140,3 +154,8 @@ def flagged(flag: str) -> pl.Expr:
 
 DOUBT = pl.col("label_error_score")
 DOUBTED = DOUBT.is_not_null() & (pl.col("suggested_label").is_not_null() | flagged("suspect_label"))
+
+
+def as_label_text(lists: pl.Expr, separator: str = ", ") -> pl.Expr:
+    """Returns lists of labels as `label_text` spells them."""
+    return lists.list.join(separator).replace("", NO_LABEL)

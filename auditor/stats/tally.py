@@ -47,6 +47,8 @@ class Tally:
     unknown: int  # labels that are no class
     rows: Array  # label
     predicted: Array  # answer
+    answered: Array  # answer: the same, among the rows whose labels are all known classes
+    silent: Array  # Outcome: rows that got no answer
     unanswered: int  # rows whose logged answer is no class
     strata: Array  # Stratum x class: rows
     outcomes: Array  # Outcome x likeliest class
@@ -76,6 +78,11 @@ class Tally:
         return Tally(**{name: value + getattr(other, name) for name, value in vars(self).items()})
 
     @property
+    def labels(self) -> int:
+        """Counts the labels, of which a row may have several, with those that are no class."""
+        return int(self.rows.sum()) + self.unknown
+
+    @property
     def errors(self) -> Array:
         """These are each class's labels that the answers miss."""
         errors: Array = self.rows - self.confusion.diagonal()
@@ -94,7 +101,7 @@ class Tally:
     @property
     def coverage(self) -> float | None:
         """This is the first predictor's."""
-        return float(self.covered[0].sum() / self.labelled) if self.labelled else None
+        return float(self.covered[0].sum() / self.labels) if self.labels else None
 
     def flagged(self, flag: str) -> int:
         return int(self.flags[FLAGS.index(flag)])

@@ -10,7 +10,7 @@ from auditor.stats.counts import AuditCounts
 from auditor.stats.rates import Rates, known
 from auditor.stats.significance import shares
 from auditor.stats.sums import TOPIC, RateSums
-from auditor.stats.table import MARGIN_BINS, flagged
+from auditor.stats.table import MARGIN_BINS, as_label_text, flagged
 from auditor.topics.new import NewSubject
 from auditor.topics.search import FoundSubject
 
@@ -27,6 +27,8 @@ def describe_topics(found: list[FoundSubject], counts: AuditCounts, disclosure: 
     if not found:
         return []
     sums, rows = RateSums.of(counts.table, by=[TOPIC]), counts.table.scan().filter(pl.col("topic").is_not_null())
+    if counts.multi_label:
+        rows = rows.with_columns(as_label_text(pl.col("predicted"), " + "))
     by_answer = rows.group_by("topic", "predicted").agg(
         rows=pl.len(), unfamiliar=flagged("unfamiliar").sum(), unsure=(pl.col("margin_bin") < MARGIN_BINS // 5).sum()
     )

@@ -14,6 +14,7 @@ from auditor.data.terms import MOST_TEXTS, first_of_each, words_of
 from auditor.data.texts import joined, unshared
 from auditor.records.rows import UNLABELLED, Array
 from auditor.scoring.scored import ScoredFile
+from auditor.stats.queries import RowQueries
 from auditor.store import replacing
 from auditor.topics.new import new_subjects
 from auditor.topics.subjects import Marker, Subject
@@ -45,8 +46,7 @@ def mark_subjects(scored: ScoredFile, level: float | None, *, with_labels: bool)
     if found:
         rest = rest.filter(Marker([each.subject for each in found])(rest["text"]) < 0)
     if rest.height:
-        wrong = (rest["label"] != rest["predicted"]).to_numpy()
-        found += [_with_typical(each, rest) for each in weak_subjects(rest["words"], wrong)]
+        found += [_with_typical(each, rest) for each in weak_subjects(rest["words"], rest["wrong"].to_numpy())]
     if not found:
         return []
     marker = Marker([each.subject for each in found])
@@ -79,7 +79,9 @@ def _read_sample(scored: ScoredFile, rows_file: Path, wanted: Array) -> pl.DataF
         texts.filter(wanted[start : start + len(texts)]).str.head(EXAMPLE_CHARACTERS) for start, texts in _texts(scored)
     )
     texts = pl.concat(unshared(each.alias("text").to_frame()) for each in starts)["text"]
-    rows = pl.scan_parquet(rows_file, glob=False).select("row", "label", "predicted")
+    rows = pl.scan_parquet(rows_file, glob=False).select(
+        "row", "likeliest_class", "unanswered", wrong=RowQueries(scored.table, judges_logged=False).wrong()
+    )
     sample = rows.filter(pl.col("row").is_in(pl.Series(numbers).implode())).collect(engine="streaming").sort("row")
     return sample.with_columns(text=texts, words=words_of(texts))[np.argsort(scored.data.keys[numbers])]
 
@@ -97,9 +99,9 @@ def _new(scored: ScoredFile, sample: pl.DataFrame, level: float) -> list[FoundSu
     if sample.is_empty() or reference.is_empty():
         return []
     largest = int(np.bincount(reference["label"].to_numpy()).argmax())  # for answers that are no class
-    predicted = sample["predicted"].replace_strict(baseline.classes, range(len(baseline.classes)), default=largest)
+    predicted = np.where(sample["unanswered"], largest, sample["likeliest_class"])
     audited = np.arange(sample.height + reference.height) < sample.height
-    classes = np.concatenate([predicted.to_numpy(), reference["label"].to_numpy()])
+    classes = np.concatenate([predicted, reference["label"].to_numpy()])
     subjects = new_subjects(pl.concat([sample["words"], reference["words"]]), audited, classes, baseline.terms, level)
     return [_with_typical(each, sample) for each in subjects]
 

@@ -33,6 +33,7 @@ IN_DETAIL = OVERALL | {
         }
     },
     "classes": {"__all__": {"label", "precision", "recall"}},
+    "micro": True,
     "topics": {"__all__": {"kind", "words", "rows", "accuracy"}},
     "automation": {"max_error", "share", "error", "low", "high"},
     "requirements": {"__all__": {"rule", "label", "slice", "estimate", "low", "high", "at_approval", "status"}},

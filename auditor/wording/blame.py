@@ -85,10 +85,12 @@ def blame(counts: AuditCounts, names: Sequence[str] = (), *, pair: bool = False)
     if strays.p_value <= MOVED and strays.points * now.rows[classes].sum() >= ACCOUNTS_FOR * excess:
         return Blame("model", "The classifier: more of its answers are no class at all.", UNKNOWN_ANSWERS.text.action)
     labels = _move(now.rows, before.rows, classes, excess)
-    predictions = _move(now.confusion.sum(axis=0), before.confusion.sum(axis=0), classes, excess)
+    predictions = _move(now.answered, before.answered, classes, excess)
     one_way = _net_flow(view, classes) >= ACCOUNTS_FOR * excess
     rows_moved = _rows_moved(view, classes, excess, CLASS_AUC if names else CREDIBILITY_AUC)
-    harder = not names and _only_harder(view, excess)
+    harder = not names and not counts.multi_label and _only_harder(view, excess)
+    if counts.multi_label and excess <= 0:  # false alarms leave no trace in the missed labels
+        return UNTOLD
 
     if one_way and predictions.beyond(labels, excess):
         return Blame("model", "The model: its answers have moved, while the mix of labels has not.", RETRAIN)
@@ -121,7 +123,7 @@ def _move(now: Array, before: Array, classes: Array, excess: float) -> Move:
 
 def _net_flow(view: TallyPair, classes: Array) -> float:
     """The rows by which these classes' labels and predictions have drawn apart. Errors that go both ways cancel."""
-    now, before = (tally.rows - tally.confusion.sum(axis=0) for tally in (view.audited, view.calibration))
+    now, before = (tally.rows - tally.answered for tally in (view.audited, view.calibration))
     gaps = (now - before * view.audited.rows.sum() / view.calibration.rows.sum())[classes]
     return float(np.abs(gaps).sum() + abs(gaps.sum())) / 2
 

@@ -33,7 +33,7 @@ def limits(
             f"The model gets no reference row of {names(counts.unfiltered_classes, most=8)} right, "
             "so the wrongly predicted ones serve as neighbours."
         )
-    if (rows := counts.every.ranks[context.counts.pooled[0]].overall_n) + 1 < 1 / FLAG_LEVEL:
+    if (rows := counts.calibration_rows) + 1 < 1 / FLAG_LEVEL:
         yield f"No row can be flagged as unfamiliar or suspect: that takes 49 calibration rows, and there are {rows}."
     if unlabelled := total - counts.labelling.labelled:
         yield f"{part_of(unlabelled, total)} have no label. They are scored and flagged, but left out of coverage."
@@ -77,13 +77,18 @@ def limits(
 def blind_spot(context: CheckContext, classes: list[ClassSummary]) -> str:
     if not context.counts.every.audited.labelled:
         return "Without a fair sample of labels, the model could be wrong on any share of its rows unnoticed."
+    if not context.counts.pooled and not context.counts.change_tested:
+        return (
+            "Each label's shortlist was set on these same rows, so only a rule can show that a label is served badly."
+        )
     falls = [each.unnoticed_coverage for each in classes if each.unnoticed_coverage is not None]
     if not falls:
         return (
             "There are too few labelled rows of each class to test one: any single class could fail wholly unnoticed."
         )
+    one, many = ("label", "labels") if context.counts.multi_label else ("class", "classes")
     lowest = f"could drop off the shortlist for {percent(1 - min(falls), 0)} of its rows before that is a finding."
     if blind := [each.label for each in classes if each.unnoticed_coverage is None]:
-        which = class_names(blind) if len(blind) < 3 else f"{len(blind):,} of the {len(classes):,} classes"
-        return f"With too few rows to test, {which} could fail wholly unnoticed, and another class {lowest}"
-    return f"A single class {lowest}"
+        which = class_names(blind) if len(blind) < 3 else f"{len(blind):,} of the {len(classes):,} {many}"
+        return f"With too few rows to test, {which} could fail wholly unnoticed, and another {one} {lowest}"
+    return f"A single {one} {lowest}"

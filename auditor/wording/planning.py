@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from auditor.checks.coverage import COVERAGE_DROPPED
 from auditor.checks.registry import CHECKS
-from auditor.phrases import class_name, count, measure_name, names, percent, statuses, with_range
+from auditor.phrases import answers_from, class_name, count, measure_name, names, percent, statuses, with_range
 from auditor.records.decisions import Requirement
 from auditor.rules import Rule
 from auditor.scores.conformal import least_rows, rank
@@ -87,8 +87,8 @@ def _standing(rule: Rule, own: list[Requirement]) -> str:
     return told + (" The model misses this rule already." if missed else "")
 
 
-def decisions_at_approval(counts: AuditCounts, *, chosen: bool) -> list[str]:
-    """Says where a model of two classes cuts and what that gives, and whose answers the figures are of."""
+def decisions_at_approval(counts: AuditCounts, thresholds: dict[str, float], *, chosen: bool) -> list[str]:
+    """Says where the model cuts and what that gives, and whose answers the figures are of."""
     lines = []
     if cut := counts.cut:
         name, rates = (
@@ -101,6 +101,13 @@ def decisions_at_approval(counts: AuditCounts, *, chosen: bool) -> list[str]:
             f"Threshold: {name} is answered from a probability of {cut.value:.10g}"
             + ", which was chosen to keep the rules" * chosen
             + (f". On the calibration rows that gives {told}." if told else ".")
+        )
+    if counts.multi_label:
+        rates = Rates(RateSums.of(replace(counts.table, uses_logged=False), by=()), len(counts.classes))
+        micro = {metric: rates.overall(metric) for metric in ("precision", "recall")}
+        told = names([f"{metric} {quoted(rate)}" for metric, rate in micro.items() if rate.rows]) or "no answer"
+        lines.append(
+            f"The model {answers_from(thresholds)}. Over all labels of the calibration rows that gives {told}."
         )
     if logged := counts.logged:
         line = f"Accuracy and the rules judge production's answers, of which {logged.differing:,} are not the model's."

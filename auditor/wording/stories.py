@@ -122,7 +122,7 @@ def _rule_blame(counts: AuditCounts, broken: list[Requirement], classes: list[st
     if all(each.metric == "automation_share" for each in broken):
         action = "Plan for more rows to go to people. If the new rows are here to stay, retrain the model on them."
         return Blame("model", "The model: it is sure of another share of the rows that now arrive.", action)
-    unknown = sum(counts.unknown_labels.values()) / counts.labelling.labelled
+    unknown = counts.unknown_rows / counts.labelling.labelled
     if all(
         each.label is None and unknown >= ((each.at_approval or each.target) - (each.estimate or 0)) / 2 > 0
         for each in broken

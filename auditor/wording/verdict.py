@@ -41,7 +41,12 @@ def _too_few_labels(context: CheckContext) -> str | None:
     if labelled < policy.min_rows:
         return f"The file has {count(labelled, 'labelled row')}, and the policy asks for {policy.min_rows:,}."
     if (detectable_overall(context) or 0) < max(context.promise - CONCLUSIVE_FALL, context.promise / 2):
-        rows, n = counts.distinct.audited.labelled, counts.distinct.ranks[counts.pooled[0]].overall_n
+        rows, n = counts.distinct.audited.labelled, counts.distinct.ranks[counts.overall[0]].overall_n
+        if counts.multi_label:
+            return (
+                f"The labelled rows hold {count(counts.distinct.audited.labels, 'label')} that count for the tests, "
+                f"and the calibration rows {n:,}, so even a large fall in coverage could have been missed."
+            )
         kind = "distinct labelled row" if counts.labelling.effective_sample_size is None else "evenly drawn label"
         return (
             f"With {count(rows, kind)} and {count(n, 'calibration row')}, "

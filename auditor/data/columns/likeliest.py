@@ -73,7 +73,7 @@ def _free_columns(header: Header, chosen: dict[str, str]) -> list[str]:
 def doubt_truth(header: Header, chosen: dict[str, str], options: Columns) -> dict[str, Fault]:
     """A pipeline calls its own answer `label`, and puts `score` beside it."""
     label, free, decisions = chosen["label"], _free_columns(header, chosen), ModelColumns(header, chosen, options)
-    if _TRUTH.search(plain(label)) or not free:
+    if _TRUTH.search(plain(label)) or not free or header.split(label)[1:]:
         return {}
     is_the_models = label in decisions
     is_suspect = is_the_models or any(plain(name) in ("score", "confidence") for name in free)

@@ -13,8 +13,9 @@ from auditor.data.columns.model_columns import ModelColumns, is_named_for_decisi
 from auditor.data.columns.tool_columns import acceptance, kept_column, sample_weights, tools_answers
 from auditor.data.files.names import plain
 from auditor.data.files.nested import Header
+from auditor.data.labels.ticks import label_columns
 from auditor.errors import InputError, flag, listing
-from auditor.records.rows import SLICE
+from auditor.records.rows import NO_LABEL, SLICE
 from auditor.settings import AuditedColumns, Columns
 
 ROLES = (
@@ -67,15 +68,16 @@ def choose_columns(header: Header, options: Columns, slices_optional: bool, labe
     """Each role's column. An option set to the empty string says that the file has no such column."""
     given = {role: getattr(options, f"{role}_column", None) for role in ROLES}
     given |= {SLICE + name: name for name in options.slice_column}
-    if label_optional and not _named_label(str(given["label"]), header):
+    if label_optional and not _named_label(str(given["label"]), header, options):
         given["label"] = None
     if isinstance(options, AuditedColumns) and given["weight"] is None and not given["stratum"]:
         given["weight"] = sample_weights(header)
     chosen: dict[str, str] = {}
     faults: dict[str, Fault] = {}
     for role, name in given.items():
-        matches = _named(name, header, several=role == "logits") if name else []
-        matches = _named_label(name, header) if name and role == "label" else matches
+        several = role == "logits" or (role == "prediction" and options.multi_label)
+        matches = _named(name, header, several=several) if name else []
+        matches = _named_label(name, header, options) if name and role == "label" else matches
         option = "--slice-column or a rule" if role.startswith(SLICE) else flag(f"{role}_column")
         if len(matches) == 1:
             chosen[role] = matches[0]
@@ -85,6 +87,7 @@ def choose_columns(header: Header, options: Columns, slices_optional: bool, labe
             faults[role] = Fault(f'there is no column "{name}", which {option} names', asked=name)
     for role in (role for role in USUAL if given[role] is None):
         matches = _usual(role, header, chosen.values())
+        matches = _with_ticks(matches, header, options, chosen.values()) if role == "label" else matches
         if len(matches) == 1:
             chosen[role] = matches[0]
         elif matches and role in ("id", "text") and matches[0] not in header.columns and given["logits"]:
@@ -124,8 +127,23 @@ def _second_texts(header: Header, chosen: dict[str, str]) -> list[str]:
     return [name for name in names if plain(name.removeprefix(inside)) in second and name not in chosen.values()]
 
 
-def _named_label(name: str, header: Header) -> list[str]:
+def _with_ticks(found: list[str], header: Header, options: Columns, taken: Collection[str]) -> list[str]:
+    """A column for each label serves where no column lists them. A sheet with a column `none` may have both."""
+    if not options.multi_label:
+        return found
+    used = {name for each in taken for name in header.split(each)}
+    free = [name for name in header.columns if name not in used and "," not in name]
+    ticks = label_columns(free, [*options.classes, *options.label_map])
+    found = [name for name in found if name not in ticks]
+    is_sheet = [plain(name) for name in found] == ["label"] and NO_LABEL in map(plain, ticks)
+    return [",".join([*found, *ticks])] if ticks and (is_sheet or not found) else found
+
+
+def _named_label(name: str, header: Header, options: Columns) -> list[str]:
     """A field of the model's, such as prediction.label, must be named in full."""
+    if options.multi_label and name not in header.columns and ("," in name or "*" in name):
+        none = [each for each in header.columns if plain(each) == NO_LABEL]
+        return [",".join(dict.fromkeys([*each.split(","), *none])) for each in _named(name, header, several=True)]
     return [
         each
         for each in _named(name, header)
@@ -188,14 +206,14 @@ def _is_named_for_labels(field: str) -> bool:
 
 def choose_label_columns(header: Header, options: AuditedColumns) -> dict[str, str]:
     """For a file of labels. Its columns may be named as the data's are, or by their usual names."""
-    named_label = _named_label(options.label_column, header) if options.label_column else []
+    named_label = _named_label(options.label_column, header, options) if options.label_column else []
     # A labelling tool gives each task an id of its own, and keeps ours among its data.
     inner_id = [name for name in _named(options.id_column or "data.id", header) if "." in name]
     found = {
         "id": inner_id[:1] * (len(inner_id) == 1)
         or kept_column(header, options.id_column or "id")
         or kept_column(header, "id"),
-        "label": named_label or _label_file_labels(header),
+        "label": _with_ticks(named_label or _label_file_labels(header), header, options, ()),
         "weight": kept_column(header, options.weight_column or "weight") or kept_column(header, "weight"),
         "sample": kept_column(header, "sample"),
     }

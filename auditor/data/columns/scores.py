@@ -1,9 +1,11 @@
 """Logged scores of any form as logits, with a column for each class."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
+from scipy.special import logit
 
 from auditor.data.columns.named_scores import (
     column_classes,
@@ -15,6 +17,7 @@ from auditor.data.columns.named_scores import (
 )
 from auditor.data.columns.vectors import FULL_LIST, as_matrix, finite
 from auditor.data.files.names import MAX_CLASSES, NameIndex, plain
+from auditor.data.files.nested import parsed
 from auditor.data.files.values import BadValue, as_numbers, refuse
 from auditor.errors import listing
 from auditor.records.rows import Array
@@ -23,6 +26,9 @@ from auditor.settings import Columns
 ENOUGH = 20
 """Rows that do not all look alike by chance."""
 AS_ANSWERS = "For an answer and its confidence, give --answer-column and --confidence-column."
+UNLISTED, SUREST_LOGIT, ROUNDED_UP = -np.inf, 40, 1e-3
+
+
 _ONE_NUMBER = r"^\s*([a-z][\w.]*\()?[-+]?[\d.]+(e[-+]?\d+)?(\)|\s*%)?\s*$"
 
 
@@ -39,7 +45,7 @@ class ScoreReader:
         self.notes: list[str] = []
         self._label_map, self._places, self._by_position = options.label_map, dict[str, int](), False
         self._single, self._width, self._order = False, None, list(range(len(first)))
-        self._listed_by_name = False
+        self._listed_by_name, self._independent = False, options.multi_label
         if first[1:]:
             self._order_columns([each.name for each in first], options.classes, labels)
         elif (entries := named_scores(first[0])) is not None:
@@ -49,8 +55,15 @@ class ScoreReader:
             self._single = _holds_one_number(first[0])
         sample = self._matrix(first)
         self._width = sample.shape[1]
-        self.single_score = self._single_kind(sample, options.single_score) if self.single else None
-        self._probabilities = self.single_score == "probability" if self.single else self._all_probabilities(sample)
+
+        if self._independent:
+            self.single_score: str | None = self._independent_kind(sample, options.single_score)
+        else:
+            self.single_score = self._single_kind(sample, options.single_score) if self.single else None
+        self._probabilities = (
+            self.single_score == "probability" if self.single_score else self._all_probabilities(sample)
+        )
+        self.are_independent = _are_independent(sample) if self._independent and self._probabilities else None
 
     @property
     def single(self) -> bool:
@@ -58,6 +71,8 @@ class ScoreReader:
 
     def read(self, columns: list[pl.Series]) -> Array:
         matrix, shown = self._matrix(columns), columns[0]
+        if self._independent:
+            return self._independent_logits(matrix, shown)
         if self.single:
             matrix = np.hstack([1 - matrix if self._probabilities else np.zeros_like(matrix), matrix])
         fits, remedy = _sum_to_one(matrix), "Give logits in every row, or probabilities in every row."
@@ -72,7 +87,7 @@ class ScoreReader:
 
     def fallback_answers(self, column: pl.Series) -> pl.Series | None:
         """Returns each row's fallback, which is its answer and no class, where the scores carry names."""
-        if not self._listed_by_name or (entries := named_scores(column)) is None:
+        if not self._listed_by_name or self._independent or (entries := named_scores(column)) is None:
             return None
         found = entries.filter(self._fallbacks(entries))
         return pl.Series(dtype=pl.String).clear(len(column)).scatter(found["row"], found["name"])
@@ -123,7 +138,7 @@ class ScoreReader:
         self.notes.append(
             f'The scores in "{self.name}" were matched to the classes by {"number" if self._by_position else "name"}.'
         )
-        if self._each < len(self.classes) - 1:
+        if self._each < len(self.classes) - 1 and not self._independent:
             self.listed = self._each
             self.notes.append(
                 f"A row scores {self._each} of {len(self.classes):,} classes. The others share what is left."
@@ -144,9 +159,12 @@ class ScoreReader:
         entries = entries if entries is None else entries.filter(~self._fallbacks(entries))
         rows = np.empty(0, np.int64) if entries is None else entries["row"].to_numpy()
         counts = np.bincount(rows, minlength=len(column))
-        refuse(column, counts == 0, "not scores with their classes' names", "Log every row in one form.")
-        refuse(column, counts != self._each, f"where the first row has {self._each} scores", FULL_LIST)
-        assert entries is not None
+        unread = _lists_nothing(column, counts == 0) if self._independent else counts == 0
+        refuse(column, unread, "not scores with their classes' names", "Log every row in one form.")
+        if not self._independent:
+            refuse(column, counts != self._each, f"where the first row has {self._each} scores", FULL_LIST)
+        if entries is None:
+            return np.full((len(column), classes), UNLISTED, np.float32)
         for name in set(entries["name"].unique()) - self._places.keys():
             place = position_of(name) if self._by_position else self._named(name)
             if place is None or place >= classes:
@@ -155,10 +173,12 @@ class ScoreReader:
                     column.name, entries.filter(name=name)["row"][0], f'names "{name[:80]}", which is no class', remedy
                 )
             self._places[name] = place
-        places = entries["name"].replace_strict(self._places).to_numpy()
+        places = entries["name"].replace_strict(self._places, return_dtype=pl.Int64).to_numpy()
         matrix, given = np.zeros((len(column), classes), np.float32), np.zeros((len(column), classes), bool)
         matrix[rows, places], given[rows, places] = entries["score"].fill_null(np.nan).to_numpy(), True
-        refuse(column, given.sum(axis=1) < self._each, "which scores a class twice", "Log one result in each row.")
+        refuse(column, given.sum(axis=1) < counts, "which scores a class twice", "Log one result in each row.")
+        if self._independent:
+            return np.where(given, finite(column, matrix), np.float32(UNLISTED))
         if self._each == classes:
             return finite(column, matrix)
         rest = np.maximum(1 - finite(column, matrix).sum(axis=1, keepdims=True), 0) / (classes - self._each)
@@ -182,13 +202,42 @@ class ScoreReader:
         self.notes.append(f'Column "{self.name}" holds one number a row, read as the {kind} of the second class.')
         return kind
 
+    def _independent_kind(self, sample: Array, known: str | None) -> str:
+        """Each label has a probability of its own, or a logit."""
+        listed = sample[sample != UNLISTED]
+        in_range = bool(((listed >= 0) & (listed <= 1 + ROUNDED_UP)).all())
+        if self.single:
+            raise BadValue(
+                self.name, None, "holds one number a row", "Give a score for each label, or no --multi-label."
+            )
+        if not in_range and not known and len(sample) >= ENOUGH and listed.min() >= 0:
+            fact = "holds scores that are never negative, and some over 1"
+            raise BadValue(self.name, None, fact, "Give each label's logit, or its probability from 0 to 1.")
+        if known == "logit" and in_range and len(sample) >= ENOUGH:
+            fact = "should hold logits, but all its values lie from 0 to 1"
+            raise BadValue(self.name, None, fact, "Log it as the baseline's rows were, or check --single-score.")
+        kind = known or ("probability" if in_range else "logit")
+        unlisted = " A label that a row does not list has the probability 0." * (listed.size < sample.size)
+        self.notes.append(f'Column "{self.name}" was read as each label\'s own {kind}.{unlisted}')
+        return kind
+
+    def _independent_logits(self, matrix: Array, column: pl.Series) -> Array:
+        if self._probabilities:
+            outside = (matrix != UNLISTED) & ((matrix < 0) | (matrix > 1 + ROUNDED_UP))
+            refuse(column, outside.any(axis=1), "with a score that is no probability", "Give each one from 0 to 1.")
+            matrix = logit(matrix.astype(float).clip(0, 1))
+        return np.asarray(matrix.clip(-SUREST_LOGIT, SUREST_LOGIT), np.float32)
+
     def _all_probabilities(self, sample: Array) -> bool:
         if _sum_to_one(sample).mean() > 0.5:
             self.notes.append(f'Column "{self.name}" holds probabilities. Their logarithms serve as logits.')
             return True
         if len(sample) >= ENOUGH and sample.min() >= 0 and (sample.max() <= 1 or _sum_to_one(sample / 100).all()):
             fact = "looks like probabilities, but its rows do not add up to 1"
-            raise BadValue(self.name, None, fact, "Give the logits, or the probabilities of all classes, from 0 to 1.")
+            remedy = (
+                "Give the logits, or the probabilities of all classes, from 0 to 1. If each is a label's own, give "
+            )
+            raise BadValue(self.name, None, fact, remedy + "--multi-label.")
         return False
 
 
@@ -220,6 +269,25 @@ def _holds_one_number(column: pl.Series) -> bool:
     if text.str.contains(r"^\s*-?\d+,\d\d+\s*$").any():
         text = text.str.replace(r"^(\s*-?\d+),(\d)", "$1.$2")
     return bool(len(text)) and text.str.contains(_ONE_NUMBER).all()
+
+
+def _lists_nothing(column: pl.Series, unscored: Array) -> Array:
+    """Returns which of these rows hold anything but an empty list or record."""
+    unread = unscored.copy()
+    unread[unscored] = [not _is_empty(parsed(cell)) for cell in column.filter(unscored).to_list()]
+    return unread
+
+
+def _is_empty(cell: Any) -> bool:
+    return cell == [] or (isinstance(cell, dict) and all(each in (None, []) for each in cell.values()))
+
+
+def _are_independent(probabilities: Array) -> bool | None:
+    """The best few of a softmax add up to less than 1, as independent probabilities may."""
+    listed = probabilities.clip(0)
+    if _sum_to_one(listed).mean() > 0.98:
+        return False
+    return True if np.isfinite(probabilities).all() or (listed.sum(axis=1) > 1.1).any() else None
 
 
 def _sum_to_one(matrix: Array) -> Array:

@@ -13,8 +13,10 @@ from auditor.data.columns.scores import ScoreReader
 from auditor.data.columns.vectors import as_matrix
 from auditor.data.files import values
 from auditor.data.files.dates import Forms, as_dates, holds_dates, settled_forms
+from auditor.data.files.names import NameIndex
 from auditor.data.files.nested import FieldPath, Header
-from auditor.data.labels.cells import accepted_labels, as_labels, lists_annotators, with_skipped
+from auditor.data.labels.cells import STATUS_OF_EACH, accepted_labels, as_labels, lists_annotators, with_skipped
+from auditor.data.labels.list_cells import LabelListReader, parse_cell
 from auditor.records.rows import SLICE, Rows
 from auditor.settings import Columns
 
@@ -30,8 +32,18 @@ class Converter:
         self._annotators, self._width, self._dates = False, 0, dict[str, Forms]()
         first = {role: header.samples(header.split(name)) for role, name in columns.items() if role in SETTLED}
         labels: list[str] = []
-        if "label" in first:
-            self._annotators = lists_annotators(self.paths["label"][0], first["label"][0])
+        self.lists: dict[str, LabelListReader] = {}  # by role, where a row may have several labels
+        for role in (role for role in columns if options.multi_label and role in ("label", "prediction")):
+            path = self.paths[role][0]
+            by_response = role == "label" and columns.get("acceptance") == columns[role] + STATUS_OF_EACH
+            samples = header.samples(header.split(columns[role]))
+            self.lists[role] = LabelListReader(path._replace(listed=path.listed or by_response), samples, options)
+        if options.multi_label:
+            cells = self.lists["label"].read(first["label"]).drop_nulls().unique() if "label" in first else ()
+            labels = [name for cell in cells for name in parse_cell(cell, NameIndex(())).applying] + header.columns
+        elif "label" in first:
+            by_response = columns.get("acceptance") == columns["label"] + STATUS_OF_EACH
+            self._annotators = by_response or lists_annotators(self.paths["label"][0], first["label"][0])
             labels = as_labels(first["label"][0], self._annotators).drop_nulls().unique().to_list()
         if "logits" in first:
             self.scores = ScoreReader(first["logits"], whole(self.paths["logits"][0]), options, labels)
@@ -62,7 +74,9 @@ class Converter:
             elif role == "embedding":
                 embeddings = as_matrix(with_records(column), self._width)
             elif role == "label":
-                frame[role] = self._labels(column, batch)
+                frame[role] = self._labels(column, others, batch)
+            elif role in self.lists:
+                frame[role] = self.lists[role].read([column, *others])
             elif role != "acceptance":
                 frame[role] = self._values(role, column)
         if frame["id"].null_count():
@@ -70,10 +84,13 @@ class Converter:
             frame["id"] = frame["id"].fill_null("row-" + numbers if "id" in roles else numbers)
         return Rows(start, pl.DataFrame(frame), logits, embeddings)
 
-    def _labels(self, column: pl.Series, batch: pa.RecordBatch) -> pl.Series:
+    def _labels(self, column: pl.Series, others: list[pl.Series], batch: pa.RecordBatch) -> pl.Series:
+        def read(first: pl.Series) -> pl.Series:
+            return self.lists["label"].read([first, *others]) if self.lists else as_labels(first, self._annotators)
+
         if "acceptance" in self.paths:
-            return accepted_labels(column, self.paths["acceptance"][0].read(batch), self._annotators)
-        labels, path = as_labels(column, self._annotators), self.paths["label"][0]
+            return accepted_labels(column, self.paths["acceptance"][0].read(batch), read)
+        labels, path = read(column), self.paths["label"][0]
         return with_skipped(labels, batch.column(path.column)) if path.listed else labels
 
     def _values(self, role: str, column: pl.Series) -> pl.Series:

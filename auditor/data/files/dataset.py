@@ -74,7 +74,7 @@ class Dataset:
                 [header.path(each).column for name in self.columns.values() for each in header.split(name)]
             )
             self._converter = Converter(header, self.columns, options, self._whole_column)
-        self.scores, self.forms = self._converter.scores, self._converter.forms
+        self.scores, self.forms, self.multi_label = self._converter.scores, self._converter.forms, options.multi_label
         self.label_names = self._class_label_names()
         self.notes = list(dict.fromkeys(note for part in self._parts for note in part.reader.notes))
         if found and len(found.files) > 1:
@@ -151,6 +151,10 @@ class Dataset:
     def texts(self) -> Iterator[Rows]:
         """Without reading any other column."""
         return self._pieces({"text", "text_pair"})
+
+    def asked_labels(self, role: str) -> list[str] | None:
+        """Returns the labels that have a column of their own, if that is how the file gives several a row."""
+        return self._converter.lists[role].asked if role in self._converter.lists else None
 
     def pieces_of(self, name: str) -> Iterator[pl.Series]:
         """Yields any column or field, as the file has it."""

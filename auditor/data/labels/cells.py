@@ -1,7 +1,8 @@
 """Each row's one label, from a cell that may hold a list of one, a tool's record, or several annotators' answers."""
 
+import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -24,7 +25,7 @@ NULL_SPELLINGS = {NULL_MARK, "\\" + NULL_MARK, "NULL", "null", "(null)", "[NULL]
 ACCEPTED, PENDING = ["accept", "validated", "completed"], ["default", "edited", "pending"]
 """Verdicts of tools on a row. Any other sets the row aside."""
 STATUS_OF_EACH = ".status"
-_LABEL_KEYS = ("choices", "label", "labels", "intent", "value", "result", "name")
+LABEL_KEYS = ("choices", "label", "labels", "intent", "value", "result", "name")
 
 
 def is_blank(label: str) -> bool:
@@ -77,7 +78,7 @@ def as_labels(column: pl.Series, annotators: bool = False) -> pl.Series:
 
 def _one_label(cell: Any, annotators: bool, column: pl.Series) -> str | None:
     answers = cell if annotators and isinstance(cell, list) else [cell]
-    given = [{folded(label): label for label in _labels_in(answer, column)} for answer in answers]
+    given = [{folded(label): label for label in labels_in(answer, column)} for answer in answers]
     if several := next((each for each in given if len(each) > 1), None):
         return SEVERAL + ", ".join(sorted(several.values()))
     agreed = {key: label for each in given for key, label in each.items()}
@@ -93,8 +94,8 @@ def with_skipped(labels: pl.Series, cells: pa.Array) -> pl.Series:
     return labels.scatter(empty.filter(pl.Series(skipped, dtype=pl.Boolean)), NOT_ACCEPTED)
 
 
-def _labels_in(value: Any, column: pl.Series, depth: int = 0) -> Iterator[str]:
-    if depth > MAX_DEPTH or (isinstance(value, dict) and value and not value.keys() & _LABEL_KEYS):
+def labels_in(value: Any, column: pl.Series, depth: int = 0) -> Iterator[str]:
+    if depth > MAX_DEPTH or (isinstance(value, dict) and value and not value.keys() & LABEL_KEYS):
         raise BadValue(
             column.name,
             None,
@@ -102,24 +103,27 @@ def _labels_in(value: Any, column: pl.Series, depth: int = 0) -> Iterator[str]:
             one_field(column, "the field that holds it, as column.field"),
         )
     if isinstance(value, dict):
-        inside = next((value[key] for key in _LABEL_KEYS if value.get(key) is not None), None)
-        yield from () if withdrawn(value) else _labels_in(inside, column, depth + 1)
+        inside = next((value[key] for key in LABEL_KEYS if value.get(key) is not None), None)
+        yield from () if withdrawn(value) else labels_in(inside, column, depth + 1)
     elif isinstance(value, list | tuple):
         for each in value:
-            yield from _labels_in(each, column, depth + 1)
+            yield from labels_in(each, column, depth + 1)
     elif value is not None and value == value and str(value).strip():
         yield value if isinstance(value, str) else tidy(str(value).lower())
 
 
-def accepted_labels(column: pl.Series, verdicts: pl.Series, annotators: bool) -> pl.Series:
-    """Tools keep a label that the annotator rejected or discarded, with a verdict on the row or on each response."""
+def accepted_labels(column: pl.Series, verdicts: pl.Series, read: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """Tools keep a label that the annotator rejected or discarded, with a verdict on the row or on each response.
+
+    `read` gives the labels of the column or, where each response has a verdict, those of a list of responses.
+    """
     if verdicts.name == column.name + STATUS_OF_EACH:
         responses = (
             [{"value": label, "status": status} for label, status in zip_longest(_items(labels), _items(statuses))]
             for labels, statuses in zip(column.to_list(), verdicts.to_list(), strict=True)
         )
-        return pl.Series(column.name, [_one_label(each, True, column) for each in responses], pl.String)
-    labels = as_labels(column, annotators)
+        return read(pl.Series(column.name, [json.dumps(each) for each in responses], pl.String))
+    labels = read(column)
     said = as_text(verdicts)
     said = said.replace({each: plain(each) for each in said.drop_nulls().unique()})
     is_binary = column.name != "accept"  # among choices, it is the row that is rejected

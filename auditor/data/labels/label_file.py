@@ -10,6 +10,7 @@ from auditor.data.columns.tool_columns import numbers_its_tasks
 from auditor.data.files.dataset import Dataset, open_table
 from auditor.data.files.values import as_weights
 from auditor.data.labels.cells import DISPUTED, agreed_label
+from auditor.data.labels.list_cells import NEXT
 from auditor.data.labels.text_matching import text_hashes
 from auditor.errors import InputError, listing
 from auditor.records.base import Source
@@ -78,8 +79,9 @@ def _each_once(rows: pl.DataFrame, file: str) -> pl.DataFrame:
     for row_id, _, given in several.iter_rows():
         agreed.append(agreed_label(given))
         if agreed[-1] == DISPUTED:
+            shown = listing(each.replace(NEXT, " ").strip() for each in given)
             raise rewritten_ids(rows["id"], file) or InputError(
-                f'{file}: the id "{row_id}" has the labels {listing(given)}. Keep one of them. If they are different '
+                f'{file}: the id "{row_id}" has the labels {shown}. Keep one of them. If they are different '
                 'people\'s, say whose in a column "annotator".'
             )
     once = rows.sort(pl.col("label").is_null(), maintain_order=True).unique(same, keep="first", maintain_order=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from auditor.data.coded import LabelSet
 from auditor.data.files.names import MAX_CLASSES, NameIndex, folded, integer_of, natural_order, plain, tidy
 from auditor.data.labels.agreement import best_classes, confusion, map_options
 from auditor.data.labels.cells import (
@@ -36,6 +37,7 @@ class LabelMap:
     index: dict[str, int]  # each label of the file: its class's index, UNLABELLED or UNKNOWN
     notes: list[str]
     rejected: dict[str, int] = field(default_factory=dict)  # each rejected label: the class that its rows are not
+    sets: dict[str, LabelSet | None] = field(default_factory=dict)  # with several labels a row, those of each cell
 
 
 def _named(label: str, label_names: list[str] | None) -> str:

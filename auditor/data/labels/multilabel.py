@@ -8,6 +8,7 @@ from auditor.data.labels.cells import NOT_ACCEPTED, SEVERAL
 from auditor.errors import InputError, listing
 
 _SEPARATORS = re.compile(r"[,;|+]|\s/\s")
+AS_SEVERAL = "To audit a model that scores each label, give --multi-label with its baseline or calibration rows."
 _BRACKETS = "[](){}'\" "
 
 
@@ -23,8 +24,8 @@ def refuse_several_labels(counts: dict[str, int], singles: Iterable[str], tolera
     rows = sum(counts[label] for label in joined)
     if rows > max(tolerated, 1):
         raise InputError(
-            f"{file}: {rows:,} rows have several labels at once, such as {listing(joined, 3)}. Multi-label data cannot "
-            "be audited. Give each row one label, or audit one yes-or-no column for each label. If these are classes "
+            f"{file}: {rows:,} rows have several labels at once, such as {listing(joined, 3)}. {AS_SEVERAL} "
+            "Join a row's labels by commas. If these are classes "
             f"of their own, rename them, as in {map_options([(joined[0], 'NAME')])}."
         )
 
@@ -36,6 +37,6 @@ def refuse_label_lists(counts: dict[str, int], file: str) -> None:
     if rows > max(given // 20, 1):
         shown = listing((label.removeprefix(SEVERAL) for label in lists), 3)
         raise InputError(
-            f"{file}: {rows:,} rows have several labels at once, such as {shown}. Multi-label data cannot be audited. "
-            "Give each row one label. If each label is one annotator's, and they disagree, call the column annotations."
+            f"{file}: {rows:,} rows have several labels at once, such as {shown}. {AS_SEVERAL} "
+            "If each label is one annotator's, and they disagree, call the column annotations."
         )

@@ -78,6 +78,12 @@ class Config:
         return str(self.values.get("model_type"))
 
     @property
+    def multi_label(self) -> bool | None:
+        """Says whether the head was trained to give several labels a text, if that is stated."""
+        stated = self.values.get("problem_type")
+        return None if stated is None else stated == "multi_label_classification" and len(self.names) > 1
+
+    @property
     def blocks(self) -> int:
         blocks = self._number("num_hidden_layers", "n_layers", "n_layer", "num_layers")
         if not blocks or self.values.get("is_encoder_decoder"):
@@ -105,7 +111,7 @@ class Config:
         return positions if positions and positions > 0 else None
 
     def classes(self, given: Sequence[str] = ()) -> list[str]:
-        """The class names in the order of the logits. Refuses a model that does not choose one class for a text.
+        """The class names in the order of the logits. Refuses a model that does not classify texts.
 
         One output is the second class's logit against the first, if two classes are `given`.
         """
@@ -123,10 +129,9 @@ class Config:
                 f"{self.name} has only one output, as a regression head does. If it is a logit for two classes, name "
                 "them with --classes a,b, where a high output means b."
             )
-        if problem == "multi_label_classification":
-            raise InputError(f"{self.name} has a multi-label head. An audit needs a model that picks one class a text.")
+
         if problem == "regression":
-            raise InputError(f"{self.name} has a regression head. An audit needs a model that picks one class a text.")
+            raise InputError(f"{self.name} has a regression head. An audit needs a model that classifies texts.")
         if not isinstance(names, dict) or names.keys() != {str(index) for index in range(len(names))}:
             raise InputError(f"{self.name}: id2label in config.json must number the classes from 0. Mend it.")
         classes = [str(names[str(index)]) for index in range(len(names))]

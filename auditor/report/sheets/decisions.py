@@ -6,9 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from auditor.data.files.names import NameIndex
+from auditor.data.labels.list_cells import split_labels
 from auditor.errors import InputError, listing, nearest
 from auditor.records.result import Result
-from auditor.report import sheet, words
+from auditor.records.rows import NO_LABEL, label_text
+from auditor.report import words
+from auditor.report.sheets import sheet
 
 _KEY = re.compile(r"v(\d{1,6})-([0-9a-f]{12})-(\d{1,18})")
 _HEADS = (sheet.KEY, sheet.ID, sheet.GIVEN, sheet.SUGGESTION, sheet.DECISION, sheet.CORRECTION)
@@ -58,7 +62,7 @@ def read_decisions(path: Path, result: Result) -> list[Decision]:
             raise InputError(
                 f"{where} has a decision, but its {sheet.KEY} is missing or changed. Copy it from the audit's sheet."
             )
-        decision = Decision(int(key[3]), *_decide(cells, classes, where), where, cells)
+        decision = Decision(int(key[3]), *_decide(cells, classes, where, several=result.multi_label), where, cells)
         if (earlier := decided.setdefault(decision.row, decision)) != decision:
             raise InputError(f"{where} and {earlier.where} decide the same row differently. Clear one of them.")
     return list(decided.values())
@@ -95,7 +99,16 @@ def _rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
         )
 
 
-def _decide(cells: dict[str, str], classes: list[str], where: str) -> tuple[str, str | None]:
+def _decide(cells: dict[str, str], classes: list[str], where: str, *, several: bool) -> tuple[str, str | None]:
+    def label_of(typed: str, *, may_be_new: bool = False) -> str:
+        read = _new_class if may_be_new else _class
+        if not several or not typed:
+            return read(typed, classes, where)
+        given = split_labels(cells.get(sheet.GIVEN, ""), NameIndex(classes))  # it may hold labels that are no class
+        known = list(dict.fromkeys([*classes, *given, NO_LABEL]))
+        named = {read(name, known, where) for name in split_labels(typed, NameIndex(known))}
+        return label_text([*(name for name in classes if name in named), *sorted(named - {*classes, NO_LABEL})])
+
     typed = " ".join(re.findall(r"[^\W_]+", _fold(cells[sheet.DECISION]))) or cells[sheet.DECISION] or sheet.OTHER
     choice = _SHORT.get(typed, typed)
     if choice not in sheet.DECISIONS:
@@ -103,16 +116,16 @@ def _decide(cells: dict[str, str], classes: list[str], where: str) -> tuple[str,
             f'{where}: "{cells[sheet.DECISION][:80]}" is no decision. Choose from: {listing(sheet.DECISIONS)}.'
         )
     if choice == sheet.NEW_CLASS:
-        return choice, _new_class(cells.get(sheet.CORRECTION, ""), classes, where)
+        return choice, label_of(cells.get(sheet.CORRECTION, ""), may_be_new=True)
     head = {sheet.SUGGESTED: sheet.SUGGESTION, sheet.OTHER: sheet.CORRECTION}.get(choice)
     if head and not cells.get(head):
         raise InputError(
             f'{where} says "{choice}", but "{head}" is empty. Choose "{sheet.OTHER}" and name a class under '
             f'"{sheet.CORRECTION}", or decide otherwise.'
         )
-    label = _class(cells[head], classes, where) if head else None
+    label = label_of(cells[head]) if head else None
     other = cells.get(sheet.CORRECTION)
-    if other and words.line(_class(other, classes, where)) != words.line(label or cells.get(sheet.GIVEN, "")):
+    if other and words.line(label_of(other)) != words.line(label or cells.get(sheet.GIVEN, "")):
         raise InputError(
             f'{where} says "{choice}", but also names "{other[:80]}" under "{sheet.CORRECTION}". '
             f'Clear that cell, or choose "{sheet.OTHER}".'

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from auditor.records.evidence import Evidence, Neighbour
 from auditor.records.result import Result
+from auditor.records.rows import NO_LABEL
 from auditor.report import words
 from auditor.store import sha256_of
 
@@ -116,10 +117,11 @@ def _write_queue(book: Any, result: Result, queue: list[Evidence]) -> None:
     sheet.fit_to_pages(1, 0)
     sheet.repeat_rows(0)
     classes = {"source": f"=Classes!$A$1:$A${len(result.classes)}", "error_type": "warning"}  # a new one may be typed
+    choices_shown = classes | {"show_error": not result.multi_label}
     choices: dict[str, Any] = {
         DECISION: {"source": list(_decisions(result))},
-        CORRECTION: classes,
-        BLIND_LABEL: classes,
+        CORRECTION: choices_shown,
+        BLIND_LABEL: choices_shown,
     }
     for x, column in enumerate(columns):
         if column.head in choices and queue:
@@ -138,6 +140,8 @@ def _write_guide(book: Any, result: Result) -> None:
     rows = [
         ("First", "Save a copy outside the audit folder and work in that, so that the audit stays as it was written."),
         ("Then", f"Read each row and {task}. Rows left blank stay as they are. Sort and filter as you like."),
+        *[("Labels", f'Type all that apply, joined by commas, or "{NO_LABEL}". They replace the given ones.')]
+        * result.multi_label,
         ("Last", "Run: confide-audit review AUDIT_FOLDER THIS_FILE. It writes the corrected labels to a new file."),
         ("", ""),
         *_decisions(result).items(),

@@ -1,0 +1,1 @@
+"""A baseline for several labels a row."""

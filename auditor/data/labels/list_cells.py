@@ -1,0 +1,194 @@
+"""Reads the labels of rows that may have several, from a list, a record, a tool's answers or a column for each.
+
+Each row becomes one text, so that files are surveyed and joined as those with one label a row are. It has NEXT before
+each name, and OPEN_MARK too before that of an open label. A text that somebody typed stays as it is, since only the
+classes' names tell where to split it.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from auditor.data.coded import LabelSet
+from auditor.data.columns.named_scores import column_classes
+from auditor.data.files.formats import to_array
+from auditor.data.files.names import NameIndex, plain
+from auditor.data.files.nested import FieldPath, holds_skipped, parsed, withdrawn
+from auditor.data.files.values import BadValue, as_text, record_fields, refuse
+from auditor.data.labels.cells import (
+    DISPUTED,
+    LABEL_KEYS,
+    NOT_ACCEPTED,
+    agreed_label,
+    fits_no_class,
+    labels_in,
+    lists_annotators,
+)
+from auditor.data.labels.ticks import is_blank_row, settled_ticks, states_absence, tick_table
+from auditor.records.rows import APPLIES, NO_LABEL, OPEN, Array, distinct_rows
+from auditor.settings import Columns
+
+NEXT, OPEN_MARK = "\x1f", "\x1e"
+MOST_PARTS = 8
+"""A name may hold separators of its own, and so have up to this many parts."""
+
+_SEPARATORS = re.compile(r"([,;|#\n])")
+_AROUND_A_NAME = " \t\r()[]{}'\""
+_ONE_FOR_EACH = r"^\s*[\[(]?\s*[01](\.0*)?([,;\s]+[01](\.0*)?)+\s*[\])]?\s*$"
+
+
+def list_cell(applying: Iterable[str], left_open: Iterable[str] = ()) -> str:
+    return NEXT + NEXT.join([*sorted(set(applying)), *(OPEN_MARK + name for name in left_open)])
+
+
+def split_labels(text: str, known: NameIndex) -> list[str]:
+    """Splits what somebody typed. A name that is known stays whole.
+
+    >>> split_labels("C#; Food, drink | new", NameIndex(["c#", "Food, drink"]))
+    ['C#', 'Food, drink', 'new']
+    """
+    pieces, names, start = _SEPARATORS.split(text), list[str](), 0
+    while start < len(pieces):
+        ends = range(min(len(pieces), start + 2 * MOST_PARTS), start, -1)
+        runs = ((end, "".join(pieces[start:end]).strip()) for end in ends if end % 2)
+        whole = (run for run in runs if known.find(run[1]) is not None or fits_no_class(run[1]))
+        end, name = next(whole, (start + 1, pieces[start].strip(_AROUND_A_NAME)))
+        names, start = names + [name] * bool(name), end + 1
+    return names
+
+
+def parse_cell(cell: str, known: NameIndex) -> LabelSet:
+    """Returns a cell's names as the file spells them."""
+    if cell.startswith((NOT_ACCEPTED, DISPUTED)):
+        return LabelSet([cell], [])
+    typed, *listed = cell.split(NEXT)
+    if len(listed) == 1 and not listed[0].startswith(OPEN_MARK):  # a tool may wrap a typed text in a list
+        listed = split_labels(listed[0], known)
+    names = [name for name in listed if name and not name.startswith(OPEN_MARK)]
+    left_open = [name[1:] for name in listed if name.startswith(OPEN_MARK)]
+    typed_names = (split_labels(typed, known) or ["?"]) if typed.strip() else []
+    return LabelSet([*typed_names, *names], left_open)
+
+
+class LabelListReader:
+    """The first rows settle the form. `asked` has the labels that the file answers, where it may leave some out."""
+
+    def __init__(self, path: FieldPath, first: list[pl.Series], options: Columns) -> None:
+        self._classes, self._known = list(options.classes), [*options.classes, *options.label_map]
+        self._annotators = not first[1:] and lists_annotators(path, first[0])
+        self._is_multi_hot = not first[1:] and not path.listed and self._holds_one_for_each(first[0])
+        self._is_map = not first[1:] and not path.listed and _as_map(first[0]) is not None
+        ticks, _ = self._parts(first)
+        self._blank_is_open = states_absence(tick_table(list(ticks.values()))) if ticks else None
+        self.asked = list(ticks) if first[1:] or (self._is_map and self._blank_is_open) else None
+
+    def read(self, columns: list[pl.Series]) -> pl.Series:
+        ticks, typed = self._parts(columns)
+        if ticks:
+            return self._of_ticks(ticks, typed, columns)
+        (column,) = columns
+        values = column if column.dtype.is_nested() else as_text(column)
+        _, firsts, places = np.unique(values.hash().to_numpy(), return_index=True, return_inverse=True)
+        return pl.Series([self._cell(each, column) for each in values[firsts].to_list()], dtype=pl.String)[places]
+
+    def _cell(self, written: Any, column: pl.Series) -> str | None:
+        if not isinstance(value := parsed(written), list | dict):
+            return None if written is None else str(written)
+        answers = value if self._annotators and isinstance(value, list) else [value]
+        given = [list_cell(labels_in(each, column)) for each in answers if each is not None and not withdrawn(each)]
+        return agreed_label(given) or (NOT_ACCEPTED if holds_skipped(value) else None)
+
+    def _parts(self, columns: list[pl.Series]) -> tuple[dict[str, pl.Series], pl.Series | None]:
+        """Returns each label's own column, and the column into which names were typed, if there is one beside them."""
+        if self._is_multi_hot:
+            return self._multi_hot(columns[0]), None
+        if self._is_map:
+            return {each.name: each for each in _as_map(columns[0]) or ()}, None
+        if not columns[1:]:
+            return {}, None
+        index = NameIndex(self._known)
+        others = {plain(each.name): each for each in columns if index.find(each.name) is None}
+        typed, none = others.get("label"), others.get(NO_LABEL)
+        own = [each for each in columns if each is not typed and each is not none]
+        names = [each.name for each in own]
+        if len(own) > 1:
+            names = max(
+                names, column_classes(names, self._known), key=lambda some: _found(some, index) + (some != names) / 2
+            )
+        return dict(zip(names, own, strict=True)) | ({} if none is None else {NO_LABEL: none}), typed
+
+    def _holds_one_for_each(self, column: pl.Series) -> bool:
+        """Lists of 0 and 1 of one length. Lists of the labels' numbers differ in length, or hold other numbers."""
+        numbers = _printed(column).drop_nulls()
+        if numbers.is_empty() or not numbers.str.contains(_ONE_FOR_EACH).all():
+            return False
+        lengths = _marks(numbers).list.len().unique()
+        if len(lengths) == 1 and self._classes and lengths[0] != len(self._classes) and not self._annotators:
+            fact = f"holds {lengths[0]} marks a row, and there are {len(self._classes):,} labels"
+            raise BadValue(column.name, None, fact, "Give a 0 or a 1 for each, in the order of --classes.")
+        return lengths.to_list() == [len(self._classes)] and not self._annotators
+
+    def _multi_hot(self, column: pl.Series) -> dict[str, pl.Series]:
+        printed = _printed(column)
+        marks = _marks(printed)
+        unfit = ~printed.str.contains(_ONE_FOR_EACH) | (marks.list.len() != len(self._classes))
+        refuse(column, unfit.fill_null(False).to_numpy(), "unlike the first rows", "Give a 0 or a 1 for each label.")
+        return {name: marks.list.get(place).alias(column.name) for place, name in enumerate(self._classes)}
+
+    def _of_ticks(self, ticks: dict[str, pl.Series], typed: pl.Series | None, columns: list[pl.Series]) -> pl.Series:
+        table, names = tick_table(list(ticks.values())), np.array(list(ticks), object)
+        blank_is_open = states_absence(table) if self._blank_is_open is None else self._blank_is_open
+        blank = is_blank_row(table)
+        if self._is_map and not blank_is_open:  # an empty record lists no label
+            blank = _is_missing(columns[0])
+        elif blank_is_open is False and blank.any() and typed is None and NO_LABEL not in ticks:
+            fact = "and all other labels' columns are blank, so either no label applies or the row is not labelled yet"
+            remedy = f'Add a column "{NO_LABEL}", and mark in it the rows to which no label applies.'
+            raise BadValue(columns[0].name, int(blank.argmax()), fact, remedy)
+        distinct, places = distinct_rows(settled_ticks(table, blank_is_open=bool(blank_is_open)))
+        listed = [list_cell(names[row == APPLIES], names[(row == OPEN) & (names != NO_LABEL)]) for row in distinct]
+        cells = pl.Series(listed, dtype=pl.String)[places].scatter(np.flatnonzero(blank), None)
+        if typed is None:
+            return cells
+        return pl.select(pl.concat_str(as_text(typed), cells, ignore_nulls=True).replace("", None)).to_series()
+
+
+def _found(names: Sequence[str], index: NameIndex) -> int:
+    return sum(index.find(name) is not None for name in names)
+
+
+def _printed(column: pl.Series) -> pl.Series:
+    """Returns lists of numbers or truth values as text. It is all null for what cannot be such a list."""
+    lists = column.arr.to_list() if column.dtype == pl.Array else column
+    inner = getattr(lists.dtype, "inner", None)
+    if inner is not None and (inner.is_numeric() or inner == pl.Boolean):
+        return lists.cast(pl.List(pl.Float64)).cast(pl.List(pl.String)).list.join(" ", ignore_nulls=False)
+    if column.dtype.is_nested():
+        return pl.Series(dtype=pl.String).clear(len(column))
+    return as_text(column).str.replace_all("(?i)true", "1").str.replace_all("(?i)false", "0")
+
+
+def _marks(printed: pl.Series) -> pl.Series:
+    return printed.str.replace_all(r"\.0*", "").str.extract_all("[01]")
+
+
+def _is_missing(column: pl.Series) -> Array:
+    return (column if column.dtype.is_nested() else as_text(column)).is_null().to_numpy()
+
+
+def _as_map(column: pl.Series) -> list[pl.Series] | None:
+    """Returns a column for each key, if the cells map names to 0 and 1 or to true and false."""
+    if column.dtype != pl.Struct:
+        is_arrow_map = record_fields(column) == ["key", "value"]
+        if not is_arrow_map and (column.dtype.is_nested() or not as_text(column).str.contains(r"^\s*\{").all()):
+            return None
+        cells = column.to_list() if is_arrow_map else list(map(parsed, as_text(column)))
+        if is_arrow_map:
+            cells = [None if cell is None else {each["key"]: each["value"] for each in cell} for cell in cells]
+        column = pl.Series(to_array(cells)) if any(isinstance(each, dict) and each for each in cells) else column
+    fields = column.struct.unnest().get_columns() if column.dtype == pl.Struct else []
+    are_marks = all(each.dtype.is_numeric() or each.dtype in (pl.Boolean, pl.Null) for each in fields)
+    return fields if fields and are_marks and (fields[1:] or fields[0].name not in LABEL_KEYS) else None
