@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from auditor.records.coverage import AnswerFigures
 from auditor.records.decisions import MissedClass, Ranged, Requirement
 from auditor.records.topics import Topic
 
@@ -91,7 +92,8 @@ def class_names(values: Sequence[str], most: int = 4) -> str:
 
 def measure_name(requirement: Requirement) -> str:
     """Such as "recall of fraud where channel is web"."""
-    of = "" if requirement.label is None else f" of {class_names([requirement.label])}"
+    micro = " over all labels" * (requirement.metric in AnswerFigures.model_fields)
+    of = micro if requirement.label is None else f" of {class_names([requirement.label])}"
     column, _, value = (requirement.slice or "").partition("=")
     return f"{requirement.metric.replace('_', ' ')}{of}" + (f" where {column} is {names([value])}" if column else "")
 

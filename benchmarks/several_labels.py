@@ -109,9 +109,7 @@ def periods(args):
         result = auditor.audit(path, baseline=baseline, out=args.work / "audit", no_pdf=True)
         new = [name for each in result.findings if each.check == "unknown_labels" for name in each.classes]
         has_dev = pl.read_parquet(path)["labels"].list.contains("DEV").sum()
-        print(
-            f"{path.stem}: {result.verdict}, coverage {result.predictors[0].coverage:.1%}, {has_dev} DEV, names {new}"
-        )
+        print(f"{path.stem}: {result.verdict}, coverage {result.predictors[0].coverage:.1%}, {has_dev} DEV: {new}")
 
 
 def calibrated(args, name, **options):
@@ -200,10 +198,8 @@ def thresholds(args):
                 found["MAPIE"].append(kept_promises(pool.truth, answers.reshape(chances.shape), target))
             for name, each in found.items():
                 answered, kept, macro, micro = np.mean(each, axis=0)
-                print(
-                    f"| {problem} | {target:.0%} | {name} | {answered:.1f} | {kept / max(answered, 1e-9):.1%} | {macro:.1%} | {micro:.1%} |",
-                    flush=True,
-                )
+                shares = " | ".join(f"{share:.1%}" for share in (kept / max(answered, 1e-9), macro, micro))
+                print(f"| {problem} | {target:.0%} | {name} | {answered:.1f} | {shares} |", flush=True)
 
 
 def own_cuts(pool, calibration, target):
@@ -235,7 +231,7 @@ def month_of(pool, rest, rng, rows):
 
 
 def sheets(args):
-    """Each label's own sheet is drawn for its rules alone. It grows until its bounds are as tight as the one sheet's."""
+    """Each label's own sheet is drawn for its rules alone. It grows until its bounds are as tight."""
     sizes = (50, 100, 200, 400, 800, 1_200)
     for problem in ("nber_multi", "goemotions-tiny"):
         pool = pool_of(args, problem)

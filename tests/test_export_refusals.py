@@ -39,7 +39,6 @@ def refused(model, message, layer="last", **options):
     [
         ({"architectures": ["BertForMaskedLM"]}, "would be random"),
         ({"architectures": ["BertForTokenClassification"]}, "no sequence classification head"),
-        ({"problem_type": "multi_label_classification"}, "multi-label"),
         ({"problem_type": "regression"}, "regression"),
         ({"id2label": {"0": "score"}}, "regression"),
         ({"id2label": {"0": "same", "1": "same"}}, 'repeats "same"'),

@@ -7,6 +7,7 @@ import subprocess
 import polars as pl
 import pytest
 from audits import HOSTILE, MULTILINGUAL, TEXTS, WAIVER, audited, class_names
+from worlds import TAGS, tagged
 
 import auditor
 
@@ -71,6 +72,7 @@ KINDS_OF_AUDIT = {
     "dated": {"change": on_days, "slice_column": "day"},
     "redacted": {"redact": True, "slice_column": "channel"},
     "right to left": {"texts": MULTILINGUAL[1:2]},
+    "several labels": {"slice_column": "channel", "require": ["recall>=90%", "precision[spam]>=99%"]},
 }
 WALK = """() => {
   const table = document.getElementById("row-table"), form = document.querySelector("[data-table=row-table]");
@@ -93,17 +95,21 @@ WALK = """() => {
 
 
 @pytest.mark.parametrize("kind", KINDS_OF_AUDIT)
-def test_every_link_filter_and_heading_gives_the_rows_that_it_states(browser, tmp_path, kind):
-    result = audited(tmp_path, class_names(8), swapped=4, **KINDS_OF_AUDIT[kind])
+def test_every_link_filter_and_heading_gives_the_rows_that_it_states(browser, tmp_path, audit_tags, kind):
+    several = kind == "several labels"
+    if several:
+        result = audit_tags(tagged(1500, 3, invisible=0.5), **KINDS_OF_AUDIT[kind])
+    else:
+        result = audited(tmp_path, class_names(8), swapped=4, **KINDS_OF_AUDIT[kind])
     rows, page = pl.read_parquet(result.folder / "rows.parquet"), browser.new_page()
     page.goto(address(result))
     walked = page.evaluate(WALK)
     for each in walked["links"] + walked["options"]:
         assert stated_rows(each["output"])[0] == each["shown"] > 0
-        assert each["said"] in class_names(8) or stated_rows(each["said"]) == stated_rows(each["output"])
+        assert each["said"] in (*class_names(8), *TAGS) or stated_rows(each["said"]) == stated_rows(each["output"])
         assert all(stated == shown for stated, shown in each["headings"])
     queries = {
-        "label": lambda name: pl.col("label") == name,
+        "label": lambda name: pl.col("label").list.contains(name) if several else pl.col("label") == name,
         "flag": lambda name: pl.col("flags").list.contains(name.lower().replace(" ", "_")),
         "slice": lambda name: pl.col(f"slice:{name.partition('=')[0]}").cast(pl.String) == name.partition("=")[2],
     }
@@ -252,6 +258,14 @@ def test_on_a_phone_rows_and_charts_are_readable_without_scrolling_sideways(brow
         >= 9
     )
     assert "↕" in page.locator("th button").first.evaluate("button => getComputedStyle(button, '::after').content")
+
+
+def test_the_table_of_labels_fits_a_phone_and_its_pdf_is_valid(browser, audit_tags):
+    result, page = audit_tags(tagged(900, 3), no_pdf=False), browser.new_page(viewport={"width": 390, "height": 720})
+    page.goto(address(result))
+    assert page.locator("table.labels").first.bounding_box()["width"] <= 390
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert subprocess.run(["verapdf", "-f", "3b", result.folder / "report.pdf"], capture_output=True).returncode == 0
 
 
 def test_verapdf_accepts_the_pdf_whatever_the_script(tmp_path):

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from audits import Page, pdf_pages
+from audits import Page, class_names, pdf_pages
 from scipy.special import expit
 from sklearn.metrics import precision_recall_fscore_support
 from tiny_models import WORDS, in_torch, tiny_checkpoint
@@ -72,12 +72,22 @@ def test_a_label_that_turns_invisible_fails_alone_and_leads_the_report(audit_tag
     result = audit_tags(tagged(1500, 3, invisible=0.4), no_pdf=False, require="recall[*]>=60%")
     assert {finding[1:] for finding in checks(result, "fail")} - {()} == {("hate",)}
     first, second, *_ = pdf_pages(result)
-    assert first.partition("The labels, worst first")[2].split("F1")[1].split()[:2] == ["hate", "Fail"]
+    assert first.partition("The labels, worst first")[2].split("approval")[3].split()[:2] == ["hate", "Fail"]
     assert "Signature" in first + second
     queue = [row for row in read_evidence(result.folder) if row.group == result.stories[0].title]
     assert len(queue) > 20 and all("hate" in f"{row.label} {row.suggested_label}" for row in queue)
     for row in read_evidence(result.folder):
         assert (row.predicted == "none") == ("The model answers no label" in row.reason)
+
+
+def test_with_many_labels_and_rules_the_signed_part_keeps_to_two_pages(tmp_path):
+    world = {"names": class_names(40), "shares": np.full(40, 0.06)}
+    worse = tagged(1200, 3, apart=1.5, **world)
+    options = {"logits_column": "scores", "require": ["recall[*]>=60%", "f1>=60% by channel"], "max_error": 0.3}
+    result = auditor.audit(worse, calibration=tagged(1600, 2, **world), out=tmp_path, **options)
+    pages = pdf_pages(result)
+    assert result.verdict == "fail" and "The labels, worst first" in pages[0] and "Signature" in pages[0] + pages[1]
+    assert all(name in Page(result).text.partition("All labels")[2] for name in world["names"])
 
 
 def test_each_label_keeps_its_coverage_and_a_rare_one_is_always_on_the_shortlist(tmp_path):

@@ -12,6 +12,7 @@ def demo_options() -> tuple[str, dict[str, str]]:
     return str(samples / "month.parquet"), {
         "model": MODEL,
         **trusted,
+        "threshold": "0.8",
         "require": "precision[positive]>=65%",
         "max_error": "5%",
         "slice_column": "channel",

@@ -67,7 +67,7 @@ class SignedRoom(NamedTuple):
     @property
     def labels(self) -> int:
         """So many lines has the table of labels, where a row may have several."""
-        return max(self.requirements, 3)
+        return self.requirements + 4 if self.stories > 1 else 4
 
 
 SIGNED_PAGES = 2

@@ -106,7 +106,7 @@ def blame(counts: AuditCounts, names: Sequence[str] = (), *, pair: bool = False)
             why = "More likely the labels: their mix has moved, while the rows and the model's answers look as before."
             return Blame("labels", why, CHECK_LABELLING)
         if pair:
-            why = "More likely the labels: one pair is affected, while its rows and the model's answers look as before."
+            why = "More likely the labels: these two trade rows, while the rows and the answers look as before."
             return Blame("labels", why, CHECK_LABELLING)
     return UNTOLD
 

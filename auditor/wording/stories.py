@@ -265,7 +265,7 @@ def _title(context: CheckContext, group: FindingGroup) -> str:
         title = "The model does worse than at approval"
     if group.text.role == "rule":
         return title
-    if group.text.review == "swapped":
+    if group.text.review == "swapped" or lead.check.name == "unknown_labels":
         return f"{title}: {class_names(group.classes)}"
     if lead.finding.slice:
         return f"{title}: {names([str(each.finding.slice) for each in group.members], most=2)}"

@@ -11,7 +11,7 @@ from auditor.phrases import class_names, count, percent
 from auditor.records.result import Story, Verdict
 
 CONCLUSIVE_FALL = 0.2
-LONGEST_TITLE = 200
+LONGEST_TITLE, MOST_NAMED = 200, 20
 
 
 def decide(context: CheckContext, weighed: list[WeighedFinding]) -> Verdict:
@@ -74,7 +74,7 @@ def summarise(context: CheckContext, verdict: Verdict, stories: list[Story], wei
     if unnamed := [
         name for name in dict.fromkeys(fallen) if not re.search(rf"(?<!\w){re.escape(name)}(?!\w)", " ".join(told))
     ]:
-        told.append(f"The figures fell for {class_names(unnamed, most=6)}.")
+        told.append(f"The figures fell for {class_names(unnamed, most=MOST_NAMED)}.")
     if verdict == "inconclusive":
         if voiding := next((each for each in weighed if each.counts and each.check.voids_pass), None):
             return f"{voiding.text.title}, so this audit can be no pass."
