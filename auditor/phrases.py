@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from auditor.records.coverage import AnswerFigures
 from auditor.records.decisions import MissedClass, Ranged, Requirement
+from auditor.records.model import TextLimit
 from auditor.records.topics import Topic
 
 NONE = "–"
@@ -196,3 +197,20 @@ def answers_from(thresholds: dict[str, float]) -> str:
         low, *_, high = sorted(thresholds.values())
         return f"gives each label from a probability of its own, between {low:g} and {high:g}"
     return f"gives each label from a probability of {usual:.10g}" + f", but {names(others)}" * bool(others)
+
+
+def texts_cut(cut: int, rows: int, limit: TextLimit | None, what: str = "texts") -> str:
+    """Says how many texts were cut, at which end, and by whose limit."""
+    if limit is None:
+        return f"{part_of(cut, rows, what)} are too long for the model, which read only a part of each."
+    whose = {
+        "model": "the model's own limit",
+        "tokenizer": "the limit that its tokenizer states",
+        "option": "the maximum length that was set for this audit",
+        "memory": "the most that this program reads unasked, to bound its memory",
+        None: "the limit that the baseline was made with",
+    }
+    return (
+        f"{part_of(cut, rows, what)} were cut. The model read only their {limit.kept}: {limit.tokens:,} tokens, which "
+        f"is {whose[limit.set_by]}."
+    )

@@ -80,8 +80,10 @@ class Graph(Options):
 
     title = "The exported graph"
     layer: str = option("last", "A block's number (0 is the embeddings), last, softmax, or a sub-module's name.")
-    pooling: Annotated[Literal["mean", "first", "flatten"], Lower] = option("mean", "How tokens become one vector.")
-    max_length: int | None = option(None, "Tokens read of each text. Default: the model's limit, at most 512.", ge=8)
+    pooling: Annotated[Literal["mean", "first", "last", "flatten"], Lower] = option(
+        "mean", "How tokens become one vector. A decoder takes its last token unless told otherwise."
+    )
+    max_length: int | None = option(None, "Tokens read of each text. Default: the model's own limit.", ge=8)
     precision: Annotated[Literal["fp32", "fp16", "int8"], Lower] = option("fp32", "Arithmetic of the encoder.")
 
 
@@ -142,7 +144,7 @@ class Columns(Options):
         None, "Logged scores, in place of a model: one column, or one for each class as a,b,c or p_*."
     )
     single_score: Annotated[Literal["probability", "logit"] | None, Lower] = option(
-        None, "What one logged score for two classes is: probability or logit. Default: judged by its values."
+        None, "What a score that stands by itself is: probability or logit. Default: judged by its values."
     )
     embedding_column: str | None = option(None, "Logged embeddings, beside --logits-column.")
     answer_column: str | None = option(

@@ -130,9 +130,8 @@ def sets(args):
     classes, rows = list(result.thresholds), pl.read_parquet(result.folder / "rows.parquet")
     theirs = pipeline("text-classification", str(args.model), top_k=None)(test["text"].to_list(), truncation=True)
     expected = [{each["label"] for each in row if each["score"] >= result.thresholds[each["label"]]} for row in theirs]
-    print(
-        f"rows answered as by transformers: {sum(map(set.__eq__, expected, map(set, rows['predicted'])))} of {len(rows)}"
-    )
+    alike = sum(set(own) == other for own, other in zip(rows["predicted"], expected, strict=True))
+    print(f"rows answered as by transformers: {alike} of {len(rows)}")
     tables = name_table(rows["label"], classes), name_table(rows["predicted"], classes)
     ours = np.array([[each.precision or 0, each.recall, each.f1] for each in (*result.classes, result.micro)])
     by_label, micro = (

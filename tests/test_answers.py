@@ -108,7 +108,7 @@ def test_no_row_is_automated_without_a_confidence_on_the_baselines_scale(options
 def test_answers_and_confidences_as_they_are_written():
     written = ["Refund", ' "refund". ', "[{'label': 'a', 'score': 0.1}", "money back", "1", "It is a refund", None]
     index = AnswerIndex(["billing", "refund"], {"money back": "refund"}, numbered=["refund", "billing"])
-    assert index(as_answers(pl.Series(written))).tolist() == [1, 1, UNKNOWN, 1, 0, UNKNOWN, UNKNOWN]
+    assert index(as_answers(pl.Series(written)))[0].tolist() == [1, 1, UNKNOWN, 1, 0, UNKNOWN, UNKNOWN]
     stated = as_confidences(pl.Series(["85%", "0,5", "High", None, "null"]))
     assert stated == pytest.approx([0.85, 0.5, 0.7, np.nan, np.nan], nan_ok=True)
 
@@ -116,3 +116,33 @@ def test_answers_and_confidences_as_they_are_written():
 def test_one_low_confidence_does_not_pass_for_another_scale():
     assert "confidences over 1" in confidence_scales(np.ones(1))
     assert confidence_scales(np.ones(50)) == ["confidences from 0 to 1"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "read"),
+    [
+        ("**refund**", "refund"),
+        ('{"label": "refund", "confidence": 0.9}', "refund"),
+        ('```json\n{"category": "Billing"}\n```', "billing"),
+        ("<answer>refund</answer>", "refund"),
+        ("<think>It may be billing.</think>\n\nrefund", "refund"),
+        ("<think>It may be billing", None),
+        ("billing or refund", None),
+        ("not refund", None),
+        ('{"a": "billing", "b": "refund"}', None),
+    ],
+)
+def test_an_answer_that_names_exactly_one_class_is_that_class(answer, read):
+    classes = ["billing", "refund"]
+    found, unwrapped = AnswerIndex(classes, {}, classes)(as_answers(pl.Series([answer])))
+    assert found.tolist() == [classes.index(read) if read else UNKNOWN] and unwrapped.tolist() == [bool(read)]
+
+
+def test_wrapped_answers_are_counted_and_unread_ones_lead_the_verdict(audit):
+    month = answered(800, 2, refused=0)
+    plain, wrapped = audit(month), audit(month.with_columns(said="<b>" + pl.col("said") + "</b>"), out="wrapped")
+    assert (wrapped.accuracy, wrapped.counts.unwrapped_answers) == (plain.accuracy, 800)
+    assert "were read as the one class that they name" in (wrapped.folder / "report.html").read_text()
+    unread = audit(answered(800, 2, refused=0.3), out="unread", require="accuracy>=80%")
+    opening = (unread.folder / "summary.md").read_text().partition("###")[0]
+    assert unread.verdict == "fail" and "no class" in opening and "train" not in opening

@@ -4,6 +4,7 @@ import string
 from pathlib import Path
 
 FAMILIES = ("bert", "distilbert", "roberta", "xlm-roberta", "deberta-v2", "electra", "albert", "mpnet", "modernbert")
+DECODERS = ("gpt2", "llama", "qwen2", "qwen3")
 WORDS = (  # noqa: SIM905
     "the a an and but not no is was are were it this that my i you we to of in on for with very too card money refund "
     "order parcel late good great love fine bad awful hate broken film service price thanks please help"
@@ -34,6 +35,9 @@ _PARTICULAR = {
         "share_att_key": True,
         "position_biased_input": False,
     },
+    "llama": {"num_key_value_heads": 1, "max_position_embeddings": 1024},
+    "qwen2": {"num_key_value_heads": 1, "max_position_embeddings": 1024},
+    "qwen3": {"num_key_value_heads": 1, "max_position_embeddings": 1024, "head_dim": 16},
     "modernbert": {"local_attention": 16, "global_attn_every_n_layers": 2, "classifier_pooling": "mean"},
 }
 
@@ -50,7 +54,7 @@ def tiny_tokenizer(family="bert", words=WORDS):
     def numbered(pieces):
         return {piece: index for index, piece in enumerate(dict.fromkeys([*specials, *pieces]))}
 
-    if family in ("roberta", "modernbert"):
+    if family in ("roberta", "modernbert", *DECODERS):
         merges = list(dict.fromkeys(("Ġ" + word[:end], word[end]) for word in words for end in range(len(word))))
         tokenizer = Tokenizer(
             models.BPE(numbered([*sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges)]), merges)
@@ -66,6 +70,10 @@ def tiny_tokenizer(family="bert", words=WORDS):
         tokenizer = Tokenizer(models.WordPiece(pieces, unk_token="[UNK]"))
         tokenizer.normalizer = normalizers.BertNormalizer()
         tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    if family in DECODERS:
+        return PreTrainedTokenizerFast(
+            tokenizer_object=tokenizer, model_input_names=["input_ids", "attention_mask"], eos_token="[SEP]"
+        )
     first, last = (("[CLS]", specials.index("[CLS]")), ("[SEP]", specials.index("[SEP]")))
     processor = processors.RobertaProcessing if roberta_like else processors.BertProcessing
     tokenizer.post_processor = processor(last, first)
@@ -83,6 +91,8 @@ def _build(tokenizer, family, classes, head, config):
 
     transformers.logging.disable_progress_bar()
     ends = {"bos": tokenizer.cls_token_id, "eos": tokenizer.sep_token_id, "pad": tokenizer.pad_token_id}
+    if family in DECODERS:
+        ends["eos"] = tokenizer.eos_token_id
     if family == "modernbert":
         ends |= {"cls": ends["bos"], "sep": ends["eos"]}
     values = {

@@ -25,9 +25,12 @@ from auditor.data.survey import DataFile
 from auditor.disclosure import Disclosure
 from auditor.errors import InputError
 from auditor.history.folder import read_history
+from auditor.models.export.plan import plan_export
 from auditor.phrases import count
 from auditor.records.history import HistoryEntry
 from auditor.records.result import Result
+from auditor.records.upgrades import EARLIER_LENGTH, READS_WHOLE
+from auditor.settings import Settings
 from auditor.stats.table import ROWS_FILE
 from auditor.verification.differences import figure_differences, judged_alike, moved_rows, verdict_differences
 from auditor.verification.outcome import MovedInputs, Verification
@@ -56,7 +59,7 @@ def recompute(result: Result, folder: Path, moved: MovedInputs, found: Verificat
         draft = Path(work) / "draft"
         draft.mkdir()
         try:
-            settings = recorded_settings(result, reference=reference)
+            settings = _as_it_was_read(result, recorded_settings(result, reference=reference))
             file = DataFile(dataset, labels, Disclosure.of(settings))
             with reading_again(result):
                 again = assess(file, frozen, settings, history, draft, Path(work), result).result
@@ -64,6 +67,9 @@ def recompute(result: Result, folder: Path, moved: MovedInputs, found: Verificat
             found.unchecked.append(f"{NOT_CHECKED}, since the audit cannot be made again: {error}")
             return
         rows = moved_rows(folder / ROWS_FILE, draft / ROWS_FILE) if rows_intact else 0
+    if result.checks_version < READS_WHOLE and again.counts.unknown_answers < result.counts.unknown_answers:
+        found.unchecked.append(f"{NOT_CHECKED}, since an earlier release took fewer of the logged answers for classes.")
+        return
     for role in ("model", "reference"):
         before, now = getattr(result.record, role), getattr(again.record, role)
         if before and now and before.sha256 != now.sha256:
@@ -72,6 +78,14 @@ def recompute(result: Result, folder: Path, moved: MovedInputs, found: Verificat
     found.faults += figure_differences(result, again, rows)
     if len(found.faults) == faults:
         _conclude(result, again, lacking, found)
+
+
+def _as_it_was_read(result: Result, settings: Settings) -> Settings:
+    """An audit without a baseline exports its model again, which an earlier release did for shorter texts."""
+    if result.checks_version >= READS_WHOLE or result.record.baseline or not result.counts.truncated_texts:
+        return settings
+    plan = plan_export(settings.model or settings.encoder, settings, [], sentence_encoder=not settings.model)
+    return settings.model_copy(update={"max_length": settings.max_length or min(plan.max_length, EARLIER_LENGTH)})
 
 
 def _conclude(result: Result, again: Result, lacking: int, found: Verification) -> None:

@@ -1,5 +1,7 @@
 """This builds the result, once, from an audit's counts and its judgement."""
 
+import polars as pl
+
 from auditor.auditing.automation import automation_result
 from auditor.auditing.summaries import answer_figures, class_summaries, flag_counts, predictor_result
 from auditor.checks.context import CheckContext
@@ -13,6 +15,7 @@ from auditor.stats.cuts import cut_curve
 from auditor.stats.rates import known
 from auditor.stats.requirements import risk_of
 from auditor.stats.slices import by_column
+from auditor.stats.table import RowTable
 from auditor.stats.tally import CURVE_PERCENTS
 from auditor.wording.judgement import Judgement
 from auditor.wording.limits import blind_spot, limits
@@ -52,17 +55,19 @@ def build_result(
             late=counts.labelling.late,
             later_round=counts.labelling.later_round,
             unknown_answers=now.unanswered,
+            unwrapped_answers=_unwrapped_answers(counts.table),
             unlabelled=now.total - labelled,
             unknown=unknown,
             distinct=counts.distinct.audited.total,
             empty_texts=counts.empty_texts,
-            truncated_texts=now.truncated,
+            truncated_texts=now.truncated.sum(),
             repeated_ids=counts.repeated_ids,
             reference_rows=_reference_rows(counts, scored),
             calibration_rows=before.labelled - before.unknown * (not counts.multi_label),
         ),
         thresholds={} if counts.mode == "labels" else scored.baselines[0].named_thresholds,
         cut_curve=cut_curve(context.rates, cut, risk_of(counts.labelling.later_round)) if cut else [],
+        text_limit=counts.text_limit,
         automation=automation_result(context),
         lineage=list(scored.lineage),
         cautions=list(scored.cautions),
@@ -88,3 +93,12 @@ def _reference_rows(counts: AuditCounts, scored: ScoredFile) -> int:
     if scored.reference:
         return scored.baselines[0].reference.height
     return before.labelled if counts.multi_label else int(before.rows.sum())
+
+
+def _unwrapped_answers(table: RowTable) -> int:
+    rows = table.scan()
+    return (
+        int(rows.select(pl.sum("answer_unwrapped")).collect().item())
+        if "answer_unwrapped" in rows.collect_schema()
+        else 0
+    )

@@ -23,7 +23,7 @@ from auditor.data.texts import joined
 from auditor.disclosure import Disclosure
 from auditor.errors import InputError
 from auditor.models.recognition import head_cautions
-from auditor.phrases import percent
+from auditor.phrases import percent, texts_cut
 from auditor.records.base import Source
 from auditor.records.rows import UNKNOWN
 from auditor.settings import Settings
@@ -79,6 +79,11 @@ def write_baseline(settings: Settings, folder: Path) -> MadeBaseline:
         assert logged
         with_logged = baseline.calibration.with_columns(logged.of_rows(numbers).alias(LOGGED))
         baseline = replace(baseline, calibration=with_logged)
+    if (cut_rows := calibration.encoded.truncated) is not None and cut_rows.any():
+        remarks = [
+            *remarks,
+            texts_cut(int(cut_rows.sum()), len(cut_rows), rows.encoding.text_limit, "calibration texts"),
+        ]
     head = baseline.answer_head if isinstance(baseline, Baseline) else {}
     refuse_selected(rows.calibration.data, baseline, replace(rows.encoding, head=head))
     texts = joined(Disclosure.of(settings).rows(calibration.frame))
@@ -93,7 +98,7 @@ def write_baseline(settings: Settings, folder: Path) -> MadeBaseline:
         model=rows.encoding.model_source,
         reference=_without_path(rows.reference),
         calibration=_without_path(rows.calibration),
-        **replace(settings.source, single_score=dataset.scores.single_score if dataset.scores else None).logged_columns,
+        **replace(settings.source, single_score=dataset.scores.scale.frozen if dataset.scores else None).logged_columns,
         numbered_answers=rows.encoding.answers.numbered if rows.encoding.answers else [],
         form=dataset.forms[0],
         label_map=settings.label_map,

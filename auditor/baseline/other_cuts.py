@@ -59,7 +59,9 @@ def refuse_other_cut(
 def _refuse_score_of_the_answer(data: LabelledFile, columns: dict[str, Array], scores: Array) -> None:
     """Some libraries log the probability of whichever class they chose. One cut parts those only once it is undone."""
     reader, named = data.dataset.scores, data.dataset.columns.get("prediction")
-    for name, classes in columns.items() if reader and reader.single_score == "probability" else ():
+    for name, classes in (
+        columns.items() if reader and reader.scale.single and reader.scale.kind == "probability" else ()
+    ):
         first, second = scores[classes == 0], scores[classes == 1]
         if (name == named or is_named_for_decisions(name)) and min(len(first), len(second)) >= LEAST_DIFFERING:
             interleaved = first.max() > second.min() and second.max() > first.min()

@@ -151,7 +151,8 @@ CALIBRATION_OVERLAP = Check(
     run=calibration_overlap,
     text=FindingText(
         "The files share rows",
-        "Shared rows make coverage look better or steadier than it is. Remove them, and audit again.",
+        "Shared rows make coverage look better or steadier than it is. "
+        "Make the baseline from rows of another time than the audited ones.",
         cause="data",
     ),
 )

@@ -125,7 +125,8 @@ UNFAMILIAR_INPUTS = Check(
     run=unfamiliar_inputs,
     text=FindingText(
         "Rows of a new kind have arrived",
-        "Read the unfamiliar rows and find their source. Filter them out, or retrain the model on rows like them.",
+        "Read the unfamiliar rows and find their source. "
+        "Send such rows to people, or retrain the model on rows like them.",
         "unfamiliar",
         "explains",
     ),

@@ -86,7 +86,7 @@ def _notes(
     changes: Changes,
     followed: list[tuple[Requirement, Requirement | None]],
 ) -> list[str]:
-    notes = []
+    notes = ["A row counts as right only if its answers are exactly its labels."] * paired.multi_label
     for has, lacks, which in ((old, new, "The candidate lacks"), (new, old, "The approved model lacks")):
         if only := sorted(has.classes - lacks.classes - paired.renamed):
             notes.append(

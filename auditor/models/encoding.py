@@ -12,10 +12,10 @@ from auditor.data.survey import DataFile
 from auditor.data.texts import text_starts
 from auditor.errors import InputError
 from auditor.models.encoder.model import OnnxEncoder, TokenisedTexts
-from auditor.models.opening import open_model
+from auditor.models.opening import open_model, with_usual_pooling
 from auditor.progress import Advance, unwatched
 from auditor.records.base import Source
-from auditor.records.model import INPUT_PROBE, Probe
+from auditor.records.model import INPUT_PROBE, Probe, TextLimit
 from auditor.records.rows import Array, Encoded, Rows
 from auditor.scores.answer_head import with_answer_logits
 from auditor.scores.scorer import NO_INPUTS
@@ -44,6 +44,15 @@ class Encoding:
     @property
     def precision(self) -> str:
         return self.model.info.precision if self.model else "as logged"
+
+    @property
+    def text_limit(self) -> TextLimit | None:
+        if self.model is None:
+            return None
+        info = self.model.info
+        return TextLimit(
+            tokens=info.max_length, kept="end" if info.truncation_side == "left" else "start", set_by=info.length_set_by
+        )
 
     @property
     def model_source(self) -> Source | None:
@@ -83,7 +92,8 @@ class Encoding:
         if self.answers is None:
             return encoded
         stated = rows.frame["confidence"].to_numpy() if "confidence" in rows.frame else None
-        encoded = replace(encoded, answers=self.answers(rows.frame["answer"]), stated=stated)
+        answers, unwrapped = self.answers(rows.frame["answer"])
+        encoded = replace(encoded, answers=answers, unwrapped=unwrapped, stated=stated)
         return with_answer_logits(self.head, encoded) if self.head else encoded
 
 
@@ -117,7 +127,7 @@ class Shape:
         if scores and first.logits.shape[1] != self.classes:
             has = (
                 "one number a row, which serves for two classes"
-                if scores.single
+                if scores.scale.single
                 else f"{first.logits.shape[1]} values a row"
             )
             raise InputError(
@@ -150,6 +160,7 @@ def open_encoding(settings: Settings, classes: list[str], files: list[DataFile])
         if "inputs" in probes(method):
             raise InputError(NO_INPUTS)
         return Encoding(method if shape.width else method.model_copy(update={"layer": "softmax"}), None)
+    method = with_usual_pooling(method, settings)
     sample = files[-1].sample() if settings.precision != "fp32" else None
     wanted = list(dict.fromkeys(probes(method).values()))
     if kind == "logged_answers" and method.layer == "softmax":

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 from auditor import runtime
 from auditor.errors import InputError
@@ -14,7 +15,7 @@ from auditor.progress import say
 from auditor.records.base import Source
 from auditor.records.model import Probe
 from auditor.records.rows import Rows
-from auditor.settings import Settings
+from auditor.settings import Method, Settings
 from auditor.store import sha256_of
 from auditor.thresholds import label_thresholds
 
@@ -27,6 +28,16 @@ def model_name(settings: Settings) -> str:
 
 def model_classes(settings: Settings) -> list[str]:
     return read_config(model_name(settings)).classes(settings.classes)
+
+
+def usual_pooling(settings: Settings) -> Literal["last", "mean"]:
+    """Only a decoder's last token has read the whole text."""
+    return "last" if settings.model and read_config(settings.model).is_decoder else "mean"
+
+
+def with_usual_pooling(method: Method, settings: Settings) -> Method:
+    given = "pooling" in settings.model_fields_set
+    return method if given else method.model_copy(update={"pooling": usual_pooling(settings)})
 
 
 def model_blocks(settings: Settings) -> int:

@@ -39,11 +39,13 @@ def with_label_kind(settings: Settings, source: object, *, audited: bool = False
             several = with_classes(several, model_classes(settings))
         else:
             first = _with_scores(source, several)
-            independent = first.dataset.scores.are_independent if first.dataset.scores else None
+            independent = first.dataset.scores.scale.are_independent if first.dataset.scores else None
             several = with_classes(several, first.scored_classes)
-        if not stated and independent is not False:
+        if not stated:
             file = open_audited(source, several) if audited else open_trusted(source, several)
-            independent = _has_several(file, several, independent=bool(independent))
+            independent = independent is not False and _has_several(file, several, independent=bool(independent))
+            if file.dataset.asked_labels("label"):  # only the classes' names find those columns again
+                settings = with_classes(settings, several.classes)
     return several if stated or independent else settings
 
 
@@ -65,13 +67,13 @@ def _has_several(file: DataFile, settings: Settings, *, independent: bool) -> bo
         cells = Counter(cell for rows in first for cell in rows["label"].drop_nulls())
     sizes = Counter[int]()
     for cell, rows in cells.items():
-        given = parse_cell(cell.removeprefix(REJECTED), known).applying
+        given, left_open = parse_cell(cell.removeprefix(REJECTED), known)
         if not any(map(is_no_label, given)):
             named = [name for name in given if not says_none(name, classes, settings.label_map)]
             are_known = independent or NEXT in cell or all(known.find(name) is not None for name in named)
-            sizes[len(named) if are_known else 1] += rows
+            sizes[(len(named) if are_known else 1) + bool(left_open and independent)] += rows
     if independent:
-        return set(sizes) != {1} or file.dataset.asked_labels("label") is not None
+        return set(sizes) != {1}
     return sum(rows for size, rows in sizes.items() if size > 1) > STRAY_LISTS * sizes.total()
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from auditor.records.base import Stored
+from auditor.records.base import Record, Stored
 from auditor.records.rows import Array
 
 EXPORT_FILE = "confide-export.json"
@@ -28,6 +28,18 @@ class Probe(NamedTuple):
 INPUT_PROBE = Probe("0", "mean")
 
 
+LengthSetter = Literal["model", "tokenizer", "option", "memory"]
+
+
+class TextLimit(Record):
+    """Of a longer text, the model reads only so many tokens."""
+
+    tokens: int
+    kept: Literal["start", "end"]
+    set_by: LengthSetter | None
+    """This is null for an export that did not record it."""
+
+
 class ModelInfo(Stored):
     """The content of EXPORT_FILE."""
 
@@ -40,6 +52,8 @@ class ModelInfo(Stored):
     max_length: int
     precision: str
     """What the graph computes in. An ONNX file that came already reduced says so here, whatever was asked for."""
+    length_set_by: LengthSetter | None = None
+    heads: int = 12
     width: int = 768
     """Of a token's vector between blocks."""
     pad_id: int = 0

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from auditor.records.base import Record, Source, Stored
 from auditor.records.coverage import AnswerFigures, ClassSummary, Coverage, Histogram, PredictorResult, Slice
 from auditor.records.decisions import Automation, CutPoint, Requirement
+from auditor.records.model import TextLimit
 from auditor.records.topics import Topic, TopicTrend
 from auditor.records.upgrades import upgrade_result
 
@@ -142,6 +143,8 @@ class Counts(Record):
     """These rows had fewer labels before, so the rules are judged more strictly."""
     unknown_answers: int = 0
     """Logged answers that are no class."""
+    unwrapped_answers: int = 0
+    """Logged answers that were read as the one class that they name inside other text."""
     unlabelled: int
     unknown: int
     distinct: int
@@ -251,6 +254,7 @@ class Result(Stored):
     detectable_coverage: float | None
     """A fall of overall coverage to this would be caught four times in five."""
     counts: Counts
+    text_limit: TextLimit | None = None
     thresholds: dict[str, float] = {}
     """A class is answered from this probability up. It is empty where the answer is the likeliest of many classes."""
     cut_curve: list[CutPoint] = []

@@ -70,6 +70,7 @@ class Encoded:
     inputs: Array | None = None  # the mean input embedding, which only the `1nn` score reads
     truncated: Array | None = None  # which rows were longer than the model reads
     answers: Array | None = None  # of a classifier that logs no scores: a class, or UNKNOWN
+    unwrapped: Array | None = None  # which of those named their class only inside other text
     stated: Array | None = None  # its confidence in them; NaN where it gave none
     unrated: Array | None = None  # which rows state no confidence on the scale of the reference rows
     fell_back: Array | None = None  # which rows' logged scores are headed by a fallback, which is no class

@@ -10,6 +10,10 @@ JUDGES_LOGGED = 3
 """Before this version of the checks, logged predictions were only compared with the model's own."""
 
 
+READS_WHOLE, EARLIER_LENGTH = 3, 512
+"""Before this version of the checks, texts were cut at so many tokens, and an answer had to be a bare name."""
+
+
 def upgrade_result(content: dict[str, Any]) -> dict[str, Any]:
     version = content["format_version"]
     if version < 2:

@@ -1,6 +1,6 @@
 """The sentences of the part that is signed. The PDF, the page, the terminal and summary.md all take them from here."""
 
-from auditor.phrases import answers_from, class_name, count, exact, missed_by_automation, percent
+from auditor.phrases import answers_from, class_name, count, exact, missed_by_automation, part_of, percent, texts_cut
 from auditor.records.decisions import Automation
 from auditor.records.result import Result
 from auditor.records.upgrades import JUDGES_LOGGED
@@ -55,6 +55,11 @@ def unseen(result: Result) -> list[str]:
 def caveats(result: Result) -> list[str]:
     """What a reader must know beside the verdict, though it is no finding."""
     told = list(result.cautions)
+    if result.counts.truncated_texts:
+        told.append(texts_cut(result.counts.truncated_texts, result.rows, result.text_limit))
+    if unwrapped := result.counts.unwrapped_answers:
+        answers = part_of(unwrapped, result.rows, "answers")
+        told.append(f"{answers} hold more than a class's name, and were read as the one class that they name.")
     if result.counts.late:
         told.append(
             f"{count(result.counts.late, 'label')} came by another route after the sample was drawn. The figures "

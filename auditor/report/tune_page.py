@@ -14,7 +14,7 @@ from auditor.report.render import environment
 
 PAGE_FILE = "tune.html"
 OBJECTIVES = {"size": "mean set size", "accuracy": "accuracy", "efficiency": "top correct efficiency"}
-POOLINGS = {"mean": "mean", "first": "first token", "flatten": "flattened"}
+POOLINGS = {"mean": "mean", "first": "first token", "last": "last token", "flatten": "flattened"}
 WHITE, DARKEST = (255, 255, 255), (31, 78, 133)
 
 

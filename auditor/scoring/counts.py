@@ -55,6 +55,7 @@ def count_audit(scored: ScoredFile, amendment: Amendment | None, *, later_round:
         repetition=data.bursts.repetition,
         has_words=tested and data.survey.has_texts and first.reference["text"].count() > 0,
         amendment=amendment,
+        text_limit=scored.text_limit,
         cut=(cut := None if scored.mode == "labels" else _cut(first)),
         logged=_logged_answers(table, cut) if data.logged else None,
     )

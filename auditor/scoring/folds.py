@@ -129,6 +129,7 @@ def in_folds(file: DataFile, settings: Settings, draft: Path) -> ScoredFile:
         encode_again=partial(rows_of_folds, fitted),
         provider=(encoding.model or baselines[0].scorer).provider,
         precision=encoding.precision,
+        text_limit=encoding.text_limit,
         overlap=prepared.overlap,
         notes=[*audited.notes, *(neighbours.notes if neighbours else ())],
         model=encoding.model_source,

@@ -7,6 +7,7 @@ import polars as pl
 
 from auditor.baseline.multilabel.fit import AnyBaseline
 from auditor.records.base import Source
+from auditor.records.model import TextLimit
 from auditor.records.result import Mode, Predecessor
 from auditor.records.rows import Array, Encoded
 from auditor.scoring.audited import AuditedFile
@@ -29,6 +30,7 @@ class ScoredFile:
     notes: list[str]
     model: Source | None
     reference: Source | None
+    text_limit: TextLimit | None
     baseline: Source | None = None
     calibration: Source | None = None
     lineage: Sequence[Predecessor] = ()

@@ -71,6 +71,7 @@ def _score(frame: pl.DataFrame, labels: Array, encoded: Encoded, baseline: Basel
         ambiguity_score=1 - flags.confidence,
         suggested_label=class_column(np.where(likely == labels, UNLABELLED, likely), baseline.classes),
         truncated=False if encoded.truncated is None else encoded.truncated,
+        **({} if encoded.unwrapped is None else {"answer_unwrapped": encoded.unwrapped}),
     )
 
 

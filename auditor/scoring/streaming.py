@@ -81,6 +81,7 @@ def against_baseline(
         encode_again=partial(encode_rows, file, encoding, baseline),
         provider=provider,
         precision=encoding.precision,
+        text_limit=encoding.text_limit,
         overlap=overlap,
         notes=notes,
         model=info.model,

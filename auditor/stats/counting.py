@@ -123,7 +123,7 @@ class CalibrationCounts:
             credibility_sum=_count(labels, classes, np.rint(lines["credibility"] * UNIT)),
             confidence_sum=_count(labels, classes, np.rint(lines["confidence"] * UNIT)),
             flags=np.array([rows[name].sum() for name in FLAGS]),
-            truncated=int(part["truncated"].sum()),
+            truncated=_count(rows["outcome"], len(Outcome), rows["truncated"]),
             slices=_slices(part, f"covered:{table.predictors[0]}", distinct=distinct),
         )
 

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from auditor.records.decisions import MissedClass
+from auditor.records.model import TextLimit
 from auditor.records.result import Amendment, Mode
 from auditor.records.rows import Array, Outcome
 from auditor.stats.counting import CalibrationCounts
@@ -99,6 +100,7 @@ class AuditCounts:
     repetition: Repetition = field(default_factory=Repetition)
     has_words: bool = False  # both the audited rows and the baseline's reference rows have texts
     amendment: Amendment | None = None
+    text_limit: TextLimit | None = None
     cut: Cut | None = None  # of a model of two classes
     logged: LoggedAnswers | None = None
 

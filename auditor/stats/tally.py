@@ -71,7 +71,7 @@ class Tally:
     credibility_sum: Array  # label, in UNITs
     confidence_sum: Array  # label, in UNITs
     flags: Array  # FLAGS
-    truncated: int
+    truncated: Array  # Outcome: rows whose text was cut
     slices: Counter[SliceCell]  # labels
 
     def __add__(self, other: "Tally") -> "Tally":

@@ -11,7 +11,8 @@ from auditor.data.texts import text_starts
 from auditor.errors import InputError, listing
 from auditor.models.encoder.model import TokenisedTexts
 from auditor.models.encoding import Encoding, common_shape, probes
-from auditor.models.opening import model_blocks, open_model
+from auditor.models.export.plan import POOLINGS
+from auditor.models.opening import model_blocks, open_model, usual_pooling
 from auditor.progress import Advance
 from auditor.records.model import INPUT_PROBE, Probe
 from auditor.records.rows import Encoded, Rows
@@ -22,7 +23,7 @@ from auditor.settings import Method, Settings
 KS = (10, 5, 20, 1, 40, 50, 60)
 TEMPERATURES = (1.0, 0.1, 10.0, 0.01, 20.0, 40.0)
 """The paper's values. Here and on every other axis the default comes first, and so wins a tie."""
-POOLINGS = ("mean", "first", "flatten")
+
 AXES = ("layer", "pooling", "temperature", "metric", "pca", "k", "gamma")
 
 
@@ -64,14 +65,14 @@ def _layers(settings: Settings) -> list[str]:
 def _poolings(settings: Settings, layer: str) -> list[Any]:
     named = list(settings.grid_poolings)
     if "grid_poolings" not in settings.model_fields_set:
-        named = axis(settings, "pooling", named)
+        named = axis(settings, "pooling", ["last", "mean"] if usual_pooling(settings) == "last" else named)
     if not named or not set(named) <= set(POOLINGS):
         raise InputError(f"--grid-poolings cannot be {listing(named) or 'empty'}: choose from {', '.join(POOLINGS)}.")
     if not settings.model:
         return [None]
     poolings = [each for each in POOLINGS if each in named]
-    # Before the first block, the first token is the same in every text.
-    return [each for each in poolings if (layer, each) != ("0", "first")] or poolings
+    # Before the first block, one token says next to nothing of its text.
+    return [each for each in poolings if (layer, each) not in (("0", "first"), ("0", "last"))] or poolings
 
 
 def _probe(representation: Representation) -> Probe:

@@ -7,6 +7,7 @@ from auditor.baseline.selection import RowSelection
 from auditor.data.keys import among
 from auditor.data.tuning_rows import read_tuning_rows
 from auditor.errors import InputError, flag
+from auditor.models.opening import usual_pooling
 from auditor.progress import progress
 from auditor.records.rows import Array
 from auditor.records.tuning import Candidate, Representation, Tuning
@@ -93,7 +94,7 @@ def _split(trusted: RowSelection, earlier: Array, encoding: GridEncoding, classe
 
 def _defaults(grid: list[Representation], settings: Settings) -> list[Candidate]:
     """What the user has without tuning, as far as it was encoded."""
-    usual = Method()
+    usual = Method(pooling=usual_pooling(settings))
     spaces = [
         each
         for each in grid

@@ -1,6 +1,7 @@
 """Whose fault is a fall? A label that disagrees with the model accuses neither, so this asks what else has moved."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -147,3 +148,28 @@ def _only_harder(view: TallyPair, excess: float) -> bool:
         lambda tally: tally.margins[[Outcome.WRONG, Outcome.RIGHT]].sum(axis=0),
     )
     return excess > 0 and alike.excess < ACCOUNTS_FOR * excess and (alike.p_value > MOVED or alike.points < 0.02)
+
+
+def with_cutting_first(counts: AuditCounts, cause: Blame) -> Blame:
+    """Where much of the error lies in texts that the model saw only in part, that comes before any training."""
+    now, limit = counts.every.audited, counts.text_limit
+    wrong, cut = now.outcomes[Outcome.WRONG].sum(), now.truncated[Outcome.WRONG]
+    labelled = cut + now.truncated[Outcome.RIGHT]
+    if (
+        not limit
+        or not cut
+        or counts.unknown_answers is not None
+        or not re.search(r"train|Improve the model", cause.action)
+    ):
+        return cause
+    if cut < ACCOUNTS_FOR * wrong or cut / labelled < wrong / now.labelled:
+        return cause
+    first = "make a baseline that reads as much of them as production does"
+    if limit.set_by == "model":
+        first = "shorten them to the part that matters, or have the tokenizer keep their other end"
+    why = f"Perhaps the texts' length: {cut:,} of the {wrong:,} wrong answers are on texts that were cut."
+    return Blame(
+        "unknown",
+        f"{why} {cause.why}".strip(),
+        f"First see to the texts that were cut: {first}. If that does not help: {cause.action}",
+    )

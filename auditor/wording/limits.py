@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from auditor.checks.context import CheckContext
-from auditor.phrases import class_names, count, labelled_rows, names, part_of, percent
+from auditor.phrases import class_names, count, labelled_rows, names, part_of, percent, texts_cut
 from auditor.records.coverage import ClassSummary, Slice
 from auditor.stats.table import FLAG_LEVEL
 
@@ -37,8 +37,8 @@ def limits(
         yield f"No row can be flagged as unfamiliar or suspect: that takes 49 calibration rows, and there are {rows}."
     if unlabelled := total - counts.labelling.labelled:
         yield f"{part_of(unlabelled, total)} have no label. They are scored and flagged, but left out of coverage."
-    if now.truncated:
-        yield f"{part_of(now.truncated, total, 'texts')} are too long for the model, which read only their start."
+    if now.truncated.any():
+        yield texts_cut(now.truncated.sum(), total, counts.text_limit)
     if counts.empty_texts:
         yield f"{count(counts.empty_texts, 'row has', 'rows have')} an empty text, which was scored like any other."
     if counts.repeated_ids:

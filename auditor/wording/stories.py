@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from auditor.checks.check import RELABEL, FindingText, Review
-from auditor.checks.contents import UNKNOWN_LABELS
+from auditor.checks.contents import UNKNOWN_ANSWERS, UNKNOWN_LABELS
 from auditor.checks.context import CheckContext
 from auditor.checks.coverage import UNCALIBRATED
 from auditor.checks.mix import FEWER_ANSWERS
@@ -23,7 +23,7 @@ from auditor.records.decisions import Requirement
 from auditor.records.result import Story
 from auditor.stats.counts import AuditCounts
 from auditor.stats.tally import Stratum
-from auditor.wording.blame import HARDER, UNTOLD, Blame, blame
+from auditor.wording.blame import HARDER, UNTOLD, Blame, blame, with_cutting_first
 
 COVERAGES_TOLD, RECALLS_TOLD, TOPICS_TOLD = 3, 2, 2
 OF_NEW_ROWS = ("unfamiliar", "topic")
@@ -116,6 +116,10 @@ def _rule_groups(
 
 
 def _rule_blame(counts: AuditCounts, broken: list[Requirement], classes: list[str]) -> Blame:
+    now = counts.every.audited
+    if now.unanswered and all(now.unanswered / now.total >= abs(each.margin) / 2 for each in broken):
+        why = "Answers that are no class count as wrong, and account for most of this."
+        return Blame("model", why, UNKNOWN_ANSWERS.text.action)
     if all(each.misses(each.at_approval) for each in broken):
         action = "Improve the model, or agree on a rule that it can keep. Then make a new baseline."
         return Blame("unknown", "The model missed this at approval already.", action)
@@ -233,6 +237,8 @@ def _story(context: CheckContext, group: FindingGroup, places: dict[int, int]) -
         action = text.action
     elif text.role == "fall" and text.review and context.counts.mode == "labels":
         action = WITHOUT_MODEL
+    elif text.review != "topic" and group.members[0].check.name != "unknown_labels":
+        cause, why, action = with_cutting_first(context.counts, Blame(cause, why, action))
     counted = [finding for finding in findings if not finding.waived] or findings
     severity = min((finding.severity for finding in counted), key=SEVERITIES.index)
     return Story(

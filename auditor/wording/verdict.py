@@ -69,7 +69,7 @@ def summarise(context: CheckContext, verdict: Verdict, stories: list[Story], wei
     titles = [story.title for story in counted]
     if broken:
         titles = [rules_title([context.requirements[place or 0] for place in broken]), *titles]
-    told = _sentences(titles)
+    told = _sentences([story.title for story in _unread_first(counted, weighed)] + titles)
     fallen = (each.finding.classes[0] for each in weighed if each.counts and _is_fall_of_a_class(each))
     if unnamed := [
         name for name in dict.fromkeys(fallen) if not re.search(rf"(?<!\w){re.escape(name)}(?!\w)", " ".join(told))
@@ -82,6 +82,11 @@ def summarise(context: CheckContext, verdict: Verdict, stories: list[Story], wei
     if verdict == "pass":
         return _pass(context, weighed) + _not_proven(context)
     return " ".join(told if verdict == "fail" else ["No check failed.", *told])
+
+
+def _unread_first(stories: list[Story], weighed: list[WeighedFinding]) -> list[Story]:
+    """Answers that could not be read come before all that is said of the model."""
+    return [story for story in stories if weighed[story.findings[0]].check.name == "unknown_answers"]
 
 
 def _sentences(titles: list[str]) -> list[str]:
@@ -121,7 +126,7 @@ def next_step(context: CheckContext, verdict: Verdict, stories: list[Story], wei
         voiding = [story for story in counted if any(weighed[place].check.voids_pass for place in story.findings)]
         return voiding[0].action if voiding else _more_labels(context)
     if counted:
-        return counted[0].action
+        return next(iter(_unread_first(counted, weighed)), counted[0]).action
     if context.counts.change_tested:
         return "Keep the model in use, and audit the next period's rows."
     if context.counts.mode == "labels":
@@ -155,7 +160,7 @@ def _pass(context: CheckContext, weighed: list[WeighedFinding]) -> str:
         short = context.rates.overall("coverage").estimate < context.floor and not waived
         excuse = " Coverage is under its target, by no more than chance, repeats or the mix of classes explains."
         return f"{met}{no} check found a change for the worse.{excuse if short else ''}"
-    doubted = count(counts.doubted, "label")
+    doubted = count(counts.doubted, "label") if counts.doubted else "no label"
     checked = (
         f"The other rows cast doubt on {doubted}."
         if counts.mode == "labels"

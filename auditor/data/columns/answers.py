@@ -1,13 +1,16 @@
 """What a classifier answered, and how sure it said it was."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from auditor.data.columns.named_scores import best_names
-from auditor.data.columns.scores import ENOUGH
+from auditor.data.columns.score_scale import ENOUGH
 from auditor.data.files.names import NameIndex, integer_of
+from auditor.data.files.nested import parsed
 from auditor.data.files.values import BadValue, as_name, as_numbers
 from auditor.data.labels.cells import as_labels
 from auditor.records.rows import UNKNOWN, Array
@@ -20,12 +23,22 @@ CONFIDENCE_WORDS = {
     "high": "0.7",
     "very high": "0.9",
 }
-AROUND_A_NAME = " \t\r\n\"'`*."
+AROUND_A_NAME = " \t\r\n\"'."
+_THOUGHTS = re.compile(r"^.*</(think|thinking|reasoning)>|<(think|thinking|reasoning)>.*$", re.DOTALL | re.IGNORECASE)
+_FENCE, _MARKUP = re.compile(r"```(json|text)?"), re.compile(r"</?\w+>|\\boxed|[*#`\[\]{}]|(?<!\w)_+|_+(?!\w)")
+_CLAUSES = re.compile(r"[:=,;()\n]|\s[-–]\s|\.\s|\s(?:is|as)\s", re.IGNORECASE)
+"""A class counts as named only where it fills a whole clause, as in "Category: billing" or "The topic is billing"."""
+_HEDGE = re.compile(r"n['’]t\b|\b(not|cannot|unable|sorry|unsure|neither|nor|or|if|whether|except)\b", re.IGNORECASE)
 
 
-def as_answers(column: pl.Series) -> pl.Series:
-    """Of names with scores, the best. A language model's text stays as it is, though it looks like a broken record."""
+def as_answers(column: pl.Series, *, as_written: bool = False) -> pl.Series:
+    """Of names with scores, the best. A language model's text stays as it is, though it looks like a broken record.
+
+    `as_written` also keeps the few records among other texts, so that they count as answers that had to be unwrapped.
+    """
     try:
+        if as_written and column.dtype == pl.String and not as_name(column).str.contains(r"^[\[{]").all():
+            return as_name(column)
         return as_labels(column) if (best := best_names(column)) is None else best
     except BadValue:
         if column.dtype.is_nested():
@@ -57,16 +70,46 @@ def confidence_scales(confidences: Array) -> list[str]:
     return [shares, points] if known.any() else [shares, points, logarithms]
 
 
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, list | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(each)
+    elif isinstance(value, str):
+        yield value
+
+
 class AnswerIndex:
     """Each answer's class, or UNKNOWN. `numbered` has the names that whole numbers stand for, where that is known."""
 
     def __init__(self, classes: Sequence[str], label_map: dict[str, str], numbered: Sequence[str] = ()) -> None:
         self._classes, self.numbered = NameIndex(classes), list(numbered)
+        longest_first = "|".join(map(re.escape, sorted(classes, key=len, reverse=True)))
+        self._any_class = re.compile(rf"(?<!\w)(?:{longest_first})(?!\w)", re.IGNORECASE)
         self._mapped, self._targets = NameIndex(label_map), list(label_map.values())
 
-    def __call__(self, answers: pl.Series) -> Array:
-        places = {answer: self._place(answer) for answer in answers.drop_nulls().unique()}
-        return answers.replace_strict(places, default=UNKNOWN, return_dtype=pl.Int32).fill_null(UNKNOWN).to_numpy()
+    def __call__(self, answers: pl.Series) -> tuple[Array, Array]:
+        """Also returns which answers name their class only inside other text."""
+        plain = {answer: self._place(answer) for answer in answers.drop_nulls().unique()}
+        found = {answer: self._named_inside(answer) if place < 0 else place for answer, place in plain.items()}
+        exact, places = (
+            answers.replace_strict(each, default=UNKNOWN, return_dtype=pl.Int32).fill_null(UNKNOWN).to_numpy()
+            for each in (plain, found)
+        )
+        return places, places != exact
+
+    def _named_inside(self, answer: str) -> int:
+        """Returns the one class that the answer names, apart from its thoughts."""
+        text = _FENCE.sub(" ", _THOUGHTS.sub("", answer)).strip()
+        record = parsed(found[0]) if (found := re.search(r"[\[{].*[\]}]", text, re.DOTALL)) else None
+        if isinstance(record, list | dict):
+            named = {self._place(value) for value in _texts_in(record)} - {UNKNOWN}
+            return named.pop() if len(named) == 1 else UNKNOWN
+        words = _MARKUP.sub(" ", text).strip(AROUND_A_NAME)
+        named = {self._place(piece) for piece in _CLAUSES.split(words) if integer_of(piece) is None} - {UNKNOWN}
+        if (whole := self._place(words)) >= 0 or len(named) != 1:
+            return whole
+        mentioned = {self._classes.find(name) for name in self._any_class.findall(words)}
+        return UNKNOWN if mentioned - named or _HEDGE.search(self._any_class.sub("", words)) else named.pop()
 
     def _place(self, answer: str) -> int:
         spellings = [answer, answer.strip(AROUND_A_NAME)]

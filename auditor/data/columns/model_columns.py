@@ -8,7 +8,8 @@ from functools import cached_property
 import polars as pl
 
 from auditor.data.columns.answers import as_answers
-from auditor.data.columns.scores import ENOUGH, ScoreReader
+from auditor.data.columns.score_scale import ENOUGH
+from auditor.data.columns.scores import ScoreReader
 from auditor.data.files.nested import Header
 from auditor.data.files.values import BadValue
 from auditor.settings import Columns

@@ -11,73 +11,79 @@ from auditor.data.columns.vectors import is_spark_vector
 from auditor.data.files.formats import to_array
 from auditor.data.files.names import NameIndex, natural_order
 from auditor.data.files.nested import parsed
-from auditor.data.files.values import BadValue, refuse
+from auditor.data.files.values import BadValue, as_text, record_fields
 
-NAME_KEYS = ("label", "labels", "name", "class", "class_name", "category", "intent", "key")
-SCORE_KEYS = ("score", "scores", "confidence", "probability", "prob", "proba", "logit", "value")
+_NAME_HINT, _SCORE_HINT = "label|name|class|categor|intent|answer|token|key", "score|conf|prob|logit|value"
+"""Where a record has several texts or several numbers, these words tell which is meant."""
 _POSITION = re.compile(r"(?:label|class)?[_ ]?(0|[1-9]\d{0,3})", re.IGNORECASE)
+_NUMBER = r"(?<![\w.])[-+]?\d+(?:\.\d*)?(?:e[-+]?\d+)?"
+_QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
+_IN_TURN = re.compile(rf"\s*([^\W\d][^,;|()\[\]]{{0,200}}?)[\s:=]+({_NUMBER})(?:\s*[,;|]|\s+(?![-\d])|\s*$)")
 
 
 def with_records(column: pl.Series) -> pl.Series:
-    """A column whose text spells records, or pairs of a name and a score, as those records."""
+    """A column whose text spells records, or names beside numbers, as those records."""
     if column.dtype not in (pl.String, pl.Categorical) or not column.count():
         return column
-    if not _has_record(_paired(parsed(column.drop_nulls()[0]))):
+    if _records(max(column.drop_nulls().head(100), key=len)) is None:
         return column
-    cells = [_paired(parsed(cell)) for cell in column.to_list()]
-    records = pl.Series(column.name, to_array(cells))
+    records = pl.Series(column.name, to_array([cell and _records(cell) for cell in column.to_list()]))
     if not records.dtype.is_nested():
-        first = type(next(each for each in cells if each is not None))
-        odd = pl.Series([each is not None and not (isinstance(each, first) and _has_record(each)) for each in cells])
-        refuse(column, odd.to_numpy(), "unlike the rows before it", "Log every row in one form.")
         raise BadValue(column.name, None, "holds records that differ in form", "Log every row in one form.")
     return records
 
 
-def _has_record(value: Any) -> bool:
-    return isinstance(value, dict) or (isinstance(value, list) and bool(value) and _has_record(value[0]))
-
-
-def _paired(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {str(key): each for key, each in value.items()}
-    if isinstance(value, list) and value and all(isinstance(each, list | tuple) and len(each) == 2 for each in value):
-        return [{"label": name, "score": score} for name, score in value] if isinstance(value[0][0], str) else value
-    return value
+def _records(text: str) -> Any:
+    """Names and numbers may stand in pairs, in two lists, or in turn. An empty list has no scores."""
+    value = inner = parsed(text)
+    while isinstance(inner, list) and inner:
+        inner = inner[0]
+    if isinstance(inner, dict) or (value == [] and text):
+        return {str(key): each for key, each in value.items()} if isinstance(value, dict) else value
+    names, numbers = parsed(f"[{','.join(_QUOTED.findall(text))}]"), re.findall(_NUMBER, _QUOTED.sub(" ", text))
+    if not _IN_TURN.sub("", text):
+        names, numbers = map(list, zip(*_IN_TURN.findall(text), strict=True))
+    fits = len(names) == len(numbers) > 0 and "device=" not in text
+    return [{"name": name, "score": float(score)} for name, score in zip(names, numbers, strict=True)] if fits else None
 
 
 def named_scores(column: pl.Series) -> pl.DataFrame | None:
     """The row, name and score of every entry; None if the column has no such form."""
     frame = with_records(column).alias("entry").to_frame().with_row_index("row")
-    if is_spark_vector(frame["entry"]):
-        return None
-    kind = frame["entry"].dtype
-    while isinstance(kind, pl.List | pl.Array):
-        kind = kind.inner  # type: ignore[assignment]
-    if not isinstance(kind, pl.Struct):
+    if not record_fields(frame["entry"]) or is_spark_vector(frame["entry"]):
         return None
     while frame["entry"].dtype != pl.Struct:
         frame = frame.explode("entry")
-    fields = {field.name: field.dtype for field in kind.fields}
-    name, score = (next((key for key in keys if key in fields), None) for keys in (NAME_KEYS, SCORE_KEYS))
-    entry = pl.col("entry").struct
-    if name and score and not fields[name].is_float():
-        frame = frame.select("row", name=entry.field(name), score=entry.field(score))
-        if frame["name"].dtype == frame["score"].dtype.base_type() == pl.List:  # a zero-shot pipeline's two lists
-            uneven = frame.filter(pl.col("name").list.len() != pl.col("score").list.len())["row"]
-            if len(uneven):
-                raise BadValue(column.name, uneven[0], "has more or fewer scores than names", "Log one for each.")
-            frame = frame.explode("name", "score")
-    elif fields and all(each.is_numeric() or each == pl.Null for each in fields.values()):
-        frame = pl.concat(
-            frame.select("row", name=pl.lit(key), score=frame["entry"].struct[at].cast(pl.Float64))
-            for at, key in enumerate(fields)
-        ).drop_nulls()
-    else:
-        return None
-    if frame["name"].dtype.is_nested() or frame["score"].dtype.is_nested():
-        return None
+    fields = frame["entry"].struct.unnest().get_columns()
+    if not (pair := _name_and_score(fields)):
+        if not all(each.dtype.is_numeric() or each.dtype == pl.Null for each in fields):
+            return None
+        by_key = (frame.select("row", name=pl.lit(each.name), score=each.cast(pl.Float64)) for each in fields)
+        return pl.concat(by_key).drop_nulls()
+    frame = frame.select("row", name=pair[0], score=pair[1])
+    if frame["name"].dtype == pl.List:
+        uneven = frame.filter(pl.col("name").list.len() != pl.col("score").list.len())["row"]
+        if len(uneven):
+            raise BadValue(column.name, uneven[0], "has more or fewer scores than names", "Log one for each.")
+        frame = frame.explode("name", "score")
     return frame.drop_nulls("name").cast({"name": pl.String, "score": pl.Float64}, strict=False)
+
+
+def _name_and_score(fields: list[pl.Series]) -> tuple[pl.Series, pl.Series] | None:
+    """Returns a record's one text and one number, or its two parallel lists of those."""
+    for alike in ([each for each in fields if (each.dtype == pl.List) == listed] for listed in (True, False)):
+        kinds = {each.name: getattr(each.dtype, "inner", each.dtype) for each in alike}
+        hinted = [each for each in alike if re.search(_NAME_HINT, each.name, re.I) and not kinds[each.name].is_float()]
+        texts = sorted(
+            hinted or [each for each in alike if kinds[each.name] == pl.String],
+            key=lambda each: kinds[each.name] != pl.String,
+        )
+        others = [each for each in alike if texts and each is not texts[0]]
+        numbers = [each for each in others if re.search(_SCORE_HINT, each.name, re.I)]
+        numbers = numbers[:1] or [each for each in others if kinds[each.name].is_float()]
+        if len(numbers) == 1 and not any(kinds[each.name].is_nested() for each in (texts[0], numbers[0])):
+            return texts[0], numbers[0]
+    return None
 
 
 def fallbacks(entries: pl.DataFrame) -> pl.Series:
@@ -87,6 +93,8 @@ def fallbacks(entries: pl.DataFrame) -> pl.Series:
 
 def best_names(column: pl.Series) -> pl.Series | None:
     """Each row's name with the highest score; None if the column has no names with scores."""
+    if not (column.dtype.is_nested() or as_text(column).str.contains(r"^\s*[\[{]").all()):
+        return None
     if (entries := named_scores(column)) is None:
         return None
     best = entries.sort("score", descending=True, nulls_last=True, maintain_order=True).unique("row", keep="first")

@@ -10,10 +10,10 @@ import polars as pl
 from auditor.data.columns.answers import as_answers
 from auditor.data.columns.likeliest import Fault, doubt_labels, doubt_truth, refusal
 from auditor.data.columns.model_columns import ModelColumns, is_named_for_decisions
-from auditor.data.columns.tool_columns import acceptance, kept_column, sample_weights, tools_answers
+from auditor.data.columns.tool_columns import GROUND_TRUTH, acceptance, kept_column, sample_weights, tools_answers
 from auditor.data.files.names import plain
 from auditor.data.files.nested import Header
-from auditor.data.labels.ticks import label_columns
+from auditor.data.labels.ticks import are_ticks, label_columns
 from auditor.errors import InputError, flag, listing
 from auditor.records.rows import NO_LABEL, SLICE
 from auditor.settings import AuditedColumns, Columns
@@ -129,11 +129,13 @@ def _second_texts(header: Header, chosen: dict[str, str]) -> list[str]:
 
 def _with_ticks(found: list[str], header: Header, options: Columns, taken: Collection[str]) -> list[str]:
     """A column for each label serves where no column lists them. A sheet with a column `none` may have both."""
-    if not options.multi_label:
+    if found and not options.multi_label:
         return found
     used = {name for each in taken for name in header.split(each)}
     free = [name for name in header.columns if name not in used and "," not in name]
     ticks = label_columns(free, [*options.classes, *options.label_map])
+    if ticks and not options.multi_label and not are_ticks(header.samples(ticks)):
+        return found
     found = [name for name in found if name not in ticks]
     is_sheet = [plain(name) for name in found] == ["label"] and NO_LABEL in map(plain, ticks)
     return [",".join([*found, *ticks])] if ticks and (is_sheet or not found) else found
@@ -141,7 +143,7 @@ def _with_ticks(found: list[str], header: Header, options: Columns, taken: Colle
 
 def _named_label(name: str, header: Header, options: Columns) -> list[str]:
     """A field of the model's, such as prediction.label, must be named in full."""
-    if options.multi_label and name not in header.columns and ("," in name or "*" in name):
+    if name not in header.columns and ("," in name or "*" in name):
         none = [each for each in header.columns if plain(each) == NO_LABEL]
         return [",".join(dict.fromkeys([*each.split(","), *none])) for each in _named(name, header, several=True)]
     return [
@@ -187,6 +189,8 @@ def _usual(role: str, header: Header, taken: Collection[str]) -> list[str]:
         return []
     dotted = free(dict.fromkeys([*(name for name in header.columns if "." in name or name == "accept"), *header.inner]))
     dotted = [name for name in dotted if not _NOT_BY_PEOPLE.search(name.casefold())]
+    if role == "text" and "source" in header.columns and any(name.endswith(GROUND_TRUTH) for name in dotted):
+        return ["source"]
     if role == "text":
         single = [name for name in dotted if name in header.columns or not header.path(name).listed]
         return [name for name in single if plain(name.rpartition(".")[2]) in USUAL["text"][0].split()]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from auditor.data.columns.scores import ENOUGH
+from auditor.data.columns.score_scale import ENOUGH
 from auditor.data.files.dataset import Dataset
 from auditor.errors import InputError
 from auditor.records.rows import Rows

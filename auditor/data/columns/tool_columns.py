@@ -14,6 +14,8 @@ RECORD_STATUSES = {"pending", "completed", "discarded"}
 """Argilla 2's. Other tables use these words too, so they count only beside its responses."""
 MOSTLY_VERDICTS = 0.8  # one mistyped cell must not make every rejected label count
 STUDIO_CHOICES = "annotations.result.value.choices"
+GROUND_TRUTH, BY_A_PERSON = "-metadata.class-name", "-metadata.human-annotated"
+"""SageMaker Ground Truth ends its fields so. Its own model labels some of the rows."""
 KEPT_UNDER = ("", "data.", "meta.", "metadata.", "fields.")
 """A column that was imported stands beside the tool's own, or inside one of these."""
 
@@ -26,7 +28,11 @@ def tools_answers(names: Collection[str]) -> list[str]:
     """
     if STUDIO_CHOICES in names:
         return [STUDIO_CHOICES]
-    return [name for name in names if _holds_choices([plain(part) for part in name.split(".")])]
+    return [
+        name
+        for name in names
+        if name.endswith(GROUND_TRUTH) or _holds_choices([plain(part) for part in name.split(".")])
+    ]
 
 
 def _holds_choices(parts: list[str]) -> bool:
@@ -41,6 +47,8 @@ def acceptance(header: Header, chosen: dict[str, str]) -> dict[str, str]:
         return {}
     if label + STATUS_OF_EACH in header.columns:
         return {"acceptance": label + STATUS_OF_EACH}
+    if label.endswith(GROUND_TRUTH) and (who := label.replace(GROUND_TRUTH, BY_A_PERSON)) in header.inner:
+        return {"acceptance": who}
     known = dict(VERDICTS)
     if "responses" in label.split(".") and label.rpartition(".")[0] + STATUS_OF_EACH not in header.inner:
         known["status"] = VERDICTS["status"] | RECORD_STATUSES

@@ -12,7 +12,8 @@ from auditor.records.rows import Array
 
 MAX_WIDTH = 100_000
 """Of a sparse vector, whose few numbers could otherwise claim any amount of memory."""
-FULL_LIST = "Give every row a full list of finite numbers, or take the row out."
+FULL_LIST = "Score that row again, so that every row has a full list of finite numbers."
+NOT_FINITE = "with a value that is missing, or not a finite number"
 _SPARSE_TEXT = r"^\s*\((\d+),\s*(\[[\d,\s]*\]),\s*(\[[^\]]*\])\)\s*$"
 _CALL = r",\s*[a-z_]+=(\([^)]*\)|[^,)]*)|[A-Za-z_][\w.]*\(|[)\x22']"
 """What surrounds the numbers of np.float32(1), array([1], dtype=float32) and tensor([1], device='cuda:0')."""
@@ -49,7 +50,7 @@ def as_matrix(column: pl.Series, width: int | None) -> Array:
 def finite(column: pl.Series, matrix: Array) -> Array:
     if not np.isfinite(matrix).all():
         bad = np.asarray(~np.isfinite(matrix).all(axis=1))
-        refuse(column, bad, "with a value that is missing, or not a finite number", FULL_LIST)
+        refuse(column, bad, NOT_FINITE, FULL_LIST)
     return matrix
 
 

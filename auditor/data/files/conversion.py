@@ -21,24 +21,25 @@ from auditor.records.rows import SLICE, Rows
 from auditor.settings import Columns
 
 SETTLED = ("label", "logits", "embedding", "confidence")
-WholeColumn = Callable[[FieldPath], Iterator[pl.Series]]
+WholeColumns = Callable[[list[FieldPath]], Iterator[list[pl.Series]]]
 
 
 class Converter:
-    def __init__(self, header: Header, columns: dict[str, str], options: Columns, whole: WholeColumn) -> None:
+    def __init__(self, header: Header, columns: dict[str, str], options: Columns, whole: WholeColumns) -> None:
         self.paths = {role: [header.path(each) for each in header.split(name)] for role, name in columns.items()}
         self.scores: ScoreReader | None = None
         self.forms = [""]  # files that are compared with each other must share one
         self._annotators, self._width, self._dates = False, 0, dict[str, Forms]()
         first = {role: header.samples(header.split(name)) for role, name in columns.items() if role in SETTLED}
         labels: list[str] = []
-        self.lists: dict[str, LabelListReader] = {}  # by role, where a row may have several labels
-        for role in (role for role in columns if options.multi_label and role in ("label", "prediction")):
+        self.lists: dict[str, LabelListReader] = {}  # by role, for several labels a row or a mark for each
+        for role in (role for role in columns if role == "label" or (options.multi_label and role == "prediction")):
             path = self.paths[role][0]
             by_response = role == "label" and columns.get("acceptance") == columns[role] + STATUS_OF_EACH
             samples = header.samples(header.split(columns[role]))
-            self.lists[role] = LabelListReader(path._replace(listed=path.listed or by_response), samples, options)
-        if options.multi_label:
+            reader = LabelListReader(path._replace(listed=path.listed or by_response), samples, options)
+            self.lists |= {role: reader} if options.multi_label or reader.has_marks else {}
+        if self.lists or options.multi_label:
             cells = self.lists["label"].read(first["label"]).drop_nulls().unique() if "label" in first else ()
             labels = [name for cell in cells for name in parse_cell(cell, NameIndex(())).applying] + header.columns
         elif "label" in first:
@@ -46,14 +47,14 @@ class Converter:
             self._annotators = by_response or lists_annotators(self.paths["label"][0], first["label"][0])
             labels = as_labels(first["label"][0], self._annotators).drop_nulls().unique().to_list()
         if "logits" in first:
-            self.scores = ScoreReader(first["logits"], whole(self.paths["logits"][0]), options, labels)
-            self.forms = [f"only the best {self.scores.listed} of a row's scores" if self.scores.listed else ""]
+            self.scores = ScoreReader(first["logits"], whole(self.paths["logits"]), options, labels)
+            self.forms = self.scores.scale.forms
         if "embedding" in first:
             self._width = as_matrix(with_records(first["embedding"][0]), None).shape[1]
         if "confidence" in first:
             self.forms = confidence_scales(as_confidences(first["confidence"][0]))
         for role in (role for role in columns if role.startswith(SLICE)):
-            pieces = (piece for piece in whole(self.paths[role][0]) if values.as_name(piece).count())
+            pieces = (piece for (piece,) in whole(self.paths[role]) if values.as_name(piece).count())
             if (filled := next(pieces, None)) is not None and holds_dates(filled):
                 self._dates[role] = settled_forms(filled, chain([filled], pieces))
 
@@ -69,7 +70,7 @@ class Converter:
             if role == "logits":
                 assert self.scores is not None
                 logits = self.scores.read([column, *others])
-                if (fell_back := self.scores.fallback_answers(column)) is not None:
+                if (fell_back := self.scores.fallback_answers([column, *others])) is not None:
                     frame["answer"] = fell_back
             elif role == "embedding":
                 embeddings = as_matrix(with_records(column), self._width)
@@ -100,7 +101,7 @@ class Converter:
             case "text" | "text_pair":
                 return values.as_prose(column)
             case "prediction" | "answer":
-                return as_answers(column)
+                return as_answers(column, as_written=role == "answer")
             case "confidence":
                 return pl.Series(as_confidences(column))
         return values.as_name(column)

@@ -73,7 +73,7 @@ class Dataset:
             self._require_everywhere(
                 [header.path(each).column for name in self.columns.values() for each in header.split(name)]
             )
-            self._converter = Converter(header, self.columns, options, self._whole_column)
+            self._converter = Converter(header, self.columns, options, self._whole_columns)
         self.scores, self.forms, self.multi_label = self._converter.scores, self._converter.forms, options.multi_label
         self.label_names = self._class_label_names()
         self.notes = list(dict.fromkeys(note for part in self._parts for note in part.reader.notes))
@@ -158,7 +158,7 @@ class Dataset:
 
     def pieces_of(self, name: str) -> Iterator[pl.Series]:
         """Yields any column or field, as the file has it."""
-        return self._whole_column(self.header.path(name))
+        return (piece for (piece,) in self._whole_columns([self.header.path(name)]))
 
     def of_kept_rows(self, values: Array) -> Array:
         """Takes a value for each row of the file, and leaves out those of the rows that were merged into others."""
@@ -218,8 +218,9 @@ class Dataset:
         columns = [batch[name] if name in batch.schema.names else pa.nulls(batch.num_rows) for name in names]
         return pa.record_batch(columns, names=names)
 
-    def _whole_column(self, path: FieldPath) -> Iterator[pl.Series]:
-        return (path.read(_joined(run)) for run in gathered(self._parts, [path.column]))
+    def _whole_columns(self, paths: list[FieldPath]) -> Iterator[list[pl.Series]]:
+        for run in gathered(self._parts, list(dict.fromkeys(path.column for path in paths))):
+            yield [path.read(_joined(run)) for path in paths]
 
     def _require_everywhere(self, columns: list[str]) -> None:
         for part in self._parts:

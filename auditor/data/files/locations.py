@@ -22,7 +22,7 @@ from auditor.errors import InputError, listing
 FORMATS = {
     **dict.fromkeys(("", ".parquet", ".parq", ".pq"), "parquet"),  # Hive's files have no ending
     **dict.fromkeys((".csv", ".tsv", ".txt"), "CSV"),
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "JSON"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json", ".manifest"), "JSON"),
     **dict.fromkeys((".arrow", ".feather", ".ipc"), "Arrow"),
     **dict.fromkeys((".xlsx", ".xlsm"), "xlsx"),
 }

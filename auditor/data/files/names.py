@@ -9,8 +9,8 @@ MAX_CLASSES = 5000
 
 
 def tidy(label: str) -> str:
-    """A label without stray or invisible spaces, and a whole number without its ".0"."""
-    text = " ".join(re.sub("[\u200b\ufeff]", "", unicodedata.normalize("NFC", label)).split())
+    """A label without stray or invisible spaces or fastText's prefix, and a whole number without its ".0"."""
+    text = " ".join(re.sub("[\u200b\ufeff]", "", unicodedata.normalize("NFC", label)).split()).removeprefix("__label__")
     whole = re.fullmatch(r"\+?(-?(?:0|[1-9][0-9]*))(?:\.0*|,00?)?", text)
     return whole[1] if whole else text
 

@@ -113,6 +113,7 @@ class Header:
     def is_scored(self, name: str) -> bool:
         """A record with a score beside its label is a model's answer, and so is a field of it."""
         records = [each for each in (name, name.rpartition(".")[0]) if each and self.has_records(each)]
+        records = [each for each in records if f"{each}.human-annotated" not in self.inner]
         return any(f"{record}.{key}" in self.inner for record in records for key in ("score", "confidence"))
 
     def split(self, name: str) -> list[str]:

@@ -22,7 +22,7 @@ UNSURE = {"unsure", "notsure", "uncertain", "unclear", "dontknow", "idontknow", 
 """What people write in place of a label, without case, spaces or punctuation. A model may have such a class."""
 NULL_SPELLINGS = {NULL_MARK, "\\" + NULL_MARK, "NULL", "null", "(null)", "[NULL]", "<NA>", "NaN", "nan"}
 """Only programs write these. None, NA and n/a are also what people write for a row that fits no class."""
-ACCEPTED, PENDING = ["accept", "validated", "completed"], ["default", "edited", "pending"]
+ACCEPTED, PENDING = ["accept", "validated", "completed", "yes"], ["default", "edited", "pending"]
 """Verdicts of tools on a row. Any other sets the row aside."""
 STATUS_OF_EACH = ".status"
 LABEL_KEYS = ("choices", "label", "labels", "intent", "value", "result", "name")

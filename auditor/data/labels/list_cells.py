@@ -22,6 +22,7 @@ from auditor.data.labels.cells import (
     DISPUTED,
     LABEL_KEYS,
     NOT_ACCEPTED,
+    SEVERAL,
     agreed_label,
     fits_no_class,
     labels_in,
@@ -83,10 +84,13 @@ class LabelListReader:
         self._is_map = not first[1:] and not path.listed and _as_map(first[0]) is not None
         ticks, _ = self._parts(first)
         self._blank_is_open = states_absence(tick_table(list(ticks.values()))) if ticks else None
+        self.has_marks, self._several = bool(ticks), options.multi_label
         self.asked = list(ticks) if first[1:] or (self._is_map and self._blank_is_open) else None
 
     def read(self, columns: list[pl.Series]) -> pl.Series:
         ticks, typed = self._parts(columns)
+        if self.has_marks and not self._several:
+            return _one_hot(ticks, len(columns[0]))
         if ticks:
             return self._of_ticks(ticks, typed, columns)
         (column,) = columns
@@ -126,7 +130,9 @@ class LabelListReader:
         if numbers.is_empty() or not numbers.str.contains(_ONE_FOR_EACH).all():
             return False
         lengths = _marks(numbers).list.len().unique()
-        if len(lengths) == 1 and self._classes and lengths[0] != len(self._classes) and not self._annotators:
+        if len(lengths) == 1 and not self._classes:
+            self._classes = [str(place) for place in range(lengths[0])]
+        if len(lengths) == 1 and lengths[0] != len(self._classes) and not self._annotators:
             fact = f"holds {lengths[0]} marks a row, and there are {len(self._classes):,} labels"
             raise BadValue(column.name, None, fact, "Give a 0 or a 1 for each, in the order of --classes.")
         return lengths.to_list() == [len(self._classes)] and not self._annotators
@@ -154,6 +160,15 @@ class LabelListReader:
         if typed is None:
             return cells
         return pl.select(pl.concat_str(as_text(typed), cells, ignore_nulls=True).replace("", None)).to_series()
+
+
+def _one_hot(ticks: dict[str, pl.Series], rows: int) -> pl.Series:
+    """Returns each row's one marked class, where a row is to have just one."""
+    if not ticks:
+        return pl.Series(dtype=pl.String).clear(rows)
+    distinct, places = distinct_rows(settled_ticks(tick_table(list(ticks.values())), blank_is_open=False) == APPLIES)
+    marked = (np.array(list(ticks), object)[row] for row in distinct)
+    return pl.Series([SEVERAL * (len(own) > 1) + ", ".join(own) or None for own in marked], dtype=pl.String)[places]
 
 
 def _found(names: Sequence[str], index: NameIndex) -> int:

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 
 import numpy as np
 import polars as pl
 
 from auditor.data.files.names import folded, plain
-from auditor.data.files.values import as_name, refuse
+from auditor.data.files.values import BadValue, as_name, refuse
 from auditor.data.labels.cells import NULL_SPELLINGS
 from auditor.records.rows import ABSENT, APPLIES, NO_LABEL, OPEN, Array
 
@@ -69,3 +70,9 @@ def is_blank_row(table: Array) -> Array:
 def settled_ticks(table: Array, *, blank_is_open: bool) -> Array:
     """Returns APPLIES, ABSENT or OPEN for each cell."""
     return np.where(table == _BLANK, OPEN if blank_is_open else ABSENT, np.minimum(table, APPLIES)).astype(np.int8)
+
+
+def are_ticks(columns: Sequence[pl.Series]) -> bool:
+    with suppress(BadValue):
+        return states_absence(tick_table(columns)) is not None
+    return False

@@ -1,7 +1,8 @@
 """Run an exported model over texts: logits and vectors, in the order of the rows."""
 
+import threading
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ from auditor.store import read_record
 
 _GPU_TOKENS = 32_768
 _CPU_NUMBERS = 512 * 768  # tokens times width: smaller batches reload the weights, larger ones leave the core's cache
+_LARGE_ATTENTION = 2**28  # bytes. Were every core to read such a text at once, they could fill the memory.
 _CHECKED_ROWS = 4
 _GPU_TOLERANCE = {"fp32": 1e-3, "fp16": 5e-2}  # of an output's largest value, or of 1. A CPU computes fp16 in fp32.
 _INTEGERS = {"tensor(int64)": np.int64, "tensor(int32)": np.int32}
@@ -69,6 +71,7 @@ class OnnxEncoder:
         usual = _CPU_NUMBERS // self.info.width if on_cpu else _GPU_TOKENS
         self.batch_tokens = 1 if self.info.rows_interact else batch_tokens or usual
         self._workers = runtime.threads() if on_cpu else 1
+        self._one_at_a_time = threading.Lock()
         self._trusted_length = np.inf if on_cpu else -1
         self._inputs = {each.name: _INTEGERS[each.type] for each in self._session.get_inputs()}
         self._widths = {each.name: each.shape[1] for each in self._session.get_outputs()}
@@ -121,7 +124,8 @@ class OnnxEncoder:
             if len(rows) > 1 and len(rows) * max(width, 1) > self.batch_tokens:
                 return sum(map(fill, np.array_split(rows, 2)))
             try:
-                outputs = self._run_batch(self._session, tokens, rows, names)
+                with self._one_at_a_time if 4 * self.info.heads * width**2 > _LARGE_ATTENTION else nullcontext():
+                    outputs = self._run_batch(self._session, tokens, rows, names)
             except Exception as error:  # ONNX Runtime's errors have no common base
                 if not runtime.out_of_memory(error):
                     raise InputError(

@@ -21,6 +21,8 @@ from auditor.models.export.source import ModelFiles
 from auditor.records.model import GRAPH_FILE, LOGITS, WEIGHTS_FILE
 
 _OPSET = 18
+_NO_PAD_TOKEN = -1
+"""A decoder's head finds the last token by its pad token. Without one it takes no batch, so the mask tells instead."""
 _WRAPPERS = r"^(?:_orig_mod\.|module\.)+"
 """What torch.compile and DataParallel put before the name of every weight."""
 _VOCABULARIES = ("tokenizer.json", "vocab.*", "*.model")
@@ -134,6 +136,9 @@ class Checkpoint:
         blocks = [str(block) for block in range(self.source.config.blocks + 1)]
         names = [LOGITS] * self.classifier + [TAP + layer for layer in (*blocks, *modules)]
         tapped = _Tapped(self.model, self.inputs, modules, names).eval()
+        self.model.config.use_cache = False
+        if hasattr(self.model, "score") and self.model.config.pad_token_id is None:
+            self.model.config.pad_token_id = _NO_PAD_TOKEN
         tensors = [tuple(torch.from_numpy(feed[name]) for name in self.inputs) for feed in feeds]
         taps = {layer: TAP + layer for layer in layers}
         wanted = {LOGITS, *taps.values()}
@@ -148,7 +153,7 @@ class Checkpoint:
         except (RuntimeError, IndexError, ValueError, TypeError) as error:
             raise InputError(
                 f"{self.source.name} fails in torch on texts of up to {feeds[-1]['input_ids'].shape[1]} tokens: "
-                f"{_gist(error)}. Try a smaller --max-length."
+                f"{_gist(error)}. Check that transformers can run it, and that --max-length suits it."
             ) from None
 
         for dynamo in (False, True):  # the TorchScript exporter is several times faster, but deprecated
@@ -204,7 +209,13 @@ class _Tapped(torch.nn.Module):  # type: ignore[misc]
                 raise InputError(f'--layer "{layer}" only holds other sub-modules, or never runs. Name one inside it.')
         # The last block is taken after any final normalisation: what the head reads.
         states = [*result.hidden_states[:-1], seen[""], *(seen[layer] for layer in self.watched)]
-        return (result.logits, *states) if LOGITS in self.names else tuple(states)
+        if LOGITS not in self.names:
+            return tuple(states)
+        if self.model.config.pad_token_id != _NO_PAD_TOKEN:
+            return result.logits, *states
+        mask = tensors[self.inputs.index("attention_mask")]
+        is_last = mask * (mask.cumsum(1) == mask.sum(1, keepdim=True))
+        return self.model.score((seen[""] * is_last[:, :, None]).sum(1)), *states
 
 
 def _trace(tapped: _Tapped, tensors: tuple[Any, ...], dynamo: bool, folder: Path) -> onnx.ModelProto:

@@ -27,6 +27,10 @@ TOLERANCE = {"fp32": 1e-3, "fp16": 2e-2, "int8": 5e-2}
 """Of an output's largest value. Rounding stays far below it, and a wrong graph far above."""
 
 
+LONGEST_CHECKED = 2_048
+"""A graph is checked on so many tokens at most, or just past its sliding window. Longer texts would cost gigabytes."""
+
+
 def write_export(plan: Plan, folder: Path) -> ModelInfo:
     source = plan.source
     loaded = _load(plan)
@@ -37,14 +41,18 @@ def write_export(plan: Plan, folder: Path) -> ModelInfo:
         classes=plan.classes,
         blocks=source.config.blocks,
         width=source.config.width,
+        heads=source.config.heads,
         max_length=plan.max_length,
+        length_set_by=plan.length_set_by,
         precision=loaded.precision,
         pad_id=loaded.pad_id,
         truncation_side="left" if loaded.truncation_side == "left" else "right",
         split_special_tokens=loaded.split_special_tokens,
         rows_interact=loaded.rows_interact,
     )
-    feeds = example_feeds(folder / TOKENIZER_FILE, plan.max_length, info.pad_id)
+    window = source.config.values.get("sliding_window") if source.config.values.get("use_sliding_window", True) else 0
+    checked = min(plan.max_length, max(LONGEST_CHECKED, (window or 0) + 64))
+    feeds = example_feeds(folder / TOKENIZER_FILE, checked, info.pad_id)
     layers = list(dict.fromkeys(layer for layer, _ in plan.vectors.values()))
     faults = []
     for original in loaded.originals(layers, feeds, folder):

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from auditor.errors import InputError
 from auditor.models.export.source import Config, ModelFiles, open_source, read_config
-from auditor.records.model import Probe
+from auditor.records.model import LengthSetter, Probe
 from auditor.settings import Settings
 from auditor.store import sha256_of
 
 RECIPE = 3
 """Raise it when exports change, so that cached ones are made again."""
-POOLINGS = ("mean", "first", "flatten")
+POOLINGS = ("last", "mean", "first", "flatten")
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,13 @@ class Plan:
     classes: list[str]  # empty for a sentence encoder
     vectors: dict[str, Probe]  # for each output of the graph, the block's number or sub-module, and the pooling
     max_length: int
+    length_set_by: LengthSetter | None
     trust_remote_code: bool
     keep_layers: bool = False  # compute every token of every block, so that other vectors can be added later
 
     @property
     def key(self) -> str:
-        return sha256_of(RECIPE, self.source.sha256, self.classes, self.vectors, self.max_length)
+        return sha256_of(RECIPE, self.source.sha256, self.classes, self.vectors, self.max_length, self.length_set_by)
 
 
 def plan_export(model: str, settings: Settings, probes: Sequence[Probe], sentence_encoder: bool = False) -> Plan:
@@ -36,8 +37,8 @@ def plan_export(model: str, settings: Settings, probes: Sequence[Probe], sentenc
     embedding = Probe("last", "mean")
     if sentence_encoder and (embedding in probes or not probes):
         vectors[embedding.output] = Probe(str(config.blocks), "first" if source.embeds_first_token else "mean")
-    max_length = source.max_length(settings.max_length, sentence_encoder)
-    return Plan(source, classes, vectors, max_length, settings.trust_remote_code)
+    max_length, set_by = source.max_length(settings.max_length, sentence_encoder)
+    return Plan(source, classes, vectors, max_length, set_by, settings.trust_remote_code)
 
 
 def _resolve(probe: Probe, config: Config) -> Probe:

@@ -20,7 +20,10 @@ def add_pooling(build: Builder, tensor: str, shape: tuple[int, ...], pooling: st
         build("Gather", tensor, build.constant(0), axis=1, output=output)
         return width
     weights = build.along("Unsqueeze", build("Cast", "attention_mask", to=onnx.TensorProto.FLOAT), 1)
-    if pooling == "mean":
+    if pooling == "last":
+        is_complete = build("Equal", build("CumSum", weights, build.constant(2)), build.along("ReduceSum", weights, 2))
+        weights = build("Mul", weights, build("Cast", is_complete, to=onnx.TensorProto.FLOAT))
+    elif pooling == "mean":
         weights = build("Div", weights, build.along("ReduceSum", weights, 2))
     else:
         rotation, signs, folds = _projection(width, max_length)
@@ -40,6 +43,8 @@ def pool(states: Array, mask: Array, pooling: str, max_length: int) -> Array:
         return states
     if pooling == "first":
         return states[:, 0]
+    if pooling == "last":
+        return np.asarray(states[np.arange(len(states)), mask.cumsum(axis=1).argmax(axis=1)])
     states = states * mask[:, :, None]
     if pooling == "mean":
         return np.asarray(states.sum(axis=1) / mask.sum(axis=1, keepdims=True))

@@ -1,6 +1,7 @@
 """Find a model, on disk or on the hub, and read what its configuration says. Needs neither torch nor transformers."""
 
 import json
+import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,7 +13,7 @@ from typing import Any
 from auditor.errors import InputError, listing
 from auditor.models.export.quiet import quiet
 from auditor.progress import say
-from auditor.records.model import EXPORT_FILE, GRAPH_FILE, ModelInfo
+from auditor.records.model import EXPORT_FILE, GRAPH_FILE, LengthSetter, ModelInfo
 from auditor.store import file_sha256, read_record, sha256_of
 
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
@@ -22,7 +23,9 @@ _SMALL_FILES = (
 )
 _GRAPHS = (GRAPH_FILE, f"onnx/{GRAPH_FILE}")
 _COUNT_POSITIONS_AFTER_PADDING = {"roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "mpnet", "longformer"}
-_USUAL_LENGTH = 512
+_DECODERS = r"gpt|llama|qwen|mi[sx]tral|gemma|^phi|^opt$|bloom|falcon|olmo|stablelm|smollm|granite|deepseek|^mpt|glm"
+ATTENTION_BYTES = 2**32
+"""Unless --max-length says otherwise, one text's attention may take so much: four bytes a head and pair of tokens."""
 
 
 @dataclass(frozen=True)
@@ -52,15 +55,23 @@ class ModelFiles:
         pooling = self.settings("1_Pooling/config.json")
         return bool(pooling.get("pooling_mode_cls_token") or pooling.get("pooling_mode") == "cls")
 
-    def max_length(self, asked: int | None, sentence_encoder: bool) -> int:
+    def max_length(self, asked: int | None, sentence_encoder: bool) -> tuple[int, LengthSetter | None]:
+        """Returns how many tokens of a text are read, and whose limit that is."""
         positions = self.config.positions
         if asked and positions and asked > positions:
             raise InputError(f"--max-length cannot be {asked}: {self.name} reads at most {positions} tokens.")
-        limits = [positions, self.settings("tokenizer_config.json").get("model_max_length"), _USUAL_LENGTH]
-        if sentence_encoder:
-            limits.append(self.settings("sentence_bert_config.json").get("max_seq_length"))
-        exported = self.exported
-        return asked or (exported.max_length if exported else int(min(limit for limit in limits if limit)))
+        if asked:
+            return asked, "model" if asked == positions else "option"
+        if exported := self.exported:
+            return exported.max_length, exported.length_set_by
+        trained = self.settings("sentence_bert_config.json").get("max_seq_length") if sentence_encoder else None
+        limits: list[tuple[Any, LengthSetter]] = [
+            (positions, "model"),
+            (trained, "model"),
+            (self.settings("tokenizer_config.json").get("model_max_length"), "tokenizer"),
+            (math.isqrt(ATTENTION_BYTES // (4 * self.config.heads)) // 64 * 64, "memory"),
+        ]
+        return min(((int(limit), whose) for limit, whose in limits if limit), key=lambda each: each[0])
 
 
 @dataclass(frozen=True)
@@ -76,6 +87,10 @@ class Config:
     @property
     def family(self) -> str:
         return str(self.values.get("model_type"))
+
+    @property
+    def is_decoder(self) -> bool:
+        return re.search(_DECODERS, self.family) is not None
 
     @property
     def multi_label(self) -> bool | None:
