@@ -7,7 +7,12 @@ import numpy as np
 
 DRIVER_FOR_CUDA = {12: 525, 13: 580}
 LIBRARIES = 'Install the CUDA libraries with pip install "onnxruntime-gpu[cuda,cudnn]"'
-CUDA_12_WHEEL = 'pip install "onnxruntime-gpu[cuda,cudnn]<1.27"'
+CUDA_12_WHEEL = (
+    "make a light install in a new environment, as torch's cuDNN would be overwritten, and there "
+    'pip install "onnxruntime-gpu[cuda,cudnn]<1.27"'
+)
+FLASH, MEMORY_EFFICIENT, UNFUSED = 1, 2, 16
+"""These are bits of the option `sdpa_kernel`. cuDNN's is left out: it keeps a plan for every batch's shape."""
 _NO_DEVICE, _STUB_LIBRARY = 100, 34  # statuses of cuInit
 _SUMS_IN_FP32_FROM = (1, 30)
 _PROBE = """
@@ -15,9 +20,14 @@ _PROBE = """
 probe (int64[2,8] ids, float[64,64] weights, float[64] scale, int64[1] k) => (float[2,8,?] best) {
     embedded = Gather(weights, ids)
     normalised = LayerNormalization(embedded, scale)
-    states = MatMul(normalised, weights)
+    narrowed = Cast<to = PRECISION>(normalised)
+    matrix = Cast<to = PRECISION>(weights)
+    gain = Cast<to = PRECISION>(scale)
+    states = MatMul(narrowed, matrix)
     attended = com.microsoft.MultiHeadAttention<num_heads = 2>(states, states, states)
-    best, places = TopK(attended, k)
+    summed = com.microsoft.SkipLayerNormalization(attended, states, gain)
+    widened = Cast<to = 1>(summed)
+    best, places = TopK(widened, k)
 }
 """
 
@@ -72,14 +82,15 @@ def unfit(found: Driver, card: int) -> str | None:
     return None
 
 
-def probe() -> tuple[bytes, dict[str, Any]]:
+def probe(precision: str) -> tuple[bytes, dict[str, Any]]:
     """A small graph of the operators that the encoder and the k-NN need, and its inputs."""
     import onnx.parser
 
     weights = np.random.default_rng(0).standard_normal((64, 64), np.float32) / 8
     ids, scale = np.arange(16).reshape(2, 8), np.ones(64, np.float32)
     feed = {"ids": ids, "weights": weights, "scale": scale, "k": np.array([3])}
-    return onnx.parser.parse_model(_PROBE).SerializeToString(), feed
+    kind = onnx.TensorProto.FLOAT16 if precision == "fp16" else onnx.TensorProto.FLOAT
+    return onnx.parser.parse_model(_PROBE.replace("PRECISION", str(kind))).SerializeToString(), feed
 
 
 def probe_fault(message: str) -> str:
@@ -87,8 +98,8 @@ def probe_fault(message: str) -> str:
     gist = " ".join(message.split())[-200:].rstrip(".")
     if any(sign in message for sign in ("no kernel image", "ARCH_MISMATCH", "unsupported toolchain")):
         return (
-            "this ONNX Runtime has no code for the card. If it is older than a T4, take the build for CUDA 12 with "
-            f"{CUDA_12_WHEEL}; if it is very new, update onnxruntime-gpu and the driver"
+            "this ONNX Runtime has no code for the card. If it is older than a T4, "
+            f"{CUDA_12_WHEEL}. If it is newer than an H100, as a B200 is, build ONNX Runtime for it from its source"
         )
     if "cuDNN is unavailable" in message or "libcudnn" in message:
         return f"cuDNN, which attention needs, did not load. {LIBRARIES}"
@@ -102,4 +113,5 @@ def provider_options(card: int) -> dict[str, int]:
     import onnxruntime
 
     old = tuple(map(int, onnxruntime.__version__.split(".")[:2])) < _SUMS_IN_FP32_FROM
-    return {"device_id": card, "use_tf32": 0} | ({"enable_skip_layer_norm_strict_mode": 1} if old else {})
+    options = {"device_id": card, "use_tf32": 0, "sdpa_kernel": FLASH | MEMORY_EFFICIENT | UNFUSED}
+    return options | ({"enable_skip_layer_norm_strict_mode": 1} if old else {})

@@ -20,6 +20,7 @@ from auditor.progress import say
 T = TypeVar("T")
 R = TypeVar("R")
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+GPU_TOLERANCE = {"fp32": 1e-3, "fp16": 5e-2}  # of an output's largest value, or of 1. A CPU computes fp16 in fp32.
 _LIMITING_BLAS = threading.Lock()
 _FATAL_ONLY = 4  # every error also arrives as an exception
 
@@ -70,18 +71,18 @@ def read_ahead(items: Iterator[T]) -> Generator[T]:
             yield ready.pop()
 
 
-def provider(device: str) -> str:
+def provider(device: str, precision: str = "fp32") -> str:
     """The provider that `device` (auto, cpu, cuda or cuda:N) stands for on this machine."""
     if device == "auto":
-        return _automatic_provider()
-    if device != "cpu" and (fault := cuda_fault(card_of(device))):
+        return CPU if _automatic_provider("fp32") == CPU else _automatic_provider(precision)
+    if device != "cpu" and (fault := cuda_fault(card_of(device), precision)):
         raise InputError(f"--device {device}: CUDA does not work here: {fault}, or use --device cpu.")
     return CPU if device == "cpu" else CUDA
 
 
 @cache
-def _automatic_provider() -> str:
-    fault = cuda_fault(0)
+def _automatic_provider(precision: str) -> str:
+    fault = cuda_fault(0, precision)
     if fault and cuda.driver().present:
         say(f"Running on the CPU, not on the GPU: {fault}, or give --device cpu.")
     return CPU if fault else CUDA
@@ -121,14 +122,14 @@ def _session(graph: Path | bytes, card: int | None, cores: int) -> Any:
 
 
 @cache
-def cuda_fault(card: int) -> str | None:
+def cuda_fault(card: int, precision: str) -> str | None:
     """Why this card cannot be used, with the remedy; None if a trial run on it gave the CPU's numbers."""
     if fault := cuda.unfit(cuda.driver(), card):
         return fault
 
     import onnxruntime
 
-    graph, feed = cuda.probe()
+    graph, feed = cuda.probe(precision)
     try:
         with redirect_stdout(io.StringIO()):  # it prints each library that it misses
             onnxruntime.preload_dlls()
@@ -138,6 +139,6 @@ def cuda_fault(card: int) -> str | None:
         return "its memory is full. Free some" if out_of_memory(error) else cuda.probe_fault(str(error))
     if session.get_providers()[0] != CUDA:
         return f"ONNX Runtime could not load CUDA. {cuda.LIBRARIES}"
-    if not np.allclose(found, _session(graph, None, 1).run(None, feed)[0], atol=1e-3):
+    if not np.allclose(found, _session(graph, None, 1).run(None, feed)[0], atol=GPU_TOLERANCE[precision]):
         return "a trial run gave other numbers than the CPU. Check the card and its driver"
     return None

@@ -8,7 +8,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import count
+from itertools import accumulate, count
 from pathlib import Path
 from typing import Annotated, TypeVar
 
@@ -41,9 +41,16 @@ def folder_hashes(folder: Path) -> dict[str, str]:
 
 
 def cache_folder() -> Path:
-    """Where exports are kept between runs."""
+    """Where exports, and what was found for rows, are kept between runs."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return Path(os.environ.get("CONFIDE_AUDIT_CACHE") or home / "confide-audit")
+
+
+def least_used_beyond(sizes: dict[Path, int], most_bytes: int) -> list[Path]:
+    """Returns the paths that must go for the others to fit. A path's time of change is that of its last use."""
+    newest_first = sorted(sizes, key=lambda path: -path.stat().st_mtime_ns)
+    totals = accumulate(sizes[path] for path in newest_first)
+    return [path for path, total in zip(newest_first, totals, strict=True) if total > most_bytes]
 
 
 @contextmanager

@@ -84,8 +84,8 @@ def test_what_does_not_fit_the_baseline_is_refused(audit, options, here):
         audit(answered(100, 2).with_columns(sure=pl.lit(None, pl.Float64)))
     with pytest.raises(InputError, match="made from logged answers, without --logits-column"):
         audit(answered(100, 2), logits_column="sure")
-    with pytest.raises(InputError, match='answers are no class, such as "Class: '):
-        auditor.calibrate(answered(200, 1).with_columns(said="Class: " + pl.col("said")), **options)
+    with pytest.raises(InputError, match='answers are no class, such as "Not '):
+        auditor.calibrate(answered(200, 1).with_columns(said="Not " + pl.col("said")), **options)
 
 
 @pytest.mark.parametrize(("scale", "strays"), [(1, [90.0, 1.5, 2.0]), (100, [0.9, 1.0, 900.0])])
@@ -134,8 +134,8 @@ def test_one_low_confidence_does_not_pass_for_another_scale():
 )
 def test_an_answer_that_names_exactly_one_class_is_that_class(answer, read):
     classes = ["billing", "refund"]
-    found, unwrapped = AnswerIndex(classes, {}, classes)(as_answers(pl.Series([answer])))
-    assert found.tolist() == [classes.index(read) if read else UNKNOWN] and unwrapped.tolist() == [bool(read)]
+    found, unwrapped = AnswerIndex(classes, {}, classes)(as_answers(pl.Series([answer, "billing"]), as_written=True))
+    assert (found[0], unwrapped.tolist()) == (classes.index(read) if read else UNKNOWN, [bool(read), False])
 
 
 def test_wrapped_answers_are_counted_and_unread_ones_lead_the_verdict(audit):

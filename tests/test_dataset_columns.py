@@ -220,8 +220,7 @@ def test_bad_numbers_name_file_and_row(tmp_path, role, bad):
     [
         ([True, False], "holds true or false"),
         (["[1 nan]"], "not a finite number"),
-        ([[0.9, 0.8]] * 30, "do not add up to 1"),
-        ([[90, 10]] * 30, "do not add up to 1"),
+        ([[90, 10]] * 30, "as percentages are"),
     ],
 )
 def test_what_is_neither_logits_nor_probabilities(values, cause):

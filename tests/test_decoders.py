@@ -39,8 +39,11 @@ def test_a_decoder_answers_as_the_pipeline_does_and_is_searched_by_its_last_toke
     rows = labelled_by(model, tickets(240, 1))
     assert rows["label"].n_unique() > 1
     result = auditor.audit(rows, model=model, no_pdf=True)
-    assert predicted(result) == rows["label"].to_list() and result.settings["pooling"] == "last"
-    texts, probe = ["good", "the parcel was late[SEP]", "i love this film but the service was bad"], Probe(-1, "last")
+    assert predicted(result) == rows["label"].to_list() and result.record.settings["pooling"] == "last"
+    texts, probe = (
+        ["good", "the parcel was late[SEP]", "i love this film but the service was bad"],
+        Probe("last", "last"),
+    )
     found, (logits, states) = (
         open_model(Settings(model=model), [probe]).encode(texts, None, [probe]),
         in_torch(model, texts),
@@ -49,14 +52,17 @@ def test_a_decoder_answers_as_the_pipeline_does_and_is_searched_by_its_last_toke
     assert found.vectors[probe] == pytest.approx(np.array([layers[-1][-1] for layers in states]), abs=1e-3)
 
 
-def test_tune_tries_a_decoders_last_token_and_its_choice_makes_a_baseline(here):
+def test_tune_tries_a_decoders_last_token(here):
     model = tiny_checkpoint(here / "model", "gpt2", list(TOPICS))
     for name, seed in (("reference", 1), ("calibration", 2)):
         labelled_by(model, tickets(400, seed)).write_parquet(f"{name}.parquet")
     files = ["--model", model, "--reference", "reference.parquet", "--calibration", "calibration.parquet"]
     tuned = command("tune", *files, "--out", "tuned")
     assert tuned.status == 0, tuned.err
-    poolings = set(pl.read_csv(next((here / "tuned").glob("*.csv")), infer_schema=False)["pooling"])
+    trials = json.loads((here / "tuned" / "tune.json").read_text())["trials"]
+    poolings = {
+        each["candidate"]["representation"]["pooling"] for each in trials if each["candidate"]["representation"]
+    }
     assert "last" in poolings and "first" not in poolings
 
 
@@ -91,5 +97,6 @@ def test_cutting_is_offered_as_a_cause_before_retraining(here, side, kept):
     month = tickets(400, 2).with_columns(text=filler + text if side == "right" else text + filler)
     result = auditor.audit(month, model=model, calibration=short, no_pdf=True)
     summary = (result.folder / "summary.md").read_text()
+    assert "There are no rows" not in summary
     assert result.verdict == "fail" and "What to do.** First see to the texts that were cut" in summary
     assert f"read only their {kept}: 32 tokens, which is the limit that its tokenizer states" in summary

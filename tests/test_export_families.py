@@ -13,11 +13,13 @@ from auditor.models.opening import open_model
 from auditor.records.model import Probe
 from auditor.settings import Settings
 
+SHORTER = {"modernbert": {"max_position_embeddings": 512}}
+
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_logits_and_vectors_equal_torch_and_half_precision_is_close(family, tmp_path, monkeypatch):
     monkeypatch.setenv("CONFIDE_AUDIT_CACHE", str(tmp_path / "cache"))
-    checkpoint = tiny_checkpoint(tmp_path / "model", family, classes=("a", "b", "c"))
+    checkpoint = tiny_checkpoint(tmp_path / "model", family, classes=("a", "b", "c"), **SHORTER.get(family, {}))
     probes = [Probe("last", "mean"), Probe("1", "first"), Probe("0", "mean")]
     encoder = open_model(Settings(model=checkpoint, device="cpu"), probes)
     assert (encoder.info.classes, encoder.info.blocks, encoder.info.max_length) == (["a", "b", "c"], 2, 512)

@@ -108,7 +108,7 @@ def test_unknown_labels_are_uncovered(audit, unknown, verdict):
     data = clean(1000, 3).with_columns(label=pl.when(unknown > ROW).then(pl.lit("fraud")).otherwise("label"))
     result = audit(data)
     assert (result.verdict, result.counts.unknown, result.predictors[0].rows) == (verdict, unknown, 1000)
-    assert told(result) == ["Some labels are not among the model's classes"]
+    assert told(result) == ["Some labels are not among the model's classes: fraud"]
     assert pl.read_parquet(result.folder / "rows.parquet")["label"][0] == "fraud"
 
 

@@ -9,11 +9,13 @@ import onnx
 import polars as pl
 import pytest
 from cards import stand_in_for_the_card
-from tiny_models import TEXTS, tiny_checkpoint
+from tiny_models import TEXTS, WORDS, tiny_checkpoint
 from worlds import command, swapped
 
+import auditor
 from auditor import runtime
 from auditor.commands.export import export
+from auditor.data import survey
 from auditor.errors import InputError
 from auditor.models.encoder.model import OnnxEncoder
 from auditor.models.export.examples import example_feeds
@@ -32,7 +34,7 @@ STARTS = np.array([0, 500, 500, 503, 900])
 
 @pytest.fixture
 def card(monkeypatch):
-    monkeypatch.setattr(runtime, "cuda_fault", lambda card: None)
+    monkeypatch.setattr(runtime, "cuda_fault", lambda card, precision: None)
     return lambda spoil=lambda feed, outputs: None: stand_in_for_the_card(monkeypatch, spoil)
 
 
@@ -50,6 +52,7 @@ def edited(folder, copy, edit):
         node.input[BIAS] = edit(model, node.input[BIAS])
     prune(model, [each.name for each in model.graph.output])
     (copy / "model.onnx").write_bytes(model.SerializeToString())
+    (copy / "model.onnx_unpadded").unlink(missing_ok=True)
     return copy
 
 
@@ -168,7 +171,7 @@ def test_shards_are_scored_side_by_side_kept_in_order_and_none_after_a_failure(m
         return 1 / (5 - number)
 
     with pytest.raises(ZeroDivisionError):
-        overlapped(((number, None) for number in range(12)), score, kept.append)
+        overlapped(((number, list) for number in range(12)), score, kept.append)
     assert kept == [1 / 5, 1 / 4, 1 / 3, 1 / 2, 1]
 
 
@@ -178,3 +181,25 @@ def test_the_next_shard_is_made_while_one_is_in_use():
     next(ahead)
     assert made[1].wait(60) and not made[2].is_set()
     assert list(ahead) == [None, None]
+
+
+def test_long_texts_of_many_shards_share_a_cards_batches(modernbert, card, here, monkeypatch):
+    monkeypatch.setattr(survey, "TEXT_SHARD_ROWS", 64)
+    texts = [f"{WORDS[row % 31]} {WORDS[row // 31]} " + "good " * (row % 32) for row in range(1024)]
+    rows = pl.DataFrame({"text": texts, "label": np.resize(["negative", "positive"], 1024)})
+    trusted = rows.with_columns(text="film " + pl.col("text")).head(300)
+    baseline = auditor.calibrate(
+        trusted, model=modernbert, label_map={"negative": "negative", "positive": "positive"}, device="cpu"
+    )
+    batches = []
+    card(lambda feed, outputs: batches.extend([len(feed["input_ids"])] if "input_ids" in feed else []))
+    on_card, on_cpu = (auditor.load(baseline, device=device).predict(rows) for device in ("cuda", "cpu"))
+    assert sum(batches) == 1024 and np.median(batches) >= 16
+    assert on_card["prediction_set"].equals(on_cpu["prediction_set"])
+
+
+@pytest.mark.parametrize(("family", "biased"), [("bert", 0), ("modernbert", 1), ("mpnet", 2)])
+def test_the_graph_that_runs_has_no_bias_of_zeros(family, biased, tmp_path):
+    export(Settings(model=tiny_checkpoint(tmp_path / "model", family), max_length=64), tmp_path / "export")
+    graph = onnx.load(OnnxEncoder(tmp_path / "export", "cpu")._graph, load_external_data=False)
+    assert len(attention_nodes(graph, 0)) == 2 and len(attention_nodes(graph, BIAS)) == biased

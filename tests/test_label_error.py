@@ -10,7 +10,7 @@ from sklearn.naive_bayes import MultinomialNB
 from auditor.records.rows import Encoded
 from auditor.scores import discriminant, wording
 from auditor.scores import label_error as module
-from auditor.scores.label_error import fit_label_error, label_error, log_odds, scatter
+from auditor.scores.label_error import fit_label_error, label_error, log_odds, scatter, vector_votes
 from auditor.scores.scorer import fit_scorer
 from auditor.scores.stacking import fit_stack
 from auditor.settings import Method
@@ -49,7 +49,15 @@ class Audit:
         scored = self.scorer.score(rows)
         voter = wording.NgramNaiveBayes.among(self.fitted)
         worded = voter.votes(texts) if voter and texts else None
-        return label_error(self.fitted, rows.vectors, rows.logits, scored.own, scored.other, labels, worded=worded)
+        return label_error(
+            self.fitted,
+            vector_votes(self.fitted, rows.vectors),
+            rows.logits,
+            scored.own,
+            scored.other,
+            labels,
+            worded=worded,
+        )
 
 
 def uniform(labels):

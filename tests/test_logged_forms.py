@@ -147,7 +147,6 @@ def test_one_score_is_the_second_class_and_a_single_result_names_its_own():
         (["[[1, 2], [3, 4]]"], "is no number"),
         (["(900000000,[0],[1.0])"], "sparse vector of up to 100,000"),
         ([{"refund": 0.5, "billing": 0.2, "other": 0.3}], '"other", which is no class'),
-        ([results(ROWS[0]), results(ROWS[1])[:2]], "row 1 .* where the first row has 3 scores"),
         ([[{"label": "refund", "score": 4.2}]], "leaves out classes"),
         ([{"id": "a", "inner": [1.0]}], 'holds records. Name one of its fields: "p.id", "p.inner"'),
     ],

@@ -44,7 +44,7 @@ def driver(monkeypatch):
         ((0, 13, 803), "driver does not start .CUDA error 803"),
         (
             (1, 12),
-            'CUDA 13, version 580 or newer, and this one runs CUDA 12. Update the driver, or pip install ".*<1.27"',
+            'CUDA 13, version 580 or newer.* CUDA 12. Update the driver, or .* new environment.*pip install ".*<1.27"',
         ),
         ((1, 11), "runs CUDA 11. Update the driver, or (use|give)"),
         ((1, 13), "not load.*pip install"),  # the real ONNX Runtime tries, and fails
@@ -80,17 +80,18 @@ def test_a_card_that_does_not_exist(driver):
         (None, None),
     ],
 )
-def test_the_probe_runs_attention_and_names_what_fails(failure, cause, driver, monkeypatch):
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_the_probe_runs_attention_and_names_what_fails(failure, cause, precision, driver, monkeypatch):
     def on_the_card(feed, outputs):
         if failure == "wrong numbers":
-            outputs[0] += 0.01
+            outputs[0] += 0.01 if precision == "fp32" else 0.1
         elif failure:
             raise RuntimeError(failure)
 
     monkeypatch.setattr(cuda, "unfit", lambda found, card: None)
     stand_in_for_the_card(monkeypatch, on_the_card)
-    assert (cause in runtime.cuda_fault(0)) if cause else runtime.cuda_fault(0) is None
-    operators = {node.op_type for node in onnx.load_from_string(cuda.probe()[0]).graph.node}
+    assert (cause in runtime.cuda_fault(0, precision)) if cause else runtime.cuda_fault(0, precision) is None
+    operators = {node.op_type for node in onnx.load_from_string(cuda.probe(precision)[0]).graph.node}
     assert {"MultiHeadAttention", "LayerNormalization", "TopK"} <= operators
 
 
@@ -107,10 +108,17 @@ def test_cuda_sessions_name_their_card_and_never_move_to_the_cpu(monkeypatch):
         asked.update(keys)
         return real(graph, options, providers=[runtime.CPU])
 
-    monkeypatch.setattr(runtime, "cuda_fault", lambda card: None)
+    monkeypatch.setattr(runtime, "cuda_fault", lambda card, precision: None)
     monkeypatch.setattr(onnxruntime, "InferenceSession", falls_back)
     with pytest.raises(InputError, match="did not start this graph on CUDA"):
         runtime.open_session(DOUBLE, "cuda:3")
     name, options = asked["providers"][0]
-    assert (name, options["device_id"], options["use_tf32"]) == (runtime.CUDA, 3, 0)
+    assert (name, options["device_id"], options["use_tf32"], options["sdpa_kernel"]) == (runtime.CUDA, 3, 0, 19)
     assert not asked["enable_fallback"]
+
+
+def test_a_card_that_fails_only_in_fp16_is_not_used_for_it(driver, monkeypatch):
+    monkeypatch.setattr(runtime, "cuda_fault", lambda card, precision: "it fails" if precision == "fp16" else None)
+    assert [runtime.provider("auto", each) for each in ("fp32", "fp16")] == [runtime.CUDA, runtime.CPU]
+    with pytest.raises(InputError, match="it fails"):
+        runtime.provider("cuda", "fp16")

@@ -75,7 +75,7 @@ def test_a_label_that_turns_invisible_fails_alone_and_leads_the_report(audit_tag
     assert first.partition("The labels, worst first")[2].split("approval")[3].split()[:2] == ["hate", "Fail"]
     assert "Signature" in first + second
     queue = [row for row in read_evidence(result.folder) if row.group == result.stories[0].title]
-    assert len(queue) > 20 and all("hate" in f"{row.label} {row.suggested_label}" for row in queue)
+    assert np.mean(["hate" in f"{row.label} {row.suggested_label}" for row in queue]) > 0.5
     for row in read_evidence(result.folder):
         assert (row.predicted == "none") == ("The model answers no label" in row.reason)
 

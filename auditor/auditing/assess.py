@@ -82,9 +82,9 @@ def assess(
     checkpoints: Path,
     again: Result | None = None,
 ) -> Assessment:
-    """Write rows.parquet into the draft. To make a result `again`, what a history told it is taken from it."""
+    """Write rows.parquet into the draft. To make a result `again`, its history is taken from it, and no cache."""
     _refuse_early(settings, baseline)
-    scored = _score(file, baseline, settings, draft, checkpoints)
+    scored = _score(file, baseline, settings, draft, checkpoints, cached=again is None)
     first = scored.baselines[0]
     if not again and scored.mode != "labels" and isinstance(first, Baseline) and (cut := first.cut):
         chances = scored.table.scan().select("probability").collect().to_series().to_numpy()
@@ -123,17 +123,17 @@ def _refuse_early(settings: Settings, baseline: BaselineFolder | None) -> None:
 
 
 def _score(
-    file: DataFile, baseline: BaselineFolder | None, settings: Settings, draft: Path, checkpoints: Path
+    file: DataFile, baseline: BaselineFolder | None, settings: Settings, draft: Path, checkpoints: Path, *, cached: bool
 ) -> ScoredFile:
     """Against the given baseline, against one that is made here from --calibration, or else in folds."""
     if baseline:
-        return against_baseline(file, baseline, settings, draft, checkpoints)
+        return against_baseline(file, baseline, settings, draft, checkpoints, cached=cached)
     if settings.calibration is None:
         return in_folds(file, settings, draft)
     (draft / OWN_BASELINE).mkdir()
     own = write_baseline(settings, draft / OWN_BASELINE).folder
     source = Source(name=OWN_BASELINE, path=OWN_BASELINE, sha256=own.sha256)
-    return against_baseline(file, own, settings, draft, checkpoints, source)
+    return against_baseline(file, own, settings, draft, checkpoints, source, cached=cached)
 
 
 def _record(scored: ScoredFile, settings: Settings, created: datetime) -> AuditRecord:

@@ -17,7 +17,7 @@ def spans(rows: int, classes: int) -> list[slice]:
 
 
 def score_all(scorer: Scorer, rows: Encoded) -> Scored:
-    """All the calibration rows' scores, with little else: no vectors, and the k-NN distances in half the space."""
+    """All the calibration rows' scores, with little else, and the k-NN distances in half the space."""
     method, whole = scorer.method, dict[Any, Array]()
     for span in spans(*rows.logits.shape):
         part = scorer.score(rows.take(span))
@@ -32,7 +32,6 @@ def score_all(scorer: Scorer, rows: Encoded) -> Scored:
             whole[key][span] = array
     knn, own, other, novelty = (whole.pop(name) for name in ("knn", "own", "other", "novelty"))
     by_row: dict[str, Any] = {
-        "vectors": np.empty((len(rows), 0)),
         "logits": rows.logits,
         "predicted": rows.predicted,
         "unanswered": rows.unanswered,

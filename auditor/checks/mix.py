@@ -142,7 +142,8 @@ def class_vanished(context: CheckContext) -> list[RawFinding]:
         gone = [what for what, (labels, _) in proven.items() if label in labels]
         due = max(sides[what][1].sum() * shares(sides[what][2])[label] for what in gone)
         message = f"No row has {class_name(counts.classes[label])} as its {' or '.join(gone)}. {normally(due)}"
-        found.append(RawFinding(message, (counts.classes[label],), len(sides) * min(proven[what][1] for what in gone)))
+        p, text = len(sides) * min(proven[what][1] for what in gone), None if "label" in gone else NEVER_ANSWERED
+        found.append(RawFinding(message, (counts.classes[label],), p, text=text))
     return found
 
 
@@ -197,6 +198,11 @@ PREDICTIONS_SHIFTED = Check(
     shares={"warn": RARE},
     more_shares=(Need(watched_classes, ""), 2),
 )
+NEVER_ANSWERED = FindingText(
+    "The model gave no answers",
+    "Find out whether such rows still arrive, and what the model now answers for them.",
+    why="Either such rows are gone, or the model no longer chooses the class.",
+)
 CLASS_VANISHED = Check(
     name="class_vanished",
     question="Has a class disappeared?",
@@ -206,7 +212,7 @@ CLASS_VANISHED = Check(
     text=FindingText(
         "There are no rows",
         "Find out where these rows went. Until they are back, this audit says nothing of the class.",
-        why="The class may have been retired, renamed or filtered out, or the model may no longer choose it.",
+        why="The class may have been retired, renamed or filtered out.",
     ),
     shares={"warn": RARE},
 )

@@ -23,6 +23,7 @@ from auditor.progress import Advance, progress, unwatched
 from auditor.records.rows import Encoded, Rows
 from auditor.report.words import columns_read
 from auditor.scoring.pipeline import overlapped
+from auditor.scoring.row_cache import RowCache
 from auditor.settings import Settings
 
 MARK = {b"confide-audit-predictions": b"1"}
@@ -52,7 +53,14 @@ class LoadedBaseline:
         self.folder.shape.require(file, like="the baseline")
         return file
 
-    def stream(self, file: DataFile, take: Callable[[pl.DataFrame], object], advance: Advance = unwatched) -> None:
+    def stream(
+        self,
+        file: DataFile,
+        take: Callable[[pl.DataFrame], object],
+        advance: Advance = unwatched,
+        *,
+        cached: bool = False,
+    ) -> None:
         """In one pass over the file. What only all its rows show is refused at the end."""
         order = ScoreOrder(file.dataset)
 
@@ -61,7 +69,8 @@ class LoadedBaseline:
                 order.add(rows)
                 yield rows
 
-        overlapped(self.encoding.stream(shards(), lambda rows: rows, advance), self._table, take)
+        cache = RowCache(self.encoding, self.baseline, self.folder.sha256 if cached else None, self.settings.label_map)
+        overlapped(cache.stream(shards(), lambda rows: rows, advance), self._table, take)
         order.refuse_sorted()
 
     def of_texts(self, texts: list[Any]) -> pl.DataFrame:
@@ -111,7 +120,7 @@ def _predict(data: str, loaded: LoadedBaseline, out: Path) -> str:
             writers[0].write_table(arrow)
             counts.update(table.select(pl.col(pl.Boolean).sum(), rows=pl.len()).row(0, named=True))
 
-        loaded.stream(file, write, advance)
+        loaded.stream(file, write, advance, cached=True)
     told = [f"Wrote {out}: {count(counts['rows'], 'row')}, of which {counts['unfamiliar']:,} are unfamiliar."]
     if loaded.baseline.automation:
         told.append(f"{counts['automate']:,} ({percent(counts['automate'] / counts['rows'])}) need no person.")

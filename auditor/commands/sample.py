@@ -27,6 +27,7 @@ from auditor.report.sheets.label_sheet import ENDINGS, how_to_fill, was_saved_ag
 from auditor.sampling.chances import draw
 from auditor.sampling.forecast import chances, drawn_shares, forecast
 from auditor.sampling.guesses import guessed, questions_of
+from auditor.scoring.row_cache import RowCache
 from auditor.settings import AuditedColumns, Columns, Settings
 from auditor.stats.requirements import ROUNDS
 from auditor.stats.significance import lower_bound
@@ -64,7 +65,8 @@ def _sample(data: str, given: Settings, folder: BaselineFolder, rows: int, out: 
     questions, keys, before = questions_of(rules, file, classes), file.survey.keys, int((~unlabelled).sum())
 
     with_sets = any(rule.definition.needs != "answers" for rule in rules)
-    with guessed(file, encoding, baseline, logged, with_sets=with_sets) if questions else nullcontext(list) as passes:
+    cache = RowCache(encoding, baseline, folder.sha256, settings.label_map)
+    with guessed(file, cache, baseline, logged, with_sets=with_sets) if questions else nullcontext(list) as passes:
         chance = chances(questions, passes, unlabelled, rows)
         drawn_share = drawn_shares(chance, unlabelled, rows)
         outlook = (

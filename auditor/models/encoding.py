@@ -22,6 +22,7 @@ from auditor.scores.scorer import NO_INPUTS
 from auditor.settings import Method, Settings
 
 T = TypeVar("T")
+POOLED_BYTES = 2**27
 
 
 def probes(method: Method) -> dict[str, Probe]:
@@ -67,10 +68,13 @@ class Encoding:
     def stream(
         self, shards: Iterator[T], rows_of: Callable[[T], Rows], advance: Advance
     ) -> Generator[tuple[T, Encoded]]:
-        """While one shard is encoded, the next is read and tokenised."""
-        with closing(runtime.read_ahead((shard, self._tokenise(rows_of(shard))) for shard in shards)) as tokenised:
-            for shard, texts in tokenised:
-                yield shard, self._encode(rows_of(shard), texts, advance)
+        """While some shards are encoded, the next are read and tokenised."""
+        groups = _grouped(((shard, rows_of(shard)) for shard in shards), self.model.shards_at_once if self.model else 1)
+        with closing(runtime.read_ahead((group, rows, self._tokenise(rows)) for group, rows in groups)) as tokenised:
+            for group, rows, texts in tokenised:
+                encoded, start = self._encode(rows, texts, advance), 0
+                for shard, size in group:
+                    yield shard, encoded.take(slice(start, start := start + size))
 
     def _tokenise(self, rows: Rows) -> TokenisedTexts | None:
         if self.model is None:
@@ -95,6 +99,16 @@ class Encoding:
         answers, unwrapped = self.answers(rows.frame["answer"])
         encoded = replace(encoded, answers=answers, unwrapped=unwrapped, stated=stated)
         return with_answer_logits(self.head, encoded) if self.head else encoded
+
+
+def _grouped(shards: Iterator[tuple[T, Rows]], most: int) -> Iterator[tuple[list[tuple[T, int]], Rows]]:
+    """Yields some shards with their sizes, and all their rows. Only rows of texts are ever joined."""
+    for shard, rows in shards:
+        group = [(shard, len(rows))]
+        while len(group) < most and rows.frame.estimated_size() < POOLED_BYTES and (more := next(shards, None)):
+            group.append((more[0], len(more[1])))
+            rows = Rows(rows.start, rows.frame.vstack(more[1].frame))
+        yield group, rows
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,12 @@ class Encoded:
     unrated: Array | None = None  # which rows state no confidence on the scale of the reference rows
     fell_back: Array | None = None  # which rows' logged scores are headed by a fallback, which is no class
     texts: Array | None = None  # of Python strings or None: the start of each text or pair, for the votes by wording
+    # What a baseline found from the vectors. With these, scoring needs the vectors no more.
+    own: Array | None = None  # this and the next two as in `Distances`
+    other: Array | None = None
+    novelty: Array | None = None
+    input_ratio: Array | None = None
+    vector_votes: Array | None = None  # of the discriminant that helps to rank wrong labels
 
     @property
     def predicted(self) -> Array:

@@ -17,13 +17,13 @@ from auditor.baseline.multilabel.fit import AnyBaseline, MultiLabelBaseline
 from auditor.baseline.predict import predict, predict_several
 from auditor.data.coded import CodedColumn, name_table
 from auditor.data.survey import DataFile
-from auditor.models.encoding import Encoding
 from auditor.progress import progress
 from auditor.records.rows import SLICE, UNKNOWN, Array, Encoded
 from auditor.rules import Rule
 from auditor.sampling.chances import Guesses, Passes, Question
 from auditor.scores.multilabel.odds import fit_label_scale
 from auditor.scores.multilabel.scorer import LOUDEST
+from auditor.scoring.row_cache import RowCache
 from auditor.stats.rates import period_of
 
 
@@ -61,7 +61,7 @@ def _several_label_guesses(baseline: MultiLabelBaseline) -> Callable[[Encoded], 
 
 @contextmanager
 def guessed(
-    file: DataFile, encoding: Encoding, baseline: AnyBaseline, logged: CodedColumn | None, *, with_sets: bool
+    file: DataFile, cache: RowCache, baseline: AnyBaseline, logged: CodedColumn | None, *, with_sets: bool
 ) -> Iterator[Passes]:
     """`logged` has production's answers, which the rules will judge in place of the model's."""
     classes = baseline.classes
@@ -69,7 +69,8 @@ def guessed(
     with tempfile.TemporaryDirectory() as work:
         starts = []
         with progress(f"Scoring {file.name}", file.dataset.rows) as advance:
-            for rows, encoded in encoding.stream(file.shards(embeddings=with_sets), lambda rows: rows, advance):
+            for rows, pending in cache.stream(file.shards(embeddings=with_sets), lambda rows: rows, advance):
+                encoded = pending()
                 arrays = dict(zip(("probabilities", "predicted"), guess(encoded), strict=True))
                 if logged:
                     arrays["predicted"] = _logged(logged.of_rows(rows.start + np.arange(len(rows))), classes)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from auditor.records.rows import Array
+from auditor.records.rows import Array, Encoded
 from auditor.scores.search import ClassIndex
 from auditor.scores.space import Space, fit_space, parts
 
@@ -22,6 +22,11 @@ class Distances:
     own: Array  # rows x classes: of the class
     other: Array  # rows x classes: of all other classes together
     novelty: Array  # rows: of any class
+
+    @staticmethod
+    def of(searched: Encoded) -> "Distances":
+        assert searched.own is not None and searched.other is not None and searched.novelty is not None
+        return Distances(searched.own, searched.other, searched.novelty)
 
     @property
     def ratio(self) -> Array:

@@ -69,9 +69,8 @@ def fit_label_error(
     votes = np.zeros((VOTERS, len(rows), seen.sum()))
     early = voters(len(first))
     worded = NgramNaiveBayes(early).votes([texts[row] for row in rows]) if both_texts else None
-    for voter, vote in _votes(
-        early, None if vectors is None else vectors[rows], logits[rows], own[rows], other[rows], worded
-    ):
+    by_vector = vector_votes(early, None if vectors is None else vectors[rows])
+    for voter, vote in _votes(early, by_vector, logits[rows], own[rows], other[rows], worded):
         votes[voter] = vote
     weights, biases = fit_stack(votes, sizes[seen] + 1.0, given, STRAY_NOISY if noisy else STRAY_CLEAN)
     if noisy:
@@ -81,9 +80,13 @@ def fit_label_error(
     return voters(len(both_labels)) | {"weights": weights, "biases": biases, "blend": np.array([blend], np.float64)}
 
 
+def vector_votes(fitted: dict[str, Array], vectors: Array | None) -> Array | None:
+    return discriminant_votes(fitted, vectors) if "slopes" in fitted and vectors is not None else None
+
+
 def label_error(
     fitted: dict[str, Array],
-    vectors: Array | None,
+    by_vector: Array | None,
     logits: Array,
     own: Array,
     other: Array,
@@ -93,16 +96,15 @@ def label_error(
 ) -> tuple[Array, Array]:
     """Each row's score (higher is more suspect; above 0 the label is more likely wrong) and its most likely class.
 
-    `worded` has the votes of the fitted wording, if there is one and the rows have texts.
+    `by_vector` is what `vector_votes` gave. `worded` has the votes of the fitted wording, if there is one.
     """
     if "weights" not in fitted:
         stacked = _floored(logits)
     else:
         seen = fitted["seen"]
         stacked = np.tile(fitted["biases"], (len(labels), 1))
-        for voter, vote in _votes(fitted, vectors, logits, own, other, worded):
-            vote *= fitted["weights"][voter]
-            stacked += vote
+        for voter, vote in _votes(fitted, by_vector, logits, own, other, worded):
+            stacked += fitted["weights"][voter] * vote
         if not seen.all():  # Only the model knows a class without reference rows, so it keeps the model's probability.
             known, stacked = stacked, _floored(logits)
             stacked[:, seen] = known + (logsumexp(stacked[:, seen], axis=1) - logsumexp(known, axis=1))[:, None]
@@ -136,16 +138,16 @@ def scatter(logits: Array, labels: Array) -> float:
 
 
 def _votes(
-    fitted: dict[str, Array], vectors: Array | None, logits: Array, own: Array, other: Array, worded: Array | None
+    fitted: dict[str, Array], by_vector: Array | None, logits: Array, own: Array, other: Array, worded: Array | None
 ) -> Iterator[tuple[int, Array]]:
-    """Each voter's number, and a new array of its votes: rows by the classes that have reference rows."""
+    """Each voter's number, and its votes: rows by the classes that have reference rows."""
     seen = slice(None) if fitted["seen"].all() else fitted["seen"]
     own = np.maximum(own[:, seen], 1e-30, dtype=np.float64)
     yield 0, _floored(logits)[:, seen]
     yield 1, np.log(np.maximum(other[:, seen], 1e-30) / own)
     yield 2, -own
-    if "slopes" in fitted and vectors is not None:
-        yield 3, discriminant_votes(fitted, vectors)[:, seen]
+    if by_vector is not None:
+        yield 3, by_vector[:, seen]
     if worded is not None:
         yield 4, worded[:, seen]
 

@@ -11,7 +11,7 @@ from auditor.errors import InputError
 from auditor.records.rows import Array, Encoded
 from auditor.scores.entmax import entmax
 from auditor.scores.joint import WEIGHT_K, consensus, joint, voter_weight, weight_rows
-from auditor.scores.knn import Nearest, Neighbours, fit_neighbours
+from auditor.scores.knn import Distances, Nearest, Neighbours, fit_neighbours
 from auditor.scores.label_error import class_sample
 from auditor.scores.softmax import lac, nm1, nm2, raps, softmax
 from auditor.scores.wording import NgramNaiveBayes, fit_wording
@@ -33,7 +33,6 @@ class Scored:
     own: Array
     other: Array
     novelty: Array  # rows: the mean distance to the k nearest reference rows of any class
-    vectors: Array  # rows x width, float32, as searched
     logits: Array
     predicted: Array
     unanswered: Array
@@ -138,30 +137,39 @@ class Scorer:
         """The rows' vectors as they are searched."""
         return self.neighbours.space.place(_vectors(rows, self.method)[:])
 
+    def searched(self, rows: Encoded) -> Encoded:
+        """Returns the rows with their distances to the reference rows."""
+        return rows if rows.own is not None else self._searched_at(rows, [self.method.k])[0]
+
     def score(self, rows: Encoded) -> Scored:
-        return self.score_at(rows, [self.method.k], self.arrays.get("joint"))[0]
+        return self._scored(self.searched(rows), self.arrays.get("joint", [None])[0])
 
     def score_at(self, rows: Encoded, ks: Sequence[int], weights: Array | None) -> list[Scored]:
         """At each k, from one search. `weights` are those of `joint_weights` for the same ks."""
-        placed, ratio = self.place(rows), None
+        found = self._searched_at(rows, ks)
+        return [self._scored(each, None if weights is None else weights[at]) for at, each in enumerate(found)]
+
+    def _searched_at(self, rows: Encoded, ks: Sequence[int]) -> list[Encoded]:
         if self._inputs and rows.inputs is not None:
-            ratio = self._inputs.distances(self._inputs.space.place(rows.inputs), [1])[0].ratio
-        wording = self.worded if "wording_weight" in self.arrays else None
-        shared = placed.astype(np.float32), rows.logits, rows.predicted, rows.unanswered, self.method, ratio
-        return [
-            Scored(
-                found.ratio,
-                found.own,
-                found.other,
-                found.novelty,
-                *shared,
-                None if weights is None else weights[at],
-                rows.texts,
-                wording,
-                held_back=rows.unreadable,
-            )
-            for at, found in enumerate(self.neighbours.distances(placed, ks))
-        ]
+            (nearest,) = self._inputs.distances(self._inputs.space.place(rows.inputs), [1])
+            rows = replace(rows, input_ratio=nearest.ratio)
+        return [replace(rows, **vars(found)) for found in self.neighbours.distances(self.place(rows), ks)]
+
+    def _scored(self, rows: Encoded, weight: float | None) -> Scored:
+        found = Distances.of(rows)
+        return Scored(
+            knn=found.ratio,
+            **vars(found),
+            logits=rows.logits,
+            predicted=rows.predicted,
+            unanswered=rows.unanswered,
+            method=self.method,
+            input_ratio=rows.input_ratio,
+            weight=weight,
+            texts=rows.texts,
+            wording=self.worded if "wording_weight" in self.arrays else None,
+            held_back=rows.unreadable,
+        )
 
     def joint_weights(self, reference: Encoded, ks: Sequence[int]) -> Array:
         """The weight of `joint` at each k."""

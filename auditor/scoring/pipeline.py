@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from auditor import runtime
 from auditor.records.rows import Encoded
+from auditor.scoring.row_cache import Pending
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -15,9 +16,12 @@ CORES_A_SCORER, MOST_SCORERS = 4, 4
 
 
 def overlapped(
-    shards: Generator[tuple[T, Encoded]], score: Callable[[T, Encoded], R], keep: Callable[[R], object]
+    shards: Generator[tuple[T, Pending]], score: Callable[[T, Encoded], R], keep: Callable[[R], object]
 ) -> None:
     """While one shard is encoded, those before it are scored. They are kept in order, and none after a failure."""
+
+    def finish(shard: T, encoded: Pending) -> R:
+        return score(shard, encoded())
 
     def keep_in_turn(scoring: Future[R], before: list[Future[None]]) -> None:
         for each in before:
@@ -30,6 +34,6 @@ def overlapped(
         for shard, encoded in shards:
             if len(unkept) == count:
                 unkept.popleft().result()
-            unkept.append(keeper.submit(keep_in_turn, scorers.submit(score, shard, encoded), list(unkept)))
+            unkept.append(keeper.submit(keep_in_turn, scorers.submit(finish, shard, encoded), list(unkept)))
         for each in unkept:
             each.result()

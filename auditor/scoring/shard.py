@@ -15,7 +15,7 @@ from auditor.baseline.predict import answer_names, class_column, name_lists, pre
 from auditor.data.labels.design import Design, row_weights
 from auditor.disclosure import Disclosure
 from auditor.records.rows import SLICE, UNKNOWN, UNLABELLED, Array, Encoded, Rows
-from auditor.scores.label_error import label_error
+from auditor.scores.label_error import label_error, vector_votes
 from auditor.scoring.label_lists import calibration_columns, scored_columns
 from auditor.scoring.repeats import find_repeats
 from auditor.stats.counting import percent_of
@@ -61,8 +61,9 @@ def _score(frame: pl.DataFrame, labels: Array, encoded: Encoded, baseline: Basel
     flags = baseline.flagger.flag_labels(measures, prediction.flags)
     worded = wording.votes(texts) if wording and texts is not None and any(texts) else None
     given = np.maximum(labels, 0)
+    by_vector = vector_votes(baseline.label_error, encoded.vectors) if encoded.own is None else encoded.vector_votes
     doubt, likely = label_error(
-        baseline.label_error, encoded.vectors, encoded.logits, scored.own, scored.other, given, worded=worded
+        baseline.label_error, by_vector, encoded.logits, scored.own, scored.other, given, worded=worded
     )
     return measured_columns(measures, flags, encoded.logits, baseline).with_columns(
         predicted=answer_names(prediction, frame, baseline.classes),

@@ -26,6 +26,7 @@ from auditor.scoring.audited import AuditedFile
 from auditor.scoring.checkpoint import FinishedParts
 from auditor.scoring.cluster import run_on_ray
 from auditor.scoring.pipeline import overlapped
+from auditor.scoring.row_cache import RowCache
 from auditor.scoring.scored import EncodedPart, ScoredFile
 from auditor.scoring.shard import Shard, score_shard
 from auditor.settings import AuditedColumns, Settings
@@ -40,6 +41,8 @@ def against_baseline(
     draft: Path,
     checkpoints: Path,
     source: Source | None = None,
+    *,
+    cached: bool,
 ) -> ScoredFile:
     """Write rows.parquet into the draft. Finished shards are kept under `checkpoints`.
 
@@ -68,7 +71,8 @@ def against_baseline(
         if settings.ray:
             provider = run_on_ray(shards, folder, settings, parts.add, advance) or provider
         else:
-            overlapped(encoding.stream(shards, lambda shard: shard.rows, advance), score, parts.add)
+            cache = RowCache(encoding, baseline, folder.sha256 if cached else None, settings.label_map)
+            overlapped(cache.stream(shards, lambda shard: shard.rows, advance), score, parts.add)
     parts.write_table(draft / ROWS_FILE)
     notes = [*audited.notes, *info.notes]
     if info.model and not encoding.model:

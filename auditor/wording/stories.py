@@ -237,7 +237,7 @@ def _story(context: CheckContext, group: FindingGroup, places: dict[int, int]) -
         action = text.action
     elif text.role == "fall" and text.review and context.counts.mode == "labels":
         action = WITHOUT_MODEL
-    elif text.review != "topic" and group.members[0].check.name != "unknown_labels":
+    if text.review != "topic" and group.members[0].check.name != "unknown_labels":
         cause, why, action = with_cutting_first(context.counts, Blame(cause, why, action))
     counted = [finding for finding in findings if not finding.waived] or findings
     severity = min((finding.severity for finding in counted), key=SEVERITIES.index)

@@ -17,7 +17,7 @@ from auditor.data.files.names import NameIndex
 from auditor.data.files.nested import FieldPath, Header
 from auditor.data.labels.cells import STATUS_OF_EACH, accepted_labels, as_labels, lists_annotators, with_skipped
 from auditor.data.labels.list_cells import LabelListReader, parse_cell
-from auditor.records.rows import SLICE, Rows
+from auditor.records.rows import SLICE, Array, Rows
 from auditor.settings import Columns
 
 SETTLED = ("label", "logits", "embedding", "confidence")
@@ -50,7 +50,7 @@ class Converter:
             self.scores = ScoreReader(first["logits"], whole(self.paths["logits"]), options, labels)
             self.forms = self.scores.scale.forms
         if "embedding" in first:
-            self._width = as_matrix(with_records(first["embedding"][0]), None).shape[1]
+            self._width = _embeddings(first["embedding"][0], None).shape[1]
         if "confidence" in first:
             self.forms = confidence_scales(as_confidences(first["confidence"][0]))
         for role in (role for role in columns if role.startswith(SLICE)):
@@ -73,7 +73,7 @@ class Converter:
                 if (fell_back := self.scores.fallback_answers([column, *others])) is not None:
                     frame["answer"] = fell_back
             elif role == "embedding":
-                embeddings = as_matrix(with_records(column), self._width)
+                embeddings = _embeddings(column, self._width)
             elif role == "label":
                 frame[role] = self._labels(column, others, batch)
             elif role in self.lists:
@@ -105,3 +105,9 @@ class Converter:
             case "confidence":
                 return pl.Series(as_confidences(column))
         return values.as_name(column)
+
+
+def _embeddings(column: pl.Series, width: int | None) -> Array:
+    """Spark's vectors may be spelt as records."""
+    is_spelt = column.dtype == pl.String and column.str.contains(r"^\s*\{").any()
+    return as_matrix(with_records(column) if is_spelt else column, width)

@@ -84,7 +84,7 @@ class LabelListReader:
         self._is_map = not first[1:] and not path.listed and _as_map(first[0]) is not None
         ticks, _ = self._parts(first)
         self._blank_is_open = states_absence(tick_table(list(ticks.values()))) if ticks else None
-        self.has_marks, self._several = bool(ticks), options.multi_label
+        self.has_marks, self._several = len(ticks) > 1, options.multi_label
         self.asked = list(ticks) if first[1:] or (self._is_map and self._blank_is_open) else None
 
     def read(self, columns: list[pl.Series]) -> pl.Series:

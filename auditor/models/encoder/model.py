@@ -31,7 +31,7 @@ _GPU_TOKENS = 32_768
 _CPU_NUMBERS = 512 * 768  # tokens times width: smaller batches reload the weights, larger ones leave the core's cache
 _LARGE_ATTENTION = 2**28  # bytes. Were every core to read such a text at once, they could fill the memory.
 _CHECKED_ROWS = 4
-_GPU_TOLERANCE = {"fp32": 1e-3, "fp16": 5e-2}  # of an output's largest value, or of 1. A CPU computes fp16 in fp32.
+_POOLED_SHARDS, _POOLED_WIDTH = 16, 16 * 1024
 _INTEGERS = {"tensor(int64)": np.int64, "tensor(int32)": np.int32}
 
 
@@ -55,12 +55,12 @@ class OnnxEncoder:
         self.folder = folder
         self.info = read_record(folder / EXPORT_FILE, ModelInfo, "Export the model again.")
         device = device_for(self.info, device)
-        on_cpu = runtime.provider(device) == runtime.CPU
+        on_cpu = runtime.provider(device, self.info.precision) == runtime.CPU
         self._graph = folder / (UNPADDED_FILE if (folder / UNPADDED_FILE).exists() else GRAPH_FILE)
         try:
             self._reader = TextTokenizer(folder / TOKENIZER_FILE, self.info)
             # A batch for each core beats all cores on one batch: no core waits for another after each operator.
-            self._session = runtime.open_session(self._graph, device, cores=1)
+            self._session = runtime.open_session(self._graph, "cpu" if on_cpu else device, cores=1)
             self._witness = None if on_cpu else runtime.open_session(self._graph, "cpu")  # the folder may not last
         except InputError:
             raise
@@ -75,6 +75,13 @@ class OnnxEncoder:
         self._trusted_length = np.inf if on_cpu else -1
         self._inputs = {each.name: _INTEGERS[each.type] for each in self._session.get_inputs()}
         self._widths = {each.name: each.shape[1] for each in self._session.get_outputs()}
+
+    @property
+    def shards_at_once(self) -> int:
+        """A batch holds texts of one length, and one shard has too few of each to fill a card."""
+        if self.provider == runtime.CPU:
+            return 1
+        return int(np.clip(_POOLED_WIDTH // sum(self._widths.values()), 1, _POOLED_SHARDS))
 
     def encode(
         self,
@@ -168,7 +175,7 @@ class OnnxEncoder:
         for name, parts in zip(names, zip(*answers, strict=True), strict=True):
             expected = np.concatenate(parts)
             gaps = np.abs(found[name][rows] - expected).max(axis=1)
-            allowed = _GPU_TOLERANCE[self.info.precision] * max(np.abs(expected).max(), 1)
+            allowed = runtime.GPU_TOLERANCE[self.info.precision] * max(np.abs(expected).max(), 1)
             if np.isfinite(expected).all() and not (gaps <= allowed).all():
                 fault = f"differ by {gaps.max():.2g}" if np.isfinite(gaps).all() else "are NaN or infinite on the GPU"
                 remedy = "Calibrate with --precision fp32" if self.info.precision == "fp16" else "Check the card"

@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -10,7 +12,11 @@ from filelock import FileLock
 from auditor.errors import InputError
 from auditor.records.base import Stored
 from auditor.records.model import EXPORT_FILE, ModelInfo
-from auditor.store import cache_folder, folder_hashes, read_record, sha256_of, write_record
+from auditor.store import cache_folder, folder_hashes, least_used_beyond, read_record, sha256_of, write_record
+
+MOST_BYTES = 10 * 2**30
+IN_USE_SECONDS = 24 * 3600
+"""An export that was opened so lately may still be copied into a baseline, and is never removed."""
 
 
 class CachedExport(Stored):
@@ -28,6 +34,9 @@ def cached(key: str, write: Callable[[Path], object]) -> Path:
             with FileLock(folder.with_suffix(".lock")):
                 if not _whole(folder):  # another process may have made it meanwhile
                     _make(folder, write)
+            _trim(folder.parent)
+        with suppress(OSError):
+            os.utime(folder)
     except OSError as error:
         raise InputError(
             f"{folder.parent}: cannot keep the exported model there: {error.strerror or error}. "
@@ -45,6 +54,16 @@ def named(folder: Path, name: str) -> Path:
         write_record(copy / EXPORT_FILE, info.model_copy(update={"name": name}))
 
     return folder if info.name == name else cached(sha256_of(folder.name, name), rename)
+
+
+def _trim(exports: Path) -> None:
+    with suppress(OSError):  # another process may be at it too
+        folders = [each for each in exports.iterdir() if each.is_dir()]
+        sizes = {folder: sum(file.stat().st_size for file in folder.iterdir()) for folder in folders}
+        for folder in least_used_beyond(sizes, MOST_BYTES):
+            if time.time() - folder.stat().st_mtime > IN_USE_SECONDS:
+                folder.with_suffix(".json").unlink(missing_ok=True)
+                shutil.rmtree(folder)
 
 
 def _link(source: str, target: str) -> None:

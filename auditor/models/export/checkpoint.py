@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 import torch
 import transformers
@@ -85,7 +86,8 @@ class Checkpoint:
         self.inputs = ["input_ids", "attention_mask"]
         if "token_type_ids" in self.tokenizer.model_input_names and "token_type_ids" in accepted:
             self.inputs.append("token_type_ids")
-        self.pad_id: int = self.tokenizer.pad_token_id or 0
+        pad_id = self.tokenizer.pad_token_id or 0  # one that was added for batching may have no embedding
+        self.pad_id: int = pad_id if pad_id < getattr(self.model.config, "vocab_size", np.inf) else 0
         self.truncation_side: str = self.tokenizer.truncation_side
         self.split_special_tokens = bool(self.tokenizer.split_special_tokens)
 

@@ -11,11 +11,12 @@ import onnx
 
 from auditor.errors import InputError
 from auditor.models.export.examples import example_feeds
-from auditor.models.export.fusion import cap_biases, fuse_attention, save_unpadded, skip_unread_tokens
+from auditor.models.export.fusion import cap_biases, fuse_attention, skip_unread_tokens
 from auditor.models.export.graph import Builder, Original, rename, run, save, set_outputs
 from auditor.models.export.onnx_file import OnnxFile
 from auditor.models.export.plan import Plan
 from auditor.models.export.pooling import add_pooling, pool
+from auditor.models.export.unpadded import save_unpadded
 from auditor.records.model import EXPORT_FILE, GRAPH_FILE, LOGITS, TOKENIZER_FILE, ModelInfo
 from auditor.records.rows import Array
 from auditor.store import write_record
@@ -64,8 +65,8 @@ def write_export(plan: Plan, folder: Path) -> ModelInfo:
             save(model, folder / GRAPH_FILE)
             fault = _difference(folder / GRAPH_FILE, original, expected, TOLERANCE[info.precision])
             if not fault:
-                if source.exported:
-                    save_unpadded(model, folder)
+                if not source.graph or source.exported:
+                    save_unpadded(folder, info.max_length, info.pad_id)
                 write_record(folder / EXPORT_FILE, info)
                 return info
         faults.append(fault)

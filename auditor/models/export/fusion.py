@@ -4,9 +4,7 @@ ONNX Runtime fuses activations and biases itself when it loads a graph. Its offl
 but with the three projections, which it then multiplies row by row and head by head: slower than no fusion on a CPU.
 """
 
-from copy import deepcopy
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -14,7 +12,6 @@ from onnx import NodeProto
 
 from auditor.models.export.graph import CONTRIB, Builder, prune, rename
 from auditor.models.export.index import GraphIndex, attribute
-from auditor.records.model import UNPADDED_FILE
 
 KEY_MASK, BIAS = 4, 5  # among the inputs of MultiHeadAttention
 LEAST_BIAS = -1e30
@@ -77,17 +74,6 @@ def cap_biases(model: onnx.ModelProto) -> None:
         if index.maker(node.input[BIAS]).op_type != "Max":
             node.input[BIAS] = capped(node.input[BIAS])
     prune(model, [each.name for each in model.graph.output])
-
-
-def save_unpadded(model: onnx.ModelProto, folder: Path) -> None:
-    """Beside a saved graph, the same without its key masks, if it has any: the flash kernel takes no mask."""
-    unpadded = deepcopy(model)
-    masked = attention_nodes(unpadded, KEY_MASK)
-    for node in masked:
-        del node.input[3:]
-    if masked:
-        prune(unpadded, [each.name for each in unpadded.graph.output])
-        (folder / UNPADDED_FILE).write_bytes(unpadded.SerializeToString())
 
 
 def skip_unread_tokens(model: onnx.ModelProto) -> None:

@@ -8,8 +8,9 @@ import onnx
 from onnx import NodeProto, TensorProto, numpy_helper
 
 from auditor.models.export.fusion import BIAS, KEY_MASK, LEAST_BIAS, attention_nodes
-from auditor.models.export.graph import CONTRIB, Builder, Feed, load, look_at, prune
+from auditor.models.export.graph import CONTRIB, Builder, load, look_at, prune
 from auditor.models.export.index import GraphIndex, attribute
+from auditor.models.export.unpadded import unpadded_feed, zero_biases
 from auditor.records.rows import Array
 
 MASKED = -3e4  # half of fp16's range, so that a score can be added to it
@@ -19,23 +20,17 @@ def half_precision(path: Path, length: int, pad_id: int) -> onnx.ModelProto:
     """From the fp32 graph at `path`, which is written over. It must serve texts of `length` tokens."""
     model, bare = load(path), onnx.load(path, load_external_data=False)
     tensors = [name for node in bare.graph.node for name in node.output if name]
-    (example,) = look_at(bare, tensors, [_feed(2, 5, pad_id)], path)
-    if biases := [node.input[BIAS] for node in attention_nodes(bare, BIAS)]:
-        _mask_keys(model, look_at(bare, biases, [_feed(1, length, pad_id)], path)[0])
+    (example,) = look_at(bare, tensors, [unpadded_feed(2, 5, pad_id)], path)
+    _mask_keys(model, zero_biases(bare, length, pad_id, path))
     _fuse_skips(model, _convert(model, _body(model, example), example), example)
     return model
 
 
-def _feed(rows: int, length: int, pad_id: int) -> Feed:
-    ones = np.ones((rows, length), np.int64)
-    return {"input_ids": ones * (pad_id == 0), "attention_mask": ones, "token_type_ids": 0 * ones}
-
-
-def _mask_keys(model: onnx.ModelProto, unpadded_biases: dict[str, Array]) -> None:
+def _mask_keys(model: onnx.ModelProto, zero_unpadded: set[str]) -> None:
     """A bias that is 0 without padding does nothing but hide padding. A key mask does that too, and can be left out."""
     mask = Builder(model, "keys")("Cast", "attention_mask", to=TensorProto.INT32)
     for node in attention_nodes(model, BIAS):
-        if not unpadded_biases[node.input[BIAS]].any():
+        if node.input[BIAS] in zero_unpadded:
             node.input[KEY_MASK:] = [mask]
 
 

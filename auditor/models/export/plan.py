@@ -9,7 +9,7 @@ from auditor.records.model import LengthSetter, Probe
 from auditor.settings import Settings
 from auditor.store import sha256_of
 
-RECIPE = 3
+RECIPE = 4
 """Raise it when exports change, so that cached ones are made again."""
 POOLINGS = ("last", "mean", "first", "flatten")
 

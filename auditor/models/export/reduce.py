@@ -8,11 +8,11 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from auditor.models.export.fusion import save_unpadded
 from auditor.models.export.graph import CONTRIB, Builder, load, prune, save
 from auditor.models.export.half import half_precision
 from auditor.models.export.index import GraphIndex
 from auditor.models.export.source import read_config
+from auditor.models.export.unpadded import save_unpadded
 from auditor.records.model import EXPORT_FILE, GRAPH_FILE, WEIGHTS_FILE, ModelInfo
 from auditor.store import write_record
 
@@ -29,7 +29,8 @@ def write_reduced(export: Path, info: ModelInfo, precision: str, folder: Path) -
         length = max(info.max_length, min(read_config(str(export)).positions or 0, _BEYOND_ANY_WINDOW))
         model = half_precision(folder / GRAPH_FILE, length, info.pad_id)
     (folder / WEIGHTS_FILE).unlink()
-    save_unpadded(save(model, folder / GRAPH_FILE), folder)
+    save(model, folder / GRAPH_FILE)
+    save_unpadded(folder, info.max_length, info.pad_id)
     write_record(folder / EXPORT_FILE, info.model_copy(update={"precision": precision}))
 
 

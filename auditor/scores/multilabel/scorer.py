@@ -4,13 +4,13 @@ The voters are the model's logit, the log of CONFIDE's ratio turned round, and t
 a table of rows by labels, which holds APPLIES, ABSENT or OPEN.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from auditor.records.rows import ABSENT, APPLIES, Array, Encoded, distinct_rows
-from auditor.scores.knn import Nearest, fit_neighbours
+from auditor.scores.knn import Distances, Nearest, fit_neighbours
 from auditor.scores.multilabel.knn import LabelNeighbours
 from auditor.scores.scorer import VECTOR_RESOLUTION
 from auditor.scores.space import Space
@@ -57,8 +57,14 @@ class LabelScorer:
         self.neighbours = LabelNeighbours(arrays, Space(cosine, arrays.get("centre"), arrays.get("axes")), device)
         self.provider, self._wording = self.neighbours.index.provider, NgramNaiveBayes.among(arrays)
 
+    def searched(self, rows: Encoded) -> Encoded:
+        """Returns the rows with their distances to the reference rows."""
+        if rows.own is not None:
+            return rows
+        return replace(rows, **vars(self.neighbours.distances(self._place(rows), self.method.k)))
+
     def score(self, rows: Encoded) -> LabelScores:
-        found = self.neighbours.distances(self._place(rows), self.method.k)
+        found = Distances.of(self.searched(rows))
         votes = np.zeros((3, *rows.logits.shape), np.float32)
         votes[0] = rows.logits.clip(-LOUDEST, LOUDEST)
         votes[1] = np.log(found.other / found.own).clip(-LOUDEST, LOUDEST)

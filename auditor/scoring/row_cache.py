@@ -1,0 +1,109 @@
+"""A row meets the encoder once. Its logits and its distances to the reference rows are kept for later commands.
+
+Neither a text nor its vector is kept, and a row is known again by a hash of what the encoder read.
+"""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from hashlib import blake2b
+from importlib.metadata import version
+from typing import Generic, TypeVar
+
+import numpy as np
+import polars as pl
+
+from auditor.baseline.chunks import spans
+from auditor.baseline.fit import Baseline
+from auditor.baseline.multilabel.fit import AnyBaseline
+from auditor.data.texts import text_starts
+from auditor.models.encoding import Encoding
+from auditor.progress import Advance
+from auditor.records.rows import Array, Encoded, Rows
+from auditor.scores.label_error import vector_votes
+from auditor.scoring.row_store import WORD, RowStore
+from auditor.store import cache_folder, sha256_of
+
+T = TypeVar("T")
+Pending = Callable[[], Encoded]
+"""It finishes a shard's encoding in whichever thread scores it."""
+
+FORMAT = 1
+READ_COLUMNS = ("text", "text_pair", "answer", "confidence")
+NOT_KEPT = ("vectors", "inputs", "texts")
+
+
+@dataclass(frozen=True)
+class _LookedUp(Generic[T]):
+    shard: T
+    rows: Rows
+    keys: Array
+    found: list[tuple[Array, Array]]
+    is_new: Array
+
+    @property
+    def to_encode(self) -> Array:
+        """The first row is always encoded, which shows what fields the records have."""
+        return np.union1d(0, np.flatnonzero(self.is_new))
+
+
+class RowCache:
+    """Without a `baseline_sha256`, and for logged scores, nothing is kept or read."""
+
+    def __init__(
+        self, encoding: Encoding, baseline: AnyBaseline, baseline_sha256: str | None, label_map: dict[str, str]
+    ) -> None:
+        self._encoding, self._baseline, self._store = encoding, baseline, None
+        if encoding.model and baseline_sha256:
+            programs = FORMAT, version("confide-audit"), encoding.model.provider, baseline.scorer.provider
+            name = sha256_of(baseline_sha256, programs, label_map if encoding.answers else None)
+            self._store = RowStore(cache_folder() / "rows", name[:32])
+
+    def stream(
+        self, shards: Iterator[T], rows_of: Callable[[T], Rows], advance: Advance
+    ) -> Generator[tuple[T, Pending]]:
+        if self._store is None:
+            with closing(self._encoding.stream(shards, rows_of, advance)) as whole:
+                yield from ((shard, partial(replace, encoded)) for shard, encoded in whole)
+            return
+        looked_up = (_look_up(self._store, shard, rows_of(shard)) for shard in shards)
+        with closing(self._encoding.stream(looked_up, lambda each: each.rows.take(each.to_encode), advance)) as parts:
+            for each, encoded in parts:
+                advance(len(each.rows) - len(encoded))
+                yield each.shard, partial(self._completed, self._store, each, encoded)
+
+    def _completed(self, store: RowStore, shard: _LookedUp[T], encoded: Encoded) -> Encoded:
+        parts = [self._records(encoded.take(span)) for span in spans(*encoded.logits.shape)]
+        records = np.zeros(len(shard.rows), parts[0].dtype)
+        words = records.view(np.uint64).reshape(len(records), -1)
+        words[shard.to_encode] = np.concatenate([each.view(np.uint64).reshape(len(each), -1) for each in parts])
+        for places, kept in shard.found:
+            words[places] = kept.reshape(-1, words.shape[1])
+        store.add(shard.keys[shard.is_new], words[shard.is_new])
+        fields = {name: np.ascontiguousarray(records[name]) for name in records.dtype.names or ()}
+        return Encoded(**fields, texts=text_starts(shard.rows.frame))
+
+    def _records(self, encoded: Encoded) -> Array:
+        """Returns a structured array, whose records take a whole number of words."""
+        baseline, searched = self._baseline, self._baseline.scorer.searched(encoded)
+        if isinstance(baseline, Baseline):
+            searched = replace(searched, vector_votes=vector_votes(baseline.label_error, encoded.vectors))
+        fields = {name: each for name, each in vars(searched).items() if each is not None and name not in NOT_KEPT}
+        layout = np.dtype([(name, each.dtype, each.shape[1:]) for name, each in fields.items()], align=True)
+        assert layout.itemsize % WORD == 0, "the distances are in float64"
+        records = np.zeros(len(encoded), layout)
+        for name, each in fields.items():
+            records[name] = each
+        return records
+
+
+def _look_up(store: RowStore, shard: T, rows: Rows) -> _LookedUp[T]:
+    read = rows.frame.select(name for name in READ_COLUMNS if name in rows.frame)
+    spelt = read.select(pl.struct(pl.all()).struct.json_encode().cast(pl.Binary)).to_series()
+    digests = b"".join([blake2b(each, digest_size=2 * WORD).digest() for each in spelt.to_list()])
+    keys = np.frombuffer(digests, np.uint64).reshape(-1, 2)
+    found, is_new = store.find(keys), np.ones(len(rows), bool)
+    for places, _ in found:
+        is_new[places] = False
+    return _LookedUp(shard, rows, keys, found, is_new)
