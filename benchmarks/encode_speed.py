@@ -7,6 +7,7 @@ parts of the test file, so that a machine whose speed drifts treats them alike.
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -68,6 +69,7 @@ def whole_run(args, test, folder):
     model = ["--model", args.model, "--calibration", folder / "trusted.parquet"]
     command("calibrate", *model, "--device", "cpu", "--out", folder / "baseline")
     run = ["run", folder / "test.parquet", "--baseline", folder / "baseline", "--out", folder / "audit"]
+    os.environ["CONFIDE_AUDIT_CACHE"] = str(folder / "empty cache")
     return timed(command, *run, "--device", "cpu", "--fail-on", "never")[1]
 
 

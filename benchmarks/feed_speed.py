@@ -8,6 +8,8 @@ are taken away next. The peer is the tokenizer alone, as transformers calls it.
 """
 
 import argparse
+import os
+import shutil
 import time
 from pathlib import Path
 from unittest.mock import patch
@@ -61,6 +63,7 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
+    os.environ["CONFIDE_AUDIT_CACHE"] = str(args.work / "cache")
     folder = args.data / "banking77"
     data = many_texts(folder, args.work, args.rows)
     trusted = {"reference": folder / "reference.parquet", "model": str(args.model), "device": "cpu"}
@@ -73,6 +76,7 @@ def main():
             assert all(row.ids for row in tokenizer.encode_batch(part["text"].to_list()))
 
     def run():
+        shutil.rmtree(args.work / "cache" / "rows", ignore_errors=True)
         auditor.audit(data, baseline=baseline, out=args.work / "audit", no_pdf=True, device="cpu", batch_tokens=32_768)
 
     jobs = {

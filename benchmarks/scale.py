@@ -4,6 +4,8 @@ python benchmarks/scale.py DATA WORK BANKING77_MODEL [--cases banking77 texts lo
 """
 
 import argparse
+import os
+import shutil
 import subprocess
 import sys
 import time
@@ -14,6 +16,7 @@ import polars as pl
 import pyarrow.parquet as pq
 
 import auditor
+from auditor.store import cache_folder
 
 PART_ROWS = 20_000
 # A child's peak memory starts from its parent's, so a small process stands between this one and the command.
@@ -27,6 +30,8 @@ print(status, time.perf_counter() - start, used.ru_utime + used.ru_stime, used.r
 
 
 def timed(title, *arguments):
+    """No row is known from an earlier command."""
+    shutil.rmtree(cache_folder() / "rows", ignore_errors=True)
     done = subprocess.run([sys.executable, "-c", WATCH, *map(str, arguments)], capture_output=True, text=True)
     status, seconds, cpu, megabytes = map(float, done.stdout.split())
     if status not in (0, 1):
@@ -164,6 +169,7 @@ def main():
     args = parser.parse_args()
     work, banking = args.work, args.data / "banking77"
     work.mkdir(parents=True, exist_ok=True)
+    os.environ["CONFIDE_AUDIT_CACHE"] = str(work / "cache")
     baseline = ["--baseline", work / "banking77", "--out", work / "audit"]
     print("| command | seconds | CPU seconds | peak MB |\n| --- | --- | --- | --- |")
     if {"banking77", "texts"} & set(args.cases):
@@ -176,9 +182,10 @@ def main():
         for rows in (100_000, 1_000_000):
             timed(f"banking77: run, {rows:,} rows", "run", many_texts(banking, work, rows), *baseline)
     if "logits" in args.cases:
-        from_logged(work, "10 logged logits", 5_000, 5_000, [1_000_000, 10_000_000], classes=10)
+        from_logged(work, "10 logged logits", 5_000, 5_000, [10_000_000], classes=10)
+        from_logged(work, "2 logged logits", 5_000, 5_000, [10_000_000], classes=2)
     if "classes" in args.cases:
-        from_logged(work, "1,000 classes", 10_000, 20_000, [50_000], classes=1_000)
+        from_logged(work, "1,000 classes", 10_000, 20_000, [25_000, 50_000, 100_000], classes=1_000)
     if "reference" in args.cases:
         from_logged(work, "reference of 1,000,000 x 384", 1_000_000, 2_000, [2_000], classes=10, width=384)
     if "rules" in args.cases:

@@ -5,6 +5,7 @@ python benchmarks/several_labels.py DATA WORK GOEMOTIONS_MODEL [--cases alarms s
 
 import argparse
 import json
+import os
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -285,6 +286,7 @@ def bounds(args):
 
 def speed(args):
     """The single-label twin has the same weights, and each row's first label."""
+    os.environ["CONFIDE_AUDIT_CACHE"] = str(args.work / "cache")
     folder, twin = args.data / "goemotions", args.work / "goemotions-single"
     shutil.copytree(args.model, twin, dirs_exist_ok=True, copy_function=shutil.copyfile)
     config = json.loads((twin / "config.json").read_text()) | {"problem_type": "single_label_classification"}

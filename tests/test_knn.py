@@ -13,6 +13,7 @@ from auditor.errors import InputError
 from auditor.records.rows import Encoded
 from auditor.scores import search, space
 from auditor.scores.knn import CAP
+from auditor.scores.narrow_search import Circle, Tree, narrow_index
 from auditor.scores.scorer import Scorer, check_method, fit_scorer
 from auditor.scores.search_graph import search_model
 from auditor.settings import Method
@@ -234,3 +235,17 @@ def test_the_search_graph_is_valid_onnx(options):
     graph = onnx.load_from_string(search_model(*options))
     onnx.checker.check_model(graph, full_check=True)
     assert graph.graph.node[-1].op_type == ("TopK" if options[2] else "Gemm")
+
+
+@pytest.mark.parametrize("rows", [1, 7, 15, 400])
+def test_a_search_on_the_circle_gives_the_very_numbers_of_a_tree(rows):
+    draw = np.random.default_rng(rows)
+    chances = np.r_[draw.random(rows).round(2), 0.5 + draw.normal(size=rows) * 1e-4, np.exp(-draw.random(rows) * 30)]
+    turned = draw.normal(size=(rows, 2))
+    for pairs in (np.c_[chances, 1 - chances], turned):
+        queries = pairs / np.linalg.norm(pairs, axis=1, keepdims=True)
+        vectors, k = draw.permutation(queries)[:rows].astype(np.float32), min(rows, 10)
+        index = narrow_index(vectors, 5)
+        squares, places = index.search(queries, k, True)
+        assert isinstance(index, Circle) and np.array_equal(squares, Tree(vectors, 5).search(queries, k, False)[0])
+        assert ((vectors[places - 5] - queries[:, None]) ** 2).sum(axis=2) == pytest.approx(squares)

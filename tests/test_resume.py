@@ -81,7 +81,7 @@ def test_old_shards_are_never_mixed_in(arguments, here, monkeypatch, change):
     if change == "data":
         swapped(1500, 4).write_parquet("data.parquet")
     if change == "damage":
-        next(here.glob("audit/.partial/shards-*/0.parquet")).write_bytes(b"PAR1")
+        next(here.glob("audit/.partial/shards-*/0.arrow")).write_bytes(bytes(4))
     assert "Resuming" not in command(*arguments, "audit", *options).err
     command(*arguments, "whole", *options)
     assert same_audits("audit", "whole")

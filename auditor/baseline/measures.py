@@ -9,6 +9,9 @@ from auditor.records.rows import Array
 from auditor.scores.conformal import Predictor, p_values
 from auditor.scores.scorer import Scored
 
+SHORT_ROW = 32
+"""Along fewer classes, numpy finds a minimum much faster column by column."""
+
 
 @dataclass(frozen=True)
 class Measures:
@@ -99,6 +102,6 @@ def _against(predictor: Predictor, scores: Array, labels: Array) -> tuple[Array,
 
 def _own_and_rival(values: Array, labels: Array) -> tuple[Array, Array]:
     """Each row's value at its label, and its smallest value at any other."""
-    rows, others = np.arange(len(labels)), values.copy()
+    rows, others = np.arange(len(labels)), values.copy("F" if values.shape[1] < SHORT_ROW else "K")
     others[rows, labels] = np.inf
     return values[rows, labels], others.min(axis=1)

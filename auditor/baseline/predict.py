@@ -57,10 +57,10 @@ def class_column(labels: Array, classes: list[str]) -> pl.Series:
 
 def name_lists(members: Array, names: list[str]) -> pl.Series:
     """For each row, the names of its true columns."""
-    offsets = np.append(0, members.sum(axis=1).cumsum())
-    return pl.Series(
-        pa.LargeListArray.from_arrays(offsets, pa.array(names, pa.large_string()).take(members.nonzero()[1]))
-    )
+    places, width = np.flatnonzero(members), members.shape[1]
+    offsets = pl.Series(np.searchsorted(places, np.arange(len(members) + 1) * width))
+    lines = pl.Series(names, dtype=pl.String).gather(places % width)
+    return pl.Series(pa.LargeListArray.from_arrays(offsets.to_arrow(), lines.to_arrow()))  # pa.array imports pandas
 
 
 class LabelFreeOutcome(NamedTuple):

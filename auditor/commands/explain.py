@@ -75,7 +75,8 @@ def _encoded_again(
     result: Result, settings: Settings, folder: Path, numbers: Array, data: str | None, baseline: str | None
 ) -> list[EncodedPart]:
     if frozen := reopen_baseline(result, folder, baseline):
-        return list(encode_rows(DataFile(reopen_data(result, data)), *frozen.load(settings), numbers))
+        file, (encoding, loaded) = DataFile(reopen_data(result, data)), frozen.load(settings)
+        return list(encode_rows(file, lambda _, rows: encoding(rows), loaded, numbers))
     folds = load_folds(folder, [each.label for each in result.classes], settings.part(Method))
     fold = int(folds.fold[folds.rows.frame["row"].index_of(int(numbers[0]))])
     return list(rows_of_folds([folds.fit(fold, settings.device)], numbers))

@@ -3,6 +3,7 @@
 import hashlib
 
 import numpy as np
+import polars as pl
 
 from auditor.records.rows import Array, Rows
 from auditor.store import sha256_of
@@ -69,9 +70,10 @@ def random_shares(keys: Array, *purpose: object) -> Array:
 
 def _equal_neighbours(keys: Array) -> tuple[Array, Array]:
     """The earlier and the later row of each two that have one key and no row with it between them."""
-    order = np.argsort(keys, kind="stable")
-    ordered = keys[order]
-    again = ordered[1:] == ordered[:-1]
+    ordered = np.sort(keys)  # several times faster than the stable sort, which only the repeated keys need
+    repeated = np.flatnonzero(_among(keys, np.unique(ordered[1:][ordered[1:] == ordered[:-1]])))
+    order = repeated[np.argsort(keys[repeated], kind="stable")]
+    again = keys[order[1:]] == keys[order[:-1]]
     return order[:-1][again], order[1:][again]
 
 
@@ -93,7 +95,10 @@ def shared_rows(keys: Array) -> Array:
 
 def among(keys: Array, sorted_keys: Array) -> Array:
     """Which keys are in the sorted ones. Empty texts are no sign that two files share rows, so they never are."""
+    return np.asarray(_among(keys, sorted_keys) & (keys != EMPTY))
+
+
+def _among(keys: Array, sorted_keys: Array) -> Array:
     if not len(sorted_keys):
         return np.zeros(len(keys), bool)
-    found = sorted_keys[np.minimum(np.searchsorted(sorted_keys, keys), len(sorted_keys) - 1)]
-    return np.asarray((found == keys) & (keys != EMPTY))
+    return np.asarray(pl.Series(keys).is_in(pl.Series(sorted_keys).implode()).to_numpy())

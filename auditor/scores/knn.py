@@ -123,8 +123,11 @@ def mean_distances(found: Array, k: int) -> tuple[Array, Array, Array]:
         merged = np.sort(np.hstack([found[0], found[1]]), axis=1)[:, :k]
         return own, own[:, ::-1], mean_of_found(merged, min(k, sizes.sum()))
     each_row, slots = np.arange(rows)[:, None], min(classes, k + 1)
-    close = np.argpartition(found[:, :, 0].T, slots - 1, axis=1)[:, :slots]
-    candidates = found[close, each_row].reshape(rows, -1)
+    if slots == classes:
+        close, candidates = np.broadcast_to(np.arange(classes), (rows, classes)), np.hstack(list(found))
+    else:
+        close = np.argpartition(found[:, :, 0].T, slots - 1, axis=1)[:, :slots]
+        candidates = found[close, each_row].reshape(rows, -1)
     order = np.argsort(candidates, axis=1)[:, : 2 * k]
     merged, slot_of = np.take_along_axis(candidates, order, axis=1), order // depth
     novelty = mean_of_found(merged[:, :k], min(k, sizes.sum()))

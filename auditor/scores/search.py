@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
 from auditor import runtime
 from auditor.errors import InputError
 from auditor.records.rows import Array
+from auditor.scores.narrow_search import WIDEST, narrow_index
 from auditor.scores.search_graph import SearchGraph
 
 BLOCK_ROWS = {"cpu": 2048, "cuda": 65_536}
@@ -21,8 +22,6 @@ NEAR = 0.01
 FEW_NUMBERS = 2**22
 """For one text and up to so many numbers, one product for all classes beats a run of the graph for each."""
 CHECKED_ROWS, GPU_TOLERANCE = 4, 2e-5
-TREE_WIDTH = 6
-"""Up to this width, as with the softmax of a few classes, a k-d tree beats the matrix product on the CPU."""
 
 
 class ClassIndex:
@@ -39,9 +38,9 @@ class ClassIndex:
         step = BLOCK_ROWS[place]
         self._tile_rows = TILE_CELLS[place] // max(min(step, self._largest), min(step, 5 * vectors.shape[1]))
         self._fitting_rows = np.inf  # halves whenever memory runs out
-        self._trees: list[Any] = []
-        if self._graph.on_cpu and vectors.shape[1] <= TREE_WIDTH:
-            self._trees = [_Tree(vectors[start:stop], start) for start, stop in self._spans]
+        self._narrow = []
+        if self._graph.on_cpu and vectors.shape[1] <= WIDEST:
+            self._narrow = [narrow_index(vectors[start:stop], start) for start, stop in self._spans]
             self._tile_rows = 8192
         else:
             try:
@@ -119,9 +118,9 @@ class ClassIndex:
                 whole[label, rows, : part.shape[1]] = part
 
         counts = {label: min(k, stop - start) for label, (start, stop) in enumerate(self._spans) if stop > start}
-        if self._trees:
+        if self._narrow:
             for label, count in counts.items():
-                put(label, slice(None), self._trees[label].search(queries, count, located))
+                put(label, slice(None), self._narrow[label].search(queries, count, located))
             return squares, places
         norms, held = np.einsum("ij,ij->i", queries, queries), self._graph.hold(queries.astype(np.float32))
         for label, count in counts.items():
@@ -150,29 +149,3 @@ class ClassIndex:
         padded, lengths = self._padded
         squares = lengths[:, None] - 2 * np.einsum("crw,qw->cqr", padded, queries) + (queries**2).sum(axis=1)[:, None]
         return np.asarray(np.maximum(np.sort(squares)[:, :, :k], 0))
-
-
-class _Tree:
-    """One class in a k-d tree. A tree cannot split equal points, so each is kept once, with its count."""
-
-    def __init__(self, vectors: Array, start: int) -> None:
-        from scipy.spatial import KDTree
-
-        points, point_of, self._counts = np.unique(vectors, axis=0, return_inverse=True, return_counts=True)
-        self._tree = KDTree(points, leafsize=32, balanced_tree=False)
-        self._rows = start + np.argsort(point_of, kind="stable")
-        self._firsts = np.cumsum(self._counts) - self._counts
-
-    def search(self, queries: Array, k: int, located: bool) -> list[Array]:
-        asked = min(k, len(self._counts))
-        distances, points = (each.reshape(-1, asked) for each in self._tree.query(queries, asked))
-        copy: Array | int = 0
-        if len(self._counts) < len(self._rows):
-            counts = self._counts[points]
-            taken = np.clip(k - np.cumsum(counts, axis=1) + counts, 0, counts)
-            before = np.cumsum(taken, axis=1) - taken
-            distances, points, before = (
-                np.repeat(each, taken.ravel()).reshape(-1, k) for each in (distances, points, before)
-            )
-            copy = np.arange(k) - before
-        return [distances**2, self._rows[self._firsts[points] + copy]] if located else [distances**2]

@@ -77,12 +77,12 @@ def largest(values: Array, k: int, earlier: Array | None = None) -> Array:
     On the CPU this is faster than ONNX Runtime's TopK. Only the few values are sorted that reach a bound:
     the k-th largest so far, or else the k-th largest of some groups' maxima.
 
-    >>> largest(np.arange(600.0).reshape(2, 300), 2).tolist()
-    [[299.0, 298.0], [599.0, 598.0]]
+    >>> largest(np.arange(1400.0).reshape(2, 700), 2).tolist()
+    [[699.0, 698.0], [1399.0, 1398.0]]
     """
     if earlier is not None:
         values = np.hstack([earlier, _reaching(values, earlier[:, -1:])])
-    elif values.shape[1] > max(256, 16 * k):
+    elif values.shape[1] > max(640, 16 * k):
         maxima = values
         while (half := maxima.shape[1] // 2) >= max(24, 3 * k):
             maxima = np.maximum(maxima[:, :half], maxima[:, half : 2 * half])

@@ -1,5 +1,6 @@
 """The finished parts of the row table are kept on disk, so that a killed run can go on."""
 
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,29 +10,59 @@ import pyarrow.parquet as pq
 
 from auditor.store import replacing
 
+CHECKSUM_BYTES = 4
+
 
 class FinishedParts:
     """Takes the parts in order. `fingerprint` covers all that shapes them, so that no others are ever mixed in."""
 
-    def __init__(self, work: Path, fingerprint: str, part_rows: int) -> None:
+    def __init__(self, work: Path, fingerprint: str, part_rows: int, table: Path) -> None:
+        """The row `table` is written as the parts come, and is whole once this is closed."""
+        self._table = table
+        self._writer: pq.ParquetWriter | None = None
         self.folder, self.done = work / f"shards-{fingerprint}", 0
-        with suppress(OSError, pa.ArrowException):  # from the first part that is missing or damaged, all is done again
+        with suppress(OSError):  # from the first part that is missing or damaged, all is done again
             while self._read(self.done)["row"][0].as_py() == self.done * part_rows:
                 self.done += 1
 
+    def __enter__(self) -> "FinishedParts":
+        for number in range(self.done):
+            self._write(self._read(number))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._writer:
+            self._writer.close()
+
     def add(self, part: pl.DataFrame) -> None:
+        table = part.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
+        self._keep(table)
+        self._write(table)
+
+    def _write(self, part: pa.Table) -> None:
+        if self._writer is None:
+            self._writer = pq.ParquetWriter(self._table, part.schema, compression="zstd", use_dictionary=False)
+        self._writer.write_table(part)
+
+    def _keep(self, part: pa.Table) -> None:
         self.folder.mkdir(exist_ok=True)
+        stream, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+        with pa.ipc.new_stream(stream, part.schema, options=options) as writer:
+            writer.write_table(part)
+        content = stream.getvalue().to_pybytes()
         with replacing(self._path(self.done)) as draft:
-            pq.write_table(part.to_arrow(), draft, compression="lz4", use_dictionary=False, write_page_checksum=True)
+            draft.write_bytes(content + _checksum(content))
         self.done += 1
 
-    def write_table(self, path: Path) -> None:
-        with pq.ParquetWriter(path, pq.read_schema(self._path(0)), compression="zstd") as writer:
-            for part in range(self.done):
-                writer.write_table(self._read(part))
-
     def _path(self, part: int) -> Path:
-        return self.folder / f"{part}.parquet"
+        return self.folder / f"{part}.arrow"
 
     def _read(self, part: int) -> pa.Table:
-        return pq.ParquetFile(self._path(part), page_checksum_verification=True).read()
+        content = self._path(part).read_bytes()
+        if content[-CHECKSUM_BYTES:] != _checksum(content[:-CHECKSUM_BYTES]):
+            raise OSError(f"{self._path(part)} is damaged")
+        return pa.ipc.open_stream(content).read_all()
+
+
+def _checksum(content: bytes) -> bytes:
+    return zlib.crc32(content, 1).to_bytes(CHECKSUM_BYTES)

@@ -28,7 +28,7 @@ def overlapped(
             each.result()
         keep(scoring.result())
 
-    count = min(max(runtime.threads() // CORES_A_SCORER, 1), MOST_SCORERS)
+    count = min(max(runtime.threads() // CORES_A_SCORER, min(runtime.threads(), 2)), MOST_SCORERS)
     with closing(shards), ThreadPoolExecutor(count) as scorers, ThreadPoolExecutor(1) as keeper:
         unkept: deque[Future[None]] = deque()
         for shard, encoded in shards:

@@ -32,6 +32,8 @@ Pending = Callable[[], Encoded]
 FORMAT = 1
 READ_COLUMNS = ("text", "text_pair", "answer", "confidence")
 NOT_KEPT = ("vectors", "inputs", "texts")
+HELD_BYTES = 2**26
+"""So much of the vectors stays in memory, which spares a small file's report the encoding of the rows that it shows."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class RowCache:
         self, encoding: Encoding, baseline: AnyBaseline, baseline_sha256: str | None, label_map: dict[str, str]
     ) -> None:
         self._encoding, self._baseline, self._store = encoding, baseline, None
+        self._held: list[tuple[Array, Encoded]] = []
+        self._held_bytes = 0
         if encoding.model and baseline_sha256:
             programs = FORMAT, version("confide-audit"), encoding.model.provider, baseline.scorer.provider
             name = sha256_of(baseline_sha256, programs, label_map if encoding.answers else None)
@@ -71,7 +75,16 @@ class RowCache:
         with closing(self._encoding.stream(looked_up, lambda each: each.rows.take(each.to_encode), advance)) as parts:
             for each, encoded in parts:
                 advance(len(each.rows) - len(encoded))
+                self._held_bytes += sum(array.nbytes for array in vars(encoded).values() if array is not None)
+                self._held = [*self._held, (each.rows.start + each.to_encode, encoded)] * (
+                    self._held_bytes < HELD_BYTES
+                )
                 yield each.shard, partial(self._completed, self._store, each, encoded)
+
+    def with_vectors(self, numbers: Array, rows: Rows) -> Encoded:
+        """`numbers` are the rows' own, in rising order."""
+        found = [encoded.take(np.isin(held, numbers)) for held, encoded in self._held]
+        return Encoded.join(found) if sum(map(len, found)) == len(numbers) else self._encoding(rows)
 
     def _completed(self, store: RowStore, shard: _LookedUp[T], encoded: Encoded) -> Encoded:
         parts = [self._records(encoded.take(span)) for span in spans(*encoded.logits.shape)]

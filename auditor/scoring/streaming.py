@@ -1,6 +1,6 @@
 """A file of any size against a baseline, shard by shard."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.metadata import version
 from itertools import islice
@@ -18,10 +18,9 @@ from auditor.data.limits import refuse_overlap
 from auditor.data.survey import DataFile
 from auditor.data.texts import shortened, unshared
 from auditor.models.classes import require_named_classes
-from auditor.models.encoding import Encoding
 from auditor.progress import progress, say
 from auditor.records.base import Source
-from auditor.records.rows import Array, Encoded
+from auditor.records.rows import Array, Encoded, Rows
 from auditor.scoring.audited import AuditedFile
 from auditor.scoring.checkpoint import FinishedParts
 from auditor.scoring.cluster import run_on_ray
@@ -56,24 +55,26 @@ def against_baseline(
     audited = AuditedFile.of(match_labels(file, info.classes, settings, encoding), baseline, settings)
     repeats = audited.repeats(baseline)
     overlap = _overlap(file, repeats["seen_in_training"], baseline)
-    parts = FinishedParts(checkpoints, _fingerprint(file, folder, baseline, settings), file.shard_rows)
+    parts = FinishedParts(
+        checkpoints, _fingerprint(file, folder, baseline, settings), file.shard_rows, draft / ROWS_FILE
+    )
     finished = min(parts.done * file.shard_rows, file.dataset.rows)
     if finished:
         say(f"Resuming after {finished:,} rows")
     shards = _shards(audited, repeats, skip=parts.done)
     provider = (encoding.model or baseline.scorer).provider
 
+    cache = RowCache(encoding, baseline, folder.sha256 if cached else None, settings.label_map)
+
     def score(shard: Shard, encoded: Encoded) -> pl.DataFrame:
         return score_shard(shard, encoded, baseline, file.disclosure)
 
-    with progress(f"Auditing {file.name}", file.dataset.rows) as advance, runtime.blas_on_one_core():
+    with progress(f"Auditing {file.name}", file.dataset.rows) as advance, runtime.blas_on_one_core(), parts:
         advance(finished)
         if settings.ray:
             provider = run_on_ray(shards, folder, settings, parts.add, advance) or provider
         else:
-            cache = RowCache(encoding, baseline, folder.sha256 if cached else None, settings.label_map)
             overlapped(cache.stream(shards, lambda shard: shard.rows, advance), score, parts.add)
-    parts.write_table(draft / ROWS_FILE)
     notes = [*audited.notes, *info.notes]
     if info.model and not encoding.model:
         notes.append("Logged logits were audited in place of the baseline's model, which was not run.")
@@ -82,7 +83,7 @@ def against_baseline(
         table=RowTable(draft / ROWS_FILE, baseline.classes, list(baseline.method.predictors)),
         mode="baseline",
         baselines=[baseline],
-        encode_again=partial(encode_rows, file, encoding, baseline),
+        encode_again=partial(encode_rows, file, cache.with_vectors, baseline),
         provider=provider,
         precision=encoding.precision,
         text_limit=encoding.text_limit,
@@ -97,9 +98,12 @@ def against_baseline(
     )
 
 
-def encode_rows(file: DataFile, encoding: Encoding, baseline: AnyBaseline, numbers: Array) -> Iterator[EncodedPart]:
+def encode_rows(
+    file: DataFile, encode: Callable[[Array, Rows], Encoded], baseline: AnyBaseline, numbers: Array
+) -> Iterator[EncodedPart]:
     parts = [
-        (unshared(shortened(rows.frame)).with_columns(row=own), encoding(rows)) for own, rows in file.rows_at(numbers)
+        (unshared(shortened(rows.frame)).with_columns(row=own), encode(own, rows))
+        for own, rows in file.rows_at(numbers)
     ]
     if parts:
         yield baseline, pl.concat(frame for frame, _ in parts), Encoded.join([encoded for _, encoded in parts])

@@ -39,7 +39,9 @@ class Ranker:
 
     def __call__(self, scores: Array, strata: Array, classes: int) -> Array:
         before = np.searchsorted(self.codes, np.arange(classes) * self.span)
-        return _count(strata, classes, _midranks(self.codes, self._codes(scores, strata)) - 2 * before[strata])
+        order = np.argsort(scores)  # values are found much faster in their order
+        codes = np.sort(self._codes(scores[order], strata[order]))
+        return _count(codes // self.span, classes, _midranks(self.codes, codes) - 2 * before[codes // self.span])
 
 
 def _midranks(ordered: Array, values: Array) -> Array:

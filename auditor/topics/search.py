@@ -113,7 +113,7 @@ def _with_typical(subject: Subject, sample: pl.DataFrame) -> FoundSubject:
 def _write_marks(rows_file: Path, marks: Array) -> None:
     with replacing(rows_file) as draft, pq.ParquetFile(rows_file) as source:
         schema, start = source.schema_arrow, 0
-        with pq.ParquetWriter(draft, schema, compression="zstd") as writer:
+        with pq.ParquetWriter(draft, schema, compression="zstd", use_dictionary=False) as writer:
             for batch in source.iter_batches(2**14):
                 own, place = marks[start : start + batch.num_rows], schema.get_field_index("topic")
                 writer.write_batch(
