@@ -88,10 +88,10 @@ def _automatic_provider(precision: str) -> str:
     return CPU if fault else CUDA
 
 
-def open_session(graph: Path | bytes, device: str, cores: int | None = None) -> Any:
-    """A session that spreads each run over `cores` threads, by default all that there are."""
+def open_session(graph: Path | bytes, device: str, cores: int | None = None, *, arena: bool = True) -> Any:
+    """A session that spreads each run over `cores` threads, by default all. An `arena` never gives memory back."""
     wanted = provider(device)
-    session = _session(graph, card_of(device) if wanted == CUDA else None, cores or threads())
+    session = _session(graph, card_of(device) if wanted == CUDA else None, cores or threads(), arena)
     if session.get_providers()[0] != wanted:
         raise InputError(f"--device {device}: ONNX Runtime did not start this graph on CUDA. Use --device cpu.")
     return session
@@ -107,13 +107,14 @@ def card_of(device: str) -> int:
     return int(device.partition(":")[2] or 0)
 
 
-def _session(graph: Path | bytes, card: int | None, cores: int) -> Any:
+def _session(graph: Path | bytes, card: int | None, cores: int, arena: bool = True) -> Any:
     import onnxruntime
 
     onnxruntime.set_default_logger_severity(_FATAL_ONLY)
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = cores
+    options.enable_cpu_mem_arena = arena
     options.enable_mem_pattern = False  # it keeps a plan for every shape, and batches come in thousands
     options.add_session_config_entry("session.force_spinning_stop", "1")  # between runs, other threads need the cores
     first = [] if card is None else [(CUDA, cuda.provider_options(card))]

@@ -23,16 +23,26 @@ def length_buckets(lengths: np.ndarray, rng: np.random.Generator) -> list[np.nda
     return [batches[index] for index in rng.permutation(len(batches))]
 
 
-def finetune(rows: pl.DataFrame, out: Path, *, epochs: int = 12, learning_rate: float = 1e-3, seed: int = 0) -> Path:
+def finetune(
+    rows: pl.DataFrame,
+    out: Path,
+    *,
+    base: str = BERT_TINY,
+    epochs: int = 12,
+    learning_rate: float = 1e-3,
+    seed: int = 0,
+) -> Path:
     """Train on the columns text, text_pair (if there) and label, and save a checkpoint that names its classes."""
     torch.manual_seed(seed)
     rng = np.random.default_rng(seed)
     values, labels = np.unique(rows["label"].to_numpy(), return_inverse=True)
     names = {index: str(value) for index, value in enumerate(values)}
-    tokenizer = AutoTokenizer.from_pretrained(BERT_TINY, model_max_length=MAX_TOKENS)
+    tokenizer = AutoTokenizer.from_pretrained(base, model_max_length=MAX_TOKENS)
     model = AutoModelForSequenceClassification.from_pretrained(
-        BERT_TINY, id2label=names, label2id={name: index for index, name in names.items()}
+        base, id2label=names, label2id={name: index for index, name in names.items()}
     )
+    if tokenizer.pad_token is None:  # as a decoder's is
+        tokenizer.pad_token, model.config.pad_token_id = tokenizer.eos_token, tokenizer.eos_token_id
     tokens = tokenizer(*(rows[name].to_list() for name in ("text", "text_pair") if name in rows), truncation=True)
     lengths = np.array([len(ids) for ids in tokens["input_ids"]])
     batches = [batch for _ in range(epochs) for batch in length_buckets(lengths, rng)]

@@ -24,7 +24,7 @@ def stand_in_for_the_card(monkeypatch, spoil):
             spoil(feed, outputs)
             return outputs
 
-    def session(graph, card, cores):
+    def session(graph, card, cores, arena=True):
         return open_session(graph, None, cores) if card is None else OnTheCard(open_session(graph, None, cores))
 
     monkeypatch.setattr(runtime, "_session", session)

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from auditor.data.coded import CodedColumn
-from auditor.data.files.names import MAX_CLASSES
+from auditor.data.files.names import MAX_CLASSES, NameIndex
 from auditor.data.labels.agreement import check_agreement
 from auditor.data.labels.cells import DISPUTED, NOT_ACCEPTED, REJECTED, is_blank
 from auditor.data.labels.matching import (
@@ -251,3 +251,8 @@ def test_no_class_fits_is_an_error_and_never_a_misspelling(written):
     with pytest.raises(InputError, match="10 of 10 labelled") as refusal:
         resolve({written: 90, "good": 10}, MOOD, predictions=lambda: (["good", written], np.array([1, 0])))
     assert offered(refusal) == [{"good": "positive"}]
+
+
+def test_a_full_stop_after_a_name_is_passed_over_unless_it_tells_two_classes_apart():
+    index = NameIndex(["refund", "etc.", "misc", "misc."])
+    assert [index.find(each) for each in ("Refund.", "etc", "misc", "misc.", "refund...")] == [0, 1, 2, 3, None]

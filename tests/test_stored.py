@@ -109,3 +109,14 @@ def test_a_statement_and_a_comparison_verify_and_a_baseline_keeps_its_cut_and_it
         pl.read_parquet(f"{each}.parquet", columns=["predicted", "automate"]) for each in ("predictions", "again")
     )
     assert then.equals(now) and then["automate"].n_unique() == then["predicted"].n_unique() == 2
+
+
+def test_an_audit_with_several_labels_a_row_verifies_and_its_baseline_and_sheet_serve_again(here):
+    shutil.copytree(STORED / "several-labels-3", here, dirs_exist_ok=True)
+    given = ["--baseline", "baseline", "--labels", "to-label.xlsx"]
+    assert command("verify", "audit", "--data", "month.parquet", *given).out.split()[0] == "VERIFIED"
+    assert command("run", "month.parquet", *given, "--no-pdf", "--out", "again").status == 0
+    then, now = (pl.read_parquet(f"{each}/rows.parquet") for each in ("audit", "again"))
+    assert_frame_equal(*(each.select("label", "predicted", "weight") for each in (then, now)))
+    assert then["label"].count() == 120 and (then["prediction_set"] == now["prediction_set"]).mean() > 0.95
+    assert command("report", "audit", "--no-pdf").status == 0

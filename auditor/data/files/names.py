@@ -19,6 +19,10 @@ def folded(label: str) -> str:
     return tidy(unicodedata.normalize("NFKC", label)).casefold()
 
 
+def _without_stop(label: str) -> str:
+    return folded(label).removesuffix(".")
+
+
 def integer_of(label: str) -> int | None:
     """The number that a label is. 01 is a name."""
     key = folded(label)
@@ -26,11 +30,11 @@ def integer_of(label: str) -> int | None:
 
 
 class NameIndex:
-    """Finds a name as it is spelt, or else in another case or spacing if only one fits."""
+    """Finds a name as it is spelt, or else in another case or spacing, or with a full stop, if only one fits."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self.tables: list[tuple[Callable[[str], str], dict[str, list[int]]]] = [
-            (form, defaultdict(list)) for form in (str, tidy, folded)
+            (form, defaultdict(list)) for form in (str, tidy, folded, _without_stop)
         ]
         for position, name in enumerate(names):
             for form, table in self.tables:

@@ -57,10 +57,11 @@ class OnnxEncoder:
         device = device_for(self.info, device)
         on_cpu = runtime.provider(device, self.info.precision) == runtime.CPU
         self._graph = folder / (UNPADDED_FILE if (folder / UNPADDED_FILE).exists() else GRAPH_FILE)
+        arena = not self._is_long(self.info.max_length)
         try:
             self._reader = TextTokenizer(folder / TOKENIZER_FILE, self.info)
             # A batch for each core beats all cores on one batch: no core waits for another after each operator.
-            self._session = runtime.open_session(self._graph, "cpu" if on_cpu else device, cores=1)
+            self._session = runtime.open_session(self._graph, "cpu" if on_cpu else device, cores=1, arena=arena)
             self._witness = None if on_cpu else runtime.open_session(self._graph, "cpu")  # the folder may not last
         except InputError:
             raise
@@ -131,7 +132,7 @@ class OnnxEncoder:
             if len(rows) > 1 and len(rows) * max(width, 1) > self.batch_tokens:
                 return sum(map(fill, np.array_split(rows, 2)))
             try:
-                with self._one_at_a_time if 4 * self.info.heads * width**2 > _LARGE_ATTENTION else nullcontext():
+                with self._one_at_a_time if self._is_long(width) else nullcontext():
                     outputs = self._run_batch(self._session, tokens, rows, names)
             except Exception as error:  # ONNX Runtime's errors have no common base
                 if not runtime.out_of_memory(error):
@@ -155,6 +156,9 @@ class OnnxEncoder:
             for done in filled:
                 advance(done)
         return found
+
+    def _is_long(self, tokens: int) -> bool:
+        return 4 * self.info.heads * tokens**2 > _LARGE_ATTENTION
 
     def _run_batch(self, session: Any, tokens: Tokens, rows: Array, names: list[str]) -> list[Array]:
         offered = tokens.feed(rows, self.info.pad_id)
