@@ -30,7 +30,7 @@ def decoder(data, work):
     same = (ours == pl.Series(theirs)).sum()
     print(f"{same:,} of {len(ours):,} answers are the pipeline's; {result.accuracy:.1%} right")
     for each in result.predictors:
-        print(f"| {each.name} | {each.coverage:.1%} | {each.mean_set_size:.2f} |")
+        print(f"| {each.name}/{each.calibration} | {each.coverage:.1%} | {each.mean_set_size:.2f} |")
 
 
 def long_text(data, work):

@@ -14,7 +14,6 @@ from typing import Generic, TypeVar
 import numpy as np
 import polars as pl
 
-from auditor.baseline.chunks import spans
 from auditor.baseline.fit import Baseline
 from auditor.baseline.multilabel.fit import AnyBaseline
 from auditor.data.texts import text_starts
@@ -87,28 +86,23 @@ class RowCache:
         return Encoded.join(found) if sum(map(len, found)) == len(numbers) else self._encoding(rows)
 
     def _completed(self, store: RowStore, shard: _LookedUp[T], encoded: Encoded) -> Encoded:
-        parts = [self._records(encoded.take(span)) for span in spans(*encoded.logits.shape)]
-        records = np.zeros(len(shard.rows), parts[0].dtype)
-        words = records.view(np.uint64).reshape(len(records), -1)
-        words[shard.to_encode] = np.concatenate([each.view(np.uint64).reshape(len(each), -1) for each in parts])
-        for places, kept in shard.found:
-            words[places] = kept.reshape(-1, words.shape[1])
-        store.add(shard.keys[shard.is_new], words[shard.is_new])
-        fields = {name: np.ascontiguousarray(records[name]) for name in records.dtype.names or ()}
-        return Encoded(**fields, texts=text_starts(shard.rows.frame))
-
-    def _records(self, encoded: Encoded) -> Array:
-        """Returns a structured array, whose records take a whole number of words."""
         baseline, searched = self._baseline, self._baseline.scorer.searched(encoded)
         if isinstance(baseline, Baseline):
             searched = replace(searched, vector_votes=vector_votes(baseline.label_error, encoded.vectors))
         fields = {name: each for name, each in vars(searched).items() if each is not None and name not in NOT_KEPT}
         layout = np.dtype([(name, each.dtype, each.shape[1:]) for name, each in fields.items()], align=True)
-        assert layout.itemsize % WORD == 0, "the distances are in float64"
-        records = np.zeros(len(encoded), layout)
+        records = np.zeros(len(shard.rows), layout)
+        words = records.view(np.uint64).reshape(len(records), -1)  # the distances align a record to whole words
         for name, each in fields.items():
-            records[name] = each
-        return records
+            records[name][shard.to_encode] = each
+        if shard.is_new.all():
+            store.add(shard.keys, words)
+            return searched
+        for places, kept in shard.found:
+            words[places] = kept.reshape(-1, words.shape[1])
+        store.add(shard.keys[shard.is_new], words[shard.is_new])
+        whole = {name: np.ascontiguousarray(records[name]) for name in fields}
+        return Encoded(**whole, texts=text_starts(shard.rows.frame))
 
 
 def _look_up(store: RowStore, shard: T, rows: Rows) -> _LookedUp[T]:
