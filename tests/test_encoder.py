@@ -173,12 +173,12 @@ def test_an_output_that_is_not_finite_names_its_text(exported, tmp_path):
     import onnx
 
     folder = shutil.copytree(exported, tmp_path / "copy")
-    model = onnx.load(folder / "model.onnx")
+    model = onnx.load(folder / "model.onnx_unpadded")
     words = next(tensor for tensor in model.graph.initializer if "word_embeddings" in tensor.name)
     values = onnx.numpy_helper.to_array(words).copy()
     values[tiny_tokenizer().get_vocab()["awful"]] = np.nan
     words.raw_data = values.tobytes()
-    onnx.save(model, folder / "model.onnx")
+    onnx.save(model, folder / "model.onnx_unpadded")
     with pytest.raises(InputError, match='NaN or infinity for the text "too awful"'):
         OnnxEncoder(folder, "cpu").encode(["good", "too awful"], None, [])
 

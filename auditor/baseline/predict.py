@@ -60,7 +60,7 @@ def name_lists(members: Array, names: list[str]) -> pl.Series:
     places, width = np.flatnonzero(members), members.shape[1]
     offsets = pl.Series(np.searchsorted(places, np.arange(len(members) + 1) * width))
     lines = pl.Series(names, dtype=pl.String).gather(places % width)
-    return pl.Series(pa.LargeListArray.from_arrays(offsets.to_arrow(), lines.to_arrow()))  # pa.array imports pandas
+    return pl.Series(pa.LargeListArray.from_arrays(offsets.to_arrow(), lines.to_arrow()))
 
 
 class LabelFreeOutcome(NamedTuple):

@@ -271,7 +271,10 @@ def _title(context: CheckContext, group: FindingGroup) -> str:
         title = "The model does worse than at approval"
     if group.text.role == "rule":
         return title
-    if group.text.review == "swapped" or lead.check.name == "unknown_labels":
+    unknown = [name for each in group.members if each.check == UNKNOWN_LABELS for name in each.finding.classes]
+    if unknown and title == UNKNOWN_LABELS.text.title:
+        return f"{title}: {class_names(unknown)}"
+    if group.text.review == "swapped":
         return f"{title}: {class_names(group.classes)}"
     if lead.finding.slice:
         return f"{title}: {names([str(each.finding.slice) for each in group.members], most=2)}"

@@ -4,7 +4,7 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-import polars as pl
+import pyarrow as pa
 import pyarrow.compute as pc
 from tokenizers import normalizers
 
@@ -37,18 +37,18 @@ class WordReader:
 
     def read(self, texts: list[str]) -> Tokens:
         """Nothing is cut."""
-        split = pc.split_pattern(pl.Series(texts, dtype=pl.String).to_arrow(), " ")
+        split = pc.split_pattern(pa.array(texts, pa.large_string()), " ")
         words = split.flatten().dictionary_encode()
         pieces = self._pieces(words.dictionary.to_pylist())
         opening, closing = len(pieces), len(pieces) + 1  # the special tokens are taken as two more words
         pieces += [self._opening, self._closing]
 
-        word_counts = pl.Series(split.value_lengths()).to_numpy() + 2
+        word_counts = split.value_lengths().to_numpy() + 2
         last_words = word_counts.cumsum() - 1
         first_words = last_words - word_counts + 1
         spelling = np.zeros(word_counts.sum(), np.intp)
         spelling[first_words], spelling[last_words] = opening, closing
-        spelling[spelling == 0] = pl.Series(words.indices).to_numpy()
+        spelling[spelling == 0] = words.indices.to_numpy()
 
         piece_counts = np.fromiter(map(len, pieces), np.intp, len(pieces))
         counts = piece_counts[spelling]
