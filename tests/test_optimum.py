@@ -33,7 +33,7 @@ def assert_equals_torch(folder, checkpoint, blocks, close=1e-4):
     probes = {block: Probe(str(block), "mean") for block in blocks}
     encoder = open_model(Settings(model=folder, device="cpu"), list(probes.values()))
     found = encoder.encode(TEXTS, TEXTS[::-1], list(probes.values()))
-    logits, states = in_torch(checkpoint, TEXTS, TEXTS[::-1])
+    logits, states = in_torch(checkpoint, TEXTS, TEXTS[::-1], encoder.info.max_length)
     np.testing.assert_allclose(found.logits, logits, atol=close)
     for block, probe in probes.items():
         np.testing.assert_allclose(found.vectors[probe], [row[block].mean(0) for row in states], atol=close)
