@@ -40,7 +40,7 @@ class Worker:
                 (Path(folder) / name).write_bytes(content)
             self.encoding, self.baseline = open_baseline(Path(folder)).load(settings)
             self.disclosure = Disclosure.of(settings)
-        fault = runtime.cuda_fault(0) if settings.device == "auto" else None
+        fault = runtime.cuda_fault(0, "fp32") if settings.device == "auto" else None
         return (self.encoding.model or self.baseline.scorer).provider, fault
 
     def audit(self, shard: Shard) -> pl.DataFrame:
