@@ -6,7 +6,7 @@ Neither a text nor its vector is kept, and a row is known again by a hash of wha
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from hashlib import blake2b
 from importlib.metadata import version
 from typing import Generic, TypeVar
@@ -43,7 +43,7 @@ class _LookedUp(Generic[T]):
     found: list[tuple[Array, Array]]
     is_new: Array
 
-    @property
+    @cached_property
     def to_encode(self) -> Array:
         """The first row is always encoded, which shows what fields the records have."""
         return np.union1d(0, np.flatnonzero(self.is_new))
@@ -74,16 +74,20 @@ class RowCache:
         with closing(self._encoding.stream(looked_up, lambda each: each.rows.take(each.to_encode), advance)) as parts:
             for each, encoded in parts:
                 advance(len(each.rows) - len(encoded))
-                self._held_bytes += sum(array.nbytes for array in vars(encoded).values() if array is not None)
-                self._held = [*self._held, (each.rows.start + each.to_encode, encoded)] * (
-                    self._held_bytes < HELD_BYTES
-                )
+                self._hold(each.rows.start + each.to_encode, encoded)
                 yield each.shard, partial(self._completed, self._store, each, encoded)
 
     def with_vectors(self, numbers: Array, rows: Rows) -> Encoded:
         """`numbers` are the rows' own, in rising order."""
         found = [encoded.take(np.isin(held, numbers)) for held, encoded in self._held]
         return Encoded.join(found) if sum(map(len, found)) == len(numbers) else self._encoding(rows)
+
+    def _hold(self, numbers: Array, encoded: Encoded) -> None:
+        self._held_bytes += sum(array.nbytes for array in vars(encoded).values() if array is not None)
+        if self._held_bytes < HELD_BYTES:
+            self._held.append((numbers, encoded))
+        else:
+            self._held.clear()
 
     def _completed(self, store: RowStore, shard: _LookedUp[T], encoded: Encoded) -> Encoded:
         baseline, searched = self._baseline, self._baseline.scorer.searched(encoded)
