@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from auditor.errors import InputError, MissingOptions
+from auditor.errors import AmbiguousInput, InputError
 from auditor.progress import say, write
 
 if TYPE_CHECKING:
@@ -311,8 +311,8 @@ def _stop(number: int, frame: object) -> None:
 
 def _refusal(error: BaseException) -> str | None:
     """The message for an error that is no fault of this program."""
-    if isinstance(error, MissingOptions):
-        return f"{error.fault}\n  {error.command(sys.argv[1:])}"
+    if isinstance(error, AmbiguousInput):
+        return error.with_commands(["confide-audit", *sys.argv[1:]])
     if isinstance(error, InputError):
         return str(error)
     if os.strerror(errno.ENOSPC) in str(error) or (isinstance(error, OSError) and error.errno == errno.EDQUOT):

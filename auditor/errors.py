@@ -3,8 +3,7 @@
 import difflib
 import re
 import shlex
-from collections.abc import Collection, Iterable
-from itertools import chain
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 WITHHELD = "(withheld, as row text is redacted)"
 _QUOTED = re.compile(r""""([^"]*)"|(?<!\w)'([^']*)'""")
@@ -17,24 +16,60 @@ class InputError(ValueError):
     """Bad input or usage. The message names the thing, the fact and the way out."""
 
 
-class MissingOptions(InputError):
-    """Bad input that these options would mend. The command line prints the whole command with them."""
+Options = Mapping[str, str | Sequence[str] | None]
+"""Command-line options by flag. A list repeats its flag, and None stands for a flag that takes no value."""
 
-    def __init__(self, fault: str, options: dict[str, str]) -> None:
-        super().__init__(f"{fault}\n  {shlex.join(chain(*options.items()))}")
-        self.fault, self.options = fault, options
 
-    def command(self, words: list[str]) -> str:
+class AmbiguousInput(InputError):
+    """Input that can be read in several ways. `readings` maps a description of each to the options that choose it."""
+
+    def __init__(self, fault: str, readings: Mapping[str, Options]) -> None:
+        self.fault, self.readings = fault, readings
+        super().__init__(self.with_commands([]))
+
+    def with_commands(self, command: Sequence[str]) -> str:
+        """Return the message, with the user's command completed for each reading.
+
+        >>> error = AmbiguousInput("Which?", {"The first:": {"--a": "x y"}, "Both:": {"--b": ["2", "3"], "--c": None}})
+        >>> print(error.with_commands(["run", "--a", "old", "--b=1"]))
+        Which?
+        The first:
+          run --b=1 --a 'x y'
+        Both:
+          run --a old --b=1 --b 2 --b 3 --c
         """
-        >>> MissingOptions("", {"--a": "x y"}).command(["run", "--a", "old", "--b=1", "--a=old"])
-        "confide-audit run --b=1 --a 'x y'"
-        """
-        kept = [
-            word
-            for before, word in zip(["", *words], words, strict=False)
-            if before not in self.options and word.partition("=")[0] not in self.options
-        ]
-        return shlex.join(["confide-audit", *kept, *chain(*self.options.items())])
+        lines = [self.fault]
+        for description, options in self.readings.items():
+            lines += [description, f"  {shlex.join(_completed(command, options))}"]
+        return "\n".join(filter(None, lines))
+
+
+class MissingOptions(AmbiguousInput):
+    """Bad input that one set of options would fix."""
+
+    def __init__(self, fault: str, options: Options) -> None:
+        super().__init__(fault, {"": options})
+
+
+def option_values(value: str | Sequence[str] | None) -> list[str]:
+    """Return the values of one entry of `Options`."""
+    return [value] if isinstance(value, str) else list(value or ())
+
+
+def _completed(command: Sequence[str], options: Options) -> list[str]:
+    """Return the command with the options added. A single value replaces the one that the command gave."""
+    replaced = {name for name, value in options.items() if isinstance(value, str)}
+    words = [
+        word
+        for before, word in zip(["", *command], command, strict=False)
+        if before not in replaced and word.partition("=")[0] not in replaced
+    ]
+    for name, value in options.items():
+        if value is None:
+            words.append(name)
+        for each in option_values(value):
+            words += [name, each]
+    return words
 
 
 def listing(values: Iterable[object], most: int = 8) -> str:
@@ -59,6 +94,11 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     return f'Did you mean "{close[0]}"?' if close else f"Choose from: {listing(known, 12)}."
 
 
+def is_safe_to_quote(value: str, names: Collection[str]) -> bool:
+    """Return whether a value cannot be row text: it is empty, one of the names, or a short number."""
+    return not value or value in names or re.fullmatch(r"-?\d{1,4}(\.\d+)?", value) is not None
+
+
 def without_values(message: str, names: Collection[str]) -> str:
     """A message without what it quotes, but for these names and short numbers.
 
@@ -69,7 +109,7 @@ def without_values(message: str, names: Collection[str]) -> str:
     """
 
     def is_safe(value: str) -> bool:
-        return not value or value in names or re.fullmatch(r"-?\d{1,4}(\.\d+)?", value) is not None
+        return is_safe_to_quote(value, names)
 
     def blanked(quoted: re.Match[str]) -> str:
         value, stands_alone = quoted[0][1:-1], not re.match(r"""[\w"']""", message[quoted.end() :])

@@ -66,12 +66,12 @@ CASES = [
 
 
 def offering_places():
-    """Where the source makes an offer. The opening of an audit only passes one on, redacted."""
+    """Where the source makes an offer."""
     return {
         (path, node.lineno)
         for path in SOURCE.rglob("*.py")
         for node in ast.walk(ast.parse(path.read_text()))
-        if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "MissingOptions" and path.name != "opening.py"
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "MissingOptions"
     }
 
 

@@ -1,6 +1,7 @@
 """Seeded files of logged logits and embeddings, whose truth is known, and a way to run the command line on them."""
 
 import io
+import shlex
 import signal
 import sys
 from contextlib import redirect_stderr, redirect_stdout
@@ -72,6 +73,12 @@ def command(*arguments):
             status = stop.code or 0
     out.seek(0)
     return SimpleNamespace(status=status, out=out.read(), err=err.getvalue())
+
+
+def offered(refusal):
+    """The arguments of each command that a refusal offers, in order."""
+    assert refusal.status == 2, refusal.out + refusal.err
+    return [shlex.split(line)[1:] for line in refusal.err.splitlines() if line.startswith("  confide-audit ")]
 
 
 def checks(result, *severities):
