@@ -25,6 +25,8 @@ NULL_SPELLINGS = {NULL_MARK, "\\" + NULL_MARK, "NULL", "null", "(null)", "[NULL]
 ACCEPTED, PENDING = ["accept", "validated", "completed", "yes"], ["default", "edited", "pending"]
 """Verdicts of tools on a row. Any other sets the row aside."""
 STATUS_OF_EACH = ".status"
+ANNOTATION_ID = "annotation_id"
+"""In Label Studio's flat exports, this column is filled for each task that somebody has answered."""
 LABEL_KEYS = ("choices", "label", "labels", "intent", "value", "result", "name")
 
 

@@ -1,5 +1,6 @@
 """A file of labels that arrived apart from the data, with the ids or the texts of their rows."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +10,8 @@ from auditor.data.columns.roles import choose_label_columns
 from auditor.data.columns.tool_columns import numbers_its_tasks
 from auditor.data.files.dataset import Dataset, open_table
 from auditor.data.files.values import as_weights
-from auditor.data.labels.cells import DISPUTED, agreed_label
-from auditor.data.labels.list_cells import NEXT
+from auditor.data.labels.cells import ANNOTATION_ID, DISPUTED, agreed_label
+from auditor.data.labels.list_cells import NEXT, list_cell
 from auditor.data.labels.text_matching import text_hashes
 from auditor.errors import InputError, listing
 from auditor.records.base import Source
@@ -48,11 +49,7 @@ def read_label_file(source: object, options: AuditedColumns) -> LabelFile:
     plain = options.model_copy(update={"sheet": None})
     dataset = open_table(source, plain, lambda header: choose_label_columns(header, options))
     rows, name = pl.concat(map(_without_texts, dataset.shards(2**14))).with_row_index("row"), dataset.name
-    if "annotation_id" in dataset.names and not rows["label"].count():
-        raise InputError(
-            f'{name}: column "{dataset.columns["label"]}" is empty. Label Studio names the column of answers after its '
-            "question. Give that name with --label-column."
-        )
+    require_studio_answers(dataset, rows["label"].drop_nulls().unique())
     mark = _mark(rows, name)
     if mark:  # a CSV sheet puts an apostrophe before an id that a spreadsheet would take for a formula
         rows = rows.with_columns(pl.col("id").str.replace(r"^'([=+@-])", "$1"))
@@ -62,6 +59,15 @@ def read_label_file(source: object, options: AuditedColumns) -> LabelFile:
         rows = rows.with_columns(weight=checked_weights(rows, rows["label"].is_not_null().to_numpy(), name))
     once = _each_once(rows, name)
     return LabelFile(dataset.source, once, mark, dataset.columns, dataset.label_names, dataset.metadata, dataset)
+
+
+def require_studio_answers(dataset: Dataset, cells: Iterable[str]) -> None:
+    """Refuse an export of Label Studio whose label column, with these distinct cells, holds no label at all."""
+    if ANNOTATION_ID in dataset.names and set(cells) <= {list_cell(())}:
+        raise InputError(
+            f'{dataset.name}: column "{dataset.columns["label"]}" is empty. Label Studio names the column of answers '
+            "after its question. Give that name with --label-column."
+        )
 
 
 def _without_texts(rows: Rows) -> pl.DataFrame:

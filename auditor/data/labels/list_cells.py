@@ -17,7 +17,7 @@ from auditor.data.columns.named_scores import column_classes
 from auditor.data.files.formats import to_array
 from auditor.data.files.names import NameIndex, plain
 from auditor.data.files.nested import FieldPath, holds_skipped, parsed, withdrawn
-from auditor.data.files.values import BadValue, as_text, record_fields, refuse
+from auditor.data.files.values import BadValue, as_name, as_text, record_fields, refuse
 from auditor.data.labels.cells import (
     DISPUTED,
     LABEL_KEYS,
@@ -43,6 +43,11 @@ _ONE_FOR_EACH = r"^\s*[\[(]?\s*[01](\.0*)?([,;\s]+[01](\.0*)?)+\s*[\])]?\s*$"
 
 def list_cell(applying: Iterable[str], left_open: Iterable[str] = ()) -> str:
     return NEXT + NEXT.join([*sorted(set(applying)), *(OPEN_MARK + name for name in left_open)])
+
+
+def with_empty_answers(cells: pl.Series, annotation_ids: pl.Series) -> pl.Series:
+    """Return the cells with an empty list wherever an annotation exists and has chosen nothing."""
+    return cells.set(cells.is_null() & as_name(annotation_ids).is_not_null(), list_cell(()))
 
 
 def split_labels(text: str, known: NameIndex) -> list[str]:

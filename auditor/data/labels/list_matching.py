@@ -9,6 +9,7 @@ from auditor.data.coded import CodedSets, LabelSet
 from auditor.data.files.dataset import Dataset
 from auditor.data.files.names import NameIndex, folded, plain, tidy
 from auditor.data.labels.cells import REJECTED, fits_no_class
+from auditor.data.labels.label_file import require_studio_answers
 from auditor.data.labels.list_cells import parse_cell
 from auditor.data.labels.matching import LabelMap, resolve_labels, resolve_predictions
 from auditor.errors import InputError, listing
@@ -35,6 +36,8 @@ def resolve_label_sets(
             f"{dataset.name} accepts or rejects one label at a time, which leaves a row's other labels unknown. "
             "Export the labels as a list for each row, or as a column for each label."
         )
+    if role == "label" and counts:
+        require_studio_answers(dataset, counts)
     known, places = NameIndex([*classes, *(key for key in label_map if key not in classes)]), NameIndex(classes)
     cells, rows = {cell: parse_cell(cell, known) for cell in counts}, Counter[str]()
     for cell, (applying, left_open) in cells.items():
