@@ -15,8 +15,15 @@ from auditor.data.files import values
 from auditor.data.files.dates import Forms, as_dates, holds_dates, settled_forms
 from auditor.data.files.names import NameIndex
 from auditor.data.files.nested import FieldPath, Header
-from auditor.data.labels.cells import STATUS_OF_EACH, accepted_labels, as_labels, lists_annotators, with_skipped
-from auditor.data.labels.list_cells import LabelListReader, parse_cell
+from auditor.data.labels.cells import (
+    ANNOTATION_ID,
+    STATUS_OF_EACH,
+    accepted_labels,
+    as_labels,
+    lists_annotators,
+    with_skipped,
+)
+from auditor.data.labels.list_cells import LabelListReader, parse_cell, with_empty_answers
 from auditor.records.rows import SLICE, Array, Rows
 from auditor.settings import Columns
 
@@ -31,6 +38,7 @@ class Converter:
         self.forms = [""]  # files that are compared with each other must share one
         self._annotators, self._width, self._dates = False, 0, dict[str, Forms]()
         first = {role: header.samples(header.split(name)) for role, name in columns.items() if role in SETTLED}
+        self._has_annotation_ids = options.multi_label and ANNOTATION_ID in header.columns
         labels: list[str] = []
         self.lists: dict[str, LabelListReader] = {}  # by role, for several labels a row or a mark for each
         for role in (role for role in columns if role == "label" or (options.multi_label and role == "prediction")):
@@ -59,7 +67,10 @@ class Converter:
                 self._dates[role] = settled_forms(filled, chain([filled], pieces))
 
     def columns_of(self, roles: Collection[str]) -> list[str]:
-        return list(dict.fromkeys(path.column for role in roles for path in self.paths[role]))
+        columns = [path.column for role in roles for path in self.paths[role]]
+        if self._has_annotation_ids and "label" in roles:
+            columns.append(ANNOTATION_ID)
+        return list(dict.fromkeys(columns))
 
     def convert(self, batch: pa.RecordBatch, roles: Collection[str], start: int) -> Rows:
         nothing = pl.Series(dtype=pl.String).clear(batch.num_rows)
@@ -92,6 +103,8 @@ class Converter:
         if "acceptance" in self.paths:
             return accepted_labels(column, self.paths["acceptance"][0].read(batch), read)
         labels, path = read(column), self.paths["label"][0]
+        if self._has_annotation_ids and not others and not path.listed and ANNOTATION_ID in batch.schema.names:
+            return with_empty_answers(labels, FieldPath(ANNOTATION_ID).read(batch))
         return with_skipped(labels, batch.column(path.column)) if path.listed else labels
 
     def _values(self, role: str, column: pl.Series) -> pl.Series:
