@@ -11,6 +11,8 @@ from auditor.data.files.names import plain
 from auditor.records.rows import NO_LABEL
 from auditor.records.sample import COMPARISON_COLUMN, NO_CLASS_FITS
 from auditor.report import words
+from auditor.report.sheets.safe_csv import FORMULA_START, write_csv
+from auditor.report.sheets.safe_csv import without_formulas as without_formulas
 from auditor.report.sheets.sheet import put_text
 from auditor.stats.table import as_label_text
 from auditor.store import replacing
@@ -26,7 +28,7 @@ CREATED = datetime(2000, 1, 1)
 def tick_columns(rows: pl.DataFrame, classes: list[str], path: Path) -> list[str]:
     """With several labels a row, each has a column to tick, unless they are many or a name could not head one."""
     heads = [plain(name) for name in (*classes, NO_LABEL, *WIDTHS, *HIDDEN)]
-    unfit = any(re.search(r"^[=+@-]|,", name) or name != words.line(name) for name in classes)
+    unfit = any(re.search(f"{FORMULA_START}|,", name) or name != words.line(name) for name in classes)
     if rows.schema["label"] != pl.List or path.suffix.lower() == ".parquet" or len(classes) > MOST_TICKS:
         return []
     return [] if unfit or len(set(heads)) < len(heads) else [NO_LABEL, *classes]
@@ -51,15 +53,9 @@ def write_label_sheet(rows: pl.DataFrame, classes: list[str], path: Path) -> Non
         if path.suffix.lower() == ".parquet":
             rows.write_parquet(draft)
         elif path.suffix.lower() == ".csv":
-            guarded = rows.with_columns(without_formulas(pl.col("^(id|text|text_pair)$")))
-            guarded.write_csv(draft, include_bom=True, float_precision=5)  # Excel reads UTF-8 only after a BOM
+            write_csv(rows, draft, include_bom=True, float_precision=5)  # Excel reads UTF-8 only after a BOM
         else:
             _write_workbook(rows, [*classes, NO_LABEL if several else NO_CLASS_FITS], ticks, draft, several=several)
-
-
-def without_formulas(cells: pl.Expr) -> pl.Expr:
-    """An apostrophe keeps a spreadsheet from running a cell of a CSV file as a formula."""
-    return cells.str.replace(r"^([=+@\t\r-])", "'$1")
 
 
 def was_saved_again(path: Path) -> bool:
