@@ -27,14 +27,10 @@ def write_junit(result: Result, cases: list[CheckCase], path: Path) -> None:
     for case in cases:
         element = SubElement(suite, "testcase", classname=case.check, name=line(case.subject))
         _judge(element, case.findings, failing, case.untested, result)
-    for name, tag in {
-        "tests": "testcase",
-        "failures": "*/failure",
-        "errors": "*/error",
-        "skipped": "*/skipped",
-    }.items():
+    for name, tag in {"tests": "testcase", "failures": "*/failure", "errors": "*/error"}.items():
         for element in (root, suite):
             element.set(name, str(len(suite.findall(tag))))
+    suite.set("skipped", str(len(suite.findall("*/skipped"))))  # Jenkins' junit-10.xsd forbids it on <testsuites>
     indent(root)
     ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
 
