@@ -4,8 +4,9 @@ import errno
 import hashlib
 import json
 import os
+import re
 import shutil
-import tempfile
+import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import accumulate, count
@@ -24,6 +25,8 @@ S = TypeVar("S", bound=Stored)
 WRITTEN_FILE, LOCK_FILE, EARLIER = ".written", ".lock", "earlier"
 SWAP_WAIT_SECONDS = 30
 FULL_DISK_BYTES = 2**20
+_WORK_IN_PROGRESS = re.compile(r"replaced|shards-[0-9a-f]{64}|\.writing-\w+")
+"""What commands leave in a `work_folder`. Other programs, such as rsync, may use a folder of that name too."""
 
 
 def file_sha256(path: Path) -> str:
@@ -42,8 +45,15 @@ def folder_hashes(folder: Path) -> dict[str, str]:
 
 def cache_folder() -> Path:
     """Where exports, and what was found for rows, are kept between runs."""
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("CONFIDE_AUDIT_CACHE") or home / "confide-audit")
+    if chosen := os.environ.get("CONFIDE_AUDIT_CACHE"):
+        return Path(chosen)
+    try:
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "confide-audit"
+    except RuntimeError:
+        raise InputError(
+            "This user has no home folder to keep the cache in. Set CONFIDE_AUDIT_CACHE to a folder that you can "
+            "write to."
+        ) from None
 
 
 def least_used_beyond(sizes: dict[Path, int], most_bytes: int) -> list[Path]:
@@ -56,11 +66,17 @@ def least_used_beyond(sizes: dict[Path, int], most_bytes: int) -> list[Path]:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write to, which takes the place of `path` only if the writing succeeds."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as folder:
-        draft = Path(folder) / path.name
+    # Not tempfile: it makes folders with the mode 0o700, which on Windows is an owner-only access list that a file
+    # inherits, and keeps when it is moved out.
+    folder = path.parent / f".writing-{uuid.uuid4().hex[:12]}"
+    folder.mkdir()
+    try:
+        draft = folder / path.name
         yield draft
         _sync(draft)
         draft.replace(path)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def write_record(path: Path, record: Stored) -> None:
@@ -150,7 +166,8 @@ def staged(
             finally:
                 _settle(out)
                 shutil.rmtree(draft, ignore_errors=True)
-            shutil.rmtree(work)
+            for name in filter(_WORK_IN_PROGRESS.fullmatch, os.listdir(work)):
+                shutil.rmtree(work / name)
             if kept and on_kept:
                 on_kept(kept)
     finally:

@@ -108,8 +108,9 @@ def test_the_least_used_records_make_room_and_a_run_keeps_its_own_first(tmp_path
         return sum(len(places) for places, _ in RowStore(tmp_path, "b").find(records(seed)[0]))
 
     monkeypatch.setattr(row_store, "MOST_BYTES", 3 * row_store.LEAST_FILE_BYTES)
-    (tmp_path / "left by a kill.draft").touch()
-    os.utime(tmp_path / "left by a kill.draft", (0, 0))
+    left_by_a_kill = tmp_path / f"b-{10**18}-0123abcd.50.draft"
+    left_by_a_kill.touch()
+    os.utime(left_by_a_kill, (0, 0))
     store = RowStore(tmp_path, "b")
     for seed in range(5):
         store.add(*records(seed))

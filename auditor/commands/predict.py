@@ -69,6 +69,7 @@ class LoadedBaseline:
                 order.add(rows)
                 yield rows
 
+        cached = cached and not self.settings.redact
         cache = RowCache(self.encoding, self.baseline, self.folder.sha256 if cached else None, self.settings.label_map)
         overlapped(cache.stream(shards(), lambda rows: rows, advance), self._table, take)
         order.refuse_sorted()

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import site
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -48,7 +49,7 @@ def connected(address: str, device: str) -> Iterator[Any]:
         if address == "local":
             home = stack.enter_context(tempfile.TemporaryDirectory())
             Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-            own_packages = os.environ.get("PYTHONUSERBASE", str(Path.home() / ".local"))
+            own_packages = site.getuserbase()
             quiet |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "HOME": home, "PYTHONUSERBASE": own_packages}
             options = {"include_dashboard": False, "num_cpus": runtime.threads()}
             quiet |= {"CUDA_VISIBLE_DEVICES": _only_card(device)} if ":" in device else {}

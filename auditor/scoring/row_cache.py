@@ -1,6 +1,7 @@
 """A row meets the encoder once. Its logits and its distances to the reference rows are kept for later commands.
 
-Neither a text nor its vector is kept, and a row is known again by a hash of what the encoder read.
+Neither a text nor its vector is kept, and a row is known again by a hash of what the encoder read. That hash
+confirms a guessed text, so a redacted command gives no `baseline_sha256`, and keeps nothing.
 """
 
 from collections.abc import Callable, Generator, Iterator

@@ -5,6 +5,7 @@ checksum over its words and the key's second half, so a damaged record is simply
 """
 
 import os
+import re
 import threading
 import time
 import uuid
@@ -20,6 +21,8 @@ MOST_BYTES = 2**31
 LEAST_FILE_BYTES = 2**20
 """A smaller file counts as so large. That bounds the number of files, and the memory that their keys take."""
 WORD = 8
+OWN_FILE = re.compile(r"[0-9a-f]+-\d{18,}-[0-9a-f]{8}\.\d+\.(rows|draft)")
+"""The names that `add` gives. No other file in the folder is counted or removed."""
 
 
 class RowStore:
@@ -63,7 +66,8 @@ class RowStore:
             if not len(keys) or sum(self._used.values()) + size > MOST_BYTES:
                 return
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
-            sizes = {each: max(each.stat().st_size, LEAST_FILE_BYTES) for each in self._folder.iterdir()}
+            own = [each for each in self._folder.iterdir() if OWN_FILE.fullmatch(each.name)]
+            sizes = {each: max(each.stat().st_size, LEAST_FILE_BYTES) for each in own}
             for stale in least_used_beyond(sizes, MOST_BYTES - size):
                 stale.unlink(missing_ok=True)
             path = self._folder / f"{self._name}-{time.time_ns()}-{uuid.uuid4().hex[:8]}.{len(keys)}.rows"

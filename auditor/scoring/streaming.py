@@ -64,7 +64,7 @@ def against_baseline(
     shards = _shards(audited, repeats, skip=parts.done)
     provider = (encoding.model or baseline.scorer).provider
 
-    cache = RowCache(encoding, baseline, folder.sha256 if cached else None, settings.label_map)
+    cache = RowCache(encoding, baseline, folder.sha256 if cached and not settings.redact else None, settings.label_map)
 
     def score(shard: Shard, encoded: Encoded) -> pl.DataFrame:
         return score_shard(shard, encoded, baseline, file.disclosure)

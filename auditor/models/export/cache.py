@@ -58,12 +58,21 @@ def named(folder: Path, name: str) -> Path:
 
 def _trim(exports: Path) -> None:
     with suppress(OSError):  # another process may be at it too
-        folders = [each for each in exports.iterdir() if each.is_dir()]
+        folders = [each for each in exports.iterdir() if _is_own(each)]
         sizes = {folder: sum(file.stat().st_size for file in folder.iterdir()) for folder in folders}
         for folder in least_used_beyond(sizes, MOST_BYTES):
             if time.time() - folder.stat().st_mtime > IN_USE_SECONDS:
                 folder.with_suffix(".json").unlink(missing_ok=True)
                 shutil.rmtree(folder)
+
+
+def _is_own(folder: Path) -> bool:
+    """Return whether this is an export that `_make` recorded, and holds nothing else."""
+    try:
+        recorded = read_record(folder.with_suffix(".json"), CachedExport, "").hashes
+        return not folder.suffix and {each.name for each in folder.iterdir()} <= recorded.keys()
+    except (InputError, OSError):
+        return False
 
 
 def _link(source: str, target: str) -> None:
