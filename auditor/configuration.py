@@ -82,4 +82,6 @@ def as_toml(value: object) -> str:
     """A value on one line. TOML spells strings, numbers and lists as JSON does, but for the DEL character."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{as_toml(key)} = {as_toml(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(as_toml, value)) + "]"
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -1,6 +1,7 @@
 """`init`: a commented settings file that fits a data file and a model."""
 
 import os
+import shlex
 from pathlib import Path
 
 from auditor.configuration import as_toml
@@ -11,6 +12,7 @@ from auditor.errors import InputError, listing
 from auditor.models.classes import find_classes, require_named_classes
 from auditor.models.recognition import with_label_kind
 from auditor.settings import (
+    CONFIG_FILE,
     AuditedColumns,
     Columns,
     Machine,
@@ -84,4 +86,5 @@ def init(data: str, settings: Settings, path: Path) -> str:
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as draft:
         draft.write_text("\n".join([*lines, "", WAIVER.format(label=as_toml(classes[0]))]), encoding="utf-8")
-    return f"Wrote {path}. Next: confide-audit run {data}"
+    config = [] if path.resolve() == Path(CONFIG_FILE).resolve() else ["--config", str(path)]
+    return f"Wrote {path}. Next: {shlex.join(['confide-audit', 'run', data, *config])}"

@@ -11,7 +11,7 @@ from auditor.records.tuning import TUNING_FILE, Tuning
 from auditor.report.tune_page import PAGE_FILE, summary, write_page
 from auditor.settings import CONFIG_FILE, Settings
 from auditor.store import staged, write_record
-from auditor.tuning.config import config_text
+from auditor.tuning.config import config_text, with_earlier_settings
 from auditor.tuning.search import search
 
 TUNING_ROWS_FILE = "tuning-rows.json"
@@ -19,15 +19,16 @@ TUNING_ROWS_FILE = "tuning-rows.json"
 
 def tune(settings: Settings, out: Path) -> str:
     """Write the settings file and the page, and return what to tell the user."""
+    settings, names = with_earlier_settings(settings, out), (CONFIG_FILE, TUNING_ROWS_FILE, PAGE_FILE)
     with reading_rows(settings):
         if with_label_kind(settings, settings.calibration).multi_label:
             raise InputError("`tune` serves one label a row. With several, `calibrate` picks the smallest sets itself.")
-    with reading_inputs(settings) as safe, staged(out, TUNING_FILE, Tuning) as draft:
+    with reading_inputs(settings) as safe, staged(out, TUNING_FILE, Tuning, names=names) as draft:
         tuning, keys = search(safe)
         write_tuning_rows(draft / TUNING_ROWS_FILE, keys)
         (draft / CONFIG_FILE).write_bytes(config_text(settings, tuning, out.resolve() / TUNING_ROWS_FILE).encode())
         write_record(draft / TUNING_FILE, tuning)
         write_page(tuning, draft)
-    then = f"confide-audit calibrate --config {shlex.quote(str(out / CONFIG_FILE))} --out baseline"
-    then += " --redact" * settings.redact
+    then = f"confide-audit calibrate --config {shlex.quote(str(out / CONFIG_FILE))}"
+    then += "" if settings.baseline else " --out baseline"
     return "\n".join([*summary(tuning), f"Page: {out / PAGE_FILE}", f"Next: {then}"])
