@@ -61,7 +61,7 @@ def test_decisions_become_labels_and_nothing_else_changes(audited):
     assert flagged
     assert f"5 rows reviewed. Flags confirmed: {len(set(flagged) - {1})} of {len(flagged)}." in done.out
     assert "Labels corrected: 2. Removed as out of scope: 1." in done.out
-    fill(audited, [("keep label", None)])
+    fill(audited, [("keep label", None)] * len(ANSWERS))
     assert command("review", "audit", "filled.xlsx").status == 0
     assert pl.read_parquet("may-corrected.parquet").equals(DATA)
 

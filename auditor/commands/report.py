@@ -7,9 +7,9 @@ from auditor.auditing.reopen import load_result
 from auditor.records.result import RESULT_FILE, Result
 from auditor.report.pdf import require_pdf
 from auditor.report.render import HTML_FILE, PDF_FILE, write_reports
-from auditor.review.evidence import read_evidence
+from auditor.review.evidence import EVIDENCE_FILE, read_evidence
 from auditor.store import staged
-from auditor.verification.files import keep_edited, record_renderings
+from auditor.verification.files import keep_edited, record_renderings, require_intact
 
 
 def report(folder: Path, *, pdf: bool) -> None:
@@ -17,6 +17,7 @@ def report(folder: Path, *, pdf: bool) -> None:
     if pdf:
         require_pdf()
     with staged(folder, RESULT_FILE, Result, on_kept=None) as draft:
+        require_intact(folder, [RESULT_FILE, EVIDENCE_FILE])
         shutil.copyfile(folder / RESULT_FILE, draft / RESULT_FILE)
         write_reports(load_result(draft), read_evidence(folder), draft, pdf=pdf)
         keep_edited(folder, draft, [HTML_FILE, PDF_FILE] if pdf else [HTML_FILE])

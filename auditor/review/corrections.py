@@ -1,5 +1,6 @@
 """A copy of the audited data with a review's labels, spelt and typed as the file has them."""
 
+import shutil
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -205,7 +206,8 @@ def _text(value: object, kind: pa.DataType) -> str:
     return str(pa.scalar(value, kind).cast(pa.string()).as_py())
 
 
-def write_tables(out: Path, tables: Iterator[pa.Table]) -> None:
+def write_tables(out: Path, tables: Iterator[pa.Table], keep_as: Path | None) -> None:
+    """Write the corrected file. The one that it replaces is first copied to `keep_as`, if that is given."""
     held = [next(tables)]
     mark = {MARK: held[0].schema.metadata[MARK]}
     try:
@@ -213,6 +215,8 @@ def write_tables(out: Path, tables: Iterator[pa.Table]) -> None:
             replacing_own(out, mark, "earlier review of this audit") as draft,
             pq.ParquetWriter(draft, held[0].schema) as writer,
         ):
+            if keep_as and not keep_as.exists():
+                shutil.copyfile(out, keep_as)
             for table in tables:
                 if sum(map(len, held)) >= ROWS_PER_GROUP:
                     writer.write_table(pa.concat_tables(held))

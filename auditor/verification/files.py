@@ -1,6 +1,7 @@
 """The files of an audit folder that a later command may replace, and what must outlive that."""
 
 import shutil
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +19,16 @@ def original_name(name: str) -> str:
 
 
 RENDERED = (RENDERINGS_FILE, original_name(HTML_FILE), original_name(PDF_FILE))
+
+
+def require_intact(folder: Path, names: Collection[str]) -> None:
+    """Refuse an audit folder unless these files, and the files in these subfolders, are as its manifest has them."""
+    remedy = "Restore it, or run the audit again: a filled review sheet will still fit."
+    outputs = read_record(folder / MANIFEST_FILE, Manifest, remedy).outputs
+    for name in names:
+        for file in [each for each in outputs if each.startswith(f"{name}/")] or [name]:
+            if not matches(folder / file, outputs.get(file)):
+                raise InputError(f"{folder / file} is missing, or has changed since the audit. {remedy}")
 
 
 def _hashes(folder: Path) -> tuple[dict[str, str], dict[str, str]]:

@@ -26,6 +26,8 @@ class Decision:
     """One of sheet.DECISIONS."""
     label: str | None
     """The class that the row is to have, if the choice names one."""
+    sheet: str = field(compare=False)
+    """The absolute path of the file."""
     where: str = field(compare=False)
     shown: dict[str, str] = field(compare=False)
     """The row's cells by head, to hold against the audit."""
@@ -62,7 +64,8 @@ def read_decisions(path: Path, result: Result) -> list[Decision]:
             raise InputError(
                 f"{where} has a decision, but its {sheet.KEY} is missing or changed. Copy it from the audit's sheet."
             )
-        decision = Decision(int(key[3]), *_decide(cells, classes, where, several=result.multi_label), where, cells)
+        choice, label = _decide(cells, classes, where, several=result.multi_label)
+        decision = Decision(int(key[3]), choice, label, str(path.resolve()), where, cells)
         if (earlier := decided.setdefault(decision.row, decision)) != decision:
             raise InputError(f"{where} and {earlier.where} decide the same row differently. Clear one of them.")
     return list(decided.values())
