@@ -46,7 +46,7 @@ def as_share(value: Any) -> Any:
 
 
 def _blank_is_none(value: Any) -> Any:
-    return None if value == "" else value
+    return None if isinstance(value, str) and not value else value
 
 
 def _lower(value: Any) -> Any:
@@ -57,5 +57,7 @@ Lower, Pairs, AsText = BeforeValidator(_lower), BeforeValidator(_pairs), BeforeV
 Listed, Several = BeforeValidator(as_list), BeforeValidator(_several)
 Text = Annotated[str | None, AsText]
 Table = Annotated[Any, AsText]  # a path or, from Python, a table
+OptionalTable = Annotated[Table, BeforeValidator(_blank_is_none)]
+OptionalText = Annotated[Text, BeforeValidator(_blank_is_none)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
 Share = Annotated[float | None, BeforeValidator(as_share), BeforeValidator(_blank_is_none)]

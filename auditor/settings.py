@@ -8,7 +8,19 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 from auditor.rules import RESET, Rule, parse_rule
-from auditor.setting_types import AsText, Listed, Lower, Names, Pairs, Several, Share, Table, Text
+from auditor.setting_types import (
+    AsText,
+    Listed,
+    Lower,
+    Names,
+    OptionalTable,
+    OptionalText,
+    Pairs,
+    Several,
+    Share,
+    Table,
+    Text,
+)
 from auditor.source import PredictionSource
 from auditor.thresholds import threshold_texts
 
@@ -69,9 +81,9 @@ class Sources(Options):
     """Where the model and the trusted rows come from."""
 
     title = "Model and trusted rows"
-    model: Text = option(None, "A hub name, a checkpoint folder, or an ONNX folder from `export` or optimum.")
-    reference: Table = option(None, "Labelled rows that neighbours are taken from, usually the training set.")
-    calibration: Table = option(None, "Labelled rows that the model never trained on.")
+    model: OptionalText = option(None, "A hub name, a checkpoint folder, or an ONNX folder from `export` or optimum.")
+    reference: OptionalTable = option(None, "Labelled rows that neighbours are taken from, usually the training set.")
+    calibration: OptionalTable = option(None, "Labelled rows that the model never trained on.")
     tuned_on: Text = option(None, "The record that `tune` wrote of the rows it used. They never calibrate.")
 
 
@@ -176,6 +188,9 @@ class Columns(Options):
 class AuditedColumns(Columns):
     """How the audited file is read. The reference and calibration rows must be a plain random sample."""
 
+    split: OptionalText = option(
+        None, "The split to read, from a split column or a folder of splits. `all` reads every row."
+    )
     labels: Annotated[tuple[Table, ...], Several] = option(
         (), "A file of ids and labels, such as a filled `sample`, to join to the data. Repeatable."
     )
@@ -269,6 +284,7 @@ class RunOptions(Options):
     model_owner: str | None = option(None, "Who answers for the model; printed on page 1.")
     model_version: Text = option(None, "The model's version; printed on page 1.")
     sampling: str | None = option(None, "How the audited rows were chosen for labelling; printed in the report.")
+    group_folds: bool = True  # recorded, so that `verify` makes an earlier release's folds as that did
     ray: str | None = option(None, "Score shards on this Ray cluster, or on `local`.")
 
 

@@ -4,6 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from os import PathLike
+from os.path import abspath
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -12,6 +15,7 @@ from auditor.data.coded import CodedColumn
 from auditor.data.columns.sorted_scores import ScoreOrder
 from auditor.data.files.dataset import Dataset, open_dataset
 from auditor.data.files.names import MAX_CLASSES, plain
+from auditor.data.files.splits import SplitRequest
 from auditor.data.files.values import as_weights
 from auditor.data.keys import first_rows, logit_keys, row_keys
 from auditor.data.labels.joined import JoinedLabels, join_labels
@@ -122,9 +126,29 @@ class DataFile:
         return Rows(0, pl.concat([part.frame for part in parts]), np.concatenate(logits) if logits else None)
 
 
-def open_trusted(source: object, settings: Settings) -> DataFile:
-    """Reference or calibration rows."""
-    return DataFile(open_dataset(source, settings.part(Columns), slices_optional=True), (), Disclosure.of(settings))
+def open_trusted(
+    source: object, settings: Settings, purpose: Literal["calibration", "reference"] = "calibration"
+) -> DataFile:
+    """Return reference or calibration rows: of data with several splits, those that suit the purpose."""
+    dataset = open_dataset(source, settings.part(Columns), SplitRequest(purpose, settings.split), slices_optional=True)
+    return DataFile(dataset, (), Disclosure.of(settings))
+
+
+def audited_split(source: object, settings: Settings) -> SplitRequest:
+    """Return the request for the audited rows. Without a model, no row is a training row."""
+
+    def is_same(other: object) -> bool:
+        if isinstance(source, str | PathLike) and isinstance(other, str):
+            return abspath(source) == abspath(other)
+        return source is other
+
+    has_model = settings.source.kind != "none" or settings.baseline or settings.prediction_column
+    return SplitRequest(
+        "model audit" if has_model else "label audit",
+        settings.split,
+        is_calibration_too=not settings.baseline and is_same(settings.calibration),
+        is_reference_too=not settings.baseline and is_same(settings.reference),
+    )
 
 
 def open_audited(source: object, settings: Settings, classes: Sequence[str] = ()) -> DataFile:
@@ -145,7 +169,8 @@ def open_audited(source: object, settings: Settings, classes: Sequence[str] = ()
                 f"{file.source.name} has weights of its own. Leave out {other}, which states another design."
             )
     named_there = any(plain(each.columns["label"]) == plain(options.label_column or "") for each in files)
-    return DataFile(open_dataset(source, options, label_optional=named_there), files, Disclosure.of(settings))
+    dataset = open_dataset(source, options, audited_split(source, settings), label_optional=named_there)
+    return DataFile(dataset, files, Disclosure.of(settings))
 
 
 def with_classes(settings: Settings, classes: Sequence[str]) -> Settings:

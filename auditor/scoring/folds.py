@@ -14,6 +14,7 @@ from auditor.baseline.multilabel.fit import AnyBaseline, fit_several
 from auditor.baseline.prepare import STREAM_INSTEAD, prepare
 from auditor.baseline.selection import EncodedRows
 from auditor.baseline.split import sampled
+from auditor.data.groups import find_groups
 from auditor.data.keys import DISTINCT_SHARE, among, first_rows
 from auditor.data.limits import require_room
 from auditor.data.survey import DataFile
@@ -45,6 +46,7 @@ class Folds:
     classes: list[str]
     method: Method
     tuned: Array  # rows that may not calibrate: they chose the settings, or are not in the fair subsample
+    groups: Array | None = None  # a key that the rows of one conversation share
 
     @property
     def multi_label(self) -> bool:
@@ -52,8 +54,10 @@ class Folds:
 
     @cached_property
     def fold(self) -> Array:
-        """Equal texts share a fold. Rounded logits without texts are equal by chance, and are dealt round instead."""
+        """Equal texts share a fold, as do a group's rows. Rounded logits without texts are dealt round instead."""
         keys = self.rows.keys
+        if self.groups is not None:
+            return np.asarray(self.groups % FOLDS, np.int64)
         coarse = self.rows.frame["text"].is_null().all() and first_rows(keys).mean() < DISTINCT_SHARE
         return np.asarray((np.arange(len(keys)) if coarse else keys) % FOLDS, np.int64)
 
@@ -99,6 +103,7 @@ def in_folds(file: DataFile, settings: Settings, draft: Path) -> ScoredFile:
     uniform = audited.weights["in_uniform_subsample"][rows.frame["row"].to_numpy()]
     chosen_on = rows.take(uniform & (rows.labels >= 0)) if AUTO in settings.threshold else rows
     method, unserved = with_thresholds(encoding.method, chosen_on, prepared.classes, settings)
+    groups = find_groups(file) if settings.group_folds else None
     folds = Folds(
         rows=rows,
         reference=prepared.encode_reference() if neighbours else None,
@@ -106,6 +111,7 @@ def in_folds(file: DataFile, settings: Settings, draft: Path) -> ScoredFile:
         classes=prepared.classes,
         method=method,
         tuned=among(rows.keys, read_tuning_rows(settings.tuned_on)) | ~uniform,
+        groups=groups.keys[rows.frame["row"].to_numpy()] if groups else None,
     )
     _save(folds, draft / FOLDS_FOLDER, file.disclosure)
     fitted, parts = [], []
@@ -131,7 +137,7 @@ def in_folds(file: DataFile, settings: Settings, draft: Path) -> ScoredFile:
         precision=encoding.precision,
         text_limit=encoding.text_limit,
         overlap=prepared.overlap,
-        notes=[*audited.notes, *(neighbours.notes if neighbours else ())],
+        notes=[*audited.notes, *(neighbours.notes if neighbours else ()), *([groups.note] if groups else ())],
         model=encoding.model_source,
         reference=neighbours.data.dataset.source if neighbours else None,
         cautions=[CHOSEN_HERE] * (AUTO in settings.threshold) + unserved + head_cautions(settings),
@@ -168,6 +174,8 @@ def _save(folds: Folds, folder: Path, disclosure: Disclosure) -> None:
             arrays = {key: array for key, array in vars(rows.encoded).items() if array is not None and key != "texts"}
             np.savez(folder / f"{name}.npz", allow_pickle=False, keys=rows.keys, labels=rows.labels, **arrays)
     np.save(folder / "tuned.npy", folds.tuned)
+    if folds.groups is not None:
+        np.save(folder / "groups.npy", folds.groups)
 
 
 def load_folds(folder: Path, classes: list[str], method: Method) -> Folds:
@@ -178,4 +186,5 @@ def load_folds(folder: Path, classes: list[str], method: Method) -> Folds:
         return EncodedRows(frame, arrays.pop("keys"), arrays.pop("labels"), Encoded(**arrays, texts=text_starts(frame)))
 
     reference = load("reference") if (folder / FOLDS_FOLDER / "reference.npz").exists() else None
-    return Folds(load("rows"), reference, None, classes, method, np.load(folder / FOLDS_FOLDER / "tuned.npy"))
+    groups = np.load(path) if (path := folder / FOLDS_FOLDER / "groups.npy").exists() else None
+    return Folds(load("rows"), reference, None, classes, method, np.load(folder / FOLDS_FOLDER / "tuned.npy"), groups)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Iterator
 from itertools import chain
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
 
@@ -72,7 +71,8 @@ class Converter:
             columns.append(ANNOTATION_ID)
         return list(dict.fromkeys(columns))
 
-    def convert(self, batch: pa.RecordBatch, roles: Collection[str], start: int) -> Rows:
+    def convert(self, batch: pa.RecordBatch, roles: Collection[str], start: int, numbers: Array) -> Rows:
+        """Return the batch's rows. Their `numbers` in the file stand in for missing ids."""
         nothing = pl.Series(dtype=pl.String).clear(batch.num_rows)
         frame = {"id": nothing, "text": nothing, "label": nothing}
         logits = embeddings = None
@@ -92,8 +92,8 @@ class Converter:
             elif role != "acceptance":
                 frame[role] = self._values(role, column)
         if frame["id"].null_count():
-            numbers = pl.Series(np.arange(start, start + batch.num_rows)).cast(pl.String)
-            frame["id"] = frame["id"].fill_null("row-" + numbers if "id" in roles else numbers)
+            numbered = pl.Series(numbers).cast(pl.String)
+            frame["id"] = frame["id"].fill_null("row-" + numbered if "id" in roles else numbered)
         return Rows(start, pl.DataFrame(frame), logits, embeddings)
 
     def _labels(self, column: pl.Series, others: list[pl.Series], batch: pa.RecordBatch) -> pl.Series:

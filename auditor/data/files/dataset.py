@@ -20,6 +20,7 @@ from auditor.data.files.formats import InMemory, merge_schemas, to_array
 from auditor.data.files.locations import DataFiles, find_files
 from auditor.data.files.nested import FieldPath, Header
 from auditor.data.files.parts import Part, PlacedBatch, gathered, open_parts
+from auditor.data.files.splits import SplitRequest, choose_split
 from auditor.data.files.values import BadValue, as_name
 from auditor.data.labels.annotators import INPUT_HASH, MergedRows, annotator_columns, merge_rows, row_marks
 from auditor.errors import InputError, listing
@@ -33,11 +34,16 @@ Chooser = Callable[[Header], dict[str, str]]
 
 
 def open_dataset(
-    source: object, columns: Columns, *, slices_optional: bool = False, label_optional: bool = False
+    source: object,
+    columns: Columns,
+    split: SplitRequest | None = None,
+    *,
+    slices_optional: bool = False,
+    label_optional: bool = False,
 ) -> "Dataset":
     """Open a path, glob, folder, s3:// URL or table, and refuse what can be refused without reading it all."""
     dataset = open_table(
-        source, columns, lambda header: choose_columns(header, columns, slices_optional, label_optional)
+        source, columns, lambda header: choose_columns(header, columns, slices_optional, label_optional), split
     )
     if "text" not in dataset.columns:
         dataset.notes.append("No text column was found, so rows are shown without texts. --text-column names one.")
@@ -46,24 +52,39 @@ def open_dataset(
     return dataset
 
 
-def open_table(source: object, columns: Columns, choose: Chooser) -> "Dataset":
+def open_table(source: object, columns: Columns, choose: Chooser, split: SplitRequest | None = None) -> "Dataset":
+    """Return the dataset. Without `split`, it has the rows of all splits."""
     if not isinstance(source, str | PathLike):
-        return Dataset("the table", [Part("the table", InMemory(source))], None, choose, columns)
+        return Dataset("the table", [Part("the table", InMemory(source))], None, choose, columns, split)
     name = re.sub(r"^(s3a?):/(?!/)", r"\1://", fspath(source))  # Path folds the two slashes
     found = find_files(name)
-    return Dataset(name, open_parts(found.files, columns), found, choose, columns)
+    if found.is_dataset_dict and split is None:
+        folders = dict.fromkeys(file.name.rpartition("/")[0] for file in found.files)
+        raise InputError(f"{name} holds the splits {listing(folders)}. Give one of those folders.")
+    return Dataset(name, open_parts(found.files, columns), found, choose, columns, split)
 
 
 class Dataset:
     def __init__(
-        self, name: str, parts: list[Part], found: DataFiles | None, choose: Chooser, options: Columns
+        self,
+        name: str,
+        parts: list[Part],
+        found: DataFiles | None,
+        choose: Chooser,
+        options: Columns,
+        split: SplitRequest | None,
     ) -> None:
         self.name, self._found, self._files = name, found, [part.file for part in parts if part.file]
         self.stem = re.sub(r"[^\w.-]+", "-", found.stem if found else "table")[:60].strip(".-") or "data"
         for part in parts:
             if twice := [column for column, count in Counter(part.schema.names).items() if count > 1]:
                 raise InputError(f'{part.name} has two columns named "{twice[0]}". Rename one.')
+        self.splits: list[str] = []  # those that were read, if others were left out
+        if split:
+            parts, self.splits = choose_split(name, parts, split, is_dataset_dict=bool(found and found.is_dataset_dict))
         self._parts = [part for part in parts if part.has_rows]
+        kept = [part.kept for part in parts if part.kept is not None]
+        self._stored_numbers = np.flatnonzero(np.concatenate(kept)) if kept else None
         if not self._parts:
             raise InputError(f"{name} has no rows. Check the export that wrote it.")
         self._schema = merge_schemas(part.schema for part in self._parts)
@@ -77,10 +98,12 @@ class Dataset:
         self.scores, self.forms, self.multi_label = self._converter.scores, self._converter.forms, options.multi_label
         self.label_names = self._class_label_names()
         self.notes = list(dict.fromkeys(note for part in self._parts for note in part.reader.notes))
-        if found and len(found.files) > 1:
-            shown = listing((file.relative for file in found.files), 3)
+        if self.splits:
+            self.notes.append(f"Of {name}, only the rows of the split {listing(self.splits)} were read.")
+        read = [part.file.relative for part in (self._parts if self.splits else parts) if part.file]
+        if len(read) > 1:
             self.notes.append(
-                f"The rows of {len(found.files):,} files were read, in the order of their names: {shown}."
+                f"The rows of {len(read):,} files were read, in the order of their names: {listing(read, 3)}."
             )
         self.notes += self.scores.notes if self.scores else []
         next(self._converted(self.columns.keys() - {"embedding"}))
@@ -105,6 +128,11 @@ class Dataset:
         """Of all its columns."""
         return list(self._schema.names)
 
+    @property
+    def common_names(self) -> list[str]:
+        """Of the columns that every file has."""
+        return [name for name in self.names if all(name in part.schema.names for part in self._parts)]
+
     @cached_property
     def has_plain_labels(self) -> bool:
         """Whether a column holds each row's label as one value, which can be written back in the same way."""
@@ -116,11 +144,14 @@ class Dataset:
 
     @cached_property
     def source(self) -> Source:
+        name = f"{self.name} (split {', '.join(self.splits)})" if self.splits else self.name
         if self._found is None:
-            return Source(name=self.name, sha256=self._content_hash())
+            return Source(name=name, sha256=self._content_hash())
         hashes = {file.relative: file.sha256() for file in self._files}
         digest = next(iter(hashes.values())) if self._found.single else sha256_of(hashes)
-        return Source(name=self.name, path=self._found.path, sha256=digest)
+        return Source(
+            name=name, path=self._found.path, sha256=sha256_of(digest, self.splits) if self.splits else digest
+        )
 
     @property
     def metadata(self) -> list[dict[bytes, bytes]]:
@@ -144,7 +175,8 @@ class Dataset:
     def ids(self) -> Iterator[pl.Series]:
         """Without reading any other column."""
         if "id" not in self.columns:
-            yield pl.Series(np.flatnonzero(self._merged.kept) if self._merged else np.arange(self.rows)).cast(pl.String)
+            count = len(self._merged.kept) if self._merged else self.rows
+            yield pl.Series(self.of_kept_rows(self._numbers(0, count))).cast(pl.String)
             return
         yield from (piece.frame["id"] for piece in self._pieces({"id"}))
 
@@ -190,16 +222,22 @@ class Dataset:
         roles, start = [role for role in self.columns if role in wanted], 0
         for run in gathered(self._parts, list(dict.fromkeys([*self._converter.columns_of(roles), *more]))):
             with self._naming(run.copy):
-                piece = self._converter.convert(batch := _joined(run), roles, start)
+                batch = _joined(run)
+                piece = self._converter.convert(batch, roles, start, self._numbers(start, batch.num_rows))
             yield piece, batch
             start += len(piece)
+
+    def _numbers(self, start: int, count: int) -> Array:
+        """Return the numbers that these rows have in the file, where the rows of other splits count too."""
+        numbers = np.arange(start, start + count)
+        return numbers if self._stored_numbers is None else self._stored_numbers[numbers]
 
     def _merge_annotators(self, header: Header) -> MergedRows | None:
         has_ids, roles = (
             "id" in self.columns,
             {"id", "text", "text_pair"} if "text" in self.columns else {"id", "logits"},
         )
-        everywhere = [name for name in self.names if all(name in part.schema.names for part in self._parts)]
+        everywhere = self.common_names
         names = annotator_columns(everywhere, has_ids=has_ids)
         names = [name for name in names if not header.has_records(name) and name != self.columns.get("id")]
         if not names or "label" not in self.columns or not (has_ids or "text" in self.columns):
@@ -243,7 +281,9 @@ class Dataset:
                 row -= placed.batch.num_rows
             else:
                 row += placed.batch.num_rows
-            where = "" if bad.row is None else f" in row {placed.start + row} (counted from 0)"
+            where = (
+                "" if bad.row is None else f" in row {placed.part.stored_number(placed.start + row)} (counted from 0)"
+            )
             raise InputError(f'{placed.part.name}: column "{bad.column}"{where} {bad.fact}. {bad.remedy}') from None
 
     def _class_label_names(self) -> list[str] | None:

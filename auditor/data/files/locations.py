@@ -112,6 +112,7 @@ class DataFiles:
     stem: str
     files: list[InputFile]
     single: bool  # the source names one file, and is no folder or glob
+    is_dataset_dict: bool = False  # each subfolder is a split that `save_to_disk` wrote
 
 
 def find_files(source: str) -> DataFiles:
@@ -145,28 +146,30 @@ def find_files(source: str) -> DataFiles:
             files.append(InputFile(f"{shown}/{relative}" if shown else relative, relative, system, entry))
     if not files:
         raise InputError(f"{source}: no data file is there. Check the path.")
-    files = _saved_dataset(source, files) or files
+    is_dataset_dict = any(file.relative == "dataset_dict.json" for file in files)
+    files = _saved_datasets(source, files, is_dataset_dict) or files
     _refuse_logged_table(source, files)
     _check_formats(source, files)
     files = sorted({file.relative: file for file in files}.values(), key=lambda file: file.relative)
-    return DataFiles(scheme + path, PurePosixPath(base).stem, files, single=False)
+    return DataFiles(scheme + path, PurePosixPath(base).stem, files, single=False, is_dataset_dict=is_dataset_dict)
 
 
-def _saved_dataset(source: str, files: list[InputFile]) -> list[InputFile]:
+def _saved_datasets(source: str, files: list[InputFile], is_dataset_dict: bool) -> list[InputFile]:
     """The files that `save_to_disk` lists as a folder's own. Others there are its notes and caches."""
     by_name = {file.relative: file for file in files}
     states = [name for name in by_name if name.rpartition("/")[2] == "state.json"]
-    if "dataset_dict.json" in by_name and states:
-        folders = [by_name[name].name.removesuffix("/state.json") for name in states]
-        raise InputError(f"{source} holds the splits {listing(folders)}. Give one of those folders.")
-    if len(states) != 1 or states[0].replace("state.json", "dataset_info.json") not in by_name:
+    is_one_dataset = len(states) == 1 and states[0].replace("state.json", "dataset_info.json") in by_name
+    if not (is_dataset_dict or is_one_dataset):
         return []
-    with (state := by_name[states[0]]).reading(), state.open_text() as text:
-        saved = json.load(text)
-    try:
-        return [by_name[states[0].replace("state.json", each["filename"])] for each in saved["_data_files"]]
-    except (KeyError, TypeError) as error:
-        raise InputError(f"{source} is not whole: {error} is missing. Save the dataset again.") from None
+    listed = []
+    for name in states:
+        with (state := by_name[name]).reading(), state.open_text() as text:
+            saved = json.load(text)
+        try:
+            listed += [by_name[name.replace("state.json", each["filename"])] for each in saved["_data_files"]]
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{source} is not whole: {error} is missing. Save the dataset again.") from None
+    return listed
 
 
 def _refuse_logged_table(source: str, files: list[InputFile]) -> None:

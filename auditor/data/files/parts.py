@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 
 from auditor.data.columns.roles import wanted_by
@@ -15,10 +16,19 @@ from auditor.data.files.formats import BLOCK_BYTES, BLOCK_ROWS, TEXT, Arrow, For
 from auditor.data.files.grids import Delimited, Workbook
 from auditor.data.files.json_rows import JsonRows
 from auditor.data.files.locations import FORMATS, InputFile
+from auditor.data.files.nested import FieldPath
+from auditor.records.rows import Array
 from auditor.settings import Columns
 
 SMALL_FILE, HELD_BYTES = 1 << 17, 1 << 27
 """Opening a small file costs more than reading it, so up to so many bytes of them are read once and kept."""
+
+
+class RowFilter(NamedTuple):
+    """Keeps the rows that have one of the values in a column."""
+
+    column: FieldPath
+    values: list[str]
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,7 @@ class Part:
     reader: FormatReader
     file: InputFile | None = None
     encoding: str = "utf-8"
+    only: RowFilter | None = None
 
     @cached_property
     def _folders(self) -> dict[str, str | None]:
@@ -41,7 +52,10 @@ class Part:
         with suppress(KeyError, IndexError, TypeError, ValueError):
             index = json.loads(self.reader.schema.metadata[b"pandas"])["index_columns"][0]
             numbers = range(index["start"], index["stop"], index["step"])
-            if index["name"] not in (None, *self.reader.schema.names, *self._folders) and len(numbers) == self.rows:
+            if (
+                index["name"] not in (None, *self.reader.schema.names, *self._folders)
+                and len(numbers) == self.stored_rows
+            ):
                 return {str(index["name"]): numbers}
         return {}
 
@@ -51,9 +65,34 @@ class Part:
         return pa.schema([*self.reader.schema, *added]) if added else self.reader.schema
 
     @cached_property
-    def rows(self) -> int:
+    def stored_rows(self) -> int:
         with self._reading():
             return self.reader.count()
+
+    @cached_property
+    def kept(self) -> Array | None:
+        """Which of the stored rows pass the filter, if there is one."""
+        if self.only is None:
+            return None
+        pieces = [piece.is_in(self.only.values).to_numpy() for piece in self.cells(self.only.column)]
+        return np.concatenate([np.empty(0, bool), *pieces])
+
+    @cached_property
+    def rows(self) -> int:
+        return self.stored_rows if self.kept is None else int(self.kept.sum())
+
+    def stored_number(self, row: int) -> int:
+        """Return the number that the file gives to one of the rows that were read."""
+        return row if self.kept is None else int(np.flatnonzero(self.kept)[min(row, self.rows - 1)])
+
+    def cells(self, path: FieldPath) -> Iterator[pl.Series]:
+        """Yield a column's text for all stored rows. It is empty where a value or the whole column is missing."""
+        for batch in self._stored([path.column]) if self.reader.schema.names else ():
+            column = path.read(batch) if path.column in batch.schema.names else pl.Series()
+            if column.dtype == pl.String or column.dtype.is_integer():
+                yield column.cast(pl.String).str.strip_chars().fill_null("")
+            else:
+                yield pl.repeat("", batch.num_rows, eager=True)
 
     @property
     def has_rows(self) -> bool:
@@ -65,6 +104,14 @@ class Part:
 
     def read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
         """Batches, none empty, with those of the columns that this part has."""
+        start = 0
+        for stored in self._stored(names):
+            batch = stored if self.kept is None else stored.filter(self.kept[start : start + stored.num_rows])
+            start += stored.num_rows
+            if batch.num_rows:
+                yield batch
+
+    def _stored(self, names: list[str]) -> Iterator[pa.RecordBatch]:
         own, start = self.reader.schema.names, 0
         with self._reading():
             for batch in self.reader.read([name for name in names if name in own] or own[:1]):
