@@ -48,6 +48,22 @@ class Metric:
         sides = rows.select(successes=self.successes, failures=self.failures).cast(pl.Int8)
         return np.asarray(sides.to_numpy().T.reshape(2, 2, 2, 2, 2))
 
+    def capacity(self, answered: Array, unanswered: Array, most_labels: int) -> Array:
+        """Return the most successes and the most failures that each row could add over all classes, as 2 x rows.
+
+        The rows' labels are not known for `answered` classes that the model gives, and `unanswered` that it does not.
+        """
+        possible = self.cases.max(axis=(3, 4))  # side x labelled x answered
+        most = np.outer(possible[:, :, 1].max(axis=1), answered) + np.outer(possible[:, 1, 0], unanswered)
+        counts_only_labels = ~possible[:, 0].any(axis=1, keepdims=True)
+        return np.where(counts_only_labels, np.minimum(most, most_labels), most)
+
+    def largest_row(self, most_answers: int, most_labels: int) -> Array:
+        """Return the most successes and the most failures that any row can add. Its labels may all fail together."""
+        if self.about == "file":
+            return np.ones(2)
+        return self.capacity(np.array([most_answers]), np.array([most_labels]), most_labels).ravel().clip(1)
+
 
 METRICS = {
     "accuracy": Metric(RIGHT, ~RIGHT, "file", "Of all rows{where}, the model gets {demand} right"),

@@ -39,12 +39,22 @@ def unfinished(audit, draw, table, rng):
     return [audit([draw([]).with_columns(pl.when(pl.int_range(pl.len()) < 2 * LABELS // 3).then("label"))])]
 
 
+def five_looks(audit, draw, table, rng):
+    """One sheet is audited after each fifth of it is filled in."""
+    sheet = draw([])
+    reached = (pl.int_range(pl.len()) < look * LABELS // ROUNDS for look in range(1, ROUNDS + 1))
+    return [audit([sheet.with_columns(pl.when(each).then("label"))]) for each in reached]
+
+
 def five_rounds(audit, draw, table, rng):
     sheets, judged = [], []
     for _ in range(ROUNDS):
         sheets.append(draw(sheets))
         judged.append(audit(sheets))
     return judged
+
+
+WAYS = {way.__name__: way for way in (as_drawn, late_labels, hard_rows_blank, unfinished, five_looks, five_rounds)}
 
 
 def trial(splits, auditor, way, seed):
@@ -66,11 +76,12 @@ def main():
     parser = arguments(__doc__)
     parser.add_argument("--trials", type=int, default=300)
     parser.add_argument("--data-set", default="20news")
+    parser.add_argument("--ways", nargs="+", choices=WAYS, default=list(WAYS))
     args = parser.parse_args()
     splits = LoggedSplits(args.data / "logged" / f"{args.data_set}.parquet")
     auditor = Auditor(splits.pool, splits.stream(np.random.default_rng(0), 2_000))
     head("labels", "wrongly met", "labels that count", "width of the range")
-    for way in (as_drawn, late_labels, hard_rows_blank, unfinished, five_rounds):
+    for way in (WAYS[name] for name in args.ways):
         trials = [trial(splits, auditor, way, seed + 1) for seed in range(args.trials)]
         met = np.mean([any(each.status == "met" for each in rounds) for rounds in trials])
         last = [rounds[-1] for rounds in trials if rounds[-1].rows]

@@ -50,15 +50,24 @@ def test_a_rule_warns_if_it_leans_wrong_or_nothing_bears_on_it(month):
 
 def test_a_breach_that_only_several_runs_prove_fails(month, tmp_path):
     results = [
-        month(with_recall(26, 11, seed), "recall[fraud]>=80%", history=tmp_path / "history", period=f"2026-0{seed}")
+        month(with_recall(23, 14, seed), "recall[fraud]>=80%", history=tmp_path / "history", period=f"2026-0{seed}")
         for seed in (3, 4, 5)
     ]
     last = results[-1].requirements[0]
     assert [each.verdict for each in results] == ["warn", "warn", "fail"]
     assert (last.status, last.pooled.status, last.pooled.periods) == ("undecided", "broken", 3)
-    assert last.pooled.estimate == pytest.approx(26 / 37)
+    assert last.pooled.estimate == pytest.approx(23 / 37)
     mended = month(with_recall(33, 4, 6), "recall[fraud]>=80%", history=tmp_path / "history", period="2026-06")
     assert mended.verdict == "pass"
+
+
+def test_a_history_shares_a_rules_false_alarms_over_the_year(month, tmp_path):
+    """Of 37 rows, chance leaves 24 or fewer found with p = 0.02, and 18 or fewer with p = 0.00002."""
+    unlucky, collapsed = with_recall(24, 13, 3), with_recall(18, 19, 4)
+    assert month(unlucky, "recall[fraud]>=80%").verdict == "fail"
+    weekly = month(unlucky, "recall[fraud]>=80%", history=tmp_path / "one")
+    assert (weekly.verdict, weekly.requirements[0].leans_wrong) == ("warn", True)
+    assert month(collapsed, "recall[fraud]>=80%", history=tmp_path / "other").requirements[0].status == "broken"
 
 
 def test_a_class_that_evades_is_named_in_the_verdict_without_any_rule(month):

@@ -135,7 +135,7 @@ def test_a_comparison_of_version_1_verifies_beside_its_audits(audit, here):
     found = compared(audit(model(rows=month), "old", require="accuracy>=85%"), audit(model(rows=month), "new"))
     then = {key: value for key, value in found.items() if key not in ("out", "uncleared", "unproven_rules")}
     manifest = json.loads(Path("compared/manifest.json").read_text())
-    for version, headline in ((1, "VERIFIED"), (2, "NOT VERIFIED")):
+    for version, headline in ((1, "VERIFIED"), (found["format_version"], "NOT VERIFIED")):
         Path("compared/comparison.json").write_text(
             json.dumps(then | {"format_version": version, "verdict": "no_worse"})
         )

@@ -4,6 +4,7 @@ import numpy as np
 import openpyxl
 import polars as pl
 import pytest
+from scipy.stats import beta
 from worlds import CLASSES, checks, clean, command
 
 import auditor
@@ -71,12 +72,17 @@ def test_a_sheet_that_was_sorted_and_then_left_meets_no_rule(drawn, audit):
     assert "They keep accuracy undecided" in next(f.message for f in result.findings if f.check == "labels_missing")
 
 
-def test_a_sheet_that_was_left_in_its_own_order_costs_only_its_rows(drawn, audit):
+@pytest.mark.parametrize(("filled", "risk"), [(400, 0.001), (500, 0.01), (600, 0.05)])
+@pytest.mark.parametrize("rest", ["blank", "deleted"])
+def test_a_sheet_that_is_still_being_filled_is_an_interim_look(drawn, audit, filled, risk, rest):
     sheet = drawn()
-    left = audit("data.parquet", labels=only(sheet, pl.int_range(pl.len()) < 400), require="accuracy>=90%")
-    plain = ROWS.with_columns(label=pl.when(pl.col("id").is_in(sheet["id"][:400].implode())).then("label"))
-    assert (left.verdict, left.counts.missing) == ("pass", 0)
-    assert left.requirements[0].low == pytest.approx(audit(plain, require="accuracy>=90%").requirements[0].low)
+    given = only(sheet, pl.int_range(pl.len()) < filled)
+    result = audit("data.parquet", labels=given if rest == "blank" else given[:filled], require="accuracy>=85%")
+    hits = sheet["right"][:filled].sum()
+    assert (result.verdict, result.counts.missing, result.counts.sheet_progress) == ("pass", 0, filled / 600)
+    assert result.requirements[0].low == pytest.approx(beta.ppf(risk, hits, filled - hits + 1))
+    pooled = auditor.pool([result], no_pdf=True)
+    assert pooled.requirements[0].low == pytest.approx(result.requirements[0].low)
 
 
 def test_one_skipped_row_is_a_note(drawn, audit):

@@ -20,8 +20,8 @@ def automation_result(context: CheckContext) -> Automation | None:
         max_error=facts.max_error,
         share=float(context.rates.overall("automation_share").estimate),
         error=known(error.estimate),
-        low=float(error.low(risk_of(context.counts.labelling.later_round))) if error.rows else None,
-        high=float(error.high(risk_of(context.counts.labelling.later_round))) if error.rows else None,
+        low=float(error.low(risk_of(context.counts.labelling))) if error.rows else None,
+        high=float(error.high(risk_of(context.counts.labelling))) if error.rows else None,
         curve=_curve(context, facts.bands),
         most_missed=most_missed(context.counts),
     )

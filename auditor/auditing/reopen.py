@@ -118,6 +118,7 @@ def stored_table(result: Result, folder: Path) -> RowTable:
 def stored_rates(result: Result, table: RowTable, by: Sequence[str] | None = None) -> Rates:
     """Returns the rates as the audit had them, by the slice columns that are named, or by all."""
     schema, sums = table.scan().collect_schema(), RateSums.of(table, by := table.slices if by is None else by)
+    sums = replace(sums, most_labels_elsewhere=result.counts.most_labels)
     if deleted := result.counts.deleted * bool(sums.total("rows")):
         weight = result.counts.deleted_weight or deleted * sums.total("weight") / sums.total("rows")
         sums = replace(sums, deleted=(weight, weight**2 / deleted))

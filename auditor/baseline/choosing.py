@@ -18,7 +18,7 @@ from auditor.baseline.selection import EncodedRows
 from auditor.data.keys import combined, first_rows
 from auditor.errors import InputError
 from auditor.phrases import class_name, count, exact, percent
-from auditor.records.rows import SLICE, Array
+from auditor.records.rows import OPEN, SLICE, Array
 from auditor.rules import Rule
 from auditor.scores.automation import RISK, learn_then_test
 from auditor.settings import Method, Policy
@@ -110,16 +110,21 @@ def rule_rows(rules: Sequence[Rule], rows: EncodedRows, classes: list[str]) -> I
                 yield CalibrationRows(rule, label, name, [numbers, numbers[distinct[numbers]]])
 
 
-def try_cuts(about: CalibrationRows, cuts: Array, chances: Array, applies: Array, label: int) -> RuleAtCuts:
+def try_cuts(
+    about: CalibrationRows, cuts: Array, chances: Array, applies: Array, label: int, unknown: Array | None = None
+) -> RuleAtCuts:
+    """Return the cuts that keep one requirement. At every cut, the model counts as wrong on the `unknown` rows."""
+    truths = applies.astype(np.int8) if unknown is None else np.where(unknown, OPEN, applies)
     rule, definition = about.rule, about.rule.definition
     cases = definition.cases[..., 0, 0]  # side x labelled x answered
     cases = cases if about.label in (None, label) else cases[:, ::-1, ::-1]
     least = np.array([reach(cut) for cut in cuts])
     rates, p_values = [], []
     for numbers in about.views:
-        sorted_chances = [np.sort(chances[numbers][applies[numbers] == truth]) for truth in (False, True)]
+        sorted_chances = [np.sort(chances[numbers][truths[numbers] == truth]) for truth in (0, 1, OPEN)]
         below = [np.searchsorted(each, least) for each in sorted_chances]
         counts = np.array([[under, len(each) - under] for under, each in zip(below, sorted_chances, strict=True)])
+        counts = counts[:2] + counts[2] * np.array([[0, 1], [1, 0]])[..., None]  # each unknown row is an error
         plain = Rate.of_counts(*np.einsum("sla,lac->sc", cases, counts))
         rates.append(Rate(plain.successes.scaled(definition.success_weight), plain.failures))
         upward, target = toward_target(rule, rates[-1])

@@ -50,10 +50,17 @@ class CheckContext:
         total = sum(shares.get(family, 0) for shares in self.shares.values())
         return self.policy.false_alarm_rate * self.shares[check][family] / total
 
+    @property
+    def runs_a_year(self) -> int:
+        """The number of runs that share the false alarms: a year's with a history, and otherwise this run alone."""
+        if self.earlier is None:
+            return 1
+        recent = sum((self.today - entry.created.date()).days < 365 for entry in self.earlier)
+        return max(RUNS_A_YEAR, recent + 1)
+
     def failing_level(self, check: CheckName) -> float:
-        """With a history, a year's runs share the false alarms. Without one, this run has them all."""
-        recent = sum((self.today - entry.created.date()).days < 365 for entry in self.earlier or ())
-        return self.level(check, "fail") / (1 if self.earlier is None else max(RUNS_A_YEAR, recent + 1))
+        """The share of unchanged files on which this check may fail."""
+        return self.level(check, "fail") / self.runs_a_year
 
     @property
     def coverage_level(self) -> float:
@@ -66,7 +73,7 @@ class CheckContext:
 
     @cached_property
     def requirements(self) -> list[Requirement]:
-        return judge_rules(self.counts, self.policy, self.earlier)
+        return judge_rules(self.counts, self.policy, self.earlier, self.runs_a_year)
 
     @cached_property
     def topics(self) -> list[FoundTopic]:

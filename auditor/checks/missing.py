@@ -6,6 +6,7 @@ from auditor.checks.check import Check, FindingText, Need, RawFinding
 from auditor.checks.context import CheckContext
 from auditor.phrases import count, measure_name, names, percent
 from auditor.records.result import Severity
+from auditor.stats.counts import Labelling
 from auditor.stats.run_rules import judge_rules
 
 FEW_MISSING = 0.02
@@ -23,21 +24,45 @@ def labels_missing(context: CheckContext) -> list[RawFinding]:
             f"For {count(labelling.refuted, 'row')} the model's answer was rejected, and no other label was given. "
             "They count as errors, of no known class."
         )
-    said.append(f"They stand for {percent(labelling.missing_share)} of the file.")
+    if said:
+        said.append(f"They stand for {percent(labelling.missing_share)} of the file.")
+    if labelling.open_cells:
+        cells = count(labelling.open_cells, "single label was", "single labels were")
+        said.append(f"On labelled rows, {cells} left blank or unsure.")
     if held_back := _held_back(context):
         said.append(f"They keep {names(held_back, most=2)} undecided.")
-    few = labelling.missing_share <= FEW_MISSING
+    few = labelling.missing_share + labelling.open_cells / max(labelling.labelled, 1) <= FEW_MISSING
     severity: Severity | None = "info" if few and not held_back else None
-    return [RawFinding(" ".join(said), severity=severity, text=None if labelling.missing else ONLY_REJECTED)]
+    return [RawFinding(" ".join(said), severity=severity, text=_text(labelling))]
+
+
+def _text(labelling: Labelling) -> FindingText | None:
+    """Return the wording for a file in which no whole row is missing, or None for the check's own."""
+    if labelling.missing:
+        return None
+    return ONLY_OPEN if labelling.open_cells else ONLY_REJECTED
 
 
 def _held_back(context: CheckContext) -> list[str]:
     """The requirements that the other labels alone would decide."""
     counts = replace(context.counts, sums=context.counts.sums.without_missing())
-    pairs = zip(context.requirements, judge_rules(counts, context.policy), strict=True)
+    pairs = zip(
+        context.requirements, judge_rules(counts, context.policy, context.earlier, context.runs_a_year), strict=True
+    )
     return [measure_name(now) for now, otherwise in pairs if now.status == "undecided" != otherwise.status]
 
 
+def _has_gaps(context: CheckContext) -> bool:
+    labelling = context.counts.labelling
+    return bool(labelling.missing or labelling.refuted or labelling.open_cells)
+
+
+ONLY_OPEN = FindingText(
+    "Some labels were left unanswered",
+    "Have each of these marked as applying or not, and audit again.",
+    cause="labels",
+    why="Unanswered labels are often the hard ones, so each range allows for the model being wrong on all of them.",
+)
 ONLY_REJECTED = FindingText(
     "Rejected answers have no label",
     "Have the right class given wherever the model's answer is rejected, and audit again.",
@@ -48,12 +73,7 @@ LABELS_MISSING = Check(
     name="labels_missing",
     question="Were rows that were sent for labelling left without a label?",
     severity="warn",
-    needs=(
-        Need(
-            lambda context: context.counts.labelling.missing or context.counts.labelling.refuted,
-            "No row was skipped in labelling.",
-        ),
-    ),
+    needs=(Need(_has_gaps, "No row was skipped in labelling."),),
     run=labels_missing,
     text=FindingText(
         "Some rows came back without a label",

@@ -29,7 +29,7 @@ from auditor.settings import Policy
 from auditor.stats.counts import AuditCounts
 from auditor.stats.run_rules import with_automation_rule
 
-CHECKS_VERSION = 3
+CHECKS_VERSION = 4
 """A result records this. Raise it whenever the same inputs could give other figures, findings or words."""
 SEVERITIES: tuple[Severity, ...] = ("fail", "warn", "info")
 CHECKS = (

@@ -20,7 +20,7 @@ from auditor.phrases import points, points_between
 from auditor.records.comparison import COMPARISON_FILE, ModelComparison
 from auditor.records.manifest import MANIFEST_FILE, Manifest
 from auditor.records.result import Result
-from auditor.records.rows import OPEN_LABELS
+from auditor.records.rows import OPEN_LABELS, SLICE
 from auditor.records.sample import COMPARISON_COLUMN, COMPARISON_MARK
 from auditor.report.comparison import FLIPPED_FILE, TO_LABEL_FILE, write_comparison
 from auditor.report.pdf import require_pdf
@@ -28,7 +28,7 @@ from auditor.report.render import HTML_FILE, PDF_FILE
 from auditor.report.sheets.label_sheet import write_label_sheet
 from auditor.review.evidence import EVIDENCE_FILE
 from auditor.rules import parse_rule
-from auditor.stats.requirements import MeasuredRules, risk_of
+from auditor.stats.requirements import MeasuredRules, level_of, risk_of
 from auditor.stats.table import ROWS_FILE
 from auditor.store import file_sha256, find_intact, folder_hashes, read_record, sha256_of, staged, write_record
 from auditor.verification.files import keep_edited
@@ -76,28 +76,38 @@ def _paired(old: OpenedAudit, new: OpenedAudit) -> PairedRows:
 
 def open_audit(folder: Path) -> OpenedAudit:
     result, table = load_intact(folder), pl.scan_parquet(folder / ROWS_FILE, glob=False)
-    left_open = pl.col(OPEN_LABELS) if OPEN_LABELS in table.collect_schema() else pl.lit([], pl.List(pl.String))
+    columns = [pl.col("row", "id", "label", "predicted", "credibility", "novelty_score")]
+    if result.multi_label:
+        has_open = OPEN_LABELS in table.collect_schema()
+        columns.append(pl.col(OPEN_LABELS) if has_open else pl.lit([], pl.List(pl.String)).alias(OPEN_LABELS))
+    if result.requirements:
+        result, slices = _with_own_requirements(result, folder)
+        columns += slices
     rows = table.select(
-        *[left_open.alias(OPEN_LABELS)] * result.multi_label,
-        *("row", "id", "label", "predicted", "credibility", "novelty_score"),
+        *columns,
         duplicate=pl.col("flags").list.contains("duplicate"),
         weight=pl.when(LABELLED).then(1.0 if result.counts.fair_labels is None else "weight"),
     )
     shown = pl.read_parquet(folder / EVIDENCE_FILE, columns=["row", "text"], glob=False).drop_nulls()
-    result = _of_own_answers(result, folder)
     return OpenedAudit(folder, file_sha256(folder / MANIFEST_FILE), result, rows.collect(), dict(shown.rows()))
 
 
-def _of_own_answers(result: Result, folder: Path) -> Result:
-    """An audit may have judged its rules on production's log. A comparison is about the model's own answers."""
+def _with_own_requirements(result: Result, folder: Path) -> tuple[Result, list[pl.Expr]]:
+    """Return the result with its rules judged on the model's own predictions, and each row's slices in those rules.
+
+    The audit may have judged production's log, at the level of a history, or by an earlier release's method.
+    """
     table = replace(stored_table(result, folder), uses_logged=False)
-    if not table.has_logged or not result.requirements:
-        return result
     rules = [parse_rule(text) for text in dict.fromkeys(each.rule for each in result.requirements)]
-    rates, later = stored_rates(result, table, [rule.by for rule in rules if rule.by]), result.counts.later_round
+    columns = list(dict.fromkeys(rule.by for rule in rules if rule.by))
+    rates = stored_rates(result, table, columns)
     measured = MeasuredRules.of(rules, rates, table.classes, automates=bool(result.automation))
-    level = risk_of(later, result.record.settings["false_alarm_rate"])
-    return result.model_copy(update={"requirements": measured.judged(risk_of(later), level)})
+    level = level_of(result.counts, result.record.settings["false_alarm_rate"])
+    slices = []
+    for column in columns:
+        names = {value: f"{column}={rates.group_name(column, value)}" for value in rates.groups(column).cells["value"]}
+        slices.append(pl.col(SLICE + column).cast(pl.String).fill_null("").replace_strict(names))
+    return result.model_copy(update={"requirements": measured.judged(risk_of(result.counts), level)}), slices
 
 
 def _with_texts(rows: pl.DataFrame, listed: pl.Series, old: OpenedAudit, new: OpenedAudit) -> pl.DataFrame:
@@ -177,6 +187,7 @@ def recompare(folder: Path, found: Verification) -> None:
             points_between(each.low, each.high),
             [fall.label for fall in each.regressions],
             [(doubt.label, doubt.reason) for doubt in each.uncleared],
+            [(change.requirement.name, change.outcome) for change in each.requirements],
         )
         for each in (recorded, again)
     ]

@@ -1,5 +1,6 @@
 """`pool`: several audits become one statement, in a folder that can be signed."""
 
+import glob
 import io
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,6 +31,7 @@ def pool(folders: Sequence[Path], out: Path, rules: Sequence[str], *, pdf: bool)
     added = [rule.text for rule in make_settings({"require": rules}).rules]
     if pdf:
         require_pdf()
+    folders = [each for given in folders for each in _expanded(given)]
     folders = [each for each in folders if not (each.resolve() == out.resolve() and (out / STATEMENT_FILE).exists())]
     with staged(out, STATEMENT_FILE, Statement, stale=[PDF_FILE], names=NAMES) as draft:
         with (draft / FIGURES_FILE).open("wb") as figures:
@@ -41,8 +43,16 @@ def pool(folders: Sequence[Path], out: Path, rules: Sequence[str], *, pdf: bool)
     return statement
 
 
+def _expanded(pattern: Path) -> list[Path]:
+    """Return the folders that a pattern matches. Windows' shells and Python callers leave that to the program."""
+    matches = [] if pattern.exists() else sorted(glob.glob(str(pattern)))
+    return [Path(each) for each in matches] or [pattern]
+
+
 def _inputs(statement: Statement) -> dict[str, Source]:
-    return {f"audit_{number}": each.audit for number, each in enumerate(statement.periods, 1)}
+    audits = [each.audit for each in statement.periods]
+    audits += [repeat.audit for each in statement.periods for repeat in each.repeats]
+    return {f"audit_{number}": audit for number, audit in enumerate(audits, 1)}
 
 
 def pool_again(folder: Path, manifest: Manifest, found: Verification) -> None:
@@ -51,7 +61,7 @@ def pool_again(folder: Path, manifest: Manifest, found: Verification) -> None:
     if _inputs(recorded) != manifest.inputs or sha256_of(recorded.added_rules) != manifest.settings:
         found.faults.append(f"{STATEMENT_FILE} and the manifest name different audits or rules.")
     folders = []
-    for audit in (each.audit for each in recorded.periods):
+    for audit in _inputs(recorded).values():
         places = (folder / audit.name, Path(str(audit.path)))
         if not (intact := find_intact(places, audit.sha256, MANIFEST_FILE)):
             if any((each / MANIFEST_FILE).exists() for each in places):
@@ -64,6 +74,9 @@ def pool_again(folder: Path, manifest: Manifest, found: Verification) -> None:
         again = make_statement(folders, recorded.added_rules, folder, figures := io.BytesIO())
     except InputError as error:
         found.faults.append(str(error))
+        return
+    if recorded.format_version < again.format_version:
+        _compare_earlier_release(recorded, again, found)
         return
     stated = {"verdict", "rows", "labelled", "accuracy", "gaps"}
     fields: Any = dict.fromkeys(stated, True) | {
@@ -78,6 +91,23 @@ def pool_again(folder: Path, manifest: Manifest, found: Verification) -> None:
     found.faults += differing
     if not differing:
         found.remarks.append(f"The audits match, and give the same figures and verdict again: {again.verdict}.")
+
+
+def _compare_earlier_release(recorded: Statement, again: Statement, found: Verification) -> None:
+    """The counts and estimates must be the same. The bounds, and so the verdict, may have become stricter."""
+    fields: Any = {"rows": True, "labelled": True, "accuracy": {"estimate"}}
+    differing = value_differences(recorded.model_dump(include=fields), again.model_dump(include=fields))
+    before, now = (
+        {each.name: each.estimate for each in statement.requirements if not (statement.redacted and each.slice)}
+        for statement in (recorded, again)
+    )
+    differing += value_differences(before, now)
+    found.faults += differing
+    if not differing:
+        found.remarks.append(
+            f"The audits match, and give the same estimates again. An earlier release's method gave the verdict "
+            f"{recorded.verdict}, and today's gives {again.verdict}."
+        )
 
 
 def _same_figures(recorded: bytes, again: bytes) -> bool:

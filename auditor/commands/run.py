@@ -6,6 +6,7 @@ from pathlib import Path
 
 from auditor.auditing.assess import OWN_BASELINE, assess, recorded
 from auditor.auditing.opening import about_kept_audit, reading_inputs, reading_rows
+from auditor.auditing.without_model import refuse_rules_without_model
 from auditor.baseline.folder import BaselineFolder, open_baseline
 from auditor.checks.cases import check_cases
 from auditor.data.survey import DataFile, open_audited, open_trusted
@@ -47,6 +48,8 @@ def run(data: object, settings: Settings) -> tuple[Result, Path]:
 
 def _run(data: object, baseline: BaselineFolder | None, settings: Settings) -> tuple[Result, Path]:
     file = open_audited(data, settings, baseline.info.classes if baseline else _calibrated_classes(settings))
+    if not baseline and settings.calibration is None and settings.source.kind == "none":
+        refuse_rules_without_model(settings, file)
     if not settings.no_pdf:
         require_pdf()
     history = read_history(Path(settings.history)) if settings.history else None

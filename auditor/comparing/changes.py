@@ -1,5 +1,6 @@
 """From paired rows to the change overall and in each class."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +10,11 @@ from auditor.comparing.clearing import classes_at_stake, uncleared_classes
 from auditor.comparing.label_lists import by_label_at_stake, recall_lines
 from auditor.comparing.paired import RISK, Change, Flips
 from auditor.comparing.pairing import PairedRows
+from auditor.comparing.requirements import requirement_changes
+from auditor.comparing.rules import FollowedRule
 from auditor.comparing.strata import LABELLED, sheet_rows, stratified, weighed
-from auditor.records.comparison import ClassChange, ComparisonVerdict, UnclearedClass
+from auditor.records.comparison import ClassChange, ComparisonVerdict, RequirementChange, UnclearedClass
+from auditor.records.decisions import Requirement
 from auditor.records.rows import Array
 from auditor.stats.rates import known
 from auditor.stats.significance import holm
@@ -29,21 +33,30 @@ class Changes:
     uncleared: list[UnclearedClass]
     to_label: pl.DataFrame  # in the sheet's order
     skipped: int  # disagreeing rows that were left blank amid a sheet's labels
+    requirements: list[RequirementChange]
+
+    def requirements_that_are(self, outcome: str) -> list[RequirementChange]:
+        return [each for each in self.requirements if each.outcome == outcome]
 
     @property
     def regressions(self) -> list[ClassChange]:
         return [each for each in self.classes if _has_fallen(each)]
 
 
-def measure_changes(paired: PairedRows, *, doubted: bool = False) -> Changes:
+def measure_changes(
+    paired: PairedRows, rules: Sequence[FollowedRule] = (), *, doubted: bool = False, same_model: bool = False
+) -> Changes:
     """`doubted` says that an audit found its labels no fair sample."""
     at_stake = classes_at_stake(paired)
-    listed = stratified(by_label_at_stake(paired.rows, at_stake) if paired.multi_label else paired.rows, at_stake)
+    strata = sorted({*at_stake, *_classes_of([each.requirement for each in rules if not each.is_met], paired)})
+    listed = stratified(by_label_at_stake(paired.rows, strata) if paired.multi_label else paired.rows, strata)
     rows = weighed(listed, doubted=doubted)
     uncleared = uncleared_classes(rows, at_stake, paired.gone)
-    to_label = sheet_rows(listed, [each.label for each in uncleared])
+    requirements = requirement_changes(rules, rows, same_model=same_model) if rules else []
+    at_risk = _classes_of([each.requirement for each in requirements if each.risk], paired)
+    to_label = sheet_rows(listed, [*(each.label for each in uncleared), *at_risk])
     if not rows["label"].count():
-        return Changes(None, None, (None, None), [], uncleared, to_label, 0)
+        return Changes(None, None, (None, None), [], uncleared, to_label, 0, [])
     disagreeing, most_bare = rows.filter("disagree"), MOST_BARE * rows.height
     once, blanks, whole = _once(rows), disagreeing.filter(~LABELLED), rows["bare"].sum() <= most_bare
     total = float(rows["weight"].sum()) + float(rows["bare"].sum())
@@ -60,7 +73,14 @@ def measure_changes(paired: PairedRows, *, doubted: bool = False) -> Changes:
         uncleared=[each for each in uncleared if each.label not in fallen],
         to_label=to_label,
         skipped=blanks.filter(pl.col("weight") > 0).height,
+        requirements=requirements,
     )
+
+
+def _classes_of(requirements: list[Requirement], paired: PairedRows) -> set[str]:
+    """Return the requirements' classes under the names that the strata use."""
+    old_names = {} if paired.multi_label else {new: old for old, new in paired.new_names.items()}
+    return {old_names.get(each.label, each.label) for each in requirements if each.label is not None}
 
 
 def _has_fallen(change: ClassChange) -> bool:
@@ -151,13 +171,15 @@ def _p_fall(part: Columns, could_lose: Columns, could_gain: Columns) -> float:
 
 
 def by_the_rows(changes: Changes, margin: float) -> ComparisonVerdict:
-    """The verdict, apart from the rules."""
+    """Return the verdict that the paired rows give. The audits' own requirements may still make it worse."""
     if (overall := changes.overall) is None:
         return "undecided"
-    if overall.p_fall <= RISK or changes.regressions:
+    if overall.p_fall <= RISK or changes.regressions or changes.requirements_that_are("worse"):
         return "worse"
-    if changes.uncleared:
+    if changes.uncleared or changes.requirements_that_are("at_risk"):
         return "undecided"
     if overall.p_rise <= RISK:
         return "better"
-    return "no_worse" if overall.interval[0] > -margin else "undecided"
+    if overall.interval[0] <= -margin:
+        return "undecided"
+    return "better" if changes.requirements_that_are("better") else "no_worse"

@@ -4,16 +4,17 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 import polars as pl
+from polars import selectors
 
 from auditor.comparing.changes import Changes, by_the_rows, measure_changes
 from auditor.comparing.label_lists import LABELS_OF, NEW_ANSWERS
 from auditor.comparing.pairing import GAINED, LOST, OpenedAudit, PairedRows
-from auditor.comparing.rules import follow_rules, unproven_rules, worsened_rules
+from auditor.comparing.rules import FollowedRule, follow_rules, unproven_rules, worsened_rules
 from auditor.comparing.wording import Grounds, next_step, summary
 from auditor.phrases import class_names, count, names
 from auditor.records.base import Source
 from auditor.records.comparison import ComparedAudit, ComparisonVerdict, FlippedRow, ModelComparison
-from auditor.records.decisions import Requirement
+from auditor.records.rows import SLICE
 from auditor.report import words
 
 EXAMPLES = 8
@@ -29,9 +30,18 @@ def judge_models(
     if copied:
         paired = _without_labels(paired)
     doubted = any(_found(each, UNFAIR_LABELS) for each in (old, new))
-    rows, changes = paired.rows, measure_changes(paired, doubted=doubted)
+    slices = new.rows.select(selectors.starts_with(SLICE))
+    rows = paired.rows.join(new.rows.select("row", *slices.columns), on="row", maintain_order="left")
+    groups = {name for column in slices for name in column.unique()}
+    requirements = old.result.requirements, new.result.requirements
+    followed = [] if copied else follow_rules(*requirements, paired.new_names, new.classes, groups)
+    changes = measure_changes(
+        replace(paired, rows=rows),
+        [each for each in followed if each.is_paired],
+        doubted=doubted,
+        same_model=_is_same_model(old, new, rows),
+    )
     to_label = changes.to_label.clear() if copied else changes.to_label
-    followed = [] if copied else follow_rules(old.result.requirements, new.result.requirements, paired.new_names)
     rules, unproven = worsened_rules(followed), unproven_rules(followed)
     broken = [each for each in rules if (each.before.status, each.after.status) == ("met", "broken")]
     verdict: ComparisonVerdict = "worse" if broken else by_the_rows(changes, margin)
@@ -60,10 +70,17 @@ def judge_models(
         classes=changes.classes,
         rules=rules,
         unproven_rules=unproven,
+        requirements=changes.requirements,
         examples=[],
         notes=[*paired.notes, *_notes(old, new, paired, changes, followed)],
     )
     return comparison, to_label
+
+
+def _is_same_model(old: OpenedAudit, new: OpenedAudit, rows: pl.DataFrame) -> bool:
+    """Return whether the audits have the same thresholds, and give every row the same prediction and credibility."""
+    differs = pl.col("disagree") | (pl.col("credibility") != pl.col("old_credibility"))
+    return old.result.thresholds == new.result.thresholds and rows.filter(differs).is_empty()
 
 
 def _found(audit: OpenedAudit, checks: tuple[str, ...]) -> bool:
@@ -84,7 +101,7 @@ def _notes(
     new: OpenedAudit,
     paired: PairedRows,
     changes: Changes,
-    followed: list[tuple[Requirement, Requirement | None]],
+    followed: list[FollowedRule],
 ) -> list[str]:
     notes = ["A row counts as right only if its answers are exactly its labels."] * paired.multi_label
     for has, lacks, which in ((old, new, "The candidate lacks"), (new, old, "The approved model lacks")):
@@ -92,7 +109,9 @@ def _notes(
             notes.append(
                 f"{which} {class_names(only, most=6)}. A row whose label a model lacks counts as wrong for it."
             )
-    untested = [before.rule for before, after in followed if after is None and before.status != "met"]
+    judged = {each.before.name for each in unproven_rules(followed)}
+    lacking = [each.before for each in followed if each.before and not each.after and not each.is_paired]
+    untested = [each.rule for each in lacking if each.name not in judged]
     if untested:
         rules = names(list(dict.fromkeys(untested)))
         notes.append(f"The candidate's audit did not test {rules}, so this comparison does not either.")

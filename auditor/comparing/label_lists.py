@@ -57,6 +57,7 @@ def pair_label_lists(old: OpenedAudit, new: OpenedAudit) -> PairedRows:
     lent = rows.filter("alike").height - both.filter("alike").height
     rows = rows.select(
         *("row", "id", "old_right", "new_right", "credibility", "old_credibility", "old_answers", "new_answers"),
+        "unasked",
         labels=pl.when("alike").then(
             LABELS_OF.list.set_union("old_labels").list.set_difference("unasked").list.set_difference(_listed(merged))
         ),

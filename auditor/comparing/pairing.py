@@ -21,7 +21,7 @@ class OpenedAudit:
     folder: Path
     sha256: str  # of its manifest
     result: Result
-    rows: pl.DataFrame  # row, id, label, predicted, credibility, novelty_score, duplicate and weight
+    rows: pl.DataFrame  # row, id, label, predicted, credibility, novelty_score, duplicate, weight and slices
     shown: dict[int, str]  # the texts that its evidence has, by row
 
     @property

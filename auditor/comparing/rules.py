@@ -1,59 +1,96 @@
 """What became of the approved model's requirements in the candidate's audit."""
 
 from collections import defaultdict
+from collections.abc import Collection
+from typing import NamedTuple
 
+from auditor.metrics import METRICS
 from auditor.records.comparison import RuleChange, UnprovenRule
 from auditor.records.decisions import Requirement
 
 STATUSES = ("met", "undecided", "broken")
 
 
+class FollowedRule(NamedTuple):
+    """One requirement in both audits. Either audit may lack it."""
+
+    before: Requirement | None
+    after: Requirement | None
+    requirement: Requirement  # the approved model's if it has one, under the candidate's name for its class
+    is_paired: bool  # the two models' predictions show its change, row by row
+
+    @property
+    def is_met(self) -> bool:
+        """Whether the candidate's bound keeps the target."""
+        if self.after is None:
+            return False
+        bound = self.after.low if self.after.at_least else self.after.high
+        return bound is not None and not self.requirement.misses(bound)
+
+
 def follow_rules(
-    old: list[Requirement], new: list[Requirement], names: dict[str, str]
-) -> list[tuple[Requirement, Requirement | None]]:
-    """Each of the old requirements with the new one of the same measure, and of the nearest target.
+    old: list[Requirement],
+    new: list[Requirement],
+    names: dict[str, str],
+    classes: Collection[str],
+    slices: Collection[str],
+) -> list[FollowedRule]:
+    """Return each old requirement with the new one of the same measure and nearest target, and then the other new ones.
 
-    `names` are the candidate's names for the classes that it renamed.
+    `names` are the candidate's names for the classes that it renamed, and `classes` and `slices` what its rows have.
     """
-    measured = defaultdict(list)
+
+    def measure(each: Requirement) -> object:
+        return each.metric, each.label, each.slice, each.at_least
+
+    def followed(before: Requirement | None, after: Requirement | None, requirement: Requirement) -> FollowedRule:
+        has_rows = all(
+            name in known for name, known in ((requirement.label, classes), (requirement.slice, slices)) if name
+        )
+        return FollowedRule(before, after, requirement, has_rows and METRICS[requirement.metric].needs == "answers")
+
+    by_measure, rules = defaultdict(list), []
     for each in new:
-        measured[each.metric, each.label, each.slice, each.at_least].append(each)
-    pairs = []
+        by_measure[measure(each)].append(each)
     for before in old:
-        label = before.label and names.get(before.label, before.label)
-        alike = measured[before.metric, label, before.slice, before.at_least]
-        gaps = [abs(each.target - before.target) for each in alike]
-        pairs.append((before, alike[gaps.index(min(gaps))] if alike else None))
-    return pairs
+        renamed = before.model_copy(update={"label": before.label and names.get(before.label, before.label)})
+        after = min(by_measure[measure(renamed)], key=lambda each: abs(each.target - before.target), default=None)
+        rules.append(followed(before, after, renamed))
+    listed = {each.requirement.name for each in rules}
+    return rules + [followed(None, each, each) for each in new if each.name not in listed]
 
 
-def worsened_rules(pairs: list[tuple[Requirement, Requirement | None]]) -> list[RuleChange]:
+def worsened_rules(rules: list[FollowedRule]) -> list[RuleChange]:
+    """Return the requirements whose status got worse, the largest step first."""
     worse = [
         RuleChange(before=before, after=after)
-        for before, after in pairs
-        if after and after.target == before.target and STATUSES.index(after.status) > STATUSES.index(before.status)
+        for before, after, *_ in rules
+        if before and after and after.target == before.target
+        if STATUSES.index(after.status) > STATUSES.index(before.status)
     ]
     return sorted(worse, key=lambda each: (STATUSES.index(each.before.status), -STATUSES.index(each.after.status)))
 
 
-def unproven_rules(pairs: list[tuple[Requirement, Requirement | None]]) -> list[UnprovenRule]:
-    """Met requirements that stand in the way, though they are not broken.
+def unproven_rules(rules: list[FollowedRule]) -> list[UnprovenRule]:
+    """Return the requirements that stand in the way by the two audits' own figures, though they are not newly broken.
 
     One whose estimate still keeps the target, on about as many rows, does not: a bound crosses a target by chance.
+    An undecided requirement is judged here only if it cannot be judged row by row.
     """
     unproven = []
-    for before, after in pairs:
-        if before.status != "met":
+    for rule in rules:
+        before, after = rule.before, rule.after
+        if before is None or rule.is_met:
+            continue
+        was_undecided = before.status == "undecided" and before.estimate is not None
+        if before.status != "met" and (rule.is_paired or not was_undecided):
             continue
         if after is None:
             unproven.append(UnprovenRule(before=before, after=None, reason="untested"))
+        elif (before.status, after.status) == ("met", "broken") and after.target == before.target:
             continue
-        bound = after.low if before.at_least else after.high
-        broken = after.status == "broken" and after.target == before.target
-        if broken or (bound is not None and not before.misses(bound)):
-            continue
-        if after.estimate is None or 3 * after.rows <= 2 * before.rows:
+        elif after.estimate is None or 3 * after.rows <= 2 * before.rows:
             unproven.append(UnprovenRule(before=before, after=after, reason="few_rows"))
-        elif before.misses(after.estimate):
+        elif before.misses(after.estimate) and (after.status == "broken" or not before.misses(before.estimate)):
             unproven.append(UnprovenRule(before=before, after=after, reason="missed"))
     return unproven

@@ -7,7 +7,7 @@ from auditor.comparing.paired import RISK
 from auditor.phrases import class_name, class_names, count, measure_name, names, percent, points
 from auditor.records.comparison import ComparisonVerdict, RuleChange, UnprovenRule
 from auditor.records.result import Verdict
-from auditor.report.comparison import why_uncleared, why_unproven
+from auditor.report.comparison import others_at_risk, why_at_risk, why_uncleared, why_unproven
 
 REPLACE = "The candidate may replace the approved model. Make its baseline the successor of the approved one."
 KEEP = "Keep the approved model for now."
@@ -31,8 +31,9 @@ def summary(grounds: Grounds) -> str:
         measures = names([measure_name(each.after) for each in grounds.broken], most=2)
         told.append(f"The candidate breaks what was met: {measures}.")
     told += _fallen_classes(grounds.changes)
+    told += _moved_requirements(grounds.changes, "worse")
     if grounds.verdict != "worse":
-        told += _obstacles(grounds)
+        told += _obstacles(grounds) + _moved_requirements(grounds.changes, "better")
     told += _accuracy(grounds)
     return " ".join(told + ["No class is shown to be worse."] * (grounds.verdict in ("better", "no_worse")))
 
@@ -46,6 +47,22 @@ def _fallen_classes(changes: Changes) -> list[str]:
     return [f"Recall of {class_name(worst.label)} falls{span}{more}."]
 
 
+def _moved_requirements(changes: Changes, outcome: str) -> list[str]:
+    """Return a sentence on the requirements with this outcome, apart from a class's recall that is told already."""
+    told_already = {("recall", each.label, None) for each in changes.regressions}
+    moved = [
+        each
+        for each in changes.requirements_that_are(outcome)
+        if (each.requirement.metric, each.requirement.label, each.requirement.slice) not in told_already
+    ]
+    if not moved:
+        return []
+    first, *others = moved
+    more = f", and so {'do' if others[1:] else 'does'} {count(len(others), 'other requirement')}" if others else ""
+    span = f"from {percent(first.before)} to {percent(first.after)}"
+    return [f"The {measure_name(first.requirement)} gets {outcome}, {span}{more}."]
+
+
 def _obstacles(grounds: Grounds) -> list[str]:
     told = []
     if uncleared := grounds.changes.uncleared:
@@ -54,8 +71,13 @@ def _obstacles(grounds: Grounds) -> list[str]:
         told += [f"Nor is it cleared for {class_names([each.label for each in others], most=2)}."] * bool(others)
     if grounds.unproven:
         rule, *rules = grounds.unproven
-        told.append(f"The approved model met its rule for {measure_name(rule.before)}. {why_unproven(rule)}")
+        told.append(f"The rule for {measure_name(rule.before)} stands in the way. {why_unproven(rule)}")
         told += [f"{count(len(rules), 'more requirement is', 'more requirements are')} not shown either."] * bool(rules)
+    if at_risk := others_at_risk(grounds.changes.requirements, grounds.unproven):
+        change, *more = at_risk
+        told.append(f"The rule for {measure_name(change.requirement)} is at risk. {why_at_risk(change)}")
+        if more:
+            told.append(f"{count(len(more), 'more requirement is', 'more requirements are')} at risk.")
     return told
 
 
@@ -108,11 +130,13 @@ def _for_rules(unproven: list[UnprovenRule]) -> list[str]:
 
 def _for_labels(grounds: Grounds) -> list[str]:
     changes = grounds.changes
-    if not changes.uncleared and changes.overall and changes.overall.interval[0] > -grounds.margin:
+    at_risk = [each.requirement for each in changes.requirements_that_are("at_risk")]
+    if not (changes.uncleared or at_risk) and changes.overall and changes.overall.interval[0] > -grounds.margin:
         return []
     if changes.to_label.is_empty():
         return [f"{KEEP} Audit both models on more labelled rows."]
-    first = class_names([each.label for each in changes.uncleared], most=2)
+    labels = [each.label for each in changes.uncleared] + [each.label for each in at_risk if each.label]
+    first = class_names(list(dict.fromkeys(labels)), most=2)
     return [
         "Have the rows of to-label.xlsx labelled, from the top.",
         *[f"Those that bear on {first} come first."] * bool(first),

@@ -1,13 +1,15 @@
 """The audits that go into a statement: each intact, of the same classes, in order, and with rows of its own."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 
 from auditor.auditing.reopen import load_intact, stored_table
+from auditor.checks.registry import CHECKS
+from auditor.disclosure import Disclosure
 from auditor.errors import InputError, listing
-from auditor.pooling.calendar import place_in_time
+from auditor.pooling.calendar import places_in_time
 from auditor.pooling.overlap import RowSketch
 from auditor.records.manifest import MANIFEST_FILE
 from auditor.records.result import Result
@@ -25,14 +27,34 @@ class PooledAudit:
     folder: Path
     sha256: str  # of its manifest
     result: Result
+    repeats: tuple["PooledAudit", ...] = ()  # other audits of the same file, which add no label to this one
+
+    @property
+    def named_period(self) -> str | None:
+        return self.result.record.settings.get("period")
 
     @property
     def period(self) -> str:
-        return str(self.result.record.settings.get("period") or words.data_name(self.result))
+        return self.named_period or words.data_name(self.result)
 
     @property
     def table(self) -> RowTable:
         return stored_table(self.result, self.folder)
+
+    @property
+    def is_redacted(self) -> bool:
+        return not Disclosure.of(self.result.record.settings).shows_text
+
+    @property
+    def doubt(self) -> str | None:
+        """Why its labels can show that a rule is broken, but not that it is met; None if they can show both."""
+        for result in (each.result for each in (self, *self.repeats)):
+            if result.amendment and result.amendment.changed != 0:
+                return "labels were changed after they were first given, which can flatter the model"
+        voiding = {check.name for check in CHECKS if check.voids_pass}
+        if any(each.counts and each.check in voiding for each in self.result.findings):
+            return "the audit found that a pass would mean nothing"
+        return None
 
     @property
     def gap(self) -> str | None:
@@ -46,8 +68,8 @@ class PooledAudit:
         return "its labels are no fair sample" if result.accuracy is None else unfit_to_pool(result)
 
 
-def open_audits(folders: Sequence[Path]) -> tuple[list[PooledAudit], list[str]]:
-    """Returns the audits in the order of their periods, and a note on each that is left out as a repeat."""
+def open_audits(folders: Sequence[Path]) -> list[PooledAudit]:
+    """Return an audit of each file, in the order of the periods. Each holds the other audits of its file."""
     if not folders:
         raise InputError("There is nothing to pool. Give the folders that `confide-audit run` wrote.")
     audits = sorted(map(_opened, folders), key=lambda each: each.result.record.created)
@@ -61,17 +83,17 @@ def open_audits(folders: Sequence[Path]) -> tuple[list[PooledAudit], list[str]]:
                 f"{audits[0].folder} and {each.folder} have other classes: only one of them has {listing(odd)}. "
                 "Pool the periods before the change and those after it apart."
             )
-    audits, notes = _without_repeats(audits)
+    audits = _with_repeats_joined(audits)
     sketches = [RowSketch.of(each.table, each.result.record) for each in audits]
     for (one, ours), (other, theirs) in combinations(zip(audits, sketches, strict=True), 2):
-        if ours.shares_rows_with(theirs):
+        if ours.shares_rows_with(theirs, same_period=one.named_period == other.period):
             raise InputError(
                 f"{one.folder} and {other.folder} share rows, which a statement would count twice. Leave one of them "
                 "out, or audit files that do not overlap."
             )
-    if all(place_in_time(each.period) for each in audits):
-        audits.sort(key=lambda each: place_in_time(each.period) or ("", 0))
-    return audits, notes
+    if places := places_in_time([each.period for each in audits]):
+        audits.sort(key=lambda each: places[each.period])
+    return audits
 
 
 def _opened(folder: Path) -> PooledAudit:
@@ -80,18 +102,25 @@ def _opened(folder: Path) -> PooledAudit:
     return PooledAudit(folder, file_sha256(folder / MANIFEST_FILE), result.model_copy(update=slim))
 
 
-def _without_repeats(audits: list[PooledAudit]) -> tuple[list[PooledAudit], list[str]]:
-    """An audit gives way to another of the same file, read and judged alike, that has all its labels."""
+def _with_repeats_joined(audits: list[PooledAudit]) -> list[PooledAudit]:
+    """An audit's rows count under another audit of the same file, read and judged alike, that has all its labels."""
+
+    def fullness(audit: PooledAudit) -> tuple[object, ...]:
+        return audit.result.counts.labelled, len(audit.result.record.columns), audit.result.record.created
+
     kept: list[PooledAudit] = []
-    notes = []
-    for each in sorted(
-        audits, key=lambda each: (each.result.counts.labelled, each.result.record.created), reverse=True
-    ):
-        if fuller := next((other for other in kept if _repeats(each.result, other.result)), None):
-            notes.append(f"{each.folder} audits the same rows as {fuller.folder}, so they count once.")
-        else:
+    for each in sorted(audits, key=fullness, reverse=True):
+        index = next((index for index, other in enumerate(kept) if _repeats(each.result, other.result)), None)
+        if index is None:
             kept.append(each)
-    return sorted(kept, key=lambda each: each.result.record.created), notes
+        else:
+            kept[index] = replace(kept[index], repeats=(*kept[index].repeats, each))
+    return sorted(kept, key=lambda each: each.result.record.created)
+
+
+def with_repeats(audits: Sequence[PooledAudit]) -> list[PooledAudit]:
+    """Return every audit that was given. The rules, verdict and redaction of a repeat hold like any other's."""
+    return [each for audit in audits for each in (audit, *audit.repeats)]
 
 
 def _repeats(one: Result, fuller: Result) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from auditor.metrics import METRICS
-from auditor.report.sheets.label_sheet import without_formulas
+from auditor.report.sheets.safe_csv import write_csv
 from auditor.stats.bounds import Rate
 from auditor.stats.rates import Rates
 from auditor.stats.sums import WHOLE_FILE
@@ -28,7 +28,7 @@ class FiguresFile:
 
     def __init__(self, file: BinaryIO, classes: list[str]) -> None:
         self._file, self._classes, self.totals = file, classes, dict[Group, Rate]()
-        pl.DataFrame(schema=SCHEMA).write_csv(file)
+        write_csv(pl.DataFrame(schema=SCHEMA), file)
 
     def add(self, period: str, rates: Rates, table: RowTable, risk: float) -> None:
         order, own = [table.classes.index(name) for name in self._classes], dict[Group, Rate]()
@@ -52,8 +52,7 @@ class FiguresFile:
             measured = names.with_columns(
                 estimate=rate.estimate, low=rate.low(risk), high=rate.high(risk), labels=np.rint(rate.rows).astype(int)
             )
-            guarded = measured.filter(pl.col("labels") > 0).with_columns(without_formulas(pl.col(TEXTS)))
-            guarded.write_csv(self._file, include_header=False, float_precision=6)
+            write_csv(measured.filter(pl.col("labels") > 0), self._file, include_header=False, float_precision=6)
 
     def _names(self, period: str, rates: dict[Group, Rate]) -> Iterator[tuple[str | None, ...]]:
         for metric, column, value in rates:

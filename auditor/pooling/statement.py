@@ -1,34 +1,32 @@
 """From several audits to one statement. Each row table is read once, and only its sums are kept."""
 
 import os
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
-import polars as pl
-from polars import selectors
 
 from auditor.auditing.reopen import stored_rates
-from auditor.disclosure import Disclosure
 from auditor.errors import InputError
 from auditor.phrases import measure_name
-from auditor.pooling.audits import PooledAudit, open_audits
+from auditor.pooling.audits import PooledAudit, open_audits, with_repeats
 from auditor.pooling.figures import FiguresFile
-from auditor.pooling.wording import conclusion, design_of, gap_sentences, remarks
+from auditor.pooling.slices import SliceNames
+from auditor.pooling.wording import conclusion, design_of, gap_sentences, remarks, repeat_notes
 from auditor.records.base import Source
 from auditor.records.decisions import Pooled, Requirement
-from auditor.records.rows import SLICE, Array
-from auditor.records.statement import Period, Statement
+from auditor.records.result import Counts
+from auditor.records.rows import Array
+from auditor.records.statement import Period, RepeatedAudit, Statement
 from auditor.report import words
 from auditor.report.signed import how_it_decides
 from auditor.rules import Rule, parse_rule
 from auditor.stats.outlook import periods_needed
-from auditor.stats.rates import known, period_of, ranged
-from auditor.stats.requirements import RISK, MeasuredRules, RuleSubject, risk_of
+from auditor.stats.rates import known, ranged
+from auditor.stats.requirements import RISK, MeasuredRules, RuleSubject, level_of, risk_of
 from auditor.stats.run_rules import periods_with
 from auditor.stats.sums import WHOLE_FILE
 
@@ -43,17 +41,15 @@ class MeasuredPeriod(NamedTuple):
 
 
 def make_statement(folders: Sequence[Path], added: Sequence[str], out: Path, figures_file: BinaryIO) -> Statement:
-    audits, notes = open_audits(folders)
-    classes, rules = audits[0].table.classes, _rules(audits, added)
-    counted = [each for each in audits if not each.gap]
-    later = 2 * sum(each.result.counts.labelled * each.result.counts.later_round for each in counted) > sum(
-        each.result.counts.labelled for each in counted
-    )
-    rate = min(each.result.record.settings["false_alarm_rate"] for each in audits)
-    figures, first_days = FiguresFile(figures_file, classes), _date_periods(counted)
-    measured = [_measure(each, rules, rate, first_days, figures, out) for each in audits]
-    figures.finish(risk_of(later))
-    requirements = _judge(rules, classes, measured, risk_of(later), risk_of(later, rate))
+    audits = open_audits(folders)
+    given, counted = with_repeats(audits), [each for each in audits if not each.gap]
+    classes, rules = audits[0].table.classes, _rules(given, added)
+    stage = _typical_stage(counted or audits)
+    risk, rate = risk_of(stage), min(each.result.record.settings["false_alarm_rate"] for each in given)
+    figures, slices = FiguresFile(figures_file, classes), SliceNames.of(counted, given)
+    measured = [_measure(each, rules, rate / max(len(counted), 1), slices, figures, out) for each in audits]
+    figures.finish(risk)
+    requirements = _judge(rules, classes, measured, risk, level_of(stage, rate))
     periods, accuracy = [each.period for each in measured], figures.totals.get(("accuracy", WHOLE_FILE, ""))
     gaps = gap_sentences(periods)
     verdict, summary, next_step = conclusion(requirements, periods, gaps)
@@ -65,13 +61,13 @@ def make_statement(folders: Sequence[Path], added: Sequence[str], out: Path, fig
         rows=sum(each.result.rows for each in counted),
         labelled=sum(each.result.counts.labelled for each in counted),
         classes=classes,
-        accuracy=ranged(accuracy[0], risk_of(later)) if accuracy else None,
+        accuracy=ranged(accuracy[0], risk) if accuracy else None,
         requirements=requirements,
         periods=periods,
         gaps=gaps,
-        notes=[*notes, *remarks(counted)],
+        notes=[*repeat_notes(audits), *remarks(counted)],
         added_rules=list(added),
-        redacted=any(not Disclosure.of(each.result.record.settings).shows_text for each in audits),
+        redacted=any(each.is_redacted for each in given),
     )
 
 
@@ -96,25 +92,27 @@ def _rules(audits: list[PooledAudit], added: Sequence[str]) -> list[Rule]:
     return list(unique.values())
 
 
-def _date_periods(audits: list[PooledAudit]) -> dict[str, Callable[[date], date]]:
-    """Dates are grouped by day, week or month as their span over all the audits calls for."""
-    ends: dict[str, list[str]] = defaultdict(list)
-    for each in audits:
-        dates = each.table.scan().select(selectors.starts_with(SLICE) & selectors.date())
-        for column in pl.concat([dates.min(), dates.max()]).collect():
-            ends[column.name.removeprefix(SLICE)] += column.drop_nulls().cast(pl.String).to_list()
-    return {name: period_of(days) for name, days in ends.items()}
+def _typical_stage(audits: list[PooledAudit]) -> Counts:
+    """Return the counts of the audit with the median risk, where each audit weighs as much as its labels."""
+    stages = sorted((each.result.counts for each in audits), key=risk_of, reverse=True)
+    labels = np.cumsum([each.labelled for each in stages])
+    return stages[int(np.searchsorted(labels, labels[-1] / 2))]
+
+
+def _source(audit: PooledAudit, out: Path) -> Source:
+    folder = audit.folder.resolve()
+    return Source(name=os.path.relpath(folder, out.resolve()), path=str(folder), sha256=audit.sha256)
 
 
 def _measure(
     audit: PooledAudit,
     rules: list[Rule],
     false_alarm_rate: float,
-    first_days: dict[str, Callable[[date], date]],
+    slices: SliceNames,
     figures: FiguresFile,
     out: Path,
 ) -> MeasuredPeriod:
-    result, table, later = audit.result, audit.table, audit.result.counts.later_round
+    result, table, risk = audit.result, audit.table, risk_of(audit.result.counts)
     able = [
         rule
         for rule in rules
@@ -122,18 +120,16 @@ def _measure(
     ]
     subjects, sums, broken, accuracy = list[RuleSubject](), dict[str, Array](), list[str](), None
     if not audit.gap:
-        rates = stored_rates(result, table)
-        rates.periods = {name: first_days[name] for name in rates.periods}
-        figures.add(audit.period, rates, table, risk_of(later))
+        rates = slices.applied(stored_rates(result, table))
+        figures.add(audit.period, rates, table, risk)
         measured = MeasuredRules.of(able, rates, table.classes, automates=True)
         subjects, sums = measured.subjects, measured.sums_to_pool(rates)
-        judged = measured.judged(risk_of(later), risk_of(later, false_alarm_rate)) if subjects else []
+        judged = measured.judged(risk, level_of(result.counts, false_alarm_rate)) if subjects else []
         broken = [measure_name(each) for each in judged if each.status == "broken"]
-        accuracy = ranged(rates.overall("accuracy"), risk_of(later))
-    folder = audit.folder.resolve()
+        accuracy = ranged(rates.overall("accuracy"), risk)
     period = Period(
         period=audit.period,
-        audit=Source(name=os.path.relpath(folder, out.resolve()), path=str(folder), sha256=audit.sha256),
+        audit=_source(audit, out),
         created=result.record.created,
         verdict=result.verdict,
         rows=result.rows,
@@ -146,6 +142,8 @@ def _measure(
         broken=list(dict.fromkeys(broken)),
         gap=audit.gap,
         cannot_give=[rule.text for rule in rules if rule not in able],
+        doubt=audit.doubt,
+        repeats=[RepeatedAudit(audit=_source(each, out), verdict=each.result.verdict) for each in audit.repeats],
     )
     return MeasuredPeriod(period, subjects, sums)
 

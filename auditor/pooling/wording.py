@@ -36,21 +36,35 @@ def remarks(audits: list[PooledAudit]) -> list[str]:
         return [sentence.format(names([each.period for each in chosen], most=6))] if chosen else []
 
     changes = [now for before, now in pairwise(audits) if _baseline(before.result) != _baseline(now.result)]
-    amended = [each for each in audits if each.result.amendment and each.result.amendment.changed != 0]
-    blank = [each for each in audits if each.result.counts.missing or each.result.counts.deleted]
+    blank = [each for each in audits if _has_missing_labels(each.result)]
     unlogged = [each for each in audits if "prediction" in each.result.record.columns and not each.table.has_logged]
     waived = [each for each in audits if any(finding.waived for finding in each.result.findings)]
     return [
         *where(changes, "The baseline changed with {}. The figures are those of the whole time, and not of one model."),
-        *where(amended, "Labels were changed after they were first given in {}."),
         *where(blank, "Rows came back without a label in {}. The ranges allow for the worst of them."),
         *where(unlogged, "Production's logged answers were not kept for {}, so the model's own are judged there."),
         *where(waived, "Findings were waived in {}. No waiver applies to this statement."),
     ]
 
 
+def repeat_notes(audits: list[PooledAudit]) -> list[str]:
+    return [
+        f"{repeat.folder} audits the same rows as {each.folder}, so they count once."
+        for each in audits
+        for repeat in each.repeats
+    ]
+
+
+def _has_missing_labels(result: Result) -> bool:
+    return bool(result.counts.missing or result.counts.deleted or result.counts.open_cells)
+
+
 def _baseline(result: Result) -> str | None:
     return result.record.baseline.sha256 if result.record.baseline else None
+
+
+def _has_failed(period: Period) -> bool:
+    return "fail" in (period.verdict, *(each.verdict for each in period.repeats))
 
 
 def conclusion(requirements: list[Requirement], periods: list[Period], gaps: list[str]) -> tuple[Verdict, str, str]:
@@ -60,18 +74,31 @@ def conclusion(requirements: list[Requirement], periods: list[Period], gaps: lis
     told = [f"{rules_title(each)}." for each in (broken, undecided) if each]
     if bad := [f"{each.period} ({names(each.broken, most=2)})" for each in periods if each.broken]:
         told.append(f"A requirement was broken in {names(bad, most=6)}.")
-    if failed := [each.period for each in periods if each.verdict == "fail" and not each.broken]:
-        told.append(f"The audit of {names(failed, most=6)} failed.")
-    told += ["The figures do not cover the whole time."] * bool(gaps)
+    if failed := [each.period for each in periods if _has_failed(each) and not each.broken]:
+        told.append(f"An audit of {names(failed, most=6)} failed.")
+    counted = [each for each in periods if not each.gap]
+    if unsettled := [each.period for each in counted if each.verdict == "inconclusive" and not each.doubt]:
+        told.append(f"The audit of {names(unsettled, most=6)} was inconclusive.")
+    doubts = [each for each in counted if each.doubt]
+    for doubt in dict.fromkeys(each.doubt for each in doubts):
+        told.append(f"For {names([each.period for each in doubts if each.doubt == doubt], most=6)}, {doubt}.")
+    if gaps:
+        told.append("The figures do not cover the whole time.")
     if broken:
         return "fail", " ".join(told), "Improve the model, or agree on a rule that it can keep."
     if not requirements:
         told.insert(0, "There is no requirement to prove.")
         return "inconclusive", " ".join(told), "Say what the model must achieve, and pool again with those rules."
+    if doubts:
+        step = (
+            f"Pool again without {names([each.period for each in doubts], most=6)}. Where labels were changed, pool "
+            "the audit from before the change in its place."
+        )
+        return "inconclusive", " ".join(["The labels cannot show that the requirements are met.", *told]), step
     if undecided:
         soon = proof_to_come(undecided, periods[-1].period)
         return "inconclusive", " ".join(told), f"Pool a longer time. {soon}" if soon else NO_PROOF_IN_SIGHT
-    met = f"Every requirement is met over the {count(sum(not each.gap for each in periods), 'period')} together."
+    met = f"Every requirement is met over the {count(len(counted), 'period')} together."
     if told:
         return "warn", " ".join([met, *told]), "Read what is said of these periods below, before you sign."
     return "pass", met, "Sign the statement, and keep it with its audits."

@@ -10,6 +10,7 @@ from auditor.records.result import Verdict
 COMPARISON_FILE = "comparison.json"
 ComparisonVerdict = Literal["better", "no_worse", "undecided", "worse"]
 UnclearedReason = Literal["dropped", "merged", "few_labels", "lost"]
+RiskReason = Literal["missed", "leaning", "few_labels"]
 
 
 class ComparedAudit(Record):
@@ -67,12 +68,30 @@ class RuleChange(Record):
 
 
 class UnprovenRule(Record):
-    """A requirement that the approved model met, and that stands in the way of approval without being broken."""
+    """A requirement that stands in the way of approval by the two audits' own figures."""
 
     before: Requirement
     after: Requirement | None
     reason: Literal["untested", "few_rows", "missed"]
     """The candidate's audit lacks it, has at most two thirds as many rows for it, or estimates that it misses."""
+
+
+class RequirementChange(Record):
+    """One requirement under both models, measured on the same rows."""
+
+    requirement: Requirement
+    before: float | None
+    after: float | None
+    lost: int
+    """Labelled rows on which the candidate does worse for it."""
+    gained: int
+    unlabelled: int
+    """Rows that bear on it, on which the models differ, and that have no label."""
+    outcome: Literal["worse", "at_risk", "better", "no_change"]
+    """`worse` and `better` are significant, allowing for the number of requirements."""
+    risk: RiskReason | None
+    """Why it is at risk. The candidate does not meet it, and its estimate is the only one that misses the target
+    (`missed`), the rows lean towards a drop (`leaning`), or a drop by a quarter is not ruled out (`few_labels`)."""
 
 
 class FlippedRow(Record):
@@ -84,9 +103,9 @@ class FlippedRow(Record):
 
 
 class ModelComparison(Stored):
-    """Version 1 has no `uncleared` and no `unproven_rules`, and its verdict took no account of them."""
+    """Version 1 has no `uncleared` or `unproven_rules`, and version 2 no `requirements`. Nor had their verdicts."""
 
-    format_version: int = 2
+    format_version: int = 3
     verdict: ComparisonVerdict
     summary: str
     next_step: str
@@ -113,6 +132,8 @@ class ModelComparison(Stored):
     rules: list[RuleChange]
     """The requirements whose status got worse."""
     unproven_rules: list[UnprovenRule] = []
+    requirements: list[RequirementChange] = []
+    """The paired change in each requirement on the predictions, the most worrying first."""
     examples: list[FlippedRow]
     """Some rows that went from right to wrong."""
     notes: list[str]

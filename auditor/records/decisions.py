@@ -44,7 +44,7 @@ class Requirement(Record):
     low: float | None
     high: float | None
     confidence: float = 0.95
-    """Of each bound. It is higher in a later round of labelling."""
+    """Of each bound. It is higher in a later round of labelling, and while a sheet is unfinished."""
     at_approval: float | None
     status: Status
     rows: int

@@ -1,6 +1,7 @@
 """One run's entry in a history folder."""
 
 from datetime import datetime
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,7 @@ class AuditedRows(Record):
 
 
 class HistoryEntry(Stored):
-    format_version: int = 3
+    format_version: int = 4
     created: datetime
     series: str
     """The baseline's hash."""
@@ -60,6 +61,13 @@ class HistoryEntry(Stored):
     """The new ones, each with this run's share."""
     rows: AuditedRows | None = None
     amendment: Amendment | None = None
+
+    @classmethod
+    def upgrade(cls, content: dict[str, Any]) -> dict[str, Any]:
+        """Before format 4, the sums of each side ended before its provisional weight and squares."""
+        if content["format_version"] < 4:
+            content["sums"] = {name: [[*side, 0, 0] for side in own] for name, own in content.get("sums", {}).items()}
+        return content
 
     @property
     def labelled_rows(self) -> int:

@@ -141,6 +141,12 @@ class Counts(Record):
     """Labels that came by another route after a sample was drawn. They count as unlabelled, and have the weight 0."""
     later_round: bool = False
     """These rows had fewer labels before, so the rules are judged more strictly."""
+    sheet_progress: float = 1
+    """The share of the latest sheet that was filled in. Under 1, the rules are judged more strictly."""
+    open_cells: int = 0
+    """Single labels that were left unanswered on multi-label rows. Every bound allows for the worst of them."""
+    most_labels: int = 1
+    """The most labels or predictions on one audited or calibration row. Bounds allow for such a row failing whole."""
     unknown_answers: int = 0
     """Logged answers that are no class."""
     unwrapped_answers: int = 0
@@ -227,7 +233,7 @@ class AuditRecord(Record):
 class Result(Stored):
     """The result of one audit."""
 
-    format_version: int = 3
+    format_version: int = 4
     checks_version: int
     """The version of the checks that judged it. `verify` allows for what has changed since."""
     verdict: Verdict

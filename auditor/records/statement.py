@@ -9,6 +9,13 @@ from auditor.records.result import Verdict
 STATEMENT_FILE = "statement.json"
 
 
+class RepeatedAudit(Record):
+    """Another audit of a period's file. Its rows count once, and its rules, verdict and redaction hold."""
+
+    audit: Source
+    verdict: Verdict
+
+
 class Period(Record):
     """One audit that the statement rests on."""
 
@@ -34,9 +41,15 @@ class Period(Record):
     """This says why its labels are left out, if they are."""
     cannot_give: list[str]
     """These rules cannot be measured on its rows."""
+    doubt: str | None = None
+    """Why its labels cannot show that a rule is met, if they cannot."""
+    repeats: list[RepeatedAudit] = []
 
 
 class Statement(Stored):
+    """Version 1 has no `doubt` and no `repeats`, and its verdict took no account of them."""
+
+    format_version: int = 2
     verdict: Verdict
     summary: str
     next_step: str

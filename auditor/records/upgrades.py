@@ -2,7 +2,7 @@
 
 from typing import Any
 
-FIGURES_CHANGED = {2: (".precision",), 3: (".low", ".high", ".status")}
+FIGURES_CHANGED = {2: (".precision",), 3: (".low", ".high", ".status"), 4: (".low", ".high", ".status")}
 """Each version of the checks computes the figures with these endings otherwise than those before it did."""
 
 

@@ -7,6 +7,7 @@ from auditor.records.comparison import (
     COMPARISON_FILE,
     ClassChange,
     ModelComparison,
+    RequirementChange,
     RuleChange,
     UnclearedClass,
     UnprovenRule,
@@ -24,6 +25,13 @@ VERDICTS = {
     "worse": ("Worse", "fail"),
 }
 """Each one's name, and the audit's verdict whose colour it takes."""
+OUTCOMES = {
+    "worse": ("Worse", "fail"),
+    "at_risk": ("At risk", "warn"),
+    "better": ("Better", "pass"),
+    "no_change": ("No significant change", "info"),
+}
+"""The same for the change in a requirement."""
 CLASSES_SHOWN = 8
 
 
@@ -76,6 +84,29 @@ def why_unproven(rule: UnprovenRule) -> str:
     return f"The candidate's audit has {rows} for it, where the other has {rule.before.rows:,}."
 
 
+def others_at_risk(changes: list[RequirementChange], unproven: list[UnprovenRule]) -> list[RequirementChange]:
+    """Return the requirements at risk that are not listed as unproven already."""
+    listed = {(each.after or each.before).name for each in unproven}
+    return [each for each in changes if each.risk and each.requirement.name not in listed]
+
+
+def why_at_risk(change: RequirementChange) -> str:
+    span = f"from {percent(change.before)} to {percent(change.after)}"
+    if change.risk == "missed":
+        return f"Its estimate goes {span}, which misses the target."
+    if change.risk == "leaning":
+        flips = f"worse on {count(change.lost, 'labelled row')} and better on {change.gained:,}"
+        return f"The candidate does {flips}, and its estimate goes {span}."
+    told = "Too few labels bear on it to rule out a drop by a quarter."
+    if change.unlabelled:
+        told += f" The models differ on {count(change.unlabelled, 'unlabelled row')} that could decide it."
+    return told
+
+
+def requirement_change(change: RequirementChange) -> str:
+    return f"{percent(change.before)}, then {percent(change.after)}: {OUTCOMES[change.outcome][0].lower()}"
+
+
 def summary(comparison: ModelComparison, folder: Path) -> str:
     lines = [
         wrapped(f"{VERDICTS[comparison.verdict][0].upper()}: {comparison.summary}"),
@@ -101,7 +132,11 @@ def summary(comparison: ModelComparison, folder: Path) -> str:
         for each in comparison.unproven_rules[:CLASSES_SHOWN]
     ]
     figures += [
-        ("Rule", f"{required(each.after)}: {each.before.status}, then {each.after.status}")
+        ("Requirement", f"{required(each.requirement)}: {requirement_change(each)}")
+        for each in comparison.requirements[:CLASSES_SHOWN]
+    ]
+    figures += [
+        ("Status", f"{required(each.after)}: {each.before.status}, then {each.after.status}")
         for each in other_rules(comparison)[:CLASSES_SHOWN]
     ]
     lines += [*aligned(figures), *(text for note in comparison.notes for text in ("", wrapped(note)))]
@@ -120,14 +155,16 @@ def _fall(change: ClassChange) -> str:
 
 def write_comparison(comparison: ModelComparison, folder: Path, *, pdf: bool) -> None:
     """Write into `folder`, which holds comparison.json already."""
-
+    at_risk = others_at_risk(comparison.requirements, comparison.unproven_rules)
     values = {
         "comparison": comparison,
         "verdict": VERDICTS[comparison.verdict],
         "side_by_side": side_by_side(comparison),
         "fallen": fallen_classes(comparison),
         "uncleared": {each.label: why_uncleared(each) for each in comparison.uncleared},
-        "unproven": [(each.before, why_unproven(each)) for each in comparison.unproven_rules],
+        "unproven": [("Not shown", each.before, why_unproven(each)) for each in comparison.unproven_rules]
+        + [("At risk", each.requirement, why_at_risk(each)) for each in at_risk],
+        "outcomes": OUTCOMES,
         "rules": other_rules(comparison),
     }
     write_pages("comparison.html", lambda paper: values, folder / COMPARISON_FILE, comparison.created, pdf=pdf)

@@ -1,6 +1,7 @@
 """This gathers an audit's counts from its row table, its file and its baselines."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from auditor.stats.counting import CalibrationCounts
 from auditor.stats.counts import AuditCounts, AutomationFacts, Labelling, LoggedAnswers, PredictorFacts
 from auditor.stats.cuts import fit_cut
 from auditor.stats.significance import ratio
-from auditor.stats.sums import RateSums
+from auditor.stats.sums import OPEN_CELLS, RateSums
 from auditor.stats.table import DOUBTED, LOGGED, NO_ANSWER, RowTable, flagged
 from auditor.stats.tally import Ranks
 from auditor.thresholds import Cut
@@ -34,6 +35,8 @@ def count_audit(scored: ScoredFile, amendment: Amendment | None, *, later_round:
     tested = scored.mode == "baseline"
     sums = RateSums.of(table, deleted=(design.deleted_weight, design.deleted_weight**2 / max(design.deleted, 1)))
     calibration = CalibrationCounts(calibration_table(first, uses_logged=data.logged is not None) if tested else table)
+    if tested and table.multi_label:
+        sums = replace(sums, most_labels_elsewhere=calibration.sums.most_labels)
     facts = _baseline_facts(scored.baselines, tested=tested)
     if not scored.reference:  # each row was a reference row in some fold
         facts["reference_rows"] = calibration.own_tallies[0].rows
@@ -147,6 +150,8 @@ def _labelling(sums: RateSums, design: Design, disputed: int, later_round: bool)
         missing_share=ratio(blank_weight + float(refuted["weight"].sum()), sums.total("weight") + blank_weight) or 0,
         late=0 if design.weights is None else int((design.weights == 0).sum()),
         later_round=design.later_round or later_round,
+        sheet_progress=design.sheet_progress,
+        open_cells=sums.whole_rows().select((OPEN_CELLS * pl.col("rows")).sum()).item(),
         bare_strata=design.bare_strata,
     )
 

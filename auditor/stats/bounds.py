@@ -19,7 +19,7 @@ from scipy.special import betainc, betaincinv
 
 from auditor.records.rows import Array
 
-POWERS = (0, 1, 2, 1, 1, 2)
+POWERS = (0, 1, 2, 1, 1, 2, 1, 2)
 """Each field of a Side holds this power of the weights."""
 LARGEST = 3
 
@@ -34,6 +34,8 @@ class Side:
     largest: Array
     missing_weight: Array | float = 0  # of the rows without a label that could be on this side
     missing_squares: Array | float = 0
+    provisional_weight: Array | float = 0  # of this side's rows that a missing label could move to the other side
+    provisional_squares: Array | float = 0
 
     def scaled(self, factor: float) -> "Side":
         """Returns the same rows, each so many times as heavy."""
@@ -105,6 +107,7 @@ class Rate:
                 squares=side.squares / labels,
                 largest=side.largest / labels,
                 missing_squares=side.missing_squares / labels,
+                provisional_squares=side.provisional_squares / labels,
             )
             for side in vars(self).values()
         )
@@ -118,14 +121,20 @@ class Rate:
         def expected(side: Side, share: Array) -> Side:
             some = side.weight > 0
             typical = np.where(some, side.squares / np.where(some, side.weight, 1), side.largest)
-            return replace(side, rows=share * self.rows, weight=share * total, squares=share * total * typical)
+            return replace(
+                side,
+                rows=share * self.rows,
+                weight=share * total,
+                squares=share * total * typical,
+                provisional_squares=side.provisional_weight * typical,
+            )
 
         return Rate(expected(good, truth), expected(bad, 1 - truth))
 
     def low(self, risk: float) -> Array:
         (shape, scale), (other_shape, other_scale) = self._gammas()
         q = betaincinv(shape, other_shape, risk)
-        return np.where(self.successes.weight > 0, scale * q / (scale * q + other_scale * (1 - q)), 0)
+        return np.where(self._has_sure_successes, scale * q / (scale * q + other_scale * (1 - q)), 0)
 
     def high(self, risk: float) -> Array:
         return np.asarray(1 - self.mirror.low(risk))
@@ -134,14 +143,18 @@ class Rate:
         """The p-value that the rate is over the target: the risk at which `low` reaches it."""
         (shape, scale), (other_shape, other_scale) = self._gammas()
         q = other_scale * target / (other_scale * target + scale * (1 - target))
-        return np.where(self.successes.weight > 0, betainc(shape, other_shape, q), 1)
+        return np.where(self._has_sure_successes, betainc(shape, other_shape, q), 1)
+
+    @property
+    def _has_sure_successes(self) -> Array:
+        return np.asarray(self.successes.weight * (1 - 1e-9) > self.successes.provisional_weight)
 
     def _gammas(self) -> list[tuple[Array, Array]]:
         """The shape and scale of the successes' total weight, and of the failures' with the extra row."""
         good, bad = self.successes, self.failures
-        some = good.weight > 0
+        sure_weight, sure_squares = good.weight - good.provisional_weight, good.squares - good.provisional_squares
         totals = [
-            (np.where(some, good.weight, 1), np.where(some, good.squares, 1)),
+            (np.where(self._has_sure_successes, sure_weight, 1), np.where(self._has_sure_successes, sure_squares, 1)),
             (bad.weight + bad.missing_weight + bad.largest, bad.squares + bad.missing_squares + bad.largest**2),
         ]
         return [(weight**2 / squares, squares / weight) for weight, squares in totals]

@@ -74,6 +74,8 @@ class Labelling:
     missing_share: float = 0  # the share of the file that the missing and the refuted rows stand for
     late: int = 0  # labels that came after a sample was drawn, by another route, and are left out
     later_round: bool = False  # these rows could have been judged before, on fewer labels
+    sheet_progress: float = 1  # the share of the latest sheet that the labellers have reached
+    open_cells: int = 0  # single labels that were left unanswered on labelled multi-label rows
     bare_strata: Sequence[tuple[str, int]] = ()  # strata without a label, with their rows
 
 
@@ -140,7 +142,7 @@ class AuditCounts:
 
     def without_labels(self) -> "AuditCounts":
         table = self.table.without_labels()
-        return replace(self, table=table, sums=RateSums.of(table))
+        return replace(self, table=table, sums=replace(self.sums, cells=RateSums.of(table).cells, deleted=(0, 0)))
 
     @property
     def classes(self) -> list[str]:

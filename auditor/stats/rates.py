@@ -15,11 +15,13 @@ from auditor.phrases import count, percent, share_of
 from auditor.records.decisions import Ranged
 from auditor.records.rows import Array, Outcome
 from auditor.stats.bounds import Rate, Side
-from auditor.stats.sums import BAND, PROBABILITY_BAND, SUMS, WHOLE_FILE, WHOLE_ROW, RateSums
+from auditor.stats.sums import BAND, OPEN_CELLS, PROBABILITY_BAND, SUMS, WHOLE_FILE, WHOLE_ROW, RateSums
 
 EMPTY_VALUE = "(empty)"
 PERIODS_SHOWN = 40
 ROUNDING = 1e-12
+MISSING = slice(3, 5)
+"""Where `_sums` has the weight and the squares of the missing rows."""
 _NONE = pl.when("classes_known").then(0)
 WITHOUT_CLASS: dict[str, Any] = {"labels": _NONE, "answers": 0, "hits": 0, "misses": _NONE, "covered": _NONE}
 """These are a cell's counts for a class that its rows neither answer nor are known to have."""
@@ -82,12 +84,14 @@ class Rates:
             if labels:
                 sums = self._class_sums(cells, definition, labels, len(groups.names))
             else:
-                sums = _sums(cells.filter(pl.col("class") == WHOLE_ROW), definition, len(groups.names))[..., None]
+                sums = self._row_sums(cells.filter(pl.col("class") == WHOLE_ROW), definition, len(groups.names))
+            sizes = np.ones(2) if labels else definition.largest_row(self.sums.most_answers, self.sums.most_labels)
+            if definition.needs_labels:
+                sums[:, MISSING] += (sizes[:, None] ** [1, 2] * self.sums.deleted)[..., None, None]
             largest = _phantom_weights(groups.largest, definition, labels)
-            deleted = np.reshape(self.sums.deleted, (2, 1, 1)) * definition.needs_labels
             successes, failures = (
-                Side(side[0], side[1], side[2], np.broadcast_to(heaviest, side.shape[1:]), *(side[3:] + deleted))
-                for side, heaviest in zip(sums, largest, strict=True)
+                Side(side[0], side[1], side[2], np.broadcast_to(heaviest * size, side.shape[1:]), *side[3:])
+                for side, heaviest, size in zip(sums, largest, sizes, strict=True)
             )
             self._rates[key] = Rate(successes.scaled(definition.success_weight), failures)
         return self._rates[key]
@@ -106,6 +110,19 @@ class Rates:
         rows, labels = float(cells["rows"].sum()), self.sums.total("rows")
         declared = self.sums.total("own_squares") != labels and weight >= rows / 2
         return 1 if declared or not labels else rows / weight
+
+    def _row_sums(self, cells: pl.DataFrame, metric: Metric, groups: int) -> Array:
+        """Return the sums of a rate over whole rows, or over all their labels together."""
+        if metric.about == "file":
+            right_so_far = (pl.col("outcome") == Outcome.RIGHT) & (OPEN_CELLS > 0) & metric.needs_labels
+            return _sums(cells, metric, groups, provisional=cells.select(right_so_far).to_numpy()[:, 0])[..., None]
+        most, unlabelled = self.sums.most_labels, pl.col("missing")
+        unknown = cells.select(
+            answered=pl.when(unlabelled).then("answers").otherwise("open_answered"),
+            unanswered=pl.when(unlabelled).then(most).otherwise(pl.col("open_unanswered").clip(0, most)),
+        )
+        capacity = metric.capacity(unknown["answered"].to_numpy(), unknown["unanswered"].to_numpy(), most)
+        return _sums(cells, metric, groups, capacity=capacity)[..., None]
 
     def _class_sums(self, cells: pl.DataFrame, metric: Metric, labels: list[int], groups: int) -> Array:
         """A class has no cell for the rows that neither have it nor answer it. Those are all rows less its own."""
@@ -149,16 +166,27 @@ class Rates:
         return np.asarray(self.sums.total("rows") / self.sums.total("distinct_rows") * largest.reshape(groups, width))
 
 
-def _sums(cells: pl.DataFrame, metric: Metric, groups: int) -> Array:
-    """Returns 2 x 5 x groups: each side's rows, weight and squares, and the weight and squares of its missing rows."""
+def _sums(
+    cells: pl.DataFrame, metric: Metric, groups: int, capacity: Array | None = None, provisional: Array | bool = False
+) -> Array:
+    """Return 2 x 7 x groups: for each side, the fields of a `Side` without its largest weight.
+
+    `capacity` is what each cell's unknown labels could add to each side; by default 1 for a missing label.
+    A `provisional` cell counts on one side, but an open label could move it to the other.
+    """
     sides = cells.select(successes=metric.successes.cast(pl.Float64), failures=metric.failures.cast(pl.Float64))
     counts, group, missing = sides.to_numpy().T, cells["group"].to_numpy(), cells["missing"].to_numpy()
     names = ("rows", "weight", "squares") if metric.needs_labels else ("rows",) * 3
     rows, weight, squares = (cells[name].to_numpy() for name in names)
-    counted, unsure = np.nan_to_num(counts) * np.isfinite(counts).all(axis=0), np.isnan(counts) & missing
-    if metric.about != "file":  # each answer of a row without a label could be wrong
-        unsure = unsure * np.maximum(cells["answers"].to_numpy(), 1)
-    terms = (counted * rows, counted * weight, counted**2 * squares, unsure * weight, unsure**2 * squares)
+    counted = np.nan_to_num(counts) * np.isfinite(counts).all(axis=0)
+    movable = counted * provisional
+    if capacity is None:
+        unsure = (np.isnan(counts) & missing) + movable[::-1]
+    else:
+        unsure = capacity * (np.isnan(counts) | ~missing)
+    terms = [counted * rows]
+    for each in (counted, unsure, movable):
+        terms += [each * weight, each**2 * squares]
     return np.array([[np.bincount(group, term[side], groups) for term in terms] for side in (0, 1)], float)
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -20,13 +20,31 @@ from auditor.stats.sums import WHOLE_FILE
 RISK = 0.05
 ROUNDS = 5
 """Whoever labels more until a rule is decided gets several tries, so each after the first has a fifth of the risk."""
+EARLY_RISK, EARLY_PROGRESS = 0.001, 0.75
+"""A sheet that is filled less far than this is judged at the Haybittle-Peto boundary for interim analyses."""
 LEANING = 0.2
 """An undecided rule leans wrong if its p-value is at most this, shared among the rule's requirements."""
 
 
-def risk_of(later_round: bool, risk: float = RISK) -> float:
-    """Returns the part of the risk that an audit may spend."""
-    return risk / ROUNDS if later_round else risk
+class LabellingStage(Protocol):
+    """How far the labelling of an audited file has come."""
+
+    @property
+    def later_round(self) -> bool: ...
+
+    @property
+    def sheet_progress(self) -> float: ...
+
+
+def risk_of(stage: LabellingStage) -> float:
+    """Return the error probability of each one-sided bound. It is smaller where the same rows get several looks."""
+    return EARLY_RISK if stage.sheet_progress < EARLY_PROGRESS else level_of(stage, RISK)
+
+
+def level_of(stage: LabellingStage, false_alarm_rate: float) -> float:
+    """Return the part of a false-alarm rate that this look at the rows may spend."""
+    is_one_of_several = stage.later_round or stage.sheet_progress < 1
+    return false_alarm_rate / ROUNDS if is_one_of_several else false_alarm_rate
 
 
 def toward_target(rule: Rule, rate: Rate) -> tuple[Rate, float]:
@@ -99,6 +117,8 @@ class MeasuredRules:
         against = np.where(rate.rows > 0, upward.mirror.above(1 - targets), np.nan)
         adjusted, wrong_side = holm(against), upward.estimate < targets
         met, broken = (upward.low(risk) >= targets) & (rate.rows > 0), (adjusted <= level) & wrong_side
+        shared_leaning = np.array([LEANING / sizes[each.rule] for each in self.subjects])
+        leans_wrong = wrong_side & ~broken & ((against <= shared_leaning) | (adjusted <= LEANING))
         statuses: Any = np.select([met, broken], ["met", "broken"], "undecided").tolist()
         rows, low, high, estimate = np.rint(rate.rows), rate.low(risk), rate.high(risk), rate.estimate
         return [
@@ -116,7 +136,7 @@ class MeasuredRules:
                 status=statuses[at],
                 rows=rows[at],
                 p_adjusted=known(adjusted[at]),
-                leans_wrong=bool(wrong_side[at] and not broken[at] and against[at] <= LEANING / sizes[rule]),
+                leans_wrong=bool(leans_wrong[at]),
                 at_approval=None if at_approval is None else known(at_approval[at]),
             )
             for at, (rule, label, group) in enumerate(self.subjects)

@@ -12,7 +12,7 @@ from auditor.rules import Rule, parse_rule
 from auditor.settings import Policy
 from auditor.stats.counts import AuditCounts
 from auditor.stats.outlook import labels_needed, periods_needed
-from auditor.stats.requirements import MeasuredRules, RuleSubject, risk_of
+from auditor.stats.requirements import MeasuredRules, RuleSubject, level_of, risk_of
 from auditor.stats.sums import WHOLE_FILE
 
 WINDOWS = (12, 3)
@@ -24,18 +24,23 @@ def measure_rules(counts: AuditCounts, policy: Policy) -> MeasuredRules:
 
 
 def judge_rules(
-    counts: AuditCounts, policy: Policy, earlier: Sequence[HistoryEntry] | None = None
+    counts: AuditCounts, policy: Policy, earlier: Sequence[HistoryEntry] | None = None, runs_a_year: int = 1
 ) -> list[Requirement]:
+    """Return the requirements with their statuses.
+
+    With `earlier` runs, a year's runs share the false-alarm rate. Half of a run's share is for its own labels, and half
+    for the windows that end with it.
+    """
     if not (measured := measure_rules(counts, policy)).subjects:
         return []
-    later, subjects = counts.labelling.later_round, measured.subjects
-    risk, level = risk_of(later), risk_of(later, policy.false_alarm_rate)
+    subjects, tests = measured.subjects, 1 if earlier is None else 2 * runs_a_year
+    risk, level = risk_of(counts.labelling), level_of(counts.labelling, policy.false_alarm_rate) / tests
     before = np.concatenate([_at_approval(rule, counts).ravel() for rule in policy.rules])
     own = measured.judged(risk, level, before)
     runs = [entry.sums_to_pool for entry in (earlier or [])[1 - WINDOWS[0] :]] + [measured.sums_to_pool(counts.rates)]
     so_far = MeasuredRules.pooled(subjects, runs) if earlier else measured
     pooled = _over_windows(own, subjects, runs, risk, level) if earlier is not None else [None] * len(own)
-    labels = labels_needed(measured, counts.labelling.labelled, policy.false_alarm_rate)
+    labels = labels_needed(measured, counts.labelling.labelled, policy.false_alarm_rate / tests)
     periods = periods_needed(so_far, periods_with(subjects, runs), before)
     for at, each in enumerate(own):
         update: dict[str, object] = {"pooled": (window := pooled[at])}

@@ -2,7 +2,7 @@
 
 A cell describes either whole rows, or one class in the rows that have it as a label or an answer. For each of its rows
 it counts the labels that apply, the answers, and the hits, misses and extra answers among them. A count is null where
-it is not known.
+it is not known. A multi-label row may leave some labels open: a whole-row cell counts those, and goes by the others.
 """
 
 from collections.abc import Iterable, Sequence
@@ -21,6 +21,9 @@ WHOLE_FILE, BAND, PROBABILITY_BAND, TOPIC = "", "\0band", "\0probability", "\0to
 WHOLE_ROW = -1
 """This is the `class` of a cell that describes whole rows."""
 SUMS = ("rows", "distinct_rows", "unweighed", "weight", "squares", "own_squares")
+NONE_OPEN = {"open_answered": 0, "open_unanswered": 0}
+OPEN_CELLS = pl.col("open_answered") + pl.col("open_unanswered")
+"""The labels that were left open on a labelled row, whether the model gives them or not."""
 SUMMED = selectors.matches(
     "^(label|open_labels|predicted|logged_prediction|rejected_label|label_missing|first_repeat|automate|topic|"
     "(design|repeat)_weight|(doubt|probability)_band|(covered|slice):(?s:.*))$"
@@ -32,6 +35,7 @@ SUMMED = selectors.matches(
 class RateSums:
     cells: pl.DataFrame
     deleted: tuple[float, float] = (0, 0)  # the weight and the squares of missing rows of which nothing else is known
+    most_labels_elsewhere: int = 1  # the most labels on one calibration row
 
     @staticmethod
     def of(table: RowTable, by: Sequence[str] | None = None, deleted: tuple[float, float] = (0, 0)) -> "RateSums":
@@ -49,6 +53,17 @@ class RateSums:
         return float(self.whole_rows().filter(LABELLED)[name].sum())
 
     @cached_property
+    def most_answers(self) -> int:
+        """Return the most classes that the model gives one row."""
+        return int(self.whole_rows().select((pl.col("answers") + pl.col("open_answered")).max()).item() or 0)
+
+    @cached_property
+    def most_labels(self) -> int:
+        """Return the most labels that one row is taken to have: the most labels or answers that any row shows."""
+        labelled = self.whole_rows().select(pl.max("labels")).item() or 0
+        return max(int(labelled), self.most_answers, self.most_labels_elsewhere)
+
+    @cached_property
     def design_effect(self) -> float:
         """A row's labels may be covered or missed together. Then their coverage varies so many times as much."""
         cells = self.whole_rows().filter(pl.col("labels") > 0)
@@ -59,7 +74,9 @@ class RateSums:
 
     def without_missing(self) -> "RateSums":
         """Returns the sums as if the rows without any answer had never been sent for labelling."""
-        return replace(self, cells=self.cells.with_columns(pl.col("missing") & LABELLED), deleted=(0, 0))
+        is_open_label = (pl.col("class") != WHOLE_ROW) & (OPEN_CELLS > 0)
+        cells = self.cells.with_columns(pl.col("missing") & LABELLED & ~is_open_label, **NONE_OPEN)
+        return replace(self, cells=cells, deleted=(0, 0))
 
 
 def merged(cells: Iterable[pl.DataFrame]) -> pl.DataFrame:
@@ -88,7 +105,8 @@ def _lines(part: pl.DataFrame, covered: list[str], kept: list[str]) -> pl.DataFr
     labels, answers = pl.col("truth").list.len(), pl.col("judged").list.len()
     refuted = pl.col("truth").is_null() & LABELLED
 
-    def described(lines: pl.DataFrame, **counts: pl.Expr | int) -> pl.DataFrame:
+    def described(lines: pl.DataFrame, **given: pl.Expr | int) -> pl.DataFrame:
+        counts = NONE_OPEN | given
         return lines.select(
             *kept,
             "outcome",
@@ -105,9 +123,12 @@ def _lines(part: pl.DataFrame, covered: list[str], kept: list[str]) -> pl.DataFr
             largest=own,
         )
 
+    open_answered = pl.col("answer").list.len() - answers
+    left_open = {"open_answered": open_answered, "open_unanswered": pl.col("open").list.len() - open_answered}
     whole = described(
         part,
         **{"class": WHOLE_ROW} | {name: covered_labels(part, name) for name in covered},
+        **(left_open if "open" in part else {}),
         labels=labels,
         answers=answers,
         hits=pl.when(refuted).then(0).otherwise(hits),
@@ -131,7 +152,14 @@ def _lines(part: pl.DataFrame, covered: list[str], kept: list[str]) -> pl.DataFr
     )
     if "open" not in part:
         return pl.concat([whole, by_label, by_answer])
-    unknown = dict.fromkeys(("labels", "hits", "misses", *covered), pl.lit(None))
-    left_open = part.filter(pl.col("open").list.len() > 0).explode("open")
-    by_open = described(left_open, **{"class": pl.col("open")} | unknown, answers=0)
+    answered = pl.col("answer").list.contains(pl.col("open"))
+    by_open = described(
+        part.filter(pl.col("open").list.len() > 0).explode("open").with_columns(label_missing=True),
+        **{"class": pl.col("open")} | dict.fromkeys(("labels", *covered), pl.lit(None)),
+        answers=answered,
+        hits=pl.when(~answered).then(0),
+        misses=pl.when(answered).then(0),
+        open_answered=answered,
+        open_unanswered=~answered,
+    )
     return pl.concat([whole, by_label, by_answer, by_open.select(whole.columns)])

@@ -68,8 +68,7 @@ def with_thresholds(
 def _own_cut(about: list[CalibrationRows], logits: Array, truth: Array, label: int) -> float | None:
     chances = expit(logits.astype(float))
     cuts = candidate_cuts(chances)
-    known = [each._replace(views=[view[truth[view] != OPEN] for view in each.views]) for each in about]
-    return best_cut(cuts, [try_cuts(each, cuts, chances, truth == APPLIES, label) for each in known])
+    return best_cut(cuts, [try_cuts(each, cuts, chances, truth == APPLIES, label, truth == OPEN) for each in about])
 
 
 def _shared_cut(
@@ -78,8 +77,9 @@ def _shared_cut(
     """Of the cuts that keep every rule, this is the one with the best F1."""
     best, best_f1 = None, -1.0
     for cut in SHARED_CUTS:
-        answers = (label_margins(logits, [own.get(at, cut) for at in range(truth.shape[1])]) >= 0) & (truth != OPEN)
-        counts = {"labels": truth == APPLIES, "answers": answers, "hits": answers & (truth == APPLIES)}
+        answers = label_margins(logits, [own.get(at, cut) for at in range(truth.shape[1])]) >= 0
+        labels = np.where(truth == OPEN, ~answers, truth == APPLIES)  # an open label counts against the model
+        counts = {"labels": labels, "answers": answers, "hits": answers & labels}
         rows = pl.DataFrame({name: table.sum(axis=1) for name, table in counts.items()}).with_columns(
             misses=LABELS - HITS,
             outcome=pl.when(LABELS == HITS, ANSWERS == HITS).then(Outcome.RIGHT).otherwise(Outcome.WRONG),
@@ -94,7 +94,13 @@ def _shared_cut(
 
 
 def _rate(rows: pl.DataFrame, metric: Metric) -> Rate:
-    """A row counts once, with the weight of its successes and that of its failures."""
+    """A row counts once, with the weight of its successes and that of its failures. One more row may fail whole."""
     sides = rows.select(successes=metric.successes, failures=metric.failures).cast(pl.Float64).to_numpy().T
-    successes, failures = (Side(*np.array([each.sum(), each.sum(), each @ each, 1])) for each in sides)
+    most_answers, most_labels = rows.select(ANSWERS.max(), pl.max_horizontal(LABELS, ANSWERS).max().alias("most")).row(
+        0
+    )
+    largest = metric.largest_row(most_answers, most_labels)
+    successes, failures = (
+        Side(*np.array([each.sum(), each.sum(), each @ each, size])) for each, size in zip(sides, largest, strict=True)
+    )
     return Rate(successes.scaled(metric.success_weight), failures)

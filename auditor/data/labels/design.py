@@ -27,6 +27,7 @@ class Design:
     deleted_weight: float = 0
     blanks: int = 0  # all rows that were sent for labelling and have no label, the harmless ones too
     later_round: bool = False  # rows were drawn for labelling after others had their labels
+    sheet_progress: float = 1  # the share of the latest sheet that the labellers have reached
     bare_strata: Sequence[tuple[str, int]] = ()
 
 
@@ -39,7 +40,7 @@ def read_design(data: LabelledFile) -> Design:
     if rounds := read_rounds(data):
         everything = (seen | picked).all()
         design = Design(np.ones(len(seen)), seen | picked) if everything else _of_rounds(rounds, data, picked)
-        after_others = any(each.mark and each.mark.labelled_before for each in rounds)
+        after_others = any(each.labelled_before for each in rounds)
         design = replace(design, later_round=after_others or len(rounds) > 1)
     elif picked.any() and (seen | picked).all():
         design = Design(None, seen | picked)
@@ -93,7 +94,12 @@ def _of_weights(weights: Array, sent: Array, data: LabelledFile) -> Design:
     reached = reached_rows(np.argsort(sheet_order(data.keys[drawn])), sent[drawn])
     sent[drawn[reached]] = True
     typical = weights[drawn].mean() if len(drawn) else 1
-    return Design(np.where(sent & ~known, typical, weights), sent, blanks=int((~reached).sum()))
+    return Design(
+        np.where(sent & ~known, typical, weights),
+        sent,
+        blanks=int((~reached).sum()),
+        sheet_progress=float(reached.mean()) if reached.any() else 1,
+    )
 
 
 def _of_strata(data: LabelledFile, sent: Array) -> Design:
@@ -136,12 +142,14 @@ def _of_rounds(rounds: list[Round], data: LabelledFile, picked: Array) -> Design
         deleted_weight += share * each.deleted * each.weights.mean() if each.deleted else 0
     if not sizes.any():  # nobody has begun the sheet
         weights[labelled & ~picked] = 1
+    begun = [each for each, _ in placed if len(each.rows)]
     return Design(
         np.where(labelled | reached, weights, np.nan),
         reached,
         deleted=sum(each.deleted for each, _ in placed),
         deleted_weight=deleted_weight,
         blanks=sum(each.drawn - len(each.rows) for each, _ in placed),
+        sheet_progress=max(begun, key=lambda each: each.labelled_before).progress if begun else 1,
     )
 
 

@@ -29,6 +29,16 @@ class Round:
     drawn: int
     deleted: int  # rows that were reached, and are in none of its files
 
+    @property
+    def labelled_before(self) -> int:
+        """The number of rows that had a label when this sample was drawn."""
+        return self.mark.labelled_before if self.mark else 0
+
+    @property
+    def progress(self) -> float:
+        """The share of the drawn rows that the labellers have reached."""
+        return (len(self.rows) + self.deleted) / self.drawn
+
 
 def sheet_order(keys: Array) -> Array:
     """The random order in which a sheet lists these rows."""
@@ -76,7 +86,7 @@ def labelled_before(sample: Round, rounds: list[Round], data: LabelledFile) -> A
     own = np.zeros(len(data.labels), bool)
     if sample.mark and not sample.mark.labelled_before:
         return own
-    earlier = [each.sources for each in rounds if each is not sample and _before(each) < _before(sample)]
+    earlier = [each.sources for each in rounds if each.labelled_before < sample.labelled_before]
     in_rounds = {source for each in rounds for source in each.sources}
     groups = [[source] for source in range(len(data.sources)) if source not in in_rounds] + earlier
     givers = np.zeros(len(own), np.uint64)  # a bit for each group that labels the row
@@ -103,10 +113,6 @@ def labelled_before(sample: Round, rounds: list[Round], data: LabelledFile) -> A
             own[others[inside[kind_of]]] = True
             return own
     return None
-
-
-def _before(sample: Round) -> float:
-    return sample.mark.labelled_before if sample.mark else 0
 
 
 def _stands_for_the_rest(sample: Round, rows: int, labelled_elsewhere: int) -> bool:
