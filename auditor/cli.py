@@ -143,7 +143,7 @@ def calibrate(
     show(calibrate(settings, out or Path(settings.baseline or "baseline")))
 
 
-@command("baseline require labels Privacy Columns Machine")
+@command("baseline require labels split Privacy Columns Machine")
 def sample(
     data: Data,
     settings: "Settings",
@@ -158,7 +158,7 @@ def sample(
     show(sample(data, settings, rows, out))
 
 
-@command("baseline Privacy Columns Machine")
+@command("baseline split Privacy Columns Machine")
 def predict(
     data: Data,
     settings: "Settings",

@@ -15,7 +15,8 @@ from auditor.baseline.folder import BaselineFolder, open_baseline
 from auditor.data.columns.roles import choose_columns
 from auditor.data.files.dataset import open_table
 from auditor.data.files.nested import Header
-from auditor.data.survey import DataFile, with_classes
+from auditor.data.files.splits import ALL, OTHER, SPLIT_WORDS, SplitRequest
+from auditor.data.survey import DataFile, audited_split, with_classes
 from auditor.data.withheld import repeated_texts
 from auditor.disclosure import Disclosure
 from auditor.errors import WITHHELD, AmbiguousInput, InputError, is_safe_to_quote, option_values, without_values
@@ -26,7 +27,7 @@ from auditor.settings import AuditedColumns, Settings
 from auditor.store import EARLIER
 
 OWN_WORDS = {
-    *("id", "text", "label", "weight", "sample", "answer", "accept"),
+    *("id", "text", "label", "weight", "sample", "answer", "accept", ALL, OTHER, *SPLIT_WORDS),
     *(sheet.ID, sheet.GIVEN, sheet.SUGGESTION, sheet.DECISION, sheet.CORRECTION, sheet.KEY, *sheet.DECISIONS),
 }
 """What messages quote that comes from no file."""
@@ -43,10 +44,13 @@ def reading_inputs(
         yield settings
         return
     names = known_names(in_force)
-    sources = [data] if baseline else [data, settings.calibration, settings.reference]
+    sources = [(data, audited_split(data, in_force))]
+    if not baseline:
+        sources.append((settings.calibration, SplitRequest("calibration", settings.split)))
+        sources.append((settings.reference, SplitRequest("reference", settings.split)))
     read = in_force.with_rule_columns() if with_slices else in_force.model_copy(update={"slice_column": ()})
     with withholding(names):
-        files = [_open(each, read, names) for each in sources if each is not None]
+        files = [_open(each, split, read, names) for each, split in sources if each is not None]
         yield settings.model_copy(update={"id_column": ""}) if _ids_are_texts(files, settings) else settings
 
 
@@ -134,7 +138,7 @@ def _without_row_text(error: AmbiguousInput, names: Collection[str]) -> InputErr
     return InputError(f"{fault} {', '.join(dict.fromkeys(name for name, _ in options))} {WITHHELD}")
 
 
-def _open(source: object, settings: Settings, names: set[str]) -> DataFile:
+def _open(source: object, split: SplitRequest, settings: Settings, names: set[str]) -> DataFile:
     """The names of its columns join the `names` first, for a refusal that lists them."""
 
     def choose(header: Header) -> dict[str, str]:
@@ -142,7 +146,7 @@ def _open(source: object, settings: Settings, names: set[str]) -> DataFile:
         return choose_columns(header, columns, slices_optional=True, label_optional=True)
 
     columns = settings.part(AuditedColumns).model_copy(update={"weight_column": None, "stratum_column": None})
-    file = DataFile(open_table(source, columns, choose))
+    file = DataFile(open_table(source, columns, choose, split))
     names.update(file.scored_classes)
     return file
 

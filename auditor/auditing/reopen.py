@@ -10,6 +10,7 @@ import polars as pl
 from auditor.baseline.folder import BASELINE_FILE, BaselineFolder, open_baseline
 from auditor.configuration import make_settings
 from auditor.data.files.dataset import Dataset, open_dataset
+from auditor.data.files.splits import ALL, SplitRequest
 from auditor.data.labels.label_file import LabelFile, read_label_file
 from auditor.data.survey import with_classes
 from auditor.errors import InputError, listing
@@ -51,7 +52,8 @@ def load_intact(folder: Path) -> Result:
 
 
 def recorded_settings(result: Result, **changes: Any) -> Settings:
-    return make_settings(result.record.settings | changes)
+    """Return the audit's settings. One that was made before two of them existed read every split, in plain folds."""
+    return make_settings({"split": ALL, "group_folds": False} | result.record.settings | changes)
 
 
 def reopen_data(result: Result, path: str | None = None) -> Dataset:
@@ -62,7 +64,7 @@ def reopen_data(result: Result, path: str | None = None) -> Dataset:
     as_read = {f"{role}_column": columns.get(role, "") for role in ("id", "text", "label", "weight", "stratum")}
     settings = with_classes(recorded_settings(result, **as_read), [each.label for each in result.classes])
     try:
-        dataset = open_dataset(path, settings.part(AuditedColumns))
+        dataset = open_dataset(path, settings.part(AuditedColumns), SplitRequest("model audit", settings.split or ALL))
     except InputError as error:
         raise InputError(f"The audited data cannot be opened again: {error} If it has moved, give --data.") from None
     if dataset.source.sha256 != source.sha256:

@@ -89,7 +89,7 @@ def prepare(
         settings = _for_several_labels(settings)
     files = [folded or open_trusted(settings.calibration, settings)]
     if settings.reference is not None:
-        files.insert(0, open_trusted(settings.reference, with_classes(settings, files[0].scored_classes)))
+        files.insert(0, open_trusted(settings.reference, with_classes(settings, files[0].scored_classes), "reference"))
     too_large = STREAM_INSTEAD if folded else SAMPLE_INSTEAD
     if held_whole:
         require_room(files[-1], 1, too_large)

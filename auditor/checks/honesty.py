@@ -107,6 +107,10 @@ def why_no_pass(counts: AuditCounts) -> RawFinding | None:
     if counts.multi_label:
         return _labels_at_random(counts)
     classes, before = len(counts.classes), counts.distinct.calibration
+    if counts.mode == "labels":
+        if _why_uninformative(before, classes, "") or _full_sets(counts.every.audited, classes, ""):
+            return RawFinding("The cross-validated classifier could not learn these labels.", text=UNLEARNABLE)
+        return None
     message = _why_uninformative(before, classes, "the calibration rows" if counts.change_tested else "these rows")
     if not (message := message or _full_sets(counts.every.audited, classes, "these rows")):
         return None
@@ -211,6 +215,13 @@ TOO_FEW_REFERENCE_ROWS = replace(
     cause="data",
     why="The baseline. It can cover a class without reference rows only by putting every class in every set.",
     hint="--reference, or --predictors entmax, whose sets need no reference rows",
+)
+UNLEARNABLE = replace(
+    UNINFORMATIVE.text,
+    action="Check that the labels belong to their rows, that each class has enough rows, and that the encoder knows "
+    "the texts' language.",
+    why="The labels or the encoder. No model was audited.",
+    hint="--encoder",
 )
 TOO_GOOD = Check(
     name="too_good",

@@ -111,7 +111,7 @@ def _precision_of(weights: Array, baseline: TrustedRows) -> str:
 def _next_command(data: str, given: Settings, out: Path) -> str:
     """With every option that says how the file is read, since the labels must find the same rows."""
     words = ["confide-audit", "run", data]
-    for key in ("baseline", "require", *Columns.model_fields, "labels"):
+    for key in ("baseline", "require", *Columns.model_fields, "split", "labels"):
         if key in given.model_fields_set and (value := getattr(given, key)) is not None:
             if isinstance(value, dict):
                 value = tuple(f"{label}={name}" for label, name in value.items())
