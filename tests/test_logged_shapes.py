@@ -55,7 +55,8 @@ def audited(path, **options):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_every_shape_gives_the_models_answers(here, shape):
     rows = [{"label": NAMES[label], "found": SHAPES[shape](z)} for label, z in zip(TRUTH, LOGITS, strict=True)]
-    result = audited(saved(here / "log.jsonl", rows), logits_column="found")
+    best_class = {"multi_label": False} if shape == "independent scores" else {}
+    result = audited(saved(here / "log.jsonl", rows), logits_column="found", **best_class)
     assert sorted(each.label for each in result.classes) == sorted(NAMES)
     assert any("read as the probability" in note for note in result.notes)
 

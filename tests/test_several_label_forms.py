@@ -121,7 +121,7 @@ EXPORTS = {
 @pytest.mark.parametrize("name", EXPORTS)
 def test_a_labelling_tools_export_gives_the_same_labels(name, tmp_path):
     path = saved(tmp_path / name, [EXPORTS[name](number, labels) for number, labels in enumerate(LISTS)])
-    assert read(path)["label"].to_list() == LISTS
+    assert read(path, label_map="[]=none")["label"].to_list() == LISTS
 
 
 def test_no_label_and_not_labelled_stay_apart():
@@ -130,7 +130,7 @@ def test_no_label_and_not_labelled_stay_apart():
     assert table["label"].to_list() == [[], None, None, [], None, [], ["spam"], [], ["spam"]]
 
 
-def test_a_null_leaves_the_row_out_for_that_label_alone():
+def test_a_null_is_open_for_that_label_alone():
     table = read(
         pl.DataFrame({"text": list("abc"), "hate": [1, None, None], "spam": [0, 1, None]}), ["hate", "spam", "threat"]
     )
@@ -147,7 +147,7 @@ def test_annotators_must_agree_on_every_label():
     ("table", "cause"),
     [
         (with_marks("x", None), 'either no label applies or the row is not labelled yet. Add a column "none"'),
-        (with_marks(0.7, 0.1), "does not say whether the label applies"),
+        (with_marks(0.7, 0.1), "not say whether the label applies"),
         (BARE.with_columns(labels=pl.Series(TRUTH[:, :4].astype(int))), "4 marks a row, and there are 5 labels"),
         (joined(" + "), "Join a row's labels by commas"),
     ],

@@ -216,10 +216,11 @@ def test_a_multi_label_checkpoint_answers_as_transformers_does(checkpoint, tmp_p
     assert (as_table(auditor.load(baseline).predict(texts[200:])["predicted"]) == (chances[200:] >= cuts)).all()
 
 
-def test_with_one_label_in_every_row_it_is_audited_by_its_best_class_and_says_so(checkpoint, tmp_path):
+def test_with_one_label_in_every_row_it_may_be_audited_by_its_best_class_and_says_so(checkpoint, tmp_path):
     folder, texts, chances = checkpoint
     rows = pl.DataFrame({"text": texts, "label": np.array(TAGS)[chances.argmax(axis=1)]})
-    result = auditor.audit(rows[250:], calibration=rows[:250], model=folder, out=tmp_path, no_pdf=True)
+    options = {"model": folder, "multi_label": False, "out": tmp_path, "no_pdf": True}
+    result = auditor.audit(rows[250:], calibration=rows[:250], **options)
     assert not result.multi_label and "audited by its best class" in result.cautions[0]
     assert table_of(result)["predicted"].equals(rows["label"][250:])
 

@@ -65,11 +65,16 @@ class CodedSets(CodedColumn):
             {OPEN_LABELS: self._open.gather(self.codes[numbers])} if has_open else {}
         )
 
+    def cell_sizes(self, mask: Array | bool) -> list[tuple[list[str], int]]:
+        """Return the labels of each distinct cell with its number of rows, among those in the mask."""
+        sizes = np.bincount(self.codes[(self.codes >= 0) & mask], minlength=len(self.sets))
+        return [(each.applying, size) for each, size in zip(self.sets, sizes.tolist(), strict=True) if each and size]
+
     def name_counts(self, mask: Array | bool) -> Counter[str]:
         """Counts the rows of each label, among those in the mask."""
-        sizes, rows = np.bincount(self.codes[(self.codes >= 0) & mask], minlength=len(self.sets)), Counter[str]()
-        for each, size in zip(self.sets, sizes.tolist(), strict=True):
-            rows.update(dict.fromkeys(each.applying if each and size else (), size))
+        rows = Counter[str]()
+        for labels, size in self.cell_sizes(mask):
+            rows.update(dict.fromkeys(labels, size))
         return rows
 
 

@@ -9,13 +9,13 @@ import polars as pl
 
 from auditor.data.coded import CodedColumn, CodedSets
 from auditor.data.files.dataset import Dataset
-from auditor.data.labels.cells import DISPUTED, REJECTED, is_blank
+from auditor.data.labels.cells import DISPUTED, REJECTED, SEVERAL, is_blank
 from auditor.data.labels.joined import JoinedLabels
 from auditor.data.labels.list_matching import resolve_label_sets, with_names_withheld
 from auditor.data.labels.matching import LabelMap, resolve_labels
 from auditor.data.survey import DataFile, Survey
 from auditor.data.withheld import withheld_names
-from auditor.errors import InputError, listing
+from auditor.errors import WITHHELD, InputError, listing, without_values
 from auditor.phrases import count
 from auditor.records.rows import UNKNOWN, UNLABELLED, Array, Encoded, Rows
 from auditor.settings import Settings
@@ -101,7 +101,10 @@ def match_labels(file: DataFile, classes: list[str], settings: Settings, encodin
 
     def resolved(column: CodedColumn, table: Dataset) -> LabelMap:
         if table.multi_label:
-            return resolve_label_sets(column.counts, classes, settings.label_map, table, file.dataset.label_names)
+            found = resolve_label_sets(column.counts, classes, settings.label_map, table, file.dataset.label_names)
+            safe = {*classes, *settings.label_map, "?"}  # any other name may be a piece of a pasted text
+            notes = [file.disclosure.quote(note, without_values(note, safe)) for note in found.notes]
+            return replace(found, notes=notes)
         return resolve_labels(
             column.counts,
             classes,
@@ -157,7 +160,10 @@ def match_labels(file: DataFile, classes: list[str], settings: Settings, encodin
 def _read(column: CodedColumn, mapping: LabelMap) -> tuple[Array, Array, Array]:
     """Each row's class, whether it was marked without one, and the class that it is known not to be."""
     index = mapping.index
-    marks = [index[value] == UNLABELLED and (is_blank(value) or value.startswith(REJECTED)) for value in column.values]
+    marks = [
+        index[value] == UNLABELLED and (is_blank(value) or value.startswith(REJECTED) or value in mapping.unanswered)
+        for value in column.values
+    ]
     rejected = column.indices(dict.fromkeys(column.values, UNLABELLED) | mapping.rejected)
     return column.indices(index), np.array([*marks, False])[column.codes], rejected
 
@@ -181,7 +187,8 @@ def _withholding(data: LabelledFile, made_classes: bool, settings: Settings) -> 
     if made_classes:
         sizes = np.bincount(data.labels[known], minlength=len(data.classes))
         doubtful |= dict(zip(data.classes, sizes.tolist(), strict=True))
-    withheld = withheld_names(doubtful, data.file, settings)
+    cells = data.written.cell_sizes(True) if isinstance(data.written, CodedSets) else []
+    withheld = withheld_names(doubtful, data.file, settings, data.classes, cells)
     notes = [note for note in data.notes if not any(f'"{label[:80]}' in note for label in withheld)]
     if isinstance(data.written, CodedSets):
         return replace(data, written=with_names_withheld(data.written, withheld), notes=notes)
@@ -191,5 +198,7 @@ def _withholding(data: LabelledFile, made_classes: bool, settings: Settings) -> 
     for value, label in zip(data.written.values, meaning, strict=True):
         if label >= 0 and data.classes[label] in withheld:
             withheld[value] = classes[label]
+    for mark in (SEVERAL, REJECTED):  # what follows these was matched with no class, and may be anything
+        withheld |= {value: mark + WITHHELD for value in data.written.values if value.startswith(mark)}
     values = [withheld.get(value, value) for value in data.written.values]
     return replace(data, shown_classes=classes, written=CodedColumn(values, data.written.codes), notes=notes)

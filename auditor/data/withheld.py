@@ -1,6 +1,7 @@
 """Labels, ids and slices may be a row's text, as in a shifted column. They are withheld where the text is."""
 
 from collections import Counter
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,21 +18,57 @@ _PHRASE = r"(?:\b[\p{L}\p{M}]+\b.*){3}|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]
 """Three words, or as much in a script without spaces. A ticket's number that its text mentions is no phrase."""
 _SHORTEST_TEXT = 10
 """A shorter one, such as "ok" or "15", is part of many an id by chance."""
+CellSizes = Iterable[tuple[Collection[str], int]]
+"""For each distinct cell of a multi-label file, its labels and its number of rows."""
 
 
-def withheld_names(rows: dict[str, int], file: DataFile, settings: Settings) -> dict[str, str]:
-    """A stand-in for each label that is rare, long or one of the file's texts, unless the settings name it."""
+def withheld_names(
+    rows: dict[str, int], file: DataFile, settings: Settings, classes: Collection[str], cells: CellSizes = ()
+) -> dict[str, str]:
+    """Return a stand-in for each label that may be row text, unless the settings name it.
+
+    Such a label is rare, long or one of the file's texts or, if it is none of the `classes`, a piece of a text.
+    `cells` has the labels that share a cell: one that may be text makes the others suspect in that cell's rows.
+    """
     if not rows:
         return {}
     named = {*settings.critical_classes, *settings.label_map.values(), *(each.label for each in settings.waivers)}
     named |= {rule.label for rule in settings.rules}
     is_text = np.isin(text_keys(list(rows)), file.survey.keys)
-    suspect = [
+    suspect = {
         label
         for (label, count), same in zip(rows.items(), is_text, strict=True)
         if same or count < COMMON_ROWS or len(label) > MOST_CHARACTERS or len(label.split()) > MOST_WORDS
-    ]
-    return {label: f"(withheld label {number})" for number, label in enumerate(suspect, 1) if label not in named}
+    }
+    suspect |= _pieces_of_texts(rows.keys() - suspect - set(classes), file)
+    trusted_rows = Counter(rows)
+    for labels, size in cells:
+        if suspect.intersection(labels):
+            trusted_rows.subtract(dict.fromkeys(labels, size))
+    withheld = [label for label in rows if label in suspect or trusted_rows[label] < COMMON_ROWS]
+    return {label: f"(withheld label {number})" for number, label in enumerate(withheld, 1) if label not in named}
+
+
+def _pieces_of_texts(labels: Collection[str], file: DataFile) -> set[str]:
+    """Return the labels that stand in some text: a word alone between punctuation marks, and a phrase anywhere."""
+    if not labels or "text" not in file.dataset.columns:
+        return set()
+    patterns = pl.DataFrame({"label": list(labels)}).with_columns(clauses=_clauses("label"))
+    phrase = pl.col("clauses").str.strip_chars("|")
+    is_phrase = phrase.str.contains(rf"[ |]|{_PHRASE}")
+    patterns = patterns.with_columns(pattern=pl.when(is_phrase).then(phrase).otherwise("clauses"))
+    wanted, found = patterns["pattern"].unique().to_list(), set[str]()
+    for rows in file.dataset.texts():
+        for name in {"text", "text_pair"}.intersection(rows.frame.columns):
+            matches = rows.frame.select(_clauses(name).str.extract_many(wanted, overlapping=True)).to_series()
+            found.update(matches.explode().drop_nulls().unique())
+    return {label for label, pattern in patterns.select("label", "pattern").rows() if pattern in found}
+
+
+def _clauses(column: str) -> pl.Expr:
+    """Return the text in lower case, with a bar at each end and for each line break or run of punctuation."""
+    text = pl.col(column).fill_null("").str.normalize("NFC").str.to_lowercase().str.replace_all("[\u200b\ufeff]", "")
+    return ("|" + text + "|").str.replace_all(r"\W*(?:[^\w\s]|\n)\W*", "|").str.replace_all(r"\s+", " ")
 
 
 @dataclass(frozen=True)

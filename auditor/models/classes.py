@@ -4,11 +4,12 @@ import re
 
 import numpy as np
 
-from auditor.data.files.names import MAX_CLASSES, NameIndex
-from auditor.data.labels.agreement import best_classes, confusion
+from auditor.data.files.names import MAX_CLASSES, NameIndex, plain
+from auditor.data.labels.agreement import beats_chance, best_classes, confusion
 from auditor.data.labels.cells import fits_no_class, is_no_label
 from auditor.data.labels.list_cells import parse_cell
 from auditor.data.labels.matching import classes_from_labels
+from auditor.data.labels.shares import is_fraction
 from auditor.data.survey import DataFile
 from auditor.errors import InputError, MissingOptions, listing, nearest
 from auditor.models.opening import model_classes
@@ -27,11 +28,28 @@ def find_classes(settings: Settings, file: DataFile) -> list[str]:
         moved = any(a.casefold() != b.casefold() for a, b in zip(own, classes, strict=False) if b.casefold() in renamed)
         if len(own) != len(classes) or moved:
             raise InputError(f"--classes does not fit the model, whose classes are, in order: {listing(own)}.")
+    if settings.source.kind == "model":
+        _refuse_zero_shot(settings, classes, file)
     if len(set(classes)) < len(classes) or "" in classes:
         raise InputError(f"A class name is empty or repeated: {listing(classes)}. Give --classes.")
     if len(classes) > MAX_CLASSES:
         raise InputError(f"There are {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. Merge some.")
     return classes
+
+
+def _refuse_zero_shot(settings: Settings, classes: list[str], file: DataFile) -> None:
+    """Refuse an NLI model on single texts, unless the labels or --label-map name its classes."""
+    if "text_pair" in file.dataset.columns or not any(plain(name).startswith("entail") for name in classes):
+        return
+    index = NameIndex(classes)
+    names = [*(file.dataset.label_names or file.label_counts), *settings.label_map.values()]
+    if file.label_counts and all(index.find(name) is None for name in names):
+        raise InputError(
+            f"{settings.model} is an NLI model, which judges pairs of texts, and {file.name} has single texts with "
+            "labels of its own. A zero-shot pipeline runs such a model once for each candidate label, which an audit "
+            "cannot repeat. Log the pipeline's result for each row in a column, and give that with --logits-column in "
+            "place of --model. If the rows are pairs, name the second text with --text-pair-column."
+        )
 
 
 def _own_classes(settings: Settings, file: DataFile) -> list[str]:
@@ -48,11 +66,8 @@ def _own_classes(settings: Settings, file: DataFile) -> list[str]:
         return names
     if file.dataset.multi_label:
         counts = {name: 1 for cell in counts for name in parse_cell(cell, NameIndex(())).applying if name != NO_LABEL}
-    if strange := [
-        label
-        for label in counts
-        if not (INDEX.fullmatch(settings.label_map.get(label, label)) or is_no_label(label) or fits_no_class(label))
-    ]:
+    named = [label for label in counts if not (is_no_label(label) or fits_no_class(label) or is_fraction(label))]
+    if strange := [label for label in named if not INDEX.fullmatch(settings.label_map.get(label, label))]:
         fault = (
             f"{file.name} has labels such as {listing(strange, 4)}, and nothing says which logit "
             "each stands for. Name the classes in the order of the logits with --classes a,b,c."
@@ -77,7 +92,7 @@ def _likeliest_order(file: DataFile, names: list[str]) -> str | None:
     if len(names) != rows.logits.shape[1] or any("," in name for name in names) or not (known := labels >= 0).any():
         return None
     table = confusion(labels[known], rows.logits[known].argmax(axis=1), (len(names), len(names)))
-    return ",".join(names[label] for label in np.argsort(best_classes(table)))
+    return ",".join(names[label] for label in np.argsort(best_classes(table))) if beats_chance(table) else None
 
 
 def require_named_classes(settings: Settings, classes: list[str]) -> None:

@@ -1,7 +1,7 @@
 """The mapping of labels to classes that agrees best with a model's predictions."""
 
 import shlex
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 import numpy as np
 import polars as pl
@@ -12,6 +12,8 @@ from auditor.records.rows import Array
 
 MIN_ROWS, MOSTLY_WRONG = 20, 0.25
 NEAR_CHANCE, CLEARLY_ABOVE, GAIN = 0.2, 0.25, 0.2  # Cohen's kappa now and under the other mapping; accuracy gained
+Predictions = Callable[[], tuple[list[str | None], Array]]
+"""Runs the model on some rows, and returns their labels as written and their predicted classes."""
 
 
 def map_options(pairs: Iterable[tuple[str, str]]) -> str:
@@ -35,6 +37,24 @@ def best_classes(table: Array) -> Array:
     rows, columns = linear_sum_assignment(table, maximize=True)
     best[rows] = columns
     return best
+
+
+def beats_chance(table: Array) -> bool:
+    """Return whether the best mapping of a confusion table's rows to its columns is clearly better than chance."""
+    total, best = table.sum(), best_classes(table)
+    chance = (table.sum(axis=1) / total) @ (table.sum(axis=0) / total)[best]
+    if total < MIN_ROWS:
+        hits = table[np.arange(len(table)), best].sum()
+        return bool(hits / total - chance >= CLEARLY_ABOVE * (1 - chance))
+    hits = _held_out_hits(table)
+    return bool(hits / total - chance >= CLEARLY_ABOVE * (1 - chance) and bdtrc(hits - 1, total, chance) <= 0.01)
+
+
+def _held_out_hits(table: Array) -> int:
+    """Count the rows that agree under the other half's best mapping. The best of many looks good on its own rows."""
+    every = np.arange(len(table))
+    half = np.random.default_rng(0).binomial(table, 0.5)  # drawn from the counts, so row order changes nothing
+    return int(half[every, best_classes(table - half)].sum() + (table - half)[every, best_classes(half)].sum())
 
 
 def check_agreement(
@@ -88,14 +108,13 @@ def check_agreement(
 
 
 def _near_chance(table: Array, best: Array) -> bool:
-    """The best of many mappings looks good on any few rows, so each half of the rows is judged by the other half's."""
-    total, every = table.sum(), np.arange(len(table))
+    """Return whether the present mapping is near chance, while the best one is far better."""
+    total = table.sum()
     given, chosen = table.sum(axis=1) / total, table.sum(axis=0) / total
     accuracy, chance = np.trace(table) / total, given @ chosen
     if accuracy - chance >= NEAR_CHANCE * (1 - chance):
         return False
-    half = np.random.default_rng(0).binomial(table, 0.5)  # drawn from the counts, so row order changes nothing
-    hits = half[every, best_classes(table - half)].sum() + (table - half)[every, best_classes(half)].sum()
+    hits = _held_out_hits(table)
     other, other_chance = hits / total, given @ chosen[best]
     return bool(
         other - accuracy >= GAIN

@@ -38,7 +38,10 @@ def is_blank(label: str) -> bool:
 def is_no_label(label: str) -> bool:
     """Whether a label that is no class's name leaves its row unlabelled."""
     return (
-        folded(label) in ("", "-1") or label.strip() in NULL_SPELLINGS or label.startswith(REJECTED) or is_blank(label)
+        folded(label) in ("", "-1", "-100")
+        or label.strip() in NULL_SPELLINGS
+        or label.startswith(REJECTED)
+        or is_blank(label)
     )
 
 
@@ -56,14 +59,21 @@ def agreed_label(labels: Sequence[str | None]) -> str | None:
     return next(iter([*given.values(), *rejected, *said]), None)
 
 
-def lists_annotators(path: FieldPath, first: pl.Series) -> bool:
+def lists_annotators(path: FieldPath, first: pl.Series, *, multi_label: bool = False) -> bool:
     """Whether a row's list has an entry for each annotator. One annotator would not give a label twice."""
     if path.listed or re.search("annot|respons|vote|rater|labell?er|judg", first.name, re.IGNORECASE):
         return True
     cells = [cell for cell in map(parsed, first.to_list()) if isinstance(cell, list) and cell[1:]]
     if all(each in (0, 1) for cell in cells for each in cell):  # one for each class, not for each annotator
         return False
+    if multi_label and all(_is_mark(each) for cell in cells for each in cell):
+        return False
     return 2 * sum(any(isinstance(each, dict) or cell.count(each) > 1 for each in cell) for cell in cells) >= len(cells)
+
+
+def _is_mark(entry: Any) -> bool:
+    """Return whether a list's entry can answer for one label: a 0, a 1, a share between them, or a gap."""
+    return entry is None or (isinstance(entry, int | float) and not entry > 1)
 
 
 def as_labels(column: pl.Series, annotators: bool = False) -> pl.Series:

@@ -28,8 +28,8 @@ from auditor.data.labels.cells import (
     labels_in,
     lists_annotators,
 )
-from auditor.data.labels.ticks import is_blank_row, settled_ticks, states_absence, tick_table
-from auditor.records.rows import APPLIES, NO_LABEL, OPEN, Array, distinct_rows
+from auditor.data.labels.ticks import TickReader
+from auditor.records.rows import ABSENT, APPLIES, NO_LABEL, OPEN, Array, distinct_rows
 from auditor.settings import Columns
 
 NEXT, OPEN_MARK = "\x1f", "\x1e"
@@ -38,7 +38,8 @@ MOST_PARTS = 8
 
 _SEPARATORS = re.compile(r"([,;|#\n])")
 _AROUND_A_NAME = " \t\r()[]{}'\""
-_ONE_FOR_EACH = r"^\s*[\[(]?\s*[01](\.0*)?([,;\s]+[01](\.0*)?)+\s*[\])]?\s*$"
+_MARK = r"(?i)-1(?:00)?(?:\.0*)?|[01](?:\.\d*)?|\?|null|none|nan"
+_ONE_FOR_EACH = rf"^\s*[\[(]?\s*({_MARK})([,;\s]+({_MARK}))+\s*[\])]?\s*$"
 
 
 def list_cell(applying: Iterable[str], left_open: Iterable[str] = ()) -> str:
@@ -84,20 +85,21 @@ class LabelListReader:
 
     def __init__(self, path: FieldPath, first: list[pl.Series], options: Columns) -> None:
         self._classes, self._known = list(options.classes), [*options.classes, *options.label_map]
-        self._annotators = not first[1:] and lists_annotators(path, first[0])
+        self._annotators = not first[1:] and lists_annotators(path, first[0], multi_label=options.multi_label)
         self._is_multi_hot = not first[1:] and not path.listed and self._holds_one_for_each(first[0])
         self._is_map = not first[1:] and not path.listed and _as_map(first[0]) is not None
-        ticks, _ = self._parts(first)
-        self._blank_is_open = states_absence(tick_table(list(ticks.values()))) if ticks else None
-        self.has_marks, self._several = len(ticks) > 1, options.multi_label
-        self.asked = list(ticks) if first[1:] or (self._is_map and self._blank_is_open) else None
+        ticks, _, none = self._parts(first)
+        self._ticks = TickReader(list(ticks.values()), options.label_map) if ticks else None
+        self.has_marks, self._several = len(ticks) + (none is not None) > 1, options.multi_label
+        lists_every_key = self._is_map and self._ticks is not None and self._ticks.style.writes_zeros
+        self.asked = list(ticks) if first[1:] or lists_every_key else None
 
     def read(self, columns: list[pl.Series]) -> pl.Series:
-        ticks, typed = self._parts(columns)
+        ticks, typed, none = self._parts(columns)
         if self.has_marks and not self._several:
-            return _one_hot(ticks, len(columns[0]))
+            return self._one_hot(ticks if none is None else ticks | {NO_LABEL: none}, len(columns[0]))
         if ticks:
-            return self._of_ticks(ticks, typed, columns)
+            return self._of_ticks(ticks, typed, none, columns[0])
         (column,) = columns
         values = column if column.dtype.is_nested() else as_text(column)
         _, firsts, places = np.unique(values.hash().to_numpy(), return_index=True, return_inverse=True)
@@ -110,14 +112,16 @@ class LabelListReader:
         given = [list_cell(labels_in(each, column)) for each in answers if each is not None and not withdrawn(each)]
         return agreed_label(given) or (NOT_ACCEPTED if holds_skipped(value) else None)
 
-    def _parts(self, columns: list[pl.Series]) -> tuple[dict[str, pl.Series], pl.Series | None]:
-        """Returns each label's own column, and the column into which names were typed, if there is one beside them."""
+    def _parts(self, columns: list[pl.Series]) -> tuple[dict[str, pl.Series], pl.Series | None, pl.Series | None]:
+        """Returns each label's own column and, if they stand beside those, the columns of typed names and of `none`."""
         if self._is_multi_hot:
-            return self._multi_hot(columns[0]), None
+            return self._multi_hot(columns[0]), None, None
         if self._is_map:
-            return {each.name: each for each in _as_map(columns[0]) or ()}, None
+            keys = {each.name: each for each in _as_map(columns[0]) or ()}
+            has_none = NO_LABEL in keys and NO_LABEL not in self._known and len(keys) > 1
+            return keys, None, keys.pop(NO_LABEL) if has_none else None
         if not columns[1:]:
-            return {}, None
+            return {}, None, None
         index = NameIndex(self._known)
         others = {plain(each.name): each for each in columns if index.find(each.name) is None}
         typed, none = others.get("label"), others.get(NO_LABEL)
@@ -127,12 +131,16 @@ class LabelListReader:
             names = max(
                 names, column_classes(names, self._known), key=lambda some: _found(some, index) + (some != names) / 2
             )
-        return dict(zip(names, own, strict=True)) | ({} if none is None else {NO_LABEL: none}), typed
+        return dict(zip(names, own, strict=True)), typed, none
 
     def _holds_one_for_each(self, column: pl.Series) -> bool:
         """Lists of 0 and 1 of one length. Lists of the labels' numbers differ in length, or hold other numbers."""
         numbers = _printed(column).drop_nulls()
-        if numbers.is_empty() or not numbers.str.contains(_ONE_FOR_EACH).all():
+        fits = numbers.str.contains(_ONE_FOR_EACH)
+        full = fits & (_marks(numbers).list.len() == len(self._classes))
+        if len(self._classes) > 2 and not self._annotators and full.sum() > len(full) / 2:
+            return True  # so that a few faulty rows are refused, and do not turn the others into labels' numbers
+        if numbers.is_empty() or not fits.all():
             return False
         lengths = _marks(numbers).list.len().unique()
         if len(lengths) == 1 and not self._classes:
@@ -149,31 +157,42 @@ class LabelListReader:
         refuse(column, unfit.fill_null(False).to_numpy(), "unlike the first rows", "Give a 0 or a 1 for each label.")
         return {name: marks.list.get(place).alias(column.name) for place, name in enumerate(self._classes)}
 
-    def _of_ticks(self, ticks: dict[str, pl.Series], typed: pl.Series | None, columns: list[pl.Series]) -> pl.Series:
-        table, names = tick_table(list(ticks.values())), np.array(list(ticks), object)
-        blank_is_open = states_absence(table) if self._blank_is_open is None else self._blank_is_open
-        blank = is_blank_row(table)
-        if self._is_map and not blank_is_open:  # an empty record lists no label
-            blank = _is_missing(columns[0])
-        elif blank_is_open is False and blank.any() and typed is None and NO_LABEL not in ticks:
-            fact = "and all other labels' columns are blank, so either no label applies or the row is not labelled yet"
-            remedy = f'Add a column "{NO_LABEL}", and mark in it the rows to which no label applies.'
-            raise BadValue(columns[0].name, int(blank.argmax()), fact, remedy)
-        distinct, places = distinct_rows(settled_ticks(table, blank_is_open=bool(blank_is_open)))
-        listed = [list_cell(names[row == APPLIES], names[(row == OPEN) & (names != NO_LABEL)]) for row in distinct]
+    def _of_ticks(
+        self, ticks: dict[str, pl.Series], typed: pl.Series | None, none: pl.Series | None, whole: pl.Series
+    ) -> pl.Series:
+        names = np.array(list(ticks), object)
+        table, blank = self._settled(ticks, none, blank_rows=self._is_map or typed is not None)
+        if self._is_map and self.asked is None:  # an empty record lists no label
+            table[blank] = ABSENT
+            blank = _is_missing(whole)
+        distinct, places = distinct_rows(table)
+        listed = [list_cell(names[row == APPLIES], names[row == OPEN]) for row in distinct]
         cells = pl.Series(listed, dtype=pl.String)[places].scatter(np.flatnonzero(blank), None)
         if typed is None:
             return cells
         return pl.select(pl.concat_str(as_text(typed), cells, ignore_nulls=True).replace("", None)).to_series()
 
+    def _one_hot(self, ticks: dict[str, pl.Series], rows: int) -> pl.Series:
+        """Returns each row's one marked class, where a row is to have just one."""
+        if not ticks:
+            return pl.Series(dtype=pl.String).clear(rows)
+        names = np.array(list(ticks), object)
+        table, blank = self._settled(ticks, None, blank_rows=True)
+        distinct, places = distinct_rows(table)
+        labels = [_one_class(names[row == APPLIES].tolist(), has_open=OPEN in row) for row in distinct]
+        return pl.Series(labels, dtype=pl.String)[places].scatter(np.flatnonzero(blank), None)
 
-def _one_hot(ticks: dict[str, pl.Series], rows: int) -> pl.Series:
-    """Returns each row's one marked class, where a row is to have just one."""
-    if not ticks:
-        return pl.Series(dtype=pl.String).clear(rows)
-    distinct, places = distinct_rows(settled_ticks(tick_table(list(ticks.values())), blank_is_open=False) == APPLIES)
-    marked = (np.array(list(ticks), object)[row] for row in distinct)
-    return pl.Series([SEVERAL * (len(own) > 1) + ", ".join(own) or None for own in marked], dtype=pl.String)[places]
+    def _settled(self, ticks: dict[str, pl.Series], none: pl.Series | None, *, blank_rows: bool) -> tuple[Array, Array]:
+        reader = self._ticks or TickReader(list(ticks.values()), {})
+        return reader.read(list(ticks.values()), none, blank_rows=blank_rows)
+
+
+def _one_class(marked: list[str], *, has_open: bool) -> str | None:
+    if len(marked) > 1:
+        return SEVERAL + ", ".join(marked)
+    if marked:
+        return marked[0]
+    return "?" if has_open else None
 
 
 def _found(names: Sequence[str], index: NameIndex) -> int:
@@ -185,14 +204,16 @@ def _printed(column: pl.Series) -> pl.Series:
     lists = column.arr.to_list() if column.dtype == pl.Array else column
     inner = getattr(lists.dtype, "inner", None)
     if inner is not None and (inner.is_numeric() or inner == pl.Boolean):
-        return lists.cast(pl.List(pl.Float64)).cast(pl.List(pl.String)).list.join(" ", ignore_nulls=False)
+        numbers = lists.cast(pl.List(pl.Float64)).cast(pl.List(pl.String))
+        return numbers.list.eval(pl.element().fill_null("null")).list.join(" ")
     if column.dtype.is_nested():
         return pl.Series(dtype=pl.String).clear(len(column))
     return as_text(column).str.replace_all("(?i)true", "1").str.replace_all("(?i)false", "0")
 
 
 def _marks(printed: pl.Series) -> pl.Series:
-    return printed.str.replace_all(r"\.0*", "").str.extract_all("[01]")
+    """Returns each row's marks. A place in a list cannot be left blank, so a missing value there is a question mark."""
+    return printed.str.replace_all("(?i)null|none|nan", "?").str.extract_all(_MARK)
 
 
 def _is_missing(column: pl.Series) -> Array:

@@ -8,12 +8,17 @@ from typing import Any
 from auditor.data.coded import CodedSets, LabelSet
 from auditor.data.files.dataset import Dataset
 from auditor.data.files.names import NameIndex, folded, plain, tidy
-from auditor.data.labels.cells import REJECTED, fits_no_class
+from auditor.data.labels.cells import REJECTED, fits_no_class, is_blank
 from auditor.data.labels.label_file import require_studio_answers
-from auditor.data.labels.list_cells import parse_cell
+from auditor.data.labels.list_cells import list_cell, parse_cell
 from auditor.data.labels.matching import LabelMap, resolve_labels, resolve_predictions
-from auditor.errors import InputError, listing
+from auditor.data.labels.numbers import ONE_SHARE_FOR_EACH
+from auditor.data.labels.shares import are_shares, is_range
+from auditor.errors import AmbiguousInput, InputError, listing
+from auditor.phrases import count
 from auditor.records.rows import NO_LABEL, UNKNOWN, UNLABELLED
+
+EMPTY_LIST = "[]"
 
 
 def says_none(name: str, classes: NameIndex, label_map: dict[str, str]) -> bool:
@@ -38,14 +43,18 @@ def resolve_label_sets(
         )
     if role == "label" and counts:
         require_studio_answers(dataset, counts)
+    label_map = {key: value for key, value in label_map.items() if not is_range(key)}
     known, places = NameIndex([*classes, *(key for key in label_map if key not in classes)]), NameIndex(classes)
-    cells, rows = {cell: parse_cell(cell, known) for cell in counts}, Counter[str]()
+    untouched = _untouched_cells(counts, label_map, dataset) if role == "label" else set()
+    cells, rows = {cell: parse_cell(cell, known) for cell in counts if cell not in untouched}, Counter[str]()
     for cell, (applying, left_open) in cells.items():
         rows.update(dict.fromkeys(left_open, 0) | dict.fromkeys(applying, counts[cell]))
     rows.update(dict.fromkeys(asked := dataset.asked_labels(role) or [], 0))
     none = {name for name in rows if says_none(name, places, label_map)}
     renamed = {key: value for key, value in label_map.items() if not says_none(key, places, label_map)}
     named = {name: number for name, number in rows.items() if name not in none}
+    if role == "label" and are_shares(named.keys() - set(classes)):
+        raise InputError(f"{dataset.name}: the labels are shares from 0 to 1, for no named label. {ONE_SHARE_FOR_EACH}")
     common: dict[str, Any] = {"file": dataset.name, "label_names": dataset.label_names or label_names}
     found = (
         resolve_labels(named, classes, renamed, **common)
@@ -56,7 +65,7 @@ def resolve_label_sets(
     unasked = set(range(len(classes))) - {index.get(name) for name in asked} if asked else set()
     if unasked:
         lacking = listing(classes[label] for label in sorted(unasked))
-        notes.append(f"{dataset.name} has no column for {lacking}, so its rows are left out for those labels.")
+        notes.append(f"{dataset.name} has no column for {lacking}, so those labels are missing in all its rows.")
 
     def meaning(cell: LabelSet) -> LabelSet | None:
         given = {name: index[name] for name in cell.applying if name not in none}
@@ -70,8 +79,39 @@ def resolve_label_sets(
         )
 
     sets = {cell: meaning(names) for cell, names in cells.items()}
+    unanswered = {cell for cell, names in cells.items() if names.open or any(map(is_blank, names.applying))}
+    unanswered = {cell for cell in unanswered if sets[cell] is None}
+    if untouched:
+        sets |= dict.fromkeys(untouched)
+        notes.append(f"Rows with an empty list count as unlabelled: {counts[list_cell(())]:,} in {dataset.name}.")
     codes = {cell: UNLABELLED if each is None else zlib.crc32(repr(each).encode()) >> 1 for cell, each in sets.items()}
-    return LabelMap(codes, notes, sets=sets)
+    return LabelMap(codes, notes, sets=sets, unanswered=unanswered)
+
+
+def is_doccano_export(dataset: Dataset) -> bool:
+    """Return whether the columns are those that a release of doccano writes."""
+    names = set(dataset.names)
+    return {"id", "label"} <= names and ("Comments" in names or dataset.columns.get("text") == "data")
+
+
+def _untouched_cells(counts: dict[str, int], label_map: dict[str, str], dataset: Dataset) -> set[str]:
+    """Return the cells of examples that nobody has opened. doccano writes an empty list for those too."""
+    empty = list_cell(())
+    if empty not in counts or not is_doccano_export(dataset):
+        return set()
+    if EMPTY_LIST not in label_map:
+        raise AmbiguousInput(
+            f"{dataset.name} has an empty list of labels in {count(counts[empty], 'row')}. doccano writes that where "
+            "no label applies, and also for an example that nobody has opened. If the file has both kinds, export only "
+            "the approved examples, and take the first reading.",
+            {
+                "If no label applies to those rows:": {"--label-map": [f"{EMPTY_LIST}={NO_LABEL}"]},
+                "If they are not labelled yet:": {"--label-map": [f"{EMPTY_LIST}="]},
+            },
+        )
+    if label_map[EMPTY_LIST].strip() not in ("", NO_LABEL):
+        raise InputError(f"--label-map can map {EMPTY_LIST} only to {NO_LABEL} or, for unlabelled rows, to nothing.")
+    return set() if label_map[EMPTY_LIST].strip() else {empty}
 
 
 def with_names_withheld(column: CodedSets, withheld: dict[str, str]) -> CodedSets:

@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from auditor.data.coded import LabelSet
 from auditor.data.files.names import MAX_CLASSES, NameIndex, folded, integer_of, natural_order, plain, tidy
-from auditor.data.labels.agreement import best_classes, confusion, map_options
+from auditor.data.labels.agreement import Predictions, beats_chance, best_classes, confusion, map_options
 from auditor.data.labels.cells import (
     DISPUTED,
     NOT_ACCEPTED,
@@ -21,15 +21,16 @@ from auditor.data.labels.cells import (
     is_no_label,
 )
 from auditor.data.labels.multilabel import refuse_label_lists, refuse_several_labels
-from auditor.errors import InputError, listing, nearest
-from auditor.records.rows import UNKNOWN, UNLABELLED, Array
+from auditor.data.labels.numbers import ask_about_minus, ask_about_shares, refuse_signed
+from auditor.data.labels.shares import is_fraction, range_target
+from auditor.errors import AmbiguousInput, InputError, listing, nearest
+from auditor.records.rows import UNKNOWN, UNLABELLED
 
 _SET_ASIDE = {
     NOT_ACCEPTED: "that an annotator skipped, ignored or discarded",
     DISPUTED: "on which the annotators disagree",
     SEVERAL: "with several labels",
 }
-Predictions = Callable[[], tuple[list[str | None], Array]]
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class LabelMap:
     notes: list[str]
     rejected: dict[str, int] = field(default_factory=dict)  # each rejected label: the class that its rows are not
     sets: dict[str, LabelSet | None] = field(default_factory=dict)  # with several labels a row, those of each cell
+    unanswered: Collection[str] = ()  # cells that somebody filled in without settling any label
 
 
 def _named(label: str, label_names: list[str] | None) -> str:
@@ -54,6 +56,9 @@ def _targets(labels: Iterable[str], label_map: dict[str, str], label_names: list
             if (position := keys.find(spelling)) is not None:
                 found[label] = targets[position]
                 break
+        else:
+            if (target := range_target(label, label_map)) is not None:
+                found[label] = target
     return found
 
 
@@ -172,15 +177,17 @@ def resolve_labels(
         if aside := sum(rows for label, rows in counts.items() if label.startswith(mark)):
             found.notes.append(f"Rows {which} count as unlabelled: {aside:,} in {file}.")
     refuse_several_labels({label: counts[label] for label in unknown}, [*classes, *counts], labelled // 20, file)
+    if any(map(is_fraction, unknown)):
+        ask_about_shares({label: counts[label] for label in given}, classes, file, predictions)
+    if not label_names and not _targets(counts, label_map, None):
+        refuse_signed(counts, classes, found.index, file)
     if 2 * rows > labelled:
         names = [_named(label, label_names) for label in unknown]
-        raise InputError(
+        fault = (
             f"{file}: {rows:,} of {labelled:,} labelled rows have a label that the model does not know: "
-            f"{listing(names)}. The model's classes are: {listing(classes)}. "
-            + _suggestion(counts, classes, label_names, predictions)
+            f"{listing(names)}. The model's classes are: {listing(classes)}."
         )
-    if not label_names and not _targets(counts, label_map, None):
-        _refuse_signed(counts, classes, found, file)
+        raise _unknown_labels(fault, counts, classes, label_names, predictions)
     return found
 
 
@@ -194,23 +201,17 @@ def _with_rejected(found: LabelMap, labels: Collection[str], classes: int) -> La
     return LabelMap(index, found.notes, known)
 
 
-def _refuse_signed(counts: dict[str, int], classes: Sequence[str], found: LabelMap, file: str) -> None:
-    """-1 and 1 for two classes, or -1, 0 and 1 for three: taking -1 for "no label" would drop a whole class."""
-    numbers = {label: integer_of(label) for label in counts}
-    minus = [label for label in counts if numbers[label] == -1 and found.index[label] == UNLABELLED]
-    scale = {2: [-1, 1], 3: [-1, 0, 1]}.get(len(classes), [])
-    if set(numbers.values()) == set(scale) and sum(counts[label] for label in minus) >= 10:
-        as_classes = {label: scale.index(numbers[label] or 0) for label in sorted(counts, key=natural_order)}
-        raise InputError(
-            f"{file}: the labels are {listing(scale)} for {len(classes)} classes, so -1 could be a class or mean "
-            f"unlabelled. For a class, add:\n  {_options(as_classes, classes)}\n"
-            f"For unlabelled, add:\n  {_options(dict.fromkeys(minus, UNLABELLED), classes)}"
-        )
+def _unknown_labels(
+    fault: str,
+    counts: dict[str, int],
+    classes: Sequence[str],
+    label_names: list[str] | None,
+    predictions: Predictions | None,
+) -> InputError:
+    """Return the refusal, with a mapping only if it gives each label a class of its own and clearly beats chance.
 
-
-def _suggestion(
-    counts: dict[str, int], classes: Sequence[str], label_names: list[str] | None, predictions: Predictions | None
-) -> str:
+    A mapping is chosen to agree with the model, so one that merges labels would hide the model's errors.
+    """
     spelling = {
         label: tidy(_named(label, label_names))
         for label in sorted(counts, key=natural_order)
@@ -218,21 +219,24 @@ def _suggestion(
     }
     groups = {folded(name): name for name in spelling.values()}
     advice = "Map them with --label-map file_label=model_label, or name another column with --label-column."
-    if predictions is None or len(groups) > 2 * len(classes):
-        return advice
+    if predictions is None or len(groups) > len(classes):
+        return InputError(f"{fault} {advice}")
     raw, predicted = predictions()
     place = {key: i for i, key in enumerate(groups)}
     rows = np.array([place[folded(spelling[label])] if label in spelling else -1 for label in raw], dtype=np.int64)
     table = confusion(rows[rows >= 0], np.asarray(predicted)[rows >= 0], (len(groups), len(classes)))
     if not table.any():
-        return advice
+        return InputError(f"{fault} {advice}")
+    if not beats_chance(table):
+        return InputError(f"{fault} No mapping agrees clearly with its predictions, so check --model too. {advice}")
     best, names = best_classes(table), list(groups.values())
     unseen = [name for name, row in zip(names, table, strict=True) if not row.any()]
-    return (
-        f"This mapping agrees best with its predictions ({table[np.arange(len(best)), best].sum() / table.sum():.0%} "
-        f"of {table.sum():,} rows{f', none labelled {listing(unseen)}' if unseen else ''}). Check it, and add:\n  "
-        + _options(dict(zip(names, best.tolist(), strict=True)), classes)
-    )
+    agreement = f"{table[np.arange(len(best)), best].sum() / table.sum():.0%} of {table.sum():,} rows"
+    if unseen:
+        agreement += f", none labelled {listing(unseen)}"
+    pairs = [f"{name}={classes[index]}" for name, index in zip(names, best.tolist(), strict=True)]
+    description = f"This mapping agrees best with its predictions ({agreement}). Check it before you use it:"
+    return AmbiguousInput(fault, {description: {"--label-map": pairs}})
 
 
 def resolve_predictions(
@@ -269,6 +273,10 @@ def classes_from_labels(
     _refuse_too_many(len(counts), file, "label")
     refuse_label_lists(counts, file)
     mapped = _targets(counts, label_map, label_names)
+    if not label_names:
+        unmapped = {label: rows for label, rows in counts.items() if label not in mapped}
+        ask_about_minus(counts, mapped, file)
+        ask_about_shares({label: rows for label, rows in unmapped.items() if not is_no_label(label)}, None, file, None)
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for label, count in counts.items():
         name = tidy(mapped.get(label, _named(label, label_names)))

@@ -2,31 +2,47 @@
 
 import re
 from collections.abc import Collection, Sequence
-from contextlib import suppress
+from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
 import polars as pl
 
 from auditor.data.files.names import folded, plain
 from auditor.data.files.values import BadValue, as_name, refuse
-from auditor.data.labels.cells import NULL_SPELLINGS
+from auditor.data.labels.cells import NULL_SPELLINGS, is_blank
+from auditor.data.labels.shares import VoteShares, is_fraction, range_target, threshold_readings
 from auditor.records.rows import ABSENT, APPLIES, NO_LABEL, OPEN, Array
 
-TICKS = ("x", "✓", "✔", "✅", "☑", "☒", "✗", "✕", "×", "√")
-YES, NO = ("1", "true", "yes", "y", "t"), ("0", "false", "no", "n", "f", "-", "☐")
-UNDECIDED = ("?", "-1", "unsure")
 PREFIXES = ("label", "labels", "is", "has", "y", "true", "gold")
 """Without --label-column, a label's column is called as the label is, or so with one of these before it."""
+RARE = 0.1
+"""With fewer marks for "no" than this for each "yes", a file says "no" by leaving a cell blank."""
 
-_BLANK, _TICK = -2, 2
-_MEANINGS = {
-    **dict.fromkeys(TICKS, _TICK),
-    **dict.fromkeys(YES, APPLIES),
-    **dict.fromkeys(NO, ABSENT),
-    **dict.fromkeys(UNDECIDED, OPEN),
-    **dict.fromkeys([*map(str.lower, NULL_SPELLINGS), "na", "n/a", "none"], _BLANK),
+
+class Mark(IntEnum):
+    """What a cell holds. What a blank, a cross or a negative number means depends on the other cells."""
+
+    BLANK = 0
+    YES = 1
+    X = 2
+    NO = 3
+    CROSS = 4
+    UNDECIDED = 5
+    NEGATIVE = 6
+    OTHER = 7
+
+
+_SPELLINGS = {
+    Mark.BLANK: [*map(str.lower, NULL_SPELLINGS), "na", "n/a", "none"],
+    Mark.YES: ["1", "true", "yes", "y", "t", *"✓✔✅☑√🗸🗹"],
+    Mark.X: ["x", "☒"],
+    Mark.NO: ["0", "false", "no", "n", "f", *"-–—☐"],
+    Mark.CROSS: [*"✗✘✕✖×❌❎⨯╳🗴🗶🗙"],
+    Mark.NEGATIVE: ["-1", "-100"],
 }
-_REMEDY = "Write 1 or x where the label applies, and 0 where it does not."
+_MARKS = {spelling: mark for mark, spellings in _SPELLINGS.items() for spelling in spellings}
+_REMEDY = "Write 1 where the label applies, 0 where it does not, and ? where that is not known."
 
 
 def label_columns(columns: Collection[str], names: Collection[str]) -> list[str]:
@@ -44,35 +60,121 @@ def _without(prefix: str, column: str) -> str | None:
     return plain(found[1]) if found else None
 
 
-def tick_table(columns: Sequence[pl.Series]) -> Array:
-    """Returns rows x columns of what each cell says, before it is known what a blank means."""
+def are_ticks(columns: Sequence[pl.Series]) -> bool:
+    """Return whether the columns hold nothing but marks, of which some say yes or no."""
+    if any(column.dtype.is_nested() for column in columns):
+        return False
+    marks = {_mark(cell, {}) for column in columns for cell in as_name(column).drop_nulls().unique()}
+    return Mark.OTHER not in marks and bool(marks & {Mark.YES, Mark.X, Mark.NO, Mark.CROSS})
+
+
+def _mark(cell: str, label_map: dict[str, str]) -> Mark:
+    if is_fraction(cell) and (target := range_target(cell, label_map)) is not None:
+        cell = target or "?"
+    spelling = folded(cell).rstrip("\ufe0e\ufe0f")  # these only choose between a symbol and its emoji
+    return _MARKS.get(spelling, Mark.UNDECIDED if is_blank(cell) else Mark.OTHER)
+
+
+def mark_table(columns: Sequence[pl.Series], label_map: dict[str, str]) -> Array:
+    """Return rows x columns of each cell's `Mark`."""
     table = np.empty((len(columns[0]), len(columns)), np.int8)
-    for place, column in enumerate(columns):
-        written = as_name(column)
-        meanings = {each: _MEANINGS.get(folded(each), np.iinfo(np.int8).max) for each in written.drop_nulls().unique()}
-        table[:, place] = written.replace_strict(meanings, default=_BLANK, return_dtype=pl.Int8).to_numpy()
-        refuse(column, table[:, place] > _TICK, "which does not say whether the label applies", _REMEDY)
+    written = [as_name(column) for column in columns]
+    marks = {cell: int(_mark(cell, label_map)) for column in written for cell in column.drop_nulls().unique()}
+    others = [cell for cell, mark in marks.items() if mark == Mark.OTHER]
+    if others and all(map(is_fraction, others)):
+        name = next(column.name for column in written if column.is_in(others).any())
+        raise VoteShares(
+            f'The label column "{name}" holds shares from 0 to 1, which do not say whether the label applies.',
+            threshold_readings(others, "0", "1", "a label"),
+        )
+    for index, column in enumerate(written):
+        table[:, index] = column.replace_strict(marks, default=int(Mark.BLANK), return_dtype=pl.Int8).to_numpy()
+        refuse(column, table[:, index] == Mark.OTHER, "which does not say whether the label applies", _REMEDY)
+    table[(table == Mark.NEGATIVE).all(axis=1)] = Mark.BLANK  # as data sets mark the rows that have no labels
     return table
 
 
-def states_absence(table: Array) -> bool | None:
-    """Says whether a label that does not apply is marked so, which leaves a blank open. It is None without any mark."""
-    yes, no = (table == APPLIES).sum(), (table == ABSENT).sum()
-    if (table == _TICK).any():
-        return False
-    return bool(10 * no >= yes) if yes or no else None
+@dataclass(frozen=True)
+class TickStyle:
+    """How a file writes its marks, as far as some of its rows show."""
+
+    writes_zeros: bool  # often enough that a row without any label would have them too
+    blank_is_open: bool  # zeros stand beside the labels that apply, so a blank is no answer
+    blank_is_absent: bool
+    cross_is_no: bool
+    negative_is_open: bool  # it cannot be the file's way to say no
+
+    @staticmethod
+    def of(table: Array) -> "TickStyle":
+        """`table` has the marks of the labels' own columns, without the column `none`."""
+        yes, no, crosses = _is_yes(table), np.isin(table, [Mark.NO, Mark.CROSS]), table == Mark.CROSS
+        enough = max(RARE * yes.sum(), 1)
+        blank_is_open = no[~no.all(axis=1)].sum() >= enough
+        crosses_beside_ticks = (crosses.any(axis=1) & yes.any(axis=1)).any()
+        return TickStyle(
+            writes_zeros=bool(no.sum() >= enough),
+            blank_is_open=bool(blank_is_open),
+            blank_is_absent=bool(yes.any() and not blank_is_open),
+            cross_is_no=bool(crosses_beside_ticks or (yes.any() and crosses.all(axis=1).any())),
+            negative_is_open=bool(no.any() or (table[yes.any(axis=1)] == Mark.BLANK).any()),
+        )
+
+    def __or__(self, other: "TickStyle") -> "TickStyle":
+        return TickStyle(**{name: value or getattr(other, name) for name, value in vars(self).items()})
 
 
-def is_blank_row(table: Array) -> Array:
-    return np.asarray((table == _BLANK).all(axis=1))
+def _is_yes(table: Array) -> Array:
+    return np.isin(table, [Mark.YES, Mark.X])
 
 
-def settled_ticks(table: Array, *, blank_is_open: bool) -> Array:
-    """Returns APPLIES, ABSENT or OPEN for each cell."""
-    return np.where(table == _BLANK, OPEN if blank_is_open else ABSENT, np.minimum(table, APPLIES)).astype(np.int8)
+def refuse_ambiguous_marks(table: Array, columns: Sequence[pl.Series], style: TickStyle) -> None:
+    """Refuse a cross that may be a tick, an x that may be a cross, and a -1 that may be a 0."""
+    doubts = {}
+    if not style.cross_is_no:
+        doubts[Mark.CROSS] = "a cross, which may mean that the label applies or that it does not"
+    if not style.negative_is_open:
+        doubts[Mark.NEGATIVE] = "which may mean that the label does not apply or that nobody answered"
+    mixed = table[(table == Mark.X).any(axis=1) & (table == Mark.YES).any(axis=1)]
+    if _is_yes(mixed).all(axis=1).sum() > len(mixed) / 2:
+        doubts[Mark.X] = "which beside other ticks may mean that the label does not apply"
+    for mark, fact in doubts.items():
+        for column, marks in zip(columns, table.T, strict=True):
+            refuse(column, marks == mark, fact, _REMEDY)
 
 
-def are_ticks(columns: Sequence[pl.Series]) -> bool:
-    with suppress(BadValue):
-        return states_absence(tick_table(columns)) is not None
-    return False
+def settled_ticks(table: Array, none: Array, style: TickStyle) -> Array:
+    """Return APPLIES, ABSENT or OPEN for each cell. `none` has each row's mark in the column of that name.
+
+    A mark under `none` answers the row's blanks, and puts any label that is marked beside it in doubt.
+    """
+    yes, blank = _is_yes(table), table == Mark.BLANK
+    says_none = _is_yes(none)[:, None]
+    is_answered = ~blank.all(axis=1, keepdims=True)
+    blank_is_no = says_none | (is_answered & style.blank_is_absent & (not style.blank_is_open))
+    absent = np.isin(table, [Mark.NO, Mark.CROSS]) | (blank & blank_is_no)
+    return np.select([yes & ~says_none, absent], [APPLIES, ABSENT], OPEN).astype(np.int8)
+
+
+class TickReader:
+    """Reads the labels' columns batch by batch, each in the light of the file's first rows."""
+
+    def __init__(self, first: Sequence[pl.Series], label_map: dict[str, str]) -> None:
+        self._label_map = label_map
+        self.style = TickStyle.of(mark_table(first, label_map))
+
+    def read(self, columns: Sequence[pl.Series], none: pl.Series | None, *, blank_rows: bool) -> tuple[Array, Array]:
+        """Return APPLIES, ABSENT or OPEN for each cell, and which rows hold no mark at all.
+
+        `blank_rows` says that the form of the file gives such rows a meaning. Otherwise only its zeros can.
+        """
+        every = [*columns] if none is None else [*columns, none]
+        table = mark_table(every, self._label_map)
+        own = table[:, : len(columns)]
+        style = self.style | TickStyle.of(own)
+        refuse_ambiguous_marks(table, every, style)
+        blank = np.asarray((table == Mark.BLANK).all(axis=1))
+        if blank.any() and none is None and style.blank_is_absent and not (blank_rows or style.writes_zeros):
+            fact = "and all other labels' columns are blank, so either no label applies or the row is not labelled yet"
+            remedy = f'Add a column "{NO_LABEL}", and mark in it the rows to which no label applies.'
+            raise BadValue(columns[0].name, int(blank.argmax()), fact, remedy)
+        return settled_ticks(own, np.full(len(own), Mark.BLANK) if none is None else table[:, -1], style), blank

@@ -1,0 +1,61 @@
+"""Labels that are shares of votes, from 0 to 1. Keys of --label-map such as ">=0.5" turn them into classes."""
+
+import operator
+import re
+from collections.abc import Collection
+
+from auditor.data.files.names import folded
+from auditor.errors import AmbiguousInput, Options
+
+_COMPARISONS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}
+_RANGE = re.compile(r"([<>]=?)\s*(\d*\.?\d+)")
+_NUMBER = re.compile(r"\d*[.,]?\d+(e-\d+)?")
+
+
+class VoteShares(AmbiguousInput):
+    """The labels are shares of votes, and no threshold was given."""
+
+
+def as_share(label: str) -> float | None:
+    """Return the number from 0 to 1 that a label is, if it is one."""
+    if not _NUMBER.fullmatch(text := folded(label)):
+        return None
+    number = float(text.replace(",", "."))
+    return number if number <= 1 else None
+
+
+def is_fraction(label: str) -> bool:
+    return as_share(label) not in (None, 0, 1)
+
+
+def are_shares(labels: Collection[str]) -> bool:
+    """Return whether all labels lie from 0 to 1, and some between."""
+    return any(map(is_fraction, labels)) and None not in map(as_share, labels)
+
+
+def is_range(key: str) -> bool:
+    return _RANGE.fullmatch(key) is not None
+
+
+def range_target(label: str, label_map: dict[str, str]) -> str | None:
+    """Return what the first range that holds this share is mapped to.
+
+    >>> [range_target(each, {">=0.5": "toxic", "<0.2": "ok"}) for each in ("0.5", "0", "0.3", "7")]
+    ['toxic', 'ok', None, None]
+    """
+    if (share := as_share(label)) is None:
+        return None
+    for key, target in label_map.items():
+        if (found := _RANGE.fullmatch(key)) and _COMPARISONS[found[1]](share, float(found[2])):
+            return target
+    return None
+
+
+def threshold_readings(labels: Collection[str], low: str, high: str, outcome: str) -> dict[str, Options]:
+    """Return the options for a threshold of one half and, if some votes are tied, for a strict majority too."""
+    readings: dict[str, Options] = {
+        f"If half of the votes are enough for {outcome}:": {"--label-map": [f">=0.5={high}", f"<0.5={low}"]}
+    }
+    if 0.5 in map(as_share, labels):
+        readings[f"If {outcome} needs more than half:"] = {"--label-map": [f">0.5={high}", f"<=0.5={low}"]}
+    return readings
