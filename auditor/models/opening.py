@@ -1,5 +1,6 @@
 """From the model that the settings name to an encoder that is ready to run."""
 
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -31,8 +32,19 @@ def model_classes(settings: Settings) -> list[str]:
 
 
 def usual_pooling(settings: Settings) -> Literal["last", "mean"]:
-    """Only a decoder's last token has read the whole text."""
-    return "last" if settings.model and read_config(settings.model).is_decoder else "mean"
+    """Return "last" for a decoder, of which only the last token has read the whole text. Each model is tried once."""
+    if not settings.model or settings.layer == "softmax":
+        return "mean"
+    plan = plan_export(settings.model, settings, [Probe(settings.layer, "mean")])
+
+    def try_model(folder: Path) -> None:
+        from auditor.models.export.exporter import is_causal
+
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            (folder / "pooling").write_text("last" if is_causal(plan, Path(scratch)) else "mean")
+
+    found = cached(sha256_of("usual pooling", plan.source.sha256), try_model) / "pooling"
+    return "last" if found.read_text() == "last" else "mean"
 
 
 def with_usual_pooling(method: Method, settings: Settings) -> Method:
@@ -52,9 +64,9 @@ def model_sha256(settings: Settings) -> str | None:
 
 
 def is_model(settings: Settings, recorded: Source) -> bool:
-    """Whether the settings name this model: a folder by its content, and anything else by name, with no network."""
+    """Whether the settings name this model: one on disk by its content, and any other by name, with no network."""
     name = model_name(settings)
-    if not Path(name).is_dir():
+    if not Path(name).exists():
         return name == recorded.name
     return open_source(name, read_config(name), settings.trust_remote_code).sha256 == recorded.sha256
 

@@ -40,12 +40,12 @@ def representations(settings: Settings, reference_rows: int, classes: int) -> tu
         check_method(settings.model_copy(update={"metric": metrics[-1]}), reference_rows, classes)
     except InputError:
         metrics, notes = ["cosine"], ["The Mahalanobis distance was not tried: there are too few reference rows."]
-    grid = []
+    grid, poolings = [], _poolings(settings)
     for layer in _layers(settings):
         if layer == "softmax":
             vectors = [{"temperature": each} for each in axis(settings, "temperature", TEMPERATURES)]
         else:
-            vectors = [{"pooling": each} for each in _poolings(settings, layer)]
+            vectors = [{"pooling": each} for each in _at_layer(poolings, layer)]
         for vector, metric, pca in product(vectors, metrics, axis(settings, "pca", (False, True))):
             grid.append(Representation(layer=layer, metric=metric, pca=pca, **vector))
     return grid, notes
@@ -62,7 +62,7 @@ def _layers(settings: Settings) -> list[str]:
     return layers
 
 
-def _poolings(settings: Settings, layer: str) -> list[Any]:
+def _poolings(settings: Settings) -> list[Any]:
     named = list(settings.grid_poolings)
     if "grid_poolings" not in settings.model_fields_set:
         named = axis(settings, "pooling", ["last", "mean"] if usual_pooling(settings) == "last" else named)
@@ -70,8 +70,11 @@ def _poolings(settings: Settings, layer: str) -> list[Any]:
         raise InputError(f"--grid-poolings cannot be {listing(named) or 'empty'}: choose from {', '.join(POOLINGS)}.")
     if not settings.model:
         return [None]
-    poolings = [each for each in POOLINGS if each in named]
-    # Before the first block, one token says next to nothing of its text.
+    return [each for each in POOLINGS if each in named]
+
+
+def _at_layer(poolings: list[Any], layer: str) -> list[Any]:
+    """Return the poolings to try at a layer. Before the first block, one token says next to nothing of its text."""
     return [each for each in poolings if (layer, each) not in (("0", "first"), ("0", "last"))] or poolings
 
 

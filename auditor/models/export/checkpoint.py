@@ -4,7 +4,7 @@ import inspect
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from auditor.models.export.graph import TAP, Feed, Original, save
 from auditor.models.export.quiet import quiet
 from auditor.models.export.source import ModelFiles
 from auditor.records.model import GRAPH_FILE, LOGITS, WEIGHTS_FILE
+from auditor.records.rows import Array
 
 _OPSET = 18
 _NO_PAD_TOKEN = -1
@@ -167,6 +168,13 @@ class Checkpoint:
                 yield f"torch does not export it ({_gist(error)})"
             else:
                 yield Original(model, taps, feeds, answers)
+
+    def last_states(self, feed: Feed, folder: Path) -> Array | None:
+        """Return each token's vector after the last block, or None if the model fails, which its export will report."""
+        inputs = {name: torch.from_numpy(feed[name]) for name in self.inputs}
+        with _quiet(), suppress(RuntimeError, IndexError, ValueError, TypeError):
+            return np.asarray(self.model.base_model(**inputs)[0])
+        return None
 
     def _module(self, layer: str) -> Any:
         """The sub-module of this name. The name's start can be left out while the rest is unique."""

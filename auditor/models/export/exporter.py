@@ -26,8 +26,7 @@ if TYPE_CHECKING:
 
 TOLERANCE = {"fp32": 1e-3, "fp16": 2e-2, "int8": 5e-2}
 """Of an output's largest value. Rounding stays far below it, and a wrong graph far above."""
-
-
+ROUNDING = 1e-5
 LONGEST_CHECKED = 2_048
 """A graph is checked on so many tokens at most, or just past its sliding window. Longer texts would cost gigabytes."""
 
@@ -74,6 +73,20 @@ def write_export(plan: Plan, folder: Path) -> ModelInfo:
         f"{source.name} cannot be exported faithfully: {'; then '.join(faults)}. "
         "Audit its logged outputs with --logits-column."
     )
+
+
+def is_causal(plan: Plan, folder: Path) -> bool:
+    """Return whether the model's tokens see only those before them, as a decoder's do. `folder` is for scratch files.
+
+    Of two texts that start alike and end differently, such a model gives the first tokens the same vectors.
+    """
+    ids = np.array([[5, 6, 7, 8, 9, 10, 11, 12], [5, 6, 7, 8, 13, 14, 15, 16]], np.int64)
+    feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    states = _load(plan).last_states(feed, folder)
+    if states is None:
+        return False
+    start, end = np.split(np.abs(states[0] - states[1]), 2)
+    return bool(start.max() < ROUNDING * end.max())
 
 
 def _load(plan: Plan) -> "OnnxFile | Checkpoint":

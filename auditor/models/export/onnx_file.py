@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import onnx
@@ -90,6 +91,14 @@ class OnnxFile:
         taps = {layer: named[layer] for layer in layers}
         answers = self._look_at([LOGITS] * self.classifier + list(taps.values()), feeds, folder)
         return [Original(self.model, taps, feeds, answers)]
+
+    def last_states(self, feed: Feed, folder: Path) -> Array | None:
+        """Return each token's vector after the last block, or None if the graph does not show it."""
+        last = str(self.source.config.blocks)
+        with suppress(InputError):
+            (original,) = self.originals([last], [feed], folder)
+            return original.answers[0][original.taps[last]]
+        return None
 
     def _blocks(self, ends: list[str], feed: Feed, folder: Path) -> dict[str, str]:
         """Tensors' names vary with the exporter, so count the normalisations of all tokens that lead to the end."""

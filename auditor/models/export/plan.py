@@ -36,7 +36,7 @@ def plan_export(model: str, settings: Settings, probes: Sequence[Probe], sentenc
     source = open_source(model, config, settings.trust_remote_code)
     embedding = Probe("last", "mean")
     if sentence_encoder and (embedding in probes or not probes):
-        vectors[embedding.output] = Probe(str(config.blocks), "first" if source.embeds_first_token else "mean")
+        vectors[embedding.output] = Probe(str(config.blocks), source.embedding_pooling)
     max_length, set_by = source.max_length(settings.max_length, sentence_encoder)
     return Plan(source, classes, vectors, max_length, set_by, settings.trust_remote_code)
 

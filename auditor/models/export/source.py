@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,19 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from auditor.errors import InputError, listing
+from auditor.models.export.local import WEIGHTS, checkpoint_files, find_graph, local_folder
 from auditor.models.export.quiet import quiet
 from auditor.progress import say
 from auditor.records.model import EXPORT_FILE, GRAPH_FILE, LengthSetter, ModelInfo
 from auditor.store import file_sha256, read_record, sha256_of
 
-_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 _SMALL_FILES = (
     *("config.json", "*.index.json", "tokenizer*.json", "special_tokens_map.json", "added_tokens.json", EXPORT_FILE),
     *("vocab.*", "merges.txt", "*.model", "*.py", "modules.json", "sentence_bert_config.json", "*_Pooling/config.json"),
 )
 _GRAPHS = (GRAPH_FILE, f"onnx/{GRAPH_FILE}")
 _COUNT_POSITIONS_AFTER_PADDING = {"roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "mpnet", "longformer"}
-_DECODERS = r"gpt|llama|qwen|mi[sx]tral|gemma|^phi|^opt$|bloom|falcon|olmo|stablelm|smollm|granite|deepseek|^mpt|glm"
 ATTENTION_BYTES = 2**32
 """Unless --max-length says otherwise, one text's attention may take so much: four bytes a head and pair of tokens."""
 
@@ -50,10 +48,12 @@ class ModelFiles:
         return None
 
     @property
-    def embeds_first_token(self) -> bool:
-        """Whether a sentence encoder was trained to put its embedding in the first token."""
+    def embedding_pooling(self) -> str:
+        """Return the pooling that a sentence encoder was trained with."""
         pooling = self.settings("1_Pooling/config.json")
-        return bool(pooling.get("pooling_mode_cls_token") or pooling.get("pooling_mode") == "cls")
+        if pooling.get("pooling_mode_cls_token") or pooling.get("pooling_mode") == "cls":
+            return "first"
+        return "last" if pooling.get("pooling_mode_lasttoken") or pooling.get("pooling_mode") == "lasttoken" else "mean"
 
     def max_length(self, asked: int | None, sentence_encoder: bool) -> tuple[int, LengthSetter | None]:
         """Returns how many tokens of a text are read, and whose limit that is."""
@@ -89,10 +89,6 @@ class Config:
         return str(self.values.get("model_type"))
 
     @property
-    def is_decoder(self) -> bool:
-        return re.search(_DECODERS, self.family) is not None
-
-    @property
     def multi_label(self) -> bool | None:
         """Says whether the head was trained to give several labels a text, if that is stated."""
         stated = self.values.get("problem_type")
@@ -119,6 +115,8 @@ class Config:
     @property
     def positions(self) -> int | None:
         """The most tokens that the model can read. RoBERTa has 514 position vectors and never uses the first two."""
+        if self.values.get("position_biased_input") is False:  # DeBERTa then has relative positions only
+            return None
         positions = self._number("max_position_embeddings", "n_positions")
         if positions and self.family in _COUNT_POSITIONS_AFTER_PADDING:
             pad = self._number("pad_token_id")
@@ -168,16 +166,15 @@ class Config:
 
 def read_config(model: str) -> Config:
     """Reads one small file, and downloads no weights."""
-    folder = _local_folder(model)
+    folder = local_folder(model)
     return Config(model, _read_json((folder or _download(model, ("config.json",))) / "config.json"))
 
 
 def open_source(model: str, config: Config, trust_remote_code: bool) -> ModelFiles:
-    local = _local_folder(model)
+    local = local_folder(model)
     folder = local or _download_model(model)
     files = [path for pattern in _SMALL_FILES for path in folder.glob(pattern)]
-    weights = next(filter(None, (list(folder.glob(pattern)) for pattern in _WEIGHTS)), [])
-    graph = None if weights else _find_graph(model, folder)
+    weights, graph = checkpoint_files(folder), find_graph(model, folder, local=local is not None)
     if graph:
         weights = [graph, *_graph_data(graph)]
     elif "auto_map" in config.values and not trust_remote_code:
@@ -187,19 +184,6 @@ def open_source(model: str, config: Config, trust_remote_code: bool) -> ModelFil
         )
     hashes = {path.relative_to(folder).as_posix(): file_sha256(path) for path in files + weights if path.is_file()}
     return ModelFiles(model, folder, config, graph, sha256_of(hashes))
-
-
-def _find_graph(model: str, folder: Path) -> Path:
-    graphs = [folder / name for name in _GRAPHS if (folder / name).exists()][:1] or sorted(folder.glob("*.onnx"))
-    if not graphs:
-        raise InputError(
-            f"{model} holds no weights: no model.safetensors, pytorch_model.bin or {GRAPH_FILE}. "
-            "Give the folder that save_pretrained or an export wrote."
-        )
-    if len(graphs) > 1:
-        names = listing(graph.name for graph in graphs)
-        raise InputError(f"{model} holds several graphs: {names}. Rename the one that you deploy to {GRAPH_FILE}.")
-    return graphs[0]
 
 
 def _graph_data(graph: Path) -> list[Path]:
@@ -228,23 +212,9 @@ def _read_json(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} cannot be read as JSON: {error}. Save the model again.") from None
 
 
-def _local_folder(model: str) -> Path | None:
-    """None for what can only be a name on the hub."""
-    path = Path(model).expanduser()
-    if (path / "adapter_config.json").exists():
-        raise InputError(f"{model} holds an adapter. Merge it into its base model, and save that in a new folder.")
-    if model and path.is_dir():
-        return path
-    if path.is_file():
-        raise InputError(f"{model} is a file. Give the model's folder, which holds config.json and the tokenizer too.")
-    if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", model):
-        raise InputError(f"{model}: no such model folder. Give a checkpoint folder, an ONNX folder or a hub name.")
-    return None
-
-
 def _download_model(model: str) -> Path:
     """Fetch the weights in one format only: a repository often holds several."""
-    formats = (*_WEIGHTS, *(f"{graph}*" for graph in _GRAPHS))
+    formats = (*WEIGHTS, *(f"{graph}*" for graph in _GRAPHS))
     folder = _download(model, ("config.json",))
     if not any(any(folder.glob(weights)) for weights in formats):
         say(f"Downloading {model} from the Hugging Face hub")
