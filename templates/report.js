@@ -18,7 +18,7 @@ function compare(a, b, sign) {
 // What a search looks at: a row's own text, label and id, and not its reason or the neighbours folded away inside it.
 function searchable(row) {
   const parts = row.querySelectorAll("td > q:not(.muted), [data-search]");
-  return plain([...parts].map((part) => part.textContent).join(" "));
+  return plain([...parts].map((part) => part.textContent.replaceAll("\u200e", "")).join(" "));
 }
 
 // A phone types curly apostrophes and quotation marks, and a text may hold either kind.

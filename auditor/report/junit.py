@@ -6,6 +6,7 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 from auditor.records.cases import CheckCase
 from auditor.records.result import Finding, Result, Story
 from auditor.report import words
+from auditor.report.direction import in_order
 from auditor.report.words import line
 
 
@@ -31,6 +32,10 @@ def write_junit(result: Result, cases: list[CheckCase], path: Path) -> None:
         for element in (root, suite):
             element.set(name, str(len(suite.findall(tag))))
     suite.set("skipped", str(len(suite.findall("*/skipped"))))  # Jenkins' junit-10.xsd forbids it on <testsuites>
+    for element in suite.iterfind("testcase/*"):
+        element.text = element.text and in_order(element.text)
+        if message := element.get("message"):
+            element.set("message", in_order(message))
     indent(root)
     ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from auditor.phrases import count, statuses
 from auditor.records.result import Result
 from auditor.report import signed, words
+from auditor.report.direction import MARK, in_order
 from auditor.report.label_table import as_cells
 from auditor.report.rule_words import as_lines
 
@@ -55,7 +56,9 @@ def write_markdown(result: Result, path: Path) -> None:
 
 
 def _text(text: str) -> str:
-    return re.sub(r"^(\d+)([.)] )", r"\1\\\2", _MARKUP.sub(r"\\\g<0>", words.line(text, 2_000)))
+    start = MARK if words.right_to_left(text) else ""  # a viewer sets a paragraph in its first letter's direction
+    escaped = _MARKUP.sub(r"\\\g<0>", start + in_order(words.line(text, 2_000)))
+    return re.sub(r"^(\d+)([.)] )", r"\1\\\2", escaped)
 
 
 def _items(texts: list[str]) -> str:

@@ -17,7 +17,7 @@ from typing import Any
 from auditor.errors import InputError
 
 _SVG = re.compile(r"<svg .*?</svg>", re.DOTALL)
-_COMMON = {*map(chr, range(0xA0, 0x100)), *"‘’“”–—…−€\u200b"}
+_COMMON = {*map(chr, range(0xA0, 0x100)), *"‘’“”–—…−€\u200b\u200e"}
 _TYPESETTING = threading.RLock()
 """WeasyPrint and Pango keep state for the whole process, so audits in threads take turns here."""
 _GET_PANGO = {

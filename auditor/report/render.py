@@ -17,6 +17,7 @@ from auditor.phrases import NONE, count, exact, percent
 from auditor.records.evidence import Evidence
 from auditor.records.result import RESULT_FILE, Result
 from auditor.report import charts, figures, rule_words, signed, words
+from auditor.report.direction import html_in_order
 from auditor.report.label_table import FIGURES
 from auditor.report.pdf import Typesetter, typesetting
 from auditor.report.room import ALL, PAPER, PAPER_IF_PASSED, SCREEN, SIGNED_PAGES, SIGNED_ROOMS, SignedRoom
@@ -45,7 +46,8 @@ def write_pages(
 
     def page(room: SignedRoom, missing: Set[str] = frozenset(), *, paper: bool = True, appendix: bool = True) -> str:
         shared = {"room": room, "missing": missing, "paper": paper, "appendix": appendix}
-        return spelled_out(environment().get_template(template).render(**values(paper), **shared, **stamp), missing)
+        html = environment().get_template(template).render(**values(paper), **shared, **stamp)
+        return spelled_out(html_in_order(html), missing)
 
     (record.parent / HTML_FILE).write_bytes(page(SignedRoom(characters=ALL), paper=False).encode())
     if pdf:

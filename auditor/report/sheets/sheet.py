@@ -8,6 +8,7 @@ from auditor.records.evidence import Evidence, Neighbour
 from auditor.records.result import Result
 from auditor.records.rows import NO_LABEL
 from auditor.report import words
+from auditor.report.direction import in_order
 from auditor.store import sha256_of
 
 SHEET_FORMAT = 2
@@ -77,13 +78,13 @@ def _columns(result: Result, queue: list[Evidence]) -> list[_Column]:
         ]
     return [
         _Column("No.", 7, lambda row: row.queue),
-        _Column("Finding", 24, lambda row: row.group),
+        _Column("Finding", 24, lambda row: in_order(row.group)),
         _Column(ID, 16, lambda row: words.line(row.id)),
         *(column for column in texts if any(map(column.value, queue))),
         _Column(GIVEN, 24, lambda row: row.label and words.line(row.label)),
         _Column(SUGGESTION, 24, lambda row: row.suggested_label and words.line(row.suggested_label)),
         *(_Column(head, 21, lambda row: None) for head in (DECISION, CORRECTION, "Comment")),
-        _Column("Reason", 52, lambda row: row.reason),
+        _Column("Reason", 52, lambda row: in_order(row.reason)),
         _Column("Nearest reference row for", 48, lambda row: _nearest(row.neighbours_for)),
         _Column("Nearest reference row against", 48, lambda row: _nearest(row.neighbours_against)),
         _Column(KEY, 28, lambda row: f"{key}-{row.row}"),
