@@ -43,7 +43,8 @@ def score_shard(shard: Shard, encoded: Encoded, baseline: AnyBaseline, disclosur
         else _score(frame[span], shard.labels[span], encoded.take(span), baseline)
         for span in spans(*encoded.logits.shape)
     ]
-    return join_facts(pl.concat(scored), shard.facts)
+    facts = shard.facts if disclosure.shows_text else shard.facts.drop("key")  # a hash confirms a guessed text
+    return join_facts(pl.concat(scored), facts)
 
 
 def join_facts(scored: pl.DataFrame, facts: pl.DataFrame) -> pl.DataFrame:

@@ -1,5 +1,7 @@
 """Split the calibration rows, try the grid on one part, and check the choice on the other."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from auditor.baseline.prepare import prepare
@@ -43,7 +45,9 @@ def search(settings: Settings) -> tuple[Tuning, Array]:
         notes.append(f"The search used {len(near):,} of the {len(neighbours):,} reference rows.")
 
     rows, reference = prepared.encode(trusted.only(choosing)), prepared.encode(near)
-    bench, trials = tuner.Bench(encoding, reference.encoded, reference.labels, settings), []
+    # A redacted baseline learns nothing from the wording, so nor may the candidates.
+    known = replace(reference.encoded, texts=None) if settings.redact else reference.encoded
+    bench, trials = tuner.Bench(encoding, known, reference.labels, settings), []
     with progress(f"Searching neighbours in {len(grid)} spaces", len(grid) * len(rows)) as advance:
         for representation in grid:
             trials += [tuner.trial(bench, *each, rows.labels) for each in bench.scored(representation, rows.encoded)]

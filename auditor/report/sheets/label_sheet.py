@@ -12,7 +12,6 @@ from auditor.records.rows import NO_LABEL
 from auditor.records.sample import COMPARISON_COLUMN, NO_CLASS_FITS
 from auditor.report import words
 from auditor.report.sheets.safe_csv import FORMULA_START, write_csv
-from auditor.report.sheets.safe_csv import without_formulas as without_formulas
 from auditor.report.sheets.sheet import put_text
 from auditor.stats.table import as_label_text
 from auditor.store import replacing

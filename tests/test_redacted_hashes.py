@@ -1,0 +1,54 @@
+"""A redacted command leaves a hash of a text only where rows must be recognised later."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from test_modes import TOPICS, tickets
+from tiny_models import tiny_checkpoint
+from worlds import clean, command
+
+MONTH = tickets(300, 2)
+
+
+def files_with_hashes(folder, texts):
+    """The files that hold the first 64 bits of a text's SHA-256, as a number or in hexadecimal."""
+    keys = {int.from_bytes(hashlib.sha256(text.encode()).digest()[:8]) for text in texts}
+
+    def holds(path):
+        if path.suffix == ".parquet":
+            return any(keys & set(column) for column in pl.read_parquet(path) if column.dtype == pl.UInt64)
+        content = path.read_bytes()
+        return any(key.to_bytes(8, "little") in content or f"{key:016x}".encode() in content for key in keys)
+
+    return {path.relative_to(folder).as_posix() for path in Path(folder).rglob("*") if path.is_file() and holds(path)}
+
+
+@pytest.mark.parametrize("redact", [False, True])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["run", "--no-pdf", "--out", "out"],
+        ["predict", "--out", "out/predictions.parquet"],
+    ],
+)
+def test_a_redacted_command_keeps_no_hash_of_its_rows(here, monkeypatch, arguments, redact):
+    tickets(400, 1).write_parquet("trusted.parquet")
+    MONTH.write_parquet("month.parquet")
+    model = tiny_checkpoint(here / "model", classes=list(TOPICS))
+    assert command("calibrate", "--model", model, "--calibration", "trusted.parquet").status == 0
+    monkeypatch.setenv("CONFIDE_AUDIT_CACHE", str(here / "cache"))
+    done = command(*arguments, "month.parquet", "--baseline", "baseline", "--redact" if redact else "--no-redact")
+    assert done.status in (0, 1, 4), done.err
+    assert bool(list(here.glob("cache/rows/*"))) != redact
+    assert bool(files_with_hashes("out", MONTH["text"])) == (arguments[0] == "run" and not redact)
+
+
+def test_redacted_audits_that_share_rows_are_still_not_pooled(audit, here):
+    rows = clean(900, 5)
+    for name, numbers in {"first": np.r_[:500], "overlapping": np.r_[300:900], "next": np.r_[500:900]}.items():
+        audit(rows[numbers], out=name, redact=True, require="accuracy>=80%")
+    assert command("pool", "first", "overlapping", "--no-pdf").status == 2
+    assert command("pool", "first", "next", "--no-pdf").status == 0
