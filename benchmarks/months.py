@@ -1,6 +1,6 @@
 """Years of audits with a few hundred labels a month: is the alarm quiet, and does it ring when a class evades?
 
-    python benchmarks/months.py DATA WORK [--tables monthly weekly peer] [--years 10]
+    python benchmarks/months.py DATA WORK [--tables monthly weekly tight peer] [--years 10]
 
 Each year has a baseline of its own, and a history. Its rules have 12 points of room, or for accuracy 5.
 """
@@ -83,6 +83,19 @@ def weekly(problems, years):
         line(name, *_quiet(unchanged))
 
 
+def tight(problems, years):
+    """Each of 52 weeks has 400 rows, all labelled, and the rule on accuracy leaves one point of margin."""
+    head("problem", "automation", "weeks that pass", "years with a fail", "checks that fired")
+    for name, problem in problems.items():
+        rule = f"accuracy>={1 - problem.error - 0.01:.4f}"
+        for automation in (None, f"{problem.error / 2:.1%}"):
+            unchanged = []
+            for rng in (np.random.default_rng([year, bool(automation)]) for year in range(years)):
+                auditor = problem.auditor(rng, max_error=automation)
+                unchanged.append([auditor.audit(problem.month(rng, LABELS), [rule]) for _ in range(52)])
+            line(name, automation or "none", *_quiet(unchanged))
+
+
 def _quiet(years):
     runs = [run for year in years for run in year]
     failed = sum(any(run.verdict == "fail" for run in year) for year in years)
@@ -132,7 +145,7 @@ def _detects(monitor, labels, answers):
 
 
 def main():
-    tables = {"monthly": monthly, "weekly": weekly, "peer": peer}
+    tables = {"monthly": monthly, "weekly": weekly, "tight": tight, "peer": peer}
     parser = arguments(__doc__)
     parser.add_argument("--years", type=int, default=10)
     parser.add_argument("--tables", nargs="+", default=list(tables))

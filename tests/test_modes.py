@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import pytest
 from tiny_models import tiny_checkpoint, trained_checkpoint
-from worlds import CLASSES, LOGGED, checks, clean, command, draw, table
+from worlds import CLASSES, LOGGED, checks, clean, command, draw, offered, table
 
 import auditor
 from auditor.baseline.split import reference_half, sampled
@@ -80,6 +80,26 @@ def test_each_mode_with_a_model_finds_the_wrong_labels(model, here, roles, mode,
     told = command("explain", result.folder, 0)
     assert tickets(400, 3)["text"][0] in told.out
     assert f"same findings and verdict again: {result.verdict}." in command("verify", result.folder).out
+
+
+def test_without_a_model_a_rule_judges_only_productions_column(here):
+    rows = tickets(400, 3).with_columns(routed_to=tickets(400, 3, wrong=164)["label"])
+    rows.write_parquet("data.parquet")
+    words = [
+        "run",
+        "data.parquet",
+        "--encoder",
+        tiny_checkpoint(here / "encoder", head=False),
+        "--no-pdf",
+        "--out",
+        "a",
+    ]
+    judged, labels_only = offered(command(*words, "--require", "accuracy>=90%"))
+    assert command(*judged).status == 1
+    assert json.loads((here / "a/result.json").read_text())["requirements"][0]["estimate"] == pytest.approx(0.59)
+    assert command(*labels_only).status == 0
+    (only,) = offered(command(*judged, "--require", "coverage>=85%"))
+    assert only[-2:] == ["--require", ""]
 
 
 def test_with_nothing_a_sentence_encoder_audits_the_labels(here):

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from audits import Page, pdf_pages
 from scipy.stats import beta
-from worlds import CLASSES, LOGGED, clean, command, swapped
+from worlds import CLASSES, FRAUD, LOGGED, clean, command, payments, swapped
 
 import auditor
 from auditor.errors import InputError
@@ -143,3 +143,72 @@ def test_audits_of_both_earlier_releases_pool_without_their_data(pool):
             [each["accuracy"] for each in results]
         )
         assert statement.rows == sum(each["rows"] for each in results)
+
+
+def test_the_rules_failure_and_redaction_of_a_repeat_hold(audit, pool):
+    clean(900, 21).write_parquet("may.parquet")
+    strict = audit("may.parquet", out="strict", require="accuracy>=99.5%", redact=True)
+    lenient = audit("may.parquet", out="lenient", require="accuracy>=80%")
+    statement = pool([strict, lenient])
+    assert (statement.verdict, statement.rows, statement.redacted) == ("fail", 900, True)
+    assert [each.verdict for each in statement.periods[0].repeats] == ["fail"]
+    assert command("verify", "statement").status == 0
+
+
+def test_a_failure_is_not_lost_by_auditing_again_under_a_milder_policy(audit, pool):
+    swapped(900, 21).write_parquet("may.parquet")
+    failed = audit("may.parquet", out="failed")
+    milder = audit("may.parquet", out="milder", severity={each.check: "info" for each in failed.findings})
+    assert (failed.verdict, milder.verdict) == ("fail", "pass")
+    assert pool([failed, milder], require="accuracy>=60%").verdict == "warn"
+
+
+def test_amended_labels_prove_nothing_and_an_inconclusive_audit_is_no_pass(quarter, audit, pool):
+    rows = clean(900, 21)
+    to_predictions = rows.filter(~right(rows))[:20].select("id", "logits")
+    labels = pl.Series(CLASSES).gather(to_predictions["logits"].to_numpy().argmax(axis=1))
+    amended = audit(rows, out="amended", labels=to_predictions.select("id", label=labels), period="2026-04")
+    too_few = audit(rows, out="too_few", min_rows=1000, period="2026-04")
+    assert [pool([*quarter, each]).verdict for each in (amended, too_few)] == ["inconclusive", "warn"]
+    assert pool([*quarter, amended], require="accuracy>=99.5%").verdict == "fail"
+
+
+@pytest.mark.parametrize(("shared", "period"), [(900, "2026-02"), (500, "2026-02"), (100, "2026-01")])
+@pytest.mark.parametrize("dropped", [["id"], ["id", "text"]])
+def test_rows_that_were_reordered_and_lost_their_ids_are_still_known(audit, pool, shared, period, dropped):
+    rows = clean(900, 21)
+    again = pl.concat([rows[:shared], clean(900, 22)[shared:]]).sample(fraction=1, shuffle=True, seed=1)
+    first = audit(rows.drop(dropped[1:]), out="first", period="2026-01")
+    with pytest.raises(InputError, match="share rows"):
+        pool([first, audit(again.drop(dropped), out="second", period=period)])
+
+
+@pytest.mark.parametrize("digits", [2, 3, 4])
+def test_scores_that_are_equal_by_chance_are_no_shared_rows(pool, digits):
+    def month(seed):
+        return payments(1500, seed, 0.3).select("label", pl.col("score").round(digits))
+
+    baseline = auditor.calibrate(month(1), **FRAUD)
+    audits = [auditor.audit(month(seed), baseline=baseline, no_pdf=True, period="2026-01") for seed in (2, 3)]
+    assert pool(audits).rows == 3000
+
+
+@pytest.mark.parametrize(
+    ("names", "missing"),
+    [(("2026-01", "2026-03"), "2026-02"), (("log_202512", "log_202602"), "2026-01"), (("may", "july"), "June")],
+)
+def test_a_gap_between_files_is_found_by_their_names_and_a_pattern_is_expanded(audit, pool, names, missing):
+    for seed, name in enumerate(names):
+        clean(600, 21 + seed).write_parquet(f"{name}.parquet")
+        audit(f"{name}.parquet", out=f"audits/{name}", require="accuracy>=80%")
+    statement = pool("audits/*")
+    assert (statement.verdict, statement.gaps) == ("warn", [f"There is no audit of {missing}."])
+
+
+def test_a_redacted_statement_withholds_the_slices_that_only_a_plain_audit_has(audit, pool):
+    rule = "accuracy>=50% by channel"
+    shifted = clean(600, 22).with_columns(channel=pl.when(pl.int_range(pl.len()) < 3).then("text").otherwise("channel"))
+    audits = [audit(clean(600, 21), out="one", redact=True, require=rule), audit(shifted, out="other", require=rule)]
+    statement = pool(audits)
+    assert not any(b"secret" in path.read_bytes() for path in statement.folder.iterdir())
+    assert len(statement.requirements) == 6 and "channel=web" in {each.slice for each in statement.requirements}

@@ -25,9 +25,11 @@ def unknown_labels(context: CheckContext) -> list[RawFinding]:
     labels = sorted(unknown, key=lambda label: (-unknown[label], label))
     listed = names([f'"{label[:40]}" ({count(unknown[label], "row")})' for label in labels], most=6)
     rows = part_of(context.counts.unknown_rows, context.counts.labelling.labelled, "labelled rows")
-    message = f"{rows} have a label that the model lacks: {listed}."
+    lacking = "is not in --classes" if context.counts.mode == "labels" else "the model lacks"
+    message = f"{rows} have a label that {lacking}: {listed}."
     expected = labels == [NO_CLASS_FITS]  # the sheet offers this choice, and such rows count as errors
-    return [RawFinding(message, tuple(labels[:LABELS_LISTED]), severity="info" if expected else None)]
+    text = NOT_IN_CLASSES if context.counts.mode == "labels" else None
+    return [RawFinding(message, tuple(labels[:LABELS_LISTED]), severity="info" if expected else None, text=text)]
 
 
 def unknown_answers(context: CheckContext) -> list[RawFinding]:
@@ -109,6 +111,12 @@ OVERLAP = Need(
     lambda context: context.counts.audited_overlap is not None, "There is no second file whose rows can be recognised."
 )
 LOGGED = Need(lambda context: context.counts.logged, "No logged predictions were given.")
+NOT_IN_CLASSES = FindingText(
+    "Some labels are not among the classes",
+    "If these are other names for known classes, map them to those. If they are new classes, add them to --classes.",
+    "unknown",
+    hint="--label-map file_label=class",
+)
 UNKNOWN_LABELS = Check(
     name="unknown_labels",
     question="Are there labels that the model lacks?",

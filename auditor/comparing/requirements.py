@@ -21,13 +21,15 @@ from auditor.metrics import HITS, LABELS, METRICS
 from auditor.records.comparison import RequirementChange, RiskReason
 from auditor.records.decisions import Requirement
 from auditor.records.rows import SLICE, Array, Outcome
-from auditor.stats import requirements
 from auditor.stats.bounds import Rate
 from auditor.stats.rates import known
+from auditor.stats.requirements import LEANING
 from auditor.stats.significance import holm
 
 LARGE_DROP = 0.25
 """Unless the candidate meets a requirement, the labels must rule out that it loses this share of the rate."""
+LARGE_DROP_LEVEL, LEAST_SUCCESSES = 0.1, 11
+"""The level of that test, and the fewest successes of which such a drop takes at least one 19 times in 20."""
 SIDES = ("old", "new")
 
 
@@ -94,7 +96,7 @@ class PairedRequirement:
     @property
     def leans_to_a_drop(self) -> bool:
         drops = -self.labelled.changes(self.common_rate) * self.column("filled")
-        return _sign_test(drops, np.abs(drops)) <= requirements.LEANING
+        return _sign_test(drops, np.abs(drops)) <= LEANING
 
     @property
     def rules_out_large_drop(self) -> bool:
@@ -118,7 +120,8 @@ class PairedRequirement:
         ]
         for estimate, weight in readings:
             size, kept = filled[successes > 0].sum() / weight, min(estimate / before, 1)
-            if Rate.of_counts(size * kept, size * (1 - kept)).above(1 - LARGE_DROP) <= requirements.RISK:
+            p_value = Rate.of_counts(size * kept, size * (1 - kept)).above(1 - LARGE_DROP)
+            if size >= LEAST_SUCCESSES and p_value <= LARGE_DROP_LEVEL:
                 return True
         return False
 

@@ -135,7 +135,7 @@ class MultiLabelBaseline(TrustedRows):
     @cached_property
     def outcomes(self) -> CalibrationOutcomes:
         made = self.predict(self.scores, own=True)
-        right = ((self.truth == made.answers) | (self.truth == OPEN)).all(axis=1)
+        right = (self.truth == made.answers).all(axis=1)  # an open label counts against the model
         return CalibrationOutcomes(distinct_rows(self.truth)[1], right, made.unfamiliar, made.doubt)
 
 
