@@ -146,7 +146,9 @@ class Columns(Options):
     """How a data file is read."""
 
     title = "Columns"
-    text_column: str | None = option(None, "The column of texts. Default: found by its name.")
+    text_column: str | None = option(
+        None, "The column of texts, or several to join, as a,b. Default: found by its name."
+    )
     text_pair_column: str | None = option(None, "The column of second texts, for a model of pairs.")
     label_column: str | None = option(
         None, "The column of labels, or one for each as a,b,c or is_*. Default: found by name."
@@ -155,8 +157,9 @@ class Columns(Options):
     logits_column: str | None = option(
         None, "Logged scores, in place of a model: one column, or one for each class as a,b,c or p_*."
     )
-    single_score: Annotated[Literal["probability", "logit"] | None, Lower] = option(
-        None, "What a score that stands by itself is: probability or logit. Default: judged by its values."
+    single_score: Annotated[Literal["probability", "logit", "log-probability"] | None, Lower] = option(
+        None,
+        "What a score that stands by itself is: probability, logit or log-probability. Default: judged by its values.",
     )
     embedding_column: str | None = option(None, "Logged embeddings, beside --logits-column.")
     answer_column: str | None = option(

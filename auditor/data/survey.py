@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from auditor.data.coded import CodedColumn
+from auditor.data.columns.logarithms import refuse_logarithms
 from auditor.data.columns.sorted_scores import ScoreOrder
 from auditor.data.files.dataset import Dataset, open_dataset
 from auditor.data.files.names import MAX_CLASSES, plain
@@ -198,6 +199,7 @@ def _survey(dataset: Dataset, shard_rows: int) -> Survey:
     logged = np.empty(dataset.rows, np.uint64) if "logits" in dataset.columns else None
     weights = np.empty(dataset.rows) if "weight" in dataset.columns else None
     stated = np.empty(dataset.rows, np.float32) if "confidence" in dataset.columns else None
+    highest = -np.inf  # of scores that stand by themselves
     empty, dates, order = 0, list[str](), ScoreOrder(dataset)
     for rows in dataset.shards(shard_rows, embeddings=False):
         span = slice(rows.start, rows.start + len(rows))
@@ -205,6 +207,7 @@ def _survey(dataset: Dataset, shard_rows: int) -> Survey:
         if logged is not None and rows.logits is not None:
             logged[span] = logit_keys(rows.logits)
             order.add(rows)
+            highest = max(highest, float((rows.logits if dataset.multi_label else rows.logits[:, -1]).max()))
         if weights is not None:
             weights[span] = as_weights(rows.frame["weight"])
         if stated is not None:
@@ -223,6 +226,7 @@ def _survey(dataset: Dataset, shard_rows: int) -> Survey:
                     f"Name a column of categories with --{option}-column."
                 )
     order.refuse_sorted()
+    refuse_logarithms(dataset, highest)
     dataset.notes += [] if stated is None else _confidence_notes(stated, dataset)
     return Survey(
         keys=keys,

@@ -12,6 +12,7 @@ from auditor.data.survey import DataFile
 from auditor.data.texts import text_starts
 from auditor.errors import InputError
 from auditor.models.encoder.model import OnnxEncoder, TokenisedTexts
+from auditor.models.legibility import require_legible
 from auditor.models.opening import open_model, with_usual_pooling
 from auditor.progress import Advance, unwatched
 from auditor.records.base import Source
@@ -181,6 +182,6 @@ def open_encoding(settings: Settings, classes: list[str], files: list[DataFile])
         raise InputError("--layer softmax needs a model's scores, and --answer-column has none. Leave out --layer.")
     numbered = files[-1].dataset.label_names or settings.classes
     answers = AnswerIndex(classes, settings.label_map, numbered) if kind == "logged_answers" else None
-    return Encoding(
-        method, open_model(settings, wanted, sentence_encoder=kind != "model", sample=sample), answers=answers
-    )
+    model = open_model(settings, wanted, sentence_encoder=kind != "model", sample=sample)
+    require_legible(model, files[-1], settings)
+    return Encoding(method, model, answers=answers)

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from auditor.data.files.names import NameIndex, folded, plain
 from auditor.data.files.nested import Header
 from auditor.data.files.values import BadValue
 from auditor.data.labels.cells import as_labels
-from auditor.errors import InputError, MissingOptions, flag, listing, nearest
+from auditor.errors import AmbiguousInput, InputError, MissingOptions, Options, flag, listing, nearest
 from auditor.records.rows import SLICE
 from auditor.settings import Columns
 
@@ -38,6 +38,8 @@ class Fault(NamedTuple):
     asked: str = ""  # the name that an option gave in vain
     optional: bool = False  # it is told only beside another, and only if some column fits
     ranked: bool = False  # the candidates stand in the order of their likelihood
+    offer_each: bool = False  # every candidate gets a command, and not only the likeliest
+    readings: Mapping[str, Options] | None = None  # the commands to offer, where one column's name is not enough
 
 
 def doubt_labels(
@@ -121,7 +123,12 @@ def _could_be_classes(column: pl.Series) -> bool:
 
 
 def refusal(header: Header, faults: dict[str, Fault], chosen: dict[str, str], options: Columns) -> InputError:
-    offered, advice = dict[str, str](), []
+    if ("text" in faults or "label" not in chosen) and _lacks_header(header):
+        return InputError(
+            f"{header.file} has no header: its first line looks like a row of data. "
+            "Add a line above it with the columns' names, such as text and label."
+        )
+    offered, advice, choices = dict[str, str](), [], list[Mapping[str, Options]]()
 
     def open_to(role: str) -> list[str]:
         """The columns and fields that could still be offered."""
@@ -144,17 +151,45 @@ def refusal(header: Header, faults: dict[str, Fault], chosen: dict[str, str], op
             )
         else:
             advice += [f'Did you mean "{ranked[0][:80]}"?'] * bool(fault.asked)
-            offered[flag(f"{role}_column")] = ranked[0]
+            offered[option := flag(f"{role}_column")] = ranked[0]
+            if fault.readings:
+                choices.append(fault.readings)
+            elif fault.offer_each:
+                names = sorted(dict.fromkeys([*ranked, *fault.candidates]), key=lambda name: plain(name) == "target")
+                choices.append({f'The {role} "{name}":': {option: name} for name in names})
     if "label" in faults and not faults["label"].asked and "label" not in chosen:
         advice.append("If there are no labels, give --label-column ''.")
-    if "text" in faults and faults["text"].candidates:
+    if len(offered.get("--text-column", "").split()) > 3:
+        advice.append("If the first line is a row of data, the header is missing: add one.")
+    if "text" in faults and faults["text"].candidates and not faults["text"].readings:
         advice.append("A pair's second text takes --text-pair-column.")
     told = " ".join([f"{header.file}: {'; '.join(fault.fact for fault in faults.values())}.", *advice])
+    readings: dict[str, Options] = {"": offered}
+    for choice in choices:
+        readings = {
+            f"{before.replace(':', '.')} {text}".strip(): {**earlier, **more}
+            for before, earlier in readings.items()
+            for text, more in choice.items()
+        }
+    if len(readings) > 1:
+        return AmbiguousInput(told, readings)
     return (
         MissingOptions(f"{told} The likeliest reading, which you should check, is:", offered)
         if offered
         else InputError(told)
     )
+
+
+def _lacks_header(header: Header) -> bool:
+    """Return whether the columns' names look like their values: one is among them, or is a number like them."""
+    if all(name.isdigit() for name in header.columns):  # pandas numbers the columns of a table without names
+        return False
+    columns = [each.drop_nulls() for each in header.samples(header.columns) if each.dtype == pl.String]
+    has_sentence = any(len(each.name.split()) > 2 or not each.name.isascii() for each in columns)
+    has_value = any(each.name in each for each in columns)
+    has_number = any(each.name.isdigit() and each.str.contains(r"^\d+$").all() for each in columns)
+    is_named = any(_LABEL.search(plain(each.name)) and " " not in each.name for each in columns)
+    return not is_named and (has_value or (has_sentence and has_number))
 
 
 def _likeliest(role: str, fault: Fault, header: Header, free: list[str], options: Columns) -> list[str]:

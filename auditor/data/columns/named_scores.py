@@ -1,6 +1,7 @@
 """Scores that carry their classes' names: a pipeline's results, a map from class to score, or the names of columns."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import Any
@@ -9,12 +10,18 @@ import polars as pl
 
 from auditor.data.columns.vectors import is_spark_vector
 from auditor.data.files.formats import to_array
-from auditor.data.files.names import NameIndex, natural_order
+from auditor.data.files.names import NameIndex, natural_order, plain
 from auditor.data.files.nested import parsed
-from auditor.data.files.values import BadValue, as_text, record_fields
+from auditor.data.files.values import BadValue, UnclearValue, as_text, record_fields
+from auditor.errors import listing
 
 _NAME_HINT, _SCORE_HINT = "label|name|class|categor|intent|answer|token|key", "score|conf|prob|logit|value"
 """Where a record has several texts or several numbers, these words tell which is meant."""
+_FINAL_SCORE, _OTHER_SCORE = (
+    re.compile("(score|confidence|prob(a|ability|abilitie)?)s?"),
+    re.compile("(logprob|logit)s?"),
+)
+"""A key that is just one of these goes before one that only holds such a word, as raw_score does."""
 _POSITION = re.compile(r"(?:label|class)?[_ ]?(0|[1-9]\d{0,3})", re.IGNORECASE)
 _NUMBER = r"(?<![\w.])[-+]?\d+(?:\.\d*)?(?:e[-+]?\d+)?"
 _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
@@ -52,10 +59,11 @@ def named_scores(column: pl.Series) -> pl.DataFrame | None:
     frame = with_records(column).alias("entry").to_frame().with_row_index("row")
     if not record_fields(frame["entry"]) or is_spark_vector(frame["entry"]):
         return None
+    frame = frame.with_columns(entry=_first_position(frame["entry"]))
     while frame["entry"].dtype != pl.Struct:
         frame = frame.explode("entry")
     fields = frame["entry"].struct.unnest().get_columns()
-    if not (pair := _name_and_score(fields)):
+    if not (pair := _name_and_score(fields, column.name)):
         if not all(each.dtype.is_numeric() or each.dtype == pl.Null for each in fields):
             return None
         by_key = (frame.select("row", name=pl.lit(each.name), score=each.cast(pl.Float64)) for each in fields)
@@ -69,7 +77,22 @@ def named_scores(column: pl.Series) -> pl.DataFrame | None:
     return frame.drop_nulls("name").cast({"name": pl.String, "score": pl.Float64}, strict=False)
 
 
-def _name_and_score(fields: list[pl.Series]) -> tuple[pl.Series, pl.Series] | None:
+def _first_position(column: pl.Series) -> pl.Series:
+    """Return the likeliest tokens at the start of a language model's answer. Later positions hold its reasons."""
+    keys = record_fields(column)
+    if not {"token", "logprob"} <= set(keys):
+        return column
+    lists = column.dtype.inner if isinstance(column.dtype, pl.List) else None
+    if isinstance(lists, pl.List):
+        return _first_position(column.list.first())
+    if "top_logprobs" not in keys:
+        return column
+    first = column if lists is None else column.list.first()
+    others = first.struct.field("top_logprobs")
+    return others if record_fields(others) else first.struct.unnest().select("token", "logprob").to_struct()
+
+
+def _name_and_score(fields: list[pl.Series], column: str) -> tuple[pl.Series, pl.Series] | None:
     """Returns a record's one text and one number, or its two parallel lists of those."""
     for alike in ([each for each in fields if (each.dtype == pl.List) == listed] for listed in (True, False)):
         kinds = {each.name: getattr(each.dtype, "inner", each.dtype) for each in alike}
@@ -80,10 +103,48 @@ def _name_and_score(fields: list[pl.Series]) -> tuple[pl.Series, pl.Series] | No
         )
         others = [each for each in alike if texts and each is not texts[0]]
         numbers = [each for each in others if re.search(_SCORE_HINT, each.name, re.I)]
-        numbers = numbers[:1] or [each for each in others if kinds[each.name].is_float()]
+        numbers = _likeliest_scores(numbers)
+        if numbers[1:]:
+            keys = [each.name for each in numbers]
+            raise UnclearValue(
+                column,
+                f"has several keys that could be the score: {listing(keys)}",
+                {f'The key "{key}":': {"--logits-column": f"{column}.{texts[0].name},{column}.{key}"} for key in keys},
+            )
+        numbers = numbers or [each for each in others if kinds[each.name].is_float()]
         if len(numbers) == 1 and not any(kinds[each.name].is_nested() for each in (texts[0], numbers[0])):
             return texts[0], numbers[0]
     return None
+
+
+def _likeliest_scores(hinted: list[pl.Series]) -> list[pl.Series]:
+    """Return the field that holds the score, or all that could. A logit and its probability rank the classes alike."""
+    numbers = [each for each in hinted if getattr(each.dtype, "inner", each.dtype).is_numeric()] or hinted[:1]
+    final = [each for each in numbers if _FINAL_SCORE.fullmatch(plain(each.name))]
+    exact = final or [each for each in numbers if _OTHER_SCORE.fullmatch(plain(each.name))][:1]
+    rivals = exact or numbers
+    return rivals[:1] if all(each.equals(rivals[0]) for each in rivals) else rivals
+
+
+def aliases(entries: pl.DataFrame, known: Sequence[str]) -> list[str]:
+    """Return the names that only repeat another's scores in another spelling, as self_harm does for self-harm.
+
+    The spelling that stays is the one in the style of the `known` names, or else the one with punctuation.
+    """
+    spellings = defaultdict(list)
+    for name in entries["name"].unique().sort():
+        spellings[plain(name)].append(name)
+    twins = [names for names in spellings.values() if names[1:] and _score_alike(entries, names)]
+    index = NameIndex(set(known))
+    votes = [name.isidentifier() for names in twins for name in names if index.find(name) is not None]
+    as_identifiers = 2 * sum(votes) > len(votes)
+    ranked = (sorted(names, key=lambda name: name.isidentifier() != as_identifiers) for names in twins)
+    return [name for names in ranked for name in names[1:]]
+
+
+def _score_alike(entries: pl.DataFrame, names: list[str]) -> bool:
+    first, *others = (entries.filter(name=name).drop("name") for name in names)
+    return all(first.equals(each) for each in others)
 
 
 def fallbacks(entries: pl.DataFrame) -> pl.Series:

@@ -8,6 +8,8 @@ from itertools import chain
 import polars as pl
 
 from auditor.data.columns.answers import as_answers
+from auditor.data.columns.inputs import chat_turns, doubt_text, two_texts
+from auditor.data.columns.label_rivals import rival_labels
 from auditor.data.columns.likeliest import Fault, doubt_labels, doubt_truth, refusal
 from auditor.data.columns.model_columns import ModelColumns, is_named_for_decisions
 from auditor.data.columns.tool_columns import GROUND_TRUTH, acceptance, kept_column, sample_weights, tools_answers
@@ -75,7 +77,7 @@ def choose_columns(header: Header, options: Columns, slices_optional: bool, labe
     chosen: dict[str, str] = {}
     faults: dict[str, Fault] = {}
     for role, name in given.items():
-        several = role == "logits" or (role == "prediction" and options.multi_label)
+        several = role in ("logits", "text") or (role == "prediction" and options.multi_label)
         matches = _named(name, header, several=several) if name else []
         matches = _named_label(name, header, options) if name and role == "label" else matches
         option = "--slice-column or a rule" if role.startswith(SLICE) else flag(f"{role}_column")
@@ -88,6 +90,7 @@ def choose_columns(header: Header, options: Columns, slices_optional: bool, labe
     for role in (role for role in USUAL if given[role] is None):
         matches = _usual(role, header, chosen.values())
         matches = _with_ticks(matches, header, options, chosen.values()) if role == "label" else matches
+        matches += rival_labels(header, matches, chosen, options) if role == "label" else []
         if len(matches) == 1:
             chosen[role] = matches[0]
         elif matches and role in ("id", "text") and matches[0] not in header.columns and given["logits"]:
@@ -96,15 +99,22 @@ def choose_columns(header: Header, options: Columns, slices_optional: bool, labe
             faults[role] = _tied_labels(matches, ModelColumns(header, chosen, options))
         elif matches:
             faults[role] = Fault(f"{listing(matches)} could each be the {role} column", matches)
+            if role == "text" and given["text_pair"] is None:
+                faults[role] = faults[role]._replace(readings=two_texts(header, matches[0], matches[1:]).readings)
     if "text" in chosen and given["text_pair"] is None:
         matches = _second_texts(header, chosen)
         if len(matches) > 1:
             faults["text_pair"] = Fault(f"{listing(matches)} could each be the second text", matches)
         elif matches:
             chosen["text_pair"] = matches[0]
+        elif given["text"] is None:
+            faults |= doubt_text(header, chosen)
     if "text" not in {*chosen, *faults} and (given["text"] is None or not given["logits"]):
         fact = f"none of the columns {listing(header.columns, 20)} has a usual name for texts"
         faults["text"] = Fault(fact, optional=bool(given["logits"]))
+    is_unfound = "text" in faults and not faults["text"].optional and not faults["text"].candidates
+    if is_unfound or (given["text"] and "text" in chosen and _is_listed(header, chosen["text"])):
+        faults |= chat_turns(header, given["text"])
     if given["label"] is None and "label" not in faults and not getattr(options, "labels", None):
         faults |= doubt_labels(header, chosen, faults, options)
     if not all(fault.optional for fault in faults.values()):
@@ -113,11 +123,22 @@ def choose_columns(header: Header, options: Columns, slices_optional: bool, labe
     return chosen | acceptance(header, chosen)
 
 
+def _is_listed(header: Header, name: str) -> bool:
+    """Return whether the column or field has a list in each row."""
+    if header.split(name)[1:]:
+        return False
+    return header.path(name).listed or any(each.startswith(f"{name}.last_user.") for each in header.inner)
+
+
 def _tied_labels(names: list[str], decisions: ModelColumns) -> Fault:
     others = decisions.without(names) or names
     if others == names:
-        return Fault(f"{listing(names)} could each be the label column", names)
-    return Fault(f"the model's own decisions are in {listing(name for name in names if name not in others)}", others)
+        return Fault(f"{listing(names)} could each be the label column", names, offer_each=True)
+    return Fault(
+        f"the model's own decisions are in {listing(name for name in names if name not in others)}",
+        others,
+        offer_each=True,
+    )
 
 
 def _second_texts(header: Header, chosen: dict[str, str]) -> list[str]:
@@ -188,11 +209,12 @@ def _usual(role: str, header: Header, taken: Collection[str]) -> list[str]:
     if role == "id":
         return []
     dotted = free(dict.fromkeys([*(name for name in header.columns if "." in name or name == "accept"), *header.inner]))
-    dotted = [name for name in dotted if not _NOT_BY_PEOPLE.search(name.casefold())]
+    dotted = [name for name in dotted if not _NOT_BY_PEOPLE.search(name.casefold()) and not header.path(name).is_turn]
     if role == "text" and "source" in header.columns and any(name.endswith(GROUND_TRUTH) for name in dotted):
         return ["source"]
     if role == "text":
         single = [name for name in dotted if name in header.columns or not header.path(name).listed]
+        single = [name for name in single if not any(other.startswith(f"{name}.") for other in header.inner)]
         return [name for name in single if plain(name.rpartition(".")[2]) in USUAL["text"][0].split()]
     dotted = [name for name in dotted if not (is_named_for_decisions(name) or header.is_scored(name))]
     found = tools_answers(dotted) or [name for name in dotted if _is_named_for_labels(name)]

@@ -12,6 +12,7 @@ from auditor.settings import Columns
 ENOUGH = 20
 """Rows that do not all look alike by chance."""
 UNLISTED, SUREST_LOGIT, ROUNDED_UP = -np.inf, 40, 1e-3
+LOG_PROBABILITY = "log-probability"
 VARYING = "a varying number of a row's best scores"
 AS_ANSWERS = "For an answer and its confidence, name both columns, as in --logits-column answer,confidence."
 
@@ -25,9 +26,11 @@ class ScoreScale:
         self.multi_label, self.single, known = options.multi_label, first.shape[1] == 1, options.single_score
         self._softmax = not self.single and _sum_to_one(first.clip(0)).mean() > (0.98 if low >= 0 else 1)
         in_range, telling = low >= 0 and high <= 1 + ROUNDED_UP, self.single or self.multi_label
-        self._logarithms = (
+        is_stated_log = telling and known == LOG_PROBABILITY
+        self._logarithms = is_stated_log or (
             named and not self.multi_label and high <= 0 and (partial or _sum_to_one(np.exp(first)).all())
         )
+        self.is_stated = known is not None
         if many and not known and low >= 0 and (fact := _no_scores(listed, first, single=self.single, telling=telling)):
             raise BadValue(
                 name, None, fact, f"Give logits, or probabilities from 0 to 1. {AS_ANSWERS * self.single}".strip()

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from auditor.data.columns.named_scores import (
+    aliases,
     column_classes,
     fallbacks,
     in_own_order,
@@ -15,15 +16,19 @@ from auditor.data.columns.named_scores import (
     with_records,
 )
 from auditor.data.columns.score_scale import ENOUGH, UNLISTED, ScoreScale
+from auditor.data.columns.tokens import BY_ANSWER, require_whole_classes
 from auditor.data.columns.vectors import FULL_LIST, NOT_FINITE, as_matrix, finite
 from auditor.data.files.names import MAX_CLASSES, NameIndex, folded, plain, tidy
 from auditor.data.files.nested import parsed
-from auditor.data.files.values import BadValue, as_name, as_numbers, refuse
+from auditor.data.files.values import BadValue, as_name, as_numbers, record_fields, refuse
+from auditor.data.labels.cells import is_no_label
 from auditor.errors import listing
 from auditor.records.rows import Array
 from auditor.settings import Columns
 
 _ONE_NUMBER = r"^\s*([a-z][\w.]*\()?[-+]?[\d.]+(e[-+]?\d+)?(\)|\s*%)?\s*$"
+SEVERAL_POSITIONS = 1.1
+"""The probabilities of tokens at one position cannot add up to this."""
 
 
 class ScoreReader:
@@ -37,10 +42,15 @@ class ScoreReader:
         self.classes: list[str] = []  # in the order of the logits, where the scores carry names
         self.notes: list[str] = []
         self._label_map, self._order, self._width = options.label_map, list(range(len(first))), None
-        self._by_position = self._are_tokens = False
+        self._by_position = self.are_tokens = False
+        self.has_token_key = "token" in record_fields(with_records(first[0]))
+        self.aliases: list[str] = []
+        self._mapped = NameIndex(options.label_map)
         self._plain = _holds_one_number(first[0]) or len(first) > 2
         if not self._plain and (entries := self._entries(first)) is not None:
-            self._name_classes(entries, whole, options.classes, labels)
+            self.aliases = aliases(entries, options.classes or labels)
+            entries = entries.filter(~pl.col("name").is_in(self.aliases))
+            self._name_classes(entries, whole, options, labels)
         elif first[1:]:
             self._plain = True
             self._order_columns([each.name for each in first], options.classes, labels)
@@ -60,13 +70,16 @@ class ScoreReader:
         return pl.Series(dtype=pl.String).clear(len(columns[0])).scatter(found["row"], found["name"])
 
     def _entries(self, columns: list[pl.Series]) -> pl.DataFrame | None:
+        if columns[1:] and columns[0].dtype == pl.List:  # two fields of a list of records
+            return named_scores(pl.DataFrame({"name": columns[0], "score": columns[1]}).to_struct(columns[1].name))
         if columns[1:]:  # an answer and its confidence
             return (
                 pl.DataFrame({"name": as_name(columns[0]), "score": as_numbers(columns[1])})
                 .with_row_index("row")
                 .drop_nulls()
             )
-        return named_scores(columns[0])
+        entries = named_scores(columns[0])
+        return None if entries is None else entries.filter(~pl.col("name").is_in(self.aliases))
 
     def _matrix(self, columns: list[pl.Series]) -> Array:
         if self._plain:
@@ -98,17 +111,22 @@ class ScoreReader:
         self.notes.append(f"The columns of scores were {how}: {listing((columns[at] for at in self._order), 4)}.")
 
     def _name_classes(
-        self, entries: pl.DataFrame, whole: Iterable[list[pl.Series]], classes: Sequence[str], labels: Sequence[str]
+        self, entries: pl.DataFrame, whole: Iterable[list[pl.Series]], options: Columns, labels: Sequence[str]
     ) -> None:
         """A language model's likeliest tokens differ from row to row, and only some of them are classes."""
+        classes = options.classes
         extra, rows = fallbacks(entries), entries["row"].n_unique()
         names = set(entries.filter(~extra | (extra.sum() == rows >= ENOUGH))["name"])  # or a class is listed first
-        self._are_tokens = bool((entries["score"] <= 0).all()) and len(names) * rows > entries.height
+        are_logarithms = bool((entries["score"] <= 0).all())
+        self.are_tokens = are_logarithms and (len(names) * rows > entries.height or self.has_token_key)
         for more in map(self._entries, () if classes else whole):
             names |= set() if more is None else set(more.filter(~fallbacks(more))["name"])
             if len(names) > MAX_CLASSES:
                 raise BadValue(self.name, None, f"names more than {MAX_CLASSES:,} classes", "Name them with --classes.")
-        own = {tidy(name) for name in (_among(labels, names) if self._are_tokens else ()) or names}
+        if self.are_tokens and not options.multi_label:
+            self._check_tokens(entries, names, classes or [each for each in labels if not is_no_label(each)])
+        spelt = [*names, *self._label_map.values()]
+        own = {tidy(name) for name in (_among(labels, spelt) if self.are_tokens else ()) or names}
         self.classes = list(classes) or in_own_order(own)
         self._index = NameIndex(self.classes)
         if len(self.classes) < 2:
@@ -117,13 +135,26 @@ class ScoreReader:
         how = "number" if self._by_position else "name"
         self.notes.append(f'The scores in "{self.name}" were matched to the classes by {how}.')
 
+    def _check_tokens(self, entries: pl.DataFrame, names: set[str], classes: Sequence[str]) -> None:
+        totals = entries.group_by("row").agg(pl.col("score").exp().sum())["score"]
+        if (totals > SEVERAL_POSITIONS).sum() > len(totals) / 2:
+            fact = (
+                "holds log-probabilities whose probabilities add up to more than 1, as an answer's successive tokens do"
+            )
+            raise BadValue(self.name, None, fact, f"Give only the likeliest first tokens. Or: {BY_ANSWER}")
+        if classes:
+            best = entries.sort("score", descending=True).unique("row", keep="first")["name"]
+            require_whole_classes(self.name, best, names, classes, self._label_map)
+
     def _named(self, name: str) -> int | None:
         place = position_of(name) if self._by_position else self._index.find(name)
-        return self._index.find(self._label_map.get(name, "")) if place is None else place
+        if place is None and (mapped := self._mapped.find(name)) is not None:
+            return self._index.find(list(self._label_map.values())[mapped])
+        return place
 
     def _strays(self, entries: pl.DataFrame) -> pl.Series:
         unknown = entries["name"].is_in([name for name in entries["name"].unique() if self._named(name) is None])
-        return unknown & (fallbacks(entries) | self._are_tokens)
+        return unknown & (fallbacks(entries) | self.are_tokens)
 
     def _scattered(self, columns: list[pl.Series]) -> Array:
         column, entries, classes = columns[0], self._entries(columns), len(self.classes)
@@ -149,7 +180,7 @@ class ScoreReader:
             np.full((len(column), classes), UNLISTED, np.float32),
         )
         refuse(column, np.bincount(cells[0], ~np.isfinite(scores), len(column)) > 0, NOT_FINITE, FULL_LIST)
-        if self._are_tokens:  # a class may stand as several tokens
+        if self.are_tokens:  # a class may stand as several tokens
             np.logaddexp.at(matrix, cells, scores)
         else:
             matrix[cells] = scores

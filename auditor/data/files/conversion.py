@@ -87,8 +87,10 @@ class Converter:
                 embeddings = _embeddings(column, self._width)
             elif role == "label":
                 frame[role] = self._labels(column, others, batch)
+            elif role == "text" and others:
+                frame[role] = values.as_joined_prose([column, *others])
             elif role in self.lists:
-                frame[role] = self.lists[role].read([column, *others])
+                frame[role] = self.lists[role].read([self._without_aliases(column), *others])
             elif role != "acceptance":
                 frame[role] = self._values(role, column)
         if frame["id"].null_count():
@@ -106,6 +108,14 @@ class Converter:
         if self._has_annotation_ids and not others and not path.listed and ANNOTATION_ID in batch.schema.names:
             return with_empty_answers(labels, FieldPath(ANNOTATION_ID).read(batch))
         return with_skipped(labels, batch.column(path.column)) if path.listed else labels
+
+    def _without_aliases(self, column: pl.Series) -> pl.Series:
+        """Return records of decisions without the keys that repeat another's, as the scores' keys do."""
+        aliases = self.scores.aliases if self.scores else []
+        if not aliases or (records := with_records(column)).dtype != pl.Struct:
+            return column
+        kept = records.struct.unnest().drop(aliases, strict=False).to_struct(column.name)
+        return pl.select(pl.when(records.is_not_null()).then(kept)).to_series()
 
     def _values(self, role: str, column: pl.Series) -> pl.Series:
         if role in self._dates:

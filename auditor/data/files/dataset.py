@@ -21,9 +21,9 @@ from auditor.data.files.locations import DataFiles, find_files
 from auditor.data.files.nested import FieldPath, Header
 from auditor.data.files.parts import Part, PlacedBatch, gathered, open_parts
 from auditor.data.files.splits import SplitRequest, choose_split
-from auditor.data.files.values import BadValue, as_name
+from auditor.data.files.values import BadValue, UnclearValue, as_name
 from auditor.data.labels.annotators import INPUT_HASH, MergedRows, annotator_columns, merge_rows, row_marks
-from auditor.errors import InputError, listing
+from auditor.errors import AmbiguousInput, InputError, listing
 from auditor.records.base import Source
 from auditor.records.rows import Array, Rows
 from auditor.settings import Columns
@@ -273,6 +273,8 @@ class Dataset:
         """Say in which file and row a bad value of these batches lies."""
         try:
             yield
+        except UnclearValue as unclear:
+            raise AmbiguousInput(f'{self.name}: column "{unclear.column}" {unclear.fact}.', unclear.readings) from None
         except BadValue as bad:
             row = bad.row or 0
             for placed in batches():

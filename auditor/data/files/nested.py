@@ -21,12 +21,20 @@ TOO_DEEP = (
 )
 CELLS_SEARCHED = 200
 _NUMPY_SCALAR = re.compile(r"\b(?:np|numpy)\.\w+\(([^()]*)\)")
+_USER, _ASSISTANT = ("user", "human", "customer"), ("assistant", "gpt", "model", "bot")
+TURNS = {"last_user": (_USER, -1), "first_user": (_USER, 0), "last_assistant": (_ASSISTANT, -1)}
+"""The keys that pick one turn of a chat, each with its speakers and its position among their turns."""
+_SPEAKER_KEYS, _TURN_TEXT_KEYS = ("role", "from"), ("content", "value", "text")
 
 
 class FieldPath(NamedTuple):
     column: str
     keys: tuple[str, ...] = ()
     listed: bool = False  # a list lies on the way, so a row may have several
+
+    @property
+    def is_turn(self) -> bool:
+        return len(self.keys) > 1 and self.keys[-2] in TURNS
 
     def read(self, batch: pa.RecordBatch) -> pl.Series:
         array, keys = _plain(batch.column(self.column)), self.keys
@@ -81,9 +89,19 @@ def holds_skipped(value: Any) -> bool:
 def _pick(value: Any, keys: tuple[str, ...]) -> Any:
     if not keys:
         return value
+    if isinstance(value, list) and keys[0] in TURNS:
+        return _turn_text(value, *keys)
     if isinstance(value, list):
         return [_pick(each, keys) for each in value if not withdrawn(each)]
     return _pick(value.get(keys[0]), keys[1:]) if isinstance(value, dict) else None
+
+
+def _turn_text(turns: list[Any], which: str, key: str) -> Any:
+    """Return the text of one turn of a chat, or None. A turn may be a list of parts, of which some are text."""
+    speakers, position = TURNS[which]
+    own = [turn for turn in turns if any(str(_pick(turn, (each,))).lower() in speakers for each in _SPEAKER_KEYS)]
+    text = own[position].get(key) if own else None
+    return "\n".join(filter(None, _pick(text, ("text",)))) if isinstance(text, list) else text
 
 
 class Header:
@@ -155,4 +173,9 @@ def _paths(inside: Any, path: FieldPath, depth: int = 0) -> Iterator[FieldPath]:
             yield (below := path._replace(keys=(*path.keys, key)))
             yield from _paths(child, below, depth + 1)
         if items is not None:
-            yield from _paths(items, path._replace(listed=True), depth + 1)
+            listed = list(_paths(items, path._replace(listed=True), depth + 1))
+            yield from listed
+            keys = [each.keys[-1] for each in listed if len(each.keys) == len(path.keys) + 1]
+            if not path.listed and set(keys) & set(_SPEAKER_KEYS):
+                texts = [key for key in _TURN_TEXT_KEYS if key in keys][:1]
+                yield from (path._replace(keys=(*path.keys, turn, key)) for turn in TURNS for key in texts)

@@ -1,9 +1,11 @@
 """A column's values as text or numbers, whatever type the file gave them."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import polars as pl
 
-from auditor.errors import listing
+from auditor.errors import Options, listing
 from auditor.records.rows import Array
 
 NULL_MARK = "\\N"
@@ -15,6 +17,14 @@ class BadValue(Exception):
 
     def __init__(self, column: str, row: int | None, fact: str, remedy: str) -> None:
         self.column, self.row, self.fact, self.remedy = column, row, fact, remedy
+
+
+class UnclearValue(BadValue):
+    """A column that can be read in several ways. `readings` are as those of `AmbiguousInput`."""
+
+    def __init__(self, column: str, fact: str, readings: Mapping[str, Options]) -> None:
+        super().__init__(column, None, fact, "")
+        self.readings = readings
 
 
 def refuse(column: pl.Series, bad: Array, fact: str, remedy: str) -> None:
@@ -60,6 +70,11 @@ def as_prose(column: pl.Series) -> pl.Series:
             )
         return column.clear(len(column)).cast(pl.String)
     return _string(column)
+
+
+def as_joined_prose(columns: list[pl.Series]) -> pl.Series:
+    """Return each row's texts joined by spaces, without the missing ones."""
+    return pl.select(pl.concat_str(map(as_prose, columns), separator=" ", ignore_nulls=True)).to_series()
 
 
 def as_text(column: pl.Series) -> pl.Series:
