@@ -83,6 +83,7 @@ def with_rows_of_none(cells, mark):
 COMPLETE = {
     "1 or blank, and rows of 0": columns(with_rows_of_none(marks("1", ""), "0")),
     "ticks and crosses": columns(marks("✓", "✗")),
+    "as numpy saves them": columns(marks("1.000e+00", "0.000e+00")),
     "emoji": columns(marks("✔️", "❌")),
     "1 and a multiplication sign": columns(marks("1", "×")),
     "check boxes": columns(marks("☒", "☐")),
@@ -153,6 +154,14 @@ def test_one_share_of_votes_takes_a_threshold_though_most_rows_are_unanimous(sha
     rows.with_columns(label=np.where(rows["label"] == share_of, 1 - dissent, dissent)).write_parquet("rows.parquet")
     (reading,) = offered(command(*RUN, "--logits-column", "score", "--classes", "legit,fraud"))
     assert audited(command(*reading))["label"].to_list() == rows["label"].to_list()
+
+
+def test_one_stray_cell_neither_hides_shares_nor_makes_them(run_with):
+    typed = ["0.5"] + [", ".join(row) or "none" for row in ROWS["labels"][1:]]
+    assert audited(run_with(pl.DataFrame({"label": typed})))["label"][1:].to_list() == ROWS["labels"][1:].to_list()
+    shares = pl.Series(["n/a", *np.resize(["0", "0", "0.2", "1"], 399)])
+    payments(400, 1, 0.3).with_columns(label=shares).write_parquet("rows.parquet")
+    assert offered(command(*RUN, "--logits-column", "score", "--classes", "legit,fraud"))
 
 
 def test_doccanos_empty_lists_are_asked_about(tags):

@@ -53,7 +53,7 @@ def resolve_label_sets(
     none = {name for name in rows if says_none(name, places, label_map)}
     renamed = {key: value for key, value in label_map.items() if not says_none(key, places, label_map)}
     named = {name: number for name, number in rows.items() if name not in none}
-    if role == "label" and are_shares(named.keys() - set(classes)):
+    if role == "label" and are_shares(named) and not named.keys() <= set(classes):
         raise InputError(f"{dataset.name}: the labels are shares from 0 to 1, for no named label. {ONE_SHARE_FOR_EACH}")
     common: dict[str, Any] = {"file": dataset.name, "label_names": dataset.label_names or label_names}
     found = (

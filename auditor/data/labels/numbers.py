@@ -61,7 +61,7 @@ def ask_about_shares(
     """Ask for a threshold if the labels are shares. Without a model, `classes` is None."""
     if not are_shares(counts):
         return
-    labels = sorted(counts, key=natural_order)
+    labels = sorted((label for label in counts if as_share(label) is not None), key=natural_order)
     fault = f"{file}: the labels are measurements from 0 to 1, as shares of votes are: {listing(labels, 4)}."
     other = "If another column holds the classes, name it with --label-column."
     readings: dict[str, Options] = {}

@@ -9,7 +9,8 @@ from auditor.errors import AmbiguousInput, Options
 
 _COMPARISONS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}
 _RANGE = re.compile(r"([<>]=?)\s*(\d*\.?\d+)")
-_NUMBER = re.compile(r"\d*[.,]?\d+(e-\d+)?")
+_NUMBER = re.compile(r"\d*[.,]?\d+(e[+-]?\d+)?")
+STRAY_ROWS = 0.05
 
 
 class VoteShares(AmbiguousInput):
@@ -28,9 +29,10 @@ def is_fraction(label: str) -> bool:
     return as_share(label) not in (None, 0, 1)
 
 
-def are_shares(labels: Collection[str]) -> bool:
-    """Return whether all labels lie from 0 to 1, and some between."""
-    return any(map(is_fraction, labels)) and None not in map(as_share, labels)
+def are_shares(counts: dict[str, int]) -> bool:
+    """Return whether the labels of nearly all rows lie from 0 to 1, and some between."""
+    others = sum(rows for label, rows in counts.items() if as_share(label) is None)
+    return any(map(is_fraction, counts)) and others <= STRAY_ROWS * sum(counts.values())
 
 
 def is_range(key: str) -> bool:

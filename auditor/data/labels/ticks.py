@@ -11,7 +11,7 @@ import polars as pl
 from auditor.data.files.names import folded, plain
 from auditor.data.files.values import BadValue, as_name, refuse
 from auditor.data.labels.cells import NULL_SPELLINGS, is_blank
-from auditor.data.labels.shares import VoteShares, is_fraction, range_target, threshold_readings
+from auditor.data.labels.shares import VoteShares, as_share, is_fraction, range_target, threshold_readings
 from auditor.records.rows import ABSENT, APPLIES, NO_LABEL, OPEN, Array
 
 PREFIXES = ("label", "labels", "is", "has", "y", "true", "gold")
@@ -69,7 +69,9 @@ def are_ticks(columns: Sequence[pl.Series]) -> bool:
 
 
 def _mark(cell: str, label_map: dict[str, str]) -> Mark:
-    if is_fraction(cell) and (target := range_target(cell, label_map)) is not None:
+    if (share := as_share(cell)) in (0, 1):  # in any notation, such as numpy's 1.0e+00
+        return Mark.YES if share else Mark.NO
+    if (target := range_target(cell, label_map)) is not None:
         cell = target or "?"
     spelling = folded(cell).rstrip("\ufe0e\ufe0f")  # these only choose between a symbol and its emoji
     return _MARKS.get(spelling, Mark.UNDECIDED if is_blank(cell) else Mark.OTHER)
