@@ -52,6 +52,10 @@ LAYOUTS = {
     "column": (lambda: stacked().write_parquet("data"), "data"),
     "other name": (lambda: stacked(column="Usage").cast({"Usage": pl.Categorical}).write_parquet("data"), "data"),
     "field": (lambda: stacked().with_columns(meta=pl.struct("split")).drop("split").write_ndjson("d.jsonl"), "d.jsonl"),
+    "truth values": (
+        lambda: stacked().with_columns(is_train=pl.col("split") == "train").drop("split").write_parquet("data"),
+        "data",
+    ),
     "hub": (lambda: write_files("data/data/{}-00000-of-00001.parquet"), "data"),
     "hive": (lambda: write_files("data/split={}/part-0.parquet"), "data"),
     "subfolders": (lambda: write_files("data/train_test/{}/0.parquet"), "data"),

@@ -16,6 +16,7 @@ _PARTS_OF_A_TEXT = re.compile(
 )
 _FIRST_OF_TWO = ("question", "query", "premise", "input")
 """Any other text may be the second of these."""
+_LEADING = re.compile("(title|subject|headline|heading|question|query|premise|prompt)$")
 MIN_LETTERS, MIN_SPACED = 12, 0.5
 
 
@@ -45,7 +46,7 @@ def two_texts(header: Header, text: str, others: list[str]) -> Fault:
     order = [*header.columns, *header.inner]
     readings: dict[str, Options] = {}
     for other in others:
-        first, second = sorted([text, other], key=order.index)
+        first, second = sorted([text, other], key=lambda name: (not _LEADING.search(plain(name)), order.index(name)))
         readings[f'"{first}" and "{second}" as a pair:'] = {"--text-column": first, "--text-pair-column": second}
         readings[f'"{first}" and "{second}" joined by a space:'] = {"--text-column": f"{first},{second}"}
     readings |= {f'Only "{name}":': {"--text-column": name} for name in (text, *others)}

@@ -1,7 +1,6 @@
 """A data file, folder or table, opened: its columns are known, and its rows come in shards."""
 
 import hashlib
-import json
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
@@ -15,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from auditor.data.columns.roles import choose_columns
+from auditor.data.files.class_labels import class_label_names
 from auditor.data.files.conversion import Converter
 from auditor.data.files.formats import InMemory, merge_schemas, to_array
 from auditor.data.files.locations import DataFiles, find_files
@@ -80,7 +80,7 @@ class Dataset:
             if twice := [column for column, count in Counter(part.schema.names).items() if count > 1]:
                 raise InputError(f'{part.name} has two columns named "{twice[0]}". Rename one.')
         self.splits: list[str] = []  # those that were read, if others were left out
-        if split:
+        if split and any(part.has_rows for part in parts):
             parts, self.splits = choose_split(name, parts, split, is_dataset_dict=bool(found and found.is_dataset_dict))
         self._parts = [part for part in parts if part.has_rows]
         kept = [part.kept for part in parts if part.kept is not None]
@@ -96,7 +96,7 @@ class Dataset:
             )
             self._converter = Converter(header, self.columns, options, self._whole_columns)
         self.scores, self.forms, self.multi_label = self._converter.scores, self._converter.forms, options.multi_label
-        self.label_names = self._class_label_names()
+        self.label_names = class_label_names(self._parts, self._schema, self.columns.get("label"))
         self.notes = list(dict.fromkeys(note for part in self._parts for note in part.reader.notes))
         if self.splits:
             self.notes.append(f"Of {name}, only the rows of the split {listing(self.splits)} were read.")
@@ -287,28 +287,6 @@ class Dataset:
                 "" if bad.row is None else f" in row {placed.part.stored_number(placed.start + row)} (counted from 0)"
             )
             raise InputError(f'{placed.part.name}: column "{bad.column}"{where} {bad.fact}. {bad.remedy}') from None
-
-    def _class_label_names(self) -> list[str] | None:
-        """The names that Hugging Face datasets stores for a column of integers."""
-        column = self.columns.get("label")
-        if column not in self._schema.names:
-            return None
-        kind = self._schema.field(column).type
-        if not pa.types.is_integer(kind.value_type if pa.types.is_list(kind) else kind):
-            return None
-        found: list[list[str] | None] = []
-        for part in self._parts:
-            try:
-                feature = json.loads(part.reader.schema.metadata[b"huggingface"])["info"]["features"][column]
-                found.append([str(name) for name in feature.get("feature", feature)["names"]] or None)
-            except (AttributeError, KeyError, TypeError, ValueError):
-                found.append(None)
-            if found[-1] != found[0]:
-                raise InputError(
-                    f'{part.name} and {self._parts[0].name} do not give the numbers in "{column}" the same class '
-                    "names. Save the labels as names, or audit the files one at a time."
-                )
-        return found[0]
 
     def _content_hash(self) -> str:
         """The hash of the table as one plain parquet file, which does not depend on how its memory is cut up."""

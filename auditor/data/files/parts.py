@@ -89,7 +89,7 @@ class Part:
         """Yield a column's text for all stored rows. It is empty where a value or the whole column is missing."""
         for batch in self._stored([path.column]) if self.reader.schema.names else ():
             column = path.read(batch) if path.column in batch.schema.names else pl.Series()
-            if column.dtype == pl.String or column.dtype.is_integer():
+            if column.dtype in (pl.String, pl.Boolean) or column.dtype.is_integer():
                 yield column.cast(pl.String).str.strip_chars().fill_null("")
             else:
                 yield pl.repeat("", batch.num_rows, eager=True)

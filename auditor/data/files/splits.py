@@ -7,7 +7,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from auditor.data.files.names import plain
+from auditor.data.files.names import integer_of, plain
 from auditor.data.files.nested import FieldPath
 from auditor.data.files.parts import Part, RowFilter
 from auditor.errors import AmbiguousInput, Options, listing
@@ -21,6 +21,7 @@ SPLIT_WORDS = TRAINING | VALIDATION | TEST
 MAX_SPLITS = 100
 _COLUMN_NAMES = re.compile(r"\w*split\w*|(sub|data)?set|partition")
 _VAGUE_COLUMN_NAMES = re.compile(r"\w*(set|fold|usage|phase|stage|mode|part|type|source|group|traintest\w*)")
+_BY_TRUTH_VALUE: dict[int | None, str] = {1: "train", 0: "test"}
 _NAME = re.compile(r"[\w.:/+-]{1,40}( \w{1,12})?")
 
 
@@ -44,7 +45,7 @@ def choose_split(
     if request.audited == ALL and request.purpose != "calibration":
         return parts, []
     by_file = _file_splits(parts, is_dataset_dict)
-    is_by_file = is_dataset_dict or len(set(by_file)) > 1
+    is_by_file = is_dataset_dict or _mixes_training(by_file)
     column, cells = (None, {}) if is_by_file else _split_column(parts)
     names = sorted(set(cells.values() if column else by_file), key=_test_first)
     if request.purpose in ("calibration", "reference"):
@@ -98,7 +99,10 @@ def _split_column(parts: list[Part]) -> tuple[FieldPath | None, dict[str, str]]:
     for path in dict.fromkeys(path for part in parts for path in _plain_fields(part.schema)):
         name = plain((path.column, *path.keys)[-1])
         is_named_split = bool(_COLUMN_NAMES.fullmatch(name))
-        if is_named_split or _VAGUE_COLUMN_NAMES.fullmatch(name):
+        if name in ("istrain", "istraining"):
+            cells = _splits_of_cells(parts, path, is_named_split=True)
+            found.append((path, {cell: _BY_TRUTH_VALUE.get(integer_of(cell), OTHER) for cell in cells}))
+        elif is_named_split or _VAGUE_COLUMN_NAMES.fullmatch(name):
             cells = _splits_of_cells(parts, path, is_named_split)
             if _are_splits(list(cells.values())):
                 found.append((path, cells))
