@@ -43,6 +43,7 @@ def require_legible(model: OnnxEncoder, file: DataFile, settings: Settings) -> N
     elif settings.encoder == MULTILINGUAL:
         fault += " Give --encoder a sentence encoder for that language."
     else:
+        fault += f" {MULTILINGUAL} reads more languages."
         readings["With a multilingual encoder:"] = {"--encoder": MULTILINGUAL}
         if share <= MOST_ROWS:
             readings["With this encoder all the same:"] = {"--encoder": settings.encoder}
