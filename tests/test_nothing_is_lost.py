@@ -190,6 +190,8 @@ def test_the_command_that_init_offers_reads_its_file(here, out):
         ("manifest.json", ["report", "audit", "--no-pdf"]),
         ("result.json", ["review", "audit", "ann.xlsx"]),
         ("rows.parquet", ["review", "audit", "ann.xlsx"]),
+        ("result.json", ["explain", "audit", "s3-0"]),
+        ("rows.parquet", ["explain", "audit", "s3-0"]),
     ],
 )
 def test_an_edited_audit_is_not_shown_or_used(audit, here, name, arguments):
@@ -211,18 +213,32 @@ def test_an_edited_audit_is_not_shown_or_used(audit, here, name, arguments):
     assert command(*arguments).status == 0
 
 
+def test_a_truncated_file_of_the_folds_is_refused_by_name(here):
+    MAY.write_parquet("may.parquet")
+    command("run", "may.parquet", *LOGGED, "--no-pdf", "--out", "audit")
+    for path in Path("audit/folds").iterdir():
+        whole = path.read_bytes()
+        path.write_bytes(whole[: len(whole) // 2])
+        refusal = command("explain", "audit", "s3-0")
+        assert refusal.status == 2 and path.name in refusal.err
+        path.write_bytes(whole)
+    assert command("explain", "audit", "s3-0").status == 0
+
+
 @pytest.mark.parametrize("separator", [",", ";", "\t"])
 def test_no_cell_of_a_csv_sheet_is_a_formula_whatever_the_list_separator(baseline, here, separator):
     forms = ["hello;=1+1;x", "a\t@SUM(1)", 'a;"=1+1";', "list:\n\n- one\r+two", "a; =1", "a,=1", "=1", "plain"]
     texts = [f"{forms[row % len(forms)]} {row}" for row in range(200)]
-    data = clean(200, 4).with_columns(text=pl.Series(texts))
+    data = clean(200, 4).with_columns(text=pl.Series(texts), id=pl.lit("-a;=") + pl.col("id"))
     data.drop("label").write_parquet("new.parquet")
     assert command("sample", "new.parquet", "--baseline", baseline, "--rows", 200, "--out", "s.csv").status == 0
     with open("s.csv", newline="", encoding="utf-8-sig") as file:
         cells = [cell.strip('" ') for row in csv.reader(file, delimiter=separator) for cell in row]
     assert len(cells) > 200 and not [cell for cell in cells if cell.startswith(tuple("=+-@"))]
     sheet = pl.read_csv("s.csv")
-    sheet.with_columns(label=pl.col("id").replace_strict(data["id"], data["label"])).write_csv("filled.csv")
+    sheet.with_columns(label=data["label"].gather(sheet["text"].str.extract(r"(\d+)$").cast(int))).write_csv(
+        "filled.csv"
+    )
     command("run", "new.parquet", "--baseline", baseline, "--labels", "filled.csv", "--no-pdf", "--out", "audit")
     assert pl.read_parquet("audit/rows.parquet")["label"].equals(data["label"])
 

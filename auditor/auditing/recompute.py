@@ -82,10 +82,11 @@ def recompute(result: Result, folder: Path, moved: MovedInputs, found: Verificat
 
 def _as_it_was_read(result: Result, settings: Settings) -> Settings:
     """An audit without a baseline exports its model again, which an earlier release did for shorter texts."""
-    if result.checks_version >= READS_WHOLE or result.record.baseline or not result.counts.truncated_texts:
+    if result.record.baseline or not result.counts.truncated_texts or settings.max_length:
         return settings
     plan = plan_export(settings.model or settings.encoder, settings, [], sentence_encoder=not settings.model)
-    return settings.model_copy(update={"max_length": settings.max_length or min(plan.max_length, EARLIER_LENGTH)})
+    read = result.text_limit.tokens if result.text_limit else EARLIER_LENGTH
+    return settings.model_copy(update={"max_length": read}) if read < plan.max_length else settings
 
 
 def _conclude(result: Result, again: Result, lacking: int, found: Verification) -> None:

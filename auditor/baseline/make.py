@@ -31,6 +31,9 @@ from auditor.stats.significance import excess_tail
 from auditor.stats.table import LOGGED
 
 FAR_WORSE = 0.15
+NO_WORDING = (
+    "The baseline is redacted, so its consensus score joins the logits and the neighbours, without the wording."
+)
 
 
 class MadeBaseline(NamedTuple):
@@ -54,6 +57,8 @@ def write_baseline(settings: Settings, folder: Path) -> MadeBaseline:
     cautions = [*refuse_picked(rows.calibration.data), *head_cautions(settings)]
     assert rows.reference is not None
     calibration, reference = rows.encode(rows.calibration), rows.encode_reference()
+    if settings.redact:  # the voters that read wording store hashed 5-grams, from which the texts can be guessed
+        reference = reference.without_texts()
     method, unserved = with_thresholds(rows.encoding.method, calibration, rows.classes, settings)
     vectors, baseline = (
         calibration.encoded.vectors,
@@ -88,7 +93,8 @@ def write_baseline(settings: Settings, folder: Path) -> MadeBaseline:
     refuse_selected(rows.calibration.data, baseline, replace(rows.encoding, head=head))
     texts = joined(Disclosure.of(settings).rows(calibration.frame))
     terms = term_shares(texts) if texts.count() else {}
-    baseline = replace(baseline, reference=Disclosure.of(settings).rows(baseline.reference), terms=terms)
+    baseline = replace(baseline, terms=terms)
+    lacks_wording = settings.redact and baseline.has_texts and "consensus" in dict(baseline.method.pairs)
     dataset = rows.calibration.data.dataset
     info = BaselineInfo(
         classes=rows.classes,
@@ -105,7 +111,8 @@ def write_baseline(settings: Settings, folder: Path) -> MadeBaseline:
         pairs="text_pair" in reference.frame,
         width=0 if vectors is None else vectors.shape[1],
         has_texts=baseline.has_texts,
-        notes=list(dict.fromkeys([*rows.reference.notes, *rows.calibration.notes])),
+        notes=list(dict.fromkeys([*rows.reference.notes, *rows.calibration.notes]))
+        + ([NO_WORDING] if lacks_wording else []),
         require=[rule.text for rule in settings.rules],
         automation_threshold=baseline.automation.threshold if baseline.automation else None,
         automation_guards={rows.classes[label]: value for label, value in baseline.guards.items()},

@@ -7,6 +7,7 @@ import polars as pl
 
 from auditor.data.labelled import LabelledFile
 from auditor.data.texts import shortened
+from auditor.disclosure import Disclosure
 from auditor.errors import InputError, listing
 from auditor.models.encoding import Encoding
 from auditor.progress import progress
@@ -33,6 +34,11 @@ class EncodedRows:
 
     def with_answer_head(self, head: dict[str, Array]) -> "EncodedRows":
         return replace(self, encoded=with_answer_logits(head, self.encoded))
+
+    def without_texts(self) -> "EncodedRows":
+        return replace(
+            self, frame=Disclosure(shows_text=False).rows(self.frame), encoded=replace(self.encoded, texts=None)
+        )
 
     def with_logits(self, logits: Array) -> "EncodedRows":
         return replace(self, encoded=replace(self.encoded, logits=logits))

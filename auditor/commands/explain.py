@@ -1,32 +1,35 @@
 """`explain`: one row's p-values, and its neighbours for and against."""
 
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from auditor.auditing.opening import reading_again
-from auditor.auditing.reopen import load_result, recorded_settings, reopen_baseline, reopen_data
+from auditor.auditing.reopen import load_result, recorded_settings, reopen_baseline, reopen_data, reopen_labels
 from auditor.baseline.fit import FLAG_PREDICTOR
 from auditor.data.survey import DataFile
 from auditor.disclosure import Disclosure
 from auditor.errors import InputError, listing
 from auditor.records.evidence import Explanation
-from auditor.records.result import Result
+from auditor.records.result import RESULT_FILE, Result
 from auditor.records.rows import Array
 from auditor.review.evidence import describe
 from auditor.scores.scorer import Scored
-from auditor.scoring.folds import load_folds, rows_of_folds
+from auditor.scoring.folds import FOLDS_FOLDER, in_folds, load_folds, rows_of_folds
 from auditor.scoring.scored import EncodedPart
 from auditor.scoring.streaming import encode_rows
 from auditor.settings import Method, Settings
 from auditor.stats.table import ROWS_FILE
+from auditor.verification.files import require_intact
 
 
 def explain(
     folder: Path, name: str, *, by_row: bool = False, data: str | None = None, baseline: str | None = None
 ) -> Explanation:
     result = load_result(folder)
+    require_intact(folder, [RESULT_FILE, ROWS_FILE])
     settings = recorded_settings(result)
     table = _find(folder, name, by_row)
     with reading_again(result):
@@ -53,15 +56,8 @@ def explain(
 
 def _find(folder: Path, name: str, by_row: bool) -> pl.DataFrame:
     column = "row" if by_row else "id"
-    try:
-        found = (
-            pl.scan_parquet(folder / ROWS_FILE, glob=False)
-            .filter(pl.col(column).cast(pl.String) == name)
-            .head(9)
-            .collect()
-        )
-    except (OSError, pl.exceptions.PolarsError):
-        raise InputError(f"{folder / ROWS_FILE} is missing or damaged. Restore it, or run the audit again.") from None
+    rows = pl.scan_parquet(folder / ROWS_FILE, glob=False)
+    found = rows.filter(pl.col(column).cast(pl.String) == name).head(9).collect()
     if found.is_empty():
         raise InputError(f'No audited row has the {column} "{name}". See the column {column} of {folder / ROWS_FILE}.')
     if found.height > 1:
@@ -77,6 +73,24 @@ def _encoded_again(
     if frozen := reopen_baseline(result, folder, baseline):
         file, (encoding, loaded) = DataFile(reopen_data(result, data)), frozen.load(settings)
         return list(encode_rows(file, lambda _, rows: encoding(rows), loaded, numbers))
+    if settings.redact and not (folder / FOLDS_FOLDER).exists():
+        return _folded_again(result, numbers, data)
+    require_intact(folder, [FOLDS_FOLDER])
     folds = load_folds(folder, [each.label for each in result.classes], settings.part(Method))
     fold = int(folds.fold[folds.rows.frame["row"].index_of(int(numbers[0]))])
     return list(rows_of_folds([folds.fit(fold, settings.device)], numbers))
+
+
+def _folded_again(result: Result, numbers: Array, data: str | None) -> list[EncodedPart]:
+    """Return the rows' folds, fitted anew from the data, since a redacted audit stores none."""
+    record = result.record
+    settings = recorded_settings(result, reference=record.reference and record.reference.path)
+    file = DataFile(reopen_data(result, data), reopen_labels(result), Disclosure.of(settings))
+    with tempfile.TemporaryDirectory() as work:
+        scored = in_folds(file, settings, Path(work))
+    for before, now in ((record.model, scored.model), (record.reference, scored.reference)):
+        if before and (now is None or now.sha256 != before.sha256):
+            raise InputError(
+                f"{before.name} is gone or has changed since the audit. Restore it, or run the audit again."
+            )
+    return list(scored.encode_again(numbers))

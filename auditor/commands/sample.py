@@ -65,7 +65,7 @@ def _sample(data: str, given: Settings, folder: BaselineFolder, rows: int, out: 
     questions, keys, before = questions_of(rules, file, classes), file.survey.keys, int((~unlabelled).sum())
 
     with_sets = any(rule.definition.needs != "answers" for rule in rules)
-    cache = RowCache(encoding, baseline, folder.sha256, settings.label_map)
+    cache = RowCache(encoding, baseline, None if settings.redact else folder.sha256, settings.label_map)
     with guessed(file, cache, baseline, logged, with_sets=with_sets) if questions else nullcontext(list) as passes:
         chance = chances(questions, passes, unlabelled, rows)
         drawn_share = drawn_shares(chance, unlabelled, rows)

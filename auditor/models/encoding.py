@@ -61,7 +61,9 @@ class Encoding:
         if self.model is None:
             return None
         name, sha256 = self.model.info.name, self.model.info.sha256
-        return Source(name=Path(name).resolve().name if Path(name).is_dir() else name, sha256=sha256)
+        if (path := Path(name)).is_file():
+            name = f"{path.absolute().parent.name}/{path.name}"
+        return Source(name=path.resolve().name if path.is_dir() else name, sha256=sha256)
 
     def __call__(self, rows: Rows) -> Encoded:
         return self._encode(rows, self._tokenise(rows), unwatched)

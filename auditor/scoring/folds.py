@@ -20,7 +20,6 @@ from auditor.data.limits import require_room
 from auditor.data.survey import DataFile
 from auditor.data.texts import text_starts
 from auditor.data.tuning_rows import read_tuning_rows
-from auditor.disclosure import Disclosure
 from auditor.errors import InputError
 from auditor.models.encoder.head import head_logits
 from auditor.models.recognition import head_cautions
@@ -91,7 +90,7 @@ class Folds:
 
 
 def in_folds(file: DataFile, settings: Settings, draft: Path) -> ScoredFile:
-    """Write rows.parquet into the draft, and the encoded rows, which `explain` needs."""
+    """Write rows.parquet into the draft, and, unless they are redacted, the encoded rows for `explain`."""
     with_model = settings.source.kind != "none"
     _require_foldable(file, settings, with_model)
     prepared = prepare(settings, file)
@@ -113,7 +112,8 @@ def in_folds(file: DataFile, settings: Settings, draft: Path) -> ScoredFile:
         tuned=among(rows.keys, read_tuning_rows(settings.tuned_on)) | ~uniform,
         groups=groups.keys[rows.frame["row"].to_numpy()] if groups else None,
     )
-    _save(folds, draft / FOLDS_FOLDER, file.disclosure)
+    if file.disclosure.shows_text:  # a row's hash or vector confirms a guessed text
+        _save(folds, draft / FOLDS_FOLDER)
     fitted, parts = [], []
     with progress("Scoring five folds", len(rows)) as advance:
         for fold in np.unique(folds.fold):
@@ -166,11 +166,11 @@ def _require_foldable(file: DataFile, settings: Settings, with_model: bool) -> N
         raise InputError(f"{option} needs a model. Give --model or --logits-column.")
 
 
-def _save(folds: Folds, folder: Path, disclosure: Disclosure) -> None:
+def _save(folds: Folds, folder: Path) -> None:
     folder.mkdir()
     for name, rows in {"rows": folds.rows, "reference": folds.reference}.items():
         if rows:
-            disclosure.rows(rows.frame).write_parquet(folder / f"{name}.parquet")
+            rows.frame.write_parquet(folder / f"{name}.parquet")
             arrays = {key: array for key, array in vars(rows.encoded).items() if array is not None and key != "texts"}
             np.savez(folder / f"{name}.npz", allow_pickle=False, keys=rows.keys, labels=rows.labels, **arrays)
     np.save(folder / "tuned.npy", folds.tuned)

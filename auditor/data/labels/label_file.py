@@ -52,7 +52,7 @@ def read_label_file(source: object, options: AuditedColumns) -> LabelFile:
     require_studio_answers(dataset, rows["label"].drop_nulls().unique())
     mark = _mark(rows, name)
     if mark:  # a CSV sheet puts an apostrophe before an id that a spreadsheet would take for a formula
-        rows = rows.with_columns(pl.col("id").str.replace(r"^'([=+@-])", "$1"))
+        rows = rows.with_columns(pl.col("id").str.replace_all(r"""(^|[;\t\r\n])'([ "']*[=+@-])""", "${1}${2}"))
     if mark and "weight" not in rows:
         raise InputError(f'{name} is a sample without its column "weight", which its labels need. Put that back.')
     if "weight" in rows:

@@ -11,16 +11,14 @@ COMPARED = 10_000
 LEAST_START = 50
 """A text of so many characters may be the start of a longer one, though nothing marks the cut."""
 ALIKE = 0.8
-_INVISIBLE = r"\[U\+[0-9A-F]{4,6}\]|_x[0-9A-F]{4}_|[\s\p{Cc}\p{Cf}]"
+_INVISIBLE = r"\[U\+[0-9A-F]{4,6}\]|_x[0-9A-F]{4}_|[\s'\p{Cc}\p{Cf}]"
 _FORMULA_ERROR = re.compile(r"#[A-Z/0!?]+|Err:\d+")
 _NUMBER_OR_DATE = re.compile(r"([\d\W]|E\+|T|[AP]M)+|\d+-\w{3}|\w{3}-\d+")
 
 
 def text_hashes(texts: pl.DataFrame) -> pl.Series:
-    """Of each row's text or pair, without spaces, control characters or leading apostrophes. Null if it is empty."""
-    bare = texts.select(
-        pl.all().fill_null("").str.replace_all(_INVISIBLE, "").str.strip_chars_start("'").str.head(COMPARED)
-    )
+    """Of each row's text or pair, without spaces, control characters or apostrophes. Null if it is empty."""
+    bare = texts.select(pl.all().fill_null("").str.replace_all(_INVISIBLE, "").str.head(COMPARED))
     joined = bare.select(pl.concat_str(pl.all(), separator=" ").str.normalize("NFC")).to_series()
     return joined.hash().set(joined.str.strip_chars() == "", None)
 
