@@ -20,6 +20,7 @@ from auditor.data.survey import DataFile, audited_split, with_classes
 from auditor.data.withheld import repeated_texts
 from auditor.disclosure import Disclosure
 from auditor.errors import WITHHELD, AmbiguousInput, InputError, is_safe_to_quote, option_values, without_values
+from auditor.models.opening import model_classes
 from auditor.progress import say
 from auditor.records.result import RESULT_FILE, Result
 from auditor.report.sheets import sheet
@@ -27,6 +28,7 @@ from auditor.settings import AuditedColumns, Settings
 from auditor.store import EARLIER
 
 OWN_WORDS = {
+    *("none", "[]", "<", ">", "<0.5", ">0.5"),  # parts of the values that refusals offer for --label-map
     *("id", "text", "label", "weight", "sample", "answer", "accept", ALL, OTHER, *SPLIT_WORDS),
     *(sheet.ID, sheet.GIVEN, sheet.SUGGESTION, sheet.DECISION, sheet.CORRECTION, sheet.KEY, *sheet.DECISIONS),
 }
@@ -44,6 +46,9 @@ def reading_inputs(
         yield settings
         return
     names = known_names(in_force)
+    if settings.model and not baseline:
+        with suppress(InputError):
+            names.update(model_classes(settings))
     sources = [(data, audited_split(data, in_force))]
     if not baseline:
         sources.append((settings.calibration, SplitRequest("calibration", settings.split)))

@@ -29,7 +29,7 @@ from auditor.models.export.plan import plan_export
 from auditor.phrases import count
 from auditor.records.history import HistoryEntry
 from auditor.records.result import Result
-from auditor.records.upgrades import EARLIER_LENGTH, READS_WHOLE
+from auditor.records.upgrades import ASKS_ABOUT_LABELS, EARLIER_LENGTH, READS_WHOLE
 from auditor.settings import Settings
 from auditor.stats.table import ROWS_FILE
 from auditor.verification.differences import figure_differences, judged_alike, moved_rows, verdict_differences
@@ -60,6 +60,7 @@ def recompute(result: Result, folder: Path, moved: MovedInputs, found: Verificat
         draft.mkdir()
         try:
             settings = _as_it_was_read(result, recorded_settings(result, reference=reference))
+            settings = _with_earlier_guesses(result, settings)
             file = DataFile(dataset, labels, Disclosure.of(settings))
             with reading_again(result):
                 again = assess(file, frozen, settings, history, draft, Path(work), result).result
@@ -69,6 +70,9 @@ def recompute(result: Result, folder: Path, moved: MovedInputs, found: Verificat
         rows = moved_rows(folder / ROWS_FILE, draft / ROWS_FILE) if rows_intact else 0
     if result.checks_version < READS_WHOLE and again.counts.unknown_answers < result.counts.unknown_answers:
         found.unchecked.append(f"{NOT_CHECKED}, since an earlier release took fewer of the logged answers for classes.")
+        return
+    if result.checks_version < ASKS_ABOUT_LABELS and _label_counts(again) != _label_counts(result):
+        found.unchecked.append(f"{NOT_CHECKED}, since an earlier release read some of the labels otherwise.")
         return
     for role in ("model", "reference"):
         before, now = getattr(result.record, role), getattr(again.record, role)
@@ -87,6 +91,20 @@ def _as_it_was_read(result: Result, settings: Settings) -> Settings:
     plan = plan_export(settings.model or settings.encoder, settings, [], sentence_encoder=not settings.model)
     read = result.text_limit.tokens if result.text_limit else EARLIER_LENGTH
     return settings.model_copy(update={"max_length": read}) if read < plan.max_length else settings
+
+
+def _with_earlier_guesses(result: Result, settings: Settings) -> Settings:
+    """Return the settings with the answers that an earlier release assumed, where today's asks."""
+    if result.checks_version >= ASKS_ABOUT_LABELS:
+        return settings
+    guesses = {"[]": "none"} if result.multi_label else {}
+    if all(each.label != "-1" for each in result.classes):
+        guesses["-1"] = ""
+    return settings.model_copy(update={"label_map": guesses | settings.label_map})
+
+
+def _label_counts(result: Result) -> tuple[int, int]:
+    return result.counts.labelled, result.counts.unknown
 
 
 def _conclude(result: Result, again: Result, lacking: int, found: Verification) -> None:

@@ -10,6 +10,8 @@ JUDGES_LOGGED = 3
 """Before this version of the checks, logged predictions were only compared with the model's own."""
 
 
+ASKS_ABOUT_LABELS = 4
+"""From this version of the checks, -100 is unlabelled, and -1 and doccano's empty lists are asked about."""
 READS_WHOLE, EARLIER_LENGTH = 3, 512
 """Before this version of the checks, texts were cut at so many tokens, and an answer had to be a bare name."""
 
