@@ -28,23 +28,19 @@ Data = Annotated[
     str, Argument(metavar="DATA", help="A parquet, Arrow, CSV, TSV, JSON or xlsx file; a folder, glob or s3:// URL.")
 ]
 Moved = Annotated[str | None, Option(metavar="PATH", help="Where it is now, if it has moved.")]
-COMMANDS: list[tuple[Command, list[str], bool]] = []
+COMMANDS: list[Command] = []
 
 
-def command(sections: str = "", *, file: bool = True) -> Callable[[Command], Command]:
-    """Register a command whose `settings` come from the options of these sections of the settings."""
-
-    def register(function: Command) -> Command:
-        COMMANDS.append((function, sections.split(), file))
-        return function
-
-    return register
+def command(function: Command) -> Command:
+    """Register a command. If it takes `settings`, those come from the options that `command_options` lists for it."""
+    COMMANDS.append(function)
+    return function
 
 
 def make_app(name: str) -> typer.Typer:
     """All commands are listed, but only the named one gets its options, which take most of the time to start."""
     app = typer.Typer(
-        help="Audit a text classifier on production data: does it keep its rules, and which rows need a look?",
+        help="Audit a text classifier on labelled production data with conformal prediction (k-NN and entmax).",
         epilog="Exit status: 0 pass or warn, 1 fail, 2 bad input, 3 internal error, 4 inconclusive or not checked.",
         add_completion=False,
         no_args_is_help=True,
@@ -53,16 +49,14 @@ def make_app(name: str) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
         callback=_options,
     )
-    for function, sections, file in COMMANDS:
+    for function in COMMANDS:
         register = partial(app.command, function.__name__, help=function.__doc__, short_help=function.__doc__)
         if function.__name__ != name:
             register()(lambda: None)
-        elif sections:
-            from auditor.cli_options import GroupedHelp, with_options
-
-            register(cls=GroupedHelp)(with_options(function, sections, file=file))
         else:
-            register()(function)
+            from auditor.cli_options import StrictCommand, with_options
+
+            register(cls=StrictCommand)(with_options(function))
     return app
 
 
@@ -107,7 +101,7 @@ def _options(
     pass
 
 
-@command()
+@command
 def demo(
     out: Annotated[Path, Option(metavar="DIR", help="The audit folder.")] = Path("confide-audit-demo"),
     no_pdf: Annotated[bool, Option("--no-pdf", help="Write no PDF.")] = False,
@@ -124,26 +118,26 @@ def demo(
     _audit(data, make_settings({**options, "no_pdf": no_pdf}))
 
 
-@command("RunOptions Privacy AuditedColumns Policy Sources Method Machine")
+@command
 def run(data: Data, settings: "Settings") -> None:
     """Audit a file, and write the report."""
     raise typer.Exit(exit_status(_audit(data, settings), settings.fail_on))
 
 
-@command("Columns Policy Planning Sources encoder Privacy Method Machine")
+@command
 def calibrate(
     settings: "Settings",
     out: Annotated[
         Path | None, Option(metavar="BASELINE", help="Default: the key `baseline`, or else ./baseline.")
     ] = None,
 ) -> None:
-    """Freeze a baseline for later audits to compare with."""
+    """Calibrate the conformal predictors, and save them with the model as a baseline."""
     from auditor.commands.calibrate import calibrate
 
     show(calibrate(settings, out or Path(settings.baseline or "baseline")))
 
 
-@command("baseline require labels split Privacy Columns Machine")
+@command
 def sample(
     data: Data,
     settings: "Settings",
@@ -152,19 +146,19 @@ def sample(
         "to-label.xlsx"
     ),
 ) -> None:
-    """Choose which rows of a file to label, for the rules in force."""
+    """Choose which rows of a file to label, so that the labels decide the rules."""
     from auditor.commands.sample import sample
 
     show(sample(data, settings, rows, out))
 
 
-@command("baseline split Privacy Columns Machine")
+@command
 def predict(
     data: Data,
     settings: "Settings",
     out: Annotated[Path, Option(metavar="FILE", help="The .parquet file to write.")] = Path("predictions.parquet"),
 ) -> None:
-    """Give each row its set and its decision, without labels or a report."""
+    """Write each row's prediction, prediction sets and credibility. It needs no labels."""
     from auditor.commands.predict import predict
 
     show(predict(data, settings, out))
@@ -176,15 +170,17 @@ def _share(text: str) -> float:
     return float(as_share(text))
 
 
-@command()
+@command
 def compare(
     old: Annotated[Path, Argument(metavar="OLD_AUDIT", help="The approved model's audit.")],
     new: Annotated[Path, Argument(metavar="NEW_AUDIT", help="The candidate's audit of the same rows.")],
     out: Annotated[Path | None, Option(metavar="DIR", help="Default: comparisons/<both audits' hashes>.")] = None,
-    margin: Annotated[float, Option(metavar="X", parser=_share, help="A fall in accuracy that is allowed.")] = 0.01,
+    margin: Annotated[
+        float, Option(metavar="SHARE", parser=_share, help="The drop in accuracy that is allowed.")
+    ] = 0.01,
     no_pdf: Annotated[bool, Option("--no-pdf", help="Write no PDF.")] = False,
 ) -> None:
-    """Say whether a candidate may replace the approved model."""
+    """Decide whether a candidate model may replace the approved model."""
     from auditor.commands.compare import compare
     from auditor.report.comparison import summary
 
@@ -194,14 +190,16 @@ def compare(
     raise typer.Exit({"worse": FAILED, "undecided": INCONCLUSIVE}.get(comparison.verdict, 0))
 
 
-@command()
+@command
 def pool(
     audits: Annotated[list[Path], Argument(metavar="AUDIT...", help="The folders that `run` wrote.")],
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")] = Path("statement"),
-    require: Annotated[list[str] | None, Option(metavar="RULE", help="A rule beside the audits'. Repeatable.")] = None,
+    require: Annotated[
+        list[str] | None, Option(metavar="RULE", help="A rule to add to the audits' own. Repeatable.")
+    ] = None,
     no_pdf: Annotated[bool, Option("--no-pdf", help="Write no PDF.")] = False,
 ) -> None:
-    """Add several audits up into one statement, such as a quarter's."""
+    """Combine several audits into one statement, such as a quarter's."""
     from auditor.commands.pool import pool
     from auditor.report.statement import summary
 
@@ -211,7 +209,7 @@ def pool(
     raise typer.Exit(exit_status(statement.verdict, "fail"))
 
 
-@command("Sources Columns Policy", file=False)
+@command
 def init(
     data: Data,
     settings: "Settings",
@@ -223,22 +221,31 @@ def init(
     show(init(data, settings, out))
 
 
-@command("classes Graph Machine")
+@command
 def export(
     model: Annotated[str, Argument(metavar="MODEL", help="A hub name, a checkpoint folder or an ONNX folder.")],
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
     settings: "Settings",
+    layer: Annotated[
+        list[str] | None,
+        Option(
+            metavar="LAYER",
+            help="A hidden state to output: a block's number (0 is the embeddings), last, all, or a sub-module's name. "
+            "Repeatable. Default: last.",
+        ),
+    ] = None,
 ) -> None:
-    """Export a classifier to ONNX, with a pooled hidden state beside its logits."""
+    """Export a classifier to ONNX, with pooled hidden states as outputs beside its logits."""
     from auditor.commands.export import export
 
-    info = export(settings, out)
+    info, outputs = export(settings, out, layer or ())
     show(
         f"Exported {info.name} to {out}: {len(info.classes):,} classes, {info.blocks} blocks, {info.max_length} tokens."
     )
+    show(f"Outputs: {', '.join(['logits', *outputs])}")
 
 
-@command("Grid Privacy Columns Sources Method Machine")
+@command
 def tune(out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")], settings: "Settings") -> None:
     """Choose the layer, pooling, metric and k for a model."""
     from auditor.commands.tune import tune
@@ -246,7 +253,7 @@ def tune(out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")
     show(tune(settings, out))
 
 
-@command()
+@command
 def report(folder: Folder, no_pdf: Annotated[bool, Option("--no-pdf", help="Write no PDF.")] = False) -> None:
     """Render an audit's HTML and PDF again."""
     from auditor.commands.report import report
@@ -255,7 +262,7 @@ def report(folder: Folder, no_pdf: Annotated[bool, Option("--no-pdf", help="Writ
     show(f"Report: {folder / 'report.html'}" + ("" if no_pdf else f" and {folder / 'report.pdf'}"))
 
 
-@command()
+@command
 def explain(
     folder: Folder,
     name: Annotated[str, Argument(metavar="ID", help="The row's id.")],
@@ -263,27 +270,27 @@ def explain(
     data: Moved = None,
     baseline: Moved = None,
 ) -> None:
-    """Show one row's p-values, and its neighbours for and against."""
+    """Show one row's p-values, and its nearest neighbours for and against its label."""
     from auditor.commands.explain import explain
     from auditor.report.terminal import explanation
 
     show(explanation(explain(folder, name, by_row=row, data=data, baseline=baseline)))
 
 
-@command()
+@command
 def review(
     folder: Folder,
     sheet: Annotated[Path, Argument(metavar="SHEET", help="The filled review.xlsx.")],
     out: Annotated[Path | None, Option(metavar="FILE", help="The parquet file to write.")] = None,
     data: Moved = None,
 ) -> None:
-    """Take back a filled review sheet, and write the corrected labels to a new file."""
+    """Import a filled review sheet, and write the corrected labels to a new file."""
     from auditor.commands.review import review
 
     show(review(folder, sheet, out, data))
 
 
-@command()
+@command
 def verify(
     folder: Folder,
     expect: Annotated[str | None, Option(metavar="HASH", help="The manifest's SHA-256, as `run` printed it.")] = None,

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BeforeValidator
 
@@ -61,3 +61,9 @@ OptionalTable = Annotated[Table, BeforeValidator(_blank_is_none)]
 OptionalText = Annotated[Text, BeforeValidator(_blank_is_none)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
 Share = Annotated[float | None, BeforeValidator(as_share), BeforeValidator(_blank_is_none)]
+
+
+def choices_of(annotation: Any) -> tuple[str, ...]:
+    """Return the values of a `Literal` type, which may be optional, and nothing for any other type."""
+    literals = [each for each in (annotation, *get_args(annotation)) if get_origin(each) is Literal]
+    return get_args(literals[0]) if literals and get_origin(annotation) is not dict else ()

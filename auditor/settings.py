@@ -62,8 +62,9 @@ CheckName = Literal[
 ]
 
 
-def option(default: Any, description: str, **bounds: Any) -> Any:
-    return Field(default, description=description, **bounds)
+def option(default: Any, value_name: str | None, description: str, **bounds: Any) -> Any:
+    """Declare a setting. `value_name` stands for its value in --help, unless that is a switch or a list of choices."""
+    return Field(default, title=value_name, description=description, **bounds)
 
 
 class Options(BaseModel):
@@ -80,47 +81,75 @@ T = TypeVar("T", bound=Options)
 class Sources(Options):
     """Where the model and the trusted rows come from."""
 
-    title = "Model and trusted rows"
-    model: OptionalText = option(None, "A hub name, a checkpoint folder, or an ONNX folder from `export` or optimum.")
-    reference: OptionalTable = option(None, "Labelled rows that neighbours are taken from, usually the training set.")
-    calibration: OptionalTable = option(None, "Labelled rows that the model never trained on.")
-    tuned_on: Text = option(None, "The record that `tune` wrote of the rows it used. They never calibrate.")
+    title = "Model, reference and calibration rows"
+    model: OptionalText = option(
+        None, "MODEL", "The classifier: a hub name, a checkpoint folder, or an ONNX folder from `export` or optimum."
+    )
+    reference: OptionalTable = option(
+        None, "DATA", "Labelled rows in which k-NN looks for neighbours, usually the training set."
+    )
+    calibration: OptionalTable = option(
+        None, "DATA", "Labelled rows that the model was never trained on. They calibrate the predictors."
+    )
+    tuned_on: Text = option(None, "FILE", "The list of rows that `tune` used. They are left out of calibration.")
 
 
 class Graph(Options):
     """What the exported graph computes. A baseline freezes these."""
 
     title = "The exported graph"
-    layer: str = option("last", "A block's number (0 is the embeddings), last, softmax, or a sub-module's name.")
-    pooling: Annotated[Literal["mean", "first", "last", "flatten"], Lower] = option(
-        "mean", "How tokens become one vector. A decoder takes its last token unless told otherwise."
+    layer: str = option(
+        "last",
+        "LAYER",
+        "The hidden state for k-NN: a block's number (0 is the embeddings), last, softmax, or a sub-module's name.",
     )
-    max_length: int | None = option(None, "Tokens read of each text. Default: the model's own limit.", ge=8)
-    precision: Annotated[Literal["fp32", "fp16", "int8"], Lower] = option("fp32", "Arithmetic of the encoder.")
+    pooling: Annotated[Literal["mean", "first", "last", "flatten"], Lower] = option(
+        "mean", None, "How token states become one vector. A decoder uses its last token unless you give this."
+    )
+    max_length: int | None = option(
+        None, "TOKENS", "Truncate each text to this many tokens. Default: the model's own limit.", ge=8
+    )
+    precision: Annotated[Literal["fp32", "fp16", "int8"], Lower] = option(
+        "fp32", None, "The numeric precision of the encoder."
+    )
 
 
 class Method(Graph):
     """How rows become prediction sets. A baseline freezes these."""
 
-    title = "Method, which a baseline freezes"
-    alpha: float = option(0.1, "The share of rows whose label the set may miss.", gt=0, lt=1)
-    predictors: Names = option(("knn", "entmax"), "Scores, each as NAME or NAME/pooled, /classwise or /clustered.")
-    k: int = option(10, "Neighbours that the knn score averages.", ge=1, le=256)
-    metric: Annotated[Literal["cosine", "mahalanobis"], Lower] = option("cosine", "Distance between vectors.")
-    pca: bool = option(False, "Reduce vectors to 95% of their variance first.")
-    temperature: float = option(1.0, "Temperature of the softmax layer.", gt=0)
-    correct_only: bool = option(True, "Take neighbours only from reference rows that the model gets right.")
-    gamma: float = option(1.5, "Entmax's gamma, above 1 and at most 2.", gt=1, le=2)
-    raps_penalty: float = option(0.01, "What raps adds for each rank past the free ones.", ge=0)
-    raps_free_ranks: int = option(5, "Ranks that raps does not penalise.", ge=0)
-    max_reference: int | None = option(None, "Sample the reference rows, by class, down to this many.", ge=2)
+    title = "Conformal method (frozen by a baseline)"
+    alpha: float = option(
+        0.1, "ALPHA", "The miscoverage level: 0.1 gives prediction sets with 90% coverage.", gt=0, lt=1
+    )
+    predictors: Names = option(
+        ("knn", "entmax"),
+        "NAMES",
+        "The conformal predictors, each as SCORE or as SCORE/pooled, /classwise or /clustered. The first gives "
+        "prediction_set. Credibility and confidence always come from k-NN.",
+    )
+    k: int = option(10, "N", "The number of neighbours that the k-NN score averages.", ge=1, le=256)
+    metric: Annotated[Literal["cosine", "mahalanobis"], Lower] = option("cosine", None, "The distance between vectors.")
+    pca: bool = option(False, None, "Reduce the vectors by PCA to 95% of their variance.")
+    temperature: float = option(1.0, "T", "The temperature of the softmax layer.", gt=0)
+    correct_only: bool = option(
+        True, None, "Take neighbours only from reference rows that the model predicts correctly."
+    )
+    gamma: float = option(1.5, "GAMMA", "The sparsity of entmax, above 1 and at most 2.", gt=1, le=2)
+    raps_penalty: float = option(0.01, "PENALTY", "What the RAPS score adds for each rank past the free ones.", ge=0)
+    raps_free_ranks: int = option(5, "N", "The number of ranks that the RAPS score does not penalise.", ge=0)
+    max_reference: int | None = option(None, "ROWS", "Sample the reference rows, by class, down to this many.", ge=2)
     threshold: Annotated[tuple[str, ...], BeforeValidator(threshold_texts)] = option(
         (),
-        "The second of two classes, or each of several labels, is answered from this probability up. Or NAME=0.2, or "
-        "auto to keep the rules. Repeatable.",
+        "PROBABILITY",
+        "The decision threshold of a binary or multi-label model. NAME=0.2 sets one class's, and auto chooses a "
+        "threshold that meets the rules.",
     )
     max_error: Share = option(
-        None, "Freeze which rows need no person, with at most this share wrong among them, such as 5%.", gt=0, le=0.5
+        None,
+        "SHARE",
+        "Selective prediction: automate as many rows as possible with at most this error rate, such as 5%.",
+        gt=0,
+        le=0.5,
     )
 
     @field_validator("predictors")
@@ -147,36 +176,45 @@ class Columns(Options):
 
     title = "Columns"
     text_column: str | None = option(
-        None, "The column of texts, or several to join, as a,b. Default: found by its name."
+        None, "COLUMN", "The column of texts, or several to join, as a,b. Default: found by its name."
     )
-    text_pair_column: str | None = option(None, "The column of second texts, for a model of pairs.")
+    text_pair_column: str | None = option(None, "COLUMN", "The column of second texts, for a model of text pairs.")
     label_column: str | None = option(
-        None, "The column of labels, or one for each as a,b,c or is_*. Default: found by name."
+        None,
+        "COLUMN",
+        "The column of true labels, or one for each label, as a,b,c or is_*. Default: found by its name.",
     )
-    id_column: str | None = option(None, "The column of row ids. Default: id, or else the row's number.")
+    id_column: str | None = option(None, "COLUMN", "The column of row ids. Default: id, or else the row's number.")
     logits_column: str | None = option(
-        None, "Logged scores, in place of a model: one column, or one for each class as a,b,c or p_*."
+        None, "COLUMN", "Logged scores to use in place of a model: one column, or one for each class, as a,b,c or p_*."
     )
     single_score: Annotated[Literal["probability", "logit", "log-probability"] | None, Lower] = option(
         None,
-        "What a score that stands by itself is: probability, logit or log-probability. Default: judged by its values.",
+        None,
+        "How to read a binary or multi-label score. Default: judged by its values.",
     )
-    embedding_column: str | None = option(None, "Logged embeddings, beside --logits-column.")
+    embedding_column: str | None = option(None, "COLUMN", "Logged embeddings, to use with --logits-column.")
     answer_column: str | None = option(
-        None, "Logged answers of a classifier that gives no scores, in place of a model."
+        None, "COLUMN", "Logged predictions of a classifier that gives no scores, to use in place of a model."
     )
-    confidence_column: str | None = option(None, "How sure it said it was, beside --answer-column.")
+    confidence_column: str | None = option(
+        None, "COLUMN", "That classifier's stated confidence, to use with --answer-column."
+    )
     prediction_column: str | None = option(
-        None, "The answers that production gave. Accuracy and the rules judge these."
+        None, "COLUMN", "The predictions that production made. Accuracy and the rules are measured on these."
     )
     slice_column: Annotated[tuple[str, ...], Listed] = option(
-        (), "Give coverage for each value of this column, or over time if it holds dates. Repeatable."
+        (), "COLUMN", "Report coverage for each value of this column, or over time if it holds dates."
     )
-    multi_label: bool = option(False, "A row may have several labels, or none. Default: as model and labels show.")
-    sheet: str | None = option(None, "The sheet to read in an xlsx file that has several.")
-    encoding: str = option("utf-8", "Of CSV, TSV and txt files, such as cp1252 or utf-16.")
-    classes: Names = option((), "Class names in the order of the logits, as a,b,c.")
-    label_map: Annotated[dict[str, str], Pairs] = option({}, "file_label=model_label. Repeatable.")
+    multi_label: bool = option(
+        False, None, "Whether a row may have any number of labels. Default: found from the model and the labels."
+    )
+    sheet: str | None = option(None, "NAME", "The sheet to read in an xlsx file that has several.")
+    encoding: str = option("utf-8", "ENCODING", "The encoding of CSV, TSV and txt files, such as cp1252 or utf-16.")
+    classes: Names = option((), "NAMES", "The class names in the order of the logits, as a,b,c.")
+    label_map: Annotated[dict[str, str], Pairs] = option(
+        {}, "LABEL=CLASS", "Read a label of the file as a class of the model."
+    )
 
     @field_validator("encoding")
     @classmethod
@@ -192,13 +230,13 @@ class AuditedColumns(Columns):
     """How the audited file is read. The reference and calibration rows must be a plain random sample."""
 
     split: OptionalText = option(
-        None, "The split to read, from a split column or a folder of splits. `all` reads every row."
+        None, "NAME", "The split to read, from a split column or a folder of splits. `all` reads every row."
     )
     labels: Annotated[tuple[Table, ...], Several] = option(
-        (), "A file of ids and labels, such as a filled `sample`, to join to the data. Repeatable."
+        (), "DATA", "A file of ids and labels to join to the data, such as a filled sheet from `sample`."
     )
-    weight_column: str | None = option(None, "How many rows each labelled row stands for, in a design of your own.")
-    stratum_column: str | None = option(None, "Groups within which rows were drawn at random for labelling.")
+    weight_column: str | None = option(None, "COLUMN", "Sampling weights: how many rows each labelled row stands for.")
+    stratum_column: str | None = option(None, "COLUMN", "Strata within which rows were drawn at random for labelling.")
 
 
 class Waiver(Options):
@@ -217,17 +255,26 @@ class Policy(Options):
     title = "Policy"
     require: Annotated[tuple[str, ...], Listed] = option(
         (),
-        "A rule such as 'accuracy>=90%' or 'recall[fraud]>=70% by channel'. Repeatable. It adds to the baseline's "
-        "rules, which '' sets aside.",
+        "RULE",
+        "A requirement such as 'accuracy>=90%' or 'recall[fraud]>=70% by channel'. It adds to the baseline's rules; "
+        "'' sets those aside.",
     )
-    tolerance: float = option(0.02, "Coverage may fall this far below the promise unreported.", ge=0, lt=0.5)
-    false_alarm_rate: float = option(0.05, "The share of unchanged files that may fail, or warn.", gt=0, le=0.5)
+    tolerance: float = option(
+        0.02, "SHARE", "How far coverage may drop below its target without a finding.", ge=0, lt=0.5
+    )
+    false_alarm_rate: float = option(
+        0.05, "SHARE", "The share of unchanged files that may fail. As many again may warn.", gt=0, le=0.5
+    )
     severity: Annotated[dict[CheckName, Annotated[Literal["fail", "warn", "info"], Lower]], Pairs] = option(
-        {}, "check=fail, warn or info. Repeatable."
+        {}, "CHECK=LEVEL", "Set a check's severity to fail, warn or info."
     )
-    critical_classes: Names = option((), "Classes that must be testable, or the verdict is inconclusive.")
-    min_rows: int = option(0, "With fewer labelled rows the verdict is inconclusive.", ge=0)
-    labels_optional: bool = option(False, "Without labels, let the exit status follow the checks that ran.")
+    critical_classes: Names = option(
+        (), "NAMES", "Classes that must have enough rows to be tested, or the verdict is inconclusive."
+    )
+    min_rows: int = option(0, "ROWS", "With fewer labelled rows than this, the verdict is inconclusive.", ge=0)
+    labels_optional: bool = option(
+        False, None, "For a file without labels, let the exit status follow the checks that could run."
+    )
     waivers: tuple[Waiver, ...] = ()
 
     @field_validator("require")
@@ -251,9 +298,11 @@ class Machine(Options):
     """Where the work is done."""
 
     title = "Machine"
-    device: Annotated[str, Lower] = option("auto", "auto, cpu, cuda or cuda:N.")
-    batch_tokens: int | None = option(None, "Tokens in one batch. Default: chosen for the device.", ge=8)
-    trust_remote_code: bool = option(False, "Run Python code that comes with the model.")
+    device: Annotated[str, Lower] = option("auto", "DEVICE", "Where to run: auto, cpu, cuda or cuda:N.")
+    batch_tokens: int | None = option(
+        None, "TOKENS", "The number of tokens in one batch. Default: chosen for the device.", ge=8
+    )
+    trust_remote_code: bool = option(False, None, "Run Python code that comes with the model.")
 
     @field_validator("device")
     @classmethod
@@ -265,51 +314,65 @@ class Machine(Options):
 
 class Privacy(Options):
     title = "Privacy"
-    redact: bool = option(False, "Keep all row text out of every output.")
+    redact: bool = option(False, None, "Keep all row text out of every output.")
+
+
+class RowOutputs(Options):
+    title = "Outputs for each row"
+    p_values: bool = option(False, None, "Add each predictor's p-value for every class to the table of rows.")
 
 
 class RunOptions(Options):
     """What only `run` reads."""
 
     title = "The run and its report"
-    baseline: Text = option(None, "The folder that `calibrate` wrote.")
+    baseline: Text = option(None, "DIR", "The baseline that `calibrate` wrote.")
     encoder: Annotated[str, AsText] = option(
         "sentence-transformers/all-MiniLM-L6-v2",
-        "The sentence encoder, for logged answers and where there is no model.",
+        "MODEL",
+        "The sentence encoder to use where there is no model, or only logged predictions.",
     )
-    out: Text = option(None, "The audit folder. Default: audits/<data stem>-<short hash>.")
-    no_pdf: bool = option(False, "Write no PDF.")
-    review_budget: int = option(200, "Rows in the review sheet.", ge=0, le=10_000)
-    blind: bool = option(False, "Show reviewers no label, prediction or reason in the review sheet.")
-    fail_on: Annotated[Literal["fail", "warn", "never"], Lower] = option("fail", "The least verdict that exits 1.")
-    history: Text = option(None, "A folder that gathers evidence across runs.")
-    period: Text = option(None, "The period that the data covers, such as 2026-W14.")
-    model_owner: str | None = option(None, "Who answers for the model; printed on page 1.")
-    model_version: Text = option(None, "The model's version; printed on page 1.")
-    sampling: str | None = option(None, "How the audited rows were chosen for labelling; printed in the report.")
+    out: Text = option(None, "DIR", "The audit folder. Default: audits/<data stem>-<short hash>.")
+    no_pdf: bool = option(False, None, "Write no PDF.")
+    review_budget: int = option(200, "ROWS", "The number of rows in the review sheet.", ge=0, le=10_000)
+    blind: bool = option(False, None, "Hide labels, predictions and reasons in the review sheet.")
+    fail_on: Annotated[Literal["fail", "warn", "never"], Lower] = option(
+        "fail", None, "The mildest verdict that exits with status 1."
+    )
+    history: Text = option(None, "DIR", "A folder that accumulates evidence across runs.")
+    period: Text = option(None, "NAME", "The period that the data covers, such as 2026-03 or 2026-W14.")
+    model_owner: str | None = option(None, "NAME", "Who is responsible for the model. It is printed in the report.")
+    model_version: Text = option(None, "VERSION", "The model's version. It is printed in the report.")
+    sampling: str | None = option(
+        None, "TEXT", "How the audited rows were chosen for labelling. It is printed in the report."
+    )
     group_folds: bool = True  # recorded, so that `verify` makes an earlier release's folds as that did
-    ray: str | None = option(None, "Score shards on this Ray cluster, or on `local`.")
+    ray: str | None = option(None, "ADDRESS", "Score the rows on this Ray cluster, or on `local`.")
 
 
 class Planning(Options):
     """What only `calibrate` reads."""
 
     title = "Planning and lineage"
-    supersedes: Text = option(None, "The baseline that this one replaces. Page 1 and the history say so.")
-    reason: str | None = option(None, "Why it is replaced, beside --supersedes.")
-    catch_drop: float = option(0.2, "Plan the rows needed to catch this fall in a class's coverage.", gt=0, lt=1)
+    supersedes: Text = option(
+        None, "DIR", "The baseline that this one replaces. Reports and the history record the change."
+    )
+    reason: str | None = option(None, "TEXT", "Why it is replaced, to use with --supersedes.")
+    catch_drop: float = option(
+        0.2, "SHARE", "Plan the rows needed to detect a drop of this size in one class's coverage.", gt=0, lt=1
+    )
 
 
 class Grid(Options):
     """What only `tune` reads."""
 
     title = "What to try"
-    objective: Annotated[Literal["size", "accuracy", "efficiency"], Lower] = option("size", "What to tune for.")
-    grid_layers: Names = option((), "Layers to try, as a,b,c. Default: every block and the softmax.")
-    grid_poolings: Names = option(("first", "mean"), "Poolings to try.")
+    objective: Annotated[Literal["size", "accuracy", "efficiency"], Lower] = option("size", None, "What to tune for.")
+    grid_layers: Names = option((), "LAYERS", "The layers to try, as a,b,c. Default: every block and the softmax.")
+    grid_poolings: Names = option(("first", "mean"), "POOLINGS", "The poolings to try.")
 
 
-class Settings(Grid, Planning, RunOptions, Privacy, Machine, Policy, Method, AuditedColumns, Sources):
+class Settings(Grid, Planning, RunOptions, RowOutputs, Privacy, Machine, Policy, Method, AuditedColumns, Sources):
     """All options. `model_fields_set` names those that the user gave."""
 
     def part(self, kind: type[T]) -> T:

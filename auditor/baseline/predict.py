@@ -12,9 +12,11 @@ from auditor.baseline.fit import Baseline
 from auditor.baseline.flags import TextFlags
 from auditor.baseline.measures import best_two, doubts
 from auditor.baseline.multilabel.fit import AnyBaseline, MultiLabelBaseline
+from auditor.baseline.sets import SetColumns
 from auditor.data.logged import ANSWER_SHOWN
 from auditor.disclosure import NO_CLASS
 from auditor.records.rows import Array, Encoded
+from auditor.scores.multilabel.scorer import LabelScores
 from auditor.scores.scorer import Scored
 from auditor.stats.table import NO_ANSWER
 
@@ -66,6 +68,7 @@ def name_lists(members: Array, names: list[str]) -> pl.Series:
 class LabelFreeOutcome(NamedTuple):
     """This is what a prediction holds with one label a row and with several."""
 
+    scored: LabelScores
     sets: Array
     flags: TextFlags
     automate: Array | None
@@ -75,12 +78,12 @@ def predict_several(encoded: Encoded, baseline: MultiLabelBaseline) -> LabelFree
     made, rule = baseline.predict(baseline.scorer.score(encoded)), baseline.automation
     flags = TextFlags(made.credibility, 1 - made.ambiguity, made.unfamiliar, made.ambiguous)
     return LabelFreeOutcome(
-        baseline.sets(made.scores), flags, rule.accepts(made.doubt, made.unfamiliar) if rule else None
+        made.scores, baseline.sets(made.scores), flags, rule.accepts(made.doubt, made.unfamiliar) if rule else None
     )
 
 
-def prediction_table(rows: pl.DataFrame, encoded: Encoded, baseline: AnyBaseline) -> pl.DataFrame:
-    """What `predict` writes."""
+def prediction_table(rows: pl.DataFrame, encoded: Encoded, baseline: AnyBaseline, sets: SetColumns) -> pl.DataFrame:
+    """Return the table that `predict` writes."""
     tables = []
     for span in spans(*encoded.logits.shape):
         made: Prediction | LabelFreeOutcome
@@ -90,13 +93,16 @@ def prediction_table(rows: pl.DataFrame, encoded: Encoded, baseline: AnyBaseline
         else:
             made = predict(encoded.take(span), baseline)
             answers = answer_names(made, rows[span], baseline.classes)
+        by_predictor = sets(made.scored)
         columns = {
             "id": rows["id"][span],
             "predicted": answers,
-            "prediction_set": name_lists(made.sets, baseline.classes),
+            "prediction_set": by_predictor["prediction_set"],
             "credibility": made.flags.credibility,
             "confidence": made.flags.confidence,
             "unfamiliar": made.flags.unfamiliar,
         }
-        tables.append(pl.DataFrame(columns | ({} if made.automate is None else {"automate": made.automate})))
+        if made.automate is not None:
+            columns["automate"] = made.automate
+        tables.append(pl.DataFrame(columns).with_columns(by_predictor))
     return pl.concat(tables)

@@ -9,6 +9,7 @@ import polars as pl
 from auditor.auditing.opening import reading_again
 from auditor.auditing.reopen import load_result, recorded_settings, reopen_baseline, reopen_data, reopen_labels
 from auditor.baseline.fit import FLAG_PREDICTOR
+from auditor.baseline.sets import scores_of
 from auditor.data.survey import DataFile
 from auditor.disclosure import Disclosure
 from auditor.errors import InputError, listing
@@ -16,7 +17,6 @@ from auditor.records.evidence import Explanation
 from auditor.records.result import RESULT_FILE, Result
 from auditor.records.rows import Array
 from auditor.review.evidence import describe
-from auditor.scores.scorer import Scored
 from auditor.scoring.folds import FOLDS_FOLDER, in_folds, load_folds, rows_of_folds
 from auditor.scoring.scored import EncodedPart
 from auditor.scoring.streaming import encode_rows
@@ -38,11 +38,8 @@ def explain(
     row = table.with_columns(group=pl.lit(""), queue=None, unanswered=encoded.unanswered)
     (evidence,) = describe(row, [part], Disclosure.of(settings))
     scored, classes = fitted.scorer.score(encoded), np.array(fitted.classes, object)
-    predictors = {f"{each.name}/{each.calibration}": each for each in fitted.predictors}
-    scores = {
-        key: scored.of(each.name, each.gamma) if isinstance(scored, Scored) else scored.of(each.name)
-        for key, each in predictors.items()
-    }
+    predictors = {each.key: each for each in fitted.predictors}
+    scores = {key: scores_of(each, scored) for key, each in predictors.items()}
     shown = next(iter(predictors)) if result.multi_label else FLAG_PREDICTOR
     p_values = predictors[shown].p_values(scores[shown])[0]
     return Explanation(

@@ -1,29 +1,44 @@
 """`export`: write a model as an ONNX folder that this program and optimum both read."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from auditor.errors import InputError
 from auditor.models.export.plan import plan_export
-from auditor.models.opening import model_name, with_usual_pooling
+from auditor.models.opening import model_blocks, model_name, with_usual_pooling
 from auditor.records.model import EXPORT_FILE, UNPADDED_FILE, WEIGHTS_FILE, ModelInfo, Probe
 from auditor.settings import Settings
 from auditor.store import staged
 
 
-def export(settings: Settings, out: Path) -> ModelInfo:
+def export(settings: Settings, out: Path, layers: Sequence[str] = ()) -> tuple[ModelInfo, list[str]]:
+    """Write the export, and return its description and the names of its hidden-state outputs.
+
+    The graph gets an output for each of the `layers`, which by default are the setting `layer` alone.
+    """
     if settings.precision != "fp32":
         raise InputError(
             f"--precision {settings.precision} has to be checked on calibration rows, and export reads none. "
             "Export without it, and give it to calibrate or run."
         )
-    probes = (
-        [] if settings.layer == "softmax" else [Probe(settings.layer, with_usual_pooling(settings, settings).pooling)]
-    )
+    probes = _probes(settings, layers or [settings.layer])
     plan = plan_export(model_name(settings), settings, probes)
     if out.resolve() == plan.source.folder.resolve():
         raise InputError(f"{out} is the model's own folder. Give --out another.")
     with staged(out, EXPORT_FILE, ModelInfo, stale=[WEIGHTS_FILE, UNPADDED_FILE]) as draft:
         from auditor.models.export.exporter import write_export
 
-        return write_export(replace(plan, keep_layers=True), draft)
+        return write_export(replace(plan, keep_layers=True), draft), [each.output for each in probes]
+
+
+def _probes(settings: Settings, layers: Sequence[str]) -> list[Probe]:
+    """Return a hidden state for each layer. `all` stands for every block, and the softmax needs no output."""
+    names: list[str] = []
+    for name in (part.strip() for layer in layers for part in layer.split(",")):
+        names += map(str, range(model_blocks(settings) + 1)) if name.lower() == "all" else [name]
+    names = [name for name in dict.fromkeys(names) if name != "softmax"]
+    if not names:
+        return []
+    pooling = with_usual_pooling(settings, settings.model_copy(update={"layer": names[-1]})).pooling
+    return [Probe(name, pooling) for name in names]

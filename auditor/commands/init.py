@@ -20,13 +20,23 @@ from auditor.settings import (
     Options,
     Policy,
     Privacy,
+    RowOutputs,
     RunOptions,
     Settings,
     Sources,
 )
 from auditor.store import replacing
 
-SECTIONS: tuple[type[Options], ...] = (Sources, RunOptions, Privacy, AuditedColumns, Method, Machine, Policy)
+SECTIONS: tuple[type[Options], ...] = (
+    Sources,
+    RunOptions,
+    RowOutputs,
+    Privacy,
+    AuditedColumns,
+    Method,
+    Machine,
+    Policy,
+)
 EXAMPLES: dict[str, object] = {
     "model": "my-model",
     "reference": "train.parquet",

@@ -1,18 +1,21 @@
 """`predict`: the sets and decisions that `run` would give, without labels and without a report."""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from copy import copy
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
 import polars as pl
-import pyarrow.parquet as pq
+from polars import selectors
 
 from auditor.auditing.opening import reading_inputs
+from auditor.baseline.fit import FLAG_PREDICTOR
 from auditor.baseline.folder import BaselineFolder, open_baseline
 from auditor.baseline.predict import prediction_table
+from auditor.baseline.sets import SetColumns
 from auditor.data.columns.sorted_scores import ScoreOrder
 from auditor.data.files.sealed import UNSEALED, replacing_own
 from auditor.data.survey import TEXT_SHARD_ROWS, DataFile, open_audited
@@ -20,10 +23,11 @@ from auditor.disclosure import Disclosure
 from auditor.errors import InputError
 from auditor.phrases import count, percent
 from auditor.progress import Advance, progress, unwatched
-from auditor.records.rows import Encoded, Rows
+from auditor.records.rows import PREDICTION_SET, Encoded, Rows
 from auditor.report.words import columns_read
 from auditor.scoring.pipeline import overlapped
 from auditor.scoring.row_cache import RowCache
+from auditor.scoring.table_writer import TableWriter, to_arrow
 from auditor.settings import Settings
 
 MARK = {b"confide-audit-predictions": b"1"}
@@ -41,12 +45,25 @@ def without_labels(settings: Settings) -> Settings:
     return settings.model_copy(update={"labels": (), "slice_column": (), **WITHOUT_LABELS})
 
 
+def at_frozen_alpha(settings: Settings, folder: BaselineFolder) -> Settings:
+    return settings.model_copy(update={"alpha": folder.method.alpha})
+
+
 class LoadedBaseline:
     """A baseline in memory. Nothing changes it, so several threads may use it at once."""
 
     def __init__(self, folder: BaselineFolder, settings: Settings) -> None:
-        self.folder, self.settings = folder, without_labels(folder.adopt(settings))
+        """The settings may ask for another alpha than the baseline's, since that changes only the sets."""
+        self.folder, self.settings = folder, without_labels(folder.adopt(at_frozen_alpha(settings, folder)))
         self.encoding, self.baseline = self.folder.load(self.settings)
+        alpha = settings.alpha if "alpha" in settings.model_fields_set else None
+        self.sets = SetColumns.of(self.baseline, alpha=alpha, p_values=settings.p_values)
+
+    def with_outputs(self, alpha: float, p_values: bool) -> "LoadedBaseline":
+        """Return a copy that shares the model, and gives these outputs."""
+        other = copy(self)
+        other.sets = SetColumns.of(self.baseline, alpha=alpha, p_values=p_values)
+        return other
 
     def open(self, source: object) -> DataFile:
         file = open_audited(source, self.settings, self.baseline.classes)
@@ -92,40 +109,55 @@ class LoadedBaseline:
         return pl.concat(self._table(shard, self.encoding(shard)) for shard in shards).head(len(texts))
 
     def _table(self, rows: Rows, encoded: Encoded) -> pl.DataFrame:
-        return prediction_table(Disclosure.of(self.settings).rows(rows.frame), encoded, self.baseline)
+        return prediction_table(Disclosure.of(self.settings).rows(rows.frame), encoded, self.baseline, self.sets)
 
 
 def predict(data: str, settings: Settings, out: Path) -> str:
     """Write the file, and return what to tell the user."""
     folder = baseline_of(settings)
-    with reading_inputs(without_labels(settings), folder, data, with_slices=False) as safe:
-        return _predict(data, LoadedBaseline(folder, safe), out)
+    with reading_inputs(without_labels(at_frozen_alpha(settings, folder)), folder, data, with_slices=False) as safe:
+        return _predict(data, LoadedBaseline(folder, settings.model_copy(update={"id_column": safe.id_column})), out)
 
 
 def _predict(data: str, loaded: LoadedBaseline, out: Path) -> str:
     file = loaded.open(data)
     _check_target(out, [file.dataset.path, str(loaded.folder.folder)])
-    marks = MARK | {b"confide-audit-baseline": loaded.folder.sha256.encode()} | UNSEALED
-    counts, writers = Counter[str](), list[Any]()
+    described = {
+        b"confide-audit-baseline": loaded.folder.sha256.encode(),
+        b"confide-audit-alpha": repr(loaded.sets.alpha).encode(),
+        b"confide-audit-classes": json.dumps(loaded.baseline.classes).encode(),
+    }
+    counts = Counter[str]()
     with (
         replacing_own(out, MARK, "file of predictions as `predict` wrote it") as draft,
-        ExitStack() as closing,
+        TableWriter(draft, MARK | described | UNSEALED) as writer,
         progress(f"Predicting {data}", file.dataset.rows) as advance,
     ):
 
         def write(table: pl.DataFrame) -> None:
-            arrow = table.to_arrow()
-            if not writers:
-                schema = arrow.schema.with_metadata(marks)
-                writers.append(closing.enter_context(pq.ParquetWriter(draft, schema, compression="zstd")))
-            writers[0].write_table(arrow)
-            counts.update(table.select(pl.col(pl.Boolean).sum(), rows=pl.len()).row(0, named=True))
+            writer.write(to_arrow(table))
+            sizes = selectors.starts_with(PREDICTION_SET).list.len().cast(pl.Int64).sum()
+            counts.update(table.select(pl.col(pl.Boolean).sum(), sizes, rows=pl.len()).row(0, named=True))
 
         loaded.stream(file, write, advance, cached=True)
-    told = [f"Wrote {out}: {count(counts['rows'], 'row')}, of which {counts['unfamiliar']:,} are unfamiliar."]
+    return "\n".join([*_summary(out, counts, loaded), f"Columns read: {columns_read(file.dataset.columns)}"])
+
+
+def _summary(out: Path, counts: Counter[str], loaded: LoadedBaseline) -> list[str]:
+    rows, predictors = counts["rows"], loaded.sets.predictors
+    lines = [f"Wrote {out}: {count(rows, 'row')}, of which {counts['unfamiliar']:,} are out-of-distribution."]
     if loaded.baseline.automation:
-        told.append(f"{counts['automate']:,} ({percent(counts['automate'] / counts['rows'])}) need no person.")
-    return " ".join(told) + f"\nColumns read: {columns_read(file.dataset.columns)}"
+        lines.append(f"{counts['automate']:,} ({percent(counts['automate'] / rows)}) are automated.")
+    sizes = ", ".join(f"{each.key} {counts[PREDICTION_SET + each.key] / rows:.2f}" for each in predictors)
+    if loaded.folder.info.multi_label:
+        scores = "credibility comes from the k-NN distance, and confidence from the odds of the least certain label"
+    else:
+        scores = f"credibility and confidence come from {FLAG_PREDICTOR}"
+    return [
+        *lines,
+        f"Mean set size at alpha {loaded.sets.alpha:g}: {sizes}.",
+        f"prediction_set comes from {predictors[0].key}; {scores}.",
+    ]
 
 
 def _check_target(out: Path, inputs: list[str]) -> None:

@@ -43,6 +43,11 @@ class Predictor:
     members: Array  # the group that each calibration row calibrates, or -1 if it was spent on choosing something
     gamma: float | None = None  # of a score of the entmax family
 
+    @property
+    def key(self) -> str:
+        """The name that users see, such as knn/pooled."""
+        return f"{self.name}/{self.calibration}"
+
     @cached_property
     def sorted_scores(self) -> list[Array]:
         """For each group."""

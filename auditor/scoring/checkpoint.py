@@ -6,8 +6,8 @@ from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from auditor.scoring.table_writer import TableWriter, to_arrow
 from auditor.store import replacing
 
 CHECKSUM_BYTES = 4
@@ -18,8 +18,7 @@ class FinishedParts:
 
     def __init__(self, work: Path, fingerprint: str, part_rows: int, table: Path) -> None:
         """The row `table` is written as the parts come, and is whole once this is closed."""
-        self._table = table
-        self._writer: pq.ParquetWriter | None = None
+        self._writer = TableWriter(table)
         self.folder, self.done = work / f"shards-{fingerprint}", 0
         with suppress(OSError):  # from the first part that is missing or damaged, all is done again
             while self._read(self.done)["row"][0].as_py() == self.done * part_rows:
@@ -27,22 +26,16 @@ class FinishedParts:
 
     def __enter__(self) -> "FinishedParts":
         for number in range(self.done):
-            self._write(self._read(number))
+            self._writer.write(self._read(number))
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._writer:
-            self._writer.close()
+        self._writer.__exit__()
 
     def add(self, part: pl.DataFrame) -> None:
-        table = part.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
+        table = to_arrow(part)
         self._keep(table)
-        self._write(table)
-
-    def _write(self, part: pa.Table) -> None:
-        if self._writer is None:
-            self._writer = pq.ParquetWriter(self._table, part.schema, compression="zstd", use_dictionary=False)
-        self._writer.write_table(part)
+        self._writer.write(table)
 
     def _keep(self, part: pa.Table) -> None:
         self.folder.mkdir(exist_ok=True)

@@ -11,7 +11,6 @@ import polars as pl
 
 from auditor import runtime
 from auditor.baseline.folder import BASELINE_FILE, SEAL_FILE, BaselineFolder, open_baseline
-from auditor.disclosure import Disclosure
 from auditor.errors import InputError
 from auditor.models.encoder.model import device_for
 from auditor.progress import Advance, say
@@ -39,12 +38,12 @@ class Worker:
                 (Path(folder) / name).parent.mkdir(parents=True, exist_ok=True)
                 (Path(folder) / name).write_bytes(content)
             self.encoding, self.baseline = open_baseline(Path(folder)).load(settings)
-            self.disclosure = Disclosure.of(settings)
+            self.settings = settings
         fault = runtime.cuda_fault(0, "fp32") if settings.device == "auto" else None
         return (self.encoding.model or self.baseline.scorer).provider, fault
 
     def audit(self, shard: Shard) -> pl.DataFrame:
-        return score_shard(shard, self.encoding(shard.rows), self.baseline, self.disclosure)
+        return score_shard(shard, self.encoding(shard.rows), self.baseline, self.settings)
 
 
 def run_on_ray(

@@ -29,6 +29,7 @@ from auditor.scores.scorer import check_method
 from auditor.scoring.audited import AuditedFile
 from auditor.scoring.scored import EncodedPart, ScoredFile
 from auditor.scoring.shard import Shard, score_shard
+from auditor.scoring.table_writer import TableWriter, to_arrow
 from auditor.settings import Method, Settings
 from auditor.stats.table import ROWS_FILE, RowTable
 from auditor.thresholds import AUTO
@@ -120,12 +121,12 @@ def in_folds(file: DataFile, settings: Settings, draft: Path) -> ScoredFile:
             baseline, own = folds.fit(fold, settings.device)
             numbers = own.frame["row"].to_numpy()
             facts = audited.facts(numbers, own.frame, audited.repeats(baseline, numbers))
-            parts.append(
-                score_shard(Shard(Rows(0, own.frame), own.labels, facts), own.encoded, baseline, file.disclosure)
-            )
+            parts.append(score_shard(Shard(Rows(0, own.frame), own.labels, facts), own.encoded, baseline, settings))
             fitted.append((baseline, own))
             advance(len(own))
-    pl.concat(parts).sort("row").write_parquet(draft / ROWS_FILE)
+    with TableWriter(draft / ROWS_FILE) as writer:
+        for part in pl.concat(parts).sort("row").iter_slices(file.shard_rows):
+            writer.write(to_arrow(part))
     baselines = [baseline for baseline, _ in fitted]
     return ScoredFile(
         data=audited,

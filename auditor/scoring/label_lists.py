@@ -10,19 +10,22 @@ from scipy.special import logsumexp
 from auditor.baseline.chunks import spans
 from auditor.baseline.multilabel.fit import LabelPrediction, MultiLabelBaseline
 from auditor.baseline.predict import name_lists
+from auditor.baseline.sets import SetColumns
 from auditor.data.coded import truth_table
 from auditor.records.rows import APPLIES, OPEN, OPEN_LABELS, Array, Encoded
 from auditor.stats.counting import percent_of
 
 
-def scored_columns(encoded: Encoded, facts: pl.DataFrame, baseline: MultiLabelBaseline) -> pl.DataFrame:
+def scored_columns(
+    encoded: Encoded, facts: pl.DataFrame, baseline: MultiLabelBaseline, sets: SetColumns
+) -> pl.DataFrame:
     made, truth = baseline.predict(baseline.scorer.score(encoded)), truth_table(facts, baseline.classes)
     unknown = facts["label"].list.len().fill_null(0).to_numpy() - (truth == APPLIES).sum(axis=1)
     slips = baseline.slips(made.odds, truth)
     doubted = (truth != OPEN).any(axis=1) & (unknown == 0)
     suggested = name_lists((truth == APPLIES) ^ (slips > 0), baseline.classes)
     return _measured_columns(made, truth, unknown, baseline).with_columns(
-        prediction_set=name_lists(baseline.sets(made.scores), baseline.classes),
+        *sets(made.scores),
         label_error_score=pl.when(pl.Series(doubted)).then(pl.Series(logsumexp(slips, axis=1))),
         ambiguity_score=made.ambiguity,
         suggested_label=pl.when(pl.Series(doubted & (slips > 0).any(axis=1))).then(suggested),

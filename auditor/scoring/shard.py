@@ -12,12 +12,14 @@ from auditor.baseline.flags import RowFlags
 from auditor.baseline.measures import Measures, measure
 from auditor.baseline.multilabel.fit import AnyBaseline, MultiLabelBaseline
 from auditor.baseline.predict import answer_names, class_column, name_lists, predict
+from auditor.baseline.sets import SetColumns
 from auditor.data.labels.design import Design, row_weights
 from auditor.disclosure import Disclosure
 from auditor.records.rows import SLICE, UNKNOWN, UNLABELLED, Array, Encoded, Rows
 from auditor.scores.label_error import label_error, vector_votes
 from auditor.scoring.label_lists import calibration_columns, scored_columns
 from auditor.scoring.repeats import find_repeats
+from auditor.settings import Settings
 from auditor.stats.counting import percent_of
 from auditor.stats.table import FLAGS, LOGGED, RowTable
 from auditor.thresholds import reach
@@ -34,13 +36,14 @@ class Shard(NamedTuple):
     facts: pl.DataFrame  # what the whole file showed of these rows
 
 
-def score_shard(shard: Shard, encoded: Encoded, baseline: AnyBaseline, disclosure: Disclosure) -> pl.DataFrame:
+def score_shard(shard: Shard, encoded: Encoded, baseline: AnyBaseline, settings: Settings) -> pl.DataFrame:
     """Returns the shard's part of the row table."""
+    disclosure, sets = Disclosure.of(settings), SetColumns.of(baseline, p_values=settings.p_values)
     frame = disclosure.rows(shard.rows.frame)
     scored = [
-        scored_columns(encoded.take(span), shard.facts[span], baseline)
+        scored_columns(encoded.take(span), shard.facts[span], baseline, sets)
         if isinstance(baseline, MultiLabelBaseline)
-        else _score(frame[span], shard.labels[span], encoded.take(span), baseline)
+        else _score(frame[span], shard.labels[span], encoded.take(span), baseline, sets)
         for span in spans(*encoded.logits.shape)
     ]
     facts = shard.facts if disclosure.shows_text else shard.facts.drop("key")  # a hash confirms a guessed text
@@ -54,7 +57,7 @@ def join_facts(scored: pl.DataFrame, facts: pl.DataFrame) -> pl.DataFrame:
     return table.select(*(name for name in FIRST_COLUMNS if name in table), selectors.exclude(FIRST_COLUMNS))
 
 
-def _score(frame: pl.DataFrame, labels: Array, encoded: Encoded, baseline: Baseline) -> pl.DataFrame:
+def _score(frame: pl.DataFrame, labels: Array, encoded: Encoded, baseline: Baseline, sets: SetColumns) -> pl.DataFrame:
     """The prediction needs no label. Only measuring it and doubting the label do."""
     prediction = predict(encoded, baseline)
     scored, wording, texts = prediction.scored, baseline.label_wording, encoded.texts
@@ -67,8 +70,8 @@ def _score(frame: pl.DataFrame, labels: Array, encoded: Encoded, baseline: Basel
         baseline.label_error, by_vector, encoded.logits, scored.own, scored.other, given, worded=worded
     )
     return measured_columns(measures, flags, encoded.logits, baseline).with_columns(
+        *sets(scored),
         predicted=answer_names(prediction, frame, baseline.classes),
-        prediction_set=name_lists(prediction.sets, baseline.classes),
         label_error_score=pl.Series(np.where(labels >= 0, doubt, np.nan), dtype=pl.Float64, nan_to_null=True),
         ambiguity_score=1 - flags.confidence,
         suggested_label=class_column(np.where(likely == labels, UNLABELLED, likely), baseline.classes),

@@ -67,7 +67,7 @@ def against_baseline(
     cache = RowCache(encoding, baseline, folder.sha256 if cached and not settings.redact else None, settings.label_map)
 
     def score(shard: Shard, encoded: Encoded) -> pl.DataFrame:
-        return score_shard(shard, encoded, baseline, file.disclosure)
+        return score_shard(shard, encoded, baseline, settings)
 
     with progress(f"Auditing {file.name}", file.dataset.rows) as advance, runtime.blas_on_one_core(), parts:
         advance(finished)
@@ -130,6 +130,7 @@ def _fingerprint(file: DataFile, folder: BaselineFolder, baseline: AnyBaseline, 
         settings.part(AuditedColumns).model_dump(exclude={"labels"}),
         file.disclosure,
         settings.device,
+        settings.p_values,
     )
     return sha256_of(inputs, options, file.shard_rows, baseline.scorer.provider)
 

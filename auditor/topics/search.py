@@ -14,6 +14,7 @@ from auditor.data.terms import MOST_TEXTS, first_of_each, words_of
 from auditor.data.texts import joined, unshared
 from auditor.records.rows import UNLABELLED, Array
 from auditor.scoring.scored import ScoredFile
+from auditor.scoring.table_writer import TableWriter, set_leaves
 from auditor.stats.queries import RowQueries
 from auditor.store import replacing
 from auditor.topics.new import new_subjects
@@ -111,12 +112,15 @@ def _with_typical(subject: Subject, sample: pl.DataFrame) -> FoundSubject:
 
 
 def _write_marks(rows_file: Path, marks: Array) -> None:
-    with replacing(rows_file) as draft, pq.ParquetFile(rows_file) as source:
-        schema, start = source.schema_arrow, 0
-        with pq.ParquetWriter(draft, schema, compression="zstd", use_dictionary=False) as writer:
-            for batch in source.iter_batches(2**14):
-                own, place = marks[start : start + batch.num_rows], schema.get_field_index("topic")
-                writer.write_batch(
-                    batch.set_column(place, schema.field(place), pa.array(own, schema.field(place).type, mask=own < 0))
-                )
-                start += batch.num_rows
+    sets, start = set_leaves(pq.read_schema(rows_file)), 0
+    with (
+        replacing(rows_file) as draft,
+        pq.ParquetFile(rows_file, read_dictionary=sets) as source,
+        TableWriter(draft) as writer,
+    ):
+        for group in range(source.num_row_groups):
+            part = source.read_row_group(group)
+            own, field = marks[start : start + part.num_rows], part.schema.field("topic")
+            topics = pa.array(own, field.type, mask=own < 0)
+            writer.write(part.set_column(part.schema.get_field_index("topic"), field, topics))
+            start += part.num_rows
