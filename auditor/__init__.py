@@ -1,7 +1,11 @@
-"""confide-audit: offline conformal audits of labelled text data. Only what `__all__` names is public."""
+"""confide-audit: offline conformal audits of text classifiers.
+
+`export` a classifier to ONNX, `calibrate` it, and then `audit` labelled data or `load` it to predict. Only the names in
+`__all__` are public. They are imported when first used, so that the command line starts quickly.
+"""
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 # ONNX Runtime reads this when it is first imported, and otherwise sends telemetry.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -11,10 +15,14 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 if not os.path.isdir(os.path.join(__path__[0], "templates")):
     __path__.append(os.path.dirname(__path__[0]))
 
-if TYPE_CHECKING:
-    from auditor.api import audit, calibrate, load, pool
+__all__ = [  # noqa: F822
+    *("Audit", "Comparison", "Model", "PooledStatement", "Verification"),
+    *("audit", "calibrate", "compare", "export", "load", "pool", "review", "sample", "verify"),
+]
 
-__all__ = ["audit", "calibrate", "load", "pool"]
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> Any:

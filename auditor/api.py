@@ -1,108 +1,296 @@
-"""The Python API. Options are the keys of confide-audit.toml; bad input raises ValueError."""
+"""The Python API: a function for each step of the lifecycle.
 
-from collections.abc import Iterable
+Data is a path, or a polars, pandas or Arrow table. Keywords are the keys of confide-audit.toml, and a settings file is
+read only if `config` names it. Bad input raises ValueError.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Protocol, TypeAlias
 
 import polars as pl
 import pyarrow as pa
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from auditor.auditing.opening import reading_rows
 from auditor.auditing.recovery import open_settings
-from auditor.commands import calibrate as calibrating
-from auditor.commands import pool as pooling
+from auditor.commands import calibrate as calibrate_command
+from auditor.commands import compare as compare_command
+from auditor.commands import export as export_command
+from auditor.commands import frames
+from auditor.commands import pool as pool_command
+from auditor.commands import review as review_command
+from auditor.commands import sample as sample_command
+from auditor.commands import verify as verify_command
+from auditor.commands.keywords import naming_keywords, stands_for
 from auditor.commands.predict import LoadedBaseline, baseline_of
 from auditor.commands.run import run
+from auditor.configuration import make_settings
+from auditor.errors import InputError, nearest
+from auditor.records.comparison import ModelComparison
 from auditor.records.result import Result
 from auditor.records.statement import Statement
+from auditor.report.notebook import as_html
 from auditor.settings import Settings
+from auditor.verification.outcome import MovedInputs, Verification
+
+
+class Table(Protocol):
+    """A polars, pandas or Arrow table."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+Data: TypeAlias = str | PathLike[str] | Table | pa.RecordBatchReader
 
 
 class Audit(Result):
-    """The fields of result.json, and the folder that holds the report and rows.parquet."""
+    """The fields of result.json, and the `folder` that holds the report and rows.parquet."""
 
     folder: Path = Field(exclude=True)
+    _inputs: MovedInputs = PrivateAttr(default_factory=MovedInputs)
+
+    def to_frame(self, name: Literal["rows", "classes", "requirements", "findings"] = "rows") -> pl.DataFrame:
+        """Return one of the audit's tables as a polars frame.
+
+        The rows come with their texts, which are read from the data again, unless the audit is redacted.
+        """
+        tables = {
+            "rows": lambda result: frames.rows_frame(result, self.folder, self._inputs.data),
+            "classes": frames.classes_frame,
+            "requirements": frames.requirements_frame,
+            "findings": frames.findings_frame,
+        }
+        if name not in tables:
+            raise InputError(f'An audit has no table "{name}". {nearest(name, tables)}')
+        with naming_keywords():
+            return tables[name](self)
 
     def __repr__(self) -> str:
         return f"<Audit in {self.folder}: {self.verdict}. {self.summary}>"
 
     __str__ = __repr__
 
-
-def _held(value: Any) -> Any:
-    """A stream can be read only once, and a command may open its data again."""
-    return value.read_all() if isinstance(value, pa.RecordBatchReader) else value
-
-
-def _settings(config: str | Path | None, options: dict[str, Any]) -> Settings:
-    return open_settings(
-        {key: _held(value) for key, value in options.items() if value is not None}, Path(config) if config else None
-    )
-
-
-def calibrate(
-    calibration: Any = None, *, out: str | Path = "baseline", config: str | Path | None = None, **options: Any
-) -> Path:
-    """Write a baseline and return its folder, which `audit` takes as `baseline`.
-
-    `calibration` and `reference` are each a path or a polars, pandas or Arrow table.
-    """
-    calibrating.calibrate(_settings(config, options | {"calibration": calibration}), Path(out))
-    return Path(out)
-
-
-def audit(data: Any, *, config: str | Path | None = None, **options: Any) -> Audit:
-    """Audit a path or a polars, pandas or Arrow table, write the audit folder, and return the result."""
-    result, folder = run(_held(data), _settings(config, options))
-    return Audit(**dict(result), folder=folder)
+    def _repr_html_(self) -> str:
+        return as_html(self, self.folder)
 
 
 class PooledStatement(Statement):
-    """The fields of statement.json, and the folder that holds the report and figures.csv."""
+    """The fields of statement.json, and the `folder` that holds the report and figures.csv."""
 
     folder: Path = Field(exclude=True)
 
+    def __repr__(self) -> str:
+        return f"<Statement in {self.folder}: {self.verdict}. {self.summary}>"
 
+    __str__ = __repr__
+
+
+class Comparison(ModelComparison):
+    """The fields of comparison.json, and the `folder` that holds the report and the rows to label next."""
+
+    folder: Path = Field(exclude=True)
+
+    def __repr__(self) -> str:
+        return f"<Comparison in {self.folder}: {self.verdict}. {self.summary}>"
+
+    __str__ = __repr__
+
+
+class Model:
+    """A baseline in memory, as `load` returns it."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._loaded = LoadedBaseline(baseline_of(settings), settings)
+
+    @property
+    def classes(self) -> list[str]:
+        """The class names, in the order of each list of p-values."""
+        return list(self._loaded.baseline.classes)
+
+    def predict(
+        self,
+        data: Data | Iterable[str | tuple[str, str] | None],
+        alpha: float | None = None,
+        p_values: bool | None = None,
+    ) -> pl.DataFrame:
+        """Return the prediction, each predictor's prediction set, and the credibility of each row.
+
+        `data` is a text, a list of texts or of pairs, a table, or a `pathlib.Path`. `alpha` sets the miscoverage level
+        of the sets. With `p_values`, each predictor also gets a list with a p-value for each of `classes`. Several
+        threads may call this at once.
+        """
+        with naming_keywords(), reading_rows(self._loaded.settings):
+            sets = self._loaded.sets
+            loaded = self._loaded.with_outputs(
+                sets.alpha if alpha is None else make_settings({"alpha": alpha}).alpha,
+                sets.with_p_values if p_values is None else p_values,
+            )
+            return _predictions(loaded, data).cast({pl.List(sets.classes): pl.List(pl.String)})
+
+
+def _predictions(loaded: LoadedBaseline, data: Any) -> pl.DataFrame:
+    if isinstance(data, str):
+        return loaded.of_texts([data])
+    is_table = hasattr(data, "columns") or hasattr(data, "schema")
+    if isinstance(data, Iterable) and not is_table and not isinstance(data, dict | set | bytes):
+        return loaded.of_texts(data.to_pylist() if hasattr(data, "to_pylist") else list(data))
+    tables: list[pl.DataFrame] = []
+    loaded.stream(loaded.open(data), tables.append)
+    return pl.concat(tables)
+
+
+@stands_for("export")
+def export(
+    model: str | Path,
+    *,
+    out: str | Path = "onnx",
+    layer: int | str | Sequence[int | str] | None = None,
+    config: str | Path | None = None,
+    **options: Any,
+) -> Path:
+    """Export a classifier to ONNX, and return the folder, which the other functions take as `model`.
+
+    The graph gets a hidden-state output for each `layer`: a block's number, "last", "all", or a sub-module's name.
+    """
+    layers = [layer] if isinstance(layer, int | str) else layer or []
+    export_command.export(_settings(config, options | {"model": model}), Path(out), [str(each) for each in layers])
+    return Path(out)
+
+
+@stands_for("calibrate")
+def calibrate(
+    calibration: Data | None = None, *, out: str | Path = "baseline", config: str | Path | None = None, **options: Any
+) -> Path:
+    """Calibrate the conformal predictors on labelled rows that the model was never trained on.
+
+    Returns the baseline's folder, which `audit`, `load` and `sample` take as `baseline`.
+    """
+    calibrate_command.calibrate(_settings(config, options | {"calibration": calibration}), Path(out))
+    return Path(out)
+
+
+@stands_for("predict")
+def load(baseline: str | Path, *, config: str | Path | None = None, **options: Any) -> Model:
+    """Load a baseline once, and return a `Model` to predict with many times."""
+    return Model(_settings(config, options | {"baseline": baseline}))
+
+
+@stands_for("sample")
+def sample(
+    data: Data, *, rows: int = 400, out: str | Path = "to-label.xlsx", config: str | Path | None = None, **options: Any
+) -> Path:
+    """Choose `rows` rows to label, and return the sheet's path. Once it is filled in, `audit` takes it as `labels`."""
+    sample_command.sample(_held(data), _settings(config, options), rows, Path(out))
+    return Path(out)
+
+
+@stands_for("run")
+def audit(data: Data, *, config: str | Path | None = None, **options: Any) -> Audit:
+    """Audit the data, write the audit folder, and return the result."""
+    data, settings = _held(data), _settings(config, options)
+    result, folder = run(data, settings)
+    made = Audit(**dict(result), folder=folder)
+    made._inputs = MovedInputs(
+        data=None if result.record.data.path else data,
+        labels=() if all(each.path for each in result.record.labels) else settings.labels,
+        reference=None if isinstance(settings.reference, str) else settings.reference,
+    )
+    return made
+
+
+@stands_for("review")
+def review(
+    audit: str | Path | Audit, sheet: str | Path, *, out: str | Path = "corrected.parquet", data: Data | None = None
+) -> Path:
+    """Import a filled review sheet, and return the path of a copy of the data with the corrected labels.
+
+    Give `data` if it has moved, or if `audit` is the folder of an audit of an in-memory table.
+    """
+    review_command.review(_folder(audit), Path(sheet), Path(out), _inputs(audit, data=_held(data)).data)
+    return Path(out)
+
+
+@stands_for("pool")
 def pool(
-    audits: Iterable[str | Path | Audit],
+    audits: str | Path | Audit | Iterable[str | Path | Audit],
     *,
     out: str | Path = "statement",
     require: str | Iterable[str] = (),
     no_pdf: bool = False,
 ) -> PooledStatement:
-    """Add up audits, each given as its folder or as `audit` returned it, and write the statement's folder."""
+    """Combine audits into one statement, write its folder, and return it. `require` adds rules to the audits' own."""
     given = [audits] if isinstance(audits, str | Path | Audit) else audits
-    folders = [each.folder if isinstance(each, Audit) else Path(each) for each in given]
     rules = [require] if isinstance(require, str) else list(require)
-    return PooledStatement(**dict(pooling.pool(folders, Path(out), rules, pdf=not no_pdf)), folder=Path(out))
+    statement = pool_command.pool([_folder(each) for each in given], Path(out), rules, pdf=not no_pdf)
+    return PooledStatement(**dict(statement), folder=Path(out))
 
 
-class Model:
-    """An approved model, as `load` returns it."""
+@stands_for("compare")
+def compare(
+    old: str | Path | Audit,
+    new: str | Path | Audit,
+    *,
+    out: str | Path | None = None,
+    margin: float = 0.01,
+    no_pdf: bool = False,
+) -> Comparison:
+    """Decide whether a candidate may replace the approved model, from their audits of the same rows.
 
-    def __init__(self, settings: Settings) -> None:
-        self._loaded = LoadedBaseline(baseline_of(settings), settings)
-
-    def predict(self, data: Any) -> pl.DataFrame:
-        """A row for each of a text, a list of texts or of pairs, or a polars, pandas or Arrow table.
-
-        Several threads may call it at once.
-        """
-        with reading_rows(self._loaded.settings):
-            return self._predict(data)
-
-    def _predict(self, data: Any) -> pl.DataFrame:
-        if isinstance(data, str):
-            return self._loaded.of_texts([data])
-        is_table = hasattr(data, "columns") or hasattr(data, "schema")
-        if isinstance(data, Iterable) and not is_table and not isinstance(data, dict | set | bytes):
-            return self._loaded.of_texts(data.to_pylist() if hasattr(data, "to_pylist") else list(data))
-        tables: list[pl.DataFrame] = []
-        self._loaded.stream(self._loaded.open(data), tables.append)
-        return pl.concat(tables)
+    `margin` is the drop in accuracy that is allowed. Writes the comparison's folder, and returns the result.
+    """
+    place = None if out is None else Path(out)
+    comparison, folder = compare_command.compare(_folder(old), _folder(new), place, margin, pdf=not no_pdf)
+    return Comparison(**dict(comparison), folder=folder)
 
 
-def load(baseline: str | Path, *, config: str | Path | None = None, **options: Any) -> Model:
-    """Load a baseline once, to predict with it many times."""
-    return Model(_settings(config, options | {"baseline": baseline}))
+@stands_for("verify")
+def verify(
+    folder: str | Path | Audit | Comparison | PooledStatement,
+    *,
+    expect: str | None = None,
+    data: Data | None = None,
+    labels: Data | Sequence[Data] | None = None,
+    reference: Data | None = None,
+    baseline: str | Path | None = None,
+    history: str | Path | None = None,
+) -> Verification:
+    """Check the files of an audit, a comparison or a statement, and recompute its verdict.
+
+    The result is true only if everything was checked and matches. `expect` is the manifest's SHA-256. The other
+    keywords give an input that has moved, or that was an in-memory table.
+    """
+    moved = _inputs(
+        folder,
+        data=_held(data),
+        labels=None if labels is None else make_settings({"labels": _held(labels)}).labels,
+        reference=_held(reference),
+        baseline=baseline and str(baseline),
+        history=history and str(history),
+    )
+    return verify_command.verify(_folder(folder), expect, moved)
+
+
+def _held(value: Any) -> Any:
+    """Return a stream as a table, since a command may read its data several times."""
+    return value.read_all() if isinstance(value, pa.RecordBatchReader) else value
+
+
+def _settings(config: str | Path | None, options: dict[str, Any]) -> Settings:
+    given = {key: _held(value) for key, value in options.items() if value is not None}
+    return open_settings(given, Path(config) if config else None)
+
+
+def _folder(given: str | Path | Audit | Comparison | PooledStatement) -> Path:
+    return Path(given) if isinstance(given, str | PathLike) else given.folder
+
+
+def _inputs(audit: object, **given: Any) -> MovedInputs:
+    """Return the inputs that were given, and for the others any tables that an `Audit` remembers."""
+    remembered = audit._inputs if isinstance(audit, Audit) else MovedInputs()
+    return replace(remembered, **{key: value for key, value in given.items() if value is not None})

@@ -297,13 +297,14 @@ def verify(
     data: Moved = None,
     baseline: Moved = None,
     history: Moved = None,
+    reference: Moved = None,
     labels: Annotated[list[str] | None, Option(metavar="PATH", help="Where each is now, if they have moved.")] = None,
 ) -> None:
     """Check the files of an audit, a comparison or a statement, and recompute its verdict."""
     from auditor.commands.verify import verify
     from auditor.verification.outcome import MovedInputs
 
-    found = verify(folder, expect, MovedInputs(data, baseline, history, labels or []))
+    found = verify(folder, expect, MovedInputs(data, baseline, history, labels or [], reference))
     show("\n".join([found.headline, *found.faults, *found.unchecked, *found.remarks]))
     raise typer.Exit(FAILED if found.faults else INCONCLUSIVE if found.unchecked else 0)
 

@@ -15,7 +15,7 @@ SECTIONS = {
 """Each name is a section of the settings, or a single setting."""
 EVERYDAY = {
     "run": "baseline model reference calibration logits_column classes require labels text_column label_column "
-    "prediction_column slice_column split p_values history period redact device no_pdf fail_on out",
+    "prediction_column slice_column p_values history period redact device no_pdf out",
     "calibrate": "model reference calibration logits_column classes alpha predictors layer threshold max_error require "
     "text_column label_column slice_column supersedes reason redact device",
     "sample": "baseline require labels text_column id_column split redact device",

@@ -62,7 +62,7 @@ class Metric:
         """Return the most successes and the most failures that any row can add. Its labels may all fail together."""
         if self.about == "file":
             return np.ones(2)
-        return self.capacity(np.array([most_answers]), np.array([most_labels]), most_labels).ravel().clip(1)
+        return np.clip(self.capacity(np.array([most_answers]), np.array([most_labels]), most_labels).ravel(), 1, None)
 
 
 METRICS = {

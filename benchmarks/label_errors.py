@@ -15,11 +15,10 @@ from sklearn.preprocessing import normalize
 from auditor.baseline.fit import fit
 from auditor.baseline.selection import EncodedRows
 from auditor.data.keys import row_keys
-from auditor.disclosure import Disclosure
 from auditor.records.rows import Encoded, Rows
 from auditor.scoring.folds import FOLDS, Folds
 from auditor.scoring.shard import Shard, score_shard
-from auditor.settings import Method
+from auditor.settings import Method, Settings
 
 METHODS = ("self_confidence", "normalized_margin", "confidence_weighted_entropy")
 WITH_MODEL = {
@@ -49,7 +48,7 @@ def labelled(frame, *, texts=True):
 def ours(rows, baseline):
     facts = rows.frame.select("row", duplicate=False, seen_in_training=False)
     shard = Shard(Rows(0, rows.frame), rows.labels, facts)
-    return score_shard(shard, rows.encoded, baseline, Disclosure()).select("row", "label_error_score")
+    return score_shard(shard, rows.encoded, baseline, Settings()).select("row", "label_error_score")
 
 
 def precision(wrong, *tables):

@@ -27,6 +27,7 @@ from auditor.errors import InputError
 from auditor.history.folder import read_history
 from auditor.models.export.plan import plan_export
 from auditor.phrases import count
+from auditor.records.base import Source
 from auditor.records.history import HistoryEntry
 from auditor.records.result import Result
 from auditor.records.upgrades import ASKS_ABOUT_LABELS, EARLIER_LENGTH, READS_WHOLE
@@ -54,7 +55,7 @@ def recompute(result: Result, folder: Path, moved: MovedInputs, found: Verificat
         history, lacking = _history_as_it_stood(result, moved.history)
     if len(found.unchecked) > unchecked or len(found.faults) > faults or dataset is None:
         return
-    reference = None if frozen or not result.record.reference else result.record.reference.path
+    reference = None if frozen or not result.record.reference else _place(moved.reference, result.record.reference)
     with tempfile.TemporaryDirectory() as work:
         draft = Path(work) / "draft"
         draft.mkdir()
@@ -138,11 +139,11 @@ def _as_fault(found: Verification) -> Iterator[None]:
 def _gone(result: Result, folder: Path, moved: MovedInputs) -> dict[str, str]:
     """By role, why an input cannot be had: neither from the place that the user names, nor else from the recorded."""
     record = result.record
-    paths = {"data": [moved.data or record.data.path]}
+    paths = {"data": [_place(moved.data, record.data)]}
     if record.labels:
         paths["labels"] = [*moved.labels] or [labels_path(each) for each in record.labels]
     if record.reference and not record.baseline:
-        paths["reference"] = [record.reference.path]
+        paths["reference"] = [_place(moved.reference, record.reference)]
     gone = {role: path for role, some in paths.items() for path in some if not _readable(path)}
     if record.baseline:
         place = baseline_path(record.baseline, folder, moved.baseline)
@@ -150,7 +151,7 @@ def _gone(result: Result, folder: Path, moved: MovedInputs) -> dict[str, str]:
             gone["baseline"] = str(place)
     told = {
         role: f"the {role.replace('labels', 'file of labels')} is missing or cannot be read "
-        f"({path or 'it was in memory'})." + f" Give --{role}." * bool(path and role != "reference")
+        f"({path or 'it was a table in memory'}). Give --{role}."
         for role, path in gone.items()
     }
     if 0 < len(moved.labels) < len({each.sha256 for each in record.labels}):
@@ -158,10 +159,17 @@ def _gone(result: Result, folder: Path, moved: MovedInputs) -> dict[str, str]:
     return told
 
 
-def _readable(path: str | None) -> bool:
-    """Of a file, a folder, a glob or a URL."""
+def _place(given: object, recorded: Source) -> object:
+    """Return the path or table that was given for an input, and otherwise its recorded path."""
+    return recorded.path if given is None else given
+
+
+def _readable(path: object) -> bool:
+    """Return whether a file, folder, glob or URL can be read. A table always can."""
+    if not isinstance(path, str | os.PathLike):
+        return path is not None
     try:
-        for file in find_files(path or "").files:
+        for file in find_files(os.fspath(path)).files:
             file.open().close()
     except (InputError, OSError):
         return False

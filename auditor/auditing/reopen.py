@@ -56,20 +56,20 @@ def recorded_settings(result: Result, **changes: Any) -> Settings:
     return make_settings({"split": ALL, "group_folds": False} | result.record.settings | changes)
 
 
-def reopen_data(result: Result, path: str | None = None) -> Dataset:
-    """From its recorded path, or from `path` if it has moved."""
+def reopen_data(result: Result, given: object = None) -> Dataset:
+    """Return the audited data from its recorded path, or from the path or table that is `given`."""
     source, columns = result.record.data, result.record.columns
-    if not (path := path or source.path):
-        raise InputError("This audit read a table in memory, not a file, so its data cannot be opened again.")
+    if (path := source.path if given is None else given) is None:
+        raise InputError("This audit read a table in memory. Give the same table again with --data.")
     as_read = {f"{role}_column": columns.get(role, "") for role in ("id", "text", "label", "weight", "stratum")}
     settings = with_classes(recorded_settings(result, **as_read), [each.label for each in result.classes])
     try:
         dataset = open_dataset(path, settings.part(AuditedColumns), SplitRequest("model audit", settings.split or ALL))
     except InputError as error:
         raise InputError(f"The audited data cannot be opened again: {error} If it has moved, give --data.") from None
-    if dataset.source.sha256 != source.sha256:
+    if source.sha256 != (dataset.source.sha256 if source.path else dataset.content_hash()):
         raise InputError(
-            f"{path} is not the data that was audited: its SHA-256 differs. Give the original with --data."
+            f"{dataset.name} is not the data that was audited: its SHA-256 differs. Give the original with --data."
         )
     return dataset
 
@@ -81,7 +81,7 @@ def labels_path(source: Source) -> str | None:
     return str(where_now(Path(source.path), source.sha256))
 
 
-def reopen_labels(result: Result, paths: Sequence[str] = ()) -> list[LabelFile]:
+def reopen_labels(result: Result, paths: Sequence[object] = ()) -> list[LabelFile]:
     """From their recorded paths, or from `paths` if they have moved."""
     sources = result.record.labels
     options = with_classes(recorded_settings(result), [each.label for each in result.classes]).part(AuditedColumns)

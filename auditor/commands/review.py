@@ -26,8 +26,8 @@ from auditor.store import file_sha256
 from auditor.verification.files import require_intact
 
 
-def review(folder: Path, sheet: Path, out: Path | None, moved: str | None = None) -> str:
-    """Add the sheet's corrections to `out`, and say how many flags were confirmed. `moved` is the data's new path."""
+def review(folder: Path, sheet: Path, out: Path | None, moved: object = None) -> str:
+    """Add the sheet's corrections to `out`, and say how many flags were confirmed. `moved` is the data, if given."""
     result = load_result(folder)
     require_intact(folder, [RESULT_FILE, ROWS_FILE])
     audited = _audited_rows(folder)

@@ -37,7 +37,7 @@ MOST_ROWS = 100_000
 SHEET_COLUMNS = ("id", "text", "text_pair", "label", "weight", "sample")
 
 
-def sample(data: str, given: Settings, rows: int, out: Path) -> str:
+def sample(data: object, given: Settings, rows: int, out: Path) -> str:
     """Write the sheet, and return what its labels can decide."""
     _check_request(given, rows, out)
     folder = open_baseline(Path(str(given.baseline)))
@@ -45,7 +45,7 @@ def sample(data: str, given: Settings, rows: int, out: Path) -> str:
         return _sample(data, safe, folder, rows, out)
 
 
-def _sample(data: str, given: Settings, folder: BaselineFolder, rows: int, out: Path) -> str:
+def _sample(data: object, given: Settings, folder: BaselineFolder, rows: int, out: Path) -> str:
     settings = folder.adopt(given).model_copy(
         update={"slice_column": (), "weight_column": None, "stratum_column": None}
     )
@@ -99,7 +99,9 @@ def _sample(data: str, given: Settings, folder: BaselineFolder, rows: int, out: 
     ]
     if uneven and out.suffix.lower() != ".xlsx":
         lines.append('Hide the column "weight" from those who label: it hints at the model\'s answer.')
-    return "\n".join([*lines, "Then: " + _next_command(data, given, out)])
+    if isinstance(data, str):
+        lines.append("Then: " + _next_command(data, given, out))
+    return "\n".join(lines)
 
 
 def _precision_of(weights: Array, baseline: TrustedRows) -> str:

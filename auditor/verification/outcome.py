@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 @dataclass
 class Verification:
+    """What `verify` found. It is true only if everything was checked and matches."""
+
     faults: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)  # what could not be checked, and why
     remarks: list[str] = field(default_factory=list)
@@ -14,10 +16,16 @@ class Verification:
     def headline(self) -> str:
         return "NOT VERIFIED" if self.faults else "INCOMPLETE" if self.unchecked else "VERIFIED"
 
+    def __bool__(self) -> bool:
+        return not self.faults and not self.unchecked
+
 
 @dataclass(frozen=True)
 class MovedInputs:
-    data: str | None = None
+    """Where an audit's inputs are now. From Python, the data, labels and reference rows may be tables."""
+
+    data: object = None
     baseline: str | None = None
     history: str | None = None
-    labels: Sequence[str] = ()
+    labels: Sequence[object] = ()
+    reference: object = None

@@ -146,7 +146,7 @@ class Dataset:
     def source(self) -> Source:
         name = f"{self.name} (split {', '.join(self.splits)})" if self.splits else self.name
         if self._found is None:
-            return Source(name=name, sha256=self._content_hash())
+            return Source(name=name, sha256=self.content_hash())
         hashes = {file.relative: file.sha256() for file in self._files}
         digest = next(iter(hashes.values())) if self._found.single else sha256_of(hashes)
         return Source(
@@ -288,7 +288,7 @@ class Dataset:
             )
             raise InputError(f'{placed.part.name}: column "{bad.column}"{where} {bad.fact}. {bad.remedy}') from None
 
-    def _content_hash(self) -> str:
+    def content_hash(self) -> str:
         """The hash of the table as one plain parquet file, which does not depend on how its memory is cut up."""
         table = pa.Table.from_batches(self._whole_batches()).combine_chunks()
         sink = pa.BufferOutputStream()

@@ -1,0 +1,78 @@
+"""An audit's rows, classes, requirements and findings as polars frames."""
+
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from polars import selectors
+
+from auditor.auditing.opening import reading_again
+from auditor.auditing.reopen import reopen_data
+from auditor.data.files.dataset import Dataset
+from auditor.disclosure import Disclosure
+from auditor.records.result import Result
+from auditor.records.rows import OPEN_LABELS, P_VALUES, PREDICTION_SET, SLICE
+from auditor.stats.table import LOGGED, ROWS_FILE
+from auditor.verification.files import require_intact
+
+ROW_COLUMNS = (
+    *("row", "id", "label", OPEN_LABELS, "predicted", LOGGED, "probability", "prediction_set", "credibility"),
+    *("confidence", "label_p_value", "flags", "label_error_score", "ambiguity_score", "novelty_score"),
+    *("suggested_label", "topic", "automate", "weight"),
+)
+"""The documented columns of rows.parquet, apart from those of each predictor and slice."""
+TEXT, NUMBER, COUNT = pl.String(), pl.Float64(), pl.Int64()
+CLASS_COLUMNS = {"label": TEXT, "precision": NUMBER, "recall": NUMBER, "f1": NUMBER, "confused_with": TEXT}
+REQUIREMENT_COLUMNS = {
+    **dict.fromkeys(("rule", "metric", "label", "slice"), TEXT),
+    **dict.fromkeys(("target", "estimate", "low", "high", "confidence", "at_approval"), NUMBER),
+    "rows": COUNT,
+    "status": TEXT,
+}
+FINDING_COLUMNS = {
+    **dict.fromkeys(("check", "severity"), TEXT),
+    "classes": pl.List(TEXT),
+    **dict.fromkeys(("slice", "message"), TEXT),
+    "p_value": NUMBER,
+    "waived": pl.Boolean(),
+    "trend": TEXT,
+}
+
+
+def rows_frame(result: Result, folder: Path, data: object) -> pl.DataFrame:
+    """Return the documented columns of every row. The texts come from the data, unless the audit is redacted."""
+    require_intact(folder, [ROWS_FILE])
+    table = pl.scan_parquet(folder / ROWS_FILE, glob=False)
+    documented = [name for name in ROW_COLUMNS if name in table.collect_schema()]
+    rows = table.select(*documented, selectors.starts_with(PREDICTION_SET, P_VALUES, SLICE)).collect()
+    if "text" not in result.record.columns or not Disclosure.of(result.record.settings).shows_text:
+        return rows
+    with reading_again(result):
+        texts = _texts(reopen_data(result, data))
+    return rows.select("row", "id", *texts, selectors.exclude("row", "id"))
+
+
+def _texts(dataset: Dataset) -> pl.DataFrame:
+    return pl.concat(rows.frame.select("^(text|text_pair)$") for rows in dataset.texts())
+
+
+def classes_frame(result: Result) -> pl.DataFrame:
+    """Return a row for each class, with its coverage and the status of that test under each predictor."""
+    first = result.predictors[0].classes
+    frame = _frame(result.classes, CLASS_COLUMNS).insert_column(1, pl.Series("rows", [each.rows for each in first]))
+    for predictor in result.predictors:
+        figures = _frame(predictor.classes, {"coverage": NUMBER, "low": NUMBER, "high": NUMBER, "status": TEXT})
+        frame = frame.with_columns(figures.select(pl.all().name.suffix(f":{predictor.name}/{predictor.calibration}")))
+    return frame
+
+
+def requirements_frame(result: Result) -> pl.DataFrame:
+    return _frame(result.requirements, REQUIREMENT_COLUMNS)
+
+
+def findings_frame(result: Result) -> pl.DataFrame:
+    return _frame(result.findings, FINDING_COLUMNS)
+
+
+def _frame(records: list[Any], schema: dict[str, Any]) -> pl.DataFrame:
+    return pl.DataFrame({name: [getattr(each, name) for each in records] for name in schema}, schema)
