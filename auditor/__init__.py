@@ -15,7 +15,7 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 if not os.path.isdir(os.path.join(__path__[0], "templates")):
     __path__.append(os.path.dirname(__path__[0]))
 
-__all__ = [  # noqa: F822
+__all__ = [
     *("Audit", "Comparison", "Model", "PooledStatement", "Verification"),
     *("audit", "calibrate", "compare", "export", "load", "pool", "review", "sample", "verify"),
 ]

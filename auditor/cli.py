@@ -139,6 +139,7 @@ def calibrate(
 
 @command
 def sample(
+    ctx: typer.Context,
     data: Data,
     settings: "Settings",
     rows: Annotated[int, Option(metavar="N", help="How many rows to choose.")] = 400,
@@ -149,7 +150,8 @@ def sample(
     """Choose which rows of a file to label, so that the labels decide the rules."""
     from auditor.commands.sample import sample
 
-    show(sample(data, settings, rows, out))
+    config = ctx.params.get("config")
+    show(sample(data, settings, rows, out) + (f" --config {shlex.quote(str(config))}" if config else ""))
 
 
 @command

@@ -9,7 +9,7 @@ SECTIONS = {
     "sample": "baseline require labels split Privacy Columns Machine",
     "predict": "baseline alpha RowOutputs split Privacy Columns Machine",
     "export": "classes Graph Machine",
-    "tune": "Grid Privacy Columns weight_column Sources Method Machine",
+    "tune": "Grid Privacy Columns Sources Method Machine",
     "init": "Sources Columns Policy",
 }
 """Each name is a section of the settings, or a single setting."""
@@ -44,6 +44,8 @@ def described(key: str, command: str) -> str:
     """Return the setting's description for one command, with its default."""
     if (command, key) == ("predict", "alpha"):
         return "The miscoverage level of the prediction sets, such as 0.05. Default: the baseline's."
+    if (command, key) == ("calibrate", "weight_column"):
+        return "Give '' to state that the calibration rows are a random sample, whatever they look like."
     field = Settings.model_fields[key]
     if not field.default:
         return str(field.description)

@@ -62,7 +62,8 @@ class Metric:
         """Return the most successes and the most failures that any row can add. Its labels may all fail together."""
         if self.about == "file":
             return np.ones(2)
-        return np.clip(self.capacity(np.array([most_answers]), np.array([most_labels]), most_labels).ravel(), 1, None)
+        most = self.capacity(np.array([most_answers]), np.array([most_labels]), most_labels)
+        return np.asarray(np.maximum(most.ravel(), 1))
 
 
 METRICS = {

@@ -83,7 +83,7 @@ class Sources(Options):
 
     title = "Model, reference and calibration rows"
     model: OptionalText = option(
-        None, "MODEL", "The classifier: a hub name, a checkpoint folder, or an ONNX folder from `export` or optimum."
+        None, "MODEL", "The classifier: a hub name, a checkpoint folder, or an ONNX folder or file."
     )
     reference: OptionalTable = option(
         None, "DATA", "Labelled rows in which k-NN looks for neighbours, usually the training set."
@@ -314,7 +314,9 @@ class Machine(Options):
 
 class Privacy(Options):
     title = "Privacy"
-    redact: bool = option(False, None, "Keep all row text out of every output.")
+    redact: bool = option(
+        False, None, "Keep row text out of every output. Scores, vectors and some hashes remain: see docs/outputs.md."
+    )
 
 
 class RowOutputs(Options):

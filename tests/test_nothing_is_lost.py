@@ -17,7 +17,7 @@ from worlds import CLASSES, TAGS, clean, command, offered, swapped, tagged
 
 from auditor.configuration import load_settings
 from auditor.models.export import cache as export_cache
-from auditor.review.merging import DECISIONS_KEY
+from auditor.reviewing.merging import DECISIONS_KEY
 from auditor.scoring import row_store
 from auditor.store import folder_hashes
 

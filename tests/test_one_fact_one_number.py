@@ -13,7 +13,7 @@ from auditor.phrases import count, percent
 from auditor.report import rule_words, words
 from auditor.report.room import SCREEN
 from auditor.report.view import ReportView
-from auditor.review.evidence import read_evidence
+from auditor.reviewing.evidence import read_evidence
 
 
 @pytest.fixture(scope="module")

@@ -23,7 +23,7 @@ from auditor.report import charts, figures, words
 from auditor.report.pdf import typesetting
 from auditor.report.room import PAPER, SCREEN
 from auditor.report.view import ReportView
-from auditor.review.evidence import read_evidence
+from auditor.reviewing.evidence import read_evidence
 
 UNASSIGNED = "\u0378"
 

@@ -12,7 +12,7 @@ from worlds import TAGS, as_lists, as_table, checks, command, tagged
 import auditor
 from auditor.errors import InputError
 from auditor.records.rows import ABSENT, APPLIES, OPEN, Encoded
-from auditor.review.evidence import read_evidence
+from auditor.reviewing.evidence import read_evidence
 from auditor.scores.multilabel.scorer import fit_label_scorer
 from auditor.settings import Method
 

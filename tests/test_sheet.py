@@ -10,7 +10,7 @@ from auditor.errors import InputError
 from auditor.report import words
 from auditor.report.sheets.decisions import read_decisions
 from auditor.report.sheets.sheet import write_sheet
-from auditor.review.evidence import read_evidence
+from auditor.reviewing.evidence import read_evidence
 
 CLASSES = ["billing", "Refund", "refund", "007", "Größe", "1"]
 

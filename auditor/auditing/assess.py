@@ -31,7 +31,7 @@ from auditor.records.evidence import Evidence
 from auditor.records.history import AuditedRows, HistoryEntry
 from auditor.records.result import Amendment, AuditRecord, Result
 from auditor.records.topics import FoundTopic
-from auditor.review.evidence import gather_evidence
+from auditor.reviewing.evidence import gather_evidence
 from auditor.scoring.counts import count_audit
 from auditor.scoring.folds import in_folds
 from auditor.scoring.scored import ScoredFile

@@ -18,7 +18,7 @@ from auditor.records.base import Source
 from auditor.records.manifest import MANIFEST_FILE, Manifest
 from auditor.records.result import RESULT_FILE, Result
 from auditor.records.rows import SLICE
-from auditor.review.evidence import EVIDENCE_FILE
+from auditor.reviewing.evidence import EVIDENCE_FILE
 from auditor.settings import AuditedColumns, Settings
 from auditor.stats.rates import Rates
 from auditor.stats.sums import RateSums

@@ -6,21 +6,26 @@ from auditor.baseline.multilabel.fit import AnyBaseline, MultiLabelBaseline
 from auditor.baseline.selection import RowSelection
 from auditor.data.labelled import LabelledFile
 from auditor.data.labels.amendments import stated_amendment
-from auditor.errors import InputError
+from auditor.data.labels.unused_weights import unequal_weights
+from auditor.errors import AmbiguousInput, InputError
 from auditor.models.encoding import Encoding
-from auditor.phrases import count
-from auditor.records.rows import NO_LABEL, UNLABELLED, Array
+from auditor.phrases import count, percent
+from auditor.records.rows import APPLIES, NO_LABEL, UNLABELLED, Array
 from auditor.records.sample import SampleMark
-from auditor.stats.significance import binned_rank_test
+from auditor.stats.significance import binned_rank_test, excess_tail
 from auditor.stats.table import MARGIN_BINS
 
 REMEDY = "Calibrate on rows that were drawn evenly at random, such as those of `sample` without rules."
 PICKED_COLUMNS = ({"Decision", "Key"}, {"Your label", "Key"}, {"queue", "reason", "neighbours_for"})
 """Of the review sheet, of the blind one, and of evidence.parquet."""
 LEVEL, LEAST_GAP, ROWS_COMPARED = 0.001, 0.1, 2_000
+EVEN_SAMPLE = {"--weight-column": ""}
+"""With this option, the user states that the rows have no weights."""
+ENRICHED_PREDICTIONS, ENRICHED_LABELS, LEAST_EXCESS = 2, 1.5, 0.03
+"""A class is enriched if its shares are so many times the earlier ones, and its predictions so much more of the file."""
 
 
-def refuse_picked(data: LabelledFile) -> list[str]:
+def refuse_picked(data: LabelledFile, weight_column: str | None) -> list[str]:
     """By what the file says of itself. Returns what a reader should know of rows that are let through."""
     dataset, labelled = data.dataset, int((data.labels != UNLABELLED).sum())
     review = stated_amendment(dataset.metadata)
@@ -32,6 +37,12 @@ def refuse_picked(data: LabelledFile) -> list[str]:
         )
     if {"sample", "weight"} <= set(dataset.names) and _is_uneven_sample(data):
         raise InputError(f"{dataset.name} is a sample that was drawn for rules, with unequal chances. {REMEDY}")
+    if weight_column != "" and (column := unequal_weights(dataset, weight_column)):
+        raise AmbiguousInput(
+            f'{dataset.name}: column "{column}" may hold sampling weights, and calibration rows must all weigh the '
+            f"same. {REMEDY}",
+            {"If the column means something else:": EVEN_SAMPLE},
+        )
     if not review or review.changed == 0:
         return []
     changed = "labels" if review.changed is None else count(review.changed, "label")
@@ -65,6 +76,37 @@ def refuse_selected(data: LabelledFile, baseline: AnyBaseline, encoding: Encodin
             f"{data.file.name}: the model is clearly {'more' if lead > 0 else 'less'} sure of the labelled rows than "
             f"of the {len(others):,} without a label, so the labelled ones are no fair sample. {REMEDY}"
         )
+
+
+def refuse_enriched(old: AnyBaseline, new: AnyBaseline, name: str) -> None:
+    """Refuse rows of which far more are predicted and labelled as some class than in the baseline that they renew.
+
+    A sheet from `sample` looks like that once it has lost its weights. A better model changes only the predictions.
+    """
+    shared = [each for each in new.classes if each in old.classes]
+    (predicted, labelled), (predicted_before, labelled_before) = (
+        _class_counts(each)[:, [each.classes.index(label) for label in shared]] for each in (new, old)
+    )
+    rows, rows_before = new.calibration.height, old.calibration.height
+    now, before = predicted / rows, predicted_before / rows_before
+    is_large = (now >= ENRICHED_PREDICTIONS * before) & (now - before >= LEAST_EXCESS)
+    labels_follow = labelled / rows >= ENRICHED_LABELS * labelled_before / rows_before
+    is_significant = excess_tail(predicted, rows, predicted_before, rows_before) <= LEVEL / max(len(shared), 1)
+    for index in np.flatnonzero(is_large & labels_follow & is_significant)[:1]:
+        raise AmbiguousInput(
+            f'{name}: {percent(now[index])} of the rows are predicted as "{shared[index]}", against '
+            f"{percent(before[index])} in the baseline that is replaced. Rows that were chosen for a rule look like "
+            f"this, and make recall and precision look better than they are. {REMEDY}",
+            {"If the rows are a random sample, and the class has become this common:": EVEN_SAMPLE},
+        )
+
+
+def _class_counts(baseline: AnyBaseline) -> Array:
+    """Return the calibration rows that are predicted as each class, and those that are labelled so."""
+    if isinstance(baseline, MultiLabelBaseline):
+        return np.array([baseline.answers(baseline.calibration_logits), baseline.truth == APPLIES]).sum(axis=1)
+    rows = baseline.measures
+    return np.array([np.bincount(each, minlength=len(baseline.classes)) for each in (rows.predicted, rows.labels)])
 
 
 def _lead(ours: Array, theirs: Array, *, their_share: float) -> float:

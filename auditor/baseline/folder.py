@@ -188,10 +188,14 @@ class BaselineFolder:
         names = [name for name in self.info.files if name.startswith(f"arrays/{group}/")]
         return {Path(name).stem: np.load(self.folder / name, allow_pickle=False) for name in names}
 
+    def without_model(self) -> AnyBaseline:
+        """Return the fitted baseline alone, on the CPU."""
+        return self._baseline("cpu")
+
     @property
     def right(self) -> Array:
         """Says which calibration rows the model got right."""
-        return self._baseline("cpu").outcomes.right if self.info.multi_label else self._measures.right
+        return self.without_model().outcomes.right if self.info.multi_label else self._measures.right
 
     @property
     def _measures(self) -> Measures:

@@ -54,7 +54,7 @@ def write_baseline(settings: Settings, folder: Path) -> MadeBaseline:
         )
     old = superseded(settings)
     rows = prepare(settings)
-    cautions = [*refuse_picked(rows.calibration.data), *head_cautions(settings)]
+    cautions = [*refuse_picked(rows.calibration.data, settings.weight_column), *head_cautions(settings)]
     assert rows.reference is not None
     calibration, reference = rows.encode(rows.calibration), rows.encode_reference()
     if settings.redact:  # the voters that read wording store hashed 5-grams, from which the texts can be guessed

@@ -1,14 +1,14 @@
 """What a baseline takes over from the one that it replaces, and what it changes."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-from auditor.baseline.folder import BaselineFolder, BaselineInfo, open_baseline
-from auditor.errors import InputError, flag
+from auditor.baseline.folder import BASELINE_FILE, BaselineFolder, BaselineInfo, open_baseline
+from auditor.errors import AmbiguousInput, InputError, flag
 from auditor.phrases import exact, names
 from auditor.records.result import Predecessor
-from auditor.rules import Rule, parse_rule
+from auditor.rules import RESET, Rule, parse_rule
 from auditor.settings import Settings
 
 PROMISES = ("max_error", "alpha")
@@ -22,10 +22,17 @@ def superseded(settings: Settings) -> BaselineFolder | None:
 
 def replaced(settings: Settings, out: Path) -> BaselineFolder | None:
     """The baseline that --supersedes names, or else the one that is in the folder to be written."""
-    old = superseded(settings)
-    with suppress(InputError):  # there is none, or it is damaged
-        old = old or open_baseline(out)
-    return old
+    if (old := superseded(settings)) or not (out / BASELINE_FILE).exists():
+        return old
+    try:
+        return open_baseline(out)
+    except InputError:
+        if RESET in settings.require:
+            return None
+        raise AmbiguousInput(
+            f"The baseline in {out} is damaged, so its rules, --max-error and --alpha cannot be carried over.",
+            {"Restore it from a copy. Or give those options again, after this one:": {"--require": [RESET]}},
+        ) from None
 
 
 def with_controls_of(old: BaselineInfo, settings: Settings) -> Settings:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from auditor.auditing.opening import about_kept_baselines, inheriting, reading_inputs, reading_rows
 from auditor.baseline.advice import automation_advice, consensus_advice
+from auditor.baseline.fairness import refuse_enriched
 from auditor.baseline.fit import Baseline
 from auditor.baseline.folder import BASELINE_FILE, ENTRIES, BaselineInfo
 from auditor.baseline.make import write_baseline
@@ -32,6 +33,8 @@ def calibrate(given: Settings, out: Path) -> str:
         staged(out, BASELINE_FILE, BaselineInfo, ["model"], ENTRIES, kept.append) as draft,
     ):
         frozen, baseline, reference, calibration, remarks = write_baseline(safe, draft)
+        if old and settings.weight_column != "":
+            refuse_enriched(old.without_model(), baseline, frozen.info.calibration.name)
     own = count_calibration(baseline)
     counts = own.every.calibration.rows
     lines = [

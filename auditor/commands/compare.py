@@ -26,7 +26,7 @@ from auditor.report.comparison import FLIPPED_FILE, TO_LABEL_FILE, write_compari
 from auditor.report.pdf import require_pdf
 from auditor.report.render import HTML_FILE, PDF_FILE
 from auditor.report.sheets.label_sheet import write_label_sheet
-from auditor.review.evidence import EVIDENCE_FILE
+from auditor.reviewing.evidence import EVIDENCE_FILE
 from auditor.rules import parse_rule
 from auditor.stats.requirements import MeasuredRules, level_of, risk_of
 from auditor.stats.table import ROWS_FILE

@@ -16,7 +16,7 @@ from auditor.errors import InputError, listing
 from auditor.records.evidence import Explanation
 from auditor.records.result import RESULT_FILE, Result
 from auditor.records.rows import Array
-from auditor.review.evidence import describe
+from auditor.reviewing.evidence import describe
 from auditor.scoring.folds import FOLDS_FOLDER, in_folds, load_folds, rows_of_folds
 from auditor.scoring.scored import EncodedPart
 from auditor.scoring.streaming import encode_rows

@@ -15,7 +15,8 @@ from auditor.errors import AmbiguousInput, InputError, Options, flag, option_val
 from auditor.setting_types import choices_of
 from auditor.settings import Settings
 
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 TYPES = {
     "labels": "Data | Sequence[Data]",
     "layer": "int | str",

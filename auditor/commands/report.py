@@ -7,7 +7,7 @@ from auditor.auditing.reopen import load_result
 from auditor.records.result import RESULT_FILE, Result
 from auditor.report.pdf import require_pdf
 from auditor.report.render import HTML_FILE, PDF_FILE, write_reports
-from auditor.review.evidence import EVIDENCE_FILE, read_evidence
+from auditor.reviewing.evidence import EVIDENCE_FILE, read_evidence
 from auditor.store import staged
 from auditor.verification.files import keep_edited, record_renderings, require_intact
 

@@ -17,10 +17,10 @@ from auditor.records.rows import OPEN_LABELS
 from auditor.report import terminal, words
 from auditor.report.sheets import sheet as form
 from auditor.report.sheets.decisions import Decision, read_decisions
-from auditor.review.corrections import check_target, corrected, corrected_lists, write_tables
-from auditor.review.label_reasons import with_label_texts
-from auditor.review.merging import as_metadata, earlier_decisions, merged, revised_rows
-from auditor.review.outcome import ReviewedRow, amendment_of, conclusion
+from auditor.reviewing.corrections import check_target, corrected, corrected_lists, write_tables
+from auditor.reviewing.label_reasons import with_label_texts
+from auditor.reviewing.merging import as_metadata, earlier_decisions, merged, revised_rows
+from auditor.reviewing.outcome import ReviewedRow, amendment_of, conclusion
 from auditor.stats.table import ROWS_FILE
 from auditor.store import file_sha256
 from auditor.verification.files import require_intact

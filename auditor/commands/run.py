@@ -9,6 +9,7 @@ from auditor.auditing.opening import about_kept_audit, reading_inputs, reading_r
 from auditor.auditing.without_model import refuse_rules_without_model
 from auditor.baseline.folder import BaselineFolder, open_baseline
 from auditor.checks.cases import check_cases
+from auditor.data.labels.unused_weights import refuse_unused_weights
 from auditor.data.survey import DataFile, open_audited, open_trusted
 from auditor.data.tuning_rows import read_tuning_rows
 from auditor.history.folder import append, read_history, require_writable
@@ -23,7 +24,7 @@ from auditor.report.markdown import write_markdown
 from auditor.report.pdf import require_pdf
 from auditor.report.render import HTML_FILE, PDF_FILE, write_reports
 from auditor.report.sheets.sheet import write_sheet
-from auditor.review.evidence import EVIDENCE_FILE, write_evidence
+from auditor.reviewing.evidence import EVIDENCE_FILE, write_evidence
 from auditor.scoring.folds import FOLDS_FOLDER
 from auditor.settings import Settings
 from auditor.stats.table import ROWS_FILE
@@ -50,6 +51,7 @@ def _run(data: object, baseline: BaselineFolder | None, settings: Settings) -> t
     file = open_audited(data, settings, baseline.info.classes if baseline else _calibrated_classes(settings))
     if not baseline and settings.calibration is None and settings.source.kind == "none":
         refuse_rules_without_model(settings, file)
+    refuse_unused_weights(file, settings)
     if not settings.no_pdf:
         require_pdf()
     history = read_history(Path(settings.history)) if settings.history else None

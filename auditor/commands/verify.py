@@ -15,7 +15,7 @@ from auditor.records.manifest import MANIFEST_FILE, Manifest
 from auditor.records.result import RESULT_FILE, Result
 from auditor.records.statement import STATEMENT_FILE
 from auditor.report.render import HTML_FILE, PDF_FILE, write_reports
-from auditor.review.evidence import EVIDENCE_FILE, read_evidence
+from auditor.reviewing.evidence import EVIDENCE_FILE, read_evidence
 from auditor.stats.table import ROWS_FILE
 from auditor.store import file_sha256, matches, read_record, recover, sha256_of, where_now
 from auditor.verification.files import RENDERED, is_rendering, original_name

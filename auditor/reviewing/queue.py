@@ -6,7 +6,7 @@ import polars as pl
 from auditor.checks.check import Review
 from auditor.phrases import topic_name
 from auditor.records.result import Story
-from auditor.review.candidates import (
+from auditor.reviewing.candidates import (
     FLAGGED_SHOWN,
     IS_UNKNOWN,
     OTHERS,

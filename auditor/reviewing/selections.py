@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from auditor.records.rows import SLICE
-from auditor.review.candidates import IS_UNKNOWN, UNANSWERED
+from auditor.reviewing.candidates import IS_UNKNOWN, UNANSWERED
 from auditor.stats.queries import LABEL, RowQueries
 from auditor.stats.rates import Rates
 from auditor.stats.table import FLAGS, RowTable, flagged, in_parts

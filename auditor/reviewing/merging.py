@@ -11,7 +11,7 @@ from auditor.data.labels.amendments import MARK
 from auditor.errors import AmbiguousInput
 from auditor.records.base import Record, Stored
 from auditor.report.sheets.decisions import Decision
-from auditor.review.outcome import ReviewedRow
+from auditor.reviewing.outcome import ReviewedRow
 
 DECISIONS_KEY = b"confide-audit-decisions"
 

@@ -17,10 +17,10 @@ from auditor.errors import InputError
 from auditor.records.evidence import Evidence, Neighbour
 from auditor.records.rows import Array, Encoded
 from auditor.records.upgrades import upgrade_evidence
-from auditor.review.candidates import candidates
-from auditor.review.label_reasons import RowReason, label_reasons, with_label_texts
-from auditor.review.queue import arrange
-from auditor.review.selections import Selections, story_query
+from auditor.reviewing.candidates import candidates
+from auditor.reviewing.label_reasons import RowReason, label_reasons, with_label_texts
+from auditor.reviewing.queue import arrange
+from auditor.reviewing.selections import Selections, story_query
 from auditor.scoring.scored import EncodedPart, ScoredFile
 from auditor.stats.queries import RowQueries
 from auditor.stats.rates import Rates

@@ -1,0 +1,43 @@
+"""A column of sampling weights that no option names. Ignoring it would treat a weighted sample as a random one."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from auditor.data.columns.tool_columns import kept_column
+from auditor.data.files.dataset import Dataset
+from auditor.data.files.values import BadValue, as_weights
+from auditor.data.survey import DataFile
+from auditor.errors import AmbiguousInput
+from auditor.settings import Settings
+
+NAMES = ("weight", "weights", "sample_weight", "sample_weights", "sampling_weight", "design_weight", "survey_weight")
+
+
+def unequal_weights(dataset: Dataset, named: str | None = None) -> str | None:
+    """Return an unused column that is named like sampling weights, or is the `named` one, and holds unequal ones."""
+    header = dataset.header
+    used = {each for column in dataset.columns.values() for each in header.split(column)}
+    for column in (each for name in filter(None, (named, *NAMES)) for each in kept_column(header, name)):
+        if column not in used:
+            with suppress(BadValue):
+                weights = np.concatenate([as_weights(piece) for piece in dataset.pieces_of(column)])
+                if len(np.unique(weights[weights > 0])) > 1:
+                    return column
+    return None
+
+
+def refuse_unused_weights(file: DataFile, settings: Settings) -> None:
+    """Ask about an audited file's weights, unless the settings or a joined sheet state how its labels were drawn."""
+    columns = file.dataset.columns
+    has_design = settings.weight_column is not None or {"weight", "stratum"} & columns.keys()
+    has_weighted_sheet = any("weight" in each.columns for each in file.label_files)
+    has_labels = "label" in columns or file.label_files
+    if has_labels and not has_design and not has_weighted_sheet and (column := unequal_weights(file.dataset)):
+        raise AmbiguousInput(
+            f'{file.name}: column "{column}" may hold sampling weights. If it does, every figure depends on them.',
+            {
+                "If it says how many rows each labelled row stands for:": {"--weight-column": column},
+                "If it means something else:": {"--weight-column": ""},
+            },
+        )
