@@ -56,14 +56,14 @@ class Metric:
         possible = self.cases.max(axis=(3, 4))  # side x labelled x answered
         most = np.outer(possible[:, :, 1].max(axis=1), answered) + np.outer(possible[:, 1, 0], unanswered)
         counts_only_labels = ~possible[:, 0].any(axis=1, keepdims=True)
-        return np.where(counts_only_labels, np.minimum(most, most_labels), most)
+        return np.asarray(np.where(counts_only_labels, np.minimum(most, most_labels), most))
 
     def largest_row(self, most_answers: int, most_labels: int) -> Array:
         """Return the most successes and the most failures that any row can add. Its labels may all fail together."""
         if self.about == "file":
             return np.ones(2)
         most = self.capacity(np.array([most_answers]), np.array([most_labels]), most_labels)
-        return np.asarray(np.maximum(most.ravel(), 1))
+        return np.maximum(most.ravel(), 1)
 
 
 METRICS = {

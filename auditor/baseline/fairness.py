@@ -22,7 +22,7 @@ LEVEL, LEAST_GAP, ROWS_COMPARED = 0.001, 0.1, 2_000
 EVEN_SAMPLE = {"--weight-column": ""}
 """With this option, the user states that the rows have no weights."""
 ENRICHED_PREDICTIONS, ENRICHED_LABELS, LEAST_EXCESS = 2, 1.5, 0.03
-"""A class is enriched if its shares are so many times the earlier ones, and its predictions so much more of the file."""
+"""The least ratios of a class's shares to the earlier ones, and the least rise in its share of the predictions."""
 
 
 def refuse_picked(data: LabelledFile, weight_column: str | None) -> list[str]:
@@ -91,8 +91,9 @@ def refuse_enriched(old: AnyBaseline, new: AnyBaseline, name: str) -> None:
     now, before = predicted / rows, predicted_before / rows_before
     is_large = (now >= ENRICHED_PREDICTIONS * before) & (now - before >= LEAST_EXCESS)
     labels_follow = labelled / rows >= ENRICHED_LABELS * labelled_before / rows_before
-    is_significant = excess_tail(predicted, rows, predicted_before, rows_before) <= LEVEL / max(len(shared), 1)
-    for index in np.flatnonzero(is_large & labels_follow & is_significant)[:1]:
+    for index in np.flatnonzero(is_large & labels_follow):
+        if excess_tail(*np.array([predicted[index], rows, predicted_before[index], rows_before])) > LEVEL / len(shared):
+            continue
         raise AmbiguousInput(
             f'{name}: {percent(now[index])} of the rows are predicted as "{shared[index]}", against '
             f"{percent(before[index])} in the baseline that is replaced. Rows that were chosen for a rule look like "
@@ -104,7 +105,7 @@ def refuse_enriched(old: AnyBaseline, new: AnyBaseline, name: str) -> None:
 def _class_counts(baseline: AnyBaseline) -> Array:
     """Return the calibration rows that are predicted as each class, and those that are labelled so."""
     if isinstance(baseline, MultiLabelBaseline):
-        return np.array([baseline.answers(baseline.calibration_logits), baseline.truth == APPLIES]).sum(axis=1)
+        return np.array([baseline.answers(baseline.calibration_logits).sum(0), (baseline.truth == APPLIES).sum(0)])
     rows = baseline.measures
     return np.array([np.bincount(each, minlength=len(baseline.classes)) for each in (rows.predicted, rows.labels)])
 

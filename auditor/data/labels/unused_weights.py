@@ -6,7 +6,7 @@ import numpy as np
 
 from auditor.data.columns.tool_columns import kept_column
 from auditor.data.files.dataset import Dataset
-from auditor.data.files.values import BadValue, as_weights
+from auditor.data.files.values import BadValue, as_name, as_weights
 from auditor.data.survey import DataFile
 from auditor.errors import AmbiguousInput
 from auditor.settings import Settings
@@ -21,7 +21,7 @@ def unequal_weights(dataset: Dataset, named: str | None = None) -> str | None:
     for column in (each for name in filter(None, (named, *NAMES)) for each in kept_column(header, name)):
         if column not in used:
             with suppress(BadValue):
-                weights = np.concatenate([as_weights(piece) for piece in dataset.pieces_of(column)])
+                weights = np.concatenate([as_weights(as_name(piece)) for piece in dataset.pieces_of(column)])
                 if len(np.unique(weights[weights > 0])) > 1:
                     return column
     return None
