@@ -1,0 +1,47 @@
+"""Coverage of every default predictor at several values of alpha, all from one baseline.
+
+python benchmarks/alphas.py DATA WORK --banking77-model MODEL
+
+Banking77 uses its fine-tuned model, and CLINC150 a logistic regression on MiniLM's embeddings. The standard error is
+that of marginal coverage, from both the calibration and the test rows.
+"""
+
+import numpy as np
+import polars as pl
+from encoded_data import arguments, encoded
+from sklearn.linear_model import LogisticRegression
+from verdicts import head, line
+
+import auditor
+
+ALPHAS = (0.2, 0.1, 0.05, 0.01)
+PREDICTORS = ("knn/pooled", "entmax/pooled", "knn/classwise", "entmax/classwise")
+
+
+def files(args, name, test):
+    """Return the reference, calibration and test rows with logits and embeddings, and the classes."""
+    fine_tuned = name == "banking77"
+    parts = [encoded(args, name, file, model=fine_tuned) for file in ("reference", "calibration", test)]
+    frames, classes = [frame for frame, _ in parts], parts[0][1]
+    if not fine_tuned:
+        model = LogisticRegression(C=10, max_iter=300).fit(frames[0]["embedding"].to_numpy(), frames[0]["class"])
+        frames = [each.with_columns(logits=model.decision_function(each["embedding"].to_numpy())) for each in frames]
+    return [each.drop("class") for each in frames], classes
+
+
+def main():
+    args = arguments(__doc__).parse_args()
+    head("data", "target", "standard error", *PREDICTORS)
+    for name, file in (("banking77", "clean_month"), ("clinc150", "test")):
+        (reference, calibration, test), classes = files(args, name, file)
+        columns = {"logits_column": "logits", "embedding_column": "embedding", "classes": classes}
+        model = auditor.load(auditor.calibrate(calibration, reference=reference, out=args.work / name, **columns))
+        for alpha in ALPHAS:
+            sets = model.predict(test, alpha=alpha).with_columns(test["label"])
+            coverage = sets.select(pl.col(f"set:{each}").list.contains(pl.col("label")).mean() for each in PREDICTORS)
+            error = np.sqrt(alpha * (1 - alpha) * (1 / calibration.height + 1 / test.height))
+            line(name, 1 - alpha, float(error), *coverage.row(0))
+
+
+if __name__ == "__main__":
+    main()
