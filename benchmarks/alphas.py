@@ -3,7 +3,8 @@
 python benchmarks/alphas.py DATA WORK --banking77-model MODEL
 
 Banking77 uses its fine-tuned model, and CLINC150 a logistic regression on MiniLM's embeddings. The standard error is
-that of marginal coverage, from both the calibration and the test rows.
+that of marginal coverage, from both the calibration and the test rows. Each data set is also split again at random,
+which makes the two parts exchangeable.
 """
 
 import numpy as np
@@ -29,18 +30,24 @@ def files(args, name, test):
     return [each.drop("class") for each in frames], classes
 
 
+def report(title, reference, calibration, test, classes, out):
+    columns = {"logits_column": "logits", "embedding_column": "embedding", "classes": classes}
+    model = auditor.load(auditor.calibrate(calibration, reference=reference, out=out, **columns))
+    for alpha in ALPHAS:
+        sets = model.predict(test, alpha=alpha).with_columns(test["label"])
+        coverage = sets.select(pl.col(f"set:{each}").list.contains(pl.col("label")).mean() for each in PREDICTORS)
+        error = np.sqrt(alpha * (1 - alpha) * (1 / calibration.height + 1 / test.height))
+        line(title, 1 - alpha, float(error), *coverage.row(0))
+
+
 def main():
     args = arguments(__doc__).parse_args()
     head("data", "target", "standard error", *PREDICTORS)
     for name, file in (("banking77", "clean_month"), ("clinc150", "test")):
         (reference, calibration, test), classes = files(args, name, file)
-        columns = {"logits_column": "logits", "embedding_column": "embedding", "classes": classes}
-        model = auditor.load(auditor.calibrate(calibration, reference=reference, out=args.work / name, **columns))
-        for alpha in ALPHAS:
-            sets = model.predict(test, alpha=alpha).with_columns(test["label"])
-            coverage = sets.select(pl.col(f"set:{each}").list.contains(pl.col("label")).mean() for each in PREDICTORS)
-            error = np.sqrt(alpha * (1 - alpha) * (1 / calibration.height + 1 / test.height))
-            line(name, 1 - alpha, float(error), *coverage.row(0))
+        report(name, reference, calibration, test, classes, args.work / name)
+        both, size = pl.concat([calibration, test]).sample(fraction=1, shuffle=True, seed=0), calibration.height
+        report(f"{name}, split again", reference, both[:size], both[size:], classes, args.work / name)
 
 
 if __name__ == "__main__":

@@ -164,7 +164,7 @@ def main():
     parser.add_argument(
         "--cases",
         nargs="+",
-        default=["banking77", "texts", "logits", "classes", "reference", "rules", "files", "predict"],
+        default=["banking77", "texts", "logits", "classes", "p-values", "reference", "rules", "files", "predict"],
     )
     args = parser.parse_args()
     work, banking = args.work, args.data / "banking77"
@@ -186,6 +186,12 @@ def main():
         from_logged(work, "2 logged logits", 5_000, 5_000, [10_000_000], classes=2)
     if "classes" in args.cases:
         from_logged(work, "1,000 classes", 10_000, 20_000, [25_000, 50_000, 100_000], classes=1_000)
+    if "p-values" in args.cases:
+        from_logged(work, "77 classes", 5_000, 5_000, [], classes=77)
+        for rows in (100_000, 1_000_000):
+            given = [logged(work, "audited", rows, 77), "--baseline", work / "77 classes", "--p-values"]
+            timed(f"run --p-values, {rows:,} rows", "run", *given, "--out", work / "audit")
+            timed(f"predict --p-values, {rows:,} rows", "predict", *given, "--out", work / "p-values.parquet")
     if "reference" in args.cases:
         from_logged(work, "reference of 1,000,000 x 384", 1_000_000, 2_000, [2_000], classes=10, width=384)
     if "rules" in args.cases:

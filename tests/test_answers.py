@@ -82,7 +82,7 @@ def test_what_does_not_fit_the_baseline_is_refused(audit, options, here):
         audit(answered(100, 2).with_columns(pl.col("sure") * 100))
     with pytest.raises(InputError, match="has no confidence in its first rows"):
         audit(answered(100, 2).with_columns(sure=pl.lit(None, pl.Float64)))
-    with pytest.raises(InputError, match="made from logged answers, without --logits-column"):
+    with pytest.raises(InputError, match="made from logged answers, without `logits_column`"):
         audit(answered(100, 2), logits_column="sure")
     with pytest.raises(InputError, match='answers are no class, such as "Not '):
         auditor.calibrate(answered(200, 1).with_columns(said="Not " + pl.col("said")), **options)

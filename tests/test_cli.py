@@ -14,6 +14,7 @@ from worlds import CLASSES, clean, command, off_topic, swapped
 
 from auditor.records.result import Result
 from auditor.settings import Settings
+from auditor.settings import Settings
 from auditor.store import folder_hashes
 
 COLUMNS = ["--logits-column", "logits", "--embedding-column", "embedding", "--classes", ",".join(CLASSES)]
@@ -25,7 +26,10 @@ def run(here, baseline):
         if isinstance(data, pl.DataFrame):
             data.write_parquet("data.parquet")
             data = "data.parquet"
-        return command("run", data, "--baseline", baseline, "--out", "audit", "--no-pdf", *options)
+        usual = [
+            word for pair in (("--baseline", baseline), ("--out", "audit")) if pair[0] not in options for word in pair
+        ]
+        return command("run", data, *usual, "--no-pdf", *options)
 
     return run
 
@@ -236,9 +240,12 @@ def test_calibrate_writes_where_the_settings_file_says(here):
     assert (here / "kept/v1/baseline.json").exists()
 
 
-def test_help_starts_with_a_few_everyday_options():
-    groups = dict(block.split(":\n", 1) for block in command("run", "--help").out.split("\n\n") if ":\n" in block)
-    everyday = re.findall(r"^  (?:-h, )?(--[\w-]+)", groups["Everyday options"], re.M)
-    assert list(groups)[:2] == ["Arguments", "Everyday options"]
-    assert (everyday[0], len(everyday) <= 12) == ("--baseline", True)
-    assert "--raps-penalty" in groups["Method, which a baseline freezes"]
+def test_help_has_the_everyday_options_and_help_all_has_every_setting():
+    brief, whole = (
+        re.findall(r"^  (?:-h, )?(--[\w-]+)( \S+)?", command("run", each).out, re.M)
+        for each in ("--help", "--help-all")
+    )
+    assert (brief[0], len(brief) <= 25) == (("--baseline", " DIR"), True)
+    others = {"--" + key.replace("_", "-") for key in Settings.model_fields} - dict(whole).keys()
+    of_other_commands = {"--supersedes", "--reason", "--catch-drop", "--objective", "--grid-layers", "--grid-poolings"}
+    assert others - of_other_commands == {"--waivers", "--group-folds"} and " VALUE" not in dict(whole).values()

@@ -71,7 +71,7 @@ def test_a_carried_rule_for_a_class_that_has_gone_names_its_origin(approved, her
     classes = [name.replace("cards", "plastic") for name in CLASSES]
     rows = clean(900, 3).with_columns(pl.col("label").replace("cards", "plastic"))
     options = LOGGED | {"classes": classes, "supersedes": approved, "reason": "Renamed"}
-    with pytest.raises(ValueError, match=r"carried over from the baseline .* give --require ''"):
+    with pytest.raises(ValueError, match=r"carried over from the baseline .* give require=''"):
         auditor.calibrate(rows, **options)
     assert frozen(auditor.calibrate(rows, require=["", RULES[0]], **options))[0] == RULES[:1]
 

@@ -109,7 +109,9 @@ def test_tokens_that_nothing_reads_are_skipped(bert):
 
 
 def test_an_export_serves_as_the_model_for_any_block(bert, tmp_path):
-    info = export(Settings(model=bert, layer="bert.encoder.layer.1", pooling="first", max_length=20), tmp_path / "out")
+    info, _ = export(
+        Settings(model=bert, layer="bert.encoder.layer.1", pooling="first", max_length=20), tmp_path / "out"
+    )
     assert (info.max_length, operators(tmp_path / "out")["MultiHeadAttention"]) == (20, 2)
     probes = [MEAN, Probe("1", "mean"), Probe("0", "first")]
     found = encode(tmp_path / "out", probes)

@@ -21,7 +21,8 @@ def test_logits_and_vectors_equal_torch_and_half_precision_is_close(family, tmp_
     monkeypatch.setenv("CONFIDE_AUDIT_CACHE", str(tmp_path / "cache"))
     checkpoint = tiny_checkpoint(tmp_path / "model", family, classes=("a", "b", "c"), **SHORTER.get(family, {}))
     probes = [Probe("last", "mean"), Probe("1", "first"), Probe("0", "mean")]
-    encoder = open_model(Settings(model=checkpoint, device="cpu"), probes)
+    unlimited = {"max_length": 512} if family == "deberta-v2" else {}  # its positions are relative
+    encoder = open_model(Settings(model=checkpoint, device="cpu", **unlimited), probes)
     assert (encoder.info.classes, encoder.info.blocks, encoder.info.max_length) == (["a", "b", "c"], 2, 512)
     fused = [node.op_type for node in onnx.load(encoder.folder / "model.onnx").graph.node].count("MultiHeadAttention")
     assert fused == (0 if family == "deberta-v2" else 2)  # its attention has terms that the fused operator lacks

@@ -91,7 +91,7 @@ def test_several_labels_in_a_cell_are_refused(audit, here, form):
     rows = clean(300, 3)
     labels = [form.format(label, "other") if row % 5 == 0 else label for row, label in enumerate(rows["label"])]
     for run in (audit, lambda data: auditor.audit(data, no_pdf=True)):
-        with pytest.raises(InputError, match="give --multi-label"):
+        with pytest.raises(InputError, match="give multi_label=True"):
             run(rows.with_columns(label=pl.Series(labels)))
 
 

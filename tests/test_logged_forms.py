@@ -200,6 +200,6 @@ def test_a_wrong_or_missing_order_of_classes_gets_the_command_with_the_right_one
 
 def test_an_owner_can_vouch_for_two_classes_that_the_model_exchanges(here):
     options = {"logits_column": "logits", "classes": [CLASSES[1], CLASSES[0], *CLASSES[2:]]}
-    with pytest.raises(InputError, match='"cards", "billing" look exchanged.* --label-map cards=cards'):
+    with pytest.raises(InputError, match="""cards", "billing" look exchanged.* label_map={'cards': 'cards', """):
         auditor.calibrate(clean(600, 1), **options)
     assert auditor.calibrate(clean(600, 1), label_map={"cards": "cards"}, **options).exists()

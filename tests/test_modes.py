@@ -172,7 +172,7 @@ def test_pairs_work_throughout(model, here):
 
 
 def test_a_wrong_mapping_and_an_overlap_are_refused(model, here):
-    with pytest.raises(InputError, match="--label-map"):
+    with pytest.raises(InputError, match="label_map="):
         auditor.calibrate(tickets(300, 2, wrong=300), model=model)
     with pytest.raises(InputError, match="reference rows too"):
         auditor.calibrate(tickets(300, 2), reference=tickets(300, 2), model=model)
@@ -186,7 +186,7 @@ def test_tables_of_each_library_and_logits_alone(here):
     results = [auditor.audit(each, **options) for each in (data, data.to_pandas(), data.to_arrow())]
     assert results[0].predictors == results[1].predictors == results[2].predictors
     assert results[0].predictors[0].coverage == pytest.approx(0.9, abs=0.04)
-    with pytest.raises(InputError, match="--classes"):
+    with pytest.raises(InputError, match="classes='billing,"):
         auditor.audit(data, logits_column="logits")
 
 

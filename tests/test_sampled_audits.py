@@ -126,7 +126,7 @@ def test_no_labelled_row_is_drawn_again_and_all_labels_together_stand_for_the_fi
     result = audit("data.parquet", labels=["second.parquet", "first.parquet"])
     assert (result.counts.unknown, result.counts.labelled) == (0, 1200 + own.height)
     assert (result.accuracy, result.counts.fair_labels > 1100) == (pytest.approx(RIGHT.mean(), abs=0.012), True)
-    with pytest.raises(InputError, match="Give their files with --labels too"):
+    with pytest.raises(InputError, match="Give their files with `labels` too"):
         audit("data.parquet", labels="second.parquet")
 
 

@@ -88,7 +88,7 @@ def test_a_comparison_verifies_and_an_automating_baseline_predicts_as_it_did(her
     assert command("verify", "comparison").out.split()[0] == "INCOMPLETE"  # its audits are not kept
     assert command("predict", "month.parquet", "--baseline", "baseline", "--out", "again.parquet").status == 0
     then, now = (pl.read_parquet(f"{each}.parquet") for each in ("predictions", "again"))
-    assert then.schema == now.schema and 0 < then["automate"].mean() < 1
+    assert then.schema == now.select(then.columns).schema and 0 < then["automate"].mean() < 1
     assert (then["automate"] == now["automate"]).mean() > 0.95
 
 

@@ -124,7 +124,7 @@ def test_a_threshold_that_cannot_be_had_writes_nothing(here, options, said):
 
 
 def test_a_threshold_is_refused_for_more_classes_and_against_a_baselines_own(approved, here):
-    with pytest.raises(InputError, match="--prediction-column"):
+    with pytest.raises(InputError, match="`prediction_column`"):
         auditor.calibrate(clean(600, 2), threshold=0.2, **LOGGED)
     with pytest.raises(InputError, match="threshold"):
         auditor.audit(MONTH, baseline=approved, threshold=0.3, no_pdf=True)
@@ -133,7 +133,7 @@ def test_a_threshold_is_refused_for_more_classes_and_against_a_baselines_own(app
 
 def test_a_renewal_asks_for_a_threshold(approved, here):
     renewal = {"supersedes": approved, "reason": "Retrained", "out": "renewed", **FRAUD}
-    with pytest.raises(InputError, match="--threshold"):
+    with pytest.raises(InputError, match="`threshold`"):
         auditor.calibrate(payments(3000, 5), **renewal)
     renewed = auditor.calibrate(payments(3000, 5), threshold=0.3, **renewal)
     assert "0.2" in auditor.audit(MONTH, baseline=renewed, no_pdf=True).lineage[0].changes[0]

@@ -33,9 +33,10 @@ FUNCTIONS = {"run": "audit", "predict": "load"} | {
 }
 """The function that stands for each command."""
 _KEYS = {flag(key): key for key in (*Settings.model_fields, *OWN_KEYWORDS)}
-_FLAG_AND_VALUE = re.compile(
-    r"(?<![\w-])(--[a-z]+(?:-[a-z]+)*)(?: ('[^']*'|(?<=--label-map )[^\s=]*=[^\s.,;]*|-?\d+(?:\.\d+)?(?![\w%])))?"
-)
+_SWITCHES = [flag(key) for key, field in Settings.model_fields.items() if field.annotation is bool]
+_VALUES = (r"'[^']*'", r"(?<=--label-map )[^\s=]*=[^\s.,;]*", r"-?\d+(?:\.\d+)?(?![\w%,])", r"\w+(?:,\w+)+")
+"""What can be told from the prose that follows a flag: a quoted value, a mapping, a number, or a list of names."""
+_FLAG_AND_VALUE = re.compile(rf"(?<![\w-])(--[a-z]+(?:-[a-z]+)*)(?: ({'|'.join(_VALUES)}))?")
 
 
 def keyword_type(key: str) -> str:
@@ -110,8 +111,10 @@ def in_python(message: str) -> str:
 
     def keyword(found: re.Match[str]) -> str:
         name, value = found.groups()
+        if name in _SWITCHES or name.replace("--no-", "--") in _SWITCHES:
+            return found[0].replace(name, _as_keyword(name, None))
         if name not in _KEYS:
-            return _as_keyword(name, None) if name.replace("--no-", "--") in _KEYS else found[0]
+            return found[0]
         if value and re.fullmatch(r"[-\d.]+", value):
             return f"{_KEYS[name]}={value}"
         return _as_keyword(name, value.strip("'")) if value else f"`{_KEYS[name]}`"
@@ -123,7 +126,7 @@ def in_python(message: str) -> str:
     message = re.sub(
         rf"`confide-audit ({'|'.join(FUNCTIONS)})`", lambda each: f"`auditor.{FUNCTIONS[each[1]]}`", message
     )
-    return _FLAG_AND_VALUE.sub(keyword, message)
+    return _FLAG_AND_VALUE.sub(keyword, message).replace("} label_map={", ", ")
 
 
 def _as_keywords(options: Options) -> str:

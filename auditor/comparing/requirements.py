@@ -28,7 +28,7 @@ from auditor.stats.significance import holm
 
 LARGE_DROP = 0.25
 """Unless the candidate meets a requirement, the labels must rule out that it loses this share of the rate."""
-LARGE_DROP_LEVEL, LEAST_SUCCESSES = 0.1, 11
+LARGE_DROP_LEVEL, LEAST_SUCCESSES = 0.075, 11
 """The level of that test, and the fewest successes of which such a drop takes at least one 19 times in 20."""
 SIDES = ("old", "new")
 
