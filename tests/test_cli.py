@@ -14,7 +14,6 @@ from worlds import CLASSES, clean, command, off_topic, swapped
 
 from auditor.records.result import Result
 from auditor.settings import Settings
-from auditor.settings import Settings
 from auditor.store import folder_hashes
 
 COLUMNS = ["--logits-column", "logits", "--embedding-column", "embedding", "--classes", ",".join(CLASSES)]
