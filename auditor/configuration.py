@@ -40,7 +40,9 @@ def make_settings(values: dict[str, Any], origins: dict[str, str] | None = None)
         raise _refusal(error, origins or {}) from None
     settings.source.require_consistent(has_baseline=bool(settings.baseline))
     if settings.weight_column and settings.stratum_column:
-        raise InputError("--weight-column and --stratum-column each state the whole design. Give one of them.")
+        raise InputError(
+            "--weight-column and --stratum-column each describe the whole sampling design. Give one of them."
+        )
     return settings
 
 
@@ -64,7 +66,9 @@ def _read_config(path: Path) -> dict[str, Any]:
     try:
         saved = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
-        raise InputError(f"{path}: cannot be read as a UTF-8 TOML file: {error}. Mend it, or fix --config.") from None
+        raise InputError(
+            f"{path}: cannot be read as a UTF-8 TOML file: {error}. Fix the file, or check --config."
+        ) from None
     for key in ("baseline", "out", "history", "encoder", *Sources.model_fields):
         value = saved.get(key)
         if isinstance(value, str) and "://" not in value:

@@ -67,53 +67,55 @@ class Metric:
 
 
 METRICS = {
-    "accuracy": Metric(RIGHT, ~RIGHT, "file", "Of all rows{where}, the model gets {demand} right"),
+    "accuracy": Metric(RIGHT, ~RIGHT, "file", "Accuracy{where} is {demand}"),
     "coverage": Metric(
         COVERED,
         LABELS - COVERED,
         "either",
-        "Of {rows}{where}, {demand} have their label on the audit's shortlist",
+        "Of {rows}{where}, {demand} have their label in the prediction set",
         needs="sets",
     ),
     "precision": Metric(
         HITS,
         EXTRAS,
         "class",
-        "Of the rows that the model calls {label}{where}, {demand} really are",
-        micro_sentence="Of all the labels that the model gives{where}, {demand} really apply",
+        "Precision of {label}{where} is {demand}",
+        micro_sentence="Precision over all labels{where} is {demand}",
     ),
     "recall": Metric(
         HITS,
         MISSES,
         "class",
-        "Of {rows}{where}, the model finds {demand}",
-        micro_sentence="Of all the labels that apply{where}, the model finds {demand}",
+        "Recall of {label}{where} is {demand}",
+        micro_sentence="Recall over all labels{where} is {demand}",
     ),
     # F1 is 2J / (1 + J), where J is the share of hits. So it is the rate in which a hit weighs double.
     "f1": Metric(
         HITS,
         EXTRAS + MISSES,
         "class",
-        "For {label}{where}, the F1 score, which falls with each miss and each false alarm, is {demand}",
+        "The F1 score of {label}{where} is {demand}",
         success_weight=2,
-        micro_sentence="Over all labels{where}, the F1 score, which falls with each miss and each false alarm, is "
-        "{demand}",
+        micro_sentence="The F1 score over all labels{where} is {demand}",
     ),
     "false_positive_rate": Metric(
-        EXTRAS, RIGHTLY_PASSED_OVER, "class", "Of the rows that are not {label}{where}, the model calls {demand} so"
+        EXTRAS,
+        RIGHTLY_PASSED_OVER,
+        "class",
+        "Of the rows that are not {label}{where}, {demand} are predicted as {label}",
     ),
     "automation_error": Metric(
         AUTOMATED & ~RIGHT,
         AUTOMATED & RIGHT,
         "file",
-        "Of the rows that no person sees{where}, {demand} get a wrong answer",
+        "Of the automated rows{where}, {demand} have a wrong prediction",
         needs="automation",
     ),
     "automation_share": Metric(
         AUTOMATED,
         ~AUTOMATED,
         "file",
-        "Of all rows{where}, {demand} need no person",
+        "Of all rows{where}, {demand} are automated",
         needs_labels=False,
         needs="automation",
     ),
@@ -121,7 +123,7 @@ METRICS = {
         WAVED_THROUGH,
         LABELS - WAVED_THROUGH,
         "class",
-        "Of {rows}{where}, {demand} get another answer that no person sees",
+        "Of {rows}{where}, {demand} are automated without being predicted as such",
         needs="automation",
     ),
 }

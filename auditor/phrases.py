@@ -116,10 +116,10 @@ def statuses(requirements: Sequence[Requirement]) -> str:
 def labelled_rows(labelled: int, effective_size: float | None) -> str:
     """
     >>> labelled_rows(400, None), labelled_rows(400, 231.6)
-    ('400 labelled', '400 labelled, as telling as 232 drawn at random')
+    ('400 labelled', '400 labelled, with an effective sample size of 232')
     """
     return f"{labelled:,} labelled" + (
-        "" if effective_size is None else f", as telling as {effective_size:,.0f} drawn at random"
+        "" if effective_size is None else f", with an effective sample size of {effective_size:,.0f}"
     )
 
 
@@ -163,15 +163,18 @@ def topic_words(words: Sequence[str], most: int = 3) -> str:
 
 
 def topic_name(topic: Topic, place: int) -> str:
-    return topic_words(topic.words) or f"subject {place + 1}"
+    return topic_words(topic.words) or f"topic {place + 1}"
 
 
 def missed_by_automation(missed: MissedClass | None) -> str:
     if missed is None:
-        return "No labelled row was automated with a wrong answer."
+        return "No labelled row was automated with a wrong prediction."
     plain = math.isclose(missed.share, missed.missed / missed.rows)
     share = share_of(missed.missed, missed.rows) if plain else percent(missed.share)
-    return f"Automation misses {class_name(missed.label)} most: {share} of those rows get another answer, unseen."
+    return (
+        f"Automation misses {class_name(missed.label)} most often: {share} of those rows are automated without being "
+        "predicted as such."
+    )
 
 
 def more_periods(number: int, period: str | None) -> str:
@@ -189,14 +192,14 @@ def more_periods(number: int, period: str | None) -> str:
 def answers_from(thresholds: dict[str, float]) -> str:
     """
     >>> answers_from({"spam": 0.4, "abuse": 0.4, "threat": 0.15})
-    'gives each label from a probability of 0.4, but threat from 0.15'
+    'predicts each label at a threshold of 0.4, but threat at 0.15'
     """
     ((usual, _),) = Counter(thresholds.values()).most_common(1)
-    others = [f"{class_name(label)} from {value:.10g}" for label, value in thresholds.items() if value != usual]
+    others = [f"{class_name(label)} at {value:.10g}" for label, value in thresholds.items() if value != usual]
     if len(others) > 3:
         low, *_, high = sorted(thresholds.values())
-        return f"gives each label from a probability of its own, between {low:g} and {high:g}"
-    return f"gives each label from a probability of {usual:.10g}" + f", but {names(others)}" * bool(others)
+        return f"predicts each label at its own threshold, between {low:g} and {high:g}"
+    return f"predicts each label at a threshold of {usual:.10g}" + f", but {names(others)}" * bool(others)
 
 
 def texts_cut(cut: int, rows: int, limit: TextLimit | None, what: str = "texts") -> str:
@@ -207,10 +210,10 @@ def texts_cut(cut: int, rows: int, limit: TextLimit | None, what: str = "texts")
         "model": "the model's own limit",
         "tokenizer": "the limit that its tokenizer states",
         "option": "the maximum length that was set for this audit",
-        "memory": "the most that this program reads unasked, to bound its memory",
+        "memory": "the most that confide-audit reads by default, to bound its memory",
         None: "the limit that the baseline was made with",
     }
     return (
-        f"{part_of(cut, rows, what)} were cut. The model read only their {limit.kept}: {limit.tokens:,} tokens, which "
-        f"is {whose[limit.set_by]}."
+        f"{part_of(cut, rows, what)} were truncated. The model read only their {limit.kept}: {limit.tokens:,} tokens, "
+        f"which is {whose[limit.set_by]}."
     )

@@ -20,7 +20,7 @@ _RULE = re.compile(
     r"(?P<number>\d+(?:[.,]\d*)?|[.,]\d+)\s*(?P<percent>%?)(?:\s+by\s+(?P<by>.+))?",
     re.IGNORECASE | re.DOTALL,
 )
-_FORM = "Write it as accuracy>=90% or recall[CLASS]>=70%, in quotes, since a shell takes > for itself"
+_FORM = "Write it as accuracy>=90% or recall[CLASS]>=70%, in quotes, since a shell treats > as a redirection"
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,8 @@ class Rule:
         if self.labels(classes) is None and self.definition.about == "class" and not multi_label:
             each = re.sub(r"\s*(?=[<>≥≤])", f"[{EACH}]", self.text, count=1)
             raise InputError(
-                f'The rule "{self.text}" is about all of several labels, and here a row has one. Did you mean "{each}"?'
+                f'The rule "{self.text}" is an average over the labels of multi-label data, but this data is '
+                f'single-label. Did you mean "{each}"?'
             )
 
     def class_names(self, classes: list[str]) -> Sequence[str | None]:
@@ -90,11 +91,11 @@ def parse_rule(text: str) -> Rule:
     """
     text = text.strip()
     if not (found := _RULE.fullmatch(text)):
-        raise ValueError(f'"{text}" is no rule. {_FORM}')
+        raise ValueError(f'"{text}" is not a rule. {_FORM}')
     metrics = _metrics()
     close = difflib.get_close_matches(found["metric"].lower(), metrics, n=1, cutoff=0.5)
     if not close:
-        raise ValueError(f'"{found["metric"]}" is no metric. Choose from {", ".join(metrics)}')
+        raise ValueError(f'"{found["metric"]}" is not a metric. Choose from {", ".join(metrics)}')
     metric, label, at_least = close[0], found["label"], not {"<", "≤"} & set(found["sign"])
     if metrics[metric].about == "class" and not label and not metrics[metric].micro_sentence:
         label = EACH
@@ -111,6 +112,6 @@ def parse_rule(text: str) -> Rule:
     if meant != (found["metric"].lower(), found["label"], found["percent"]) or not well_formed:
         subject, by = f"{metric}[{label}]" if label else metric, f" by {found['by']}" if found["by"] else ""
         raise ValueError(
-            f'"{text}" is no rule. Did you mean "{subject}{">=" if at_least else "<="}{number}{percent}{by}"?'
+            f'"{text}" is not a rule. Did you mean "{subject}{">=" if at_least else "<="}{number}{percent}{by}"?'
         )
     return Rule(text, metric, label, at_least, target, found["by"] and found["by"].strip("\"'"))

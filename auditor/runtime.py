@@ -141,5 +141,5 @@ def cuda_fault(card: int, precision: str) -> str | None:
     if session.get_providers()[0] != CUDA:
         return f"ONNX Runtime could not load CUDA. {cuda.LIBRARIES}"
     if not np.allclose(found, _session(graph, None, 1).run(None, feed)[0], atol=GPU_TOLERANCE[precision]):
-        return "a trial run gave other numbers than the CPU. Check the card and its driver"
+        return "a trial run gave different numbers from the CPU. Check the card and its driver"
     return None

@@ -41,11 +41,9 @@ class PredictionSource:
             if getattr(self, option) and not (getattr(self, needed) or has_baseline):
                 raise InputError(f"{flag(option)} goes with {flag(needed)}. Give that too, or leave it out.")
         if self.answer_column and (other := self._first_given("model", "logits_column", "prediction_column")):
-            raise InputError(
-                f"--answer-column stands in for a model and its predictions. Give either it or {flag(other)}."
-            )
+            raise InputError(f"--answer-column replaces a model and its predictions. Give either it or {flag(other)}.")
         if self.model and self.logits_column and not has_baseline:
-            raise InputError("--logits-column stands in for a model. Give either it or --model.")
+            raise InputError("--logits-column replaces a model. Give either it or --model.")
 
     def require_kind_of(self, frozen: "PredictionSource", baseline: object) -> None:
         """Scores and answers cannot stand in for each other."""

@@ -113,7 +113,7 @@ def work_folder(out: Path) -> Path:
 
 
 def say_kept(kept: Path) -> None:
-    say(f"What {kept.parent.parent} held before is kept, whole, in {kept}")
+    say(f"What {kept.parent.parent} held before is kept in {kept}")
 
 
 @contextmanager
@@ -260,11 +260,11 @@ def recover(folder: Path) -> None:
     try:
         with FileLock(folder / LOCK_FILE, timeout=SWAP_WAIT_SECONDS):
             if _settle(folder):
-                say(f"A command was killed while it wrote {folder}, which is now again as it was before.")
+                say(f"A command was killed while it was writing {folder}, which has now been restored.")
     except OSError as error:
         raise InputError(
-            f"A command has not finished writing {folder}, and it cannot be put back as it was: {error}. Nothing is "
-            "lost. Run this command again, as a user who may write there, and it will put the folder back."
+            f"A command has not finished writing {folder}, and it cannot be restored: {error}. Nothing is lost. Run "
+            "this command again, as a user who may write there, and it will restore the folder."
         ) from None
 
 

@@ -93,8 +93,8 @@ def require_cuttable(
         return
     if len(classes) != 2:
         raise InputError(
-            f"--threshold cuts between two classes, and this model chooses one of {len(classes):,}. To audit what "
-            "production decided, log its answers, and name their column with --prediction-column."
+            f"--threshold separates two classes, but this model chooses one of {len(classes):,}. To audit what "
+            "production decided, log its predictions, and name their column with --prediction-column."
         )
     if tuple(texts) != (AUTO,):
         given_cut(texts, classes)
@@ -105,7 +105,7 @@ def given_cut(texts: Sequence[str], classes: Sequence[str]) -> Cut | None:
     if not texts:
         return None
     if texts[1:]:
-        raise InputError(f"Two classes have one cut between them, and --threshold gives {len(texts)}. Give one.")
+        raise InputError(f"Two classes have one threshold between them, and --threshold gives {len(texts)}. Give one.")
     name, _, number = texts[0].rpartition("=")
     return Cut(_place_of(name, classes) if name else 1, float(number))
 
@@ -115,7 +115,7 @@ def _place_of(name: str, classes: Sequence[str]) -> int:
         place for place, each in enumerate(classes) if each.casefold() == name.casefold()
     ]
     if len(fitting) != 1:
-        raise InputError(f'--threshold names "{name}", which is no class. {nearest(name, classes)}')
+        raise InputError(f'--threshold names "{name}", which is not a class. {nearest(name, classes)}')
     return fitting[0]
 
 

@@ -37,7 +37,7 @@ def test_an_undecided_rule_passes_and_says_when_it_will_be_proven(month):
     result = month(rows, "recall[fraud]>=70%", period="2026-03")
     (requirement,) = result.requirements
     assert (result.verdict, requirement.status, requirement.pooled) == ("pass", "undecided", None)
-    assert f"not proven yet. About {requirement.periods_needed} more months" in result.summary
+    assert f"still undecided. About {requirement.periods_needed} more months" in result.summary
     assert month(rows, "recall[fraud]>=70%", severity={"requirement_undecided": "warn"}).verdict == "warn"
 
 

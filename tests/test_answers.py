@@ -48,7 +48,7 @@ def test_the_figures_are_those_of_the_logged_answers(audit, here):
     assert result.counts.unknown_answers == (month["said"] == REFUSAL).sum() > 0
     assert result.predictors[0].coverage == pytest.approx(0.9, abs=0.04) and result.predictors[2].coverage > 0.86
     page = (result.folder / "report.html").read_text()
-    assert REFUSAL in page and "this audit&#39;s own" in page and "Answers that are no class" in page
+    assert REFUSAL in page and "computed by this audit" in page and "Answers that match no class" in page
     assert command("verify", result.folder).out.startswith("VERIFIED")
     assert REFUSAL in command("explain", result.folder, month["said"].index_of(REFUSAL), "--row").out
 
@@ -84,7 +84,7 @@ def test_what_does_not_fit_the_baseline_is_refused(audit, options, here):
         audit(answered(100, 2).with_columns(sure=pl.lit(None, pl.Float64)))
     with pytest.raises(InputError, match="made from logged answers, without `logits_column`"):
         audit(answered(100, 2), logits_column="sure")
-    with pytest.raises(InputError, match='answers are no class, such as "Not '):
+    with pytest.raises(InputError, match='answers match no class, such as "Not '):
         auditor.calibrate(answered(200, 1).with_columns(said="Not " + pl.col("said")), **options)
 
 

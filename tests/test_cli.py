@@ -97,7 +97,7 @@ def test_every_commented_line_of_the_settings_file_is_valid(here):
         (clean(50, 4), ["--predictors", "magic"], "choose from knn"),
         (clean(50, 4), ["--device", "cuda:63"], "CUDA does not work"),
         (clean(50, 4), ["--config", "absent.toml"], "absent.toml"),
-        (clean(50, 4).with_columns(pl.col("logits").arr.to_list().list.head(5)), [], "5 values a row"),
+        (clean(50, 4).with_columns(pl.col("logits").arr.to_list().list.head(5)), [], "5 values per row"),
         (clean(50, 4).with_columns(pl.col("embedding").arr.to_list().list.head(5)), [], "embeddings of 5"),
         (clean(50, 4).with_columns(pl.col("logits") * float("nan")), [], "logits"),
         (clean(50, 4).with_columns(label=pl.lit("spam")), [], "spam"),

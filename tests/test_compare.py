@@ -174,10 +174,13 @@ def test_rows_chosen_for_being_suspect_do_not_pass_for_calibration_rows(audit, b
     queue = pl.read_parquet(folder / "evidence.parquet").drop_nulls("queue")
     month, options = pl.read_parquet("month.parquet"), {"supersedes": baseline, "reason": "Renewal", **LOGGED}
     chosen = pl.col("id").is_in(queue["id"].implode())
-    with pytest.raises(InputError, match="a review sheet chose for being suspect"):
+    with pytest.raises(InputError, match="a review sheet chose as suspect"):
         auditor.calibrate(queue.join(month.select("id", "logits", "embedding"), on="id"), **options)
-    with pytest.raises(InputError, match="less sure of the labelled rows.*no fair sample"):
+    with pytest.raises(InputError, match="less confident on the labelled rows.*not a representative sample"):
         auditor.calibrate(month.with_columns(label=pl.when(chosen).then("label")), **options)
     copied = audit(clean(300, 8), "copied", baseline=auditor.calibrate(month.filter(chosen), **options))
-    assert "no fair sample" in copied.cautions[0] and copied.cautions[0] in (copied.folder / "report.html").read_text()
+    assert (
+        "not a representative sample" in copied.cautions[0]
+        and copied.cautions[0] in (copied.folder / "report.html").read_text()
+    )
     assert auditor.calibrate(month.with_columns(label=pl.when(pl.int_range(1500) < 500).then("label")), **options)

@@ -127,7 +127,7 @@ def test_a_models_own_answers_are_no_labels(audit, here, whose):
     copied = pl.Series(answers(models[whose]))
     found = compared(*(audit(each.with_columns(label=copied), f"m{at}") for at, each in enumerate(models)))
     assert (found["verdict"], found["accuracy_change"], found["examples"]) == ("undecided", None, [])
-    assert "own answers" in found["summary"]
+    assert "own predictions" in found["summary"]
 
 
 def test_a_comparison_of_version_1_verifies_beside_its_audits(audit, here):

@@ -48,7 +48,7 @@ def test_page_one_names_each_change(approved, here):
     page = page_one(auditor.audit(clean(600, 4), baseline=renewed, no_pdf=True))
     assert "The rule accuracy>=90% became accuracy>=85%." in page
     assert "The rule precision[login]>=70% was added." in page
-    assert "error went from 5% to none." in page
+    assert "error limit for automated rows went from 5% to none." in page
 
 
 def test_rules_are_dropped_only_when_asked(approved, here):

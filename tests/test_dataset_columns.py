@@ -220,7 +220,7 @@ def test_bad_numbers_name_file_and_row(tmp_path, role, bad):
     [
         ([True, False], "holds true or false"),
         (["[1 nan]"], "not a finite number"),
-        ([[90, 10]] * 30, "as percentages are"),
+        ([[90, 10]] * 30, "like percentages"),
     ],
 )
 def test_what_is_neither_logits_nor_probabilities(values, cause):

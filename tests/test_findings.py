@@ -56,14 +56,14 @@ def test_a_one_way_mix_up_is_told_in_its_own_direction(audit, given, true):
     moved = (labels == true) & (np.arange(900) % 2 == 0)
     result = audit(table(np.where(moved, given, labels), vectors, "s3"))
     [message] = [finding.message for finding in result.findings if finding.check == "label_swap"]
-    assert f"labelled {CLASSES[given]} are taken for {CLASSES[true]}, though none the other way round." in message
+    assert f"labelled {CLASSES[given]} are predicted as {CLASSES[true]}, though none the other way round." in message
     assert int(message.split()[0]) == moved.sum()
 
 
 def test_off_topic_rows_are_one_story(audit):
     data = off_topic(1200, 3)
     result = audit(data)
-    assert told(result) == ["Rows of a new kind have arrived"]
+    assert told(result) == ["More rows are out-of-distribution"]
     assert data["planted"].gather(queued(result).head(result.stories[0].review_rows)["row"]).sum() > 0.85 * 96
 
 
@@ -99,7 +99,7 @@ def test_a_small_burst_of_one_missed_text_does_not_fail_but_is_told(audit):
     burst = pl.concat([swapped(30, 4).filter("planted").drop("planted").head(1)] * 60)
     result = audit(pl.concat([clean(1200, 3), burst]))
     assert (result.verdict, result.flags[3].rows) == ("pass", 60)
-    assert "Coverage is under its target" in result.summary
+    assert "Coverage is below target, but chance" in result.summary
     assert queued(result)["id"].is_unique().all()
 
 

@@ -37,7 +37,7 @@ def test_fallback_logits_fail_as_a_fault_of_the_data(here, dropped):
     result = auditor.audit(zeroed(clean(1000, 3)).drop(dropped), calibration=clean(1000, 2).drop(dropped), **ALONE)
     found = {check for check, *_ in checks(result)} - {"recall_dropped"}
     assert (found, result.verdict, causes(result)) == ({"repeated_rows"}, "fail", ["data"])
-    assert "500 of 1,000 rows (50%) have one and the same logits" in result.stories[0].seen
+    assert "500 of 1,000 rows (50%) have the same logits" in result.stories[0].seen
     assert ("repeated_rows",) in checks(auditor.audit(zeroed(clean(1000, 3)).drop(dropped), **ALONE))
 
 
@@ -145,7 +145,7 @@ def test_without_labels_the_predicted_mix_is_watched_and_can_set_the_status(here
     share = (pl.read_parquet("audit/rows.parquet")["predicted"] == "billing").mean()
     assert (result.verdict, {each.check for each in result.findings}) == ("inconclusive", found)
     assert result.classes[0].predicted_share == result.history.predicted_shares["billing"][-1] == share
-    assert "What the model answers" in (here / "audit/report.html").read_text()
+    assert "What the model predicts" in (here / "audit/report.html").read_text()
 
 
 @pytest.mark.parametrize("chosen", ["least sure", "most sure", "one class", "at random"])

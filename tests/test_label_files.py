@@ -137,7 +137,7 @@ def test_label_studios_task_numbers_are_never_taken_for_ids(tmp_path):
     rows = [studio_row(n + 1, {"text": text}, label, question="topic") for n, text, label in ROWS.head(60).rows()]
     path = str(saved(tmp_path / "min.json", rows))
     assert joined(path, label_column="topic") == (truth(ROWS.head(60)), "text")
-    with pytest.raises(InputError, match="holds Label Studio's numbers of tasks"):
+    with pytest.raises(InputError, match="holds Label Studio's task numbers"):
         joined(pl.DataFrame(rows).drop("text"), label_column="topic")
     with pytest.raises(InputError, match='column "label" is empty.*--label-column'):
         joined(pl.DataFrame(rows).with_columns(label=None))

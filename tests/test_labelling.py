@@ -123,7 +123,7 @@ def test_the_models_own_answers_are_no_labels(drawn, audit, sampled):
         own = drawn("--require", "precision[cards]>=80%", rows=400).drop("label", "right").join(own, on="id")
     result = audit("data.parquet", labels=own, require="accuracy>=90%")
     assert (result.verdict, result.accuracy, result.requirements[0].status) == ("inconclusive", None, "undecided")
-    assert result.stories[0].title == "The labels may be the model's own answers"
+    assert result.stories[0].title == "The labels may be the model's own predictions"
 
 
 def test_strata_need_the_rows_that_were_not_drawn(audit):

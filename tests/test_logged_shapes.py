@@ -110,4 +110,4 @@ def test_a_fallback_is_no_right_answer_and_nobody_is_told_to_take_it_out(here):
     run = command("run", saved(here / "rasa.jsonl", rows), "--logits-column", "ranking", "--no-pdf", "--out", "a")
     right = (LOGITS.argmax(axis=1) == TRUTH) & ~unsure
     assert json.loads((here / "a" / "result.json").read_text())["accuracy"] == pytest.approx(right.mean())
-    assert "Some answers are no class" in run.out
+    assert "Some answers match no class" in run.out

@@ -53,7 +53,7 @@ def test_every_count_of_rows_is_that_of_the_row_table(result):
 def test_a_rows_reason_agrees_with_the_models_answer(result):
     told = 0
     for row in read_evidence(result.folder):
-        for answer in re.findall(r"[Tt]he model (?:answers|favours) (\w+)", row.reason):
+        for answer in re.findall(r"[Tt]he model predicts (\w+)", row.reason):
             assert answer == row.predicted
             told += 1
         if "agrees" in row.reason:
@@ -67,7 +67,7 @@ def test_a_status_agrees_with_the_range_beside_it_or_says_why_not(audit):
     for each in requirements:
         clear = each.low >= each.target if each.at_least else each.high <= each.target
         outside = not each.low <= each.target <= each.high
-        explained = any("among so many" in remark for remark in rule_words.remarks(each))
+        explained = any("among this many" in remark for remark in rule_words.remarks(each))
         assert (each.status == "met", each.status == "broken" or explained) == (clear, outside and not clear)
     assert {each.status for each in requirements} == {"met", "broken", "undecided"}
 
@@ -88,7 +88,9 @@ def test_a_class_is_never_both_worse_and_maybe_not_new(tmp_path):
 def test_a_story_is_new_or_continuing_and_never_both(result):
     text = Page(result).text
     new, _, continuing = (
-        text.partition("Findings, against the run before")[2].partition("No longer found")[0].partition("Continuing")
+        text.partition("Findings, compared with the previous run")[2]
+        .partition("No longer found")[0]
+        .partition("Continuing")
     )
     for story in result.stories:
         assert (story.title in new, story.title in continuing) == tuple(
@@ -129,13 +131,13 @@ def test_a_slice_wholly_under_the_target_says_why_that_is_no_finding(audit):
     assert (
         group.status,
         "Low, but no finding" in text,
-        "between these groups" in text or "These groups differ" in text,
+        "between these groups" in text,
     ) == ("undecided", True, True)
 
 
 def test_the_blind_spot_is_the_lowest_figure_of_the_class_table(result):
     lowest = min(each.unnoticed_coverage for each in result.classes if each.unnoticed_coverage)
-    assert f"drop off the shortlist for {percent(1 - lowest, 0)} of its rows" in result.blind_spot
+    assert f"missing from the prediction set for {percent(1 - lowest, 0)} of its rows" in result.blind_spot
     assert result.blind_spot in result.limits
 
 

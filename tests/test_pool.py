@@ -121,7 +121,7 @@ def test_an_altered_audit_and_one_of_other_classes_are_refused_by_name(quarter, 
     names = ["invoices", *CLASSES[1:]]
     rows = clean(600, 21).with_columns(pl.col("label").replace("billing", "invoices"))
     other = auditor.audit(rows, out="other", no_pdf=True, **LOGGED | {"classes": names})
-    with pytest.raises(InputError, match="other classes"):
+    with pytest.raises(InputError, match="different classes"):
         pool([*quarter, other])
     assert not Path("statement").exists()
 

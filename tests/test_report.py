@@ -88,7 +88,7 @@ def test_the_pdf_has_page_numbers_bookmarks_and_the_result_attached(usual):
         assert f"Page {number} of {len(reader.pages)}" in text
     titles = [each.title for each in reader.outline if not isinstance(each, list)]
     assert titles == [
-        *("Verdict", "How the model does, and how it decides", "Findings", "What this audit could not have seen"),
+        *("Verdict", "Model performance and decisions", "Findings", "What this audit could not detect"),
         *("Sign-off", "Appendix 1 Coverage by class", "2 Credibility", "3 Rows to review", "4 Limits", "5 Record"),
     ]
     assert set(reader.attachments["result.json"]) == {(usual.folder / "result.json").read_bytes()}
@@ -145,7 +145,7 @@ def test_history_slices_policy_and_waivers_are_shown(managed):
         assert "The waiver by A. Okafor expired on 2020-01-31, so this counts again" in text
         for expected in ("The history holds 4 runs", "2026-W03", f"{group.covered} of 400"):
             assert expected in text
-        assert "Coverage is short only below 88%" in text
+        assert "Coverage counts as too low only below 88%" in text
 
 
 @pytest.mark.parametrize("mode", ["folds", "labels"])

@@ -72,7 +72,9 @@ def test_junit_holds_any_class_name(hostile):
 def test_markdown_tells_page_one(usual):
     text, first = (usual.folder / "summary.md").read_text(encoding="utf-8"), usual.predictors[0]
     assert text.startswith("## confide-audit: Fail\n")
-    assert f"It held the right one for {percent(first.coverage)} of rows. This coverage has a target of 90%." in text
+    assert (
+        f"The set contains the label for {percent(first.coverage)} of rows. This coverage has a target of 90%." in text
+    )
     assert f"### Fail, continuing: {usual.stories[0].title}" in text
 
 

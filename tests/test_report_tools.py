@@ -142,7 +142,7 @@ def test_classes_can_be_searched_and_filtered(page):
 def test_a_head_sorts_up_then_down_then_restores(page, rows):
     before = column(page, "row-table", 5)
     for expected in (sorted(before), sorted(before, reverse=True), before):
-        page.get_by_role("button", name="Fits some class").click()
+        page.get_by_role("button", name="Credibility").click()
         assert column(page, "row-table", 5) == expected
     page.get_by_role("button", name="No.").click()
     assert column(page, "row-table", 1) == [*map(str, range(1, 43)), *"–" * (rows.height - 42)]

@@ -76,7 +76,7 @@ def test_a_card_that_does_not_exist(driver):
         ("MultiHeadAttention node. cuDNN is unavailable or disabled for CUDA Execution Provider: ", "cuDNN, which"),
         ("CUDA error cudaErrorNoKernelImageForDevice:no kernel image is available", "no code for the card"),
         ("CUDA failure 2: out of memory", "memory is full"),
-        ("wrong numbers", "other numbers than the CPU"),
+        ("wrong numbers", "different numbers from the CPU"),
         (None, None),
     ],
 )

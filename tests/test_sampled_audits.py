@@ -44,7 +44,7 @@ def test_the_sheet_is_blind_and_the_same_each_time_in_any_row_order(sample, here
         300,
         0,
     )
-    assert re.search(r"about \d+ labels will bear on it. They will probably show it met if", told.out)
+    assert re.search(r"about \d+ labels will count towards it. They will probably show it met if", told.out)
     assert abs(np.corrcoef(sheet["weight"], np.arange(300))[0, 1]) < 0.2
     assert sheet["weight"].sum() == pytest.approx(6000, rel=0.2)
     UNLABELLED_ROWS.reverse().write_parquet("data.parquet")
@@ -139,7 +139,7 @@ def test_blanks_are_counted_and_skipping_the_hard_rows_is_caught(sample, audit):
     easy = TRUTH.filter(top[:, -1] - top[:, -2] > np.quantile(top[:, -1] - top[:, -2], 0.33))["id"]
     skipped = sheet.with_columns(label=pl.when(pl.col("id").is_in(easy.implode())).then("label"))
     assert (
-        f"{skipped['label'].null_count()} came back blank. The model is more sure of them"
+        f"{skipped['label'].null_count()} came back blank. The model is more confident on them"
         in audit("data.parquet", labels=skipped).stories[0].seen
     )
 
@@ -197,9 +197,7 @@ def test_a_declared_design_gives_the_whole_files_figures(audit, here, design, mo
     rule, first = result.requirements[0], result.predictors[0]
     assert (result.verdict, rule.low < RIGHT.mean() < rule.high) == ("pass", True)
     assert (first.coverage, first.covered / first.rows < 0.8) == (pytest.approx(0.9, abs=0.03), True)
-    assert (
-        f"as telling as {result.counts.fair_labels:,.0f} drawn at random" in (result.folder / "report.html").read_text()
-    )
+    assert f"effective sample size {result.counts.fair_labels:,.0f}" in (result.folder / "report.html").read_text()
 
 
 @pytest.mark.parametrize("weight", [0, -1, None, float("inf"), 1e200])
@@ -286,12 +284,12 @@ def test_ids_that_find_other_rows_are_refused_and_the_printed_command_works(samp
     done = command(*printed, "--no-pdf")
     assert (done.status, "came back without a label" in done.out) == (0, False)
     by_number = command(*(word for word in printed if word not in ("--id-column", "ticket")))
-    assert (by_number.status, "find other rows" in by_number.err) == (2, True)
+    assert (by_number.status, "other than those that were drawn" in by_number.err) == (2, True)
 
 
 def test_an_even_draw_does_not_advise_a_run_without_rules(sample):
     told = sample("sheet.parquet", "--require", "")
-    assert ("drawn evenly" in told.out, "--require" in told.out) == (True, False)
+    assert ("drawn uniformly" in told.out, "--require" in told.out) == (True, False)
 
 
 def test_a_fresh_sample_of_the_same_rows_is_no_amendment(audit, tmp_path):

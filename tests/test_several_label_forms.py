@@ -148,7 +148,7 @@ def test_annotators_must_agree_on_every_label():
     [
         (with_marks("x", None), 'either no label applies or the row is not labelled yet. Add a column "none"'),
         (with_marks(0.7, 0.1), "not say whether the label applies"),
-        (BARE.with_columns(labels=pl.Series(TRUTH[:, :4].astype(int))), "4 marks a row, and there are 5 labels"),
+        (BARE.with_columns(labels=pl.Series(TRUTH[:, :4].astype(int))), "4 values per row, and there are 5 labels"),
         (joined(" + "), "Join a row's labels by commas"),
     ],
 )

@@ -77,7 +77,7 @@ def test_a_label_that_turns_invisible_fails_alone_and_leads_the_report(audit_tag
     queue = [row for row in read_evidence(result.folder) if row.group == result.stories[0].title]
     assert np.mean(["hate" in f"{row.label} {row.suggested_label}" for row in queue]) > 0.5
     for row in read_evidence(result.folder):
-        assert (row.predicted == "none") == ("The model answers no label" in row.reason)
+        assert (row.predicted == "none") == ("The model predicts no label" in row.reason)
 
 
 def test_with_many_labels_and_rules_the_signed_part_keeps_to_two_pages(tmp_path):
@@ -221,16 +221,16 @@ def test_with_one_label_in_every_row_it_may_be_audited_by_its_best_class_and_say
     rows = pl.DataFrame({"text": texts, "label": np.array(TAGS)[chances.argmax(axis=1)]})
     options = {"model": folder, "multi_label": False, "out": tmp_path, "no_pdf": True}
     result = auditor.audit(rows[250:], calibration=rows[:250], **options)
-    assert not result.multi_label and "audited by its best class" in result.cautions[0]
+    assert not result.multi_label and "audited on its highest-scoring class" in result.cautions[0]
     assert table_of(result)["predicted"].equals(rows["label"][250:])
 
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("tune --out t --calibration rows.parquet --logits-column scores", "`tune` serves one label a row"),
+        ("tune --out t --calibration rows.parquet --logits-column scores", "`tune` supports only single-label data"),
         ("run rows.parquet --multi-label", "needs a score for each label"),
-        ("run rows.parquet --logits-column scores --predictors raps", "--predictors raps cannot be"),
+        ("run rows.parquet --logits-column scores --predictors raps", "--predictors raps does not support"),
         ("run rows.parquet --logits-column scores --threshold treat=0.2", 'Did you mean "threat"'),
         ("run rows.parquet --logits-column scores --threshold 0.2 --threshold 0.3", "all labels two values"),
         ("run rows.parquet --logits-column scores --no-multi-label", "give --multi-label"),

@@ -194,7 +194,7 @@ def test_a_label_whose_answers_are_given_up_heads_a_sheet_that_both_audits_take(
     options = {"labels": "c/to-label.xlsx", "no_pdf": True}
     auditor.audit("month.parquet", baseline=approved, require="", out="old2", **options)
     auditor.audit("month.parquet", baseline="new-baseline", logits_column="candidate", out="new2", **options)
-    assert "Recall of HATE_SPEECH falls" in command("compare", "old2", "new2", "--no-pdf").out
+    assert "Recall of HATE_SPEECH drops" in command("compare", "old2", "new2", "--no-pdf").out
 
 
 def test_a_service_that_lacks_a_label_is_not_approved(approved, here):
@@ -205,7 +205,7 @@ def test_a_service_that_lacks_a_label_is_not_approved(approved, here):
         fewer[1], calibration=fewer[0], logits_column="scores", label_map="sexual=none", out="new", no_pdf=True
     )
     done = command("compare", "old", "new", "--no-pdf")
-    assert done.status == 1 and "Recall of sexual falls" in done.out
+    assert done.status == 1 and "Recall of sexual drops" in done.out
 
 
 def test_a_renewal_keeps_several_labels_and_asks_for_the_thresholds_again(here):

@@ -150,8 +150,8 @@ def test_decisions_are_read_however_the_sheet_was_handled(tmp_path, result, chan
 @pytest.mark.parametrize(
     ("answers", "message"),
     [
-        ({3: "yes"}, 'row 5: "yes" is no decision. Choose from: "keep label"'),
-        ({3: "?"}, "is no decision"),
+        ({3: "yes"}, 'row 5: "yes" is not a decision. Choose from: "keep label"'),
+        ({3: "?"}, "is not a decision"),
         ({3: "new class"}, "but names none"),
         ({12: "use suggested label"}, 'row 14 says "use suggested label", but "Suggested label" is empty'),
         ({0: "use other label"}, '"Other label" is empty'),
@@ -167,7 +167,7 @@ def test_decisions_are_read_however_the_sheet_was_handled(tmp_path, result, chan
             "the same row differently",
         ),
         ({-1: {"Key": "Code"}}, 'has no columns "Decision" and "Key"'),
-        ({-1: {"Comment": "decision"}}, "one head twice"),
+        ({-1: {"Comment": "decision"}}, "the same column heading twice"),
     ],
 )
 def test_what_is_unclear_is_refused(tmp_path, result, answers, message):

@@ -52,7 +52,7 @@ def test_every_figure_is_scikit_learns_at_the_cut(approved, here, frozen):
     assert figures(result) == scikit_learns(decided(MONTH, 0.2))
     assert row_table(result)["predicted"].equals(decided(MONTH, 0.2)["served"])
     assert result.thresholds == {"fraud": 0.2}
-    assert "answers fraud from a probability of 0.2, and otherwise legit" in Page(result).text
+    assert "predicts fraud at a probability of at least 0.2, and otherwise legit" in Page(result).text
 
 
 def test_a_score_that_equals_the_cut_reaches_it(approved):
@@ -62,7 +62,7 @@ def test_a_score_that_equals_the_cut_reaches_it(approved):
 
 def test_a_report_says_how_the_model_decides_without_a_threshold_too(here):
     result = auditor.audit(MONTH, calibration=HELD_OUT, no_pdf=True, **FRAUD)
-    assert "answers fraud over a probability of 0.5" in Page(result).text
+    assert "predicts fraud at a probability above 0.5" in Page(result).text
     assert [(each.precision.estimate, each.recall.estimate) for each in result.cut_curve if each.cut == 0.2] == [
         pytest.approx(scikit_learns(decided(MONTH, 0.2)).expected[1:3])
     ]
@@ -97,7 +97,9 @@ def test_an_unnamed_column_of_other_decisions_is_refused_with_a_command_that_run
     assert command(*given, "--prediction-column", "").status == 0
 
 
-@pytest.mark.parametrize(("cut", "said"), [(0.5, "as an answer's confidence is"), (0.2, "the class that was chosen")])
+@pytest.mark.parametrize(
+    ("cut", "said"), [(0.5, "like the confidence of a prediction"), (0.2, "the class that was chosen")]
+)
 def test_the_probability_of_the_chosen_class_is_not_read_as_one_classes(here, cut, said):
     def chosen(rows):
         score = pl.when(pl.col("score") >= cut).then("score").otherwise(1 - pl.col("score"))
@@ -111,9 +113,9 @@ def test_the_probability_of_the_chosen_class_is_not_read_as_one_classes(here, cu
     ("options", "said"),
     [
         ({"threshold": 1.2}, "between 0 and 1"),
-        ({"threshold": "froud=0.2"}, "no class"),
+        ({"threshold": "froud=0.2"}, "is not a class"),
         ({"threshold": ["0.2", "0.3"]}, "Give one"),
-        ({"threshold": "auto"}, "no rule is about the answers"),
+        ({"threshold": "auto"}, "no rule is about the predictions"),
         ({"threshold": "auto", "require": ["precision[fraud]>=95%", "recall[fraud]>=95%"]}, "can be shown to be at"),
     ],
 )

@@ -58,7 +58,7 @@ def test_a_subject_is_named_and_marked_without_labels_in_any_script(audit, here,
     assert (topic.kind, topic.words[0], topic.accuracy, len(topic.examples)) == ("new", subject, None, 3)
     assert marked(result) >= set(range(100, 140)) and topic.rows == len(marked(result)) <= 44
     assert (
-        result.stories[0].title.startswith(f"New subject: {subject}")
+        result.stories[0].title.startswith(f"New topic: {subject}")
         and "rows, none at approval)" in result.stories[0].title
     )
     evidence = pl.read_parquet(result.folder / "evidence.parquet").filter(topic=0)
@@ -88,7 +88,7 @@ def test_a_subject_that_explains_a_fall_is_that_storys_evidence(audit, here):
     month.with_columns(label=pl.Series(labels.tolist())).write_parquet("month.parquet")
     result = audit("month.parquet")
     first = result.stories[0]
-    assert (first.severity, first.cause, first.title[:18]) == ("fail", "model", "New subject: solar")
+    assert (first.severity, first.cause, first.title[:16]) == ("fail", "model", "New topic: solar")
     assert {"new_topic", "accuracy_dropped"} <= {result.findings[at].check for at in first.findings}
     rows = pl.read_parquet(result.folder / "rows.parquet").filter(topic=0)
     assert result.topics[0].accuracy == pytest.approx((rows["label"] == rows["predicted"]).mean())

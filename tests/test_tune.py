@@ -182,7 +182,7 @@ def test_tuned_predictors_hold_their_coverage_where_the_tuning_rows_would_not():
         ({"grid_layers": "3"}, 200, 'no layer "3". Choose from "last", "softmax"'),
         ({"grid_poolings": "max"}, 200, "choose from last, mean, first, flatten"),
         ({"predictors": "1nn"}, 200, "1nn needs a model's input embeddings"),
-        ({}, 40, "16 rows to choose with and 24 to calibrate with"),
+        ({}, 40, "16 rows to tune with and 24 to calibrate with"),
     ],
 )
 def test_what_cannot_work_is_refused_before_encoding(tmp_path, monkeypatch, given, rows, message):

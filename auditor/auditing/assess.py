@@ -119,7 +119,7 @@ def _refuse_early(settings: Settings, baseline: BaselineFolder | None) -> None:
     if not settings.ray:
         runtime.provider(settings.device)
     elif baseline is None and settings.calibration is None:
-        raise InputError("--ray spreads a run from a baseline. Give --baseline, or leave out --ray.")
+        raise InputError("--ray can only distribute a run that uses a baseline. Give --baseline, or leave out --ray.")
 
 
 def _score(

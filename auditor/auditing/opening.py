@@ -81,8 +81,8 @@ def about_kept_baselines(settings: Settings, out: Path) -> list[str]:
     """Audits rest on the earlier baselines, so only their owner may delete one."""
     if not settings.redact:
         return []
-    return ["It is redacted, and so is every command that uses it, unless that is given --no-redact."] + [
-        f"The earlier baseline in {each} is not redacted, and holds row texts. Move it away before you pass on {out}: "
+    return ["It is redacted, so every command that uses it also redacts row text, unless you give --no-redact."] + [
+        f"The earlier baseline in {each} is not redacted, and holds row texts. Move it away before you share {out}: "
         "`verify` then takes it as --baseline."
         for each in sorted((out / EARLIER).glob("[!.]*"))
         if _may_hold_text(each)
@@ -90,9 +90,9 @@ def about_kept_baselines(settings: Settings, out: Path) -> list[str]:
 
 
 def about_kept_audit(settings: Settings, kept: Path) -> None:
-    say(f"The audit that was here is kept, whole, in {kept}")
+    say(f"The audit that was here is kept in {kept}")
     if settings.redact and _may_hold_text(kept):
-        say(f"That audit is not redacted. Move {kept.parent} away before you pass on {kept.parent.parent}.")
+        say(f"That audit is not redacted. Move {kept.parent} away before you share {kept.parent.parent}.")
 
 
 def _may_hold_text(folder: Path) -> bool:
@@ -164,12 +164,12 @@ def _ids_are_texts(files: list[DataFile], settings: Settings) -> bool:
     for file, each in found:
         fact = f'{file.name}: column "{file.dataset.columns[each.role]}" holds row text, which is to be redacted'
         if each.role == "id" and numbered:
-            say(f"{fact}, so rows go by their numbers, from 0.")
+            say(f"{fact}, so rows are identified by their numbers, counted from 0.")
         else:
             remedy = (
-                "Name another with --id-column, or give --id-column '' to go by row numbers."
+                "Name another with --id-column, or give --id-column '' to use row numbers."
                 if each.role == "id"
-                else "Mend it, or leave out the --slice-column or rule that names it."
+                else "Fix it, or leave out the --slice-column or rule that names it."
             )
             raise InputError(f"{fact}, first in row {each.row} (counted from 0). {remedy}")
     return bool(found)

@@ -66,14 +66,16 @@ def recompute(result: Result, folder: Path, moved: MovedInputs, found: Verificat
             with reading_again(result):
                 again = assess(file, frozen, settings, history, draft, Path(work), result).result
         except InputError as error:
-            found.unchecked.append(f"{NOT_CHECKED}, since the audit cannot be made again: {error}")
+            found.unchecked.append(f"{NOT_CHECKED}, since the audit cannot be recomputed: {error}")
             return
         rows = moved_rows(folder / ROWS_FILE, draft / ROWS_FILE) if rows_intact else 0
     if result.checks_version < READS_WHOLE and again.counts.unknown_answers < result.counts.unknown_answers:
-        found.unchecked.append(f"{NOT_CHECKED}, since an earlier release took fewer of the logged answers for classes.")
+        found.unchecked.append(
+            f"{NOT_CHECKED}, since an earlier release matched fewer of the logged answers to classes."
+        )
         return
     if result.checks_version < ASKS_ABOUT_LABELS and _label_counts(again) != _label_counts(result):
-        found.unchecked.append(f"{NOT_CHECKED}, since an earlier release read some of the labels otherwise.")
+        found.unchecked.append(f"{NOT_CHECKED}, since an earlier release read some of the labels differently.")
         return
     for role in ("model", "reference"):
         before, now = getattr(result.record, role), getattr(again.record, role)

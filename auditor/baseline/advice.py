@@ -27,23 +27,27 @@ def automation_advice(baseline: AnyBaseline) -> list[str]:
         return percent(accepted.mean(), 0) if accepted.any() else "none"
 
     told = (
-        f"Automation: {share(rule.max_error)} of the rows need no person, with at most {exact(rule.max_error)} wrong "
-        "among them, at 95% confidence."
+        f"Automation: {share(rule.max_error)} of the rows are automated, with an error rate of at most "
+        f"{exact(rule.max_error)}, at 95% confidence."
     )
     if rule.threshold is None:
         told = (
-            f"Automation: none. No rows can be shown to be at most {exact(rule.max_error)} wrong, which takes at least "
-            f"{least_rows(rule.max_error):,} calibration rows that the model is sure of, and right about."
+            f"Automation: none. No set of rows can be shown to have an error rate of at most {exact(rule.max_error)}. "
+            f"That takes at least {least_rows(rule.max_error):,} calibration rows with a confident, correct "
+            "prediction."
         )
     guarded = [
-        f"{class_name(baseline.classes[label])} ({f'from {value:.2g}' if value else 'any, as its rows are so few'})"
+        f"{class_name(baseline.classes[label])} "
+        f"({f'probability at least {value:.2g}' if value else 'at any probability, as it has too few rows'})"
         for label, value in baseline.guards.items()
     ]
     if guarded and rule.threshold is not None:
-        told += (
-            f" To keep the rules, a row with another answer goes to a person if it has a chance of {names(guarded)}."
-        )
-    return [told, f"At most {'; '.join(f'{exact(each)} wrong: {share(each)}' for each in OTHER_ERRORS)}."]
+        told += f" To meet the rules, a row predicted as another class goes to a person if it may be {names(guarded)}."
+    return [
+        told,
+        "Share automated at other error limits: "
+        f"{'; '.join(f'{share(each)} at {exact(each)}' for each in OTHER_ERRORS)}.",
+    ]
 
 
 def consensus_advice(baseline: Baseline, reference: EncodedRows, calibration: EncodedRows, device: str) -> list[str]:
@@ -68,5 +72,5 @@ def consensus_advice(baseline: Baseline, reference: EncodedRows, calibration: En
         if score == first:
             size = calibrate("consensus", kind, scores, labels, method.alpha).sets(scores).sum(axis=1).mean()
             if size <= CLEARLY_SMALLER * sizes.mean() and sizes.mean() - max(size, 1) >= LEAST_SAVED:
-                gains.append(f"{size:.2f} labels a row against {sizes.mean():.2f} ({kind})")
+                gains.append(f"{size:.2f} labels per row against {sizes.mean():.2f} ({kind})")
     return [f"--predictors consensus would give smaller sets than {first}: {names(gains)}."] * bool(gains)

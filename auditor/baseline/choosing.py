@@ -71,8 +71,8 @@ def choose_cut(rows: EncodedRows, classes: list[str], rules: Sequence[Rule]) -> 
 def rules_on_answers(rules: Sequence[Rule], classes: list[str]) -> list[Rule]:
     if not (rules := [rule for rule in rules if rule.definition.needs == "answers"]):
         raise InputError(
-            "--threshold auto chooses the cut that keeps the rules, and no rule is about the answers. Give one, such "
-            f"as --require 'precision[{classes[1]}]>=90%', or give --threshold a number."
+            "--threshold auto chooses a threshold that meets the rules, but no rule is about the predictions. Give "
+            f"one, such as --require 'precision[{classes[1]}]>=90%', or give --threshold a number."
         )
     return rules
 
@@ -161,14 +161,16 @@ def _out_of_reach(tried: list[RuleAtCuts], cuts: Array, rows: int) -> str:
         among = others if others.any() else ~others
         best = int(np.where(among, upward.low(RISK / STARTS), -1).argmax())
         bound = each.rate.low(RISK / STARTS) if rule.at_least else each.rate.high(RISK / STARTS)
-        beside = "With the other rules kept, the" if others.any() and not others.all() else "The"
+        beside = "With the other rules met, the" if others.any() and not others.all() else "The"
         told.append(
             f"{beside} {each.about.name} can be shown to be at {'least' if rule.at_least else 'most'} about "
-            f"{percent(bound[best], 0)}, at a cut of {cuts[best]:g}, and the rule asks for {exact(rule.target)}."
+            f"{percent(bound[best], 0)}, at a threshold of {cuts[best]:g}, and the rule asks for {exact(rule.target)}."
             if each.rate.rows[best]
-            else f"No calibration row bears on the {each.about.name}."
+            else f"No calibration row counts towards the {each.about.name}."
         )
-    heading = f"No cut can be shown to keep the rules on the {count(rows, 'calibration row')}, so nothing was written."
+    heading = (
+        f"No threshold can be shown to meet the rules on the {count(rows, 'calibration row')}, so nothing was written."
+    )
     return " ".join([heading, *told[:4], _what_would_help(tried, rows)])
 
 
@@ -176,8 +178,11 @@ def _what_would_help(tried: list[RuleAtCuts], rows: int) -> str:
     rates = [toward_target(each.about.rule, each.rate) for each in tried]
     for times in (1.5, 2, 3, 5, 10, 20, 50):
         if np.all([upward.times(times).above(target) <= RISK / STARTS**2 for upward, target in rates], axis=0).any():
-            return f"Ease a rule, or calibrate on about {round(times * rows, -2) or 100:,.0f} rows, which may prove it."
-    return "More rows are unlikely to help: ease a rule, or improve the model."
+            return (
+                f"Relax a rule, or calibrate on about {round(times * rows, -2) or 100:,.0f} rows, which may be enough "
+                "to show that the rules are met."
+            )
+    return "More rows are unlikely to help: relax a rule, or improve the model."
 
 
 def choose_guards(

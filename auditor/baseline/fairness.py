@@ -15,7 +15,7 @@ from auditor.records.sample import SampleMark
 from auditor.stats.significance import binned_rank_test, excess_tail
 from auditor.stats.table import MARGIN_BINS
 
-REMEDY = "Calibrate on rows that were drawn evenly at random, such as those of `sample` without rules."
+REMEDY = "Calibrate on rows that were drawn uniformly at random, such as those of `sample` without rules."
 PICKED_COLUMNS = ({"Decision", "Key"}, {"Your label", "Key"}, {"queue", "reason", "neighbours_for"})
 """Of the review sheet, of the blind one, and of evidence.parquet."""
 LEVEL, LEAST_GAP, ROWS_COMPARED = 0.001, 0.1, 2_000
@@ -32,11 +32,11 @@ def refuse_picked(data: LabelledFile, weight_column: str | None) -> list[str]:
     reviewed = review and max(review.reviewed, review.disputed, review.changed or 0)
     if any(names <= set(dataset.names) for names in PICKED_COLUMNS) or (reviewed and 2 * reviewed > labelled):
         raise InputError(
-            f"{dataset.name}: its labelled rows are mostly those that a review sheet chose for being suspect, so they "
-            f"are no fair sample, and no promise that rests on them would hold. {REMEDY}"
+            f"{dataset.name}: its labelled rows are mostly those that a review sheet chose as suspect, so they are "
+            f"not a representative sample, and no guarantee based on them would hold. {REMEDY}"
         )
     if {"sample", "weight"} <= set(dataset.names) and _is_uneven_sample(data):
-        raise InputError(f"{dataset.name} is a sample that was drawn for rules, with unequal chances. {REMEDY}")
+        raise InputError(f"{dataset.name} is a sample that was drawn for rules, with unequal probabilities. {REMEDY}")
     if weight_column != "" and (column := unequal_weights(dataset, weight_column)):
         raise AmbiguousInput(
             f'{dataset.name}: column "{column}" may hold sampling weights, and calibration rows must all weigh the '
@@ -47,8 +47,8 @@ def refuse_picked(data: LabelledFile, weight_column: str | None) -> list[str]:
         return []
     changed = "labels" if review.changed is None else count(review.changed, "label")
     return [
-        f"A review of only the suspect calibration rows changed {changed}. So they are no fair sample of new labels: "
-        "they flatter the model, and later audits may fail for that alone."
+        f"A review of only the suspect calibration rows changed {changed}. So these labels are not representative of "
+        "new ones: they make the model look better than it is, and later audits may fail for that alone."
     ]
 
 
@@ -68,13 +68,15 @@ def refuse_selected(data: LabelledFile, baseline: AnyBaseline, encoding: Encodin
     share = len(others) / len(data.labels)
     if isinstance(baseline, MultiLabelBaseline) and _lead(*(each.max(axis=1) for each in both), their_share=share) > 0:
         raise InputError(
-            f"{data.file.name}: the model finds far fewer labels in the {len(others):,} rows that were left blank than "
-            f'in the others. A blank means that a row is not labelled yet. Where no label applies, write "{NO_LABEL}".'
+            f"{data.file.name}: the model predicts far fewer labels for the {len(others):,} rows that were left blank "
+            "than in the others. A blank means that a row is not labelled yet. Where no label applies, write "
+            f'"{NO_LABEL}".'
         )
     if lead := _lead(*map(baseline.margins_of, both), their_share=share):
         raise InputError(
-            f"{data.file.name}: the model is clearly {'more' if lead > 0 else 'less'} sure of the labelled rows than "
-            f"of the {len(others):,} without a label, so the labelled ones are no fair sample. {REMEDY}"
+            f"{data.file.name}: the model is clearly {'more' if lead > 0 else 'less'} confident on the labelled rows "
+            f"than on the {len(others):,} without a label, so the labelled ones are not a representative sample. "
+            f"{REMEDY}"
         )
 
 

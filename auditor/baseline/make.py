@@ -32,7 +32,8 @@ from auditor.stats.table import LOGGED
 
 FAR_WORSE = 0.15
 NO_WORDING = (
-    "The baseline is redacted, so its consensus score joins the logits and the neighbours, without the wording."
+    "The baseline is redacted, so its consensus score combines the logits and the neighbours, but not the n-grams "
+    "of the text."
 )
 
 
@@ -141,8 +142,8 @@ def _if_far_worse(old: BaselineFolder, baseline: AnyBaseline) -> list[str]:
         return []
     return [
         f"Accuracy on the calibration rows is {percent(now.mean())}, against {percent(before.mean())} for the "
-        "baseline that was replaced. "
-        "If these rows were chosen for being suspect, they are no fair sample, and a pass against them means little."
+        "baseline that was replaced. If these rows were chosen because they were suspect, they are not a "
+        "representative sample, and a pass against them means little."
     ]
 
 

@@ -43,15 +43,18 @@ def refuse_other_cut(
         return []
     (column, cut), classes = found, data.classes
     fact = (
-        f'column "{column}" holds decisions that answer {class_name(classes[cut.label])} from a probability of '
+        f'column "{column}" holds decisions that predict {class_name(classes[cut.label])} at a threshold of '
         f"{cut.value:g}"
     )
     if settings.threshold:
-        return [f"In {data.file.name}, {fact}. The figures are for a cut of {audited.value:g}, and not for those."]
-    fault = f"{data.file.name}: {fact}, and the audit would judge a cut of {audited.value:g}."
-    escape = "If production did not decide so, give --prediction-column ''."
+        return [
+            f"In {data.file.name}, {fact}. The figures are for a threshold of {audited.value:g}, not for those "
+            "decisions."
+        ]
+    fault = f"{data.file.name}: {fact}, and the audit would judge a threshold of {audited.value:g}."
+    escape = "If production did not make those decisions, give --prediction-column ''."
     if settings.baseline and settings.calibration is None:
-        anew = f"To approve that cut, make a baseline with {threshold_option(cut, classes)}."
+        anew = f"To approve that threshold, make a baseline with {threshold_option(cut, classes)}."
         raise MissingOptions(f"{fault} {anew} {escape} To judge those decisions now:", {"--prediction-column": column})
     raise MissingOptions(f"{fault} {escape} If it did:", {"--threshold": threshold_value(cut, classes)})
 

@@ -128,16 +128,18 @@ def _require_answers(strays: pl.Series, rows: int, classes: list[str], file: str
     if 2 * len(strays) > rows:
         commonest = strays.fill_null("").value_counts().sort("count", "answer", descending=[True, False])["answer"]
         raise InputError(
-            f"{file}: {len(strays):,} of {rows:,} answers are no class, such as {listing(commonest.head(3))}. The "
-            "classes are: "
-            f"{listing(classes)}. Map them with --label-map answer=class, or name another column with --answer-column."
+            f"{file}: {len(strays):,} of {rows:,} answers match no class, such as {listing(commonest.head(3))}. The "
+            f"classes are: {listing(classes)}. Map them with --label-map answer=class, or name another column with "
+            "--answer-column."
         )
 
 
 def _without_tuning_rows(rows: RowSelection, record: str | None) -> RowSelection:
     name, tuned = rows.data.file.name, rows.mask & among(rows.data.keys, read_tuning_rows(record))
     if tuned.any():
-        rows = rows.only(~tuned, f"{name}: {tuned.sum():,} rows chose the settings, and so do not calibrate.")
+        rows = rows.only(
+            ~tuned, f"{name}: {tuned.sum():,} rows were used for tuning, so they are left out of calibration."
+        )
     if not len(rows):
         raise InputError(f"{name} has no rows left to calibrate with. Give --calibration more rows.")
     return rows

@@ -39,9 +39,10 @@ def with_controls_of(old: BaselineInfo, settings: Settings) -> Settings:
     """The old rules and promises hold unless the settings have others. A rule replaces the old one on its subject."""
     if old.method.get("threshold") and not settings.threshold and not settings.prediction_column:
         raise InputError(
-            f"The baseline that this one replaces has the threshold {names(old.method['threshold'])}, and a cut "
-            "does not carry over to another model. Give --threshold the cut that production will use, or auto. For "
-            "the usual one, give 0.5. For one of many classes, name the logged answers with --prediction-column."
+            f"The baseline that this one replaces has the threshold {names(old.method['threshold'])}, and a threshold "
+            "does not carry over to another model. Give --threshold the value that production will use, or auto. For "
+            "the usual one, give 0.5. For a model with more than two classes, name the logged predictions with "
+            "--prediction-column."
         )
     subjects = {rule.subject for rule in settings.rules}
     carried = [text for text in old.require if parse_rule(text).subject not in subjects]
@@ -57,7 +58,7 @@ def changed_controls(old: BaselineInfo, settings: Settings) -> list[str]:
     gone, added = ([rule for rule in some if rule not in others] for some, others in ((before, now), (now, before)))
     changes = [_fate(rule, added) for rule in gone]
     changes += [f"The rule {new.text} was added." for new in added if all(new.subject != each.subject for each in gone)]
-    for key, name in zip(PROMISES, ("limit on the automated rows' error", "share that the sets may miss"), strict=True):
+    for key, name in zip(PROMISES, ("error limit for automated rows", "miscoverage rate (alpha)"), strict=True):
         if old.method.get(key) != getattr(settings, key):
             was, becomes = (
                 exact(value) if value else "none" for value in (old.method.get(key), getattr(settings, key))
@@ -101,5 +102,5 @@ def naming_origin(old: BaselineFolder | None, given: Settings) -> Iterator[None]
             raise
         raise InputError(
             f"{error} The rule is carried over from the baseline {old.folder}. To drop that baseline's rules, give "
-            "--require '' and then each rule that is to hold."
+            "--require '' and then each rule that should apply."
         ) from None

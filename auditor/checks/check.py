@@ -58,17 +58,17 @@ LABELS = Need(
         context.counts.every.audited.rows.any()
         or (context.counts.multi_label and context.counts.every.audited.labelled)
     ),
-    "The file has no labels that are a fair sample of its rows.",
+    "The file has no representative sample of labels.",
 )
 MODEL = Need(lambda context: context.counts.mode != "labels", "No model was audited.")
-ONE_LABEL = Need(lambda context: not context.counts.multi_label, "It does not apply to several labels a row.")
+ONE_LABEL = Need(lambda context: not context.counts.multi_label, "It does not apply to multi-label data.")
 HISTORY = Need(lambda context: context.earlier is not None, "No history folder was given.", optional=True)
 
 RARE = 0.25
 """The share of the false alarms for a check whose floor is so high that its test seldom decides."""
 RELABEL = (
-    "Have up to 50 of the disputed rows labelled again, by someone who sees neither the label nor the model's answer. "
-    "If the new labels side with the model, mend the labelling. If they side with the old ones, retrain the model."
+    "Have up to 50 of the disputed rows labelled again, by someone who sees neither the label nor the prediction. If "
+    "the new labels agree with the model, fix the labelling. If they agree with the old ones, retrain the model."
 )
 
 

@@ -40,7 +40,7 @@ def unknown_answers(context: CheckContext) -> list[RawFinding]:
     listed = names(
         [f'"{answer[:60]}" ({count(rows, "row")})' for answer, rows in (counts.unknown_answers or {}).items()]
     )
-    message = f"{part_of(rows, now.total, 'answers')} are no class, and count as wrong. Among them: {listed}."
+    message = f"{part_of(rows, now.total, 'answers')} match no class, and count as wrong. Among them: {listed}."
     if not counts.change_tested:
         return [RawFinding(message, severity=None if rows >= MANY_ANSWERS * now.total else "info")]
     message += f" At approval it was {percent(before.unanswered / before.total)}."
@@ -80,19 +80,24 @@ def predictions_differ(context: CheckContext) -> list[RawFinding]:
     said = [f"{part_of(logged.differing, total, 'logged predictions')} differ from the audited model's."]
     for name in parted[:2]:
         differing, either = logged.by_class[name]
-        said.append(f"Of the {count(either, 'row')} that either calls {class_name(name)}, {differing:,} differ.")
+        said.append(
+            f"Of the {count(either, 'row')} that either one predicts as {class_name(name)}, {differing:,} differ."
+        )
     if logged.no_class:
         listed = names([f'"{answer[:60]}" ({count(rows, "row")})' for answer, rows in logged.no_class.items()], 3)
         said.append(
-            f"These answers are no class, and {'are left out' if counts.multi_label else 'count as wrong'}: {listed}."
+            "These logged predictions match no class, and "
+            f"{'are left out' if counts.multi_label else 'count as wrong'}: {listed}."
         )
     text = None
     if cut := logged.explained_by:
-        said.append(f"Production answers {class_name(counts.classes[cut.label])} from a probability of {cut.value:g}.")
+        said.append(f"Production predicts {class_name(counts.classes[cut.label])} at a threshold of {cut.value:g}.")
         text = replace(
             PREDICTIONS_DIFFER.text,
-            action=f"If the cut of {cut.value:g} is intended, make a baseline with it. If not, mend it in production.",
-            why="Production cuts at another threshold. Accuracy and the rules judge what production answered.",
+            action=f"If the threshold of {cut.value:g} is intended, make a baseline with it. If not, fix it in "
+            "production.",
+            why="Production uses a different threshold. Accuracy and the rules are measured on production's "
+            "predictions.",
             hint=threshold_option(cut, counts.classes),
         )
     few = logged.differing < DIFFERING_SHARE * total and not parted
@@ -127,13 +132,13 @@ UNKNOWN_LABELS = Check(
         "Some labels are not among the model's classes",
         "If these are other names for known classes, map them to those. If they are new classes, retrain the model.",
         "unknown",
-        why="Either the labels are spelt in a new way, or there are classes that the model was never taught.",
+        why="Either the labels are spelt in a new way, or there are classes that the model was never trained on.",
         hint="--label-map file_label=model_label",
     ),
 )
 UNKNOWN_ANSWERS = Check(
     name="unknown_answers",
-    question="Did the classifier give answers that are no class?",
+    question="Did the classifier give answers that match no class?",
     severity="warn",
     needs=(
         Need(
@@ -142,8 +147,9 @@ UNKNOWN_ANSWERS = Check(
     ),
     run=unknown_answers,
     text=FindingText(
-        "Some answers are no class",
-        "If these are other names for classes, map them to those. If not, hold the classifier to the list of classes.",
+        "Some answers match no class",
+        "If these are other names for classes, map them to those. If not, restrict the classifier to the list of "
+        "classes.",
         "unanswered",
         cause="model",
         why="The classifier, or the step that reads its answer.",
@@ -159,8 +165,8 @@ CALIBRATION_OVERLAP = Check(
     run=calibration_overlap,
     text=FindingText(
         "The files share rows",
-        "Shared rows make coverage look better or steadier than it is. "
-        "Make the baseline from rows of another time than the audited ones.",
+        "Shared rows make coverage look better or steadier than it is. Make the baseline from rows of a different "
+        "period than the audited ones.",
         cause="data",
     ),
 )
@@ -172,8 +178,9 @@ PREDICTIONS_DIFFER = Check(
     run=predictions_differ,
     text=FindingText(
         "Production's predictions differ from the audited model's",
-        "Confirm that this is the model, and the preparation of text, that production uses.",
+        "Confirm that this is the model, and the text preprocessing, that production uses.",
         cause="data",
-        why="Production does more than this model does. Accuracy and the rules judge what production answered.",
+        why="Production applies steps that this model does not. Accuracy and the rules are measured on production's "
+        "predictions.",
     ),
 )

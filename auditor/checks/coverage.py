@@ -28,7 +28,7 @@ UNCALIBRATED = FindingText(
     "The baseline has no calibration rows",
     "Add labelled rows of these classes to the calibration and reference rows, and make a new baseline.",
     cause="data",
-    why="The baseline. Without calibration rows it cannot keep its promise for a class, however good the model is.",
+    why="The baseline. Without calibration rows it cannot guarantee coverage for a class, however good the model is.",
 )
 
 
@@ -47,7 +47,7 @@ def _finding(context: CheckContext, place: int, label: int | None, p_value: floa
     rows = tally.labels if label is None else int(tally.rows[label])
     covered = tally.covered.sum(axis=1) if label is None else tally.covered[:, label]
     shown = _quoted_place(context, place, label)
-    sets = f" under the {counts.predictors[place].name} {counts.predictors[place].calibration} sets"
+    sets = f" under the {counts.predictors[place].name}/{counts.predictors[place].calibration} sets"
     seen = quoted(_coverage(context, shown, label)) + (sets if shown else "")
     where = "overall" if label is None else f"for {class_name(counts.classes[label])}"
     return RawFinding(
@@ -84,7 +84,10 @@ def _overall(context: CheckContext) -> list[RawFinding]:
     short = [place for place in counts.overall if tally.covered[place].sum() < context.floor * tally.labels]
     if short and context.promise * tally.rows.sum() < context.floor * tally.labels:
         seen = _finding(context, short[0], None, None)
-        message = f"{seen.message} Labels that the model lacks can never be covered, and they alone break the promise."
+        message = (
+            f"{seen.message} Labels that the model lacks can never be covered, and they alone take coverage below the "
+            "target."
+        )
         return [replace(seen, message=message, text=UNKNOWN_LABELS.text)]
     return []
 
@@ -153,18 +156,18 @@ def slice_underserved(context: CheckContext) -> list[RawFinding]:
 
 COVERAGE_DROPPED = Check(
     name="coverage_dropped",
-    question="Has coverage fallen, overall or for a class?",
+    question="Has coverage dropped, overall or for a class?",
     severity="fail",
     needs=(BASELINE, LABELS),
     run=coverage_dropped,
-    text=FindingText("Coverage has fallen", RELABEL, "missed", "fall"),
+    text=FindingText("Coverage has dropped", RELABEL, "missed", "fall"),
     shares={"fail": 9},
     more_shares=(HISTORY, 3),
     tests_class=tested_under("classwise"),
 )
 CLASS_UNDERSERVED = Check(
     name="class_underserved",
-    question="Is a class covered less than promised?",
+    question="Is any class's coverage below target?",
     severity="warn",
     needs=(LABELS, ONE_LABEL),
     run=class_underserved,
@@ -180,7 +183,7 @@ CLASS_UNDERSERVED = Check(
 SLICES = Need(lambda context: context.counts.every.audited.slices, "No slice column was given.", optional=True)
 SLICE_UNDERSERVED = Check(
     name="slice_underserved",
-    question="Is a slice covered less than promised?",
+    question="Is any slice's coverage below target?",
     severity="warn",
     needs=(LABELS, SLICES),
     run=slice_underserved,

@@ -37,7 +37,7 @@ def repeated_rows(context: CheckContext) -> list[RawFinding]:
 
 def _burst(burst: Burst, counts: AuditCounts) -> str:
     quoted = f': "{names([" ".join(burst.text.split())])}"' if burst.text else ""
-    what = {"text": f"one and the same text{quoted}", "blank": "a blank text", "logits": "one and the same logits"}
+    what = {"text": f"the same text{quoted}", "blank": "a blank text", "logits": "the same logits"}
     before = f" At approval {count(burst.calibration_rows, 'row')} did." * counts.change_tested
     return f"{part_of(burst.rows, counts.every.audited.total)} have {what[burst.kind]}.{before}"
 
@@ -68,7 +68,7 @@ def _why_uninformative(tally: Tally, classes: int, rows: str) -> str | None:
         right = percent(tally.confusion.diagonal().sum() / tally.rows.sum())
         told = f"On {rows} the model's accuracy is {right}, where guessing gives {percent(guessed)}."
         only_first = tally.predicted[0] == tally.total
-        return told + " It always answers the first class, as it would if each row's scores had been sorted." * bool(
+        return told + " It always predicts the first class, as it would if each row's scores had been sorted." * bool(
             only_first
         )
     return _full_sets(tally, classes, rows)
@@ -78,7 +78,7 @@ def _full_sets(tally: Tally, classes: int, rows: str) -> str | None:
     size = tally.size_sum[0] / tally.total
     if size <= FULL_SETS * classes:
         return None
-    return f"On {rows} the sets hold {size:.2f} of {classes:,} labels a row, so they can hardly miss."
+    return f"On {rows} the sets hold {size:.2f} of {classes:,} labels per row, so they can hardly miss."
 
 
 def _labels_at_random(counts: AuditCounts) -> RawFinding | None:
@@ -97,7 +97,8 @@ def _labels_at_random(counts: AuditCounts) -> RawFinding | None:
         return None
     rows = "the calibration rows" if counts.change_tested else "these rows"
     told = (
-        f"On {rows} the model's sets hold {size:.2f} of {len(counts.classes):,} labels a row, so they can hardly miss."
+        f"On {rows} the model's sets hold {size:.2f} of {len(counts.classes):,} labels per row, so they can "
+        "hardly miss."
     )
     return RawFinding(told, text=UNINFORMATIVE.text)
 
@@ -129,7 +130,7 @@ def too_good(context: CheckContext) -> list[RawFinding]:
     counts = context.as_labelled
     right = counts.rates.overall("accuracy") if counts.multi_label else counts.rates.by_class("precision")
     agreed, labelled = right.successes.rows, counts.labelling.labelled
-    message = f"The label equals the model's answer in {part_of(agreed.sum(), labelled)}."
+    message = f"The label equals the model's prediction in {part_of(agreed.sum(), labelled)}."
     flawless = agreed.sum() == labelled
     earlier = counts.distinct.calibration
     if not counts.change_tested or earlier.correct == earlier.labelled:
@@ -170,7 +171,7 @@ def labels_amended(context: CheckContext) -> list[RawFinding]:
         return []
     if not amendment.audit and not amendment.created:
         replaced = f"Joined labels replace {count(amendment.changed or 0, 'label')} of the data's own"
-        return [RawFinding(f"{replaced}, {amendment.to_suggestion:,} of them by the model's answer.")]
+        return [RawFinding(f"{replaced}, {amendment.to_suggestion:,} of them with the model's prediction.")]
     message = "These rows were audited before, and labels were changed since"
     if amendment.changed is None:
         message += "; how many is no longer known."
@@ -189,23 +190,24 @@ REPEATED_ROWS = Check(
     run=repeated_rows,
     text=FindingText(
         "Many rows are the same",
-        "Find the step that wrote these rows, such as a time-out, a default value or a repeated join. "
-        "Mend it, and audit again.",
+        "Find the step that wrote these rows, such as a time-out, a default value or a repeated join. Fix it, and "
+        "audit again.",
         cause="data",
         why="The file or its pipeline. The other checks count such rows once.",
     ),
 )
 UNINFORMATIVE = Check(
     name="uninformative",
-    question="Do the model and its sets say anything?",
+    question="Are the model and its prediction sets informative?",
     severity="warn",
     needs=(),
     run=uninformative,
     text=FindingText(
-        "The promise is kept without saying anything",
+        "The prediction sets are not informative",
         "Check that the labels, and any logged outputs, belong to their rows, and that there are enough "
         "calibration rows. If so, the model needs retraining.",
-        why="The model, its logged outputs or the labels may be at fault. Wide enough sets cover any model.",
+        why="The model, its logged outputs or the labels may be at fault. Large enough sets reach the coverage target "
+        "with any model.",
     ),
     voids_pass=True,
 )
@@ -230,10 +232,10 @@ TOO_GOOD = Check(
     needs=(MODEL, Need(lambda context: context.set_aside_by == "too_good" or LABELS.met(context), LABELS.otherwise)),
     run=too_good,
     text=FindingText(
-        "The labels may be the model's own answers",
-        "Check where the label column comes from. Audit labels that people gave without seeing the model's answer.",
+        "The labels may be the model's own predictions",
+        "Check where the label column comes from. Audit labels that people gave without seeing the model's prediction.",
         why="The column may hold the model's output, or have been filled in from it. So no figure that needs labels "
-        "is given. If the labels are people's own, and these rows were just easy, waive this finding.",
+        "is given. If the labels do come from people, and these rows were just easy, waive this finding.",
         hint="--label-column",
     ),
     shares={"warn": RARE},
@@ -251,8 +253,9 @@ LABELS_AMENDED = Check(
     run=labels_amended,
     text=FindingText(
         "Labels were changed after they were first given",
-        "Read this report with one on the first labels. For a verdict that stands alone, audit newly labelled rows.",
+        "Read this report together with the audit of the original labels. For an independent verdict, audit newly "
+        "labelled rows.",
         cause="labels",
-        why="The labels. If only the doubted ones were looked at again, the figures here flatter the model.",
+        why="The labels. If only the suspect ones were reviewed, these figures make the model look better than it is.",
     ),
 )

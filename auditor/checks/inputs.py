@@ -45,7 +45,7 @@ def unfamiliar_inputs(context: CheckContext) -> list[RawFinding]:
     rows, usual = now.flagged("unfamiliar"), before.flagged("unfamiliar") / before.total * now.total
     if not tails or min(tails) > context.level("unfamiliar_inputs") or rows <= usual:
         return []
-    message = f"{part_of(rows, now.total)} are unlike any of the trusted example rows. {normally(usual)}"
+    message = f"{part_of(rows, now.total)} are out-of-distribution, far from every reference row. {normally(usual)}"
     return [RawFinding(message, (), min(tails), float(rows - usual))]
 
 
@@ -85,14 +85,14 @@ def new_topic(context: CheckContext) -> list[RawFinding]:
 def _topic_message(topic: Topic) -> str:
     answers = names([f"{class_name(label)} ({rows:,})" for label, rows in topic.classes.items()])
     about = f"are about {topic_words(topic.words)}" if topic.words else "share words that are new"
-    message = f"{count(topic.rows, 'row')} ({percent(topic.share)}) {about}. The model answers {answers}."
+    message = f"{count(topic.rows, 'row')} ({percent(topic.share)}) {about}. The model predicts {answers}."
     if topic.accuracy is None:
         return message
     return f"{message} Its accuracy on the {topic.labelled:,} with a label is {percent(topic.accuracy)}."
 
 
 HARMLESS_TOPIC = FindingText(
-    "New subject",
+    "New topic",
     "Nothing for now. Add rows like these when the model is next trained.",
     "topic",
     "topic",
@@ -100,7 +100,7 @@ HARMLESS_TOPIC = FindingText(
 )
 NEW_TOPIC = Check(
     name="new_topic",
-    question="Do people write about a subject that the training rows lack?",
+    question="Do people write about a topic that the training rows lack?",
     severity="warn",
     needs=(
         BASELINE,
@@ -108,25 +108,25 @@ NEW_TOPIC = Check(
     ),
     run=new_topic,
     text=FindingText(
-        "New subject",
-        "Read these rows. Give the subject a class or send it to people, and retrain the model on rows like them.",
+        "New topic",
+        "Read these rows. Give the topic a class or send it to people, and retrain the model on rows like them.",
         "topic",
         "topic",
         cause="model",
-        why="The rows have changed: the reference rows hardly have this subject, and the model may do badly on it.",
+        why="The rows have changed: the reference rows hardly contain this topic, and the model may do badly on it.",
     ),
     shares={"warn": RARE},
 )
 UNFAMILIAR_INPUTS = Check(
     name="unfamiliar_inputs",
-    question="Are more rows unlike the training rows?",
+    question="Are more rows out-of-distribution?",
     severity="warn",
     needs=(BASELINE,),
     run=unfamiliar_inputs,
     text=FindingText(
-        "Rows of a new kind have arrived",
-        "Read the unfamiliar rows and find their source. "
-        "Send such rows to people, or retrain the model on rows like them.",
+        "More rows are out-of-distribution",
+        "Read the out-of-distribution rows and find their source. Send such rows to people, or retrain the model on "
+        "rows like them.",
         "unfamiliar",
         "explains",
     ),

@@ -54,10 +54,10 @@ def _crossings(context: CheckContext, a: int, b: int) -> str:
     if tally.confusion[a, b] < tally.confusion[b, a]:
         a, b = b, a
     forth, back = _answered_across(a, b, tally)
-    commoner = f"{forth:,} of {count(tally.rows[a], 'row')} labelled {classes[a]} are taken for {classes[b]}"
+    commoner = f"{forth:,} of {count(tally.rows[a], 'row')} labelled {classes[a]} are predicted as {classes[b]}"
     if not back:
         return f"{commoner}, though none the other way round."
-    return f"{commoner}, and {back:,} of {tally.rows[b]:,} labelled {classes[b]} for {classes[a]}."
+    return f"{commoner}, and {back:,} of {tally.rows[b]:,} labelled {classes[b]} as {classes[a]}."
 
 
 def _answered_across(a: int, b: int, tally: Tally) -> Array:
@@ -81,8 +81,8 @@ def class_shifted(context: CheckContext) -> list[RawFinding]:
     for label in np.flatnonzero((p <= context.level("class_shifted")) & (np.min(aucs, axis=0) >= SHIFT_AUC)):
         odd, odd_before = at_the_low_end(now.strangeness[label], before.strangeness[label], 0.5)
         message = (
-            f"{part_of(odd, now.rows[label])} labelled {counts.classes[label]} lie on the far side of that class. "
-            f"At approval {percent(odd_before / before.rows[label])} did."
+            f"{part_of(odd, now.rows[label])} labelled {counts.classes[label]} are in the less typical half of that "
+            f"class. At approval {percent(odd_before / before.rows[label])} did."
         )
         widespread = context.widespread(0, now.covered[0, label], now.rows[label])
         found.append(RawFinding(message, (counts.classes[label],), p[label], widespread=widespread))

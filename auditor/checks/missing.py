@@ -21,13 +21,13 @@ def labels_missing(context: CheckContext) -> list[RawFinding]:
         said.append(f"The annotators disagree on {count(labelling.disputed, 'row')}.")
     if labelling.refuted:
         said.append(
-            f"For {count(labelling.refuted, 'row')} the model's answer was rejected, and no other label was given. "
-            "They count as errors, of no known class."
+            f"For {count(labelling.refuted, 'row')} the model's prediction was rejected, and no other label was "
+            "given. They count as errors, of no known class."
         )
     if said:
-        said.append(f"They stand for {percent(labelling.missing_share)} of the file.")
+        said.append(f"They represent {percent(labelling.missing_share)} of the file.")
     if labelling.open_cells:
-        cells = count(labelling.open_cells, "single label was", "single labels were")
+        cells = count(labelling.open_cells, "individual label was", "individual labels were")
         said.append(f"On labelled rows, {cells} left blank or unsure.")
     if held_back := _held_back(context):
         said.append(f"They keep {names(held_back, most=2)} undecided.")
@@ -61,13 +61,14 @@ ONLY_OPEN = FindingText(
     "Some labels were left unanswered",
     "Have each of these marked as applying or not, and audit again.",
     cause="labels",
-    why="Unanswered labels are often the hard ones, so each range allows for the model being wrong on all of them.",
+    why="Unanswered labels are often the hard ones, so each interval allows for the model being wrong on all of them.",
 )
 ONLY_REJECTED = FindingText(
-    "Rejected answers have no label",
-    "Have the right class given wherever the model's answer is rejected, and audit again.",
+    "Rejected predictions have no label",
+    "Have the right class given wherever the model's prediction is rejected, and audit again.",
     cause="labels",
-    why="Accuracy and precision count these rows. Recall and coverage cannot, so their ranges allow for the worst.",
+    why="Accuracy and precision count these rows. Recall and coverage cannot, so their intervals allow for the worst "
+    "case.",
 )
 LABELS_MISSING = Check(
     name="labels_missing",
@@ -79,6 +80,6 @@ LABELS_MISSING = Check(
         "Some rows came back without a label",
         "Have these rows labelled too, and audit again. For a row that belongs to no class, choose (no class fits).",
         cause="labels",
-        why="Skipped rows are often the hard ones, so each range allows for the model being wrong on all of them.",
+        why="Skipped rows are often the hard ones, so each interval allows for the model being wrong on all of them.",
     ),
 )

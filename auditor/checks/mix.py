@@ -71,8 +71,8 @@ def _fewer_answers(context: CheckContext, watched: list[int], level: float) -> l
         (before, earlier), (now, rows) = sides[0]
         name = counts.classes[label]
         message = (
-            f"The model answers {class_name(name)} for {part_of(now, rows)}, "
-            f"and did so for {percent(before / earlier)} at approval."
+            f"The model predicts {class_name(name)} for {part_of(now, rows)}, and did so for "
+            f"{percent(before / earlier)} at approval."
         )
         if _grew_rarer(context, label):
             text = CLASS_MIX_CHANGED.text
@@ -178,10 +178,10 @@ CLASS_MIX_CHANGED = Check(
     text=FindingText("The mix of classes has changed", "Nothing, if the change is expected."),
 )
 FEWER_ANSWERS = FindingText(
-    "The model gives fewer answers than at approval",
-    "Read the rows that the model was least sure not to put in this class. If many belong there, retrain it on them.",
+    "The model makes fewer predictions than at approval",
+    "Read the rows that the model came closest to predicting as this class. If many belong there, retrain it on them.",
     role="sign",
-    why="Either such rows have become rarer, or they now get past the model.",
+    why="Either such rows have become rarer, or the model now misses them.",
 )
 PREDICTIONS_SHIFTED = Check(
     name="predictions_shifted",
@@ -190,17 +190,17 @@ PREDICTIONS_SHIFTED = Check(
     needs=(BASELINE,),
     run=predictions_shifted,
     text=FindingText(
-        "The model's answers have shifted",
+        "The model's predictions have shifted",
         "Have 50 rows of the class that grew labelled. If the model is wrong on them, retrain it.",
         role="sign",
-        why="Either people write about other things now, or the model has begun to answer wrongly.",
+        why="Either people write about other things now, or the model has begun to predict wrongly.",
     ),
     shares={"warn": RARE},
     more_shares=(Need(watched_classes, ""), 2),
 )
 NEVER_ANSWERED = FindingText(
-    "The model gave no answers",
-    "Find out whether such rows still arrive, and what the model now answers for them.",
+    "The model made no predictions",
+    "Find out whether such rows still arrive, and what the model now predicts for them.",
     why="Either such rows are gone, or the model no longer chooses the class.",
 )
 CLASS_VANISHED = Check(
@@ -211,7 +211,7 @@ CLASS_VANISHED = Check(
     run=class_vanished,
     text=FindingText(
         "There are no rows",
-        "Find out where these rows went. Until they are back, this audit says nothing of the class.",
+        "Find out where these rows went. Until they are back, this audit says nothing about the class.",
         why="The class may have been retired, renamed or filtered out.",
     ),
     shares={"warn": RARE},

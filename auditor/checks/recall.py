@@ -42,10 +42,7 @@ def recall_dropped(context: CheckContext) -> list[RawFinding]:
     p, p_collapse, found = adjusted(0), adjusted(COLLAPSE), []
     for label in np.flatnonzero(p <= context.level("recall_dropped")):
         name = counts.classes[label]
-        message = (
-            f"Of the rows that are {class_name(name)}, the model finds {quoted(now[label])}. "
-            f"At approval it found {quoted(before[label])}."
-        )
+        message = f"Recall of {class_name(name)} is {quoted(now[label])}. At approval it was {quoted(before[label])}."
         collapsed = p_collapse[label] <= context.failing_level("recall_dropped")
         lost = (before.estimate[label] - now.estimate[label]) * sizes[label] / sizes.sum()
         found.append(
@@ -56,11 +53,11 @@ def recall_dropped(context: CheckContext) -> list[RawFinding]:
 
 RECALL_DROPPED = Check(
     name="recall_dropped",
-    question="Does the model find less of a class than at approval?",
+    question="Is any class's recall lower than at approval?",
     severity="warn",
     needs=(BASELINE, LABELS),
     run=recall_dropped,
-    text=FindingText("The model finds fewer rows than at approval", RELABEL, "missed", "fall"),
+    text=FindingText("Recall is lower than at approval", RELABEL, "missed", "fall"),
     shares={"warn": 2, "fail": 1},
     tests_class=lambda result, label: result.classes[label].recall is not None,
     strict_since=3,

@@ -122,7 +122,7 @@ def _run(check: Check, context: CheckContext) -> tuple[CheckRun, list[WeighedFin
     weighed, subsample = [], ""
     if check.quotes_counts and context.counts.labelling.effective_sample_size is not None:
         subsample = (
-            f" These are counts among an even subsample of {count(context.counts.every.audited.labelled, 'label')}."
+            f" These counts are from a uniform subsample of {count(context.counts.every.audited.labelled, 'label')}."
         )
     for raw in found:
         finding = Finding(

@@ -7,7 +7,7 @@ from auditor.phrases import demand, measure_name, more_periods, names, percent, 
 from auditor.records.decisions import Requirement
 
 FORESEEN_PERIODS, MOST_LABELS_ADVISED = 24, 1_000
-NO_PROOF_IN_SIGHT = "Too few labels bear on this, or it lies too near its limit, for a proof to be in sight."
+NO_PROOF_IN_SIGHT = "There are too few labels, or the estimate is too close to its limit, to show soon that it is met."
 
 
 def describe_requirement(each: Requirement, *, automates: bool) -> str:
@@ -15,7 +15,7 @@ def describe_requirement(each: Requirement, *, automates: bool) -> str:
     if METRICS[each.metric].needs == "automation" and not automates:
         return f"There is no baseline with a rule for automation, so {name} could not be measured."
     if each.estimate is None:
-        return f"No labelled row bears on {name}, which must be {demand(each)}."
+        return f"No labelled row counts towards {name}, which must be {demand(each)}."
     told = f"{name[0].upper()}{name[1:]} is {with_range(each)}, and must be {demand(each)}."
     if each.pooled and each.pooled.periods > 1:
         told += f" Over the last {each.pooled.periods} runs it is {with_range(each.pooled)}."
@@ -61,7 +61,7 @@ def rules_title(alike: list[Requirement]) -> str:
     elif all(each.estimate is None for each in alike):
         state = "could not be measured"
     else:
-        state = f"{'are' if several else 'is'} not proven yet"
+        state = f"{'are' if several else 'is'} still undecided"
     return f"{which} {state}: {names([measure_name(each) for each in alike], most=3)}"
 
 
@@ -72,16 +72,16 @@ def proof_to_come(undecided: list[Requirement], period: str | None) -> str:
         return ""
     enough = [each for each in needed if each <= max(needed[0], FORESEEN_PERIODS)]
     which = "it" if not undecided[1:] else "them" if len(enough) == len(undecided) else f"{len(enough):,} of them"
-    return f"About {more_periods(enough[-1], period)} will probably prove {which}."
+    return f"About {more_periods(enough[-1], period)} will probably be enough to confirm {which}."
 
 
 def step_to_decide(undecided: list[Requirement], unlabelled: int, period: str | None) -> str:
     """More labels are advised only for a rule that leans wrong, and only as many as the file has rows for."""
     if all(each.estimate is None for each in undecided):
-        return "Have rows labelled that bear on this, or drop the rule if there are no such rows any more."
+        return "Have rows labelled that this rule applies to, or drop the rule if there are no such rows any more."
     if not any(each.leans_wrong for each in undecided):
         soon = proof_to_come(undecided, period)
-        return f"Go on auditing, and pool the audits for a statement. {soon or NO_PROOF_IN_SIGHT}"
+        return f"Keep auditing, and pool the audits for a statement. {soon or NO_PROOF_IN_SIGHT}"
     step = "Read the rows that the model gets wrong here."
     needed = min((each.labels_needed for each in undecided if each.labels_needed), default=None)
     if needed and needed <= min(unlabelled, MOST_LABELS_ADVISED):
@@ -103,7 +103,7 @@ ANY_LABELS = Need(
 )
 REQUIREMENT_BROKEN = Check(
     name="requirement_broken",
-    question="Is a requirement proven broken?",
+    question="Is there significant evidence that a requirement is broken?",
     severity="fail",
     needs=(RULES, ANY_LABELS),
     run=lambda context: _findings(context, broken=True),
@@ -120,7 +120,7 @@ REQUIREMENT_UNDECIDED = Check(
         "A requirement is undecided",
         "",
         role="rule",
-        hint="`confide-audit pool` adds audits up, and `sample` chooses more rows to label",
+        hint="`confide-audit pool` combines audits, and `sample` chooses more rows to label",
     ),
 )
 RULES_SET_ASIDE = Check(

@@ -52,7 +52,7 @@ def _silent_rows_unlabelled(tally: Tally, level: float) -> tuple[str, float] | N
     labelled, blank = int(tally.with_label.sum()), tally.silent[Outcome.UNLABELLED]
     p = excess_tail(*np.array([blank, tally.total - labelled, tally.silent.sum() - blank, labelled]))
     among, overall = (tally.silent.sum() - blank) / labelled, tally.silent.sum() / tally.total
-    told = f"The model gives no label to {percent(among)} of them, and to {percent(overall)} of all rows."
+    told = f"The model predicts no label for {percent(among)} of them, and for {percent(overall)} of all rows."
     return (told, p) if p <= level and overall - among >= CLASS_GAP else None
 
 
@@ -79,7 +79,7 @@ def labels_not_representative(context: CheckContext) -> list[RawFinding]:
         how, p = silent
         action = f'If a blank means that no label applies, write "{NO_LABEL}" there. If not: {action}'
     elif p <= level and abs(gap) >= CONFIDENCE_GAP:
-        how = f"The model is {'less' if gap < 0 else 'more'} sure of them than of the rest."
+        how = f"The model is {'less' if gap < 0 else 'more'} confident on them than on the rest."
     elif max(gaps[gaps > 0].sum(), -gaps[gaps < 0].sum()) >= CLASS_GAP:
         label, p = int(np.abs(gaps).argmax()), by_class.min()
         among, overall = (percent(shares(each)[label]) for each in (tally.with_label, tally.strata[Stratum.ALL]))
@@ -102,11 +102,11 @@ def labels_not_representative(context: CheckContext) -> list[RawFinding]:
 
 
 TEXT = FindingText(
-    "The labelled rows cannot stand for the whole file",
+    "The labelled rows are not representative of the whole file",
     "",
     cause="data",
     why="The way in which rows were chosen for labelling. So no figure that needs labels is given.",
-    hint="`confide-audit sample` draws the rows. --weight-column or --stratum-column states a design of your own",
+    hint="`confide-audit sample` draws the rows. --weight-column or --stratum-column describes your own design",
 )
 PARTLY_LABELLED = Need(
     lambda context: 0 < context.counts.labelling.labelled < context.counts.every.audited.total,

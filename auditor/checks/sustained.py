@@ -101,7 +101,7 @@ def sustained_drop(context: CheckContext) -> list[RawFinding]:
         if label in found or not _lasts(every.covered[start:, test], every.rows[start:, test], context.floor):
             continue
         where = f"for {class_name(classes[label])}" if label < len(classes) else "over all the model's classes"
-        sets = f" under the {facts.name} {facts.calibration} sets" if places[test] else ""
+        sets = f" under the {facts.name}/{facts.calibration} sets" if places[test] else ""
         seen = share_of(every.covered[start:, test].sum(), every.rows[start:, test].sum())
         message = (
             f"Over the {len(earlier) + 1 - start} runs since {earlier[start].look.period}, coverage {where} has been "
@@ -143,7 +143,7 @@ EARLIER_LABELS = Need(
 )
 SUSTAINED_DROP = Check(
     name="sustained_drop",
-    question="Has coverage fallen since approval, and stayed down over several runs?",
+    question="Has coverage dropped since approval, and stayed down over several runs?",
     severity="fail",
     needs=(BASELINE, LABELS, HISTORY, EARLIER_LABELS),
     run=sustained_drop,

@@ -39,9 +39,9 @@ def calibrate(given: Settings, out: Path) -> str:
     counts = own.every.calibration.rows
     lines = [
         f"Baseline: {out} (SHA-256 {frozen.sha256})",
-        f"{len(counts):,} {'labels, of which a row may have several' if settings.multi_label else 'classes'}, "
-        f"{baseline.reference.height:,} reference rows, {baseline.calibration.height:,} calibration rows, "
-        f"on which the model's accuracy is {percent(own.approved_accuracy)}.",
+        f"{len(counts):,} {'labels (multi-label)' if settings.multi_label else 'classes'}, "
+        f"{baseline.reference.height:,} reference rows, {baseline.calibration.height:,} calibration rows, on which "
+        f"the model's accuracy is {percent(own.approved_accuracy)}.",
         *frozen.info.notes,
         *frozen.info.cautions,
         *remarks,
@@ -52,7 +52,7 @@ def calibrate(given: Settings, out: Path) -> str:
         lines += changed_controls(old.info, settings.model_copy(update={"threshold": baseline.method.threshold}))
         if carried := carried_controls(given, settings):
             lines.append(f"Carried over from the baseline that it replaces: {' '.join(carried)}")
-    lines += [f"The baseline that was here is kept, whole, in {each}, where `verify` finds it." for each in kept]
+    lines += [f"The baseline that was here is kept in {each}, where `verify` finds it." for each in kept]
     lines += about_kept_baselines(settings, out)
     if (found := why_no_pass(own)) and found.text:
         lines.append(f"No audit against this baseline can pass. {found.message} {found.text.action}")
@@ -60,7 +60,10 @@ def calibrate(given: Settings, out: Path) -> str:
     lines += [missed_by_automation(most_missed(own))] if own.automation and own.automation.accepted_bands else []
     if isinstance(baseline, Baseline):
         if baseline.method.pairs[0] != settings.pairs[0]:
-            lines.append("The sets are classwise, since pooled ones would hold some class less than half of the time.")
+            lines.append(
+                "The sets are classwise, since marginal (pooled) calibration would cover less than half of some "
+                "class's rows."
+            )
         lines += consensus_advice(baseline, reference, calibration, settings.device)
     lines += plan(dict(zip(baseline.classes, counts.tolist(), strict=True)), baseline.method, settings)
     return "\n".join(lines)

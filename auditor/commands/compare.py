@@ -68,8 +68,8 @@ def compare(
 def _paired(old: OpenedAudit, new: OpenedAudit) -> PairedRows:
     if old.result.multi_label != new.result.multi_label:
         raise InputError(
-            f"Only one of {old.folder} and {new.folder} has several labels a row. Calibrate both models with "
-            "--multi-label, and audit again."
+            f"Only one of {old.folder} and {new.folder} is multi-label. Calibrate both models with --multi-label, and "
+            "audit again."
         )
     return pair_label_lists(old, new) if new.result.multi_label else pair_rows(old, new)
 
@@ -199,4 +199,6 @@ def recompare(folder: Path, found: Verification) -> None:
             f"{recorded.verdict}, and today's gives {again.verdict}."
         )
     else:
-        found.faults.append(f"The audits give other figures than those recorded, and the verdict {again.verdict}.")
+        found.faults.append(
+            f"The audits give figures that differ from those recorded. Their verdict is {again.verdict}."
+        )

@@ -48,6 +48,7 @@ def explain(
         p_values={classes[at]: p_values[at] for at in np.lexsort((scores[shown][0], -p_values))},
         predictor=predictors[shown].name,
         sets={key: classes[each.sets(scores[key])[0]].tolist() for key, each in predictors.items()},
+        multi_label=result.multi_label,
     )
 
 

@@ -69,7 +69,7 @@ WAIVER = """\
 
 def init(data: str, settings: Settings, path: Path) -> str:
     if path.exists():
-        raise InputError(f"{path} is there already. Move it away, or give --out another name.")
+        raise InputError(f"{path} already exists. Move it away, or give --out another name.")
     settings = with_label_kind(settings, data)
     file = DataFile(open_dataset(data, settings.part(Columns)))
     classes = find_classes(settings, file)
@@ -81,7 +81,10 @@ def init(data: str, settings: Settings, path: Path) -> str:
     values |= {f"{role}_column": name for role, name in file.dataset.columns.items() if role in ROLES}
     values |= {key: getattr(settings, key) for key in ("alpha", "tolerance", "false_alarm_rate")}
     examples = EXAMPLES | {"require": ["accuracy>=85%", f"recall[{classes[0]}]>=70%", "precision[*]>=50%"]}
-    lines = ["# Settings of confide-audit. A flag wins over a key, but rules add up. Paths are relative to this file."]
+    lines = [
+        "# Settings of confide-audit. Paths are relative to this file.\n# A command-line option overrides a setting "
+        "here, except that rules from both are combined."
+    ]
     lines.append(f"# Classes: {as_toml(listing(classes, 30).replace(chr(34), ''))[1:-1]}")
     for section in SECTIONS:
         lines += ["", f"## {section.title}"]

@@ -104,7 +104,7 @@ class LoadedBaseline:
         try:
             frame = pl.DataFrame(numbered, dict.fromkeys(["id", *names], pl.String), orient="row")
         except UnicodeError as error:
-            raise InputError(f"A text is not valid Unicode: {error}. Mend it where it is decoded.") from None
+            raise InputError(f"A text is not valid Unicode: {error}. Fix it where it is decoded.") from None
         shards = (Rows(0, part) for part in frame.iter_slices(TEXT_SHARD_ROWS))
         return pl.concat(self._table(shard, self.encoding(shard)) for shard in shards).head(len(texts))
 
@@ -129,7 +129,7 @@ def _predict(data: str, loaded: LoadedBaseline, out: Path) -> str:
     }
     counts = Counter[str]()
     with (
-        replacing_own(out, MARK, "file of predictions as `predict` wrote it") as draft,
+        replacing_own(out, MARK, "a file of predictions from `predict`") as draft,
         TableWriter(draft, MARK | described | UNSEALED) as writer,
         progress(f"Predicting {data}", file.dataset.rows) as advance,
     ):

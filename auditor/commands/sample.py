@@ -90,7 +90,7 @@ def _sample(data: object, given: Settings, folder: BaselineFolder, rows: int, ou
 
     drawn = f"{len(numbers):,} of the {count(unlabelled.sum(), 'row')} without a label"
     uneven = bool(np.ptp(chance[unlabelled]))
-    how = "for the rules" if uneven else "evenly" + ", which serves the rules best" * bool(questions)
+    how = "for the rules" if uneven else "uniformly at random" + ", which serves the rules best" * bool(questions)
     lines = [
         f"Wrote {out}: {drawn}, drawn {how}.",
         _precision_of(weights, baseline),
@@ -98,7 +98,7 @@ def _sample(data: object, given: Settings, folder: BaselineFolder, rows: int, ou
         f"Work from the top down, skip no row, and keep the other columns. {how_to_fill(sheet, classes, out)}",
     ]
     if uneven and out.suffix.lower() != ".xlsx":
-        lines.append('Hide the column "weight" from those who label: it hints at the model\'s answer.')
+        lines.append('Hide the column "weight" from those who label: it hints at the model\'s prediction.')
     if isinstance(data, str):
         lines.append("Then: " + _next_command(data, given, out))
     return "\n".join(lines)
@@ -107,7 +107,7 @@ def _sample(data: object, given: Settings, folder: BaselineFolder, rows: int, ou
 def _precision_of(weights: Array, baseline: TrustedRows) -> str:
     size, accuracy = weights.sum() ** 2 / (weights**2).sum(), np.mean(baseline.outcomes.right)
     margin = 100 * (accuracy - lower_bound(accuracy * size, size, 0.025))
-    return f"They tell as much as {size:,.0f} drawn at random, and give accuracy to within about {margin:.1f} points."
+    return f"Their effective sample size is {size:,.0f}, which gives accuracy to within about {margin:.1f} points."
 
 
 def _next_command(data: str, given: Settings, out: Path) -> str:
@@ -138,7 +138,7 @@ def _check_request(settings: Settings, rows: int, out: Path) -> None:
     if out.suffix.lower() not in ENDINGS:
         raise InputError(f"{out}: give --out a name that ends in {', '.join(ENDINGS[:-1])} or {ENDINGS[-1]}.")
     if out.exists() and not _is_untouched_sample(out):
-        raise InputError(f"{out} exists, and is no sample as this command wrote it. Give --out another name.")
+        raise InputError(f"{out} exists, and is not an unchanged sample from this command. Give --out another name.")
 
 
 def _is_untouched_sample(path: Path) -> bool:
@@ -157,6 +157,6 @@ def _unlabelled(data: LabelledFile) -> Array:
     if repeated := data.survey.repeated_ids:
         raise InputError(
             f"{name}: {count(repeated, 'row repeats', 'rows repeat')} an earlier row's id, so labels could not be "
-            "joined back. Name a column of unique ids with --id-column, or give --id-column '' to go by row numbers."
+            "joined back. Name a column of unique ids with --id-column, or give --id-column '' to use row numbers."
         )
     return np.asarray(unlabelled)

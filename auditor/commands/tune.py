@@ -22,7 +22,10 @@ def tune(settings: Settings, out: Path) -> str:
     settings, names = with_earlier_settings(settings, out), (CONFIG_FILE, TUNING_ROWS_FILE, PAGE_FILE)
     with reading_rows(settings):
         if with_label_kind(settings, settings.calibration).multi_label:
-            raise InputError("`tune` serves one label a row. With several, `calibrate` picks the smallest sets itself.")
+            raise InputError(
+                "`tune` supports only single-label data. For multi-label data, `calibrate` picks the smallest sets "
+                "itself."
+            )
     with reading_inputs(settings) as safe, staged(out, TUNING_FILE, Tuning, names=names) as draft:
         tuning, keys = search(safe)
         write_tuning_rows(draft / TUNING_ROWS_FILE, keys)

@@ -33,7 +33,7 @@ def verify(folder: Path, expect: str | None, moved: MovedInputs) -> Verification
     own, found = file_sha256(folder / MANIFEST_FILE), Verification()
     if expect is None:
         found.remarks.append(
-            f"The manifest's SHA-256 is {own}. Only a hash kept elsewhere shows forgery: see --expect."
+            f"The manifest's SHA-256 is {own}. To detect forgery, keep this hash elsewhere and give it as --expect."
         )
     elif expect.strip().lower() != own:
         found.faults.append(f"{MANIFEST_FILE} is not the expected one: its SHA-256 is {own}.")
@@ -73,7 +73,7 @@ def _check_files(folder: Path, manifest: Manifest, rendered: list[str], found: V
     matching = len(manifest.outputs) - len(changed) - len(filled)
     found.remarks.append(f"{matching} of {len(manifest.outputs)} files match the manifest.")
     found.remarks += [
-        f"{name} has been filled in or saved again. Only its ids were compared: no figure here rests on it."
+        f"{name} has been filled in or saved again. Only its ids were compared: no figure here depends on it."
         for name in filled
     ]
     listed = {MANIFEST_FILE, *RENDERED, *rendered, *(name.partition("/")[0] for name in manifest.outputs)}
@@ -92,9 +92,9 @@ def _check_renderings(folder: Path, result: Result, names: list[str], found: Ver
             write_reports(result, read_evidence(folder), Path(work), pdf=PDF_FILE in names)
         for name in names:
             if matches(Path(work) / name, file_sha256(folder / name)):
-                found.remarks.append(f"{name} was rendered after the audit, and is what its result gives.")
+                found.remarks.append(f"{name} was rendered after the audit, and matches its result.")
             else:
                 told = (
-                    f"{name} was rendered after the audit, and this machine renders it otherwise. Run `report` again."
+                    f"{name} was rendered after the audit, and this machine renders it differently. Run `report` again."
                 )
                 (found.faults if expected else found.unchecked).append(told if expected else f"Not checked: {told}")

@@ -103,7 +103,7 @@ def _notes(
     changes: Changes,
     followed: list[FollowedRule],
 ) -> list[str]:
-    notes = ["A row counts as right only if its answers are exactly its labels."] * paired.multi_label
+    notes = ["A row counts as right only if its predictions are exactly its labels."] * paired.multi_label
     for has, lacks, which in ((old, new, "The candidate lacks"), (new, old, "The approved model lacks")):
         if only := sorted(has.classes - lacks.classes - paired.renamed):
             notes.append(
@@ -117,16 +117,16 @@ def _notes(
         notes.append(f"The candidate's audit did not test {rules}, so this comparison does not either.")
     if changes.accuracy_change is not None and paired.rows["unlabelled"].any():
         notes.append(
-            "Labels are weighed by the two models' answers, which are known for every row. So a figure here can differ "
-            "from an audit's own."
+            "Labels are weighted by the two models' predictions, which are known for every row. So a figure here can "
+            "differ from an audit's own."
         )
     if changes.skipped:
         notes.append(
-            f"{count(changes.skipped, 'row was', 'rows were')} left blank amid the sheet's labels. Such a row may be a "
-            "hard one, so the interval allows for either model being right on it."
+            f"{count(changes.skipped, 'row was', 'rows were')} left blank between labelled rows of the sheet. Such a "
+            "row may be a hard one, so the interval allows for either model being right on it."
         )
     if old.result.alpha != new.result.alpha:
-        notes.append("The audits promise different coverage, so their set sizes cannot be compared.")
+        notes.append("The audits have different coverage targets, so their set sizes cannot be compared.")
     return notes
 
 

@@ -112,7 +112,7 @@ def require_same_labels(old: OpenedAudit, new: OpenedAudit, both: pl.DataFrame, 
         raise _other_rows(old, new, f"{relabelled:,} of {both.height:,} labels differ")
     if alike.filter((pl.col("weight") - pl.col("old_weight")).abs() > 0.001 * pl.col("weight")).height:
         raise InputError(
-            f"{old.folder} and {new.folder} weigh their rows differently. Give both audits the same design."
+            f"{old.folder} and {new.folder} weight their rows differently. Give both audits the same sampling design."
         )
 
 
@@ -177,7 +177,7 @@ def aligned_rows(old: OpenedAudit, new: OpenedAudit) -> pl.DataFrame:
     if before.texts and after.texts and before.texts != after.texts:
         raise _other_rows(old, new, "their texts differ")
     if before.order and after.order and not ("id" in before.columns and "id" in after.columns):
-        raise _other_rows(old, new, "their texts stand in another order, and have no ids")
+        raise _other_rows(old, new, "their texts are in a different order, and have no ids")
     nth = pl.int_range(pl.len())
     rows = new.rows.with_columns(nth=nth.over("id")).join(
         earlier.with_columns(nth=nth.over("old_id")),

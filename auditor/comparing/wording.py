@@ -25,11 +25,11 @@ class Grounds:
 
 def summary(grounds: Grounds) -> str:
     if grounds.copied:
-        return f"The labels may be the {grounds.copied[0]}'s own answers, so they cannot show which model is right."
+        return f"The labels may be the {grounds.copied[0]}'s own predictions, so they cannot show which model is right."
     told = []
     if grounds.broken:
         measures = names([measure_name(each.after) for each in grounds.broken], most=2)
-        told.append(f"The candidate breaks what was met: {measures}.")
+        told.append(f"The candidate breaks requirements that the approved model met: {measures}.")
     told += _fallen_classes(grounds.changes)
     told += _moved_requirements(grounds.changes, "worse")
     if grounds.verdict != "worse":
@@ -43,8 +43,8 @@ def _fallen_classes(changes: Changes) -> list[str]:
         return []
     worst, *others = changes.regressions
     span = "" if worst.before is None else f" from {percent(worst.before)} to {percent(worst.after)}"
-    more = f", and {count(len(others), 'other class falls', 'other classes fall')} too" if others else ""
-    return [f"Recall of {class_name(worst.label)} falls{span}{more}."]
+    more = f", and {count(len(others), 'other class drops', 'other classes drop')} too" if others else ""
+    return [f"Recall of {class_name(worst.label)} drops{span}{more}."]
 
 
 def _moved_requirements(changes: Changes, outcome: str) -> list[str]:
@@ -71,8 +71,10 @@ def _obstacles(grounds: Grounds) -> list[str]:
         told += [f"Nor is it cleared for {class_names([each.label for each in others], most=2)}."] * bool(others)
     if grounds.unproven:
         rule, *rules = grounds.unproven
-        told.append(f"The rule for {measure_name(rule.before)} stands in the way. {why_unproven(rule)}")
-        told += [f"{count(len(rules), 'more requirement is', 'more requirements are')} not shown either."] * bool(rules)
+        told.append(f"The rule for {measure_name(rule.before)} blocks approval. {why_unproven(rule)}")
+        told += [
+            f"{count(len(rules), 'more requirement is', 'more requirements are')} also not shown to be met."
+        ] * bool(rules)
     if at_risk := others_at_risk(grounds.changes.requirements, grounds.unproven):
         change, *more = at_risk
         told.append(f"The rule for {measure_name(change.requirement)} is at risk. {why_at_risk(change)}")
@@ -85,15 +87,15 @@ def _accuracy(grounds: Grounds) -> list[str]:
     overall, change, margin = grounds.changes.overall, grounds.changes.accuracy_change, points(grounds.margin)
     if overall is None:
         return ["No row has the same label in both audits, so neither model can be shown to be right."]
-    if way := "falls" if overall.p_fall <= RISK else "rises" if overall.p_rise <= RISK else None:
+    if way := "drops" if overall.p_fall <= RISK else "rises" if overall.p_rise <= RISK else None:
         return [f"Accuracy {way}." if change is None else f"Accuracy {way} by {points(abs(change))}."]
     if grounds.verdict == "worse":
         return []
     if overall.interval[0] > -grounds.margin:
-        return [f"No change in accuracy is proven. A fall of {margin} is ruled out."]
+        return [f"The change in accuracy is not significant. A drop of {margin} is ruled out."]
     if change is None:
-        return ["The labels are no fair sample of the rows on which the models disagree."]
-    return [f"No change in accuracy is proven. These labels cannot rule out a fall of {margin}."]
+        return ["The labels are not a representative sample of the rows on which the models disagree."]
+    return [f"The change in accuracy is not significant. These labels cannot rule out a drop of {margin}."]
 
 
 def next_step(grounds: Grounds, own_verdict: Verdict) -> str:
@@ -104,7 +106,7 @@ def next_step(grounds: Grounds, own_verdict: Verdict) -> str:
     if grounds.verdict != "undecided":
         return REPLACE + " First read why its own audit does not pass." * (own_verdict in ("fail", "inconclusive"))
     if grounds.copied:
-        return f"{KEEP} Audit both models with labels that people gave without seeing an answer, and compare again."
+        return f"{KEEP} Audit both models with labels that people gave without seeing a prediction, and compare again."
     uncleared = grounds.changes.uncleared
     if gone := [each for each in uncleared if each.reason in ("merged", "dropped")]:
         lacking = class_names([each.label for each in gone], most=2)
@@ -139,6 +141,6 @@ def _for_labels(grounds: Grounds) -> list[str]:
     first = class_names(list(dict.fromkeys(labels)), most=2)
     return [
         "Have the rows of to-label.xlsx labelled, from the top.",
-        *[f"Those that bear on {first} come first."] * bool(first),
+        *[f"Those relevant to {first} come first."] * bool(first),
         "Audit both models with that sheet and the labels that they had.",
     ]

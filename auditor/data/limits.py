@@ -55,4 +55,4 @@ def require_rule_room(policy: Policy, file: DataFile, classes: int) -> None:
 
 def refuse_overlap(shared: int, rows: int, what: str, remedy: str) -> None:
     if shared >= REFUSED_OVERLAP * rows:
-        raise InputError(f"{shared:,} of the {rows:,} {what}, so the audit would prove nothing. {remedy}")
+        raise InputError(f"{shared:,} of the {rows:,} {what}, so the audit would be meaningless. {remedy}")

@@ -167,7 +167,8 @@ def open_audited(source: object, settings: Settings, classes: Sequence[str] = ()
             else None
         ):
             raise InputError(
-                f"{file.source.name} has weights of its own. Leave out {other}, which states another design."
+                f"{file.source.name} has weights of its own. Leave out {other}, which describes a different "
+                "sampling design."
             )
     named_there = any(plain(each.columns["label"]) == plain(options.label_column or "") for each in files)
     dataset = open_dataset(source, options, audited_split(source, settings), label_optional=named_there)

@@ -8,7 +8,7 @@ from auditor.errors import InputError
 from auditor.records.history import HistoryEntry
 from auditor.store import file_sha256, read_record, replacing
 
-REMEDY = "Restore it from a copy, or move it out of the folder to go on without that run."
+REMEDY = "Restore it from a copy, or move it out of the folder to continue without that run."
 
 
 def read_history(folder: Path) -> dict[str, HistoryEntry]:

@@ -143,9 +143,9 @@ class Shape:
             return
         if scores and first.logits.shape[1] != self.classes:
             has = (
-                "one number a row, which serves for two classes"
+                "one number per row, which is enough only for two classes"
                 if scores.scale.single
-                else f"{first.logits.shape[1]} values a row"
+                else f"{first.logits.shape[1]} values per row"
             )
             raise InputError(
                 f'{file}: column "{scores.name}" has {has}, but '

@@ -46,7 +46,7 @@ def require_legible(model: OnnxEncoder, file: DataFile, settings: Settings) -> N
         fault += f" {MULTILINGUAL} reads more languages."
         readings["With a multilingual encoder:"] = {"--encoder": MULTILINGUAL}
         if share <= MOST_ROWS:
-            readings["With this encoder all the same:"] = {"--encoder": settings.encoder}
+            readings["With this encoder anyway:"] = {"--encoder": settings.encoder}
     raise AmbiguousInput(fault, readings) if readings else InputError(fault)
 
 

@@ -16,8 +16,8 @@ from auditor.settings import Settings
 STRAY_LISTS = 0.05
 """Where neither the model nor its scores tell, more rows than this must have several labels."""
 BY_BEST_CLASS = (
-    "The model has a multi-label head, but it is audited by its best class. "
-    "If production applies a threshold to each label, give --multi-label."
+    "The model has a multi-label head, but it is audited on its highest-scoring class only. If production applies a "
+    "threshold to each label, give --multi-label."
 )
 READINGS: dict[str, Options] = {
     "If production applies a threshold to each label, so that a row may get several or none:": {"--multi-label": None},
@@ -98,7 +98,7 @@ def _is_multi_label(sizes: Counter[int], file: DataFile, independent: bool) -> b
     """
     if independent and set(sizes) == {1}:
         raise AmbiguousInput(
-            f"The model scores each label by itself, but every labelled row of {file.name} has exactly one label, so "
+            f"The model scores each label separately, but every labelled row of {file.name} has exactly one label, so "
             "the rows do not show how production decides.",
             READINGS,
         )

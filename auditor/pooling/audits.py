@@ -50,7 +50,9 @@ class PooledAudit:
         """Why its labels can show that a rule is broken, but not that it is met; None if they can show both."""
         for result in (each.result for each in (self, *self.repeats)):
             if result.amendment and result.amendment.changed != 0:
-                return "labels were changed after they were first given, which can flatter the model"
+                return (
+                    "labels were changed after they were first given, which can make the model look better than it is"
+                )
         voiding = {check.name for check in CHECKS if check.voids_pass}
         if any(each.counts and each.check in voiding for each in self.result.findings):
             return "the audit found that a pass would mean nothing"
@@ -64,8 +66,8 @@ class PooledAudit:
             return "it has no labels"
         counted = {each.check for each in result.findings if each.counts}
         if "too_good" in counted:
-            return "its labels may be the model's own answers"
-        return "its labels are no fair sample" if result.accuracy is None else unfit_to_pool(result)
+            return "its labels may be the model's own predictions"
+        return "its labels are not a representative sample" if result.accuracy is None else unfit_to_pool(result)
 
 
 def open_audits(folders: Sequence[Path]) -> list[PooledAudit]:
@@ -76,12 +78,12 @@ def open_audits(folders: Sequence[Path]) -> list[PooledAudit]:
     for each in audits[1:]:
         if each.result.multi_label != audits[0].result.multi_label:
             raise InputError(
-                f"Only one of {audits[0].folder} and {each.folder} has several labels a row. Pool each kind apart."
+                f"Only one of {audits[0].folder} and {each.folder} is multi-label. Pool each kind separately."
             )
         if odd := sorted(set(each.table.classes) ^ set(audits[0].table.classes)):
             raise InputError(
-                f"{audits[0].folder} and {each.folder} have other classes: only one of them has {listing(odd)}. "
-                "Pool the periods before the change and those after it apart."
+                f"{audits[0].folder} and {each.folder} have different classes: only one of them has {listing(odd)}. "
+                "Pool the periods before the change and those after it separately."
             )
     audits = _with_repeats_joined(audits)
     sketches = [RowSketch.of(each.table, each.result.record) for each in audits]

@@ -83,7 +83,7 @@ def _rules(audits: list[PooledAudit], added: Sequence[str]) -> list[Rule]:
         rule.require_fit(classes, multi_label=audits[0].result.multi_label)
         if rule.by and rule.by not in slices:
             raise InputError(
-                f'The rule "{rule.text}" goes by "{rule.by}", and no audit kept that column. Run them with '
+                f'The rule "{rule.text}" is sliced by "{rule.by}", but no audit kept that column. Run them with '
                 f"--slice-column {rule.by}, or leave the rule out."
             )
     unique: dict[object, Rule] = {}

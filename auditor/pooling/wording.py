@@ -15,7 +15,7 @@ from auditor.report.rule_words import worst_first
 def design_of(result: Result) -> str:
     if result.counts.fair_labels is not None:
         return "weighted sample"
-    return "all rows" if result.counts.labelled == result.rows else "part of the rows, taken as random"
+    return "all rows" if result.counts.labelled == result.rows else "part of the rows, assumed to be random"
 
 
 def gap_sentences(periods: list[Period]) -> list[str]:
@@ -40,9 +40,12 @@ def remarks(audits: list[PooledAudit]) -> list[str]:
     unlogged = [each for each in audits if "prediction" in each.result.record.columns and not each.table.has_logged]
     waived = [each for each in audits if any(finding.waived for finding in each.result.findings)]
     return [
-        *where(changes, "The baseline changed with {}. The figures are those of the whole time, and not of one model."),
-        *where(blank, "Rows came back without a label in {}. The ranges allow for the worst of them."),
-        *where(unlogged, "Production's logged answers were not kept for {}, so the model's own are judged there."),
+        *where(
+            changes,
+            "The baseline changed with {}. The figures cover all periods, so they do not describe a single model.",
+        ),
+        *where(blank, "Rows came back without a label in {}. The intervals allow for the worst case on those rows."),
+        *where(unlogged, "Production's logged predictions were not kept for {}, so the model's own are judged there."),
         *where(waived, "Findings were waived in {}. No waiver applies to this statement."),
     ]
 
@@ -83,11 +86,11 @@ def conclusion(requirements: list[Requirement], periods: list[Period], gaps: lis
     for doubt in dict.fromkeys(each.doubt for each in doubts):
         told.append(f"For {names([each.period for each in doubts if each.doubt == doubt], most=6)}, {doubt}.")
     if gaps:
-        told.append("The figures do not cover the whole time.")
+        told.append("The figures do not cover every period.")
     if broken:
-        return "fail", " ".join(told), "Improve the model, or agree on a rule that it can keep."
+        return "fail", " ".join(told), "Improve the model, or agree on a rule that it can meet."
     if not requirements:
-        told.insert(0, "There is no requirement to prove.")
+        told.insert(0, "There is no requirement to check.")
         return "inconclusive", " ".join(told), "Say what the model must achieve, and pool again with those rules."
     if doubts:
         step = (
@@ -97,8 +100,8 @@ def conclusion(requirements: list[Requirement], periods: list[Period], gaps: lis
         return "inconclusive", " ".join(["The labels cannot show that the requirements are met.", *told]), step
     if undecided:
         soon = proof_to_come(undecided, periods[-1].period)
-        return "inconclusive", " ".join(told), f"Pool a longer time. {soon}" if soon else NO_PROOF_IN_SIGHT
+        return "inconclusive", " ".join(told), f"Pool more periods. {soon}" if soon else NO_PROOF_IN_SIGHT
     met = f"Every requirement is met over the {count(len(counted), 'period')} together."
     if told:
-        return "warn", " ".join([met, *told]), "Read what is said of these periods below, before you sign."
+        return "warn", " ".join([met, *told]), "Read the notes on these periods below, before you sign."
     return "pass", met, "Sign the statement, and keep it with its audits."

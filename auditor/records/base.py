@@ -24,7 +24,7 @@ class Source(Record):
     """A file, folder or model that went into a result."""
 
     name: str
-    """As the user would say it."""
+    """The name that is shown to the user."""
     path: str | None = None
     """Where to open it again: an absolute path, glob or URL. Null for a table in memory."""
     sha256: str

@@ -28,11 +28,11 @@ class ClassCoverage(Coverage):
     p_adjusted: float | None
     status: Status
     detectable_coverage: float | None
-    """A fall to this coverage would be caught four times in five. Null if no fall would be."""
+    """The smallest detectable coverage: a drop to this value is detected with 80% power. Null if none would be."""
     calibration_rows_needed: int
-    """More calibration rows that an untestable class needs."""
+    """The number of additional calibration rows that an untestable class needs."""
     audited_rows_needed: int
-    """More audited rows that an untestable class needs."""
+    """The number of additional audited rows that an untestable class needs."""
     coverage_curve: list[float]
     """Coverage at each of the result's `curve_alphas`; empty without rows."""
 
@@ -58,13 +58,13 @@ class PredictorResult(Coverage):
     size_stratified: list[SizeBin]
     size_stratified_violation: float | None
     set_sizes: list[int]
-    """Rows with 0, 1, ... 10 labels in their set, and last with more."""
+    """The number of rows with 0, 1, ... 10 labels in their set. The last entry counts larger sets."""
     baseline_set_sizes: list[int]
     coverage_curve: list[float]
     efficiency_curve: list[float]
     gamma: float | None = None
     temperature: float | None = None
-    """For a pooled entmax predictor, 1 / beta: its sets are the support of entmax(logits / temperature)."""
+    """For a marginal entmax predictor, 1 / beta: its sets are the support of entmax(logits / temperature)."""
     classes: list[ClassCoverage]
 
 
@@ -84,11 +84,11 @@ class AnswerFigures(Record):
 class ClassSummary(Record):
     label: str
     group: Literal["newly_below", "below_since_baseline", "below", "no_shortfall", "untestable"]
-    """`below` is for the fold modes, which cannot say since when."""
+    """`below` is used under cross-validation, which cannot tell when the shortfall began."""
     predictor: int
-    """The place in `predictors` of the one whose test decided the group."""
+    """The index in `predictors` of the predictor whose test decided the group."""
     unnoticed_coverage: float | None = None
-    """A fall of this class alone that stops above this may go unnoticed. Null if any fall may."""
+    """A drop of this class alone that stays above this coverage may be missed. Null if any drop may be missed."""
     critical: bool
     reference_rows: int
     precision: float | None
@@ -96,10 +96,10 @@ class ClassSummary(Record):
     f1: float | None = None
     at_approval: AnswerFigures | None = None
     predicted_share: float | None = None
-    """Of all rows, those that the model put in this class."""
+    """The share of all rows that are predicted as this class."""
     baseline_predicted_share: float | None = None
     confused_with: str | None
-    """What the model most often predicts for this class's rows when it errs."""
+    """The most common wrong prediction for this class's rows."""
     confused_rows: int
     mean_credibility: float | None
     mean_confidence: float | None
@@ -124,4 +124,4 @@ class Slice(Record):
     """The groups are days, weeks or months, in order, each named by its first day."""
     groups: list[SliceGroup]
     groups_differ: bool | None = None
-    """Whether their coverage differs by more than chance explains, at 5%."""
+    """Whether the groups' coverage differs significantly, at the 5% level."""

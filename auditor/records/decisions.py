@@ -8,7 +8,7 @@ Status = Literal["met", "broken", "undecided"]
 
 
 class Ranged(Record):
-    """`low` and `high` are each a one-sided bound."""
+    """An estimate. `low` and `high` are one-sided confidence bounds."""
 
     estimate: float
     low: float
@@ -16,7 +16,7 @@ class Ranged(Record):
 
 
 class CutPoint(Record):
-    """These are the figures of the class with the threshold, if the model were cut here."""
+    """The figures of the thresholded class at one possible threshold."""
 
     cut: float
     precision: Ranged
@@ -24,14 +24,14 @@ class CutPoint(Record):
 
 
 class Pooled(Ranged):
-    """A requirement is judged here on the labels of the latest runs together, this one among them."""
+    """A requirement judged on the combined labels of the latest runs, including this one."""
 
     periods: int
     status: Status
 
 
 class Requirement(Record):
-    """One rule, for one class and slice. `low` and `high` are each a one-sided bound."""
+    """One rule, applied to one class and slice. `low` and `high` are one-sided confidence bounds."""
 
     rule: str
     metric: str
@@ -44,21 +44,21 @@ class Requirement(Record):
     low: float | None
     high: float | None
     confidence: float = 0.95
-    """Of each bound. It is higher in a later round of labelling, and while a sheet is unfinished."""
+    """The confidence level of each bound. It is higher in later labelling rounds, and while a sheet is unfinished."""
     at_approval: float | None
     status: Status
     rows: int
-    """Labelled rows that bear on it."""
+    """The number of labelled rows that count towards the requirement."""
     p_adjusted: float | None
-    """That it holds, allowing for the number of requirements."""
+    """The p-value of the hypothesis that the requirement holds, adjusted for the number of requirements."""
     labels_needed: int | None = None
-    """More labels, chosen as these were, that would probably decide it. Null if no feasible number would."""
+    """How many more labels, sampled in the same way, would probably decide it. Null if no feasible number would."""
     leans_wrong: bool = False
-    """It is undecided, and chance alone would seldom leave it so far on the wrong side."""
+    """Whether it is undecided, but so far on the wrong side of its limit that chance is an unlikely cause."""
     periods_needed: int | None = None
-    """So many more periods like this one would probably prove it, when they are pooled."""
+    """How many more periods like this one would probably show that it is met, when pooled."""
     pooled: Pooled | None = None
-    """This is null without a history, and where no label has borne on the requirement."""
+    """Null without a history, or if no label has counted towards the requirement."""
     trend: list[float | None] = []
     """The estimate in the latest runs before this one, oldest first. In a statement, in each of its periods."""
     trend_ranges: list[tuple[float, float] | None] = []
@@ -92,7 +92,7 @@ class Requirement(Record):
 
 
 class MissedClass(Record):
-    """Of the `rows` that are labelled so, `missed` were automated with another answer. The `share` is weighted."""
+    """Of the `rows` with this label, `missed` were automated without that prediction. `share` is weighted."""
 
     label: str
     missed: int
@@ -101,15 +101,15 @@ class MissedClass(Record):
 
 
 class Automation(Record):
-    """The baseline's rule on this file. `low` and `high` bound the `error` as a requirement's do."""
+    """The baseline's automation rule on this file. `low` and `high` are one-sided confidence bounds on `error`."""
 
     max_error: float
     share: float
-    """Of all rows, those that need no person."""
+    """The share of all rows that are automated."""
     error: float | None
     low: float | None
     high: float | None
     curve: list[tuple[float, float]]
-    """The share and its error under other thresholds."""
+    """The automated share and its error rate at other thresholds."""
     most_missed: MissedClass | None = None
-    """This is null where no labelled row was automated with a wrong answer."""
+    """Null if no labelled row was automated with a wrong prediction."""

@@ -60,3 +60,4 @@ class Explanation(Record):
     predictor: str = "knn"
     sets: dict[str, list[str]]
     """Each predictor's set, by names such as knn/pooled."""
+    multi_label: bool = False

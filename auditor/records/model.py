@@ -32,12 +32,12 @@ LengthSetter = Literal["model", "tokenizer", "option", "memory"]
 
 
 class TextLimit(Record):
-    """Of a longer text, the model reads only so many tokens."""
+    """The number of tokens to which longer texts are truncated."""
 
     tokens: int
     kept: Literal["start", "end"]
     set_by: LengthSetter | None
-    """This is null for an export that did not record it."""
+    """Null for an export that did not record it."""
 
 
 class ModelInfo(Stored):

@@ -36,12 +36,12 @@ class Finding(Record):
     slice: str | None = None
     """column=value, for a finding about a slice."""
     requirement: int | None = None
-    """The place in the result's `requirements`, for a finding about one."""
+    """For a finding about a requirement, its index in the result's `requirements`."""
     topic: int | None = None
-    """The place in the result's `topics`, for a finding about one."""
+    """For a finding about a topic, its index in the result's `topics`."""
     waiver: WaiverUse | None = None
     trend: Literal["new", "continuing"] | None = None
-    """Against the run before this one in the history."""
+    """How the finding compares with the previous run in the history."""
 
     @property
     def waived(self) -> bool:
@@ -54,7 +54,7 @@ class Finding(Record):
 
 
 class Story(Record):
-    """Findings with one likely cause, as page 1 tells them."""
+    """A finding group: findings with one likely cause, as shown on page 1 of the report."""
 
     severity: Severity
     title: str
@@ -66,16 +66,16 @@ class Story(Record):
     """The cause and its evidence in words, or the causes that cannot be told apart."""
     action: str
     hint: str = ""
-    """The options that serve the action. The terminal shows them, and page 1 does not."""
+    """The options that help with the action. They are shown in the terminal, but not on page 1."""
     classes: list[str]
     findings: list[int]
-    """Places in the result's `findings`."""
+    """Indices in the result's `findings`."""
     waived: bool = False
-    """Every one of those findings is waived."""
+    """Whether every finding in the group is waived."""
     review_rows: int = 0
-    """Rows of the review sheet that stand under this title."""
+    """The number of rows that the review sheet lists under this title."""
     rows_are: str = ""
-    """This says which rows are behind it. `row_counts` has their number, under story:PLACE."""
+    """A description of the rows behind this group. `row_counts` has their number, under story:INDEX."""
 
 
 class Predecessor(Record):
@@ -85,11 +85,11 @@ class Predecessor(Record):
     model: str | None
     reason: str
     changes: list[str] = []
-    """A sentence for each rule or promise that its successor changed."""
+    """A sentence for each rule or target that its successor changed."""
 
 
 class Amendment(Record):
-    """Labels that were reviewed after an earlier audit, or replaced by joined ones. Null is what is not known."""
+    """Labels that were reviewed after an earlier audit, or replaced by joined ones. Unknown values are null."""
 
     audit: str | None = None
     created: datetime | None = None
@@ -97,12 +97,12 @@ class Amendment(Record):
     changed: int | None = None
     """Labels that were changed or removed."""
     to_suggestion: int | None = None
-    """Those that became what the earlier audit suggested or the model predicted."""
+    """Changed labels that now equal the earlier audit's suggestion or the model's prediction."""
     reviewed: int = 0
     disputed: int = 0
     """Reviewed rows on which the model and the label disagreed."""
     upheld: int = 0
-    """Those whose label the reviewers kept."""
+    """Disputed rows whose label the reviewers kept."""
 
 
 class CheckRun(Record):
@@ -119,38 +119,38 @@ class FlagCount(Record):
     name: str
     rows: int
     expected: float | None
-    """The count that chance alone gives; null where that has no meaning."""
+    """The count expected by chance; null where that has no meaning."""
 
 
 class Counts(Record):
     labelled: int
     """Rows with a label, unknown ones included."""
     fair_labels: float | None = None
-    """In a weighted audit, how many labels drawn evenly at random they are worth (Kish's effective size)."""
+    """In a weighted audit, the effective sample size of the labels (Kish)."""
     blanks: int = 0
     """Rows that were sent for labelling, and came back without a label."""
     disputed: int = 0
     """Rows that count as unlabelled, since their annotators disagree."""
     missing: int = 0
-    """Blank and disputed rows that may be hard ones. Every bound allows for the worst of them."""
+    """Blank and disputed rows that may be hard ones. Every bound allows for the worst case on them."""
     deleted: int = 0
-    """Those of them that no row of rows.parquet marks, since they were taken out of their sheet."""
+    """Missing rows that were deleted from their sheet, and so are not marked in rows.parquet."""
     deleted_weight: float | None = None
-    """What those weigh together, if that is known."""
+    """The total weight of the deleted rows, if it is known."""
     late: int = 0
-    """Labels that came by another route after a sample was drawn. They count as unlabelled, and have the weight 0."""
+    """Labels that came from another source after a sample was drawn. They count as unlabelled, with weight 0."""
     later_round: bool = False
-    """These rows had fewer labels before, so the rules are judged more strictly."""
+    """Whether these rows had fewer labels in an earlier round. If so, the rules are judged more strictly."""
     sheet_progress: float = 1
     """The share of the latest sheet that was filled in. Under 1, the rules are judged more strictly."""
     open_cells: int = 0
-    """Single labels that were left unanswered on multi-label rows. Every bound allows for the worst of them."""
+    """Individual labels that were left unanswered on multi-label rows. Every bound allows for the worst case."""
     most_labels: int = 1
-    """The most labels or predictions on one audited or calibration row. Bounds allow for such a row failing whole."""
+    """The most labels or predictions on one audited or calibration row. Bounds allow for all of them being wrong."""
     unknown_answers: int = 0
-    """Logged answers that are no class."""
+    """Logged answers that match no class."""
     unwrapped_answers: int = 0
-    """Logged answers that were read as the one class that they name inside other text."""
+    """Logged answers that name one class inside other text, and were read as that class."""
     unlabelled: int
     unknown: int
     distinct: int
@@ -178,24 +178,24 @@ class RunSummary(Coverage):
     unfamiliar_share: float
     fair_labels: float | None = None
     replaced: list[EarlierVerdict] = []
-    """Earlier audits of the same rows, whose place this run took."""
+    """Earlier audits of the same rows, which this run replaced."""
 
 
 class History(Record):
     looks: list[RunSummary]
-    """This baseline's runs, oldest first, with this one."""
+    """The runs against this baseline, oldest first, including this one."""
     class_coverage: dict[str, list[float | None]]
-    """Coverage at each look, for the classes that a finding names."""
+    """Coverage in each run, for the classes that a finding names."""
     predicted_shares: dict[str, list[float | None]] = {}
-    """The share of the predictions at each look, for the classes whose share moved most."""
+    """The share of the predictions in each run, for the classes whose share changed most."""
     topics: list[TopicTrend] = []
-    """The new subjects of these runs, the latest run's first."""
+    """The new topics of these runs, starting with those of the latest run."""
     entries: list[str] = []
-    """The files of the history folder that the earlier looks came from."""
+    """The files in the history folder that the earlier runs were read from."""
     resolved: list[Finding]
-    """Findings of the run before that this one does not have."""
+    """Findings of the previous run that this one does not have."""
     repeated: bool
-    """This data was in the history already, and counts once."""
+    """Whether this data was already in the history. It counts once."""
     earlier_series: int
     """Earlier baselines in the same history."""
     predecessors: dict[str, RunSummary] = {}
@@ -206,7 +206,7 @@ class AuditRecord(Record):
     created: datetime
     data: Source
     model: Source | None
-    """Null for logged logits. In the mode `labels`, and for logged answers, the sentence encoder."""
+    """Null for logged logits. In the mode `labels`, and for logged answers, this is the sentence encoder."""
     baseline: Source | None
     reference: Source | None
     calibration: Source | None
@@ -216,12 +216,12 @@ class AuditRecord(Record):
     columns: dict[str, str]
     """The column that was read for each role."""
     settings: dict[str, Any]
-    """Every setting in force, the policy among them."""
+    """Every setting in force, including the policy."""
     versions: dict[str, str]
     texts: str | None = None
-    """A hash of the audited texts that their order does not change. It is null without texts."""
+    """A hash of the audited texts that does not depend on their order. Null without texts."""
     order: str | None = None
-    """A hash of them in their order."""
+    """A hash of the audited texts in their order."""
 
     @property
     def inputs(self) -> dict[str, Source]:
@@ -238,44 +238,44 @@ class Result(Stored):
     """The version of the checks that judged it. `verify` allows for what has changed since."""
     verdict: Verdict
     exit_verdict: Verdict | None = None
-    """What the exit status follows, where that is not the verdict: see the setting `labels_optional`."""
+    """The verdict that sets the exit status, if it differs from `verdict`: see the setting `labels_optional`."""
     summary: str
     """The verdict's reason, in one plain sentence."""
     next_step: str = ""
     blind_spot: str = ""
     """The largest fault that this audit could have missed."""
     mode: Mode
-    """`baseline` tests for change; `folds` audits a model on one file; `labels` audits labels, without a model."""
+    """`baseline` tests for change; `folds` audits a model by cross-validation; `labels` audits only the labels."""
     change_tested: bool
     rows: int
     alpha: float
     accuracy: float | None
     baseline_accuracy: float | None
     multi_label: bool = False
-    """A row may have several labels. `accuracy` is then the share of rows whose answers are exactly their labels."""
+    """Whether the data is multi-label. If so, `accuracy` is the share of rows whose labels are predicted exactly."""
     micro: AnswerFigures | None = None
-    """With several labels a row, these are the figures over all labels together."""
+    """For multi-label data, the micro-averaged figures over all labels."""
     baseline_micro: AnswerFigures | None = None
     provider: str
     detectable_coverage: float | None
-    """A fall of overall coverage to this would be caught four times in five."""
+    """The smallest detectable coverage: a drop of overall coverage to this value is detected with 80% power."""
     counts: Counts
     text_limit: TextLimit | None = None
     thresholds: dict[str, float] = {}
-    """A class is answered from this probability up. It is empty where the answer is the likeliest of many classes."""
+    """The probability threshold of each class. Empty where the prediction is the most probable of many classes."""
     cut_curve: list[CutPoint] = []
     requirements: list[Requirement] = []
     unchecked_rules: list[str] = []
     """The rules of the baseline or the settings file that this run set aside."""
     automation: Automation | None = None
     topics: list[Topic] = []
-    """The new ones first."""
+    """New topics come first."""
     lineage: list[Predecessor] = []
-    """The baselines that this audit's has replaced, the latest first."""
+    """The baselines that this audit's baseline replaced, latest first."""
     cautions: list[str] = []
-    """What is doubtful about the baseline."""
+    """Caveats about the baseline."""
     stories: list[Story]
-    """Worst first."""
+    """The finding groups, worst first."""
     findings: list[Finding]
     checks: list[CheckRun]
     curve_alphas: list[float]
@@ -286,12 +286,12 @@ class Result(Stored):
     confidence: Histogram
     flags: list[FlagCount]
     row_counts: dict[str, int] = {}
-    """These are the rows behind each of the report's links and filters, such as flag:ambiguous or slice:channel=web."""
+    """The number of rows behind each link and filter of the report, such as flag:ambiguous or slice:channel=web."""
     slices: list[Slice]
     history: History | None = None
     amendment: Amendment | None = None
     notes: list[str]
-    """How the files were read, where that took a decision."""
+    """Decisions that were taken in reading the files."""
     limits: list[str]
     """What this audit cannot tell."""
     record: AuditRecord

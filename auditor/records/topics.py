@@ -6,30 +6,30 @@ from auditor.records.base import Record
 
 
 class Topic(Record):
-    """A subject that is new since approval, or one on which the model is weak. A row has at most one."""
+    """A topic that is new since approval, or one on which the model is weak. A row has at most one."""
 
     kind: Literal["new", "weak"]
     words: list[str]
-    """It is empty where row text is withheld, as `examples` is."""
+    """The words that describe the topic. Like `examples`, it is empty where row text is withheld."""
     rows: int
     share: float
     labelled: int
     accuracy: float | None
     accuracy_elsewhere: float | None
     classes: dict[str, int]
-    """The model's commonest answers for its rows."""
+    """The most common predictions for its rows."""
     examples: list[str]
     at_approval: int | None
-    """For a new one, the reference rows that hold its words."""
+    """For a new topic, the number of reference rows that contain its words."""
     p_value: float | None
     since: str | None = None
-    """The period of the history's first run that had it, if that is an earlier one."""
+    """The period of the first run in the history that found the topic, if that is an earlier run."""
 
 
 class TopicTrend(Record):
     words: list[str]
     shares: list[float | None]
-    """At each look. Null where the run did not find it."""
+    """The topic's share of the rows in each run. Null where the run did not find it."""
 
 
 class FoundTopic(NamedTuple):

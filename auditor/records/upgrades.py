@@ -38,7 +38,7 @@ def _unweighed_gaps(content: dict[str, Any]) -> list[str]:
     if counts.get("disputed"):
         told.append(f"The annotators disagree on {counts['disputed']:,} of the rows, which count as unlabelled.")
     if told:
-        told = [" ".join([*told, "If those are the hard ones, the figures flatter the model."])]
+        told = [" ".join([*told, "If those are the hard ones, the figures make the model look better than it is."])]
     rules = content.get("unchecked_rules")
     return told + ([f"This run did not check {', '.join(rules)}."] if rules else [])
 
@@ -46,7 +46,7 @@ def _unweighed_gaps(content: dict[str, Any]) -> list[str]:
 def unfit_to_pool(result: Any) -> str | None:
     """Before version 3 of the checks, labels that joined a sample later were counted twice."""
     if result.checks_version < 3 and result.record.labels[1:] and result.counts.fair_labels is not None:
-        return "an earlier release weighed its several files of labels wrongly, so it must be audited again"
+        return "an earlier release weighted its several files of labels wrongly, so it must be audited again"
     return None
 
 

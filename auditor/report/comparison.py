@@ -41,7 +41,7 @@ def side_by_side(comparison: ModelComparison) -> list[tuple[str, str, str]]:
     figures = {
         "Model": [each.model for each in both],
         "Accuracy": [percent(each.accuracy) for each in both],
-        "Labels on a shortlist": [words.number(each.mean_set_size, 2) for each in both],
+        "Mean set size": [words.number(each.mean_set_size, 2) for each in both],
         "Rows automated": [percent(each.automation_share) for each in both],
         "Its own audit": [words.VERDICTS[each.verdict] for each in both],
     }
@@ -68,7 +68,7 @@ def why_uncleared(doubt: UnclearedClass) -> str:
     if doubt.reason == "dropped":
         return f"It has no such class. The approved model puts {answers} in it."
     part = "all" if doubt.given_up == doubt.answers else f"{doubt.given_up:,}"
-    told = f"It answers otherwise on {part} of the {answers} that the approved model puts in this class"
+    told = f"It predicts differently on {part} of the {answers} that the approved model puts in this class"
     if doubt.reason == "lost":
         return f"{told}. The labels show that its recall in this file is lower by a third or more."
     labelled = count(doubt.labelled, "of those has", "of those have") if doubt.labelled else "none of those has"
@@ -97,7 +97,7 @@ def why_at_risk(change: RequirementChange) -> str:
     if change.risk == "leaning":
         flips = f"worse on {count(change.lost, 'labelled row')} and better on {change.gained:,}"
         return f"The candidate does {flips}, and its estimate goes {span}."
-    told = "Too few labels bear on it to rule out a drop by a quarter."
+    told = "Too few labels count towards it to rule out a drop by a quarter."
     if change.unlabelled:
         told += f" The models differ on {count(change.unlabelled, 'unlabelled row')} that could decide it."
     return told
@@ -123,7 +123,9 @@ def summary(comparison: ModelComparison, folder: Path) -> str:
     figures.append(
         ("Flipped", f"{count(comparison.lost, 'row')} from right to wrong, {comparison.gained:,} the other way")
     )
-    figures += [("Fell", f"recall of {each.label}, {_fall(each)}") for each in comparison.regressions[:CLASSES_SHOWN]]
+    figures += [
+        ("Dropped", f"recall of {each.label}, {_fall(each)}") for each in comparison.regressions[:CLASSES_SHOWN]
+    ]
     figures += [
         ("Not cleared", f"{each.label}. {why_uncleared(each)}") for each in comparison.uncleared[:CLASSES_SHOWN]
     ]
@@ -141,7 +143,7 @@ def summary(comparison: ModelComparison, folder: Path) -> str:
     ]
     lines += [*aligned(figures), *(text for note in comparison.notes for text in ("", wrapped(note)))]
     if comparison.verdict in ("better", "no_worse"):
-        lines += ["", "`confide-audit calibrate --supersedes OLD_BASELINE --reason TEXT` records the succession."]
+        lines += ["", "`confide-audit calibrate --supersedes OLD_BASELINE --reason TEXT` records the replacement."]
     elif comparison.to_label:
         lines += ["", f"Rows to label next: {folder / TO_LABEL_FILE}, which `run` takes as one more --labels."]
     return "\n".join(lines)

@@ -130,7 +130,7 @@ def against_promise(
     """A figure at each alpha, drawn against the promise 1 - alpha."""
     promises = [1 - alpha for alpha in result.curve_alphas]
     values = [value for curve in (*series, *background) for value in curve]
-    x = charts.axis(promises, title="Promised coverage (1 − alpha)", steps=5)
+    x = charts.axis(promises, title="Target coverage (1 − alpha)", steps=5)
     y = charts.axis([*values, *(promises if diagonal else ())], title=title, steps=5)
     target = [(end, end) for end in (min(promises), max(promises))] if diagonal else []
     return charts.curves(promises, series, x, y, title, size=(THIRD, 170), target=target, background=background)
@@ -178,7 +178,7 @@ def against_cut(points: list[CutPoint], in_use: float, width: int) -> Markup:
         0,
         1,
         [(tick / 5, plain(tick / 5)) for tick in range(6)],
-        "Cut: the probability from which the class is answered",
+        "Threshold on the probability of the class",
     )
     plot = Plot(width, 150, x, charts.axis([0, 1])).axes().lines([[(in_use, 0), (in_use, 1)]], TARGET, 1)
     for name, style, shift in zip(("precision", "recall"), charts.STYLES, (-0.002, 0.002), strict=False):
@@ -187,7 +187,7 @@ def against_cut(points: list[CutPoint], in_use: float, width: int) -> Markup:
             [[(cut + shift, each.low), (cut + shift, each.high)] for cut, each in ranges], Style(style.colour), 0.5
         )
         plot.series([cut for cut, _ in ranges], [each.estimate for _, each in ranges], style)
-    return plot.svg("Precision and recall against the cut")
+    return plot.svg("Precision and recall against the threshold")
 
 
 def share_against_error(automation: Automation) -> Markup:
@@ -195,7 +195,7 @@ def share_against_error(automation: Automation) -> Markup:
     x = charts.axis([0, 1], title="Share of rows automated")
     y = charts.axis(
         [0, 1.2 * automation.max_error, automation.high or 0, *(error for _, error in automation.curve)],
-        title="Error among them",
+        title="Error rate of those rows",
         steps=3,
     )
     plot = Plot(HALF, 105, x, y).axes().lines([[(0, automation.max_error), (1, automation.max_error)]], TARGET, 1)

@@ -68,7 +68,7 @@ class ListedRows:
         result = self.result
         filters = {
             "story": ("finding", {f"story:{at}": each.title for at, each in enumerate(result.stories)}),
-            "topic": ("subject", {f"topic={at}": topic_name(each, at) for at, each in enumerate(result.topics)}),
+            "topic": ("topic", {f"topic={at}": topic_name(each, at) for at, each in enumerate(result.topics)}),
             "label": ("label", {f"label={at}": each.label for at, each in enumerate(result.classes)}),
             "flag": ("flag", {f"flag:{each.name}": KINDS[each.name] for each in result.flags}),
             "slice": ("slice", {key: key.removeprefix(SLICE) for key in self.numbers if key.startswith(SLICE)}),

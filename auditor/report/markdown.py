@@ -35,7 +35,7 @@ def write_markdown(result: Result, path: Path) -> None:
     name, value, before = signed.accuracy(result)
     facts[name] = f"{value} ({before})" if before else value
     blocks += [
-        "### How the model does",
+        "### Model performance",
         " · ".join(f"**{name}** {_text(value)}" for name, value in facts.items() if value),
     ]
     blocks += [_text(signed.how_it_decides(result)), _text(signed.coverage_line(result))]
@@ -51,7 +51,7 @@ def write_markdown(result: Result, path: Path) -> None:
     if result.history and result.history.resolved:
         blocks += ["### Resolved since the run before", _items(words.by_check(result.history.resolved))]
     closing = [*signed.unseen(result), *signed.caveats(result), *signed.amendments(result)]
-    blocks += ["### What this audit could not have seen", _items(closing)] if closing else []
+    blocks += ["### What this audit could not detect", _items(closing)] if closing else []
     path.write_text("\n\n".join(blocks) + "\n", encoding="utf-8")
 
 

@@ -80,7 +80,7 @@ class Typesetter:
         attachment = Attachment(
             file_obj=io.BytesIO(attached.read_bytes()),
             name=attached.name,
-            description="All that this report states or draws",
+            description="The data behind this report",
             created=self._created,
             modified=self._created,
             relationship="Data",

@@ -20,13 +20,13 @@ def required(requirement: Requirement) -> str:
 
 
 def in_words(requirement: Requirement) -> str:
-    """Returns a sentence, such as "Of the rows that are fraud, the model finds at least 70%"."""
+    """Returns a sentence, such as "Recall of fraud is at least 70%"."""
     label = "" if requirement.label is None else class_names([requirement.label])
     column, _, value = (requirement.slice or "").partition("=")
     metric = METRICS[requirement.metric]
     return (metric.sentence if label else metric.micro_sentence or metric.sentence).format(
         label=label,
-        rows=f"the rows that are {label}" if label else "all rows",
+        rows=f"the rows labelled {label}" if label else "all rows",
         where=f" ({column}: {names([value])})" if column else "",
         demand=demand(requirement),
     )
@@ -58,12 +58,12 @@ def remarks(requirement: Requirement, period: str | None = None) -> list[str]:
     if requirement.pooled and requirement.pooled.status != "undecided":
         return []
     if not requirement.low <= requirement.target <= requirement.high:
-        return ["the whole range misses, but among so many requirements chance could do that"]
+        return ["the whole interval misses the limit, but that is not significant among this many requirements"]
     if requirement.leans_wrong:
-        return ["it leans the wrong way"]
+        return ["the evidence leans towards broken"]
     if requirement.periods_needed:
-        return [f"about {more_periods(requirement.periods_needed, period)} will probably prove it"]
-    return ["no proof is in sight: it has too few labels, or lies too near its limit"]
+        return [f"about {more_periods(requirement.periods_needed, period)} will probably be enough to confirm it"]
+    return ["unlikely to be confirmed soon: it has too few labels, or is too close to its limit"]
 
 
 def first_of_each_rule(requirements: list[Requirement], most: int) -> list[Requirement]:

@@ -29,16 +29,15 @@ def accuracy(result: Result) -> tuple[str, str, str]:
 
 def coverage_line(result: Result) -> str:
     first, target = result.predictors[0], exact(1 - result.alpha)
-    told = (
-        f"For each row the audit draws up a shortlist of plausible labels, {first.mean_set_size:.2f} long on average."
-    )
+    told = f"Each row gets a prediction set of plausible labels, with a mean size of {first.mean_set_size:.2f}."
     if result.multi_label and first.coverage is not None:
-        held = f"It held {percent(first.coverage)} of the labels that apply."
+        held = f"The sets contain {percent(first.coverage)} of the labels that apply."
         return f"{told} {held} This coverage has a target of {target} for each label."
     if first.coverage is None:
-        return f"{told} How often it holds the right one, its coverage, was not measured."
+        return f"{told} Coverage, the share of sets that contain the row's label, was not measured."
     return (
-        f"{told} It held the right one for {percent(first.coverage)} of rows. This coverage has a target of {target}."
+        f"{told} The set contains the label for {percent(first.coverage)} of rows. This coverage has a target of "
+        f"{target}."
     )
 
 
@@ -59,27 +58,30 @@ def caveats(result: Result) -> list[str]:
         told.append(texts_cut(result.counts.truncated_texts, result.rows, result.text_limit))
     if unwrapped := result.counts.unwrapped_answers:
         answers = part_of(unwrapped, result.rows, "answers")
-        told.append(f"{answers} hold more than a class's name, and were read as the one class that they name.")
+        told.append(f"{answers} contain more than a class name, and were read as the one class that they name.")
     if result.counts.late:
         told.append(
-            f"{count(result.counts.late, 'label')} came by another route after the sample was drawn. The figures "
-            "leave them out, since the sample stands for those rows already."
+            f"{count(result.counts.late, 'label')} came from another source after the sample was drawn. The figures "
+            "leave them out, since the sample already represents those rows."
         )
     if "answer" in result.record.columns:
         told.append(
-            "The classifier logs only its answers. Accuracy, precision and recall are theirs. The shortlists, and so "
-            "coverage, are this audit's own, made from each answer and its text."
+            "The classifier logs only its answers. Accuracy, precision and recall are measured on those. The "
+            "prediction sets, and so coverage, are computed by this audit from each answer and its text."
         )
     return told
 
 
 def automation_line(automation: Automation) -> str:
-    promised = f"The limit is {exact(automation.max_error)}"
+    promised = f"The error limit is {exact(automation.max_error)}"
     if not automation.share:
-        return f"The model automates no rows: none can be trusted to be at most {exact(automation.max_error)} wrong."
+        return (
+            "The model automates no rows: no set of rows can be shown to have an error rate of at most "
+            f"{exact(automation.max_error)}."
+        )
     automates = f"The model automates {percent(automation.share)} of rows"
     if automation.error is None:
-        return f"{automates}. {promised} wrong among them, which takes labels to check."
+        return f"{automates}. {promised}, but checking it needs labels."
     missed = missed_by_automation(automation.most_missed) if automation.most_missed or not automation.error else ""
     span = f"{percent(automation.low).removesuffix('%')} to {percent(automation.high)}"
     return f"{automates} at {percent(automation.error)} error ({span}). {promised}. {missed}".rstrip()
@@ -89,18 +91,23 @@ def how_it_decides(result: Result) -> str:
     """Says whose answers were judged, and how they come about."""
     columns = result.record.columns
     if result.mode == "labels":
-        return "No model was audited. A stand-in, taught by the other rows, picks the likeliest label."
+        return (
+            "No model was audited. A cross-validated logistic regression predicts each row's label from the other rows."
+        )
     if "answer" in columns:
         return f'The classifier logs its answers in the column "{columns["answer"]}", and these are judged.'
-    rule = "answers the class that it finds likeliest"
+    rule = "predicts the most probable class"
     if result.multi_label:
         rule = answers_from(result.thresholds)
     for label, value in () if result.multi_label else result.thresholds.items():
-        sure = "from" if result.record.settings.get("threshold") else "over"
+        sure = "of at least" if result.record.settings.get("threshold") else "above"
         other = next(each.label for each in result.classes if each.label != label)
-        rule = f"answers {class_name(label)} {sure} a probability of {value:.10g}, and otherwise {class_name(other)}"
+        rule = f"predicts {class_name(label)} at a probability {sure} {value:.10g}, and otherwise {class_name(other)}"
     if "prediction" in columns and result.checks_version >= JUDGES_LOGGED:
-        return f'What production answered, in the column "{columns["prediction"]}", is judged. The model itself {rule}.'
+        return (
+            f'The audit judges production\'s predictions, in the column "{columns["prediction"]}". The model itself '
+            f"{rule}."
+        )
     return f"The model {rule}."
 
 

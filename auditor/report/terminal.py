@@ -42,7 +42,7 @@ def summary(result: Result) -> str:
         for place, each in enumerate(result.topics)
         if each.kind == "weak"
     ]
-    figures += [("Weak subjects", "; ".join(weak))] * bool(weak)
+    figures += [("Weak topics", "; ".join(weak))] * bool(weak)
     if flagged := [f"{flag.rows:,} {words.KINDS[flag.name].lower()}" for flag in result.flags if flag.rows]:
         figures.append(("Flagged rows", ", ".join(flagged)))
     lines += ["", *aligned(figures)]
@@ -75,16 +75,21 @@ def requirement_lines(requirements: list[Requirement], period: str | None, *, po
 def explanation(explanation: Explanation) -> str:
     """One row: its p-values, its sets, and its neighbours for and against."""
     row = explanation.evidence
+    credibility = "from knn/pooled; near 0: unlike every class"
+    confidence = "from knn/pooled; near 1: no second label fits"
+    if explanation.multi_label:
+        credibility = "p-value of the k-NN distance; near 0: unlike the reference rows"
+        confidence = "from the odds of the least certain label; near 1: every label is clear"
     facts = [
         ("Row", f"{row.id} (number {row.row} in the file, counting from 0)"),
         ("Text", row.text),
         ("Second text", row.text_pair),
         ("Given label", row.label or "(not labelled)"),
-        ("Model's label", row.predicted),
+        ("Prediction", row.predicted),
         ("Suggested label", row.suggested_label),
         ("Flags", ", ".join(row.flags) or "none"),
-        ("Credibility", f"{row.credibility:.3f} (near 0: unlike every class)"),
-        ("Confidence", f"{row.confidence:.3f} (near 1: no second label fits)"),
+        ("Credibility", f"{row.credibility:.3f} ({credibility})"),
+        ("Confidence", f"{row.confidence:.3f} ({confidence})"),
     ]
     lines = [*aligned([(name, value) for name, value in facts if value is not None]), "", wrapped(row.reason)]
     lines += [

@@ -40,8 +40,9 @@ def _vector(space: Representation) -> str:
 def summary(tuning: Tuning) -> list[str]:
     lines = [
         f"Chosen among {len(tuning.trials):,} for {OBJECTIVES[tuning.objective]}: {describe(tuning.chosen)}",
-        f"{tuning.tuning_rows:,} calibration rows chose it and will not calibrate; {tuning.calibration_rows:,} will.",
-        f"On {tuning.checked_rows:,} rows that had no part in the choice, at alpha {tuning.alpha:g}:",
+        f"{tuning.tuning_rows:,} calibration rows were used for tuning, which leaves {tuning.calibration_rows:,} "
+        "for calibration.",
+        f"On {tuning.checked_rows:,} rows that were not used for tuning, at alpha {tuning.alpha:g}:",
         f"  {'':28} set size  coverage  accuracy",
     ]
     for each in tuning.outcomes:
@@ -96,7 +97,7 @@ def curves(
 ) -> Markup:
     promises = [1 - alpha for alpha in tuning.curve_alphas]
     values = [value for curve in (*series, *background, promises * diagonal) for value in curve]
-    x = charts.axis(promises, title="Promised coverage (1 − alpha)", steps=5)
+    x = charts.axis(promises, title="Target coverage (1 − alpha)", steps=5)
     target = [(end, end) for end in (min(promises), max(promises))] * diagonal
     y = charts.axis(values, title=title, steps=5)
     return charts.curves(promises, series, x, y, title, size=(charts.THIRD, 170), target=target, background=background)

@@ -20,7 +20,7 @@ GROUPS = {
     "newly_below": "Newly below target",
     "below": "Below target",
     "below_since_baseline": "Below target, and low at approval too",
-    "no_shortfall": "No shortfall proven",
+    "no_shortfall": "No significant shortfall",
     "untestable": "Could not be tested",
 }
 
@@ -66,7 +66,7 @@ class ReportView:
             "labels": "All labels" * (len(self.labels) > signed.labels),
             "threshold": "The threshold" * bool(result.cut_curve),
             "automation": "Automation" * bool(result.automation and result.automation.curve and not paper),
-            "topics": "Subjects" * bool(result.topics),
+            "topics": "Topics" * bool(result.topics),
             "classes": "Coverage by class",
             "credibility": "Credibility",
             "rows": "Rows to review",

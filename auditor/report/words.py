@@ -23,7 +23,7 @@ SEVERITIES = {"fail": "Fail", "warn": "Warning", "info": "Note"}
 VERDICTS = {"fail": "Fail", "inconclusive": "Inconclusive", "warn": "Warning", "pass": "Pass"}
 KINDS = {
     "suspect_label": "Suspect label",
-    "unfamiliar": "Unfamiliar",
+    "unfamiliar": "Out-of-distribution",
     "ambiguous": "Ambiguous",
     "duplicate": "Duplicate",
     "seen_in_training": "Seen in training",
@@ -33,17 +33,17 @@ FLAG_MEANINGS = {
     "suspect_label": "The row fits another class well, and its own label hardly at all.",
     "unfamiliar": "The row is unlike any reference row. It may be off topic.",
     "ambiguous": "The row lies between two classes.",
-    "duplicate": "The same row stands in the file more than once.",
+    "duplicate": "The same row appears in the file more than once.",
     "seen_in_training": "The same row is among the reference rows.",
 }
 LABEL_FLAG_MEANINGS = FLAG_MEANINGS | {
-    "suspect_label": "One of the row's labels looks extra, or one that it lacks looks missing.",
-    "ambiguous": "Some label could as well apply to the row as not.",
+    "suspect_label": "The row seems to have a label that does not apply, or to lack one that does.",
+    "ambiguous": "For at least one label, it is unclear whether it applies.",
 }
 STATUSES = {
     "violated": "Below target",
     "adequate": "On target",
-    "undecided": "No shortfall proven",
+    "undecided": "No significant shortfall",
     "untestable": "Could not be tested",
 }
 NO_CHANGE_TEST = "This audit has no earlier rows to compare with, so it cannot say whether anything has changed."
@@ -140,7 +140,7 @@ def label_set(labels: list[str], most: int = 5) -> str:
 
 
 def predictor_name(predictor: PredictorResult) -> str:
-    return f"{predictor.name}, {predictor.calibration}"
+    return f"{predictor.name}/{predictor.calibration}"
 
 
 def standing(told: Story | Finding) -> str:
@@ -178,7 +178,7 @@ def rows_line(result: Result) -> str:
 
 def topic_figures(result: Result, topic: Topic) -> str:
     answers = names([f"{line(label, 60)} ({rows:,})" for label, rows in topic.classes.items()])
-    told = f"{count(topic.rows, 'row')} ({percent(topic.share)}), for which the commonest answers are {answers}."
+    told = f"{count(topic.rows, 'row')} ({percent(topic.share)}), for which the most common predictions are {answers}."
     if topic.accuracy is None:
         return told
     elsewhere = (

@@ -40,7 +40,9 @@ def check_target(out: Path, folder: Path, result: Result, data: Dataset) -> None
     )
     for path in (folder, *(folder / source.path for source in sources if source and source.path)):
         if target.is_relative_to(path.resolve()) or fnmatch(str(target), str(path)):
-            raise InputError(f"Writing {out} would change {path}, on which the audit rests. Give --out another place.")
+            raise InputError(
+                f"Writing {out} would change {path}, which the audit depends on. Give --out another place."
+            )
     if out.suffix.lower() != ".parquet":
         raise InputError(
             f"{out}: the corrected labels are written as parquet. Give --out a name that ends in .parquet."
@@ -212,7 +214,7 @@ def write_tables(out: Path, tables: Iterator[pa.Table], keep_as: Path | None) ->
     mark = {MARK: held[0].schema.metadata[MARK]}
     try:
         with (
-            replacing_own(out, mark, "earlier review of this audit") as draft,
+            replacing_own(out, mark, "an earlier review of this audit") as draft,
             pq.ParquetWriter(draft, held[0].schema) as writer,
         ):
             if keep_as and not keep_as.exists():

@@ -71,7 +71,7 @@ def _describe(rows: pl.DataFrame, encoded: Encoded, baseline: AnyBaseline, discl
     for at, row in enumerate(rows.iter_rows(named=True)):
         kind, reason, _ = reasons[at]
         if LOGGED in row and (logged := row[LOGGED] or NO_ANSWER) != row["predicted"]:
-            reason += f" Production answered {logged}."
+            reason += f" Production predicted {logged}."
         evidence.append(
             Evidence(
                 **row,
@@ -101,26 +101,26 @@ def _why(row: dict[str, Any], closest: list[str]) -> tuple[Any, str]:
     if label is not None and row["label_error_score"] is None:
         return "unknown_label", f"The model has no class {label}. The row is most like {rival}."
     if row["unanswered"]:
-        return "missed", f'The answer "{answer}" is no class. The row is most like {closest[0]}.'
+        return "missed", f'The answer "{answer}" matches no class. The row is most like {closest[0]}.'
     if "unfamiliar" in row["flags"]:
         return "unfamiliar", "The row is far from all reference rows, and may belong to no class."
-    disagrees = f"Labelled {label}, but the model answers {answer}."
+    disagrees = f"Labelled {label}, but the model predicts {answer}."
     doubted = disagrees if rival == answer else f"{disagrees} Rows like it are labelled {rival}."
     if label == answer:
         doubted = f"Labelled {label}, and the model agrees. But rows like it are labelled {rival}."
     if "suspect_label" in row["flags"]:
         return "suspect_label", doubted
     if "ambiguous" in row["flags"]:
-        return "ambiguous", f"It lies between {closest[0]} and {closest[1]}, and the model answers {answer}."
+        return "ambiguous", f"It lies between {closest[0]} and {closest[1]}, and the model predicts {answer}."
     if label is not None and (row["suggested_label"] or label != answer):
         return "missed", doubted if row["suggested_label"] else disagrees
     if label is not None and label not in row["prediction_set"]:
-        return "missed", f"It is not typical of {label}, so its shortlist leaves that label out."
+        return "missed", f"It is not typical of {label}, so its prediction set leaves that label out."
     if row.get("topic") is not None:
-        return "topic", f"It is about one of the report's subjects, and the model answers {answer}."
+        return "topic", f"It is about one of the report's topics, and the model predicts {answer}."
     if "duplicate" in row["flags"] or "seen_in_training" in row["flags"]:
-        return "plain", "The same row stands in this file again, or among the reference rows."
-    return "plain", f"The model answers {answer}, and nothing about that stands out."
+        return "plain", "The same row appears in this file again, or among the reference rows."
+    return "plain", f"The model predicts {answer}, and nothing about that stands out."
 
 
 def write_evidence(evidence: list[Evidence], folder: Path) -> None:

@@ -47,7 +47,7 @@ def _reason(row: dict[str, Any], odds: Array, slips: Array, classes: list[str]) 
     likeliest = classes[int(odds.argmax())]
 
     def told(kind: str, reason: str, about: str) -> RowReason:
-        answer = f"The model answers {class_names(row['predicted'], 2 * NAMED) or 'no label'}."
+        answer = f"The model predicts {class_names(row['predicted'], 2 * NAMED) or 'no label'}."
         sides = f"The neighbours are rows with and without {class_name(about)}."
         return RowReason(kind, " ".join(filter(None, [reason, answer, sides])), classes.index(about))
 
@@ -57,7 +57,7 @@ def _reason(row: dict[str, Any], odds: Array, slips: Array, classes: list[str]) 
         return told("unfamiliar", "The row is far from all reference rows.", likeliest)
     if "ambiguous" in flags and "suspect_label" not in flags:
         open_question = classes[int(np.abs(odds).argmin())]
-        return told("ambiguous", f"It could have {class_name(open_question)} or lack it.", open_question)
+        return told("ambiguous", f"It is unclear whether {class_name(open_question)} applies.", open_question)
     if slipped:
         looks = {
             "missing": [name for name in slipped if name not in given],
@@ -66,10 +66,10 @@ def _reason(row: dict[str, Any], odds: Array, slips: Array, classes: list[str]) 
         reason = " ".join(f"Looks {side}: {class_names(own, NAMED)}." for side, own in looks.items() if own)
         return told("suspect_label" if "suspect_label" in flags else "missed", reason, slipped[0])
     if uncovered:
-        return told("missed", f"Its shortlist leaves out {class_names(uncovered, NAMED)}.", uncovered[0])
+        return told("missed", f"Its prediction set leaves out {class_names(uncovered, NAMED)}.", uncovered[0])
     if wrong:
         return told("missed", f"The model and the labels differ on {class_names(wrong, NAMED)}.", wrong[0])
     if row.get("topic") is not None:
-        return told("topic", "It is about one of the report's subjects.", likeliest)
+        return told("topic", "It is about one of the report's topics.", likeliest)
     repeated = "duplicate" in flags or "seen_in_training" in flags
-    return told("plain", "The same row stands in this file again, or among the reference rows." * repeated, likeliest)
+    return told("plain", "The same row appears in this file again, or among the reference rows." * repeated, likeliest)

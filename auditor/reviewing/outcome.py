@@ -62,7 +62,7 @@ def conclusion(review: Amendment, result: Result) -> str:
         swayed = (
             ""
             if result.record.settings.get("blind")
-            else " They saw the model's answer, which sways people: --blind hides it."
+            else " They saw the model's prediction, which can bias them: --blind hides it."
         )
         return f"{sides} So the labels are the likelier cause.{swayed}"
-    return f"{sides} That is too few, or too even, to tell whose fault it is."
+    return f"{sides} That is too few, or too even, to tell whether the model or the labels are at fault."

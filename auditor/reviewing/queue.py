@@ -21,10 +21,10 @@ from auditor.wording.judgement import Judgement
 
 HEADINGS = {
     "suspect_label": "Labels worth a second look",
-    "unfamiliar": "Unfamiliar rows",
+    "unfamiliar": "Out-of-distribution rows",
     "ambiguous": "Ambiguous rows",
-    "unanswered": "Answers that are no class",
-    "missed": "Rows whose label is not on the shortlist",
+    "unanswered": "Answers that match no class",
+    "missed": "Rows whose label is not in the prediction set",
     "other": "Other rows that the report counts",
 }
 STORY_TURNS, DOUBTED_TURNS = 6, 4
@@ -70,7 +70,7 @@ def _topic_groups(rows: pl.DataFrame, judgement: Judgement) -> list[tuple[pl.Dat
         own = rows.filter(pl.col("topic") == place).sort(
             "typical", DOUBT, "row", descending=[False, True, False], nulls_last=True
         )
-        story, title = stories.get(place), f"The model often errs on: {topic_name(topic, place)}"
+        story, title = stories.get(place), f"The model is often wrong on: {topic_name(topic, place)}"
         if story is None:
             own, turns = own.filter(pl.col("label") != pl.col("predicted")), 1
         else:

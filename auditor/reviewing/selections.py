@@ -23,21 +23,21 @@ def story_query(table: RowTable, judgement: Judgement, place: int) -> tuple[str,
     findings = [judgement.findings[at] for at in story.findings]
     counts, classes, answer = pl.col("design_weight") > 0, story.classes, queries.answer
     if review == "topic":
-        return "on this subject", pl.col("topic").is_in([each.topic for each in findings if each.topic is not None])
+        return "on this topic", pl.col("topic").is_in([each.topic for each in findings if each.topic is not None])
     if review == "swapped":
-        return "that are taken for the other class", counts & queries.passed_over(classes) & answer.is_in(classes)
+        return "that are predicted as the other class", counts & queries.passed_over(classes) & answer.is_in(classes)
     if review == "disputed" and story.classes:
-        return "of this kind with a wrong answer", counts & queries.wrong(classes)
+        return "of this kind with a wrong prediction", counts & queries.wrong(classes)
     if review == "missed" and findings[0].check != "recall_dropped":
-        return "whose label is not on the shortlist", queries.uncovered(classes)
+        return "whose label is not in the prediction set", queries.uncovered(classes)
     if findings[0].check == "predictions_differ":
-        return "that production answered otherwise", answer != pl.col("predicted")
+        return "that production predicted differently", answer != pl.col("predicted")
     if review in ("missed", "disputed", "suspect"):
-        return "with a wrong answer", counts & (queries.passed_over(classes) if classes else queries.wrong())
+        return "with a wrong prediction", counts & (queries.passed_over(classes) if classes else queries.wrong())
     return {
-        "unfamiliar": ("that are unfamiliar", flagged("unfamiliar")),
-        "unknown": ("whose label is no class", IS_UNKNOWN),
-        "unanswered": ("whose answer is no class", UNANSWERED),
+        "unfamiliar": ("that are out-of-distribution", flagged("unfamiliar")),
+        "unknown": ("whose label is not a class", IS_UNKNOWN),
+        "unanswered": ("whose answer matches no class", UNANSWERED),
     }.get(review or "")
 
 

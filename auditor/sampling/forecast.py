@@ -84,12 +84,14 @@ def forecast(questions: list[Question], passes: Passes, drawn: Array, false_alar
     level, lines = false_alarm_rate / sum(len(each.rows) or 1 for each in rates), []
     for rule, rate in zip((each.rule for each in questions), rates, strict=True):
         if not len(rate.rows):
-            lines.append(f"{rule.text}: the model expects no row to bear on this, so it will stay undecided.")
+            lines.append(f"{rule.text}: the model expects no row to count towards this, so it will stay undecided.")
             continue
         typical = rate[np.argsort(rate.rows)[len(rate.rows) // 2]]
         each = "for a typical class or slice, " if len(rate.rows) > 1 else ""
         decidable = _decidable(rule, typical.at_truth(TRUTHS), RISK / tries, level / tries)
-        lines.append(f"{rule.text}: {each}about {count(float(typical.rows), 'label')} will bear on it. {decidable}")
+        lines.append(
+            f"{rule.text}: {each}about {count(float(typical.rows), 'label')} will count towards it. {decidable}"
+        )
     return lines
 
 
@@ -100,13 +102,13 @@ def _decidable(rule: Rule, rate: Rate, risk: float, level: float) -> str:
         "broken": (upward.mirror.above(1 - target) <= likely_risk(level), not rule.at_least),
     }
     told = [
-        f"{status} if the truth is "
+        f"{status} if the true value is "
         + (f"{percent(TRUTHS[truths].min(), 0)} or more" if high else f"{percent(TRUTHS[truths].max(), 0)} or less")
         for status, (truths, high) in decided.items()
         if truths.any()
     ]
     if not told:
-        return "That is too few to decide it in one period. `confide-audit pool` adds periods up."
+        return "That is too few to decide it in one period. `confide-audit pool` combines periods."
     never = "".join(
         f" They are too few to show it {status}." for status, (truths, _) in decided.items() if not truths.any()
     )

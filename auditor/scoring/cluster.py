@@ -96,7 +96,7 @@ def run_on_ray(
                 raise error.cause from None
             except ray.exceptions.RayError as error:
                 if (deaths := deaths + 1) > DEATHS_A_WORKER * count:
-                    raise InputError(f"Ray workers keep dying: {error} Mend the cluster, and run this again.") from None
+                    raise InputError(f"Ray workers keep dying: {error} Fix the cluster, and run this again.") from None
                 say("A Ray worker was lost; its shard goes to another")
                 waiting.extendleft([task] if task else [])
                 start()

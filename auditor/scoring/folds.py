@@ -35,7 +35,7 @@ from auditor.stats.table import ROWS_FILE, RowTable
 from auditor.thresholds import AUTO
 
 FOLDS, FOLDS_FOLDER = 5, "folds"
-CHOSEN_HERE = "The cut was chosen on these same rows. So the rules hold, but the figures flatter it a little."
+CHOSEN_HERE = "The threshold was chosen on these same rows. The rules hold, but the figures are slightly optimistic."
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Folds:
             kept = sampled(rows.keys, strata, others & ~calibration, self.method.max_reference, self.method.k)
         if not calibration.any() or (reference is None and not kept.any()):
             raise InputError(
-                f"The file has {(rows.labels >= 0).sum():,} labelled rows, too few to audit it against itself. "
+                f"The file has {(rows.labels >= 0).sum():,} labelled rows, too few to audit it by cross-validation. "
                 "Give a file with more different texts, or give --baseline."
             )
         if reference is None:
@@ -160,7 +160,7 @@ def _require_foldable(file: DataFile, settings: Settings, with_model: bool) -> N
         )
     if settings.max_error:
         raise InputError(
-            "--max-error is frozen on calibration rows. Give --calibration or --baseline, or leave it out."
+            "--max-error needs separate calibration rows. Give --calibration or --baseline, or leave it out."
         )
     if not with_model and (settings.reference is not None or settings.layer == "softmax"):
         option = "--layer softmax" if settings.reference is None else "--reference"

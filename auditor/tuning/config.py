@@ -42,7 +42,7 @@ def config_text(settings: Settings, tuning: Tuning, rows_file: Path) -> str:
     values = settings.model_dump(mode="json", by_alias=True, include=given, exclude_none=True) | tuning.settings
     values |= {name: _absolute(name, values[name]) for name in PATHS if name in values}
     lines = [f"{name} = {as_toml(value)}" for name, value in values.items()]
-    warning = "# These rows chose the settings. The coverage promise holds only while they do not calibrate: keep this."
+    warning = "# Keep this setting. The coverage guarantee holds only if the tuning rows are left out of calibration."
     return "\n".join(
         [
             f"# Chosen by `confide-audit tune` for {tuning.objective}.",

@@ -61,7 +61,10 @@ def search(settings: Settings) -> tuple[Tuning, Array]:
         found for default in _defaults(grid, settings) for found in tuner.outcomes(bench, default, others, rows)
     ]
     if best != next(each.candidate for each in trials if each.candidate.score in bench.scores):
-        notes.append("Some settings did better, but were passed over: at them knn, which the flags read, is weak.")
+        notes.append(
+            "Some settings did better, but were skipped because they weaken the knn predictor, which the flags depend "
+            "on."
+        )
     if fixed := [flag(name) for name in AXES if name in settings.model_fields_set]:
         notes.append(f"Held fixed, as given: {', '.join(fixed)}.")
     tuning = Tuning(
@@ -90,8 +93,8 @@ def _split(trusted: RowSelection, earlier: Array, encoding: GridEncoding, classe
     needed = max(LEAST_ROWS, least_rows(encoding.method.alpha))
     if min(choosing.sum(), checking.sum()) < needed:
         raise InputError(
-            f"{trusted.data.file.name} gives {choosing.sum():,} rows to choose with and {checking.sum():,} to "
-            f"calibrate with, and `tune` needs {needed:,} of each. Give --calibration more rows, or keep the defaults."
+            f"{trusted.data.file.name} gives {choosing.sum():,} rows to tune with and {checking.sum():,} to calibrate "
+            f"with, and `tune` needs {needed:,} of each. Give --calibration more rows, or keep the defaults."
         )
     return choosing, left, checking
 

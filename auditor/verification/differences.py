@@ -108,7 +108,9 @@ def verdict_differences(recorded: Result, again: Result, skipped: Collection[str
             return [f"The recorded verdict is {recorded.verdict}, but the inputs give {again.verdict}."]
         told = [{(each.check, each.severity, each.slice, *each.classes) for each in some} for some in (before, now)]
         return (
-            [] if told[0] == told[1] else ["The verdict holds, but the inputs give other findings than those recorded."]
+            []
+            if told[0] == told[1]
+            else ["The verdict holds, but the inputs give findings that differ from those recorded."]
         )
     counted = {each.severity for each in recorded.findings if not each.waived}
     if ("fail" in counted) != (recorded.verdict == "fail") or ("warn" in counted and recorded.verdict == "pass"):

@@ -25,16 +25,16 @@ LEAD = 2.3
 """In standard deviations of chi-square."""
 CLASS_AUC = 0.56
 REVIEWED_ROWS, CLEAR_MAJORITY = 5, 2 / 3
-RETRAIN = "Retrain the model on recent rows, and make a new baseline. Until then, have a person check its answers."
+RETRAIN = "Retrain the model on recent rows, and make a new baseline. Until then, have a person check its predictions."
 CHECK_LABELLING = (
-    "Check how these rows were labelled: the guideline, the labelling tool, and any mapping of codes. "
-    "If the right answer itself has changed, teach the model the new one."
+    "Check how these rows were labelled: the guideline, the labelling tool, and any mapping of codes. If the "
+    "definition of the classes has changed, update the model to match."
 )
 CHECK_SELECTION = (
     "Find out how the rows were chosen for labelling. If at random, retrain the model on rows like these. "
     "If not, have a random sample labelled."
 )
-HARDER = "These rows are harder, but at equal confidence the model is as right as before."
+HARDER = "These rows are harder, but at equal confidence the model is as accurate as before."
 
 
 class Blame(NamedTuple):
@@ -80,11 +80,11 @@ def blame(counts: AuditCounts, names: Sequence[str] = (), *, pair: bool = False)
     classes = np.array([counts.classes.index(name) for name in names] or range(len(counts.classes)))
     excess = rise(view, lambda tally: tally.errors[classes], lambda tally: tally.rows[classes]).excess
     if (logged := counts.logged) and logged.differing >= ACCOUNTS_FOR * excess > 0 and not counts.approval_logged:
-        why = "Production: it gives other answers than the approved model does."
+        why = "Production: it predicts differently from the approved model."
         return Blame("data", why, PREDICTIONS_DIFFER.text.action)
     strays = unanswered_rise(view)
     if strays.p_value <= MOVED and strays.points * now.rows[classes].sum() >= ACCOUNTS_FOR * excess:
-        return Blame("model", "The classifier: more of its answers are no class at all.", UNKNOWN_ANSWERS.text.action)
+        return Blame("model", "The classifier: more of its answers match no class.", UNKNOWN_ANSWERS.text.action)
     labels = _move(now.rows, before.rows, classes, excess)
     predictions = _move(now.answered, before.answered, classes, excess)
     one_way = _net_flow(view, classes) >= ACCOUNTS_FOR * excess
@@ -94,7 +94,7 @@ def blame(counts: AuditCounts, names: Sequence[str] = (), *, pair: bool = False)
         return UNTOLD
 
     if one_way and predictions.beyond(labels, excess):
-        return Blame("model", "The model: its answers have moved, while the mix of labels has not.", RETRAIN)
+        return Blame("model", "The model: its predictions have shifted, while the mix of labels has not.", RETRAIN)
     if harder:
         why = f"{HARDER} Either the inputs got harder, or the hard rows were chosen for labelling."
         return Blame("unknown", why, CHECK_SELECTION)
@@ -104,10 +104,16 @@ def blame(counts: AuditCounts, names: Sequence[str] = (), *, pair: bool = False)
         )
     if not rows_moved and not predictions.proven:
         if one_way and labels.beyond(predictions, excess):
-            why = "More likely the labels: their mix has moved, while the rows and the model's answers look as before."
+            why = (
+                "More likely the labels: their mix has shifted, while the rows and the model's predictions look as "
+                "before."
+            )
             return Blame("labels", why, CHECK_LABELLING)
         if pair:
-            why = "More likely the labels: these two trade rows, while the rows and the answers look as before."
+            why = (
+                "More likely the labels: labels have moved between these two classes, while the rows and the "
+                "predictions look as before."
+            )
             return Blame("labels", why, CHECK_LABELLING)
     return UNTOLD
 
@@ -167,9 +173,9 @@ def with_cutting_first(counts: AuditCounts, cause: Blame) -> Blame:
     first = "make a baseline that reads as much of them as production does"
     if limit.set_by == "model":
         first = "shorten them to the part that matters, or have the tokenizer keep their other end"
-    why = f"Perhaps the texts' length: {cut:,} of the {wrong:,} wrong answers are on texts that were cut."
+    why = f"Perhaps the texts' length: {cut:,} of the {wrong:,} wrong predictions are on truncated texts."
     return Blame(
         "unknown",
         f"{why} {cause.why}".strip(),
-        f"First see to the texts that were cut: {first}. If that does not help: {cause.action}",
+        f"First deal with the truncated texts: {first}. If that does not help: {cause.action}",
     )

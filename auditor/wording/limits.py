@@ -18,11 +18,14 @@ def limits(
     counts, now, distinct = context.counts, context.counts.every.audited, context.counts.distinct.audited
     total = now.total
     if counts.mode == "labels":
-        yield "No model was audited. A stand-in was fitted to the file's own labels, and finds those that do not fit."
+        yield (
+            "No model was audited. A cross-validated logistic regression was fitted to the file's own labels, to find "
+            "those that do not fit."
+        )
     if not context.counts.change_tested:
         yield "Change was not tested: without a baseline, the file could only be compared with itself."
     elif detectable is not None:
-        yield f"A fall in overall coverage that stays above {percent(detectable)} could have been missed."
+        yield f"A drop in overall coverage that stays above {percent(detectable)} could have been missed."
     yield blind_spot(context, classes)
     if now.labelled and (untestable := [each.label for each in classes if each.group == "untestable"]):
         yield f"Too few labelled rows to test {count(len(untestable), 'class')}: {names(untestable, most=8)}."
@@ -34,7 +37,10 @@ def limits(
             "so the wrongly predicted ones serve as neighbours."
         )
     if (rows := counts.calibration_rows) + 1 < 1 / FLAG_LEVEL:
-        yield f"No row can be flagged as unfamiliar or suspect: that takes 49 calibration rows, and there are {rows}."
+        yield (
+            "No row can be flagged as out-of-distribution or suspect: that takes 49 calibration rows, and there are "
+            f"{rows}."
+        )
     if unlabelled := total - counts.labelling.labelled:
         yield f"{part_of(unlabelled, total)} have no label. They are scored and flagged, but left out of coverage."
     if now.truncated.any():
@@ -42,7 +48,7 @@ def limits(
     if counts.empty_texts:
         yield f"{count(counts.empty_texts, 'row has', 'rows have')} an empty text, which was scored like any other."
     if counts.repeated_ids:
-        yield f"{count(counts.repeated_ids, 'row repeats', 'rows repeat')} an earlier row's id. Go by the row numbers."
+        yield f"{count(counts.repeated_ids, 'row repeats', 'rows repeat')} an earlier row's id. Use the row numbers."
     if repeats := int(now.total - distinct.total):
         yield (
             f"{count(repeats, 'row repeats', 'rows repeat')} an earlier row. "
@@ -60,9 +66,9 @@ def limits(
     if counts.labelling.effective_sample_size is not None:
         labelled = labelled_rows(counts.labelling.labelled, counts.labelling.effective_sample_size)
         yield (
-            f"The rows are {labelled}. Accuracy, coverage, precision and recall use them all, by weight. "
-            f"The tests for change use an even subsample of {now.labelled:,}. "
-            "All of this holds only if the weights are those by which the rows were drawn."
+            f"The rows are {labelled}. Accuracy, coverage, precision and recall use them all, by weight. The tests "
+            f"for change use a uniform subsample of {now.labelled:,}. All of this holds only if the weights are those "
+            "by which the rows were drawn."
         )
         if not sampling:
             return
@@ -76,19 +82,24 @@ def limits(
 
 def blind_spot(context: CheckContext, classes: list[ClassSummary]) -> str:
     if not context.counts.every.audited.labelled:
-        return "Without a fair sample of labels, the model could be wrong on any share of its rows unnoticed."
+        return "Without a representative sample of labels, this audit cannot tell how often the model is wrong."
     if not context.counts.pooled and not context.counts.change_tested:
         return (
-            "Each label's shortlist was set on these same rows, so only a rule can show that a label is served badly."
+            "Each label was calibrated on these same rows, so only a rule can show that the model does badly on a "
+            "label."
         )
     falls = [each.unnoticed_coverage for each in classes if each.unnoticed_coverage is not None]
     if not falls:
         return (
-            "There are too few labelled rows of each class to test one: any single class could fail wholly unnoticed."
+            "There are too few labelled rows of each class to test it, so any single class could fail completely "
+            "without a finding."
         )
     one, many = ("label", "labels") if context.counts.multi_label else ("class", "classes")
-    lowest = f"could drop off the shortlist for {percent(1 - min(falls), 0)} of its rows before that is a finding."
+    lowest = (
+        f"could be missing from the prediction set for {percent(1 - min(falls), 0)} of its rows before the test "
+        "detects it with 80% power."
+    )
     if blind := [each.label for each in classes if each.unnoticed_coverage is None]:
         which = class_names(blind) if len(blind) < 3 else f"{len(blind):,} of the {len(classes):,} {many}"
-        return f"With too few rows to test, {which} could fail wholly unnoticed, and another {one} {lowest}"
+        return f"With too few rows to test, {which} could fail completely without a finding. Another {one} {lowest}"
     return f"A single {one} {lowest}"

@@ -44,11 +44,11 @@ def plan(rows: dict[str, int], method: Method, settings: Settings) -> list[str]:
         lines.append(f"No audit can pass until these critical classes have more calibration rows: {few}.")
     tests = sum(kind == "classwise" for _, kind in method.pairs) * len(rows)
     if not tests:
-        return [*lines, "No predictor is classwise, so a fall in one class can warn but not fail."]
+        return [*lines, "No predictor is classwise, so a drop in one class can cause a warning but not a failure."]
     promise = 1 - method.alpha
     fallen = max(promise - settings.catch_drop, 0.01)
     needed = rows_to_catch(fallen, method.alpha, coverage_level(settings) / tests, promise - settings.tolerance)
-    goal = f"To catch one class's coverage falling from {percent(promise)} to {percent(fallen)} four times in five"
+    goal = f"To detect a drop in one class's coverage from {percent(promise)} to {percent(fallen)} with 80% power"
     if needed == MOST_ROWS:
         return [*lines, f"{goal} is out of reach with this tolerance. Choose a larger --catch-drop."]
     lines.append(f"{goal} in one audit, the class needs about {needed:,} calibration rows and as many audited rows.")
@@ -82,7 +82,7 @@ def _standing(rule: Rule, own: list[Requirement]) -> str:
             f" The model misses it already for {worst}." if missed else ""
         )
     if not own[0].rows:
-        return "no calibration row bears on it."
+        return "no calibration row counts towards it."
     told = f"{own[0].status} on the calibration rows, at {with_range(own[0])}."
     return told + (" The model misses this rule already." if missed else "")
 
@@ -98,19 +98,22 @@ def decisions_at_approval(counts: AuditCounts, thresholds: dict[str, float], *, 
         figures = {metric: rates.by_class(metric)[cut.label] for metric in ("precision", "recall")}
         told = names([f"{metric} {quoted(rate)}" for metric, rate in figures.items() if rate.rows])
         lines.append(
-            f"Threshold: {name} is answered from a probability of {cut.value:.10g}"
-            + ", which was chosen to keep the rules" * chosen
+            f"Threshold: {name} is predicted at a probability of at least {cut.value:.10g}"
+            + ", which was chosen to meet the rules" * chosen
             + (f". On the calibration rows that gives {told}." if told else ".")
         )
     if counts.multi_label:
         rates = Rates(RateSums.of(replace(counts.table, uses_logged=False), by=()), len(counts.classes))
         micro = {metric: rates.overall(metric) for metric in ("precision", "recall")}
-        told = names([f"{metric} {quoted(rate)}" for metric, rate in micro.items() if rate.rows]) or "no answer"
+        told = names([f"{metric} {quoted(rate)}" for metric, rate in micro.items() if rate.rows]) or "no predictions"
         lines.append(
             f"The model {answers_from(thresholds)}. Over all labels of the calibration rows that gives {told}."
         )
     if logged := counts.logged:
-        line = f"Accuracy and the rules judge production's answers, of which {logged.differing:,} are not the model's."
+        line = (
+            f"Accuracy and the rules judge production's predictions, of which {logged.differing:,} differ from the "
+            "model's."
+        )
         explained = logged.explained_by and f" {threshold_option(logged.explained_by, counts.classes)} explains that."
         lines.append(line + (explained or ""))
     return lines

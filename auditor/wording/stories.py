@@ -28,8 +28,8 @@ from auditor.wording.blame import HARDER, UNTOLD, Blame, blame, with_cutting_fir
 COVERAGES_TOLD, RECALLS_TOLD, TOPICS_TOLD = 3, 2, 2
 OF_NEW_ROWS = ("unfamiliar", "topic")
 WITHOUT_MODEL = "Check these labels. If they are right, the class overlaps with others, and may need a clearer rule."
-OFF_TOPIC = Blame("unknown", "The rows: they are unlike any that the model was taught.", "")
-BLIND = "--blind gives a review sheet that shows neither the label nor the model's answer"
+OFF_TOPIC = Blame("unknown", "The rows: they are unlike any that the model was trained on.", "")
+BLIND = "--blind gives a review sheet that shows neither the label nor the model's prediction"
 
 
 @dataclass
@@ -105,7 +105,7 @@ def _rule_groups(
         group.classes = list(dict.fromkeys(each.label for each in own if each.label is not None))
         group.text = replace(group.text, title=rules_title(own))
         if not context.counts.automation and all(METRICS[each.metric].needs == "automation" for each in own):
-            action = "Make a baseline with a limit on the automated rows' error, or drop this rule."
+            action = "Make a baseline with an error limit for automated rows, or drop this rule."
             group.text = replace(group.text, action=action, hint="`confide-audit calibrate --max-error`")
         elif not own[0].fails:
             spare = context.counts.every.audited.total - context.counts.labelling.labelled
@@ -118,14 +118,14 @@ def _rule_groups(
 def _rule_blame(counts: AuditCounts, broken: list[Requirement], classes: list[str]) -> Blame:
     now = counts.every.audited
     if now.unanswered and all(now.unanswered / now.total >= abs(each.margin) / 2 for each in broken):
-        why = "Answers that are no class count as wrong, and account for most of this."
+        why = "Answers that match no class count as wrong, and account for most of this."
         return Blame("model", why, UNKNOWN_ANSWERS.text.action)
     if all(each.misses(each.at_approval) for each in broken):
-        action = "Improve the model, or agree on a rule that it can keep. Then make a new baseline."
+        action = "Improve the model, or agree on a rule that it can meet. Then make a new baseline."
         return Blame("unknown", "The model missed this at approval already.", action)
     if all(each.metric == "automation_share" for each in broken):
         action = "Plan for more rows to go to people. If the new rows are here to stay, retrain the model on them."
-        return Blame("model", "The model: it is sure of another share of the rows that now arrive.", action)
+        return Blame("model", "The model: the share of incoming rows on which it is confident has changed.", action)
     unknown = counts.unknown_rows / counts.labelling.labelled
     if all(
         each.label is None and unknown >= ((each.at_approval or each.target) - (each.estimate or 0)) / 2 > 0
@@ -301,7 +301,7 @@ def _seen(context: CheckContext, group: FindingGroup) -> str:
     lead_is_listed = bool(lead.raw.coverage) and len(coverages) > 1
     sentences = [] if lead_is_listed else [lead.finding.message]
     if lead.text.review == "unfamiliar" and group.classes:
-        sentences.append(f"They gather under {class_names(group.classes)}.")
+        sentences.append(f"They are concentrated in {class_names(group.classes)}.")
     sentences += [each.finding.message for each in others if each.raw.topic is not None][: TOPICS_TOLD - 1]
     told = {lead.check.name}
     for each in others:
@@ -320,8 +320,8 @@ def _seen(context: CheckContext, group: FindingGroup) -> str:
     else:
         untold = (each for each in others if each.check == lead.check and each.finding.message not in sentences)
         alike = [name for each in untold for name in each.finding.classes]
-        sentences += [f"So it is with {class_names(alike)}."] * bool(alike)
+        sentences += [f"The same holds for {class_names(alike)}."] * bool(alike)
     echoes = [str(each.finding.slice) for each in others if each.raw.coverage and each.finding.slice and each.counts]
     if echoes and not lead.finding.slice:
-        sentences.append(f"The fall shows in these slices: {names(echoes)}.")
+        sentences.append(f"The drop shows in these slices: {names(echoes)}.")
     return " ".join(sentences)

@@ -45,12 +45,12 @@ def _too_few_labels(context: CheckContext) -> str | None:
         if counts.multi_label:
             return (
                 f"The labelled rows hold {count(counts.distinct.audited.labels, 'label')} that count for the tests, "
-                f"and the calibration rows {n:,}, so even a large fall in coverage could have been missed."
+                f"and the calibration rows {n:,}, so even a large drop in coverage could have been missed."
             )
-        kind = "distinct labelled row" if counts.labelling.effective_sample_size is None else "evenly drawn label"
+        kind = "distinct labelled row" if counts.labelling.effective_sample_size is None else "uniformly sampled label"
         return (
-            f"With {count(rows, kind)} and {count(n, 'calibration row')}, "
-            "even a large fall in coverage could have been missed."
+            f"With {count(rows, kind)} and {count(n, 'calibration row')}, even a large drop in coverage could have "
+            "been missed."
         )
 
     def testable(label: int) -> bool:
@@ -74,10 +74,10 @@ def summarise(context: CheckContext, verdict: Verdict, stories: list[Story], wei
     if unnamed := [
         name for name in dict.fromkeys(fallen) if not re.search(rf"(?<!\w){re.escape(name)}(?!\w)", " ".join(told))
     ]:
-        told.append(f"The figures fell for {class_names(unnamed, most=MOST_NAMED)}.")
+        told.append(f"The figures dropped for {class_names(unnamed, most=MOST_NAMED)}.")
     if verdict == "inconclusive":
         if voiding := next((each for each in weighed if each.counts and each.check.voids_pass), None):
-            return f"{voiding.text.title}, so this audit can be no pass."
+            return f"{voiding.text.title}, so this audit cannot pass."
         return " ".join([str(_too_few_labels(context)), *told])
     if verdict == "pass":
         return _pass(context, weighed) + _not_proven(context)
@@ -115,7 +115,7 @@ def _not_proven(context: CheckContext) -> str:
         return " Every requirement is met, in this run or over the latest runs together." * bool(undecided)
     total = len(context.requirements)
     which = f"{len(unproven):,} of the {total:,} requirements" if total > 1 else "The requirement"
-    told = f" {which} {'are' if unproven[1:] else 'is'} not proven yet. {proof_to_come(unproven, context.period)}"
+    told = f" {which} {'are' if unproven[1:] else 'is'} still undecided. {proof_to_come(unproven, context.period)}"
     return told.rstrip()
 
 
@@ -158,12 +158,12 @@ def _pass(context: CheckContext, weighed: list[WeighedFinding]) -> str:
     met = f"Every requirement{' of this run' * bool(context.policy.rules_set_aside)} is met. " if all_met else ""
     if counts.change_tested:
         short = context.rates.overall("coverage").estimate < context.floor and not waived
-        excuse = " Coverage is under its target, by no more than chance, repeats or the mix of classes explains."
+        excuse = " Coverage is below target, but chance, repeated rows or the mix of classes can explain the gap."
         return f"{met}{no} check found a change for the worse.{excuse if short else ''}"
     doubted = count(counts.doubted, "label") if counts.doubted else "no label"
     checked = (
         f"The other rows cast doubt on {doubted}."
         if counts.mode == "labels"
-        else f"Change was not tested; the model doubts {doubted}."
+        else f"Change was not tested; the model casts doubt on {doubted}."
     )
-    return f"{met}{checked} {no} class was shown to be covered less than the target of {percent(context.promise)}."
+    return f"{met}{checked} {no} class has coverage significantly below the target of {percent(context.promise)}."

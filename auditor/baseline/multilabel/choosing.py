@@ -51,14 +51,14 @@ def with_thresholds(
         if shared := [each for each in about if each.label is None]:
             if (cut := _shared_cut(shared, rows.encoded.logits, truth, cuts)) is None:
                 texts = names(list(dict.fromkeys(each.rule.text for each in shared)))
-                cautions.append(f"No threshold can be shown to keep {texts} on the calibration rows.")
+                cautions.append(f"No threshold can be shown to meet {texts} on the calibration rows.")
             else:
                 cuts[None] = cut
         if unserved:
             cautions.append(
-                f"No threshold can be shown to keep the rules for {class_names([classes[at] for at in unserved], 30)}. "
-                f"{'They are' if unserved[1:] else 'It is'} answered from {cuts.get(None, LIKELIER.value):g}, "
-                "without that promise."
+                "No threshold can be shown to meet the rules for "
+                f"{class_names([classes[at] for at in unserved], 30)}. {'They are' if unserved[1:] else 'It is'} "
+                f"predicted at a threshold of {cuts.get(None, LIKELIER.value):g}, with no such guarantee."
             )
     by_name = [f"{name}={cuts[label]!r}" for label, name in enumerate(classes) if label in cuts]
     frozen = [repr(cuts.get(None, LIKELIER.value)), *by_name] if method.threshold else []

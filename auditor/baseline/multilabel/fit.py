@@ -161,8 +161,8 @@ def for_several_labels(method: Method, *, chosen: bool) -> Method:
     able = (*VOTERS_OF, *MODEL_SCORES)
     if chosen and (unfit := [name for name in names if name not in able or (name, "classwise") not in method.pairs]):
         raise InputError(
-            f"With several labels a row, each label is calibrated by itself, and --predictors {unfit[0]} cannot be. "
-            f"Choose from {', '.join(able)}, alone or with /classwise."
+            f"In multi-label data each label is calibrated separately, which --predictors {unfit[0]} does not "
+            f"support. Choose from {', '.join(able)}, alone or with /classwise."
         )
     return method.model_copy(update={"predictors": tuple(f"{name}/classwise" for name in names)})
 

@@ -15,8 +15,8 @@ def refuse_logarithms(dataset: Dataset, highest: float) -> None:
     where = f'{dataset.name}: column "{scores.name}"'
     if scores.has_token_key and scores.are_tokens:
         raise InputError(
-            f"{where} holds the log-probabilities of tokens, which compete for one place in an answer, and a row may "
-            "have several labels. Log a probability for each label."
+            f"{where} holds the log-probabilities of tokens, which are alternatives to each other, but the data is "
+            "multi-label. Log a probability for each label."
         )
     if scores.scale.kind == "logit" and not scores.scale.is_stated and highest <= ROUNDING and dataset.rows >= ENOUGH:
         raise AmbiguousInput(

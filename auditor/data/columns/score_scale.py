@@ -14,7 +14,7 @@ ENOUGH = 20
 UNLISTED, SUREST_LOGIT, ROUNDED_UP = -np.inf, 40, 1e-3
 LOG_PROBABILITY = "log-probability"
 VARYING = "a varying number of a row's best scores"
-AS_ANSWERS = "For an answer and its confidence, name both columns, as in --logits-column answer,confidence."
+AS_ANSWERS = "For a predicted class and its confidence, name both columns, as in --logits-column answer,confidence."
 
 
 class ScoreScale:
@@ -46,9 +46,9 @@ class ScoreScale:
         fewest, most = counts.min(), counts.max()
         form = f"only the best {most} of a row's scores" if fewest == most else VARYING
         self.forms = [form if fewest < first.shape[1] - 1 and not self.multi_label else "", *[VARYING] * (not many)]
-        whose = "of the second class" if self.single else "of each class, by itself" if self.frozen else "of each class"
+        whose = "of the second class" if self.single else "of each class separately" if self.frozen else "of each class"
         self.notes = [f'Column "{name}" was read as the {self.kind} {whose}.'] * (self.kind != "logit" or telling)
-        rest = "have the probability 0" if self.multi_label else "share what is left"
+        rest = "have the probability 0" if self.multi_label else "share the remaining probability"
         self.notes += [f"The classes that a row does not list {rest}."] * partial
 
     def logits(self, scores: Array, column: pl.Series) -> Array:
@@ -67,7 +67,7 @@ class ScoreScale:
             chances = np.where(unlisted, np.minimum(rest, least * np.float32(0.999)), chances).astype(np.float32)
         elif self._softmax and not self.multi_label:
             unlike |= ~_sum_to_one(chances)
-        refuse(column, unlike, "in a row that is no set of probabilities, as the first rows are", _ONE_KIND)
+        refuse(column, unlike, "in a row that does not hold probabilities, unlike the first rows", _ONE_KIND)
         if self.multi_label:
             return np.asarray(logit(chances.astype(float).clip(0, 1)).clip(-SUREST_LOGIT, SUREST_LOGIT), np.float32)
         return np.log(np.maximum(chances, np.finfo(np.float32).tiny))
@@ -89,12 +89,12 @@ _ONE_KIND = "Give logits in every row, or probabilities in every row."
 def _no_scores(listed: Array, first: Array, *, single: bool, telling: bool) -> str | None:
     """Takes values of which none is negative."""
     if single and (listed == listed.round()).all():
-        return "holds one whole number a row, as answers are"
+        return "holds one integer per row, like predicted classes"
     if listed.max(initial=0) > 1 + ROUNDED_UP:
         percentages = telling or _sum_to_one(first / 100).all()
-        return "holds scores that are never negative and some over 1, as percentages are" if percentages else None
+        return "holds scores that are never negative and some over 1, like percentages" if percentages else None
     return (
-        "holds one number a row, never under 0.5, as an answer's confidence is"
+        "holds one number per row, never under 0.5, like the confidence of a prediction"
         if single and listed.min() >= 0.5
         else None
     )

@@ -171,7 +171,10 @@ class ScoreReader:
             if (place := self._named(name)) is None or place >= classes:
                 remedy = f"The classes are {listing(self.classes)}. Check --classes, or give --label-map."
                 raise BadValue(
-                    column.name, entries.filter(name=name)["row"][0], f'names "{name[:80]}", which is no class', remedy
+                    column.name,
+                    entries.filter(name=name)["row"][0],
+                    f'names "{name[:80]}", which is not a class',
+                    remedy,
                 )
             places[name] = place
         cells = entries["row"].to_numpy(), entries["name"].replace_strict(places, return_dtype=pl.Int64).to_numpy()

@@ -40,4 +40,4 @@ def require_whole_classes(
         raise UnclearValue(column, fact, readings)
     strays = [token for token in best.unique().sort() if known.find(token) is None and mapped.find(token) is None]
     if len(best) >= ENOUGH and best.is_in(strays).sum() > MOST_STRAYS * len(best):
-        raise BadValue(column, None, f"has first tokens that are no class, such as {listing(strays, 3)}", BY_ANSWER)
+        raise BadValue(column, None, f"has first tokens that match no class, such as {listing(strays, 3)}", BY_ANSWER)

@@ -41,7 +41,7 @@ def as_matrix(column: pl.Series, width: int | None) -> Array:
         rows: Array = lengths.cumsum() > unread.argmax()
         if word == "...":
             refuse(column, rows, "which was shortened when it was printed", "Log the whole list, as with .tolist().")
-        refuse(column, rows, f'in which "{word[:40]}" is no number', FULL_LIST)
+        refuse(column, rows, f'in which "{word[:40]}" is not a number', FULL_LIST)
     width = width or int(lengths[0])
     refuse(column, lengths != width, f"where the first row has {width} numbers", FULL_LIST)
     return finite(column, numbers.to_numpy(writable=True).reshape(len(column), width))
@@ -89,4 +89,4 @@ def _dense(column: pl.Series, row: int, vector: Any) -> list[float]:
             for place, value in zip(vector["indices"], vector["values"], strict=True):
                 dense[place] = float(value)
             return dense
-    raise BadValue(column.name, row, f"is no whole sparse vector of up to {MAX_WIDTH:,} numbers", FULL_LIST)
+    raise BadValue(column.name, row, f"is not a complete sparse vector of up to {MAX_WIDTH:,} numbers", FULL_LIST)

@@ -59,6 +59,6 @@ def as_dates(column: pl.Series, forms: Forms) -> pl.Series:
     readings = (text.str.extract(shape, 0).str.to_date(form, strict=False) for shape, form in forms.items())
     dates = pl.select(pl.coalesce(readings)).to_series()
     bad = (dates.is_null() & text.is_not_null()).to_numpy()
-    fact = "which is no date, or the column's rows do not settle which part is the day"
+    fact = "which is not a date, or the column's rows do not show which part is the day"
     refuse(column, bad, fact, "Write dates as 2026-03-31.")
     return dates

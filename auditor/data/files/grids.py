@@ -102,8 +102,9 @@ class Delimited:
                     "or as parquet."
                 )
         return InputError(
-            f"{self.file.name}: line {self.skip + lines_read + 2} {fact}. Check that the file is whole and has one "
-            'header row, and that a text with a separator, line break or " stands in quotes, its own " doubled.'
+            f"{self.file.name}: line {self.skip + lines_read + 2} {fact}. Check that the file is complete and has one "
+            'header row, and that a text with a separator, line break or " is in quotes, with each " inside it '
+            "doubled."
         )
 
 

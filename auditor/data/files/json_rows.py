@@ -54,7 +54,7 @@ class JsonRows:
             if first.startswith("{") and first != "{" and self.file.ending != ".json":
                 return None
         with self.file.open_text() as text:
-            whole = self._parse(self._within_limit(text.read(MAX_DOCUMENT + 1)), "it is no JSON document")
+            whole = self._parse(self._within_limit(text.read(MAX_DOCUMENT + 1)), "it is not a JSON document")
         arrays = list(_arrays_of_rows(whole))
         if isinstance(whole, dict):
             if any(wanted(key) and not isinstance(value, list | dict) for key, value in whole.items()):
@@ -100,7 +100,9 @@ class JsonRows:
             if "recursion" in str(error):
                 raise InputError(f"{self.file.name} {TOO_DEEP}") from None
             where = str(error).replace("line 1 ", "") if fault.startswith("line") else error
-            raise InputError(f"{self.file.name}: {fault}: {where}. Check that the file is whole. {AS_LINES}") from None
+            raise InputError(
+                f"{self.file.name}: {fault}: {where}. Check that the file is complete. {AS_LINES}"
+            ) from None
 
 
 def _arrays_of_rows(value: Any, depth: int = 0) -> Iterator[list[Row]]:

@@ -168,7 +168,7 @@ def _saved_datasets(source: str, files: list[InputFile], is_dataset_dict: bool) 
         try:
             listed += [by_name[name.replace("state.json", each["filename"])] for each in saved["_data_files"]]
         except (KeyError, TypeError) as error:
-            raise InputError(f"{source} is not whole: {error} is missing. Save the dataset again.") from None
+            raise InputError(f"{source} is incomplete: {error} is missing. Save the dataset again.") from None
     return listed
 
 

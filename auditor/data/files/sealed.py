@@ -42,7 +42,7 @@ def _require_own(out: Path, mark: dict[bytes, bytes], kind: str) -> None:
         return
     metadata = _metadata(out)
     if not mark.items() <= metadata.items():
-        raise InputError(f"{out} exists, and is no {kind}. Give --out another name.")
+        raise InputError(f"{out} exists, and is not {kind}. Give --out another name.")
     if SEAL_KEY not in metadata:
         _keep_copy(out)
     elif not _is_untouched(out):

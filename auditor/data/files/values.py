@@ -119,5 +119,7 @@ def as_numbers(column: pl.Series) -> Array:
         return column.cast(pl.Float64).fill_null(np.nan).to_numpy()
     text = as_name(column).str.replace(r"^[\w.]+\(([^,()]*).*\)$", "$1")  # np.float32(0.5), tensor(0.5)
     numbers = text.str.strip_chars_end("% ").str.replace(",", ".").cast(pl.Float64, strict=False)
-    refuse(column, (numbers.is_null() & text.is_not_null()).to_numpy(), "which is no number", "Give one, such as 0.83.")
+    refuse(
+        column, (numbers.is_null() & text.is_not_null()).to_numpy(), "which is not a number", "Give one, such as 0.83."
+    )
     return np.asarray(numbers.fill_null(np.nan).to_numpy() / np.where(text.str.ends_with("%").fill_null(False), 100, 1))

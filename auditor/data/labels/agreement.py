@@ -96,7 +96,7 @@ def check_agreement(
     if by_position and not any("," in name for name in classes):
         order = ",".join(classes[label] for label in np.argsort(best))
         raise MissingOptions(
-            f"{told}, and with {other:.0%} if the scores stand in another order. {otherwise}For that order, run:",
+            f"{told}, and with {other:.0%} if the scores are in a different order. {otherwise}For that order, run:",
             {"--classes": order},
         )
     raise InputError(

@@ -87,7 +87,7 @@ class _IdIndex:
             raise InputError(f'{name} has no column "id". Add one with the ids of {data.name}.')
         if file.has_task_numbers and not checked and not numbers_its_tasks(data.names):
             raise InputError(
-                f'{name}: its column "id" holds Label Studio\'s numbers of tasks, and there are no texts to join it to '
+                f'{name}: its column "id" holds Label Studio\'s task numbers, and there are no texts to join it to '
                 f"{data.name} by. Import the rows with their ids, and export them as JSON, which keeps those."
             )
         hashes, order = self._sorted
@@ -117,7 +117,7 @@ def _require_same_rows(file: LabelFile, keys: Array, data: str) -> None:
     found = file.rows["sample"].str.strip_chars().str.to_lowercase().str.tail(6)
     if len(astray := file.rows["id"].filter(found != expected)):
         raise InputError(
-            f"{file.source.name}: the ids {listing(astray, 4)} find other rows of {data} than those that were drawn. "
-            "Give the --id-column that `sample` had, keep the order of a file without ids, and sort only whole rows of "
-            "the sheet."
+            f"{file.source.name}: the ids {listing(astray, 4)} match rows of {data} other than those that were drawn. "
+            "Give the --id-column that `sample` had, keep the order of a file without ids, and sort only whole rows "
+            "of the sheet."
         )

@@ -129,10 +129,10 @@ def checked_weights(rows: pl.DataFrame, labelled: Array, file: str) -> Array:
 
 def bad_weight(file: str, row_id: str, written: str | None, rows: int) -> InputError:
     has = "no weight" if written is None else f'the weight "{written[:40]}"'
-    others = f", and {rows - 1:,} more have none that serves" if rows > 1 else ""
+    others = f", and {rows - 1:,} more have no usable weight" if rows > 1 else ""
     return InputError(
-        f'{file}: the labelled row "{row_id}" has {has}{others}. '
-        "Give each labelled row a number from 1e-12 to 1e12, such as 12.5: one over its chance of being chosen."
+        f'{file}: the labelled row "{row_id}" has {has}{others}. Give each labelled row a number from 1e-12 to 1e12, '
+        "such as 12.5: the inverse of its probability of being sampled."
     )
 
 

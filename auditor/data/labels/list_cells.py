@@ -146,7 +146,7 @@ class LabelListReader:
         if len(lengths) == 1 and not self._classes:
             self._classes = [str(place) for place in range(lengths[0])]
         if len(lengths) == 1 and lengths[0] != len(self._classes) and not self._annotators:
-            fact = f"holds {lengths[0]} marks a row, and there are {len(self._classes):,} labels"
+            fact = f"holds {lengths[0]} values per row, and there are {len(self._classes):,} labels"
             raise BadValue(column.name, None, fact, "Give a 0 or a 1 for each, in the order of --classes.")
         return lengths.to_list() == [len(self._classes)] and not self._annotators
 

@@ -91,7 +91,7 @@ def _match(
         rest = [label for label in rest if label not in numbers]
     named = {_named(label, label_names): index[label] for label in rest if index[label] >= 0}
     if respelt := {name: position for name, position in named.items() if name != classes[position]}:
-        notes.append(f"Names were matched in spite of case, spaces or decimals: {_pairs(respelt, classes)}.")
+        notes.append(f"Names were matched ignoring case, spaces and decimals: {_pairs(respelt, classes)}.")
     if renamed := {label: index[label] for label in mapped if index[label] >= 0}:
         notes.append(f"--label-map gave: {_pairs(renamed, classes)}.")
     unlabelled = [label for label in labels if index[label] == UNLABELLED]

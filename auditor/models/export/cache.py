@@ -39,8 +39,8 @@ def cached(key: str, write: Callable[[Path], object]) -> Path:
             os.utime(folder)
     except OSError as error:
         raise InputError(
-            f"{folder.parent}: cannot keep the exported model there: {error.strerror or error}. "
-            "Make room, or set CONFIDE_AUDIT_CACHE to a folder that you can write to."
+            f"{folder.parent}: cannot keep the exported model there: {error.strerror or error}. Free some disk space, "
+            "or set CONFIDE_AUDIT_CACHE to a folder that you can write to."
         ) from None
     return folder
 

@@ -33,7 +33,10 @@ def local_folder(model: str) -> Path | None:
     path = Path(model).expanduser()
     if path.is_file():
         if path.suffix != ".onnx" and not any(map(path.match, WEIGHTS)):
-            raise InputError(f"{model} is a file, but no graph or weights. Give the model's folder, or its .onnx file.")
+            raise InputError(
+                f"{model} is a file, but not an ONNX graph or a weights file. Give the model's folder, or its .onnx "
+                "file."
+            )
         is_in_subfolder = path.absolute().parent.name == "onnx" and not path.with_name("config.json").exists()
         return path.absolute().parent.parent if is_in_subfolder else path.absolute().parent
     if (path / "adapter_config.json").exists():

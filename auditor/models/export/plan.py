@@ -43,7 +43,7 @@ def plan_export(model: str, settings: Settings, probes: Sequence[Probe], sentenc
 
 def _resolve(probe: Probe, config: Config) -> Probe:
     if probe.pooling not in POOLINGS:
-        raise InputError(f'"{probe.pooling}" is no pooling. Choose from {", ".join(POOLINGS)}.')
+        raise InputError(f'"{probe.pooling}" is not a pooling method. Choose from {", ".join(POOLINGS)}.')
     layer = probe.layer.strip()
     if layer.lower() == "last":
         return Probe(str(config.blocks), probe.pooling)

@@ -146,7 +146,7 @@ class Config:
         if problem == "regression":
             raise InputError(f"{self.name} has a regression head. An audit needs a model that classifies texts.")
         if not isinstance(names, dict) or names.keys() != {str(index) for index in range(len(names))}:
-            raise InputError(f"{self.name}: id2label in config.json must number the classes from 0. Mend it.")
+            raise InputError(f"{self.name}: id2label in config.json must number the classes from 0. Fix it.")
         classes = [str(names[str(index)]) for index in range(len(names))]
         if len(set(classes)) < len(classes):
             twice = sorted({name for name in classes if classes.count(name) > 1})
@@ -205,8 +205,8 @@ def _read_json(path: Path) -> dict[str, Any]:
         return dict(json.loads(path.read_bytes()))
     except FileNotFoundError:
         raise InputError(
-            f"{path.parent} has no {path.name}, so it is no model. Give the folder that save_pretrained or an export "
-            "wrote."
+            f"{path.parent} has no {path.name}, so it is not a model folder. Give the folder that save_pretrained or "
+            "an export wrote."
         ) from None
     except (OSError, ValueError, TypeError) as error:
         raise InputError(f"{path} cannot be read as JSON: {error}. Save the model again.") from None

@@ -92,13 +92,15 @@ def _rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
             if {sheet.KEY, sheet.DECISION} <= dict(named).keys():
                 places, found = dict(named), True
                 if len(places) < len(named):
-                    raise InputError(f"{where} has one head twice: {listing(name for name, _ in named)}. Rename one.")
+                    raise InputError(
+                        f"{where} has the same column heading twice: {listing(name for name, _ in named)}. Rename one."
+                    )
             elif places:
                 yield where, {head: (row[x] or "").strip() for head, x in places.items()}
     if not found:
         raise InputError(
             f'{path} has no columns "{sheet.DECISION}" and "{sheet.KEY}". Fill in a copy of the audit\'s review.xlsx, '
-            "and keep those columns and their heads."
+            "and keep those columns and their headings."
         )
 
 
@@ -116,7 +118,7 @@ def _decide(cells: dict[str, str], classes: list[str], where: str, *, several: b
     choice = _SHORT.get(typed, typed)
     if choice not in sheet.DECISIONS:
         raise InputError(
-            f'{where}: "{cells[sheet.DECISION][:80]}" is no decision. Choose from: {listing(sheet.DECISIONS)}.'
+            f'{where}: "{cells[sheet.DECISION][:80]}" is not a decision. Choose from: {listing(sheet.DECISIONS)}.'
         )
     if choice == sheet.NEW_CLASS:
         return choice, label_of(cells.get(sheet.CORRECTION, ""), may_be_new=True)
@@ -124,7 +126,7 @@ def _decide(cells: dict[str, str], classes: list[str], where: str, *, several: b
     if head and not cells.get(head):
         raise InputError(
             f'{where} says "{choice}", but "{head}" is empty. Choose "{sheet.OTHER}" and name a class under '
-            f'"{sheet.CORRECTION}", or decide otherwise.'
+            f'"{sheet.CORRECTION}", or choose another decision.'
         )
     label = label_of(cells[head]) if head else None
     other = cells.get(sheet.CORRECTION)

@@ -35,7 +35,7 @@ def tick_columns(rows: pl.DataFrame, classes: list[str], path: Path) -> list[str
 
 def how_to_fill(rows: pl.DataFrame, classes: list[str], path: Path) -> str:
     if rows.schema["label"] != pl.List:
-        return f'Fill in the column "label", and write "{NO_CLASS_FITS}" where that is so.'
+        return f'Fill in the column "label", and write "{NO_CLASS_FITS}" if no class fits.'
     if tick_columns(rows, classes, path):
         return f'Put an x under each label that applies, or under "{NO_LABEL}". Or type their names under "label".'
     return f'In the column "label", list each label that applies, or write "{NO_LABEL}".'
