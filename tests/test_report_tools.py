@@ -108,9 +108,10 @@ def test_every_link_filter_and_heading_gives_the_rows_that_it_states(browser, tm
         assert stated_rows(each["output"])[0] == each["shown"] > 0
         assert each["said"] in (*class_names(8), *TAGS) or stated_rows(each["said"]) == stated_rows(each["output"])
         assert all(stated == shown for stated, shown in each["headings"])
+    flags = {"Out-of-distribution": "unfamiliar"}
     queries = {
         "label": lambda name: pl.col("label").list.contains(name) if several else pl.col("label") == name,
-        "flag": lambda name: pl.col("flags").list.contains(name.lower().replace(" ", "_")),
+        "flag": lambda name: pl.col("flags").list.contains(flags.get(name, name.lower().replace(" ", "_"))),
         "slice": lambda name: pl.col(f"slice:{name.partition('=')[0]}").cast(pl.String) == name.partition("=")[2],
     }
     counted = [each for each in walked["options"] if each["filter"] in queries]
