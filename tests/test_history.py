@@ -59,6 +59,14 @@ def test_the_same_data_counts_once_and_a_new_baseline_starts_again(week, tmp_pat
     assert written.items() < folder_hashes(tmp_path / "history").items()
 
 
+def test_year_to_date_exports_do_not_count_their_rows_again(week):
+    rows = swapped(900, 4)
+    results = [week(rows[:size], f"W{size}", require="accuracy>=70%") for size in (300, 600, 900)]
+    assert [each.requirements[0].pooled.periods for each in results] == [1, 1, 1]
+    assert ("sustained_drop", "billing") not in checks(results[-1]) and len(results[-1].history.looks) == 3
+    assert week(swapped(300, 5), "next", require="accuracy>=70%").requirements[0].pooled.periods == 2
+
+
 def test_concurrent_runs_lose_nothing(week):
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda seed: week(clean(100, seed), out=f"a{seed}"), [4, 5, 6]))

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 from test_controls import with_a_wrong_favourite
-from worlds import command
+from worlds import command, payments
 
 import auditor
 
@@ -109,6 +109,28 @@ def test_a_statement_and_a_comparison_verify_and_a_baseline_keeps_its_cut_and_it
         pl.read_parquet(f"{each}.parquet", columns=["predicted", "automate"]) for each in ("predictions", "again")
     )
     assert then.equals(now) and then["automate"].n_unique() == then["predicted"].n_unique() == 2
+
+
+def test_a_comparison_and_a_statement_with_a_repeat_verify_and_the_history_goes_on(here):
+    shutil.copytree(STORED / "lifecycle-3", here, dirs_exist_ok=True)
+    assert [command("verify", folder).status for folder in ("statement", "comparison")] == [0, 0]
+    moved = [
+        "--data",
+        "march.parquet",
+        "--baseline",
+        "baseline",
+        "--labels",
+        "to-label.parquet",
+        "--history",
+        "history",
+    ]
+    assert command("verify", "march", *moved).status == 0
+    april = auditor.audit(payments(600, 9, 0.1), baseline="baseline", history="history", no_pdf=True)
+    assert april.requirements[0].pooled.periods == 2
+    assert command("predict", "march.parquet", "--baseline", "baseline", "--alpha", 0.2, "--p-values").status == 0
+    assert pl.read_parquet("predictions.parquet")["set:entmax/pooled"].equals(
+        pl.read_parquet("sets.parquet")["set:entmax/pooled"]
+    )
 
 
 def test_an_audit_with_several_labels_a_row_verifies_and_its_baseline_and_sheet_serve_again(here):

@@ -95,7 +95,7 @@ def assess(
     amendment = again.amendment if again else _amendment(scored, series, draft)
     later_round = again.counts.later_round if again else bool(series and series.had_fewer_labels(scored.data.labelled))
     counts = count_audit(scored, amendment, later_round=later_round)
-    earlier = [*series.earlier.values()] if series else None
+    earlier = series.separate_runs() if series else None
     context = check_context(
         counts, settings, record.created.date(), earlier, partial(_find_topics, scored), settings.period
     )

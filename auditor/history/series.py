@@ -21,6 +21,8 @@ from auditor.wording.judgement import Judgement
 
 SKETCH_KEYS = 256
 REQUIREMENTS_KEPT = 1_000
+MOST_SHARED, LEAST_DISTINCT, RUNS_COMPARED = 0.25, 0.95, 12
+"""Two runs overlap if they share more of their texts than this, although texts seldom repeat within either."""
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,22 @@ class RunIdentity:
             return True
         if not (self.period and other.period):
             return self.texts == other.texts
+        return self.period == other.period and self._shared_texts(other) > 0.5
+
+    def overlaps(self, other: "RunIdentity") -> bool:
+        """Return whether the runs share many rows, as year-to-date exports and rolling windows do."""
+        return self._has_distinct_texts and other._has_distinct_texts and self._shared_texts(other) > MOST_SHARED
+
+    @property
+    def _has_distinct_texts(self) -> bool:
+        rows = int(self.texts.rpartition("-")[2])
+        return len(self.sketch) >= LEAST_DISTINCT * min(rows, SKETCH_KEYS)
+
+    def _shared_texts(self, other: "RunIdentity") -> float:
+        """Return the estimated share of the smaller run's texts that the other has too."""
         limit = min(self.sketch[-1], other.sketch[-1])
         ours, theirs = ({key for key in run.sketch if key <= limit} for run in (self, other))
-        return self.period == other.period and len(ours & theirs) > min(len(ours), len(theirs)) / 2
+        return len(ours & theirs) / max(min(len(ours), len(theirs)), 1)
 
 
 class RunsByDataset:
@@ -103,6 +118,16 @@ class Series:
         replaced = [entries[name] for names in places.runs[at : at + 1] for name in names]
         others = {entry.series: entry.look for entry in entries.values() if entry.series != run.series}
         return Series(run, earlier, replaced, others)
+
+    def separate_runs(self) -> list[HistoryEntry]:
+        """Return the earlier runs whose evidence adds up with this one's. Of runs that overlap, the latest counts."""
+        later, kept = [self.run], []
+        for entry in reversed(self.earlier.values()):
+            run = RunIdentity.of(entry)
+            if not any(map(run.overlaps, later[-RUNS_COMPARED:])):
+                later.append(run)
+                kept.append(entry)
+        return kept[::-1]
 
     def had_fewer_labels(self, labelled: int) -> bool:
         """Whether these rows were judged before, on other and fewer labels."""
