@@ -139,7 +139,7 @@ def _lasts(covered: Array, rows: Array, floor: float) -> bool:
 
 
 EARLIER_LABELS = Need(
-    lambda context: any(entry.look.rows for entry in context.earlier or []), "No earlier run had labels."
+    lambda context: any(entry.look.rows for entry in context.earlier or []), "No earlier run had labels of other rows."
 )
 SUSTAINED_DROP = Check(
     name="sustained_drop",

@@ -48,8 +48,10 @@ def _fallen_classes(changes: Changes) -> list[str]:
 
 
 def _moved_requirements(changes: Changes, outcome: str) -> list[str]:
-    """Return a sentence on the requirements with this outcome, apart from a class's recall that is told already."""
-    told_already = {("recall", each.label, None) for each in changes.regressions}
+    """Return a sentence on the requirements with this outcome, apart from those that other sentences cover."""
+    told_already: set[tuple[str | None, ...]] = {("recall", each.label, None) for each in changes.regressions}
+    if changes.overall and min(changes.overall.p_fall, changes.overall.p_rise) <= RISK:
+        told_already.add(("accuracy", None, None))
     moved = [
         each
         for each in changes.requirements_that_are(outcome)
