@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy.stats import binom
-from worlds import FRAUD, TAGS, as_table, command, payments, tagged
+from worlds import FRAUD, TAGS, as_table, clean, command, payments, tagged
 
 import auditor
 
@@ -104,3 +104,14 @@ def test_a_drop_in_one_slice_of_a_multi_label_rule_is_found(audit_tags, here):
     ]
     applies = as_table(rows["labels"])[:, TAGS.index("hate")] & (rows["channel"] == "app").to_numpy()
     assert changes[0]["after"] == pytest.approx(np.mean(weaker["scores"].struct["hate"].to_numpy()[applies] >= 0.4))
+
+
+@pytest.mark.parametrize("redacted_first", [True, False])
+def test_a_redacted_comparison_withholds_the_slices_that_only_the_plain_audit_has(audit, here, redacted_first):
+    rows = clean(600, 3).with_columns(
+        channel=pl.when(pl.int_range(pl.len()) < 40).then(pl.lit("secret")).otherwise("channel")
+    )
+    audits = audit(rows, "redacted", redact=True), audit(rows, "plain", require="accuracy>=50% by channel")
+    found = compared(*(audits if redacted_first else audits[::-1]))[1]
+    assert len(found["requirements"] + found["unproven_rules"]) == 4
+    assert not any(b"secret" in path.read_bytes() for path in Path("compared").iterdir())

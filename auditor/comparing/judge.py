@@ -11,6 +11,7 @@ from auditor.comparing.label_lists import LABELS_OF, NEW_ANSWERS
 from auditor.comparing.pairing import GAINED, LOST, OpenedAudit, PairedRows
 from auditor.comparing.rules import FollowedRule, follow_rules, unproven_rules, worsened_rules
 from auditor.comparing.wording import Grounds, next_step, summary
+from auditor.disclosure import Disclosure
 from auditor.phrases import class_names, count, names
 from auditor.records.base import Source
 from auditor.records.comparison import ComparedAudit, ComparisonVerdict, FlippedRow, ModelComparison
@@ -26,6 +27,7 @@ def judge_models(
     old: OpenedAudit, new: OpenedAudit, paired: PairedRows, margin: float
 ) -> tuple[ModelComparison, pl.DataFrame]:
     """The comparison without its examples, and the rows to label next."""
+    old, new = _with_safe_slices(old, new), _with_safe_slices(new, old)
     copied = [name for name, audit in (("approved model", old), ("candidate", new)) if _found(audit, OWN_ANSWERS)]
     if copied:
         paired = _without_labels(paired)
@@ -75,6 +77,25 @@ def judge_models(
         notes=[*paired.notes, *_notes(old, new, paired, changes, followed)],
     )
     return comparison, to_label
+
+
+def _with_safe_slices(audit: OpenedAudit, other: OpenedAudit) -> OpenedAudit:
+    """If only the other audit is redacted, withhold the slice values that it lacks, since they may be row texts."""
+    shows_text, other_shows_text = (Disclosure.of(each.result.record.settings).shows_text for each in (audit, other))
+    if other_shows_text or not shows_text:
+        return audit
+    ours, theirs = ({each.slice for each in one.result.requirements if each.slice} for one in (audit, other))
+    unchecked = sorted(ours - theirs)
+    withheld = {name: f"{name.partition('=')[0]}=(withheld {number})" for number, name in enumerate(unchecked, 1)}
+    requirements = [
+        each.model_copy(update={"slice": withheld[each.slice]}) if each.slice in withheld else each
+        for each in audit.result.requirements
+    ]
+    return replace(
+        audit,
+        result=audit.result.model_copy(update={"requirements": requirements}),
+        rows=audit.rows.with_columns(selectors.starts_with(SLICE).replace(withheld)),
+    )
 
 
 def _is_same_model(old: OpenedAudit, new: OpenedAudit, rows: pl.DataFrame) -> bool:

@@ -214,7 +214,7 @@ def requirement_changes(
             if outcome == "worse" or not changes[index].risk:
                 changes[index] = changes[index].model_copy(update={"outcome": outcome, "risk": None})
     order = ("worse", "at_risk", "better", "no_change")
-    return sorted(changes, key=lambda each: order.index(each.outcome))
+    return sorted(changes, key=lambda each: (order.index(each.outcome), each.gained - each.lost))
 
 
 def _risk(
