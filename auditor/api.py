@@ -6,6 +6,7 @@ read only if `config` names it. Bad input raises ValueError.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -30,6 +31,7 @@ from auditor.commands.keywords import naming_keywords, stands_for
 from auditor.commands.predict import LoadedBaseline, baseline_of
 from auditor.commands.run import run
 from auditor.configuration import make_settings
+from auditor.data.files.locations import FORMATS
 from auditor.errors import InputError, nearest
 from auditor.records.comparison import ModelComparison
 from auditor.records.result import Result
@@ -136,6 +138,11 @@ class Model:
 
 def _predictions(loaded: LoadedBaseline, data: Any) -> pl.DataFrame:
     if isinstance(data, str):
+        if FORMATS.keys() & {each.lower() for each in Path(data).suffixes} and os.path.exists(data):
+            raise InputError(
+                "A string is classified as a text, but this one names a data file. Give a pathlib.Path to read the "
+                "file, or a list of texts."
+            )
         return loaded.of_texts([data])
     is_table = hasattr(data, "columns") or hasattr(data, "schema")
     if isinstance(data, Iterable) and not is_table and not isinstance(data, dict | set | bytes):

@@ -104,6 +104,13 @@ def test_an_audit_of_a_table_is_verified_and_reviewed_with_the_same_table(audit,
     assert (pl.read_parquet(corrected)["label"] != MONTH["label"]).sum() == 1
 
 
+def test_predict_does_not_take_a_files_name_for_a_text(baseline, here):
+    MONTH.write_parquet("month.parquet")
+    with pytest.raises(ValueError, match="Path"):
+        auditor.load(baseline).predict("month.parquet")
+    assert auditor.load(baseline).predict(here / "month.parquet").height == 600
+
+
 def test_a_table_may_be_given_again_as_a_parquet_file(audit, here):
     MONTH.write_parquet("month.parquet")
     assert command("verify", audit(MONTH).folder, "--data", "month.parquet").status == 0
