@@ -9,7 +9,7 @@ import polars as pl
 from polars import selectors
 from scipy.sparse import coo_array
 
-from auditor.records.rows import SLICE, UNLABELLED, Array, Outcome
+from auditor.records.rows import P_VALUES, PREDICTION_SET, SLICE, UNLABELLED, Array, Outcome
 from auditor.stats.sums import RateSums
 from auditor.stats.table import DISTINCT_IN, FLAGS, MARGIN_BINS, RowTable, covered_labels, flagged, label_lines
 from auditor.stats.tally import (
@@ -23,7 +23,8 @@ from auditor.stats.tally import (
     Tally,
 )
 
-COUNTED = selectors.exclude("id", "prediction_set")
+COUNTED = selectors.exclude("id", "prediction_set") - selectors.starts_with(PREDICTION_SET, P_VALUES)
+"""Sets and p-values can hold a value for every class, and no count needs them."""
 
 
 class Ranker:
