@@ -18,6 +18,7 @@ from auditor.records.base import Source
 from auditor.records.manifest import MANIFEST_FILE, Manifest
 from auditor.records.result import RESULT_FILE, Result
 from auditor.records.rows import SLICE
+from auditor.report.words import predictor_name
 from auditor.reviewing.evidence import EVIDENCE_FILE
 from auditor.settings import AuditedColumns, Settings
 from auditor.stats.rates import Rates
@@ -113,7 +114,7 @@ def reopen_baseline(result: Result, folder: Path, path: str | None = None) -> Ba
 def stored_table(result: Result, folder: Path) -> RowTable:
     """Labels that the audit set aside stay so."""
     classes, predictors = [each.label for each in result.classes], result.predictors
-    names = [f"{each.name}/{each.calibration}" for each in predictors]
+    names = [predictor_name(each) for each in predictors]
     return RowTable(folder / ROWS_FILE, classes, names, uses_labels=result.accuracy is not None)
 
 

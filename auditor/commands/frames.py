@@ -12,6 +12,7 @@ from auditor.data.files.dataset import Dataset
 from auditor.disclosure import Disclosure
 from auditor.records.result import Result
 from auditor.records.rows import OPEN_LABELS, P_VALUES, PREDICTION_SET, SLICE
+from auditor.report.words import predictor_name
 from auditor.stats.table import LOGGED, ROWS_FILE
 from auditor.verification.files import require_intact
 
@@ -62,7 +63,7 @@ def classes_frame(result: Result) -> pl.DataFrame:
     frame = _frame(result.classes, CLASS_COLUMNS).insert_column(1, pl.Series("rows", [each.rows for each in first]))
     for predictor in result.predictors:
         figures = _frame(predictor.classes, {"coverage": NUMBER, "low": NUMBER, "high": NUMBER, "status": TEXT})
-        frame = frame.with_columns(figures.select(pl.all().name.suffix(f":{predictor.name}/{predictor.calibration}")))
+        frame = frame.with_columns(figures.select(pl.all().name.suffix(f":{predictor_name(predictor)}")))
     return frame
 
 

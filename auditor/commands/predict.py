@@ -60,7 +60,9 @@ class LoadedBaseline:
         self.sets = SetColumns.of(self.baseline, alpha=alpha, p_values=settings.p_values)
 
     def with_outputs(self, alpha: float, p_values: bool) -> "LoadedBaseline":
-        """Return a copy that shares the model, and gives these outputs."""
+        """Return a baseline that shares the model, and gives these outputs."""
+        if (alpha, p_values) == (self.sets.alpha, self.sets.with_p_values):
+            return self
         other = copy(self)
         other.sets = SetColumns.of(self.baseline, alpha=alpha, p_values=p_values)
         return other
