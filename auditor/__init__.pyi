@@ -1,11 +1,11 @@
-# Written by tests/api_stub.py from auditor/api.py and auditor/settings.py. Change those, and run it again.
+# Written by tests/support/api_stub.py from auditor/api.py and auditor/core/settings.py. Change those, and run it again.
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from pathlib import Path
 from typing import Literal
 
 from auditor.api import Audit, Comparison, Data, Model, PooledStatement
-from auditor.verification.outcome import Verification
+from auditor.commands.verify.outcome import Verification
 
 __all__ = [
     "Audit",

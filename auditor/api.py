@@ -20,25 +20,25 @@ from pydantic import Field, PrivateAttr
 from auditor.auditing.opening import reading_rows
 from auditor.auditing.recovery import open_settings
 from auditor.commands import calibrate as calibrate_command
-from auditor.commands import compare as compare_command
 from auditor.commands import export as export_command
 from auditor.commands import frames
-from auditor.commands import pool as pool_command
-from auditor.commands import review as review_command
-from auditor.commands import sample as sample_command
-from auditor.commands import verify as verify_command
+from auditor.commands.compare import command as compare_command
 from auditor.commands.keywords import naming_keywords, stands_for
+from auditor.commands.pool import command as pool_command
 from auditor.commands.predict import LoadedBaseline, baseline_of
+from auditor.commands.review import command as review_command
 from auditor.commands.run import run
-from auditor.configuration import make_settings
+from auditor.commands.sample import command as sample_command
+from auditor.commands.verify import command as verify_command
+from auditor.commands.verify.outcome import MovedInputs, Verification
+from auditor.core.configuration import make_settings
+from auditor.core.errors import InputError, nearest
+from auditor.core.records.comparison import ModelComparison
+from auditor.core.records.result import Result
+from auditor.core.records.statement import Statement
+from auditor.core.settings import Settings
 from auditor.data.files.locations import FORMATS
-from auditor.errors import InputError, nearest
-from auditor.records.comparison import ModelComparison
-from auditor.records.result import Result
-from auditor.records.statement import Statement
 from auditor.report.notebook import as_html
-from auditor.settings import Settings
-from auditor.verification.outcome import MovedInputs, Verification
 
 
 class Table(Protocol):

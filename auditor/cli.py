@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from auditor.errors import AmbiguousInput, InputError
-from auditor.progress import say, write
+from auditor.core.errors import AmbiguousInput, InputError
+from auditor.core.progress import say, write
 
 if TYPE_CHECKING:
-    from auditor.records.result import Verdict
-    from auditor.settings import Settings
+    from auditor.core.records.result import Verdict
+    from auditor.core.settings import Settings
 
 FAILED, BAD_INPUT, INTERNAL_ERROR, INCONCLUSIVE = 1, 2, 3, 4
 Command = Callable[..., None]
@@ -54,7 +54,7 @@ def make_app(name: str) -> typer.Typer:
         if function.__name__ != name:
             register()(lambda: None)
         else:
-            from auditor.cli_options import StrictCommand, with_options
+            from auditor.commands.cli_options import StrictCommand, with_options
 
             register(cls=StrictCommand)(with_options(function))
     return app
@@ -81,7 +81,7 @@ def _audit(data: str, settings: "Settings") -> "Verdict":
 
 
 def _show_files(out: Path, *, pdf: bool) -> None:
-    from auditor.store import file_sha256
+    from auditor.core.store import file_sha256
 
     show(f"\nReport: {out / 'report.html'}" + f" and {out / 'report.pdf'}" * pdf)
     show(f"Manifest SHA-256: {file_sha256(out / 'manifest.json')}")
@@ -108,8 +108,8 @@ def demo(
 ) -> None:
     """Audit a public sentiment model on sample reviews with planted faults."""
     from auditor.commands.demo import demo_options
-    from auditor.configuration import make_settings
-    from auditor.errors import flag
+    from auditor.core.configuration import make_settings
+    from auditor.core.errors import flag
 
     data, options = demo_options()
     options |= {"out": str(out), "fail_on": "never"}
@@ -148,7 +148,7 @@ def sample(
     ),
 ) -> None:
     """Choose which rows of a file to label, so that the labels decide the rules."""
-    from auditor.commands.sample import sample
+    from auditor.commands.sample.command import sample
 
     config = ctx.params.get("config")
     show(sample(data, settings, rows, out) + (f" --config {shlex.quote(str(config))}" if config else ""))
@@ -167,7 +167,7 @@ def predict(
 
 
 def _share(text: str) -> float:
-    from auditor.setting_types import as_share
+    from auditor.core.setting_types import as_share
 
     return float(as_share(text))
 
@@ -183,7 +183,7 @@ def compare(
     no_pdf: Annotated[bool, Option("--no-pdf", help="Write no PDF.")] = False,
 ) -> None:
     """Decide whether a candidate model may replace the approved model."""
-    from auditor.commands.compare import compare
+    from auditor.commands.compare.command import compare
     from auditor.report.comparison import summary
 
     comparison, folder = compare(old, new, out, margin, pdf=not no_pdf)
@@ -202,7 +202,7 @@ def pool(
     no_pdf: Annotated[bool, Option("--no-pdf", help="Write no PDF.")] = False,
 ) -> None:
     """Combine several audits into one statement, such as a quarter's."""
-    from auditor.commands.pool import pool
+    from auditor.commands.pool.command import pool
     from auditor.report.statement import summary
 
     statement = pool(audits, out, require or [], pdf=not no_pdf)
@@ -250,7 +250,7 @@ def export(
 @command
 def tune(out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")], settings: "Settings") -> None:
     """Choose the layer, pooling, metric and k for a model."""
-    from auditor.commands.tune import tune
+    from auditor.commands.tune.command import tune
 
     show(tune(settings, out))
 
@@ -287,7 +287,7 @@ def review(
     data: Moved = None,
 ) -> None:
     """Import a filled review sheet, and write the corrected labels to a new file."""
-    from auditor.commands.review import review
+    from auditor.commands.review.command import review
 
     show(review(folder, sheet, out, data))
 
@@ -303,8 +303,8 @@ def verify(
     labels: Annotated[list[str] | None, Option(metavar="PATH", help="Where each is now, if they have moved.")] = None,
 ) -> None:
     """Check the files of an audit, a comparison or a statement, and recompute its verdict."""
-    from auditor.commands.verify import verify
-    from auditor.verification.outcome import MovedInputs
+    from auditor.commands.verify.command import verify
+    from auditor.commands.verify.outcome import MovedInputs
 
     found = verify(folder, expect, MovedInputs(data, baseline, history, labels or [], reference))
     show("\n".join([found.headline, *found.faults, *found.unchecked, *found.remarks]))

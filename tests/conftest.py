@@ -23,7 +23,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def baseline(tmp_path_factory):
-    from worlds import LOGGED, clean
+    from support.worlds import LOGGED, clean
 
     folder = tmp_path_factory.mktemp("shared") / "baseline"
     return auditor.calibrate(clean(1500, 2), reference=clean(900, 1), out=folder, slice_column="channel", **LOGGED)
@@ -47,7 +47,7 @@ def here(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def tag_baseline(tmp_path_factory):
-    from worlds import tagged
+    from support.worlds import tagged
 
     options = {"logits_column": "scores", "threshold": [0.4, "threat=0.15"], "max_error": 0.1}
     return auditor.calibrate(

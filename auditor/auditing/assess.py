@@ -11,37 +11,37 @@ from typing import Any
 
 import numpy as np
 
-from auditor import runtime
+from auditor.auditing.evidence.rows import gather_evidence
+from auditor.auditing.history.amendments import amendment_in
+from auditor.auditing.history.series import RunIdentity, Series
+from auditor.auditing.history.trends import with_trends
 from auditor.auditing.result import build_result
-from auditor.baseline.fit import Baseline
-from auditor.baseline.folder import BaselineFolder
-from auditor.baseline.make import write_baseline
-from auditor.baseline.other_cuts import refuse_other_cut
+from auditor.auditing.topics.figures import describe_topics
+from auditor.auditing.topics.search import mark_subjects
 from auditor.checks.context import CheckContext
 from auditor.checks.registry import check_context
+from auditor.checks.verdict.judgement import judge
+from auditor.core import runtime
+from auditor.core.errors import InputError
+from auditor.core.records.base import Source
+from auditor.core.records.evidence import Evidence
+from auditor.core.records.history import AuditedRows, HistoryEntry
+from auditor.core.records.result import Amendment, AuditRecord, Result
+from auditor.core.records.topics import FoundTopic
+from auditor.core.settings import Grid, Machine, Planning, Settings
+from auditor.core.store import file_sha256, sha256_of
 from auditor.data.keys import texts_hash
 from auditor.data.labels.amendments import replacement, stated_amendment
 from auditor.data.survey import DataFile
-from auditor.errors import InputError
-from auditor.history.amendments import amendment_in
-from auditor.history.series import RunIdentity, Series
-from auditor.history.trends import with_trends
-from auditor.records.base import Source
-from auditor.records.evidence import Evidence
-from auditor.records.history import AuditedRows, HistoryEntry
-from auditor.records.result import Amendment, AuditRecord, Result
-from auditor.records.topics import FoundTopic
-from auditor.reviewing.evidence import gather_evidence
-from auditor.scoring.counts import count_audit
-from auditor.scoring.folds import in_folds
-from auditor.scoring.scored import ScoredFile
-from auditor.scoring.streaming import against_baseline
-from auditor.settings import Grid, Machine, Planning, Settings
+from auditor.runner.baseline.fit import Baseline
+from auditor.runner.baseline.folder import BaselineFolder
+from auditor.runner.baseline.make import write_baseline
+from auditor.runner.baseline.other_thresholds import refuse_other_cut
+from auditor.runner.counts import count_audit
+from auditor.runner.folds import in_folds
+from auditor.runner.scored import ScoredFile
+from auditor.runner.streaming import against_baseline
 from auditor.stats.table import ROWS_FILE
-from auditor.store import file_sha256, sha256_of
-from auditor.topics.figures import describe_topics
-from auditor.topics.search import mark_subjects
-from auditor.wording.judgement import judge
 
 OWN_BASELINE = "audit-baseline"
 UNRECORDED = {

@@ -3,7 +3,7 @@
 import numpy as np
 
 from auditor.checks.context import CheckContext
-from auditor.records.decisions import Automation
+from auditor.core.records.decisions import Automation
 from auditor.stats.counts import most_missed
 from auditor.stats.rates import known
 from auditor.stats.requirements import risk_of

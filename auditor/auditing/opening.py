@@ -11,21 +11,21 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from pathlib import Path
 
 from auditor.auditing.reopen import load_result
-from auditor.baseline.folder import BaselineFolder, open_baseline
+from auditor.core.disclosure import Disclosure
+from auditor.core.errors import WITHHELD, AmbiguousInput, InputError, is_safe_to_quote, option_values, without_values
+from auditor.core.progress import say
+from auditor.core.records.result import RESULT_FILE, Result
+from auditor.core.settings import AuditedColumns, Settings
+from auditor.core.store import EARLIER
 from auditor.data.columns.roles import choose_columns
 from auditor.data.files.dataset import open_table
 from auditor.data.files.nested import Header
 from auditor.data.files.splits import ALL, OTHER, SPLIT_WORDS, SplitRequest
 from auditor.data.survey import DataFile, audited_split, with_classes
 from auditor.data.withheld import repeated_texts
-from auditor.disclosure import Disclosure
-from auditor.errors import WITHHELD, AmbiguousInput, InputError, is_safe_to_quote, option_values, without_values
-from auditor.models.opening import model_classes
-from auditor.progress import say
-from auditor.records.result import RESULT_FILE, Result
 from auditor.report.sheets import sheet
-from auditor.settings import AuditedColumns, Settings
-from auditor.store import EARLIER
+from auditor.runner.baseline.folder import BaselineFolder, open_baseline
+from auditor.runner.encoder.opening import model_classes
 
 OWN_WORDS = {
     *("none", "[]", "<", ">", "<0.5", ">0.5"),  # parts of the values that refusals offer for --label-map

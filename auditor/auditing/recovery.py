@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from auditor.configuration import load_settings
-from auditor.settings import Settings
-from auditor.store import recover
+from auditor.core.configuration import load_settings
+from auditor.core.settings import Settings
+from auditor.core.store import recover
 
 
 def open_settings(given: dict[str, Any], config: Path | None, *, calibrating: bool = False) -> Settings:

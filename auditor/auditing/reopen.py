@@ -7,25 +7,25 @@ from typing import Any
 
 import polars as pl
 
-from auditor.baseline.folder import BASELINE_FILE, BaselineFolder, open_baseline
-from auditor.configuration import make_settings
+from auditor.auditing.audit_files import is_rendering
+from auditor.auditing.evidence.rows import EVIDENCE_FILE
+from auditor.core.configuration import make_settings
+from auditor.core.errors import InputError, listing
+from auditor.core.records.base import Source
+from auditor.core.records.manifest import MANIFEST_FILE, Manifest
+from auditor.core.records.result import RESULT_FILE, Result
+from auditor.core.records.rows import SLICE
+from auditor.core.settings import AuditedColumns, Settings
+from auditor.core.store import matches, read_record, where_now
 from auditor.data.files.dataset import Dataset, open_dataset
 from auditor.data.files.splits import ALL, SplitRequest
 from auditor.data.labels.label_file import LabelFile, read_label_file
 from auditor.data.survey import with_classes
-from auditor.errors import InputError, listing
-from auditor.records.base import Source
-from auditor.records.manifest import MANIFEST_FILE, Manifest
-from auditor.records.result import RESULT_FILE, Result
-from auditor.records.rows import SLICE
 from auditor.report.words import predictor_name
-from auditor.reviewing.evidence import EVIDENCE_FILE
-from auditor.settings import AuditedColumns, Settings
+from auditor.runner.baseline.folder import BASELINE_FILE, BaselineFolder, open_baseline
 from auditor.stats.rates import Rates
 from auditor.stats.sums import RateSums
 from auditor.stats.table import ROWS_FILE, RowTable
-from auditor.store import matches, read_record, where_now
-from auditor.verification.files import is_rendering
 
 
 def load_result(folder: Path) -> Result:

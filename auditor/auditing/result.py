@@ -7,18 +7,18 @@ from auditor.auditing.summaries import answer_figures, class_summaries, flag_cou
 from auditor.checks.context import CheckContext
 from auditor.checks.power import detectable_overall
 from auditor.checks.registry import CHECKS_VERSION
-from auditor.records.coverage import Histogram
-from auditor.records.result import AuditRecord, Counts, History, Result
-from auditor.scoring.scored import ScoredFile
+from auditor.checks.verdict.judgement import Judgement
+from auditor.checks.verdict.limits import blind_spot, limits
+from auditor.core.records.coverage import Histogram
+from auditor.core.records.result import AuditRecord, Counts, History, Result
+from auditor.runner.scored import ScoredFile
 from auditor.stats.counts import AuditCounts
-from auditor.stats.cuts import cut_curve
 from auditor.stats.rates import known
 from auditor.stats.requirements import risk_of
 from auditor.stats.slices import by_column
 from auditor.stats.table import RowTable
 from auditor.stats.tally import CURVE_PERCENTS
-from auditor.wording.judgement import Judgement
-from auditor.wording.limits import blind_spot, limits
+from auditor.stats.thresholds import cut_curve
 
 
 def build_result(

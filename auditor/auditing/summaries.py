@@ -4,9 +4,16 @@ import math
 from typing import Any
 
 from auditor.checks.context import CheckContext
-from auditor.records.coverage import AnswerFigures, ClassCoverage, ClassSummary, Histogram, PredictorResult, SizeBin
-from auditor.records.result import Finding, FlagCount
-from auditor.records.rows import Outcome
+from auditor.core.records.coverage import (
+    AnswerFigures,
+    ClassCoverage,
+    ClassSummary,
+    Histogram,
+    PredictorResult,
+    SizeBin,
+)
+from auditor.core.records.result import Finding, FlagCount
+from auditor.core.records.rows import Outcome
 from auditor.stats.class_tests import ClassTests
 from auditor.stats.rates import Rates, coverage_fields, known
 from auditor.stats.significance import coverage, ratio

@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 
+from auditor.core.errors import AmbiguousInput, Options
+from auditor.core.settings import Settings
 from auditor.data.columns.model_columns import is_named_for_decisions
 from auditor.data.files.names import NameIndex
 from auditor.data.files.values import BadValue, as_name
 from auditor.data.survey import DataFile
-from auditor.errors import AmbiguousInput, Options
-from auditor.settings import Settings
 
 MOST_OFFERED = 4
 

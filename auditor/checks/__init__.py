@@ -1,0 +1,1 @@
+"""Tests an audit's counts, and reports what is wrong as findings."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from auditor.checks.context import CheckContext, Family
-from auditor.records.result import Cause, Result, Severity
-from auditor.settings import CheckName
+from auditor.core.records.result import Cause, Result, Severity
+from auditor.core.settings import CheckName
 
 Review = Literal["swapped", "unfamiliar", "suspect", "missed", "disputed", "unknown", "unanswered", "topic"]
 """The kind of rows that a reviewer should read for a story."""

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from auditor.checks.check import LABELS, RARE, Check, FindingText, Need, RawFinding
 from auditor.checks.context import CheckContext
-from auditor.phrases import class_name, count, names, part_of, percent
-from auditor.records.sample import NO_CLASS_FITS
+from auditor.core.phrases import class_name, count, names, part_of, percent
+from auditor.core.records.sample import NO_CLASS_FITS
+from auditor.core.thresholds import threshold_option
 from auditor.stats.counts import LoggedAnswers
 from auditor.stats.rise import Rise, rise
 from auditor.stats.tally import TallyPair
-from auditor.thresholds import threshold_option
 
 OVERLAP_SHARE = 0.05
 DIFFERING_SHARE = 0.01

@@ -6,10 +6,10 @@ from datetime import date
 from functools import cached_property
 from typing import Literal
 
-from auditor.records.decisions import Requirement
-from auditor.records.history import HistoryEntry
-from auditor.records.topics import FoundTopic
-from auditor.settings import CheckName, Policy
+from auditor.core.records.decisions import Requirement
+from auditor.core.records.history import HistoryEntry
+from auditor.core.records.topics import FoundTopic
+from auditor.core.settings import CheckName, Policy
 from auditor.stats.class_tests import ClassTests
 from auditor.stats.counts import AuditCounts
 from auditor.stats.rates import Rates

@@ -16,7 +16,7 @@ from auditor.checks.check import (
 )
 from auditor.checks.contents import UNKNOWN_LABELS
 from auditor.checks.context import CheckContext
-from auditor.phrases import class_name, names, percent, share_of
+from auditor.core.phrases import class_name, names, percent, share_of
 from auditor.stats.bounds import Rate
 from auditor.stats.rates import quoted
 from auditor.stats.rise import rise

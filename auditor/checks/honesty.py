@@ -6,9 +6,9 @@ import numpy as np
 
 from auditor.checks.check import LABELS, MODEL, RARE, Check, FindingText, Need, RawFinding
 from auditor.checks.context import CheckContext
-from auditor.phrases import count, names, part_of, percent
-from auditor.records.rows import Outcome
-from auditor.scores.multilabel.scorer import MODEL_SCORES
+from auditor.conformal.multilabel.scorer import MODEL_SCORES
+from auditor.core.phrases import count, names, part_of, percent
+from auditor.core.records.rows import Outcome
 from auditor.stats.counts import AuditCounts, Burst
 from auditor.stats.rates import known
 from auditor.stats.rise import rise

@@ -6,8 +6,8 @@ class. A file with both kinds makes two tests, which share the level.
 
 from auditor.checks.check import BASELINE, RARE, Check, FindingText, Need, RawFinding
 from auditor.checks.context import CheckContext
-from auditor.phrases import class_name, count, names, normally, part_of, percent, topic_words
-from auditor.records.topics import Topic
+from auditor.core.phrases import class_name, count, names, normally, part_of, percent, topic_words
+from auditor.core.records.topics import Topic
 from auditor.stats.rise import Rise, rise
 from auditor.stats.significance import at_the_low_end, rank_test
 from auditor.stats.tally import Stratum, TallyPair

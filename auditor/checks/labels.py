@@ -8,9 +8,9 @@ from scipy.special import ndtri
 
 from auditor.checks.check import BASELINE, LABELS, ONE_LABEL, RELABEL, Check, FindingText, RawFinding
 from auditor.checks.context import CheckContext
-from auditor.phrases import count, normally, part_of, percent
-from auditor.records.result import Result
-from auditor.records.rows import Array, Outcome
+from auditor.core.phrases import count, normally, part_of, percent
+from auditor.core.records.result import Result
+from auditor.core.records.rows import Array, Outcome
 from auditor.stats.rates import quoted
 from auditor.stats.rise import Rise, rise
 from auditor.stats.significance import at_the_low_end, holm, rank_test

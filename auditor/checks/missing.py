@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from auditor.checks.check import Check, FindingText, Need, RawFinding
 from auditor.checks.context import CheckContext
-from auditor.phrases import count, measure_name, names, percent
-from auditor.records.result import Severity
+from auditor.core.phrases import count, measure_name, names, percent
+from auditor.core.records.result import Severity
 from auditor.stats.counts import Labelling
 from auditor.stats.run_rules import judge_rules
 

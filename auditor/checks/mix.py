@@ -7,9 +7,9 @@ import numpy as np
 from auditor.checks.check import BASELINE, LABELS, RARE, Check, FindingText, Need, RawFinding
 from auditor.checks.context import CheckContext
 from auditor.checks.recall import FALL
-from auditor.phrases import class_name, class_names, normally, part_of, percent
-from auditor.records.rows import Array
-from auditor.rules import EACH
+from auditor.core.phrases import class_name, class_names, normally, part_of, percent
+from auditor.core.records.rows import Array
+from auditor.core.rules import EACH
 from auditor.stats.bounds import Rate
 from auditor.stats.significance import chi_square_tail, excess_tail, homogeneity, log_choose, moved_shares, shares
 from auditor.stats.tally import Tally

@@ -5,8 +5,8 @@ from scipy.special import ndtr
 
 from auditor.checks.check import BASELINE, LABELS, RELABEL, Check, FindingText, RawFinding
 from auditor.checks.context import CheckContext
-from auditor.phrases import class_name
-from auditor.records.rows import Array
+from auditor.core.phrases import class_name
+from auditor.core.records.rows import Array
 from auditor.stats.bounds import Rate
 from auditor.stats.rates import quoted
 from auditor.stats.significance import holm

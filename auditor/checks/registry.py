@@ -21,11 +21,11 @@ from auditor.checks import (
 )
 from auditor.checks.check import Check, FindingText, RawFinding
 from auditor.checks.context import CheckContext
-from auditor.phrases import count
-from auditor.records.history import HistoryEntry
-from auditor.records.result import CheckRun, Finding, Severity, WaiverUse
-from auditor.records.topics import FoundTopic
-from auditor.settings import Policy
+from auditor.core.phrases import count
+from auditor.core.records.history import HistoryEntry
+from auditor.core.records.result import CheckRun, Finding, Severity, WaiverUse
+from auditor.core.records.topics import FoundTopic
+from auditor.core.settings import Policy
 from auditor.stats.counts import AuditCounts
 from auditor.stats.run_rules import with_automation_rule
 

@@ -2,9 +2,9 @@
 
 from auditor.checks.check import LABELS, RELABEL, Check, FindingText, Need, RawFinding
 from auditor.checks.context import CheckContext
-from auditor.metrics import METRICS
-from auditor.phrases import demand, measure_name, more_periods, names, percent, with_range
-from auditor.records.decisions import Requirement
+from auditor.core.metrics import METRICS
+from auditor.core.phrases import demand, measure_name, more_periods, names, percent, with_range
+from auditor.core.records.decisions import Requirement
 
 FORESEEN_PERIODS, MOST_LABELS_ADVISED = 24, 1_000
 NO_PROOF_IN_SIGHT = "There are too few labels, or the estimate is too close to its limit, to show soon that it is met."

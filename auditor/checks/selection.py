@@ -9,8 +9,8 @@ import polars as pl
 from auditor.checks.check import MODEL, Check, FindingText, Need, RawFinding
 from auditor.checks.context import CheckContext
 from auditor.checks.power import rows_to_settle
-from auditor.phrases import class_name, count, names, part_of, percent
-from auditor.records.rows import NO_LABEL, Outcome
+from auditor.core.phrases import class_name, count, names, part_of, percent
+from auditor.core.records.rows import NO_LABEL, Outcome
 from auditor.stats.significance import binned_rank_test, excess_tail, moved_shares, shares
 from auditor.stats.sums import BAND, WHOLE_FILE, WHOLE_ROW
 from auditor.stats.tally import Stratum, Tally

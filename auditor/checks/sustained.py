@@ -7,9 +7,9 @@ from scipy.special import betaln, logsumexp
 
 from auditor.checks.check import BASELINE, HISTORY, LABELS, RELABEL, Check, FindingText, Need, RawFinding, tested_under
 from auditor.checks.context import CheckContext
-from auditor.phrases import class_name, percent, share_of
-from auditor.records.history import Hits
-from auditor.records.rows import Array
+from auditor.core.phrases import class_name, percent, share_of
+from auditor.core.records.history import Hits
+from auditor.core.records.rows import Array
 from auditor.stats.significance import binomial_tail, excess_tail
 from auditor.stats.tally import TallyPair
 

@@ -3,21 +3,27 @@
 from pathlib import Path
 
 from auditor.auditing.opening import about_kept_baselines, inheriting, reading_inputs, reading_rows
-from auditor.baseline.advice import automation_advice, consensus_advice
-from auditor.baseline.fairness import refuse_enriched
-from auditor.baseline.fit import Baseline
-from auditor.baseline.folder import BASELINE_FILE, ENTRIES, BaselineInfo
-from auditor.baseline.make import write_baseline
-from auditor.baseline.renewal import carried_controls, changed_controls, naming_origin, replaced, with_controls_of
 from auditor.checks.honesty import why_no_pass
-from auditor.models.recognition import with_label_kind
-from auditor.phrases import missed_by_automation, percent
-from auditor.scoring.counts import count_calibration
-from auditor.settings import Settings
+from auditor.checks.verdict.planning import decisions_at_approval, plan, rules_at_approval
+from auditor.core.phrases import missed_by_automation, percent
+from auditor.core.settings import Settings
+from auditor.core.store import staged
+from auditor.core.thresholds import AUTO
+from auditor.runner.baseline.advice import automation_advice, consensus_advice
+from auditor.runner.baseline.fairness import refuse_enriched
+from auditor.runner.baseline.fit import Baseline
+from auditor.runner.baseline.folder import BASELINE_FILE, ENTRIES, BaselineInfo
+from auditor.runner.baseline.make import write_baseline
+from auditor.runner.baseline.renewal import (
+    carried_controls,
+    changed_controls,
+    naming_origin,
+    replaced,
+    with_controls_of,
+)
+from auditor.runner.counts import count_calibration
+from auditor.runner.encoder.recognition import with_label_kind
 from auditor.stats.counts import most_missed
-from auditor.store import staged
-from auditor.thresholds import AUTO
-from auditor.wording.planning import decisions_at_approval, plan, rules_at_approval
 
 
 def calibrate(given: Settings, out: Path) -> str:

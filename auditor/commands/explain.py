@@ -6,23 +6,23 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from auditor.auditing.audit_files import require_intact
+from auditor.auditing.evidence.rows import describe
 from auditor.auditing.opening import reading_again
 from auditor.auditing.reopen import load_result, recorded_settings, reopen_baseline, reopen_data, reopen_labels
-from auditor.baseline.fit import FLAG_PREDICTOR
-from auditor.baseline.sets import scores_of
+from auditor.core.disclosure import Disclosure
+from auditor.core.errors import InputError, listing
+from auditor.core.records.evidence import Explanation
+from auditor.core.records.result import RESULT_FILE, Result
+from auditor.core.records.rows import Array
+from auditor.core.settings import Method, Settings
 from auditor.data.survey import DataFile
-from auditor.disclosure import Disclosure
-from auditor.errors import InputError, listing
-from auditor.records.evidence import Explanation
-from auditor.records.result import RESULT_FILE, Result
-from auditor.records.rows import Array
-from auditor.reviewing.evidence import describe
-from auditor.scoring.folds import FOLDS_FOLDER, in_folds, load_folds, rows_of_folds
-from auditor.scoring.scored import EncodedPart
-from auditor.scoring.streaming import encode_rows
-from auditor.settings import Method, Settings
+from auditor.runner.baseline.fit import FLAG_PREDICTOR
+from auditor.runner.baseline.sets import scores_of
+from auditor.runner.folds import FOLDS_FOLDER, in_folds, load_folds, rows_of_folds
+from auditor.runner.scored import EncodedPart
+from auditor.runner.streaming import encode_rows
 from auditor.stats.table import ROWS_FILE
-from auditor.verification.files import require_intact
 
 
 def explain(

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from auditor.errors import InputError
-from auditor.models.export.plan import plan_export
-from auditor.models.opening import model_blocks, model_name, with_usual_pooling
-from auditor.records.model import EXPORT_FILE, UNPADDED_FILE, WEIGHTS_FILE, ModelInfo, Probe
-from auditor.settings import Settings
-from auditor.store import staged
+from auditor.core.errors import InputError
+from auditor.core.records.model import EXPORT_FILE, UNPADDED_FILE, WEIGHTS_FILE, ModelInfo, Probe
+from auditor.core.settings import Settings
+from auditor.core.store import staged
+from auditor.exporter.plan import plan_export
+from auditor.runner.encoder.opening import model_blocks, model_name, with_usual_pooling
 
 
 def export(settings: Settings, out: Path, layers: Sequence[str] = ()) -> tuple[ModelInfo, list[str]]:
@@ -27,7 +27,7 @@ def export(settings: Settings, out: Path, layers: Sequence[str] = ()) -> tuple[M
     if out.resolve() == plan.source.folder.resolve():
         raise InputError(f"{out} is the model's own folder. Give --out another.")
     with staged(out, EXPORT_FILE, ModelInfo, stale=[WEIGHTS_FILE, UNPADDED_FILE]) as draft:
-        from auditor.models.export.exporter import write_export
+        from auditor.exporter.exporter import write_export
 
         return write_export(replace(plan, keep_layers=True), draft), [each.output for each in probes]
 

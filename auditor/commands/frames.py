@@ -6,15 +6,15 @@ from typing import Any
 import polars as pl
 from polars import selectors
 
+from auditor.auditing.audit_files import require_intact
 from auditor.auditing.opening import reading_again
 from auditor.auditing.reopen import reopen_data
+from auditor.core.disclosure import Disclosure
+from auditor.core.records.result import Result
+from auditor.core.records.rows import OPEN_LABELS, P_VALUES, PREDICTION_SET, SLICE
 from auditor.data.files.dataset import Dataset
-from auditor.disclosure import Disclosure
-from auditor.records.result import Result
-from auditor.records.rows import OPEN_LABELS, P_VALUES, PREDICTION_SET, SLICE
 from auditor.report.words import predictor_name
 from auditor.stats.table import LOGGED, ROWS_FILE
-from auditor.verification.files import require_intact
 
 ROW_COLUMNS = (
     *("row", "id", "label", OPEN_LABELS, "predicted", LOGGED, "probability", "prediction_set", "credibility"),

@@ -4,14 +4,9 @@ import os
 import shlex
 from pathlib import Path
 
-from auditor.configuration import as_toml
-from auditor.data.columns.roles import ROLES
-from auditor.data.files.dataset import open_dataset
-from auditor.data.survey import DataFile
-from auditor.errors import InputError, listing
-from auditor.models.classes import find_classes, require_named_classes
-from auditor.models.recognition import with_label_kind
-from auditor.settings import (
+from auditor.core.configuration import as_toml
+from auditor.core.errors import InputError, listing
+from auditor.core.settings import (
     CONFIG_FILE,
     AuditedColumns,
     Columns,
@@ -25,7 +20,12 @@ from auditor.settings import (
     Settings,
     Sources,
 )
-from auditor.store import replacing
+from auditor.core.store import replacing
+from auditor.data.columns.roles import ROLES
+from auditor.data.files.dataset import open_dataset
+from auditor.data.survey import DataFile
+from auditor.runner.encoder.classes import find_classes, require_named_classes
+from auditor.runner.encoder.recognition import with_label_kind
 
 SECTIONS: tuple[type[Options], ...] = (
     Sources,

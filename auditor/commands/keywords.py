@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar, get_origin
 
-from auditor.command_options import described, settings_of
-from auditor.errors import AmbiguousInput, InputError, Options, flag, option_values
-from auditor.setting_types import choices_of
-from auditor.settings import Settings
+from auditor.commands.options import described, settings_of
+from auditor.core.errors import AmbiguousInput, InputError, Options, flag, option_values
+from auditor.core.setting_types import choices_of
+from auditor.core.settings import Settings
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -12,23 +12,23 @@ import polars as pl
 from polars import selectors
 
 from auditor.auditing.opening import reading_inputs
-from auditor.baseline.fit import FLAG_PREDICTOR
-from auditor.baseline.folder import BaselineFolder, open_baseline
-from auditor.baseline.predict import prediction_table
-from auditor.baseline.sets import SetColumns
+from auditor.core.disclosure import Disclosure
+from auditor.core.errors import InputError
+from auditor.core.phrases import count, percent
+from auditor.core.progress import Advance, progress, unwatched
+from auditor.core.records.rows import PREDICTION_SET, Encoded, Rows
+from auditor.core.settings import Settings
 from auditor.data.columns.sorted_scores import ScoreOrder
 from auditor.data.files.sealed import UNSEALED, replacing_own
 from auditor.data.survey import TEXT_SHARD_ROWS, DataFile, open_audited
-from auditor.disclosure import Disclosure
-from auditor.errors import InputError
-from auditor.phrases import count, percent
-from auditor.progress import Advance, progress, unwatched
-from auditor.records.rows import PREDICTION_SET, Encoded, Rows
 from auditor.report.words import columns_read
-from auditor.scoring.pipeline import overlapped
-from auditor.scoring.row_cache import RowCache
-from auditor.scoring.table_writer import TableWriter, to_arrow
-from auditor.settings import Settings
+from auditor.runner.baseline.fit import FLAG_PREDICTOR
+from auditor.runner.baseline.folder import BaselineFolder, open_baseline
+from auditor.runner.baseline.predict import prediction_table
+from auditor.runner.baseline.sets import SetColumns
+from auditor.runner.pipeline import overlapped
+from auditor.runner.row_cache import RowCache
+from auditor.runner.table_writer import TableWriter, to_arrow
 
 MARK = {b"confide-audit-predictions": b"1"}
 """The value is the format's version."""

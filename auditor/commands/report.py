@@ -3,13 +3,13 @@
 import shutil
 from pathlib import Path
 
+from auditor.auditing.audit_files import keep_edited, record_renderings, require_intact
+from auditor.auditing.evidence.rows import EVIDENCE_FILE, read_evidence
 from auditor.auditing.reopen import load_result
-from auditor.records.result import RESULT_FILE, Result
+from auditor.core.records.result import RESULT_FILE, Result
+from auditor.core.store import staged
 from auditor.report.pdf import require_pdf
 from auditor.report.render import HTML_FILE, PDF_FILE, write_reports
-from auditor.reviewing.evidence import EVIDENCE_FILE, read_evidence
-from auditor.store import staged
-from auditor.verification.files import keep_edited, record_renderings, require_intact
 
 
 def report(folder: Path, *, pdf: bool) -> None:

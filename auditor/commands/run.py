@@ -5,32 +5,32 @@ from functools import partial
 from pathlib import Path
 
 from auditor.auditing.assess import OWN_BASELINE, assess, recorded
+from auditor.auditing.audit_files import RENDERED
+from auditor.auditing.evidence.rows import EVIDENCE_FILE, write_evidence
+from auditor.auditing.history.folder import append, read_history, require_writable
 from auditor.auditing.opening import about_kept_audit, reading_inputs, reading_rows
 from auditor.auditing.without_model import refuse_rules_without_model
-from auditor.baseline.folder import BaselineFolder, open_baseline
 from auditor.checks.cases import check_cases
+from auditor.commands.verify.sheets import SHEET_FILE
+from auditor.core.progress import say
+from auditor.core.records.evidence import Evidence
+from auditor.core.records.manifest import MANIFEST_FILE, Manifest
+from auditor.core.records.result import RESULT_FILE, Result
+from auditor.core.settings import Settings
+from auditor.core.store import folder_hashes, sha256_of, staged, work_folder, write_record, written_names
 from auditor.data.labels.unused_weights import refuse_unused_weights
 from auditor.data.survey import DataFile, open_audited, open_trusted
 from auditor.data.tuning_rows import read_tuning_rows
-from auditor.history.folder import append, read_history, require_writable
-from auditor.models.opening import model_sha256
-from auditor.models.recognition import with_label_kind
-from auditor.progress import say
-from auditor.records.evidence import Evidence
-from auditor.records.manifest import MANIFEST_FILE, Manifest
-from auditor.records.result import RESULT_FILE, Result
 from auditor.report.junit import write_junit
 from auditor.report.markdown import write_markdown
 from auditor.report.pdf import require_pdf
 from auditor.report.render import HTML_FILE, PDF_FILE, write_reports
 from auditor.report.sheets.sheet import write_sheet
-from auditor.reviewing.evidence import EVIDENCE_FILE, write_evidence
-from auditor.scoring.folds import FOLDS_FOLDER
-from auditor.settings import Settings
+from auditor.runner.baseline.folder import BaselineFolder, open_baseline
+from auditor.runner.encoder.opening import model_sha256
+from auditor.runner.encoder.recognition import with_label_kind
+from auditor.runner.folds import FOLDS_FOLDER
 from auditor.stats.table import ROWS_FILE
-from auditor.store import folder_hashes, sha256_of, staged, work_folder, write_record, written_names
-from auditor.verification.files import RENDERED
-from auditor.verification.sheets import SHEET_FILE
 
 JUNIT_FILE, SUMMARY_FILE = "junit.xml", "summary.md"
 ALWAYS_WRITTEN = (ROWS_FILE, EVIDENCE_FILE, SHEET_FILE, JUNIT_FILE, SUMMARY_FILE, HTML_FILE, MANIFEST_FILE)

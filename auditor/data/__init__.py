@@ -1,0 +1,1 @@
+"""Reads users' files: their formats, columns and labels."""

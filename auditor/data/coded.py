@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from auditor.records.rows import OPEN, OPEN_LABELS, UNLABELLED, Array
+from auditor.core.records.rows import OPEN, OPEN_LABELS, UNLABELLED, Array
 
 
 @dataclass(frozen=True)

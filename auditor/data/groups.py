@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from auditor.core.records.rows import Array
 from auditor.data.files.names import plain
 from auditor.data.files.values import as_name
 from auditor.data.keys import EMPTY, text_keys
 from auditor.data.survey import DataFile
-from auditor.records.rows import Array
 
 _GROUP_NAMES = re.compile(
     r"(conversation|conv|convo|dialog|dialogue|thread|session|chat|call|ticket|case|document|doc|article|group|parent)"

@@ -5,8 +5,8 @@ import hashlib
 import numpy as np
 import polars as pl
 
-from auditor.records.rows import Array, Rows
-from auditor.store import sha256_of
+from auditor.core.records.rows import Array, Rows
+from auditor.core.store import sha256_of
 
 
 def _keys(contents: list[bytes]) -> Array:

@@ -7,6 +7,10 @@ from typing import Protocol
 import numpy as np
 import polars as pl
 
+from auditor.core.errors import WITHHELD, InputError, listing, without_values
+from auditor.core.phrases import count
+from auditor.core.records.rows import UNKNOWN, UNLABELLED, Array, Encoded, Rows
+from auditor.core.settings import Settings
 from auditor.data.coded import CodedColumn, CodedSets
 from auditor.data.files.dataset import Dataset
 from auditor.data.labels.cells import DISPUTED, REJECTED, SEVERAL, is_blank
@@ -15,10 +19,6 @@ from auditor.data.labels.list_matching import resolve_label_sets, with_names_wit
 from auditor.data.labels.matching import LabelMap, resolve_labels
 from auditor.data.survey import DataFile, Survey
 from auditor.data.withheld import withheld_names
-from auditor.errors import WITHHELD, InputError, listing, without_values
-from auditor.phrases import count
-from auditor.records.rows import UNKNOWN, UNLABELLED, Array, Encoded, Rows
-from auditor.settings import Settings
 
 
 class RowEncoder(Protocol):

@@ -1,10 +1,10 @@
 """What is refused before any work: files too large to hold, and files that share nearly all their rows."""
 
+from auditor.core.errors import InputError
+from auditor.core.records.rows import SLICE
+from auditor.core.rules import EACH
+from auditor.core.settings import Policy, Settings
 from auditor.data.survey import DataFile
-from auditor.errors import InputError
-from auditor.records.rows import SLICE
-from auditor.rules import EACH
-from auditor.settings import Policy, Settings
 
 MAX_REFERENCE_ROWS = 5_000_000
 MAX_HELD_ROWS = 1_000_000

@@ -6,6 +6,9 @@ from contextlib import suppress
 import numpy as np
 import polars as pl
 
+from auditor.core.disclosure import NO_CLASS
+from auditor.core.records.rows import SLICE, UNLABELLED, Array
+from auditor.core.settings import Settings
 from auditor.data.coded import CodedColumn, CodedSets, LabelSet
 from auditor.data.columns.model_columns import is_named_for_people
 from auditor.data.files.names import NameIndex
@@ -13,9 +16,6 @@ from auditor.data.files.values import BadValue, as_name
 from auditor.data.labelled import LabelledFile
 from auditor.data.labels.list_matching import resolve_label_sets, with_names_withheld
 from auditor.data.labels.matching import resolve_predictions
-from auditor.disclosure import NO_CLASS
-from auditor.records.rows import SLICE, UNLABELLED, Array
-from auditor.settings import Settings
 
 ANSWER_SHOWN = 200
 YES_OR_NO = ({"true": 1, "false": 0}, {"1": 1, "0": 0}, {"yes": 1, "no": 0})

@@ -11,6 +11,12 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
+from auditor.conformal.answer_head import on_scale
+from auditor.core.disclosure import Disclosure
+from auditor.core.errors import InputError
+from auditor.core.phrases import count
+from auditor.core.records.rows import SLICE, Array, Rows
+from auditor.core.settings import AuditedColumns, Columns, Settings
 from auditor.data.coded import CodedColumn
 from auditor.data.columns.logarithms import refuse_logarithms
 from auditor.data.columns.sorted_scores import ScoreOrder
@@ -22,12 +28,6 @@ from auditor.data.keys import first_rows, logit_keys, row_keys
 from auditor.data.labels.joined import JoinedLabels, join_labels
 from auditor.data.labels.label_file import LabelFile, read_label_file
 from auditor.data.texts import unshared
-from auditor.disclosure import Disclosure
-from auditor.errors import InputError
-from auditor.phrases import count
-from auditor.records.rows import SLICE, Array, Rows
-from auditor.scores.answer_head import on_scale
-from auditor.settings import AuditedColumns, Columns, Settings
 
 SHARD_CELLS = 2**20
 TEXT_SHARD_ROWS = 4_096

@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csc_array
 
+from auditor.conformal.naive_bayes import CHARACTERS_READ
+from auditor.core.records.rows import Array
 from auditor.data.keys import text_keys
 from auditor.data.stop_words import STOP_WORDS
-from auditor.records.rows import Array
-from auditor.scores.wording import CHARACTERS_READ
 
 MOST_TEXTS = 20_000
 """Terms are counted in a sample of so many texts of a file."""

@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
-from auditor.records.evidence import TEXT_SHOWN
-from auditor.records.rows import Array
-from auditor.scores.wording import CHARACTERS_READ
+from auditor.conformal.naive_bayes import CHARACTERS_READ
+from auditor.core.records.evidence import TEXT_SHOWN
+from auditor.core.records.rows import Array
 
 
 def shortened(frame: pl.DataFrame) -> pl.DataFrame:

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from auditor.records.base import Stored
-from auditor.records.rows import Array
-from auditor.store import read_record, write_record
+from auditor.core.records.base import Stored
+from auditor.core.records.rows import Array
+from auditor.core.store import read_record, write_record
 
 
 class TuningRows(Stored):

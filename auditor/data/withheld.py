@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from auditor.core.records.rows import SLICE
+from auditor.core.settings import Settings
 from auditor.data.keys import text_keys
 from auditor.data.survey import DataFile
-from auditor.records.rows import SLICE
-from auditor.settings import Settings
 
 COMMON_ROWS = 5
 MOST_WORDS, MOST_CHARACTERS = 5, 80

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from markupsafe import Markup, escape
 
-from auditor.phrases import exact
+from auditor.core.phrases import exact
 from auditor.report import words
 
 INK, MUTED, GRID, PALE = "#1b2430", "#5b6675", "#e4e8ed", "#c5ccd6"

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from auditor.phrases import NONE, class_name, count, percent, points, points_between
-from auditor.records.comparison import (
+from auditor.core.phrases import NONE, class_name, count, percent, points, points_between
+from auditor.core.records.comparison import (
     COMPARISON_FILE,
     ClassChange,
     ModelComparison,

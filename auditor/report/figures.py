@@ -5,10 +5,10 @@ from itertools import chain
 
 from markupsafe import Markup
 
-from auditor.phrases import count, exact
-from auditor.records.coverage import Coverage, Histogram, PredictorResult, SliceGroup
-from auditor.records.decisions import Automation, CutPoint, Requirement
-from auditor.records.result import Result, RunSummary
+from auditor.core.phrases import count, exact
+from auditor.core.records.coverage import Coverage, Histogram, PredictorResult, SliceGroup
+from auditor.core.records.decisions import Automation, CutPoint, Requirement
+from auditor.core.records.result import Result, RunSummary
 from auditor.report import charts, words
 from auditor.report.charts import AMBER, BLUE, HALF, MUTED, PALE, RED, TARGET, THIRD, UNIT, Axis, Plot, Style
 from auditor.report.rule_words import required

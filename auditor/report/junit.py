@@ -3,8 +3,8 @@
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
-from auditor.records.cases import CheckCase
-from auditor.records.result import Finding, Result, Story
+from auditor.core.records.cases import CheckCase
+from auditor.core.records.result import Finding, Result, Story
 from auditor.report import words
 from auditor.report.direction import in_order
 from auditor.report.words import line

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from auditor.phrases import percent
-from auditor.records.coverage import AnswerFigures, ClassSummary
-from auditor.records.result import Result
+from auditor.core.phrases import percent
+from auditor.core.records.coverage import AnswerFigures, ClassSummary
+from auditor.core.records.result import Result
 from auditor.report import words
 
 FIGURES = {"precision": "Precision", "recall": "Recall", "f1": "F1"}

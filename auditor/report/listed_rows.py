@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, count
 
-from auditor import phrases
-from auditor.phrases import topic_name
-from auditor.records.evidence import Evidence
-from auditor.records.result import Result, Story
-from auditor.records.rows import SLICE
-from auditor.report.room import DisplayLimits
+from auditor.core import phrases
+from auditor.core.phrases import topic_name
+from auditor.core.records.evidence import Evidence
+from auditor.core.records.result import Result, Story
+from auditor.core.records.rows import SLICE
+from auditor.report.capacity import DisplayLimits
 from auditor.report.words import KINDS
 
 

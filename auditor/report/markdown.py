@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from auditor.phrases import count, statuses
-from auditor.records.result import Result
+from auditor.core.phrases import count, statuses
+from auditor.core.records.result import Result
 from auditor.report import signed, words
 from auditor.report.direction import MARK, in_order
 from auditor.report.label_table import as_cells

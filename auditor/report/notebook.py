@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from auditor.records.result import Result
+from auditor.core.records.result import Result
 from auditor.report.render import environment
 
 MOST_LINES = 8

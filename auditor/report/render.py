@@ -12,17 +12,17 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from auditor import phrases
-from auditor.phrases import NONE, count, exact, percent
-from auditor.records.evidence import Evidence
-from auditor.records.result import RESULT_FILE, Result
+from auditor.core import phrases
+from auditor.core.phrases import NONE, count, exact, percent
+from auditor.core.records.evidence import Evidence
+from auditor.core.records.result import RESULT_FILE, Result
+from auditor.core.store import file_sha256
 from auditor.report import charts, figures, rule_words, signed, words
+from auditor.report.capacity import ALL, PAPER, PAPER_IF_PASSED, SCREEN, SIGNED_PAGES, SIGNED_ROOMS, SignedRoom
 from auditor.report.direction import html_in_order
 from auditor.report.label_table import FIGURES
 from auditor.report.pdf import Typesetter, typesetting
-from auditor.report.room import ALL, PAPER, PAPER_IF_PASSED, SCREEN, SIGNED_PAGES, SIGNED_ROOMS, SignedRoom
 from auditor.report.view import ReportView
-from auditor.store import file_sha256
 
 HTML_FILE, PDF_FILE = "report.html", "report.pdf"
 

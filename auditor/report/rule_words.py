@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from auditor.metrics import METRICS
-from auditor.phrases import class_names, demand, measure_name, more_periods, names, with_range
-from auditor.records.decisions import Requirement
+from auditor.core.metrics import METRICS
+from auditor.core.phrases import class_names, demand, measure_name, more_periods, names, with_range
+from auditor.core.records.decisions import Requirement
 
 UNMEASURED = "not measured"
 

@@ -1,9 +1,18 @@
 """The sentences of the part that is signed. The PDF, the page, the terminal and summary.md all take them from here."""
 
-from auditor.phrases import answers_from, class_name, count, exact, missed_by_automation, part_of, percent, texts_cut
-from auditor.records.decisions import Automation
-from auditor.records.result import Result
-from auditor.records.upgrades import JUDGES_LOGGED
+from auditor.core.phrases import (
+    answers_from,
+    class_name,
+    count,
+    exact,
+    missed_by_automation,
+    part_of,
+    percent,
+    texts_cut,
+)
+from auditor.core.records.decisions import Automation
+from auditor.core.records.result import Result
+from auditor.core.records.upgrades import JUDGES_LOGGED
 from auditor.report.rule_words import UNMEASURED
 from auditor.report.words import NO_CHANGE_TEST, accuracy_name, line, replaced_baseline
 

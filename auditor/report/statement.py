@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from auditor.phrases import count, with_range
-from auditor.records.statement import STATEMENT_FILE, Statement
+from auditor.core.phrases import count, with_range
+from auditor.core.records.statement import STATEMENT_FILE, Statement
 from auditor.report.render import write_pages
 from auditor.report.rule_words import UNMEASURED
 from auditor.report.signed import USE

@@ -2,14 +2,14 @@
 
 import textwrap
 
+from auditor.core.disclosure import Disclosure
+from auditor.core.phrases import count, names, percent, statuses, topic_name
+from auditor.core.records.decisions import Requirement
+from auditor.core.records.evidence import Explanation, Neighbour
+from auditor.core.records.result import Result
+from auditor.core.records.rows import NO_LABEL
 from auditor.data.files.names import NameIndex
 from auditor.data.labels.list_cells import split_labels
-from auditor.disclosure import Disclosure
-from auditor.phrases import count, names, percent, statuses, topic_name
-from auditor.records.decisions import Requirement
-from auditor.records.evidence import Explanation, Neighbour
-from auditor.records.result import Result
-from auditor.records.rows import NO_LABEL
 from auditor.report import signed, words
 from auditor.report.label_table import TERMINAL_LINES, as_cells
 from auditor.report.rule_words import as_lines

@@ -7,8 +7,8 @@ from typing import Any
 
 from markupsafe import Markup
 
-from auditor.phrases import percent
-from auditor.records.tuning import Candidate, Representation, Trial, Tuning
+from auditor.core.phrases import percent
+from auditor.core.records.tuning import Candidate, Representation, Trial, Tuning
 from auditor.report import charts, words
 from auditor.report.render import environment
 

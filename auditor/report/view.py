@@ -5,15 +5,15 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from auditor.disclosure import Disclosure
-from auditor.records.coverage import ClassCoverage, ClassSummary, Slice, SliceGroup
-from auditor.records.evidence import Evidence
-from auditor.records.result import Result, Story
+from auditor.core.disclosure import Disclosure
+from auditor.core.records.coverage import ClassCoverage, ClassSummary, Slice, SliceGroup
+from auditor.core.records.evidence import Evidence
+from auditor.core.records.result import Result, Story
+from auditor.core.settings import Grid, Planning, Policy
 from auditor.report import words
+from auditor.report.capacity import DisplayLimits, SignedRoom
 from auditor.report.label_table import LabelLine, label_lines_of
 from auditor.report.listed_rows import ListedRows
-from auditor.report.room import DisplayLimits, SignedRoom
-from auditor.settings import Grid, Planning, Policy
 
 SHARES_SHOWN = 5
 GROUPS = {

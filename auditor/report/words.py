@@ -5,19 +5,19 @@ import unicodedata
 from collections.abc import Iterable
 from pathlib import PurePath
 
-from auditor.phrases import (
+from auditor.core.phrases import (
     NONE,
     count,
     labelled_rows,
     names,
     percent,
 )
-from auditor.progress import printable
-from auditor.records.coverage import Coverage, PredictorResult
-from auditor.records.result import Finding, Predecessor, Result, Story, WaiverUse
-from auditor.records.topics import Topic
-from auditor.settings import Policy
-from auditor.store import sha256_of
+from auditor.core.progress import printable
+from auditor.core.records.coverage import Coverage, PredictorResult
+from auditor.core.records.result import Finding, Predecessor, Result, Story, WaiverUse
+from auditor.core.records.topics import Topic
+from auditor.core.settings import Policy
+from auditor.core.store import sha256_of
 
 SEVERITIES = {"fail": "Fail", "warn": "Warning", "info": "Note"}
 VERDICTS = {"fail": "Fail", "inconclusive": "Inconclusive", "warn": "Warning", "pass": "Pass"}

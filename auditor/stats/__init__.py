@@ -1,0 +1,1 @@
+"""Counts the row table, and computes rates, confidence bounds and significance tests."""

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from scipy.special import betainc, betaincinv
 
-from auditor.records.rows import Array
+from auditor.core.records.rows import Array
 
 POWERS = (0, 1, 2, 1, 1, 2, 1, 2)
 """Each field of a Side holds this power of the weights."""

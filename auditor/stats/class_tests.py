@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from auditor.records.coverage import Status
-from auditor.records.rows import Array
-from auditor.scores.conformal import least_rows, rank
+from auditor.conformal.conformal import least_rows, rank
+from auditor.core.records.coverage import Status
+from auditor.core.records.rows import Array
 from auditor.stats.counts import AuditCounts
 from auditor.stats.significance import (
     binomial_tail,

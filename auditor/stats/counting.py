@@ -9,7 +9,7 @@ import polars as pl
 from polars import selectors
 from scipy.sparse import coo_array
 
-from auditor.records.rows import P_VALUES, PREDICTION_SET, SLICE, UNLABELLED, Array, Outcome
+from auditor.core.records.rows import P_VALUES, PREDICTION_SET, SLICE, UNLABELLED, Array, Outcome
 from auditor.stats.sums import RateSums
 from auditor.stats.table import DISTINCT_IN, FLAGS, MARGIN_BINS, RowTable, covered_labels, flagged, label_lines
 from auditor.stats.tally import (

@@ -8,16 +8,16 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from auditor.records.decisions import MissedClass
-from auditor.records.model import TextLimit
-from auditor.records.result import Amendment, Mode
-from auditor.records.rows import Array, Outcome
+from auditor.core.records.decisions import MissedClass
+from auditor.core.records.model import TextLimit
+from auditor.core.records.result import Amendment, Mode
+from auditor.core.records.rows import Array, Outcome
+from auditor.core.thresholds import Cut
 from auditor.stats.counting import CalibrationCounts
 from auditor.stats.rates import Rates
 from auditor.stats.sums import RateSums
 from auditor.stats.table import RowTable
 from auditor.stats.tally import Ranks, TallyPair
-from auditor.thresholds import Cut
 
 
 @dataclass(frozen=True)

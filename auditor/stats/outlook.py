@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from auditor.records.rows import Array
+from auditor.core.records.rows import Array
 from auditor.stats.rates import known
 from auditor.stats.requirements import RISK, ROUNDS, MeasuredRules
 from auditor.stats.significance import POWER

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import polars as pl
 
-from auditor.records.rows import OPEN_LABELS
+from auditor.core.records.rows import OPEN_LABELS
 from auditor.stats.table import DOUBT, DOUBTED, LOGGED, NO_ANSWER, RowTable
 
 LABEL, PREDICTED = pl.col("label"), pl.col("predicted")

@@ -10,10 +10,10 @@ import numpy as np
 import polars as pl
 from polars import selectors
 
-from auditor.metrics import LABELLED, METRICS, Metric
-from auditor.phrases import count, percent, share_of
-from auditor.records.decisions import Ranged
-from auditor.records.rows import Array, Outcome
+from auditor.core.metrics import LABELLED, METRICS, Metric
+from auditor.core.phrases import count, percent, share_of
+from auditor.core.records.decisions import Ranged
+from auditor.core.records.rows import Array, Outcome
 from auditor.stats.bounds import Rate, Side
 from auditor.stats.sums import BAND, OPEN_CELLS, PROBABILITY_BAND, SUMS, WHOLE_FILE, WHOLE_ROW, RateSums
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from auditor.records.decisions import Requirement
-from auditor.records.rows import Array
-from auditor.rules import Rule
+from auditor.core.records.decisions import Requirement
+from auditor.core.records.rows import Array
+from auditor.core.rules import Rule
 from auditor.stats.bounds import Rate
 from auditor.stats.rates import Rates, known
 from auditor.stats.significance import holm

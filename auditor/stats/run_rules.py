@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from auditor.phrases import exact
-from auditor.records.decisions import Pooled, Requirement
-from auditor.records.history import HistoryEntry
-from auditor.records.rows import Array
-from auditor.rules import Rule, parse_rule
-from auditor.settings import Policy
+from auditor.core.phrases import exact
+from auditor.core.records.decisions import Pooled, Requirement
+from auditor.core.records.history import HistoryEntry
+from auditor.core.records.rows import Array
+from auditor.core.rules import Rule, parse_rule
+from auditor.core.settings import Policy
 from auditor.stats.counts import AuditCounts
 from auditor.stats.outlook import labels_needed, periods_needed
 from auditor.stats.requirements import MeasuredRules, RuleSubject, level_of, risk_of

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import betainc, betaincinv, chdtrc, gammaln, ndtr
 
-from auditor.records.rows import Array
+from auditor.core.records.rows import Array
 
 POWER = 0.8
 EXACT_OUTCOMES = 4_000

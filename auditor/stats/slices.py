@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from auditor.records.coverage import Slice, SliceGroup
+from auditor.core.records.coverage import Slice, SliceGroup
 from auditor.stats.bounds import Rate
 from auditor.stats.counts import AuditCounts
 from auditor.stats.rates import Rates, coverage_fields

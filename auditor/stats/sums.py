@@ -12,8 +12,8 @@ from functools import cached_property
 import polars as pl
 from polars import selectors
 
-from auditor.metrics import LABELLED
-from auditor.records.rows import SLICE
+from auditor.core.metrics import LABELLED
+from auditor.core.records.rows import SLICE
 from auditor.stats.table import RowTable, answer_lines, covered_labels, label_lines
 
 WHOLE_FILE, BAND, PROBABILITY_BAND, TOPIC = "", "\0band", "\0probability", "\0topic"

@@ -13,7 +13,7 @@ from typing import Any
 import polars as pl
 from polars import selectors
 
-from auditor.records.rows import NO_LABEL, OPEN_LABELS, SLICE, UNKNOWN, Outcome
+from auditor.core.records.rows import NO_LABEL, OPEN_LABELS, SLICE, UNKNOWN, Outcome
 
 ROWS_FILE = "rows.parquet"
 FLAGS = ("unfamiliar", "suspect_label", "ambiguous", "duplicate", "seen_in_training")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from auditor.records.rows import Array
+from auditor.core.records.rows import Array
 from auditor.stats.table import FLAGS
 
 CURVE_PERCENTS = (1, 2, 5, 10, 15, 20, 25, 30, 40, 50)

@@ -1,0 +1,1 @@
+"""Decides which column has which role, and reads logged scores, predictions and embeddings."""

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from auditor.core.records.rows import UNKNOWN, Array
 from auditor.data.columns.named_scores import best_names
 from auditor.data.columns.score_scale import ENOUGH
 from auditor.data.files.names import NameIndex, integer_of
 from auditor.data.files.nested import parsed
 from auditor.data.files.values import BadValue, as_name, as_numbers
 from auditor.data.labels.cells import as_labels
-from auditor.records.rows import UNKNOWN, Array
 
 CONFIDENCE_WORDS = {
     "very low": "0.1",

@@ -4,10 +4,10 @@ import re
 
 import polars as pl
 
+from auditor.core.errors import Options
 from auditor.data.columns.likeliest import Fault
 from auditor.data.files.names import plain
 from auditor.data.files.nested import Header
-from auditor.errors import Options
 
 _PARTS_OF_A_TEXT = re.compile(
     r"(review|ticket|email|mail|post|issue|article|news|question|product)?(title|subject|headline|heading|summary)"

@@ -4,11 +4,11 @@ import re
 
 import polars as pl
 
+from auditor.core.settings import Columns
 from auditor.data.columns.model_columns import ModelColumns
 from auditor.data.files.names import NameIndex, plain
 from auditor.data.files.nested import Header
 from auditor.data.files.values import as_name
-from auditor.settings import Columns
 
 _VAGUE_NAMES = ("target", "category", "class", "sentiment", "intent")
 """These may also describe a row: the target of an opinion, or a product's category."""

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import polars as pl
 
+from auditor.core.errors import AmbiguousInput, InputError, MissingOptions, Options, flag, listing, nearest
+from auditor.core.records.rows import SLICE
+from auditor.core.settings import Columns
 from auditor.data.columns.model_columns import ModelColumns
 from auditor.data.files.dates import holds_dates
 from auditor.data.files.names import NameIndex, folded, plain
 from auditor.data.files.nested import Header
 from auditor.data.files.values import BadValue
 from auditor.data.labels.cells import as_labels
-from auditor.errors import AmbiguousInput, InputError, MissingOptions, Options, flag, listing, nearest
-from auditor.records.rows import SLICE
-from auditor.settings import Columns
 
 _LABEL = re.compile("label|class|categor|intent|target|sentiment|truth|gold|^tag|annot")
 _WEAK_LABEL = re.compile("type|topic|kind|reason|queue|emotion")

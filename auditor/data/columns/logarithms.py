@@ -1,8 +1,8 @@
 """Log-probabilities that stand by themselves. Taken for logits, they would never reach a threshold."""
 
+from auditor.core.errors import AmbiguousInput, InputError
 from auditor.data.columns.score_scale import ENOUGH, LOG_PROBABILITY
 from auditor.data.files.dataset import Dataset
-from auditor.errors import AmbiguousInput, InputError
 
 ROUNDING = 1e-3
 

@@ -7,12 +7,12 @@ from functools import cached_property
 
 import polars as pl
 
+from auditor.core.settings import Columns
 from auditor.data.columns.answers import as_answers
 from auditor.data.columns.score_scale import ENOUGH
 from auditor.data.columns.scores import ScoreReader
 from auditor.data.files.nested import Header
 from auditor.data.files.values import BadValue
-from auditor.settings import Columns
 
 _PREDICTED = re.compile(r"\b(y?preds?|pred(ict|label|class)\w*|y ?hat|suggest\w*|argmax)\b")
 _BY_A_MODEL = re.compile(

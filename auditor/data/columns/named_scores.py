@@ -8,12 +8,12 @@ from typing import Any
 
 import polars as pl
 
+from auditor.core.errors import listing
 from auditor.data.columns.vectors import is_spark_vector
 from auditor.data.files.formats import to_array
 from auditor.data.files.names import NameIndex, natural_order, plain
 from auditor.data.files.nested import parsed
 from auditor.data.files.values import BadValue, UnclearValue, as_text, record_fields
-from auditor.errors import listing
 
 _NAME_HINT, _SCORE_HINT = "label|name|class|categor|intent|answer|token|key", "score|conf|prob|logit|value"
 """Where a record has several texts or several numbers, these words tell which is meant."""

@@ -7,6 +7,9 @@ from itertools import chain
 
 import polars as pl
 
+from auditor.core.errors import InputError, flag, listing
+from auditor.core.records.rows import NO_LABEL, SLICE
+from auditor.core.settings import AuditedColumns, Columns
 from auditor.data.columns.answers import as_answers
 from auditor.data.columns.inputs import chat_turns, doubt_text, two_texts
 from auditor.data.columns.label_rivals import rival_labels
@@ -16,9 +19,6 @@ from auditor.data.columns.tool_columns import GROUND_TRUTH, acceptance, kept_col
 from auditor.data.files.names import plain
 from auditor.data.files.nested import Header
 from auditor.data.labels.ticks import are_ticks, label_columns
-from auditor.errors import InputError, flag, listing
-from auditor.records.rows import NO_LABEL, SLICE
-from auditor.settings import AuditedColumns, Columns
 
 ROLES = (
     "id",

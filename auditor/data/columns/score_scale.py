@@ -4,10 +4,10 @@ import numpy as np
 import polars as pl
 from scipy.special import logit
 
+from auditor.core.records.rows import Array
+from auditor.core.settings import Columns
 from auditor.data.columns.vectors import FULL_LIST
 from auditor.data.files.values import BadValue, refuse
-from auditor.records.rows import Array
-from auditor.settings import Columns
 
 ENOUGH = 20
 """Rows that do not all look alike by chance."""

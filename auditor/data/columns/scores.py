@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from auditor.core.errors import listing
+from auditor.core.records.rows import Array
+from auditor.core.settings import Columns
 from auditor.data.columns.named_scores import (
     aliases,
     column_classes,
@@ -22,9 +25,6 @@ from auditor.data.files.names import MAX_CLASSES, NameIndex, folded, plain, tidy
 from auditor.data.files.nested import parsed
 from auditor.data.files.values import BadValue, as_name, as_numbers, record_fields, refuse
 from auditor.data.labels.cells import is_no_label
-from auditor.errors import listing
-from auditor.records.rows import Array
-from auditor.settings import Columns
 
 _ONE_NUMBER = r"^\s*([a-z][\w.]*\()?[-+]?[\d.]+(e[-+]?\d+)?(\)|\s*%)?\s*$"
 SEVERAL_POSITIONS = 1.1

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from auditor.core.errors import InputError
+from auditor.core.records.rows import Rows
 from auditor.data.columns.score_scale import ENOUGH
 from auditor.data.files.dataset import Dataset
-from auditor.errors import InputError
-from auditor.records.rows import Rows
 
 
 class ScoreOrder:

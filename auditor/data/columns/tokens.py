@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
+from auditor.core.errors import Options, listing
 from auditor.data.columns.score_scale import ENOUGH
 from auditor.data.files.names import NameIndex, folded, tidy
 from auditor.data.files.values import BadValue, UnclearValue
-from auditor.errors import Options, listing
 
 BY_ANSWER = "Log the text of the answer, and name it with --answer-column in place of --logits-column."
 MOST_STRAYS = 0.9

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection
 
+from auditor.core.records.sample import SampleMark
 from auditor.data.files.names import plain
 from auditor.data.files.nested import Header
 from auditor.data.files.values import as_name
 from auditor.data.labels.cells import STATUS_OF_EACH
-from auditor.records.sample import SampleMark
 
 VERDICTS = {"answer": {"accept", "reject", "ignore"}, "status": {"validated", "discarded", "default", "edited"}}
 """By its name, what a column of verdicts on rows says: Prodigy's, and that of Argilla 1."""

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from auditor.core.records.rows import Array
 from auditor.data.files.nested import parsed
 from auditor.data.files.values import BadValue, contents, one_field, record_fields, refuse
-from auditor.records.rows import Array
 
 MAX_WIDTH = 100_000
 """Of a sparse vector, whose few numbers could otherwise claim any amount of memory."""

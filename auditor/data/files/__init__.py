@@ -1,0 +1,1 @@
+"""Opens files, folders and tables of any supported format as a stream of rows."""

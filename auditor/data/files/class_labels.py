@@ -4,8 +4,8 @@ import json
 
 import pyarrow as pa
 
+from auditor.core.errors import InputError
 from auditor.data.files.parts import Part
-from auditor.errors import InputError
 
 
 def class_label_names(parts: list[Part], schema: pa.Schema, column: str | None) -> list[str] | None:

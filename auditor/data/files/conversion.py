@@ -6,6 +6,8 @@ from itertools import chain
 import polars as pl
 import pyarrow as pa
 
+from auditor.core.records.rows import SLICE, Array, Rows
+from auditor.core.settings import Columns
 from auditor.data.columns.answers import as_answers, as_confidences, confidence_scales
 from auditor.data.columns.named_scores import with_records
 from auditor.data.columns.scores import ScoreReader
@@ -23,8 +25,6 @@ from auditor.data.labels.cells import (
     with_skipped,
 )
 from auditor.data.labels.list_cells import LabelListReader, parse_cell, with_empty_answers
-from auditor.records.rows import SLICE, Array, Rows
-from auditor.settings import Columns
 
 SETTLED = ("label", "logits", "embedding", "confidence")
 WholeColumns = Callable[[list[FieldPath]], Iterator[list[pl.Series]]]

@@ -13,6 +13,11 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from auditor.core.errors import AmbiguousInput, InputError, listing
+from auditor.core.records.base import Source
+from auditor.core.records.rows import Array, Rows
+from auditor.core.settings import Columns
+from auditor.core.store import sha256_of
 from auditor.data.columns.roles import choose_columns
 from auditor.data.files.class_labels import class_label_names
 from auditor.data.files.conversion import Converter
@@ -23,11 +28,6 @@ from auditor.data.files.parts import Part, PlacedBatch, gathered, open_parts
 from auditor.data.files.splits import SplitRequest, choose_split
 from auditor.data.files.values import BadValue, UnclearValue, as_name
 from auditor.data.labels.annotators import INPUT_HASH, MergedRows, annotator_columns, merge_rows, row_marks
-from auditor.errors import AmbiguousInput, InputError, listing
-from auditor.records.base import Source
-from auditor.records.rows import Array, Rows
-from auditor.settings import Columns
-from auditor.store import sha256_of
 
 Chooser = Callable[[Header], dict[str, str]]
 """From a file's columns to each role's."""

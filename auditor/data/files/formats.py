@@ -10,8 +10,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from auditor.core.errors import InputError
 from auditor.data.files.locations import InputFile
-from auditor.errors import InputError
 
 BLOCK_ROWS, BLOCK_BYTES = 16_384, 1 << 23
 TEXT = pa.large_string()

@@ -7,9 +7,9 @@ from itertools import islice
 
 import pyarrow as pa
 
+from auditor.core.errors import InputError, listing, nearest
 from auditor.data.files.formats import TEXT
 from auditor.data.files.locations import InputFile
-from auditor.errors import InputError, listing, nearest
 
 MAX_CELL = 100_000_000
 """Characters in one CSV cell. Without a limit, a quotation mark that is never closed would take all the memory."""

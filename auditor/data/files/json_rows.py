@@ -7,11 +7,11 @@ from typing import Any
 import pyarrow as pa
 from pydantic_core import from_json
 
+from auditor.core.errors import InputError
 from auditor.data.files.formats import BLOCK_BYTES, BLOCK_ROWS, merge_schemas, to_array
 from auditor.data.files.grids import Wanted
 from auditor.data.files.locations import InputFile
 from auditor.data.files.nested import MAX_DEPTH, TOO_DEEP
-from auditor.errors import InputError
 
 MAX_DOCUMENT = 200_000_000
 """Characters in a document, or in one line. Either is parsed whole."""

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic_core import from_json
 
+from auditor.core.errors import InputError
 from auditor.data.files.formats import TEXT, to_array
-from auditor.errors import InputError
 
 MAX_DEPTH, MAX_PRINTED = 32, 1_000_000
 TOO_DEEP = (

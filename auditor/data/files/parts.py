@@ -11,14 +11,14 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from auditor.core.records.rows import Array
+from auditor.core.settings import Columns
 from auditor.data.columns.roles import wanted_by
 from auditor.data.files.formats import BLOCK_BYTES, BLOCK_ROWS, TEXT, Arrow, FormatReader, InMemory, Parquet
 from auditor.data.files.grids import Delimited, Workbook
 from auditor.data.files.json_rows import JsonRows
 from auditor.data.files.locations import FORMATS, InputFile
 from auditor.data.files.nested import FieldPath
-from auditor.records.rows import Array
-from auditor.settings import Columns
 
 SMALL_FILE, HELD_BYTES = 1 << 17, 1 << 27
 """Opening a small file costs more than reading it, so up to so many bytes of them are read once and kept."""

@@ -12,9 +12,9 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from auditor.errors import InputError
-from auditor.progress import say
-from auditor.store import file_sha256, replacing
+from auditor.core.errors import InputError
+from auditor.core.progress import say
+from auditor.core.store import file_sha256, replacing
 
 SEAL_KEY = b"confide-audit-seal"
 _PREFIX, _BLANK = b"confide-audit-sha256:", b"0" * 64

@@ -7,10 +7,10 @@ from typing import Literal
 
 import pyarrow as pa
 
+from auditor.core.errors import AmbiguousInput, Options, listing
 from auditor.data.files.names import integer_of, plain
 from auditor.data.files.nested import FieldPath
 from auditor.data.files.parts import Part, RowFilter
-from auditor.errors import AmbiguousInput, Options, listing
 
 ALL, OTHER = "all", "other"
 """The names for every row, and for the rows whose split has no name."""

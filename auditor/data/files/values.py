@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
-from auditor.errors import Options, listing
-from auditor.records.rows import Array
+from auditor.core.errors import Options, listing
+from auditor.core.records.rows import Array
 
 NULL_MARK = "\\N"
 """How Snowflake, Hive, MySQL and Postgres write a missing value as text."""

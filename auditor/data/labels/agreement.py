@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 from scipy.special import bdtrc
 
-from auditor.errors import InputError, MissingOptions, listing
-from auditor.records.rows import Array
+from auditor.core.errors import InputError, MissingOptions, listing
+from auditor.core.records.rows import Array
 
 MIN_ROWS, MOSTLY_WRONG = 20, 0.25
 NEAR_CHANCE, CLEARLY_ABOVE, GAIN = 0.2, 0.25, 0.2  # Cohen's kappa now and under the other mapping; accuracy gained

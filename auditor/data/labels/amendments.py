@@ -6,9 +6,9 @@ from pathlib import Path
 import polars as pl
 from pydantic import ValidationError
 
-from auditor.records.base import Stored
-from auditor.records.result import Amendment
-from auditor.records.rows import Array
+from auditor.core.records.base import Stored
+from auditor.core.records.result import Amendment
+from auditor.core.records.rows import Array
 
 MARK = b"confide-audit-review"
 """The key, in a corrected file's metadata, of the audit that it came from."""

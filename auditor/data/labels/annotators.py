@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from auditor.core.records.rows import Array, Rows
 from auditor.data.files.names import plain
 from auditor.data.labels.cells import agreed_label
-from auditor.records.rows import Array, Rows
 
 _ANNOTATOR = re.compile(
     r"(annotator|rater|worker|labell?er|coder|judge)(id|name|email)?|(annotated|labell?ed)by|taskhash"

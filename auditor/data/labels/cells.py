@@ -9,10 +9,10 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
+from auditor.core.records.sample import NO_CLASS_FITS
 from auditor.data.files.names import folded, plain, tidy
 from auditor.data.files.nested import MAX_DEPTH, FieldPath, holds_skipped, parsed, withdrawn
 from auditor.data.files.values import NULL_MARK, BadValue, as_text, contents, one_field
-from auditor.records.sample import NO_CLASS_FITS
 
 NOT_ACCEPTED, DISPUTED, SEVERAL = "(not accepted)", "(annotators disagree)", "(several labels) "
 """What stands for the label of a row that has none to go by. SEVERAL is followed by them."""

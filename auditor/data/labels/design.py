@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from auditor.core.errors import InputError
+from auditor.core.phrases import count
+from auditor.core.records.rows import UNLABELLED, Array
 from auditor.data.keys import combined, random_shares, shared_rows
 from auditor.data.labelled import LabelledFile
 from auditor.data.labels.label_file import bad_weight, usable_weights
 from auditor.data.labels.rounds import Round, labelled_before, reached_rows, read_rounds, sheet_order
 from auditor.data.survey import DataFile
-from auditor.errors import InputError
-from auditor.phrases import count
-from auditor.records.rows import UNLABELLED, Array
 
 NEARLY_ALL = 0.9
 

@@ -7,16 +7,16 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from auditor.core.errors import InputError, listing
+from auditor.core.phrases import count
+from auditor.core.records.rows import Array
+from auditor.core.records.sample import row_check
 from auditor.data.coded import CodedColumn
 from auditor.data.columns.tool_columns import numbers_its_tasks
 from auditor.data.files.dataset import Dataset
 from auditor.data.keys import texts_hash
 from auditor.data.labels.joined_texts import SharedTexts, shared_texts
 from auditor.data.labels.label_file import LabelFile, has_long_numbers, rewritten_ids
-from auditor.errors import InputError, listing
-from auditor.phrases import count
-from auditor.records.rows import Array
-from auditor.records.sample import row_check
 
 
 @dataclass(frozen=True)

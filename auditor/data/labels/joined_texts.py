@@ -6,14 +6,14 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from auditor.core.errors import InputError, listing
+from auditor.core.phrases import count
+from auditor.core.records.rows import Array
 from auditor.data.columns.roles import USUAL
 from auditor.data.files.dataset import Dataset
 from auditor.data.files.names import plain
 from auditor.data.labels.label_file import LabelFile
 from auditor.data.labels.text_matching import is_copy, is_edit, text_hashes
-from auditor.errors import InputError, listing
-from auditor.phrases import count
-from auditor.records.rows import Array
 
 EDITED_SHARE = 0.05
 """Where more texts than this differ from those of their ids, they are other rows, however alike."""

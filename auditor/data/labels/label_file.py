@@ -6,6 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from auditor.core.errors import InputError, listing
+from auditor.core.records.base import Source
+from auditor.core.records.rows import Array, Rows
+from auditor.core.records.sample import COMPARISON_COLUMN, COMPARISON_MARK, SAMPLE_FORMAT, SampleMark
+from auditor.core.settings import AuditedColumns
 from auditor.data.columns.roles import choose_label_columns
 from auditor.data.columns.tool_columns import numbers_its_tasks
 from auditor.data.files.dataset import Dataset, open_table
@@ -13,11 +18,6 @@ from auditor.data.files.values import as_weights
 from auditor.data.labels.cells import ANNOTATION_ID, DISPUTED, agreed_label
 from auditor.data.labels.list_cells import NEXT, list_cell
 from auditor.data.labels.text_matching import text_hashes
-from auditor.errors import InputError, listing
-from auditor.records.base import Source
-from auditor.records.rows import Array, Rows
-from auditor.records.sample import COMPARISON_COLUMN, COMPARISON_MARK, SAMPLE_FORMAT, SampleMark
-from auditor.settings import AuditedColumns
 
 _SCIENTIFIC, _LONG_NUMBER, _ROUNDED = r"^\d([.,]\d+)?[Ee]\+\d\d$", r"^\d{16,}$", r"^\d{15}0+$"
 """A spreadsheet shows a long number as 1.29403E+18, and keeps 15 of its digits."""

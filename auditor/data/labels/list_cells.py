@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from auditor.core.records.rows import ABSENT, APPLIES, NO_LABEL, OPEN, Array, distinct_rows
+from auditor.core.settings import Columns
 from auditor.data.coded import LabelSet
 from auditor.data.columns.named_scores import column_classes
 from auditor.data.files.formats import to_array
@@ -29,8 +31,6 @@ from auditor.data.labels.cells import (
     lists_annotators,
 )
 from auditor.data.labels.ticks import TickReader
-from auditor.records.rows import ABSENT, APPLIES, NO_LABEL, OPEN, Array, distinct_rows
-from auditor.settings import Columns
 
 NEXT, OPEN_MARK = "\x1f", "\x1e"
 MOST_PARTS = 8

@@ -5,6 +5,9 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
+from auditor.core.errors import AmbiguousInput, InputError, listing
+from auditor.core.phrases import count
+from auditor.core.records.rows import NO_LABEL, UNKNOWN, UNLABELLED
 from auditor.data.coded import CodedSets, LabelSet
 from auditor.data.files.dataset import Dataset
 from auditor.data.files.names import NameIndex, folded, plain, tidy
@@ -14,9 +17,6 @@ from auditor.data.labels.list_cells import list_cell, parse_cell
 from auditor.data.labels.matching import LabelMap, resolve_labels, resolve_predictions
 from auditor.data.labels.numbers import ONE_SHARE_FOR_EACH
 from auditor.data.labels.shares import are_shares, is_range
-from auditor.errors import AmbiguousInput, InputError, listing
-from auditor.phrases import count
-from auditor.records.rows import NO_LABEL, UNKNOWN, UNLABELLED
 
 EMPTY_LIST = "[]"
 

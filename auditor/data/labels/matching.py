@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from auditor.core.errors import AmbiguousInput, InputError, listing, nearest
+from auditor.core.records.rows import UNKNOWN, UNLABELLED
 from auditor.data.coded import LabelSet
 from auditor.data.files.names import MAX_CLASSES, NameIndex, folded, integer_of, natural_order, plain, tidy
 from auditor.data.labels.agreement import Predictions, beats_chance, best_classes, confusion, map_options
@@ -23,8 +25,6 @@ from auditor.data.labels.cells import (
 from auditor.data.labels.multilabel import refuse_label_lists, refuse_several_labels
 from auditor.data.labels.numbers import ask_about_minus, ask_about_shares, refuse_signed
 from auditor.data.labels.shares import is_fraction, range_target
-from auditor.errors import AmbiguousInput, InputError, listing, nearest
-from auditor.records.rows import UNKNOWN, UNLABELLED
 
 _SET_ASIDE = {
     NOT_ACCEPTED: "that an annotator skipped, ignored or discarded",

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 
+from auditor.core.errors import InputError, listing
 from auditor.data.labels.agreement import map_options
 from auditor.data.labels.cells import NOT_ACCEPTED, SEVERAL
-from auditor.errors import InputError, listing
 
 _SEPARATORS = re.compile(r"[,;|+]|\s/\s")
 AS_SEVERAL = "To audit a model that scores each label, give --multi-label with its baseline or calibration rows."

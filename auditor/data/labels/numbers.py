@@ -4,13 +4,13 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from auditor.core.errors import AmbiguousInput, InputError, Options, listing
+from auditor.core.phrases import count
+from auditor.core.records.rows import UNLABELLED
 from auditor.data.files.names import integer_of, natural_order
 from auditor.data.labels.agreement import Predictions
 from auditor.data.labels.cells import is_no_label
 from auditor.data.labels.shares import VoteShares, are_shares, as_share, threshold_readings
-from auditor.errors import AmbiguousInput, InputError, Options, listing
-from auditor.phrases import count
-from auditor.records.rows import UNLABELLED
 
 MOST_SCALE_POINTS = 11
 """Up to so many different values from 0 to 1 may be the classes of a rating scale."""

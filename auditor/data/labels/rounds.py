@@ -6,13 +6,13 @@ from itertools import chain, combinations, islice
 
 import numpy as np
 
+from auditor.core.errors import InputError
+from auditor.core.phrases import count
+from auditor.core.records.rows import Array
+from auditor.core.records.sample import SampleMark, sheet_position
 from auditor.data.keys import random_shares
 from auditor.data.labelled import LabelledFile
 from auditor.data.labels.joined import JoinedLabels
-from auditor.errors import InputError
-from auditor.phrases import count
-from auditor.records.rows import Array
-from auditor.records.sample import SampleMark, sheet_position
 
 MOST_UNIONS = 2**12
 

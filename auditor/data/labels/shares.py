@@ -4,8 +4,8 @@ import operator
 import re
 from collections.abc import Collection
 
+from auditor.core.errors import AmbiguousInput, Options
 from auditor.data.files.names import folded
-from auditor.errors import AmbiguousInput, Options
 
 _COMPARISONS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}
 _RANGE = re.compile(r"([<>]=?)\s*(\d*\.?\d+)")

@@ -8,11 +8,11 @@ from enum import IntEnum
 import numpy as np
 import polars as pl
 
+from auditor.core.records.rows import ABSENT, APPLIES, NO_LABEL, OPEN, Array
 from auditor.data.files.names import folded, plain
 from auditor.data.files.values import BadValue, as_name, refuse
 from auditor.data.labels.cells import NULL_SPELLINGS, is_blank
 from auditor.data.labels.shares import VoteShares, as_share, is_fraction, range_target, threshold_readings
-from auditor.records.rows import ABSENT, APPLIES, NO_LABEL, OPEN, Array
 
 PREFIXES = ("label", "labels", "is", "has", "y", "true", "gold")
 """Without --label-column, a label's column is called as the label is, or so with one of these before it."""

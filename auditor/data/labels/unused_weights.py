@@ -4,12 +4,12 @@ from contextlib import suppress
 
 import numpy as np
 
+from auditor.core.errors import AmbiguousInput
+from auditor.core.settings import Settings
 from auditor.data.columns.tool_columns import kept_column
 from auditor.data.files.dataset import Dataset
 from auditor.data.files.values import BadValue, as_name, as_weights
 from auditor.data.survey import DataFile
-from auditor.errors import AmbiguousInput
-from auditor.settings import Settings
 
 NAMES = ("weight", "weights", "sample_weight", "sample_weights", "sampling_weight", "design_weight", "survey_weight")
 

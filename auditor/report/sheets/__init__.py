@@ -1,0 +1,1 @@
+"""Writes and reads the spreadsheets that people fill in."""

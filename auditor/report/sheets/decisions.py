@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from auditor.core.errors import InputError, listing, nearest
+from auditor.core.records.result import Result
+from auditor.core.records.rows import NO_LABEL, label_text
 from auditor.data.files.names import NameIndex
 from auditor.data.labels.list_cells import split_labels
-from auditor.errors import InputError, listing, nearest
-from auditor.records.result import Result
-from auditor.records.rows import NO_LABEL, label_text
 from auditor.report import words
 from auditor.report.sheets import sheet
 

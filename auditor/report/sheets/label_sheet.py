@@ -7,14 +7,14 @@ from pathlib import Path
 
 import polars as pl
 
+from auditor.core.records.rows import NO_LABEL
+from auditor.core.records.sample import COMPARISON_COLUMN, NO_CLASS_FITS
+from auditor.core.store import replacing
 from auditor.data.files.names import plain
-from auditor.records.rows import NO_LABEL
-from auditor.records.sample import COMPARISON_COLUMN, NO_CLASS_FITS
 from auditor.report import words
 from auditor.report.sheets.safe_csv import FORMULA_START, write_csv
 from auditor.report.sheets.sheet import put_text
 from auditor.stats.table import as_label_text
-from auditor.store import replacing
 
 ENDINGS = (".xlsx", ".csv", ".parquet")
 WIDTHS = {"id": 16, "text": 90, "text_pair": 60, "label": 32}

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from auditor.records.evidence import Evidence, Neighbour
-from auditor.records.result import Result
-from auditor.records.rows import NO_LABEL
+from auditor.core.records.evidence import Evidence, Neighbour
+from auditor.core.records.result import Result
+from auditor.core.records.rows import NO_LABEL
+from auditor.core.store import sha256_of
 from auditor.report import words
 from auditor.report.direction import in_order
-from auditor.store import sha256_of
 
 SHEET_FORMAT = 2
 KEEP, SUGGESTED, OTHER = "keep label", "use suggested label", "use other label"

@@ -1,0 +1,1 @@
+"""Keeps the earlier runs against a baseline, and derives trends from them."""

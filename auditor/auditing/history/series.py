@@ -1,0 +1,178 @@
+"""A run's place among the earlier runs against its baseline."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import islice
+
+import numpy as np
+
+from auditor.checks.context import CheckContext
+from auditor.checks.sustained import hits
+from auditor.checks.verdict.judgement import Judgement
+from auditor.core.records.history import AuditedRows, HistoryEntry
+from auditor.core.records.result import EarlierVerdict, RunSummary
+from auditor.core.records.topics import TopicTrend
+from auditor.data.keys import combined, texts_hash
+from auditor.data.labelled import LabelledFile
+from auditor.stats.rates import coverage_fields, known
+from auditor.stats.run_rules import measure_rules
+
+SKETCH_KEYS = 256
+REQUIREMENTS_KEPT = 1_000
+MOST_SHARED, LEAST_DISTINCT, RUNS_COMPARED = 0.25, 0.95, 12
+"""Two runs overlap if they share more of their texts than this, although texts seldom repeat within either."""
+
+
+@dataclass(frozen=True)
+class RunIdentity:
+    """What places a run in a history."""
+
+    created: datetime
+    series: str
+    texts: str
+    data: str
+    sketch: list[int]
+    period: str | None
+
+    @staticmethod
+    def of_rows(created: datetime, series: str, data: LabelledFile, period: str | None) -> "RunIdentity":
+        """The rows' hashes are sums, which ignore their order."""
+        keys = data.keys
+        texts, labelled = (f"{texts_hash(each)}-{len(keys)}" for each in (keys, combined(keys, data.labels)))
+        sketch = np.unique(np.sort(keys)[:SKETCH_KEYS] >> np.uint64(16)).tolist()
+        return RunIdentity(created, series, texts, labelled, sketch, period)
+
+    @staticmethod
+    def of(entry: HistoryEntry) -> "RunIdentity":
+        period = entry.look.period if entry.named_period else None
+        return RunIdentity(entry.created, entry.series, entry.texts, entry.data, entry.sketch, period)
+
+    def repeats(self, other: "RunIdentity") -> bool:
+        """The same rows; the same texts, unless of another period; or mostly the same texts, of the same period."""
+        if self.data == other.data:
+            return True
+        if not (self.period and other.period):
+            return self.texts == other.texts
+        return self.period == other.period and self._shared_texts(other) > 0.5
+
+    def overlaps(self, other: "RunIdentity") -> bool:
+        """Return whether the runs share many rows, as year-to-date exports and rolling windows do."""
+        return self._has_distinct_texts and other._has_distinct_texts and self._shared_texts(other) > MOST_SHARED
+
+    @property
+    def _has_distinct_texts(self) -> bool:
+        rows = int(self.texts.rpartition("-")[2])
+        return len(self.sketch) >= LEAST_DISTINCT * min(rows, SKETCH_KEYS)
+
+    def _shared_texts(self, other: "RunIdentity") -> float:
+        """Return the estimated share of the smaller run's texts that the other has too."""
+        limit = min(self.sketch[-1], other.sketch[-1])
+        ours, theirs = ({key for key in run.sketch if key <= limit} for run in (self, other))
+        return len(ours & theirs) / max(min(len(ours), len(theirs)), 1)
+
+
+class RunsByDataset:
+    """A series' looks. Each has the runs of the same rows, of which the last stands."""
+
+    def __init__(self) -> None:
+        self.runs: list[list[str]] = []  # file names
+        self._standing: list[RunIdentity] = []
+        self._by_key: dict[str | None, set[int]] = defaultdict(set)
+
+    def find(self, run: RunIdentity) -> int:
+        """Only looks with the same texts or period can be repeated, so a long history costs no more for each run."""
+        near = self._by_key[run.texts] | (self._by_key[run.period] if run.period else set())
+        return next((at for at in sorted(near) if run.repeats(self._standing[at])), len(self.runs))
+
+    def add(self, name: str, run: RunIdentity) -> None:
+        at = self.find(run)
+        if at == len(self.runs):
+            self.runs.append([])
+        self.runs[at].append(name)
+        self._standing[at : at + 1] = [run]
+        self._by_key[run.texts].add(at)
+        self._by_key[run.period].add(at)
+
+
+@dataclass(frozen=True)
+class Series:
+    """A run and its baseline's runs before it. A repeat takes the place of the runs that it repeats."""
+
+    run: RunIdentity
+    earlier: dict[str, HistoryEntry]  # by file name
+    replaced: list[HistoryEntry]
+    other_series: dict[str, RunSummary]  # the last run against each other baseline
+
+    @staticmethod
+    def of(run: RunIdentity, entries: dict[str, HistoryEntry]) -> "Series":
+        places = RunsByDataset()
+        for name, entry in entries.items():
+            if entry.series == run.series:
+                places.add(name, RunIdentity.of(entry))
+        at, earlier = places.find(run), {}
+        for *before, name in places.runs[:at]:
+            look = entries[name].look.model_copy(update={"replaced": _verdicts(entries[each] for each in before)})
+            earlier[name] = entries[name].model_copy(update={"look": look})
+        replaced = [entries[name] for names in places.runs[at : at + 1] for name in names]
+        others = {entry.series: entry.look for entry in entries.values() if entry.series != run.series}
+        return Series(run, earlier, replaced, others)
+
+    def separate_runs(self) -> list[HistoryEntry]:
+        """Return the earlier runs whose evidence adds up with this one's. Of runs that overlap, the latest counts."""
+        later, kept = [self.run], []
+        for entry in reversed(self.earlier.values()):
+            run = RunIdentity.of(entry)
+            if not any(map(run.overlaps, later[-RUNS_COMPARED:])):
+                later.append(run)
+                kept.append(entry)
+        return kept[::-1]
+
+    def had_fewer_labels(self, labelled: int) -> bool:
+        """Whether these rows were judged before, on other and fewer labels."""
+        return any(entry.data != self.run.data and 0 < entry.labelled_rows < labelled for entry in self.replaced)
+
+    def entry(self, context: CheckContext, judgement: Judgement, rows: AuditedRows) -> HistoryEntry:
+        counts, kept = context.counts, judgement.requirements[:REQUIREMENTS_KEPT]
+        now, run = counts.every.audited, self.run
+        sums = measure_rules(counts, context.policy).sums_to_pool(counts.rates)
+        look = RunSummary(
+            **coverage_fields(counts.rates.overall("coverage"))[0],
+            mean_set_size=now.size_sum[0] / now.total,
+            created=run.created,
+            period=run.period or str(run.created.date()),
+            verdict=judgement.verdict,
+            accuracy=known(counts.rates.overall("accuracy").estimate),
+            unfamiliar_share=now.flagged("unfamiliar") / now.total,
+            fair_labels=counts.labelling.effective_sample_size,
+            replaced=_verdicts(self.replaced),
+        )
+        return HistoryEntry(
+            created=run.created,
+            series=run.series,
+            texts=run.texts,
+            data=run.data,
+            sketch=run.sketch,
+            named_period=bool(run.period),
+            look=look,
+            findings=judgement.findings,
+            every=hits(counts.every),
+            distinct=hits(counts.distinct),
+            labelled=int(counts.sums.total("rows")) if counts.multi_label else None,
+            predicted=counts.every.audited.predicted.tolist(),
+            requirements={each.name: each.estimate for each in kept},
+            ranges={
+                each.name: (each.low, each.high) for each in kept if each.low is not None and each.high is not None
+            },
+            sums={measure: each.tolist() for measure, each in islice(sums.items(), REQUIREMENTS_KEPT)},
+            topics=[
+                TopicTrend(words=each.words, shares=[each.share]) for each in judgement.topics if each.kind == "new"
+            ],
+            rows=rows,
+            amendment=counts.amendment,
+        )
+
+
+def _verdicts(entries: Iterable[HistoryEntry]) -> list[EarlierVerdict]:
+    return [EarlierVerdict(created=entry.created, verdict=entry.look.verdict) for entry in entries]

@@ -1,1 +1,0 @@
-"""A baseline for several labels a row."""

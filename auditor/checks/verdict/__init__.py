@@ -1,0 +1,1 @@
+"""Groups the findings by likely cause, and states the verdict."""

@@ -1,0 +1,1 @@
+"""`pool`: combines the audits of several periods into one statement."""

@@ -1,0 +1,60 @@
+"""figures.csv: accuracy, precision and recall by period, class and slice, as one tidy table."""
+
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import numpy as np
+import polars as pl
+
+from auditor.core.metrics import METRICS
+from auditor.report.sheets.safe_csv import write_csv
+from auditor.stats.bounds import Rate
+from auditor.stats.rates import Rates
+from auditor.stats.sums import WHOLE_FILE
+from auditor.stats.table import RowTable
+
+FIGURES_FILE = "figures.csv"
+ALL_PERIODS = "(all)"
+FIGURE_METRICS = ("accuracy", "precision", "recall")
+TEXTS = ("period", "class", "slice_column", "slice_value", "metric")
+SCHEMA = dict.fromkeys(TEXTS, pl.String) | dict.fromkeys(("estimate", "low", "high"), pl.Float64) | {"labels": pl.Int64}
+
+Group = tuple[str, str, str]
+"""This is a metric, a slice column and one of its values."""
+
+
+class FiguresFile:
+    """Writes each period's lines as it comes, and keeps only the running sums."""
+
+    def __init__(self, file: BinaryIO, classes: list[str]) -> None:
+        self._file, self._classes, self.totals = file, classes, dict[Group, Rate]()
+        write_csv(pl.DataFrame(schema=SCHEMA), file)
+
+    def add(self, period: str, rates: Rates, table: RowTable, risk: float) -> None:
+        order, own = [table.classes.index(name) for name in self._classes], dict[Group, Rate]()
+        for column in (WHOLE_FILE, *table.slices):
+            for metric in FIGURE_METRICS:
+                rate = rates.rate(metric, order if METRICS[metric].about == "class" else None, column)
+                values = rates.groups(column).names if column else [""]
+                own |= {(metric, column, value): rate[place] for place, value in enumerate(values)}
+        self._write(period, own, risk)
+        scale = rates.scale
+        for group, rate in own.items():
+            self.totals[group] = Rate.pooled([rate.scaled(scale), *filter(None, [self.totals.get(group)])])
+
+    def finish(self, risk: float) -> None:
+        self._write(ALL_PERIODS, self.totals, risk)
+
+    def _write(self, period: str, rates: dict[Group, Rate], risk: float) -> None:
+        if rates:
+            rate = Rate.of_array(np.concatenate([each.as_array() for each in rates.values()], axis=-1))
+            names = pl.DataFrame(list(self._names(period, rates)), dict.fromkeys(TEXTS, pl.String), orient="row")
+            measured = names.with_columns(
+                estimate=rate.estimate, low=rate.low(risk), high=rate.high(risk), labels=np.rint(rate.rows).astype(int)
+            )
+            write_csv(measured.filter(pl.col("labels") > 0), self._file, include_header=False, float_precision=6)
+
+    def _names(self, period: str, rates: dict[Group, Rate]) -> Iterator[tuple[str | None, ...]]:
+        for metric, column, value in rates:
+            for label in self._classes if METRICS[metric].about == "class" else [""]:
+                yield period, label or None, column or None, value or None, metric

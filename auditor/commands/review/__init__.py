@@ -1,0 +1,1 @@
+"""`review`: applies a filled review sheet to a copy of the data."""

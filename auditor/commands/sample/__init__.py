@@ -1,0 +1,1 @@
+"""`sample`: chooses the rows to label, and records their sampling weights."""

@@ -1,0 +1,128 @@
+"""The settings that `tune` tries, and the one pass of the encoder that serves them all."""
+
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from auditor.conformal.scorer import NO_INPUTS, check_method
+from auditor.core.errors import InputError, listing
+from auditor.core.progress import Advance
+from auditor.core.records.model import INPUT_PROBE, Probe
+from auditor.core.records.rows import Encoded, Rows
+from auditor.core.records.tuning import Representation
+from auditor.core.settings import Method, Settings
+from auditor.data.survey import DataFile
+from auditor.data.texts import text_starts
+from auditor.exporter.plan import POOLINGS
+from auditor.runner.encoder.encoding import Encoding, common_shape, probes
+from auditor.runner.encoder.model import TokenisedTexts
+from auditor.runner.encoder.opening import model_blocks, open_model, usual_pooling
+
+KS = (10, 5, 20, 1, 40, 50, 60)
+TEMPERATURES = (1.0, 0.1, 10.0, 0.01, 20.0, 40.0)
+"""The paper's values. Here and on every other axis the default comes first, and so wins a tie."""
+
+AXES = ("layer", "pooling", "temperature", "metric", "pca", "k", "gamma")
+
+
+def axis(settings: Settings, name: str, values: Any) -> list[Any]:
+    """A setting that the user gave is held fixed."""
+    return [getattr(settings, name)] if name in settings.model_fields_set else list(values)
+
+
+def representations(settings: Settings, reference_rows: int, classes: int) -> tuple[list[Representation], list[str]]:
+    """The grid, apart from k, and notes on what it leaves out."""
+    notes, metrics = [], axis(settings, "metric", ("cosine", "mahalanobis"))
+    check_method(settings, reference_rows, classes)
+    try:
+        check_method(settings.model_copy(update={"metric": metrics[-1]}), reference_rows, classes)
+    except InputError:
+        metrics, notes = ["cosine"], ["The Mahalanobis distance was not tried: there are too few reference rows."]
+    grid, poolings = [], _poolings(settings)
+    for layer in _layers(settings):
+        if layer == "softmax":
+            vectors = [{"temperature": each} for each in axis(settings, "temperature", TEMPERATURES)]
+        else:
+            vectors = [{"pooling": each} for each in _at_layer(poolings, layer)]
+        for vector, metric, pca in product(vectors, metrics, axis(settings, "pca", (False, True))):
+            grid.append(Representation(layer=layer, metric=metric, pca=pca, **vector))
+    return grid, notes
+
+
+def _layers(settings: Settings) -> list[str]:
+    blocks = model_blocks(settings) if settings.model else 0
+    logged = ["last"] * bool(settings.embedding_column) + ["softmax"]
+    usual = ["last", *map(str, range(blocks - 1, -1, -1)), "softmax"] if settings.model else logged
+    named = settings.grid_layers or axis(settings, "layer", usual)
+    layers = list(dict.fromkeys("last" if blocks and layer == str(blocks) else layer for layer in named))
+    if not settings.model and (strange := [layer for layer in layers if layer not in logged]):
+        raise InputError(f"Logged columns have no layer {listing(strange)}. Choose from {listing(logged)}.")
+    return layers
+
+
+def _poolings(settings: Settings) -> list[Any]:
+    named = list(settings.grid_poolings)
+    if "grid_poolings" not in settings.model_fields_set:
+        named = axis(settings, "pooling", ["last", "mean"] if usual_pooling(settings) == "last" else named)
+    if not named or not set(named) <= set(POOLINGS):
+        raise InputError(f"--grid-poolings cannot be {listing(named) or 'empty'}: choose from {', '.join(POOLINGS)}.")
+    if not settings.model:
+        return [None]
+    return [each for each in POOLINGS if each in named]
+
+
+def _at_layer(poolings: list[Any], layer: str) -> list[Any]:
+    """Return the poolings to try at a layer. Before the first block, one token says next to nothing of its text."""
+    return [each for each in poolings if (layer, each) not in (("0", "first"), ("0", "last"))] or poolings
+
+
+def _probe(representation: Representation) -> Probe:
+    return Probe(representation.layer, representation.pooling or "mean")
+
+
+@dataclass(frozen=True)
+class GridEncoding(Encoding):
+    """Its `vectors` are those of every probe, side by side."""
+
+    columns: dict[Probe, slice] = field(default_factory=dict)
+    width: int = 0
+
+    def _encode(self, rows: Rows, texts: TokenisedTexts | None, advance: Advance) -> Encoded:
+        if self.model is None or texts is None:
+            return super()._encode(rows, texts, advance)
+        outputs = self.model.run(texts, list(self.columns), advance)
+        return Encoded(
+            outputs.logits,
+            np.hstack(list(outputs.vectors.values())) if self.columns else None,
+            texts=text_starts(rows.frame),
+        )
+
+    def view(self, rows: Encoded, representation: Representation | None) -> Encoded:
+        """The rows as a baseline with this representation would encode them."""
+
+        def part(probe: Probe | None) -> Any:
+            return rows.vectors[:, self.columns[probe]] if rows.vectors is not None and probe in self.columns else None
+
+        return Encoded(
+            rows.logits, part(_probe(representation) if representation else None), part(INPUT_PROBE), texts=rows.texts
+        )
+
+
+def open_grid(settings: Settings, classes: list[str], files: list[DataFile]) -> GridEncoding:
+    """Export the model once, with an output for every vector in the grid. A lone file is half reference rows."""
+    reference_rows = files[0].dataset.rows if len(files) > 1 else files[0].dataset.rows // 2
+    grid, _ = representations(settings, reference_rows, len(classes))
+    wanted = [_probe(each) for each in grid if each.layer != "softmax"]
+    width = common_shape(files, len(classes), embeddings=bool(wanted)).width or 0
+    method = settings.part(Method).model_copy(update={"layer": "last" if wanted else "softmax"})
+    if not settings.model:
+        if "inputs" in probes(method):
+            raise InputError(NO_INPUTS)
+        return GridEncoding(method, None, dict.fromkeys(wanted, slice(None)), width)
+    wanted = list(dict.fromkeys([*wanted, *[INPUT_PROBE] * ("inputs" in probes(method))]))
+    model = open_model(settings, wanted, sample=files[-1].sample() if settings.precision != "fp32" else None)
+    widths = [vectors.shape[1] for vectors in model.encode(["a"], None, wanted).vectors.values()]
+    ends = np.cumsum([0, *widths]).tolist()
+    return GridEncoding(method, model, dict(zip(wanted, map(slice, ends, ends[1:]), strict=True)), ends[-1])

@@ -1,0 +1,1 @@
+"""Scores for multi-label data, where each label is a binary problem."""

@@ -1,0 +1,62 @@
+"""The odds that each label applies, by a logistic regression on the voters. They rank missing and extra labels."""
+
+import numpy as np
+from scipy.special import expit
+
+from auditor.conformal.multilabel.scorer import LOUDEST, LabelScorer, LabelScores
+from auditor.core.records.rows import ABSENT, APPLIES, OPEN, Array
+
+WEAK_PRIOR, SHARED_PRIOR, BIAS_PRIOR = 1.0, 10.0, 0.25
+"""These are the precisions of Gaussian priors: of a weight at the model's own, at the labels' mean, and of a bias."""
+NEWTON_STEPS, FITTED_CELLS = 15, 2**20
+
+
+def fit_label_odds(scores: LabelScores, truth: Array, scorer: LabelScorer) -> Array:
+    """Returns labels x (the voters' weights, and a bias). A label with few rows takes the weights of the others."""
+    rows = _fitted_rows(truth)
+    votes, truth = scores.votes[:, rows].T.astype(float), truth[rows].T
+    features = np.concatenate([votes, np.ones((*truth.shape, 1))], axis=2)
+    prior = np.zeros((len(truth), features.shape[2]))
+    prior[:, 0], prior[:, -1] = scorer.arrays["vote_spreads"][0], scorer.arrays["vote_centres"][0]
+    alone = _most_probable(features, truth, prior, WEAK_PRIOR)
+    prior[:, :-1] = np.average(alone[:, :-1], axis=0, weights=np.sqrt((truth == APPLIES).sum(axis=1) + 1e-9))
+    prior[:, -1] = alone[:, -1]
+    return _most_probable(features, truth, prior, SHARED_PRIOR)
+
+
+def fit_label_scale(logits: Array, truth: Array) -> Array:
+    """Returns labels x (a slope, and a bias), which turn the model's logits alone into the odds of each label."""
+    rows = _fitted_rows(truth)
+    features = np.stack([logits[rows].clip(-LOUDEST, LOUDEST).T, np.ones(truth[rows].T.shape)], axis=2)
+    return _most_probable(features, truth[rows].T, np.tile([1.0, 0.0], (truth.shape[1], 1)), SHARED_PRIOR)
+
+
+def _fitted_rows(truth: Array) -> slice:
+    return slice(None, None, max(1, len(truth) // max(FITTED_CELLS // truth.shape[1], 2_000)))
+
+
+def _most_probable(features: Array, truth: Array, prior: Array, precision: float) -> Array:
+    """Newton's method for all labels at once, with steps of at most 1."""
+    precisions = np.append(np.full(prior.shape[1] - 1, precision), BIAS_PRIOR)
+    weights, known = prior.copy(), truth != OPEN
+    for _ in range(NEWTON_STEPS):
+        chances = expit(np.einsum("lrv,lv->lr", features, weights))
+        slope = np.einsum("lrv,lr->lv", features, known * (chances - truth)) + precisions * (weights - prior)
+        curvature = (features * (known * chances * (1 - chances))[..., None]).mT @ features + np.diag(precisions)
+        step = np.linalg.solve(curvature, slope[..., None])[..., 0]
+        weights -= step / np.maximum(np.abs(step).max(axis=1, keepdims=True), 1)
+    return np.asarray(weights)
+
+
+def label_log_odds(scores: LabelScores, weights: Array) -> Array:
+    """Returns rows x labels."""
+    return np.asarray(np.einsum("vrl,lv->rl", scores.votes, weights[:, :-1]) + weights[:, -1])
+
+
+def label_doubts(odds: Array, truth: Array, density: float) -> Array:
+    """Returns the log odds that each given answer is a slip, which are minus infinity where none was given.
+
+    A label can be left out in only a few ways, and added in many. So one added label is the rarer slip, by the
+    `density`: the share of all answers that are yes.
+    """
+    return np.asarray(np.select([truth == APPLIES, truth == ABSENT], [np.log(density) - odds, odds], -np.inf))

@@ -1,0 +1,91 @@
+"""From flags, keywords and confide-audit.toml to checked settings, and back to TOML."""
+
+import json
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from auditor.core.errors import InputError, flag, nearest
+from auditor.core.setting_types import as_list
+from auditor.core.settings import Settings, Sources
+
+
+def load_settings(given: dict[str, Any], config: Path | None = None, *, calibrating: bool = False) -> Settings:
+    """The settings file's values under those given, but for the rules, which add up.
+
+    When `calibrating`, the key `baseline` says where to write.
+    """
+    if "baseline" in given and (both := sorted(given.keys() & {"reference", "calibration", "encoder"})):
+        raise InputError(f"A baseline has its own rows and encoder. Give either --baseline or {flag(both[0])}.")
+    saved = _read_config(config) if config else {}
+    if given.keys() & {"model", "encoder", "calibration", "reference"} and not calibrating:
+        saved.pop("baseline", None)
+    if "baseline" in given or ("encoder" in given and not (saved | given).get("answer_column")):
+        saved = {key: value for key, value in saved.items() if key not in Sources.model_fields}
+    origins = dict.fromkeys(saved, f"{config}: ")
+    settings = make_settings(saved | given, {key: origins[key] for key in saved.keys() - given.keys()})
+    layers = [make_settings({"require": saved["require"]}, origins)] if "require" in saved else []
+    layers += [settings] if "require" in given else []
+    rules = tuple(text for layer in layers for text in sorted(layer.require, key=bool))  # a RESET heads its own layer
+    return settings.model_copy(update={"require": rules}) if layers else settings
+
+
+def make_settings(values: dict[str, Any], origins: dict[str, str] | None = None) -> Settings:
+    """Check the values. `origins` names the file of each key that is not a flag."""
+    try:
+        settings = Settings.model_validate(values)
+    except ValidationError as error:
+        raise _refusal(error, origins or {}) from None
+    settings.source.require_consistent(has_baseline=bool(settings.baseline))
+    if settings.weight_column and settings.stratum_column:
+        raise InputError(
+            "--weight-column and --stratum-column each describe the whole sampling design. Give one of them."
+        )
+    return settings
+
+
+def _refusal(error: ValidationError, origins: dict[str, str]) -> InputError:
+    problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    key, *inner = (str(part) for part in problem["loc"] if isinstance(part, str) and part != "[key]")
+    origin = origins.get(key)
+    name = origin + ".".join([key, *inner]) if origin else " ".join([flag(key), *inner])
+    if problem["type"] == "extra_forbidden":
+        known = ["check", "class", "reason", "owner", "expires"] if inner else list(Settings.model_fields)
+        return InputError(f"{name} is not a setting. {nearest([key, *inner][-1], known)}")
+    if problem["type"] == "missing":
+        return InputError(f"{name} is missing. A waiver needs check, reason, owner and expires.")
+    reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if key == "require" and problem["type"] == "value_error":
+        return InputError(f"{name}: {reason}{'' if reason.endswith('?') else '.'}")
+    return InputError(f"{name} cannot be {problem['input']!r}: {reason}.")
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        saved = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{path}: cannot be read as a UTF-8 TOML file: {error}. Fix the file, or check --config."
+        ) from None
+    for key in ("baseline", "out", "history", "encoder", *Sources.model_fields):
+        value = saved.get(key)
+        if isinstance(value, str) and "://" not in value:
+            beside = path.parent / Path(value).expanduser()
+            if key not in ("model", "encoder") or beside.exists():  # else it is a name on the hub
+                saved[key] = str(beside)
+    if isinstance(labels := as_list(saved.get("labels")), list):
+        saved["labels"] = [
+            each if "://" in str(each) else str(path.parent / Path(str(each)).expanduser()) for each in labels
+        ]
+    return saved
+
+
+def as_toml(value: object) -> str:
+    """A value on one line. TOML spells strings, numbers and lists as JSON does, but for the DEL character."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{as_toml(key)} = {as_toml(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(as_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

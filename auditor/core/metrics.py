@@ -1,0 +1,129 @@
+"""Every metric that a rule can name. To add one, add it to METRICS: rules, samples, cuts and reports follow from it.
+
+A metric is a pair of expressions over the cells of `RateSums`: a row's successes, and its failures. An expression is
+null where a missing label leaves it open. A row counts for a rate only if both are known.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from auditor.core.records.rows import Array, Outcome
+
+LABELS, ANSWERS, HITS, MISSES, COVERED = map(pl.col, ("labels", "answers", "hits", "misses", "covered"))
+EXTRAS = ANSWERS - HITS
+LABELLED = pl.col("outcome") != Outcome.UNLABELLED
+RIGHT = pl.when(LABELLED).then(pl.col("outcome") == Outcome.RIGHT)
+AUTOMATED = pl.col("automate")
+RIGHTLY_PASSED_OVER = pl.when(ANSWERS == 0).then(1 - LABELS).otherwise(0)
+WAVED_THROUGH = pl.when(~AUTOMATED).then(0).otherwise(MISSES)
+
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    successes: pl.Expr
+    failures: pl.Expr
+    about: Literal["file", "class", "either"]
+    sentence: str  # says a requirement without the metric's name
+    needs_labels: bool = True  # without them, every row of the file counts once
+    needs: Literal["answers", "sets", "automation"] = "answers"
+    success_weight: int = 1
+    micro_sentence: str = ""  # of a metric that can also be about all of several labels together
+
+    @cached_property
+    def cases(self) -> Array:
+        """Says what one row adds for one class, by the axes: side, labelled so, answered so, covered and automated."""
+        rows = pl.DataFrame(list(product((0, 1), repeat=4)), ["labels", "answers", "in_set", "automate"], orient="row")
+        rows = rows.with_columns(
+            AUTOMATED.cast(pl.Boolean),
+            hits=LABELS * ANSWERS,
+            misses=LABELS * (1 - ANSWERS),
+            covered=LABELS * pl.col("in_set"),
+            outcome=pl.when(LABELS == ANSWERS).then(Outcome.RIGHT).otherwise(Outcome.WRONG),
+        )
+        sides = rows.select(successes=self.successes, failures=self.failures).cast(pl.Int8)
+        return np.asarray(sides.to_numpy().T.reshape(2, 2, 2, 2, 2))
+
+    def capacity(self, answered: Array, unanswered: Array, most_labels: int) -> Array:
+        """Return the most successes and the most failures that each row could add over all classes, as 2 x rows.
+
+        The rows' labels are not known for `answered` classes that the model gives, and `unanswered` that it does not.
+        """
+        possible = self.cases.max(axis=(3, 4))  # side x labelled x answered
+        most = np.outer(possible[:, :, 1].max(axis=1), answered) + np.outer(possible[:, 1, 0], unanswered)
+        counts_only_labels = ~possible[:, 0].any(axis=1, keepdims=True)
+        return np.asarray(np.where(counts_only_labels, np.minimum(most, most_labels), most))
+
+    def largest_row(self, most_answers: int, most_labels: int) -> Array:
+        """Return the most successes and the most failures that any row can add. Its labels may all fail together."""
+        if self.about == "file":
+            return np.ones(2)
+        most = self.capacity(np.array([most_answers]), np.array([most_labels]), most_labels)
+        return np.maximum(most.ravel(), 1)
+
+
+METRICS = {
+    "accuracy": Metric(RIGHT, ~RIGHT, "file", "Accuracy{where} is {demand}"),
+    "coverage": Metric(
+        COVERED,
+        LABELS - COVERED,
+        "either",
+        "Of {rows}{where}, {demand} have their label in the prediction set",
+        needs="sets",
+    ),
+    "precision": Metric(
+        HITS,
+        EXTRAS,
+        "class",
+        "Precision of {label}{where} is {demand}",
+        micro_sentence="Precision over all labels{where} is {demand}",
+    ),
+    "recall": Metric(
+        HITS,
+        MISSES,
+        "class",
+        "Recall of {label}{where} is {demand}",
+        micro_sentence="Recall over all labels{where} is {demand}",
+    ),
+    # F1 is 2J / (1 + J), where J is the share of hits. So it is the rate in which a hit weighs double.
+    "f1": Metric(
+        HITS,
+        EXTRAS + MISSES,
+        "class",
+        "The F1 score of {label}{where} is {demand}",
+        success_weight=2,
+        micro_sentence="The F1 score over all labels{where} is {demand}",
+    ),
+    "false_positive_rate": Metric(
+        EXTRAS,
+        RIGHTLY_PASSED_OVER,
+        "class",
+        "Of the rows that are not {label}{where}, {demand} are predicted as {label}",
+    ),
+    "automation_error": Metric(
+        AUTOMATED & ~RIGHT,
+        AUTOMATED & RIGHT,
+        "file",
+        "Of the automated rows{where}, {demand} have a wrong prediction",
+        needs="automation",
+    ),
+    "automation_share": Metric(
+        AUTOMATED,
+        ~AUTOMATED,
+        "file",
+        "Of all rows{where}, {demand} are automated",
+        needs_labels=False,
+        needs="automation",
+    ),
+    "automation_miss": Metric(
+        WAVED_THROUGH,
+        LABELS - WAVED_THROUGH,
+        "class",
+        "Of {rows}{where}, {demand} are automated without being predicted as such",
+        needs="automation",
+    ),
+}

@@ -1,0 +1,1 @@
+"""The stored formats, and the values that one stage passes to the next."""

@@ -1,0 +1,139 @@
+"""comparison.json: whether a candidate may replace the approved model."""
+
+from datetime import datetime
+from typing import Literal
+
+from auditor.core.records.base import Record, Source, Stored
+from auditor.core.records.decisions import Requirement
+from auditor.core.records.result import Verdict
+
+COMPARISON_FILE = "comparison.json"
+ComparisonVerdict = Literal["better", "no_worse", "undecided", "worse"]
+UnclearedReason = Literal["dropped", "merged", "few_labels", "lost"]
+RiskReason = Literal["missed", "leaning", "few_labels"]
+
+
+class ComparedAudit(Record):
+    folder: Source
+    """Its hash is that of the audit's manifest."""
+    model: str
+    data: str
+    verdict: Verdict
+    accuracy: float | None
+    """On the compared rows."""
+    alpha: float
+    coverage: float | None
+    mean_set_size: float
+    automation_share: float | None
+
+
+class ClassChange(Record):
+    """A class's recall under each model, and the change with its two-sided 95% interval."""
+
+    label: str
+    rows: int
+    before: float | None
+    """These four are null where the labels cannot stand for the whole file."""
+    after: float | None
+    low: float | None
+    high: float | None
+    lost: int
+    """Rows that went from right to wrong."""
+    gained: int
+    p_adjusted: float | None
+    """That its recall has not fallen, allowing for the number of classes. Null if too few rows flipped to tell."""
+
+
+class UnclearedClass(Record):
+    """A class of the approved model that stands in the way of approval."""
+
+    label: str
+    reason: UnclearedReason
+    """The candidate lacks it (`dropped`, `merged`) or gives up many of its answers. Then the labels do not show yet
+    what that costs (`few_labels`), or show that its recall in this file is lower by a third or more (`lost`)."""
+    merged_into: str | None
+    answers: int
+    """Rows that the approved model puts in it."""
+    given_up: int
+    """Those of them that the candidate does not."""
+    labelled: int
+    """Those of the given up that have a label."""
+    lost: int
+    """Those of the labelled that went from right to wrong."""
+
+
+class RuleChange(Record):
+    before: Requirement
+    after: Requirement
+
+
+class UnprovenRule(Record):
+    """A requirement that stands in the way of approval by the two audits' own figures."""
+
+    before: Requirement
+    after: Requirement | None
+    reason: Literal["untested", "few_rows", "missed"]
+    """The candidate's audit lacks it, has at most two thirds as many rows for it, or estimates that it misses."""
+
+
+class RequirementChange(Record):
+    """One requirement under both models, measured on the same rows."""
+
+    requirement: Requirement
+    before: float | None
+    after: float | None
+    lost: int
+    """Labelled rows on which the candidate does worse for it."""
+    gained: int
+    unlabelled: int
+    """Rows that bear on it, on which the models differ, and that have no label."""
+    outcome: Literal["worse", "at_risk", "better", "no_change"]
+    """`worse` and `better` are significant, allowing for the number of requirements."""
+    risk: RiskReason | None
+    """Why it is at risk. The candidate does not meet it, and its estimate is the only one that misses the target
+    (`missed`), the rows lean towards a drop (`leaning`), or a drop by a quarter is not ruled out (`few_labels`)."""
+
+
+class FlippedRow(Record):
+    id: str
+    text: str | None
+    label: str
+    before: str
+    after: str
+
+
+class ModelComparison(Stored):
+    """Version 1 has no `uncleared` or `unproven_rules`, and version 2 no `requirements`. Nor had their verdicts."""
+
+    format_version: int = 3
+    verdict: ComparisonVerdict
+    summary: str
+    next_step: str
+    created: datetime
+    margin: float
+    accuracy_change: float | None
+    """The candidate's accuracy less the approved model's. `low` and `high` are its two-sided 95% interval."""
+    low: float | None
+    high: float | None
+    rows: int
+    compared_rows: int
+    """Those that both audits labelled alike."""
+    lost: int
+    gained: int
+    to_label: int
+    """Rows without a label on which the models disagree, or that bear on a class that is not cleared."""
+    old: ComparedAudit
+    new: ComparedAudit
+    regressions: list[ClassChange]
+    """The classes whose recall is proven to have fallen."""
+    uncleared: list[UnclearedClass] = []
+    classes: list[ClassChange]
+    """All that have compared rows, the largest fall first."""
+    rules: list[RuleChange]
+    """The requirements whose status got worse."""
+    unproven_rules: list[UnprovenRule] = []
+    requirements: list[RequirementChange] = []
+    """The paired change in each requirement on the predictions, the most worrying first."""
+    examples: list[FlippedRow]
+    """Some rows that went from right to wrong."""
+    notes: list[str]

@@ -1,0 +1,69 @@
+"""statement.json: what several audits prove together. Shares are between 0 and 1, and null where no rows give one."""
+
+from datetime import datetime
+
+from auditor.core.records.base import Record, Source, Stored
+from auditor.core.records.decisions import Ranged, Requirement
+from auditor.core.records.result import Verdict
+
+STATEMENT_FILE = "statement.json"
+
+
+class RepeatedAudit(Record):
+    """Another audit of a period's file. Its rows count once, and its rules, verdict and redaction hold."""
+
+    audit: Source
+    verdict: Verdict
+
+
+class Period(Record):
+    """One audit that the statement rests on."""
+
+    period: str
+    """This is the audit's --period, or else the name of its data."""
+    audit: Source
+    """Its name is the folder as seen from the statement's, and its hash that of the audit's manifest."""
+    created: datetime
+    verdict: Verdict
+    rows: int
+    labelled: int
+    design: str
+    """This says how the rows came by their labels."""
+    baseline: str | None
+    """This is the baseline's SHA-256."""
+    model: str
+    decisions: str
+    """This says how the model decided."""
+    accuracy: Ranged | None
+    broken: list[str]
+    """These requirements of the statement are proven broken in this period alone."""
+    gap: str | None
+    """This says why its labels are left out, if they are."""
+    cannot_give: list[str]
+    """These rules cannot be measured on its rows."""
+    doubt: str | None = None
+    """Why its labels cannot show that a rule is met, if they cannot."""
+    repeats: list[RepeatedAudit] = []
+
+
+class Statement(Stored):
+    """Version 1 has no `doubt` and no `repeats`, and its verdict took no account of them."""
+
+    format_version: int = 2
+    verdict: Verdict
+    summary: str
+    next_step: str
+    created: datetime
+    rows: int
+    """These are the rows of the periods that count."""
+    labelled: int
+    classes: list[str]
+    accuracy: Ranged | None
+    requirements: list[Requirement]
+    periods: list[Period]
+    gaps: list[str]
+    """Each sentence names a part of the time that the figures do not cover."""
+    notes: list[str]
+    added_rules: list[str]
+    """These were given with --require. The others are the audits' own."""
+    redacted: bool

@@ -1,0 +1,390 @@
+"""Every option, declared once for the command line, confide-audit.toml and the Python API."""
+
+import codecs
+import re
+from datetime import date
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+
+from auditor.core.prediction_source import PredictionSource
+from auditor.core.rules import RESET, Rule, parse_rule
+from auditor.core.setting_types import (
+    AsText,
+    Listed,
+    Lower,
+    Names,
+    OptionalTable,
+    OptionalText,
+    Pairs,
+    Several,
+    Share,
+    Table,
+    Text,
+)
+from auditor.core.thresholds import threshold_texts
+
+CONFIG_FILE = "confide-audit.toml"
+SCORES = (
+    *("knn", "entmax", "sparsemax", "log-margin", "opt-entmax"),
+    *("lac", "raps", "nm1", "nm2", "1nn", "joint", "consensus"),
+)
+CALIBRATIONS = ("pooled", "classwise", "clustered")
+CheckName = Literal[
+    "accuracy_dropped",
+    "calibration_overlap",
+    "class_mix_changed",
+    "class_shifted",
+    "class_underserved",
+    "class_vanished",
+    "coverage_dropped",
+    "credibility_shift",
+    "label_noise",
+    "label_swap",
+    "labels_amended",
+    "labels_missing",
+    "labels_not_representative",
+    "new_topic",
+    "predictions_differ",
+    "predictions_shifted",
+    "recall_dropped",
+    "repeated_rows",
+    "requirement_broken",
+    "requirement_undecided",
+    "rules_set_aside",
+    "slice_underserved",
+    "sustained_drop",
+    "too_good",
+    "unfamiliar_inputs",
+    "uninformative",
+    "unknown_answers",
+    "unknown_labels",
+]
+
+
+def option(default: Any, value_name: str | None, description: str, **bounds: Any) -> Any:
+    """Declare a setting. `value_name` stands for its value in --help, unless that is a switch or a list of choices."""
+    return Field(default, title=value_name, description=description, **bounds)
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True, allow_inf_nan=False
+    )
+    title: ClassVar[str]
+    """Of the section, in --help and in the file that `init` writes."""
+
+
+T = TypeVar("T", bound=Options)
+
+
+class Sources(Options):
+    """Where the model and the trusted rows come from."""
+
+    title = "Model, reference and calibration rows"
+    model: OptionalText = option(
+        None, "MODEL", "The classifier: a hub name, a checkpoint folder, or an ONNX folder or file."
+    )
+    reference: OptionalTable = option(
+        None, "DATA", "Labelled rows in which k-NN looks for neighbours, usually the training set."
+    )
+    calibration: OptionalTable = option(
+        None, "DATA", "Labelled rows that the model was never trained on. They calibrate the predictors."
+    )
+    tuned_on: Text = option(None, "FILE", "The list of rows that `tune` used. They are left out of calibration.")
+
+
+class Graph(Options):
+    """What the exported graph computes. A baseline freezes these."""
+
+    title = "The exported graph"
+    layer: str = option(
+        "last",
+        "LAYER",
+        "The hidden state for k-NN: a block's number (0 is the embeddings), last, softmax, or a sub-module's name.",
+    )
+    pooling: Annotated[Literal["mean", "first", "last", "flatten"], Lower] = option(
+        "mean", None, "How token states become one vector. A decoder uses its last token unless you give this."
+    )
+    max_length: int | None = option(
+        None, "TOKENS", "Truncate each text to this many tokens. Default: the model's own limit.", ge=8
+    )
+    precision: Annotated[Literal["fp32", "fp16", "int8"], Lower] = option(
+        "fp32", None, "The numeric precision of the encoder."
+    )
+
+
+class Method(Graph):
+    """How rows become prediction sets. A baseline freezes these."""
+
+    title = "Conformal method (frozen by a baseline)"
+    alpha: float = option(
+        0.1, "ALPHA", "The miscoverage level: 0.1 gives prediction sets with 90% coverage.", gt=0, lt=1
+    )
+    predictors: Names = option(
+        ("knn", "entmax"),
+        "NAMES",
+        "The conformal predictors, each as SCORE or as SCORE/pooled, /classwise or /clustered. The first gives "
+        "prediction_set. Credibility and confidence always come from k-NN.",
+    )
+    k: int = option(10, "N", "The number of neighbours that the k-NN score averages.", ge=1, le=256)
+    metric: Annotated[Literal["cosine", "mahalanobis"], Lower] = option("cosine", None, "The distance between vectors.")
+    pca: bool = option(False, None, "Reduce the vectors by PCA to 95% of their variance.")
+    temperature: float = option(1.0, "T", "The temperature of the softmax layer.", gt=0)
+    correct_only: bool = option(
+        True, None, "Take neighbours only from reference rows that the model predicts correctly."
+    )
+    gamma: float = option(1.5, "GAMMA", "The sparsity of entmax, above 1 and at most 2.", gt=1, le=2)
+    raps_penalty: float = option(0.01, "PENALTY", "What the RAPS score adds for each rank past the free ones.", ge=0)
+    raps_free_ranks: int = option(5, "N", "The number of ranks that the RAPS score does not penalise.", ge=0)
+    max_reference: int | None = option(None, "ROWS", "Sample the reference rows, by class, down to this many.", ge=2)
+    threshold: Annotated[tuple[str, ...], BeforeValidator(threshold_texts)] = option(
+        (),
+        "PROBABILITY",
+        "The decision threshold of a binary or multi-label model. NAME=0.2 sets one class's, and auto chooses a "
+        "threshold that meets the rules.",
+    )
+    max_error: Share = option(
+        None,
+        "SHARE",
+        "Selective prediction: automate as many rows as possible with at most this error rate, such as 5%.",
+        gt=0,
+        le=0.5,
+    )
+
+    @field_validator("predictors")
+    @classmethod
+    def _spell_out(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        full: list[str] = []
+        for name in names:
+            score, _, kind = name.lower().partition("/")
+            if score not in SCORES or kind not in ("", *CALIBRATIONS):
+                raise ValueError(f"choose from {', '.join(SCORES)}, alone or with /{', /'.join(CALIBRATIONS)}")
+            full += [f"{score}/{each}" for each in ([kind] if kind else CALIBRATIONS[:2])]
+        if not full:
+            raise ValueError("name at least one predictor")
+        return tuple(dict.fromkeys(full))
+
+    @property
+    def pairs(self) -> list[tuple[str, str]]:
+        """Each predictor's score and calibration."""
+        return [(score, kind) for score, _, kind in (name.partition("/") for name in self._spell_out(self.predictors))]
+
+
+class Columns(Options):
+    """How a data file is read."""
+
+    title = "Columns"
+    text_column: str | None = option(
+        None, "COLUMN", "The column of texts, or several to join, as a,b. Default: found by its name."
+    )
+    text_pair_column: str | None = option(None, "COLUMN", "The column of second texts, for a model of text pairs.")
+    label_column: str | None = option(
+        None,
+        "COLUMN",
+        "The column of true labels, or one for each label, as a,b,c or is_*. Default: found by its name.",
+    )
+    id_column: str | None = option(None, "COLUMN", "The column of row ids. Default: id, or else the row's number.")
+    logits_column: str | None = option(
+        None, "COLUMN", "Logged scores to use in place of a model: one column, or one for each class, as a,b,c or p_*."
+    )
+    single_score: Annotated[Literal["probability", "logit", "log-probability"] | None, Lower] = option(
+        None,
+        None,
+        "How to read a binary or multi-label score. Default: judged by its values.",
+    )
+    embedding_column: str | None = option(None, "COLUMN", "Logged embeddings, to use with --logits-column.")
+    answer_column: str | None = option(
+        None, "COLUMN", "Logged predictions of a classifier that gives no scores, to use in place of a model."
+    )
+    confidence_column: str | None = option(
+        None, "COLUMN", "That classifier's stated confidence, to use with --answer-column."
+    )
+    prediction_column: str | None = option(
+        None, "COLUMN", "The predictions that production made. Accuracy and the rules are measured on these."
+    )
+    slice_column: Annotated[tuple[str, ...], Listed] = option(
+        (), "COLUMN", "Report coverage for each value of this column, or over time if it holds dates."
+    )
+    multi_label: bool = option(
+        False, None, "Whether a row may have any number of labels. Default: found from the model and the labels."
+    )
+    sheet: str | None = option(None, "NAME", "The sheet to read in an xlsx file that has several.")
+    encoding: str = option("utf-8", "ENCODING", "The encoding of CSV, TSV and txt files, such as cp1252 or utf-16.")
+    classes: Names = option((), "NAMES", "The class names in the order of the logits, as a,b,c.")
+    label_map: Annotated[dict[str, str], Pairs] = option(
+        {}, "LABEL=CLASS", "Read a label of the file as a class of the model."
+    )
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "".encode(name)
+        except LookupError:
+            raise ValueError("name one that Python knows, such as utf-8, cp1252 or utf-16") from None
+        return codecs.lookup(name).name
+
+
+class AuditedColumns(Columns):
+    """How the audited file is read. The reference and calibration rows must be a plain random sample."""
+
+    split: OptionalText = option(
+        None, "NAME", "The split to read, from a split column or a folder of splits. `all` reads every row."
+    )
+    labels: Annotated[tuple[Table, ...], Several] = option(
+        (), "DATA", "A file of ids and labels to join to the data, such as a filled sheet from `sample`."
+    )
+    weight_column: str | None = option(None, "COLUMN", "Sampling weights: how many rows each labelled row stands for.")
+    stratum_column: str | None = option(None, "COLUMN", "Strata within which rows were drawn at random for labelling.")
+
+
+class Waiver(Options):
+    """A known finding that is accepted until a date."""
+
+    check: CheckName
+    label: str | None = Field(None, alias="class")
+    reason: str = Field(min_length=1)
+    owner: str = Field(min_length=1)
+    expires: date
+
+
+class Policy(Options):
+    """What counts as a finding, and how much."""
+
+    title = "Policy"
+    require: Annotated[tuple[str, ...], Listed] = option(
+        (),
+        "RULE",
+        "A requirement such as 'accuracy>=90%' or 'recall[fraud]>=70% by channel'. It adds to the baseline's rules; "
+        "'' sets those aside.",
+    )
+    tolerance: float = option(
+        0.02, "SHARE", "How far coverage may drop below its target without a finding.", ge=0, lt=0.5
+    )
+    false_alarm_rate: float = option(
+        0.05, "SHARE", "The share of unchanged files that may fail. As many again may warn.", gt=0, le=0.5
+    )
+    severity: Annotated[dict[CheckName, Annotated[Literal["fail", "warn", "info"], Lower]], Pairs] = option(
+        {}, "CHECK=LEVEL", "Set a check's severity to fail, warn or info."
+    )
+    critical_classes: Names = option(
+        (), "NAMES", "Classes that must have enough rows to be tested, or the verdict is inconclusive."
+    )
+    min_rows: int = option(0, "ROWS", "With fewer labelled rows than this, the verdict is inconclusive.", ge=0)
+    labels_optional: bool = option(
+        False, None, "For a file without labels, let the exit status follow the checks that could run."
+    )
+    waivers: tuple[Waiver, ...] = ()
+
+    @field_validator("require")
+    @classmethod
+    def _parse(cls, texts: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(parse_rule(text).text if text.strip() else RESET for text in texts)
+
+    @property
+    def rules(self) -> list[Rule]:
+        """Those in force, each once."""
+        start = max((place + 1 for place, text in enumerate(self.require) if text == RESET), default=0)
+        return list(dict.fromkeys(map(parse_rule, self.require[start:])))
+
+    @property
+    def rules_set_aside(self) -> list[Rule]:
+        every, in_force = dict.fromkeys(parse_rule(text) for text in self.require if text != RESET), self.rules
+        return [rule for rule in every if rule not in in_force]
+
+
+class Machine(Options):
+    """Where the work is done."""
+
+    title = "Machine"
+    device: Annotated[str, Lower] = option("auto", "DEVICE", "Where to run: auto, cpu, cuda or cuda:N.")
+    batch_tokens: int | None = option(
+        None, "TOKENS", "The number of tokens in one batch. Default: chosen for the device.", ge=8
+    )
+    trust_remote_code: bool = option(False, None, "Run Python code that comes with the model.")
+
+    @field_validator("device")
+    @classmethod
+    def _known_device(cls, device: str) -> str:
+        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+            raise ValueError("choose from auto, cpu, cuda and cuda:N")
+        return device
+
+
+class Privacy(Options):
+    title = "Privacy"
+    redact: bool = option(
+        False, None, "Keep row text out of every output. Scores, vectors and some hashes remain: see docs/outputs.md."
+    )
+
+
+class RowOutputs(Options):
+    title = "Outputs for each row"
+    p_values: bool = option(False, None, "Add each predictor's p-value for every class to the table of rows.")
+
+
+class RunOptions(Options):
+    """What only `run` reads."""
+
+    title = "The run and its report"
+    baseline: Text = option(None, "DIR", "The baseline that `calibrate` wrote.")
+    encoder: Annotated[str, AsText] = option(
+        "sentence-transformers/all-MiniLM-L6-v2",
+        "MODEL",
+        "The sentence encoder to use where there is no model, or only logged predictions.",
+    )
+    out: Text = option(None, "DIR", "The audit folder. Default: audits/<data stem>-<short hash>.")
+    no_pdf: bool = option(False, None, "Write no PDF.")
+    review_budget: int = option(200, "ROWS", "The number of rows in the review sheet.", ge=0, le=10_000)
+    blind: bool = option(False, None, "Hide labels, predictions and reasons in the review sheet.")
+    fail_on: Annotated[Literal["fail", "warn", "never"], Lower] = option(
+        "fail", None, "The mildest verdict that exits with status 1."
+    )
+    history: Text = option(None, "DIR", "A folder that accumulates evidence across runs.")
+    period: Text = option(None, "NAME", "The period that the data covers, such as 2026-03 or 2026-W14.")
+    model_owner: str | None = option(None, "NAME", "Who is responsible for the model. It is printed in the report.")
+    model_version: Text = option(None, "VERSION", "The model's version. It is printed in the report.")
+    sampling: str | None = option(
+        None, "TEXT", "How the audited rows were chosen for labelling. It is printed in the report."
+    )
+    group_folds: bool = True  # recorded, so that `verify` makes an earlier release's folds as that did
+    ray: str | None = option(None, "ADDRESS", "Score the rows on this Ray cluster, or on `local`.")
+
+
+class Planning(Options):
+    """What only `calibrate` reads."""
+
+    title = "Planning and lineage"
+    supersedes: Text = option(
+        None, "DIR", "The baseline that this one replaces. Reports and the history record the change."
+    )
+    reason: str | None = option(None, "TEXT", "Why it is replaced, to use with --supersedes.")
+    catch_drop: float = option(
+        0.2, "SHARE", "Plan the rows needed to detect a drop of this size in one class's coverage.", gt=0, lt=1
+    )
+
+
+class Grid(Options):
+    """What only `tune` reads."""
+
+    title = "What to try"
+    objective: Annotated[Literal["size", "accuracy", "efficiency"], Lower] = option("size", None, "What to tune for.")
+    grid_layers: Names = option((), "LAYERS", "The layers to try, as a,b,c. Default: every block and the softmax.")
+    grid_poolings: Names = option(("first", "mean"), "POOLINGS", "The poolings to try.")
+
+
+class Settings(Grid, Planning, RunOptions, RowOutputs, Privacy, Machine, Policy, Method, AuditedColumns, Sources):
+    """All options. `model_fields_set` names those that the user gave."""
+
+    def part(self, kind: type[T]) -> T:
+        return kind.model_construct(**{name: getattr(self, name) for name in kind.model_fields})
+
+    @property
+    def source(self) -> PredictionSource:
+        return PredictionSource.of(self)
+
+    def with_rule_columns(self) -> "Settings":
+        """A column that a rule goes by is a slice column too."""
+        columns = dict.fromkeys([*self.slice_column, *(rule.by for rule in self.rules if rule.by)])
+        return self.model_copy(update={"slice_column": tuple(columns)})

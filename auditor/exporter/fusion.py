@@ -1,0 +1,109 @@
+"""Rewrite a graph so that it does the same in less time. The exporter checks the result, and can do without it.
+
+ONNX Runtime fuses activations and biases itself when it loads a graph. Its offline optimiser would fuse attention,
+but with the three projections, which it then multiplies row by row and head by head: slower than no fusion on a CPU.
+"""
+
+from functools import cache
+
+import numpy as np
+import onnx
+from onnx import NodeProto
+
+from auditor.exporter.graph import CONTRIB, Builder, prune, rename
+from auditor.exporter.index import GraphIndex, attribute
+
+KEY_MASK, BIAS = 4, 5  # among the inputs of MultiHeadAttention
+LEAST_BIAS = -1e30
+_HEADS_FIRST = [0, 2, 1, 3]  # rows, tokens, heads, width <-> rows, heads, tokens, width
+_TOKEN_BY_TOKEN = {"Add", "Mul", "Div", "Pow", "Erf", "Tanh", "Relu", "Cast", "Identity", "LayerNormalization"}
+
+
+def fuse_attention(model: onnx.ModelProto, heads: int) -> None:
+    """Replace each softmax(q k' * scale + biases) v with one MultiHeadAttention node."""
+    index, build = GraphIndex(model.graph), Builder(model, "attention")
+    square = ""
+    bias_for: dict[tuple[str, ...], str] = {}
+
+    def heads_joined(name: str, back: list[int]) -> str:
+        """Rows by tokens by all heads' width. `back` is the transposition that puts tokens before heads."""
+        turn = index.maker(name)
+        if turn.op_type == "Transpose" and attribute(turn, "perm") == [back.index(axis) for axis in range(4)]:
+            split = index.maker(turn.input[0])
+            if split.op_type == "Reshape":
+                return str(split.input[0])
+        return build("Reshape", build("Transpose", name, perm=back), build.constant([0, 0, -1]))
+
+    for softmax in [node for node in model.graph.node if node.op_type == "Softmax"]:
+        mix = index.reader(softmax)
+        turn = index.reader(mix)
+        join = index.reader(turn)
+        node, biases, scale = index.maker(softmax.input[0]), [], 1.0
+        while node.op_type == "Add":
+            biases.append(node.input[1])
+            node = index.maker(node.input[0])
+        if node.op_type in ("Mul", "Div") and (factor := index.scalar(node.input[1])):
+            scale = factor if node.op_type == "Mul" else 1 / factor
+            node = index.maker(node.input[0])
+        kinds = (node.op_type, mix.op_type, join.op_type)
+        if kinds != ("MatMul", "MatMul", "Reshape") or attribute(turn, "perm") != _HEADS_FIRST or not biases:
+            continue
+        square = square or build("Gather", build("Shape", "attention_mask"), build.constant([1, 1]))
+        if tuple(biases) not in bias_for:
+            bias_for[tuple(biases)] = build("Expand", build("Sum", *biases), square)
+        query, value = (heads_joined(name, _HEADS_FIRST) for name in (node.input[0], mix.input[1]))
+        inputs = (query, heads_joined(node.input[1], [0, 3, 1, 2]), value, "", "", bias_for[tuple(biases)])
+        build("MultiHeadAttention", *inputs, output=join.output.pop(), domain=CONTRIB, num_heads=heads, scale=scale)
+    prune(model, [each.name for each in model.graph.output])
+
+
+def attention_nodes(model: onnx.ModelProto, having: int) -> list[NodeProto]:
+    """The fused ones that have this input."""
+    fused = (node for node in model.graph.node if node.op_type == "MultiHeadAttention")
+    return [node for node in fused if any(node.input[having : having + 1])]
+
+
+def cap_biases(model: onnx.ModelProto) -> None:
+    """CUDA's memory-efficient kernel multiplies the bias by log2(e), so float32's least number becomes minus infinity.
+
+    A row that is masked throughout, as a sliding window makes them in padding, would then be NaN.
+    """
+    index, build = GraphIndex(model.graph), Builder(model, "cap")
+    capped = cache(lambda bias: build("Max", bias, build.constant(LEAST_BIAS, np.float32)))
+    for node in attention_nodes(model, BIAS):
+        if index.maker(node.input[BIAS]).op_type != "Max":
+            node.input[BIAS] = capped(node.input[BIAS])
+    prune(model, [each.name for each in model.graph.output])
+
+
+def skip_unread_tokens(model: onnx.ModelProto) -> None:
+    """Where only the first token of a tensor is ever read, compute it for that token alone.
+
+    Most heads read the first token. Unless a vector is taken from all tokens of the last block, that block's output
+    projection and feed-forward part, three quarters of its work, are then needed for no other token.
+    """
+    index, build = GraphIndex(model.graph), Builder(model, "first")
+    outputs = [each.name for each in model.graph.output]
+    narrow: dict[str, NodeProto] = {}  # by output
+
+    def reads_first_token(node: NodeProto) -> bool:
+        if node.op_type == "Gather":
+            return attribute(node, "axis") == 1 and index.scalar(node.input[1]) == 0
+        return node.output[0] in narrow
+
+    for node in reversed(model.graph.node):
+        linear = node.op_type == "MatMul" and node.input[1] in index.constants
+        name = node.output[0]
+        free = (linear or node.op_type in _TOKEN_BY_TOKEN) and name not in outputs and name not in index.constants
+        if free and all(map(reads_first_token, index.readers.get(name, []))):
+            narrow[name] = node
+    if not any(node.op_type == "MatMul" for node in narrow.values()):
+        return
+    zero, one = build.constant([0]), build.constant([1])
+    for node in narrow.values():
+        for place, name in enumerate(node.input):
+            if name not in narrow and name not in index.constants:
+                node.input[place] = build("Slice", name, zero, one, one)
+    # Under its old name, a later export would take such a tensor for all tokens.
+    rename(model, {name: f"first token of {name}" for name in narrow})
+    prune(model, outputs)

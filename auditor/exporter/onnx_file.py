@@ -1,0 +1,133 @@
+"""Find the layers in an ONNX graph that exists already: one of our exports, or one from optimum."""
+
+import json
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import onnx
+from onnx import TensorProto
+from tokenizers import Tokenizer
+
+from auditor.core.errors import InputError, listing
+from auditor.core.records.model import GRAPH_FILE, LOGITS, TOKENIZER_FILE
+from auditor.core.records.rows import Array
+from auditor.exporter.graph import TAP, Feed, Original, load, look_at, prune, rename, save
+from auditor.exporter.source import ModelFiles
+
+_INPUTS = {"input_ids", "attention_mask", "token_type_ids"}
+_COMPANIONS = ("config.json", TOKENIZER_FILE, "tokenizer_config.json", "special_tokens_map.json")
+_NORMS = {"LayerNormalization", "SkipLayerNormalization", "EmbedLayerNormalization"}
+_NORM_ENDS_EACH_BLOCK = {
+    *("bert", "distilbert", "roberta", "xlm-roberta", "camembert", "deberta-v2", "electra", "albert", "mpnet"),
+}
+_SCALED_BY_BATCH = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "QAttention"}
+
+
+class OnnxFile:
+    """A graph as its owner deploys it."""
+
+    def __init__(self, source: ModelFiles, classifier: bool) -> None:
+        assert source.graph
+        self.source, self.classifier = source, classifier
+        if not (source.folder / TOKENIZER_FILE).is_file():
+            raise InputError(f"{source.name} has no {TOKENIZER_FILE}. Save it there, with tokenizer.save_pretrained.")
+        try:
+            self.model = load(source.graph)
+            tokenizer = Tokenizer.from_file(str(source.folder / TOKENIZER_FILE))
+        except Exception as error:  # neither library's errors have a narrower base
+            raise InputError(f"{source.name} is damaged: {str(error)[:300]}. Copy or export it again.") from None
+        graph = self.model.graph
+        weights = {each.name for each in graph.initializer}  # older exporters list them as inputs too
+        for each in [each for each in graph.input if each.name in weights]:
+            graph.input.remove(each)
+        inputs = {each.name for each in graph.input}
+        if not {"input_ids", "attention_mask"} <= inputs <= _INPUTS:
+            raise InputError(
+                f"{source.graph} takes {listing(sorted(inputs))}. It must take input_ids, attention_mask and "
+                "perhaps token_type_ids. Export it with --task text-classification, or give the checkpoint."
+            )
+        if classifier and LOGITS not in {each.name for each in graph.output}:
+            raise InputError(
+                f'{source.graph} has no output "{LOGITS}", only {listing(each.name for each in graph.output)}. '
+                "Export it with --task text-classification, or give the checkpoint."
+            )
+        options = source.settings("tokenizer_config.json")
+        pad = options.get("pad_token") or ""
+        pad_id = tokenizer.token_to_id(pad["content"] if isinstance(pad, dict) else pad)
+        self.pad_id: int = pad_id or 0
+        direction = (json.loads(tokenizer.to_str())["truncation"] or {}).get("direction", "right").lower()
+        self.truncation_side: str = options.get("truncation_side", direction)
+        self.split_special_tokens = bool(options.get("split_special_tokens"))
+        kinds = {node.op_type for node in graph.node}
+        types = {tensor.data_type for tensor in graph.initializer}
+        self.rows_interact = bool(kinds & _SCALED_BY_BATCH)
+        whole = types & {TensorProto.INT8, TensorProto.UINT8}
+        self.precision = "int8" if whole else "fp16" if TensorProto.FLOAT16 in types else "fp32"
+
+    def save_companions(self, folder: Path) -> None:
+        for name in _COMPANIONS:
+            if (self.source.folder / name).is_file():
+                shutil.copyfile(self.source.folder / name, folder / name)
+
+    def originals(self, layers: list[str], feeds: list[Feed], folder: Path) -> list[Original]:
+        """The graph, with its weights saved in `folder`. `layers` are block numbers and sub-modules' names."""
+        ends = [LOGITS] if self.classifier else [self.model.graph.output[0].name]
+        if not self.source.exported:
+            blocks = self._blocks(ends, feeds[0], folder)
+            rename(self.model, {name: TAP + block for block, name in blocks.items()})
+        named = {
+            name.removeprefix(TAP): name
+            for node in self.model.graph.node
+            for name in node.output
+            if name.startswith(TAP)
+        }
+        for layer in layers:
+            if layer not in named:
+                raise InputError(
+                    f'The graph in {self.source.name} does not show layer "{layer}". Choose softmax or one of '
+                    f"{listing(named, 30)}; or give --model the checkpoint that the graph was made from."
+                )
+        taps = {layer: named[layer] for layer in layers}
+        answers = self._look_at([LOGITS] * self.classifier + list(taps.values()), feeds, folder)
+        return [Original(self.model, taps, feeds, answers)]
+
+    def last_states(self, feed: Feed, folder: Path) -> Array | None:
+        """Return each token's vector after the last block, or None if the graph does not show it."""
+        last = str(self.source.config.blocks)
+        with suppress(InputError):
+            (original,) = self.originals([last], [feed], folder)
+            return original.answers[0][original.taps[last]]
+        return None
+
+    def _blocks(self, ends: list[str], feed: Feed, folder: Path) -> dict[str, str]:
+        """Tensors' names vary with the exporter, so count the normalisations of all tokens that lead to the end."""
+        prune(self.model, ends)
+        makers = {name: node for node in self.model.graph.node for name in node.output}
+
+        def comes_from(node: onnx.NodeProto, *kinds: str) -> bool:
+            parents = [makers[name] for name in node.input if name in makers]
+            return not kinds or any(each.op_type == kinds[0] and comes_from(each, *kinds[1:]) for each in parents)
+
+        norms = [
+            node.output[0]
+            for node in self.model.graph.node
+            if node.op_type in _NORMS or (node.op_type == "Add" and comes_from(node, "Mul", "Div", "Sqrt", "Add"))
+        ]
+        (values,) = self._look_at([*ends, *norms], [feed], folder)
+        norms = [name for name in norms if values[name].shape[:-1] == feed["input_ids"].shape]
+        blocks = self.source.config.blocks
+        if self.source.config.family in _NORM_ENDS_EACH_BLOCK and len(norms) == 2 * blocks + 1:
+            return {str(block): name for block, name in enumerate(norms[::2])}
+        return {"0": norms[0], str(blocks): norms[-1]} if len(norms) > blocks else {}
+
+    def _look_at(self, tensors: list[str], feeds: list[Feed], folder: Path) -> list[dict[str, Array]]:
+        prune(self.model, tensors)
+        self.model = save(self.model, folder / GRAPH_FILE)
+        try:
+            return look_at(self.model, tensors, feeds, folder / GRAPH_FILE)
+        except Exception as error:  # ONNX Runtime's errors have no common base
+            raise InputError(
+                f"{self.source.graph} does not run on batches of any size and length: {str(error).strip()[:300]}. "
+                "Export it with dynamic axes, or give the checkpoint."
+            ) from None

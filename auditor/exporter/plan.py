@@ -1,0 +1,57 @@
+"""Settle what an export will hold, and refuse what cannot work, before anything heavy is loaded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from auditor.core.errors import InputError
+from auditor.core.records.model import LengthSetter, Probe
+from auditor.core.settings import Settings
+from auditor.core.store import sha256_of
+from auditor.exporter.source import Config, ModelFiles, open_source, read_config
+
+RECIPE = 4
+"""Raise it when exports change, so that cached ones are made again."""
+POOLINGS = ("last", "mean", "first", "flatten")
+
+
+@dataclass(frozen=True)
+class Plan:
+    source: ModelFiles
+    classes: list[str]  # empty for a sentence encoder
+    vectors: dict[str, Probe]  # for each output of the graph, the block's number or sub-module, and the pooling
+    max_length: int
+    length_set_by: LengthSetter | None
+    trust_remote_code: bool
+    keep_layers: bool = False  # compute every token of every block, so that other vectors can be added later
+
+    @property
+    def key(self) -> str:
+        return sha256_of(RECIPE, self.source.sha256, self.classes, self.vectors, self.max_length, self.length_set_by)
+
+
+def plan_export(model: str, settings: Settings, probes: Sequence[Probe], sentence_encoder: bool = False) -> Plan:
+    config = read_config(model)
+    classes = [] if sentence_encoder else config.classes(settings.classes)
+    vectors = {probe.output: _resolve(probe, config) for probe in sorted(probes)}
+    source = open_source(model, config, settings.trust_remote_code)
+    embedding = Probe("last", "mean")
+    if sentence_encoder and (embedding in probes or not probes):
+        vectors[embedding.output] = Probe(str(config.blocks), source.embedding_pooling)
+    max_length, set_by = source.max_length(settings.max_length, sentence_encoder)
+    return Plan(source, classes, vectors, max_length, set_by, settings.trust_remote_code)
+
+
+def _resolve(probe: Probe, config: Config) -> Probe:
+    if probe.pooling not in POOLINGS:
+        raise InputError(f'"{probe.pooling}" is not a pooling method. Choose from {", ".join(POOLINGS)}.')
+    layer = probe.layer.strip()
+    if layer.lower() == "last":
+        return Probe(str(config.blocks), probe.pooling)
+    if not layer or layer.removeprefix("-").isdecimal():
+        if not layer or not 0 <= int(layer) <= config.blocks:
+            raise InputError(
+                f'{config.name} has no layer "{layer}". Choose a block from 0 (the embeddings) to {config.blocks}, '
+                "last, softmax, or a sub-module's name."
+            )
+        layer = str(int(layer))
+    return Probe(layer, probe.pooling)

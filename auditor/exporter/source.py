@@ -1,0 +1,243 @@
+"""Find a model, on disk or on the hub, and read what its configuration says. Needs neither torch nor transformers."""
+
+import json
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from auditor.core.errors import InputError, listing
+from auditor.core.progress import say
+from auditor.core.records.model import EXPORT_FILE, GRAPH_FILE, LengthSetter, ModelInfo
+from auditor.core.store import file_sha256, read_record, sha256_of
+from auditor.exporter.local import WEIGHTS, checkpoint_files, find_graph, local_folder
+from auditor.exporter.quiet import quiet
+
+_SMALL_FILES = (
+    *("config.json", "*.index.json", "tokenizer*.json", "special_tokens_map.json", "added_tokens.json", EXPORT_FILE),
+    *("vocab.*", "merges.txt", "*.model", "*.py", "modules.json", "sentence_bert_config.json", "*_Pooling/config.json"),
+)
+_GRAPHS = (GRAPH_FILE, f"onnx/{GRAPH_FILE}")
+_COUNT_POSITIONS_AFTER_PADDING = {"roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "mpnet", "longformer"}
+ATTENTION_BYTES = 2**32
+"""Unless --max-length says otherwise, one text's attention may take so much: four bytes a head and pair of tokens."""
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    """A checkpoint or an ONNX folder whose files are all on disk."""
+
+    name: str
+    folder: Path
+    config: "Config"
+    graph: Path | None
+    sha256: str
+
+    def settings(self, file: str) -> dict[str, Any]:
+        """The content of one of the model's optional JSON files."""
+        return _read_json(self.folder / file) if (self.folder / file).is_file() else {}
+
+    @property
+    def exported(self) -> ModelInfo | None:
+        """What this program wrote about the graph, if the graph is its own."""
+        if self.graph and (self.folder / EXPORT_FILE).exists():
+            return read_record(self.folder / EXPORT_FILE, ModelInfo, "Export the model again.")
+        return None
+
+    @property
+    def embedding_pooling(self) -> str:
+        """Return the pooling that a sentence encoder was trained with."""
+        pooling = self.settings("1_Pooling/config.json")
+        if pooling.get("pooling_mode_cls_token") or pooling.get("pooling_mode") == "cls":
+            return "first"
+        return "last" if pooling.get("pooling_mode_lasttoken") or pooling.get("pooling_mode") == "lasttoken" else "mean"
+
+    def max_length(self, asked: int | None, sentence_encoder: bool) -> tuple[int, LengthSetter | None]:
+        """Returns how many tokens of a text are read, and whose limit that is."""
+        positions = self.config.positions
+        if asked and positions and asked > positions:
+            raise InputError(f"--max-length cannot be {asked}: {self.name} reads at most {positions} tokens.")
+        if asked:
+            return asked, "model" if asked == positions else "option"
+        if exported := self.exported:
+            return exported.max_length, exported.length_set_by
+        trained = self.settings("sentence_bert_config.json").get("max_seq_length") if sentence_encoder else None
+        limits: list[tuple[Any, LengthSetter]] = [
+            (positions, "model"),
+            (trained, "model"),
+            (self.settings("tokenizer_config.json").get("model_max_length"), "tokenizer"),
+            (math.isqrt(ATTENTION_BYTES // (4 * self.config.heads)) // 64 * 64, "memory"),
+        ]
+        return min(((int(limit), whose) for limit, whose in limits if limit), key=lambda each: each[0])
+
+
+@dataclass(frozen=True)
+class Config:
+    """A model's config.json."""
+
+    name: str
+    values: dict[str, Any]
+
+    def _number(self, *keys: str) -> int | None:
+        return next((self.values[key] for key in keys if isinstance(self.values.get(key), int)), None)
+
+    @property
+    def family(self) -> str:
+        return str(self.values.get("model_type"))
+
+    @property
+    def multi_label(self) -> bool | None:
+        """Says whether the head was trained to give several labels a text, if that is stated."""
+        stated = self.values.get("problem_type")
+        return None if stated is None else stated == "multi_label_classification" and len(self.names) > 1
+
+    @property
+    def blocks(self) -> int:
+        blocks = self._number("num_hidden_layers", "n_layers", "n_layer", "num_layers")
+        if not blocks or self.values.get("is_encoder_decoder"):
+            raise InputError(
+                f'{self.name} is a "{self.family}" model, not one stack of transformer blocks, and cannot be exported. '
+                "Audit its logged outputs with --logits-column."
+            )
+        return blocks
+
+    @property
+    def width(self) -> int:
+        return self._number("hidden_size", "dim", "n_embd", "d_model") or 768
+
+    @property
+    def heads(self) -> int:
+        return self._number("num_attention_heads", "n_heads", "n_head") or 1
+
+    @property
+    def positions(self) -> int | None:
+        """The most tokens that the model can read. RoBERTa has 514 position vectors and never uses the first two."""
+        if self.values.get("position_biased_input") is False:  # DeBERTa then has relative positions only
+            return None
+        positions = self._number("max_position_embeddings", "n_positions")
+        if positions and self.family in _COUNT_POSITIONS_AFTER_PADDING:
+            pad = self._number("pad_token_id")
+            return positions - 1 - (1 if pad is None or self.family == "mpnet" else pad)
+        return positions if positions and positions > 0 else None
+
+    def classes(self, given: Sequence[str] = ()) -> list[str]:
+        """The class names in the order of the logits. Refuses a model that does not classify texts.
+
+        One output is the second class's logit against the first, if two classes are `given`.
+        """
+        kinds = self.values.get("architectures") or []
+        if kinds and not any("SequenceClassification" in kind for kind in [*kinds, *self.values.get("auto_map", ())]):
+            raise InputError(
+                f"{self.name} is a {kinds[0]}: it has no sequence classification head, so one would be random. "
+                "Give --model a fine-tuned classifier, or audit the labels alone by giving this model to --encoder."
+            )
+        names, problem = self.names, self.values.get("problem_type")
+        if len(names) == 1 and len(given) == 2:
+            return list(given)
+        if len(names) == 1:
+            raise InputError(
+                f"{self.name} has only one output, as a regression head does. If it is a logit for two classes, name "
+                "them with --classes a,b, where a high output means b."
+            )
+
+        if problem == "regression":
+            raise InputError(f"{self.name} has a regression head. An audit needs a model that classifies texts.")
+        if not isinstance(names, dict) or names.keys() != {str(index) for index in range(len(names))}:
+            raise InputError(f"{self.name}: id2label in config.json must number the classes from 0. Fix it.")
+        classes = [str(names[str(index)]) for index in range(len(names))]
+        if len(set(classes)) < len(classes):
+            twice = sorted({name for name in classes if classes.count(name) > 1})
+            raise InputError(f"{self.name}: id2label in config.json repeats {listing(twice)}. Give each its own name.")
+        return classes
+
+    @property
+    def names(self) -> Any:
+        """id2label or, where that is missing or still has the default names, label2id turned round."""
+        names, places = self.values.get("id2label"), self.values.get("label2id")
+        turned = {str(place): name for name, place in places.items()} if isinstance(places, dict) else {}
+        default = {
+            str(index): f"LABEL_{index}" for index in range(len(names or turned) or self._number("num_labels") or 2)
+        }
+        return turned if names in (None, {}, default) and turned.keys() == default.keys() else names or default
+
+
+def read_config(model: str) -> Config:
+    """Reads one small file, and downloads no weights."""
+    folder = local_folder(model)
+    return Config(model, _read_json((folder or _download(model, ("config.json",))) / "config.json"))
+
+
+def open_source(model: str, config: Config, trust_remote_code: bool) -> ModelFiles:
+    local = local_folder(model)
+    folder = local or _download_model(model)
+    files = [path for pattern in _SMALL_FILES for path in folder.glob(pattern)]
+    weights, graph = checkpoint_files(folder), find_graph(model, folder, local=local is not None)
+    if graph:
+        weights = [graph, *_graph_data(graph)]
+    elif "auto_map" in config.values and not trust_remote_code:
+        raise InputError(
+            f"{model} comes with Python code of its own, which would run on this machine. "
+            "If you have read it and trust it, add --trust-remote-code."
+        )
+    hashes = {path.relative_to(folder).as_posix(): file_sha256(path) for path in files + weights if path.is_file()}
+    return ModelFiles(model, folder, config, graph, sha256_of(hashes))
+
+
+def _graph_data(graph: Path) -> list[Path]:
+    """The files beside a graph that hold its weights."""
+    import onnx
+
+    from auditor.exporter.graph import weights_file
+
+    try:
+        tensors = onnx.load(graph, load_external_data=False).graph.initializer
+    except Exception as error:  # protobuf's
+        raise InputError(f"{graph} is damaged: {error}. Copy or export it again.") from None
+    names = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+    return [weights_file(graph, name) for name in names]
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except FileNotFoundError:
+        raise InputError(
+            f"{path.parent} has no {path.name}, so it is not a model folder. Give the folder that save_pretrained or "
+            "an export wrote."
+        ) from None
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"{path} cannot be read as JSON: {error}. Save the model again.") from None
+
+
+def _download_model(model: str) -> Path:
+    """Fetch the weights in one format only: a repository often holds several."""
+    formats = (*WEIGHTS, *(f"{graph}*" for graph in _GRAPHS))
+    folder = _download(model, ("config.json",))
+    if not any(any(folder.glob(weights)) for weights in formats):
+        say(f"Downloading {model} from the Hugging Face hub")
+    for weights in formats:
+        folder = _download(model, (*_SMALL_FILES, weights))
+        if any(folder.glob(weights)):
+            break
+    return folder
+
+
+@cache
+def _download(model: str, patterns: tuple[str, ...]) -> Path:
+    """Where the hub cannot be reached, the copy that was downloaded serves. Behind a proxy its client does not look."""
+    from huggingface_hub import snapshot_download
+
+    try:
+        with quiet():
+            return Path(snapshot_download(model, allow_patterns=list(patterns)))
+    except Exception as error:  # the client's own errors, and those of whichever HTTP library it uses
+        with suppress(Exception), quiet():
+            return Path(snapshot_download(model, allow_patterns=list(patterns), local_files_only=True))
+        reason = str(error).strip().partition("\n")[0][:200].rstrip(".")
+        raise InputError(
+            f"{model}: no such model folder, and the Hugging Face hub did not supply it ({reason}). "
+            "Check the name, the network and, for a private model, HF_TOKEN; or give a folder."
+        ) from None

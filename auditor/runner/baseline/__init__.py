@@ -1,0 +1,1 @@
+"""Fits, stores and applies a baseline: the calibrated predictors, thresholds and reference rows."""

@@ -1,0 +1,76 @@
+"""What `calibrate` can say of choices that were not made: other limits on the error, and the score `consensus`."""
+
+import numpy as np
+
+from auditor.conformal.automation import least_rows
+from auditor.conformal.predictors import calibrate
+from auditor.conformal.scorer import fit_scorer
+from auditor.core.phrases import class_name, exact, names, percent
+from auditor.runner.baseline.chunks import spans
+from auditor.runner.baseline.fit import Baseline
+from auditor.runner.baseline.multilabel.fit import AnyBaseline
+from auditor.runner.baseline.selection import EncodedRows
+
+OTHER_ERRORS = (0.01, 0.02, 0.05, 0.1)
+CLEARLY_SMALLER, LEAST_SAVED = 0.85, 0.1
+MOST_CELLS, MOST_REFERENCE_CELLS = 2**22, 2**25
+"""The comparison searches the neighbours a second time, so it is made only where that is quick."""
+
+
+def automation_advice(baseline: AnyBaseline) -> list[str]:
+    if (rule := baseline.automation) is None:
+        return []
+    rows = baseline.outcomes
+
+    def share(max_error: float) -> str:
+        accepted = baseline.rule_for(max_error).accepts(rows.doubt, rows.unfamiliar)
+        return percent(accepted.mean(), 0) if accepted.any() else "none"
+
+    told = (
+        f"Automation: {share(rule.max_error)} of the rows are automated, with an error rate of at most "
+        f"{exact(rule.max_error)}, at 95% confidence."
+    )
+    if rule.threshold is None:
+        told = (
+            f"Automation: none. No set of rows can be shown to have an error rate of at most {exact(rule.max_error)}. "
+            f"That takes at least {least_rows(rule.max_error):,} calibration rows with a confident, correct "
+            "prediction."
+        )
+    guarded = [
+        f"{class_name(baseline.classes[label])} "
+        f"({f'probability at least {value:.2g}' if value else 'at any probability, as it has too few rows'})"
+        for label, value in baseline.guards.items()
+    ]
+    if guarded and rule.threshold is not None:
+        told += f" To meet the rules, a row predicted as another class goes to a person if it may be {names(guarded)}."
+    return [
+        told,
+        "Share automated at other error limits: "
+        f"{'; '.join(f'{share(each)} at {exact(each)}' for each in OTHER_ERRORS)}.",
+    ]
+
+
+def consensus_advice(baseline: Baseline, reference: EncodedRows, calibration: EncodedRows, device: str) -> list[str]:
+    """Both are measured on the rows that calibrate them, which favours neither."""
+    method, classes, labels = baseline.method, len(baseline.classes), calibration.labels
+    first = method.pairs[0][0]
+    too_large = len(calibration) * classes > MOST_CELLS or baseline.scorer.arrays["vectors"].size > MOST_REFERENCE_CELLS
+    if "consensus" in dict(method.pairs) or too_large:
+        return []
+    if baseline.answer_head:
+        reference, calibration = (each.with_answer_head(baseline.answer_head) for each in (reference, calibration))
+    scorer = baseline.scorer
+    if not baseline.automation:
+        scorer = fit_scorer(
+            reference.encoded, reference.labels, method.model_copy(update={"predictors": ("consensus",)}), device
+        )
+    scores = np.concatenate(
+        [scorer.score(calibration.encoded.take(span)).of("consensus") for span in spans(len(labels), classes)]
+    )
+    gains = []
+    for (score, kind), sizes in zip(method.pairs, baseline.measures.size, strict=True):
+        if score == first:
+            size = calibrate("consensus", kind, scores, labels, method.alpha).sets(scores).sum(axis=1).mean()
+            if size <= CLEARLY_SMALLER * sizes.mean() and sizes.mean() - max(size, 1) >= LEAST_SAVED:
+                gains.append(f"{size:.2f} labels per row against {sizes.mean():.2f} ({kind})")
+    return [f"--predictors consensus would give smaller sets than {first}: {names(gains)}."] * bool(gains)

@@ -1,0 +1,42 @@
+"""Scoring makes several passing arrays of rows x classes, so it goes a bounded number of cells at a time."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from auditor.conformal.scorer import Scored, Scorer
+from auditor.core.records.rows import Array, Encoded
+
+CELLS = 2**19
+
+
+def spans(rows: int, classes: int) -> list[slice]:
+    step = max(1, CELLS // classes)
+    return [slice(start, start + step) for start in range(0, rows, step)]
+
+
+def score_all(scorer: Scorer, rows: Encoded) -> Scored:
+    """All the calibration rows' scores, with little else, and the k-NN distances in half the space."""
+    method, whole = scorer.method, dict[Any, Array]()
+    for span in spans(*rows.logits.shape):
+        part = scorer.score(rows.take(span))
+        for name, _ in method.pairs:
+            if name != "knn":
+                part.of(name)
+        distances = {"own": part.own.astype(np.float32), "other": part.other.astype(np.float32)}
+        arrays: dict[Any, Array] = {"knn": part.knn, "novelty": part.novelty, **distances}
+        for key, array in (arrays | part._cache).items():
+            if key not in whole:
+                whole[key] = np.empty((len(rows), *array.shape[1:]), array.dtype)
+            whole[key][span] = array
+    knn, own, other, novelty = (whole.pop(name) for name in ("knn", "own", "other", "novelty"))
+    by_row: dict[str, Any] = {
+        "logits": rows.logits,
+        "predicted": rows.predicted,
+        "unanswered": rows.unanswered,
+        "held_back": rows.unreadable,
+    }
+    return replace(
+        part, knn=knn, own=own, other=other, novelty=novelty, **by_row, input_ratio=None, texts=rows.texts, _cache=whole
+    )

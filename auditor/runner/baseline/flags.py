@@ -1,0 +1,74 @@
+"""Credibility, confidence and the three statistical flags, all from pooled knn."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from auditor.conformal.conformal import p_without_self
+from auditor.core.records.rows import Array
+from auditor.runner.baseline.measures import Measures
+from auditor.stats.table import FLAG_LEVEL
+
+CLOSE_SECOND = 0.1
+
+
+@dataclass(frozen=True)
+class TextFlags:
+    """What can be said of a row without its label."""
+
+    credibility: Array
+    confidence: Array
+    unfamiliar: Array
+    ambiguous: Array
+
+
+@dataclass(frozen=True)
+class RowFlags(TextFlags):
+    label_p: Array
+    suspect_label: Array
+
+    def take(self, index: Array) -> "RowFlags":
+        return RowFlags(**{name: array[index] for name, array in vars(self).items()})
+
+
+class Flagger:
+    """Compares rows with the calibration rows. `noisy` says that their labels are no cleaner than the audited ones."""
+
+    def __init__(self, calibration: Measures, alpha: float, *, noisy: bool) -> None:
+        self.calibration, self.alpha, self.noisy = calibration, alpha, noisy
+        self.scores = np.sort(calibration.label_score)
+        agreed = calibration.right
+        self.trusted = np.sort(calibration.label_score[agreed]) if noisy else self.scores
+        self.novelty = np.sort(calibration.novelty)
+        self.closeness = np.sort(-calibration.second)
+        # Every p-value is at least 1 / (n + 1), so a lower bar would pass labels stranger than all calibration rows.
+        error_share = float(np.mean(calibration.best != calibration.labels))
+        self.second_bar = max(min(alpha, error_share / 2), 1 / (len(self.scores) + 1))
+
+    def flag_texts(self, least: Array, second: Array, novelty: Array, own_scores: Array | None = None) -> TextFlags:
+        """From the two smallest knn scores. Only calibration rows have `own_scores`, those of their labels."""
+        own = own_scores is not None
+        second_p = p_without_self(self.scores, second, False if own_scores is None else second <= own_scores)
+        familiar = p_without_self(self.novelty, novelty, own) > FLAG_LEVEL
+        close_second = p_without_self(self.closeness, -second, own) <= CLOSE_SECOND
+        return TextFlags(
+            credibility=p_without_self(self.scores, least, own),
+            confidence=1 - second_p,
+            unfamiliar=~familiar,
+            ambiguous=familiar & (second_p > self.second_bar) & close_second,
+        )
+
+    def flag_labels(self, rows: Measures, texts: TextFlags, *, own: bool = False) -> RowFlags:
+        right = rows.best == rows.labels
+        doubted = (rows.labels >= 0) & (p_without_self(self.trusted, rows.label_score, own) <= FLAG_LEVEL)
+        doubted &= p_without_self(self.trusted, np.where(right, rows.second, rows.least), ~right & own) > self.alpha
+        if self.noisy:
+            doubted &= ~rows.right
+        label_p = p_without_self(self.scores, rows.label_score, own)
+        return RowFlags(**vars(texts), label_p=label_p, suspect_label=doubted & ~texts.unfamiliar)
+
+    def flag_calibration(self) -> RowFlags:
+        rows = self.calibration
+        return self.flag_labels(
+            rows, self.flag_texts(rows.least, rows.second, rows.novelty, rows.label_score), own=True
+        )

@@ -1,0 +1,107 @@
+"""From rows x classes to a few numbers a row."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from auditor.conformal.conformal import Predictor, p_values
+from auditor.conformal.scorer import Scored
+from auditor.core.records.rows import Array
+from auditor.runner.baseline.chunks import spans
+
+SHORT_ROW = 32
+"""Along fewer classes, numpy finds a minimum much faster column by column."""
+
+
+@dataclass(frozen=True)
+class Measures:
+    """Arrays whose last axis is the rows. Label fields mean nothing where the label is not a class."""
+
+    labels: Array
+    predicted: Array
+    best: Array  # the label with the smallest knn score
+    label_score: Array  # knn scores: of the given label, and the smallest two of all labels
+    least: Array
+    second: Array
+    novelty: Array
+    covered: Array  # this and the rest: predictors x rows
+    size: Array
+    label_p: Array
+    rival_p: Array  # the largest p-value of any other label
+    chosen: Array  # the label has the largest p-value; of equal ones, the smallest score decides
+    unanswered: Array  # by row alone: the logged answer is no class, and `predicted` only says where the row is filed
+    doubt: Array  # by row alone: what automation goes by; infinite where it was not asked for
+
+    @property
+    def right(self) -> Array:
+        return np.asarray((self.labels == self.predicted) & ~self.unanswered)
+
+    def take(self, index: Array) -> "Measures":
+        return Measures(**{name: array[..., index] for name, array in vars(self).items()})
+
+    @staticmethod
+    def join(parts: list["Measures"]) -> "Measures":
+        return Measures(**{name: np.concatenate([vars(part)[name] for part in parts], -1) for name in vars(parts[0])})
+
+
+def measure(scored: Scored, labels: Array, predictors: list[Predictor], *, doubting: bool = False) -> Measures:
+    given = np.maximum(labels, 0)
+    best, least, second = best_two(scored.knn)
+    by_predictor = [_against(each, scored.of(each.name, each.gamma), given) for each in predictors]
+    covered, size, label_p, rival_p, chosen = (np.stack(column) for column in zip(*by_predictor, strict=True))
+    return Measures(
+        labels=labels,
+        predicted=scored.predicted,
+        best=best,
+        label_score=scored.knn[np.arange(len(given)), given],
+        least=least,
+        second=second,
+        novelty=scored.novelty.astype(np.float64),
+        covered=covered & (labels >= 0),
+        size=size,
+        label_p=label_p,
+        rival_p=rival_p,
+        chosen=chosen,
+        unanswered=scored.unanswered,
+        doubt=doubts(scored) if doubting else np.full(len(labels), np.inf),
+    )
+
+
+def doubts(scored: Scored) -> Array:
+    """Returns the `consensus` score of the model's own answer, which is infinite where the row is held back."""
+    own = scored.of("consensus")[np.arange(len(scored.predicted)), scored.predicted]
+    return np.where(scored.held_back, np.inf, own)
+
+
+def best_two(scores: Array) -> tuple[Array, Array, Array]:
+    """Each row's label with the smallest score, that score, and the next smallest."""
+    best = scores.argmin(axis=1)
+    return best, *_own_and_rival(scores, best)
+
+
+def logit_margins(logits: Array) -> Array:
+    """How far the model's best logit is ahead of its second: its own confidence."""
+    margins = np.empty(len(logits), logits.dtype)
+    for span in spans(*logits.shape):
+        _, best, second = best_two(-logits[span])
+        margins[span] = second - best
+    return margins
+
+
+def _against(predictor: Predictor, scores: Array, labels: Array) -> tuple[Array, ...]:
+    """One predictor's covered, size, label_p, rival_p and chosen."""
+    sets = predictor.sets(scores)
+    own, rival = _own_and_rival(scores, labels)
+    if len(predictor.sorted_scores) == 1:
+        label_p, rival_p = (p_values(predictor.sorted_scores[0], score) for score in (own, rival))
+    else:
+        label_p, rival_p = (-p for p in _own_and_rival(-predictor.p_values(scores), labels))
+    chosen = (label_p > rival_p) | ((label_p == rival_p) & (own < rival))
+    return sets[np.arange(len(labels)), labels], sets.sum(axis=1), label_p, rival_p, chosen
+
+
+def _own_and_rival(values: Array, labels: Array) -> tuple[Array, Array]:
+    """Each row's value at its label, and its smallest value at any other."""
+    rows, others = np.arange(len(labels)), values.copy("F" if values.shape[1] < SHORT_ROW else "K")
+    others[rows, labels] = np.inf
+    return values[rows, labels], others.min(axis=1)

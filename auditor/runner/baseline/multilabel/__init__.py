@@ -1,0 +1,1 @@
+"""The baseline for multi-label data."""

@@ -1,0 +1,61 @@
+"""The finished parts of the row table are kept on disk, so that a killed run can go on."""
+
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+
+from auditor.core.store import replacing
+from auditor.runner.table_writer import TableWriter, to_arrow
+
+CHECKSUM_BYTES = 4
+
+
+class FinishedParts:
+    """Takes the parts in order. `fingerprint` covers all that shapes them, so that no others are ever mixed in."""
+
+    def __init__(self, work: Path, fingerprint: str, part_rows: int, table: Path) -> None:
+        """The row `table` is written as the parts come, and is whole once this is closed."""
+        self._writer = TableWriter(table)
+        self.folder, self.done = work / f"shards-{fingerprint}", 0
+        with suppress(OSError):  # from the first part that is missing or damaged, all is done again
+            while self._read(self.done)["row"][0].as_py() == self.done * part_rows:
+                self.done += 1
+
+    def __enter__(self) -> "FinishedParts":
+        for number in range(self.done):
+            self._writer.write(self._read(number))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._writer.__exit__()
+
+    def add(self, part: pl.DataFrame) -> None:
+        table = to_arrow(part)
+        self._keep(table)
+        self._writer.write(table)
+
+    def _keep(self, part: pa.Table) -> None:
+        self.folder.mkdir(exist_ok=True)
+        stream, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+        with pa.ipc.new_stream(stream, part.schema, options=options) as writer:
+            writer.write_table(part)
+        content = stream.getvalue().to_pybytes()
+        with replacing(self._path(self.done)) as draft:
+            draft.write_bytes(content + _checksum(content))
+        self.done += 1
+
+    def _path(self, part: int) -> Path:
+        return self.folder / f"{part}.arrow"
+
+    def _read(self, part: int) -> pa.Table:
+        content = self._path(part).read_bytes()
+        if content[-CHECKSUM_BYTES:] != _checksum(content[:-CHECKSUM_BYTES]):
+            raise OSError(f"{self._path(part)} is damaged")
+        return pa.ipc.open_stream(content).read_all()
+
+
+def _checksum(content: bytes) -> bytes:
+    return zlib.crc32(content, 1).to_bytes(CHECKSUM_BYTES)

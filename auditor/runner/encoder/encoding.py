@@ -1,0 +1,189 @@
+"""Where logits and vectors come from: a model's graph, logged columns, or a sentence encoder without logits."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TypeVar
+
+from auditor.conformal.answer_head import with_answer_logits
+from auditor.conformal.scorer import NO_INPUTS
+from auditor.core import runtime
+from auditor.core.errors import InputError
+from auditor.core.progress import Advance, unwatched
+from auditor.core.records.base import Source
+from auditor.core.records.model import INPUT_PROBE, Probe, TextLimit
+from auditor.core.records.rows import Array, Encoded, Rows
+from auditor.core.settings import Method, Settings
+from auditor.data.columns.answers import AnswerIndex
+from auditor.data.survey import DataFile
+from auditor.data.texts import text_starts
+from auditor.runner.encoder.legibility import require_legible
+from auditor.runner.encoder.model import OnnxEncoder, TokenisedTexts
+from auditor.runner.encoder.opening import open_model, with_usual_pooling
+
+T = TypeVar("T")
+POOLED_BYTES = 2**27
+
+
+def probes(method: Method) -> dict[str, Probe]:
+    """The vectors that the method reads, by their names in `Encoded`."""
+    wanted = {} if method.layer == "softmax" else {"vectors": Probe(method.layer, method.pooling)}
+    return wanted | ({"inputs": INPUT_PROBE} if any(score == "1nn" for score, _ in method.pairs) else {})
+
+
+@dataclass(frozen=True)
+class Encoding:
+    method: Method
+    model: OnnxEncoder | None  # None for logged columns
+    answers: AnswerIndex | None = field(default=None, kw_only=True)  # where the classifier logs only its answers
+    head: dict[str, Array] = field(default_factory=dict, kw_only=True)  # what makes logits of those, once it is fitted
+
+    @property
+    def is_sentence_encoder(self) -> bool:
+        return bool(self.model and not self.model.info.classes)
+
+    @property
+    def precision(self) -> str:
+        return self.model.info.precision if self.model else "as logged"
+
+    @property
+    def text_limit(self) -> TextLimit | None:
+        if self.model is None:
+            return None
+        info = self.model.info
+        return TextLimit(
+            tokens=info.max_length, kept="end" if info.truncation_side == "left" else "start", set_by=info.length_set_by
+        )
+
+    @property
+    def model_source(self) -> Source | None:
+        if self.model is None:
+            return None
+        name, sha256 = self.model.info.name, self.model.info.sha256
+        if (path := Path(name)).is_file():
+            name = f"{path.absolute().parent.name}/{path.name}"
+        return Source(name=path.resolve().name if path.is_dir() else name, sha256=sha256)
+
+    def __call__(self, rows: Rows) -> Encoded:
+        return self._encode(rows, self._tokenise(rows), unwatched)
+
+    def stream(
+        self, shards: Iterator[T], rows_of: Callable[[T], Rows], advance: Advance
+    ) -> Generator[tuple[T, Encoded]]:
+        """While some shards are encoded, the next are read and tokenised."""
+        groups = _grouped(((shard, rows_of(shard)) for shard in shards), self.model.shards_at_once if self.model else 1)
+        with closing(runtime.read_ahead((group, rows, self._tokenise(rows)) for group, rows in groups)) as tokenised:
+            for group, rows, texts in tokenised:
+                encoded, start = self._encode(rows, texts, advance), 0
+                for shard, size in group:
+                    yield shard, encoded.take(slice(start, start := start + size))
+
+    def _tokenise(self, rows: Rows) -> TokenisedTexts | None:
+        if self.model is None:
+            return None
+        pairs = rows.frame["text_pair"].to_list() if "text_pair" in rows.frame else None
+        return self.model.tokenise(rows.frame["text"].to_list(), pairs)
+
+    def _encode(self, rows: Rows, texts: TokenisedTexts | None, advance: Advance) -> Encoded:
+        if self.model is None or texts is None:
+            assert rows.logits is not None
+            advance(len(rows))
+            logged = None if self.method.layer == "softmax" else rows.embeddings
+            fell_back = rows.frame["answer"].is_not_null().to_numpy() if "answer" in rows.frame else None
+            return Encoded(rows.logits, logged, texts=text_starts(rows.frame), fell_back=fell_back)
+        wanted = probes(self.method)
+        outputs = self.model.run(texts, list(dict.fromkeys(wanted.values())), advance)
+        vectors = {name: outputs.vectors[probe] for name, probe in wanted.items()}
+        encoded = Encoded(outputs.logits, truncated=outputs.truncated, texts=text_starts(rows.frame), **vectors)
+        if self.answers is None:
+            return encoded
+        stated = rows.frame["confidence"].to_numpy() if "confidence" in rows.frame else None
+        answers, unwrapped = self.answers(rows.frame["answer"])
+        encoded = replace(encoded, answers=answers, unwrapped=unwrapped, stated=stated)
+        return with_answer_logits(self.head, encoded) if self.head else encoded
+
+
+def _grouped(shards: Iterator[tuple[T, Rows]], most: int) -> Iterator[tuple[list[tuple[T, int]], Rows]]:
+    """Yields some shards with their sizes, and all their rows. Only rows of texts are ever joined."""
+    for shard, rows in shards:
+        group = [(shard, len(rows))]
+        while len(group) < most and rows.frame.estimated_size() < POOLED_BYTES and (more := next(shards, None)):
+            group.append((more[0], len(more[1])))
+            rows = Rows(rows.start, rows.frame.vstack(more[1].frame))
+        yield group, rows
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What must agree among all the files of one audit."""
+
+    classes: int
+    pairs: bool
+    width: int | None  # of the vectors that the k-NN reads, where that is known; 0 if it reads the softmax
+    form: str  # of what was logged
+    worded: bool = False  # a score reads the texts, though logged logits would need none
+
+    def require(self, data: DataFile, like: str) -> None:
+        first, file, scores = data.first_row, data.name, data.dataset.scores
+        if self.form not in data.dataset.forms:
+            now, before = (form or "a score for every class" for form in (data.dataset.forms[0], self.form))
+            raise InputError(f"{file} has {now}, but {like} has {before}. Log both in the same way.")
+        if self.worded and "text" not in data.dataset.columns:
+            raise InputError(
+                f"{file} has no texts, which the consensus score of {like} reads. Name them with --text-column."
+            )
+        if first.logits is None:
+            if self.pairs != ("text_pair" in first.frame):
+                has, lacks = (like, file) if self.pairs else (file, like)
+                raise InputError(
+                    f"{has} has pairs of texts, but {lacks} has single texts. "
+                    "Name the columns with --text-column and --text-pair-column."
+                )
+            return
+        if scores and first.logits.shape[1] != self.classes:
+            has = (
+                "one number per row, which is enough only for two classes"
+                if scores.scale.single
+                else f"{first.logits.shape[1]} values per row"
+            )
+            raise InputError(
+                f'{file}: column "{scores.name}" has {has}, but '
+                f"there are {self.classes} classes. Check --logits-column and --classes."
+            )
+        width = 0 if first.embeddings is None else first.embeddings.shape[1]
+        if self.width and width != self.width:
+            raise InputError(
+                f"{file} has embeddings of {width} values, but {like} has {self.width}. "
+                "Name the column that holds the same embeddings with --embedding-column."
+            )
+
+
+def common_shape(files: list[DataFile], classes: int, *, embeddings: bool = True) -> Shape:
+    """The first file's shape, which the others must have too. Logged `embeddings` count only where they are read."""
+    first = files[0].first_row
+    width = first.embeddings.shape[1] if embeddings and first.embeddings is not None else 0
+    shape = Shape(classes, "text_pair" in first.frame, width, files[0].dataset.forms[0])
+    for file in files:
+        shape.require(file, like=files[0].name)
+    return shape
+
+
+def open_encoding(settings: Settings, classes: list[str], files: list[DataFile]) -> Encoding:
+    """The encoding for files that must agree in shape. The last is the one that calibrates."""
+    shape, method = common_shape(files, len(classes)), settings.part(Method)
+    kind = settings.source.kind
+    if kind == "logged_scores":
+        if "inputs" in probes(method):
+            raise InputError(NO_INPUTS)
+        return Encoding(method if shape.width else method.model_copy(update={"layer": "softmax"}), None)
+    method = with_usual_pooling(method, settings)
+    sample = files[-1].sample() if settings.precision != "fp32" else None
+    wanted = list(dict.fromkeys(probes(method).values()))
+    if kind == "logged_answers" and method.layer == "softmax":
+        raise InputError("--layer softmax needs a model's scores, and --answer-column has none. Leave out --layer.")
+    numbered = files[-1].dataset.label_names or settings.classes
+    answers = AnswerIndex(classes, settings.label_map, numbered) if kind == "logged_answers" else None
+    model = open_model(settings, wanted, sentence_encoder=kind != "model", sample=sample)
+    require_legible(model, files[-1], settings)
+    return Encoding(method, model, answers=answers)

@@ -1,0 +1,190 @@
+"""Run an exported model over texts: logits and vectors, in the order of the rows."""
+
+import threading
+from collections.abc import Sequence
+from contextlib import closing, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from auditor.core import runtime
+from auditor.core.errors import InputError
+from auditor.core.progress import Advance, unwatched
+from auditor.core.records.model import (
+    EXPORT_FILE,
+    GRAPH_FILE,
+    LOGITS,
+    TOKENIZER_FILE,
+    UNPADDED_FILE,
+    ModelInfo,
+    Outputs,
+    Probe,
+)
+from auditor.core.records.rows import Array
+from auditor.core.store import read_record
+from auditor.runner.encoder.packed import Tokens, cut_batches
+from auditor.runner.encoder.tokens import Texts, TextTokenizer
+
+_GPU_TOKENS = 32_768
+_CPU_NUMBERS = 512 * 768  # tokens times width: smaller batches reload the weights, larger ones leave the core's cache
+_LARGE_ATTENTION = 2**28  # bytes. Were every core to read such a text at once, they could fill the memory.
+_CHECKED_ROWS = 4
+_POOLED_SHARDS, _POOLED_WIDTH = 16, 16 * 1024
+_INTEGERS = {"tensor(int64)": np.int64, "tensor(int32)": np.int32}
+
+
+@dataclass(frozen=True)
+class TokenisedTexts:
+    distinct: list[Texts]
+    tokens: Tokens  # of the distinct rows
+    source: Array  # each row's place among those
+
+
+def device_for(info: ModelInfo, device: str) -> str:
+    if info.precision == "int8" and device.startswith("cuda"):
+        raise InputError(f"{info.name} is in int8, which runs on the CPU. Use --device cpu, or fp16.")
+    return "cpu" if info.precision == "int8" else device
+
+
+class OnnxEncoder:
+    """The model in a folder that the exporter wrote."""
+
+    def __init__(self, folder: Path, device: str = "auto", batch_tokens: int | None = None) -> None:
+        self.folder = folder
+        self.info = read_record(folder / EXPORT_FILE, ModelInfo, "Export the model again.")
+        device = device_for(self.info, device)
+        on_cpu = runtime.provider(device, self.info.precision) == runtime.CPU
+        self._graph = folder / (UNPADDED_FILE if (folder / UNPADDED_FILE).exists() else GRAPH_FILE)
+        arena = not self._is_long(self.info.max_length)
+        try:
+            self._reader = TextTokenizer(folder / TOKENIZER_FILE, self.info)
+            # A batch for each core beats all cores on one batch: no core waits for another after each operator.
+            self._session = runtime.open_session(self._graph, "cpu" if on_cpu else device, cores=1, arena=arena)
+            self._witness = None if on_cpu else runtime.open_session(self._graph, "cpu")  # the folder may not last
+        except InputError:
+            raise
+        except Exception as error:  # neither library's errors have a narrower base
+            remedy = "Use --device cpu." if runtime.out_of_memory(error) and not on_cpu else "Export it again."
+            raise InputError(f"{folder}: the model does not load: {str(error).strip()[:300]}. {remedy}") from None
+        self.provider: str = runtime.CPU if on_cpu else runtime.CUDA
+        usual = _CPU_NUMBERS // self.info.width if on_cpu else _GPU_TOKENS
+        self.batch_tokens = 1 if self.info.rows_interact else batch_tokens or usual
+        self._workers = runtime.threads() if on_cpu else 1
+        self._one_at_a_time = threading.Lock()
+        self._trusted_length = np.inf if on_cpu else -1
+        self._inputs = {each.name: _INTEGERS[each.type] for each in self._session.get_inputs()}
+        self._widths = {each.name: each.shape[1] for each in self._session.get_outputs()}
+
+    @property
+    def shards_at_once(self) -> int:
+        """A batch holds texts of one length, and one shard has too few of each to fill a card."""
+        if self.provider == runtime.CPU:
+            return 1
+        return int(np.clip(_POOLED_WIDTH // sum(self._widths.values()), 1, _POOLED_SHARDS))
+
+    def encode(
+        self,
+        texts: Sequence[str | None],
+        pairs: Sequence[str | None] | None,
+        probes: Sequence[Probe],
+        advance: Advance = unwatched,
+    ) -> Outputs:
+        return self.run(self.tokenise(texts, pairs), probes, advance)
+
+    def tokenise(self, texts: Sequence[str | None], pairs: Sequence[str | None] | None) -> TokenisedTexts:
+        """A missing text is read as an empty one, and equal rows are read once."""
+        columns = [[text or "" for text in column] for column in (texts, pairs) if column is not None]
+        places: dict[Texts, int] = {}
+        source = np.array([places.setdefault(row, len(places)) for row in zip(*columns, strict=True)], np.intp)
+        return TokenisedTexts(list(places), self._reader.read(list(places)), source)
+
+    def run(self, texts: TokenisedTexts, probes: Sequence[Probe], advance: Advance = unwatched) -> Outputs:
+        for probe in probes:
+            if probe.output not in self._widths:
+                raise InputError(
+                    f"{self.folder} has no output for layer {probe.layer} with pooling {probe.pooling}. "
+                    "Export or calibrate again with that --layer and --pooling."
+                )
+        names = [LOGITS] * bool(self.info.classes) + [probe.output for probe in dict.fromkeys(probes)]
+        found = self._run_all(texts.tokens, names, np.bincount(texts.source), advance)
+        finite = np.logical_and.reduce([np.isfinite(values).all(axis=1) for values in found.values()])
+        if not finite.all():
+            self._compare_with_cpu(texts.tokens, finite.argmin(keepdims=True), found)
+            text = texts.distinct[int(finite.argmin())][0]
+            remedy = "Check its weights." if self.info.precision == "fp32" else "Use --precision fp32."
+            raise InputError(f'{self.info.name} gives NaN or infinity for the text "{text[:80]}". {remedy}')
+        self._check_card(texts.tokens, found)
+        if len(texts.distinct) < len(texts.source):
+            found = {name: values[texts.source] for name, values in found.items()}
+        return Outputs(
+            found.get(LOGITS, np.empty((len(texts.source), 0), np.float32)),
+            {probe: found[probe.output] for probe in probes},
+            texts.tokens.truncated[texts.source],
+        )
+
+    def _run_all(self, tokens: Tokens, names: list[str], copies: Array, advance: Advance) -> dict[str, Array]:
+        found = {name: np.empty((len(copies), self._widths[name]), np.float32) for name in names}
+
+        def fill(rows: Array) -> int:
+            width = int(tokens.lengths[rows[0]])
+            if len(rows) > 1 and len(rows) * max(width, 1) > self.batch_tokens:
+                return sum(map(fill, np.array_split(rows, 2)))
+            try:
+                with self._one_at_a_time if self._is_long(width) else nullcontext():
+                    outputs = self._run_batch(self._session, tokens, rows, names)
+            except Exception as error:  # ONNX Runtime's errors have no common base
+                if not runtime.out_of_memory(error):
+                    raise InputError(
+                        f"{self.info.name} fails on texts of {width} tokens: {str(error).strip()[-300:]}. "
+                        "Check that the tokenizer and --max-length suit the model, or try --device cpu."
+                    ) from None
+                if len(rows) == 1:
+                    raise InputError(
+                        f"{self.info.name}: one text of {width} tokens does not fit in the device's memory. "
+                        "Free some, or use another --device or a smaller --max-length."
+                    ) from None
+                self.batch_tokens = min(self.batch_tokens, len(rows) * width // 2)
+                return fill(rows)
+            for name, values in zip(names, outputs, strict=True):
+                found[name][rows] = values
+            return int(copies[rows].sum())
+
+        batches = list(cut_batches(tokens.lengths, self.batch_tokens))
+        with closing(runtime.in_threads(fill, batches, self._workers)) as filled:
+            for done in filled:
+                advance(done)
+        return found
+
+    def _is_long(self, tokens: int) -> bool:
+        return 4 * self.info.heads * tokens**2 > _LARGE_ATTENTION
+
+    def _run_batch(self, session: Any, tokens: Tokens, rows: Array, names: list[str]) -> list[Array]:
+        offered = tokens.feed(rows, self.info.pad_id)
+        return list(session.run(names, {name: offered[name].astype(kind) for name, kind in self._inputs.items()}))
+
+    def _check_card(self, tokens: Tokens, found: dict[str, Array]) -> None:
+        """On the first rows, and whenever a text is over twice as long as any checked: length decides the kernels."""
+        if (longest := tokens.lengths.max(initial=-1)) > self._trusted_length:
+            ranks = np.linspace(0, len(tokens.lengths) - 1, _CHECKED_ROWS).astype(int)
+            self._compare_with_cpu(tokens, np.unique(np.argsort(tokens.lengths)[ranks]), found)
+            self._trusted_length = 2 * longest
+
+    def _compare_with_cpu(self, tokens: Tokens, rows: Array, found: dict[str, Array]) -> None:
+        if self._witness is None:
+            return
+        names = list(found)
+        answers = [self._run_batch(self._witness, tokens, row, names) for row in rows[:, None]]
+        for name, parts in zip(names, zip(*answers, strict=True), strict=True):
+            expected = np.concatenate(parts)
+            gaps = np.abs(found[name][rows] - expected).max(axis=1)
+            allowed = runtime.GPU_TOLERANCE[self.info.precision] * max(np.abs(expected).max(), 1)
+            if np.isfinite(expected).all() and not (gaps <= allowed).all():
+                fault = f"differ by {gaps.max():.2g}" if np.isfinite(gaps).all() else "are NaN or infinite on the GPU"
+                remedy = "Calibrate with --precision fp32" if self.info.precision == "fp16" else "Check the card"
+                raise InputError(
+                    f"The GPU and the CPU disagree on {self.info.name}: for a text of "
+                    f"{tokens.lengths[rows[gaps.argmax()]]} tokens, the values of {name} {fault}. "
+                    f"{remedy}, or use --device cpu."
+                )

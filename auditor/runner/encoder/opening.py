@@ -1,0 +1,112 @@
+"""From the model that the settings name to an encoder that is ready to run."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from auditor.core import runtime
+from auditor.core.errors import InputError
+from auditor.core.progress import say
+from auditor.core.records.base import Source
+from auditor.core.records.model import Probe
+from auditor.core.records.rows import Rows
+from auditor.core.settings import Method, Settings
+from auditor.core.store import sha256_of
+from auditor.core.thresholds import label_thresholds
+from auditor.exporter.cache import cached, named
+from auditor.exporter.plan import plan_export
+from auditor.exporter.source import open_source, read_config
+from auditor.runner.encoder.model import OnnxEncoder
+from auditor.runner.encoder.precision import check_precision
+
+
+def model_name(settings: Settings) -> str:
+    if not settings.model:
+        raise InputError("No model is named. Give --model a hub name, a checkpoint folder or an ONNX folder.")
+    return settings.model
+
+
+def model_classes(settings: Settings) -> list[str]:
+    return read_config(model_name(settings)).classes(settings.classes)
+
+
+def usual_pooling(settings: Settings) -> Literal["last", "mean"]:
+    """Return "last" for a decoder, of which only the last token has read the whole text. Each model is tried once."""
+    if not settings.model or settings.layer == "softmax":
+        return "mean"
+    plan = plan_export(settings.model, settings, [Probe(settings.layer, "mean")])
+
+    def try_model(folder: Path) -> None:
+        from auditor.exporter.exporter import is_causal
+
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            (folder / "pooling").write_text("last" if is_causal(plan, Path(scratch)) else "mean")
+
+    found = cached(sha256_of("usual pooling", plan.source.sha256), try_model) / "pooling"
+    return "last" if found.read_text() == "last" else "mean"
+
+
+def with_usual_pooling(method: Method, settings: Settings) -> Method:
+    given = "pooling" in settings.model_fields_set
+    return method if given else method.model_copy(update={"pooling": usual_pooling(settings)})
+
+
+def model_blocks(settings: Settings) -> int:
+    return read_config(model_name(settings)).blocks
+
+
+def model_sha256(settings: Settings) -> str | None:
+    """Of the model's files or, where there is neither a model nor logged logits, of the sentence encoder's."""
+    if settings.logits_column:
+        return None
+    return plan_export(settings.model or settings.encoder, settings, [], not settings.model).source.sha256
+
+
+def is_model(settings: Settings, recorded: Source) -> bool:
+    """Whether the settings name this model: one on disk by its content, and any other by name, with no network."""
+    name = model_name(settings)
+    if not Path(name).exists():
+        return name == recorded.name
+    return open_source(name, read_config(name), settings.trust_remote_code).sha256 == recorded.sha256
+
+
+def open_model(
+    settings: Settings, probes: Sequence[Probe], *, sentence_encoder: bool = False, sample: Rows | None = None
+) -> OnnxEncoder:
+    """Export the model unless that has been done. `sample` holds the rows that a reduced precision is checked on."""
+    runtime.provider(settings.device)  # a missing GPU is refused before the export, not after
+    if settings.precision == "int8" and settings.device.startswith("cuda"):
+        raise InputError("--precision int8 runs on the CPU. Use --device cpu, or --precision fp16.")
+    name = settings.encoder if sentence_encoder else model_name(settings)
+    plan = plan_export(name, settings, probes, sentence_encoder)
+
+    def export(folder: Path) -> None:
+        from auditor.exporter.exporter import write_export
+
+        say(f"Exporting {name} to ONNX, once")
+        write_export(plan, folder)
+
+    def opened(folder: Path) -> OnnxEncoder:
+        return OnnxEncoder(named(folder, name), settings.device, settings.batch_tokens)
+
+    folder = cached(plan.key, export)
+    exact = opened(folder)
+    if settings.precision in ("fp32", exact.info.precision):
+        return exact
+    if exact.info.precision != "fp32":
+        raise InputError(f"{name} is in {exact.info.precision} already. Leave out --precision, or give an fp32 model.")
+    if not sample:
+        raise InputError(f"--precision {settings.precision} has no rows to be checked on. Give --calibration.")
+
+    def reduce(target: Path) -> None:
+        from auditor.exporter.reduce import write_reduced
+
+        write_reduced(folder, exact.info, settings.precision, target)
+
+    reduced = opened(cached(sha256_of(plan.key, settings.precision), reduce))
+    thresholds = (
+        label_thresholds(settings.threshold, settings.classes or plan.classes) if settings.multi_label else None
+    )
+    check_precision(exact, reduced, list(probes), sample, thresholds)
+    return reduced

@@ -1,0 +1,119 @@
+"""Does a row have one label, or may it have several? The model, its logged scores and the labels tell."""
+
+from collections import Counter
+
+from auditor.core.errors import AmbiguousInput, InputError, Options
+from auditor.core.settings import Settings
+from auditor.data.files.names import NameIndex
+from auditor.data.labels.cells import REJECTED, is_no_label
+from auditor.data.labels.list_cells import NEXT, parse_cell
+from auditor.data.labels.list_matching import is_doccano_export, says_none
+from auditor.data.labels.shares import VoteShares
+from auditor.data.survey import SAMPLE_ROWS, DataFile, open_audited, open_trusted, with_classes
+from auditor.exporter.source import read_config
+from auditor.runner.encoder.opening import model_classes
+
+STRAY_LISTS = 0.05
+"""Where neither the model nor its scores tell, more rows than this must have several labels."""
+BY_BEST_CLASS = (
+    "The model has a multi-label head, but it is audited on its highest-scoring class only. If production applies a "
+    "threshold to each label, give --multi-label."
+)
+READINGS: dict[str, Options] = {
+    "If production applies a threshold to each label, so that a row may get several or none:": {"--multi-label": None},
+    "If production takes the class with the highest score:": {"--no-multi-label": None},
+}
+
+
+def with_label_kind(settings: Settings, source: object, *, audited: bool = False) -> Settings:
+    """Settles `multi_label` by the calibration rows, or by an `audited` file that calibrates itself.
+
+    It asks where they fit both readings. What cannot be read here is refused when it is read for good.
+    """
+    if source is None or settings.source.kind not in ("model", "logged_scores"):
+        return settings
+    stated = "multi_label" in settings.model_fields_set
+    if stated and not settings.multi_label:
+        return settings
+    several = settings.model_copy(update={"multi_label": True})
+    independent = None
+    try:
+        if settings.source.kind == "model":
+            independent = read_config(str(settings.model)).multi_label
+            several = with_classes(several, model_classes(settings))
+        else:
+            first = _with_scores(source, several)
+            scores = first.dataset.scores
+            independent = not scores.scale.single and scores.scale.are_independent if scores else None
+            several = with_classes(several, first.scored_classes)
+        if stated:
+            return several
+        file = open_audited(source, several) if audited else open_trusted(source, several)
+        sizes = Counter[int]() if independent is False else _label_set_sizes(file, several, bool(independent))
+    except VoteShares:
+        return settings if independent is False else several
+    except InputError:
+        return several if stated or independent else settings
+    if independent is not False and _is_multi_label(sizes, file, bool(independent)):
+        return several
+    if file.dataset.asked_labels("label"):  # only the classes' names find those columns again
+        return with_classes(settings, several.classes)
+    return settings
+
+
+def _with_scores(source: object, settings: Settings) -> DataFile:
+    """Labels help to name the columns of scores. But columns that are named for labels are found only afterwards."""
+    try:
+        return open_trusted(source, settings)
+    except InputError:
+        return open_trusted(source, settings.model_copy(update={"label_column": ""}))
+
+
+def _label_set_sizes(file: DataFile, settings: Settings, independent: bool) -> Counter[int]:
+    """Count the labelled rows by their number of labels. Most files show that in their first rows."""
+    known, classes = NameIndex([*settings.classes, *settings.label_map]), NameIndex(settings.classes)
+    if independent or file.dataset.asked_labels("label"):
+        cells = file.label_counts
+    else:
+        first = [next(file.dataset.shards(SAMPLE_ROWS)).frame, *(each.rows for each in file.label_files)]
+        cells = Counter(cell for rows in first for cell in rows["label"].drop_nulls())
+    sizes = Counter[int]()
+    for cell, rows in cells.items():
+        given, left_open = parse_cell(cell.removeprefix(REJECTED), known)
+        if any(map(is_no_label, given)) or (left_open and not given and not independent):
+            continue
+        named = [name for name in given if not says_none(name, classes, settings.label_map)]
+        are_known = independent or NEXT in cell or all(known.find(name) is not None for name in named)
+        if are_known and (named or independent or NEXT in cell):
+            sizes[len(named) + bool(left_open and independent)] += rows
+        else:
+            sizes[1] += rows
+    return sizes
+
+
+def _is_multi_label(sizes: Counter[int], file: DataFile, independent: bool) -> bool:
+    """Return whether the rows call for the multi-label audit, or ask if they leave production's decision open.
+
+    For a model that is known to score each label by itself, one row with several labels or none is enough.
+    """
+    if independent and set(sizes) == {1}:
+        raise AmbiguousInput(
+            f"The model scores each label separately, but every labelled row of {file.name} has exactly one label, so "
+            "the rows do not show how production decides.",
+            READINGS,
+        )
+    stray = STRAY_LISTS * sizes.total()
+    if independent or sum(rows for size, rows in sizes.items() if size > 1) > stray:
+        return True
+    if sizes[0] > stray and sizes[1] and not is_doccano_export(file.dataset):
+        raise AmbiguousInput(
+            f"{file.name} has rows in which no label is marked, and the model does not say whether it is multi-label. "
+            "For a multi-label model, no label applies to those rows. Otherwise they count as unlabelled.",
+            READINGS,
+        )
+    return False
+
+
+def head_cautions(settings: Settings) -> list[str]:
+    is_one_of_several = settings.model and not settings.multi_label and read_config(settings.model).multi_label
+    return [BY_BEST_CLASS] if is_one_of_several else []

@@ -1,0 +1,142 @@
+"""A file of any size against a baseline, shard by shard."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.metadata import version
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from auditor.core import runtime
+from auditor.core.progress import progress, say
+from auditor.core.records.base import Source
+from auditor.core.records.rows import Array, Encoded, Rows
+from auditor.core.settings import AuditedColumns, Settings
+from auditor.core.store import sha256_of
+from auditor.data.keys import among
+from auditor.data.labelled import match_labels
+from auditor.data.limits import refuse_overlap
+from auditor.data.survey import DataFile
+from auditor.data.texts import shortened, unshared
+from auditor.runner.audited import AuditedFile
+from auditor.runner.baseline.folder import BaselineFolder
+from auditor.runner.baseline.multilabel.fit import AnyBaseline
+from auditor.runner.checkpoint import FinishedParts
+from auditor.runner.cluster import run_on_ray
+from auditor.runner.encoder.classes import require_named_classes
+from auditor.runner.pipeline import overlapped
+from auditor.runner.row_cache import RowCache
+from auditor.runner.scored import EncodedPart, ScoredFile
+from auditor.runner.shard import Shard, score_shard
+from auditor.stats.table import ROWS_FILE, RowTable
+
+
+def against_baseline(
+    file: DataFile,
+    folder: BaselineFolder,
+    settings: Settings,
+    draft: Path,
+    checkpoints: Path,
+    source: Source | None = None,
+    *,
+    cached: bool,
+) -> ScoredFile:
+    """Write rows.parquet into the draft. Finished shards are kept under `checkpoints`.
+
+    `source` names a baseline that is not recorded by its folder's path.
+    """
+    info = folder.info
+    require_named_classes(settings, info.classes)
+    folder.shape.require(file, like="the baseline")
+    here = settings.model_copy(update={"device": "cpu"}) if settings.ray else settings
+    encoding, baseline = folder.load(here)
+    audited = AuditedFile.of(match_labels(file, info.classes, settings, encoding), baseline, settings)
+    repeats = audited.repeats(baseline)
+    overlap = _overlap(file, repeats["seen_in_training"], baseline)
+    parts = FinishedParts(
+        checkpoints, _fingerprint(file, folder, baseline, settings), file.shard_rows, draft / ROWS_FILE
+    )
+    finished = min(parts.done * file.shard_rows, file.dataset.rows)
+    if finished:
+        say(f"Resuming after {finished:,} rows")
+    shards = _shards(audited, repeats, skip=parts.done)
+    provider = (encoding.model or baseline.scorer).provider
+
+    cache = RowCache(encoding, baseline, folder.sha256 if cached and not settings.redact else None, settings.label_map)
+
+    def score(shard: Shard, encoded: Encoded) -> pl.DataFrame:
+        return score_shard(shard, encoded, baseline, settings)
+
+    with progress(f"Auditing {file.name}", file.dataset.rows) as advance, runtime.blas_on_one_core(), parts:
+        advance(finished)
+        if settings.ray:
+            provider = run_on_ray(shards, folder, settings, parts.add, advance) or provider
+        else:
+            overlapped(cache.stream(shards, lambda shard: shard.rows, advance), score, parts.add)
+    notes = [*audited.notes, *info.notes]
+    if info.model and not encoding.model:
+        notes.append("Logged logits were audited in place of the baseline's model, which was not run.")
+    return ScoredFile(
+        data=audited,
+        table=RowTable(draft / ROWS_FILE, baseline.classes, list(baseline.method.predictors)),
+        mode="baseline",
+        baselines=[baseline],
+        encode_again=partial(encode_rows, file, cache.with_vectors, baseline),
+        provider=provider,
+        precision=encoding.precision,
+        text_limit=encoding.text_limit,
+        overlap=overlap,
+        notes=notes,
+        model=info.model,
+        reference=info.reference,
+        baseline=source or folder.source,
+        calibration=info.calibration,
+        lineage=info.lineage,
+        cautions=info.cautions,
+    )
+
+
+def encode_rows(
+    file: DataFile, encode: Callable[[Array, Rows], Encoded], baseline: AnyBaseline, numbers: Array
+) -> Iterator[EncodedPart]:
+    parts = [
+        (unshared(shortened(rows.frame)).with_columns(row=own), encode(own, rows))
+        for own, rows in file.rows_at(numbers)
+    ]
+    if parts:
+        yield baseline, pl.concat(frame for frame, _ in parts), Encoded.join([encoded for _, encoded in parts])
+
+
+def _overlap(file: DataFile, in_reference: Array, baseline: AnyBaseline) -> int | None:
+    if not baseline.sees_overlap:
+        return None
+    shared = int((in_reference | among(file.survey.keys, baseline.keys)).sum())
+    what = f"rows of {file.name} are the baseline's own reference or calibration rows"
+    refuse_overlap(shared, file.dataset.rows, what, "Audit rows that the baseline has not seen.")
+    return shared
+
+
+def _fingerprint(file: DataFile, folder: BaselineFolder, baseline: AnyBaseline, settings: Settings) -> str:
+    """Of all that shapes a shard's result."""
+    inputs = (
+        file.dataset.source.sha256,
+        folder.sha256,
+        version("confide-audit"),
+        [each.source.sha256 for each in file.label_files],
+    )
+    options = (
+        settings.part(AuditedColumns).model_dump(exclude={"labels"}),
+        file.disclosure,
+        settings.device,
+        settings.p_values,
+    )
+    return sha256_of(inputs, options, file.shard_rows, baseline.scorer.provider)
+
+
+def _shards(audited: AuditedFile, repeats: dict[str, Array], skip: int) -> Iterator[Shard]:
+    for rows in islice(audited.file.shards(), skip, None):
+        numbers = rows.start + np.arange(len(rows))
+        marks = {name: each[numbers] for name, each in repeats.items()}
+        yield Shard(rows, audited.labels[numbers], audited.facts(numbers, rows.frame, marks))

@@ -1,0 +1,91 @@
+"""`--threshold auto` beside MAPIE's risk control, and beside the cut that merely looks right.
+
+    python -m benchmarks.error_rates.cuts DATA WORK [--calibrations 300]
+
+Each calibration draws 5,000 rows from a problem's held-out rows. All those rows together give the truth at each cut.
+"""
+
+import warnings
+from functools import partial
+from unittest.mock import patch
+
+import numpy as np
+import polars as pl
+from mapie.risk_control import BinaryClassificationController
+
+from auditor.core.errors import InputError
+from auditor.core.records.rows import Encoded
+from auditor.core.rules import parse_rule
+from auditor.core.thresholds import LIKELIER, reach
+from auditor.runner.baseline import choosing
+from auditor.runner.baseline.selection import EncodedRows
+from benchmarks.error_rates.verdicts import head, line
+from benchmarks.support.encoded_data import arguments
+from benchmarks.support.problems import RareClass, precision_and_recall
+
+ROWS, NO_CUT = 5_000, 2.0
+RULES = {
+    "goemotions/fear": ("precision", 0.6),
+    "goemotions/love": ("precision", 0.7),
+    "goemotions/optimism": ("precision", 0.6),
+    "nber_multi/IO": ("precision", 0.5),
+    "20news/3": ("precision", 0.9),
+    "20news/16": ("precision", 0.9),
+    "goemotions/sadness": ("recall", 0.7),
+    "20news/5": ("recall", 0.9),
+}
+
+
+def auto(problem, drawn, metric, target, starts=choosing.STARTS):
+    frame = pl.DataFrame({"text": pl.repeat(None, ROWS, dtype=pl.String, eager=True)})
+    logits = problem.pool.logits[drawn]
+    rows = EncodedRows(frame, np.arange(ROWS, dtype=np.uint64), problem.labels[drawn], Encoded(logits, logits))
+    try:
+        with patch.object(choosing, "STARTS", starts):
+            return choosing.choose_cut(
+                rows, problem.classes, [parse_rule(f"{metric}[{problem.label}]>={target}")]
+            ).value
+    except InputError:
+        return NO_CUT
+
+
+def with_mapie(problem, drawn, metric, target):
+    """It has its default thresholds and correction, and chooses among the valid ones by itself."""
+    controller = BinaryClassificationController(lambda p: np.column_stack([1 - p, p]), metric, target, 0.95)
+    with warnings.catch_warnings(action="ignore"):
+        controller.calibrate(LIKELIER.probabilities(problem.pool.logits[drawn]), problem.labels[drawn])
+    return NO_CUT if controller.best_predict_param is None else max(float(controller.best_predict_param), 1e-12)
+
+
+def looks_right(problem, drawn, metric, target):
+    """This is the most useful cut at which the calibration rows themselves keep the rule."""
+    chances = LIKELIER.probabilities(problem.pool.logits[drawn])
+    order = np.argsort(-chances)
+    hits = np.cumsum(problem.labels[drawn][order])
+    kept = chances[order][hits / (np.arange(1, ROWS + 1) if metric == "precision" else hits[-1]) >= target]
+    return kept[-1 if metric == "precision" else 0] if len(kept) else NO_CUT
+
+
+def main():
+    parser = arguments(__doc__)
+    parser.add_argument("--calibrations", type=int, default=300)
+    args = parser.parse_args()
+    methods = {"auto": auto, "MAPIE": with_mapie, "looks right": looks_right, "one start": partial(auto, starts=1)}
+    head("problem", "share", "rule", *methods)
+    for name, (metric, target) in RULES.items():
+        problem, cells = RareClass(args.data, name), []
+        chances, promised = LIKELIER.probabilities(problem.pool.logits), int(metric == "recall")
+        for method in methods.values():
+            draws = (np.random.default_rng(seed).integers(len(chances), size=ROWS) for seed in range(args.calibrations))
+            cuts = np.array([method(problem, drawn, metric, target) for drawn in draws])
+            truths = np.array([precision_and_recall(problem.labels, chances >= reach(cut)) for cut in cuts])
+            broken, other = (
+                (truths[:, promised] < target) & (cuts != NO_CUT),
+                truths[:, 1 - promised] * (cuts != NO_CUT),
+            )
+            cells.append(f"{other.mean():.1%} ({broken.mean():.1%})")
+        line(name, float(problem.labels.mean()), f"{metric} {target:.0%}", *cells)
+
+
+if __name__ == "__main__":
+    main()

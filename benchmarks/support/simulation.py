@@ -1,0 +1,99 @@
+"""Many audits of drawn rows. Each goes the whole way of `run`, short of writing the report."""
+
+import io
+import tempfile
+from contextlib import redirect_stderr
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from auditor.auditing.assess import assess
+from auditor.commands.sample.command import sample
+from auditor.core.configuration import make_settings
+from auditor.data.survey import open_audited
+from auditor.runner.baseline.make import write_baseline
+
+
+class DrawnFile(NamedTuple):
+    places: np.ndarray  # in the pool
+    labels: np.ndarray  # a class, or -1 for none
+    marks: np.ndarray  # a number that ends each text, so that rows with equal marks and places are equal
+    slices: np.ndarray | None = None
+    weights: np.ndarray | None = None  # of a declared design
+    planted: tuple[int, ...] = ()  # the classes that a fault was planted in
+
+    def take(self, index):
+        return DrawnFile(self.places[index], self.labels[index], self.marks[index])
+
+
+class Pool:
+    """Holds reference rows, and rows to draw calibration and audited files from.
+
+    Both have the columns text, logits and embedding, as far as they are known. `options` are those of `calibrate`.
+    """
+
+    def __init__(self, reference, rows, classes, **options):
+        logged = {f"{name}_column": name for name in ("logits", "embedding", "answer") if name in rows}
+        self.columns = [name for name in ("text", "logits", "embedding", "answer", "confidence") if name in rows]
+        self.reference, self.rows, self.classes = reference.select("label", *self.columns), rows, classes
+        self.options = {"classes": classes, **logged, **options}
+
+    @property
+    def logits(self):
+        return self.rows["logits"].to_numpy()
+
+    def file(self, places, labels, rng=None):
+        """With `rng`, each row counts as a new text: the pool then stands for an endless stream of rows like it."""
+        return DrawnFile(places, labels, places if rng is None else rng.integers(2**62, size=len(places)))
+
+    def table(self, file):
+        text = pl.col("text") if "text" in self.rows else pl.lit("row")
+        columns = {"label": pl.Series([*self.classes, None]).gather(file.labels), "id": np.arange(len(file.labels))}
+        columns |= {name: each for name, each in (("group", file.slices), ("w", file.weights)) if each is not None}
+        rows = self.rows.select(self.columns)[file.places]
+        return rows.with_columns(text=text + " " + pl.Series(file.marks).cast(pl.String), **columns)
+
+
+class Auditor:
+    """Holds a baseline on some of a pool's rows and, with `history`, the audits that were made against it."""
+
+    def __init__(self, pool, calibration, history=False, **options):
+        self.pool, self.history, self._work = pool, {} if history else None, tempfile.TemporaryDirectory()
+        self.path = Path(self._work.name)
+        sliced = {} if calibration.slices is None else {"slice_column": "group"}
+        trusted = {"reference": pool.reference, "calibration": pool.table(calibration)}
+        with redirect_stderr(io.StringIO()):
+            made = write_baseline(make_settings(pool.options | trusted | sliced | options), self.path)
+        self.folder, self.baseline = made.folder, made.baseline
+
+    def sheet(self, table, rows, rules=(), labels=()):
+        """Returns the sheet that `sample` draws from a table, filled in with the table's labels."""
+        settings = make_settings({"require": rules, "labels": labels, "baseline": str(self.path)})
+        with tempfile.TemporaryDirectory() as work, redirect_stderr(io.StringIO()):
+            data, out = Path(work) / "data.parquet", Path(work) / "sheet.parquet"
+            table.drop("label").write_parquet(data)
+            sample(str(data), settings, rows, out)
+            sheet = pl.read_parquet(out)
+        return sheet.with_columns(label=table["label"].gather(sheet["id"].cast(pl.Int64)))
+
+    def sampled(self, file, rows, rules=(), **options):
+        """Returns the result for a drawn file of which only the rows that `sample` chooses are labelled."""
+        table = self.pool.table(file)
+        return self.audit(table.drop("label"), rules, labels=[self.sheet(table, rows, rules)], **options)
+
+    def audit(self, file, rules=(), **options):
+        """Returns the result, for a drawn file or for a table."""
+        if isinstance(file, DrawnFile):
+            options |= {} if file.slices is None else {"slice_column": "group"}
+            options |= {} if file.weights is None else {"weight_column": "w"}
+        given = make_settings({"require": rules, "review_budget": 0, "baseline": str(self.path), **options})
+        settings = self.folder.adopt(given).with_rule_columns()
+        table = self.pool.table(file) if isinstance(file, DrawnFile) else file
+        with tempfile.TemporaryDirectory() as work, redirect_stderr(io.StringIO()):
+            opened = open_audited(table, settings, self.folder.info.classes)
+            found = assess(opened, self.folder, settings, self.history, Path(work), Path(work))
+        if self.history is not None:
+            self.history[f"run {len(self.history)}"] = found.entry
+        return found.result

@@ -1,0 +1,225 @@
+"""`review`, from a real audit to the corrected file."""
+
+import json
+
+import openpyxl
+import polars as pl
+import pyarrow.parquet as pq
+import pytest
+
+import auditor
+from auditor.core.store import folder_hashes
+from support.worlds import CLASSES, LOGGED, checks, clean, command, swapped
+
+DATA = swapped(300, 5).filter(pl.col("label") != "other")
+"""No row has the last class, so the file does not show how to write it."""
+PLACES = {name: place for place, name in enumerate(CLASSES)}
+ANSWERS = [
+    ("use suggested label", None),
+    ("keep label", None),
+    ("out of scope", None),
+    (None, "OTHER"),
+    ("ambiguous", None),
+]
+
+
+def fill(here, answers=ANSWERS, change=None):
+    """Answer the sheet's first rows in filled.xlsx, and return those rows by head."""
+    book = openpyxl.load_workbook(here / "audit" / "review.xlsx")
+    tab = book["Review"]
+    heads, *rows = tab.values
+    for number, answer in enumerate(answers, 2):
+        for head, value in zip(("Decision", "Other label"), answer, strict=True):
+            tab.cell(number, heads.index(head) + 1, value)
+    if change:
+        change(tab)
+    book.save(here / "filled.xlsx")
+    return [dict(zip(heads, row, strict=True)) for row in rows[: len(answers)]]
+
+
+def expected_classes(rows):
+    changes = {rows[0]["ID"]: rows[0]["Suggested label"], rows[2]["ID"]: None, rows[3]["ID"]: "other"}
+    return [changes.get(row_id, label) for row_id, label in DATA.select("id", "label").rows()]
+
+
+@pytest.fixture
+def audited(audit, here):
+    DATA.write_parquet(here / "may.parquet")
+    audit(here / "may.parquet")
+    return here
+
+
+def test_decisions_become_labels_and_nothing_else_changes(audited):
+    rows = fill(audited)
+    before = folder_hashes(audited)
+    done = command("review", "audit", "filled.xlsx")
+    assert done.status == 0, done.err
+    assert pl.read_parquet("may-corrected.parquet").equals(DATA.with_columns(label=pl.Series(expected_classes(rows))))
+    assert {name: digest for name, digest in folder_hashes(audited).items() if "corrected" not in name} == before
+    flags = dict(pl.read_parquet("audit/rows.parquet").select("id", "flags").rows())
+    flagged = [place for place, row in enumerate(rows) if flags[row["ID"]]]
+    assert flagged
+    assert f"5 rows reviewed. Flags confirmed: {len(set(flagged) - {1})} of {len(flagged)}." in done.out
+    assert "Labels corrected: 2. Removed as out of scope: 1." in done.out
+    fill(audited, [("keep label", None)] * len(ANSWERS))
+    assert command("review", "audit", "filled.xlsx").status == 0
+    assert pl.read_parquet("may-corrected.parquet").equals(DATA)
+
+
+@pytest.mark.parametrize(
+    ("spelling", "dtype", "options"),
+    [
+        (PLACES, pl.Int8, {}),
+        (PLACES, pl.Float64, {}),
+        ({name: str(place) for name, place in PLACES.items()}, pl.String, {}),
+        ({name: name.upper() for name in CLASSES} | {"other": "other"}, pl.Categorical, {}),
+        (
+            {name: 10 + place for name, place in PLACES.items()},
+            pl.Int64,
+            {"label_map": {str(10 + p): n for n, p in PLACES.items()}},
+        ),
+    ],
+)
+def test_labels_keep_the_files_spelling_and_type(audit, here, spelling, dtype, options):
+    def spelled(labels):
+        return pl.Series([spelling.get(label) for label in labels]).cast(dtype)
+
+    DATA.with_columns(label=spelled(DATA["label"])).write_parquet("may.parquet")
+    audit("may.parquet", **options)
+    rows = fill(here)
+    assert command("review", "audit", "filled.xlsx", "--out", "new/labels.parquet").status == 0
+    written = pl.read_parquet("new/labels.parquet")["label"]
+    assert (written.dtype, written.to_list()) == (dtype, spelled(expected_classes(rows)).to_list())
+
+
+def test_numbers_follow_hugging_face_metadata_across_files(audit, here):
+    names = CLASSES[::-1]
+    metadata = {"huggingface": json.dumps({"info": {"features": {"label": {"names": names, "_type": "ClassLabel"}}}})}
+    table = DATA.with_columns(pl.col("label").replace_strict({n: i for i, n in enumerate(names)})).to_arrow()
+    (here / "may").mkdir()
+    for start in (0, 100, 200):
+        pq.write_table(table.slice(start, 100).replace_schema_metadata(metadata), f"may/{start:03}.parquet")
+    audit("may")
+    rows = fill(here)
+    assert "would change" in command("review", "audit", "filled.xlsx", "--out", "may/new.parquet").err
+    assert command("review", "audit", "filled.xlsx").status == 0
+    written = pq.read_table("may-corrected.parquet")
+    assert [None if n is None else names[n] for n in written["label"].to_pylist()] == expected_classes(rows)
+    assert written.schema.metadata[b"huggingface"].decode() == metadata["huggingface"]
+
+
+def test_a_file_without_labels_gains_the_column(audit, here):
+    DATA.select("id", "text", "logits", "embedding").write_parquet("may.parquet")
+    audit("may.parquet")
+    (row,) = fill(here, [("use other label", "login")])
+    assert command("review", "audit", "filled.xlsx").status == 0
+    assert pl.read_parquet("may-corrected.parquet").drop_nulls("label").select("id", "label").rows() == [
+        (row["ID"], "login")
+    ]
+
+
+def test_a_redacted_audit_gives_no_text(audit, here):
+    DATA.write_parquet("may.parquet")
+    audit("may.parquet", redact=True)
+    rows = fill(here)
+    assert "ids and labels only" in command("review", "audit", "filled.xlsx").out
+    assert pl.read_parquet("may-corrected.parquet").rows() == list(zip(DATA["id"], expected_classes(rows), strict=True))
+
+
+def test_nothing_is_written_over_or_into_what_the_audit_rests_on(audited, baseline):
+    fill(audited)
+    DATA.write_parquet("june.parquet")
+    (audited / "link.parquet").symlink_to("may.parquet")
+    before = folder_hashes(audited)
+    refusals = dict.fromkeys(["may.parquet", "link.parquet", "audit/rows.parquet", "audit/new.parquet"], "would change")
+    refusals |= {baseline / "new.parquet": "would change", "june.parquet": "exists", "filled.xlsx": "ends in .parquet"}
+    for out, message in (refusals | {"june.parquet/new.parquet": "cannot be written"}).items():
+        done = command("review", "audit", "filled.xlsx", "--out", out)
+        assert (done.status, message in done.err) == (2, True), done.err
+    assert folder_hashes(audited) == before
+
+
+def test_a_sheet_or_data_that_no_longer_fits_is_refused(audited, audit):
+    def refusal(folder="audit"):
+        done = command("review", folder, "filled.xlsx")
+        assert done.status == 2
+        return done.err
+
+    def sort_one_column(tab):
+        tab["C2"], tab["C3"] = tab["C3"].value, tab["C2"].value
+
+    fill(audited, [])
+    assert "has no decisions" in refusal()
+    fill(audited, change=sort_one_column)
+    assert "Sort whole rows" in refusal()
+    fill(audited, change=lambda tab: tab.cell(3, 5, "login"))
+    assert 'Given label is "login"' in refusal()
+    fill(audited)
+    DATA.reverse().write_parquet("may.parquet")
+    assert "SHA-256 differs" in refusal()
+    audit("may.parquet", out="later")
+    assert "another audit" in refusal("later")
+    assert not (audited / "may-corrected.parquet").exists()
+    DATA.write_parquet("moved.parquet")
+    assert command("review", "audit", "filled.xlsx", "--data", "moved.parquet").status == 0
+
+
+def test_a_sheet_fits_the_same_audit_run_again_with_a_baseline_of_its_own(here):
+    DATA.write_parquet("may.parquet")
+    clean(400, 2).write_parquet("trusted.parquet")
+    for out in ("audit", "again"):
+        auditor.audit("may.parquet", calibration="trusted.parquet", out=out, no_pdf=True, **LOGGED)
+    fill(here, [("keep label", None)])
+    done = command("review", "again", "filled.xlsx")
+    assert done.out.startswith("1 row reviewed"), done.err
+
+
+def test_accepting_the_suggestions_gives_no_pass_and_keeps_the_fail_on_page_one(audited, audit):
+    suggested = pl.read_parquet("audit/evidence.parquet").drop_nulls("queue")["suggested_label"]
+    fill(audited, [("use suggested label" if each else None, None) for each in suggested])
+    assert "the labels are the likelier cause" in " ".join(command("review", "audit", "filled.xlsx").out.split())
+    again = audit("may-corrected.parquet", out="again")
+    amendment, changed = again.amendment, suggested.count()
+    assert (again.verdict, amendment.verdict, amendment.changed, amendment.to_suggestion) == (
+        "inconclusive",
+        "fail",
+        changed,
+        changed,
+    )
+    page_one = (audited / "again/report.html").read_text().partition('id="classes"')[0]
+    assert f"{changed} of them, {changed} to what that audit suggested" in page_one
+    assert "was fail" in page_one
+    assert command("verify", "again").out.startswith("VERIFIED")
+
+
+def test_upheld_labels_put_the_fault_on_the_model(audited, audit):
+    fill(audited, [("keep label", None)] * 20)
+    assert "the model is at fault" in " ".join(command("review", "audit", "filled.xlsx").out.split())
+    again = audit("may-corrected.parquet", out="again")
+    assert (again.verdict, again.stories[0].cause, ("labels_amended",) in checks(again)) == ("fail", "model", False)
+
+
+def test_a_blind_sheet_shows_only_the_text_and_is_taken_back(audit, here):
+    DATA.write_parquet("may.parquet")
+    audit("may.parquet", blind=True, review_budget=30)
+    book = openpyxl.load_workbook("audit/review.xlsx")
+    heads, *rows = book["Review"].values
+    assert heads == ("No.", "ID", "Text", "Your label", "Decision", "Comment", "Key")
+    queue = pl.read_parquet("audit/evidence.parquet").drop_nulls("queue")["id"].to_list()
+    assert [row[1] for row in rows] != queue and {row[1] for row in rows} == set(queue)
+    given = dict(DATA.select("id", "label").rows())
+    for number, row in enumerate(rows, 2):
+        book["Review"].cell(number, 4, "login" if number == 2 else given[row[1]])
+    book.save("filled.xlsx")
+    assert "the model is at fault" in " ".join(command("review", "audit", "filled.xlsx").out.split())
+    assert dict(pl.read_parquet("may-corrected.parquet").select("id", "label").rows()) == given | {rows[0][1]: "login"}
+
+
+@pytest.mark.parametrize("numbered", [False, True])
+def test_a_reviewer_can_name_a_class_that_the_model_lacks(audit, here, numbered):
+    DATA.with_columns(pl.col("label").replace_strict(PLACES) if numbered else "label").write_parquet("may.parquet")
+    audit("may.parquet")
+    (row,) = fill(here, [("new class", "Fraud")])
+    assert "Classes that the model lacks: Fraud" in command("review", "audit", "filled.xlsx").out
+    expected = dict(DATA.select("id", "label").rows()) | {row["ID"]: "Fraud"}
+    assert dict(pl.read_parquet("may-corrected.parquet").select("id", "label").rows()) == expected

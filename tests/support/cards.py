@@ -1,0 +1,32 @@
+"""A stand-in for a GPU: sessions that claim CUDA, compute on the CPU, and let a test spoil what they give."""
+
+from functools import cache
+
+from onnxruntime import OrtValue
+
+from auditor.conformal import search_graph
+from auditor.core import runtime
+
+
+def stand_in_for_the_card(monkeypatch, spoil):
+    """`spoil(feed, outputs)` sees every run on the card, and may raise or change the outputs."""
+    open_session, hold = runtime._session, OrtValue.ortvalue_from_numpy
+
+    class OnTheCard:
+        def __init__(self, session):
+            self.session, self.get_inputs, self.get_outputs = session, session.get_inputs, session.get_outputs
+
+        def get_providers(self):
+            return [runtime.CUDA, runtime.CPU]
+
+        def run(self, names, feed):
+            outputs = self.session.run(names, feed)
+            spoil(feed, outputs)
+            return outputs
+
+    def session(graph, card, cores, arena=True):
+        return open_session(graph, None, cores) if card is None else OnTheCard(open_session(graph, None, cores))
+
+    monkeypatch.setattr(runtime, "_session", session)
+    monkeypatch.setattr(OrtValue, "ortvalue_from_numpy", lambda array, *place: hold(array))
+    monkeypatch.setattr(search_graph, "_session", cache(search_graph._session.__wrapped__))
