@@ -201,7 +201,8 @@ def sample(
 def audit(data: Data, *, config: str | Path | None = None, **options: Any) -> Audit:
     """Audit the data, write the audit folder, and return the result."""
     data, settings = _held(data), _settings(config, options)
-    result, folder = run(data, settings)
+    assessment, folder = run(data, settings)
+    result = assessment.result
     made = Audit(**dict(result), folder=folder)
     made._inputs = MovedInputs(
         data=None if result.record.data.path else data,

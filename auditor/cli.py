@@ -74,8 +74,9 @@ def _audit(data: str, settings: "Settings") -> "Verdict":
     from auditor.commands.run import run
     from auditor.report.terminal import summary
 
-    result, out = run(data, settings)
-    show(summary(result))
+    assessment, out = run(data, settings)
+    result = assessment.result
+    show(summary(result, assessment.notes))
     _show_files(out, pdf=not settings.no_pdf)
     return result.exit_verdict or result.verdict
 

@@ -23,6 +23,7 @@ from auditor.checks.registry import check_context
 from auditor.checks.verdict.judgement import judge
 from auditor.core import runtime
 from auditor.core.errors import InputError
+from auditor.core.messages import Note
 from auditor.core.records.base import Source
 from auditor.core.records.evidence import Evidence
 from auditor.core.records.history import AuditedRows, HistoryEntry
@@ -62,6 +63,8 @@ class Assessment:
     result: Result
     evidence: list[Evidence]
     entry: HistoryEntry | None
+    notes: list[Note]
+    """The result's notes, with their kinds."""
 
 
 def recorded(settings: Settings) -> dict[str, Any]:
@@ -105,7 +108,7 @@ def assess(
     if series:
         entry = series.entry(context, judgement, _audited_rows(scored, draft))
         judgement, trends = with_trends(judgement, series, entry, scored)
-    return Assessment(build_result(context, judgement, scored, record, trends), evidence, entry)
+    return Assessment(build_result(context, judgement, scored, record, trends), evidence, entry, scored.notes)
 
 
 def _find_topics(scored: ScoredFile, context: CheckContext) -> list[FoundTopic]:

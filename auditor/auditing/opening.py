@@ -12,7 +12,8 @@ from pathlib import Path
 
 from auditor.auditing.reopen import load_result
 from auditor.core.disclosure import Disclosure
-from auditor.core.errors import WITHHELD, AmbiguousInput, InputError, is_safe_to_quote, option_values, without_values
+from auditor.core.errors import InputError
+from auditor.core.messages import WITHHELD
 from auditor.core.progress import say
 from auditor.core.records.result import RESULT_FILE, Result
 from auditor.core.settings import AuditedColumns, Settings
@@ -123,24 +124,12 @@ def withholding(names: Collection[str]) -> Iterator[None]:
     """An error that leaves this block quotes nothing but the names. A library's own words could be anything."""
     try:
         yield
-    except AmbiguousInput as error:
-        raise _without_row_text(error, names) from None
     except InputError as error:
-        raise InputError(without_values(str(error), names)) from None
+        raise error.redacted(names) from None
     except Exception as error:
         if isinstance(error, OSError) or os.strerror(errno.ENOSPC) in str(error):
             raise
         raise RuntimeError(f"{type(error).__name__} {WITHHELD}").with_traceback(error.__traceback__) from None
-
-
-def _without_row_text(error: AmbiguousInput, names: Collection[str]) -> InputError:
-    """Return the refusal with its commands if their values are all safe to show, and otherwise with only the flags."""
-    fault = without_values(error.fault, names)
-    options = [option for reading in error.readings.values() for option in reading.items()]
-    values = [each for _, value in options for each in option_values(value)]
-    if all(is_safe_to_quote(part, names) for value in values for part in re.split("[,=]", value)):
-        return AmbiguousInput(fault, {without_values(text, names): each for text, each in error.readings.items()})
-    return InputError(f"{fault} {', '.join(dict.fromkeys(name for name, _ in options))} {WITHHELD}")
 
 
 def _open(source: object, split: SplitRequest, settings: Settings, names: set[str]) -> DataFile:

@@ -9,6 +9,7 @@ from auditor.checks.power import detectable_overall
 from auditor.checks.registry import CHECKS_VERSION
 from auditor.checks.verdict.judgement import Judgement
 from auditor.checks.verdict.limits import blind_spot, limits
+from auditor.core.messages import texts_of
 from auditor.core.records.coverage import Histogram
 from auditor.core.records.result import AuditRecord, Counts, History, Result
 from auditor.runner.scored import ScoredFile
@@ -84,7 +85,7 @@ def build_result(
         flags=flag_counts(context),
         slices=slices,
         amendment=counts.amendment,
-        notes=list(dict.fromkeys(scored.notes)),
+        notes=texts_of(scored.notes),
         limits=list(limits(context, classes, slices, detectable, record.settings.get("sampling"))),
         record=record,
     )

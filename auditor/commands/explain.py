@@ -11,7 +11,8 @@ from auditor.auditing.evidence.rows import describe
 from auditor.auditing.opening import reading_again
 from auditor.auditing.reopen import load_result, recorded_settings, reopen_baseline, reopen_data, reopen_labels
 from auditor.core.disclosure import Disclosure
-from auditor.core.errors import InputError, listing
+from auditor.core.errors import InputError
+from auditor.core.messages import listing
 from auditor.core.records.evidence import Explanation
 from auditor.core.records.result import RESULT_FILE, Result
 from auditor.core.records.rows import Array

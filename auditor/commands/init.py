@@ -5,7 +5,8 @@ import shlex
 from pathlib import Path
 
 from auditor.core.configuration import as_toml
-from auditor.core.errors import InputError, listing
+from auditor.core.errors import InputError
+from auditor.core.messages import listing
 from auditor.core.settings import (
     CONFIG_FILE,
     AuditedColumns,

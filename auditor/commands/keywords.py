@@ -89,9 +89,9 @@ def naming_keywords() -> Iterator[None]:
     try:
         yield
     except AmbiguousInput as error:
-        lines = [in_python(error.fault)]
+        lines = [in_python(str(error.message))]
         for description, options in error.readings.items():
-            lines += [in_python(description), f"  {_as_keywords(options)}"]
+            lines += [in_python(str(description)), f"  {_as_keywords(options)}"]
         error.args = ("\n".join(filter(None, lines)),)
         raise
     except InputError as error:

@@ -4,7 +4,7 @@ import shutil
 from functools import partial
 from pathlib import Path
 
-from auditor.auditing.assess import OWN_BASELINE, assess, recorded
+from auditor.auditing.assess import OWN_BASELINE, Assessment, assess, recorded
 from auditor.auditing.audit_files import RENDERED
 from auditor.auditing.evidence.rows import EVIDENCE_FILE, write_evidence
 from auditor.auditing.history.folder import append, read_history, require_writable
@@ -36,8 +36,8 @@ JUNIT_FILE, SUMMARY_FILE = "junit.xml", "summary.md"
 ALWAYS_WRITTEN = (ROWS_FILE, EVIDENCE_FILE, SHEET_FILE, JUNIT_FILE, SUMMARY_FILE, HTML_FILE, MANIFEST_FILE)
 
 
-def run(data: object, settings: Settings) -> tuple[Result, Path]:
-    """The result, and the audit folder."""
+def run(data: object, settings: Settings) -> tuple[Assessment, Path]:
+    """Audit the data, and return the assessment and the audit folder."""
     baseline = open_baseline(Path(settings.baseline)) if settings.baseline else None
     if not baseline:
         with reading_rows(settings):
@@ -47,7 +47,7 @@ def run(data: object, settings: Settings) -> tuple[Result, Path]:
         return _run(data, baseline, (baseline.adopt(safe) if baseline else safe).with_rule_columns())
 
 
-def _run(data: object, baseline: BaselineFolder | None, settings: Settings) -> tuple[Result, Path]:
+def _run(data: object, baseline: BaselineFolder | None, settings: Settings) -> tuple[Assessment, Path]:
     file = open_audited(data, settings, baseline.info.classes if baseline else _calibrated_classes(settings))
     if not baseline and settings.calibration is None and settings.source.kind == "none":
         refuse_rules_without_model(settings, file)
@@ -71,7 +71,7 @@ def _run(data: object, baseline: BaselineFolder | None, settings: Settings) -> t
     if settings.history and (entry := assessment.entry) and entry.rows:  # last, so that no entry lacks its report
         rows = entry.rows.model_copy(update={"path": str(out.resolve() / ROWS_FILE)})
         append(Path(settings.history), entry.model_copy(update={"rows": rows}))
-    return assessment.result, out
+    return assessment, out
 
 
 def _calibrated_classes(settings: Settings) -> list[str]:

@@ -4,8 +4,10 @@ import difflib
 import re
 import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
-WITHHELD = "(withheld, as row text is redacted)"
+from auditor.core.messages import WITHHELD, Message, is_public, listing
+
 _QUOTED = re.compile(r""""([^"]*)"|(?<!\w)'([^']*)'""")
 _OPENING = re.compile(r""""|(?<!\w)b?'""")
 _CLOSING = re.compile(r""""|'(?!\w)|\.\.\.(?=,)""")  # a long value is cut short without its closing mark
@@ -13,42 +15,87 @@ _BARE_LABEL = re.compile(r"(?<=--label-map )[^\s']+(?==)")
 
 
 class InputError(ValueError):
-    """Bad input or usage. The message names the thing, the fact and the way out."""
+    """Bad input or usage. Takes the arguments of a `Message`, which names the thing, the fact and the way out."""
+
+    def __init__(self, kind: str, template: str | None = None, /, **values: object) -> None:
+        if template is None:  # TRANSITION
+            kind, template = "", kind
+        self.message = Message(kind, template, **values)
+        super().__init__(str(self.message))
+
+    @property
+    def kind(self) -> str:
+        return self.message.kind
+
+    @property
+    def values(self) -> dict[str, object]:
+        return self.message.values
+
+    def redacted(self, public: Collection[str]) -> "InputError":
+        """Return a copy that holds no row text, apart from the `public` names."""
+        message = self.message.redacted(public)
+        return InputError(message.kind, message.template, **message.values)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Let Ray and joblib pass the error on from a worker. By default they call the class with its text alone."""
+        return ValueError.__new__, (type(self), *self.args), vars(self)
 
 
 Options = Mapping[str, str | Sequence[str] | None]
 """Command-line options by flag. A list repeats its flag, and None stands for a flag that takes no value."""
+Readings = Mapping[Message | str, Options] | Mapping[Message, Options] | Mapping[str, Options]
+"""For each way to read an input, its description and the options that choose it."""
 
 
 class AmbiguousInput(InputError):
-    """Input that can be read in several ways. `readings` maps a description of each to the options that choose it."""
+    """Input that can be read in several ways. It offers the user a command for each of its `readings`."""
 
-    def __init__(self, fault: str, readings: Mapping[str, Options]) -> None:
-        self.fault, self.readings = fault, readings
-        super().__init__(self.with_commands([]))
+    def __init__(self, kind: str, template: Any, readings: Any = None, /, **values: object) -> None:
+        if readings is None:  # TRANSITION: the signature is (kind: str, template: str, readings: Readings, **values)
+            kind, template, readings = "", kind, template
+        super().__init__(kind, template, **values)
+        self.readings: Readings = readings
+        self.args = (self.with_commands([]),)
 
     def with_commands(self, command: Sequence[str]) -> str:
         """Return the message, with the user's command completed for each reading.
 
-        >>> error = AmbiguousInput("Which?", {"The first:": {"--a": "x y"}, "Both:": {"--b": ["2", "3"], "--c": None}})
-        >>> print(error.with_commands(["run", "--a", "old", "--b=1"]))
+        >>> readings = {"The first:": {"--a": "x y"}, "Both:": {"--b": ["2", "3"], "--c": None}}
+        >>> print(AmbiguousInput("example", "Which?", readings).with_commands(["run", "--a", "old", "--b=1"]))
         Which?
         The first:
           run --b=1 --a 'x y'
         Both:
           run --a old --b=1 --b 2 --b 3 --c
         """
-        lines = [self.fault]
+        lines = [str(self.message)]
         for description, options in self.readings.items():
-            lines += [description, f"  {shlex.join(_completed(command, options))}"]
+            lines += [str(description), f"  {shlex.join(_completed(command, options))}"]
         return "\n".join(filter(None, lines))
+
+    def redacted(self, public: Collection[str]) -> InputError:
+        """Return a copy with its commands if all their values are public, and otherwise with only their flags."""
+        message = self.message.redacted(public)
+        options = [option for reading in self.readings.values() for option in reading.items()]
+        values = [each for _, value in options for each in option_values(value)]
+        if not all(is_public(part, public) for value in values for part in re.split("[,=]", value)):
+            flags = ", ".join(dict.fromkeys(name for name, _ in options))
+            return InputError(message.kind, f"{message.template} {flags} {WITHHELD}", **message.values)
+        readings: dict[Message | str, Options] = {}
+        for description, chosen in self.readings.items():
+            if isinstance(description, str) and not self.kind:  # TRANSITION
+                description = without_values(description, public)
+            readings[description.redacted(public) if isinstance(description, Message) else description] = chosen
+        return AmbiguousInput(message.kind, message.template, readings, **message.values)
 
 
 class MissingOptions(AmbiguousInput):
     """Bad input that one set of options would fix."""
 
-    def __init__(self, fault: str, options: Options) -> None:
-        super().__init__(fault, {"": options})
+    def __init__(self, kind: str, template: Any, options: Any = None, /, **values: object) -> None:
+        if options is None:  # TRANSITION: the signature is (kind: str, template: str, options: Options, **values)
+            kind, template, options = "", kind, template
+        super().__init__(kind, template, {"": options}, **values)
 
 
 def option_values(value: str | Sequence[str] | None) -> list[str]:
@@ -72,17 +119,6 @@ def _completed(command: Sequence[str], options: Options) -> list[str]:
     return words
 
 
-def listing(values: Iterable[object], most: int = 8) -> str:
-    """Quote values for a message, cutting a long list short.
-
-    >>> listing(["a", "b", "c"], most=2)
-    '"a", "b", ... (3)'
-    """
-    texts = [str(value) for value in values]
-    shown = ", ".join(f'"{text[:80]}"' for text in texts[:most])
-    return shown if len(texts) <= most else f"{shown}, ... ({len(texts)})"
-
-
 def nearest(word: str, choices: Iterable[str]) -> str:
     """A sentence that suggests the choice most like a mistyped word.
 
@@ -92,11 +128,6 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     known = list(choices)
     close = difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.5)
     return f'Did you mean "{close[0]}"?' if close else f"Choose from: {listing(known, 12)}."
-
-
-def is_safe_to_quote(value: str, names: Collection[str]) -> bool:
-    """Return whether a value cannot be row text: it is empty, one of the names, or a short number."""
-    return not value or value in names or re.fullmatch(r"-?\d{1,4}(\.\d+)?", value) is not None
 
 
 def without_values(message: str, names: Collection[str]) -> str:
@@ -109,7 +140,7 @@ def without_values(message: str, names: Collection[str]) -> str:
     """
 
     def is_safe(value: str) -> bool:
-        return is_safe_to_quote(value, names)
+        return is_public(value, names)
 
     def blanked(quoted: re.Match[str]) -> str:
         value, stands_alone = quoted[0][1:-1], not re.match(r"""[\w"']""", message[quoted.end() :])

@@ -7,7 +7,8 @@ from typing import Protocol
 import numpy as np
 import polars as pl
 
-from auditor.core.errors import WITHHELD, InputError, listing, without_values
+from auditor.core.errors import InputError, without_values
+from auditor.core.messages import WITHHELD, Note, listing
 from auditor.core.phrases import count
 from auditor.core.records.rows import UNKNOWN, UNLABELLED, Array, Encoded, Rows
 from auditor.core.settings import Settings
@@ -44,7 +45,7 @@ class LabelledFile:
     shown_classes: list[str]  # without any that may be a withheld text
     labels: Array  # each row's class or a hash of its several labels, or UNLABELLED or UNKNOWN
     written: CodedColumn  # each row's label as its file has it, or what is shown in its place
-    notes: list[str]
+    notes: list[Note]
     replaced: Array  # the rows whose own label, a class, gave way to another from a joined file
     sources: list[LabelSource]  # the data's own column, and then each joined file
     rejected: Array  # the class that a row without a label is known not to be, or else UNLABELLED
@@ -103,7 +104,7 @@ def match_labels(file: DataFile, classes: list[str], settings: Settings, encodin
         if table.multi_label:
             found = resolve_label_sets(column.counts, classes, settings.label_map, table, file.dataset.label_names)
             safe = {*classes, *settings.label_map, "?"}  # any other name may be a piece of a pasted text
-            notes = [file.disclosure.quote(note, without_values(note, safe)) for note in found.notes]
+            notes = [file.disclosure.quote(note, without_values(str(note), safe)) for note in found.notes]
             return replace(found, notes=notes)
         return resolve_labels(
             column.counts,
@@ -189,7 +190,7 @@ def _withholding(data: LabelledFile, made_classes: bool, settings: Settings) -> 
         doubtful |= dict(zip(data.classes, sizes.tolist(), strict=True))
     cells = data.written.cell_sizes(True) if isinstance(data.written, CodedSets) else []
     withheld = withheld_names(doubtful, data.file, settings, data.classes, cells)
-    notes = [note for note in data.notes if not any(f'"{label[:80]}' in note for label in withheld)]
+    notes = [note for note in data.notes if not any(f'"{label[:80]}' in str(note) for label in withheld)]
     if isinstance(data.written, CodedSets):
         return replace(data, written=with_names_withheld(data.written, withheld), notes=notes)
     classes = [withheld.get(name, name) for name in data.classes]

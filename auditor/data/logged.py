@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from auditor.core.disclosure import NO_CLASS
+from auditor.core.messages import Note
 from auditor.core.records.rows import SLICE, UNLABELLED, Array
 from auditor.core.settings import Settings
 from auditor.data.coded import CodedColumn, CodedSets, LabelSet
@@ -21,7 +22,7 @@ ANSWER_SHOWN = 200
 YES_OR_NO = ({"true": 1, "false": 0}, {"1": 1, "0": 0}, {"yes": 1, "no": 0})
 
 
-def logged_answers(data: LabelledFile, settings: Settings) -> tuple[CodedColumn | None, list[str]]:
+def logged_answers(data: LabelledFile, settings: Settings) -> tuple[CodedColumn | None, list[Note]]:
     """Returns each row's answer as a class's name or as it may be shown, and notes on how they were read."""
     if (column := data.survey.columns.get("prediction")) is None:
         return None, []
@@ -45,7 +46,7 @@ def logged_answers(data: LabelledFile, settings: Settings) -> tuple[CodedColumn 
     return CodedColumn(shown, column.codes), matched.notes
 
 
-def _logged_lists(data: LabelledFile, column: CodedColumn, settings: Settings) -> tuple[CodedSets, list[str]]:
+def _logged_lists(data: LabelledFile, column: CodedColumn, settings: Settings) -> tuple[CodedSets, list[Note]]:
     """Where production logged nothing, it gave no label."""
     dataset = data.dataset
     matched = resolve_label_sets(column.counts, data.classes, settings.label_map, dataset, None, "prediction")

@@ -15,7 +15,8 @@ import torch
 import transformers
 
 from auditor.core import runtime
-from auditor.core.errors import InputError, listing, nearest
+from auditor.core.errors import InputError, nearest
+from auditor.core.messages import listing
 from auditor.core.records.model import GRAPH_FILE, LOGITS, WEIGHTS_FILE
 from auditor.core.records.rows import Array
 from auditor.exporter.graph import TAP, Feed, Original, save

@@ -25,7 +25,7 @@ class AmbiguousModel(AmbiguousInput):
             return super().with_commands(command)
         before, after = command[: typed[0]], command[typed[0] + 1 :]
         offers = (f"For {path.name}:\n  {shlex.join([*before, str(path), *after])}" for path in self._choices)
-        return "\n".join([self.fault, *offers])
+        return "\n".join([str(self.message), *offers])
 
 
 def local_folder(model: str) -> Path | None:

@@ -9,7 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from auditor.core.errors import InputError, listing
+from auditor.core.errors import InputError
+from auditor.core.messages import listing
 from auditor.core.progress import say
 from auditor.core.records.model import EXPORT_FILE, GRAPH_FILE, LengthSetter, ModelInfo
 from auditor.core.store import file_sha256, read_record, sha256_of

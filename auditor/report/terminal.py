@@ -1,8 +1,10 @@
 """What `run` and `explain` print."""
 
 import textwrap
+from collections.abc import Sequence
 
 from auditor.core.disclosure import Disclosure
+from auditor.core.messages import Note, texts_of
 from auditor.core.phrases import count, names, percent, statuses, topic_name
 from auditor.core.records.decisions import Requirement
 from auditor.core.records.evidence import Explanation, Neighbour
@@ -20,7 +22,7 @@ STORIES_SHOWN, REQUIREMENTS_SHOWN = 6, 8
 P_VALUES_SHOWN = 8
 
 
-def summary(result: Result) -> str:
+def summary(result: Result, notes: Sequence[Note] = ()) -> str:
     """Tells what the signed part of the report does, in its order."""
     lines = verdict_lines(result.verdict, f"{result.summary} {signed.use(result)}", result.next_step)
     if result.multi_label and result.accuracy is not None:
@@ -57,7 +59,7 @@ def summary(result: Result) -> str:
             *words.story_waivers(result, story),
         ]
         lines += [wrapped(text, "  ") for text in told if text and place < STORIES_SHOWN]
-    unread = [note for note in result.notes if "count as unlabelled" in note and "disagree" not in note]
+    unread = texts_of(note for note in notes if not isinstance(note, str) and note.kind == "read_as_unlabelled")
     for caveat in [*signed.unseen(result), *unread, *signed.caveats(result), *signed.lineage_line(result)]:
         lines += ["", wrapped(caveat)]
     return "\n".join(lines)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from auditor.core.messages import Note
 from auditor.core.records.base import Source
 from auditor.core.records.model import TextLimit
 from auditor.core.records.result import Mode, Predecessor
@@ -27,7 +28,7 @@ class ScoredFile:
     provider: str
     precision: str
     overlap: int | None  # audited rows that are trusted rows too; None if that cannot be seen
-    notes: list[str]
+    notes: list[Note]
     model: Source | None
     reference: Source | None
     text_limit: TextLimit | None

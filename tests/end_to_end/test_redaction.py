@@ -8,7 +8,8 @@ import polars as pl
 import pytest
 
 import auditor
-from auditor.core.errors import WITHHELD, listing, without_values
+from auditor.core.errors import without_values
+from auditor.core.messages import WITHHELD, listing
 from auditor.core.store import file_sha256
 from support.worlds import CLASSES, LOGGED, clean, command, swapped
 

@@ -10,8 +10,10 @@ from unittest.mock import patch
 
 import numpy as np
 import polars as pl
+import pytest
 
 from auditor import cli
+from auditor.core.errors import InputError
 
 CLASSES = ["billing", "cards", "login", "refunds", "shipping", "other"]
 LOGGED = {"logits_column": "logits", "embedding_column": "embedding", "classes": CLASSES}
@@ -59,9 +61,10 @@ def off_topic(rows, seed, share=0.08):
 
 
 def command(*arguments):
-    """Run confide-audit in this process."""
+    """Run confide-audit in this process. If it refuses, the outcome has the `error` and its `kind`."""
     out, err = io.TextIOWrapper(io.BytesIO(), encoding="utf-8"), io.StringIO()
     with (
+        patch.object(cli, "_refusal", wraps=cli._refusal) as refusal,
         patch.object(sys, "argv", ["confide-audit", *map(str, arguments)]),
         patch.object(signal, "signal"),
         redirect_stdout(out),
@@ -72,7 +75,15 @@ def command(*arguments):
         except SystemExit as stop:
             status = stop.code or 0
     out.seek(0)
-    return SimpleNamespace(status=status, out=out.read(), err=err.getvalue())
+    error = refusal.call_args.args[0] if refusal.called else None
+    return SimpleNamespace(
+        status=status, out=out.read(), err=err.getvalue(), error=error, kind=getattr(error, "kind", None)
+    )
+
+
+def refused(kind):
+    """Expect an InputError of this kind, as `pytest.raises` does."""
+    return pytest.raises(InputError, check=lambda error: error.kind == kind)
 
 
 def offered(refusal):

@@ -10,7 +10,8 @@ from auditor.checks.registry import CHECKS
 from auditor.commands.pool.calendar import places_in_time
 from auditor.commands.pool.overlap import RowSketch
 from auditor.core.disclosure import Disclosure
-from auditor.core.errors import InputError, listing
+from auditor.core.errors import InputError
+from auditor.core.messages import listing
 from auditor.core.records.manifest import MANIFEST_FILE
 from auditor.core.records.result import Result
 from auditor.core.records.rows import SLICE

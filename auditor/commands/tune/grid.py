@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from auditor.conformal.scorer import NO_INPUTS, check_method
-from auditor.core.errors import InputError, listing
+from auditor.core.errors import InputError
+from auditor.core.messages import listing
 from auditor.core.progress import Advance
 from auditor.core.records.model import INPUT_PROBE, Probe
 from auditor.core.records.rows import Encoded, Rows

@@ -8,6 +8,7 @@ from auditor.commands.tune import trials as tuner
 from auditor.commands.tune.grid import AXES, GridEncoding, open_grid, representations
 from auditor.conformal.conformal import least_rows
 from auditor.core.errors import InputError, flag
+from auditor.core.messages import texts_of
 from auditor.core.progress import progress
 from auditor.core.records.rows import Array
 from auditor.core.records.tuning import Candidate, Representation, Tuning
@@ -79,7 +80,7 @@ def search(settings: Settings) -> tuple[Tuning, Array]:
         trials=trials,
         curve_alphas=tuner.CURVE_ALPHAS.tolist(),
         outcomes=outcomes,
-        notes=list(dict.fromkeys([*neighbours.notes, *trusted.notes, *notes, *_starved(trusted, left, settings)])),
+        notes=texts_of([*neighbours.notes, *trusted.notes, *notes, *_starved(trusted, left, settings)]),
     )
     return tuning, np.union1d(earlier, rows.keys)
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from auditor.core.errors import AmbiguousInput, InputError, MissingOptions, Options, flag, listing, nearest
+from auditor.core.errors import AmbiguousInput, InputError, MissingOptions, Options, flag, nearest
+from auditor.core.messages import listing
 from auditor.core.records.rows import SLICE
 from auditor.core.settings import Columns
 from auditor.data.columns.model_columns import ModelColumns

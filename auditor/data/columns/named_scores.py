@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from auditor.core.errors import listing
+from auditor.core.messages import listing
 from auditor.data.columns.vectors import is_spark_vector
 from auditor.data.files.formats import to_array
 from auditor.data.files.names import NameIndex, natural_order, plain

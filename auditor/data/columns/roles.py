@@ -7,7 +7,8 @@ from itertools import chain
 
 import polars as pl
 
-from auditor.core.errors import InputError, flag, listing
+from auditor.core.errors import InputError, flag
+from auditor.core.messages import listing
 from auditor.core.records.rows import NO_LABEL, SLICE
 from auditor.core.settings import AuditedColumns, Columns
 from auditor.data.columns.answers import as_answers

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from auditor.core.errors import listing
+from auditor.core.messages import listing
 from auditor.core.records.rows import Array
 from auditor.core.settings import Columns
 from auditor.data.columns.named_scores import (

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from auditor.core.errors import Options, listing
+from auditor.core.errors import Options
+from auditor.core.messages import listing
 from auditor.data.columns.score_scale import ENOUGH
 from auditor.data.files.names import NameIndex, folded, tidy
 from auditor.data.files.values import BadValue, UnclearValue

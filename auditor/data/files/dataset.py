@@ -13,7 +13,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from auditor.core.errors import AmbiguousInput, InputError, listing
+from auditor.core.errors import AmbiguousInput, InputError
+from auditor.core.messages import listing
 from auditor.core.records.base import Source
 from auditor.core.records.rows import Array, Rows
 from auditor.core.settings import Columns

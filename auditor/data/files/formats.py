@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from auditor.core.errors import InputError
+from auditor.core.messages import Note
 from auditor.data.files.locations import InputFile
 
 BLOCK_ROWS, BLOCK_BYTES = 16_384, 1 << 23
@@ -19,7 +20,7 @@ TEXT = pa.large_string()
 
 class FormatReader(Protocol):
     schema: pa.Schema
-    notes: list[str]
+    notes: list[Note]
 
     def count(self) -> int: ...
 
@@ -28,7 +29,7 @@ class FormatReader(Protocol):
 
 class Parquet:
     def __init__(self, file: InputFile) -> None:
-        self.file, self.notes = file, list[str]()
+        self.file, self.notes = file, list[Note]()
         with file.open() as stream:
             opened = pq.ParquetFile(stream)
             self.schema, self.rows = opened.schema_arrow, int(opened.metadata.num_rows)
@@ -56,7 +57,7 @@ class Arrow:
     """Arrow's file format, which is Feather, or its stream format, which `save_to_disk` writes."""
 
     def __init__(self, file: InputFile) -> None:
-        self.file, self.notes = file, list[str]()
+        self.file, self.notes = file, list[Note]()
         with file.open() as stream:
             self.schema = self._open(stream).schema
 
@@ -84,7 +85,7 @@ class Arrow:
 
 
 class InMemory:
-    def __init__(self, source: Any, notes: Iterable[str] = ()) -> None:
+    def __init__(self, source: Any, notes: Iterable[Note] = ()) -> None:
         try:
             self.table = _arrow_table(source)
         except (pa.ArrowException, UnicodeError) as error:

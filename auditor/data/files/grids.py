@@ -7,7 +7,8 @@ from itertools import islice
 
 import pyarrow as pa
 
-from auditor.core.errors import InputError, listing, nearest
+from auditor.core.errors import InputError, nearest
+from auditor.core.messages import Note, listing
 from auditor.data.files.formats import TEXT
 from auditor.data.files.locations import InputFile
 
@@ -31,7 +32,7 @@ def _names(header: Iterable[str | None]) -> list[str]:
     return [(cell or "").strip() or f"unnamed {i}" for i, cell in enumerate(header, 1)]
 
 
-def _title_note(lines: Iterable[str]) -> list[str]:
+def _title_note(lines: Iterable[str]) -> list[Note]:
     titles = [line.strip() for line in lines if line.strip()]
     return [f"Text above the header was left out: {listing(titles, 3)}."] if titles else []
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 from pydantic_core import from_json
 
 from auditor.core.errors import InputError
+from auditor.core.messages import Note
 from auditor.data.files.formats import BLOCK_BYTES, BLOCK_ROWS, merge_schemas, to_array
 from auditor.data.files.grids import Wanted
 from auditor.data.files.locations import InputFile
@@ -23,7 +24,7 @@ class JsonRows:
     """Opening reads every row, since a key may first appear, or change its type, in the last one."""
 
     def __init__(self, file: InputFile, wanted: Wanted) -> None:
-        self.file, self.notes, self.rows = file, list[str](), 0
+        self.file, self.notes, self.rows = file, list[Note](), 0
         self.schema, self._held = pa.schema([]), None
         document = self._document(wanted)
         for block in self._lines() if document is None else [document]:

@@ -17,7 +17,8 @@ from urllib.parse import unquote
 import pyarrow as pa
 from pyarrow import fs
 
-from auditor.core.errors import InputError, listing
+from auditor.core.errors import InputError
+from auditor.core.messages import listing
 
 FORMATS = {
     **dict.fromkeys(("", ".parquet", ".parq", ".pq"), "parquet"),  # Hive's files have no ending

@@ -7,7 +7,8 @@ from typing import Literal
 
 import pyarrow as pa
 
-from auditor.core.errors import AmbiguousInput, Options, listing
+from auditor.core.errors import AmbiguousInput, Options
+from auditor.core.messages import listing
 from auditor.data.files.names import integer_of, plain
 from auditor.data.files.nested import FieldPath
 from auditor.data.files.parts import Part, RowFilter

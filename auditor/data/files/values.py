@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
-from auditor.core.errors import Options, listing
+from auditor.core.errors import Options
+from auditor.core.messages import listing
 from auditor.core.records.rows import Array
 
 NULL_MARK = "\\N"

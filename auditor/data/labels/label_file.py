@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from auditor.core.errors import InputError, listing
+from auditor.core.errors import InputError
+from auditor.core.messages import listing
 from auditor.core.records.base import Source
 from auditor.core.records.rows import Array, Rows
 from auditor.core.records.sample import COMPARISON_COLUMN, COMPARISON_MARK, SAMPLE_FORMAT, SampleMark

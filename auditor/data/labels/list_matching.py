@@ -5,7 +5,8 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from auditor.core.errors import AmbiguousInput, InputError, listing
+from auditor.core.errors import AmbiguousInput, InputError
+from auditor.core.messages import listing
 from auditor.core.phrases import count
 from auditor.core.records.rows import NO_LABEL, UNKNOWN, UNLABELLED
 from auditor.data.coded import CodedSets, LabelSet

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from auditor.core.errors import AmbiguousInput, InputError, listing, nearest
+from auditor.core.errors import AmbiguousInput, InputError, nearest
+from auditor.core.messages import Note, listing
 from auditor.core.records.rows import UNKNOWN, UNLABELLED
 from auditor.data.coded import LabelSet
 from auditor.data.files.names import MAX_CLASSES, NameIndex, folded, integer_of, natural_order, plain, tidy
@@ -36,7 +37,7 @@ _SET_ASIDE = {
 @dataclass(frozen=True)
 class LabelMap:
     index: dict[str, int]  # each label of the file: its class's index, UNLABELLED or UNKNOWN
-    notes: list[str]
+    notes: list[Note]
     rejected: dict[str, int] = field(default_factory=dict)  # each rejected label: the class that its rows are not
     sets: dict[str, LabelSet | None] = field(default_factory=dict)  # with several labels a row, those of each cell
     unanswered: Collection[str] = ()  # cells that somebody filled in without settling any label
@@ -82,7 +83,7 @@ def _match(
         name = _named(label, label_names)
         position = names.find(name)
         index[label] = position if position is not None else UNLABELLED if is_no_label(name) else UNKNOWN
-    notes = []
+    notes: list[Note] = []
     if label_names and labels:
         notes.append("The file's numbers were read as the class names in its Hugging Face metadata.")
     elif numbers := _read_numbers({label: index[label] for label in rest}, classes, file, bool(mapped), reordered):

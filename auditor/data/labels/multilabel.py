@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from auditor.core.errors import InputError, listing
+from auditor.core.errors import InputError
+from auditor.core.messages import listing
 from auditor.data.labels.agreement import map_options
 from auditor.data.labels.cells import NOT_ACCEPTED, SEVERAL
 

@@ -4,7 +4,8 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from auditor.core.errors import AmbiguousInput, InputError, Options, listing
+from auditor.core.errors import AmbiguousInput, InputError, Options
+from auditor.core.messages import listing
 from auditor.core.phrases import count
 from auditor.core.records.rows import UNLABELLED
 from auditor.data.files.names import integer_of, natural_order

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from auditor.core.errors import InputError, listing, nearest
+from auditor.core.errors import InputError, nearest
+from auditor.core.messages import listing
 from auditor.core.records.result import Result
 from auditor.core.records.rows import NO_LABEL, label_text
 from auditor.data.files.names import NameIndex

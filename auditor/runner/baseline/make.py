@@ -9,6 +9,7 @@ import polars as pl
 
 from auditor.core.disclosure import Disclosure
 from auditor.core.errors import InputError
+from auditor.core.messages import texts_of
 from auditor.core.phrases import percent, texts_cut
 from auditor.core.records.base import Source
 from auditor.core.records.rows import UNKNOWN
@@ -117,8 +118,7 @@ def write_baseline(settings: Settings, folder: Path) -> MadeBaseline:
         pairs="text_pair" in reference.frame,
         width=0 if vectors is None else vectors.shape[1],
         has_texts=baseline.has_texts,
-        notes=list(dict.fromkeys([*rows.reference.notes, *rows.calibration.notes]))
-        + ([NO_WORDING] if lacks_wording else []),
+        notes=texts_of([*rows.reference.notes, *rows.calibration.notes]) + ([NO_WORDING] if lacks_wording else []),
         require=[rule.text for rule in settings.rules],
         automation_threshold=baseline.automation.threshold if baseline.automation else None,
         automation_guards={rows.classes[label]: value for label, value in baseline.guards.items()},

@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 
 from auditor.conformal.scorer import check_method
-from auditor.core.errors import InputError, listing
+from auditor.core.errors import InputError
+from auditor.core.messages import listing
 from auditor.core.records.rows import UNKNOWN
 from auditor.core.settings import Settings
 from auditor.core.thresholds import require_cuttable

@@ -7,7 +7,8 @@ import polars as pl
 
 from auditor.conformal.answer_head import with_answer_logits
 from auditor.core.disclosure import Disclosure
-from auditor.core.errors import InputError, listing
+from auditor.core.errors import InputError
+from auditor.core.messages import Note, listing
 from auditor.core.progress import progress
 from auditor.core.records.rows import UNKNOWN, Array, Encoded
 from auditor.data.labelled import LabelledFile
@@ -48,7 +49,7 @@ class EncodedRows:
 class RowSelection:
     data: LabelledFile
     mask: Array
-    notes: list[str]  # on how the rows were read and chosen
+    notes: list[Note]  # on how the rows were read and chosen
 
     def __len__(self) -> int:
         return int(self.mask.sum())
@@ -57,7 +58,7 @@ class RowSelection:
     def keys(self) -> Array:
         return np.asarray(self.data.keys[self.mask])
 
-    def only(self, mask: Array, *notes: str) -> "RowSelection":
+    def only(self, mask: Array, *notes: Note) -> "RowSelection":
         """Those that are also in this mask over the whole file."""
         return RowSelection(self.data, self.mask & mask, [*self.notes, *notes])
 

@@ -4,7 +4,8 @@ import re
 
 import numpy as np
 
-from auditor.core.errors import InputError, MissingOptions, listing, nearest
+from auditor.core.errors import InputError, MissingOptions, nearest
+from auditor.core.messages import listing
 from auditor.core.records.rows import NO_LABEL
 from auditor.core.settings import Settings
 from auditor.data.files.names import MAX_CLASSES, NameIndex, plain
