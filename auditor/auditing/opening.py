@@ -1,6 +1,6 @@
-"""Every command reads its inputs inside one of these blocks.
+"""The blocks in which every command reads its inputs.
 
-Under `redact` they keep row text out of refusals, and out of the columns that name rows.
+Under `redact` they keep row text out of errors, and out of the columns that identify rows.
 """
 
 import errno
@@ -13,7 +13,7 @@ from pathlib import Path
 from auditor.auditing.reopen import load_result
 from auditor.core.disclosure import Disclosure
 from auditor.core.errors import InputError
-from auditor.core.messages import WITHHELD
+from auditor.core.messages import WITHHELD, Message, RowText
 from auditor.core.progress import say
 from auditor.core.records.result import RESULT_FILE, Result
 from auditor.core.settings import AuditedColumns, Settings
@@ -33,7 +33,7 @@ OWN_WORDS = {
     *("id", "text", "label", "weight", "sample", "answer", "accept", ALL, OTHER, *SPLIT_WORDS),
     *(sheet.ID, sheet.GIVEN, sheet.SUGGESTION, sheet.DECISION, sheet.CORRECTION, sheet.KEY, *sheet.DECISIONS),
 }
-"""What messages quote that comes from no file."""
+"""Words that messages quote, and that come from no file."""
 _COLUMN_NAME = re.compile(r"[\w.-]{1,60}", re.ASCII)  # in a file without a header, a row's text names a column
 
 
@@ -41,7 +41,7 @@ _COLUMN_NAME = re.compile(r"[\w.-]{1,60}", re.ASCII)  # in a file without a head
 def reading_inputs(
     settings: Settings, baseline: BaselineFolder | None = None, data: object = None, *, with_slices: bool = True
 ) -> Iterator[Settings]:
-    """The settings for a command that reads `data` and, without a baseline, the trusted rows."""
+    """Guard the reading of `data` and, without a baseline, the trusted rows. Yield the settings to read with."""
     in_force = with_classes(baseline.adopt(settings), baseline.info.classes) if baseline else settings
     if not in_force.redact:
         yield settings
@@ -61,25 +61,25 @@ def reading_inputs(
 
 
 def reading_again(result: Result) -> AbstractContextManager[None]:
-    """For a command that reads an audit's inputs again."""
+    """Guard a command that reads an audit's inputs again."""
     if not result.record.settings.get("redact"):
         return nullcontext()
     return withholding({*OWN_WORDS, *result.record.columns.values(), *(each.label for each in result.classes)})
 
 
 def reading_rows(settings: Settings) -> AbstractContextManager[None]:
-    """This is for rows that a program hands in, of which no file can be looked at first."""
+    """Guard the reading of rows whose file cannot be inspected first."""
     return withholding(known_names(settings)) if settings.redact else nullcontext()
 
 
 def inheriting(settings: Settings, old: BaselineFolder | None) -> Settings:
-    """The successor of a redacted baseline is redacted too, unless the settings say otherwise."""
+    """Return the settings, redacted if the old baseline was, unless they say otherwise."""
     inherits = old and old.info.redacted and "redact" not in settings.model_fields_set
     return settings.model_copy(update={"redact": True}) if inherits else settings
 
 
 def about_kept_baselines(settings: Settings, out: Path) -> list[str]:
-    """Audits rest on the earlier baselines, so only their owner may delete one."""
+    """Return warnings about a redacted baseline's earlier versions. Audits need those, so they are never deleted."""
     if not settings.redact:
         return []
     return ["It is redacted, so every command that uses it also redacts row text, unless you give --no-redact."] + [
@@ -91,6 +91,7 @@ def about_kept_baselines(settings: Settings, out: Path) -> list[str]:
 
 
 def about_kept_audit(settings: Settings, kept: Path) -> None:
+    """Say where the replaced audit is kept, and warn if it holds text that this run redacts."""
     say(f"The audit that was here is kept in {kept}")
     if settings.redact and _may_hold_text(kept):
         say(f"That audit is not redacted. Move {kept.parent} away before you share {kept.parent.parent}.")
@@ -106,7 +107,7 @@ def _may_hold_text(folder: Path) -> bool:
 
 
 def known_names(settings: Settings) -> set[str]:
-    """Whatever the user typed is no secret."""
+    """Return the names that an error may show: the program's own words, and whatever the user typed."""
     typed = _texts_in(getattr(settings, key) for key in type(settings).model_fields)
     return {*OWN_WORDS, *typed, *(rule.label for rule in settings.rules if rule.label)}
 
@@ -121,7 +122,7 @@ def _texts_in(values: Iterable[object]) -> Iterator[str]:
 
 @contextmanager
 def withholding(names: Collection[str]) -> Iterator[None]:
-    """An error that leaves this block quotes nothing but the names. A library's own words could be anything."""
+    """Withhold all row text but `names` from errors that leave this block. A library's error is withheld whole."""
     try:
         yield
     except InputError as error:
@@ -133,7 +134,7 @@ def withholding(names: Collection[str]) -> Iterator[None]:
 
 
 def _open(source: object, split: SplitRequest, settings: Settings, names: set[str]) -> DataFile:
-    """The names of its columns join the `names` first, for a refusal that lists them."""
+    """Open a file, and add its plain column names and its classes to the `names` that errors may show."""
 
     def choose(header: Header) -> dict[str, str]:
         names.update(filter(_COLUMN_NAME.fullmatch, [*header.columns, *header.inner]))
@@ -146,12 +147,20 @@ def _open(source: object, split: SplitRequest, settings: Settings, names: set[st
 
 
 def _ids_are_texts(files: list[DataFile], settings: Settings) -> bool:
-    """Then rows go by their numbers. Real ids are never given up unasked, since labels are joined by them."""
+    """Return whether the ids are row text, so that rows must be identified by number. Refuse slices that are.
+
+    Real ids are never dropped unasked, since labels are joined by them.
+    """
     found = [(file, each) for file in files for each in repeated_texts(file)]
     keyed_by_text = [file for file, each in found if each.role == "id" and each.in_most_rows]
     numbered = len(keyed_by_text) == sum("id" in file.dataset.columns for file in files) and not settings.labels
     for file, each in found:
-        fact = f'{file.name}: column "{file.dataset.columns[each.role]}" holds row text, which is to be redacted'
+        column = file.dataset.columns[each.role]
+        fact = Message(
+            "text_in_key",
+            f"{file.name}: column $column holds row text, which is to be redacted",
+            column=RowText(column),
+        )
         if each.role == "id" and numbered:
             say(f"{fact}, so rows are identified by their numbers, counted from 0.")
         else:
@@ -160,5 +169,5 @@ def _ids_are_texts(files: list[DataFile], settings: Settings) -> bool:
                 if each.role == "id"
                 else "Fix it, or leave out the --slice-column or rule that names it."
             )
-            raise InputError(f"{fact}, first in row {each.row} (counted from 0). {remedy}")
+            raise InputError(fact.kind, f"$fact, first in row {each.row} (counted from 0). {remedy}", fact=fact)
     return bool(found)

@@ -1,4 +1,4 @@
-"""From flags, keywords and confide-audit.toml to checked settings, and back to TOML."""
+"""Reads flags, keywords and confide-audit.toml into validated settings, and writes values as TOML."""
 
 import json
 import tomllib
@@ -13,12 +13,15 @@ from auditor.core.settings import Settings, Sources
 
 
 def load_settings(given: dict[str, Any], config: Path | None = None, *, calibrating: bool = False) -> Settings:
-    """The settings file's values under those given, but for the rules, which add up.
+    """Return the given settings, completed from the settings file. The rules of both add up.
 
     When `calibrating`, the key `baseline` says where to write.
     """
     if "baseline" in given and (both := sorted(given.keys() & {"reference", "calibration", "encoder"})):
-        raise InputError(f"A baseline has its own rows and encoder. Give either --baseline or {flag(both[0])}.")
+        raise InputError(
+            "conflicting_options",
+            f"A baseline has its own rows and encoder. Give either --baseline or {flag(both[0])}.",
+        )
     saved = _read_config(config) if config else {}
     if given.keys() & {"model", "encoder", "calibration", "reference"} and not calibrating:
         saved.pop("baseline", None)
@@ -33,7 +36,7 @@ def load_settings(given: dict[str, Any], config: Path | None = None, *, calibrat
 
 
 def make_settings(values: dict[str, Any], origins: dict[str, str] | None = None) -> Settings:
-    """Check the values. `origins` names the file of each key that is not a flag."""
+    """Return validated settings. `origins` names the file of each key that did not come from a flag."""
     try:
         settings = Settings.model_validate(values)
     except ValidationError as error:
@@ -41,33 +44,37 @@ def make_settings(values: dict[str, Any], origins: dict[str, str] | None = None)
     settings.source.require_consistent(has_baseline=bool(settings.baseline))
     if settings.weight_column and settings.stratum_column:
         raise InputError(
-            "--weight-column and --stratum-column each describe the whole sampling design. Give one of them."
+            "conflicting_options",
+            "--weight-column and --stratum-column each describe the whole sampling design. Give one of them.",
         )
     return settings
 
 
 def _refusal(error: ValidationError, origins: dict[str, str]) -> InputError:
+    """Return pydantic's first complaint as an error that names the flag, or the file and its key."""
     problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
     key, *inner = (str(part) for part in problem["loc"] if isinstance(part, str) and part != "[key]")
     origin = origins.get(key)
     name = origin + ".".join([key, *inner]) if origin else " ".join([flag(key), *inner])
     if problem["type"] == "extra_forbidden":
         known = ["check", "class", "reason", "owner", "expires"] if inner else list(Settings.model_fields)
-        return InputError(f"{name} is not a setting. {nearest([key, *inner][-1], known)}")
+        return InputError("unknown_setting", f"{name} is not a setting. {nearest([key, *inner][-1], known)}")
     if problem["type"] == "missing":
-        return InputError(f"{name} is missing. A waiver needs check, reason, owner and expires.")
+        return InputError("incomplete_waiver", f"{name} is missing. A waiver needs check, reason, owner and expires.")
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     if key == "require" and problem["type"] == "value_error":
-        return InputError(f"{name}: {reason}{'' if reason.endswith('?') else '.'}")
-    return InputError(f"{name} cannot be {problem['input']!r}: {reason}.")
+        return InputError("invalid_rule", f"{name}: {reason}{'' if reason.endswith('?') else '.'}")
+    return InputError("invalid_setting", f"{name} cannot be {problem['input']!r}: {reason}.")
 
 
 def _read_config(path: Path) -> dict[str, Any]:
+    """Return the file's values, with its paths made relative to the file's own folder."""
     try:
         saved = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InputError(
-            f"{path}: cannot be read as a UTF-8 TOML file: {error}. Fix the file, or check --config."
+            "unreadable_config",
+            f"{path}: cannot be read as a UTF-8 TOML file: {error}. Fix the file, or check --config.",
         ) from None
     for key in ("baseline", "out", "history", "encoder", *Sources.model_fields):
         value = saved.get(key)
@@ -83,7 +90,7 @@ def _read_config(path: Path) -> dict[str, Any]:
 
 
 def as_toml(value: object) -> str:
-    """A value on one line. TOML spells strings, numbers and lists as JSON does, but for the DEL character."""
+    """Return a value as one line of TOML, which spells values as JSON does, except for the DEL character."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{as_toml(key)} = {as_toml(each)}" for key, each in value.items()) + "}"
     if isinstance(value, list | tuple):

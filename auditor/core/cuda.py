@@ -27,7 +27,7 @@ probe (int64[2,8] ids, float[64,64] weights, float[64] scale, int64[1] k) => (fl
     attended = com.microsoft.MultiHeadAttention<num_heads = 2>(states, states, states)
     summed = com.microsoft.SkipLayerNormalization(attended, states, gain)
     widened = Cast<to = 1>(summed)
-    best, places = TopK(widened, k)
+    best, indices = TopK(widened, k)
 }
 """
 
@@ -43,7 +43,7 @@ class Driver(NamedTuple):
 
 
 def driver() -> Driver:
-    """What the NVIDIA driver shows to this process."""
+    """Return what the NVIDIA driver shows to this process."""
     import ctypes
 
     try:
@@ -56,14 +56,14 @@ def driver() -> Driver:
     return Driver(cards.value, version.value // 1000, 0 if status in (_NO_DEVICE, _STUB_LIBRARY) else status)
 
 
-def unfit(found: Driver, card: int) -> str | None:
-    """Why this card cannot be used, with the remedy, as far as that is known without running anything on it."""
-    if found.status:
-        return f"the NVIDIA driver does not start (CUDA error {found.status}). Check it with nvidia-smi"
-    if not found.cards:
+def unfit(installed: Driver, card: int) -> str | None:
+    """Return why this card cannot be used, with the remedy, as far as that is known without running on it."""
+    if installed.status:
+        return f"the NVIDIA driver does not start (CUDA error {installed.status}). Check it with nvidia-smi"
+    if not installed.cards:
         return "no NVIDIA GPU or driver was found. Run on a machine that has one"
-    if card >= found.cards:
-        return f"the last GPU is cuda:{found.cards - 1}. Name one that exists"
+    if card >= installed.cards:
+        return f"the last GPU is cuda:{installed.cards - 1}. Name one that exists"
 
     import onnxruntime
 
@@ -73,17 +73,17 @@ def unfit(found: Driver, card: int) -> str | None:
             'and then pip install "onnxruntime-gpu[cuda,cudnn]"'
         )
     needed = int((onnxruntime.cuda_version or "0").partition(".")[0])
-    if found.cuda < needed:
+    if installed.cuda < needed:
         least = f", version {DRIVER_FOR_CUDA[needed]} or newer" if needed in DRIVER_FOR_CUDA else ""
         return (
             f"ONNX Runtime {onnxruntime.__version__} needs a driver for CUDA {needed}{least}, and this one runs CUDA "
-            f"{found.cuda}. Update the driver{f', or {CUDA_12_WHEEL}' if found.cuda == 12 else ''}"
+            f"{installed.cuda}. Update the driver{f', or {CUDA_12_WHEEL}' if installed.cuda == 12 else ''}"
         )
     return None
 
 
 def probe(precision: str) -> tuple[bytes, dict[str, Any]]:
-    """A small graph of the operators that the encoder and the k-NN need, and its inputs."""
+    """Return a small graph of the operators that the encoder and the k-NN need, and its inputs."""
     import onnx.parser
 
     weights = np.random.default_rng(0).standard_normal((64, 64), np.float32) / 8
@@ -94,7 +94,7 @@ def probe(precision: str) -> tuple[bytes, dict[str, Any]]:
 
 
 def probe_fault(message: str) -> str:
-    """From ONNX Runtime's error to its cause and remedy."""
+    """Return the cause and remedy of an error from ONNX Runtime's trial run."""
     gist = " ".join(message.split())[-200:].rstrip(".")
     if any(sign in message for sign in ("no kernel image", "ARCH_MISMATCH", "unsupported toolchain")):
         return (
@@ -109,7 +109,10 @@ def probe_fault(message: str) -> str:
 
 
 def provider_options(card: int) -> dict[str, int]:
-    """TF32 would round the k-NN's products. Older releases sum a fused normalisation in fp16 unless told not to."""
+    """Return the CUDA provider's options.
+
+    TF32 would round the k-NN's products. Older releases sum a fused normalisation in fp16 unless told not to.
+    """
     import onnxruntime
 
     old = tuple(map(int, onnxruntime.__version__.split(".")[:2])) < _SUMS_IN_FP32_FROM

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from auditor.core.messages import WITHHELD, Message, is_public, listing
+from auditor.core.messages import WITHHELD, Message, RowText, is_public, listing
 
 _QUOTED = re.compile(r""""([^"]*)"|(?<!\w)'([^']*)'""")
 _OPENING = re.compile(r""""|(?<!\w)b?'""")
@@ -120,7 +120,7 @@ def _completed(command: Sequence[str], options: Options) -> list[str]:
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that suggests the choice most like a mistyped word.
+    """Return a sentence that suggests the choice most like a mistyped word.
 
     >>> nearest("alfa", ["alpha", "k"])
     'Did you mean "alpha"?'
@@ -128,6 +128,11 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     known = list(choices)
     close = difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.5)
     return f'Did you mean "{close[0]}"?' if close else f"Choose from: {listing(known, 12)}."
+
+
+def nearest_class(name: str, classes: Sequence[str]) -> RowText:
+    """Return the sentence of `nearest` for a class. The classes may have been read from a file's labels."""
+    return RowText(*classes, shown=nearest(name, classes))
 
 
 def without_values(message: str, names: Collection[str]) -> str:
@@ -156,5 +161,5 @@ def without_values(message: str, names: Collection[str]) -> str:
 
 
 def flag(key: str) -> str:
-    """Returns the command line's name for a setting."""
+    """Return the command line's name for a setting."""
     return "--" + key.replace("_", "-")

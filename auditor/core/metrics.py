@@ -1,4 +1,4 @@
-"""Every metric that a rule can name. To add one, add it to METRICS: rules, samples, cuts and reports follow from it.
+"""Every metric that a rule can name. To add one, add it to METRICS: rules, samples and reports follow from it.
 
 A metric is a pair of expressions over the cells of `RateSums`: a row's successes, and its failures. An expression is
 null where a missing label leaves it open. A row counts for a rate only if both are known.
@@ -15,28 +15,30 @@ import polars as pl
 from auditor.core.records.rows import Array, Outcome
 
 LABELS, ANSWERS, HITS, MISSES, COVERED = map(pl.col, ("labels", "answers", "hits", "misses", "covered"))
-EXTRAS = ANSWERS - HITS
+FALSE_POSITIVES = ANSWERS - HITS
 LABELLED = pl.col("outcome") != Outcome.UNLABELLED
 RIGHT = pl.when(LABELLED).then(pl.col("outcome") == Outcome.RIGHT)
 AUTOMATED = pl.col("automate")
-RIGHTLY_PASSED_OVER = pl.when(ANSWERS == 0).then(1 - LABELS).otherwise(0)
-WAVED_THROUGH = pl.when(~AUTOMATED).then(0).otherwise(MISSES)
+TRUE_NEGATIVES = pl.when(ANSWERS == 0).then(1 - LABELS).otherwise(0)
+AUTOMATED_MISSES = pl.when(~AUTOMATED).then(0).otherwise(MISSES)
 
 
 @dataclass(frozen=True, eq=False)
 class Metric:
+    """A rate that a rule can name: successes over successes plus failures."""
+
     successes: pl.Expr
     failures: pl.Expr
     about: Literal["file", "class", "either"]
-    sentence: str  # says a requirement without the metric's name
+    sentence: str  # describes a requirement in words
     needs_labels: bool = True  # without them, every row of the file counts once
     needs: Literal["answers", "sets", "automation"] = "answers"
     success_weight: int = 1
-    micro_sentence: str = ""  # of a metric that can also be about all of several labels together
+    micro_sentence: str = ""  # describes the micro-average over all labels, if the metric has one
 
     @cached_property
     def cases(self) -> Array:
-        """Says what one row adds for one class, by the axes: side, labelled so, answered so, covered and automated."""
+        """Return what one row adds for one class, as success/failure x label x prediction x in set x automated."""
         rows = pl.DataFrame(list(product((0, 1), repeat=4)), ["labels", "answers", "in_set", "automate"], orient="row")
         rows = rows.with_columns(
             AUTOMATED.cast(pl.Boolean),
@@ -51,9 +53,9 @@ class Metric:
     def capacity(self, answered: Array, unanswered: Array, most_labels: int) -> Array:
         """Return the most successes and the most failures that each row could add over all classes, as 2 x rows.
 
-        The rows' labels are not known for `answered` classes that the model gives, and `unanswered` that it does not.
+        Each row's labels are unknown for `answered` classes that the model predicts, and `unanswered` that it does not.
         """
-        possible = self.cases.max(axis=(3, 4))  # side x labelled x answered
+        possible = self.cases.max(axis=(3, 4))  # success/failure x label x prediction
         most = np.outer(possible[:, :, 1].max(axis=1), answered) + np.outer(possible[:, 1, 0], unanswered)
         counts_only_labels = ~possible[:, 0].any(axis=1, keepdims=True)
         return np.asarray(np.where(counts_only_labels, np.minimum(most, most_labels), most))
@@ -77,7 +79,7 @@ METRICS = {
     ),
     "precision": Metric(
         HITS,
-        EXTRAS,
+        FALSE_POSITIVES,
         "class",
         "Precision of {label}{where} is {demand}",
         micro_sentence="Precision over all labels{where} is {demand}",
@@ -92,15 +94,15 @@ METRICS = {
     # F1 is 2J / (1 + J), where J is the share of hits. So it is the rate in which a hit weighs double.
     "f1": Metric(
         HITS,
-        EXTRAS + MISSES,
+        FALSE_POSITIVES + MISSES,
         "class",
         "The F1 score of {label}{where} is {demand}",
         success_weight=2,
         micro_sentence="The F1 score over all labels{where} is {demand}",
     ),
     "false_positive_rate": Metric(
-        EXTRAS,
-        RIGHTLY_PASSED_OVER,
+        FALSE_POSITIVES,
+        TRUE_NEGATIVES,
         "class",
         "Of the rows that are not {label}{where}, {demand} are predicted as {label}",
     ),
@@ -120,8 +122,8 @@ METRICS = {
         needs="automation",
     ),
     "automation_miss": Metric(
-        WAVED_THROUGH,
-        LABELS - WAVED_THROUGH,
+        AUTOMATED_MISSES,
+        LABELS - AUTOMATED_MISSES,
         "class",
         "Of {rows}{where}, {demand} are automated without being predicted as such",
         needs="automation",

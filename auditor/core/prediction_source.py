@@ -10,7 +10,7 @@ SourceKind = Literal["model", "logged_scores", "logged_answers", "none"]
 
 @dataclass(frozen=True)
 class PredictionSource:
-    """Each field is the setting of the same name."""
+    """The settings that say where predictions come from. Each field is the setting of the same name."""
 
     model: str | None = None
     logits_column: str | None = None
@@ -26,33 +26,44 @@ class PredictionSource:
 
     @property
     def kind(self) -> SourceKind:
-        """Logged scores may stand in for a baseline's model, so they come first."""
+        """The kind of source. Logged scores may replace a baseline's model, so they take precedence."""
         if self.logits_column:
             return "logged_scores"
         return "logged_answers" if self.answer_column else "model" if self.model else "none"
 
     @property
     def logged_columns(self) -> dict[str, Any]:
-        """These are the settings that a baseline hands on to its audits."""
+        """The settings that a baseline passes on to its audits."""
         return {name: value for name, value in vars(self).items() if name not in ("model", "prediction_column")}
 
     def require_consistent(self, *, has_baseline: bool) -> None:
+        """Refuse options that lack their companion, or that name two sources."""
         for option, needed in (("embedding_column", "logits_column"), ("confidence_column", "answer_column")):
             if getattr(self, option) and not (getattr(self, needed) or has_baseline):
-                raise InputError(f"{flag(option)} goes with {flag(needed)}. Give that too, or leave it out.")
+                raise InputError(
+                    "option_needs_another", f"{flag(option)} goes with {flag(needed)}. Give that too, or leave it out."
+                )
         if self.answer_column and (other := self._first_given("model", "logits_column", "prediction_column")):
-            raise InputError(f"--answer-column replaces a model and its predictions. Give either it or {flag(other)}.")
+            raise InputError(
+                "conflicting_options",
+                f"--answer-column replaces a model and its predictions. Give either it or {flag(other)}.",
+            )
         if self.model and self.logits_column and not has_baseline:
-            raise InputError("--logits-column replaces a model. Give either it or --model.")
+            raise InputError("conflicting_options", "--logits-column replaces a model. Give either it or --model.")
 
     def require_kind_of(self, frozen: "PredictionSource", baseline: object) -> None:
-        """Scores and answers cannot stand in for each other."""
-        answers = frozen.kind == "logged_answers"
-        unfit = ["model", "logits_column", "prediction_column"] if answers else ["answer_column"]
-        if option := self._first_given(*unfit, *([] if frozen.confidence_column else ["confidence_column"])):
+        """Refuse scores where the baseline was made from logged predictions, and the reverse."""
+        if frozen.kind == "logged_answers":
+            made, unfit = "made from logged answers,", ["model", "logits_column", "prediction_column"]
+        else:
+            made, unfit = "made", ["answer_column"]
+        if not frozen.confidence_column:
+            unfit.append("confidence_column")
+        if option := self._first_given(*unfit):
             raise InputError(
-                f"The baseline {baseline} was made {'from logged answers, ' * answers}without {flag(option)}. "
-                "Leave that out, or make a new baseline with it."
+                "source_differs_from_baseline",
+                f"The baseline {baseline} was {made} without {flag(option)}. "
+                "Leave that out, or make a new baseline with it.",
             )
 
     def _first_given(self, *options: str) -> str | None:

@@ -23,7 +23,7 @@ def printable(text: str) -> str:
 
 
 def write(text: str, stream: TextIO) -> None:
-    """A reader that has gone, as after `| head`, changes neither the work nor the exit status."""
+    """Print the text. A reader that has gone, as after `| head`, changes neither the work nor the exit status."""
     try:
         print(printable(text), file=stream, flush=True)
     except BrokenPipeError:
@@ -31,11 +31,12 @@ def write(text: str, stream: TextIO) -> None:
 
 
 def say(message: str) -> None:
+    """Print a message on standard error."""
     write(message, sys.stderr)
 
 
 def unwatched(rows: int) -> None:
-    """The `Advance` for work that shows no progress."""
+    """Ignore progress. This is the `Advance` for work that shows none."""
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from auditor.core.errors import InputError
-from auditor.core.messages import listing
+from auditor.core.messages import Message, RowText
 
 if TYPE_CHECKING:
     from auditor.core.metrics import Metric
@@ -26,6 +26,8 @@ _FORM = "Write it as accuracy>=90% or recall[CLASS]>=70%, in quotes, since a she
 
 @dataclass(frozen=True)
 class Rule:
+    """A limit on a metric, for the whole file or for classes, and perhaps for each value of a column."""
+
     text: str = field(compare=False)
     metric: str
     label: str | None  # a class, EACH, or None for the whole file
@@ -39,24 +41,25 @@ class Rule:
 
     @property
     def subject(self) -> tuple[object, ...]:
-        """All of it but its target."""
+        """Return all that identifies the rule apart from its target."""
         return self.metric, self.label and self.label.strip("\"' ").casefold(), self.at_least, self.by
 
     def require_fit(self, classes: list[str], *, multi_label: bool) -> None:
-        """Refuses a rule that names no class, or one over all labels where a row has only one."""
+        """Refuse a rule that names no class, or that averages over the labels of single-label data."""
         if self.labels(classes) is None and self.definition.about == "class" and not multi_label:
             each = re.sub(r"\s*(?=[<>≥≤])", f"[{EACH}]", self.text, count=1)
             raise InputError(
+                "micro_rule_on_single_label",
                 f'The rule "{self.text}" is an average over the labels of multi-label data, but this data is '
-                f'single-label. Did you mean "{each}"?'
+                f'single-label. Did you mean "{each}"?',
             )
 
     def class_names(self, classes: list[str]) -> Sequence[str | None]:
-        """Returns those of its classes, or a single None if it is about the whole file."""
+        """Return the names of the rule's classes, or a single None if it is about the whole file."""
         return [classes[label] for label in labels] if (labels := self.labels(classes)) else [None]
 
     def labels(self, classes: list[str]) -> list[int] | None:
-        """The classes that it is about. A name may differ in case or stand in quotes, if only one class fits."""
+        """Return the indices of the rule's classes. A name may differ in case or be quoted, if only one class fits."""
         if self.label is None:
             return None
         if self.label == EACH:
@@ -64,55 +67,55 @@ class Rule:
         if self.label in classes:
             return [classes.index(self.label)]
         typed = self.label.strip("\"' ").casefold()
-        fitting = [place for place, name in enumerate(classes) if name.casefold() == typed]
-        if len(fitting) == 1:
-            return fitting
+        matches = [index for index, name in enumerate(classes) if name.casefold() == typed]
+        if len(matches) == 1:
+            return matches
         by_fold = {name.casefold(): name for name in classes}
         if close := difflib.get_close_matches(typed, by_fold, n=1, cutoff=0.5):
-            mended = self.text.replace(f"[{self.label}]", f"[{by_fold[close[0]]}]")
-            advice = f'Did you mean "{mended}"?'
+            corrected = self.text.replace(f"[{self.label}]", f"[{by_fold[close[0]]}]")
+            advice = Message("suggestion", "Did you mean $rule?", rule=RowText(corrected, shown=f'"{corrected}"'))
         else:
-            advice = f"The classes are: {listing(classes, 12)}."
-        raise InputError(f'The rule "{self.text}" names no class. {advice}')
+            advice = Message("choices", "The classes are: $classes.", classes=RowText(*classes, most=12))
+        raise InputError("rule_names_no_class", f'The rule "{self.text}" names no class. $advice', advice=advice)
 
 
 def _metrics() -> dict[str, "Metric"]:
-    """They are imported late, since they need polars and --help does not."""
+    """Return the metrics, which are imported late since they need polars and --help does not."""
     from auditor.core.metrics import METRICS
 
     return METRICS
 
 
 def parse_rule(text: str) -> Rule:
-    """Raises ValueError, with the nearest right rule.
+    """Return the rule that a text states, or raise ValueError with the nearest valid rule.
 
     >>> rule = parse_rule("Recall[card lost] >= 70% by channel")
     >>> rule.metric, rule.label, rule.at_least, rule.target, rule.by
     ('recall', 'card lost', True, 0.7, 'channel')
     """
     text = text.strip()
-    if not (found := _RULE.fullmatch(text)):
+    if not (parts := _RULE.fullmatch(text)):
         raise ValueError(f'"{text}" is not a rule. {_FORM}')
     metrics = _metrics()
-    close = difflib.get_close_matches(found["metric"].lower(), metrics, n=1, cutoff=0.5)
+    close = difflib.get_close_matches(parts["metric"].lower(), metrics, n=1, cutoff=0.5)
     if not close:
-        raise ValueError(f'"{found["metric"]}" is not a metric. Choose from {", ".join(metrics)}')
-    metric, label, at_least = close[0], found["label"], not {"<", "≤"} & set(found["sign"])
+        raise ValueError(f'"{parts["metric"]}" is not a metric. Choose from {", ".join(metrics)}')
+    metric, label, at_least = close[0], parts["label"], not {"<", "≤"} & set(parts["sign"])
     if metrics[metric].about == "class" and not label and not metrics[metric].micro_sentence:
         label = EACH
     elif metric == "accuracy" and label:
         metric = "recall"  # a class's accuracy
     elif metrics[metric].about == "file":
         label = None
-    number = Decimal(found["number"].replace(",", "."))
-    percent = "%" if found["percent"] or number > 1 else ""
+    number = Decimal(parts["number"].replace(",", "."))
+    percent = "%" if parts["percent"] or number > 1 else ""
     if (target := float(number / 100 if percent else number)) > 1:
         raise ValueError(f'"{text}" asks for more than 100%')
     meant = (metric, label or None, percent)
-    well_formed = found["sign"] in (">=", "<=", "≥", "≤") and found["bracket"] != "("
-    if meant != (found["metric"].lower(), found["label"], found["percent"]) or not well_formed:
-        subject, by = f"{metric}[{label}]" if label else metric, f" by {found['by']}" if found["by"] else ""
+    well_formed = parts["sign"] in (">=", "<=", "≥", "≤") and parts["bracket"] != "("
+    if meant != (parts["metric"].lower(), parts["label"], parts["percent"]) or not well_formed:
+        subject, by = f"{metric}[{label}]" if label else metric, f" by {parts['by']}" if parts["by"] else ""
         raise ValueError(
             f'"{text}" is not a rule. Did you mean "{subject}{">=" if at_least else "<="}{number}{percent}{by}"?'
         )
-    return Rule(text, metric, label, at_least, target, found["by"] and found["by"].strip("\"'"))
+    return Rule(text, metric, label, at_least, target, parts["by"] and parts["by"].strip("\"'"))

@@ -27,7 +27,7 @@ _FATAL_ONLY = 4  # every error also arrives as an exception
 
 @cache
 def threads() -> int:
-    """The cores that this process may use: its affinity, cut to its container's quota and to OMP_NUM_THREADS."""
+    """Return the number of usable cores: the affinity, limited by the container's quota and by OMP_NUM_THREADS."""
     from joblib import cpu_count
 
     asked = os.environ.get("OMP_NUM_THREADS", "")
@@ -36,7 +36,7 @@ def threads() -> int:
 
 
 def in_threads(job: Callable[[T], R], items: Sequence[T], workers: int) -> Generator[R]:
-    """The results in order. Starting a thread costs more than one text does, so a single item gets none."""
+    """Yield `job(item)` for each item, in order. A single item gets no thread, which would cost more than it."""
     if len(items) < 2:
         yield from map(job, items)
         return
@@ -49,9 +49,9 @@ def in_threads(job: Callable[[T], R], items: Sequence[T], workers: int) -> Gener
 
 @contextmanager
 def blas_on_one_core() -> Iterator[None]:
-    """After each product, numpy's other threads spin for a tenth of a second, on cores that have work to do.
+    """Limit numpy to one thread, since its idle threads spin for 0.1 s after each product, on cores that have work.
 
-    The limit holds for the whole process, so of audits that run side by side only one sets it.
+    The limit holds for the whole process, so only one of several concurrent audits sets it.
     """
     from threadpoolctl import threadpool_limits
 
@@ -63,20 +63,20 @@ def blas_on_one_core() -> Iterator[None]:
 
 
 def read_ahead(items: Iterator[T]) -> Generator[T]:
-    """While the caller works on one item, a thread makes the next. None may be among them."""
+    """Yield the items, while a thread prepares the next one."""
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(list, islice(items, 1))
-        while ready := coming.result():
-            coming = pool.submit(list, islice(items, 1))
+        pending = pool.submit(list, islice(items, 1))
+        while ready := pending.result():
+            pending = pool.submit(list, islice(items, 1))
             yield ready.pop()
 
 
 def provider(device: str, precision: str = "fp32") -> str:
-    """The provider that `device` (auto, cpu, cuda or cuda:N) stands for on this machine."""
+    """Return the execution provider that `device` (auto, cpu, cuda or cuda:N) stands for on this machine."""
     if device == "auto":
         return CPU if _automatic_provider("fp32") == CPU else _automatic_provider(precision)
     if device != "cpu" and (fault := cuda_fault(card_of(device), precision)):
-        raise InputError(f"--device {device}: CUDA does not work here: {fault}, or use --device cpu.")
+        raise InputError("cuda_unusable", f"--device {device}: CUDA does not work here: {fault}, or use --device cpu.")
     return CPU if device == "cpu" else CUDA
 
 
@@ -89,21 +89,24 @@ def _automatic_provider(precision: str) -> str:
 
 
 def open_session(graph: Path | bytes, device: str, cores: int | None = None, *, arena: bool = True) -> Any:
-    """A session that spreads each run over `cores` threads, by default all. An `arena` never gives memory back."""
+    """Return a session that uses `cores` threads, by default all. An `arena` never gives memory back."""
     wanted = provider(device)
     session = _session(graph, card_of(device) if wanted == CUDA else None, cores or threads(), arena)
     if session.get_providers()[0] != wanted:
-        raise InputError(f"--device {device}: ONNX Runtime did not start this graph on CUDA. Use --device cpu.")
+        raise InputError(
+            "cuda_unusable", f"--device {device}: ONNX Runtime did not start this graph on CUDA. Use --device cpu."
+        )
     return session
 
 
 def out_of_memory(error: Exception) -> bool:
-    """Whether a run failed for lack of memory, so that a smaller one may succeed."""
+    """Return whether a run failed for lack of memory, so that a smaller one may succeed."""
     signs = ("failed to allocate", "out of memory", "alloc_failed", "bad_alloc", "is smaller than requested bytes")
     return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in signs)
 
 
 def card_of(device: str) -> int:
+    """Return the N of cuda:N, or 0."""
     return int(device.partition(":")[2] or 0)
 
 
@@ -117,14 +120,14 @@ def _session(graph: Path | bytes, card: int | None, cores: int, arena: bool = Tr
     options.enable_cpu_mem_arena = arena
     options.enable_mem_pattern = False  # it keeps a plan for every shape, and batches come in thousands
     options.add_session_config_entry("session.force_spinning_stop", "1")  # between runs, other threads need the cores
-    first = [] if card is None else [(CUDA, cuda.provider_options(card))]
+    cuda_first = [] if card is None else [(CUDA, cuda.provider_options(card))]
     # With its fallback, ONNX Runtime answers a CUDA failure, even in mid-run, by moving to the CPU.
-    return onnxruntime.InferenceSession(graph, options, providers=[*first, CPU], enable_fallback=False)
+    return onnxruntime.InferenceSession(graph, options, providers=[*cuda_first, CPU], enable_fallback=False)
 
 
 @cache
 def cuda_fault(card: int, precision: str) -> str | None:
-    """Why this card cannot be used, with the remedy; None if a trial run on it gave the CPU's numbers."""
+    """Return why this card cannot be used, with the remedy, or None if a trial run gave the CPU's numbers."""
     if fault := cuda.unfit(cuda.driver(), card):
         return fault
 
@@ -135,11 +138,11 @@ def cuda_fault(card: int, precision: str) -> str | None:
         with redirect_stdout(io.StringIO()):  # it prints each library that it misses
             onnxruntime.preload_dlls()
         session = _session(graph, card, 1)
-        (found,) = session.run(None, feed)
+        (on_gpu,) = session.run(None, feed)
     except Exception as error:  # ONNX Runtime's errors have no common base
         return "its memory is full. Free some" if out_of_memory(error) else cuda.probe_fault(str(error))
     if session.get_providers()[0] != CUDA:
         return f"ONNX Runtime could not load CUDA. {cuda.LIBRARIES}"
-    if not np.allclose(found, _session(graph, None, 1).run(None, feed)[0], atol=GPU_TOLERANCE[precision]):
+    if not np.allclose(on_gpu, _session(graph, None, 1).run(None, feed)[0], atol=GPU_TOLERANCE[precision]):
         return "a trial run gave different numbers from the CPU. Check the card and its driver"
     return None

@@ -21,6 +21,7 @@ def _several(value: Any) -> Any:
 
 
 def _pairs(value: Any) -> Any:
+    """Return NAME=VALUE texts as a dictionary."""
     if not isinstance(value, str | list | tuple):
         return value
     pairs: dict[str, str] = {}
@@ -38,7 +39,7 @@ def _text(value: Any) -> Any:
 
 
 def as_share(value: Any) -> Any:
-    """Dividing the text's own digits keeps 0.7% exactly 0.007."""
+    """Return a percentage as a share. Shifting the text's own digits keeps 0.7% exactly 0.007."""
     if isinstance(value, str) and value.rstrip().endswith("%"):
         with suppress(ValueError):
             return float(f"{value.strip('% ')}e-2")

@@ -1,4 +1,8 @@
-"""Versioned files, and folders that change all at once or not at all, and keep what they held before."""
+"""Writes output folders so that they change all at once or not at all, and keep what they held before.
+
+A command writes into a draft folder. The renames that publish the draft are recorded in a journal first, so the next
+command can undo them if this one is killed.
+"""
 
 import errno
 import hashlib
@@ -23,7 +27,7 @@ from auditor.core.records.manifest import MANIFEST_FILE
 
 S = TypeVar("S", bound=Stored)
 WRITTEN_FILE, LOCK_FILE, EARLIER = ".written", ".lock", "earlier"
-SWAP_WAIT_SECONDS = 30
+LOCK_WAIT_SECONDS = 30
 FULL_DISK_BYTES = 2**20
 _WORK_IN_PROGRESS = re.compile(r"replaced|shards-[0-9a-f]{64}|\.writing-\w+")
 """What commands leave in a `work_folder`. Other programs, such as rsync, may use a folder of that name too."""
@@ -35,29 +39,31 @@ def file_sha256(path: Path) -> str:
 
 
 def sha256_of(*values: object) -> str:
-    """A hash of JSON values."""
+    """Return the SHA-256 of the values, serialised as JSON."""
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()
 
 
 def folder_hashes(folder: Path) -> dict[str, str]:
+    """Return the SHA-256 of every file under the folder, by its relative path."""
     return {p.relative_to(folder).as_posix(): file_sha256(p) for p in sorted(folder.rglob("*")) if p.is_file()}
 
 
 def cache_folder() -> Path:
-    """Where exports, and what was found for rows, are kept between runs."""
+    """Return the folder in which exports and encoded rows are kept between runs."""
     if chosen := os.environ.get("CONFIDE_AUDIT_CACHE"):
         return Path(chosen)
     try:
         return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "confide-audit"
     except RuntimeError:
         raise InputError(
+            "no_home_folder",
             "This user has no home folder to keep the cache in. Set CONFIDE_AUDIT_CACHE to a folder that you can "
-            "write to."
+            "write to.",
         ) from None
 
 
 def least_used_beyond(sizes: dict[Path, int], most_bytes: int) -> list[Path]:
-    """Returns the paths that must go for the others to fit. A path's time of change is that of its last use."""
+    """Return the least recently used paths that must go for the others to fit. A path's mtime is its last use."""
     newest_first = sorted(sizes, key=lambda path: -path.stat().st_mtime_ns)
     totals = accumulate(sizes[path] for path in newest_first)
     return [path for path, total in zip(newest_first, totals, strict=True) if total > most_bytes]
@@ -65,7 +71,7 @@ def least_used_beyond(sizes: dict[Path, int], most_bytes: int) -> list[Path]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` only if the writing succeeds."""
+    """Yield a temporary path to write to, which replaces `path` only if the block succeeds."""
     # Not tempfile: it makes folders with the mode 0o700, which on Windows is an owner-only access list that a file
     # inherits, and keeps when it is moved out.
     folder = path.parent / f".writing-{uuid.uuid4().hex[:12]}"
@@ -85,7 +91,7 @@ def write_record(path: Path, record: Stored) -> None:
 
 
 def read_record(path: Path, kind: type[S], remedy: str) -> S:
-    """Open a versioned JSON file. `remedy` says what to do if it is missing or damaged."""
+    """Return the record in a versioned JSON file. `remedy` says what to do if it is missing or damaged."""
     recover(path.parent)
     try:
         content = json.loads(path.read_bytes())
@@ -94,21 +100,25 @@ def read_record(path: Path, kind: type[S], remedy: str) -> S:
     except InputError:
         raise
     except (FileNotFoundError, NotADirectoryError):
-        raise InputError(f"{path}: no such file. {remedy}") from None
+        raise InputError("file_missing", f"{path}: no such file. {remedy}") from None
     except ValidationError as error:
         field = ".".join(map(str, error.errors()[0]["loc"]))
-        raise InputError(f'{path} is damaged: "{field}" is missing or wrong. {remedy}') from None
+        raise InputError("file_damaged", f'{path} is damaged: "{field}" is missing or wrong. {remedy}') from None
     except (ValueError, LookupError, TypeError):
-        raise InputError(f"{path} is damaged, or confide-audit did not write it. {remedy}") from None
+        raise InputError("file_damaged", f"{path} is damaged, or confide-audit did not write it. {remedy}") from None
 
 
 def _refuse_newer(path: Path, version: int, kind: type[Stored]) -> None:
     known = kind.model_fields["format_version"].default
     if version > known:
-        raise InputError(f"{path} has format {version}, and this program reads up to {known}. Upgrade confide-audit.")
+        raise InputError(
+            "format_too_new",
+            f"{path} has format {version}, and this program reads up to {known}. Upgrade confide-audit.",
+        )
 
 
 def work_folder(out: Path) -> Path:
+    """Return the folder that holds the draft, the journal and the finished shards of an unfinished command."""
     return out / ".partial"
 
 
@@ -125,26 +135,28 @@ def staged(
     names: Collection[str] = (),
     on_kept: Callable[[Path], object] | None = say_kept,
 ) -> Iterator[Path]:
-    """A folder to write into, whose entries move into `out` when all are written, `marker` last.
+    """Yield a draft folder, whose entries move into `out` when the block succeeds, with `marker` last.
 
-    One writer at a time. Other files in `out` stay, except those `stale` ones that an earlier writer made. Someone
-    else's file under one of the `names` to be written is refused at once. The `work_folder` outlives a run that does
-    not finish, for whatever reason, so that what is kept there can be resumed.
+    Only one writer may hold `out` at a time. Other files in it stay, except the `stale` ones that an earlier writer
+    made. A foreign file under one of the `names` to be written is refused at once. The `work_folder` outlives a
+    command that does not finish, so that its work can be resumed.
 
-    The entries that give way move to a folder under EARLIER, which `on_kept` is told of. With None they are deleted.
+    Replaced entries move to a folder under EARLIER, which is passed to `on_kept`. If that is None, they are deleted.
     """
     if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file. Give --out a folder.")
-    made = [folder for folder in (out, *out.parents) if not folder.exists()]
+        raise InputError("out_is_file", f"{out} is a file. Give --out a folder.")
+    created = [folder for folder in (out, *out.parents) if not folder.exists()]
     out.mkdir(parents=True, exist_ok=True)
     work = work_folder(out)
     try:
         lock = FileLock(out / LOCK_FILE).acquire(timeout=0)
     except Timeout:
-        raise InputError(f"Another run is writing to {out}. Wait for it, or give --out another folder.") from None
+        raise InputError(
+            "out_locked", f"Another run is writing to {out}. Wait for it, or give --out another folder."
+        ) from None
     try:
         with lock:
-            _settle(out)
+            _roll_back(out)
             with suppress(OSError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
                 _refuse_newer(out / marker, json.loads((out / marker).read_bytes())["format_version"], kind)
             _refuse_foreign(out, marker, [marker, *names])
@@ -155,7 +167,7 @@ def staged(
                 yield draft
                 kept = _publish(draft, out, marker, stale, keep=on_kept is not None)
             except InputError:
-                if made and list(work.iterdir()) == [draft]:
+                if created and list(work.iterdir()) == [draft]:
                     with suppress(OSError):
                         (out / LOCK_FILE).unlink()
                 raise
@@ -164,14 +176,14 @@ def staged(
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(out)) from error
                 raise
             finally:
-                _settle(out)
+                _roll_back(out)
                 shutil.rmtree(draft, ignore_errors=True)
             for name in filter(_WORK_IN_PROGRESS.fullmatch, os.listdir(work)):
                 shutil.rmtree(work / name)
             if kept and on_kept:
                 on_kept(kept)
     finally:
-        for folder in (work, *made):
+        for folder in (work, *created):
             with suppress(OSError):
                 folder.rmdir()
 
@@ -179,7 +191,7 @@ def staged(
 EntryName = Annotated[str, Field(pattern=r"^\.*[^./\\][^/\\]*$")]
 
 
-class _Swap(Record):
+class _Journal(Record):
     """The renames that publish a draft. They are written down first, so that they can be undone after a kill."""
 
     old: list[EntryName]
@@ -187,6 +199,7 @@ class _Swap(Record):
     kept: EntryName | None
 
     def moves(self, out: Path) -> list[tuple[Path, Path]]:
+        """Return the source and target of each rename, in order."""
         aside, draft = work_folder(out) / "replaced", work_folder(out) / "draft"
         return [
             *((out / name, aside / name) for name in self.old),
@@ -195,42 +208,43 @@ class _Swap(Record):
         ]
 
 
-def _swap_file(out: Path) -> Path:
+def _journal_file(out: Path) -> Path:
     return work_folder(out) / "swap.json"
 
 
 def _publish(draft: Path, out: Path, marker: str, stale: Collection[str], *, keep: bool) -> Path | None:
-    """Returns the folder in which the replaced entries are kept. Those that the draft repeats exactly are not."""
+    """Move the draft's entries into `out`. Return the folder that keeps the replaced ones, if any of them differ."""
     names = sorted((entry.name for entry in draft.iterdir()), key=lambda name: name == marker)
     _refuse_foreign(out, marker, names)
-    ours = written_names(out, marker, [*names, *stale])
-    old = [name for name in dict.fromkeys([marker, *names, *stale]) if name in ours and (out / name).exists()]
-    kept = _keeping_place(out, marker, old) if keep and old and not _same_entries(out, draft, old) else None
-    (draft / WRITTEN_FILE).write_text("\n".join(sorted({*names, *(name for name in ours if name not in stale)})))
+    written = written_names(out, marker, [*names, *stale])
+    old = [name for name in dict.fromkeys([marker, *names, *stale]) if name in written and (out / name).exists()]
+    needs_archive = keep and old and not _same_entries(out, draft, old)
+    kept = _archive_folder(out, marker, old) if needs_archive else None
+    (draft / WRITTEN_FILE).write_text("\n".join(sorted({*names, *(name for name in written if name not in stale)})))
     for path in draft.rglob("*"):
         if path.is_file():
             _sync(path)
-    swap = _Swap(
-        old=old + [WRITTEN_FILE] * (out / WRITTEN_FILE).exists(),
+    journal = _Journal(
+        old=[*old, WRITTEN_FILE] if (out / WRITTEN_FILE).exists() else old,
         new=[WRITTEN_FILE, *names],
         kept=kept.name if kept and not kept.exists() else None,
     )
     shutil.rmtree(work_folder(out) / "replaced", ignore_errors=True)
     (work_folder(out) / "replaced").mkdir()
-    with replacing(_swap_file(out)) as written:
-        written.write_text(swap.model_dump_json(), encoding="utf-8")
-    for source, target in swap.moves(out):
+    with replacing(_journal_file(out)) as path:
+        path.write_text(journal.model_dump_json(), encoding="utf-8")
+    for source, target in journal.moves(out):
         source.rename(target)
     return kept
 
 
-def _keeping_place(out: Path, marker: str, old: list[str]) -> Path:
-    """Named by the hash that users know the folder by, with a number if that name holds other content already."""
+def _archive_folder(out: Path, marker: str, old: list[str]) -> Path:
+    """Return where to keep the `old` entries: under their manifest's hash, numbered if that name has other content."""
     seal = MANIFEST_FILE if MANIFEST_FILE in old else marker
     first = earlier_folder(out, file_sha256(out / seal) if seal in old else sha256_of(old))
     first.parent.mkdir(exist_ok=True)
-    places = (first.with_name(f"{first.name}-{number}") if number > 1 else first for number in count(1))
-    return next(place for place in places if not place.exists() or _same_entries(out, place, old))
+    folders = (first.with_name(f"{first.name}-{number}") if number > 1 else first for number in count(1))
+    return next(folder for folder in folders if not folder.exists() or _same_entries(out, folder, old))
 
 
 def _same_entries(folder: Path, other: Path, names: list[str]) -> bool:
@@ -240,46 +254,47 @@ def _same_entries(folder: Path, other: Path, names: list[str]) -> bool:
     return all(content(folder / name) == content(other / name) for name in names)
 
 
-def _settle(out: Path) -> bool:
-    """Undo a swap that did not reach its last rename, and tell if there was one. The caller holds the lock."""
-    if not _swap_file(out).exists():
+def _roll_back(out: Path) -> bool:
+    """Undo the journal's renames unless all were made, and return whether it did. The caller holds the lock."""
+    if not _journal_file(out).exists():
         return False
-    moves = _Swap.model_validate_json(_swap_file(out).read_bytes()).moves(out)
+    moves = _Journal.model_validate_json(_journal_file(out).read_bytes()).moves(out)
     unfinished = moves[-1][0].exists()
     for source, target in reversed(moves) if unfinished else ():
         if target.exists() and not source.exists():
             target.rename(source)
-    _swap_file(out).unlink()
+    _journal_file(out).unlink()
     return unfinished
 
 
 def recover(folder: Path) -> None:
-    """Before a folder is read: wait for a swap that is under way, or undo one whose command was killed."""
-    if not os.path.exists(_swap_file(folder)):
+    """Make a folder safe to read: wait for a command that is publishing to it, or undo one that was killed."""
+    if not os.path.exists(_journal_file(folder)):
         return
     try:
-        with FileLock(folder / LOCK_FILE, timeout=SWAP_WAIT_SECONDS):
-            if _settle(folder):
+        with FileLock(folder / LOCK_FILE, timeout=LOCK_WAIT_SECONDS):
+            if _roll_back(folder):
                 say(f"A command was killed while it was writing {folder}, which has now been restored.")
     except OSError as error:
         raise InputError(
+            "cannot_restore",
             f"A command has not finished writing {folder}, and it cannot be restored: {error}. Nothing is lost. Run "
-            "this command again, as a user who may write there, and it will restore the folder."
+            "this command again, as a user who may write there, and it will restore the folder.",
         ) from None
 
 
 def earlier_folder(folder: Path, sha256: str) -> Path:
-    """Where an audit, comparison or baseline with this hash is kept once another has been written in its place."""
+    """Return where the audit, comparison or baseline with this hash is kept once it has been replaced."""
     return folder / EARLIER / sha256[:16]
 
 
 def where_now(path: Path, sha256: str, seal: str = "") -> Path:
-    """The file with this hash, or the folder whose `seal` has it, even if a later command has taken its path.
+    """Return the file with this hash, or the folder whose `seal` file has it, even if it has since been replaced.
 
-    If no such copy was kept, this is the path itself.
+    If no such copy was kept, return the path itself.
     """
 
-    def places() -> Iterator[Path]:
+    def candidates() -> Iterator[Path]:
         yield path
         yield from (path / EARLIER).glob(f"{sha256[:16]}*")
         newest_first = sorted((path.parent / EARLIER).glob("*"), key=os.path.getmtime, reverse=True)
@@ -287,13 +302,13 @@ def where_now(path: Path, sha256: str, seal: str = "") -> Path:
 
     for folder in (path, path.parent):
         recover(folder)
-    return next((place for place in places() if matches(place / seal, sha256)), path)
+    return next((each for each in candidates() if matches(each / seal, sha256)), path)
 
 
-def find_intact(places: Iterable[Path], sha256: str, seal: str = "") -> Path | None:
-    """Looks at each place as `where_now` does. Returns the first copy that has this hash, or None if there is none."""
-    paths = (where_now(place, sha256, seal) for place in places)
-    return next((path for path in paths if matches(path / seal, sha256)), None)
+def find_intact(paths: Iterable[Path], sha256: str, seal: str = "") -> Path | None:
+    """Return the first copy with this hash that `where_now` finds at any of the paths, or None."""
+    copies = (where_now(path, sha256, seal) for path in paths)
+    return next((path for path in copies if matches(path / seal, sha256)), None)
 
 
 def matches(path: Path, sha256: str | None) -> bool:
@@ -301,15 +316,20 @@ def matches(path: Path, sha256: str | None) -> bool:
 
 
 def _refuse_foreign(out: Path, marker: str, names: list[str]) -> None:
-    ours = written_names(out, marker, names)
-    if marker not in ours and (clash := [name for name in names if name in ours and (out / name).exists()]):
-        raise InputError(f"{out} already holds {clash[0]}, from another command. Choose another --out.")
-    if foreign := [name for name in names if (out / name).exists() and name not in ours]:
-        raise InputError(f"{out} already holds {foreign[0]}, which confide-audit did not write. Choose another --out.")
+    """Refuse to replace a file that another command wrote, or that this program did not write."""
+    written = written_names(out, marker, names)
+    existing = [name for name in names if (out / name).exists()]
+    if marker not in written and (clashes := [name for name in existing if name in written]):
+        raise InputError("out_taken", f"{out} already holds {clashes[0]}, from another command. Choose another --out.")
+    if foreign := [name for name in existing if name not in written]:
+        raise InputError(
+            "foreign_file",
+            f"{out} already holds {foreign[0]}, which confide-audit did not write. Choose another --out.",
+        )
 
 
 def written_names(out: Path, marker: str, names: list[str]) -> list[str]:
-    """The names in `out` that are ours to replace. A copy of the folder may have lost its hidden list of them."""
+    """Return the names in `out` that this program wrote. If a copy has lost the hidden list, the marker decides."""
     with suppress(FileNotFoundError):
         return (out / WRITTEN_FILE).read_text().splitlines()
     return names if (out / marker).is_file() and b'"format_version"' in (out / marker).read_bytes()[:64] else []

@@ -1,4 +1,4 @@
-"""The setting `threshold`: the cut between two classes, or one for each of several labels."""
+"""Decision thresholds: one between two classes, or one for each label of a multi-label model."""
 
 import math
 import shlex
@@ -6,29 +6,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from auditor.core.errors import InputError, nearest
+from auditor.core.errors import InputError, nearest_class
 from auditor.core.prediction_source import PredictionSource
 from auditor.core.records.rows import Array
 
 AUTO = "auto"
-CURVE_CUTS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98)
+CURVE_THRESHOLDS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98)
 _FORM = "write a number between 0 and 1, such as 0.2, or CLASS=0.2, or auto"
 
 
 @dataclass(frozen=True)
 class Cut:
-    """One of two classes is answered when its probability reaches the value."""
+    """A binary model's threshold: the class `label` is predicted when its probability reaches `value`."""
 
     label: int
     value: float
 
     def probabilities(self, logits: Array) -> Array:
+        """Return each row's probability of the thresholded class."""
         from scipy.special import expit
 
         probabilities: Array = expit(logits[:, self.label].astype(float) - logits[:, 1 - self.label])
         return probabilities
 
     def answers(self, logits: Array) -> Array:
+        """Return each row's predicted class."""
         answers: Array = (self.probabilities(logits) >= reach(self.value)) == self.label
         return answers.astype(int)
 
@@ -40,22 +42,22 @@ class Cut:
 
     @property
     def curve_cuts(self) -> list[float]:
-        """The report draws precision and recall at these."""
+        """Return the thresholds at which the report draws precision and recall."""
         near = (self.value / 4, self.value / 2, self.value, min(2 * self.value, (1 + self.value) / 2))
-        return sorted({*CURVE_CUTS, *near})
+        return sorted({*CURVE_THRESHOLDS, *near})
 
 
 LIKELIER = Cut(1, 0.5)
-"""Without a threshold, a model of two classes cuts here."""
+"""Without a threshold, a binary model predicts its more probable class."""
 
 
 def reach(value: float) -> float:
-    """Returns the least probability that reaches this value. Logits in 32 bits give a logged 0.2 back a hair lower."""
+    """Return the least probability that counts as reaching the value. float32 logits give 0.2 back a bit lower."""
     return value * (1 - 1e-7 + 1e-6 * math.log(value))
 
 
 def threshold_texts(given: Any) -> tuple[str, ...]:
-    """Returns each threshold in one spelling, and raises ValueError for any that is none.
+    """Return each threshold in one spelling, or raise ValueError for one that is invalid.
 
     >>> threshold_texts(["20%", "Auto", "fraud = 0,15"]), threshold_texts({"a": 0.5})
     (('0.2', 'auto', 'fraud=0.15'), ('a=0.5',))
@@ -81,56 +83,70 @@ def threshold_texts(given: Any) -> tuple[str, ...]:
 def require_cuttable(
     texts: Sequence[str], classes: Sequence[str], source: PredictionSource, *, multi_label: bool = False
 ) -> None:
-    """Refuses thresholds that this model cannot have."""
+    """Refuse thresholds that this model cannot have."""
     if not texts:
         return
     if source.kind == "none":
-        raise InputError("--threshold needs a model's probabilities. Give --model or --logits-column, or leave it out.")
+        raise InputError(
+            "threshold_without_scores",
+            "--threshold needs a model's probabilities. Give --model or --logits-column, or leave it out.",
+        )
     if source.kind == "logged_answers":
-        raise InputError("--answer-column holds decisions that are made already. Leave out --threshold.")
+        raise InputError(
+            "threshold_without_scores", "--answer-column holds decisions that are made already. Leave out --threshold."
+        )
     if multi_label:
         label_thresholds(texts, classes)
         return
     if len(classes) != 2:
         raise InputError(
+            "threshold_not_binary",
             f"--threshold separates two classes, but this model chooses one of {len(classes):,}. To audit what "
-            "production decided, log its predictions, and name their column with --prediction-column."
+            "production decided, log its predictions, and name their column with --prediction-column.",
         )
     if tuple(texts) != (AUTO,):
         given_cut(texts, classes)
 
 
 def given_cut(texts: Sequence[str], classes: Sequence[str]) -> Cut | None:
-    """A number without a name is the second class's."""
+    """Return a binary model's threshold, if one is given. A number without a name is the second class's."""
     if not texts:
         return None
     if texts[1:]:
-        raise InputError(f"Two classes have one threshold between them, and --threshold gives {len(texts)}. Give one.")
+        raise InputError(
+            "too_many_thresholds",
+            f"Two classes have one threshold between them, and --threshold gives {len(texts)}. Give one.",
+        )
     name, _, number = texts[0].rpartition("=")
-    return Cut(_place_of(name, classes) if name else 1, float(number))
+    return Cut(_class_index(name, classes) if name else 1, float(number))
 
 
-def _place_of(name: str, classes: Sequence[str]) -> int:
-    fitting = [place for place, each in enumerate(classes) if each == name] or [
-        place for place, each in enumerate(classes) if each.casefold() == name.casefold()
-    ]
-    if len(fitting) != 1:
-        raise InputError(f'--threshold names "{name}", which is not a class. {nearest(name, classes)}')
-    return fitting[0]
+def _class_index(name: str, classes: Sequence[str]) -> int:
+    """Return the index of the class with this name. Its case may differ, if only one class fits."""
+    if name in classes:
+        return classes.index(name)
+    matches = [index for index, each in enumerate(classes) if each.casefold() == name.casefold()]
+    if len(matches) != 1:
+        fault = f'--threshold names "{name}", which is not a class.'
+        raise InputError("threshold_names_no_class", f"{fault} $advice", advice=nearest_class(name, classes))
+    return matches[0]
 
 
 def given_thresholds(texts: Sequence[str], classes: Sequence[str]) -> dict[int | None, float]:
-    """Returns the thresholds by label, with that of all other labels under None."""
+    """Return the thresholds by label index, with the default for all other labels under None."""
     given: dict[int | None, float] = {}
     for name, _, number in (text.rpartition("=") for text in texts if text != AUTO):
-        if given.setdefault(_place_of(name, classes) if name else None, float(number)) != float(number):
+        if given.setdefault(_class_index(name, classes) if name else None, float(number)) != float(number):
             which = f'"{name}"' if name else "all labels"
-            raise InputError(f"--threshold gives {which} two values. Give one for all, and others as NAME=0.2.")
+            raise InputError(
+                "too_many_thresholds",
+                f"--threshold gives {which} two values. Give one for all, and others as NAME=0.2.",
+            )
     return given
 
 
 def label_thresholds(texts: Sequence[str], classes: Sequence[str]) -> list[float]:
-    """Returns each label's threshold, where a row may have several.
+    """Return each label's threshold, for a multi-label model.
 
     >>> label_thresholds(["0.4", "threat=0.15"], ["spam", "threat"]), label_thresholds([], ["spam"])
     ([0.4, 0.15], [0.5])
@@ -140,13 +156,13 @@ def label_thresholds(texts: Sequence[str], classes: Sequence[str]) -> list[float
 
 
 def label_margins(logits: Array, thresholds: Sequence[float]) -> Array:
-    """Returns rows x labels: how far each logit is over its threshold. A label is answered from 0 up."""
+    """Return rows x labels: how far each logit is over its threshold. A label is predicted from 0 up."""
     margins: Array = logits.astype(float) - [math.log(each / (1 - each)) for each in map(reach, thresholds)]
     return margins
 
 
 def threshold_value(cut: Cut, classes: Sequence[str]) -> str:
-    """Returns the cut as one would type it."""
+    """Return the threshold as a user would type it."""
     return f"{cut.value:.10g}" if cut.label else f"{classes[0]}={cut.value:.10g}"
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from auditor.core.configuration import load_settings
-from auditor.core.errors import InputError
+from support.worlds import refused
 
 
 def load(tmp_path, text, **given):
@@ -33,20 +33,21 @@ def test_lists_and_maps_read_the_same_from_flags_and_from_the_file(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "said"),
+    ("text", "kind", "named"),
     [
-        ("tolerence = 0.1", 'tolerence is not a setting. Did you mean "tolerance"'),
-        ("Fail-On = 'warn'", 'Did you mean "fail_on"'),
-        ("alpha = 0,1", "line 1"),
-        ("alpha = nan", "alpha cannot be nan"),
-        ("gamma = 1", "greater than 1"),
-        ("[severity]\nlabel_swop = 'fail'", "label_swap"),
-        ("[[waivers]]\ncheck = 'label_swap'\nreason = 'r'\nowner = 'o'", "waivers.expires is missing"),
-        ("[[waivers]]\ncheck = 'label_swap'\nclas = 'r'", 'Did you mean "class"'),
-        ("label_map = ['a=b', 'a=c']", "two values"),
-        ("embedding_column = 'e'", "goes with --logits-column"),
+        ("tolerence = 0.1", "unknown_setting", '"tolerance"'),
+        ("Fail-On = 'warn'", "unknown_setting", '"fail_on"'),
+        ("alpha = 0,1", "unreadable_config", "line 1"),
+        ("alpha = nan", "invalid_setting", "alpha"),
+        ("gamma = 1", "invalid_setting", "gamma"),
+        ("[severity]\nlabel_swop = 'fail'", "invalid_setting", "label_swap"),
+        ("[[waivers]]\ncheck = 'label_swap'\nreason = 'r'\nowner = 'o'", "incomplete_waiver", "waivers.expires"),
+        ("[[waivers]]\ncheck = 'label_swap'\nclas = 'r'", "unknown_setting", '"class"'),
+        ("label_map = ['a=b', 'a=c']", "invalid_setting", "label_map"),
+        ("embedding_column = 'e'", "option_needs_another", "--logits-column"),
     ],
 )
-def test_a_wrong_setting_is_named(tmp_path, text, said):
-    with pytest.raises(InputError, match=said):
+def test_a_wrong_setting_is_named(tmp_path, text, kind, named):
+    with refused(kind) as caught:
         load(tmp_path, text)
+    assert named in str(caught.value)

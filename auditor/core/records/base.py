@@ -16,7 +16,7 @@ class Stored(Record):
 
     @classmethod
     def upgrade(cls, content: dict[str, Any]) -> dict[str, Any]:
-        """Brings the content of an older format up to date. A field that is merely new needs only a default."""
+        """Return the content of an older format in the current one. A field that is merely new needs only a default."""
         return content
 
 

@@ -65,12 +65,12 @@ class Requirement(Record):
     """The bounds of those estimates, where they are known."""
 
     def misses(self, value: float | None) -> bool:
-        """Whether this value lies on the wrong side of the target."""
+        """Return whether this value lies on the wrong side of the target."""
         return value is not None and (value < self.target if self.at_least else value > self.target)
 
     @property
     def fails(self) -> bool:
-        """It is broken, or it is so over the latest runs and this run's estimate misses too."""
+        """Whether it is broken, or is broken over the latest runs while this run's estimate misses too."""
         lasting = self.pooled is not None and self.pooled.status == "broken" and self.misses(self.estimate)
         return self.status == "broken" or lasting
 
@@ -81,12 +81,12 @@ class Requirement(Record):
 
     @property
     def urgency(self) -> tuple[bool, bool, bool, float]:
-        """This sorts the worst first."""
+        """A sort key that puts the worst requirement first."""
         return not self.fails, not self.leans_wrong, self.status == "met", self.margin
 
     @property
     def name(self) -> str:
-        """Such as recall[fraud]>=0.7 channel=web. It is the same in every run."""
+        """A name that is the same in every run, such as recall[fraud]>=0.7 channel=web."""
         subject = self.metric if self.label is None else f"{self.metric}[{self.label}]"
         return f"{subject}{'>=' if self.at_least else '<='}{self.target:g}" + (f" {self.slice}" if self.slice else "")
 

@@ -15,6 +15,6 @@ class Manifest(Stored):
 
 
 class Renderings(Stored):
-    """What `report` wrote after the audit. The manifest, whose hash may be kept elsewhere, never changes."""
+    """The hashes of what `report` wrote later. The manifest, whose hash may be kept elsewhere, never changes."""
 
     files: dict[str, str]

@@ -1,9 +1,9 @@
-"""This is all that the program knows of the earlier formats of result.json, and of the earlier checks."""
+"""Reads the earlier formats of result.json, and records how earlier versions of the checks differed."""
 
 from typing import Any
 
 FIGURES_CHANGED = {2: (".precision",), 3: (".low", ".high", ".status"), 4: (".low", ".high", ".status")}
-"""Each version of the checks computes the figures with these endings otherwise than those before it did."""
+"""For each version of the checks, the endings of the figures that it computes differently from the one before."""
 
 
 JUDGES_LOGGED = 3
@@ -13,45 +13,48 @@ JUDGES_LOGGED = 3
 ASKS_ABOUT_LABELS = 4
 """From this version of the checks, -100 is unlabelled, and -1 and doccano's empty lists are asked about."""
 READS_WHOLE, EARLIER_LENGTH = 3, 512
-"""Before this version of the checks, texts were cut at so many tokens, and an answer had to be a bare name."""
+"""Before this version of the checks, texts were truncated to this length, and a prediction had to be a bare name."""
 
 
 def upgrade_result(content: dict[str, Any]) -> dict[str, Any]:
+    """Return the content of result.json in the current format."""
     version = content["format_version"]
     if version < 2:
         content["next_step"] = next((each["action"] for each in content["stories"] if each["severity"] != "info"), "")
-        for place, summary in enumerate(content["classes"]):
-            decided = content["predictors"][summary["predictor"]]["classes"][place]
+        for index, summary in enumerate(content["classes"]):
+            decided = content["predictors"][summary["predictor"]]["classes"][index]
             summary["unnoticed_coverage"] = decided["detectable_coverage"]
     if version < 3:
         content["checks_version"] = version
         content["counts"]["deleted"] = sum(content["counts"].get(name, 0) for name in ("blanks", "disputed"))
-        content["cautions"] = [*content.get("cautions", ()), *_unweighed_gaps(content)]
+        content["cautions"] = [*content.get("cautions", ()), *_cautions_before_format_3(content)]
     return content
 
 
-def _unweighed_gaps(content: dict[str, Any]) -> list[str]:
-    """Before format 3, no bound allowed for rows that came back without a label, and no check told of lost rules."""
-    counts, told = content["counts"], []
+def _cautions_before_format_3(content: dict[str, Any]) -> list[str]:
+    """Return cautions on what those results ignored: rows that came back without a label, and unchecked rules."""
+    counts, gaps, cautions = content["counts"], [], []
     if counts.get("blanks") and content["accuracy"] is not None:
-        told.append(f"Of the rows that were sent for labelling, {counts['blanks']:,} got no label.")
+        gaps.append(f"Of the rows that were sent for labelling, {counts['blanks']:,} got no label.")
     if counts.get("disputed"):
-        told.append(f"The annotators disagree on {counts['disputed']:,} of the rows, which count as unlabelled.")
-    if told:
-        told = [" ".join([*told, "If those are the hard ones, the figures make the model look better than it is."])]
-    rules = content.get("unchecked_rules")
-    return told + ([f"This run did not check {', '.join(rules)}."] if rules else [])
+        gaps.append(f"The annotators disagree on {counts['disputed']:,} of the rows, which count as unlabelled.")
+    if gaps:
+        gaps.append("If those are the hard ones, the figures make the model look better than it is.")
+        cautions.append(" ".join(gaps))
+    if rules := content.get("unchecked_rules"):
+        cautions.append(f"This run did not check {', '.join(rules)}.")
+    return cautions
 
 
 def unfit_to_pool(result: Any) -> str | None:
-    """Before version 3 of the checks, labels that joined a sample later were counted twice."""
+    """Return why an old result cannot be pooled, if so: before version 3, late labels were counted twice."""
     if result.checks_version < 3 and result.record.labels[1:] and result.counts.fair_labels is not None:
         return "an earlier release weighted its several files of labels wrongly, so it must be audited again"
     return None
 
 
 def upgrade_evidence(row: dict[str, Any]) -> dict[str, Any]:
-    """Before format 3, a row that was shown did not list what selects it."""
+    """Return a row of evidence.parquet with its `selections`, which formats before 3 lack."""
     topic = row.get("topic")
     keys = [f"flag:{name}" for name in row["flags"]] + ([] if topic is None else [f"topic={topic}"])
     return {"selections": keys} | row
