@@ -1,9 +1,9 @@
-"""Bounds on a rate from weighted rows.
+"""Confidence bounds on a rate that is measured on weighted rows.
 
 Let the successes have the weights g, the failures b, and let w be the largest weight that a row which could have been a
 failure would have had. With A = sum(g), A2 = sum(g^2), B = sum(b) + w and B2 = sum(b^2) + w^2:
 
-    q = BetaQuantile(risk; A^2 / A2, B^2 / B2)
+    q = BetaQuantile(significance level; A^2 / A2, B^2 / B2)
     low = (A2 / A) q / ((A2 / A) q + (B2 / B) (1 - q))
 
 The extra row is Fay and Feuer's (1997) device for weighted rates. With equal weights this is Clopper-Pearson exactly.
@@ -19,14 +19,14 @@ from scipy.special import betainc, betaincinv
 
 from auditor.core.records.rows import Array
 
-POWERS = (0, 1, 2, 1, 1, 2, 1, 2)
+WEIGHT_POWERS = (0, 1, 2, 1, 1, 2, 1, 2)
 """Each field of a Side holds this power of the weights."""
-LARGEST = 3
+LARGEST_FIELD = 3
 
 
 @dataclass(frozen=True)
 class Side:
-    """The successes or the failures of any number of rates."""
+    """The sums of weights over the successes, or over the failures. Each array has one element for each rate."""
 
     rows: Array
     weight: Array
@@ -38,8 +38,8 @@ class Side:
     provisional_squares: Array | float = 0
 
     def scaled(self, factor: float) -> "Side":
-        """Returns the same rows, each so many times as heavy."""
-        return Side(*(each * factor**power for each, power in zip(vars(self).values(), POWERS, strict=True)))
+        """Return the sums with every row's weight multiplied by `factor`."""
+        return Side(*(sums * factor**power for sums, power in zip(vars(self).values(), WEIGHT_POWERS, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -53,21 +53,21 @@ class Rate:
 
     @staticmethod
     def of_counts(successes: Array, failures: Array) -> "Rate":
-        """This is for rows that all weigh the same."""
+        """Return the rate of rows that all weigh 1."""
         return Rate(*(Side(rows, rows, rows, np.ones(np.shape(rows))) for rows in (successes, failures)))
 
     @staticmethod
     def pooled(parts: Iterable["Rate"]) -> "Rate":
-        """The sums of separate rows add up, and the largest weight is that of any part."""
-        sums = np.stack([each.as_array() for each in parts])
+        """Return the rate over the rows of all the parts: sums add up, and the largest weight is the maximum."""
+        sums = np.stack([part.as_array() for part in parts])
         total = sums.sum(axis=0)
-        total[:, LARGEST] = sums[:, :, LARGEST].max(axis=0)
+        total[:, LARGEST_FIELD] = sums[:, :, LARGEST_FIELD].max(axis=0)
         return Rate.of_array(total)
 
     def as_array(self) -> Array:
-        """Its first axis is the side, and its second the side's fields."""
+        """Return the sums as an array of sides x fields of a `Side` x rates."""
         fields = np.broadcast_arrays(*vars(self.successes).values(), *vars(self.failures).values())
-        return np.array(fields, float).reshape(2, len(POWERS), *fields[0].shape)
+        return np.array(fields, float).reshape(2, len(WEIGHT_POWERS), *fields[0].shape)
 
     def __getitem__(self, index: Any) -> "Rate":
         successes, failures = (
@@ -84,77 +84,76 @@ class Rate:
 
     @property
     def estimate(self) -> Array:
-        """NaN without rows."""
+        """Return the weighted share of successes, which is NaN without rows."""
         total = self.successes.weight + self.failures.weight
         return np.asarray(self.successes.weight / np.where(total > 0, total, np.nan))
 
     @property
     def mirror(self) -> "Rate":
-        """The rate of failures."""
+        """Return the rate of failures."""
         return Rate(self.failures, self.successes)
 
     @property
     def either_side(self) -> "Rate":
-        """A rate whose successes are all the rows that bear on this one."""
+        """Return a rate in which this one's successes and failures all count as successes."""
         return Rate.pooled([self, self.mirror])
 
-    def times(self, labels: Array | float) -> "Rate":
-        """With so many times as many labels, chosen in the same way."""
+    def times(self, factor: Array | float) -> "Rate":
+        """Return the sums expected from `factor` times as many labels, sampled by the same design."""
         successes, failures = (
             replace(
                 side,
-                rows=side.rows * labels,
-                squares=side.squares / labels,
-                largest=side.largest / labels,
-                missing_squares=side.missing_squares / labels,
-                provisional_squares=side.provisional_squares / labels,
+                rows=side.rows * factor,
+                squares=side.squares / factor,
+                largest=side.largest / factor,
+                missing_squares=side.missing_squares / factor,
+                provisional_squares=side.provisional_squares / factor,
             )
             for side in vars(self).values()
         )
         return Rate(successes, failures)
 
-    def at_truth(self, truth: Array) -> "Rate":
-        """Returns the sums that as many labels would give on average, were this the rate."""
-        good, bad = self.successes, self.failures
-        total = good.weight + bad.weight
+    def at_truth(self, true_rate: Array) -> "Rate":
+        """Return the sums expected from the same number of labels if the rate were `true_rate`."""
+        total = self.successes.weight + self.failures.weight
 
         def expected(side: Side, share: Array) -> Side:
-            some = side.weight > 0
-            typical = np.where(some, side.squares / np.where(some, side.weight, 1), side.largest)
+            has_rows = side.weight > 0
+            typical_weight = np.where(has_rows, side.squares / np.where(has_rows, side.weight, 1), side.largest)
             return replace(
                 side,
                 rows=share * self.rows,
                 weight=share * total,
-                squares=share * total * typical,
-                provisional_squares=side.provisional_weight * typical,
+                squares=share * total * typical_weight,
+                provisional_squares=side.provisional_weight * typical_weight,
             )
 
-        return Rate(expected(good, truth), expected(bad, 1 - truth))
+        return Rate(expected(self.successes, true_rate), expected(self.failures, 1 - true_rate))
 
-    def low(self, risk: float) -> Array:
-        (shape, scale), (other_shape, other_scale) = self._gammas()
-        q = betaincinv(shape, other_shape, risk)
-        return np.where(self._has_sure_successes, scale * q / (scale * q + other_scale * (1 - q)), 0)
+    def low(self, significance_level: float) -> Array:
+        (shape, scale), (failure_shape, failure_scale) = self._gamma_parameters()
+        q = betaincinv(shape, failure_shape, significance_level)
+        return np.where(self._has_certain_successes, scale * q / (scale * q + failure_scale * (1 - q)), 0)
 
-    def high(self, risk: float) -> Array:
-        return np.asarray(1 - self.mirror.low(risk))
+    def high(self, significance_level: float) -> Array:
+        return np.asarray(1 - self.mirror.low(significance_level))
 
     def above(self, target: Array | float) -> Array:
-        """The p-value that the rate is over the target: the risk at which `low` reaches it."""
-        (shape, scale), (other_shape, other_scale) = self._gammas()
-        q = other_scale * target / (other_scale * target + scale * (1 - target))
-        return np.where(self._has_sure_successes, betainc(shape, other_shape, q), 1)
+        """Return the p-value for the rate being above the target: the level at which the lower bound reaches it."""
+        (shape, scale), (failure_shape, failure_scale) = self._gamma_parameters()
+        q = failure_scale * target / (failure_scale * target + scale * (1 - target))
+        return np.where(self._has_certain_successes, betainc(shape, failure_shape, q), 1)
 
     @property
-    def _has_sure_successes(self) -> Array:
+    def _has_certain_successes(self) -> Array:
         return np.asarray(self.successes.weight * (1 - 1e-9) > self.successes.provisional_weight)
 
-    def _gammas(self) -> list[tuple[Array, Array]]:
-        """The shape and scale of the successes' total weight, and of the failures' with the extra row."""
-        good, bad = self.successes, self.failures
-        sure_weight, sure_squares = good.weight - good.provisional_weight, good.squares - good.provisional_squares
-        totals = [
-            (np.where(self._has_sure_successes, sure_weight, 1), np.where(self._has_sure_successes, sure_squares, 1)),
-            (bad.weight + bad.missing_weight + bad.largest, bad.squares + bad.missing_squares + bad.largest**2),
-        ]
+    def _gamma_parameters(self) -> list[tuple[Array, Array]]:
+        """Return the gamma shape and scale of the successes' total weight, and of the failures' with the extra row."""
+        good, bad, is_certain = self.successes, self.failures, self._has_certain_successes
+        certain_weight = np.where(is_certain, good.weight - good.provisional_weight, 1)
+        certain_squares = np.where(is_certain, good.squares - good.provisional_squares, 1)
+        failure_weight = bad.weight + bad.missing_weight + bad.largest
+        failure_squares = bad.squares + bad.missing_squares + bad.largest**2
+        totals = (certain_weight, certain_squares), (failure_weight, failure_squares)
         return [(weight**2 / squares, squares / weight) for weight, squares in totals]

@@ -26,8 +26,8 @@ from auditor.stats.tally import TallyPair
 class ClassTests:
     """Every predictor's test of every class, as arrays of predictors x classes. NaN marks what has no test.
 
-    A classwise threshold is itself random, so its test is the beta-binomial. A pooled one promises nothing to a
-    single class, so its test is the binomial against the floor.
+    A classwise threshold is itself random, so its test is the beta-binomial. A marginal one guarantees nothing for a
+    single class, so its test is the binomial against `floor`, the least acceptable coverage.
     """
 
     counts: AuditCounts
@@ -35,22 +35,23 @@ class ClassTests:
     classwise_level: float  # for the Holm family of the classwise predictors
     pooled_level: float
 
-    def _tail(self, view: TallyPair, place: int, label: int) -> float:
-        covered, m = int(view.audited.covered[place, label]), int(view.audited.rows[label])
-        if self.counts.predictors[place].calibration != "classwise":
+    def _p_value(self, pair: TallyPair, predictor: int, label: int) -> float:
+        covered, m = int(pair.audited.covered[predictor, label]), int(pair.audited.rows[label])
+        if self.counts.predictors[predictor].calibration != "classwise":
             return binomial_tail(covered, m, self.floor) if m else np.nan
-        n, r = int(view.ranks[place].n[label]), int(view.ranks[place].r[label])
-        return coverage_tail(covered, m, n, r) if m and r <= n and self.counts.change_tested else np.nan
+        n, r = int(pair.ranks[predictor].n[label]), int(pair.ranks[predictor].r[label])
+        is_testable = m and r <= n and self.counts.change_tested
+        return coverage_tail(covered, m, n, r) if is_testable else np.nan
 
     @cached_property
     def p_values(self) -> Array:
-        places, labels = range(len(self.counts.predictors)), range(len(self.counts.classes))
-        return np.asarray(
-            np.max([[[self._tail(v, p, c) for c in labels] for p in places] for v in self.counts.comparisons], 0)
-        )
+        """Return the larger of each test's p-values with repeated rows and without them."""
+        shape = len(self.counts.predictors), len(self.counts.classes)
+        by_pair = [[self._p_value(pair, *cell) for cell in np.ndindex(shape)] for pair in self.counts.comparisons]
+        return np.asarray(np.max(by_pair, axis=0)).reshape(shape)
 
-    def _family(self, place: int) -> tuple[list[int], float]:
-        if place in self.counts.classwise:
+    def _family(self, predictor: int) -> tuple[list[int], float]:
+        if predictor in self.counts.classwise:
             return self.counts.classwise, self.classwise_level
         return self.counts.pooled, self.pooled_level
 
@@ -63,84 +64,84 @@ class ClassTests:
 
     @cached_property
     def violated(self) -> Array:
-        levels = np.array([[self._family(place)[1]] for place in range(len(self.counts.predictors))])
-        short = [view.audited.covered < self.floor * view.audited.rows for view in self.counts.comparisons]
-        return np.asarray((self.adjusted <= levels) & np.all(short, axis=0))
+        levels = np.array([[self._family(predictor)[1]] for predictor in range(len(self.counts.predictors))])
+        below_floor = [pair.audited.covered < self.floor * pair.audited.rows for pair in self.counts.comparisons]
+        return np.asarray((self.adjusted <= levels) & np.all(below_floor, axis=0))
 
     @cached_property
     def worsened(self) -> Array:
-        """Which violated classes of the pooled predictors are proven to miss more than their calibration rows."""
+        """Mark the classes that a marginal predictor violates, and misses significantly more than at calibration."""
         pooled = self.counts.pooled
         p = np.where(np.isnan(self.p_values), np.nan, 1)
-        for place, label in np.argwhere(self.violated).tolist():
-            p[place, label] = max(_more_misses(view, place, label) for view in self.counts.comparisons)
+        for predictor, label in np.argwhere(self.violated).tolist():
+            p[predictor, label] = max(_more_misses_p_value(pair, predictor, label) for pair in self.counts.comparisons)
         p[pooled] = holm(p[pooled])
         return p <= self.pooled_level
 
-    def calibration_rows(self, place: int, label: int) -> int:
-        view = self.counts.every
-        classwise = self.counts.predictors[place].calibration == "classwise"
-        return int(view.ranks[place].n[label] if classwise else view.calibration.rows[label])
+    def calibration_rows(self, predictor: int, label: int) -> int:
+        pair = self.counts.every
+        classwise = self.counts.predictors[predictor].calibration == "classwise"
+        return int(pair.ranks[predictor].n[label] if classwise else pair.calibration.rows[label])
 
-    def status(self, place: int, label: int) -> Status:
-        if self.violated[place, label]:
+    def status(self, predictor: int, label: int) -> Status:
+        if self.violated[predictor, label]:
             return "violated"
-        hits = [(int(v.audited.covered[place, label]), int(v.audited.rows[label])) for v in self.counts.comparisons]
-        ranks = self.counts.every.ranks[place]
-        if (
-            not self.counts.every.audited.rows[label]
-            or not self.calibration_rows(place, label)
-            or ranks.r[label] > ranks.n[label]
-        ):
+        ranks = self.counts.every.ranks[predictor]
+        has_rows = self.counts.every.audited.rows[label] and self.calibration_rows(predictor, label)
+        if not has_rows or ranks.r[label] > ranks.n[label]:
             return "untestable"
-        return "adequate" if all(lower_bound(*each, 0.05) >= self.floor for each in hits) else "undecided"
+        tallies = (pair.audited for pair in self.counts.comparisons)
+        bounds = (lower_bound(int(tally.covered[predictor, label]), int(tally.rows[label]), 0.05) for tally in tallies)
+        return "adequate" if all(bound >= self.floor for bound in bounds) else "undecided"
 
     @cached_property
-    def _lone_levels(self) -> list[float]:
-        """For each predictor, the level that Holm asks of one class alone."""
-        families = [self._family(place) for place in range(len(self.counts.predictors))]
-        return [level / max(1, int(np.isfinite(self.p_values[places]).sum())) for places, level in families]
+    def _single_class_levels(self) -> list[float]:
+        """Return, for each predictor, the level of Holm's first step, which a lone violation must reach."""
+        families = [self._family(predictor) for predictor in range(len(self.counts.predictors))]
+        return [level / max(1, int(np.isfinite(self.p_values[family]).sum())) for family, level in families]
 
-    def _detectable(self, place: int, m: int, n: int, r: int) -> float | None:
-        if self.counts.predictors[place].calibration == "classwise":
-            return detectable_drop(m, n, r, self._lone_levels[place], self.floor)
-        return detectable_shortfall(m, self.floor, self._lone_levels[place], self.floor)
+    def _detectable(self, predictor: int, m: int, n: int, r: int) -> float | None:
+        if self.counts.predictors[predictor].calibration == "classwise":
+            return detectable_drop(m, n, r, self._single_class_levels[predictor], self.floor)
+        return detectable_shortfall(m, self.floor, self._single_class_levels[predictor], self.floor)
 
-    def detectable(self, place: int, label: int) -> float | None:
-        """The coverage to which this class alone must fall to be caught four times in five."""
-        if np.isnan(self.p_values[place, label]):
+    def detectable(self, predictor: int, label: int) -> float | None:
+        """Return the highest true coverage of this class that its test would detect with 80% power."""
+        if np.isnan(self.p_values[predictor, label]):
             return None
-        view = self.counts.distinct
-        n, r = int(view.ranks[place].n[label]), int(view.ranks[place].r[label])
-        return self._detectable(place, int(view.audited.rows[label]), n, r)
+        pair = self.counts.distinct
+        n, r = int(pair.ranks[predictor].n[label]), int(pair.ranks[predictor].r[label])
+        return self._detectable(predictor, int(pair.audited.rows[label]), n, r)
 
-    def rows_needed(self, place: int, label: int) -> tuple[int, int]:
-        """More calibration and audited rows with which an untestable class could show a fall at all."""
-        if self.status(place, label) != "untestable":
+    def rows_needed(self, predictor: int, label: int) -> tuple[int, int]:
+        """Return the further calibration and audited rows that an untestable class needs to show any drop."""
+        if self.status(predictor, label) != "untestable":
             return 0, 0
-        have = self.calibration_rows(place, label)
-        n = max(have, least_rows(self.counts.alpha))
-        m = fewest(lambda m: self._detectable(place, m, n, rank(n, self.counts.alpha)) is not None, most=10_000)
-        return n - have, max(0, m - int(self.counts.every.audited.rows[label]))
+        available = self.calibration_rows(predictor, label)
+        n = max(available, least_rows(self.counts.alpha))
+        m = fewest(lambda m: self._detectable(predictor, m, n, rank(n, self.counts.alpha)) is not None, most=10_000)
+        return n - available, max(0, m - int(self.counts.every.audited.rows[label]))
 
     def pooled_to_report(self, label: int) -> list[int]:
-        """Where the baseline's shortlists are classwise, it is no news that pooled sets would still miss a class."""
-        pooled = self.counts.pooled
-        return [
-            place for place in pooled if 0 in pooled or not self.counts.change_tested or self.worsened[place, label]
-        ]
+        """Return the marginal predictors whose violation of this class is worth reporting.
+
+        If the baseline's own sets are classwise, marginal sets are expected to miss a class, so only a change counts.
+        """
+        reports_all = 0 in self.counts.pooled or not self.counts.change_tested
+        return [predictor for predictor in self.counts.pooled if reports_all or self.worsened[predictor, label]]
 
     def newly_below(self, label: int) -> bool:
         return bool(self.violated[self.counts.classwise, label].any() or self.worsened[self.counts.pooled, label].any())
 
-    def worst(self, label: int, places: list[int]) -> int | None:
-        """Of these predictors, the one that finds the class most clearly violated, if any does."""
-        return min((p for p in places if self.violated[p, label]), key=lambda p: self.adjusted[p, label], default=None)
+    def worst(self, label: int, predictors: list[int]) -> int | None:
+        """Return the one of these predictors that violates the class most significantly, or None if none does."""
+        violating = [predictor for predictor in predictors if self.violated[predictor, label]]
+        return min(violating, key=lambda predictor: self.adjusted[predictor, label], default=None)
 
 
-def _more_misses(view: TallyPair, place: int, label: int) -> float:
-    now, before = view.audited, view.calibration
-    if not before.rows[label]:  # nothing to compare with, so test whether the class itself is new
-        return excess_tail(now.rows[label], now.rows.sum(), before.rows[label], before.rows.sum())
-    misses = [tally.rows[label] - tally.covered[place, label] for tally in (now, before)]
-    return excess_tail(misses[0], now.rows[label], misses[1], before.rows[label])
+def _more_misses_p_value(pair: TallyPair, predictor: int, label: int) -> float:
+    audited, calibration = pair.audited, pair.calibration
+    if not calibration.rows[label]:  # nothing to compare with, so test whether the class itself is new
+        return excess_tail(audited.rows[label], audited.rows.sum(), calibration.rows[label], calibration.rows.sum())
+    misses = [tally.rows[label] - tally.covered[predictor, label] for tally in (audited, calibration)]
+    return excess_tail(misses[0], audited.rows[label], misses[1], calibration.rows[label])

@@ -1,4 +1,4 @@
-"""This counts a row table, part by part, against the calibration rows."""
+"""Counts a row table, part by part, into the tallies that the exact tests read."""
 
 from collections import Counter
 from functools import cached_property
@@ -28,7 +28,7 @@ COUNTED = selectors.exclude("id", "prediction_set") - selectors.starts_with(PRED
 
 
 class Ranker:
-    """This gives twice the Mann-Whitney U of rows against the calibration rows of their stratum."""
+    """Computes twice the Mann-Whitney U of new scores against the calibration scores of the same stratum."""
 
     def __init__(self, scores: Array, strata: Array) -> None:
         self.scores = np.sort(scores)
@@ -36,26 +36,28 @@ class Ranker:
         self.codes = np.sort(self._codes(scores, strata))
 
     def _codes(self, scores: Array, strata: Array) -> Array:
-        return strata.astype(np.int64) * self.span + _midranks(self.scores, scores)
+        """Return integers that sort by stratum and then by score, so that one search serves all strata."""
+        return strata.astype(np.int64) * self.span + _twice_midranks(self.scores, scores)
 
     def __call__(self, scores: Array, strata: Array, classes: int) -> Array:
-        before = np.searchsorted(self.codes, np.arange(classes) * self.span)
-        order = np.argsort(scores)  # values are found much faster in their order
+        starts = np.searchsorted(self.codes, np.arange(classes) * self.span)
+        order = np.argsort(scores)  # searching is much faster for sorted values
         codes = np.sort(self._codes(scores[order], strata[order]))
-        return _count(codes // self.span, classes, _midranks(self.codes, codes) - 2 * before[codes // self.span])
+        strata = codes // self.span
+        return _count(strata, classes, _twice_midranks(self.codes, codes) - 2 * starts[strata])
 
 
-def _midranks(ordered: Array, values: Array) -> Array:
+def _twice_midranks(ordered: Array, values: Array) -> Array:
     return np.asarray(np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right"))
 
 
 class CalibrationCounts:
-    """These are the calibration rows' own counts, and the means to count other rows against them."""
+    """Holds the counts of the calibration rows, and counts other tables against them."""
 
     def __init__(self, table: RowTable) -> None:
-        self.table, rows = table, pl.concat(map(_in_subsample, table.parts(COUNTED)))
+        self.table, rows = table, pl.concat(map(_with_uniform_labels, table.parts(COUNTED)))
         self._has_repeats = not rows["distinct"].all()
-        self._rankers = [_rankers(each) for each in (rows, rows.filter("distinct"))]
+        self._rankers = [_rankers(frame) for frame in (rows, rows.filter("distinct"))]
 
     @cached_property
     def sums(self) -> RateSums:
@@ -66,32 +68,36 @@ class CalibrationCounts:
         return self.tallies(self.table)
 
     def tallies(self, table: RowTable) -> list[Tally]:
-        """Counts all rows, and then each distinct text and label once. A statistical finding must hold in both."""
+        """Return a tally of all rows, and one of each distinct text and label. A finding must hold in both."""
         totals: list[Tally] = []
-        for part in map(_in_subsample, table.parts(COUNTED)):
-            once = self._tally(table, part, distinct=True)
-            both = [self._tally(table, part) if self._has_repeats or not part["distinct"].all() else once, once]
-            totals = [total + each for total, each in zip(totals, both, strict=True)] if totals else both
+        for part in map(_with_uniform_labels, table.parts(COUNTED)):
+            distinct = self._tally(table, part, distinct=True)
+            has_repeats = self._has_repeats or not part["distinct"].all()
+            all_rows = self._tally(table, part) if has_repeats else distinct
+            totals = [totals[0] + all_rows, totals[1] + distinct] if totals else [all_rows, distinct]
         return totals
 
     def _tally(self, table: RowTable, part: pl.DataFrame, *, distinct: bool = False) -> Tally:
         frame, classes = part.filter("distinct") if distinct else part, len(table.classes)
         frame = frame.with_columns(**{name: flagged(name) for name in FLAGS})
-        every_line = label_lines(frame)
-        if table.multi_label:  # a label has no rival
-            rivals = (f"{measure}:{name}" for measure in ("rival_percent", "label_first") for name in table.predictors)
-            every_line = every_line.with_columns(nearest_class="class", **dict.fromkeys(rivals, 0))
-        label_frame = every_line.filter(pl.col("class") >= 0)
-        rows, lines, (label_ranker, rankers) = _Arrays(frame), _Arrays(label_frame), self._rankers[distinct]
+        all_lines = label_lines(frame)
+        # Only a table of mutually exclusive classes has the columns that compare a label with its rivals.
+        rivals = (f"{measure}:{name}" for measure in ("rival_percent", "label_first") for name in table.predictors)
+        neutral: dict[str, Any] = {"nearest_class": pl.col("class"), **dict.fromkeys(rivals, 0)}
+        all_lines = all_lines.with_columns(**{name: value for name, value in neutral.items() if name not in all_lines})
+        label_frame = all_lines.filter(pl.col("class") >= 0)
+        rows, lines = _ColumnArrays(frame), _ColumnArrays(label_frame)
+        label_ranker, rankers = self._rankers[distinct]
         labels, likeliest, familiar = lines["class"], rows["likeliest_class"], ~lines["unfamiliar"]
-        own = _one_label(frame)
-        known = frame.select("truth", "outcome", "judged").filter(
+        label = _single_labels(frame)
+        known_rows = frame.select("truth", "outcome", "judged").filter(
             pl.col("truth").is_not_null(), pl.col("outcome") != Outcome.UNKNOWN
         )
-        inside = [own >= 0, (own < 0) | (table is self.table), np.ones(len(own), bool)]
-        strata = [(own if by == Stratum.LABEL else likeliest)[inside[by]] for by in Stratum]
+        # For each Stratum, the rows that count in it, and their classes.
+        inside = [label >= 0, (label < 0) | (table is self.table), np.ones(len(label), bool)]
+        strata = [(label if by == Stratum.LABEL else likeliest)[inside[by]] for by in Stratum]
 
-        def of_predictors(measure: str, source: _Arrays = lines) -> list[Array]:
+        def of_predictors(measure: str, source: _ColumnArrays = lines) -> list[Array]:
             return [source[f"{measure}:{name}"] for name in table.predictors]
 
         percents, sizes = of_predictors("label_percent"), of_predictors("set_size", rows)
@@ -99,39 +105,39 @@ class CalibrationCounts:
             total=frame.height,
             labelled=frame["truth"].count(),
             correct=int((rows["outcome"] == Outcome.RIGHT).sum()),
-            unknown=every_line.height - label_frame.height,
+            unknown=all_lines.height - label_frame.height,
             rows=_count(labels, classes),
             predicted=_count(frame["answer"].explode().drop_nulls().to_numpy(), classes),
-            answered=_count(known["judged"].explode().drop_nulls().to_numpy(), classes),
+            answered=_count(known_rows["judged"].explode().drop_nulls().to_numpy(), classes),
             silent=_count(rows["outcome"], len(Outcome), (frame["answer"].list.len() == 0).to_numpy()),
             unanswered=int(rows["unanswered"].sum()),
-            strata=np.stack([_count(each, classes) for each in strata]),
-            outcomes=_table(rows["outcome"], len(Outcome), likeliest, classes),
-            margins=_table(rows["outcome"], len(Outcome), rows["margin_bin"], MARGIN_BINS),
+            strata=np.stack([_count(stratum, classes) for stratum in strata]),
+            outcomes=_crosstab(rows["outcome"], len(Outcome), likeliest, classes),
+            margins=_crosstab(rows["outcome"], len(Outcome), rows["margin_bin"], MARGIN_BINS),
             confusion=_confusion(label_frame, classes),
-            lookalikes=_pairs(labels[familiar], lines["nearest_class"][familiar], classes),
+            lookalikes=_sparse_crosstab(labels[familiar], lines["nearest_class"][familiar], classes),
             unfamiliar=np.stack([_count(strata[by], classes, rows["unfamiliar"][inside[by]]) for by in Stratum]),
             least_rank=np.stack([rankers[by](rows["least_score"][inside[by]], strata[by], classes) for by in Stratum]),
             label_rank=label_ranker(lines["label_score"], labels, classes),
-            strangeness=_table(labels, classes, _bin(lines["label_p_value"], 100), 100),
+            strangeness=_crosstab(labels, classes, _bin(lines["label_p_value"], 100), 100),
             covered=np.stack([_count(labels, classes, covered) for covered in of_predictors("covered")]),
-            curves=np.stack([_curves(labels, classes, each) for each in percents]),
-            exact=np.stack(list(map(_spans, of_predictors("rival_percent"), percents))),
+            curves=np.stack([_coverage_curves(labels, classes, percent) for percent in percents]),
+            exact=np.stack(list(map(_interval_counts, of_predictors("rival_percent"), percents))),
             chosen=np.sum(of_predictors("label_first"), axis=1),
             sizes=np.stack([_size_table(frame, name) for name in table.predictors]),
             size_sum=np.stack(sizes).sum(axis=1, dtype=np.int64),
             credibility=_count(_bin(rows["credibility"], HISTOGRAM_BINS), HISTOGRAM_BINS),
-            class_credibility=_table(labels, classes, _bin(lines["credibility"], HISTOGRAM_BINS), HISTOGRAM_BINS),
+            class_credibility=_crosstab(labels, classes, _bin(lines["credibility"], HISTOGRAM_BINS), HISTOGRAM_BINS),
             confidence=_count(_bin(rows["confidence"], 100), 100),
             credibility_sum=_count(labels, classes, np.rint(lines["credibility"] * UNIT)),
             confidence_sum=_count(labels, classes, np.rint(lines["confidence"] * UNIT)),
             flags=np.array([rows[name].sum() for name in FLAGS]),
             truncated=_count(rows["outcome"], len(Outcome), rows["truncated"]),
-            slices=_slices(part, f"covered:{table.predictors[0]}", distinct=distinct),
+            slices=_slice_counts(part, f"covered:{table.predictors[0]}", distinct=distinct),
         )
 
 
-class _Arrays:
+class _ColumnArrays:
     def __init__(self, frame: pl.DataFrame) -> None:
         self._frame = frame
 
@@ -139,45 +145,43 @@ class _Arrays:
         return self._frame.get_column(name).to_numpy()
 
 
-def _in_subsample(part: pl.DataFrame) -> pl.DataFrame:
-    """Only labels of rows that all had the same chance count, so that the exact tests hold."""
+def _with_uniform_labels(part: pl.DataFrame) -> pl.DataFrame:
+    """Drop the labels outside the uniform subsample, since the exact tests need equal sampling probabilities."""
     inside = pl.when("in_uniform_subsample")
     return part.with_columns(inside.then("truth"), inside.then("outcome").otherwise(Outcome.UNLABELLED))
 
 
-def _one_label(rows: pl.DataFrame) -> Array:
-    """Returns each row's class, which is negative if it has none, or if a row may have several."""
+def _single_labels(rows: pl.DataFrame) -> Array:
+    """Return each row's class, which is negative for an unlabelled row and for all multi-label rows."""
     if rows.schema["label"] == pl.List:
         return np.full(rows.height, UNLABELLED)
     return rows["truth"].list.first().fill_null(UNLABELLED).to_numpy()
 
 
 def _rankers(rows: pl.DataFrame) -> tuple[Ranker, list[Ranker]]:
-    """Returns the ranker of the labels' scores, and that of the least scores for each Stratum."""
-    lines, least, own = (
-        _Arrays(label_lines(rows).filter(pl.col("class") >= 0)),
-        rows["least_score"].to_numpy(),
-        _one_label(rows),
-    )
-    by_answer = Ranker(least, rows["likeliest_class"].to_numpy())
-    return Ranker(lines["label_score"], lines["class"]), [Ranker(least[own >= 0], own[own >= 0]), by_answer, by_answer]
+    """Return the ranker of the labels' scores, and a ranker of the rows' least scores for each `Stratum`."""
+    lines = _ColumnArrays(label_lines(rows).filter(pl.col("class") >= 0))
+    least_scores, labels = rows["least_score"].to_numpy(), _single_labels(rows)
+    by_label = Ranker(least_scores[labels >= 0], labels[labels >= 0])
+    by_prediction = Ranker(least_scores, rows["likeliest_class"].to_numpy())
+    return Ranker(lines["label_score"], lines["class"]), [by_label, by_prediction, by_prediction]
 
 
 def _confusion(lines: pl.DataFrame, classes: int) -> Any:
     hits = lines.filter("answered")["class"].to_numpy()
     extras = pl.col("judged").list.set_difference("truth")
-    missed = _Arrays(lines.filter(~pl.col("answered")).select("class", extras).explode("judged").drop_nulls())
-    return _pairs(np.append(hits, missed["class"]), np.append(hits, missed["judged"]), classes)
+    missed = _ColumnArrays(lines.filter(~pl.col("answered")).select("class", extras).explode("judged").drop_nulls())
+    return _sparse_crosstab(np.append(hits, missed["class"]), np.append(hits, missed["judged"]), classes)
 
 
 def _size_table(rows: pl.DataFrame, predictor: str) -> Array:
-    covers = covered_labels(rows, f"covered:{predictor}") == pl.col("truth").list.len()
+    covers = covered_labels(f"covered:{predictor}") == pl.col("truth").list.len()
     outcomes = rows.select((covers + SetOutcome.MISSED).fill_null(SetOutcome.UNLABELLED)).to_series().to_numpy()
     sizes = np.minimum(rows[f"set_size:{predictor}"].to_numpy(), LARGEST_SIZE)
-    return _table(outcomes, len(SetOutcome), sizes, LARGEST_SIZE + 1)
+    return _crosstab(outcomes, len(SetOutcome), sizes, LARGEST_SIZE + 1)
 
 
-def _slices(part: pl.DataFrame, covered: str, *, distinct: bool) -> Counter[SliceCell]:
+def _slice_counts(part: pl.DataFrame, covered: str, *, distinct: bool) -> Counter[SliceCell]:
     counts = Counter[SliceCell]()
     for column in part.select(selectors.starts_with(SLICE)).columns:
         name = column.removeprefix(SLICE)
@@ -191,16 +195,16 @@ def _count(index: Array, size: int, weights: Array | None = None) -> Array:
     return np.bincount(index, weights, size).astype(np.int64)
 
 
-def _table(rows: Array, height: int, columns: Array, width: int) -> Array:
+def _crosstab(rows: Array, height: int, columns: Array, width: int) -> Array:
     return _count(rows.astype(np.int64) * width + columns, height * width).reshape(height, width)
 
 
-def _pairs(rows: Array, columns: Array, size: int) -> Any:
+def _sparse_crosstab(rows: Array, columns: Array, size: int) -> Any:
     return coo_array((np.ones(len(rows), np.int64), (rows, columns)), shape=(size, size)).tocsr()
 
 
 def percent_of(p: Array) -> Array:
-    """Returns the least whole percent that is not below p. So p > j / 100 just when this is above j."""
+    """Return p rounded up to a whole percent, so that p > j / 100 exactly when the result is above j."""
     return np.asarray(np.ceil(p * 100 - 1e-9), np.int8)
 
 
@@ -208,11 +212,12 @@ def _bin(share: Array, bins: int) -> Array:
     return np.asarray(np.maximum(percent_of(share).astype(np.int64) - 1, 0) * bins // 100)
 
 
-def _curves(labels: Array, classes: int, percents: Array) -> Array:
-    passed = _table(labels, classes, np.searchsorted(CURVE_PERCENTS, percents), len(CURVE_PERCENTS) + 1)
-    return passed[:, ::-1].cumsum(axis=1)[:, -2::-1]
+def _coverage_curves(labels: Array, classes: int, percents: Array) -> Array:
+    """Count, for each class and each alpha in CURVE_PERCENTS, the labels whose p-value is above alpha."""
+    by_level = _crosstab(labels, classes, np.searchsorted(CURVE_PERCENTS, percents), len(CURVE_PERCENTS) + 1)
+    return by_level[:, ::-1].cumsum(axis=1)[:, -2::-1]
 
 
-def _spans(low: Array, high: Array) -> Array:
-    """Counts, for j from 0 to 99, the rows with low <= j < high."""
+def _interval_counts(low: Array, high: Array) -> Array:
+    """Count, for each j from 0 to 99, the rows with low <= j < high."""
     return (_count(np.minimum(low, high), 101) - _count(high, 101)).cumsum()[:100]

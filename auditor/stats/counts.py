@@ -1,4 +1,4 @@
-"""`AuditCounts` is all that the checks may read of one audit: its counts, and the facts of its file and baseline."""
+"""`AuditCounts` is all that the checks may read of an audit: its counts, and facts about its file and baseline."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -25,27 +25,27 @@ class PredictorFacts:
     name: str
     calibration: str
     gamma: float | None
-    threshold: float | None  # of a pooled predictor
+    threshold: float | None  # of a marginal predictor
 
 
 class AutomationFacts(NamedTuple):
     max_error: float
-    accepted_bands: int  # none, where no rows could be shown to keep the promise
+    accepted_bands: int  # 0 if no threshold was shown to keep the error under max_error
     bands: int
 
 
 class LoggedAnswers(NamedTuple):
-    """This sets production's answers beside the model's own."""
+    """How the predictions that production logged compare with the model's own."""
 
     differing: int
     by_class: dict[str, tuple[int, int]]  # the rows that only one of the two puts in a class, and that either does
-    no_class: dict[str, int]  # the answers that are no class, the commonest first
+    no_class: dict[str, int]  # the logged predictions that name no class, the commonest first
     explained_by: Cut | None
 
 
 @dataclass(frozen=True)
 class Burst:
-    """One text or one vector of logits fills far more of the file than it did of the calibration rows."""
+    """A text or a vector of logits that fills far more of the file than it did of the calibration rows."""
 
     kind: Literal["text", "blank", "logits"]
     rows: int
@@ -63,14 +63,14 @@ class Repetition:
 
 @dataclass(frozen=True)
 class Labelling:
-    """This says how the audited rows came by their labels."""
+    """How the audited rows got their labels."""
 
     labelled: int = 0
     effective_sample_size: float | None = None  # where a design was declared
     blanks: int = 0  # rows that were drawn for labelling, and came back without a label
     disputed: int = 0  # rows without a label, since their annotators disagree
     missing: int = 0  # the blanks and disputed rows that may be hard ones: all but those at the end of their sheet
-    refuted: int = 0  # labelled rows of which it is only known that the model's answer is wrong
+    refuted: int = 0  # labelled rows of which it is only known that the prediction is wrong
     missing_share: float = 0  # the share of the file that the missing and the refuted rows stand for
     late: int = 0  # labels that came after a sample was drawn, by another route, and are left out
     later_round: bool = False  # these rows could have been judged before, on fewer labels
@@ -84,7 +84,7 @@ class AuditCounts:
     mode: Mode
     table: RowTable
     sums: RateSums
-    calibration: CalibrationCounts  # in the fold modes, of the audited rows
+    calibration: CalibrationCounts  # under cross-validation, of the audited rows
     alpha: float
     predictors: list[PredictorFacts]
     ranks: list[list[Ranks]]  # with the repeats and without, for each predictor
@@ -97,21 +97,21 @@ class AuditCounts:
     unknown_labels: dict[str, int] = field(default_factory=dict)
     empty_texts: int = 0
     repeated_ids: int = 0
-    unknown_answers: dict[str, int] | None = None  # the commonest that are no class; None unless answers were logged
-    doubted: int = 0  # labels of familiar rows that are flagged as suspect, or in whose place another is suggested
+    unknown_answers: dict[str, int] | None = None  # the commonest logged predictions that name no class, if any
+    doubted: int = 0  # labels of in-distribution rows that are flagged as suspect, or for which another is suggested
     repetition: Repetition = field(default_factory=Repetition)
     has_words: bool = False  # both the audited rows and the baseline's reference rows have texts
     amendment: Amendment | None = None
     text_limit: TextLimit | None = None
-    cut: Cut | None = None  # of a model of two classes
+    cut: Cut | None = None  # the decision threshold of a binary model
     logged: LoggedAnswers | None = None
 
     @cached_property
     def comparisons(self) -> list[TallyPair]:
-        """The first counts every row, and the second each distinct text and label once."""
-        earlier = self.calibration.own_tallies
-        audited = earlier if self.table is self.calibration.table else self.calibration.tallies(self.table)
-        return list(map(TallyPair, audited, earlier, self.ranks))
+        """Return the tallies of all rows, and those that count each distinct text and label once."""
+        calibration = self.calibration.own_tallies
+        audited = calibration if self.table is self.calibration.table else self.calibration.tallies(self.table)
+        return list(map(TallyPair, audited, calibration, self.ranks))
 
     @property
     def every(self) -> TallyPair:
@@ -123,17 +123,17 @@ class AuditCounts:
 
     @cached_property
     def rates(self) -> Rates:
-        earlier = self.calibration.sums if self.change_tested else None
-        return Rates(self.sums, len(self.classes), self.date_columns, earlier)
+        calibration_sums = self.calibration.sums if self.change_tested else None
+        return Rates(self.sums, len(self.classes), self.date_columns, calibration_sums)
 
     @cached_property
     def approval(self) -> Rates:
-        """These are the calibration rows' rates."""
+        """Return the rates of the calibration rows."""
         return Rates(self.calibration.sums, len(self.classes))
 
     @property
     def approval_logged(self) -> bool:
-        """Says whether production's answers were known for the calibration rows too."""
+        """Return whether production's predictions were logged for the calibration rows too."""
         return self.calibration.table.has_logged
 
     @property
@@ -154,19 +154,19 @@ class AuditCounts:
 
     @property
     def unknown_rows(self) -> int:
-        """Counts the rows with a label that is no class."""
+        """Count the rows with a label that is not one of the classes."""
         return int(self.sums.whole_rows().filter(outcome=Outcome.UNKNOWN)["rows"].sum())
 
     @property
     def calibration_rows(self) -> int:
-        """So many rows stand behind a flag. In the fold modes they are those of an average fold."""
+        """Count the rows that calibrate a flag. Under cross-validation, count those of an average fold."""
         if not self.multi_label:
             return self.every.ranks[self.overall[0]].overall_n
-        before = self.every.calibration
-        return round(before.labelled * self.every.ranks[0].overall_n / max(int(before.rows.sum()), 1))
+        tally = self.every.calibration  # the ranks count labels, so scale them to rows
+        return round(tally.labelled * self.every.ranks[0].overall_n / max(int(tally.rows.sum()), 1))
 
     def allowing_for_rows(self, p: float) -> float:
-        """Takes the p-value of a test that counts each label of a row as a row of its own."""
+        """Correct a p-value that took a row's labels for independent, by dividing its z by sqrt(design effect)."""
         effect = self.calibration.sums.design_effect
         return p if effect == 1 else float(ndtr(ndtri(p) / np.sqrt(effect)))
 
@@ -176,24 +176,25 @@ class AuditCounts:
 
     @property
     def classwise(self) -> list[int]:
-        """These are the places of the classwise predictors."""
-        return [place for place, each in enumerate(self.predictors) if each.calibration == "classwise"]
+        """Return the indices of the classwise predictors."""
+        return [index for index, predictor in enumerate(self.predictors) if predictor.calibration == "classwise"]
 
     @property
     def pooled(self) -> list[int]:
-        """These are the places of the pooled and the clustered predictors."""
-        return [place for place, each in enumerate(self.predictors) if each.calibration != "classwise"]
+        """Return the indices of the marginal and the clustered predictors."""
+        return [index for index, predictor in enumerate(self.predictors) if predictor.calibration != "classwise"]
 
     @property
     def overall(self) -> list[int]:
-        """These are the places of the predictors whose coverage is tested over all classes together."""
+        """Return the indices of the predictors whose coverage is tested over all classes together."""
         return self.pooled or [0]
 
 
 def most_missed(counts: AuditCounts) -> MissedClass | None:
-    """Returns the class that has the largest share of its rows automated with another answer."""
+    """Return the class with the largest share of rows automated under another prediction, or None if none has any."""
     rate = counts.rates.by_class("automation_miss")
     shares, missed = np.nan_to_num(rate.estimate), rate.successes.rows
-    if not missed[label := np.lexsort((missed, shares))[-1]]:
+    label = np.lexsort((missed, shares))[-1]
+    if not missed[label]:
         return None
     return MissedClass(label=counts.classes[label], missed=missed[label], rows=rate.rows[label], share=shares[label])

@@ -1,4 +1,4 @@
-"""How many more labels, or more periods, would probably decide a requirement?"""
+"""Estimates how many more labels, or more periods, would probably decide a requirement."""
 
 import math
 from collections.abc import Callable
@@ -11,53 +11,52 @@ from auditor.stats.rates import known
 from auditor.stats.requirements import RISK, ROUNDS, MeasuredRules
 from auditor.stats.significance import POWER
 
-MOST_TIMES = 200
-"""A rule that so many times the labels would not decide lies too near its target."""
+MAX_SAMPLE_FACTOR = 200
+"""If this many times the labels would not decide a rule, its rate is too near the target for an estimate."""
+PRIOR_ROWS = 30
 
 
-APPROVAL_ROWS = 30
+def likely_risk(significance_level: float) -> float:
+    """Return the stricter level that expected counts must reach for real ones to be significant with 80% power."""
+    return float(ndtr(ndtri(significance_level) - ndtri(POWER)))
 
 
-def likely_risk(risk: float) -> float:
-    """If the expected counts decide a rule at this lower risk, real ones do so at `risk` four times in five."""
-    return float(ndtr(ndtri(risk) - ndtri(POWER)))
+def labels_needed(measured: MeasuredRules, labelled: int, family_level: float) -> list[int | None]:
+    """Return the further labels, drawn in a later round, that would decide each requirement if its estimate is true."""
+    rate, targets = measured.upward
+    seems_met = rate.estimate > targets
+    level_per_test = family_level / (int(np.count_nonzero(rate.rows)) or 1)
 
+    def decided(factors: Array) -> Array:
+        larger = rate.times(factors)
+        met = larger.above(targets) <= likely_risk(RISK / ROUNDS)
+        broken = larger.mirror.above(1 - targets) <= likely_risk(level_per_test / ROUNDS)
+        return np.where(seems_met, met, broken)
 
-def labels_needed(measured: MeasuredRules, labelled: int, level: float) -> list[int | None]:
-    """Takes each estimate for the truth. The further labels are a later round."""
-    upward, targets = measured.upward
-    holds, each_level = upward.estimate > targets, level / (int(np.count_nonzero(upward.rows)) or 1)
-
-    def decided(times: Array) -> Array:
-        more = upward.times(times)
-        met = more.above(targets) <= likely_risk(RISK / ROUNDS)
-        return np.where(holds, met, more.mirror.above(1 - targets) <= likely_risk(each_level / ROUNDS))
-
-    more = (known((times - 1) * labelled) for times in _least_times(decided, len(targets)).tolist())
+    further = (known((factor - 1) * labelled) for factor in _least_factors(decided, len(targets)).tolist())
     return [
-        rounded_up(labels) if labels and each.rule.definition.needs_labels else None
-        for labels, each in zip(more, measured.subjects, strict=True)
+        _round_up(labels) if labels and scope.rule.definition.needs_labels else None
+        for labels, scope in zip(further, measured.subjects, strict=True)
     ]
 
 
 def periods_needed(measured: MeasuredRules, periods: Array, at_approval: Array) -> list[int | None]:
-    """Takes the sums of so many periods, and returns how many more like them would prove each requirement.
+    """Return how many more periods, like the `periods` measured so far, would show each requirement to be met.
 
-    A few labels say little of the truth, so the figure at approval, if there is one, counts as some more of them.
+    A few labels estimate a rate poorly, so the rate at approval, if there is one, counts as PRIOR_ROWS more labels.
     """
-    upward, targets = measured.upward
-    before = np.where([each.rule.at_least for each in measured.subjects], at_approval, 1 - at_approval)
-    weighed = (upward.rows * upward.estimate + APPROVAL_ROWS * before) / (upward.rows + APPROVAL_ROWS)
-    truth = np.where(np.isnan(before), upward.estimate, weighed)
-    expected = upward.at_truth(np.nan_to_num(truth))
-    times = _least_times(lambda times: expected.times(times).above(targets) <= likely_risk(RISK), len(targets))
-    more = np.ceil((times - 1) * np.maximum(periods, 1))
-    return [max(round(each), 1) if each <= MOST_TIMES else None for each in more.tolist()]
+    rate, targets = measured.upward
+    prior = np.where([scope.rule.at_least for scope in measured.subjects], at_approval, 1 - at_approval)
+    shrunk = (rate.rows * rate.estimate + PRIOR_ROWS * prior) / (rate.rows + PRIOR_ROWS)
+    expected = rate.at_truth(np.nan_to_num(np.where(np.isnan(prior), rate.estimate, shrunk)))
+    factors = _least_factors(lambda factor: expected.times(factor).above(targets) <= likely_risk(RISK), len(targets))
+    further = np.ceil((factors - 1) * np.maximum(periods, 1))
+    return [max(round(count), 1) if count <= MAX_SAMPLE_FACTOR else None for count in further.tolist()]
 
 
-def _least_times(enough: Callable[[Array], Array], size: int) -> Array:
-    """Returns infinity where even MOST_TIMES is not enough."""
-    low, high = np.ones(size), np.full(size, float(MOST_TIMES))
+def _least_factors(enough: Callable[[Array], Array], size: int) -> Array:
+    """Bisect for the least factors that are `enough`. Return infinity where even MAX_SAMPLE_FACTOR is not."""
+    low, high = np.ones(size), np.full(size, float(MAX_SAMPLE_FACTOR))
     possible = enough(high)
     for _ in range(8):
         middle = np.sqrt(low * high)
@@ -66,10 +65,10 @@ def _least_times(enough: Callable[[Array], Array], size: int) -> Array:
     return np.where(possible, high, np.inf)
 
 
-def rounded_up(labels: float) -> int:
-    """Rounds up to two digits.
+def _round_up(labels: float) -> int:
+    """Round up to two significant digits.
 
-    >>> rounded_up(3.2), rounded_up(1234)
+    >>> _round_up(3.2), _round_up(1234)
     (4, 1300)
     """
     step = 10 ** max(0, math.floor(math.log10(max(labels, 1))) - 1)

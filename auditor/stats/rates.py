@@ -1,4 +1,4 @@
-"""Every stated share is a weighted rate, and comes from `Rates.rate`."""
+"""Computes weighted rates from `RateSums`. Every proportion in a report comes from `Rates.rate`."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -20,15 +20,15 @@ from auditor.stats.sums import BAND, OPEN_CELLS, PROBABILITY_BAND, SUMS, WHOLE_F
 EMPTY_VALUE = "(empty)"
 PERIODS_SHOWN = 40
 ROUNDING = 1e-12
-MISSING = slice(3, 5)
+MISSING_FIELDS = slice(3, 5)
 """Where `_sums` has the weight and the squares of the missing rows."""
-_NONE = pl.when("classes_known").then(0)
-WITHOUT_CLASS: dict[str, Any] = {"labels": _NONE, "answers": 0, "hits": 0, "misses": _NONE, "covered": _NONE}
-"""These are a cell's counts for a class that its rows neither answer nor are known to have."""
+WITHOUT_CLASS: dict[str, Any] = dict.fromkeys(("labels", "misses", "covered"), pl.when("classes_known").then(0))
+WITHOUT_CLASS |= {"answers": 0, "hits": 0}
+"""A cell's counts for a class that is neither predicted for its rows nor known to apply to them."""
 
 
 def period_of(days: list[str]) -> Callable[[date], date]:
-    """The first day of a day's period: the shortest of day, week, month and year that gives few enough groups."""
+    """Return a function from a day to the start of its day, week, month or year: the first with few enough groups."""
     span = (date.fromisoformat(max(days)) - date.fromisoformat(min(days))).days if days else 0
     if span < PERIODS_SHOWN:
         return lambda day: day
@@ -39,16 +39,16 @@ def period_of(days: list[str]) -> Callable[[date], date]:
 
 @dataclass(frozen=True)
 class Groups:
-    """These are the cells of one slice column, or of the whole file as a single group."""
+    """The cells of one slice column, or of the whole file as a single group."""
 
     names: list[str]
-    cells: pl.DataFrame  # with the place of each one's `group`
-    largest: Array  # group x answer, and last for no answer: the largest weight that such a row could have had
+    cells: pl.DataFrame  # with the index of each one's `group`
+    largest: Array  # group x predicted class (last: no prediction): the largest weight that such a row could have had
 
 
 class Rates:
     def __init__(self, sums: RateSums, classes: int, date_columns: Sequence[str] = (), earlier: RateSums | None = None):
-        """A group that the `earlier` rows had stays one, though it has no rows now."""
+        """Keep the groups of the `earlier` sums, such as the calibration rows', even if they have no rows here."""
         self.sums, self.classes, self.earlier = sums, classes, earlier
         self.periods = {
             name: period_of([day for day in sums.whole_rows(name)["value"].unique() if day]) for name in date_columns
@@ -57,8 +57,9 @@ class Rates:
         self._rates: dict[object, Rate] = {}
 
     def group_name(self, column: str, value: str) -> str:
-        dated = value and column in self.periods
-        return str(self.periods[column](date.fromisoformat(value))) if dated else value or EMPTY_VALUE
+        if value and column in self.periods:
+            return str(self.periods[column](date.fromisoformat(value)))
+        return value or EMPTY_VALUE
 
     def groups(self, column: str = WHOLE_FILE) -> Groups:
         if column not in self._groups:
@@ -66,16 +67,16 @@ class Rates:
             values = set(cells["value"])
             if self.earlier and column not in self.periods:
                 values |= set(self.earlier.whole_rows(column)["value"])
-            named = {value: self.group_name(column, value) for value in values}
-            names = sorted(set(named.values()), key=int if column in (BAND, PROBABILITY_BAND) else None)
-            places = {name: place for place, name in enumerate(names)}
-            by_value = {value: places[name] for value, name in named.items()}
+            name_of = {value: self.group_name(column, value) for value in values}
+            names = sorted(set(name_of.values()), key=int if column in (BAND, PROBABILITY_BAND) else None)
+            index_of = {name: index for index, name in enumerate(names)}
+            by_value = {value: index_of[name] for value, name in name_of.items()}
             cells = cells.with_columns(group=pl.col("value").replace_strict(by_value, return_dtype=pl.Int64))
-            self._groups[column] = Groups(names, cells, self._largest(cells, len(names)))
+            self._groups[column] = Groups(names, cells, self._largest_weights(cells, len(names)))
         return self._groups[column]
 
     def rate(self, metric: str, labels: list[int] | None = None, by: str = WHOLE_FILE, place: int = 0) -> Rate:
-        """Returns groups x labels, with one column where there are no labels. `place` names a predictor."""
+        """Return the rates as groups x labels, or groups x 1 without `labels`. Coverage is of the given predictor."""
         key = metric, labels and tuple(labels), by, place
         if key not in self._rates:
             groups, definition = self.groups(by), METRICS[metric]
@@ -87,8 +88,8 @@ class Rates:
                 sums = self._row_sums(cells.filter(pl.col("class") == WHOLE_ROW), definition, len(groups.names))
             sizes = np.ones(2) if labels else definition.largest_row(self.sums.most_answers, self.sums.most_labels)
             if definition.needs_labels:
-                sums[:, MISSING] += (sizes[:, None] ** [1, 2] * self.sums.deleted)[..., None, None]
-            largest = _phantom_weights(groups.largest, definition, labels)
+                sums[:, MISSING_FIELDS] += (sizes[:, None] ** [1, 2] * self.sums.deleted)[..., None, None]
+            largest = _extra_row_weights(groups.largest, definition, labels)
             successes, failures = (
                 Side(side[0], side[1], side[2], np.broadcast_to(heaviest * size, side.shape[1:]), *side[3:])
                 for side, heaviest, size in zip(sums, largest, sizes, strict=True)
@@ -104,63 +105,62 @@ class Rates:
 
     @property
     def scale(self) -> float:
-        """Times this, the weights stand for the file's rows, and so add up with those of another period."""
+        """Return the factor that makes the weights stand for the file's rows, so that periods can be added up."""
         cells = self.sums.whole_rows()
         weight = float(cells.filter(LABELLED | pl.col("missing"))["weight"].sum()) + self.sums.deleted[0]
         rows, labels = float(cells["rows"].sum()), self.sums.total("rows")
-        declared = self.sums.total("own_squares") != labels and weight >= rows / 2
-        return 1 if declared or not labels else rows / weight
+        weights_count_rows = self.sums.total("own_squares") != labels and weight >= rows / 2
+        return 1 if weights_count_rows or not labels else rows / weight
 
     def _row_sums(self, cells: pl.DataFrame, metric: Metric, groups: int) -> Array:
         """Return the sums of a rate over whole rows, or over all their labels together."""
         if metric.about == "file":
             right_so_far = (pl.col("outcome") == Outcome.RIGHT) & (OPEN_CELLS > 0) & metric.needs_labels
             return _sums(cells, metric, groups, provisional=cells.select(right_so_far).to_numpy()[:, 0])[..., None]
-        most, unlabelled = self.sums.most_labels, pl.col("missing")
+        most_labels, is_missing = self.sums.most_labels, pl.col("missing")
         unknown = cells.select(
-            answered=pl.when(unlabelled).then("answers").otherwise("open_answered"),
-            unanswered=pl.when(unlabelled).then(most).otherwise(pl.col("open_unanswered").clip(0, most)),
+            answered=pl.when(is_missing).then("answers").otherwise("open_answered"),
+            unanswered=pl.when(is_missing).then(most_labels).otherwise(pl.col("open_unanswered").clip(0, most_labels)),
         )
-        capacity = metric.capacity(unknown["answered"].to_numpy(), unknown["unanswered"].to_numpy(), most)
+        capacity = metric.capacity(unknown["answered"].to_numpy(), unknown["unanswered"].to_numpy(), most_labels)
         return _sums(cells, metric, groups, capacity=capacity)[..., None]
 
     def _class_sums(self, cells: pl.DataFrame, metric: Metric, labels: list[int], groups: int) -> Array:
-        """A class has no cell for the rows that neither have it nor answer it. Those are all rows less its own."""
-        own = cells.filter(pl.col("class").is_in(labels))
-        places = pl.col("class").replace_strict(labels, range(len(labels)), return_dtype=pl.Int64)
-        own = own.with_columns(group=pl.col("group") * len(labels) + places)
+        """Return the sums for each class. Rows without a cell for the class are all rows minus those with one."""
+        class_cells = cells.filter(pl.col("class").is_in(labels))
+        positions = pl.col("class").replace_strict(labels, range(len(labels)), return_dtype=pl.Int64)
+        class_cells = class_cells.with_columns(group=pl.col("group") * len(labels) + positions)
         with_class, as_others = (
-            _sums(each, metric, groups * len(labels)).reshape(2, -1, groups, len(labels))
-            for each in (own, own.with_columns(**WITHOUT_CLASS))
+            _sums(frame, metric, groups * len(labels)).reshape(2, -1, groups, len(labels))
+            for frame in (class_cells, class_cells.with_columns(**WITHOUT_CLASS))
         )
-        every = _sums(cells.filter(pl.col("class") == WHOLE_ROW).with_columns(**WITHOUT_CLASS), metric, groups)
-        others = every[..., None] - as_others
-        return np.asarray(with_class + np.where(others > ROUNDING * every[..., None], others, 0))
+        all_rows = _sums(cells.filter(pl.col("class") == WHOLE_ROW).with_columns(**WITHOUT_CLASS), metric, groups)
+        others = all_rows[..., None] - as_others
+        return np.asarray(with_class + np.where(others > ROUNDING * all_rows[..., None], others, 0))
 
-    def _largest(self, cells: pl.DataFrame, groups: int) -> Array:
-        """Labelled rows speak for those of their group and answer whose weight is not known.
+    def _largest_weights(self, cells: pl.DataFrame, groups: int) -> Array:
+        """Return the largest weight that a row could have had, for each group and prediction.
 
-        But if those leave more rows unaccounted for than chance explains, a heavier kind of row was not drawn at all.
-        A file of labelled rows alone shows nothing of this, so there any row could have had the largest weight.
+        Labelled rows stand in for the rows of the same group and prediction whose weight is unknown. But if they leave
+        more rows unaccounted for than sampling error explains, a heavier kind of row was never drawn. A file with only
+        labelled rows cannot show this, so there any row could have had the largest weight.
         """
-        whole, width = pl.col("class") == WHOLE_ROW, self.classes + 1
-        by_answer = cells.filter(whole == (pl.col("answers") == 0))
-        alike = by_answer.group_by("group", "value", "class", "outcome", "automate", "missing", maintain_order=True)
-        answers = {each.name: each.to_numpy() for each in alike.agg(pl.col(SUMS).sum(), pl.max("largest"))}
-        labelled, index = answers["outcome"] != Outcome.UNLABELLED, answers["group"] * width + answers["class"] % width
+        is_whole_row, width = pl.col("class") == WHOLE_ROW, self.classes + 1
+        by_prediction = cells.filter(is_whole_row == (pl.col("answers") == 0))
+        alike = by_prediction.group_by("group", "value", "class", "outcome", "automate", "missing", maintain_order=True)
+        sums = {column.name: column.to_numpy() for column in alike.agg(pl.col(SUMS).sum(), pl.max("largest"))}
+        labelled, index = sums["outcome"] != Outcome.UNLABELLED, sums["group"] * width + sums["class"] % width
         if not labelled.any():
             return np.ones((groups, width))
-        heaviest, largest = answers["largest"].max(), np.full(groups * width, answers["largest"][labelled].min())
-        np.maximum.at(largest, index, answers["largest"])
-        rows, unweighed = (np.bincount(index, answers[name], len(largest)) for name in ("rows", "unweighed"))
-        weight, squares = (
-            np.bincount(index, answers[name] * labelled, len(largest)) for name in ("weight", "own_squares")
-        )
+        heaviest, largest = sums["largest"].max(), np.full(groups * width, sums["largest"][labelled].min())
+        np.maximum.at(largest, index, sums["largest"])
+        rows, unweighed = (np.bincount(index, sums[name], len(largest)) for name in ("rows", "unweighed"))
+        weight, squares = (np.bincount(index, sums[key] * labelled, len(largest)) for key in ("weight", "own_squares"))
         scale = rows.sum() / weight.sum()
         variance, share = np.maximum(squares - weight / scale, 0), rows / rows.sum()
-        spread = np.sqrt((1 - share) ** 2 * variance + share**2 * (variance.sum() - variance))  # the scale errs too
-        missing = rows / scale - weight - 2 * spread
-        largest = np.maximum(largest, np.minimum(missing, heaviest) * (unweighed > 0))
+        error = np.sqrt((1 - share) ** 2 * variance + share**2 * (variance.sum() - variance))  # with the scale's error
+        unaccounted = rows / scale - weight - 2 * error
+        largest = np.maximum(largest, np.minimum(unaccounted, heaviest) * (unweighed > 0))
         if labelled.all():
             largest[:] = heaviest
         return np.asarray(self.sums.total("rows") / self.sums.total("distinct_rows") * largest.reshape(groups, width))
@@ -185,28 +185,29 @@ def _sums(
     else:
         unsure = capacity * (np.isnan(counts) | ~missing)
     terms = [counted * rows]
-    for each in (counted, unsure, movable):
-        terms += [each * weight, each**2 * squares]
+    for amount in (counted, unsure, movable):
+        terms += [amount * weight, amount**2 * squares]
     return np.array([[np.bincount(group, term[side], groups) for term in terms] for side in (0, 1)], float)
 
 
-def _phantom_weights(largest: Array, metric: Metric, labels: list[int] | None) -> list[Array]:
-    """Returns, for each side, the largest weight of a row that could have been on it, given that row's answer."""
+def _extra_row_weights(largest: Array, metric: Metric, labels: list[int] | None) -> list[Array]:
+    """Return the weight of Fay and Feuer's extra row: the heaviest whose prediction lets it be on each side."""
     ordered = np.sort(largest, axis=1)
     if not metric.needs_labels or not labels:
         return [ordered[:, -1:] if metric.needs_labels else np.ones(1)] * 2
-    answered = largest[:, labels]
-    others = np.where(answered == ordered[:, -1:], ordered[:, -2:-1], ordered[:, -1:])
+    predicted = largest[:, labels]
+    others = np.where(predicted == ordered[:, -1:], ordered[:, -2:-1], ordered[:, -1:])
     possible = metric.cases.max(axis=(1, 3, 4))
-    return [np.maximum(answered * if_answered, others * if_not) for if_not, if_answered in possible]
+    return [np.maximum(predicted * if_predicted, others * if_not) for if_not, if_predicted in possible]
 
 
 def known(value: Any) -> float | None:
+    """Return the value as a float, or None if it is NaN or infinite."""
     return float(value) if math.isfinite(value) else None
 
 
 def coverage_fields(rate: Rate) -> list[dict[str, Any]]:
-    """Of a `Coverage` record, for each of the rates."""
+    """Return the fields of a `Coverage` record for each of the rates."""
     columns = (rate.rows, rate.successes.rows, rate.estimate, rate.low(0.025), rate.high(0.025))
     return [
         {
@@ -216,20 +217,18 @@ def coverage_fields(rate: Rate) -> list[dict[str, Any]]:
             "low": low if rows else None,
             "high": high if rows else None,
         }
-        for rows, covered, share, low, high in zip(*(np.ravel(each).tolist() for each in columns), strict=True)
+        for rows, covered, share, low, high in zip(*(np.ravel(column).tolist() for column in columns), strict=True)
     ]
 
 
 def quoted(rate: Rate) -> str:
-    """One rate, with its counts where they give it."""
-    share, part, whole = float(rate.estimate), float(rate.successes.rows), float(rate.rows)
-    return (
-        share_of(part, whole)
-        if math.isclose(share, part / whole)
-        else f"{percent(share)} (weighted, from {count(whole, 'label')})"
-    )
+    """Return a single rate as text, with its counts if they give the same share as the weights."""
+    share, successes, rows = float(rate.estimate), float(rate.successes.rows), float(rate.rows)
+    if math.isclose(share, successes / rows):
+        return share_of(successes, rows)
+    return f"{percent(share)} (weighted, from {count(rows, 'label')})"
 
 
-def ranged(rate: Rate, risk: float) -> Ranged:
-    """Takes one rate that has rows."""
-    return Ranged(estimate=float(rate.estimate), low=float(rate.low(risk)), high=float(rate.high(risk)))
+def ranged(rate: Rate, level: float) -> Ranged:
+    """Return the estimate of a single rate that has rows, with one-sided bounds at this significance level."""
+    return Ranged(estimate=float(rate.estimate), low=float(rate.low(level)), high=float(rate.high(level)))

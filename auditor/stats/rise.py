@@ -1,4 +1,4 @@
-"""The comparison that most checks make: more of something now than in the calibration rows, class by class."""
+"""Tests whether an event is more common in the audited rows than in the calibration rows, class by class."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from auditor.stats.significance import excess_tail, expected
+from auditor.stats.significance import excess_tail
 from auditor.stats.tally import Tally, TallyPair
 
 
@@ -28,8 +28,11 @@ class Rise:
         return self.excess / max(self.rows, 1)
 
 
-def rise(view: TallyPair, events: Callable[[Tally], Any], strata: Callable[[Tally], Any] = lambda t: t.rows) -> Rise:
-    now, rows = events(view.audited), strata(view.audited)
-    before, rows_before = events(view.calibration), strata(view.calibration)
-    p = excess_tail(now, rows, before, rows_before)
-    return Rise(int(np.sum(now)), int(np.sum(rows)), expected(rows, before, rows_before, now), p)
+def rise(pair: TallyPair, events: Callable[[Tally], Any], strata: Callable[[Tally], Any] = lambda t: t.rows) -> Rise:
+    """Test for an increase. `events` and `strata` read the events and the rows of each stratum from a tally."""
+    audited, rows = events(pair.audited), strata(pair.audited)
+    calibration, calibration_rows = events(pair.calibration), strata(pair.calibration)
+    # A stratum without calibration rows is expected to have the events that it has.
+    expected = np.where(calibration_rows > 0, rows * (calibration / np.maximum(calibration_rows, 1)), audited).sum()
+    p_value = excess_tail(audited, rows, calibration, calibration_rows)
+    return Rise(int(np.sum(audited)), int(np.sum(rows)), float(expected), p_value)

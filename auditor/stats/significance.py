@@ -1,4 +1,4 @@
-"""One-sided tests, intervals and power. Every tail is that of a result at least as bad as the one seen."""
+"""One-sided tests, confidence bounds and power. A "tail" is a p-value: of a result at least as bad as observed."""
 
 from bisect import bisect_left
 from collections.abc import Callable
@@ -19,15 +19,15 @@ def log_choose(n: int, k: Array | int) -> Array:
 
 
 def _hypergeometric(marked: int, drawn: int, rest: int, start: int = 0) -> Array:
-    """P(X = x) from the least possible x, or from `start`, for the marked rows among `drawn` of `drawn + rest`."""
+    """Return P(X = x) for each possible x >= `start`. X counts the `marked` rows among `drawn` of `drawn + rest`."""
     x = np.arange(max(start, marked - rest), min(marked, drawn) + 1)
     return np.asarray(np.exp(log_choose(drawn, x) + log_choose(rest, marked - x) - log_choose(drawn + rest, marked)))
 
 
 def coverage_tail(covered: int, m: int, n: int, r: int) -> float:
-    """P(X <= covered) for X ~ BetaBinomial(m, r, n + 1 - r): m new rows under the r-th smallest of n scores.
+    """Return P(X <= covered) for X ~ BetaBinomial(m, r, n + 1 - r): m new rows under the r-th smallest of n scores.
 
-    That is the chance that, of the r + covered smallest scores of both files, r or more are calibration scores.
+    That is the probability that, of the r + covered smallest scores of both files, r or more are calibration's.
 
     >>> round(coverage_tail(0, 1, 19, 18), 12)
     0.1
@@ -38,85 +38,80 @@ def coverage_tail(covered: int, m: int, n: int, r: int) -> float:
 
 
 def binomial_tail(covered: int, m: int, share: float) -> float:
-    """P(X <= covered) for X ~ Binomial(m, share)."""
+    """Return P(X <= covered) for X ~ Binomial(m, share)."""
     return 1.0 if covered >= m else float(betainc(m - covered, covered + 1, 1 - max(share, 0)))
 
 
-def excess_tail(events: Array, rows: Array, before: Array, rows_before: Array) -> float:
-    """The Cochran-Mantel-Haenszel test of more events now than before, over strata; with one, Fisher's test.
+def excess_tail(events: Array, rows: Array, earlier_events: Array, earlier_rows: Array) -> float:
+    """Return the Cochran-Mantel-Haenszel p-value for a higher event rate than in the earlier rows, over strata.
 
-    Given each stratum's margins, the events now are a sum of hypergeometrics. Its tail is exact while the sum has few
-    outcomes, which is just when the normal approximation is poor.
+    With one stratum this is Fisher's test. Given each stratum's margins, the events are a sum of hypergeometrics. Its
+    tail is computed exactly while the sum has few outcomes, which is when the normal approximation is poor.
     """
-    a, m, b, n = (np.atleast_1d(values).astype(np.int64) for values in (events, rows, before, rows_before))
+    a, m, b, n = (np.atleast_1d(values).astype(np.int64) for values in (events, rows, earlier_events, earlier_rows))
     least, most = np.maximum(a + b - n, 0), np.minimum(a + b, m)
-    free = most > least
-    a, m, b, n, least, most = (values[free] for values in (a, m, b, n, least, most))
+    can_vary = most > least
+    a, m, b, n, least, most = (values[can_vary] for values in (a, m, b, n, least, most))
     if (most - least).sum() <= EXACT_OUTCOMES or len(a) == 1:
-        chances = np.ones(1)
+        distribution = np.ones(1)
         for marked, drawn, rest in zip((a + b).tolist(), m.tolist(), n.tolist(), strict=True):
-            chances = np.convolve(chances, _hypergeometric(marked, drawn, rest))
-        return min(1.0, float(chances[(a - least).sum() :].sum()))
+            distribution = np.convolve(distribution, _hypergeometric(marked, drawn, rest))
+        return min(1.0, float(distribution[(a - least).sum() :].sum()))
     share = (a + b) / (m + n)
     variance = (m * share * (1 - share) * n / (m + n - 1)).sum()
     return float(ndtr(-((a - m * share).sum() - 0.5) / np.sqrt(variance)))
 
 
-def moved_shares(now: Array, before: Array, rows: tuple[int, int] | None = None) -> Array:
-    """For each class, Fisher's two-sided p-value that its share of the rows differs, times the number of classes.
+def moved_shares(counts: Array, earlier: Array, rows: tuple[int, int] | None = None) -> Array:
+    """Return Fisher's two-sided p-value for a change in each class's share, with Bonferroni's correction.
 
-    The `rows` now and before are needed where a row may count for several classes.
+    `rows` has the sizes of the two samples, which are needed where a row may count for several classes.
     """
-    m, n = rows or (now.sum(), before.sum())
-    p = np.ones(len(now))
-    share = (now + before) / max(m + n, 1)
+    m, n = rows or (counts.sum(), earlier.sum())
+    p = np.ones(len(counts))
+    share = (counts + earlier) / max(m + n, 1)
     spread = np.sqrt(share * (1 - share) * m * n / max(m + n, 1))
-    for c in np.flatnonzero(np.abs(now - m * share) > 2 * spread):  # no other could reject
-        more, fewer = np.array([now[c], m, before[c], n]), np.array([before[c], n, now[c], m])
-        p[c] = min(1, 2 * len(now) * excess_tail(*(more if now[c] > m * share[c] else fewer)))
+    for c in np.flatnonzero(np.abs(counts - m * share) > 2 * spread):  # no other could reject
+        more, fewer = np.array([counts[c], m, earlier[c], n]), np.array([earlier[c], n, counts[c], m])
+        p[c] = min(1, 2 * len(counts) * excess_tail(*(more if counts[c] > m * share[c] else fewer)))
     return p
 
 
-def homogeneity(now: Array, before: Array) -> tuple[float, int]:
-    """Pearson's chi-square of two lines of counts, and its degrees of freedom. Columns of few rows are taken as one."""
-    table = np.stack([now, before]).astype(float)
-    few = table.sum(axis=0) * table.sum(axis=1).min() < 2 * table.sum()
-    table = np.column_stack([table[:, ~few], table[:, few].sum(axis=1)])
+def homogeneity(first: Array, second: Array) -> tuple[float, int]:
+    """Return Pearson's chi-square of two lists of counts, and its degrees of freedom. Sparse columns are merged."""
+    table = np.stack([first, second]).astype(float)
+    is_sparse = table.sum(axis=0) * table.sum(axis=1).min() < 2 * table.sum()
+    table = np.column_stack([table[:, ~is_sparse], table[:, is_sparse].sum(axis=1)])
     table = table[:, table.sum(axis=0) > 0]
     if not table.sum(axis=1).all():
         return 0.0, 0
-    even = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
-    return float(((table - even) ** 2 / even).sum()), table.shape[1] - 1
+    expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
+    return float(((table - expected) ** 2 / expected).sum()), table.shape[1] - 1
 
 
-def chi_square_tail(statistic: float, freedom: int) -> float:
-    return float(chdtrc(freedom, statistic)) if freedom else 1.0
+def chi_square_tail(statistic: float, degrees_of_freedom: int) -> float:
+    return float(chdtrc(degrees_of_freedom, statistic)) if degrees_of_freedom else 1.0
 
 
 def shares(counts: Array) -> Array:
     return np.asarray(counts / max(counts.sum(), 1))
 
 
-def at_the_low_end(now: Array, before: Array, share: float) -> tuple[int, int]:
-    """Of two histograms, the rows in the fewest first bins that hold this share of the earlier rows."""
-    bins = 1 + np.searchsorted(before.cumsum(), share * before.sum())
-    return int(now[:bins].sum()), int(before[:bins].sum())
+def at_the_low_end(histogram: Array, earlier: Array, share: float) -> tuple[int, int]:
+    """Count the rows of both histograms in the fewest leading bins that hold `share` of the earlier rows."""
+    bins = 1 + np.searchsorted(earlier.cumsum(), share * earlier.sum())
+    return int(histogram[:bins].sum()), int(earlier[:bins].sum())
 
 
 def kappa(confusion: Any) -> float:
-    """Cohen's kappa of a table of labels by predictions: 0 is guessing, and 1 is no error."""
+    """Return Cohen's kappa of a table of labels by predictions: 0 for guessing, and 1 for no errors."""
     rows = confusion.sum()
-    chance = confusion.sum(axis=0) @ confusion.sum(axis=1) / rows**2
-    return float((confusion.diagonal().sum() / rows - chance) / (1 - chance)) if chance < 1 else 0.0
-
-
-def expected(rows: Array, before: Array, rows_before: Array, events: Array) -> float:
-    """The events that these rows would have at each stratum's earlier rate; a new stratum is taken as it is."""
-    return float(np.where(rows_before > 0, rows * (before / np.maximum(rows_before, 1)), events).sum())
+    expected = confusion.sum(axis=0) @ confusion.sum(axis=1) / rows**2
+    return float((confusion.diagonal().sum() / rows - expected) / (1 - expected)) if expected < 1 else 0.0
 
 
 def rank_test(twice_u: Array, m: Array, n: Array) -> tuple[Array, Array]:
-    """Van Elteren's test over the last axis, with its AUC; over one stratum, the Mann-Whitney test.
+    """Return the p-value and AUC of van Elteren's test over the last axis; for one stratum, of Mann-Whitney's.
 
     The variance ignores ties, which only lessen it.
     """
@@ -127,14 +122,14 @@ def rank_test(twice_u: Array, m: Array, n: Array) -> tuple[Array, Array]:
 
 
 def binned_rank_test(higher: Array, lower: Array) -> tuple[float, float]:
-    """The Mann-Whitney test, with its AUC, that the first histogram lies higher than the second."""
+    """Return the p-value and AUC of the Mann-Whitney test that the first histogram lies above the second."""
     twice_u = higher @ (2 * lower.cumsum() - lower)
     p, auc = rank_test(np.array([twice_u]), np.array([higher.sum()]), np.array([lower.sum()]))
     return float(p), float(auc)
 
 
 def holm(p: Array) -> Array:
-    """Holm's adjusted p-values. NaN marks what was not tested, and stays.
+    """Return Holm's adjusted p-values. NaN marks what was not tested, and stays NaN.
 
     >>> holm(np.array([0.01, np.nan, 0.04, 0.03])).tolist()
     [0.03, nan, 0.06, 0.06]
@@ -146,9 +141,9 @@ def holm(p: Array) -> Array:
     return adjusted.reshape(p.shape)
 
 
-def lower_bound(covered: float, m: float, risk: float) -> float:
-    """The Clopper-Pearson bound that the true share is below with probability `risk`."""
-    return float(betaincinv(covered, m - covered + 1, risk)) if covered else 0.0
+def lower_bound(covered: float, m: float, significance_level: float) -> float:
+    """Return the one-sided Clopper-Pearson lower bound on a share, from `covered` successes in m rows."""
+    return float(betaincinv(covered, m - covered + 1, significance_level)) if covered else 0.0
 
 
 def _detectable(tail: Callable[[int], float], m: int, level: float, floor: float) -> float | None:
@@ -158,18 +153,18 @@ def _detectable(tail: Callable[[int], float], m: int, level: float, floor: float
 
 @lru_cache(maxsize=4096)
 def detectable_drop(m: int, n: int, r: int, level: float, floor: float) -> float | None:
-    """The highest true coverage at which `coverage_tail` rejects, under the floor, four times in five."""
+    """Return the highest true coverage at which `coverage_tail` rejects, below the floor, with 80% power."""
     return _detectable(lambda covered: coverage_tail(covered, m, n, r), m, level, floor)
 
 
 @lru_cache(maxsize=4096)
 def detectable_shortfall(m: int, share: float, level: float, floor: float) -> float | None:
-    """The same for `binomial_tail`."""
+    """Return the highest true coverage at which `binomial_tail` rejects, below the floor, with 80% power."""
     return _detectable(lambda covered: binomial_tail(covered, m, share), m, level, floor)
 
 
 def fewest(enough: Callable[[int], bool], most: int = 1_000_000) -> int:
-    """About the least number of rows that is enough, found by doubling and halving; `most` if none is."""
+    """Return about the least number of rows that is `enough`, by doubling and bisection, or `most` if none is."""
     high = 1
     while high < most and not enough(high):
         high *= 2
@@ -181,8 +176,7 @@ def ratio(part: Any, whole: Any) -> float | None:
 
 
 def coverage(covered: Any, rows: Any) -> dict[str, Any]:
-    """The fields of a `Coverage` record, from plain counts."""
-    low, high = (
-        (lower_bound(covered, rows, 0.025), 1 - lower_bound(rows - covered, rows, 0.025)) if rows else (None, None)
-    )
+    """Return the fields of a `Coverage` record, from unweighted counts."""
+    low = lower_bound(covered, rows, 0.025) if rows else None
+    high = 1 - lower_bound(rows - covered, rows, 0.025) if rows else None
     return {"rows": int(rows), "covered": int(covered), "coverage": ratio(covered, rows), "low": low, "high": high}

@@ -1,4 +1,4 @@
-"""The first predictor's coverage for each value of a slice column, or over time."""
+"""Tests the first predictor's coverage in each value of a slice column, or in each period."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -35,9 +35,9 @@ class SliceTest:
     column: str
     group: SliceGroup
     rate: Rate
-    now: GroupHits  # as tested
-    before: GroupHits
-    worsened: bool  # proven to miss more than its calibration rows
+    now: GroupHits  # of the audited rows, unweighted, as the test counts them
+    before: GroupHits  # of the calibration rows
+    worsened: bool  # misses significantly more than its calibration rows
 
 
 def _grouped(tally: Tally, rates: Rates) -> dict[Group, GroupHits]:
@@ -49,62 +49,60 @@ def _grouped(tally: Tally, rates: Rates) -> dict[Group, GroupHits]:
     return groups
 
 
-def _now_and_before(counts: AuditCounts, rates: Rates, view: TallyPair) -> dict[Group, tuple[GroupHits, GroupHits]]:
-    """Each group's audited and calibration counts. A period is set beside all the calibration rows."""
-    by_group = _grouped(view.calibration, rates)
-    overall = GroupHits(int(view.calibration.covered[0].sum()), int(view.calibration.rows.sum()))
+def _hits_by_group(counts: AuditCounts, rates: Rates, pair: TallyPair) -> dict[Group, tuple[GroupHits, GroupHits]]:
+    """Return each group's audited and calibration counts. A period is compared with all the calibration rows."""
+    by_group = _grouped(pair.calibration, rates)
+    overall = GroupHits(int(pair.calibration.covered[0].sum()), int(pair.calibration.rows.sum()))
 
-    def before(column: str, value: str) -> GroupHits:
+    def at_calibration(column: str, value: str) -> GroupHits:
         if not counts.change_tested:
             return GroupHits()
         return overall if column in rates.periods else by_group[column, value]
 
-    return {group: (now, before(*group)) for group, now in sorted(_grouped(view.audited, rates).items())}
+    return {group: (hits, at_calibration(*group)) for group, hits in sorted(_grouped(pair.audited, rates).items())}
 
 
 def judge_slices(counts: AuditCounts, rates: Rates, floor: float, level: float) -> list[SliceTest]:
-    """One Holm family over the groups of all columns, as for the classes of a pooled predictor."""
-    every, distinct = (_now_and_before(counts, rates, view) for view in counts.comparisons)
-    both = [(every[group], distinct[group]) for group in every]
-    p = np.array([counts.allowing_for_rows(max(binomial_tail(*now, floor) for now, _ in views)) for views in both])
-    adjusted = holm(p)
-    worsened = (
-        holm(np.array([counts.allowing_for_rows(max(_more_misses(*view) for view in views)) for views in both]))
-        <= level
-    )
+    """Test each group's coverage against the floor, in one Holm family over the groups of all columns."""
+    all_rows, distinct = (_hits_by_group(counts, rates, pair) for pair in counts.comparisons)
+    both = [(all_rows[group], distinct[group]) for group in all_rows]
+    below_floor = [max(binomial_tail(*audited, floor) for audited, _ in pairs) for pairs in both]
+    more_misses = [max(_more_misses_p_value(*pair) for pair in pairs) for pairs in both]
+    p_values = np.array([counts.allowing_for_rows(p) for p in below_floor])
+    adjusted = holm(p_values)
+    worsened = holm(np.array([counts.allowing_for_rows(p) for p in more_misses])) <= level
     measured: dict[Group, Rate] = {}
-    for column in {column for column, _ in every}:
+    for column in {column for column, _ in all_rows}:
         rate = rates.rate("coverage", by=column)
-        measured |= {(column, name): rate[place, 0] for place, name in enumerate(rates.groups(column).names)}
+        measured |= {(column, name): rate[index, 0] for index, name in enumerate(rates.groups(column).names)}
     tests = []
-    for at, ((column, value), (now, before)) in enumerate(every.items()):
-        adequate = all(lower_bound(*hits, 0.05) >= floor for hits, _ in both[at])
+    for index, ((column, value), (audited, calibration)) in enumerate(all_rows.items()):
+        adequate = all(lower_bound(*hits, 0.05) >= floor for hits, _ in both[index])
         group = SliceGroup(
             **coverage_fields(measured[column, value])[0],
             value=value,
-            calibration_rows=before.rows,
-            calibration_coverage=ratio(*before),
-            p_value=p[at],
-            p_adjusted=adjusted[at],
-            status="violated" if adjusted[at] <= level else "adequate" if adequate else "undecided",
+            calibration_rows=calibration.rows,
+            calibration_coverage=ratio(*calibration),
+            p_value=p_values[index],
+            p_adjusted=adjusted[index],
+            status="violated" if adjusted[index] <= level else "adequate" if adequate else "undecided",
         )
-        tests.append(SliceTest(column, group, measured[column, value], now, before, bool(worsened[at])))
+        tests.append(SliceTest(column, group, measured[column, value], audited, calibration, bool(worsened[index])))
     return tests
 
 
 def by_column(tests: list[SliceTest], date_columns: Sequence[str]) -> list[Slice]:
+    """Return a record for each slice column, which says too whether its groups differ by a chi-square test."""
     slices = []
     for name in dict.fromkeys(test.column for test in tests):
-        own = [test for test in tests if test.column == name]
-        covered, rows = np.array([test.now for test in own]).T
+        column_tests = [test for test in tests if test.column == name]
+        covered, rows = np.array([test.now for test in column_tests]).T
         differ = chi_square_tail(*homogeneity(covered, rows - covered)) <= 0.05
-        slices.append(
-            Slice(
-                column=name, over_time=name in date_columns, groups=[test.group for test in own], groups_differ=differ
-            )
-        )
+        groups = [test.group for test in column_tests]
+        slices.append(Slice(column=name, over_time=name in date_columns, groups=groups, groups_differ=differ))
     return slices
 
 
-def _more_misses(now: GroupHits, before: GroupHits) -> float:
-    return excess_tail(*np.array([now.rows - now.covered, now.rows, before.rows - before.covered, before.rows]))
+def _more_misses_p_value(audited: GroupHits, calibration: GroupHits) -> float:
+    misses = [hits.rows - hits.covered for hits in (audited, calibration)]
+    return excess_tail(*np.array([misses[0], audited.rows, misses[1], calibration.rows]))

@@ -1,4 +1,4 @@
-"""A tally holds the plain counts that the exact tests read. In a weighted audit they are of the uniform subsample."""
+"""The unweighted counts that the exact tests read. In a weighted audit they are those of the uniform subsample."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ UNIT = 10**9
 
 
 class Stratum(IntEnum):
-    """This axis of a tally says what a row's class is taken from."""
+    """An axis of the counts, which says what a row's class is taken from."""
 
     LABEL = 0  # rows with one known label
     PREDICTION = 1  # all other rows; calibration rows count here too
@@ -24,7 +24,7 @@ class Stratum(IntEnum):
 
 
 class SetOutcome(IntEnum):
-    """This axis of a tally says whether a row's set holds its labels."""
+    """An axis of the counts, which says whether a row's prediction set holds its labels."""
 
     UNLABELLED = 0
     MISSED = 1
@@ -39,26 +39,26 @@ class SliceCell(NamedTuple):
 
 @dataclass(frozen=True)
 class Tally:
-    """Each comment starts with the array's axes."""
+    """The counts of one set of rows. The comment on each array starts with its axes."""
 
     total: int
     labelled: int
     correct: int
     unknown: int  # labels that are no class
     rows: Array  # label
-    predicted: Array  # answer
-    answered: Array  # answer: the same, among the rows whose labels are all known classes
-    silent: Array  # Outcome: rows that got no answer
-    unanswered: int  # rows whose logged answer is no class
+    predicted: Array  # predicted class
+    answered: Array  # predicted class: the same, among the rows whose labels are all known classes
+    silent: Array  # Outcome: rows without a prediction
+    unanswered: int  # rows whose logged prediction names no class
     strata: Array  # Stratum x class: rows
     outcomes: Array  # Outcome x likeliest class
     margins: Array  # Outcome x MARGIN_BINS: the logit margin, in bins that hold equal shares of the calibration rows
-    confusion: Any  # label x answer, sparse; off the diagonal, a missed label beside an extra answer
-    lookalikes: Any  # label x nearest class, sparse, without the unfamiliar rows
-    unfamiliar: Array  # Stratum x class
+    confusion: Any  # label x prediction, sparse; off the diagonal, a missed label paired with an extra prediction
+    lookalikes: Any  # label x nearest class, sparse, without the out-of-distribution rows
+    unfamiliar: Array  # Stratum x class: out-of-distribution rows
     least_rank: Array  # Stratum x class: twice the Mann-Whitney U of the least knn score, against the calibration rows
     label_rank: Array  # label: the same for the given label's score
-    strangeness: Array  # label x percent of the given label's pooled knn p-value
+    strangeness: Array  # label x percent of the given label's marginal knn p-value
     covered: Array  # predictor x label
     curves: Array  # predictor x label x CURVE_PERCENTS: rows covered at each of those alphas
     exact: Array  # predictor x alpha in percent: sets that are exactly the label
@@ -71,7 +71,7 @@ class Tally:
     credibility_sum: Array  # label, in UNITs
     confidence_sum: Array  # label, in UNITs
     flags: Array  # FLAGS
-    truncated: Array  # Outcome: rows whose text was cut
+    truncated: Array  # Outcome: rows whose text was truncated
     slices: Counter[SliceCell]  # labels
 
     def __add__(self, other: "Tally") -> "Tally":
@@ -79,18 +79,18 @@ class Tally:
 
     @property
     def labels(self) -> int:
-        """Counts the labels, of which a row may have several, with those that are no class."""
+        """Count the labels, including those that name no class. A row may have several."""
         return int(self.rows.sum()) + self.unknown
 
     @property
     def errors(self) -> Array:
-        """These are each class's labels that the answers miss."""
+        """Count each class's labels that were not predicted."""
         errors: Array = self.rows - self.confusion.diagonal()
         return errors
 
     @property
     def with_label(self) -> Array:
-        """These are the rows that came with a label, by their likeliest class."""
+        """Count the labelled rows by their likeliest class."""
         with_label: Array = self.outcomes[1:].sum(axis=0)
         return with_label
 
@@ -100,7 +100,7 @@ class Tally:
 
     @property
     def coverage(self) -> float | None:
-        """This is the first predictor's."""
+        """Return the first predictor's coverage, or None without labels."""
         return float(self.covered[0].sum() / self.labels) if self.labels else None
 
     def flagged(self, flag: str) -> int:
@@ -109,7 +109,7 @@ class Tally:
 
 @dataclass(frozen=True)
 class Ranks:
-    """A predictor's threshold is the r-th smallest of n calibration scores."""
+    """The rank of a predictor's threshold: it is the r-th smallest of n calibration scores."""
 
     n: Array  # for each class
     r: Array
@@ -119,8 +119,8 @@ class Ranks:
 
 @dataclass(frozen=True)
 class TallyPair:
-    """The audited rows stand beside the calibration rows, either with their repeats or without."""
+    """The counts of the audited rows and of the calibration rows, both with repeated rows or both without."""
 
     audited: Tally
-    calibration: Tally  # in the fold modes the audited rows again, since each also calibrates
+    calibration: Tally  # under cross-validation the audited rows again, since each also calibrates
     ranks: list[Ranks]  # for each predictor

@@ -1,4 +1,4 @@
-"""Which cut made some logged decisions, and what other cuts would give."""
+"""Infers the decision threshold behind logged predictions, and measures what other thresholds would give."""
 
 import math
 from typing import NamedTuple
@@ -13,58 +13,61 @@ from auditor.stats.rates import Rates, ranged
 from auditor.stats.sums import PROBABILITY_BAND
 
 LEAST_DIFFERING = 3
-MOST_LEFT = 0.1
-"""A cut explains decisions if at most this share of their differences from the audited ones is left."""
+MAX_UNEXPLAINED = 0.1
+"""A threshold explains the decisions if it leaves at most this share of their differences from the audited ones."""
 
 
 class CutFit(NamedTuple):
-    differing: int  # decisions that are not those of the audited cut
+    differing: int  # decisions that differ from those of the audited threshold
     explained_by: Cut | None
 
 
 def fit_cut(probabilities: Array, decided: Array, audited: Cut) -> CutFit:
-    """Takes each row's probability of the cut's class, and whether that class was the decision."""
+    """Find the threshold on a class's `probabilities` that explains for which rows that class was `decided`."""
     differing = int(((probabilities >= reach(audited.value)) != decided).sum())
     if differing < LEAST_DIFFERING or decided.all() or not decided.any():
         return CutFit(differing, None)
-    values, places = np.unique(probabilities, return_inverse=True)
-    wrong = (~decided).sum() + np.bincount(places, 2.0 * decided - 1).cumsum()[:-1]  # with the cut just over each value
-    if not len(wrong) or wrong.min() > MOST_LEFT * differing:
+    values, value_of_row = np.unique(probabilities, return_inverse=True)
+    # The decisions left unexplained by a threshold just above each value.
+    errors = (~decided).sum() + np.bincount(value_of_row, 2.0 * decided - 1).cumsum()[:-1]
+    if not len(errors) or errors.min() > MAX_UNEXPLAINED * differing:
         return CutFit(differing, None)
-    best = np.flatnonzero(wrong == wrong.min())
-    cuts = (_shortest_between(values[place], values[place + 1]) for place in best[:100])
-    return CutFit(differing, Cut(audited.label, min(cuts, key=lambda value: len(repr(value)))))
+    best = np.flatnonzero(errors == errors.min())
+    thresholds = (_shortest_between(values[index], values[index + 1]) for index in best[:100])
+    return CutFit(differing, Cut(audited.label, min(thresholds, key=lambda value: len(repr(value)))))
 
 
-def _shortest_between(passed_over: float, answered: float) -> float:
-    """Returns the cut with the fewest digits that parts the two.
+def _shortest_between(rejected: float, accepted: float) -> float:
+    """Return the threshold with the fewest digits that separates the two probabilities.
 
     >>> _shortest_between(0.1984, 0.2031), _shortest_between(0.3, 0.35)
     (0.2, 0.35)
     """
     for digits in range(1, 10):
-        step = math.floor(answered * 10**digits + 1e-3)
-        if 0 < (value := step / 10**digits) < 1 and passed_over < reach(value) <= answered:
+        step = math.floor(accepted * 10**digits + 1e-3)
+        value = step / 10**digits
+        if 0 < value < 1 and rejected < reach(value) <= accepted:
             return float(value)
-    return float(min(answered, 1 - 1e-9))
+    return float(min(accepted, 1 - 1e-9))
 
 
-def cut_curve(rates: Rates, cut: Cut, risk: float) -> list[CutPoint]:
-    """Returns the model's own precision and recall at each of the curve's cuts that has labelled rows above it."""
+def cut_curve(rates: Rates, threshold: Cut, level: float) -> list[CutPoint]:
+    """Return the model's precision and recall, with bounds at `level`, at each threshold with labelled rows above."""
     bands = np.array([int(name) for name in rates.groups(PROBABILITY_BAND).names])
-    with_label, without = (
-        rates.rate(metric, [cut.label], PROBABILITY_BAND)[:, 0].either_side
+    positives, negatives = (
+        rates.rate(metric, [threshold.label], PROBABILITY_BAND)[:, 0].either_side
         for metric in ("recall", "false_positive_rate")
     )
 
-    def rows(sides: Rate, inside: Array) -> Side:
-        nothing = Rate.of_counts(np.zeros(()), np.zeros(()))
-        return Rate.pooled([nothing, *(sides[place] for place in np.flatnonzero(inside))]).successes
+    def summed(by_band: Rate, inside: Array) -> Side:
+        empty = Rate.of_counts(np.zeros(()), np.zeros(()))
+        return Rate.pooled([empty, *(by_band[band] for band in np.flatnonzero(inside))]).successes
 
     points = []
-    for place, value in enumerate(cut.curve_cuts):
-        hits = rows(with_label, above := bands > place)
-        precision, recall = Rate(hits, rows(without, above)), Rate(hits, rows(with_label, ~above))
+    for band, value in enumerate(threshold.curve_cuts):
+        above = bands > band
+        hits = summed(positives, above)
+        precision, recall = Rate(hits, summed(negatives, above)), Rate(hits, summed(positives, ~above))
         if precision.rows and recall.rows:
-            points.append(CutPoint(cut=value, precision=ranged(precision, risk), recall=ranged(recall, risk)))
+            points.append(CutPoint(cut=value, precision=ranged(precision, level), recall=ranged(recall, level)))
     return points
