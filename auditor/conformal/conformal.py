@@ -1,4 +1,4 @@
-"""Split conformal prediction: scores in, p-values and sets out. Knows nothing of models."""
+"""Split conformal prediction: turns nonconformity scores into p-values and prediction sets."""
 
 import math
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from auditor.core.records.rows import Array
 
 
 def rank(n: int, alpha: float) -> int:
-    """r = ceil((n + 1)(1 - alpha)), with alpha read as the decimal that the user typed.
+    """Return the threshold's rank r = ceil((n + 1)(1 - alpha)), reading alpha as the decimal that the user typed.
 
     >>> rank(19, 0.1), rank(74, 0.32)
     (18, 51)
@@ -20,7 +20,7 @@ def rank(n: int, alpha: float) -> int:
 
 
 def least_rows(alpha: float) -> int:
-    """The fewest calibration rows that give a finite threshold.
+    """Return the fewest calibration rows that give a finite threshold.
 
     >>> least_rows(0.1), least_rows(0.05)
     (9, 19)
@@ -32,7 +32,7 @@ def least_rows(alpha: float) -> int:
 class Predictor:
     """A score and its calibration. Classes of one group share their calibration rows and so their threshold.
 
-    Pooled is one group, classwise a group for each class, and clustered lies between.
+    Marginal ("pooled") calibration has one group, classwise has one for each class, and clustered lies between.
     """
 
     name: str
@@ -40,47 +40,47 @@ class Predictor:
     alpha: float
     groups: Array  # each class's group, from 0
     scores: Array  # each calibration row's score for its own label
-    members: Array  # the group that each calibration row calibrates, or -1 if it was spent on choosing something
+    members: Array  # the group that each calibration row calibrates, or -1 for a held-out row
     gamma: float | None = None  # of a score of the entmax family
 
     @property
     def key(self) -> str:
-        """The name that users see, such as knn/pooled."""
+        """Return the name that users see, such as knn/pooled."""
         return f"{self.name}/{self.calibration}"
 
     @cached_property
     def sorted_scores(self) -> list[Array]:
-        """For each group."""
+        """Return the sorted calibration scores of each group."""
         order = np.lexsort((self.scores, self.members))
         return np.split(self.scores[order], np.searchsorted(self.members[order], np.arange(self.groups.max() + 1)))[1:]
 
     @cached_property
     def sizes(self) -> Array:
-        """n, for each class."""
+        """Return, for each class, the number of calibration rows in its group."""
         return np.array([len(scores) for scores in self.sorted_scores])[self.groups]
 
     @cached_property
     def thresholds(self) -> Array:
-        """For each class, the r-th smallest score of its group; infinite where r > n."""
+        """Return, for each class, the r-th smallest of its group's n scores, or infinity where r > n."""
         return np.array([np.append(s, np.inf)[rank(len(s), self.alpha) - 1] for s in self.sorted_scores])[self.groups]
 
     @cached_property
     def _by_group_and_score(self) -> Array:
-        """Complex numbers sort by their real part first."""
+        """Return group + score * i, sorted. Complex numbers sort by their real part first, so one search serves."""
         return np.sort(self.members + 1j * self.scores)
 
     def label_p_values(self, labels: Array, scores: Array) -> Array:
-        """Returns the p-value of each score under its own label."""
+        """Return the p-value of each score under its own label."""
         groups, ordered = self.groups[labels], self._by_group_and_score
         at_least = np.searchsorted(ordered, groups + 0.5) - np.searchsorted(ordered, groups + 1j * scores)
         return np.asarray((1 + at_least) / (self.sizes[labels] + 1))
 
     def sets(self, scores: Array) -> Array:
-        """Rows by classes: which labels have p > alpha."""
+        """Return the prediction sets, as a mask of rows x classes that marks p > alpha."""
         return scores <= self.thresholds
 
     def p_values(self, scores: Array) -> Array:
-        """Rows by classes: p = (1 + #{s_i >= s}) / (n + 1)."""
+        """Return p = (1 + #{s_i >= s}) / (n + 1) as rows x classes, with the scores s_i of each class's group."""
         if len(self.sorted_scores) == 1:
             return p_values(self.sorted_scores[0], scores)
         columns = np.ascontiguousarray(scores.T)
@@ -88,13 +88,13 @@ class Predictor:
 
 
 def p_without_self(sorted_scores: Array, scores: Array, own: Array | bool) -> Array:
-    """A calibration row must not be a witness for itself: where its `own` score counts, its p-value is a step lower."""
+    """Return p-values that leave out a calibration row's own score: where `own` is true, they are one step lower."""
     steps = len(sorted_scores) + 1
     return np.asarray((np.rint(p_values(sorted_scores, scores) * steps) - own) / steps)
 
 
 def p_values(sorted_scores: Array, scores: Array) -> Array:
-    """p = (1 + #{s_i >= s}) / (n + 1), unsmoothed (Vovk, Gammerman and Shafer, 2005).
+    """Return the unsmoothed p = (1 + #{s_i >= s}) / (n + 1) (Vovk, Gammerman and Shafer, 2005).
 
     >>> p_values(np.array([1.0, 2.0, 3.0]), np.array([0.0, 2.0, 9.0])).tolist()
     [1.0, 0.75, 0.25]

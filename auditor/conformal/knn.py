@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from auditor.conformal.search import ClassIndex
-from auditor.conformal.space import Space, fit_space, parts
+from auditor.conformal.space import Space, fit_space, row_chunks
 from auditor.core.records.rows import Array, Encoded
 
 CAP = 1e6
@@ -35,7 +35,10 @@ class Distances:
 
 @dataclass(frozen=True)
 class Nearest:
-    """Rows x count, nearest first. Where there are too few, the position is -1 and the distance infinite."""
+    """The nearest reference rows with a label (`for`) and without it (`against`), as rows x count, nearest first.
+
+    Where there are too few, the index is -1 and the distance infinite.
+    """
 
     for_rows: Array
     for_distances: Array
@@ -46,7 +49,7 @@ class Nearest:
 def fit_neighbours(
     vectors: Any, labels: Array, kept: Array, classes: int, metric: str, pca: bool, resolution: float
 ) -> dict[str, Array]:
-    """The state of `Neighbours`, from the reference rows that the mask `kept` marks.
+    """Return the arrays that `Neighbours` needs, from the reference rows that the mask `kept` marks.
 
     `vectors` needs only to be indexed by rows. Differences under `resolution` times a typical length are rounding.
     """
@@ -54,12 +57,12 @@ def fit_neighbours(
     rows = rows[np.argsort(labels[rows], kind="stable")]
     space = fit_space(vectors, rows, labels[rows], metric, pca)
     first = vectors[rows[:1]]
-    placed = np.empty((len(rows), space.place(first).shape[1]), np.float32)
-    for part in parts(len(rows), first.shape[1]):
-        placed[part] = space.place(vectors[rows[part]])
-    length = 1.0 if space.cosine else max(1.0, np.einsum("ij,ij->", placed, placed, dtype=np.float64) / len(rows))
+    projected = np.empty((len(rows), space.project(first).shape[1]), np.float32)
+    for part in row_chunks(len(rows), first.shape[1]):
+        projected[part] = space.project(vectors[rows[part]])
+    length = 1.0 if space.cosine else max(1.0, np.einsum("ij,ij->", projected, projected, dtype=np.float64) / len(rows))
     arrays: dict[str, Array] = {
-        "vectors": placed,
+        "vectors": projected,
         "rows": rows,
         "starts": np.searchsorted(labels[rows], np.arange(classes + 1)),
         "floor": space.distances(np.array([resolution**2 * length])),
@@ -76,75 +79,77 @@ class Neighbours:
         self._rows, self._floor = arrays["rows"], float(arrays["floor"][0])
         self._classes = len(arrays["starts"]) - 1
 
-    def distances(self, placed: Array, ks: Sequence[int]) -> list[Distances]:
-        """For each k, from one search. `placed` comes from `self.space.place`."""
-        own, other = (np.empty((len(ks), len(placed), self._classes)) for _ in range(2))
-        novelty = np.empty((len(ks), len(placed)))
+    def distances(self, projected: Array, ks: Sequence[int]) -> list[Distances]:
+        """Return the distances for each k, from one search. The vectors must be projected into `self.space`."""
+        own, other = (np.empty((len(ks), len(projected), self._classes)) for _ in range(2))
+        novelty = np.empty((len(ks), len(projected)))
 
         def measure(part: slice) -> None:
-            found = self.space.distances(self.index.search(placed[part], max(ks))[0])
-            for at, k in enumerate(ks):
-                own[at, part], other[at, part], novelty[at, part] = mean_distances(found[:, :, :k], k)
+            nearest = self.space.distances(self.index.search(projected[part], max(ks))[0])
+            for index, k in enumerate(ks):
+                own[index, part], other[index, part], novelty[index, part] = mean_distances(nearest[:, :, :k], k)
 
-        self.index.in_chunks(measure, len(placed), max(ks))
-        # With both terms floored, a text that stands in two classes scores 1 for each, and not rounding over rounding.
+        self.index.in_chunks(measure, len(projected), max(ks))
+        # With both terms floored, a text that occurs in two classes scores 1 for each, not a ratio of rounding errors.
         for terms in (own, other):
             np.maximum(terms, self._floor, out=terms)
-        return [Distances(*each) for each in zip(own, other, novelty, strict=True)]
+        return [Distances(*arrays) for arrays in zip(own, other, novelty, strict=True)]
 
-    def nearest(self, placed: Array, labels: Array, count: int) -> Nearest:
-        rows, distances = np.full((2, len(placed), count), -1), np.full((2, len(placed), count), np.inf)
+    def nearest(self, projected: Array, labels: Array, count: int) -> Nearest:
+        rows, distances = np.full((2, len(projected), count), -1), np.full((2, len(projected), count), np.inf)
 
         def locate(part: slice) -> None:
-            squares, places = (each.swapaxes(0, 1) for each in self.index.search(placed[part], count, located=True))
-            given = np.arange(self._classes)[:, None] == labels[part, None, None]
-            for side, wanted in enumerate((given, ~given)):
+            by_class = self.index.search(projected[part], count, located=True)
+            squares, indices = (array.swapaxes(0, 1) for array in by_class)
+            is_label = np.arange(self._classes)[:, None] == labels[part, None, None]
+            for side, wanted in enumerate((is_label, ~is_label)):
                 candidates = np.where(wanted, squares, np.inf).reshape(len(squares), -1)
                 order = np.argsort(candidates, axis=1, kind="stable")[:, :count]
-                found = np.take_along_axis(candidates, order, axis=1)
-                at = np.take_along_axis(places.reshape(len(squares), -1), order, axis=1)
-                rows[side, part, : order.shape[1]] = np.where(np.isfinite(found), self._rows[at], -1)
-                distances[side, part, : order.shape[1]] = self.space.distances(found)
+                best = np.take_along_axis(candidates, order, axis=1)
+                positions = np.take_along_axis(indices.reshape(len(squares), -1), order, axis=1)
+                rows[side, part, : order.shape[1]] = np.where(np.isfinite(best), self._rows[positions], -1)
+                distances[side, part, : order.shape[1]] = self.space.distances(best)
 
-        self.index.in_chunks(locate, len(placed), count)
+        self.index.in_chunks(locate, len(projected), count)
         return Nearest(rows[0], distances[0], rows[1], distances[1])
 
 
-def mean_distances(found: Array, k: int) -> tuple[Array, Array, Array]:
-    """Own, other and novelty from each class's nearest distances (classes x rows x at most k, padded with infinity).
+def mean_distances(nearest: Array, k: int) -> tuple[Array, Array, Array]:
+    """Return the fields of `Distances` from each class's nearest (classes x rows x up to k, padded with infinity).
 
     The k nearest rows outside any one class lie in the k + 1 classes that come nearest, and among the 2k nearest
     of their rows. For a class beyond those k + 1, `other` is the novelty.
     """
-    classes, rows, depth = found.shape
-    sizes = np.isfinite(found[:, 0]).sum(axis=1)
-    own = mean_of_found(found, sizes[:, None]).T
+    classes, rows, depth = nearest.shape
+    sizes = np.isfinite(nearest[:, 0]).sum(axis=1)
+    own = mean_of_finite(nearest, sizes[:, None]).T
     if classes == 2:
-        merged = np.sort(np.hstack([found[0], found[1]]), axis=1)[:, :k]
-        return own, own[:, ::-1], mean_of_found(merged, min(k, sizes.sum()))
+        merged = np.sort(np.hstack([nearest[0], nearest[1]]), axis=1)[:, :k]
+        return own, own[:, ::-1], mean_of_finite(merged, min(k, sizes.sum()))
     each_row, slots = np.arange(rows)[:, None], min(classes, k + 1)
     if slots == classes:
-        close, candidates = np.broadcast_to(np.arange(classes), (rows, classes)), np.hstack(list(found))
+        close, candidates = np.broadcast_to(np.arange(classes), (rows, classes)), np.hstack(list(nearest))
     else:
-        close = np.argpartition(found[:, :, 0].T, slots - 1, axis=1)[:, :slots]
-        candidates = found[close, each_row].reshape(rows, -1)
+        close = np.argpartition(nearest[:, :, 0].T, slots - 1, axis=1)[:, :slots]
+        candidates = nearest[close, each_row].reshape(rows, -1)
     order = np.argsort(candidates, axis=1)[:, : 2 * k]
     merged, slot_of = np.take_along_axis(candidates, order, axis=1), order // depth
-    novelty = mean_of_found(merged[:, :k], min(k, sizes.sum()))
+    novelty = mean_of_finite(merged[:, :k], min(k, sizes.sum()))
     other = np.repeat(novelty[:, None], classes, axis=1)
-    among = np.zeros((rows, slots), bool)
-    among[each_row, slot_of[:, :k]] = True
+    in_top_k = np.zeros((rows, slots), bool)
+    in_top_k[each_row, slot_of[:, :k]] = True
     for slot in range(slots):
-        at = np.flatnonzero(among[:, slot])
-        outside = slot_of[at] != slot
+        affected = np.flatnonzero(in_top_k[:, slot])
+        outside = slot_of[affected] != slot
         outside &= np.cumsum(outside, axis=1, dtype=np.int16) <= k
-        label = close[at, slot]
-        other[at, label] = mean_of_found(np.where(outside, merged[at], 0), np.minimum(k, sizes.sum() - sizes[label]))
+        label = close[affected, slot]
+        counts = np.minimum(k, sizes.sum() - sizes[label])
+        other[affected, label] = mean_of_finite(np.where(outside, merged[affected], 0), counts)
     return own, other, novelty
 
 
-def mean_of_found(distances: Array, counts: Any) -> Array:
-    """Along the last axis, of the `counts` finite values there."""
+def mean_of_finite(distances: Array, counts: Any) -> Array:
+    """Return the mean of the `counts` finite values along the last axis, or FAR where there are none."""
     sums = np.einsum("...k->...", distances)
     padded = np.isinf(sums)
     if padded.any():

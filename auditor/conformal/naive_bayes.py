@@ -1,7 +1,7 @@
-"""What a row's wording says of its class: multinomial naive Bayes over hashed runs of five bytes.
+"""Classifies a row by its text alone: multinomial naive Bayes over hashed n-grams of five bytes.
 
-It is a weaker classifier than a fine-tuned model, but it errs on other rows, so the two together doubt fewer
-right labels than the model alone. Bytes need no tokenizer, and serve any script.
+It is a weaker classifier than a fine-tuned model, but it errs on other rows, so the two together flag fewer
+correct labels than the model alone. Bytes need no tokenizer, and serve any script.
 """
 
 from collections.abc import Sequence
@@ -25,8 +25,8 @@ GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 """The multiplier of Fibonacci hashing. Baselines store its buckets."""
 
 
-def fit_wording(texts: Texts, labels: Array, classes: int) -> dict[str, Array]:
-    """log P(gram | class) = log(1 + n / a) - log(V + N / a), whose first term is a sparse table of grams by classes.
+def fit_naive_bayes(texts: Texts, labels: Array, classes: int) -> dict[str, Array]:
+    """Fit log P(gram | class) = log(1 + n / a) - log(V + N / a), with the first term as a sparse table.
 
     n counts the gram in the class, N all grams in the class, V the distinct grams; a is the smoothing.
     """
@@ -42,20 +42,21 @@ def fit_wording(texts: Texts, labels: Array, classes: int) -> dict[str, Array]:
     }
 
 
-def fit_label_wording(texts: Texts, applies: Any, not_absent: Any) -> dict[str, Array]:
-    """Fits each label against the rows without it. Both tables are sparse, of rows by labels.
+def fit_label_naive_bayes(texts: Texts, applies: Any, not_absent: Any) -> dict[str, Array]:
+    """Fit each label against the rows without it. `applies` and `not_absent` are sparse, of rows x labels.
 
     Most grams are as common without a label as in all rows. So a last column holds all rows, and each label's own
     only what differs from that, which keeps the table sparse.
     """
     labels = applies.shape[1]
     counts = _gram_counts(texts, hstack([applies, not_absent, np.ones((len(texts), 1), bool)], "csr"))
-    own, others, everywhere = counts[:labels], counts[labels:-1], counts[[-1]]
+    with_label, excluded, everywhere = counts[:labels], counts[labels:-1], counts[[-1]]
     in_all, distinct = everywhere.toarray()[0], max(everywhere.nnz, 1)
-    sizes_with, sizes_without = own.sum(axis=1, dtype=float), in_all.sum(dtype=float) - others.sum(axis=1, dtype=float)
-    at_stake = in_all[others.indices]
-    others.data = np.log1p(at_stake / SMOOTHING) - np.log1p((at_stake - others.data) / SMOOTHING)
-    table = vstack([(own / SMOOTHING).log1p() + others, (everywhere / SMOOTHING).log1p()]).T.tocsr()
+    sizes_with = with_label.sum(axis=1, dtype=float)
+    sizes_without = in_all.sum(dtype=float) - excluded.sum(axis=1, dtype=float)
+    overall = in_all[excluded.indices]
+    excluded.data = np.log1p(overall / SMOOTHING) - np.log1p((overall - excluded.data) / SMOOTHING)
+    table = vstack([(with_label / SMOOTHING).log1p() + excluded, (everywhere / SMOOTHING).log1p()]).T.tocsr()
     totals = np.log(distinct + sizes_with / SMOOTHING) - np.log(distinct + np.maximum(sizes_without, 0) / SMOOTHING)
     return {
         "gram_starts": table.indptr.astype(np.int32),
@@ -66,13 +67,13 @@ def fit_label_wording(texts: Texts, applies: Any, not_absent: Any) -> dict[str, 
 
 
 def label_votes(fitted: "NgramNaiveBayes", texts: Texts) -> Array:
-    """Returns each label's log likelihood ratio, from what `fit_label_wording` gave."""
+    """Return each label's log likelihood ratio, from a model that `fit_label_naive_bayes` fitted."""
     votes = fitted.votes(texts)
     return votes[:, :-1] - votes[:, -1:]
 
 
 def _gram_counts(texts: Texts, members: Any) -> Any:
-    """Takes a sparse table of rows by groups, and returns one of groups by buckets."""
+    """Return sparse counts of groups x buckets, given the sparse membership table of rows x groups."""
     counts, step = csr_array((members.shape[1], 1 << HASH_BITS), dtype=np.float32), 8 * BLOCK_ROWS
     for start in range(0, len(texts), step):
         counts += members[start : start + step].T.tocsr().astype(np.float32) @ _grams(texts[start : start + step])
@@ -80,12 +81,12 @@ def _gram_counts(texts: Texts, members: Any) -> Any:
 
 
 class NgramNaiveBayes:
-    """What `fit_wording` gave, laid out for voting."""
+    """The fitted arrays, laid out for fast voting."""
 
     def __init__(self, fitted: dict[str, Array]) -> None:
         starts, self._totals = fitted["gram_starts"], fitted["gram_totals"]
         present = np.diff(starts) > 0
-        self._places = np.cumsum(present, dtype=np.int32) * present  # row 0 stands for every unknown gram
+        self._row_of_bucket = np.cumsum(present, dtype=np.int32) * present  # row 0 stands for every unknown gram
         table = csr_array(
             (fitted["gram_weights"], fitted["gram_classes"], np.r_[0, 0, starts[1:][present]].astype(np.int32)),
             (present.sum() + 1, len(self._totals)),
@@ -99,7 +100,7 @@ class NgramNaiveBayes:
         return NgramNaiveBayes(arrays) if "gram_totals" in arrays else None
 
     def votes(self, texts: Texts) -> Array:
-        """Rows by classes: the log likelihood of the row's known grams, over the root of their number.
+        """Return rows x classes: the log likelihood of the row's known grams, over the root of their number.
 
         Grams overlap and are far from independent, so the plain sum would be most sure of the longest texts.
         """
@@ -107,7 +108,7 @@ class NgramNaiveBayes:
         for start in range(0, len(texts), BLOCK_ROWS):
             grams = _grams(texts[start : start + BLOCK_ROWS])
             shape = grams.shape[0], len(self._counted)
-            grams = csr_array((grams.data, self._places[grams.indices], grams.indptr), shape)
+            grams = csr_array((grams.data, self._row_of_bucket[grams.indices], grams.indptr), shape)
             sums, known = grams @ self._table, (grams @ self._counted)[:, None]
             sums = sums if self._dense else sums.toarray()
             votes[start : start + BLOCK_ROWS] = (sums - known * self._totals) / np.sqrt(np.maximum(known, 1))
@@ -115,7 +116,7 @@ class NgramNaiveBayes:
 
 
 def _grams(texts: Texts) -> Any:
-    """A sparse matrix of rows by buckets, with an entry of 1 for each run of bytes."""
+    """Return a sparse matrix of rows x buckets, with an entry of 1 for each n-gram."""
     coded = [f" {text[:CHARACTERS_READ].lower()} ".encode(errors="replace") if text else b"" for text in texts]
     lengths = np.fromiter(map(len, coded), np.int64, len(coded))
     counts = np.maximum(lengths - GRAM_BYTES + 1, 0)

@@ -1,4 +1,4 @@
-"""Every score, for rows against one reference set."""
+"""Computes every nonconformity score of single-label rows against one reference set."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from auditor.conformal.entmax import entmax
 from auditor.conformal.joint import WEIGHT_K, consensus, joint, voter_weight, weight_rows
 from auditor.conformal.knn import Distances, Nearest, Neighbours, fit_neighbours
 from auditor.conformal.label_error import class_sample
-from auditor.conformal.naive_bayes import NgramNaiveBayes, fit_wording
-from auditor.conformal.softmax import lac, nm1, nm2, raps, softmax
+from auditor.conformal.naive_bayes import NgramNaiveBayes, fit_naive_bayes
+from auditor.conformal.softmax import entmax, lac, nm1, nm2, raps, softmax
 from auditor.core.errors import InputError
 from auditor.core.records.rows import Array, Encoded
 from auditor.core.settings import Method
@@ -40,12 +39,12 @@ class Scored:
     input_ratio: Array | None = None
     weight: float | None = None  # of the distances in `joint` and `consensus`
     texts: Array | None = None
-    wording: Callable[[Array], Array] | None = None  # from texts to weighted votes
-    held_back: Array = field(kw_only=True)  # rows that go to a person, however sure the scores are
+    text_votes: Callable[[Array], Array] | None = None  # from texts to weighted votes
+    held_back: Array = field(kw_only=True)  # rows that are never automated, whatever their scores
     _cache: dict[tuple[str, float | None], Array] = field(default_factory=dict, repr=False)
 
     def of(self, name: str, gamma: float | None = None) -> Array:
-        """Rows x classes. Only entmax and opt-entmax read `gamma`, which is the method's by default."""
+        """Return a score as rows x classes. Only entmax and opt-entmax read `gamma` (default: the method's)."""
         gamma = gamma_of(name, gamma or self.method.gamma)
         key = name if gamma is None else "entmax", gamma
         if key not in self._cache:
@@ -53,9 +52,8 @@ class Scored:
         return self._cache[key]
 
     def take(self, index: Array | slice) -> "Scored":
-        by_row: dict[str, Any] = {
-            name: each[index] for name, each in vars(self).items() if isinstance(each, np.ndarray)
-        }
+        arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        by_row: dict[str, Any] = {name: array[index] for name, array in arrays.items()}
         return replace(self, **by_row, _cache={key: scores[index] for key, scores in self._cache.items()})
 
 
@@ -63,9 +61,9 @@ def gamma_of(name: str, gamma: float) -> float | None:
     return FIXED_GAMMAS.get(name, gamma) if name in ENTMAX_FAMILY else None
 
 
-def _needs_inputs(inputs: Array | None) -> Array:
+def _require_inputs(inputs: Array | None) -> Array:
     if inputs is None:
-        raise InputError(NO_INPUTS)
+        raise InputError("no_input_embeddings", NO_INPUTS)
     return inputs
 
 
@@ -75,16 +73,16 @@ def _weight(rows: Scored) -> float:
 
 
 def _consensus(rows: Scored) -> Array:
-    if rows.wording is None or rows.texts is None:
+    if rows.text_votes is None or rows.texts is None:
         return rows.of("joint")
-    return consensus(rows.logits, rows.own, _weight(rows), rows.wording(rows.texts))
+    return consensus(rows.logits, rows.own, _weight(rows), rows.text_votes(rows.texts))
 
 
 SCORES: dict[str, Callable[[Scored], Array]] = {
     "knn": lambda rows: rows.knn,
     "joint": lambda rows: joint(rows.logits, rows.own, _weight(rows)),
     "consensus": _consensus,
-    "1nn": lambda rows: _needs_inputs(rows.input_ratio),
+    "1nn": lambda rows: _require_inputs(rows.input_ratio),
     "lac": lambda rows: lac(rows.logits),
     "raps": lambda rows: raps(rows.logits, rows.method.raps_penalty, rows.method.raps_free_ranks),
     "nm1": lambda rows: nm1(rows.logits),
@@ -94,7 +92,7 @@ SCORES: dict[str, Callable[[Scored], Array]] = {
 
 @dataclass(frozen=True)
 class Softmaxes:
-    """softmax(z / T), computed for the rows that are asked for."""
+    """Computes softmax(z / T) only for the rows that are indexed, to save memory."""
 
     logits: Array
     temperature: float
@@ -110,7 +108,7 @@ def _vectors(rows: Encoded, method: Method) -> Array | Softmaxes:
 
 
 class Scorer:
-    """`arrays` is the whole state, and a baseline stores it under these names.
+    """Scores rows. `arrays` is its whole state, which a baseline stores under these names.
 
     vectors: the kept reference rows as searched, sorted by class; rows: their positions in the reference;
     starts: where each class begins; floor: the least distance; centre, axes: the projection, if there is one;
@@ -127,39 +125,39 @@ class Scorer:
         self._inputs = Neighbours(inputs, "cosine", device) if inputs else None
 
     @cached_property
-    def _wording(self) -> NgramNaiveBayes:
+    def _naive_bayes(self) -> NgramNaiveBayes:
         return NgramNaiveBayes(self.arrays)
 
     def worded(self, texts: Array) -> Array:
-        return np.asarray(self.arrays["wording_weight"][0] * self._wording.votes(texts))
+        return np.asarray(self.arrays["wording_weight"][0] * self._naive_bayes.votes(texts))
 
     def place(self, rows: Encoded) -> Array:
-        """The rows' vectors as they are searched."""
-        return self.neighbours.space.place(_vectors(rows, self.method)[:])
+        """Return the rows' vectors as they are searched."""
+        return self.neighbours.space.project(_vectors(rows, self.method)[:])
 
     def searched(self, rows: Encoded) -> Encoded:
-        """Returns the rows with their distances to the reference rows."""
+        """Return the rows with their distances to the reference rows."""
         return rows if rows.own is not None else self._searched_at(rows, [self.method.k])[0]
 
     def score(self, rows: Encoded) -> Scored:
         return self._scored(self.searched(rows), self.arrays.get("joint", [None])[0])
 
     def score_at(self, rows: Encoded, ks: Sequence[int], weights: Array | None) -> list[Scored]:
-        """At each k, from one search. `weights` are those of `joint_weights` for the same ks."""
-        found = self._searched_at(rows, ks)
-        return [self._scored(each, None if weights is None else weights[at]) for at, each in enumerate(found)]
+        """Score the rows at each k, from one search. `weights` are those of `joint_weights` for the same ks."""
+        searches = enumerate(self._searched_at(rows, ks))
+        return [self._scored(searched, None if weights is None else weights[index]) for index, searched in searches]
 
     def _searched_at(self, rows: Encoded, ks: Sequence[int]) -> list[Encoded]:
         if self._inputs and rows.inputs is not None:
-            (nearest,) = self._inputs.distances(self._inputs.space.place(rows.inputs), [1])
+            (nearest,) = self._inputs.distances(self._inputs.space.project(rows.inputs), [1])
             rows = replace(rows, input_ratio=nearest.ratio)
-        return [replace(rows, **vars(found)) for found in self.neighbours.distances(self.place(rows), ks)]
+        return [replace(rows, **vars(distances)) for distances in self.neighbours.distances(self.place(rows), ks)]
 
     def _scored(self, rows: Encoded, weight: float | None) -> Scored:
-        found = Distances.of(rows)
+        distances = Distances.of(rows)
         return Scored(
-            knn=found.ratio,
-            **vars(found),
+            knn=distances.ratio,
+            **vars(distances),
             logits=rows.logits,
             predicted=rows.predicted,
             unanswered=rows.unanswered,
@@ -167,66 +165,71 @@ class Scorer:
             input_ratio=rows.input_ratio,
             weight=weight,
             texts=rows.texts,
-            wording=self.worded if "wording_weight" in self.arrays else None,
+            text_votes=self.worded if "wording_weight" in self.arrays else None,
             held_back=rows.unreadable,
         )
 
     def joint_weights(self, reference: Encoded, ks: Sequence[int]) -> Array:
-        """The weight of `joint` at each k."""
+        """Return the weight of the distances in `joint`, at each k."""
         sample, wide = reference.take(weight_rows(reference.logits)), [max(k, WEIGHT_K) for k in ks]
-        return np.array([voter_weight(sample.logits, -np.log(each.own)) for each in self.score_at(sample, wide, None)])
+        return np.array([voter_weight(sample.logits, -np.log(at_k.own)) for at_k in self.score_at(sample, wide, None)])
 
     def nearest(self, rows: Encoded, labels: Array, count: int) -> Nearest:
-        """The nearest reference rows of each row's label, and of all other classes."""
+        """Return the nearest reference rows of each row's label, and of all other classes."""
         return self.neighbours.nearest(self.place(rows), labels, count)
 
 
 def check_method(method: Method, reference_rows: int, classes: int) -> None:
     """Refuse what cannot work, before anything is encoded."""
     if classes < 2:
-        raise InputError(f"There is {classes} class, and a prediction set needs 2 or more. Check the model and labels.")
+        message = f"There is {classes} class, and a prediction set needs 2 or more. Check the model and labels."
+        raise InputError("too_few_classes", message)
     if not reference_rows:
-        raise InputError("No reference row has a label that the model knows. Check --label-column and --label-map.")
+        message = "No reference row has a label that the model knows. Check --label-column and --label-map."
+        raise InputError("no_reference_labels", message)
     rows, needed = min(reference_rows, method.max_reference or reference_rows), classes + max(classes, SPARE_ROWS)
     if method.metric == "mahalanobis" and rows < needed:
         raise InputError(
+            "too_few_rows_for_mahalanobis",
             f"--metric mahalanobis needs {needed:,} reference rows to estimate a covariance within {classes} classes, "
-            f"and has {rows:,}. Choose --metric cosine, or give more reference rows."
+            f"and has {rows:,}. Choose --metric cosine, or give more reference rows.",
+            needed=needed,
+            rows=rows,
         )
 
 
 def fit_scorer(
     reference: Encoded, reference_labels: Array, method: Method, device: str, voters: dict[str, Array] | None = None
 ) -> Scorer:
-    """`voters` is what `fit_wording_voter` gave, for a scorer that is to serve `consensus` whatever its predictors."""
+    """Fit a scorer to the reference rows. Given fitted text `voters`, it serves `consensus` whatever the method."""
     classes, labels = reference.logits.shape[1], reference_labels
     check_method(method, len(labels), classes)
     everything = np.ones(len(labels), bool)
-    right = reference.logits.argmax(axis=1) == labels if method.correct_only else everything
-    unfiltered = np.setdiff1d(labels, labels[right])
+    correct = reference.logits.argmax(axis=1) == labels if method.correct_only else everything
+    unfiltered = np.setdiff1d(labels, labels[correct])
     vectors = _vectors(reference, method)
     resolution = SOFTMAX_RESOLUTION if isinstance(vectors, Softmaxes) else VECTOR_RESOLUTION
-    kept = right | np.isin(labels, unfiltered)
+    kept = correct | np.isin(labels, unfiltered)
     arrays = fit_neighbours(vectors, labels, kept, classes, method.metric, method.pca, resolution)
-    named = {name for name, _ in method.pairs}
-    if "1nn" in named:
-        inputs = _needs_inputs(reference.inputs)
+    score_names = {name for name, _ in method.pairs}
+    if "1nn" in score_names:
+        inputs = _require_inputs(reference.inputs)
         fitted = fit_neighbours(inputs, labels, everything, classes, "cosine", False, VECTOR_RESOLUTION)
         arrays |= {INPUTS + name: array for name, array in fitted.items()}
-    if voters is None and "consensus" in named:
+    if voters is None and "consensus" in score_names:
         voters = fit_wording_voter(reference, labels)
     scorer = Scorer(arrays | (voters or {}) | {"unfiltered": unfiltered}, method, device)
-    if "joint" in named or voters is not None:
+    if "joint" in score_names or voters is not None:
         scorer.arrays["joint"] = scorer.joint_weights(reference, [method.k])
     return scorer
 
 
 def fit_wording_voter(reference: Encoded, labels: Array) -> dict[str, Array]:
-    """Empty without texts."""
+    """Fit naive Bayes on the texts, with its weight in `consensus`. Without texts, return no arrays."""
     classes, texts = reference.logits.shape[1], reference.texts
     if texts is None or not any(texts):
         return {}
-    taught, sample = class_sample(labels, classes), weight_rows(reference.logits)
-    fitted = fit_wording(texts[taught], labels[taught], classes)
+    training, sample = class_sample(labels, classes), weight_rows(reference.logits)
+    fitted = fit_naive_bayes(texts[training], labels[training], classes)
     weight = voter_weight(reference.logits[sample], NgramNaiveBayes(fitted).votes(texts[sample]))
     return fitted | {"wording_weight": np.array([weight])}

@@ -1,8 +1,10 @@
 """The k-NN score against brute force in float64."""
 
-import itertools
+import subprocess
+import sys
 
 import numpy as np
+import onnx
 import pytest
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
@@ -11,12 +13,12 @@ from sklearn.decomposition import PCA
 
 from auditor.conformal import search, space
 from auditor.conformal.knn import CAP
-from auditor.conformal.narrow_search import Circle, Tree, narrow_index
+from auditor.conformal.low_dimensional import CircleIndex, TreeIndex, low_dimensional_index
 from auditor.conformal.scorer import Scorer, check_method, fit_scorer
-from auditor.conformal.search_graph import search_model
-from auditor.core.errors import InputError
 from auditor.core.records.rows import Encoded
 from auditor.core.settings import Method
+from support.search_graphs import SOURCES, compiled
+from support.worlds import refused
 
 
 def draw(rows, classes, width, seed=0, labels=None, gap=2.5):
@@ -197,7 +199,7 @@ def test_1nn_reads_the_input_embeddings_of_every_reference_row():
     scorer = fit_scorer(Encoded(reference.logits, None, reference.vectors), labels, method, "cpu")
     own, other, _ = brute(cosine(rows.vectors, reference.vectors), labels, 3, 1)
     np.testing.assert_allclose(scorer.score(Encoded(rows.logits, None, rows.vectors)).of("1nn"), own / other, rtol=1e-4)
-    with pytest.raises(InputError, match="1nn needs a model's input embeddings"):
+    with refused("no_input_embeddings"):
         fit_scorer(reference, labels, method, "cpu")
 
 
@@ -224,17 +226,30 @@ def test_the_graph_that_a_gpu_runs_gives_the_same_scores(monkeypatch, metric):
 def test_mahalanobis_with_too_few_rows_is_refused():
     check_method(Method(metric="mahalanobis"), 53, 3)
     for method, rows in [(Method(metric="mahalanobis"), 52), (Method(metric="mahalanobis", max_reference=52), 900)]:
-        with pytest.raises(InputError, match="needs 53 reference rows.*has 52. Choose --metric cosine"):
+        with refused("too_few_rows_for_mahalanobis") as caught:
             check_method(method, rows, 3)
+        assert caught.value.values == {"needed": 53, "rows": 52}
 
 
-@pytest.mark.parametrize("options", list(itertools.product([False, True], repeat=3)))
-def test_the_search_graph_is_valid_onnx(options):
-    import onnx
+@pytest.mark.parametrize("source", SOURCES, ids=lambda source: source.stem)
+def test_the_search_graph_is_valid_onnx(source):
+    stored = onnx.load(source.with_suffix(".onnx"))
+    assert stored == compiled(source), "run python tests/support/search_graphs.py"
+    onnx.checker.check_model(stored, full_check=True)
+    assert stored.graph.node[-1].op_type == ("TopK" if source.stem.endswith("top_k") else "Gemm")
 
-    graph = onnx.load_from_string(search_model(*options))
-    onnx.checker.check_model(graph, full_check=True)
-    assert graph.graph.node[-1].op_type == ("TopK" if options[2] else "Gemm")
+
+def test_a_search_does_not_import_onnx():
+    code = """
+import sys
+sys.modules.update(onnx=None)
+import numpy as np
+from auditor.conformal.search import ClassIndex
+index = ClassIndex(np.eye(8, dtype="f"), np.array([0, 8]), "cpu")
+print(index.search(np.eye(8), 1, located=True)[1].ravel().tolist())
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.stdout.strip(), done.stderr) == (str(list(range(8))), "")
 
 
 @pytest.mark.parametrize("rows", [1, 7, 15, 400])
@@ -245,7 +260,9 @@ def test_a_search_on_the_circle_gives_the_very_numbers_of_a_tree(rows):
     for pairs in (np.c_[chances, 1 - chances], turned):
         queries = pairs / np.linalg.norm(pairs, axis=1, keepdims=True)
         vectors, k = draw.permutation(queries)[:rows].astype(np.float32), min(rows, 10)
-        index = narrow_index(vectors, 5)
+        index = low_dimensional_index(vectors, 5)
         squares, places = index.search(queries, k, True)
-        assert isinstance(index, Circle) and np.array_equal(squares, Tree(vectors, 5).search(queries, k, False)[0])
+        assert isinstance(index, CircleIndex) and np.array_equal(
+            squares, TreeIndex(vectors, 5).search(queries, k, False)[0]
+        )
         assert ((vectors[places - 5] - queries[:, None]) ** 2).sum(axis=2) == pytest.approx(squares)

@@ -7,10 +7,9 @@ from scipy.stats import multivariate_normal
 from sklearn.metrics import average_precision_score
 from sklearn.naive_bayes import MultinomialNB
 
-from auditor.conformal import discriminant
 from auditor.conformal import label_error as module
-from auditor.conformal import naive_bayes as wording
-from auditor.conformal.label_error import fit_label_error, label_error, log_odds, scatter, vector_votes
+from auditor.conformal import naive_bayes, stacking
+from auditor.conformal.label_error import error_spread, fit_label_error, label_error, log_odds, vector_votes
 from auditor.conformal.scorer import fit_scorer
 from auditor.conformal.stacking import fit_stack
 from auditor.core.records.rows import Encoded
@@ -48,7 +47,7 @@ class Audit:
 
     def __call__(self, rows, texts, labels):
         scored = self.scorer.score(rows)
-        voter = wording.NgramNaiveBayes.among(self.fitted)
+        voter = naive_bayes.NgramNaiveBayes.among(self.fitted)
         worded = voter.votes(texts) if voter and texts else None
         return label_error(
             self.fitted,
@@ -109,9 +108,9 @@ def test_with_two_classes_the_score_is_the_logit_gap_even_where_the_softmax_roun
 
 def test_scatter_tells_near_mistakes_from_uniform_ones():
     logits = np.tile(-np.arange(5.0), (5, 1))
-    assert scatter(logits, np.array([0, 0, 1, 1, 1])) == 0
-    assert scatter(logits, np.arange(5)) == 1
-    assert scatter(logits, np.zeros(5, int)) == 0
+    assert error_spread(logits, np.array([0, 0, 1, 1, 1])) == 0
+    assert error_spread(logits, np.arange(5)) == 1
+    assert error_spread(logits, np.zeros(5, int)) == 0
 
 
 def test_noisy_calibration_rows_choose_the_blend():
@@ -138,8 +137,8 @@ def test_the_stack_finds_the_weights_that_made_the_labels(stray):
 
 @pytest.mark.parametrize("dense_cells", [0, 10_000])
 def test_the_wording_is_scikit_learn_s_naive_bayes(monkeypatch, dense_cells):
-    monkeypatch.setattr(wording, "DENSE_CELLS", dense_cells)
-    monkeypatch.setattr(wording, "BLOCK_ROWS", 2)
+    monkeypatch.setattr(naive_bayes, "DENSE_CELLS", dense_cells)
+    monkeypatch.setattr(naive_bayes, "BLOCK_ROWS", 2)
     texts, labels = (
         ["Refund please", "退款 refund", None, "where is my parcel", "a", "parcel parcel"],
         [0, 0, 0, 1, 1, 2],
@@ -155,12 +154,12 @@ def test_the_wording_is_scikit_learn_s_naive_bayes(monkeypatch, dense_cells):
     known, counts = (np.array([[grams(t)[gram] for gram in vocabulary] for t in each]) for each in (texts, asked))
     expected = counts @ MultinomialNB(alpha=0.1).fit(known, labels).feature_log_prob_.T
     expected /= np.sqrt(np.maximum(counts.sum(axis=1, keepdims=True), 1))
-    votes = wording.NgramNaiveBayes(wording.fit_wording(texts, np.array(labels), 3)).votes(asked)
+    votes = naive_bayes.NgramNaiveBayes(naive_bayes.fit_naive_bayes(texts, np.array(labels), 3)).votes(asked)
     np.testing.assert_allclose(votes, expected, atol=1e-4)
 
 
 def test_the_discriminant_is_a_gaussian_for_each_class(monkeypatch):
-    monkeypatch.setattr(discriminant, "BLOCK_ROWS", 7)
+    monkeypatch.setattr(stacking, "BLOCK_ROWS", 7)
     labels = np.repeat([0, 1, 2], [20, 9, 1])
     vectors = world(labels, 0)[0].vectors
     unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
@@ -168,7 +167,7 @@ def test_the_discriminant_is_a_gaussian_for_each_class(monkeypatch):
     covariance = (within + np.trace(within) / 8 * np.eye(8)) / 2
     means = [np.vstack([unit[labels == label], unit.mean(axis=0)]).mean(axis=0) for label in range(3)]
     expected = np.column_stack([multivariate_normal(mean, covariance).logpdf(unit) for mean in means])
-    votes = discriminant.discriminant_votes(discriminant.fit_discriminant(vectors, labels, 3), vectors)
+    votes = stacking.discriminant_votes(stacking.fit_discriminant(vectors, labels, 3), vectors)
     np.testing.assert_allclose(log_softmax(votes, axis=1), log_softmax(expected, axis=1), atol=1e-4)
 
 

@@ -7,56 +7,56 @@ from auditor.conformal.multilabel.scorer import LOUDEST, LabelScorer, LabelScore
 from auditor.core.records.rows import ABSENT, APPLIES, OPEN, Array
 
 WEAK_PRIOR, SHARED_PRIOR, BIAS_PRIOR = 1.0, 10.0, 0.25
-"""These are the precisions of Gaussian priors: of a weight at the model's own, at the labels' mean, and of a bias."""
+"""Precisions of Gaussian priors: on weights centred on the model alone, or on the labels' mean, and on a bias."""
 NEWTON_STEPS, FITTED_CELLS = 15, 2**20
 
 
 def fit_label_odds(scores: LabelScores, truth: Array, scorer: LabelScorer) -> Array:
-    """Returns labels x (the voters' weights, and a bias). A label with few rows takes the weights of the others."""
+    """Return labels x (the voters' weights, and a bias). A label with few rows is shrunk to the labels' mean."""
     rows = _fitted_rows(truth)
     votes, truth = scores.votes[:, rows].T.astype(float), truth[rows].T
     features = np.concatenate([votes, np.ones((*truth.shape, 1))], axis=2)
     prior = np.zeros((len(truth), features.shape[2]))
     prior[:, 0], prior[:, -1] = scorer.arrays["vote_spreads"][0], scorer.arrays["vote_centres"][0]
-    alone = _most_probable(features, truth, prior, WEAK_PRIOR)
+    alone = _fit_logistic(features, truth, prior, WEAK_PRIOR)
     prior[:, :-1] = np.average(alone[:, :-1], axis=0, weights=np.sqrt((truth == APPLIES).sum(axis=1) + 1e-9))
     prior[:, -1] = alone[:, -1]
-    return _most_probable(features, truth, prior, SHARED_PRIOR)
+    return _fit_logistic(features, truth, prior, SHARED_PRIOR)
 
 
 def fit_label_scale(logits: Array, truth: Array) -> Array:
-    """Returns labels x (a slope, and a bias), which turn the model's logits alone into the odds of each label."""
+    """Return labels x (a slope, and a bias), which turn the model's logits alone into each label's log odds."""
     rows = _fitted_rows(truth)
     features = np.stack([logits[rows].clip(-LOUDEST, LOUDEST).T, np.ones(truth[rows].T.shape)], axis=2)
-    return _most_probable(features, truth[rows].T, np.tile([1.0, 0.0], (truth.shape[1], 1)), SHARED_PRIOR)
+    return _fit_logistic(features, truth[rows].T, np.tile([1.0, 0.0], (truth.shape[1], 1)), SHARED_PRIOR)
 
 
 def _fitted_rows(truth: Array) -> slice:
     return slice(None, None, max(1, len(truth) // max(FITTED_CELLS // truth.shape[1], 2_000)))
 
 
-def _most_probable(features: Array, truth: Array, prior: Array, precision: float) -> Array:
-    """Newton's method for all labels at once, with steps of at most 1."""
+def _fit_logistic(features: Array, truth: Array, prior: Array, precision: float) -> Array:
+    """Return the MAP weights of every label's logistic regression, by Newton's method with steps of at most 1."""
     precisions = np.append(np.full(prior.shape[1] - 1, precision), BIAS_PRIOR)
     weights, known = prior.copy(), truth != OPEN
     for _ in range(NEWTON_STEPS):
-        chances = expit(np.einsum("lrv,lv->lr", features, weights))
-        slope = np.einsum("lrv,lr->lv", features, known * (chances - truth)) + precisions * (weights - prior)
-        curvature = (features * (known * chances * (1 - chances))[..., None]).mT @ features + np.diag(precisions)
-        step = np.linalg.solve(curvature, slope[..., None])[..., 0]
+        p = expit(np.einsum("lrv,lv->lr", features, weights))
+        gradient = np.einsum("lrv,lr->lv", features, known * (p - truth)) + precisions * (weights - prior)
+        hessian = (features * (known * p * (1 - p))[..., None]).mT @ features + np.diag(precisions)
+        step = np.linalg.solve(hessian, gradient[..., None])[..., 0]
         weights -= step / np.maximum(np.abs(step).max(axis=1, keepdims=True), 1)
     return np.asarray(weights)
 
 
 def label_log_odds(scores: LabelScores, weights: Array) -> Array:
-    """Returns rows x labels."""
+    """Return the log odds that each label applies, as rows x labels."""
     return np.asarray(np.einsum("vrl,lv->rl", scores.votes, weights[:, :-1]) + weights[:, -1])
 
 
 def label_doubts(odds: Array, truth: Array, density: float) -> Array:
-    """Returns the log odds that each given answer is a slip, which are minus infinity where none was given.
+    """Return the log odds that each annotation is wrong, or minus infinity where the label was left open.
 
-    A label can be left out in only a few ways, and added in many. So one added label is the rarer slip, by the
-    `density`: the share of all answers that are yes.
+    A row has few labels to omit, and many that could be added. So any one added label is the rarer mistake, by the
+    `density`: the share of all annotations that say that a label applies.
     """
     return np.asarray(np.select([truth == APPLIES, truth == ABSENT], [np.log(density) - odds, odds], -np.inf))
