@@ -1,4 +1,4 @@
-"""Exports kept between runs, under a hash of all that went into them."""
+"""Keeps exports between runs, under a hash of all that went into them."""
 
 import os
 import shutil
@@ -16,37 +16,38 @@ from auditor.core.store import cache_folder, folder_hashes, least_used_beyond, r
 
 MOST_BYTES = 10 * 2**30
 IN_USE_SECONDS = 24 * 3600
-"""An export that was opened so lately may still be copied into a baseline, and is never removed."""
+"""An export that was opened this recently may still be copied into a baseline, and is never removed."""
 
 
 class CachedExport(Stored):
-    """Written once an export is whole."""
+    """The record that marks an export as complete."""
 
     hashes: dict[str, str]
 
 
 def cached(key: str, write: Callable[[Path], object]) -> Path:
-    """The folder for `key`. `write` fills it if it is new, or was left half made, or has been damaged since."""
+    """Return the folder for `key`. `write` fills it if it is new, was left incomplete, or has been damaged since."""
     folder = cache_folder() / "exports" / key[:32]
     try:
-        if not _whole(folder):
+        if not _is_intact(folder):
             folder.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(folder.with_suffix(".lock")):
-                if not _whole(folder):  # another process may have made it meanwhile
+                if not _is_intact(folder):  # another process may have made it meanwhile
                     _make(folder, write)
             _trim(folder.parent)
         with suppress(OSError):
             os.utime(folder)
     except OSError as error:
         raise InputError(
+            "export_cache_unwritable",
             f"{folder.parent}: cannot keep the exported model there: {error.strerror or error}. Free some disk space, "
-            "or set CONFIDE_AUDIT_CACHE to a folder that you can write to."
+            "or set CONFIDE_AUDIT_CACHE to a folder that you can write to.",
         ) from None
     return folder
 
 
 def named(folder: Path, name: str) -> Path:
-    """A cached export under the name that the user gave this time. Equal content may have come under another."""
+    """Return a cached export under the model name given this time. Equal content may be cached under another name."""
     info = read_record(folder / EXPORT_FILE, ModelInfo, "Run the command again.")
 
     def rename(copy: Path) -> None:
@@ -57,8 +58,8 @@ def named(folder: Path, name: str) -> Path:
 
 
 def _trim(exports: Path) -> None:
-    with suppress(OSError):  # another process may be at it too
-        folders = [each for each in exports.iterdir() if _is_own(each)]
+    with suppress(OSError):  # another process may be trimming too
+        folders = [path for path in exports.iterdir() if _is_recorded_export(path)]
         sizes = {folder: sum(file.stat().st_size for file in folder.iterdir()) for folder in folders}
         for folder in least_used_beyond(sizes, MOST_BYTES):
             if time.time() - folder.stat().st_mtime > IN_USE_SECONDS:
@@ -66,11 +67,11 @@ def _trim(exports: Path) -> None:
                 shutil.rmtree(folder)
 
 
-def _is_own(folder: Path) -> bool:
+def _is_recorded_export(folder: Path) -> bool:
     """Return whether this is an export that `_make` recorded, and holds nothing else."""
     try:
         recorded = read_record(folder.with_suffix(".json"), CachedExport, "").hashes
-        return not folder.suffix and {each.name for each in folder.iterdir()} <= recorded.keys()
+        return not folder.suffix and {file.name for file in folder.iterdir()} <= recorded.keys()
     except (InputError, OSError):
         return False
 
@@ -82,7 +83,7 @@ def _link(source: str, target: str) -> None:
         shutil.copyfile(source, target)
 
 
-def _whole(folder: Path) -> bool:
+def _is_intact(folder: Path) -> bool:
     try:
         return read_record(folder.with_suffix(".json"), CachedExport, "").hashes == folder_hashes(folder)
     except (InputError, FileNotFoundError):

@@ -1,5 +1,6 @@
-"""Load a Hugging Face checkpoint and trace it into a graph. The only module that imports torch and transformers."""
+"""Loads a Hugging Face checkpoint and traces it into a graph. The only module that imports torch and transformers."""
 
+import difflib
 import inspect
 import re
 import tempfile
@@ -15,13 +16,12 @@ import torch
 import transformers
 
 from auditor.core import runtime
-from auditor.core.errors import InputError, nearest
+from auditor.core.errors import InputError
 from auditor.core.messages import listing
 from auditor.core.records.model import GRAPH_FILE, LOGITS, WEIGHTS_FILE
 from auditor.core.records.rows import Array
-from auditor.exporter.graph import TAP, Feed, Original, save
-from auditor.exporter.quiet import quiet
-from auditor.exporter.source import ModelFiles
+from auditor.exporter.graph import TAP, Feed, ReferenceGraph, save
+from auditor.exporter.source import ModelFiles, quiet
 
 _OPSET = 18
 _NO_PAD_TOKEN = -1
@@ -32,8 +32,8 @@ _VOCABULARIES = ("tokenizer.json", "vocab.*", "*.model")
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """Left to itself, torch also starts a thread for each core of the host, whatever the container's quota."""
+def _quiet_torch() -> Iterator[None]:
+    """Silence torch and limit its threads. By default it starts one for each core, whatever a container's quota."""
     before = torch.get_num_threads()
     torch.set_num_threads(runtime.threads())
     try:
@@ -53,37 +53,28 @@ class Checkpoint:
         self.source, self.classifier = source, classifier
         if not any(any(source.folder.glob(pattern)) for pattern in _VOCABULARIES):
             # transformers would make an empty tokenizer, which reads every word as unknown.
-            raise InputError(f"{source.name} holds no tokenizer. Save it there too, with tokenizer.save_pretrained.")
+            message = f"{source.name} holds no tokenizer. Save it there too, with tokenizer.save_pretrained."
+            raise InputError("no_tokenizer", message)
         kind = transformers.AutoModelForSequenceClassification if classifier else transformers.AutoModel
+        options: dict[str, Any] = {"trust_remote_code": trust_remote_code}
         try:
-            with _quiet():
-                self.tokenizer = transformers.AutoTokenizer.from_pretrained(
-                    source.folder, trust_remote_code=trust_remote_code
-                )
-                load = partial(
-                    kind.from_pretrained,
-                    source.folder,
-                    trust_remote_code=trust_remote_code,
-                    dtype=torch.float32,
-                    attn_implementation="eager",
-                    output_loading_info=True,
-                    ignore_mismatched_sizes=True,  # refused below, by name
-                    **(
-                        {"num_labels": len(source.config.names)}
-                        if classifier and "id2label" not in source.config.values
-                        else {}
-                    ),
-                )
-                self.model, loaded = load()
+            with _quiet_torch():
+                self.tokenizer = transformers.AutoTokenizer.from_pretrained(source.folder, **options)
+                options |= {"dtype": torch.float32, "attn_implementation": "eager", "output_loading_info": True}
+                options["ignore_mismatched_sizes"] = True  # `_validate` refuses them, and names them
+                if classifier and "id2label" not in source.config.values:
+                    options["num_labels"] = len(source.config.names)
+                self.model, loaded = kind.from_pretrained(source.folder, **options)
                 if _is_wrapped(loaded):
-                    self.model, loaded = load(key_mapping={_WRAPPERS: ""})
+                    self.model, loaded = kind.from_pretrained(source.folder, key_mapping={_WRAPPERS: ""}, **options)
         except Exception as error:  # whatever the model's own code or a damaged file raises
             raise InputError(
-                f"{source.name} does not load in transformers {transformers.__version__}: {_gist(error)}. "
-                "Save the model again, or upgrade transformers."
+                "checkpoint_does_not_load",
+                f"{source.name} does not load in transformers {transformers.__version__}: {_summary(error)}. "
+                "Save the model again, or upgrade transformers.",
             ) from None
         self.model.eval().requires_grad_(False)
-        self._refuse_unsound(loaded)
+        self._validate(loaded)
         accepted = inspect.signature(self.model.forward).parameters
         self.inputs = ["input_ids", "attention_mask"]
         if "token_type_ids" in self.tokenizer.model_input_names and "token_type_ids" in accepted:
@@ -93,53 +84,59 @@ class Checkpoint:
         self.truncation_side: str = self.tokenizer.truncation_side
         self.split_special_tokens = bool(self.tokenizer.split_special_tokens)
 
-    def _refuse_unsound(self, loaded: dict[str, Any]) -> None:
+    def _validate(self, loaded: dict[str, Any]) -> None:
+        """Refuse weights that transformers replaced with random ones, and a tokenizer that does not fit the model."""
         name = self.source.name
-        unfit = [key if isinstance(key, str) else key[0] for key in loaded["mismatched_keys"]]
-        if unfit:
-            raise InputError(f"{name}: the sizes of {listing(sorted(unfit), 4)} do not fit config.json. Save it again.")
+        mismatched = sorted(key if isinstance(key, str) else key[0] for key in loaded["mismatched_keys"])
+        if mismatched:
+            message = f"{name}: the sizes of {listing(mismatched, 4)} do not fit config.json. Save it again."
+            raise InputError("weight_sizes_differ", message, weights=mismatched)
         missing = [key for key in loaded["missing_keys"] if self.classifier or "pooler" not in key]
-        others = (key.removesuffix(each) for key in loaded["unexpected_keys"] for each in missing if key.endswith(each))
-        if missing and (prefix := next(others, None)):
-            raise InputError(
-                f'{name}: the names of its weights start with "{prefix}". Save the model inside that wrapper.'
-            )
+        prefixes = (key.removesuffix(end) for key in loaded["unexpected_keys"] for end in missing if key.endswith(end))
+        if prefix := next(prefixes, None):
+            message = f'{name}: the names of its weights start with "$prefix". Save the model inside that wrapper.'
+            raise InputError("weights_have_prefix", message, prefix=prefix)
         if missing:
             raise InputError(
+                "weights_missing",
                 f"{name} has no weights for {listing(sorted(missing), 4)}, so they would be random. "
-                "Give a fine-tuned classifier that was saved with its head."
+                "Give a fine-tuned classifier that was saved with its head.",
+                weights=sorted(missing),
             )
         if not hasattr(self.tokenizer, "backend_tokenizer"):
             raise InputError(
+                "slow_tokenizer",
                 f"{name}: its {type(self.tokenizer).__name__} runs only in Python, and a baseline needs a "
-                "tokenizer.json. Audit the model's logged outputs with --logits-column."
+                "tokenizer.json. Audit the model's logged outputs with --logits-column.",
             )
-        known = self.model.get_input_embeddings().weight.shape[0]
-        words = self.tokenizer.backend_tokenizer.get_vocab_size(with_added_tokens=False)
-        if words > known:
+        embeddings = self.model.get_input_embeddings().weight.shape[0]
+        tokens = self.tokenizer.backend_tokenizer.get_vocab_size(with_added_tokens=False)
+        if tokens > embeddings:
             raise InputError(
-                f"{name}: the tokenizer has {words:,} tokens and the model only {known:,}. "
-                "Save the tokenizer that the model was trained with."
+                "tokenizer_too_large",
+                f"{name}: the tokenizer has {tokens:,} tokens and the model only {embeddings:,}. "
+                "Save the tokenizer that the model was trained with.",
             )
 
-    def save_companions(self, folder: Path) -> None:
-        """The tokenizer and the configuration, as transformers and optimum read them."""
+    def save_tokenizer_and_config(self, folder: Path) -> None:
         try:
-            with _quiet():
+            with _quiet_torch():
                 self.tokenizer.save_pretrained(folder)
                 self.model.config.save_pretrained(folder)
         except Exception as error:  # tokenizers raises a bare Exception, for a full disk too
-            raise InputError(f"{folder}: cannot save the tokenizer: {_gist(error)}. Check the free space.") from None
+            message = f"{folder}: cannot save the tokenizer: {_summary(error)}. Check the free space."
+            raise InputError("tokenizer_not_saved", message) from None
 
-    def originals(self, layers: list[str], feeds: list[Feed], folder: Path) -> Iterator[Original | str]:
-        """From each exporter in turn: the graph, with its weights saved in `folder`, or why there is none.
+    def reference_graphs(self, layers: list[str], feeds: list[Feed], folder: Path) -> Iterator[ReferenceGraph | str]:
+        """Yield, from each of torch's exporters, the graph with its weights saved in `folder`, or why it failed.
 
         `layers` are block numbers and sub-modules' names.
         """
         modules = {layer: self._module(layer) for layer in layers if not layer.isdecimal()}
         blocks = [str(block) for block in range(self.source.config.blocks + 1)]
-        names = [LOGITS] * self.classifier + [TAP + layer for layer in (*blocks, *modules)]
-        tapped = _Tapped(self.model, self.inputs, modules, names).eval()
+        names = [LOGITS] if self.classifier else []
+        names += [TAP + layer for layer in (*blocks, *modules)]
+        wrapped = _WithHiddenStates(self.model, self.inputs, modules, names).eval()
         self.model.config.use_cache = False
         if hasattr(self.model, "score") and self.model.config.pad_token_id is None:
             self.model.config.pad_token_id = _NO_PAD_TOKEN
@@ -147,97 +144,102 @@ class Checkpoint:
         taps = {layer: TAP + layer for layer in layers}
         wanted = {LOGITS, *taps.values()}
         try:
-            with _quiet():
-                answers = [
-                    {name: value.numpy() for name, value in zip(names, tapped(*each), strict=True) if name in wanted}
-                    for each in tensors
+            with _quiet_torch():
+                outputs = [
+                    {name: value.numpy() for name, value in zip(names, wrapped(*batch), strict=True) if name in wanted}
+                    for batch in tensors
                 ]
         except InputError:
             raise
         except (RuntimeError, IndexError, ValueError, TypeError) as error:
             raise InputError(
+                "checkpoint_does_not_run",
                 f"{self.source.name} fails in torch on texts of up to {feeds[-1]['input_ids'].shape[1]} tokens: "
-                f"{_gist(error)}. Check that transformers can run it, and that --max-length suits it."
+                f"{_summary(error)}. Check that transformers can run it, and that --max-length suits it.",
             ) from None
 
         for dynamo in (False, True):  # the TorchScript exporter is several times faster, but deprecated
             try:
-                model = _trace(tapped, tensors[0], dynamo, folder)
+                model = _trace(wrapped, tensors[0], dynamo, folder)
             except OSError:
                 raise
             except Exception as error:  # torch's exporters raise whatever the traced code does
-                yield f"torch does not export it ({_gist(error)})"
+                yield f"torch does not export it ({_summary(error)})"
             else:
-                yield Original(model, taps, feeds, answers)
+                yield ReferenceGraph(model, taps, feeds, outputs)
 
     def last_states(self, feed: Feed, folder: Path) -> Array | None:
         """Return each token's vector after the last block, or None if the model fails, which its export will report."""
         inputs = {name: torch.from_numpy(feed[name]) for name in self.inputs}
-        with _quiet(), suppress(RuntimeError, IndexError, ValueError, TypeError):
+        with _quiet_torch(), suppress(RuntimeError, IndexError, ValueError, TypeError):
             return np.asarray(self.model.base_model(**inputs)[0])
         return None
 
     def _module(self, layer: str) -> Any:
-        """The sub-module of this name. The name's start can be left out while the rest is unique."""
+        """Return the sub-module of this name. The start of the name can be left out if the rest is unique."""
         modules = {name: module for name, module in self.model.named_modules() if name}
-        found = [layer] if layer in modules else [name for name in modules if name.endswith("." + layer)]
-        if len(found) == 1:
-            return modules[found[0]]
-        if found:
-            raise InputError(f'--layer "{layer}" could mean {listing(found, 4)}. Give more of the name.')
-        parts = [name for name, module in modules.items() if any(module.children())]
-        guess = nearest(layer, modules)
-        raise InputError(
-            f'{self.source.name} has no layer "{layer}". Choose a block from 0 to {self.source.config.blocks}, last, '
-            f"softmax, or a sub-module: {listing(parts, 12)}. {guess if guess.endswith('?') else ''}".strip()
+        matches = [layer] if layer in modules else [name for name in modules if name.endswith("." + layer)]
+        if len(matches) == 1:
+            return modules[matches[0]]
+        if matches:
+            message = f'--layer "{layer}" could mean {listing(matches, 4)}. Give more of the name.'
+            raise InputError("ambiguous_layer", message)
+        parents = [name for name, module in modules.items() if any(module.children())]
+        similar = difflib.get_close_matches(layer.lower(), modules, n=1, cutoff=0.5)
+        message = (
+            f'{self.source.name} has no layer "{layer}". Choose a block from 0 to $blocks, last, softmax, '
+            f"or a sub-module: {listing(parents, 12)}."
         )
+        if similar:
+            message += f' Did you mean "{similar[0]}"?'
+        raise InputError("unknown_layer", message, blocks=self.source.config.blocks, similar=similar)
 
 
-class _Tapped(torch.nn.Module):  # type: ignore[misc]
-    """The model, with inputs passed by name and a flat tuple for an answer: logits, blocks, sub-modules."""
+class _WithHiddenStates(torch.nn.Module):  # type: ignore[misc]
+    """Wraps a model to take its inputs by position and return a flat tuple: logits, blocks, sub-modules."""
 
     def __init__(self, model: Any, inputs: list[str], modules: dict[str, Any], names: list[str]) -> None:
         super().__init__()
         self.model, self.inputs, self.watched, self.names = model, inputs, modules, names
 
     def forward(self, *tensors: Any) -> tuple[Any, ...]:
-        seen: dict[str, Any] = {}
+        inputs = dict(zip(self.inputs, tensors, strict=True))
+        captured: dict[str, Any] = {}
 
         def keep(layer: str, _module: Any, _inputs: Any, output: Any) -> None:
-            seen[layer] = output if isinstance(output, torch.Tensor) else output[0]
+            captured[layer] = output if isinstance(output, torch.Tensor) else output[0]
 
         watched = {"": self.model.base_model, **self.watched}
         hooks = [module.register_forward_hook(partial(keep, layer)) for layer, module in watched.items()]
         try:
-            result = self.model(
-                **dict(zip(self.inputs, tensors, strict=True)), output_hidden_states=True, return_dict=True
-            )
+            result = self.model(**inputs, output_hidden_states=True, return_dict=True)
         finally:
             for hook in hooks:
                 hook.remove()
         for layer in self.watched:
-            if layer not in seen:
-                raise InputError(f'--layer "{layer}" only holds other sub-modules, or never runs. Name one inside it.')
+            if layer not in captured:
+                message = f'--layer "{layer}" only holds other sub-modules, or never runs. Name one inside it.'
+                raise InputError("layer_never_runs", message)
         # The last block is taken after any final normalisation: what the head reads.
-        states = [*result.hidden_states[:-1], seen[""], *(seen[layer] for layer in self.watched)]
+        states = [*result.hidden_states[:-1], captured[""], *(captured[layer] for layer in self.watched)]
         if LOGITS not in self.names:
             return tuple(states)
         if self.model.config.pad_token_id != _NO_PAD_TOKEN:
             return result.logits, *states
-        mask = tensors[self.inputs.index("attention_mask")]
+        mask = inputs["attention_mask"]
         is_last = mask * (mask.cumsum(1) == mask.sum(1, keepdim=True))
-        return self.model.score((seen[""] * is_last[:, :, None]).sum(1)), *states
+        return self.model.score((captured[""] * is_last[:, :, None]).sum(1)), *states
 
 
-def _trace(tapped: _Tapped, tensors: tuple[Any, ...], dynamo: bool, folder: Path) -> onnx.ModelProto:
+def _trace(wrapped: _WithHiddenStates, tensors: tuple[Any, ...], dynamo: bool, folder: Path) -> onnx.ModelProto:
     axes = {0: "batch_size", 1: "sequence_length"}
-    shapes: dict[str, Any] = {"dynamic_axes": dict.fromkeys(tapped.inputs, axes)}
+    shapes: dict[str, Any] = {"dynamic_axes": dict.fromkeys(wrapped.inputs, axes)}
     if dynamo:
         shapes = {"dynamic_shapes": (tuple(axes for _ in tensors),)}
-    with tempfile.TemporaryDirectory(dir=folder) as scratch, _quiet():
+    with tempfile.TemporaryDirectory(dir=folder) as scratch, _quiet_torch():
         path = str(Path(scratch) / GRAPH_FILE)
-        names = {"input_names": tapped.inputs, "output_names": tapped.names}
-        torch.onnx.export(tapped, tensors, path, opset_version=_OPSET, dynamo=dynamo, **names, **shapes)
+        names = {"input_names": wrapped.inputs, "output_names": wrapped.names}
+        torch.onnx.export(wrapped, tensors, path, opset_version=_OPSET, dynamo=dynamo, **names, **shapes)
         model = onnx.load(path)
     (folder / WEIGHTS_FILE).unlink(missing_ok=True)
     return save(model, folder / GRAPH_FILE)
@@ -247,5 +249,5 @@ def _is_wrapped(loaded: dict[str, Any]) -> bool:
     return bool(loaded["missing_keys"]) and any(re.search(_WRAPPERS, key) for key in loaded["unexpected_keys"])
 
 
-def _gist(error: Exception) -> str:
+def _summary(error: Exception) -> str:
     return " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__

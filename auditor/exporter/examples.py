@@ -14,7 +14,7 @@ _LONG = "I asked for a refund on 3 March because the card was charged twice, but
 
 
 def example_feeds(tokenizer_file: Path, max_length: int, pad_id: int) -> list[Feed]:
-    """First the batch to trace with; then others, of other sizes and lengths, up to the longest that is allowed."""
+    """Return the batch to trace with, and then batches of other sizes and lengths, up to `max_length` tokens."""
     tokenizer: Any = Tokenizer.from_file(str(tokenizer_file))
     tokenizer.enable_padding(pad_id=pad_id)
     batches: list[tuple[list[Any], int]] = [

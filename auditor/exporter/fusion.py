@@ -1,4 +1,4 @@
-"""Rewrite a graph so that it does the same in less time. The exporter checks the result, and can do without it.
+"""Rewrites a graph to compute the same in less time. The exporter checks the result, and can do without it.
 
 ONNX Runtime fuses activations and biases itself when it loads a graph. Its offline optimiser would fuse attention,
 but with the three projections, which it then multiplies row by row and head by head: slower than no fusion on a CPU.
@@ -10,8 +10,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto
 
-from auditor.exporter.graph import CONTRIB, Builder, prune, rename
-from auditor.exporter.index import GraphIndex, attribute
+from auditor.exporter.graph import CONTRIB, Builder, GraphIndex, attribute, prune, rename
 
 KEY_MASK, BIAS = 4, 5  # among the inputs of MultiHeadAttention
 LEAST_BIAS = -1e30
@@ -22,58 +21,59 @@ _TOKEN_BY_TOKEN = {"Add", "Mul", "Div", "Pow", "Erf", "Tanh", "Relu", "Cast", "I
 def fuse_attention(model: onnx.ModelProto, heads: int) -> None:
     """Replace each softmax(q k' * scale + biases) v with one MultiHeadAttention node."""
     index, build = GraphIndex(model.graph), Builder(model, "attention")
-    square = ""
+    bias_shape = ""
     bias_for: dict[tuple[str, ...], str] = {}
 
     def heads_joined(name: str, back: list[int]) -> str:
-        """Rows by tokens by all heads' width. `back` is the transposition that puts tokens before heads."""
-        turn = index.maker(name)
-        if turn.op_type == "Transpose" and attribute(turn, "perm") == [back.index(axis) for axis in range(4)]:
-            split = index.maker(turn.input[0])
+        """Return the tensor as rows x tokens x all heads' width. `back` is the order with tokens before heads."""
+        transpose = index.producer(name)
+        if transpose.op_type == "Transpose" and attribute(transpose, "perm") == [back.index(axis) for axis in range(4)]:
+            split = index.producer(transpose.input[0])
             if split.op_type == "Reshape":
                 return str(split.input[0])
         return build("Reshape", build("Transpose", name, perm=back), build.constant([0, 0, -1]))
 
     for softmax in [node for node in model.graph.node if node.op_type == "Softmax"]:
-        mix = index.reader(softmax)
-        turn = index.reader(mix)
-        join = index.reader(turn)
-        node, biases, scale = index.maker(softmax.input[0]), [], 1.0
+        weighted_sum = index.consumer(softmax)
+        transpose = index.consumer(weighted_sum)
+        reshape = index.consumer(transpose)
+        node, biases, scale = index.producer(softmax.input[0]), [], 1.0
         while node.op_type == "Add":
             biases.append(node.input[1])
-            node = index.maker(node.input[0])
+            node = index.producer(node.input[0])
         if node.op_type in ("Mul", "Div") and (factor := index.scalar(node.input[1])):
             scale = factor if node.op_type == "Mul" else 1 / factor
-            node = index.maker(node.input[0])
-        kinds = (node.op_type, mix.op_type, join.op_type)
-        if kinds != ("MatMul", "MatMul", "Reshape") or attribute(turn, "perm") != _HEADS_FIRST or not biases:
+            node = index.producer(node.input[0])
+        kinds = (node.op_type, weighted_sum.op_type, reshape.op_type)
+        if kinds != ("MatMul", "MatMul", "Reshape") or attribute(transpose, "perm") != _HEADS_FIRST or not biases:
             continue
-        square = square or build("Gather", build("Shape", "attention_mask"), build.constant([1, 1]))
+        bias_shape = bias_shape or build("Gather", build("Shape", "attention_mask"), build.constant([1, 1]))
         if tuple(biases) not in bias_for:
-            bias_for[tuple(biases)] = build("Expand", build("Sum", *biases), square)
-        query, value = (heads_joined(name, _HEADS_FIRST) for name in (node.input[0], mix.input[1]))
+            bias_for[tuple(biases)] = build("Expand", build("Sum", *biases), bias_shape)
+        query, value = (heads_joined(name, _HEADS_FIRST) for name in (node.input[0], weighted_sum.input[1]))
         inputs = (query, heads_joined(node.input[1], [0, 3, 1, 2]), value, "", "", bias_for[tuple(biases)])
-        build("MultiHeadAttention", *inputs, output=join.output.pop(), domain=CONTRIB, num_heads=heads, scale=scale)
-    prune(model, [each.name for each in model.graph.output])
+        build("MultiHeadAttention", *inputs, output=reshape.output.pop(), domain=CONTRIB, num_heads=heads, scale=scale)
+    prune(model)
 
 
 def attention_nodes(model: onnx.ModelProto, having: int) -> list[NodeProto]:
-    """The fused ones that have this input."""
+    """Return the fused attention nodes that have an input at the index `having`."""
     fused = (node for node in model.graph.node if node.op_type == "MultiHeadAttention")
     return [node for node in fused if any(node.input[having : having + 1])]
 
 
 def cap_biases(model: onnx.ModelProto) -> None:
-    """CUDA's memory-efficient kernel multiplies the bias by log2(e), so float32's least number becomes minus infinity.
+    """Keep each attention bias above LEAST_BIAS, so that a fully masked row is not NaN on a GPU.
 
-    A row that is masked throughout, as a sliding window makes them in padding, would then be NaN.
+    CUDA's memory-efficient kernel multiplies the bias by log2(e), which turns float32's least number into minus
+    infinity. A sliding window makes fully masked rows in padding.
     """
     index, build = GraphIndex(model.graph), Builder(model, "cap")
     capped = cache(lambda bias: build("Max", bias, build.constant(LEAST_BIAS, np.float32)))
     for node in attention_nodes(model, BIAS):
-        if index.maker(node.input[BIAS]).op_type != "Max":
+        if index.producer(node.input[BIAS]).op_type != "Max":
             node.input[BIAS] = capped(node.input[BIAS])
-    prune(model, [each.name for each in model.graph.output])
+    prune(model)
 
 
 def skip_unread_tokens(model: onnx.ModelProto) -> None:
@@ -83,27 +83,28 @@ def skip_unread_tokens(model: onnx.ModelProto) -> None:
     projection and feed-forward part, three quarters of its work, are then needed for no other token.
     """
     index, build = GraphIndex(model.graph), Builder(model, "first")
-    outputs = [each.name for each in model.graph.output]
-    narrow: dict[str, NodeProto] = {}  # by output
+    outputs = [output.name for output in model.graph.output]
+    first_only: dict[str, NodeProto] = {}  # by output
 
     def reads_first_token(node: NodeProto) -> bool:
         if node.op_type == "Gather":
             return attribute(node, "axis") == 1 and index.scalar(node.input[1]) == 0
-        return node.output[0] in narrow
+        return node.output[0] in first_only
 
     for node in reversed(model.graph.node):
         linear = node.op_type == "MatMul" and node.input[1] in index.constants
         name = node.output[0]
-        free = (linear or node.op_type in _TOKEN_BY_TOKEN) and name not in outputs and name not in index.constants
-        if free and all(map(reads_first_token, index.readers.get(name, []))):
-            narrow[name] = node
-    if not any(node.op_type == "MatMul" for node in narrow.values()):
+        is_per_token = linear or node.op_type in _TOKEN_BY_TOKEN
+        is_intermediate = name not in outputs and name not in index.constants
+        if is_per_token and is_intermediate and all(map(reads_first_token, index.consumers.get(name, []))):
+            first_only[name] = node
+    if not any(node.op_type == "MatMul" for node in first_only.values()):
         return
     zero, one = build.constant([0]), build.constant([1])
-    for node in narrow.values():
-        for place, name in enumerate(node.input):
-            if name not in narrow and name not in index.constants:
-                node.input[place] = build("Slice", name, zero, one, one)
+    for node in first_only.values():
+        for position, name in enumerate(node.input):
+            if name not in first_only and name not in index.constants:
+                node.input[position] = build("Slice", name, zero, one, one)
     # Under its old name, a later export would take such a tensor for all tokens.
-    rename(model, {name: f"first token of {name}" for name in narrow})
+    rename(model, {name: f"first token of {name}" for name in first_only})
     prune(model, outputs)

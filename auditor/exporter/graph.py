@@ -1,4 +1,4 @@
-"""A model's graph on its way to an export, and the small edits that every stage needs."""
+"""Reads, inspects, edits, saves and runs ONNX graphs, for every stage of an export."""
 
 from collections.abc import Iterable
 from copy import deepcopy
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import NodeProto, helper, numpy_helper
 
 from auditor.core import runtime
 from auditor.core.errors import InputError
@@ -16,19 +16,20 @@ from auditor.core.records.model import WEIGHTS_FILE
 from auditor.core.records.rows import Array
 
 Feed = dict[str, Array]
+Tensors = dict[str, Array]
 CONTRIB = "com.microsoft"
 TAP = "layer/"
 """An exported graph names the output of block 3 "layer/3", so that a later export can find it."""
 
 
 @dataclass(frozen=True)
-class Original:
-    """The graph as the model's maker defined it, with the answers that every edited form must still give."""
+class ReferenceGraph:
+    """The graph as the model's author defined it, with the outputs that every edited form must still give."""
 
     model: onnx.ModelProto
     taps: dict[str, str]  # the tensor that holds each layer asked for
     feeds: list[Feed]
-    answers: list[dict[str, Array]]  # for each feed, the logits and each tap's tensor
+    outputs: list[Tensors]  # for each feed, the logits and each tap's tensor
 
 
 class Builder:
@@ -57,8 +58,8 @@ class Builder:
         self.graph.node.append(helper.make_node(kind, inputs, [output or name], name, **attributes))
         return output or name
 
-    def along(self, kind: str, tensor: str, axis: int, **attributes: Any) -> str:
-        """An operator whose axes moved from an attribute to an input in some opset."""
+    def with_axis(self, kind: str, tensor: str, axis: int, **attributes: Any) -> str:
+        """Append an operator over one axis, which is an attribute in older opsets and an input in newer ones."""
         if self.opset >= (13 if kind in ("ReduceSum", "Unsqueeze") else 18):
             return self(kind, tensor, self.constant([axis]), **attributes)
         return self(kind, tensor, axes=[axis], **attributes)
@@ -78,45 +79,45 @@ def rename(model: onnx.ModelProto, names: dict[str, str]) -> None:
         node.output[:] = [names.get(name, name) for name in node.output]
 
 
-def prune(model: onnx.ModelProto, wanted: Iterable[str]) -> None:
-    """Keep only what the `wanted` tensors need, with the nodes in an order in which they can run."""
+def prune(model: onnx.ModelProto, wanted: Iterable[str] | None = None) -> None:
+    """Keep only what the `wanted` tensors need (by default the outputs), with the nodes in topological order."""
     graph = model.graph
-    makers = {output: place for place, node in enumerate(graph.node) for output in node.output if output}
+    producers = {output: index for index, node in enumerate(graph.node) for output in node.output if output}
     order: dict[int, None] = {}
-    needed = set(wanted)
-    stack = [makers[name] for name in sorted(needed) if name in makers]
+    needed = {output.name for output in graph.output} if wanted is None else set(wanted)
+    stack = [producers[name] for name in sorted(needed) if name in producers]
     while stack:
-        inputs = _reads(graph.node[stack[-1]])
+        inputs = _all_inputs(graph.node[stack[-1]])
         needed.update(inputs)
-        waiting = [makers[name] for name in inputs if name in makers and makers[name] not in order]
+        waiting = [producers[name] for name in inputs if name in producers and producers[name] not in order]
         if waiting:
             stack += reversed(waiting)
         else:
             order[stack.pop()] = None
-    nodes = [graph.node[place] for place in order]
+    nodes = [graph.node[index] for index in order]
     del graph.node[:]
     graph.node.extend(nodes)
-    for place in reversed(range(len(graph.initializer))):
-        if graph.initializer[place].name not in needed:
-            del graph.initializer[place]
+    for index in reversed(range(len(graph.initializer))):
+        if graph.initializer[index].name not in needed:
+            del graph.initializer[index]
     del graph.value_info[:]
 
 
-def _reads(node: onnx.NodeProto) -> list[str]:
-    """A node's inputs, with those of its branches."""
-    inner = [name for attribute in node.attribute for each in attribute.g.node for name in _reads(each)]
+def _all_inputs(node: onnx.NodeProto) -> list[str]:
+    """Return a node's inputs, with those of the nodes in its subgraphs."""
+    inner = [name for field in node.attribute for child in field.g.node for name in _all_inputs(child)]
     return [*node.input, *inner]
 
 
 def load(path: Path) -> onnx.ModelProto:
-    """The graph with its weights. onnx.load refuses weights behind a link, and both caches hold links."""
+    """Return the graph with its weights. onnx.load refuses weights behind a link, and both caches hold links."""
     model = onnx.load(path, load_external_data=False)
     for tensor in model.graph.initializer:
         if tensor.external_data:
-            place = {entry.key: entry.value for entry in tensor.external_data}
-            with weights_file(path, place["location"]).open("rb") as file:
-                file.seek(int(place.get("offset", 0)))
-                tensor.raw_data = file.read(int(place.get("length", -1)))
+            external = {entry.key: entry.value for entry in tensor.external_data}
+            with weights_file(path, external["location"]).open("rb") as file:
+                file.seek(int(external.get("offset", 0)))
+                tensor.raw_data = file.read(int(external.get("length", -1)))
             tensor.ClearField("external_data")
             tensor.ClearField("data_location")
     return model
@@ -124,7 +125,8 @@ def load(path: Path) -> onnx.ModelProto:
 
 def weights_file(graph: Path, location: str) -> Path:
     if Path(location).is_absolute() or ".." in Path(location).parts:
-        raise InputError(f'{graph} takes its weights from "{location}", outside its folder. Export it again.')
+        message = f'{graph} takes its weights from "{location}", outside its folder. Export it again.'
+        raise InputError("weights_outside_folder", message)
     return graph.parent / location
 
 
@@ -132,7 +134,7 @@ def save(model: onnx.ModelProto, path: Path) -> onnx.ModelProto:
     """Write the graph, with its weights in a file beside it whatever their size: a graph's own file ends at 2 GB.
 
     Weights that are in that file already stay there, so a graph can be edited and saved again without reading them.
-    Returns a copy without the weights: protobuf frees no memory until the whole of `model` goes.
+    Return a copy without the weights: protobuf frees no memory until the whole of `model` goes.
     """
     with path.with_name(WEIGHTS_FILE).open("ab") as file:
         for tensor in model.graph.initializer:
@@ -146,8 +148,8 @@ def save(model: onnx.ModelProto, path: Path) -> onnx.ModelProto:
     return onnx.load(path, load_external_data=False)
 
 
-def look_at(model: onnx.ModelProto, tensors: list[str], feeds: list[Feed], path: Path) -> list[dict[str, Array]]:
-    """These tensors for each feed. The graph's weights lie beside `path` already, and a copy of it is saved there."""
+def evaluate_tensors(model: onnx.ModelProto, tensors: list[str], feeds: list[Feed], path: Path) -> list[Tensors]:
+    """Return these tensors for each feed. A copy of the graph is saved at `path`, beside its existing weights."""
     copy = deepcopy(model)
     del copy.graph.output[:]
     copy.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(tensors))
@@ -156,10 +158,50 @@ def look_at(model: onnx.ModelProto, tensors: list[str], feeds: list[Feed], path:
     return run(path, feeds)
 
 
-def run(path: Path, feeds: list[Feed]) -> list[dict[str, Array]]:
-    """Every output of a saved graph, for each feed."""
+def run(path: Path, feeds: list[Feed]) -> list[Tensors]:
+    """Return every output of a saved graph, for each feed."""
     session = runtime.open_session(path, "cpu")
-    names = [each.name for each in session.get_outputs()]
-    kinds = {each.name: np.int32 if each.type == "tensor(int32)" else np.int64 for each in session.get_inputs()}
-    feeds = [{name: feed[name].astype(kind) for name, kind in kinds.items()} for feed in feeds]
+    names = [tensor.name for tensor in session.get_outputs()]
+    dtypes = {tensor.name: np.int32 if tensor.type == "tensor(int32)" else np.int64 for tensor in session.get_inputs()}
+    feeds = [{name: feed[name].astype(dtype) for name, dtype in dtypes.items()} for feed in feeds]
     return [dict(zip(names, session.run(None, feed), strict=True)) for feed in feeds]
+
+
+class GraphIndex:
+    """Looks up which node produces a tensor, which nodes consume it, and which tensors are constants."""
+
+    def __init__(self, graph: onnx.GraphProto) -> None:
+        self.producers = {name: node for node in graph.node for name in node.output}
+        self.consumers: dict[str, list[NodeProto]] = {}
+        self.constants = {tensor.name: tensor for tensor in graph.initializer}
+        for node in graph.node:
+            for name in node.input:
+                self.consumers.setdefault(name, []).append(node)
+            if node.op_type == "Constant":
+                self.constants[node.output[0]] = node.attribute[0].t
+            elif node.op_type == "Identity" and node.input[0] in self.constants:
+                self.constants[node.output[0]] = self.constants[node.input[0]]
+
+    def origin(self, name: str) -> str:
+        """Return the tensor behind any Identity nodes, through which blocks read the weights that they share."""
+        node = self.producers.get(name, NodeProto())
+        return self.origin(node.input[0]) if node.op_type == "Identity" else name
+
+    def producer(self, name: str) -> NodeProto:
+        node = self.producers.get(name, NodeProto())
+        return self.producer(node.input[0]) if node.op_type == "Cast" else node
+
+    def consumer(self, node: NodeProto) -> NodeProto:
+        """Return the only node that reads this node's values, past any casts, or else an empty node."""
+        consumers = [user for name in node.output for user in self.consumers.get(name, []) if user.op_type != "Shape"]
+        if len(consumers) != 1:
+            return NodeProto()
+        return self.consumer(consumers[0]) if consumers[0].op_type == "Cast" else consumers[0]
+
+    def scalar(self, name: str) -> float | None:
+        tensor = self.constants.get(name)
+        return None if tensor is None or tensor.dims or not tensor.data_type else numpy_helper.to_array(tensor).item()
+
+
+def attribute(node: NodeProto, name: str) -> object:
+    return next((helper.get_attribute_value(field) for field in node.attribute if field.name == name), None)

@@ -1,4 +1,4 @@
-"""Half precision from the embeddings to the last block. Positions, masks, pooling and the head stay in fp32."""
+"""Converts a graph to fp16 from the embeddings to the last block. Positions, masks, pooling and head stay in fp32."""
 
 from functools import cache
 from pathlib import Path
@@ -9,25 +9,24 @@ from onnx import NodeProto, TensorProto, numpy_helper
 
 from auditor.core.records.rows import Array
 from auditor.exporter.fusion import BIAS, KEY_MASK, LEAST_BIAS, attention_nodes
-from auditor.exporter.graph import CONTRIB, Builder, load, look_at, prune
-from auditor.exporter.index import GraphIndex, attribute
+from auditor.exporter.graph import CONTRIB, Builder, GraphIndex, attribute, evaluate_tensors, load, prune
 from auditor.exporter.unpadded import unpadded_feed, zero_biases
 
 MASKED = -3e4  # half of fp16's range, so that a score can be added to it
 
 
 def half_precision(path: Path, length: int, pad_id: int) -> onnx.ModelProto:
-    """From the fp32 graph at `path`, which is written over. It must serve texts of `length` tokens."""
-    model, bare = load(path), onnx.load(path, load_external_data=False)
-    tensors = [name for node in bare.graph.node for name in node.output if name]
-    (example,) = look_at(bare, tensors, [unpadded_feed(2, 5, pad_id)], path)
-    _mask_keys(model, zero_biases(bare, length, pad_id, path))
+    """Convert the fp32 graph at `path`, which is overwritten, for texts of up to `length` tokens."""
+    model, weightless = load(path), onnx.load(path, load_external_data=False)
+    tensors = [name for node in weightless.graph.node for name in node.output if name]
+    (example,) = evaluate_tensors(weightless, tensors, [unpadded_feed(2, 5, pad_id)], path)
+    _mask_keys(model, zero_biases(weightless, length, pad_id, path))
     _fuse_skips(model, _convert(model, _body(model, example), example), example)
     return model
 
 
 def _mask_keys(model: onnx.ModelProto, zero_unpadded: set[str]) -> None:
-    """A bias that is 0 without padding does nothing but hide padding. A key mask does that too, and can be left out."""
+    """Replace each bias that only hides padding with a key mask, which can be left out where there is no padding."""
     mask = Builder(model, "keys")("Cast", "attention_mask", to=TensorProto.INT32)
     for node in attention_nodes(model, BIAS):
         if node.input[BIAS] in zero_unpadded:
@@ -35,14 +34,13 @@ def _mask_keys(model: onnx.ModelProto, zero_unpadded: set[str]) -> None:
 
 
 def _body(model: onnx.ModelProto, example: dict[str, Array]) -> list[NodeProto]:
-    """The nodes on the way from a table of weights to the last product or normalisation that has a token axis."""
+    """Return the nodes between a weight matrix and the last product or normalisation that has a token axis."""
     index = GraphIndex(model.graph)
 
     def reads_weights(node: NodeProto) -> bool:
         tables = (index.constants[name] for name in node.input if name in index.constants)
-        return node.op_type in ("Gather", "MatMul") and any(
-            len(each.dims) == 2 and each.data_type == TensorProto.FLOAT for each in tables
-        )
+        has_matrix = any(len(table.dims) == 2 and table.data_type == TensorProto.FLOAT for table in tables)
+        return node.op_type in ("Gather", "MatMul") and has_matrix
 
     nodes = [node for node in model.graph.node if node.output[0] in example and not node.name.startswith("pool:")]
     needed: set[str] = set()
@@ -59,7 +57,7 @@ def _body(model: onnx.ModelProto, example: dict[str, Array]) -> list[NodeProto]:
 
 
 def _convert(model: onnx.ModelProto, body: list[NodeProto], example: dict[str, Array]) -> set[str]:
-    """Returns the tensors that are now in fp16."""
+    """Convert the body to fp16, with casts at its edges, and return the tensors that are now in fp16."""
     index, build = GraphIndex(model.graph), Builder(model, "fp16")
     floats = {name for name, values in example.items() if values.dtype == np.float32}
     floats |= {name for name, tensor in index.constants.items() if tensor.data_type == TensorProto.FLOAT}
@@ -84,35 +82,35 @@ def _convert(model: onnx.ModelProto, body: list[NodeProto], example: dict[str, A
     for node in others:
         if node.op_type not in ("Cast", "Shape"):
             node.input[:] = [widened(name) if name in states else name for name in node.input]
-    prune(model, [each.name for each in model.graph.output])
+    prune(model)
     return states
 
 
 def _fuse_skips(model: onnx.ModelProto, states: set[str], example: dict[str, Array]) -> None:
-    """norm(x + bias + skip) as one node, which gives the sum too where that is read again."""
+    """Replace each norm(x + bias + skip) with one node, which also outputs the sum where that is read again."""
     index, build = GraphIndex(model.graph), Builder(model, "skip")
     for norm in [node for node in model.graph.node if node.op_type == "LayerNormalization"]:
-        add = index.makers.get(norm.input[0], NodeProto())
+        add = index.producers.get(norm.input[0], NodeProto())
         if add.op_type != "Add" or not add.output or not states.issuperset(add.input):
             continue
         shape = example[norm.output[0]].shape
         if len(shape) != 3 or any(example[name].shape != shape for name in add.input):
             continue
-        first, skip, bias = _with_bias_apart(index, add, width=shape[2])
+        first, skip, bias = _split_bias(index, add, width=shape[2])
         scale, shift = [*norm.input[1:], ""][:2]
         inputs, epsilon = (first, skip, scale, shift, bias), attribute(norm, "epsilon") or 1e-5
         build("SkipLayerNormalization", *inputs, output=norm.output.pop(), domain=CONTRIB, epsilon=epsilon)
-        if len(index.readers[add.output[0]]) > 1:
+        if len(index.consumers[add.output[0]]) > 1:
             model.graph.node[-1].output.extend(["", "", add.output.pop()])
-    prune(model, [each.name for each in model.graph.output])
+    prune(model)
 
 
-def _with_bias_apart(index: GraphIndex, add: NodeProto, width: int) -> tuple[str, str, str]:
-    """The sum's two terms, and the vector that had been added to the first, if there is one."""
+def _split_bias(index: GraphIndex, add: NodeProto, width: int) -> tuple[str, str, str]:
+    """Return the sum's two terms, and the bias that had been added to the first, or "" if there is none."""
     for term, other in (add.input, add.input[::-1]):
-        maker = index.makers[term]
-        if maker.op_type == "Add" and index.reader(maker) == add:
-            for product, bias in (maker.input, maker.input[::-1]):
+        producer = index.producers[term]
+        if producer.op_type == "Add" and index.consumer(producer) == add:
+            for product, bias in (producer.input, producer.input[::-1]):
                 if bias in index.constants and index.constants[bias].dims == [width]:
                     return product, other, bias
     return add.input[0], add.input[1], ""

@@ -1,4 +1,4 @@
-"""Settle what an export will hold, and refuse what cannot work, before anything heavy is loaded."""
+"""Decides what an export will hold, and refuses what cannot work, before anything heavy is loaded."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from auditor.core.settings import Settings
 from auditor.core.store import sha256_of
 from auditor.exporter.source import Config, ModelFiles, open_source, read_config
 
-RECIPE = 4
+VERSION = 4
 """Raise it when exports change, so that cached ones are made again."""
 POOLINGS = ("last", "mean", "first", "flatten")
 
@@ -26,32 +26,35 @@ class Plan:
 
     @property
     def key(self) -> str:
-        return sha256_of(RECIPE, self.source.sha256, self.classes, self.vectors, self.max_length, self.length_set_by)
+        return sha256_of(VERSION, self.source.sha256, self.classes, self.vectors, self.max_length, self.length_set_by)
 
 
-def plan_export(model: str, settings: Settings, probes: Sequence[Probe], sentence_encoder: bool = False) -> Plan:
+def plan_export(model: str, settings: Settings, specs: Sequence[Probe], sentence_encoder: bool = False) -> Plan:
     config = read_config(model)
     classes = [] if sentence_encoder else config.classes(settings.classes)
-    vectors = {probe.output: _resolve(probe, config) for probe in sorted(probes)}
+    vectors = {spec.output: _with_block_number(spec, config) for spec in sorted(specs)}
     source = open_source(model, config, settings.trust_remote_code)
     embedding = Probe("last", "mean")
-    if sentence_encoder and (embedding in probes or not probes):
+    if sentence_encoder and (embedding in specs or not specs):
         vectors[embedding.output] = Probe(str(config.blocks), source.embedding_pooling)
     max_length, set_by = source.max_length(settings.max_length, sentence_encoder)
     return Plan(source, classes, vectors, max_length, set_by, settings.trust_remote_code)
 
 
-def _resolve(probe: Probe, config: Config) -> Probe:
-    if probe.pooling not in POOLINGS:
-        raise InputError(f'"{probe.pooling}" is not a pooling method. Choose from {", ".join(POOLINGS)}.')
-    layer = probe.layer.strip()
+def _with_block_number(spec: Probe, config: Config) -> Probe:
+    if spec.pooling not in POOLINGS:
+        message = f'"{spec.pooling}" is not a pooling method. Choose from {", ".join(POOLINGS)}.'
+        raise InputError("unknown_pooling", message)
+    layer = spec.layer.strip()
     if layer.lower() == "last":
-        return Probe(str(config.blocks), probe.pooling)
+        return Probe(str(config.blocks), spec.pooling)
     if not layer or layer.removeprefix("-").isdecimal():
         if not layer or not 0 <= int(layer) <= config.blocks:
             raise InputError(
-                f'{config.name} has no layer "{layer}". Choose a block from 0 (the embeddings) to {config.blocks}, '
-                "last, softmax, or a sub-module's name."
+                "unknown_layer",
+                f'{config.name} has no layer "{layer}". Choose a block from 0 (the embeddings) to $blocks, '
+                "last, softmax, or a sub-module's name.",
+                blocks=config.blocks,
             )
         layer = str(int(layer))
-    return Probe(layer, probe.pooling)
+    return Probe(layer, spec.pooling)

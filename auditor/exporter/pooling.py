@@ -1,4 +1,4 @@
-"""Turn a layer's tokens into one vector: as graph nodes, and again in numpy to check those nodes."""
+"""Pools a layer's tokens into one vector: as graph nodes, and again in numpy to check those nodes."""
 
 import numpy as np
 import onnx
@@ -10,7 +10,7 @@ FLAT_WIDTH = 4096
 
 
 def add_pooling(build: Builder, tensor: str, shape: tuple[int, ...], pooling: str, max_length: int, output: str) -> int:
-    """Pool `tensor`, which has `shape` for some batch, into `output`. Returns the vector's width."""
+    """Pool `tensor`, which has `shape` for some batch, into `output`, and return the vector's width."""
     width = shape[-1]
     tensor = build("Cast", tensor, to=onnx.TensorProto.FLOAT)
     if len(shape) == 2:  # the pooler and the classifier have no token axis
@@ -19,12 +19,13 @@ def add_pooling(build: Builder, tensor: str, shape: tuple[int, ...], pooling: st
     if pooling == "first":
         build("Gather", tensor, build.constant(0), axis=1, output=output)
         return width
-    weights = build.along("Unsqueeze", build("Cast", "attention_mask", to=onnx.TensorProto.FLOAT), 1)
+    weights = build.with_axis("Unsqueeze", build("Cast", "attention_mask", to=onnx.TensorProto.FLOAT), 1)
     if pooling == "last":
-        is_complete = build("Equal", build("CumSum", weights, build.constant(2)), build.along("ReduceSum", weights, 2))
+        tokens_so_far = build("CumSum", weights, build.constant(2))
+        is_complete = build("Equal", tokens_so_far, build.with_axis("ReduceSum", weights, 2))
         weights = build("Mul", weights, build("Cast", is_complete, to=onnx.TensorProto.FLOAT))
     elif pooling == "mean":
-        weights = build("Div", weights, build.along("ReduceSum", weights, 2))
+        weights = build("Div", weights, build.with_axis("ReduceSum", weights, 2))
     else:
         rotation, signs, folds = _projection(width, max_length)
         tokens = build("Gather", build("Shape", "attention_mask"), build.constant([1]))
@@ -54,11 +55,11 @@ def pool(states: Array, mask: Array, pooling: str, max_length: int) -> Array:
 
 
 def _projection(width: int, max_length: int) -> tuple[Array, Array, Array]:
-    """A sketch of all tokens laid end to end that keeps inner products, on average.
+    """Return the rotation, signs and slots that sketch the concatenated tokens, keeping inner products on average.
 
     Each token is rotated, its numbers get random signs that depend on its position, and position t is added into
     slot t mod slots. The signs make the terms between different positions cancel. The rotation spreads the few huge
-    dimensions of a transformer over all, so that the error falls with the whole width and not just with the slots.
+    dimensions of a transformer over all, so that the error shrinks with the whole width and not just with the slots.
     """
     random = np.random.RandomState(0)  # the one generator whose stream numpy never changes
     rotation = np.linalg.qr(random.standard_normal((width, width)))[0]

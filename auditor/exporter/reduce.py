@@ -1,4 +1,4 @@
-"""An fp32 export in reduced precision."""
+"""Converts an fp32 export to int8 or fp16."""
 
 import shutil
 from functools import cache
@@ -10,9 +10,8 @@ from onnx import numpy_helper
 
 from auditor.core.records.model import EXPORT_FILE, GRAPH_FILE, WEIGHTS_FILE, ModelInfo
 from auditor.core.store import write_record
-from auditor.exporter.graph import CONTRIB, Builder, load, prune, save
+from auditor.exporter.graph import CONTRIB, Builder, GraphIndex, load, prune, save
 from auditor.exporter.half import half_precision
-from auditor.exporter.index import GraphIndex
 from auditor.exporter.source import read_config
 from auditor.exporter.unpadded import save_unpadded
 
@@ -24,7 +23,7 @@ def write_reduced(export: Path, info: ModelInfo, precision: str, folder: Path) -
     """Copy an fp32 export into `folder`, in `precision`."""
     shutil.copytree(export, folder, dirs_exist_ok=True)
     if precision == "int8":
-        model = _int8(load(folder / GRAPH_FILE))
+        model = _quantise(load(folder / GRAPH_FILE))
     else:
         length = max(info.max_length, min(read_config(str(export)).positions or 0, _BEYOND_ANY_WINDOW))
         model = half_precision(folder / GRAPH_FILE, length, info.pad_id)
@@ -34,32 +33,33 @@ def write_reduced(export: Path, info: ModelInfo, precision: str, folder: Path) -
     write_record(folder / EXPORT_FILE, info.model_copy(update={"precision": precision}))
 
 
-def _int8(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Only products with a weight matrix change: they are nearly all of the work.
+def _quantise(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Quantise the products with a weight matrix to int8. They are nearly all of the work.
 
     Each token has a scale of its own, so a row's result does not depend on its batch, and no rows set a range.
     """
     weights = {tensor.name: tensor for tensor in model.graph.initializer if len(tensor.dims) == 2}
     index, build = GraphIndex(model.graph), Builder(model, "int8")
-    one, middle = build.constant(1, np.float32), build.constant(128, np.uint8)
+    one, zero_point = build.constant(1, np.float32), build.constant(128, np.uint8)
 
     @cache
-    def stored(name: str) -> tuple[str, str]:
+    def quantised_weights(name: str) -> tuple[str, str]:
         values = numpy_helper.to_array(weights[name])
         # Processors without VNNI add pairs of products in 16 bits, and 2 x 255 x 64 is the most that fits.
         steps = np.maximum(np.abs(values).max(axis=0), _TINY) / 64
         return build.constant(np.rint(values / steps), np.int8), build.constant(steps, np.float32)
 
     @cache
-    def quantised(states: str) -> tuple[str, str]:
-        top = build("Max", build.along("ReduceMax", build("Abs", states), -1), build.constant(_TINY, np.float32))
+    def quantised_states(states: str) -> tuple[str, str]:
+        top = build("Max", build.with_axis("ReduceMax", build("Abs", states), -1), build.constant(_TINY, np.float32))
         steps = build("Div", top, build.constant(127, np.float32))
-        return build("QuantizeLinear", build("Div", states, steps), one, middle), steps
+        return build("QuantizeLinear", build("Div", states, steps), one, zero_point), steps
 
     for node in list(model.graph.node):
         if node.op_type == "MatMul" and index.origin(node.input[1]) in weights and not node.name.startswith("pool:"):
-            (states, state_steps), (matrix, steps) = quantised(node.input[0]), stored(index.origin(node.input[1]))
-            product = build("MatMulIntegerToFloat", states, matrix, one, steps, middle, domain=CONTRIB)
+            states, state_steps = quantised_states(node.input[0])
+            matrix, steps = quantised_weights(index.origin(node.input[1]))
+            product = build("MatMulIntegerToFloat", states, matrix, one, steps, zero_point, domain=CONTRIB)
             build("Mul", product, state_steps, output=node.output.pop())
-    prune(model, [each.name for each in model.graph.output])
+    prune(model)
     return model

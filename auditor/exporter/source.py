@@ -1,9 +1,12 @@
-"""Find a model, on disk or on the hub, and read what its configuration says. Needs neither torch nor transformers."""
+"""Finds a model, on disk or on the hub, and reads its configuration. Needs neither torch nor transformers."""
 
+import io
 import json
+import logging
 import math
-from collections.abc import Sequence
-from contextlib import suppress
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -15,7 +18,6 @@ from auditor.core.progress import say
 from auditor.core.records.model import EXPORT_FILE, GRAPH_FILE, LengthSetter, ModelInfo
 from auditor.core.store import file_sha256, read_record, sha256_of
 from auditor.exporter.local import WEIGHTS, checkpoint_files, find_graph, local_folder
-from auditor.exporter.quiet import quiet
 
 _SMALL_FILES = (
     *("config.json", "*.index.json", "tokenizer*.json", "special_tokens_map.json", "added_tokens.json", EXPORT_FILE),
@@ -24,7 +26,7 @@ _SMALL_FILES = (
 _GRAPHS = (GRAPH_FILE, f"onnx/{GRAPH_FILE}")
 _COUNT_POSITIONS_AFTER_PADDING = {"roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "mpnet", "longformer"}
 ATTENTION_BYTES = 2**32
-"""Unless --max-length says otherwise, one text's attention may take so much: four bytes a head and pair of tokens."""
+"""Unless --max-length says otherwise, one text's attention may take this much: 4 bytes per head and token pair."""
 
 
 @dataclass(frozen=True)
@@ -38,15 +40,20 @@ class ModelFiles:
     sha256: str
 
     def settings(self, file: str) -> dict[str, Any]:
-        """The content of one of the model's optional JSON files."""
+        """Return the content of one of the model's optional JSON files."""
         return _read_json(self.folder / file) if (self.folder / file).is_file() else {}
 
     @property
     def exported(self) -> ModelInfo | None:
-        """What this program wrote about the graph, if the graph is its own."""
+        """Return the record of the export, if this program wrote the graph."""
         if self.graph and (self.folder / EXPORT_FILE).exists():
             return read_record(self.folder / EXPORT_FILE, ModelInfo, "Export the model again.")
         return None
+
+    @property
+    def may_rewrite(self) -> bool:
+        """Return whether the graph may be optimised. One from another exporter stays as its owner deploys it."""
+        return not self.graph or self.exported is not None
 
     @property
     def embedding_pooling(self) -> str:
@@ -57,10 +64,11 @@ class ModelFiles:
         return "last" if pooling.get("pooling_mode_lasttoken") or pooling.get("pooling_mode") == "lasttoken" else "mean"
 
     def max_length(self, asked: int | None, sentence_encoder: bool) -> tuple[int, LengthSetter | None]:
-        """Returns how many tokens of a text are read, and whose limit that is."""
+        """Return how many tokens of a text are read, and what set that limit."""
         positions = self.config.positions
         if asked and positions and asked > positions:
-            raise InputError(f"--max-length cannot be {asked}: {self.name} reads at most {positions} tokens.")
+            message = f"--max-length cannot be {asked}: {self.name} reads at most $positions tokens."
+            raise InputError("max_length_too_long", message, positions=positions)
         if asked:
             return asked, "model" if asked == positions else "option"
         if exported := self.exported:
@@ -72,7 +80,7 @@ class ModelFiles:
             (self.settings("tokenizer_config.json").get("model_max_length"), "tokenizer"),
             (math.isqrt(ATTENTION_BYTES // (4 * self.config.heads)) // 64 * 64, "memory"),
         ]
-        return min(((int(limit), whose) for limit, whose in limits if limit), key=lambda each: each[0])
+        return min(((int(limit), set_by) for limit, set_by in limits if limit), key=lambda pair: pair[0])
 
 
 @dataclass(frozen=True)
@@ -91,7 +99,7 @@ class Config:
 
     @property
     def multi_label(self) -> bool | None:
-        """Says whether the head was trained to give several labels a text, if that is stated."""
+        """Return whether the head was trained for multi-label data, or None if that is not stated."""
         stated = self.values.get("problem_type")
         return None if stated is None else stated == "multi_label_classification" and len(self.names) > 1
 
@@ -100,8 +108,9 @@ class Config:
         blocks = self._number("num_hidden_layers", "n_layers", "n_layer", "num_layers")
         if not blocks or self.values.get("is_encoder_decoder"):
             raise InputError(
+                "unsupported_architecture",
                 f'{self.name} is a "{self.family}" model, not one stack of transformer blocks, and cannot be exported. '
-                "Audit its logged outputs with --logits-column."
+                "Audit its logged outputs with --logits-column.",
             )
         return blocks
 
@@ -115,7 +124,7 @@ class Config:
 
     @property
     def positions(self) -> int | None:
-        """The most tokens that the model can read. RoBERTa has 514 position vectors and never uses the first two."""
+        """Return the most tokens that the model can read. RoBERTa has 514 positions and never uses the first two."""
         if self.values.get("position_biased_input") is False:  # DeBERTa then has relative positions only
             return None
         positions = self._number("max_position_embeddings", "n_positions")
@@ -125,48 +134,53 @@ class Config:
         return positions if positions and positions > 0 else None
 
     def classes(self, given: Sequence[str] = ()) -> list[str]:
-        """The class names in the order of the logits. Refuses a model that does not classify texts.
+        """Return the class names in the order of the logits, and refuse a model that does not classify texts.
 
         One output is the second class's logit against the first, if two classes are `given`.
         """
         kinds = self.values.get("architectures") or []
         if kinds and not any("SequenceClassification" in kind for kind in [*kinds, *self.values.get("auto_map", ())]):
             raise InputError(
+                "no_classification_head",
                 f"{self.name} is a {kinds[0]}: it has no sequence classification head, so one would be random. "
-                "Give --model a fine-tuned classifier, or audit the labels alone by giving this model to --encoder."
+                "Give --model a fine-tuned classifier, or audit the labels alone by giving this model to --encoder.",
             )
         names, problem = self.names, self.values.get("problem_type")
         if len(names) == 1 and len(given) == 2:
             return list(given)
         if len(names) == 1:
             raise InputError(
+                "one_output",
                 f"{self.name} has only one output, as a regression head does. If it is a logit for two classes, name "
-                "them with --classes a,b, where a high output means b."
+                "them with --classes a,b, where a high output means b.",
             )
-
         if problem == "regression":
-            raise InputError(f"{self.name} has a regression head. An audit needs a model that classifies texts.")
+            message = f"{self.name} has a regression head. An audit needs a model that classifies texts."
+            raise InputError("regression_head", message)
         if not isinstance(names, dict) or names.keys() != {str(index) for index in range(len(names))}:
-            raise InputError(f"{self.name}: id2label in config.json must number the classes from 0. Fix it.")
+            message = f"{self.name}: id2label in config.json must number the classes from 0. Fix it."
+            raise InputError("id2label_misnumbered", message)
         classes = [str(names[str(index)]) for index in range(len(names))]
         if len(set(classes)) < len(classes):
-            twice = sorted({name for name in classes if classes.count(name) > 1})
-            raise InputError(f"{self.name}: id2label in config.json repeats {listing(twice)}. Give each its own name.")
+            repeated = sorted({name for name in classes if classes.count(name) > 1})
+            message = f"{self.name}: id2label in config.json repeats {listing(repeated)}. Give each its own name."
+            raise InputError("id2label_repeats", message, repeated=repeated)
         return classes
 
     @property
     def names(self) -> Any:
-        """id2label or, where that is missing or still has the default names, label2id turned round."""
-        names, places = self.values.get("id2label"), self.values.get("label2id")
-        turned = {str(place): name for name, place in places.items()} if isinstance(places, dict) else {}
-        default = {
-            str(index): f"LABEL_{index}" for index in range(len(names or turned) or self._number("num_labels") or 2)
-        }
-        return turned if names in (None, {}, default) and turned.keys() == default.keys() else names or default
+        """Return id2label or, where that is missing or still has the default names, the inverse of label2id."""
+        names, indices = self.values.get("id2label"), self.values.get("label2id")
+        inverse = {str(index): name for name, index in indices.items()} if isinstance(indices, dict) else {}
+        count = len(names or inverse) or self._number("num_labels") or 2
+        default = {str(index): f"LABEL_{index}" for index in range(count)}
+        if names in (None, {}, default) and inverse.keys() == default.keys():
+            return inverse
+        return names or default
 
 
 def read_config(model: str) -> Config:
-    """Reads one small file, and downloads no weights."""
+    """Read a model's config.json, without downloading its weights."""
     folder = local_folder(model)
     return Config(model, _read_json((folder or _download(model, ("config.json",))) / "config.json"))
 
@@ -177,18 +191,19 @@ def open_source(model: str, config: Config, trust_remote_code: bool) -> ModelFil
     files = [path for pattern in _SMALL_FILES for path in folder.glob(pattern)]
     weights, graph = checkpoint_files(folder), find_graph(model, folder, local=local is not None)
     if graph:
-        weights = [graph, *_graph_data(graph)]
+        weights = [graph, *_external_weights(graph)]
     elif "auto_map" in config.values and not trust_remote_code:
         raise InputError(
+            "untrusted_remote_code",
             f"{model} comes with Python code of its own, which would run on this machine. "
-            "If you have read it and trust it, add --trust-remote-code."
+            "If you have read it and trust it, add --trust-remote-code.",
         )
     hashes = {path.relative_to(folder).as_posix(): file_sha256(path) for path in files + weights if path.is_file()}
     return ModelFiles(model, folder, config, graph, sha256_of(hashes))
 
 
-def _graph_data(graph: Path) -> list[Path]:
-    """The files beside a graph that hold its weights."""
+def _external_weights(graph: Path) -> list[Path]:
+    """Return the files beside a graph that hold its weights."""
     import onnx
 
     from auditor.exporter.graph import weights_file
@@ -196,7 +211,7 @@ def _graph_data(graph: Path) -> list[Path]:
     try:
         tensors = onnx.load(graph, load_external_data=False).graph.initializer
     except Exception as error:  # protobuf's
-        raise InputError(f"{graph} is damaged: {error}. Copy or export it again.") from None
+        raise InputError("model_damaged", f"{graph} is damaged: {error}. Copy or export it again.") from None
     names = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
     return [weights_file(graph, name) for name in names]
 
@@ -205,12 +220,10 @@ def _read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
     except FileNotFoundError:
-        raise InputError(
-            f"{path.parent} has no {path.name}, so it is not a model folder. Give the folder that save_pretrained or "
-            "an export wrote."
-        ) from None
+        problem = f"{path.parent} has no {path.name}, so it is not a model folder."
+        raise InputError("no_config", f"{problem} Give the folder that save_pretrained or an export wrote.") from None
     except (OSError, ValueError, TypeError) as error:
-        raise InputError(f"{path} cannot be read as JSON: {error}. Save the model again.") from None
+        raise InputError("model_damaged", f"{path} cannot be read as JSON: {error}. Save the model again.") from None
 
 
 def _download_model(model: str) -> Path:
@@ -228,7 +241,7 @@ def _download_model(model: str) -> Path:
 
 @cache
 def _download(model: str, patterns: tuple[str, ...]) -> Path:
-    """Where the hub cannot be reached, the copy that was downloaded serves. Behind a proxy its client does not look."""
+    """Download the matching files, or else use an earlier download: behind a proxy, the client does not fall back."""
     from huggingface_hub import snapshot_download
 
     try:
@@ -239,6 +252,20 @@ def _download(model: str, patterns: tuple[str, ...]) -> Path:
             return Path(snapshot_download(model, allow_patterns=list(patterns), local_files_only=True))
         reason = str(error).strip().partition("\n")[0][:200].rstrip(".")
         raise InputError(
-            f"{model}: no such model folder, and the Hugging Face hub did not supply it ({reason}). "
-            "Check the name, the network and, for a private model, HF_TOKEN; or give a folder."
+            "model_not_on_hub",
+            f"{model}: no such model folder, and the Hugging Face hub did not supply it ($reason). "
+            "Check the name, the network and, for a private model, HF_TOKEN; or give a folder.",
+            reason=reason,
         ) from None
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Silence torch, transformers and the hub's client, which warn, log and draw progress bars when all is well."""
+    before = logging.root.manager.disable
+    logging.disable()
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)

@@ -1,18 +1,17 @@
 """Checkpoints as people really save them."""
 
 import json
-import re
 
 import huggingface_hub
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from auditor.core.errors import InputError
 from auditor.core.settings import Settings
 from auditor.exporter.source import read_config
 from auditor.runner.encoder.opening import open_model
 from support.tiny_models import TEXTS, in_torch, tiny_checkpoint
+from support.worlds import refused
 
 
 def logits(model, texts=TEXTS, **options):
@@ -21,7 +20,7 @@ def logits(model, texts=TEXTS, **options):
 
 def test_one_logit_is_the_second_of_two_named_classes(tmp_path):
     model = tiny_checkpoint(tmp_path, classes=["LABEL_0"], problem_type="regression")
-    with pytest.raises(InputError, match="only one output.*--classes a,b"):
+    with refused("one_output"):
         logits(model)
     found = logits(model, classes="ham,spam")
     assert not found[:, 0].any() and found[:, 1:] == pytest.approx(in_torch(model, TEXTS)[0], abs=1e-4)
@@ -33,8 +32,9 @@ def test_weights_from_inside_a_wrapper_are_read_or_their_prefix_named(tmp_path, 
     expected, weights = logits(model), load_file(model / "model.safetensors")
     save_file({prefix + name: each for name, each in weights.items()}, model / "model.safetensors", {"format": "pt"})
     if prefix == "wrapped.":
-        with pytest.raises(InputError, match=re.escape(f'start with "{prefix}"')):
+        with refused("weights_have_prefix") as caught:
             logits(model)
+        assert caught.value.values["prefix"] == prefix
     else:
         assert np.array_equal(logits(model), expected)
 
@@ -59,5 +59,6 @@ def test_behind_a_proxy_that_refuses_the_downloaded_copy_serves(tmp_path, monkey
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
     assert read_config("team/downloaded").classes() == ["negative", "positive"]
-    with pytest.raises(InputError, match="403 from the proxy"):
+    with refused("model_not_on_hub") as caught:
         read_config("team/other")
+    assert caught.value.values["reason"] == "403 from the proxy"

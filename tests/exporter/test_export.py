@@ -15,7 +15,6 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from auditor.commands.export import export
-from auditor.core.errors import InputError
 from auditor.core.records.model import Probe
 from auditor.core.settings import Settings
 from auditor.core.store import folder_hashes
@@ -24,6 +23,7 @@ from auditor.exporter.cache import cached
 from auditor.exporter.pooling import pool
 from auditor.runner.encoder.opening import model_blocks, model_classes, open_model
 from support.tiny_models import TEXTS, in_torch, tiny_checkpoint
+from support.worlds import refused
 
 MEAN = Probe("last", "mean")
 
@@ -104,8 +104,9 @@ def test_tokens_that_nothing_reads_are_skipped(bert):
     found = encoder.encode(TEXTS, None, [first])
     np.testing.assert_allclose(found.logits, logits, atol=1e-4)
     np.testing.assert_allclose(found.vectors[first], [row[2][0] for row in states], atol=1e-4)
-    with pytest.raises(InputError, match='does not show layer "2"'):
+    with refused("layer_not_in_graph") as caught:
         encode(encoder.folder, [MEAN])
+    assert caught.value.values["layer"] == "2"
 
 
 def test_an_export_serves_as_the_model_for_any_block(bert, tmp_path):
@@ -119,8 +120,9 @@ def test_an_export_serves_as_the_model_for_any_block(bert, tmp_path):
     np.testing.assert_allclose(found.logits, logits, atol=1e-4)
     np.testing.assert_allclose(found.vectors[MEAN], [row[2].mean(0) for row in states], atol=1e-4)
     np.testing.assert_allclose(found.vectors[probes[1]], [row[1].mean(0) for row in states], atol=1e-4)
-    with pytest.raises(InputError, match='does not show layer "pooler".*the checkpoint'):
+    with refused("layer_not_in_graph") as caught:
         encode(tmp_path / "out", [Probe("pooler", "mean")])
+    assert caught.value.values["layer"] == "pooler"
 
 
 class ByName(torch.nn.Module):
@@ -196,8 +198,10 @@ def test_a_wrong_rewrite_is_dropped_and_a_wrong_graph_refused(bert, tmp_path, mo
 
     monkeypatch.setattr(torch.onnx, "export", torchscript_only)
     monkeypatch.setattr(exporter, "add_pooling", lambda build, _, *rest: add(build, "layer/1", *rest))
-    with pytest.raises(InputError, match="cannot be exported faithfully: .* differ .*no second exporter"):
+    with refused("export_not_faithful") as caught:
         export(Settings(model=bert), tmp_path / "wrong")
+    first, second = caught.value.values["failures"]
+    assert "differ" in first and "no second exporter" in second
     assert not (tmp_path / "wrong/model.onnx").exists()
 
 

@@ -7,7 +7,7 @@ import pytest
 from auditor.core.records.model import Probe
 from auditor.core.settings import Settings
 from auditor.exporter.examples import example_feeds
-from auditor.exporter.graph import look_at, run
+from auditor.exporter.graph import evaluate_tensors, run
 from auditor.exporter.reduce import write_reduced
 from auditor.runner.encoder.model import OnnxEncoder
 from auditor.runner.encoder.opening import open_model
@@ -58,7 +58,7 @@ def assert_reaches_flash(folder, biased):
     assert len(skips) >= 4
     names = [node.output[0] for node in attention + skips]
     feed = example_feeds(folder / "tokenizer.json", 64, 0)[2:3]
-    (values,) = look_at(model, [*names, "logits"], feed, folder / "looked at.onnx")
+    (values,) = evaluate_tensors(model, [*names, "logits"], feed, folder / "looked at.onnx")
     assert {values[name].dtype.name for name in names} == {"float16"} and values["logits"].dtype == np.float32
     if biased is None:
         casts = [node for node in model.graph.node if node.op_type == "Cast"]

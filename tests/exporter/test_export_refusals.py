@@ -11,6 +11,9 @@ from auditor.core.records.model import Probe
 from auditor.core.settings import Settings
 from auditor.runner.encoder.opening import open_model
 from support.tiny_models import tiny_checkpoint, tiny_tokenizer
+from support.worlds import refused
+
+HEAD = ["classifier.bias", "classifier.weight"]
 
 
 @pytest.fixture(scope="module")
@@ -29,33 +32,35 @@ def configure(folder, **values):
     path.write_text(json.dumps(json.loads(path.read_text()) | values))
 
 
-def refused(model, message, layer="last", **options):
-    with pytest.raises(InputError, match=message):
+def refusal(model, kind, layer="last", **options):
+    """Expect the model to be refused with this kind of error, and return the error's values."""
+    with refused(kind) as caught:
         open_model(Settings(model=model, **options), [Probe(layer, "mean")])
+    return caught.value.values
 
 
 @pytest.mark.parametrize(
-    ("values", "message"),
+    ("values", "kind", "reported"),
     [
-        ({"architectures": ["BertForMaskedLM"]}, "would be random"),
-        ({"architectures": ["BertForTokenClassification"]}, "no sequence classification head"),
-        ({"problem_type": "regression"}, "regression"),
-        ({"id2label": {"0": "score"}}, "regression"),
-        ({"id2label": {"0": "same", "1": "same"}}, 'repeats "same"'),
-        ({"id2label": {"1": "a", "2": "b"}}, "from 0"),
-        ({"id2label": {"0": "a", "1": "b", "2": "c"}}, 'sizes of "classifier.bias"'),
-        ({"model_type": "unheard-of"}, "does not load in transformers"),
-        ({"is_encoder_decoder": True}, "--logits-column"),
+        ({"architectures": ["BertForMaskedLM"]}, "no_classification_head", {}),
+        ({"architectures": ["BertForTokenClassification"]}, "no_classification_head", {}),
+        ({"problem_type": "regression"}, "regression_head", {}),
+        ({"id2label": {"0": "score"}}, "one_output", {}),
+        ({"id2label": {"0": "same", "1": "same"}}, "id2label_repeats", {"repeated": ["same"]}),
+        ({"id2label": {"1": "a", "2": "b"}}, "id2label_misnumbered", {}),
+        ({"id2label": {"0": "a", "1": "b", "2": "c"}}, "weight_sizes_differ", {"weights": HEAD}),
+        ({"model_type": "unheard-of"}, "checkpoint_does_not_load", {}),
+        ({"is_encoder_decoder": True}, "unsupported_architecture", {}),
     ],
 )
-def test_configurations(values, message, model):
+def test_configurations(values, kind, reported, model):
     configure(model, **values)
-    refused(model, message)
+    assert refusal(model, kind) == reported
 
 
 def test_a_base_model_that_calls_itself_a_classifier(model):
     configure(tiny_checkpoint(model, head=False), architectures=["BertForSequenceClassification"])
-    refused(model, 'no weights for "classifier.bias".*random')
+    assert refusal(model, "weights_missing") == {"weights": HEAD}
 
 
 def test_remote_code_runs_only_if_allowed(model, tmp_path, monkeypatch):
@@ -66,36 +71,36 @@ def test_remote_code_runs_only_if_allowed(model, tmp_path, monkeypatch):
         "class Own(transformers.BertForSequenceClassification): pass\n"
     )
     configure(model, architectures=["Own"], auto_map={"AutoModelForSequenceClassification": "own.Own"})
-    refused(model, "--trust-remote-code")
+    refusal(model, "untrusted_remote_code")
     assert not ran.exists()
     open_model(Settings(model=model, trust_remote_code=True), [])
     assert ran.exists()
 
 
 @pytest.mark.parametrize(
-    ("pattern", "content", "message"),
+    ("pattern", "content", "kind"),
     [
-        ("config.json", None, "has no config.json"),
-        ("config.json", b"{", "cannot be read as JSON"),
-        ("tokenizer*", None, "holds no tokenizer"),
-        ("model.safetensors", None, "holds no weights"),
-        ("model.safetensors", b"version https://git-lfs", "does not load"),
+        ("config.json", None, "no_config"),
+        ("config.json", b"{", "model_damaged"),
+        ("tokenizer*", None, "no_tokenizer"),
+        ("model.safetensors", None, "no_weights"),
+        ("model.safetensors", b"version https://git-lfs", "checkpoint_does_not_load"),
     ],
 )
-def test_missing_and_damaged_files(pattern, content, message, model):
+def test_missing_and_damaged_files(pattern, content, kind, model):
     for path in model.glob(pattern):
         path.write_bytes(content) if content else path.unlink()
-    refused(model, message)
+    refusal(model, kind)
 
 
 def test_a_damaged_graph(model):
     (model / "model.safetensors").rename(model / "model.onnx")
-    refused(model, "damaged")
+    refusal(model, "model_damaged")
 
 
 def test_another_models_tokenizer(model, tmp_path):
     shutil.copy(tiny_checkpoint(tmp_path / "other", "roberta") / "tokenizer.json", model)
-    refused(model, "the tokenizer has .* tokens and the model only")
+    refusal(model, "tokenizer_too_large")
 
 
 def test_an_added_token_that_the_model_lacks_matters_only_where_it_occurs(model):
@@ -109,37 +114,38 @@ def test_an_added_token_that_the_model_lacks_matters_only_where_it_occurs(model)
 
 
 def test_paths_that_are_no_model(model):
-    refused(model / "missing", "no such model folder")
-    refused(model / "config.json", "is a file")
-    refused(None, "--model")
+    refusal(model / "missing", "model_not_found")
+    refusal(model / "config.json", "not_a_model_file")
+    with pytest.raises(InputError, match="--model"):
+        open_model(Settings(model=None), [Probe("last", "mean")])
     (model / "adapter_config.json").write_text("{}")
-    refused(model, "Merge it")
+    refusal(model, "model_is_adapter")
 
 
 @pytest.mark.parametrize(
-    ("layer", "message"),
+    ("layer", "kind", "reported"),
     [
-        ("3", r"from 0 \(the embeddings\) to 2, last, softmax"),
-        ("-1", r"from 0 \(the embeddings\) to 2"),
-        ("bert.poler", 'from 0 to 2.*Did you mean "bert.pooler"'),
-        ("attention.output", "could mean"),
-        ("encoder.layer", "only holds other sub-modules"),
-        ("position_embeddings", "no vector for each token"),
+        ("3", "unknown_layer", {"blocks": 2}),
+        ("-1", "unknown_layer", {"blocks": 2}),
+        ("bert.poler", "unknown_layer", {"blocks": 2, "similar": ["bert.pooler"]}),
+        ("attention.output", "ambiguous_layer", {}),
+        ("encoder.layer", "layer_never_runs", {}),
+        ("position_embeddings", "layer_gives_no_vectors", {}),
     ],
 )
-def test_layers_that_the_model_lacks(layer, message, model):
-    refused(model, message, layer)
+def test_layers_that_the_model_lacks(layer, kind, reported, model):
+    assert refusal(model, kind, layer) == reported
 
 
 def test_a_length_past_the_positions(model):
-    refused(model, "at most 32 tokens", max_length=33)
+    assert refusal(model, "max_length_too_long", max_length=33) == {"positions": 32}
     configure(model, model_type="roberta", max_position_embeddings=514, pad_token_id=1)
-    refused(model, "at most 512 tokens", max_length=513)
+    assert refusal(model, "max_length_too_long", max_length=513) == {"positions": 512}
 
 
 def test_a_cache_that_cannot_be_written(model, monkeypatch):
     monkeypatch.setenv("CONFIDE_AUDIT_CACHE", str(model / "config.json"))
-    refused(model, "CONFIDE_AUDIT_CACHE")
+    refusal(model, "export_cache_unwritable")
 
 
 def test_export_leaves_the_checkpoint_alone(model):

@@ -12,12 +12,12 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from auditor.commands.export import export
-from auditor.core.errors import InputError
 from auditor.core.records.model import Probe
 from auditor.core.settings import Settings
 from auditor.runner.encoder.model import OnnxEncoder
 from auditor.runner.encoder.opening import model_classes, open_model
 from support.tiny_models import TEXTS, in_torch, tiny_checkpoint
+from support.worlds import refused
 
 pytestmark = pytest.mark.hub
 MEAN = Probe("last", "mean")
@@ -90,7 +90,7 @@ def test_sentence_encoders(name, weights, length):
     "name", ["albert/albert-base-v2", "FacebookAI/xlm-roberta-base", "answerdotai/ModernBERT-base"]
 )
 def test_base_models_need_a_head(name, tmp_path):
-    with pytest.raises(InputError, match="would be random"):
+    with refused("no_classification_head"):
         open_model(Settings(model=name), [MEAN])
     checkpoint = with_a_head(name, tmp_path / "model")
     assert_equals_torch(open_model(Settings(model=checkpoint), [MEAN]), checkpoint)

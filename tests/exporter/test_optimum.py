@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from auditor.commands.export import export
-from auditor.core.errors import InputError
 from auditor.core.records.model import Probe
 from auditor.core.settings import Settings
 from auditor.runner.encoder.opening import open_model
 from support.tiny_models import FAMILIES, TEXTS, in_torch, tiny_checkpoint
+from support.worlds import refused
 
 pytestmark = pytest.mark.optimum
 MEAN = Probe("last", "mean")
@@ -46,8 +46,9 @@ def test_we_add_vectors_to_their_graph(family, tmp_path):
     theirs = optimum_export(checkpoint, tmp_path / "theirs")
     assert_equals_torch(theirs, checkpoint, [2] if family == "modernbert" else [1, 2])
     if family == "modernbert":  # its blocks do not end in a normalisation
-        with pytest.raises(InputError, match='does not show layer "1"'):
+        with refused("layer_not_in_graph") as caught:
             assert_equals_torch(theirs, checkpoint, [1])
+        assert caught.value.values["layer"] == "1"
 
 
 def test_the_command_line_with_its_own_fusions(tmp_path):
@@ -70,7 +71,7 @@ def test_their_graph_without_a_head_is_an_encoder_and_no_classifier(tmp_path):
     np.testing.assert_allclose(
         found.vectors[MEAN], [row[2].mean(0) for row in in_torch(checkpoint, TEXTS)[1]], atol=1e-4
     )
-    with pytest.raises(InputError, match='no output "logits"'):
+    with refused("graph_has_no_logits"):
         open_model(Settings(model=theirs), [MEAN])
 
 

@@ -1,4 +1,4 @@
-"""An exported model, and what comes out of it."""
+"""The description of an exported model, and the types of its outputs."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -14,19 +14,18 @@ LOGITS = "logits"
 
 
 class Probe(NamedTuple):
-    """A vector to take from the model: the `layer` and `pooling` settings, as the user wrote them."""
+    """A hidden state to take from the model: the `layer` and `pooling` settings, as the user wrote them."""
 
     layer: str
     pooling: str
 
     @property
     def output(self) -> str:
-        """The name of the graph's output that holds this vector."""
+        """Return the name of the graph's output that holds this vector."""
         return f"hidden_state/{self.layer}/{self.pooling}"
 
 
 INPUT_PROBE = Probe("0", "mean")
-
 
 LengthSetter = Literal["model", "tokenizer", "option", "memory"]
 
@@ -45,7 +44,7 @@ class ModelInfo(Stored):
 
     name: str
     sha256: str
-    """Of the checkpoint or graph that the export was made from."""
+    """The hash of the checkpoint or graph that the export was made from."""
     classes: list[str]
     """Empty for a sentence encoder."""
     blocks: int
@@ -55,7 +54,7 @@ class ModelInfo(Stored):
     length_set_by: LengthSetter | None = None
     heads: int = 12
     width: int = 768
-    """Of a token's vector between blocks."""
+    """The width of a token's vector between blocks."""
     pad_id: int = 0
     truncation_side: Literal["left", "right"] = "right"
     split_special_tokens: bool = False
