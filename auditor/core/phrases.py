@@ -1,4 +1,4 @@
-"""Numbers and names as the findings and the reports both say them."""
+"""Formats the numbers, names and short sentences that both the findings and the reports use."""
 
 import math
 import re
@@ -19,7 +19,7 @@ PERIOD_SPELLINGS = {
 
 
 def percent(share: float | None, digits: int = 1) -> str:
-    """Only all is 100%, and only none is 0%.
+    """Return a share as a percentage, which is never rounded to 0% or 100%.
 
     >>> percent(0.9), percent(0.8612), percent(0.99999), percent(0.001, 0), percent(1.0)
     ('90%', '86.1%', '>99.9%', '<1%', '100%')
@@ -35,7 +35,7 @@ def percent(share: float | None, digits: int = 1) -> str:
 
 
 def exact(share: float) -> str:
-    """A share that the user set, with the digits that it needs.
+    """Return a share that the user set as a percentage, with all the digits that it needs.
 
     >>> exact(1 - 0.1), exact(0.975)
     ('90%', '97.5%')
@@ -51,12 +51,12 @@ def share_of(part: float, whole: float) -> str:
     return f"{percent(part / whole)} ({part:,.0f} of {whole:,.0f})"
 
 
-def part_of(part: float, whole: float, what: str = "rows") -> str:
+def part_of(part: float, whole: float, noun: str = "rows") -> str:
     """
     >>> part_of(136, 3172)
     '136 of 3,172 rows (4.3%)'
     """
-    return f"{part:,.0f} of {whole:,.0f} {what} ({percent(part / whole)})"
+    return f"{part:,.0f} of {whole:,.0f} {noun} ({percent(part / whole)})"
 
 
 def count(number: float, noun: str, plural: str = "") -> str:
@@ -74,12 +74,13 @@ def names(values: Sequence[str], most: int = 4) -> str:
     ('a and b', 'a, b and 4 more')
     """
     shown = [value if len(value) <= 120 else f"{value[:60]}…{value[-59:]}" for value in values[:most]]
-    shown += [f"{len(values) - most:,} more"] if len(values) > most else []
+    if len(values) > most:
+        shown.append(f"{len(values) - most:,} more")
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
 def class_name(name: str) -> str:
-    """A name that reads as one in a sentence.
+    """Return the name, after the word "class" if a reader might not recognise it as a name.
 
     >>> class_name("3"), class_name("billing")
     ('class 3', 'billing')
@@ -92,11 +93,14 @@ def class_names(values: Sequence[str], most: int = 4) -> str:
 
 
 def measure_name(requirement: Requirement) -> str:
-    """Such as "recall of fraud where channel is web"."""
-    micro = " over all labels" * (requirement.metric in AnswerFigures.model_fields)
-    of = micro if requirement.label is None else f" of {class_names([requirement.label])}"
+    """Return what a requirement measures, such as "recall of fraud where channel is web"."""
+    name = requirement.metric.replace("_", " ")
+    if requirement.label is not None:
+        name += f" of {class_names([requirement.label])}"
+    elif requirement.metric in AnswerFigures.model_fields:
+        name += " over all labels"
     column, _, value = (requirement.slice or "").partition("=")
-    return f"{requirement.metric.replace('_', ' ')}{of}" + (f" where {column} is {names([value])}" if column else "")
+    return f"{name} where {column} is {names([value])}" if column else name
 
 
 def demand(requirement: Requirement) -> str:
@@ -108,8 +112,8 @@ def with_range(requirement: Requirement | Ranged) -> str:
 
 
 def statuses(requirements: Sequence[Requirement]) -> str:
-    """Such as "1 broken and 76 met"."""
-    counted = Counter[str](each.status for each in requirements)
+    """Return how many have each status, such as "1 broken and 76 met"."""
+    counted = Counter[str](requirement.status for requirement in requirements)
     return names([f"{counted[status]:,} {status}" for status in ("broken", "undecided", "met") if counted[status]])
 
 
@@ -118,9 +122,9 @@ def labelled_rows(labelled: int, effective_size: float | None) -> str:
     >>> labelled_rows(400, None), labelled_rows(400, 231.6)
     ('400 labelled', '400 labelled, with an effective sample size of 232')
     """
-    return f"{labelled:,} labelled" + (
-        "" if effective_size is None else f", with an effective sample size of {effective_size:,.0f}"
-    )
+    if effective_size is None:
+        return f"{labelled:,} labelled"
+    return f"{labelled:,} labelled, with an effective sample size of {effective_size:,.0f}"
 
 
 def normally(rows: float) -> str:
@@ -131,14 +135,14 @@ def normally(rows: float) -> str:
     return f"About {rows:,.0f} would be normal." if rows >= 1 else "Hardly any would be normal."
 
 
-def certainty(p: float | None) -> str:
+def certainty(p_value: float | None) -> str:
     """
     >>> certainty(0.0031)
     'Chance alone would do this in under 1 in 300 audits.'
     """
-    if p is None:
+    if p_value is None:
         return ""
-    odds = min(1 / max(p, 1e-300), 1e6)
+    odds = min(1 / max(p_value, 1e-300), 1e6)
     step = 10 ** math.floor(math.log10(odds))
     return f"Chance alone would do this in under 1 in {odds // step * step:,.0f} audits."
 
@@ -150,8 +154,8 @@ def points(change: float | None, *, signed: bool = False) -> str:
     """
     if change is None:
         return NONE
-    number = f"{100 * change:{'+' * signed}z.1f}".removesuffix(".0")
-    return f"{number} point{'s' * (number.lstrip('+-') != '1')}"
+    number = format(100 * change, "+z.1f" if signed else "z.1f").removesuffix(".0")
+    return f"{number} point" if number.lstrip("+-") == "1" else f"{number} points"
 
 
 def points_between(low: float | None, high: float | None) -> str:
@@ -162,15 +166,15 @@ def topic_words(words: Sequence[str], most: int = 3) -> str:
     return ", ".join(word[:40] for word in words[:most])
 
 
-def topic_name(topic: Topic, place: int) -> str:
-    return topic_words(topic.words) or f"topic {place + 1}"
+def topic_name(topic: Topic, index: int) -> str:
+    return topic_words(topic.words) or f"topic {index + 1}"
 
 
 def missed_by_automation(missed: MissedClass | None) -> str:
     if missed is None:
         return "No labelled row was automated with a wrong prediction."
-    plain = math.isclose(missed.share, missed.missed / missed.rows)
-    share = share_of(missed.missed, missed.rows) if plain else percent(missed.share)
+    is_unweighted = math.isclose(missed.share, missed.missed / missed.rows)
+    share = share_of(missed.missed, missed.rows) if is_unweighted else percent(missed.share)
     return (
         f"Automation misses {class_name(missed.label)} most often: {share} of those rows are automated without being "
         "predicted as such."
@@ -178,7 +182,7 @@ def missed_by_automation(missed: MissedClass | None) -> str:
 
 
 def more_periods(number: int, period: str | None) -> str:
-    """The period's name tells its length.
+    """Return a number of further periods, in the unit that the period's name suggests.
 
     >>> more_periods(2, "2026-03"), more_periods(1, "2026-W14"), more_periods(3, None)
     ('2 more months', '1 more week', '3 more months, or other periods like this one,')
@@ -199,21 +203,20 @@ def answers_from(thresholds: dict[str, float]) -> str:
     if len(others) > 3:
         low, *_, high = sorted(thresholds.values())
         return f"predicts each label at its own threshold, between {low:g} and {high:g}"
-    return f"predicts each label at a threshold of {usual:.10g}" + f", but {names(others)}" * bool(others)
+    rule = f"predicts each label at a threshold of {usual:.10g}"
+    return f"{rule}, but {names(others)}" if others else rule
 
 
-def texts_cut(cut: int, rows: int, limit: TextLimit | None, what: str = "texts") -> str:
-    """Says how many texts were cut, at which end, and by whose limit."""
+def texts_cut(truncated: int, rows: int, limit: TextLimit | None, noun: str = "texts") -> str:
+    """Return a note on how many texts were truncated, at which end, and by which limit."""
     if limit is None:
-        return f"{part_of(cut, rows, what)} are too long for the model, which read only a part of each."
-    whose = {
+        return f"{part_of(truncated, rows, noun)} are too long for the model, which read only a part of each."
+    origins = {
         "model": "the model's own limit",
         "tokenizer": "the limit that its tokenizer states",
         "option": "the maximum length that was set for this audit",
         "memory": "the most that confide-audit reads by default, to bound its memory",
         None: "the limit that the baseline was made with",
     }
-    return (
-        f"{part_of(cut, rows, what)} were truncated. The model read only their {limit.kept}: {limit.tokens:,} tokens, "
-        f"which is {whose[limit.set_by]}."
-    )
+    kept = f"The model read only their {limit.kept}: {limit.tokens:,} tokens, which is {origins[limit.set_by]}."
+    return f"{part_of(truncated, rows, noun)} were truncated. {kept}"

@@ -1,4 +1,4 @@
-"""A comparison of two models, for the terminal and as a short report."""
+"""Presents a comparison of two models in the terminal and as a short report."""
 
 from pathlib import Path
 
@@ -14,8 +14,9 @@ from auditor.core.records.comparison import (
 )
 from auditor.report import words
 from auditor.report.render import write_pages
-from auditor.report.rule_words import required
-from auditor.report.terminal import aligned, wrapped
+from auditor.report.rule_words import requirement_title
+from auditor.report.summary import Banner
+from auditor.report.terminal import aligned, banner_lines, paragraphs
 
 FLIPPED_FILE, TO_LABEL_FILE = "flipped.parquet", "to-label.xlsx"
 VERDICTS = {
@@ -24,55 +25,60 @@ VERDICTS = {
     "undecided": ("Undecided", "inconclusive"),
     "worse": ("Worse", "fail"),
 }
-"""Each one's name, and the audit's verdict whose colour it takes."""
+"""The name and colour of each verdict."""
 OUTCOMES = {
     "worse": ("Worse", "fail"),
     "at_risk": ("At risk", "warn"),
     "better": ("Better", "pass"),
     "no_change": ("No significant change", "info"),
 }
-"""The same for the change in a requirement."""
-CLASSES_SHOWN = 8
+"""The name and colour of each change in a requirement."""
+ITEMS_SHOWN = 8
 
 
-def side_by_side(comparison: ModelComparison) -> list[tuple[str, str, str]]:
-    """Each figure's name, and its value for the approved model and the candidate."""
-    both = comparison.old, comparison.new
+def _banner(comparison: ModelComparison) -> Banner:
+    return Banner(*VERDICTS[comparison.verdict], comparison.summary, "", comparison.next_step)
+
+
+def _side_by_side(comparison: ModelComparison) -> list[tuple[str, str, str]]:
+    """Return each figure's name, and its values for the approved model and the candidate."""
+    audits = comparison.old, comparison.new
     figures = {
-        "Model": [each.model for each in both],
-        "Accuracy": [percent(each.accuracy) for each in both],
-        "Mean set size": [words.number(each.mean_set_size, 2) for each in both],
-        "Rows automated": [percent(each.automation_share) for each in both],
-        "Its own audit": [words.VERDICTS[each.verdict] for each in both],
+        "Model": [audit.model for audit in audits],
+        "Accuracy": [percent(audit.accuracy) for audit in audits],
+        "Mean set size": [words.number(audit.mean_set_size, 2) for audit in audits],
+        "Rows automated": [percent(audit.automation_share) for audit in audits],
+        "Its own audit": [words.VERDICTS[audit.verdict] for audit in audits],
     }
     return [(name, old, new) for name, (old, new) in figures.items() if (old, new) != (NONE, NONE)]
 
 
-def fallen_classes(comparison: ModelComparison) -> list[ClassChange]:
-    """The proven falls, and then the largest others."""
-    lower = [each for each in comparison.classes if (each.after or 0) < (each.before or 0)]
-    others = [each for each in lower if each not in comparison.regressions]
-    return [*comparison.regressions, *others][: max(CLASSES_SHOWN, min(len(comparison.regressions), 5 * CLASSES_SHOWN))]
+def _recall_drops(comparison: ModelComparison) -> list[ClassChange]:
+    """Return the classes whose recall dropped significantly, and then those with the largest other drops."""
+    significant = comparison.regressions
+    lower = [change for change in comparison.classes if (change.after or 0) < (change.before or 0)]
+    limit = max(ITEMS_SHOWN, min(len(significant), 5 * ITEMS_SHOWN))
+    return [*significant, *(change for change in lower if change not in significant)][:limit]
 
 
-def other_rules(comparison: ModelComparison) -> list[RuleChange]:
-    """Those that stand worse, and are not listed as unproven."""
-    unproven = {each.before.name for each in comparison.unproven_rules}
-    return [each for each in comparison.rules if each.before.name not in unproven]
+def _worse_statuses(comparison: ModelComparison) -> list[RuleChange]:
+    """Return the requirements whose status got worse, unless they are already listed as not shown."""
+    unproven = {rule.before.name for rule in comparison.unproven_rules}
+    return [rule for rule in comparison.rules if rule.before.name not in unproven]
 
 
-def why_uncleared(doubt: UnclearedClass) -> str:
-    answers = count(doubt.answers, "row")
-    if doubt.merged_into:
-        return f"It merges this class into {class_name(doubt.merged_into)}. The approved model puts {answers} in it."
-    if doubt.reason == "dropped":
-        return f"It has no such class. The approved model puts {answers} in it."
-    part = "all" if doubt.given_up == doubt.answers else f"{doubt.given_up:,}"
-    told = f"It predicts differently on {part} of the {answers} that the approved model puts in this class"
-    if doubt.reason == "lost":
-        return f"{told}. The labels show that its recall in this file is lower by a third or more."
-    labelled = count(doubt.labelled, "of those has", "of those have") if doubt.labelled else "none of those has"
-    return f"{told}, and {labelled} a label. The labels do not yet show that little was lost."
+def why_uncleared(uncleared: UnclearedClass) -> str:
+    rows = count(uncleared.answers, "row")
+    if uncleared.merged_into:
+        return f"It merges this class into {class_name(uncleared.merged_into)}. The approved model puts {rows} in it."
+    if uncleared.reason == "dropped":
+        return f"It has no such class. The approved model puts {rows} in it."
+    part = "all" if uncleared.given_up == uncleared.answers else f"{uncleared.given_up:,}"
+    text = f"It predicts differently on {part} of the {rows} that the approved model puts in this class"
+    if uncleared.reason == "lost":
+        return f"{text}. The labels show that its recall in this file is lower by a third or more."
+    labelled = count(uncleared.labelled, "of those has", "of those have") if uncleared.labelled else "none of those has"
+    return f"{text}, and {labelled} a label. The labels do not yet show that little was lost."
 
 
 def why_unproven(rule: UnprovenRule) -> str:
@@ -86,8 +92,8 @@ def why_unproven(rule: UnprovenRule) -> str:
 
 def others_at_risk(changes: list[RequirementChange], unproven: list[UnprovenRule]) -> list[RequirementChange]:
     """Return the requirements at risk that are not listed as unproven already."""
-    listed = {(each.after or each.before).name for each in unproven}
-    return [each for each in changes if each.risk and each.requirement.name not in listed]
+    listed = {(rule.after or rule.before).name for rule in unproven}
+    return [change for change in changes if change.risk and change.requirement.name not in listed]
 
 
 def why_at_risk(change: RequirementChange) -> str:
@@ -97,51 +103,34 @@ def why_at_risk(change: RequirementChange) -> str:
     if change.risk == "leaning":
         flips = f"worse on {count(change.lost, 'labelled row')} and better on {change.gained:,}"
         return f"The candidate does {flips}, and its estimate goes {span}."
-    told = "Too few labels count towards it to rule out a drop by a quarter."
+    text = "Too few labels count towards it to rule out a drop by a quarter."
     if change.unlabelled:
-        told += f" The models differ on {count(change.unlabelled, 'unlabelled row')} that could decide it."
-    return told
-
-
-def requirement_change(change: RequirementChange) -> str:
-    return f"{percent(change.before)}, then {percent(change.after)}: {OUTCOMES[change.outcome][0].lower()}"
+        text += f" The models differ on {count(change.unlabelled, 'unlabelled row')} that could decide it."
+    return text
 
 
 def summary(comparison: ModelComparison, folder: Path) -> str:
-    lines = [
-        wrapped(f"{VERDICTS[comparison.verdict][0].upper()}: {comparison.summary}"),
-        wrapped(f"Next: {comparison.next_step}"),
-        "",
-    ]
-    figures = [
+    fields = [
         ("Rows", f"{comparison.rows:,}, of which {comparison.compared_rows:,} have the same label in both audits")
     ]
-    figures += [(name, f"{old}, then {new}") for name, old, new in side_by_side(comparison)]
+    fields += [(name, f"{old}, then {new}") for name, old, new in _side_by_side(comparison)]
     if comparison.accuracy_change is not None:
         span = points_between(comparison.low, comparison.high)
-        figures.append(("Change", f"{points(comparison.accuracy_change, signed=True)} (95% interval {span})"))
-    figures.append(
-        ("Flipped", f"{count(comparison.lost, 'row')} from right to wrong, {comparison.gained:,} the other way")
-    )
-    figures += [
-        ("Dropped", f"recall of {each.label}, {_fall(each)}") for each in comparison.regressions[:CLASSES_SHOWN]
-    ]
-    figures += [
-        ("Not cleared", f"{each.label}. {why_uncleared(each)}") for each in comparison.uncleared[:CLASSES_SHOWN]
-    ]
-    figures += [
-        ("Not shown", f"{required(each.before)}. {why_unproven(each)}")
-        for each in comparison.unproven_rules[:CLASSES_SHOWN]
-    ]
-    figures += [
-        ("Requirement", f"{required(each.requirement)}: {requirement_change(each)}")
-        for each in comparison.requirements[:CLASSES_SHOWN]
-    ]
-    figures += [
-        ("Status", f"{required(each.after)}: {each.before.status}, then {each.after.status}")
-        for each in other_rules(comparison)[:CLASSES_SHOWN]
-    ]
-    lines += [*aligned(figures), *(text for note in comparison.notes for text in ("", wrapped(note)))]
+        fields.append(("Change", f"{points(comparison.accuracy_change, signed=True)} (95% interval {span})"))
+    flipped = f"{count(comparison.lost, 'row')} from right to wrong, {comparison.gained:,} the other way"
+    fields.append(("Flipped", flipped))
+    for drop in comparison.regressions[:ITEMS_SHOWN]:
+        fields.append(("Dropped", f"recall of {drop.label}, {_drop_text(drop)}"))
+    for uncleared in comparison.uncleared[:ITEMS_SHOWN]:
+        fields.append(("Not cleared", f"{uncleared.label}. {why_uncleared(uncleared)}"))
+    for unproven in comparison.unproven_rules[:ITEMS_SHOWN]:
+        fields.append(("Not shown", f"{requirement_title(unproven.before)}. {why_unproven(unproven)}"))
+    for change in comparison.requirements[:ITEMS_SHOWN]:
+        outcome = f"{percent(change.before)}, then {percent(change.after)}: {OUTCOMES[change.outcome][0].lower()}"
+        fields.append(("Requirement", f"{requirement_title(change.requirement)}: {outcome}"))
+    for rule in _worse_statuses(comparison)[:ITEMS_SHOWN]:
+        fields.append(("Status", f"{requirement_title(rule.after)}: {rule.before.status}, then {rule.after.status}"))
+    lines = [*banner_lines(_banner(comparison)), "", *aligned(fields), *paragraphs(comparison.notes)]
     if comparison.verdict in ("better", "no_worse"):
         lines += ["", "`confide-audit calibrate --supersedes OLD_BASELINE --reason TEXT` records the replacement."]
     elif comparison.to_label:
@@ -149,24 +138,25 @@ def summary(comparison: ModelComparison, folder: Path) -> str:
     return "\n".join(lines)
 
 
-def _fall(change: ClassChange) -> str:
+def _drop_text(change: ClassChange) -> str:
     if change.before is None:
         return f"with {count(change.lost, 'row')} lost and {change.gained:,} gained"
     return f"from {percent(change.before)} to {percent(change.after)}"
 
 
 def write_comparison(comparison: ModelComparison, folder: Path, *, pdf: bool) -> None:
-    """Write into `folder`, which holds comparison.json already."""
-    at_risk = others_at_risk(comparison.requirements, comparison.unproven_rules)
+    """Write the reports into `folder`, which already holds comparison.json."""
+    blocking = [("Not shown", rule.before, why_unproven(rule)) for rule in comparison.unproven_rules]
+    for change in others_at_risk(comparison.requirements, comparison.unproven_rules):
+        blocking.append(("At risk", change.requirement, why_at_risk(change)))
     values = {
         "comparison": comparison,
-        "verdict": VERDICTS[comparison.verdict],
-        "side_by_side": side_by_side(comparison),
-        "fallen": fallen_classes(comparison),
-        "uncleared": {each.label: why_uncleared(each) for each in comparison.uncleared},
-        "unproven": [("Not shown", each.before, why_unproven(each)) for each in comparison.unproven_rules]
-        + [("At risk", each.requirement, why_at_risk(each)) for each in at_risk],
+        "banner": _banner(comparison),
+        "side_by_side": _side_by_side(comparison),
+        "recall_drops": _recall_drops(comparison),
+        "uncleared": {uncleared.label: why_uncleared(uncleared) for uncleared in comparison.uncleared},
+        "blocking_requirements": blocking,
         "outcomes": OUTCOMES,
-        "rules": other_rules(comparison),
+        "worse_statuses": _worse_statuses(comparison),
     }
-    write_pages("comparison.html", lambda paper: values, folder / COMPARISON_FILE, comparison.created, pdf=pdf)
+    write_pages("comparison.html", values, folder / COMPARISON_FILE, comparison.created, pdf=pdf)

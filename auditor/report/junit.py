@@ -1,13 +1,13 @@
-"""junit.xml: a case for the verdict, for each check, and for each class that a check tests."""
+"""Writes junit.xml: a test case for the verdict, for each check, and for each class that a check tests."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 from auditor.core.records.cases import CheckCase
-from auditor.core.records.result import Finding, Result, Story
-from auditor.report import words
+from auditor.core.records.result import Result
 from auditor.report.direction import in_order
-from auditor.report.words import line
+from auditor.report.words import line, severity_name, waiver_text
 
 
 def write_junit(result: Result, cases: list[CheckCase], path: Path) -> None:
@@ -17,17 +17,9 @@ def write_junit(result: Result, cases: list[CheckCase], path: Path) -> None:
     properties = SubElement(suite, "properties")
     for name, value in {"verdict": result.verdict, "data_sha256": result.record.data.sha256}.items():
         SubElement(properties, "property", name=name, value=value)
-    failing = ("fail", "warn") if result.record.settings.get("fail_on") == "warn" else ("fail",)
-    verdict = SubElement(suite, "testcase", classname="audit", name="verdict")
-    if (outcome := result.exit_verdict or result.verdict) in (*failing, "inconclusive"):
-        told = SubElement(
-            verdict, "error" if outcome == "inconclusive" else "failure", message=line(result.summary), type=outcome
-        )
-        stories = [story for story in result.stories if story.severity != "info" and not story.waived]
-        told.text = "\n\n".join([line(result.summary), *map(_body, stories)])
-    for case in cases:
-        element = SubElement(suite, "testcase", classname=case.check, name=line(case.subject))
-        _judge(element, case.findings, failing, case.untested, result)
+    failing = {"fail", "warn"} if result.record.settings.get("fail_on") == "warn" else {"fail"}
+    suite.append(_verdict_case(result, failing))
+    suite.extend([_check_case(result, case, failing) for case in cases])
     for name, tag in {"tests": "testcase", "failures": "*/failure", "errors": "*/error"}.items():
         for element in (root, suite):
             element.set(name, str(len(suite.findall(tag))))
@@ -40,25 +32,36 @@ def write_junit(result: Result, cases: list[CheckCase], path: Path) -> None:
     ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
 
 
-def _body(story: Story) -> str:
-    """GitLab shows a failure's text, and not its message."""
-    return "\n".join(line(text) for text in (story.title, story.seen, story.why, story.action) if text)
+def _verdict_case(result: Result, failing: set[str]) -> Element:
+    element = Element("testcase", classname="audit", name="verdict")
+    verdict = result.exit_verdict or result.verdict
+    if verdict in failing or verdict == "inconclusive":
+        failure = SubElement(
+            element, "failure" if verdict in failing else "error", message=line(result.summary), type=verdict
+        )
+        counted = [story for story in result.stories if story.severity != "info" and not story.waived]
+        bodies = [_body([story.title, story.seen, story.why, story.action]) for story in counted]
+        failure.text = "\n\n".join([line(result.summary), *bodies])  # GitLab shows the text, and not the message
+    return element
 
 
-def _judge(
-    case: Element, findings: list[Finding], failing: tuple[str, ...], untested: str | None, result: Result
-) -> None:
+def _check_case(result: Result, case: CheckCase, failing: set[str]) -> Element:
+    element, findings = Element("testcase", classname=case.check, name=line(case.subject)), case.findings
     counted = [finding for finding in findings if finding.severity in failing and not finding.waived]
-    waivers = [words.waiver_text(finding.waiver) for finding in findings if finding.waiver and finding.waived]
+    waivers = [waiver_text(finding.waiver) for finding in findings if finding.waiver and finding.waived]
     if counted:
         story = next(story for story in result.stories if result.findings.index(counted[0]) in story.findings)
-        failure = SubElement(case, "failure", message=line(counted[0].message), type=counted[0].severity)
-        failure.text = "\n".join(
-            line(text) for text in [*(each.message for each in counted), story.why, story.action] if text
-        )
+        failure = SubElement(element, "failure", message=line(counted[0].message), type=counted[0].severity)
+        failure.text = _body([*(finding.message for finding in counted), story.why, story.action])
     elif waivers:
-        SubElement(case, "skipped", message=line(waivers[0]))
-    elif untested and not findings:
-        SubElement(case, "skipped", message=line(untested))
+        SubElement(element, "skipped", message=line(waivers[0]))
+    elif case.untested and not findings:
+        SubElement(element, "skipped", message=line(case.untested))
     if findings:
-        SubElement(case, "system-out").text = "\n".join(line(f"{words.standing(f)}: {f.message}") for f in findings)
+        output = SubElement(element, "system-out")
+        output.text = _body(f"{severity_name(finding)}: {finding.message}" for finding in findings)
+    return element
+
+
+def _body(texts: Iterable[str]) -> str:
+    return "\n".join(line(text) for text in texts if text)

@@ -1,65 +1,67 @@
-"""summary.md: the signed part of the report, for a CI job's page."""
+"""Writes summary.md: the content of the signed pages, for a CI job's page."""
 
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from auditor.core.phrases import count, statuses
 from auditor.core.records.result import Result
-from auditor.report import signed, words
-from auditor.report.direction import MARK, in_order
-from auditor.report.label_table import as_cells
-from auditor.report.rule_words import as_lines
+from auditor.report.direction import MARK, in_order, is_right_to_left
+from auditor.report.summary import FindingGroup, Summary, summarise
+from auditor.report.words import line
 
-STORIES_SHOWN = 20
-# An underscore inside a word is no markup, and left alone it keeps class names searchable.
+ITEMS_SHOWN = 20
+# An underscore inside a word is not markup, and leaving it alone keeps class names searchable.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=]", re.I)
 
 
 def write_markdown(result: Result, path: Path) -> None:
-    record = result.record
-    facts = {
-        "Data": f"{words.data_name(result)}, {words.rows_line(result)}",
-        "Model": words.model_name(result),
-        "Version": record.settings.get("model_version"),
-        "Period": record.settings.get("period"),
-    }
-    blocks = [f"## confide-audit: {words.VERDICTS[result.verdict]}", _text(f"{result.summary} {signed.use(result)}")]
-    blocks.append(f"**What to do.** {_text(result.next_step)}")
-    if result.multi_label and result.accuracy is not None:
-        heads, *cells = ("| " + " | ".join(map(_text, row)) + " |" for row in as_cells(result, STORIES_SHOWN))
-        blocks += ["### Labels, worst first", "\n".join([heads, "| --- " * (heads.count("|") - 1) + "|", *cells])]
-    if result.requirements:
-        lines = as_lines(result.requirements, STORIES_SHOWN, record.settings.get("period"), pooled=True)
-        blocks += [f"### Requirements: {statuses(result.requirements)}"]
-        blocks += ["\n".join(f"- **{status.capitalize()}.** {_text(line)}" for status, line in lines)]
-    name, value, before = signed.accuracy(result)
-    facts[name] = f"{value} ({before})" if before else value
-    blocks += [
-        "### Model performance",
-        " · ".join(f"**{name}** {_text(value)}" for name, value in facts.items() if value),
-    ]
-    blocks += [_text(signed.how_it_decides(result)), _text(signed.coverage_line(result))]
-    blocks += [_text(signed.automation_line(result.automation))] if result.automation else []
-    for story in result.stories[:STORIES_SHOWN]:
-        marks = ", ".join(filter(None, [words.standing(story), words.story_trend(result, story)]))
-        blocks += [f"### {marks}: {_text(story.title)}", _text(f"{story.seen} {story.certainty}")]
-        blocks += [f"**Cause.** {_text(story.why)}"] if story.why else []
-        blocks += [f"**What to do.** {_text(story.action)}"] if story.action else []
-        blocks += [f"> {_text(waiver)}" for waiver in words.story_waivers(result, story)]
-    if (more := len(result.stories) - STORIES_SHOWN) > 0:
-        blocks.append(f"The report has {count(more, 'more finding')}.")
-    if result.history and result.history.resolved:
-        blocks += ["### Resolved since the run before", _items(words.by_check(result.history.resolved))]
-    closing = [*signed.unseen(result), *signed.caveats(result), *signed.amendments(result)]
-    blocks += ["### What this audit could not detect", _items(closing)] if closing else []
-    path.write_text("\n\n".join(blocks) + "\n", encoding="utf-8")
+    path.write_text("\n\n".join(filter(None, _blocks(summarise(result)))) + "\n", encoding="utf-8")
 
 
-def _text(text: str) -> str:
-    start = MARK if words.right_to_left(text) else ""  # a viewer sets a paragraph in its first letter's direction
-    escaped = _MARKUP.sub(r"\\\g<0>", start + in_order(words.line(text, 2_000)))
+def _blocks(page: Summary) -> Iterator[str]:
+    yield f"## confide-audit: {page.banner.name}"
+    yield _escaped(f"{page.banner.reason} {page.banner.consequence}")
+    yield f"**What to do.** {_escaped(page.banner.next_step)}"
+    if page.labels:
+        header, *rows = (list(map(_escaped, row)) for row in page.labels.as_text(ITEMS_SHOWN, name_length=40))
+        yield "### The labels, worst first"
+        yield "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+    if page.requirements:
+        yield f"### {page.requirements.heading}"
+        shown = page.requirements.leading(ITEMS_SHOWN)
+        yield "\n".join(f"- **{row.requirement.status.capitalize()}.** {_escaped(row.text)}" for row in shown)
+    yield f"### {page.performance_heading}"
+    yield " · ".join(f"**{name}** {_escaped(value)}" for name, value in (page.facts | page.key_figures).items())
+    yield from map(_escaped, [page.decision_rule, page.automation, page.coverage, page.no_findings])
+    for group in page.finding_groups[:ITEMS_SHOWN]:
+        yield from _finding_blocks(group)
+    if further := page.finding_groups[ITEMS_SHOWN:]:
+        yield "### Also found, and described in the report"
+        yield _bullets(f"{group.status}: {group.title}" for group in further)
+    if page.resolved:
+        yield "### Resolved since the run before"
+        yield _bullets(page.resolved)
+    yield "### What this audit could not detect"
+    yield _bullets([*page.blind_spots, page.standing_caveat, *page.caveats, *page.amendments])
+    yield page.redaction_notice
+
+
+def _finding_blocks(group: FindingGroup) -> Iterator[str]:
+    yield f"### {group.status}: {_escaped(group.title)}"
+    yield _escaped(f"{group.observation} {group.significance}")
+    if group.cause:
+        yield f"**Cause.** {_escaped(group.cause)}"
+    if group.action:
+        yield f"**What to do.** {_escaped(group.action)}"
+    yield from (f"> {_escaped(waiver)}" for waiver in group.waivers)
+
+
+def _escaped(text: str) -> str:
+    """Return the text on one line, with nothing that a viewer would read as markup."""
+    start = MARK if is_right_to_left(text) else ""  # a viewer sets a paragraph in its first letter's direction
+    escaped = _MARKUP.sub(r"\\\g<0>", start + in_order(line(text, 2_000)))
     return re.sub(r"^(\d+)([.)] )", r"\1\\\2", escaped)
 
 
-def _items(texts: list[str]) -> str:
-    return "\n".join(f"- {_text(text)}" for text in texts)
+def _bullets(texts: Iterable[str]) -> str:
+    return "\n".join(f"- {_escaped(text)}" for text in texts)

@@ -1,4 +1,4 @@
-"""HTML in, PDF/A out. Nothing is fetched, and no character becomes an empty box."""
+"""Typesets HTML as PDF/A. Nothing is fetched, and no character becomes an empty box."""
 
 import base64
 import gc
@@ -17,10 +17,10 @@ from typing import Any
 from auditor.core.errors import InputError
 
 _SVG = re.compile(r"<svg .*?</svg>", re.DOTALL)
-_COMMON = {*map(chr, range(0xA0, 0x100)), *"‘’“”–—…−€\u200b\u200e"}
-_TYPESETTING = threading.RLock()
+_IN_EVERY_FONT = {*map(chr, range(0xA0, 0x100)), *"‘’“”–—…−€\u200b\u200e"}
+_LOCK = threading.RLock()
 """WeasyPrint and Pango keep state for the whole process, so audits in threads take turns here."""
-_GET_PANGO = {
+_INSTALL_PANGO = {
     "linux": "Install them with `apt install libpango-1.0-0 libpangoft2-1.0-0 libharfbuzz-subset0 fonts-noto-core`",
     "darwin": "Install them with `brew install pango`",
     "win32": r"Install MSYS2 in C:\msys64, and run `pacman -S mingw-w64-ucrt-x86_64-pango` in its shell",
@@ -30,24 +30,26 @@ _GET_PANGO = {
 def require_pdf() -> None:
     """Refuse before the long work starts if no PDF could be made at its end."""
     try:
-        with _TYPESETTING, redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+        with _LOCK, redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
             import weasyprint  # noqa: F401
     except (OSError, ImportError) as error:
         raise InputError(
-            f"The PDF needs WeasyPrint and the Pango libraries, which did not load: {str(error).split(':')[0]}. "
-            f"{_GET_PANGO.get(sys.platform, _GET_PANGO['linux'])}, or give --no-pdf."
+            "pdf_libraries_missing",
+            "The PDF needs WeasyPrint and the Pango libraries, which did not load: $reason. $remedy, or give --no-pdf.",
+            reason=str(error).split(":")[0],
+            remedy=_INSTALL_PANGO.get(sys.platform, _INSTALL_PANGO["linux"]),
         ) from None
 
 
 @contextmanager
 def typesetting(css: str, created: datetime) -> Iterator["Typesetter"]:
-    with _TYPESETTING:
-        collecting = gc.isenabled()
+    with _LOCK:
+        was_collecting = gc.isenabled()
         gc.disable()  # Layout makes many objects that stay in use. Searching them takes a quarter of its time.
         try:
             yield Typesetter(css, created.astimezone(UTC))
         finally:
-            if collecting:
+            if was_collecting:
                 gc.enable()
 
 
@@ -74,7 +76,7 @@ class Typesetter:
         return source.render(stylesheets=[self._css], font_config=self._fonts)
 
     def pdf(self, html: str, attached: Path) -> tuple[bytes, set[str]]:
-        """The file, and the characters for which no installed font has a glyph."""
+        """Return the PDF, and the characters for which no installed font has a glyph."""
         from weasyprint import Attachment
 
         attachment = Attachment(
@@ -87,20 +89,20 @@ class Typesetter:
         )
         document = self.lay_out(html)
         content = document.write_pdf(pdf_variant="pdf/a-3b", attachments=[attachment], finisher=_undate_fonts)
-        return content, _missing(document)
+        return content, _undrawn(document)
 
-    def lacking(self, html: str) -> set[str]:
-        """The characters that no font has, found on a page of their own: cheaper than setting the report twice."""
-        rare = sorted(character for character in set(html) if not character.isascii() and character not in _COMMON)
+    def missing_characters(self, html: str) -> set[str]:
+        """Return the characters that no font has. Trying them on their own is cheaper than typesetting twice."""
+        rare = sorted(character for character in set(html) - _IN_EVERY_FONT if not character.isascii())
         if not rare:
             return set()
         document = self.lay_out(f"<p>{' '.join(rare)}")
         document.write_pdf()
-        return _missing(document)
+        return _undrawn(document)
 
 
 def _undate_fonts(document: Any, pdf: Any) -> None:
-    """fontTools stamps a font that it rewrites with the time, and the same result must give the same bytes."""
+    """Remove the time that fontTools stamps on each font, so that the same result gives the same bytes."""
     from fontTools.ttLib import TTFont
 
     contents = {font.file_content for font in document.fonts.values()}
@@ -115,8 +117,8 @@ def _undate_fonts(document: Any, pdf: Any) -> None:
                 stream.extra["Length1"] = len(parts[0])
 
 
-def _missing(written: Any) -> set[str]:
-    return {chr(point) for font in written.fonts.values() for point in font.missing}
+def _undrawn(document: Any) -> set[str]:
+    return {chr(point) for font in document.fonts.values() for point in font.missing}
 
 
 def _as_image(svg: re.Match[str]) -> str:

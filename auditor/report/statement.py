@@ -1,31 +1,53 @@
-"""A statement as a page, a PDF and a summary in the terminal."""
+"""Presents a statement on several audits as a page, a PDF and a summary in the terminal."""
 
 from pathlib import Path
 
 from auditor.core.phrases import count, with_range
-from auditor.core.records.statement import STATEMENT_FILE, Statement
+from auditor.core.records.statement import STATEMENT_FILE, Period, Statement
+from auditor.report.capacity import SCREEN
 from auditor.report.render import write_pages
-from auditor.report.rule_words import UNMEASURED
-from auditor.report.signed import USE
-from auditor.report.terminal import aligned, requirement_lines, verdict_lines, wrapped
+from auditor.report.rule_words import RequirementTable
+from auditor.report.summary import CONSEQUENCES, REDACTION_NOTICE, Banner
+from auditor.report.terminal import aligned, banner_lines, paragraphs, requirement_lines
+from auditor.report.words import UNMEASURED, VERDICTS
 
 
 def write_statement(statement: Statement, folder: Path, *, pdf: bool) -> None:
-    values = {"statement": statement, "span": span(statement)}
-    write_pages("statement.html", lambda paper: values, folder / STATEMENT_FILE, statement.created, pdf=pdf)
-
-
-def span(statement: Statement) -> str:
-    return " to ".join(dict.fromkeys(each.period for each in (statement.periods[0], statement.periods[-1])))
+    requirements = _requirements(statement)
+    first_periods: dict[str, Period] = {}
+    for period in statement.periods:
+        first_periods.setdefault(period.decisions, period)
+    values = {
+        "statement": statement,
+        "span": _span(statement),
+        "banner": _banner(statement),
+        "redaction_notice": REDACTION_NOTICE if statement.redacted else "",
+        "requirements": requirements,
+        "charted": requirements.with_trend(SCREEN.charts) if len(statement.periods) > 1 else [],
+        "rule_changes": list(first_periods.values()),
+    }
+    write_pages("statement.html", values, folder / STATEMENT_FILE, statement.created, pdf=pdf)
 
 
 def summary(statement: Statement) -> str:
-    lines = verdict_lines(statement.verdict, f"{statement.summary} {USE[statement.verdict]}", statement.next_step)
-    lines += requirement_lines(statement.requirements, statement.periods[-1].period, pooled=False)
     figures = [
-        ("Periods", f"{span(statement)}: {count(len(statement.periods), 'audit')}"),
+        ("Periods", f"{_span(statement)}: {count(len(statement.periods), 'audit')}"),
         ("Rows", f"{statement.rows:,}, of which {statement.labelled:,} are labelled"),
         ("Accuracy", with_range(statement.accuracy) if statement.accuracy else UNMEASURED),
     ]
-    closing = [text for each in (*statement.gaps, *statement.notes) for text in ("", wrapped(each))]
-    return "\n".join([*lines, "", *aligned(figures), *closing])
+    lines = banner_lines(_banner(statement)) + requirement_lines(_requirements(statement))
+    return "\n".join([*lines, "", *aligned(figures), *paragraphs(statement.gaps + statement.notes)])
+
+
+def _span(statement: Statement) -> str:
+    first, last = statement.periods[0].period, statement.periods[-1].period
+    return first if first == last else f"{first} to {last}"
+
+
+def _banner(statement: Statement) -> Banner:
+    verdict = statement.verdict
+    return Banner(VERDICTS[verdict], verdict, statement.summary, CONSEQUENCES[verdict], statement.next_step)
+
+
+def _requirements(statement: Statement) -> RequirementTable:
+    return RequirementTable(statement.requirements, statement.periods[-1].period)

@@ -1,87 +1,67 @@
-"""What `run` and `explain` print."""
+"""Lays out what `run`, `explain` and `review` print."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from auditor.core.disclosure import Disclosure
-from auditor.core.messages import Note, texts_of
-from auditor.core.phrases import count, names, percent, statuses, topic_name
-from auditor.core.records.decisions import Requirement
+from auditor.core.messages import Note
+from auditor.core.phrases import count, names, percent
 from auditor.core.records.evidence import Explanation, Neighbour
 from auditor.core.records.result import Result
-from auditor.core.records.rows import NO_LABEL
 from auditor.data.files.names import NameIndex
 from auditor.data.labels.list_cells import split_labels
-from auditor.report import signed, words
-from auditor.report.label_table import TERMINAL_LINES, as_cells
-from auditor.report.rule_words import as_lines
-from auditor.report.words import line
+from auditor.report.rule_words import RequirementTable
+from auditor.report.summary import Banner, FindingGroup, summarise
+from auditor.report.tasks import task_wording
+from auditor.report.words import FLAG_NAMES, label_set, line
 
 WIDTH = 100
-STORIES_SHOWN, REQUIREMENTS_SHOWN = 6, 8
-P_VALUES_SHOWN = 8
+GROUPS_DESCRIBED, REQUIREMENTS_SHOWN, LABELS_SHOWN, P_VALUES_SHOWN = 6, 8, 10, 8
 
 
 def summary(result: Result, notes: Sequence[Note] = ()) -> str:
-    """Tells what the signed part of the report does, in its order."""
-    lines = verdict_lines(result.verdict, f"{result.summary} {signed.use(result)}", result.next_step)
-    if result.multi_label and result.accuracy is not None:
-        cells = as_cells(result, TERMINAL_LINES)
+    """Return the content of the signed pages as plain text."""
+    page = summarise(result, notes)
+    lines = banner_lines(page.banner)
+    if page.labels:
+        cells = page.labels.as_text(LABELS_SHOWN, name_length=20)
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        lines += ["", "Labels, worst first:", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)]
-    lines += requirement_lines(result.requirements, result.record.settings.get("period"), pooled=True)
-    name, value, before = signed.accuracy(result)
-    figures = [
-        ("Data", f"{words.data_name(result)}: {words.rows_line(result)}"),
-        ("Columns", words.columns_read(result.record.columns)),
-        (name, f"{value} ({before})" if before else value),
-        ("Decisions", signed.how_it_decides(result)),
-        ("Coverage", signed.coverage_line(result)),
-    ]
-    figures += [("Automation", signed.automation_line(result.automation))] if result.automation else []
-    weak = [
-        f"{topic_name(each, place)} ({percent(each.accuracy, 0)} right)"
-        for place, each in enumerate(result.topics)
-        if each.kind == "weak"
-    ]
-    figures += [("Weak topics", "; ".join(weak))] * bool(weak)
-    if flagged := [f"{flag.rows:,} {words.KINDS[flag.name].lower()}" for flag in result.flags if flag.rows]:
-        figures.append(("Flagged rows", ", ".join(flagged)))
-    lines += ["", *aligned(figures)]
-    for place, story in enumerate(result.stories):
-        marks = ", ".join(filter(None, [words.standing(story).lower(), words.story_trend(result, story)]))
-        lines += ["", wrapped(f"[{marks}] {story.title}")]
-        told = [
-            *story.seen.splitlines(),
-            story.why and f"Cause: {story.why}",
-            f"What to do: {story.action}" if story.action != result.next_step else "",
-            story.hint and f"Option: {story.hint}",
-            *words.story_waivers(result, story),
-        ]
-        lines += [wrapped(text, "  ") for text in told if text and place < STORIES_SHOWN]
-    unread = texts_of(note for note in notes if not isinstance(note, str) and note.kind == "read_as_unlabelled")
-    for caveat in [*signed.unseen(result), *unread, *signed.caveats(result), *signed.lineage_line(result)]:
-        lines += ["", wrapped(caveat)]
-    return "\n".join(lines)
+        lines += ["", "The labels, worst first:", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)]
+    lines += requirement_lines(page.requirements)
+    decisions = {"Decisions": page.decision_rule, "Automation": page.automation, "Coverage": page.coverage}
+    fields = page.facts | page.key_figures | decisions | page.details
+    lines += ["", *aligned([(name, value) for name, value in fields.items() if value])]
+    for index, group in enumerate(page.finding_groups):
+        lines += ["", wrapped(f"[{group.status.lower()}] {group.title}")]
+        if index < GROUPS_DESCRIBED:
+            lines += [wrapped(text, "  ") for text in _description(group) if text]
+    undetected = " ".join([*page.blind_spots, page.standing_caveat])
+    closing = [page.no_findings, undetected, *page.reading_notes, *page.caveats, *page.amendments]
+    return "\n".join(lines + paragraphs([*closing, page.redaction_notice]))
 
 
-def verdict_lines(verdict: str, reason: str, next_step: str) -> list[str]:
-    return [wrapped(f"{verdict.upper()}: {reason}"), wrapped(f"Next: {next_step}")]
+def banner_lines(banner: Banner) -> list[str]:
+    verdict = f"{banner.name.upper()}: {banner.reason} {banner.consequence}"
+    return [wrapped(verdict), wrapped(f"Next: {banner.next_step}")]
 
 
-def requirement_lines(requirements: list[Requirement], period: str | None, *, pooled: bool) -> list[str]:
-    shown = as_lines(requirements, REQUIREMENTS_SHOWN, period, pooled=pooled)
-    return ["", f"Requirements: {statuses(requirements)}", *aligned(shown, "  ")] if requirements else []
+def requirement_lines(table: RequirementTable) -> list[str]:
+    rows = [(row.requirement.status, row.text) for row in table.leading(REQUIREMENTS_SHOWN)]
+    return ["", wrapped(table.heading), *aligned(rows, "  ")] if rows else []
 
 
-def explanation(explanation: Explanation) -> str:
-    """One row: its p-values, its sets, and its neighbours for and against."""
-    row = explanation.evidence
-    credibility = "from knn/pooled; near 0: unlike every class"
-    confidence = "from knn/pooled; near 1: no second label fits"
-    if explanation.multi_label:
-        credibility = "p-value of the k-NN distance; near 0: unlike the reference rows"
-        confidence = "from the odds of the least certain label; near 1: every label is clear"
+def _description(group: FindingGroup) -> Iterator[str]:
+    yield from f"{group.observation} {group.significance}".splitlines()
+    action = "" if group.repeats_next_step else group.action
+    for name, text in {"Cause": group.cause, "What to do": action, "Option": group.hint}.items():
+        if text:
+            yield f"{name}: {text}"
+    yield from group.waivers
+
+
+def explanation(explained: Explanation) -> str:
+    """Return one row's p-values, its prediction sets, and its neighbours for and against."""
+    row, task = explained.evidence, task_wording(explained.multi_label)
     facts = [
         ("Row", f"{row.id} (number {row.row} in the file, counting from 0)"),
         ("Text", row.text),
@@ -90,55 +70,24 @@ def explanation(explanation: Explanation) -> str:
         ("Prediction", row.predicted),
         ("Suggested label", row.suggested_label),
         ("Flags", ", ".join(row.flags) or "none"),
-        ("Credibility", f"{row.credibility:.3f} ({credibility})"),
-        ("Confidence", f"{row.confidence:.3f} ({confidence})"),
+        ("Credibility", f"{row.credibility:.3f} ({task.credibility_scale})"),
+        ("Confidence", f"{row.confidence:.3f} ({task.confidence_scale})"),
     ]
-    lines = [*aligned([(name, value) for name, value in facts if value is not None]), "", wrapped(row.reason)]
-    lines += [
-        "",
-        f"How well each label fits (p-value; above {explanation.alpha:g} it is in the {explanation.predictor} set)",
-    ]
-    given = split_labels(row.label or "", NameIndex(explanation.p_values))
-    for place, (label, p_value) in enumerate(explanation.p_values.items()):
-        if place < P_VALUES_SHOWN or label in given:
+    lines = [*aligned([(name, value) for name, value in facts if value is not None]), "", wrapped(row.reason), ""]
+    lines.append(
+        f"How well each label fits (p-value; above {explained.alpha:g} it is in the {explained.predictor} set)"
+    )
+    given = split_labels(row.label or "", NameIndex(explained.p_values))
+    for rank, (label, p_value) in enumerate(explained.p_values.items()):
+        if rank < P_VALUES_SHOWN or label in given:
             lines.append(f"  {p_value:.4f}  {line(label)}" + ("  (given)" if label in given else ""))
     lines += ["", "Prediction sets"]
-    lines += aligned([(name, words.label_set(labels, 12)) for name, labels in explanation.sets.items()], "  ")
-    lines += _neighbours("for", row.neighbours_for) + _neighbours("against", row.neighbours_against)
+    lines += aligned([(name, label_set(labels, 12)) for name, labels in explained.sets.items()], "  ")
+    lines += _neighbour_lines("for", row.neighbours_for) + _neighbour_lines("against", row.neighbours_against)
     return "\n".join(lines)
 
 
-def reviewed(
-    outcomes: list[tuple[list[str], bool]], labels: list[str | None], conclusion: str, out: str, result: Result
-) -> str:
-    """`outcomes` has each decided row's flags, and whether it was found at fault; `labels` each changed label."""
-    by_flag: dict[str, list[bool]] = {name: [] for name in ("suspect_label", "unfamiliar", "ambiguous", "plain")}
-    for flags, confirmed in outcomes:
-        by_flag[next((name for name in by_flag if name in flags), "plain")].append(confirmed)
-    flagged = [confirmed for name, own in by_flag.items() if name != "plain" for confirmed in own]
-    shares = [
-        (words.KINDS[name], f"{sum(own):,} of {len(own):,} ({percent(sum(own) / len(own), 0)})")
-        for name, own in by_flag.items()
-        if own
-    ]
-    removed = labels.count(None)
-    lines = [f"{count(len(outcomes), 'row')} reviewed. Flags confirmed: {sum(flagged):,} of {len(flagged):,}."]
-    lines += [
-        *aligned(shares, "  "),
-        f"Labels corrected: {len(labels) - removed:,}. Removed as out of scope: {removed:,}.",
-    ]
-    classes, given = [each.label for each in result.classes], {label for label in labels if label}
-    if result.multi_label:
-        given = {name for label in given for name in split_labels(label, NameIndex(classes))} - {NO_LABEL}
-    if new := sorted(given - set(classes)):
-        lines.append(wrapped(f"Classes that the model lacks: {names(new, most=8)}."))
-    lines += [wrapped(conclusion)] if conclusion else []
-    whole = Disclosure.of(result.record.settings).shows_text
-    lines.append(f"Wrote {line(out)}" + ("" if whole else " (ids and labels only, as the audit withholds row text)"))
-    return "\n".join(lines)
-
-
-def _neighbours(side: str, neighbours: list[Neighbour]) -> list[str]:
+def _neighbour_lines(side: str, neighbours: list[Neighbour]) -> list[str]:
     lines = ["", f"Nearest reference rows {side} (distance, label, id)"] if neighbours else []
     for neighbour in neighbours:
         lines.append(f"  {neighbour.distance:.3f}  {line(neighbour.label)}  {line(neighbour.id)}")
@@ -147,19 +96,53 @@ def _neighbours(side: str, neighbours: list[Neighbour]) -> list[str]:
     return lines
 
 
-def aligned(fields: list[tuple[str, str]], indent: str = "") -> list[str]:
+def reviewed(
+    outcomes: list[tuple[list[str], bool]], labels: list[str | None], conclusion: str, out: str, result: Result
+) -> str:
+    """Return what a review confirmed and changed.
+
+    `outcomes` has each decided row's flags and whether the reviewer confirmed them. `labels` has each changed label.
+    """
+    by_flag: dict[str, list[bool]] = {name: [] for name in ("suspect_label", "unfamiliar", "ambiguous", "plain")}
+    for flags, is_confirmed in outcomes:
+        by_flag[next((name for name in by_flag if name in flags), "plain")].append(is_confirmed)
+    flagged = by_flag["suspect_label"] + by_flag["unfamiliar"] + by_flag["ambiguous"]
+    shares = [
+        (FLAG_NAMES[name], f"{sum(confirmed):,} of {len(confirmed):,} ({percent(sum(confirmed) / len(confirmed), 0)})")
+        for name, confirmed in by_flag.items()
+        if confirmed
+    ]
+    removed = labels.count(None)
+    lines = [
+        f"{count(len(outcomes), 'row')} reviewed. Flags confirmed: {sum(flagged):,} of {len(flagged):,}.",
+        *aligned(shares, "  "),
+        f"Labels corrected: {len(labels) - removed:,}. Removed as out of scope: {removed:,}.",
+    ]
+    classes = [known.label for known in result.classes]
+    given = task_wording(result.multi_label).names_in({label for label in labels if label}, classes)
+    if new_classes := sorted(given - set(classes)):
+        lines.append(wrapped(f"Classes that the model lacks: {names(new_classes, most=8)}."))
+    if conclusion:
+        lines.append(wrapped(conclusion))
+    shows_text = Disclosure.of(result.record.settings).shows_text
+    lines.append(
+        f"Wrote {line(out)}" + ("" if shows_text else " (ids and labels only, as the audit withholds row text)")
+    )
+    return "\n".join(lines)
+
+
+def paragraphs(texts: list[str]) -> list[str]:
+    """Return each text that is not empty, wrapped and after a blank line."""
+    return [f"\n{wrapped(text)}" for text in texts if text]
+
+
+def aligned(fields: Sequence[tuple[str, str]], indent: str = "") -> list[str]:
+    """Return names and values as two columns."""
     width = max((len(name) for name, _ in fields), default=0) + 2
     return [wrapped(value, indent + " " * width, indent + name.ljust(width)) for name, value in fields]
 
 
-def wrapped(text: str, indent: str = "", first: str | None = None) -> str:
-    start = indent if first is None else first
-    filled = textwrap.fill(
-        line(text),
-        WIDTH,
-        initial_indent=start,
-        subsequent_indent=indent,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
-    return filled or start.rstrip()
+def wrapped(text: str, indent: str = "", first_indent: str = "") -> str:
+    start = first_indent or indent
+    wrapper = textwrap.TextWrapper(WIDTH, start, indent, break_long_words=False, break_on_hyphens=False)
+    return wrapper.fill(line(text)) or start.rstrip()

@@ -1,15 +1,11 @@
-"""What `tune` shows: a few lines for the terminal, and tune.html."""
+"""Presents the outcome of `tune` in the terminal and as tune.html."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-from markupsafe import Markup
+from typing import NamedTuple
 
 from auditor.core.phrases import percent
 from auditor.core.records.tuning import Candidate, Representation, Trial, Tuning
-from auditor.report import charts, words
+from auditor.report import words
 from auditor.report.render import environment
 
 PAGE_FILE = "tune.html"
@@ -25,11 +21,11 @@ def describe(candidate: Candidate) -> str:
     """
     parts = [f"gamma {candidate.gamma:g}"] if candidate.gamma else []
     if space := candidate.representation:
-        parts = [_vector(space), space.metric, *["PCA"] * space.pca, f"k = {candidate.k}"]
+        parts = [_vector_name(space), space.metric, *(["PCA"] if space.pca else []), f"k = {candidate.k}"]
     return f"{candidate.score} ({', '.join(parts)})" if parts else candidate.score
 
 
-def _vector(space: Representation) -> str:
+def _vector_name(space: Representation) -> str:
     if space.temperature is not None:
         return f"softmax at T = {space.temperature:g}"
     if space.pooling is None:
@@ -45,29 +41,27 @@ def summary(tuning: Tuning) -> list[str]:
         f"On {tuning.checked_rows:,} rows that were not used for tuning, at alpha {tuning.alpha:g}:",
         f"  {'':28} set size  coverage  accuracy",
     ]
-    for each in tuning.outcomes:
-        name = f"{'chosen' if each.chosen else 'untuned'} {each.candidate.score}/{each.calibration}"
-        lines.append(f"  {name:28}{each.size:9.2f}{each.coverage:10.1%}{each.accuracy:10.1%}")
+    for trial in tuning.outcomes:
+        name = f"{'chosen' if trial.chosen else 'untuned'} {trial.candidate.score}/{trial.calibration}"
+        lines.append(f"  {name:28}{trial.size:9.2f}{trial.coverage:10.1%}{trial.accuracy:10.1%}")
     return [*lines, *tuning.notes]
 
 
-@dataclass(frozen=True)
-class Cell:
+class Cell(NamedTuple):
     text: str
     colour: str
     dark: bool
     trial: Trial
 
 
-@dataclass(frozen=True)
-class Heatmap:
+class Heatmap(NamedTuple):
     title: str
     ks: list[int]
     rows: dict[str, list[Cell]]
 
 
 def heatmaps(tuning: Tuning, score: str) -> list[Heatmap]:
-    """Layer by k, and T by k. A cell holds the best trial over the other settings; both share one scale of colour."""
+    """Return heat maps of layer by k and of temperature by k. A cell holds the best trial over the other settings."""
     best: dict[tuple[str, float], dict[int, Trial]] = {}
     for trial in tuning.trials:
         space, k = trial.candidate.representation, trial.candidate.k
@@ -77,37 +71,24 @@ def heatmaps(tuning: Tuning, score: str) -> list[Heatmap]:
     merits = sorted(sign * getattr(trial, tuning.objective) for row in best.values() for trial in row.values())
 
     def cell(trial: Trial) -> Cell:
-        # By rank, or one very bad setting would give all the others the same colour.
+        # Colour goes by rank in both maps together, or one very bad setting would make all the others look alike.
         value = getattr(trial, tuning.objective)
-        share = (merits.index(sign * value) / max(len(merits) - 1, 1)) ** 2
-        share = 0.55 * share if share < 0.75 else share  # skip the tints on which neither ink nor white is legible
-        colour = "#" + "".join(f"{round(a + (b - a) * share):02x}" for a, b in zip(WHITE, DARKEST, strict=True))
-        return Cell(words.number(value, 2) if sign < 0 else percent(value), colour, share >= 0.75, trial)
+        darkness = (merits.index(sign * value) / max(len(merits) - 1, 1)) ** 2
+        darkness = (
+            0.55 * darkness if darkness < 0.75 else darkness
+        )  # skip the tints on which neither ink nor white is legible
+        colour = "#" + "".join(f"{round(a + (b - a) * darkness):02x}" for a, b in zip(WHITE, DARKEST, strict=True))
+        return Cell(words.number(value, 2) if sign < 0 else percent(value), colour, darkness >= 0.75, trial)
 
     ks = sorted({k for row in best.values() for k in row})
     by_layer, by_temperature = Heatmap("Layer", ks, {}), Heatmap("Softmax at T", ks, {})
     for layer, temperature in sorted(best, key=lambda key: (key[0] == "last", key[0].zfill(3), key[1])):
         heatmap, name = (by_temperature, f"{temperature:g}") if temperature else (by_layer, layer)
         heatmap.rows[name] = [cell(best[layer, temperature][k]) for k in ks]
-    return [each for each in (by_layer, by_temperature) if each.rows]
-
-
-def curves(
-    tuning: Tuning, series: list[list[float]], title: str, background: Sequence[list[float]] = (), diagonal: bool = True
-) -> Markup:
-    promises = [1 - alpha for alpha in tuning.curve_alphas]
-    values = [value for curve in (*series, *background, promises * diagonal) for value in curve]
-    x = charts.axis(promises, title="Target coverage (1 − alpha)", steps=5)
-    target = [(end, end) for end in (min(promises), max(promises))] * diagonal
-    y = charts.axis(values, title=title, steps=5)
-    return charts.curves(promises, series, x, y, title, size=(charts.THIRD, 170), target=target, background=background)
+    return [heatmap for heatmap in (by_layer, by_temperature) if heatmap.rows]
 
 
 def write_page(tuning: Tuning, folder: Path) -> None:
-    leaders: dict[str, Trial] = {}
-    for trial in tuning.trials:
-        leaders.setdefault(trial.candidate.score, trial)
-    tools: dict[str, Callable[..., Any]] = {"describe": describe, "heatmaps": heatmaps, "curves": curves}
     page = environment().get_template(PAGE_FILE)
-    html = page.render(tools, tuning=tuning, objective=OBJECTIVES[tuning.objective], leaders=leaders)
+    html = page.render(tuning=tuning, objective=OBJECTIVES[tuning.objective], describe=describe, heatmaps=heatmaps)
     (folder / PAGE_FILE).write_bytes(html.encode())

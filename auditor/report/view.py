@@ -1,199 +1,190 @@
-"""What a report shows of a result, worst first, in the room that it has."""
+"""Selects what an audit's appendix shows, worst first, within the limits of paper or a screen."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
-from auditor.core.disclosure import Disclosure
+from auditor.core.phrases import count, names, percent
+from auditor.core.records.base import Source
 from auditor.core.records.coverage import ClassCoverage, ClassSummary, Slice, SliceGroup
 from auditor.core.records.evidence import Evidence
-from auditor.core.records.result import Result, Story
+from auditor.core.records.result import FlagCount, Result
+from auditor.core.records.topics import Topic
 from auditor.core.settings import Grid, Planning, Policy
-from auditor.report import words
-from auditor.report.capacity import DisplayLimits, SignedRoom
-from auditor.report.label_table import LabelLine, label_lines_of
+from auditor.report.capacity import AppendixLimits, SignedLimits
+from auditor.report.class_table import ClassGroup, ClassRow, class_groups, class_rows, coverage_rank
 from auditor.report.listed_rows import ListedRows
+from auditor.report.summary import Summary
+from auditor.report.tasks import TaskWording, task_wording
+from auditor.report.words import data_name, line, shortened_name
 
 SHARES_SHOWN = 5
-GROUPS = {
-    "newly_below": "Newly below target",
-    "below": "Below target",
-    "below_since_baseline": "Below target, and low at approval too",
-    "no_shortfall": "No significant shortfall",
+SLICE_OUTCOMES = {
+    "violated": "Below target",
+    "adequate": "On target",
+    "undecided": "No significant shortfall",
     "untestable": "Could not be tested",
 }
-
-
-class ClassRow(NamedTuple):
-    summary: ClassSummary
-    measured: ClassCoverage  # by the first predictor, as on page 1
-    decided: ClassCoverage  # by the one whose test decided the group
-
-
-class Group(NamedTuple):
-    key: str
-    title: str
-    total: int
-    shown: list[Any]
 
 
 @dataclass(frozen=True)
 class ReportView:
     result: Result
+    summary: Summary
     evidence: list[Evidence]
-    room: DisplayLimits
+    limits: AppendixLimits
+
+    @property
+    def title(self) -> str:
+        return f"{self.summary.title} of {data_name(self.result)}: {self.summary.banner.name}"
 
     @property
     def target(self) -> float:
         return 1 - self.result.alpha
 
     @property
-    def title(self) -> str:
-        return "Label audit" if self.result.mode == "labels" else "Classifier audit"
-
-    @property
-    def stories(self) -> list[Story]:
-        return self.result.stories[: self.room.stories]
-
-    def sections(self, signed: SignedRoom) -> dict[str, str]:
-        """Returns the appendix's titles by their anchors, in order."""
-        result, paper = self.result, self.room.paper
-        parts = {"history": result.history, "slices": result.slices}
-        titles = {
-            "more-findings": "Further findings" * bool(self.stories[signed.stories :]),
-            "requirements": "All requirements" * (len(result.requirements) > signed.requirements),
-            "labels": "All labels" * (len(self.labels) > signed.labels),
-            "threshold": "The threshold" * bool(result.cut_curve),
-            "automation": "Automation" * bool(result.automation and result.automation.curve and not paper),
-            "topics": "Topics" * bool(result.topics),
-            "classes": "Coverage by class",
-            "credibility": "Credibility",
-            "rows": "Rows to review",
-            "predictors": "Predictors side by side" * (not paper),
-            "history": " and ".join(name for name, part in parts.items() if part).capitalize(),
-            "limits": "Limits",
-            "record": "Record",
-        }
-        return {anchor: title for anchor, title in titles.items() if title}
-
-    @cached_property
-    def labels(self) -> list[LabelLine]:
-        """It is empty with one label a row, and where nothing was measured."""
-        return label_lines_of(self.result) if self.result.multi_label and self.result.accuracy is not None else []
-
-    @cached_property
-    def listed(self) -> ListedRows:
-        return ListedRows(self.result, self.evidence, self.room)
-
-    @cached_property
-    def rule_texts(self) -> list[str]:
-        """These are the rules that were judged, with the automation's own limit."""
-        return list(dict.fromkeys(each.rule for each in self.result.requirements))
-
-    def short(self, label: str | None, most: int) -> str:
-        if label is None:
-            return "not labelled" if self.result.multi_label else "none"
-        return words.shortened_name(label, self.class_places, most)
-
-    @cached_property
-    def classes(self) -> list[ClassRow]:
-        """By group, and within one the least covered first."""
-        predictors, order = self.result.predictors, list(GROUPS)
-        rows = [
-            ClassRow(each, predictors[0].classes[i], predictors[each.predictor].classes[i])
-            for i, each in enumerate(self.result.classes)
-        ]
-        return sorted(rows, key=lambda row: (order.index(row.summary.group), _or_last(row.measured.coverage)))
-
-    @cached_property
-    def class_groups(self) -> list[Group]:
-        """Every group shows its first class. Then come those that are critical or in a finding, and then the worst."""
-        groups = [(key, list(rows)) for key, rows in groupby(self.classes, lambda row: row.summary.group)]
-        named = {name for story in self.result.stories if story.severity != "info" for name in story.classes}
-        ranked = [
-            (place >= 1, not (row.summary.critical or row.summary.label in named), row)
-            for _, rows in groups
-            for place, row in enumerate(rows)
-        ]
-        short = sum(row.summary.group not in ("no_shortfall", "untestable") for row in self.classes)
-        room = min(max(short + 2, self.room.classes), 2 * self.room.classes)
-        kept = {row.summary.label for *_, row in sorted(ranked, key=lambda each: each[:2])[:room]}
-        return [
-            Group(key, GROUPS[key], len(rows), [row for row in rows if row.summary.label in kept])
-            for key, rows in groups
-        ]
-
-    @cached_property
-    def predicted_mix(self) -> list[ClassSummary]:
-        """The classes whose share of the predictions moved most or, without a baseline, is largest."""
-        known = [each for each in self.result.classes if each.predicted_share is not None]
-        known.sort(key=lambda each: -abs((each.predicted_share or 0) - (each.baseline_predicted_share or 0)))
-        return known[:SHARES_SHOWN]
-
-    @cached_property
-    def class_places(self) -> dict[str, int]:
-        return {each.label: place for place, each in enumerate(self.result.classes)}
-
-    @cached_property
-    def moved(self) -> list[ClassSummary]:
-        """The classes that a finding names."""
-        return [row.summary for row in self.classes if row.summary.credibility and sum(row.summary.credibility.audited)]
-
-    @cached_property
-    def class_curves(self) -> list[ClassCoverage]:
-        """The first predictor's classes that have a curve, least covered first."""
-        drawn = [each for each in self.result.predictors[0].classes if each.coverage_curve]
-        return sorted(drawn, key=lambda each: _or_last(each.coverage))
-
-    @property
-    def other_curves(self) -> list[list[float]]:
-        """An even sample of all but the three worst."""
-        others = self.class_curves[3:]
-        return [each.coverage_curve for each in others[:: 1 + len(others) // 150]]
-
-    @cached_property
-    def size_bins(self) -> list[str]:
-        bins = {each.sizes for predictor in self.result.predictors for each in predictor.size_stratified if each.rows}
-        return sorted(bins, key=lambda name: (_leading_number(name), name))
-
-    def slice_groups(self, column: Slice) -> list[SliceGroup]:
-        """Shortfalls first. Of dates, which a chart shows, paper lists only those."""
-        if column.over_time and not self.room.paper:
-            return column.groups
-        groups = [each for each in column.groups if each.status == "violated" or not column.over_time]
-        groups.sort(key=lambda each: (each.status != "violated", each.status == "untestable", _or_last(each.coverage)))
-        return groups[: self.room.slice_groups // min(len(self.result.slices), self.room.slices)]
-
-    @cached_property
-    def settings(self) -> dict[str, str]:
-        """Those that bear on an audit and have a value, apart from the policy, which has its own table."""
-        elsewhere = {*Policy.model_fields, *Grid.model_fields, *Planning.model_fields, "alpha", "no_pdf"}
-        elsewhere |= set() if self.result.mode == "labels" or self.setting("answer_column") else {"encoder"}
-        given = self.result.record.settings.items()
-        return {
-            name: _spell(value) for name, value in given if name not in elsewhere and value not in (None, [], {}, ())
-        }
-
-    @property
-    def disclosure(self) -> Disclosure:
-        return Disclosure.of(self.result.record.settings)
+    def task(self) -> TaskWording:
+        return task_wording(self.result.multi_label)
 
     def setting(self, name: str) -> Any:
         return self.result.record.settings.get(name)
 
+    def sections(self, signed: SignedLimits) -> dict[str, str]:
+        """Return the titles of the appendix's sections by their anchors, in order."""
+        result, labels, on_screen = self.result, self.summary.labels, not self.limits.paper
+        over_time = [name for name, part in {"history": result.history, "slices": result.slices}.items() if part]
+        sections = [
+            ("more-findings", "Further findings", len(result.stories) > signed.finding_groups),
+            ("requirements", "All requirements", len(result.requirements) > signed.requirements),
+            ("labels", "All labels", labels and len(labels.rows) > signed.labels),
+            ("threshold", "The threshold", result.cut_curve),
+            ("automation", "Automation", on_screen and result.automation and result.automation.curve),
+            ("topics", "Topics", result.topics),
+            ("classes", "Coverage by class", True),
+            ("credibility", "Credibility", True),
+            ("rows", "Rows to review", True),
+            ("predictors", "Predictors side by side", on_screen),
+            ("history", " and ".join(over_time).capitalize(), over_time),
+            ("limits", "Limits", True),
+            ("record", "Record", True),
+        ]
+        return {anchor: title for anchor, title, is_shown in sections if is_shown}
 
-def _or_last(coverage: float | None) -> float:
-    return 2 if coverage is None else coverage
+    def short_label(self, label: str | None, max_length: int) -> str:
+        if label is None:
+            return self.task.missing_label
+        return shortened_name(label, (summary.label for summary in self.result.classes), max_length)
+
+    def topic_text(self, topic: Topic) -> str:
+        size = f"{count(topic.rows, 'row')} ({percent(topic.share)})"
+        predictions = names([f"{line(label, 60)} ({rows:,})" for label, rows in topic.classes.items()])
+        text = f"{size}, for which the most common predictions are {predictions}"
+        if topic.accuracy is not None:
+            text += (
+                f". {self.summary.accuracy.name} is {percent(topic.accuracy)} on the {topic.labelled:,} with a label"
+            )
+            if topic.accuracy_elsewhere is not None:
+                text += f", against {percent(topic.accuracy_elsewhere)} on the other rows"
+        return f"{text}."
+
+    @cached_property
+    def listed(self) -> ListedRows:
+        return ListedRows(self.result, self.evidence, self.limits)
+
+    @property
+    def flags(self) -> list[FlagCount]:
+        """Return the flags to list. Paper omits those with nothing to report, but never the suspect labels."""
+        flags = self.result.flags
+        informative = [flag for flag in flags if flag.rows or flag.expected is not None or flag.name == "suspect_label"]
+        return informative if self.limits.paper else flags
+
+    @cached_property
+    def classes(self) -> list[ClassRow]:
+        return class_rows(self.result)
+
+    @cached_property
+    def class_groups(self) -> list[ClassGroup]:
+        return class_groups(self.result, self.classes, self.limits.classes)
+
+    @cached_property
+    def predicted_shares(self) -> list[ClassSummary]:
+        """Return the classes whose share of the predictions moved most or, without a baseline, is largest."""
+        known = [summary for summary in self.result.classes if summary.predicted_share is not None]
+        known.sort(key=lambda summary: -abs((summary.predicted_share or 0) - (summary.baseline_predicted_share or 0)))
+        return known[:SHARES_SHOWN]
+
+    @cached_property
+    def classes_in_findings(self) -> list[ClassSummary]:
+        """Return the classes that have rows and a credibility histogram, which is stored if a finding names them."""
+        return [row.summary for row in self.classes if row.summary.credibility and any(row.summary.credibility.audited)]
+
+    @cached_property
+    def class_curves(self) -> tuple[list[ClassCoverage], list[list[float]], str]:
+        """Return the three least covered classes, an even sample of the others' curves, and that sample's legend."""
+        ranked = sorted((row for row in self.result.predictors[0].classes if row.coverage_curve), key=coverage_rank)
+        worst, others = ranked[:3], ranked[3:]
+        sample = [other.coverage_curve for other in others[:: 1 + len(others) // 150]]
+        legend = f"{len(sample)} of the other {len(others):,}" if len(sample) < len(others) else "other classes"
+        return worst, sample, legend
+
+    @cached_property
+    def size_bins(self) -> list[str]:
+        """Return the names of the set sizes that any predictor has rows of, from small to large."""
+        bins = {size.sizes for predictor in self.result.predictors for size in predictor.size_stratified if size.rows}
+        return sorted(bins, key=lambda name: ([int(digits) for digits in re.findall(r"\d+", name)], name))
+
+    @property
+    def classes_in_every_set(self) -> int:
+        """Return the number of classes with too few calibration rows for a classwise predictor to rule them out."""
+        classwise = (predictor.classes for predictor in self.result.predictors if predictor.calibration == "classwise")
+        return sum(coverage.calibration_rows_needed > 0 for coverage in next(classwise, []))
+
+    def slice_groups(self, column: Slice) -> list[SliceGroup]:
+        """Return the groups to list, shortfalls first. Dates have a chart, so paper lists only their shortfalls."""
+        if column.over_time and not self.limits.paper:
+            return column.groups
+        groups = [group for group in column.groups if group.status == "violated" or not column.over_time]
+        groups.sort(key=lambda group: (group.status != "violated", group.status == "untestable", coverage_rank(group)))
+        return groups[: self.limits.slice_groups // min(len(self.result.slices), self.limits.slices)]
+
+    def slice_outcome(self, group: SliceGroup) -> tuple[str, str]:
+        """Return the group's outcome and, if its whole interval is below the target, why that is no finding."""
+        if group.status == "violated" or group.high is None or group.high >= self.target:
+            return SLICE_OUTCOMES[group.status], ""
+        if group.high >= self.target - self.setting("tolerance"):
+            return "Low, but no finding", "it may be within the tolerance"
+        return "Low, but no finding", "not significant among this many groups"
+
+    @property
+    def rules(self) -> list[str]:
+        """Return the rules that were judged, including the automation's error limit."""
+        return list(dict.fromkeys(requirement.rule for requirement in self.result.requirements))
+
+    @property
+    def sources(self) -> dict[str, Source | None]:
+        record = self.result.record
+        is_encoder = self.result.mode == "labels" or "answer" in record.columns
+        inputs = {"Data": record.data, "Sentence encoder" if is_encoder else "Model": record.model}
+        return inputs | {
+            "Baseline": record.baseline,
+            "Reference rows": record.reference,
+            "Calibration rows": record.calibration,
+        }
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """Return the settings that have a value and bear on an audit. The policy has its own table."""
+        omitted = {*Policy.model_fields, *Grid.model_fields, *Planning.model_fields, "alpha", "no_pdf"}
+        if self.result.mode != "labels" and not self.setting("answer_column"):
+            omitted.add("encoder")
+        given = {name: value for name, value in self.result.record.settings.items() if value not in (None, [], {}, ())}
+        return {name: _setting_text(value) for name, value in given.items() if name not in omitted}
 
 
-def _leading_number(name: str) -> int:
-    return int("".join(next(digits for is_digit, digits in groupby(name + " 0", str.isdigit) if is_digit)))
-
-
-def _spell(value: object) -> str:
+def _setting_text(value: object) -> str:
     if isinstance(value, dict):
-        value = [f"{key}={each}" for key, each in value.items()]
+        value = [f"{key}={item}" for key, item in value.items()]
     if isinstance(value, list | tuple):
         return ", ".join(map(str, value))
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,27 +1,19 @@
-"""How every output spells numbers, names and users' text."""
+"""Formats numbers, names and users' text in the same way for every output."""
 
 import re
-import unicodedata
 from collections.abc import Iterable
 from pathlib import PurePath
 
-from auditor.core.phrases import (
-    NONE,
-    count,
-    labelled_rows,
-    names,
-    percent,
-)
+from auditor.core.phrases import NONE
 from auditor.core.progress import printable
-from auditor.core.records.coverage import Coverage, PredictorResult
+from auditor.core.records.coverage import PredictorResult
 from auditor.core.records.result import Finding, Predecessor, Result, Story, WaiverUse
-from auditor.core.records.topics import Topic
 from auditor.core.settings import Policy
 from auditor.core.store import sha256_of
 
 SEVERITIES = {"fail": "Fail", "warn": "Warning", "info": "Note"}
 VERDICTS = {"fail": "Fail", "inconclusive": "Inconclusive", "warn": "Warning", "pass": "Pass"}
-KINDS = {
+FLAG_NAMES = {
     "suspect_label": "Suspect label",
     "unfamiliar": "Out-of-distribution",
     "ambiguous": "Ambiguous",
@@ -29,24 +21,7 @@ KINDS = {
     "seen_in_training": "Seen in training",
     "plain": "No flag",
 }
-FLAG_MEANINGS = {
-    "suspect_label": "The row fits another class well, and its own label hardly at all.",
-    "unfamiliar": "The row is unlike any reference row. It may be off topic.",
-    "ambiguous": "The row lies between two classes.",
-    "duplicate": "The same row appears in the file more than once.",
-    "seen_in_training": "The same row is among the reference rows.",
-}
-LABEL_FLAG_MEANINGS = FLAG_MEANINGS | {
-    "suspect_label": "The row seems to have a label that does not apply, or to lack one that does.",
-    "ambiguous": "For at least one label, it is unclear whether it applies.",
-}
-STATUSES = {
-    "violated": "Below target",
-    "adequate": "On target",
-    "undecided": "No significant shortfall",
-    "untestable": "Could not be tested",
-}
-NO_CHANGE_TEST = "This audit has no earlier rows to compare with, so it cannot say whether anything has changed."
+UNMEASURED = "not measured"
 _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
 
@@ -55,14 +30,14 @@ def code_point(character: str) -> str:
 
 
 def visible(text: str) -> str:
-    """Spell out what a terminal would obey, and what XML cannot hold."""
+    """Spell out the characters that a terminal would obey, and those that XML cannot hold."""
     if text.isprintable():
         return text
     return _NOT_XML.sub(lambda match: code_point(match[0]), printable(text.replace("\r\n", "\n")))
 
 
-def line(text: str, most: int | None = None) -> str:
-    r"""Text on one line, cut to `most` characters.
+def line(text: str, max_length: int | None = None) -> str:
+    r"""Return the text on one line, truncated to `max_length` characters.
 
     >>> line("two\nlines\x1b"), line("abcdefgh", 5)
     ('two lines[U+001B]', 'abcd…')
@@ -70,43 +45,32 @@ def line(text: str, most: int | None = None) -> str:
     'cut at a space where one is near…'
     """
     text = visible(" ".join(text.split()))
-    if most is None or len(text) <= most:
+    if max_length is None or len(text) <= max_length:
         return text
-    space = text.rfind(" ", most * 4 // 5, most)
-    return text[: space if space > 0 else most - 1] + "…"
+    space = text.rfind(" ", max_length * 4 // 5, max_length)
+    return text[: space if space > 0 else max_length - 1] + "…"
 
 
-def shortened_name(name: str, others: Iterable[str], most: int) -> str:
-    """A name cut to about `most` characters, with the part in which it differs from the others.
+def shortened_name(name: str, others: Iterable[str], max_length: int) -> str:
+    """Shorten a name to about `max_length` characters, keeping the part in which it differs from the others.
 
     >>> names = ["support/payments/cards/physical/lost", "support/payments/cards/physical/late"]
     >>> shortened_name(names[0], names, 24)
     'support/…physical/lost'
     """
     name = line(name)
-    if len(name) <= most:
+    if len(name) <= max_length:
         return name
-    shared = max((_shared_start(name, line(other)) for other in others if line(other) != name), default=0)
-    if shared < most - 6:
-        return name[: most - 1] + "…"
-    start = most // 3
-    return f"{name[:start]}…{line(name[max(shared - 10, start) :], max(most - start, 20))}"
+    shared = max((_common_prefix_length(name, other) for other in map(line, others) if other != name), default=0)
+    if shared < max_length - 6:
+        return name[: max_length - 1] + "…"
+    start = max_length // 3
+    return f"{name[:start]}…{line(name[max(shared - 10, start) :], max(max_length - start, 20))}"
 
 
-def _shared_start(one: str, other: str) -> int:
-    return next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
-
-
-def data_name(result: Result) -> str:
-    """The data without the folders that lead to it; the record has those."""
-    parts = PurePath(result.record.data.name).parts
-    pattern = next((place for place, part in enumerate(parts) if set(part) & set("*?[")), len(parts))
-    return line("/".join(parts[max(pattern - 1, 0) :]) or result.record.data.name, 110)
-
-
-def right_to_left(text: str) -> bool:
-    """Whether the first letter with a direction is Arabic, Hebrew or the like."""
-    return next((kind for kind in map(unicodedata.bidirectional, text) if kind in ("L", "R", "AL")), "L") != "L"
+def _common_prefix_length(first: str, second: str) -> int:
+    differences = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))
 
 
 def number(value: float | None, digits: int = 0) -> str:
@@ -121,30 +85,28 @@ def p_value(value: float | None) -> str:
     return "<0.0001" if value is not None and value < 0.0001 else number(value, 4)
 
 
-def letter(place: int) -> str:
-    """What a predictor is called where there is no room for its name."""
-    return chr(ord("A") + place) if place < 26 else str(place + 1)
-
-
-def interval(measured: Coverage) -> str:
-    return f"{percent(measured.low)} to {percent(measured.high)}"
-
-
-def label_set(labels: list[str], most: int = 5) -> str:
+def label_set(labels: list[str], limit: int = 5) -> str:
     """
     >>> label_set([]), label_set(["a", "b", "c"], 2)
     ('empty', 'a, b and 1 more')
     """
-    more = f" and {len(labels) - most:,} more" if len(labels) > most else ""
-    return ", ".join(shortened_name(label, labels[:most], 60) for label in labels[:most]) + more if labels else "empty"
+    if not labels:
+        return "empty"
+    listed = ", ".join(shortened_name(label, labels[:limit], 60) for label in labels[:limit])
+    return f"{listed} and {len(labels) - limit:,} more" if len(labels) > limit else listed
 
 
 def predictor_name(predictor: PredictorResult) -> str:
     return f"{predictor.name}/{predictor.calibration}"
 
 
-def standing(told: Story | Finding) -> str:
-    return SEVERITIES[told.severity] + (", waived" if told.waived else "")
+def letter(index: int) -> str:
+    """Return the letter that stands for a predictor where its name does not fit."""
+    return chr(ord("A") + index) if index < 26 else str(index + 1)
+
+
+def severity_name(finding: Finding | Story) -> str:
+    return SEVERITIES[finding.severity] + (", waived" if finding.waived else "")
 
 
 def waiver_text(waiver: WaiverUse) -> str:
@@ -153,48 +115,30 @@ def waiver_text(waiver: WaiverUse) -> str:
     return f"Waived by {waiver.owner} until {waiver.expires}: {waiver.reason}"
 
 
-def story_waivers(result: Result, story: Story) -> list[str]:
-    waivers = (result.findings[place].waiver for place in story.findings)
-    return list(dict.fromkeys(waiver_text(waiver) for waiver in waivers if waiver))
-
-
-def story_trend(result: Result, story: Story) -> str | None:
-    """A story goes on if any of its findings does. In a first run there is nothing to be new against."""
-    if not result.history or len(result.history.looks) < 2:
-        return None
-    trends = {result.findings[place].trend for place in story.findings}
-    return next((trend for trend in ("continuing", "new") if trend in trends), None)
-
-
-def accuracy_name(result: Result) -> str:
-    if result.multi_label:
-        return "Accuracy (exact match)"
-    return "Agreement with labels" if result.mode == "labels" else "Accuracy"
-
-
-def rows_line(result: Result) -> str:
-    return f"{count(result.rows, 'row')}, {labelled_rows(result.counts.labelled, result.counts.fair_labels)}"
-
-
-def topic_figures(result: Result, topic: Topic) -> str:
-    answers = names([f"{line(label, 60)} ({rows:,})" for label, rows in topic.classes.items()])
-    told = f"{count(topic.rows, 'row')} ({percent(topic.share)}), for which the most common predictions are {answers}."
-    if topic.accuracy is None:
-        return told
-    elsewhere = (
-        "" if topic.accuracy_elsewhere is None else f", against {percent(topic.accuracy_elsewhere)} on the other rows"
-    )
-    measured = f"{percent(topic.accuracy)} on the {topic.labelled:,} with a label"
-    return f"{told} {accuracy_name(result)} is {measured}{elsewhere}."
+def findings_by_check(findings: list[Finding], limit: int = 4) -> list[str]:
+    """Return a line for each check, which names up to `limit` slices or classes that its findings are about."""
+    scopes: dict[str, list[str]] = {}
+    for finding in findings:
+        classes = [" and ".join(finding.classes)] if len(finding.classes) == 2 else finding.classes
+        scope = [finding.slice] if finding.slice else classes or ["the whole file"]
+        scopes.setdefault(finding.check, []).extend(scope)
+    return [f"{check.replace('_', ' ').capitalize()}: {label_set(scope, limit)}" for check, scope in scopes.items()]
 
 
 def replaced_baseline(predecessor: Predecessor) -> str:
-    of = f", of the model {line(predecessor.model, 60)}" if predecessor.model else ""
-    return f"{predecessor.sha256[:12]}{of}"
+    model = f", of the model {line(predecessor.model, 60)}" if predecessor.model else ""
+    return f"{predecessor.sha256[:12]}{model}"
+
+
+def data_name(result: Result) -> str:
+    """Return the data's name without the folders that lead to it. A glob keeps the last folder before its pattern."""
+    parts = PurePath(result.record.data.name).parts
+    first_pattern = next((index for index, part in enumerate(parts) if set(part) & set("*?[")), len(parts))
+    return line("/".join(parts[max(first_pattern - 1, 0) :]) or result.record.data.name, 110)
 
 
 def model_name(result: Result) -> str | None:
-    """A sentence encoder is not the model under audit."""
+    """Return the name of the audited model. There is none for logged scores, nor for a label audit's encoder."""
     record = result.record
     if "answer" in record.columns:
         return f'the answers logged in "{record.columns["answer"]}"'
@@ -202,35 +146,26 @@ def model_name(result: Result) -> str | None:
 
 
 def model_with_version(result: Result) -> str:
-    version = result.record.settings.get("model_version")
-    return ", version ".join(filter(None, [model_name(result) or "logged scores", version]))
+    name, version = model_name(result) or "logged scores", result.record.settings.get("model_version")
+    return f"{name}, version {version}" if version else name
 
 
 def columns_read(columns: dict[str, str]) -> str:
-    """The texts and labels first."""
-    roles = sorted(columns.items(), key=lambda each: each[0] not in ("text", "text_pair", "label"))
-    return ", ".join(f'{role.partition(":")[0].replace("_", " ")} "{line(name, 60)}"' for role, name in roles)
+    """Return the column that was read for each role, starting with the texts and labels."""
+    roles = sorted(columns, key=lambda role: role not in ("text", "text_pair", "label"))
+    return ", ".join(f'{role.partition(":")[0].replace("_", " ")} "{line(columns[role], 60)}"' for role in roles)
 
 
 def audit_id(result: Result) -> str:
-    """A short name for the inputs and how they were read. Running the same audit again keeps it."""
+    """Return a short hash of the inputs and how they were read. Running the same audit again gives the same id."""
     record = result.record
     sources = (record.data, record.model, record.baseline, record.reference, record.calibration, *record.labels)
-    labels = [each.label for each in result.classes]
+    labels = [summary.label for summary in result.classes]
     reading = (record.columns, record.settings.get("label_map"), labels, result.alpha)
     return sha256_of([source and source.sha256 for source in sources], reading)[:12]
 
 
 def report_id(result: Result) -> str:
-    """The same rows under another policy are another report."""
+    """Return the audit's id with a hash of its policy, since the same rows under another policy are another report."""
     policy = {name: result.record.settings.get(name) for name in Policy.model_fields}
     return f"{audit_id(result)}-{sha256_of(policy, result.thresholds)[:4]}"
-
-
-def by_check(findings: list[Finding], most: int = 4) -> list[str]:
-    """A line for each check, with what its findings are about."""
-    subjects: dict[str, list[str]] = {}
-    for finding in findings:
-        about = finding.slice or (" and ".join(finding.classes) if len(finding.classes) == 2 else None)
-        subjects.setdefault(finding.check, []).extend([about] if about else finding.classes or ["the whole file"])
-    return [f"{check.replace('_', ' ').capitalize()}: {label_set(about, most)}" for check, about in subjects.items()]

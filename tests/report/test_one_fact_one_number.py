@@ -11,7 +11,10 @@ from auditor.auditing.evidence.rows import read_evidence
 from auditor.core.phrases import count, percent
 from auditor.report import rule_words, words
 from auditor.report.capacity import SCREEN
-from auditor.report.view import ReportView
+from auditor.report.class_table import class_rows
+from auditor.report.listed_rows import ListedRows
+from auditor.report.summary import summarise
+from auditor.report.tasks import FLAG_MEANINGS
 from support.audits import Page, audited, class_names, logged
 from support.worlds import clean, draw, off_topic, swapped, table
 
@@ -43,22 +46,22 @@ def test_every_count_of_rows_is_that_of_the_row_table(result):
     rows = pl.read_parquet(result.folder / "rows.parquet")
     for flag in result.flags:
         assert flag.rows == rows["flags"].list.contains(flag.name).sum() == result.row_counts[f"flag:{flag.name}"]
-    for place, each in enumerate(result.classes):
-        assert result.row_counts[f"label={place}"] == (rows["label"] == each.label).sum()
+    for index, each in enumerate(result.classes):
+        assert result.row_counts[f"label={index}"] == (rows["label"] == each.label).sum()
     swapped = result.stories[0].classes
     crossed = rows.filter(pl.col("label").is_in(swapped), pl.col("predicted").is_in(swapped))
     assert result.row_counts["story:0"] == (crossed["label"] != crossed["predicted"]).sum() > 0
 
 
 def test_a_rows_reason_agrees_with_the_models_answer(result):
-    told = 0
+    checked = 0
     for row in read_evidence(result.folder):
         for answer in re.findall(r"[Tt]he model predicts (\w+)", row.reason):
             assert answer == row.predicted
-            told += 1
+            checked += 1
         if "agrees" in row.reason:
             assert row.label == row.predicted
-    assert told > 20
+    assert checked > 20
 
 
 def test_a_status_agrees_with_the_range_beside_it_or_says_why_not(audit):
@@ -73,7 +76,7 @@ def test_a_status_agrees_with_the_range_beside_it_or_says_why_not(audit):
 
 
 def test_the_class_table_adds_up_to_page_one(result):
-    shown = ReportView(result, [], SCREEN).classes
+    shown = class_rows(result)
     assert {row.summary.predictor for row in shown} != {0}
     assert sum(row.measured.covered for row in shown) == result.predictors[0].covered
 
@@ -92,18 +95,16 @@ def test_a_story_is_new_or_continuing_and_never_both(result):
         .partition("No longer found")[0]
         .partition("Continuing")
     )
-    for story in result.stories:
-        assert (story.title in new, story.title in continuing) == tuple(
-            words.story_trend(result, story) == each for each in ("new", "continuing")
-        )
+    for group in summarise(result).finding_groups:
+        assert (group.title in new, group.title in continuing) == (group.trend == "new", group.trend == "continuing")
 
 
 def test_a_heading_counts_the_rows_under_it_and_every_flag_offered_is_defined(result):
-    page, listed = Page(result), ReportView(result, read_evidence(result.folder), SCREEN).listed
+    page, listed = Page(result), ListedRows(result, read_evidence(result.folder), SCREEN)
     for title, rows in listed.groups.items():
         assert f"{title} {count(len(rows), 'row')} listed here" in page.text
     offered = {key.removeprefix("flag:") for key in listed.filters()["flag"][1]}
-    assert offered == {each.name for each in result.flags if each.rows} and offered <= words.FLAG_MEANINGS.keys()
+    assert offered == {each.name for each in result.flags if each.rows} and offered <= FLAG_MEANINGS.keys()
 
 
 def test_the_sheet_is_not_filled_up_to_its_budget(audit):

@@ -21,6 +21,8 @@ from auditor.core.records.coverage import Coverage
 from auditor.report import charts, figures, words
 from auditor.report.capacity import PAPER, SCREEN
 from auditor.report.pdf import typesetting
+from auditor.report.signed import NO_CHANGE_TEST
+from auditor.report.summary import summarise
 from auditor.report.view import ReportView
 from support.audits import HOSTILE, MULTILINGUAL, WAIVER, Page, audited, class_names, logged, pdf_pages
 from support.tiny_models import tiny_checkpoint
@@ -58,12 +60,12 @@ def managed(tmp_path_factory):
     )
 
 
-def view(result, room):
-    return ReportView(result, read_evidence(result.folder), room)
+def view(result, limits):
+    return ReportView(result, summarise(result), read_evidence(result.folder), limits)
 
 
 def signed_part(result):
-    """Returns the pages up to the sign-off, and those after it."""
+    """Return the pages up to the sign-off, and those after it."""
     pages = pdf_pages(result)
     last = next(number for number, page in enumerate(pages, 1) if "Signature" in page)
     assert last <= 2 and pages[last].startswith("Appendix 1")
@@ -155,7 +157,7 @@ def test_a_fold_mode_says_that_it_cannot_test_for_change(tmp_path, mode):
     if mode == "labels":
         options = {"encoder": tiny_checkpoint(tmp_path / "encoder", head=False)}
     text = Page(auditor.audit(rows, out=tmp_path / "audit", no_pdf=True, **options)).text
-    assert words.NO_CHANGE_TEST in text
+    assert NO_CHANGE_TEST in text
     assert "Newly below" not in text
     assert not re.search(r"(baseline|at approval) \d", text)
     assert ("Label audit" in text) == (mode == "labels")

@@ -9,11 +9,13 @@ from markdown_it import MarkdownIt
 
 import auditor
 from auditor.commands.explain import explain
+from auditor.core.messages import Message
 from auditor.core.phrases import percent
 from auditor.report import rule_words, signed, terminal, words
 from auditor.report.markdown import write_markdown
+from auditor.report.summary import CONSEQUENCES, summarise
 from support.audits import HOSTILE, WAIVER, Page, audited, class_names
-from support.worlds import LOGGED, clean
+from support.worlds import LOGGED, clean, tagged
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +89,7 @@ def test_markdown_shows_users_text_as_it_is(usual, tmp_path, text):
     opening, content = MarkdownIt().enable(["table", "strikethrough"]).parse(source)[3:5]
     assert opening.type == "paragraph_open"
     assert [(each.type, each.content) for each in content.children] == [
-        ("text", f"{words.line(text)} {signed.use(usual)}")
+        ("text", f"{words.line(text)} {CONSEQUENCES[usual.verdict]}")
     ]
 
 
@@ -100,7 +102,7 @@ def test_the_terminal_summary_is_short_and_plain(usual, hostile):
     crowded = terminal.summary(hostile)
     assert all(line.isprintable() for line in crowded.split("\n"))
     assert crowded.count("\n") < 100
-    assert len(re.findall(r"^\[(fail|warning|note)", crowded, re.M)) == len(hostile.stories) > terminal.STORIES_SHOWN
+    assert len(re.findall(r"^\[(fail|warning|note)", crowded, re.M)) == len(hostile.stories) > terminal.GROUPS_DESCRIBED
 
 
 def test_an_explanation_has_both_sides_and_always_the_given_label(hostile):
@@ -129,10 +131,37 @@ def test_junit_passes_no_class_test_that_never_ran(audit, tmp_path):
 def test_the_page_the_terminal_and_the_markdown_tell_one_story_in_one_order(tmp_path):
     result = audited(tmp_path, class_names(8), swapped=4, require=["accuracy>=0.9", "recall[card_arrival]>=0.7"])
     markdown = (tmp_path / "audit" / "summary.md").read_text(encoding="utf-8").replace("\\", "")
-    told = [result.summary, *map(rule_words.in_words, result.requirements), signed.how_it_decides(result)]
-    told += [*(story.seen for story in result.stories), result.blind_spot]
+    sentences = [result.summary, *map(rule_words.in_words, result.requirements), signed.how_it_decides(result)]
+    sentences += [*(story.seen for story in result.stories), result.blind_spot]
     for text in (Page(result).text, terminal.summary(result), markdown):
         rest = " ".join(text.split())
-        for sentence in told:
+        for sentence in sentences:
             _, found, rest = rest.partition(" ".join(sentence.split()))
             assert found, sentence
+
+
+def texts_of_every_output(result):
+    markdown = (result.folder / "summary.md").read_text(encoding="utf-8").replace("\\", "")
+    return [" ".join(text.split()) for text in (Page(result).text, terminal.summary(result), markdown)]
+
+
+def test_every_output_has_the_facts_and_caveats_of_the_signed_pages(tmp_path):
+    stated = {"model_version": "2.3-rc", "model_owner": "Support automation", "period": "May 2026"}
+    result = audited(tmp_path, class_names(4), require="accuracy>=0.5", redact=True, **stated)
+    expected = [*stated.values(), "is redacted", "95% confidence", "the labellers and the model share"]
+    expected += [percent(result.requirements[0].at_approval), result.stories[0].certainty]
+    assert all(expected)
+    for text in texts_of_every_output(result):
+        assert [part for part in expected if part not in text] == []
+
+
+def test_every_output_heads_the_table_of_labels_alike(audit_tags):
+    result = audit_tags(tagged(400, 3))
+    for text in texts_of_every_output(result):
+        assert re.search(r"The labels, worst first.*Threshold.*Precision\W*at approval.*All 5 labels together", text)
+
+
+def test_a_note_reaches_the_summary_by_its_kind_and_not_its_words(usual):
+    notes = [Message("read_as_unlabelled", "Three cells were skipped."), Message("other", "They count as unlabelled.")]
+    assert summarise(usual, notes).reading_notes == ["Three cells were skipped."]
+    assert "Three cells were skipped." in terminal.summary(usual, notes)

@@ -1,4 +1,4 @@
-"""review.xlsx: the queue of rows for a person to decide on."""
+"""Writes review.xlsx: the queue of rows for a person to decide on."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 from auditor.core.records.evidence import Evidence, Neighbour
 from auditor.core.records.result import Result
-from auditor.core.records.rows import NO_LABEL
 from auditor.core.store import sha256_of
 from auditor.report import words
 from auditor.report.direction import in_order
+from auditor.report.sheets.safe_csv import write_text
+from auditor.report.tasks import task_wording
 
 SHEET_FORMAT = 2
 KEEP, SUGGESTED, OTHER = "keep label", "use suggested label", "use other label"
@@ -24,30 +25,24 @@ DECISIONS = {
 }
 BLIND_DECISIONS = (OUT_OF_SCOPE, AMBIGUOUS, NEW_CLASS)
 BLIND_LABEL = "Your label"
-ID, GIVEN, SUGGESTION, DECISION, CORRECTION, KEY = (
-    "ID",
-    "Given label",
-    "Suggested label",
-    "Decision",
-    "Other label",
-    "Key",
-)
-_HIGHEST_ROW = 409  # points, in Excel
-_ANSWERS = (DECISION, CORRECTION, BLIND_LABEL, "Comment")
+ID, GIVEN, SUGGESTION = "ID", "Given label", "Suggested label"
+DECISION, CORRECTION, KEY = "Decision", "Other label", "Key"
+_MAX_ROW_HEIGHT = 409  # points, in Excel
+_TO_FILL_IN = (DECISION, CORRECTION, BLIND_LABEL, "Comment")
 
 
 class _Column(NamedTuple):
-    head: str
+    header: str
     width: int
     value: Callable[[Evidence], str | int | None]
 
 
 def write_sheet(result: Result, evidence: list[Evidence], path: Path) -> None:
-    """Each row carries the format, the audit and its own number in its key, so it can be sorted, cut and pasted."""
+    """Write the sheet. Each row's key names the format, the audit and the row, so rows can be sorted and pasted."""
     import xlsxwriter
 
     queue = sorted((row for row in evidence if row.queue is not None), key=lambda row: row.queue or 0)
-    if _is_blind(result):  # the queue's order would tell which rows are in most doubt, and which belong together
+    if _is_blind(result):  # the queue's order would reveal which rows are in most doubt, and which belong together
         shuffled = sorted(queue, key=lambda row: sha256_of(row.row))
         queue = [row.model_copy(update={"queue": number}) for number, row in enumerate(shuffled, 1)]
     with xlsxwriter.Workbook(path, {"in_memory": True}) as book:
@@ -57,8 +52,8 @@ def write_sheet(result: Result, evidence: list[Evidence], path: Path) -> None:
         _write_guide(book, result)
         classes = book.add_worksheet("Classes")
         classes.set_column(0, 0, 48)
-        for place, each in enumerate(result.classes):
-            put_text(classes, place, 0, words.line(each.label))
+        for index, summary in enumerate(result.classes):
+            write_text(classes, index, 0, words.line(summary.label))
 
 
 def _is_blind(result: Result) -> bool:
@@ -66,67 +61,63 @@ def _is_blind(result: Result) -> bool:
 
 
 def _columns(result: Result, queue: list[Evidence]) -> list[_Column]:
-    key = f"v{SHEET_FORMAT}-{words.audit_id(result)}"
+    prefix = f"v{SHEET_FORMAT}-{words.audit_id(result)}"
+    number = _Column("No.", 7, lambda row: row.queue)
+    row_id = _Column(ID, 16, lambda row: words.line(row.id))
+    key = _Column(KEY, 28, lambda row: f"{prefix}-{row.row}")
     texts = [_Column("Text", 52, lambda row: row.text), _Column("Second text", 40, lambda row: row.text_pair)]
+    texts = [column for column in texts if any(map(column.value, queue))]
     if _is_blind(result):
-        return [
-            _Column("No.", 7, lambda row: row.queue),
-            _Column(ID, 16, lambda row: words.line(row.id)),
-            *(column for column in texts if any(map(column.value, queue))),
-            *(_Column(head, 24, lambda row: None) for head in (BLIND_LABEL, DECISION, "Comment")),
-            _Column(KEY, 28, lambda row: f"{key}-{row.row}"),
-        ]
+        blanks = [_Column(header, 24, lambda row: None) for header in (BLIND_LABEL, DECISION, "Comment")]
+        return [number, row_id, *texts, *blanks, key]
     return [
-        _Column("No.", 7, lambda row: row.queue),
+        number,
         _Column("Finding", 24, lambda row: in_order(row.group)),
-        _Column(ID, 16, lambda row: words.line(row.id)),
-        *(column for column in texts if any(map(column.value, queue))),
+        row_id,
+        *texts,
         _Column(GIVEN, 24, lambda row: row.label and words.line(row.label)),
         _Column(SUGGESTION, 24, lambda row: row.suggested_label and words.line(row.suggested_label)),
-        *(_Column(head, 21, lambda row: None) for head in (DECISION, CORRECTION, "Comment")),
+        *(_Column(header, 21, lambda row: None) for header in (DECISION, CORRECTION, "Comment")),
         _Column("Reason", 52, lambda row: in_order(row.reason)),
         _Column("Nearest reference row for", 48, lambda row: _nearest(row.neighbours_for)),
         _Column("Nearest reference row against", 48, lambda row: _nearest(row.neighbours_against)),
-        _Column(KEY, 28, lambda row: f"{key}-{row.row}"),
+        key,
     ]
 
 
 def _write_queue(book: Any, result: Result, queue: list[Evidence]) -> None:
     sheet, columns = book.add_worksheet("Review"), _columns(result, queue)
     cell = {"text_wrap": True, "valign": "top", "align": "left", "bottom": 1, "bottom_color": "#D9DEE5"}
-    head = book.add_format(cell | {"bold": True, "font_color": "white", "bg_color": "#1F3A5F", "valign": "vcenter"})
+    header = book.add_format(cell | {"bold": True, "font_color": "white", "bg_color": "#1F3A5F", "valign": "vcenter"})
     # A quote prefix keeps =1+1 text after someone edits the cell; the format "@" keeps a typed 007 or 1-2 as typed.
     given = book.add_format(cell | {"quote_prefix": True})
-    answer = book.add_format(cell | {"bg_color": "#FFF8E1", "num_format": "@"})
+    to_fill_in = book.add_format(cell | {"bg_color": "#FFF8E1", "num_format": "@"})
     plain = book.add_format(cell)
     for x, column in enumerate(columns):
         sheet.set_column(x, x, column.width)
-        sheet.write_string(0, x, column.head, head)
+        sheet.write_string(0, x, column.header, header)
         for y, value in enumerate(map(column.value, queue), 1):
             if isinstance(value, int):
                 sheet.write_number(y, x, value, plain)
             else:
-                put_text(sheet, y, x, value, answer if column.head in _ANSWERS else given)
+                write_text(sheet, y, x, value, to_fill_in if column.header in _TO_FILL_IN else given)
     sheet.set_row(0, 24)
     for y, row in enumerate(queue, 1):  # not every spreadsheet program fits a row to its wrapped text
-        lines = max(_lines(str(column.value(row) or ""), column.width) for column in columns)
-        sheet.set_row(y, min(15 * lines + 4, _HIGHEST_ROW))
+        lines = max(_wrapped_lines(str(column.value(row) or ""), column.width) for column in columns)
+        sheet.set_row(y, min(15 * lines + 4, _MAX_ROW_HEIGHT))
     sheet.freeze_panes(1, 0)
     sheet.autofilter(0, 0, len(queue), len(columns) - 1)
     sheet.ignore_errors({"number_stored_as_text": "A1:Z1048576"})
     sheet.set_landscape()
     sheet.fit_to_pages(1, 0)
     sheet.repeat_rows(0)
-    classes = {"source": f"=Classes!$A$1:$A${len(result.classes)}", "error_type": "warning"}  # a new one may be typed
-    choices_shown = classes | {"show_error": not result.multi_label}
-    choices: dict[str, Any] = {
-        DECISION: {"source": list(_decisions(result))},
-        CORRECTION: choices_shown,
-        BLIND_LABEL: choices_shown,
-    }
+    classes: dict[str, Any] = {"source": f"=Classes!$A$1:$A${len(result.classes)}"}
+    warns = task_wording(result.multi_label).sheet_warns_of_typed_label
+    classes |= {"error_type": "warning", "show_error": warns}  # only a warning, since a new class may be typed
+    choices = {DECISION: {"source": list(_decisions(result))}, CORRECTION: classes, BLIND_LABEL: classes}
     for x, column in enumerate(columns):
-        if column.head in choices and queue:
-            sheet.data_validation(1, x, len(queue), x, {"validate": "list", **choices[column.head]})
+        if column.header in choices and queue:
+            sheet.data_validation(1, x, len(queue), x, {"validate": "list", **choices[column.header]})
 
 
 def _decisions(result: Result) -> dict[str, str]:
@@ -137,12 +128,11 @@ def _write_guide(book: Any, result: Result) -> None:
     sheet = book.add_worksheet("How to review")
     name = book.add_format({"bold": True, "valign": "top"})
     text = book.add_format({"text_wrap": True, "valign": "top", "quote_prefix": True})
-    task = "pick its label, or else a decision" if _is_blind(result) else "pick a decision"
+    step = "pick its label, or else a decision" if _is_blind(result) else "pick a decision"
     rows = [
         ("First", "Save a copy outside the audit folder and work in that, so that the audit stays as it was written."),
-        ("Then", f"Read each row and {task}. Rows left blank stay as they are. Sort and filter as you like."),
-        *[("Labels", f'Type all that apply, joined by commas, or "{NO_LABEL}". They replace the given ones.')]
-        * result.multi_label,
+        ("Then", f"Read each row and {step}. Rows left blank stay as they are. Sort and filter as you like."),
+        *task_wording(result.multi_label).sheet_instructions,
         ("Last", "Run: confide-audit review AUDIT_FOLDER THIS_FILE. It writes the corrected labels to a new file."),
         ("", ""),
         *_decisions(result).items(),
@@ -155,11 +145,11 @@ def _write_guide(book: Any, result: Result) -> None:
     sheet.set_column(0, 0, 22)
     sheet.set_column(1, 1, 110)
     for y, (left, right) in enumerate(rows):
-        put_text(sheet, y, 0, left, name)
-        put_text(sheet, y, 1, right, text)
+        write_text(sheet, y, 0, left, name)
+        write_text(sheet, y, 1, right, text)
 
 
-def _lines(text: str, width: int) -> int:
+def _wrapped_lines(text: str, width: int) -> int:
     return sum(1 + len(part) * 11 // (10 * width) for part in text.split("\n"))
 
 
@@ -168,12 +158,3 @@ def _nearest(neighbours: list[Neighbour]) -> str | None:
         return None
     first = neighbours[0]
     return f"{words.line(first.text or first.id, 200)}\n({first.label}, distance {first.distance:.3f})"
-
-
-def put_text(sheet: Any, y: int, x: int, text: str | None, style: Any = None) -> None:
-    if not text:
-        sheet.write_blank(y, x, None, style)
-        return
-    text = words.visible(text)
-    # XlsxWriter copies a string of the form <r>...</r> into the file as raw XML.
-    sheet.write_string(y, x, text + " " if text.endswith("</r>") else text, style)

@@ -1,0 +1,101 @@
+"""The wording and figures that differ between single-label and multi-label audits."""
+
+from markupsafe import Markup
+
+from auditor.core.phrases import answers_from, class_name
+from auditor.core.records.result import Result
+from auditor.core.records.rows import NO_LABEL
+from auditor.data.files.names import NameIndex
+from auditor.data.labels.list_cells import split_labels
+from auditor.report.label_table import LabelTable, label_table
+
+FLAG_MEANINGS = {
+    "suspect_label": "The row fits another class well, and its own label hardly at all.",
+    "unfamiliar": "The row is unlike any reference row. It may be off topic.",
+    "ambiguous": "The row lies between two classes.",
+    "duplicate": "The same row appears in the file more than once.",
+    "seen_in_training": "The same row is among the reference rows.",
+}
+
+
+class SingleLabelWording:
+    missing_label = "none"
+    flag_meanings = FLAG_MEANINGS
+    coverage = "The set contains the label for {coverage} of rows. This coverage has a target of {target}."
+    credibility_reference = "any class at all"
+    credibility_method = "the row’s largest p-value from the k-NN predictor with marginal calibration (knn/pooled)"
+    credibility_in_brief = "its largest p-value from the k-NN predictor (knn/pooled)"
+    credibility_scale = "from knn/pooled; near 0: unlike every class"
+    confidence_method = "One minus the second largest p-value from knn/pooled"
+    confidence_scale = "from knn/pooled; near 1: no second label fits"
+    set_size_meaning = "One label is a clear prediction, several mean uncertainty, and none means that no label fits."
+    neighbours = Markup(
+        "Those <i>for</i> carry the row’s label (the model’s, where it has none) "
+        "and those <i>against</i> carry another."
+    )
+    sheet_instructions = ()
+    sheet_warns_of_typed_label = True
+
+    def accuracy_name(self, result: Result) -> str:
+        return "Agreement with labels" if result.mode == "labels" else "Accuracy"
+
+    def prediction_rule(self, result: Result) -> str:
+        if not result.thresholds:
+            return "predicts the most probable class"
+        *_, (label, threshold) = result.thresholds.items()
+        other = next(summary.label for summary in result.classes if summary.label != label)
+        relation = "of at least" if result.record.settings.get("threshold") else "above"
+        condition = f"at a probability {relation} {threshold:.10g}"
+        return f"predicts {class_name(label)} {condition}, and otherwise {class_name(other)}"
+
+    def labels(self, result: Result) -> LabelTable | None:
+        return None
+
+    def names_in(self, cells: set[str], classes: list[str]) -> set[str]:
+        """Return the class names that the label cells of a sheet contain."""
+        return cells
+
+
+class MultiLabelWording:
+    missing_label = "not labelled"
+    flag_meanings = FLAG_MEANINGS | {
+        "suspect_label": "The row seems to have a label that does not apply, or to lack one that does.",
+        "ambiguous": "For at least one label, it is unclear whether it applies.",
+    }
+    coverage = (
+        "The sets contain {coverage} of the labels that apply. This coverage has a target of {target} for each label."
+    )
+    credibility_reference = "the reference rows"
+    credibility_method = "the p-value of the row’s k-NN distance"
+    credibility_in_brief = "the p-value of its k-NN distance"
+    credibility_scale = "p-value of the k-NN distance; near 0: unlike the reference rows"
+    confidence_method = "How certain the row’s least certain label is, from that label’s odds"
+    confidence_scale = "from the odds of the least certain label; near 1: every label is clear"
+    set_size_meaning = "The fewer, the more labels can be ruled out."
+    neighbours = Markup(
+        "Those <i>for</i> carry the label that the row’s reason names last, and those <i>against</i> lack it.\n"
+    )
+    sheet_instructions = (
+        ("Labels", f'Type all that apply, joined by commas, or "{NO_LABEL}". They replace the given ones.'),
+    )
+    sheet_warns_of_typed_label = False  # a list of labels is never among a cell's choices
+
+    def accuracy_name(self, result: Result) -> str:
+        return "Accuracy (exact match)"
+
+    def prediction_rule(self, result: Result) -> str:
+        return answers_from(result.thresholds)
+
+    def labels(self, result: Result) -> LabelTable | None:
+        return None if result.accuracy is None else label_table(result)
+
+    def names_in(self, cells: set[str], classes: list[str]) -> set[str]:
+        known = NameIndex(classes)
+        return {name for cell in cells for name in split_labels(cell, known)} - {NO_LABEL}
+
+
+TaskWording = SingleLabelWording | MultiLabelWording
+
+
+def task_wording(multi_label: bool) -> TaskWording:
+    return MultiLabelWording() if multi_label else SingleLabelWording()
