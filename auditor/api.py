@@ -23,9 +23,9 @@ from auditor.commands import calibrate as calibrate_command
 from auditor.commands import export as export_command
 from auditor.commands import frames
 from auditor.commands.compare import command as compare_command
-from auditor.commands.keywords import naming_keywords, stands_for
+from auditor.commands.keywords import api_of, python_errors
 from auditor.commands.pool import command as pool_command
-from auditor.commands.predict import LoadedBaseline, baseline_of
+from auditor.commands.predict import LoadedBaseline, required_baseline
 from auditor.commands.review import command as review_command
 from auditor.commands.run import run
 from auditor.commands.sample import command as sample_command
@@ -69,8 +69,8 @@ class Audit(Result):
             "findings": frames.findings_frame,
         }
         if name not in tables:
-            raise InputError(f'An audit has no table "{name}". {nearest(name, tables)}')
-        with naming_keywords():
+            raise InputError("unknown_table", f'An audit has no table "$name". {nearest(name, tables)}', name=name)
+        with python_errors():
             return tables[name](self)
 
     def __repr__(self) -> str:
@@ -108,7 +108,7 @@ class Model:
     """A baseline in memory, as `load` returns it."""
 
     def __init__(self, settings: Settings) -> None:
-        self._loaded = LoadedBaseline(baseline_of(settings), settings)
+        self._loaded = LoadedBaseline(required_baseline(settings), settings)
 
     @property
     def classes(self) -> list[str]:
@@ -127,7 +127,7 @@ class Model:
         of the sets. With `p_values`, each predictor also gets a list with a p-value for each of `classes`. Several
         threads may call this at once.
         """
-        with naming_keywords(), reading_rows(self._loaded.settings):
+        with python_errors(), reading_rows(self._loaded.settings):
             sets = self._loaded.sets
             loaded = self._loaded.with_outputs(
                 sets.alpha if alpha is None else make_settings({"alpha": alpha}).alpha,
@@ -138,21 +138,23 @@ class Model:
 
 def _predictions(loaded: LoadedBaseline, data: Any) -> pl.DataFrame:
     if isinstance(data, str):
-        if FORMATS.keys() & {each.lower() for each in Path(data).suffixes} and os.path.exists(data):
+        has_data_suffix = any(suffix.lower() in FORMATS for suffix in Path(data).suffixes)
+        if has_data_suffix and os.path.exists(data):
             raise InputError(
+                "path_as_text",
                 "A string is classified as a text, but this one names a data file. Give a pathlib.Path to read the "
-                "file, or a list of texts."
+                "file, or a list of texts.",
             )
-        return loaded.of_texts([data])
+        return loaded.predict_texts([data])
     is_table = hasattr(data, "columns") or hasattr(data, "schema")
     if isinstance(data, Iterable) and not is_table and not isinstance(data, dict | set | bytes):
-        return loaded.of_texts(data.to_pylist() if hasattr(data, "to_pylist") else list(data))
+        return loaded.predict_texts(data.to_pylist() if hasattr(data, "to_pylist") else list(data))
     tables: list[pl.DataFrame] = []
     loaded.stream(loaded.open(data), tables.append)
     return pl.concat(tables)
 
 
-@stands_for("export")
+@api_of("export")
 def export(
     model: str | Path,
     *,
@@ -166,11 +168,11 @@ def export(
     The graph gets a hidden-state output for each `layer`: a block's number, "last", "all", or a sub-module's name.
     """
     layers = [layer] if isinstance(layer, int | str) else layer or []
-    export_command.export(_settings(config, options | {"model": model}), Path(out), [str(each) for each in layers])
+    export_command.export(_settings(config, options | {"model": model}), Path(out), list(map(str, layers)))
     return Path(out)
 
 
-@stands_for("calibrate")
+@api_of("calibrate")
 def calibrate(
     calibration: Data | None = None, *, out: str | Path = "baseline", config: str | Path | None = None, **options: Any
 ) -> Path:
@@ -182,37 +184,37 @@ def calibrate(
     return Path(out)
 
 
-@stands_for("predict")
+@api_of("predict")
 def load(baseline: str | Path, *, config: str | Path | None = None, **options: Any) -> Model:
     """Load a baseline once, and return a `Model` to predict with many times."""
     return Model(_settings(config, options | {"baseline": baseline}))
 
 
-@stands_for("sample")
+@api_of("sample")
 def sample(
     data: Data, *, rows: int = 400, out: str | Path = "to-label.xlsx", config: str | Path | None = None, **options: Any
 ) -> Path:
     """Choose `rows` rows to label, and return the sheet's path. Once it is filled in, `audit` takes it as `labels`."""
-    sample_command.sample(_held(data), _settings(config, options), rows, Path(out))
+    sample_command.sample(_in_memory(data), _settings(config, options), rows, Path(out))
     return Path(out)
 
 
-@stands_for("run")
+@api_of("run")
 def audit(data: Data, *, config: str | Path | None = None, **options: Any) -> Audit:
     """Audit the data, write the audit folder, and return the result."""
-    data, settings = _held(data), _settings(config, options)
+    data, settings = _in_memory(data), _settings(config, options)
     assessment, folder = run(data, settings)
     result = assessment.result
-    made = Audit(**dict(result), folder=folder)
-    made._inputs = MovedInputs(
+    audited = Audit(**dict(result), folder=folder)
+    audited._inputs = MovedInputs(
         data=None if result.record.data.path else data,
-        labels=() if all(each.path for each in result.record.labels) else settings.labels,
+        labels=() if all(source.path for source in result.record.labels) else settings.labels,
         reference=None if isinstance(settings.reference, str) else settings.reference,
     )
-    return made
+    return audited
 
 
-@stands_for("review")
+@api_of("review")
 def review(
     audit: str | Path | Audit, sheet: str | Path, *, out: str | Path = "corrected.parquet", data: Data | None = None
 ) -> Path:
@@ -220,11 +222,11 @@ def review(
 
     Give `data` if it has moved, or if `audit` is the folder of an audit of an in-memory table.
     """
-    review_command.review(_folder(audit), Path(sheet), Path(out), _inputs(audit, data=_held(data)).data)
+    review_command.review(_folder(audit), Path(sheet), Path(out), _inputs(audit, data=_in_memory(data)).data)
     return Path(out)
 
 
-@stands_for("pool")
+@api_of("pool")
 def pool(
     audits: str | Path | Audit | Iterable[str | Path | Audit],
     *,
@@ -235,11 +237,11 @@ def pool(
     """Combine audits into one statement, write its folder, and return it. `require` adds rules to the audits' own."""
     given = [audits] if isinstance(audits, str | Path | Audit) else audits
     rules = [require] if isinstance(require, str) else list(require)
-    statement = pool_command.pool([_folder(each) for each in given], Path(out), rules, pdf=not no_pdf)
+    statement = pool_command.pool(list(map(_folder, given)), Path(out), rules, pdf=not no_pdf)
     return PooledStatement(**dict(statement), folder=Path(out))
 
 
-@stands_for("compare")
+@api_of("compare")
 def compare(
     old: str | Path | Audit,
     new: str | Path | Audit,
@@ -252,12 +254,12 @@ def compare(
 
     `margin` is the drop in accuracy that is allowed. Writes the comparison's folder, and returns the result.
     """
-    place = None if out is None else Path(out)
-    comparison, folder = compare_command.compare(_folder(old), _folder(new), place, margin, pdf=not no_pdf)
+    target = None if out is None else Path(out)
+    comparison, folder = compare_command.compare(_folder(old), _folder(new), target, margin, pdf=not no_pdf)
     return Comparison(**dict(comparison), folder=folder)
 
 
-@stands_for("verify")
+@api_of("verify")
 def verify(
     folder: str | Path | Audit | Comparison | PooledStatement,
     *,
@@ -275,22 +277,22 @@ def verify(
     """
     moved = _inputs(
         folder,
-        data=_held(data),
-        labels=None if labels is None else make_settings({"labels": _held(labels)}).labels,
-        reference=_held(reference),
+        data=_in_memory(data),
+        labels=None if labels is None else make_settings({"labels": _in_memory(labels)}).labels,
+        reference=_in_memory(reference),
         baseline=baseline and str(baseline),
         history=history and str(history),
     )
     return verify_command.verify(_folder(folder), expect, moved)
 
 
-def _held(value: Any) -> Any:
+def _in_memory(value: Any) -> Any:
     """Return a stream as a table, since a command may read its data several times."""
     return value.read_all() if isinstance(value, pa.RecordBatchReader) else value
 
 
 def _settings(config: str | Path | None, options: dict[str, Any]) -> Settings:
-    given = {key: _held(value) for key, value in options.items() if value is not None}
+    given = {key: _in_memory(value) for key, value in options.items() if value is not None}
     return open_settings(given, Path(config) if config else None)
 
 

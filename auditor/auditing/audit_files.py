@@ -1,38 +1,60 @@
-"""The files of an audit folder that a later command may replace, and what must outlive that."""
+"""The files of an output folder: their manifest, the check that they are intact, and those that may change.
+
+People fill in sheets and sign reports where they lie, and `report` renders again. No figure rests on those files.
+"""
 
 import shutil
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+import polars as pl
+
+from auditor.auditing.evidence.rows import EVIDENCE_FILE
 from auditor.core.errors import InputError
 from auditor.core.progress import say
+from auditor.core.records.base import Source
 from auditor.core.records.manifest import MANIFEST_FILE, RENDERINGS_FILE, Manifest, Renderings
 from auditor.core.records.result import RESULT_FILE
-from auditor.core.store import file_sha256, matches, read_record, write_record, written_names
+from auditor.core.store import file_sha256, folder_hashes, matches, read_record, sha256_of, write_record, written_names
+from auditor.report import words
+from auditor.report.comparison import FLIPPED_FILE, TO_LABEL_FILE
 from auditor.report.render import HTML_FILE, PDF_FILE
+
+SHEET_FILE = "review.xlsx"
+SHEET_SOURCES = {SHEET_FILE: EVIDENCE_FILE, TO_LABEL_FILE: FLIPPED_FILE}
+"""Each sheet, and the table that its rows were taken from."""
+ZIP_END, ZIP_END_BYTES = b"PK\x05\x06", 22
+RESTORE = "Restore it, or run the audit again"
 
 
 def original_name(name: str) -> str:
-    """What a report is called once another rendering has taken its name."""
+    """Return what a report is called once another rendering has taken its name."""
     return name.replace("report", "report-original")
 
 
 RENDERED = (RENDERINGS_FILE, original_name(HTML_FILE), original_name(PDF_FILE))
 
 
-def require_intact(folder: Path, names: Collection[str]) -> None:
-    """Refuse an audit folder unless these files, and the files in these subfolders, are as its manifest has them."""
-    remedy = "Restore it, or run the audit again: a filled review sheet will still fit."
+def write_manifest(folder: Path, inputs: dict[str, Source], settings: object) -> None:
+    manifest = Manifest(inputs=inputs, settings=sha256_of(settings), outputs=folder_hashes(folder))
+    write_record(folder / MANIFEST_FILE, manifest)
+
+
+def require_intact(
+    folder: Path, names: Collection[str], remedy: str = f"{RESTORE}: a filled review sheet will still fit."
+) -> None:
+    """Refuse an audit folder unless these files, and the files in these subfolders, match its manifest."""
     outputs = read_record(folder / MANIFEST_FILE, Manifest, remedy).outputs
     for name in names:
-        for file in [each for each in outputs if each.startswith(f"{name}/")] or [name]:
+        for file in [output for output in outputs if output.startswith(f"{name}/")] or [name]:
             if not matches(folder / file, outputs.get(file)):
-                raise InputError(f"{folder / file} is missing, or has changed since the audit. {remedy}")
+                template = f"$path is missing, or has changed since the audit. {remedy}"
+                raise InputError("audit_file_changed", template, path=folder / file)
 
 
-def _hashes(folder: Path) -> tuple[dict[str, str], dict[str, str]]:
-    """Of the files that the run wrote, and of those that `report` wrote later. A missing record lists none."""
+def recorded_hashes(folder: Path) -> tuple[dict[str, str], dict[str, str]]:
+    """Return the hashes of the files that the run wrote, and of those that `report` wrote later, if recorded."""
     written, rendered = {}, {}
     with suppress(InputError):
         written = read_record(folder / MANIFEST_FILE, Manifest, "").outputs
@@ -42,13 +64,10 @@ def _hashes(folder: Path) -> tuple[dict[str, str], dict[str, str]]:
 
 
 def keep_edited(out: Path, draft: Path, names: list[str]) -> None:
-    """A report that was signed or annotated where it lay must outlive the rendering that replaces it.
-
-    So must any such file that no record shows to be untouched.
-    """
-    written, rendered = _hashes(out)
-    ours = written_names(out, RESULT_FILE, names)
-    for path in (out / name for name in names if name in ours and (out / name).is_file()):
+    """Copy into the draft each file that is about to be replaced, unless a record shows that it is untouched."""
+    written, rendered = recorded_hashes(out)
+    replaced = written_names(out, RESULT_FILE, names)
+    for path in (out / name for name in names if name in replaced and (out / name).is_file()):
         sha256 = file_sha256(path)
         if sha256 not in (written.get(path.name), rendered.get(path.name)):
             kept = path.with_stem(f"{path.stem}-edited-{sha256[:8]}")
@@ -56,19 +75,31 @@ def keep_edited(out: Path, draft: Path, names: list[str]) -> None:
             say(f"{path} may have been edited, and is kept as {kept.name}")
 
 
-def record_renderings(folder: Path, draft: Path) -> None:
-    """Another release or font gives other bytes. The manifest's own report is then kept, and the new one recorded."""
-    written, rendered = _hashes(folder)
-    for name in (HTML_FILE, PDF_FILE):
-        if (draft / name).exists() and (sha256 := file_sha256(draft / name)) != written.get(name):
-            rendered[name] = sha256
-            if (folder / name).is_file() and file_sha256(folder / name) == written.get(name):
-                shutil.copyfile(folder / name, draft / original_name(name))
-    if rendered:
-        write_record(draft / RENDERINGS_FILE, Renderings(files=rendered))
-
-
 def is_rendering(folder: Path, name: str) -> bool:
-    """Whether `report` recorded this file as its own."""
-    _, rendered = _hashes(folder)
-    return matches(folder / name, rendered.get(name))
+    """Return whether this file is as `report` wrote it."""
+    _, rendered = recorded_hashes(folder)
+    return name in rendered and matches(folder / name, rendered[name])
+
+
+def is_issued_sheet(folder: Path, name: str) -> bool:
+    """Return whether this file is still a whole workbook of the folder's rows, whatever was filled in or sorted."""
+    import fastexcel
+
+    if name not in SHEET_SOURCES:
+        return False
+    try:
+        content = (folder / name).read_bytes()
+        issued_ids = set(map(words.line, pl.read_parquet(folder / SHEET_SOURCES[name], glob=False)["id"]))
+        book = fastexcel.read_excel(content)
+        tabs = [book.load_sheet(tab, header_row=None, dtypes="string").to_polars() for tab in book.sheet_names]
+    except (OSError, fastexcel.FastExcelError, pl.exceptions.PolarsError):
+        return False
+    id_columns = [ids for tab in tabs for column in tab if (ids := _ids_in(column)) is not None]
+    return content[-ZIP_END_BYTES:].startswith(ZIP_END) and any(ids <= issued_ids for ids in id_columns)
+
+
+def _ids_in(column: pl.Series) -> set[str] | None:
+    """Return the cells below the heading "id", or None if the column has no such heading."""
+    cells = [words.line(cell) for cell in column.drop_nulls()]
+    heading = next((index for index, cell in enumerate(cells) if cell.casefold() == "id"), None)
+    return None if heading is None else set(cells[heading + 1 :]) - {""}

@@ -1,4 +1,4 @@
-"""A command's settings, with the folders of `tune` and `export` whole again if one of those was killed."""
+"""Loads a command's settings."""
 
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from auditor.core.store import recover
 
 
 def open_settings(given: dict[str, Any], config: Path | None, *, calibrating: bool = False) -> Settings:
+    """Return the settings, after restoring any folder of theirs that a killed `tune` or `export` left half written."""
     if config:
         recover(config.parent)
     settings = load_settings(given, config, calibrating=calibrating)

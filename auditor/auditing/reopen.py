@@ -1,4 +1,4 @@
-"""Opening again what an audit was made from, by its recorded path and hash."""
+"""Opens a stored audit, and the inputs that it was made from, by their recorded paths and hashes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from auditor.auditing.audit_files import is_rendering
+from auditor.auditing.audit_files import RESTORE, is_rendering, require_intact
 from auditor.auditing.evidence.rows import EVIDENCE_FILE
 from auditor.core.configuration import make_settings
 from auditor.core.errors import InputError
@@ -17,7 +17,7 @@ from auditor.core.records.manifest import MANIFEST_FILE, Manifest
 from auditor.core.records.result import RESULT_FILE, Result
 from auditor.core.records.rows import SLICE
 from auditor.core.settings import AuditedColumns, Settings
-from auditor.core.store import matches, read_record, where_now
+from auditor.core.store import read_record, where_now
 from auditor.data.files.dataset import Dataset, open_dataset
 from auditor.data.files.splits import ALL, SplitRequest
 from auditor.data.labels.label_file import LabelFile, read_label_file
@@ -28,33 +28,41 @@ from auditor.stats.rates import Rates
 from auditor.stats.sums import RateSums
 from auditor.stats.table import ROWS_FILE, RowTable
 
+GIVE_AUDIT = "Give the folder that `confide-audit run` wrote."
+
 
 def load_result(folder: Path) -> Result:
-    return read_record(folder / RESULT_FILE, Result, "Give the folder that `confide-audit run` wrote.")
+    return read_record(folder / RESULT_FILE, Result, GIVE_AUDIT)
 
 
-def load_intact(folder: Path) -> Result:
-    """Returns the result of an audit whose files are as its manifest has them.
+def load_model_audit(folder: Path) -> Result:
+    """Return the result of an intact audit of a model, for `compare` and `pool` to build on.
 
     A sheet may have been filled in, and a report rendered again or deleted, since no figure rests on those.
     """
     result = load_result(folder)
-    manifest = read_record(folder / MANIFEST_FILE, Manifest, "Give the folder that `confide-audit run` wrote.")
-    needed = (RESULT_FILE, ROWS_FILE, EVIDENCE_FILE)
-    for name in (*needed, *(name for name in manifest.outputs if "/" not in name and name not in needed)):
-        if not matches(folder / name, manifest.outputs.get(name)):
-            harmless = not (folder / name).exists() or is_rendering(folder, name) or name.endswith((".xlsx", ".pdf"))
-            if name in needed or not harmless:
-                raise InputError(
-                    f"{folder / name} is missing, or has changed since the audit. Restore it, or run the audit again."
-                )
+    outputs = read_record(folder / MANIFEST_FILE, Manifest, GIVE_AUDIT).outputs
+    present = [name for name in outputs if "/" not in name and (folder / name).exists()]
+    fixed = [name for name in present if not name.endswith((".xlsx", ".pdf")) and not is_rendering(folder, name)]
+    require_intact(folder, dict.fromkeys([RESULT_FILE, ROWS_FILE, EVIDENCE_FILE, *fixed]), f"{RESTORE}.")
     if result.mode == "labels":
-        raise InputError(f"{folder} is an audit of labels, without a model. Run it with the model's --baseline.")
+        template = "$folder is an audit of labels, without a model. Run it with the model's --baseline."
+        raise InputError("audit_without_model", template, folder=folder)
     return result
 
 
+def require_same_task(folders: tuple[Path, Path], first: Result, second: Result, remedy: str) -> None:
+    """Refuse a multi-label audit beside a single-label one."""
+    if first.multi_label != second.multi_label:
+        raise InputError("different_tasks", f"Only one of {folders[0]} and {folders[1]} is multi-label. {remedy}")
+
+
+def class_labels(result: Result) -> list[str]:
+    return [summary.label for summary in result.classes]
+
+
 def recorded_settings(result: Result, **changes: Any) -> Settings:
-    """Return the audit's settings. One that was made before two of them existed read every split, in plain folds."""
+    """Return the audit's settings. Audits from before `split` and `group_folds` read every split, in plain folds."""
     return make_settings({"split": ALL, "group_folds": False} | result.record.settings | changes)
 
 
@@ -62,69 +70,67 @@ def reopen_data(result: Result, given: object = None) -> Dataset:
     """Return the audited data from its recorded path, or from the path or table that is `given`."""
     source, columns = result.record.data, result.record.columns
     if (path := source.path if given is None else given) is None:
-        raise InputError("This audit read a table in memory. Give the same table again with --data.")
+        raise InputError("data_not_given", "This audit read a table in memory. Give the same table again with --data.")
     as_read = {f"{role}_column": columns.get(role, "") for role in ("id", "text", "label", "weight", "stratum")}
-    settings = with_classes(recorded_settings(result, **as_read), [each.label for each in result.classes])
+    settings = with_classes(recorded_settings(result, **as_read), class_labels(result))
     try:
         dataset = open_dataset(path, settings.part(AuditedColumns), SplitRequest("model audit", settings.split or ALL))
     except InputError as error:
-        raise InputError(f"The audited data cannot be opened again: {error} If it has moved, give --data.") from None
+        template = "The audited data cannot be opened again: $cause If it has moved, give --data."
+        raise InputError("data_not_reopened", template, cause=error.message) from None
     if source.sha256 != (dataset.source.sha256 if source.path else dataset.content_hash()):
-        raise InputError(
-            f"{dataset.name} is not the data that was audited: its SHA-256 differs. Give the original with --data."
-        )
+        template = "$name is not the data that was audited: its SHA-256 differs. Give the original with --data."
+        raise InputError("data_changed", template, name=dataset.name)
     return dataset
 
 
 def labels_path(source: Source) -> str | None:
-    """A sheet that was filled in inside a comparison's folder moves with that comparison."""
+    """Return where a file of labels is now. A sheet inside a comparison's folder moves with that comparison."""
     if not source.path or "://" in source.path:
         return source.path
     return str(where_now(Path(source.path), source.sha256))
 
 
 def reopen_labels(result: Result, paths: Sequence[object] = ()) -> list[LabelFile]:
-    """From their recorded paths, or from `paths` if they have moved."""
+    """Return the audit's files of labels from their recorded paths, or from `paths` if they have moved."""
     sources = result.record.labels
-    options = with_classes(recorded_settings(result), [each.label for each in result.classes]).part(AuditedColumns)
-    files = [read_label_file(path, options) for path in paths or [str(labels_path(each)) for each in sources]]
-    by_hash = {each.source.sha256: each for each in files}
-    if differing := [each.name for each in sources if each.sha256 not in by_hash]:
-        raise InputError(
-            f"The labels {listing(differing)} have changed, or were not given. Give each original with --labels."
-        )
-    return [by_hash[each.sha256] for each in sources]
+    options = with_classes(recorded_settings(result), class_labels(result)).part(AuditedColumns)
+    files = [read_label_file(path, options) for path in paths or [str(labels_path(source)) for source in sources]]
+    by_hash = {file.source.sha256: file for file in files}
+    if differing := [source.name for source in sources if source.sha256 not in by_hash]:
+        template = "The labels $names have changed, or were not given. Give each original with --labels."
+        raise InputError("labels_changed", template, names=listing(differing))
+    return [by_hash[source.sha256] for source in sources]
 
 
 def baseline_path(source: Source, folder: Path, path: str | None = None) -> Path:
+    """Return where the audit's baseline is now. One that the run made itself lies in the audit folder."""
     return where_now(Path(path) if path else folder / str(source.path), source.sha256, BASELINE_FILE)
 
 
 def reopen_baseline(result: Result, folder: Path, path: str | None = None) -> BaselineFolder | None:
-    """None for the fold modes. A baseline that the run made itself lies in the audit folder."""
+    """Return the audit's baseline, or None if the audit was cross-validated."""
     if (source := result.record.baseline) is None:
         return None
-    frozen = open_baseline(baseline_path(source, folder, path))
-    if frozen.sha256 != source.sha256:
-        raise InputError(
-            f"{frozen.folder} is not the baseline of this audit: its SHA-256 differs. Give that with --baseline."
-        )
-    return frozen
+    baseline = open_baseline(baseline_path(source, folder, path))
+    if baseline.sha256 != source.sha256:
+        template = "$folder is not the baseline of this audit: its SHA-256 differs. Give that with --baseline."
+        raise InputError("baseline_changed", template, folder=baseline.folder)
+    return baseline
 
 
 def stored_table(result: Result, folder: Path) -> RowTable:
-    """Labels that the audit set aside stay so."""
-    classes, predictors = [each.label for each in result.classes], result.predictors
-    names = [predictor_name(each) for each in predictors]
-    return RowTable(folder / ROWS_FILE, classes, names, uses_labels=result.accuracy is not None)
+    """Return the audit's row table. If the audit ignored its labels, so does the table."""
+    predictors = [predictor_name(predictor) for predictor in result.predictors]
+    return RowTable(folder / ROWS_FILE, class_labels(result), predictors, uses_labels=result.accuracy is not None)
 
 
-def stored_rates(result: Result, table: RowTable, by: Sequence[str] | None = None) -> Rates:
-    """Returns the rates as the audit had them, by the slice columns that are named, or by all."""
-    schema, sums = table.scan().collect_schema(), RateSums.of(table, by := table.slices if by is None else by)
-    sums = replace(sums, most_labels_elsewhere=result.counts.most_labels)
-    if deleted := result.counts.deleted * bool(sums.total("rows")):
+def stored_rates(result: Result, table: RowTable, by: Sequence[str]) -> Rates:
+    """Return the rates as the audit had them, overall and by the named slice columns."""
+    sums = replace(RateSums.of(table, by), most_labels_elsewhere=result.counts.most_labels)
+    if (deleted := result.counts.deleted) and sums.total("rows"):
         weight = result.counts.deleted_weight or deleted * sums.total("weight") / sums.total("rows")
         sums = replace(sums, deleted=(weight, weight**2 / deleted))
+    schema = table.scan().collect_schema()
     dates = [name for name in by if schema.get(SLICE + name) == pl.Date]
     return Rates(sums, len(table.classes), dates)

@@ -1,4 +1,4 @@
-"""`calibrate`: freeze all that later audits compare with."""
+"""`calibrate`: fit the conformal predictors, and save them as the baseline that later audits compare with."""
 
 from pathlib import Path
 
@@ -38,32 +38,33 @@ def calibrate(given: Settings, out: Path) -> str:
         reading_inputs(settings) as safe,
         staged(out, BASELINE_FILE, BaselineInfo, ["model"], ENTRIES, kept.append) as draft,
     ):
-        frozen, baseline, reference, calibration, remarks = write_baseline(safe, draft)
+        saved, baseline, reference, calibration, remarks = write_baseline(safe, draft)
         if old and settings.weight_column != "":
-            refuse_enriched(old.without_model(), baseline, frozen.info.calibration.name)
-    own = count_calibration(baseline)
-    counts = own.every.calibration.rows
+            refuse_enriched(old.without_model(), baseline, saved.info.calibration.name)
+    counts = count_calibration(baseline)
+    class_sizes = counts.every.calibration.rows
     lines = [
-        f"Baseline: {out} (SHA-256 {frozen.sha256})",
-        f"{len(counts):,} {'labels (multi-label)' if settings.multi_label else 'classes'}, "
+        f"Baseline: {out} (SHA-256 {saved.sha256})",
+        f"{len(class_sizes):,} {'labels (multi-label)' if settings.multi_label else 'classes'}, "
         f"{baseline.reference.height:,} reference rows, {baseline.calibration.height:,} calibration rows, on which "
-        f"the model's accuracy is {percent(own.approved_accuracy)}.",
-        *frozen.info.notes,
-        *frozen.info.cautions,
+        f"the model's accuracy is {percent(counts.approved_accuracy)}.",
+        *saved.info.notes,
+        *saved.info.cautions,
         *remarks,
-        *decisions_at_approval(own, baseline.named_thresholds, chosen=AUTO in settings.threshold),
-        *(f"It replaces the baseline {each.sha256[:12]}: {each.reason}" for each in frozen.info.lineage[:1]),
+        *decisions_at_approval(counts, baseline.named_thresholds, chosen=AUTO in settings.threshold),
+        *(f"It replaces the baseline {last.sha256[:12]}: {last.reason}" for last in saved.info.lineage[:1]),
     ]
     if old:
         lines += changed_controls(old.info, settings.model_copy(update={"threshold": baseline.method.threshold}))
         if carried := carried_controls(given, settings):
             lines.append(f"Carried over from the baseline that it replaces: {' '.join(carried)}")
-    lines += [f"The baseline that was here is kept in {each}, where `verify` finds it." for each in kept]
+    lines += [f"The baseline that was here is kept in {path}, where `verify` finds it." for path in kept]
     lines += about_kept_baselines(settings, out)
-    if (found := why_no_pass(own)) and found.text:
-        lines.append(f"No audit against this baseline can pass. {found.message} {found.text.action}")
-    lines += rules_at_approval(own, settings) + automation_advice(baseline)
-    lines += [missed_by_automation(most_missed(own))] if own.automation and own.automation.accepted_bands else []
+    if (finding := why_no_pass(counts)) and finding.text:
+        lines.append(f"No audit against this baseline can pass. {finding.message} {finding.text.action}")
+    lines += rules_at_approval(counts, settings) + automation_advice(baseline)
+    if counts.automation and counts.automation.accepted_bands:
+        lines.append(missed_by_automation(most_missed(counts)))
     if isinstance(baseline, Baseline):
         if baseline.method.pairs[0] != settings.pairs[0]:
             lines.append(
@@ -71,5 +72,5 @@ def calibrate(given: Settings, out: Path) -> str:
                 "class's rows."
             )
         lines += consensus_advice(baseline, reference, calibration, settings.device)
-    lines += plan(dict(zip(baseline.classes, counts.tolist(), strict=True)), baseline.method, settings)
-    return "\n".join(lines)
+    lines += plan(dict(zip(baseline.classes, class_sizes.tolist(), strict=True)), baseline.method, settings)
+    return "\n".join(map(str, lines))

@@ -3,6 +3,7 @@
 import inspect
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +11,7 @@ import typer
 from typer import Option
 from typer.core import TyperCommand
 
-from auditor.commands.options import EVERYDAY, described, settings_of
+from auditor.commands.options import EVERYDAY, help_text, settings_of
 from auditor.core.errors import InputError, flag
 from auditor.core.messages import listing
 from auditor.core.setting_types import choices_of
@@ -29,17 +30,17 @@ class StrictCommand(TyperCommand):
         _, _, given = self.make_parser(ctx).parse_args(list(args))
         for option, times in Counter(given).items():
             if times > 1 and not option.multiple and len(values := _values_of(option, args)) > 1:
-                raise InputError(
-                    f"{option.opts[0]} takes one value, and was given {listing(values)}. Give one of them."
-                )
+                template = f"{option.opts[0]} takes one value, and was given $given. Give one of them."
+                raise InputError("repeated_option", template, given=listing(values))
         return super().parse_args(ctx, args)
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        """Typer groups options only in its rich help, which is slow to load and draws boxes around them."""
+        """Write the options in groups. Typer does that only in its rich help, which is slow to load and draws boxes."""
         groups: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
         for parameter in self.get_params(ctx):
             section = getattr(parameter, "rich_help_panel", None)
-            if (line := parameter.get_help_record(ctx)) and (not section or ctx.meta.get(SHOWS_ALL)):
+            is_shown = not section or ctx.meta.get(SHOWS_ALL)
+            if is_shown and (line := parameter.get_help_record(ctx)):
                 usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
                 groups.setdefault(section or usual, []).append(line)
         for title, lines in groups.items():
@@ -71,27 +72,24 @@ def _keyword(name: str, kind: Any, option: Any) -> inspect.Parameter:
 
 def _setting(key: str, command: str, section: str) -> inspect.Parameter:
     """Return the option for a setting. It is read as text, and the settings check it as they do a key of the file."""
-    field, name, text = Settings.model_fields[key], flag(key), described(key, command)
-    shown: dict[str, Any] = {
-        "show_default": False,
-        "rich_help_panel": None if key in EVERYDAY[command].split() else section,
-    }
+    field, name, text = Settings.model_fields[key], flag(key), help_text(key, command)
+    option = partial(Option, show_default=False, rich_help_panel=None if key in EVERYDAY[command].split() else section)
     if field.annotation is bool:
         spellings = name if key == "no_pdf" else f"{name}/--no-{name[2:]}"
-        return _keyword(key, bool | None, Option(spellings, help=text, **shown))
+        return _keyword(key, bool | None, option(spellings, help=text))
     kind = list[str] | None if key in (*REPEATABLE, *NAME_LISTS) else str | None
     if key in REPEATABLE:
         text += " Repeatable."
     value_name = "|".join(choices_of(field.annotation)) or field.title
-    return _keyword(key, kind, Option(name, help=text, metavar=value_name, **shown))
+    return _keyword(key, kind, option(name, help=text, metavar=value_name))
 
 
 def with_options(function: Callable[..., None]) -> Callable[..., None]:
     """Return the function with the command's options in place of its `settings`, if it takes those."""
-    command, own = function.__name__, dict(inspect.signature(function).parameters)
-    if not own.pop("settings", None):
+    command, declared = function.__name__, dict(inspect.signature(function).parameters)
+    if not declared.pop("settings", None):
         return function
-    sections = {key: title for key, title in settings_of(command).items() if key not in own}
+    sections = {key: title for key, title in settings_of(command).items() if key not in declared}
     reads_config = command != "init"
 
     def call(**values: Any) -> None:
@@ -101,9 +99,9 @@ def with_options(function: Callable[..., None]) -> Callable[..., None]:
         given |= {key: ",".join(given[key]) for key in NAME_LISTS if key in given}
         config = values.get("config") or (Path(CONFIG_FILE) if reads_config and Path(CONFIG_FILE).exists() else None)
         settings = open_settings(given, config, calibrating=command == "calibrate")
-        function(settings=settings, **{name: values[name] for name in own})
+        function(settings=settings, **{name: values[name] for name in declared})
 
-    parameters = [*own.values(), *(_setting(key, command, title) for key, title in sections.items())]
+    parameters = [*declared.values(), *(_setting(key, command, title) for key, title in sections.items())]
     if reads_config:
         config_help = f"The settings file. Default: {CONFIG_FILE}."
         parameters.append(_keyword("config", Path | None, Option(metavar="FILE", help=config_help)))

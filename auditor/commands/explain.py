@@ -9,10 +9,17 @@ import polars as pl
 from auditor.auditing.audit_files import require_intact
 from auditor.auditing.evidence.rows import describe
 from auditor.auditing.opening import reading_again
-from auditor.auditing.reopen import load_result, recorded_settings, reopen_baseline, reopen_data, reopen_labels
+from auditor.auditing.reopen import (
+    class_labels,
+    load_result,
+    recorded_settings,
+    reopen_baseline,
+    reopen_data,
+    reopen_labels,
+)
 from auditor.core.disclosure import Disclosure
 from auditor.core.errors import InputError
-from auditor.core.messages import listing
+from auditor.core.messages import RowText, listing
 from auditor.core.records.evidence import Explanation
 from auditor.core.records.result import RESULT_FILE, Result
 from auditor.core.records.rows import Array
@@ -29,53 +36,55 @@ from auditor.stats.table import ROWS_FILE
 def explain(
     folder: Path, name: str, *, by_row: bool = False, data: str | None = None, baseline: str | None = None
 ) -> Explanation:
+    """Score again the row whose id, or with `by_row` whose number, is `name`, and return its explanation."""
     result = load_result(folder)
     require_intact(folder, [RESULT_FILE, ROWS_FILE])
     settings = recorded_settings(result)
-    table = _find(folder, name, by_row)
+    table = _find_row(folder, name, by_row)
     with reading_again(result):
         (part,) = _encoded_again(result, settings, folder, table["row"].to_numpy(), data, baseline)
     fitted, _, encoded = part
     row = table.with_columns(group=pl.lit(""), queue=None, unanswered=encoded.unanswered)
     (evidence,) = describe(row, [part], Disclosure.of(settings))
     scored, classes = fitted.scorer.score(encoded), np.array(fitted.classes, object)
-    predictors = {each.key: each for each in fitted.predictors}
-    scores = {key: scores_of(each, scored) for key, each in predictors.items()}
-    shown = next(iter(predictors)) if result.multi_label else FLAG_PREDICTOR
-    p_values = predictors[shown].p_values(scores[shown])[0]
+    predictors = {predictor.key: predictor for predictor in fitted.predictors}
+    scores = {key: scores_of(predictor, scored) for key, predictor in predictors.items()}
+    shown = predictors.get(FLAG_PREDICTOR, fitted.predictors[0])
+    p_values = shown.p_values(scores[shown.key])[0]
     return Explanation(
         evidence=evidence,
         alpha=result.alpha,
-        p_values={classes[at]: p_values[at] for at in np.lexsort((scores[shown][0], -p_values))},
-        predictor=predictors[shown].name,
-        sets={key: classes[each.sets(scores[key])[0]].tolist() for key, each in predictors.items()},
+        p_values={classes[index]: p_values[index] for index in np.lexsort((scores[shown.key][0], -p_values))},
+        predictor=shown.name,
+        sets={key: classes[predictor.sets(scores[key])[0]].tolist() for key, predictor in predictors.items()},
         multi_label=result.multi_label,
     )
 
 
-def _find(folder: Path, name: str, by_row: bool) -> pl.DataFrame:
-    column = "row" if by_row else "id"
-    rows = pl.scan_parquet(folder / ROWS_FILE, glob=False)
-    found = rows.filter(pl.col(column).cast(pl.String) == name).head(9).collect()
-    if found.is_empty():
-        raise InputError(f'No audited row has the {column} "{name}". See the column {column} of {folder / ROWS_FILE}.')
-    if found.height > 1:
-        raise InputError(
-            f'The id "{name}" is on the rows {listing(found["row"])}. Give one of those numbers, with --row.'
-        )
-    return found
+def _find_row(folder: Path, name: str, by_row: bool) -> pl.DataFrame:
+    column, path = "row" if by_row else "id", folder / ROWS_FILE
+    matches = pl.scan_parquet(path, glob=False).filter(pl.col(column).cast(pl.String) == name).head(9).collect()
+    if matches.is_empty():
+        template = f'No audited row has the {column} "$name". See the column {column} of {path}.'
+        raise InputError("unknown_row", template, name=RowText.verbatim(name))
+    if matches.height > 1:
+        template = 'The id "$name" is on the rows $rows. Give one of those numbers, with --row.'
+        raise InputError("ambiguous_row_id", template, name=RowText.verbatim(name), rows=listing(matches["row"]))
+    return matches
 
 
 def _encoded_again(
     result: Result, settings: Settings, folder: Path, numbers: Array, data: str | None, baseline: str | None
 ) -> list[EncodedPart]:
-    if frozen := reopen_baseline(result, folder, baseline):
-        file, (encoding, loaded) = DataFile(reopen_data(result, data)), frozen.load(settings)
+    """Return the numbered rows, encoded again, with the baseline or fold that scored them."""
+    if saved := reopen_baseline(result, folder, baseline):
+        file = DataFile(reopen_data(result, data))
+        encoding, loaded = saved.load(settings)
         return list(encode_rows(file, lambda _, rows: encoding(rows), loaded, numbers))
     if settings.redact and not (folder / FOLDS_FOLDER).exists():
         return _folded_again(result, numbers, data)
     require_intact(folder, [FOLDS_FOLDER])
-    folds = load_folds(folder, [each.label for each in result.classes], settings.part(Method))
+    folds = load_folds(folder, class_labels(result), settings.part(Method))
     fold = int(folds.fold[folds.rows.frame["row"].index_of(int(numbers[0]))])
     return list(rows_of_folds([folds.fit(fold, settings.device)], numbers))
 
@@ -89,7 +98,6 @@ def _folded_again(result: Result, numbers: Array, data: str | None) -> list[Enco
         scored = in_folds(file, settings, Path(work))
     for before, now in ((record.model, scored.model), (record.reference, scored.reference)):
         if before and (now is None or now.sha256 != before.sha256):
-            raise InputError(
-                f"{before.name} is gone or has changed since the audit. Restore it, or run the audit again."
-            )
+            template = "$name is gone or has changed since the audit. Restore it, or run the audit again."
+            raise InputError("input_changed", template, name=before.name)
     return list(scored.encode_again(numbers))

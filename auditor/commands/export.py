@@ -19,20 +19,21 @@ def export(settings: Settings, out: Path, layers: Sequence[str] = ()) -> tuple[M
     """
     if settings.precision != "fp32":
         raise InputError(
+            "precision_needs_calibration",
             f"--precision {settings.precision} has to be checked on calibration rows, and export reads none. "
-            "Export without it, and give it to calibrate or run."
+            "Export without it, and give it to calibrate or run.",
         )
-    probes = _probes(settings, layers or [settings.layer])
+    probes = _hidden_states(settings, layers or [settings.layer])
     plan = plan_export(model_name(settings), settings, probes)
     if out.resolve() == plan.source.folder.resolve():
-        raise InputError(f"{out} is the model's own folder. Give --out another.")
+        raise InputError("output_overlaps_input", "$out is the model's own folder. Give --out another.", out=out)
     with staged(out, EXPORT_FILE, ModelInfo, stale=[WEIGHTS_FILE, UNPADDED_FILE]) as draft:
         from auditor.exporter.exporter import write_export
 
-        return write_export(replace(plan, keep_layers=True), draft), [each.output for each in probes]
+        return write_export(replace(plan, keep_layers=True), draft), [probe.output for probe in probes]
 
 
-def _probes(settings: Settings, layers: Sequence[str]) -> list[Probe]:
+def _hidden_states(settings: Settings, layers: Sequence[str]) -> list[Probe]:
     """Return a hidden state for each layer. `all` stands for every block, and the softmax needs no output."""
     names: list[str] = []
     for name in (part.strip() for layer in layers for part in layer.split(",")):

@@ -12,7 +12,6 @@ from auditor.auditing.reopen import reopen_data
 from auditor.core.disclosure import Disclosure
 from auditor.core.records.result import Result
 from auditor.core.records.rows import OPEN_LABELS, P_VALUES, PREDICTION_SET, SLICE
-from auditor.data.files.dataset import Dataset
 from auditor.report.words import predictor_name
 from auditor.stats.table import LOGGED, ROWS_FILE
 
@@ -49,18 +48,14 @@ def rows_frame(result: Result, folder: Path, data: object) -> pl.DataFrame:
     if "text" not in result.record.columns or not Disclosure.of(result.record.settings).shows_text:
         return rows
     with reading_again(result):
-        texts = _texts(reopen_data(result, data))
+        texts = pl.concat(shard.frame.select("^(text|text_pair)$") for shard in reopen_data(result, data).texts())
     return rows.select("row", "id", *texts, selectors.exclude("row", "id"))
-
-
-def _texts(dataset: Dataset) -> pl.DataFrame:
-    return pl.concat(rows.frame.select("^(text|text_pair)$") for rows in dataset.texts())
 
 
 def classes_frame(result: Result) -> pl.DataFrame:
     """Return a row for each class, with its coverage and the status of that test under each predictor."""
-    first = result.predictors[0].classes
-    frame = _frame(result.classes, CLASS_COLUMNS).insert_column(1, pl.Series("rows", [each.rows for each in first]))
+    row_counts = pl.Series("rows", [coverage.rows for coverage in result.predictors[0].classes])
+    frame = _frame(result.classes, CLASS_COLUMNS).insert_column(1, row_counts)
     for predictor in result.predictors:
         figures = _frame(predictor.classes, {"coverage": NUMBER, "low": NUMBER, "high": NUMBER, "status": TEXT})
         frame = frame.with_columns(figures.select(pl.all().name.suffix(f":{predictor_name(predictor)}")))
@@ -76,4 +71,4 @@ def findings_frame(result: Result) -> pl.DataFrame:
 
 
 def _frame(records: list[Any], schema: dict[str, Any]) -> pl.DataFrame:
-    return pl.DataFrame({name: [getattr(each, name) for each in records] for name in schema}, schema)
+    return pl.DataFrame({name: [getattr(record, name) for record in records] for name in schema}, schema)

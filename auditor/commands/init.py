@@ -4,23 +4,11 @@ import os
 import shlex
 from pathlib import Path
 
+from auditor.core import settings as declared
 from auditor.core.configuration import as_toml
 from auditor.core.errors import InputError
 from auditor.core.messages import listing
-from auditor.core.settings import (
-    CONFIG_FILE,
-    AuditedColumns,
-    Columns,
-    Machine,
-    Method,
-    Options,
-    Policy,
-    Privacy,
-    RowOutputs,
-    RunOptions,
-    Settings,
-    Sources,
-)
+from auditor.core.settings import CONFIG_FILE, Columns, Settings, Sources
 from auditor.core.store import replacing
 from auditor.data.columns.roles import ROLES
 from auditor.data.files.dataset import open_dataset
@@ -28,16 +16,7 @@ from auditor.data.survey import DataFile
 from auditor.runner.encoder.classes import find_classes, require_named_classes
 from auditor.runner.encoder.recognition import with_label_kind
 
-SECTIONS: tuple[type[Options], ...] = (
-    Sources,
-    RunOptions,
-    RowOutputs,
-    Privacy,
-    AuditedColumns,
-    Method,
-    Machine,
-    Policy,
-)
+SECTIONS = ("Sources", "RunOptions", "RowOutputs", "Privacy", "AuditedColumns", "Method", "Machine", "Policy")
 EXAMPLES: dict[str, object] = {
     "model": "my-model",
     "reference": "train.parquet",
@@ -69,8 +48,9 @@ WAIVER = """\
 
 
 def init(data: str, settings: Settings, path: Path) -> str:
+    """Write the settings file, and return what to tell the user."""
     if path.exists():
-        raise InputError(f"{path} already exists. Move it away, or give --out another name.")
+        raise InputError("output_exists", "$out already exists. Move it away, or give --out another name.", out=path)
     settings = with_label_kind(settings, data)
     file = DataFile(open_dataset(data, settings.part(Columns)))
     classes = find_classes(settings, file)
@@ -81,24 +61,27 @@ def init(data: str, settings: Settings, path: Path) -> str:
             values[key] = Path(os.path.relpath(values[key], path.parent)).as_posix()
     values |= {f"{role}_column": name for role, name in file.dataset.columns.items() if role in ROLES}
     values |= {key: getattr(settings, key) for key in ("alpha", "tolerance", "false_alarm_rate")}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as draft:
+        draft.write_text(_commented_settings(values, classes), encoding="utf-8")
+    config = [] if path.resolve() == Path(CONFIG_FILE).resolve() else ["--config", str(path)]
+    return f"Wrote {path}. Next: {shlex.join(['confide-audit', 'run', data, *config])}"
+
+
+def _commented_settings(values: dict[str, object], classes: list[str]) -> str:
+    """Return TOML that sets the `values`, and has a commented-out example of every other setting."""
     examples = EXAMPLES | {"require": ["accuracy>=85%", f"recall[{classes[0]}]>=70%", "precision[*]>=50%"]}
+    escaped_classes = as_toml(listing(classes, 30).replace('"', ""))[1:-1]
     lines = [
-        "# Settings of confide-audit. Paths are relative to this file.\n# A command-line option overrides a setting "
-        "here, except that rules from both are combined."
+        "# Settings of confide-audit. Paths are relative to this file.",
+        "# A command-line option overrides a setting here, except that rules from both are combined.",
+        f"# Classes: {escaped_classes}",
     ]
-    lines.append(f"# Classes: {as_toml(listing(classes, 30).replace(chr(34), ''))[1:-1]}")
-    for section in SECTIONS:
+    for section in (getattr(declared, name) for name in SECTIONS):
         lines += ["", f"## {section.title}"]
         for key, field in section.model_fields.items():
             if field.description:
                 example = examples.get(key, "" if field.default is None else field.default)
-                lines += [
-                    "",
-                    f"# {field.description}",
-                    f"{key} = {as_toml(values[key])}" if key in values else f"# {key} = {as_toml(example)}",
-                ]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as draft:
-        draft.write_text("\n".join([*lines, "", WAIVER.format(label=as_toml(classes[0]))]), encoding="utf-8")
-    config = [] if path.resolve() == Path(CONFIG_FILE).resolve() else ["--config", str(path)]
-    return f"Wrote {path}. Next: {shlex.join(['confide-audit', 'run', data, *config])}"
+                line = f"{key} = {as_toml(values[key])}" if key in values else f"# {key} = {as_toml(example)}"
+                lines += ["", f"# {field.description}", line]
+    return "\n".join([*lines, "", WAIVER.format(label=as_toml(classes[0]))])

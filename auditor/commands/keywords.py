@@ -1,17 +1,17 @@
-"""The settings as Python keywords: their types, their place in `help()`, and their names in error messages."""
+"""Presents the settings as Python keywords: their types, their entries in `help()`, and their names in errors."""
 
 import inspect
 import json
 import re
-import shlex
 import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar, get_origin
 
-from auditor.commands.options import described, settings_of
-from auditor.core.errors import AmbiguousInput, InputError, Options, flag, option_values
+from auditor.commands.options import help_text, settings_of
+from auditor.core.errors import AmbiguousInput, InputError, flag, option_values
+from auditor.core.messages import Message, RowText
 from auditor.core.setting_types import choices_of
 from auditor.core.settings import Settings
 
@@ -27,16 +27,14 @@ TYPES = {
 }
 """The settings that take more kinds of value than their declaration shows."""
 TYPES_BY_VALUE_NAME = {"DATA": "Data", "DIR": "str | Path", "FILE": "str | Path", "MODEL": "str | Path"}
-OWN_KEYWORDS = ("config", "data", "expect", "margin", "rows")
-FUNCTIONS = {"run": "audit", "predict": "load"} | {
-    name: name for name in ("calibrate", "compare", "export", "pool", "review", "sample", "verify")
-}
-"""The function that stands for each command."""
-_KEYS = {flag(key): key for key in (*Settings.model_fields, *OWN_KEYWORDS)}
+OTHER_KEYWORDS = ("config", "data", "expect", "margin", "rows")
+SAME_NAME = ("calibrate", "compare", "export", "pool", "review", "sample", "verify")
+FUNCTIONS = {"run": "audit", "predict": "load"} | {name: name for name in SAME_NAME}  # by command
+_KEYS = {flag(key): key for key in (*Settings.model_fields, *OTHER_KEYWORDS)}
 _SWITCHES = [flag(key) for key, field in Settings.model_fields.items() if field.annotation is bool]
-_VALUES = (r"'[^']*'", r"(?<=--label-map )[^\s=]*=[^\s.,;]*", r"-?\d+(?:\.\d+)?(?![\w%,])", r"\w+(?:,\w+)+")
-"""What can be told from the prose that follows a flag: a quoted value, a mapping, a number, or a list of names."""
-_FLAG_AND_VALUE = re.compile(rf"(?<![\w-])(--[a-z]+(?:-[a-z]+)*)(?: ({'|'.join(_VALUES)}))?")
+_EXAMPLES = (r"'[^']*'", r"(?<=--label-map )[^\s=]*=[^\s.,;]*", r"-?\d+(?:\.\d+)?(?![\w%,])", r"\w+(?:,\w+)+")
+"""The values that a template may write after a flag: a quoted one, a mapping, a number, or a list of names."""
+_FLAG_AND_VALUE = re.compile(rf"(?<![\w-])(--[a-z]+(?:-[a-z]+)*)(?: ({'|'.join(_EXAMPLES)}))?")
 
 
 def keyword_type(key: str) -> str:
@@ -47,11 +45,11 @@ def keyword_type(key: str) -> str:
     if choices := choices_of(field.annotation):
         return f"Literal{json.dumps(choices)} | None"
     containers: dict[Any, str] = {tuple: "str | Sequence[str]", dict: "Mapping[str, str]"}
-    plain = next((each.__name__ for each in (bool, int, float) if field.annotation in (each, each | None)), "str")
+    plain = next((base.__name__ for base in (bool, int, float) if field.annotation in (base, base | None)), "str")
     return f"{containers.get(get_origin(field.annotation), plain)} | None"
 
 
-def stands_for(command: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def api_of(command: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Make a function the Python form of a command.
 
     Its errors name keywords. If it takes `**options`, its signature and docstring list the command's settings.
@@ -60,23 +58,23 @@ def stands_for(command: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         @wraps(function)
         def call(*arguments: P.args, **keywords: P.kwargs) -> R:
-            with naming_keywords():
+            with python_errors():
                 return function(*arguments, **keywords)
 
         signature = inspect.signature(function)
-        own = dict(signature.parameters)
-        if own.pop("options", None):
-            texts = {key: described(key, command) for key in settings_of(command) if key not in own}
+        declared = dict(signature.parameters)
+        if declared.pop("options", None):
+            texts = {key: help_text(key, command) for key in settings_of(command) if key not in declared}
             if command == "run":
                 texts["waivers"] = "Findings that are accepted until a date: check, class, reason, owner and expires."
             added = [
                 inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=keyword_type(key))
                 for key in texts
             ]
-            call.__signature__ = signature.replace(parameters=[*own.values(), *added])  # type: ignore[attr-defined]
-            lines = (
-                textwrap.fill(f"{key}: {in_python(text)}", 110, subsequent_indent="    ") for key, text in texts.items()
-            )
+            parameters = [*declared.values(), *added]
+            call.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+            entries = (f"{key}: {with_keywords(text)}" for key, text in texts.items())
+            lines = (textwrap.fill(entry, 110, subsequent_indent="    ") for entry in entries)
             call.__doc__ = "\n".join([inspect.cleandoc(function.__doc__ or ""), "", "Settings:", *lines])
         return call
 
@@ -84,58 +82,57 @@ def stands_for(command: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
 
 
 @contextmanager
-def naming_keywords() -> Iterator[None]:
-    """An InputError that leaves this block speaks of keywords and functions, in place of flags and commands."""
+def python_errors() -> Iterator[None]:
+    """Make an InputError that leaves this block name keywords and functions, in place of flags and commands."""
     try:
         yield
-    except AmbiguousInput as error:
-        lines = [in_python(str(error.message))]
-        for description, options in error.readings.items():
-            lines += [in_python(str(description)), f"  {_as_keywords(options)}"]
+    except InputError as error:
+        lines = [in_python(error.message)]
+        for description, options in error.readings.items() if isinstance(error, AmbiguousInput) else ():
+            lines.append(in_python(description) if isinstance(description, Message) else with_keywords(description))
+            lines.append("  " + ", ".join(_as_keyword(name, value) for name, value in options.items()))
         error.args = ("\n".join(filter(None, lines)),)
         raise
-    except InputError as error:
-        error.args = (in_python(str(error)),)
-        raise
 
 
-def in_python(message: str) -> str:
-    """Return a message with keywords for its flags, and functions for its commands.
+def in_python(message: Message) -> str:
+    """Return a message's text for a Python caller. Only templates are rewritten, never the values in them.
 
-    >>> in_python("Give --id-column '' or --no-redact, and --baseline, which `confide-audit calibrate` writes.")
+    >>> in_python(Message("example", "$column is no use to --id-column.", column=RowText("a --redact")))
+    '"a --redact" is no use to `id_column`.'
+    """
+    if message.kind == "label_map_options" and isinstance(pairs := message.values["pairs"], RowText):
+        labels, classes = pairs.values[::2], pairs.values[1::2]
+        return f"label_map={dict(zip(labels, classes, strict=True))}"
+    nested = {name: in_python(value) for name, value in message.values.items() if isinstance(value, Message)}
+    return str(Message(message.kind, with_keywords(message.template), **message.values | nested))
+
+
+def with_keywords(template: str) -> str:
+    """Return a template or help text with keywords for its flags, and functions for its commands.
+
+    >>> with_keywords("Give --id-column '' or --no-redact, and --baseline, which `confide-audit calibrate` writes.")
     "Give id_column='' or redact=False, and `baseline`, which `auditor.calibrate` writes."
-    >>> print(in_python("Check it, and add:\\n  --label-map 1=low --label-map '2=so so'"))
-    Check it, and add:
-      label_map={'1': 'low', '2': 'so so'}
     """
 
-    def keyword(found: re.Match[str]) -> str:
-        name, value = found.groups()
+    def keyword(match: re.Match[str]) -> str:
+        name, value = match.groups()
         if name in _SWITCHES or name.replace("--no-", "--") in _SWITCHES:
-            return found[0].replace(name, _as_keyword(name, None))
+            return match[0].replace(name, _as_keyword(name, None))
         if name not in _KEYS:
-            return found[0]
+            return match[0]
         if value and re.fullmatch(r"[-\d.]+", value):
             return f"{_KEYS[name]}={value}"
         return _as_keyword(name, value.strip("'")) if value else f"`{_KEYS[name]}`"
 
-    def pasted(found: re.Match[str]) -> str:
-        return "  " + _as_keywords({"--label-map": shlex.split(found[0])[1::2]})
-
-    message = re.sub(r"^  --label-map .*", pasted, message, flags=re.MULTILINE)
-    message = re.sub(
-        rf"`confide-audit ({'|'.join(FUNCTIONS)})`", lambda each: f"`auditor.{FUNCTIONS[each[1]]}`", message
-    )
-    return _FLAG_AND_VALUE.sub(keyword, message).replace("} label_map={", ", ")
-
-
-def _as_keywords(options: Options) -> str:
-    return ", ".join(_as_keyword(name, value) for name, value in options.items())
+    for command, function in FUNCTIONS.items():
+        template = template.replace(f"`confide-audit {command}`", f"`auditor.{function}`")
+    return _FLAG_AND_VALUE.sub(keyword, template)
 
 
 def _as_keyword(name: str, value: Any) -> str:
     if value is None:
         return f"{_KEYS[name]}=True" if name in _KEYS else f"{_KEYS[name.replace('--no-', '--')]}=False"
     if _KEYS[name] in ("label_map", "severity"):
-        value = dict(each.rpartition("=")[::2] for each in option_values(value))
+        value = dict(pair.rpartition("=")[::2] for pair in option_values(value))
     return f"{_KEYS[name]}={value!r}"

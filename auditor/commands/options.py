@@ -40,7 +40,7 @@ def settings_of(command: str) -> dict[str, str]:
     return {key: titles[key] for key in keys if Settings.model_fields[key].description}
 
 
-def described(key: str, command: str) -> str:
+def help_text(key: str, command: str) -> str:
     """Return the setting's description for one command, with its default."""
     if (command, key) == ("predict", "alpha"):
         return "The miscoverage level of the prediction sets, such as 0.05. Default: the baseline's."

@@ -14,6 +14,7 @@ from polars import selectors
 from auditor.auditing.opening import reading_inputs
 from auditor.core.disclosure import Disclosure
 from auditor.core.errors import InputError
+from auditor.core.messages import RowText
 from auditor.core.phrases import count, percent
 from auditor.core.progress import Advance, progress, unwatched
 from auditor.core.records.rows import PREDICTION_SET, Encoded, Rows
@@ -30,14 +31,14 @@ from auditor.runner.pipeline import overlapped
 from auditor.runner.row_cache import RowCache
 from auditor.runner.table_writer import TableWriter, to_arrow
 
-MARK = {b"confide-audit-predictions": b"1"}
-"""The value is the format's version."""
+MARK = {b"confide-audit-predictions": b"1"}  # parquet metadata, whose value is the format's version
 WITHOUT_LABELS = dict.fromkeys(("label_column", "weight_column", "stratum_column", "prediction_column"), "")
 
 
-def baseline_of(settings: Settings) -> BaselineFolder:
+def required_baseline(settings: Settings) -> BaselineFolder:
     if not settings.baseline:
-        raise InputError("`predict` needs a baseline. Give --baseline, which `confide-audit calibrate` writes.")
+        template = "`predict` needs a baseline. Give --baseline, which `confide-audit calibrate` writes."
+        raise InputError("baseline_needed", template)
     return open_baseline(Path(settings.baseline))
 
 
@@ -45,7 +46,7 @@ def without_labels(settings: Settings) -> Settings:
     return settings.model_copy(update={"labels": (), "slice_column": (), **WITHOUT_LABELS})
 
 
-def at_frozen_alpha(settings: Settings, folder: BaselineFolder) -> Settings:
+def with_baseline_alpha(settings: Settings, folder: BaselineFolder) -> Settings:
     return settings.model_copy(update={"alpha": folder.method.alpha})
 
 
@@ -53,8 +54,8 @@ class LoadedBaseline:
     """A baseline in memory. Nothing changes it, so several threads may use it at once."""
 
     def __init__(self, folder: BaselineFolder, settings: Settings) -> None:
-        """The settings may ask for another alpha than the baseline's, since that changes only the sets."""
-        self.folder, self.settings = folder, without_labels(folder.adopt(at_frozen_alpha(settings, folder)))
+        """Load the baseline. The settings may ask for another alpha, since that changes only the prediction sets."""
+        self.folder, self.settings = folder, without_labels(folder.adopt(with_baseline_alpha(settings, folder)))
         self.encoding, self.baseline = self.folder.load(self.settings)
         alpha = settings.alpha if "alpha" in settings.model_fields_set else None
         self.sets = SetColumns.of(self.baseline, alpha=alpha, p_values=settings.p_values)
@@ -75,12 +76,11 @@ class LoadedBaseline:
     def stream(
         self,
         file: DataFile,
-        take: Callable[[pl.DataFrame], object],
+        consume: Callable[[pl.DataFrame], object],
         advance: Advance = unwatched,
-        *,
         cached: bool = False,
     ) -> None:
-        """In one pass over the file. What only all its rows show is refused at the end."""
+        """Pass each shard's predictions to `consume`. Scores that turn out to be sorted are refused at the end."""
         order = ScoreOrder(file.dataset)
 
         def shards() -> Iterator[Rows]:
@@ -90,23 +90,26 @@ class LoadedBaseline:
 
         cached = cached and not self.settings.redact
         cache = RowCache(self.encoding, self.baseline, self.folder.sha256 if cached else None, self.settings.label_map)
-        overlapped(cache.stream(shards(), lambda rows: rows, advance), self._table, take)
+        overlapped(cache.stream(shards(), lambda rows: rows, advance), self._table, consume)
         order.refuse_sorted()
 
-    def of_texts(self, texts: list[Any]) -> pl.DataFrame:
-        """Each is a text or None or, for a model of pairs, two of those."""
+    def predict_texts(self, texts: list[Any]) -> pl.DataFrame:
+        """Return the predictions for a list of texts, or of pairs if the model reads those. A text may be None."""
         if logged := self.settings.logits_column or self.settings.answer_column:
-            raise InputError(f'This baseline has no classifier to run. Give a table with the column "{logged}".')
+            template = "This baseline has no classifier to run. Give a table with the column $column."
+            raise InputError("no_classifier", template, column=RowText(logged))
         names = ["text", "text_pair"] if self.folder.info.pairs else ["text"]
-        rows = [each if isinstance(each, tuple | list) else (each,) for each in texts or [[""] * len(names)]]
-        if not all(len(row) == len(names) and all(isinstance(each, str | None) for each in row) for row in rows):
-            reads = "pairs of texts" if names[1:] else "single texts"
-            raise InputError(f"This baseline's model reads {reads}. Give a list of those, or a table.")
+        placeholder = [""] * len(names)  # gives an empty list's result its columns
+        rows = [text if isinstance(text, tuple | list) else (text,) for text in texts or [placeholder]]
+        if not all(len(row) == len(names) and all(isinstance(text, str | None) for text in row) for row in rows):
+            reads = "pairs of texts" if self.folder.info.pairs else "single texts"
+            raise InputError("not_texts", f"This baseline's model reads {reads}. Give a list of those, or a table.")
         numbered = [(str(number), *row) for number, row in enumerate(rows)]
         try:
             frame = pl.DataFrame(numbered, dict.fromkeys(["id", *names], pl.String), orient="row")
         except UnicodeError as error:
-            raise InputError(f"A text is not valid Unicode: {error}. Fix it where it is decoded.") from None
+            template = "A text is not valid Unicode: $cause. Fix it where it is decoded."
+            raise InputError("invalid_unicode", template, cause=RowText.verbatim(error)) from None
         shards = (Rows(0, part) for part in frame.iter_slices(TEXT_SHARD_ROWS))
         return pl.concat(self._table(shard, self.encoding(shard)) for shard in shards).head(len(texts))
 
@@ -116,15 +119,15 @@ class LoadedBaseline:
 
 def predict(data: str, settings: Settings, out: Path) -> str:
     """Write the file, and return what to tell the user."""
-    folder = baseline_of(settings)
-    with reading_inputs(without_labels(at_frozen_alpha(settings, folder)), folder, data, with_slices=False) as safe:
+    folder = required_baseline(settings)
+    with reading_inputs(without_labels(with_baseline_alpha(settings, folder)), folder, data, with_slices=False) as safe:
         return _predict(data, LoadedBaseline(folder, settings.model_copy(update={"id_column": safe.id_column})), out)
 
 
 def _predict(data: str, loaded: LoadedBaseline, out: Path) -> str:
     file = loaded.open(data)
     _check_target(out, [file.dataset.path, str(loaded.folder.folder)])
-    described = {
+    metadata = {
         b"confide-audit-baseline": loaded.folder.sha256.encode(),
         b"confide-audit-alpha": repr(loaded.sets.alpha).encode(),
         b"confide-audit-classes": json.dumps(loaded.baseline.classes).encode(),
@@ -132,7 +135,7 @@ def _predict(data: str, loaded: LoadedBaseline, out: Path) -> str:
     counts = Counter[str]()
     with (
         replacing_own(out, MARK, "a file of predictions from `predict`") as draft,
-        TableWriter(draft, MARK | described | UNSEALED) as writer,
+        TableWriter(draft, MARK | metadata | UNSEALED) as writer,
         progress(f"Predicting {data}", file.dataset.rows) as advance,
     ):
 
@@ -146,28 +149,25 @@ def _predict(data: str, loaded: LoadedBaseline, out: Path) -> str:
 
 
 def _summary(out: Path, counts: Counter[str], loaded: LoadedBaseline) -> list[str]:
-    rows, predictors = counts["rows"], loaded.sets.predictors
+    rows, keys = counts["rows"], [predictor.key for predictor in loaded.sets.predictors]
     lines = [f"Wrote {out}: {count(rows, 'row')}, of which {counts['unfamiliar']:,} are out-of-distribution."]
     if loaded.baseline.automation:
         lines.append(f"{counts['automate']:,} ({percent(counts['automate'] / rows)}) are automated.")
-    sizes = ", ".join(f"{each.key} {counts[PREDICTION_SET + each.key] / rows:.2f}" for each in predictors)
+    sizes = ", ".join(f"{key} {counts[PREDICTION_SET + key] / rows:.2f}" for key in keys)
     if loaded.folder.info.multi_label:
         scores = "credibility comes from the k-NN distance, and confidence from the odds of the least certain label"
     else:
         scores = f"credibility and confidence come from {FLAG_PREDICTOR}"
-    return [
-        *lines,
-        f"Mean set size at alpha {loaded.sets.alpha:g}: {sizes}.",
-        f"prediction_set comes from {predictors[0].key}; {scores}.",
-    ]
+    lines.append(f"Mean set size at alpha {loaded.sets.alpha:g}: {sizes}.")
+    return [*lines, f"prediction_set comes from {keys[0]}; {scores}."]
 
 
 def _check_target(out: Path, inputs: list[str]) -> None:
     target = out.resolve()
     if out.suffix.lower() != ".parquet" or out.is_dir():
-        raise InputError(
-            f"{out}: predictions are written as one parquet file. Give --out a name that ends in .parquet."
-        )
+        template = "$out: predictions are written as one parquet file. Give --out a name that ends in .parquet."
+        raise InputError("output_format", template, out=out)
     for path in inputs:
         if target.is_relative_to(Path(path).resolve()) or fnmatch(str(target), path):
-            raise InputError(f"Writing {out} would change {path}. Give --out another place.")
+            template = "Writing $out would change $path. Give --out another place."
+            raise InputError("output_overlaps_input", template, out=out, path=path)

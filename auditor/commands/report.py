@@ -3,17 +3,18 @@
 import shutil
 from pathlib import Path
 
-from auditor.auditing.audit_files import keep_edited, record_renderings, require_intact
+from auditor.auditing.audit_files import keep_edited, original_name, recorded_hashes, require_intact
 from auditor.auditing.evidence.rows import EVIDENCE_FILE, read_evidence
 from auditor.auditing.reopen import load_result
+from auditor.core.records.manifest import RENDERINGS_FILE, Renderings
 from auditor.core.records.result import RESULT_FILE, Result
-from auditor.core.store import staged
+from auditor.core.store import file_sha256, staged, write_record
 from auditor.report.pdf import require_pdf
 from auditor.report.render import HTML_FILE, PDF_FILE, write_reports
 
 
 def report(folder: Path, *, pdf: bool) -> None:
-    load_result(folder)
+    load_result(folder)  # refuses a folder that holds no audit, before anything is staged in it
     if pdf:
         require_pdf()
     with staged(folder, RESULT_FILE, Result, on_kept=None) as draft:
@@ -21,4 +22,16 @@ def report(folder: Path, *, pdf: bool) -> None:
         shutil.copyfile(folder / RESULT_FILE, draft / RESULT_FILE)
         write_reports(load_result(draft), read_evidence(folder), draft, pdf=pdf)
         keep_edited(folder, draft, [HTML_FILE, PDF_FILE] if pdf else [HTML_FILE])
-        record_renderings(folder, draft)
+        _record_renderings(folder, draft)
+
+
+def _record_renderings(folder: Path, draft: Path) -> None:
+    """Record the draft's reports that differ from the manifest's, as after an upgrade, and keep the originals."""
+    written, rendered = recorded_hashes(folder)
+    for name in (HTML_FILE, PDF_FILE):
+        if (draft / name).exists() and (sha256 := file_sha256(draft / name)) != written.get(name):
+            rendered[name] = sha256
+            if (folder / name).is_file() and file_sha256(folder / name) == written.get(name):
+                shutil.copyfile(folder / name, draft / original_name(name))
+    if rendered:
+        write_record(draft / RENDERINGS_FILE, Renderings(files=rendered))

@@ -5,19 +5,18 @@ from functools import partial
 from pathlib import Path
 
 from auditor.auditing.assess import OWN_BASELINE, Assessment, assess, recorded
-from auditor.auditing.audit_files import RENDERED
+from auditor.auditing.audit_files import RENDERED, SHEET_FILE, write_manifest
 from auditor.auditing.evidence.rows import EVIDENCE_FILE, write_evidence
 from auditor.auditing.history.folder import append, read_history, require_writable
 from auditor.auditing.opening import about_kept_audit, reading_inputs, reading_rows
 from auditor.auditing.without_model import refuse_rules_without_model
 from auditor.checks.cases import check_cases
-from auditor.commands.verify.sheets import SHEET_FILE
 from auditor.core.progress import say
 from auditor.core.records.evidence import Evidence
-from auditor.core.records.manifest import MANIFEST_FILE, Manifest
+from auditor.core.records.manifest import MANIFEST_FILE
 from auditor.core.records.result import RESULT_FILE, Result
 from auditor.core.settings import Settings
-from auditor.core.store import folder_hashes, sha256_of, staged, work_folder, write_record, written_names
+from auditor.core.store import sha256_of, staged, work_folder, write_record, written_names
 from auditor.data.labels.unused_weights import refuse_unused_weights
 from auditor.data.survey import DataFile, open_audited, open_trusted
 from auditor.data.tuning_rows import read_tuning_rows
@@ -41,8 +40,10 @@ def run(data: object, settings: Settings) -> tuple[Assessment, Path]:
     baseline = open_baseline(Path(settings.baseline)) if settings.baseline else None
     if not baseline:
         with reading_rows(settings):
-            folded = settings.calibration is None
-            settings = with_label_kind(settings, data if folded else settings.calibration, audited=folded)
+            cross_validated = settings.calibration is None
+            settings = with_label_kind(
+                settings, data if cross_validated else settings.calibration, audited=cross_validated
+            )
     with reading_inputs(settings, baseline, data) as safe:
         return _run(data, baseline, (baseline.adopt(safe) if baseline else safe).with_rule_columns())
 
@@ -61,13 +62,13 @@ def _run(data: object, baseline: BaselineFolder | None, settings: Settings) -> t
             say(f"{settings.history} holds no earlier run, so this one starts a new history.")
     out = Path(settings.out) if settings.out else _default_folder(file, baseline, settings)
 
-    names, stale = _names(settings, baseline), [PDF_FILE, FOLDS_FOLDER, OWN_BASELINE, *RENDERED]
-    in_use = baseline is not None and baseline.folder.resolve() == (out / OWN_BASELINE).resolve()
+    names, stale = _output_names(settings, baseline), [PDF_FILE, FOLDS_FOLDER, OWN_BASELINE, *RENDERED]
+    baseline_is_inside = baseline is not None and baseline.folder.resolve() == (out / OWN_BASELINE).resolve()
     with staged(out, RESULT_FILE, Result, stale, names, partial(about_kept_audit, settings)) as draft:
         assessment = assess(file, baseline, settings, history, draft, work_folder(out))
         _write_outputs(assessment.result, assessment.evidence, draft, pdf=not settings.no_pdf)
-        if in_use and OWN_BASELINE in written_names(out, RESULT_FILE, stale):  # the replaced audit takes its own along
-            shutil.copytree(out / OWN_BASELINE, draft / OWN_BASELINE)
+        if baseline_is_inside and OWN_BASELINE in written_names(out, RESULT_FILE, stale):
+            shutil.copytree(out / OWN_BASELINE, draft / OWN_BASELINE)  # the original moves away with the old audit
     if settings.history and (entry := assessment.entry) and entry.rows:  # last, so that no entry lacks its report
         rows = entry.rows.model_copy(update={"path": str(out.resolve() / ROWS_FILE)})
         append(Path(settings.history), entry.model_copy(update={"rows": rows}))
@@ -75,28 +76,28 @@ def _run(data: object, baseline: BaselineFolder | None, settings: Settings) -> t
 
 
 def _calibrated_classes(settings: Settings) -> list[str]:
+    """Return the classes that the calibration rows' logged scores name, if the settings name none."""
     if settings.classes or not settings.logits_column or settings.calibration is None:
         return []
     return open_trusted(settings.calibration, settings).scored_classes
 
 
 def _default_folder(file: DataFile, baseline: BaselineFolder | None, settings: Settings) -> Path:
-    """Named by the content of every input, so that only the same audit ever takes an earlier one's place."""
+    """Return a folder named by the hash of every input, so that only the same audit replaces an earlier one."""
     inputs: list[object] = [file.dataset.source.sha256, Result.model_fields["format_version"].default]
-    inputs += [each.source.sha256 for each in file.label_files]
+    inputs += [labels.source.sha256 for labels in file.label_files]
     if baseline:
         inputs.append(baseline.sha256)
     else:
-        trusted = [each for each in (settings.reference, settings.calibration) if each is not None]
-        inputs += [open_trusted(each, settings).dataset.source.sha256 for each in trusted]
+        trusted = [source for source in (settings.reference, settings.calibration) if source is not None]
+        inputs += [open_trusted(source, settings).dataset.source.sha256 for source in trusted]
         inputs += [model_sha256(settings), read_tuning_rows(settings.tuned_on).tolist()]
     return Path("audits") / f"{file.dataset.stem}-{sha256_of(inputs, recorded(settings))[:8]}"
 
 
-def _names(settings: Settings, baseline: BaselineFolder | None) -> list[str]:
-    """What this run will write."""
-    own = [] if baseline else [FOLDS_FOLDER if settings.calibration is None else OWN_BASELINE]
-    return [*ALWAYS_WRITTEN, *own, *([] if settings.no_pdf else [PDF_FILE])]
+def _output_names(settings: Settings, baseline: BaselineFolder | None) -> list[str]:
+    fitted = [] if baseline else [FOLDS_FOLDER if settings.calibration is None else OWN_BASELINE]
+    return [*ALWAYS_WRITTEN, *fitted, *([] if settings.no_pdf else [PDF_FILE])]
 
 
 def _write_outputs(result: Result, evidence: list[Evidence], draft: Path, *, pdf: bool) -> None:
@@ -106,7 +107,4 @@ def _write_outputs(result: Result, evidence: list[Evidence], draft: Path, *, pdf
     write_junit(result, check_cases(result), draft / JUNIT_FILE)
     write_markdown(result, draft / SUMMARY_FILE)
     write_reports(result, evidence, draft, pdf=pdf)
-    manifest = Manifest(
-        inputs=result.record.inputs, settings=sha256_of(result.record.settings), outputs=folder_hashes(draft)
-    )
-    write_record(draft / MANIFEST_FILE, manifest)
+    write_manifest(draft, result.record.inputs, result.record.settings)

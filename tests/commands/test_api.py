@@ -10,9 +10,12 @@ import polars as pl
 import pytest
 
 import auditor
+from auditor.commands.keywords import in_python, python_errors
+from auditor.core.errors import AmbiguousInput
+from auditor.core.messages import Message, RowText
 from auditor.core.settings import Settings
 from support import api_stub
-from support.worlds import CLASSES, LOGGED, clean, command, swapped, tagged
+from support.worlds import CLASSES, LOGGED, clean, command, refused, swapped, tagged
 
 MONTH = swapped(600, 3)
 FUNCTIONS = {"export", "calibrate", "load", "sample", "audit", "review", "pool", "compare", "verify"}
@@ -59,6 +62,24 @@ def test_errors_name_keywords_and_no_flags(here, options, named):
     assert named in str(refusal.value) and "--" not in str(refusal.value)
 
 
+def test_a_value_that_looks_like_a_flag_stays_as_it_is_in_an_error():
+    cause = Message("inner", "Check $column and --out.", column=RowText("--redact"))
+    readings = {Message("reading", "If $name suits --classes:", name=RowText("--k 3")): {"--classes": "--k 3,b"}}
+    with refused("outer") as caught, python_errors():
+        raise AmbiguousInput("outer", "$path: $cause", readings, path="a --alpha 3.csv", cause=cause)
+    assert str(caught.value).splitlines() == [
+        'a --alpha 3.csv: Check "--redact" and `out`.',
+        'If "--k 3" suits `classes`:',
+        "  classes='--k 3,b'",
+    ]
+
+
+def test_label_maps_to_paste_become_one_keyword():
+    pairs = RowText("1", "a.b", "x=y", "so so", shown="--label-map 1=a.b --label-map 'x=y=so so'")
+    message = Message("example", "Add:\n  $options", options=Message("label_map_options", "$pairs", pairs=pairs))
+    assert in_python(message) == "Add:\n  label_map={'1': 'a.b', 'x=y': 'so so'}"
+
+
 def test_the_frames_hold_the_documented_columns_and_the_texts(audit):
     result = audit(MONTH, require="recall[*]>=80%", slice_column="channel")
     rows, classes = result.to_frame(), result.to_frame("classes")
@@ -70,8 +91,9 @@ def test_the_frames_hold_the_documented_columns_and_the_texts(audit):
     assert joined["recall"].to_list() == pytest.approx(joined["right"].to_list())
     assert result.to_frame("requirements")["estimate"].to_list() == classes["recall"].to_list()
     assert result.to_frame("findings")["check"].to_list() == [each.check for each in result.findings]
-    with pytest.raises(ValueError, match="classes"):
+    with refused("unknown_table") as caught:
         result.to_frame("class")
+    assert "classes" in str(caught.value)
 
 
 def test_frames_of_files_of_redacted_audits_and_without_findings(audit, audit_tags, here):
@@ -106,7 +128,7 @@ def test_an_audit_of_a_table_is_verified_and_reviewed_with_the_same_table(audit,
 
 def test_predict_does_not_take_a_files_name_for_a_text(baseline, here):
     MONTH.write_parquet("month.parquet")
-    with pytest.raises(ValueError, match="Path"):
+    with refused("path_as_text"):
         auditor.load(baseline).predict("month.parquet")
     assert auditor.load(baseline).predict(here / "month.parquet").height == 600
 
@@ -136,11 +158,8 @@ def test_an_option_that_takes_one_value_refuses_two(here, twice):
     clean(300, 1).write_parquet("rows.parquet")
     given = ("run", "rows.parquet", "--logits-column", "logits", "--classes", ",".join(CLASSES), "--no-pdf")
     refusal = command(*given, *twice)
-    assert (refusal.status, twice[0] in refusal.err, [each.name for each in here.iterdir()]) == (
-        2,
-        True,
-        ["rows.parquet"],
-    )
+    assert (refusal.status, refusal.kind) == (2, "repeated_option") and twice[0] in refusal.err
+    assert [each.name for each in here.iterdir()] == ["rows.parquet"]
 
 
 def test_lists_of_names_add_up_and_the_same_value_may_be_repeated(here):

@@ -62,7 +62,7 @@ def test_a_settings_file_makes_the_whole_command(here):
     written = (here / "job/a.toml").read_text()
     assert tomllib.loads(written)["reference"] == "train.parquet"
     assert all(f"{key} = " in written for key in ("severity", "critical_classes", "label_column", "history"))
-    assert command("init", "job/week.parquet", *COLUMNS, "--out", "job/a.toml").status == 2
+    assert command("init", "job/week.parquet", *COLUMNS, "--out", "job/a.toml").kind == "output_exists"
     (here / "job/a.toml").write_text(
         written.replace("# baseline =", "baseline =").replace("# no_pdf = false", "no_pdf = true")
     )
@@ -185,9 +185,9 @@ def test_explain_any_row(run, here):
     assert f"secret s4 {plain['row']}" in told.out
     assert told.out.count("secret s1") == 6
     assert command("explain", "audit", plain["row"], "--row").out == told.out
-    assert command("explain", "audit", "nobody").status == 2
+    assert command("explain", "audit", "nobody").kind == "unknown_row"
     (here / "data.parquet").rename("moved.parquet")
-    assert "--data" in command("explain", "audit", plain["id"]).err
+    assert command("explain", "audit", plain["id"]).kind == "data_not_reopened"
     assert command("explain", "audit", plain["id"], "--data", "moved.parquet").out == told.out
 
 

@@ -26,7 +26,7 @@ def blurred(rows, noise, seed=0, bias=0):
 
 def compared(old, new, *options):
     done = command("compare", old.folder, new.folder, "--out", "compared", "--no-pdf", *options)
-    return done.status, json.loads(Path("compared/comparison.json").read_text()) if done.status != 2 else done.err
+    return done.status, json.loads(Path("compared/comparison.json").read_text()) if done.status != 2 else done.error
 
 
 @pytest.mark.parametrize(("lost", "gained", "rows"), [(12, 30, 400), (0, 0, 50), (9, 0, 60), (1, 7, 8)])
@@ -47,7 +47,7 @@ def test_the_tests_are_mcnemars_and_the_interval_is_the_score_interval(lost, gai
     assert flips.interval[0] == pytest.approx(
         brentq(lambda x: score(x) - 1.959964, -0.99, flips.change - 1e-6), abs=1e-4
     )
-    assert flips.p_fall == pytest.approx(binomtest(lost, lost + gained, alternative="greater").pvalue if lost else 1)
+    assert flips.p_drop == pytest.approx(binomtest(lost, lost + gained, alternative="greater").pvalue if lost else 1)
 
 
 def test_the_four_verdicts_and_their_exit_statuses(audit, here):
@@ -92,11 +92,11 @@ def test_rows_are_paired_by_id_and_other_rows_are_refused(audit, here):
     first = audit(MONTH, "first")
     assert compared(first, audit(MONTH.reverse(), "reversed"))[1]["lost"] == 0
     others = [clean(1500, 6).with_columns(id=MONTH["id"]), MONTH.head(1400), MONTH.reverse().drop("id")]
-    for other in others:
-        status, message = compared(first, audit(other, "other"))
-        assert status == 2 and "not audits of the same rows" in message
+    for other, differs in zip(others, ["texts", "count", "order"], strict=True):
+        status, error = compared(first, audit(other, "other"))
+        assert (status, error.kind, error.values["differs"]) == (2, "different_rows", differs)
     bare = [audit(each.drop("text", "id"), name) for name, each in (("a", MONTH), ("b", clean(1500, 6)))]
-    assert "labels differ" in compared(*bare)[1]
+    assert compared(*bare)[1].values["differs"] == "labels"
 
 
 def test_a_burst_of_one_row_proves_nothing(audit, here):
@@ -124,8 +124,8 @@ def test_classes_may_be_renamed_or_dropped(audit, here):
 
 def test_two_files_of_one_large_class_are_not_the_same_rows_for_agreeing_by_chance(audit, here):
     lopsided = (clean(1000, seed, [0.95, *[0.01] * 5]).drop("id", "text") for seed in (5, 6))
-    status, told = compared(*(audit(rows, name) for rows, name in zip(lopsided, "ab", strict=True)))
-    assert status == 2 and "labels differ" in told
+    status, error = compared(*(audit(rows, name) for rows, name in zip(lopsided, "ab", strict=True)))
+    assert (status, error.values["differs"]) == (2, "labels")
 
 
 def test_weights_count_and_labelling_the_listed_rows_gives_the_exact_change(audit, here):

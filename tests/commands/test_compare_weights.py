@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from auditor.commands.compare.changes import by_the_rows, measure_changes
+from auditor.commands.compare.changes import measure_changes, paired_verdict
 from auditor.commands.compare.pairing import PairedRows
 
 ROWS, TRIALS = 4000, 40
@@ -18,8 +18,8 @@ def world(rng, *, rare_kept=0.25):
     old = np.where(rng.random(ROWS) < np.where(hard, 0.35, 0.02), wrong, truth)
     new = np.where(rng.random(ROWS) < np.where(hard, 0.1, 0.05), wrong, truth)
     new = np.where((new == 0) & (rng.random(ROWS) > rare_kept), wrong, new)
-    chance = np.where(hard, 0.2, 0.05)
-    weight = pl.Series(np.where(rng.random(ROWS) < chance, 1 / chance, np.nan), nan_to_null=True)
+    probability = np.where(hard, 0.2, 0.05)
+    weight = pl.Series(np.where(rng.random(ROWS) < probability, 1 / probability, np.nan), nan_to_null=True)
     rows = pl.DataFrame({"truth": NAMES[truth], "old": NAMES[old], "new": NAMES[new], "weight": weight})
     return rows.with_row_index("row"), np.mean(new == truth) - np.mean(old == truth)
 
@@ -38,7 +38,7 @@ def measured(rows, late=()):
         disagree=pl.col("old") != pl.col("new"),
         group="row",
     )
-    return measure_changes(PairedRows(rows, [], set(), {}, set(NAMES), {}))
+    return measure_changes(PairedRows(rows, [], set(), {}, set(NAMES), {}, []))
 
 
 FILLINGS = {
@@ -58,7 +58,7 @@ def test_a_partly_filled_sheet_does_not_bias_the_change(filling):
         changes = measured(rows, FILLINGS[filling](measured(rows).to_label)["row"])
         errors.append(changes.accuracy_change - true)
         held.append(changes.overall.interval[0] <= true <= changes.overall.interval[1])
-        assert by_the_rows(changes, 0.5) in ("worse", "undecided")
+        assert paired_verdict(changes, 0.5) in ("worse", "undecided")
     assert np.mean(held) >= 0.93
     assert abs(np.mean(errors)) <= 3 * np.std(errors) / np.sqrt(TRIALS)
 

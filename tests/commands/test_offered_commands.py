@@ -78,10 +78,10 @@ def offering_places():
 def test_every_offered_command_runs(tmp_path, monkeypatch):
     reached, make = set(), MissingOptions.__init__
 
-    def noting(self, *arguments):
+    def noting(self, *arguments, **values):
         caller = inspect.currentframe().f_back
         reached.add((Path(caller.f_code.co_filename), caller.f_lineno))
-        make(self, *arguments)
+        make(self, *arguments, **values)
 
     monkeypatch.setattr(MissingOptions, "__init__", noting)
     for case in CASES:

@@ -9,9 +9,8 @@ import pytest
 from scipy.stats import beta
 
 import auditor
-from auditor.core.errors import InputError
 from support.audits import Page, pdf_pages
-from support.worlds import CLASSES, FRAUD, LOGGED, clean, command, payments, swapped
+from support.worlds import CLASSES, FRAUD, LOGGED, clean, command, payments, refused, swapped
 
 RULE = "accuracy>=93.5%"
 MONTHS = {"2026-01": clean(150, 11), "2026-02": clean(900, 12), "2026-03": clean(650, 13)}
@@ -102,8 +101,9 @@ def test_an_audit_that_is_given_twice_counts_once(quarter, pool):
 @pytest.mark.parametrize("dropped", [[], ["id"]])
 def test_audits_that_share_rows_are_refused_by_name(audit, pool, dropped):
     rows = clean(900, 21).drop(dropped)
-    with pytest.raises(InputError, match=r"first and .*second share rows"):
+    with refused("shared_rows") as caught:
         pool([audit(rows[:500], out="first"), audit(rows[400:], out="second")])
+    assert [folder.name for folder in caught.value.values.values()] == ["first", "second"]
 
 
 def test_ids_that_start_again_and_texts_that_recur_are_no_shared_rows(audit, pool):
@@ -116,12 +116,13 @@ def test_ids_that_start_again_and_texts_that_recur_are_no_shared_rows(audit, poo
 def test_an_altered_audit_and_one_of_other_classes_are_refused_by_name(quarter, pool):
     shutil.copytree(quarter[0], "altered")
     pl.read_parquet("altered/rows.parquet").with_columns(label="predicted").write_parquet("altered/rows.parquet")
-    with pytest.raises(InputError, match="altered"):
+    with refused("audit_file_changed") as caught:
         pool(["altered", *quarter[1:]])
+    assert caught.value.values["path"] == Path("altered/rows.parquet")
     names = ["invoices", *CLASSES[1:]]
     rows = clean(600, 21).with_columns(pl.col("label").replace("billing", "invoices"))
     other = auditor.audit(rows, out="other", no_pdf=True, **LOGGED | {"classes": names})
-    with pytest.raises(InputError, match="different classes"):
+    with refused("different_classes"):
         pool([*quarter, other])
     assert not Path("statement").exists()
 
@@ -179,7 +180,7 @@ def test_rows_that_were_reordered_and_lost_their_ids_are_still_known(audit, pool
     rows = clean(900, 21)
     again = pl.concat([rows[:shared], clean(900, 22)[shared:]]).sample(fraction=1, shuffle=True, seed=1)
     first = audit(rows.drop(dropped[1:]), out="first", period="2026-01")
-    with pytest.raises(InputError, match="share rows"):
+    with refused("shared_rows"):
         pool([first, audit(again.drop(dropped), out="second", period=period)])
 
 

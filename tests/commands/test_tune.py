@@ -148,7 +148,7 @@ def test_a_space_in_which_knn_is_weak_is_passed_over():
 
     weak = [tried("joint", "0", 0.95)]
     sound = [tried("joint", "1", 0.9), tried("knn", "1", 0.88), tried("knn", "2", 0.9), tried("knn", "0", 0.8)]
-    assert tuner.fit_for_flags(weak + sound) == sound
+    assert tuner.without_weak_knn(weak + sound) == sound
 
 
 def test_tuned_predictors_hold_their_coverage_where_the_tuning_rows_would_not():
@@ -164,8 +164,8 @@ def test_tuned_predictors_hold_their_coverage_where_the_tuning_rows_would_not():
     coverage = []
     for _ in range(40):
         rows, labels = draw(rng, 68, **noise)
-        chose = tuner.first_texts(rng.integers(2**63, size=68).astype(np.uint64), np.ones(68, bool), 0.43, 999)
-        trials = [tuner.trial(bench, *c, labels[chose]) for s in spaces for c in bench.scored(s, rows.take(chose))]
+        chose = tuner.draw_texts(rng.integers(2**63, size=68).astype(np.uint64), np.ones(68, bool), 0.43, 999)
+        trials = [tuner.run_trial(bench, *c, labels[chose]) for s in spaces for c in bench.scored(s, rows.take(chose))]
         method = bench.method(tuner.ranked(trials, "size")[0].candidate)
         scorer = fit_scorer(reference, reference_labels, method, "cpu")
         scores = scorer.score(audited).knn[np.arange(1_000), truth]

@@ -1,74 +1,74 @@
-"""Classes whose answers the candidate gives up. Each stands in the way until labels show that little was lost."""
+"""Finds the classes whose predictions the candidate gives up. Each blocks approval until labels show little loss."""
 
 import numpy as np
 import polars as pl
 
-from auditor.commands.compare.label_lists import answer_changes, one_label_view
-from auditor.commands.compare.paired import RISK, more_than
+from auditor.commands.compare.paired import LEVEL, sign_test
 from auditor.commands.compare.pairing import GAINED, LOST, PairedRows
 from auditor.commands.compare.strata import LABELLED
 from auditor.core.records.comparison import UnclearedClass, UnclearedReason
 
 GIVEN_UP = pl.col("old").ne_missing(pl.col("new_as_old"))
-LEAST_ROWS, LEAST_SHARE = 10, 1 / 400
-"""A third of a class's answers counts from so many rows, or in a small file from this share of it."""
-LEAST_ROWS_OF_MOST = 3
-"""Two thirds of them count from so many."""
+MIN_ROWS, MIN_SHARE = 10, 1 / 400
+"""Giving up a third of a class's predictions counts from this many rows, or in a small file from this share of it."""
+MIN_ROWS_OF_MOST = 3  # the same for two thirds
 
 
 def classes_at_stake(paired: PairedRows) -> list[str]:
-    """They follow from the answers alone, so labels do not change the strata."""
-    answers, given_up = pl.col("answers"), pl.col("given_up")
-    least = np.clip(int(LEAST_SHARE * paired.rows.height), 1, LEAST_ROWS)
-    lines = answer_changes(paired.rows) if paired.multi_label else paired.rows
-    counts = lines.group_by("old").agg(answers=pl.len(), given_up=GIVEN_UP.sum())
-    many = (3 * given_up >= answers) & (given_up >= least)
-    most = (3 * given_up >= 2 * answers) & (given_up >= LEAST_ROWS_OF_MOST)
-    return sorted(set(counts.filter(many | most)["old"]) & paired.old_classes | set(paired.gone))
+    """Return the classes that the candidate lacks or largely gives up. No label is read, so the strata stay fixed."""
+    predicted, given_up = pl.col("predicted"), pl.col("given_up")
+    min_rows = np.clip(int(MIN_SHARE * paired.rows.height), 1, MIN_ROWS)
+    counts = paired.old_predictions().group_by("old").agg(predicted=pl.len(), given_up=GIVEN_UP.sum())
+    many = (3 * given_up >= predicted) & (given_up >= min_rows)
+    most = (3 * given_up >= 2 * predicted) & (given_up >= MIN_ROWS_OF_MOST)
+    return sorted(set(counts.filter(many | most)["old"]) & paired.old_classes | set(paired.removed))
 
 
-def uncleared_classes(rows: pl.DataFrame, at_stake: list[str], gone: dict[str, str | None]) -> list[UnclearedClass]:
-    """`rows` are `weighed`. A class that the candidate lacks comes first, then the largest share given up."""
-    uncleared = []
+def uncleared_classes(paired: PairedRows, weighted: pl.DataFrame, at_stake: list[str]) -> list[UnclearedClass]:
+    """Return the classes that block approval: those that the candidate lacks, then by the share given up."""
+    uncleared, removed = [], paired.removed
     for name in at_stake:
-        own = one_label_view(rows, name) if "labels" in rows else rows
-        answered, added = own.filter(old=name), own.filter(GIVEN_UP, new_as_old=name)
-        reason = ("merged" if gone[name] else "dropped") if name in gone else _doubt(answered, added)
+        rows = paired.class_view(weighted, name)
+        predicted, added = rows.filter(old=name), rows.filter(GIVEN_UP, new_as_old=name)
+        reason = ("merged" if removed[name] else "dropped") if name in removed else _why_uncleared(predicted, added)
         if reason:
-            given_up = answered.filter(GIVEN_UP)
+            given_up = predicted.filter(GIVEN_UP)
             uncleared.append(
                 UnclearedClass(
                     label=name,
                     reason=reason,
-                    merged_into=gone.get(name),
-                    answers=answered.height,
+                    merged_into=removed.get(name),
+                    answers=predicted.height,
                     given_up=given_up.height,
                     labelled=given_up["label"].count(),
                     lost=given_up.filter(LOST).height,
                 )
             )
     return sorted(
-        uncleared, key=lambda each: (each.label not in gone, -each.given_up / max(each.answers, 1), -each.given_up)
+        uncleared, key=lambda each: (each.label not in removed, -each.given_up / max(each.answers, 1), -each.given_up)
     )
 
 
-def _doubt(answered: pl.DataFrame, added: pl.DataFrame) -> UnclearedReason | None:
-    """Recall falls by less than a third if kept + gained > 2/3 (kept + lost), or kept + 3 gained > 2 lost."""
-    given_up = answered.filter(GIVEN_UP)
-    kept, gained = answered.filter("old_right", "new_right"), added.filter(GAINED)
-    lost = answered.filter(LOST)
+def _why_uncleared(predicted: pl.DataFrame, added: pl.DataFrame) -> UnclearedReason | None:
+    """Return why the labels do not show that recall drops by less than a third, or None if they show it.
+
+    It does if kept + gained > 2/3 (kept + lost), that is, if kept + 3 gained > 2 lost.
+    """
+    given_up = predicted.filter(GIVEN_UP)
+    kept, gained = predicted.filter("old_right", "new_right"), added.filter(GAINED)
+    lost = predicted.filter(LOST)
     maybe_lost = pl.concat([lost, given_up.filter(~LABELLED)])
     credit = _size(kept) + 3 * _size(gained)
     if maybe_lost.is_empty() or credit > 2 * _size(maybe_lost):
         return None
-    maybe_credit = _size(answered.filter(~GIVEN_UP, ~LABELLED)) + 3 * _size(added.filter(~LABELLED))
+    maybe_credit = _size(predicted.filter(~GIVEN_UP, ~LABELLED)) + 3 * _size(added.filter(~LABELLED))
     if lost.height and credit + maybe_credit <= 2 * _size(lost):
         return "lost"
     credits = np.concatenate([kept["weight"].to_numpy(), 3 * gained["weight"].to_numpy()])
-    heaviest = given_up["heaviest"].to_numpy().max()
-    shown = more_than(credits, 2 * maybe_lost["weight"].to_numpy(), 2 * heaviest) <= RISK
-    return None if shown else "few_labels"
+    max_weight = given_up["max_weight"].to_numpy().max()
+    is_significant = sign_test(credits, 2 * maybe_lost["weight"].to_numpy(), 2 * max_weight) <= LEVEL
+    return None if is_significant else "few_labels"
 
 
 def _size(rows: pl.DataFrame) -> float:
-    return float(rows["own"].sum())
+    return float(rows["base_weight"].sum())

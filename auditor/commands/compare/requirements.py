@@ -15,8 +15,8 @@ import numpy as np
 import polars as pl
 from polars import selectors
 
-from auditor.commands.compare.paired import RISK, more_than
-from auditor.commands.compare.rules import FollowedRule
+from auditor.commands.compare.paired import LEVEL, sign_test
+from auditor.commands.compare.rules import MatchedRule
 from auditor.core.metrics import HITS, LABELS, METRICS
 from auditor.core.records.comparison import RequirementChange, RiskReason
 from auditor.core.records.decisions import Requirement
@@ -28,12 +28,12 @@ from auditor.stats.significance import holm
 
 LARGE_DROP = 0.25
 """Unless the candidate meets a requirement, the labels must rule out that it loses this share of the rate."""
-LARGE_DROP_LEVEL, LEAST_SUCCESSES = 0.075, 11
-"""The level of that test, and the fewest successes of which such a drop takes at least one 19 times in 20."""
+LARGE_DROP_LEVEL, MIN_SUCCESSES = 0.075, 11
+"""The level of that test, and the fewest successes of which such a drop takes at least one with 95% probability."""
 SIDES = ("old", "new")
 
 
-class RowCounts(NamedTuple):
+class RowOutcomes(NamedTuple):
     """Each row's successes and failures towards a requirement's target, as 2 x rows for each model."""
 
     old: Array
@@ -46,14 +46,13 @@ class RowCounts(NamedTuple):
 
 @dataclass(frozen=True)
 class PairedRequirement:
-    rows: pl.DataFrame  # those that bear on it, with their weights
-    labelled: RowCounts  # zero where a label is missing
-    worst: RowCounts  # if the approved model is right wherever a label is missing
-    best: RowCounts  # if the candidate is
+    rows: pl.DataFrame  # the rows that count towards it, with their weights
+    labelled: RowOutcomes  # zero where a label is missing
+    worst: RowOutcomes  # if the approved model is right wherever a label is missing
+    best: RowOutcomes  # if the candidate is
 
     @staticmethod
-    def of(requirement: Requirement, patterns: pl.DataFrame) -> "PairedRequirement":
-        rows = patterns
+    def of(requirement: Requirement, rows: pl.DataFrame) -> "PairedRequirement":
         if requirement.slice:
             rows = rows.filter(pl.any_horizontal(selectors.starts_with(SLICE) == requirement.slice))
         views = (_counts(requirement, rows, right_side) for right_side in (None, *SIDES))
@@ -65,11 +64,11 @@ class PairedRequirement:
     @cached_property
     def totals(self) -> Array:
         """The estimated successes and failures in the file, as model x side."""
-        return np.asarray(np.array(self.labelled) @ self.column("filled"))
+        return np.asarray(np.array(self.labelled) @ self.column("label_weight"))
 
     @property
     def estimates(self) -> Array:
-        """Each model's rate towards the target, or NaN where no labelled row bears on it."""
+        """Each model's rate towards the target, or NaN where no labelled row counts towards it."""
         sizes = self.totals.sum(axis=1)
         return np.asarray(self.totals[:, 0] / np.where(sizes > 0, sizes, np.nan))
 
@@ -86,114 +85,108 @@ class PairedRequirement:
     def p_value(self, direction: int) -> float:
         """Return the p-value for a gain (1) or a drop (-1). A missing label counts against what is to be shown."""
         changes = direction * (self.worst if direction > 0 else self.best).changes(self.common_rate)
-        own = self.column("own")
-        p = _sign_test(changes * own, np.abs(changes) * own)
-        if not self.column("bare")[self.differs].any():
-            heaviest = np.maximum(self.column("pooled"), self.column("weight"))
-            p = min(p, _sign_test(changes * self.column("weight"), np.abs(changes) * heaviest))
+        base_weight = self.column("base_weight")
+        p = _p_positive(changes * base_weight, np.abs(changes) * base_weight)
+        if not self.column("unrepresented")[self.differs].any():
+            max_weight = np.maximum(self.column("merged_max_weight"), self.column("weight"))
+            p = min(p, _p_positive(changes * self.column("weight"), np.abs(changes) * max_weight))
         return p
 
     @property
     def leans_to_a_drop(self) -> bool:
-        drops = -self.labelled.changes(self.common_rate) * self.column("filled")
-        return _sign_test(drops, np.abs(drops)) <= LEANING
+        drops = -self.labelled.changes(self.common_rate) * self.column("label_weight")
+        return _p_positive(drops, np.abs(drops)) <= LEANING
 
     @property
     def rules_out_large_drop(self) -> bool:
-        """Whether the sample shows that, or the whole file does even if every missing label goes against the candidate.
+        """Whether the sample rules it out, or the whole file does even if every missing label is a loss.
 
-        The net loss counts as so many of the approved model's successes, in an exact binomial test.
+        The net loss counts as that many of the approved model's successes, in an exact binomial test.
         """
-        own, filled, (before, after) = self.column("own"), self.column("filled"), self.estimates
+        base_weight, label_weight = self.column("base_weight"), self.column("label_weight")
+        before, after = self.estimates
         could_lose = self.worst.changes(self.common_rate) < 0
-        successes = self.labelled.old[0] * filled
+        successes = self.labelled.old[0] * label_weight
         if not successes.any():
             return not could_lose.any()
-        old_totals = self.totals[0]
-        worst_totals = np.maximum(old_totals + (self.worst.new - self.worst.old) @ own, 0)
+        worst_totals = np.maximum(self.totals[0] + (self.worst.new - self.worst.old) @ base_weight, 0)
         worst = worst_totals[0] / worst_totals.sum() if worst_totals.any() else 0
-        row_weight = own / self.column("rows")
-        typical = successes @ (filled / self.column("rows")) / successes.sum()
-        readings = [
+        row_weight = base_weight / self.column("rows")
+        typical = successes @ (label_weight / self.column("rows")) / successes.sum()
+        weightings = [
             (worst, row_weight[could_lose | (successes > 0)].mean()),
-            (np.nan_to_num(after), self.column("pooled")[could_lose].max(initial=typical)),
+            (np.nan_to_num(after), self.column("merged_max_weight")[could_lose].max(initial=typical)),
         ]
-        for estimate, weight in readings:
-            size, kept = filled[successes > 0].sum() / weight, min(estimate / before, 1)
+        for estimate, weight in weightings:
+            size, kept = label_weight[successes > 0].sum() / weight, min(estimate / before, 1)
             p_value = Rate.of_counts(size * kept, size * (1 - kept)).above(1 - LARGE_DROP)
-            if size >= LEAST_SUCCESSES and p_value <= LARGE_DROP_LEVEL:
+            if size >= MIN_SUCCESSES and p_value <= LARGE_DROP_LEVEL:
                 return True
         return False
 
 
-def _sign_test(changes: Array, possible: Array) -> float:
+def _p_positive(changes: Array, possible: Array) -> float:
     """Return the p-value that the positive changes outweigh the negative ones, with the largest possible one added."""
     if not (changes > 0).any():
         return 1.0
-    return more_than(changes[changes > 0], -changes[changes < 0], float(possible.max()))
+    return sign_test(changes[changes > 0], -changes[changes < 0], float(possible.max()))
 
 
 def _patterns(rows: pl.DataFrame) -> pl.DataFrame:
-    """Return the rows with their labels and predictions as lists. Alike rows are summed where the models agree."""
-    if "labels" not in rows:
-        rows = rows.with_columns(
-            labels=pl.when(pl.col("label").is_not_null()).then(pl.concat_list("label")),
-            old_answers=pl.concat_list("old_as_new"),
-            new_answers=pl.concat_list("new"),
-            unasked=pl.lit([], pl.List(pl.String)),
-        )
-    alike = ["labels", "old_answers", "new_answers", "unasked", "old_right", "new_right", "disagree"]
+    """Return the labelled and the disagreeing rows. Where the models agree, rows with the same outcome are summed."""
+    outcome = ["labels", "old_predictions", "new_predictions", "unanswered", "old_right", "new_right", "disagree"]
     slices = rows.select(selectors.starts_with(SLICE)).columns
+    weights = pl.col("base_weight", "weight", "label_weight").sum()
     return (
         rows.filter(pl.col("disagree") | pl.col("labels").is_not_null())
-        .group_by(*alike, *slices, pl.when("disagree").then("group").alias("group"), maintain_order=True)
-        .agg(pl.col("own", "weight", "filled").sum(), pl.max("pooled"), pl.col("bare").any(), rows=pl.len())
+        .group_by(*outcome, *slices, pl.when("disagree").then("group").alias("group"), maintain_order=True)
+        .agg(weights, pl.max("merged_max_weight"), pl.col("unrepresented").any(), rows=pl.len())
     )
 
 
-def _counts(requirement: Requirement, rows: pl.DataFrame, right_side: str | None) -> RowCounts:
+def _counts(requirement: Requirement, rows: pl.DataFrame, right_side: str | None) -> RowOutcomes:
     """Return the rows' counts if `right_side` is right wherever a label is missing. With None, those count nothing."""
-    metric, unlabelled = METRICS[requirement.metric], pl.col("labels").is_null()
-    truth = pl.col("labels")
+    metric, truth = METRICS[requirement.metric], pl.col("labels")
     if right_side:
-        assumed = pl.col(f"{right_side}_answers")
-        truth = (
-            pl.when(unlabelled).then(assumed).otherwise(truth.list.set_union(assumed.list.set_intersection("unasked")))
-        )
+        assumed = pl.col(f"{right_side}_predictions")
+        completed = truth.list.set_union(assumed.list.set_intersection("unanswered"))
+        truth = pl.when(truth.is_null()).then(assumed).otherwise(completed)
 
     def size(lists: pl.Expr) -> pl.Expr:
-        return (lists.list.len() if requirement.label is None else lists.list.contains(requirement.label)).cast(
-            pl.Int32
-        )
+        sizes = lists.list.len() if requirement.label is None else lists.list.contains(requirement.label)
+        return sizes.cast(pl.Int32)
 
     def counts(side: str) -> Array:
-        answers = pl.col(f"{side}_answers") if right_side else pl.col(f"{side}_answers").list.set_difference("unasked")
-        right = pl.col(f"{side}_right").fill_null(side == right_side) if right_side else pl.col(f"{side}_right")
+        predictions, right = pl.col(f"{side}_predictions"), pl.col(f"{side}_right")
+        if right_side:
+            right = right.fill_null(side == right_side)
+        else:
+            predictions = predictions.list.set_difference("unanswered")
         cells = rows.select(
             labels=size(truth),
-            answers=size(answers),
-            hits=size(truth.list.set_intersection(answers)),
+            answers=size(predictions),
+            hits=size(truth.list.set_intersection(predictions)),
             outcome=pl.when(right).then(Outcome.RIGHT).when(~right).then(Outcome.WRONG).otherwise(Outcome.UNLABELLED),
         ).with_columns(misses=LABELS - HITS)
         sides = cells.select(successes=metric.successes * metric.success_weight, failures=metric.failures)
         table = sides.cast(pl.Float64).fill_null(0).to_numpy().T
         return table if requirement.at_least else table[::-1]
 
-    return RowCounts(*map(counts, SIDES))
+    return RowOutcomes(*map(counts, SIDES))
 
 
 def requirement_changes(
-    rules: Sequence[FollowedRule], rows: pl.DataFrame, *, same_model: bool
+    rules: Sequence[MatchedRule], rows: pl.DataFrame, *, same_model: bool
 ) -> list[RequirementChange]:
-    """Return the change in each requirement, the most worrying first. `rows` are weighed, and have their slices."""
-    patterns, sizes = _patterns(rows), Counter(each.requirement.rule for each in rules)
+    """Return the change in each requirement, the most worrying first. `rows` have weights, lists and slices."""
+    patterns, sizes = _patterns(rows), Counter(rule.requirement.rule for rule in rules)
     changes, p_values = [], []
     for rule in rules:
         requirement = rule.requirement
         paired = PairedRequirement.of(requirement, patterns)
         before, after = map(known, paired.estimates if requirement.at_least else 1 - paired.estimates)
         is_unchanged = same_model or (sizes[requirement.rule] > 1 and not paired.differs.any())
-        risk = None if rule.is_met or is_unchanged else _risk(requirement, paired, before, after)
+        risk = None if rule.is_met or is_unchanged else _why_at_risk(requirement, paired, before, after)
         moves, row_counts = paired.labelled.changes(paired.common_rate), paired.column("rows")
         unlabelled = paired.differs & paired.rows["labels"].is_null().to_numpy()
         changes.append(
@@ -210,14 +203,14 @@ def requirement_changes(
         )
         p_values.append([paired.p_value(-1), paired.p_value(1)] if paired.differs.any() else [np.nan, np.nan])
     for outcome, tails in zip(("worse", "better"), np.reshape(p_values, (-1, 2)).T, strict=True):
-        for index in np.flatnonzero(holm(tails) <= RISK):
+        for index in np.flatnonzero(holm(tails) <= LEVEL):
             if outcome == "worse" or not changes[index].risk:
                 changes[index] = changes[index].model_copy(update={"outcome": outcome, "risk": None})
     order = ("worse", "at_risk", "better", "no_change")
-    return sorted(changes, key=lambda each: (order.index(each.outcome), each.gained - each.lost))
+    return sorted(changes, key=lambda change: (order.index(change.outcome), change.gained - change.lost))
 
 
-def _risk(
+def _why_at_risk(
     requirement: Requirement, paired: PairedRequirement, before: float | None, after: float | None
 ) -> RiskReason | None:
     """Return why a requirement that the candidate does not meet is at risk, or None if it is not."""

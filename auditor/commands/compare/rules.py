@@ -1,4 +1,4 @@
-"""What became of the approved model's requirements in the candidate's audit."""
+"""Matches the requirements of two audits, and finds those that stand worse in the candidate's."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -11,7 +11,7 @@ from auditor.core.records.decisions import Requirement
 STATUSES = ("met", "undecided", "broken")
 
 
-class FollowedRule(NamedTuple):
+class MatchedRule(NamedTuple):
     """One requirement in both audits. Either audit may lack it."""
 
     before: Requirement | None
@@ -28,39 +28,37 @@ class FollowedRule(NamedTuple):
         return bound is not None and not self.requirement.misses(bound)
 
 
-def follow_rules(
+def match_rules(
     old: list[Requirement],
     new: list[Requirement],
     names: dict[str, str],
     classes: Collection[str],
     slices: Collection[str],
-) -> list[FollowedRule]:
+) -> list[MatchedRule]:
     """Return each old requirement with the new one of the same measure and nearest target, and then the other new ones.
 
     `names` are the candidate's names for the classes that it renamed, and `classes` and `slices` what its rows have.
     """
 
-    def measure(each: Requirement) -> object:
-        return each.metric, each.label, each.slice, each.at_least
+    def measure(rule: Requirement) -> object:
+        return rule.metric, rule.label, rule.slice, rule.at_least
 
-    def followed(before: Requirement | None, after: Requirement | None, requirement: Requirement) -> FollowedRule:
-        has_rows = all(
-            name in known for name, known in ((requirement.label, classes), (requirement.slice, slices)) if name
-        )
-        return FollowedRule(before, after, requirement, has_rows and METRICS[requirement.metric].needs == "answers")
+    def matched(before: Requirement | None, after: Requirement | None, rule: Requirement) -> MatchedRule:
+        has_rows = (not rule.label or rule.label in classes) and (not rule.slice or rule.slice in slices)
+        return MatchedRule(before, after, rule, has_rows and METRICS[rule.metric].needs == "answers")
 
     by_measure, rules = defaultdict(list), []
-    for each in new:
-        by_measure[measure(each)].append(each)
+    for rule in new:
+        by_measure[measure(rule)].append(rule)
     for before in old:
         renamed = before.model_copy(update={"label": before.label and names.get(before.label, before.label)})
-        after = min(by_measure[measure(renamed)], key=lambda each: abs(each.target - before.target), default=None)
-        rules.append(followed(before, after, renamed))
-    listed = {each.requirement.name for each in rules}
-    return rules + [followed(None, each, each) for each in new if each.name not in listed]
+        after = min(by_measure[measure(renamed)], key=lambda rule: abs(rule.target - before.target), default=None)
+        rules.append(matched(before, after, renamed))
+    listed = {rule.requirement.name for rule in rules}
+    return rules + [matched(None, rule, rule) for rule in new if rule.name not in listed]
 
 
-def worsened_rules(rules: list[FollowedRule]) -> list[RuleChange]:
+def worsened_rules(rules: list[MatchedRule]) -> list[RuleChange]:
     """Return the requirements whose status got worse, the largest step first."""
     worse = [
         RuleChange(before=before, after=after)
@@ -71,8 +69,8 @@ def worsened_rules(rules: list[FollowedRule]) -> list[RuleChange]:
     return sorted(worse, key=lambda each: (STATUSES.index(each.before.status), -STATUSES.index(each.after.status)))
 
 
-def unproven_rules(rules: list[FollowedRule]) -> list[UnprovenRule]:
-    """Return the requirements that stand in the way by the two audits' own figures, though they are not newly broken.
+def unproven_rules(rules: list[MatchedRule]) -> list[UnprovenRule]:
+    """Return the requirements that block approval by the two audits' own figures, though they are not newly broken.
 
     One whose estimate still keeps the target, on about as many rows, does not: a bound crosses a target by chance.
     An undecided requirement is judged here only if it cannot be judged row by row.

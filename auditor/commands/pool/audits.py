@@ -1,17 +1,18 @@
-"""The audits that go into a statement: each intact, of the same classes, in order, and with rows of its own."""
+"""Opens the audits of a statement, checks that they fit together and share no rows, and puts them in order."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
+from operator import attrgetter
 from pathlib import Path
 
-from auditor.auditing.reopen import load_intact, stored_table
+from auditor.auditing.reopen import load_model_audit, require_same_task, stored_table
 from auditor.checks.registry import CHECKS
-from auditor.commands.pool.calendar import places_in_time
+from auditor.commands.pool.calendar import time_positions
 from auditor.commands.pool.overlap import RowSketch
 from auditor.core.disclosure import Disclosure
 from auditor.core.errors import InputError
-from auditor.core.messages import listing
+from auditor.core.messages import RowText
 from auditor.core.records.manifest import MANIFEST_FILE
 from auditor.core.records.result import Result
 from auditor.core.records.rows import SLICE
@@ -20,10 +21,12 @@ from auditor.core.store import file_sha256
 from auditor.report import words
 from auditor.stats.table import RowTable
 
+CREATED = attrgetter("result.record.created")
+
 
 @dataclass(frozen=True)
 class PooledAudit:
-    """Only the facts that a statement needs are kept, so that many audits fit in memory."""
+    """An audit without the details that a statement does not need, so that many fit in memory."""
 
     folder: Path
     sha256: str  # of its manifest
@@ -43,30 +46,31 @@ class PooledAudit:
         return stored_table(self.result, self.folder)
 
     @property
+    def baseline(self) -> str | None:
+        return self.result.record.baseline.sha256 if self.result.record.baseline else None
+
+    @property
     def is_redacted(self) -> bool:
         return not Disclosure.of(self.result.record.settings).shows_text
 
     @property
     def doubt(self) -> str | None:
         """Why its labels can show that a rule is broken, but not that it is met; None if they can show both."""
-        for result in (each.result for each in (self, *self.repeats)):
-            if result.amendment and result.amendment.changed != 0:
-                return (
-                    "labels were changed after they were first given, which can make the model look better than it is"
-                )
-        voiding = {check.name for check in CHECKS if check.voids_pass}
-        if any(each.counts and each.check in voiding for each in self.result.findings):
+        amendments = [audit.result.amendment for audit in (self, *self.repeats)]
+        if any(amendment and amendment.changed != 0 for amendment in amendments):
+            return "labels were changed after they were first given, which can make the model look better than it is"
+        voiding_checks = {check.name for check in CHECKS if check.voids_pass}
+        if any(finding.counts and finding.check in voiding_checks for finding in self.result.findings):
             return "the audit found that a pass would mean nothing"
         return None
 
     @property
     def gap(self) -> str | None:
-        """Says why its labels cannot count, if they cannot."""
+        """Why its labels are left out of the statement, or None if they count."""
         result = self.result
         if not result.counts.labelled:
             return "it has no labels"
-        counted = {each.check for each in result.findings if each.counts}
-        if "too_good" in counted:
+        if any(finding.counts and finding.check == "too_good" for finding in result.findings):
             return "its labels may be the model's own predictions"
         return "its labels are not a representative sample" if result.accuracy is None else unfit_to_pool(result)
 
@@ -74,51 +78,49 @@ class PooledAudit:
 def open_audits(folders: Sequence[Path]) -> list[PooledAudit]:
     """Return an audit of each file, in the order of the periods. Each holds the other audits of its file."""
     if not folders:
-        raise InputError("There is nothing to pool. Give the folders that `confide-audit run` wrote.")
-    audits = sorted(map(_opened, folders), key=lambda each: each.result.record.created)
-    for each in audits[1:]:
-        if each.result.multi_label != audits[0].result.multi_label:
+        raise InputError("no_audits", "There is nothing to pool. Give the folders that `confide-audit run` wrote.")
+    first, *others = sorted(map(_opened, folders), key=CREATED)
+    for other in others:
+        require_same_task((first.folder, other.folder), first.result, other.result, "Pool each kind separately.")
+        if unshared := sorted(set(other.table.classes) ^ set(first.table.classes)):
             raise InputError(
-                f"Only one of {audits[0].folder} and {each.folder} is multi-label. Pool each kind separately."
+                "different_classes",
+                f"{first.folder} and {other.folder} have different classes: only one of them has $classes. "
+                "Pool the periods before the change and those after it separately.",
+                classes=RowText(*unshared),
             )
-        if odd := sorted(set(each.table.classes) ^ set(audits[0].table.classes)):
-            raise InputError(
-                f"{audits[0].folder} and {each.folder} have different classes: only one of them has {listing(odd)}. "
-                "Pool the periods before the change and those after it separately."
-            )
-    audits = _with_repeats_joined(audits)
-    sketches = [RowSketch.of(each.table, each.result.record) for each in audits]
-    for (one, ours), (other, theirs) in combinations(zip(audits, sketches, strict=True), 2):
-        if ours.shares_rows_with(theirs, same_period=one.named_period == other.period):
-            raise InputError(
-                f"{one.folder} and {other.folder} share rows, which a statement would count twice. Leave one of them "
-                "out, or audit files that do not overlap."
-            )
-    if places := places_in_time([each.period for each in audits]):
-        audits.sort(key=lambda each: places[each.period])
+    audits = _with_repeats_joined([first, *others])
+    sketched = [(audit, RowSketch.of(audit.table, audit.result.record)) for audit in audits]
+    for (one, sketch), (other, other_sketch) in combinations(sketched, 2):
+        if sketch.shares_rows_with(other_sketch, same_period=one.named_period == other.period):
+            remedy = "Leave one of them out, or audit files that do not overlap."
+            template = f"$first and $second share rows, which a statement would count twice. {remedy}"
+            raise InputError("shared_rows", template, first=one.folder, second=other.folder)
+    if positions := time_positions([audit.period for audit in audits]):
+        audits.sort(key=lambda audit: positions[audit.period])
     return audits
 
 
 def _opened(folder: Path) -> PooledAudit:
-    result = load_intact(folder)
+    result = load_model_audit(folder)
     slim = {"predictors": [each.model_copy(update={"classes": []}) for each in result.predictors], "history": None}
     return PooledAudit(folder, file_sha256(folder / MANIFEST_FILE), result.model_copy(update=slim))
 
 
 def _with_repeats_joined(audits: list[PooledAudit]) -> list[PooledAudit]:
-    """An audit's rows count under another audit of the same file, read and judged alike, that has all its labels."""
+    """Return the audits, with each repeat inside the audit of the same file that has all its labels."""
 
     def fullness(audit: PooledAudit) -> tuple[object, ...]:
         return audit.result.counts.labelled, len(audit.result.record.columns), audit.result.record.created
 
     kept: list[PooledAudit] = []
-    for each in sorted(audits, key=fullness, reverse=True):
-        index = next((index for index, other in enumerate(kept) if _repeats(each.result, other.result)), None)
+    for audit in sorted(audits, key=fullness, reverse=True):
+        index = next((index for index, other in enumerate(kept) if _is_repeat(audit.result, other.result)), None)
         if index is None:
-            kept.append(each)
+            kept.append(audit)
         else:
-            kept[index] = replace(kept[index], repeats=(*kept[index].repeats, each))
-    return sorted(kept, key=lambda each: each.result.record.created)
+            kept[index] = replace(kept[index], repeats=(*kept[index].repeats, audit))
+    return sorted(kept, key=CREATED)
 
 
 def with_repeats(audits: Sequence[PooledAudit]) -> list[PooledAudit]:
@@ -126,11 +128,14 @@ def with_repeats(audits: Sequence[PooledAudit]) -> list[PooledAudit]:
     return [each for audit in audits for each in (audit, *audit.repeats)]
 
 
-def _repeats(one: Result, fuller: Result) -> bool:
-    def judged(result: Result) -> object:
+def _is_repeat(one: Result, fuller: Result) -> bool:
+    """Return whether both read and predict the same file alike, and the fuller has every file of labels."""
+
+    def setup(result: Result) -> object:
         record = result.record
         roles = {role: name for role, name in record.columns.items() if not role.startswith(SLICE)}
         return [each and each.sha256 for each in (record.data, record.baseline, record.model)], roles, result.thresholds
 
-    ours, theirs = ({each.sha256 for each in result.record.labels} for result in (one, fuller))
-    return judged(one) == judged(fuller) and ours <= theirs and (ours != theirs or one.accuracy == fuller.accuracy)
+    labels, fuller_labels = ({source.sha256 for source in result.record.labels} for result in (one, fuller))
+    has_labels = labels < fuller_labels or (labels == fuller_labels and one.accuracy == fuller.accuracy)
+    return has_labels and setup(one) == setup(fuller)

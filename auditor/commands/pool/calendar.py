@@ -1,4 +1,4 @@
-"""Periods whose names say when they were, such as 2026-03 or tickets_march.parquet, and the gaps between them."""
+"""Reads the time from a period's name, such as 2026-03 or tickets_march.parquet, and finds missing periods."""
 
 import re
 from collections.abc import Sequence
@@ -22,38 +22,38 @@ SPELLINGS = (
     ("month", rf"{_YEAR}{_BREAK}?{_MONTH_NAME}"),
     ("month", rf"{_MONTH_NAME}{_BREAK}?{_YEAR}"),
 )
-IN_A_YEAR = {"month": 12, "quarter": 4}
+PER_YEAR = {"month": 12, "quarter": 4}
 
 
-class Place(NamedTuple):
+class TimePosition(NamedTuple):
     unit: str  # week, month, quarter, or "month name" where no year is given
     number: int  # one more for the next period
 
 
-def places_in_time(periods: Sequence[str]) -> dict[str, Place]:
-    """Return each period's place, or nothing unless every name gives one, in the same unit."""
-    places = {period: place for period in periods if (place := _place(period.lower()))}
-    units = {place.unit for place in places.values()}
-    if places.keys() != set(periods) or len(units) != 1:
+def time_positions(periods: Sequence[str]) -> dict[str, TimePosition]:
+    """Return each period's position, or nothing unless every name gives one, in the same unit."""
+    positions = {period: position for period in periods if (position := _position(period.lower()))}
+    units = {position.unit for position in positions.values()}
+    if positions.keys() != set(periods) or len(units) != 1:
         return {}
     if units != {"month name"}:
-        return places
-    numbers = [place.number for place in places.values()]
-    first = min(numbers, key=lambda start: max((each - start) % 12 for each in numbers))  # gives the shortest span
-    return {period: Place(unit, first + (number - first) % 12) for period, (unit, number) in places.items()}
+        return positions
+    numbers = [position.number for position in positions.values()]
+    first = min(numbers, key=lambda start: max((end - start) % 12 for end in numbers))  # gives the shortest span
+    return {name: TimePosition(unit, first + (number - first) % 12) for name, (unit, number) in positions.items()}
 
 
-def _place(period: str) -> Place | None:
-    """A number next to the match makes it part of a day's date, which names no period."""
+def _position(period: str) -> TimePosition | None:
+    """Return the time that a name gives, if any. A number next to the match makes it a day's date, and no period."""
     for unit, spelling in SPELLINGS:
-        if found := re.search(rf"(?<!\d)(?<!\d{_BREAK}){spelling}(?!{_BREAK}?\d)", period):
-            year, part = int(found["year"]), _number(found["part"])
-            if unit in IN_A_YEAR:
-                return Place(unit, year * IN_A_YEAR[unit] + part - 1)
+        if match := re.search(rf"(?<!\d)(?<!\d{_BREAK}){spelling}(?!{_BREAK}?\d)", period):
+            year, part = int(match["year"]), _number(match["part"])
+            if unit in PER_YEAR:
+                return TimePosition(unit, year * PER_YEAR[unit] + part - 1)
             with suppress(ValueError):
-                return Place(unit, date.fromisocalendar(year, part, 1).toordinal() // 7)
-    found = re.search(_MONTH_NAME, period)
-    return Place("month name", _number(found["part"]) - 1) if found and not re.search(r"\d", period) else None
+                return TimePosition(unit, date.fromisocalendar(year, part, 1).toordinal() // 7)
+    match = re.search(_MONTH_NAME, period)
+    return TimePosition("month name", _number(match["part"]) - 1) if match and not re.search(r"\d", period) else None
 
 
 def _number(part: str) -> int:
@@ -68,19 +68,19 @@ def missing_periods(periods: Sequence[str]) -> list[str]:
     >>> missing_periods(["november.parquet", "jan.parquet"]), missing_periods(["2026-01-31", "2026-03-31"])
     (['December'], [])
     """
-    places = set(places_in_time(periods).values())
-    if not places:
+    positions = set(time_positions(periods).values())
+    if not positions:
         return []
-    unit, first = min(places)
-    between = (Place(unit, number) for number in range(first, max(places).number))
-    return [_name(place) for place in between if place not in places]
+    unit, first = min(positions)
+    between = (TimePosition(unit, number) for number in range(first, max(positions).number))
+    return [_name(position) for position in between if position not in positions]
 
 
-def _name(place: Place) -> str:
-    if place.unit == "month name":
-        return MONTHS[place.number % 12].capitalize()
-    if place.unit == "week":
-        year, week, _ = date.fromordinal(place.number * 7 + 1).isocalendar()
+def _name(position: TimePosition) -> str:
+    if position.unit == "month name":
+        return MONTHS[position.number % 12].capitalize()
+    if position.unit == "week":
+        year, week, _ = date.fromordinal(position.number * 7 + 1).isocalendar()
         return f"{year}-W{week:02}"
-    year, part = divmod(place.number, IN_A_YEAR[place.unit])
-    return f"{year}-{part + 1:02}" if place.unit == "month" else f"{year}-Q{part + 1}"
+    year, part = divmod(position.number, PER_YEAR[position.unit])
+    return f"{year}-{part + 1:02}" if position.unit == "month" else f"{year}-Q{part + 1}"

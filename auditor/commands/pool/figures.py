@@ -16,11 +16,10 @@ from auditor.stats.table import RowTable
 FIGURES_FILE = "figures.csv"
 ALL_PERIODS = "(all)"
 FIGURE_METRICS = ("accuracy", "precision", "recall")
-TEXTS = ("period", "class", "slice_column", "slice_value", "metric")
-SCHEMA = dict.fromkeys(TEXTS, pl.String) | dict.fromkeys(("estimate", "low", "high"), pl.Float64) | {"labels": pl.Int64}
+KEYS = dict.fromkeys(("period", "class", "slice_column", "slice_value", "metric"), pl.String)
+SCHEMA = KEYS | dict.fromkeys(("estimate", "low", "high"), pl.Float64) | {"labels": pl.Int64}
 
-Group = tuple[str, str, str]
-"""This is a metric, a slice column and one of its values."""
+Group = tuple[str, str, str]  # a metric, a slice column and one of its values
 
 
 class FiguresFile:
@@ -30,29 +29,30 @@ class FiguresFile:
         self._file, self._classes, self.totals = file, classes, dict[Group, Rate]()
         write_csv(pl.DataFrame(schema=SCHEMA), file)
 
-    def add(self, period: str, rates: Rates, table: RowTable, risk: float) -> None:
-        order, own = [table.classes.index(name) for name in self._classes], dict[Group, Rate]()
+    def add(self, period: str, rates: Rates, table: RowTable, level: float) -> None:
+        order, by_group = [table.classes.index(name) for name in self._classes], dict[Group, Rate]()
         for column in (WHOLE_FILE, *table.slices):
             for metric in FIGURE_METRICS:
                 rate = rates.rate(metric, order if METRICS[metric].about == "class" else None, column)
                 values = rates.groups(column).names if column else [""]
-                own |= {(metric, column, value): rate[place] for place, value in enumerate(values)}
-        self._write(period, own, risk)
+                by_group |= {(metric, column, value): rate[index] for index, value in enumerate(values)}
+        self._write(period, by_group, level)
         scale = rates.scale
-        for group, rate in own.items():
+        for group, rate in by_group.items():
             self.totals[group] = Rate.pooled([rate.scaled(scale), *filter(None, [self.totals.get(group)])])
 
-    def finish(self, risk: float) -> None:
-        self._write(ALL_PERIODS, self.totals, risk)
+    def finish(self, level: float) -> None:
+        self._write(ALL_PERIODS, self.totals, level)
 
-    def _write(self, period: str, rates: dict[Group, Rate], risk: float) -> None:
+    def _write(self, period: str, rates: dict[Group, Rate], level: float) -> None:
         if rates:
-            rate = Rate.of_array(np.concatenate([each.as_array() for each in rates.values()], axis=-1))
-            names = pl.DataFrame(list(self._names(period, rates)), dict.fromkeys(TEXTS, pl.String), orient="row")
-            measured = names.with_columns(
-                estimate=rate.estimate, low=rate.low(risk), high=rate.high(risk), labels=np.rint(rate.rows).astype(int)
+            rate = Rate.of_array(np.concatenate([part.as_array() for part in rates.values()], axis=-1))
+            names = pl.DataFrame(list(self._names(period, rates)), KEYS, orient="row")
+            labels = np.rint(rate.rows).astype(int)
+            lines = names.with_columns(
+                estimate=rate.estimate, low=rate.low(level), high=rate.high(level), labels=labels
             )
-            write_csv(measured.filter(pl.col("labels") > 0), self._file, include_header=False, float_precision=6)
+            write_csv(lines.filter(pl.col("labels") > 0), self._file, include_header=False, float_precision=6)
 
     def _names(self, period: str, rates: dict[Group, Rate]) -> Iterator[tuple[str | None, ...]]:
         for metric, column, value in rates:

@@ -20,8 +20,8 @@ class SliceNames:
 
     @staticmethod
     def of(counted: list[PooledAudit], given: list[PooledAudit]) -> "SliceNames":
-        """If any audit is redacted, a value is shown only if a redacted audit has it, and so found it no row text."""
-        redacted = [each for each in given if each.is_redacted]
+        """Return the names. If any audit is redacted, withhold audit value that no redacted audit found safe."""
+        redacted = [audit for audit in given if audit.is_redacted]
         plain_only = _text_values(counted) - _text_values(redacted) if redacted else set()
         withheld = {value: f"(withheld {number})" for number, value in enumerate(sorted(plain_only), 1)}
         return SliceNames(_date_groups(counted), withheld)
@@ -40,18 +40,18 @@ class SliceNames:
 
 def _text_values(audits: list[PooledAudit]) -> set[str]:
     values = set[str]()
-    for each in audits:
-        columns = each.table.scan().select(selectors.starts_with(SLICE) - selectors.date())
+    for audit in audits:
+        columns = audit.table.scan().select(selectors.starts_with(SLICE) - selectors.date())
         for name in columns.collect_schema():
             values.update(columns.select(pl.col(name).cast(pl.String).drop_nulls().unique()).collect().to_series())
     return values - {""}
 
 
 def _date_groups(audits: list[PooledAudit]) -> dict[str, Callable[[date], date]]:
-    """Dates are grouped by day, week or month as their span over all the audits calls for."""
+    """Return how each date column is grouped: by day, week or month, according to its span over all the audits."""
     ends: dict[str, list[str]] = defaultdict(list)
-    for each in audits:
-        dates = each.table.scan().select(selectors.starts_with(SLICE) & selectors.date())
+    for audit in audits:
+        dates = audit.table.scan().select(selectors.starts_with(SLICE) & selectors.date())
         for column in pl.concat([dates.min(), dates.max()]).collect():
             ends[column.name.removeprefix(SLICE)] += column.drop_nulls().cast(pl.String).to_list()
     return {name: period_of(days) for name, days in ends.items()}

@@ -1,7 +1,7 @@
-"""From several audits to one statement. Each row table is read once, and only its sums are kept."""
+"""Builds a statement from several audits. Each row table is read once, and only its sums are kept."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,7 +13,7 @@ from auditor.auditing.reopen import stored_rates
 from auditor.commands.pool.audits import PooledAudit, open_audits, with_repeats
 from auditor.commands.pool.figures import FiguresFile
 from auditor.commands.pool.slices import SliceNames
-from auditor.commands.pool.wording import conclusion, design_of, gap_sentences, remarks, repeat_notes
+from auditor.commands.pool.wording import conclusion, gap_sentences, label_design, period_notes, repeat_notes
 from auditor.core.errors import InputError
 from auditor.core.phrases import measure_name
 from auditor.core.records.base import Source
@@ -30,8 +30,7 @@ from auditor.stats.requirements import RISK, MeasuredRules, RuleSubject, level_o
 from auditor.stats.run_rules import periods_with
 from auditor.stats.sums import WHOLE_FILE
 
-CHARTED = 200
-"""So many requirements, the worst first, keep their figure for each period."""
+MAX_CHARTED = 200  # requirements, the worst first, that keep their figure for each period
 
 
 class MeasuredPeriod(NamedTuple):
@@ -42,14 +41,15 @@ class MeasuredPeriod(NamedTuple):
 
 def make_statement(folders: Sequence[Path], added: Sequence[str], out: Path, figures_file: BinaryIO) -> Statement:
     audits = open_audits(folders)
-    given, counted = with_repeats(audits), [each for each in audits if not each.gap]
+    given, counted = with_repeats(audits), [audit for audit in audits if not audit.gap]
     classes, rules = audits[0].table.classes, _rules(given, added)
-    stage = _typical_stage(counted or audits)
-    risk, rate = risk_of(stage), min(each.result.record.settings["false_alarm_rate"] for each in given)
+    typical = _typical_counts(counted or audits)
+    bound_level = risk_of(typical)
+    alarm_rate = min(audit.result.record.settings["false_alarm_rate"] for audit in given)
     figures, slices = FiguresFile(figures_file, classes), SliceNames.of(counted, given)
-    measured = [_measure(each, rules, rate / max(len(counted), 1), slices, figures, out) for each in audits]
-    figures.finish(risk)
-    requirements = _judge(rules, classes, measured, risk, level_of(stage, rate))
+    measured = [_measure(audit, rules, alarm_rate / max(len(counted), 1), slices, figures, out) for audit in audits]
+    figures.finish(bound_level)
+    requirements = _judge(rules, classes, measured, bound_level, level_of(typical, alarm_rate))
     periods, accuracy = [each.period for each in measured], figures.totals.get(("accuracy", WHOLE_FILE, ""))
     gaps = gap_sentences(periods)
     verdict, summary, next_step = conclusion(requirements, periods, gaps)
@@ -58,45 +58,42 @@ def make_statement(folders: Sequence[Path], added: Sequence[str], out: Path, fig
         summary=summary,
         next_step=next_step,
         created=datetime.now(UTC),
-        rows=sum(each.result.rows for each in counted),
-        labelled=sum(each.result.counts.labelled for each in counted),
+        rows=sum(audit.result.rows for audit in counted),
+        labelled=sum(audit.result.counts.labelled for audit in counted),
         classes=classes,
-        accuracy=ranged(accuracy[0], risk) if accuracy else None,
+        accuracy=ranged(accuracy[0], bound_level) if accuracy else None,
         requirements=requirements,
         periods=periods,
         gaps=gaps,
-        notes=[*repeat_notes(audits), *remarks(counted)],
+        notes=[*repeat_notes(audits), *period_notes(counted)],
         added_rules=list(added),
-        redacted=any(each.is_redacted for each in given),
+        redacted=any(audit.is_redacted for audit in given),
     )
 
 
 def _rules(audits: list[PooledAudit], added: Sequence[str]) -> list[Rule]:
-    """A rule of any period holds for all. So does one that a run set aside."""
-    texts = [
-        text
-        for each in audits
-        for text in (*(one.rule for one in each.result.requirements), *each.result.unchecked_rules)
-    ]
-    classes, slices = audits[0].table.classes, {name for each in audits for name in each.table.slices}
+    """Return the distinct rules of all audits, including those that a run left unchecked, and the added ones."""
+    texts = []
+    for audit in audits:
+        texts += [*(requirement.rule for requirement in audit.result.requirements), *audit.result.unchecked_rules]
+    classes, slices = audits[0].table.classes, {name for audit in audits for name in audit.table.slices}
     for rule in map(parse_rule, added):
         rule.require_fit(classes, multi_label=audits[0].result.multi_label)
         if rule.by and rule.by not in slices:
-            raise InputError(
-                f'The rule "{rule.text}" is sliced by "{rule.by}", but no audit kept that column. Run them with '
-                f"--slice-column {rule.by}, or leave the rule out."
-            )
+            remedy = "Run them with --slice-column $column, or leave the rule out."
+            template = f'The rule "$rule" is sliced by "$column", but no audit kept that column. {remedy}'
+            raise InputError("slice_not_kept", template, rule=rule.text, column=rule.by)
     unique: dict[object, Rule] = {}
     for rule in map(parse_rule, dict.fromkeys([*texts, *added])):
         unique.setdefault((replace(rule, label=None), tuple(rule.class_names(classes))), rule)
     return list(unique.values())
 
 
-def _typical_stage(audits: list[PooledAudit]) -> Counts:
-    """Return the counts of the audit with the median risk, where each audit weighs as much as its labels."""
-    stages = sorted((each.result.counts for each in audits), key=risk_of, reverse=True)
-    labels = np.cumsum([each.labelled for each in stages])
-    return stages[int(np.searchsorted(labels, labels[-1] / 2))]
+def _typical_counts(audits: list[PooledAudit]) -> Counts:
+    """Return the counts of the audit with the median significance level, weighting each audit by its labels."""
+    counts = sorted((audit.result.counts for audit in audits), key=risk_of, reverse=True)
+    labels = np.cumsum([each.labelled for each in counts])
+    return counts[int(np.searchsorted(labels, labels[-1] / 2))]
 
 
 def _source(audit: PooledAudit, out: Path) -> Source:
@@ -105,28 +102,24 @@ def _source(audit: PooledAudit, out: Path) -> Source:
 
 
 def _measure(
-    audit: PooledAudit,
-    rules: list[Rule],
-    false_alarm_rate: float,
-    slices: SliceNames,
-    figures: FiguresFile,
-    out: Path,
+    audit: PooledAudit, rules: list[Rule], false_alarm_rate: float, slices: SliceNames, figures: FiguresFile, out: Path
 ) -> MeasuredPeriod:
-    result, table, risk = audit.result, audit.table, risk_of(audit.result.counts)
-    able = [
+    """Judge the rules on one audit alone, and add its lines to the figures."""
+    result, table, bound_level = audit.result, audit.table, risk_of(audit.result.counts)
+    measurable = [
         rule
         for rule in rules
         if (not rule.by or rule.by in table.slices) and (result.automation or rule.definition.needs != "automation")
     ]
     subjects, sums, broken, accuracy = list[RuleSubject](), dict[str, Array](), list[str](), None
     if not audit.gap:
-        rates = slices.applied(stored_rates(result, table))
-        figures.add(audit.period, rates, table, risk)
-        measured = MeasuredRules.of(able, rates, table.classes, automates=True)
+        rates = slices.applied(stored_rates(result, table, table.slices))
+        figures.add(audit.period, rates, table, bound_level)
+        measured = MeasuredRules.of(measurable, rates, table.classes, automates=True)
         subjects, sums = measured.subjects, measured.sums_to_pool(rates)
-        judged = measured.judged(risk, level_of(result.counts, false_alarm_rate)) if subjects else []
-        broken = [measure_name(each) for each in judged if each.status == "broken"]
-        accuracy = ranged(rates.overall("accuracy"), risk)
+        judged = measured.judged(bound_level, level_of(result.counts, false_alarm_rate)) if subjects else []
+        broken = [measure_name(requirement) for requirement in judged if requirement.status == "broken"]
+        accuracy = ranged(rates.overall("accuracy"), bound_level)
     period = Period(
         period=audit.period,
         audit=_source(audit, out),
@@ -134,14 +127,14 @@ def _measure(
         verdict=result.verdict,
         rows=result.rows,
         labelled=result.counts.labelled,
-        design=design_of(result),
-        baseline=result.record.baseline.sha256 if result.record.baseline else None,
+        design=label_design(result),
+        baseline=audit.baseline,
         model=words.model_with_version(result),
         decisions=how_it_decides(result),
         accuracy=accuracy,
         broken=list(dict.fromkeys(broken)),
         gap=audit.gap,
-        cannot_give=[rule.text for rule in rules if rule not in able],
+        cannot_give=[rule.text for rule in rules if rule not in measurable],
         doubt=audit.doubt,
         repeats=[RepeatedAudit(audit=_source(each, out), verdict=each.result.verdict) for each in audit.repeats],
     )
@@ -149,40 +142,38 @@ def _measure(
 
 
 def _judge(
-    rules: list[Rule], classes: list[str], periods: list[MeasuredPeriod], risk: float, level: float
+    rules: list[Rule], classes: list[str], periods: list[MeasuredPeriod], bound_level: float, alarm_level: float
 ) -> list[Requirement]:
-    """A rule that no period could measure still stands in the statement, as undecided."""
-    seen = dict.fromkeys(subject for each in periods for subject in each.subjects)
-    subjects = [
-        subject
-        for rule in rules
-        for subject in [each for each in seen if each.rule == rule]
-        or [RuleSubject(rule, label, None) for label in rule.class_names(classes)]
-    ]
+    """Return the requirements judged on all periods together. One that no period could measure is undecided."""
+    seen = dict.fromkeys(subject for period in periods for subject in period.subjects)
+    subjects = []
+    for rule in rules:
+        measured = [subject for subject in seen if subject.rule == rule]
+        subjects += measured or [RuleSubject(rule, label, None) for label in rule.class_names(classes)]
     if not subjects:
         return []
-    pooled = MeasuredRules.pooled(subjects, [each.sums for each in periods])
-    judged, counts = pooled.judged(risk, level), periods_with(subjects, [each.sums for each in periods])
-    needed = periods_needed(pooled, counts, np.full(len(subjects), np.nan))
-    charted = sorted(range(len(judged)), key=lambda at: judged[at].urgency)[:CHARTED]
-    alone = [MeasuredRules.pooled([subjects[at] for at in charted], [each.sums]).rate for each in periods]
-    ranges = [np.stack([each.estimate, each.low(RISK), each.high(RISK)], axis=1).tolist() for each in alone]
-    for place, at in enumerate(charted):
-        figures = [period[place] for period in ranges]
-        judged[at] = judged[at].model_copy(
-            update={
-                "trend": [known(estimate) for estimate, _, _ in figures],
-                "trend_ranges": [None if known(estimate) is None else (low, high) for estimate, low, high in figures],
-            }
-        )
-    return [
-        each.model_copy(
-            update={
-                "periods_needed": more if each.status == "undecided" else None,
-                "pooled": Pooled(**each.model_dump(include={"estimate", "low", "high", "status"}), periods=number)
-                if each.rows
-                else None,
-            }
-        )
-        for each, more, number in zip(judged, needed, counts, strict=True)
-    ]
+    sums = [period.sums for period in periods]
+    pooled, period_counts = MeasuredRules.pooled(subjects, sums), periods_with(subjects, sums)
+    judged = pooled.judged(bound_level, alarm_level)
+    needed = periods_needed(pooled, period_counts, np.full(len(subjects), np.nan))
+    charted = sorted(range(len(judged)), key=lambda index: judged[index].urgency)[:MAX_CHARTED]
+    trends = dict(zip(charted, _trends([subjects[index] for index in charted], sums), strict=True))
+    for index, requirement in enumerate(judged):
+        figures = requirement.model_dump(include={"estimate", "low", "high", "status"})
+        update = trends.get(index, {}) | {
+            "periods_needed": needed[index] if requirement.status == "undecided" else None,
+            "pooled": Pooled(**figures, periods=period_counts[index]) if requirement.rows else None,
+        }
+        judged[index] = requirement.model_copy(update=update)
+    return judged
+
+
+def _trends(subjects: list[RuleSubject], sums: list[dict[str, Array]]) -> Iterator[dict[str, object]]:
+    """Yield the `trend` and `trend_ranges` of each requirement: its estimate and bounds in each period alone."""
+    rates = [MeasuredRules.pooled(subjects, [period]).rate for period in sums]
+    table = np.array([[rate.estimate, rate.low(RISK), rate.high(RISK)] for rate in rates])
+    for periods in table.transpose(2, 0, 1).tolist():
+        yield {
+            "trend": [known(estimate) for estimate, _, _ in periods],
+            "trend_ranges": [None if known(estimate) is None else (low, high) for estimate, low, high in periods],
+        }

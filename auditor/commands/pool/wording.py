@@ -1,5 +1,6 @@
-"""A statement's verdict, and what it says of its periods."""
+"""Decides a statement's verdict, and writes its sentences about the periods."""
 
+from collections.abc import Iterable
 from itertools import pairwise
 
 from auditor.checks.rules import NO_PROOF_IN_SIGHT, proof_to_come, rules_title
@@ -12,49 +13,50 @@ from auditor.core.records.statement import Period
 from auditor.report.rule_words import worst_first
 
 
-def design_of(result: Result) -> str:
+def label_design(result: Result) -> str:
     if result.counts.fair_labels is not None:
         return "weighted sample"
     return "all rows" if result.counts.labelled == result.rows else "part of the rows, assumed to be random"
 
 
 def gap_sentences(periods: list[Period]) -> list[str]:
-    gaps = [f"{each.period} is left out, since {each.gap}." for each in periods if each.gap]
+    gaps = [f"{period.period} is left out, since {period.gap}." for period in periods if period.gap]
     if missing := missing_periods([each.period for each in periods]):
         gaps.append(f"There is no audit of {names(missing, most=12)}.")
-    lacking: dict[str, list[str]] = {}
-    for each in periods:
-        for rule in () if each.gap else each.cannot_give:
-            lacking.setdefault(rule, []).append(each.period)
-    return gaps + [f"The rule {rule} cannot be measured on {names(own, most=6)}." for rule, own in lacking.items()]
+    lacking: dict[str, list[Period]] = {}
+    for period in periods:
+        for rule in () if period.gap else period.cannot_give:
+            lacking.setdefault(rule, []).append(period)
+    return gaps + [f"The rule {rule} cannot be measured on {_names(where)}." for rule, where in lacking.items()]
 
 
-def remarks(audits: list[PooledAudit]) -> list[str]:
-    """Returns what a signer should know of the periods that count."""
+def _names(periods: Iterable[Period | PooledAudit]) -> str:
+    return names([each.period for each in periods], most=6)
 
-    def where(chosen: list[PooledAudit], sentence: str) -> list[str]:
-        return [sentence.format(names([each.period for each in chosen], most=6))] if chosen else []
 
-    changes = [now for before, now in pairwise(audits) if _baseline(before.result) != _baseline(now.result)]
-    blank = [each for each in audits if _has_missing_labels(each.result)]
-    unlogged = [each for each in audits if "prediction" in each.result.record.columns and not each.table.has_logged]
-    waived = [each for each in audits if any(finding.waived for finding in each.result.findings)]
-    return [
-        *where(
-            changes,
-            "The baseline changed with {}. The figures cover all periods, so they do not describe a single model.",
-        ),
-        *where(blank, "Rows came back without a label in {}. The intervals allow for the worst case on those rows."),
-        *where(unlogged, "Production's logged predictions were not kept for {}, so the model's own are judged there."),
-        *where(waived, "Findings were waived in {}. No waiver applies to this statement."),
-    ]
+def period_notes(audits: list[PooledAudit]) -> list[str]:
+    """Return what a signer should know about the periods that count."""
+    notes = []
+    if renewed := [now for before, now in pairwise(audits) if now.baseline != before.baseline]:
+        caveat = "The figures cover all periods, so they do not describe a single model."
+        notes.append(f"The baseline changed with {_names(renewed)}. {caveat}")
+    if blank := [audit for audit in audits if _has_missing_labels(audit.result)]:
+        caveat = "The intervals allow for the worst case on those rows."
+        notes.append(f"Rows came back without a label in {_names(blank)}. {caveat}")
+    logged = [audit for audit in audits if "prediction" in audit.result.record.columns]
+    if unlogged := [audit for audit in logged if not audit.table.has_logged]:
+        caveat = "so the model's own are judged there."
+        notes.append(f"Production's logged predictions were not kept for {_names(unlogged)}, {caveat}")
+    if waived := [audit for audit in audits if any(finding.waived for finding in audit.result.findings)]:
+        notes.append(f"Findings were waived in {_names(waived)}. No waiver applies to this statement.")
+    return notes
 
 
 def repeat_notes(audits: list[PooledAudit]) -> list[str]:
     return [
-        f"{repeat.folder} audits the same rows as {each.folder}, so they count once."
-        for each in audits
-        for repeat in each.repeats
+        f"{repeat.folder} audits the same rows as {audit.folder}, so they count once."
+        for audit in audits
+        for repeat in audit.repeats
     ]
 
 
@@ -62,46 +64,40 @@ def _has_missing_labels(result: Result) -> bool:
     return bool(result.counts.missing or result.counts.deleted or result.counts.open_cells)
 
 
-def _baseline(result: Result) -> str | None:
-    return result.record.baseline.sha256 if result.record.baseline else None
-
-
 def _has_failed(period: Period) -> bool:
-    return "fail" in (period.verdict, *(each.verdict for each in period.repeats))
+    return "fail" in (period.verdict, *(repeat.verdict for repeat in period.repeats))
 
 
 def conclusion(requirements: list[Requirement], periods: list[Period], gaps: list[str]) -> tuple[Verdict, str, str]:
-    """Returns the verdict, its reason, and the next step."""
+    """Return the verdict, its reason, and the next step."""
     worst = worst_first(requirements)
-    broken, undecided = ([each for each in worst if each.status == status] for status in ("broken", "undecided"))
-    told = [f"{rules_title(each)}." for each in (broken, undecided) if each]
-    if bad := [f"{each.period} ({names(each.broken, most=2)})" for each in periods if each.broken]:
-        told.append(f"A requirement was broken in {names(bad, most=6)}.")
-    if failed := [each.period for each in periods if _has_failed(each) and not each.broken]:
-        told.append(f"An audit of {names(failed, most=6)} failed.")
-    counted = [each for each in periods if not each.gap]
-    if unsettled := [each.period for each in counted if each.verdict == "inconclusive" and not each.doubt]:
-        told.append(f"The audit of {names(unsettled, most=6)} was inconclusive.")
-    doubts = [each for each in counted if each.doubt]
-    for doubt in dict.fromkeys(each.doubt for each in doubts):
-        told.append(f"For {names([each.period for each in doubts if each.doubt == doubt], most=6)}, {doubt}.")
+    broken, undecided = ([rule for rule in worst if rule.status == status] for status in ("broken", "undecided"))
+    reasons = [f"{rules_title(rules)}." for rules in (broken, undecided) if rules]
+    if breaches := [f"{period.period} ({names(period.broken, most=2)})" for period in periods if period.broken]:
+        reasons.append(f"A requirement was broken in {names(breaches, most=6)}.")
+    if failed := [period for period in periods if _has_failed(period) and not period.broken]:
+        reasons.append(f"An audit of {_names(failed)} failed.")
+    counted = [period for period in periods if not period.gap]
+    if inconclusive := [period for period in counted if period.verdict == "inconclusive" and not period.doubt]:
+        reasons.append(f"The audit of {_names(inconclusive)} was inconclusive.")
+    doubted = [period for period in counted if period.doubt]
+    for doubt in dict.fromkeys(period.doubt for period in doubted):
+        reasons.append(f"For {_names(period for period in doubted if period.doubt == doubt)}, {doubt}.")
     if gaps:
-        told.append("The figures do not cover every period.")
+        reasons.append("The figures do not cover every period.")
     if broken:
-        return "fail", " ".join(told), "Improve the model, or agree on a rule that it can meet."
+        return "fail", " ".join(reasons), "Improve the model, or agree on a rule that it can meet."
     if not requirements:
-        told.insert(0, "There is no requirement to check.")
-        return "inconclusive", " ".join(told), "Say what the model must achieve, and pool again with those rules."
-    if doubts:
-        step = (
-            f"Pool again without {names([each.period for each in doubts], most=6)}. Where labels were changed, pool "
-            "the audit from before the change in its place."
-        )
-        return "inconclusive", " ".join(["The labels cannot show that the requirements are met.", *told]), step
+        reasons.insert(0, "There is no requirement to check.")
+        return "inconclusive", " ".join(reasons), "Say what the model must achieve, and pool again with those rules."
+    if doubted:
+        amended = "Where labels were changed, pool the audit from before the change in its place."
+        step = f"Pool again without {_names(doubted)}. {amended}"
+        return "inconclusive", " ".join(["The labels cannot show that the requirements are met.", *reasons]), step
     if undecided:
         soon = proof_to_come(undecided, periods[-1].period)
-        return "inconclusive", " ".join(told), f"Pool more periods. {soon}" if soon else NO_PROOF_IN_SIGHT
+        return "inconclusive", " ".join(reasons), f"Pool more periods. {soon}" if soon else NO_PROOF_IN_SIGHT
     met = f"Every requirement is met over the {count(len(counted), 'period')} together."
-    if told:
-        return "warn", " ".join([met, *told]), "Read the notes on these periods below, before you sign."
+    if reasons:
+        return "warn", " ".join([met, *reasons]), "Read the notes on these periods below, before you sign."
     return "pass", met, "Sign the statement, and keep it with its audits."

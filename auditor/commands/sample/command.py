@@ -1,7 +1,7 @@
 """`sample`: choose which rows of a file to label."""
 
 import shlex
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from auditor.auditing.opening import reading_inputs
-from auditor.commands.sample.forecast import chances, drawn_shares, forecast
-from auditor.commands.sample.predictions import guessed, questions_of
+from auditor.commands.sample.forecast import chances, forecast, inclusion_probabilities
+from auditor.commands.sample.predictions import predicted_batches, prior_of, questions_of
 from auditor.commands.sample.probabilities import draw
 from auditor.core.errors import InputError, flag
 from auditor.core.phrases import count
@@ -33,7 +33,7 @@ from auditor.runner.row_cache import RowCache
 from auditor.stats.requirements import ROUNDS
 from auditor.stats.significance import lower_bound
 
-MOST_ROWS = 100_000
+MAX_ROWS = 100_000
 SHEET_COLUMNS = ("id", "text", "text_pair", "label", "weight", "sample")
 
 
@@ -46,99 +46,95 @@ def sample(data: object, given: Settings, rows: int, out: Path) -> str:
 
 
 def _sample(data: object, given: Settings, folder: BaselineFolder, rows: int, out: Path) -> str:
-    settings = folder.adopt(given).model_copy(
-        update={"slice_column": (), "weight_column": None, "stratum_column": None}
-    )
-    settings, classes = settings.with_rule_columns(), folder.info.classes
+    ignored = {"slice_column": (), "weight_column": None, "stratum_column": None}
+    settings, classes = folder.adopt(given).model_copy(update=ignored).with_rule_columns(), folder.info.classes
     require_named_classes(settings, classes)
     file = open_audited(data, settings, classes)
     folder.shape.require(file, like="the baseline")
     encoding, baseline = folder.load(settings)
     labelled_file = match_labels(file, classes, settings, encoding)
-    unlabelled, (logged, _) = _unlabelled(labelled_file), logged_answers(labelled_file, settings)
+    unlabelled, (logged, _) = _unlabelled_mask(labelled_file), logged_answers(labelled_file, settings)
     require_rule_room(settings, file, len(classes))
     rules = [
         rule
         for rule in settings.rules
         if rule.definition.needs_labels and (baseline.automation or rule.definition.needs != "automation")
     ]
-    questions, keys, before = questions_of(rules, file, classes), file.survey.keys, int((~unlabelled).sum())
+    questions, prior = questions_of(rules, file, classes), prior_of(baseline)
+    keys, labelled_before = file.survey.keys, int((~unlabelled).sum())
 
-    with_sets = any(rule.definition.needs != "answers" for rule in rules)
-    cache = RowCache(encoding, baseline, None if settings.redact else folder.sha256, settings.label_map)
-    with guessed(file, cache, baseline, logged, with_sets=with_sets) if questions else nullcontext(list) as passes:
-        chance = chances(questions, passes, unlabelled, rows)
-        drawn_share = drawn_shares(chance, unlabelled, rows)
-        outlook = (
-            forecast(questions, passes, drawn_share, settings.false_alarm_rate, ROUNDS if before else 1)
-            if questions
-            else []
-        )
-    numbers, weights = draw(chance, random_shares(keys, "draw", before), rows)
+    probabilities, outlook = unlabelled / unlabelled.sum(), []
+    if questions:
+        with_sets = any(rule.definition.needs != "answers" for rule in rules)
+        cache = RowCache(encoding, baseline, None if settings.redact else folder.sha256, settings.label_map)
+        with predicted_batches(file, cache, prior, logged, with_sets=with_sets) as batches:
+            probabilities = chances(questions, batches, unlabelled, rows)
+            included = inclusion_probabilities(probabilities, unlabelled, rows)
+            rounds = ROUNDS if labelled_before else 1
+            outlook = forecast(questions, batches, included, settings.false_alarm_rate, rounds)
+    numbers, weights = draw(probabilities, random_shares(keys, "draw", labelled_before), rows)
     name, order = sha256_of(texts_hash(keys[numbers]))[:8], sheet_order(keys[numbers])
-    mark = SampleMark(SAMPLE_FORMAT, texts_hash(keys), name, before, len(numbers), texts_hash(keys[~unlabelled]))
-    sheet = (
-        file.shown_texts(numbers)
-        .drop("row")[order]
-        .with_columns(
-            label=pl.lit(None, pl.List(pl.String) if settings.multi_label else pl.String),
-            weight=weights[order],
-            sample=pl.Series([mark.of_row(*each) for each in enumerate(keys[numbers][order].tolist())]),
-        )
-    )
+    labelled_hash = texts_hash(keys[~unlabelled])
+    mark = SampleMark(SAMPLE_FORMAT, texts_hash(keys), name, labelled_before, len(numbers), labelled_hash)
+    marks = pl.Series([mark.of_row(index, key) for index, key in enumerate(keys[numbers][order].tolist())])
+    sheet = file.shown_texts(numbers).drop("row")[order]
+    sheet = sheet.with_columns(label=pl.lit(None, prior.label_type), weight=weights[order], sample=marks)
     write_label_sheet(sheet, classes, out)
 
     drawn = f"{len(numbers):,} of the {count(unlabelled.sum(), 'row')} without a label"
-    uneven = bool(np.ptp(chance[unlabelled]))
-    how = "for the rules" if uneven else "uniformly at random" + ", which serves the rules best" * bool(questions)
+    is_weighted = bool(np.ptp(probabilities[unlabelled]))
+    how = "for the rules" if is_weighted else "uniformly at random"
+    if questions and not is_weighted:
+        how += ", which serves the rules best"
     lines = [
         f"Wrote {out}: {drawn}, drawn {how}.",
-        _precision_of(weights, baseline),
+        _accuracy_margin(weights, baseline),
         *outlook,
         f"Work from the top down, skip no row, and keep the other columns. {how_to_fill(sheet, classes, out)}",
     ]
-    if uneven and out.suffix.lower() != ".xlsx":
+    if is_weighted and out.suffix.lower() != ".xlsx":
         lines.append('Hide the column "weight" from those who label: it hints at the model\'s prediction.')
     if isinstance(data, str):
         lines.append("Then: " + _next_command(data, given, out))
     return "\n".join(lines)
 
 
-def _precision_of(weights: Array, baseline: TrustedRows) -> str:
+def _accuracy_margin(weights: Array, baseline: TrustedRows) -> str:
     size, accuracy = weights.sum() ** 2 / (weights**2).sum(), np.mean(baseline.outcomes.right)
     margin = 100 * (accuracy - lower_bound(accuracy * size, size, 0.025))
     return f"Their effective sample size is {size:,.0f}, which gives accuracy to within about {margin:.1f} points."
 
 
 def _next_command(data: str, given: Settings, out: Path) -> str:
-    """With every option that says how the file is read, since the labels must find the same rows."""
+    """Return the `run` command, with every option that says how the file is read, so that the labels fit."""
     words = ["confide-audit", "run", data]
     for key in ("baseline", "require", *Columns.model_fields, "split", "labels"):
-        if key in given.model_fields_set and (value := getattr(given, key)) is not None:
-            if isinstance(value, dict):
-                value = tuple(f"{label}={name}" for label, name in value.items())
-            if isinstance(value, bool):  # the baseline has frozen it
-                continue
-            if key == "classes":
-                value = ",".join(value)
-            values = value if isinstance(value, tuple) else [value]
-            if key == "require":  # rules that were set aside for an even draw still hold for the audit
-                values = [rule.text for rule in given.rules]
-            words += [word for each in values for word in (flag(key), str(each))]
+        value = getattr(given, key)
+        if key not in given.model_fields_set or value is None or isinstance(value, bool):
+            continue  # the baseline has frozen the switches
+        if isinstance(value, dict):
+            value = tuple(f"{label}={name}" for label, name in value.items())
+        elif key == "classes":
+            value = ",".join(value)
+        elif key == "require":  # rules that were left out for a uniform draw still hold for the audit
+            value = tuple(rule.text for rule in given.rules)
+        for item in value if isinstance(value, tuple) else [value]:
+            words += [flag(key), str(item)]
     return shlex.join([*words, "--labels", str(out)])
 
 
 def _check_request(settings: Settings, rows: int, out: Path) -> None:
     if not settings.baseline:
-        raise InputError(
-            "`sample` needs the model's baseline. Give --baseline, which `confide-audit calibrate` writes."
-        )
-    if not 0 < rows <= MOST_ROWS:
-        raise InputError(f"--rows cannot be {rows:,}: choose from 1 to {MOST_ROWS:,}.")
+        template = "`sample` needs the model's baseline. Give --baseline, which `confide-audit calibrate` writes."
+        raise InputError("baseline_needed", template)
+    if not 0 < rows <= MAX_ROWS:
+        raise InputError("bad_sample_size", f"--rows cannot be {rows:,}: choose from 1 to {MAX_ROWS:,}.")
     if out.suffix.lower() not in ENDINGS:
-        raise InputError(f"{out}: give --out a name that ends in {', '.join(ENDINGS[:-1])} or {ENDINGS[-1]}.")
+        template = f"$out: give --out a name that ends in {', '.join(ENDINGS[:-1])} or {ENDINGS[-1]}."
+        raise InputError("output_format", template, out=out)
     if out.exists() and not _is_untouched_sample(out):
-        raise InputError(f"{out} exists, and is not an unchanged sample from this command. Give --out another name.")
+        template = "$out exists, and is not an unchanged sample from this command. Give --out another name."
+        raise InputError("output_exists", template, out=out)
 
 
 def _is_untouched_sample(path: Path) -> bool:
@@ -150,13 +146,14 @@ def _is_untouched_sample(path: Path) -> bool:
     return False
 
 
-def _unlabelled(data: LabelledFile) -> Array:
+def _unlabelled_mask(data: LabelledFile) -> Array:
     name, unlabelled = data.file.name, data.labels == UNLABELLED
     if not unlabelled.any():
-        raise InputError(f"Every row of {name} has a label already. Audit it with `confide-audit run`.")
+        raise InputError("all_labelled", f"Every row of {name} has a label already. Audit it with `confide-audit run`.")
     if repeated := data.survey.repeated_ids:
         raise InputError(
+            "repeated_ids",
             f"{name}: {count(repeated, 'row repeats', 'rows repeat')} an earlier row's id, so labels could not be "
-            "joined back. Name a column of unique ids with --id-column, or give --id-column '' to use row numbers."
+            "joined back. Name a column of unique ids with --id-column, or give --id-column '' to use row numbers.",
         )
     return np.asarray(unlabelled)

@@ -1,9 +1,10 @@
-"""The model's guesses for a file of any size. They are made once, and kept on disk for the passes that follow."""
+"""Predicts each row's label for a file of any size, once, and keeps that on disk for the passes that follow."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import polars as pl
 from scipy.sparse import csr_array
 from scipy.special import expit, softmax
 
-from auditor.commands.sample.probabilities import Guesses, Passes, Question
+from auditor.commands.sample.probabilities import Batches, Guesses, Question
 from auditor.conformal.multilabel.odds import fit_label_scale
 from auditor.conformal.multilabel.scorer import LOUDEST
 from auditor.core.progress import progress
@@ -28,82 +29,97 @@ from auditor.stats.rates import period_of
 
 
 def labels_by_answer(predicted: Array, labels: Array, classes: int) -> csr_array:
-    """Returns answers x labels: the share of each label among the rows with that answer."""
+    """Return predictions x labels: the share of each label among the rows with that prediction."""
     return csr_array((1 / np.bincount(predicted)[predicted], (predicted, labels)), shape=(classes, classes))
 
 
-def label_probabilities(logits: Array, by_answer: csr_array) -> Array:
-    """A model may be too sure of itself, so half is what each row's answer meant on the calibration rows."""
-    both = softmax(logits, axis=1) + by_answer.toarray().astype(np.float32)
+def label_probabilities(logits: Array, label_shares: csr_array) -> Array:
+    """Return the mean of the softmax, which may be overconfident, and the calibration rows' label shares."""
+    both = softmax(logits, axis=1) + label_shares.toarray().astype(np.float32)
     return np.asarray(both / both.sum(axis=1, keepdims=True))
 
 
-def _one_label_guesses(baseline: Baseline) -> Callable[[Encoded], tuple[Array, Array]]:
-    by_answer = labels_by_answer(baseline.measures.predicted, baseline.measures.labels, len(baseline.classes))
+class SingleLabelPrior:
+    """What a single-label baseline expects of rows before they are labelled."""
 
-    def guess(encoded: Encoded) -> tuple[Array, Array]:
-        own = baseline.decision.answers(encoded)
-        return label_probabilities(encoded.logits, by_answer[own]), np.where(encoded.unanswered, UNKNOWN, own)
+    label_type = pl.String()
 
-    return guess
+    def __init__(self, baseline: Baseline) -> None:
+        self.baseline, self.outcome = baseline, partial(predict, baseline=baseline)
+        self._shares = labels_by_answer(baseline.measures.predicted, baseline.measures.labels, len(baseline.classes))
+
+    def expect(self, encoded: Encoded) -> tuple[Array, Array]:
+        """Return each label's probability, and the predictions."""
+        predicted = self.baseline.decision.answers(encoded)
+        probabilities = label_probabilities(encoded.logits, self._shares[predicted])
+        return probabilities, np.where(encoded.unanswered, UNKNOWN, predicted)
+
+    def logged(self, names: pl.Series) -> Array:
+        """Return logged predictions in the form that `expect` gives."""
+        classes = self.baseline.classes
+        return names.replace_strict(classes, range(len(classes)), default=UNKNOWN).to_numpy()
 
 
-def _several_label_guesses(baseline: MultiLabelBaseline) -> Callable[[Encoded], tuple[Array, Array]]:
-    """Each label's chance is mostly its score, put on the scale that the calibration rows show."""
-    slopes, biases = fit_label_scale(baseline.calibration_logits, baseline.truth).T
+class MultiLabelPrior:
+    """The same for a multi-label baseline, whose scores are rescaled to fit the calibration rows."""
 
-    def guess(encoded: Encoded) -> tuple[Array, Array]:
-        chances = expit(slopes * encoded.logits.clip(-LOUDEST, LOUDEST) + biases)
-        return chances.astype(np.float32), baseline.answers(encoded.logits)
+    label_type = pl.List(pl.String)
 
-    return guess
+    def __init__(self, baseline: MultiLabelBaseline) -> None:
+        self.baseline, self.outcome = baseline, partial(predict_several, baseline=baseline)
+        self._slopes, self._biases = fit_label_scale(baseline.calibration_logits, baseline.truth).T
+
+    def expect(self, encoded: Encoded) -> tuple[Array, Array]:
+        probabilities = expit(self._slopes * encoded.logits.clip(-LOUDEST, LOUDEST) + self._biases)
+        return probabilities.astype(np.float32), self.baseline.answers(encoded.logits)
+
+    def logged(self, names: pl.Series) -> Array:
+        return name_table(names, self.baseline.classes)
+
+
+Prior = SingleLabelPrior | MultiLabelPrior
+
+
+def prior_of(baseline: AnyBaseline) -> Prior:
+    return SingleLabelPrior(baseline) if isinstance(baseline, Baseline) else MultiLabelPrior(baseline)
 
 
 @contextmanager
-def guessed(
-    file: DataFile, cache: RowCache, baseline: AnyBaseline, logged: CodedColumn | None, *, with_sets: bool
-) -> Iterator[Passes]:
-    """`logged` has production's answers, which the rules will judge in place of the model's."""
-    classes = baseline.classes
-    guess = _one_label_guesses(baseline) if isinstance(baseline, Baseline) else _several_label_guesses(baseline)
+def predicted_batches(
+    file: DataFile, cache: RowCache, prior: Prior, logged: CodedColumn | None, *, with_sets: bool
+) -> Iterator[Batches]:
+    """Score the file, and yield its batches. Production's `logged` predictions take the place of the model's."""
     with tempfile.TemporaryDirectory() as work:
-        starts = []
+        paths = {}
         with progress(f"Scoring {file.name}", file.dataset.rows) as advance:
             for rows, pending in cache.stream(file.shards(embeddings=with_sets), lambda rows: rows, advance):
                 encoded = pending()
-                arrays = dict(zip(("probabilities", "predicted"), guess(encoded), strict=True))
+                probabilities, predicted = prior.expect(encoded)
                 if logged:
-                    arrays["predicted"] = _logged(logged.of_rows(rows.start + np.arange(len(rows))), classes)
-                if with_sets:
-                    parts = (encoded.take(span) for span in spans(*encoded.logits.shape))
-                    outcomes = (
-                        predict(each, baseline) if isinstance(baseline, Baseline) else predict_several(each, baseline)
-                        for each in parts
-                    )
-                    made = [(each.sets, each.automate) for each in outcomes]
-                    arrays["sets"] = np.concatenate([sets for sets, _ in made])
-                    if baseline.automation:
-                        arrays["automate"] = np.concatenate([np.asarray(automate) for _, automate in made])
-                np.savez(Path(work) / f"{rows.start}.npz", allow_pickle=False, **arrays)
-                starts.append(rows.start)
+                    predicted = prior.logged(logged.of_rows(rows.start + np.arange(len(rows))))
+                arrays = {"probabilities": probabilities, "predicted": predicted}
+                arrays |= _decisions(prior, encoded) if with_sets else {}
+                paths[rows.start] = Path(work) / f"{rows.start}.npz"
+                np.savez(paths[rows.start], allow_pickle=False, **arrays)
 
-        def passes() -> Iterator[Guesses]:
-            for start in starts:
-                with np.load(Path(work) / f"{start}.npz", allow_pickle=False) as saved:
-                    yield Guesses(
-                        start, saved["probabilities"], saved["predicted"], saved.get("sets"), saved.get("automate")
-                    )
+        def batches() -> Iterator[Guesses]:
+            for start, path in paths.items():
+                with np.load(path, allow_pickle=False) as saved:
+                    yield Guesses(start, **saved)
 
-        yield passes
+        yield batches
 
 
-def _logged(answers: pl.Series, classes: list[str]) -> Array:
-    if answers.dtype == pl.List:
-        return name_table(answers, classes)
-    return answers.replace_strict(classes, range(len(classes)), default=UNKNOWN).to_numpy()
+def _decisions(prior: Prior, encoded: Encoded) -> dict[str, Array]:
+    """Return the rows' prediction `sets` and, if the baseline automates, `automate`."""
+    outcomes = (prior.outcome(encoded.take(span)) for span in spans(*encoded.logits.shape))
+    sets, automate = zip(*((outcome.sets, outcome.automate) for outcome in outcomes), strict=True)
+    columns = {"sets": sets, "automate": automate} if prior.baseline.automation else {"sets": sets}
+    return {name: np.concatenate(parts) for name, parts in columns.items()}
 
 
 def questions_of(rules: list[Rule], file: DataFile, classes: list[str]) -> list[Question]:
+    """Return each rule with its labels, and each row's group in the rule's slice column."""
     groups: dict[str | None, Array] = {None: np.broadcast_to(0, file.dataset.rows)}
     for name in {rule.by for rule in rules if rule.by}:
         column = file.survey.columns[SLICE + name]

@@ -8,7 +8,7 @@ import numpy as np
 
 from auditor.conformal.scorer import NO_INPUTS, check_method
 from auditor.core.errors import InputError
-from auditor.core.messages import listing
+from auditor.core.messages import Message, listing
 from auditor.core.progress import Advance
 from auditor.core.records.model import INPUT_PROBE, Probe
 from auditor.core.records.rows import Encoded, Rows
@@ -29,24 +29,27 @@ AXES = ("layer", "pooling", "temperature", "metric", "pca", "k", "gamma")
 
 
 def axis(settings: Settings, name: str, values: Any) -> list[Any]:
-    """A setting that the user gave is held fixed."""
+    """Return the values to try for a setting. One that the user gave is held fixed."""
     return [getattr(settings, name)] if name in settings.model_fields_set else list(values)
 
 
-def representations(settings: Settings, reference_rows: int, classes: int) -> tuple[list[Representation], list[str]]:
-    """The grid, apart from k, and notes on what it leaves out."""
+def representations(
+    settings: Settings, reference_rows: int, classes: int
+) -> tuple[list[Representation], list[Message]]:
+    """Return the grid, apart from k, and notes on what it leaves out."""
     notes, metrics = [], axis(settings, "metric", ("cosine", "mahalanobis"))
     check_method(settings, reference_rows, classes)
     try:
         check_method(settings.model_copy(update={"metric": metrics[-1]}), reference_rows, classes)
     except InputError:
-        metrics, notes = ["cosine"], ["The Mahalanobis distance was not tried: there are too few reference rows."]
+        metrics = ["cosine"]
+        notes = [Message("metric_skipped", "The Mahalanobis distance was not tried: there are too few reference rows.")]
     grid, poolings = [], _poolings(settings)
     for layer in _layers(settings):
         if layer == "softmax":
-            vectors = [{"temperature": each} for each in axis(settings, "temperature", TEMPERATURES)]
+            vectors = [{"temperature": value} for value in axis(settings, "temperature", TEMPERATURES)]
         else:
-            vectors = [{"pooling": each} for each in _at_layer(poolings, layer)]
+            vectors = [{"pooling": pooling} for pooling in _poolings_at(poolings, layer)]
         for vector, metric, pca in product(vectors, metrics, axis(settings, "pca", (False, True))):
             grid.append(Representation(layer=layer, metric=metric, pca=pca, **vector))
     return grid, notes
@@ -54,12 +57,13 @@ def representations(settings: Settings, reference_rows: int, classes: int) -> tu
 
 def _layers(settings: Settings) -> list[str]:
     blocks = model_blocks(settings) if settings.model else 0
-    logged = ["last"] * bool(settings.embedding_column) + ["softmax"]
+    logged = ["last", "softmax"] if settings.embedding_column else ["softmax"]
     usual = ["last", *map(str, range(blocks - 1, -1, -1)), "softmax"] if settings.model else logged
     named = settings.grid_layers or axis(settings, "layer", usual)
     layers = list(dict.fromkeys("last" if blocks and layer == str(blocks) else layer for layer in named))
-    if not settings.model and (strange := [layer for layer in layers if layer not in logged]):
-        raise InputError(f"Logged columns have no layer {listing(strange)}. Choose from {listing(logged)}.")
+    if not settings.model and (unknown := [layer for layer in layers if layer not in logged]):
+        template = f"Logged columns have no layer $layers. Choose from {listing(logged)}."
+        raise InputError("layer_not_logged", template, layers=listing(unknown))
     return layers
 
 
@@ -68,24 +72,23 @@ def _poolings(settings: Settings) -> list[Any]:
     if "grid_poolings" not in settings.model_fields_set:
         named = axis(settings, "pooling", ["last", "mean"] if usual_pooling(settings) == "last" else named)
     if not named or not set(named) <= set(POOLINGS):
-        raise InputError(f"--grid-poolings cannot be {listing(named) or 'empty'}: choose from {', '.join(POOLINGS)}.")
-    if not settings.model:
-        return [None]
-    return [each for each in POOLINGS if each in named]
+        template = f"--grid-poolings cannot be $given: choose from {', '.join(POOLINGS)}."
+        raise InputError("unknown_pooling", template, given=listing(named) or "empty")
+    return [pooling for pooling in POOLINGS if pooling in named] if settings.model else [None]
 
 
-def _at_layer(poolings: list[Any], layer: str) -> list[Any]:
+def _poolings_at(poolings: list[Any], layer: str) -> list[Any]:
     """Return the poolings to try at a layer. Before the first block, one token says next to nothing of its text."""
-    return [each for each in poolings if (layer, each) not in (("0", "first"), ("0", "last"))] or poolings
+    return [pooling for pooling in poolings if layer != "0" or pooling not in ("first", "last")] or poolings
 
 
-def _probe(representation: Representation) -> Probe:
+def _hidden_state(representation: Representation) -> Probe:
     return Probe(representation.layer, representation.pooling or "mean")
 
 
 @dataclass(frozen=True)
 class GridEncoding(Encoding):
-    """Its `vectors` are those of every probe, side by side."""
+    """An encoding whose `vectors` hold every hidden state of the grid, side by side, in their `columns`."""
 
     columns: dict[Probe, slice] = field(default_factory=dict)
     width: int = 0
@@ -94,35 +97,32 @@ class GridEncoding(Encoding):
         if self.model is None or texts is None:
             return super()._encode(rows, texts, advance)
         outputs = self.model.run(texts, list(self.columns), advance)
-        return Encoded(
-            outputs.logits,
-            np.hstack(list(outputs.vectors.values())) if self.columns else None,
-            texts=text_starts(rows.frame),
-        )
+        vectors = np.hstack(list(outputs.vectors.values())) if self.columns else None
+        return Encoded(outputs.logits, vectors, texts=text_starts(rows.frame))
 
     def view(self, rows: Encoded, representation: Representation | None) -> Encoded:
-        """The rows as a baseline with this representation would encode them."""
+        """Return the rows as a baseline with this representation would encode them."""
 
-        def part(probe: Probe | None) -> Any:
+        def part(probe: Probe) -> Any:
             return rows.vectors[:, self.columns[probe]] if rows.vectors is not None and probe in self.columns else None
 
-        return Encoded(
-            rows.logits, part(_probe(representation) if representation else None), part(INPUT_PROBE), texts=rows.texts
-        )
+        vectors = part(_hidden_state(representation)) if representation else None
+        return Encoded(rows.logits, vectors, part(INPUT_PROBE), texts=rows.texts)
 
 
 def open_grid(settings: Settings, classes: list[str], files: list[DataFile]) -> GridEncoding:
     """Export the model once, with an output for every vector in the grid. A lone file is half reference rows."""
     reference_rows = files[0].dataset.rows if len(files) > 1 else files[0].dataset.rows // 2
     grid, _ = representations(settings, reference_rows, len(classes))
-    wanted = [_probe(each) for each in grid if each.layer != "softmax"]
+    wanted = [_hidden_state(space) for space in grid if space.layer != "softmax"]
     width = common_shape(files, len(classes), embeddings=bool(wanted)).width or 0
     method = settings.part(Method).model_copy(update={"layer": "last" if wanted else "softmax"})
+    needs_inputs = "inputs" in probes(method)
     if not settings.model:
-        if "inputs" in probes(method):
-            raise InputError(NO_INPUTS)
+        if needs_inputs:
+            raise InputError("no_input_embeddings", NO_INPUTS)
         return GridEncoding(method, None, dict.fromkeys(wanted, slice(None)), width)
-    wanted = list(dict.fromkeys([*wanted, *[INPUT_PROBE] * ("inputs" in probes(method))]))
+    wanted = list(dict.fromkeys([*wanted, INPUT_PROBE] if needs_inputs else wanted))
     model = open_model(settings, wanted, sample=files[-1].sample() if settings.precision != "fp32" else None)
     widths = [vectors.shape[1] for vectors in model.encode(["a"], None, wanted).vectors.values()]
     ends = np.cumsum([0, *widths]).tolist()

@@ -1,4 +1,4 @@
-"""Split the calibration rows, try the grid on one part, and check the choice on the other."""
+"""Splits the calibration rows, tries the grid on one part, and checks the choice on the other."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from auditor.commands.tune import trials as tuner
 from auditor.commands.tune.grid import AXES, GridEncoding, open_grid, representations
 from auditor.conformal.conformal import least_rows
 from auditor.core.errors import InputError, flag
-from auditor.core.messages import texts_of
+from auditor.core.messages import Message, texts_of
 from auditor.core.progress import progress
 from auditor.core.records.rows import Array
 from auditor.core.records.tuning import Candidate, Representation, Tuning
@@ -19,109 +19,103 @@ from auditor.runner.baseline.prepare import prepare
 from auditor.runner.baseline.selection import RowSelection
 from auditor.runner.encoder.opening import usual_pooling
 
-LEAST_ROWS, MOST_TEXTS = 20, 5_000
-MOST_REFERENCE_ROWS = 20_000
-MOST_NUMBERS = 2**27
-"""Of the reference rows' vectors for the whole grid; and as many again of the calibration rows'."""
+MIN_ROWS, MAX_TEXTS = 20, 5_000
+MAX_REFERENCE_ROWS = 20_000
+MAX_NUMBERS = 2**27  # in the reference rows' vectors for the whole grid, and again in the calibration rows'
 
 
 def search(settings: Settings) -> tuple[Tuning, Array]:
-    """The result, and the keys of all rows that have chosen settings."""
+    """Return the result, and the keys of all rows that have been used for tuning, now or earlier."""
     if settings.calibration is None or not (settings.model or settings.logits_column):
-        raise InputError("`tune` needs --calibration, and either --model or --logits-column. Give them.")
+        template = "`tune` needs --calibration, and either --model or --logits-column. Give them."
+        raise InputError("tune_inputs_needed", template)
     earlier = read_tuning_rows(settings.tuned_on)
     prepared = prepare(settings.model_copy(update={"tuned_on": None}), open_encoding=open_grid, held_whole=False)
-    encoding, classes, trusted, neighbours = (
-        prepared.encoding,
-        prepared.classes,
-        prepared.calibration,
-        prepared.reference,
-    )
+    encoding, classes = prepared.encoding, prepared.classes
+    trusted, neighbours = prepared.calibration, prepared.reference
     assert isinstance(encoding, GridEncoding) and neighbours is not None
     choosing, left, checking = _split(trusted, earlier, encoding, len(classes))
-    room = MOST_NUMBERS // (encoding.width + len(classes))
-    near = prepared.reference_sample(min(settings.max_reference or MOST_REFERENCE_ROWS, room))
-    grid, notes = representations(settings, len(near), len(classes))
-    if len(near) < len(neighbours):
-        notes.append(f"The search used {len(near):,} of the {len(neighbours):,} reference rows.")
+    max_rows = MAX_NUMBERS // (encoding.width + len(classes))
+    sampled = prepared.reference_sample(min(settings.max_reference or MAX_REFERENCE_ROWS, max_rows))
+    grid, notes = representations(settings, len(sampled), len(classes))
+    if len(sampled) < len(neighbours):
+        template = f"The search used {len(sampled):,} of the {len(neighbours):,} reference rows."
+        notes.append(Message("reference_sampled", template))
 
-    rows, reference = prepared.encode(trusted.only(choosing)), prepared.encode(near)
-    # A redacted baseline learns nothing from the wording, so nor may the candidates.
+    rows, reference = prepared.encode(trusted.only(choosing)), prepared.encode(sampled)
+    # A redacted baseline cannot use the texts, so nor may the candidates.
     known = replace(reference.encoded, texts=None) if settings.redact else reference.encoded
     bench, trials = tuner.Bench(encoding, known, reference.labels, settings), []
     with progress(f"Searching neighbours in {len(grid)} spaces", len(grid) * len(rows)) as advance:
         for representation in grid:
-            trials += [tuner.trial(bench, *each, rows.labels) for each in bench.scored(representation, rows.encoded)]
+            for candidate, scored in bench.scored(representation, rows.encoded):
+                trials.append(tuner.run_trial(bench, candidate, scored, rows.labels))
             advance(len(rows))
     trials = tuner.ranked(trials + tuner.other_trials(bench, rows.encoded, rows.labels), settings.objective)
     best, values = tuner.chosen_settings(trials, bench)
 
-    others = trusted.only(checking).encode(encoding)
-    outcomes = tuner.outcomes(bench, best, others)
-    outcomes += [
-        found for default in _defaults(grid, settings) for found in tuner.outcomes(bench, default, others, rows)
-    ]
-    if best != next(each.candidate for each in trials if each.candidate.score in bench.scores):
-        notes.append(
-            "Some settings did better, but were skipped because they weaken the knn predictor, which the flags depend "
-            "on."
-        )
+    held_out = trusted.only(checking).encode(encoding)
+    outcomes = tuner.held_out_trials(bench, best, held_out)
+    for default in _defaults(grid, settings):
+        outcomes += tuner.held_out_trials(bench, default, held_out, rows)
+    if best != next(trial.candidate for trial in trials if trial.candidate.score in bench.scores):
+        reason = "because they weaken the knn predictor, which the flags depend on"
+        notes.append(Message("settings_skipped", f"Some settings did better, but were skipped {reason}."))
     if fixed := [flag(name) for name in AXES if name in settings.model_fields_set]:
-        notes.append(f"Held fixed, as given: {', '.join(fixed)}.")
+        notes.append(Message("settings_fixed", f"Held fixed, as given: {', '.join(fixed)}."))
     tuning = Tuning(
         objective=settings.objective,
         alpha=settings.alpha,
         reference_rows=len(reference),
         tuning_rows=len(rows),
         calibration_rows=int(left.sum()),
-        checked_rows=len(others),
+        checked_rows=len(held_out),
         chosen=best,
         settings=values,
         trials=trials,
         curve_alphas=tuner.CURVE_ALPHAS.tolist(),
         outcomes=outcomes,
-        notes=texts_of([*neighbours.notes, *trusted.notes, *notes, *_starved(trusted, left, settings)]),
+        notes=texts_of([*neighbours.notes, *trusted.notes, *notes, *_small_class_notes(trusted, left, settings)]),
     )
     return tuning, np.union1d(earlier, rows.keys)
 
 
 def _split(trusted: RowSelection, earlier: Array, encoding: GridEncoding, classes: int) -> tuple[Array, Array, Array]:
-    """The rows that choose, those that are left to calibrate, and those of them that check the choice."""
-    keys, most = trusted.data.keys, min(MOST_TEXTS, MOST_NUMBERS // (2 * encoding.width + 100 * classes))
-    choosing = tuner.first_texts(keys, trusted.mask, tuner.TUNING_SHARE, most)
+    """Return masks of the rows that choose, those left to calibrate, and those of them that check the choice."""
+    keys, max_texts = trusted.data.keys, min(MAX_TEXTS, MAX_NUMBERS // (2 * encoding.width + 100 * classes))
+    choosing = tuner.draw_texts(keys, trusted.mask, tuner.TUNING_SHARE, max_texts)
     left = trusted.mask & ~choosing & ~among(keys, earlier)
-    checking = tuner.first_texts(keys, left, 1, most)
-    needed = max(LEAST_ROWS, least_rows(encoding.method.alpha))
+    checking = tuner.draw_texts(keys, left, 1, max_texts)
+    needed = max(MIN_ROWS, least_rows(encoding.method.alpha))
     if min(choosing.sum(), checking.sum()) < needed:
         raise InputError(
+            "too_few_tuning_rows",
             f"{trusted.data.file.name} gives {choosing.sum():,} rows to tune with and {checking.sum():,} to calibrate "
-            f"with, and `tune` needs {needed:,} of each. Give --calibration more rows, or keep the defaults."
+            f"with, and `tune` needs {needed:,} of each. Give --calibration more rows, or keep the defaults.",
         )
     return choosing, left, checking
 
 
 def _defaults(grid: list[Representation], settings: Settings) -> list[Candidate]:
-    """What the user has without tuning, as far as it was encoded."""
+    """Return the candidates that apply without tuning, as far as the grid has their representation."""
     usual = Method(pooling=usual_pooling(settings))
-    spaces = [
-        each
-        for each in grid
-        if (each.metric, each.pca) == (usual.metric, usual.pca)
-        and (each.pooling or usual.pooling, each.temperature or usual.temperature) == (usual.pooling, usual.temperature)
-        and each.layer == (usual.layer if settings.model or settings.embedding_column else "softmax")
+    layer = usual.layer if settings.model or settings.embedding_column else "softmax"
+    knn = [
+        Candidate(score="knn", representation=space, k=usual.k)
+        for space in grid
+        if (space.layer, space.metric, space.pca) == (layer, usual.metric, usual.pca)
+        if space.pooling in (None, usual.pooling) and space.temperature in (None, usual.temperature)
     ]
-    knn = [Candidate(score="knn", representation=each, k=usual.k) for each in spaces]
     return [*knn, Candidate(score="entmax", gamma=usual.gamma)]
 
 
-def _starved(trusted: RowSelection, left: Array, settings: Settings) -> list[str]:
-    """A note on what tuning costs a classwise predictor."""
+def _small_class_notes(trusted: RowSelection, left: Array, settings: Settings) -> list[Message]:
+    """Return a note if tuning leaves some classes with too few rows for classwise calibration."""
     labels, needed = trusted.data.labels, least_rows(settings.alpha)
     before, after = (np.bincount(labels[mask], minlength=labels.max() + 1) for mask in (trusted.mask, left))
     lost = int(((before >= needed) & (after < needed)).sum())
     if not lost or "classwise" not in tuner.calibrations(settings):
         return []
-    return [
-        f"Without the tuning rows, {lost:,} more of the classes have under {needed} calibration rows, which puts them "
-        "in every classwise set. Add calibration rows if you can."
-    ]
+    fact = f"Without the tuning rows, {lost:,} more of the classes have under {needed} calibration rows"
+    template = f"{fact}, which puts them in every classwise set. Add calibration rows if you can."
+    return [Message("classes_too_small", template)]

@@ -41,15 +41,15 @@ class ClassChange(Record):
     """Rows that went from right to wrong."""
     gained: int
     p_adjusted: float | None
-    """That its recall has not fallen, allowing for the number of classes. Null if too few rows flipped to tell."""
+    """The p-value for a drop in its recall, adjusted for the number of classes. Null if too few rows flipped."""
 
 
 class UnclearedClass(Record):
-    """A class of the approved model that stands in the way of approval."""
+    """A class of the approved model that blocks approval."""
 
     label: str
     reason: UnclearedReason
-    """The candidate lacks it (`dropped`, `merged`) or gives up many of its answers. Then the labels do not show yet
+    """The candidate lacks it (`dropped`, `merged`) or gives up many of its rows. Then the labels do not show yet
     what that costs (`few_labels`), or show that its recall in this file is lower by a third or more (`lost`)."""
     merged_into: str | None
     answers: int
@@ -57,9 +57,9 @@ class UnclearedClass(Record):
     given_up: int
     """Those of them that the candidate does not."""
     labelled: int
-    """Those of the given up that have a label."""
+    """The given-up rows that have a label."""
     lost: int
-    """Those of the labelled that went from right to wrong."""
+    """The labelled ones that went from right to wrong."""
 
 
 class RuleChange(Record):
@@ -68,7 +68,7 @@ class RuleChange(Record):
 
 
 class UnprovenRule(Record):
-    """A requirement that stands in the way of approval by the two audits' own figures."""
+    """A requirement that blocks approval by the two audits' own figures."""
 
     before: Requirement
     after: Requirement | None
@@ -86,7 +86,7 @@ class RequirementChange(Record):
     """Labelled rows on which the candidate does worse for it."""
     gained: int
     unlabelled: int
-    """Rows that bear on it, on which the models differ, and that have no label."""
+    """Rows that count towards it, on which the models differ, and that have no label."""
     outcome: Literal["worse", "at_risk", "better", "no_change"]
     """`worse` and `better` are significant, allowing for the number of requirements."""
     risk: RiskReason | None
@@ -121,14 +121,14 @@ class ModelComparison(Stored):
     lost: int
     gained: int
     to_label: int
-    """Rows without a label on which the models disagree, or that bear on a class that is not cleared."""
+    """Rows without a label on which the models disagree, or that concern a class that is not cleared."""
     old: ComparedAudit
     new: ComparedAudit
     regressions: list[ClassChange]
-    """The classes whose recall is proven to have fallen."""
+    """The classes whose recall dropped significantly."""
     uncleared: list[UnclearedClass] = []
     classes: list[ClassChange]
-    """All that have compared rows, the largest fall first."""
+    """All that have compared rows, the largest drop first."""
     rules: list[RuleChange]
     """The requirements whose status got worse."""
     unproven_rules: list[UnprovenRule] = []

@@ -1,4 +1,4 @@
-"""statement.json: what several audits prove together. Shares are between 0 and 1, and null where no rows give one."""
+"""statement.json: what several audits show together. Shares are between 0 and 1, and null where no rows give one."""
 
 from datetime import datetime
 
@@ -20,7 +20,7 @@ class Period(Record):
     """One audit that the statement rests on."""
 
     period: str
-    """This is the audit's --period, or else the name of its data."""
+    """The audit's --period, or else the name of its data."""
     audit: Source
     """Its name is the folder as seen from the statement's, and its hash that of the audit's manifest."""
     created: datetime
@@ -28,19 +28,19 @@ class Period(Record):
     rows: int
     labelled: int
     design: str
-    """This says how the rows came by their labels."""
+    """How the rows to label were chosen."""
     baseline: str | None
-    """This is the baseline's SHA-256."""
+    """The baseline's SHA-256."""
     model: str
     decisions: str
-    """This says how the model decided."""
+    """How the model turned its scores into predictions."""
     accuracy: Ranged | None
     broken: list[str]
-    """These requirements of the statement are proven broken in this period alone."""
+    """The statement's requirements that this period alone shows to be broken."""
     gap: str | None
-    """This says why its labels are left out, if they are."""
+    """Why its labels are left out, if they are."""
     cannot_give: list[str]
-    """These rules cannot be measured on its rows."""
+    """The rules that cannot be measured on its rows."""
     doubt: str | None = None
     """Why its labels cannot show that a rule is met, if they cannot."""
     repeats: list[RepeatedAudit] = []
@@ -55,7 +55,7 @@ class Statement(Stored):
     next_step: str
     created: datetime
     rows: int
-    """These are the rows of the periods that count."""
+    """The rows of the periods that count."""
     labelled: int
     classes: list[str]
     accuracy: Ranged | None
@@ -65,5 +65,5 @@ class Statement(Stored):
     """Each sentence names a part of the time that the figures do not cover."""
     notes: list[str]
     added_rules: list[str]
-    """These were given with --require. The others are the audits' own."""
+    """The rules given with --require. The others are the audits' own."""
     redacted: bool

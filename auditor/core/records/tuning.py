@@ -18,7 +18,7 @@ class Representation(Record):
 class Candidate(Record):
     score: str
     representation: Representation | None = None
-    """With `k`, for the scores that read neighbours."""
+    """Set, like `k`, for the scores that read neighbours."""
     k: int | None = None
     gamma: float | None = None
 
@@ -59,7 +59,7 @@ class Tuning(Stored):
     reference_rows: int
     tuning_rows: int
     calibration_rows: int
-    """Left to calibrate with."""
+    """The rows that are left to calibrate with."""
     checked_rows: int
     chosen: Candidate
     settings: dict[str, str | int | float | bool | list[str]]
