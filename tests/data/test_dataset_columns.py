@@ -13,7 +13,7 @@ from scipy.special import softmax
 from auditor.core.errors import InputError
 from auditor.core.settings import Columns
 from auditor.data.files.dataset import open_dataset
-from support.worlds import read_whole
+from support.worlds import read_whole, refused
 
 LOGITS = np.random.default_rng(0).normal(0, 3, (40, 3)).astype(np.float32)
 
@@ -50,31 +50,47 @@ def test_columns_are_found(names, options, expected):
 
 
 @pytest.mark.parametrize(
-    ("names", "options", "message"),
+    ("names", "options", "kind", "columns", "offer"),
     [
-        ("text,label,category", {}, '"label", "category" could each be.*--label-column'),
-        ("text,Text,label", {}, "--text-column"),
-        ("question,sentence,label", {}, "--text-pair-column"),
-        ("blurb,label", {}, '"blurb", "label".*\n  --text-column blurb'),
-        ("text,label", {"label_column": "lable"}, 'Did you mean "label"'),
-        ("text,label", {"slice_column": "region"}, '"region", which --slice-column or a rule names'),
-        ("text,queue", {}, "--label-column queue"),
-        ("text,category", {"slice_column": "category"}, "--label-column category"),
-        ("text,label", {"label_column": "label", "prediction_column": "label"}, "both name"),
+        ("text,label,category", {}, "tied_columns", ["label", "category"], {"--label-column": "label"}),
+        ("text,Text,label", {}, "tied_columns", ["text", "Text"], {"--text-column": "Text"}),
+        (
+            "question,sentence,label",
+            {},
+            "tied_columns",
+            ["question", "sentence"],
+            {"--text-column": "question", "--text-pair-column": "sentence"},
+        ),
+        ("blurb,label", {}, "text_column_not_found", ["blurb", "label"], {"--text-column": "blurb"}),
+        ("text,label", {"label_column": "lable"}, "no_such_column", ["lable"], {"--label-column": "label"}),
+        ("text,label", {"slice_column": "region"}, "no_such_column", ["region"], None),
+        ("text,queue", {}, "label_column_not_found", ["queue"], {"--label-column": "queue"}),
+        (
+            "text,category",
+            {"slice_column": "category"},
+            "label_column_not_found",
+            ["category"],
+            {"--label-column": "category"},
+        ),
+        ("text,label", {"label_column": "label", "prediction_column": "label"}, "column_in_two_roles", ["label"], None),
     ],
 )
-def test_doubt_names_the_option_that_decides(names, options, message):
-    with pytest.raises(InputError, match=message):
+def test_doubt_names_the_option_that_decides(names, options, kind, columns, offer):
+    with refused(kind) as caught:
         named(names, **options)
+    values = caught.value.values
+    assert (values.get("columns") or values["column"]).values == columns
+    assert offer is None or offer in caught.value.readings.values()
 
 
 def test_a_file_without_labels():
     frame = pl.DataFrame({"text": ["t"] * 60, "ticket": range(60), "seen": ["2026-01-02"] * 60})
     data = open_dataset(frame, Columns())
     assert read_whole(data).frame["label"].null_count() == 60
-    assert "unlabelled" in data.notes[0]
-    with pytest.raises(InputError, match='"y" could hold them'):
+    assert data.notes[0].kind == "no_label_column"
+    with refused("label_column_not_found") as caught:
         open_dataset(frame.with_columns(y=pl.col("ticket") % 3), Columns())
+    assert caught.value.values["columns"].values == ["y"]
 
 
 def test_slices_and_predictions_may_be_missing_from_trusted_files():
@@ -135,8 +151,9 @@ def test_dates(value):
 
 @pytest.mark.parametrize("values", [["03/04/2026"], ["4.3.2026"], ["2026-03-04", "2026-03-05", "2026-02-30"]])
 def test_doubtful_dates_are_refused(values):
-    with pytest.raises(InputError, match=f"row {len(values) - 1} .*{values[-1]}.*2026-03-31"):
+    with refused("not_a_date") as caught:
         column(values, "slice")
+    assert (caught.value.values["row"], caught.value.values["cell"].values) == (len(values) - 1, [repr(values[-1])])
 
 
 def test_numbers_are_dates_only_under_a_name_that_says_so():
@@ -146,8 +163,9 @@ def test_numbers_are_dates_only_under_a_name_that_says_so():
         ]
 
     assert (read("zip", 46082), read("day", 4), read("date", 20260304)) == ("46082", "4", date(2026, 3, 4))
-    with pytest.raises(InputError, match="46082"):
+    with refused("not_a_date") as caught:
         read("created", 46082)
+    assert caught.value.values["cell"].values == ["46082"]
 
 
 def test_dates_that_begin_in_a_later_file(tmp_path):
@@ -199,8 +217,9 @@ def test_no_shard_decides_for_itself_that_it_holds_probabilities(tmp_path):
 def test_logs_that_change_between_logits_and_probabilities(tmp_path, order):
     for name, values in zip(order, (LOGITS, softmax(LOGITS, axis=1)), strict=True):
         pl.DataFrame({"z": values}).write_parquet(tmp_path / f"{name}.parquet")
-    with pytest.raises(InputError, match=f"{order[1]}.parquet.* row 0 .*probabilities"):
+    with refused("mixed_scales") as caught:
         read_whole(open_dataset(tmp_path, Columns(logits_column="z")))
+    assert (caught.value.values["file"], caught.value.values["row"]) == (f"{tmp_path}/{order[1]}.parquet", 0)
 
 
 @pytest.mark.parametrize("role", ["logits", "embedding"])
@@ -211,18 +230,16 @@ def test_bad_numbers_name_file_and_row(tmp_path, role, bad):
     pl.concat([good, pl.DataFrame([("t", bad)], good.schema, orient="row")]).write_parquet(
         tmp_path / "b.parquet", row_group_size=2
     )
-    with pytest.raises(InputError, match='b.parquet: column "z" in row 5 '):
+    with refused("bad_vector") as caught:
         read_whole(open_dataset(tmp_path, Columns(**{f"{role}_column": "z"})))
+    values = caught.value.values
+    assert (values["file"], values["column"].values, values["row"]) == (f"{tmp_path}/b.parquet", ["z"], 5)
 
 
 @pytest.mark.parametrize(
-    ("values", "cause"),
-    [
-        ([True, False], "holds true or false"),
-        (["[1 nan]"], "not a finite number"),
-        ([[90, 10]] * 30, "like percentages"),
-    ],
+    ("values", "kind"),
+    [([True, False], "not_vectors"), (["[1 nan]"], "bad_vector"), ([[90, 10]] * 30, "scores_are_percentages")],
 )
-def test_what_is_neither_logits_nor_probabilities(values, cause):
-    with pytest.raises(InputError, match=cause):
+def test_what_is_neither_logits_nor_probabilities(values, kind):
+    with refused(kind):
         column(values, "logits")

@@ -14,10 +14,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from auditor.core.errors import InputError
 from auditor.core.settings import Columns
 from auditor.data.files.dataset import open_dataset
-from support.worlds import read_whole
+from auditor.data.files.locations import find_files
+from support.worlds import read_whole, refused
 
 ROWS = [
     ("007", 'She said "no", twice', "NA"),
@@ -93,8 +93,9 @@ def test_a_space_after_each_comma(tmp_path):
 def test_one_column_whose_texts_have_separators(tmp_path):
     path = saved(tmp_path, "a.csv", 'blurb\nfine\n"a, b"\nc; d\n')
     assert [row[1] for row in rows_of(path, text_column="blurb")] == ["fine", "a, b", "c; d"]
-    with pytest.raises(InputError, match='"blurb".*\n  --text-column blurb'):
+    with refused("text_column_not_found") as caught:
         opened(path)
+    assert list(caught.value.readings.values()) == [{"--text-column": "blurb"}]
 
 
 @pytest.mark.parametrize("codec", ["none", "snappy", "gzip", "brotli", "zstd", "lz4"])
@@ -115,7 +116,7 @@ def test_tables_in_memory():
     assert [row[2] for row in rows_of(mixed)] == ["1", "x", None, "true"]
     months = pd.DataFrame({"text": ["a"], "month": pd.period_range("2026-01", periods=1, freq="M")})
     assert rows_of(months, slice_column="month") == [("0", "a", None, "2026-01")]
-    with pytest.raises(InputError, match="A list cannot be read"):
+    with refused("not_a_table"):
         opened(ROWS)
 
 
@@ -123,11 +124,12 @@ def test_workbooks(tmp_path):
     grid = [["Review"], [], [None, "id", "text", "label"], *([None, *row] for row in ROWS)]
     path = workbook(tmp_path / "a.xlsx", Cover=[["Ask Ana", "2026"]], Data=grid)
     assert rows_of(path) == ROWS
-    assert any('"Data" was read' in note for note in opened(path).notes)
+    assert [note.values["sheet"].values for note in opened(path).notes if note.kind == "sheet_read"] == [["Data"]]
     typed = [["text", "label", "day"], ["a", 1, date(2026, 3, 4)], [12, True, None]]
     path = workbook(tmp_path / "b.xlsx", March=grid, April=typed)
-    with pytest.raises(InputError, match='"March", "April". Name one with --sheet'):
+    with refused("sheet_not_chosen") as caught:
         opened(path)
+    assert caught.value.values["sheets"].values == ["March", "April"]
     assert rows_of(path, sheet="April", slice_column="day") == [
         ("0", "a", "1", date(2026, 3, 4)),
         ("1", "12", "true", None),
@@ -149,43 +151,75 @@ def test_a_text_of_ten_megabytes(tmp_path, name):
 
 
 BROKEN = [
-    ("a.csv", CSV.encode("cp1252"), "not UTF-8"),
-    ("a.csv", CSV.encode("utf-16"), "not UTF-8"),
-    ("a.csv", CSV.encode("utf-16-le"), "not UTF-8"),
-    ("a.csv", "text,label\na,x\nb, c,y\n", "line 3 has 3 cells"),
-    ("a.csv", "text,label\na,x\ncut sho", "line 3 has 1 cell"),
-    ("a.csv", 'text,label\n"a,x\nb,y\n', "line 2 has a quotation mark"),
-    ("a.tsv", 'text\tlabel\n"a\tx\nb"\ty\n', "line 2 opens a quotation"),
-    ("a.csv", "text,label,label\na,x,y\n", 'two columns named "label"'),
-    ("a.csv", "text,label\n", "no rows"),
-    ("a.csv", "", "no rows"),
-    ("a.csv.gz", gzip.compress(CSV.encode())[:-12], "cannot be read as CSV"),
-    ("a.jsonl", '{"text": "a"}\n{"text": "b', "line 2 is not one JSON object"),
-    ("a.jsonl", '{"text": "a"}\n[1]', "line 2 is not one JSON object"),
-    ("a.jsonl", "\n", "no rows"),
-    ("a.jsonl", '{"text": "a", "meta": {"gold_tag": "x"}}', '"meta.gold_tag" could hold them'),
-    ("a.csv", "text,\na,x\n", "line 2 has 2 cells"),
-    ("a.xlsx", CSV, "cannot be read as xlsx"),
-    ("a.parquet", CSV, "cannot be read as parquet"),
-    ("a.parquet", FRAME.clear(), "no rows"),
-    ("a.docx", CSV, "this ending"),
+    ("a.csv", CSV.encode("cp1252"), "wrong_encoding", None),
+    ("a.csv", CSV.encode("utf-16"), "wrong_encoding", None),
+    ("a.csv", CSV.encode("utf-16-le"), "wrong_encoding", None),
+    ("a.csv", "text,label\na,x\nb, c,y\n", "wrong_cell_count", 3),
+    ("a.csv", "text,label\na,x\ncut sho", "wrong_cell_count", 3),
+    ("a.csv", 'text,label\n"a,x\nb,y\n', "unclosed_quotation", 2),
+    ("a.tsv", 'text\tlabel\n"a\tx\nb"\ty\n', "quotation_spans_rows", 2),
+    ("a.csv", "text,label,label\na,x,y\n", "repeated_column", None),
+    ("a.csv", "text,label\n", "no_rows", None),
+    ("a.csv", "", "no_rows", None),
+    ("a.csv.gz", gzip.compress(CSV.encode())[:-12], "unreadable_file", None),
+    ("a.jsonl", '{"text": "a"}\n{"text": "b', "invalid_json", 2),
+    ("a.jsonl", '{"text": "a"}\n[1]', "invalid_json", 2),
+    ("a.jsonl", "\n", "no_rows", None),
+    ("a.jsonl", '{"text": "a", "meta": {"gold_tag": "x"}}', "label_column_not_found", None),
+    ("a.csv", "text,\na,x\n", "wrong_cell_count", 2),
+    ("a.xlsx", CSV, "unreadable_file", None),
+    ("a.parquet", CSV, "unreadable_file", None),
+    ("a.parquet", FRAME.clear(), "no_rows", None),
+    ("a.docx", CSV, "unsupported_format", None),
 ]
 
 
-@pytest.mark.parametrize(("name", "content", "cause"), BROKEN, ids=[case[2] for case in BROKEN])
-def test_broken_files_are_refused(tmp_path, name, content, cause):
-    with pytest.raises(InputError, match=f"{name}.*{cause}"):
-        rows_of(saved(tmp_path, name, content))
+@pytest.mark.parametrize(("name", "content", "kind", "line"), BROKEN, ids=[case[2] for case in BROKEN])
+def test_broken_files_are_refused(tmp_path, name, content, kind, line):
+    with refused(kind) as caught:
+        rows_of(path := saved(tmp_path, name, content))
+    assert (caught.value.values["file"], caught.value.values.get("line")) == (str(path), line)
 
 
 @pytest.mark.parametrize(
-    ("source", "cause"),
-    [("none.csv", "no such file"), ("*.csv", "no data file"), ("", "empty"), ("ftp://a/b", "s3://")],
+    ("source", "kind"),
+    [("none.csv", "no_such_file"), ("*.csv", "no_data_file"), ("", "empty_path"), ("ftp://a/b", "unsupported_url")],
 )
-def test_nothing_there(tmp_path, monkeypatch, source, cause):
+def test_nothing_there(tmp_path, monkeypatch, source, kind):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(InputError, match=cause):
+    with refused(kind):
         opened(source)
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("", ["_day=1/a.csv", "a.csv", "b [1]/a.csv", "b-2/a.csv", "b/a.csv", "b/c/d.csv", "link/d.csv"]),
+        ("*.csv", ["a.csv"]),
+        ("b*/a.csv", ["b [1]/a.csv", "b-2/a.csv", "b/a.csv"]),
+        ("?", ["b/a.csv", "b/c/d.csv"]),
+        ("**/d.*", ["b/c/d.csv", "link/d.csv"]),
+        ("b/**", ["a.csv", "c/d.csv"]),
+        ("b [1]/*", ["a.csv"]),
+    ],
+)
+def test_the_files_of_a_folder_or_glob_and_their_order(tmp_path, source, expected):
+    for name in ("a.csv", "b/a.csv", "b/c/d.csv", "b-2/a.csv", "b [1]/a.csv", "_day=1/a.csv"):
+        saved(tmp_path, name, CSV)
+    for name in (".git/a.csv", "b/_temporary/d.csv", "b/~$a.csv", "notes.md/a.csv", "README.md"):
+        saved(tmp_path, name, CSV)
+    (tmp_path / "link").symlink_to("b/c")
+    assert [file.relative for file in find_files(f"{tmp_path}/{source}").files] == expected
+
+
+@pytest.mark.parametrize("log", ["_delta_log/0.json", ".hoodie/a", "metadata/v1.metadata.json"])
+@pytest.mark.parametrize("source", ["", "*/day=*/*.parquet", "table/day=1", "table/day=1/a.parquet"])
+def test_a_tables_log_is_found_above_or_below_the_source(tmp_path, source, log):
+    saved(tmp_path, "table/day=1/a.parquet", FRAME)
+    path = saved(tmp_path, f"table/{log}", "{}")
+    with refused("table_with_log") as caught:
+        opened(tmp_path / source)
+    assert str(caught.value.values["log"]) == str(path.parent)
 
 
 def test_spark_folder_with_the_label_in_folder_names(tmp_path):
@@ -201,34 +235,37 @@ def test_spark_folder_with_the_label_in_folder_names(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "cause"),
+    ("name", "content", "kind", "culprit"),
     [
-        ("b.parquet", FRAME.drop("label"), 'b.parquet lacks the column "label"'),
-        ("b.parquet", b"", "b.parquet cannot be read"),
-        ("b.csv", CSV, "several formats"),
-        ("b.orc", "x", "b.orc"),
-        ("_delta_log/0.json", "{}", "deleted rows"),
+        ("b.parquet", FRAME.drop("label"), "file_lacks_column", "b.parquet"),
+        ("b.parquet", b"", "unreadable_file", "b.parquet"),
+        ("b.csv", CSV, "mixed_formats", ""),
+        ("b.orc", "x", "unsupported_format", "b.orc"),
+        ("_delta_log/0.json", "{}", "table_with_log", ""),
     ],
 )
-def test_a_folder_is_never_read_in_part(tmp_path, name, content, cause):
+def test_a_folder_is_never_read_in_part(tmp_path, name, content, kind, culprit):
     saved(tmp_path, "a.parquet", FRAME)
     saved(tmp_path, name, content)
-    with pytest.raises(InputError, match=cause):
+    with refused(kind) as caught:
         opened(tmp_path)
+    assert caught.value.values["file"] == str(tmp_path / culprit)
 
 
 def test_a_link_to_a_file_that_is_gone(tmp_path):
     saved(tmp_path, "a.parquet", FRAME)
     (tmp_path / "b.parquet").symlink_to("gone")
-    with pytest.raises(InputError, match="b.parquet cannot be read"):
+    with refused("unreadable_file") as caught:
         opened(tmp_path)
+    assert caught.value.values["file"] == f"{tmp_path}/b.parquet"
 
 
 @pytest.mark.parametrize("damage", [lambda b: b[: len(b) // 2], lambda b: b[:4] + b"\xff" * 60 + b[64:]])
 def test_a_damaged_file_in_a_folder_is_named(tmp_path, damage):
     saved(tmp_path, "b.parquet", damage(saved(tmp_path, "a.parquet", FRAME).read_bytes()))
-    with pytest.raises(InputError, match="b.parquet cannot be read as parquet"):
+    with refused("unreadable_file") as caught:
         list(opened(tmp_path).shards(3))
+    assert caught.value.values["file"] == f"{tmp_path}/b.parquet"
 
 
 @pytest.mark.parametrize("size", [1, 4, 7, 23, 50])
@@ -271,8 +308,9 @@ def test_a_file_that_changes_under_the_reader(tmp_path):
     with path.open("a") as file:
         file.write("b,y\n")
     for step in (lambda: list(shards), lambda: data.source, lambda: data.rows):
-        with pytest.raises(InputError, match="a.csv changed while it was being read"):
+        with refused("file_changed") as caught:
             step()
+        assert caught.value.values["file"] == str(path)
 
 
 def test_class_label_metadata(tmp_path):
@@ -284,5 +322,5 @@ def test_class_label_metadata(tmp_path):
     write("a.parquet", ["pos", "neg"])
     assert opened(tmp_path).label_names == ["pos", "neg"]
     write("b.parquet", ["neg", "pos"])
-    with pytest.raises(InputError, match="same class names"):
+    with refused("class_names_differ"):
         opened(tmp_path)

@@ -14,7 +14,7 @@ import auditor
 from auditor.core.errors import InputError
 from auditor.core.settings import Columns
 from auditor.data.files.dataset import open_dataset
-from support.worlds import CLASSES, clean, command, read_whole
+from support.worlds import CLASSES, clean, command, read_whole, refused
 
 NAMES = ["refund", "billing", "outage"]
 LOGITS = np.random.default_rng(0).normal(size=(40, 3)).astype(np.float32) * 2
@@ -111,9 +111,9 @@ def test_numbered_columns_go_by_their_numbers_and_unnamed_ones_by_their_order():
     )
     unnamed = pl.DataFrame(LOGITS, ["x", "y", "z"])
     assert read(unnamed, logits_column="z,y,x") == pytest.approx(log_softmax(LOGITS[:, ::-1], axis=1), abs=1e-5)
-    with pytest.raises(InputError, match="named for classes in another order"):
+    with refused("score_columns_out_of_order"):
         read(pl.DataFrame(LOGITS, ["billing", "refund", "z"]), logits_column="billing,refund,z")
-    with pytest.raises(InputError, match="named for classes in another order"):
+    with refused("score_columns_out_of_order"):
         read(pl.DataFrame(LOGITS, ["p_outages", "p_bill", "p_refunds"]), logits_column="p_*")
 
 
@@ -125,7 +125,7 @@ def test_a_baseline_freezes_what_its_single_score_is(here):
         baseline = auditor.calibrate(rows.with_columns(z=scores), logits_column="z", classes="0,1", out=name)
         assert set(auditor.load(baseline).predict(pl.DataFrame({"z": batch}))["predicted"]) == {answer}
     for name, batch in (("logit", expit(logits)), ("p", [-2.0])):
-        with pytest.raises(InputError, match="should hold a"):
+        with refused("not_stated_scale"):
             auditor.load(name).predict(pl.DataFrame({"z": batch}))
 
 
@@ -137,23 +137,29 @@ def test_one_score_is_the_second_class_and_a_single_result_names_its_own():
 
 
 @pytest.mark.parametrize(
-    ("cells", "cause"),
+    ("cells", "kind", "row_text"),
     [
-        (np.linspace(0.5, 1, 30), "never under 0.5, like the confidence of a prediction"),
-        (np.arange(30) % 2, "one integer per row"),
-        (np.linspace(3, 97, 30), "never negative and some over 1"),
-        (["[0.1 0.2 ... 0.7]"], "shortened when it was printed"),
-        (["[1, 2, 3]", "[1, two, 3]"], 'row 1 .* "two" is not a number'),
-        (["[[1, 2], [3, 4]]"], "is not a number"),
-        (["(900000000,[0],[1.0])"], "sparse vector of up to 100,000"),
-        ([{"refund": 0.5, "billing": 0.2, "other": 0.3}], '"other", which is not a class'),
-        ([[{"label": "refund", "score": 4.2}]], "leaves out classes"),
-        ([{"id": "a", "inner": [1.0]}], 'holds records. Name one of its fields: "p.id", "p.inner"'),
+        (np.linspace(0.5, 1, 30), "scores_are_confidences", {}),
+        (np.arange(30) % 2, "scores_are_classes", {}),
+        (np.linspace(3, 97, 30), "scores_are_percentages", {}),
+        (["[0.1 0.2 ... 0.7]"], "shortened_vector", {}),
+        (["[1, 2, 3]", "[1, two, 3]"], "not_a_number", {"cell": "'[1, two, 3]'", "word": "two"}),
+        (["[[1, 2], [3, 4]]"], "not_a_number", {}),
+        (["(900000000,[0],[1.0])"], "bad_sparse_vector", {}),
+        ([{"refund": 0.5, "billing": 0.2, "other": 0.3}], "unknown_scored_class", {"name": "other"}),
+        ([[{"label": "refund", "score": 4.2}]], "incomplete_logits", {}),
     ],
 )
-def test_what_is_no_set_of_scores_is_refused_for_its_true_cause(cells, cause):
-    with pytest.raises(InputError, match=cause):
+def test_what_is_no_set_of_scores_is_refused_for_its_true_cause(cells, kind, row_text):
+    with refused(kind) as caught:
         read(pl.DataFrame({"p": cells}))
+    assert {key: caught.value.values[key].values[0] for key in row_text} == row_text
+
+
+def test_records_without_scores_have_their_fields_offered():
+    with refused("not_vectors") as caught:
+        read(pl.DataFrame({"p": [{"id": "a", "inner": [1.0]}]}))
+    assert caught.value.values["remedy"].values["fields"].values == ["p.id", "p.inner"]
 
 
 def named(frame, best=None):
@@ -180,8 +186,9 @@ def test_named_scores_need_no_classes_and_fit_a_baseline_of_plain_lists(here):
 
 def test_sorted_scores_are_refused_and_a_model_that_collapsed_is_not(audit):
     month = clean(200, 5)
-    with pytest.raises(InputError, match="fall from first to last in every row"):
+    with refused("sorted_scores") as caught:
         audit(month.with_columns(logits=-np.sort(-month["logits"].to_numpy())))
+    assert caught.value.values["order"] == "fall"
     assert audit(month.with_columns(logits=month["logits"].to_numpy() + 99 * np.eye(6)[0])).verdict == "fail"
 
 

@@ -8,9 +8,8 @@ import pytest
 from scipy.special import expit, softmax
 
 import auditor
-from auditor.core.errors import InputError
 from support.tool_exports import saved
-from support.worlds import command
+from support.worlds import command, refused
 
 NAMES = ["billing", "outage", "refund", "other"]
 _DRAW = np.random.default_rng(0)
@@ -96,7 +95,7 @@ def test_a_probability_just_past_one_is_rounding_and_one_well_past_it_is_refused
     options = {"logits_column": "score", "classes": "legit,fraud", "no_pdf": True}
     assert scores.max() > 1
     assert auditor.audit(rows, **options).accuracy == pytest.approx(((scores > 0.5) == (TRUTH == 0)).mean())
-    with pytest.raises(InputError, match="some over 1"):
+    with refused("scores_are_percentages"):
         auditor.audit(rows.with_columns(score=scores * 1.2), **options)
 
 

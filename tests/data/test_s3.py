@@ -14,10 +14,10 @@ import polars as pl
 import pytest
 from pyarrow import fs
 
-from auditor.core.errors import InputError
 from auditor.core.settings import Columns
 from auditor.data.files.dataset import open_dataset
-from support.worlds import read_whole
+from auditor.data.files.locations import find_files
+from support.worlds import read_whole, refused
 
 pytestmark = pytest.mark.cluster
 
@@ -133,19 +133,35 @@ def test_an_object_that_is_replaced_or_cut_short_is_named_unless_it_was_read_alr
     sha256 = data.source.sha256
     put(s3, "parts/b.parquet", content[:-100])
     assert (len(read_whole(held)), held.source.sha256) == (1200, sha256)
-    with pytest.raises(InputError, match="s3://audits/parts/b.parquet changed"):
+    with refused("file_changed") as changed:
         read_whole(data)
-    with pytest.raises(InputError, match="s3://audits/parts/b.parquet cannot be read as parquet"):
+    with refused("unreadable_file") as cut_short:
         open_dataset("s3://audits/parts", LOGGED)
+    assert changed.value.values["file"] == cut_short.value.values["file"] == "s3://audits/parts/b.parquet"
+
+
+def test_a_prefix_has_the_files_of_the_folder_and_a_log_below_it_is_found(s3, tmp_path):
+    for name in ("a", "b/a", "b/c/d", "b-2/a", "_day=1/a", ".git/a", "b/_temporary/d", "notes.md/a"):
+        (tmp_path / "tree" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "tree" / name).write_text(name)
+    upload(s3, tmp_path)
+    for source in ("tree", "tree/b*", "tree/**/d", "tree/*/a"):
+        remote, local = (find_files(f"{start}/{source}").files for start in ("s3://audits", tmp_path))
+        assert [(file.relative, file.sha256()) for file in remote] == [(file.relative, file.sha256()) for file in local]
+    put(s3, "tree/b/_delta_log/0.json", b"{}")
+    with refused("table_with_log"):
+        find_files("s3://audits/tree")
 
 
 @pytest.mark.parametrize("url", ["s3://audits/none.parquet", "s3://no-bucket/a.parquet"])
 def test_nothing_there(s3, url):
-    with pytest.raises(InputError, match=f"{url}: no such file"):
+    with refused("no_such_file") as caught:
         open_dataset(url, LOGGED)
+    assert caught.value.values["file"] == url
 
 
 def test_a_mistyped_secret(s3, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "mistyped")
-    with pytest.raises(InputError, match="s3://audits/ready cannot be opened.*AWS credentials"):
+    with refused("cannot_open") as caught:
         open_dataset("s3://audits/ready", LOGGED)
+    assert "AWS credentials" in str(caught.value)

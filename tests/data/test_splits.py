@@ -84,7 +84,7 @@ def test_rows_keep_their_numbers_in_the_file_and_other_splits_may_lack_scores(he
     assert command("verify", "audit").status == command("explain", "audit", numbers[-1]).status == 0
     bad = int(numbers[7])
     rows.with_columns(logits=pl.when(pl.int_range(pl.len()) != bad).then("logits")).write_parquet("data.parquet")
-    assert f"row {bad} " in command("run", "data.parquet", *RUN, "--split", "test").err
+    assert command("run", "data.parquet", *RUN, "--split", "test").error.values["row"] == bad
 
 
 @pytest.mark.parametrize(

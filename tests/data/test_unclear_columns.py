@@ -95,7 +95,7 @@ def test_every_label_column_is_offered(names):
 def test_a_missing_header_is_named(here, labels):
     pl.DataFrame({"a": labels, "b": FIRSTS}).write_csv("data.tsv", separator="\t", include_header=False)
     refusal = command("run", "data.tsv", *RUN)
-    assert offered(refusal) == [] and "no header" in refusal.err and FIRSTS[0] not in refusal.err
+    assert offered(refusal) == [] and refusal.kind == "no_header" and FIRSTS[0] not in refusal.err
 
 
 @pytest.mark.parametrize("named", [[], ["--text-column", "messages.content"], ["--text-column", "messages.1.content"]])
@@ -171,7 +171,7 @@ def test_successive_tokens_without_their_rivals_are_refused(here):
         [{"token": token, "logprob": -0.1} for token in (NAMES[row.argmax()], " not", " outage")] for row in LOGITS
     ]
     refusal = run_scores(cells)
-    assert refusal.status == 2 and "--answer-column" in refusal.err
+    assert refusal.kind == "successive_tokens"
 
 
 @pytest.mark.parametrize("classes", [[], ["--classes", ",".join(NAMES)]])
@@ -184,7 +184,7 @@ def test_a_class_of_several_tokens_is_mapped_by_its_first(here, classes):
 def test_classes_that_share_their_first_token_are_refused(here):
     cells = [position(["billing", "card"], log_softmax([row[0], row[1:].max()]))["top_logprobs"] for row in LOGITS]
     refusal = run_scores(cells, names=["billing", "card_lost", "card_late"])
-    assert offered(refusal) == [] and "--answer-column" in refusal.err
+    assert offered(refusal) == [] and refusal.kind == "shared_first_token"
 
 
 def test_log_probabilities_of_several_labels(here):
@@ -213,7 +213,7 @@ def test_tokens_cannot_score_several_labels(here):
     cells = [position(NAMES, log_softmax(row))["top_logprobs"] for row in LOGITS]
     write_lines({"labels": NAMES[: row % 3], "found": cell} for row, cell in enumerate(cells))
     refusal = command("run", "log.jsonl", "--logits-column", "found", *RUN)
-    assert refusal.status == 2 and "tokens" in refusal.err
+    assert refusal.kind == "tokens_for_multi_label"
 
 
 @pytest.mark.parametrize("logged", [[], ["--prediction-column", "categories"]])

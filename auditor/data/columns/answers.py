@@ -1,4 +1,4 @@
-"""What a classifier answered, and how sure it said it was."""
+"""Reads a classifier's logged answers and stated confidences, and matches the answers to classes."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ import polars as pl
 
 from auditor.core.records.rows import UNKNOWN, Array
 from auditor.data.columns.named_scores import best_names
-from auditor.data.columns.score_scale import ENOUGH
+from auditor.data.columns.score_scale import ENOUGH_ROWS
 from auditor.data.files.names import NameIndex, integer_of
 from auditor.data.files.nested import parsed
 from auditor.data.files.values import BadValue, as_name, as_numbers
@@ -32,7 +32,7 @@ _HEDGE = re.compile(r"n['’]t\b|\b(not|cannot|unable|sorry|unsure|neither|nor|o
 
 
 def as_answers(column: pl.Series, *, as_written: bool = False) -> pl.Series:
-    """Of names with scores, the best. A language model's text stays as it is, though it looks like a broken record.
+    """Return each row's answer, or the best of its scored names. Text that only looks like a record stays as it is.
 
     `as_written` also keeps the few records among other texts, so that they count as answers that had to be unwrapped.
     """
@@ -47,7 +47,7 @@ def as_answers(column: pl.Series, *, as_written: bool = False) -> pl.Series:
 
 
 def as_confidences(column: pl.Series) -> Array:
-    """Only their order matters. NaN is a row without one."""
+    """Return the confidences as numbers, of which only the order matters, and NaN for a row without one."""
     column = column.list.first() if column.dtype == pl.List and (column.list.len() <= 1).all() else column
     if column.dtype in (pl.String, pl.Categorical, pl.Enum):
         words = as_name(column).str.to_lowercase().str.replace_all("_", " ")
@@ -56,30 +56,30 @@ def as_confidences(column: pl.Series) -> Array:
 
 
 def confidence_scales(confidences: Array) -> list[str]:
-    """The likeliest first. A few rows may fit several."""
-    known, few = confidences[np.isfinite(confidences)], len(confidences) < ENOUGH
+    """Describe the scales that the confidences fit, the likeliest first. A few rows may fit more than one."""
+    known, has_enough_rows = confidences[np.isfinite(confidences)], len(confidences) >= ENOUGH_ROWS
     shares, points, logarithms = "confidences from 0 to 1", "confidences over 1", "confidences under 0"
     if not len(known):
-        return ["no confidence in its first rows", *[shares, points, logarithms] * few]
-    if (known < 0).any():
-        return [logarithms]
-    if np.median(known) > 1:
-        return [points]
-    if not few:
-        return [shares]
-    return [shares, points] if known.any() else [shares, points, logarithms]
+        fitting = ["no confidence in its first rows", shares, points, logarithms]
+    elif (known < 0).any():
+        fitting = [logarithms]
+    elif np.median(known) > 1:
+        fitting = [points]
+    else:
+        fitting = [shares, points] if known.any() else [shares, points, logarithms]
+    return fitting[:1] if has_enough_rows else fitting
 
 
 def _texts_in(value: Any) -> Iterator[str]:
     if isinstance(value, list | dict):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _texts_in(each)
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(child)
     elif isinstance(value, str):
         yield value
 
 
 class AnswerIndex:
-    """Each answer's class, or UNKNOWN. `numbered` has the names that whole numbers stand for, where that is known."""
+    """Finds the class of each answer. `numbered` has the names that whole numbers stand for, where that is known."""
 
     def __init__(self, classes: Sequence[str], label_map: dict[str, str], numbered: Sequence[str] = ()) -> None:
         self._classes, self.numbered = NameIndex(classes), list(numbered)
@@ -88,32 +88,33 @@ class AnswerIndex:
         self._mapped, self._targets = NameIndex(label_map), list(label_map.values())
 
     def __call__(self, answers: pl.Series) -> tuple[Array, Array]:
-        """Also returns which answers name their class only inside other text."""
-        plain = {answer: self._place(answer) for answer in answers.drop_nulls().unique()}
-        found = {answer: self._named_inside(answer) if place < 0 else place for answer, place in plain.items()}
-        exact, places = (
-            answers.replace_strict(each, default=UNKNOWN, return_dtype=pl.Int32).fill_null(UNKNOWN).to_numpy()
-            for each in (plain, found)
+        """Return each answer's class index or UNKNOWN, and a mask of those that name it only inside other text."""
+        exact = {answer: self._index(answer) for answer in answers.drop_nulls().unique()}
+        lenient = {answer: self._named_inside(answer) if index < 0 else index for answer, index in exact.items()}
+        exact_indices, indices = (
+            answers.replace_strict(table, default=UNKNOWN, return_dtype=pl.Int32).fill_null(UNKNOWN).to_numpy()
+            for table in (exact, lenient)
         )
-        return places, places != exact
+        return indices, indices != exact_indices
 
     def _named_inside(self, answer: str) -> int:
-        """Returns the one class that the answer names, apart from its thoughts."""
+        """Return the one class that the answer names outside its reasoning, or UNKNOWN."""
         text = _FENCE.sub(" ", _THOUGHTS.sub("", answer)).strip()
-        record = parsed(found[0]) if (found := re.search(r"[\[{].*[\]}]", text, re.DOTALL)) else None
+        record = parsed(bracketed[0]) if (bracketed := re.search(r"[\[{].*[\]}]", text, re.DOTALL)) else None
         if isinstance(record, list | dict):
-            named = {self._place(value) for value in _texts_in(record)} - {UNKNOWN}
+            named = {self._index(value) for value in _texts_in(record)} - {UNKNOWN}
             return named.pop() if len(named) == 1 else UNKNOWN
         words = _MARKUP.sub(" ", text).strip(AROUND_A_NAME)
-        named = {self._place(piece) for piece in _CLAUSES.split(words) if integer_of(piece) is None} - {UNKNOWN}
-        if (whole := self._place(words)) >= 0 or len(named) != 1:
+        named = {self._index(clause) for clause in _CLAUSES.split(words) if integer_of(clause) is None} - {UNKNOWN}
+        if (whole := self._index(words)) >= 0 or len(named) != 1:
             return whole
         mentioned = {self._classes.find(name) for name in self._any_class.findall(words)}
         return UNKNOWN if mentioned - named or _HEDGE.search(self._any_class.sub("", words)) else named.pop()
 
-    def _place(self, answer: str) -> int:
+    def _index(self, answer: str) -> int:
+        """Return the class that the whole answer stands for, or UNKNOWN."""
         spellings = [answer, answer.strip(AROUND_A_NAME)]
-        mapped = [self._targets[at] for at in map(self._mapped.find, spellings) if at is not None]
+        mapped = [self._targets[index] for index in map(self._mapped.find, spellings) if index is not None]
         if (number := integer_of(answer)) is not None and 0 <= number < len(self.numbered):
             spellings.append(self.numbered[number])
-        return next((place for place in map(self._classes.find, mapped or spellings) if place is not None), UNKNOWN)
+        return next((index for index in map(self._classes.find, mapped or spellings) if index is not None), UNKNOWN)

@@ -1,14 +1,14 @@
-"""Columns that could be the label as well as the one with a usual name, as `Stance` beside `Target`."""
+"""Finds columns that could hold the true labels, beside the one with a usual name or in the absence of one."""
 
 import re
 
 import polars as pl
 
-from auditor.core.settings import Columns
-from auditor.data.columns.model_columns import ModelColumns
-from auditor.data.files.names import NameIndex, plain
-from auditor.data.files.nested import Header
-from auditor.data.files.values import as_name
+from auditor.core.messages import Message, RowText
+from auditor.core.records.rows import SLICE
+from auditor.data.columns.choice import LABEL_HINT, TRUTH_HINT, ColumnChoice, Fault, could_be_classes, labels_or_nulls
+from auditor.data.files.names import NameIndex, folded, plain
+from auditor.data.files.values import as_name, quoted
 
 _VAGUE_NAMES = ("target", "category", "class", "sentiment", "intent")
 """These may also describe a row: the target of an opinion, or a product's category."""
@@ -16,42 +16,99 @@ _TASK_NAMES = re.compile(
     r"(is)?(stance|polarity|emotion|verdict|veracity|relation|sarcas(m|tic)|iron(y|ic)|hate(ful|speech)?|toxic(ity)?"
     r"|offensive|abusive|spam)(label)?"
 )
-MAX_CLASSES = 50
+_NEVER_LABELS = re.compile(
+    r"(idx|index|row|unnamed[01]|indexlevel\d+|channel|lang|language|locale|region|country|source|split|date|year|month|"
+    r"week|day|time|timestamp|created|createdat|logits|probabilities|probs|embeddings?|predictions?|predicted|textpair)"
+)
+MAX_RIVAL_CLASSES = 50
 
 
-def rival_labels(header: Header, found: list[str], chosen: dict[str, str], options: Columns) -> list[str]:
-    """Return the other columns that could be the label, if those that were `found` by name leave room for doubt."""
-    are_vague = all(plain(name) in _VAGUE_NAMES and name in header.columns for name in found)
-    if not found or not (are_vague or found[1:]):
+def rival_labels(choice: ColumnChoice, matches: list[str]) -> list[str]:
+    """Return other possible label columns, as `Stance` beside `Target`, if the `matches` by name leave doubt."""
+    header, classes = choice.header, choice.options.classes
+    are_vague = all(plain(name) in _VAGUE_NAMES and name in header.columns for name in matches)
+    if not matches or not (are_vague or len(matches) > 1) or header.has_records(matches[0]):
         return []
-    taken = {*found, *(name for each in chosen.values() for name in header.split(each))}
-    free = [name for name in header.columns if name not in taken and not header.has_records(name)]
-    if header.has_records(found[0]):
+    labels, index = as_name(header.samples(matches[:1])[0]), NameIndex(classes)
+    if len(matches) == 1 and classes and all(index.find(label) is not None for label in labels.drop_nulls()):
         return []
-    own = as_name(header.samples(found[:1])[0])
-    classes = NameIndex(options.classes)
-    if not found[1:] and options.classes and all(classes.find(value) is not None for value in own.drop_nulls()):
-        return []
-    if not _is_subject_of_texts(header, own, chosen):
+    free = [name for name in choice.free_columns() if name not in matches and not header.has_records(name)]
+    if not _is_topic_of_texts(choice, labels):
         free = [name for name in free if _TASK_NAMES.fullmatch(plain(name))]
-    rivals = [each.name for each in map(as_name, header.samples(free)) if _holds_other_classes(each, own)]
-    return ModelColumns(header, chosen, options).without(rivals)
+    rivals = [column.name for column in map(as_name, header.samples(free)) if _holds_other_classes(column, labels)]
+    return choice.model_columns().without(rivals)
 
 
-def _is_subject_of_texts(header: Header, column: pl.Series, chosen: dict[str, str]) -> bool:
+def _is_topic_of_texts(choice: ColumnChoice, column: pl.Series) -> bool:
     """Return whether a column named `target` holds what most texts speak of."""
-    if plain(column.name) != "target" or "text" not in chosen:
+    if plain(column.name) != "target" or "text" not in choice.chosen:
         return False
-    texts = header.samples(header.split(chosen["text"]))[0]
+    texts = choice.header.samples(choice.header.split(choice.chosen["text"]))[0]
     pairs = zip(column, texts, strict=False)
     mentions = [len(word) > 2 and word.casefold() in str(text).casefold() for word, text in pairs if word]
-    return 2 * sum(mentions) > len(mentions)
+    return sum(mentions) > len(mentions) / 2
 
 
-def _holds_other_classes(column: pl.Series, own: pl.Series) -> bool:
-    """Return whether the column has a few values, which are not just other names for those of `own`."""
-    rows = min(len(column), len(own))
-    values = column.drop_nulls().n_unique()
-    pairs = pl.DataFrame([column.head(rows), own.head(rows)]).n_unique()
-    is_renaming = own.n_unique() == column.n_unique() == pairs > 1
-    return 0 < values <= MAX_CLASSES and not is_renaming and not column.str.contains(r"^-?\d*\.\d+$").any()
+def _holds_other_classes(column: pl.Series, labels: pl.Series) -> bool:
+    """Return whether the column has a few values, which are not fractions or just other names for the labels."""
+    rows = min(len(column), len(labels))
+    n_pairs = pl.DataFrame([column.head(rows), labels.head(rows)]).n_unique()
+    is_renaming = labels.n_unique() == column.n_unique() == n_pairs > 1
+    has_few_values = 0 < column.drop_nulls().n_unique() <= MAX_RIVAL_CLASSES
+    return has_few_values and not is_renaming and not column.str.contains(r"^-?\d*\.\d+$").any()
+
+
+def unnamed_labels_fault(choice: ColumnChoice) -> Fault | None:
+    """Return a fault if some column could hold labels, in a file where none has a usual name for them."""
+    header, free = choice.header, _label_candidates(choice)
+    fields = [name for name in header.inner if header.path(name).column in free]
+    free += [name for name in fields if LABEL_HINT.search(plain(name.rpartition(".")[2]))]
+    samples = header.samples([name for name in free if not _NEVER_LABELS.fullmatch(plain(name))])
+    text = choice.rank("text", choice.faults["text"], [*free, *header.inner])[:1] if "text" in choice.faults else []
+    names = (column.name for column in samples if column.name not in text and could_be_classes(column))
+    if not (plausible := choice.model_columns().without(names)):
+        return None
+    template = "no column has a usual name for labels, but $columns could hold them"
+    return Fault(Message("label_column_not_found", template, columns=RowText(*plausible)), plausible)
+
+
+def _label_candidates(choice: ColumnChoice) -> list[str]:
+    """Return the columns without a role, and the slices that are named like labels."""
+    taken = {
+        name for role, name in choice.chosen.items() if not (role.startswith(SLICE) and LABEL_HINT.search(plain(name)))
+    }
+    taken.update(choice.chosen.get("logits", "").split(","))
+    return [name for name in choice.header.columns if name not in taken]
+
+
+def rival_truth_fault(choice: ColumnChoice) -> Fault | None:
+    """Return a fault if a model may have written the chosen labels. A pipeline calls its prediction `label`."""
+    label, free, model_columns = choice.chosen["label"], _label_candidates(choice), choice.model_columns()
+    if TRUTH_HINT.search(plain(label)) or not free or len(choice.header.split(label)) > 1:
+        return None
+    is_prediction = label in model_columns
+    is_suspect = is_prediction or any(plain(name) in ("score", "confidence") for name in free)
+    if not (names := [name for name in free if is_suspect or TRUTH_HINT.search(plain(name))]):
+        return None
+    labels, *others = map(labels_or_nulls, choice.header.samples([label, *names]))
+    if not (rivals := model_columns.without(other.name for other in others if _disagrees(labels, other))):
+        return None
+    kind = "rival_truth"
+    template = "$label and $columns differ, and each could be the truth: a model may have written the first"
+    if is_prediction:
+        kind = "labels_are_predictions"
+        template = "$label repeats the model's own decisions, and $columns could be the truth"
+    return Fault(Message(kind, template, label=quoted(label), columns=RowText(*rivals)), rivals, ranked=True)
+
+
+def _disagrees(labels: pl.Series, other: pl.Series) -> bool:
+    """Return whether the other column names the same classes as the labels, but another class for some rows."""
+    pairs = pl.DataFrame({"label": labels, "other": other}).drop_nulls().unique()
+    classes, other_classes = ({folded(value) for value in column} for column in pairs)
+    is_named_truth = bool(TRUTH_HINT.search(plain(other.name)))
+    if len(classes & other_classes) > len(other_classes) / 2 and (is_named_truth or len(other_classes) > 1):
+        return any(folded(label) != folded(value) for label, value in pairs.rows())
+    if not is_named_truth or "annotator" in plain(other.name) or other_classes <= {"true", "false"}:
+        return False
+    may_be_other_spelling = len(classes) / 2 <= len(other_classes) <= 2 * len(classes)
+    return may_be_other_spelling and pairs.height > max(len(classes), len(other_classes))

@@ -1,4 +1,4 @@
-"""Columns that hold the model's own decisions. Taken for the truth, they would make any model look perfect."""
+"""Recognizes columns of the model's own predictions. Taken for the truth, they would make any model look perfect."""
 
 import re
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ import polars as pl
 
 from auditor.core.settings import Columns
 from auditor.data.columns.answers import as_answers
-from auditor.data.columns.score_scale import ENOUGH
+from auditor.data.columns.score_scale import ENOUGH_ROWS
 from auditor.data.columns.scores import ScoreReader
 from auditor.data.files.nested import Header
 from auditor.data.files.values import BadValue
@@ -28,7 +28,7 @@ MECHANICAL_TURK = "Answer."
 
 def is_named_for_decisions(name: str) -> bool:
     """
-    >>> [is_named_for_decisions(each) for each in ("predictedLabel", "llm.label", "gold_answer", "fulfillment_type")]
+    >>> [is_named_for_decisions(name) for name in ("predictedLabel", "llm.label", "gold_answer", "fulfillment_type")]
     [True, True, False, False]
     """
     return bool(_PREDICTED.search(_words(name)) or (_BY_A_MODEL.search(_words(name)) and not is_named_for_people(name)))
@@ -43,7 +43,7 @@ def _words(name: str) -> str:
 
 
 class ModelColumns:
-    """Tells them by their names, and by whether their first rows follow the scores or the logged answers."""
+    """The columns that are named for predictions, or whose first rows follow the scores or the logged predictions."""
 
     def __init__(self, header: Header, chosen: dict[str, str], options: Columns) -> None:
         self._header, self._chosen, self._options = header, chosen, options
@@ -55,30 +55,32 @@ class ModelColumns:
         return [name for name in names if name not in self]
 
     @cached_property
-    def _decisions(self) -> list[pl.Series]:
-        """Of two classes, the margin stands for the decisions at every threshold."""
-        header, found = self._header, list[pl.Series]()
-        with suppress(BadValue):  # it is told when the rows are read
+    def _predictions(self) -> list[pl.Series]:
+        """The model's predictions for the first rows. For two classes, the margin stands for those at any threshold."""
+        header, predictions = self._header, list[pl.Series]()
+        with suppress(BadValue):  # it is reported when the rows are read
             logged = [self._chosen[role] for role in ("answer", "prediction") if role in self._chosen]
-            found += map(as_answers, header.samples(logged))
+            predictions += map(as_answers, header.samples(logged))
             if "logits" in self._chosen:
                 scores = header.samples(header.split(self._chosen["logits"]))
                 logits = ScoreReader(scores, (), self._options, ()).read(scores)
-                found.append(pl.Series(logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits.argmax(axis=1)))
-        return found
+                predictions.append(
+                    pl.Series(logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits.argmax(axis=1))
+                )
+        return predictions
 
     def _follows_the_model(self, name: str) -> bool:
         with suppress(BadValue):
-            return any(_follows(as_answers(self._header.samples([name])[0]), each) for each in self._decisions)
+            return any(_follows(as_answers(self._header.samples([name])[0]), logged) for logged in self._predictions)
         return False
 
 
-def _follows(values: pl.Series, decisions: pl.Series) -> bool:
-    """Whether the values are the decisions under any names, or lie on the two sides of one cut of a margin."""
-    shared = min(len(values), len(decisions))
-    rows = pl.DataFrame({"value": values.head(shared), "decision": decisions.head(shared)}).drop_nulls()
-    if rows.height < ENOUGH or (kinds := rows["value"].n_unique()) < 2:
+def _follows(values: pl.Series, predictions: pl.Series) -> bool:
+    """Return whether the values are the predictions under any names, or the two sides of a threshold on a margin."""
+    length = min(len(values), len(predictions))
+    rows = pl.DataFrame({"value": values.head(length), "prediction": predictions.head(length)}).drop_nulls()
+    if rows.height < ENOUGH_ROWS or (n_values := rows["value"].n_unique()) < 2:
         return False
-    if decisions.dtype.is_float():
-        return len(rows.sort("decision")["value"].rle()) == 2
-    return kinds == rows["decision"].n_unique() == rows.n_unique()
+    if predictions.dtype.is_float():
+        return len(rows.sort("prediction")["value"].rle()) == 2
+    return n_values == rows["prediction"].n_unique() == rows.n_unique()

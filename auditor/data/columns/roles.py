@@ -1,4 +1,4 @@
-"""Which column plays which role."""
+"""Chooses the column of each role, by the user's options or by the columns' usual names."""
 
 import fnmatch
 import re
@@ -8,17 +8,24 @@ from itertools import chain
 import polars as pl
 
 from auditor.core.errors import InputError, flag
-from auditor.core.messages import listing
+from auditor.core.messages import Message, RowText
 from auditor.core.records.rows import NO_LABEL, SLICE
 from auditor.core.settings import AuditedColumns, Columns
 from auditor.data.columns.answers import as_answers
-from auditor.data.columns.inputs import chat_turns, doubt_text, two_texts
-from auditor.data.columns.label_rivals import rival_labels
-from auditor.data.columns.likeliest import Fault, doubt_labels, doubt_truth, refusal
-from auditor.data.columns.model_columns import ModelColumns, is_named_for_decisions
-from auditor.data.columns.tool_columns import GROUND_TRUTH, acceptance, kept_column, sample_weights, tools_answers
+from auditor.data.columns.choice import ColumnChoice, Fault, refusal
+from auditor.data.columns.label_rivals import rival_labels, rival_truth_fault, unnamed_labels_fault
+from auditor.data.columns.model_columns import is_named_for_decisions
+from auditor.data.columns.text_rivals import chat_fault, rival_text_fault, text_readings
+from auditor.data.columns.tool_columns import (
+    GROUND_TRUTH,
+    acceptance_role,
+    annotation_fields,
+    kept_column,
+    sample_weight_column,
+)
 from auditor.data.files.names import plain
 from auditor.data.files.nested import Header
+from auditor.data.files.values import quoted
 from auditor.data.labels.ticks import are_ticks, label_columns
 
 ROLES = (
@@ -47,7 +54,7 @@ USUAL = {
         "labeltext labelname labelid classname classlabel categoryname intentname ytrue",
     ],
 }
-PAIRS = {
+_SECOND_TEXTS = {
     "premise": "hypothesis",
     "sentence1": "sentence2",
     "question1": "question2",
@@ -60,171 +67,205 @@ _NOT_BY_PEOPLE = re.compile(
 )
 
 
-def wanted_by(options: Columns) -> Callable[[str], bool]:
-    """A test of whether a cell names a text, label or logits column, by which a header is known."""
+def known_column_test(options: Columns) -> Callable[[str], bool]:
+    """Return a test of whether a cell names a text, label or logits column. A file's header is found by it."""
     given = (options.text_column, options.label_column, options.logits_column)
     names = {plain(name) for name in given if name} | set(" ".join(USUAL["text"] + USUAL["label"]).split())
     return lambda cell: plain(cell) in names
 
 
 def choose_columns(header: Header, options: Columns, slices_optional: bool, label_optional: bool) -> dict[str, str]:
-    """Each role's column. An option set to the empty string says that the file has no such column."""
+    """Return each role's column. An option set to the empty string says that the file has no such column."""
     given = {role: getattr(options, f"{role}_column", None) for role in ROLES}
     given |= {SLICE + name: name for name in options.slice_column}
-    if label_optional and not _named_label(str(given["label"]), header, options):
+    if label_optional and not _match_label(str(given["label"]), header):
         given["label"] = None
     if isinstance(options, AuditedColumns) and given["weight"] is None and not given["stratum"]:
-        given["weight"] = sample_weights(header)
-    chosen: dict[str, str] = {}
-    faults: dict[str, Fault] = {}
+        given["weight"] = sample_weight_column(header)
+    choice = ColumnChoice(header, options)
     for role, name in given.items():
-        several = role in ("logits", "text") or (role == "prediction" and options.multi_label)
-        matches = _named(name, header, several=several) if name else []
-        matches = _named_label(name, header, options) if name and role == "label" else matches
-        option = "--slice-column or a rule" if role.startswith(SLICE) else flag(f"{role}_column")
-        if len(matches) == 1:
-            chosen[role] = matches[0]
-        elif matches:
-            faults[role] = Fault(f"{listing(matches)} could each be what {option} names", matches)
-        elif name and not (slices_optional and (role == "prediction" or role.startswith(SLICE))):
-            faults[role] = Fault(f'there is no column "{name}", which {option} names', asked=name)
-    for role in (role for role in USUAL if given[role] is None):
-        matches = _usual(role, header, chosen.values())
-        matches = _with_ticks(matches, header, options, chosen.values()) if role == "label" else matches
-        matches += rival_labels(header, matches, chosen, options) if role == "label" else []
-        if len(matches) == 1:
-            chosen[role] = matches[0]
-        elif matches and role in ("id", "text") and matches[0] not in header.columns and given["logits"]:
-            continue  # nothing depends on it
-        elif matches and role == "label":
-            faults[role] = _tied_labels(matches, ModelColumns(header, chosen, options))
-        elif matches:
-            faults[role] = Fault(f"{listing(matches)} could each be the {role} column", matches)
-            if role == "text" and given["text_pair"] is None:
-                faults[role] = faults[role]._replace(readings=two_texts(header, matches[0], matches[1:]).readings)
-    if "text" in chosen and given["text_pair"] is None:
+        if name:
+            is_optional = slices_optional and (role == "prediction" or role.startswith(SLICE))
+            _choose_given(choice, role, name, is_optional)
+    for role in USUAL:
+        if given[role] is None:
+            _choose_usual(choice, role)
+    _complete_text(choice)
+    if given["label"] is None and "label" not in choice.faults and not getattr(options, "labels", None):
+        find_fault = rival_truth_fault if "label" in choice.chosen else unnamed_labels_fault
+        if fault := find_fault(choice):
+            choice.faults["label"] = fault
+    if not all(fault.optional for fault in choice.faults.values()):
+        raise refusal(choice)
+    _refuse_double_use(choice.chosen, header.file)
+    return choice.chosen | acceptance_role(header, choice.chosen)
+
+
+def _choose_given(choice: ColumnChoice, role: str, name: str, is_optional: bool) -> None:
+    if role == "label":
+        matches = _match_label(name, choice.header)
+    elif role in ("logits", "text") or (role == "prediction" and choice.options.multi_label):
+        matches = _match_list(name, choice.header)
+    else:
+        matches = _match(name, choice.header)
+    option = "--slice-column or a rule" if role.startswith(SLICE) else flag(f"{role}_column")
+    if len(matches) == 1:
+        choice.chosen[role] = matches[0]
+    elif matches:
+        choice.faults[role] = _tie(matches, f"what {option} names")
+    elif not is_optional:
+        template = "there is no column $column, which $option names"
+        message = Message("no_such_column", template, column=quoted(name), option=option)
+        choice.faults[role] = Fault(message, requested=name)
+
+
+def _choose_usual(choice: ColumnChoice, role: str) -> None:
+    header, options = choice.header, choice.options
+    matches = _usual(role, header, choice.chosen.values())
+    if role == "label":
+        matches = _with_ticks(matches, choice)
+        matches += rival_labels(choice, matches)
+    if len(matches) == 1:
+        choice.chosen[role] = matches[0]
+    elif matches and role == "label":
+        choice.faults[role] = _tied_labels(matches, choice)
+    elif matches and (matches[0] in header.columns or not options.logits_column):  # logged scores need no such field
+        offers_pairs = role == "text" and options.text_pair_column is None
+        readings = text_readings(header, matches) if offers_pairs else None
+        choice.faults[role] = _tie(matches, f"the {role} column")._replace(readings=readings)
+
+
+def _complete_text(choice: ColumnChoice) -> None:
+    """Choose the second text of a pair, and record a fault if the text is missing or may not be the model's input."""
+    header, options, chosen, faults = choice.header, choice.options, choice.chosen, choice.faults
+    if "text" in chosen and options.text_pair_column is None:
         matches = _second_texts(header, chosen)
         if len(matches) > 1:
-            faults["text_pair"] = Fault(f"{listing(matches)} could each be the second text", matches)
+            faults["text_pair"] = _tie(matches, "the second text")
         elif matches:
             chosen["text_pair"] = matches[0]
-        elif given["text"] is None:
-            faults |= doubt_text(header, chosen)
-    if "text" not in {*chosen, *faults} and (given["text"] is None or not given["logits"]):
-        fact = f"none of the columns {listing(header.columns, 20)} has a usual name for texts"
-        faults["text"] = Fault(fact, optional=bool(given["logits"]))
-    is_unfound = "text" in faults and not faults["text"].optional and not faults["text"].candidates
-    if is_unfound or (given["text"] and "text" in chosen and _is_listed(header, chosen["text"])):
-        faults |= chat_turns(header, given["text"])
-    if given["label"] is None and "label" not in faults and not getattr(options, "labels", None):
-        faults |= doubt_labels(header, chosen, faults, options)
-    if not all(fault.optional for fault in faults.values()):
-        raise refusal(header, faults, chosen, options)
-    _refuse_double_use(chosen, header.file)
-    return chosen | acceptance(header, chosen)
+        elif options.text_column is None and (fault := rival_text_fault(choice)):
+            faults["text"] = fault
+    if "text" not in {*chosen, *faults} and (options.text_column is None or not options.logits_column):
+        template = "none of the columns $columns has a usual name for texts"
+        message = Message("text_column_not_found", template, columns=RowText(*header.columns, most=20))
+        faults["text"] = Fault(message, optional=bool(options.logits_column))
+    is_missing = "text" in faults and not faults["text"].optional and not faults["text"].candidates
+    names_a_list = options.text_column and "text" in chosen and _is_listed(header, chosen["text"])
+    if (is_missing or names_a_list) and (fault := chat_fault(header, options.text_column)):
+        faults["text"] = fault
 
 
 def _is_listed(header: Header, name: str) -> bool:
     """Return whether the column or field has a list in each row."""
-    if header.split(name)[1:]:
+    if len(header.split(name)) > 1:
         return False
-    return header.path(name).listed or any(each.startswith(f"{name}.last_user.") for each in header.inner)
+    return header.path(name).listed or any(field.startswith(f"{name}.last_user.") for field in header.inner)
 
 
-def _tied_labels(names: list[str], decisions: ModelColumns) -> Fault:
-    others = decisions.without(names) or names
+def _tie(names: list[str], what: str) -> Fault:
+    return Fault(Message("tied_columns", f"$columns could each be {what}", columns=RowText(*names)), names)
+
+
+def _tied_labels(names: list[str], choice: ColumnChoice) -> Fault:
+    others = choice.model_columns().without(names) or names
     if others == names:
-        return Fault(f"{listing(names)} could each be the label column", names, offer_each=True)
-    return Fault(
-        f"the model's own decisions are in {listing(name for name in names if name not in others)}",
-        others,
-        offer_each=True,
-    )
+        return _tie(names, "the label column")._replace(offer_each=True)
+    predictions = RowText(*(name for name in names if name not in others))
+    message = Message("labels_are_predictions", "the model's own decisions are in $columns", columns=predictions)
+    return Fault(message, others, offer_each=True)
 
 
 def _second_texts(header: Header, chosen: dict[str, str]) -> list[str]:
-    inside, _, first = chosen["text"].rpartition(".")
-    second = ("textpair", PAIRS.get(plain(first)))
+    parent, _, first = chosen["text"].rpartition(".")
+    second = ("textpair", _SECOND_TEXTS.get(plain(first)))
     names = header.columns if chosen["text"] in header.columns else header.inner
-    return [name for name in names if plain(name.removeprefix(inside)) in second and name not in chosen.values()]
+    return [name for name in names if plain(name.removeprefix(parent)) in second and name not in chosen.values()]
 
 
-def _with_ticks(found: list[str], header: Header, options: Columns, taken: Collection[str]) -> list[str]:
-    """A column for each label serves where no column lists them. A sheet with a column `none` may have both."""
-    if found and not options.multi_label:
-        return found
-    used = {name for each in taken for name in header.split(each)}
-    free = [name for name in header.columns if name not in used and "," not in name]
-    ticks = label_columns(free, [*options.classes, *options.label_map])
-    if ticks and not options.multi_label and not are_ticks(header.samples(ticks)):
-        return found
-    found = [name for name in found if name not in ticks]
-    is_sheet = [plain(name) for name in found] == ["label"] and NO_LABEL in map(plain, ticks)
-    return [",".join([*found, *ticks])] if ticks and (is_sheet or not found) else found
+def _with_ticks(matches: list[str], choice: ColumnChoice) -> list[str]:
+    """Return a column for each label, if no column lists the labels. A sheet with a column `none` may have both."""
+    free = [name for name in choice.free_columns() if "," not in name]
+    if not (ticks := label_columns(free, [*choice.options.classes, *choice.options.label_map])):
+        return matches
+    if not choice.options.multi_label and (matches or not are_ticks(choice.header.samples(ticks))):
+        return matches
+    matches = [name for name in matches if name not in ticks]
+    is_sheet = [plain(name) for name in matches] == ["label"] and NO_LABEL in map(plain, ticks)
+    return [",".join([*matches, *ticks])] if is_sheet or not matches else matches
 
 
-def _named_label(name: str, header: Header, options: Columns) -> list[str]:
-    """A field of the model's, such as prediction.label, must be named in full."""
-    if name not in header.columns and ("," in name or "*" in name):
-        none = [each for each in header.columns if plain(each) == NO_LABEL]
-        return [",".join(dict.fromkeys([*each.split(","), *none])) for each in _named(name, header, several=True)]
-    return [
-        each
-        for each in _named(name, header)
-        if plain(each) == plain(name) or not (is_named_for_decisions(each) or header.is_scored(each))
-    ]
-
-
-def _named(name: str, header: Header, *, several: bool = False) -> list[str]:
-    """What a name could mean: a column or a field, as spelt or nearly so, or a field by its last part alone."""
+def _match(name: str, header: Header) -> list[str]:
+    """Return what a name could mean: a column or a field, as spelt or nearly so, or a field by its last part alone."""
     if name in header.columns:
         return [name]
-    if found := [each for each in header.columns if plain(each) == plain(name) and not (several and "*" in name)]:
-        return found
-    if several and ("," in name or "*" in name):
-        parts = [_matching(part, header) if "*" in part else _named(part.strip(), header) for part in name.split(",")]
-        return [",".join(chain(*parts))] if all(parts) else []
+    if columns := [column for column in header.columns if plain(column) == plain(name)]:
+        return columns
     if name in header.inner:
         return [name]
-    dotted = [each for each in (*header.columns, *header.inner) if "." in each]
-    return [each for each in dotted if plain(name) in (plain(each), plain(each.rpartition(".")[2]))]
+    fields = [field for field in (*header.columns, *header.inner) if "." in field]
+    return [field for field in fields if plain(name) in (plain(field), plain(field.rpartition(".")[2]))]
 
 
-def _matching(pattern: str, header: Header) -> list[str]:
-    wanted = re.compile(".*".join(re.escape(plain(part)) for part in pattern.strip().split("*")))
-    return fnmatch.filter(header.columns, pattern.strip()) or [
-        name for name in header.columns if wanted.fullmatch(plain(name))
-    ]
+def _match_list(name: str, header: Header) -> list[str]:
+    """Like `_match`, for a name that may list columns with commas and `*`. Such a list is one match."""
+    is_one_name = "," not in name or plain(name) in map(plain, header.columns)
+    if name in header.columns or (is_one_name and "*" not in name):
+        return _match(name, header)
+    parts = [part.strip() for part in name.split(",")]
+    matches = [_match_pattern(part, header) if "*" in part else _match(part, header) for part in parts]
+    return [",".join(chain(*matches))] if all(matches) else []
+
+
+def _match_pattern(pattern: str, header: Header) -> list[str]:
+    loose = re.compile(".*".join(re.escape(plain(part)) for part in pattern.split("*")))
+    return fnmatch.filter(header.columns, pattern) or [name for name in header.columns if loose.fullmatch(plain(name))]
+
+
+def _match_label(name: str, header: Header) -> list[str]:
+    """Like `_match_list`, but a list gains any column `none`, and a field of the model's must be named in full."""
+    if name not in header.columns and ("," in name or "*" in name):
+        none = [column for column in header.columns if plain(column) == NO_LABEL]
+        return [",".join(dict.fromkeys([*match.split(","), *none])) for match in _match_list(name, header)]
+    return [match for match in _match(name, header) if plain(match) == plain(name) or not _is_prediction(match, header)]
+
+
+def _is_prediction(name: str, header: Header) -> bool:
+    return is_named_for_decisions(name) or header.is_scored(name)
 
 
 def _usual(role: str, header: Header, taken: Collection[str]) -> list[str]:
-    """By its name, a column for this role or, failing that, a field."""
+    """Return the columns that have a usual name for the role or, failing those, such fields."""
 
     def free(names: Iterable[str]) -> list[str]:
-        return [name for name in names if not any(name == each or name.startswith(f"{each}.") for each in taken)]
+        return [name for name in names if not any(name == used or name.startswith(f"{used}.") for used in taken)]
 
     for line in USUAL[role]:
-        found = [name for name in free(header.columns) if plain(name) in line.split() and not header.is_scored(name)]
-        if found:
-            return found
+        names = [name for name in free(header.columns) if plain(name) in line.split() and not header.is_scored(name)]
+        if names:
+            return names
     if role == "id":
         return []
-    dotted = free(dict.fromkeys([*(name for name in header.columns if "." in name or name == "accept"), *header.inner]))
-    dotted = [name for name in dotted if not _NOT_BY_PEOPLE.search(name.casefold()) and not header.path(name).is_turn]
-    if role == "text" and "source" in header.columns and any(name.endswith(GROUND_TRUTH) for name in dotted):
+    fields = free(dict.fromkeys([*(name for name in header.columns if "." in name or name == "accept"), *header.inner]))
+    fields = [name for name in fields if not _NOT_BY_PEOPLE.search(name.casefold()) and not header.path(name).is_turn]
+    if role == "label":
+        fields = [name for name in fields if not _is_prediction(name, header)]
+        names = annotation_fields(fields) or [name for name in fields if _is_named_for_labels(name)]
+        return _leaves(names, names)
+    if "source" in header.columns and any(name.endswith(GROUND_TRUTH) for name in fields):
         return ["source"]
-    if role == "text":
-        single = [name for name in dotted if name in header.columns or not header.path(name).listed]
-        single = [name for name in single if not any(other.startswith(f"{name}.") for other in header.inner)]
-        return [name for name in single if plain(name.rpartition(".")[2]) in USUAL["text"][0].split()]
-    dotted = [name for name in dotted if not (is_named_for_decisions(name) or header.is_scored(name))]
-    found = tools_answers(dotted) or [name for name in dotted if _is_named_for_labels(name)]
-    return [name for name in found if not any(other.startswith(f"{name}.") for other in found)]
+    fields = _leaves([name for name in fields if not header.path(name).listed], header.inner)
+    return [name for name in fields if plain(name.rpartition(".")[2]) in USUAL["text"][0].split()]
+
+
+def _leaves(names: list[str], fields: Collection[str]) -> list[str]:
+    """Return the names that have none of the fields inside them."""
+    return [name for name in names if not any(field.startswith(f"{name}.") for field in fields)]
 
 
 def _is_named_for_labels(field: str) -> bool:
     """
-    >>> [_is_named_for_labels(each) for each in ("meta.intent.name", "label.user")]
+    >>> [_is_named_for_labels(field) for field in ("meta.intent.name", "label.user")]
     [True, False]
     """
     parts = [plain(part) for part in field.split(".") if plain(part) not in _WRAPPERS]
@@ -232,54 +273,58 @@ def _is_named_for_labels(field: str) -> bool:
 
 
 def choose_label_columns(header: Header, options: AuditedColumns) -> dict[str, str]:
-    """For a file of labels. Its columns may be named as the data's are, or by their usual names."""
-    named_label = _named_label(options.label_column, header, options) if options.label_column else []
+    """Return each role's column in a file of labels. They may be named as the data's are, or have usual names."""
+    given_label = _match_label(options.label_column, header) if options.label_column else []
     # A labelling tool gives each task an id of its own, and keeps ours among its data.
-    inner_id = [name for name in _named(options.id_column or "data.id", header) if "." in name]
-    found = {
-        "id": inner_id[:1] * (len(inner_id) == 1)
-        or kept_column(header, options.id_column or "id")
-        or kept_column(header, "id"),
-        "label": _with_ticks(named_label or _label_file_labels(header), header, options, ()),
+    ids = [name for name in _match(options.id_column or "data.id", header) if "." in name]
+    if len(ids) != 1:
+        ids = kept_column(header, options.id_column or "id") or kept_column(header, "id")
+    matches = {
+        "id": ids,
+        "label": _with_ticks(given_label or _label_file_labels(header), ColumnChoice(header, options)),
         "weight": kept_column(header, options.weight_column or "weight") or kept_column(header, "weight"),
         "sample": kept_column(header, "sample"),
     }
-    chosen = {role: names[0] for role, names in found.items() if names}
+    chosen = {role: names[0] for role, names in matches.items() if names}
     chosen |= _label_file_texts(header, options, chosen)
-    for role, names in found.items():
+    for role, names in matches.items():
+        if len(names) > 1:
+            template = '$file: $columns could each be the $role column. Call one "$role".'
+            raise InputError("tied_columns", template, file=header.file, role=role, columns=RowText(*names))
         is_needed = role == "label" or (role == "id" and ("text" not in chosen or "sample" in chosen))
-        if len(names) > 1 or (is_needed and not names):
-            others = listing((name for name in header.columns if not is_named_for_decisions(name)), 20)
-            fault = f"{listing(names)} could each be" if names else f"none of the columns {others} is"
-            raise InputError(f'{header.file}: {fault} the {role} column. Call one "{role}".')
-    if not named_label and (doubt := doubt_truth(header, chosen, options)):
-        raise InputError(f"{header.file}: {doubt['label'].fact}. Name the truth with --label-column.")
-    return chosen | acceptance(header, chosen)
+        if is_needed and not names:
+            others = RowText(*(name for name in header.columns if not is_named_for_decisions(name)), most=20)
+            template = '$file: none of the columns $columns is the $role column. Call one "$role".'
+            raise InputError("label_file_lacks_column", template, file=header.file, role=role, columns=others)
+    if not given_label and (fault := rival_truth_fault(ColumnChoice(header, options, chosen))):
+        template = "$file: $fault. Name the truth with --label-column."
+        raise InputError(fault.message.kind, template, file=header.file, fault=fault.message)
+    return chosen | acceptance_role(header, chosen)
 
 
 def _label_file_labels(header: Header) -> list[str]:
-    """A sheet's own empty column comes back from a tool beside the one that was filled in."""
+    """Return the usual label columns, preferring filled ones: a tool returns a sheet's empty column beside its own."""
     usual = _usual("label", header, ())
-    filled = [each.name for each in header.samples(usual) if as_answers(each).count()] if usual[1:] else usual
+    filled = (
+        [column.name for column in header.samples(usual) if as_answers(column).count()] if len(usual) > 1 else usual
+    )
     return [name for name in filled if plain(name) == "label"] or filled or usual
 
 
 def _label_file_texts(header: Header, options: AuditedColumns, chosen: dict[str, str]) -> dict[str, str]:
-    names = [*_named(options.text_column or "text", header), *_usual("text", header, chosen.values())]
-    texts = [
-        each.name for each in header.samples(names) if each.dtype == pl.String and each.name not in chosen.values()
-    ]
-    if not texts:
+    names = [*_match(options.text_column or "text", header), *_usual("text", header, chosen.values())]
+    texts = [column.name for column in header.samples(names) if column.dtype == pl.String]
+    if not (texts := [name for name in texts if name not in chosen.values()]):
         return {}
-    seconds = _named(options.text_pair_column, header) if options.text_pair_column else []
-    return dict(
-        zip(("text", "text_pair"), [texts[0], *seconds, *_second_texts(header, {"text": texts[0]})], strict=False)
-    )
+    seconds = _match(options.text_pair_column, header) if options.text_pair_column else []
+    seconds += _second_texts(header, {"text": texts[0]})
+    return {"text": texts[0], "text_pair": seconds[0]} if seconds else {"text": texts[0]}
 
 
 def _refuse_double_use(chosen: dict[str, str], file: str) -> None:
-    roles: dict[str, str] = {}
+    role_of: dict[str, str] = {}
     for role in ("text", "text_pair", "label", "answer", "prediction"):
-        if role in chosen and roles.setdefault(chosen[role], role) != role:
-            first, second = flag(f"{roles[chosen[role]]}_column"), flag(f"{role}_column")
-            raise InputError(f'{file}: {first} and {second} both name "{chosen[role]}". Give each its own column.')
+        if role in chosen and (earlier := role_of.setdefault(chosen[role], role)) != role:
+            both = f"{flag(f'{earlier}_column')} and {flag(f'{role}_column')}"
+            template = f"$file: {both} both name $column. Give each its own column."
+            raise InputError("column_in_two_roles", template, file=file, column=quoted(chosen[role]))

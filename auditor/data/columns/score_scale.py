@@ -1,107 +1,174 @@
-"""Are logged scores probabilities, their logarithms or logits? Whichever they are, they become logits."""
+"""Decides whether logged scores are probabilities, their logarithms or logits, and converts them to logits."""
+
+from abc import ABC, abstractmethod
 
 import numpy as np
 import polars as pl
 from scipy.special import logit
 
+from auditor.core.messages import Message
 from auditor.core.records.rows import Array
-from auditor.core.settings import Columns
 from auditor.data.columns.vectors import FULL_LIST
-from auditor.data.files.values import BadValue, refuse
+from auditor.data.files.values import BadValue, quoted, refuse
 
-ENOUGH = 20
-"""Rows that do not all look alike by chance."""
-UNLISTED, SUREST_LOGIT, ROUNDED_UP = -np.inf, 40, 1e-3
+ENOUGH_ROWS = 20
+"""So many rows do not share a pattern by chance."""
+UNLISTED, MAX_LOGIT, ROUNDING = -np.inf, 40, 1e-3
 LOG_PROBABILITY = "log-probability"
-VARYING = "a varying number of a row's best scores"
-AS_ANSWERS = "For a predicted class and its confidence, name both columns, as in --logits-column answer,confidence."
+_VARYING = "a varying number of a row's best scores"
+_ONE_SCALE = "Give logits in every row, or probabilities in every row."
 
 
-class ScoreScale:
-    """The first rows are a table of rows x classes, which holds UNLISTED where a row does not name a class."""
+class ScoreScale(ABC):
+    """The scale that the `first` rows show. They are a matrix of rows x classes, with UNLISTED for a missing score.
 
-    def __init__(self, first: Array, name: str, options: Columns, *, named: bool) -> None:
-        listed, counts, many = first[first > UNLISTED], (first > UNLISTED).sum(axis=1), len(first) >= ENOUGH
-        low, high, partial = listed.min(initial=1), listed.max(initial=-1), listed.size < first.size
-        self.multi_label, self.single, known = options.multi_label, first.shape[1] == 1, options.single_score
-        self._softmax = not self.single and _sum_to_one(first.clip(0)).mean() > (0.98 if low >= 0 else 1)
-        in_range, telling = low >= 0 and high <= 1 + ROUNDED_UP, self.single or self.multi_label
-        is_stated_log = telling and known == LOG_PROBABILITY
-        self._logarithms = is_stated_log or (
-            named and not self.multi_label and high <= 0 and (partial or _sum_to_one(np.exp(first)).all())
+    `stated` is the value of --single-score, and `named` says whether the scores carry their classes' names.
+    """
+
+    unlisted_note: str
+
+    def __init__(self, first: Array, column: str, stated: str | None, *, named: bool) -> None:
+        listed = first[first > UNLISTED]
+        is_partial, has_enough_rows = listed.size < first.size, len(first) >= ENOUGH_ROWS
+        non_negative = listed.min(initial=1) >= 0
+        in_range = non_negative and listed.max(initial=0) <= 1 + ROUNDING
+        self.single: bool = first.shape[1] == 1
+        self.is_stated = stated is not None
+        if has_enough_rows and non_negative and not stated:
+            self._refuse_other_numbers(first, listed, column)
+        contradicts = (stated == "probability" and not in_range) or (stated == "logit" and in_range and has_enough_rows)
+        if self.is_absolute and contradicts:
+            fact = f"should hold a {stated}, but {'all' if in_range else 'not all'} its values lie from 0 to 1"
+            remedy = "Log it as the baseline's rows were, or check --single-score."
+            raise BadValue(column, None, fact, remedy, "not_stated_scale")
+
+        self._is_softmax = not self.single and non_negative and _sums_to_one(first.clip(0)).mean() > 0.98
+        self._are_logarithms = (self.is_absolute and stated == LOG_PROBABILITY) or (
+            named and self._is_log_softmax(first)
         )
-        self.is_stated = known is not None
-        if many and not known and low >= 0 and (fact := _no_scores(listed, first, single=self.single, telling=telling)):
-            raise BadValue(
-                name, None, fact, f"Give logits, or probabilities from 0 to 1. {AS_ANSWERS * self.single}".strip()
+        has_evidence = has_enough_rows or self.is_absolute or is_partial or self._is_softmax or stated == "probability"
+        are_probabilities = in_range and has_evidence
+        self.kind = "probability" if are_probabilities or self._are_logarithms else "logit"
+        if stated and self.is_absolute:
+            self.kind = stated
+        self.are_independent: bool | None = None  # whether each class has its own probability, if the rows show it
+        if are_probabilities and (not is_partial or (first.clip(0).sum(axis=1) > 1.1).any()):
+            self.are_independent = not self._is_softmax
+        self.frozen = self.kind if self.is_absolute or self.are_independent else None  # a few rows could not show it
+        self.forms = [self._truncation(first)] if has_enough_rows else [self._truncation(first), _VARYING]
+
+        self.notes: list[Message] = []
+        if self.kind != "logit" or self.is_absolute:
+            classes = "the second class" if self.single else "each class separately" if self.frozen else "each class"
+            template = f"Column $column was read as the $scale of {classes}."
+            self.notes.append(Message("score_scale", template, column=quoted(column), scale=self.kind))
+        if is_partial:
+            self.notes.append(Message("unlisted_classes", self.unlisted_note))
+
+    @property
+    @abstractmethod
+    def is_absolute(self) -> bool:
+        """Whether a score is compared with a threshold, and not with the other scores of its row."""
+
+    @abstractmethod
+    def logits(self, scores: Array, column: pl.Series) -> Array:
+        """Convert the matrix of scores that was read from the column. Refuse a row that is unlike the first rows."""
+
+    def _is_log_softmax(self, first: Array) -> bool:
+        return False
+
+    def _truncation(self, first: Array) -> str:
+        """Describe how the rows list only their best scores, if that changes the probabilities of the other classes."""
+        return ""
+
+    def _refuse_other_numbers(self, first: Array, listed: Array, column: str) -> None:
+        """Refuse values, none of them negative, that look like predicted classes, percentages or confidences."""
+        exceeds_one = listed.max(initial=0) > 1 + ROUNDING
+        if self.single and (listed == listed.round()).all():
+            kind, fact = "scores_are_classes", "one integer per row, like predicted classes"
+        elif exceeds_one and (self.is_absolute or _sums_to_one(first / 100).all()):
+            kind, fact = "scores_are_percentages", "scores that are never negative and some over 1, like percentages"
+        elif self.single and listed.min() >= 0.5:
+            kind = "scores_are_confidences"
+            fact = "one number per row, never under 0.5, like the confidence of a prediction"
+        else:
+            return
+        remedy = "Give logits, or probabilities from 0 to 1."
+        if self.single:
+            remedy += (
+                " For a predicted class and its confidence, name both columns, as in --logits-column answer,confidence."
             )
-        if telling and ((known == "probability" and not in_range) or (known == "logit" and in_range and many)):
-            fact = f"should hold a {known}, but {'all' if in_range else 'not all'} its values lie from 0 to 1"
-            raise BadValue(name, None, fact, "Log it as the baseline's rows were, or check --single-score.")
-        seen = in_range and (many or telling or partial or self._softmax or known == "probability")
-        self.kind = known if known and telling else "probability" if seen or self._logarithms else "logit"
-        overfull = in_range and bool((first.clip(0).sum(axis=1) > 1.1).any())
-        self.are_independent = None if not seen or (partial and not overfull) else not self._softmax
-        self.frozen = self.kind if telling or self.are_independent else None  # a few rows could not show it
-        fewest, most = counts.min(), counts.max()
-        form = f"only the best {most} of a row's scores" if fewest == most else VARYING
-        self.forms = [form if fewest < first.shape[1] - 1 and not self.multi_label else "", *[VARYING] * (not many)]
-        whose = "of the second class" if self.single else "of each class separately" if self.frozen else "of each class"
-        self.notes = [f'Column "{name}" was read as the {self.kind} {whose}.'] * (self.kind != "logit" or telling)
-        rest = "have the probability 0" if self.multi_label else "share the remaining probability"
-        self.notes += [f"The classes that a row does not list {rest}."] * partial
+        raise BadValue(column, None, f"holds {fact}", remedy, kind)
+
+    def _probabilities(self, scores: Array, column: pl.Series, *, must_sum_to_one: bool) -> Array:
+        """Return the probabilities, with 0 for an unlisted class. A single score gives those of two classes."""
+        probabilities = np.exp(scores) if self._are_logarithms else np.where(scores == UNLISTED, np.float32(0), scores)
+        bad = np.asarray(((probabilities < 0) | (probabilities > 1 + ROUNDING)).any(axis=1))
+        if must_sum_to_one:
+            bad |= ~_sums_to_one(probabilities)
+        fact = "in a row that does not hold probabilities, unlike the first rows"
+        refuse(column, bad, fact, _ONE_SCALE, "mixed_scales")
+        return np.hstack([1 - probabilities, probabilities]) if self.single else probabilities
+
+
+class MultiLabelScale(ScoreScale):
+    """Each label has a score of its own, which becomes its log-odds."""
+
+    unlisted_note = "The classes that a row does not list have the probability 0."
+    is_absolute = True
+
+    def logits(self, scores: Array, column: pl.Series) -> Array:
+        if self.kind != "logit":
+            scores = logit(self._probabilities(scores, column, must_sum_to_one=False).astype(float).clip(0, 1))
+        return np.asarray(scores.clip(-MAX_LOGIT, MAX_LOGIT), np.float32)
+
+
+class SingleLabelScale(ScoreScale):
+    """The classes of a row share one distribution. A single score is that of the second of two classes."""
+
+    unlisted_note = "The classes that a row does not list share the remaining probability."
+
+    @property
+    def is_absolute(self) -> bool:
+        return self.single
 
     def logits(self, scores: Array, column: pl.Series) -> Array:
         unlisted = scores == UNLISTED
-        if not self.multi_label:
-            refuse(column, unlisted.all(axis=1) & (not self._logarithms), "which scores no class", FULL_LIST)
+        if not self._are_logarithms:
+            refuse(column, np.asarray(unlisted.all(axis=1)), "which scores no class", FULL_LIST, "no_scores")
         if self.kind == "logit":
-            return scores.clip(-SUREST_LOGIT, SUREST_LOGIT) if self.multi_label else self._of_logits(scores, column)
-        chances = np.exp(scores) if self._logarithms else np.where(unlisted, np.float32(0), scores)
-        unlike = np.asarray(((chances < 0) | (chances > 1 + ROUNDED_UP)).any(axis=1))
-        if self.single:
-            chances = np.hstack([1 - chances, chances])
-        elif unlisted.any() and not self.multi_label:
-            rest = (1 - chances.sum(axis=1, keepdims=True)) / np.maximum(unlisted.sum(axis=1, keepdims=True), 1)
-            least = np.where(unlisted, 1, chances).min(axis=1, keepdims=True)
-            chances = np.where(unlisted, np.minimum(rest, least * np.float32(0.999)), chances).astype(np.float32)
-        elif self._softmax and not self.multi_label:
-            unlike |= ~_sum_to_one(chances)
-        refuse(column, unlike, "in a row that does not hold probabilities, unlike the first rows", _ONE_KIND)
-        if self.multi_label:
-            return np.asarray(logit(chances.astype(float).clip(0, 1)).clip(-SUREST_LOGIT, SUREST_LOGIT), np.float32)
-        return np.log(np.maximum(chances, np.finfo(np.float32).tiny))
+            return self._checked_logits(scores, column)
+        probabilities = self._probabilities(scores, column, must_sum_to_one=self._is_softmax and not unlisted.any())
+        if unlisted.any() and not self.single:
+            remainder = 1 - probabilities.sum(axis=1, keepdims=True)
+            equal_share = remainder / np.maximum(unlisted.sum(axis=1, keepdims=True), 1)
+            under_listed = np.where(unlisted, 1, probabilities).min(axis=1, keepdims=True) * np.float32(0.999)
+            probabilities = np.where(unlisted, np.minimum(equal_share, under_listed), probabilities).astype(np.float32)
+        return np.log(np.maximum(probabilities, np.finfo(np.float32).tiny))
 
-    def _of_logits(self, scores: Array, column: pl.Series) -> Array:
+    def _checked_logits(self, scores: Array, column: pl.Series) -> Array:
         fact = "which leaves out classes, and holds no probabilities"
-        refuse(column, (scores == UNLISTED).any(axis=1), fact, "Log all logits, or the best probabilities.")
+        remedy = "Log all logits, or the best probabilities."
+        refuse(column, (scores == UNLISTED).any(axis=1), fact, remedy, "incomplete_logits")
         if self.single:
             return np.hstack([np.zeros_like(scores), scores])
-        total = np.concatenate([[0], np.cumsum(_sum_to_one(scores))])
-        runs = total[ENOUGH:] - total[:-ENOUGH] == ENOUGH
-        refuse(column, runs, "the first of many rows of probabilities among logits", _ONE_KIND)
+        running_count = np.concatenate([[0], np.cumsum(_sums_to_one(scores))])
+        starts_run = running_count[ENOUGH_ROWS:] - running_count[:-ENOUGH_ROWS] == ENOUGH_ROWS
+        refuse(column, starts_run, "the first of many rows of probabilities among logits", _ONE_SCALE, "mixed_scales")
         return scores
 
+    def _is_log_softmax(self, first: Array) -> bool:
+        return bool((first <= 0).all() and ((first == UNLISTED).any() or _sums_to_one(np.exp(first)).all()))
 
-_ONE_KIND = "Give logits in every row, or probabilities in every row."
-
-
-def _no_scores(listed: Array, first: Array, *, single: bool, telling: bool) -> str | None:
-    """Takes values of which none is negative."""
-    if single and (listed == listed.round()).all():
-        return "holds one integer per row, like predicted classes"
-    if listed.max(initial=0) > 1 + ROUNDED_UP:
-        percentages = telling or _sum_to_one(first / 100).all()
-        return "holds scores that are never negative and some over 1, like percentages" if percentages else None
-    return (
-        "holds one number per row, never under 0.5, like the confidence of a prediction"
-        if single and listed.min() >= 0.5
-        else None
-    )
+    def _truncation(self, first: Array) -> str:
+        counts = (first > UNLISTED).sum(axis=1)
+        if counts.min() >= first.shape[1] - 1:
+            return ""
+        return f"only the best {counts.max()} of a row's scores" if counts.min() == counts.max() else _VARYING
 
 
-def _sum_to_one(matrix: Array) -> Array:
-    """Which rows are probabilities. Logs often round them, to as few as two places."""
-    rows: Array = np.abs(np.einsum("ij->i", matrix) - 1) <= min(0.005 * (matrix.shape[1] + 1), 0.1)
-    rows[rows] = (matrix[rows] >= 0).all(axis=1)
-    return rows
+def _sums_to_one(matrix: Array) -> Array:
+    """Mark the rows that are probability distributions. Logs often round them, to as few as two places."""
+    mask: Array = np.abs(np.einsum("ij->i", matrix) - 1) <= min(0.005 * (matrix.shape[1] + 1), 0.1)
+    mask[mask] = (matrix[mask] >= 0).all(axis=1)
+    return mask

@@ -1,4 +1,4 @@
-"""A list of numbers in each row, as numpy, torch, Postgres and Spark print or store it."""
+"""Reads a list of numbers in each row, as numpy, torch, Postgres and Spark print or store it."""
 
 from contextlib import suppress
 from typing import Any
@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from auditor.core.messages import RowText
 from auditor.core.records.rows import Array
 from auditor.data.files.nested import parsed
 from auditor.data.files.values import BadValue, contents, one_field, record_fields, refuse
 
-MAX_WIDTH = 100_000
-"""Of a sparse vector, whose few numbers could otherwise claim any amount of memory."""
+MAX_SPARSE_WIDTH = 100_000
+"""Without a limit, a sparse vector's few numbers could claim any amount of memory."""
 FULL_LIST = "Score that row again, so that every row has a full list of finite numbers."
 NOT_FINITE = "with a value that is missing, or not a finite number"
 _SPARSE_TEXT = r"^\s*\((\d+),\s*(\[[\d,\s]*\]),\s*(\[[^\]]*\])\)\s*$"
@@ -24,33 +25,34 @@ def is_spark_vector(column: pl.Series) -> bool:
 
 
 def as_matrix(column: pl.Series, width: int | None) -> Array:
-    """As finite float32. The first row sets the width."""
-    refuse(column, column.is_null().to_numpy(), "not a list of numbers", FULL_LIST)
+    """Return the lists as a matrix of finite float32. Without a `width`, the first row sets it."""
+    refuse(column, column.is_null().to_numpy(), "not a list of numbers", FULL_LIST, "bad_vector")
     lists = _as_lists(column)
     inner = getattr(lists.dtype, "inner", None)
     if inner is None or not (inner.is_numeric() or inner in (pl.String, pl.Null)):
-        raise BadValue(
-            column.name, None, f"holds {contents(column)}", one_field(column, "a column of lists of numbers")
-        )
+        remedy = one_field(column, "a column of lists of numbers")
+        raise BadValue(column.name, None, f"holds {contents(column)}", remedy, "not_vectors")
     lengths: Array = lists.list.len().fill_null(0).to_numpy()
-    refuse(column, lengths == 0, "an empty list", FULL_LIST)
+    refuse(column, lengths == 0, "an empty list", FULL_LIST, "bad_vector")
     flat = lists.explode()
     numbers = flat.cast(pl.Float32, strict=False)
-    if inner == pl.String and (unread := (numbers.is_null() & flat.is_not_null()).to_numpy()).any():
-        word = flat[int(unread.argmax())]
-        rows: Array = lengths.cumsum() > unread.argmax()
+    if inner == pl.String and (unparsed := (numbers.is_null() & flat.is_not_null()).to_numpy()).any():
+        word = flat[int(unparsed.argmax())]
+        from_its_row: Array = lengths.cumsum() > unparsed.argmax()
         if word == "...":
-            refuse(column, rows, "which was shortened when it was printed", "Log the whole list, as with .tolist().")
-        refuse(column, rows, f'in which "{word[:40]}" is not a number', FULL_LIST)
+            fact = "which was shortened when it was printed"
+            refuse(column, from_its_row, fact, "Log the whole list, as with .tolist().", "shortened_vector")
+        refuse(
+            column, from_its_row, "in which $word is not a number", FULL_LIST, "not_a_number", word=RowText(word[:40])
+        )
     width = width or int(lengths[0])
-    refuse(column, lengths != width, f"where the first row has {width} numbers", FULL_LIST)
-    return finite(column, numbers.to_numpy(writable=True).reshape(len(column), width))
+    refuse(column, lengths != width, f"where the first row has {width} numbers", FULL_LIST, "bad_vector")
+    return require_finite(column, numbers.to_numpy(writable=True).reshape(len(column), width))
 
 
-def finite(column: pl.Series, matrix: Array) -> Array:
+def require_finite(column: pl.Series, matrix: Array) -> Array:
     if not np.isfinite(matrix).all():
-        bad = np.asarray(~np.isfinite(matrix).all(axis=1))
-        refuse(column, bad, NOT_FINITE, FULL_LIST)
+        refuse(column, np.asarray(~np.isfinite(matrix).all(axis=1)), NOT_FINITE, FULL_LIST, "bad_vector")
     return matrix
 
 
@@ -63,7 +65,7 @@ def _as_lists(column: pl.Series) -> pl.Series:
         return pl.Series([_dense(column, row, vector) for row, vector in enumerate(column.to_list())])
     lists = column.arr.to_list() if column.dtype == pl.Array else column
     if isinstance(lists.dtype, pl.List) and lists.dtype.inner in (pl.List, pl.Array):  # a batch of one
-        refuse(column, (lists.list.len() != 1).to_numpy(), "which is several lists", FULL_LIST)
+        refuse(column, (lists.list.len() != 1).to_numpy(), "which is several lists", FULL_LIST, "bad_vector")
         return _as_lists(lists.list.first())
     return lists
 
@@ -73,20 +75,21 @@ def _printed_lists(text: pl.Series) -> pl.Series:
         if (sparse := text.str.contains(_SPARSE_TEXT)).any():
             rows = sparse.arg_true().to_list()
             vectors = text.filter(sparse).str.replace(_SPARSE_TEXT, '{"type":0,"size":$1,"indices":$2,"values":$3}')
-            filled = [str(_dense(text, row, parsed(each))) for row, each in zip(rows, vectors, strict=True)]
+            filled = [str(_dense(text, row, parsed(vector))) for row, vector in zip(rows, vectors, strict=True)]
             text = text.clone().scatter(rows, filled)
         text = text.str.replace_all(_CALL, " ")
     return text.str.strip_chars("[]{}( \t\r\n").str.extract_all(r"[^\s,]+")
 
 
 def _dense(column: pl.Series, row: int, vector: Any) -> list[float]:
-    """Spark leaves out the zeros of a vector whose type is 0."""
+    """Return all the numbers of a Spark vector. One whose type is 0 is stored without its zeros."""
     with suppress(TypeError, ValueError, LookupError):
         if vector["type"] == 1:
-            return [float(each) for each in vector["values"]]
-        if vector["size"] <= MAX_WIDTH:
+            return [float(value) for value in vector["values"]]
+        if vector["size"] <= MAX_SPARSE_WIDTH:
             dense = [0.0] * vector["size"]
-            for place, value in zip(vector["indices"], vector["values"], strict=True):
-                dense[place] = float(value)
+            for index, value in zip(vector["indices"], vector["values"], strict=True):
+                dense[index] = float(value)
             return dense
-    raise BadValue(column.name, row, f"is not a complete sparse vector of up to {MAX_WIDTH:,} numbers", FULL_LIST)
+    fact = f"is not a complete sparse vector of up to {MAX_SPARSE_WIDTH:,} numbers"
+    raise BadValue(column.name, row, fact, FULL_LIST, "bad_sparse_vector")

@@ -1,41 +1,43 @@
-"""Parquet, Arrow and tables in memory, each as a stream of Arrow batches."""
+"""Reads parquet, Arrow and tables in memory, each as a stream of Arrow batches."""
 
 import json
-from collections.abc import Iterable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, groupby
-from typing import Any, Protocol
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from auditor.core.errors import InputError
-from auditor.core.messages import Note
+from auditor.core.messages import Message, RowText
 from auditor.data.files.locations import InputFile
 
 BLOCK_ROWS, BLOCK_BYTES = 16_384, 1 << 23
 TEXT = pa.large_string()
 
 
-class FormatReader(Protocol):
+class FormatReader(ABC):
     schema: pa.Schema
-    notes: list[Note]
+    notes: Sequence[Message] = ()
 
-    def count(self) -> int: ...
+    @cached_property
+    def rows(self) -> int:
+        """The number of rows. A reader that knows it without reading them sets it."""
+        return sum(batch.num_rows for batch in self.read(self.schema.names[:1]))
 
+    @abstractmethod
     def read(self, names: list[str]) -> Iterator[pa.RecordBatch]: ...
 
 
-class Parquet:
+class Parquet(FormatReader):
     def __init__(self, file: InputFile) -> None:
-        self.file, self.notes = file, list[Note]()
+        self.file = file
         with file.open() as stream:
             opened = pq.ParquetFile(stream)
-            self.schema, self.rows = opened.schema_arrow, int(opened.metadata.num_rows)
-
-    def count(self) -> int:
-        return self.rows
+            self.schema, self.rows = opened.schema_arrow, opened.metadata.num_rows
 
     def read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
         with self.file.open() as stream:
@@ -53,20 +55,13 @@ class Parquet:
                     raise ValueError(f"a row group has {rows} of its {group.num_rows} rows")
 
 
-class Arrow:
+class Arrow(FormatReader):
     """Arrow's file format, which is Feather, or its stream format, which `save_to_disk` writes."""
 
     def __init__(self, file: InputFile) -> None:
-        self.file, self.notes = file, list[Note]()
+        self.file = file
         with file.open() as stream:
             self.schema = self._open(stream).schema
-
-    def count(self) -> int:
-        return self._rows
-
-    @cached_property
-    def _rows(self) -> int:
-        return sum(batch.num_rows for batch in self.read(self.schema.names[:1]))
 
     def read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
         with self.file.open() as stream:
@@ -84,19 +79,18 @@ class Arrow:
         return pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
 
 
-class InMemory:
-    def __init__(self, source: Any, notes: Iterable[Note] = ()) -> None:
+class InMemory(FormatReader):
+    def __init__(self, source: Any, notes: Sequence[Message] = (), block_rows: int = BLOCK_ROWS) -> None:
         try:
-            self.table = _arrow_table(source)
+            self._table = _arrow_table(source)
         except (pa.ArrowException, UnicodeError) as error:
-            raise InputError(f"The table cannot be read: {error}. Give its columns plain types.") from None
-        self.schema, self.notes = self.table.schema, list(notes)
-
-    def count(self) -> int:
-        return int(self.table.num_rows)
+            template = "The table cannot be read: $cause. Give its columns plain types."
+            raise InputError("unreadable_table", template, cause=RowText.verbatim(error)) from None
+        self.schema, self.rows = self._table.schema, self._table.num_rows
+        self.notes, self._block_rows = notes, block_rows
 
     def read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
-        yield from self.table.select(names).to_batches(BLOCK_ROWS)
+        yield from self._table.select(names).to_batches(self._block_rows)
 
 
 def _arrow_table(source: Any) -> pa.Table:
@@ -106,31 +100,39 @@ def _arrow_table(source: Any) -> pa.Table:
         return pa.table(source)
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         frame = source.lazy().collect()
-        arrays = [
-            to_array(each.to_list()) if each.dtype in (pl.Object, pl.Int128) else each.to_arrow() for each in frame
-        ]
+        unsupported = (pl.Object, pl.Int128)
+        arrays = [to_array(column.to_list()) if column.dtype in unsupported else column.to_arrow() for column in frame]
         return pa.table(arrays, names=frame.columns)
     if hasattr(source, "iloc") and hasattr(source, "columns"):  # pandas, which is no dependency
-        named = [name for name in source.index.names if name is not None and name not in source.columns]
-        source = source.reset_index(named) if named else source
-        columns = (each.astype("string") if "period" in str(each.dtype) else each for _, each in source.items())
-        return pa.table([to_array(each) for each in columns], names=[str(name) for name in source.columns])
-    raise InputError(
-        f"A {type(source).__name__} cannot be read as data. Give a path, or a polars, pandas or Arrow table."
-    )
+        index_names = [name for name in source.index.names if name is not None and name not in source.columns]
+        source = source.reset_index(index_names) if index_names else source
+        columns = (column.astype("string") if "period" in str(column.dtype) else column for _, column in source.items())
+        return pa.table([to_array(column) for column in columns], names=[str(name) for name in source.columns])
+    template = "A $type cannot be read as data. Give a path, or a polars, pandas or Arrow table."
+    raise InputError("not_a_table", template, type=type(source).__name__)
 
 
-def to_array(values: Any, kind: pa.DataType | None = None) -> pa.Array:
-    """Python values as a column. Values of several types become text, and NaN among them null."""
+def to_array(values: Any, data_type: pa.DataType | None = None) -> pa.Array:
+    """Return Python values as a column. Values of several types become text, and NaN among them null."""
     try:
-        return pa.array(values, kind, from_pandas=True)
+        return pa.array(values, data_type, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError):
         if hasattr(values, "isna"):
             values = values.astype(object).where(~values.isna(), None)
-        return pa.array([_spell(value) for value in values], TEXT)
+        return pa.array([_to_text(value) for value in values], TEXT)
 
 
-def _spell(value: Any) -> str | None:
+def column_as(batch: pa.RecordBatch, field: pa.Field) -> pa.Array:
+    """Return the batch's column in the field's type, or nulls if the batch lacks it."""
+    if field.name not in batch.schema.names:
+        return pa.nulls(batch.num_rows, field.type)
+    try:
+        return batch[field.name].cast(field.type)
+    except pa.ArrowException:
+        return to_array(batch[field.name].to_pylist(), field.type)
+
+
+def _to_text(value: Any) -> str | None:
     value = value.tolist() if hasattr(value, "tolist") else value
     if value is None or value != value:
         return None
@@ -140,7 +142,7 @@ def _spell(value: Any) -> str | None:
 
 
 def merge_schemas(schemas: Iterable[pa.Schema]) -> pa.Schema:
-    """Every column of any, in a type that holds all its values: text, if nothing else does."""
+    """Return every column of the schemas, in a type that holds all its values: text, if nothing else does."""
     fields: dict[str, pa.Field] = {}
     for field in chain.from_iterable(schema for schema, _ in groupby(schemas)):
         field = field.with_nullable(True)

@@ -1,4 +1,4 @@
-"""The files that a path, glob, folder or s3:// URL stands for."""
+"""Finds the files that a path, glob, folder or s3:// URL stands for, and opens them."""
 
 import fnmatch
 import hashlib
@@ -6,10 +6,11 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote
@@ -18,7 +19,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from auditor.core.errors import InputError
-from auditor.core.messages import listing
+from auditor.core.messages import RowText, listing
 
 FORMATS = {
     **dict.fromkeys(("", ".parquet", ".parq", ".pq"), "parquet"),  # Hive's files have no ending
@@ -32,9 +33,10 @@ CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}
 _OTHER_ENCODING = (
     ", or give its --encoding: Excel writes CSV in cp1252 in Western Europe and America, and Unicode Text in utf-16"
 )
-_NOT_DATA = re.compile(r"(^|/)(\.|~\$|_[^=/]*(/|$))|(\.crc|\.md|\$folder\$)$")
-_LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi", "metadata": "an Iceberg"}
-_MAGIC = re.compile(r"[*?\[]")
+_NOT_DATA = re.compile(r"^(\.|~\$|_[^=]*$)|(\.crc|\.md|\$folder\$)$")
+"""The names of hidden files and folders, lock files, markers and checksums. `_day=1` is a partition."""
+_TABLE_LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi", "metadata": "an Iceberg"}
+_WILDCARD = re.compile(r"[*?\[]")
 _ICEBERG_METADATA = re.compile(r"v?\d+(-.*)?(\.gz)?\.metadata\.json")
 _S3_HELP = "Check the URL, the AWS credentials, AWS_REGION and AWS_ENDPOINT_URL."
 
@@ -43,17 +45,21 @@ _S3_HELP = "Check the URL, the AWS credentials, AWS_REGION and AWS_ENDPOINT_URL.
 class InputFile:
     name: str  # for messages
     relative: str  # below the folder or the glob's fixed start
-    system: Any
-    info: Any  # size and time when it was found
+    system: fs.FileSystem
+    info: fs.FileInfo  # size and time when it was found
     content: bytes | None = None  # of a small file among many, which is read once
 
     @cached_property
     def ending(self) -> str:
         return PurePosixPath(COMPRESSED.sub("", self.relative)).suffix.lower()
 
+    @property
+    def format(self) -> str | None:
+        return FORMATS.get(self.ending)
+
     @cached_property
     def partitions(self) -> dict[str, str | None]:
-        """The columns that Hive and Spark keep in folder names."""
+        """The columns that Hive and Spark keep in folder names. Arrow's parser needs their keys in advance."""
         pairs = (folder.split("=", 1) for folder in self.relative.split("/")[:-1] if "=" in folder)
         return {unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, value in pairs}
 
@@ -61,17 +67,17 @@ class InputFile:
         return self.system.open_input_file(self.info.path) if self.content is None else pa.BufferReader(self.content)
 
     def open_text(self, encoding: str = "utf-8") -> io.TextIOWrapper:
-        packed = COMPRESSED.search(self.relative)
-        stream = pa.input_stream(self.open(), compression=CODECS[packed[1]] if packed else None)
+        compressed = COMPRESSED.search(self.relative)
+        stream = pa.input_stream(self.open(), compression=CODECS[compressed[1]] if compressed else None)
         return io.TextIOWrapper(stream, encoding="utf-8-sig" if encoding == "utf-8" else encoding, newline="")
 
-    def held(self) -> "InputFile":
+    def cached(self) -> "InputFile":
         with self.reading(), self.open() as stream:
             return replace(self, content=stream.read())
 
     @contextmanager
     def reading(self, encoding: str = "utf-8") -> Iterator[None]:
-        """Turn whatever a library says of a bad file into a message that names the file, and notice a change."""
+        """Turn a library's error about a bad file into an InputError, and refuse a file that has changed."""
         try:
             yield
         except InputError:
@@ -81,23 +87,23 @@ class InputFile:
             self.check_unchanged()
             if isinstance(error, MemoryError):
                 raise
-            kind = FORMATS[self.ending]
-            if isinstance(error, UnicodeError) and kind in ("CSV", "JSON"):
-                other = _OTHER_ENCODING if kind == "CSV" else ""
-                raise InputError(
-                    f"{self.name} is not {encoding.upper()} text. Save it again in UTF-8{other}."
-                ) from None
-            raise InputError(
-                f"{self.name} cannot be read as {kind}: {_brief(error)}. Copy or export it again."
-            ) from None
+            if isinstance(error, UnicodeError) and self.format in ("CSV", "JSON"):
+                alternative = _OTHER_ENCODING if self.format == "CSV" else ""
+                template = f"$file is not {encoding.upper()} text. Save it again in UTF-8{alternative}."
+                raise InputError("wrong_encoding", template, file=self.name) from None
+            template = "$file cannot be read as $format: $cause. Copy or export it again."
+            cause = RowText.verbatim(_brief(error))
+            raise InputError("unreadable_file", template, file=self.name, format=self.format, cause=cause) from None
         self.check_unchanged()
 
     def check_unchanged(self) -> None:
         if self.content is not None:
             return
-        now = _look(self.system, self.info.path, self.name)
+        with _looking_up(self.system, self.name):
+            now = self.system.get_file_info(self.info.path)
         if (now.size, now.mtime_ns) != (self.info.size, self.info.mtime_ns):
-            raise InputError(f"{self.name} changed while it was being read. Run again when it is complete.")
+            template = "$file changed while it was being read. Run again when it is complete."
+            raise InputError("file_changed", template, file=self.name)
 
     def sha256(self) -> str:
         digest = hashlib.sha256()
@@ -112,51 +118,81 @@ class DataFiles:
     path: str  # absolute, or a URL
     stem: str
     files: list[InputFile]
-    single: bool  # the source names one file, and is no folder or glob
+    is_one_file: bool = False  # the source is no folder or glob
     is_dataset_dict: bool = False  # each subfolder is a split that `save_to_disk` wrote
 
 
 def find_files(source: str) -> DataFiles:
+    """Return the data files in the order of their names. Refuse a source that could only be read in part."""
     system, scheme, path = _file_system(source)
-    info = _look(system, path, source)
-    if info.type == fs.FileType.File:
-        files, base = [InputFile(source, info.base_name, system, info)], COMPRESSED.sub("", path).removesuffix("/")
-        _check_formats(source, files)
-        _refuse_logged_table(source, files)
-        return DataFiles(scheme + path, PurePosixPath(base).stem, files, single=True)
-    parts = path.split("/")
-    fixed = len(parts)
-    if info.type != fs.FileType.Directory:
-        if not _MAGIC.search(source):
-            raise InputError(f"{source}: no such file or folder. {_S3_HELP if scheme else 'Check the path.'}")
-        # A folder that exists is meant as it stands, even with brackets in its name.
-        fixed = next(
-            (
-                i
-                for i, part in enumerate(parts)
-                if _MAGIC.search(part) and _look(system, "/".join(parts[: i + 1]), source).type != fs.FileType.Directory
-            ),
-            fixed,
-        )
-    base, pattern = "/".join(parts[:fixed]), parts[fixed:]
-    shown = "/".join(source.rstrip("/").split("/")[: -len(pattern) or None])
+    with _looking_up(system, source):
+        info = system.get_file_info(path)
+        if info.is_file:
+            files = [InputFile(source, info.base_name, system, info)]
+            _check_formats(source, files)
+            _refuse_table_with_log(source, files, path)
+            return DataFiles(scheme + path, PurePosixPath(COMPRESSED.sub("", path)).stem, files, is_one_file=True)
+        if not _is_folder(info) and not _WILDCARD.search(source):
+            remedy = _S3_HELP if scheme else "Check the path."
+            raise InputError("no_such_file", f"$file: no such file or folder. {remedy}", file=source)
+        base, pattern = _split_glob(system, path)
+        entries = list(_walk(system, base, pattern))
+    shown_base = "/".join(source.rstrip("/").split("/")[: -len(pattern) or None])
     files = []
-    for entry in _walk(system, base, pattern, source):
+    for entry in entries:
         relative = entry.path[len(base) + 1 :]
-        if not _NOT_DATA.search(relative):
-            files.append(InputFile(f"{shown}/{relative}" if shown else relative, relative, system, entry))
+        if not _is_folder(entry) and not any(map(_NOT_DATA.search, relative.split("/"))):
+            files.append(InputFile(f"{shown_base}/{relative}" if shown_base else relative, relative, system, entry))
     if not files:
-        raise InputError(f"{source}: no data file is there. Check the path.")
+        raise InputError("no_data_file", "$file: no data file is there. Check the path.", file=source)
     is_dataset_dict = any(file.relative == "dataset_dict.json" for file in files)
-    files = _saved_datasets(source, files, is_dataset_dict) or files
-    _refuse_logged_table(source, files)
+    files = _saved_dataset_files(source, files, is_dataset_dict) or files
+    _refuse_table_with_log(source, files, base, {entry.path for entry in entries if _is_folder(entry)})
     _check_formats(source, files)
     files = sorted({file.relative: file for file in files}.values(), key=lambda file: file.relative)
-    return DataFiles(scheme + path, PurePosixPath(base).stem, files, single=False, is_dataset_dict=is_dataset_dict)
+    return DataFiles(scheme + path, PurePosixPath(base).stem, files, is_dataset_dict=is_dataset_dict)
 
 
-def _saved_datasets(source: str, files: list[InputFile], is_dataset_dict: bool) -> list[InputFile]:
-    """The files that `save_to_disk` lists as a folder's own. Others there are its notes and caches."""
+def _split_glob(system: fs.FileSystem, path: str) -> tuple[str, list[str]]:
+    """Return a glob's fixed start and its other parts. A folder that exists is fixed, even if its name has brackets."""
+    parts = path.split("/")
+    for index, part in enumerate(parts):
+        if _WILDCARD.search(part) and not _is_folder(system.get_file_info("/".join(parts[: index + 1]))):
+            return "/".join(parts[:index]), parts[index:]
+    return path, []
+
+
+def _walk(system: fs.FileSystem, folder: str, pattern: list[str]) -> Iterator[fs.FileInfo]:
+    """Yield the files that match the pattern or lie in a folder that matches, and every folder seen on the way.
+
+    On a disk, the libraries' walks would read a folder in part: Arrow's leaves out a link whose file is gone, and
+    those of fsspec and `glob` leave out a folder that they may not read.
+    """
+    is_local = system.type_name == "local"
+    if not pattern and not is_local:  # one request lists a thousand objects, in any number of folders
+        yield from system.get_file_info(fs.FileSelector(folder, allow_not_found=True, recursive=True))
+        return
+    part, *rest = pattern or ["*"]
+    if part == "**":
+        yield from _walk(system, folder, rest)
+    if is_local and os.path.isdir(folder):
+        entries = system.get_file_info([f"{folder}/{name}" for name in os.listdir(folder)])
+    else:
+        entries = system.get_file_info(fs.FileSelector(folder or "/", allow_not_found=True))
+    for entry in entries:
+        matches = fnmatch.fnmatchcase(entry.base_name, part)
+        if _is_folder(entry) or (matches and not rest):
+            yield entry
+        if _is_folder(entry) and matches and not _NOT_DATA.search(entry.base_name):
+            yield from _walk(system, entry.path, pattern if part == "**" else rest)
+
+
+def _is_folder(info: fs.FileInfo) -> bool:
+    return bool(info.type == fs.FileType.Directory)
+
+
+def _saved_dataset_files(source: str, files: list[InputFile], is_dataset_dict: bool) -> list[InputFile]:
+    """Return the data files that `save_to_disk` lists, if it wrote the folder. The others are notes and caches."""
     by_name = {file.relative: file for file in files}
     states = [name for name in by_name if name.rpartition("/")[2] == "state.json"]
     is_one_dataset = len(states) == 1 and states[0].replace("state.json", "dataset_info.json") in by_name
@@ -167,42 +203,49 @@ def _saved_datasets(source: str, files: list[InputFile], is_dataset_dict: bool) 
         with (state := by_name[name]).reading(), state.open_text() as text:
             saved = json.load(text)
         try:
-            listed += [by_name[name.replace("state.json", each["filename"])] for each in saved["_data_files"]]
+            listed += [by_name[name.replace("state.json", entry["filename"])] for entry in saved["_data_files"]]
         except (KeyError, TypeError) as error:
-            raise InputError(f"{source} is incomplete: {error} is missing. Save the dataset again.") from None
+            template = "$file is incomplete: $missing is missing. Save the dataset again."
+            raise InputError("incomplete_dataset", template, file=source, missing=RowText.verbatim(error)) from None
     return listed
 
 
-def _refuse_logged_table(source: str, files: list[InputFile]) -> None:
-    """The log lies at the table's root, which may be above the folder that was named, or below it."""
-    inner = {file.info.path.rpartition("/")[0] for file in files if FORMATS.get(file.ending) == "parquet"}
-    folders = {above for folder in inner for above in (PurePosixPath(folder), *PurePosixPath(folder).parents)}
-    for log in (folder / name for folder in sorted(folders) if folder.name for name in _LOGS):
-        if _is_log(files[0].system, log):
-            raise InputError(
-                f"{source} belongs to {_LOGS[log.name]} table ({log}), so its files may hold deleted rows, or rows "
+def _refuse_table_with_log(source: str, files: list[InputFile], base: str, subfolders: Collection[str] = ()) -> None:
+    """Refuse the files of a Delta, Hudi or Iceberg table. Its log lies above `base`, or is one of its `subfolders`."""
+    parents = {file.info.path.rpartition("/")[0] for file in files if file.format == "parquet"}
+    folders = {folder for parent in map(PurePosixPath, parents) for folder in (parent, *parent.parents) if folder.name}
+    above_base = set(PurePosixPath(base).parents)
+    for folder, name in product(sorted(folders), _TABLE_LOGS):
+        may_exist = folder in above_base or f"{folder}/{name}" in subfolders
+        if may_exist and _is_table_log(files[0].system, folder / name):
+            template = (
+                f"$file belongs to {_TABLE_LOGS[name]} table ($log), so its files may hold deleted rows, or rows "
                 "that were replaced. Export the rows as parquet, to a folder outside the table."
             )
+            raise InputError("table_with_log", template, file=source, log=folder / name)
 
 
-def _is_log(system: Any, folder: PurePosixPath) -> bool:
+def _is_table_log(system: fs.FileSystem, folder: PurePosixPath) -> bool:
     with suppress(OSError):  # the right to read a folder need not reach those above it
-        if system.get_file_info(str(folder)).type != fs.FileType.Directory:
+        if not _is_folder(system.get_file_info(str(folder))):
             return False
         return folder.name != "metadata" or any(
-            _ICEBERG_METADATA.match(each.base_name) for each in system.get_file_info(fs.FileSelector(str(folder)))
+            _ICEBERG_METADATA.match(entry.base_name) for entry in system.get_file_info(fs.FileSelector(str(folder)))
         )
     return False
 
 
-def _file_system(source: str) -> tuple[Any, str, str]:
+def _file_system(source: str) -> tuple[fs.FileSystem, str, str]:
+    """Return the source's file system, its scheme and its path in that system."""
     scheme, marker, rest = source.partition("://")
     if not source.strip():
-        raise InputError("The path of a data file is empty. Give a file, a folder, a glob or an s3:// URL.")
+        template = "The path of a data file is empty. Give a file, a folder, a glob or an s3:// URL."
+        raise InputError("empty_path", template)
     if not marker:
         return fs.LocalFileSystem(), "", Path(os.path.abspath(os.path.expanduser(source))).as_posix()
     if scheme.lower() not in ("s3", "s3a"):
-        raise InputError(f"{source}: only s3:// URLs can be read. Download the file, and give its path.")
+        template = "$file: only s3:// URLs can be read. Download the file, and give its path."
+        raise InputError("unsupported_url", template, file=source)
     env = os.environ.get
     system = fs.S3FileSystem(
         endpoint_override=env("AWS_ENDPOINT_URL_S3") or env("AWS_ENDPOINT_URL") or None,
@@ -213,47 +256,30 @@ def _file_system(source: str) -> tuple[Any, str, str]:
     return system, "s3://", rest.rstrip("/")
 
 
-def _look(system: Any, what: Any, name: str) -> Any:
+@contextmanager
+def _looking_up(system: fs.FileSystem, name: str) -> Iterator[None]:
+    """Turn an error of the file system into an InputError."""
     try:
-        return system.get_file_info(what)
+        yield
+    except InputError:
+        raise
     except (OSError, ValueError) as error:
         remedy = _S3_HELP if system.type_name == "s3" else "Check the path and its permissions."
-        raise InputError(f"{name} cannot be opened: {_brief(error)}. {remedy}") from None
-
-
-def _walk(system: Any, folder: str, pattern: list[str], source: str) -> Iterator[Any]:
-    """The files that match, and all files in the folders that match."""
-    if pattern[:1] == ["**"]:
-        yield from _walk(system, folder, pattern[1:], source)
-    entries = _look(system, fs.FileSelector(folder or "/", allow_not_found=True), source)
-    if system.type_name == "local" and os.path.isdir(folder):  # Arrow leaves out a link whose file is gone
-        entries = _look(system, [f"{folder}/{name}" for name in os.listdir(folder)], source)
-    for entry in entries:
-        if entry.type == fs.FileType.Directory and _NOT_DATA.search(entry.base_name):
-            continue
-        if pattern[:1] == ["**"]:
-            if entry.type == fs.FileType.Directory:
-                yield from _walk(system, entry.path, pattern, source)
-        elif not pattern or fnmatch.fnmatchcase(entry.base_name, pattern[0]):
-            if entry.type == fs.FileType.Directory:
-                yield from _walk(system, entry.path, pattern[1:], source)
-            elif len(pattern) <= 1:
-                yield entry
+        template = f"$file cannot be opened: $cause. {remedy}"
+        raise InputError("cannot_open", template, file=name, cause=_brief(error)) from None
 
 
 def _check_formats(source: str, files: list[InputFile]) -> None:
-    if others := [file.name for file in files if file.ending not in FORMATS]:
-        raise InputError(
-            f"{others[0]}: files with this ending cannot be read. Give .parquet, .arrow, .feather, .csv, .tsv, .txt, "
-            ".json, .jsonl or .xlsx files; "
-            "in a folder, choose them with a glob such as '*.parquet'."
+    if unsupported := [file.name for file in files if file.format is None]:
+        template = (
+            "$file: files with this ending cannot be read. Give .parquet, .arrow, .feather, .csv, .tsv, .txt, "
+            ".json, .jsonl or .xlsx files; in a folder, choose them with a glob such as '*.parquet'."
         )
-    examples = {FORMATS[file.ending]: file.relative for file in files}
+        raise InputError("unsupported_format", template, file=unsupported[0])
+    examples = {file.format: file.relative for file in files}
     if len(examples) > 1:
-        raise InputError(
-            f"{source} holds files of several formats: {listing(examples.values())}. "
-            "Choose one with a glob such as '*.parquet'."
-        )
+        template = "$file holds files of several formats: $examples. Choose one with a glob such as '*.parquet'."
+        raise InputError("mixed_formats", template, file=source, examples=listing(examples.values()))
 
 
 def _brief(error: Exception) -> str:

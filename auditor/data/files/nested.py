@@ -1,8 +1,8 @@
-"""Values inside other values. A field is named with dots, as `data.text`, in a typed column or in a cell's text."""
+"""Finds and reads fields with dotted names, such as `data.text`, in a typed column or in a cell's text."""
 
 import ast
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,8 +14,9 @@ from pydantic_core import from_json
 
 from auditor.core.errors import InputError
 from auditor.data.files.formats import TEXT, to_array
+from auditor.data.files.values import quoted
 
-MAX_DEPTH, MAX_PRINTED = 32, 1_000_000
+MAX_DEPTH, MAX_PARSED_LENGTH = 32, 1_000_000
 TOO_DEEP = (
     f"nests values more than {MAX_DEPTH} levels deep, which is the limit. Export only the fields that are needed."
 )
@@ -28,24 +29,30 @@ _SPEAKER_KEYS, _TURN_TEXT_KEYS = ("role", "from"), ("content", "value", "text")
 
 
 class FieldPath(NamedTuple):
+    """A column, or the field that some keys lead to inside it."""
+
     column: str
     keys: tuple[str, ...] = ()
-    listed: bool = False  # a list lies on the way, so a row may have several
+    listed: bool = False  # a list lies on the way, so a row may have many values
+
+    @property
+    def name(self) -> str:
+        return ".".join([self.column, *self.keys])
 
     @property
     def is_turn(self) -> bool:
         return len(self.keys) > 1 and self.keys[-2] in TURNS
 
     def read(self, batch: pa.RecordBatch) -> pl.Series:
-        array, keys = _plain(batch.column(self.column)), self.keys
+        array, keys = _for_polars(batch.column(self.column)), self.keys
         while keys and pa.types.is_struct(array.type) and array.type.get_field_index(keys[0]) >= 0:
-            array, keys = _plain(pc.struct_field(array, [keys[0]])), keys[1:]
+            array, keys = _for_polars(pc.struct_field(array, [keys[0]])), keys[1:]
         if keys:
-            array = to_array([_pick(parsed(cell), keys) for cell in array.to_pylist()])
-        return pl.Series(".".join([self.column, *self.keys]), array)
+            array = to_array([_field_value(parsed(cell), keys) for cell in array.to_pylist()])
+        return pl.Series(self.name, array)
 
 
-def _plain(array: pa.Array) -> pa.Array:
+def _for_polars(array: pa.Array) -> pa.Array:
     array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
     array = array.storage if isinstance(array.type, pa.BaseExtensionType) else array
     if pa.types.is_map(array.type):
@@ -54,12 +61,12 @@ def _plain(array: pa.Array) -> pa.Array:
 
 
 def parsed(cell: Any) -> Any:
-    """The list or record that a cell's text spells in JSON or Python. Any other cell stays as it is.
+    """Return the list or record that a cell's text spells in JSON or Python. Any other cell is returned as it is.
 
     >>> parsed("[{'label': 'a', 'score': np.float32(0.5)}]"), parsed("[urgent]")
     ([{'label': 'a', 'score': 0.5}], '[urgent]')
     """
-    if not isinstance(cell, str) or cell.lstrip()[:1] not in ("[", "{") or len(cell) > MAX_PRINTED:
+    if not isinstance(cell, str) or cell.lstrip()[:1] not in ("[", "{") or len(cell) > MAX_PARSED_LENGTH:
         return cell
     text = _NUMPY_SCALAR.sub(r"\1", cell.strip())
     with suppress(ValueError):
@@ -71,7 +78,7 @@ def parsed(cell: Any) -> Any:
 
 
 def withdrawn(record: Any) -> bool:
-    """Labelling tools keep an answer that its annotator skipped, discarded or never sent."""
+    """Return whether a labelling tool's record is an answer that its annotator skipped, discarded or never sent."""
     return isinstance(record, dict) and (_is_skipped(record) or str(record.get("status")).lower() == "draft")
 
 
@@ -80,68 +87,72 @@ def _is_skipped(record: dict[str, Any]) -> bool:
 
 
 def holds_skipped(value: Any) -> bool:
-    """Whether an answer that its annotator skipped or discarded lies anywhere in the value."""
+    """Return whether an answer that its annotator skipped or discarded lies anywhere in the value."""
     if isinstance(value, dict):
         return _is_skipped(value) or any(map(holds_skipped, value.values()))
     return isinstance(value, list) and any(map(holds_skipped, value))
 
 
-def _pick(value: Any, keys: tuple[str, ...]) -> Any:
+def _field_value(value: Any, keys: tuple[str, ...]) -> Any:
     if not keys:
         return value
     if isinstance(value, list) and keys[0] in TURNS:
         return _turn_text(value, *keys)
     if isinstance(value, list):
-        return [_pick(each, keys) for each in value if not withdrawn(each)]
-    return _pick(value.get(keys[0]), keys[1:]) if isinstance(value, dict) else None
+        return [_field_value(item, keys) for item in value if not withdrawn(item)]
+    return _field_value(value.get(keys[0]), keys[1:]) if isinstance(value, dict) else None
 
 
 def _turn_text(turns: list[Any], which: str, key: str) -> Any:
     """Return the text of one turn of a chat, or None. A turn may be a list of parts, of which some are text."""
     speakers, position = TURNS[which]
-    own = [turn for turn in turns if any(str(_pick(turn, (each,))).lower() in speakers for each in _SPEAKER_KEYS)]
-    text = own[position].get(key) if own else None
-    return "\n".join(filter(None, _pick(text, ("text",)))) if isinstance(text, list) else text
+    spoken = [
+        turn for turn in turns if any(str(_field_value(turn, (name,))).lower() in speakers for name in _SPEAKER_KEYS)
+    ]
+    text = spoken[position].get(key) if spoken else None
+    return "\n".join(filter(None, _field_value(text, ("text",)))) if isinstance(text, list) else text
 
 
 class Header:
-    """A table's columns and the fields inside them, with a look at their first values."""
+    """A table's columns and the fields inside them, with access to their first values."""
 
     def __init__(self, file: str, schema: pa.Schema, first_rows: Callable[[list[str]], pa.RecordBatch]) -> None:
         self.file, self.columns, self._schema, self._first_rows = file, list[str](schema.names), schema, first_rows
         for field in schema:
             if _depth(field.type) > MAX_DEPTH:
-                raise InputError(f'{file}: column "{field.name}" {TOO_DEEP}')
+                raise InputError("too_deep", f"$file: column $column {TOO_DEEP}", file=file, column=quoted(field.name))
 
     @cached_property
     def inner(self) -> dict[str, FieldPath]:
-        """By their dotted names. In a column of text, only the first rows are searched."""
-        kinds = {field.name: field.type for field in self._schema}
-        texts = [name for name, kind in kinds.items() if kind in (TEXT, pa.string(), pa.string_view())]
+        """The fields by their dotted names. In a column of text, only the first rows are searched."""
+        contents = {field.name: field.type for field in self._schema}
+        texts = [field.name for field in self._schema if field.type in (TEXT, pa.string(), pa.string_view())]
         for name, cells in zip(texts, self._first_rows(texts).columns if texts else (), strict=True):
-            values = [each for each in map(parsed, cells.drop_null()[:CELLS_SEARCHED].to_pylist()) if _is_nested(each)]
-            kinds[name] = values
-        paths = (path for name, kind in kinds.items() for path in _paths(kind, FieldPath(name)))
-        return {".".join([path.column, *path.keys]): path for path in paths if path.keys}
+            contents[name] = list(filter(_is_nested, map(parsed, cells.drop_null()[:CELLS_SEARCHED].to_pylist())))
+        return {path.name: path for name, content in contents.items() for path in _paths(content, FieldPath(name))}
 
     def has_records(self, name: str) -> bool:
-        """Without a look at any row, where the column's type tells."""
+        """Return whether the name is a field's, or that of a column of a nested type. No row is read."""
         return name not in self._schema.names or _depth(self._schema.field(name).type) > 0
 
     def is_scored(self, name: str) -> bool:
-        """A record with a score beside its label is a model's answer, and so is a field of it."""
-        records = [each for each in (name, name.rpartition(".")[0]) if each and self.has_records(each)]
-        records = [each for each in records if f"{each}.human-annotated" not in self.inner]
+        """Return whether the name is a record with a score, or a field of one. That is a model's prediction."""
+        records = [record for record in (name, name.rpartition(".")[0]) if record and self.has_records(record)]
+        records = [record for record in records if f"{record}.human-annotated" not in self.inner]
         return any(f"{record}.{key}" in self.inner for record in records for key in ("score", "confidence"))
 
     def split(self, name: str) -> list[str]:
-        """The columns that a role's name stands for: one, or those of all classes' scores."""
-        return [name] if name in self.columns or "," not in name else name.split(",")
+        """Return the columns that a name stands for: itself, or those that it lists with commas."""
+        return [name] if name in self.columns else name.split(",")
+
+    def split_all(self, names: Iterable[str]) -> set[str]:
+        return {column for name in names for column in self.split(name)}
 
     def path(self, name: str) -> FieldPath:
         return FieldPath(name) if name in self._schema.names else self.inner[name]
 
     def samples(self, names: list[str]) -> list[pl.Series]:
+        """Return the first rows of these columns or fields."""
         paths = [self.path(name) for name in names]
         batch = self._first_rows(list(dict.fromkeys(path.column for path in paths))) if paths else None
         return [path.read(batch) for path in paths]
@@ -151,31 +162,32 @@ def _is_nested(value: Any) -> bool:
     return isinstance(value, list | dict)
 
 
-def _depth(kind: pa.DataType) -> int:
-    return max((1 + _depth(kind.field(place).type) for place in range(kind.num_fields)), default=0)
+def _depth(data_type: pa.DataType) -> int:
+    return max((1 + _depth(data_type.field(index).type) for index in range(data_type.num_fields)), default=0)
 
 
-def _paths(inside: Any, path: FieldPath, depth: int = 0) -> Iterator[FieldPath]:
-    """Every field under an Arrow type, or in some Python values."""
+def _paths(content: Any, path: FieldPath, depth: int = 0) -> Iterator[FieldPath]:
+    """Yield every field below the path, whose `content` is an Arrow type or a list of Python values."""
+    if depth >= MAX_DEPTH:
+        return
     children: dict[str, Any] = {}
     items: Any = None
-    if isinstance(inside, list):
-        items = [each for value in inside if isinstance(value, list) for each in value if _is_nested(each)] or None
-        for record in (value for value in inside if isinstance(value, dict)):
+    if isinstance(content, list):
+        items = [item for value in content if isinstance(value, list) for item in value if _is_nested(item)] or None
+        for record in (value for value in content if isinstance(value, dict)):
             for key, value in record.items():
                 children.setdefault(str(key), []).append(value)
-    elif pa.types.is_struct(inside):
-        children = {field.name: field.type for field in inside}
-    elif not pa.types.is_map(inside) and inside.num_fields == 1:
-        items = inside.value_type
-    if depth < MAX_DEPTH:
-        for key, child in children.items():
-            yield (below := path._replace(keys=(*path.keys, key)))
-            yield from _paths(child, below, depth + 1)
-        if items is not None:
-            listed = list(_paths(items, path._replace(listed=True), depth + 1))
-            yield from listed
-            keys = [each.keys[-1] for each in listed if len(each.keys) == len(path.keys) + 1]
-            if not path.listed and set(keys) & set(_SPEAKER_KEYS):
-                texts = [key for key in _TURN_TEXT_KEYS if key in keys][:1]
-                yield from (path._replace(keys=(*path.keys, turn, key)) for turn in TURNS for key in texts)
+    elif pa.types.is_struct(content):
+        children = {field.name: field.type for field in content}
+    elif not pa.types.is_map(content) and content.num_fields == 1:
+        items = content.value_type
+    for key, child in children.items():
+        yield (child_path := path._replace(keys=(*path.keys, key)))
+        yield from _paths(child, child_path, depth + 1)
+    if items is not None:
+        item_paths = list(_paths(items, path._replace(listed=True), depth + 1))
+        yield from item_paths
+        item_keys = {item.keys[-1] for item in item_paths if len(item.keys) == len(path.keys) + 1}
+        is_chat = not path.listed and not item_keys.isdisjoint(_SPEAKER_KEYS)
+        if is_chat and (text_keys := [key for key in _TURN_TEXT_KEYS if key in item_keys]):
+            yield from (path._replace(keys=(*path.keys, turn, text_keys[0])) for turn in TURNS)

@@ -1,4 +1,4 @@
-"""The files of a dataset, each opened by its format's reader."""
+"""Opens each file of a dataset with its format's reader, and streams the batches of all of them."""
 
 import json
 from collections.abc import Iterator
@@ -11,16 +11,18 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from auditor.core.errors import InputError
 from auditor.core.records.rows import Array
 from auditor.core.settings import Columns
-from auditor.data.columns.roles import wanted_by
+from auditor.data.columns.roles import known_column_test
 from auditor.data.files.formats import BLOCK_BYTES, BLOCK_ROWS, TEXT, Arrow, FormatReader, InMemory, Parquet
-from auditor.data.files.grids import Delimited, Workbook
+from auditor.data.files.grids import Delimited, read_workbook
 from auditor.data.files.json_rows import JsonRows
-from auditor.data.files.locations import FORMATS, InputFile
+from auditor.data.files.locations import InputFile
 from auditor.data.files.nested import FieldPath
+from auditor.data.files.values import quoted
 
-SMALL_FILE, HELD_BYTES = 1 << 17, 1 << 27
+SMALL_FILE, MAX_CACHED_BYTES = 1 << 17, 1 << 27
 """Opening a small file costs more than reading it, so up to so many bytes of them are read once and kept."""
 
 
@@ -39,42 +41,40 @@ class Part:
     reader: FormatReader
     file: InputFile | None = None
     encoding: str = "utf-8"
-    only: RowFilter | None = None
+    row_filter: RowFilter | None = None
 
     @cached_property
-    def _folders(self) -> dict[str, str | None]:
-        named = self.file.partitions if self.file else {}
-        return {key: value for key, value in named.items() if key not in self.reader.schema.names}
+    def _partitions(self) -> dict[str, str | None]:
+        partitions = self.file.partitions if self.file else {}
+        return {key: value for key, value in partitions.items() if key not in self.reader.schema.names}
 
     @cached_property
-    def _index(self) -> dict[str, range]:
-        """pandas stores an index of evenly spaced numbers as its ends alone."""
+    def _pandas_index(self) -> dict[str, range]:
+        """The named index of evenly spaced numbers, if there is one. pandas stores only its ends, as metadata."""
         with suppress(KeyError, IndexError, TypeError, ValueError):
             index = json.loads(self.reader.schema.metadata[b"pandas"])["index_columns"][0]
             numbers = range(index["start"], index["stop"], index["step"])
-            if (
-                index["name"] not in (None, *self.reader.schema.names, *self._folders)
-                and len(numbers) == self.stored_rows
-            ):
+            is_new_column = index["name"] not in (None, *self.reader.schema.names, *self._partitions)
+            if is_new_column and len(numbers) == self.stored_rows:
                 return {str(index["name"]): numbers}
         return {}
 
     @cached_property
     def schema(self) -> pa.Schema:
-        added = [*((key, TEXT) for key in self._folders), *((key, pa.int64()) for key in self._index)]
+        added = [*((key, TEXT) for key in self._partitions), *((key, pa.int64()) for key in self._pandas_index)]
         return pa.schema([*self.reader.schema, *added]) if added else self.reader.schema
 
     @cached_property
     def stored_rows(self) -> int:
         with self._reading():
-            return self.reader.count()
+            return self.reader.rows
 
     @cached_property
     def kept(self) -> Array | None:
-        """Which of the stored rows pass the filter, if there is one."""
-        if self.only is None:
+        """The mask of the stored rows that pass the filter, if there is one."""
+        if self.row_filter is None:
             return None
-        pieces = [piece.is_in(self.only.values).to_numpy() for piece in self.cells(self.only.column)]
+        pieces = [piece.is_in(self.row_filter.values).to_numpy() for piece in self.cells(self.row_filter.column)]
         return np.concatenate([np.empty(0, bool), *pieces])
 
     @cached_property
@@ -87,7 +87,7 @@ class Part:
 
     def cells(self, path: FieldPath) -> Iterator[pl.Series]:
         """Yield a column's text for all stored rows. It is empty where a value or the whole column is missing."""
-        for batch in self._stored([path.column]) if self.reader.schema.names else ():
+        for batch in self._stored_batches([path.column]) if self.reader.schema.names else ():
             column = path.read(batch) if path.column in batch.schema.names else pl.Series()
             if column.dtype in (pl.String, pl.Boolean) or column.dtype.is_integer():
                 yield column.cast(pl.String).str.strip_chars().fill_null("")
@@ -103,81 +103,118 @@ class Part:
         return self.rows > 0
 
     def read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
-        """Batches, none empty, with those of the columns that this part has."""
+        """Yield batches, none of them empty, with those of the named columns that this part has."""
         start = 0
-        for stored in self._stored(names):
+        for stored in self._stored_batches(names):
             batch = stored if self.kept is None else stored.filter(self.kept[start : start + stored.num_rows])
             start += stored.num_rows
             if batch.num_rows:
                 yield batch
 
-    def _stored(self, names: list[str]) -> Iterator[pa.RecordBatch]:
-        own, start = self.reader.schema.names, 0
+    def _stored_batches(self, names: list[str]) -> Iterator[pa.RecordBatch]:
+        stored_names, start = self.reader.schema.names, 0
         with self._reading():
-            for batch in self.reader.read([name for name in names if name in own] or own[:1]):
+            for batch in self.reader.read([name for name in names if name in stored_names] or stored_names[:1]):
                 if self.file:
                     self.file.check_unchanged()
-                for key, value in self._folders.items():
+                for key, value in self._partitions.items():
                     batch = batch.append_column(key, pa.repeat(pa.scalar(value, TEXT), batch.num_rows))
-                for key, numbers in self._index.items():
+                for key, numbers in self._pandas_index.items():
                     batch = batch.append_column(key, pa.array(np.array(numbers[start : start + batch.num_rows])))
                 start += batch.num_rows
                 if batch.num_rows:
-                    found = batch.schema.names
-                    yield batch if found == names else batch.select([name for name in names if name in found])
+                    present = batch.schema.names
+                    yield batch if present == names else batch.select([name for name in names if name in present])
 
     def _reading(self) -> AbstractContextManager[None]:
         return self.file.reading(self.encoding) if self.file else nullcontext()
 
 
 def open_parts(files: list[InputFile], options: Columns) -> list[Part]:
-    parts, room, wanted = [], HELD_BYTES if files[1:] else 0, wanted_by(options)
+    parts, is_known_name = [], known_column_test(options)
+    cache_left = MAX_CACHED_BYTES if len(files) > 1 else 0
     for file in files:
-        kind = FORMATS[file.ending]
-        encoding = options.encoding if kind == "CSV" else "utf-8"
-        if room > 0 and (file.info.size or 0) <= SMALL_FILE:
-            file = file.held()
+        encoding = options.encoding if file.format == "CSV" else "utf-8"
+        if cache_left > 0 and (file.info.size or 0) <= SMALL_FILE:
+            file = file.cached()
         with file.reading(encoding):
             reader: FormatReader
-            match kind:
+            match file.format:
                 case "parquet":
                     reader = Parquet(file)
                 case "Arrow":
                     reader = Arrow(file)
                 case "CSV":
-                    reader = Delimited(file, wanted, encoding)
+                    reader = Delimited(file, is_known_name, encoding)
                 case "xlsx":
-                    reader = Workbook(file, wanted, options.sheet)
+                    reader = read_workbook(file, is_known_name, options.sheet)
                 case _:
-                    reader = JsonRows(file, wanted)
+                    reader = JsonRows(file, is_known_name)
             names = reader.schema.names
             if file.content is not None and 0 < len(names) == len(set(names)):
                 table = pa.Table.from_batches(reader.read(names), reader.schema)
-                reader, room = InMemory(table, reader.notes), room - table.get_total_buffer_size() - len(file.content)
+                reader = InMemory(table, reader.notes)
+                cache_left -= table.get_total_buffer_size() + len(file.content)
         parts.append(Part(file.name, reader, file, encoding))
     return parts
 
 
-class PlacedBatch(NamedTuple):
+def class_label_names(parts: list[Part], column: pa.Field) -> list[str] | None:
+    """Return the class names that Hugging Face datasets stores for a column of integers. All files must agree."""
+    if not pa.types.is_integer(column.type.value_type if pa.types.is_list(column.type) else column.type):
+        return None
+    names = _stored_class_names(parts[0], column.name)
+    for part in parts[1:]:
+        if _stored_class_names(part, column.name) != names:
+            template = (
+                "$file and $first do not give the numbers in $column the same class names. "
+                "Save the labels as names, or audit the files one at a time."
+            )
+            raise InputError(
+                "class_names_differ", template, file=part.name, first=parts[0].name, column=quoted(column.name)
+            )
+    return names
+
+
+def _stored_class_names(part: Part, column: str) -> list[str] | None:
+    with suppress(AttributeError, KeyError, TypeError, ValueError):
+        feature = json.loads(part.reader.schema.metadata[b"huggingface"])["info"]["features"][column]
+        return [str(name) for name in feature.get("feature", feature)["names"]] or None
+    return None
+
+
+class PartBatch(NamedTuple):
     part: Part
     start: int  # its first row's number in that part
     batch: pa.RecordBatch
 
 
-def gathered(parts: list[Part], names: list[str]) -> Iterator[list[PlacedBatch]]:
-    """The parts' batches in runs of one schema, so that many small ones can be converted as one."""
-    run: list[PlacedBatch] = []
+def batch_groups(parts: list[Part], names: list[str]) -> Iterator[list[PartBatch]]:
+    """Yield the parts' batches in groups of one schema, so that many small ones can be converted as one."""
+    group: list[PartBatch] = []
     rows = size = 0
     for part in parts:
         start = 0
         for batch in part.read(names):
-            if run and not batch.schema.equals(run[0].batch.schema):
-                yield run
-                run, rows, size = [], 0, 0
-            run.append(PlacedBatch(part, start, batch))
+            if group and not batch.schema.equals(group[0].batch.schema):
+                yield group
+                group, rows, size = [], 0, 0
+            group.append(PartBatch(part, start, batch))
             start, rows, size = start + batch.num_rows, rows + batch.num_rows, size + batch.get_total_buffer_size()
             if rows >= BLOCK_ROWS // 8 or size >= BLOCK_BYTES:
-                yield run
-                run, rows, size = [], 0, 0
-    if run:
-        yield run
+                yield group
+                group, rows, size = [], 0, 0
+    if group:
+        yield group
+
+
+def as_one_batch(group: list[PartBatch]) -> pa.RecordBatch:
+    return pa.concat_batches([member.batch for member in group]) if len(group) > 1 else group[0].batch
+
+
+def locate_row(group: list[PartBatch], row: int) -> tuple[str, int]:
+    """Return the name of the file that holds a row of the group, and the row's number in that file."""
+    while len(group) > 1 and row >= group[0].batch.num_rows:
+        group, row = group[1:], row - group[0].batch.num_rows
+    part, start, _ = group[0]
+    return part.name, part.stored_number(start + row)

@@ -1,4 +1,4 @@
-"""Parquet files that hold their own hash, so that a command can tell its untouched output from anything else."""
+"""Writes parquet files that hold their own hash, so that a command can tell its untouched output from other files."""
 
 import hashlib
 import os
@@ -24,33 +24,34 @@ _BLOCK_BYTES, _TAIL_BYTES = 2**20, 8
 
 
 @contextmanager
-def replacing_own(out: Path, mark: dict[bytes, bytes], kind: str) -> Iterator[Path]:
-    """A path to write a file to, with UNSEALED and the `mark` in its metadata.
+def replacing_own(out: Path, mark: dict[bytes, bytes], description: str) -> Iterator[Path]:
+    """Yield a path to write a file to, with UNSEALED and the `mark` in its metadata. Then seal it and move it to `out`.
 
-    It takes the place only of an untouched file with that mark. `kind` names such a file in the refusal.
+    It replaces only an untouched file with that mark. `description` names such a file in the refusal.
     """
-    _require_own(out, mark, kind)
+    _require_replaceable(out, mark, description)
     out.parent.mkdir(parents=True, exist_ok=True)
     with replacing(out) as draft:
         yield draft
         _seal(draft)
-        _require_own(out, mark, kind)  # the work may have taken hours
+        _require_replaceable(out, mark, description)  # the work may have taken hours
 
 
-def _require_own(out: Path, mark: dict[bytes, bytes], kind: str) -> None:
+def _require_replaceable(out: Path, mark: dict[bytes, bytes], description: str) -> None:
     if not out.exists():
         return
     metadata = _metadata(out)
     if not mark.items() <= metadata.items():
-        raise InputError(f"{out} exists, and is not {kind}. Give --out another name.")
+        raise InputError("output_exists", f"$path exists, and is not {description}. Give --out another name.", path=out)
     if SEAL_KEY not in metadata:
         _keep_copy(out)
     elif not _is_untouched(out):
-        raise InputError(f"{out} has been changed since it was written. Move it away, or give --out another name.")
+        template = "$path has been changed since it was written. Move it away, or give --out another name."
+        raise InputError("output_changed", template, path=out)
 
 
 def _keep_copy(out: Path) -> None:
-    """Of a file from a release that sealed none. Its name ends otherwise, so that no glob of the outputs reads it."""
+    """Copy an unsealed file of an earlier release. The copy has another ending, so no glob of the outputs reads it."""
     kept = out.with_name(f"{out.name}.{file_sha256(out)[:8]}.kept")
     if not kept.exists():
         with replacing(kept) as draft:
@@ -60,40 +61,42 @@ def _keep_copy(out: Path) -> None:
 
 def _seal(path: Path) -> None:
     with path.open("rb+") as file:
-        found = _find_seal(file)
-        assert found
-        digest = _digest(file, found[0])
-        file.seek(found[0])
+        offset = _seal_offset(file)
+        assert offset is not None
+        digest = _digest(file, offset)
+        file.seek(offset)
         file.write(digest)
 
 
 def _is_untouched(path: Path) -> bool:
     with path.open("rb") as file:
-        found = _find_seal(file)
-        return found is not None and _digest(file, found[0]) == found[1]
+        if (offset := _seal_offset(file)) is None:
+            return False
+        file.seek(offset)
+        return file.read(len(_BLANK)) == _digest(file, offset)
 
 
 def _metadata(path: Path) -> dict[bytes, bytes]:
-    """It is empty for whatever is no parquet file."""
+    """Return a parquet file's metadata, or nothing for any other file."""
     with suppress(OSError, pa.ArrowException), path.open("rb") as file:
         return pq.read_schema(file).metadata or {}
     return {}
 
 
-def _find_seal(file: BinaryIO) -> tuple[int, bytes] | None:
-    """Its place and its value. A parquet file ends with its footer, the footer's length, and four fixed bytes."""
+def _seal_offset(file: BinaryIO) -> int | None:
+    """Find the seal in the footer. A parquet file ends with its footer, the footer's length, and four fixed bytes."""
     file.seek(-_TAIL_BYTES, os.SEEK_END)
     start = file.seek(-_TAIL_BYTES - int.from_bytes(file.read(4), "little"), os.SEEK_END)
-    found = re.search(_PREFIX + b"([0-9a-f]{64})", file.read())
-    return (start + found.start(1), found[1]) if found else None
+    seal = re.search(_PREFIX + b"([0-9a-f]{64})", file.read())
+    return start + seal.start(1) if seal else None
 
 
-def _digest(file: BinaryIO, place: int) -> bytes:
-    """Of every byte but the seal's own."""
+def _digest(file: BinaryIO, offset: int) -> bytes:
+    """Return the hash of every byte but those of the seal, which starts at `offset`."""
     digest = hashlib.sha256()
     file.seek(0)
-    for start in range(0, place, _BLOCK_BYTES):
-        digest.update(file.read(min(_BLOCK_BYTES, place - start)))
-    file.seek(place + len(_BLANK))
+    for start in range(0, offset, _BLOCK_BYTES):
+        digest.update(file.read(min(_BLOCK_BYTES, offset - start)))
+    file.seek(offset + len(_BLANK))
     digest.update(file.read())
     return digest.hexdigest().encode()

@@ -1,12 +1,10 @@
-"""A column's values as text or numbers, whatever type the file gave them."""
-
-from collections.abc import Mapping
+"""Reads a column's values as text or numbers, whatever type the file gave them, and reports those that do not fit."""
 
 import numpy as np
 import polars as pl
 
-from auditor.core.errors import Options
-from auditor.core.messages import listing
+from auditor.core.errors import Readings
+from auditor.core.messages import Message, RowText
 from auditor.core.records.rows import Array
 
 NULL_MARK = "\\N"
@@ -14,63 +12,83 @@ NULL_MARK = "\\N"
 
 
 class BadValue(Exception):
-    """What is wrong with a column, and in which row of the batch; the caller knows the file and the batch's start."""
+    """A fault in a column, or in one row of a batch. `Dataset`, which knows the file, turns it into an InputError.
 
-    def __init__(self, column: str, row: int | None, fact: str, remedy: str) -> None:
-        self.column, self.row, self.fact, self.remedy = column, row, fact, remedy
+    `fact` is a template that follows the column's name in a sentence. Row text belongs in its `values`.
+    """
+
+    def __init__(
+        self, column: str, row: int | None, fact: str, remedy: Message | str, kind: str = "bad_value", **values: object
+    ) -> None:
+        self.row, self.fact, self.kind = row, fact, kind
+        self.values = {"column": quoted(column), "remedy": remedy, **values}
 
 
 class UnclearValue(BadValue):
-    """A column that can be read in several ways. `readings` are as those of `AmbiguousInput`."""
+    """A column that can be read in several ways. `Dataset` turns it into an AmbiguousInput."""
 
-    def __init__(self, column: str, fact: str, readings: Mapping[str, Options]) -> None:
-        super().__init__(column, None, fact, "")
+    def __init__(self, column: str, fact: str, readings: Readings, kind: str, **values: object) -> None:
+        super().__init__(column, None, fact, "", kind, **values)
         self.readings = readings
 
 
-def refuse(column: pl.Series, bad: Array, fact: str, remedy: str) -> None:
-    if bad.any():
-        row = int(bad.argmax())
-        value = column[row]
-        shown = "nothing" if value is None else repr(value.to_list() if isinstance(value, pl.Series) else value)
-        raise BadValue(column.name, row, f"holds {shown[:80]}{'...' * (len(shown) > 80)}, {fact}", remedy)
+def quoted(name: str) -> RowText:
+    """Return a name from a file as row text that is shown in full, however long it is."""
+    return RowText(name, shown=f'"{name}"')
+
+
+def refuse(column: pl.Series, bad: Array, fact: str, remedy: str, kind: str = "bad_value", **values: object) -> None:
+    """Raise a BadValue that shows the first of the rows that are marked as `bad`, if there is one."""
+    if not bad.any():
+        return
+    row = int(bad.argmax())
+    cell = column[row]
+    text = repr(cell.to_list() if isinstance(cell, pl.Series) else cell)
+    shown = "nothing" if cell is None else RowText.verbatim(text if len(text) <= 80 else f"{text[:80]}...")
+    raise BadValue(column.name, row, f"holds $cell, {fact}", remedy, kind, cell=shown, **values)
 
 
 def contents(column: pl.Series) -> str:
-    """What a column holds, in a word or two."""
-    kind = column.dtype
-    if kind.is_nested():
-        return "records" if kind == pl.Struct else "lists of records" if record_fields(column) else "lists"
-    if kind.is_numeric() or kind.is_temporal():
-        return "numbers" if kind.is_numeric() else "times"
-    return "true or false" if kind == pl.Boolean else "text"
+    """Describe a column's type in a word or two."""
+    if column.dtype == pl.Struct:
+        return "records"
+    if column.dtype.is_nested():
+        return "lists of records" if record_fields(column) else "lists"
+    if column.dtype.is_numeric():
+        return "numbers"
+    if column.dtype.is_temporal():
+        return "times"
+    return "true or false" if column.dtype == pl.Boolean else "text"
 
 
 def record_fields(column: pl.Series) -> list[str]:
-    kind = column.dtype
-    while isinstance(kind, pl.List | pl.Array):
-        kind = kind.inner  # type: ignore[assignment]
-    return [field.name for field in kind.fields] if isinstance(kind, pl.Struct) else []
+    """Return the keys of a column's records, which may lie inside lists."""
+    dtype = column.dtype
+    while isinstance(dtype, pl.List | pl.Array):
+        dtype = dtype.inner  # type: ignore[assignment]
+    return [field.name for field in dtype.fields] if isinstance(dtype, pl.Struct) else []
 
 
-def one_field(column: pl.Series, otherwise: str) -> str:
-    """The remedy for a column whose values have parts."""
-    fields = [f"{column.name}.{field}" for field in record_fields(column)]
-    return f"Name one of its fields: {listing(fields, 6)}." if fields else f"Name {otherwise}."
+def one_field(column: pl.Series, otherwise: str) -> Message:
+    """Return the advice to name one of the column's fields or, if it has none, to name what `otherwise` describes."""
+    if fields := [f"{column.name}.{field}" for field in record_fields(column)]:
+        return Message("name_a_field", "Name one of its fields: $fields.", fields=RowText(*fields, most=6))
+    return Message("name_another_column", f"Name {otherwise}.")
+
+
+def all_null(column: pl.Series) -> pl.Series:
+    """Return a text column of the same name and length, without any value."""
+    return pl.Series(column.name, dtype=pl.String).clear(len(column))
 
 
 def as_prose(column: pl.Series) -> pl.Series:
-    """Texts, exactly as they are."""
-    if column.dtype not in (pl.String, pl.Categorical, pl.Enum, pl.Binary) and column.null_count() < len(column):
-        if not (column.dtype.is_float() and column.is_nan().all()):
-            raise BadValue(
-                column.name,
-                None,
-                f"holds {contents(column)}, not text",
-                one_field(column, "another with --text-column"),
-            )
-        return column.clear(len(column)).cast(pl.String)
-    return _string(column)
+    """Return the texts exactly as they are. A column without any value may have any type."""
+    if column.dtype in (pl.String, pl.Categorical, pl.Enum, pl.Binary) or column.null_count() == len(column):
+        return _as_string(column)
+    if column.dtype.is_float() and column.is_nan().all():
+        return all_null(column)
+    remedy = one_field(column, "another with --text-column")
+    raise BadValue(column.name, None, f"holds {contents(column)}, not text", remedy, "not_text")
 
 
 def as_joined_prose(columns: list[pl.Series]) -> pl.Series:
@@ -79,48 +97,51 @@ def as_joined_prose(columns: list[pl.Series]) -> pl.Series:
 
 
 def as_text(column: pl.Series) -> pl.Series:
-    """Labels and ids: 1.0 becomes "1", a boolean "true" or "false", and NaN or a blank null."""
+    """Return labels or ids as text: 1.0 becomes "1", a boolean "true" or "false", and NaN or a blank null."""
     if column.dtype.is_nested():
-        raise BadValue(column.name, None, f"holds {contents(column)}", one_field(column, "a column of plain values"))
+        remedy = one_field(column, "a column of plain values")
+        raise BadValue(column.name, None, f"holds {contents(column)}", remedy, "nested_values")
     if column.dtype.is_float():
         return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     if column.dtype == pl.Binary and (column.bin.size() == 16).all():
         try:
-            return _string(column)
+            return _as_string(column)
         except BadValue:
             return column.bin.encode("hex")  # a UUID
-    text = _string(column)
+    text = _as_string(column)
     return text.set(text.str.strip_chars().eq("").fill_null(False), None)
 
 
 def as_name(column: pl.Series) -> pl.Series:
-    """Ids and groups, without the spaces around them."""
+    """Return ids or group names as text, without the spaces around them."""
     return as_text(column).str.strip_chars().replace(NULL_MARK, None)
 
 
-def _string(column: pl.Series) -> pl.Series:
+def _as_string(column: pl.Series) -> pl.Series:
     try:
         return column.cast(pl.String)
     except pl.exceptions.PolarsError:
-        raise BadValue(column.name, None, "holds bytes that are not text", "Save it as UTF-8 text.") from None
+        fact = "holds bytes that are not text"
+        raise BadValue(column.name, None, fact, "Save it as UTF-8 text.", "not_text") from None
 
 
 def as_weights(column: pl.Series) -> Array:
-    """Numbers from their text, and NaN for all else. A decimal comma is read, unless all could separate thousands."""
+    """Parse text as numbers, with NaN for all else. A decimal comma is read, unless all could separate thousands."""
     text = column.str.strip_chars()
-    unsure = text.str.contains(r"^[1-9]\d{0,2},\d{3}$").fill_null(False)
-    if not (text.str.contains(r"^\d+,\d+$") & ~unsure).any():
-        text = text.set(unsure, None)
+    may_be_thousands = text.str.contains(r"^[1-9]\d{0,2},\d{3}$").fill_null(False)
+    has_decimal_comma = (text.str.contains(r"^\d+,\d+$") & ~may_be_thousands).any()
+    if not has_decimal_comma:
+        text = text.set(may_be_thousands, None)
     return text.str.replace(",", ".").cast(pl.Float64, strict=False).fill_null(np.nan).to_numpy()
 
 
 def as_numbers(column: pl.Series) -> Array:
-    """One number a row, which may have a decimal comma or a percent sign. NaN is what is missing."""
+    """Return each row's number, or NaN where it is missing. It may have a decimal comma or a percent sign."""
     if column.dtype.is_numeric():
         return column.cast(pl.Float64).fill_null(np.nan).to_numpy()
     text = as_name(column).str.replace(r"^[\w.]+\(([^,()]*).*\)$", "$1")  # np.float32(0.5), tensor(0.5)
     numbers = text.str.strip_chars_end("% ").str.replace(",", ".").cast(pl.Float64, strict=False)
-    refuse(
-        column, (numbers.is_null() & text.is_not_null()).to_numpy(), "which is not a number", "Give one, such as 0.83."
-    )
-    return np.asarray(numbers.fill_null(np.nan).to_numpy() / np.where(text.str.ends_with("%").fill_null(False), 100, 1))
+    unparsed = (numbers.is_null() & text.is_not_null()).to_numpy()
+    refuse(column, unparsed, "which is not a number", "Give one, such as 0.83.", "not_a_number")
+    is_percentage = text.str.ends_with("%").fill_null(False)
+    return np.asarray(numbers.fill_null(np.nan).to_numpy() / np.where(is_percentage, 100, 1))
