@@ -1,4 +1,4 @@
-"""Repetition that a pipeline makes and users do not: a fallback value in many rows, or a file joined to itself."""
+"""Finds repetition that comes from a pipeline and not from users: a fallback value, or a file joined to itself."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
@@ -11,16 +11,17 @@ from auditor.data.survey import DataFile
 from auditor.data.texts import joined
 from auditor.runner.baseline.chunks import spans
 from auditor.runner.baseline.trusted import TrustedRows
+from auditor.runner.task import task_of
 from auditor.stats.counts import Burst, Repetition
 from auditor.stats.significance import excess_tail
 
 BURST_SHARE, BURST_RISE, BURST_ROWS = 0.05, 5, 5
 BURST_LEVEL = 0.001
-"""So that a common text which a few calibration rows happen to lack is no burst."""
-FINE_SHARE = 0.9
+"""The significance level of a rise, so that a common text which the calibration rows happen to lack is no burst."""
+DISTINCT_LOGITS_SHARE = 0.9
 """Without a baseline, a vector of logits is a burst only if the other rows' logits are this distinct."""
-ANSWERS_A_CLASS = 10
-"""With no more distinct logits than this, the log holds only answers. A frequent one is no fallback value."""
+LOGIT_VECTORS_PER_CLASS = 10
+"""With no more distinct logits than this, the log holds only predictions, and a frequent one is no fallback."""
 
 
 class FoundBursts(NamedTuple):
@@ -29,23 +30,26 @@ class FoundBursts(NamedTuple):
 
 
 def find_bursts(file: DataFile, baseline: TrustedRows | None) -> FoundBursts:
-    """Without a baseline the file stands alone, as if the calibration rows had had no repeats."""
+    """Return the texts and logit vectors that fill far more of the file than of the calibration rows.
+
+    Without a baseline, the calibration rows are taken to have had no repeats.
+    """
     keys, logits = file.survey.keys, file.survey.logit_keys
     bursts, inside = [], np.zeros(len(keys), bool)
     if file.survey.has_texts or logits is None:
-        for rows, before in risen(keys, baseline.keys if baseline else None):
+        for rows, before in _frequent_keys(keys, baseline.keys if baseline else None):
             text = joined(file.row(int(rows.argmax()), embeddings=False).frame)[0] or ""
-            if text or logits is None:  # a row without a text goes by its logits
+            if text or logits is None:  # a row without a text is identified by its logits
                 kind: Literal["text", "blank"] = "text" if text.strip() else "blank"
                 bursts.append(Burst(kind, int(rows.sum()), before, file.disclosure.quote(text, None)))
                 inside |= rows
     if logits is not None:
         earlier = _logit_keys(baseline) if baseline else None
-        for rows, before in risen(logits, earlier):
+        for rows, before in _frequent_keys(logits, earlier):
             if (rows & ~inside).sum() >= BURST_SHARE * len(keys) and _is_fallback(file, rows, logits, earlier):
                 bursts.append(Burst("logits", int(rows.sum()), before))
                 inside |= rows
-    return FoundBursts(repetition(keys, baseline, file.survey.has_texts, bursts), inside)
+    return FoundBursts(_repetition(keys, baseline, file.survey.has_texts, bursts), inside)
 
 
 def _logit_keys(baseline: TrustedRows) -> Array:
@@ -53,37 +57,40 @@ def _logit_keys(baseline: TrustedRows) -> Array:
     return np.concatenate([logit_keys(logits[span]) for span in spans(*logits.shape)])
 
 
-def risen(keys: Array, earlier: Array | None) -> Iterator[tuple[Array, int]]:
-    """The rows of each key that has risen so far, largest first, and its count among the `earlier` keys."""
+def _frequent_keys(keys: Array, earlier: Array | None) -> Iterator[tuple[Array, int]]:
+    """Yield a mask of the rows of each unusually frequent key, largest first, and its count among `earlier`."""
     values, counts = np.unique(keys[shared_rows(keys)], return_counts=True)
     large = np.flatnonzero(counts >= max(BURST_ROWS, BURST_SHARE * len(keys)))
-    for at in large[np.argsort(-counts[large], kind="stable")]:
+    for index in large[np.argsort(-counts[large], kind="stable")]:
         if earlier is None:
-            yield keys == values[at], 0
+            yield keys == values[index], 0
             continue
-        before = int((earlier == values[at]).sum())
-        chance = excess_tail(*np.array([counts[at], len(keys), before, len(earlier)]))
-        if counts[at] / len(keys) >= BURST_RISE * before / len(earlier) and chance <= BURST_LEVEL:
-            yield keys == values[at], before
+        before = int((earlier == values[index]).sum())
+        p_value = excess_tail(*np.array([counts[index], len(keys), before, len(earlier)]))
+        if counts[index] / len(keys) >= BURST_RISE * before / len(earlier) and p_value <= BURST_LEVEL:
+            yield keys == values[index], before
 
 
 def _is_fallback(file: DataFile, rows: Array, keys: Array, earlier: Array | None) -> bool:
-    """Rounded logits are equal by chance. Logits that favour no class are no answer, however they are rounded."""
+    """Return whether these rows' equal logits are a fallback value, and not a coincidence of rounding."""
     logits = file.row(int(rows.argmax()), embeddings=False).logits
     assert logits is not None
     if earlier is None and rows.all():
         return True
-    if earlier is None and file.dataset.multi_label and logits.max() < 0:  # many rows have no label at all
+    if earlier is None and task_of(file.dataset).predicts_no_label(logits):  # which is right for many rows
         return False
-    if np.ptp(logits) == 0:
+    if np.ptp(logits) == 0:  # logits that favour no class are no prediction, however they are rounded
         return True
     if earlier is None:
-        return bool(first_rows(keys[~rows]).mean() >= FINE_SHARE)
-    return bool(len(np.unique(earlier)) > ANSWERS_A_CLASS * logits.shape[1])
+        return bool(first_rows(keys[~rows]).mean() >= DISTINCT_LOGITS_SHARE)
+    return bool(len(np.unique(earlier)) > LOGIT_VECTORS_PER_CLASS * logits.shape[1])
 
 
-def repetition(keys: Array, baseline: TrustedRows | None, has_texts: bool, bursts: Sequence[Burst] = ()) -> Repetition:
-    """The larger a file, the more of its rows repeat by nature, but most of its distinct texts still stand once."""
+def _repetition(keys: Array, baseline: TrustedRows | None, has_texts: bool, bursts: Sequence[Burst]) -> Repetition:
+    """Return how much the file repeats itself, beside the same share among the calibration rows.
+
+    A larger file has more natural repeats. So if most texts occur once, the share is scaled to the calibration size.
+    """
     _, counts = np.unique(keys[shared_rows(keys)], return_counts=True)
     repeats = int((counts - 1).sum())
     singles = len(keys) - int(counts.sum())
@@ -97,7 +104,7 @@ def repetition(keys: Array, baseline: TrustedRows | None, has_texts: bool, burst
 
 
 def _repeats_in_sample(counts: Array, kept: float) -> float:
-    """The repeats to expect if each row is kept with this probability, scaled back to the whole file.
+    """Return the repeats to expect if each row is kept with this probability, scaled back to the whole file.
 
     >>> _repeats_in_sample(np.array([2]), 1), _repeats_in_sample(np.array([2]), 0.5)
     (1.0, 0.5)

@@ -1,4 +1,4 @@
-"""The finished parts of the row table are kept on disk, so that a killed run can go on."""
+"""Keeps the finished parts of the row table on disk, so that a killed run can resume."""
 
 import zlib
 from contextlib import suppress
@@ -14,13 +14,15 @@ CHECKSUM_BYTES = 4
 
 
 class FinishedParts:
-    """Takes the parts in order. `fingerprint` covers all that shapes them, so that no others are ever mixed in."""
+    """Takes the parts in order, keeps each one, and writes the row `table`, which is complete once this is closed.
+
+    `fingerprint` covers all that shapes the parts, so that those of another run are never mixed in.
+    """
 
     def __init__(self, work: Path, fingerprint: str, part_rows: int, table: Path) -> None:
-        """The row `table` is written as the parts come, and is whole once this is closed."""
         self._writer = TableWriter(table)
         self.folder, self.done = work / f"shards-{fingerprint}", 0
-        with suppress(OSError):  # from the first part that is missing or damaged, all is done again
+        with suppress(OSError):  # the run resumes at the first part that is missing or damaged
             while self._read(self.done)["row"][0].as_py() == self.done * part_rows:
                 self.done += 1
 

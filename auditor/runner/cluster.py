@@ -1,4 +1,4 @@
-"""Shards on a Ray cluster: the same function, in actors that load the baseline once."""
+"""Scores shards on a Ray cluster, in actors that load the baseline once."""
 
 import tempfile
 from collections import deque
@@ -11,6 +11,7 @@ import polars as pl
 
 from auditor.core import runtime
 from auditor.core.errors import InputError
+from auditor.core.messages import RowText
 from auditor.core.progress import Advance, say
 from auditor.core.settings import Settings
 from auditor.runner.baseline.folder import BASELINE_FILE, SEAL_FILE, BaselineFolder, open_baseline
@@ -19,19 +20,19 @@ from auditor.runner.encoder.model import device_for
 from auditor.runner.shard import Shard, score_shard
 
 SHARDS_AHEAD = 4
-DEATHS_A_WORKER = 3
+DEATHS_PER_WORKER = 3
 
 
 class NumberedShard(NamedTuple):
-    place: int
+    number: int
     shard: Shard
 
 
 class Worker:
     def load(self, files: dict[str, bytes], settings: Settings) -> tuple[str, str | None]:
-        """The baseline travels as bytes, so the machines need no shared disk.
+        """Load the baseline from bytes, so that the machines need no shared disk.
 
-        Returns the provider that runs and, if that is not the card which the worker was given, why.
+        Return the provider that runs and, if that is not the GPU which the worker was given, why.
         """
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # Windows keeps mapped weights
             for name, content in files.items():
@@ -53,9 +54,9 @@ def run_on_ray(
     finish: Callable[[pl.DataFrame], None],
     advance: Advance,
 ) -> str | None:
-    """Hand each finished shard to `finish`, in order. Returns the providers that ran.
+    """Hand each scored shard to `finish`, in order, and return the providers that ran.
 
-    Ray's ActorPool with restarts is shorter, but when a node is lost it waits for ever for room to restart its actor.
+    Ray's ActorPool with restarts is shorter, but after a node is lost it waits for ever to restart that node's actor.
     """
     device = settings.device
     if not settings.logits_column and (model := folder.model_info):
@@ -75,41 +76,44 @@ def run_on_ray(
 
         for _ in range(count):
             start()
-        numbered, idle, providers = starmap(NumberedShard, enumerate(shards)), list[Any](), set[str]()
+        numbered = starmap(NumberedShard, enumerate(shards))
+        idle, providers = list[Any](), set[str]()
         waiting: deque[NumberedShard] = deque()
-        done: dict[int, pl.DataFrame] = {}
-        turn = deaths = 0
+        results: dict[int, pl.DataFrame] = {}
+        next_to_finish = deaths = 0
         while True:
-            while len(done) < SHARDS_AHEAD * count and not waiting and (task := next(numbered, None)):
-                waiting.append(task)
+            while len(results) < SHARDS_AHEAD * count and not waiting and (job := next(numbered, None)):
+                waiting.append(job)
             if idle and waiting:
-                worker, task = idle.pop(), waiting.popleft()
-                running[worker.audit.remote(task.shard)] = worker, task
+                worker, job = idle.pop(), waiting.popleft()
+                running[worker.audit.remote(job.shard)] = worker, job
                 continue
-            if not waiting and not any(task for _, task in running.values()):
+            if not waiting and not any(job for _, job in running.values()):
                 return ", ".join(sorted(providers)) or None
             (ready,), _ = ray.wait(list(running))
-            worker, task = running.pop(ready)
+            worker, job = running.pop(ready)
             try:
                 value = ray.get(ready)
             except ray.exceptions.RayTaskError as error:
                 raise error.cause from None
             except ray.exceptions.RayError as error:
-                if (deaths := deaths + 1) > DEATHS_A_WORKER * count:
-                    raise InputError(f"Ray workers keep dying: {error} Fix the cluster, and run this again.") from None
+                deaths += 1
+                if deaths > DEATHS_PER_WORKER * count:
+                    template = "Ray workers keep dying: $cause Fix the cluster, and run this again."
+                    raise InputError("ray_workers_die", template, cause=RowText.verbatim(error)) from None
                 say("A Ray worker was lost; its shard goes to another")
-                waiting.extendleft([task] if task else [])
+                waiting.extendleft([job] if job else [])
                 start()
                 continue
             idle.append(worker)
-            if task is None:
+            if job is None:
                 provider, fault = value
                 if fault and provider not in providers:
                     say(f"A Ray worker runs on the CPU, not on its GPU: {fault}, or give --device cpu.")
                 providers.add(provider)
                 continue
-            done[task.place] = value
-            advance(len(task.shard.rows))
-            while turn in done:
-                finish(done.pop(turn))
-                turn += 1
+            results[job.number] = value
+            advance(len(job.shard.rows))
+            while next_to_finish in results:
+                finish(results.pop(next_to_finish))
+                next_to_finish += 1

@@ -1,6 +1,5 @@
-"""This gathers an audit's counts from its row table, its file and its baselines."""
+"""Gathers an audit's counts from its row table, its file and its baselines."""
 
-from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -11,36 +10,35 @@ from auditor.conformal.conformal import rank
 from auditor.core.metrics import LABELLED
 from auditor.core.records.result import Amendment
 from auditor.core.records.rows import SLICE
-from auditor.core.thresholds import Cut
 from auditor.data.labels.design import Design
-from auditor.runner.baseline.fit import Baseline
-from auditor.runner.baseline.multilabel.fit import AnyBaseline, MultiLabelBaseline
+from auditor.runner.baseline.multilabel.fit import AnyBaseline
 from auditor.runner.repeats import find_repeats
 from auditor.runner.scored import ScoredFile
 from auditor.runner.shard import calibration_table
+from auditor.runner.task import task_of
 from auditor.stats.counting import CalibrationCounts
-from auditor.stats.counts import AuditCounts, AutomationFacts, Labelling, LoggedAnswers, PredictorFacts
+from auditor.stats.counts import AuditCounts, AutomationFacts, Labelling, PredictorFacts
 from auditor.stats.significance import ratio
 from auditor.stats.sums import OPEN_CELLS, RateSums
-from auditor.stats.table import DOUBTED, LOGGED, NO_ANSWER, RowTable, flagged
+from auditor.stats.table import DOUBTED, RowTable, flagged
 from auditor.stats.tally import Ranks
-from auditor.stats.thresholds import fit_cut
 
 ANSWERS_NAMED = 3
 
 
 def count_audit(scored: ScoredFile, amendment: Amendment | None, *, later_round: bool) -> AuditCounts:
-    """`later_round` says that a history has judged these rows before, on fewer labels."""
+    """Return all that the checks read. `later_round` says that a history has judged these rows on fewer labels."""
     data, table, design, first = scored.data, scored.table, scored.data.design, scored.baselines[0]
     tested = scored.mode == "baseline"
     sums = RateSums.of(table, deleted=(design.deleted_weight, design.deleted_weight**2 / max(design.deleted, 1)))
     calibration = CalibrationCounts(calibration_table(first, uses_logged=data.logged is not None) if tested else table)
-    if tested and table.multi_label:
+    if tested:
         sums = replace(sums, most_labels_elsewhere=calibration.sums.most_labels)
     facts = _baseline_facts(scored.baselines, tested=tested)
     if not scored.reference:  # each row was a reference row in some fold
         facts["reference_rows"] = calibration.own_tallies[0].rows
     doubted = table.scan().select((DOUBTED & ~flagged("unfamiliar")).sum())
+    cut = None if scored.mode == "labels" else first.cut
     return AuditCounts(
         mode=scored.mode,
         table=table,
@@ -59,47 +57,41 @@ def count_audit(scored: ScoredFile, amendment: Amendment | None, *, later_round:
         has_words=tested and data.survey.has_texts and first.reference["text"].count() > 0,
         amendment=amendment,
         text_limit=scored.text_limit,
-        cut=(cut := None if scored.mode == "labels" else _cut(first)),
-        logged=_logged_answers(table, cut) if data.logged else None,
+        cut=cut,
+        logged=task_of(first).compare_logged(table, cut) if data.logged else None,
     )
 
 
 def count_calibration(baseline: AnyBaseline) -> AuditCounts:
-    """Counts the calibration rows as if they were audited, which shows what a new baseline can promise."""
-    calibration = CalibrationCounts(calibration_table(baseline))
+    """Count the calibration rows as if they were audited, which shows what a new baseline can promise."""
+    table = calibration_table(baseline)
+    calibration = CalibrationCounts(table)
     return AuditCounts(
         mode="baseline",
-        table=calibration.table,
+        table=table,
         sums=calibration.sums,
         calibration=calibration,
         **_baseline_facts([baseline], tested=True),
         labelling=Labelling(baseline.calibration.height),
-        cut=_cut(baseline),
-        logged=_logged_answers(calibration.table, _cut(baseline)) if calibration.table.has_logged else None,
-        date_columns=[each.name.removeprefix(SLICE) for each in baseline.calibration if each.dtype == pl.Date],
+        cut=baseline.cut,
+        logged=task_of(baseline).compare_logged(table, baseline.cut) if table.has_logged else None,
+        date_columns=[column.name.removeprefix(SLICE) for column in baseline.calibration if column.dtype == pl.Date],
     )
 
 
-def _cut(baseline: AnyBaseline) -> Cut | None:
-    return baseline.cut if isinstance(baseline, Baseline) else None
-
-
 def _baseline_facts(baselines: list[AnyBaseline], *, tested: bool) -> dict[str, Any]:
+    """Return the fields of `AuditCounts` that come from the baseline or, unless it is `tested`, from the folds'."""
     first, bands = baselines[0], baselines[0].bands
-    unfiltered = {label for each in baselines if isinstance(each, Baseline) for label in each.scorer.unfiltered_classes}
-    ranks = [[_ranks(each, distinct=distinct) for each in baselines] for distinct in (False, True)]
+    unfiltered = {label for baseline in baselines for label in baseline.unfiltered_classes}
+    ranks = [[_ranks(baseline, distinct=distinct) for baseline in baselines] for distinct in (False, True)]
+    predictors = []
+    for predictor in first.predictors:
+        threshold = predictor.thresholds[0] if tested and predictor.calibration == "pooled" else None
+        predictors.append(PredictorFacts(predictor.name, predictor.calibration, predictor.gamma, threshold))
     return {
         "alpha": first.method.alpha,
-        "predictors": [
-            PredictorFacts(
-                each.name,
-                each.calibration,
-                each.gamma,
-                each.thresholds[0] if tested and each.calibration == "pooled" else None,
-            )
-            for each in first.predictors
-        ],
-        "ranks": [each[0] if tested else _average_ranks(each, first.method.alpha) for each in ranks],
+        "predictors": predictors,
+        "ranks": [by_fold[0] if tested else _average_ranks(by_fold, first.method.alpha) for by_fold in ranks],
         "automation": bands and AutomationFacts(first.method.max_error or 0, bands.accepted, len(bands.edges)),
         "reference_rows": first.reference_rows,
         "unfiltered_classes": [first.classes[label] for label in sorted(unfiltered)],
@@ -107,11 +99,13 @@ def _baseline_facts(baselines: list[AnyBaseline], *, tested: bool) -> dict[str, 
 
 
 def _ranks(baseline: AnyBaseline, *, distinct: bool) -> list[Ranks]:
-    """Returns n and r among the counted rows. Without its repeats, a threshold keeps its value but has another rank."""
+    """Return each predictor's number of calibration scores, n, and the rank of its threshold among them, r.
+
+    Among the `distinct` rows alone, a threshold keeps its value but has another rank.
+    """
     labels = baseline.outcomes.labels
     counted = find_repeats(baseline, baseline.keys, labels, {})["distinct"] if distinct else np.ones(len(labels), bool)
-    if isinstance(baseline, MultiLabelBaseline):
-        counted = counted[baseline.calibrating_rows]
+    counted = counted[baseline.calibrating_rows]
     ranks = []
     for predictor in baseline.predictors:
         order = np.lexsort((~counted, predictor.scores, predictor.members))
@@ -125,7 +119,7 @@ def _ranks(baseline: AnyBaseline, *, distinct: bool) -> list[Ranks]:
 
 
 def _average_ranks(folds: list[list[Ranks]], alpha: float) -> list[Ranks]:
-    """Returns each predictor's ranks with the calibration rows of an average fold."""
+    """Return each predictor's ranks with the calibration rows of an average fold."""
     averages = []
     for by_fold in zip(*folds, strict=True):
         n = np.mean([ranks.n for ranks in by_fold], axis=0).astype(int)
@@ -137,7 +131,7 @@ def _average_ranks(folds: list[list[Ranks]], alpha: float) -> list[Ranks]:
 
 def _labelling(sums: RateSums, design: Design, disputed: int, later_round: bool) -> Labelling:
     missing = sums.whole_rows().filter("missing")
-    blank, refuted = (missing.filter(LABELLED.eq(side)) for side in (False, True))
+    blank, refuted = missing.filter(~LABELLED), missing.filter(LABELLED)
     blank_weight = float(blank["weight"].sum()) + design.deleted_weight
     size = ratio(sums.total("weight") ** 2, sums.total("own_squares")) or 0.0
     return Labelling(
@@ -157,37 +151,7 @@ def _labelling(sums: RateSums, design: Design, disputed: int, later_round: bool)
 
 
 def _unknown_answers(table: RowTable) -> dict[str, int]:
-    strays = table.scan().filter("unanswered").group_by("predicted").len()
-    commonest = strays.sort("len", "predicted", descending=[True, False]).head(ANSWERS_NAMED)
+    """Return the commonest logged answers that are no class, with their counts."""
+    counts = table.scan().filter("unanswered").group_by("predicted").len()
+    commonest = counts.sort("len", "predicted", descending=[True, False]).head(ANSWERS_NAMED)
     return dict(commonest.collect(engine="streaming").rows())
-
-
-def _logged_answers(table: RowTable, cut: Cut | None) -> LoggedAnswers:
-    if table.multi_label:
-        return _logged_lists(table)
-    rows = table.scan().with_columns(pl.col(LOGGED).fill_null(NO_ANSWER))
-    pairs = rows.group_by("predicted", LOGGED).len().sort(pl.all()).collect(engine="streaming").rows()
-    differing, either, no_class, classes = Counter[str](), Counter[str](), Counter[str](), set(table.classes)
-    for own, logged, number in pairs:
-        either.update(dict.fromkeys({own, logged}, number))
-        differing.update(dict.fromkeys({own, logged}, number * (own != logged)))
-        no_class.update({} if logged in classes else {logged: number})
-    explained_by = None
-    if cut:
-        decided = pl.col(LOGGED) == table.classes[cut.label]
-        both = rows.filter(pl.col(LOGGED).is_in(classes)).select("probability", decided).collect()
-        explained_by = fit_cut(both["probability"].to_numpy(), both[LOGGED].to_numpy(), cut).explained_by
-    by_class = {name: (differing[name], either[name]) for name in table.classes if differing[name]}
-    return LoggedAnswers(differing.total() // 2, by_class, dict(no_class.most_common()), explained_by)
-
-
-def _logged_lists(table: RowTable) -> LoggedAnswers:
-    pairs = table.scan().group_by("predicted", LOGGED).len().collect(engine="streaming").rows()
-    rows, differing, either = 0, Counter[str](), Counter[str]()
-    for own, logged, number in pairs:
-        either.update(dict.fromkeys({*own, *logged}, number))
-        differing.update(dict.fromkeys(set(own) ^ set(logged), number))
-        rows += number * (own != logged)
-    by_class = {name: (differing[name], either[name]) for name in table.classes if differing[name]}
-    strays = sorted(either.keys() - table.classes, key=lambda name: (-either[name], name))
-    return LoggedAnswers(rows, by_class, {name: either[name] for name in strays}, None)

@@ -1,5 +1,6 @@
-"""A file without calibration rows: each fifth is audited against a baseline fitted on the rest."""
+"""Cross-validation, for a file without calibration rows: each fifth is audited by a baseline fitted on the rest."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from scipy.special import logsumexp
 
 from auditor.conformal.scorer import check_method
 from auditor.core.errors import InputError
@@ -21,25 +23,28 @@ from auditor.data.survey import DataFile
 from auditor.data.texts import text_starts
 from auditor.data.tuning_rows import read_tuning_rows
 from auditor.runner.audited import AuditedFile
-from auditor.runner.baseline.fit import Baseline, fit
-from auditor.runner.baseline.multilabel.choosing import with_thresholds
-from auditor.runner.baseline.multilabel.fit import AnyBaseline, fit_several
+from auditor.runner.baseline.multilabel.fit import AnyBaseline
 from auditor.runner.baseline.prepare import STREAM_INSTEAD, prepare
 from auditor.runner.baseline.selection import EncodedRows
 from auditor.runner.baseline.split import sampled
-from auditor.runner.encoder.head import head_logits
+from auditor.runner.baseline.trusted import FitOptions
 from auditor.runner.encoder.recognition import head_cautions
 from auditor.runner.scored import EncodedPart, ScoredFile
 from auditor.runner.shard import Shard, score_shard
 from auditor.runner.table_writer import TableWriter, to_arrow
+from auditor.runner.task import task_of
 from auditor.stats.table import ROWS_FILE, RowTable
 
 FOLDS, FOLDS_FOLDER = 5, "folds"
-CHOSEN_HERE = "The threshold was chosen on these same rows. The rules hold, but the figures are slightly optimistic."
+THRESHOLD_CAUTION = (
+    "The threshold was chosen on these same rows. The rules hold, but the figures are slightly optimistic."
+)
 
 
 @dataclass(frozen=True)
 class Folds:
+    """A file's encoded rows, and all else that is needed to fit the baseline of any fold."""
+
     rows: EncodedRows
     reference: EncodedRows | None
     reference_keys: Array | None
@@ -54,7 +59,7 @@ class Folds:
 
     @cached_property
     def fold(self) -> Array:
-        """Equal texts share a fold, as do a group's rows. Rounded logits without texts are dealt round instead."""
+        """Return each row's fold. Equal texts share one, as do a group's rows. Coarsely rounded logits take turns."""
         keys = self.rows.keys
         if self.groups is not None:
             return np.asarray(self.groups % FOLDS, np.int64)
@@ -62,52 +67,56 @@ class Folds:
         return np.asarray((np.arange(len(keys)) if coarse else keys) % FOLDS, np.int64)
 
     def fit(self, fold: int, device: str) -> tuple[AnyBaseline, EncodedRows]:
-        """The baseline for a fold, and the fold's rows."""
-        rows, others = self.rows, (self.rows.labels >= 0) & (self.fold != fold)
-        calibration, reference = others & ~self.tuned, self.reference
+        """Return the baseline for a fold, and the fold's rows.
+
+        Without reference rows, the next fold calibrates, and the remaining ones serve as the reference.
+        """
+        task, rows, reference = task_of(self), self.rows, self.reference
+        others = (rows.labels >= 0) & (self.fold != fold)
+        calibration = others & ~self.tuned
         if reference is None:
-            after = (self.fold - fold) % FOLDS
-            calibration &= after == after[calibration].min(initial=FOLDS)
-            strata = np.zeros_like(rows.labels) if self.multi_label else rows.labels
+            distance = (self.fold - fold) % FOLDS
+            calibration &= distance == distance[calibration].min(initial=FOLDS)
+            strata = task.strata(rows.labels)
             kept = sampled(rows.keys, strata, others & ~calibration, self.method.max_reference, self.method.k)
         if not calibration.any() or (reference is None and not kept.any()):
             raise InputError(
+                "too_few_rows_for_folds",
                 f"The file has {(rows.labels >= 0).sum():,} labelled rows, too few to audit it by cross-validation. "
-                "Give a file with more different texts, or give --baseline."
+                "Give a file with more different texts, or give --baseline.",
             )
         if reference is None:
-            if not rows.encoded.logits.shape[1] and rows.encoded.answers is None:
+            has_predictions = rows.encoded.logits.shape[1] or rows.encoded.answers is not None
+            if not has_predictions:
                 vectors = rows.encoded.vectors
                 assert vectors is not None
                 rows = rows.with_logits(head_logits(vectors[kept], rows.labels[kept], len(self.classes), vectors))
             reference = rows.take(kept)
-        trusted = rows.take(calibration)
-        baseline = (fit_several if self.multi_label else fit)(
-            reference, trusted, self.classes, self.method, device, noisy=True, reference_keys=self.reference_keys
-        )
-        own = rows.take(self.fold == fold)
-        head = baseline.answer_head if isinstance(baseline, Baseline) else {}
-        return baseline, own.with_answer_head(head) if head else own
+        options = FitOptions(device, noisy=True, reference_keys=self.reference_keys)
+        baseline = task.fit(reference, rows.take(calibration), self.classes, self.method, options)
+        return baseline, rows.take(self.fold == fold).with_answer_head(baseline.answer_head)
 
 
 def in_folds(file: DataFile, settings: Settings, draft: Path) -> ScoredFile:
-    """Write rows.parquet into the draft, and, unless they are redacted, the encoded rows for `explain`."""
+    """Score the file, and write rows.parquet into the draft. Unless redacted, save the encoded rows for `explain`."""
     with_model = settings.source.kind != "none"
     _require_foldable(file, settings, with_model)
     prepared = prepare(settings, file)
-    neighbours, encoding = prepared.reference, prepared.encoding
+    reference, encoding = prepared.reference, prepared.encoding
     audited = AuditedFile.of(prepared.calibration.data, None, settings)
-    if not neighbours:
+    if not reference:
         check_method(settings, file.dataset.rows * (FOLDS - 2) // FOLDS or 1, len(prepared.classes))
     rows = prepared.encode(prepared.calibration)
     uniform = audited.weights["in_uniform_subsample"][rows.frame["row"].to_numpy()]
     chosen_on = rows.take(uniform & (rows.labels >= 0)) if AUTO in settings.threshold else rows
-    method, unserved = with_thresholds(encoding.method, chosen_on, prepared.classes, settings)
+    method, cautions = prepared.task.choose_thresholds(encoding.method, chosen_on, prepared.classes, settings)
+    if AUTO in settings.threshold:
+        cautions.insert(0, THRESHOLD_CAUTION)
     groups = find_groups(file) if settings.group_folds else None
     folds = Folds(
         rows=rows,
-        reference=prepared.encode_reference() if neighbours else None,
-        reference_keys=neighbours.keys if neighbours else None,
+        reference=prepared.encode_reference() if reference else None,
+        reference_keys=reference.keys if reference else None,
         classes=prepared.classes,
         method=method,
         tuned=among(rows.keys, read_tuning_rows(settings.tuned_on)) | ~uniform,
@@ -118,12 +127,16 @@ def in_folds(file: DataFile, settings: Settings, draft: Path) -> ScoredFile:
     fitted, parts = [], []
     with progress("Scoring five folds", len(rows)) as advance:
         for fold in np.unique(folds.fold):
-            baseline, own = folds.fit(fold, settings.device)
-            numbers = own.frame["row"].to_numpy()
-            facts = audited.facts(numbers, own.frame, audited.repeats(baseline, numbers))
-            parts.append(score_shard(Shard(Rows(0, own.frame), own.labels, facts), own.encoded, baseline, settings))
-            fitted.append((baseline, own))
-            advance(len(own))
+            baseline, fold_rows = folds.fit(fold, settings.device)
+            numbers = fold_rows.frame["row"].to_numpy()
+            facts = audited.facts(numbers, fold_rows.frame, audited.repeats(baseline, numbers))
+            parts.append(
+                score_shard(
+                    Shard(Rows(0, fold_rows.frame), fold_rows.labels, facts), fold_rows.encoded, baseline, settings
+                )
+            )
+            fitted.append((baseline, fold_rows))
+            advance(len(fold_rows))
     with TableWriter(draft / ROWS_FILE) as writer:
         for part in pl.concat(parts).sort("row").iter_slices(file.shard_rows):
             writer.write(to_arrow(part))
@@ -138,33 +151,36 @@ def in_folds(file: DataFile, settings: Settings, draft: Path) -> ScoredFile:
         precision=encoding.precision,
         text_limit=encoding.text_limit,
         overlap=prepared.overlap,
-        notes=[*audited.notes, *(neighbours.notes if neighbours else ()), *([groups.note] if groups else ())],
+        notes=[*audited.notes, *(reference.notes if reference else ()), *([groups.note] if groups else ())],
         model=encoding.model_source,
-        reference=neighbours.data.dataset.source if neighbours else None,
-        cautions=[CHOSEN_HERE] * (AUTO in settings.threshold) + unserved + head_cautions(settings),
+        reference=reference.data.dataset.source if reference else None,
+        cautions=cautions + head_cautions(settings),
     )
 
 
 def rows_of_folds(fitted: list[tuple[AnyBaseline, EncodedRows]], numbers: Array) -> Iterator[EncodedPart]:
+    """Yield the rows with these numbers, fold by fold, with the baseline that scored them."""
     for baseline, rows in fitted:
-        if len(own := rows.take(np.isin(rows.frame["row"].to_numpy(), numbers))):
-            yield baseline, own.frame, own.encoded
+        if wanted := rows.take(np.isin(rows.frame["row"].to_numpy(), numbers)):
+            yield baseline, wanted.frame, wanted.encoded
 
 
 def _require_foldable(file: DataFile, settings: Settings, with_model: bool) -> None:
     require_room(file, 1, STREAM_INSTEAD)  # before the survey, which reads every row
     if not file.label_counts:
         raise InputError(
+            "no_labels",
             f"{file.name} has no labels, so nothing can be calibrated on it. "
-            "Name its labels with --label-column, or give --baseline, or --model and --calibration."
+            "Name its labels with --label-column, or give --baseline, or --model and --calibration.",
         )
     if settings.max_error:
         raise InputError(
-            "--max-error needs separate calibration rows. Give --calibration or --baseline, or leave it out."
+            "max_error_without_calibration",
+            "--max-error needs separate calibration rows. Give --calibration or --baseline, or leave it out.",
         )
     if not with_model and (settings.reference is not None or settings.layer == "softmax"):
         option = "--layer softmax" if settings.reference is None else "--reference"
-        raise InputError(f"{option} needs a model. Give --model or --logits-column.")
+        raise InputError("option_needs_model", f"{option} needs a model. Give --model or --logits-column.")
 
 
 def _save(folds: Folds, folder: Path) -> None:
@@ -180,12 +196,38 @@ def _save(folds: Folds, folder: Path) -> None:
 
 
 def load_folds(folder: Path, classes: list[str], method: Method) -> Folds:
+    """Return the folds that `in_folds` saved in this audit folder."""
+    folder = folder / FOLDS_FOLDER
+
     def load(name: str) -> EncodedRows:
-        with np.load(folder / FOLDS_FOLDER / f"{name}.npz", allow_pickle=False) as saved:
+        with np.load(folder / f"{name}.npz", allow_pickle=False) as saved:
             arrays = dict(saved)
-        frame = pl.read_parquet(folder / FOLDS_FOLDER / f"{name}.parquet", glob=False)
+        frame = pl.read_parquet(folder / f"{name}.parquet", glob=False)
         return EncodedRows(frame, arrays.pop("keys"), arrays.pop("labels"), Encoded(**arrays, texts=text_starts(frame)))
 
-    reference = load("reference") if (folder / FOLDS_FOLDER / "reference.npz").exists() else None
-    groups = np.load(path) if (path := folder / FOLDS_FOLDER / "groups.npy").exists() else None
-    return Folds(load("rows"), reference, None, classes, method, np.load(folder / FOLDS_FOLDER / "tuned.npy"), groups)
+    reference = load("reference") if (folder / "reference.npz").exists() else None
+    groups = np.load(folder / "groups.npy") if (folder / "groups.npy").exists() else None
+    return Folds(load("rows"), reference, None, classes, method, np.load(folder / "tuned.npy"), groups)
+
+
+def head_logits(reference_vectors: Array, reference_labels: Array, classes: int, vectors: Array) -> Array:
+    """Fit the logistic regression that replaces a missing model, and return its float32 logits for `vectors`.
+
+    A class that n reference rows lack gets the odds 1 to n + 1: low, but no proof that its label is wrong.
+    """
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.preprocessing import normalize
+
+    seen = np.unique(reference_labels)
+    seen_logits = np.zeros((len(vectors), len(seen)))
+    if len(seen) > 1 and len(vectors):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of many classes for few rows, or of the last digits of convergence
+            head = LogisticRegression(C=10, class_weight="balanced").fit(normalize(reference_vectors), reference_labels)
+        decisions = head.decision_function(normalize(vectors))
+        seen_logits = decisions if decisions.ndim == 2 else np.column_stack([-decisions / 2, decisions / 2])
+    logits = np.empty((len(vectors), classes), np.float32)
+    if len(seen) < classes:
+        logits[:] = logsumexp(seen_logits, axis=1, keepdims=True) - np.log1p(len(reference_labels))
+    logits[:, seen] = seen_logits
+    return logits

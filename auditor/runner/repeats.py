@@ -1,4 +1,4 @@
-"""This marks the rows that repeat another row of their file, or a reference row."""
+"""Marks the rows that repeat another row of their file, or a reference row."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from auditor.stats.table import DISTINCT_IN
 def find_repeats(
     baseline: TrustedRows, keys: Array, labels: Array, slices: dict[str, Array], bursts: Array | None = None
 ) -> dict[str, Array]:
-    """Returns columns of the row table for a whole file. `slices` has a whole number for each row's value.
+    """Return the row table's columns on repeats. `slices` has an integer code for each row's value.
 
     The rows of `bursts` count as one row with a label and one without: they say nothing of the model or the labels.
     """

@@ -1,103 +1,114 @@
-"""Records of numbers on disk, found again by their keys. Any of them may be gone or damaged at any time.
+"""A store of byte records in SQLite, with a limit on its size. Any record may be missing at any time.
 
-A file is written once. It holds the first half of each record's key, and then the records. Each record ends in a
-checksum over its words and the key's second half, so a damaged record is simply not found.
+No fault of the store is an error: a record that cannot be read is not found, and one that cannot be written is dropped.
 """
 
-import os
 import re
+import sqlite3
 import threading
 import time
-import uuid
-from contextlib import suppress
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-import numpy as np
-
-from auditor.core.records.rows import Array
-from auditor.core.store import least_used_beyond
-
 MOST_BYTES = 2**31
-LEAST_FILE_BYTES = 2**20
-"""A smaller file counts as so large. That bounds the number of files, and the memory that their keys take."""
-WORD = 8
-OWN_FILE = re.compile(r"[0-9a-f]+-\d{18,}-[0-9a-f]{8}\.\d+\.(rows|draft)")
-"""The names that `add` gives. No other file in the folder is counted or removed."""
+DATABASE_FILE = "confide-audit-rows.sqlite3"
+LEGACY_FILE = re.compile(r"[0-9a-f]+-\d{18,}-[0-9a-f]{8}\.\d+\.(rows|draft)")
+"""The files in which earlier releases kept these records. No other file in the folder is removed."""
+LOCK_SECONDS, KEYS_PER_QUERY = 2, 512
+DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+
+# Records are evicted by batch, which is what one call added, so that a lookup need not rewrite the records it finds.
+# `added` and `used` are times in nanoseconds. SQLite does not notice a changed byte in a value, hence the checksum.
+SCHEMA = """
+    PRAGMA page_size = 8192;
+    PRAGMA auto_vacuum = FULL;
+    CREATE TABLE IF NOT EXISTS batches (added INTEGER PRIMARY KEY, used INTEGER);
+    CREATE TABLE IF NOT EXISTS records (key BLOB UNIQUE, added INTEGER, checksum INTEGER, record BLOB);
+    CREATE INDEX IF NOT EXISTS records_by_batch ON records (added);
+"""
+# The plus sign keeps SQLite from searching by `added` and not by `key`.
+FIND = "SELECT key, added, checksum, record FROM records WHERE key IN ({}) AND +added <= ?"
 
 
 class RowStore:
-    """Keys are pairs of uint64, and records are rows of uint64. Only files that carry this `name` are read."""
+    """One run's access to the store in `folder`. Other threads and processes may use it at the same time."""
 
-    def __init__(self, folder: Path, name: str) -> None:
-        self._folder, self._name, self._lock = folder, name, threading.Lock()
-        self._used: dict[Path, int] = {}
-        self._files: list[tuple[Path, int]] = []
-        halves = [np.empty(0, np.uint64)]
-        for path in sorted(self._listed(), reverse=True):
-            with suppress(OSError, ValueError):
-                rows = int(path.suffixes[0][1:])
-                if len(own := np.fromfile(path, np.uint64, min(rows, path.stat().st_size))) == rows > 0:
-                    self._files.append((path, rows))
-                    halves.append(own)
-        self._ends = np.cumsum([rows for _, rows in self._files])
-        self._order = np.argsort(every := np.concatenate(halves), kind="stable")
-        self._sorted = every[self._order]
-
-    def find(self, keys: Array) -> list[tuple[Array, Array]]:
-        """Returns pairs of some keys' places and their records."""
-        if not len(self._sorted):
-            return []
-        at = np.searchsorted(self._sorted, keys[:, 0]).clip(max=len(self._sorted) - 1)
-        places = np.flatnonzero(self._sorted[at] == keys[:, 0])
-        numbers = self._order[at[places]]
-        files, found = np.searchsorted(self._ends, numbers, "right"), []
-        for file in np.unique(files):
-            (path, rows), own = self._files[file], files == file
-            with suppress(OSError, ValueError):
-                lines = self._read(path, rows, numbers[own] - self._ends[file] + rows)
-                whole = lines[:, -1] == _checksums(lines[:, :-1], keys[places[own]])
-                found.append((places[own][whole], lines[whole, :-1]))
-        return found
-
-    def add(self, keys: Array, records: Array) -> None:
-        """A run that has used all the room adds no more, or it would push out what the next run reads first."""
-        size = max(WORD * len(keys) * (records.shape[1] + 2), LEAST_FILE_BYTES)
-        with self._lock, suppress(OSError):
-            if not len(keys) or sum(self._used.values()) + size > MOST_BYTES:
-                return
-            self._folder.mkdir(0o700, parents=True, exist_ok=True)
-            own = [each for each in self._folder.iterdir() if OWN_FILE.fullmatch(each.name)]
-            sizes = {each: max(each.stat().st_size, LEAST_FILE_BYTES) for each in own}
-            for stale in least_used_beyond(sizes, MOST_BYTES - size):
-                stale.unlink(missing_ok=True)
-            path = self._folder / f"{self._name}-{time.time_ns()}-{uuid.uuid4().hex[:8]}.{len(keys)}.rows"
-            with path.with_suffix(".draft").open("wb") as file:
-                file.write(keys[:, 0].tobytes())
-                file.write(np.column_stack([records, _checksums(records, keys)]).data)
-            path.with_suffix(".draft").replace(path)
-            self._used[path] = size
-
-    def _listed(self) -> list[Path]:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / DATABASE_FILE
+        self._opened = time.time_ns()
+        self._lock = threading.Lock()
         with suppress(OSError):
-            return list(self._folder.glob(f"{self._name}-*.rows"))
-        return []
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            for path in folder.iterdir():
+                if LEGACY_FILE.fullmatch(path.name):
+                    path.unlink()
 
-    def _read(self, path: Path, rows: int, numbers: Array) -> Array:
-        size = path.stat().st_size
-        length, lines = size // rows - WORD, []
-        with path.open("rb") as file:
-            for start in (WORD * rows + length * numbers).tolist():
-                file.seek(start)
-                lines.append(file.read(length))
-        with self._lock, suppress(OSError):
-            self._used[path] = max(size, LEAST_FILE_BYTES)
-            os.utime(path)
-        if length < WORD:
-            raise ValueError("cut short")
-        return np.frombuffer(b"".join(lines), np.uint64).reshape(len(numbers), length // WORD)
+    def find(self, keys: Sequence[bytes]) -> dict[int, bytes]:
+        """Return the intact records, by the index of their key.
+
+        Only what was stored before this run counts, so that the timing of its threads cannot change its results.
+        """
+        records, batches = {}, set()
+        with self._ignoring_faults(), self._transaction() as database:
+            for start in range(0, len(keys), KEYS_PER_QUERY):
+                chunk = keys[start : start + KEYS_PER_QUERY]
+                query = FIND.format(", ".join(["?"] * len(chunk)))
+                for key, added, checksum, record in database.execute(query, [*chunk, self._opened]):
+                    if zlib.crc32(key + record) == checksum:
+                        records[key] = record
+                        batches.add(added)
+        if batches:
+            with self._ignoring_faults(), self._transaction() as database:
+                uses = [(time.time_ns(), added) for added in batches]
+                database.executemany("UPDATE batches SET used = ? WHERE added = ?", uses)
+        return {index: records[key] for index, key in enumerate(keys) if key in records}
+
+    def add(self, keys: Sequence[bytes], records: Sequence[bytes]) -> None:
+        """Store the records as one batch, and evict the least recently used batches to make room.
+
+        A run never evicts what it has used itself, which the next run would read first. It adds no more instead.
+        """
+        if not keys:
+            return
+        with self._ignoring_faults(), self._transaction() as database:
+            now = time.time_ns()
+            rows = ((key, now, zlib.crc32(key + record), record) for key, record in zip(keys, records, strict=True))
+            database.execute("REPLACE INTO batches VALUES (?, ?)", (now, now))
+            database.executemany("REPLACE INTO records VALUES (?, ?, ?, ?)", rows)
+            evictable = database.execute("SELECT added FROM batches WHERE used < ? ORDER BY used", (self._opened,))
+            for batch in evictable.fetchall():
+                if _bytes_in_use(database) <= MOST_BYTES:
+                    break
+                database.execute("DELETE FROM records WHERE added = ?", batch)
+                database.execute("DELETE FROM batches WHERE added = ?", batch)
+            if _bytes_in_use(database) > MOST_BYTES:
+                database.rollback()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._lock, closing(sqlite3.connect(self._path, timeout=LOCK_SECONDS)) as database, database:
+            database.execute("PRAGMA synchronous = OFF")  # the journal covers a kill, and the checksums a power cut
+            if not _bytes_in_use(database):
+                database.executescript(SCHEMA)
+            database.execute("BEGIN")
+            yield database
+
+    @contextmanager
+    def _ignoring_faults(self) -> Iterator[None]:
+        """Skip the rest of the block if the database fails. A damaged one is deleted, so that it can fill again."""
+        try:
+            yield
+        except (sqlite3.Error, TypeError, UnicodeDecodeError, MemoryError) as error:
+            # An error without a code comes from Python, which met a damaged value.
+            if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF in DAMAGE_CODES:
+                with suppress(OSError):
+                    self._path.unlink()
 
 
-def _checksums(records: Array, keys: Array) -> Array:
-    """Every multiplier is odd, so no change of one word goes unseen."""
-    multipliers = np.arange(1, 2 * records.shape[1], 2, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    return np.asarray(np.einsum("ij,j->i", records, multipliers) + keys[:, 1])
+def _bytes_in_use(database: sqlite3.Connection) -> int:
+    pages, free_pages, page_bytes = (
+        database.execute(f"PRAGMA {name}").fetchone()[0] for name in ("page_count", "freelist_count", "page_size")
+    )
+    return int((pages - free_pages) * page_bytes)

@@ -1,4 +1,4 @@
-"""Scoring a file gives its row table, and the facts of how it was scored."""
+"""The result of scoring a file: its row table, and the facts of how it was scored."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from auditor.runner.baseline.multilabel.fit import AnyBaseline
 from auditor.stats.table import RowTable
 
 EncodedPart = tuple[AnyBaseline, pl.DataFrame, Encoded]
-"""These are some rows with their numbers and texts, their encoding, and the baseline that scored them."""
+"""A baseline, the numbers and texts of some rows that it scored, and their encoding."""
 
 
 @dataclass(frozen=True)

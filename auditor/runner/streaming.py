@@ -1,4 +1,4 @@
-"""A file of any size against a baseline, shard by shard."""
+"""Scores a file of any size against a baseline, shard by shard."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from auditor.core import runtime
+from auditor.core.messages import Message, RowText
 from auditor.core.progress import progress, say
 from auditor.core.records.base import Source
 from auditor.core.records.rows import Array, Encoded, Rows
@@ -43,15 +44,15 @@ def against_baseline(
     *,
     cached: bool,
 ) -> ScoredFile:
-    """Write rows.parquet into the draft. Finished shards are kept under `checkpoints`.
+    """Score the file, and write rows.parquet into the draft. Finished shards are kept under `checkpoints`.
 
     `source` names a baseline that is not recorded by its folder's path.
     """
     info = folder.info
     require_named_classes(settings, info.classes)
     folder.shape.require(file, like="the baseline")
-    here = settings.model_copy(update={"device": "cpu"}) if settings.ray else settings
-    encoding, baseline = folder.load(here)
+    local_settings = settings.model_copy(update={"device": "cpu"}) if settings.ray else settings
+    encoding, baseline = folder.load(local_settings)
     audited = AuditedFile.of(match_labels(file, info.classes, settings, encoding), baseline, settings)
     repeats = audited.repeats(baseline)
     overlap = _overlap(file, repeats["seen_in_training"], baseline)
@@ -75,9 +76,10 @@ def against_baseline(
             provider = run_on_ray(shards, folder, settings, parts.add, advance) or provider
         else:
             overlapped(cache.stream(shards, lambda shard: shard.rows, advance), score, parts.add)
-    notes = [*audited.notes, *info.notes]
+    notes = [*audited.notes, *(Message("baseline_note", "$text", text=RowText.verbatim(text)) for text in info.notes)]
     if info.model and not encoding.model:
-        notes.append("Logged logits were audited in place of the baseline's model, which was not run.")
+        text = "Logged logits were audited in place of the baseline's model, which was not run."
+        notes.append(Message("model_not_run", text))
     return ScoredFile(
         data=audited,
         table=RowTable(draft / ROWS_FILE, baseline.classes, list(baseline.method.predictors)),
@@ -101,15 +103,17 @@ def against_baseline(
 def encode_rows(
     file: DataFile, encode: Callable[[Array, Rows], Encoded], baseline: AnyBaseline, numbers: Array
 ) -> Iterator[EncodedPart]:
+    """Yield the rows with these numbers, read and encoded again."""
     parts = [
-        (unshared(shortened(rows.frame)).with_columns(row=own), encode(own, rows))
-        for own, rows in file.rows_at(numbers)
+        (unshared(shortened(rows.frame)).with_columns(row=part_numbers), encode(part_numbers, rows))
+        for part_numbers, rows in file.rows_at(numbers)
     ]
     if parts:
         yield baseline, pl.concat(frame for frame, _ in parts), Encoded.join([encoded for _, encoded in parts])
 
 
 def _overlap(file: DataFile, in_reference: Array, baseline: AnyBaseline) -> int | None:
+    """Count the audited rows that the baseline was made from, and refuse too many. Return None if it cannot tell."""
     if not baseline.sees_overlap:
         return None
     shared = int((in_reference | among(file.survey.keys, baseline.keys)).sum())
@@ -119,7 +123,7 @@ def _overlap(file: DataFile, in_reference: Array, baseline: AnyBaseline) -> int 
 
 
 def _fingerprint(file: DataFile, folder: BaselineFolder, baseline: AnyBaseline, settings: Settings) -> str:
-    """Of all that shapes a shard's result."""
+    """Return a hash of all that shapes a shard's result."""
     inputs = (
         file.dataset.source.sha256,
         folder.sha256,
@@ -138,5 +142,5 @@ def _fingerprint(file: DataFile, folder: BaselineFolder, baseline: AnyBaseline, 
 def _shards(audited: AuditedFile, repeats: dict[str, Array], skip: int) -> Iterator[Shard]:
     for rows in islice(audited.file.shards(), skip, None):
         numbers = rows.start + np.arange(len(rows))
-        marks = {name: each[numbers] for name, each in repeats.items()}
+        marks = {name: column[numbers] for name, column in repeats.items()}
         yield Shard(rows, audited.labels[numbers], audited.facts(numbers, rows.frame, marks))

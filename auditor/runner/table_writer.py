@@ -24,7 +24,7 @@ def set_leaves(schema: pa.Schema) -> list[str]:
 
 
 class TableWriter:
-    """The first part gives the file its schema. The file is whole once this is closed."""
+    """Writes a parquet file with the schema of its first part. The file is complete once this is closed."""
 
     def __init__(self, path: Path, metadata: Mapping[bytes, bytes] | None = None) -> None:
         self._path, self._metadata = path, dict(metadata or {})

@@ -20,7 +20,7 @@ from auditor.runner.baseline.split import reference_half, sampled
 from auditor.runner.encoder.model import OnnxEncoder
 from support.tickets import tickets
 from support.tiny_models import tiny_checkpoint, trained_checkpoint
-from support.worlds import CLASSES, LOGGED, checks, clean, command, draw, offered, table
+from support.worlds import CLASSES, LOGGED, checks, clean, command, draw, offered, refused, table
 
 
 @pytest.fixture(scope="module")
@@ -144,7 +144,7 @@ def test_long_texts_are_counted_and_pairs_must_match(frozen, here):
     result = auditor.audit(data, baseline=frozen, no_pdf=True)
     assert result.counts.truncated_texts == 1
     assert (result.folder / "report.html").stat().st_size < 1_000_000
-    with pytest.raises(InputError, match="pairs of texts"):
+    with refused("pairs_differ"):
         auditor.audit(data.with_columns(text_pair="text"), baseline=frozen, no_pdf=True)
 
 
@@ -163,7 +163,7 @@ def test_a_wrong_mapping_and_an_overlap_are_refused(model, here):
         auditor.calibrate(tickets(300, 2, wrong=300), model=model)
     with pytest.raises(InputError, match="reference rows too"):
         auditor.calibrate(tickets(300, 2), reference=tickets(300, 2), model=model)
-    with pytest.raises(InputError, match="does not fit the model"):
+    with refused("classes_do_not_fit_model"):
         auditor.calibrate(tickets(300, 2), model=model, classes="post,money,film")
     assert not list(here.iterdir())
 
@@ -223,5 +223,6 @@ def test_a_baseline_knows_its_model_by_content(model, frozen, here):
 
     assert run(shutil.copytree(model, "renamed")).rows == 60
     for other in (tiny_checkpoint(here / "v2" / model.name), f"absent/{model.name}"):
-        with pytest.raises(InputError, match="froze model"):
+        with refused("frozen_setting") as caught:
             run(other)
+        assert caught.value.values["setting"] == "model"

@@ -10,7 +10,7 @@ from auditor.core.records.rows import UNKNOWN
 from auditor.data.columns.answers import AnswerIndex, as_answers, as_confidences, confidence_scales
 from support.tickets import REFUSAL, answered
 from support.tiny_models import tiny_checkpoint
-from support.worlds import checks, command
+from support.worlds import checks, command, refused
 
 
 @pytest.fixture(scope="module")
@@ -69,10 +69,11 @@ def test_what_does_not_fit_the_baseline_is_refused(audit, options, here):
         audit(answered(100, 2).with_columns(pl.col("sure") * 100))
     with pytest.raises(InputError, match="has no confidence in its first rows"):
         audit(answered(100, 2).with_columns(sure=pl.lit(None, pl.Float64)))
-    with pytest.raises(InputError, match="made from logged answers, without `logits_column`"):
+    with refused("source_differs_from_baseline"):
         audit(answered(100, 2), logits_column="sure")
-    with pytest.raises(InputError, match='answers match no class, such as "Not '):
+    with refused("answers_match_no_class") as caught:
         auditor.calibrate(answered(200, 1).with_columns(said="Not " + pl.col("said")), **options)
+    assert caught.value.values["answers"].values[0].startswith("Not ")
 
 
 @pytest.mark.parametrize(("scale", "strays"), [(1, [90.0, 1.5, 2.0]), (100, [0.9, 1.0, 900.0])])

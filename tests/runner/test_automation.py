@@ -11,10 +11,9 @@ from scipy.stats import beta, binom
 import auditor
 from auditor.conformal.automation import automation_threshold
 from auditor.conformal.joint import consensus
-from auditor.core.errors import InputError
 from support.tickets import tickets
 from support.tiny_models import tiny_checkpoint
-from support.worlds import CLASSES, LOGGED, checks, clean, command, swapped
+from support.worlds import CLASSES, LOGGED, checks, clean, command, refused, swapped
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +96,7 @@ def test_predict_gives_what_run_gives_and_never_half_a_file(audit, automating, h
     assert_frame_equal(written, pl.read_parquet("p.parquet"))
     for kept in ("month.parquet", automating / "reference.parquet", "audit/rows.parquet"):
         assert command("predict", "month.parquet", "--baseline", automating, "--out", kept).status == 2
-    with pytest.raises(InputError, match="has no texts, which the consensus score"):
+    with refused("consensus_needs_texts"):
         auditor.load(automating).predict(month.drop("text"))
 
 

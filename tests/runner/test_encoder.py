@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 from auditor.commands.export import export
-from auditor.core.errors import InputError
 from auditor.core.records.model import ModelInfo, Probe
 from auditor.core.settings import Settings
 from auditor.runner.encoder.model import OnnxEncoder
 from auditor.runner.encoder.packed import cut_batches
 from auditor.runner.encoder.tokens import TextTokenizer
 from support.tiny_models import TEXTS, WORDS, in_torch, tiny_checkpoint, tiny_tokenizer
+from support.worlds import refused
 
 MEAN = Probe("last", "mean")
 
@@ -165,8 +165,9 @@ def test_the_budget_halves_until_a_batch_fits(exported):
     watch_batches(encoder, small_device)
     np.testing.assert_allclose(encoder.encode(texts, None, []).logits, expected.logits, atol=1e-5)
     assert 25 <= encoder.batch_tokens <= 50
-    with pytest.raises(InputError, match="one text of 64 tokens does not fit"):
+    with refused("text_exceeds_memory") as caught:
         encoder.encode(["good " * 100], None, [])
+    assert caught.value.values["tokens"] == 64
 
 
 def test_an_output_that_is_not_finite_names_its_text(exported, tmp_path):
@@ -179,16 +180,17 @@ def test_an_output_that_is_not_finite_names_its_text(exported, tmp_path):
     values[tiny_tokenizer().get_vocab()["awful"]] = np.nan
     words.raw_data = values.tobytes()
     onnx.save(model, folder / "model.onnx_unpadded")
-    with pytest.raises(InputError, match='NaN or infinity for the text "too awful"'):
+    with refused("output_not_finite") as caught:
         OnnxEncoder(folder, "cpu").encode(["good", "too awful"], None, [])
+    assert caught.value.values["text"].values == ["too awful"] and "awful" not in str(caught.value.redacted(()))
 
 
 def test_a_missing_vector_or_a_damaged_graph_is_refused(exported, tmp_path):
-    with pytest.raises(InputError, match="no output for layer 1 with pooling first"):
+    with refused("layer_not_exported"):
         OnnxEncoder(exported, "cpu").encode(["good"], None, [Probe("1", "first")])
     folder = shutil.copytree(exported, tmp_path / "copy")
     (folder / "model.onnx_data").write_bytes(b"short")
-    with pytest.raises(InputError, match="does not load"):
+    with refused("model_does_not_load"):
         OnnxEncoder(folder, "cpu")
 
 

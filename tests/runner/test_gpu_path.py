@@ -13,7 +13,6 @@ import auditor
 from auditor.commands.export import export
 from auditor.conformal.search import ClassIndex
 from auditor.core import runtime
-from auditor.core.errors import InputError
 from auditor.core.records.model import Probe
 from auditor.core.settings import Settings
 from auditor.data import survey
@@ -25,7 +24,7 @@ from auditor.runner.encoder.model import OnnxEncoder
 from auditor.runner.pipeline import overlapped
 from support.cards import stand_in_for_the_card
 from support.tiny_models import TEXTS, WORDS, tiny_checkpoint
-from support.worlds import command, swapped
+from support.worlds import command, refused, swapped
 
 MEAN = Probe("last", "mean")
 VECTORS, QUERIES = (np.random.default_rng(rows).normal(size=(rows, 24)) for rows in (900, 200))
@@ -94,8 +93,9 @@ def test_a_card_that_errs_only_on_long_texts_is_caught_when_they_come(modernbert
     encoder = OnnxEncoder(shutil.copytree(modernbert, tmp_path / "copy"), "cuda")
     shutil.rmtree(tmp_path / "copy")  # as a Ray worker does
     encoder.encode(["good", "please help"], None, [MEAN])
-    with pytest.raises(InputError, match=f"GPU and the CPU disagree.* 64 tokens.*last/mean {told}.*--device cpu"):
+    with refused("gpu_disagrees") as caught:
         encoder.encode(TEXTS, None, [MEAN])
+    assert caught.value.values == {"tokens": 64, "output": MEAN.output, "fault": told}
 
 
 def searched(device, located=True):
@@ -118,23 +118,24 @@ def test_the_tile_halves_until_it_fits(card, located):
 
 
 @pytest.mark.parametrize(
-    ("fault", "told"),
+    ("fault", "kind"),
     [
-        (0, "disagree in the k-NN"),
-        (1, "disagree in the k-NN"),
-        ("out of memory", "one row does not fit"),
-        ("ECC", "ECC"),
+        (0, "knn_differs_on_gpu"),
+        (1, "knn_differs_on_gpu"),
+        ("out of memory", "knn_out_of_gpu_memory"),
+        ("ECC", "knn_fails_on_gpu"),
     ],
 )
-def test_a_search_that_goes_wrong_on_the_card_stops_with_its_cause(card, fault, told):
+def test_a_search_that_goes_wrong_on_the_card_stops_with_its_cause(card, fault, kind):
     def spoil(feed, outputs):
         if isinstance(fault, str):
             raise RuntimeError(fault)
         outputs[fault][:] = outputs[fault][:, ::-1] if fault else 0.99 * outputs[fault]
 
     card(spoil)
-    with pytest.raises(InputError, match=f"{told}.*--device cpu"):
+    with refused(kind) as caught:
         searched("cuda")
+    assert fault != "ECC" or "ECC" in str(caught.value)
 
 
 def test_an_audit_on_the_card_has_the_cpus_sets(card, baseline, here):

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
-from auditor.runner.encoder.head import head_logits
+from auditor.runner.folds import head_logits
 
 
 def blobs(labels, seed=0):

@@ -9,13 +9,13 @@ import pytest
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from auditor.core.errors import InputError
 from auditor.core.records.model import Probe
 from auditor.core.records.rows import Rows
 from auditor.core.settings import Settings
 from auditor.runner.encoder.model import OnnxEncoder
 from auditor.runner.encoder.opening import open_model
 from support.tiny_models import WORDS, trained_checkpoint
+from support.worlds import refused
 
 MEAN = Probe("last", "mean")
 draw = random.Random(0)
@@ -63,17 +63,19 @@ def test_a_model_that_int8_breaks_is_refused(model, tmp_path):
             linear.weight[:, 0] = 0
     broken.save_pretrained(tmp_path)
     AutoTokenizer.from_pretrained(model).save_pretrained(tmp_path)
-    with pytest.raises(InputError, match=r"int8 changes \d+ of 300 predictions.*--precision fp32"):
+    with refused("precision_changes_predictions") as caught:
         reduced(tmp_path, "int8")
-    with pytest.raises(InputError, match="moves the vectors of layer last"):
+    assert caught.value.values["rows"] == 300
+    with refused("precision_moves_vectors") as caught:
         open_model(Settings(encoder=str(tmp_path), precision="int8"), [MEAN], sentence_encoder=True, sample=SAMPLE)
+    assert caught.value.values["layer"] == "last"
 
 
 def test_what_cannot_be_checked_or_run_is_refused(model):
-    with pytest.raises(InputError, match="no rows to be checked on"):
+    with refused("precision_needs_rows"):
         reduced(model, "fp16", sample=None)
     folder = reduced(model, "int8").folder
-    with pytest.raises(InputError, match="runs on the CPU"):
+    with refused("int8_needs_cpu"):
         OnnxEncoder(folder, "cuda")
-    with pytest.raises(InputError, match="in int8 already"):
+    with refused("already_reduced"):
         reduced(folder, "fp16")

@@ -79,7 +79,7 @@ def test_a_second_run_into_one_folder_is_refused(arguments, here):
     with staged(here / "audit", "result.json", Result) as draft:
         (draft / "result.json").write_text("first")
         refused = command(*arguments, "audit")
-    assert (refused.status, "Another run" in refused.err) == (2, True)
+    assert (refused.status, refused.kind) == (2, "out_locked")
     assert (here / "audit/result.json").read_text() == "first"
 
 

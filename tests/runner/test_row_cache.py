@@ -2,6 +2,9 @@
 
 import os
 import shutil
+import sqlite3
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -36,11 +39,12 @@ def cache(here, monkeypatch):
 
 @pytest.fixture
 def streamed(monkeypatch):
-    """Has the number of rows in each call of the encoder that shows its progress. Those for a report do not."""
+    """Record the number of rows in each call of the encoder, except for the rows that a report shows."""
     sizes, run = [], OnnxEncoder.run
 
     def counted(self, texts, probes, advance):
-        sizes.extend([len(texts.source)] * (advance.__name__ != "unwatched"))
+        if advance.__name__ != "unwatched":
+            sizes.append(len(texts.source))
         return run(self, texts, probes, advance)
 
     monkeypatch.setattr(OnnxEncoder, "run", counted)
@@ -63,7 +67,7 @@ def test_predict_sample_and_run_share_what_was_found_and_verify_does_not(baselin
     assert streamed[0] == 400 and streamed[1] <= 200 and streamed[2:] == [1]
     assert command("verify", "audit").out.startswith("VERIFIED") and streamed[3:] == [600]
     kept = b"".join(path.read_bytes() for path in cache.iterdir())
-    assert not any(text[:12].encode() in kept for text in MONTH["text"]) and len(kept) < 200 * 600
+    assert not any(text[:12].encode() in kept for text in MONTH["text"]) and len(kept) < 400 * 600
 
 
 def test_another_baseline_or_answer_is_never_served_from_it(cache, here):
@@ -98,39 +102,83 @@ def test_a_damaged_or_unwritable_cache_changes_nothing(baseline, cache, damage):
 
 
 def records(seed):
-    words = np.random.default_rng(seed).integers(2**63, size=(50, 6)).astype(np.uint64)
-    return words[:, :2], words[:, 2:]
+    """Return 50 keys and their records, which take about 110 kB in the store."""
+    rng = np.random.default_rng(seed)
+    return [rng.bytes(16) for _ in range(50)], [rng.bytes(2_000) for _ in range(50)]
+
+
+def found(folder, seed):
+    """Return how many of a seed's records a new run finds, and check that they are the ones written."""
+    keys, values = records(seed)
+    kept = RowStore(folder).find(keys)
+    assert all(record == values[index] for index, record in kept.items())
+    return len(kept)
 
 
 def test_the_least_used_records_make_room_and_a_run_keeps_its_own_first(tmp_path, monkeypatch):
-    def found(seed):
-        return sum(len(places) for places, _ in RowStore(tmp_path, "b").find(records(seed)[0]))
-
-    monkeypatch.setattr(row_store, "MOST_BYTES", 3 * row_store.LEAST_FILE_BYTES)
-    left_by_a_kill = tmp_path / f"b-{10**18}-0123abcd.50.draft"
-    left_by_a_kill.touch()
-    os.utime(left_by_a_kill, (0, 0))
-    store = RowStore(tmp_path, "b")
+    monkeypatch.setattr(row_store, "MOST_BYTES", 400_000)
+    store = RowStore(tmp_path)
     for seed in range(5):
         store.add(*records(seed))
-    assert [found(seed) for seed in range(5)] == [50, 50, 50, 0, 0] and len(list(tmp_path.iterdir())) == 3
-    for path in tmp_path.iterdir():
-        os.utime(path, (0, 0))
-    assert found(0) == found(2) == 50
-    RowStore(tmp_path, "b").add(*records(9))
-    assert [found(seed) for seed in (0, 1, 2, 9)] == [50, 0, 50, 50]
+    assert store.find(records(0)[0]) == {}
+    assert [found(tmp_path, seed) for seed in (1, 0, 2, 3, 4)] == [50, 50, 50, 0, 0]
+    RowStore(tmp_path).add(*records(9))
+    assert [found(tmp_path, seed) for seed in (0, 1, 2, 9)] == [50, 0, 50, 50]
+    assert sum(path.stat().st_size for path in tmp_path.iterdir()) <= 400_000
+
+
+def test_the_files_of_earlier_releases_are_removed_and_no_others(tmp_path):
+    for name in (f"b-{10**18}-0123abcd.50.draft", f"b-{10**18}-0123abcd.50.rows", "a.1.rows"):
+        (tmp_path / name).touch()
+    RowStore(tmp_path).add(*records(0))
+    assert {path.name for path in tmp_path.iterdir()} == {"a.1.rows", row_store.DATABASE_FILE}
+
+
+def test_a_damaged_store_gives_no_wrong_record_and_fills_again(tmp_path):
+    RowStore(tmp_path).add(*records(0))
+    path, rng = tmp_path / row_store.DATABASE_FILE, np.random.default_rng(0)
+    intact, counts = np.fromfile(path, np.uint8), set()
+    for trial in range(150):
+        content, damaged_span = intact.copy(), (100, 8192, len(intact))[trial % 3]  # header, schema, or anywhere
+        content[rng.integers(damaged_span, size=20)] ^= rng.integers(1, 256, 20, np.uint8)
+        path.write_bytes(content.tobytes())
+        counts.add(found(tmp_path, 0))
+        for _ in range(2):  # the first may only discover the damage
+            RowStore(tmp_path).add(*records(1))
+        assert found(tmp_path, 1) == 50
+    assert min(counts) == 0 and any(0 < count < 50 for count in counts)
+
+
+def test_a_store_that_cannot_be_written_is_still_read(tmp_path, monkeypatch):
+    RowStore(tmp_path).add(*records(0))
+    connect = sqlite3.connect  # file permissions would not stop root
+    monkeypatch.setattr(sqlite3, "connect", lambda path, timeout: connect(f"{path.as_uri()}?mode=ro", uri=True))
+    RowStore(tmp_path).add(*records(1))
+    assert (found(tmp_path, 0), found(tmp_path, 1)) == (50, 0)
+
+
+def test_a_run_that_is_killed_while_it_adds_leaves_the_store_as_it_was(tmp_path):
+    RowStore(tmp_path).add(*records(0))
+    script = """
+import os, pathlib, sys
+from auditor.runner.row_store import RowStore
+dying = (bytes(2_000) if number < 4_000 else os._exit(9) for number in range(5_000))
+RowStore(pathlib.Path(sys.argv[1])).add([number.to_bytes(16) for number in range(5_000)], dying)
+"""
+    assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == 9
+    assert (tmp_path / row_store.DATABASE_FILE).stat().st_size > 1_000_000
+    assert found(tmp_path, 0) == 50 and RowStore(tmp_path).find([bytes(16)]) == {}
 
 
 def test_runs_side_by_side_find_only_what_was_written(tmp_path, monkeypatch):
     def run(seed):
-        store, (keys, values) = RowStore(tmp_path, "b"), records(seed % 5)
-        found = store.find(keys)
-        store.add(keys, values)
-        return [np.array_equal(kept, values[places]) for places, kept in found]
+        count = found(tmp_path, seed % 5)
+        RowStore(tmp_path).add(*records(seed % 5))
+        return count
 
-    monkeypatch.setattr(row_store, "MOST_BYTES", 8 * row_store.LEAST_FILE_BYTES)
+    monkeypatch.setattr(row_store, "MOST_BYTES", 500_000)
     with ThreadPoolExecutor(8) as pool:
-        assert {each for outcomes in pool.map(run, range(200)) for each in outcomes} == {True}
+        assert set(pool.map(run, range(200))) == {0, 50}
 
 
 def test_old_exports_make_room_but_none_that_may_be_in_use(cache, monkeypatch):

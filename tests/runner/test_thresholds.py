@@ -11,7 +11,7 @@ from sklearn.metrics import accuracy_score, confusion_matrix, f1_score, precisio
 import auditor
 from auditor.core.errors import InputError
 from support.audits import Page
-from support.worlds import CLASSES, FRAUD, LOGGED, checks, clean, command, payments
+from support.worlds import CLASSES, FRAUD, LOGGED, checks, clean, command, offered, payments, refused
 
 COLUMNS = ["--logits-column", "score", "--classes", "legit,fraud"]
 MONTH, HELD_OUT = payments(4000, 3), payments(6000, 2)
@@ -91,8 +91,8 @@ def test_an_unnamed_column_of_other_decisions_is_refused_with_a_command_that_run
     decided(MONTH, 0.2, "flagged").write_csv("month.csv")
     HELD_OUT.write_csv("held.csv")
     given = ["run", "month.csv", "--calibration", "held.csv", *COLUMNS, "--no-pdf", "--out", "audit"]
-    refused = command(*given)
-    assert refused.status == 2 and "--threshold 0.2" in refused.err
+    refusal = command(*given)
+    assert (refusal.kind, offered(refusal)) == ("other_threshold", [[*given, "--threshold", "0.2"]])
     assert command(*given, "--threshold", "0.2").status == 0
     assert command(*given, "--prediction-column", "").status == 0
 
@@ -110,32 +110,32 @@ def test_the_probability_of_the_chosen_class_is_not_read_as_one_classes(here, cu
 
 
 @pytest.mark.parametrize(
-    ("options", "said"),
+    ("options", "kind"),
     [
-        ({"threshold": 1.2}, "between 0 and 1"),
-        ({"threshold": "froud=0.2"}, "is not a class"),
-        ({"threshold": ["0.2", "0.3"]}, "Give one"),
-        ({"threshold": "auto"}, "no rule is about the predictions"),
-        ({"threshold": "auto", "require": ["precision[fraud]>=95%", "recall[fraud]>=95%"]}, "can be shown to be at"),
+        ({"threshold": 1.2}, "invalid_setting"),
+        ({"threshold": "froud=0.2"}, "threshold_names_no_class"),
+        ({"threshold": ["0.2", "0.3"]}, "too_many_thresholds"),
+        ({"threshold": "auto"}, "auto_threshold_without_rule"),
+        ({"threshold": "auto", "require": ["precision[fraud]>=95%", "recall[fraud]>=95%"]}, "no_threshold_meets_rules"),
     ],
 )
-def test_a_threshold_that_cannot_be_had_writes_nothing(here, options, said):
-    with pytest.raises(InputError, match=said):
+def test_a_threshold_that_cannot_be_had_writes_nothing(here, options, kind):
+    with refused(kind):
         auditor.calibrate(HELD_OUT, out="baseline", **FRAUD, **options)
     assert not list(here.iterdir())
 
 
 def test_a_threshold_is_refused_for_more_classes_and_against_a_baselines_own(approved, here):
-    with pytest.raises(InputError, match="`prediction_column`"):
+    with refused("threshold_not_binary"):
         auditor.calibrate(clean(600, 2), threshold=0.2, **LOGGED)
-    with pytest.raises(InputError, match="threshold"):
+    with refused("frozen_threshold"):
         auditor.audit(MONTH, baseline=approved, threshold=0.3, no_pdf=True)
     assert auditor.audit(MONTH, baseline=approved, threshold="fraud=0.2", no_pdf=True).thresholds == {"fraud": 0.2}
 
 
 def test_a_renewal_asks_for_a_threshold(approved, here):
     renewal = {"supersedes": approved, "reason": "Retrained", "out": "renewed", **FRAUD}
-    with pytest.raises(InputError, match="`threshold`"):
+    with refused("threshold_not_carried"):
         auditor.calibrate(payments(3000, 5), **renewal)
     renewed = auditor.calibrate(payments(3000, 5), threshold=0.3, **renewal)
     assert "0.2" in auditor.audit(MONTH, baseline=renewed, no_pdf=True).lineage[0].changes[0]

@@ -1,4 +1,4 @@
-"""What `calibrate` can say of choices that were not made: other limits on the error, and the score `consensus`."""
+"""What `calibrate` says of choices that were not made: other limits on the error, and the score `consensus`."""
 
 import numpy as np
 
@@ -18,6 +18,7 @@ MOST_CELLS, MOST_REFERENCE_CELLS = 2**22, 2**25
 
 
 def automation_advice(baseline: AnyBaseline) -> list[str]:
+    """Return sentences on the share of rows that is automated, at the chosen error limit and at others."""
     if (rule := baseline.automation) is None:
         return []
     rows = baseline.outcomes
@@ -26,12 +27,12 @@ def automation_advice(baseline: AnyBaseline) -> list[str]:
         accepted = baseline.rule_for(max_error).accepts(rows.doubt, rows.unfamiliar)
         return percent(accepted.mean(), 0) if accepted.any() else "none"
 
-    told = (
+    summary = (
         f"Automation: {share(rule.max_error)} of the rows are automated, with an error rate of at most "
         f"{exact(rule.max_error)}, at 95% confidence."
     )
     if rule.threshold is None:
-        told = (
+        summary = (
             f"Automation: none. No set of rows can be shown to have an error rate of at most {exact(rule.max_error)}. "
             f"That takes at least {least_rows(rule.max_error):,} calibration rows with a confident, correct "
             "prediction."
@@ -42,23 +43,24 @@ def automation_advice(baseline: AnyBaseline) -> list[str]:
         for label, value in baseline.guards.items()
     ]
     if guarded and rule.threshold is not None:
-        told += f" To meet the rules, a row predicted as another class goes to a person if it may be {names(guarded)}."
+        summary += (
+            f" To meet the rules, a row predicted as another class goes to a person if it may be {names(guarded)}."
+        )
     return [
-        told,
+        summary,
         "Share automated at other error limits: "
-        f"{'; '.join(f'{share(each)} at {exact(each)}' for each in OTHER_ERRORS)}.",
+        f"{'; '.join(f'{share(limit)} at {exact(limit)}' for limit in OTHER_ERRORS)}.",
     ]
 
 
 def consensus_advice(baseline: Baseline, reference: EncodedRows, calibration: EncodedRows, device: str) -> list[str]:
-    """Both are measured on the rows that calibrate them, which favours neither."""
+    """Recommend `consensus` if its sets are clearly smaller. Both scores are measured on the calibration rows."""
     method, classes, labels = baseline.method, len(baseline.classes), calibration.labels
     first = method.pairs[0][0]
     too_large = len(calibration) * classes > MOST_CELLS or baseline.scorer.arrays["vectors"].size > MOST_REFERENCE_CELLS
     if "consensus" in dict(method.pairs) or too_large:
         return []
-    if baseline.answer_head:
-        reference, calibration = (each.with_answer_head(baseline.answer_head) for each in (reference, calibration))
+    reference, calibration = (rows.with_answer_head(baseline.answer_head) for rows in (reference, calibration))
     scorer = baseline.scorer
     if not baseline.automation:
         scorer = fit_scorer(
@@ -73,4 +75,4 @@ def consensus_advice(baseline: Baseline, reference: EncodedRows, calibration: En
             size = calibrate("consensus", kind, scores, labels, method.alpha).sets(scores).sum(axis=1).mean()
             if size <= CLEARLY_SMALLER * sizes.mean() and sizes.mean() - max(size, 1) >= LEAST_SAVED:
                 gains.append(f"{size:.2f} labels per row against {sizes.mean():.2f} ({kind})")
-    return [f"--predictors consensus would give smaller sets than {first}: {names(gains)}."] * bool(gains)
+    return [f"--predictors consensus would give smaller sets than {first}: {names(gains)}."] if gains else []

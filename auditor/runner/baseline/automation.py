@@ -1,18 +1,22 @@
-"""A baseline's rule for which rows need no person."""
+"""A baseline's rules for deciding: which class is predicted, and which rows are automated."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy.special import log_softmax
 
-from auditor.core.records.rows import Array
+from auditor.conformal.scorer import Scored
+from auditor.core.records.rows import Array, Encoded
+from auditor.core.thresholds import Cut
 
 BANDS = 20
+GUARD_ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
 class AutomationRule:
     max_error: float
-    threshold: float | None  # None where no rows can be shown to keep the promise
+    threshold: float | None  # on the doubt; None if no rows can be shown to have so few errors
 
     def accepts(self, doubts: Array, unfamiliar: Array) -> Array:
         return np.asarray((doubts < (-np.inf if self.threshold is None else self.threshold)) & ~unfamiliar)
@@ -22,11 +26,37 @@ class Bands:
     """Ranges of doubt that hold equal shares of the calibration rows. One of them ends at the rule's threshold."""
 
     def __init__(self, rule: AutomationRule, calibration: Array) -> None:
-        known = np.sort(calibration[np.isfinite(calibration)])
-        own = [] if rule.threshold is None else [rule.threshold]
-        self.edges = np.unique([*known[np.arange(1, BANDS) * len(known) // BANDS][: len(known)], *own, np.inf])
-        self.accepted = int(np.searchsorted(self.edges, own[0])) + 1 if own else 0  # so many of the first bands
+        finite = np.sort(calibration[np.isfinite(calibration)])
+        quantiles = finite[np.arange(1, BANDS) * len(finite) // BANDS]
+        threshold = [] if rule.threshold is None else [rule.threshold]
+        self.edges = np.unique([*quantiles[: len(finite)], *threshold, np.inf])
+        self.accepted = int(np.searchsorted(self.edges, threshold[0])) + 1 if threshold else 0  # the first so many
 
     def __call__(self, doubts: Array, unfamiliar: Array) -> Array:
-        """Rows that no threshold would accept come after the last band."""
+        """Return each row's band. Rows that no threshold would accept come after the last one."""
         return np.asarray(np.searchsorted(self.edges, np.where(unfamiliar, np.inf, doubts), "right"))
+
+
+@dataclass(frozen=True)
+class DecisionRule:
+    cut: Cut | None = None  # without a threshold, the most probable class is predicted
+    guards: dict[int, float] = field(default_factory=dict)
+    """A row that is predicted as another class is not automated if its probability for this one reaches the value."""
+
+    def answers(self, rows: Encoded) -> Array:
+        return self.cut.answers(rows.logits) if self.cut else rows.predicted
+
+    def applied(self, scored: Scored) -> Scored:
+        """Return the scores with this rule's predictions, and with guarded rows held back. The sets do not change."""
+        predicted = self.cut.answers(scored.logits) if self.cut else scored.predicted
+        if not self.guards:
+            return replace(scored, predicted=predicted)
+        labels, values = np.array(list(self.guards)), np.array(list(self.guards.values()))
+        guarded = (probabilities(scored.logits, labels) >= values * (1 - GUARD_ROUNDING)) & (
+            predicted[:, None] != labels
+        )
+        return replace(scored, predicted=predicted, held_back=scored.held_back | guarded.any(axis=1))
+
+
+def probabilities(logits: Array, labels: Array | int) -> Array:
+    return np.asarray(np.exp(log_softmax(logits, axis=1)[:, labels].astype(float)))

@@ -1,4 +1,4 @@
-"""Scoring makes several passing arrays of rows x classes, so it goes a bounded number of cells at a time."""
+"""Scores rows in chunks, since scoring makes several temporary arrays of rows x classes."""
 
 from dataclasses import replace
 from typing import Any
@@ -12,12 +12,13 @@ CELLS = 2**19
 
 
 def spans(rows: int, classes: int) -> list[slice]:
+    """Return slices that cover the rows, each with at most CELLS cells."""
     step = max(1, CELLS // classes)
     return [slice(start, start + step) for start in range(0, rows, step)]
 
 
 def score_all(scorer: Scorer, rows: Encoded) -> Scored:
-    """All the calibration rows' scores, with little else, and the k-NN distances in half the space."""
+    """Return the scores of all the calibration rows, with the k-NN distances in float32 to save memory."""
     method, whole = scorer.method, dict[Any, Array]()
     for span in spans(*rows.logits.shape):
         part = scorer.score(rows.take(span))

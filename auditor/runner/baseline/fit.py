@@ -1,48 +1,44 @@
-"""All that an audit compares with, and how it is fitted from encoded rows."""
+"""The baseline for single-label data, and how it is fitted from encoded rows."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
-import polars as pl
 
 from auditor.conformal.answer_head import fit_answer_head
 from auditor.conformal.conformal import Predictor, least_rows
-from auditor.conformal.label_error import fit_label_error
+from auditor.conformal.label_error import fit_label_error, vector_votes
 from auditor.conformal.naive_bayes import NgramNaiveBayes
 from auditor.conformal.predictors import calibrate_predictors
 from auditor.conformal.scorer import Scorer, fit_scorer, fit_wording_voter
-from auditor.core.records.rows import SLICE, Array
-from auditor.core.rules import Rule
+from auditor.core.records.rows import Array, Encoded
 from auditor.core.settings import Method
 from auditor.core.thresholds import LIKELIER, Cut, given_cut
 from auditor.data.texts import joined
+from auditor.runner.baseline.automation import DecisionRule, probabilities
 from auditor.runner.baseline.choosing import choose_guards
 from auditor.runner.baseline.chunks import score_all, spans
-from auditor.runner.baseline.decision import DecisionRule, probabilities
 from auditor.runner.baseline.flags import Flagger
 from auditor.runner.baseline.measures import Measures, logit_margins, measure
 from auditor.runner.baseline.selection import EncodedRows
-from auditor.runner.baseline.trusted import CalibrationOutcomes, TrustedRows
+from auditor.runner.baseline.trusted import CalibrationOutcomes, FitOptions, TrustedRows, shared_fields
 
 FLAG_PREDICTOR = "knn/pooled"
+DEFAULT_OPTIONS = FitOptions()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Baseline(TrustedRows):
-    """A baseline for one label a row."""
-
+    multi_label = False
     scorer: Scorer
     predictors: list[Predictor]
     label_error: dict[str, Array]
     measures: Measures  # of the calibration rows
-    answer_head: dict[str, Array] = field(default_factory=dict)  # where the classifier logs only its answers
     decision: DecisionRule = field(default_factory=DecisionRule)
 
     @property
     def cut(self) -> Cut | None:
-        """This is where a model of two classes cuts, whether or not it was given a threshold."""
         return self.decision.cut or (LIKELIER if len(self.classes) == 2 and not self.answer_head else None)
 
     @property
@@ -55,8 +51,21 @@ class Baseline(TrustedRows):
 
     @property
     def reference_rows(self) -> Array:
-        """Counts the reference rows of each class."""
+        """Count the reference rows of each class."""
         return np.bincount(self.reference["label"].to_numpy(), minlength=len(self.classes))
+
+    @property
+    def class_counts(self) -> Array:
+        rows = self.measures
+        return np.array([np.bincount(labels, minlength=len(self.classes)) for labels in (rows.predicted, rows.labels)])
+
+    @property
+    def calibrating_rows(self) -> Array:
+        return np.arange(self.calibration.height)
+
+    @property
+    def unfiltered_classes(self) -> list[int]:
+        return list(self.scorer.unfiltered_classes)
 
     def margins_of(self, logits: Array) -> Array:
         return logit_margins(logits)
@@ -74,9 +83,35 @@ class Baseline(TrustedRows):
     def flagger(self) -> Flagger:
         return Flagger(self.measures, self.method.alpha, noisy=self.noisy)
 
+    def searched(self, rows: Encoded) -> Encoded:
+        return replace(self.scorer.searched(rows), vector_votes=vector_votes(self.label_error, rows.vectors))
+
+    def with_best_predictor_first(self) -> Self:
+        """Put the classwise predictor with the smallest sets first, if the first one mostly misses a testable class."""
+        rows, names = self.measures, self.method.predictors
+        sizes = np.bincount(rows.labels)
+        mostly_missed = 2 * np.bincount(rows.labels, rows.covered[0]) < sizes
+        if not (mostly_missed & (sizes >= least_rows(self.method.alpha))).any():
+            return self
+        classwise = [index for index, name in enumerate(names) if name.endswith("/classwise")]
+        first = min(classwise, key=lambda index: rows.size[index].sum())
+        order = [first, *(index for index in range(len(names)) if index != first)]
+        return replace(
+            self,
+            method=self.method.model_copy(update={"predictors": tuple(names[index] for index in order)}),
+            predictors=[self.predictors[index] for index in order],
+            measures=replace(rows, **{name: array[order] for name, array in vars(rows).items() if array.ndim == 2}),
+        )
+
+    def array_groups(self) -> dict[str, dict[str, Array]]:
+        groups = {"label_error": self.label_error, "answer_head": self.answer_head, "measures": vars(self.measures)}
+        for index, predictor in enumerate(self.predictors):
+            groups[f"predictor-{index}"] = {name: getattr(predictor, name) for name in ("groups", "scores", "members")}
+        return groups
+
 
 def with_flag_predictor(method: Method) -> Method:
-    """Pooled knn joins the predictors if they lack it, since the flags and the overall test need it."""
+    """Return the method with knn/pooled among its predictors, since the flags and the overall test need it."""
     return method.model_copy(
         update={"predictors": tuple(dict.fromkeys([*map("/".join, method.pairs), FLAG_PREDICTOR]))}
     )
@@ -87,29 +122,24 @@ def fit(
     calibration: EncodedRows,
     classes: list[str],
     method: Method,
-    device: str = "cpu",
-    *,
-    noisy: bool = False,
-    reference_keys: Array | None = None,
-    rules: Sequence[Rule] = (),
+    options: FitOptions = DEFAULT_OPTIONS,
 ) -> Baseline:
-    """Both sets of rows have known labels only. The automation is set so as to keep the `rules` on its misses."""
     method, head = with_flag_predictor(method), {}
     if reference.encoded.answers is not None:
         head = fit_answer_head(reference.encoded, reference.labels, len(classes))
         reference, calibration = reference.with_answer_head(head), calibration.with_answer_head(head)
     voters = fit_wording_voter(reference.encoded, reference.labels) if method.max_error else None
-    scorer = fit_scorer(reference.encoded, reference.labels, method, device, voters)
+    scorer = fit_scorer(reference.encoded, reference.labels, method, options.device, voters)
     rows, labels = calibration.encoded, calibration.labels
     decision = DecisionRule(given_cut(method.threshold, classes))
     if method.max_error:
-        answers = decision.answers(rows)
+        predicted = decision.answers(rows)
 
         def misses(label: int, numbers: Array) -> tuple[int, Array]:
-            own = numbers[labels[numbers] == label]
-            return len(own), probabilities(rows.logits[own[answers[own] != label]], label)
+            of_class = numbers[labels[numbers] == label]
+            return len(of_class), probabilities(rows.logits[of_class[predicted[of_class] != label]], label)
 
-        decision = replace(decision, guards=choose_guards(calibration, misses, classes, rules))
+        decision = replace(decision, guards=choose_guards(calibration, misses, classes, options.rules))
     scored = decision.applied(score_all(scorer, rows))
     predictors = calibrate_predictors(scored, labels, method)
     reference_texts, texts = joined(reference.frame), joined(calibration.frame)
@@ -121,7 +151,7 @@ def fit(
         scored.own,
         scored.other,
         labels,
-        noisy=noisy,
+        noisy=options.noisy,
         reference_texts=reference_texts.to_list(),
         texts=texts.to_list(),
     )
@@ -130,38 +160,14 @@ def fit(
         for span in spans(*rows.logits.shape)
     ]
     baseline = Baseline(
-        classes=classes,
-        method=method,
+        **shared_fields(reference, calibration, classes, method, options),
         scorer=scorer,
         predictors=predictors,
         label_error=label_error,
         reference=reference.frame.select("id", text=reference_texts, label=reference.labels),
-        reference_keys=np.unique(reference.keys if reference_keys is None else reference_keys),
-        calibration=calibration.frame.select("id", pl.selectors.starts_with(SLICE), key=calibration.keys),
-        calibration_logits=rows.logits,
         measures=Measures.join(measured),
-        has_texts=texts.count() > 0,
-        noisy=noisy,
         answer_head=head,
         decision=decision,
         ties_by_chance=len(classes) == 2 and not texts.count(),
     )
     return replace(baseline, automation=baseline.rule_for(method.max_error)) if method.max_error else baseline
-
-
-def with_fair_sets_first(baseline: Baseline) -> Baseline:
-    """Puts the classwise predictor with the smallest sets first, if the pooled ones mostly miss a testable class."""
-    rows, names = baseline.measures, list(baseline.method.predictors)
-    sizes = np.bincount(rows.labels)
-    mostly_missed = 2 * np.bincount(rows.labels, rows.covered[0]) < sizes
-    if not (mostly_missed & (sizes >= least_rows(baseline.method.alpha))).any():
-        return baseline
-    classwise = [place for place, name in enumerate(names) if name.endswith("/classwise")]
-    first = min(classwise, key=lambda place: rows.size[place].sum())
-    order = [first, *(place for place in range(len(names)) if place != first)]
-    return replace(
-        baseline,
-        method=baseline.method.model_copy(update={"predictors": tuple(names[place] for place in order)}),
-        predictors=[baseline.predictors[place] for place in order],
-        measures=replace(rows, **{name: each[order] for name, each in vars(rows).items() if each.ndim == 2}),
-    )

@@ -1,4 +1,4 @@
-"""Credibility, confidence and the three statistical flags, all from pooled knn."""
+"""Computes credibility, confidence and the three statistical flags, all from the predictor knn/pooled."""
 
 from dataclasses import dataclass
 
@@ -27,9 +27,6 @@ class RowFlags(TextFlags):
     label_p: Array
     suspect_label: Array
 
-    def take(self, index: Array) -> "RowFlags":
-        return RowFlags(**{name: array[index] for name, array in vars(self).items()})
-
 
 class Flagger:
     """Compares rows with the calibration rows. `noisy` says that their labels are no cleaner than the audited ones."""
@@ -37,16 +34,18 @@ class Flagger:
     def __init__(self, calibration: Measures, alpha: float, *, noisy: bool) -> None:
         self.calibration, self.alpha, self.noisy = calibration, alpha, noisy
         self.scores = np.sort(calibration.label_score)
-        agreed = calibration.right
-        self.trusted = np.sort(calibration.label_score[agreed]) if noisy else self.scores
+        self.trusted = np.sort(calibration.label_score[calibration.right]) if noisy else self.scores
         self.novelty = np.sort(calibration.novelty)
         self.closeness = np.sort(-calibration.second)
-        # Every p-value is at least 1 / (n + 1), so a lower bar would pass labels stranger than all calibration rows.
+        # Every p-value is at least 1 / (n + 1), so a lower level would pass labels stranger than all the others.
         error_share = float(np.mean(calibration.best != calibration.labels))
-        self.second_bar = max(min(alpha, error_share / 2), 1 / (len(self.scores) + 1))
+        self.second_level = max(min(alpha, error_share / 2), 1 / (len(self.scores) + 1))
 
     def flag_texts(self, least: Array, second: Array, novelty: Array, own_scores: Array | None = None) -> TextFlags:
-        """From the two smallest knn scores. Only calibration rows have `own_scores`, those of their labels."""
+        """Return the flags that need no label, from each row's two smallest k-NN scores and its novelty.
+
+        Only calibration rows have `own_scores`, those of their labels, which must not count in their own p-values.
+        """
         own = own_scores is not None
         second_p = p_without_self(self.scores, second, False if own_scores is None else second <= own_scores)
         familiar = p_without_self(self.novelty, novelty, own) > FLAG_LEVEL
@@ -55,17 +54,19 @@ class Flagger:
             credibility=p_without_self(self.scores, least, own),
             confidence=1 - second_p,
             unfamiliar=~familiar,
-            ambiguous=familiar & (second_p > self.second_bar) & close_second,
+            ambiguous=familiar & (second_p > self.second_level) & close_second,
         )
 
     def flag_labels(self, rows: Measures, texts: TextFlags, *, own: bool = False) -> RowFlags:
-        right = rows.best == rows.labels
-        doubted = (rows.labels >= 0) & (p_without_self(self.trusted, rows.label_score, own) <= FLAG_LEVEL)
-        doubted &= p_without_self(self.trusted, np.where(right, rows.second, rows.least), ~right & own) > self.alpha
+        """Add the flag for a label that fits very badly while another fits well. `own` marks the calibration rows."""
+        is_nearest = rows.best == rows.labels
+        suspect = (rows.labels >= 0) & (p_without_self(self.trusted, rows.label_score, own) <= FLAG_LEVEL)
+        rival_score = np.where(is_nearest, rows.second, rows.least)
+        suspect &= p_without_self(self.trusted, rival_score, ~is_nearest & own) > self.alpha
         if self.noisy:
-            doubted &= ~rows.right
+            suspect &= ~rows.right
         label_p = p_without_self(self.scores, rows.label_score, own)
-        return RowFlags(**vars(texts), label_p=label_p, suspect_label=doubted & ~texts.unfamiliar)
+        return RowFlags(**vars(texts), label_p=label_p, suspect_label=suspect & ~texts.unfamiliar)
 
     def flag_calibration(self) -> RowFlags:
         rows = self.calibration

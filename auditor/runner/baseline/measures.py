@@ -1,4 +1,4 @@
-"""From rows x classes to a few numbers a row."""
+"""Reduces tables of rows x classes to a few numbers for each row."""
 
 from dataclasses import dataclass
 
@@ -29,8 +29,8 @@ class Measures:
     label_p: Array
     rival_p: Array  # the largest p-value of any other label
     chosen: Array  # the label has the largest p-value; of equal ones, the smallest score decides
-    unanswered: Array  # by row alone: the logged answer is no class, and `predicted` only says where the row is filed
-    doubt: Array  # by row alone: what automation goes by; infinite where it was not asked for
+    unanswered: Array  # rows: the logged answer is no class, and `predicted` is only the most probable one
+    doubt: Array  # rows: what automation is decided by; infinite where it was not asked for
 
     @property
     def right(self) -> Array:
@@ -45,9 +45,12 @@ class Measures:
 
 
 def measure(scored: Scored, labels: Array, predictors: list[Predictor], *, doubting: bool = False) -> Measures:
+    """Compare each row's scores with its label. `doubting` also computes the doubt that automation needs."""
     given = np.maximum(labels, 0)
     best, least, second = best_two(scored.knn)
-    by_predictor = [_against(each, scored.of(each.name, each.gamma), given) for each in predictors]
+    by_predictor = [
+        _measure_predictor(predictor, scored.of(predictor.name, predictor.gamma), given) for predictor in predictors
+    ]
     covered, size, label_p, rival_p, chosen = (np.stack(column) for column in zip(*by_predictor, strict=True))
     return Measures(
         labels=labels,
@@ -68,19 +71,19 @@ def measure(scored: Scored, labels: Array, predictors: list[Predictor], *, doubt
 
 
 def doubts(scored: Scored) -> Array:
-    """Returns the `consensus` score of the model's own answer, which is infinite where the row is held back."""
-    own = scored.of("consensus")[np.arange(len(scored.predicted)), scored.predicted]
-    return np.where(scored.held_back, np.inf, own)
+    """Return the `consensus` score of each row's prediction, or infinity where the row is held back."""
+    of_prediction = scored.of("consensus")[np.arange(len(scored.predicted)), scored.predicted]
+    return np.where(scored.held_back, np.inf, of_prediction)
 
 
 def best_two(scores: Array) -> tuple[Array, Array, Array]:
-    """Each row's label with the smallest score, that score, and the next smallest."""
+    """Return each row's label with the smallest score, that score, and the next smallest."""
     best = scores.argmin(axis=1)
-    return best, *_own_and_rival(scores, best)
+    return best, *_at_label_and_rival(scores, best)
 
 
 def logit_margins(logits: Array) -> Array:
-    """How far the model's best logit is ahead of its second: its own confidence."""
+    """Return how far each row's largest logit is ahead of its second, which is the model's own confidence."""
     margins = np.empty(len(logits), logits.dtype)
     for span in spans(*logits.shape):
         _, best, second = best_two(-logits[span])
@@ -88,20 +91,20 @@ def logit_margins(logits: Array) -> Array:
     return margins
 
 
-def _against(predictor: Predictor, scores: Array, labels: Array) -> tuple[Array, ...]:
-    """One predictor's covered, size, label_p, rival_p and chosen."""
+def _measure_predictor(predictor: Predictor, scores: Array, labels: Array) -> tuple[Array, ...]:
+    """Return one predictor's `covered`, `size`, `label_p`, `rival_p` and `chosen`."""
     sets = predictor.sets(scores)
-    own, rival = _own_and_rival(scores, labels)
+    of_label, rival = _at_label_and_rival(scores, labels)
     if len(predictor.sorted_scores) == 1:
-        label_p, rival_p = (p_values(predictor.sorted_scores[0], score) for score in (own, rival))
+        label_p, rival_p = (p_values(predictor.sorted_scores[0], score) for score in (of_label, rival))
     else:
-        label_p, rival_p = (-p for p in _own_and_rival(-predictor.p_values(scores), labels))
-    chosen = (label_p > rival_p) | ((label_p == rival_p) & (own < rival))
+        label_p, rival_p = (-p for p in _at_label_and_rival(-predictor.p_values(scores), labels))
+    chosen = (label_p > rival_p) | ((label_p == rival_p) & (of_label < rival))
     return sets[np.arange(len(labels)), labels], sets.sum(axis=1), label_p, rival_p, chosen
 
 
-def _own_and_rival(values: Array, labels: Array) -> tuple[Array, Array]:
-    """Each row's value at its label, and its smallest value at any other."""
+def _at_label_and_rival(values: Array, labels: Array) -> tuple[Array, Array]:
+    """Return each row's value at its label, and its smallest value at any other."""
     rows, others = np.arange(len(labels)), values.copy("F" if values.shape[1] < SHORT_ROW else "K")
     others[rows, labels] = np.inf
     return values[rows, labels], others.min(axis=1)

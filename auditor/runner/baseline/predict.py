@@ -1,12 +1,15 @@
-"""What a baseline says of rows. It needs no labels, and nothing of the rest of their file."""
+"""What a baseline says of rows. It needs no labels, and nothing from the rest of their file."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import Generic, TypeVar
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from auditor.conformal.conformal import Predictor
 from auditor.conformal.multilabel.scorer import LabelScores
 from auditor.conformal.scorer import Scored
 from auditor.core.disclosure import NO_CLASS
@@ -17,92 +20,81 @@ from auditor.runner.baseline.fit import Baseline
 from auditor.runner.baseline.flags import TextFlags
 from auditor.runner.baseline.measures import best_two, doubts
 from auditor.runner.baseline.multilabel.fit import AnyBaseline, MultiLabelBaseline
-from auditor.runner.baseline.sets import SetColumns
+from auditor.runner.baseline.sets import SetColumns, scores_of
 from auditor.stats.table import NO_ANSWER
+
+S = TypeVar("S", bound=Scored | LabelScores)
 
 
 @dataclass(frozen=True)
-class Prediction:
-    scored: Scored
-    predicted: Array  # the model's class
-    sets: Array  # rows x classes, of the first predictor
+class Prediction(Generic[S]):
+    scores: S
+    first_predictor: Predictor
     flags: TextFlags
     automate: Array | None  # None if the baseline has no rule for it
+    names: Callable[[pl.DataFrame], pl.Series]  # returns the column `predicted`, given the rows as they may be shown
+
+    @property
+    def sets(self) -> Array:
+        """Return the first predictor's sets, as rows x classes."""
+        return self.first_predictor.sets(scores_of(self.first_predictor, self.scores))
 
 
-def predict(encoded: Encoded, baseline: Baseline) -> Prediction:
-    scored, first = baseline.decision.applied(baseline.scorer.score(encoded)), baseline.predictors[0]
-    _, least, second = best_two(scored.knn)
-    flags, rule = baseline.flagger.flag_texts(least, second, scored.novelty.astype(np.float64)), baseline.automation
-    return Prediction(
-        scored=scored,
-        predicted=scored.predicted,
-        sets=first.sets(scored.of(first.name, first.gamma)),
-        flags=flags,
-        automate=rule.accepts(doubts(scored), flags.unfamiliar) if rule else None,
-    )
+def predict(encoded: Encoded, baseline: Baseline) -> Prediction[Scored]:
+    scores, rule = baseline.decision.applied(baseline.scorer.score(encoded)), baseline.automation
+    _, least, second = best_two(scores.knn)
+    flags = baseline.flagger.flag_texts(least, second, scores.novelty.astype(np.float64))
+    automate = rule.accepts(doubts(scores), flags.unfamiliar) if rule else None
+    return Prediction(scores, baseline.predictors[0], flags, automate, partial(_class_names, scores, baseline.classes))
 
 
-def answer_names(prediction: Prediction, frame: pl.DataFrame, classes: list[str]) -> pl.Series:
-    """A logged answer that is no class stands as the frame has it."""
-    names, unanswered = pl.Series(classes).gather(prediction.predicted), prediction.scored.unanswered
-    if not unanswered.any():
+def predict_several(encoded: Encoded, baseline: MultiLabelBaseline) -> Prediction[LabelScores]:
+    labels, rule = baseline.predict(baseline.scorer.score(encoded)), baseline.automation
+    flags = TextFlags(labels.credibility, 1 - labels.ambiguity, labels.unfamiliar, labels.ambiguous)
+    automate = rule.accepts(labels.doubt, labels.unfamiliar) if rule else None
+    names = name_lists(labels.answers, baseline.classes)
+    return Prediction(labels.scores, baseline.predictors[0], flags, automate, lambda _: names)
+
+
+def _class_names(scores: Scored, classes: list[str], frame: pl.DataFrame) -> pl.Series:
+    """Return the predicted classes' names. A logged answer that is no class stands as the frame has it."""
+    names = pl.Series(classes).gather(scores.predicted)
+    if not scores.unanswered.any():
         return names
-    given = pl.col("answer").str.head(ANSWER_SHOWN).fill_null(NO_ANSWER)
-    return frame.select(pl.when(pl.Series(unanswered)).then(given).otherwise(names)).to_series()
+    logged = pl.col("answer").str.head(ANSWER_SHOWN).fill_null(NO_ANSWER)
+    return frame.select(pl.when(pl.Series(scores.unanswered)).then(logged).otherwise(names)).to_series()
 
 
 def class_column(labels: Array, classes: list[str]) -> pl.Series:
-    """Returns the classes' names, with NO_CLASS for UNKNOWN and null for UNLABELLED."""
+    """Return the classes' names, with NO_CLASS for UNKNOWN and null for UNLABELLED."""
     return pl.Series([*classes, NO_CLASS, None], dtype=pl.String).gather(labels)
 
 
 def name_lists(members: Array, names: list[str]) -> pl.Series:
-    """For each row, the names of its true columns."""
-    places, width = np.flatnonzero(members), members.shape[1]
-    offsets = pl.Series(np.searchsorted(places, np.arange(len(members) + 1) * width))
-    lines = pl.Series(names, dtype=pl.String).gather(places % width)
-    return pl.Series(pa.LargeListArray.from_arrays(offsets.to_arrow(), lines.to_arrow()))
-
-
-class LabelFreeOutcome(NamedTuple):
-    """This is what a prediction holds with one label a row and with several."""
-
-    scored: LabelScores
-    sets: Array
-    flags: TextFlags
-    automate: Array | None
-
-
-def predict_several(encoded: Encoded, baseline: MultiLabelBaseline) -> LabelFreeOutcome:
-    made, rule = baseline.predict(baseline.scorer.score(encoded)), baseline.automation
-    flags = TextFlags(made.credibility, 1 - made.ambiguity, made.unfamiliar, made.ambiguous)
-    return LabelFreeOutcome(
-        made.scores, baseline.sets(made.scores), flags, rule.accepts(made.doubt, made.unfamiliar) if rule else None
-    )
+    """Return, for each row of a boolean table, the names of its true columns."""
+    cells, width = np.flatnonzero(members), members.shape[1]
+    offsets = pl.Series(np.searchsorted(cells, np.arange(len(members) + 1) * width))
+    items = pl.Series(names, dtype=pl.String).gather(cells % width)
+    return pl.Series(pa.LargeListArray.from_arrays(offsets.to_arrow(), items.to_arrow()))
 
 
 def prediction_table(rows: pl.DataFrame, encoded: Encoded, baseline: AnyBaseline, sets: SetColumns) -> pl.DataFrame:
     """Return the table that `predict` writes."""
+    from auditor.runner.task import task_of  # which imports this module
+
     tables = []
     for span in spans(*encoded.logits.shape):
-        made: Prediction | LabelFreeOutcome
-        if isinstance(baseline, MultiLabelBaseline):
-            made = predict_several(encoded.take(span), baseline)
-            answers = name_lists(baseline.answers(encoded.logits[span]), baseline.classes)
-        else:
-            made = predict(encoded.take(span), baseline)
-            answers = answer_names(made, rows[span], baseline.classes)
-        by_predictor = sets(made.scored)
+        prediction = task_of(baseline).predict(encoded.take(span), baseline)
+        by_predictor = sets(prediction.scores)
         columns = {
             "id": rows["id"][span],
-            "predicted": answers,
+            "predicted": prediction.names(rows[span]),
             "prediction_set": by_predictor["prediction_set"],
-            "credibility": made.flags.credibility,
-            "confidence": made.flags.confidence,
-            "unfamiliar": made.flags.unfamiliar,
+            "credibility": prediction.flags.credibility,
+            "confidence": prediction.flags.confidence,
+            "unfamiliar": prediction.flags.unfamiliar,
         }
-        if made.automate is not None:
-            columns["automate"] = made.automate
+        if prediction.automate is not None:
+            columns["automate"] = prediction.automate
         tables.append(pl.DataFrame(columns).with_columns(by_predictor))
     return pl.concat(tables)

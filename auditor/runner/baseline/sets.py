@@ -23,10 +23,10 @@ class SetColumns:
 
     @staticmethod
     def of(baseline: AnyBaseline, *, alpha: float | None = None, p_values: bool = False) -> "SetColumns":
-        """The calibration scores give the sets at any `alpha`. By default it is the baseline's."""
+        """Return the baseline's predictors at any `alpha`, which is its own by default."""
         predictors = baseline.predictors
         if alpha is not None and alpha != baseline.method.alpha:
-            predictors = [replace(each, alpha=alpha) for each in predictors]
+            predictors = [replace(predictor, alpha=alpha) for predictor in predictors]
         return SetColumns(predictors, pl.Enum(baseline.classes), p_values)
 
     @property
@@ -36,11 +36,11 @@ class SetColumns:
     def __call__(self, scored: Scored | LabelScores) -> pl.DataFrame:
         """Return `prediction_set`, which is the first predictor's, and each predictor's columns."""
         sets, p_values = {}, {}
-        for each in self.predictors:
-            scores = scores_of(each, scored)
-            sets[PREDICTION_SET + each.key] = self._class_lists(each.sets(scores))
+        for predictor in self.predictors:
+            scores = scores_of(predictor, scored)
+            sets[PREDICTION_SET + predictor.key] = self._class_lists(predictor.sets(scores))
             if self.with_p_values:
-                p_values[P_VALUES + each.key] = pl.Series(each.p_values(scores)).arr.to_list()
+                p_values[P_VALUES + predictor.key] = pl.Series(predictor.p_values(scores)).arr.to_list()
         first = next(iter(sets.values())).cast(pl.List(pl.String))
         return pl.DataFrame({"prediction_set": first} | sets | p_values)
 

@@ -1,32 +1,63 @@
-"""What every baseline keeps of its trusted rows, whether a row has one label or several."""
+"""The interface of both kinds of baseline, and what they share: the reference and calibration rows."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
 from auditor.conformal.automation import automation_threshold
-from auditor.core.records.rows import Array
+from auditor.core.records.rows import SLICE, Array, Encoded
+from auditor.core.rules import Rule
 from auditor.core.settings import Method
+from auditor.core.thresholds import Cut
 from auditor.data.keys import DISTINCT_SHARE, RECOGNISABLE_SHARE, combined, first_rows
+from auditor.data.texts import joined
 from auditor.runner.baseline.automation import AutomationRule, Bands
+from auditor.runner.baseline.selection import EncodedRows
 from auditor.stats.table import MARGIN_BINS
 
 
 class CalibrationOutcomes(NamedTuple):
-    """Each array has a value for each calibration row."""
+    """How the model did on each calibration row."""
 
     labels: Array  # a number that is equal where the labels are
     right: Array
     unfamiliar: Array
-    doubt: Array  # what automation goes by; infinite where a row is held back
+    doubt: Array  # what automation is decided by; infinite where a row is held back
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    device: str = "cpu"
+    noisy: bool = False  # the calibration labels are no cleaner than the audited ones
+    reference_keys: Array | None = None  # of all the reference rows, if only a sample of them is given
+    rules: Sequence[Rule] = ()  # the automation is set to meet those on its misses
+
+
+def shared_fields(
+    reference: EncodedRows, calibration: EncodedRows, classes: list[str], method: Method, options: FitOptions
+) -> dict[str, Any]:
+    """Return the fields that every newly fitted baseline takes straight from its inputs."""
+    return {
+        "classes": classes,
+        "method": method,
+        "reference_keys": np.unique(reference.keys if options.reference_keys is None else options.reference_keys),
+        "calibration": calibration.frame.select("id", pl.selectors.starts_with(SLICE), key=calibration.keys),
+        "calibration_logits": calibration.encoded.logits,
+        "has_texts": joined(calibration.frame).count() > 0,
+        "noisy": options.noisy,
+    }
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrustedRows(ABC):
+    """A fitted baseline: all that an audit compares its rows with."""
+
+    multi_label: ClassVar[bool]
     classes: list[str]
     method: Method
     reference: pl.DataFrame  # id, text and label, which is a class's index
@@ -38,18 +69,51 @@ class TrustedRows(ABC):
     automation: AutomationRule | None = None
     terms: dict[str, Array] = field(default_factory=dict)  # of the calibration texts
     ties_by_chance: bool = False  # a row is known by one number alone, which other rows may well share
+    answer_head: dict[str, Array] = field(default_factory=dict)  # for a classifier that logs only its answers
 
     @property
     @abstractmethod
     def outcomes(self) -> CalibrationOutcomes: ...
 
+    @property
+    @abstractmethod
+    def class_counts(self) -> Array:
+        """Return two rows of counts by class: the calibration rows that are predicted so, and those labelled so."""
+
+    @property
+    @abstractmethod
+    def calibrating_rows(self) -> Array:
+        """Return the calibration row that each of a predictor's scores comes from."""
+
+    @property
+    def cut(self) -> Cut | None:
+        """Return the threshold between the classes of a binary model, whether or not one was given."""
+        return None
+
+    @property
+    def unfiltered_classes(self) -> list[int]:
+        """Return the classes that kept their wrongly predicted reference rows, for lack of others."""
+        return []
+
     @abstractmethod
     def margins_of(self, logits: Array) -> Array:
-        """Returns how sure the model is of each row's answer."""
+        """Return how confident the model is of each row's prediction."""
+
+    @abstractmethod
+    def searched(self, rows: Encoded) -> Encoded:
+        """Return the rows with all that scoring derives from their vectors, so that those can be dropped."""
+
+    @abstractmethod
+    def with_best_predictor_first(self) -> Self:
+        """Return the baseline with the predictor first whose sets the report should show."""
+
+    @abstractmethod
+    def array_groups(self) -> dict[str, dict[str, Array]]:
+        """Return the arrays to save beside the shared ones, by folder and file name."""
 
     @cached_property
     def keys(self) -> Array:
-        """These are the calibration rows' keys, sorted."""
+        """Return the calibration rows' keys, which are sorted."""
         return self.calibration["key"].to_numpy()
 
     @cached_property
@@ -58,12 +122,12 @@ class TrustedRows(ABC):
 
     @property
     def sees_repeats(self) -> bool:
-        """Says whether equal keys in one file mean a repeated row."""
+        """Return whether equal keys in one file mean a repeated row."""
         return self._distinct_share >= DISTINCT_SHARE and not self.ties_by_chance
 
     @property
     def sees_overlap(self) -> bool:
-        """Says whether equal keys in two files mean a shared row."""
+        """Return whether equal keys in two files mean a shared row."""
         return self._distinct_share >= RECOGNISABLE_SHARE
 
     @cached_property
@@ -71,7 +135,7 @@ class TrustedRows(ABC):
         return np.quantile(self.margins_of(self.calibration_logits), np.arange(1, MARGIN_BINS) / MARGIN_BINS)
 
     def margin_bins(self, logits: Array) -> Array:
-        """Each bin holds an equal share of the calibration rows."""
+        """Return each row's bin of confidence. Each bin holds an equal share of the calibration rows."""
         return np.searchsorted(self._margin_edges, self.margins_of(logits)).astype(np.int8)
 
     @cached_property
@@ -85,9 +149,9 @@ class TrustedRows(ABC):
         return {"doubt_band": band, "automate": band < self.bands.accepted}
 
     def rule_for(self, max_error: float) -> AutomationRule:
-        """The promise must hold on all the calibration rows, and on the distinct ones."""
+        """Return the automation rule that meets this limit on all the calibration rows and on the distinct ones."""
         rows = self.outcomes
         distinct = first_rows(combined(self.keys, rows.labels)) | (not self.sees_overlap) | self.ties_by_chance
-        able = ~rows.unfamiliar & np.isfinite(rows.doubt)
-        threshold = automation_threshold(rows.doubt[able], ~rows.right[able], max_error, distinct[able])
+        eligible = ~rows.unfamiliar & np.isfinite(rows.doubt)
+        threshold = automation_threshold(rows.doubt[eligible], ~rows.right[eligible], max_error, distinct[eligible])
         return AutomationRule(max_error, threshold)

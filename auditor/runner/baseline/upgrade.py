@@ -1,4 +1,4 @@
-"""This is all that the program knows of earlier formats of a baseline. They are upgraded as they are read."""
+"""Upgrades baselines of earlier formats as they are read. No other module knows those formats."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -12,20 +12,20 @@ from auditor.runner.baseline.measures import Measures
 
 
 def measures(stored: dict[str, Array]) -> Measures:
-    """Format 1 knows neither logged answers nor automation."""
+    """Return the stored measures, with defaults for logged answers and automation, which format 1 lacks."""
     rows = len(stored["labels"])
     return Measures(**{"unanswered": np.zeros(rows, bool), "doubt": np.full(rows, np.inf)} | stored)
 
 
 def withholds_texts(folder: Path, version: int) -> bool:
-    """Before format 3, only its lack of reference texts showed this."""
+    """Return whether a baseline before format 3 is redacted, which only its lack of reference texts shows."""
     if version >= 3:
         return False
     return not pl.scan_parquet(folder / "reference.parquet", glob=False).select(pl.col("text").count()).collect().item()
 
 
 def automation(baseline: Baseline, version: int) -> Baseline:
-    """Before format 3 the promise was proven on distinct rows alone. It is learnt again if all rows break it."""
+    """Refit an automation rule from before format 3, which was fitted on distinct rows alone, if all rows break it."""
     if version >= 3 or not (rule := baseline.automation):
         return baseline
     accepted = rule.accepts(baseline.outcomes.doubt, baseline.outcomes.unfamiliar)
@@ -34,5 +34,5 @@ def automation(baseline: Baseline, version: int) -> Baseline:
 
 
 def ties_by_chance(version: int) -> bool:
-    """Before format 3, two rows with one equal score counted as a repeat, and such a baseline keeps its results."""
+    """Return whether equal scores may be a coincidence. Before format 3 they counted as repeats, and still do."""
     return version >= 3

@@ -1,11 +1,12 @@
-"""The names of the classes, in the order of the logits."""
+"""Finds the names of the classes, in the order of the logits."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 
-from auditor.core.errors import InputError, MissingOptions, nearest
-from auditor.core.messages import listing
+from auditor.core.errors import InputError, MissingOptions, nearest_class
+from auditor.core.messages import Message, RowText, listing
 from auditor.core.records.rows import NO_LABEL
 from auditor.core.settings import Settings
 from auditor.data.files.names import MAX_CLASSES, NameIndex, plain
@@ -21,21 +22,28 @@ INDEX = re.compile(r"\s*(-?\d+(\.0*)?|true|false|)\s*", re.IGNORECASE)
 
 
 def find_classes(settings: Settings, file: DataFile) -> list[str]:
-    """From --classes, the model, the scores' own names, or else the labels."""
-    classes = list(settings.classes) or _own_classes(settings, file)
+    """Return the classes from --classes, the model, the names of the logged scores, or else the labels."""
+    classes = list(settings.classes) or _infer_classes(settings, file)
     if settings.model and settings.classes:
-        own = model_classes(settings)
-        renamed = {name.casefold() for name in own} & {name.casefold() for name in classes}
-        moved = any(a.casefold() != b.casefold() for a, b in zip(own, classes, strict=False) if b.casefold() in renamed)
-        if len(own) != len(classes) or moved:
-            raise InputError(f"--classes does not fit the model, whose classes are, in order: {listing(own)}.")
+        _require_model_order(classes, model_classes(settings))
     if settings.source.kind == "model":
         _refuse_zero_shot(settings, classes, file)
     if len(set(classes)) < len(classes) or "" in classes:
-        raise InputError(f"A class name is empty or repeated: {listing(classes)}. Give --classes.")
+        template = "A class name is empty or repeated: $classes. Give --classes."
+        raise InputError("bad_class_names", template, classes=RowText(*classes))
     if len(classes) > MAX_CLASSES:
-        raise InputError(f"There are {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. Merge some.")
+        template = f"There are {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. Merge some."
+        raise InputError("too_many_classes", template)
     return classes
+
+
+def _require_model_order(given: list[str], of_model: list[str]) -> None:
+    """Refuse names that add, drop or move a class of the model. They may only rename its classes."""
+    known = {name.casefold() for name in of_model}
+    pairs = zip(map(str.casefold, given), map(str.casefold, of_model), strict=False)
+    if len(given) != len(of_model) or any(new != old and new in known for new, old in pairs):
+        template = "--classes does not fit the model, whose classes are, in order: $classes."
+        raise InputError("classes_do_not_fit_model", template, classes=listing(of_model))
 
 
 def _refuse_zero_shot(settings: Settings, classes: list[str], file: DataFile) -> None:
@@ -46,14 +54,15 @@ def _refuse_zero_shot(settings: Settings, classes: list[str], file: DataFile) ->
     names = [*(file.dataset.label_names or file.label_counts), *settings.label_map.values()]
     if file.label_counts and all(index.find(name) is None for name in names):
         raise InputError(
+            "zero_shot_model",
             f"{settings.model} is an NLI model, which judges pairs of texts, and {file.name} has single texts with "
             "labels of its own. A zero-shot pipeline runs such a model once for each candidate label, which an audit "
             "cannot repeat. Log the pipeline's result for each row in a column, and give that with --logits-column in "
-            "place of --model. If the rows are pairs, name the second text with --text-pair-column."
+            "place of --model. If the rows are pairs, name the second text with --text-pair-column.",
         )
 
 
-def _own_classes(settings: Settings, file: DataFile) -> list[str]:
+def _infer_classes(settings: Settings, file: DataFile) -> list[str]:
     if settings.model:
         return model_classes(settings)
     if file.scored_classes:
@@ -61,35 +70,46 @@ def _own_classes(settings: Settings, file: DataFile) -> list[str]:
     counts, names = file.label_counts, file.dataset.label_names
     if (logits := file.first_row.logits) is None:
         return classes_from_labels(counts, settings.label_map, file=file.name, label_names=names)
-    numbers = [str(index) for index in range(logits.shape[1])]
-    if names and len(names) == len(numbers):
-        file.dataset.notes.append(f"{file.name}: the logits are taken to be in the order of its class names.")
+    if names and len(names) == logits.shape[1]:
+        text = f"{file.name}: the logits are taken to be in the order of its class names."
+        file.dataset.notes.append(Message("logit_order_assumed", text))
         return names
+    _require_numbered_labels(settings, file)
+    return [str(index) for index in range(logits.shape[1])]
+
+
+def _require_numbered_labels(settings: Settings, file: DataFile) -> None:
+    """Refuse labels that are names, since nothing says which logit each stands for."""
+    labels, order = file.label_counts, None
     if file.dataset.multi_label:
-        counts = {name: 1 for cell in counts for name in parse_cell(cell, NameIndex(())).applying if name != NO_LABEL}
-    named = [label for label in counts if not (is_no_label(label) or fits_no_class(label) or is_fraction(label))]
-    if strange := [label for label in named if not INDEX.fullmatch(settings.label_map.get(label, label))]:
-        fault = (
-            f"{file.name} has labels such as {listing(strange, 4)}, and nothing says which logit "
-            "each stands for. Name the classes in the order of the logits with --classes a,b,c."
-        )
-        if file.dataset.multi_label:
-            raise InputError(fault)
-        order = _likeliest_order(
-            file, classes_from_labels(counts, settings.label_map, file=file.name, label_names=names)
-        )
-        raise (
-            MissingOptions(f"{fault} This order agrees best with the labels:", {"--classes": order})
-            if order
-            else InputError(fault)
-        )
-    return numbers
+        listed = (name for cell in labels for name in parse_cell(cell, NameIndex(())).applying if name != NO_LABEL)
+        named = _named_labels(dict.fromkeys(listed), settings)
+    elif named := _named_labels(labels, settings):
+        classes = classes_from_labels(labels, settings.label_map, file=file.name, label_names=file.dataset.label_names)
+        order = _likeliest_order(file, classes)
+    template = (
+        f"{file.name} has labels such as $labels, and nothing says which logit each stands for. "
+        "Name the classes in the order of the logits with --classes a,b,c."
+    )
+    if order:
+        template += " This order agrees best with the labels:"
+        raise MissingOptions("logit_order_unknown", template, {"--classes": order}, labels=RowText(*named, most=4))
+    if named:
+        raise InputError("logit_order_unknown", template, labels=RowText(*named, most=4))
+
+
+def _named_labels(labels: Iterable[str], settings: Settings) -> list[str]:
+    """Return the labels that stand for a class, but are not its index."""
+    of_classes = [label for label in labels if not (is_no_label(label) or fits_no_class(label) or is_fraction(label))]
+    return [label for label in of_classes if not INDEX.fullmatch(settings.label_map.get(label, label))]
 
 
 def _likeliest_order(file: DataFile, names: list[str]) -> str | None:
+    """Return the value of --classes under which the logits agree best with the labels, if that beats chance."""
     rows, index = file.sample(), NameIndex(names)
     assert rows.logits is not None
-    labels = np.array([-1 if (place := index.find(label or "")) is None else place for label in rows.frame["label"]])
+    matches = [index.find(label or "") for label in rows.frame["label"]]
+    labels = np.array([-1 if match is None else match for match in matches])
     if len(names) != rows.logits.shape[1] or any("," in name for name in names) or not (known := labels >= 0).any():
         return None
     table = confusion(labels[known], rows.logits[known].argmax(axis=1), (len(names), len(names)))
@@ -97,8 +117,13 @@ def _likeliest_order(file: DataFile, names: list[str]) -> str | None:
 
 
 def require_named_classes(settings: Settings, classes: list[str]) -> None:
+    """Refuse a rule or a critical class that does not fit the classes. A rule's error has its text as `rule`."""
     for rule in settings.rules:
-        rule.require_fit(classes, multi_label=settings.multi_label)
+        try:
+            rule.require_fit(classes, multi_label=settings.multi_label)
+        except InputError as error:
+            raise InputError(error.kind, error.message.template, **error.values | {"rule": rule.text}) from None
     for name in settings.critical_classes:
         if name not in classes:
-            raise InputError(f'The critical class "{name}" is not a class. {nearest(name, classes)}')
+            template = f'The critical class "{name}" is not a class. $advice'
+            raise InputError("unknown_critical_class", template, advice=nearest_class(name, classes))

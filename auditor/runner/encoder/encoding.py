@@ -1,4 +1,4 @@
-"""Where logits and vectors come from: a model's graph, logged columns, or a sentence encoder without logits."""
+"""Gives rows their logits and vectors: from a model, from logged columns, or from a sentence encoder."""
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
@@ -10,6 +10,7 @@ from auditor.conformal.answer_head import with_answer_logits
 from auditor.conformal.scorer import NO_INPUTS
 from auditor.core import runtime
 from auditor.core.errors import InputError
+from auditor.core.messages import RowText
 from auditor.core.progress import Advance, unwatched
 from auditor.core.records.base import Source
 from auditor.core.records.model import INPUT_PROBE, Probe, TextLimit
@@ -27,17 +28,19 @@ POOLED_BYTES = 2**27
 
 
 def probes(method: Method) -> dict[str, Probe]:
-    """The vectors that the method reads, by their names in `Encoded`."""
+    """Return the hidden states that the method reads, by their names in `Encoded`."""
     wanted = {} if method.layer == "softmax" else {"vectors": Probe(method.layer, method.pooling)}
     return wanted | ({"inputs": INPUT_PROBE} if any(score == "1nn" for score, _ in method.pairs) else {})
 
 
 @dataclass(frozen=True)
 class Encoding:
+    """Turns rows into `Encoded` arrays, one shard at a time or as a stream."""
+
     method: Method
     model: OnnxEncoder | None  # None for logged columns
     answers: AnswerIndex | None = field(default=None, kw_only=True)  # where the classifier logs only its answers
-    head: dict[str, Array] = field(default_factory=dict, kw_only=True)  # what makes logits of those, once it is fitted
+    head: dict[str, Array] = field(default_factory=dict, kw_only=True)  # turns those answers into logits, once fitted
 
     @property
     def is_sentence_encoder(self) -> bool:
@@ -71,13 +74,14 @@ class Encoding:
     def stream(
         self, shards: Iterator[T], rows_of: Callable[[T], Rows], advance: Advance
     ) -> Generator[tuple[T, Encoded]]:
-        """While some shards are encoded, the next are read and tokenised."""
+        """Yield each shard with its encoding. While some shards are encoded, the next are read and tokenised."""
         groups = _grouped(((shard, rows_of(shard)) for shard in shards), self.model.shards_at_once if self.model else 1)
         with closing(runtime.read_ahead((group, rows, self._tokenise(rows)) for group, rows in groups)) as tokenised:
             for group, rows, texts in tokenised:
                 encoded, start = self._encode(rows, texts, advance), 0
                 for shard, size in group:
-                    yield shard, encoded.take(slice(start, start := start + size))
+                    yield shard, encoded.take(slice(start, start + size))
+                    start += size
 
     def _tokenise(self, rows: Rows) -> TokenisedTexts | None:
         if self.model is None:
@@ -105,7 +109,7 @@ class Encoding:
 
 
 def _grouped(shards: Iterator[tuple[T, Rows]], most: int) -> Iterator[tuple[list[tuple[T, int]], Rows]]:
-    """Yields some shards with their sizes, and all their rows. Only rows of texts are ever joined."""
+    """Yield groups of up to `most` shards with their sizes, and all their rows. Only rows of texts are joined."""
     for shard, rows in shards:
         group = [(shard, len(rows))]
         while len(group) < most and rows.frame.estimated_size() < POOLED_BYTES and (more := next(shards, None)):
@@ -125,20 +129,25 @@ class Shape:
     worded: bool = False  # a score reads the texts, though logged logits would need none
 
     def require(self, data: DataFile, like: str) -> None:
+        """Refuse a file that does not have this shape. `like` names where the shape comes from."""
         first, file, scores = data.first_row, data.name, data.dataset.scores
         if self.form not in data.dataset.forms:
             now, before = (form or "a score for every class" for form in (data.dataset.forms[0], self.form))
-            raise InputError(f"{file} has {now}, but {like} has {before}. Log both in the same way.")
+            raise InputError(
+                "logged_form_differs", f"{file} has {now}, but {like} has {before}. Log both in the same way."
+            )
         if self.worded and "text" not in data.dataset.columns:
             raise InputError(
-                f"{file} has no texts, which the consensus score of {like} reads. Name them with --text-column."
+                "consensus_needs_texts",
+                f"{file} has no texts, which the consensus score of {like} reads. Name them with --text-column.",
             )
         if first.logits is None:
             if self.pairs != ("text_pair" in first.frame):
                 has, lacks = (like, file) if self.pairs else (file, like)
                 raise InputError(
+                    "pairs_differ",
                     f"{has} has pairs of texts, but {lacks} has single texts. "
-                    "Name the columns with --text-column and --text-pair-column."
+                    "Name the columns with --text-column and --text-pair-column.",
                 )
             return
         if scores and first.logits.shape[1] != self.classes:
@@ -148,19 +157,22 @@ class Shape:
                 else f"{first.logits.shape[1]} values per row"
             )
             raise InputError(
-                f'{file}: column "{scores.name}" has {has}, but '
-                f"there are {self.classes} classes. Check --logits-column and --classes."
+                "score_count_differs",
+                f"{file}: column $column has {has}, but there are {self.classes} classes. "
+                "Check --logits-column and --classes.",
+                column=RowText(scores.name),
             )
         width = 0 if first.embeddings is None else first.embeddings.shape[1]
         if self.width and width != self.width:
             raise InputError(
+                "embedding_width_differs",
                 f"{file} has embeddings of {width} values, but {like} has {self.width}. "
-                "Name the column that holds the same embeddings with --embedding-column."
+                "Name the column that holds the same embeddings with --embedding-column.",
             )
 
 
 def common_shape(files: list[DataFile], classes: int, *, embeddings: bool = True) -> Shape:
-    """The first file's shape, which the others must have too. Logged `embeddings` count only where they are read."""
+    """Return the first file's shape, and refuse any other. Logged `embeddings` count only if they are read."""
     first = files[0].first_row
     width = first.embeddings.shape[1] if embeddings and first.embeddings is not None else 0
     shape = Shape(classes, "text_pair" in first.frame, width, files[0].dataset.forms[0])
@@ -170,18 +182,21 @@ def common_shape(files: list[DataFile], classes: int, *, embeddings: bool = True
 
 
 def open_encoding(settings: Settings, classes: list[str], files: list[DataFile]) -> Encoding:
-    """The encoding for files that must agree in shape. The last is the one that calibrates."""
+    """Return the encoding for files that must agree in shape. The last file is the one that calibrates."""
     shape, method = common_shape(files, len(classes)), settings.part(Method)
     kind = settings.source.kind
     if kind == "logged_scores":
         if "inputs" in probes(method):
-            raise InputError(NO_INPUTS)
+            raise InputError("no_input_embeddings", NO_INPUTS)
         return Encoding(method if shape.width else method.model_copy(update={"layer": "softmax"}), None)
     method = with_usual_pooling(method, settings)
     sample = files[-1].sample() if settings.precision != "fp32" else None
     wanted = list(dict.fromkeys(probes(method).values()))
     if kind == "logged_answers" and method.layer == "softmax":
-        raise InputError("--layer softmax needs a model's scores, and --answer-column has none. Leave out --layer.")
+        raise InputError(
+            "softmax_without_scores",
+            "--layer softmax needs a model's scores, and --answer-column has none. Leave out --layer.",
+        )
     numbered = files[-1].dataset.label_names or settings.classes
     answers = AnswerIndex(classes, settings.label_map, numbered) if kind == "logged_answers" else None
     model = open_model(settings, wanted, sentence_encoder=kind != "model", sample=sample)

@@ -1,4 +1,4 @@
-"""Texts in a script that the tokenizer lacks. They all become the same unknown token, and so say nothing."""
+"""Refuses texts in a script that the tokenizer lacks. They all become the same unknown token, and so say nothing."""
 
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from auditor.core.settings import Settings
 from auditor.data.survey import DataFile
 from auditor.data.texts import joined
 from auditor.runner.encoder.model import OnnxEncoder
+from auditor.runner.task import task_of
 
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 UNKNOWN_TOKENS = 1 / 3
@@ -33,12 +34,8 @@ def require_legible(model: OnnxEncoder, file: DataFile, settings: Settings) -> N
     readings: dict[str, Options] = {}
     if is_classifier:
         fault += " Check that the model and its tokenizer are those of production, and that --text-column is right."
-        if (
-            settings.calibration is None
-            and settings.reference is None
-            and not settings.rules
-            and not settings.multi_label
-        ):
+        needs_model = settings.calibration is not None or settings.reference is not None or settings.rules
+        if not needs_model and "none" in task_of(settings).sources:
             readings["To audit only the labels, without that model:"] = {"--model": "", "--encoder": MULTILINGUAL}
     elif settings.encoder == MULTILINGUAL:
         fault += " Give --encoder a sentence encoder for that language."
@@ -47,7 +44,7 @@ def require_legible(model: OnnxEncoder, file: DataFile, settings: Settings) -> N
         readings["With a multilingual encoder:"] = {"--encoder": MULTILINGUAL}
         if share <= MOST_ROWS:
             readings["With this encoder anyway:"] = {"--encoder": settings.encoder}
-    raise AmbiguousInput(fault, readings) if readings else InputError(fault)
+    raise AmbiguousInput("illegible_texts", fault, readings) if readings else InputError("illegible_texts", fault)
 
 
 def _illegible_share(model: OnnxEncoder, file: DataFile) -> float:
@@ -56,16 +53,16 @@ def _illegible_share(model: OnnxEncoder, file: DataFile) -> float:
     texts = [] if unknown is None else joined(file.sample().frame).drop_nulls().to_list()
     if not texts:
         return 0
-    read = model.tokenise(["", *texts], None)
-    tokens, (empty, *rows) = read.tokens, read.source
-    counted = np.concatenate([[0], np.cumsum(tokens.ids == unknown)])
-    unknown_tokens = counted[tokens.starts + tokens.lengths] - counted[tokens.starts]
-    own_tokens = tokens.lengths - tokens.lengths[empty]  # without the special ones
-    return float((unknown_tokens > UNKNOWN_TOKENS * own_tokens)[rows].mean())
+    tokenised = model.tokenise(["", *texts], None)
+    tokens, (empty, *rows) = tokenised.tokens, tokenised.source
+    cumulative = np.concatenate([[0], np.cumsum(tokens.ids == unknown)])
+    unknown_tokens = cumulative[tokens.starts + tokens.lengths] - cumulative[tokens.starts]
+    text_tokens = tokens.lengths - tokens.lengths[empty]  # without the special ones
+    return float((unknown_tokens > UNKNOWN_TOKENS * text_tokens)[rows].mean())
 
 
 def _unknown_id(tokenizer: Path) -> int | None:
     """Return the id of the unknown token. A tokenizer of bytes has none."""
     model = from_json(tokenizer.read_bytes())["model"]
-    found = model.get("unk_id") if isinstance(model["vocab"], list) else model["vocab"].get(model.get("unk_token"))
-    return None if found is None else int(found)
+    token_id = model.get("unk_id") if isinstance(model["vocab"], list) else model["vocab"].get(model.get("unk_token"))
+    return None if token_id is None else int(token_id)

@@ -1,4 +1,4 @@
-"""Run an exported model over texts: logits and vectors, in the order of the rows."""
+"""Runs an exported model over texts, and returns logits and vectors in the order of the rows."""
 
 import threading
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ import numpy as np
 
 from auditor.core import runtime
 from auditor.core.errors import InputError
+from auditor.core.messages import RowText
 from auditor.core.progress import Advance, unwatched
 from auditor.core.records.model import (
     EXPORT_FILE,
@@ -39,12 +40,13 @@ _INTEGERS = {"tensor(int64)": np.int64, "tensor(int32)": np.int32}
 class TokenisedTexts:
     distinct: list[Texts]
     tokens: Tokens  # of the distinct rows
-    source: Array  # each row's place among those
+    source: Array  # each row's index among those
 
 
 def device_for(info: ModelInfo, device: str) -> str:
+    """Return the device for this model, since int8 runs only on the CPU."""
     if info.precision == "int8" and device.startswith("cuda"):
-        raise InputError(f"{info.name} is in int8, which runs on the CPU. Use --device cpu, or fp16.")
+        raise InputError("int8_needs_cpu", f"{info.name} is in int8, which runs on the CPU. Use --device cpu, or fp16.")
     return "cpu" if info.precision == "int8" else device
 
 
@@ -59,27 +61,29 @@ class OnnxEncoder:
         self._graph = folder / (UNPADDED_FILE if (folder / UNPADDED_FILE).exists() else GRAPH_FILE)
         arena = not self._is_long(self.info.max_length)
         try:
-            self._reader = TextTokenizer(folder / TOKENIZER_FILE, self.info)
+            self._tokenizer = TextTokenizer(folder / TOKENIZER_FILE, self.info)
             # A batch for each core beats all cores on one batch: no core waits for another after each operator.
             self._session = runtime.open_session(self._graph, "cpu" if on_cpu else device, cores=1, arena=arena)
-            self._witness = None if on_cpu else runtime.open_session(self._graph, "cpu")  # the folder may not last
+            # Opened now, since the folder may be temporary.
+            self._cpu_reference = None if on_cpu else runtime.open_session(self._graph, "cpu")
         except InputError:
             raise
         except Exception as error:  # neither library's errors have a narrower base
             remedy = "Use --device cpu." if runtime.out_of_memory(error) and not on_cpu else "Export it again."
-            raise InputError(f"{folder}: the model does not load: {str(error).strip()[:300]}. {remedy}") from None
+            template = f"{folder}: the model does not load: $cause. {remedy}"
+            raise InputError("model_does_not_load", template, cause=str(error).strip()[:300]) from None
         self.provider: str = runtime.CPU if on_cpu else runtime.CUDA
         usual = _CPU_NUMBERS // self.info.width if on_cpu else _GPU_TOKENS
         self.batch_tokens = 1 if self.info.rows_interact else batch_tokens or usual
         self._workers = runtime.threads() if on_cpu else 1
         self._one_at_a_time = threading.Lock()
-        self._trusted_length = np.inf if on_cpu else -1
+        self._checked_length = np.inf if on_cpu else -1
         self._inputs = {each.name: _INTEGERS[each.type] for each in self._session.get_inputs()}
         self._widths = {each.name: each.shape[1] for each in self._session.get_outputs()}
 
     @property
     def shards_at_once(self) -> int:
-        """A batch holds texts of one length, and one shard has too few of each to fill a card."""
+        """Return how many shards to encode together. One has too few texts of each length to fill a GPU."""
         if self.provider == runtime.CPU:
             return 1
         return int(np.clip(_POOLED_WIDTH // sum(self._widths.values()), 1, _POOLED_SHARDS))
@@ -94,38 +98,42 @@ class OnnxEncoder:
         return self.run(self.tokenise(texts, pairs), probes, advance)
 
     def tokenise(self, texts: Sequence[str | None], pairs: Sequence[str | None] | None) -> TokenisedTexts:
-        """A missing text is read as an empty one, and equal rows are read once."""
+        """Return the tokens of the distinct rows. A missing text is read as an empty one."""
         columns = [[text or "" for text in column] for column in (texts, pairs) if column is not None]
-        places: dict[Texts, int] = {}
-        source = np.array([places.setdefault(row, len(places)) for row in zip(*columns, strict=True)], np.intp)
-        return TokenisedTexts(list(places), self._reader.read(list(places)), source)
+        indices: dict[Texts, int] = {}
+        source = np.array([indices.setdefault(row, len(indices)) for row in zip(*columns, strict=True)], np.intp)
+        return TokenisedTexts(list(indices), self._tokenizer.read(list(indices)), source)
 
     def run(self, texts: TokenisedTexts, probes: Sequence[Probe], advance: Advance = unwatched) -> Outputs:
         for probe in probes:
             if probe.output not in self._widths:
                 raise InputError(
+                    "layer_not_exported",
                     f"{self.folder} has no output for layer {probe.layer} with pooling {probe.pooling}. "
-                    "Export or calibrate again with that --layer and --pooling."
+                    "Export or calibrate again with that --layer and --pooling.",
                 )
-        names = [LOGITS] * bool(self.info.classes) + [probe.output for probe in dict.fromkeys(probes)]
-        found = self._run_all(texts.tokens, names, np.bincount(texts.source), advance)
-        finite = np.logical_and.reduce([np.isfinite(values).all(axis=1) for values in found.values()])
+        names = [LOGITS] if self.info.classes else []
+        names += [probe.output for probe in dict.fromkeys(probes)]
+        results = self._run_all(texts.tokens, names, np.bincount(texts.source), advance)
+        finite = np.logical_and.reduce([np.isfinite(values).all(axis=1) for values in results.values()])
         if not finite.all():
-            self._compare_with_cpu(texts.tokens, finite.argmin(keepdims=True), found)
+            self._compare_with_cpu(texts.tokens, finite.argmin(keepdims=True), results)
             text = texts.distinct[int(finite.argmin())][0]
             remedy = "Check its weights." if self.info.precision == "fp32" else "Use --precision fp32."
-            raise InputError(f'{self.info.name} gives NaN or infinity for the text "{text[:80]}". {remedy}')
-        self._check_card(texts.tokens, found)
+            template = f"{self.info.name} gives NaN or infinity for the text $text. {remedy}"
+            raise InputError("output_not_finite", template, text=RowText(text))
+        self._check_gpu(texts.tokens, results)
         if len(texts.distinct) < len(texts.source):
-            found = {name: values[texts.source] for name, values in found.items()}
+            results = {name: values[texts.source] for name, values in results.items()}
         return Outputs(
-            found.get(LOGITS, np.empty((len(texts.source), 0), np.float32)),
-            {probe: found[probe.output] for probe in probes},
+            results.get(LOGITS, np.empty((len(texts.source), 0), np.float32)),
+            {probe: results[probe.output] for probe in probes},
             texts.tokens.truncated[texts.source],
         )
 
     def _run_all(self, tokens: Tokens, names: list[str], copies: Array, advance: Advance) -> dict[str, Array]:
-        found = {name: np.empty((len(copies), self._widths[name]), np.float32) for name in names}
+        """Return the named outputs for all rows. A batch that does not fit in memory is halved, as are later ones."""
+        results = {name: np.empty((len(copies), self._widths[name]), np.float32) for name in names}
 
         def fill(rows: Array) -> int:
             width = int(tokens.lengths[rows[0]])
@@ -137,25 +145,29 @@ class OnnxEncoder:
             except Exception as error:  # ONNX Runtime's errors have no common base
                 if not runtime.out_of_memory(error):
                     raise InputError(
-                        f"{self.info.name} fails on texts of {width} tokens: {str(error).strip()[-300:]}. "
-                        "Check that the tokenizer and --max-length suit the model, or try --device cpu."
+                        "model_fails",
+                        f"{self.info.name} fails on texts of {width} tokens: $cause. "
+                        "Check that the tokenizer and --max-length suit the model, or try --device cpu.",
+                        cause=RowText.verbatim(str(error).strip()[-300:]),
                     ) from None
                 if len(rows) == 1:
                     raise InputError(
-                        f"{self.info.name}: one text of {width} tokens does not fit in the device's memory. "
-                        "Free some, or use another --device or a smaller --max-length."
+                        "text_exceeds_memory",
+                        f"{self.info.name}: one text of $tokens tokens does not fit in the device's memory. "
+                        "Free some, or use another --device or a smaller --max-length.",
+                        tokens=width,
                     ) from None
                 self.batch_tokens = min(self.batch_tokens, len(rows) * width // 2)
                 return fill(rows)
             for name, values in zip(names, outputs, strict=True):
-                found[name][rows] = values
+                results[name][rows] = values
             return int(copies[rows].sum())
 
         batches = list(cut_batches(tokens.lengths, self.batch_tokens))
         with closing(runtime.in_threads(fill, batches, self._workers)) as filled:
             for done in filled:
                 advance(done)
-        return found
+        return results
 
     def _is_long(self, tokens: int) -> bool:
         return 4 * self.info.heads * tokens**2 > _LARGE_ATTENTION
@@ -164,27 +176,33 @@ class OnnxEncoder:
         offered = tokens.feed(rows, self.info.pad_id)
         return list(session.run(names, {name: offered[name].astype(kind) for name, kind in self._inputs.items()}))
 
-    def _check_card(self, tokens: Tokens, found: dict[str, Array]) -> None:
-        """On the first rows, and whenever a text is over twice as long as any checked: length decides the kernels."""
-        if (longest := tokens.lengths.max(initial=-1)) > self._trusted_length:
-            ranks = np.linspace(0, len(tokens.lengths) - 1, _CHECKED_ROWS).astype(int)
-            self._compare_with_cpu(tokens, np.unique(np.argsort(tokens.lengths)[ranks]), found)
-            self._trusted_length = 2 * longest
+    def _check_gpu(self, tokens: Tokens, results: dict[str, Array]) -> None:
+        """Compare a few rows with the CPU's results, at first and whenever the longest text has doubled in length.
 
-    def _compare_with_cpu(self, tokens: Tokens, rows: Array, found: dict[str, Array]) -> None:
-        if self._witness is None:
+        The GPU's kernels depend on the length.
+        """
+        if (longest := tokens.lengths.max(initial=-1)) > self._checked_length:
+            ranks = np.linspace(0, len(tokens.lengths) - 1, _CHECKED_ROWS).astype(int)
+            self._compare_with_cpu(tokens, np.unique(np.argsort(tokens.lengths)[ranks]), results)
+            self._checked_length = 2 * longest
+
+    def _compare_with_cpu(self, tokens: Tokens, rows: Array, results: dict[str, Array]) -> None:
+        if self._cpu_reference is None:
             return
-        names = list(found)
-        answers = [self._run_batch(self._witness, tokens, row, names) for row in rows[:, None]]
-        for name, parts in zip(names, zip(*answers, strict=True), strict=True):
+        names = list(results)
+        on_cpu = [self._run_batch(self._cpu_reference, tokens, row, names) for row in rows[:, None]]
+        for name, parts in zip(names, zip(*on_cpu, strict=True), strict=True):
             expected = np.concatenate(parts)
-            gaps = np.abs(found[name][rows] - expected).max(axis=1)
+            gaps = np.abs(results[name][rows] - expected).max(axis=1)
             allowed = runtime.GPU_TOLERANCE[self.info.precision] * max(np.abs(expected).max(), 1)
             if np.isfinite(expected).all() and not (gaps <= allowed).all():
                 fault = f"differ by {gaps.max():.2g}" if np.isfinite(gaps).all() else "are NaN or infinite on the GPU"
                 remedy = "Calibrate with --precision fp32" if self.info.precision == "fp16" else "Check the card"
                 raise InputError(
-                    f"The GPU and the CPU disagree on {self.info.name}: for a text of "
-                    f"{tokens.lengths[rows[gaps.argmax()]]} tokens, the values of {name} {fault}. "
-                    f"{remedy}, or use --device cpu."
+                    "gpu_disagrees",
+                    f"The GPU and the CPU disagree on {self.info.name}: for a text of $tokens tokens, the values of "
+                    f"$output $fault. {remedy}, or use --device cpu.",
+                    tokens=int(tokens.lengths[rows[gaps.argmax()]]),
+                    output=name,
+                    fault=fault,
                 )

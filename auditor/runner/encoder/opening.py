@@ -1,7 +1,8 @@
-"""From the model that the settings name to an encoder that is ready to run."""
+"""Opens the model that the settings name, and exports it first if need be."""
 
 import tempfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -13,17 +14,19 @@ from auditor.core.records.model import Probe
 from auditor.core.records.rows import Rows
 from auditor.core.settings import Method, Settings
 from auditor.core.store import sha256_of
-from auditor.core.thresholds import label_thresholds
 from auditor.exporter.cache import cached, named
 from auditor.exporter.plan import plan_export
 from auditor.exporter.source import open_source, read_config
 from auditor.runner.encoder.model import OnnxEncoder
 from auditor.runner.encoder.precision import check_precision
+from auditor.runner.task import task_of
 
 
 def model_name(settings: Settings) -> str:
     if not settings.model:
-        raise InputError("No model is named. Give --model a hub name, a checkpoint folder or an ONNX folder.")
+        raise InputError(
+            "no_model", "No model is named. Give --model a hub name, a checkpoint folder or an ONNX folder."
+        )
     return settings.model
 
 
@@ -43,8 +46,8 @@ def usual_pooling(settings: Settings) -> Literal["last", "mean"]:
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             (folder / "pooling").write_text("last" if is_causal(plan, Path(scratch)) else "mean")
 
-    found = cached(sha256_of("usual pooling", plan.source.sha256), try_model) / "pooling"
-    return "last" if found.read_text() == "last" else "mean"
+    pooling_file = cached(sha256_of("usual pooling", plan.source.sha256), try_model) / "pooling"
+    return "last" if pooling_file.read_text() == "last" else "mean"
 
 
 def with_usual_pooling(method: Method, settings: Settings) -> Method:
@@ -57,14 +60,14 @@ def model_blocks(settings: Settings) -> int:
 
 
 def model_sha256(settings: Settings) -> str | None:
-    """Of the model's files or, where there is neither a model nor logged logits, of the sentence encoder's."""
+    """Return the hash of the model's files or, without a model or logged logits, of the sentence encoder's."""
     if settings.logits_column:
         return None
     return plan_export(settings.model or settings.encoder, settings, [], not settings.model).source.sha256
 
 
 def is_model(settings: Settings, recorded: Source) -> bool:
-    """Whether the settings name this model: one on disk by its content, and any other by name, with no network."""
+    """Return whether the settings name this model: by its content if it is on disk, and else by its name."""
     name = model_name(settings)
     if not Path(name).exists():
         return name == recorded.name
@@ -74,10 +77,10 @@ def is_model(settings: Settings, recorded: Source) -> bool:
 def open_model(
     settings: Settings, probes: Sequence[Probe], *, sentence_encoder: bool = False, sample: Rows | None = None
 ) -> OnnxEncoder:
-    """Export the model unless that has been done. `sample` holds the rows that a reduced precision is checked on."""
+    """Return the encoder, exporting it once. `sample` holds the rows that a reduced precision is checked on."""
     runtime.provider(settings.device)  # a missing GPU is refused before the export, not after
     if settings.precision == "int8" and settings.device.startswith("cuda"):
-        raise InputError("--precision int8 runs on the CPU. Use --device cpu, or --precision fp16.")
+        raise InputError("int8_needs_cpu", "--precision int8 runs on the CPU. Use --device cpu, or --precision fp16.")
     name = settings.encoder if sentence_encoder else model_name(settings)
     plan = plan_export(name, settings, probes, sentence_encoder)
 
@@ -95,9 +98,15 @@ def open_model(
     if settings.precision in ("fp32", exact.info.precision):
         return exact
     if exact.info.precision != "fp32":
-        raise InputError(f"{name} is in {exact.info.precision} already. Leave out --precision, or give an fp32 model.")
+        raise InputError(
+            "already_reduced",
+            f"{name} is in {exact.info.precision} already. Leave out --precision, or give an fp32 model.",
+        )
     if not sample:
-        raise InputError(f"--precision {settings.precision} has no rows to be checked on. Give --calibration.")
+        raise InputError(
+            "precision_needs_rows",
+            f"--precision {settings.precision} has no rows to be checked on. Give --calibration.",
+        )
 
     def reduce(target: Path) -> None:
         from auditor.exporter.reduce import write_reduced
@@ -105,8 +114,8 @@ def open_model(
         write_reduced(folder, exact.info, settings.precision, target)
 
     reduced = opened(cached(sha256_of(plan.key, settings.precision), reduce))
-    thresholds = (
-        label_thresholds(settings.threshold, settings.classes or plan.classes) if settings.multi_label else None
+    decide = partial(
+        task_of(settings).decisions, thresholds=settings.threshold, classes=settings.classes or plan.classes
     )
-    check_precision(exact, reduced, list(probes), sample, thresholds)
+    check_precision(exact, reduced, list(probes), sample, decide)
     return reduced

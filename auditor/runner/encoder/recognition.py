@@ -1,4 +1,4 @@
-"""Does a row have one label, or may it have several? The model, its logged scores and the labels tell."""
+"""Recognises whether data is single-label or multi-label, from the model, its logged scores and the labels."""
 
 from collections import Counter
 
@@ -14,7 +14,7 @@ from auditor.exporter.source import read_config
 from auditor.runner.encoder.opening import model_classes
 
 STRAY_LISTS = 0.05
-"""Where neither the model nor its scores tell, more rows than this must have several labels."""
+"""Where neither the model nor its scores tell, a larger share of the rows must have several labels."""
 BY_BEST_CLASS = (
     "The model has a multi-label head, but it is audited on its highest-scoring class only. If production applies a "
     "threshold to each label, give --multi-label."
@@ -26,43 +26,50 @@ READINGS: dict[str, Options] = {
 
 
 def with_label_kind(settings: Settings, source: object, *, audited: bool = False) -> Settings:
-    """Settles `multi_label` by the calibration rows, or by an `audited` file that calibrates itself.
+    """Return the settings with `multi_label` settled by the calibration rows, or by an `audited` file without any.
 
-    It asks where they fit both readings. What cannot be read here is refused when it is read for good.
+    Rows that fit both readings are refused. What cannot be read here is refused later, when it is read in full.
     """
     if source is None or settings.source.kind not in ("model", "logged_scores"):
         return settings
     stated = "multi_label" in settings.model_fields_set
     if stated and not settings.multi_label:
         return settings
-    several = settings.model_copy(update={"multi_label": True})
-    independent = None
+    as_lists = settings.model_copy(update={"multi_label": True})
+    independent = None  # whether the model scores each label separately, where that is known
+    file = None
     try:
         if settings.source.kind == "model":
             independent = read_config(str(settings.model)).multi_label
-            several = with_classes(several, model_classes(settings))
+            as_lists = with_classes(as_lists, model_classes(settings))
         else:
-            first = _with_scores(source, several)
-            scores = first.dataset.scores
-            independent = not scores.scale.single and scores.scale.are_independent if scores else None
-            several = with_classes(several, first.scored_classes)
+            opened = _open_for_scores(source, as_lists)
+            if scores := opened.dataset.scores:
+                independent = not scores.scale.single and scores.scale.are_independent
+            as_lists = with_classes(as_lists, opened.scored_classes)
+            if not audited and "label" in opened.dataset.columns and as_lists.classes == settings.classes:
+                file = opened  # it would only be opened again in the same way
         if stated:
-            return several
-        file = open_audited(source, several) if audited else open_trusted(source, several)
-        sizes = Counter[int]() if independent is False else _label_set_sizes(file, several, bool(independent))
+            return as_lists
+        if file is None:
+            file = open_audited(source, as_lists) if audited else open_trusted(source, as_lists)
+        sizes = Counter[int]() if independent is False else _label_set_sizes(file, as_lists, bool(independent))
     except VoteShares:
-        return settings if independent is False else several
+        return settings if independent is False else as_lists
     except InputError:
-        return several if stated or independent else settings
+        return as_lists if stated or independent else settings
     if independent is not False and _is_multi_label(sizes, file, bool(independent)):
-        return several
+        return as_lists
     if file.dataset.asked_labels("label"):  # only the classes' names find those columns again
-        return with_classes(settings, several.classes)
+        return with_classes(settings, as_lists.classes)
     return settings
 
 
-def _with_scores(source: object, settings: Settings) -> DataFile:
-    """Labels help to name the columns of scores. But columns that are named for labels are found only afterwards."""
+def _open_for_scores(source: object, settings: Settings) -> DataFile:
+    """Open the file with its labels, which help to name the scores, or else without them.
+
+    Columns that are named for labels can be found only once the classes are known.
+    """
     try:
         return open_trusted(source, settings)
     except InputError:
@@ -98,6 +105,7 @@ def _is_multi_label(sizes: Counter[int], file: DataFile, independent: bool) -> b
     """
     if independent and set(sizes) == {1}:
         raise AmbiguousInput(
+            "single_or_multi_label",
             f"The model scores each label separately, but every labelled row of {file.name} has exactly one label, so "
             "the rows do not show how production decides.",
             READINGS,
@@ -107,6 +115,7 @@ def _is_multi_label(sizes: Counter[int], file: DataFile, independent: bool) -> b
         return True
     if sizes[0] > stray and sizes[1] and not is_doccano_export(file.dataset):
         raise AmbiguousInput(
+            "single_or_multi_label",
             f"{file.name} has rows in which no label is marked, and the model does not say whether it is multi-label. "
             "For a multi-label model, no label applies to those rows. Otherwise they count as unlabelled.",
             READINGS,
@@ -115,5 +124,6 @@ def _is_multi_label(sizes: Counter[int], file: DataFile, independent: bool) -> b
 
 
 def head_cautions(settings: Settings) -> list[str]:
-    is_one_of_several = settings.model and not settings.multi_label and read_config(settings.model).multi_label
-    return [BY_BEST_CLASS] if is_one_of_several else []
+    """Return a caution if a model with a multi-label head is audited as single-label."""
+    ignores_head = settings.model and not settings.multi_label and read_config(settings.model).multi_label
+    return [BY_BEST_CLASS] if ignores_head else []

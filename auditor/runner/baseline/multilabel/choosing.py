@@ -1,7 +1,7 @@
-"""A threshold for each label, chosen on the calibration rows so that the rules hold.
+"""Chooses a threshold for each label on the calibration rows, so that the rules hold.
 
-A label with rules of its own gets the cut that a model of two classes would. Rules over all labels set one cut that the
-remaining labels share. A few such cuts are tried, and they share the risk.
+A label with rules of its own gets the threshold that a binary model would. Rules over all labels set one threshold
+that the remaining labels share. A few of those are tried, with a Bonferroni correction.
 """
 
 import numpy as np
@@ -16,91 +16,91 @@ from auditor.core.settings import Method, Settings
 from auditor.core.thresholds import AUTO, LIKELIER, given_thresholds, label_margins
 from auditor.data.coded import truth_table
 from auditor.runner.baseline.choosing import (
-    CalibrationRows,
-    best_cut,
-    candidate_cuts,
+    RequirementRows,
+    best_threshold,
+    candidate_thresholds,
+    prediction_rules,
     rule_rows,
-    rules_on_answers,
-    try_cuts,
-    with_cut,
+    try_thresholds,
 )
 from auditor.runner.baseline.selection import EncodedRows
 from auditor.stats.bounds import Rate, Side
 from auditor.stats.requirements import toward_target
 
-SHARED_CUTS = (0.01, 0.02, 0.05, *(step / 20 for step in range(2, 20)), 0.98, 0.99)
+SHARED_THRESHOLDS = (0.01, 0.02, 0.05, *(step / 20 for step in range(2, 20)), 0.98, 0.99)
 
 
 def with_thresholds(
     method: Method, rows: EncodedRows, classes: list[str], settings: Settings
 ) -> tuple[Method, list[str]]:
-    """Returns the method with its thresholds as they are frozen, and a caution on each rule that no cut can keep."""
-    if not settings.multi_label:
-        return with_cut(method, rows, classes, settings), []
-    cuts, cautions = given_thresholds(method.threshold, classes), list[str]()
+    """Return the method with the thresholds to freeze, and a caution on each rule that none can meet."""
+    thresholds, cautions = given_thresholds(method.threshold, classes), list[str]()
     if AUTO in method.threshold:
-        rules, truth = rules_on_answers(settings.rules, classes), truth_table(rows.frame, classes)
-        about = list(rule_rows(rules, rows, classes))
-        unserved = []
-        for label in sorted({each.label for each in about if each.label is not None} - cuts.keys()):
-            own = [each for each in about if each.label == label]
-            if (cut := _own_cut(own, rows.encoded.logits[:, label], truth[:, label], label)) is None:
-                unserved.append(label)
+        logits, truth = rows.encoded.logits, truth_table(rows.frame, classes)
+        requirements = list(rule_rows(prediction_rules(settings.rules, classes), rows, classes))
+        unmet = []
+        for label in sorted({each.label for each in requirements if each.label is not None} - thresholds.keys()):
+            of_label = [each for each in requirements if each.label == label]
+            if (threshold := _label_threshold(of_label, logits[:, label], truth[:, label], label)) is None:
+                unmet.append(classes[label])
             else:
-                cuts[label] = cut
-        if shared := [each for each in about if each.label is None]:
-            if (cut := _shared_cut(shared, rows.encoded.logits, truth, cuts)) is None:
+                thresholds[label] = threshold
+        if shared := [each for each in requirements if each.label is None]:
+            if (threshold := _shared_threshold(shared, logits, truth, thresholds)) is None:
                 texts = names(list(dict.fromkeys(each.rule.text for each in shared)))
                 cautions.append(f"No threshold can be shown to meet {texts} on the calibration rows.")
             else:
-                cuts[None] = cut
-        if unserved:
+                thresholds[None] = threshold
+        if unmet:
             cautions.append(
-                "No threshold can be shown to meet the rules for "
-                f"{class_names([classes[at] for at in unserved], 30)}. {'They are' if unserved[1:] else 'It is'} "
-                f"predicted at a threshold of {cuts.get(None, LIKELIER.value):g}, with no such guarantee."
+                f"No threshold can be shown to meet the rules for {class_names(unmet, 30)}. "
+                f"{'They are' if len(unmet) > 1 else 'It is'} predicted at a threshold of "
+                f"{thresholds.get(None, LIKELIER.value):g}, with no such guarantee."
             )
-    by_name = [f"{name}={cuts[label]!r}" for label, name in enumerate(classes) if label in cuts]
-    frozen = [repr(cuts.get(None, LIKELIER.value)), *by_name] if method.threshold else []
+    by_name = [f"{name}={thresholds[label]!r}" for label, name in enumerate(classes) if label in thresholds]
+    frozen = [repr(thresholds.get(None, LIKELIER.value)), *by_name] if method.threshold else []
     return method.model_copy(update={"threshold": tuple(frozen)}), cautions
 
 
-def _own_cut(about: list[CalibrationRows], logits: Array, truth: Array, label: int) -> float | None:
-    chances = expit(logits.astype(float))
-    cuts = candidate_cuts(chances)
-    return best_cut(cuts, [try_cuts(each, cuts, chances, truth == APPLIES, label, truth == OPEN) for each in about])
+def _label_threshold(requirements: list[RequirementRows], logits: Array, truth: Array, label: int) -> float | None:
+    probabilities = expit(logits.astype(float))
+    thresholds = candidate_thresholds(probabilities)
+    trials = [
+        try_thresholds(each, thresholds, probabilities, truth == APPLIES, label, truth == OPEN) for each in requirements
+    ]
+    return best_threshold(thresholds, trials)
 
 
-def _shared_cut(
-    about: list[CalibrationRows], logits: Array, truth: Array, own: dict[int | None, float]
+def _shared_threshold(
+    requirements: list[RequirementRows], logits: Array, truth: Array, fixed: dict[int | None, float]
 ) -> float | None:
-    """Of the cuts that keep every rule, this is the one with the best F1."""
+    """Return the threshold with the best F1 among those that meet every rule. Labels in `fixed` keep their own."""
     best, best_f1 = None, -1.0
-    for cut in SHARED_CUTS:
-        answers = label_margins(logits, [own.get(at, cut) for at in range(truth.shape[1])]) >= 0
-        labels = np.where(truth == OPEN, ~answers, truth == APPLIES)  # an open label counts against the model
-        counts = {"labels": labels, "answers": answers, "hits": answers & labels}
+    for threshold in SHARED_THRESHOLDS:
+        predicted = label_margins(logits, [fixed.get(label, threshold) for label in range(truth.shape[1])]) >= 0
+        labels = np.where(truth == OPEN, ~predicted, truth == APPLIES)  # an open label counts against the model
+        counts = {"labels": labels, "answers": predicted, "hits": predicted & labels}
         rows = pl.DataFrame({name: table.sum(axis=1) for name, table in counts.items()}).with_columns(
             misses=LABELS - HITS,
             outcome=pl.when(LABELS == HITS, ANSWERS == HITS).then(Outcome.RIGHT).otherwise(Outcome.WRONG),
         )
         tests = (
-            toward_target(each.rule, _rate(rows[view], each.rule.definition)) for each in about for view in each.views
+            toward_target(each.rule, _rate(rows[view], each.rule.definition))
+            for each in requirements
+            for view in each.views
         )
         f1 = float(np.nan_to_num(_rate(rows, METRICS["f1"]).estimate))
-        if f1 > best_f1 and all(upward.above(target) <= RISK / len(SHARED_CUTS) for upward, target in tests):
-            best, best_f1 = cut, f1
+        if f1 > best_f1 and all(upward.above(target) <= RISK / len(SHARED_THRESHOLDS) for upward, target in tests):
+            best, best_f1 = threshold, f1
     return best
 
 
 def _rate(rows: pl.DataFrame, metric: Metric) -> Rate:
-    """A row counts once, with the weight of its successes and that of its failures. One more row may fail whole."""
+    """Return the metric's rate. A row counts once, weighted by its successes and failures. One more may fail whole."""
     sides = rows.select(successes=metric.successes, failures=metric.failures).cast(pl.Float64).to_numpy().T
-    most_answers, most_labels = rows.select(ANSWERS.max(), pl.max_horizontal(LABELS, ANSWERS).max().alias("most")).row(
-        0
-    )
-    largest = metric.largest_row(most_answers, most_labels)
+    maxima = rows.select(most_answers=ANSWERS.max(), most_labels=pl.max_horizontal(LABELS, ANSWERS).max())
+    largest = metric.largest_row(*maxima.row(0))
     successes, failures = (
-        Side(*np.array([each.sum(), each.sum(), each @ each, size])) for each, size in zip(sides, largest, strict=True)
+        Side(*np.array([side.sum(), side.sum(), side @ side, size])) for side, size in zip(sides, largest, strict=True)
     )
     return Rate(successes.scaled(metric.success_weight), failures)
