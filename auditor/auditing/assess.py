@@ -1,10 +1,9 @@
-"""From a file and the settings to a result: all of `run` that `verify` does again."""
+"""The stages from a file to a result: score, count, find topics, judge, and gather evidence. `verify` repeats them."""
 
 import hashlib
 import platform
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from auditor.auditing.history.series import RunIdentity, Series
 from auditor.auditing.history.trends import with_trends
 from auditor.auditing.result import build_result
 from auditor.auditing.topics.figures import describe_topics
-from auditor.auditing.topics.search import mark_subjects
+from auditor.auditing.topics.search import search_topics, write_topic_column
 from auditor.checks.context import CheckContext
 from auditor.checks.registry import check_context
 from auditor.checks.verdict.judgement import judge
@@ -34,7 +33,6 @@ from auditor.core.store import file_sha256, sha256_of
 from auditor.data.keys import texts_hash
 from auditor.data.labels.amendments import replacement, stated_amendment
 from auditor.data.survey import DataFile
-from auditor.runner.baseline.fit import Baseline
 from auditor.runner.baseline.folder import BaselineFolder
 from auditor.runner.baseline.make import write_baseline
 from auditor.runner.baseline.other_thresholds import refuse_other_cut
@@ -68,7 +66,7 @@ class Assessment:
 
 
 def recorded(settings: Settings) -> dict[str, Any]:
-    """The settings that shape a result, with paths that hold from any folder."""
+    """Return the settings that shape a result, with absolute paths."""
     values = settings.model_dump(mode="json", by_alias=True, exclude=UNRECORDED)
     for key in ("model", "encoder", "tuned_on", "history"):
         if values[key] and (key == "history" or Path(values[key]).exists()):
@@ -85,25 +83,27 @@ def assess(
     checkpoints: Path,
     again: Result | None = None,
 ) -> Assessment:
-    """Write rows.parquet into the draft. To make a result `again`, its history is taken from it, and no cache."""
+    """Audit the file, and write rows.parquet into the draft.
+
+    To reproduce a result, pass it as `again`. Its date and its amendment are kept, and no cache is used.
+    """
     _refuse_early(settings, baseline)
     scored = _score(file, baseline, settings, draft, checkpoints, cached=again is None)
-    first = scored.baselines[0]
-    if not again and scored.mode != "labels" and isinstance(first, Baseline) and (cut := first.cut):
-        chances = scored.table.scan().select("probability").collect().to_series().to_numpy()
-        cautions = refuse_other_cut(scored.data, np.arange(len(chances)), chances, cut, settings)
-        scored = replace(scored, cautions=[*scored.cautions, *cautions])
     record = _record(scored, settings, again.record.created if again else datetime.now(UTC))
     series = None if history is None else _series(scored, record, settings, history)
-    amendment = again.amendment if again else _amendment(scored, series, draft)
-    later_round = again.counts.later_round if again else bool(series and series.had_fewer_labels(scored.data.labelled))
-    counts = count_audit(scored, amendment, later_round=later_round)
-    earlier = series.separate_runs() if series else None
-    context = check_context(
-        counts, settings, record.created.date(), earlier, partial(_find_topics, scored), settings.period
-    )
-    typical = [row for each in context.topics for row in each.typical_rows]
-    evidence, judgement = gather_evidence(judge(context), scored, context.rates, typical, settings.review_budget)
+    if again:
+        counts = count_audit(scored, again.amendment, later_round=again.counts.later_round)
+    else:
+        later_round = bool(series and series.had_fewer_labels(scored.data.labelled))
+        counts = count_audit(scored, _amendment(scored, series, draft), later_round=later_round)
+    if counts.cut and not again:
+        probabilities = scored.table.scan().select("probability").collect().to_series().to_numpy()
+        cautions = refuse_other_cut(scored.data, np.arange(len(probabilities)), probabilities, counts.cut, settings)
+        scored = replace(scored, cautions=[*scored.cautions, *cautions])
+    earlier_runs = series.separate_runs() if series else None
+    context = check_context(counts, settings, record.created.date(), earlier_runs, settings.period)
+    context = replace(context, topics=_mark_topics(scored, context, draft / ROWS_FILE))
+    evidence, judgement = gather_evidence(judge(context), scored, context, settings.review_budget)
     entry, trends = None, None
     if series:
         entry = series.entry(context, judgement, _audited_rows(scored, draft))
@@ -111,32 +111,40 @@ def assess(
     return Assessment(build_result(context, judgement, scored, record, trends), evidence, entry, scored.notes)
 
 
-def _find_topics(scored: ScoredFile, context: CheckContext) -> list[FoundTopic]:
-    counts = context.counts
-    level = context.level("new_topic") if counts.has_words else None
-    found = mark_subjects(scored, level, with_labels=bool(counts.sums.total("rows")))
-    return describe_topics(found, counts, scored.data.file.disclosure)
+def _mark_topics(scored: ScoredFile, context: CheckContext, rows_file: Path) -> list[FoundTopic]:
+    """Search for topics, rewrite rows.parquet with each row's topic, and return their figures.
+
+    This needs the context for the level of its test, and since labels that were set aside show no weak topic.
+    """
+    topics, row_topics = search_topics(scored, context)
+    if not topics:
+        return []
+    write_topic_column(rows_file, row_topics)
+    return describe_topics(topics, context, scored.data.file.disclosure)
 
 
 def _refuse_early(settings: Settings, baseline: BaselineFolder | None) -> None:
     if not settings.ray:
         runtime.provider(settings.device)
     elif baseline is None and settings.calibration is None:
-        raise InputError("--ray can only distribute a run that uses a baseline. Give --baseline, or leave out --ray.")
+        raise InputError(
+            "ray_without_baseline",
+            "--ray can only distribute a run that uses a baseline. Give --baseline, or leave out --ray.",
+        )
 
 
 def _score(
     file: DataFile, baseline: BaselineFolder | None, settings: Settings, draft: Path, checkpoints: Path, *, cached: bool
 ) -> ScoredFile:
-    """Against the given baseline, against one that is made here from --calibration, or else in folds."""
+    """Score against the given baseline, against one made here from --calibration, or else by cross-validation."""
     if baseline:
         return against_baseline(file, baseline, settings, draft, checkpoints, cached=cached)
     if settings.calibration is None:
         return in_folds(file, settings, draft)
     (draft / OWN_BASELINE).mkdir()
-    own = write_baseline(settings, draft / OWN_BASELINE).folder
-    source = Source(name=OWN_BASELINE, path=OWN_BASELINE, sha256=own.sha256)
-    return against_baseline(file, own, settings, draft, checkpoints, source, cached=cached)
+    made = write_baseline(settings, draft / OWN_BASELINE).folder
+    source = Source(name=OWN_BASELINE, path=OWN_BASELINE, sha256=made.sha256)
+    return against_baseline(file, made, settings, draft, checkpoints, source, cached=cached)
 
 
 def _record(scored: ScoredFile, settings: Settings, created: datetime) -> AuditRecord:
@@ -150,12 +158,12 @@ def _record(scored: ScoredFile, settings: Settings, created: datetime) -> AuditR
         baseline=scored.baseline,
         reference=scored.reference,
         calibration=scored.calibration,
-        labels=[each.source for each in scored.data.file.label_files],
+        labels=[label_file.source for label_file in scored.data.file.label_files],
         precision=scored.precision,
         columns=dataset.columns,
         settings=recorded(settings.model_copy(update=dict(scored.baselines[0].method))),
         texts=texts_hash(scored.data.keys) if has_texts else None,
-        order=_order(scored) if has_texts else None,
+        order=_order_hash(scored) if has_texts else None,
         versions={
             "confide-audit": version("confide-audit"),
             "python": platform.python_version(),
@@ -167,14 +175,14 @@ def _record(scored: ScoredFile, settings: Settings, created: datetime) -> AuditR
 
 
 def _series(scored: ScoredFile, record: AuditRecord, settings: Settings, history: dict[str, HistoryEntry]) -> Series:
-    """Without a baseline, the classes, the method and the model name the series."""
+    """Return the run's series, which is named by its baseline or else by the classes, the method and the model."""
     method = {key: value for key, value in scored.baselines[0].method if value != ()}
     name = scored.baseline.sha256 if scored.baseline else sha256_of(scored.table.classes, method, scored.model)
     return Series.of(RunIdentity.of_rows(record.created, name, scored.data, settings.period), history)
 
 
 def _amendment(scored: ScoredFile, series: Series | None, draft: Path) -> Amendment | None:
-    """A file that `review` wrote says so itself. Other changes show in a history, or as labels joined over others."""
+    """Return how labels were changed: as a reviewed file states, as the history shows, or by joined labels."""
     data = scored.data
     stated = stated_amendment(
         [*data.dataset.metadata, *(each for file in data.file.label_files for each in file.metadata)]
@@ -186,8 +194,8 @@ def _amendment(scored: ScoredFile, series: Series | None, draft: Path) -> Amendm
 
 
 def _audited_rows(scored: ScoredFile, draft: Path) -> AuditedRows:
-    return AuditedRows(path=str(draft / ROWS_FILE), sha256=file_sha256(draft / ROWS_FILE), order=_order(scored))
+    return AuditedRows(path=str(draft / ROWS_FILE), sha256=file_sha256(draft / ROWS_FILE), order=_order_hash(scored))
 
 
-def _order(scored: ScoredFile) -> str:
+def _order_hash(scored: ScoredFile) -> str:
     return hashlib.sha256(scored.data.keys.data).hexdigest()

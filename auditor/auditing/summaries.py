@@ -1,7 +1,9 @@
-"""The figures that the report draws, for each predictor, class and flag."""
+"""Computes the result's figures for each predictor, class and flag, and for automation."""
 
 import math
 from typing import Any
+
+import numpy as np
 
 from auditor.checks.context import CheckContext
 from auditor.core.records.coverage import (
@@ -12,194 +14,189 @@ from auditor.core.records.coverage import (
     PredictorResult,
     SizeBin,
 )
+from auditor.core.records.decisions import Automation
 from auditor.core.records.result import Finding, FlagCount
-from auditor.core.records.rows import Outcome
+from auditor.core.records.rows import Array, Outcome
 from auditor.stats.class_tests import ClassTests
+from auditor.stats.counts import most_missed
 from auditor.stats.rates import Rates, coverage_fields, known
+from auditor.stats.requirements import risk_of
 from auditor.stats.significance import coverage, ratio
+from auditor.stats.sums import BAND
 from auditor.stats.table import FLAG_LEVEL, FLAGS
 from auditor.stats.tally import CURVE_PERCENTS, UNIT, SetOutcome
 
-SIZE_BINS = {"0-1": slice(0, 2), "2-3": slice(2, 4), "4-6": slice(4, 7), "7-10": slice(7, 11), "11+": slice(11, None)}
-"""Empty sets join the first bin: they never cover, so a bin of their own would always be the worst."""
 ABOUT_SHARES = ("class_mix_changed", "predictions_shifted", "class_vanished", "unknown_labels", "requirement_undecided")
 """Checks that name classes, and say nothing of how well they are served."""
 AS_LOW = 0.15
 """A class was low at approval too only if its coverage was within this of today's."""
-BIN_ROWS = 20
-"""A bin with fewer rows is shown, but says too little to be the worst."""
+LEAST_ROWS = 20
+"""With fewer labelled rows, a bin of set sizes cannot be the worst, and the automation curve has no point."""
 
 
-def _curve(counts: Any, rows: Any) -> list[float]:
+def _curve(counts: Array, rows: int) -> list[float]:
     return [round(count / rows, 4) for count in counts.tolist()] if rows else []
 
 
-def _class_coverage(tests: ClassTests, place: int, label: int, measured: dict[str, Any]) -> ClassCoverage:
-    tally = tests.counts.every.audited
-    calibration_needed, audited_needed = tests.rows_needed(place, label)
+def _class_coverage(context: CheckContext, predictor: int, label: int, measured: dict[str, Any]) -> ClassCoverage:
+    tests, now = context.class_tests, context.audited
+    calibration_needed, audited_needed = tests.rows_needed(predictor, label)
     return ClassCoverage(
         **measured,
-        label=tests.counts.classes[label],
-        calibration_rows=tests.calibration_rows(place, label),
-        p_value=known(tests.p_values[place, label]),
-        p_adjusted=known(tests.adjusted[place, label]),
-        status=tests.status(place, label),
-        detectable_coverage=tests.detectable(place, label),
+        label=context.counts.classes[label],
+        calibration_rows=tests.calibration_rows(predictor, label),
+        p_value=known(tests.p_values[predictor, label]),
+        p_adjusted=known(tests.adjusted[predictor, label]),
+        status=tests.status(predictor, label),
+        detectable_coverage=tests.detectable(predictor, label),
         calibration_rows_needed=calibration_needed,
         audited_rows_needed=audited_needed,
-        coverage_curve=_curve(tally.curves[place, label], int(tally.rows[label])),
+        coverage_curve=_curve(now.curves[predictor, label], int(now.rows[label])),
     )
 
 
-def predictor_result(context: CheckContext, place: int) -> PredictorResult:
-    tests = context.class_tests
-    now, before, facts = tests.counts.every.audited, tests.counts.every.calibration, tests.counts.predictors[place]
-    sizes = now.sizes[place].sum(axis=0)
-    missed, covered = now.sizes[place, SetOutcome.MISSED], now.sizes[place, SetOutcome.COVERED]
+def predictor_result(context: CheckContext, index: int) -> PredictorResult:
+    counts, now, before, facts = context.counts, context.audited, context.calibration, context.counts.predictors[index]
+    sizes = now.sizes[index].sum(axis=0)
+    missed, covered = now.sizes[index, SetOutcome.MISSED], now.sizes[index, SetOutcome.COVERED]
     bins = [
         SizeBin(sizes=name, **coverage(covered[span].sum(), (covered + missed)[span].sum()))
-        for name, span in SIZE_BINS.items()
-        if not tests.counts.multi_label
+        for name, span in context.task.size_bins.items()
     ]
+    violations = [abs((size.coverage or 0) - context.target) for size in bins if size.rows >= LEAST_ROWS]
     temperature = None
     if facts.gamma and facts.threshold is not None and facts.gamma > 1:
         temperature = known(facts.threshold * (facts.gamma - 1))
-    best = 1 + int(now.exact[place, 1:].argmax())
-    with_one_label = 0 if tests.counts.multi_label else now.labelled
+    best_percent, with_one_label = 1 + int(now.exact[index, 1:].argmax()), context.task.single_label_rows(now)
+    by_class = coverage_fields(context.rates.by_class("coverage", index))
     return PredictorResult(
-        **coverage_fields(context.rates.overall("coverage", place))[0],
+        **coverage_fields(context.rates.overall("coverage", index))[0],
         name=facts.name,
         calibration=facts.calibration,  # type: ignore[arg-type]
-        mean_set_size=now.size_sum[place] / now.total,
-        baseline_coverage=known(context.counts.approval.overall("coverage", place).estimate)
-        if tests.counts.change_tested
-        else None,
-        baseline_mean_set_size=ratio(before.size_sum[place], before.total * tests.counts.change_tested),
+        mean_set_size=now.size_sum[index] / now.total,
+        baseline_coverage=known(counts.approval.overall("coverage", index).estimate) if counts.change_tested else None,
+        baseline_mean_set_size=ratio(before.size_sum[index], before.total) if counts.change_tested else None,
         singleton_share=sizes[1] / now.total,
         empty_share=sizes[0] / now.total,
-        accuracy=ratio(now.chosen[place], with_one_label),
+        accuracy=ratio(now.chosen[index], with_one_label),
         correct_efficiency=ratio(covered[1], with_one_label),
-        top_correct_efficiency=ratio(now.exact[place, best], with_one_label),
-        top_efficiency_alpha=best / 100 if with_one_label else None,
+        top_correct_efficiency=ratio(now.exact[index, best_percent], with_one_label),
+        top_efficiency_alpha=best_percent / 100 if with_one_label else None,
         size_stratified=bins,
-        size_stratified_violation=max(
-            (
-                abs(each.coverage - context.promise)
-                for each in bins
-                if each.coverage is not None and each.rows >= BIN_ROWS
-            ),
-            default=None,
-        ),
+        size_stratified_violation=max(violations, default=None),
         set_sizes=sizes.tolist(),
-        baseline_set_sizes=before.sizes[place].sum(axis=0).tolist(),
-        coverage_curve=_curve(now.curves[place].sum(axis=0), now.labels),
-        efficiency_curve=_curve(now.exact[place, list(CURVE_PERCENTS)], with_one_label),
+        baseline_set_sizes=before.sizes[index].sum(axis=0).tolist(),
+        coverage_curve=_curve(now.curves[index].sum(axis=0), now.labels),
+        efficiency_curve=_curve(now.exact[index, list(CURVE_PERCENTS)], with_one_label),
         gamma=facts.gamma,
         temperature=temperature,
-        classes=[
-            _class_coverage(tests, place, label, measured)
-            for label, measured in enumerate(coverage_fields(context.rates.by_class("coverage", place)))
-        ],
+        classes=[_class_coverage(context, index, label, measured) for label, measured in enumerate(by_class)],
     )
 
 
-def _group(tests: ClassTests, label: int, own: list[Finding]) -> tuple[Any, int]:
-    """The class's group in the report, and the predictor that decides it."""
-    classwise, pooled = tests.counts.classwise, tests.counts.pooled
-    usual = (classwise if tests.counts.change_tested and classwise else tests.counts.overall)[0]
-    if (place := tests.worst(label, classwise)) is not None:
-        return "newly_below", place
-    if (place := tests.worst(label, tests.pooled_to_report(label))) is not None:
-        before = tests.counts.every.calibration
-        if not tests.counts.change_tested:
-            return "below", place
-        if (new := tests.worst(label, [p for p in pooled if tests.worsened[p, label]])) is not None:
-            return "newly_below", new
-        if any(finding.check == "sustained_drop" for finding in own):
-            return "newly_below", place
-        now = tests.counts.every.audited
-        as_low = min(tests.floor, now.covered[place, label] / now.rows[label] + AS_LOW)
-        was_short = before.covered[place, label] < as_low * before.rows[label]
-        return "below_since_baseline" if was_short else "below", place
-    if any(finding.check == "sustained_drop" for finding in own):
-        return "newly_below", usual
-    blind = [p for p in classwise if tests.status(p, label) == "untestable" and not tests.detectable(usual, label)]
-    if tests.status(usual, label) == "untestable":
-        return "untestable", usual
-    return ("untestable", blind[0]) if blind else ("no_shortfall", usual)
+def _class_group(context: CheckContext, label: int, *, sustained_drop: bool) -> tuple[Any, int]:
+    """Return the class's group in the report, and the predictor that decides it."""
+    counts, tests, now, before = context.counts, context.class_tests, context.audited, context.calibration
+    if (predictor := tests.worst(label, counts.classwise)) is not None:
+        return "newly_below", predictor
+    if (predictor := tests.worst(label, tests.pooled_to_report(label))) is not None:
+        if not counts.change_tested:
+            return "below", predictor
+        worsened = tests.worst(label, [index for index in counts.pooled if tests.worsened[index, label]])
+        if worsened is not None or sustained_drop:
+            return "newly_below", predictor if worsened is None else worsened
+        as_low = min(context.floor, now.covered[predictor, label] / now.rows[label] + AS_LOW)
+        was_low = before.covered[predictor, label] < as_low * before.rows[label]
+        return "below_since_baseline" if was_low else "below", predictor
+    default = (counts.classwise if counts.change_tested and counts.classwise else counts.overall)[0]
+    if sustained_drop:
+        return "newly_below", default
+    candidates = [default] if tests.detectable(default, label) else [default, *counts.classwise]
+    untestable = [index for index in candidates if tests.status(index, label) == "untestable"]
+    return ("untestable", untestable[0]) if untestable else ("no_shortfall", default)
 
 
-def _unnoticed(tests: ClassTests, label: int) -> float | None:
-    """Against a baseline only a classwise predictor's test can fail a class. Without one, the pooled test is all."""
+def _detectable_coverage(tests: ClassTests, label: int) -> float | None:
+    """Return the best among the predictors that test a class: the classwise ones, or without a baseline the others."""
     counts = tests.counts
-    places = counts.classwise if counts.change_tested and counts.classwise else counts.pooled
-    return max(filter(None, (tests.detectable(place, label) for place in places)), default=None)
+    predictors = counts.classwise if counts.change_tested and counts.classwise else counts.pooled
+    return max(filter(None, (tests.detectable(predictor, label) for predictor in predictors)), default=None)
 
 
-def answer_figures(rates: Rates) -> AnswerFigures:
-    """Returns the figures over all labels together."""
-    return AnswerFigures(**{metric: known(rates.overall(metric).estimate) for metric in AnswerFigures.model_fields})
-
-
-def _by_class(rates: Rates) -> list[AnswerFigures]:
+def _class_figures(rates: Rates) -> list[AnswerFigures]:
     estimates = {metric: rates.by_class(metric).estimate for metric in AnswerFigures.model_fields}
-    return [AnswerFigures(**{name: known(each[at]) for name, each in estimates.items()}) for at in range(rates.classes)]
+    return [
+        AnswerFigures(**{metric: known(values[label]) for metric, values in estimates.items()})
+        for label in range(rates.classes)
+    ]
 
 
 def class_summaries(context: CheckContext, findings: list[Finding]) -> list[ClassSummary]:
-    tests = context.class_tests
-    counts, now, before = tests.counts, tests.counts.every.audited, tests.counts.every.calibration
-    named: dict[str, list[Finding]] = {}
-    for finding in findings:
-        for name in finding.classes if finding.check not in ABOUT_SHARES else ():
-            named.setdefault(name, []).append(finding)
-    figures, at_approval = (_by_class(rates) for rates in (context.rates, counts.approval))
+    counts, now, before = context.counts, context.audited, context.calibration
+    named = {name for finding in findings if finding.check not in ABOUT_SHARES for name in finding.classes}
+    sustained = {name for finding in findings if finding.check == "sustained_drop" for name in finding.classes}
+    figures, at_approval = _class_figures(context.rates), _class_figures(counts.approval)
     summaries = []
     for label, name in enumerate(counts.classes):
         errors = now.confusion[[label]].toarray()[0]
         errors[label] = 0
-        group, place = _group(tests, label, named.get(name, []))
+        group, predictor = _class_group(context, label, sustained_drop=name in sustained)
         histogram = Histogram(
             audited=now.class_credibility[label].tolist(), calibration=before.class_credibility[label].tolist()
         )
-        summaries.append(
-            ClassSummary(
-                label=name,
-                group=group,
-                predictor=place,
-                unnoticed_coverage=_unnoticed(tests, label),
-                critical=name in context.policy.critical_classes,
-                reference_rows=counts.reference_rows[label],
-                **dict(figures[label]),
-                at_approval=at_approval[label] if counts.change_tested else None,
-                predicted_share=now.predicted[label] / now.total,
-                baseline_predicted_share=ratio(before.predicted[label], before.total * counts.change_tested),
-                confused_with=counts.classes[errors.argmax()] if errors.any() else None,
-                confused_rows=errors.max(),
-                mean_credibility=ratio(now.credibility_sum[label] / UNIT, now.rows[label]),
-                mean_confidence=ratio(now.confidence_sum[label] / UNIT, now.rows[label]),
-                credibility=histogram if name in named and tests.counts.change_tested else None,
-            )
+        summary = ClassSummary(
+            label=name,
+            group=group,
+            predictor=predictor,
+            unnoticed_coverage=_detectable_coverage(context.class_tests, label),
+            critical=name in context.policy.critical_classes,
+            reference_rows=counts.reference_rows[label],
+            **dict(figures[label]),
+            at_approval=at_approval[label] if counts.change_tested else None,
+            predicted_share=now.predicted[label] / now.total,
+            baseline_predicted_share=ratio(before.predicted[label], before.total) if counts.change_tested else None,
+            confused_with=counts.classes[errors.argmax()] if errors.any() else None,
+            confused_rows=errors.max(),
+            mean_credibility=ratio(now.credibility_sum[label] / UNIT, now.rows[label]),
+            mean_confidence=ratio(now.confidence_sum[label] / UNIT, now.rows[label]),
+            credibility=histogram if name in named and counts.change_tested else None,
         )
+        summaries.append(summary)
     return summaries
 
 
 def flag_counts(context: CheckContext) -> list[FlagCount]:
-    """Chance is the rate among the calibration rows; in the fold modes it is known for `unfamiliar` alone."""
-    now, before = context.counts.every.audited, context.counts.every.calibration
-    n = context.counts.calibration_rows
-    chance = {"unfamiliar": now.total * math.floor(FLAG_LEVEL * (n + 1)) / (n + 1)}
-    if context.counts.change_tested:
+    """Return each flag's count beside that expected by chance, which without a baseline only `unfamiliar` has."""
+    counts, now, before, n = context.counts, context.audited, context.calibration, context.counts.calibration_rows
+    expected = {"unfamiliar": now.total * math.floor(FLAG_LEVEL * (n + 1)) / (n + 1)}
+    if counts.change_tested:
         rates = dict(zip(FLAGS, before.flags / before.total, strict=True))
-        chance = {
-            "unfamiliar": rates["unfamiliar"] * now.total,
-            "suspect_label": rates["suspect_label"] * now.outcomes[[Outcome.WRONG, Outcome.RIGHT]].sum(),
-            "ambiguous": rates["ambiguous"] * now.total,
-        }
-        if (
-            context.counts.labelling.effective_sample_size is not None or not now.rows.any()
-        ):  # chance is known for fair labels alone
-            del chance["suspect_label"]
-    return [
-        FlagCount(name=name, rows=rows, expected=chance.get(name)) for name, rows in zip(FLAGS, now.flags, strict=True)
-    ]
+        expected = {flag: rates[flag] * now.total for flag in ("unfamiliar", "ambiguous")}
+        if now.rows.any() and counts.labelling.effective_sample_size is None:  # unknown for weighted labels
+            expected["suspect_label"] = rates["suspect_label"] * now.outcomes[[Outcome.WRONG, Outcome.RIGHT]].sum()
+    return [FlagCount(name=flag, rows=now.flagged(flag), expected=expected.get(flag)) for flag in FLAGS]
+
+
+def automation_result(context: CheckContext) -> Automation | None:
+    """Return the share of rows that the baseline automates, and their error rate."""
+    if (facts := context.counts.automation) is None:
+        return None
+    error, level = context.rates.overall("automation_error"), risk_of(context.counts.labelling)
+    return Automation(
+        max_error=facts.max_error,
+        share=float(context.rates.overall("automation_share").estimate),
+        error=known(error.estimate),
+        low=float(error.low(level)) if error.rows else None,
+        high=float(error.high(level)) if error.rows else None,
+        curve=_automation_curve(context.rates, facts.bands),
+        most_missed=most_missed(context.counts),
+    )
+
+
+def _automation_curve(rates: Rates, bands: int) -> list[tuple[float, float]]:
+    """Return the automated share and its error rate, as each further band of confidence is automated."""
+    automatable = np.array([int(name) < bands for name in rates.groups(BAND).names])
+    rows, accuracy = rates.rate("automation_share", by=BAND).rows[:, 0], rates.rate("accuracy", by=BAND)[:, 0]
+    wrong, weight = accuracy.failures.weight.cumsum(), (accuracy.failures.weight + accuracy.successes.weight).cumsum()
+    shown = automatable & (accuracy.rows.cumsum() >= LEAST_ROWS)
+    return list(zip((rows.cumsum() / rows.sum())[shown].tolist(), (wrong[shown] / weight[shown]).tolist(), strict=True))

@@ -1,8 +1,9 @@
-"""An audit without a model predicts with a cross-validated logistic regression, which no rule is about."""
+"""Refuses rules in an audit without a model, whose cross-validated logistic regression no rule is about."""
 
 from contextlib import suppress
 
 from auditor.core.errors import AmbiguousInput, Options
+from auditor.core.messages import Message, RowText
 from auditor.core.settings import Settings
 from auditor.data.columns.model_columns import is_named_for_decisions
 from auditor.data.files.names import NameIndex
@@ -18,24 +19,26 @@ def refuse_rules_without_model(settings: Settings, file: DataFile) -> None:
     unfit = [rule for rule in settings.rules if not has_logged or rule.definition.needs != "answers"]
     if not unfit:
         return
-    fault = f'The rule "{unfit[0].text}" is about your model, and this audit has none.'
-    readings: dict[str, Options] = {}
+    fault = 'The rule "$rule" is about your model, and this audit has none.'
+    readings: dict[Message | str, Options] = {}
     if all(rule.definition.needs == "answers" for rule in unfit):
         fault += " Give --model, --logits-column, or the column of production's predictions as --prediction-column."
         for name in _prediction_columns(file)[:MOST_OFFERED]:
-            readings[f'If "{name}" holds the predictions:'] = {"--prediction-column": name}
+            reading = Message("prediction_column", "If $column holds the predictions:", column=RowText(name))
+            readings[reading] = {"--prediction-column": name}
     else:
         fault += " Rules on coverage and automation need its scores: give --model or --logits-column."
-    raise AmbiguousInput(fault, readings | {"To audit only the labels:": {"--require": ""}})
+    readings["To audit only the labels:"] = {"--require": ""}
+    raise AmbiguousInput("rule_without_model", fault, readings, rule=unfit[0].text)
 
 
 def _prediction_columns(file: DataFile) -> list[str]:
     """Return the unused columns whose first values are mostly labels of the file, the likeliest names first."""
-    header, labels, found = file.dataset.header, NameIndex(list(file.label_counts)), []
+    header, labels, columns = file.dataset.header, NameIndex(list(file.label_counts)), []
     for name in header.columns:
         if name not in file.dataset.columns.values() and not header.has_records(name):
             with suppress(BadValue):
                 values = as_name(header.samples([name])[0]).drop_nulls()
                 if 2 * sum(labels.find(value) is not None for value in values) > len(values):
-                    found.append(name)
-    return sorted(found, key=lambda name: not is_named_for_decisions(name))
+                    columns.append(name)
+    return sorted(columns, key=lambda name: not is_named_for_decisions(name))

@@ -1,4 +1,4 @@
-"""A case for each check, and for each class that a check tests."""
+"""Splits a result into JUnit cases: one for each check, and one for each class or requirement that a check tests."""
 
 from collections import defaultdict
 
@@ -18,22 +18,23 @@ def check_cases(result: Result) -> list[CheckCase]:
 
 
 def _cases(result: Result, check: Check, run: CheckRun) -> list[CheckCase]:
-    if check.text.role == "rule" and result.requirements:
-        found = {each.requirement: [each] for each in result.findings if each.check == check.name}
+    findings = [finding for finding in result.findings if finding.check == check.name]
+    if check.name in ("requirement_broken", "requirement_undecided") and result.requirements:
+        by_requirement = {finding.requirement: [finding] for finding in findings}
         return [
-            CheckCase(check.name, each.name, found.get(place, []), run.reason)
-            for place, each in enumerate(result.requirements)
+            CheckCase(check.name, requirement.name, by_requirement.get(index, []), run.reason)
+            for index, requirement in enumerate(result.requirements)
         ]
     by_class: dict[str, list[Finding]] = defaultdict(list)
-    others: dict[str, list[Finding]] = {ALL_ROWS: []}
-    for finding in (each for each in result.findings if each.check == check.name):
+    by_slice: dict[str, list[Finding]] = {ALL_ROWS: []}
+    for finding in findings:
         if finding.classes and check.tests_class:
             by_class[finding.classes[0]].append(finding)
         else:
-            others.setdefault(finding.slice or ALL_ROWS, []).append(finding)
-    cases = [CheckCase(check.name, subject, findings, run.reason) for subject, findings in others.items()]
+            by_slice.setdefault(finding.slice or ALL_ROWS, []).append(finding)
+    cases = [CheckCase(check.name, name, found, run.reason) for name, found in by_slice.items()]
     if check.tests_class and run.outcome != "not_run":
-        for place, each in enumerate(result.classes):
-            untested = None if check.tests_class(result, place) else "Could not be tested."
-            cases.append(CheckCase(check.name, each.label, by_class[each.label], untested))
+        for index, summary in enumerate(result.classes):
+            untested = None if check.tests_class(result, index) else "Could not be tested."
+            cases.append(CheckCase(check.name, summary.label, by_class[summary.label], untested))
     return cases

@@ -1,52 +1,77 @@
-"""What a check is, and what it hands back."""
+"""The types that define a check and its findings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal, cast
 
 from auditor.checks.context import CheckContext, Family
 from auditor.core.records.result import Cause, Result, Severity
 from auditor.core.settings import CheckName
+from auditor.stats.rise import Rise
+from auditor.stats.row_selector import RowKind, RowSelector
 
-Review = Literal["swapped", "unfamiliar", "suspect", "missed", "disputed", "unknown", "unanswered", "topic"]
-"""The kind of rows that a reviewer should read for a story."""
+
+class TrainingAction(str):
+    """An action that involves training or its data. Where errors gather in truncated texts, those come first."""
 
 
 @dataclass(frozen=True)
-class FindingText:
-    """How page 1 tells a finding."""
+class Title:
+    """A finding group's title, in parts, so that the summary can combine titles."""
 
+    head: str
+    subject: str = ""  # what follows the colon
+    classes: Sequence[str] = ()  # those that it names
+
+    def __str__(self) -> str:
+        return f"{self.head}: {self.subject}" if self.subject else self.head
+
+
+@dataclass(frozen=True)
+class FindingKind:
+    """One thing that a check can find: how it is grouped, which rows it is about, and how page 1 words it."""
+
+    name: str
     title: str
     action: str
-    review: Review | None = None
-    role: Literal["alone", "explains", "topic", "fall", "sign", "rule"] = "alone"
-    """A fall joins the finding that explains it, or else other falls. A sign of changed inputs joins what it shows."""
-    cause: Cause = "unknown"  # of a story without a fall; a fall's is weighed from the evidence
+    rows: RowKind = "all"
+    role: Literal["alone", "explains", "topic", "drop", "symptom", "rule"] = "alone"
+    """A drop joins the finding that explains it, or else other drops. A symptom joins the change that it shows."""
+    cause: Cause = "unknown"  # of a group without a drop; a drop's cause is inferred from the evidence
     why: str = ""
     hint: str = ""
 
 
 @dataclass(frozen=True)
 class RawFinding:
-    """A finding, before the policy has its say."""
+    """A finding as its check returns it, before the policy sets its severity and applies waivers."""
 
-    message: str
+    text: FindingKind
+    message: str  # only for people; code reads the other fields
+    values: dict[str, Any]
+    """The figures in the message. One that has changed is `now`, beside `before`, `expected` or `target`."""
     classes: tuple[str, ...] = ()
     p_value: float | None = None
-    excess: float = 0  # rows more than expected; stories use it to tell a cause from its symptoms
-    spoiled: dict[str | None, float] = field(default_factory=dict)
-    """This is the share of the file's answers that a fault spoils or a fall lost: of a class, or under None of all."""
-    severity: Severity | None = None  # where it is not the check's own
+    severity: Severity | None = None  # overrides the check's
+    excess: float = 0  # rows more than expected, by which grouping tells a cause from its symptoms
+    lost_shares: dict[str | None, float] = field(default_factory=dict)
+    """The share of all predictions that a fault spoils or a drop has lost: by class, and under None in total."""
     slice: str | None = None
-    requirement: int | None = None  # its place among them
-    topic: int | None = None  # likewise
-    widespread: bool = False
-    coverage: str | None = None  # as a story quotes it: "50% (20 of 40) for cards"
-    text: FindingText | None = None  # where it is not the check's own
+    requirement: int | None = None  # an index in the context's requirements
+    topic: int | None = None  # an index in the context's topics
+    widespread: bool = False  # the rest of the file has the same shortfall
+    coverage_phrase: str | None = None  # for a group to quote, such as "50% (20 of 40) for cards"
+
+    @property
+    def rows(self) -> RowSelector:
+        topics = () if self.topic is None else (self.topic,)
+        return RowSelector(self.text.rows, self.classes, topics, (self.slice,) if self.slice else ())
 
 
 @dataclass(frozen=True)
 class Need:
+    """A condition without which a check does not run."""
+
     met: Callable[[CheckContext], object]
     otherwise: str
     optional: bool = False  # an input that the user may leave out; without it, the check spends no false alarms
@@ -54,49 +79,58 @@ class Need:
 
 BASELINE = Need(lambda context: context.counts.change_tested, "There is no baseline to compare with.")
 LABELS = Need(
-    lambda context: (
-        context.counts.every.audited.rows.any()
-        or (context.counts.multi_label and context.counts.every.audited.labelled)
-    ),
-    "The file has no representative sample of labels.",
+    lambda context: context.task.has_labels(context.audited), "The file has no representative sample of labels."
 )
 MODEL = Need(lambda context: context.counts.mode != "labels", "No model was audited.")
 ONE_LABEL = Need(lambda context: not context.counts.multi_label, "It does not apply to multi-label data.")
-HISTORY = Need(lambda context: context.earlier is not None, "No history folder was given.", optional=True)
+HISTORY = Need(lambda context: context.earlier_runs is not None, "No history folder was given.", optional=True)
 
-RARE = 0.25
-"""The share of the false alarms for a check whose floor is so high that its test seldom decides."""
-RELABEL = (
+SMALL_SHARE = 0.25
+"""The share of the false alarms for a check whose minimum effect is so large that its test seldom decides."""
+RELABEL = TrainingAction(
     "Have up to 50 of the disputed rows labelled again, by someone who sees neither the label nor the prediction. If "
     "the new labels agree with the model, fix the labelling. If they agree with the old ones, retrain the model."
 )
+
+CheckFunction = Callable[[CheckContext], list[RawFinding]]
 
 
 @dataclass(frozen=True)
 class Check:
     name: CheckName
+    run: CheckFunction
     question: str
     severity: Severity
     needs: tuple[Need, ...]
-    run: Callable[[CheckContext], list[RawFinding]]
-    text: FindingText
-    shares: dict[Family, float] = field(default_factory=dict)  # its weight among the false alarms; none if it counts
-    more_shares: tuple[Need, float] | None = None  # a further share of the warnings, in audits that meet the need
-    tests_class: Callable[[Result, int], bool] | None = None  # of a check with a JUnit case for each class
-    quotes_counts: bool = False  # of labelled rows, which in a weighted audit are those of the fair subsample
+    shares: dict[Family, float] = field(default_factory=dict)  # of the false alarms; empty without a statistical test
+    extra_share: tuple[Callable[[CheckContext], object], float] | None = None  # of the warnings, under a condition
+    tests_class: Callable[[Result, int], bool] | None = None  # for a check with a JUnit case for each class
+    quotes_counts: bool = False  # of labelled rows, which in a weighted audit are those of the uniform subsample
     strict_since: int = 1  # the version of the checks from which it has failed all that it fails today
     voids_pass: bool = False  # what it finds leaves nothing to test, so the verdict is inconclusive
 
     def shares_in(self, context: CheckContext) -> dict[Family, float]:
-        more = self.more_shares[1] if self.more_shares and self.more_shares[0].met(context) else 0
-        return self.shares | ({"warn": self.shares.get("warn", 0) + more} if more else {})
+        if self.extra_share and self.extra_share[0](context):
+            return self.shares | {"warn": self.shares.get("warn", 0) + self.extra_share[1]}
+        return self.shares
+
+
+def check(question: str, severity: Severity, *needs: Need, **options: Any) -> Callable[[CheckFunction], Check]:
+    """Make a `Check` of a function. The function's name is the check's name in settings and results."""
+    return lambda run: Check(cast(CheckName, run.__name__), run, question, severity, needs, **options)
 
 
 def tested_under(*calibrations: str) -> Callable[[Result, int], bool]:
-    """Whether a predictor of one of these calibrations tested a class's coverage."""
+    """Return a function that says whether a predictor with one of these calibrations tested a class's coverage."""
 
     def tested(result: Result, label: int) -> bool:
-        tests = [each.classes[label] for each in result.predictors if each.calibration in calibrations]
+        tests = [predictor.classes[label] for predictor in result.predictors if predictor.calibration in calibrations]
         return any(test.p_value is not None and test.status != "untestable" for test in tests)
 
     return tested
+
+
+def significant_rise(rises: list[Rise], level: float, least_points: float) -> float | None:
+    """Return the largest p-value of the rises if all are significant and large enough, and otherwise None."""
+    p_value = max(risen.p_value for risen in rises)
+    return p_value if p_value <= level and all(risen.points >= least_points for risen in rises) else None

@@ -1,11 +1,12 @@
-"""A check may read this context, and nothing else."""
+"""Everything that a check may read."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
 from typing import Literal
 
+from auditor.checks.tasks import TaskStatistics, task_statistics
 from auditor.core.records.decisions import Requirement
 from auditor.core.records.history import HistoryEntry
 from auditor.core.records.topics import FoundTopic
@@ -15,11 +16,10 @@ from auditor.stats.counts import AuditCounts
 from auditor.stats.rates import Rates
 from auditor.stats.run_rules import judge_rules
 from auditor.stats.slices import SliceTest, judge_slices
+from auditor.stats.tally import Tally
 
 Family = Literal["fail", "warn"]
 """Tests that share one false-alarm rate."""
-
-
 RUNS_A_YEAR = 52
 
 
@@ -28,56 +28,64 @@ class CheckContext:
     counts: AuditCounts
     as_labelled: AuditCounts  # the same, before any labels were set aside
     policy: Policy
-    today: date  # on which waivers are judged
-    earlier: list[HistoryEntry] | None  # this baseline's runs before this one; None without a history
-    shares: dict[CheckName, dict[Family, float]]  # of the checks that spend false alarms in this audit
-
-    find_topics: Callable[["CheckContext"], list[FoundTopic]]
+    today: date  # the day on which waivers are judged
+    earlier_runs: list[HistoryEntry] | None  # against this baseline; None without a history
     period: str | None = None
+    shares: dict[CheckName, dict[Family, float]] = field(default_factory=dict)  # of the false alarms in this audit
     set_aside_by: CheckName | None = None  # the check that found the labels unusable
+    topics: Sequence[FoundTopic] = ()
 
     @property
-    def promise(self) -> float:
-        return 1 - self.counts.alpha
+    def audited(self) -> Tally:
+        return self.counts.every.audited
 
     @property
-    def floor(self) -> float:
-        """Coverage under this is short. The last term keeps rounding from making exactly this coverage short."""
-        return self.promise - self.policy.tolerance - 1e-12
-
-    def level(self, check: CheckName, family: Family = "warn") -> float:
-        """The share of unchanged files on which this check may raise a finding."""
-        total = sum(shares.get(family, 0) for shares in self.shares.values())
-        return self.policy.false_alarm_rate * self.shares[check][family] / total
-
-    @property
-    def runs_a_year(self) -> int:
-        """The number of runs that share the false alarms: a year's with a history, and otherwise this run alone."""
-        if self.earlier is None:
-            return 1
-        recent = sum((self.today - entry.created.date()).days < 365 for entry in self.earlier)
-        return max(RUNS_A_YEAR, recent + 1)
-
-    def failing_level(self, check: CheckName) -> float:
-        """The share of unchanged files on which this check may fail."""
-        return self.level(check, "fail") / self.runs_a_year
-
-    @property
-    def coverage_level(self) -> float:
-        """For the class tests of `coverage_dropped` together, and again for its overall tests together."""
-        return self.level("coverage_dropped", "fail" if self.earlier is None else "warn") / 2
+    def calibration(self) -> Tally:
+        return self.counts.every.calibration
 
     @property
     def rates(self) -> Rates:
         return self.counts.rates
 
-    @cached_property
-    def requirements(self) -> list[Requirement]:
-        return judge_rules(self.counts, self.policy, self.earlier, self.runs_a_year)
+    @property
+    def task(self) -> TaskStatistics:
+        return task_statistics(self.counts)
+
+    @property
+    def target(self) -> float:
+        """Return the coverage that the prediction sets should have."""
+        return 1 - self.counts.alpha
+
+    @property
+    def floor(self) -> float:
+        """Return the lowest coverage that is tolerated. The last term allows for rounding at exactly that coverage."""
+        return self.target - self.policy.tolerance - 1e-12
+
+    def level(self, check: CheckName, family: Family = "warn") -> float:
+        """Return the check's significance level: the share of unchanged files on which it may raise a finding."""
+        total = sum(shares.get(family, 0) for shares in self.shares.values())
+        return self.policy.false_alarm_rate * self.shares[check][family] / total
+
+    @property
+    def runs_a_year(self) -> int:
+        """Return the number of runs that share the false alarms: a year's with a history, and otherwise one."""
+        if self.earlier_runs is None:
+            return 1
+        recent = sum((self.today - entry.created.date()).days < 365 for entry in self.earlier_runs)
+        return max(RUNS_A_YEAR, recent + 1)
+
+    def failing_level(self, check: CheckName) -> float:
+        """Return the share of unchanged files on which this check may fail."""
+        return self.level(check, "fail") / self.runs_a_year
+
+    @property
+    def coverage_level(self) -> float:
+        """Return the level of `coverage_dropped`'s class tests together, which is also that of its overall tests."""
+        return self.level("coverage_dropped", "fail" if self.earlier_runs is None else "warn") / 2
 
     @cached_property
-    def topics(self) -> list[FoundTopic]:
-        return self.find_topics(self)
+    def requirements(self) -> list[Requirement]:
+        return judge_rules(self.counts, self.policy, self.earlier_runs, self.runs_a_year)
 
     @cached_property
     def class_tests(self) -> ClassTests:
@@ -89,10 +97,9 @@ class CheckContext:
             return []
         return judge_slices(self.counts, self.rates, self.floor, self.level("slice_underserved"))
 
-    def widespread(self, place: int, covered: int, rows: int) -> bool:
-        """Whether these rows' shortfall is only their share of one that the rest of the file has too."""
-        tally = self.counts.every.audited
-        rest, rest_covered = tally.labels - rows, tally.covered[place].sum() - covered
-        if rest_covered >= self.floor * rest:
+    def is_widespread(self, predictor: int, covered: int, rows: int) -> bool:
+        """Return whether these rows' shortfall is only their share of one that the rest of the file has too."""
+        other_rows, other_covered = self.audited.labels - rows, self.audited.covered[predictor].sum() - covered
+        if other_covered >= self.floor * other_rows:
             return False
-        return bool(self.promise - covered / rows <= 3 * (self.promise - rest_covered / rest))
+        return bool(self.target - covered / rows <= 3 * (self.target - other_covered / other_rows))

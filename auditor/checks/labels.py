@@ -1,16 +1,17 @@
-"""Do the model and the labels disagree more than they did? These checks accuse neither."""
+"""Checks whether the model and the labels disagree more than at approval, without saying which is at fault."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
-from auditor.checks.check import BASELINE, LABELS, ONE_LABEL, RELABEL, Check, FindingText, RawFinding
+from auditor.checks.check import BASELINE, LABELS, ONE_LABEL, RELABEL, FindingKind, RawFinding, check, significant_rise
 from auditor.checks.context import CheckContext
-from auditor.core.phrases import count, normally, part_of, percent
-from auditor.core.records.result import Result
+from auditor.checks.tasks import rise_by_prediction
+from auditor.core.phrases import class_name, count, normally, part_of, percent
+from auditor.core.records.result import Result, Severity
 from auditor.core.records.rows import Array, Outcome
+from auditor.stats.bounds import Rate
 from auditor.stats.rates import quoted
 from auditor.stats.rise import Rise, rise
 from auditor.stats.significance import at_the_low_end, holm, rank_test
@@ -18,179 +19,204 @@ from auditor.stats.tally import Tally, TallyPair
 
 SWAP_ROWS, SWAP_EXCESS = 5, 0.1
 SHIFT_AUC = 0.56
-STRANGEST, NOISE_EXCESS = 0.03, 0.01
-ACCURACY_FALL, ACCURACY_COLLAPSE = 0.02, 0.1
+LEAST_TYPICAL_SHARE, NOISE_EXCESS = 0.03, 0.01
+ACCURACY_DROP, ACCURACY_COLLAPSE = 0.02, 0.1
+
+LABEL_SWAP = FindingKind("label_swap", "Two classes appear to be mixed up", RELABEL, "swapped", "explains")
+CLASS_SHIFTED = FindingKind("class_shifted", "Rows are less typical than before", RELABEL, "uncovered", "drop")
+LABEL_NOISE = FindingKind("label_noise", "More rows lie far from their label", RELABEL, "doubted", "drop")
+DISAGREEMENT = FindingKind("disagreement", "The model and the labels disagree more often", RELABEL, "doubted", "drop")
+
+RECALL_DROP, RECALL_COLLAPSE = 0.1, 0.2
+"""A drop under the first is no finding. One that is significantly larger than the second fails."""
+NORMAL_SCORES = np.linspace(-5.5, 5.5, 45)
+
+RECALL_DROPPED = FindingKind("recall_dropped", "Recall is lower than at approval", RELABEL, "missed", "drop")
 
 
+@check("Are two classes being mixed up?", "warn", BASELINE, LABELS, ONE_LABEL, shares={"warn": 1}, quotes_counts=True)
 def label_swap(context: CheckContext) -> list[RawFinding]:
-    """Rows of one class whose best knn label is one other class, and the reverse."""
-    every = context.counts.every
-    both = every.audited.lookalikes + every.calibration.lookalikes
-    pairs = (both + both.T).tocoo()
-    tested = (pairs.row < pairs.col) & (pairs.data >= SWAP_ROWS)
-    first, second = pairs.row[tested], pairs.col[tested]
-    possible = pairs.data[tested] >= SWAP_EXCESS * (every.audited.rows[first] + every.audited.rows[second])
-
-    def crossed(view: TallyPair, a: int, b: int) -> Rise:
-        return rise(view, lambda t: np.array([t.lookalikes[a, b], t.lookalikes[b, a]]), partial(_rows_of, a, b))
-
-    found = []
-    for a, b in zip(first[possible].tolist(), second[possible].tolist(), strict=True):
-        rises = [crossed(view, a, b) for view in context.counts.comparisons]
-        p = len(first) * max(each.p_value for each in rises)
-        if p <= context.level("label_swap") and all(each.points >= SWAP_EXCESS for each in rises):
-            one, other = context.counts.classes[a], context.counts.classes[b]
-            answered = rise(every, partial(_answered_across, a, b), partial(_rows_of, a, b))
-            message = f"{_crossings(context, a, b)} {normally(answered.expected)}"
-            if len(context.counts.classes) == 2:  # of only two classes, any disagreement is a swap
-                return [RawFinding(message, (one, other), p, rises[0].excess, text=ACCURACY_DROPPED.text)]
-            found.append(RawFinding(message, (one, other), p, rises[0].excess))
-    return found
-
-
-def _crossings(context: CheckContext, a: int, b: int) -> str:
-    """How many rows of each class are taken for the other. The commoner direction comes first."""
-    classes, tally = context.counts.classes, context.counts.every.audited
-    if tally.confusion[a, b] < tally.confusion[b, a]:
-        a, b = b, a
-    forth, back = _answered_across(a, b, tally)
-    commoner = f"{forth:,} of {count(tally.rows[a], 'row')} labelled {classes[a]} are predicted as {classes[b]}"
-    if not back:
-        return f"{commoner}, though none the other way round."
-    return f"{commoner}, and {back:,} of {tally.rows[b]:,} labelled {classes[b]} as {classes[a]}."
-
-
-def _answered_across(a: int, b: int, tally: Tally) -> Array:
-    return np.array([tally.confusion[a, b], tally.confusion[b, a]])
-
-
-def _rows_of(a: int, b: int, tally: Tally) -> Array:
-    return tally.rows[[a, b]]
-
-
-def class_shifted(context: CheckContext) -> list[RawFinding]:
-    """Does a class's rows' knn score for their own label run higher than in the calibration rows?"""
-    counts, now, before = context.counts, context.counts.every.audited, context.counts.every.calibration
-    tests = [
-        rank_test(view.audited.label_rank[:, None], view.audited.rows[:, None], view.calibration.rows[:, None])
-        for view in counts.comparisons
-    ]
-    tails, aucs = zip(*tests, strict=True)
-    p = holm(np.where((now.rows > 0) & (before.rows > 0), np.max(tails, axis=0), np.nan))
-    found = []
-    for label in np.flatnonzero((p <= context.level("class_shifted")) & (np.min(aucs, axis=0) >= SHIFT_AUC)):
-        odd, odd_before = at_the_low_end(now.strangeness[label], before.strangeness[label], 0.5)
-        message = (
-            f"{part_of(odd, now.rows[label])} labelled {counts.classes[label]} are in the less typical half of that "
-            f"class. At approval {percent(odd_before / before.rows[label])} did."
+    """Test each pair of classes for more rows of either one whose nearest class by k-NN is the other."""
+    counts, rows = context.counts, context.audited.rows
+    lookalikes = context.audited.lookalikes + context.calibration.lookalikes
+    both_ways = (lookalikes + lookalikes.T).tocoo()
+    tested = (both_ways.row < both_ways.col) & (both_ways.data >= SWAP_ROWS)
+    first, second = both_ways.row[tested], both_ways.col[tested]
+    large_enough = both_ways.data[tested] >= SWAP_EXCESS * (rows[first] + rows[second])
+    kind = DISAGREEMENT if len(counts.classes) == 2 else LABEL_SWAP  # with two classes, any disagreement is a swap
+    findings = []
+    for a, b in zip(first[large_enough].tolist(), second[large_enough].tolist(), strict=True):
+        rises = [_crossed_rise(pair, "lookalikes", a, b) for pair in counts.comparisons]
+        adjusted = [replace(risen, p_value=len(first) * risen.p_value) for risen in rises]
+        if (p_value := significant_rise(adjusted, context.level("label_swap"), SWAP_EXCESS)) is None:
+            continue
+        classes, expected = (
+            (counts.classes[a], counts.classes[b]),
+            _crossed_rise(counts.every, "confusion", a, b).expected,
         )
-        widespread = context.widespread(0, now.covered[0, label], now.rows[label])
-        found.append(RawFinding(message, (counts.classes[label],), p[label], widespread=widespread))
-    return found
+        confusion = context.audited.confusion
+        values = {"confused": {classes: confusion[a, b], classes[::-1]: confusion[b, a]}, "expected": expected}
+        message = f"{_describe_swap(context, a, b)} {normally(expected)}"
+        findings.append(RawFinding(kind, message, values, classes, p_value, excess=rises[0].excess))
+    return findings
 
 
-def _has_both_rows(result: Result, label: int) -> bool:
-    measured = min(result.predictors, key=lambda each: each.calibration != "pooled").classes[label]
+def _crossed_rise(pair: TallyPair, matrix: str, a: int, b: int) -> Rise:
+    """Compare the rows that a tally's class-by-class matrix puts from either class into the other."""
+
+    def crossed(tally: Tally) -> Array:
+        return np.array([getattr(tally, matrix)[a, b], getattr(tally, matrix)[b, a]])
+
+    return rise(pair, crossed, lambda tally: tally.rows[[a, b]])
+
+
+def _describe_swap(context: CheckContext, a: int, b: int) -> str:
+    """Say how many rows of each class are predicted as the other, starting with the commoner direction."""
+    classes, rows, confusion = context.counts.classes, context.audited.rows, context.audited.confusion
+    if confusion[a, b] < confusion[b, a]:
+        a, b = b, a
+    commoner = f"{confusion[a, b]:,} of {count(rows[a], 'row')} labelled {classes[a]} are predicted as {classes[b]}"
+    if not confusion[b, a]:
+        return f"{commoner}, though none the other way round."
+    return f"{commoner}, and {confusion[b, a]:,} of {rows[b]:,} labelled {classes[b]} as {classes[a]}."
+
+
+def _has_rows_on_both_sides(result: Result, label: int) -> bool:
+    measured = min(result.predictors, key=lambda predictor: predictor.calibration != "pooled").classes[label]
     return bool(measured.rows and measured.calibration_rows)
 
 
+@check(
+    "Are a class's rows less typical of it?",
+    "warn",
+    BASELINE,
+    LABELS,
+    shares={"warn": 1},
+    tests_class=_has_rows_on_both_sides,
+    quotes_counts=True,
+)
+def class_shifted(context: CheckContext) -> list[RawFinding]:
+    """Test whether each class's rows have a higher k-NN score for their label than its calibration rows."""
+    counts, now, before = context.counts, context.audited, context.calibration
+    tests = [
+        rank_test(pair.audited.label_rank[:, None], pair.audited.rows[:, None], pair.calibration.rows[:, None])
+        for pair in counts.comparisons
+    ]
+    unadjusted, aucs = zip(*tests, strict=True)
+    p_values = holm(np.where((now.rows > 0) & (before.rows > 0), np.max(unadjusted, axis=0), np.nan))
+    findings = []
+    for label in np.flatnonzero((p_values <= context.level("class_shifted")) & (np.min(aucs, axis=0) >= SHIFT_AUC)):
+        name, rows = counts.classes[label], now.rows[label]
+        atypical, atypical_before = at_the_low_end(now.strangeness[label], before.strangeness[label], 0.5)
+        values = {"now": atypical / rows, "before": atypical_before / before.rows[label]}
+        message = (
+            f"{part_of(atypical, rows)} labelled {name} are in the less typical half of that class. "
+            f"At approval {percent(values['before'])} did."
+        )
+        widespread = context.is_widespread(0, now.covered[0, label], rows)
+        findings.append(RawFinding(CLASS_SHIFTED, message, values, (name,), p_values[label], widespread=widespread))
+    return findings
+
+
+@check("Do more rows lie far from their label?", "warn", BASELINE, LABELS, shares={"warn": 1}, quotes_counts=True)
 def label_noise(context: CheckContext) -> list[RawFinding]:
-    """Rows whose label is among the strangest of both files together."""
+    """Test for more rows whose label is among the least typical of both files together."""
 
-    def strangest(view: TallyPair) -> Rise:
-        together = (view.audited.strangeness + view.calibration.strangeness).sum(axis=0).cumsum()
-        cut = 1 + np.searchsorted(together, STRANGEST * together[-1])
-        return rise(view, lambda tally: tally.strangeness[:, :cut].sum(axis=1))
+    def least_typical(pair: TallyPair) -> Rise:
+        cumulative = (pair.audited.strangeness + pair.calibration.strangeness).sum(axis=0).cumsum()
+        bins = 1 + np.searchsorted(cumulative, LEAST_TYPICAL_SHARE * cumulative[-1])
+        risen = rise(pair, lambda tally: tally.strangeness[:, :bins].sum(axis=1))
+        return replace(risen, p_value=context.counts.allowing_for_rows(risen.p_value))
 
-    rises = [strangest(view) for view in context.counts.comparisons]
-    rises = [replace(each, p_value=context.counts.allowing_for_rows(each.p_value)) for each in rises]
-    if (p := _risen(rises, context.level("label_noise"), NOISE_EXCESS)) is None:
+    rises = [least_typical(pair) for pair in context.counts.comparisons]
+    if (p_value := significant_rise(rises, context.level("label_noise"), NOISE_EXCESS)) is None:
         return []
-    seen = rises[0]
+    now, expected = rises[0].events / rises[0].rows, rises[0].expected / rises[0].rows
     message = (
-        f"Of the {'labels given' if context.counts.multi_label else 'labelled rows'}, "
-        f"{percent(seen.events / seen.rows)} lie far from the reference rows of their label. "
-        f"About {percent(seen.expected / seen.rows)} would be normal."
+        f"Of the {'labels given' if context.counts.multi_label else 'labelled rows'}, {percent(now)} lie far from "
+        f"the reference rows of their label. About {percent(expected)} would be normal."
     )
-    return [RawFinding(message, (), p, seen.excess)]
+    return [RawFinding(LABEL_NOISE, message, {"now": now, "expected": expected}, (), p_value, excess=rises[0].excess)]
 
 
+@check("Do the model and the labels disagree more often?", "warn", BASELINE, LABELS, shares={"warn": 1, "fail": 1})
 def accuracy_dropped(context: CheckContext) -> list[RawFinding]:
-    views, several = context.counts.comparisons, context.counts.multi_label
-    rises = [_more_errors(view, by_answer=several or bool(context.counts.labelling.refuted)) for view in views]
-    if (p := _risen(rises, context.level("accuracy_dropped"), ACCURACY_FALL)) is None:
+    counts, task = context.counts, context.task
+    if counts.labelling.refuted:  # these errors have no known label to be compared within
+        rises = [rise_by_prediction(pair, Outcome.WRONG) for pair in counts.comparisons]
+    else:
+        rises = [task.error_rise(pair) for pair in counts.comparisons]
+    if (p_value := significant_rise(rises, context.level("accuracy_dropped"), ACCURACY_DROP)) is None:
         return []
-    seen, now, approved = rises[0], views[0].audited, context.counts.approved_accuracy
-    accuracy = quoted(context.rates.overall("accuracy"))
-    message = f"Accuracy is {accuracy}, and was {percent(approved)} at approval."
-    if not several and (abs(1 - seen.expected / seen.rows - approved) >= 0.01 or now.unknown):
-        would_be = percent((seen.rows - seen.expected) / now.with_label.sum())
-        message += f" With today's mix of labels, an unchanged model would reach about {would_be}."
-    collapsed = p <= context.failing_level("accuracy_dropped") and all(
-        map(partial(_collapsed, by_answer=several), views, rises)
+    accuracy, approved = context.rates.overall("accuracy"), counts.approved_accuracy
+    message = f"Accuracy is {quoted(accuracy)}, and was {percent(approved)} at approval."
+    if (expected := task.accuracy_for_mix(rises[0], context.audited, approved)) is not None:
+        message += f" With today's mix of labels, an unchanged model would reach about {percent(expected)}."
+    collapsed = p_value <= context.failing_level("accuracy_dropped") and all(
+        _drop_bound(risen, task.strata(pair.audited), task.strata(pair.calibration)) > ACCURACY_COLLAPSE
+        for pair, risen in zip(counts.comparisons, rises, strict=True)
     )
-    lost = (approved or 0) - float(context.rates.overall("accuracy").estimate)
-    return [RawFinding(message, (), p, seen.excess, {None: lost}, "fail" if collapsed else None)]
+    now = float(accuracy.estimate)
+    values, lost = {"now": now, "before": approved, "expected": expected}, approved - now
+    severity: Severity | None = "fail" if collapsed else None
+    return [RawFinding(DISAGREEMENT, message, values, (), p_value, severity, rises[0].excess, {None: lost})]
 
 
-def _more_errors(view: TallyPair, *, by_answer: bool) -> Rise:
-    """Rows are compared label by label or, where errors have no one known label, answer by answer."""
-    if by_answer:
-        return rise(view, lambda tally: tally.outcomes[Outcome.WRONG], lambda tally: tally.with_label)
-    return rise(view, lambda tally: tally.errors)
+def _drop_bound(errors: Rise, rows: Array, rows_before: Array) -> float:
+    """Return the one-sided 95% lower bound of the drop in accuracy within strata of these sizes."""
+    compared = rows_before > 0
+    weights = rows[compared] / errors.rows
+    now, before = (errors.events + 2) / (errors.rows + 4), (errors.expected + 2) / (errors.rows + 4)
+    variance = now * (1 - now) / errors.rows + before * (1 - before) * (weights**2 / rows_before[compared]).sum()
+    return float(errors.points - ndtri(0.95) * np.sqrt(variance))
 
 
-def _collapsed(view: TallyPair, seen: Rise, *, by_answer: bool) -> bool:
-    """Whether the one-sided 95% bound of the fall, class by class, is over ACCURACY_COLLAPSE."""
-    rows, earlier = (each.with_label if by_answer else each.rows for each in (view.audited, view.calibration))
-    weights = rows[earlier > 0] / seen.rows
-    now, before = (seen.events + 2) / (seen.rows + 4), (seen.expected + 2) / (seen.rows + 4)
-    variance = now * (1 - now) / seen.rows + before * (1 - before) * (weights**2 / earlier[earlier > 0]).sum()
-    return bool(seen.points - ndtri(0.95) * np.sqrt(variance) > ACCURACY_COLLAPSE)
+def drop_p_values(now: Rate, before: Rate, margin: float = 0) -> Array:
+    """Return the p-values that each rate has dropped by more than the margin.
+
+    The test of the audited rate against a fixed target is averaged over the confidence distribution of the rate at
+    approval: the melded test of Fay, Proschan and Brittain (2015). With equal weights and no margin it is Fisher's.
+    """
+    density = np.exp(-(NORMAL_SCORES**2) / 2)
+    targets = (np.clip(before.low(ndtr(score)) - margin, 0, 1) for score in NORMAL_SCORES)
+    return np.asarray(density @ [now.mirror.above(1 - target) for target in targets] / density.sum())
 
 
-def _risen(rises: list[Rise], level: float, floor: float) -> float | None:
-    p = max(each.p_value for each in rises)
-    return p if p <= level and all(each.points >= floor for each in rises) else None
-
-
-LABEL_SWAP = Check(
-    name="label_swap",
-    question="Are two classes being mixed up?",
-    severity="warn",
-    needs=(BASELINE, LABELS, ONE_LABEL),
-    run=label_swap,
-    text=FindingText("Two classes appear to be mixed up", RELABEL, "swapped", "explains"),
-    quotes_counts=True,
-    shares={"warn": 1},
+@check(
+    "Is any class's recall lower than at approval?",
+    "warn",
+    BASELINE,
+    LABELS,
+    shares={"warn": 2, "fail": 1},
+    tests_class=lambda result, label: result.classes[label].recall is not None,
+    strict_since=3,
 )
-CLASS_SHIFTED = Check(
-    name="class_shifted",
-    question="Are a class's rows less typical of it?",
-    severity="warn",
-    needs=(BASELINE, LABELS),
-    run=class_shifted,
-    text=FindingText("Rows are less typical than before", RELABEL, "missed", "fall"),
-    shares={"warn": 1},
-    tests_class=_has_both_rows,
-    quotes_counts=True,
-)
-LABEL_NOISE = Check(
-    name="label_noise",
-    question="Do more rows lie far from their label?",
-    severity="warn",
-    needs=(BASELINE, LABELS),
-    run=label_noise,
-    text=FindingText("More rows lie far from their label", RELABEL, "suspect", "fall"),
-    quotes_counts=True,
-    shares={"warn": 1},
-)
-ACCURACY_DROPPED = Check(
-    name="accuracy_dropped",
-    question="Do the model and the labels disagree more often?",
-    severity="warn",
-    needs=(BASELINE, LABELS),
-    run=accuracy_dropped,
-    text=FindingText("The model and the labels disagree more often", RELABEL, "suspect", "fall"),
-    shares={"warn": 1, "fail": 1},
-)
+def recall_dropped(context: CheckContext) -> list[RawFinding]:
+    """All labels count here, each by its weight."""
+    now, before = context.rates.by_class("recall"), context.counts.approval.by_class("recall")
+    tested, drops = (now.rows > 0) & (before.rows > 0), before.estimate - now.estimate
+    dropped = np.flatnonzero(tested & (drops >= RECALL_DROP))
+
+    def adjusted(margin: float) -> Array:
+        p_values = np.where(tested, 1.0, np.nan)
+        p_values[dropped] = drop_p_values(now[dropped], before[dropped], margin)
+        return holm(p_values)
+
+    sizes = now.successes.weight + now.failures.weight
+    p_values, collapsed = adjusted(0), adjusted(RECALL_COLLAPSE) <= context.failing_level("recall_dropped")
+    findings = []
+    for label in np.flatnonzero(p_values <= context.level("recall_dropped")):
+        name = context.counts.classes[label]
+        message = f"Recall of {class_name(name)} is {quoted(now[label])}. At approval it was {quoted(before[label])}."
+        values = {"now": now.estimate[label], "before": before.estimate[label]}
+        found = RawFinding(
+            RECALL_DROPPED,
+            message,
+            values,
+            (name,),
+            p_values[label],
+            severity="fail" if collapsed[label] else None,
+            lost_shares={name: drops[label] * sizes[label] / sizes.sum()},
+        )
+        findings.append(found)
+    return findings

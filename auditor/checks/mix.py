@@ -1,218 +1,192 @@
-"""Have the classes' shares moved, among the labels or among the predictions?"""
+"""Checks whether the classes' shares have moved, among the labels or among the predictions."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 
-from auditor.checks.check import BASELINE, LABELS, RARE, Check, FindingText, Need, RawFinding
+from auditor.checks.check import BASELINE, LABELS, SMALL_SHARE, FindingKind, RawFinding, TrainingAction, check
 from auditor.checks.context import CheckContext
-from auditor.checks.recall import FALL
+from auditor.checks.labels import RECALL_DROP
 from auditor.core.phrases import class_name, class_names, normally, part_of, percent
 from auditor.core.records.rows import Array
 from auditor.core.rules import EACH
 from auditor.stats.bounds import Rate
-from auditor.stats.significance import chi_square_tail, excess_tail, homogeneity, log_choose, moved_shares, shares
-from auditor.stats.tally import Tally
+from auditor.stats.significance import chi_square_tail, excess_tail, homogeneity, log_choose, shares
 
-MIX_MOVED = 0.02
-PREDICTIONS_MOVED = 0.1
-LEAST_KEPT = 0.5
+LEAST_LABEL_SHIFT, LEAST_PREDICTION_SHIFT = 0.02, 0.1
+LEAST_SHRINKAGE = 0.5
 MOST_KEPT = 2 / 3
-"""A watched class must lose a third of its answers."""
+"""A watched class must lose a third of its predictions."""
+
+MIX_CHANGED = FindingKind("mix_changed", "The mix of classes has changed", "Nothing, if the change is expected.")
+PREDICTIONS_SHIFTED = FindingKind(
+    "predictions_shifted",
+    "The model's predictions have shifted",
+    TrainingAction("Have 50 rows of the class that grew labelled. If the model is wrong on them, retrain it."),
+    role="symptom",
+    why="Either people write about other things now, or the model has begun to predict wrongly.",
+)
+FEWER_PREDICTIONS = FindingKind(
+    "fewer_predictions",
+    "The model makes fewer predictions than at approval",
+    TrainingAction(
+        "Read the rows that the model came closest to predicting as this class. If many belong there, retrain it on "
+        "them."
+    ),
+    role="symptom",
+    why="Either such rows have become rarer, or the model now misses them.",
+)
+NEVER_PREDICTED = FindingKind(
+    "never_predicted",
+    "The model made no predictions",
+    "Find out whether such rows still arrive, and what the model now predicts for them.",
+    why="Either such rows are gone, or the model no longer chooses the class.",
+)
+NEVER_LABELLED = FindingKind(
+    "never_labelled",
+    "There are no rows",
+    "Find out where these rows went. Until they are back, this audit says nothing about the class.",
+    why="The class may have been retired, renamed or filtered out.",
+)
 
 
-def _moves(classes: list[str], now: Array, before: Array, labels: Iterable[int]) -> str:
-    return "; ".join(f"{class_names([classes[c]])} from {percent(before[c])} to {percent(now[c])}" for c in labels)
+def _describe_shifts(classes: Sequence[str], now: Array, before: Array) -> str:
+    shifts = zip(classes, before, now, strict=True)
+    return "; ".join(f"{class_names([name])} from {percent(old)} to {percent(new)}" for name, old, new in shifts)
 
 
+@check("Have the classes' shares of the labels moved?", "info", BASELINE, LABELS)
 def class_mix_changed(context: CheckContext) -> list[RawFinding]:
-    counts, before = context.counts, context.counts.every.calibration
-    now, then = shares(counts.every.audited.rows), shares(before.rows)
-    p = max(chi_square_tail(*homogeneity(view.audited.rows, view.calibration.rows)) for view in counts.comparisons)
-    if p > context.level("label_noise") or np.abs(now - then).sum() / 2 < MIX_MOVED:  # a note spends no false alarms
+    """This is a note and spends no false alarms, so it borrows the level of `label_noise`."""
+    counts, calibration = context.counts, context.calibration
+    now, before = shares(context.audited.rows), shares(calibration.rows)
+    p_value = max(
+        chi_square_tail(*homogeneity(pair.audited.rows, pair.calibration.rows)) for pair in counts.comparisons
+    )
+    if p_value > context.level("label_noise") or np.abs(now - before).sum() / 2 < LEAST_LABEL_SHIFT:
         return []
-    moved = np.argsort(-np.abs(now - then), kind="stable")[:3]
-    message = f"The classes' shares of the labels have moved, most of all {_moves(counts.classes, now, then, moved)}."
-    covered = before.covered[0]
-    was = covered.sum() / before.rows.sum()
-    would_be = now @ np.where(before.rows > 0, covered / np.maximum(before.rows, 1), was)
-    if would_be < was - 0.01:
-        message += f" This alone takes coverage from {percent(was)} to about {percent(would_be)}."
-    return [RawFinding(message, tuple(counts.classes[c] for c in moved), p)]
+    moved = np.argsort(-np.abs(now - before), kind="stable")[:3]
+    classes, values = tuple(counts.classes[label] for label in moved), {"now": now[moved], "before": before[moved]}
+    message = f"The classes' shares of the labels have moved, most of all {_describe_shifts(classes, **values)}."
+    approved = calibration.covered[0].sum() / calibration.rows.sum()
+    expected = now @ np.where(calibration.rows > 0, calibration.covered[0] / np.maximum(calibration.rows, 1), approved)
+    if expected < approved - 0.01:
+        message += f" This alone takes coverage from {percent(approved)} to about {percent(expected)}."
+    return [RawFinding(MIX_CHANGED, message, values, classes, p_value)]
 
 
-def predictions_shifted(context: CheckContext) -> list[RawFinding]:
-    """The test of all classes and that of the watched ones share the level, each by its own weight."""
-    level, watched = context.level("predictions_shifted"), watched_classes(context)
-    of_all = level * RARE / context.shares["predictions_shifted"]["warn"]
-    moved = _moved_answers(context, of_all)
-    told = {name for each in moved if each.severity != "info" for name in each.classes}
-    return moved + [each for each in _fewer_answers(context, watched, level - of_all) if each.classes[0] not in told]
-
-
-def watched_classes(context: CheckContext) -> list[int]:
-    """Returns the critical classes, and those that a rule names."""
+def _watched_classes(context: CheckContext) -> list[int]:
+    """Return the critical classes, and those that a rule names."""
     classes = context.counts.classes
     named = {label for rule in context.policy.rules if rule.label != EACH for label in rule.labels(classes) or ()}
     return sorted(named | {classes.index(name) for name in context.policy.critical_classes})
 
 
-def _fewer_answers(context: CheckContext, watched: list[int], level: float) -> list[RawFinding]:
-    """A rare class can lose most of its answers while its share of the file moves by a point. This needs no labels."""
-    counts, found = context.counts, []
-    for label in watched:
-        sides = [
-            np.array([[each.predicted[label], each.total] for each in (view.calibration, view.audited)])
-            for view in counts.comparisons
-        ]
-        p = len(watched) * max(excess_tail(*side.ravel()) for side in sides)
-        if p > level or any(now / rows > MOST_KEPT * before / earlier for (before, earlier), (now, rows) in sides):
-            continue
-        (before, earlier), (now, rows) = sides[0]
-        name = counts.classes[label]
-        message = (
-            f"The model predicts {class_name(name)} for {part_of(now, rows)}, and did so for "
-            f"{percent(before / earlier)} at approval."
-        )
-        if _grew_rarer(context, label):
-            text = CLASS_MIX_CHANGED.text
-            found.append(
-                RawFinding(f"{message} The labels moved the same way.", (name,), p, severity="info", text=text)
-            )
-        else:
-            found.append(RawFinding(message, (name,), p, text=FEWER_ANSWERS))
-    return found
+@check(
+    "Have the classes' shares of the predictions moved?",
+    "warn",
+    BASELINE,
+    shares={"warn": SMALL_SHARE},
+    extra_share=(_watched_classes, 2),
+)
+def predictions_shifted(context: CheckContext) -> list[RawFinding]:
+    """The test of all classes and that of the watched ones divide the level by their shares."""
+    level = context.level("predictions_shifted")
+    level_for_all = level * SMALL_SHARE / context.shares["predictions_shifted"]["warn"]
+    shifted, fewer = _shifted_predictions(context, level_for_all), _fewer_predictions(context, level - level_for_all)
+    reported = {name for found in shifted if found.severity != "info" for name in found.classes}
+    return shifted + [found for found in fewer if found.classes[0] not in reported]
 
 
-def _grew_rarer(context: CheckContext, label: int) -> bool:
-    """Says whether the labels prove that the class itself is rarer, while the model finds about as much of it."""
-    now, before = (each.by_class("recall")[label] for each in (context.rates, context.counts.approval))
-    others = context.rates.by_class("false_positive_rate")[label]
-    share = Rate(now.either_side.successes, others.either_side.successes)
-    was = float(before.rows) / context.counts.every.calibration.total
-    return bool(share.rows and share.high(0.01) < was and not now.estimate < before.estimate - FALL)
-
-
-def _moved_answers(context: CheckContext, level: float) -> list[RawFinding]:
-    counts, now, before = context.counts, context.counts.every.audited, context.counts.every.calibration
-
-    def answered(tally: Tally) -> Array:
-        return tally.predicted / tally.total if counts.multi_label else shares(tally.predicted)
-
-    sides = [(view.audited, view.calibration) for view in counts.comparisons]
-    rows = [(later.total, earlier.total) if counts.multi_label else None for later, earlier in sides]
-    p = np.max([moved_shares(a.predicted, b.predicted, each) for (a, b), each in zip(sides, rows, strict=True)], axis=0)
-    far = np.all([np.abs(answered(later) - answered(earlier)) >= PREDICTIONS_MOVED for later, earlier in sides], axis=0)
-    move = answered(now) - answered(before)
-    moved = sorted(np.flatnonzero(far & (p <= level)).tolist(), key=lambda c: -move[c])
+def _shifted_predictions(context: CheckContext, level: float) -> list[RawFinding]:
+    counts, task = context.counts, context.task
+    p_values = np.max([task.prediction_shift(pair) for pair in counts.comparisons], axis=0)
+    shifts = [
+        task.prediction_shares(pair.audited) - task.prediction_shares(pair.calibration) for pair in counts.comparisons
+    ]
+    large, shift = np.all(np.abs(shifts) >= LEAST_PREDICTION_SHIFT, axis=0), shifts[0]
+    moved = sorted(np.flatnonzero(large & (p_values <= level)).tolist(), key=lambda label: -shift[label])
     if not moved:
         return []
-    told = _moves(counts.classes, answered(now), answered(before), moved)
-    message, names = f"The classes' shares of the predictions have moved: {told}.", [counts.classes[c] for c in moved]
-    following = _following_each_label if counts.multi_label else _following_labels
-    if now.rows.any() and (following(now, before)[moved] / move[moved] >= 0.5).all():
-        message += " The labels moved the same way."
-        return [RawFinding(message, tuple(names), p[moved].min(), severity="info", text=CLASS_MIX_CHANGED.text)]
-    return [RawFinding(message, tuple(names), p[moved].min())]
+    now, before = context.audited, context.calibration
+    classes, p_value = tuple(counts.classes[label] for label in moved), p_values[moved].min()
+    values = {"now": task.prediction_shares(now)[moved], "before": task.prediction_shares(before)[moved]}
+    message = f"The classes' shares of the predictions have moved: {_describe_shifts(classes, **values)}."
+    if now.rows.any() and (task.shift_from_labels(now, before)[moved] / shift[moved] >= 0.5).all():
+        return [RawFinding(MIX_CHANGED, f"{message} The labels moved the same way.", values, classes, p_value, "info")]
+    return [RawFinding(PREDICTIONS_SHIFTED, message, values, classes, p_value)]
 
 
-def _following_labels(now: Tally, before: Tally) -> Array:
-    """How far each class's share of the predictions would move with the labels' mix, were the model as at approval."""
-    labels = shares(now.rows)
-    predicted = (labels / np.maximum(before.rows, 1)) @ before.confusion + labels * (before.rows == 0)
-    return np.asarray(predicted - shares(before.predicted))
+def _fewer_predictions(context: CheckContext, level: float) -> list[RawFinding]:
+    """Test the watched classes, since a rare class can lose most of its predictions while its share hardly moves."""
+    watched, pairs, findings = _watched_classes(context), context.counts.comparisons, []
+    rows, rows_before = np.array([[pair.audited.total, pair.calibration.total] for pair in pairs]).T
+    for label in watched:
+        now, before = np.array([[pair.audited.predicted[label], pair.calibration.predicted[label]] for pair in pairs]).T
+        p_value = len(watched) * max(map(excess_tail, before, rows_before, now, rows))
+        if p_value > level or (now / rows > MOST_KEPT * before / rows_before).any():
+            continue
+        name, values = context.counts.classes[label], {"now": now[0] / rows[0], "before": before[0] / rows_before[0]}
+        message = (
+            f"The model predicts {class_name(name)} for {part_of(now[0], rows[0])}, and did so for "
+            f"{percent(values['before'])} at approval."
+        )
+        if _became_rarer(context, label):
+            message += " The labels moved the same way."
+            findings.append(RawFinding(MIX_CHANGED, message, values, (name,), p_value, "info"))
+        else:
+            findings.append(RawFinding(FEWER_PREDICTIONS, message, values, (name,), p_value))
+    return findings
 
 
-def _following_each_label(now: Tally, before: Tally) -> Array:
-    """This is the same where a row has several labels, and the model finds as much of each as at approval."""
-    recall = before.confusion.diagonal() / np.maximum(before.rows, 1)
-    return np.asarray(recall * (now.rows / now.labelled - before.rows / before.labelled))
+def _became_rarer(context: CheckContext, label: int) -> bool:
+    """Return whether the labels show that the class is significantly rarer, while its recall has held."""
+    now, before = (rates.by_class("recall")[label] for rates in (context.rates, context.counts.approval))
+    others = context.rates.by_class("false_positive_rate")[label]
+    share = Rate(now.either_side.successes, others.either_side.successes)
+    share_before = float(before.rows) / context.calibration.total
+    return bool(share.rows and share.high(0.01) < share_before and not now.estimate < before.estimate - RECALL_DROP)
 
 
+@check("Has a class disappeared?", "warn", BASELINE, shares={"warn": SMALL_SHARE})
 def class_vanished(context: CheckContext) -> list[RawFinding]:
-    counts, found = context.counts, []
-    now, before = counts.distinct.audited, counts.distinct.calibration
-    sides = {
+    now, before = context.counts.distinct.audited, context.counts.distinct.calibration
+    columns = {
         "label": (context.rates.by_class("recall").rows, now.rows, before.rows),
-        "prediction": (counts.every.audited.predicted, now.predicted, before.predicted),
+        "prediction": (context.audited.predicted, now.predicted, before.predicted),
     }
-    tests = {what: _vanished(*side) for what, side in sides.items()}
-    proven = {what: test for what, test in tests.items() if len(sides) * test[1] <= context.level("class_vanished")}
-    for label in sorted({label for labels, _ in proven.values() for label in labels}):
-        gone = [what for what, (labels, _) in proven.items() if label in labels]
-        due = max(sides[what][1].sum() * shares(sides[what][2])[label] for what in gone)
-        message = f"No row has {class_name(counts.classes[label])} as its {' or '.join(gone)}. {normally(due)}"
-        p, text = len(sides) * min(proven[what][1] for what in gone), None if "label" in gone else NEVER_ANSWERED
-        found.append(RawFinding(message, (counts.classes[label],), p, text=text))
-    return found
+    absences: dict[int, list[tuple[str, float, float]]] = {}
+    for column, (all_rows, rows, rows_before) in columns.items():
+        labels, p_value = _absent_classes(all_rows, rows, rows_before)
+        if len(columns) * p_value <= context.level("class_vanished"):
+            for label in labels:
+                expected = rows.sum() * shares(rows_before)[label]
+                absences.setdefault(label, []).append((column, expected, len(columns) * p_value))
+    findings = []
+    for label in sorted(absences):
+        absent_from, expected, p_values = zip(*absences[label], strict=True)
+        name, kind = context.counts.classes[label], NEVER_LABELLED if "label" in absent_from else NEVER_PREDICTED
+        message = f"No row has {class_name(name)} as its {' or '.join(absent_from)}. {normally(max(expected))}"
+        findings.append(RawFinding(kind, message, {"now": 0, "expected": max(expected)}, (name,), min(p_values)))
+    return findings
 
 
-def _vanished(seen: Array, now: Array, before: Array) -> tuple[list[int], float]:
-    """The classes without a row whose absence chance explains least, and the p-value of that.
+def _absent_classes(all_rows: Array, now: Array, before: Array) -> tuple[list[int], float]:
+    """Return the classes without a row whose absence chance explains least, and the p-value of that.
 
     The k largest are tested together by Fisher's test, allowing for every choice of k classes, at 1 / 2^k of the level.
     """
-    absent = sorted(np.flatnonzero((seen == 0) & (before > 0)).tolist(), key=lambda label: -before[label])
-    sizes, earlier = np.arange(len(absent) + 1), np.append(0, before[absent].cumsum())
-    log_tails = log_choose(before.sum(), earlier) - log_choose(before.sum() + now.sum(), earlier)
-    kept = _kept_by_shrinking(now[seen > 0], before[seen > 0])
-    log_p = kept * log_tails + log_choose(len(before), sizes) + sizes * np.log(2)
+    absent = sorted(np.flatnonzero((all_rows == 0) & (before > 0)).tolist(), key=lambda label: -before[label])
+    k, rows_before = np.arange(len(absent) + 1), np.append(0, before[absent].cumsum())
+    log_tails = log_choose(before.sum(), rows_before) - log_choose(before.sum() + now.sum(), rows_before)
+    log_p = _shrinkage(now[all_rows > 0], before[all_rows > 0]) * log_tails + log_choose(len(before), k) + k * np.log(2)
     return absent[: log_p.argmin()], float(np.exp(log_p.min()))
 
 
-def _kept_by_shrinking(now: Array, before: Array) -> float:
-    """How much of its share a class at the lower quartile has kept. Where many shares fall, a zero says less."""
+def _shrinkage(now: Array, before: Array) -> float:
+    """Return how much of its share a class at the lower quartile has kept. Where many shrink, a zero says less."""
     known = before > 0
     if not now[known].any():
         return 1
     kept = shares(now[known]) / shares(before[known])
-    return float(np.clip(np.quantile(kept, 0.25, weights=before[known], method="inverted_cdf"), LEAST_KEPT, 1))
-
-
-CLASS_MIX_CHANGED = Check(
-    name="class_mix_changed",
-    question="Have the classes' shares of the labels moved?",
-    severity="info",
-    needs=(BASELINE, LABELS),
-    run=class_mix_changed,
-    text=FindingText("The mix of classes has changed", "Nothing, if the change is expected."),
-)
-FEWER_ANSWERS = FindingText(
-    "The model makes fewer predictions than at approval",
-    "Read the rows that the model came closest to predicting as this class. If many belong there, retrain it on them.",
-    role="sign",
-    why="Either such rows have become rarer, or the model now misses them.",
-)
-PREDICTIONS_SHIFTED = Check(
-    name="predictions_shifted",
-    question="Have the classes' shares of the predictions moved?",
-    severity="warn",
-    needs=(BASELINE,),
-    run=predictions_shifted,
-    text=FindingText(
-        "The model's predictions have shifted",
-        "Have 50 rows of the class that grew labelled. If the model is wrong on them, retrain it.",
-        role="sign",
-        why="Either people write about other things now, or the model has begun to predict wrongly.",
-    ),
-    shares={"warn": RARE},
-    more_shares=(Need(watched_classes, ""), 2),
-)
-NEVER_ANSWERED = FindingText(
-    "The model made no predictions",
-    "Find out whether such rows still arrive, and what the model now predicts for them.",
-    why="Either such rows are gone, or the model no longer chooses the class.",
-)
-CLASS_VANISHED = Check(
-    name="class_vanished",
-    question="Has a class disappeared?",
-    severity="warn",
-    needs=(BASELINE,),
-    run=class_vanished,
-    text=FindingText(
-        "There are no rows",
-        "Find out where these rows went. Until they are back, this audit says nothing about the class.",
-        why="The class may have been retired, renamed or filtered out.",
-    ),
-    shares={"warn": RARE},
-)
+    return float(np.clip(np.quantile(kept, 0.25, weights=before[known], method="inverted_cdf"), LEAST_SHRINKAGE, 1))

@@ -1,5 +1,6 @@
-"""How far coverage must fall for this audit to catch it."""
+"""Computes how far coverage must drop for this audit to detect it."""
 
+import math
 from bisect import bisect_left
 
 import numpy as np
@@ -9,47 +10,45 @@ from auditor.checks.context import CheckContext
 from auditor.stats.significance import detectable_drop, detectable_shortfall, fewest
 from auditor.stats.tally import TallyPair
 
-STRATIFIED_POWER = 0.87
-"""More than is promised: two tests must both reject, and this one's power is a normal approximation."""
+POWER = 0.87
+"""Of the stratified test. It exceeds the stated 80%, since two tests must reject, and this power is approximate."""
 
 
 def detectable_overall(context: CheckContext) -> float | None:
-    """The coverage to which the whole file must fall to be caught four times in five."""
-    counts, view = context.counts, context.counts.distinct
-    place = counts.overall[0]
-    m = int(view.audited.rows[view.calibration.rows > 0].sum())
-    n, r = view.ranks[place].overall_n, view.ranks[place].overall_r
+    """Return the overall coverage to which a drop is detected with 80% power, or None if no drop is."""
+    counts, pair = context.counts, context.counts.distinct
+    predictor = counts.overall[0]
+    rows = int(pair.audited.rows[pair.calibration.rows > 0].sum())
+    n, r = pair.ranks[predictor].overall_n, pair.ranks[predictor].overall_r
     level = context.coverage_level / len(counts.overall)
     if not counts.change_tested and r <= n:
-        return detectable_shortfall(m, context.promise, level, context.floor)
-    highest = detectable_drop(m, n, r, level, context.floor)
+        return detectable_shortfall(rows, context.target, level, context.floor)
+    highest = detectable_drop(rows, n, r, level, context.floor)
     if highest is None:
         return None
-    falls = np.arange(highest, 0, -0.001)
-    caught = bisect_left(
-        falls, True, key=lambda fallen: _stratified_power(view, place, fallen, level) >= STRATIFIED_POWER
-    )
-    return float(falls[caught]) if caught < len(falls) else None
+    coverages = np.arange(highest, 0, -0.001)
+    first = bisect_left(coverages, True, key=lambda lower: _stratified_power(pair, predictor, lower, level) >= POWER)
+    return float(coverages[first]) if first < len(coverages) else None
 
 
-def _stratified_power(view: TallyPair, place: int, coverage: float, level: float) -> float:
-    """The chance that the class-by-class comparison of misses rejects, given the calibration rows' own misses."""
-    both = (view.audited.rows > 0) & (view.calibration.rows > 0)
-    m, n, miss = view.audited.rows[both].astype(float), view.calibration.rows[both], 1 - coverage
-    before = n - view.calibration.covered[place, both]
-    excess = ((m * miss * n - before * m) / (m + n)).sum()
-    spread = np.sqrt(((n / (m + n)) ** 2 * m * miss * coverage).sum())
-    share = (m * miss + before) / (m + n)
-    by_chance = np.sqrt((m * n * share * (1 - share) / (m + n - 1)).sum())
-    return float(ndtr((excess - 0.5 + ndtri(level) * by_chance) / spread))
+def _stratified_power(pair: TallyPair, predictor: int, coverage: float, level: float) -> float:
+    """Return the probability that the comparison of misses within classes rejects, given the calibration rows."""
+    in_both = (pair.audited.rows > 0) & (pair.calibration.rows > 0)
+    m, n, miss_rate = pair.audited.rows[in_both].astype(float), pair.calibration.rows[in_both], 1 - coverage
+    misses_before = n - pair.calibration.covered[predictor, in_both]
+    excess = ((m * miss_rate * n - misses_before * m) / (m + n)).sum()
+    deviation = np.sqrt(((n / (m + n)) ** 2 * m * miss_rate * coverage).sum())
+    pooled_rate = (m * miss_rate + misses_before) / (m + n)
+    null_deviation = np.sqrt((m * n * pooled_rate * (1 - pooled_rate) / (m + n - 1)).sum())
+    return float(ndtr((excess - 0.5 + ndtri(level) * null_deviation) / deviation))
 
 
-def rows_to_settle(context: CheckContext) -> int:
-    """Random rows that catch a fall of ten points in coverage four times in five, or as many as are worth labelling."""
+def labels_to_conclude(context: CheckContext) -> int:
+    """Return how many random labels detect a ten-point drop with 80% power: a multiple of 50, and at most 500."""
     ranks = context.counts.distinct.ranks[context.counts.overall[0]]
-    level, fallen = context.coverage_level / len(context.counts.overall), context.promise - 0.1
+    level, dropped = context.coverage_level / len(context.counts.overall), context.target - 0.1
 
     def enough(rows: int) -> bool:
-        return (detectable_drop(rows, ranks.overall_n, ranks.overall_r, level, context.floor) or 0) >= fallen
+        return (detectable_drop(rows, ranks.overall_n, ranks.overall_r, level, context.floor) or 0) >= dropped
 
-    return -(-fewest(enough, most=500) // 50) * 50
+    return 50 * math.ceil(fewest(enough, most=500) / 50)

@@ -1,30 +1,16 @@
-"""The list of checks, and the policy's say on what they find."""
+"""Lists the checks, runs them, and applies the policy's severities and waivers to their findings."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import date
 from itertools import chain
-from typing import NamedTuple
+from typing import Literal
 
-from auditor.checks import (
-    contents,
-    coverage,
-    honesty,
-    inputs,
-    labels,
-    missing,
-    mix,
-    recall,
-    rules,
-    selection,
-    sustained,
-)
-from auditor.checks.check import Check, FindingText, RawFinding
+from auditor.checks import contents, coverage, honesty, inputs, labelling, labels, mix, rules, sustained
+from auditor.checks.check import Check, FindingKind, RawFinding
 from auditor.checks.context import CheckContext
 from auditor.core.phrases import count
 from auditor.core.records.history import HistoryEntry
 from auditor.core.records.result import CheckRun, Finding, Severity, WaiverUse
-from auditor.core.records.topics import FoundTopic
 from auditor.core.settings import Policy
 from auditor.stats.counts import AuditCounts
 from auditor.stats.run_rules import with_automation_rule
@@ -33,133 +19,127 @@ CHECKS_VERSION = 4
 """A result records this. Raise it whenever the same inputs could give other figures, findings or words."""
 SEVERITIES: tuple[Severity, ...] = ("fail", "warn", "info")
 CHECKS = (
-    honesty.REPEATED_ROWS,
-    honesty.UNINFORMATIVE,
-    selection.LABELS_NOT_REPRESENTATIVE,
-    honesty.LABELS_AMENDED,
-    honesty.TOO_GOOD,
-    rules.REQUIREMENT_BROKEN,
-    missing.LABELS_MISSING,
-    recall.RECALL_DROPPED,
-    coverage.COVERAGE_DROPPED,
-    sustained.SUSTAINED_DROP,
-    coverage.CLASS_UNDERSERVED,
-    coverage.SLICE_UNDERSERVED,
-    labels.LABEL_SWAP,
-    labels.CLASS_SHIFTED,
-    labels.LABEL_NOISE,
-    labels.ACCURACY_DROPPED,
-    inputs.NEW_TOPIC,
-    inputs.UNFAMILIAR_INPUTS,
-    inputs.CREDIBILITY_SHIFT,
-    contents.UNKNOWN_LABELS,
-    contents.UNKNOWN_ANSWERS,
-    contents.CALIBRATION_OVERLAP,
-    contents.PREDICTIONS_DIFFER,
-    mix.CLASS_VANISHED,
-    rules.RULES_SET_ASIDE,
-    rules.REQUIREMENT_UNDECIDED,
-    mix.PREDICTIONS_SHIFTED,
-    mix.CLASS_MIX_CHANGED,
+    honesty.repeated_rows,
+    honesty.uninformative,
+    labelling.labels_not_representative,
+    honesty.labels_amended,
+    honesty.too_good,
+    rules.requirement_broken,
+    labelling.labels_missing,
+    labels.recall_dropped,
+    coverage.coverage_dropped,
+    sustained.sustained_drop,
+    coverage.class_underserved,
+    coverage.slice_underserved,
+    labels.label_swap,
+    labels.class_shifted,
+    labels.label_noise,
+    labels.accuracy_dropped,
+    inputs.new_topic,
+    inputs.unfamiliar_inputs,
+    inputs.credibility_shift,
+    contents.unknown_labels,
+    contents.unknown_answers,
+    contents.calibration_overlap,
+    contents.predictions_differ,
+    mix.class_vanished,
+    rules.rules_set_aside,
+    rules.requirement_undecided,
+    mix.predictions_shifted,
+    mix.class_mix_changed,
 )
 
 
-class WeighedFinding(NamedTuple):
-    """A finding as the result has it, with what it was made from."""
+@dataclass(frozen=True, eq=False)
+class JudgedFinding:
+    """A finding as the result stores it, with what it was made from."""
 
-    finding: Finding
+    record: Finding
     raw: RawFinding
     check: Check
 
     @property
-    def text(self) -> FindingText:
-        return self.raw.text or self.check.text
-
-    @property
-    def would_count(self) -> bool:
-        """Says whether it is more than a note where the policy has no say."""
-        return (self.raw.severity or self.check.severity) != "info"
+    def kind(self) -> FindingKind:
+        return self.raw.text
 
     @property
     def counts(self) -> bool:
-        return self.finding.counts
+        return self.record.counts
+
+    @property
+    def counts_by_default(self) -> bool:
+        """Return whether it would bear on the verdict without the policy's severities and waivers."""
+        return (self.raw.severity or self.check.severity) != "info"
 
 
 def check_context(
-    counts: AuditCounts,
-    policy: Policy,
-    today: date,
-    earlier: list[HistoryEntry] | None,
-    find_topics: Callable[[CheckContext], list[FoundTopic]],
-    period: str | None = None,
+    counts: AuditCounts, policy: Policy, today: date, earlier_runs: list[HistoryEntry] | None, period: str | None = None
 ) -> CheckContext:
-    """The false alarms are shared among all checks but those whose optional input was not given.
+    """Return the context for the checks, with the false alarms shared among those that have their optional inputs.
 
-    Labels that cannot stand for the file, or that are the model's own answers, are set aside here, so that no other
-    check and no figure rests on them.
+    Labels that cannot represent the file, or that are the model's own predictions, are set aside here, so that no
+    other check and no figure rests on them.
     """
-    context = CheckContext(
-        counts, counts, with_automation_rule(policy, counts), today, earlier, {}, find_topics, period
-    )
-    in_play = [check for check in CHECKS if all(need.met(context) for need in check.needs if need.optional)]
-    context = replace(context, shares={check.name: check.shares_in(context) for check in in_play})
-    for check in (selection.LABELS_NOT_REPRESENTATIVE, honesty.TOO_GOOD):
-        if any(each.counts for each in _run(check, context)[1]):
+    context = CheckContext(counts, counts, with_automation_rule(policy, counts), today, earlier_runs, period)
+    applicable = [check for check in CHECKS if all(need.met(context) for need in check.needs if need.optional)]
+    context = replace(context, shares={check.name: check.shares_in(context) for check in applicable})
+    for check in (labelling.labels_not_representative, honesty.too_good):
+        _, findings = _run(check, context)
+        if any(finding.counts for finding in findings):
             return replace(context, counts=counts.without_labels(), set_aside_by=check.name)
     return context
 
 
-def run_checks(context: CheckContext) -> tuple[list[CheckRun], list[WeighedFinding]]:
-    """What each check did, and the findings, worst first."""
-    runs, found = zip(*(_run(check, context) for check in CHECKS), strict=True)
-    return list(runs), sorted(chain(*found), key=lambda each: SEVERITIES.index(each.finding.severity))
+def run_checks(context: CheckContext) -> tuple[list[CheckRun], list[JudgedFinding]]:
+    """Return what each check did, and all findings, worst first."""
+    runs, findings = zip(*(_run(check, context) for check in CHECKS), strict=True)
+    return list(runs), sorted(chain(*findings), key=lambda finding: SEVERITIES.index(finding.record.severity))
 
 
-def _run(check: Check, context: CheckContext) -> tuple[CheckRun, list[WeighedFinding]]:
-    chosen = context.policy.severity.get(check.name)
+def _run(check: Check, context: CheckContext) -> tuple[CheckRun, list[JudgedFinding]]:
+    severity = context.policy.severity.get(check.name) or check.severity
     reason = next((need.otherwise for need in check.needs if not need.met(context)), None)
     found = [] if reason else sorted(check.run(context), key=lambda raw: (bool(raw.classes), raw.p_value or 0))
-    weighed, subsample = [], ""
+    outcome: Literal["found", "clear", "not_run"] = "not_run" if reason else "found" if found else "clear"
+    run = CheckRun(check=check.name, question=check.question, severity=severity, outcome=outcome, reason=reason)
+    return run, [JudgedFinding(_record(check, raw, context), raw, check) for raw in found]
+
+
+def _record(check: Check, raw: RawFinding, context: CheckContext) -> Finding:
+    message, policy_severity = raw.message, context.policy.severity.get(check.name)
     if check.quotes_counts and context.counts.labelling.effective_sample_size is not None:
-        subsample = (
-            f" These counts are from a uniform subsample of {count(context.counts.every.audited.labelled, 'label')}."
-        )
-    for raw in found:
-        finding = Finding(
-            check=check.name,
-            severity="info" if raw.severity == "info" else chosen or raw.severity or check.severity,
-            classes=list(raw.classes),
-            message=raw.message + subsample,
-            p_value=raw.p_value,
-            slice=raw.slice,
-            requirement=raw.requirement,
-            topic=raw.topic,
-            waiver=_waiver(check.name, raw, context),
-        )
-        weighed.append(WeighedFinding(finding, raw, check))
-    run = CheckRun(
+        message += f" These counts are from a uniform subsample of {count(context.audited.labelled, 'label')}."
+    return Finding(
         check=check.name,
-        question=check.question,
-        severity=chosen or check.severity,
-        outcome="not_run" if reason else "found" if found else "clear",
-        reason=reason,
+        severity="info" if raw.severity == "info" else policy_severity or raw.severity or check.severity,
+        classes=list(raw.classes),
+        message=message,
+        p_value=raw.p_value,
+        slice=raw.slice,
+        requirement=raw.requirement,
+        topic=raw.topic,
+        waiver=_waiver(check, raw, context),
     )
-    return run, weighed
 
 
-def _waiver(check: str, found: RawFinding, context: CheckContext) -> WaiverUse | None:
-    """A finding is waived only if all that it names is. A waiver without a class is for findings that name none.
+def _waiver(check: Check, raw: RawFinding, context: CheckContext) -> WaiverUse | None:
+    """Return the first waiver to expire, if all the classes or the slice that the finding names are waived.
 
-    A requirement can also be named by its rule, and a topic by one of its words.
+    A waiver without a class is for findings that name none. A waiver can also name a requirement by its rule, and a
+    topic by one of its words.
     """
-    others = ["*"] if found.requirement is None else ["*", context.requirements[found.requirement].rule]
-    others += [] if found.topic is None else context.topics[found.topic].topic.words
-    own = [waiver for waiver in context.policy.waivers if waiver.check == check]
-    fitting = [
-        [waiver for waiver in own if waiver.label in (name, *others)] for name in found.classes or (found.slice,)
-    ]
-    if not all(fitting):
-        return None
-    first_to_end = min((max(each, key=lambda w: w.expires) for each in fitting), key=lambda w: w.expires)
-    reason, owner, expires = first_to_end.reason, first_to_end.owner, first_to_end.expires
-    return WaiverUse(reason=reason, owner=owner, expires=expires, expired=expires < context.today)
+    aliases = ["*"]
+    if raw.requirement is not None:
+        aliases.append(context.requirements[raw.requirement].rule)
+    if raw.topic is not None:
+        aliases += context.topics[raw.topic].topic.words
+    longest = []
+    for name in raw.classes or (raw.slice,):
+        fitting = [w for w in context.policy.waivers if w.check == check.name and w.label in (name, *aliases)]
+        if not fitting:
+            return None
+        longest.append(max(fitting, key=lambda waiver: waiver.expires))
+    first = min(longest, key=lambda waiver: waiver.expires)
+    return WaiverUse(
+        reason=first.reason, owner=first.owner, expires=first.expires, expired=first.expires < context.today
+    )

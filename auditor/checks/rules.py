@@ -1,98 +1,13 @@
-"""The owner's rules as checks, so that they take waivers, severities and JUnit cases as all others do."""
+"""Turns the owner's rules into checks, so that they have waivers, severities and JUnit cases like all others."""
 
-from auditor.checks.check import LABELS, RELABEL, Check, FindingText, Need, RawFinding
+from auditor.checks.check import LABELS, RELABEL, FindingKind, Need, RawFinding, Title, check
 from auditor.checks.context import CheckContext
 from auditor.core.metrics import METRICS
 from auditor.core.phrases import demand, measure_name, more_periods, names, percent, with_range
 from auditor.core.records.decisions import Requirement
 
-FORESEEN_PERIODS, MOST_LABELS_ADVISED = 24, 1_000
+FORESEEN_PERIODS, MOST_LABELS_ADVISED, REQUIREMENTS_NAMED = 24, 1_000, 3
 NO_PROOF_IN_SIGHT = "There are too few labels, or the estimate is too close to its limit, to show soon that it is met."
-
-
-def describe_requirement(each: Requirement, *, automates: bool) -> str:
-    name = measure_name(each)
-    if METRICS[each.metric].needs == "automation" and not automates:
-        return f"There is no baseline with a rule for automation, so {name} could not be measured."
-    if each.estimate is None:
-        return f"No labelled row counts towards {name}, which must be {demand(each)}."
-    told = f"{name[0].upper()}{name[1:]} is {with_range(each)}, and must be {demand(each)}."
-    if each.pooled and each.pooled.periods > 1:
-        told += f" Over the last {each.pooled.periods} runs it is {with_range(each.pooled)}."
-    return told + ("" if each.at_approval is None else f" At approval it was {percent(each.at_approval)}.")
-
-
-def _findings(context: CheckContext, *, broken: bool) -> list[RawFinding]:
-    """An undecided rule is a note, unless it leans wrong or no row bears on any of its requirements."""
-    measured = {each.rule for each in context.requirements if each.rows}
-    found, lenient = [], "requirement_undecided" not in context.policy.severity
-    for place, each in sorted(enumerate(context.requirements), key=lambda each: each[1].margin):
-        testable = context.counts.sums.total("rows") or not METRICS[each.metric].needs_labels
-        proven = each.status == "met" or (lenient and _met_over_runs(each))
-        if testable and not proven and each.fails == broken:
-            worrying = not broken and (each.leans_wrong or each.rule not in measured)
-            finding = RawFinding(
-                describe_requirement(each, automates=bool(context.counts.automation)),
-                classes=() if each.label is None else (each.label,),
-                p_value=each.p_adjusted if each.status == "broken" else None,
-                severity="warn" if worrying else None,
-                slice=each.slice,
-                requirement=place,
-            )
-            found.append(finding)
-    return found
-
-
-def _met_over_runs(each: Requirement) -> bool:
-    return (
-        each.status == "undecided" and not each.leans_wrong and each.pooled is not None and each.pooled.status == "met"
-    )
-
-
-def rules_title(alike: list[Requirement]) -> str:
-    """Takes requirements that all fail, or that are all undecided."""
-    several, first = bool(alike[1:]), alike[0]
-    which = f"{len(alike):,} requirements" if several else "A requirement"
-    if first.fails:
-        state = f"{'are' if several else 'is'} broken"
-        state += " over several runs" * all(each.status != "broken" for each in alike)
-    elif all(each.leans_wrong for each in alike):
-        state = "may be broken"
-    elif all(each.estimate is None for each in alike):
-        state = "could not be measured"
-    else:
-        state = f"{'are' if several else 'is'} still undecided"
-    return f"{which} {state}: {names([measure_name(each) for each in alike], most=3)}"
-
-
-def proof_to_come(undecided: list[Requirement], period: str | None) -> str:
-    """Says how many more periods will probably prove these, or nothing if that is not in sight."""
-    needed = sorted(each.periods_needed for each in undecided if each.periods_needed)
-    if not needed:
-        return ""
-    enough = [each for each in needed if each <= max(needed[0], FORESEEN_PERIODS)]
-    which = "it" if not undecided[1:] else "them" if len(enough) == len(undecided) else f"{len(enough):,} of them"
-    return f"About {more_periods(enough[-1], period)} will probably be enough to confirm {which}."
-
-
-def step_to_decide(undecided: list[Requirement], unlabelled: int, period: str | None) -> str:
-    """More labels are advised only for a rule that leans wrong, and only as many as the file has rows for."""
-    if all(each.estimate is None for each in undecided):
-        return "Have rows labelled that this rule applies to, or drop the rule if there are no such rows any more."
-    if not any(each.leans_wrong for each in undecided):
-        soon = proof_to_come(undecided, period)
-        return f"Keep auditing, and pool the audits for a statement. {soon or NO_PROOF_IN_SIGHT}"
-    step = "Read the rows that the model gets wrong here."
-    needed = min((each.labels_needed for each in undecided if each.labels_needed), default=None)
-    if needed and needed <= min(unlabelled, MOST_LABELS_ADVISED):
-        return f"{step} About {needed:,} more labels from this file, chosen in the same way, would probably decide it."
-    return f"{step} The next audits will show whether it lasts."
-
-
-def rules_set_aside(context: CheckContext) -> list[RawFinding]:
-    texts = [rule.text for rule in context.policy.rules_set_aside]
-    return [RawFinding(f"This run did not check {names(texts, most=len(texts))}.")]
-
 
 RULES = Need(lambda context: context.policy.rules, "No rule was given.")
 ANY_LABELS = Need(
@@ -101,38 +16,125 @@ ANY_LABELS = Need(
     ),
     LABELS.otherwise,
 )
-REQUIREMENT_BROKEN = Check(
-    name="requirement_broken",
-    question="Is there significant evidence that a requirement is broken?",
-    severity="fail",
-    needs=(RULES, ANY_LABELS),
-    run=lambda context: _findings(context, broken=True),
-    text=FindingText("A requirement is broken", RELABEL, "disputed", "rule"),
-    strict_since=3,
+ANY_SET_ASIDE = Need(lambda context: context.policy.rules_set_aside, "No rule was set aside.")
+
+BROKEN = FindingKind("requirement_broken", "A requirement is broken", RELABEL, "wrong", "rule")
+UNDECIDED = FindingKind(
+    "requirement_undecided",
+    "A requirement is undecided",
+    "",  # `step_to_decide` gives it for a whole group
+    role="rule",
+    hint="`confide-audit pool` combines audits, and `sample` chooses more rows to label",
 )
-REQUIREMENT_UNDECIDED = Check(
-    name="requirement_undecided",
-    question="Are there too few labels to decide a requirement?",
-    severity="info",
-    needs=(RULES, ANY_LABELS),
-    run=lambda context: _findings(context, broken=False),
-    text=FindingText(
-        "A requirement is undecided",
-        "",
-        role="rule",
-        hint="`confide-audit pool` combines audits, and `sample` chooses more rows to label",
-    ),
+SET_ASIDE = FindingKind(
+    "rules_set_aside",
+    "Rules were set aside",
+    "Audit again with every rule. If a rule no longer holds, renew the baseline without it.",
+    why="This run was told to leave them out.",
+    hint="--require '' sets rules aside",
 )
-RULES_SET_ASIDE = Check(
-    name="rules_set_aside",
-    question="Were any of the standing rules left unchecked?",
-    severity="warn",
-    needs=(Need(lambda context: context.policy.rules_set_aside, "No rule was set aside."),),
-    run=rules_set_aside,
-    text=FindingText(
-        "Rules were set aside",
-        "Audit again with every rule. If a rule no longer holds, renew the baseline without it.",
-        why="This run was told to leave them out.",
-        hint="--require '' sets rules aside",
-    ),
-)
+
+
+@check("Is there significant evidence that a requirement is broken?", "fail", RULES, ANY_LABELS, strict_since=3)
+def requirement_broken(context: CheckContext) -> list[RawFinding]:
+    return _unmet_requirements(context, BROKEN)
+
+
+@check("Are there too few labels to decide a requirement?", "info", RULES, ANY_LABELS)
+def requirement_undecided(context: CheckContext) -> list[RawFinding]:
+    return _unmet_requirements(context, UNDECIDED)
+
+
+@check("Were any of the standing rules left unchecked?", "warn", ANY_SET_ASIDE)
+def rules_set_aside(context: CheckContext) -> list[RawFinding]:
+    rules = [rule.text for rule in context.policy.rules_set_aside]
+    return [RawFinding(SET_ASIDE, f"This run did not check {names(rules, most=len(rules))}.", {"rules": rules})]
+
+
+def _unmet_requirements(context: CheckContext, kind: FindingKind) -> list[RawFinding]:
+    """Return the findings of one kind. An undecided one warns if it leans wrong, or if its rule has no rows at all."""
+    measured_rules = {requirement.rule for requirement in context.requirements if requirement.rows}
+    pooling_counts = "requirement_undecided" not in context.policy.severity
+    findings = []
+    for index, requirement in sorted(enumerate(context.requirements), key=lambda item: item[1].margin):
+        testable = context.counts.sums.total("rows") or not METRICS[requirement.metric].needs_labels
+        met = requirement.status == "met" or (pooling_counts and _met_over_runs(requirement))
+        if met or not testable or kind is not (BROKEN if requirement.fails else UNDECIDED):
+            continue
+        warns = kind is UNDECIDED and (requirement.leans_wrong or requirement.rule not in measured_rules)
+        found = RawFinding(
+            kind,
+            _describe(requirement, automates=bool(context.counts.automation)),
+            {"now": requirement.estimate, "before": requirement.at_approval, "target": requirement.target},
+            classes=() if requirement.label is None else (requirement.label,),
+            p_value=requirement.p_adjusted if requirement.status == "broken" else None,
+            severity="warn" if warns else None,
+            slice=requirement.slice,
+            requirement=index,
+        )
+        findings.append(found)
+    return findings
+
+
+def _met_over_runs(requirement: Requirement) -> bool:
+    met_when_pooled = requirement.pooled is not None and requirement.pooled.status == "met"
+    return met_when_pooled and requirement.status == "undecided" and not requirement.leans_wrong
+
+
+def _describe(requirement: Requirement, *, automates: bool) -> str:
+    name, pooled = measure_name(requirement), requirement.pooled
+    if METRICS[requirement.metric].needs == "automation" and not automates:
+        return f"There is no baseline with a rule for automation, so {name} could not be measured."
+    if requirement.estimate is None:
+        return f"No labelled row counts towards {name}, which must be {demand(requirement)}."
+    message = f"{name[0].upper()}{name[1:]} is {with_range(requirement)}, and must be {demand(requirement)}."
+    if pooled and pooled.periods > 1:
+        message += f" Over the last {pooled.periods} runs it is {with_range(pooled)}."
+    if requirement.at_approval is not None:
+        message += f" At approval it was {percent(requirement.at_approval)}."
+    return message
+
+
+def requirements_title(requirements: list[Requirement]) -> Title:
+    """Return the title for requirements that all fail, or that are all undecided."""
+    which, are = (f"{len(requirements):,} requirements", "are") if len(requirements) > 1 else ("A requirement", "is")
+    if requirements[0].fails:
+        broken_now = any(requirement.status == "broken" for requirement in requirements)
+        state = f"{are} broken" if broken_now else f"{are} broken over several runs"
+    elif all(requirement.leans_wrong for requirement in requirements):
+        state = "may be broken"
+    elif all(requirement.estimate is None for requirement in requirements):
+        state = "could not be measured"
+    else:
+        state = f"{are} still undecided"
+    measures = names([measure_name(requirement) for requirement in requirements], most=REQUIREMENTS_NAMED)
+    classes = [requirement.label for requirement in requirements[:REQUIREMENTS_NAMED] if requirement.label]
+    return Title(f"{which} {state}", measures, classes)
+
+
+def rules_title(requirements: list[Requirement]) -> str:
+    return str(requirements_title(requirements))
+
+
+def proof_to_come(undecided: list[Requirement], period: str | None) -> str:
+    """Return a sentence on how many more periods will probably confirm these, or "" if that is not in sight."""
+    needed = sorted(requirement.periods_needed for requirement in undecided if requirement.periods_needed)
+    if not needed:
+        return ""
+    soon = [periods for periods in needed if periods <= max(needed[0], FORESEEN_PERIODS)]
+    which = "it" if len(undecided) == 1 else "them" if len(soon) == len(undecided) else f"{len(soon):,} of them"
+    return f"About {more_periods(soon[-1], period)} will probably be enough to confirm {which}."
+
+
+def step_to_decide(undecided: list[Requirement], unlabelled: int, period: str | None) -> str:
+    """Return advice. It asks for more labels only if a rule leans wrong, and the file has enough unlabelled rows."""
+    if all(requirement.estimate is None for requirement in undecided):
+        return "Have rows labelled that this rule applies to, or drop the rule if there are no such rows any more."
+    if not any(requirement.leans_wrong for requirement in undecided):
+        outlook = proof_to_come(undecided, period) or NO_PROOF_IN_SIGHT
+        return f"Keep auditing, and pool the audits for a statement. {outlook}"
+    step = "Read the rows that the model gets wrong here."
+    needed = min((requirement.labels_needed for requirement in undecided if requirement.labels_needed), default=None)
+    if needed and needed <= min(unlabelled, MOST_LABELS_ADVISED):
+        return f"{step} About {needed:,} more labels from this file, chosen in the same way, would probably decide it."
+    return f"{step} The next audits will show whether it lasts."

@@ -137,7 +137,7 @@ def test_a_history_spends_no_second_false_alarm_rate():
         automation=None,
     )
     for earlier in (None, []):
-        context = check_context(counts, Policy(), date.today(), earlier, lambda context: [])
+        context = check_context(counts, Policy(), date.today(), earlier)
         for family in ("fail", "warn"):
             spent = [context.level(name, family) for name, shares in context.shares.items() if family in shares]
             assert sum(spent) == pytest.approx(0.05)

@@ -1,4 +1,4 @@
-"""New subjects are named by their words and marked in their rows, and nothing else is called one."""
+"""New topics are named by their words and marked in their rows, and nothing else is called one."""
 
 import numpy as np
 import polars as pl
@@ -7,6 +7,7 @@ import pytest
 import auditor
 from auditor.auditing.topics import search
 from auditor.data.terms import terms_of, words_of
+from support.judgements import judged, kinds
 from support.worlds import CLASSES, LOGGED, checks, clean, command
 
 SCRIPTS = {
@@ -57,10 +58,8 @@ def test_a_subject_is_named_and_marked_without_labels_in_any_script(audit, here,
     (topic,) = result.topics
     assert (topic.kind, topic.words[0], topic.accuracy, len(topic.examples)) == ("new", subject, None, 3)
     assert marked(result) >= set(range(100, 140)) and topic.rows == len(marked(result)) <= 44
-    assert (
-        result.stories[0].title.startswith(f"New topic: {subject}")
-        and "rows, none at approval)" in result.stories[0].title
-    )
+    lead = result.findings[result.stories[0].findings[0]]
+    assert (lead.check, lead.topic, topic.at_approval) == ("new_topic", 0, 0)
     evidence = pl.read_parquet(result.folder / "evidence.parquet").filter(topic=0)
     assert evidence["queue"].count() == 5 and evidence.height > 5
     assert 'name="topic"' in (result.folder / "report.html").read_text()
@@ -86,9 +85,10 @@ def test_a_subject_that_explains_a_fall_is_that_storys_evidence(audit, here):
     month = with_words(written(1500, 5), range(300), "solar ")
     labels = np.where(np.arange(1500) < 300, np.roll(month["label"].to_numpy(), 1), month["label"].to_numpy())
     month.with_columns(label=pl.Series(labels.tolist())).write_parquet("month.parquet")
-    result = audit("month.parquet")
+    result, groups = judged(audit, "month.parquet")
     first = result.stories[0]
-    assert (first.severity, first.cause, first.title[:16]) == ("fail", "model", "New topic: solar")
+    assert (first.severity, first.cause, kinds(groups)[0]) == ("fail", "model", "new_topic")
+    assert groups[0].rows.topics == (0,) and result.topics[0].words[0].startswith("solar")
     assert {"new_topic", "accuracy_dropped"} <= {result.findings[at].check for at in first.findings}
     rows = pl.read_parquet(result.folder / "rows.parquet").filter(topic=0)
     assert result.topics[0].accuracy == pytest.approx((rows["label"] == rows["predicted"]).mean())

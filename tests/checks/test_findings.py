@@ -1,4 +1,4 @@
-"""Each planted fault gets its finding, its story and its rows; nothing else does."""
+"""Each planted fault gets its finding, its finding group and its rows; nothing else does."""
 
 from datetime import date, timedelta
 from typing import get_args
@@ -11,7 +11,8 @@ import auditor
 from auditor.checks.registry import CHECKS
 from auditor.core.errors import InputError
 from auditor.core.settings import CheckName
-from support.worlds import CENTRES, CLASSES, LOGGED, checks, clean, draw, off_topic, swapped, table
+from support.judgements import judged, kinds, values
+from support.worlds import CENTRES, CLASSES, LOGGED, checks, clean, draw, off_topic, swapped, table, tagged
 
 ROW = pl.int_range(pl.len())
 
@@ -20,19 +21,15 @@ def queued(result):
     return pl.read_parquet(result.folder / "evidence.parquet").drop_nulls("queue")
 
 
-def told(result):
-    return [story.title for story in result.stories if story.severity != "info"]
-
-
 def test_a_clean_file_passes(audit):
-    result = audit(clean(1200, 3))
-    assert (result.verdict, result.change_tested, told(result)) == ("pass", True, [])
+    result, groups = judged(audit, clean(1200, 3))
+    assert (result.verdict, result.change_tested, groups) == ("pass", True, [])
     assert result.predictors[0].coverage == pytest.approx(0.9, abs=0.03)
 
 
 def test_two_swapped_classes_are_one_story_and_head_the_queue(audit):
     data = swapped(900, 3)
-    result = audit(data, review_budget=100)
+    result, groups = judged(audit, data, review_budget=100)
     pair = {("coverage_dropped",), ("coverage_dropped", "billing"), ("coverage_dropped", "cards")}
     assert checks(result, "fail") == pair | {
         ("accuracy_dropped",),
@@ -40,7 +37,7 @@ def test_two_swapped_classes_are_one_story_and_head_the_queue(audit):
         ("recall_dropped", "cards"),
     }
     assert ("label_swap", "billing", "cards") in checks(result)
-    assert told(result) == ["Two classes appear to be mixed up: billing and cards"]
+    assert (kinds(groups), groups[0].classes) == (["label_swap"], ["billing", "cards"])
     queue = queued(result)
     head = queue.head(result.stories[0].review_rows)
     assert queue["queue"].to_list() == list(range(1, 101))
@@ -54,16 +51,17 @@ def test_a_one_way_mix_up_is_told_in_its_own_direction(audit, given, true):
     labels, vectors = draw(900, 3)
     vectors += 2 * CENTRES[labels]  # so that the model makes no mistake of its own
     moved = (labels == true) & (np.arange(900) % 2 == 0)
-    result = audit(table(np.where(moved, given, labels), vectors, "s3"))
+    result, groups = judged(audit, table(np.where(moved, given, labels), vectors, "s3"))
     [message] = [finding.message for finding in result.findings if finding.check == "label_swap"]
     assert f"labelled {CLASSES[given]} are predicted as {CLASSES[true]}, though none the other way round." in message
-    assert int(message.split()[0]) == moved.sum()
+    pair = CLASSES[given], CLASSES[true]
+    assert values(groups, "label_swap")["confused"] == {pair: moved.sum(), pair[::-1]: 0}
 
 
 def test_off_topic_rows_are_one_story(audit):
     data = off_topic(1200, 3)
-    result = audit(data)
-    assert told(result) == ["More rows are out-of-distribution"]
+    result, groups = judged(audit, data)
+    assert kinds(groups) == ["out_of_distribution"]
     assert data["planted"].gather(queued(result).head(result.stories[0].review_rows)["row"]).sum() > 0.85 * 96
 
 
@@ -76,11 +74,9 @@ def test_off_topic_rows_are_found_without_labels(audit):
 def test_scattered_wrong_labels_are_noise_not_a_swap(audit):
     labels, vectors = draw(2000, 3)
     labels[:160] = np.random.default_rng(0).integers(6, size=160)
-    result = audit(table(labels, vectors, "noisy"))
+    result, groups = judged(audit, table(labels, vectors, "noisy"))
     assert {("label_noise",), ("accuracy_dropped",)} <= checks(result)
-    assert [(story.title, story.cause) for story in result.stories] == [
-        ("The model and the labels disagree more often", "unknown")
-    ]
+    assert (kinds(groups), [story.cause for story in result.stories]) == (["disagreement"], ["unknown"])
 
 
 def test_one_class_that_drifts_is_named(audit):
@@ -106,9 +102,9 @@ def test_a_small_burst_of_one_missed_text_does_not_fail_but_is_told(audit):
 @pytest.mark.parametrize(("unknown", "verdict"), [(5, "warn"), (100, "fail")])
 def test_unknown_labels_are_uncovered(audit, unknown, verdict):
     data = clean(1000, 3).with_columns(label=pl.when(unknown > ROW).then(pl.lit("fraud")).otherwise("label"))
-    result = audit(data)
+    result, groups = judged(audit, data)
     assert (result.verdict, result.counts.unknown, result.predictors[0].rows) == (verdict, unknown, 1000)
-    assert told(result) == ["Some labels are not among the model's classes: fraud"]
+    assert (kinds(groups), groups[0].classes) == (["unknown_labels"], ["fraud"])
     assert pl.read_parquet(result.folder / "rows.parquet")["label"][0] == "fraud"
 
 
@@ -123,10 +119,10 @@ def test_logged_predictions_that_differ(audit):
     data = clean(400, 3)
     ours = pl.Series(np.array(CLASSES)[data["logits"].to_numpy().argmax(axis=1)])
     assert checks(audit(data.with_columns(served=ours), prediction_column="served")) == set()
-    result = audit(data.with_columns(served=ours.reverse()), prediction_column="served")
+    result, groups = judged(audit, data.with_columns(served=ours.reverse()), prediction_column="served")
     assert checks(result) >= {("predictions_differ",), ("accuracy_dropped",)}
-    assert told(result) == ["Production's predictions differ from the audited model's"]
-    assert f"{(ours != ours.reverse()).sum()} of 400" in result.stories[0].seen
+    assert kinds(groups) == ["predictions_differ"]
+    assert values(groups, "predictions_differ")["rows"] == (ours != ours.reverse()).sum()
 
 
 @pytest.mark.parametrize(
@@ -194,9 +190,9 @@ def test_a_class_that_the_calibration_rows_lack_cannot_hide_a_fall(audit, tmp_pa
 
 def test_a_class_without_calibration_rows_needs_some_and_no_retraining(audit, tmp_path):
     folder = auditor.calibrate(clean(900, 2).filter(pl.col("label") != "cards"), out=tmp_path / "lacking", **LOGGED)
-    story = audit(clean(600, 3), baseline=folder).stories[0]
-    assert (story.title, story.cause) == ("The baseline has no calibration rows for cards", "data")
-    assert story.action.startswith("Add labelled rows")
+    result, groups = judged(audit, clean(600, 3), baseline=folder)
+    assert (kinds(groups)[0], groups[0].classes, result.stories[0].cause) == ("uncalibrated", ["cards"], "data")
+    assert result.next_step == groups[0].kind.action
 
 
 def test_a_pass_by_policy_does_not_say_that_nothing_was_found(audit):
@@ -220,6 +216,16 @@ def test_predictors_that_spend_calibration_rows_keep_the_promise_and_catch_a_swa
     assert (result.verdict, result.predictors[0].coverage > 0.88) == ("pass", True)
     assert f"{result.predictors[0].name}/{result.predictors[0].calibration}".startswith(predictors)
     assert ("coverage_dropped",) in checks(audit(swapped(900, 3), baseline=folder), "fail")
+
+
+def test_the_summary_names_a_class_that_dropped_though_a_title_has_that_word(here):
+    def rows(seed, invisible=0.0):
+        return tagged(1500, seed, invisible, names=["model", "b", "c", "d", "e"])
+
+    options = {"calibration": rows(2), "logits_column": "scores", "multi_label": True, "no_pdf": True}
+    result = auditor.audit(rows(3, invisible=0.8), **options)
+    assert ("recall_dropped", "model") in checks(result, "fail")
+    assert "for model." in result.summary
 
 
 def test_the_settings_know_every_check():

@@ -12,6 +12,7 @@ from scipy import stats
 import auditor
 from auditor.core.rules import parse_rule
 from auditor.stats.bounds import Rate, Side
+from support.judgements import judged
 from support.worlds import CLASSES, LOGGED, clean, command, swapped
 
 COLUMNS = ["--logits-column", "logits", "--embedding-column", "embedding", "--classes", ",".join(CLASSES)]
@@ -140,11 +141,9 @@ def test_a_baselines_rules_are_checked_at_approval_and_are_the_default(here):
     told = command("calibrate", "--calibration", "held.parquet", *COLUMNS, *rules).out
     assert "Rule accuracy>=80% by channel: on the calibration rows, 3 met." in told
     assert "The model misses this rule already." in told
-    result = auditor.audit(clean(900, 4), baseline="baseline", no_pdf=True)
-    assert ([each.status for each in result.requirements], result.stories[0].why) == (
-        ["met"] * 3 + ["broken"],
-        "The model missed this at approval already.",
-    )
+    result, groups = judged(auditor.audit, clean(900, 4), baseline="baseline", no_pdf=True)
+    assert [each.status for each in result.requirements] == ["met"] * 3 + ["broken"]
+    assert groups[0].attribution.kind == "missed_at_approval"
 
 
 def test_without_labels_a_rule_is_listed_and_not_judged(audit):
@@ -198,4 +197,5 @@ def test_a_rule_that_unknown_labels_break_says_so(audit):
     rows = clean(900, 4).with_columns(
         label=pl.when(pl.int_range(pl.len()) < 180).then(pl.lit("fraud")).otherwise("label")
     )
-    assert audit(rows, require="accuracy>=0.9").next_step.startswith("If these are other names for known classes")
+    result, groups = judged(audit, rows, require="accuracy>=0.9")
+    assert (groups[0].attribution.kind, result.next_step) == ("unknown_labels", groups[0].attribution.action)

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import fisher_exact
 
 import auditor
-from auditor.checks.recall import fall_tail
+from auditor.checks.labels import drop_p_values
 from auditor.stats.bounds import Rate
 from support.worlds import FRAUD, checks, payments
 
@@ -84,5 +84,5 @@ def test_fewer_answers_of_a_watched_class_warn_without_labels(month):
 
 @pytest.mark.parametrize(("now", "before"), [((3, 24), (59, 41)), ((20, 10), (80, 20)), ((0, 5), (9, 1))])
 def test_the_test_for_a_fall_in_recall_is_fishers_on_plain_counts(now, before):
-    p = fall_tail(Rate.of_counts(*now), Rate.of_counts(*before))
+    p = drop_p_values(Rate.of_counts(*now), Rate.of_counts(*before))
     assert p == pytest.approx(fisher_exact([now, before], alternative="less").pvalue, rel=0.02)

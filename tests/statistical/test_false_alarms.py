@@ -8,6 +8,7 @@ import pytest
 
 import auditor
 from benchmarks.support.simulation import Auditor, Pool
+from support.judgements import judged, kinds
 from support.worlds import CLASSES, checks, draw, table
 
 FILES, ROWS = 40, 20_000
@@ -113,11 +114,9 @@ def test_long_tailed_classes_halved_from_one_file_rarely_fail(tmp_path):
         return pl.DataFrame({"label": labels, "logits": logits})
 
     options = {"logits_column": "logits", "out": tmp_path, "no_pdf": True, "review_budget": 0}
-    results = [
-        auditor.audit(zipf(1000, 2 * seed), calibration=zipf(1000, 2 * seed + 1), **options) for seed in range(5)
-    ]
-    assert [checks(each) for each in results] == [{("uninformative",)}] * 5
-    assert results[0].stories[0].action.startswith("Add reference rows")
+    for seed in range(5):
+        result, groups = judged(auditor.audit, zipf(1000, 2 * seed), calibration=zipf(1000, 2 * seed + 1), **options)
+        assert (checks(result), kinds(groups)) == ({("uninformative",)}, ["too_few_reference_rows"])
     assert (
         auditor.audit(zipf(1000, 0), calibration=zipf(1000, 1), predictors="entmax/pooled", **options).verdict == "pass"
     )

@@ -1,131 +1,105 @@
-"""Which rows go into the review sheet, in which order and under which heading."""
+"""Decides which rows go into the review sheet, in which order and under which heading."""
+
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from auditor.auditing.evidence.candidates import (
     FLAGGED_SHOWN,
-    IS_UNKNOWN,
-    OTHERS,
+    OTHER_KINDS,
     OTHERS_SHOWN,
-    RANKED_BY,
-    UNANSWERED,
+    RANKED_FLAGS,
+    first_of_other_kinds,
+    rank_within,
     worst,
+    worst_of_kind,
 )
-from auditor.checks.check import Review
 from auditor.checks.verdict.judgement import Judgement
 from auditor.core.phrases import topic_name
-from auditor.core.records.result import Story
-from auditor.stats.queries import RowQueries
-from auditor.stats.table import DOUBT, DOUBTED, flagged
+from auditor.stats.row_selector import LABEL, PREDICTED, RowQueries, RowSelector
+from auditor.stats.table import DOUBT, DOUBTED
 
-HEADINGS = {
-    "suspect_label": "Labels worth a second look",
-    "unfamiliar": "Out-of-distribution rows",
-    "ambiguous": "Ambiguous rows",
-    "unanswered": "Answers that match no class",
-    "missed": "Rows whose label is not in the prediction set",
-    "other": "Other rows that the report counts",
-}
-STORY_TURNS, DOUBTED_TURNS = 6, 4
-"""Places that a group gets for each one that the unfamiliar or the ambiguous rows get, while it has rows left."""
-MISSED_A_CLASS, TOPIC_QUEUED, TOPIC_SHOWN = 3, 5, 30
+FINDING_TURNS, DOUBTED_TURNS = 6, 4
+UNCOVERED_A_CLASS, TOPIC_QUEUED, TOPIC_SHOWN = 3, 5, 30
+WITHOUT_SECTION = ("all", "slice", "logged_differs", "topic")
+"""A finding group about such rows gets no section of its own. Each topic gets one instead."""
 
 
-def _unfamiliar(rows: pl.DataFrame) -> pl.DataFrame:
-    """Those whose label is in doubt come first: an odd text with a fitting label needs a person less."""
-    odd = rows.filter(flagged("unfamiliar"))
-    return pl.concat([worst(odd, DOUBTED), worst(odd, ~DOUBTED, "novelty_score")])
+class Section(NamedTuple):
+    """Rows under one heading, worst first."""
 
-
-def _story_rows(rows: pl.DataFrame, story: Story, review: Review | None, queries: RowQueries) -> pl.DataFrame:
-    inside = pl.col("label").is_in(story.classes)
-    if review == "swapped":
-        crossed = [
-            (pl.col(name).is_in(story.classes) & (pl.col(name) != pl.col("label")))
-            for name in ("predicted", "suggested_label")
-        ]
-        return worst(rows, inside & pl.any_horizontal(crossed))
-    if review == "unfamiliar":
-        return _unfamiliar(rows)
-    if review == "unknown":
-        return worst(rows, IS_UNKNOWN, "credibility")
-    if review == "unanswered":
-        return worst(rows, UNANSWERED, "credibility")
-    if review == "missed":
-        kinds = (queries.uncovered, queries.doubted, queries.passed_over)
-        return worst(rows, pl.any_horizontal(kind(story.classes) for kind in kinds))
-    if review == "disputed":
-        return worst(rows, DOUBT.is_not_null() & queries.wrong(story.classes))
-    return worst(rows, DOUBTED & ~flagged("unfamiliar"))
-
-
-def _topic_groups(rows: pl.DataFrame, judgement: Judgement) -> list[tuple[pl.DataFrame, str, int | None, int]]:
-    """For each topic its few rows for the sheet, and then others that the report alone shows."""
-    stories = {
-        judgement.findings[at].topic: place for place, story in enumerate(judgement.stories) for at in story.findings
-    }
-    groups = []
-    for place, topic in enumerate(judgement.topics):
-        own = rows.filter(pl.col("topic") == place).sort(
-            "typical", DOUBT, "row", descending=[False, True, False], nulls_last=True
-        )
-        story, title = stories.get(place), f"The model is often wrong on: {topic_name(topic, place)}"
-        if story is None:
-            own, turns = own.filter(pl.col("label") != pl.col("predicted")), 1
-        else:
-            title, turns = judgement.stories[story].title, STORY_TURNS * (not judgement.stories[story].waived)
-        groups += [(own.head(TOPIC_QUEUED), title, story, turns), (own.head(TOPIC_SHOWN), title, story, 0)]
-    return groups
+    rows: pl.DataFrame
+    heading: str
+    turns: int  # how many rows it queues in each round; with 0, only the report shows its rows
+    finding_group: int | None = None
 
 
 def arrange(rows: pl.DataFrame, judgement: Judgement, budget: int, queries: RowQueries) -> pl.DataFrame:
-    """The candidates to show, with `group`, `story` (its place, or null) and `queue`: first the queue, then others."""
-    new = [place for place, topic in enumerate(judgement.topics) if topic.kind == "new"]
-    of_topics = _topic_groups(rows, judgement)
-    rows = rows.filter(~pl.col("topic").is_in(new).fill_null(False))  # a few of them stand for the rest
-    urgent = [
-        (_story_rows(rows, story, review, queries), story.title, place, STORY_TURNS)
-        for place, (story, review) in enumerate(zip(judgement.stories, judgement.reviews, strict=True))
-        if review not in (None, "topic") and story.severity != "info" and not story.waived
+    """Return the candidates to show, those of the review sheet first.
+
+    Each gets a heading in `group`, its finding group's index in `story`, and its number in the sheet in `queue`.
+    """
+    sections = [
+        section.with_columns(group=pl.lit(heading), story=pl.lit(finding_group, pl.Int32), turns=float(turns))
+        for section, heading, turns, finding_group in _sections(rows, judgement, queries)
     ]
-    usual = [
-        (worst(rows, UNANSWERED, "credibility"), HEADINGS["unanswered"], None, 1),
-        (worst(rows, DOUBTED & ~flagged("unfamiliar")), HEADINGS["suspect_label"], None, DOUBTED_TURNS),
-        (_unfamiliar(rows), HEADINGS["unfamiliar"], None, 1),
-        (worst(rows, flagged("ambiguous"), "ambiguity_score"), HEADINGS["ambiguous"], None, 1),
-        (
-            worst(rows, queries.uncovered()),
-            HEADINGS["missed"],
-            None,
-            0,
-        ),  # shown for its class, and no reason to review a row
+    listed = pl.concat(sections).unique("row", keep="first", maintain_order=True)
+    rounds = listed.select((rank_within("group", "story", "turns") + 1) / pl.col("turns")).to_series().to_numpy()
+    queued = np.zeros(listed.height, bool)
+    queued[np.argsort(rounds, kind="stable")[: min(budget, np.isfinite(rounds).sum())]] = True
+    rest = listed.filter(~queued)
+    shown = [
+        listed.filter(queued).with_columns(queue=pl.int_range(pl.len()) + 1),
+        *(worst_of_kind(rest, flag, queries).head(FLAGGED_SHOWN) for flag in RANKED_FLAGS),
+        *first_of_other_kinds(rest, queries),
+        rest.filter(pl.col("story").is_not_null(), rank_within("story") < OTHERS_SHOWN),
+        rest.filter(pl.col("topic").is_not_null(), pl.col("turns") == 0),
+        worst_of_kind(rest, "uncovered", queries)
+        .filter(rank_within("at_issue") < UNCOVERED_A_CLASS)
+        .head(FLAGGED_SHOWN),
     ]
-    groups = [
-        group.with_columns(group=pl.lit(title), story=pl.lit(story, pl.Int32), turns=float(turns))
-        for group, title, story, turns in [
-            *of_topics[: 2 * len(new)],
-            *urgent,
-            *usual[:-1],
-            *of_topics[2 * len(new) :],
-            usual[-1],
-            (rows.filter(pl.any_horizontal(OTHERS)), HEADINGS["other"], None, 0),
-        ]
+    return pl.concat(shown, how="diagonal").unique("row", keep="first", maintain_order=True)
+
+
+def _sections(rows: pl.DataFrame, judgement: Judgement, queries: RowQueries) -> list[Section]:
+    """Return the sections by priority. A row that is in several is listed in the first."""
+    new = tuple(index for index, topic in enumerate(judgement.topics) if topic.kind == "new")
+    weak = range(len(new), len(judgement.topics))
+    others = rows.filter(~RowSelector("topic", topics=new).counted(queries).fill_null(False))  # a few represent a topic
+
+    def to_review(selector: RowSelector) -> pl.DataFrame:
+        where = selector.reviewed(queries)
+        if selector.kind == "unfamiliar":  # a row whose label fits needs a reviewer less
+            return pl.concat([worst(others, where & DOUBTED), worst(others, where & ~DOUBTED, "unfamiliar")])
+        return worst(others, where, selector.kind)
+
+    of_other_kinds = others.filter(pl.any_horizontal(RowSelector(kind).counted(queries) for kind in OTHER_KINDS))
+    return [
+        *(section for topic in new for section in _topic_sections(rows, judgement, topic, queries)),
+        *(
+            Section(to_review(group.rows), judgement.stories[index].title, FINDING_TURNS, index)
+            for index, group in enumerate(judgement.groups)
+            if group.counts and group.rows.kind not in WITHOUT_SECTION
+        ),
+        Section(to_review(RowSelector("unanswered")), "Answers that match no class", 1),
+        Section(to_review(RowSelector("doubted")), "Labels worth a second look", DOUBTED_TURNS),
+        Section(to_review(RowSelector("unfamiliar")), "Out-of-distribution rows", 1),
+        Section(to_review(RowSelector("ambiguous")), "Ambiguous rows", 1),
+        *(section for topic in weak for section in _topic_sections(rows, judgement, topic, queries)),
+        Section(worst_of_kind(others, "uncovered", queries), "Rows whose label is not in the prediction set", 0),
+        Section(of_other_kinds, "Other rows that the report counts", 0),
     ]
-    placed = pl.concat(groups).unique("row", keep="first", maintain_order=True)
-    turn = (
-        placed.select((pl.int_range(pl.len()).over("group", "story", "turns") + 1) / pl.col("turns"))
-        .to_series()
-        .to_numpy()
-    )
-    queued = np.zeros(placed.height, bool)
-    queued[np.argsort(turn, kind="stable")[: min(budget, np.isfinite(turn).sum())]] = True
-    queue, rest = placed.filter(queued), placed.filter(~queued)
-    others = [worst(rest, flagged(flag), score).head(FLAGGED_SHOWN) for flag, score in RANKED_BY.items()]
-    missed = worst(rest, queries.uncovered()).filter(pl.int_range(pl.len()).over("at_issue") < MISSED_A_CLASS)
-    others += [rest.filter(where).head(OTHERS_SHOWN) for where in OTHERS]
-    others += [rest.filter(pl.col("story").is_not_null(), pl.int_range(pl.len()).over("story") < OTHERS_SHOWN)]
-    others.append(rest.filter(pl.col("topic").is_not_null(), pl.col("turns") == 0))
-    return pl.concat(
-        [queue.with_columns(queue=pl.int_range(pl.len()) + 1), *others, missed.head(FLAGGED_SHOWN)], how="diagonal"
-    ).unique("row", keep="first", maintain_order=True)
+
+
+def _topic_sections(rows: pl.DataFrame, judgement: Judgement, topic: int, queries: RowQueries) -> list[Section]:
+    """Return a topic's few rows for the sheet, and then more that only the report shows."""
+    rows = rows.filter(RowSelector("topic", topics=(topic,)).reviewed(queries))
+    rows = rows.sort("typical", DOUBT, "row", descending=[False, True, False], nulls_last=True)
+    index = next((index for index, group in enumerate(judgement.groups) if topic in group.rows.topics), None)
+    if index is None:
+        heading, turns = f"The model is often wrong on: {topic_name(judgement.topics[topic], topic)}", 1
+        rows = rows.filter(LABEL != PREDICTED)
+    else:
+        heading, turns = judgement.stories[index].title, 0 if judgement.groups[index].waived else FINDING_TURNS
+    return [Section(rows.head(TOPIC_QUEUED), heading, turns, index), Section(rows.head(TOPIC_SHOWN), heading, 0, index)]

@@ -1,4 +1,4 @@
-"""A history folder: one file a run, never changed once it is there, so that concurrent or killed runs lose nothing."""
+"""Reads and writes a history folder. Each run adds a file and changes none, so concurrent runs lose nothing."""
 
 import hashlib
 import tempfile
@@ -12,24 +12,26 @@ REMEDY = "Restore it from a copy, or move it out of the folder to continue witho
 
 
 def read_history(folder: Path) -> dict[str, HistoryEntry]:
-    """By file name, oldest first. A name ends with the start of its file's hash."""
+    """Return the entries by file name, oldest first. A name ends with the start of its file's hash."""
     if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Give --history a folder.")
+        raise InputError("history_is_a_file", "$folder is a file. Give --history a folder.", folder=folder)
     entries = {}
     for path in sorted(folder.glob("run-*.json")):
         entries[path.name] = read_record(path, HistoryEntry, REMEDY)
         if not file_sha256(path).startswith(path.stem.rpartition("-")[2]):
-            raise InputError(f"{path} is damaged: it has changed since it was written. {REMEDY}")
+            template = f"$path is damaged: it has changed since it was written. {REMEDY}"
+            raise InputError("damaged_history_entry", template, path=path)
     return entries
 
 
 def require_writable(folder: Path) -> None:
-    """Refuse before the work a history that could not take its entry."""
-    nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    """Refuse a history that could not take this run's entry, before any work is done."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     try:
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
-        raise InputError(f"{folder} cannot be written: {error.strerror}. Give --history another folder.") from None
+        template = f"$folder cannot be written: {error.strerror}. Give --history another folder."
+        raise InputError("history_not_writable", template, folder=folder) from None
 
 
 def append(folder: Path, entry: HistoryEntry) -> None:

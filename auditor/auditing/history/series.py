@@ -1,4 +1,4 @@
-"""A run's place among the earlier runs against its baseline."""
+"""Relates a run to the earlier runs against its baseline, and makes its history entry."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 
 from auditor.checks.context import CheckContext
-from auditor.checks.sustained import hits
+from auditor.checks.sustained import coverage_counts
 from auditor.checks.verdict.judgement import Judgement
 from auditor.core.records.history import AuditedRows, HistoryEntry
 from auditor.core.records.result import EarlierVerdict, RunSummary
@@ -27,7 +27,7 @@ MOST_SHARED, LEAST_DISTINCT, RUNS_COMPARED = 0.25, 0.95, 12
 
 @dataclass(frozen=True)
 class RunIdentity:
-    """What places a run in a history."""
+    """What decides whether two runs audited the same rows. `HistoryEntry` describes the fields."""
 
     created: datetime
     series: str
@@ -38,9 +38,9 @@ class RunIdentity:
 
     @staticmethod
     def of_rows(created: datetime, series: str, data: LabelledFile, period: str | None) -> "RunIdentity":
-        """The rows' hashes are sums, which ignore their order."""
+        """Return the identity of a file's rows, which does not depend on their order."""
         keys = data.keys
-        texts, labelled = (f"{texts_hash(each)}-{len(keys)}" for each in (keys, combined(keys, data.labels)))
+        texts, labelled = (f"{texts_hash(hashes)}-{len(keys)}" for hashes in (keys, combined(keys, data.labels)))
         sketch = np.unique(np.sort(keys)[:SKETCH_KEYS] >> np.uint64(16)).tolist()
         return RunIdentity(created, series, texts, labelled, sketch, period)
 
@@ -50,7 +50,7 @@ class RunIdentity:
         return RunIdentity(entry.created, entry.series, entry.texts, entry.data, entry.sketch, period)
 
     def repeats(self, other: "RunIdentity") -> bool:
-        """The same rows; the same texts, unless of another period; or mostly the same texts, of the same period."""
+        """Return whether the runs have the same rows, or the same texts. In one named period, half of them suffice."""
         if self.data == other.data:
             return True
         if not (self.period and other.period):
@@ -69,36 +69,39 @@ class RunIdentity:
     def _shared_texts(self, other: "RunIdentity") -> float:
         """Return the estimated share of the smaller run's texts that the other has too."""
         limit = min(self.sketch[-1], other.sketch[-1])
-        ours, theirs = ({key for key in run.sketch if key <= limit} for run in (self, other))
-        return len(ours & theirs) / max(min(len(ours), len(theirs)), 1)
+        first, second = ({key for key in run.sketch if key <= limit} for run in (self, other))
+        return len(first & second) / max(min(len(first), len(second)), 1)
 
 
 class RunsByDataset:
-    """A series' looks. Each has the runs of the same rows, of which the last stands."""
+    """The runs of a series, grouped by the rows that they audited. The latest run of each group counts."""
 
     def __init__(self) -> None:
-        self.runs: list[list[str]] = []  # file names
-        self._standing: list[RunIdentity] = []
+        self.file_names: list[list[str]] = []
+        self._latest: dict[int, RunIdentity] = {}
         self._by_key: dict[str | None, set[int]] = defaultdict(set)
 
     def find(self, run: RunIdentity) -> int:
-        """Only looks with the same texts or period can be repeated, so a long history costs no more for each run."""
-        near = self._by_key[run.texts] | (self._by_key[run.period] if run.period else set())
-        return next((at for at in sorted(near) if run.repeats(self._standing[at])), len(self.runs))
+        """Return the index of the group that the run repeats, or that of a new group.
+
+        Only groups with the same texts or period are compared, so a long history costs no more for each run.
+        """
+        similar = self._by_key[run.texts] | (self._by_key[run.period] if run.period else set())
+        return next((index for index in sorted(similar) if run.repeats(self._latest[index])), len(self.file_names))
 
     def add(self, name: str, run: RunIdentity) -> None:
-        at = self.find(run)
-        if at == len(self.runs):
-            self.runs.append([])
-        self.runs[at].append(name)
-        self._standing[at : at + 1] = [run]
-        self._by_key[run.texts].add(at)
-        self._by_key[run.period].add(at)
+        index = self.find(run)
+        if index == len(self.file_names):
+            self.file_names.append([])
+        self.file_names[index].append(name)
+        self._latest[index] = run
+        self._by_key[run.texts].add(index)
+        self._by_key[run.period].add(index)
 
 
 @dataclass(frozen=True)
 class Series:
-    """A run and its baseline's runs before it. A repeat takes the place of the runs that it repeats."""
+    """A run and the earlier runs against its baseline. A run replaces those that audited the same rows."""
 
     run: RunIdentity
     earlier: dict[str, HistoryEntry]  # by file name
@@ -107,15 +110,15 @@ class Series:
 
     @staticmethod
     def of(run: RunIdentity, entries: dict[str, HistoryEntry]) -> "Series":
-        places = RunsByDataset()
+        datasets = RunsByDataset()
         for name, entry in entries.items():
             if entry.series == run.series:
-                places.add(name, RunIdentity.of(entry))
-        at, earlier = places.find(run), {}
-        for *before, name in places.runs[:at]:
-            look = entries[name].look.model_copy(update={"replaced": _verdicts(entries[each] for each in before)})
-            earlier[name] = entries[name].model_copy(update={"look": look})
-        replaced = [entries[name] for names in places.runs[at : at + 1] for name in names]
+                datasets.add(name, RunIdentity.of(entry))
+        index, earlier = datasets.find(run), {}
+        for *older, latest in datasets.file_names[:index]:
+            summary = entries[latest].look.model_copy(update={"replaced": _verdicts(entries[name] for name in older)})
+            earlier[latest] = entries[latest].model_copy(update={"look": summary})
+        replaced = [entries[name] for names in datasets.file_names[index : index + 1] for name in names]
         others = {entry.series: entry.look for entry in entries.values() if entry.series != run.series}
         return Series(run, earlier, replaced, others)
 
@@ -130,14 +133,14 @@ class Series:
         return kept[::-1]
 
     def had_fewer_labels(self, labelled: int) -> bool:
-        """Whether these rows were judged before, on other and fewer labels."""
+        """Return whether these rows were judged before, on other and fewer labels."""
         return any(entry.data != self.run.data and 0 < entry.labelled_rows < labelled for entry in self.replaced)
 
     def entry(self, context: CheckContext, judgement: Judgement, rows: AuditedRows) -> HistoryEntry:
-        counts, kept = context.counts, judgement.requirements[:REQUIREMENTS_KEPT]
-        now, run = counts.every.audited, self.run
+        counts, now, run = context.counts, context.audited, self.run
+        kept = judgement.requirements[:REQUIREMENTS_KEPT]
         sums = measure_rules(counts, context.policy).sums_to_pool(counts.rates)
-        look = RunSummary(
+        summary = RunSummary(
             **coverage_fields(counts.rates.overall("coverage"))[0],
             mean_set_size=now.size_sum[0] / now.total,
             created=run.created,
@@ -155,19 +158,19 @@ class Series:
             data=run.data,
             sketch=run.sketch,
             named_period=bool(run.period),
-            look=look,
+            look=summary,
             findings=judgement.findings,
-            every=hits(counts.every),
-            distinct=hits(counts.distinct),
-            labelled=int(counts.sums.total("rows")) if counts.multi_label else None,
-            predicted=counts.every.audited.predicted.tolist(),
-            requirements={each.name: each.estimate for each in kept},
+            every=coverage_counts(counts.every),
+            distinct=coverage_counts(counts.distinct),
+            labelled=context.task.rows_with_label_lists(counts),
+            predicted=now.predicted.tolist(),
+            requirements={requirement.name: requirement.estimate for requirement in kept},
             ranges={
                 each.name: (each.low, each.high) for each in kept if each.low is not None and each.high is not None
             },
-            sums={measure: each.tolist() for measure, each in islice(sums.items(), REQUIREMENTS_KEPT)},
+            sums={measure: sides.tolist() for measure, sides in islice(sums.items(), REQUIREMENTS_KEPT)},
             topics=[
-                TopicTrend(words=each.words, shares=[each.share]) for each in judgement.topics if each.kind == "new"
+                TopicTrend(words=topic.words, shares=[topic.share]) for topic in judgement.topics if topic.kind == "new"
             ],
             rows=rows,
             amendment=counts.amendment,

@@ -1,105 +1,122 @@
-"""What the earlier runs add to a judgement: the charts' figures, and which findings are new, continuing or resolved."""
+"""Adds what the earlier runs show: the charts' figures, and which findings are new, continuing or resolved."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from auditor.auditing.history.series import Series
-from auditor.auditing.history.topics import topic_trends
 from auditor.checks.verdict.judgement import Judgement
+from auditor.core.records.decisions import Requirement
 from auditor.core.records.history import HistoryEntry
 from auditor.core.records.result import Finding, History
+from auditor.core.records.topics import TopicTrend
 from auditor.runner.scored import ScoredFile
 from auditor.stats.significance import ratio, shares
 
-CLASSES_CHARTED, SHARES_CHARTED, RUNS_TRENDED = 12, 4, 12
-OF_THE_WHOLE_MIX = ("class_mix_changed", "predictions_shifted", "unknown_labels")
+CLASSES_CHARTED, SHARES_CHARTED, TOPICS_CHARTED, RUNS_TRENDED = 12, 4, 12, 12
+ABOUT_THE_MIX = ("class_mix_changed", "predictions_shifted", "unknown_labels")
+"""Checks whose finding is the same one from run to run, whichever classes it names."""
 
 
 def with_trends(
     judgement: Judgement, series: Series, entry: HistoryEntry, scored: ScoredFile
 ) -> tuple[Judgement, History]:
+    """Return the judgement with the trends of its findings, requirements and topics, and the result's history."""
     classes, disclosure = scored.table.classes, scored.data.file.disclosure
-    entries = [*series.earlier.values(), entry]
-    before = (
-        {_subject(each, list(entries[-2].requirements)): each for each in entries[-2].findings}
-        if series.earlier
-        else {}
-    )
-    rules = [each.name for each in judgement.requirements]
-    now = {_subject(each, rules) for each in judgement.findings}
-    ran = [run.check for run in judgement.checks if run.outcome != "not_run" and judgement.verdict != "inconclusive"]
-    subjects, unmet = topic_trends(entries), {each.name for each in judgement.requirements if each.status != "met"}
-    resolved = [
-        finding for key, finding in before.items() if key not in now and finding.check in ran and key[1] not in unmet
-    ]
+    earlier = list(series.earlier.values())
+    entries, names = [*earlier, entry], [requirement.name for requirement in judgement.requirements]
+    previous = {_identity(finding, list(run.requirements)): finding for run in earlier[-1:] for finding in run.findings}
+    topic_trends = _topic_trends(entries)
     history = History(
-        looks=[each.look for each in entries],
+        looks=[run.look for run in entries],
         class_coverage=_class_coverage(judgement.findings, classes, entries),
         predicted_shares=_predicted_shares(classes, entries),
-        topics=disclosure.quotes([each for each in subjects if each.words]),
+        topics=disclosure.quotes([trend for trend in topic_trends if trend.words]),
         entries=list(series.earlier),
-        resolved=[disclosure.quote(each, _without_words(each)) for each in resolved],
+        resolved=[
+            disclosure.quote(finding, _without_words(finding)) for finding in _resolved(judgement, previous, names)
+        ],
         repeated=bool(series.replaced),
         earlier_series=len(series.other_series),
-        predecessors={each.sha256: look for each in scored.lineage if (look := series.other_series.get(each.sha256))},
+        predecessors={old.sha256: run for old in scored.lineage if (run := series.other_series.get(old.sha256))},
     )
 
-    def goes_on(finding: Finding) -> bool:
-        if finding.topic is not None and subjects[finding.topic].words and series.earlier:
-            return subjects[finding.topic].shares[-2] is not None
-        return _subject(finding, rules) in before
+    def with_trend(finding: Finding) -> Finding:
+        continues = _identity(finding, names) in previous
+        if finding.topic is not None and topic_trends[finding.topic].words and earlier:
+            continues = topic_trends[finding.topic].shares[-2] is not None
+        return finding.model_copy(update={"trend": "continuing" if continues else "new"})
 
     topics = list(judgement.topics)
-    for place, trend in enumerate(subjects[: len(entry.topics)]):
-        seen = (run.look.period for run, share in zip(entries[:-1], trend.shares, strict=False) if share is not None)
-        topics[place] = topics[place].model_copy(update={"since": next(seen, None)})
-    findings = [
-        finding.model_copy(update={"trend": "continuing" if goes_on(finding) else "new"})
-        for finding in judgement.findings
-    ]
-    trended = entries[-RUNS_TRENDED - 1 : -1]
-    requirements = [
-        each.model_copy(
-            update={
-                "trend": [run.requirements.get(each.name) for run in trended],
-                "trend_ranges": [run.ranges.get(each.name) for run in trended],
-            }
-        )
-        for each in judgement.requirements
-    ]
+    for index, trend in enumerate(topic_trends[: len(entry.topics)]):
+        periods = (run.look.period for run, share in zip(earlier, trend.shares, strict=False) if share is not None)
+        topics[index] = topics[index].model_copy(update={"since": next(periods, None)})
+    findings = [with_trend(finding) for finding in judgement.findings]
+    requirements = [_with_estimates(requirement, earlier[-RUNS_TRENDED:]) for requirement in judgement.requirements]
     return replace(judgement, findings=findings, requirements=requirements, topics=topics), history
 
 
-def _subject(finding: Finding, requirements: list[str]) -> tuple[object, ...]:
-    if finding.requirement is not None and finding.requirement < len(requirements):
-        return finding.check, requirements[finding.requirement]
-    return finding.check, finding.slice, *(() if finding.check in OF_THE_WHOLE_MIX else finding.classes)
+def _identity(finding: Finding, requirement_names: list[str]) -> tuple[object, ...]:
+    """Return what makes a finding the same one in another run: its check, and its requirement, slice or classes."""
+    if finding.requirement is not None and finding.requirement < len(requirement_names):
+        return finding.check, requirement_names[finding.requirement]
+    return finding.check, finding.slice, *(() if finding.check in ABOUT_THE_MIX else finding.classes)
+
+
+def _resolved(judgement: Judgement, previous: dict[tuple[object, ...], Finding], names: list[str]) -> list[Finding]:
+    """Return the previous findings whose check ran again without them, and whose requirement, if any, is now met."""
+    if judgement.verdict == "inconclusive":
+        return []
+    current = {_identity(finding, names) for finding in judgement.findings}
+    ran = {run.check for run in judgement.checks if run.outcome != "not_run"}
+    unmet = {requirement.name for requirement in judgement.requirements if requirement.status != "met"}
+    return [old for key, old in previous.items() if key not in current and old.check in ran and key[1] not in unmet]
+
+
+def _without_words(finding: Finding) -> Finding:
+    """Withhold a topic's words, which the previous run may not have redacted."""
+    return finding if finding.topic is None else finding.model_copy(update={"message": "Rows shared new words."})
+
+
+def _with_estimates(requirement: Requirement, runs: list[HistoryEntry]) -> Requirement:
+    estimates = [run.requirements.get(requirement.name) for run in runs]
+    ranges = [run.ranges.get(requirement.name) for run in runs]
+    return requirement.model_copy(update={"trend": estimates, "trend_ranges": ranges})
 
 
 def _class_coverage(
     findings: list[Finding], classes: list[str], entries: list[HistoryEntry]
 ) -> dict[str, list[float | None]]:
-    """Under the first predictor, for the classes that a finding names."""
-    places = {name: place for place, name in enumerate(classes)}
-    named = (name for each in findings if each.check not in OF_THE_WHOLE_MIX for name in each.classes)
-    charted = [name for name in dict.fromkeys(named) if name in places][:CLASSES_CHARTED]
-    firsts = [entry.every[0] for entry in entries]
-    return {name: [ratio(each.covered[places[name]], each.rows[places[name]]) for each in firsts] for name in charted}
+    """Return the first predictor's coverage in each run, for the classes that a finding names."""
+    named = dict.fromkeys(
+        name for finding in findings if finding.check not in ABOUT_THE_MIX for name in finding.classes
+    )
+    charted = [classes.index(name) for name in named if name in classes][:CLASSES_CHARTED]
+    runs = [entry.every[0] for entry in entries]
+    return {classes[label]: [ratio(run.covered[label], run.rows[label]) for run in runs] for label in charted}
 
 
 def _predicted_shares(classes: list[str], entries: list[HistoryEntry]) -> dict[str, list[float | None]]:
-    """Of the classes whose share has ranged most widely."""
-    table = np.array([shares(np.array(entry.predicted)) for entry in entries if entry.predicted])
-    widest = np.argsort(-np.ptp(table, axis=0), kind="stable")[:SHARES_CHARTED]
-    return {
-        classes[label]: [
-            ratio(entry.predicted[label], sum(entry.predicted)) if entry.predicted else None for entry in entries
-        ]
-        for label in widest
-    }
+    """Return the share of the predictions in each run, for the classes whose share has ranged most widely."""
+    runs = [entry.predicted for entry in entries]
+    ranges = np.ptp([shares(np.array(run)) for run in runs if run], axis=0)
+    widest = np.argsort(-ranges, kind="stable")[:SHARES_CHARTED]
+    return {classes[label]: [ratio(run[label], sum(run)) if run else None for run in runs] for label in widest}
 
 
-def _without_words(finding: Finding) -> Finding:
-    """The run before may have shown its words."""
-    return finding if finding.topic is None else finding.model_copy(update={"message": "Rows shared new words."})
+def _topic_trends(entries: list[HistoryEntry]) -> list[TopicTrend]:
+    """Return each topic's share in each run, starting with the latest run's topics. A shared word matches two runs'."""
+    trends: list[tuple[TopicTrend, set[str]]] = []
+    for run in reversed(range(len(entries))):
+        for topic in entries[run].topics:
+            # A pair's short word, as in "the pandemic", says nothing of its topic.
+            long_words = [word for term in topic.words for word in term.split() if len(word) > 4]
+            words = {word.removesuffix("s") for word in (*topic.words, *long_words)}
+            match = next(((trend, seen) for trend, seen in trends if seen & words and trend.shares[run] is None), None)
+            if match is None:
+                match = TopicTrend(words=topic.words, shares=[None] * len(entries)), set()
+                trends.append(match)
+            trend, seen = match
+            trend.shares[run] = topic.shares[0]
+            seen |= words
+    return [trend for trend, _ in trends[:TOPICS_CHARTED]]

@@ -1,83 +1,75 @@
-"""What the marked rows of rows.parquet say of each subject."""
+"""Computes each topic's figures from the rows that rows.parquet assigns to it."""
 
 import numpy as np
 import polars as pl
 
-from auditor.auditing.topics.new import NewSubject
-from auditor.auditing.topics.search import FoundSubject
+from auditor.auditing.topics.search import TopicExamples
+from auditor.checks.context import CheckContext
 from auditor.core.disclosure import Disclosure
 from auditor.core.records.topics import FoundTopic, Topic
 from auditor.stats.bounds import Rate
 from auditor.stats.counts import AuditCounts
 from auditor.stats.rates import Rates, known
+from auditor.stats.row_selector import RowSelector
 from auditor.stats.significance import shares
 from auditor.stats.sums import TOPIC, RateSums
-from auditor.stats.table import MARGIN_BINS, as_label_text, flagged
+from auditor.stats.table import MARGIN_BINS, flagged
 
 CLASSES_SHOWN, EXAMPLES, LEAST_ERRORS, CLASS_SHARE = 3, 3, 5, 0.2
-
-
 UNFAMILIAR_SHARE, UNSURE_SHARE = 0.25, 0.5
-"""Rows are strange if so many are unfamiliar, or as unsure as the least sure fifth of the calibration rows."""
+"""A topic is unusual if so many rows are out-of-distribution, or as unsure as the least sure fifth at approval."""
 GAP, CLEARING_LABELS = 0.1, 3
-"""So many labels clear a subject, if its accuracy is within the gap of that at approval."""
+"""So many labels show that a topic is harmless, if its accuracy is within the gap of that at approval."""
 
 
-def describe_topics(found: list[FoundSubject], counts: AuditCounts, disclosure: Disclosure) -> list[FoundTopic]:
-    if not found:
-        return []
-    sums, rows = RateSums.of(counts.table, by=[TOPIC]), counts.table.scan().filter(pl.col("topic").is_not_null())
-    if counts.multi_label:
-        rows = rows.with_columns(as_label_text(pl.col("predicted"), " + "))
-    by_answer = rows.group_by("topic", "predicted").agg(
+def describe_topics(topics: list[TopicExamples], context: CheckContext, disclosure: Disclosure) -> list[FoundTopic]:
+    counts, queries = context.counts, context.task.queries(context.counts.table)
+    rows = counts.table.scan().filter(RowSelector("topic", topics=tuple(range(len(topics)))).counted(queries))
+    by_prediction = rows.group_by("topic", predicted=queries.predicted_text()).agg(
         rows=pl.len(), unfamiliar=flagged("unfamiliar").sum(), unsure=(pl.col("margin_bin") < MARGIN_BINS // 5).sum()
     )
-    answers = by_answer.sort("rows", "predicted", descending=[True, False]).collect(engine="streaming")
-    return [
-        _describe(each, _apart(sums, place, counts), answers.filter(topic=place), counts, disclosure)
-        for place, each in enumerate(found)
-    ]
-
-
-def _apart(sums: RateSums, place: int, counts: AuditCounts) -> Rates:
-    """Returns rates by two groups: the topic's rows, and any others."""
-    side = pl.when(pl.col("value") == str(place)).then(pl.lit("inside")).otherwise(pl.lit("outside"))
-    return Rates(RateSums(sums.cells.with_columns(value=side)), len(counts.classes))
+    predictions = by_prediction.sort("rows", "predicted", descending=[True, False]).collect(engine="streaming")
+    cells, described = RateSums.of(counts.table, by=[TOPIC]).cells, []
+    for index, topic in enumerate(topics):
+        side = pl.when(pl.col("value") == str(index)).then(pl.lit("inside")).otherwise(pl.lit("outside"))
+        rates = Rates(RateSums(cells.with_columns(value=side)), len(counts.classes))
+        described.append(_describe(topic, rates, predictions.filter(topic=index), counts, disclosure))
+    return described
 
 
 def _describe(
-    found: FoundSubject, rates: Rates, answers: pl.DataFrame, counts: AuditCounts, disclosure: Disclosure
+    examples: TopicExamples, rates: Rates, predictions: pl.DataFrame, counts: AuditCounts, disclosure: Disclosure
 ) -> FoundTopic:
-    accuracy, rows = rates.rate("accuracy", by=TOPIC)[:, 0], int(answers["rows"].sum())
+    """Return one topic's figures. `rates` has two groups: the topic's rows, and any others."""
+    terms, typical = examples
+    accuracy, rows = rates.rate("accuracy", by=TOPIC)[:, 0], int(predictions["rows"].sum())
     inside, *outside = map(known, accuracy.estimate)
-    new = found.subject if isinstance(found.subject, NewSubject) else None
     topic = Topic(
-        kind="new" if new else "weak",
-        words=disclosure.quotes(found.subject.words),
+        kind="weak" if terms.p_value is None else "new",
+        words=disclosure.quotes(terms.words),
         rows=rows,
         share=rows / counts.every.audited.total,
         labelled=round(accuracy.rows[0]),
         accuracy=inside,
         accuracy_elsewhere=outside[0] if outside else None,
-        classes=dict(answers.select("predicted", "rows").head(CLASSES_SHOWN).rows()),
-        examples=disclosure.quotes(found.typical["text"].head(EXAMPLES).to_list()),
-        at_approval=new.reference_rows if new else None,
-        p_value=new.p_value if new else None,
+        classes=dict(predictions.select("predicted", "rows").head(CLASSES_SHOWN).rows()),
+        examples=disclosure.quotes(typical["text"].head(EXAMPLES).to_list()),
+        at_approval=terms.reference_rows,
+        p_value=terms.p_value,
     )
     recall = rates.rate("recall", list(range(len(counts.classes))), TOPIC)
     errors = recall.failures.rows[0]
-    heavy = np.flatnonzero(errors >= np.maximum(LEAST_ERRORS, CLASS_SHARE * recall.rows.sum(axis=0)))
-    classes = [name for _, name in sorted((-errors[label], counts.classes[label]) for label in heavy)]
+    affected = np.flatnonzero(errors >= np.maximum(LEAST_ERRORS, CLASS_SHARE * recall.rows.sum(axis=0)))
+    classes = [name for _, name in sorted((-errors[label], counts.classes[label]) for label in affected)]
     tested = counts.every.audited.labelled * shares(accuracy.successes.weight + accuracy.failures.weight)[0]
-    excess = tested * (counts.approved_accuracy - (inside or 0))
-    unfamiliar = int(answers["unfamiliar"].sum())
-    strange = unfamiliar >= UNFAMILIAR_SHARE * rows or answers["unsure"].sum() >= UNSURE_SHARE * rows
-    worrying = _may_do_badly(accuracy[0], counts.approved_accuracy, strange=strange or not accuracy.rows.any())
-    return FoundTopic(topic, excess, unfamiliar, classes, found.typical["row"].to_list(), worrying)
+    excess, unfamiliar = tested * (counts.approved_accuracy - (inside or 0)), int(predictions["unfamiliar"].sum())
+    unusual = unfamiliar >= UNFAMILIAR_SHARE * rows or predictions["unsure"].sum() >= UNSURE_SHARE * rows
+    harmful = _may_be_harmful(accuracy[0], counts.approved_accuracy, unusual=unusual or not accuracy.rows.any())
+    return FoundTopic(topic, excess, unfamiliar, classes, typical["row"].to_list(), harmful)
 
 
-def _may_do_badly(accuracy: Rate, approved: float, *, strange: bool) -> bool:
-    """Labels decide where they can. Where they cannot, it goes by whether the rows are strange to the model."""
+def _may_be_harmful(accuracy: Rate, approved: float, *, unusual: bool) -> bool:
+    """Decide by the topic's accuracy where there are enough labels, and otherwise by whether its rows are unusual."""
     if accuracy.estimate >= approved - GAP:
-        return strange and bool(accuracy.rows < CLEARING_LABELS)
-    return strange or bool(accuracy.rows and accuracy.high(0.05) < approved)
+        return unusual and bool(accuracy.rows < CLEARING_LABELS)
+    return unusual or bool(accuracy.rows and accuracy.high(0.05) < approved)

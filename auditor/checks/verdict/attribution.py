@@ -1,15 +1,19 @@
-"""Whose fault is a fall? A label that disagrees with the model accuses neither, so this asks what else has moved."""
+"""Attributes a drop to the model, the labels or the data.
+
+A label that disagrees with the model does not show which is wrong, so attribution goes by what else has moved.
+"""
 
 import math
-import re
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from auditor.checks.check import RELABEL
-from auditor.checks.contents import PREDICTIONS_DIFFER, UNKNOWN_ANSWERS, unanswered_rise
+from auditor.checks.check import RELABEL, FindingKind, TrainingAction
+from auditor.checks.contents import PREDICTIONS_DIFFER, UNKNOWN_ANSWERS, UNKNOWN_LABELS, unanswered_rise
 from auditor.checks.inputs import CREDIBILITY_AUC
+from auditor.core.records.decisions import Requirement
 from auditor.core.records.result import Cause
 from auditor.core.records.rows import Array, Outcome
 from auditor.stats.counts import AuditCounts
@@ -17,12 +21,12 @@ from auditor.stats.rise import rise
 from auditor.stats.significance import binned_rank_test, chi_square_tail, homogeneity, shares
 from auditor.stats.tally import Stratum, TallyPair
 
-MOVED, ROWS_MOVED = 0.01, 0.002
+MIX_LEVEL, ROWS_LEVEL = 0.01, 0.002
 """The levels at which a mix, and the rows themselves, count as moved. They raise no finding, and spend no alarms."""
 ACCOUNTS_FOR = 1 / 3
-"""A move must be this share of the excess errors to be their cause."""
+"""A change must be this share of the excess errors to be their cause."""
 LEAD = 2.3
-"""In standard deviations of chi-square."""
+"""How much further one mix must have moved than the other, in standard deviations of chi-square."""
 CLASS_AUC = 0.56
 REVIEWED_ROWS, CLEAR_MAJORITY = 5, 2 / 3
 RETRAIN = "Retrain the model on recent rows, and make a new baseline. Until then, have a person check its predictions."
@@ -30,152 +34,187 @@ CHECK_LABELLING = (
     "Check how these rows were labelled: the guideline, the labelling tool, and any mapping of codes. If the "
     "definition of the classes has changed, update the model to match."
 )
-CHECK_SELECTION = (
-    "Find out how the rows were chosen for labelling. If at random, retrain the model on rows like these. "
-    "If not, have a random sample labelled."
-)
-HARDER = "These rows are harder, but at equal confidence the model is as accurate as before."
 
 
-class Blame(NamedTuple):
+@dataclass(frozen=True)
+class Attribution:
+    """The likely cause of a finding group, and what to do about it. Two are equal if their kinds are."""
+
+    kind: str
     cause: Cause
-    why: str
-    action: str
+    why: str = field(compare=False)
+    action: str = field(compare=False)
+
+    @staticmethod
+    def of(kind: FindingKind) -> "Attribution":
+        return Attribution(kind.name, kind.cause, kind.why, kind.action)
 
 
-UNTOLD = Blame("unknown", "The model may be at fault, or the labels may be. This file cannot tell which.", RELABEL)
+UNDETERMINED = Attribution(
+    "undetermined", "unknown", "The model may be at fault, or the labels may be. This file cannot tell which.", RELABEL
+)
+HARDER_ROWS = Attribution(
+    "harder_rows",
+    "unknown",
+    "These rows are harder, but at equal confidence the model is as accurate as before. Either the inputs got harder, "
+    "or the hard rows were chosen for labelling.",
+    TrainingAction(
+        "Find out how the rows were chosen for labelling. If at random, retrain the model on rows like these. "
+        "If not, have a random sample labelled."
+    ),
+)
 
 
-class Move(NamedTuple):
-    """Of the labels' mix, or of the predictions'."""
+def _model_at_fault(kind: str, evidence: str) -> Attribution:
+    return Attribution(kind, "model", f"The model: {evidence}.", TrainingAction(RETRAIN))
 
-    proven: bool
+
+def _labels_at_fault(kind: str, evidence: str) -> Attribution:
+    return Attribution(kind, "labels", f"More likely the labels: {evidence} look as before.", CHECK_LABELLING)
+
+
+class MixShift(NamedTuple):
+    """How far the mix of the labels, or that of the predictions, has moved."""
+
+    significant: bool
     rows: float
     chi_square: float
-    freedom: int
+    degrees_of_freedom: int
 
-    def beyond(self, other: "Move", excess: float) -> bool:
-        """Whether this mix moved, and by enough, while the other did not. Both share the luck of the same rows."""
-        lead = (self.chi_square - self.freedom) - (other.chi_square - other.freedom)
-        return (
-            not other.proven
-            and self.rows >= ACCOUNTS_FOR * excess
-            and lead >= LEAD * math.sqrt(2 * max(self.freedom, 1))
-        )
+    def exceeds(self, other: "MixShift", excess: float) -> bool:
+        """Return whether this mix moved, and by enough, while the other did not. Both share one sampling error."""
+        lead = (self.chi_square - self.degrees_of_freedom) - (other.chi_square - other.degrees_of_freedom)
+        clear_lead = lead >= LEAD * math.sqrt(2 * max(self.degrees_of_freedom, 1))
+        return clear_lead and not other.significant and self.rows >= ACCOUNTS_FOR * excess
 
 
 def reviewers_blame(disputed: int, upheld: int) -> Cause:
-    """From rows on which the model and the label disagreed, and which a person then looked at."""
+    """Return the cause that a review points to, from how many of the labels that the model disputed were upheld."""
     if disputed < REVIEWED_ROWS or max(upheld, disputed - upheld) < CLEAR_MAJORITY * disputed:
         return "unknown"
     return "model" if 2 * upheld > disputed else "labels"
 
 
-def blame(counts: AuditCounts, names: Sequence[str] = (), *, pair: bool = False) -> Blame:
-    """For a fall in these classes, or in the whole file. With `pair`, they are two of many that are being mixed up."""
+def attribute_drop(counts: AuditCounts, names: Sequence[str] = (), *, swapped: bool = False) -> Attribution:
+    """Return the likely cause of a drop in these classes, which may be a `swapped` pair, or else in the whole file."""
     if (review := counts.amendment) and reviewers_blame(review.disputed, review.upheld) == "model":
-        why = f"The model: reviewers upheld {review.upheld:,} of {review.disputed:,} labels that it disputes."
-        return Blame("model", why, RETRAIN)
-    view, now, before = counts.distinct, counts.distinct.audited, counts.distinct.calibration
+        evidence = f"reviewers upheld {review.upheld:,} of {review.disputed:,} labels that it disputes"
+        return _model_at_fault("labels_upheld", evidence)
+    pair, now, before = counts.distinct, counts.distinct.audited, counts.distinct.calibration
     classes = np.array([counts.classes.index(name) for name in names] or range(len(counts.classes)))
-    excess = rise(view, lambda tally: tally.errors[classes], lambda tally: tally.rows[classes]).excess
-    if (logged := counts.logged) and logged.differing >= ACCOUNTS_FOR * excess > 0 and not counts.approval_logged:
+    excess = rise(pair, lambda tally: tally.errors[classes], lambda tally: tally.rows[classes]).excess
+    enough = ACCOUNTS_FOR * excess
+    if counts.logged and counts.logged.differing >= enough > 0 and not counts.approval_logged:
         why = "Production: it predicts differently from the approved model."
-        return Blame("data", why, PREDICTIONS_DIFFER.text.action)
-    strays = unanswered_rise(view)
-    if strays.p_value <= MOVED and strays.points * now.rows[classes].sum() >= ACCOUNTS_FOR * excess:
-        return Blame("model", "The classifier: more of its answers match no class.", UNKNOWN_ANSWERS.text.action)
-    labels = _move(now.rows, before.rows, classes, excess)
-    predictions = _move(now.answered, before.answered, classes, excess)
-    one_way = _net_flow(view, classes) >= ACCOUNTS_FOR * excess
-    rows_moved = _rows_moved(view, classes, excess, CLASS_AUC if names else CREDIBILITY_AUC)
-    harder = not names and not counts.multi_label and _only_harder(view, excess)
-    if counts.multi_label and excess <= 0:  # false alarms leave no trace in the missed labels
-        return UNTOLD
+        return Attribution("production_differs", "data", why, PREDICTIONS_DIFFER.action)
+    unanswered = unanswered_rise(pair)
+    if unanswered.p_value <= MIX_LEVEL and unanswered.points * now.rows[classes].sum() >= enough:
+        why = "The classifier: more of its answers match no class."
+        return Attribution("more_unknown_answers", "model", why, UNKNOWN_ANSWERS.action)
+    harder = False
+    if not counts.multi_label:
+        harder = not names and _only_harder(pair, excess)
+    elif excess <= 0:  # extra labels leave no trace among the missed ones
+        return UNDETERMINED
 
-    if one_way and predictions.beyond(labels, excess):
-        return Blame("model", "The model: its predictions have shifted, while the mix of labels has not.", RETRAIN)
+    labels = _mix_shift(now.rows, before.rows, classes, excess)
+    predictions = _mix_shift(now.answered, before.answered, classes, excess)
+    one_way = _net_flow(pair, classes) >= enough
+    rows_moved = _rows_moved(pair, classes, excess, CLASS_AUC if names else CREDIBILITY_AUC)
+    if one_way and predictions.exceeds(labels, excess):
+        return _model_at_fault("predictions_moved", "its predictions have shifted, while the mix of labels has not")
     if harder:
-        why = f"{HARDER} Either the inputs got harder, or the hard rows were chosen for labelling."
-        return Blame("unknown", why, CHECK_SELECTION)
-    if rows_moved and not labels.proven:
-        return Blame(
-            "model", "The model: the rows are less like those it knows, while the mix of labels is as before.", RETRAIN
-        )
-    if not rows_moved and not predictions.proven:
-        if one_way and labels.beyond(predictions, excess):
-            why = (
-                "More likely the labels: their mix has shifted, while the rows and the model's predictions look as "
-                "before."
-            )
-            return Blame("labels", why, CHECK_LABELLING)
-        if pair:
-            why = (
-                "More likely the labels: labels have moved between these two classes, while the rows and the "
-                "predictions look as before."
-            )
-            return Blame("labels", why, CHECK_LABELLING)
-    return UNTOLD
+        return HARDER_ROWS
+    if rows_moved and not labels.significant:
+        evidence = "the rows are less like those it knows, while the mix of labels is as before"
+        return _model_at_fault("rows_moved", evidence)
+    if rows_moved or predictions.significant:
+        return UNDETERMINED
+    if one_way and labels.exceeds(predictions, excess):
+        return _labels_at_fault("labels_moved", "their mix has shifted, while the rows and the model's predictions")
+    if swapped:
+        evidence = "labels have moved between these two classes, while the rows and the predictions"
+        return _labels_at_fault("labels_swapped", evidence)
+    return UNDETERMINED
 
 
-def _move(now: Array, before: Array, classes: Array, excess: float) -> Move:
-    """Of these classes' shares, with all others taken as one."""
-    now, before = (np.append(each[classes], each.sum() - each[classes].sum()) for each in (now, before))
-    statistic, freedom = homogeneity(now, before)
-    rows = np.abs(now - now.sum() * shares(before)).sum() / 2
-    return Move(
-        chi_square_tail(statistic, freedom) <= MOVED and rows >= ACCOUNTS_FOR * excess, rows, statistic, freedom
-    )
+def _mix_shift(now: Array, before: Array, classes: Array, excess: float) -> MixShift:
+    """Test these classes' shares, with all other classes taken as one."""
+    now, before = (np.append(rows[classes], rows.sum() - rows[classes].sum()) for rows in (now, before))
+    statistic, degrees = homogeneity(now, before)
+    moved_rows = np.abs(now - now.sum() * shares(before)).sum() / 2
+    significant = chi_square_tail(statistic, degrees) <= MIX_LEVEL and moved_rows >= ACCOUNTS_FOR * excess
+    return MixShift(significant, moved_rows, statistic, degrees)
 
 
-def _net_flow(view: TallyPair, classes: Array) -> float:
-    """The rows by which these classes' labels and predictions have drawn apart. Errors that go both ways cancel."""
-    now, before = (tally.rows - tally.answered for tally in (view.audited, view.calibration))
-    gaps = (now - before * view.audited.rows.sum() / view.calibration.rows.sum())[classes]
+def _net_flow(pair: TallyPair, classes: Array) -> float:
+    """Return by how many rows these classes' labels and predictions have diverged. Errors that go both ways cancel."""
+    now, before = (tally.rows - tally.answered for tally in (pair.audited, pair.calibration))
+    gaps = (now - before * pair.audited.rows.sum() / pair.calibration.rows.sum())[classes]
     return float(np.abs(gaps).sum() + abs(gaps.sum())) / 2
 
 
-def _rows_moved(view: TallyPair, classes: Array, excess: float, least_auc: float) -> bool:
-    """These classes' rows are taken together, so that moving labels among them changes nothing."""
-    now, before = (tally.class_credibility[classes].sum(axis=0) for tally in (view.audited, view.calibration))
-    p, auc = binned_rank_test(before, now)
-    strange = rise(
-        view, lambda tally: tally.unfamiliar[Stratum.LABEL, classes].sum(), lambda tally: tally.rows[classes].sum()
+def _rows_moved(pair: TallyPair, classes: Array, excess: float, least_auc: float) -> bool:
+    """Return whether these classes' rows are less credible, or more often out-of-distribution.
+
+    The classes are taken together, so that moving labels among them changes nothing.
+    """
+    now, before = (tally.class_credibility[classes].sum(axis=0) for tally in (pair.audited, pair.calibration))
+    p_value, auc = binned_rank_test(before, now)
+    unfamiliar = rise(
+        pair, lambda tally: tally.unfamiliar[Stratum.LABEL, classes].sum(), lambda tally: tally.rows[classes].sum()
     )
-    less_credible = p <= ROWS_MOVED and auc >= least_auc
-    return less_credible or (strange.p_value <= ROWS_MOVED and strange.excess >= ACCOUNTS_FOR * excess)
+    less_credible = p_value <= ROWS_LEVEL and auc >= least_auc
+    return less_credible or (unfamiliar.p_value <= ROWS_LEVEL and unfamiliar.excess >= ACCOUNTS_FOR * excess)
 
 
-def _only_harder(view: TallyPair, excess: float) -> bool:
-    """Whether the excess errors are mostly gone once rows are compared at equal confidence, and not by class."""
-    alike = rise(
-        view,
+def _only_harder(pair: TallyPair, excess: float) -> bool:
+    """Return whether the excess errors are mostly gone once rows are compared at equal confidence, not by class."""
+    errors = rise(
+        pair,
         lambda tally: tally.margins[Outcome.WRONG],
         lambda tally: tally.margins[[Outcome.WRONG, Outcome.RIGHT]].sum(axis=0),
     )
-    return excess > 0 and alike.excess < ACCOUNTS_FOR * excess and (alike.p_value > MOVED or alike.points < 0.02)
+    return excess > 0 and errors.excess < ACCOUNTS_FOR * excess and (errors.p_value > MIX_LEVEL or errors.points < 0.02)
 
 
-def with_cutting_first(counts: AuditCounts, cause: Blame) -> Blame:
-    """Where much of the error lies in texts that the model saw only in part, that comes before any training."""
+def attribute_broken_rules(counts: AuditCounts, broken: list[Requirement], classes: list[str]) -> Attribution:
+    """Return the likely cause that all these requirements are broken."""
+    now = counts.every.audited
+    if now.unanswered and all(now.unanswered / now.total >= abs(requirement.margin) / 2 for requirement in broken):
+        why = "Answers that match no class count as wrong, and account for most of this."
+        return Attribution("unknown_answers", "model", why, UNKNOWN_ANSWERS.action)
+    if all(requirement.misses(requirement.at_approval) for requirement in broken):
+        step = "Improve the model, or agree on a rule that it can meet. Then make a new baseline."
+        why = "The model missed this at approval already."
+        return Attribution("missed_at_approval", "unknown", why, TrainingAction(step))
+    if all(requirement.metric == "automation_share" for requirement in broken):
+        step = "Plan for more rows to go to people. If the new rows are here to stay, retrain the model on them."
+        why = "The model: the share of incoming rows on which it is confident has changed."
+        return Attribution("confidence_changed", "model", why, TrainingAction(step))
+    unknown_share = counts.unknown_rows / counts.labelling.labelled
+    drops = [(requirement.at_approval or requirement.target) - (requirement.estimate or 0) for requirement in broken]
+    if not classes and all(unknown_share >= drop / 2 > 0 for drop in drops):
+        why = f"Labels that the model lacks count as wrong, and account for most of this. {UNKNOWN_LABELS.why}"
+        return Attribution("unknown_labels", "unknown", why, UNKNOWN_LABELS.action)
+    if not counts.change_tested or not now.rows.any() or any(requirement.slice for requirement in broken):
+        return UNDETERMINED
+    return attribute_drop(counts, classes if all(requirement.label for requirement in broken) else [])
+
+
+def with_truncation_first(counts: AuditCounts, attribution: Attribution) -> Attribution:
+    """Put truncation before any advice to train, if much of the error lies in texts that the model read in part."""
     now, limit = counts.every.audited, counts.text_limit
-    wrong, cut = now.outcomes[Outcome.WRONG].sum(), now.truncated[Outcome.WRONG]
-    labelled = cut + now.truncated[Outcome.RIGHT]
-    if (
-        not limit
-        or not cut
-        or counts.unknown_answers is not None
-        or not re.search(r"train|Improve the model", cause.action)
-    ):
-        return cause
-    if cut < ACCOUNTS_FOR * wrong or cut / labelled < wrong / now.labelled:
-        return cause
-    first = "make a baseline that reads as much of them as production does"
+    errors, truncated_errors = now.outcomes[Outcome.WRONG].sum(), now.truncated[Outcome.WRONG]
+    advises_training = isinstance(attribution.action, TrainingAction)
+    if not (advises_training and limit and truncated_errors) or counts.unknown_answers is not None:
+        return attribution
+    truncated_error_rate = truncated_errors / (truncated_errors + now.truncated[Outcome.RIGHT])
+    if truncated_errors < ACCOUNTS_FOR * errors or truncated_error_rate < errors / now.labelled:
+        return attribution
+    remedy = "make a baseline that reads as much of them as production does"
     if limit.set_by == "model":
-        first = "shorten them to the part that matters, or have the tokenizer keep their other end"
-    why = f"Perhaps the texts' length: {cut:,} of the {wrong:,} wrong predictions are on truncated texts."
-    return Blame(
-        "unknown",
-        f"{why} {cause.why}".strip(),
-        f"First deal with the truncated texts: {first}. If that does not help: {cause.action}",
-    )
+        remedy = "shorten them to the part that matters, or have the tokenizer keep their other end"
+    why = f"Perhaps the texts' length: {truncated_errors:,} of the {errors:,} wrong predictions are on truncated texts."
+    action = f"First deal with the truncated texts: {remedy}. If that does not help: {attribution.action}"
+    return Attribution("truncation", "unknown", f"{why} {attribution.why}" if attribution.why else why, action)

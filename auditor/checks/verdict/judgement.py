@@ -1,12 +1,12 @@
-"""A judgement holds what the checks found, told as stories, and the verdict that follows."""
+"""Runs the checks, groups their findings and decides the verdict."""
 
 from dataclasses import dataclass, field
 
-from auditor.checks.check import Review
 from auditor.checks.context import CheckContext
 from auditor.checks.registry import run_checks
-from auditor.checks.verdict.groups import tell
+from auditor.checks.verdict.groups import FindingGroup, group_findings
 from auditor.checks.verdict.summary import decide, exit_verdict, next_step, summarise
+from auditor.checks.verdict.wording import group_record
 from auditor.core.records.decisions import Requirement
 from auditor.core.records.result import CheckRun, Finding, Story, Verdict
 from auditor.core.records.topics import Topic
@@ -14,32 +14,34 @@ from auditor.core.records.topics import Topic
 
 @dataclass(frozen=True)
 class Judgement:
+    """The groups, whose findings have their kinds and values, and the fields of the result that follow from them."""
+
+    groups: list[FindingGroup]
+    stories: list[Story]  # the same groups, as they are stored
+    findings: list[Finding]
+    checks: list[CheckRun]
     verdict: Verdict
     exit_verdict: Verdict | None
     summary: str
     next_step: str
-    checks: list[CheckRun]
-    findings: list[Finding]
-    stories: list[Story]
-    reviews: list[Review | None]  # for each story, the kind of rows that a reviewer should read
     requirements: list[Requirement]
     topics: list[Topic]
     row_counts: dict[str, int] = field(default_factory=dict)
 
 
 def judge(context: CheckContext) -> Judgement:
-    checks, weighed = run_checks(context)
-    told, verdict = tell(context, weighed), decide(context, weighed)
-    stories = [story for story, _ in told]
+    checks, findings = run_checks(context)
+    groups, verdict = group_findings(context, findings), decide(context, findings)
+    indices = {finding: index for index, finding in enumerate(findings)}
     return Judgement(
-        verdict=verdict,
-        exit_verdict=exit_verdict(context, weighed),
-        summary=summarise(context, verdict, stories, weighed),
-        next_step=next_step(context, verdict, stories, weighed),
+        groups=groups,
+        stories=[group_record(context, group, indices) for group in groups],
+        findings=[finding.record for finding in findings],
         checks=checks,
-        findings=[each.finding for each in weighed],
-        stories=stories,
-        reviews=[review for _, review in told],
+        verdict=verdict,
+        exit_verdict=exit_verdict(context, findings),
+        summary=summarise(context, verdict, groups, findings),
+        next_step=next_step(context, verdict, groups),
         requirements=context.requirements,
-        topics=[each.topic for each in context.topics],
+        topics=[found.topic for found in context.topics],
     )

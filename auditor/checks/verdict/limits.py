@@ -1,4 +1,4 @@
-"""What this audit cannot tell, written from this run."""
+"""Words what this audit cannot tell."""
 
 from collections.abc import Iterator
 
@@ -15,41 +15,41 @@ def limits(
     detectable: float | None,
     sampling: str | None,
 ) -> Iterator[str]:
-    counts, now, distinct = context.counts, context.counts.every.audited, context.counts.distinct.audited
-    total = now.total
+    """Yield each limit that applies. `sampling` is the user's statement of how rows were chosen for labelling."""
+    counts, now, distinct = context.counts, context.audited, context.counts.distinct.audited
     if counts.mode == "labels":
         yield (
             "No model was audited. A cross-validated logistic regression was fitted to the file's own labels, to find "
             "those that do not fit."
         )
-    if not context.counts.change_tested:
+    if not counts.change_tested:
         yield "Change was not tested: without a baseline, the file could only be compared with itself."
     elif detectable is not None:
         yield f"A drop in overall coverage that stays above {percent(detectable)} could have been missed."
     yield blind_spot(context, classes)
-    if now.labelled and (untestable := [each.label for each in classes if each.group == "untestable"]):
+    if now.labelled and (untestable := [summary.label for summary in classes if summary.group == "untestable"]):
         yield f"Too few labelled rows to test {count(len(untestable), 'class')}: {names(untestable, most=8)}."
-    if bare := [each.label for each in classes if not each.reference_rows]:
-        yield f"There are no reference rows of {names(bare, most=8)}, so no row can be found to resemble them."
+    if unreferenced := [summary.label for summary in classes if not summary.reference_rows]:
+        yield f"There are no reference rows of {names(unreferenced, most=8)}, so no row can be found to resemble them."
     if counts.unfiltered_classes:
         yield (
             f"The model gets no reference row of {names(counts.unfiltered_classes, most=8)} right, "
             "so the wrongly predicted ones serve as neighbours."
         )
-    if (rows := counts.calibration_rows) + 1 < 1 / FLAG_LEVEL:
+    if counts.calibration_rows + 1 < 1 / FLAG_LEVEL:
         yield (
             "No row can be flagged as out-of-distribution or suspect: that takes 49 calibration rows, and there are "
-            f"{rows}."
+            f"{counts.calibration_rows}."
         )
-    if unlabelled := total - counts.labelling.labelled:
-        yield f"{part_of(unlabelled, total)} have no label. They are scored and flagged, but left out of coverage."
+    if unlabelled := now.total - counts.labelling.labelled:
+        yield f"{part_of(unlabelled, now.total)} have no label. They are scored and flagged, but left out of coverage."
     if now.truncated.any():
-        yield texts_cut(now.truncated.sum(), total, counts.text_limit)
+        yield texts_cut(now.truncated.sum(), now.total, counts.text_limit)
     if counts.empty_texts:
         yield f"{count(counts.empty_texts, 'row has', 'rows have')} an empty text, which was scored like any other."
     if counts.repeated_ids:
         yield f"{count(counts.repeated_ids, 'row repeats', 'rows repeat')} an earlier row's id. Use the row numbers."
-    if repeats := int(now.total - distinct.total):
+    if repeats := now.total - distinct.total:
         yield (
             f"{count(repeats, 'row repeats', 'rows repeat')} an earlier row. "
             "A statistical finding is reported only if it holds both with and without repeats."
@@ -59,47 +59,50 @@ def limits(
     if counts.audited_overlap:
         shared = count(counts.audited_overlap, "audited row is", "audited rows are")
         yield f"{shared} also reference or calibration data."
-    for each in slices if context.counts.change_tested else ():
-        if not any(group.calibration_rows for group in each.groups):
-            yield f'The baseline has no values of "{each.column}", so its groups are tested against the target alone.'
+    for name, groups in ((column.column, column.groups) for column in slices):
+        if counts.change_tested and not any(group.calibration_rows for group in groups):
+            yield f'The baseline has no values of "{name}", so its groups are tested against the target alone.'
     yield "Labels are taken as true. A mistake that the labellers and the model share cannot be seen."
-    if counts.labelling.effective_sample_size is not None:
-        labelled = labelled_rows(counts.labelling.labelled, counts.labelling.effective_sample_size)
-        yield (
-            f"The rows are {labelled}. Accuracy, coverage, precision and recall use them all, by weight. The tests "
-            f"for change use a uniform subsample of {now.labelled:,}. All of this holds only if the weights are those "
-            "by which the rows were drawn."
-        )
-        if not sampling:
-            return
-    chosen = "How the rows were chosen for labelling"
-    chosen += f": {sampling.rstrip('.')}." if sampling else " was not stated."
-    if counts.labelling.effective_sample_size is None:
+    yield from _sampling_limits(context, sampling)
+
+
+def _sampling_limits(context: CheckContext, sampling: str | None) -> Iterator[str]:
+    labelling, statement = context.counts.labelling, "How the rows were chosen for labelling"
+    statement += f": {sampling.rstrip('.')}." if sampling else " was not stated."
+    if labelling.effective_sample_size is None:
         rate = percent(context.policy.false_alarm_rate)
-        chosen += f" The false-alarm rate of {rate} holds only for rows chosen as the calibration rows were."
-    yield chosen
+        yield f"{statement} The false-alarm rate of {rate} holds only for rows chosen as the calibration rows were."
+        return
+    yield (
+        f"The rows are {labelled_rows(labelling.labelled, labelling.effective_sample_size)}. Accuracy, coverage, "
+        "precision and recall use them all, by weight. The tests for change use a uniform subsample of "
+        f"{context.audited.labelled:,}. All of this holds only if the weights are those by which the rows were drawn."
+    )
+    if sampling:
+        yield statement
 
 
 def blind_spot(context: CheckContext, classes: list[ClassSummary]) -> str:
-    if not context.counts.every.audited.labelled:
+    """Describe the largest fault that this audit could have missed."""
+    if not context.audited.labelled:
         return "Without a representative sample of labels, this audit cannot tell how often the model is wrong."
     if not context.counts.pooled and not context.counts.change_tested:
         return (
             "Each label was calibrated on these same rows, so only a rule can show that the model does badly on a "
             "label."
         )
-    falls = [each.unnoticed_coverage for each in classes if each.unnoticed_coverage is not None]
-    if not falls:
+    detectable = [summary.unnoticed_coverage for summary in classes if summary.unnoticed_coverage is not None]
+    if not detectable:
         return (
             "There are too few labelled rows of each class to test it, so any single class could fail completely "
             "without a finding."
         )
-    one, many = ("label", "labels") if context.counts.multi_label else ("class", "classes")
+    noun, nouns = ("label", "labels") if context.counts.multi_label else ("class", "classes")
     lowest = (
-        f"could be missing from the prediction set for {percent(1 - min(falls), 0)} of its rows before the test "
+        f"could be missing from the prediction set for {percent(1 - min(detectable), 0)} of its rows before the test "
         "detects it with 80% power."
     )
-    if blind := [each.label for each in classes if each.unnoticed_coverage is None]:
-        which = class_names(blind) if len(blind) < 3 else f"{len(blind):,} of the {len(classes):,} {many}"
-        return f"With too few rows to test, {which} could fail completely without a finding. Another {one} {lowest}"
-    return f"A single {one} {lowest}"
+    if untested := [summary.label for summary in classes if summary.unnoticed_coverage is None]:
+        which = class_names(untested) if len(untested) < 3 else f"{len(untested):,} of the {len(classes):,} {nouns}"
+        return f"With too few rows to test, {which} could fail completely without a finding. Another {noun} {lowest}"
+    return f"A single {noun} {lowest}"

@@ -1,4 +1,4 @@
-"""A result cut into the cases that a CI job lists."""
+"""The test cases of a result, as a CI job lists them."""
 
 from typing import NamedTuple
 

@@ -6,6 +6,7 @@ from auditor.core.records.base import Record
 
 TEXT_SHOWN = 2_000
 """Characters kept of each text."""
+EvidenceKind = Literal["suspect_label", "unfamiliar", "ambiguous", "missed", "unknown_label", "topic", "plain"]
 
 
 class Neighbour(Record):
@@ -16,7 +17,7 @@ class Neighbour(Record):
 
 
 class Evidence(Record):
-    """Texts are null where they are withheld or were not logged. Several labels stand as one text, joined by commas."""
+    """A shown row. Texts are null where withheld or not logged. A list of labels is one text, joined by commas."""
 
     row: int
     id: str
@@ -33,17 +34,17 @@ class Evidence(Record):
     ambiguity_score: float
     novelty_score: float
     suggested_label: str | None
-    kind: Literal["suspect_label", "unfamiliar", "ambiguous", "missed", "unknown_label", "topic", "plain"]
+    kind: EvidenceKind
     """Why the row is shown. A `missed` row has no flag, but its label is doubtful or outside its set."""
     reason: str
     """The same, as a sentence."""
     group: str
-    """The title of the story that the row belongs to, or else a heading for its kind."""
+    """The title of the finding group that the row belongs to, or else a heading for its kind."""
     queue: int | None
-    """The row's place in the review sheet, from 1, or null if it is not there."""
+    """The row's number in the review sheet, from 1, or null if it is not there."""
     topic: int | None = None
     selections: list[str] = []
-    """These keys of the result's `row_counts` count the row."""
+    """The keys of the result's `row_counts` that count the row."""
     neighbours_for: list[Neighbour]
     """The nearest reference rows of the given label; of the predicted one where the row has no known label."""
     neighbours_against: list[Neighbour]
@@ -56,7 +57,7 @@ class Explanation(Record):
     evidence: Evidence
     alpha: float
     p_values: dict[str, float]
-    """By class, largest first. They are pooled ones or, with several labels a row, each label's own."""
+    """By class, largest first. They are marginal for single-label data, and classwise for multi-label data."""
     predictor: str = "knn"
     sets: dict[str, list[str]]
     """Each predictor's set, by names such as knn/pooled."""

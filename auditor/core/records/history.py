@@ -11,8 +11,8 @@ from auditor.core.records.rows import Array
 from auditor.core.records.topics import TopicTrend
 
 
-class Hits(Record):
-    """One predictor's counts. Each list has the classes and then all of them together."""
+class CoverageCounts(Record):
+    """One predictor's counts, by class and then in total. A threshold is the r-th smallest of n scores."""
 
     n: list[int]
     r: list[int]
@@ -41,32 +41,34 @@ class HistoryEntry(Stored):
     sketch: list[int]
     """The smallest hashes of the texts, which show how far two files overlap."""
     named_period: bool
-    """The user gave the period."""
+    """Whether the user gave the period."""
     look: RunSummary
     findings: list[Finding]
-    every: list[Hits]
-    """For each predictor."""
-    distinct: list[Hits]
+    every: list[CoverageCounts]
+    """For each predictor, over all rows. `distinct` leaves out the repeats."""
+    distinct: list[CoverageCounts]
     labelled: int | None = None
-    """These are the rows with a label, where the run recorded them. The look counts a row once for each label."""
+    """The number of labelled rows in a multi-label run. `look` counts a row once for each of its labels."""
     predicted: list[int] = []
-    """These are the rows that the model put in each class, where the run recorded them."""
+    """The number of predictions of each class, where the run recorded them."""
     requirements: dict[str, float | None] = {}
-    """Estimates by name."""
+    """Each requirement's estimate, by its name."""
     ranges: dict[str, tuple[float, float]] = {}
     """Their bounds, where the run recorded them."""
     sums: dict[str, list[list[float]]] = {}
     """The weighted sums of what the requirements measure, which later runs pool."""
     topics: list[TopicTrend] = []
-    """The new ones, each with this run's share."""
+    """The new topics, each with this run's share."""
     rows: AuditedRows | None = None
     amendment: Amendment | None = None
 
     @classmethod
     def upgrade(cls, content: dict[str, Any]) -> dict[str, Any]:
-        """Before format 4, the sums of each side ended before its provisional weight and squares."""
+        """Add each side's provisional weight and squares, which the sums lacked before format 4."""
         if content["format_version"] < 4:
-            content["sums"] = {name: [[*side, 0, 0] for side in own] for name, own in content.get("sums", {}).items()}
+            content["sums"] = {
+                name: [[*side, 0, 0] for side in sides] for name, sides in content.get("sums", {}).items()
+            }
         return content
 
     @property

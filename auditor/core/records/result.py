@@ -49,7 +49,7 @@ class Finding(Record):
 
     @property
     def counts(self) -> bool:
-        """Whether it bears on the verdict."""
+        """Return whether it bears on the verdict."""
         return self.severity != "info" and not self.waived
 
 
@@ -225,9 +225,9 @@ class AuditRecord(Record):
 
     @property
     def inputs(self) -> dict[str, Source]:
-        """By role, as the manifest has them."""
+        """Return the inputs by role, as the manifest has them."""
         single = {role: source for role, source in self if isinstance(source, Source)}
-        return single | {"labels" + f"_{n}" * (n > 1): source for n, source in enumerate(self.labels, 1)}
+        return single | {f"labels_{n}" if n > 1 else "labels": source for n, source in enumerate(self.labels, 1)}
 
 
 class Result(Stored):

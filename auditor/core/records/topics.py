@@ -33,11 +33,11 @@ class TopicTrend(Record):
 
 
 class FoundTopic(NamedTuple):
-    """A topic stands here with how much of other findings it could account for."""
+    """A topic, with how much of the other findings it could account for."""
 
     topic: Topic
     excess: float  # errors more than at approval, among the rows that the tests for change count
     unfamiliar: int
-    classes: list[str]  # whose rows its errors are a large share of
+    classes: list[str]  # of whose rows its errors are a large share
     typical_rows: list[int]
-    worrying: bool  # the model may be doing badly on it
+    harmful: bool  # the model may be doing badly on it

@@ -1,0 +1,200 @@
+"""Checks how rows came by their labels: whether they can represent the file, and whether any came back without one."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from auditor.checks.check import MODEL, FindingKind, Need, RawFinding, check
+from auditor.checks.context import CheckContext
+from auditor.checks.power import labels_to_conclude
+from auditor.checks.tasks import EmptyPredictions
+from auditor.core.phrases import class_name, count, measure_name, names, part_of, percent
+from auditor.core.records.rows import NO_LABEL, Outcome
+from auditor.stats.counts import AuditCounts
+from auditor.stats.run_rules import judge_rules
+from auditor.stats.significance import binned_rank_test, excess_tail, moved_shares, shares
+from auditor.stats.sums import BAND, WHOLE_FILE, WHOLE_ROW
+from auditor.stats.tally import Stratum, Tally
+
+CONFIDENCE_GAP = 0.04
+"""The least distance from 0.5 of the AUC between the labelled rows and the whole file."""
+SHARE_GAP = 0.05
+
+PARTLY_LABELLED = Need(
+    lambda context: 0 < context.counts.labelling.labelled < context.audited.total,
+    "Either every row has a label, or none has.",
+    optional=True,
+)
+NOT_REPRESENTATIVE = FindingKind(
+    "not_representative",
+    "The labelled rows are not representative of the whole file",
+    "Have some rows of each stratum labelled, drawn at random within it.",
+    cause="data",
+    why="The way in which rows were chosen for labelling. So no figure that needs labels is given.",
+    hint="`confide-audit sample` draws the rows. --weight-column or --stratum-column describes your own design",
+)
+
+FEW_MISSING = 0.02
+"""Missing rows that represent no more of the file than this are a note, unless they keep a rule undecided."""
+
+SKIPPED_ROWS = FindingKind(
+    "skipped_rows",
+    "Some rows came back without a label",
+    "Have these rows labelled too, and audit again. For a row that belongs to no class, choose (no class fits).",
+    cause="labels",
+    why="Skipped rows are often the hard ones, so each interval allows for the model being wrong on all of them.",
+)
+UNANSWERED_LABELS = FindingKind(
+    "unanswered_labels",
+    "Some labels were left unanswered",
+    "Have each of these marked as applying or not, and audit again.",
+    cause="labels",
+    why="Unanswered labels are often the hard ones, so each interval allows for the model being wrong on all of them.",
+)
+REJECTED_PREDICTIONS = FindingKind(
+    "rejected_predictions",
+    "Rejected predictions have no label",
+    "Have the right class given wherever the model's prediction is rejected, and audit again.",
+    cause="labels",
+    why="Accuracy and precision count these rows. Recall and coverage cannot, so their intervals allow for the worst "
+    "case.",
+)
+
+
+class Bias(NamedTuple):
+    """One way in which the labelled rows differ from the rest."""
+
+    kind: str
+    p_value: float
+    sentence: str
+
+
+@check(
+    "Do the labelled rows differ from the rest?", "warn", MODEL, PARTLY_LABELLED, shares={"warn": 1}, voids_pass=True
+)
+def labels_not_representative(context: CheckContext) -> list[RawFinding]:
+    """Under a declared design this tests the uniform subsample, which is like the rest only if the design is true."""
+    counts, labelling = context.as_labelled, context.counts.labelling
+    if labelling.bare_strata:
+        strata = names([f"{name} ({count(rows, 'row')})" for name, rows in labelling.bare_strata])
+        return [RawFinding(NOT_REPRESENTATIVE, f"No row has a label in the stratum {strata}.", {"bias": "stratum"})]
+    tally = counts.distinct.audited
+    if not 0 < tally.with_label.sum() < tally.total:
+        return []
+    empty_predictions = context.task.empty_predictions(tally)
+    tests = 3 + len(empty_predictions)
+    level = context.level("labels_not_representative") / tests
+    biases = _empty_bias(empty_predictions, level) or _confidence_bias(tally, level)
+    biases = biases or _class_bias(counts, level) or _slice_bias(counts, level)
+    if not biases:
+        return []
+    bias, needed = biases[0], labels_to_conclude(context)
+    action = f"Have about {needed:,} rows labelled that are drawn at random, and audit with those labels."
+    if bias.kind == "empty":
+        action = f'If a blank means that no label applies, write "{NO_LABEL}" there. If not: {action}'
+    message = f"{part_of(labelling.labelled, counts.every.audited.total)} have a label."
+    if labelling.blanks:
+        message += f" Of those sent for labelling, {labelling.blanks:,} came back blank."
+    message += f" {bias.sentence}"
+    if labelling.effective_sample_size is not None:
+        message += " The weights do not make up for that."
+    kind, values = replace(NOT_REPRESENTATIVE, action=action), {"bias": bias.kind, "labels_needed": needed}
+    return [RawFinding(kind, message, values, p_value=min(tests * bias.p_value, 1))]
+
+
+def _empty_bias(tests: list[EmptyPredictions], level: float) -> list[Bias]:
+    sentence = "The model predicts no label for {} of them, and for {} of all rows."
+    return [
+        Bias("empty", p_value, sentence.format(percent(share), percent(overall)))
+        for share, overall, p_value in tests
+        if p_value <= level and overall - share >= SHARE_GAP
+    ]
+
+
+def _confidence_bias(tally: Tally, level: float) -> list[Bias]:
+    """Test whether the labelled rows have other logit margins than the rest."""
+    unlabelled = tally.margins[Outcome.UNLABELLED]
+    one_sided, auc = binned_rank_test(tally.margins.sum(axis=0) - unlabelled, unlabelled)
+    p_value, gap = float(2 * min(one_sided, 1 - one_sided)), (auc - 0.5) * unlabelled.sum() / tally.total
+    sentence = f"The model is {'less' if gap < 0 else 'more'} confident on them than on the rest."
+    return [Bias("confidence", p_value, sentence)] if p_value <= level and abs(gap) >= CONFIDENCE_GAP else []
+
+
+def _class_bias(counts: AuditCounts, level: float) -> list[Bias]:
+    """Test whether the labelled rows have another mix of predicted classes than the rest."""
+    labelled, all_rows = counts.distinct.audited.with_label, counts.distinct.audited.strata[Stratum.ALL]
+    p_values = moved_shares(labelled, all_rows - labelled)
+    gaps = np.where(p_values <= level, shares(labelled) - shares(all_rows), 0)
+    if max(gaps[gaps > 0].sum(), -gaps[gaps < 0].sum()) < SHARE_GAP:
+        return []
+    label = int(np.abs(gaps).argmax())
+    share, overall = percent(shares(labelled)[label]), percent(shares(all_rows)[label])
+    sentence = f"The model puts {share} of them in {class_name(counts.classes[label])}, and {overall} of all rows."
+    return [Bias("class", p_values.min(), sentence)]
+
+
+def _slice_bias(counts: AuditCounts, level: float) -> list[Bias]:
+    """Test the largest slice in which no row has a label."""
+    total, labelled = counts.every.audited.total, int(counts.every.audited.with_label.sum())
+    cells = counts.sums.cells.filter(pl.col("class") == WHOLE_ROW, ~pl.col("column").is_in([WHOLE_FILE, BAND]))
+    sizes, with_label = Counter[tuple[str, str]](), set()
+    for column, value, rows, outcome in cells.select("column", "value", "rows", "outcome").iter_rows():
+        group = column, counts.rates.group_name(column, value)
+        sizes[group] += rows
+        if outcome != Outcome.UNLABELLED:
+            with_label.add(group)
+    unlabelled = [
+        (size, group) for group, size in sizes.items() if group not in with_label and size >= SHARE_GAP * total
+    ]
+    if not unlabelled:
+        return []
+    size, (column, name) = max(unlabelled)
+    p_value = len(sizes) * excess_tail(*np.array([labelled, total - size, 0, size]))
+    sentence = f"None of the {size:,} rows where {column} is {names([name])} has one."
+    return [Bias("slice", p_value, sentence)] if p_value <= level else []
+
+
+def _has_gaps(context: CheckContext) -> bool:
+    labelling = context.counts.labelling
+    return bool(labelling.missing or labelling.refuted or labelling.open_cells)
+
+
+@check(
+    "Were rows that were sent for labelling left without a label?",
+    "warn",
+    Need(_has_gaps, "No row was skipped in labelling."),
+)
+def labels_missing(context: CheckContext) -> list[RawFinding]:
+    labelling, sentences = context.counts.labelling, []
+    if labelling.missing:
+        have = count(labelling.missing, "has", "have")
+        sentences.append(f"Of the rows that were sent for labelling, {have} no label.")
+    if labelling.disputed:
+        sentences.append(f"The annotators disagree on {count(labelling.disputed, 'row')}.")
+    if labelling.refuted:
+        sentences.append(
+            f"For {count(labelling.refuted, 'row')} the model's prediction was rejected, and no other label was "
+            "given. They count as errors, of no known class."
+        )
+    if sentences:
+        sentences.append(f"They represent {percent(labelling.missing_share)} of the file.")
+    if labelling.open_cells:
+        cells = count(labelling.open_cells, "individual label was", "individual labels were")
+        sentences.append(f"On labelled rows, {cells} left blank or unsure.")
+    if undecided := _kept_undecided(context):
+        sentences.append(f"They keep {names(undecided, most=2)} undecided.")
+    few = labelling.missing_share + labelling.open_cells / max(labelling.labelled, 1) <= FEW_MISSING
+    kind = SKIPPED_ROWS if labelling.missing else UNANSWERED_LABELS if labelling.open_cells else REJECTED_PREDICTIONS
+    values = {"labelling": labelling, "undecided": undecided}
+    return [RawFinding(kind, " ".join(sentences), values, severity="info" if few and not undecided else None)]
+
+
+def _kept_undecided(context: CheckContext) -> list[str]:
+    """Return the names of the undecided requirements that the other labels alone would decide."""
+    counts = replace(context.counts, sums=context.counts.sums.without_missing())
+    without_missing = judge_rules(counts, context.policy, context.earlier_runs, context.runs_a_year)
+    pairs = zip(context.requirements, without_missing, strict=True)
+    return [measure_name(now) for now, otherwise in pairs if now.status == "undecided" != otherwise.status]

@@ -1,0 +1,163 @@
+"""The statistics that are defined in one way for single-label data and in another for multi-label data."""
+
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from auditor.core.records.coverage import AnswerFigures
+from auditor.core.records.rows import Array, Outcome
+from auditor.stats.counts import AuditCounts
+from auditor.stats.rates import Rates, known
+from auditor.stats.rise import Rise, rise
+from auditor.stats.row_selector import MultiLabelQueries, RowQueries
+from auditor.stats.significance import excess_tail, moved_shares, shares
+from auditor.stats.tally import Tally, TallyPair
+
+
+class EmptyPredictions(NamedTuple):
+    """The share of rows for which no label is predicted, and the p-value that labelled rows have fewer."""
+
+    among_labelled: float
+    overall: float
+    p_value: float
+
+
+class SingleLabelStatistics:
+    """Rows are compared within their label's class."""
+
+    queries = RowQueries
+    size_bins: ClassVar[dict[str, slice]] = {
+        "0-1": slice(0, 2),  # empty sets never cover, so a bin of their own would always be the worst
+        "2-3": slice(2, 4),
+        "4-6": slice(4, 7),
+        "7-10": slice(7, 11),
+        "11+": slice(11, None),
+    }
+
+    def has_labels(self, tally: Tally) -> bool:
+        return bool(tally.rows.any())
+
+    def usable_rows(self, tally: Tally) -> int:
+        """Count the rows that can calibrate."""
+        return tally.labelled - tally.unknown
+
+    def single_label_rows(self, tally: Tally) -> int:
+        """Count the rows behind the figures that need exactly one label, such as the share of correct singletons."""
+        return tally.labelled
+
+    def rows_with_label_lists(self, counts: AuditCounts) -> int | None:
+        """Count the labelled rows where their number differs from that of the labels."""
+        return None
+
+    def micro_figures(self, rates: Rates) -> AnswerFigures | None:
+        return None
+
+    def prediction_shares(self, tally: Tally) -> Array:
+        return shares(tally.predicted)
+
+    def prediction_shift(self, pair: TallyPair) -> Array:
+        """Return for each class the p-value that its share of the predictions has moved."""
+        return moved_shares(pair.audited.predicted, pair.calibration.predicted)
+
+    def shift_from_labels(self, now: Tally, before: Tally) -> Array:
+        """Return how far the labels' new mix alone would move each class's share of the predictions."""
+        labels = shares(now.rows)
+        predicted = (labels / np.maximum(before.rows, 1)) @ before.confusion + labels * (before.rows == 0)
+        return np.asarray(predicted - shares(before.predicted))
+
+    def strata(self, tally: Tally) -> Array:
+        """Count the labelled rows in each of the strata within which errors are compared."""
+        return tally.rows
+
+    def correct_rise(self, pair: TallyPair) -> Rise:
+        return rise(pair, lambda tally: tally.rows - tally.errors)
+
+    def error_rise(self, pair: TallyPair) -> Rise:
+        return rise(pair, lambda tally: tally.errors)
+
+    def accuracy_for_mix(self, errors: Rise, now: Tally, approved: float) -> float | None:
+        """Return the accuracy of an unchanged model on today's labels, if that differs from the approved one."""
+        if abs(1 - errors.expected / errors.rows - approved) >= 0.01 or now.unknown:
+            return float((errors.rows - errors.expected) / now.with_label.sum())
+        return None
+
+    def agreeing_rows(self, rates: Rates) -> Array:
+        """Count the rows whose label equals their prediction, in the strata of `agreement`."""
+        return rates.by_class("precision").successes.rows
+
+    def agreement(self, tally: Tally) -> tuple[Array, Array]:
+        """Count the rows whose label equals their prediction, and the rows that they are among."""
+        return tally.confusion.diagonal(), tally.answered
+
+    def empty_predictions(self, tally: Tally) -> list[EmptyPredictions]:
+        return []
+
+
+class MultiLabelStatistics:
+    """A row has no one label, so rows are compared within their most probable class."""
+
+    queries = MultiLabelQueries
+    size_bins: ClassVar[dict[str, slice]] = {}
+
+    def has_labels(self, tally: Tally) -> bool:
+        return tally.labelled > 0
+
+    def usable_rows(self, tally: Tally) -> int:
+        return tally.labelled
+
+    def single_label_rows(self, tally: Tally) -> int:
+        return 0
+
+    def rows_with_label_lists(self, counts: AuditCounts) -> int | None:
+        return int(counts.sums.total("rows"))
+
+    def micro_figures(self, rates: Rates) -> AnswerFigures | None:
+        return AnswerFigures(**{metric: known(rates.overall(metric).estimate) for metric in AnswerFigures.model_fields})
+
+    def prediction_shares(self, tally: Tally) -> Array:
+        return tally.predicted / tally.total
+
+    def prediction_shift(self, pair: TallyPair) -> Array:
+        now, before = pair.audited, pair.calibration
+        return moved_shares(now.predicted, before.predicted, (now.total, before.total))
+
+    def shift_from_labels(self, now: Tally, before: Tally) -> Array:
+        recall = before.confusion.diagonal() / np.maximum(before.rows, 1)
+        return np.asarray(recall * (now.rows / now.labelled - before.rows / before.labelled))
+
+    def strata(self, tally: Tally) -> Array:
+        return tally.with_label
+
+    def correct_rise(self, pair: TallyPair) -> Rise:
+        return rise_by_prediction(pair, Outcome.RIGHT)
+
+    def error_rise(self, pair: TallyPair) -> Rise:
+        return rise_by_prediction(pair, Outcome.WRONG)
+
+    def accuracy_for_mix(self, errors: Rise, now: Tally, approved: float) -> float | None:
+        return None
+
+    def agreeing_rows(self, rates: Rates) -> Array:
+        return rates.overall("accuracy").successes.rows
+
+    def agreement(self, tally: Tally) -> tuple[Array, Array]:
+        return np.asarray(tally.correct), np.asarray(tally.labelled)
+
+    def empty_predictions(self, tally: Tally) -> list[EmptyPredictions]:
+        """Test for the bias that arises where "none" was left blank, or where only flagged rows were labelled."""
+        labelled, empty_unlabelled = int(tally.with_label.sum()), tally.silent[Outcome.UNLABELLED]
+        empty_labelled = tally.silent.sum() - empty_unlabelled
+        p_value = excess_tail(*np.array([empty_unlabelled, tally.total - labelled, empty_labelled, labelled]))
+        return [EmptyPredictions(empty_labelled / labelled, tally.silent.sum() / tally.total, p_value)]
+
+
+TaskStatistics = SingleLabelStatistics | MultiLabelStatistics
+
+
+def task_statistics(counts: AuditCounts) -> TaskStatistics:
+    return MultiLabelStatistics() if counts.multi_label else SingleLabelStatistics()
+
+
+def rise_by_prediction(pair: TallyPair, outcome: Outcome) -> Rise:
+    """Compare how often the outcome occurs, among labelled rows with the same most probable class."""
+    return rise(pair, lambda tally: tally.outcomes[outcome], lambda tally: tally.with_label)
