@@ -11,11 +11,10 @@ import auditor
 from auditor.auditing.history.folder import append, read_history
 from auditor.auditing.history.series import RunIdentity
 from auditor.checks.registry import check_context
-from auditor.core.errors import InputError
 from auditor.core.settings import Policy
 from auditor.core.store import folder_hashes
 from auditor.stats.counts import Labelling
-from support.worlds import LOGGED, checks, clean, command, draw, swapped, table
+from support.worlds import LOGGED, checks, clean, command, draw, refused, swapped, table
 
 
 @pytest.fixture
@@ -81,8 +80,10 @@ def test_a_damaged_or_newer_entry_is_named_and_nothing_is_written(week, tmp_path
     (entry,) = (tmp_path / "history").iterdir()
     entry.write_text(entry.read_text().replace(old, new, 1))
     before = folder_hashes(tmp_path)
-    with pytest.raises(InputError, match=entry.name):
+    kind = {"{": "file_damaged", '"rows":100': "damaged_history_entry"}.get(old, "format_too_new")
+    with refused(kind) as caught:
         week(clean(100, 5))
+    assert entry.name in str(caught.value)
     assert folder_hashes(tmp_path) == before
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import auditor
 from auditor.core.store import file_sha256
-from support.worlds import CLASSES, LOGGED, checks, clean, command, swapped, with_a_wrong_favourite
+from support.worlds import CLASSES, LOGGED, checks, clean, command, refused, swapped, with_a_wrong_favourite
 
 RULES = ["accuracy>=90%", "recall[cards]>=80%"]
 COLUMNS = ["--logits-column", "logits", "--embedding-column", "embedding", "--classes", ",".join(CLASSES)]
@@ -70,7 +70,7 @@ def test_a_carried_rule_for_a_class_that_has_gone_names_its_origin(approved, her
     classes = [name.replace("cards", "plastic") for name in CLASSES]
     rows = clean(900, 3).with_columns(pl.col("label").replace("cards", "plastic"))
     options = LOGGED | {"classes": classes, "supersedes": approved, "reason": "Renamed"}
-    with pytest.raises(ValueError, match=r"carried over from the baseline .* give require=''"):
+    with refused("carried_rule_does_not_fit"):
         auditor.calibrate(rows, **options)
     assert frozen(auditor.calibrate(rows, require=["", RULES[0]], **options))[0] == RULES[:1]
 

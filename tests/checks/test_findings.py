@@ -12,7 +12,7 @@ from auditor.checks.registry import CHECKS
 from auditor.core.errors import InputError
 from auditor.core.settings import CheckName
 from support.judgements import judged, kinds, values
-from support.worlds import CENTRES, CLASSES, LOGGED, checks, clean, draw, off_topic, swapped, table, tagged
+from support.worlds import CENTRES, CLASSES, LOGGED, checks, clean, draw, off_topic, refused, swapped, table, tagged
 
 ROW = pl.int_range(pl.len())
 
@@ -143,8 +143,9 @@ def test_classes_without_enough_rows_are_untestable_and_can_be_critical(audit, t
     assert audit(data, baseline=folder, critical_classes="login").verdict == "inconclusive"
     assert audit(data, baseline=folder, critical_classes="other").verdict == "inconclusive"
     assert audit(data, baseline=folder, critical_classes="cards", severity={"class_vanished": "info"}).verdict == "pass"
-    with pytest.raises(InputError, match='Did you mean "cards"'):
+    with refused("unknown_critical_class") as caught:
         audit(data, critical_classes="card")
+    assert 'Did you mean "cards"' in str(caught.value)
 
 
 def test_severity_and_waivers(audit):
