@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from auditor.core.messages import Message, RowText
 from auditor.core.records.rows import Array
 from auditor.data.files.names import plain
 from auditor.data.files.values import as_name
@@ -22,23 +23,24 @@ MIN_GROUPS, MIN_GROUPS_PER_CLASS, MAX_GROUP_SHARE = 25, 5, 0.1
 
 class Groups(NamedTuple):
     keys: Array  # one for each row
-    note: str
+    note: Message
 
 
 def find_groups(file: DataFile) -> Groups | None:
     """Return the groups of the first column that is named for them and can divide the rows into folds."""
-    dataset, text = file.dataset, file.survey.keys
-    classes = 1 if dataset.multi_label else len(file.label_counts)
+    dataset, row_keys = file.dataset, file.survey.keys
+    classes = file.scheme.min_classes(file.label_values)
     for name in dataset.common_names:
         if not _GROUP_NAMES.fullmatch(plain(name)) or dataset.header.has_records(name):
             continue
         values = pl.concat(as_name(piece) for piece in dataset.pieces_of(name))
         keys = dataset.of_kept_rows(text_keys(values.fill_null("").to_list()))
-        keys = np.where(keys == EMPTY, text, keys)
-        _, first, inverse = np.unique(text, return_index=True, return_inverse=True)
+        keys = np.where(keys == EMPTY, row_keys, keys)
+        _, first, inverse = np.unique(row_keys, return_index=True, return_inverse=True)
         keys = keys[first[inverse]]  # equal texts share a fold, even if their groups differ
         sizes = np.unique(keys, return_counts=True)[1]
         are_enough = max(MIN_GROUPS, MIN_GROUPS_PER_CLASS * classes) <= len(sizes) < len(first)
         if are_enough and sizes.max() <= MAX_GROUP_SHARE * len(keys):
-            return Groups(keys, f'Rows with the same "{name}" were kept in one fold.')
+            note = Message("grouped_folds", "Rows with the same $column were kept in one fold.", column=RowText(name))
+            return Groups(keys, note)
     return None

@@ -15,13 +15,13 @@ def _keys(contents: list[bytes]) -> Array:
 
 EMPTY = _keys([b""])[0]
 DISTINCT_SHARE = 0.5
-"""Logits without texts of which fewer differ are coarsely rounded: equal ones are then chance, not a repeated row."""
+"""If a smaller share of logits without texts is distinct, they were rounded, and equal ones show no repeated row."""
 RECOGNISABLE_SHARE = 0.99
-"""The same for rows that two files share. Chance matches with another file are twice as common as those within one."""
+"""The same limit for rows that two files share, where accidental matches are twice as common as within one file."""
 
 
 def row_keys(rows: Rows) -> Array:
-    """The first 64 bits of the SHA-256 of each row's text or pair; of its logged logits where it has no text."""
+    """Return the first 64 bits of the SHA-256 of each row's text or pair, or of its logits if it has no text."""
     texts = rows.frame["text"].fill_null("")
     if "text_pair" in rows.frame:
         texts = (texts + "\0" + rows.frame["text_pair"].fill_null("")).replace("\0", "")
@@ -37,13 +37,13 @@ def text_keys(texts: list[str]) -> Array:
 
 
 def logit_keys(logits: Array) -> Array:
-    """A quick hash of each row's logits, to find equal ones within a run. It is never stored."""
+    """Return a quick hash of each row's logits, to find equal ones within a run. It is never stored."""
     factors = np.random.default_rng(0).integers(2**64, size=logits.shape[1], dtype=np.uint64) | np.uint64(1)
     return np.asarray(np.ascontiguousarray(logits, np.float32).view(np.uint32) @ factors)
 
 
 def combined(keys: Array, codes: Array) -> Array:
-    """A key for each pair of a key and a whole number."""
+    """Return a key for each pair of a key and a whole number."""
     mixed = keys + codes.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     mixed ^= mixed >> np.uint64(31)
     mixed *= np.uint64(0xBF58476D1CE4E5B9)
@@ -51,12 +51,12 @@ def combined(keys: Array, codes: Array) -> Array:
 
 
 def texts_hash(keys: Array) -> str:
-    """Of a file's rows, whatever their order."""
+    """Return a hash of a file's rows that does not depend on their order."""
     return f"{np.sum(keys):016x}"
 
 
 def random_shares(keys: Array, *purpose: object) -> Array:
-    """A number from 0 to 1 for each row, as if drawn at random, that the rows' order does not change.
+    """Return a pseudo-random number from 0 to 1 for each row, which does not depend on the rows' order.
 
     Equal rows get different ones, and so do other files and other purposes.
     """
@@ -69,7 +69,7 @@ def random_shares(keys: Array, *purpose: object) -> Array:
 
 
 def _equal_neighbours(keys: Array) -> tuple[Array, Array]:
-    """The earlier and the later row of each two that have one key and no row with it between them."""
+    """Return the earlier and the later row of each pair of consecutive occurrences of a key."""
     ordered = np.sort(keys)  # several times faster than the stable sort, which only the repeated keys need
     repeated = np.flatnonzero(_among(keys, np.unique(ordered[1:][ordered[1:] == ordered[:-1]])))
     order = repeated[np.argsort(keys[repeated], kind="stable")]
@@ -78,7 +78,7 @@ def _equal_neighbours(keys: Array) -> tuple[Array, Array]:
 
 
 def first_rows(keys: Array) -> Array:
-    """Which rows are the first with their key."""
+    """Mark the rows that are the first with their key."""
     _, later = _equal_neighbours(keys)
     first = np.ones(len(keys), bool)
     first[later] = False
@@ -86,7 +86,7 @@ def first_rows(keys: Array) -> Array:
 
 
 def shared_rows(keys: Array) -> Array:
-    """Which rows have a key that another row has too."""
+    """Mark the rows whose key another row has too."""
     earlier, later = _equal_neighbours(keys)
     shared = np.zeros(len(keys), bool)
     shared[earlier] = shared[later] = True
@@ -94,7 +94,7 @@ def shared_rows(keys: Array) -> Array:
 
 
 def among(keys: Array, sorted_keys: Array) -> Array:
-    """Which keys are in the sorted ones. Empty texts are no sign that two files share rows, so they never are."""
+    """Mark the keys that are among the sorted ones, apart from empty texts, which are no sign of shared rows."""
     return np.asarray(_among(keys, sorted_keys) & (keys != EMPTY))
 
 

@@ -1,23 +1,25 @@
-"""A dataset whose labels are matched to the classes."""
+"""A data file whose labels are resolved, and matched with the classes."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 import polars as pl
 
-from auditor.core.errors import InputError, without_values
-from auditor.core.messages import WITHHELD, Note, listing
+from auditor.core.errors import InputError
+from auditor.core.messages import Message, Note, RowText
 from auditor.core.phrases import count
-from auditor.core.records.rows import UNKNOWN, UNLABELLED, Array, Encoded, Rows
+from auditor.core.records.rows import OPEN_LABELS, UNLABELLED, Array, Encoded, Rows
 from auditor.core.settings import Settings
-from auditor.data.coded import CodedColumn, CodedSets
+from auditor.data.coded import name_lists
 from auditor.data.files.dataset import Dataset
-from auditor.data.labels.cells import DISPUTED, REJECTED, SEVERAL, is_blank
-from auditor.data.labels.joined import JoinedLabels
-from auditor.data.labels.list_matching import resolve_label_sets, with_names_withheld
-from auditor.data.labels.matching import LabelMap, resolve_labels
+from auditor.data.labels.matching import NameMatcher
+from auditor.data.labels.records import DISPUTED, Matching
+from auditor.data.labels.resolve import ConflictingSources, ResolvedLabels, resolve_labels
+from auditor.data.labels.schemes import Counts
 from auditor.data.survey import DataFile, Survey
 from auditor.data.withheld import withheld_names
 
@@ -30,25 +32,12 @@ class RowEncoder(Protocol):
 
 
 @dataclass(frozen=True)
-class LabelSource:
-    """The data's own column or a joined file, as the numbers of the data's rows."""
-
-    labelled: Array
-    seen: Array  # those too, and the rows that somebody marked without giving a class
-    picked: bool = False  # `compare` chose its rows, so they stand for no others
-
-
-@dataclass(frozen=True)
 class LabelledFile:
     file: DataFile
     classes: list[str]  # as the model or the labels have them
     shown_classes: list[str]  # without any that may be a withheld text
-    labels: Array  # each row's class or a hash of its several labels, or UNLABELLED or UNKNOWN
-    written: CodedColumn  # each row's label as its file has it, or what is shown in its place
+    resolved: ResolvedLabels
     notes: list[Note]
-    replaced: Array  # the rows whose own label, a class, gave way to another from a joined file
-    sources: list[LabelSource]  # the data's own column, and then each joined file
-    rejected: Array  # the class that a row without a label is known not to be, or else UNLABELLED
 
     @property
     def keys(self) -> Array:
@@ -63,35 +52,63 @@ class LabelledFile:
         return self.file.survey
 
     @property
-    def unknown(self) -> dict[str, int]:
-        return self.unknown_among(True)
+    def labels(self) -> Array:
+        """Each row's class or a hash of its set of labels, or UNLABELLED or UNKNOWN."""
+        return self.resolved.labels
 
-    def unknown_among(self, mask: Array | bool) -> dict[str, int]:
-        """Counts the labels that are no class."""
-        if isinstance(self.written, CodedSets):
-            named = self.written.name_counts(mask)
-            return {name: named[name] for name in sorted(named.keys() - self.classes)}
-        counts = np.bincount(self.written.codes[(self.labels == UNKNOWN) & mask], minlength=len(self.written.values))
-        rows = Counter[str]()
-        for place in np.flatnonzero(counts):
-            rows[self.written.values[place]] += int(counts[place])
-        return dict(sorted(rows.items()))
+    @property
+    def replaced(self) -> Array:
+        """The rows whose own label, a class, gave way to another from a joined file."""
+        return np.asarray(self.resolved.changes.row[self.resolved.changes.before >= 0])
 
     @property
     def disputed(self) -> int:
-        """Rows that have no label, since their annotators disagree."""
-        marks = [place for place, value in enumerate(self.written.values) if value == DISPUTED]
-        return int(np.isin(self.written.codes, marks).sum()) if marks else 0
+        """The number of rows that have no label because their annotators disagree."""
+        return int(np.array([value == DISPUTED for value in self.resolved.values])[self.resolved.codes].sum())
+
+    @property
+    def unknown(self) -> dict[str, int]:
+        return self.unknown_among(slice(None))
+
+    def unknown_among(self, rows: Array | slice) -> dict[str, int]:
+        """Return how many of these rows have each label that is no class."""
+        counts = Counter[str]()
+        for names, size in self.unknown_cells(rows):
+            counts.update(dict.fromkeys(names, size))
+        return dict(sorted(counts.items()))
+
+    def unknown_cells(self, rows: Array | slice) -> list[tuple[tuple[str, ...], int]]:
+        """Return the labels that are no class in each distinct cell, with its number of these rows."""
+        sizes = zip(self.resolved.meanings, np.bincount(self.resolved.codes[rows]).tolist(), strict=False)
+        return [(meaning.unknown, size) for meaning, size in sizes if meaning.unknown and size]
+
+    def label_columns(self, numbers: Array) -> pl.DataFrame:
+        """Return these rows' labels for the row table and, if the file has any, their unanswered labels."""
+        return self._columns_by_value[self.resolved.codes[numbers]]
 
     def with_labels(self, frame: pl.DataFrame, numbers: Array) -> pl.DataFrame:
-        """The frame of these rows, with the labels that were joined and without those that are withheld."""
-        return frame.with_columns(**self.written.columns(numbers))
+        """Return the frame of these rows with their resolved labels. A single one is spelt as in its file."""
+        spelt = self._spellings_by_value[self.resolved.codes[numbers]]
+        return frame.with_columns(self.label_columns(numbers).with_columns(label=spelt))
+
+    @cached_property
+    def _columns_by_value(self) -> pl.DataFrame:
+        meanings = self.resolved.meanings
+        columns = {"label": self.file.scheme.column(name_lists(meaning.names for meaning in meanings))}
+        if any(meaning.unanswered for meaning in meanings):
+            columns[OPEN_LABELS] = name_lists(meaning.unanswered for meaning in meanings)
+        return pl.DataFrame(columns)
+
+    @cached_property
+    def _spellings_by_value(self) -> pl.Series:
+        spellings = ([each.spelling] if each.spelling else each.names for each in self.resolved.meanings)
+        return self.file.scheme.column(name_lists(spellings))
 
 
 def match_labels(file: DataFile, classes: list[str], settings: Settings, encoding: RowEncoder) -> LabelledFile:
-    """Each file's labels are read on their own: one may have numbers where another has names.
+    """Resolve the labels of the file and of those that are joined to it.
 
-    The encoding runs only to word a refusal, with the mapping that its predictions suggest.
+    The encoding runs only to word an error, with the mapping that its predictions suggest.
     """
 
     def predictions() -> tuple[list[str | None], Array]:
@@ -100,106 +117,66 @@ def match_labels(file: DataFile, classes: list[str], settings: Settings, encodin
         predicted = encoded.predicted if encoded.answers is None else encoded.answers
         return rows.frame["label"].filter(predicted >= 0).to_list(), predicted[predicted >= 0]
 
-    def resolved(column: CodedColumn, table: Dataset) -> LabelMap:
-        if table.multi_label:
-            found = resolve_label_sets(column.counts, classes, settings.label_map, table, file.dataset.label_names)
-            safe = {*classes, *settings.label_map, "?"}  # any other name may be a piece of a pasted text
-            notes = [file.disclosure.quote(note, without_values(str(note), safe)) for note in found.notes]
-            return replace(found, notes=notes)
-        return resolve_labels(
-            column.counts,
-            classes,
-            settings.label_map,
-            file=table.name,
-            label_names=table.label_names or file.dataset.label_names,
-            predictions=predictions if table is file.dataset else None,
-            reordered=bool(file.dataset.scores),
+    def match(source: int, counts: Counts) -> Matching:
+        """Match each source on its own, since one may have numbers where another has names."""
+        table = file.label_files[source - 1].table if source else file.dataset
+        names, has_scores = table.label_names or file.dataset.label_names, bool(file.dataset.scores)
+        matcher = NameMatcher(
+            classes, settings.label_map, table.name, names, has_scores, None if source else predictions
         )
+        return file.scheme.match_labels(counts, matcher, table, file.disclosure)
 
-    own = file.survey.columns["label"]
-    mapping = resolved(own, file.dataset)
-    sets = [mapping.sets.get(value) for value in own.values]
-    labels, blank, rejected = _read(own, mapping)
-    sources = [LabelSource(_numbers(labels != UNLABELLED), _numbers((labels != UNLABELLED) | blank))]
-    values, notes = list(own.values), list(mapping.notes)
-    codes = own.codes.copy() if file.joined else own.codes
-    replaced_rows = [np.empty(0, np.int64)]
-    from_files = np.zeros(len(labels) if file.joined else 0, bool)
-    for each in file.joined:
-        mapping = resolved(each.column, each.file.table)
-        sets += [mapping.sets.get(value) for value in each.column.values]
-        given, blank, not_this = _read(each.column, mapping)
-        places, filled = each.places[given != UNLABELLED], given != UNLABELLED
-        replaced = (labels[places] != UNLABELLED) & (labels[places] != given[filled])
-        if (clash := replaced & from_files[places]).any():
-            ids = listing(each.file.rows["id"].filter(filled).filter(clash), 4)
-            raise InputError(f"{each.name} and an earlier --labels file give {ids} different labels. Keep one of each.")
-        replaced_rows.append(places[replaced & (labels[places] >= 0)])
-        labels[places], codes[places], from_files[places] = given[filled], len(values) + each.column.codes[filled], True
-        marked = blank & (labels[each.places] == UNLABELLED)
-        codes[each.places[marked]] = len(values) + each.column.codes[marked]
-        rejected[each.places] = np.maximum(rejected[each.places], not_this)
-        sources.append(LabelSource(places, each.places[filled | blank], each.file.is_from_comparison))
-        values += each.column.values
-        notes += [_joined_note(each, len(places), int(replaced.sum())), *mapping.notes]
-
-    made_classes = encoding.is_sentence_encoder and not settings.classes
-    plain = LabelledFile(
-        file,
-        classes,
-        classes,
-        labels,
-        CodedSets(values, codes, sets) if file.dataset.multi_label else CodedColumn(values, codes),
-        [*file.dataset.notes, *notes],
-        np.concatenate(replaced_rows),
-        sources,
-        np.where(labels == UNLABELLED, rejected, UNLABELLED),
-    )
-    return plain if file.disclosure.shows_text else _withholding(plain, made_classes, settings)
+    try:
+        resolved = resolve_labels(file.label_table, match)
+    except ConflictingSources as conflict:
+        joined = file.joined[conflict.source - 1]
+        raise InputError(
+            "label_files_conflict",
+            f"{joined.file.source.name} and an earlier --labels file give $ids different labels. Keep one of each.",
+            ids=RowText(*joined.file.rows["id"].filter(np.isin(joined.data_rows, conflict.rows)), most=4),
+        ) from None
+    notes: list[Note] = [*file.dataset.notes, *resolved.sources[0].notes]
+    for index, source in enumerate(resolved.sources[1:], 1):
+        notes += [_joined_note(resolved, index, file.label_files[index - 1].table), *source.notes]
+    data = LabelledFile(file, classes, classes, resolved, notes)
+    if file.disclosure.shows_text:
+        return data
+    return _redacted(data, settings, classes_are_labels=encoding.is_sentence_encoder and not settings.classes)
 
 
-def _read(column: CodedColumn, mapping: LabelMap) -> tuple[Array, Array, Array]:
-    """Each row's class, whether it was marked without one, and the class that it is known not to be."""
-    index = mapping.index
-    marks = [
-        index[value] == UNLABELLED and (is_blank(value) or value.startswith(REJECTED) or value in mapping.unanswered)
-        for value in column.values
-    ]
-    rejected = column.indices(dict.fromkeys(column.values, UNLABELLED) | mapping.rejected)
-    return column.indices(index), np.array([*marks, False])[column.codes], rejected
+def _joined_note(resolved: ResolvedLabels, index: int, table: Dataset) -> Message:
+    source = resolved.sources[index]
+    name, _, mark = source.records.source
+    rows, labelled = len(source.records.row), int((source.labels != UNLABELLED).sum())
+    text = f"{name}: {count(labelled, 'label')} joined by id, and {rows - labelled:,} left blank."
+    if mark and mark.drawn > rows:
+        text += f" It holds {rows:,} of the {mark.drawn:,} rows that were drawn."
+    if "weight" in table.columns:
+        text += " Its column $column gives the weights."
+    if replaced := int((resolved.changes.source == index).sum()):
+        text += f" {replaced:,} of them replace another label in the data."
+    return Message("labels_joined", text, column=RowText(table.columns.get("weight", "")))
 
 
-def _numbers(rows: Array) -> Array:
-    return np.flatnonzero(rows).astype(np.uint32)
-
-
-def _joined_note(joined: JoinedLabels, labelled: int, replaced: int) -> str:
-    note = f"{joined.name}: {count(labelled, 'label')} joined by id, and {len(joined.places) - labelled:,} left blank."
-    if (mark := joined.file.mark) and mark.drawn > len(joined.places):
-        note += f" It holds {len(joined.places):,} of the {mark.drawn:,} rows that were drawn."
-    if "weight" in joined.file.columns:
-        note += f' Its column "{joined.file.columns["weight"]}" gives the weights.'
-    return note + (f" {replaced:,} of them replace another label in the data." if replaced else "")
-
-
-def _withholding(data: LabelledFile, made_classes: bool, settings: Settings) -> LabelledFile:
-    """Unknown labels may be texts. So may classes, where the labels made them."""
-    known, doubtful = data.labels >= 0, data.unknown
-    if made_classes:
-        sizes = np.bincount(data.labels[known], minlength=len(data.classes))
+def _redacted(data: LabelledFile, settings: Settings, *, classes_are_labels: bool) -> LabelledFile:
+    """Return the file without the labels that may be row text: unknown ones, and classes that came from labels."""
+    doubtful = data.unknown
+    if classes_are_labels:
+        sizes = np.bincount(data.labels[data.labels >= 0], minlength=len(data.classes))
         doubtful |= dict(zip(data.classes, sizes.tolist(), strict=True))
-    cells = data.written.cell_sizes(True) if isinstance(data.written, CodedSets) else []
-    withheld = withheld_names(doubtful, data.file, settings, data.classes, cells)
-    notes = [note for note in data.notes if not any(f'"{label[:80]}' in str(note) for label in withheld)]
-    if isinstance(data.written, CodedSets):
-        return replace(data, written=with_names_withheld(data.written, withheld), notes=notes)
-    classes = [withheld.get(name, name) for name in data.classes]
-    meaning = np.full(len(data.written.values), -1)
-    meaning[data.written.codes[known]] = data.labels[known]
-    for value, label in zip(data.written.values, meaning, strict=True):
-        if label >= 0 and data.classes[label] in withheld:
-            withheld[value] = classes[label]
-    for mark in (SEVERAL, REJECTED):  # what follows these was matched with no class, and may be anything
-        withheld |= {value: mark + WITHHELD for value in data.written.values if value.startswith(mark)}
-    values = [withheld.get(value, value) for value in data.written.values]
-    return replace(data, shown_classes=classes, written=CodedColumn(values, data.written.codes), notes=notes)
+    withheld = withheld_names(doubtful, data.file, settings, data.classes, data.unknown_cells(slice(None)))
+
+    def shown(name: str) -> str:
+        return withheld.get(name, name)
+
+    meanings = [meaning.renamed(shown, shown) for meaning in data.resolved.meanings]
+    notes = [note for note in data.notes if not _mentions(note, withheld)]
+    resolved = replace(data.resolved, meanings=meanings)
+    return replace(data, shown_classes=list(map(shown, data.classes)), resolved=resolved, notes=notes)
+
+
+def _mentions(value: object, names: Collection[str]) -> bool:
+    """Return whether a note, or one of its values, holds any of these names as row text."""
+    if isinstance(value, Message):
+        return any(_mentions(inner, names) for inner in value.values.values())
+    return isinstance(value, RowText) and any(text in names for text in value.values)

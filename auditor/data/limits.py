@@ -1,4 +1,4 @@
-"""What is refused before any work: files too large to hold, and files that share nearly all their rows."""
+"""Refuses, before any work, files too large to hold, and files that share nearly all their rows."""
 
 from auditor.core.errors import InputError
 from auditor.core.records.rows import SLICE
@@ -9,50 +9,54 @@ from auditor.data.survey import DataFile
 MAX_REFERENCE_ROWS = 5_000_000
 MAX_HELD_ROWS = 1_000_000
 MAX_HELD_CELLS = 100_000_000
-MAX_LABELS, MAX_HELD_LABEL_CELLS = 2_000, 20_000_000
-"""These hold where a row may have several labels."""
+MAX_LABELS, MAX_HELD_LABEL_CELLS = 2_000, 20_000_000  # for multi-label data
 REFUSED_OVERLAP = 0.9
-MAX_REQUIREMENTS, MOST_PERIODS = 20_000, 42
+MAX_REQUIREMENTS, MAX_PERIODS = 20_000, 42
 
 
 def require_room(file: DataFile, classes: int, remedy: str) -> None:
-    """Calibration rows are scored all at once, and so is a file in a fold mode."""
-    if file.dataset.multi_label and classes > MAX_LABELS:
+    """Refuse a file that is too large to score at once, as calibration rows and cross-validated files are."""
+    max_cells = MAX_HELD_CELLS
+    if file.dataset.multi_label:
+        max_cells = MAX_HELD_LABEL_CELLS
+        if classes > MAX_LABELS:
+            fault = f"There are {classes:,} labels, and the limit is {MAX_LABELS:,}."
+            raise InputError("too_many_labels", f"{fault} Audit those that matter most.")
+    if file.dataset.rows > (max_rows := min(MAX_HELD_ROWS, max_cells // classes)):
         raise InputError(
-            f"There are {classes:,} labels, and the limit is {MAX_LABELS:,}. Audit those that matter most."
-        )
-    most = min(MAX_HELD_ROWS, (MAX_HELD_LABEL_CELLS if file.dataset.multi_label else MAX_HELD_CELLS) // classes)
-    if file.dataset.rows > most:
-        raise InputError(
-            f"{file.name} has {file.dataset.rows:,} rows, and with {classes:,} classes at most {most:,} can be held "
-            f"in memory. {remedy}"
+            "too_many_rows",
+            f"{file.name} has {file.dataset.rows:,} rows, and with {classes:,} classes at most {max_rows:,} can be "
+            f"held in memory. {remedy}",
         )
 
 
 def require_reference_room(file: DataFile, settings: Settings) -> None:
     if min(file.dataset.rows, settings.max_reference or file.dataset.rows) > MAX_REFERENCE_ROWS:
         raise InputError(
+            "too_many_reference_rows",
             f"{file.name} has {file.dataset.rows:,} reference rows, and the limit is {MAX_REFERENCE_ROWS:,}. "
-            "Sample them with --max-reference."
+            "Sample them with --max-reference.",
         )
 
 
 def require_rule_room(policy: Policy, file: DataFile, classes: int) -> None:
-    """A rule for each class by a column of many values is more than anyone could read or label."""
+    """Refuse rules that make more requirements, by class and slice, than anyone could read or label."""
     total = 0
     for rule in policy.rules:
         column = file.survey.columns.get(f"{SLICE}{rule.by}")
-        groups = len(column.values) if column else 1
-        total += (min(groups, MOST_PERIODS) if rule.by in file.survey.date_columns else groups) * (
-            classes if rule.label == EACH else 1
-        )
+        groups = len(column.distinct) if column else 1
+        if rule.by in file.survey.date_columns:
+            groups = min(groups, MAX_PERIODS)
+        total += groups * classes if rule.label == EACH else groups
     if total > MAX_REQUIREMENTS:
         raise InputError(
+            "too_many_requirements",
             f"The rules make {total:,} requirements, one for each class and slice, and the limit is "
-            f"{MAX_REQUIREMENTS:,}. Name the classes that matter, or a column with fewer values."
+            f"{MAX_REQUIREMENTS:,}. Name the classes that matter, or a column with fewer values.",
         )
 
 
 def refuse_overlap(shared: int, rows: int, what: str, remedy: str) -> None:
     if shared >= REFUSED_OVERLAP * rows:
-        raise InputError(f"{shared:,} of the {rows:,} {what}, so the audit would be meaningless. {remedy}")
+        fault = f"{shared:,} of the {rows:,} {what}, so the audit would be meaningless."
+        raise InputError("rows_overlap", f"{fault} {remedy}", shared=shared, rows=rows)

@@ -1,4 +1,4 @@
-"""The answers that production gave, whether their column was named or only lies in the file."""
+"""The predictions that production logged, whether their column was named or only lies in the file."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -7,59 +7,40 @@ import numpy as np
 import polars as pl
 
 from auditor.core.disclosure import NO_CLASS
-from auditor.core.messages import Note
+from auditor.core.messages import Message
 from auditor.core.records.rows import SLICE, UNLABELLED, Array
 from auditor.core.settings import Settings
-from auditor.data.coded import CodedColumn, CodedSets, LabelSet
+from auditor.data.coded import CodedColumn, name_lists
 from auditor.data.columns.model_columns import is_named_for_people
 from auditor.data.files.names import NameIndex
 from auditor.data.files.values import BadValue, as_name
 from auditor.data.labelled import LabelledFile
-from auditor.data.labels.list_matching import resolve_label_sets, with_names_withheld
-from auditor.data.labels.matching import resolve_predictions
+from auditor.data.labels.matching import NameMatcher
+from auditor.data.labels.records import Meaning
 
 ANSWER_SHOWN = 200
 YES_OR_NO = ({"true": 1, "false": 0}, {"1": 1, "0": 0}, {"yes": 1, "no": 0})
 
 
-def logged_answers(data: LabelledFile, settings: Settings) -> tuple[CodedColumn | None, list[Note]]:
-    """Returns each row's answer as a class's name or as it may be shown, and notes on how they were read."""
-    if (column := data.survey.columns.get("prediction")) is None:
+def logged_answers(data: LabelledFile, settings: Settings) -> tuple[CodedColumn | None, list[Message]]:
+    """Return each row's prediction as the row table shows it, and notes on how the predictions were read."""
+    if (records := data.survey.predictions) is None:
         return None, []
-    dataset = data.dataset
-    if dataset.multi_label:
-        return _logged_lists(data, column, settings)
-    matched = resolve_predictions(
-        column.counts,
-        data.classes,
-        settings.label_map,
-        file=dataset.name,
-        label_names=dataset.label_names,
-        reordered=bool(dataset.scores),
-    )
+    dataset, shown_classes = data.dataset, dict(zip(data.classes, data.shown_classes, strict=True))
+    matcher = NameMatcher(data.classes, settings.label_map, dataset.name, dataset.label_names, bool(dataset.scores))
+    meanings, notes = data.file.scheme.match_predictions(records.counts, matcher, dataset)
+
+    def shown_unknown(name: str) -> str:
+        return data.file.disclosure.quote(name[:ANSWER_SHOWN], NO_CLASS)
+
     shown = [
-        data.shown_classes[place]
-        if (place := matched.index[value]) >= 0
-        else data.file.disclosure.quote(value[:ANSWER_SHOWN], NO_CLASS)
-        for value in column.values
+        meanings.get(value, Meaning()).renamed(shown_classes.__getitem__, shown_unknown) for value in records.values
     ]
-    return CodedColumn(shown, column.codes), matched.notes
-
-
-def _logged_lists(data: LabelledFile, column: CodedColumn, settings: Settings) -> tuple[CodedSets, list[Note]]:
-    """Where production logged nothing, it gave no label."""
-    dataset = data.dataset
-    matched = resolve_label_sets(column.counts, data.classes, settings.label_map, dataset, None, "prediction")
-    sets: list[LabelSet | None] = [matched.sets.get(value) or LabelSet([], []) for value in [*column.values, ""]]
-    codes = np.where(column.codes < 0, len(column.values), column.codes)
-    logged = CodedSets([*column.values, ""], codes, sets)
-    strays = logged.name_counts(True).keys() - data.classes
-    shown = {name: data.file.disclosure.quote(name[:ANSWER_SHOWN], NO_CLASS) for name in strays}
-    return with_names_withheld(logged, shown), matched.notes
+    return CodedColumn(data.file.scheme.column(name_lists(each.names for each in shown)), records.value), notes
 
 
 def two_valued_columns(data: LabelledFile) -> Iterator[tuple[str, Array]]:
-    """Yields the columns that could hold decisions between two classes, each with its rows' classes.
+    """Yield the columns that could hold decisions between two classes, each with its rows' classes.
 
     A row without a value has a negative class. A yes stands for either class: only the scores can tell which.
     """
@@ -74,17 +55,18 @@ def two_valued_columns(data: LabelledFile) -> Iterator[tuple[str, Array]]:
             if _as_classes(header.samples([name])[0], classes) is not None:
                 pieces = [_as_classes(piece, classes) for piece in dataset.pieces_of(name)]
                 if all(piece is not None for piece in pieces):
-                    yield name, dataset.of_kept_rows(np.concatenate([each for each in pieces if each is not None]))
+                    yield name, dataset.of_kept_rows(np.concatenate([np.asarray(piece) for piece in pieces]))
 
 
 def _as_classes(column: pl.Series, classes: NameIndex) -> Array | None:
+    """Return each row's class, if all values are names of classes, or all are one spelling of yes and no."""
     if column.dtype.is_nested() or column.dtype.is_temporal() or column.n_unique() > 6:
         return None
     names = as_name(column)
     values = names.drop_nulls().unique().to_list()
     readings = [[classes.find(each) for each in values]]
     readings += [[spelling.get(each.lower()) for each in values] for spelling in YES_OR_NO]
-    places = next((each for each in readings if None not in each), None)
-    if places is None:
+    indices = next((each for each in readings if None not in each), None)
+    if indices is None:
         return None
-    return names.replace_strict(values, places, default=UNLABELLED, return_dtype=pl.Int8).fill_null(-1).to_numpy()
+    return names.replace_strict(values, indices, default=UNLABELLED, return_dtype=pl.Int8).fill_null(-1).to_numpy()

@@ -14,6 +14,7 @@ import polars as pl
 from auditor.conformal.answer_head import on_scale
 from auditor.core.disclosure import Disclosure
 from auditor.core.errors import InputError
+from auditor.core.messages import Message, RowText
 from auditor.core.phrases import count
 from auditor.core.records.rows import SLICE, Array, Rows
 from auditor.core.settings import AuditedColumns, Columns, Settings
@@ -25,8 +26,13 @@ from auditor.data.files.names import MAX_CLASSES, plain
 from auditor.data.files.splits import SplitRequest
 from auditor.data.files.values import as_weights
 from auditor.data.keys import first_rows, logit_keys, row_keys
+from auditor.data.labels.cells import read_records, value_of_text
 from auditor.data.labels.joined import JoinedLabels, join_labels
 from auditor.data.labels.label_file import LabelFile, read_label_file
+from auditor.data.labels.matching import classes_from_labels
+from auditor.data.labels.records import BLANK, LabelRecords, LabelValue, RecordCollector, single_label
+from auditor.data.labels.resolve import vote
+from auditor.data.labels.schemes import LabelScheme, MultiLabelScheme, SingleLabelScheme, refuse_label_lists
 from auditor.data.texts import unshared
 
 SHARD_CELLS = 2**20
@@ -41,7 +47,9 @@ MAX_VALUES = 10 * MAX_CLASSES
 class Survey:
     keys: Array
     logit_keys: Array | None  # of logged logits
-    columns: dict[str, CodedColumn]  # label, prediction, stratum and slices
+    labels: LabelRecords
+    predictions: LabelRecords | None  # those that production logged, one a row
+    columns: dict[str, CodedColumn]  # stratum and slices
     weights: Array | None  # NaN where there is no number
     date_columns: list[str]
     has_texts: bool
@@ -67,34 +75,57 @@ class DataFile:
 
     @cached_property
     def shard_rows(self) -> int:
-        """Few enough that a shard's texts, logits and embeddings are small."""
+        """A number of rows whose texts, logits and embeddings take little memory."""
         first = self.first_row
         if first.logits is None:
             return TEXT_SHARD_ROWS
         width = first.logits.shape[1] + (0 if first.embeddings is None else first.embeddings.shape[1] // 8)
-        most = TEXT_SHARD_ROWS * 4 if "text" in self.dataset.columns else LOGGED_SHARD_ROWS
-        return max(256, min(most, SHARD_CELLS // int(width)))
+        limit = TEXT_SHARD_ROWS * 4 if "text" in self.dataset.columns else LOGGED_SHARD_ROWS
+        return max(256, min(limit, SHARD_CELLS // int(width)))
+
+    @property
+    def scheme(self) -> LabelScheme:
+        return MultiLabelScheme() if self.dataset.multi_label else SingleLabelScheme()
 
     @cached_property
     def survey(self) -> Survey:
-        return _survey(self.dataset, self.shard_rows)
+        return _survey(self.dataset, self.shard_rows, self.scheme)
 
     @cached_property
     def joined(self) -> list[JoinedLabels]:
         if not self.label_files:
             return []
-        return join_labels(self.label_files, self.dataset, self.survey.keys, self.survey.columns["label"].codes >= 0)
+        return join_labels(self.label_files, self.dataset, self.survey.keys, vote(self.survey.labels).value > 0)
 
     @property
-    def scored_classes(self) -> list[str]:
-        """Those that the logged scores name themselves, in the order of the logits."""
-        return self.dataset.scores.classes if self.dataset.scores else []
+    def label_table(self) -> list[LabelRecords]:
+        """The records of the data's own labels, and then those of each joined file."""
+        return [self.survey.labels, *(file.records for file in self.joined)]
+
+    @cached_property
+    def label_values(self) -> Counter[LabelValue]:
+        """The number of rows with each value, in the data and in the joined files."""
+        return sum((vote(records).counts for records in self.label_table), Counter())
 
     @property
     def label_counts(self) -> dict[str, int]:
-        """Of the file's own labels and the joined ones, as they are written."""
-        columns = [self.survey.columns["label"], *(each.column for each in self.joined)]
-        return dict(sum((Counter(column.counts) for column in columns), Counter()))
+        """The number of rows with each label as it is written, in the data and in the joined files."""
+        return self.scheme.name_counts(self.label_values)
+
+    def first_label_values(self) -> Counter[LabelValue]:
+        """Return `label_values` with only the data's first rows, which needs no survey."""
+        first = read_records([next(self.dataset.shards(SAMPLE_ROWS)).frame["label"]])
+        return sum((vote(file.records).counts for file in self.label_files), vote(first).counts)
+
+    def labels_as_classes(self, label_map: dict[str, str]) -> list[str]:
+        """Return the classes of single-label data where no model names them."""
+        refuse_label_lists(self.label_values, self.name)
+        return classes_from_labels(self.label_counts, label_map, file=self.name, label_names=self.dataset.label_names)
+
+    @property
+    def scored_classes(self) -> list[str]:
+        """The classes that the logged scores name, in the order of the logits."""
+        return self.dataset.scores.classes if self.dataset.scores else []
 
     def shards(self, *, embeddings: bool = True) -> Iterator[Rows]:
         return self.dataset.shards(self.shard_rows, embeddings=embeddings)
@@ -103,7 +134,7 @@ class DataFile:
         return next(self.rows_at(np.array([number]), embeddings=embeddings))[1]
 
     def rows_at(self, numbers: Array, *, embeddings: bool = True) -> Iterator[tuple[Array, Rows]]:
-        """Yields these rows, whose numbers are sorted, from each shard that has any, after their own numbers."""
+        """Yield the numbers and the rows from each shard that has any of these sorted numbers."""
         for shard in self.shards(embeddings=embeddings) if len(numbers) else ():
             start, end = np.searchsorted(numbers, [shard.start, shard.start + len(shard)])
             if start < end:
@@ -112,19 +143,22 @@ class DataFile:
                 return
 
     def shown_texts(self, numbers: Array) -> pl.DataFrame:
-        """Returns the numbers, ids and texts of these rows, as they may be written."""
+        """Return the numbers, ids and texts of these rows, as they may be written."""
         parts = (
-            unshared(rows.frame.select("^(id|text|text_pair)$")).with_columns(row=own)
-            for own, rows in self.rows_at(numbers, embeddings=False)
+            unshared(rows.frame.select("^(id|text|text_pair)$")).with_columns(row=shard_numbers)
+            for shard_numbers, rows in self.rows_at(numbers, embeddings=False)
         )
         return self.disclosure.rows(pl.concat(parts))
 
     def sample(self) -> Rows:
-        """Rows spread evenly over the file."""
+        """Return rows that are spread evenly over the file, each with its label as one text."""
         step = -(-self.dataset.rows // SAMPLE_ROWS)
         parts = [rows.take(np.arange(-rows.start % step, len(rows), step)) for rows in self.shards(embeddings=False)]
         logits = [part.logits for part in parts if part.logits is not None]
-        return Rows(0, pl.concat([part.frame for part in parts]), np.concatenate(logits) if logits else None)
+        frame = pl.concat([part.frame for part in parts])
+        voted = vote(read_records([frame["label"]]))
+        labels = pl.Series([None if value == BLANK else str(value) for value in voted.values], dtype=pl.String)
+        return Rows(0, frame.with_columns(label=labels[voted.value]), np.concatenate(logits) if logits else None)
 
 
 def open_trusted(
@@ -153,24 +187,20 @@ def audited_split(source: object, settings: Settings) -> SplitRequest:
 
 
 def open_audited(source: object, settings: Settings, classes: Sequence[str] = ()) -> DataFile:
-    """The audited file, with the labels that came apart from it. Scores with names take the order of `classes`."""
+    """Open the audited file, with the labels that came apart from it. Scores with names take the order of `classes`."""
     options = with_classes(settings, classes).part(AuditedColumns)
     files = [read_label_file(each, options) for each in settings.labels]
-    for file in (each for each in files if "weight" in each.columns):
-        if options.weight_column and plain(options.weight_column) == plain(file.columns["weight"]):
+    for file in (file for file in files if "weight" in file.rows):
+        if options.weight_column and plain(options.weight_column) == plain(file.table.columns["weight"]):
             options = options.model_copy(update={"weight_column": None})
-        if (
-            other := "--weight-column"
-            if options.weight_column
-            else "--stratum-column"
-            if options.stratum_column
-            else None
-        ):
+        if options.weight_column or options.stratum_column:
+            option = "--weight-column" if options.weight_column else "--stratum-column"
             raise InputError(
-                f"{file.source.name} has weights of its own. Leave out {other}, which describes a different "
-                "sampling design."
+                "two_sampling_designs",
+                f"{file.source.name} has weights of its own. Leave out {option}, which describes a different "
+                "sampling design.",
             )
-    named_there = any(plain(each.columns["label"]) == plain(options.label_column or "") for each in files)
+    named_there = any(plain(file.table.columns["label"]) == plain(options.label_column or "") for file in files)
     dataset = open_dataset(source, options, audited_split(source, settings), label_optional=named_there)
     return DataFile(dataset, files, Disclosure.of(settings))
 
@@ -179,63 +209,70 @@ def with_classes(settings: Settings, classes: Sequence[str]) -> Settings:
     return settings.model_copy(update={"classes": settings.classes or tuple(classes)})
 
 
-def _confidence_notes(stated: Array, dataset: Dataset) -> list[str]:
-    usual = stated[np.isfinite(stated)][:SAMPLE_ROWS]
-    if not len(usual) or not (rows := int((~on_scale(stated, usual)).sum())):
+def _confidence_notes(confidences: Array, dataset: Dataset) -> list[Message]:
+    first = confidences[np.isfinite(confidences)][:SAMPLE_ROWS]
+    if not len(first) or not (rows := int((~on_scale(confidences, first)).sum())):
         return []
-    return [
-        f'{dataset.name}: in {count(rows, "row")}, column "{dataset.columns["confidence"]}" is empty or leaves the '
-        "scale of its first rows."
-    ]
+    text = f"{dataset.name}: in {count(rows, 'row')}, column $column is empty or leaves the scale of its first rows."
+    return [Message("confidence_off_scale", text, column=RowText(dataset.columns["confidence"]))]
 
 
-def _survey(dataset: Dataset, shard_rows: int) -> Survey:
+def _require_categories(dataset: Dataset, role: str, n_values: int, limit: float) -> None:
+    if n_values > limit:
+        raise InputError(
+            "too_many_values",
+            f"{dataset.source.name}: column $column has more than {limit:,} different values. "
+            f"Name a column of categories with --{'slice' if role.startswith(SLICE) else role}-column.",
+            column=RowText(dataset.columns[role]),
+        )
+
+
+def _survey(dataset: Dataset, shard_rows: int, scheme: LabelScheme) -> Survey:
     keys, ids = np.empty(dataset.rows, np.uint64), np.empty(dataset.rows, np.uint64)
-    names = [
-        "label",
-        *(role for role in dataset.columns if role in ("prediction", "stratum") or role.startswith(SLICE)),
-    ]
-    seen: dict[str, dict[str, int]] = {name: {} for name in names}
-    codes = {name: np.empty(dataset.rows, np.int32) for name in names}
+    collectors = {"label": RecordCollector(value_of_text)}
+    if "prediction" in dataset.columns:
+        collectors["prediction"] = RecordCollector(single_label)
+    categories = {role: dict[str, int]() for role in dataset.columns if role == "stratum" or role.startswith(SLICE)}
+    codes = {role: np.empty(dataset.rows, np.int32) for role in categories}
     logged = np.empty(dataset.rows, np.uint64) if "logits" in dataset.columns else None
     weights = np.empty(dataset.rows) if "weight" in dataset.columns else None
-    stated = np.empty(dataset.rows, np.float32) if "confidence" in dataset.columns else None
-    highest = -np.inf  # of scores that stand by themselves
-    empty, dates, order = 0, list[str](), ScoreOrder(dataset)
+    confidences = np.empty(dataset.rows, np.float32) if "confidence" in dataset.columns else None
+    highest_score, empty_texts, dates, order = -np.inf, 0, list[str](), ScoreOrder(dataset)
     for rows in dataset.shards(shard_rows, embeddings=False):
         span = slice(rows.start, rows.start + len(rows))
         keys[span], ids[span] = row_keys(rows), rows.frame["id"].hash().to_numpy()
         if logged is not None and rows.logits is not None:
             logged[span] = logit_keys(rows.logits)
             order.add(rows)
-            highest = max(highest, float((rows.logits if dataset.multi_label else rows.logits[:, -1]).max()))
+            highest_score = max(highest_score, float(scheme.independent_scores(rows.logits).max()))
         if weights is not None:
             weights[span] = as_weights(rows.frame["weight"])
-        if stated is not None:
-            stated[span] = rows.frame["confidence"].to_numpy()
-        empty += int((rows.frame["text"].fill_null("").str.strip_chars() == "").sum())
-        dates = [name for name in names if rows.frame.schema[name] == pl.Date]
-        for name, known in seen.items():
-            column = rows.frame[name].cast(pl.String)
-            here = {value: known.setdefault(value, len(known)) for value in column.drop_nulls().unique().to_list()}
-            codes[name][span] = column.replace_strict(here, default=-1, return_dtype=pl.Int32).to_numpy()
-            most = MAX_GROUPS if name.startswith(SLICE) and name not in dates else MAX_VALUES
-            if len(known) > most and not (dataset.multi_label and name in ("label", "prediction")):
-                option = "slice" if name.startswith(SLICE) else name
-                raise InputError(
-                    f'{dataset.source.name}: column "{dataset.columns[name]}" has more than {most:,} different values. '
-                    f"Name a column of categories with --{option}-column."
-                )
+        if confidences is not None:
+            confidences[span] = rows.frame["confidence"].to_numpy()
+        empty_texts += int((rows.frame["text"].fill_null("").str.strip_chars() == "").sum())
+        for role, collector in collectors.items():
+            collector.add(rows.frame[role])
+            _require_categories(dataset, role, len(collector.codes) - 1, scheme.max_values)
+        dates = [role for role in categories if rows.frame.schema[role] == pl.Date]
+        for role, known in categories.items():
+            column = rows.frame[role].cast(pl.String)
+            in_shard = {value: known.setdefault(value, len(known)) for value in column.drop_nulls().unique().to_list()}
+            codes[role][span] = column.replace_strict(in_shard, default=-1, return_dtype=pl.Int32).to_numpy()
+            is_group = role.startswith(SLICE) and role not in dates
+            _require_categories(dataset, role, len(known), MAX_GROUPS if is_group else MAX_VALUES)
     order.refuse_sorted()
-    refuse_logarithms(dataset, highest)
-    dataset.notes += [] if stated is None else _confidence_notes(stated, dataset)
+    refuse_logarithms(dataset, highest_score)
+    if confidences is not None:
+        dataset.notes.extend(_confidence_notes(confidences, dataset))
     return Survey(
         keys=keys,
         logit_keys=logged,
-        columns={name: CodedColumn(list(seen[name]), codes[name]) for name in names},
-        weights=weights,
-        date_columns=[name.removeprefix(SLICE) for name in dates],
-        has_texts=empty < dataset.rows,
-        empty_texts=empty if "text" in dataset.columns else 0,
         repeated_ids=int((~first_rows(ids)).sum()),
+        labels=collectors["label"].records(dataset.name),
+        predictions=vote(collectors["prediction"].records()) if "prediction" in collectors else None,
+        columns={role: CodedColumn(pl.Series(list(categories[role]), dtype=pl.String), codes[role]) for role in codes},
+        weights=weights,
+        date_columns=[role.removeprefix(SLICE) for role in dates],
+        has_texts=empty_texts < dataset.rows,
+        empty_texts=empty_texts if "text" in dataset.columns else 0,
     )

@@ -1,4 +1,4 @@
-"""Texts that are held in memory are cut to what a report can show."""
+"""Prepares row texts for being held in memory: truncated, joined with their pairs, or copied."""
 
 import numpy as np
 import polars as pl
@@ -9,7 +9,7 @@ from auditor.core.records.rows import Array
 
 
 def shortened(frame: pl.DataFrame) -> pl.DataFrame:
-    """Cut long texts, and show that they were cut."""
+    """Truncate long texts to what a report can show, and end them with an ellipsis."""
     texts = [pl.col(name) for name in ("text", "text_pair", "answer") if name in frame]
     return frame.with_columns(
         pl.when(text.str.len_chars() > TEXT_SHOWN).then(text.str.head(TEXT_SHOWN - 1) + "…").otherwise(text)
@@ -18,7 +18,7 @@ def shortened(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def joined(frame: pl.DataFrame) -> pl.Series:
-    """Each row's text, or its pair as one text; null where it has none."""
+    """Return each row's text, or its pair as one text. It is null where the row has none."""
     texts = pl.col("^text(_pair)?$").replace("", None)
     return frame.select(pl.concat_str(texts, separator=" | ", ignore_nulls=True).replace("", None)).to_series()
 
@@ -29,5 +29,5 @@ def text_starts(frame: pl.DataFrame) -> Array:
 
 
 def unshared(frame: pl.DataFrame) -> pl.DataFrame:
-    """A copy that shares no buffer: a picked text would otherwise keep all its shard's texts in memory."""
+    """Return a copy that shares no buffer. A picked text would otherwise keep all its shard's texts in memory."""
     return pl.DataFrame(frame.to_arrow(compat_level=pl.CompatLevel.oldest()))

@@ -18,6 +18,6 @@ def write_tuning_rows(path: Path, keys: Array) -> None:
 
 
 def read_tuning_rows(path: str | None) -> Array:
-    """The sorted keys of the rows that chose the settings."""
+    """Return the sorted keys of the rows that chose the settings."""
     keys = read_record(Path(path), TuningRows, "Run `tune` again.").keys if path else []
     return np.sort(np.array([int(key, 16) for key in keys], np.uint64))

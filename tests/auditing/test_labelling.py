@@ -7,8 +7,7 @@ import pytest
 from scipy.stats import beta
 
 import auditor
-from auditor.core.errors import InputError
-from support.worlds import CLASSES, checks, clean, command
+from support.worlds import CLASSES, checks, clean, command, refused
 
 ROWS = clean(6000, 3).drop("channel")
 ANSWERS = pl.Series(CLASSES).gather(ROWS["logits"].to_numpy().argmax(axis=1))
@@ -127,7 +126,7 @@ def test_the_models_own_answers_are_no_labels(drawn, audit, sampled):
 
 
 def test_strata_need_the_rows_that_were_not_drawn(audit):
-    with pytest.raises(InputError, match="every row has a label, so it does not show how large each stratum is"):
+    with refused("strata_without_sizes"):
         audit(clean(600, 4), stratum_column="channel")
 
 

@@ -101,7 +101,7 @@ def test_numbers_follow_hugging_face_metadata_across_files(audit, here):
         pq.write_table(table.slice(start, 100).replace_schema_metadata(metadata), f"may/{start:03}.parquet")
     audit("may")
     rows = fill(here)
-    assert "would change" in command("review", "audit", "filled.xlsx", "--out", "may/new.parquet").err
+    assert command("review", "audit", "filled.xlsx", "--out", "may/new.parquet").kind == "output_is_input"
     assert command("review", "audit", "filled.xlsx").status == 0
     written = pq.read_table("may-corrected.parquet")
     assert [None if n is None else names[n] for n in written["label"].to_pylist()] == expected_classes(rows)
@@ -131,11 +131,15 @@ def test_nothing_is_written_over_or_into_what_the_audit_rests_on(audited, baseli
     DATA.write_parquet("june.parquet")
     (audited / "link.parquet").symlink_to("may.parquet")
     before = folder_hashes(audited)
-    refusals = dict.fromkeys(["may.parquet", "link.parquet", "audit/rows.parquet", "audit/new.parquet"], "would change")
-    refusals |= {baseline / "new.parquet": "would change", "june.parquet": "exists", "filled.xlsx": "ends in .parquet"}
-    for out, message in (refusals | {"june.parquet/new.parquet": "cannot be written"}).items():
+    inputs = ["may.parquet", "link.parquet", "audit/rows.parquet", "audit/new.parquet", baseline / "new.parquet"]
+    others = {
+        "june.parquet": "output_exists",
+        "filled.xlsx": "output_not_parquet",
+        "june.parquet/new.parquet": "cannot_write",
+    }
+    for out, kind in (dict.fromkeys(inputs, "output_is_input") | others).items():
         done = command("review", "audit", "filled.xlsx", "--out", out)
-        assert (done.status, message in done.err) == (2, True), done.err
+        assert (done.status, done.kind) == (2, kind), done.err
     assert folder_hashes(audited) == before
 
 
@@ -143,22 +147,22 @@ def test_a_sheet_or_data_that_no_longer_fits_is_refused(audited, audit):
     def refusal(folder="audit"):
         done = command("review", folder, "filled.xlsx")
         assert done.status == 2
-        return done.err
+        return done
 
     def sort_one_column(tab):
         tab["C2"], tab["C3"] = tab["C3"].value, tab["C2"].value
 
     fill(audited, [])
-    assert "has no decisions" in refusal()
+    assert refusal().kind == "no_decisions"
     fill(audited, change=sort_one_column)
-    assert "Sort whole rows" in refusal()
+    assert refusal().kind == "cells_out_of_place"
     fill(audited, change=lambda tab: tab.cell(3, 5, "login"))
-    assert 'Given label is "login"' in refusal()
+    assert refusal().error.values["shown"].values == ["login"]
     fill(audited)
     DATA.reverse().write_parquet("may.parquet")
-    assert "SHA-256 differs" in refusal()
+    assert "SHA-256 differs" in refusal().err
     audit("may.parquet", out="later")
-    assert "another audit" in refusal("later")
+    assert refusal("later").kind == "sheet_of_another_audit"
     assert not (audited / "may-corrected.parquet").exists()
     DATA.write_parquet("moved.parquet")
     assert command("review", "audit", "filled.xlsx", "--data", "moved.parquet").status == 0

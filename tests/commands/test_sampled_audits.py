@@ -11,8 +11,7 @@ from polars.testing import assert_frame_equal
 from scipy import stats
 
 import auditor
-from auditor.core.errors import InputError
-from support.worlds import CLASSES, LOGGED, checks, clean, command, swapped
+from support.worlds import CLASSES, LOGGED, checks, clean, command, refused, swapped
 
 TRUTH = clean(6000, 3, mix=[0.02, 0.18, 0.2, 0.2, 0.2, 0.2])
 RIGHT = pl.Series(CLASSES).gather(TRUTH["logits"].to_numpy().argmax(axis=1)) == TRUTH["label"]
@@ -126,7 +125,7 @@ def test_no_labelled_row_is_drawn_again_and_all_labels_together_stand_for_the_fi
     result = audit("data.parquet", labels=["second.parquet", "first.parquet"])
     assert (result.counts.unknown, result.counts.labelled) == (0, 1200 + own.height)
     assert (result.accuracy, result.counts.fair_labels > 1100) == (pytest.approx(RIGHT.mean(), abs=0.012), True)
-    with pytest.raises(InputError, match="Give their files with `labels` too"):
+    with refused("earlier_labels_missing"):
         audit("data.parquet", labels="second.parquet")
 
 
@@ -145,26 +144,29 @@ def test_blanks_are_counted_and_skipping_the_hard_rows_is_caught(sample, audit):
 
 
 @pytest.mark.parametrize(
-    ("change", "said"),
+    ("change", "kind"),
     [
         (
             lambda sheet: sheet.with_columns(pl.col("id").replace(sheet["id"][0], "nobody")),
-            '1 id is not among.*"nobody"',
+            "unknown_ids",
         ),
-        (lambda sheet: pl.concat([sheet, sheet.head(1).with_columns(label=pl.lit("spam"))]), "has the labels"),
+        (
+            lambda sheet: pl.concat([sheet, sheet.head(1).with_columns(label=pl.lit("spam"))]),
+            "id_with_different_labels",
+        ),
         (
             lambda sheet: sheet.with_columns(pl.col("sample").str.replace("-[0-9a-f]{4}", "-0000")),
-            "sample of other rows",
+            "sample_of_other_rows",
         ),
-        (lambda sheet: sheet.with_columns(pl.col("sample").str.replace("s2", "s7")), "has format 7"),
-        (lambda sheet: sheet.drop("weight"), 'without its column "weight"'),
-        (lambda sheet: sheet.with_columns(weight=0), 'has the weight "0"'),
-        (lambda sheet: sheet.rename({"id": "ticket"}), "is the id column"),
+        (lambda sheet: sheet.with_columns(pl.col("sample").str.replace("s2", "s7")), "newer_format"),
+        (lambda sheet: sheet.drop("weight"), "sample_without_weights"),
+        (lambda sheet: sheet.with_columns(weight=0), "unusable_weight"),
+        (lambda sheet: sheet.rename({"id": "ticket"}), "label_file_lacks_column"),
     ],
 )
-def test_labels_that_do_not_fit_are_refused(sample, audit, change, said):
+def test_labels_that_do_not_fit_are_refused(sample, audit, change, kind):
     sample(rows=50)
-    with pytest.raises(InputError, match=said):
+    with refused(kind):
         audit("data.parquet", labels=change(fill("sheet.parquet")))
 
 
@@ -203,8 +205,9 @@ def test_a_declared_design_gives_the_whole_files_figures(audit, here, design, mo
 @pytest.mark.parametrize("weight", [0, -1, None, float("inf"), 1e200])
 def test_a_labelled_row_needs_a_weight_above_zero(audit, weight):
     rows = escalated().with_columns(w=pl.when(pl.col("id") == "s3-8").then(pl.lit(weight, pl.Float64)).otherwise("w"))
-    with pytest.raises(InputError, match='the labelled row "s3-8" has'):
+    with refused("unusable_weight") as refusal:
         audit(rows, weight_column="w")
+    assert refusal.value.values["id"].values == ["s3-8"]
 
 
 def test_a_stratum_without_labels_is_inconclusive(audit):
@@ -284,7 +287,7 @@ def test_ids_that_find_other_rows_are_refused_and_the_printed_command_works(samp
     done = command(*printed, "--no-pdf")
     assert (done.status, "came back without a label" in done.out) == (0, False)
     by_number = command(*(word for word in printed if word not in ("--id-column", "ticket")))
-    assert (by_number.status, "other than those that were drawn" in by_number.err) == (2, True)
+    assert by_number.kind == "ids_of_other_rows"
 
 
 def test_an_even_draw_does_not_advise_a_run_without_rules(sample):

@@ -14,9 +14,10 @@ from auditor.core.errors import InputError
 from auditor.core.settings import Columns
 from auditor.data.files import json_rows
 from auditor.data.files.dataset import open_dataset
-from auditor.data.labels.cells import DISPUTED, NOT_ACCEPTED, REJECTED
+from auditor.data.labels.records import DISPUTED, SKIPPED
 from auditor.report.sheets import sheet as form
-from support.worlds import clean, command, read_whole
+from support.tool_exports import labels_of, rejection
+from support.worlds import clean, command, read_whole, refused
 
 ROWS = [(f"text number {n}", ["refund", "billing", None][n % 3]) for n in range(12)]
 
@@ -65,6 +66,10 @@ def read(source, **options):
     return read_whole(open_dataset(source, Columns(**options))).frame
 
 
+def texts_and_labels(frame):
+    return list(zip(frame["text"], labels_of(frame), strict=True))
+
+
 def written(path, rows):
     if path.suffix == ".jsonl":
         path.write_text("".join(json.dumps(row) + "\n" for row in rows))
@@ -81,7 +86,7 @@ def written(path, rows):
 @pytest.mark.parametrize("tool", TOOLS)
 def test_each_export_gives_the_plain_rows_without_an_option(tmp_path, tool, ending):
     path = written(tmp_path / f"export.{ending}", [TOOLS[tool](*row) for row in ROWS])
-    assert read(path).select("text", "label").rows() == ROWS
+    assert texts_and_labels(read(path)) == ROWS
 
 
 def test_the_one_array_of_rows_is_found_inside_a_document_and_columns_are_refused(tmp_path):
@@ -97,16 +102,16 @@ def test_a_field_is_named_with_dots_and_a_models_answer_is_never_taken_for_the_l
     table = pa.Table.from_pylist(
         [{"text": "a", "intent": {"name": "x", "confidence": 0.9}, "meta": {"by": {"hand": "y"}}}]
     )
-    assert read(table, label_column="meta.by.hand")["label"].to_list() == ["y"]
-    assert read(table)["label"].to_list() == [None]
+    assert labels_of(read(table, label_column="meta.by.hand")) == ["y"]
+    assert labels_of(read(table)) == [None]
 
 
 def test_rows_without_one_accepted_label_are_set_aside():
     tasks = [studio("a", "x"), studio("b", "x") | {"annotations": [chosen("x"), chosen("y")]}]
-    assert read(pa.Table.from_pylist(tasks))["label"].to_list() == ["x", DISPUTED]
+    assert labels_of(read(pa.Table.from_pylist(tasks))) == ["x", DISPUTED]
     verdicts = pl.DataFrame({"text": list("abc"), "label": list("xyx"), "answer": ["accept", "reject", "ignore"]})
-    assert read(verdicts)["label"].to_list() == ["x", REJECTED + "y", NOT_ACCEPTED]
-    assert read(verdicts.with_columns(answer=pl.lit("Paris")))["label"].to_list() == list("xyx")
+    assert labels_of(read(verdicts)) == ["x", rejection("y"), SKIPPED]
+    assert labels_of(read(verdicts.with_columns(answer=pl.lit("Paris")))) == list("xyx")
 
 
 def test_an_audit_says_how_many_rows_annotators_dispute_and_refuses_multi_label_lists(audit, baseline, here):
@@ -115,10 +120,10 @@ def test_an_audit_says_how_many_rows_annotators_dispute_and_refuses_multi_label_
     disputed = sum(len(set(each)) > 1 for each in votes)
     month.with_columns(label=pl.Series(votes)).write_parquet("month.parquet")
     told = command("run", "month.parquet", "--baseline", baseline, "--no-pdf", "--out", "told")
-    assert (
-        f"The annotators disagree on {disputed} rows" in told.out and f"300 rows, {300 - disputed} labelled" in told.out
-    )
-    with pytest.raises(InputError, match="rows have several labels at once"):
+    counts = json.loads((here / "told/result.json").read_text())["counts"]
+    assert (counts["disputed"], counts["labelled"]) == (disputed, 300 - disputed)
+    assert f"The annotators disagree on {disputed} rows" in told.out
+    with refused("several_labels_at_once"):
         audit(month.with_columns(label=pl.Series([list({label, "other"}) for label in month["label"]])))
 
 
@@ -258,31 +263,31 @@ def test_a_label_beside_another_truth_is_asked_about(more):
     "more", [{"y_true": list("xyy")}, {"annotator": list("pqq")}, {"predicted": list("xxy"), "score": [1] * 3}]
 )
 def test_a_label_beside_harmless_columns_is_taken(more):
-    assert read(pl.DataFrame({"text": list("abc"), "label": list("xyy"), **more}))["label"].to_list() == list("xyy")
+    assert labels_of(read(pl.DataFrame({"text": list("abc"), "label": list("xyy"), **more}))) == list("xyy")
 
 
 @pytest.mark.parametrize(
     ("columns", "labels"),
     [
-        ({"label": list("xy"), "Answer": ["Reject", "Accept"]}, [REJECTED + "x", "y"]),
-        ({"accept": [["x"], []], "answer": ["reject", "ignore"]}, [NOT_ACCEPTED, NOT_ACCEPTED]),
+        ({"label": list("xy"), "Answer": ["Reject", "Accept"]}, [rejection("x"), "y"]),
+        ({"accept": [["x"], []], "answer": ["reject", "ignore"]}, [SKIPPED, SKIPPED]),
         ({"label": list("xy"), "status": ["Edited", "Validated"]}, [None, "y"]),
-        ({"annotations": [[chosen("x", was_cancelled=True)], []]}, [NOT_ACCEPTED, None]),
-        ({"label": [[{"value": "x", "status": status}] for status in ("discarded", "draft")]}, [NOT_ACCEPTED, None]),
-        ({"label": list("xy"), "status": ["Discarded", "Validated"]}, [NOT_ACCEPTED, "y"]),
+        ({"annotations": [[chosen("x", was_cancelled=True)], []]}, [SKIPPED, None]),
+        ({"label": [[{"value": "x", "status": status}] for status in ("discarded", "draft")]}, [SKIPPED, None]),
+        ({"label": list("xy"), "status": ["Discarded", "Validated"]}, [SKIPPED, "y"]),
         ({"label": list("xy"), "status": ["draft", "submitted"]}, ["x", "y"]),
         (
             {"label.responses": [["x"], ["x", "y"]], "label.responses.status": [["discarded"], ["draft", "submitted"]]},
-            [NOT_ACCEPTED, "y"],
+            [SKIPPED, "y"],
         ),
         ({"intent": [{"name": "x", "confidence": 0.9}] * 2}, [None, None]),
         ({"output": [{"label": "x", "score": 0.9}] * 2}, [None, None]),
     ],
 )
 def test_what_was_discarded_or_is_a_models_answer_is_no_label(columns, labels):
-    assert read(pl.DataFrame({"text": list("ab"), **columns}))["label"].to_list() == labels
+    assert labels_of(read(pl.DataFrame({"text": list("ab"), **columns}))) == labels
 
 
 def test_one_mistyped_verdict_leaves_the_others_in_force():
     rows = pl.DataFrame({"text": "a", "label": "x", "answer": ["reject", "acept", "Accept.", "accept", "accept"]})
-    assert read(rows)["label"].to_list() == [REJECTED + "x", NOT_ACCEPTED, "x", "x", "x"]
+    assert labels_of(read(rows)) == [rejection("x"), SKIPPED, "x", "x", "x"]

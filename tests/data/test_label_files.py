@@ -5,14 +5,13 @@ import polars as pl
 import pytest
 
 from auditor.core.configuration import make_settings
-from auditor.core.errors import InputError
 from auditor.core.settings import AuditedColumns, Columns
 from auditor.data.files.dataset import open_dataset
-from auditor.data.labels.cells import DISPUTED, NOT_ACCEPTED, REJECTED
+from auditor.data.labels.records import DISPUTED, SKIPPED
 from auditor.data.survey import open_audited
 from auditor.report.sheets.label_sheet import write_label_sheet
-from support.tool_exports import argilla_record, prodigy_row, saved, studio_row, studio_task
-from support.worlds import clean, command, read_whole
+from support.tool_exports import argilla_record, labels_of, prodigy_row, rejection, saved, studio_row, studio_task
+from support.worlds import clean, command, read_whole, refused
 
 ROWS = pl.DataFrame(
     {
@@ -27,7 +26,15 @@ DATA = ROWS.drop("label")
 def joined(labels, data=DATA, **options):
     """The row of the data that each label reaches, and by what."""
     (file,) = open_audited(data, make_settings({"labels": [labels], **options})).joined
-    return dict(zip(file.places.tolist(), file.file.rows["label"], strict=True)), file.by
+    return dict(zip(file.data_rows.tolist(), labels_of(file.file.rows), strict=True)), file.by
+
+
+def id_fault(labels):
+    """Return why the ids would not do, and which, for labels that cannot be joined by their texts either."""
+    with refused("labels_not_joinable") as refusal:
+        joined(labels)
+    cause = refusal.value.values["cause"]
+    return cause.kind, cause.values["ids"].values
 
 
 def truth(rows):
@@ -40,12 +47,9 @@ def read(source, **options):
 
 def test_another_months_file_with_the_same_ids_is_refused_however_alike_its_texts():
     other = ROWS.with_columns(pl.col("text").str.replace("Question ", "Question 10"))
-    with pytest.raises(InputError, match="in 100 of 100 rows the text differs.*cannot be joined by its texts"):
-        joined(other)
-    with pytest.raises(InputError, match='in 1 of 100 rows the text differs.*: "7"'):
-        joined(ROWS.with_columns(ROWS["text"].scatter(7, "Where is my parcel?")))
-    with pytest.raises(InputError, match='different texts under the id "0"'):
-        joined(pl.concat([ROWS, other.head(1)]))
+    assert id_fault(other) == ("texts_differ", [str(n) for n in range(100)])
+    assert id_fault(ROWS.with_columns(ROWS["text"].scatter(7, "Where is my parcel?"))) == ("texts_differ", ["7"])
+    assert id_fault(pl.concat([ROWS, other.head(1)])) == ("id_with_different_texts", ["0"])
     assert joined(other.drop("text")) == (truth(ROWS), "id")
 
 
@@ -65,8 +69,9 @@ def test_texts_stand_in_for_ids_that_are_wrong_or_missing(change):
 def test_equal_texts_each_get_a_row_of_their_own_and_first_one_without_a_label():
     data = pl.DataFrame({"text": ["thanks"] * 3, "label": ["x", None, None]})
     assert joined(pl.DataFrame({"text": "thanks", "label": ["y", "z"]}), data) == ({1: "y", 2: "z"}, "text")
-    with pytest.raises(InputError, match="for 1 of its 4 rows.*none to spare"):
+    with refused("labels_not_joinable") as refusal:
         joined(pl.DataFrame({"text": "thanks", "label": ["y"] * 4}), data)
+    assert refusal.value.values["missing"] == 1
 
 
 def test_the_second_text_of_a_pair_tells_rows_apart():
@@ -124,7 +129,7 @@ def test_an_annotators_comment_is_not_the_text():
 def test_ids_that_a_spreadsheet_rewrote_are_refused_though_they_find_rows(rewrite, step):
     data = DATA.with_columns(pl.col("id") + 10**15)
     labels = pl.DataFrame({"id": list(map(rewrite, data["id"])), "label": ROWS["label"]})
-    with pytest.raises(InputError, match="a spreadsheet has rewritten the ids"):
+    with refused("ids_rewritten"):
         joined(labels.gather_every(step), data)
 
 
@@ -137,9 +142,9 @@ def test_label_studios_task_numbers_are_never_taken_for_ids(tmp_path):
     rows = [studio_row(n + 1, {"text": text}, label, question="topic") for n, text, label in ROWS.head(60).rows()]
     path = str(saved(tmp_path / "min.json", rows))
     assert joined(path, label_column="topic") == (truth(ROWS.head(60)), "text")
-    with pytest.raises(InputError, match="holds Label Studio's task numbers"):
+    with refused("ids_are_task_numbers"):
         joined(pl.DataFrame(rows).drop("text"), label_column="topic")
-    with pytest.raises(InputError, match='column "label" is empty.*--label-column'):
+    with refused("empty_label_column"):
         joined(pl.DataFrame(rows).with_columns(label=None))
 
 
@@ -191,7 +196,9 @@ def test_merged_rows_are_the_same_in_every_view_of_the_file():
     dataset = open_dataset(rows.cast({"text": pl.String}), Columns())
     shards = list(dataset.shards(10_000))
     whole = pl.concat(each.frame for each in shards)
-    assert [each.start for each in shards] == [0, 10_000, 20_000] and dataset.rows == whole["label"].count() == 25_000
+    assert [each.start for each in shards] == [0, 10_000, 20_000] and dataset.rows == labels_of(whole).count(
+        "x"
+    ) == 25_000
     assert whole["id"].to_list() == pl.concat(dataset.ids()).to_list() == [str(n) for n in range(0, 50_000, 2)]
     assert whole["text"].to_list() == [text for batch in dataset.batches() for text in batch["text"].to_pylist()]
 
@@ -211,16 +218,16 @@ def test_prodigys_questions_about_one_text_give_one_label(tmp_path):
         [("billing", "ignore")],
     ]
     rows = [prodigy_row(n, {"text": f"t{n}"}, *each) for n, asked in enumerate(answers) for each in asked]
-    labels = read(saved(tmp_path / "a.jsonl", rows))["label"].to_list()
-    assert labels == ["refund", REJECTED + "billing", DISPUTED, NOT_ACCEPTED]
+    labels = labels_of(read(saved(tmp_path / "a.jsonl", rows)))
+    assert labels == ["refund", rejection("billing"), DISPUTED, SKIPPED]
 
 
 def test_a_pending_record_of_argilla_has_no_label_yet(tmp_path):
     records = [argilla_record(n, DATA["text"][n], "x", status) for n, status in enumerate(["completed", "pending"])]
     path = saved(tmp_path / "records.json", records)
-    assert read(path)["label"].to_list() == ["x", None] and joined(str(path)) == ({0: "x", 1: None}, "id")
+    assert labels_of(read(path)) == ["x", None] and joined(str(path)) == ({0: "x", 1: None}, "id")
     tickets = pl.DataFrame({"text": ["a", "b"], "label": "x", "status": ["completed", "pending"]})
-    assert read(tickets)["label"].to_list() == ["x", "x"]
+    assert labels_of(read(tickets)) == ["x", "x"]
 
 
 def test_only_a_sample_has_its_weights_found():

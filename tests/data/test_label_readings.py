@@ -137,7 +137,7 @@ def test_a_question_mark_beside_typed_names_makes_the_row_missing(run_with):
 @pytest.mark.parametrize(("yes", "no"), [("✗", ""), ("❌", "0"), ("✓", "x"), ("1", "-1")])
 def test_marks_that_can_be_read_in_two_ways_are_refused(yes, no, run_with):
     refusal = run_with(columns(marks(yes, no), none=np.where(HAS_NONE, yes, no)))
-    assert refusal.status == 2 and "in row" in refusal.err
+    assert refusal.kind == "ambiguous_mark" and "in row" in refusal.err
 
 
 def test_shares_of_votes_for_each_label_take_a_threshold(run_with):

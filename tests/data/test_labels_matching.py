@@ -1,24 +1,26 @@
 """What a file's labels mean: each row of the table in docs/data.md."""
 
 import shlex
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
 import pytest
 
+from auditor.core.disclosure import Disclosure
 from auditor.core.errors import InputError
 from auditor.core.records.rows import UNKNOWN, UNLABELLED
 from auditor.core.records.sample import NO_CLASS_FITS
 from auditor.core.settings import Columns
-from auditor.data.coded import CodedColumn
 from auditor.data.files.names import MAX_CLASSES, NameIndex
 from auditor.data.labels.agreement import check_agreement
-from auditor.data.labels.cells import DISPUTED, NOT_ACCEPTED, REJECTED, is_blank
-from auditor.data.labels.matching import (
-    classes_from_labels,
-    resolve_labels,
-    resolve_predictions,
-)
+from auditor.data.labels.cells import is_unsure, read_records
+from auditor.data.labels.matching import NameMatcher, classes_from_labels
+from auditor.data.labels.records import DISPUTED, SKIPPED, LabelValue, single_label
+from auditor.data.labels.resolve import resolve_labels
+from auditor.data.labels.schemes import SingleLabelScheme
+from support.tool_exports import rejection
+from support.worlds import refused
 
 MOOD, NLI, STARS = ["negative", "positive"], ["contradiction", "entailment", "neutral"], list("12345")
 
@@ -29,7 +31,12 @@ def never():
 
 def resolve(labels, classes, label_map=None, label_names=None, predictions=never):
     counts = labels if isinstance(labels, dict) else dict.fromkeys(labels, 10)
-    return resolve_labels(counts, classes, label_map or {}, file="f", label_names=label_names, predictions=predictions)
+    return NameMatcher(classes, label_map or {}, "f", label_names, predictions=predictions).match_labels(counts)
+
+
+def match(counts, classes, label_map=None):
+    matcher = NameMatcher(classes, label_map or {}, "f")
+    return SingleLabelScheme().match_labels(counts, matcher, SimpleNamespace(name="f"), Disclosure())
 
 
 def offered(refusal):
@@ -61,19 +68,32 @@ def offered(refusal):
     ],
 )
 def test_labels_find_their_class(classes, expected):
-    assert resolve(list(expected), classes).index == expected
+    assert resolve(list(expected), classes).labels == expected
 
 
 def test_only_a_decision_is_noted():
     assert resolve(MOOD, MOOD).notes == []
-    assert '" Positive" is "positive"' in resolve([" Positive", "negative"], MOOD).notes[0]
-    assert '"1" is "positive"' in resolve(["0", "1"], MOOD).notes[0]
+    (respelt,), (numbers,) = resolve([" Positive", "negative"], MOOD).notes, resolve(["0", "1"], MOOD).notes
+    assert (respelt.kind, respelt.values["labels"].values) == ("names_respelt", [" Positive"])
+    assert (numbers.kind, numbers.values["labels"].values) == ("numbers_as_classes", ["0", "negative", "1"])
+    assert respelt.values["name"].values == numbers.values["name"].values == ["positive"]
+
+
+def test_the_notes_on_unlabelled_rows_have_the_kind_that_the_terminal_prints():
+    counts = {single_label("positive"): 90, single_label("?"): 1, LabelValue(tuple(MOOD)): 1, SKIPPED: 1, DISPUTED: 1}
+    kinds = [note.kind for note in match(counts, MOOD).notes]
+    assert kinds == ["read_as_unlabelled", "read_as_unlabelled", "annotators_disagree", "read_as_unlabelled"]
 
 
 def test_each_row_gets_its_labels_class():
-    column = CodedColumn(["1", "-1", "7", "0"], np.array([0, -1, 1, 2, 3]))
-    index = column.indices(resolve(column.values, MOOD).index)
-    assert index.tolist() == [1, UNLABELLED, UNLABELLED, UNKNOWN, 0]
+    records = read_records([pl.Series(["1", None, "-1", "7", "0"])])
+    assert resolve_labels([records], lambda _, counts: match(counts, MOOD)).labels.tolist() == [
+        1,
+        UNLABELLED,
+        UNLABELLED,
+        UNKNOWN,
+        0,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -91,14 +111,14 @@ def test_numbers_that_fit_two_ways_are_refused_with_options_that_work(labels, cl
     with pytest.raises(InputError) as refusal:
         resolve(labels, classes)
     for mapping, reading in zip(offered(refusal), readings, strict=True):
-        assert [resolve(labels, classes, mapping).index[label] for label in labels] == reading
+        assert [resolve(labels, classes, mapping).labels[label] for label in labels] == reading
 
 
 def test_metadata_names_are_matched_by_name_not_position():
     names = ["entailment", "neutral", "contradiction"]
-    assert resolve(["0", "1", "2", "-1"], NLI, label_names=names).index == {"0": 1, "1": 2, "2": 0, "-1": UNLABELLED}
-    assert resolve(["0", "1"], STARS, label_names=STARS).index == {"0": 0, "1": 1}
-    assert resolve(["0", "1"], MOOD, {"pos": "positive", "neg": "negative"}, ["pos", "neg"]).index == {"0": 1, "1": 0}
+    assert resolve(["0", "1", "2", "-1"], NLI, label_names=names).labels == {"0": 1, "1": 2, "2": 0, "-1": UNLABELLED}
+    assert resolve(["0", "1"], STARS, label_names=STARS).labels == {"0": 0, "1": 1}
+    assert resolve(["0", "1"], MOOD, {"pos": "positive", "neg": "negative"}, ["pos", "neg"]).labels == {"0": 1, "1": 0}
 
 
 @pytest.mark.parametrize("metadata", [False, True])
@@ -110,34 +130,40 @@ def test_a_model_without_names_gets_the_mapping_that_agrees_best(metadata):
     def predictions():
         return [*labels * 3, None], np.array([2, 0, 1, 2, 0, 1, 2, 2, 1, 0])
 
-    with pytest.raises(InputError, match="89% of 9 rows") as refusal:
+    with refused("unknown_labels") as refusal:
         resolve(labels, classes, label_names=label_names, predictions=predictions)
+    assert "89% of 9 rows" in str(refusal.value)
     (mapping,) = offered(refusal)
-    assert [resolve(labels, classes, mapping, label_names).index[label] for label in labels] == [2, 0, 1]
+    assert [resolve(labels, classes, mapping, label_names).labels[label] for label in labels] == [2, 0, 1]
 
 
 def test_unknown_labels_are_refused_only_when_they_are_most_labelled_rows():
-    assert resolve({"negative": 5, "meh": 5}, MOOD).index["meh"] == UNKNOWN
-    with pytest.raises(InputError, match='f: 6 of 11 labelled rows .*"meh".*"negative", "positive"'):
+    assert resolve({"negative": 5, "meh": 5}, MOOD).labels["meh"] == UNKNOWN
+    with refused("unknown_labels") as refusal:
         resolve({"negative": 5, "meh": 6, "-1": 99}, MOOD, predictions=lambda: ([], np.array([], int)))
+    values = refusal.value.values
+    assert (values["rows"], values["labelled"]) == (6, 11)
+    assert (values["labels"].values, values["classes"].values) == (["meh"], MOOD)
 
 
 def test_label_map():
     mapping = {"good": "Positive", "2": "negative", "n/a": "", "absent": "no such class"}
     expected = {"GOOD ": 1, "2.0": 0, "n/a": UNLABELLED, "negative": 0}
-    assert resolve(list(expected), MOOD, mapping).index == expected
-    with pytest.raises(InputError, match='"postive" is not a class. Did you mean "positive"'):
+    assert resolve(list(expected), MOOD, mapping).labels == expected
+    with refused("bad_label_map") as refusal:
         resolve(["good"], MOOD, {"good": "postive"})
+    assert refusal.value.values["target"].values == ["postive"]
+    assert refusal.value.values["nearest"].render(None) == 'Did you mean "positive"?'
 
 
 def test_predictions():
     def index(values, label_map):
-        return resolve_predictions(values, MOOD, label_map, file="f", label_names=None).index
+        return NameMatcher(MOOD, label_map, "f").match_predictions(values).labels
 
     assert index(["1", "0"], {}) == {"0": 0, "1": 1}
     assert index(["POSITIVE", "other"], {}) == {"POSITIVE": 1, "other": UNKNOWN}
     assert index(MOOD, {"negative": "positive", "positive": "negative"}) == {"negative": 0, "positive": 1}
-    with pytest.raises(InputError, match="--prediction-column"):
+    with refused("unknown_predictions"):
         index(["0.93", "0.12"], {})
 
 
@@ -164,7 +190,7 @@ def agree(labels, predicted, size):
 def test_a_wrong_mapping_is_refused_showing_both(rows, shares, accuracy, order):
     truth, predicted = simulate(np.random.default_rng(1), rows, shares, accuracy)
     agree(truth, predicted, len(shares))
-    with pytest.raises(InputError) as refusal:
+    with refused("labels_mismatched") as refusal:
         agree(np.array(order)[truth], predicted, len(shares))
     now, better = offered(refusal)
     assert now == {str(i): f"c{i}" for i in range(len(shares))}
@@ -173,13 +199,13 @@ def test_a_wrong_mapping_is_refused_showing_both(rows, shares, accuracy, order):
 
 @pytest.mark.parametrize(("rows", "size"), [(8, 2), (25, 2), (60, 3), (100, 77), (300, 20)])
 def test_a_model_that_guesses_is_hardly_ever_refused(rows, size):
-    rng, refused = np.random.default_rng(2), 0
+    rng, refusals = np.random.default_rng(2), 0
     for _ in range(200):
         try:
             agree(*simulate(rng, rows, [1 / size] * size, 1 / size), size)
         except InputError:
-            refused += 1
-    assert refused <= 1
+            refusals += 1
+    assert refusals <= 1
 
 
 def test_a_constant_model_and_a_handful_of_rows_say_nothing_of_the_mapping():
@@ -204,52 +230,57 @@ def test_a_constant_model_and_a_handful_of_rows_say_nothing_of_the_mapping():
 def test_classes_without_a_model(counts, label_map, label_names, classes):
     for ordered in (counts, dict(reversed(counts.items()))):
         assert classes_from_labels(ordered, label_map, file="f", label_names=label_names) == classes
-    index = resolve(counts, classes, label_map, label_names).index
+    index = resolve(counts, classes, label_map, label_names).labels
     assert set(index.values()) - {UNLABELLED} == set(range(len(classes)))
     assert all(index[name] == classes.index(name) for name in counts.keys() & set(classes))
 
 
 @pytest.mark.parametrize(
-    ("counts", "cause"),
+    ("counts", "kind"),
     [
-        ({}, "no labels"),
-        ({"a": 5, "A": 5}, "only the class"),
-        ({f"T{i}": 1 for i in range(99)}, "ids or free text"),
-        ({str(i / 7): 9 for i in range(50)}, "measurements"),
-        ({f"c{i}": 9 for i in range(MAX_CLASSES + 1)}, "limit is 5,000"),
+        ({}, "too_few_classes"),
+        ({"a": 5, "A": 5}, "too_few_classes"),
+        ({f"T{i}": 1 for i in range(99)}, "labels_are_unique"),
+        ({str(i / 7): 9 for i in range(50)}, "labels_are_measurements"),
+        ({f"c{i}": 9 for i in range(MAX_CLASSES + 1)}, "too_many_classes"),
     ],
 )
-def test_what_cannot_be_classes(counts, cause):
-    with pytest.raises(InputError, match=f"{cause}.*--label-column"):
+def test_what_cannot_be_classes(counts, kind):
+    with refused(kind):
         classes_from_labels(counts, {}, file="f", label_names=None)
 
 
-@pytest.mark.parametrize("blank", ["?", " ?? ", "？", "Unsure", "don't know", DISPUTED, NOT_ACCEPTED])
+@pytest.mark.parametrize("blank", [*map(single_label, ["?", " ?? ", "？", "Unsure", "don't know"]), DISPUTED, SKIPPED])
 def test_a_row_that_was_seen_and_not_answered_is_a_blank_and_no_error(blank):
-    assert is_blank(blank) and resolve(["positive", blank], MOOD).index == {"positive": 1, blank: UNLABELLED}
-    assert not any(map(is_blank, ["", "NULL", "-1", "n/a", REJECTED + "positive", NO_CLASS_FITS]))
+    meanings = match({single_label("positive"): 10, blank: 10}, MOOD).meanings
+    assert (meanings[blank].label, meanings[blank].is_attempted) == (UNLABELLED, True)
+    assert not any(map(is_unsure, ["", "NULL", "-1", "n/a", NO_CLASS_FITS]))
 
 
 def test_unsure_may_be_a_class_and_is_an_unknown_prediction():
-    assert resolve(["Unsure", "?"], ["yes", "unsure"]).index == {"Unsure": 1, "?": UNLABELLED}
-    counts = dict.fromkeys(["yes", "unsure", "?", NO_CLASS_FITS, REJECTED + "yes"], 10)
+    assert resolve(["Unsure", "?"], ["yes", "unsure"]).labels == {"Unsure": 1, "?": UNLABELLED}
+    values = [*map(single_label, ["yes", "unsure", "?", NO_CLASS_FITS]), rejection("no")]
+    counts = SingleLabelScheme().name_counts(dict.fromkeys(values, 10))
     assert classes_from_labels(counts, {}, file="f", label_names=None) == ["unsure", "yes"]
-    assert resolve_predictions(["positive", "unsure"], MOOD, {}, file="f", label_names=None).index["unsure"] == UNKNOWN
+    assert NameMatcher(MOOD, {}, "f").match_predictions(["positive", "unsure"]).labels["unsure"] == UNKNOWN
 
 
 @pytest.mark.parametrize(("written", "label_map"), [("Positive", {}), ("1", {}), ("good", {"good": "positive"})])
 def test_a_rejected_label_is_matched_as_an_accepted_one_is(written, label_map):
-    found = resolve([REJECTED + written, REJECTED + "other"], [*MOOD, "mixed"], label_map)
-    assert set(found.index.values()) == {UNLABELLED} and found.rejected == {REJECTED + written: 1}
-    of_two = resolve([REJECTED + written], MOOD, label_map)
-    assert (of_two.index, of_two.rejected) == ({REJECTED + written: 0}, {})
+    def read(labels, classes):
+        meanings = match(dict.fromkeys(map(rejection, labels), 10), classes, label_map).meanings
+        return [(meaning.label, meaning.rejected) for meaning in meanings.values()]
+
+    assert read([written, "other"], [*MOOD, "mixed"]) == [(UNLABELLED, 1), (UNLABELLED, UNLABELLED)]
+    assert read([written], MOOD) == [(0, UNLABELLED)]
 
 
 @pytest.mark.parametrize("written", [NO_CLASS_FITS, "No class fits"])
 def test_no_class_fits_is_an_error_and_never_a_misspelling(written):
-    assert resolve({written: 90, "1": 10}, MOOD).index == {written: UNKNOWN, "1": 1}
-    with pytest.raises(InputError, match="10 of 10 labelled") as refusal:
+    assert resolve({written: 90, "1": 10}, MOOD).labels == {written: UNKNOWN, "1": 1}
+    with refused("unknown_labels") as refusal:
         resolve({written: 90, "good": 10}, MOOD, predictions=lambda: (["good", written], np.array([1, 0])))
+    assert refusal.value.values["rows"] == refusal.value.values["labelled"] == 10
     assert offered(refusal) == [{"good": "positive"}]
 
 

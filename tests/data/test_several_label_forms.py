@@ -9,12 +9,11 @@ import pytest
 
 import auditor
 from auditor.core.configuration import make_settings
-from auditor.core.errors import InputError
 from auditor.data.labelled import match_labels
 from auditor.data.survey import open_audited
 from auditor.runner.encoder.encoding import Encoding
 from support.tool_exports import argilla_record, prodigy_row, saved, studio_task
-from support.worlds import TAGS, as_table, tagged
+from support.worlds import TAGS, as_table, refused, tagged
 
 ROWS = tagged(120, 3)
 TRUTH, LISTS = as_table(ROWS["labels"]), ROWS["labels"].to_list()
@@ -30,7 +29,7 @@ def opened(source, classes=TAGS, **options):
 def read(source, classes=TAGS, **options):
     file, settings = opened(source, classes, **options)
     data = match_labels(file, list(classes), settings, Encoding(settings, None))
-    return pl.DataFrame(data.written.columns(np.arange(file.dataset.rows)))
+    return data.label_columns(np.arange(file.dataset.rows))
 
 
 def marks(yes, no, prefix=""):
@@ -144,16 +143,16 @@ def test_annotators_must_agree_on_every_label():
 
 
 @pytest.mark.parametrize(
-    ("table", "cause"),
+    ("table", "kind"),
     [
-        (with_marks("x", None), 'either no label applies or the row is not labelled yet. Add a column "none"'),
-        (with_marks(0.7, 0.1), "not say whether the label applies"),
-        (BARE.with_columns(labels=pl.Series(TRUTH[:, :4].astype(int))), "4 values per row, and there are 5 labels"),
-        (joined(" + "), "Join a row's labels by commas"),
+        (with_marks("x", None), "blank_ticks_unclear"),
+        (with_marks(0.7, 0.1), "vote_shares"),
+        (BARE.with_columns(labels=pl.Series(TRUTH[:, :4].astype(int))), "bad_multi_hot"),
+        (joined(" + "), "several_labels_at_once"),
     ],
 )
-def test_what_is_ambiguous_is_refused_with_its_cause(table, cause):
-    with pytest.raises(InputError, match=cause):
+def test_what_is_ambiguous_is_refused_with_its_cause(table, kind):
+    with refused(kind):
         read(table, [*TAGS[:4], "C#"] if "C#" in table else TAGS)
 
 
@@ -199,5 +198,5 @@ def test_one_name_a_row_needs_the_option_or_a_row_without_a_label(tmp_path):
 
 def test_too_many_labels_are_refused_before_any_row_is_scored(tmp_path):
     rows = pl.DataFrame({"labels": [[0, 1], [2]] * 20, "scores": np.random.default_rng(0).random((40, 2001))})
-    with pytest.raises(InputError, match="2,001 labels, and the limit is 2,000"):
+    with refused("too_many_labels"):
         auditor.calibrate(rows, logits_column="scores", out=tmp_path / "b")

@@ -6,11 +6,11 @@ import openpyxl
 import pytest
 
 from auditor.auditing.evidence.rows import read_evidence
-from auditor.core.errors import InputError
 from auditor.report import words
 from auditor.report.sheets.decisions import read_decisions
 from auditor.report.sheets.sheet import write_sheet
 from support.audits import HOSTILE, MULTILINGUAL, audited, class_names
+from support.worlds import refused
 
 CLASSES = ["billing", "Refund", "refund", "007", "Größe", "1"]
 
@@ -148,36 +148,41 @@ def test_decisions_are_read_however_the_sheet_was_handled(tmp_path, result, chan
 
 
 @pytest.mark.parametrize(
-    ("answers", "message"),
+    ("answers", "kind", "values"),
     [
-        ({3: "yes"}, 'row 5: "yes" is not a decision. Choose from: "keep label"'),
-        ({3: "?"}, "is not a decision"),
-        ({3: "new class"}, "but names none"),
-        ({12: "use suggested label"}, 'row 14 says "use suggested label", but "Suggested label" is empty'),
-        ({0: "use other label"}, '"Other label" is empty'),
-        ({0: {"Other label": "biling"}}, 'not the name of a class. Did you mean "billing"'),
-        ({0: {"Other label": "REFUND"}}, 'could be any of "Refund", "refund"'),
-        ({0: {"Decision": "keep label", "Other label": "007"}}, 'but also names "007"'),
-        ({0: {"Decision": "use suggested label", "Other label": "refund"}}, 'but also names "refund"'),
-        ({0: {"Decision": "keep label", "Key": None}}, "Key is missing or changed"),
-        ({0: {"Decision": "keep label", "Key": "v1-{audit}-360"}}, "Key is missing or changed"),
-        ({0: {"Key": "v9-{audit}-0"}}, "has format 9, and this program reads up to 2"),
+        ({3: "yes"}, "unknown_decision", {"typed": ["yes"]}),
+        ({3: "?"}, "unknown_decision", {"typed": ["?"]}),
+        ({3: "new class"}, "new_class_unnamed", {}),
+        ({12: "use suggested label"}, "decision_without_label", {}),
+        ({0: "use other label"}, "decision_without_label", {}),
+        ({0: {"Other label": "biling"}}, "unknown_class", {"typed": ["biling"], "fitting": []}),
+        ({0: {"Other label": "REFUND"}}, "unknown_class", {"fitting": ["Refund", "refund"]}),
+        ({0: {"Decision": "keep label", "Other label": "007"}}, "decision_contradicted", {"typed": ["007"]}),
         (
-            {0: "keep", 1: {"Decision": "ambiguous", "Key": "v1-{audit}-0"}},
-            "the same row differently",
+            {0: {"Decision": "use suggested label", "Other label": "refund"}},
+            "decision_contradicted",
+            {"typed": ["refund"]},
         ),
-        ({-1: {"Key": "Code"}}, 'has no columns "Decision" and "Key"'),
-        ({-1: {"Comment": "decision"}}, "the same column heading twice"),
+        ({0: {"Decision": "keep label", "Key": None}}, "key_changed", {}),
+        ({0: {"Decision": "keep label", "Key": "v1-{audit}-360"}}, "key_changed", {}),
+        ({0: {"Key": "v9-{audit}-0"}}, "newer_format", {}),
+        ({0: "keep", 1: {"Decision": "ambiguous", "Key": "v1-{audit}-0"}}, "decisions_conflict", {}),
+        ({-1: {"Key": "Code"}}, "no_decision_column", {}),
+        ({-1: {"Comment": "decision"}}, "repeated_heading", {}),
     ],
 )
-def test_what_is_unclear_is_refused(tmp_path, result, answers, message):
-    with pytest.raises(InputError, match=message):
+def test_what_is_unclear_is_refused(tmp_path, result, answers, kind, values):
+    with refused(kind) as refusal:
         read(filled(tmp_path, result, answers), result)
+    assert {name: refusal.value.values[name].values for name in values} == values
+    if where := refusal.value.values.get("where"):
+        assert where.values["number"] == max(answers) + 2
 
 
 def test_a_message_counts_rows_as_the_spreadsheet_does(tmp_path, result):
-    with pytest.raises(InputError, match="row 8:"):
+    with refused("unknown_decision") as refusal:
         read(filled(tmp_path, result, {3: "yes"}, change=lambda tab: tab.insert_rows(1, 3)), result)
+    assert refusal.value.values["where"].values["number"] == 8
 
 
 def test_a_sheet_fits_the_same_audit_run_again_and_no_other(tmp_path, result):
@@ -187,15 +192,15 @@ def test_a_sheet_fits_the_same_audit_run_again_and_no_other(tmp_path, result):
     path = filled(tmp_path, result, {0: "keep label"})
     assert read(path, changed(created=datetime(2027, 1, 1, tzinfo=UTC))) == {0: ("keep label", None)}
     for source in ("data", "baseline"):
-        with pytest.raises(InputError, match="belongs to another audit"):
+        with refused("sheet_of_another_audit"):
             read(path, changed(**{source: result.record.reference}))
 
 
 @pytest.mark.parametrize(
-    ("content", "message"), [(None, "no such file"), (b"", "Save it as .xlsx"), (b"a,b\n", "as .xlsx")]
+    ("content", "kind"), [(None, "no_such_file"), (b"", "not_a_workbook"), (b"a,b\n", "not_a_workbook")]
 )
-def test_a_file_that_is_no_workbook_is_refused(tmp_path, result, content, message):
+def test_a_file_that_is_no_workbook_is_refused(tmp_path, result, content, kind):
     if content is not None:
         (tmp_path / "review.xlsx").write_bytes(content)
-    with pytest.raises(InputError, match=message):
+    with refused(kind):
         read(tmp_path / "review.xlsx", result)

@@ -2,12 +2,29 @@
 
 import json
 
+from auditor.data.labels.cells import read_records
+from auditor.data.labels.records import BLANK, LabelValue, Status
+from auditor.data.labels.resolve import vote
+
 TIME = "2026-03-31T09:00:00.000000Z"
 
 
 def saved(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows) if path.suffix == ".jsonl" else json.dumps(rows))
     return path
+
+
+def labels_of(frame):
+    """Return what each row's annotators agree on: a label's text, None for a blank, and otherwise the whole value."""
+    voted = vote(read_records([frame["label"]]))
+    values = [voted.values[code] for code in voted.value]
+    return [
+        None if each == BLANK else each.present[0] if each == LabelValue(each.present[:1]) else each for each in values
+    ]
+
+
+def rejection(label):
+    return LabelValue((label,), status=Status.REJECTED)
 
 
 def studio_task(number, data, *labels):

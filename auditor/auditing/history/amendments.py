@@ -1,4 +1,4 @@
-"""Have these rows' labels changed since a run in the history?"""
+"""Finds labels that have changed since a run in the history. Earlier runs are only compared, and never vote."""
 
 from pathlib import Path
 
@@ -14,30 +14,29 @@ WORST_FIRST = ("fail", "inconclusive", "warn", "pass")
 
 
 def amendment_in(series: Series, rows: AuditedRows, scored: ScoredFile) -> Amendment | None:
-    """Against the worst earlier audit of these rows. A label that was missing, or no class, cannot be amended.
+    """Return how the labels changed since the worst earlier audit of these rows, or None if they did not.
 
-    Labels that were only withdrawn count as changed. Where others came in their place, this is a new sample.
+    Labels that were only withdrawn count as changed. Where others were added too, this is a new sample.
     """
     if not series.replaced or series.replaced[-1].data == series.run.data:
         return series.replaced[-1].amendment if series.replaced else None
     others = [entry for entry in series.replaced if entry.data != series.run.data and entry.labelled_rows]
     for entry in sorted(others, key=lambda entry: WORST_FIRST.index(entry.look.verdict)):
-        earlier = Amendment(created=entry.created, verdict=entry.look.verdict)
-        if (changes := _changes(entry.rows, rows, scored)) is not None:
-            if changes.height:
-                taken = changes.select(
-                    (pl.col("now") == pl.col("suggested_label")) | (pl.col("now") == pl.col("predicted"))
-                )
-                return earlier.model_copy(
-                    update={"changed": changes.height, "to_suggestion": int(taken.to_series().sum())}
-                )
-        elif entry.texts == series.run.texts and _had_every_label(entry, scored):
-            return earlier
+        created, verdict, changes = entry.created, entry.look.verdict, _changes(entry.rows, rows, scored)
+        if changes is None and entry.texts == series.run.texts and _had_every_label(entry, scored):
+            return Amendment(created=created, verdict=verdict)
+        if changes is not None and changes.height:
+            now = pl.col("now")
+            suggested = changes.filter((now == pl.col("suggested_label")) | (now == pl.col("predicted")))
+            return Amendment(created=created, verdict=verdict, changed=changes.height, to_suggestion=suggested.height)
     return None
 
 
 def _changes(earlier: AuditedRows | None, now: AuditedRows, scored: ScoredFile) -> pl.DataFrame | None:
-    """The earlier audit's rows whose label is now another; None if it is gone, or its rows cannot be matched."""
+    """Return the earlier audit's rows whose label is now another, or None if it is gone or cannot be matched.
+
+    A label that was missing, or was no class, cannot be amended.
+    """
     if earlier is None or not (path := find_intact([Path(earlier.path)], earlier.sha256)):
         return None
     by_id = "id" in scored.data.dataset.columns and not scored.data.survey.repeated_ids
@@ -55,5 +54,5 @@ def _changes(earlier: AuditedRows | None, now: AuditedRows, scored: ScoredFile) 
 
 
 def _had_every_label(entry: HistoryEntry, scored: ScoredFile) -> bool:
-    """Then other labels on the same texts can only be changed ones. Otherwise they may be added, or a new sample."""
+    """Return whether every row had a label, so that other labels can only be changed ones, and not added ones."""
     return bool(scored.data.labelled and (entry.labelled or entry.every[0].rows[-1]) == scored.data.dataset.rows)

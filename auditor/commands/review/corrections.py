@@ -1,20 +1,22 @@
 """A copy of the audited data with a review's labels, spelt and typed as the file has them."""
 
 import shutil
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from auditor.auditing.evidence.label_reasons import with_label_texts
 from auditor.core.disclosure import Disclosure
 from auditor.core.errors import InputError
+from auditor.core.messages import RowText
 from auditor.core.records.result import Result
 from auditor.core.records.rows import NO_LABEL, OPEN_LABELS
 from auditor.data.files.dataset import Dataset
@@ -22,190 +24,180 @@ from auditor.data.files.names import NameIndex
 from auditor.data.files.sealed import UNSEALED, replacing_own
 from auditor.data.labels.amendments import MARK
 from auditor.data.labels.list_cells import split_labels
-from auditor.data.labels.matching import resolve_labels
+from auditor.data.labels.matching import NameMatcher
 
 ROWS_PER_GROUP = 50_000
 
 
 def check_target(out: Path, folder: Path, result: Result, data: Dataset) -> None:
+    """Refuse a path that is not for parquet, or that would change the audit or any of its inputs."""
     target, record = out.resolve(), result.record
-    sources = (
-        data.source,
-        record.data,
-        record.baseline,
-        record.model,
-        record.reference,
-        record.calibration,
-        *record.labels,
-    )
-    for path in (folder, *(folder / source.path for source in sources if source and source.path)):
+    inputs = [data.source, record.data, record.baseline, record.model, record.reference, record.calibration]
+    for path in (folder, *(folder / source.path for source in inputs + record.labels if source and source.path)):
         if target.is_relative_to(path.resolve()) or fnmatch(str(target), str(path)):
-            raise InputError(
-                f"Writing {out} would change {path}, which the audit depends on. Give --out another place."
-            )
+            fault = f"Writing {out} would change {path}, which the audit depends on."
+            raise InputError("output_is_input", f"{fault} Give --out another place.")
     if out.suffix.lower() != ".parquet":
-        raise InputError(
-            f"{out}: the corrected labels are written as parquet. Give --out a name that ends in .parquet."
+        fault = f"{out}: the corrected labels are written as parquet."
+        raise InputError("output_not_parquet", f"{fault} Give --out a name that ends in .parquet.")
+
+
+class CorrectedCopy(ABC):
+    """`audited` has the audit's rows, and `changes` each new label by its row's number, as a sheet spells it."""
+
+    column: str  # the name of the copy's column of labels
+
+    def __init__(self, data: Dataset, result: Result, audited: pa.Table, changes: dict[int, str | None]) -> None:
+        self.data, self.result, self.audited, self.changes = data, result, audited, changes
+        self.classes = [each.label for each in result.classes]
+
+    @staticmethod
+    def as_text(rows: pl.DataFrame) -> pl.DataFrame:
+        """Return rows of the audit with their labels as a sheet shows them."""
+        return rows
+
+    @abstractmethod
+    def relabel(self, batch: pa.RecordBatch, audited: pa.Table, start: int) -> pa.Table:
+        """Return a batch of the data, which starts at this row number, with the new labels."""
+
+    def tables(self, metadata: dict[bytes, bytes]) -> Iterator[pa.Table]:
+        """Yield the corrected rows, with the weights of joined labels. Under redaction they have no other data."""
+        record, start = self.result.record, 0
+        has_joined_weights = (
+            record.labels and "weight" in self.audited.column_names and "weight" not in self.data.columns
         )
+        for batch in self.data.batches():
+            audited = self.audited.slice(start, len(batch))
+            table = self.relabel(batch, audited, start)
+            if not Disclosure.of(record.settings).shows_text:
+                table = table.select([n for n in (self.data.columns.get("id"), self.column) if n in table.column_names])
+            if has_joined_weights and "weight" not in table.column_names:
+                table = table.append_column("weight", audited["weight"])
+            yield table.replace_schema_metadata((table.schema.metadata or {}) | metadata | UNSEALED)
+            start += len(batch)
 
 
-def corrected(
-    data: Dataset, result: Result, audited: pa.Table, changes: dict[int, str | None], marks: dict[bytes, bytes]
-) -> Iterator[pa.Table]:
-    """The file's rows with the changes made. Where text is withheld, only their ids and labels.
+class SingleLabelCopy(CorrectedCopy):
+    """Keeps the file's spelling and type where it can. Otherwise the copy has a plain column of names.
 
-    A class that the model lacks has no number, so a column of numbers that is to hold one becomes one of names.
-    So does one that labels were joined to: the copy holds those too, with their weights.
-    Labels in lists or fields become a plain column of that name.
+    That is so for labels in lists or fields, for joined labels, and for numbers if a new class has none.
     """
-    labels, joined_weights = audited["label"], "weight" in audited.column_names and "weight" not in data.columns
-    name, classes = data.columns.get("label"), {each.label for each in result.classes}
-    kind, wanted = _label_type(data, name), {label for label in changes.values() if label is not None}
-    as_names = bool(result.record.labels or (wanted - classes and pl.Series(pa.array([], kind)).dtype != pl.String))
-    as_names |= not data.has_plain_labels
-    spellings: dict[str, object] = {label: label for label in wanted}
-    if as_names:
-        kind = pa.string()
-    else:
-        spellings |= _spellings(data, result, labels, kind, wanted & classes)
-    changed, start = np.array(sorted(changes), dtype=np.int64), 0
-    for batch in data.batches():
+
+    def __init__(self, data: Dataset, result: Result, audited: pa.Table, changes: dict[int, str | None]) -> None:
+        super().__init__(data, result, audited, changes)
+        self.column = data.columns.get("label") or ("reviewed_label" if "label" in data.names else "label")
+        self._type, wanted = _label_type(data), {label for label in changes.values() if label is not None}
+        needs_names = wanted - set(self.classes) and pl.Series(pa.array([], self._type)).dtype != pl.String
+        self._as_names = bool(result.record.labels or needs_names or not data.has_plain_labels)
+        self._spellings: dict[str | None, object] = {}
+        if not self._as_names:
+            self._spellings |= _spellings(data, result, audited["label"], self._type, wanted & set(self.classes))
+
+    def relabel(self, batch: pa.RecordBatch, audited: pa.Table, start: int) -> pa.Table:
         table = pa.table(batch)
-        as_given = _decoded(batch[name]) if name in table.column_names else pa.nulls(len(batch))
-        values = (labels.slice(start, len(batch)) if as_names else as_given).to_pylist()
-        for row in changed[(start <= changed) & (changed < start + len(batch))].tolist():
-            label = changes[row]
-            values[row - start] = None if label is None else spellings[label]
-        weights = audited["weight"].slice(start, len(batch)) if joined_weights else None
-        start += len(batch)
-        column = pa.array(values, kind)
-        if name and not as_names and pa.types.is_dictionary(batch[name].type):
-            categories = pa.concat_arrays([batch[name].dictionary, column.drop_null()]).unique()
-            column = pa.DictionaryArray.from_arrays(
-                pc.index_in(column, categories), categories, ordered=batch[name].type.ordered
-            )
-        if verdicts := data.columns.get("acceptance"):  # it would set the new labels aside
+        original = batch[self.column] if self.column in table.column_names else pa.nulls(len(batch))
+        values = (audited["label"] if self._as_names else _decoded(original)).to_pylist()
+        for row, label in self.changes.items():
+            if start <= row < start + len(batch):
+                values[row - start] = self._spellings.get(label, label)
+        column = pa.array(values, pa.string() if self._as_names else self._type)
+        if self._as_names:
+            table = table.replace_schema_metadata()  # it would give the column its old type
+        elif pa.types.is_dictionary(original.type):
+            categories = pa.concat_arrays([original.dictionary, column.drop_null()]).unique()
+            indices = pc.index_in(column, categories)
+            column = pa.DictionaryArray.from_arrays(indices, categories, ordered=original.type.ordered)
+        if verdicts := self.data.columns.get("acceptance"):  # it would set the new labels aside
             table = table.rename_columns({verdicts: f"{verdicts}_before_review"})
-        if name in table.column_names:
-            table = table.set_column(table.schema.get_field_index(name), name, column)
-        else:
-            table = table.append_column(
-                name or ("label" if "label" not in table.column_names else "reviewed_label"), column
-            )
-        metadata = {} if as_names else table.schema.metadata or {}  # it would give the column its old type
-        if not Disclosure.of(result.record.settings).shows_text:
-            table = table.select(
-                [
-                    each
-                    for each in (data.columns.get("id"), name or table.column_names[-1])
-                    if each in table.column_names
-                ]
-            )
-        if weights is not None and result.record.labels and "weight" not in table.column_names:
-            table = table.append_column("weight", weights)
-        yield table.replace_schema_metadata(metadata | marks | UNSEALED)
+        if self.column in table.column_names:
+            return table.set_column(table.schema.get_field_index(self.column), self.column, column)
+        return table.append_column(self.column, column)
 
 
-def corrected_lists(
-    data: Dataset, result: Result, audited: pa.Table, changes: dict[int, str | None], marks: dict[bytes, bytes]
-) -> Iterator[pa.Table]:
-    """This is the same for several labels a row. One column `labels` takes the place of those that held them.
+class MultiLabelCopy(CorrectedCopy):
+    """Has one column in place of those that held the labels.
 
     It holds lists of names or, where some labels are open, a record with true, false or null for each label.
     """
-    classes = [each.label for each in result.classes]
-    index, has_open = NameIndex(classes), OPEN_LABELS in audited.column_names
-    decided = {
-        row: None
-        if text is None
-        else [name for name in split_labels(text, index) if name in classes or name != NO_LABEL]
-        for row, text in changes.items()
-    }
-    named = {
-        *pc.list_flatten(audited["label"]).unique().to_pylist(),
-        *(name for each in decided.values() for name in each or ()),
-    }
-    keys = [*classes, *sorted(named - set(classes))]
-    kind = pa.struct([(name, pa.bool_()) for name in keys]) if has_open else pa.list_(pa.string())
-    replaced = [
-        name
-        for role in ("label", "acceptance")
-        if role in data.columns
-        for name in data.header.split(data.columns[role])
-    ]
-    head = replaced[0] if len(replaced) == 1 and replaced[0] in data.names else "labels"
-    start = 0
-    for batch in data.batches():
-        own = audited.slice(start, len(batch))
-        values = [decided.get(row, labels) for row, labels in enumerate(own["label"].to_pylist(), start)]
-        start += len(batch)
-        if has_open:
-            values = [
-                None
-                if labels is None
-                else {name: name in labels or (None if name in unasked else False) for name in keys}
-                for labels, unasked in zip(values, own[OPEN_LABELS].to_pylist(), strict=True)
-            ]
-        kept = [name for name in batch.schema.names if name not in (*replaced, head)]
-        if not Disclosure.of(result.record.settings).shows_text:
-            kept = [name for name in kept if name == data.columns.get("id")]
-        columns = {name: batch[name] for name in kept} | {head: pa.array(values, kind)}
-        if "weight" in own.column_names and result.record.labels and "weight" not in (*data.columns, *columns):
-            columns["weight"] = own["weight"]
-        yield pa.table(columns).replace_schema_metadata(marks | UNSEALED)
+
+    as_text = staticmethod(with_label_texts)
+
+    def __init__(self, data: Dataset, result: Result, audited: pa.Table, changes: dict[int, str | None]) -> None:
+        super().__init__(data, result, audited, changes)
+        known, self._lists = NameIndex(self.classes), dict[int, list[str] | None].fromkeys(changes)
+        names = set(pc.list_flatten(audited["label"]).unique().to_pylist())
+        for row, text in changes.items():
+            if text is not None:
+                labels = [name for name in split_labels(text, known) if name in self.classes or name != NO_LABEL]
+                self._lists[row] = labels
+                names.update(labels)
+        self._keys = [*self.classes, *sorted(names - set(self.classes))]
+        roles = [role for role in ("label", "acceptance") if role in data.columns]
+        self._replaced = [name for role in roles for name in data.header.split(data.columns[role])]
+        self.column = self._replaced[0] if len(self._replaced) == 1 and self._replaced[0] in data.names else "labels"
+
+    def relabel(self, batch: pa.RecordBatch, audited: pa.Table, start: int) -> pa.Table:
+        lists = [self._lists.get(row, labels) for row, labels in enumerate(audited["label"].to_pylist(), start)]
+        column = pa.array(lists, pa.list_(pa.string()))
+        if OPEN_LABELS in audited.column_names:
+            records = map(self._record, lists, audited[OPEN_LABELS].to_pylist())
+            column = pa.array(list(records), pa.struct([(name, pa.bool_()) for name in self._keys]))
+        kept = {name: batch[name] for name in batch.schema.names if name not in (*self._replaced, self.column)}
+        return pa.table(kept | {self.column: column})
+
+    def _record(self, labels: list[str] | None, unanswered: list[str]) -> dict[str, bool | None] | None:
+        if labels is None:
+            return None
+        return dict.fromkeys(self._keys, False) | dict.fromkeys(unanswered) | dict.fromkeys(labels, True)
 
 
 def _decoded(column: pa.Array) -> pa.Array:
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
-def _label_type(data: Dataset, name: str | None) -> pa.DataType:
+def _label_type(data: Dataset) -> pa.DataType:
+    name = data.columns.get("label")
     column = _decoded(next(data.batches())[name]) if name and data.has_plain_labels else pa.nulls(0)
     return pa.string() if pa.types.is_null(column.type) else column.type
 
 
 def _spellings(
-    data: Dataset, result: Result, labels: pa.Array, kind: pa.DataType, wanted: set[str]
-) -> dict[str, object]:
-    """How the file writes each wanted class: 3, "3", "Refund" or true. The most common way wins."""
-    seen: Counter[tuple[str | None, object]] = Counter()
-    start = 0
+    data: Dataset, result: Result, labels: pa.Array, dtype: pa.DataType, wanted: set[str]
+) -> dict[str | None, object]:
+    """Return how the file writes each wanted class: 3, "3", "Refund" or true. The most common way wins."""
+    pairs, start = Counter[tuple[str | None, object]](), 0
     for batch in data.batches() if "label" in data.columns else ():
         written = _decoded(batch[data.columns["label"]]).to_pylist()
-        pairs = zip(labels.slice(start, len(batch)).to_pylist(), written, strict=True)
-        seen.update(pair for pair in pairs if pair[0] is not None)
+        matched = zip(labels.slice(start, len(batch)).to_pylist(), written, strict=True)
+        pairs.update(pair for pair in matched if pair[0] is not None)
         start += len(batch)
-    known = {label: value for (label, value), _ in reversed(seen.most_common())}
-    counts = {_text(value, kind): rows for (_, value), rows in seen.items()}
-    return {
-        label: known[label] if label in known else _new_spelling(label, counts, kind, data, result) for label in wanted
-    }
+    known = {label: value for (label, value), _ in reversed(pairs.most_common())}
+    counts = {_text(value, dtype): rows for (_, value), rows in pairs.items()}
+    return known | {label: _new_spelling(label, counts, dtype, data, result) for label in wanted - known.keys()}
 
 
-def _new_spelling(label: str, counts: dict[str, int], kind: pa.DataType, data: Dataset, result: Result) -> object:
-    """For a class that no row has: a value that an audit reads as this class, while it reads the others as before."""
+def _new_spelling(label: str, counts: dict[str, int], dtype: pa.DataType, data: Dataset, result: Result) -> object:
+    """Return a value that an audit reads as this class, which no row has, while it reads the others as before."""
     classes, label_map = [each.label for each in result.classes], result.record.settings.get("label_map") or {}
-
-    def read(counts: dict[str, int]) -> dict[str, int]:
-        return resolve_labels(
-            counts, classes, label_map, file=data.name, label_names=data.label_names, reordered=bool(data.scores)
-        ).index
-
-    before, place = read(counts), classes.index(label)
-    numbers = range(len(data.label_names)) if data.label_names else [place]
+    matcher = NameMatcher(classes, label_map, data.name, data.label_names, bool(data.scores))
+    before, index = matcher.match_labels(counts).labels, classes.index(label)
+    numbers = range(len(data.label_names)) if data.label_names else [index]
     for candidate in (*(key for key in label_map if label_map[key] == label), label, *numbers):
         with suppress(pa.ArrowException, InputError):
-            value = pa.scalar(candidate).cast(kind).as_py()
-            if read({_text(value, kind): 1} | counts) == before | {_text(value, kind): place}:
+            value = pa.scalar(candidate).cast(dtype).as_py()
+            if matcher.match_labels({_text(value, dtype): 1} | counts).labels == before | {_text(value, dtype): index}:
                 return value
     raise InputError(
-        f'{data.name} has no row of the class "{label}", and its {kind} labels do not show how to write it. '
-        f"Run the audit with --label-map VALUE={label}, or clear the decisions that choose this class."
+        "class_without_spelling",
+        f"{data.name} has no row of the class $label, and its {dtype} labels do not show how to write it. "
+        "Run the audit with --label-map VALUE=$name, or clear the decisions that choose this class.",
+        label=RowText(label),
+        name=RowText.verbatim(label),
     )
 
 
-def _text(value: object, kind: pa.DataType) -> str:
-    return str(pa.scalar(value, kind).cast(pa.string()).as_py())
+def _text(value: object, dtype: pa.DataType) -> str:
+    return str(pa.scalar(value, dtype).cast(pa.string()).as_py())
 
 
 def write_tables(out: Path, tables: Iterator[pa.Table], keep_as: Path | None) -> None:
@@ -226,4 +218,5 @@ def write_tables(out: Path, tables: Iterator[pa.Table], keep_as: Path | None) ->
                 held.append(table)
             writer.write_table(pa.concat_tables(held))
     except OSError as error:
-        raise InputError(f"{out} cannot be written: {error.strerror or error}. Give --out another place.") from None
+        fault = f"{out} cannot be written: {error.strerror or error}."
+        raise InputError("cannot_write", f"{fault} Give --out another place.") from None

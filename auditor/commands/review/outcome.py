@@ -21,36 +21,40 @@ class ReviewedRow:
 
     @property
     def label(self) -> str | None:
-        """After the review."""
+        """The row's label after the review."""
         return self.given if self.decision.choice in (sheet.KEEP, sheet.AMBIGUOUS) else self.decision.label
 
-    @property
-    def changed(self) -> bool:
-        return self.label != self.given
 
-    @property
-    def confirms_flag(self) -> bool:
-        return self.changed or self.decision.choice in (sheet.AMBIGUOUS, sheet.OUT_OF_SCOPE)
+@dataclass(frozen=True)
+class Review:
+    rows: list[ReviewedRow]  # each decided row once
+    corrections: dict[int, str | None]  # by row number, each label that was added, replaced or removed
+    amended: list[ReviewedRow]  # those of the corrected rows that had a label
+    revised: int  # the number of rows that this sheet now decides differently
+
+    def confirms_flag(self, row: ReviewedRow) -> bool:
+        return row.number in self.corrections or row.decision.choice in (sheet.AMBIGUOUS, sheet.OUT_OF_SCOPE)
 
 
-def amendment_of(rows: list[ReviewedRow], result: Result) -> Amendment:
-    """A row takes a side if its label was upheld or became the model's. One that had no label amends nothing."""
-    labelled = [row for row in rows if row.given is not None]
+def amendment_of(review: Review, result: Result) -> Amendment:
+    """Return the review's counts. A row is disputed if its label was upheld, or became the model's prediction."""
+    labelled = [row for row in review.rows if row.given is not None]
     disputed = [row for row in labelled if row.given != row.predicted and row.decision.choice != sheet.AMBIGUOUS]
-    changed = [row for row in labelled if row.changed]
+    relabelled = [row for row in review.amended if row.label is not None]
     return Amendment(
         audit=words.audit_id(result),
         created=result.record.created,
         verdict=result.verdict,
-        changed=len(changed),
-        to_suggestion=sum(row.label is not None and row.label in (row.suggested, row.predicted) for row in changed),
-        reviewed=len(rows),
+        changed=len(review.amended),
+        to_suggestion=sum(row.label in (row.suggested, row.predicted) for row in relabelled),
+        reviewed=len(review.rows),
         disputed=sum(row.label in (row.given, row.predicted) for row in disputed),
-        upheld=sum(not row.changed for row in disputed),
+        upheld=sum(row.label == row.given for row in disputed),
     )
 
 
 def conclusion(review: Amendment, result: Result) -> str:
+    """Return what the disputed rows say about whether the model or the labels are at fault."""
     if result.mode == "labels" or not review.disputed:
         return ""
     disputed = count(review.disputed, "row")
@@ -59,10 +63,6 @@ def conclusion(review: Amendment, result: Result) -> str:
     if cause == "model":
         return f"{sides} So on these rows the model is at fault, not the labels. {RETRAIN}"
     if cause == "labels":
-        swayed = (
-            ""
-            if result.record.settings.get("blind")
-            else " They saw the model's prediction, which can bias them: --blind hides it."
-        )
-        return f"{sides} So the labels are the likelier cause.{swayed}"
+        bias = " They saw the model's prediction, which can bias them: --blind hides it."
+        return f"{sides} So the labels are the likelier cause.{'' if result.record.settings.get('blind') else bias}"
     return f"{sides} That is too few, or too even, to tell whether the model or the labels are at fault."

@@ -20,11 +20,11 @@ UNKNOWN = -2
 """A label is its class's index, or one of these two."""
 
 APPLIES, ABSENT, OPEN = 1, 0, -1
-"""With several labels a row, each label is one of these. An open one was not answered for this row."""
+"""In multi-label data, each label is one of these. An open one was not answered for this row."""
 OPEN_LABELS = "open_labels"
-"""This column lists a row's open labels, beside the list `label` of those that apply."""
+"""The column that lists a row's open labels, beside the list `label` of those that apply."""
 NO_LABEL = "none"
-"""This says that no label applies to a row, while a blank says that it has not been labelled."""
+"""What people write where no label applies. A blank means that the row has not been labelled."""
 
 SLICE = "slice:"
 """What the name of a slice column starts with in `Rows.frame`."""
@@ -33,7 +33,7 @@ PREDICTION_SET, P_VALUES = "set:", "p_values:"
 
 
 class Outcome(IntEnum):
-    """This says whether a row's answer is its label."""
+    """Whether a row's prediction is its label."""
 
     UNLABELLED = 0
     WRONG = 1
@@ -48,7 +48,8 @@ class Rows:
     `frame` has the String columns id (never null), text and label, and, where the file has them, text_pair, prediction,
     answer, weight and stratum, and the Float64 column confidence. text is all null in a file of logits without texts,
     and label in a file without labels. Each slice column is named SLICE + its name in the settings, and is String, or
-    Date if it holds dates.
+    Date if it holds dates. Unless each row's label is one plain text, label holds lists of judgements, which
+    `RecordCollector` reads. So does prediction in multi-label data.
     """
 
     start: int
@@ -73,12 +74,12 @@ class Encoded:
     truncated: Array | None = None  # which rows were longer than the model reads
     answers: Array | None = None  # of a classifier that logs no scores: a class, or UNKNOWN
     unwrapped: Array | None = None  # which of those named their class only inside other text
-    stated: Array | None = None  # its confidence in them; NaN where it gave none
+    stated: Array | None = None  # that classifier's confidence; NaN where it gave none
     unrated: Array | None = None  # which rows state no confidence on the scale of the reference rows
     fell_back: Array | None = None  # which rows' logged scores are headed by a fallback, which is no class
     texts: Array | None = None  # of Python strings or None: the start of each text or pair, for the votes by wording
     # What a baseline found from the vectors. With these, scoring needs the vectors no more.
-    own: Array | None = None  # this and the next two as in `Distances`
+    own: Array | None = None  # this and the next two are as in `Distances`
     other: Array | None = None
     novelty: Array | None = None
     input_ratio: Array | None = None
@@ -86,7 +87,7 @@ class Encoded:
 
     @property
     def predicted(self) -> Array:
-        """A logged answer that is no class is filed under the likeliest one, and `unanswered` tells it apart."""
+        """Each row's predicted class. A logged answer that is no class gets the likeliest one, and is `unanswered`."""
         best = self.logits.argmax(axis=1)
         return np.asarray(best if self.answers is None else np.where(self.answers >= 0, self.answers, best))
 
@@ -97,7 +98,7 @@ class Encoded:
 
     @property
     def unreadable(self) -> Array:
-        """These rows have no answer, or no confidence, that could be trusted."""
+        """A mask of the rows that have no usable prediction, or no usable confidence."""
         return self.unanswered if self.unrated is None else self.unanswered | self.unrated
 
     def __len__(self) -> int:
@@ -117,12 +118,12 @@ def _take(array: Array | None, index: Array | slice) -> Array | None:
 
 
 def distinct_rows(table: Array) -> tuple[Array, Array]:
-    """Returns the different rows of a table, and each row's place among them."""
+    """Return the different rows of a table, and each row's index among them."""
     whole = np.ascontiguousarray(table).view(f"V{table.itemsize * table.shape[1]}").ravel()
-    _, firsts, places = np.unique(whole, return_index=True, return_inverse=True)
-    return table[firsts], places
+    _, firsts, inverse = np.unique(whole, return_index=True, return_inverse=True)
+    return table[firsts], inverse
 
 
 def label_text(names: Iterable[str]) -> str:
-    """Returns a row's labels as people read and type them."""
+    """Return a row's labels as people read and type them."""
     return ", ".join(names) or NO_LABEL

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 SAMPLE_FORMAT = 2
 NO_CLASS_FITS = "(no class fits)"
-"""The label of a row that belongs to none of the model's classes, so that any answer is an error."""
+"""The label of a row that belongs to none of the model's classes, so that any prediction is an error."""
 COMPARISON_COLUMN, COMPARISON_MARK = "comparison", "c1"
 """Every row of a sheet from `compare` carries this instead. Its rows were picked, so they stand for no others."""
 _MARK = re.compile(
@@ -15,6 +15,7 @@ _MARK = re.compile(
 
 
 def row_check(key: int) -> str:
+    """Return the end of a row's mark: a little of its hash, which shows whether its id still finds that row."""
     return f"{key:016x}"[:6]
 
 
@@ -23,8 +24,8 @@ def _match(text: str | None) -> re.Match[str] | None:
 
 
 def sheet_position(text: str) -> int | None:
-    """A row's place in its sheet's random order, from 0. Format 1 does not state it."""
-    return int(found["position"]) if (found := _match(text)) and found["position"] else None
+    """Return a row's position in its sheet's random order, from 0. Format 1 does not state it."""
+    return int(match["position"]) if (match := _match(text)) and match["position"] else None
 
 
 class SampleMark(NamedTuple):
@@ -36,12 +37,11 @@ class SampleMark(NamedTuple):
     labelled_texts: str | None  # a hash of the rows that had a label before; format 1 has none
 
     def of_row(self, position: int, key: int) -> str:
-        """It ends with a little of the row's own hash, which shows whether its id still finds that row."""
         return f"s{'-'.join(map(str, self))}-{position}-{row_check(key)}"
 
     @staticmethod
     def parse(text: str | None) -> "SampleMark | None":
-        if not (found := _match(text)):
+        if not (match := _match(text)):
             return None
-        version, before, drawn = (int(found[name]) for name in ("format", "before", "drawn"))
-        return SampleMark(version, found["texts"], found["draw"], before, drawn, found["labelled"])
+        version, before, drawn = (int(match[name]) for name in ("format", "before", "drawn"))
+        return SampleMark(version, match["texts"], match["draw"], before, drawn, match["labelled"])

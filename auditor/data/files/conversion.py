@@ -1,8 +1,9 @@
-"""From a batch as its file has it to rows, with each role's column read in the way that its first values call for."""
+"""Converts a file's batches to `Rows`, reading each role's column in the way that its first values call for."""
 
 from collections.abc import Callable, Collection, Iterator
 from itertools import chain
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
@@ -15,57 +16,58 @@ from auditor.data.columns.vectors import as_matrix
 from auditor.data.files import values
 from auditor.data.files.dates import Forms, as_dates, holds_dates, settled_forms
 from auditor.data.files.names import NameIndex
-from auditor.data.files.nested import FieldPath, Header
-from auditor.data.labels.cells import (
-    ANNOTATION_ID,
-    STATUS_OF_EACH,
-    accepted_labels,
-    as_labels,
-    lists_annotators,
-    with_skipped,
-)
-from auditor.data.labels.list_cells import LabelListReader, parse_cell, with_empty_answers
+from auditor.data.files.nested import FieldPath, Header, holds_skipped, parsed
+from auditor.data.labels.cells import ANNOTATION_ID, STATUS_OF_EACH, accepted_cells
+from auditor.data.labels.list_cells import split_value
+from auditor.data.labels.readers import LabelReader, MultiLabelReader, SingleLabelReader, plain_labels
+from auditor.data.labels.records import EMPTY_LIST, SKIPPED
 
-SETTLED = ("label", "logits", "embedding", "confidence")
 WholeColumns = Callable[[list[FieldPath]], Iterator[list[pl.Series]]]
+"""Yields these columns of the whole file, piece by piece."""
 
 
 class Converter:
     def __init__(self, header: Header, columns: dict[str, str], options: Columns, whole: WholeColumns) -> None:
+        def first(role: str) -> list[pl.Series]:
+            return header.samples(header.split(columns[role]))
+
+        def label_path(role: str) -> FieldPath:
+            by_response = role == "label" and columns.get("acceptance") == columns[role] + STATUS_OF_EACH
+            return self.paths[role][0]._replace(listed=True) if by_response else self.paths[role][0]
+
         self.paths = {role: [header.path(each) for each in header.split(name)] for role, name in columns.items()}
         self.scores: ScoreReader | None = None
         self.forms = [""]  # files that are compared with each other must share one
-        self._annotators, self._width, self._dates = False, 0, dict[str, Forms]()
-        first = {role: header.samples(header.split(name)) for role, name in columns.items() if role in SETTLED}
-        self._has_annotation_ids = options.multi_label and ANNOTATION_ID in header.columns
-        labels: list[str] = []
-        self.lists: dict[str, LabelListReader] = {}  # by role, for several labels a row or a mark for each
-        for role in (role for role in columns if role == "label" or (options.multi_label and role == "prediction")):
-            path = self.paths[role][0]
-            by_response = role == "label" and columns.get("acceptance") == columns[role] + STATUS_OF_EACH
-            samples = header.samples(header.split(columns[role]))
-            reader = LabelListReader(path._replace(listed=path.listed or by_response), samples, options)
-            self.lists |= {role: reader} if options.multi_label or reader.has_marks else {}
-        if self.lists or options.multi_label:
-            cells = self.lists["label"].read(first["label"]).drop_nulls().unique() if "label" in first else ()
-            labels = [name for cell in cells for name in parse_cell(cell, NameIndex(())).applying] + header.columns
-        elif "label" in first:
-            by_response = columns.get("acceptance") == columns["label"] + STATUS_OF_EACH
-            self._annotators = by_response or lists_annotators(self.paths["label"][0], first["label"][0])
-            labels = as_labels(first["label"][0], self._annotators).drop_nulls().unique().to_list()
-        if "logits" in first:
-            self.scores = ScoreReader(first["logits"], whole(self.paths["logits"]), options, labels)
+        self.lists: dict[str, LabelReader] = {}  # by role
+        self._has_annotation_ids = self._has_plain_labels = False
+        self._width, self._dates = 0, dict[str, Forms]()
+        labels: list[str] = []  # some of the file's, which help to name the scores
+        if options.multi_label:
+            roles = [role for role in columns if role in ("label", "prediction")]
+            self.lists = {role: MultiLabelReader(label_path(role), first(role), options) for role in roles}
+            self._has_annotation_ids = ANNOTATION_ID in header.columns
+            sets = self.lists["label"].first_values() if "label" in columns else []
+            labels = [name for each in sets for name in split_value(each, NameIndex(())).present] + header.columns
+        elif "label" in columns:
+            self.lists["label"] = reader = SingleLabelReader(label_path("label"), first("label"), options)
+            self._has_plain_labels = reader.is_plain and "acceptance" not in columns
+            labels = [each.present[0] for each in reader.first_values() if len(each.present) == 1]
+            if reader.has_ticks:
+                labels += header.columns
+        if "logits" in columns:
+            self.scores = ScoreReader(first("logits"), whole(self.paths["logits"]), options, labels)
             self.forms = self.scores.scale.forms
-        if "embedding" in first:
-            self._width = _embeddings(first["embedding"][0], None).shape[1]
-        if "confidence" in first:
-            self.forms = confidence_scales(as_confidences(first["confidence"][0]))
+        if "embedding" in columns:
+            self._width = _embeddings(first("embedding")[0], None).shape[1]
+        if "confidence" in columns:
+            self.forms = confidence_scales(as_confidences(first("confidence")[0]))
         for role in (role for role in columns if role.startswith(SLICE)):
             pieces = (piece for (piece,) in whole(self.paths[role]) if values.as_name(piece).count())
             if (filled := next(pieces, None)) is not None and holds_dates(filled):
                 self._dates[role] = settled_forms(filled, chain([filled], pieces))
 
     def columns_of(self, roles: Collection[str]) -> list[str]:
+        """Return the file's columns that must be read for these roles."""
         columns = [path.column for role in roles for path in self.paths[role]]
         if self._has_annotation_ids and "label" in roles:
             columns.append(ANNOTATION_ID)
@@ -86,11 +88,13 @@ class Converter:
             elif role == "embedding":
                 embeddings = _embeddings(column, self._width)
             elif role == "label":
-                frame[role] = self._labels(column, others, batch)
+                frame[role] = (
+                    plain_labels(column) if self._has_plain_labels else self._judgements(column, others, batch)
+                )
             elif role == "text" and others:
                 frame[role] = values.as_joined_prose([column, *others])
             elif role in self.lists:
-                frame[role] = self.lists[role].read([self._without_aliases(column), *others])
+                frame[role] = self.lists[role].read([self._without_aliases(column), *others]).column()
             elif role != "acceptance":
                 frame[role] = self._values(role, column)
         if frame["id"].null_count():
@@ -98,16 +102,21 @@ class Converter:
             frame["id"] = frame["id"].fill_null("row-" + numbered if "id" in roles else numbered)
         return Rows(start, pl.DataFrame(frame), logits, embeddings)
 
-    def _labels(self, column: pl.Series, others: list[pl.Series], batch: pa.RecordBatch) -> pl.Series:
-        def read(first: pl.Series) -> pl.Series:
-            return self.lists["label"].read([first, *others]) if self.lists else as_labels(first, self._annotators)
-
+    def _judgements(self, column: pl.Series, others: list[pl.Series], batch: pa.RecordBatch) -> pl.Series:
+        """Return the label cells, with what a labelling tool's other columns and fields say about them."""
+        reader, path = self.lists["label"], self.paths["label"][0]
         if "acceptance" in self.paths:
-            return accepted_labels(column, self.paths["acceptance"][0].read(batch), read)
-        labels, path = read(column), self.paths["label"][0]
-        if self._has_annotation_ids and not others and not path.listed and ANNOTATION_ID in batch.schema.names:
-            return with_empty_answers(labels, FieldPath(ANNOTATION_ID).read(batch))
-        return with_skipped(labels, batch.column(path.column)) if path.listed else labels
+            verdicts = self.paths["acceptance"][0].read(batch)
+            return accepted_cells(column, verdicts, lambda first: reader.read([first, *others])).column()
+        cells = reader.read([column, *others])
+        empty = np.flatnonzero(cells.is_empty)
+        if path.listed:  # the label is a field of annotations, which may have been skipped
+            is_skipped = [holds_skipped(parsed(cell)) for cell in batch.column(path.column).take(empty).to_pylist()]
+            cells = cells.filled(empty[is_skipped], SKIPPED)
+        elif self._has_annotation_ids and not others and ANNOTATION_ID in batch.schema.names:
+            is_annotated = values.as_name(FieldPath(ANNOTATION_ID).read(batch)).is_not_null().to_numpy()
+            cells = cells.filled(empty[is_annotated[empty]], EMPTY_LIST)
+        return cells.column()
 
     def _without_aliases(self, column: pl.Series) -> pl.Series:
         """Return records of decisions without the keys that repeat another's, as the scores' keys do."""
@@ -131,6 +140,6 @@ class Converter:
 
 
 def _embeddings(column: pl.Series, width: int | None) -> Array:
-    """Spark's vectors may be spelt as records."""
-    is_spelt = column.dtype == pl.String and column.str.contains(r"^\s*\{").any()
-    return as_matrix(with_records(column) if is_spelt else column, width)
+    """Return the column as a matrix. Spark's vectors may be printed records."""
+    is_printed = column.dtype == pl.String and column.str.contains(r"^\s*\{").any()
+    return as_matrix(with_records(column) if is_printed else column, width)

@@ -8,22 +8,25 @@ import polars as pl
 from scipy.special import bdtrc
 
 from auditor.core.errors import InputError, MissingOptions
-from auditor.core.messages import listing
+from auditor.core.messages import RowText
 from auditor.core.records.rows import Array
 
 MIN_ROWS, MOSTLY_WRONG = 20, 0.25
-NEAR_CHANCE, CLEARLY_ABOVE, GAIN = 0.2, 0.25, 0.2  # Cohen's kappa now and under the other mapping; accuracy gained
+NEAR_CHANCE, CLEARLY_ABOVE = 0.2, 0.25  # Cohen's kappa under the present mapping, and under a better one
+MIN_ACCURACY_GAIN = 0.2
 Predictions = Callable[[], tuple[list[str | None], Array]]
 """Runs the model on some rows, and returns their labels as written and their predicted classes."""
 
 
-def map_options(pairs: Iterable[tuple[str, str]]) -> str:
-    """Options to paste into a shell.
+def map_options(pairs: Iterable[tuple[str, str]]) -> RowText:
+    """Return options to paste into a shell.
 
-    >>> map_options([("bad", "negative"), ("so so", "neutral")])
+    >>> map_options([("bad", "negative"), ("so so", "neutral")]).render(None)
     "--label-map bad=negative --label-map 'so so=neutral'"
     """
-    return " ".join(f"--label-map {shlex.quote(f'{label}={name}')}" for label, name in pairs)
+    pairs = list(pairs)
+    shown = " ".join(f"--label-map {shlex.quote(f'{label}={name}')}" for label, name in pairs)
+    return RowText(*(text for pair in pairs for text in pair), shown=shown)
 
 
 def confusion(groups: Array, predicted: Array, shape: tuple[int, int]) -> Array:
@@ -31,7 +34,7 @@ def confusion(groups: Array, predicted: Array, shape: tuple[int, int]) -> Array:
 
 
 def best_classes(table: Array) -> Array:
-    """For each row of a confusion table a class, all different while there are enough, with the most agreement."""
+    """Return a class for each row of a confusion table, all different if there are enough, with the most agreement."""
     from scipy.optimize import linear_sum_assignment
 
     best: Array = table.argmax(axis=1)
@@ -43,19 +46,19 @@ def best_classes(table: Array) -> Array:
 def beats_chance(table: Array) -> bool:
     """Return whether the best mapping of a confusion table's rows to its columns is clearly better than chance."""
     total, best = table.sum(), best_classes(table)
-    chance = (table.sum(axis=1) / total) @ (table.sum(axis=0) / total)[best]
+    expected = (table.sum(axis=1) / total) @ (table.sum(axis=0) / total)[best]
     if total < MIN_ROWS:
         hits = table[np.arange(len(table)), best].sum()
-        return bool(hits / total - chance >= CLEARLY_ABOVE * (1 - chance))
+        return bool(hits / total - expected >= CLEARLY_ABOVE * (1 - expected))
     hits = _held_out_hits(table)
-    return bool(hits / total - chance >= CLEARLY_ABOVE * (1 - chance) and bdtrc(hits - 1, total, chance) <= 0.01)
+    return bool(hits / total - expected >= CLEARLY_ABOVE * (1 - expected) and bdtrc(hits - 1, total, expected) <= 0.01)
 
 
 def _held_out_hits(table: Array) -> int:
     """Count the rows that agree under the other half's best mapping. The best of many looks good on its own rows."""
-    every = np.arange(len(table))
+    rows = np.arange(len(table))
     half = np.random.default_rng(0).binomial(table, 0.5)  # drawn from the counts, so row order changes nothing
-    return int(half[every, best_classes(table - half)].sum() + (table - half)[every, best_classes(half)].sum())
+    return int(half[rows, best_classes(table - half)].sum() + (table - half)[rows, best_classes(half)].sum())
 
 
 def check_agreement(
@@ -76,70 +79,68 @@ def check_agreement(
     total, size = int(known.sum()), len(classes)
     if total < MIN_ROWS:
         return
-    table, every = confusion(labels[known], predicted[known], (size, size)), np.arange(size)
+    table, identity = confusion(labels[known], predicted[known], (size, size)), np.arange(size)
     pairs = pl.DataFrame({"raw": raw, "label": labels}).filter(pl.Series(known)).unique().sort("label", "raw").rows()
     best = best_classes(table + np.eye(size) / (2 * size))  # a tie leaves a class where it is
-    fault = "the labels do not seem to mean the classes that they were matched with"
+    kind, fault = "labels_mismatched", "the labels do not seem to mean the classes that they were matched with"
     if not _near_chance(table, best):
-        excused = every if vouched is None else [label for text, label in pairs if text in vouched]
+        excused = identity if vouched is None else [label for text, label in pairs if text in vouched]
         best = _exchanges(table, best, excused)
-        if not len(moved := np.flatnonzero(best != every)):
+        if (best == identity).all():
             return
-        pairs = [(text, label) for text, label in pairs if label in moved]
-        exchanged = listing(classes[label] for label in moved.tolist())
-        fault = f"the classes {exchanged} look exchanged: their rows are mostly predicted as each other"
-    now, other = np.trace(table) / total, table[every, best].sum() / total
-    told = f"{file}: {fault}. The model agrees with {now:.0%} of {total:,} rows"
-    as_given = map_options((text, classes[label]) for text, label in pairs)
-    otherwise = f"If the labels are matched as they should be, say so with {as_given}. " * (
-        not _near_chance(table, best)
-    )
+        pairs = [(text, label) for text, label in pairs if best[label] != label]
+        kind = "classes_exchanged"
+        fault = "the classes $exchanged look exchanged: their rows are mostly predicted as each other"
+    values = {
+        "exchanged": RowText(*(classes[label] for label in np.flatnonzero(best != identity).tolist())),
+        "present": map_options((text, classes[label]) for text, label in pairs),
+        "better": map_options((text, classes[best[label]]) for text, label in pairs),
+    }
+    fault = f"{file}: {fault}. The model agrees with {np.trace(table) / total:.0%} of {total:,} rows"
+    best_accuracy, may_be_right = table[identity, best].sum() / total, not _near_chance(table, best)
     if by_position and not any("," in name for name in classes):
+        vouch = "If the labels are matched as they should be, say so with $present. " if may_be_right else ""
+        text = f"{fault}, and with {best_accuracy:.0%} if the scores are in a different order. {vouch}"
         order = ",".join(classes[label] for label in np.argsort(best))
-        raise MissingOptions(
-            f"{told}, and with {other:.0%} if the scores are in a different order. {otherwise}For that order, run:",
-            {"--classes": order},
-        )
+        raise MissingOptions(kind, f"{text}For that order, run:", {"--classes": order}, **values)
+    otherwise = "use the first" if may_be_right else "check the model and the order of --classes"
     raise InputError(
-        f"{told} under\n  {as_given}\nand with {other:.0%} under\n"
-        f"  {map_options((text, classes[best[label]]) for text, label in pairs)}\n"
-        "If the second is what the labels mean, use those options. If not, "
-        + ("use the first." if otherwise else "check the model and the order of --classes.")
+        kind,
+        f"{fault} under\n  $present\nand with {best_accuracy:.0%} under\n  $better\n"
+        f"If the second is what the labels mean, use those options. If not, {otherwise}.",
+        **values,
     )
 
 
 def _near_chance(table: Array, best: Array) -> bool:
     """Return whether the present mapping is near chance, while the best one is far better."""
     total = table.sum()
-    given, chosen = table.sum(axis=1) / total, table.sum(axis=0) / total
-    accuracy, chance = np.trace(table) / total, given @ chosen
-    if accuracy - chance >= NEAR_CHANCE * (1 - chance):
+    label_shares, predicted_shares = table.sum(axis=1) / total, table.sum(axis=0) / total
+    accuracy, expected = np.trace(table) / total, label_shares @ predicted_shares
+    if accuracy - expected >= NEAR_CHANCE * (1 - expected):
         return False
     hits = _held_out_hits(table)
-    other, other_chance = hits / total, given @ chosen[best]
+    best_accuracy, best_expected = hits / total, label_shares @ predicted_shares[best]
     return bool(
-        other - accuracy >= GAIN
-        and other - other_chance >= CLEARLY_ABOVE * (1 - other_chance)
-        and bdtrc(hits - 1, total, other_chance) <= 0.01
+        best_accuracy - accuracy >= MIN_ACCURACY_GAIN
+        and best_accuracy - best_expected >= CLEARLY_ABOVE * (1 - best_expected)
+        and bdtrc(hits - 1, total, best_expected) <= 0.01
         and bdtrc(hits - 1, hits + np.trace(table), 0.5) <= 0.001
     )
 
 
 def _exchanges(table: Array, best: Array, excused: Collection[int]) -> Array:
-    """Of the best mapping, only the cycles that take each of their classes from mostly wrong to mostly right."""
+    """Return the best mapping with only the cycles that take all their classes from mostly wrong to mostly right."""
     kept, seen = np.arange(len(best)), set[int]()
-    for start in np.flatnonzero(best != kept).tolist():
+    for label in np.flatnonzero(best != kept).tolist():
         cycle = []
-        while start not in seen:
-            seen.add(start)
-            cycle.append(start)
-            start = int(best[start])
-        now, other, rows = table[cycle, cycle], table[cycle, best[cycle]], table[cycle].sum(axis=1)
-        clear = (now <= MOSTLY_WRONG * rows).all() and (other >= rows / 2).all() and np.count_nonzero(rows) > 1
-        if (
-            clear
-            and not set(cycle) & set(excused)
-            and bdtrc(other.sum() - 1, other.sum() + now.sum(), 0.5) <= 0.001 / len(best)
-        ):
+        while label not in seen:
+            seen.add(label)
+            cycle.append(label)
+            label = int(best[label])
+        hits, best_hits, rows = table[cycle, cycle], table[cycle, best[cycle]], table[cycle].sum(axis=1)
+        is_large = (hits <= MOSTLY_WRONG * rows).all() and (best_hits >= rows / 2).all() and np.count_nonzero(rows) > 1
+        p_value = bdtrc(best_hits.sum() - 1, best_hits.sum() + hits.sum(), 0.5)
+        if is_large and p_value <= 0.001 / len(best) and set(cycle).isdisjoint(excused):
             kept[cycle] = best[cycle]
     return kept

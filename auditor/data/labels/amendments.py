@@ -20,7 +20,7 @@ class StatedAmendment(Stored):
 
 
 def stated_amendment(files: list[dict[bytes, bytes]]) -> Amendment | None:
-    """From the files' metadata. The first release marked a corrected file only with its audit's id."""
+    """Return the amendment that the files' metadata state. The first release stated only the audit's id."""
     for metadata in files:
         with suppress(KeyError, ValidationError):
             return StatedAmendment.model_validate_json(metadata[AMENDMENT]).amendment
@@ -29,8 +29,8 @@ def stated_amendment(files: list[dict[bytes, bytes]]) -> Amendment | None:
     return None
 
 
-def statement(review: Amendment, earlier: Amendment | None, audit: str) -> dict[bytes, bytes]:
-    """A review of amended labels adds to the earlier one, whose verdict stays the one to show."""
+def amendment_metadata(review: Amendment, earlier: Amendment | None, audit: str) -> dict[bytes, bytes]:
+    """Return a corrected file's metadata. A review of amended labels adds to the earlier one, whose verdict stays."""
     if earlier and earlier.changed != 0:
         known = earlier.changed is not None
         sums = {
@@ -44,9 +44,9 @@ def statement(review: Amendment, earlier: Amendment | None, audit: str) -> dict[
 
 
 def replacement(replaced: Array, rows_file: Path) -> Amendment | None:
-    """Of the data's own labels by joined ones, in these rows."""
+    """Return the amendment in which joined labels replaced the data's own in these rows."""
     if not len(replaced):
         return None
     rows = pl.scan_parquet(rows_file, glob=False).filter(pl.col("row").is_in(pl.Series(replaced).implode()))
-    taken = rows.select((pl.col("label") == pl.col("predicted")).sum()).collect().item()
-    return Amendment(changed=len(replaced), to_suggestion=taken)
+    predicted = rows.select((pl.col("label") == pl.col("predicted")).sum()).collect().item()
+    return Amendment(changed=len(replaced), to_suggestion=predicted)

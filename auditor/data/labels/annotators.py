@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
 
 from auditor.core.records.rows import Array, Rows
 from auditor.data.files.names import plain
-from auditor.data.labels.cells import agreed_label
+from auditor.data.labels.cells import read_records, spells_null
+from auditor.data.labels.records import LabelRecords, judgement_column
+from auditor.data.labels.resolve import vote
 
 _ANNOTATOR = re.compile(
     r"(annotator|rater|worker|labell?er|coder|judge)(id|name|email)?|(annotated|labell?ed)by|taskhash"
@@ -28,41 +31,47 @@ def annotator_columns(names: Iterable[str], *, has_ids: bool) -> list[str]:
 
 @dataclass(frozen=True)
 class MergedRows:
-    kept: Array  # for each row of the file, whether it is the first of its kind
-    firsts: Array  # the rows that are repeated later, in order
-    labels: pl.Series  # what their annotators agree on
+    kept: Array  # for each row of the file, whether it is the first with its content
+    records: LabelRecords  # by the numbers of the kept rows
+    bounds: Array  # where each kept row's records start, and where the last one's end
 
     def apply(self, rows: Rows, start: int) -> Rows:
-        """`rows` start where the file has them, and the result starts at `start`."""
-        low, high = np.searchsorted(self.firsts, [rows.start, rows.start + len(rows)]).tolist()
-        labels = rows.frame["label"].clone().scatter(self.firsts[low:high] - rows.start, self.labels[low:high])
-        merged = Rows(start, rows.frame.with_columns(label=labels), rows.logits, rows.embeddings)
-        return merged.take(np.flatnonzero(self.kept[rows.start : rows.start + len(rows)]))
+        """Return the kept ones of the file's rows, numbered from `start`, each with the judgements of its repeats."""
+        kept = rows.take(np.flatnonzero(self.kept[rows.start : rows.start + len(rows)]))
+        bounds = self.bounds[start : start + len(kept) + 1]
+        records = self.records.take(slice(bounds[0], bounds[-1]))
+        pairs = list(zip(records.annotator.tolist(), (records.values[code] for code in records.value), strict=True))
+        labels = judgement_column(pairs[low:high] for low, high in pairwise((bounds - bounds[0]).tolist()))
+        return replace(kept, start=start, frame=kept.frame.with_columns(label=labels))
 
 
 def merge_rows(marks: pl.DataFrame, labels: Callable[[], Iterator[Rows]], *, has_ids: bool) -> MergedRows | None:
-    """`marks` has hashes of each row's `content` and `annotator`. None means that no row is repeated in this way.
+    """Return the merged rows, or None if no row is repeated for another annotator. `marks` is from `row_marks`.
 
     Without ids, an annotator who meets a text twice shows that equal texts are different rows.
     """
     pairs = marks.n_unique()
     if pairs == marks["content"].n_unique() or (pairs < marks.height and not has_ids):
         return None
-    repeated = marks["content"].is_duplicated()
-    given = pl.concat(rows.frame["label"].filter(repeated.slice(rows.start, len(rows))) for rows in labels())
-    rows = marks.with_row_index("row").filter(repeated).with_columns(label=given)
-    groups = rows.group_by("content", maintain_order=True).agg(pl.col("row").first(), "label")
-    agreed = pl.Series([agreed_label(each) for each in groups["label"].to_list()], dtype=pl.String)
-    return MergedRows(
-        marks["content"].is_first_distinct().to_numpy(), groups["row"].to_numpy().astype(np.int64), agreed
+    records = read_records(rows.frame["label"] for rows in labels())
+    merged = marks.with_row_index().select(
+        row=pl.col("index").min().over("content").rank("dense") - 1,
+        annotator=pl.col("annotator").rank("dense"),
+        is_repeated=pl.col("content").is_duplicated(),
     )
+    row, annotator, is_repeated = (column.to_numpy()[records.row] for column in merged)
+    voted = vote(records)
+    is_null = is_repeated & np.array([spells_null(value) for value in voted.values])[voted.value][records.row]
+    records = replace(records, row=row, annotator=annotator, value=np.where(is_null, 0, records.value))
+    bounds = np.append(0, np.bincount(row).cumsum())
+    return MergedRows(marks["content"].is_first_distinct().to_numpy(), records.take(row.argsort(stable=True)), bounds)
 
 
 def row_marks(rows: Rows, others: pl.DataFrame, *, has_ids: bool) -> pl.DataFrame:
-    """`others` has the columns of annotators, and perhaps INPUT_HASH."""
-    content = rows.frame.select(pl.col("^(text|text_pair)$"), *["id"] * has_ids, *others.select(f"^{INPUT_HASH}$"))
+    """Return hashes of each row's `content` and `annotator`. `others` has the annotators and perhaps INPUT_HASH."""
+    content = rows.frame.select("^(text|text_pair|id)$" if has_ids else "^(text|text_pair)$")
+    content = content.hstack(others.select(f"^{INPUT_HASH}$").get_columns())
     if rows.logits is not None:
         content = content.with_columns(first=rows.logits[:, 0], last=rows.logits[:, -1])
-    return pl.DataFrame(
-        {"content": content.hash_rows(), "annotator": others.drop(INPUT_HASH, strict=False).hash_rows()}
-    )
+    annotator = others.drop(INPUT_HASH, strict=False)
+    return pl.DataFrame({"content": content.hash_rows(), "annotator": annotator.hash_rows()})

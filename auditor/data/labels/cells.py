@@ -1,23 +1,31 @@
-"""Each row's one label, from a cell that may hold a list of one, a tool's record, or several annotators' answers."""
+"""Reads the judgements in a label cell, which may hold a text, a list, a record or several annotators' labels."""
 
 import json
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
+import numpy as np
 import polars as pl
-import pyarrow as pa
 
+from auditor.core.records.rows import Array
 from auditor.core.records.sample import NO_CLASS_FITS
 from auditor.data.files.names import folded, plain, tidy
-from auditor.data.files.nested import MAX_DEPTH, FieldPath, holds_skipped, parsed, withdrawn
+from auditor.data.files.nested import MAX_DEPTH, holds_skipped, parsed, withdrawn
 from auditor.data.files.values import NULL_MARK, BadValue, as_text, contents, one_field
+from auditor.data.labels.records import (
+    BLANK,
+    SKIPPED,
+    LabelRecords,
+    LabelValue,
+    RecordCollector,
+    Status,
+    judgement_column,
+    single_label,
+)
+from auditor.data.labels.resolve import agreed_value
 
-NOT_ACCEPTED, DISPUTED, SEVERAL = "(not accepted)", "(annotators disagree)", "(several labels) "
-"""What stands for the label of a row that has none to go by. SEVERAL is followed by them."""
-REJECTED = "(rejected) "
-"""What stands before a label that an annotator was shown and rejected: the truth is not that label."""
 UNSURE = {"unsure", "notsure", "uncertain", "unclear", "dontknow", "idontknow", "canttell", "skip", "skipped"}
 """What people write in place of a label, without case, spaces or punctuation. A model may have such a class."""
 NULL_SPELLINGS = {NULL_MARK, "\\" + NULL_MARK, "NULL", "null", "(null)", "[NULL]", "<NA>", "NaN", "nan"}
@@ -29,94 +37,81 @@ ANNOTATION_ID = "annotation_id"
 """In Label Studio's flat exports, this column is filled for each task that somebody has answered."""
 LABEL_KEYS = ("choices", "label", "labels", "intent", "value", "result", "name")
 
+Judgements = tuple[LabelValue, ...]
+"""What a cell holds: a value for each annotator, or none."""
 
-def is_blank(label: str) -> bool:
-    """Whether a label that is no class's name says that somebody saw the row and gave no answer."""
-    return label.startswith((NOT_ACCEPTED, DISPUTED, SEVERAL)) or set(folded(label)) == {"?"} or plain(label) in UNSURE
+
+def is_unsure(label: str) -> bool:
+    """Return whether a label that is no class's name says that somebody saw the row and could not decide."""
+    return set(folded(label)) == {"?"} or plain(label) in UNSURE
 
 
 def is_no_label(label: str) -> bool:
-    """Whether a label that is no class's name leaves its row unlabelled."""
-    return (
-        folded(label) in ("", "-1", "-100")
-        or label.strip() in NULL_SPELLINGS
-        or label.startswith(REJECTED)
-        or is_blank(label)
-    )
+    """Return whether a label that is no class's name leaves its row unlabelled."""
+    return folded(label) in ("", "-1", "-100") or label.strip() in NULL_SPELLINGS or is_unsure(label)
 
 
 def fits_no_class(label: str) -> bool:
     return plain(label) == plain(NO_CLASS_FITS)
 
 
-def agreed_label(labels: Sequence[str | None]) -> str | None:
-    """The one label of several rows that are about the same text."""
-    said = [label for label in labels if label is not None and label.strip() not in NULL_SPELLINGS]
-    rejected = [label for label in said if label.startswith(REJECTED)]
-    given = {folded(label): label for label in reversed(said) if not label.startswith((REJECTED, NOT_ACCEPTED))}
-    if len(given) > 1 or any(folded(label.removeprefix(REJECTED)) in given for label in rejected):
-        return DISPUTED
-    return next(iter([*given.values(), *rejected, *said]), None)
+def spells_null(value: LabelValue) -> bool:
+    """Return whether a value is only a program's word for a missing one, which must not count as a vote."""
+    is_one_label = value.status == Status.LABELLED and len(value.present) == 1 and not value.unanswered
+    return is_one_label and value.present[0].strip() in NULL_SPELLINGS
 
 
-def lists_annotators(path: FieldPath, first: pl.Series, *, multi_label: bool = False) -> bool:
-    """Whether a row's list has an entry for each annotator. One annotator would not give a label twice."""
-    if path.listed or re.search("annot|respons|vote|rater|labell?er|judg", first.name, re.IGNORECASE):
-        return True
-    cells = [cell for cell in map(parsed, first.to_list()) if isinstance(cell, list) and cell[1:]]
-    if all(each in (0, 1) for cell in cells for each in cell):  # one for each class, not for each annotator
-        return False
-    if multi_label and all(_is_mark(each) for cell in cells for each in cell):
-        return False
-    return 2 * sum(any(isinstance(each, dict) or cell.count(each) > 1 for each in cell) for cell in cells) >= len(cells)
+@dataclass(frozen=True)
+class Cells:
+    """A batch's label cells. Each distinct one is read and held once."""
+
+    distinct: list[Judgements]
+    codes: Array
+
+    @staticmethod
+    def of(column: pl.Series, read: Callable[[Any], Judgements]) -> "Cells":
+        cells = column if column.dtype.is_nested() else as_text(column)
+        _, firsts, codes = np.unique(cells.hash().to_numpy(), return_index=True, return_inverse=True)
+        return Cells([read(cell) for cell in cells[firsts].to_list()], codes)
+
+    @property
+    def is_empty(self) -> Array:
+        return np.array([not cell for cell in self.distinct], bool)[self.codes]
+
+    def filled(self, rows: Array, *values: LabelValue) -> "Cells":
+        """Return a copy in which these rows have these values."""
+        codes = self.codes.copy()
+        codes[rows] = len(self.distinct)
+        return Cells([*self.distinct, values], codes)
+
+    def column(self) -> pl.Series:
+        codes: dict[Judgements, int] = {}  # cells of a tool's export differ in ids and times, but say the same
+        recoded = np.array([codes.setdefault(cell, len(codes)) for cell in self.distinct], int)
+        return judgement_column(map(enumerate, codes))[recoded[self.codes]]
 
 
-def _is_mark(entry: Any) -> bool:
-    """Return whether a list's entry can answer for one label: a 0, a 1, a share between them, or a gap."""
-    return entry is None or (isinstance(entry, int | float) and not entry > 1)
-
-
-def as_labels(column: pl.Series, annotators: bool = False) -> pl.Series:
-    if column.dtype.is_nested():
-        return pl.Series(column.name, [_one_label(cell, annotators, column) for cell in column.to_list()], pl.String)
-    text = as_text(column)
-    printed = text.filter(text.str.contains(r"^\s*[\[{]")).unique()
-    if printed.is_empty():
-        return text
-    return text.replace(
-        printed, pl.Series([_one_label(parsed(cell), annotators, column) for cell in printed], dtype=pl.String)
-    )
-
-
-def _one_label(cell: Any, annotators: bool, column: pl.Series) -> str | None:
-    answers = cell if annotators and isinstance(cell, list) else [cell]
-    given = [{folded(label): label for label in labels_in(answer, column)} for answer in answers]
-    if several := next((each for each in given if len(each) > 1), None):
-        return SEVERAL + ", ".join(sorted(several.values()))
-    agreed = {key: label for each in given for key, label in each.items()}
-    if not agreed:
-        return NOT_ACCEPTED if holds_skipped(cell) else None
-    return DISPUTED if len(agreed) > 1 else next(iter(agreed.values()))
-
-
-def with_skipped(labels: pl.Series, cells: pa.Array) -> pl.Series:
-    """Mark the rows without a label whose cell, of which the label is a field, holds a skipped answer."""
-    empty = labels.is_null().arg_true()
-    skipped = [holds_skipped(parsed(cell)) for cell in cells.take(empty.to_arrow()).to_pylist()]
-    return labels.scatter(empty.filter(pl.Series(skipped, dtype=pl.Boolean)), NOT_ACCEPTED)
+def single_label_judgements(cell: Any, column: pl.Series, lists_annotators: bool = False) -> Judgements:
+    """Return a cell's judgements where a row should have one label. One that has more stands for the whole cell."""
+    cell = parsed(cell)
+    entries = cell if lists_annotators and isinstance(cell, list) else [cell]
+    given = [{folded(label): label for label in labels_in(entry, column)} for entry in entries]
+    if too_many := next((labels for labels in given if len(labels) > 1), None):
+        return (LabelValue(tuple(sorted(too_many.values()))),)
+    spellings = {key: label for labels in given for key, label in labels.items()}
+    if not spellings:
+        return (SKIPPED,) if holds_skipped(cell) else ()
+    return tuple(single_label(spellings[min(labels)]) if labels else BLANK for labels in given)
 
 
 def labels_in(value: Any, column: pl.Series, depth: int = 0) -> Iterator[str]:
+    """Yield the labels inside lists and records, apart from those of withdrawn annotations."""
     if depth > MAX_DEPTH or (isinstance(value, dict) and value and not value.keys() & LABEL_KEYS):
-        raise BadValue(
-            column.name,
-            None,
-            f"holds {contents(column)} with no label",
-            one_field(column, "the field that holds it, as column.field"),
-        )
+        remedy = one_field(column, "the field that holds it, as column.field")
+        raise BadValue(column.name, None, f"holds {contents(column)} with no label", remedy, "no_label_in_cell")
     if isinstance(value, dict):
-        inside = next((value[key] for key in LABEL_KEYS if value.get(key) is not None), None)
-        yield from () if withdrawn(value) else labels_in(inside, column, depth + 1)
+        if not withdrawn(value):
+            inside = next((value[key] for key in LABEL_KEYS if value.get(key) is not None), None)
+            yield from labels_in(inside, column, depth + 1)
     elif isinstance(value, list | tuple):
         for each in value:
             yield from labels_in(each, column, depth + 1)
@@ -124,29 +119,55 @@ def labels_in(value: Any, column: pl.Series, depth: int = 0) -> Iterator[str]:
         yield value if isinstance(value, str) else tidy(str(value).lower())
 
 
-def accepted_labels(column: pl.Series, verdicts: pl.Series, read: Callable[[pl.Series], pl.Series]) -> pl.Series:
-    """Tools keep a label that the annotator rejected or discarded, with a verdict on the row or on each response.
+def printed_cells(texts: pl.Series) -> pl.Series:
+    """Return the distinct texts that look like a printed list or record."""
+    return texts.filter(texts.str.contains(r"^\s*[\[{]")).unique()
 
-    `read` gives the labels of the column or, where each response has a verdict, those of a list of responses.
-    """
+
+def as_labels(column: pl.Series) -> pl.Series:
+    """Return each cell's one label, or a description of what it has instead. No records are made."""
+
+    def describe(cells: pl.Series) -> pl.Series:
+        judgements = (single_label_judgements(cell, column) for cell in cells.to_list())
+        return pl.Series(column.name, [str(each[0]) if each else None for each in judgements], pl.String)
+
+    if column.dtype.is_nested():
+        return describe(column)
+    texts = as_text(column)
+    printed = printed_cells(texts)
+    return texts if printed.is_empty() else texts.replace(printed, describe(printed))
+
+
+def value_of_text(text: str) -> LabelValue:
+    """Return the value of a cell in a plain column of labels, where a late row may still hold a printed list."""
+    return next(iter(single_label_judgements(text, pl.Series())), BLANK)
+
+
+def read_records(pieces: Iterable[pl.Series]) -> LabelRecords:
+    """Return the records of the consecutive pieces of the column `label` of `Rows.frame`."""
+    collector = RecordCollector(value_of_text)
+    for piece in pieces:
+        collector.add(piece)
+    return collector.records()
+
+
+def accepted_cells(column: pl.Series, verdicts: pl.Series, read: Callable[[pl.Series], Cells]) -> Cells:
+    """Return the cells under a tool's verdicts on each row or response, which may reject or discard a label."""
     if verdicts.name == column.name + STATUS_OF_EACH:
         responses = (
             [{"value": label, "status": status} for label, status in zip_longest(_items(labels), _items(statuses))]
             for labels, statuses in zip(column.to_list(), verdicts.to_list(), strict=True)
         )
         return read(pl.Series(column.name, [json.dumps(each) for each in responses], pl.String))
-    labels = read(column)
-    said = as_text(verdicts)
-    said = said.replace({each: plain(each) for each in said.drop_nulls().unique()})
-    is_binary = column.name != "accept"  # among choices, it is the row that is rejected
-    return pl.select(
-        pl.when(said.is_in(ACCEPTED))
-        .then(labels)
-        .when((said == "reject") & labels.is_not_null() & is_binary)
-        .then(REJECTED + labels)
-        .when(~said.is_in(PENDING))
-        .then(pl.lit(NOT_ACCEPTED))
-    ).to_series()
+    cells, words = read(column), as_text(verdicts)
+    words = words.replace({word: plain(word) for word in words.drop_nulls().unique()})
+    is_pending = words.is_in(PENDING).fill_null(True).to_numpy()
+    is_accepted = words.is_in(ACCEPTED).fill_null(False).to_numpy()
+    is_binary_question = column.name != "accept"  # among choices, it is the row that is rejected
+    is_rejected = words.eq_missing("reject").to_numpy() & ~cells.is_empty & is_binary_question
+    rejections = [(agreed_value(cell)._replace(status=Status.REJECTED),) for cell in cells.distinct]
+    cells = Cells(cells.distinct + rejections, cells.codes + np.where(is_rejected, len(rejections), 0))
+    return cells.filled(~(is_accepted | is_rejected), SKIPPED).filled(is_pending)
 
 
 def _items(cell: Any) -> list[Any]:

@@ -1,45 +1,91 @@
-"""Labels that are numbers but may be no class: -1, which may mean "unlabelled", and shares of votes."""
+"""Labels that are numbers: indices of classes, -1, which may mean "unlabelled", and shares of votes."""
 
+import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from auditor.core.errors import AmbiguousInput, InputError, Options
-from auditor.core.messages import listing
+from auditor.core.messages import Message, RowText
 from auditor.core.phrases import count
-from auditor.core.records.rows import UNLABELLED
-from auditor.data.files.names import integer_of, natural_order
-from auditor.data.labels.agreement import Predictions
+from auditor.core.records.rows import UNKNOWN, UNLABELLED
+from auditor.data.files.names import folded, integer_of, natural_order
+from auditor.data.labels.agreement import Predictions, map_options
 from auditor.data.labels.cells import is_no_label
 from auditor.data.labels.shares import VoteShares, are_shares, as_share, threshold_readings
 
-MOST_SCALE_POINTS = 11
+MAX_SCALE_POINTS = 11
 """Up to so many different values from 0 to 1 may be the classes of a rating scale."""
 ONE_SHARE_FOR_EACH = "Give each of the model's labels a column of its name, or list them with --label-column a,b,c."
 
 
-def refuse_signed(counts: dict[str, int], classes: Sequence[str], index: dict[str, int], file: str) -> None:
+def read_numbers(
+    by_name: dict[str, int], classes: Sequence[str], file: str, has_mapping: bool, reordered: bool
+) -> dict[str, int]:
+    """Return the labels that are numbers and mean another class than `by_name` gives. Most often they are indices."""
+
+    def options(index: dict[str, int]) -> RowText:
+        return map_options((label, classes[position] if position >= 0 else "") for label, position in index.items())
+
+    numbers = {label: n for label in by_name if by_name[label] != UNLABELLED and (n := integer_of(label)) is not None}
+    words = [label for label in by_name if label not in numbers or folded(label).isalpha()]
+    if not numbers or any(by_name[label] >= 0 for label in words):
+        return {}  # among class names, a stray 7 is no index
+    values = [int(folded(name)) if re.fullmatch(r"-?[0-9]{1,18}", folded(name)) else None for name in classes]
+    frequency = Counter(values)
+    by_value = {value: position for position, value in enumerate(values) if frequency[value] == 1}
+    as_names = {
+        label: by_name[label] if by_name[label] >= 0 else by_value.get(n, UNKNOWN) for label, n in numbers.items()
+    }
+    as_indices = {label: n if 0 <= n < len(classes) else UNKNOWN for label, n in numbers.items()}
+    if max(as_names.values()) < 0:
+        if min(numbers.values()) == 1 and max(numbers.values()) == len(classes) and not has_mapping:
+            raise InputError(
+                "numbers_from_one",
+                f"{file}: the numbers run from 1 to {len(classes)}, and the model counts its {len(classes)} classes "
+                "from 0. If 1 is the first class, add:\n  $options",
+                options=options({label: n - 1 for label, n in numbers.items()}),
+            )
+        return {label: position for label, position in as_indices.items() if position >= 0}
+    is_permutation = reordered and set(values) == set(range(len(values)))
+    are_surely_names = min(as_names.values()) >= 0 and (has_mapping or None in values or is_permutation)
+    if as_names != as_indices and min(as_indices.values()) >= 0 and not are_surely_names:
+        raise InputError(
+            "names_or_positions",
+            f"{file}: the model's class names are numbers too ($classes), so $labels could be names or positions. "
+            "For names, add:\n  $as_names\nFor positions, counted from 0, add:\n  $as_indices",
+            classes=RowText(*classes),
+            labels=RowText(*numbers),
+            as_names=options(as_names),
+            as_indices=options(as_indices),
+        )
+    return {label: position for label, position in as_names.items() if position != by_name[label]}
+
+
+def ask_about_signed(counts: dict[str, int], classes: Sequence[str], index: dict[str, int], file: str) -> None:
     """Ask about -1 where, with it, the file has one number for each class. `index` has each label's present reading."""
     numbers = {label: n for label in sorted(counts, key=natural_order) if (n := integer_of(label)) is not None}
-    minus = [label for label, number in numbers.items() if number == -1 and index[label] == UNLABELLED]
+    has_minus = any(number == -1 and index[label] == UNLABELLED for label, number in numbers.items())
     scale = sorted(set(numbers.values()))
     has_names = any(index[label] >= 0 for label in counts if label not in numbers)
-    if not minus or has_names or len(scale) != len(classes):
+    if not has_minus or has_names or len(scale) != len(classes):
         return
     if scale == [-1, 1] or scale[-1] - scale[0] + 1 == len(scale):
         as_classes = [f"{label}={classes[scale.index(number)]}" for label, number in numbers.items()]
         raise AmbiguousInput(
-            f"{file}: the labels are {listing(scale)} for {len(classes)} classes, so -1 could be a class or mean "
-            "unlabelled.",
+            "minus_unclear",
+            f"{file}: the labels are $labels for {len(classes)} classes, so -1 could be a class or mean unlabelled.",
             {
                 "If the numbers are the model's classes, in order:": {"--label-map": as_classes},
                 "If -1 means unlabelled:": {"--label-map": ["-1="]},
             },
+            labels=RowText(*scale),
         )
 
 
 def ask_about_minus(counts: dict[str, int], mapped: Collection[str], file: str) -> None:
-    """Where the labels make the classes and are all numbers, ask about -1, and about -100 beside 100."""
+    """Ask about -1, and about -100 beside 100, where the labels make the classes and are all numbers."""
     numbers = {label: integer_of(label) for label in counts}
     others = {number for label, number in numbers.items() if not is_no_label(label)}
     if not others or None in others:
@@ -47,6 +93,7 @@ def ask_about_minus(counts: dict[str, int], mapped: Collection[str], file: str) 
     for minus in [-1, -100] if 100 in others else [-1]:
         if rows := sum(counts[label] for label in counts if numbers[label] == minus and label not in mapped):
             raise AmbiguousInput(
+                "minus_unclear",
                 f"{file}: the labels are numbers, so {minus}, in {count(rows, 'row')}, could be a class or mean "
                 "unlabelled.",
                 {
@@ -63,19 +110,19 @@ def ask_about_shares(
     if not are_shares(counts):
         return
     labels = sorted((label for label in counts if as_share(label) is not None), key=natural_order)
-    fault = f"{file}: the labels are measurements from 0 to 1, as shares of votes are: {listing(labels, 4)}."
-    other = "If another column holds the classes, name it with --label-column."
-    readings: dict[str, Options] = {}
+    fault = f"{file}: the labels are measurements from 0 to 1, as shares of votes are: $labels."
+    advice, shown = "If another column holds the classes, name it with --label-column.", RowText(*labels, most=4)
+    readings: dict[Message | str, Options] = {}
     if classes is None:
         readings |= threshold_readings(labels, "0", "1", "the class 1")
-        if len(labels) <= MOST_SCALE_POINTS:
+        if len(labels) <= MAX_SCALE_POINTS:
             readings["If each value is a class:"] = {"--label-map": [f"{label}={label}" for label in labels]}
     elif len(classes) == 2:
         for high in _high_classes(predictions):
-            readings |= threshold_readings(labels, classes[1 - high], classes[high], f'the class "{classes[high]}"')
+            readings |= threshold_readings(labels, classes[1 - high], classes[high], "the class $high")
     else:
-        raise InputError(f"{fault} {ONE_SHARE_FOR_EACH} {other}")
-    raise VoteShares(f"{fault} {other}", readings)
+        raise InputError("shares_without_names", f"{fault} {ONE_SHARE_FOR_EACH} {advice}", labels=shown)
+    raise VoteShares("vote_shares", f"{fault} {advice}", readings, labels=shown)
 
 
 def _high_classes(predictions: Predictions | None) -> list[int]:

@@ -9,12 +9,11 @@ import numpy as np
 from auditor.core.errors import InputError
 from auditor.core.phrases import count
 from auditor.core.records.rows import Array
-from auditor.core.records.sample import SampleMark, sheet_position
+from auditor.core.records.sample import SampleMark
 from auditor.data.keys import random_shares
-from auditor.data.labelled import LabelledFile
-from auditor.data.labels.joined import JoinedLabels
+from auditor.data.labels.records import MatchedSource
 
-MOST_UNIONS = 2**12
+MAX_UNIONS, MAX_GROUPS = 2**12, 64
 
 
 @dataclass(frozen=True)
@@ -23,14 +22,14 @@ class Round:
 
     name: str
     mark: SampleMark | None  # None for weights of the user's own
-    sources: list[int]  # its files' places in the data's `sources`
+    sources: list[int]  # the indices of its files in the table
     rows: Array  # those that the labellers reached
-    weights: Array  # theirs, with the share of the rows that were not reached
+    weights: Array  # of those rows, scaled up for the rows that were not reached
     drawn: int
     deleted: int  # rows that were reached, and are in none of its files
 
     @property
-    def labelled_before(self) -> int:
+    def n_labelled_before(self) -> int:
         """The number of rows that had a label when this sample was drawn."""
         return self.mark.labelled_before if self.mark else 0
 
@@ -41,81 +40,82 @@ class Round:
 
 
 def sheet_order(keys: Array) -> Array:
-    """The random order in which a sheet lists these rows."""
+    """Return the random order in which a sheet lists these rows."""
     return np.argsort(random_shares(keys, "order"))
 
 
-def reached_rows(positions: Array, seen: Array) -> Array:
-    """The rows up to the last one that somebody saw. Those after it were left for their place alone, by chance."""
-    return np.asarray(positions <= positions[seen].max(initial=-1))
+def reached_mask(positions: Array, attempted: Array) -> Array:
+    """Mark the rows up to the last attempted one. Sheets are shuffled, so later rows are missing at random."""
+    return np.asarray(positions <= positions[attempted].max(initial=-1))
 
 
-def read_rounds(data: LabelledFile) -> list[Round]:
-    files: dict[SampleMark | None, dict[int, JoinedLabels]] = defaultdict(dict)
-    for source, each in enumerate(data.file.joined, 1):
-        if "weight" in each.file.rows:
-            files[each.file.mark][source] = each
-    return [_round(data, mark, parts) for mark, parts in files.items()]
+def read_rounds(sources: list[MatchedSource], keys: Array) -> list[Round]:
+    """Return the weighted sources, grouped by the sample that they belong to."""
+    indices = defaultdict[SampleMark | None, list[int]](list)
+    for index, source in enumerate(sources):
+        if source.records.weight is not None:
+            indices[source.records.source.mark].append(index)
+    return [_read_round(each, [sources[index] for index in each], keys) for each in indices.values()]
 
 
-def _round(data: LabelledFile, mark: SampleMark | None, parts: dict[int, JoinedLabels]) -> Round:
-    files = list(parts.values())
-    places, weights = (
-        np.concatenate(arrays)
-        for arrays in zip(*((each.places, each.file.rows["weight"].to_numpy()) for each in files), strict=True)
-    )
-    rows, first = np.unique(places, return_index=True)
+def _read_round(indices: list[int], sheets: list[MatchedSource], keys: Array) -> Round:
+    name, _, mark = sheets[0].records.source
+    rows, firsts = np.unique(np.concatenate([sheet.records.row for sheet in sheets]), return_index=True)
     drawn = max(mark.drawn if mark else 0, len(rows))
-    seen = np.isin(rows, np.concatenate([data.sources[source].seen for source in parts]))
-    if mark and mark.labelled_texts:
-        positions = np.array([sheet_position(text) for each in files for text in each.file.rows["sample"]])[first]
+    if sheets[0].records.position is not None:
+        positions = np.concatenate([np.asarray(sheet.records.position) for sheet in sheets])[firsts]
     elif drawn == len(rows):
-        positions = np.argsort(sheet_order(data.keys[rows]))
-    else:  # the order cannot be told, so no row is known to lie past the last answer
+        positions = np.argsort(sheet_order(keys[rows]))
+    else:  # the order cannot be told, so no row is known to lie past the last attempted one
         positions = np.full(len(rows), drawn - 1)
-    reached = reached_rows(positions, seen)
+    reached = reached_mask(positions, np.isin(rows, np.concatenate([sheet.attempted_rows for sheet in sheets])))
     size = max(int(positions[reached].max(initial=-1)) + 1, int(reached.sum()))
-    weights = weights[first][reached]
-    if size:  # a blank row may have lost its weight
-        weights = np.nan_to_num(weights, nan=np.nanmean(weights) if np.isfinite(weights).any() else 1) * drawn / size
-    return Round(files[0].name, mark, list(parts), rows[reached], weights, drawn, size - int(reached.sum()))
+    weights = np.concatenate([np.asarray(sheet.records.weight) for sheet in sheets])[firsts][reached]
+    if size:
+        typical = np.nanmean(weights) if np.isfinite(weights).any() else 1  # a blank row may have lost its weight
+        weights = np.nan_to_num(weights, nan=typical) * drawn / size
+    return Round(name, mark, indices, rows[reached], weights, drawn, deleted=size - int(reached.sum()))
 
 
-def labelled_before(sample: Round, rounds: list[Round], data: LabelledFile) -> Array | None:
-    """The rows that had a label when the sample was drawn. None if no choice of the files gives just those."""
-    own = np.zeros(len(data.labels), bool)
-    if sample.mark and not sample.mark.labelled_before:
-        return own
-    earlier = [each.sources for each in rounds if each.labelled_before < sample.labelled_before]
+def labelled_before(sample: Round, rounds: list[Round], sources: list[MatchedSource], keys: Array) -> Array | None:
+    """Mark the rows that had a label when the sample was drawn, or return None if that cannot be told.
+
+    A sheet stores only the number and a hash of those rows, so unions of the other sources are tried, largest first.
+    """
+    had_label = np.zeros(len(keys), bool)
+    if sample.mark and not sample.n_labelled_before:
+        return had_label
     in_rounds = {source for each in rounds for source in each.sources}
-    groups = [[source] for source in range(len(data.sources)) if source not in in_rounds] + earlier
-    givers = np.zeros(len(own), np.uint64)  # a bit for each group that labels the row
-    for bit, group in enumerate(groups[:64]):
+    groups = [[source] for source in range(len(sources)) if source not in in_rounds]
+    groups += [each.sources for each in rounds if each.n_labelled_before < sample.n_labelled_before]
+    bits = [1 << index for index in range(min(len(groups), MAX_GROUPS))]
+    labelled_by = np.zeros(len(keys), np.uint64)  # a bit for each group that labels the row
+    for bit, group in zip(bits, groups, strict=False):
         for source in group:
-            givers[data.sources[source].labelled] |= np.uint64(1 << bit)
-    others = np.flatnonzero(givers)
+            labelled_by[sources[source].labelled_rows] |= np.uint64(bit)
+    candidates = np.flatnonzero(labelled_by)
     if sample.mark is None:
-        return givers > 0 if _stands_for_the_rest(sample, len(own), len(others)) else own
-    if sample.mark.labelled_before > len(others):
+        return labelled_by > 0 if _stands_for_the_rest(sample, len(keys), len(candidates)) else had_label
+    if sample.n_labelled_before > len(candidates):
         raise InputError(
-            f"{sample.name} was drawn when {count(sample.mark.labelled_before, 'row')} had a label, and only "
-            f"{len(others):,} of them have one now. Give their files with --labels too."
+            "earlier_labels_missing",
+            f"{sample.name} was drawn when {count(sample.n_labelled_before, 'row')} had a label, and only "
+            f"{len(candidates):,} of them have one now. Give their files with --labels too.",
         )
-    kinds, kind_of, sizes = np.unique(givers[others], return_inverse=True, return_counts=True)
-    hashes = np.zeros(len(kinds), np.uint64)
-    np.add.at(hashes, kind_of, data.keys[others])
-    bits = [1 << bit for bit in range(len(groups[:64]))]
+    patterns, pattern_of_row, sizes = np.unique(labelled_by[candidates], return_inverse=True, return_counts=True)
+    hashes = np.zeros(len(patterns), np.uint64)
+    np.add.at(hashes, pattern_of_row, keys[candidates])
     unions = chain.from_iterable(combinations(bits, size) for size in range(len(bits), 0, -1))
-    for union in islice(unions, MOST_UNIONS):
-        inside = kinds & np.uint64(sum(union)) > 0
-        texts = f"{hashes[inside].sum():016x}"
-        if sizes[inside].sum() == sample.mark.labelled_before and sample.mark.labelled_texts in (None, texts):
-            own[others[inside[kind_of]]] = True
-            return own
+    for union in islice(unions, MAX_UNIONS):
+        inside = patterns & np.uint64(sum(union)) > 0
+        has_same_hash = sample.mark.labelled_texts in (None, f"{hashes[inside].sum():016x}")
+        if sizes[inside].sum() == sample.n_labelled_before and has_same_hash:
+            had_label[candidates[inside[pattern_of_row]]] = True
+            return had_label
     return None
 
 
 def _stands_for_the_rest(sample: Round, rows: int, labelled_elsewhere: int) -> bool:
-    """Weights of the user's own do not say what they were drawn from, but their sum does."""
+    """Return whether the sum of the user's own weights shows that they were drawn from the unlabelled rows."""
     total, rest = sample.weights.sum(), rows - labelled_elsewhere
     return bool(abs(total - rest) <= min(abs(total - rows), rest / 4))

@@ -5,12 +5,13 @@ import re
 from collections.abc import Collection
 
 from auditor.core.errors import AmbiguousInput, Options
+from auditor.core.messages import Message, RowText
 from auditor.data.files.names import folded
 
 _COMPARISONS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}
 _RANGE = re.compile(r"([<>]=?)\s*(\d*\.?\d+)")
 _NUMBER = re.compile(r"\d*[.,]?\d+(e[+-]?\d+)?")
-STRAY_ROWS = 0.05
+MAX_STRAY_SHARE = 0.05
 
 
 class VoteShares(AmbiguousInput):
@@ -32,7 +33,7 @@ def is_fraction(label: str) -> bool:
 def are_shares(counts: dict[str, int]) -> bool:
     """Return whether the labels of nearly all rows lie from 0 to 1, and some between."""
     others = sum(rows for label, rows in counts.items() if as_share(label) is None)
-    return any(map(is_fraction, counts)) and others <= STRAY_ROWS * sum(counts.values())
+    return any(map(is_fraction, counts)) and others <= MAX_STRAY_SHARE * sum(counts.values())
 
 
 def is_range(key: str) -> bool:
@@ -48,16 +49,17 @@ def range_target(label: str, label_map: dict[str, str]) -> str | None:
     if (share := as_share(label)) is None:
         return None
     for key, target in label_map.items():
-        if (found := _RANGE.fullmatch(key)) and _COMPARISONS[found[1]](share, float(found[2])):
+        if (bound := _RANGE.fullmatch(key)) and _COMPARISONS[bound[1]](share, float(bound[2])):
             return target
     return None
 
 
-def threshold_readings(labels: Collection[str], low: str, high: str, outcome: str) -> dict[str, Options]:
-    """Return the options for a threshold of one half and, if some votes are tied, for a strict majority too."""
-    readings: dict[str, Options] = {
-        f"If half of the votes are enough for {outcome}:": {"--label-map": [f">=0.5={high}", f"<0.5={low}"]}
-    }
+def threshold_readings(labels: Collection[str], low: str, high: str, outcome: str) -> dict[Message | str, Options]:
+    """Return the options for a threshold of one half and, if some votes are tied, for a strict majority too.
+
+    `outcome` says in words what a high share gives, and may name it as $high.
+    """
+    pairs = {f"If half of the votes are enough for {outcome}:": [f">=0.5={high}", f"<0.5={low}"]}
     if 0.5 in map(as_share, labels):
-        readings[f"If {outcome} needs more than half:"] = {"--label-map": [f">0.5={high}", f"<=0.5={low}"]}
-    return readings
+        pairs[f"If {outcome} needs more than half:"] = [f">0.5={high}", f"<=0.5={low}"]
+    return {Message("vote_threshold", text, high=RowText(high)): {"--label-map": pairs[text]} for text in pairs}

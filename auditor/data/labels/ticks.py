@@ -8,15 +8,16 @@ from enum import IntEnum
 import numpy as np
 import polars as pl
 
+from auditor.core.messages import RowText
 from auditor.core.records.rows import ABSENT, APPLIES, NO_LABEL, OPEN, Array
 from auditor.data.files.names import folded, plain
 from auditor.data.files.values import BadValue, as_name, refuse
-from auditor.data.labels.cells import NULL_SPELLINGS, is_blank
+from auditor.data.labels.cells import NULL_SPELLINGS, is_unsure
 from auditor.data.labels.shares import VoteShares, as_share, is_fraction, range_target, threshold_readings
 
 PREFIXES = ("label", "labels", "is", "has", "y", "true", "gold")
 """Without --label-column, a label's column is called as the label is, or so with one of these before it."""
-RARE = 0.1
+MIN_NO_PER_YES = 0.1
 """With fewer marks for "no" than this for each "yes", a file says "no" by leaving a cell blank."""
 
 
@@ -46,18 +47,18 @@ _REMEDY = "Write 1 where the label applies, 0 where it does not, and ? where tha
 
 
 def label_columns(columns: Collection[str], names: Collection[str]) -> list[str]:
-    """Returns the columns that are named for labels, if there are two, with any column for `none`."""
+    """Return the columns that are named for labels, if there are two, with any column for `none`."""
     wanted = {plain(name) for name in names}
     for prefix in ("", *PREFIXES):
-        if len(found := [each for each in columns if _without(prefix, each) in wanted]) > 1:
-            alike = [each for each in columns if prefix.startswith("label") and _without(prefix, each)]
-            return list(dict.fromkeys([*found, *alike, *(each for each in columns if plain(each) == NO_LABEL)]))
+        if len(named := [column for column in columns if _after_prefix(prefix, column) in wanted]) > 1:
+            alike = [column for column in columns if prefix.startswith("label") and _after_prefix(prefix, column)]
+            return list(dict.fromkeys([*named, *alike, *(column for column in columns if plain(column) == NO_LABEL)]))
     return []
 
 
-def _without(prefix: str, column: str) -> str | None:
-    found = re.fullmatch(rf"{prefix}[\W_]+(.+)" if prefix else "(.+)", column, re.IGNORECASE)
-    return plain(found[1]) if found else None
+def _after_prefix(prefix: str, column: str) -> str | None:
+    match = re.fullmatch(rf"{prefix}[\W_]+(.+)" if prefix else "(.+)", column, re.IGNORECASE)
+    return plain(match[1]) if match else None
 
 
 def are_ticks(columns: Sequence[pl.Series]) -> bool:
@@ -74,7 +75,7 @@ def _mark(cell: str, label_map: dict[str, str]) -> Mark:
     if (target := range_target(cell, label_map)) is not None:
         cell = target or "?"
     spelling = folded(cell).rstrip("\ufe0e\ufe0f")  # these only choose between a symbol and its emoji
-    return _MARKS.get(spelling, Mark.UNDECIDED if is_blank(cell) else Mark.OTHER)
+    return _MARKS.get(spelling, Mark.UNDECIDED if is_unsure(cell) else Mark.OTHER)
 
 
 def mark_table(columns: Sequence[pl.Series], label_map: dict[str, str]) -> Array:
@@ -86,12 +87,15 @@ def mark_table(columns: Sequence[pl.Series], label_map: dict[str, str]) -> Array
     if others and all(map(is_fraction, others)):
         name = next(column.name for column in written if column.is_in(others).any())
         raise VoteShares(
-            f'The label column "{name}" holds shares from 0 to 1, which do not say whether the label applies.',
+            "vote_shares",
+            "The label column $column holds shares from 0 to 1, which do not say whether the label applies.",
             threshold_readings(others, "0", "1", "a label"),
+            column=RowText(name),
         )
     for index, column in enumerate(written):
         table[:, index] = column.replace_strict(marks, default=int(Mark.BLANK), return_dtype=pl.Int8).to_numpy()
-        refuse(column, table[:, index] == Mark.OTHER, "which does not say whether the label applies", _REMEDY)
+        unknown = table[:, index] == Mark.OTHER
+        refuse(column, unknown, "which does not say whether the label applies", _REMEDY, "unknown_mark")
     table[(table == Mark.NEGATIVE).all(axis=1)] = Mark.BLANK  # as data sets mark the rows that have no labels
     return table
 
@@ -108,9 +112,9 @@ class TickStyle:
 
     @staticmethod
     def of(table: Array) -> "TickStyle":
-        """`table` has the marks of the labels' own columns, without the column `none`."""
+        """Return the style of these marks, which are of the labels' columns without the column `none`."""
         yes, no, crosses = _is_yes(table), np.isin(table, [Mark.NO, Mark.CROSS]), table == Mark.CROSS
-        enough = max(RARE * yes.sum(), 1)
+        enough = max(MIN_NO_PER_YES * yes.sum(), 1)
         blank_is_open = no[~no.all(axis=1)].sum() >= enough
         crosses_beside_ticks = (crosses.any(axis=1) & yes.any(axis=1)).any()
         return TickStyle(
@@ -141,7 +145,7 @@ def refuse_ambiguous_marks(table: Array, columns: Sequence[pl.Series], style: Ti
         doubts[Mark.X] = "which beside other ticks may mean that the label does not apply"
     for mark, fact in doubts.items():
         for column, marks in zip(columns, table.T, strict=True):
-            refuse(column, marks == mark, fact, _REMEDY)
+            refuse(column, marks == mark, fact, _REMEDY, "ambiguous_mark")
 
 
 def settled_ticks(table: Array, none: Array, style: TickStyle) -> Array:
@@ -158,25 +162,26 @@ def settled_ticks(table: Array, none: Array, style: TickStyle) -> Array:
 
 
 class TickReader:
-    """Reads the labels' columns batch by batch, each in the light of the file's first rows."""
+    """Reads the labels' columns batch by batch, in the style that the file's first rows show."""
 
     def __init__(self, first: Sequence[pl.Series], label_map: dict[str, str]) -> None:
         self._label_map = label_map
         self.style = TickStyle.of(mark_table(first, label_map))
 
-    def read(self, columns: Sequence[pl.Series], none: pl.Series | None, *, blank_rows: bool) -> tuple[Array, Array]:
+    def read(self, columns: list[pl.Series], none: pl.Series | None, *, allow_blank_rows: bool) -> tuple[Array, Array]:
         """Return APPLIES, ABSENT or OPEN for each cell, and which rows hold no mark at all.
 
-        `blank_rows` says that the form of the file gives such rows a meaning. Otherwise only its zeros can.
+        `allow_blank_rows` says that the form of the file gives such rows a meaning. Otherwise only its zeros can.
         """
-        every = [*columns] if none is None else [*columns, none]
-        table = mark_table(every, self._label_map)
-        own = table[:, : len(columns)]
-        style = self.style | TickStyle.of(own)
-        refuse_ambiguous_marks(table, every, style)
+        all_columns = columns if none is None else [*columns, none]
+        table = mark_table(all_columns, self._label_map)
+        ticks = table[:, : len(columns)]
+        style = self.style | TickStyle.of(ticks)
+        refuse_ambiguous_marks(table, all_columns, style)
         blank = np.asarray((table == Mark.BLANK).all(axis=1))
-        if blank.any() and none is None and style.blank_is_absent and not (blank_rows or style.writes_zeros):
+        can_say_none = none is not None or allow_blank_rows or style.writes_zeros
+        if blank.any() and style.blank_is_absent and not can_say_none:
             fact = "and all other labels' columns are blank, so either no label applies or the row is not labelled yet"
             remedy = f'Add a column "{NO_LABEL}", and mark in it the rows to which no label applies.'
-            raise BadValue(columns[0].name, int(blank.argmax()), fact, remedy)
-        return settled_ticks(own, np.full(len(own), Mark.BLANK) if none is None else table[:, -1], style), blank
+            raise BadValue(columns[0].name, int(blank.argmax()), fact, remedy, "blank_ticks_unclear")
+        return settled_ticks(ticks, np.full(len(ticks), Mark.BLANK) if none is None else table[:, -1], style), blank

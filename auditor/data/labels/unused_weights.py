@@ -5,6 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from auditor.core.errors import AmbiguousInput
+from auditor.core.messages import RowText
 from auditor.core.settings import Settings
 from auditor.data.columns.tool_columns import kept_column
 from auditor.data.files.dataset import Dataset
@@ -31,13 +32,15 @@ def refuse_unused_weights(file: DataFile, settings: Settings) -> None:
     """Ask about an audited file's weights, unless the settings or a joined sheet state how its labels were drawn."""
     columns = file.dataset.columns
     has_design = settings.weight_column is not None or {"weight", "stratum"} & columns.keys()
-    has_weighted_sheet = any("weight" in each.columns for each in file.label_files)
+    has_weighted_sheet = any("weight" in each.rows for each in file.label_files)
     has_labels = "label" in columns or file.label_files
     if has_labels and not has_design and not has_weighted_sheet and (column := unequal_weights(file.dataset)):
         raise AmbiguousInput(
-            f'{file.name}: column "{column}" may hold sampling weights. If it does, every figure depends on them.',
+            "unused_weights",
+            f"{file.name}: column $column may hold sampling weights. If it does, every figure depends on them.",
             {
                 "If it says how many rows each labelled row stands for:": {"--weight-column": column},
                 "If it means something else:": {"--weight-column": ""},
             },
+            column=RowText(column),
         )

@@ -1,0 +1,259 @@
+"""What label values mean in the model's classes, where a row has one label and where it has a set of them."""
+
+import zlib
+from collections import Counter
+from dataclasses import replace
+
+import polars as pl
+
+from auditor.core.disclosure import Disclosure
+from auditor.core.errors import AmbiguousInput, InputError
+from auditor.core.messages import WITHHELD, Message, RowText
+from auditor.core.phrases import count
+from auditor.core.records.rows import NO_LABEL, UNKNOWN, UNLABELLED, Array
+from auditor.data.files.dataset import Dataset
+from auditor.data.files.names import MAX_CLASSES, NameIndex, folded, plain, tidy
+from auditor.data.labels.cells import fits_no_class, is_unsure
+from auditor.data.labels.label_file import require_studio_labels
+from auditor.data.labels.list_cells import split_value
+from auditor.data.labels.matching import AS_MULTI_LABEL, NameMatcher
+from auditor.data.labels.numbers import ONE_SHARE_FOR_EACH
+from auditor.data.labels.records import BLANK, DISPUTED, EMPTY_LIST, SKIPPED, LabelValue, Matching, Meaning, Status
+from auditor.data.labels.shares import are_shares, is_range
+
+Counts = dict[LabelValue, int]
+ATTEMPTED = Meaning(is_attempted=True)
+EMPTY_LIST_KEY = "[]"
+
+
+class SingleLabelScheme:
+    max_values: float = 10 * MAX_CLASSES  # different values in a column of labels or predictions
+
+    def column(self, lists: pl.Series) -> pl.Series:
+        """Return lists of names as the row table holds them."""
+        return lists.list.first()
+
+    def independent_scores(self, logits: Array) -> Array:
+        """Return the logits that were logged by themselves, if any were. Of two classes, that is the second's."""
+        return logits[:, -1]
+
+    def min_classes(self, counts: Counts) -> int:
+        """Return into how many classes these values may divide the rows."""
+        return len(counts)
+
+    def name_counts(self, counts: Counts) -> dict[str, int]:
+        """Return the number of rows with each label, as it is written."""
+        return _single_names(counts, Status.LABELLED)
+
+    def match_labels(self, counts: Counts, matcher: NameMatcher, table: Dataset, disclosure: Disclosure) -> Matching:
+        refuse_label_lists(counts, table.name)
+        index, notes = matcher.match_labels(self.name_counts(counts), _single_names(counts, Status.REJECTED))
+
+        def meaning(value: LabelValue) -> Meaning:
+            if len(value.present) != 1:
+                return ATTEMPTED
+            label = index[value.present[0]]
+            if value.status == Status.REJECTED:
+                if label < 0 or len(matcher.classes) != 2:
+                    return Meaning(is_attempted=True, rejected=max(label, UNLABELLED))
+                label = 1 - label  # to reject one of two classes is to choose the other
+            if label == UNLABELLED:
+                return Meaning(is_attempted=is_unsure(value.present[0]))
+            return _single_meaning(value, label, matcher)
+
+        def spelling(value: LabelValue) -> str:
+            """Return the cell as text. Labels that are rejected or listed may be anything, so they are redacted."""
+            is_unchecked = value.prefix and value.present
+            return disclosure.quote(str(value), value.prefix + WITHHELD) if is_unchecked else str(value)
+
+        notes += _set_aside_notes(counts, table.name)
+        if rows := sum(_label_lists(counts).values()):
+            notes.append(_unlabelled_note("with several labels", rows, table.name))
+        return Matching({value: meaning(value)._replace(spelling=spelling(value)) for value in counts}, notes)
+
+    def match_predictions(self, counts: Counts, matcher: NameMatcher, table: Dataset) -> Matching:
+        index, notes = matcher.match_predictions(self.name_counts(counts))
+        return Matching({value: _single_meaning(value, index[value.present[0]], matcher) for value in counts}, notes)
+
+
+def _single_names(counts: Counts, status: Status) -> dict[str, int]:
+    return {each.present[0]: rows for each, rows in counts.items() if each.status == status and len(each.present) == 1}
+
+
+def _single_meaning(value: LabelValue, label: int, matcher: NameMatcher) -> Meaning:
+    if label < 0:
+        return Meaning(UNKNOWN, unknown=value.present, is_attempted=True)
+    return Meaning(label, (matcher.classes[label],), is_attempted=True)
+
+
+def _label_lists(counts: Counts) -> Counts:
+    return {each: rows for each, rows in counts.items() if each.status == Status.LABELLED and len(each.present) > 1}
+
+
+def refuse_label_lists(counts: Counts, file: str) -> None:
+    """Refuse single-label data in which more than a few rows have a list of different labels."""
+    lists = Counter(_label_lists(counts))
+    if lists.total() > max((sum(counts.values()) - counts.get(SKIPPED, 0)) // 20, 1):
+        raise InputError(
+            "several_labels_at_once",
+            f"{file}: {lists.total():,} rows have several labels at once, such as $labels. {AS_MULTI_LABEL} "
+            "If each label is one annotator's, and they disagree, call the column annotations.",
+            labels=RowText(*(", ".join(value.present) for value, _ in lists.most_common()), most=3),
+        )
+
+
+def _unlabelled_note(which: str, rows: int, file: str, kind: str = "read_as_unlabelled") -> Message:
+    return Message(kind, f"Rows {which} count as unlabelled: {rows:,} in {file}.", rows=rows)
+
+
+def _set_aside_notes(counts: Counts, file: str) -> list[Message]:
+    notes = []
+    if SKIPPED in counts:
+        notes.append(_unlabelled_note("that an annotator skipped, ignored or discarded", counts[SKIPPED], file))
+    if DISPUTED in counts:
+        notes.append(
+            _unlabelled_note("on which the annotators disagree", counts[DISPUTED], file, "annotators_disagree")
+        )
+    return notes
+
+
+class MultiLabelScheme:
+    """Has the methods of `SingleLabelScheme`."""
+
+    max_values = float("inf")
+
+    def column(self, lists: pl.Series) -> pl.Series:
+        return lists
+
+    def independent_scores(self, logits: Array) -> Array:
+        return logits
+
+    def min_classes(self, counts: Counts) -> int:
+        return 1
+
+    def name_counts(self, counts: Counts) -> dict[str, int]:
+        rows = Counter[str]()
+        for value, size in counts.items():
+            rows.update(dict.fromkeys(split_value(value, NameIndex(())).present, size))
+        return {name: size for name, size in rows.items() if name != NO_LABEL}
+
+    def match_labels(self, counts: Counts, matcher: NameMatcher, table: Dataset, disclosure: Disclosure) -> Matching:
+        if any(value.status == Status.REJECTED for value in counts):
+            raise InputError(
+                "one_label_at_a_time",
+                f"{table.name} accepts or rejects one label at a time, which leaves a row's other labels unknown. "
+                "Export the labels as a list for each row, or as a column for each label.",
+            )
+        if counts:
+            require_studio_labels(table, counts)
+        unopened = _unopened_rows(counts, matcher.label_map, table)
+        set_aside = [SKIPPED, DISPUTED, EMPTY_LIST] if unopened else [SKIPPED, DISPUTED]
+        kept = {value: rows for value, rows in counts.items() if value not in set_aside}
+        sets = _LabelSets(kept, matcher, table.asked_labels("label"))
+        if are_shares(sets.name_counts) and not sets.name_counts.keys() <= set(matcher.classes):
+            raise InputError(
+                "shares_without_names",
+                f"{table.name}: the labels are shares from 0 to 1, for no named label. {ONE_SHARE_FOR_EACH}",
+            )
+        index, notes = sets.matcher.match_labels(sets.name_counts)
+        meanings, more_notes = sets.match(index)
+        notes += _set_aside_notes(counts, table.name) + more_notes
+        if unopened:
+            notes.append(_unlabelled_note("with an empty list", unopened, table.name))
+        public = {*matcher.classes, *matcher.label_map, "?"}  # any other name may be a piece of a pasted text
+        notes = [disclosure.quote(note, note.redacted(public)) for note in notes]
+        return Matching(meanings | {SKIPPED: ATTEMPTED, DISPUTED: ATTEMPTED}, notes)
+
+    def match_predictions(self, counts: Counts, matcher: NameMatcher, table: Dataset) -> Matching:
+        """Where production logged nothing, it predicted no label."""
+        sets = _LabelSets(counts, matcher, table.asked_labels("prediction"))
+        index, notes = sets.matcher.match_predictions(sets.name_counts)
+        meanings, more_notes = sets.match(index)
+        predicted = {value: meaning for value, meaning in meanings.items() if meaning.label != UNLABELLED}
+        return Matching(dict.fromkeys([BLANK, *counts], _set_meaning([], [], [])) | predicted, notes + more_notes)
+
+
+LabelScheme = SingleLabelScheme | MultiLabelScheme
+
+
+class _LabelSets:
+    """Takes sets apart into names, and puts them together again once the names are matched.
+
+    `asked` has the labels that the file answers, if it may leave some out.
+    """
+
+    def __init__(self, counts: Counts, matcher: NameMatcher, asked: list[str] | None) -> None:
+        label_map = {key: target for key, target in matcher.label_map.items() if not is_range(key)}
+        classes, known = NameIndex(matcher.classes), NameIndex(dict.fromkeys([*matcher.classes, *label_map]))
+        self._asked, self._sets, rows = asked or [], dict[LabelValue, LabelValue](), Counter[str]()
+        for value, size in counts.items():
+            names = split_value(value, known) if value.status == Status.LABELLED else LabelValue((str(value),))
+            rows.update(dict.fromkeys(names.unanswered, 0) | dict.fromkeys(names.present, size))
+            self._sets[value] = names
+        rows.update(dict.fromkeys(self._asked, 0))
+        self.name_counts = {name: size for name, size in rows.items() if not says_none(name, classes, label_map)}
+        renames = {key: target for key, target in label_map.items() if not says_none(key, classes, label_map)}
+        self.matcher = replace(matcher, label_map=renames, reordered=False, predictions=None)
+
+    def match(self, index: dict[str, int]) -> Matching:
+        """Return the meaning of each set, given the class of each name."""
+        classes, notes = self.matcher.classes, []
+        unasked = set(range(len(classes))) - {index.get(name) for name in self._asked} if self._asked else set()
+        if unasked:
+            text = f"{self.matcher.file} has no column for $labels, so those labels are missing in all its rows."
+            notes.append(Message("labels_not_asked", text, labels=RowText(*(classes[i] for i in sorted(unasked)))))
+
+        def meaning(names: LabelValue) -> Meaning:
+            given = {name: index[name] for name in names.present if name in self.name_counts}
+            present = {label for label in given.values() if label >= 0}
+            unanswered = ({index[name] for name in names.unanswered if index.get(name, -1) >= 0} | unasked) - present
+            if UNLABELLED in given.values() or len(unanswered) == len(classes):
+                return Meaning(is_attempted=bool(names.unanswered) or any(map(is_unsure, names.present)))
+            unknown = sorted({tidy(name) for name, label in given.items() if label == UNKNOWN})
+            return _set_meaning(
+                [classes[i] for i in sorted(present)], unknown, [classes[i] for i in sorted(unanswered)]
+            )
+
+        return Matching({value: meaning(names) for value, names in self._sets.items()}, notes)
+
+
+def _set_meaning(classes: list[str], unknown: list[str], unanswered: list[str]) -> Meaning:
+    """Return a set's meaning. Its hash orders calibration rows and enters histories, so the hashed text must stay."""
+    digest = zlib.crc32(f"LabelSet(applying={classes + unknown!r}, open={unanswered!r})".encode()) >> 1
+    return Meaning(digest, tuple(classes), tuple(unknown), tuple(unanswered), is_attempted=True)
+
+
+def says_none(name: str, classes: NameIndex, label_map: dict[str, str]) -> bool:
+    """Return whether a name, or what it is mapped to, stands for no label at all."""
+    meant = label_map.get(name) or next((label_map[key] for key in label_map if folded(key) == folded(name)), name)
+    return classes.find(meant) is None and (plain(meant) == NO_LABEL or fits_no_class(meant))
+
+
+def is_doccano_export(dataset: Dataset) -> bool:
+    """Return whether the columns are those that a release of doccano writes."""
+    names = set(dataset.names)
+    return {"id", "label"} <= names and ("Comments" in names or dataset.columns.get("text") == "data")
+
+
+def _unopened_rows(counts: Counts, label_map: dict[str, str], table: Dataset) -> int:
+    """Return the number of empty lists that stand for an example that nobody has opened, as doccano's may."""
+    if EMPTY_LIST not in counts or not is_doccano_export(table):
+        return 0
+    if EMPTY_LIST_KEY not in label_map:
+        raise AmbiguousInput(
+            "empty_lists_unclear",
+            f"{table.name} has an empty list of labels in {count(counts[EMPTY_LIST], 'row')}. doccano writes that "
+            "where no label applies, and also for an example that nobody has opened. If the file has both kinds, "
+            "export only the approved examples, and take the first reading.",
+            {
+                "If no label applies to those rows:": {"--label-map": [f"{EMPTY_LIST_KEY}={NO_LABEL}"]},
+                "If they are not labelled yet:": {"--label-map": [f"{EMPTY_LIST_KEY}="]},
+            },
+        )
+    target = label_map[EMPTY_LIST_KEY].strip()
+    if target not in ("", NO_LABEL):
+        raise InputError(
+            "bad_label_map",
+            f"--label-map can map {EMPTY_LIST_KEY} only to {NO_LABEL} or, for unlabelled rows, to nothing.",
+        )
+    return 0 if target else counts[EMPTY_LIST]
