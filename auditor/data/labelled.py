@@ -170,9 +170,14 @@ def _redacted(data: LabelledFile, settings: Settings, *, classes_are_labels: boo
         return withheld.get(name, name)
 
     meanings = [meaning.renamed(shown, shown) for meaning in data.resolved.meanings]
-    notes = [note for note in data.notes if not _mentions(note, withheld)]
+    notes = [_without_free_text(note) for note in data.notes if not _mentions(note, withheld)]
     resolved = replace(data.resolved, meanings=meanings)
     return replace(data, shown_classes=list(map(shown, data.classes)), resolved=resolved, notes=notes)
+
+
+def _without_free_text(note: Note) -> Note:
+    """Redact the notes that quote what people type around a table: lines above its header, and its sheet's name."""
+    return note.redacted(()) if isinstance(note, Message) and note.kind in ("titles_left_out", "sheet_read") else note
 
 
 def _mentions(value: object, names: Collection[str]) -> bool:

@@ -80,3 +80,12 @@ def test_with_one_label_a_row_no_piece_is_shown_either(cell, baseline, here):
     rows.write_parquet("rows.parquet")
     words = ["run", "rows.parquet", "--baseline", baseline, "--redact", "--no-pdf", "--out", "out"]
     assert not leaks(words, ["explain", "out", "s9-0"])
+
+
+def test_a_text_above_the_header_is_withheld(baseline, here):
+    rows = clean(300, 9).with_columns(
+        pl.col("logits", "embedding").map_elements(lambda cell: str(cell.to_list()), pl.String)
+    )
+    Path("rows.csv").write_text("My wombat is ill\n" + rows.write_csv())
+    assert not leaks(["run", "rows.csv", "--baseline", baseline, "--redact", "--no-pdf", "--out", "out"])
+    assert "above the header" in written("out")
