@@ -79,7 +79,7 @@ def texts_of(notes: Iterable[Note]) -> list[str]:
 def _redacted(value: object, public: Collection[str]) -> object:
     if isinstance(value, Message):
         return value.redacted(public)
-    return value.render(public) if isinstance(value, RowText) else value
+    return WITHHELD if isinstance(value, RowText) and value.render(public) == WITHHELD else value
 
 
 def is_public(value: str, public: Collection[str]) -> bool:

@@ -167,7 +167,7 @@ def rows_of_folds(fitted: list[tuple[AnyBaseline, EncodedRows]], numbers: Array)
 
 def _require_foldable(file: DataFile, settings: Settings, with_model: bool) -> None:
     require_room(file, 1, STREAM_INSTEAD)  # before the survey, which reads every row
-    if not file.label_counts:
+    if not file.label_values:
         raise InputError(
             "no_labels",
             f"{file.name} has no labels, so nothing can be calibrated on it. "

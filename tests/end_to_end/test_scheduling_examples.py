@@ -79,7 +79,7 @@ def test_the_command_line_reads_each_example_as_last_weeks_audit(example, tmp_pa
     before, audits = last_week(), []
     run_example(example, tmp_path, 0)
     monkeypatch.chdir(tmp_path / "audit")
-    monkeypatch.setattr(cli, "_audit", lambda *given: audits.append(given) or "fail")
+    monkeypatch.setattr("auditor.commands.app._audit", lambda *given: audits.append(given) or "fail")
     arguments = (tmp_path / "arguments").read_text().splitlines()
 
     assert typer.main.get_command(cli.make_app("run")).main(arguments, standalone_mode=False) == cli.FAILED

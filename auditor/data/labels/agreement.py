@@ -8,7 +8,7 @@ import polars as pl
 from scipy.special import bdtrc
 
 from auditor.core.errors import InputError, MissingOptions
-from auditor.core.messages import RowText
+from auditor.core.messages import Message, RowText
 from auditor.core.records.rows import Array
 
 MIN_ROWS, MOSTLY_WRONG = 20, 0.25
@@ -18,15 +18,16 @@ Predictions = Callable[[], tuple[list[str | None], Array]]
 """Runs the model on some rows, and returns their labels as written and their predicted classes."""
 
 
-def map_options(pairs: Iterable[tuple[str, str]]) -> RowText:
+def map_options(pairs: Iterable[tuple[str, str]]) -> Message:
     """Return options to paste into a shell.
 
-    >>> map_options([("bad", "negative"), ("so so", "neutral")]).render(None)
+    >>> str(map_options([("bad", "negative"), ("so so", "neutral")]))
     "--label-map bad=negative --label-map 'so so=neutral'"
     """
     pairs = list(pairs)
     shown = " ".join(f"--label-map {shlex.quote(f'{label}={name}')}" for label, name in pairs)
-    return RowText(*(text for pair in pairs for text in pair), shown=shown)
+    options = RowText(*(text for pair in pairs for text in pair), shown=shown)
+    return Message("label_map_options", "$pairs", pairs=options)
 
 
 def confusion(groups: Array, predicted: Array, shape: tuple[int, int]) -> Array:

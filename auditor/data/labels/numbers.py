@@ -25,7 +25,7 @@ def read_numbers(
 ) -> dict[str, int]:
     """Return the labels that are numbers and mean another class than `by_name` gives. Most often they are indices."""
 
-    def options(index: dict[str, int]) -> RowText:
+    def options(index: dict[str, int]) -> Message:
         return map_options((label, classes[position] if position >= 0 else "") for label, position in index.items())
 
     numbers = {label: n for label in by_name if by_name[label] != UNLABELLED and (n := integer_of(label)) is not None}

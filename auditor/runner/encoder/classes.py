@@ -7,13 +7,10 @@ import numpy as np
 
 from auditor.core.errors import InputError, MissingOptions, nearest_class
 from auditor.core.messages import Message, RowText, listing
-from auditor.core.records.rows import NO_LABEL
 from auditor.core.settings import Settings
 from auditor.data.files.names import MAX_CLASSES, NameIndex, plain
 from auditor.data.labels.agreement import beats_chance, best_classes, confusion
 from auditor.data.labels.cells import fits_no_class, is_no_label
-from auditor.data.labels.list_cells import parse_cell
-from auditor.data.labels.matching import classes_from_labels
 from auditor.data.labels.shares import is_fraction
 from auditor.data.survey import DataFile
 from auditor.runner.encoder.opening import model_classes
@@ -67,9 +64,9 @@ def _infer_classes(settings: Settings, file: DataFile) -> list[str]:
         return model_classes(settings)
     if file.scored_classes:
         return file.scored_classes
-    counts, names = file.label_counts, file.dataset.label_names
+    names = file.dataset.label_names
     if (logits := file.first_row.logits) is None:
-        return classes_from_labels(counts, settings.label_map, file=file.name, label_names=names)
+        return file.labels_as_classes(settings.label_map)
     if names and len(names) == logits.shape[1]:
         text = f"{file.name}: the logits are taken to be in the order of its class names."
         file.dataset.notes.append(Message("logit_order_assumed", text))
@@ -80,13 +77,9 @@ def _infer_classes(settings: Settings, file: DataFile) -> list[str]:
 
 def _require_numbered_labels(settings: Settings, file: DataFile) -> None:
     """Refuse labels that are names, since nothing says which logit each stands for."""
-    labels, order = file.label_counts, None
-    if file.dataset.multi_label:
-        listed = (name for cell in labels for name in parse_cell(cell, NameIndex(())).applying if name != NO_LABEL)
-        named = _named_labels(dict.fromkeys(listed), settings)
-    elif named := _named_labels(labels, settings):
-        classes = classes_from_labels(labels, settings.label_map, file=file.name, label_names=file.dataset.label_names)
-        order = _likeliest_order(file, classes)
+    named, order = _named_labels(file.label_counts, settings), None
+    if named and not file.dataset.multi_label:
+        order = _likeliest_order(file, file.labels_as_classes(settings.label_map))
     template = (
         f"{file.name} has labels such as $labels, and nothing says which logit each stands for. "
         "Name the classes in the order of the logits with --classes a,b,c."

@@ -5,11 +5,12 @@ from collections import Counter
 from auditor.core.errors import AmbiguousInput, InputError, Options
 from auditor.core.settings import Settings
 from auditor.data.files.names import NameIndex
-from auditor.data.labels.cells import REJECTED, is_no_label
-from auditor.data.labels.list_cells import NEXT, parse_cell
-from auditor.data.labels.list_matching import is_doccano_export, says_none
+from auditor.data.labels.cells import is_no_label
+from auditor.data.labels.list_cells import split_value
+from auditor.data.labels.records import Status
+from auditor.data.labels.schemes import is_doccano_export, says_none
 from auditor.data.labels.shares import VoteShares
-from auditor.data.survey import SAMPLE_ROWS, DataFile, open_audited, open_trusted, with_classes
+from auditor.data.survey import DataFile, open_audited, open_trusted, with_classes
 from auditor.exporter.source import read_config
 from auditor.runner.encoder.opening import model_classes
 
@@ -79,19 +80,17 @@ def _open_for_scores(source: object, settings: Settings) -> DataFile:
 def _label_set_sizes(file: DataFile, settings: Settings, independent: bool) -> Counter[int]:
     """Count the labelled rows by their number of labels. Most files show that in their first rows."""
     known, classes = NameIndex([*settings.classes, *settings.label_map]), NameIndex(settings.classes)
-    if independent or file.dataset.asked_labels("label"):
-        cells = file.label_counts
-    else:
-        first = [next(file.dataset.shards(SAMPLE_ROWS)).frame, *(each.rows for each in file.label_files)]
-        cells = Counter(cell for rows in first for cell in rows["label"].drop_nulls())
+    cells = file.label_values if independent or file.dataset.asked_labels("label") else file.first_label_values()
     sizes = Counter[int]()
     for cell, rows in cells.items():
-        given, left_open = parse_cell(cell.removeprefix(REJECTED), known)
+        given, left_open, _, status = split_value(cell, known)
+        if status in (Status.SKIPPED, Status.DISPUTED):
+            continue
         if any(map(is_no_label, given)) or (left_open and not given and not independent):
             continue
         named = [name for name in given if not says_none(name, classes, settings.label_map)]
-        are_known = independent or NEXT in cell or all(known.find(name) is not None for name in named)
-        if are_known and (named or independent or NEXT in cell):
+        are_known = independent or cell.is_list or all(known.find(name) is not None for name in named)
+        if are_known and (named or independent or cell.is_list):
             sizes[len(named) + bool(left_open and independent)] += rows
         else:
             sizes[1] += rows
