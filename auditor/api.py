@@ -17,8 +17,7 @@ import polars as pl
 import pyarrow as pa
 from pydantic import Field, PrivateAttr
 
-from auditor.auditing.opening import reading_rows
-from auditor.auditing.recovery import open_settings
+from auditor.auditing.redaction import reading_rows
 from auditor.commands import calibrate as calibrate_command
 from auditor.commands import export as export_command
 from auditor.commands import frames
@@ -31,14 +30,14 @@ from auditor.commands.run import run
 from auditor.commands.sample import command as sample_command
 from auditor.commands.verify import command as verify_command
 from auditor.commands.verify.outcome import MovedInputs, Verification
-from auditor.core.configuration import make_settings
-from auditor.core.errors import InputError, nearest
+from auditor.core.configuration import make_settings, open_settings
+from auditor.core.errors import InputError, suggest_nearest
 from auditor.core.records.comparison import ModelComparison
 from auditor.core.records.result import Result
 from auditor.core.records.statement import Statement
 from auditor.core.settings import Settings
 from auditor.data.files.locations import FORMATS
-from auditor.report.notebook import as_html
+from auditor.report.render import as_html
 
 
 class Table(Protocol):
@@ -69,7 +68,9 @@ class Audit(Result):
             "findings": frames.findings_frame,
         }
         if name not in tables:
-            raise InputError("unknown_table", f'An audit has no table "$name". {nearest(name, tables)}', name=name)
+            raise InputError(
+                "unknown_table", f'An audit has no table "$name". {suggest_nearest(name, tables)}', name=name
+            )
         with python_errors():
             return tables[name](self)
 

@@ -22,24 +22,24 @@ from auditor.checks.registry import check_context
 from auditor.checks.verdict.judgement import judge
 from auditor.core import runtime
 from auditor.core.errors import InputError
-from auditor.core.messages import Note
+from auditor.core.files import file_sha256, sha256_of
+from auditor.core.messages import Message
 from auditor.core.records.base import Source
 from auditor.core.records.evidence import Evidence
 from auditor.core.records.history import AuditedRows, HistoryEntry
 from auditor.core.records.result import Amendment, AuditRecord, Result
 from auditor.core.records.topics import FoundTopic
 from auditor.core.settings import Grid, Machine, Planning, Settings
-from auditor.core.store import file_sha256, sha256_of
 from auditor.data.keys import texts_hash
 from auditor.data.labels.amendments import replacement, stated_amendment
 from auditor.data.survey import DataFile
 from auditor.runner.baseline.folder import BaselineFolder
 from auditor.runner.baseline.make import write_baseline
-from auditor.runner.baseline.other_thresholds import refuse_other_cut
+from auditor.runner.baseline.other_thresholds import refuse_other_threshold
 from auditor.runner.counts import count_audit
-from auditor.runner.folds import in_folds
+from auditor.runner.folds import cross_validate
 from auditor.runner.scored import ScoredFile
-from auditor.runner.streaming import against_baseline
+from auditor.runner.streaming import score_against_baseline
 from auditor.stats.table import ROWS_FILE
 
 OWN_BASELINE = "audit-baseline"
@@ -61,11 +61,11 @@ class Assessment:
     result: Result
     evidence: list[Evidence]
     entry: HistoryEntry | None
-    notes: list[Note]
+    notes: list[Message]
     """The result's notes, with their kinds."""
 
 
-def recorded(settings: Settings) -> dict[str, Any]:
+def settings_to_record(settings: Settings) -> dict[str, Any]:
     """Return the settings that shape a result, with absolute paths."""
     values = settings.model_dump(mode="json", by_alias=True, exclude=UNRECORDED)
     for key in ("model", "encoder", "tuned_on", "history"):
@@ -96,9 +96,11 @@ def assess(
     else:
         later_round = bool(series and series.had_fewer_labels(scored.data.labelled))
         counts = count_audit(scored, _amendment(scored, series, draft), later_round=later_round)
-    if counts.cut and not again:
+    if counts.threshold and not again:
         probabilities = scored.table.scan().select("probability").collect().to_series().to_numpy()
-        cautions = refuse_other_cut(scored.data, np.arange(len(probabilities)), probabilities, counts.cut, settings)
+        cautions = refuse_other_threshold(
+            scored.data, np.arange(len(probabilities)), probabilities, counts.threshold, settings
+        )
         scored = replace(scored, cautions=[*scored.cautions, *cautions])
     earlier_runs = series.separate_runs() if series else None
     context = check_context(counts, settings, record.created.date(), earlier_runs, settings.period)
@@ -138,13 +140,13 @@ def _score(
 ) -> ScoredFile:
     """Score against the given baseline, against one made here from --calibration, or else by cross-validation."""
     if baseline:
-        return against_baseline(file, baseline, settings, draft, checkpoints, cached=cached)
+        return score_against_baseline(file, baseline, settings, draft, checkpoints, cached=cached)
     if settings.calibration is None:
-        return in_folds(file, settings, draft)
+        return cross_validate(file, settings, draft)
     (draft / OWN_BASELINE).mkdir()
     made = write_baseline(settings, draft / OWN_BASELINE).folder
     source = Source(name=OWN_BASELINE, path=OWN_BASELINE, sha256=made.sha256)
-    return against_baseline(file, made, settings, draft, checkpoints, source, cached=cached)
+    return score_against_baseline(file, made, settings, draft, checkpoints, source, cached=cached)
 
 
 def _record(scored: ScoredFile, settings: Settings, created: datetime) -> AuditRecord:
@@ -161,7 +163,7 @@ def _record(scored: ScoredFile, settings: Settings, created: datetime) -> AuditR
         labels=[label_file.source for label_file in scored.data.file.label_files],
         precision=scored.precision,
         columns=dataset.columns,
-        settings=recorded(settings.model_copy(update=dict(scored.baselines[0].method))),
+        settings=settings_to_record(settings.model_copy(update=dict(scored.baselines[0].method))),
         texts=texts_hash(scored.data.keys) if has_texts else None,
         order=_order_hash(scored) if has_texts else None,
         versions={

@@ -12,11 +12,12 @@ import polars as pl
 
 from auditor.auditing.evidence.rows import EVIDENCE_FILE
 from auditor.core.errors import InputError
+from auditor.core.files import file_sha256, folder_hashes, has_hash, sha256_of
 from auditor.core.progress import say
 from auditor.core.records.base import Source
 from auditor.core.records.manifest import MANIFEST_FILE, RENDERINGS_FILE, Manifest, Renderings
 from auditor.core.records.result import RESULT_FILE
-from auditor.core.store import file_sha256, folder_hashes, matches, read_record, sha256_of, write_record, written_names
+from auditor.core.store import read_record, write_record, written_names
 from auditor.report import words
 from auditor.report.comparison import FLIPPED_FILE, TO_LABEL_FILE
 from auditor.report.render import HTML_FILE, PDF_FILE
@@ -48,7 +49,7 @@ def require_intact(
     outputs = read_record(folder / MANIFEST_FILE, Manifest, remedy).outputs
     for name in names:
         for file in [output for output in outputs if output.startswith(f"{name}/")] or [name]:
-            if not matches(folder / file, outputs.get(file)):
+            if not has_hash(folder / file, outputs.get(file)):
                 template = f"$path is missing, or has changed since the audit. {remedy}"
                 raise InputError("audit_file_changed", template, path=folder / file)
 
@@ -78,7 +79,7 @@ def keep_edited(out: Path, draft: Path, names: list[str]) -> None:
 def is_rendering(folder: Path, name: str) -> bool:
     """Return whether this file is as `report` wrote it."""
     _, rendered = recorded_hashes(folder)
-    return name in rendered and matches(folder / name, rendered[name])
+    return name in rendered and has_hash(folder / name, rendered[name])
 
 
 def is_issued_sheet(folder: Path, name: str) -> bool:
@@ -89,7 +90,7 @@ def is_issued_sheet(folder: Path, name: str) -> bool:
         return False
     try:
         content = (folder / name).read_bytes()
-        issued_ids = set(map(words.line, pl.read_parquet(folder / SHEET_SOURCES[name], glob=False)["id"]))
+        issued_ids = set(map(words.one_line, pl.read_parquet(folder / SHEET_SOURCES[name], glob=False)["id"]))
         book = fastexcel.read_excel(content)
         tabs = [book.load_sheet(tab, header_row=None, dtypes="string").to_polars() for tab in book.sheet_names]
     except (OSError, fastexcel.FastExcelError, pl.exceptions.PolarsError):
@@ -100,6 +101,6 @@ def is_issued_sheet(folder: Path, name: str) -> bool:
 
 def _ids_in(column: pl.Series) -> set[str] | None:
     """Return the cells below the heading "id", or None if the column has no such heading."""
-    cells = [words.line(cell) for cell in column.drop_nulls()]
+    cells = [words.one_line(cell) for cell in column.drop_nulls()]
     heading = next((index for index, cell in enumerate(cells) if cell.casefold() == "id"), None)
     return None if heading is None else set(cells[heading + 1 :]) - {""}

@@ -17,7 +17,7 @@ from auditor.core.records.manifest import MANIFEST_FILE, Manifest
 from auditor.core.records.result import RESULT_FILE, Result
 from auditor.core.records.rows import SLICE
 from auditor.core.settings import AuditedColumns, Settings
-from auditor.core.store import read_record, where_now
+from auditor.core.store import locate_by_hash, read_record
 from auditor.data.files.dataset import Dataset, open_dataset
 from auditor.data.files.splits import ALL, SplitRequest
 from auditor.data.labels.label_file import LabelFile, read_label_file
@@ -88,7 +88,7 @@ def labels_path(source: Source) -> str | None:
     """Return where a file of labels is now. A sheet inside a comparison's folder moves with that comparison."""
     if not source.path or "://" in source.path:
         return source.path
-    return str(where_now(Path(source.path), source.sha256))
+    return str(locate_by_hash(Path(source.path), source.sha256))
 
 
 def reopen_labels(result: Result, paths: Sequence[object] = ()) -> list[LabelFile]:
@@ -105,7 +105,7 @@ def reopen_labels(result: Result, paths: Sequence[object] = ()) -> list[LabelFil
 
 def baseline_path(source: Source, folder: Path, path: str | None = None) -> Path:
     """Return where the audit's baseline is now. One that the run made itself lies in the audit folder."""
-    return where_now(Path(path) if path else folder / str(source.path), source.sha256, BASELINE_FILE)
+    return locate_by_hash(Path(path) if path else folder / str(source.path), source.sha256, BASELINE_FILE)
 
 
 def reopen_baseline(result: Result, folder: Path, path: str | None = None) -> BaselineFolder | None:
@@ -127,7 +127,7 @@ def stored_table(result: Result, folder: Path) -> RowTable:
 
 def stored_rates(result: Result, table: RowTable, by: Sequence[str]) -> Rates:
     """Return the rates as the audit had them, overall and by the named slice columns."""
-    sums = replace(RateSums.of(table, by), most_labels_elsewhere=result.counts.most_labels)
+    sums = replace(RateSums.of(table, by), most_calibration_labels=result.counts.most_labels)
     if (deleted := result.counts.deleted) and sums.total("rows"):
         weight = result.counts.deleted_weight or deleted * sums.total("weight") / sums.total("rows")
         sums = replace(sums, deleted=(weight, weight**2 / deleted))

@@ -12,19 +12,22 @@ from auditor.core.messages import texts_of
 from auditor.core.records.coverage import Histogram
 from auditor.core.records.result import AuditRecord, Counts, History, Result
 from auditor.runner.scored import ScoredFile
-from auditor.stats.rates import known
-from auditor.stats.requirements import risk_of
-from auditor.stats.slices import by_column
+from auditor.stats.rates import finite_or_none
+from auditor.stats.requirements import bound_level_of
+from auditor.stats.row_counts import CURVE_PERCENTS
+from auditor.stats.slices import slice_records
 from auditor.stats.table import RowTable
-from auditor.stats.tally import CURVE_PERCENTS
-from auditor.stats.thresholds import cut_curve
+from auditor.stats.thresholds import threshold_curve
 
 
 def build_result(
     context: CheckContext, judgement: Judgement, scored: ScoredFile, record: AuditRecord, history: History | None
 ) -> Result:
     counts, now, before = context.counts, context.audited, context.calibration
-    classes, slices = class_summaries(context, judgement.findings), by_column(context.slice_tests, counts.date_columns)
+    classes, slices = (
+        class_summaries(context, judgement.findings),
+        slice_records(context.slice_tests, counts.date_columns),
+    )
     detectable = detectable_overall(context)
     return Result(
         **{name: value for name, value in vars(judgement).items() if name != "groups"},
@@ -34,16 +37,18 @@ def build_result(
         change_tested=counts.change_tested,
         rows=now.total,
         alpha=counts.alpha,
-        accuracy=known(context.rates.overall("accuracy").estimate),
-        baseline_accuracy=counts.approved_accuracy if counts.change_tested else None,
+        accuracy=finite_or_none(context.rates.overall("accuracy").estimate),
+        baseline_accuracy=counts.calibration_accuracy if counts.change_tested else None,
         multi_label=counts.multi_label,
         micro=context.task.micro_figures(context.rates),
-        baseline_micro=context.task.micro_figures(counts.approval) if counts.change_tested else None,
+        baseline_micro=context.task.micro_figures(counts.calibration_rates) if counts.change_tested else None,
         provider=scored.provider,
         detectable_coverage=detectable,
         counts=_counts(context, scored),
         thresholds={} if counts.mode == "labels" else scored.baselines[0].named_thresholds,
-        cut_curve=cut_curve(context.rates, counts.cut, risk_of(counts.labelling)) if counts.cut else [],
+        cut_curve=threshold_curve(context.rates, counts.threshold, bound_level_of(counts.labelling))
+        if counts.threshold
+        else [],
         text_limit=counts.text_limit,
         automation=automation_result(context),
         lineage=list(scored.lineage),
@@ -80,11 +85,11 @@ def _counts(context: CheckContext, scored: ScoredFile) -> Counts:
         sheet_progress=labelling.sheet_progress,
         open_cells=labelling.open_cells,
         most_labels=counts.sums.most_labels,
-        unknown_answers=now.unanswered,
+        unknown_answers=now.unknown_predictions,
         unwrapped_answers=_unwrapped_answers(counts.table),
         unlabelled=now.total - labelling.labelled,
         unknown=context.as_labelled.unknown_rows,
-        distinct=counts.distinct.audited.total,
+        distinct=counts.distinct_rows.audited.total,
         empty_texts=counts.empty_texts,
         truncated_texts=now.truncated.sum(),
         repeated_ids=counts.repeated_ids,

@@ -18,13 +18,13 @@ from auditor.core.records.decisions import Automation
 from auditor.core.records.result import Finding, FlagCount
 from auditor.core.records.rows import Array, Outcome
 from auditor.stats.class_tests import ClassTests
-from auditor.stats.counts import most_missed
-from auditor.stats.rates import Rates, coverage_fields, known
-from auditor.stats.requirements import risk_of
-from auditor.stats.significance import coverage, ratio
+from auditor.stats.counts import most_missed_class
+from auditor.stats.rates import Rates, coverage_fields, finite_or_none
+from auditor.stats.requirements import bound_level_of
+from auditor.stats.row_counts import CURVE_PERCENTS, UNIT, SetOutcome
+from auditor.stats.significance import ratio, unweighted_coverage_fields
 from auditor.stats.sums import BAND
 from auditor.stats.table import FLAG_LEVEL, FLAGS
-from auditor.stats.tally import CURVE_PERCENTS, UNIT, SetOutcome
 
 ABOUT_SHARES = ("class_mix_changed", "predictions_shifted", "class_vanished", "unknown_labels", "requirement_undecided")
 """Checks that name classes, and say nothing of how well they are served."""
@@ -45,13 +45,13 @@ def _class_coverage(context: CheckContext, predictor: int, label: int, measured:
         **measured,
         label=context.counts.classes[label],
         calibration_rows=tests.calibration_rows(predictor, label),
-        p_value=known(tests.p_values[predictor, label]),
-        p_adjusted=known(tests.adjusted[predictor, label]),
+        p_value=finite_or_none(tests.p_values[predictor, label]),
+        p_adjusted=finite_or_none(tests.adjusted[predictor, label]),
         status=tests.status(predictor, label),
-        detectable_coverage=tests.detectable(predictor, label),
+        detectable_coverage=tests.detectable_coverage(predictor, label),
         calibration_rows_needed=calibration_needed,
         audited_rows_needed=audited_needed,
-        coverage_curve=_curve(now.curves[predictor, label], int(now.rows[label])),
+        coverage_curve=_curve(now.coverage_curves[predictor, label], int(now.rows[label])),
     )
 
 
@@ -60,34 +60,39 @@ def predictor_result(context: CheckContext, index: int) -> PredictorResult:
     sizes = now.sizes[index].sum(axis=0)
     missed, covered = now.sizes[index, SetOutcome.MISSED], now.sizes[index, SetOutcome.COVERED]
     bins = [
-        SizeBin(sizes=name, **coverage(covered[span].sum(), (covered + missed)[span].sum()))
+        SizeBin(sizes=name, **unweighted_coverage_fields(covered[span].sum(), (covered + missed)[span].sum()))
         for name, span in context.task.size_bins.items()
     ]
     violations = [abs((size.coverage or 0) - context.target) for size in bins if size.rows >= LEAST_ROWS]
     temperature = None
     if facts.gamma and facts.threshold is not None and facts.gamma > 1:
-        temperature = known(facts.threshold * (facts.gamma - 1))
-    best_percent, with_one_label = 1 + int(now.exact[index, 1:].argmax()), context.task.single_label_rows(now)
+        temperature = finite_or_none(facts.threshold * (facts.gamma - 1))
+    best_percent, with_one_label = (
+        1 + int(now.singleton_correct[index, 1:].argmax()),
+        context.task.single_label_rows(now),
+    )
     by_class = coverage_fields(context.rates.by_class("coverage", index))
     return PredictorResult(
         **coverage_fields(context.rates.overall("coverage", index))[0],
         name=facts.name,
         calibration=facts.calibration,  # type: ignore[arg-type]
         mean_set_size=now.size_sum[index] / now.total,
-        baseline_coverage=known(counts.approval.overall("coverage", index).estimate) if counts.change_tested else None,
+        baseline_coverage=finite_or_none(counts.calibration_rates.overall("coverage", index).estimate)
+        if counts.change_tested
+        else None,
         baseline_mean_set_size=ratio(before.size_sum[index], before.total) if counts.change_tested else None,
         singleton_share=sizes[1] / now.total,
         empty_share=sizes[0] / now.total,
-        accuracy=ratio(now.chosen[index], with_one_label),
+        accuracy=ratio(now.label_ranked_first[index], with_one_label),
         correct_efficiency=ratio(covered[1], with_one_label),
-        top_correct_efficiency=ratio(now.exact[index, best_percent], with_one_label),
+        top_correct_efficiency=ratio(now.singleton_correct[index, best_percent], with_one_label),
         top_efficiency_alpha=best_percent / 100 if with_one_label else None,
         size_stratified=bins,
         size_stratified_violation=max(violations, default=None),
         set_sizes=sizes.tolist(),
         baseline_set_sizes=before.sizes[index].sum(axis=0).tolist(),
-        coverage_curve=_curve(now.curves[index].sum(axis=0), now.labels),
-        efficiency_curve=_curve(now.exact[index, list(CURVE_PERCENTS)], with_one_label),
+        coverage_curve=_curve(now.coverage_curves[index].sum(axis=0), now.labels),
+        efficiency_curve=_curve(now.singleton_correct[index, list(CURVE_PERCENTS)], with_one_label),
         gamma=facts.gamma,
         temperature=temperature,
         classes=[_class_coverage(context, index, label, measured) for label, measured in enumerate(by_class)],
@@ -97,21 +102,21 @@ def predictor_result(context: CheckContext, index: int) -> PredictorResult:
 def _class_group(context: CheckContext, label: int, *, sustained_drop: bool) -> tuple[Any, int]:
     """Return the class's group in the report, and the predictor that decides it."""
     counts, tests, now, before = context.counts, context.class_tests, context.audited, context.calibration
-    if (predictor := tests.worst(label, counts.classwise)) is not None:
+    if (predictor := tests.most_violating(label, counts.classwise)) is not None:
         return "newly_below", predictor
-    if (predictor := tests.worst(label, tests.pooled_to_report(label))) is not None:
+    if (predictor := tests.most_violating(label, tests.marginal_to_report(label))) is not None:
         if not counts.change_tested:
             return "below", predictor
-        worsened = tests.worst(label, [index for index in counts.pooled if tests.worsened[index, label]])
+        worsened = tests.most_violating(label, [index for index in counts.marginal if tests.worsened[index, label]])
         if worsened is not None or sustained_drop:
             return "newly_below", predictor if worsened is None else worsened
         as_low = min(context.floor, now.covered[predictor, label] / now.rows[label] + AS_LOW)
         was_low = before.covered[predictor, label] < as_low * before.rows[label]
         return "below_since_baseline" if was_low else "below", predictor
-    default = (counts.classwise if counts.change_tested and counts.classwise else counts.overall)[0]
+    default = (counts.classwise if counts.change_tested and counts.classwise else counts.overall_predictors)[0]
     if sustained_drop:
         return "newly_below", default
-    candidates = [default] if tests.detectable(default, label) else [default, *counts.classwise]
+    candidates = [default] if tests.detectable_coverage(default, label) else [default, *counts.classwise]
     untestable = [index for index in candidates if tests.status(index, label) == "untestable"]
     return ("untestable", untestable[0]) if untestable else ("no_shortfall", default)
 
@@ -119,14 +124,14 @@ def _class_group(context: CheckContext, label: int, *, sustained_drop: bool) -> 
 def _detectable_coverage(tests: ClassTests, label: int) -> float | None:
     """Return the best among the predictors that test a class: the classwise ones, or without a baseline the others."""
     counts = tests.counts
-    predictors = counts.classwise if counts.change_tested and counts.classwise else counts.pooled
-    return max(filter(None, (tests.detectable(predictor, label) for predictor in predictors)), default=None)
+    predictors = counts.classwise if counts.change_tested and counts.classwise else counts.marginal
+    return max(filter(None, (tests.detectable_coverage(predictor, label) for predictor in predictors)), default=None)
 
 
 def _class_figures(rates: Rates) -> list[AnswerFigures]:
     estimates = {metric: rates.by_class(metric).estimate for metric in AnswerFigures.model_fields}
     return [
-        AnswerFigures(**{metric: known(values[label]) for metric, values in estimates.items()})
+        AnswerFigures(**{metric: finite_or_none(values[label]) for metric, values in estimates.items()})
         for label in range(rates.classes)
     ]
 
@@ -135,7 +140,7 @@ def class_summaries(context: CheckContext, findings: list[Finding]) -> list[Clas
     counts, now, before = context.counts, context.audited, context.calibration
     named = {name for finding in findings if finding.check not in ABOUT_SHARES for name in finding.classes}
     sustained = {name for finding in findings if finding.check == "sustained_drop" for name in finding.classes}
-    figures, at_approval = _class_figures(context.rates), _class_figures(counts.approval)
+    figures, at_approval = _class_figures(context.rates), _class_figures(counts.calibration_rates)
     summaries = []
     for label, name in enumerate(counts.classes):
         errors = now.confusion[[label]].toarray()[0]
@@ -181,15 +186,15 @@ def automation_result(context: CheckContext) -> Automation | None:
     """Return the share of rows that the baseline automates, and their error rate."""
     if (facts := context.counts.automation) is None:
         return None
-    error, level = context.rates.overall("automation_error"), risk_of(context.counts.labelling)
+    error, level = context.rates.overall("automation_error"), bound_level_of(context.counts.labelling)
     return Automation(
         max_error=facts.max_error,
         share=float(context.rates.overall("automation_share").estimate),
-        error=known(error.estimate),
+        error=finite_or_none(error.estimate),
         low=float(error.low(level)) if error.rows else None,
         high=float(error.high(level)) if error.rows else None,
         curve=_automation_curve(context.rates, facts.bands),
-        most_missed=most_missed(context.counts),
+        most_missed=most_missed_class(context.counts),
     )
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from auditor.core.errors import AmbiguousInput, Options
 from auditor.core.messages import Message, RowText
 from auditor.core.settings import Settings
-from auditor.data.columns.model_columns import is_named_for_decisions
+from auditor.data.columns.model_columns import is_named_for_predictions
 from auditor.data.files.names import NameIndex
 from auditor.data.files.values import BadValue, as_name
 from auditor.data.survey import DataFile
@@ -38,7 +38,7 @@ def _prediction_columns(file: DataFile) -> list[str]:
     for name in header.columns:
         if name not in file.dataset.columns.values() and not header.has_records(name):
             with suppress(BadValue):
-                values = as_name(header.samples([name])[0]).drop_nulls()
+                values = as_name(header.first_values([name])[0]).drop_nulls()
                 if 2 * sum(labels.find(value) is not None for value in values) > len(values):
                     columns.append(name)
-    return sorted(columns, key=lambda name: not is_named_for_decisions(name))
+    return sorted(columns, key=lambda name: not is_named_for_predictions(name))

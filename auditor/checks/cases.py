@@ -4,8 +4,7 @@ from collections import defaultdict
 
 from auditor.checks.check import Check
 from auditor.checks.registry import CHECKS
-from auditor.core.records.cases import CheckCase
-from auditor.core.records.result import CheckRun, Finding, Result
+from auditor.core.records.result import CheckCase, CheckRun, Finding, Result
 
 ALL_ROWS = "all rows"
 SET_ASIDE = "This run set the rule aside."

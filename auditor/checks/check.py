@@ -7,7 +7,7 @@ from typing import Any, Literal, cast
 from auditor.checks.context import CheckContext, Family
 from auditor.core.records.result import Cause, Result, Severity
 from auditor.core.settings import CheckName
-from auditor.stats.rise import Rise
+from auditor.stats.row_counts import Increase
 from auditor.stats.row_selector import RowKind, RowSelector
 
 
@@ -46,7 +46,7 @@ class FindingKind:
 class RawFinding:
     """A finding as its check returns it, before the policy sets its severity and applies waivers."""
 
-    text: FindingKind
+    kind: FindingKind
     message: str  # only for people; code reads the other fields
     values: dict[str, Any]
     """The figures in the message. One that has changed is `now`, beside `before`, `expected` or `target`."""
@@ -65,7 +65,7 @@ class RawFinding:
     @property
     def rows(self) -> RowSelector:
         topics = () if self.topic is None else (self.topic,)
-        return RowSelector(self.text.rows, self.classes, topics, (self.slice,) if self.slice else ())
+        return RowSelector(self.kind.rows, self.classes, topics, (self.slice,) if self.slice else ())
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ def tested_under(*calibrations: str) -> Callable[[Result, int], bool]:
     return tested
 
 
-def significant_rise(rises: list[Rise], level: float, least_points: float) -> float | None:
+def significant_rise(rises: list[Increase], level: float, least_points: float) -> float | None:
     """Return the largest p-value of the rises if all are significant and large enough, and otherwise None."""
     p_value = max(risen.p_value for risen in rises)
-    return p_value if p_value <= level and all(risen.points >= least_points for risen in rises) else None
+    return p_value if p_value <= level and all(risen.excess_share >= least_points for risen in rises) else None

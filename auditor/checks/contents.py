@@ -17,9 +17,8 @@ from auditor.checks.context import CheckContext
 from auditor.core.phrases import class_name, count, names, part_of, percent
 from auditor.core.records.sample import NO_CLASS_FITS
 from auditor.core.thresholds import threshold_option
-from auditor.stats.counts import LoggedAnswers
-from auditor.stats.rise import Rise, rise
-from auditor.stats.tally import TallyPair
+from auditor.stats.counts import LoggedPredictions
+from auditor.stats.row_counts import CountsPair, Increase, increase_test
 
 OVERLAP_SHARE = 0.05
 DIFFERING_SHARE = 0.01
@@ -28,7 +27,7 @@ MANY_ANSWERS = 0.05
 LABELS_LISTED = 100
 
 ANSWERS = Need(
-    lambda context: context.counts.unknown_answers is not None, "No logged answers were audited.", optional=True
+    lambda context: context.counts.unknown_predictions is not None, "No logged answers were audited.", optional=True
 )
 OVERLAP = Need(
     lambda context: context.counts.audited_overlap is not None, "There is no second file whose rows can be recognised."
@@ -103,24 +102,27 @@ def unknown_labels(context: CheckContext) -> list[RawFinding]:
 def unknown_answers(context: CheckContext) -> list[RawFinding]:
     """This is a note, unless there are more than at approval or, without a baseline, many."""
     counts, now, before = context.counts, context.audited, context.calibration
-    if not now.unanswered:
+    if not now.unknown_predictions:
         return []
-    answers, examples = part_of(now.unanswered, now.total, "answers"), _with_counts(counts.unknown_answers or {})
+    answers, examples = (
+        part_of(now.unknown_predictions, now.total, "answers"),
+        _with_counts(counts.unknown_predictions or {}),
+    )
     message = f"{answers} match no class, and count as wrong. Among them: {examples}."
-    values = {"now": now.unanswered / now.total}
+    values = {"now": now.unknown_predictions / now.total}
     if not counts.change_tested:
-        many = now.unanswered >= MANY_ANSWERS * now.total
+        many = now.unknown_predictions >= MANY_ANSWERS * now.total
         return [RawFinding(UNKNOWN_ANSWERS, message, values, severity=None if many else "info")]
-    values["before"] = before.unanswered / before.total
+    values["before"] = before.unknown_predictions / before.total
     message += f" At approval it was {percent(values['before'])}."
     rises = [unanswered_rise(pair) for pair in counts.comparisons]
     if (p_value := significant_rise(rises, context.level("unknown_answers"), DIFFERING_SHARE)) is None:
         return [RawFinding(UNKNOWN_ANSWERS, message, values, severity="info")]
-    return [RawFinding(UNKNOWN_ANSWERS, message, values, p_value=p_value, lost_shares={None: rises[0].points})]
+    return [RawFinding(UNKNOWN_ANSWERS, message, values, p_value=p_value, lost_shares={None: rises[0].excess_share})]
 
 
-def unanswered_rise(pair: TallyPair) -> Rise:
-    return rise(pair, lambda tally: tally.unanswered, lambda tally: tally.total)
+def unanswered_rise(pair: CountsPair) -> Increase:
+    return increase_test(pair, lambda tally: tally.unknown_predictions, lambda tally: tally.total)
 
 
 @check("Do the files share rows?", "warn", OVERLAP)
@@ -154,9 +156,11 @@ def predictions_differ(context: CheckContext) -> list[RawFinding]:
         message += (
             f" Of the {count(either, 'row')} that either one predicts as {class_name(name)}, {differing:,} differ."
         )
-    if logged.no_class:
+    if logged.unknown_values:
         effect = "are left out" if counts.multi_label else "count as wrong"
-        message += f" These logged predictions match no class, and {effect}: {_with_counts(logged.no_class, most=3)}."
+        message += (
+            f" These logged predictions match no class, and {effect}: {_with_counts(logged.unknown_values, most=3)}."
+        )
     if threshold := logged.explained_by:
         name, value = class_name(counts.classes[threshold.label]), f"{threshold.value:g}"
         message += f" Production predicts {name} at a threshold of {value}."
@@ -175,7 +179,7 @@ def predictions_differ(context: CheckContext) -> list[RawFinding]:
     return [RawFinding(kind, message, values, severity="info" if few else None, lost_shares=lost)]
 
 
-def _differing_classes(logged: LoggedAnswers) -> list[str]:
+def _differing_classes(logged: LoggedPredictions) -> list[str]:
     """Return the classes on which production and the model often disagree, the worst first."""
     shares = {name: part / rows for name, (part, rows) in logged.by_class.items() if part >= CLASS_DIFFERING_ROWS}
     return sorted((name for name in shares if shares[name] >= CLASS_DIFFERING_SHARE), key=lambda name: -shares[name])

@@ -14,9 +14,9 @@ from auditor.core.settings import CheckName, Policy
 from auditor.stats.class_tests import ClassTests
 from auditor.stats.counts import AuditCounts
 from auditor.stats.rates import Rates
+from auditor.stats.row_counts import RowCounts
 from auditor.stats.run_rules import judge_rules
 from auditor.stats.slices import SliceTest, judge_slices
-from auditor.stats.tally import Tally
 
 Family = Literal["fail", "warn"]
 """Tests that share one false-alarm rate."""
@@ -36,12 +36,12 @@ class CheckContext:
     topics: Sequence[FoundTopic] = ()
 
     @property
-    def audited(self) -> Tally:
-        return self.counts.every.audited
+    def audited(self) -> RowCounts:
+        return self.counts.all_rows.audited
 
     @property
-    def calibration(self) -> Tally:
-        return self.counts.every.calibration
+    def calibration(self) -> RowCounts:
+        return self.counts.all_rows.calibration
 
     @property
     def rates(self) -> Rates:

@@ -19,9 +19,9 @@ from auditor.checks.contents import UNKNOWN_LABELS
 from auditor.checks.context import CheckContext
 from auditor.core.phrases import class_name, names, percent, share_of
 from auditor.stats.bounds import Rate
-from auditor.stats.rates import quoted
-from auditor.stats.rise import rise
-from auditor.stats.significance import coverage_tail
+from auditor.stats.rates import rate_text
+from auditor.stats.row_counts import increase_test
+from auditor.stats.significance import coverage_p_value
 
 SLICES = Need(lambda context: context.audited.slices, "No slice column was given.", optional=True)
 
@@ -65,7 +65,7 @@ def _shortfall(
     counts, tally = context.counts, context.audited
     shown = 0 if _coverage(context, 0, label).estimate < context.floor else predictor
     rate = _coverage(context, shown, label)
-    figure = quoted(rate)
+    figure = rate_text(rate)
     if shown:
         figure += f" under the {counts.predictors[shown].name}/{counts.predictors[shown].calibration} sets"
     if label is None:
@@ -100,14 +100,14 @@ def _shortfall(
 def coverage_dropped(context: CheckContext) -> list[RawFinding]:
     tests, findings = context.class_tests, _overall_drop(context)
     for label in range(len(context.counts.classes)):
-        if (predictor := tests.worst(label, context.counts.classwise)) is not None:
+        if (predictor := tests.most_violating(label, context.counts.classwise)) is not None:
             findings.append(_shortfall(context, COVERAGE_DROPPED, predictor, label, tests.adjusted[predictor, label]))
     level = context.failing_level("coverage_dropped") / 2
     return [replace(found, severity="warn") if (found.p_value or 0) > level else found for found in findings]
 
 
 def _overall_drop(context: CheckContext) -> list[RawFinding]:
-    predictors, tally = context.counts.overall, context.audited
+    predictors, tally = context.counts.overall_predictors, context.audited
     for kind, stratified in ((COVERAGE_DROPPED, True), (UNCALIBRATED, False)):
         p_value, predictor = min((_overall_p_value(context, index, stratified), index) for index in predictors)
         if p_value <= context.coverage_level:
@@ -136,10 +136,10 @@ def _overall_p_value(context: CheckContext, predictor: int, stratified: bool) ->
         )
         if covered >= context.floor * now.labels or not (stratified or if_others_on_target < context.floor * rows):
             return 1.0
-        p_values.append(coverage_tail(covered, rows, ranks.overall_n, ranks.overall_r))
+        p_values.append(coverage_p_value(covered, rows, ranks.overall_n, ranks.overall_r))
         if stratified:
-            p_values.append(rise(pair, lambda tally: tally.rows - tally.covered[predictor]).p_value)
-    return len(context.counts.overall) * context.counts.allowing_for_rows(max(p_values))
+            p_values.append(increase_test(pair, lambda tally: tally.rows - tally.covered[predictor]).p_value)
+    return len(context.counts.overall_predictors) * context.counts.adjust_for_design_effect(max(p_values))
 
 
 @check(
@@ -155,9 +155,9 @@ def class_underserved(context: CheckContext) -> list[RawFinding]:
     counts, tests, before = context.counts, context.class_tests, context.calibration
     findings = []
     for label in range(len(counts.classes)):
-        worsened = [index for index in counts.pooled if not counts.change_tested or tests.worsened[index, label]]
-        as_before = tests.worst(label, worsened) is None
-        predictor = tests.worst(label, tests.pooled_to_report(label) if as_before else worsened)
+        worsened = [index for index in counts.marginal if not counts.change_tested or tests.worsened[index, label]]
+        as_before = tests.most_violating(label, worsened) is None
+        predictor = tests.most_violating(label, tests.marginal_to_report(label) if as_before else worsened)
         if predictor is None:
             continue
         kind = UNCALIBRATED if counts.change_tested and not before.rows[label] else CLASS_UNDERSERVED
@@ -167,7 +167,7 @@ def class_underserved(context: CheckContext) -> list[RawFinding]:
             message += " The baseline has no calibration rows of this class."
         elif counts.change_tested:
             covered, rows = before.covered[values["predictor"], label], before.rows[label]
-            message += _at_approval(covered, rows, as_before=as_before and not tests.newly_below(label))
+            message += _at_approval(covered, rows, as_before=as_before and not tests.is_newly_violated(label))
             values = values | {"before": covered / rows}
         findings.append(replace(found, message=message, values=values, severity="info" if as_before else None))
     return findings
@@ -182,10 +182,10 @@ def slice_underserved(context: CheckContext) -> list[RawFinding]:
             continue
         is_period = test.column in context.counts.date_columns
         where = f"in the period from {group.value}" if is_period else f"where {test.column} is {names([group.value])}"
-        message = f"Coverage {where} was {quoted(test.rate)}, against a target of {percent(context.target)}."
-        as_before = bool(test.before.rows and not test.worsened)
-        if test.before.rows:
-            message += _at_approval(*test.before, as_before=as_before)
+        message = f"Coverage {where} was {rate_text(test.rate)}, against a target of {percent(context.target)}."
+        as_before = bool(test.calibration.rows and not test.worsened)
+        if test.calibration.rows:
+            message += _at_approval(*test.calibration, as_before=as_before)
         findings.append(
             RawFinding(
                 SLICE_UNDERSERVED,
@@ -194,8 +194,8 @@ def slice_underserved(context: CheckContext) -> list[RawFinding]:
                 p_value=group.p_adjusted,
                 severity="info" if as_before else None,
                 slice=f"{test.column}={group.value}",
-                widespread=context.is_widespread(0, *test.now),
-                coverage_phrase=f"{quoted(test.rate)} {where}",
+                widespread=context.is_widespread(0, *test.audited),
+                coverage_phrase=f"{rate_text(test.rate)} {where}",
             )
         )
     return findings

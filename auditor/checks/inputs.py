@@ -8,15 +8,14 @@ from collections.abc import Callable
 
 from auditor.checks.check import BASELINE, SMALL_SHARE, FindingKind, Need, RawFinding, TrainingAction, check
 from auditor.checks.context import CheckContext
-from auditor.core.phrases import class_name, count, names, normally, part_of, percent, topic_words
+from auditor.core.phrases import class_name, count, expected_count_text, names, part_of, percent, topic_words
 from auditor.core.records.topics import Topic
-from auditor.stats.rise import rise
-from auditor.stats.significance import at_the_low_end, rank_test
-from auditor.stats.tally import Stratum, TallyPair
+from auditor.stats.row_counts import CountsPair, Stratum, increase_test
+from auditor.stats.significance import lowest_bin_counts, rank_test
 
 UNFAMILIAR_SHARE = 0.03
 CREDIBILITY_AUC = 0.53
-TEXTS = Need(lambda context: context.counts.has_words, "The file or the baseline has no texts.", optional=True)
+TEXTS = Need(lambda context: context.counts.has_texts, "The file or the baseline has no texts.", optional=True)
 
 OUT_OF_DISTRIBUTION = FindingKind(
     "out_of_distribution",
@@ -57,7 +56,7 @@ HARMLESS_TOPIC = FindingKind(
 )
 
 
-def _smallest_p_value(context: CheckContext, test: Callable[[TallyPair, Stratum], tuple[float, bool]]) -> float | None:
+def _smallest_p_value(context: CheckContext, test: Callable[[CountsPair, Stratum], tuple[float, bool]]) -> float | None:
     """Return the adjusted p-value of the clearest stratum whose effect is large enough, with repeats and without.
 
     `test` returns a p-value, and whether the effect is large enough.
@@ -77,29 +76,30 @@ def _smallest_p_value(context: CheckContext, test: Callable[[TallyPair, Stratum]
 
 @check("Are more rows out-of-distribution?", "warn", BASELINE, shares={"warn": 1})
 def unfamiliar_inputs(context: CheckContext) -> list[RawFinding]:
-    def test(pair: TallyPair, by: Stratum) -> tuple[float, bool]:
-        risen = rise(pair, lambda tally: tally.unfamiliar[by], lambda tally: tally.strata[by])
+    def test(pair: CountsPair, by: Stratum) -> tuple[float, bool]:
+        risen = increase_test(pair, lambda tally: tally.out_of_distribution[by], lambda tally: tally.strata[by])
         return risen.p_value, risen.events >= UNFAMILIAR_SHARE * risen.rows
 
     now, before, p_value = context.audited, context.calibration, _smallest_p_value(context, test)
     rows, expected = now.flagged("unfamiliar"), before.flagged("unfamiliar") / before.total * now.total
     if p_value is None or p_value > context.level("unfamiliar_inputs") or rows <= expected:
         return []
-    message = f"{part_of(rows, now.total)} are out-of-distribution, far from every reference row. {normally(expected)}"
+    message = f"{part_of(rows, now.total)} are out-of-distribution, far from every reference row. "
+    message += expected_count_text(expected)
     values = {"now": rows, "expected": expected}
     return [RawFinding(OUT_OF_DISTRIBUTION, message, values, p_value=p_value, excess=float(rows - expected))]
 
 
 @check("Do the rows fit the classes less clearly?", "warn", BASELINE, shares={"warn": 1})
 def credibility_shift(context: CheckContext) -> list[RawFinding]:
-    def test(pair: TallyPair, by: Stratum) -> tuple[float, bool]:
-        p_value, auc = rank_test(pair.audited.least_rank[by], pair.audited.strata[by], pair.calibration.strata[by])
+    def test(pair: CountsPair, by: Stratum) -> tuple[float, bool]:
+        p_value, auc = rank_test(pair.audited.least_score_u[by], pair.audited.strata[by], pair.calibration.strata[by])
         return float(p_value), float(auc) >= CREDIBILITY_AUC
 
     now, before, p_value = context.audited, context.calibration, _smallest_p_value(context, test)
     if p_value is None or p_value > context.level("credibility_shift"):
         return []
-    rows, rows_before = at_the_low_end(now.credibility, before.credibility, 0.25)
+    rows, rows_before = lowest_bin_counts(now.credibility, before.credibility, 0.25)
     values = {"now": rows / now.total, "before": rows_before / before.total}
     message = (
         f"{part_of(rows, now.total)} fit none of the model's classes clearly. "

@@ -14,10 +14,10 @@ from auditor.checks.tasks import EmptyPredictions
 from auditor.core.phrases import class_name, count, measure_name, names, part_of, percent
 from auditor.core.records.rows import NO_LABEL, Outcome
 from auditor.stats.counts import AuditCounts
+from auditor.stats.row_counts import RowCounts, Stratum
 from auditor.stats.run_rules import judge_rules
-from auditor.stats.significance import binned_rank_test, excess_tail, moved_shares, shares
+from auditor.stats.significance import binned_rank_test, increase_p_value, share_change_p_values, shares
 from auditor.stats.sums import BAND, WHOLE_FILE, WHOLE_ROW
-from auditor.stats.tally import Stratum, Tally
 
 CONFIDENCE_GAP = 0.04
 """The least distance from 0.5 of the AUC between the labelled rows and the whole file."""
@@ -78,11 +78,11 @@ class Bias(NamedTuple):
 def labels_not_representative(context: CheckContext) -> list[RawFinding]:
     """Under a declared design this tests the uniform subsample, which is like the rest only if the design is true."""
     counts, labelling = context.as_labelled, context.counts.labelling
-    if labelling.bare_strata:
-        strata = names([f"{name} ({count(rows, 'row')})" for name, rows in labelling.bare_strata])
+    if labelling.unlabelled_strata:
+        strata = names([f"{name} ({count(rows, 'row')})" for name, rows in labelling.unlabelled_strata])
         return [RawFinding(NOT_REPRESENTATIVE, f"No row has a label in the stratum {strata}.", {"bias": "stratum"})]
-    tally = counts.distinct.audited
-    if not 0 < tally.with_label.sum() < tally.total:
+    tally = counts.distinct_rows.audited
+    if not 0 < tally.labelled_by_prediction.sum() < tally.total:
         return []
     empty_predictions = context.task.empty_predictions(tally)
     tests = 3 + len(empty_predictions)
@@ -95,7 +95,7 @@ def labels_not_representative(context: CheckContext) -> list[RawFinding]:
     action = f"Have about {needed:,} rows labelled that are drawn at random, and audit with those labels."
     if bias.kind == "empty":
         action = f'If a blank means that no label applies, write "{NO_LABEL}" there. If not: {action}'
-    message = f"{part_of(labelling.labelled, counts.every.audited.total)} have a label."
+    message = f"{part_of(labelling.labelled, counts.all_rows.audited.total)} have a label."
     if labelling.blanks:
         message += f" Of those sent for labelling, {labelling.blanks:,} came back blank."
     message += f" {bias.sentence}"
@@ -114,7 +114,7 @@ def _empty_bias(tests: list[EmptyPredictions], level: float) -> list[Bias]:
     ]
 
 
-def _confidence_bias(tally: Tally, level: float) -> list[Bias]:
+def _confidence_bias(tally: RowCounts, level: float) -> list[Bias]:
     """Test whether the labelled rows have other logit margins than the rest."""
     unlabelled = tally.margins[Outcome.UNLABELLED]
     one_sided, auc = binned_rank_test(tally.margins.sum(axis=0) - unlabelled, unlabelled)
@@ -125,8 +125,11 @@ def _confidence_bias(tally: Tally, level: float) -> list[Bias]:
 
 def _class_bias(counts: AuditCounts, level: float) -> list[Bias]:
     """Test whether the labelled rows have another mix of predicted classes than the rest."""
-    labelled, all_rows = counts.distinct.audited.with_label, counts.distinct.audited.strata[Stratum.ALL]
-    p_values = moved_shares(labelled, all_rows - labelled)
+    labelled, all_rows = (
+        counts.distinct_rows.audited.labelled_by_prediction,
+        counts.distinct_rows.audited.strata[Stratum.ALL],
+    )
+    p_values = share_change_p_values(labelled, all_rows - labelled)
     gaps = np.where(p_values <= level, shares(labelled) - shares(all_rows), 0)
     if max(gaps[gaps > 0].sum(), -gaps[gaps < 0].sum()) < SHARE_GAP:
         return []
@@ -138,7 +141,7 @@ def _class_bias(counts: AuditCounts, level: float) -> list[Bias]:
 
 def _slice_bias(counts: AuditCounts, level: float) -> list[Bias]:
     """Test the largest slice in which no row has a label."""
-    total, labelled = counts.every.audited.total, int(counts.every.audited.with_label.sum())
+    total, labelled = counts.all_rows.audited.total, int(counts.all_rows.audited.labelled_by_prediction.sum())
     cells = counts.sums.cells.filter(pl.col("class") == WHOLE_ROW, ~pl.col("column").is_in([WHOLE_FILE, BAND]))
     sizes, with_label = Counter[tuple[str, str]](), set()
     for column, value, rows, outcome in cells.select("column", "value", "rows", "outcome").iter_rows():
@@ -152,7 +155,7 @@ def _slice_bias(counts: AuditCounts, level: float) -> list[Bias]:
     if not unlabelled:
         return []
     size, (column, name) = max(unlabelled)
-    p_value = len(sizes) * excess_tail(*np.array([labelled, total - size, 0, size]))
+    p_value = len(sizes) * increase_p_value(*np.array([labelled, total - size, 0, size]))
     sentence = f"None of the {size:,} rows where {column} is {names([name])} has one."
     return [Bias("slice", p_value, sentence)] if p_value <= level else []
 

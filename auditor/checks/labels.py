@@ -8,14 +8,13 @@ from scipy.special import ndtr, ndtri
 from auditor.checks.check import BASELINE, LABELS, ONE_LABEL, RELABEL, FindingKind, RawFinding, check, significant_rise
 from auditor.checks.context import CheckContext
 from auditor.checks.tasks import rise_by_prediction
-from auditor.core.phrases import class_name, count, normally, part_of, percent
+from auditor.core.phrases import class_name, count, expected_count_text, part_of, percent
 from auditor.core.records.result import Result, Severity
 from auditor.core.records.rows import Array, Outcome
 from auditor.stats.bounds import Rate
-from auditor.stats.rates import quoted
-from auditor.stats.rise import Rise, rise
-from auditor.stats.significance import at_the_low_end, holm, rank_test
-from auditor.stats.tally import Tally, TallyPair
+from auditor.stats.rates import rate_text
+from auditor.stats.row_counts import CountsPair, Increase, RowCounts, increase_test
+from auditor.stats.significance import holm, lowest_bin_counts, rank_test
 
 SWAP_ROWS, SWAP_EXCESS = 5, 0.1
 SHIFT_AUC = 0.56
@@ -38,7 +37,7 @@ RECALL_DROPPED = FindingKind("recall_dropped", "Recall is lower than at approval
 def label_swap(context: CheckContext) -> list[RawFinding]:
     """Test each pair of classes for more rows of either one whose nearest class by k-NN is the other."""
     counts, rows = context.counts, context.audited.rows
-    lookalikes = context.audited.lookalikes + context.calibration.lookalikes
+    lookalikes = context.audited.nearest_classes + context.calibration.nearest_classes
     both_ways = (lookalikes + lookalikes.T).tocoo()
     tested = (both_ways.row < both_ways.col) & (both_ways.data >= SWAP_ROWS)
     first, second = both_ways.row[tested], both_ways.col[tested]
@@ -52,22 +51,22 @@ def label_swap(context: CheckContext) -> list[RawFinding]:
             continue
         classes, expected = (
             (counts.classes[a], counts.classes[b]),
-            _crossed_rise(counts.every, "confusion", a, b).expected,
+            _crossed_rise(counts.all_rows, "confusion", a, b).expected,
         )
         confusion = context.audited.confusion
         values = {"confused": {classes: confusion[a, b], classes[::-1]: confusion[b, a]}, "expected": expected}
-        message = f"{_describe_swap(context, a, b)} {normally(expected)}"
+        message = f"{_describe_swap(context, a, b)} {expected_count_text(expected)}"
         findings.append(RawFinding(kind, message, values, classes, p_value, excess=rises[0].excess))
     return findings
 
 
-def _crossed_rise(pair: TallyPair, matrix: str, a: int, b: int) -> Rise:
+def _crossed_rise(pair: CountsPair, matrix: str, a: int, b: int) -> Increase:
     """Compare the rows that a tally's class-by-class matrix puts from either class into the other."""
 
-    def crossed(tally: Tally) -> Array:
+    def crossed(tally: RowCounts) -> Array:
         return np.array([getattr(tally, matrix)[a, b], getattr(tally, matrix)[b, a]])
 
-    return rise(pair, crossed, lambda tally: tally.rows[[a, b]])
+    return increase_test(pair, crossed, lambda tally: tally.rows[[a, b]])
 
 
 def _describe_swap(context: CheckContext, a: int, b: int) -> str:
@@ -99,7 +98,7 @@ def class_shifted(context: CheckContext) -> list[RawFinding]:
     """Test whether each class's rows have a higher k-NN score for their label than its calibration rows."""
     counts, now, before = context.counts, context.audited, context.calibration
     tests = [
-        rank_test(pair.audited.label_rank[:, None], pair.audited.rows[:, None], pair.calibration.rows[:, None])
+        rank_test(pair.audited.label_score_u[:, None], pair.audited.rows[:, None], pair.calibration.rows[:, None])
         for pair in counts.comparisons
     ]
     unadjusted, aucs = zip(*tests, strict=True)
@@ -107,7 +106,9 @@ def class_shifted(context: CheckContext) -> list[RawFinding]:
     findings = []
     for label in np.flatnonzero((p_values <= context.level("class_shifted")) & (np.min(aucs, axis=0) >= SHIFT_AUC)):
         name, rows = counts.classes[label], now.rows[label]
-        atypical, atypical_before = at_the_low_end(now.strangeness[label], before.strangeness[label], 0.5)
+        atypical, atypical_before = lowest_bin_counts(
+            now.label_p_histogram[label], before.label_p_histogram[label], 0.5
+        )
         values = {"now": atypical / rows, "before": atypical_before / before.rows[label]}
         message = (
             f"{part_of(atypical, rows)} labelled {name} are in the less typical half of that class. "
@@ -122,11 +123,11 @@ def class_shifted(context: CheckContext) -> list[RawFinding]:
 def label_noise(context: CheckContext) -> list[RawFinding]:
     """Test for more rows whose label is among the least typical of both files together."""
 
-    def least_typical(pair: TallyPair) -> Rise:
-        cumulative = (pair.audited.strangeness + pair.calibration.strangeness).sum(axis=0).cumsum()
+    def least_typical(pair: CountsPair) -> Increase:
+        cumulative = (pair.audited.label_p_histogram + pair.calibration.label_p_histogram).sum(axis=0).cumsum()
         bins = 1 + np.searchsorted(cumulative, LEAST_TYPICAL_SHARE * cumulative[-1])
-        risen = rise(pair, lambda tally: tally.strangeness[:, :bins].sum(axis=1))
-        return replace(risen, p_value=context.counts.allowing_for_rows(risen.p_value))
+        risen = increase_test(pair, lambda tally: tally.label_p_histogram[:, :bins].sum(axis=1))
+        return replace(risen, p_value=context.counts.adjust_for_design_effect(risen.p_value))
 
     rises = [least_typical(pair) for pair in context.counts.comparisons]
     if (p_value := significant_rise(rises, context.level("label_noise"), NOISE_EXCESS)) is None:
@@ -148,8 +149,8 @@ def accuracy_dropped(context: CheckContext) -> list[RawFinding]:
         rises = [task.error_rise(pair) for pair in counts.comparisons]
     if (p_value := significant_rise(rises, context.level("accuracy_dropped"), ACCURACY_DROP)) is None:
         return []
-    accuracy, approved = context.rates.overall("accuracy"), counts.approved_accuracy
-    message = f"Accuracy is {quoted(accuracy)}, and was {percent(approved)} at approval."
+    accuracy, approved = context.rates.overall("accuracy"), counts.calibration_accuracy
+    message = f"Accuracy is {rate_text(accuracy)}, and was {percent(approved)} at approval."
     if (expected := task.accuracy_for_mix(rises[0], context.audited, approved)) is not None:
         message += f" With today's mix of labels, an unchanged model would reach about {percent(expected)}."
     collapsed = p_value <= context.failing_level("accuracy_dropped") and all(
@@ -162,13 +163,13 @@ def accuracy_dropped(context: CheckContext) -> list[RawFinding]:
     return [RawFinding(DISAGREEMENT, message, values, (), p_value, severity, rises[0].excess, {None: lost})]
 
 
-def _drop_bound(errors: Rise, rows: Array, rows_before: Array) -> float:
+def _drop_bound(errors: Increase, rows: Array, rows_before: Array) -> float:
     """Return the one-sided 95% lower bound of the drop in accuracy within strata of these sizes."""
     compared = rows_before > 0
     weights = rows[compared] / errors.rows
     now, before = (errors.events + 2) / (errors.rows + 4), (errors.expected + 2) / (errors.rows + 4)
     variance = now * (1 - now) / errors.rows + before * (1 - before) * (weights**2 / rows_before[compared]).sum()
-    return float(errors.points - ndtri(0.95) * np.sqrt(variance))
+    return float(errors.excess_share - ndtri(0.95) * np.sqrt(variance))
 
 
 def drop_p_values(now: Rate, before: Rate, margin: float = 0) -> Array:
@@ -179,7 +180,7 @@ def drop_p_values(now: Rate, before: Rate, margin: float = 0) -> Array:
     """
     density = np.exp(-(NORMAL_SCORES**2) / 2)
     targets = (np.clip(before.low(ndtr(score)) - margin, 0, 1) for score in NORMAL_SCORES)
-    return np.asarray(density @ [now.mirror.above(1 - target) for target in targets] / density.sum())
+    return np.asarray(density @ [now.complement.p_value_above(1 - target) for target in targets] / density.sum())
 
 
 @check(
@@ -193,7 +194,7 @@ def drop_p_values(now: Rate, before: Rate, margin: float = 0) -> Array:
 )
 def recall_dropped(context: CheckContext) -> list[RawFinding]:
     """All labels count here, each by its weight."""
-    now, before = context.rates.by_class("recall"), context.counts.approval.by_class("recall")
+    now, before = context.rates.by_class("recall"), context.counts.calibration_rates.by_class("recall")
     tested, drops = (now.rows > 0) & (before.rows > 0), before.estimate - now.estimate
     dropped = np.flatnonzero(tested & (drops >= RECALL_DROP))
 
@@ -207,7 +208,9 @@ def recall_dropped(context: CheckContext) -> list[RawFinding]:
     findings = []
     for label in np.flatnonzero(p_values <= context.level("recall_dropped")):
         name = context.counts.classes[label]
-        message = f"Recall of {class_name(name)} is {quoted(now[label])}. At approval it was {quoted(before[label])}."
+        message = (
+            f"Recall of {class_name(name)} is {rate_text(now[label])}. At approval it was {rate_text(before[label])}."
+        )
         values = {"now": now.estimate[label], "before": before.estimate[label]}
         found = RawFinding(
             RECALL_DROPPED,

@@ -7,11 +7,11 @@ import numpy as np
 from auditor.checks.check import BASELINE, LABELS, SMALL_SHARE, FindingKind, RawFinding, TrainingAction, check
 from auditor.checks.context import CheckContext
 from auditor.checks.labels import RECALL_DROP
-from auditor.core.phrases import class_name, class_names, normally, part_of, percent
+from auditor.core.phrases import class_name, class_names, expected_count_text, part_of, percent
 from auditor.core.records.rows import Array
 from auditor.core.rules import EACH
 from auditor.stats.bounds import Rate
-from auditor.stats.significance import chi_square_tail, excess_tail, homogeneity, log_choose, shares
+from auditor.stats.significance import chi_square_homogeneity, chi_square_p_value, increase_p_value, log_choose, shares
 
 LEAST_LABEL_SHIFT, LEAST_PREDICTION_SHIFT = 0.02, 0.1
 LEAST_SHRINKAGE = 0.5
@@ -61,7 +61,8 @@ def class_mix_changed(context: CheckContext) -> list[RawFinding]:
     counts, calibration = context.counts, context.calibration
     now, before = shares(context.audited.rows), shares(calibration.rows)
     p_value = max(
-        chi_square_tail(*homogeneity(pair.audited.rows, pair.calibration.rows)) for pair in counts.comparisons
+        chi_square_p_value(*chi_square_homogeneity(pair.audited.rows, pair.calibration.rows))
+        for pair in counts.comparisons
     )
     if p_value > context.level("label_noise") or np.abs(now - before).sum() / 2 < LEAST_LABEL_SHIFT:
         return []
@@ -78,7 +79,9 @@ def class_mix_changed(context: CheckContext) -> list[RawFinding]:
 def _watched_classes(context: CheckContext) -> list[int]:
     """Return the critical classes, and those that a rule names."""
     classes = context.counts.classes
-    named = {label for rule in context.policy.rules if rule.label != EACH for label in rule.labels(classes) or ()}
+    named = {
+        label for rule in context.policy.rules if rule.label != EACH for label in rule.class_indices(classes) or ()
+    }
     return sorted(named | {classes.index(name) for name in context.policy.critical_classes})
 
 
@@ -123,7 +126,7 @@ def _fewer_predictions(context: CheckContext, level: float) -> list[RawFinding]:
     rows, rows_before = np.array([[pair.audited.total, pair.calibration.total] for pair in pairs]).T
     for label in watched:
         now, before = np.array([[pair.audited.predicted[label], pair.calibration.predicted[label]] for pair in pairs]).T
-        p_value = len(watched) * max(map(excess_tail, before, rows_before, now, rows))
+        p_value = len(watched) * max(map(increase_p_value, before, rows_before, now, rows))
         if p_value > level or (now / rows > MOST_KEPT * before / rows_before).any():
             continue
         name, values = context.counts.classes[label], {"now": now[0] / rows[0], "before": before[0] / rows_before[0]}
@@ -141,16 +144,16 @@ def _fewer_predictions(context: CheckContext, level: float) -> list[RawFinding]:
 
 def _became_rarer(context: CheckContext, label: int) -> bool:
     """Return whether the labels show that the class is significantly rarer, while its recall has held."""
-    now, before = (rates.by_class("recall")[label] for rates in (context.rates, context.counts.approval))
+    now, before = (rates.by_class("recall")[label] for rates in (context.rates, context.counts.calibration_rates))
     others = context.rates.by_class("false_positive_rate")[label]
-    share = Rate(now.either_side.successes, others.either_side.successes)
+    share = Rate(now.all_as_successes.successes, others.all_as_successes.successes)
     share_before = float(before.rows) / context.calibration.total
     return bool(share.rows and share.high(0.01) < share_before and not now.estimate < before.estimate - RECALL_DROP)
 
 
 @check("Has a class disappeared?", "warn", BASELINE, shares={"warn": SMALL_SHARE})
 def class_vanished(context: CheckContext) -> list[RawFinding]:
-    now, before = context.counts.distinct.audited, context.counts.distinct.calibration
+    now, before = context.counts.distinct_rows.audited, context.counts.distinct_rows.calibration
     columns = {
         "label": (context.rates.by_class("recall").rows, now.rows, before.rows),
         "prediction": (context.audited.predicted, now.predicted, before.predicted),
@@ -166,7 +169,9 @@ def class_vanished(context: CheckContext) -> list[RawFinding]:
     for label in sorted(absences):
         absent_from, expected, p_values = zip(*absences[label], strict=True)
         name, kind = context.counts.classes[label], NEVER_LABELLED if "label" in absent_from else NEVER_PREDICTED
-        message = f"No row has {class_name(name)} as its {' or '.join(absent_from)}. {normally(max(expected))}"
+        message = (
+            f"No row has {class_name(name)} as its {' or '.join(absent_from)}. {expected_count_text(max(expected))}"
+        )
         findings.append(RawFinding(kind, message, {"now": 0, "expected": max(expected)}, (name,), min(p_values)))
     return findings
 

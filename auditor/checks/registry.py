@@ -5,7 +5,7 @@ from datetime import date
 from itertools import chain
 from typing import Literal
 
-from auditor.checks import contents, coverage, honesty, inputs, labelling, labels, mix, rules, sustained
+from auditor.checks import contents, coverage, inputs, labelling, labels, mix, rules, sustained, validity
 from auditor.checks.check import Check, FindingKind, RawFinding
 from auditor.checks.context import CheckContext
 from auditor.core.phrases import count
@@ -19,11 +19,11 @@ CHECKS_VERSION = 4
 """A result records this. Raise it whenever the same inputs could give other figures, findings or words."""
 SEVERITIES: tuple[Severity, ...] = ("fail", "warn", "info")
 CHECKS = (
-    honesty.repeated_rows,
-    honesty.uninformative,
+    validity.repeated_rows,
+    validity.uninformative,
     labelling.labels_not_representative,
-    honesty.labels_amended,
-    honesty.too_good,
+    validity.labels_amended,
+    validity.too_good,
     rules.requirement_broken,
     labelling.labels_missing,
     labels.recall_dropped,
@@ -60,7 +60,7 @@ class JudgedFinding:
 
     @property
     def kind(self) -> FindingKind:
-        return self.raw.text
+        return self.raw.kind
 
     @property
     def counts(self) -> bool:
@@ -83,7 +83,7 @@ def check_context(
     context = CheckContext(counts, counts, with_automation_rule(policy, counts), today, earlier_runs, period)
     applicable = [check for check in CHECKS if all(need.met(context) for need in check.needs if need.optional)]
     context = replace(context, shares={check.name: check.shares_in(context) for check in applicable})
-    for check in (labelling.labels_not_representative, honesty.too_good):
+    for check in (labelling.labels_not_representative, validity.too_good):
         _, findings = _run(check, context)
         if any(finding.counts for finding in findings):
             return replace(context, counts=counts.without_labels(), set_aside_by=check.name)

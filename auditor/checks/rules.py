@@ -3,11 +3,13 @@
 from auditor.checks.check import LABELS, RELABEL, FindingKind, Need, RawFinding, Title, check
 from auditor.checks.context import CheckContext
 from auditor.core.metrics import METRICS
-from auditor.core.phrases import demand, measure_name, more_periods, names, percent, with_range
+from auditor.core.phrases import limit_text, measure_name, more_periods, names, percent, with_bounds
 from auditor.core.records.decisions import Requirement
 
 FORESEEN_PERIODS, MOST_LABELS_ADVISED, REQUIREMENTS_NAMED = 24, 1_000, 3
-NO_PROOF_IN_SIGHT = "There are too few labels, or the estimate is too close to its limit, to show soon that it is met."
+NOT_CONFIRMABLE_SOON = (
+    "There are too few labels, or the estimate is too close to its limit, to show soon that it is met."
+)
 
 RULES = Need(lambda context: context.policy.rules, "No rule was given.")
 ANY_LABELS = Need(
@@ -86,10 +88,10 @@ def _describe(requirement: Requirement, *, automates: bool) -> str:
     if METRICS[requirement.metric].needs == "automation" and not automates:
         return f"There is no baseline with a rule for automation, so {name} could not be measured."
     if requirement.estimate is None:
-        return f"No labelled row counts towards {name}, which must be {demand(requirement)}."
-    message = f"{name[0].upper()}{name[1:]} is {with_range(requirement)}, and must be {demand(requirement)}."
+        return f"No labelled row counts towards {name}, which must be {limit_text(requirement)}."
+    message = f"{name[0].upper()}{name[1:]} is {with_bounds(requirement)}, and must be {limit_text(requirement)}."
     if pooled and pooled.periods > 1:
-        message += f" Over the last {pooled.periods} runs it is {with_range(pooled)}."
+        message += f" Over the last {pooled.periods} runs it is {with_bounds(pooled)}."
     if requirement.at_approval is not None:
         message += f" At approval it was {percent(requirement.at_approval)}."
     return message
@@ -116,7 +118,7 @@ def rules_title(requirements: list[Requirement]) -> str:
     return str(requirements_title(requirements))
 
 
-def proof_to_come(undecided: list[Requirement], period: str | None) -> str:
+def periods_to_confirm(undecided: list[Requirement], period: str | None) -> str:
     """Return a sentence on how many more periods will probably confirm these, or "" if that is not in sight."""
     needed = sorted(requirement.periods_needed for requirement in undecided if requirement.periods_needed)
     if not needed:
@@ -131,7 +133,7 @@ def step_to_decide(undecided: list[Requirement], unlabelled: int, period: str | 
     if all(requirement.estimate is None for requirement in undecided):
         return "Have rows labelled that this rule applies to, or drop the rule if there are no such rows any more."
     if not any(requirement.leans_wrong for requirement in undecided):
-        outlook = proof_to_come(undecided, period) or NO_PROOF_IN_SIGHT
+        outlook = periods_to_confirm(undecided, period) or NOT_CONFIRMABLE_SOON
         return f"Keep auditing, and pool the audits for a statement. {outlook}"
     step = "Read the rows that the model gets wrong here."
     needed = min((requirement.labels_needed for requirement in undecided if requirement.labels_needed), default=None)

@@ -10,10 +10,10 @@ from auditor.checks.context import CheckContext
 from auditor.core.phrases import class_name, percent, share_of
 from auditor.core.records.history import CoverageCounts
 from auditor.core.records.rows import Array
-from auditor.stats.significance import binomial_tail, excess_tail
-from auditor.stats.tally import TallyPair
+from auditor.stats.row_counts import CountsPair
+from auditor.stats.significance import binomial_p_value, increase_p_value
 
-FALLS = np.array([0.87, 0.84, 0.8, 0.7, 0.6, 0.5, 0.3]) / 0.9
+DROP_RATIOS = np.array([0.87, 0.84, 0.8, 0.7, 0.6, 0.5, 0.3]) / 0.9
 """The coverages to which a drop may lead, as shares of the target."""
 DRIFTS = np.array([0.25, 0.5, 1, 2, 4, 8])
 """The amounts that a drop may add to a run's z-score."""
@@ -36,7 +36,7 @@ class SequentialTests(NamedTuple):
     rows: Array
 
 
-def coverage_counts(pair: TallyPair) -> list[CoverageCounts]:
+def coverage_counts(pair: CountsPair) -> list[CoverageCounts]:
     """Return each predictor's counts as the history stores them."""
     return [
         CoverageCounts(
@@ -49,7 +49,7 @@ def coverage_counts(pair: TallyPair) -> list[CoverageCounts]:
     ]
 
 
-def evidence(covered: Array, rows: Array, n: Array, r: Array, target: float) -> tuple[Array, Array]:
+def log_e_values(covered: Array, rows: Array, n: Array, r: Array, target: float) -> tuple[Array, Array]:
     """Return the log e-value of each test, from counts of runs x tests, and the run at which its largest term starts.
 
     With h hits and u misses in all, h_s and u_s of them from run s on, l = n + 1 - r and B the beta function,
@@ -61,8 +61,8 @@ def evidence(covered: Array, rows: Array, n: Array, r: Array, target: float) -> 
     """
     h_s, u_s = (counts[::-1].cumsum(axis=0)[::-1] for counts in (covered, rows - covered))
     h, u = r + h_s[0], n + 1 - r + u_s[0]
-    c = target * FALLS[:, None, None]
-    log_likelihood = logsumexp(h_s * np.log(c) + u_s * np.log1p(-c), axis=0) - np.log(len(FALLS))
+    c = target * DROP_RATIOS[:, None, None]
+    log_likelihood = logsumexp(h_s * np.log(c) + u_s * np.log1p(-c), axis=0) - np.log(len(DROP_RATIOS))
     s = np.arange(1, len(rows) + 1)[:, None]
     terms = log_likelihood + betaln(h - h_s, u - u_s) - betaln(h, u) - np.log(s * (s + 1))
     return logsumexp(terms, axis=0), terms.argmax(axis=0)
@@ -99,16 +99,16 @@ def _stratified_log_e(covered: Array, rows: Array) -> Array:
 def sustained_drop(context: CheckContext) -> list[RawFinding]:
     """The tests are those of `coverage_dropped`: each class of a classwise predictor, and a marginal one overall."""
     counts, earlier, classes = context.counts, context.earlier_runs or [], context.counts.classes
-    all_runs = [*(entry.every for entry in earlier), coverage_counts(counts.every)]
-    distinct_runs = [*(entry.distinct for entry in earlier), coverage_counts(counts.distinct)]
+    all_runs = [*(entry.every for entry in earlier), coverage_counts(counts.all_rows)]
+    distinct_runs = [*(entry.distinct for entry in earlier), coverage_counts(counts.distinct_rows)]
     tested = np.zeros((len(counts.predictors), len(classes) + 1), bool)  # the last column is for all classes together
-    tested[counts.classwise, :-1] = tested[counts.overall, -1] = True
+    tested[counts.classwise, :-1] = tested[counts.overall_predictors, -1] = True
     for latest in (all_runs[-1], distinct_runs[-1]):
         tested &= np.array([np.less_equal(predictor.r, predictor.n) for predictor in latest])
     if not tested.any():
         return []
-    tests = _sequential_tests(context, counts.every, all_runs, tested)
-    log_e = np.minimum(tests.log_e, _sequential_tests(context, counts.distinct, distinct_runs, tested).log_e)
+    tests = _sequential_tests(context, counts.all_rows, all_runs, tested)
+    log_e = np.minimum(tests.log_e, _sequential_tests(context, counts.distinct_rows, distinct_runs, tested).log_e)
     p_values = np.exp(np.minimum(np.log(tested.sum()) - log_e, 0))
     predictors, labels = tested.nonzero()
     findings: dict[int, RawFinding] = {}
@@ -129,15 +129,15 @@ def sustained_drop(context: CheckContext) -> list[RawFinding]:
 
 
 def _sequential_tests(
-    context: CheckContext, pair: TallyPair, runs: list[list[CoverageCounts]], tested: Array
+    context: CheckContext, pair: CountsPair, runs: list[list[CoverageCounts]], tested: Array
 ) -> SequentialTests:
     covered = np.array([[predictor.covered for predictor in run] for run in runs])
     rows = np.array([[predictor.rows for predictor in run] for run in runs])
     n, r = np.array([predictor.n for predictor in runs[-1]]), np.array([predictor.r for predictor in runs[-1]])
-    log_e, start = evidence(covered[:, tested], rows[:, tested], n[tested], r[tested], context.target)
+    log_e, start = log_e_values(covered[:, tested], rows[:, tested], n[tested], r[tested], context.target)
     ceiling, design_effects = np.full(tested.shape, np.inf), np.ones(tested.shape)
     design_effects[:, -1] = context.counts.calibration.sums.design_effect
-    for predictor in context.counts.overall:  # a new mix of classes moves overall coverage, and is no drop
+    for predictor in context.counts.overall_predictors:  # a new mix of classes moves overall coverage, and is no drop
         ceiling[predictor, -1] = _stratified_log_e(
             np.vstack([pair.calibration.covered[predictor], covered[:, predictor, :-1]]),
             np.vstack([pair.calibration.rows, rows[:, predictor, :-1]]),
@@ -150,6 +150,6 @@ def _sequential_tests(
 
 def _persists(covered: Array, rows: Array, floor: float) -> bool:
     """Return whether at least two runs are short, and the latest has not recovered."""
-    better = excess_tail(*np.array([covered[-1], rows[-1], covered[:-1].sum(), rows[:-1].sum()])) <= BETTER_LEVEL
-    recovered = better and binomial_tail(covered[-1], rows[-1], floor) > STILL_SHORT_LEVEL
+    better = increase_p_value(*np.array([covered[-1], rows[-1], covered[:-1].sum(), rows[:-1].sum()])) <= BETTER_LEVEL
+    recovered = better and binomial_p_value(covered[-1], rows[-1], floor) > STILL_SHORT_LEVEL
     return (covered < floor * rows).sum() >= 2 and not recovered

@@ -7,11 +7,10 @@ import numpy as np
 from auditor.core.records.coverage import AnswerFigures
 from auditor.core.records.rows import Array, Outcome
 from auditor.stats.counts import AuditCounts
-from auditor.stats.rates import Rates, known
-from auditor.stats.rise import Rise, rise
+from auditor.stats.rates import Rates, finite_or_none
+from auditor.stats.row_counts import CountsPair, Increase, RowCounts, increase_test
 from auditor.stats.row_selector import MultiLabelQueries, RowQueries
-from auditor.stats.significance import excess_tail, moved_shares, shares
-from auditor.stats.tally import Tally, TallyPair
+from auditor.stats.significance import increase_p_value, share_change_p_values, shares
 
 
 class EmptyPredictions(NamedTuple):
@@ -34,14 +33,14 @@ class SingleLabelStatistics:
         "11+": slice(11, None),
     }
 
-    def has_labels(self, tally: Tally) -> bool:
+    def has_labels(self, tally: RowCounts) -> bool:
         return bool(tally.rows.any())
 
-    def usable_rows(self, tally: Tally) -> int:
+    def usable_rows(self, tally: RowCounts) -> int:
         """Count the rows that can calibrate."""
         return tally.labelled - tally.unknown
 
-    def single_label_rows(self, tally: Tally) -> int:
+    def single_label_rows(self, tally: RowCounts) -> int:
         """Count the rows behind the figures that need exactly one label, such as the share of correct singletons."""
         return tally.labelled
 
@@ -52,44 +51,44 @@ class SingleLabelStatistics:
     def micro_figures(self, rates: Rates) -> AnswerFigures | None:
         return None
 
-    def prediction_shares(self, tally: Tally) -> Array:
+    def prediction_shares(self, tally: RowCounts) -> Array:
         return shares(tally.predicted)
 
-    def prediction_shift(self, pair: TallyPair) -> Array:
+    def prediction_shift(self, pair: CountsPair) -> Array:
         """Return for each class the p-value that its share of the predictions has moved."""
-        return moved_shares(pair.audited.predicted, pair.calibration.predicted)
+        return share_change_p_values(pair.audited.predicted, pair.calibration.predicted)
 
-    def shift_from_labels(self, now: Tally, before: Tally) -> Array:
+    def shift_from_labels(self, now: RowCounts, before: RowCounts) -> Array:
         """Return how far the labels' new mix alone would move each class's share of the predictions."""
         labels = shares(now.rows)
         predicted = (labels / np.maximum(before.rows, 1)) @ before.confusion + labels * (before.rows == 0)
         return np.asarray(predicted - shares(before.predicted))
 
-    def strata(self, tally: Tally) -> Array:
+    def strata(self, tally: RowCounts) -> Array:
         """Count the labelled rows in each of the strata within which errors are compared."""
         return tally.rows
 
-    def correct_rise(self, pair: TallyPair) -> Rise:
-        return rise(pair, lambda tally: tally.rows - tally.errors)
+    def correct_rise(self, pair: CountsPair) -> Increase:
+        return increase_test(pair, lambda tally: tally.rows - tally.errors)
 
-    def error_rise(self, pair: TallyPair) -> Rise:
-        return rise(pair, lambda tally: tally.errors)
+    def error_rise(self, pair: CountsPair) -> Increase:
+        return increase_test(pair, lambda tally: tally.errors)
 
-    def accuracy_for_mix(self, errors: Rise, now: Tally, approved: float) -> float | None:
+    def accuracy_for_mix(self, errors: Increase, now: RowCounts, approved: float) -> float | None:
         """Return the accuracy of an unchanged model on today's labels, if that differs from the approved one."""
         if abs(1 - errors.expected / errors.rows - approved) >= 0.01 or now.unknown:
-            return float((errors.rows - errors.expected) / now.with_label.sum())
+            return float((errors.rows - errors.expected) / now.labelled_by_prediction.sum())
         return None
 
     def agreeing_rows(self, rates: Rates) -> Array:
         """Count the rows whose label equals their prediction, in the strata of `agreement`."""
         return rates.by_class("precision").successes.rows
 
-    def agreement(self, tally: Tally) -> tuple[Array, Array]:
+    def agreement(self, tally: RowCounts) -> tuple[Array, Array]:
         """Count the rows whose label equals their prediction, and the rows that they are among."""
-        return tally.confusion.diagonal(), tally.answered
+        return tally.confusion.diagonal(), tally.predicted_among_known
 
-    def empty_predictions(self, tally: Tally) -> list[EmptyPredictions]:
+    def empty_predictions(self, tally: RowCounts) -> list[EmptyPredictions]:
         return []
 
 
@@ -99,56 +98,61 @@ class MultiLabelStatistics:
     queries = MultiLabelQueries
     size_bins: ClassVar[dict[str, slice]] = {}
 
-    def has_labels(self, tally: Tally) -> bool:
+    def has_labels(self, tally: RowCounts) -> bool:
         return tally.labelled > 0
 
-    def usable_rows(self, tally: Tally) -> int:
+    def usable_rows(self, tally: RowCounts) -> int:
         return tally.labelled
 
-    def single_label_rows(self, tally: Tally) -> int:
+    def single_label_rows(self, tally: RowCounts) -> int:
         return 0
 
     def rows_with_label_lists(self, counts: AuditCounts) -> int | None:
         return int(counts.sums.total("rows"))
 
     def micro_figures(self, rates: Rates) -> AnswerFigures | None:
-        return AnswerFigures(**{metric: known(rates.overall(metric).estimate) for metric in AnswerFigures.model_fields})
+        return AnswerFigures(
+            **{metric: finite_or_none(rates.overall(metric).estimate) for metric in AnswerFigures.model_fields}
+        )
 
-    def prediction_shares(self, tally: Tally) -> Array:
+    def prediction_shares(self, tally: RowCounts) -> Array:
         return tally.predicted / tally.total
 
-    def prediction_shift(self, pair: TallyPair) -> Array:
+    def prediction_shift(self, pair: CountsPair) -> Array:
         now, before = pair.audited, pair.calibration
-        return moved_shares(now.predicted, before.predicted, (now.total, before.total))
+        return share_change_p_values(now.predicted, before.predicted, (now.total, before.total))
 
-    def shift_from_labels(self, now: Tally, before: Tally) -> Array:
+    def shift_from_labels(self, now: RowCounts, before: RowCounts) -> Array:
         recall = before.confusion.diagonal() / np.maximum(before.rows, 1)
         return np.asarray(recall * (now.rows / now.labelled - before.rows / before.labelled))
 
-    def strata(self, tally: Tally) -> Array:
-        return tally.with_label
+    def strata(self, tally: RowCounts) -> Array:
+        return tally.labelled_by_prediction
 
-    def correct_rise(self, pair: TallyPair) -> Rise:
+    def correct_rise(self, pair: CountsPair) -> Increase:
         return rise_by_prediction(pair, Outcome.RIGHT)
 
-    def error_rise(self, pair: TallyPair) -> Rise:
+    def error_rise(self, pair: CountsPair) -> Increase:
         return rise_by_prediction(pair, Outcome.WRONG)
 
-    def accuracy_for_mix(self, errors: Rise, now: Tally, approved: float) -> float | None:
+    def accuracy_for_mix(self, errors: Increase, now: RowCounts, approved: float) -> float | None:
         return None
 
     def agreeing_rows(self, rates: Rates) -> Array:
         return rates.overall("accuracy").successes.rows
 
-    def agreement(self, tally: Tally) -> tuple[Array, Array]:
+    def agreement(self, tally: RowCounts) -> tuple[Array, Array]:
         return np.asarray(tally.correct), np.asarray(tally.labelled)
 
-    def empty_predictions(self, tally: Tally) -> list[EmptyPredictions]:
+    def empty_predictions(self, tally: RowCounts) -> list[EmptyPredictions]:
         """Test for the bias that arises where "none" was left blank, or where only flagged rows were labelled."""
-        labelled, empty_unlabelled = int(tally.with_label.sum()), tally.silent[Outcome.UNLABELLED]
-        empty_labelled = tally.silent.sum() - empty_unlabelled
-        p_value = excess_tail(*np.array([empty_unlabelled, tally.total - labelled, empty_labelled, labelled]))
-        return [EmptyPredictions(empty_labelled / labelled, tally.silent.sum() / tally.total, p_value)]
+        labelled, empty_unlabelled = (
+            int(tally.labelled_by_prediction.sum()),
+            tally.without_prediction[Outcome.UNLABELLED],
+        )
+        empty_labelled = tally.without_prediction.sum() - empty_unlabelled
+        p_value = increase_p_value(*np.array([empty_unlabelled, tally.total - labelled, empty_labelled, labelled]))
+        return [EmptyPredictions(empty_labelled / labelled, tally.without_prediction.sum() / tally.total, p_value)]
 
 
 TaskStatistics = SingleLabelStatistics | MultiLabelStatistics
@@ -158,6 +162,6 @@ def task_statistics(counts: AuditCounts) -> TaskStatistics:
     return MultiLabelStatistics() if counts.multi_label else SingleLabelStatistics()
 
 
-def rise_by_prediction(pair: TallyPair, outcome: Outcome) -> Rise:
+def rise_by_prediction(pair: CountsPair, outcome: Outcome) -> Increase:
     """Compare how often the outcome occurs, among labelled rows with the same most probable class."""
-    return rise(pair, lambda tally: tally.outcomes[outcome], lambda tally: tally.with_label)
+    return increase_test(pair, lambda tally: tally.outcomes[outcome], lambda tally: tally.labelled_by_prediction)

@@ -76,7 +76,7 @@ def _report_line(folder: Path, no_pdf: bool) -> str:
 
 
 def _show_outcome(summary: str, folder: Path, no_pdf: bool) -> None:
-    from auditor.core.store import file_sha256
+    from auditor.core.files import file_sha256
 
     show(f"{summary}\n\n{_report_line(folder, no_pdf)}\nManifest SHA-256: {file_sha256(folder / 'manifest.json')}")
 
@@ -265,9 +265,9 @@ def explain(
 ) -> None:
     """Show one row's p-values, and its nearest neighbours for and against its label."""
     from auditor.commands.explain import explain
-    from auditor.report.terminal import explanation
+    from auditor.report.terminal import explanation_text
 
-    show(explanation(explain(folder, name, by_row=row, data=data, baseline=baseline)))
+    show(explanation_text(explain(folder, name, by_row=row, data=data, baseline=baseline)))
 
 
 def review(

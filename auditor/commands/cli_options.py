@@ -93,7 +93,7 @@ def with_options(function: Callable[..., None]) -> Callable[..., None]:
     reads_config = command != "init"
 
     def call(**values: Any) -> None:
-        from auditor.auditing.recovery import open_settings
+        from auditor.core.configuration import open_settings
 
         given = {key: values[key] for key in (*sections, "model") if values.get(key) is not None}
         given |= {key: ",".join(given[key]) for key in NAME_LISTS if key in given}

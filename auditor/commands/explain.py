@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from auditor.auditing.audit_files import require_intact
-from auditor.auditing.evidence.rows import describe
-from auditor.auditing.opening import reading_again
+from auditor.auditing.evidence.rows import describe_rows
+from auditor.auditing.redaction import reading_again
 from auditor.auditing.reopen import (
     class_labels,
     load_result,
@@ -27,7 +27,7 @@ from auditor.core.settings import Method, Settings
 from auditor.data.survey import DataFile
 from auditor.runner.baseline.fit import FLAG_PREDICTOR
 from auditor.runner.baseline.sets import scores_of
-from auditor.runner.folds import FOLDS_FOLDER, in_folds, load_folds, rows_of_folds
+from auditor.runner.folds import FOLDS_FOLDER, cross_validate, load_folds, rows_of_folds
 from auditor.runner.scored import EncodedPart
 from auditor.runner.streaming import encode_rows
 from auditor.stats.table import ROWS_FILE
@@ -45,7 +45,7 @@ def explain(
         (part,) = _encoded_again(result, settings, folder, table["row"].to_numpy(), data, baseline)
     fitted, _, encoded = part
     row = table.with_columns(group=pl.lit(""), queue=None, unanswered=encoded.unanswered)
-    (evidence,) = describe(row, [part], Disclosure.of(settings))
+    (evidence,) = describe_rows(row, [part], Disclosure.of(settings))
     scored, classes = fitted.scorer.score(encoded), np.array(fitted.classes, object)
     predictors = {predictor.key: predictor for predictor in fitted.predictors}
     scores = {key: scores_of(predictor, scored) for key, predictor in predictors.items()}
@@ -95,7 +95,7 @@ def _folded_again(result: Result, numbers: Array, data: str | None) -> list[Enco
     settings = recorded_settings(result, reference=record.reference and record.reference.path)
     file = DataFile(reopen_data(result, data), reopen_labels(result), Disclosure.of(settings))
     with tempfile.TemporaryDirectory() as work:
-        scored = in_folds(file, settings, Path(work))
+        scored = cross_validate(file, settings, Path(work))
     for before, now in ((record.model, scored.model), (record.reference, scored.reference)):
         if before and (now is None or now.sha256 != before.sha256):
             template = "$name is gone or has changed since the audit. Restore it, or run the audit again."

@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from auditor.core.errors import InputError
-from auditor.core.records.model import EXPORT_FILE, UNPADDED_FILE, WEIGHTS_FILE, ModelInfo, Probe
+from auditor.core.records.model import EXPORT_FILE, UNPADDED_FILE, WEIGHTS_FILE, HiddenStateSpec, ModelInfo
 from auditor.core.settings import Settings
-from auditor.core.store import staged
+from auditor.core.store import staged_folder
 from auditor.exporter.plan import plan_export
-from auditor.runner.encoder.opening import model_blocks, model_name, with_usual_pooling
+from auditor.runner.encoder.opening import model_blocks, model_name, with_default_pooling
 
 
 def export(settings: Settings, out: Path, layers: Sequence[str] = ()) -> tuple[ModelInfo, list[str]]:
@@ -27,13 +27,13 @@ def export(settings: Settings, out: Path, layers: Sequence[str] = ()) -> tuple[M
     plan = plan_export(model_name(settings), settings, probes)
     if out.resolve() == plan.source.folder.resolve():
         raise InputError("output_overlaps_input", "$out is the model's own folder. Give --out another.", out=out)
-    with staged(out, EXPORT_FILE, ModelInfo, stale=[WEIGHTS_FILE, UNPADDED_FILE]) as draft:
+    with staged_folder(out, EXPORT_FILE, ModelInfo, stale=[WEIGHTS_FILE, UNPADDED_FILE]) as draft:
         from auditor.exporter.exporter import write_export
 
         return write_export(replace(plan, keep_layers=True), draft), [probe.output for probe in probes]
 
 
-def _hidden_states(settings: Settings, layers: Sequence[str]) -> list[Probe]:
+def _hidden_states(settings: Settings, layers: Sequence[str]) -> list[HiddenStateSpec]:
     """Return a hidden state for each layer. `all` stands for every block, and the softmax needs no output."""
     names: list[str] = []
     for name in (part.strip() for layer in layers for part in layer.split(",")):
@@ -41,5 +41,5 @@ def _hidden_states(settings: Settings, layers: Sequence[str]) -> list[Probe]:
     names = [name for name in dict.fromkeys(names) if name != "softmax"]
     if not names:
         return []
-    pooling = with_usual_pooling(settings, settings.model_copy(update={"layer": names[-1]})).pooling
-    return [Probe(name, pooling) for name in names]
+    pooling = with_default_pooling(settings, settings.model_copy(update={"layer": names[-1]})).pooling
+    return [HiddenStateSpec(name, pooling) for name in names]

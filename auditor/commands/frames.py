@@ -7,7 +7,7 @@ import polars as pl
 from polars import selectors
 
 from auditor.auditing.audit_files import require_intact
-from auditor.auditing.opening import reading_again
+from auditor.auditing.redaction import reading_again
 from auditor.auditing.reopen import reopen_data
 from auditor.core.disclosure import Disclosure
 from auditor.core.records.result import Result

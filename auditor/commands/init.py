@@ -7,14 +7,14 @@ from pathlib import Path
 from auditor.core import settings as declared
 from auditor.core.configuration import as_toml
 from auditor.core.errors import InputError
+from auditor.core.files import atomic_write
 from auditor.core.messages import listing
 from auditor.core.settings import CONFIG_FILE, Columns, Settings, Sources
-from auditor.core.store import replacing
 from auditor.data.columns.roles import ROLES
 from auditor.data.files.dataset import open_dataset
 from auditor.data.survey import DataFile
 from auditor.runner.encoder.classes import find_classes, require_named_classes
-from auditor.runner.encoder.recognition import with_label_kind
+from auditor.runner.encoder.recognition import with_task
 
 SECTIONS = ("Sources", "RunOptions", "RowOutputs", "Privacy", "AuditedColumns", "Method", "Machine", "Policy")
 EXAMPLES: dict[str, object] = {
@@ -51,7 +51,7 @@ def init(data: str, settings: Settings, path: Path) -> str:
     """Write the settings file, and return what to tell the user."""
     if path.exists():
         raise InputError("output_exists", "$out already exists. Move it away, or give --out another name.", out=path)
-    settings = with_label_kind(settings, data)
+    settings = with_task(settings, data)
     file = DataFile(open_dataset(data, settings.part(Columns)))
     classes = find_classes(settings, file)
     require_named_classes(settings, classes)
@@ -62,7 +62,7 @@ def init(data: str, settings: Settings, path: Path) -> str:
     values |= {f"{role}_column": name for role, name in file.dataset.columns.items() if role in ROLES}
     values |= {key: getattr(settings, key) for key in ("alpha", "tolerance", "false_alarm_rate")}
     path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_text(_commented_settings(values, classes), encoding="utf-8")
     config = [] if path.resolve() == Path(CONFIG_FILE).resolve() else ["--config", str(path)]
     return f"Wrote {path}. Next: {shlex.join(['confide-audit', 'run', data, *config])}"

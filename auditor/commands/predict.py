@@ -11,24 +11,24 @@ from typing import Any
 import polars as pl
 from polars import selectors
 
-from auditor.auditing.opening import reading_inputs
+from auditor.auditing.redaction import reading_inputs
 from auditor.core.disclosure import Disclosure
 from auditor.core.errors import InputError
 from auditor.core.messages import RowText
 from auditor.core.phrases import count, percent
-from auditor.core.progress import Advance, progress, unwatched
+from auditor.core.progress import Advance, ignore_progress, progress
 from auditor.core.records.rows import PREDICTION_SET, Encoded, Rows
 from auditor.core.settings import Settings
-from auditor.data.columns.sorted_scores import ScoreOrder
-from auditor.data.files.sealed import UNSEALED, replacing_own
+from auditor.data.columns.score_checks import ScoreOrder
+from auditor.data.files.sealed import UNSEALED, replacing_sealed
 from auditor.data.survey import TEXT_SHARD_ROWS, DataFile, open_audited
 from auditor.report.words import columns_read
 from auditor.runner.baseline.fit import FLAG_PREDICTOR
 from auditor.runner.baseline.folder import BaselineFolder, open_baseline
 from auditor.runner.baseline.predict import prediction_table
 from auditor.runner.baseline.sets import SetColumns
-from auditor.runner.pipeline import overlapped
 from auditor.runner.row_cache import RowCache
+from auditor.runner.streaming import score_while_encoding
 from auditor.runner.table_writer import TableWriter, to_arrow
 
 MARK = {b"confide-audit-predictions": b"1"}  # parquet metadata, whose value is the format's version
@@ -77,7 +77,7 @@ class LoadedBaseline:
         self,
         file: DataFile,
         consume: Callable[[pl.DataFrame], object],
-        advance: Advance = unwatched,
+        advance: Advance = ignore_progress,
         cached: bool = False,
     ) -> None:
         """Pass each shard's predictions to `consume`. Scores that turn out to be sorted are refused at the end."""
@@ -90,7 +90,7 @@ class LoadedBaseline:
 
         cached = cached and not self.settings.redact
         cache = RowCache(self.encoding, self.baseline, self.folder.sha256 if cached else None, self.settings.label_map)
-        overlapped(cache.stream(shards(), lambda rows: rows, advance), self._table, consume)
+        score_while_encoding(cache.stream(shards(), lambda rows: rows, advance), self._table, consume)
         order.refuse_sorted()
 
     def predict_texts(self, texts: list[Any]) -> pl.DataFrame:
@@ -134,7 +134,7 @@ def _predict(data: str, loaded: LoadedBaseline, out: Path) -> str:
     }
     counts = Counter[str]()
     with (
-        replacing_own(out, MARK, "a file of predictions from `predict`") as draft,
+        replacing_sealed(out, MARK, "a file of predictions from `predict`") as draft,
         TableWriter(draft, MARK | metadata | UNSEALED) as writer,
         progress(f"Predicting {data}", file.dataset.rows) as advance,
     ):

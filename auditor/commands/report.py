@@ -6,9 +6,10 @@ from pathlib import Path
 from auditor.auditing.audit_files import keep_edited, original_name, recorded_hashes, require_intact
 from auditor.auditing.evidence.rows import EVIDENCE_FILE, read_evidence
 from auditor.auditing.reopen import load_result
+from auditor.core.files import file_sha256
 from auditor.core.records.manifest import RENDERINGS_FILE, Renderings
 from auditor.core.records.result import RESULT_FILE, Result
-from auditor.core.store import file_sha256, staged, write_record
+from auditor.core.store import staged_folder, write_record
 from auditor.report.pdf import require_pdf
 from auditor.report.render import HTML_FILE, PDF_FILE, write_reports
 
@@ -17,7 +18,7 @@ def report(folder: Path, *, pdf: bool) -> None:
     load_result(folder)  # refuses a folder that holds no audit, before anything is staged in it
     if pdf:
         require_pdf()
-    with staged(folder, RESULT_FILE, Result, on_kept=None) as draft:
+    with staged_folder(folder, RESULT_FILE, Result, on_kept=None) as draft:
         require_intact(folder, [RESULT_FILE, EVIDENCE_FILE])
         shutil.copyfile(folder / RESULT_FILE, draft / RESULT_FILE)
         write_reports(load_result(draft), read_evidence(folder), draft, pdf=pdf)

@@ -4,19 +4,20 @@ import shutil
 from functools import partial
 from pathlib import Path
 
-from auditor.auditing.assess import OWN_BASELINE, Assessment, assess, recorded
+from auditor.auditing.assess import OWN_BASELINE, Assessment, assess, settings_to_record
 from auditor.auditing.audit_files import RENDERED, SHEET_FILE, write_manifest
 from auditor.auditing.evidence.rows import EVIDENCE_FILE, write_evidence
-from auditor.auditing.history.folder import append, read_history, require_writable
-from auditor.auditing.opening import about_kept_audit, reading_inputs, reading_rows
+from auditor.auditing.history.folder import append_entry, read_history, require_writable
+from auditor.auditing.redaction import announce_kept_audit, reading_inputs, reading_rows
 from auditor.auditing.without_model import refuse_rules_without_model
 from auditor.checks.cases import check_cases
+from auditor.core.files import sha256_of
 from auditor.core.progress import say
 from auditor.core.records.evidence import Evidence
 from auditor.core.records.manifest import MANIFEST_FILE
 from auditor.core.records.result import RESULT_FILE, Result
 from auditor.core.settings import Settings
-from auditor.core.store import sha256_of, staged, work_folder, write_record, written_names
+from auditor.core.store import staged_folder, work_folder, write_record, written_names
 from auditor.data.labels.unused_weights import refuse_unused_weights
 from auditor.data.survey import DataFile, open_audited, open_trusted
 from auditor.data.tuning_rows import read_tuning_rows
@@ -24,10 +25,10 @@ from auditor.report.junit import write_junit
 from auditor.report.markdown import write_markdown
 from auditor.report.pdf import require_pdf
 from auditor.report.render import HTML_FILE, PDF_FILE, write_reports
-from auditor.report.sheets.sheet import write_sheet
+from auditor.report.sheets.review_sheet import write_sheet
 from auditor.runner.baseline.folder import BaselineFolder, open_baseline
 from auditor.runner.encoder.opening import model_sha256
-from auditor.runner.encoder.recognition import with_label_kind
+from auditor.runner.encoder.recognition import with_task
 from auditor.runner.folds import FOLDS_FOLDER
 from auditor.stats.table import ROWS_FILE
 
@@ -41,9 +42,7 @@ def run(data: object, settings: Settings) -> tuple[Assessment, Path]:
     if not baseline:
         with reading_rows(settings):
             cross_validated = settings.calibration is None
-            settings = with_label_kind(
-                settings, data if cross_validated else settings.calibration, audited=cross_validated
-            )
+            settings = with_task(settings, data if cross_validated else settings.calibration, audited=cross_validated)
     with reading_inputs(settings, baseline, data) as safe:
         return _run(data, baseline, (baseline.adopt(safe) if baseline else safe).with_rule_columns())
 
@@ -64,14 +63,14 @@ def _run(data: object, baseline: BaselineFolder | None, settings: Settings) -> t
 
     names, stale = _output_names(settings, baseline), [PDF_FILE, FOLDS_FOLDER, OWN_BASELINE, *RENDERED]
     baseline_is_inside = baseline is not None and baseline.folder.resolve() == (out / OWN_BASELINE).resolve()
-    with staged(out, RESULT_FILE, Result, stale, names, partial(about_kept_audit, settings)) as draft:
+    with staged_folder(out, RESULT_FILE, Result, stale, names, partial(announce_kept_audit, settings)) as draft:
         assessment = assess(file, baseline, settings, history, draft, work_folder(out))
         _write_outputs(assessment.result, assessment.evidence, draft, pdf=not settings.no_pdf)
         if baseline_is_inside and OWN_BASELINE in written_names(out, RESULT_FILE, stale):
             shutil.copytree(out / OWN_BASELINE, draft / OWN_BASELINE)  # the original moves away with the old audit
     if settings.history and (entry := assessment.entry) and entry.rows:  # last, so that no entry lacks its report
         rows = entry.rows.model_copy(update={"path": str(out.resolve() / ROWS_FILE)})
-        append(Path(settings.history), entry.model_copy(update={"rows": rows}))
+        append_entry(Path(settings.history), entry.model_copy(update={"rows": rows}))
     return assessment, out
 
 
@@ -92,7 +91,7 @@ def _default_folder(file: DataFile, baseline: BaselineFolder | None, settings: S
         trusted = [source for source in (settings.reference, settings.calibration) if source is not None]
         inputs += [open_trusted(source, settings).dataset.source.sha256 for source in trusted]
         inputs += [model_sha256(settings), read_tuning_rows(settings.tuned_on).tolist()]
-    return Path("audits") / f"{file.dataset.stem}-{sha256_of(inputs, recorded(settings))[:8]}"
+    return Path("audits") / f"{file.dataset.stem}-{sha256_of(inputs, settings_to_record(settings))[:8]}"
 
 
 def _output_names(settings: Settings, baseline: BaselineFolder | None) -> list[str]:

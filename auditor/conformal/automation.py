@@ -13,16 +13,16 @@ from scipy.special import bdtr
 
 from auditor.core.records.rows import Array
 
-RISK, STARTS, STEPS = 0.05, 3, 100
+SIGNIFICANCE_LEVEL, STARTS, STEPS = 0.05, 3, 100
 ACCEPT_ALL = 1e30
 ROUNDING = 1e-6
 """A threshold lies this far under the first score that it rejects, so that tied scores are rejected on any machine."""
 
 
-def least_rows(max_error: float, significance_level: float = RISK) -> int:
+def min_error_free_rows(max_error: float, significance_level: float = SIGNIFICANCE_LEVEL) -> int:
     """Return how many rows without an error show the error rate to be under `max_error`.
 
-    >>> least_rows(0.05), least_rows(0.01)
+    >>> min_error_free_rows(0.05), least_rows(0.01)
     (59, 299)
     """
     return math.ceil(math.log(significance_level) / math.log(1 - max_error))
@@ -37,7 +37,7 @@ def automation_threshold(scores: Array, wrong: Array, max_error: float, distinct
     order = np.argsort(scores, kind="stable")
     subsets = [order] if distinct is None else [order, order[distinct[order]]]
     ordered = scores[subsets[-1]]
-    if len(ordered) < least_rows(max_error):
+    if len(ordered) < min_error_free_rows(max_error):
         return None
     candidates = np.append(ordered[np.unique(np.arange(STEPS) * len(ordered) // STEPS)] - ROUNDING, ACCEPT_ALL)
     p_values = np.max([_p_values(scores[rows], wrong[rows], candidates, max_error) for rows in subsets], axis=0)
@@ -47,9 +47,9 @@ def automation_threshold(scores: Array, wrong: Array, max_error: float, distinct
 
 def learn_then_test(p_values: Array, accepted: Array, max_error: float, most_starts: int = STARTS) -> Array:
     """Mark the thresholds that pass. They come from strict to loose, each with the number of rows that it accepts."""
-    doubling = least_rows(max_error, RISK / most_starts) * 2 ** np.arange(most_starts)
-    starts = doubling[doubling <= accepted[-1]] if 2 * doubling[0] <= accepted[-1] else [least_rows(max_error)]
-    shares = np.bincount(np.searchsorted(accepted, starts), minlength=len(accepted)) * RISK / len(starts)
+    doubling = min_error_free_rows(max_error, SIGNIFICANCE_LEVEL / most_starts) * 2 ** np.arange(most_starts)
+    starts = doubling[doubling <= accepted[-1]] if 2 * doubling[0] <= accepted[-1] else [min_error_free_rows(max_error)]
+    shares = np.bincount(np.searchsorted(accepted, starts), minlength=len(accepted)) * SIGNIFICANCE_LEVEL / len(starts)
     passed, level = np.zeros(len(accepted), bool), 0.0
     for index, p_value in enumerate(p_values):
         level += shares[index]

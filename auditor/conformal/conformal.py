@@ -10,19 +10,19 @@ import numpy as np
 from auditor.core.records.rows import Array
 
 
-def rank(n: int, alpha: float) -> int:
+def threshold_rank(n: int, alpha: float) -> int:
     """Return the threshold's rank r = ceil((n + 1)(1 - alpha)), reading alpha as the decimal that the user typed.
 
-    >>> rank(19, 0.1), rank(74, 0.32)
+    >>> threshold_rank(19, 0.1), rank(74, 0.32)
     (18, 51)
     """
     return math.ceil((n + 1) * (1 - Fraction(repr(alpha))))
 
 
-def least_rows(alpha: float) -> int:
+def min_calibration_rows(alpha: float) -> int:
     """Return the fewest calibration rows that give a finite threshold.
 
-    >>> least_rows(0.1), least_rows(0.05)
+    >>> min_calibration_rows(0.1), least_rows(0.05)
     (9, 19)
     """
     return math.ceil(1 / Fraction(repr(alpha))) - 1
@@ -62,7 +62,9 @@ class Predictor:
     @cached_property
     def thresholds(self) -> Array:
         """Return, for each class, the r-th smallest of its group's n scores, or infinity where r > n."""
-        return np.array([np.append(s, np.inf)[rank(len(s), self.alpha) - 1] for s in self.sorted_scores])[self.groups]
+        return np.array([np.append(s, np.inf)[threshold_rank(len(s), self.alpha) - 1] for s in self.sorted_scores])[
+            self.groups
+        ]
 
     @cached_property
     def _by_group_and_score(self) -> Array:
@@ -87,7 +89,7 @@ class Predictor:
         return np.stack([p_values(self.sorted_scores[g], s) for g, s in zip(self.groups, columns, strict=True)]).T
 
 
-def p_without_self(sorted_scores: Array, scores: Array, own: Array | bool) -> Array:
+def leave_one_out_p_values(sorted_scores: Array, scores: Array, own: Array | bool) -> Array:
     """Return p-values that leave out a calibration row's own score: where `own` is true, they are one step lower."""
     steps = len(sorted_scores) + 1
     return np.asarray((np.rint(p_values(sorted_scores, scores) * steps) - own) / steps)

@@ -19,18 +19,18 @@ FAR = 1e12
 class Distances:
     """Mean distances to the k nearest reference rows."""
 
-    own: Array  # rows x classes: of the class
-    other: Array  # rows x classes: of all other classes together
+    same_class: Array  # rows x classes: of the class
+    other_class: Array  # rows x classes: of all other classes together
     novelty: Array  # rows: of any class
 
     @staticmethod
     def of(searched: Encoded) -> "Distances":
-        assert searched.own is not None and searched.other is not None and searched.novelty is not None
-        return Distances(searched.own, searched.other, searched.novelty)
+        assert searched.same_class is not None and searched.other_class is not None and searched.novelty is not None
+        return Distances(searched.same_class, searched.other_class, searched.novelty)
 
     @property
     def ratio(self) -> Array:
-        return np.asarray(np.minimum(self.own / self.other, CAP))
+        return np.asarray(np.minimum(self.same_class / self.other_class, CAP))
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,10 @@ class Nearest:
     Where there are too few, the index is -1 and the distance infinite.
     """
 
-    for_rows: Array
-    for_distances: Array
-    against_rows: Array
-    against_distances: Array
+    same_label_rows: Array
+    same_label_distances: Array
+    other_label_rows: Array
+    other_label_distances: Array
 
 
 def fit_neighbours(

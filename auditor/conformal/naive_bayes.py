@@ -96,7 +96,7 @@ class NgramNaiveBayes:
         self._counted = np.minimum(np.arange(table.shape[0], dtype=np.float32), 1)
 
     @staticmethod
-    def among(arrays: dict[str, Array]) -> "NgramNaiveBayes | None":
+    def if_fitted(arrays: dict[str, Array]) -> "NgramNaiveBayes | None":
         return NgramNaiveBayes(arrays) if "gram_totals" in arrays else None
 
     def votes(self, texts: Texts) -> Array:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from auditor.conformal.conformal import Predictor, least_rows
+from auditor.conformal.conformal import Predictor, min_calibration_rows
 from auditor.conformal.scorer import Scored, gamma_of
 from auditor.core.records.rows import Array
 from auditor.core.settings import Method
@@ -68,7 +68,7 @@ def cluster_plan(labels: Array, classes: int, alpha: float) -> tuple[float, int]
     This is the rule of Ding, Angelopoulos, Bates, Jordan and Tibshirani (2023): about 150 rows calibrate each cluster.
     """
     counts = np.bincount(labels, minlength=classes)
-    rows = max(counts.min(), least_rows(alpha))
+    rows = max(counts.min(), min_calibration_rows(alpha))
     large_classes = int((counts >= rows).sum())
     share = large_classes / (large_classes + ROWS_PER_CLUSTER / 2)
     return share, int(share * rows / 2)
@@ -83,7 +83,7 @@ def cluster_classes(scores: Array, labels: Array, classes: int, clusters: int, a
     from sklearn.cluster import KMeans
 
     counts = np.bincount(labels, minlength=classes)
-    large = np.flatnonzero(counts >= least_rows(alpha))
+    large = np.flatnonzero(counts >= min_calibration_rows(alpha))
     groups = np.full(classes, -1)
     if len(large):
         ranks = np.searchsorted(np.sort(scores), scores) / len(scores)

@@ -10,8 +10,8 @@ import numpy as np
 from auditor.conformal.joint import WEIGHT_K, consensus, joint, voter_weight, weight_rows
 from auditor.conformal.knn import Distances, Nearest, Neighbours, fit_neighbours
 from auditor.conformal.label_error import class_sample
+from auditor.conformal.logit_scores import entmax, lac, nm1, nm2, raps, softmax
 from auditor.conformal.naive_bayes import NgramNaiveBayes, fit_naive_bayes
-from auditor.conformal.softmax import entmax, lac, nm1, nm2, raps, softmax
 from auditor.core.errors import InputError
 from auditor.core.records.rows import Array, Encoded
 from auditor.core.settings import Method
@@ -23,14 +23,14 @@ SPARE_ROWS = 50
 VECTOR_RESOLUTION, SOFTMAX_RESOLUTION = 5e-5, 1e-6
 """Vectors that differ by less than this share of their length count as equal: an encoder's rounding is below it."""
 INPUTS = "inputs_"
-NO_INPUTS = "The score 1nn needs a model's input embeddings. Give --model, or take it out of --predictors."
+NO_INPUT_EMBEDDINGS = "The score 1nn needs a model's input embeddings. Give --model, or take it out of --predictors."
 
 
 @dataclass(frozen=True)
 class Scored:
     knn: Array  # rows x classes, own / other
-    own: Array
-    other: Array
+    same_class: Array
+    other_class: Array
     novelty: Array  # rows: the mean distance to the k nearest reference rows of any class
     logits: Array
     predicted: Array
@@ -40,7 +40,7 @@ class Scored:
     weight: float | None = None  # of the distances in `joint` and `consensus`
     texts: Array | None = None
     text_votes: Callable[[Array], Array] | None = None  # from texts to weighted votes
-    held_back: Array = field(kw_only=True)  # rows that are never automated, whatever their scores
+    never_automated: Array = field(kw_only=True)  # rows that are never automated, whatever their scores
     _cache: dict[tuple[str, float | None], Array] = field(default_factory=dict, repr=False)
 
     def of(self, name: str, gamma: float | None = None) -> Array:
@@ -63,7 +63,7 @@ def gamma_of(name: str, gamma: float) -> float | None:
 
 def _require_inputs(inputs: Array | None) -> Array:
     if inputs is None:
-        raise InputError("no_input_embeddings", NO_INPUTS)
+        raise InputError("no_input_embeddings", NO_INPUT_EMBEDDINGS)
     return inputs
 
 
@@ -75,12 +75,12 @@ def _weight(rows: Scored) -> float:
 def _consensus(rows: Scored) -> Array:
     if rows.text_votes is None or rows.texts is None:
         return rows.of("joint")
-    return consensus(rows.logits, rows.own, _weight(rows), rows.text_votes(rows.texts))
+    return consensus(rows.logits, rows.same_class, _weight(rows), rows.text_votes(rows.texts))
 
 
 SCORES: dict[str, Callable[[Scored], Array]] = {
     "knn": lambda rows: rows.knn,
-    "joint": lambda rows: joint(rows.logits, rows.own, _weight(rows)),
+    "joint": lambda rows: joint(rows.logits, rows.same_class, _weight(rows)),
     "consensus": _consensus,
     "1nn": lambda rows: _require_inputs(rows.input_ratio),
     "lac": lambda rows: lac(rows.logits),
@@ -128,19 +128,19 @@ class Scorer:
     def _naive_bayes(self) -> NgramNaiveBayes:
         return NgramNaiveBayes(self.arrays)
 
-    def worded(self, texts: Array) -> Array:
+    def text_votes(self, texts: Array) -> Array:
         return np.asarray(self.arrays["wording_weight"][0] * self._naive_bayes.votes(texts))
 
-    def place(self, rows: Encoded) -> Array:
+    def project(self, rows: Encoded) -> Array:
         """Return the rows' vectors as they are searched."""
         return self.neighbours.space.project(_vectors(rows, self.method)[:])
 
-    def searched(self, rows: Encoded) -> Encoded:
+    def with_distances(self, rows: Encoded) -> Encoded:
         """Return the rows with their distances to the reference rows."""
-        return rows if rows.own is not None else self._searched_at(rows, [self.method.k])[0]
+        return rows if rows.same_class is not None else self._searched_at(rows, [self.method.k])[0]
 
     def score(self, rows: Encoded) -> Scored:
-        return self._scored(self.searched(rows), self.arrays.get("joint", [None])[0])
+        return self._scored(self.with_distances(rows), self.arrays.get("joint", [None])[0])
 
     def score_at(self, rows: Encoded, ks: Sequence[int], weights: Array | None) -> list[Scored]:
         """Score the rows at each k, from one search. `weights` are those of `joint_weights` for the same ks."""
@@ -151,7 +151,7 @@ class Scorer:
         if self._inputs and rows.inputs is not None:
             (nearest,) = self._inputs.distances(self._inputs.space.project(rows.inputs), [1])
             rows = replace(rows, input_ratio=nearest.ratio)
-        return [replace(rows, **vars(distances)) for distances in self.neighbours.distances(self.place(rows), ks)]
+        return [replace(rows, **vars(distances)) for distances in self.neighbours.distances(self.project(rows), ks)]
 
     def _scored(self, rows: Encoded, weight: float | None) -> Scored:
         distances = Distances.of(rows)
@@ -165,18 +165,20 @@ class Scorer:
             input_ratio=rows.input_ratio,
             weight=weight,
             texts=rows.texts,
-            text_votes=self.worded if "wording_weight" in self.arrays else None,
-            held_back=rows.unreadable,
+            text_votes=self.text_votes if "wording_weight" in self.arrays else None,
+            never_automated=rows.unreadable,
         )
 
     def joint_weights(self, reference: Encoded, ks: Sequence[int]) -> Array:
         """Return the weight of the distances in `joint`, at each k."""
         sample, wide = reference.take(weight_rows(reference.logits)), [max(k, WEIGHT_K) for k in ks]
-        return np.array([voter_weight(sample.logits, -np.log(at_k.own)) for at_k in self.score_at(sample, wide, None)])
+        return np.array(
+            [voter_weight(sample.logits, -np.log(at_k.same_class)) for at_k in self.score_at(sample, wide, None)]
+        )
 
     def nearest(self, rows: Encoded, labels: Array, count: int) -> Nearest:
         """Return the nearest reference rows of each row's label, and of all other classes."""
-        return self.neighbours.nearest(self.place(rows), labels, count)
+        return self.neighbours.nearest(self.project(rows), labels, count)
 
 
 def check_method(method: Method, reference_rows: int, classes: int) -> None:
@@ -217,14 +219,14 @@ def fit_scorer(
         fitted = fit_neighbours(inputs, labels, everything, classes, "cosine", False, VECTOR_RESOLUTION)
         arrays |= {INPUTS + name: array for name, array in fitted.items()}
     if voters is None and "consensus" in score_names:
-        voters = fit_wording_voter(reference, labels)
+        voters = fit_text_voter(reference, labels)
     scorer = Scorer(arrays | (voters or {}) | {"unfiltered": unfiltered}, method, device)
     if "joint" in score_names or voters is not None:
         scorer.arrays["joint"] = scorer.joint_weights(reference, [method.k])
     return scorer
 
 
-def fit_wording_voter(reference: Encoded, labels: Array) -> dict[str, Array]:
+def fit_text_voter(reference: Encoded, labels: Array) -> dict[str, Array]:
     """Fit naive Bayes on the texts, with its weight in `consensus`. Without texts, return no arrays."""
     classes, texts = reference.logits.shape[1], reference.texts
     if texts is None or not any(texts):

@@ -63,7 +63,7 @@ class ClassIndex:
     def in_chunks(self, job: Callable[[slice], None], rows: int, k: int) -> None:
         """Call `job` on every core, with ranges of as many rows as `search` should be given at once."""
         chunk_rows = max(32, min(self._tile_rows, RESULT_CELLS // (len(self._spans) * min(k, self._largest))))
-        workers = max(1, min(runtime.threads() if self._graph.on_cpu else 2, rows // 128))
+        workers = max(1, min(runtime.usable_cores() if self._graph.on_cpu else 2, rows // 128))
         count = -(-rows // (chunk_rows * workers)) * workers
         chunks = [slice(rows * index // count, rows * (index + 1) // count) for index in range(count)]
         list(runtime.in_threads(job, chunks, workers))

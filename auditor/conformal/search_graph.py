@@ -36,7 +36,7 @@ class SearchGraph:
         self.provider = runtime.provider(device)
         self.on_cpu = self.provider == runtime.CPU
         self._device = device
-        self._location = ("cpu", 0) if self.on_cpu else ("cuda", runtime.card_of(device))
+        self._location = ("cpu", 0) if self.on_cpu else ("cuda", runtime.gpu_index(device))
 
     def to_device(self, array: Array) -> Any:
         from onnxruntime import OrtValue

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from auditor.conformal.softmax import softmax
+from auditor.conformal.logit_scores import softmax
 from auditor.core.records.rows import Array
 
 WEIGHT_PRECISION = 2.0

@@ -7,9 +7,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from auditor.core.errors import InputError, flag, nearest
+from auditor.core.errors import InputError, flag, suggest_nearest
 from auditor.core.setting_types import as_list
 from auditor.core.settings import Settings, Sources
+from auditor.core.store import recover
 
 
 def load_settings(given: dict[str, Any], config: Path | None = None, *, calibrating: bool = False) -> Settings:
@@ -58,7 +59,7 @@ def _refusal(error: ValidationError, origins: dict[str, str]) -> InputError:
     name = origin + ".".join([key, *inner]) if origin else " ".join([flag(key), *inner])
     if problem["type"] == "extra_forbidden":
         known = ["check", "class", "reason", "owner", "expires"] if inner else list(Settings.model_fields)
-        return InputError("unknown_setting", f"{name} is not a setting. {nearest([key, *inner][-1], known)}")
+        return InputError("unknown_setting", f"{name} is not a setting. {suggest_nearest([key, *inner][-1], known)}")
     if problem["type"] == "missing":
         return InputError("incomplete_waiver", f"{name} is missing. A waiver needs check, reason, owner and expires.")
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
@@ -96,3 +97,15 @@ def as_toml(value: object) -> str:
     if isinstance(value, list | tuple):
         return "[" + ", ".join(map(as_toml, value)) + "]"
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def open_settings(given: dict[str, Any], config: Path | None, *, calibrating: bool = False) -> Settings:
+    """Return the settings, after restoring any folder of theirs that a killed `tune` or `export` left half written."""
+    if config:
+        recover(config.parent)
+    settings = load_settings(given, config, calibrating=calibrating)
+    for model in filter(None, (settings.model, settings.encoder)):
+        recover(Path(model))
+    if settings.tuned_on:
+        recover(Path(settings.tuned_on).parent)
+    return settings

@@ -56,7 +56,7 @@ def driver() -> Driver:
     return Driver(cards.value, version.value // 1000, 0 if status in (_NO_DEVICE, _STUB_LIBRARY) else status)
 
 
-def unfit(installed: Driver, card: int) -> str | None:
+def driver_fault(installed: Driver, card: int) -> str | None:
     """Return why this card cannot be used, with the remedy, as far as that is known without running on it."""
     if installed.status:
         return f"the NVIDIA driver does not start (CUDA error {installed.status}). Check it with nvidia-smi"

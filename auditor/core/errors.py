@@ -1,4 +1,4 @@
-"""The one error that users are meant to see."""
+"""The errors that users are meant to see: bad input, and input that can be read in several ways."""
 
 import difflib
 import re
@@ -8,18 +8,11 @@ from typing import Any
 
 from auditor.core.messages import WITHHELD, Message, RowText, is_public, listing
 
-_QUOTED = re.compile(r""""([^"]*)"|(?<!\w)'([^']*)'""")
-_OPENING = re.compile(r""""|(?<!\w)b?'""")
-_CLOSING = re.compile(r""""|'(?!\w)|\.\.\.(?=,)""")  # a long value is cut short without its closing mark
-_BARE_LABEL = re.compile(r"(?<=--label-map )[^\s']+(?==)")
-
 
 class InputError(ValueError):
     """Bad input or usage. Takes the arguments of a `Message`, which names the thing, the fact and the way out."""
 
-    def __init__(self, kind: str, template: str | None = None, /, **values: object) -> None:
-        if template is None:  # TRANSITION
-            kind, template = "", kind
+    def __init__(self, kind: str, template: str, /, **values: object) -> None:
         self.message = Message(kind, template, **values)
         super().__init__(str(self.message))
 
@@ -50,11 +43,9 @@ Readings = Mapping[Message | str, Options] | Mapping[Message, Options] | Mapping
 class AmbiguousInput(InputError):
     """Input that can be read in several ways. It offers the user a command for each of its `readings`."""
 
-    def __init__(self, kind: str, template: Any, readings: Any = None, /, **values: object) -> None:
-        if readings is None:  # TRANSITION: the signature is (kind: str, template: str, readings: Readings, **values)
-            kind, template, readings = "", kind, template
+    def __init__(self, kind: str, template: str, readings: Readings, /, **values: object) -> None:
         super().__init__(kind, template, **values)
-        self.readings: Readings = readings
+        self.readings = readings
         self.args = (self.with_commands([]),)
 
     def with_commands(self, command: Sequence[str]) -> str:
@@ -83,8 +74,6 @@ class AmbiguousInput(InputError):
             return InputError(message.kind, f"{message.template} {flags} {WITHHELD}", **message.values)
         readings: dict[Message | str, Options] = {}
         for description, chosen in self.readings.items():
-            if isinstance(description, str) and not self.kind:  # TRANSITION
-                description = without_values(description, public)
             readings[description.redacted(public) if isinstance(description, Message) else description] = chosen
         return AmbiguousInput(message.kind, message.template, readings, **message.values)
 
@@ -92,9 +81,7 @@ class AmbiguousInput(InputError):
 class MissingOptions(AmbiguousInput):
     """Bad input that one set of options would fix."""
 
-    def __init__(self, kind: str, template: Any, options: Any = None, /, **values: object) -> None:
-        if options is None:  # TRANSITION: the signature is (kind: str, template: str, options: Options, **values)
-            kind, template, options = "", kind, template
+    def __init__(self, kind: str, template: str, options: Options, /, **values: object) -> None:
         super().__init__(kind, template, {"": options}, **values)
 
 
@@ -119,10 +106,10 @@ def _completed(command: Sequence[str], options: Options) -> list[str]:
     return words
 
 
-def nearest(word: str, choices: Iterable[str]) -> str:
+def suggest_nearest(word: str, choices: Iterable[str]) -> str:
     """Return a sentence that suggests the choice most like a mistyped word.
 
-    >>> nearest("alfa", ["alpha", "k"])
+    >>> suggest_nearest("alfa", ["alpha", "k"])
     'Did you mean "alpha"?'
     """
     known = list(choices)
@@ -130,34 +117,9 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     return f'Did you mean "{close[0]}"?' if close else f"Choose from: {listing(known, 12)}."
 
 
-def nearest_class(name: str, classes: Sequence[str]) -> RowText:
+def suggest_nearest_in_file(name: str, classes: Sequence[str]) -> RowText:
     """Return the sentence of `nearest` for a class. The classes may have been read from a file's labels."""
-    return RowText(*classes, shown=nearest(name, classes))
-
-
-def without_values(message: str, names: Collection[str]) -> str:
-    """A message without what it quotes, but for these names and short numbers.
-
-    A text may hold quotation marks of its own, so all goes from the first value's start to the last one's end.
-
-    >>> without_values('Column "a" has "he said "hi", twice", "b". Mend it.', ["a"])
-    'Column "a" has (withheld, as row text is redacted). Mend it.'
-    """
-
-    def is_safe(value: str) -> bool:
-        return is_public(value, names)
-
-    def blanked(quoted: re.Match[str]) -> str:
-        value, stands_alone = quoted[0][1:-1], not re.match(r"""[\w"']""", message[quoted.end() :])
-        safe = is_safe(value) or all(map(is_safe, value.split("=")))  # as in --label-map
-        return "_" * len(quoted[0]) if safe and stands_alone else quoted[0]
-
-    message = _BARE_LABEL.sub(lambda label: label[0] if is_safe(label[0]) else "LABEL", message)
-    rest = _QUOTED.sub(blanked, message)
-    if not (first := _OPENING.search(rest)):
-        return message
-    end = max((closing.end() for closing in _CLOSING.finditer(rest, first.end())), default=len(message))
-    return message[: first.start()] + WITHHELD + message[end:]
+    return RowText(*classes, shown=suggest_nearest(name, classes))
 
 
 def flag(key: str) -> str:

@@ -50,10 +50,6 @@ class Message:
 
     def redacted(self, public: Collection[str]) -> "Message":
         """Return a copy that holds no row text, apart from the `public` names."""
-        if not self.kind:  # TRANSITION
-            from auditor.core.errors import without_values
-
-            return Message("", without_values(self.template, public))
         values = {name: _redacted(value, public) for name, value in self.values.items()}
         return Message(self.kind, self.template, **values)
 
@@ -68,10 +64,7 @@ class Message:
         return f"Message({self.kind!r})"
 
 
-Note = Message | str  # TRANSITION: becomes Message once every note has a kind
-
-
-def texts_of(notes: Iterable[Note]) -> list[str]:
+def texts_of(notes: Iterable[Message | str]) -> list[str]:
     """Return the notes as they are stored: as sentences, each once."""
     return list(dict.fromkeys(map(str, notes)))
 

@@ -14,12 +14,12 @@ import polars as pl
 
 from auditor.core.records.rows import Array, Outcome
 
-LABELS, ANSWERS, HITS, MISSES, COVERED = map(pl.col, ("labels", "answers", "hits", "misses", "covered"))
-FALSE_POSITIVES = ANSWERS - HITS
+LABELS, PREDICTIONS, HITS, MISSES, COVERED = map(pl.col, ("labels", "answers", "hits", "misses", "covered"))
+FALSE_POSITIVES = PREDICTIONS - HITS
 LABELLED = pl.col("outcome") != Outcome.UNLABELLED
 RIGHT = pl.when(LABELLED).then(pl.col("outcome") == Outcome.RIGHT)
 AUTOMATED = pl.col("automate")
-TRUE_NEGATIVES = pl.when(ANSWERS == 0).then(1 - LABELS).otherwise(0)
+TRUE_NEGATIVES = pl.when(PREDICTIONS == 0).then(1 - LABELS).otherwise(0)
 AUTOMATED_MISSES = pl.when(~AUTOMATED).then(0).otherwise(MISSES)
 
 
@@ -29,7 +29,7 @@ class Metric:
 
     successes: pl.Expr
     failures: pl.Expr
-    about: Literal["file", "class", "either"]
+    scope: Literal["file", "class", "either"]
     sentence: str  # describes a requirement in words
     needs_labels: bool = True  # without them, every row of the file counts once
     needs: Literal["answers", "sets", "automation"] = "answers"
@@ -37,15 +37,15 @@ class Metric:
     micro_sentence: str = ""  # describes the micro-average over all labels, if the metric has one
 
     @cached_property
-    def cases(self) -> Array:
+    def contributions(self) -> Array:
         """Return what one row adds for one class, as success/failure x label x prediction x in set x automated."""
         rows = pl.DataFrame(list(product((0, 1), repeat=4)), ["labels", "answers", "in_set", "automate"], orient="row")
         rows = rows.with_columns(
             AUTOMATED.cast(pl.Boolean),
-            hits=LABELS * ANSWERS,
-            misses=LABELS * (1 - ANSWERS),
+            hits=LABELS * PREDICTIONS,
+            misses=LABELS * (1 - PREDICTIONS),
             covered=LABELS * pl.col("in_set"),
-            outcome=pl.when(LABELS == ANSWERS).then(Outcome.RIGHT).otherwise(Outcome.WRONG),
+            outcome=pl.when(LABELS == PREDICTIONS).then(Outcome.RIGHT).otherwise(Outcome.WRONG),
         )
         sides = rows.select(successes=self.successes, failures=self.failures).cast(pl.Int8)
         return np.asarray(sides.to_numpy().T.reshape(2, 2, 2, 2, 2))
@@ -55,14 +55,14 @@ class Metric:
 
         Each row's labels are unknown for `answered` classes that the model predicts, and `unanswered` that it does not.
         """
-        possible = self.cases.max(axis=(3, 4))  # success/failure x label x prediction
+        possible = self.contributions.max(axis=(3, 4))  # success/failure x label x prediction
         most = np.outer(possible[:, :, 1].max(axis=1), answered) + np.outer(possible[:, 1, 0], unanswered)
         counts_only_labels = ~possible[:, 0].any(axis=1, keepdims=True)
         return np.asarray(np.where(counts_only_labels, np.minimum(most, most_labels), most))
 
     def largest_row(self, most_answers: int, most_labels: int) -> Array:
         """Return the most successes and the most failures that any row can add. Its labels may all fail together."""
-        if self.about == "file":
+        if self.scope == "file":
             return np.ones(2)
         most = self.capacity(np.array([most_answers]), np.array([most_labels]), most_labels)
         return np.maximum(most.ravel(), 1)

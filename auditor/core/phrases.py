@@ -34,10 +34,10 @@ def percent(share: float | None, digits: int = 1) -> str:
     return f"{share * 100:.{digits}f}".removesuffix(".0") + "%"
 
 
-def exact(share: float) -> str:
+def exact_percent(share: float) -> str:
     """Return a share that the user set as a percentage, with all the digits that it needs.
 
-    >>> exact(1 - 0.1), exact(0.975)
+    >>> exact_percent(1 - 0.1), exact(0.975)
     ('90%', '97.5%')
     """
     return f"{share * 100:.8g}%"
@@ -103,15 +103,15 @@ def measure_name(requirement: Requirement) -> str:
     return f"{name} where {column} is {names([value])}" if column else name
 
 
-def demand(requirement: Requirement) -> str:
-    return f"at {'least' if requirement.at_least else 'most'} {exact(requirement.target)}"
+def limit_text(requirement: Requirement) -> str:
+    return f"at {'least' if requirement.at_least else 'most'} {exact_percent(requirement.target)}"
 
 
-def with_range(requirement: Requirement | Ranged) -> str:
+def with_bounds(requirement: Requirement | Ranged) -> str:
     return f"{percent(requirement.estimate)} ({percent(requirement.low)} to {percent(requirement.high)})"
 
 
-def statuses(requirements: Sequence[Requirement]) -> str:
+def status_counts(requirements: Sequence[Requirement]) -> str:
     """Return how many have each status, such as "1 broken and 76 met"."""
     counted = Counter[str](requirement.status for requirement in requirements)
     return names([f"{counted[status]:,} {status}" for status in ("broken", "undecided", "met") if counted[status]])
@@ -127,17 +127,17 @@ def labelled_rows(labelled: int, effective_size: float | None) -> str:
     return f"{labelled:,} labelled, with an effective sample size of {effective_size:,.0f}"
 
 
-def normally(rows: float) -> str:
+def expected_count_text(rows: float) -> str:
     """
-    >>> normally(62.6), normally(0.2)
+    >>> expected_count_text(62.6), normally(0.2)
     ('About 63 would be normal.', 'Hardly any would be normal.')
     """
     return f"About {rows:,.0f} would be normal." if rows >= 1 else "Hardly any would be normal."
 
 
-def certainty(p_value: float | None) -> str:
+def significance_text(p_value: float | None) -> str:
     """
-    >>> certainty(0.0031)
+    >>> significance_text(0.0031)
     'Chance alone would do this in under 1 in 300 audits.'
     """
     if p_value is None:
@@ -193,9 +193,9 @@ def more_periods(number: int, period: str | None) -> str:
     return f"{count(number, 'more month')}, or other {'periods' if number > 1 else 'period'} like this one,"
 
 
-def answers_from(thresholds: dict[str, float]) -> str:
+def threshold_rule_text(thresholds: dict[str, float]) -> str:
     """
-    >>> answers_from({"spam": 0.4, "abuse": 0.4, "threat": 0.15})
+    >>> threshold_rule_text({"spam": 0.4, "abuse": 0.4, "threat": 0.15})
     'predicts each label at a threshold of 0.4, but threat at 0.15'
     """
     ((usual, _),) = Counter(thresholds.values()).most_common(1)
@@ -207,7 +207,7 @@ def answers_from(thresholds: dict[str, float]) -> str:
     return f"{rule}, but {names(others)}" if others else rule
 
 
-def texts_cut(truncated: int, rows: int, limit: TextLimit | None, noun: str = "texts") -> str:
+def truncation_text(truncated: int, rows: int, limit: TextLimit | None, noun: str = "texts") -> str:
     """Return a note on how many texts were truncated, at which end, and by which limit."""
     if limit is None:
         return f"{part_of(truncated, rows, noun)} are too long for the model, which read only a part of each."

@@ -35,7 +35,7 @@ def say(message: str) -> None:
     write(message, sys.stderr)
 
 
-def unwatched(rows: int) -> None:
+def ignore_progress(rows: int) -> None:
     """Ignore progress. This is the `Advance` for work that shows none."""
 
 

@@ -40,25 +40,26 @@ class Rule:
         return _metrics()[self.metric]
 
     @property
-    def subject(self) -> tuple[object, ...]:
+    def identity(self) -> tuple[object, ...]:
         """Return all that identifies the rule apart from its target."""
         return self.metric, self.label and self.label.strip("\"' ").casefold(), self.at_least, self.by
 
-    def require_fit(self, classes: list[str], *, multi_label: bool) -> None:
+    def require_applicable(self, classes: list[str], *, multi_label: bool) -> None:
         """Refuse a rule that names no class, or that averages over the labels of single-label data."""
-        if self.labels(classes) is None and self.definition.about == "class" and not multi_label:
+        if self.class_indices(classes) is None and self.definition.scope == "class" and not multi_label:
             each = re.sub(r"\s*(?=[<>≥≤])", f"[{EACH}]", self.text, count=1)
             raise InputError(
                 "micro_rule_on_single_label",
                 f'The rule "{self.text}" is an average over the labels of multi-label data, but this data is '
                 f'single-label. Did you mean "{each}"?',
+                rule=self.text,
             )
 
     def class_names(self, classes: list[str]) -> Sequence[str | None]:
         """Return the names of the rule's classes, or a single None if it is about the whole file."""
-        return [classes[label] for label in labels] if (labels := self.labels(classes)) else [None]
+        return [classes[label] for label in labels] if (labels := self.class_indices(classes)) else [None]
 
-    def labels(self, classes: list[str]) -> list[int] | None:
+    def class_indices(self, classes: list[str]) -> list[int] | None:
         """Return the indices of the rule's classes. A name may differ in case or be quoted, if only one class fits."""
         if self.label is None:
             return None
@@ -76,7 +77,9 @@ class Rule:
             advice = Message("suggestion", "Did you mean $rule?", rule=RowText(corrected, shown=f'"{corrected}"'))
         else:
             advice = Message("choices", "The classes are: $classes.", classes=RowText(*classes, most=12))
-        raise InputError("rule_names_no_class", f'The rule "{self.text}" names no class. $advice', advice=advice)
+        raise InputError(
+            "rule_names_no_class", f'The rule "{self.text}" names no class. $advice', rule=self.text, advice=advice
+        )
 
 
 def _metrics() -> dict[str, "Metric"]:
@@ -101,11 +104,11 @@ def parse_rule(text: str) -> Rule:
     if not close:
         raise ValueError(f'"{parts["metric"]}" is not a metric. Choose from {", ".join(metrics)}')
     metric, label, at_least = close[0], parts["label"], not {"<", "≤"} & set(parts["sign"])
-    if metrics[metric].about == "class" and not label and not metrics[metric].micro_sentence:
+    if metrics[metric].scope == "class" and not label and not metrics[metric].micro_sentence:
         label = EACH
     elif metric == "accuracy" and label:
         metric = "recall"  # a class's accuracy
-    elif metrics[metric].about == "file":
+    elif metrics[metric].scope == "file":
         label = None
     number = Decimal(parts["number"].replace(",", "."))
     percent = "%" if parts["percent"] or number > 1 else ""

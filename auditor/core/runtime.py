@@ -26,7 +26,7 @@ _FATAL_ONLY = 4  # every error also arrives as an exception
 
 
 @cache
-def threads() -> int:
+def usable_cores() -> int:
     """Return the number of usable cores: the affinity, limited by the container's quota and by OMP_NUM_THREADS."""
     from joblib import cpu_count
 
@@ -75,7 +75,7 @@ def provider(device: str, precision: str = "fp32") -> str:
     """Return the execution provider that `device` (auto, cpu, cuda or cuda:N) stands for on this machine."""
     if device == "auto":
         return CPU if _automatic_provider("fp32") == CPU else _automatic_provider(precision)
-    if device != "cpu" and (fault := cuda_fault(card_of(device), precision)):
+    if device != "cpu" and (fault := cuda_fault(gpu_index(device), precision)):
         raise InputError("cuda_unusable", f"--device {device}: CUDA does not work here: {fault}, or use --device cpu.")
     return CPU if device == "cpu" else CUDA
 
@@ -91,7 +91,7 @@ def _automatic_provider(precision: str) -> str:
 def open_session(graph: Path | bytes, device: str, cores: int | None = None, *, arena: bool = True) -> Any:
     """Return a session that uses `cores` threads, by default all. An `arena` never gives memory back."""
     wanted = provider(device)
-    session = _session(graph, card_of(device) if wanted == CUDA else None, cores or threads(), arena)
+    session = _session(graph, gpu_index(device) if wanted == CUDA else None, cores or usable_cores(), arena)
     if session.get_providers()[0] != wanted:
         raise InputError(
             "cuda_unusable", f"--device {device}: ONNX Runtime did not start this graph on CUDA. Use --device cpu."
@@ -105,7 +105,7 @@ def out_of_memory(error: Exception) -> bool:
     return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in signs)
 
 
-def card_of(device: str) -> int:
+def gpu_index(device: str) -> int:
     """Return the N of cuda:N, or 0."""
     return int(device.partition(":")[2] or 0)
 
@@ -128,7 +128,7 @@ def _session(graph: Path | bytes, card: int | None, cores: int, arena: bool = Tr
 @cache
 def cuda_fault(card: int, precision: str) -> str | None:
     """Return why this card cannot be used, with the remedy, or None if a trial run gave the CPU's numbers."""
-    if fault := cuda.unfit(cuda.driver(), card):
+    if fault := cuda.driver_fault(cuda.driver(), card):
         return fault
 
     import onnxruntime

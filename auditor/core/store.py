@@ -5,15 +5,13 @@ command can undo them if this one is killed.
 """
 
 import errno
-import hashlib
 import json
 import os
 import re
 import shutil
-import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import accumulate, count
+from itertools import count
 from pathlib import Path
 from typing import Annotated, TypeVar
 
@@ -21,6 +19,14 @@ from filelock import FileLock, Timeout
 from pydantic import Field, ValidationError
 
 from auditor.core.errors import InputError
+from auditor.core.files import (
+    atomic_write,
+    file_sha256,
+    folder_hashes,
+    has_hash,
+    sha256_of,
+    sync_file,
+)
 from auditor.core.progress import say
 from auditor.core.records.base import Record, Stored
 from auditor.core.records.manifest import MANIFEST_FILE
@@ -33,60 +39,8 @@ _WORK_IN_PROGRESS = re.compile(r"replaced|shards-[0-9a-f]{64}|\.writing-\w+")
 """What commands leave in a `work_folder`. Other programs, such as rsync, may use a folder of that name too."""
 
 
-def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def sha256_of(*values: object) -> str:
-    """Return the SHA-256 of the values, serialised as JSON."""
-    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()
-
-
-def folder_hashes(folder: Path) -> dict[str, str]:
-    """Return the SHA-256 of every file under the folder, by its relative path."""
-    return {p.relative_to(folder).as_posix(): file_sha256(p) for p in sorted(folder.rglob("*")) if p.is_file()}
-
-
-def cache_folder() -> Path:
-    """Return the folder in which exports and encoded rows are kept between runs."""
-    if chosen := os.environ.get("CONFIDE_AUDIT_CACHE"):
-        return Path(chosen)
-    try:
-        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "confide-audit"
-    except RuntimeError:
-        raise InputError(
-            "no_home_folder",
-            "This user has no home folder to keep the cache in. Set CONFIDE_AUDIT_CACHE to a folder that you can "
-            "write to.",
-        ) from None
-
-
-def least_used_beyond(sizes: dict[Path, int], most_bytes: int) -> list[Path]:
-    """Return the least recently used paths that must go for the others to fit. A path's mtime is its last use."""
-    newest_first = sorted(sizes, key=lambda path: -path.stat().st_mtime_ns)
-    totals = accumulate(sizes[path] for path in newest_first)
-    return [path for path, total in zip(newest_first, totals, strict=True) if total > most_bytes]
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path to write to, which replaces `path` only if the block succeeds."""
-    # Not tempfile: it makes folders with the mode 0o700, which on Windows is an owner-only access list that a file
-    # inherits, and keeps when it is moved out.
-    folder = path.parent / f".writing-{uuid.uuid4().hex[:12]}"
-    folder.mkdir()
-    try:
-        draft = folder / path.name
-        yield draft
-        _sync(draft)
-        draft.replace(path)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
 def write_record(path: Path, record: Stored) -> None:
-    with replacing(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_text(record.model_dump_json(indent=1, by_alias=True) + "\n", encoding="utf-8")
 
 
@@ -127,7 +81,7 @@ def say_kept(kept: Path) -> None:
 
 
 @contextmanager
-def staged(
+def staged_folder(
     out: Path,
     marker: str,
     kind: type[Stored],
@@ -223,7 +177,7 @@ def _publish(draft: Path, out: Path, marker: str, stale: Collection[str], *, kee
     (draft / WRITTEN_FILE).write_text("\n".join(sorted({*names, *(name for name in written if name not in stale)})))
     for path in draft.rglob("*"):
         if path.is_file():
-            _sync(path)
+            sync_file(path)
     journal = _Journal(
         old=[*old, WRITTEN_FILE] if (out / WRITTEN_FILE).exists() else old,
         new=[WRITTEN_FILE, *names],
@@ -231,7 +185,7 @@ def _publish(draft: Path, out: Path, marker: str, stale: Collection[str], *, kee
     )
     shutil.rmtree(work_folder(out) / "replaced", ignore_errors=True)
     (work_folder(out) / "replaced").mkdir()
-    with replacing(_journal_file(out)) as path:
+    with atomic_write(_journal_file(out)) as path:
         path.write_text(journal.model_dump_json(), encoding="utf-8")
     for source, target in journal.moves(out):
         source.rename(target)
@@ -288,7 +242,7 @@ def earlier_folder(folder: Path, sha256: str) -> Path:
     return folder / EARLIER / sha256[:16]
 
 
-def where_now(path: Path, sha256: str, seal: str = "") -> Path:
+def locate_by_hash(path: Path, sha256: str, seal: str = "") -> Path:
     """Return the file with this hash, or the folder whose `seal` file has it, even if it has since been replaced.
 
     If no such copy was kept, return the path itself.
@@ -302,17 +256,13 @@ def where_now(path: Path, sha256: str, seal: str = "") -> Path:
 
     for folder in (path, path.parent):
         recover(folder)
-    return next((each for each in candidates() if matches(each / seal, sha256)), path)
+    return next((each for each in candidates() if has_hash(each / seal, sha256)), path)
 
 
 def find_intact(paths: Iterable[Path], sha256: str, seal: str = "") -> Path | None:
-    """Return the first copy with this hash that `where_now` finds at any of the paths, or None."""
-    copies = (where_now(path, sha256, seal) for path in paths)
-    return next((path for path in copies if matches(path / seal, sha256)), None)
-
-
-def matches(path: Path, sha256: str | None) -> bool:
-    return path.is_file() and file_sha256(path) == sha256
+    """Return the first copy with this hash that `locate_by_hash` finds at any of the paths, or None."""
+    copies = (locate_by_hash(path, sha256, seal) for path in paths)
+    return next((path for path in copies if has_hash(path / seal, sha256)), None)
 
 
 def _refuse_foreign(out: Path, marker: str, names: list[str]) -> None:
@@ -333,8 +283,3 @@ def written_names(out: Path, marker: str, names: list[str]) -> list[str]:
     with suppress(FileNotFoundError):
         return (out / WRITTEN_FILE).read_text().splitlines()
     return names if (out / marker).is_file() and b'"format_version"' in (out / marker).read_bytes()[:64] else []
-
-
-def _sync(path: Path) -> None:
-    with path.open("rb+") as file:
-        os.fsync(file.fileno())

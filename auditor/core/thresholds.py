@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from auditor.core.errors import InputError, nearest_class
+from auditor.core.errors import InputError, suggest_nearest_in_file
 from auditor.core.prediction_source import PredictionSource
 from auditor.core.records.rows import Array
 
@@ -16,7 +16,7 @@ _FORM = "write a number between 0 and 1, such as 0.2, or CLASS=0.2, or auto"
 
 
 @dataclass(frozen=True)
-class Cut:
+class Threshold:
     """A binary model's threshold: the class `label` is predicted when its probability reaches `value`."""
 
     label: int
@@ -29,29 +29,29 @@ class Cut:
         probabilities: Array = expit(logits[:, self.label].astype(float) - logits[:, 1 - self.label])
         return probabilities
 
-    def answers(self, logits: Array) -> Array:
+    def predictions(self, logits: Array) -> Array:
         """Return each row's predicted class."""
-        answers: Array = (self.probabilities(logits) >= reach(self.value)) == self.label
+        answers: Array = (self.probabilities(logits) >= with_rounding_allowance(self.value)) == self.label
         return answers.astype(int)
 
     def as_setting(self, classes: Sequence[str]) -> tuple[str]:
         return (f"{classes[self.label]}={self.value!r}",)
 
-    def same_as(self, other: "Cut") -> bool:
+    def same_as(self, other: "Threshold") -> bool:
         return math.isclose(self.value, other.value if self.label == other.label else 1 - other.value)
 
     @property
-    def curve_cuts(self) -> list[float]:
+    def curve_thresholds(self) -> list[float]:
         """Return the thresholds at which the report draws precision and recall."""
         near = (self.value / 4, self.value / 2, self.value, min(2 * self.value, (1 + self.value) / 2))
         return sorted({*CURVE_THRESHOLDS, *near})
 
 
-LIKELIER = Cut(1, 0.5)
+DEFAULT_THRESHOLD = Threshold(1, 0.5)
 """Without a threshold, a binary model predicts its more probable class."""
 
 
-def reach(value: float) -> float:
+def with_rounding_allowance(value: float) -> float:
     """Return the least probability that counts as reaching the value. float32 logits give 0.2 back a bit lower."""
     return value * (1 - 1e-7 + 1e-6 * math.log(value))
 
@@ -80,7 +80,7 @@ def threshold_texts(given: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(texts))
 
 
-def require_cuttable(
+def require_valid_thresholds(
     texts: Sequence[str], classes: Sequence[str], source: PredictionSource, *, multi_label: bool = False
 ) -> None:
     """Refuse thresholds that this model cannot have."""
@@ -105,10 +105,10 @@ def require_cuttable(
             "production decided, log its predictions, and name their column with --prediction-column.",
         )
     if tuple(texts) != (AUTO,):
-        given_cut(texts, classes)
+        binary_threshold(texts, classes)
 
 
-def given_cut(texts: Sequence[str], classes: Sequence[str]) -> Cut | None:
+def binary_threshold(texts: Sequence[str], classes: Sequence[str]) -> Threshold | None:
     """Return a binary model's threshold, if one is given. A number without a name is the second class's."""
     if not texts:
         return None
@@ -118,7 +118,7 @@ def given_cut(texts: Sequence[str], classes: Sequence[str]) -> Cut | None:
             f"Two classes have one threshold between them, and --threshold gives {len(texts)}. Give one.",
         )
     name, _, number = texts[0].rpartition("=")
-    return Cut(_class_index(name, classes) if name else 1, float(number))
+    return Threshold(_class_index(name, classes) if name else 1, float(number))
 
 
 def _class_index(name: str, classes: Sequence[str]) -> int:
@@ -128,7 +128,7 @@ def _class_index(name: str, classes: Sequence[str]) -> int:
     matches = [index for index, each in enumerate(classes) if each.casefold() == name.casefold()]
     if len(matches) != 1:
         fault = f'--threshold names "{name}", which is not a class.'
-        raise InputError("threshold_names_no_class", f"{fault} $advice", advice=nearest_class(name, classes))
+        raise InputError("threshold_names_no_class", f"{fault} $advice", advice=suggest_nearest_in_file(name, classes))
     return matches[0]
 
 
@@ -152,19 +152,21 @@ def label_thresholds(texts: Sequence[str], classes: Sequence[str]) -> list[float
     ([0.4, 0.15], [0.5])
     """
     given = given_thresholds(texts, classes)
-    return [given.get(label, given.get(None, LIKELIER.value)) for label in range(len(classes))]
+    return [given.get(label, given.get(None, DEFAULT_THRESHOLD.value)) for label in range(len(classes))]
 
 
 def label_margins(logits: Array, thresholds: Sequence[float]) -> Array:
     """Return rows x labels: how far each logit is over its threshold. A label is predicted from 0 up."""
-    margins: Array = logits.astype(float) - [math.log(each / (1 - each)) for each in map(reach, thresholds)]
+    margins: Array = logits.astype(float) - [
+        math.log(each / (1 - each)) for each in map(with_rounding_allowance, thresholds)
+    ]
     return margins
 
 
-def threshold_value(cut: Cut, classes: Sequence[str]) -> str:
+def threshold_value(cut: Threshold, classes: Sequence[str]) -> str:
     """Return the threshold as a user would type it."""
     return f"{cut.value:.10g}" if cut.label else f"{classes[0]}={cut.value:.10g}"
 
 
-def threshold_option(cut: Cut, classes: Sequence[str]) -> str:
+def threshold_option(cut: Threshold, classes: Sequence[str]) -> str:
     return shlex.join(["--threshold", threshold_value(cut, classes)])

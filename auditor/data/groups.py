@@ -8,7 +8,7 @@ import polars as pl
 
 from auditor.core.messages import Message, RowText
 from auditor.core.records.rows import Array
-from auditor.data.files.names import plain
+from auditor.data.files.names import column_key
 from auditor.data.files.values import as_name
 from auditor.data.keys import EMPTY, text_keys
 from auditor.data.survey import DataFile
@@ -31,10 +31,10 @@ def find_groups(file: DataFile) -> Groups | None:
     dataset, row_keys = file.dataset, file.survey.keys
     classes = file.scheme.min_classes(file.label_values)
     for name in dataset.common_names:
-        if not _GROUP_NAMES.fullmatch(plain(name)) or dataset.header.has_records(name):
+        if not _GROUP_NAMES.fullmatch(column_key(name)) or dataset.header.has_records(name):
             continue
-        values = pl.concat(as_name(piece) for piece in dataset.pieces_of(name))
-        keys = dataset.of_kept_rows(text_keys(values.fill_null("").to_list()))
+        values = pl.concat(as_name(piece) for piece in dataset.column_pieces(name))
+        keys = dataset.without_merged_rows(text_keys(values.fill_null("").to_list()))
         keys = np.where(keys == EMPTY, row_keys, keys)
         _, first, inverse = np.unique(row_keys, return_index=True, return_inverse=True)
         keys = keys[first[inverse]]  # equal texts share a fold, even if their groups differ

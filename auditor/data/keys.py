@@ -5,8 +5,8 @@ import hashlib
 import numpy as np
 import polars as pl
 
+from auditor.core.files import sha256_of
 from auditor.core.records.rows import Array, Rows
-from auditor.core.store import sha256_of
 
 
 def _keys(contents: list[bytes]) -> Array:
@@ -42,7 +42,7 @@ def logit_keys(logits: Array) -> Array:
     return np.asarray(np.ascontiguousarray(logits, np.float32).view(np.uint32) @ factors)
 
 
-def combined(keys: Array, codes: Array) -> Array:
+def combined_keys(keys: Array, codes: Array) -> Array:
     """Return a key for each pair of a key and a whole number."""
     mixed = keys + codes.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     mixed ^= mixed >> np.uint64(31)
@@ -55,7 +55,7 @@ def texts_hash(keys: Array) -> str:
     return f"{np.sum(keys):016x}"
 
 
-def random_shares(keys: Array, *purpose: object) -> Array:
+def uniform_draws(keys: Array, *purpose: object) -> Array:
     """Return a pseudo-random number from 0 to 1 for each row, which does not depend on the rows' order.
 
     Equal rows get different ones, and so do other files and other purposes.
@@ -64,7 +64,7 @@ def random_shares(keys: Array, *purpose: object) -> Array:
     order = np.argsort(keys, kind="stable")
     copies = np.empty(len(keys), np.int64)
     copies[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
-    mixed = combined(combined(keys ^ np.uint64(salt), copies), np.ones(1, np.int64))
+    mixed = combined_keys(combined_keys(keys ^ np.uint64(salt), copies), np.ones(1, np.int64))
     return np.asarray((mixed >> np.uint64(11)) / 2**53)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from auditor.core.errors import InputError
-from auditor.core.messages import Message, Note, RowText
+from auditor.core.messages import Message, RowText
 from auditor.core.phrases import count
 from auditor.core.records.rows import OPEN_LABELS, UNLABELLED, Array, Encoded, Rows
 from auditor.core.settings import Settings
@@ -37,7 +37,7 @@ class LabelledFile:
     classes: list[str]  # as the model or the labels have them
     shown_classes: list[str]  # without any that may be a withheld text
     resolved: ResolvedLabels
-    notes: list[Note]
+    notes: list[Message]
 
     @property
     def keys(self) -> Array:
@@ -135,7 +135,7 @@ def match_labels(file: DataFile, classes: list[str], settings: Settings, encodin
             f"{joined.file.source.name} and an earlier --labels file give $ids different labels. Keep one of each.",
             ids=RowText(*joined.file.rows["id"].filter(np.isin(joined.data_rows, conflict.rows)), most=4),
         ) from None
-    notes: list[Note] = [*file.dataset.notes, *resolved.sources[0].notes]
+    notes: list[Message] = [*file.dataset.notes, *resolved.sources[0].notes]
     for index, source in enumerate(resolved.sources[1:], 1):
         notes += [_joined_note(resolved, index, file.label_files[index - 1].table), *source.notes]
     data = LabelledFile(file, classes, classes, resolved, notes)
@@ -175,7 +175,7 @@ def _redacted(data: LabelledFile, settings: Settings, *, classes_are_labels: boo
     return replace(data, shown_classes=list(map(shown, data.classes)), resolved=resolved, notes=notes)
 
 
-def _without_free_text(note: Note) -> Note:
+def _without_free_text(note: Message) -> Message:
     """Redact the notes that quote what people type around a table: lines above its header, and its sheet's name."""
     return note.redacted(()) if isinstance(note, Message) and note.kind in ("titles_left_out", "sheet_read") else note
 

@@ -14,7 +14,7 @@ REFUSED_OVERLAP = 0.9
 MAX_REQUIREMENTS, MAX_PERIODS = 20_000, 42
 
 
-def require_room(file: DataFile, classes: int, remedy: str) -> None:
+def require_fits_in_memory(file: DataFile, classes: int, remedy: str) -> None:
     """Refuse a file that is too large to score at once, as calibration rows and cross-validated files are."""
     max_cells = MAX_HELD_CELLS
     if file.dataset.multi_label:
@@ -30,7 +30,7 @@ def require_room(file: DataFile, classes: int, remedy: str) -> None:
         )
 
 
-def require_reference_room(file: DataFile, settings: Settings) -> None:
+def require_reference_size(file: DataFile, settings: Settings) -> None:
     if min(file.dataset.rows, settings.max_reference or file.dataset.rows) > MAX_REFERENCE_ROWS:
         raise InputError(
             "too_many_reference_rows",
@@ -39,7 +39,7 @@ def require_reference_room(file: DataFile, settings: Settings) -> None:
         )
 
 
-def require_rule_room(policy: Policy, file: DataFile, classes: int) -> None:
+def require_requirement_count(policy: Policy, file: DataFile, classes: int) -> None:
     """Refuse rules that make more requirements, by class and slice, than anyone could read or label."""
     total = 0
     for rule in policy.rules:

@@ -18,11 +18,11 @@ from auditor.data.labelled import LabelledFile
 from auditor.data.labels.matching import NameMatcher
 from auditor.data.labels.records import Meaning
 
-ANSWER_SHOWN = 200
+PREDICTION_SHOWN = 200
 YES_OR_NO = ({"true": 1, "false": 0}, {"1": 1, "0": 0}, {"yes": 1, "no": 0})
 
 
-def logged_answers(data: LabelledFile, settings: Settings) -> tuple[CodedColumn | None, list[Message]]:
+def logged_predictions(data: LabelledFile, settings: Settings) -> tuple[CodedColumn | None, list[Message]]:
     """Return each row's prediction as the row table shows it, and notes on how the predictions were read."""
     if (records := data.survey.predictions) is None:
         return None, []
@@ -31,7 +31,7 @@ def logged_answers(data: LabelledFile, settings: Settings) -> tuple[CodedColumn 
     meanings, notes = data.file.scheme.match_predictions(records.counts, matcher, dataset)
 
     def shown_unknown(name: str) -> str:
-        return data.file.disclosure.quote(name[:ANSWER_SHOWN], NO_CLASS)
+        return data.file.disclosure.quote(name[:PREDICTION_SHOWN], NO_CLASS)
 
     shown = [
         meanings.get(value, Meaning()).renamed(shown_classes.__getitem__, shown_unknown) for value in records.values
@@ -47,15 +47,15 @@ def two_valued_columns(data: LabelledFile) -> Iterator[tuple[str, Array]]:
     dataset, classes = data.dataset, NameIndex(data.classes)
     header = dataset.header
     used = {name for role, name in dataset.columns.items() if not role.startswith((SLICE, "prediction"))}
-    fields = [name for name, path in header.inner.items() if not path.listed]
+    fields = [name for name, path in header.fields.items() if not path.is_in_list]
     for name in [name for name in header.columns if not header.has_records(name)] + fields:
         if name in used or is_named_for_people(name):
             continue
         with suppress(BadValue):
-            if _as_classes(header.samples([name])[0], classes) is not None:
-                pieces = [_as_classes(piece, classes) for piece in dataset.pieces_of(name)]
+            if _as_classes(header.first_values([name])[0], classes) is not None:
+                pieces = [_as_classes(piece, classes) for piece in dataset.column_pieces(name)]
                 if all(piece is not None for piece in pieces):
-                    yield name, dataset.of_kept_rows(np.concatenate([np.asarray(piece) for piece in pieces]))
+                    yield name, dataset.without_merged_rows(np.concatenate([np.asarray(piece) for piece in pieces]))
 
 
 def _as_classes(column: pl.Series, classes: NameIndex) -> Array | None:

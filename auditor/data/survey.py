@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from auditor.conformal.answer_head import on_scale
+from auditor.conformal.prediction_head import on_scale
 from auditor.core.disclosure import Disclosure
 from auditor.core.errors import InputError
 from auditor.core.messages import Message, RowText
@@ -19,10 +19,9 @@ from auditor.core.phrases import count
 from auditor.core.records.rows import SLICE, Array, Rows
 from auditor.core.settings import AuditedColumns, Columns, Settings
 from auditor.data.coded import CodedColumn
-from auditor.data.columns.logarithms import refuse_logarithms
-from auditor.data.columns.sorted_scores import ScoreOrder
+from auditor.data.columns.score_checks import ScoreOrder, refuse_logarithms
 from auditor.data.files.dataset import Dataset, open_dataset
-from auditor.data.files.names import MAX_CLASSES, plain
+from auditor.data.files.names import MAX_CLASSES, column_key
 from auditor.data.files.splits import SplitRequest
 from auditor.data.files.values import as_weights
 from auditor.data.keys import first_rows, logit_keys, row_keys
@@ -191,7 +190,7 @@ def open_audited(source: object, settings: Settings, classes: Sequence[str] = ()
     options = with_classes(settings, classes).part(AuditedColumns)
     files = [read_label_file(each, options) for each in settings.labels]
     for file in (file for file in files if "weight" in file.rows):
-        if options.weight_column and plain(options.weight_column) == plain(file.table.columns["weight"]):
+        if options.weight_column and column_key(options.weight_column) == column_key(file.table.columns["weight"]):
             options = options.model_copy(update={"weight_column": None})
         if options.weight_column or options.stratum_column:
             option = "--weight-column" if options.weight_column else "--stratum-column"
@@ -200,7 +199,9 @@ def open_audited(source: object, settings: Settings, classes: Sequence[str] = ()
                 f"{file.source.name} has weights of its own. Leave out {option}, which describes a different "
                 "sampling design.",
             )
-    named_there = any(plain(file.table.columns["label"]) == plain(options.label_column or "") for file in files)
+    named_there = any(
+        column_key(file.table.columns["label"]) == column_key(options.label_column or "") for file in files
+    )
     dataset = open_dataset(source, options, audited_split(source, settings), label_optional=named_there)
     return DataFile(dataset, files, Disclosure.of(settings))
 

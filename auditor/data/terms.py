@@ -12,7 +12,7 @@ from auditor.conformal.naive_bayes import CHARACTERS_READ
 from auditor.core.records.rows import Array
 from auditor.data.keys import text_keys
 
-MOST_TEXTS = 20_000
+MAX_TEXTS = 20_000
 """Terms are counted in a sample of so many texts of a file."""
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー"
 _WORD = rf"[[{UNSPACED}]&&\p{{L}}]\p{{M}}*|[\p{{L}}\p{{N}}--[{UNSPACED}]][\p{{L}}\p{{M}}\p{{N}}--[{UNSPACED}]]*"
@@ -72,7 +72,7 @@ def terms_of(words: pl.Series) -> pl.DataFrame:
     return pl.concat([singles, lines.select("row", term=pair).drop_nulls()])
 
 
-def first_of_each(words: pl.Series) -> Array:
+def first_distinct_mask(words: pl.Series) -> Array:
     """Mark the first of the texts that differ only in numbers, ids and addresses, as a program's messages do."""
     spelt = words.list.join(" ").str.replace_all(r"\S*\p{N}\S* ?", "").str.strip_chars()
     return (spelt.is_first_distinct() & (spelt != "")).to_numpy()
@@ -81,7 +81,7 @@ def first_of_each(words: pl.Series) -> Array:
 @dataclass(frozen=True)
 class TermTable:
     terms: pl.Series  # sorted
-    holds: Any  # texts x terms, sparse: 1 where the text holds the term
+    occurrences: Any  # texts x terms, sparse: 1 where the text holds the term
 
     @staticmethod
     def of(words: pl.Series, min_texts: int = 2) -> "TermTable":
@@ -97,17 +97,17 @@ class TermTable:
 
     def counts(self, rows: Array) -> Array:
         """Return, for each term, how many of the texts in this mask hold it."""
-        return np.asarray(rows.astype(np.float32) @ self.holds, np.int64)
+        return np.asarray(rows.astype(np.float32) @ self.occurrences, np.int64)
 
-    def holding(self, terms: list[int]) -> Array:
+    def texts_with(self, terms: list[int]) -> Array:
         """Mark the texts that hold any of these terms."""
-        return np.asarray(self.holds[:, terms].sum(axis=1) > 0)
+        return np.asarray(self.occurrences[:, terms].sum(axis=1) > 0)
 
 
 def term_shares(texts: pl.Series) -> dict[str, Array]:
     """Return what a baseline keeps of its texts: the hash of each term that several hold, and their share."""
-    words = words_of(texts.gather_every(-(-len(texts) // MOST_TEXTS)))
-    words = words.filter(first_of_each(words))
+    words = words_of(texts.gather_every(-(-len(texts) // MAX_TEXTS)))
+    words = words.filter(first_distinct_mask(words))
     table = TermTable.of(words)
     order = np.argsort(table.keys)
     return {"keys": table.keys[order], "shares": table.counts(np.ones(len(words)))[order] / max(len(words), 1)}

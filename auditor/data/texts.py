@@ -8,7 +8,7 @@ from auditor.core.records.evidence import TEXT_SHOWN
 from auditor.core.records.rows import Array
 
 
-def shortened(frame: pl.DataFrame) -> pl.DataFrame:
+def with_truncated_texts(frame: pl.DataFrame) -> pl.DataFrame:
     """Truncate long texts to what a report can show, and end them with an ellipsis."""
     texts = [pl.col(name) for name in ("text", "text_pair", "answer") if name in frame]
     return frame.with_columns(
@@ -17,14 +17,14 @@ def shortened(frame: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def joined(frame: pl.DataFrame) -> pl.Series:
+def joined_texts(frame: pl.DataFrame) -> pl.Series:
     """Return each row's text, or its pair as one text. It is null where the row has none."""
     texts = pl.col("^text(_pair)?$").replace("", None)
     return frame.select(pl.concat_str(texts, separator=" | ", ignore_nulls=True).replace("", None)).to_series()
 
 
 def text_starts(frame: pl.DataFrame) -> Array:
-    texts = joined(frame) if "text_pair" in frame else frame["text"]
+    texts = joined_texts(frame) if "text_pair" in frame else frame["text"]
     return np.array(texts.str.head(CHARACTERS_READ).to_list(), object)
 
 

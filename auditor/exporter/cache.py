@@ -10,9 +10,10 @@ from pathlib import Path
 from filelock import FileLock
 
 from auditor.core.errors import InputError
+from auditor.core.files import cache_folder, folder_hashes, paths_to_evict, sha256_of
 from auditor.core.records.base import Stored
 from auditor.core.records.model import EXPORT_FILE, ModelInfo
-from auditor.core.store import cache_folder, folder_hashes, least_used_beyond, read_record, sha256_of, write_record
+from auditor.core.store import read_record, write_record
 
 MOST_BYTES = 10 * 2**30
 IN_USE_SECONDS = 24 * 3600
@@ -46,7 +47,7 @@ def cached(key: str, write: Callable[[Path], object]) -> Path:
     return folder
 
 
-def named(folder: Path, name: str) -> Path:
+def with_model_name(folder: Path, name: str) -> Path:
     """Return a cached export under the model name given this time. Equal content may be cached under another name."""
     info = read_record(folder / EXPORT_FILE, ModelInfo, "Run the command again.")
 
@@ -61,7 +62,7 @@ def _trim(exports: Path) -> None:
     with suppress(OSError):  # another process may be trimming too
         folders = [path for path in exports.iterdir() if _is_recorded_export(path)]
         sizes = {folder: sum(file.stat().st_size for file in folder.iterdir()) for folder in folders}
-        for folder in least_used_beyond(sizes, MOST_BYTES):
+        for folder in paths_to_evict(sizes, MOST_BYTES):
             if time.time() - folder.stat().st_mtime > IN_USE_SECONDS:
                 folder.with_suffix(".json").unlink(missing_ok=True)
                 shutil.rmtree(folder)

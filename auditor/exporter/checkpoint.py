@@ -35,7 +35,7 @@ _VOCABULARIES = ("tokenizer.json", "vocab.*", "*.model")
 def _quiet_torch() -> Iterator[None]:
     """Silence torch and limit its threads. By default it starts one for each core, whatever a container's quota."""
     before = torch.get_num_threads()
-    torch.set_num_threads(runtime.threads())
+    torch.set_num_threads(runtime.usable_cores())
     try:
         with quiet():
             yield

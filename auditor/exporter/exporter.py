@@ -4,20 +4,20 @@ from collections.abc import Iterator
 from copy import deepcopy
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx
+from tokenizers import Tokenizer
 
 from auditor.core.errors import InputError
 from auditor.core.records.model import EXPORT_FILE, GRAPH_FILE, LOGITS, TOKENIZER_FILE, ModelInfo
 from auditor.core.records.rows import Array
 from auditor.core.store import write_record
-from auditor.exporter.examples import example_feeds
 from auditor.exporter.fusion import cap_biases, fuse_attention, skip_unread_tokens
-from auditor.exporter.graph import Builder, ReferenceGraph, rename, run, save, set_outputs
+from auditor.exporter.graph import Feed, GraphBuilder, ReferenceGraph, rename, run_graph, save, set_outputs
 from auditor.exporter.onnx_file import OnnxFile
-from auditor.exporter.plan import Plan
+from auditor.exporter.plan import ExportPlan
 from auditor.exporter.pooling import add_pooling, pool
 from auditor.exporter.unpadded import save_unpadded
 
@@ -29,9 +29,12 @@ TOLERANCE = {"fp32": 1e-3, "fp16": 2e-2, "int8": 5e-2}
 ROUNDING = 1e-5
 LONGEST_CHECKED = 2_048
 """The most tokens that a graph is checked on, unless its sliding window is longer. More would cost gigabytes."""
+_SHORT = "Thanks!"
+_MIDDLE = "The parcel came two days late, and the box was open."
+_LONG = "I asked for a refund on 3 March because the card was charged twice, but nobody has answered my message yet. "
 
 
-def write_export(plan: Plan, folder: Path) -> ModelInfo:
+def write_export(plan: ExportPlan, folder: Path) -> ModelInfo:
     source = plan.source
     loaded = _load(plan)
     loaded.save_tokenizer_and_config(folder)
@@ -77,7 +80,7 @@ def write_export(plan: Plan, folder: Path) -> ModelInfo:
     )
 
 
-def is_causal(plan: Plan, folder: Path) -> bool:
+def is_causal(plan: ExportPlan, folder: Path) -> bool:
     """Return whether the model's tokens see only those before them, as a decoder's do. `folder` is for scratch files.
 
     Of two texts that start alike and end differently, such a model gives the first tokens the same vectors.
@@ -91,7 +94,7 @@ def is_causal(plan: Plan, folder: Path) -> bool:
     return bool(start.max() < ROUNDING * end.max())
 
 
-def _load(plan: Plan) -> "OnnxFile | Checkpoint":
+def _load(plan: ExportPlan) -> "OnnxFile | Checkpoint":
     if plan.source.graph:
         return OnnxFile(plan.source, bool(plan.classes))
     if lacking := [name for name in ("torch", "transformers") if not find_spec(name)]:
@@ -106,11 +109,11 @@ def _load(plan: Plan) -> "OnnxFile | Checkpoint":
     return Checkpoint(plan.source, bool(plan.classes), plan.trust_remote_code)
 
 
-def _add_outputs(original: ReferenceGraph, plan: Plan) -> list[dict[str, Array]]:
+def _add_outputs(original: ReferenceGraph, plan: ExportPlan) -> list[dict[str, Array]]:
     """Give the graph its final outputs, and return what each must be for each feed."""
     expected: list[dict[str, Array]] = [{} for _ in original.feeds]
     widths = {}
-    build = Builder(original.model, "pool")
+    build = GraphBuilder(original.model, "pool")
     if plan.classes:
         if original.outputs[0][LOGITS].shape[1:] == (1,) and len(plan.classes) == 2:
             _expand_single_logit(original, build)
@@ -143,7 +146,7 @@ def _add_outputs(original: ReferenceGraph, plan: Plan) -> list[dict[str, Array]]
     return expected
 
 
-def _expand_single_logit(original: ReferenceGraph, build: Builder) -> None:
+def _expand_single_logit(original: ReferenceGraph, build: GraphBuilder) -> None:
     """Turn one logit z into the two logits 0 and z."""
     second = np.array([0, 1], original.outputs[0][LOGITS].dtype)
     rename(original.model, {LOGITS: "one logit"})
@@ -152,7 +155,7 @@ def _expand_single_logit(original: ReferenceGraph, build: Builder) -> None:
         computed[LOGITS] = computed[LOGITS] * second
 
 
-def _candidate_graphs(original: ReferenceGraph, plan: Plan) -> Iterator[onnx.ModelProto]:
+def _candidate_graphs(original: ReferenceGraph, plan: ExportPlan) -> Iterator[onnx.ModelProto]:
     """Yield the forms of the graph to try, the fastest first and the unchanged graph last."""
     if plan.source.may_rewrite:
         fused = deepcopy(original.model)
@@ -170,7 +173,7 @@ def _candidate_graphs(original: ReferenceGraph, plan: Plan) -> Iterator[onnx.Mod
 def _difference(path: Path, original: ReferenceGraph, expected: list[dict[str, Array]], tolerance: float) -> str | None:
     """Describe how the saved graph differs from the original, or return None if it does not."""
     try:
-        results = run(path, original.feeds)
+        results = run_graph(path, original.feeds)
     except Exception as error:  # ONNX Runtime's errors have no common base
         return f"its graph does not run ({' '.join(str(error).split())[:200]})"
     for actual, wanted in zip(results, expected, strict=True):
@@ -179,3 +182,22 @@ def _difference(path: Path, original: ReferenceGraph, expected: list[dict[str, A
             if not gap <= tolerance * max(np.abs(values).max(), 0.01):
                 return f"its graph's {name} differ from the original's by {gap:.2g}"
     return None
+
+
+def example_feeds(tokenizer_file: Path, max_length: int, pad_id: int) -> list[Feed]:
+    """Return the batch to trace with, and then batches of other sizes and lengths, up to `max_length` tokens."""
+    tokenizer: Any = Tokenizer.from_file(str(tokenizer_file))
+    tokenizer.enable_padding(pad_id=pad_id)
+    batches: list[tuple[list[Any], int]] = [
+        ([_MIDDLE, _SHORT], max_length - 1),
+        ([_SHORT, (_MIDDLE, _LONG), _MIDDLE], max_length),
+        ([_SHORT], max_length),
+        ([_LONG * (max_length // 16 + 1)], max_length),
+    ]
+    feeds = []
+    for texts, length in batches:
+        tokenizer.enable_truncation(length)
+        rows = tokenizer.encode_batch(texts)
+        fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+        feeds.append({name: np.array([getattr(row, key) for row in rows], np.int64) for name, key in fields.items()})
+    return feeds

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto
 
-from auditor.exporter.graph import CONTRIB, Builder, GraphIndex, attribute, prune, rename
+from auditor.exporter.graph import CONTRIB, GraphBuilder, GraphIndex, attribute, prune, rename
 
 KEY_MASK, BIAS = 4, 5  # among the inputs of MultiHeadAttention
 LEAST_BIAS = -1e30
@@ -20,7 +20,7 @@ _TOKEN_BY_TOKEN = {"Add", "Mul", "Div", "Pow", "Erf", "Tanh", "Relu", "Cast", "I
 
 def fuse_attention(model: onnx.ModelProto, heads: int) -> None:
     """Replace each softmax(q k' * scale + biases) v with one MultiHeadAttention node."""
-    index, build = GraphIndex(model.graph), Builder(model, "attention")
+    index, build = GraphIndex(model.graph), GraphBuilder(model, "attention")
     bias_shape = ""
     bias_for: dict[tuple[str, ...], str] = {}
 
@@ -68,7 +68,7 @@ def cap_biases(model: onnx.ModelProto) -> None:
     CUDA's memory-efficient kernel multiplies the bias by log2(e), which turns float32's least number into minus
     infinity. A sliding window makes fully masked rows in padding.
     """
-    index, build = GraphIndex(model.graph), Builder(model, "cap")
+    index, build = GraphIndex(model.graph), GraphBuilder(model, "cap")
     capped = cache(lambda bias: build("Max", bias, build.constant(LEAST_BIAS, np.float32)))
     for node in attention_nodes(model, BIAS):
         if index.producer(node.input[BIAS]).op_type != "Max":
@@ -82,7 +82,7 @@ def skip_unread_tokens(model: onnx.ModelProto) -> None:
     Most heads read the first token. Unless a vector is taken from all tokens of the last block, that block's output
     projection and feed-forward part, three quarters of its work, are then needed for no other token.
     """
-    index, build = GraphIndex(model.graph), Builder(model, "first")
+    index, build = GraphIndex(model.graph), GraphBuilder(model, "first")
     outputs = [output.name for output in model.graph.output]
     first_only: dict[str, NodeProto] = {}  # by output
 

@@ -32,7 +32,7 @@ class ReferenceGraph:
     outputs: list[Tensors]  # for each feed, the logits and each tap's tensor
 
 
-class Builder:
+class GraphBuilder:
     """Appends nodes and constants to a graph, under names that start with `prefix`."""
 
     def __init__(self, model: onnx.ModelProto, prefix: str) -> None:
@@ -155,10 +155,10 @@ def evaluate_tensors(model: onnx.ModelProto, tensors: list[str], feeds: list[Fee
     copy.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(tensors))
     prune(copy, tensors)
     save(copy, path)
-    return run(path, feeds)
+    return run_graph(path, feeds)
 
 
-def run(path: Path, feeds: list[Feed]) -> list[Tensors]:
+def run_graph(path: Path, feeds: list[Feed]) -> list[Tensors]:
     """Return every output of a saved graph, for each feed."""
     session = runtime.open_session(path, "cpu")
     names = [tensor.name for tensor in session.get_outputs()]

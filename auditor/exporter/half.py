@@ -9,7 +9,7 @@ from onnx import NodeProto, TensorProto, numpy_helper
 
 from auditor.core.records.rows import Array
 from auditor.exporter.fusion import BIAS, KEY_MASK, LEAST_BIAS, attention_nodes
-from auditor.exporter.graph import CONTRIB, Builder, GraphIndex, attribute, evaluate_tensors, load, prune
+from auditor.exporter.graph import CONTRIB, GraphBuilder, GraphIndex, attribute, evaluate_tensors, load, prune
 from auditor.exporter.unpadded import unpadded_feed, zero_biases
 
 MASKED = -3e4  # half of fp16's range, so that a score can be added to it
@@ -27,7 +27,7 @@ def half_precision(path: Path, length: int, pad_id: int) -> onnx.ModelProto:
 
 def _mask_keys(model: onnx.ModelProto, zero_unpadded: set[str]) -> None:
     """Replace each bias that only hides padding with a key mask, which can be left out where there is no padding."""
-    mask = Builder(model, "keys")("Cast", "attention_mask", to=TensorProto.INT32)
+    mask = GraphBuilder(model, "keys")("Cast", "attention_mask", to=TensorProto.INT32)
     for node in attention_nodes(model, BIAS):
         if node.input[BIAS] in zero_unpadded:
             node.input[KEY_MASK:] = [mask]
@@ -58,7 +58,7 @@ def _body(model: onnx.ModelProto, example: dict[str, Array]) -> list[NodeProto]:
 
 def _convert(model: onnx.ModelProto, body: list[NodeProto], example: dict[str, Array]) -> set[str]:
     """Convert the body to fp16, with casts at its edges, and return the tensors that are now in fp16."""
-    index, build = GraphIndex(model.graph), Builder(model, "fp16")
+    index, build = GraphIndex(model.graph), GraphBuilder(model, "fp16")
     floats = {name for name, values in example.items() if values.dtype == np.float32}
     floats |= {name for name, tensor in index.constants.items() if tensor.data_type == TensorProto.FLOAT}
     inside = {name for node in body for name in node.output}
@@ -88,7 +88,7 @@ def _convert(model: onnx.ModelProto, body: list[NodeProto], example: dict[str, A
 
 def _fuse_skips(model: onnx.ModelProto, states: set[str], example: dict[str, Array]) -> None:
     """Replace each norm(x + bias + skip) with one node, which also outputs the sum where that is read again."""
-    index, build = GraphIndex(model.graph), Builder(model, "skip")
+    index, build = GraphIndex(model.graph), GraphBuilder(model, "skip")
     for norm in [node for node in model.graph.node if node.op_type == "LayerNormalization"]:
         add = index.producers.get(norm.input[0], NodeProto())
         if add.op_type != "Add" or not add.output or not states.issuperset(add.input):

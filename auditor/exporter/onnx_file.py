@@ -57,7 +57,7 @@ class OnnxFile:
                 f'{source.graph} has no output "{LOGITS}", only {listing(value.name for value in graph.output)}. '
                 "Export it with --task text-classification, or give the checkpoint.",
             )
-        options = source.settings("tokenizer_config.json")
+        options = source.optional_json("tokenizer_config.json")
         pad = options.get("pad_token") or ""
         pad_id = tokenizer.token_to_id(pad["content"] if isinstance(pad, dict) else pad)
         self.pad_id: int = pad_id or 0

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from auditor.core.errors import InputError
-from auditor.core.records.model import LengthSetter, Probe
+from auditor.core.files import sha256_of
+from auditor.core.records.model import HiddenStateSpec, LengthSetter
 from auditor.core.settings import Settings
-from auditor.core.store import sha256_of
-from auditor.exporter.source import Config, ModelFiles, open_source, read_config
+from auditor.exporter.source import ModelConfig, ModelFiles, open_model_files, read_config
 
 VERSION = 4
 """Raise it when exports change, so that cached ones are made again."""
@@ -15,10 +15,12 @@ POOLINGS = ("last", "mean", "first", "flatten")
 
 
 @dataclass(frozen=True)
-class Plan:
+class ExportPlan:
     source: ModelFiles
     classes: list[str]  # empty for a sentence encoder
-    vectors: dict[str, Probe]  # for each output of the graph, the block's number or sub-module, and the pooling
+    vectors: dict[
+        str, HiddenStateSpec
+    ]  # for each output of the graph, the block's number or sub-module, and the pooling
     max_length: int
     length_set_by: LengthSetter | None
     trust_remote_code: bool
@@ -29,25 +31,27 @@ class Plan:
         return sha256_of(VERSION, self.source.sha256, self.classes, self.vectors, self.max_length, self.length_set_by)
 
 
-def plan_export(model: str, settings: Settings, specs: Sequence[Probe], sentence_encoder: bool = False) -> Plan:
+def plan_export(
+    model: str, settings: Settings, specs: Sequence[HiddenStateSpec], sentence_encoder: bool = False
+) -> ExportPlan:
     config = read_config(model)
     classes = [] if sentence_encoder else config.classes(settings.classes)
     vectors = {spec.output: _with_block_number(spec, config) for spec in sorted(specs)}
-    source = open_source(model, config, settings.trust_remote_code)
-    embedding = Probe("last", "mean")
+    source = open_model_files(model, config, settings.trust_remote_code)
+    embedding = HiddenStateSpec("last", "mean")
     if sentence_encoder and (embedding in specs or not specs):
-        vectors[embedding.output] = Probe(str(config.blocks), source.embedding_pooling)
+        vectors[embedding.output] = HiddenStateSpec(str(config.blocks), source.embedding_pooling)
     max_length, set_by = source.max_length(settings.max_length, sentence_encoder)
-    return Plan(source, classes, vectors, max_length, set_by, settings.trust_remote_code)
+    return ExportPlan(source, classes, vectors, max_length, set_by, settings.trust_remote_code)
 
 
-def _with_block_number(spec: Probe, config: Config) -> Probe:
+def _with_block_number(spec: HiddenStateSpec, config: ModelConfig) -> HiddenStateSpec:
     if spec.pooling not in POOLINGS:
         message = f'"{spec.pooling}" is not a pooling method. Choose from {", ".join(POOLINGS)}.'
         raise InputError("unknown_pooling", message)
     layer = spec.layer.strip()
     if layer.lower() == "last":
-        return Probe(str(config.blocks), spec.pooling)
+        return HiddenStateSpec(str(config.blocks), spec.pooling)
     if not layer or layer.removeprefix("-").isdecimal():
         if not layer or not 0 <= int(layer) <= config.blocks:
             raise InputError(
@@ -57,4 +61,4 @@ def _with_block_number(spec: Probe, config: Config) -> Probe:
                 blocks=config.blocks,
             )
         layer = str(int(layer))
-    return Probe(layer, spec.pooling)
+    return HiddenStateSpec(layer, spec.pooling)

@@ -4,12 +4,14 @@ import numpy as np
 import onnx
 
 from auditor.core.records.rows import Array
-from auditor.exporter.graph import Builder
+from auditor.exporter.graph import GraphBuilder
 
 FLAT_WIDTH = 4096
 
 
-def add_pooling(build: Builder, tensor: str, shape: tuple[int, ...], pooling: str, max_length: int, output: str) -> int:
+def add_pooling(
+    build: GraphBuilder, tensor: str, shape: tuple[int, ...], pooling: str, max_length: int, output: str
+) -> int:
     """Pool `tensor`, which has `shape` for some batch, into `output`, and return the vector's width."""
     width = shape[-1]
     tensor = build("Cast", tensor, to=onnx.TensorProto.FLOAT)

@@ -10,7 +10,7 @@ from onnx import numpy_helper
 
 from auditor.core.records.model import EXPORT_FILE, GRAPH_FILE, WEIGHTS_FILE, ModelInfo
 from auditor.core.store import write_record
-from auditor.exporter.graph import CONTRIB, Builder, GraphIndex, load, prune, save
+from auditor.exporter.graph import CONTRIB, GraphBuilder, GraphIndex, load, prune, save
 from auditor.exporter.half import half_precision
 from auditor.exporter.source import read_config
 from auditor.exporter.unpadded import save_unpadded
@@ -39,7 +39,7 @@ def _quantise(model: onnx.ModelProto) -> onnx.ModelProto:
     Each token has a scale of its own, so a row's result does not depend on its batch, and no rows set a range.
     """
     weights = {tensor.name: tensor for tensor in model.graph.initializer if len(tensor.dims) == 2}
-    index, build = GraphIndex(model.graph), Builder(model, "int8")
+    index, build = GraphIndex(model.graph), GraphBuilder(model, "int8")
     one, zero_point = build.constant(1, np.float32), build.constant(128, np.uint8)
 
     @cache

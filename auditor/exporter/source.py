@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from auditor.core.errors import InputError
+from auditor.core.files import file_sha256, sha256_of
 from auditor.core.messages import listing
 from auditor.core.progress import say
 from auditor.core.records.model import EXPORT_FILE, GRAPH_FILE, LengthSetter, ModelInfo
-from auditor.core.store import file_sha256, read_record, sha256_of
+from auditor.core.store import read_record
 from auditor.exporter.local import WEIGHTS, checkpoint_files, find_graph, local_folder
 
 _SMALL_FILES = (
@@ -35,11 +36,11 @@ class ModelFiles:
 
     name: str
     folder: Path
-    config: "Config"
+    config: "ModelConfig"
     graph: Path | None
     sha256: str
 
-    def settings(self, file: str) -> dict[str, Any]:
+    def optional_json(self, file: str) -> dict[str, Any]:
         """Return the content of one of the model's optional JSON files."""
         return _read_json(self.folder / file) if (self.folder / file).is_file() else {}
 
@@ -58,7 +59,7 @@ class ModelFiles:
     @property
     def embedding_pooling(self) -> str:
         """Return the pooling that a sentence encoder was trained with."""
-        pooling = self.settings("1_Pooling/config.json")
+        pooling = self.optional_json("1_Pooling/config.json")
         if pooling.get("pooling_mode_cls_token") or pooling.get("pooling_mode") == "cls":
             return "first"
         return "last" if pooling.get("pooling_mode_lasttoken") or pooling.get("pooling_mode") == "lasttoken" else "mean"
@@ -73,18 +74,18 @@ class ModelFiles:
             return asked, "model" if asked == positions else "option"
         if exported := self.exported:
             return exported.max_length, exported.length_set_by
-        trained = self.settings("sentence_bert_config.json").get("max_seq_length") if sentence_encoder else None
+        trained = self.optional_json("sentence_bert_config.json").get("max_seq_length") if sentence_encoder else None
         limits: list[tuple[Any, LengthSetter]] = [
             (positions, "model"),
             (trained, "model"),
-            (self.settings("tokenizer_config.json").get("model_max_length"), "tokenizer"),
+            (self.optional_json("tokenizer_config.json").get("model_max_length"), "tokenizer"),
             (math.isqrt(ATTENTION_BYTES // (4 * self.config.heads)) // 64 * 64, "memory"),
         ]
         return min(((int(limit), set_by) for limit, set_by in limits if limit), key=lambda pair: pair[0])
 
 
 @dataclass(frozen=True)
-class Config:
+class ModelConfig:
     """A model's config.json."""
 
     name: str
@@ -179,13 +180,13 @@ class Config:
         return names or default
 
 
-def read_config(model: str) -> Config:
+def read_config(model: str) -> ModelConfig:
     """Read a model's config.json, without downloading its weights."""
     folder = local_folder(model)
-    return Config(model, _read_json((folder or _download(model, ("config.json",))) / "config.json"))
+    return ModelConfig(model, _read_json((folder or _download(model, ("config.json",))) / "config.json"))
 
 
-def open_source(model: str, config: Config, trust_remote_code: bool) -> ModelFiles:
+def open_model_files(model: str, config: ModelConfig, trust_remote_code: bool) -> ModelFiles:
     local = local_folder(model)
     folder = local or _download_model(model)
     files = [path for pattern in _SMALL_FILES for path in folder.glob(pattern)]

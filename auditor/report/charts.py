@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from markupsafe import Markup, escape
 
-from auditor.core.phrases import exact
+from auditor.core.phrases import exact_percent
 from auditor.report import words
 
 INK, MUTED, GRID, PALE = "#1b2430", "#5b6675", "#e4e8ed", "#c5ccd6"
@@ -40,7 +40,9 @@ class Axis(NamedTuple):
     title: str = ""
 
 
-def axis(values: Iterable[float], format_tick: Callable[[float], str] = exact, title: str = "", steps: int = 4) -> Axis:
+def axis(
+    values: Iterable[float], format_tick: Callable[[float], str] = exact_percent, title: str = "", steps: int = 4
+) -> Axis:
     """Return an axis between round numbers that holds the values, which must not be negative.
 
     >>> [text for _, text in axis([0.83, 0.97]).ticks]
@@ -135,12 +137,12 @@ class Plot:
     def text(self, pixel: Point, text: str, anchor: str = "middle") -> None:
         if text:
             position = f'x="{pixel[0]:.1f}" y="{pixel[1]:.1f}" text-anchor="{anchor}"'
-            self._parts.append(f'<text {position} fill="{MUTED}">{escape(words.line(text))}</text>')
+            self._parts.append(f'<text {position} fill="{MUTED}">{escape(words.one_line(text))}</text>')
 
     def svg(self, description: str = "") -> Markup:
         """Return the chart. Omit the description if its numbers stand beside it, and screen readers will skip it."""
         body = "".join(self._parts)
-        role = f'role="img" aria-label="{escape(words.line(description))}"' if description else 'aria-hidden="true"'
+        role = f'role="img" aria-label="{escape(words.one_line(description))}"' if description else 'aria-hidden="true"'
         font = f' font-family="{FONT}" font-size="9"' if "<text" in body else ""
         return Markup(f'<svg viewBox="0 0 {self.width} {self.height}" {role}{font}>{body}</svg>')
 

@@ -14,7 +14,7 @@ from auditor.core.records.comparison import (
 )
 from auditor.report import words
 from auditor.report.render import write_pages
-from auditor.report.rule_words import requirement_title
+from auditor.report.requirement_table import requirement_title
 from auditor.report.summary import Banner
 from auditor.report.terminal import aligned, banner_lines, paragraphs
 

@@ -5,14 +5,14 @@ from itertools import chain
 
 from markupsafe import Markup
 
-from auditor.core.phrases import count, exact
+from auditor.core.phrases import count, exact_percent
 from auditor.core.records.coverage import Coverage, Histogram, PredictorResult, SliceGroup
 from auditor.core.records.decisions import Automation, CutPoint, Requirement
 from auditor.core.records.result import RunSummary
 from auditor.report import charts, words
 from auditor.report.charts import AMBER, BLUE, HALF, MUTED, PALE, RED, TARGET, THIRD, UNIT, Axis, Plot, Style
 from auditor.report.class_table import ClassRow
-from auditor.report.rule_words import requirement_title
+from auditor.report.requirement_table import requirement_title
 
 SHORTFALL = Style(RED, shape="diamond")
 MARKS = {
@@ -141,7 +141,7 @@ def trend(
     periods: list[str],
     series: Sequence[Sequence[float | None]],
     title: str,
-    format_tick: Callable[[float], str] = exact,
+    format_tick: Callable[[float], str] = exact_percent,
     target: float | None = None,
 ) -> Markup:
     """Draw up to four series with one value for each run."""

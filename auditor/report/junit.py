@@ -4,16 +4,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
-from auditor.core.records.cases import CheckCase
-from auditor.core.records.result import Result
+from auditor.core.records.result import CheckCase, Result
 from auditor.report.direction import in_order
-from auditor.report.words import line, severity_name, waiver_text
+from auditor.report.words import one_line, severity_name, waiver_text
 
 
 def write_junit(result: Result, cases: list[CheckCase], path: Path) -> None:
     root = Element("testsuites", name="confide-audit")
     timestamp = f"{result.record.created:%Y-%m-%dT%H:%M:%S}"
-    suite = SubElement(root, "testsuite", name=line(result.record.data.name), timestamp=timestamp)
+    suite = SubElement(root, "testsuite", name=one_line(result.record.data.name), timestamp=timestamp)
     properties = SubElement(suite, "properties")
     for name, value in {"verdict": result.verdict, "data_sha256": result.record.data.sha256}.items():
         SubElement(properties, "property", name=name, value=value)
@@ -37,26 +36,26 @@ def _verdict_case(result: Result, failing: set[str]) -> Element:
     verdict = result.exit_verdict or result.verdict
     if verdict in failing or verdict == "inconclusive":
         failure = SubElement(
-            element, "failure" if verdict in failing else "error", message=line(result.summary), type=verdict
+            element, "failure" if verdict in failing else "error", message=one_line(result.summary), type=verdict
         )
         counted = [story for story in result.stories if story.severity != "info" and not story.waived]
         bodies = [_body([story.title, story.seen, story.why, story.action]) for story in counted]
-        failure.text = "\n\n".join([line(result.summary), *bodies])  # GitLab shows the text, and not the message
+        failure.text = "\n\n".join([one_line(result.summary), *bodies])  # GitLab shows the text, and not the message
     return element
 
 
 def _check_case(result: Result, case: CheckCase, failing: set[str]) -> Element:
-    element, findings = Element("testcase", classname=case.check, name=line(case.subject)), case.findings
+    element, findings = Element("testcase", classname=case.check, name=one_line(case.name)), case.findings
     counted = [finding for finding in findings if finding.severity in failing and not finding.waived]
     waivers = [waiver_text(finding.waiver) for finding in findings if finding.waiver and finding.waived]
     if counted:
         story = next(story for story in result.stories if result.findings.index(counted[0]) in story.findings)
-        failure = SubElement(element, "failure", message=line(counted[0].message), type=counted[0].severity)
+        failure = SubElement(element, "failure", message=one_line(counted[0].message), type=counted[0].severity)
         failure.text = _body([*(finding.message for finding in counted), story.why, story.action])
     elif waivers:
-        SubElement(element, "skipped", message=line(waivers[0]))
+        SubElement(element, "skipped", message=one_line(waivers[0]))
     elif case.untested and not findings:
-        SubElement(element, "skipped", message=line(case.untested))
+        SubElement(element, "skipped", message=one_line(case.untested))
     if findings:
         output = SubElement(element, "system-out")
         output.text = _body(f"{severity_name(finding)}: {finding.message}" for finding in findings)
@@ -64,4 +63,4 @@ def _check_case(result: Result, case: CheckCase, failing: set[str]) -> Element:
 
 
 def _body(texts: Iterable[str]) -> str:
-    return "\n".join(line(text) for text in texts if text)
+    return "\n".join(one_line(text) for text in texts if text)

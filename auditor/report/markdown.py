@@ -7,7 +7,7 @@ from pathlib import Path
 from auditor.core.records.result import Result
 from auditor.report.direction import MARK, in_order, is_right_to_left
 from auditor.report.summary import FindingGroup, Summary, summarise
-from auditor.report.words import line
+from auditor.report.words import one_line
 
 ITEMS_SHOWN = 20
 # An underscore inside a word is not markup, and leaving it alone keeps class names searchable.
@@ -59,7 +59,7 @@ def _finding_blocks(group: FindingGroup) -> Iterator[str]:
 def _escaped(text: str) -> str:
     """Return the text on one line, with nothing that a viewer would read as markup."""
     start = MARK if is_right_to_left(text) else ""  # a viewer sets a paragraph in its first letter's direction
-    escaped = _MARKUP.sub(r"\\\g<0>", start + in_order(line(text, 2_000)))
+    escaped = _MARKUP.sub(r"\\\g<0>", start + in_order(one_line(text, 2_000)))
     return re.sub(r"^(\d+)([.)] )", r"\1\\\2", escaped)
 
 

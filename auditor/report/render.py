@@ -13,10 +13,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from auditor.core import phrases
+from auditor.core.files import file_sha256
 from auditor.core.records.evidence import Evidence
 from auditor.core.records.result import RESULT_FILE, Result
-from auditor.core.store import file_sha256
-from auditor.report import capacity, charts, figures, rule_words, words
+from auditor.report import capacity, charts, figures, requirement_table, words
 from auditor.report.direction import html_in_order, is_right_to_left
 from auditor.report.pdf import typesetting
 from auditor.report.summary import summarise
@@ -75,14 +75,14 @@ def environment() -> Environment:
     )
     templates.filters.update(
         percent=phrases.percent,
-        exact_percent=phrases.exact,
+        exact_percent=phrases.exact_percent,
         name_list=phrases.names,
         number=words.number,
-        one_line=words.line,
+        one_line=words.one_line,
         label_set=words.label_set,
         predictor_name=words.predictor_name,
-        requirement_title=rule_words.requirement_title,
-        status_colour=rule_words.status_colour,
+        requirement_title=requirement_table.requirement_title,
+        status_colour=requirement_table.status_colour,
     )
     templates.tests.update(right_to_left=is_right_to_left)
     templates.globals.update(words=words, phrases=phrases, charts=charts, figures=figures)
@@ -99,3 +99,8 @@ def _security_policy(script: str) -> str:
     """Return a content security policy under which a browser fetches nothing, and runs only this script."""
     digest = base64.b64encode(hashlib.sha256(asset(script).encode()).digest()).decode()
     return f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+
+
+def as_html(result: Result, folder: Path) -> str:
+    """Return the verdict, the key figures, the worst requirements and the findings as one HTML table."""
+    return environment().get_template("notebook.html").render(summary=summarise(result), folder=str(folder))

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from auditor.core.phrases import count, with_range
+from auditor.core.phrases import count, with_bounds
 from auditor.core.records.statement import STATEMENT_FILE, Period, Statement
 from auditor.report.capacity import SCREEN
 from auditor.report.render import write_pages
-from auditor.report.rule_words import RequirementTable
+from auditor.report.requirement_table import RequirementTable
 from auditor.report.summary import CONSEQUENCES, REDACTION_NOTICE, Banner
 from auditor.report.terminal import aligned, banner_lines, paragraphs, requirement_lines
 from auditor.report.words import UNMEASURED, VERDICTS
@@ -33,7 +33,7 @@ def summary(statement: Statement) -> str:
     figures = [
         ("Periods", f"{_span(statement)}: {count(len(statement.periods), 'audit')}"),
         ("Rows", f"{statement.rows:,}, of which {statement.labelled:,} are labelled"),
-        ("Accuracy", with_range(statement.accuracy) if statement.accuracy else UNMEASURED),
+        ("Accuracy", with_bounds(statement.accuracy) if statement.accuracy else UNMEASURED),
     ]
     lines = banner_lines(_banner(statement)) + requirement_lines(_requirements(statement))
     return "\n".join([*lines, "", *aligned(figures), *paragraphs(statement.gaps + statement.notes)])

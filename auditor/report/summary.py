@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from auditor.core.disclosure import Disclosure
-from auditor.core.messages import Message, Note, texts_of
-from auditor.core.phrases import count, exact, labelled_rows, percent, topic_name
+from auditor.core.messages import Message, texts_of
+from auditor.core.phrases import count, exact_percent, labelled_rows, percent, topic_name
 from auditor.core.records.coverage import PredictorResult
 from auditor.core.records.result import Result, Story
-from auditor.report import signed, words
+from auditor.report import passages, words
 from auditor.report.label_table import LabelTable
-from auditor.report.rule_words import RequirementTable
+from auditor.report.requirement_table import RequirementTable
 from auditor.report.tasks import task_wording
 
 CONSEQUENCES = {
@@ -105,7 +105,7 @@ class Summary:
         return {figure.name: figure.text for figure in (self.accuracy, self.rows, self.labelled)}
 
 
-def summarise(result: Result, notes: Sequence[Note] = ()) -> Summary:
+def summarise(result: Result, notes: Sequence[Message] = ()) -> Summary:
     """Return the summary of a result.
 
     The run's `notes` fill only `reading_notes`. A stored result has no kinds of notes, so no file may show that field.
@@ -135,21 +135,21 @@ def summarise(result: Result, notes: Sequence[Note] = ()) -> Summary:
             settings.get("period"),
             shows_approval=result.change_tested,
             shows_earlier_runs=True,
-            why_stricter=signed.why_bounds_are_stricter(counts),
+            why_stricter=passages.why_bounds_are_stricter(counts),
         ),
         performance_heading="Model performance and decisions" if audits_model else "Label consistency",
         accuracy=KeyFigure(task.accuracy_name(result), accuracy, at_approval),
         rows=KeyFigure("Rows", words.number(result.rows)),
         labelled=KeyFigure("Labelled", words.number(counts.labelled), effective_size),
-        decision_rule=signed.how_it_decides(result),
-        automation=signed.automation_text(result.automation) if result.automation else "",
-        coverage=signed.coverage_text(result),
+        decision_rule=passages.decision_rule_text(result),
+        automation=passages.automation_text(result.automation) if result.automation else "",
+        coverage=passages.coverage_text(result),
         finding_groups=[_finding_group(result, index, story) for index, story in enumerate(result.stories)],
-        no_findings="" if result.stories else signed.no_findings_text(result),
-        blind_spots=list(signed.blind_spots(result)),
+        no_findings="" if result.stories else passages.no_findings_text(result),
+        blind_spots=list(passages.blind_spots(result)),
         standing_caveat="A mistake that the labellers and the model share cannot be seen.",
-        caveats=list(signed.caveats(result)),
-        amendments=list(signed.amendments(result)),
+        caveats=list(passages.caveats(result)),
+        amendments=list(passages.amendments(result)),
         acceptance="Accept the model’s continued use" if audits_model else "Accept the use of these labels",
         data_size=f"{count(result.rows, 'row')}, {labelled_rows(counts.labelled, counts.fair_labels)}",
         details=_details(result),
@@ -196,5 +196,5 @@ def _details(result: Result) -> dict[str, str]:
 def _predictor_figures(predictor: PredictorResult, alpha: float) -> KeyFigure:
     figures = f"mean set size {words.number(predictor.mean_set_size, 2)}"
     if predictor.coverage is not None:
-        figures = f"coverage {percent(predictor.coverage)} (target {exact(1 - alpha)}), {figures}"
+        figures = f"coverage {percent(predictor.coverage)} (target {exact_percent(1 - alpha)}), {figures}"
     return KeyFigure(words.predictor_name(predictor), figures)

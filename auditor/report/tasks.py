@@ -2,11 +2,11 @@
 
 from markupsafe import Markup
 
-from auditor.core.phrases import answers_from, class_name
+from auditor.core.phrases import class_name, threshold_rule_text
 from auditor.core.records.result import Result
 from auditor.core.records.rows import NO_LABEL
 from auditor.data.files.names import NameIndex
-from auditor.data.labels.list_cells import split_labels
+from auditor.data.labels.splitting import split_labels
 from auditor.report.label_table import LabelTable, label_table
 
 FLAG_MEANINGS = {
@@ -84,7 +84,7 @@ class MultiLabelWording:
         return "Accuracy (exact match)"
 
     def prediction_rule(self, result: Result) -> str:
-        return answers_from(result.thresholds)
+        return threshold_rule_text(result.thresholds)
 
     def labels(self, result: Result) -> LabelTable | None:
         return None if result.accuracy is None else label_table(result)

@@ -4,22 +4,22 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from auditor.core.disclosure import Disclosure
-from auditor.core.messages import Note
+from auditor.core.messages import Message
 from auditor.core.phrases import count, names, percent
 from auditor.core.records.evidence import Explanation, Neighbour
 from auditor.core.records.result import Result
 from auditor.data.files.names import NameIndex
-from auditor.data.labels.list_cells import split_labels
-from auditor.report.rule_words import RequirementTable
+from auditor.data.labels.splitting import split_labels
+from auditor.report.requirement_table import RequirementTable
 from auditor.report.summary import Banner, FindingGroup, summarise
 from auditor.report.tasks import task_wording
-from auditor.report.words import FLAG_NAMES, label_set, line
+from auditor.report.words import FLAG_NAMES, label_set, one_line
 
 WIDTH = 100
 GROUPS_DESCRIBED, REQUIREMENTS_SHOWN, LABELS_SHOWN, P_VALUES_SHOWN = 6, 8, 10, 8
 
 
-def summary(result: Result, notes: Sequence[Note] = ()) -> str:
+def summary(result: Result, notes: Sequence[Message] = ()) -> str:
     """Return the content of the signed pages as plain text."""
     page = summarise(result, notes)
     lines = banner_lines(page.banner)
@@ -59,7 +59,7 @@ def _description(group: FindingGroup) -> Iterator[str]:
     yield from group.waivers
 
 
-def explanation(explained: Explanation) -> str:
+def explanation_text(explained: Explanation) -> str:
     """Return one row's p-values, its prediction sets, and its neighbours for and against."""
     row, task = explained.evidence, task_wording(explained.multi_label)
     facts = [
@@ -80,7 +80,7 @@ def explanation(explained: Explanation) -> str:
     given = split_labels(row.label or "", NameIndex(explained.p_values))
     for rank, (label, p_value) in enumerate(explained.p_values.items()):
         if rank < P_VALUES_SHOWN or label in given:
-            lines.append(f"  {p_value:.4f}  {line(label)}" + ("  (given)" if label in given else ""))
+            lines.append(f"  {p_value:.4f}  {one_line(label)}" + ("  (given)" if label in given else ""))
     lines += ["", "Prediction sets"]
     lines += aligned([(name, label_set(labels, 12)) for name, labels in explained.sets.items()], "  ")
     lines += _neighbour_lines("for", row.neighbours_for) + _neighbour_lines("against", row.neighbours_against)
@@ -90,13 +90,13 @@ def explanation(explained: Explanation) -> str:
 def _neighbour_lines(side: str, neighbours: list[Neighbour]) -> list[str]:
     lines = ["", f"Nearest reference rows {side} (distance, label, id)"] if neighbours else []
     for neighbour in neighbours:
-        lines.append(f"  {neighbour.distance:.3f}  {line(neighbour.label)}  {line(neighbour.id)}")
+        lines.append(f"  {neighbour.distance:.3f}  {one_line(neighbour.label)}  {one_line(neighbour.id)}")
         if neighbour.text:
-            lines.append(wrapped(line(neighbour.text, 300), " " * 9))
+            lines.append(wrapped(one_line(neighbour.text, 300), " " * 9))
     return lines
 
 
-def reviewed(
+def review_text(
     outcomes: list[tuple[list[str], bool]], labels: list[str | None], conclusion: str, out: str, result: Result
 ) -> str:
     """Return what a review confirmed and changed.
@@ -126,7 +126,7 @@ def reviewed(
         lines.append(wrapped(conclusion))
     shows_text = Disclosure.of(result.record.settings).shows_text
     lines.append(
-        f"Wrote {line(out)}" + ("" if shows_text else " (ids and labels only, as the audit withholds row text)")
+        f"Wrote {one_line(out)}" + ("" if shows_text else " (ids and labels only, as the audit withholds row text)")
     )
     return "\n".join(lines)
 
@@ -145,4 +145,4 @@ def aligned(fields: Sequence[tuple[str, str]], indent: str = "") -> list[str]:
 def wrapped(text: str, indent: str = "", first_indent: str = "") -> str:
     start = first_indent or indent
     wrapper = textwrap.TextWrapper(WIDTH, start, indent, break_long_words=False, break_on_hyphens=False)
-    return wrapper.fill(line(text)) or start.rstrip()
+    return wrapper.fill(one_line(text)) or start.rstrip()

@@ -17,7 +17,7 @@ from auditor.report.class_table import ClassGroup, ClassRow, class_groups, class
 from auditor.report.listed_rows import ListedRows
 from auditor.report.summary import Summary
 from auditor.report.tasks import TaskWording, task_wording
-from auditor.report.words import data_name, line, shortened_name
+from auditor.report.words import data_name, one_line, shortened_name
 
 SHARES_SHOWN = 5
 SLICE_OUTCOMES = {
@@ -78,7 +78,7 @@ class ReportView:
 
     def topic_text(self, topic: Topic) -> str:
         size = f"{count(topic.rows, 'row')} ({percent(topic.share)})"
-        predictions = names([f"{line(label, 60)} ({rows:,})" for label, rows in topic.classes.items()])
+        predictions = names([f"{one_line(label, 60)} ({rows:,})" for label, rows in topic.classes.items()])
         text = f"{size}, for which the most common predictions are {predictions}"
         if topic.accuracy is not None:
             text += (

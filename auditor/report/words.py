@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable
 from pathlib import PurePath
 
+from auditor.core.files import sha256_of
 from auditor.core.phrases import NONE
 from auditor.core.progress import printable
 from auditor.core.records.coverage import PredictorResult
 from auditor.core.records.result import Finding, Predecessor, Result, Story, WaiverUse
 from auditor.core.settings import Policy
-from auditor.core.store import sha256_of
 
 SEVERITIES = {"fail": "Fail", "warn": "Warning", "info": "Note"}
 VERDICTS = {"fail": "Fail", "inconclusive": "Inconclusive", "warn": "Warning", "pass": "Pass"}
@@ -36,12 +36,12 @@ def visible(text: str) -> str:
     return _NOT_XML.sub(lambda match: code_point(match[0]), printable(text.replace("\r\n", "\n")))
 
 
-def line(text: str, max_length: int | None = None) -> str:
+def one_line(text: str, max_length: int | None = None) -> str:
     r"""Return the text on one line, truncated to `max_length` characters.
 
-    >>> line("two\nlines\x1b"), line("abcdefgh", 5)
+    >>> one_line("two\nlines\x1b"), line("abcdefgh", 5)
     ('two lines[U+001B]', 'abcd…')
-    >>> line("cut at a space where one is near the end", 36)
+    >>> one_line("cut at a space where one is near the end", 36)
     'cut at a space where one is near…'
     """
     text = visible(" ".join(text.split()))
@@ -58,14 +58,14 @@ def shortened_name(name: str, others: Iterable[str], max_length: int) -> str:
     >>> shortened_name(names[0], names, 24)
     'support/…physical/lost'
     """
-    name = line(name)
+    name = one_line(name)
     if len(name) <= max_length:
         return name
-    shared = max((_common_prefix_length(name, other) for other in map(line, others) if other != name), default=0)
+    shared = max((_common_prefix_length(name, other) for other in map(one_line, others) if other != name), default=0)
     if shared < max_length - 6:
         return name[: max_length - 1] + "…"
     start = max_length // 3
-    return f"{name[:start]}…{line(name[max(shared - 10, start) :], max(max_length - start, 20))}"
+    return f"{name[:start]}…{one_line(name[max(shared - 10, start) :], max(max_length - start, 20))}"
 
 
 def _common_prefix_length(first: str, second: str) -> int:
@@ -126,7 +126,7 @@ def findings_by_check(findings: list[Finding], limit: int = 4) -> list[str]:
 
 
 def replaced_baseline(predecessor: Predecessor) -> str:
-    model = f", of the model {line(predecessor.model, 60)}" if predecessor.model else ""
+    model = f", of the model {one_line(predecessor.model, 60)}" if predecessor.model else ""
     return f"{predecessor.sha256[:12]}{model}"
 
 
@@ -134,7 +134,7 @@ def data_name(result: Result) -> str:
     """Return the data's name without the folders that lead to it. A glob keeps the last folder before its pattern."""
     parts = PurePath(result.record.data.name).parts
     first_pattern = next((index for index, part in enumerate(parts) if set(part) & set("*?[")), len(parts))
-    return line("/".join(parts[max(first_pattern - 1, 0) :]) or result.record.data.name, 110)
+    return one_line("/".join(parts[max(first_pattern - 1, 0) :]) or result.record.data.name, 110)
 
 
 def model_name(result: Result) -> str | None:
@@ -153,7 +153,7 @@ def model_with_version(result: Result) -> str:
 def columns_read(columns: dict[str, str]) -> str:
     """Return the column that was read for each role, starting with the texts and labels."""
     roles = sorted(columns, key=lambda role: role not in ("text", "text_pair", "label"))
-    return ", ".join(f'{role.partition(":")[0].replace("_", " ")} "{line(columns[role], 60)}"' for role in roles)
+    return ", ".join(f'{role.partition(":")[0].replace("_", " ")} "{one_line(columns[role], 60)}"' for role in roles)
 
 
 def audit_id(result: Result) -> str:

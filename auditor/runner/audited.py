@@ -12,12 +12,11 @@ from auditor.data.coded import CodedColumn
 from auditor.data.labelled import LabelledFile
 from auditor.data.labels.design import Design, row_weights
 from auditor.data.labels.resolve import weigh
-from auditor.data.limits import require_rule_room
-from auditor.data.logged import logged_answers
+from auditor.data.limits import require_requirement_count
+from auditor.data.logged import logged_predictions
+from auditor.runner.baseline.base import BaseBaseline
 from auditor.runner.baseline.predict import class_column
-from auditor.runner.baseline.trusted import TrustedRows
-from auditor.runner.bursts import FoundBursts, find_bursts
-from auditor.runner.repeats import find_repeats
+from auditor.runner.repeats import FoundBursts, find_bursts, find_repeats
 
 
 @dataclass(frozen=True)
@@ -28,10 +27,10 @@ class AuditedFile(LabelledFile):
     logged: CodedColumn | None  # production's predictions
 
     @staticmethod
-    def of(data: LabelledFile, baseline: TrustedRows | None, settings: Settings) -> "AuditedFile":
+    def of(data: LabelledFile, baseline: BaseBaseline | None, settings: Settings) -> "AuditedFile":
         design = weigh(data.resolved, data.file)
-        logged, notes = logged_answers(data, settings)
-        require_rule_room(settings, data.file, len(data.classes))
+        logged, notes = logged_predictions(data, settings)
+        require_requirement_count(settings, data.file, len(data.classes))
         same_rows = baseline.sees_overlap and baseline.sees_repeats if baseline else data.survey.has_texts
         weights = row_weights(data.keys, data.labels, design, same_rows=same_rows)
         inherited = data.file, data.classes, data.shown_classes, data.resolved, [*data.notes, *notes]
@@ -42,7 +41,7 @@ class AuditedFile(LabelledFile):
         """The number of rows with a label that has a weight."""
         return int(((self.labels != UNLABELLED) & (self.weights["design_weight"] > 0)).sum())
 
-    def repeats(self, baseline: TrustedRows, numbers: Array | slice = slice(None)) -> dict[str, Array]:
+    def repeats(self, baseline: BaseBaseline, numbers: Array | slice = slice(None)) -> dict[str, Array]:
         """Mark the repeats among these rows."""
         slices = {name: each.codes[numbers] for name, each in self.survey.columns.items() if name.startswith(SLICE)}
         labels = np.where(self.weights["in_uniform_subsample"][numbers], self.labels[numbers], UNLABELLED)

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 import pyarrow as pa
 
-from auditor.core.store import replacing
+from auditor.core.files import atomic_write
 from auditor.runner.table_writer import TableWriter, to_arrow
 
 CHECKSUM_BYTES = 4
@@ -45,7 +45,7 @@ class FinishedParts:
         with pa.ipc.new_stream(stream, part.schema, options=options) as writer:
             writer.write_table(part)
         content = stream.getvalue().to_pybytes()
-        with replacing(self._path(self.done)) as draft:
+        with atomic_write(self._path(self.done)) as draft:
             draft.write_bytes(content + _checksum(content))
         self.done += 1
 

@@ -54,7 +54,7 @@ def connected(address: str, device: str) -> Iterator[Any]:
             Path(home, "ray_bootstrap_config.yaml").write_text("{}")
             user_packages = site.getuserbase()
             environment |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "HOME": home, "PYTHONUSERBASE": user_packages}
-            options = {"include_dashboard": False, "num_cpus": runtime.threads()}
+            options = {"include_dashboard": False, "num_cpus": runtime.usable_cores()}
             if ":" in device:
                 environment["CUDA_VISIBLE_DEVICES"] = _only_card(device)
         elif ":" in device:
@@ -81,7 +81,7 @@ def connected(address: str, device: str) -> Iterator[Any]:
 def _only_card(device: str) -> str:
     """Return the value of CUDA_VISIBLE_DEVICES that shows this GPU alone."""
     runtime.provider(device)
-    shown, card = os.environ.get("CUDA_VISIBLE_DEVICES"), runtime.card_of(device)
+    shown, card = os.environ.get("CUDA_VISIBLE_DEVICES"), runtime.gpu_index(device)
     return shown.split(",")[card] if shown else str(card)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from auditor.conformal.conformal import rank
+from auditor.conformal.conformal import threshold_rank
 from auditor.core.metrics import LABELLED
 from auditor.core.records.result import Amendment
 from auditor.core.records.rows import SLICE
@@ -18,10 +18,10 @@ from auditor.runner.shard import calibration_table
 from auditor.runner.task import task_of
 from auditor.stats.counting import CalibrationCounts
 from auditor.stats.counts import AuditCounts, AutomationFacts, Labelling, PredictorFacts
+from auditor.stats.row_counts import Ranks
 from auditor.stats.significance import ratio
 from auditor.stats.sums import OPEN_CELLS, RateSums
-from auditor.stats.table import DOUBTED, RowTable, flagged
-from auditor.stats.tally import Ranks
+from auditor.stats.table import HAS_SUSPECT_LABEL, RowTable, flagged
 
 ANSWERS_NAMED = 3
 
@@ -33,12 +33,12 @@ def count_audit(scored: ScoredFile, amendment: Amendment | None, *, later_round:
     sums = RateSums.of(table, deleted=(design.deleted_weight, design.deleted_weight**2 / max(design.deleted, 1)))
     calibration = CalibrationCounts(calibration_table(first, uses_logged=data.logged is not None) if tested else table)
     if tested:
-        sums = replace(sums, most_labels_elsewhere=calibration.sums.most_labels)
+        sums = replace(sums, most_calibration_labels=calibration.sums.most_labels)
     facts = _baseline_facts(scored.baselines, tested=tested)
     if not scored.reference:  # each row was a reference row in some fold
-        facts["reference_rows"] = calibration.own_tallies[0].rows
-    doubted = table.scan().select((DOUBTED & ~flagged("unfamiliar")).sum())
-    cut = None if scored.mode == "labels" else first.cut
+        facts["reference_rows"] = calibration.calibration_counts[0].rows
+    doubted = table.scan().select((HAS_SUSPECT_LABEL & ~flagged("unfamiliar")).sum())
+    cut = None if scored.mode == "labels" else first.threshold
     return AuditCounts(
         mode=scored.mode,
         table=table,
@@ -51,13 +51,13 @@ def count_audit(scored: ScoredFile, amendment: Amendment | None, *, later_round:
         unknown_labels=data.unknown_among(data.weights["design_weight"] > 0),
         empty_texts=data.survey.empty_texts,
         repeated_ids=data.survey.repeated_ids,
-        unknown_answers=_unknown_answers(table) or ({} if "answer" in data.dataset.columns else None),
-        doubted=0 if tested else doubted.collect().item(),
+        unknown_predictions=_unknown_answers(table) or ({} if "answer" in data.dataset.columns else None),
+        suspect_labels=0 if tested else doubted.collect().item(),
         repetition=data.bursts.repetition,
-        has_words=tested and data.survey.has_texts and first.reference["text"].count() > 0,
+        has_texts=tested and data.survey.has_texts and first.reference["text"].count() > 0,
         amendment=amendment,
         text_limit=scored.text_limit,
-        cut=cut,
+        threshold=cut,
         logged=task_of(first).compare_logged(table, cut) if data.logged else None,
     )
 
@@ -73,8 +73,8 @@ def count_calibration(baseline: AnyBaseline) -> AuditCounts:
         calibration=calibration,
         **_baseline_facts([baseline], tested=True),
         labelling=Labelling(baseline.calibration.height),
-        cut=baseline.cut,
-        logged=task_of(baseline).compare_logged(table, baseline.cut) if table.has_logged else None,
+        threshold=baseline.threshold,
+        logged=task_of(baseline).compare_logged(table, baseline.threshold) if table.has_logged else None,
         date_columns=[column.name.removeprefix(SLICE) for column in baseline.calibration if column.dtype == pl.Date],
     )
 
@@ -112,7 +112,9 @@ def _ranks(baseline: AnyBaseline, *, distinct: bool) -> list[Ranks]:
         starts = np.searchsorted(predictor.members[order], np.arange(predictor.groups.max() + 1))
         members = np.split(counted[order], starts)[1:]
         n = np.array([group.sum() for group in members], np.int64)
-        r = np.array([np.append(group, True)[: rank(len(group), predictor.alpha)].sum() for group in members], np.int64)
+        r = np.array(
+            [np.append(group, True)[: threshold_rank(len(group), predictor.alpha)].sum() for group in members], np.int64
+        )
         overall_r = (n.sum() + 1) * r.sum() // (n + 1).sum()
         ranks.append(Ranks(n[predictor.groups], r[predictor.groups], int(n.sum()), int(overall_r)))
     return ranks
@@ -124,8 +126,8 @@ def _average_ranks(folds: list[list[Ranks]], alpha: float) -> list[Ranks]:
     for by_fold in zip(*folds, strict=True):
         n = np.mean([ranks.n for ranks in by_fold], axis=0).astype(int)
         overall_n = int(np.mean([ranks.overall_n for ranks in by_fold]))
-        r = np.array([rank(each, alpha) for each in n.tolist()])
-        averages.append(Ranks(n, r, overall_n, rank(overall_n, alpha)))
+        r = np.array([threshold_rank(each, alpha) for each in n.tolist()])
+        averages.append(Ranks(n, r, overall_n, threshold_rank(overall_n, alpha)))
     return averages
 
 
@@ -146,7 +148,7 @@ def _labelling(sums: RateSums, design: Design, disputed: int, later_round: bool)
         later_round=design.later_round or later_round,
         sheet_progress=design.sheet_progress,
         open_cells=sums.whole_rows().select((OPEN_CELLS * pl.col("rows")).sum()).item(),
-        bare_strata=design.bare_strata,
+        unlabelled_strata=design.unlabelled_strata,
     )
 
 

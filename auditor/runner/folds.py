@@ -18,16 +18,16 @@ from auditor.core.settings import Method, Settings
 from auditor.core.thresholds import AUTO
 from auditor.data.groups import find_groups
 from auditor.data.keys import DISTINCT_SHARE, among, first_rows
-from auditor.data.limits import require_room
+from auditor.data.limits import require_fits_in_memory
 from auditor.data.survey import DataFile
 from auditor.data.texts import text_starts
 from auditor.data.tuning_rows import read_tuning_rows
 from auditor.runner.audited import AuditedFile
+from auditor.runner.baseline.base import FitOptions
 from auditor.runner.baseline.multilabel.fit import AnyBaseline
 from auditor.runner.baseline.prepare import STREAM_INSTEAD, prepare
 from auditor.runner.baseline.selection import EncodedRows
-from auditor.runner.baseline.split import sampled
-from auditor.runner.baseline.trusted import FitOptions
+from auditor.runner.baseline.split import stratified_sample
 from auditor.runner.encoder.recognition import head_cautions
 from auditor.runner.scored import EncodedPart, ScoredFile
 from auditor.runner.shard import Shard, score_shard
@@ -78,7 +78,7 @@ class Folds:
             distance = (self.fold - fold) % FOLDS
             calibration &= distance == distance[calibration].min(initial=FOLDS)
             strata = task.strata(rows.labels)
-            kept = sampled(rows.keys, strata, others & ~calibration, self.method.max_reference, self.method.k)
+            kept = stratified_sample(rows.keys, strata, others & ~calibration, self.method.max_reference, self.method.k)
         if not calibration.any() or (reference is None and not kept.any()):
             raise InputError(
                 "too_few_rows_for_folds",
@@ -97,7 +97,7 @@ class Folds:
         return baseline, rows.take(self.fold == fold).with_answer_head(baseline.answer_head)
 
 
-def in_folds(file: DataFile, settings: Settings, draft: Path) -> ScoredFile:
+def cross_validate(file: DataFile, settings: Settings, draft: Path) -> ScoredFile:
     """Score the file, and write rows.parquet into the draft. Unless redacted, save the encoded rows for `explain`."""
     with_model = settings.source.kind != "none"
     _require_foldable(file, settings, with_model)
@@ -166,7 +166,7 @@ def rows_of_folds(fitted: list[tuple[AnyBaseline, EncodedRows]], numbers: Array)
 
 
 def _require_foldable(file: DataFile, settings: Settings, with_model: bool) -> None:
-    require_room(file, 1, STREAM_INSTEAD)  # before the survey, which reads every row
+    require_fits_in_memory(file, 1, STREAM_INSTEAD)  # before the survey, which reads every row
     if not file.label_values:
         raise InputError(
             "no_labels",
@@ -196,7 +196,7 @@ def _save(folds: Folds, folder: Path) -> None:
 
 
 def load_folds(folder: Path, classes: list[str], method: Method) -> Folds:
-    """Return the folds that `in_folds` saved in this audit folder."""
+    """Return the folds that `cross_validate` saved in this audit folder."""
     folder = folder / FOLDS_FOLDER
 
     def load(name: str) -> EncodedRows:

@@ -15,9 +15,9 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 import polars as pl
 
+from auditor.core.files import cache_folder, sha256_of
 from auditor.core.progress import Advance
 from auditor.core.records.rows import Array, Encoded, Rows
-from auditor.core.store import cache_folder, sha256_of
 from auditor.data.texts import text_starts
 from auditor.runner.baseline.multilabel.fit import AnyBaseline
 from auditor.runner.encoder.encoding import Encoding

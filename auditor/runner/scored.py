@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from auditor.core.messages import Note
+from auditor.core.messages import Message
 from auditor.core.records.base import Source
 from auditor.core.records.model import TextLimit
 from auditor.core.records.result import Mode, Predecessor
@@ -28,7 +28,7 @@ class ScoredFile:
     provider: str
     precision: str
     overlap: int | None  # audited rows that are trusted rows too; None if that cannot be seen
-    notes: list[Note]
+    notes: list[Message]
     model: Source | None
     reference: Source | None
     text_limit: TextLimit | None

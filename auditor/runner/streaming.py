@@ -1,40 +1,47 @@
 """Scores a file of any size against a baseline, shard by shard."""
 
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
 from auditor.core import runtime
+from auditor.core.files import sha256_of
 from auditor.core.messages import Message, RowText
 from auditor.core.progress import progress, say
 from auditor.core.records.base import Source
 from auditor.core.records.rows import Array, Encoded, Rows
 from auditor.core.settings import AuditedColumns, Settings
-from auditor.core.store import sha256_of
 from auditor.data.keys import among
 from auditor.data.labelled import match_labels
 from auditor.data.limits import refuse_overlap
 from auditor.data.survey import DataFile
-from auditor.data.texts import shortened, unshared
+from auditor.data.texts import unshared, with_truncated_texts
 from auditor.runner.audited import AuditedFile
 from auditor.runner.baseline.folder import BaselineFolder
 from auditor.runner.baseline.multilabel.fit import AnyBaseline
 from auditor.runner.checkpoint import FinishedParts
 from auditor.runner.cluster import run_on_ray
 from auditor.runner.encoder.classes import require_named_classes
-from auditor.runner.pipeline import overlapped
-from auditor.runner.row_cache import RowCache
+from auditor.runner.row_cache import Pending, RowCache
 from auditor.runner.scored import EncodedPart, ScoredFile
 from auditor.runner.shard import Shard, score_shard
 from auditor.stats.table import ROWS_FILE, RowTable
 
+T = TypeVar("T")
+R = TypeVar("R")
+CORES_PER_SCORER, MOST_SCORERS = 4, 4
 
-def against_baseline(
+
+def score_against_baseline(
     file: DataFile,
     folder: BaselineFolder,
     settings: Settings,
@@ -75,7 +82,7 @@ def against_baseline(
         if settings.ray:
             provider = run_on_ray(shards, folder, settings, parts.add, advance) or provider
         else:
-            overlapped(cache.stream(shards, lambda shard: shard.rows, advance), score, parts.add)
+            score_while_encoding(cache.stream(shards, lambda shard: shard.rows, advance), score, parts.add)
     notes = [*audited.notes, *(Message("baseline_note", "$text", text=RowText.verbatim(text)) for text in info.notes)]
     if info.model and not encoding.model:
         text = "Logged logits were audited in place of the baseline's model, which was not run."
@@ -105,7 +112,7 @@ def encode_rows(
 ) -> Iterator[EncodedPart]:
     """Yield the rows with these numbers, read and encoded again."""
     parts = [
-        (unshared(shortened(rows.frame)).with_columns(row=part_numbers), encode(part_numbers, rows))
+        (unshared(with_truncated_texts(rows.frame)).with_columns(row=part_numbers), encode(part_numbers, rows))
         for part_numbers, rows in file.rows_at(numbers)
     ]
     if parts:
@@ -144,3 +151,27 @@ def _shards(audited: AuditedFile, repeats: dict[str, Array], skip: int) -> Itera
         numbers = rows.start + np.arange(len(rows))
         marks = {name: column[numbers] for name, column in repeats.items()}
         yield Shard(rows, audited.labels[numbers], audited.facts(numbers, rows.frame, marks))
+
+
+def score_while_encoding(
+    shards: Generator[tuple[T, Pending]], score: Callable[[T, Encoded], R], keep: Callable[[R], object]
+) -> None:
+    """Score each shard in a thread, and hand the results to `keep` in order. None is kept after a failure."""
+
+    def finish(shard: T, encoded: Pending) -> R:
+        return score(shard, encoded())
+
+    def keep_in_turn(scoring: Future[R], before: list[Future[None]]) -> None:
+        for future in before:
+            future.result()
+        keep(scoring.result())
+
+    count = min(max(runtime.usable_cores() // CORES_PER_SCORER, min(runtime.usable_cores(), 2)), MOST_SCORERS)
+    with closing(shards), ThreadPoolExecutor(count) as scorers, ThreadPoolExecutor(1) as keeper:
+        in_progress: deque[Future[None]] = deque()
+        for shard, encoded in shards:
+            if len(in_progress) == count:
+                in_progress.popleft().result()
+            in_progress.append(keeper.submit(keep_in_turn, scorers.submit(finish, shard, encoded), list(in_progress)))
+        for future in in_progress:
+            future.result()

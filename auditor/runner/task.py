@@ -1,6 +1,6 @@
 """All that the runner does differently for single-label and multi-label data, behind one interface.
 
-`task_of` chooses the task. What a fitted baseline can tell of itself is on the baselines' interface, `TrustedRows`.
+`task_of` chooses the task. What a fitted baseline can tell of itself is on the baselines' interface, `BaseBaseline`.
 """
 
 from __future__ import annotations
@@ -19,25 +19,32 @@ from auditor.core.phrases import class_name, names
 from auditor.core.prediction_source import SourceKind
 from auditor.core.records.rows import UNKNOWN, Array, Encoded
 from auditor.core.settings import Method, Settings
-from auditor.core.thresholds import AUTO, LIKELIER, Cut, given_cut, label_margins, label_thresholds
+from auditor.core.thresholds import (
+    AUTO,
+    DEFAULT_THRESHOLD,
+    Threshold,
+    binary_threshold,
+    label_margins,
+    label_thresholds,
+)
 from auditor.data.labelled import LabelledFile
 from auditor.runner.baseline import columns, fairness, storage
-from auditor.runner.baseline.choosing import with_threshold
-from auditor.runner.baseline.fit import Baseline, fit, with_flag_predictor
+from auditor.runner.baseline.base import BaseBaseline, FitOptions
+from auditor.runner.baseline.fit import SingleLabelBaseline, fit_single_label, with_flag_predictor
 from auditor.runner.baseline.multilabel import columns as list_columns
-from auditor.runner.baseline.multilabel.choosing import with_thresholds
 from auditor.runner.baseline.multilabel.fit import MultiLabelBaseline, fit_multi_label, with_label_predictors
-from auditor.runner.baseline.predict import Prediction, predict, predict_several
+from auditor.runner.baseline.multilabel.thresholds import with_thresholds
+from auditor.runner.baseline.predict import Prediction, predict_multi_label, predict_single_label
 from auditor.runner.baseline.selection import EncodedRows
 from auditor.runner.baseline.sets import SetColumns
-from auditor.runner.baseline.trusted import FitOptions, TrustedRows
-from auditor.stats.counts import LoggedAnswers
+from auditor.runner.baseline.thresholds import with_threshold
+from auditor.stats.counts import LoggedPredictions
 from auditor.stats.table import RowTable
 
 if TYPE_CHECKING:
     from auditor.runner.baseline.folder import BaselineFolder
 
-B = TypeVar("B", bound=TrustedRows)
+B = TypeVar("B", bound=BaseBaseline)
 FROZEN_REMEDY = "Leave out --threshold, or make a new baseline with `confide-audit calibrate`."
 
 
@@ -116,7 +123,7 @@ class Task(ABC, Generic[B]):
 
     @staticmethod
     @abstractmethod
-    def compare_logged(table: RowTable, threshold: Cut | None) -> LoggedAnswers:
+    def compare_logged(table: RowTable, threshold: Threshold | None) -> LoggedPredictions:
         """Count where the predictions that production logged differ from the model's."""
 
     @staticmethod
@@ -130,7 +137,7 @@ class Task(ABC, Generic[B]):
         """Return which calibration rows the model got right, without loading the whole baseline."""
 
 
-class SingleLabel(Task[Baseline]):
+class SingleLabel(Task[SingleLabelBaseline]):
     """Each row belongs to exactly one class."""
 
     sources = get_args(SourceKind)
@@ -138,8 +145,8 @@ class SingleLabel(Task[Baseline]):
     wording_array = "wording_weight"
 
     choose_thresholds = staticmethod(with_threshold)
-    fit = staticmethod(fit)
-    predict = staticmethod(predict)
+    fit = staticmethod(fit_single_label)
+    predict = staticmethod(predict_single_label)
     label_columns = staticmethod(columns.label_columns)
     calibration_columns = staticmethod(columns.calibration_columns)
     compare_logged = staticmethod(columns.compare_logged)
@@ -153,8 +160,8 @@ class SingleLabel(Task[Baseline]):
         return np.asarray(logits.argmax(axis=1, keepdims=True))
 
     def require_thresholds(self, asked: Sequence[str], frozen: Sequence[str], classes: list[str], folder: Path) -> None:
-        threshold = given_cut(frozen, classes) or LIKELIER
-        if AUTO in asked or not threshold.same_as(given_cut(asked, classes) or LIKELIER):
+        threshold = binary_threshold(frozen, classes) or DEFAULT_THRESHOLD
+        if AUTO in asked or not threshold.same_as(binary_threshold(asked, classes) or DEFAULT_THRESHOLD):
             raise InputError(
                 "frozen_threshold",
                 f"The baseline {folder} froze the threshold of {class_name(classes[threshold.label])} as "
@@ -171,7 +178,7 @@ class MultiLabel(Task[MultiLabelBaseline]):
 
     choose_thresholds = staticmethod(with_thresholds)
     fit = staticmethod(fit_multi_label)
-    predict = staticmethod(predict_several)
+    predict = staticmethod(predict_multi_label)
     label_columns = staticmethod(list_columns.label_columns)
     calibration_columns = staticmethod(list_columns.calibration_columns)
     compare_logged = staticmethod(list_columns.compare_logged)

@@ -25,7 +25,7 @@ LARGEST_FIELD = 3
 
 
 @dataclass(frozen=True)
-class Side:
+class WeightSums:
     """The sums of weights over the successes, or over the failures. Each array has one element for each rate."""
 
     rows: Array
@@ -37,24 +37,26 @@ class Side:
     provisional_weight: Array | float = 0  # of this side's rows that a missing label could move to the other side
     provisional_squares: Array | float = 0
 
-    def scaled(self, factor: float) -> "Side":
+    def scaled(self, factor: float) -> "WeightSums":
         """Return the sums with every row's weight multiplied by `factor`."""
-        return Side(*(sums * factor**power for sums, power in zip(vars(self).values(), WEIGHT_POWERS, strict=True)))
+        return WeightSums(
+            *(sums * factor**power for sums, power in zip(vars(self).values(), WEIGHT_POWERS, strict=True))
+        )
 
 
 @dataclass(frozen=True)
 class Rate:
-    successes: Side
-    failures: Side
+    successes: WeightSums
+    failures: WeightSums
 
     @staticmethod
     def of_array(sums: Array) -> "Rate":
-        return Rate(Side(*sums[0]), Side(*sums[1]))
+        return Rate(WeightSums(*sums[0]), WeightSums(*sums[1]))
 
     @staticmethod
     def of_counts(successes: Array, failures: Array) -> "Rate":
         """Return the rate of rows that all weigh 1."""
-        return Rate(*(Side(rows, rows, rows, np.ones(np.shape(rows))) for rows in (successes, failures)))
+        return Rate(*(WeightSums(rows, rows, rows, np.ones(np.shape(rows))) for rows in (successes, failures)))
 
     @staticmethod
     def pooled(parts: Iterable["Rate"]) -> "Rate":
@@ -65,13 +67,14 @@ class Rate:
         return Rate.of_array(total)
 
     def as_array(self) -> Array:
-        """Return the sums as an array of sides x fields of a `Side` x rates."""
+        """Return the sums as an array of sides x fields of a `WeightSums` x rates."""
         fields = np.broadcast_arrays(*vars(self.successes).values(), *vars(self.failures).values())
         return np.array(fields, float).reshape(2, len(WEIGHT_POWERS), *fields[0].shape)
 
     def __getitem__(self, index: Any) -> "Rate":
         successes, failures = (
-            Side(*(array[index] for array in np.broadcast_arrays(*vars(side).values()))) for side in vars(self).values()
+            WeightSums(*(array[index] for array in np.broadcast_arrays(*vars(side).values())))
+            for side in vars(self).values()
         )
         return Rate(successes, failures)
 
@@ -89,16 +92,16 @@ class Rate:
         return np.asarray(self.successes.weight / np.where(total > 0, total, np.nan))
 
     @property
-    def mirror(self) -> "Rate":
+    def complement(self) -> "Rate":
         """Return the rate of failures."""
         return Rate(self.failures, self.successes)
 
     @property
-    def either_side(self) -> "Rate":
+    def all_as_successes(self) -> "Rate":
         """Return a rate in which this one's successes and failures all count as successes."""
-        return Rate.pooled([self, self.mirror])
+        return Rate.pooled([self, self.complement])
 
-    def times(self, factor: Array | float) -> "Rate":
+    def with_more_labels(self, factor: Array | float) -> "Rate":
         """Return the sums expected from `factor` times as many labels, sampled by the same design."""
         successes, failures = (
             replace(
@@ -113,11 +116,11 @@ class Rate:
         )
         return Rate(successes, failures)
 
-    def at_truth(self, true_rate: Array) -> "Rate":
+    def expected_at(self, true_rate: Array) -> "Rate":
         """Return the sums expected from the same number of labels if the rate were `true_rate`."""
         total = self.successes.weight + self.failures.weight
 
-        def expected(side: Side, share: Array) -> Side:
+        def expected(side: WeightSums, share: Array) -> WeightSums:
             has_rows = side.weight > 0
             typical_weight = np.where(has_rows, side.squares / np.where(has_rows, side.weight, 1), side.largest)
             return replace(
@@ -136,9 +139,9 @@ class Rate:
         return np.where(self._has_certain_successes, scale * q / (scale * q + failure_scale * (1 - q)), 0)
 
     def high(self, significance_level: float) -> Array:
-        return np.asarray(1 - self.mirror.low(significance_level))
+        return np.asarray(1 - self.complement.low(significance_level))
 
-    def above(self, target: Array | float) -> Array:
+    def p_value_above(self, target: Array | float) -> Array:
         """Return the p-value for the rate being above the target: the level at which the lower bound reaches it."""
         (shape, scale), (failure_shape, failure_scale) = self._gamma_parameters()
         q = failure_scale * target / (failure_scale * target + scale * (1 - target))

@@ -5,21 +5,21 @@ from functools import cached_property
 
 import numpy as np
 
-from auditor.conformal.conformal import least_rows, rank
+from auditor.conformal.conformal import min_calibration_rows, threshold_rank
 from auditor.core.records.coverage import Status
 from auditor.core.records.rows import Array
 from auditor.stats.counts import AuditCounts
+from auditor.stats.row_counts import CountsPair
 from auditor.stats.significance import (
-    binomial_tail,
-    coverage_tail,
+    binomial_p_value,
+    coverage_p_value,
     detectable_drop,
     detectable_shortfall,
-    excess_tail,
-    fewest,
+    fewest_rows,
     holm,
+    increase_p_value,
     lower_bound,
 )
-from auditor.stats.tally import TallyPair
 
 
 @dataclass(frozen=True)
@@ -33,15 +33,15 @@ class ClassTests:
     counts: AuditCounts
     floor: float
     classwise_level: float  # for the Holm family of the classwise predictors
-    pooled_level: float
+    marginal_level: float
 
-    def _p_value(self, pair: TallyPair, predictor: int, label: int) -> float:
+    def _p_value(self, pair: CountsPair, predictor: int, label: int) -> float:
         covered, m = int(pair.audited.covered[predictor, label]), int(pair.audited.rows[label])
         if self.counts.predictors[predictor].calibration != "classwise":
-            return binomial_tail(covered, m, self.floor) if m else np.nan
+            return binomial_p_value(covered, m, self.floor) if m else np.nan
         n, r = int(pair.ranks[predictor].n[label]), int(pair.ranks[predictor].r[label])
         is_testable = m and r <= n and self.counts.change_tested
-        return coverage_tail(covered, m, n, r) if is_testable else np.nan
+        return coverage_p_value(covered, m, n, r) if is_testable else np.nan
 
     @cached_property
     def p_values(self) -> Array:
@@ -53,12 +53,12 @@ class ClassTests:
     def _family(self, predictor: int) -> tuple[list[int], float]:
         if predictor in self.counts.classwise:
             return self.counts.classwise, self.classwise_level
-        return self.counts.pooled, self.pooled_level
+        return self.counts.marginal, self.marginal_level
 
     @cached_property
     def adjusted(self) -> Array:
         adjusted = self.p_values.copy()
-        for family in (self.counts.classwise, self.counts.pooled):
+        for family in (self.counts.classwise, self.counts.marginal):
             adjusted[family] = holm(self.p_values[family])
         return adjusted
 
@@ -71,23 +71,23 @@ class ClassTests:
     @cached_property
     def worsened(self) -> Array:
         """Mark the classes that a marginal predictor violates, and misses significantly more than at calibration."""
-        pooled = self.counts.pooled
+        pooled = self.counts.marginal
         p = np.where(np.isnan(self.p_values), np.nan, 1)
         for predictor, label in np.argwhere(self.violated).tolist():
             p[predictor, label] = max(_more_misses_p_value(pair, predictor, label) for pair in self.counts.comparisons)
         p[pooled] = holm(p[pooled])
-        return p <= self.pooled_level
+        return p <= self.marginal_level
 
     def calibration_rows(self, predictor: int, label: int) -> int:
-        pair = self.counts.every
+        pair = self.counts.all_rows
         classwise = self.counts.predictors[predictor].calibration == "classwise"
         return int(pair.ranks[predictor].n[label] if classwise else pair.calibration.rows[label])
 
     def status(self, predictor: int, label: int) -> Status:
         if self.violated[predictor, label]:
             return "violated"
-        ranks = self.counts.every.ranks[predictor]
-        has_rows = self.counts.every.audited.rows[label] and self.calibration_rows(predictor, label)
+        ranks = self.counts.all_rows.ranks[predictor]
+        has_rows = self.counts.all_rows.audited.rows[label] and self.calibration_rows(predictor, label)
         if not has_rows or ranks.r[label] > ranks.n[label]:
             return "untestable"
         tallies = (pair.audited for pair in self.counts.comparisons)
@@ -105,11 +105,11 @@ class ClassTests:
             return detectable_drop(m, n, r, self._single_class_levels[predictor], self.floor)
         return detectable_shortfall(m, self.floor, self._single_class_levels[predictor], self.floor)
 
-    def detectable(self, predictor: int, label: int) -> float | None:
+    def detectable_coverage(self, predictor: int, label: int) -> float | None:
         """Return the highest true coverage of this class that its test would detect with 80% power."""
         if np.isnan(self.p_values[predictor, label]):
             return None
-        pair = self.counts.distinct
+        pair = self.counts.distinct_rows
         n, r = int(pair.ranks[predictor].n[label]), int(pair.ranks[predictor].r[label])
         return self._detectable(predictor, int(pair.audited.rows[label]), n, r)
 
@@ -118,30 +118,36 @@ class ClassTests:
         if self.status(predictor, label) != "untestable":
             return 0, 0
         available = self.calibration_rows(predictor, label)
-        n = max(available, least_rows(self.counts.alpha))
-        m = fewest(lambda m: self._detectable(predictor, m, n, rank(n, self.counts.alpha)) is not None, most=10_000)
-        return n - available, max(0, m - int(self.counts.every.audited.rows[label]))
+        n = max(available, min_calibration_rows(self.counts.alpha))
+        m = fewest_rows(
+            lambda m: self._detectable(predictor, m, n, threshold_rank(n, self.counts.alpha)) is not None, most=10_000
+        )
+        return n - available, max(0, m - int(self.counts.all_rows.audited.rows[label]))
 
-    def pooled_to_report(self, label: int) -> list[int]:
+    def marginal_to_report(self, label: int) -> list[int]:
         """Return the marginal predictors whose violation of this class is worth reporting.
 
         If the baseline's own sets are classwise, marginal sets are expected to miss a class, so only a change counts.
         """
-        reports_all = 0 in self.counts.pooled or not self.counts.change_tested
-        return [predictor for predictor in self.counts.pooled if reports_all or self.worsened[predictor, label]]
+        reports_all = 0 in self.counts.marginal or not self.counts.change_tested
+        return [predictor for predictor in self.counts.marginal if reports_all or self.worsened[predictor, label]]
 
-    def newly_below(self, label: int) -> bool:
-        return bool(self.violated[self.counts.classwise, label].any() or self.worsened[self.counts.pooled, label].any())
+    def is_newly_violated(self, label: int) -> bool:
+        return bool(
+            self.violated[self.counts.classwise, label].any() or self.worsened[self.counts.marginal, label].any()
+        )
 
-    def worst(self, label: int, predictors: list[int]) -> int | None:
+    def most_violating(self, label: int, predictors: list[int]) -> int | None:
         """Return the one of these predictors that violates the class most significantly, or None if none does."""
         violating = [predictor for predictor in predictors if self.violated[predictor, label]]
         return min(violating, key=lambda predictor: self.adjusted[predictor, label], default=None)
 
 
-def _more_misses_p_value(pair: TallyPair, predictor: int, label: int) -> float:
+def _more_misses_p_value(pair: CountsPair, predictor: int, label: int) -> float:
     audited, calibration = pair.audited, pair.calibration
     if not calibration.rows[label]:  # nothing to compare with, so test whether the class itself is new
-        return excess_tail(audited.rows[label], audited.rows.sum(), calibration.rows[label], calibration.rows.sum())
+        return increase_p_value(
+            audited.rows[label], audited.rows.sum(), calibration.rows[label], calibration.rows.sum()
+        )
     misses = [tally.rows[label] - tally.covered[predictor, label] for tally in (audited, calibration)]
-    return excess_tail(misses[0], audited.rows[label], misses[1], calibration.rows[label])
+    return increase_p_value(misses[0], audited.rows[label], misses[1], calibration.rows[label])

@@ -10,24 +10,24 @@ from polars import selectors
 from scipy.sparse import coo_array
 
 from auditor.core.records.rows import P_VALUES, PREDICTION_SET, SLICE, UNLABELLED, Array, Outcome
-from auditor.stats.sums import RateSums
-from auditor.stats.table import DISTINCT_IN, FLAGS, MARGIN_BINS, RowTable, covered_labels, flagged, label_lines
-from auditor.stats.tally import (
+from auditor.stats.row_counts import (
     CURVE_PERCENTS,
     HISTOGRAM_BINS,
     LARGEST_SIZE,
     UNIT,
+    RowCounts,
     SetOutcome,
     SliceCell,
     Stratum,
-    Tally,
 )
+from auditor.stats.sums import RateSums
+from auditor.stats.table import DISTINCT_IN, FLAGS, MARGIN_BINS, RowTable, covered_labels, flagged, label_lines
 
 COUNTED = selectors.exclude("id", "prediction_set") - selectors.starts_with(PREDICTION_SET, P_VALUES)
 """Sets and p-values can hold a value for every class, and no count needs them."""
 
 
-class Ranker:
+class RankCounter:
     """Computes twice the Mann-Whitney U of new scores against the calibration scores of the same stratum."""
 
     def __init__(self, scores: Array, strata: Array) -> None:
@@ -64,12 +64,12 @@ class CalibrationCounts:
         return RateSums.of(self.table)
 
     @cached_property
-    def own_tallies(self) -> list[Tally]:
-        return self.tallies(self.table)
+    def calibration_counts(self) -> list[RowCounts]:
+        return self.count_table(self.table)
 
-    def tallies(self, table: RowTable) -> list[Tally]:
+    def count_table(self, table: RowTable) -> list[RowCounts]:
         """Return a tally of all rows, and one of each distinct text and label. A finding must hold in both."""
-        totals: list[Tally] = []
+        totals: list[RowCounts] = []
         for part in map(_with_uniform_labels, table.parts(COUNTED)):
             distinct = self._tally(table, part, distinct=True)
             has_repeats = self._has_repeats or not part["distinct"].all()
@@ -77,7 +77,7 @@ class CalibrationCounts:
             totals = [totals[0] + all_rows, totals[1] + distinct] if totals else [all_rows, distinct]
         return totals
 
-    def _tally(self, table: RowTable, part: pl.DataFrame, *, distinct: bool = False) -> Tally:
+    def _tally(self, table: RowTable, part: pl.DataFrame, *, distinct: bool = False) -> RowCounts:
         frame, classes = part.filter("distinct") if distinct else part, len(table.classes)
         frame = frame.with_columns(**{name: flagged(name) for name in FLAGS})
         all_lines = label_lines(frame)
@@ -101,29 +101,33 @@ class CalibrationCounts:
             return [source[f"{measure}:{name}"] for name in table.predictors]
 
         percents, sizes = of_predictors("label_percent"), of_predictors("set_size", rows)
-        return Tally(
+        return RowCounts(
             total=frame.height,
             labelled=frame["truth"].count(),
             correct=int((rows["outcome"] == Outcome.RIGHT).sum()),
             unknown=all_lines.height - label_frame.height,
             rows=_count(labels, classes),
             predicted=_count(frame["answer"].explode().drop_nulls().to_numpy(), classes),
-            answered=_count(known_rows["judged"].explode().drop_nulls().to_numpy(), classes),
-            silent=_count(rows["outcome"], len(Outcome), (frame["answer"].list.len() == 0).to_numpy()),
-            unanswered=int(rows["unanswered"].sum()),
+            predicted_among_known=_count(known_rows["judged"].explode().drop_nulls().to_numpy(), classes),
+            without_prediction=_count(rows["outcome"], len(Outcome), (frame["answer"].list.len() == 0).to_numpy()),
+            unknown_predictions=int(rows["unanswered"].sum()),
             strata=np.stack([_count(stratum, classes) for stratum in strata]),
             outcomes=_crosstab(rows["outcome"], len(Outcome), likeliest, classes),
             margins=_crosstab(rows["outcome"], len(Outcome), rows["margin_bin"], MARGIN_BINS),
             confusion=_confusion(label_frame, classes),
-            lookalikes=_sparse_crosstab(labels[familiar], lines["nearest_class"][familiar], classes),
-            unfamiliar=np.stack([_count(strata[by], classes, rows["unfamiliar"][inside[by]]) for by in Stratum]),
-            least_rank=np.stack([rankers[by](rows["least_score"][inside[by]], strata[by], classes) for by in Stratum]),
-            label_rank=label_ranker(lines["label_score"], labels, classes),
-            strangeness=_crosstab(labels, classes, _bin(lines["label_p_value"], 100), 100),
+            nearest_classes=_sparse_crosstab(labels[familiar], lines["nearest_class"][familiar], classes),
+            out_of_distribution=np.stack(
+                [_count(strata[by], classes, rows["unfamiliar"][inside[by]]) for by in Stratum]
+            ),
+            least_score_u=np.stack(
+                [rankers[by](rows["least_score"][inside[by]], strata[by], classes) for by in Stratum]
+            ),
+            label_score_u=label_ranker(lines["label_score"], labels, classes),
+            label_p_histogram=_crosstab(labels, classes, _bin(lines["label_p_value"], 100), 100),
             covered=np.stack([_count(labels, classes, covered) for covered in of_predictors("covered")]),
-            curves=np.stack([_coverage_curves(labels, classes, percent) for percent in percents]),
-            exact=np.stack(list(map(_interval_counts, of_predictors("rival_percent"), percents))),
-            chosen=np.sum(of_predictors("label_first"), axis=1),
+            coverage_curves=np.stack([_coverage_curves(labels, classes, percent) for percent in percents]),
+            singleton_correct=np.stack(list(map(_interval_counts, of_predictors("rival_percent"), percents))),
+            label_ranked_first=np.sum(of_predictors("label_first"), axis=1),
             sizes=np.stack([_size_table(frame, name) for name in table.predictors]),
             size_sum=np.stack(sizes).sum(axis=1, dtype=np.int64),
             credibility=_count(_bin(rows["credibility"], HISTOGRAM_BINS), HISTOGRAM_BINS),
@@ -158,13 +162,13 @@ def _single_labels(rows: pl.DataFrame) -> Array:
     return rows["truth"].list.first().fill_null(UNLABELLED).to_numpy()
 
 
-def _rankers(rows: pl.DataFrame) -> tuple[Ranker, list[Ranker]]:
+def _rankers(rows: pl.DataFrame) -> tuple[RankCounter, list[RankCounter]]:
     """Return the ranker of the labels' scores, and a ranker of the rows' least scores for each `Stratum`."""
     lines = _ColumnArrays(label_lines(rows).filter(pl.col("class") >= 0))
     least_scores, labels = rows["least_score"].to_numpy(), _single_labels(rows)
-    by_label = Ranker(least_scores[labels >= 0], labels[labels >= 0])
-    by_prediction = Ranker(least_scores, rows["likeliest_class"].to_numpy())
-    return Ranker(lines["label_score"], lines["class"]), [by_label, by_prediction, by_prediction]
+    by_label = RankCounter(least_scores[labels >= 0], labels[labels >= 0])
+    by_prediction = RankCounter(least_scores, rows["likeliest_class"].to_numpy())
+    return RankCounter(lines["label_score"], lines["class"]), [by_label, by_prediction, by_prediction]
 
 
 def _confusion(lines: pl.DataFrame, classes: int) -> Any:
@@ -203,13 +207,13 @@ def _sparse_crosstab(rows: Array, columns: Array, size: int) -> Any:
     return coo_array((np.ones(len(rows), np.int64), (rows, columns)), shape=(size, size)).tocsr()
 
 
-def percent_of(p: Array) -> Array:
+def ceil_percent(p: Array) -> Array:
     """Return p rounded up to a whole percent, so that p > j / 100 exactly when the result is above j."""
     return np.asarray(np.ceil(p * 100 - 1e-9), np.int8)
 
 
 def _bin(share: Array, bins: int) -> Array:
-    return np.asarray(np.maximum(percent_of(share).astype(np.int64) - 1, 0) * bins // 100)
+    return np.asarray(np.maximum(ceil_percent(share).astype(np.int64) - 1, 0) * bins // 100)
 
 
 def _coverage_curves(labels: Array, classes: int, percents: Array) -> Array:

@@ -12,12 +12,12 @@ from auditor.core.records.decisions import MissedClass
 from auditor.core.records.model import TextLimit
 from auditor.core.records.result import Amendment, Mode
 from auditor.core.records.rows import Array, Outcome
-from auditor.core.thresholds import Cut
+from auditor.core.thresholds import Threshold
 from auditor.stats.counting import CalibrationCounts
 from auditor.stats.rates import Rates
+from auditor.stats.row_counts import CountsPair, Ranks
 from auditor.stats.sums import RateSums
 from auditor.stats.table import RowTable
-from auditor.stats.tally import Ranks, TallyPair
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,13 @@ class AutomationFacts(NamedTuple):
     bands: int
 
 
-class LoggedAnswers(NamedTuple):
+class LoggedPredictions(NamedTuple):
     """How the predictions that production logged compare with the model's own."""
 
     differing: int
     by_class: dict[str, tuple[int, int]]  # the rows that only one of the two puts in a class, and that either does
-    no_class: dict[str, int]  # the logged predictions that name no class, the commonest first
-    explained_by: Cut | None
+    unknown_values: dict[str, int]  # the logged predictions that name no class, the commonest first
+    explained_by: Threshold | None
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,8 @@ class Burst:
 class Repetition:
     bursts: Sequence[Burst] = ()
     repeats: int = 0  # rows that repeat an earlier row
-    before: float = 0  # their share of the calibration rows
-    comparable: float = 0  # their share of the file, less what its larger size alone accounts for
+    calibration_share: float = 0  # their share of the calibration rows
+    size_adjusted_share: float = 0  # their share of the file, less what its larger size alone accounts for
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Labelling:
     later_round: bool = False  # these rows could have been judged before, on fewer labels
     sheet_progress: float = 1  # the share of the latest sheet that the labellers have reached
     open_cells: int = 0  # single labels that were left unanswered on labelled multi-label rows
-    bare_strata: Sequence[tuple[str, int]] = ()  # strata without a label, with their rows
+    unlabelled_strata: Sequence[tuple[str, int]] = ()  # strata without a label, with their rows
 
 
 @dataclass(frozen=True)
@@ -97,28 +97,30 @@ class AuditCounts:
     unknown_labels: dict[str, int] = field(default_factory=dict)
     empty_texts: int = 0
     repeated_ids: int = 0
-    unknown_answers: dict[str, int] | None = None  # the commonest logged predictions that name no class, if any
-    doubted: int = 0  # labels of in-distribution rows that are flagged as suspect, or for which another is suggested
+    unknown_predictions: dict[str, int] | None = None  # the commonest logged predictions that name no class, if any
+    suspect_labels: int = (
+        0  # labels of in-distribution rows that are flagged as suspect, or for which another is suggested
+    )
     repetition: Repetition = field(default_factory=Repetition)
-    has_words: bool = False  # both the audited rows and the baseline's reference rows have texts
+    has_texts: bool = False  # both the audited rows and the baseline's reference rows have texts
     amendment: Amendment | None = None
     text_limit: TextLimit | None = None
-    cut: Cut | None = None  # the decision threshold of a binary model
-    logged: LoggedAnswers | None = None
+    threshold: Threshold | None = None  # the decision threshold of a binary model
+    logged: LoggedPredictions | None = None
 
     @cached_property
-    def comparisons(self) -> list[TallyPair]:
+    def comparisons(self) -> list[CountsPair]:
         """Return the tallies of all rows, and those that count each distinct text and label once."""
-        calibration = self.calibration.own_tallies
-        audited = calibration if self.table is self.calibration.table else self.calibration.tallies(self.table)
-        return list(map(TallyPair, audited, calibration, self.ranks))
+        calibration = self.calibration.calibration_counts
+        audited = calibration if self.table is self.calibration.table else self.calibration.count_table(self.table)
+        return list(map(CountsPair, audited, calibration, self.ranks))
 
     @property
-    def every(self) -> TallyPair:
+    def all_rows(self) -> CountsPair:
         return self.comparisons[0]
 
     @property
-    def distinct(self) -> TallyPair:
+    def distinct_rows(self) -> CountsPair:
         return self.comparisons[1]
 
     @cached_property
@@ -127,18 +129,18 @@ class AuditCounts:
         return Rates(self.sums, len(self.classes), self.date_columns, calibration_sums)
 
     @cached_property
-    def approval(self) -> Rates:
+    def calibration_rates(self) -> Rates:
         """Return the rates of the calibration rows."""
         return Rates(self.calibration.sums, len(self.classes))
 
     @property
-    def approval_logged(self) -> bool:
+    def calibration_has_logged(self) -> bool:
         """Return whether production's predictions were logged for the calibration rows too."""
         return self.calibration.table.has_logged
 
     @property
-    def approved_accuracy(self) -> float:
-        return float(self.approval.overall("accuracy").estimate)
+    def calibration_accuracy(self) -> float:
+        return float(self.calibration_rates.overall("accuracy").estimate)
 
     def without_labels(self) -> "AuditCounts":
         table = self.table.without_labels()
@@ -161,11 +163,11 @@ class AuditCounts:
     def calibration_rows(self) -> int:
         """Count the rows that calibrate a flag. Under cross-validation, count those of an average fold."""
         if not self.multi_label:
-            return self.every.ranks[self.overall[0]].overall_n
-        tally = self.every.calibration  # the ranks count labels, so scale them to rows
-        return round(tally.labelled * self.every.ranks[0].overall_n / max(int(tally.rows.sum()), 1))
+            return self.all_rows.ranks[self.overall_predictors[0]].overall_n
+        tally = self.all_rows.calibration  # the ranks count labels, so scale them to rows
+        return round(tally.labelled * self.all_rows.ranks[0].overall_n / max(int(tally.rows.sum()), 1))
 
-    def allowing_for_rows(self, p: float) -> float:
+    def adjust_for_design_effect(self, p: float) -> float:
         """Correct a p-value that took a row's labels for independent, by dividing its z by sqrt(design effect)."""
         effect = self.calibration.sums.design_effect
         return p if effect == 1 else float(ndtr(ndtri(p) / np.sqrt(effect)))
@@ -180,17 +182,17 @@ class AuditCounts:
         return [index for index, predictor in enumerate(self.predictors) if predictor.calibration == "classwise"]
 
     @property
-    def pooled(self) -> list[int]:
+    def marginal(self) -> list[int]:
         """Return the indices of the marginal and the clustered predictors."""
         return [index for index, predictor in enumerate(self.predictors) if predictor.calibration != "classwise"]
 
     @property
-    def overall(self) -> list[int]:
+    def overall_predictors(self) -> list[int]:
         """Return the indices of the predictors whose coverage is tested over all classes together."""
-        return self.pooled or [0]
+        return self.marginal or [0]
 
 
-def most_missed(counts: AuditCounts) -> MissedClass | None:
+def most_missed_class(counts: AuditCounts) -> MissedClass | None:
     """Return the class with the largest share of rows automated under another prediction, or None if none has any."""
     rate = counts.rates.by_class("automation_miss")
     shares, missed = np.nan_to_num(rate.estimate), rate.successes.rows

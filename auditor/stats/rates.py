@@ -14,7 +14,7 @@ from auditor.core.metrics import LABELLED, METRICS, Metric
 from auditor.core.phrases import count, percent, share_of
 from auditor.core.records.decisions import Ranged
 from auditor.core.records.rows import Array, Outcome
-from auditor.stats.bounds import Rate, Side
+from auditor.stats.bounds import Rate, WeightSums
 from auditor.stats.sums import BAND, OPEN_CELLS, PROBABILITY_BAND, SUMS, WHOLE_FILE, WHOLE_ROW, RateSums
 
 EMPTY_VALUE = "(empty)"
@@ -27,7 +27,7 @@ WITHOUT_CLASS |= {"answers": 0, "hits": 0}
 """A cell's counts for a class that is neither predicted for its rows nor known to apply to them."""
 
 
-def period_of(days: list[str]) -> Callable[[date], date]:
+def period_start_function(days: list[str]) -> Callable[[date], date]:
     """Return a function from a day to the start of its day, week, month or year: the first with few enough groups."""
     span = (date.fromisoformat(max(days)) - date.fromisoformat(min(days))).days if days else 0
     if span < PERIODS_SHOWN:
@@ -51,7 +51,8 @@ class Rates:
         """Keep the groups of the `earlier` sums, such as the calibration rows', even if they have no rows here."""
         self.sums, self.classes, self.earlier = sums, classes, earlier
         self.periods = {
-            name: period_of([day for day in sums.whole_rows(name)["value"].unique() if day]) for name in date_columns
+            name: period_start_function([day for day in sums.whole_rows(name)["value"].unique() if day])
+            for name in date_columns
         }
         self._groups: dict[str, Groups] = {}
         self._rates: dict[object, Rate] = {}
@@ -86,12 +87,12 @@ class Rates:
                 sums = self._class_sums(cells, definition, labels, len(groups.names))
             else:
                 sums = self._row_sums(cells.filter(pl.col("class") == WHOLE_ROW), definition, len(groups.names))
-            sizes = np.ones(2) if labels else definition.largest_row(self.sums.most_answers, self.sums.most_labels)
+            sizes = np.ones(2) if labels else definition.largest_row(self.sums.most_predictions, self.sums.most_labels)
             if definition.needs_labels:
                 sums[:, MISSING_FIELDS] += (sizes[:, None] ** [1, 2] * self.sums.deleted)[..., None, None]
             largest = _extra_row_weights(groups.largest, definition, labels)
             successes, failures = (
-                Side(side[0], side[1], side[2], np.broadcast_to(heaviest * size, side.shape[1:]), *side[3:])
+                WeightSums(side[0], side[1], side[2], np.broadcast_to(heaviest * size, side.shape[1:]), *side[3:])
                 for side, heaviest, size in zip(sums, largest, sizes, strict=True)
             )
             self._rates[key] = Rate(successes.scaled(definition.success_weight), failures)
@@ -114,7 +115,7 @@ class Rates:
 
     def _row_sums(self, cells: pl.DataFrame, metric: Metric, groups: int) -> Array:
         """Return the sums of a rate over whole rows, or over all their labels together."""
-        if metric.about == "file":
+        if metric.scope == "file":
             right_so_far = (pl.col("outcome") == Outcome.RIGHT) & (OPEN_CELLS > 0) & metric.needs_labels
             return _sums(cells, metric, groups, provisional=cells.select(right_so_far).to_numpy()[:, 0])[..., None]
         most_labels, is_missing = self.sums.most_labels, pl.col("missing")
@@ -169,7 +170,7 @@ class Rates:
 def _sums(
     cells: pl.DataFrame, metric: Metric, groups: int, capacity: Array | None = None, provisional: Array | bool = False
 ) -> Array:
-    """Return 2 x 7 x groups: for each side, the fields of a `Side` without its largest weight.
+    """Return 2 x 7 x groups: for each side, the fields of a `WeightSums` without its largest weight.
 
     `capacity` is what each cell's unknown labels could add to each side; by default 1 for a missing label.
     A `provisional` cell counts on one side, but an open label could move it to the other.
@@ -197,11 +198,11 @@ def _extra_row_weights(largest: Array, metric: Metric, labels: list[int] | None)
         return [ordered[:, -1:] if metric.needs_labels else np.ones(1)] * 2
     predicted = largest[:, labels]
     others = np.where(predicted == ordered[:, -1:], ordered[:, -2:-1], ordered[:, -1:])
-    possible = metric.cases.max(axis=(1, 3, 4))
+    possible = metric.contributions.max(axis=(1, 3, 4))
     return [np.maximum(predicted * if_predicted, others * if_not) for if_not, if_predicted in possible]
 
 
-def known(value: Any) -> float | None:
+def finite_or_none(value: Any) -> float | None:
     """Return the value as a float, or None if it is NaN or infinite."""
     return float(value) if math.isfinite(value) else None
 
@@ -213,7 +214,7 @@ def coverage_fields(rate: Rate) -> list[dict[str, Any]]:
         {
             "rows": round(rows),
             "covered": round(covered),
-            "coverage": known(share),
+            "coverage": finite_or_none(share),
             "low": low if rows else None,
             "high": high if rows else None,
         }
@@ -221,7 +222,7 @@ def coverage_fields(rate: Rate) -> list[dict[str, Any]]:
     ]
 
 
-def quoted(rate: Rate) -> str:
+def rate_text(rate: Rate) -> str:
     """Return a single rate as text, with its counts if they give the same share as the weights."""
     share, successes, rows = float(rate.estimate), float(rate.successes.rows), float(rate.rows)
     if math.isclose(share, successes / rows):
@@ -229,6 +230,6 @@ def quoted(rate: Rate) -> str:
     return f"{percent(share)} (weighted, from {count(rows, 'label')})"
 
 
-def ranged(rate: Rate, level: float) -> Ranged:
+def with_bounds(rate: Rate, level: float) -> Ranged:
     """Return the estimate of a single rate that has rows, with one-sided bounds at this significance level."""
     return Ranged(estimate=float(rate.estimate), low=float(rate.low(level)), high=float(rate.high(level)))

@@ -13,16 +13,16 @@ from auditor.core.records.decisions import Requirement
 from auditor.core.records.rows import Array
 from auditor.core.rules import Rule
 from auditor.stats.bounds import Rate
-from auditor.stats.rates import Rates, known
+from auditor.stats.rates import Rates, finite_or_none
 from auditor.stats.significance import holm
 from auditor.stats.sums import WHOLE_FILE
 
-RISK = 0.05
-ROUNDS = 5
+SIGNIFICANCE_LEVEL = 0.05
+MAX_LOOKS = 5
 """Labelling more until a rule is decided gives several tries, so each after the first gets a fifth of the level."""
 INTERIM_LEVEL, INTERIM_PROGRESS = 0.001, 0.75
 """A sheet that is filled less far than this is judged at the Haybittle-Peto boundary for interim analyses."""
-LEANING = 0.2
+LEANING_LEVEL = 0.2
 """An undecided rule leans wrong if its p-value is at most this, shared among the rule's requirements."""
 
 
@@ -36,23 +36,23 @@ class LabellingStage(Protocol):
     def sheet_progress(self) -> float: ...
 
 
-def risk_of(stage: LabellingStage) -> float:
+def bound_level_of(stage: LabellingStage) -> float:
     """Return the significance level of each one-sided bound. It is smaller where the same rows get several looks."""
-    return INTERIM_LEVEL if stage.sheet_progress < INTERIM_PROGRESS else level_of(stage, RISK)
+    return INTERIM_LEVEL if stage.sheet_progress < INTERIM_PROGRESS else family_level_of(stage, SIGNIFICANCE_LEVEL)
 
 
-def level_of(stage: LabellingStage, false_alarm_rate: float) -> float:
+def family_level_of(stage: LabellingStage, false_alarm_rate: float) -> float:
     """Return the part of a false-alarm rate that this look at the rows may spend."""
     is_repeated_look = stage.later_round or stage.sheet_progress < 1
-    return false_alarm_rate / ROUNDS if is_repeated_look else false_alarm_rate
+    return false_alarm_rate / MAX_LOOKS if is_repeated_look else false_alarm_rate
 
 
-def toward_target(rule: Rule, rate: Rate) -> tuple[Rate, float]:
+def oriented_to_target(rule: Rule, rate: Rate) -> tuple[Rate, float]:
     """Return a rate and a target such that the rule is met if the rate is above the target."""
-    return (rate, rule.target) if rule.at_least else (rate.mirror, 1 - rule.target)
+    return (rate, rule.target) if rule.at_least else (rate.complement, 1 - rule.target)
 
 
-class RuleSubject(NamedTuple):
+class RequirementScope(NamedTuple):
     """The scope of one requirement. A rule makes a requirement for each of its classes and slices."""
 
     rule: Rule
@@ -67,7 +67,7 @@ class RuleSubject(NamedTuple):
 
 @dataclass(frozen=True)
 class MeasuredRules:
-    subjects: list[RuleSubject]
+    scopes: list[RequirementScope]
     rate: Rate  # one for each requirement
 
     @staticmethod
@@ -75,9 +75,9 @@ class MeasuredRules:
         """Measure each requirement of the rules. Unless the baseline `automates`, automation rules have no rows."""
         scopes, sums = [], [NO_SUMS[..., :0]]
         for rule in rules:
-            labels, by = rule.labels(classes), rule.by or WHOLE_FILE
+            labels, by = rule.class_indices(classes), rule.by or WHOLE_FILE
             scopes += [
-                RuleSubject(rule, label, rule.by and f"{rule.by}={group}")
+                RequirementScope(rule, label, rule.by and f"{rule.by}={group}")
                 for group in rates.groups(by).names
                 for label in rule.class_names(classes)
             ]
@@ -92,12 +92,12 @@ class MeasuredRules:
         unscaled = self.rate.as_array()
         return {
             scope.measure: (scaled if scope.rule.definition.needs_labels else unscaled)[..., index]
-            for index, scope in enumerate(self.subjects)
+            for index, scope in enumerate(self.scopes)
             if labelled or not scope.rule.definition.needs_labels
         }
 
     @staticmethod
-    def pooled(scopes: list[RuleSubject], periods: Sequence[dict[str, Array]]) -> "MeasuredRules":
+    def pooled(scopes: list[RequirementScope], periods: Sequence[dict[str, Array]]) -> "MeasuredRules":
         """Return the requirements measured over all the periods together, from each period's stored sums."""
         measures, zeros = [scope.measure for scope in scopes], np.zeros(NO_SUMS.shape[:2])
         parts = (np.stack([period.get(name, zeros) for name in measures], axis=-1) for period in periods)
@@ -105,22 +105,22 @@ class MeasuredRules:
         return MeasuredRules(scopes, Rate.of_array(np.where(total.any(axis=(0, 1)), total, NO_SUMS)))
 
     @cached_property
-    def upward(self) -> tuple[Rate, Array]:
+    def oriented(self) -> tuple[Rate, Array]:
         """Return rates and targets such that each requirement is met if its rate is above its target."""
-        at_least = np.array([scope.rule.at_least for scope in self.subjects])
-        targets = np.array([scope.rule.target for scope in self.subjects])
+        at_least = np.array([scope.rule.at_least for scope in self.scopes])
+        targets = np.array([scope.rule.target for scope in self.scopes])
         sums = self.rate.as_array()
         return Rate.of_array(np.where(at_least, sums, sums[::-1])), np.where(at_least, targets, 1 - targets)
 
     def judged(self, bound_level: float, family_level: float, at_approval: Array | None = None) -> list[Requirement]:
         """Return the requirements. Each is met by its own bound, or broken by Holm's method over all of them."""
-        (upward, targets), rate = self.upward, self.rate
-        rule_sizes = Counter(scope.rule for scope in self.subjects)
-        p_broken = np.where(rate.rows > 0, upward.mirror.above(1 - targets), np.nan)
+        (upward, targets), rate = self.oriented, self.rate
+        rule_sizes = Counter(scope.rule for scope in self.scopes)
+        p_broken = np.where(rate.rows > 0, upward.complement.p_value_above(1 - targets), np.nan)
         adjusted, wrong_side = holm(p_broken), upward.estimate < targets
         met, broken = (upward.low(bound_level) >= targets) & (rate.rows > 0), (adjusted <= family_level) & wrong_side
-        shared_leaning = np.array([LEANING / rule_sizes[scope.rule] for scope in self.subjects])
-        leans_wrong = wrong_side & ~broken & ((p_broken <= shared_leaning) | (adjusted <= LEANING))
+        shared_leaning = np.array([LEANING_LEVEL / rule_sizes[scope.rule] for scope in self.scopes])
+        leans_wrong = wrong_side & ~broken & ((p_broken <= shared_leaning) | (adjusted <= LEANING_LEVEL))
         statuses: Any = np.select([met, broken], ["met", "broken"], "undecided").tolist()
         rows, low, high, estimate = np.rint(rate.rows), rate.low(bound_level), rate.high(bound_level), rate.estimate
         return [
@@ -131,17 +131,17 @@ class MeasuredRules:
                 slice=group,
                 at_least=rule.at_least,
                 target=rule.target,
-                estimate=known(estimate[index]),
+                estimate=finite_or_none(estimate[index]),
                 low=low[index] if rows[index] else None,
                 high=high[index] if rows[index] else None,
                 confidence=1 - bound_level,
                 status=statuses[index],
                 rows=rows[index],
-                p_adjusted=known(adjusted[index]),
+                p_adjusted=finite_or_none(adjusted[index]),
                 leans_wrong=bool(leans_wrong[index]),
-                at_approval=None if at_approval is None else known(at_approval[index]),
+                at_approval=None if at_approval is None else finite_or_none(at_approval[index]),
             )
-            for index, (rule, label, group) in enumerate(self.subjects)
+            for index, (rule, label, group) in enumerate(self.scopes)
         ]
 
 

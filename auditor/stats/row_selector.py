@@ -8,10 +8,18 @@ from typing import Literal
 import polars as pl
 
 from auditor.core.records.rows import OPEN_LABELS, SLICE
-from auditor.stats.table import DOUBT, DOUBTED, LOGGED, NO_ANSWER, RowTable, as_label_text, flagged
+from auditor.stats.table import (
+    HAS_SUSPECT_LABEL,
+    LABEL_ERROR_SCORE,
+    LOGGED,
+    NO_PREDICTION,
+    RowTable,
+    as_label_text,
+    flagged,
+)
 
 LABEL, PREDICTED = pl.col("label"), pl.col("predicted")
-HAS_KNOWN_LABEL = DOUBT.is_not_null()
+HAS_KNOWN_LABEL = LABEL_ERROR_SCORE.is_not_null()
 
 RowKind = (
     Literal["all", "class", "slice", "topic"]
@@ -94,7 +102,7 @@ class RowSelector:
             case "missed" | "uncovered":
                 return queries.uncovered(classes) | queries.doubted(classes) | queries.missed(classes)
             case "doubted":
-                return DOUBTED & ~flagged("unfamiliar")
+                return HAS_SUSPECT_LABEL & ~flagged("unfamiliar")
             case "swapped":
                 rivals = (PREDICTED, pl.col("suggested_label"))
                 crossed = pl.any_horizontal(rival.is_in(classes) & (rival != LABEL) for rival in rivals)
@@ -129,7 +137,7 @@ class RowQueries:
         return name.replace_strict(classes, range(len(classes)), default=None, return_dtype=pl.Int32)
 
     def _logged(self) -> pl.Expr:
-        return pl.col(LOGGED).fill_null(NO_ANSWER)
+        return pl.col(LOGGED).fill_null(NO_PREDICTION)
 
     def _label_indices(self) -> pl.Expr:
         return self._class_index(LABEL)
@@ -151,7 +159,7 @@ class RowQueries:
 
     def doubted(self, classes: Sequence[str] = ()) -> pl.Expr:
         """Mark the rows whose label the other evidence speaks against."""
-        return DOUBTED & _among(LABEL, classes)
+        return HAS_SUSPECT_LABEL & _among(LABEL, classes)
 
     def label_at_issue(self) -> pl.Expr:
         """Return one label for each row, preferring one that is uncovered and then one that is missed."""
@@ -191,7 +199,7 @@ class MultiLabelQueries(RowQueries):
 
     def doubted(self, classes: Sequence[str] = ()) -> pl.Expr:
         if not classes:
-            return DOUBTED
+            return HAS_SUSPECT_LABEL
         return _any_among(LABEL.list.set_symmetric_difference("suggested_label"), classes).fill_null(False)
 
     def label_at_issue(self) -> pl.Expr:

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from auditor.core.phrases import exact
+from auditor.core.phrases import exact_percent
 from auditor.core.records.decisions import Pooled, Requirement
 from auditor.core.records.history import HistoryEntry
 from auditor.core.records.rows import Array
 from auditor.core.rules import Rule, parse_rule
 from auditor.core.settings import Policy
 from auditor.stats.counts import AuditCounts
-from auditor.stats.outlook import labels_needed, periods_needed
-from auditor.stats.requirements import MeasuredRules, RuleSubject, level_of, risk_of
+from auditor.stats.requirements import MeasuredRules, RequirementScope, bound_level_of, family_level_of
+from auditor.stats.sample_size import labels_needed, periods_needed
 from auditor.stats.sums import WHOLE_FILE
 
 WINDOWS = (12, 3)
@@ -32,17 +32,20 @@ def judge_rules(
     for the windows that end with it.
     """
     measured = measure_rules(counts, policy)
-    if not measured.subjects:
+    if not measured.scopes:
         return []
-    scopes, tests = measured.subjects, 1 if earlier is None else 2 * runs_a_year
-    bound_level, level = risk_of(counts.labelling), level_of(counts.labelling, policy.false_alarm_rate) / tests
+    scopes, tests = measured.scopes, 1 if earlier is None else 2 * runs_a_year
+    bound_level, level = (
+        bound_level_of(counts.labelling),
+        family_level_of(counts.labelling, policy.false_alarm_rate) / tests,
+    )
     at_approval = np.concatenate([_at_approval(rule, counts).ravel() for rule in policy.rules])
     judged = measured.judged(bound_level, level, at_approval)
     runs = [entry.sums_to_pool for entry in (earlier or [])[1 - WINDOWS[0] :]] + [measured.sums_to_pool(counts.rates)]
     so_far = MeasuredRules.pooled(scopes, runs) if earlier else measured
     pooled = [None] * len(judged) if earlier is None else _over_windows(judged, scopes, runs, bound_level, level)
     labels = labels_needed(measured, counts.labelling.labelled, policy.false_alarm_rate / tests)
-    periods = periods_needed(so_far, periods_with(scopes, runs), at_approval)
+    periods = periods_needed(so_far, periods_measured(scopes, runs), at_approval)
     for index, requirement in enumerate(judged):
         window = pooled[index]
         update: dict[str, object] = {"pooled": window}
@@ -53,19 +56,23 @@ def judge_rules(
     return judged
 
 
-def periods_with(scopes: list[RuleSubject], runs: Sequence[dict[str, Array]]) -> Array:
+def periods_measured(scopes: list[RequirementScope], runs: Sequence[dict[str, Array]]) -> Array:
     """Count, for each requirement, the runs that measured it."""
     return np.array([sum(measure in run for run in runs) for measure in (scope.measure for scope in scopes)])
 
 
 def _over_windows(
-    latest: list[Requirement], scopes: list[RuleSubject], runs: list[dict[str, Array]], bound_level: float, level: float
+    latest: list[Requirement],
+    scopes: list[RequirementScope],
+    runs: list[dict[str, Array]],
+    bound_level: float,
+    level: float,
 ) -> list[Pooled | None]:
     """Return each requirement over the longest window, unless only a shorter window shows it to be broken."""
     pooled: list[Pooled | None] = [None] * len(latest)
     for window in (runs[-size:] for size in WINDOWS):
         judged = MeasuredRules.pooled(scopes, window).judged(bound_level, level / len(WINDOWS))
-        for index, (requirement, periods) in enumerate(zip(judged, periods_with(scopes, window), strict=True)):
+        for index, (requirement, periods) in enumerate(zip(judged, periods_measured(scopes, window), strict=True)):
             status = latest[index].status if periods == 1 and latest[index].rows else requirement.status
             longer = pooled[index]
             if requirement.rows and (longer is None or (status == "broken" and longer.status != "broken")):
@@ -78,7 +85,7 @@ def with_automation_rule(policy: Policy, counts: AuditCounts) -> Policy:
     """Return the policy with a rule for the baseline's automation error, which every audit tests."""
     if not (counts.automation and counts.automation.accepted_bands):
         return policy
-    rule = parse_rule(f"automation_error<={exact(counts.automation.max_error)}")
+    rule = parse_rule(f"automation_error<={exact_percent(counts.automation.max_error)}")
     return policy.model_copy(update={"require": (*policy.require, rule.text)})
 
 
@@ -87,7 +94,11 @@ def _at_approval(rule: Rule, counts: AuditCounts) -> Array:
 
     A period is compared with all the calibration rows, and any other group with the calibration rows of that group.
     """
-    labels, groups, approval = rule.labels(counts.classes), counts.rates.groups(rule.by or WHOLE_FILE), counts.approval
+    labels, groups, approval = (
+        rule.class_indices(counts.classes),
+        counts.rates.groups(rule.by or WHOLE_FILE),
+        counts.calibration_rates,
+    )
     unknown = np.full((len(groups.names), len(labels) if labels else 1), np.nan)
     if not counts.change_tested or (rule.definition.needs == "automation" and not counts.automation):
         return unknown

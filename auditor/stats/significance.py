@@ -24,12 +24,12 @@ def _hypergeometric(marked: int, drawn: int, rest: int, start: int = 0) -> Array
     return np.asarray(np.exp(log_choose(drawn, x) + log_choose(rest, marked - x) - log_choose(drawn + rest, marked)))
 
 
-def coverage_tail(covered: int, m: int, n: int, r: int) -> float:
+def coverage_p_value(covered: int, m: int, n: int, r: int) -> float:
     """Return P(X <= covered) for X ~ BetaBinomial(m, r, n + 1 - r): m new rows under the r-th smallest of n scores.
 
     That is the probability that, of the r + covered smallest scores of both files, r or more are calibration's.
 
-    >>> round(coverage_tail(0, 1, 19, 18), 12)
+    >>> round(coverage_p_value(0, 1, 19, 18), 12)
     0.1
     """
     if r > n or covered >= m:
@@ -37,12 +37,12 @@ def coverage_tail(covered: int, m: int, n: int, r: int) -> float:
     return min(1.0, float(_hypergeometric(r + covered, n, m, start=r).sum()))
 
 
-def binomial_tail(covered: int, m: int, share: float) -> float:
+def binomial_p_value(covered: int, m: int, share: float) -> float:
     """Return P(X <= covered) for X ~ Binomial(m, share)."""
     return 1.0 if covered >= m else float(betainc(m - covered, covered + 1, 1 - max(share, 0)))
 
 
-def excess_tail(events: Array, rows: Array, earlier_events: Array, earlier_rows: Array) -> float:
+def increase_p_value(events: Array, rows: Array, earlier_events: Array, earlier_rows: Array) -> float:
     """Return the Cochran-Mantel-Haenszel p-value for a higher event rate than in the earlier rows, over strata.
 
     With one stratum this is Fisher's test. Given each stratum's margins, the events are a sum of hypergeometrics. Its
@@ -62,7 +62,7 @@ def excess_tail(events: Array, rows: Array, earlier_events: Array, earlier_rows:
     return float(ndtr(-((a - m * share).sum() - 0.5) / np.sqrt(variance)))
 
 
-def moved_shares(counts: Array, earlier: Array, rows: tuple[int, int] | None = None) -> Array:
+def share_change_p_values(counts: Array, earlier: Array, rows: tuple[int, int] | None = None) -> Array:
     """Return Fisher's two-sided p-value for a change in each class's share, with Bonferroni's correction.
 
     `rows` has the sizes of the two samples, which are needed where a row may count for several classes.
@@ -73,11 +73,11 @@ def moved_shares(counts: Array, earlier: Array, rows: tuple[int, int] | None = N
     spread = np.sqrt(share * (1 - share) * m * n / max(m + n, 1))
     for c in np.flatnonzero(np.abs(counts - m * share) > 2 * spread):  # no other could reject
         more, fewer = np.array([counts[c], m, earlier[c], n]), np.array([earlier[c], n, counts[c], m])
-        p[c] = min(1, 2 * len(counts) * excess_tail(*(more if counts[c] > m * share[c] else fewer)))
+        p[c] = min(1, 2 * len(counts) * increase_p_value(*(more if counts[c] > m * share[c] else fewer)))
     return p
 
 
-def homogeneity(first: Array, second: Array) -> tuple[float, int]:
+def chi_square_homogeneity(first: Array, second: Array) -> tuple[float, int]:
     """Return Pearson's chi-square of two lists of counts, and its degrees of freedom. Sparse columns are merged."""
     table = np.stack([first, second]).astype(float)
     is_sparse = table.sum(axis=0) * table.sum(axis=1).min() < 2 * table.sum()
@@ -89,7 +89,7 @@ def homogeneity(first: Array, second: Array) -> tuple[float, int]:
     return float(((table - expected) ** 2 / expected).sum()), table.shape[1] - 1
 
 
-def chi_square_tail(statistic: float, degrees_of_freedom: int) -> float:
+def chi_square_p_value(statistic: float, degrees_of_freedom: int) -> float:
     return float(chdtrc(degrees_of_freedom, statistic)) if degrees_of_freedom else 1.0
 
 
@@ -97,7 +97,7 @@ def shares(counts: Array) -> Array:
     return np.asarray(counts / max(counts.sum(), 1))
 
 
-def at_the_low_end(histogram: Array, earlier: Array, share: float) -> tuple[int, int]:
+def lowest_bin_counts(histogram: Array, earlier: Array, share: float) -> tuple[int, int]:
     """Count the rows of both histograms in the fewest leading bins that hold `share` of the earlier rows."""
     bins = 1 + np.searchsorted(earlier.cumsum(), share * earlier.sum())
     return int(histogram[:bins].sum()), int(earlier[:bins].sum())
@@ -153,17 +153,17 @@ def _detectable(tail: Callable[[int], float], m: int, level: float, floor: float
 
 @lru_cache(maxsize=4096)
 def detectable_drop(m: int, n: int, r: int, level: float, floor: float) -> float | None:
-    """Return the highest true coverage at which `coverage_tail` rejects, below the floor, with 80% power."""
-    return _detectable(lambda covered: coverage_tail(covered, m, n, r), m, level, floor)
+    """Return the highest true coverage at which `coverage_p_value` rejects, below the floor, with 80% power."""
+    return _detectable(lambda covered: coverage_p_value(covered, m, n, r), m, level, floor)
 
 
 @lru_cache(maxsize=4096)
 def detectable_shortfall(m: int, share: float, level: float, floor: float) -> float | None:
-    """Return the highest true coverage at which `binomial_tail` rejects, below the floor, with 80% power."""
-    return _detectable(lambda covered: binomial_tail(covered, m, share), m, level, floor)
+    """Return the highest true coverage at which `binomial_p_value` rejects, below the floor, with 80% power."""
+    return _detectable(lambda covered: binomial_p_value(covered, m, share), m, level, floor)
 
 
-def fewest(enough: Callable[[int], bool], most: int = 1_000_000) -> int:
+def fewest_rows(enough: Callable[[int], bool], most: int = 1_000_000) -> int:
     """Return about the least number of rows that is `enough`, by doubling and bisection, or `most` if none is."""
     high = 1
     while high < most and not enough(high):
@@ -175,7 +175,7 @@ def ratio(part: Any, whole: Any) -> float | None:
     return float(part / whole) if whole else None
 
 
-def coverage(covered: Any, rows: Any) -> dict[str, Any]:
+def unweighted_coverage_fields(covered: Any, rows: Any) -> dict[str, Any]:
     """Return the fields of a `Coverage` record, from unweighted counts."""
     low = lower_bound(covered, rows, 0.025) if rows else None
     high = 1 - lower_bound(rows - covered, rows, 0.025) if rows else None

@@ -11,16 +11,16 @@ from auditor.core.records.coverage import Slice, SliceGroup
 from auditor.stats.bounds import Rate
 from auditor.stats.counts import AuditCounts
 from auditor.stats.rates import Rates, coverage_fields
+from auditor.stats.row_counts import CountsPair, RowCounts
 from auditor.stats.significance import (
-    binomial_tail,
-    chi_square_tail,
-    excess_tail,
+    binomial_p_value,
+    chi_square_homogeneity,
+    chi_square_p_value,
     holm,
-    homogeneity,
+    increase_p_value,
     lower_bound,
     ratio,
 )
-from auditor.stats.tally import Tally, TallyPair
 
 Group = tuple[str, str]  # a column and a value
 
@@ -35,12 +35,12 @@ class SliceTest:
     column: str
     group: SliceGroup
     rate: Rate
-    now: GroupHits  # of the audited rows, unweighted, as the test counts them
-    before: GroupHits  # of the calibration rows
+    audited: GroupHits  # of the audited rows, unweighted, as the test counts them
+    calibration: GroupHits  # of the calibration rows
     worsened: bool  # misses significantly more than its calibration rows
 
 
-def _grouped(tally: Tally, rates: Rates) -> dict[Group, GroupHits]:
+def _grouped(tally: RowCounts, rates: Rates) -> dict[Group, GroupHits]:
     groups: dict[Group, GroupHits] = defaultdict(GroupHits)
     for (column, value, covered), rows in tally.slices.items():
         name = rates.group_name(column, value)
@@ -49,7 +49,7 @@ def _grouped(tally: Tally, rates: Rates) -> dict[Group, GroupHits]:
     return groups
 
 
-def _hits_by_group(counts: AuditCounts, rates: Rates, pair: TallyPair) -> dict[Group, tuple[GroupHits, GroupHits]]:
+def _hits_by_group(counts: AuditCounts, rates: Rates, pair: CountsPair) -> dict[Group, tuple[GroupHits, GroupHits]]:
     """Return each group's audited and calibration counts. A period is compared with all the calibration rows."""
     by_group = _grouped(pair.calibration, rates)
     overall = GroupHits(int(pair.calibration.covered[0].sum()), int(pair.calibration.rows.sum()))
@@ -66,11 +66,11 @@ def judge_slices(counts: AuditCounts, rates: Rates, floor: float, level: float) 
     """Test each group's coverage against the floor, in one Holm family over the groups of all columns."""
     all_rows, distinct = (_hits_by_group(counts, rates, pair) for pair in counts.comparisons)
     both = [(all_rows[group], distinct[group]) for group in all_rows]
-    below_floor = [max(binomial_tail(*audited, floor) for audited, _ in pairs) for pairs in both]
+    below_floor = [max(binomial_p_value(*audited, floor) for audited, _ in pairs) for pairs in both]
     more_misses = [max(_more_misses_p_value(*pair) for pair in pairs) for pairs in both]
-    p_values = np.array([counts.allowing_for_rows(p) for p in below_floor])
+    p_values = np.array([counts.adjust_for_design_effect(p) for p in below_floor])
     adjusted = holm(p_values)
-    worsened = holm(np.array([counts.allowing_for_rows(p) for p in more_misses])) <= level
+    worsened = holm(np.array([counts.adjust_for_design_effect(p) for p in more_misses])) <= level
     measured: dict[Group, Rate] = {}
     for column in {column for column, _ in all_rows}:
         rate = rates.rate("coverage", by=column)
@@ -91,13 +91,13 @@ def judge_slices(counts: AuditCounts, rates: Rates, floor: float, level: float) 
     return tests
 
 
-def by_column(tests: list[SliceTest], date_columns: Sequence[str]) -> list[Slice]:
+def slice_records(tests: list[SliceTest], date_columns: Sequence[str]) -> list[Slice]:
     """Return a record for each slice column, which says too whether its groups differ by a chi-square test."""
     slices = []
     for name in dict.fromkeys(test.column for test in tests):
         column_tests = [test for test in tests if test.column == name]
-        covered, rows = np.array([test.now for test in column_tests]).T
-        differ = chi_square_tail(*homogeneity(covered, rows - covered)) <= 0.05
+        covered, rows = np.array([test.audited for test in column_tests]).T
+        differ = chi_square_p_value(*chi_square_homogeneity(covered, rows - covered)) <= 0.05
         groups = [test.group for test in column_tests]
         slices.append(Slice(column=name, over_time=name in date_columns, groups=groups, groups_differ=differ))
     return slices
@@ -105,4 +105,4 @@ def by_column(tests: list[SliceTest], date_columns: Sequence[str]) -> list[Slice
 
 def _more_misses_p_value(audited: GroupHits, calibration: GroupHits) -> float:
     misses = [hits.rows - hits.covered for hits in (audited, calibration)]
-    return excess_tail(*np.array([misses[0], audited.rows, misses[1], calibration.rows]))
+    return increase_p_value(*np.array([misses[0], audited.rows, misses[1], calibration.rows]))

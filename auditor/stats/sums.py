@@ -35,7 +35,7 @@ RATE_COLUMNS = selectors.matches(
 class RateSums:
     cells: pl.DataFrame
     deleted: tuple[float, float] = (0, 0)  # the weight and the squares of missing rows of which nothing else is known
-    most_labels_elsewhere: int = 1  # the most labels on one calibration row
+    most_calibration_labels: int = 1  # the most labels on one calibration row
 
     @staticmethod
     def of(table: RowTable, by: Sequence[str] | None = None, deleted: tuple[float, float] = (0, 0)) -> "RateSums":
@@ -53,7 +53,7 @@ class RateSums:
         return float(self.whole_rows().filter(LABELLED)[name].sum())
 
     @cached_property
-    def most_answers(self) -> int:
+    def most_predictions(self) -> int:
         """Return the most classes that the model predicts for one row."""
         return int(self.whole_rows().select((pl.col("answers") + pl.col("open_answered")).max()).item() or 0)
 
@@ -61,7 +61,7 @@ class RateSums:
     def most_labels(self) -> int:
         """Return the most labels that one row is assumed to have: the most labels or predictions on any row."""
         labelled = self.whole_rows().select(pl.max("labels")).item() or 0
-        return max(int(labelled), self.most_answers, self.most_labels_elsewhere)
+        return max(int(labelled), self.most_predictions, self.most_calibration_labels)
 
     @cached_property
     def design_effect(self) -> float:

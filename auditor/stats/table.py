@@ -26,7 +26,7 @@ PER_LABEL = selectors.matches(
 )
 """The columns that describe a label. Where a row has a list of labels, they hold lists of the same length."""
 LOGGED = "logged_prediction"
-NO_ANSWER = "(no answer)"
+NO_PREDICTION = "(no answer)"
 PART_ROWS = 2**16
 
 
@@ -149,8 +149,10 @@ def flagged(flag: str) -> pl.Expr:
     return pl.col("flags").list.contains(flag)
 
 
-DOUBT = pl.col("label_error_score")
-DOUBTED = DOUBT.is_not_null() & (pl.col("suggested_label").is_not_null() | flagged("suspect_label"))
+LABEL_ERROR_SCORE = pl.col("label_error_score")
+HAS_SUSPECT_LABEL = LABEL_ERROR_SCORE.is_not_null() & (
+    pl.col("suggested_label").is_not_null() | flagged("suspect_label")
+)
 
 
 def as_label_text(lists: pl.Expr, separator: str = ", ") -> pl.Expr:

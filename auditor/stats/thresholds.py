@@ -7,9 +7,9 @@ import numpy as np
 
 from auditor.core.records.decisions import CutPoint
 from auditor.core.records.rows import Array
-from auditor.core.thresholds import Cut, reach
-from auditor.stats.bounds import Rate, Side
-from auditor.stats.rates import Rates, ranged
+from auditor.core.thresholds import Threshold, with_rounding_allowance
+from auditor.stats.bounds import Rate, WeightSums
+from auditor.stats.rates import Rates, with_bounds
 from auditor.stats.sums import PROBABILITY_BAND
 
 LEAST_DIFFERING = 3
@@ -17,24 +17,24 @@ MAX_UNEXPLAINED = 0.1
 """A threshold explains the decisions if it leaves at most this share of their differences from the audited ones."""
 
 
-class CutFit(NamedTuple):
+class InferredThreshold(NamedTuple):
     differing: int  # decisions that differ from those of the audited threshold
-    explained_by: Cut | None
+    explained_by: Threshold | None
 
 
-def fit_cut(probabilities: Array, decided: Array, audited: Cut) -> CutFit:
+def infer_threshold(probabilities: Array, decided: Array, audited: Threshold) -> InferredThreshold:
     """Find the threshold on a class's `probabilities` that explains for which rows that class was `decided`."""
-    differing = int(((probabilities >= reach(audited.value)) != decided).sum())
+    differing = int(((probabilities >= with_rounding_allowance(audited.value)) != decided).sum())
     if differing < LEAST_DIFFERING or decided.all() or not decided.any():
-        return CutFit(differing, None)
+        return InferredThreshold(differing, None)
     values, value_of_row = np.unique(probabilities, return_inverse=True)
     # The decisions left unexplained by a threshold just above each value.
     errors = (~decided).sum() + np.bincount(value_of_row, 2.0 * decided - 1).cumsum()[:-1]
     if not len(errors) or errors.min() > MAX_UNEXPLAINED * differing:
-        return CutFit(differing, None)
+        return InferredThreshold(differing, None)
     best = np.flatnonzero(errors == errors.min())
     thresholds = (_shortest_between(values[index], values[index + 1]) for index in best[:100])
-    return CutFit(differing, Cut(audited.label, min(thresholds, key=lambda value: len(repr(value)))))
+    return InferredThreshold(differing, Threshold(audited.label, min(thresholds, key=lambda value: len(repr(value)))))
 
 
 def _shortest_between(rejected: float, accepted: float) -> float:
@@ -46,28 +46,30 @@ def _shortest_between(rejected: float, accepted: float) -> float:
     for digits in range(1, 10):
         step = math.floor(accepted * 10**digits + 1e-3)
         value = step / 10**digits
-        if 0 < value < 1 and rejected < reach(value) <= accepted:
+        if 0 < value < 1 and rejected < with_rounding_allowance(value) <= accepted:
             return float(value)
     return float(min(accepted, 1 - 1e-9))
 
 
-def cut_curve(rates: Rates, threshold: Cut, level: float) -> list[CutPoint]:
+def threshold_curve(rates: Rates, threshold: Threshold, level: float) -> list[CutPoint]:
     """Return the model's precision and recall, with bounds at `level`, at each threshold with labelled rows above."""
     bands = np.array([int(name) for name in rates.groups(PROBABILITY_BAND).names])
     positives, negatives = (
-        rates.rate(metric, [threshold.label], PROBABILITY_BAND)[:, 0].either_side
+        rates.rate(metric, [threshold.label], PROBABILITY_BAND)[:, 0].all_as_successes
         for metric in ("recall", "false_positive_rate")
     )
 
-    def summed(by_band: Rate, inside: Array) -> Side:
+    def summed(by_band: Rate, inside: Array) -> WeightSums:
         empty = Rate.of_counts(np.zeros(()), np.zeros(()))
         return Rate.pooled([empty, *(by_band[band] for band in np.flatnonzero(inside))]).successes
 
     points = []
-    for band, value in enumerate(threshold.curve_cuts):
+    for band, value in enumerate(threshold.curve_thresholds):
         above = bands > band
         hits = summed(positives, above)
         precision, recall = Rate(hits, summed(negatives, above)), Rate(hits, summed(positives, ~above))
         if precision.rows and recall.rows:
-            points.append(CutPoint(cut=value, precision=ranged(precision, level), recall=ranged(recall, level)))
+            points.append(
+                CutPoint(cut=value, precision=with_bounds(precision, level), recall=with_bounds(recall, level))
+            )
     return points

@@ -13,12 +13,12 @@ import polars as pl
 from mapie.risk_control import BinaryClassificationController
 
 from auditor.conformal.automation import automation_threshold
+from auditor.conformal.logit_scores import softmax
 from auditor.conformal.predictors import calibrate_predictors
 from auditor.conformal.scorer import fit_scorer
-from auditor.conformal.softmax import softmax
 from auditor.core.records.rows import Encoded
 from auditor.core.settings import Method
-from auditor.runner.baseline.automation import AutomationRule
+from auditor.runner.baseline.decisions import AutomationRule
 from auditor.runner.baseline.flags import Flagger
 from auditor.runner.baseline.measures import measure
 from benchmarks.support.encoded_data import arguments, encoded, numbers

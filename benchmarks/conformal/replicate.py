@@ -48,16 +48,16 @@ def sweep(model, folder):
     labels = [np.array([classes.index(str(label)) for label in frame["label"]]) for frame in frames]
     grid, _ = representations(settings, len(frames[0]), len(classes))
     encoding = open_grid(settings, classes, [file, file])
-    bench = trials.Bench(encoding, encoding(Rows(0, frames[0])), labels[0], settings)
+    bench = trials.CandidateFitter(encoding, encoding(Rows(0, frames[0])), labels[0], settings)
     rows = encoding(Rows(0, pl.concat(frames[1:])))
     held = np.arange(len(rows)) < len(calibration)
 
     def measured(candidate, scored):
         method = bench.method(candidate)
-        measures = trials.measures_of(method, scored.take(held), labels[1], scored.take(~held), labels[2])
-        return measures.chosen[0], trials.alone(measures, ALPHAS), measures.covered[0].mean()
+        measures = trials.calibrate_and_measure(method, scored.take(held), labels[1], scored.take(~held), labels[2])
+        return measures.chosen[0], trials.is_correct_singleton(measures, ALPHAS), measures.covered[0].mean()
 
-    found = {each: measured(each, scored) for space in grid for each, scored in bench.scored(space, rows)}
+    found = {each: measured(each, scored) for space in grid for each, scored in bench.scored_candidates(space, rows)}
     for each in (Candidate(score="1nn"), Candidate(score="nm2")):
         found[each] = measured(each, bench.score(each, rows))
     return found, rows.logits[~held].argmax(axis=1) == labels[2], np.bincount(labels[2]).max() / len(labels[2])

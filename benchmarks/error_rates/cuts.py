@@ -16,8 +16,8 @@ from mapie.risk_control import BinaryClassificationController
 from auditor.core.errors import InputError
 from auditor.core.records.rows import Encoded
 from auditor.core.rules import parse_rule
-from auditor.core.thresholds import LIKELIER, reach
-from auditor.runner.baseline import choosing
+from auditor.core.thresholds import DEFAULT_THRESHOLD, with_rounding_allowance
+from auditor.runner.baseline import thresholds as choosing
 from auditor.runner.baseline.selection import EncodedRows
 from benchmarks.error_rates.verdicts import head, line
 from benchmarks.support.encoded_data import arguments
@@ -42,7 +42,7 @@ def auto(problem, drawn, metric, target, starts=choosing.STARTS):
     rows = EncodedRows(frame, np.arange(ROWS, dtype=np.uint64), problem.labels[drawn], Encoded(logits, logits))
     try:
         with patch.object(choosing, "STARTS", starts):
-            return choosing.choose_cut(
+            return choosing.choose_threshold(
                 rows, problem.classes, [parse_rule(f"{metric}[{problem.label}]>={target}")]
             ).value
     except InputError:
@@ -53,13 +53,13 @@ def with_mapie(problem, drawn, metric, target):
     """It has its default thresholds and correction, and chooses among the valid ones by itself."""
     controller = BinaryClassificationController(lambda p: np.column_stack([1 - p, p]), metric, target, 0.95)
     with warnings.catch_warnings(action="ignore"):
-        controller.calibrate(LIKELIER.probabilities(problem.pool.logits[drawn]), problem.labels[drawn])
+        controller.calibrate(DEFAULT_THRESHOLD.probabilities(problem.pool.logits[drawn]), problem.labels[drawn])
     return NO_CUT if controller.best_predict_param is None else max(float(controller.best_predict_param), 1e-12)
 
 
 def looks_right(problem, drawn, metric, target):
     """This is the most useful cut at which the calibration rows themselves keep the rule."""
-    chances = LIKELIER.probabilities(problem.pool.logits[drawn])
+    chances = DEFAULT_THRESHOLD.probabilities(problem.pool.logits[drawn])
     order = np.argsort(-chances)
     hits = np.cumsum(problem.labels[drawn][order])
     kept = chances[order][hits / (np.arange(1, ROWS + 1) if metric == "precision" else hits[-1]) >= target]
@@ -74,11 +74,13 @@ def main():
     head("problem", "share", "rule", *methods)
     for name, (metric, target) in RULES.items():
         problem, cells = RareClass(args.data, name), []
-        chances, promised = LIKELIER.probabilities(problem.pool.logits), int(metric == "recall")
+        chances, promised = DEFAULT_THRESHOLD.probabilities(problem.pool.logits), int(metric == "recall")
         for method in methods.values():
             draws = (np.random.default_rng(seed).integers(len(chances), size=ROWS) for seed in range(args.calibrations))
             cuts = np.array([method(problem, drawn, metric, target) for drawn in draws])
-            truths = np.array([precision_and_recall(problem.labels, chances >= reach(cut)) for cut in cuts])
+            truths = np.array(
+                [precision_and_recall(problem.labels, chances >= with_rounding_allowance(cut)) for cut in cuts]
+            )
             broken, other = (
                 (truths[:, promised] < target) & (cuts != NO_CUT),
                 truths[:, 1 - promised] * (cuts != NO_CUT),

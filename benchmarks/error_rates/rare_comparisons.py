@@ -19,7 +19,7 @@ from auditor.commands.compare.judge import judge_models
 from auditor.commands.compare.pairing import pair_rows
 from auditor.core.rules import parse_rule
 from auditor.stats.rates import Rates
-from auditor.stats.requirements import RISK, MeasuredRules
+from auditor.stats.requirements import SIGNIFICANCE_LEVEL, MeasuredRules
 from auditor.stats.sums import RateSums
 from auditor.stats.table import RowTable
 from benchmarks.error_rates.comparisons import DESIGNS, MARGIN
@@ -50,7 +50,9 @@ class Problem:
         predicted = pl.Series(self.classes).gather((scores >= cut).astype(int))
         rows = rows.with_columns(predicted=predicted, credibility=1 / (1 + np.exp(scores)))
         rates = Rates(RateSums.of(RowTable(rows, self.classes, [])), 2)
-        judged = MeasuredRules.of([self.rule], rates, self.classes, automates=False).judged(RISK, RISK)
+        judged = MeasuredRules.of([self.rule], rates, self.classes, automates=False).judged(
+            SIGNIFICANCE_LEVEL, SIGNIFICANCE_LEVEL
+        )
         result = self.audit.result.model_copy(update={"requirements": judged, "thresholds": {self.classes[1]: cut}})
         return replace(self.audit, rows=rows, result=result)
 

@@ -10,9 +10,9 @@ import polars as pl
 from scipy.special import softmax
 from sklearn.metrics import f1_score
 
-from auditor.commands.sample.forecast import chances
-from auditor.commands.sample.predictions import label_probabilities, labels_by_answer
-from auditor.commands.sample.probabilities import Guesses, Question, draw
+from auditor.commands.sample.forecast import sampling_probabilities
+from auditor.commands.sample.predictions import label_probabilities, label_shares_by_prediction
+from auditor.commands.sample.probabilities import PredictionBatch, SampledRule, draw
 from auditor.core.records.rows import UNLABELLED
 from auditor.core.rules import parse_rule
 from auditor.stats.bounds import Rate
@@ -34,7 +34,9 @@ class Population:
         self.places = np.random.default_rng(0).integers(len(labels), size=POPULATION)
         self.probabilities, self.labels = softmax(logits[self.places], axis=1), labels[self.places]
         self.predicted, self.confidence = self.probabilities.argmax(axis=1), self.probabilities.max(axis=1)
-        by_answer = labels_by_answer(self.predicted[:CALIBRATION_ROWS], self.labels[:CALIBRATION_ROWS], self.classes)
+        by_answer = label_shares_by_prediction(
+            self.predicted[:CALIBRATION_ROWS], self.labels[:CALIBRATION_ROWS], self.classes
+        )
         self.expected = label_probabilities(logits[self.places], by_answer[self.predicted])
         self.automate = self.confidence >= np.quantile(self.confidence, 0.1)
         sizes = np.bincount(self.predicted, minlength=self.classes)
@@ -47,10 +49,10 @@ class Population:
         """As `sample` has them."""
         groups = np.zeros(POPULATION, np.int64)
         questions = [
-            Question(self.rule(each), None if each == "accuracy" else [self.small], groups) for each in metrics
+            SampledRule(self.rule(each), None if each == "accuracy" else [self.small], groups) for each in metrics
         ]
-        guesses = Guesses(0, self.expected, self.predicted, None, self.automate)
-        return chances(questions, lambda: [guesses], np.ones(POPULATION, bool), LABELS)
+        guesses = PredictionBatch(0, self.expected, self.predicted, None, self.automate)
+        return sampling_probabilities(questions, lambda: [guesses], np.ones(POPULATION, bool), LABELS)
 
     def escalated(self, rng):
         """The least confident 200 rows, and a random 200 of the rest."""

@@ -206,7 +206,7 @@ def own_cuts(pool, calibration, target):
     """A label that no cut can serve has no promise, and counts here as never answered."""
     from auditor.core.records.rows import Encoded
     from auditor.core.thresholds import given_thresholds
-    from auditor.runner.baseline.multilabel.choosing import with_thresholds
+    from auditor.runner.baseline.multilabel.thresholds import with_thresholds
     from auditor.runner.baseline.selection import EncodedRows
 
     settings = Settings(multi_label=True, threshold="auto", require=f"precision[*]>={target}")

@@ -14,7 +14,7 @@ from sklearn.preprocessing import normalize
 from auditor.core.records.rows import Encoded, Rows
 from auditor.core.settings import Method, Settings
 from auditor.data.keys import row_keys
-from auditor.runner.baseline.fit import fit
+from auditor.runner.baseline.fit import fit_single_label
 from auditor.runner.baseline.selection import EncodedRows
 from auditor.runner.folds import FOLDS, Folds
 from auditor.runner.shard import Shard, score_shard
@@ -90,7 +90,9 @@ def from_baseline(args, name):
             skewed(frame, classes, seed) if sizes == "skewed" else frame for seed, frame in enumerate(files)
         )
         baselines = {
-            texts: fit(labelled(reference, texts=texts), labelled(calibration, texts=texts), names[0], Method())
+            texts: fit_single_label(
+                labelled(reference, texts=texts), labelled(calibration, texts=texts), names[0], Method()
+            )
             for texts in (True, False)
         }
         probabilities = softmax(audited["logits"].to_numpy().astype(np.float64), axis=1)

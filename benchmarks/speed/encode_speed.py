@@ -22,12 +22,12 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from auditor.core import runtime
 from auditor.core.errors import InputError
-from auditor.core.records.model import GRAPH_FILE, Probe
+from auditor.core.records.model import GRAPH_FILE, HiddenStateSpec
 from auditor.core.records.rows import Rows
 from auditor.core.settings import Settings
 from auditor.runner.encoder.opening import open_model
 
-PROBES = [Probe("last", "mean")]
+PROBES = [HiddenStateSpec("last", "mean")]
 BARE_BATCH_TOKENS = 1024
 
 
@@ -85,7 +85,7 @@ def main():
 
     test = pl.read_parquet(args.data / args.test).head(args.rows)
     sample = Rows(0, pl.read_parquet(args.data / "calibration.parquet").head(args.baseline_rows))
-    torch.set_num_threads(runtime.threads())
+    torch.set_num_threads(runtime.usable_cores())
     tokenizer = AutoTokenizer.from_pretrained(args.model)
     model = AutoModelForSequenceClassification.from_pretrained(args.model, dtype=torch.float32).eval()
     ours = open_model(Settings(model=args.model, device="cpu"), PROBES)
@@ -112,7 +112,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         seconds["whole run, with the PDF"] = whole_run(args, test, Path(folder))
 
-    print(f"{args.model}, {len(test):,} rows, {runtime.threads()} threads")
+    print(f"{args.model}, {len(test):,} rows, {runtime.usable_cores()} threads")
     print(f"{'':25}{'seconds':>8}{'rows/s':>9}{'x torch':>9}{'of bare':>9}")
     for name, took in seconds.items():
         ratios = (seconds[peer] / took for peer in ("torch loop", "bare ONNX Runtime"))

@@ -23,14 +23,14 @@ from auditor.conformal.predictors import calibrate_predictors
 from auditor.conformal.scorer import Scorer, fit_scorer
 from auditor.core import runtime
 from auditor.core.errors import InputError
-from auditor.core.records.model import Probe
+from auditor.core.records.model import HiddenStateSpec
 from auditor.core.records.rows import Encoded
 from auditor.core.settings import Method, Settings
 from auditor.exporter.reduce import write_reduced
 from auditor.runner.encoder.model import OnnxEncoder
 from auditor.runner.encoder.opening import open_model
 
-MEAN = Probe("last", "mean")
+MEAN = HiddenStateSpec("last", "mean")
 ROUNDING = {"fp32": 1e-4, "fp16": 5e-2}
 GOAL = 1.5
 
@@ -113,7 +113,7 @@ def compare_searches(args, classes=10, width=384, rows=2000):
         parts = (queries @ units.T).split(np.bincount(labels).tolist(), dim=1)
         return 1 - torch.stack([part.topk(10).values.mean(1) for part in parts], dim=1).cpu().numpy()
 
-    np.testing.assert_allclose(scorer.score(audited).own, in_torch(), atol=1e-5)
+    np.testing.assert_allclose(scorer.score(audited).same_class, in_torch(), atol=1e-5)
     theirs, ours = (best_time(job, args.repeats) for job in (in_torch, lambda: scorer.score(audited)))
     print(f"k-NN of {rows:,} x {args.vectors:,} x {width} on {scorer.provider}; the distances equal torch's")
     print(f"  torch {theirs:.3f} s, ours {ours:.3f} s, {theirs / ours:.2f} x")
@@ -157,7 +157,7 @@ def main():
         encoder = open_model(Settings(model=args.model, device=args.device), [MEAN])
     except InputError as refusal:
         sys.exit(str(refusal))
-    torch.set_num_threads(runtime.threads())
+    torch.set_num_threads(runtime.usable_cores())
     print(args.model, "on", "the CPU" if args.device == "cpu" else torch.cuda.get_device_name(args.device))
     names = ("reference.parquet", "calibration.parquet", args.test)
     files = [read(args.data / name, args.rows, encoder.info.classes) for name in names]

@@ -15,7 +15,7 @@ import numpy as np
 
 from auditor.conformal.scorer import fit_scorer
 from auditor.core.records.rows import Encoded
-from auditor.core.runtime import threads
+from auditor.core.runtime import usable_cores
 from auditor.core.settings import Method
 
 CELLS_A_CALL = 2_000_000
@@ -43,10 +43,10 @@ def compare(classes, args):
     if not args.no_peer:
         import faiss
 
-        faiss.omp_set_num_threads(threads())
+        faiss.omp_set_num_threads(usable_cores())
         index = faiss.IndexFlatIP(scorer.arrays["vectors"].shape[1])
         index.add(scorer.arrays["vectors"])
-        queries = scorer.place(rows).astype(np.float32)
+        queries = scorer.project(rows).astype(np.float32)
         jobs["faiss"] = lambda: 1 - index.search(queries, 10)[0].mean(axis=1)
     runs = [{name: timed(job) for name, job in jobs.items()} for _ in range(args.repeats)]
     wall, cpu = ({name: min(run[name][clock] for run in runs) for name in jobs} for clock in (1, 2))
@@ -72,7 +72,7 @@ def main():
     args = parser.parse_args()
     for classes in args.classes:
         compare(classes, args)
-    print(f"{threads()} threads; peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB")
+    print(f"{usable_cores()} threads; peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ import polars as pl
 import pyarrow.parquet as pq
 
 import auditor
-from auditor.core.store import cache_folder
+from auditor.core.files import cache_folder
 
 PART_ROWS = 20_000
 # A child's peak memory starts from its parent's, so a small process stands between this one and the command.

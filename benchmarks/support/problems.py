@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 from scipy.special import logit
 
-from auditor.core.thresholds import Cut
+from auditor.core.thresholds import Threshold
 from benchmarks.error_rates.verdicts import Splits
 from benchmarks.support.simulation import Pool
 
@@ -44,7 +44,7 @@ class RareClass(Splits):
         rows, self.classes = rows.with_columns(logits=logits), ["other", self.label]
         self.pool = Pool(rows[:REFERENCE_ROWS], rows[REFERENCE_ROWS:], self.classes, threshold=cut)
         self.labels = self.pool.rows["label"].to_numpy()
-        self.answers = Cut(1, cut).answers(self.pool.logits)
+        self.answers = Threshold(1, cut).predictions(self.pool.logits)
         self.wrong = self.answers != self.labels
 
 

@@ -8,11 +8,11 @@ import polars as pl
 import pytest
 
 import auditor
-from auditor.auditing.history.folder import append, read_history
+from auditor.auditing.history.folder import append_entry, read_history
 from auditor.auditing.history.series import RunIdentity
 from auditor.checks.registry import check_context
+from auditor.core.files import folder_hashes
 from auditor.core.settings import Policy
-from auditor.core.store import folder_hashes
 from auditor.stats.counts import Labelling
 from support.worlds import LOGGED, checks, clean, command, draw, refused, swapped, table
 
@@ -176,7 +176,7 @@ def test_a_long_history_is_not_compared_pair_by_pair(week, tmp_path, monkeypatch
             "look": look,
             "created": entry.created + timedelta(0, 0, number),
         }
-        append(tmp_path / "history", entry.model_copy(update=update))
+        append_entry(tmp_path / "history", entry.model_copy(update=update))
     compared, repeats = [], RunIdentity.repeats
     monkeypatch.setattr(RunIdentity, "repeats", lambda *runs: compared.append(1) or repeats(*runs))
     assert len(week(clean(100, 5), "W200").history.looks) == 201

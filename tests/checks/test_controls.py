@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import auditor
-from auditor.core.store import file_sha256
+from auditor.core.files import file_sha256
 from support.worlds import CLASSES, LOGGED, checks, clean, command, refused, swapped, with_a_wrong_favourite
 
 RULES = ["accuracy>=90%", "recall[cards]>=80%"]

@@ -11,7 +11,7 @@ from scipy import stats
 
 import auditor
 from auditor.core.rules import parse_rule
-from auditor.stats.bounds import Rate, Side
+from auditor.stats.bounds import Rate, WeightSums
 from support.judgements import judged
 from support.worlds import CLASSES, LOGGED, clean, command, swapped
 
@@ -178,10 +178,10 @@ def test_repeats_do_not_decide_a_rule(audit):
 
 def test_weighted_bounds_follow_the_formula_worked_by_hand():
     """Successes of weight 1, 1 and 4, and a failure of 2; the largest weight is 4."""
-    rate = Rate(Side(*np.array([3.0, 6, 18, 4])), Side(*np.array([1.0, 2, 4, 4])))
+    rate = Rate(WeightSums(*np.array([3.0, 6, 18, 4])), WeightSums(*np.array([1.0, 2, 4, 4])))
     q = stats.beta.ppf(0.05, 36 / 18, 36 / 20)
     assert rate.low(0.05) == pytest.approx(3 * q / (3 * q + 20 / 6 * (1 - q)))
-    assert rate.above(float(rate.low(0.05))) == pytest.approx(0.05)
+    assert rate.p_value_above(float(rate.low(0.05))) == pytest.approx(0.05)
 
 
 def test_a_slice_that_has_vanished_leaves_its_requirement_undecided(audit):

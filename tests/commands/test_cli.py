@@ -11,9 +11,9 @@ import tomllib
 import polars as pl
 import pytest
 
+from auditor.core.files import folder_hashes
 from auditor.core.records.result import Result
 from auditor.core.settings import Settings
-from auditor.core.store import folder_hashes
 from support.worlds import CLASSES, clean, command, off_topic, swapped
 
 COLUMNS = ["--logits-column", "logits", "--embedding-column", "embedding", "--classes", ",".join(CLASSES)]

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 import auditor
-from auditor.core.store import file_sha256
+from auditor.core.files import file_sha256
 from support.worlds import CLASSES, LOGGED, clean, command
 
 MIX = [0.01, 0.2, 0.2, 0.2, 0.2, 0.19]

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import auditor
-from auditor.core.store import folder_hashes
+from auditor.core.files import folder_hashes
 from support.worlds import CLASSES, LOGGED, checks, clean, command, swapped
 
 DATA = swapped(300, 5).filter(pl.col("label") != "other")

@@ -11,7 +11,7 @@ from auditor.commands.tune import trials as tuner
 from auditor.commands.tune.command import tune
 from auditor.commands.tune.grid import GridEncoding
 from auditor.commands.tune.search import search
-from auditor.conformal.conformal import rank
+from auditor.conformal.conformal import threshold_rank
 from auditor.conformal.predictors import calibrate_predictors
 from auditor.conformal.scorer import fit_scorer
 from auditor.core.configuration import load_settings, make_settings
@@ -98,7 +98,7 @@ def test_a_trial_equals_brute_force(tuned, tmp_path):
 
     scores = np.transpose([mean(known == c) / mean((known >= 0) & (known != c)) for c in range(3)])
     own = np.sort(scores[np.arange(len(rows)), labels])
-    sets = [scores <= np.append(own, np.inf)[rank(len(own), alpha / 100) - 1] for alpha in range(1, 100)]
+    sets = [scores <= np.append(own, np.inf)[threshold_rank(len(own), alpha / 100) - 1] for alpha in range(1, 100)]
     space = Representation(layer="last", metric="cosine", pca=False)
     (found,) = [each for each in tuning.trials if each.candidate == Candidate(score="knn", representation=space, k=5)]
     assert found.sizes["pooled"] == pytest.approx(sets[19].sum(axis=1).mean())
@@ -157,7 +157,7 @@ def test_tuned_predictors_hold_their_coverage_where_the_tuning_rows_would_not():
     noise = {"in_logits": 0, "in_vectors": 0}
     reference, reference_labels = draw(rng, 90, **noise)
     encoding = GridEncoding(settings.part(Method), None, {("last", "mean"): slice(None)})
-    bench = tuner.Bench(encoding, reference, reference_labels, settings)
+    bench = tuner.CandidateFitter(encoding, reference, reference_labels, settings)
     spaces = [Representation(layer="softmax", temperature=t, metric="cosine", pca=False) for t in (0.1, 1, 40)]
     spaces += [Representation(layer="last", metric="cosine", pca=pca) for pca in (False, True)]
     audited, truth = draw(rng, 1_000, **noise)
@@ -165,7 +165,11 @@ def test_tuned_predictors_hold_their_coverage_where_the_tuning_rows_would_not():
     for _ in range(40):
         rows, labels = draw(rng, 68, **noise)
         chose = tuner.draw_texts(rng.integers(2**63, size=68).astype(np.uint64), np.ones(68, bool), 0.43, 999)
-        trials = [tuner.run_trial(bench, *c, labels[chose]) for s in spaces for c in bench.scored(s, rows.take(chose))]
+        trials = [
+            tuner.run_trial(bench, *c, labels[chose])
+            for s in spaces
+            for c in bench.scored_candidates(s, rows.take(chose))
+        ]
         method = bench.method(tuner.ranked(trials, "size")[0].candidate)
         scorer = fit_scorer(reference, reference_labels, method, "cpu")
         scores = scorer.score(audited).knn[np.arange(1_000), truth]

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from auditor.commands.verify.differences import verdict_differences
-from auditor.core.store import file_sha256
+from auditor.core.files import file_sha256
 from auditor.report.view import ReportView
 from support.worlds import clean, command, swapped
 

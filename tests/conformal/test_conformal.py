@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from crepes import ConformalClassifier
 
-from auditor.conformal.conformal import Predictor, least_rows, rank
+from auditor.conformal.conformal import Predictor, min_calibration_rows, threshold_rank
 
 
 def predictor(scores, labels=None, classes=2, alpha=0.1):
@@ -19,9 +19,9 @@ def test_thresholds_worked_by_hand():
 
 @pytest.mark.parametrize("alpha", [0.01, 0.05, 0.1, 0.3, 0.32])
 def test_least_rows_is_the_first_with_a_threshold(alpha):
-    n = least_rows(alpha)
-    assert rank(n, alpha) <= n
-    assert rank(n - 1, alpha) > n - 1
+    n = min_calibration_rows(alpha)
+    assert threshold_rank(n, alpha) <= n
+    assert threshold_rank(n - 1, alpha) > n - 1
 
 
 def test_a_class_with_too_few_rows_is_in_every_set():

@@ -63,8 +63,8 @@ def test_scores_equal_brute_force(small_blocks, classes, k, width):
     scored = fit_scorer(reference, labels, Method(k=k), "cpu").score(rows)
     assert scored.knn.dtype == np.float64
     for ours, theirs in [
-        (scored.own, own),
-        (scored.other, other),
+        (scored.same_class, own),
+        (scored.other_class, other),
         (scored.novelty, novelty),
         (scored.knn, own / other),
     ]:
@@ -84,7 +84,7 @@ def test_pca_and_mahalanobis_equal_scikit_learn(small_blocks, metric, pca, rows)
     options = {"VI": LedoitWolf(assume_centered=True).fit(residuals).precision_} if metric == "mahalanobis" else {}
     own, other, _ = brute(cdist(q, r, metric, **options), labels, 4, 10)
     scored = fit_scorer(reference, labels, Method(metric=metric, pca=pca, correct_only=False), "cpu").score(audited)
-    np.testing.assert_allclose(scored.own, own, rtol=1e-5)
+    np.testing.assert_allclose(scored.same_class, own, rtol=1e-5)
     np.testing.assert_allclose(scored.knn, own / other, rtol=1e-5)
 
 
@@ -97,8 +97,8 @@ def test_a_saturated_or_flat_softmax_keeps_its_tiny_distances(classes, gap, temp
     distances = cosine(*(softmax(each.logits.astype(float) / temperature, axis=1) for each in (rows, reference)))
     own, other, _ = brute(distances, labels, classes, 10)
     scored = fit_scorer(reference, labels, method, "cpu").score(rows)
-    np.testing.assert_allclose(scored.own, own, rtol=2e-3, atol=1e-12)
-    np.testing.assert_allclose(scored.other, other, rtol=2e-3, atol=1e-12)
+    np.testing.assert_allclose(scored.same_class, own, rtol=2e-3, atol=1e-12)
+    np.testing.assert_allclose(scored.other_class, other, rtol=2e-3, atol=1e-12)
     without_vectors = fit_scorer(Encoded(reference.logits), labels, method.model_copy(update={"layer": "last"}), "cpu")
     np.testing.assert_array_equal(without_vectors.score(Encoded(rows.logits)).knn, scored.knn)
 
@@ -154,7 +154,7 @@ def test_one_class_of_equal_or_zero_vectors_gives_finite_scores(classes, options
     for value in (0, 1):
         reference = Encoded(np.zeros((60, classes), np.float32), np.full((60, 8), value, np.float32))
         scored = fit_scorer(reference, np.zeros(60, int), Method(**options), "cpu").score(rows)
-        assert np.isfinite([scored.knn, scored.own, scored.other]).all()
+        assert np.isfinite([scored.knn, scored.same_class, scored.other_class]).all()
         assert (np.delete(scored.knn.argmin(axis=1), 1) == 0).all()
 
 
@@ -170,8 +170,8 @@ def test_nearest_gives_positions_in_the_reference(small_blocks, width):
     distances = cosine(rows.vectors, reference.vectors)
     for row, label in enumerate(given):
         for mask, places, ours in [
-            (labels == label, found.for_rows[row], found.for_distances[row]),
-            (labels != label, found.against_rows[row], found.against_distances[row]),
+            (labels == label, found.same_label_rows[row], found.same_label_distances[row]),
+            (labels != label, found.other_label_rows[row], found.other_label_distances[row]),
         ]:
             wanted = np.sort(distances[row, mask])[:4]
             there = places[: len(wanted)]

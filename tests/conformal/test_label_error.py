@@ -37,7 +37,8 @@ class Audit:
         rows, own_texts = self.rows(labels, 1)
         scored = self.scorer.score(rows)
         self.fitted = fit_label_error(
-            reference.vectors, spoil(truth), rows.vectors, rows.logits, scored.own, scored.other, spoil(labels),
+            reference.vectors, spoil(truth), rows.vectors, rows.logits, scored.same_class, scored.other_class,
+            spoil(labels),
             noisy=noisy, reference_texts=reference_texts or (), texts=own_texts or (),
         )  # fmt: skip
 
@@ -47,14 +48,14 @@ class Audit:
 
     def __call__(self, rows, texts, labels):
         scored = self.scorer.score(rows)
-        voter = naive_bayes.NgramNaiveBayes.among(self.fitted)
+        voter = naive_bayes.NgramNaiveBayes.if_fitted(self.fitted)
         worded = voter.votes(texts) if voter and texts else None
         return label_error(
             self.fitted,
             vector_votes(self.fitted, rows.vectors),
             rows.logits,
-            scored.own,
-            scored.other,
+            scored.same_class,
+            scored.other_class,
             labels,
             worded=worded,
         )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from auditor.conformal.conformal import rank
+from auditor.conformal.conformal import threshold_rank
 from auditor.conformal.predictors import GAMMAS, calibrate, calibrate_predictors, cluster_plan
 from auditor.conformal.scorer import fit_scorer
 from auditor.core.records.rows import Encoded
@@ -110,7 +110,7 @@ def test_clusters_join_like_classes_and_each_holds_its_coverage():
         coverage = np.minimum(predictor.thresholds / scale, 1)
         for group in set(groups):
             n = (predictor.members == group).sum()
-            gaps.append(np.average(coverage, weights=shares * (groups == group)) - rank(n, 0.05) / (n + 1))
+            gaps.append(np.average(coverage, weights=shares * (groups == group)) - threshold_rank(n, 0.05) / (n + 1))
     assert abs(np.mean(gaps)) < 0.004
 
 

@@ -11,8 +11,9 @@ import pytest
 
 import auditor
 from auditor.core import store
+from auditor.core.files import folder_hashes
 from auditor.core.records.result import Result
-from auditor.core.store import folder_hashes, staged
+from auditor.core.store import staged_folder
 from support.tiny_models import tiny_checkpoint
 from support.worlds import LOGGED, clean, command, swapped
 
@@ -116,7 +117,7 @@ def test_export_keeps_an_export_that_was_changed_and_none_that_it_repeats(here):
 
 
 def write(folder, text):
-    with staged(folder, "result.json", Result, stale=["only-old"]) as draft:
+    with staged_folder(folder, "result.json", Result, stale=["only-old"]) as draft:
         (draft / "part").mkdir()
         for name in ("part/a", f"only-{text}", "result.json"):
             (draft / name).write_text(text)

@@ -20,7 +20,7 @@ DOUBLE = onnx.parser.parse_model(
 def test_threads_follow_the_tighter_limit(asked, expected, monkeypatch):
     monkeypatch.setattr("joblib.cpu_count", lambda: 16)
     monkeypatch.setenv("OMP_NUM_THREADS", asked)
-    assert runtime.threads.__wrapped__() == expected
+    assert runtime.usable_cores.__wrapped__() == expected
 
 
 @pytest.fixture
@@ -88,7 +88,7 @@ def test_the_probe_runs_attention_and_names_what_fails(failure, cause, precision
         elif failure:
             raise RuntimeError(failure)
 
-    monkeypatch.setattr(cuda, "unfit", lambda found, card: None)
+    monkeypatch.setattr(cuda, "driver_fault", lambda found, card: None)
     stand_in_for_the_card(monkeypatch, on_the_card)
     assert (cause in runtime.cuda_fault(0, precision)) if cause else runtime.cuda_fault(0, precision) is None
     operators = {node.op_type for node in onnx.load_from_string(cuda.probe(precision)[0]).graph.node}

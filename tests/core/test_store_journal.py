@@ -44,7 +44,7 @@ class OutputFolder(RuleBasedStateMachine):
         shutil.rmtree(self.root)
 
     def write(self, content):
-        with store.staged(self.out, MARKER, Stored, stale=OPTIONAL, on_kept=lambda kept: None) as draft:
+        with store.staged_folder(self.out, MARKER, Stored, stale=OPTIONAL, on_kept=lambda kept: None) as draft:
             for name, text in content.items():
                 (draft / name).parent.mkdir(exist_ok=True)
                 (draft / name).write_text(text)
@@ -88,7 +88,7 @@ class OutputFolder(RuleBasedStateMachine):
 
     @rule()
     def fail_while_writing(self):
-        with pytest.raises(ZeroDivisionError), store.staged(self.out, MARKER, Stored) as draft:
+        with pytest.raises(ZeroDivisionError), store.staged_folder(self.out, MARKER, Stored) as draft:
             (draft / MARKER).write_text("half")
             raise ZeroDivisionError
         self.interrupted = False

@@ -15,7 +15,7 @@ from auditor.core.settings import Columns
 from auditor.data.files import json_rows
 from auditor.data.files.dataset import open_dataset
 from auditor.data.labels.records import DISPUTED, SKIPPED
-from auditor.report.sheets import sheet as form
+from auditor.report.sheets import review_sheet as form
 from support.tool_exports import labels_of, rejection
 from support.worlds import clean, command, read_whole, refused
 

@@ -11,12 +11,12 @@ import pytest
 
 import auditor
 from auditor.core.errors import InputError
-from auditor.core.records.model import Probe
+from auditor.core.records.model import HiddenStateSpec
 from auditor.core.records.rows import Rows
 from auditor.data import limits
 from auditor.data.keys import row_keys
 from auditor.data.tuning_rows import write_tuning_rows
-from auditor.runner.baseline.split import reference_half, sampled
+from auditor.runner.baseline.split import reference_half, stratified_sample
 from auditor.runner.encoder.model import OnnxEncoder
 from support.tickets import tickets
 from support.tiny_models import tiny_checkpoint, trained_checkpoint
@@ -106,7 +106,7 @@ def test_with_nothing_a_sentence_encoder_audits_the_labels(here):
 
 
 def test_logged_logits_and_embeddings_give_the_models_sets(frozen, here):
-    encoder, probe = OnnxEncoder(frozen / "model"), Probe("last", "mean")
+    encoder, probe = OnnxEncoder(frozen / "model"), HiddenStateSpec("last", "mean")
 
     def logged(data):
         outputs = encoder.encode(data["text"].to_list(), None, [probe])
@@ -199,7 +199,7 @@ def test_rows_that_tuned_never_calibrate(here):
 def test_halves_keep_equal_texts_together_and_sampling_keeps_small_classes():
     assert reference_half(np.array([5, 1, 1, 9, 7, 3], np.uint64)).tolist() == [True, True, True, True, False, False]
     labels = np.repeat([0, 1, 2], [900, 300, 4])
-    kept = sampled(np.arange(1204), labels, np.ones(1204, bool), 124, k=10)
+    kept = stratified_sample(np.arange(1204), labels, np.ones(1204, bool), 124, k=10)
     assert np.bincount(labels[kept]).tolist() == [90, 30, 4]
 
 

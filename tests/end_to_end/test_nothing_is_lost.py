@@ -15,7 +15,7 @@ import pytest
 
 from auditor.commands.review.merging import DECISIONS_KEY
 from auditor.core.configuration import load_settings
-from auditor.core.store import folder_hashes
+from auditor.core.files import folder_hashes
 from auditor.exporter import cache as export_cache
 from auditor.runner import row_store
 from support.tiny_models import tiny_checkpoint
@@ -40,7 +40,7 @@ def model(here):
 def test_a_full_cache_removes_only_its_own_files(here, model, monkeypatch):
     monkeypatch.setenv("CONFIDE_AUDIT_CACHE", str(here / "shared"))
     monkeypatch.setattr(export_cache, "MOST_BYTES", 0)
-    monkeypatch.setattr(row_store, "MOST_BYTES", row_store.LEAST_FILE_BYTES)
+    monkeypatch.setattr(row_store, "MOST_BYTES", 2**20)
     hashed = f"exports/{'ab' * 16}"
     for name in ("exports/january/a", "exports/january.json", f"{hashed}/a", "rows/2025.parquet", "rows/a.1.rows"):
         (path := here / "shared" / name).parent.mkdir(parents=True, exist_ok=True)
@@ -51,7 +51,7 @@ def test_a_full_cache_removes_only_its_own_files(here, model, monkeypatch):
     assert command("calibrate", "--model", model, "--calibration", "trusted.parquet").status == 0
     assert command("predict", "new.parquet", "--baseline", "baseline").status == 0
     assert before.items() < folder_hashes(here / "shared").items()
-    assert len(list(here.glob("shared/rows/*.rows"))) == 2
+    assert (here / "shared" / "rows" / row_store.DATABASE_FILE).exists()
 
 
 def test_a_user_without_a_home_folder_needs_only_to_name_the_cache(model, monkeypatch):

@@ -9,8 +9,8 @@ import pytest
 
 import auditor
 from auditor.core.errors import without_values
+from auditor.core.files import file_sha256
 from auditor.core.messages import WITHHELD, listing
-from auditor.core.store import file_sha256
 from support.worlds import CLASSES, LOGGED, clean, command, swapped
 
 COLUMNS = ["--logits-column", "logits", "--embedding-column", "embedding", "--classes", ",".join(CLASSES)]

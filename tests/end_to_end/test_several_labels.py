@@ -191,7 +191,7 @@ def test_the_distances_equal_brute_force(size, k):
     reference, queries = (rng.normal(size=(rows, 6)).astype(np.float32) for rows in (size, 40))
     neighbours = fit_label_scorer(Encoded(reference), truth, Method(layer="softmax", k=k), "cpu").neighbours
     found, every = neighbours.distances(queries.astype(float), k), np.linalg.norm(queries[:, None] - reference, axis=2)
-    for side, answer in ((found.own, APPLIES), (found.other, ABSENT)):
+    for side, answer in ((found.same_class, APPLIES), (found.other_class, ABSENT)):
         for label in np.flatnonzero((truth == answer).any(axis=0)):
             assert side[:, label] == pytest.approx(
                 np.sort(every[:, truth[:, label] == answer])[:, :k].mean(axis=1), rel=1e-4

@@ -15,9 +15,9 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from auditor.commands.export import export
-from auditor.core.records.model import Probe
+from auditor.core.files import folder_hashes
+from auditor.core.records.model import HiddenStateSpec
 from auditor.core.settings import Settings
-from auditor.core.store import folder_hashes
 from auditor.exporter import exporter
 from auditor.exporter.cache import cached
 from auditor.exporter.pooling import pool
@@ -25,7 +25,7 @@ from auditor.runner.encoder.opening import model_blocks, model_classes, open_mod
 from support.tiny_models import TEXTS, in_torch, tiny_checkpoint
 from support.worlds import refused
 
-MEAN = Probe("last", "mean")
+MEAN = HiddenStateSpec("last", "mean")
 
 
 @pytest.fixture(autouse=True)
@@ -65,7 +65,7 @@ def test_sub_modules_equal_torch_hooks(bert):
         "pooler": "bert.pooler",
         "classifier": "classifier",
     }
-    found = encode(bert, [Probe(name, "mean") for name in names], TEXTS[:1])
+    found = encode(bert, [HiddenStateSpec(name, "mean") for name in names], TEXTS[:1])
     model, seen = AutoModelForSequenceClassification.from_pretrained(bert).requires_grad_(False), {}
     for name, full in names.items():
         model.get_submodule(full).register_forward_hook(lambda _, __, output, name=name: seen.update({name: output}))
@@ -73,11 +73,11 @@ def test_sub_modules_equal_torch_hooks(bert):
     for name, output in seen.items():
         states = output[0] if isinstance(output, tuple) else output
         expected = states.mean(1) if states.ndim == 3 else states
-        np.testing.assert_allclose(found.vectors[Probe(name, "mean")], expected, atol=1e-4, err_msg=name)
+        np.testing.assert_allclose(found.vectors[HiddenStateSpec(name, "mean")], expected, atol=1e-4, err_msg=name)
 
 
 def test_short_flattened_vectors_keep_every_inner_product(bert):
-    flat = Probe("1", "flatten")
+    flat = HiddenStateSpec("1", "flatten")
     vectors = encode(bert, [flat]).vectors[flat]
     _, states = in_torch(bert, TEXTS, max_length=48)
     whole = np.array([np.pad(row[1], [(0, 48 - len(row[1])), (0, 0)]).ravel() for row in states])
@@ -96,7 +96,7 @@ def test_long_flattened_vectors_keep_cosines_despite_a_huge_dimension():
 
 
 def test_tokens_that_nothing_reads_are_skipped(bert):
-    first = Probe("last", "first")
+    first = HiddenStateSpec("last", "first")
     encoder = open_model(Settings(model=bert), [first])
     nodes = onnx.load(encoder.folder / "model.onnx").graph.node
     assert sum(node.op_type == "MatMul" and node.output[0].startswith("first token") for node in nodes) == 3
@@ -114,14 +114,14 @@ def test_an_export_serves_as_the_model_for_any_block(bert, tmp_path):
         Settings(model=bert, layer="bert.encoder.layer.1", pooling="first", max_length=20), tmp_path / "out"
     )
     assert (info.max_length, operators(tmp_path / "out")["MultiHeadAttention"]) == (20, 2)
-    probes = [MEAN, Probe("1", "mean"), Probe("0", "first")]
+    probes = [MEAN, HiddenStateSpec("1", "mean"), HiddenStateSpec("0", "first")]
     found = encode(tmp_path / "out", probes)
     logits, states = in_torch(bert, TEXTS, max_length=20)
     np.testing.assert_allclose(found.logits, logits, atol=1e-4)
     np.testing.assert_allclose(found.vectors[MEAN], [row[2].mean(0) for row in states], atol=1e-4)
     np.testing.assert_allclose(found.vectors[probes[1]], [row[1].mean(0) for row in states], atol=1e-4)
     with refused("layer_not_in_graph") as caught:
-        encode(tmp_path / "out", [Probe("pooler", "mean")])
+        encode(tmp_path / "out", [HiddenStateSpec("pooler", "mean")])
     assert caught.value.values["layer"] == "pooler"
 
 
@@ -150,7 +150,7 @@ def test_a_graph_from_elsewhere(quantised, bert, tmp_path):
         from onnxruntime.quantization import quantize_dynamic
 
         quantize_dynamic(graph, graph, reduce_range=True, op_types_to_quantize=["MatMul"])
-    probes = [MEAN, Probe("1", "mean")]
+    probes = [MEAN, HiddenStateSpec("1", "mean")]
     encoder = open_model(Settings(model=folder), probes)
     found = encoder.encode(TEXTS, None, probes)
     logits, states = in_torch(bert, TEXTS, max_length=48)

@@ -4,10 +4,10 @@ import numpy as np
 import onnx
 import pytest
 
-from auditor.core.records.model import Probe
+from auditor.core.records.model import HiddenStateSpec
 from auditor.core.settings import Settings
-from auditor.exporter.examples import example_feeds
-from auditor.exporter.graph import evaluate_tensors, run
+from auditor.exporter.exporter import example_feeds
+from auditor.exporter.graph import evaluate_tensors, run_graph
 from auditor.exporter.reduce import write_reduced
 from auditor.runner.encoder.model import OnnxEncoder
 from auditor.runner.encoder.opening import open_model
@@ -20,7 +20,7 @@ SHORTER = {"modernbert": {"max_position_embeddings": 512}}
 def test_logits_and_vectors_equal_torch_and_half_precision_is_close(family, tmp_path, monkeypatch):
     monkeypatch.setenv("CONFIDE_AUDIT_CACHE", str(tmp_path / "cache"))
     checkpoint = tiny_checkpoint(tmp_path / "model", family, classes=("a", "b", "c"), **SHORTER.get(family, {}))
-    probes = [Probe("last", "mean"), Probe("1", "first"), Probe("0", "mean")]
+    probes = [HiddenStateSpec("last", "mean"), HiddenStateSpec("1", "first"), HiddenStateSpec("0", "mean")]
     unlimited = {"max_length": 512} if family == "deberta-v2" else {}  # its positions are relative
     encoder = open_model(Settings(model=checkpoint, device="cpu", **unlimited), probes)
     assert (encoder.info.classes, encoder.info.blocks, encoder.info.max_length) == (["a", "b", "c"], 2, 512)
@@ -45,7 +45,7 @@ def test_logits_and_vectors_equal_torch_and_half_precision_is_close(family, tmp_
         half, biased={"mpnet": [True, True], "modernbert": [False, True], "deberta-v2": []}.get(family)
     )
     padded = example_feeds(half / "tokenizer.json", 64, encoder.info.pad_id)[1:2]
-    (exact,), (rounded,) = (run(folder / "model.onnx", padded) for folder in (encoder.folder, half))
+    (exact,), (rounded,) = (run_graph(folder / "model.onnx", padded) for folder in (encoder.folder, half))
     np.testing.assert_allclose(rounded["logits"], exact["logits"], atol=0.01)
 
 

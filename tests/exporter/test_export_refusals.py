@@ -7,7 +7,7 @@ import pytest
 
 from auditor.commands.export import export
 from auditor.core.errors import InputError
-from auditor.core.records.model import Probe
+from auditor.core.records.model import HiddenStateSpec
 from auditor.core.settings import Settings
 from auditor.runner.encoder.opening import open_model
 from support.tiny_models import tiny_checkpoint, tiny_tokenizer
@@ -35,7 +35,7 @@ def configure(folder, **values):
 def refusal(model, kind, layer="last", **options):
     """Expect the model to be refused with this kind of error, and return the error's values."""
     with refused(kind) as caught:
-        open_model(Settings(model=model, **options), [Probe(layer, "mean")])
+        open_model(Settings(model=model, **options), [HiddenStateSpec(layer, "mean")])
     return caught.value.values
 
 
@@ -117,7 +117,7 @@ def test_paths_that_are_no_model(model):
     refusal(model / "missing", "model_not_found")
     refusal(model / "config.json", "not_a_model_file")
     with pytest.raises(InputError, match="--model"):
-        open_model(Settings(model=None), [Probe("last", "mean")])
+        open_model(Settings(model=None), [HiddenStateSpec("last", "mean")])
     (model / "adapter_config.json").write_text("{}")
     refusal(model, "model_is_adapter")
 

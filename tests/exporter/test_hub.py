@@ -12,7 +12,7 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from auditor.commands.export import export
-from auditor.core.records.model import Probe
+from auditor.core.records.model import HiddenStateSpec
 from auditor.core.settings import Settings
 from auditor.runner.encoder.model import OnnxEncoder
 from auditor.runner.encoder.opening import model_classes, open_model
@@ -20,7 +20,7 @@ from support.tiny_models import TEXTS, in_torch, tiny_checkpoint
 from support.worlds import refused
 
 pytestmark = pytest.mark.hub
-MEAN = Probe("last", "mean")
+MEAN = HiddenStateSpec("last", "mean")
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 
@@ -98,7 +98,7 @@ def test_base_models_need_a_head(name, tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
 def test_flattened_roberta_base_at_512_tokens_within_4_gb(tmp_path):
-    checkpoint, flat = with_a_head("FacebookAI/roberta-base", tmp_path / "model"), Probe("last", "flatten")
+    checkpoint, flat = with_a_head("FacebookAI/roberta-base", tmp_path / "model"), HiddenStateSpec("last", "flatten")
     script = (
         "flat = [Probe('last', 'flatten')]; encoder = open_model(Settings(model=sys.argv[1], device='cpu'), flat)\n"
         "assert encoder.encode([f'{row} ' + 'a long text ' * 200 for row in range(8)], None, flat).truncated.all()\n"

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from auditor.commands.export import export
-from auditor.core.records.model import Probe
+from auditor.core.records.model import HiddenStateSpec
 from auditor.core.settings import Settings
 from auditor.runner.encoder.opening import open_model
 from support.tiny_models import FAMILIES, TEXTS, in_torch, tiny_checkpoint
 from support.worlds import refused
 
 pytestmark = pytest.mark.optimum
-MEAN = Probe("last", "mean")
+MEAN = HiddenStateSpec("last", "mean")
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +30,7 @@ def optimum_export(checkpoint, out, task="text-classification", **options):
 
 
 def assert_equals_torch(folder, checkpoint, blocks, close=1e-4):
-    probes = {block: Probe(str(block), "mean") for block in blocks}
+    probes = {block: HiddenStateSpec(str(block), "mean") for block in blocks}
     encoder = open_model(Settings(model=folder, device="cpu"), list(probes.values()))
     found = encoder.encode(TEXTS, TEXTS[::-1], list(probes.values()))
     logits, states = in_torch(checkpoint, TEXTS, TEXTS[::-1], encoder.info.max_length)

@@ -9,7 +9,8 @@ import pytest
 import auditor
 from auditor.auditing.evidence.rows import read_evidence
 from auditor.core.phrases import count, percent
-from auditor.report import rule_words, words
+from auditor.report import requirement_table as rule_words
+from auditor.report import words
 from auditor.report.capacity import SCREEN
 from auditor.report.class_table import class_rows
 from auditor.report.listed_rows import ListedRows

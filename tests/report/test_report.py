@@ -20,8 +20,8 @@ from auditor.core.phrases import percent
 from auditor.core.records.coverage import Coverage
 from auditor.report import charts, figures, words
 from auditor.report.capacity import PAPER, SCREEN
+from auditor.report.passages import NO_CHANGE_TEST
 from auditor.report.pdf import typesetting
-from auditor.report.signed import NO_CHANGE_TEST
 from auditor.report.summary import summarise
 from auditor.report.view import ReportView
 from support.audits import HOSTILE, MULTILINGUAL, WAIVER, Page, audited, class_names, logged, pdf_pages
@@ -114,7 +114,7 @@ def test_a_thousand_classes_fit_ten_pages_and_the_rest_are_counted(crowded):
     assert re.search(r"Newly below target The first \d+ of 60 classes", whole)
     assert re.search(r"Could not be tested The first \d of 940 classes", whole)
     text = Page(crowded).text
-    assert all(words.line(each.label) in text for each in crowded.classes)
+    assert all(words.one_line(each.label) in text for each in crowded.classes)
 
 
 def test_a_character_that_no_font_has_is_spelled_out_in_the_pdf_alone(crowded):

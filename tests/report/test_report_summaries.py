@@ -11,7 +11,9 @@ import auditor
 from auditor.commands.explain import explain
 from auditor.core.messages import Message
 from auditor.core.phrases import percent
-from auditor.report import rule_words, signed, terminal, words
+from auditor.report import passages as signed
+from auditor.report import requirement_table as rule_words
+from auditor.report import terminal, words
 from auditor.report.markdown import write_markdown
 from auditor.report.summary import CONSEQUENCES, summarise
 from support.audits import HOSTILE, WAIVER, Page, audited, class_names
@@ -89,7 +91,7 @@ def test_markdown_shows_users_text_as_it_is(usual, tmp_path, text):
     opening, content = MarkdownIt().enable(["table", "strikethrough"]).parse(source)[3:5]
     assert opening.type == "paragraph_open"
     assert [(each.type, each.content) for each in content.children] == [
-        ("text", f"{words.line(text)} {CONSEQUENCES[usual.verdict]}")
+        ("text", f"{words.one_line(text)} {CONSEQUENCES[usual.verdict]}")
     ]
 
 
@@ -109,7 +111,7 @@ def test_an_explanation_has_both_sides_and_always_the_given_label(hostile):
     row = pl.read_parquet(hostile.folder / "rows.parquet").filter(pl.col("label") == "card_arrival")
     explained = explain(hostile.folder, row["id"][0])
     last = dict(sorted(explained.p_values.items(), key=lambda each: each[0] == "card_arrival"))
-    text = terminal.explanation(explained.model_copy(update={"p_values": last}))
+    text = terminal.explanation_text(explained.model_copy(update={"p_values": last}))
     assert "a FAIL: [U+001B][2J" in text
     assert f"  {last['card_arrival']:.4f}  card_arrival  (given)" in text
     assert re.search(r"rows for.*\n  \d\.\d{3}  card_arrival  t1-\d+\n +a FAIL", text)
@@ -131,7 +133,7 @@ def test_junit_passes_no_class_test_that_never_ran(audit, tmp_path):
 def test_the_page_the_terminal_and_the_markdown_tell_one_story_in_one_order(tmp_path):
     result = audited(tmp_path, class_names(8), swapped=4, require=["accuracy>=0.9", "recall[card_arrival]>=0.7"])
     markdown = (tmp_path / "audit" / "summary.md").read_text(encoding="utf-8").replace("\\", "")
-    sentences = [result.summary, *map(rule_words.in_words, result.requirements), signed.how_it_decides(result)]
+    sentences = [result.summary, *map(rule_words.in_words, result.requirements), signed.decision_rule_text(result)]
     sentences += [*(story.seen for story in result.stories), result.blind_spot]
     for text in (Page(result).text, terminal.summary(result), markdown):
         rest = " ".join(text.split())

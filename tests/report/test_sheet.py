@@ -8,7 +8,7 @@ import pytest
 from auditor.auditing.evidence.rows import read_evidence
 from auditor.report import words
 from auditor.report.sheets.decisions import read_decisions
-from auditor.report.sheets.sheet import write_sheet
+from auditor.report.sheets.review_sheet import write_sheet
 from support.audits import HOSTILE, MULTILINGUAL, audited, class_names
 from support.worlds import refused
 

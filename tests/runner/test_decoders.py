@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import auditor
-from auditor.core.records.model import Probe
+from auditor.core.records.model import HiddenStateSpec
 from auditor.core.settings import Settings
 from auditor.exporter import source
 from auditor.runner.encoder.opening import open_model
@@ -42,7 +42,7 @@ def test_a_decoder_answers_as_the_pipeline_does_and_is_searched_by_its_last_toke
     assert predicted(result) == rows["label"].to_list() and result.record.settings["pooling"] == "last"
     texts, probe = (
         ["good", "the parcel was late[SEP]", "i love this film but the service was bad"],
-        Probe("last", "last"),
+        HiddenStateSpec("last", "last"),
     )
     found, (logits, states) = (
         open_model(Settings(model=model), [probe]).encode(texts, None, [probe]),

@@ -9,15 +9,15 @@ import numpy as np
 import pytest
 
 from auditor.commands.export import export
-from auditor.core.records.model import ModelInfo, Probe
+from auditor.core.records.model import HiddenStateSpec, ModelInfo
 from auditor.core.settings import Settings
 from auditor.runner.encoder.model import OnnxEncoder
-from auditor.runner.encoder.packed import cut_batches
+from auditor.runner.encoder.packed import split_into_batches
 from auditor.runner.encoder.tokens import TextTokenizer
 from support.tiny_models import TEXTS, WORDS, in_torch, tiny_checkpoint, tiny_tokenizer
 from support.worlds import refused
 
-MEAN = Probe("last", "mean")
+MEAN = HiddenStateSpec("last", "mean")
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +121,7 @@ def test_ten_megabytes_of_text_are_hardly_read(tmp_path):
 
 def test_batches_hold_each_row_once_within_budget_and_without_padding():
     lengths = np.random.default_rng(0).integers(0, 80, 500)
-    batches = list(cut_batches(lengths, 64))
+    batches = list(split_into_batches(lengths, 64))
     assert sorted(np.concatenate(batches)) == list(range(500))
     for batch in batches:
         assert len(set(lengths[batch])) == 1
@@ -187,7 +187,7 @@ def test_an_output_that_is_not_finite_names_its_text(exported, tmp_path):
 
 def test_a_missing_vector_or_a_damaged_graph_is_refused(exported, tmp_path):
     with refused("layer_not_exported"):
-        OnnxEncoder(exported, "cpu").encode(["good"], None, [Probe("1", "first")])
+        OnnxEncoder(exported, "cpu").encode(["good"], None, [HiddenStateSpec("1", "first")])
     folder = shutil.copytree(exported, tmp_path / "copy")
     (folder / "model.onnx_data").write_bytes(b"short")
     with refused("model_does_not_load"):

@@ -13,20 +13,20 @@ import auditor
 from auditor.commands.export import export
 from auditor.conformal.search import ClassIndex
 from auditor.core import runtime
-from auditor.core.records.model import Probe
+from auditor.core.records.model import HiddenStateSpec
 from auditor.core.settings import Settings
 from auditor.data import survey
-from auditor.exporter.examples import example_feeds
+from auditor.exporter.exporter import example_feeds
 from auditor.exporter.fusion import BIAS, attention_nodes
-from auditor.exporter.graph import Builder, prune, run
+from auditor.exporter.graph import GraphBuilder, prune, run_graph
 from auditor.runner.cluster_access import WorkerPlan, plan_workers
 from auditor.runner.encoder.model import OnnxEncoder
-from auditor.runner.pipeline import overlapped
+from auditor.runner.streaming import score_while_encoding
 from support.cards import stand_in_for_the_card
 from support.tiny_models import TEXTS, WORDS, tiny_checkpoint
 from support.worlds import command, refused, swapped
 
-MEAN = Probe("last", "mean")
+MEAN = HiddenStateSpec("last", "mean")
 VECTORS, QUERIES = (np.random.default_rng(rows).normal(size=(rows, 24)) for rows in (900, 200))
 STARTS = np.array([0, 500, 500, 503, 900])
 
@@ -57,7 +57,7 @@ def edited(folder, copy, edit):
 
 def overflowing(model, bias):
     """What CUDA's memory-efficient kernel does to the bias."""
-    build = Builder(model, "kernel")
+    build = GraphBuilder(model, "kernel")
     return build("Mul", bias, build.constant(np.log2(np.e), np.float32))
 
 
@@ -68,7 +68,7 @@ def uncapped(model, bias):
 def test_a_sliding_window_overflows_in_padding_unless_the_bias_is_capped(modernbert, card, tmp_path):
     def padded_logits(folder):
         feeds = example_feeds(folder / "tokenizer.json", 64, OnnxEncoder(folder, "cpu").info.pad_id)[1:2]
-        return run(folder / "model.onnx", feeds)[0]["logits"]
+        return run_graph(folder / "model.onnx", feeds)[0]["logits"]
 
     old = edited(modernbert, tmp_path / "old", uncapped)
     old_on_cuda = edited(old, tmp_path / "old on CUDA", overflowing)
@@ -162,7 +162,7 @@ def test_ray_workers_for_each_device(device, crew):
 
 
 def test_shards_are_scored_side_by_side_kept_in_order_and_none_after_a_failure(monkeypatch):
-    monkeypatch.setattr(runtime, "threads", lambda: 16)
+    monkeypatch.setattr(runtime, "usable_cores", lambda: 16)
     together, kept = threading.Barrier(4, timeout=60), []
 
     def score(number, _):
@@ -172,7 +172,7 @@ def test_shards_are_scored_side_by_side_kept_in_order_and_none_after_a_failure(m
         return 1 / (5 - number)
 
     with pytest.raises(ZeroDivisionError):
-        overlapped(((number, list) for number in range(12)), score, kept.append)
+        score_while_encoding(((number, list) for number in range(12)), score, kept.append)
     assert kept == [1 / 5, 1 / 4, 1 / 3, 1 / 2, 1]
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from auditor.core.records.model import Probe
+from auditor.core.records.model import HiddenStateSpec
 from auditor.core.records.rows import Rows
 from auditor.core.settings import Settings
 from auditor.runner.encoder.model import OnnxEncoder
@@ -17,7 +17,7 @@ from auditor.runner.encoder.opening import open_model
 from support.tiny_models import WORDS, trained_checkpoint
 from support.worlds import refused
 
-MEAN = Probe("last", "mean")
+MEAN = HiddenStateSpec("last", "mean")
 draw = random.Random(0)
 LABELS = [draw.choice(["red", "green", "blue"]) for _ in range(300)]
 TEXTS = [" ".join([*draw.choices(WORDS, k=draw.randint(0, 8)), label]) for label in LABELS]

@@ -8,7 +8,7 @@ import pytest
 
 from auditor.core.errors import InputError
 from auditor.core.records.result import Result
-from auditor.core.store import staged
+from auditor.core.store import staged_folder
 from auditor.data import survey
 from auditor.runner import checkpoint
 from support.resuming import SMALL_SHARDS, same_audits
@@ -76,7 +76,7 @@ def test_old_shards_are_never_mixed_in(arguments, here, monkeypatch, change):
 
 
 def test_a_second_run_into_one_folder_is_refused(arguments, here):
-    with staged(here / "audit", "result.json", Result) as draft:
+    with staged_folder(here / "audit", "result.json", Result) as draft:
         (draft / "result.json").write_text("first")
         refused = command(*arguments, "audit")
     assert (refused.status, refused.kind) == (2, "out_locked")
@@ -85,7 +85,7 @@ def test_a_second_run_into_one_folder_is_refused(arguments, here):
 
 def test_a_failed_swap_puts_the_earlier_files_back(tmp_path, monkeypatch):
     def write(text):
-        with staged(tmp_path, "result.json", Result) as draft:
+        with staged_folder(tmp_path, "result.json", Result) as draft:
             for name in ("a", "b", "result.json"):
                 (draft / name).write_text(text)
 

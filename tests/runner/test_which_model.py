@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from auditor.core.records.model import Probe
+from auditor.core.records.model import HiddenStateSpec
 from auditor.core.settings import Settings
 from auditor.runner.encoder.opening import open_model
 from support.tickets import TOPICS, tickets
@@ -37,13 +37,15 @@ def exported_vector(model, out):
 )
 def test_the_pooling_follows_the_models_attention_and_not_its_name(here, family, config, pooling):
     model = tiny_checkpoint(here / "model", family, **config)
-    assert exported_vector(model, "first") == exported_vector("first", "second") == Probe("last", pooling).output
+    assert (
+        exported_vector(model, "first") == exported_vector("first", "second") == HiddenStateSpec("last", pooling).output
+    )
 
 
 def test_a_sentence_encoder_that_embeds_its_last_token_is_read_there(here):
     encoder, probe, texts = (
         tiny_checkpoint(here / "e", "qwen3", head=False),
-        Probe("last", "mean"),
+        HiddenStateSpec("last", "mean"),
         ["the card is late"],
     )
     (encoder / "1_Pooling").mkdir()

@@ -8,7 +8,7 @@ from polars import selectors
 from auditor.core.records.rows import SLICE
 from auditor.data.texts import unshared
 from auditor.stats.row_selector import HAS_KNOWN_LABEL, RowKind, RowQueries, RowSelector
-from auditor.stats.table import DOUBTED, in_parts
+from auditor.stats.table import HAS_SUSPECT_LABEL, in_parts
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 FLAGGED_SHOWN = 300
@@ -66,7 +66,7 @@ def _pick(rows: pl.DataFrame, budget: int, queries: RowQueries) -> pl.DataFrame:
     per_class = max(1, min(budget + 5, CLASS_ROWS // len(queries.table.classes)))
     wrong = worst(lazy, pl.col("wrong"))
     picks = [worst_of_kind(lazy, kind, queries).head(per_kind) for kind in {*RANKED_FLAGS, *RANKED_BY}]
-    picks += [worst(lazy, DOUBTED).head(per_kind), wrong.head(per_kind), *first_of_other_kinds(lazy, queries)]
+    picks += [worst(lazy, HAS_SUSPECT_LABEL).head(per_kind), wrong.head(per_kind), *first_of_other_kinds(lazy, queries)]
     picks.append(worst(lazy, HAS_KNOWN_LABEL).filter(rank_within("at_issue") < per_class))
     for labels in queries.wrong_labels():
         by_label = wrong.select("row", name=labels).explode("name").drop_nulls()

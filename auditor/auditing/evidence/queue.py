@@ -18,7 +18,7 @@ from auditor.auditing.evidence.candidates import (
 from auditor.checks.verdict.judgement import Judgement
 from auditor.core.phrases import topic_name
 from auditor.stats.row_selector import LABEL, PREDICTED, RowQueries, RowSelector
-from auditor.stats.table import DOUBT, DOUBTED
+from auditor.stats.table import HAS_SUSPECT_LABEL, LABEL_ERROR_SCORE
 
 FINDING_TURNS, DOUBTED_TURNS = 6, 4
 UNCOVERED_A_CLASS, TOPIC_QUEUED, TOPIC_SHOWN = 3, 5, 30
@@ -71,7 +71,9 @@ def _sections(rows: pl.DataFrame, judgement: Judgement, queries: RowQueries) -> 
     def to_review(selector: RowSelector) -> pl.DataFrame:
         where = selector.reviewed(queries)
         if selector.kind == "unfamiliar":  # a row whose label fits needs a reviewer less
-            return pl.concat([worst(others, where & DOUBTED), worst(others, where & ~DOUBTED, "unfamiliar")])
+            return pl.concat(
+                [worst(others, where & HAS_SUSPECT_LABEL), worst(others, where & ~HAS_SUSPECT_LABEL, "unfamiliar")]
+            )
         return worst(others, where, selector.kind)
 
     of_other_kinds = others.filter(pl.any_horizontal(RowSelector(kind).counted(queries) for kind in OTHER_KINDS))
@@ -95,7 +97,7 @@ def _sections(rows: pl.DataFrame, judgement: Judgement, queries: RowQueries) -> 
 def _topic_sections(rows: pl.DataFrame, judgement: Judgement, topic: int, queries: RowQueries) -> list[Section]:
     """Return a topic's few rows for the sheet, and then more that only the report shows."""
     rows = rows.filter(RowSelector("topic", topics=(topic,)).reviewed(queries))
-    rows = rows.sort("typical", DOUBT, "row", descending=[False, True, False], nulls_last=True)
+    rows = rows.sort("typical", LABEL_ERROR_SCORE, "row", descending=[False, True, False], nulls_last=True)
     index = next((index for index, group in enumerate(judgement.groups) if topic in group.rows.topics), None)
     if index is None:
         heading, turns = f"The model is often wrong on: {topic_name(judgement.topics[topic], topic)}", 1

@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from auditor.auditing.evidence.candidates import candidates
-from auditor.auditing.evidence.label_reasons import multi_label_reasons, single_label_reasons, with_label_texts
 from auditor.auditing.evidence.queue import arrange
+from auditor.auditing.evidence.reasons import multi_label_reasons, single_label_reasons, with_label_texts
 from auditor.auditing.evidence.selections import Selections
 from auditor.checks.context import CheckContext
 from auditor.checks.verdict.judgement import Judgement
@@ -23,7 +23,7 @@ from auditor.data.withheld import ids_hold_text
 from auditor.runner.baseline.chunks import spans
 from auditor.runner.baseline.multilabel.fit import AnyBaseline, MultiLabelBaseline
 from auditor.runner.scored import EncodedPart, ScoredFile
-from auditor.stats.table import LOGGED, NO_ANSWER
+from auditor.stats.table import LOGGED, NO_PREDICTION
 
 EVIDENCE_FILE = "evidence.parquet"
 NEIGHBOURS = 3
@@ -42,7 +42,7 @@ def gather_evidence(
     selections = Selections(queries, [group.rows for group in judgement.groups])
     shown = arrange(candidates(queries, budget, typical), judgement, budget, queries)
     shown = shown.with_columns(selections=selections.keys_of(shown))
-    evidence = describe(shown, scored.encode_again(shown["row"].sort().to_numpy()), scored.data.file.disclosure)
+    evidence = describe_rows(shown, scored.encode_again(shown["row"].sort().to_numpy()), scored.data.file.disclosure)
     queued = shown.drop_nulls("queue")["story"].to_list()
     stories = [
         story.model_copy(update={"review_rows": queued.count(index)}) for index, story in enumerate(judgement.stories)
@@ -50,7 +50,7 @@ def gather_evidence(
     return evidence, replace(judgement, stories=stories, row_counts=selections.counts())
 
 
-def describe(shown: pl.DataFrame, parts: Iterable[EncodedPart], disclosure: Disclosure) -> list[Evidence]:
+def describe_rows(shown: pl.DataFrame, parts: Iterable[EncodedPart], disclosure: Disclosure) -> list[Evidence]:
     """Return the evidence for rows of the row table that have a `group` and a `queue`. `parts` has them encoded."""
     by_row: dict[int, Evidence] = {}
     for baseline, frame, encoded in parts:
@@ -74,7 +74,7 @@ def _describe_part(
     else:
         reasons, labels = single_label_reasons(rows, encoded, baseline), pl.Series(baseline.classes)[reference["label"]]
     nearest = baseline.scorer.nearest(encoded, np.array([reason.about for reason in reasons]), NEIGHBOURS)
-    used = np.setdiff1d(np.append(nearest.for_rows, nearest.against_rows), [-1])
+    used = np.setdiff1d(np.append(nearest.same_label_rows, nearest.other_label_rows), [-1])
     with_text_in_id = set(used[ids_hold_text(reference[used]).to_numpy()].tolist())
 
     def neighbour(index: int, distance: float) -> Neighbour:
@@ -92,14 +92,14 @@ def _describe_part(
 
     for index, row in enumerate(rows.iter_rows(named=True)):
         kind, reason, _ = reasons[index]
-        if LOGGED in row and (logged := row[LOGGED] or NO_ANSWER) != row["predicted"]:
+        if LOGGED in row and (logged := row[LOGGED] or NO_PREDICTION) != row["predicted"]:
             reason += f" Production predicted {logged}."
         yield Evidence(
             **row,
             kind=kind,
             reason=reason,
-            neighbours_for=neighbours(nearest.for_rows[index], nearest.for_distances[index]),
-            neighbours_against=neighbours(nearest.against_rows[index], nearest.against_distances[index]),
+            neighbours_for=neighbours(nearest.same_label_rows[index], nearest.same_label_distances[index]),
+            neighbours_against=neighbours(nearest.other_label_rows[index], nearest.other_label_distances[index]),
         )
 
 

@@ -5,8 +5,9 @@ import tempfile
 from pathlib import Path
 
 from auditor.core.errors import InputError
+from auditor.core.files import atomic_write, file_sha256
 from auditor.core.records.history import HistoryEntry
-from auditor.core.store import file_sha256, read_record, replacing
+from auditor.core.store import read_record
 
 REMEDY = "Restore it from a copy, or move it out of the folder to continue without that run."
 
@@ -34,9 +35,9 @@ def require_writable(folder: Path) -> None:
         raise InputError("history_not_writable", template, folder=folder) from None
 
 
-def append(folder: Path, entry: HistoryEntry) -> None:
+def append_entry(folder: Path, entry: HistoryEntry) -> None:
     content = entry.model_dump_json().encode()
     folder.mkdir(parents=True, exist_ok=True)
     name = f"run-{entry.created:%Y%m%dT%H%M%S.%f}Z-{hashlib.sha256(content).hexdigest()[:16]}.json"
-    with replacing(folder / name) as draft:
+    with atomic_write(folder / name) as draft:
         draft.write_bytes(content)

@@ -14,9 +14,9 @@ from auditor.checks.verdict.judgement import Judgement
 from auditor.core.records.history import AuditedRows, HistoryEntry
 from auditor.core.records.result import EarlierVerdict, RunSummary
 from auditor.core.records.topics import TopicTrend
-from auditor.data.keys import combined, texts_hash
+from auditor.data.keys import combined_keys, texts_hash
 from auditor.data.labelled import LabelledFile
-from auditor.stats.rates import coverage_fields, known
+from auditor.stats.rates import coverage_fields, finite_or_none
 from auditor.stats.run_rules import measure_rules
 
 SKETCH_KEYS = 256
@@ -40,7 +40,7 @@ class RunIdentity:
     def of_rows(created: datetime, series: str, data: LabelledFile, period: str | None) -> "RunIdentity":
         """Return the identity of a file's rows, which does not depend on their order."""
         keys = data.keys
-        texts, labelled = (f"{texts_hash(hashes)}-{len(keys)}" for hashes in (keys, combined(keys, data.labels)))
+        texts, labelled = (f"{texts_hash(hashes)}-{len(keys)}" for hashes in (keys, combined_keys(keys, data.labels)))
         sketch = np.unique(np.sort(keys)[:SKETCH_KEYS] >> np.uint64(16)).tolist()
         return RunIdentity(created, series, texts, labelled, sketch, period)
 
@@ -146,7 +146,7 @@ class Series:
             created=run.created,
             period=run.period or str(run.created.date()),
             verdict=judgement.verdict,
-            accuracy=known(counts.rates.overall("accuracy").estimate),
+            accuracy=finite_or_none(counts.rates.overall("accuracy").estimate),
             unfamiliar_share=now.flagged("unfamiliar") / now.total,
             fair_labels=counts.labelling.effective_sample_size,
             replaced=_verdicts(self.replaced),
@@ -160,8 +160,8 @@ class Series:
             named_period=bool(run.period),
             look=summary,
             findings=judgement.findings,
-            every=coverage_counts(counts.every),
-            distinct=coverage_counts(counts.distinct),
+            every=coverage_counts(counts.all_rows),
+            distinct=coverage_counts(counts.distinct_rows),
             labelled=context.task.rows_with_label_lists(counts),
             predicted=now.predicted.tolist(),
             requirements={requirement.name: requirement.estimate for requirement in kept},

@@ -9,7 +9,7 @@ from auditor.core.disclosure import Disclosure
 from auditor.core.records.topics import FoundTopic, Topic
 from auditor.stats.bounds import Rate
 from auditor.stats.counts import AuditCounts
-from auditor.stats.rates import Rates, known
+from auditor.stats.rates import Rates, finite_or_none
 from auditor.stats.row_selector import RowSelector
 from auditor.stats.significance import shares
 from auditor.stats.sums import TOPIC, RateSums
@@ -43,12 +43,12 @@ def _describe(
     """Return one topic's figures. `rates` has two groups: the topic's rows, and any others."""
     terms, typical = examples
     accuracy, rows = rates.rate("accuracy", by=TOPIC)[:, 0], int(predictions["rows"].sum())
-    inside, *outside = map(known, accuracy.estimate)
+    inside, *outside = map(finite_or_none, accuracy.estimate)
     topic = Topic(
         kind="weak" if terms.p_value is None else "new",
         words=disclosure.quotes(terms.words),
         rows=rows,
-        share=rows / counts.every.audited.total,
+        share=rows / counts.all_rows.audited.total,
         labelled=round(accuracy.rows[0]),
         accuracy=inside,
         accuracy_elsewhere=outside[0] if outside else None,
@@ -61,10 +61,10 @@ def _describe(
     errors = recall.failures.rows[0]
     affected = np.flatnonzero(errors >= np.maximum(LEAST_ERRORS, CLASS_SHARE * recall.rows.sum(axis=0)))
     classes = [name for _, name in sorted((-errors[label], counts.classes[label]) for label in affected)]
-    tested = counts.every.audited.labelled * shares(accuracy.successes.weight + accuracy.failures.weight)[0]
-    excess, unfamiliar = tested * (counts.approved_accuracy - (inside or 0)), int(predictions["unfamiliar"].sum())
+    tested = counts.all_rows.audited.labelled * shares(accuracy.successes.weight + accuracy.failures.weight)[0]
+    excess, unfamiliar = tested * (counts.calibration_accuracy - (inside or 0)), int(predictions["unfamiliar"].sum())
     unusual = unfamiliar >= UNFAMILIAR_SHARE * rows or predictions["unsure"].sum() >= UNSURE_SHARE * rows
-    harmful = _may_be_harmful(accuracy[0], counts.approved_accuracy, unusual=unusual or not accuracy.rows.any())
+    harmful = _may_be_harmful(accuracy[0], counts.calibration_accuracy, unusual=unusual or not accuracy.rows.any())
     return FoundTopic(topic, excess, unfamiliar, classes, typical["row"].to_list(), harmful)
 
 

@@ -6,7 +6,7 @@ import polars as pl
 from auditor.auditing.topics.terms import TopicTerms, group_terms, shown_words, typical_rows
 from auditor.core.records.rows import Array
 from auditor.data.terms import TermTable
-from auditor.stats.significance import excess_tail
+from auditor.stats.significance import increase_p_value
 
 LEAST_TEXTS = 5
 TIMES_AS_COMMON, RARE_SHARE, TIMES_IF_RARE = 20, 0.002, 5
@@ -36,15 +36,15 @@ def new_topics(
 
     audited_sizes, reference_sizes, p_values = by_class(audited), by_class(~audited), {}
     for term in risen[np.argsort(-now[risen], kind="stable")][:MOST_TESTED].tolist():
-        with_term = table.holding([term])
+        with_term = table.texts_with([term])
         in_audited, in_reference = by_class(with_term & audited), by_class(with_term & ~audited)
         sizes = _sizes_without_topic(audited_sizes, reference_sizes, in_audited)
         if now[term] >= factor[term] * (sizes @ (in_reference / np.maximum(reference_sizes, 1))):
-            p_values[term] = tests * excess_tail(in_audited, sizes, in_reference, reference_sizes)
+            p_values[term] = tests * increase_p_value(in_audited, sizes, in_reference, reference_sizes)
     significant = sorted((term for term, p_value in p_values.items() if p_value <= level), key=p_values.__getitem__)
     topics = []
     for terms in group_terms(table, significant, audited)[:MOST_TOPICS]:
-        rows = table.holding(terms)
+        rows = table.texts_with(terms)
         inside = table.counts(rows & audited)
         # Terms that are too rare to be significant still help to name the topic.
         companions = [term for term in p_values if inside[term] >= max(LEAST_TEXTS, (now[term] + before[term]) / 2)]
@@ -90,14 +90,14 @@ def _term_weights(table: TermTable, significant: list[int], audited: Array) -> d
     hardly any has it. A pair counts as two ordinary words, unless it is the most significant term.
     """
     naming = [term for term in significant if term == significant[0] or " " not in table.terms[term]]
-    with_term = table.holding(naming)
+    with_term = table.texts_with(naming)
     seeds, scale = with_term & audited, audited.sum() / (~audited).sum()
     old_uses = scale * table.counts(with_term & ~audited)  # in texts that have those terms for another reason
     inside, outside = table.counts(seeds) - old_uses, table.counts(~seeds)
     lift = (inside / seeds.sum()) / ((outside + 1) / (~seeds).sum())
     weights = np.where((inside > 1) & (outside > 0) & (lift >= RELATED_LIFT), np.log(np.maximum(lift, 1)), 0)
     weights[np.argsort(-weights * inside, kind="stable")[MOST_RELATED:]] = 0
-    reference_sums = np.sort((table.holds @ weights)[~audited])
+    reference_sums = np.sort((table.occurrences @ weights)[~audited])
     allowed = int(FALSE_MATCHES * seeds.sum() / scale)
     weights /= max(reference_sums[-min(allowed + 1, len(reference_sums))], weights.max(), 1) * 1.001
     weights[[term for term in naming if outside[term] <= allowed]] = 1

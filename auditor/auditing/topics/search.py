@@ -15,11 +15,11 @@ from auditor.auditing.topics.new import new_topics
 from auditor.auditing.topics.terms import TopicTerms, match_topics
 from auditor.auditing.topics.weak import weak_topics
 from auditor.checks.context import CheckContext
+from auditor.core.files import atomic_write
 from auditor.core.records.rows import UNLABELLED, Array
-from auditor.core.store import replacing
 from auditor.data.keys import first_rows
-from auditor.data.terms import MOST_TEXTS, first_of_each, words_of
-from auditor.data.texts import joined, unshared
+from auditor.data.terms import MAX_TEXTS, first_distinct_mask, words_of
+from auditor.data.texts import joined_texts, unshared
 from auditor.runner.scored import ScoredFile
 from auditor.runner.table_writer import TableWriter, set_leaves
 
@@ -38,11 +38,11 @@ def search_topics(scored: ScoredFile, context: CheckContext) -> tuple[list[Topic
         return [], np.empty(0)
     distinct = first_rows(file.keys) & ~file.bursts.inside
     labelled = distinct & file.weights["in_uniform_subsample"] & (file.labels != UNLABELLED)
-    for_new = _draw(file.keys, distinct & counts.has_words)
+    for_new = _draw(file.keys, distinct & counts.has_texts)
     for_weak = _draw(file.keys, labelled & (counts.sums.total("rows") > 0))
     wrong = context.task.queries(replace(scored.table, uses_logged=False)).wrong()
     sample = _read_sample(scored, for_new | for_weak, wrong)
-    level = context.level("new_topic") if counts.has_words else 0
+    level = context.level("new_topic") if counts.has_texts else 0
     topics = _new_topics(scored, _distinct_texts(sample, for_new), level) if level else []
     rest = _distinct_texts(sample, for_weak)
     if topics:
@@ -65,13 +65,13 @@ def _assign_rows(scored: ScoredFile, topics: list[TopicExamples]) -> tuple[list[
 
 def _draw(keys: Array, among: Array) -> Array:
     """Mark a sample of the rows in the mask, chosen by their hashes so that the file's order changes nothing."""
-    if among.sum() <= MOST_TEXTS:
+    if among.sum() <= MAX_TEXTS:
         return among
-    return np.asarray(among & (keys < np.partition(keys[among], MOST_TEXTS)[MOST_TEXTS]))
+    return np.asarray(among & (keys < np.partition(keys[among], MAX_TEXTS)[MAX_TEXTS]))
 
 
 def _texts(scored: ScoredFile) -> Iterator[tuple[int, pl.Series]]:
-    return ((rows.start, joined(rows.frame)) for rows in scored.data.dataset.texts())
+    return ((rows.start, joined_texts(rows.frame)) for rows in scored.data.dataset.texts())
 
 
 def _read_sample(scored: ScoredFile, wanted: Array, wrong: pl.Expr) -> pl.DataFrame:
@@ -88,14 +88,14 @@ def _read_sample(scored: ScoredFile, wanted: Array, wrong: pl.Expr) -> pl.DataFr
 
 def _distinct_texts(sample: pl.DataFrame, wanted: Array) -> pl.DataFrame:
     rows = sample.filter(wanted[sample["row"].to_numpy()])
-    return rows.filter(first_of_each(rows["words"]))
+    return rows.filter(first_distinct_mask(rows["words"]))
 
 
 def _new_topics(scored: ScoredFile, sample: pl.DataFrame, level: float) -> list[TopicExamples]:
     (baseline,) = scored.baselines
-    reference = baseline.reference.gather_every(math.ceil(baseline.reference.height / (2 * MOST_TEXTS)))
+    reference = baseline.reference.gather_every(math.ceil(baseline.reference.height / (2 * MAX_TEXTS)))
     reference = reference.select("label", words=words_of(reference["text"]))
-    reference = reference.filter(first_of_each(reference["words"]))
+    reference = reference.filter(first_distinct_mask(reference["words"]))
     if sample.is_empty() or reference.is_empty():
         return []
     largest_class = int(np.bincount(reference["label"].to_numpy()).argmax())  # for answers that are no class
@@ -114,7 +114,7 @@ def write_topic_column(rows_file: Path, row_topics: Array) -> None:
     """Rewrite the row table with each row's topic, one row group at a time."""
     sets, start = set_leaves(pq.read_schema(rows_file)), 0
     with (
-        replacing(rows_file) as draft,
+        atomic_write(rows_file) as draft,
         pq.ParquetFile(rows_file, read_dictionary=sets) as source,
         TableWriter(draft) as writer,
     ):

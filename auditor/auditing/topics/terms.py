@@ -29,7 +29,7 @@ def group_terms(table: TermTable, ranked: list[int], among: Array) -> list[list[
     """Add each term, best first, to the first group with which it shares a third of its texts or of the group's."""
     groups: list[tuple[list[int], Array]] = []
     for term in ranked:
-        texts = table.holding([term]) & among
+        texts = table.texts_with([term]) & among
         for terms, group_texts in groups:
             if (group_texts & texts).sum() >= SHARED * min(group_texts.sum(), texts.sum()):
                 terms.append(term)
@@ -43,7 +43,7 @@ def group_terms(table: TermTable, ranked: list[int], among: Array) -> list[list[
 def typical_rows(table: TermTable, rows: Array, others: Array) -> list[int]:
     """Rank the rows by their terms that are commoner here than in the others, over the root of the text's length."""
     lift = np.maximum(table.counts(rows) / rows.sum() - table.counts(others) / max(others.sum(), 1), 0)
-    terms = table.holds.tocsr()[np.flatnonzero(rows)]
+    terms = table.occurrences.tocsr()[np.flatnonzero(rows)]
     order = np.argsort(-(terms @ lift) / np.sqrt(terms.sum(axis=1)), kind="stable")
     return [int(row) for row in np.flatnonzero(rows)[order]]
 
@@ -56,7 +56,7 @@ def shown_words(table: TermTable, terms: list[int], among: Array, words: pl.Seri
     counts = table.counts(among)
     commonest_first = sorted(terms, key=lambda term: (-counts[term], len(table.terms[term])))
     sizes = {table.terms[term]: int(counts[term]) for term in commonest_first}
-    sample = words.filter(table.holding(terms) & among).head(500)
+    sample = words.filter(table.texts_with(terms) & among).head(500)
     texts, shown = sample.list.join("").to_list(), list[str]()
     for term, size in sizes.items():
         if pl.Series([term]).str.contains(f"^[{UNSPACED}]")[0]:

@@ -6,7 +6,7 @@ import polars as pl
 from auditor.auditing.topics.terms import TopicTerms, shown_words, typical_rows
 from auditor.core.records.rows import Array
 from auditor.data.terms import TermTable
-from auditor.stats.significance import excess_tail
+from auditor.stats.significance import increase_p_value
 
 LEVEL, LEAST_TEXTS, LEAST_GAP, LEAST_RATIO = 0.05, 10, 0.1, 1.5
 MOST_TOPICS, MOST_TESTED, MOSTLY_INSIDE = 5, 100, 0.7
@@ -17,9 +17,9 @@ def weak_topics(words: pl.Series, wrong: Array) -> list[TopicTerms]:
     table = TermTable.of(words, LEAST_TEXTS)
     left, topics = np.ones(len(words), bool), list[TopicTerms]()
     while len(topics) < MOST_TOPICS and (significant := _significant_terms(table, left, wrong)):
-        with_best, anywhere = table.counts(table.holding(significant[:1]) & left), table.counts(left)
+        with_best, anywhere = table.counts(table.texts_with(significant[:1]) & left), table.counts(left)
         terms = [term for term in significant if with_best[term] >= MOSTLY_INSIDE * anywhere[term]]
-        rows, weights = table.holding(terms) & left, {table.terms[term]: 1.0 for term in terms}
+        rows, weights = table.texts_with(terms) & left, {table.terms[term]: 1.0 for term in terms}
         typical = typical_rows(table, rows & wrong, ~rows)
         topics.append(TopicTerms(shown_words(table, terms, left, words), weights, typical))
         left &= ~rows
@@ -34,7 +34,7 @@ def _significant_terms(table: TermTable, among: Array, wrong: Array) -> list[int
     high = (rows >= LEAST_TEXTS) & (inside >= np.maximum(outside + LEAST_GAP, LEAST_RATIO * outside))
     strength = np.where(high, (inside - outside) * np.sqrt(rows), 0)
     p_values = {
-        term: len(table.terms) * excess_tail(errors[term], rows[term], other_errors[term], other_rows[term])
+        term: len(table.terms) * increase_p_value(errors[term], rows[term], other_errors[term], other_rows[term])
         for term in np.argsort(-strength, kind="stable")[: min(MOST_TESTED, high.sum())].tolist()
     }
     return sorted((term for term, p_value in p_values.items() if p_value <= LEVEL), key=p_values.__getitem__)

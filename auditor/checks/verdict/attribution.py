@@ -17,9 +17,8 @@ from auditor.core.records.decisions import Requirement
 from auditor.core.records.result import Cause
 from auditor.core.records.rows import Array, Outcome
 from auditor.stats.counts import AuditCounts
-from auditor.stats.rise import rise
-from auditor.stats.significance import binned_rank_test, chi_square_tail, homogeneity, shares
-from auditor.stats.tally import Stratum, TallyPair
+from auditor.stats.row_counts import CountsPair, Stratum, increase_test
+from auditor.stats.significance import binned_rank_test, chi_square_homogeneity, chi_square_p_value, shares
 
 MIX_LEVEL, ROWS_LEVEL = 0.01, 0.002
 """The levels at which a mix, and the rows themselves, count as moved. They raise no finding, and spend no alarms."""
@@ -88,7 +87,7 @@ class MixShift(NamedTuple):
         return clear_lead and not other.significant and self.rows >= ACCOUNTS_FOR * excess
 
 
-def reviewers_blame(disputed: int, upheld: int) -> Cause:
+def cause_from_review(disputed: int, upheld: int) -> Cause:
     """Return the cause that a review points to, from how many of the labels that the model disputed were upheld."""
     if disputed < REVIEWED_ROWS or max(upheld, disputed - upheld) < CLEAR_MAJORITY * disputed:
         return "unknown"
@@ -97,18 +96,18 @@ def reviewers_blame(disputed: int, upheld: int) -> Cause:
 
 def attribute_drop(counts: AuditCounts, names: Sequence[str] = (), *, swapped: bool = False) -> Attribution:
     """Return the likely cause of a drop in these classes, which may be a `swapped` pair, or else in the whole file."""
-    if (review := counts.amendment) and reviewers_blame(review.disputed, review.upheld) == "model":
+    if (review := counts.amendment) and cause_from_review(review.disputed, review.upheld) == "model":
         evidence = f"reviewers upheld {review.upheld:,} of {review.disputed:,} labels that it disputes"
         return _model_at_fault("labels_upheld", evidence)
-    pair, now, before = counts.distinct, counts.distinct.audited, counts.distinct.calibration
+    pair, now, before = counts.distinct_rows, counts.distinct_rows.audited, counts.distinct_rows.calibration
     classes = np.array([counts.classes.index(name) for name in names] or range(len(counts.classes)))
-    excess = rise(pair, lambda tally: tally.errors[classes], lambda tally: tally.rows[classes]).excess
+    excess = increase_test(pair, lambda tally: tally.errors[classes], lambda tally: tally.rows[classes]).excess
     enough = ACCOUNTS_FOR * excess
-    if counts.logged and counts.logged.differing >= enough > 0 and not counts.approval_logged:
+    if counts.logged and counts.logged.differing >= enough > 0 and not counts.calibration_has_logged:
         why = "Production: it predicts differently from the approved model."
         return Attribution("production_differs", "data", why, PREDICTIONS_DIFFER.action)
     unanswered = unanswered_rise(pair)
-    if unanswered.p_value <= MIX_LEVEL and unanswered.points * now.rows[classes].sum() >= enough:
+    if unanswered.p_value <= MIX_LEVEL and unanswered.excess_share * now.rows[classes].sum() >= enough:
         why = "The classifier: more of its answers match no class."
         return Attribution("more_unknown_answers", "model", why, UNKNOWN_ANSWERS.action)
     harder = False
@@ -118,7 +117,7 @@ def attribute_drop(counts: AuditCounts, names: Sequence[str] = (), *, swapped: b
         return UNDETERMINED
 
     labels = _mix_shift(now.rows, before.rows, classes, excess)
-    predictions = _mix_shift(now.answered, before.answered, classes, excess)
+    predictions = _mix_shift(now.predicted_among_known, before.predicted_among_known, classes, excess)
     one_way = _net_flow(pair, classes) >= enough
     rows_moved = _rows_moved(pair, classes, excess, CLASS_AUC if names else CREDIBILITY_AUC)
     if one_way and predictions.exceeds(labels, excess):
@@ -141,47 +140,55 @@ def attribute_drop(counts: AuditCounts, names: Sequence[str] = (), *, swapped: b
 def _mix_shift(now: Array, before: Array, classes: Array, excess: float) -> MixShift:
     """Test these classes' shares, with all other classes taken as one."""
     now, before = (np.append(rows[classes], rows.sum() - rows[classes].sum()) for rows in (now, before))
-    statistic, degrees = homogeneity(now, before)
+    statistic, degrees = chi_square_homogeneity(now, before)
     moved_rows = np.abs(now - now.sum() * shares(before)).sum() / 2
-    significant = chi_square_tail(statistic, degrees) <= MIX_LEVEL and moved_rows >= ACCOUNTS_FOR * excess
+    significant = chi_square_p_value(statistic, degrees) <= MIX_LEVEL and moved_rows >= ACCOUNTS_FOR * excess
     return MixShift(significant, moved_rows, statistic, degrees)
 
 
-def _net_flow(pair: TallyPair, classes: Array) -> float:
+def _net_flow(pair: CountsPair, classes: Array) -> float:
     """Return by how many rows these classes' labels and predictions have diverged. Errors that go both ways cancel."""
-    now, before = (tally.rows - tally.answered for tally in (pair.audited, pair.calibration))
+    now, before = (tally.rows - tally.predicted_among_known for tally in (pair.audited, pair.calibration))
     gaps = (now - before * pair.audited.rows.sum() / pair.calibration.rows.sum())[classes]
     return float(np.abs(gaps).sum() + abs(gaps.sum())) / 2
 
 
-def _rows_moved(pair: TallyPair, classes: Array, excess: float, least_auc: float) -> bool:
+def _rows_moved(pair: CountsPair, classes: Array, excess: float, least_auc: float) -> bool:
     """Return whether these classes' rows are less credible, or more often out-of-distribution.
 
     The classes are taken together, so that moving labels among them changes nothing.
     """
     now, before = (tally.class_credibility[classes].sum(axis=0) for tally in (pair.audited, pair.calibration))
     p_value, auc = binned_rank_test(before, now)
-    unfamiliar = rise(
-        pair, lambda tally: tally.unfamiliar[Stratum.LABEL, classes].sum(), lambda tally: tally.rows[classes].sum()
+    unfamiliar = increase_test(
+        pair,
+        lambda tally: tally.out_of_distribution[Stratum.LABEL, classes].sum(),
+        lambda tally: tally.rows[classes].sum(),
     )
     less_credible = p_value <= ROWS_LEVEL and auc >= least_auc
     return less_credible or (unfamiliar.p_value <= ROWS_LEVEL and unfamiliar.excess >= ACCOUNTS_FOR * excess)
 
 
-def _only_harder(pair: TallyPair, excess: float) -> bool:
+def _only_harder(pair: CountsPair, excess: float) -> bool:
     """Return whether the excess errors are mostly gone once rows are compared at equal confidence, not by class."""
-    errors = rise(
+    errors = increase_test(
         pair,
         lambda tally: tally.margins[Outcome.WRONG],
         lambda tally: tally.margins[[Outcome.WRONG, Outcome.RIGHT]].sum(axis=0),
     )
-    return excess > 0 and errors.excess < ACCOUNTS_FOR * excess and (errors.p_value > MIX_LEVEL or errors.points < 0.02)
+    return (
+        excess > 0
+        and errors.excess < ACCOUNTS_FOR * excess
+        and (errors.p_value > MIX_LEVEL or errors.excess_share < 0.02)
+    )
 
 
 def attribute_broken_rules(counts: AuditCounts, broken: list[Requirement], classes: list[str]) -> Attribution:
     """Return the likely cause that all these requirements are broken."""
-    now = counts.every.audited
-    if now.unanswered and all(now.unanswered / now.total >= abs(requirement.margin) / 2 for requirement in broken):
+    now = counts.all_rows.audited
+    if now.unknown_predictions and all(
+        now.unknown_predictions / now.total >= abs(requirement.margin) / 2 for requirement in broken
+    ):
         why = "Answers that match no class count as wrong, and account for most of this."
         return Attribution("unknown_answers", "model", why, UNKNOWN_ANSWERS.action)
     if all(requirement.misses(requirement.at_approval) for requirement in broken):
@@ -204,10 +211,10 @@ def attribute_broken_rules(counts: AuditCounts, broken: list[Requirement], class
 
 def with_truncation_first(counts: AuditCounts, attribution: Attribution) -> Attribution:
     """Put truncation before any advice to train, if much of the error lies in texts that the model read in part."""
-    now, limit = counts.every.audited, counts.text_limit
+    now, limit = counts.all_rows.audited, counts.text_limit
     errors, truncated_errors = now.outcomes[Outcome.WRONG].sum(), now.truncated[Outcome.WRONG]
     advises_training = isinstance(attribution.action, TrainingAction)
-    if not (advises_training and limit and truncated_errors) or counts.unknown_answers is not None:
+    if not (advises_training and limit and truncated_errors) or counts.unknown_predictions is not None:
         return attribution
     truncated_error_rate = truncated_errors / (truncated_errors + now.truncated[Outcome.RIGHT])
     if truncated_errors < ACCOUNTS_FOR * errors or truncated_error_rate < errors / now.labelled:

@@ -27,8 +27,8 @@ from auditor.checks.verdict.attribution import (
 from auditor.core.metrics import METRICS
 from auditor.core.records.decisions import Requirement
 from auditor.core.records.result import Severity
+from auditor.stats.row_counts import Stratum
 from auditor.stats.row_selector import RowSelector
-from auditor.stats.tally import Stratum
 
 UNLIKE_TRAINING = Attribution(
     "unlike_training",
@@ -155,7 +155,9 @@ def _explaining_group(context: CheckContext, lead: JudgedFinding) -> FindingGrou
     if classes := list(lead.raw.classes):
         return FindingGroup(lead.kind, [lead], classes, attribute_drop(context.counts, classes, swapped=True))
     now, before = context.audited, context.calibration
-    excess = now.unfamiliar[Stratum.LABEL] - now.rows * before.unfamiliar[Stratum.LABEL] / np.maximum(before.rows, 1)
+    excess = now.out_of_distribution[Stratum.LABEL] - now.rows * before.out_of_distribution[Stratum.LABEL] / np.maximum(
+        before.rows, 1
+    )
     affected = np.flatnonzero(excess >= np.maximum(5, 0.2 * now.rows))
     worst_first = affected[np.argsort(-excess[affected], kind="stable")]
     return FindingGroup(lead.kind, [lead], [context.counts.classes[label] for label in worst_first])

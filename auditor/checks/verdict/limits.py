@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from auditor.checks.context import CheckContext
-from auditor.core.phrases import class_names, count, labelled_rows, names, part_of, percent, texts_cut
+from auditor.core.phrases import class_names, count, labelled_rows, names, part_of, percent, truncation_text
 from auditor.core.records.coverage import ClassSummary, Slice
 from auditor.stats.table import FLAG_LEVEL
 
@@ -16,7 +16,7 @@ def limits(
     sampling: str | None,
 ) -> Iterator[str]:
     """Yield each limit that applies. `sampling` is the user's statement of how rows were chosen for labelling."""
-    counts, now, distinct = context.counts, context.audited, context.counts.distinct.audited
+    counts, now, distinct = context.counts, context.audited, context.counts.distinct_rows.audited
     if counts.mode == "labels":
         yield (
             "No model was audited. A cross-validated logistic regression was fitted to the file's own labels, to find "
@@ -44,7 +44,7 @@ def limits(
     if unlabelled := now.total - counts.labelling.labelled:
         yield f"{part_of(unlabelled, now.total)} have no label. They are scored and flagged, but left out of coverage."
     if now.truncated.any():
-        yield texts_cut(now.truncated.sum(), now.total, counts.text_limit)
+        yield truncation_text(now.truncated.sum(), now.total, counts.text_limit)
     if counts.empty_texts:
         yield f"{count(counts.empty_texts, 'row has', 'rows have')} an empty text, which was scored like any other."
     if counts.repeated_ids:
@@ -86,7 +86,7 @@ def blind_spot(context: CheckContext, classes: list[ClassSummary]) -> str:
     """Describe the largest fault that this audit could have missed."""
     if not context.audited.labelled:
         return "Without a representative sample of labels, this audit cannot tell how often the model is wrong."
-    if not context.counts.pooled and not context.counts.change_tested:
+    if not context.counts.marginal and not context.counts.change_tested:
         return (
             "Each label was calibrated on these same rows, so only a rule can show that the model does badly on a "
             "label."

@@ -5,24 +5,35 @@ from dataclasses import replace
 
 from auditor.checks.coverage import coverage_dropped
 from auditor.checks.registry import CHECKS
-from auditor.conformal.conformal import least_rows, rank
-from auditor.core.phrases import answers_from, class_name, count, measure_name, names, percent, statuses, with_range
+from auditor.conformal.conformal import min_calibration_rows, threshold_rank
+from auditor.core.phrases import (
+    class_name,
+    count,
+    measure_name,
+    names,
+    percent,
+    status_counts,
+    threshold_rule_text,
+    with_bounds,
+)
 from auditor.core.records.decisions import Requirement
 from auditor.core.rules import Rule
 from auditor.core.settings import Method, Policy, Settings
 from auditor.core.thresholds import threshold_option
 from auditor.stats.counts import AuditCounts
-from auditor.stats.rates import Rates, quoted
+from auditor.stats.rates import Rates, rate_text
 from auditor.stats.run_rules import judge_rules
-from auditor.stats.significance import detectable_drop, fewest
+from auditor.stats.significance import detectable_drop, fewest_rows
 from auditor.stats.sums import WHOLE_FILE, RateSums
 
 MOST_ROWS = 100_000
 
 
-def rows_to_catch(coverage: float, alpha: float, level: float, floor: float) -> int:
+def rows_to_detect(coverage: float, alpha: float, level: float, floor: float) -> int:
     """Return how many calibration rows, with as many audited ones, detect a drop to this coverage with 80% power."""
-    return fewest(lambda n: (detectable_drop(n, n, rank(n, alpha), level, floor) or 0) >= coverage, MOST_ROWS)
+    return fewest_rows(
+        lambda n: (detectable_drop(n, n, threshold_rank(n, alpha), level, floor) or 0) >= coverage, MOST_ROWS
+    )
 
 
 def _lowest_coverage_level(policy: Policy) -> float:
@@ -31,14 +42,14 @@ def _lowest_coverage_level(policy: Policy) -> float:
     return policy.false_alarm_rate * coverage_dropped.shares["fail"] / total / 2
 
 
-def plan(rows: dict[str, int], method: Method, settings: Settings) -> list[str]:
+def sample_size_advice(rows: dict[str, int], method: Method, settings: Settings) -> list[str]:
     """Return lines on how many more rows the classes need, given each one's calibration `rows`."""
 
     def lacking(needed: int, classes: Iterable[str]) -> list[str]:
         short = sorted((name for name in classes if rows[name] < needed), key=lambda name: rows[name])
         return [f"{name} ({needed - rows[name]:,} more)" for name in short]
 
-    lines, least = [], least_rows(method.alpha)
+    lines, least = [], min_calibration_rows(method.alpha)
     if short := lacking(least, rows):
         lines.append(f"Untestable, with fewer than {least} calibration rows: {names(short, 6)}.")
     if short := lacking(least, settings.critical_classes):
@@ -48,7 +59,9 @@ def plan(rows: dict[str, int], method: Method, settings: Settings) -> list[str]:
         return [*lines, "No predictor is classwise, so a drop in one class can cause a warning but not a failure."]
     target = 1 - method.alpha
     dropped = max(target - settings.catch_drop, 0.01)
-    needed = rows_to_catch(dropped, method.alpha, _lowest_coverage_level(settings) / tests, target - settings.tolerance)
+    needed = rows_to_detect(
+        dropped, method.alpha, _lowest_coverage_level(settings) / tests, target - settings.tolerance
+    )
     goal = f"To detect a drop in one class's coverage from {percent(target)} to {percent(dropped)} with 80% power"
     if needed == MOST_ROWS:
         return [*lines, f"{goal} is out of reach with this tolerance. Choose a larger --catch-drop."]
@@ -77,18 +90,18 @@ def _describe_rule(rule: Rule, requirements: list[Requirement]) -> str:
     if len(requirements) > 1:
         missed.sort(key=lambda requirement: requirement.p_adjusted or 0)
         worst = names([f"{measure_name(requirement)} ({percent(requirement.estimate)})" for requirement in missed])
-        text = f"on the calibration rows, {statuses(requirements)}."
+        text = f"on the calibration rows, {status_counts(requirements)}."
         return f"{text} The model misses it already for {worst}." if missed else text
     if not requirements[0].rows:
         return "no calibration row counts towards it."
-    text = f"{requirements[0].status} on the calibration rows, at {with_range(requirements[0])}."
+    text = f"{requirements[0].status} on the calibration rows, at {with_bounds(requirements[0])}."
     return f"{text} The model misses this rule already." if missed else text
 
 
-def decisions_at_approval(counts: AuditCounts, thresholds: dict[str, float], *, chosen: bool) -> list[str]:
+def thresholds_at_approval(counts: AuditCounts, thresholds: dict[str, float], *, chosen: bool) -> list[str]:
     """Return lines on the model's thresholds and what they give, and on any logged predictions."""
     lines = []
-    if threshold := counts.cut:
+    if threshold := counts.threshold:
         name = class_name(counts.classes[threshold.label])
         line = f"Threshold: {name} is predicted at a probability of at least {threshold.value:.10g}"
         line += ", which was chosen to meet the rules." if chosen else "."
@@ -97,7 +110,7 @@ def decisions_at_approval(counts: AuditCounts, thresholds: dict[str, float], *, 
     elif thresholds:  # one for each label
         micro = names(_precision_and_recall(counts, None) or ["no predictions"])
         lines.append(
-            f"The model {answers_from(thresholds)}. Over all labels of the calibration rows that gives {micro}."
+            f"The model {threshold_rule_text(thresholds)}. Over all labels of the calibration rows that gives {micro}."
         )
     if logged := counts.logged:
         line = (
@@ -114,4 +127,4 @@ def _precision_and_recall(counts: AuditCounts, labels: list[int] | None) -> list
     """Quote the model's own figures, not production's, for one class or over all labels."""
     rates = Rates(RateSums.of(replace(counts.table, uses_logged=False), by=()), len(counts.classes))
     figures = {metric: rates.rate(metric, labels)[0, 0] for metric in ("precision", "recall")}
-    return [f"{metric} {quoted(rate)}" for metric, rate in figures.items() if rate.rows]
+    return [f"{metric} {rate_text(rate)}" for metric, rate in figures.items() if rate.rows]

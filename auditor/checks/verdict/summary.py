@@ -5,7 +5,7 @@ from auditor.checks.context import CheckContext
 from auditor.checks.mix import FEWER_PREDICTIONS
 from auditor.checks.power import detectable_overall, labels_to_conclude
 from auditor.checks.registry import JudgedFinding
-from auditor.checks.rules import proof_to_come, requirements_title
+from auditor.checks.rules import periods_to_confirm, requirements_title
 from auditor.checks.verdict.groups import FindingGroup, requirements_of
 from auditor.checks.verdict.wording import group_advice, group_title
 from auditor.core.phrases import class_names, count, percent
@@ -44,7 +44,7 @@ def _too_few_labels(context: CheckContext) -> str | None:
     if labelled < policy.min_rows:
         return f"The file has {count(labelled, 'labelled row')}, and the policy asks for {policy.min_rows:,}."
     if (detectable_overall(context) or 0) < max(context.target - CONCLUSIVE_DROP, context.target / 2):
-        audited, n = counts.distinct.audited, counts.distinct.ranks[counts.overall[0]].overall_n
+        audited, n = counts.distinct_rows.audited, counts.distinct_rows.ranks[counts.overall_predictors[0]].overall_n
         noun = "distinct labelled row" if counts.labelling.effective_sample_size is None else "uniformly sampled label"
         sizes = f"With {count(audited.labelled, noun)} and {count(n, 'calibration row')},"
         if counts.multi_label:
@@ -55,7 +55,7 @@ def _too_few_labels(context: CheckContext) -> str | None:
     def testable(label: int) -> bool:
         tests, predictors = context.class_tests, range(len(counts.predictors))
         untestable = any(tests.status(predictor, label) == "untestable" for predictor in predictors)
-        return not untestable and any(tests.detectable(predictor, label) for predictor in predictors)
+        return not untestable and any(tests.detectable_coverage(predictor, label) for predictor in predictors)
 
     if critical := [name for name in policy.critical_classes if not testable(counts.classes.index(name))]:
         return f"There are too few rows to test {class_names(critical)}, which the policy calls critical."
@@ -118,7 +118,7 @@ def _describe_pass(context: CheckContext, findings: list[JudgedFinding]) -> str:
         return text
     doubter = "The other rows cast" if counts.mode == "labels" else "Change was not tested; the model casts"
     return (
-        f"{met}{doubter} doubt on {count(counts.doubted, 'label') if counts.doubted else 'no label'}. "
+        f"{met}{doubter} doubt on {count(counts.suspect_labels, 'label') if counts.suspect_labels else 'no label'}. "
         f"{no} class has coverage significantly below the target of {percent(context.target)}."
     )
 
@@ -129,7 +129,7 @@ def _describe_undecided(context: CheckContext) -> str:
     unconfirmed = [each for each in undecided if not (each.pooled and each.pooled.status == "met")]
     if not unconfirmed:
         return " Every requirement is met, in this run or over the latest runs together." if undecided else ""
-    total, outlook = len(context.requirements), proof_to_come(unconfirmed, context.period)
+    total, outlook = len(context.requirements), periods_to_confirm(unconfirmed, context.period)
     which = f"{len(unconfirmed):,} of the {total:,} requirements" if total > 1 else "The requirement"
     text = f" {which} {'are' if len(unconfirmed) > 1 else 'is'} still undecided."
     return f"{text} {outlook}" if outlook else text

@@ -13,7 +13,7 @@ from auditor.checks.registry import JudgedFinding
 from auditor.checks.rules import requirements_title
 from auditor.checks.verdict.attribution import Attribution, with_truncation_first
 from auditor.checks.verdict.groups import FindingGroup, requirements_of
-from auditor.core.phrases import certainty, class_names, count, names, percent, topic_words
+from auditor.core.phrases import class_names, count, names, percent, significance_text, topic_words
 from auditor.core.records.result import Story
 
 COVERAGES_QUOTED, RECALLS_QUOTED, TOPICS_QUOTED, RULES_QUOTED, CLASSES_NAMED = 3, 2, 2, 2, 4
@@ -29,7 +29,7 @@ def group_record(context: CheckContext, group: FindingGroup, indices: dict[Judge
         severity=group.severity,
         title=str(group_title(context, group)),
         seen=_observation(context, group),
-        certainty="" if group.severity == "info" else certainty(group.lead.record.p_value),
+        certainty="" if group.severity == "info" else significance_text(group.lead.record.p_value),
         cause=advice.cause,
         why=advice.why,
         action=advice.action,

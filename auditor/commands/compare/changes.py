@@ -16,7 +16,7 @@ from auditor.commands.compare.rules import MatchedRule
 from auditor.commands.compare.strata import LABELLED, sheet_rows, stratified, with_weights
 from auditor.core.records.comparison import ClassChange, ComparisonVerdict, RequirementChange, UnclearedClass
 from auditor.core.records.rows import Array
-from auditor.stats.rates import known
+from auditor.stats.rates import finite_or_none
 from auditor.stats.significance import holm
 
 MAX_UNREPRESENTED = 0.005
@@ -150,7 +150,7 @@ def _class_changes(rows: Columns, blanks: pl.DataFrame, *, covers_file: bool) ->
                 high=high,
                 lost=int(part["rows"][part["lost"]].sum()),
                 gained=int(part["rows"][part["gained"]].sum()),
-                p_adjusted=known(p_value),
+                p_adjusted=finite_or_none(p_value),
             )
         )
     return sorted(changes, key=lambda change: ((change.after or 0) - (change.before or 0), change.gained - change.lost))

@@ -16,20 +16,21 @@ from auditor.commands.compare.label_lists import pair_label_lists
 from auditor.commands.compare.pairing import GAINED, LOST, OpenedAudit, PairedRows, pair_rows
 from auditor.commands.compare.strata import LABELLED, LATE
 from auditor.core.errors import InputError
+from auditor.core.files import file_sha256, sha256_of
 from auditor.core.records.comparison import COMPARISON_FILE, ModelComparison
 from auditor.core.records.manifest import MANIFEST_FILE
 from auditor.core.records.result import Result
 from auditor.core.records.rows import OPEN_LABELS, SLICE
 from auditor.core.records.sample import COMPARISON_COLUMN, COMPARISON_MARK
 from auditor.core.rules import parse_rule
-from auditor.core.store import file_sha256, sha256_of, staged, write_record
+from auditor.core.store import staged_folder, write_record
 from auditor.data.survey import DataFile
-from auditor.data.texts import joined, shortened
+from auditor.data.texts import joined_texts, with_truncated_texts
 from auditor.report.comparison import FLIPPED_FILE, TO_LABEL_FILE, write_comparison
 from auditor.report.pdf import require_pdf
 from auditor.report.render import HTML_FILE, PDF_FILE
 from auditor.report.sheets.label_sheet import write_label_sheet
-from auditor.stats.requirements import MeasuredRules, level_of, risk_of
+from auditor.stats.requirements import MeasuredRules, bound_level_of, family_level_of
 from auditor.stats.table import ROWS_FILE
 
 MAX_TO_LABEL, MAX_TEXTS = 5_000, 100_000
@@ -51,7 +52,7 @@ def compare(
     rows = _with_texts(paired.rows, sheet_rows, old, new)
     comparison = with_examples(comparison, rows, paired)
     out = out or Path("comparisons") / f"{old.sha256[:8]}-{new.sha256[:8]}-{sha256_of(margin)[:4]}"
-    with staged(out, COMPARISON_FILE, ModelComparison, stale=[PDF_FILE, TO_LABEL_FILE], names=NAMES) as draft:
+    with staged_folder(out, COMPARISON_FILE, ModelComparison, stale=[PDF_FILE, TO_LABEL_FILE], names=NAMES) as draft:
         write_record(draft / COMPARISON_FILE, comparison)
         _write_rows(rows, sheet_rows, paired, draft)
         write_comparison(comparison, draft, pdf=pdf)
@@ -90,12 +91,12 @@ def _with_model_requirements(result: Result, folder: Path) -> tuple[Result, list
     columns = list(dict.fromkeys(rule.by for rule in rules if rule.by))
     rates = stored_rates(result, table, columns)
     measured = MeasuredRules.of(rules, rates, table.classes, automates=bool(result.automation))
-    level = level_of(result.counts, result.record.settings["false_alarm_rate"])
+    level = family_level_of(result.counts, result.record.settings["false_alarm_rate"])
     slices = []
     for column in columns:
         names = {value: f"{column}={rates.group_name(column, value)}" for value in rates.groups(column).cells["value"]}
         slices.append(pl.col(SLICE + column).cast(pl.String).fill_null("").replace_strict(names))
-    return result.model_copy(update={"requirements": measured.judged(risk_of(result.counts), level)}), slices
+    return result.model_copy(update={"requirements": measured.judged(bound_level_of(result.counts), level)}), slices
 
 
 def _with_texts(rows: pl.DataFrame, sheet_rows: pl.Series, old: OpenedAudit, new: OpenedAudit) -> pl.DataFrame:
@@ -106,7 +107,7 @@ def _with_texts(rows: pl.DataFrame, sheet_rows: pl.Series, old: OpenedAudit, new
         wanted = np.unique(pl.concat([rows.filter(LOST)["row"].head(MAX_TEXTS), sheet_rows]).to_numpy())
         with suppress(InputError):
             read = DataFile(reopen_data(new.result)).shown_texts(wanted) if len(wanted) else texts
-            texts = read.select("row", text=joined(shortened(read)))
+            texts = read.select("row", text=joined_texts(with_truncated_texts(read)))
     return rows.join(texts, on="row", how="left", maintain_order="left")
 
 

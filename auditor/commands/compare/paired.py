@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from auditor.core.records.rows import Array
-from auditor.stats.bounds import Rate, Side
+from auditor.stats.bounds import Rate, WeightSums
 
 LEVEL = 0.025
 """The significance level of each one-sided test, which makes the interval a two-sided 95% one."""
@@ -81,8 +81,8 @@ def sign_test(wins: Array, losses: Array, largest: float) -> float:
     >>> round(sign_test(np.ones(5), np.ones(0), 1), 6)
     0.03125
     """
-    sides = (Side(*np.array([len(side), side.sum(), side @ side, largest])) for side in (wins, losses))
-    return float(Rate(*sides).above(0.5))
+    sides = (WeightSums(*np.array([len(side), side.sum(), side @ side, largest])) for side in (wins, losses))
+    return float(Rate(*sides).p_value_above(0.5))
 
 
 def tango_low(lost: float, gained: float, rows: float) -> float:

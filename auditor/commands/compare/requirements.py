@@ -22,8 +22,8 @@ from auditor.core.records.comparison import RequirementChange, RiskReason
 from auditor.core.records.decisions import Requirement
 from auditor.core.records.rows import SLICE, Array, Outcome
 from auditor.stats.bounds import Rate
-from auditor.stats.rates import known
-from auditor.stats.requirements import LEANING
+from auditor.stats.rates import finite_or_none
+from auditor.stats.requirements import LEANING_LEVEL
 from auditor.stats.significance import holm
 
 LARGE_DROP = 0.25
@@ -95,7 +95,7 @@ class PairedRequirement:
     @property
     def leans_to_a_drop(self) -> bool:
         drops = -self.labelled.changes(self.common_rate) * self.column("label_weight")
-        return _p_positive(drops, np.abs(drops)) <= LEANING
+        return _p_positive(drops, np.abs(drops)) <= LEANING_LEVEL
 
     @property
     def rules_out_large_drop(self) -> bool:
@@ -119,7 +119,7 @@ class PairedRequirement:
         ]
         for estimate, weight in weightings:
             size, kept = label_weight[successes > 0].sum() / weight, min(estimate / before, 1)
-            p_value = Rate.of_counts(size * kept, size * (1 - kept)).above(1 - LARGE_DROP)
+            p_value = Rate.of_counts(size * kept, size * (1 - kept)).p_value_above(1 - LARGE_DROP)
             if size >= MIN_SUCCESSES and p_value <= LARGE_DROP_LEVEL:
                 return True
         return False
@@ -184,7 +184,7 @@ def requirement_changes(
     for rule in rules:
         requirement = rule.requirement
         paired = PairedRequirement.of(requirement, patterns)
-        before, after = map(known, paired.estimates if requirement.at_least else 1 - paired.estimates)
+        before, after = map(finite_or_none, paired.estimates if requirement.at_least else 1 - paired.estimates)
         is_unchanged = same_model or (sizes[requirement.rule] > 1 and not paired.differs.any())
         risk = None if rule.is_met or is_unchanged else _why_at_risk(requirement, paired, before, after)
         moves, row_counts = paired.labelled.changes(paired.common_rate), paired.column("rows")

@@ -12,12 +12,12 @@ from auditor.commands.pool.calendar import time_positions
 from auditor.commands.pool.overlap import RowSketch
 from auditor.core.disclosure import Disclosure
 from auditor.core.errors import InputError
+from auditor.core.files import file_sha256
 from auditor.core.messages import RowText
 from auditor.core.records.manifest import MANIFEST_FILE
 from auditor.core.records.result import Result
 from auditor.core.records.rows import SLICE
 from auditor.core.records.upgrades import unfit_to_pool
-from auditor.core.store import file_sha256
 from auditor.report import words
 from auditor.stats.table import RowTable
 

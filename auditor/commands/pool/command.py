@@ -11,7 +11,7 @@ from auditor.core.configuration import make_settings
 from auditor.core.records.base import Source
 from auditor.core.records.manifest import MANIFEST_FILE
 from auditor.core.records.statement import STATEMENT_FILE, Statement
-from auditor.core.store import staged, write_record
+from auditor.core.store import staged_folder, write_record
 from auditor.report.pdf import require_pdf
 from auditor.report.render import HTML_FILE, PDF_FILE
 from auditor.report.statement import write_statement
@@ -26,7 +26,7 @@ def pool(folders: Sequence[Path], out: Path, rules: Sequence[str], *, pdf: bool)
     folders = [folder for pattern in folders for folder in _expanded(pattern)]
     if (out / STATEMENT_FILE).exists():  # a pattern may match the statement that is being replaced
         folders = [folder for folder in folders if folder.resolve() != out.resolve()]
-    with staged(out, STATEMENT_FILE, Statement, stale=[PDF_FILE], names=NAMES) as draft:
+    with staged_folder(out, STATEMENT_FILE, Statement, stale=[PDF_FILE], names=NAMES) as draft:
         with (draft / FIGURES_FILE).open("wb") as figures:
             statement = make_statement(folders, added, out, figures)
         write_record(draft / STATEMENT_FILE, statement)

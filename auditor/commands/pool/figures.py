@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from auditor.core.metrics import METRICS
-from auditor.report.sheets.safe_csv import write_csv
+from auditor.report.sheets.safe_cells import write_csv
 from auditor.stats.bounds import Rate
 from auditor.stats.rates import Rates
 from auditor.stats.sums import WHOLE_FILE
@@ -33,7 +33,7 @@ class FiguresFile:
         order, by_group = [table.classes.index(name) for name in self._classes], dict[Group, Rate]()
         for column in (WHOLE_FILE, *table.slices):
             for metric in FIGURE_METRICS:
-                rate = rates.rate(metric, order if METRICS[metric].about == "class" else None, column)
+                rate = rates.rate(metric, order if METRICS[metric].scope == "class" else None, column)
                 values = rates.groups(column).names if column else [""]
                 by_group |= {(metric, column, value): rate[index] for index, value in enumerate(values)}
         self._write(period, by_group, level)
@@ -56,5 +56,5 @@ class FiguresFile:
 
     def _names(self, period: str, rates: dict[Group, Rate]) -> Iterator[tuple[str | None, ...]]:
         for metric, column, value in rates:
-            for label in self._classes if METRICS[metric].about == "class" else [""]:
+            for label in self._classes if METRICS[metric].scope == "class" else [""]:
                 yield period, label or None, column or None, value or None, metric

@@ -16,7 +16,7 @@ import polars as pl
 
 from auditor.core.records.result import AuditRecord
 from auditor.core.records.rows import Array
-from auditor.data.keys import combined, shared_rows, texts_hash
+from auditor.data.keys import combined_keys, shared_rows, texts_hash
 from auditor.stats.table import RowTable
 
 SKETCH_SIZE = 8_192
@@ -74,7 +74,10 @@ class RowSketch:
             for partner, (hashes, partners) in pairs.items():
                 shift = len(hashes) // 4 + np.random.default_rng(int(keys.sum())).integers(len(hashes) // 2 + 1)
                 distant = np.roll(partners, shift)
-                samples[kind, partner] = _smallest(combined(hashes, partners)), _smallest(combined(hashes, distant))
+                samples[kind, partner] = (
+                    _smallest(combined_keys(hashes, partners)),
+                    _smallest(combined_keys(hashes, distant)),
+                )
         file_hashes = {record.data.sha256, texts_hash(keys), *filter(None, [record.texts])}
         return RowSketch(file_hashes, samples, unique)
 

@@ -10,7 +10,7 @@ from polars import selectors
 
 from auditor.commands.pool.audits import PooledAudit
 from auditor.core.records.rows import SLICE
-from auditor.stats.rates import Rates, period_of
+from auditor.stats.rates import Rates, period_start_function
 
 
 @dataclass(frozen=True)
@@ -54,4 +54,4 @@ def _date_groups(audits: list[PooledAudit]) -> dict[str, Callable[[date], date]]
         dates = audit.table.scan().select(selectors.starts_with(SLICE) & selectors.date())
         for column in pl.concat([dates.min(), dates.max()]).collect():
             ends[column.name.removeprefix(SLICE)] += column.drop_nulls().cast(pl.String).to_list()
-    return {name: period_of(days) for name, days in ends.items()}
+    return {name: period_start_function(days) for name, days in ends.items()}

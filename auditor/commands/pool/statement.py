@@ -23,11 +23,17 @@ from auditor.core.records.rows import Array
 from auditor.core.records.statement import Period, RepeatedAudit, Statement
 from auditor.core.rules import Rule, parse_rule
 from auditor.report import words
-from auditor.report.signed import how_it_decides
-from auditor.stats.outlook import periods_needed
-from auditor.stats.rates import known, ranged
-from auditor.stats.requirements import RISK, MeasuredRules, RuleSubject, level_of, risk_of
-from auditor.stats.run_rules import periods_with
+from auditor.report.passages import decision_rule_text
+from auditor.stats.rates import finite_or_none, with_bounds
+from auditor.stats.requirements import (
+    SIGNIFICANCE_LEVEL,
+    MeasuredRules,
+    RequirementScope,
+    bound_level_of,
+    family_level_of,
+)
+from auditor.stats.run_rules import periods_measured
+from auditor.stats.sample_size import periods_needed
 from auditor.stats.sums import WHOLE_FILE
 
 MAX_CHARTED = 200  # requirements, the worst first, that keep their figure for each period
@@ -35,7 +41,7 @@ MAX_CHARTED = 200  # requirements, the worst first, that keep their figure for e
 
 class MeasuredPeriod(NamedTuple):
     period: Period
-    subjects: list[RuleSubject]
+    subjects: list[RequirementScope]
     sums: dict[str, Array]
 
 
@@ -44,12 +50,12 @@ def make_statement(folders: Sequence[Path], added: Sequence[str], out: Path, fig
     given, counted = with_repeats(audits), [audit for audit in audits if not audit.gap]
     classes, rules = audits[0].table.classes, _rules(given, added)
     typical = _typical_counts(counted or audits)
-    bound_level = risk_of(typical)
+    bound_level = bound_level_of(typical)
     alarm_rate = min(audit.result.record.settings["false_alarm_rate"] for audit in given)
     figures, slices = FiguresFile(figures_file, classes), SliceNames.of(counted, given)
     measured = [_measure(audit, rules, alarm_rate / max(len(counted), 1), slices, figures, out) for audit in audits]
     figures.finish(bound_level)
-    requirements = _judge(rules, classes, measured, bound_level, level_of(typical, alarm_rate))
+    requirements = _judge(rules, classes, measured, bound_level, family_level_of(typical, alarm_rate))
     periods, accuracy = [each.period for each in measured], figures.totals.get(("accuracy", WHOLE_FILE, ""))
     gaps = gap_sentences(periods)
     verdict, summary, next_step = conclusion(requirements, periods, gaps)
@@ -61,7 +67,7 @@ def make_statement(folders: Sequence[Path], added: Sequence[str], out: Path, fig
         rows=sum(audit.result.rows for audit in counted),
         labelled=sum(audit.result.counts.labelled for audit in counted),
         classes=classes,
-        accuracy=ranged(accuracy[0], bound_level) if accuracy else None,
+        accuracy=with_bounds(accuracy[0], bound_level) if accuracy else None,
         requirements=requirements,
         periods=periods,
         gaps=gaps,
@@ -78,7 +84,7 @@ def _rules(audits: list[PooledAudit], added: Sequence[str]) -> list[Rule]:
         texts += [*(requirement.rule for requirement in audit.result.requirements), *audit.result.unchecked_rules]
     classes, slices = audits[0].table.classes, {name for audit in audits for name in audit.table.slices}
     for rule in map(parse_rule, added):
-        rule.require_fit(classes, multi_label=audits[0].result.multi_label)
+        rule.require_applicable(classes, multi_label=audits[0].result.multi_label)
         if rule.by and rule.by not in slices:
             remedy = "Run them with --slice-column $column, or leave the rule out."
             template = f'The rule "$rule" is sliced by "$column", but no audit kept that column. {remedy}'
@@ -91,7 +97,7 @@ def _rules(audits: list[PooledAudit], added: Sequence[str]) -> list[Rule]:
 
 def _typical_counts(audits: list[PooledAudit]) -> Counts:
     """Return the counts of the audit with the median significance level, weighting each audit by its labels."""
-    counts = sorted((audit.result.counts for audit in audits), key=risk_of, reverse=True)
+    counts = sorted((audit.result.counts for audit in audits), key=bound_level_of, reverse=True)
     labels = np.cumsum([each.labelled for each in counts])
     return counts[int(np.searchsorted(labels, labels[-1] / 2))]
 
@@ -105,21 +111,21 @@ def _measure(
     audit: PooledAudit, rules: list[Rule], false_alarm_rate: float, slices: SliceNames, figures: FiguresFile, out: Path
 ) -> MeasuredPeriod:
     """Judge the rules on one audit alone, and add its lines to the figures."""
-    result, table, bound_level = audit.result, audit.table, risk_of(audit.result.counts)
+    result, table, bound_level = audit.result, audit.table, bound_level_of(audit.result.counts)
     measurable = [
         rule
         for rule in rules
         if (not rule.by or rule.by in table.slices) and (result.automation or rule.definition.needs != "automation")
     ]
-    subjects, sums, broken, accuracy = list[RuleSubject](), dict[str, Array](), list[str](), None
+    subjects, sums, broken, accuracy = list[RequirementScope](), dict[str, Array](), list[str](), None
     if not audit.gap:
         rates = slices.applied(stored_rates(result, table, table.slices))
         figures.add(audit.period, rates, table, bound_level)
         measured = MeasuredRules.of(measurable, rates, table.classes, automates=True)
-        subjects, sums = measured.subjects, measured.sums_to_pool(rates)
-        judged = measured.judged(bound_level, level_of(result.counts, false_alarm_rate)) if subjects else []
+        subjects, sums = measured.scopes, measured.sums_to_pool(rates)
+        judged = measured.judged(bound_level, family_level_of(result.counts, false_alarm_rate)) if subjects else []
         broken = [measure_name(requirement) for requirement in judged if requirement.status == "broken"]
-        accuracy = ranged(rates.overall("accuracy"), bound_level)
+        accuracy = with_bounds(rates.overall("accuracy"), bound_level)
     period = Period(
         period=audit.period,
         audit=_source(audit, out),
@@ -130,7 +136,7 @@ def _measure(
         design=label_design(result),
         baseline=audit.baseline,
         model=words.model_with_version(result),
-        decisions=how_it_decides(result),
+        decisions=decision_rule_text(result),
         accuracy=accuracy,
         broken=list(dict.fromkeys(broken)),
         gap=audit.gap,
@@ -149,11 +155,11 @@ def _judge(
     subjects = []
     for rule in rules:
         measured = [subject for subject in seen if subject.rule == rule]
-        subjects += measured or [RuleSubject(rule, label, None) for label in rule.class_names(classes)]
+        subjects += measured or [RequirementScope(rule, label, None) for label in rule.class_names(classes)]
     if not subjects:
         return []
     sums = [period.sums for period in periods]
-    pooled, period_counts = MeasuredRules.pooled(subjects, sums), periods_with(subjects, sums)
+    pooled, period_counts = MeasuredRules.pooled(subjects, sums), periods_measured(subjects, sums)
     judged = pooled.judged(bound_level, alarm_level)
     needed = periods_needed(pooled, period_counts, np.full(len(subjects), np.nan))
     charted = sorted(range(len(judged)), key=lambda index: judged[index].urgency)[:MAX_CHARTED]
@@ -168,12 +174,14 @@ def _judge(
     return judged
 
 
-def _trends(subjects: list[RuleSubject], sums: list[dict[str, Array]]) -> Iterator[dict[str, object]]:
+def _trends(subjects: list[RequirementScope], sums: list[dict[str, Array]]) -> Iterator[dict[str, object]]:
     """Yield the `trend` and `trend_ranges` of each requirement: its estimate and bounds in each period alone."""
     rates = [MeasuredRules.pooled(subjects, [period]).rate for period in sums]
-    table = np.array([[rate.estimate, rate.low(RISK), rate.high(RISK)] for rate in rates])
+    table = np.array([[rate.estimate, rate.low(SIGNIFICANCE_LEVEL), rate.high(SIGNIFICANCE_LEVEL)] for rate in rates])
     for periods in table.transpose(2, 0, 1).tolist():
         yield {
-            "trend": [known(estimate) for estimate, _, _ in periods],
-            "trend_ranges": [None if known(estimate) is None else (low, high) for estimate, low, high in periods],
+            "trend": [finite_or_none(estimate) for estimate, _, _ in periods],
+            "trend_ranges": [
+                None if finite_or_none(estimate) is None else (low, high) for estimate, low, high in periods
+            ],
         }

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from itertools import pairwise
 
-from auditor.checks.rules import NO_PROOF_IN_SIGHT, proof_to_come, rules_title
+from auditor.checks.rules import NOT_CONFIRMABLE_SOON, periods_to_confirm, rules_title
 from auditor.commands.pool.audits import PooledAudit
 from auditor.commands.pool.calendar import missing_periods
 from auditor.core.phrases import count, names
 from auditor.core.records.decisions import Requirement
 from auditor.core.records.result import Result, Verdict
 from auditor.core.records.statement import Period
-from auditor.report.rule_words import worst_first
+from auditor.report.requirement_table import worst_first
 
 
 def label_design(result: Result) -> str:
@@ -95,8 +95,8 @@ def conclusion(requirements: list[Requirement], periods: list[Period], gaps: lis
         step = f"Pool again without {_names(doubted)}. {amended}"
         return "inconclusive", " ".join(["The labels cannot show that the requirements are met.", *reasons]), step
     if undecided:
-        soon = proof_to_come(undecided, periods[-1].period)
-        return "inconclusive", " ".join(reasons), f"Pool more periods. {soon}" if soon else NO_PROOF_IN_SIGHT
+        soon = periods_to_confirm(undecided, periods[-1].period)
+        return "inconclusive", " ".join(reasons), f"Pool more periods. {soon}" if soon else NOT_CONFIRMABLE_SOON
     met = f"Every requirement is met over the {count(len(counted), 'period')} together."
     if reasons:
         return "warn", " ".join([met, *reasons]), "Read the notes on these periods below, before you sign."

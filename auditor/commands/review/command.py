@@ -7,21 +7,21 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from auditor.auditing.audit_files import require_intact
-from auditor.auditing.opening import reading_again
+from auditor.auditing.redaction import reading_again
 from auditor.auditing.reopen import load_result, reopen_data
 from auditor.commands.review.corrections import MultiLabelCopy, SingleLabelCopy, check_target, write_tables
 from auditor.commands.review.merging import as_metadata, earlier_decisions, resolve_review
 from auditor.commands.review.outcome import ReviewedRow, amendment_of, conclusion
 from auditor.core.errors import InputError
+from auditor.core.files import file_sha256
 from auditor.core.phrases import count
 from auditor.core.progress import say
 from auditor.core.records.result import RESULT_FILE
 from auditor.core.records.rows import OPEN_LABELS
-from auditor.core.store import file_sha256
 from auditor.data.labels.amendments import amendment_metadata
 from auditor.report import terminal, words
 from auditor.report.sheets.decisions import Decision, read_decisions
-from auditor.report.sheets.sheet import DECISION
+from auditor.report.sheets.review_sheet import DECISION
 from auditor.stats.table import ROWS_FILE
 
 
@@ -62,7 +62,9 @@ def review(folder: Path, sheet: Path, out: Path | None, moved: object = None) ->
     if kept:
         say(f"This sheet now decides {count(outcome.revised, 'row')} differently. The earlier file is kept as {kept}")
     flags = [(row.flags, outcome.confirms_flag(row)) for row in outcome.rows]
-    return terminal.reviewed(flags, list(outcome.corrections.values()), conclusion(amendment, result), str(out), result)
+    return terminal.review_text(
+        flags, list(outcome.corrections.values()), conclusion(amendment, result), str(out), result
+    )
 
 
 def _audited_rows(folder: Path) -> pa.Table:

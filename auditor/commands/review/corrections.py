@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from auditor.auditing.evidence.label_reasons import with_label_texts
+from auditor.auditing.evidence.reasons import with_label_texts
 from auditor.core.disclosure import Disclosure
 from auditor.core.errors import InputError
 from auditor.core.messages import RowText
@@ -21,10 +21,10 @@ from auditor.core.records.result import Result
 from auditor.core.records.rows import NO_LABEL, OPEN_LABELS
 from auditor.data.files.dataset import Dataset
 from auditor.data.files.names import NameIndex
-from auditor.data.files.sealed import UNSEALED, replacing_own
+from auditor.data.files.sealed import UNSEALED, replacing_sealed
 from auditor.data.labels.amendments import MARK
-from auditor.data.labels.list_cells import split_labels
 from auditor.data.labels.matching import NameMatcher
+from auditor.data.labels.splitting import split_labels
 
 ROWS_PER_GROUP = 50_000
 
@@ -206,7 +206,7 @@ def write_tables(out: Path, tables: Iterator[pa.Table], keep_as: Path | None) ->
     mark = {MARK: held[0].schema.metadata[MARK]}
     try:
         with (
-            replacing_own(out, mark, "an earlier review of this audit") as draft,
+            replacing_sealed(out, mark, "an earlier review of this audit") as draft,
             pq.ParquetWriter(draft, held[0].schema) as writer,
         ):
             if keep_as and not keep_as.exists():

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from auditor.checks.verdict.attribution import RETRAIN, reviewers_blame
+from auditor.checks.verdict.attribution import RETRAIN, cause_from_review
 from auditor.core.phrases import count
 from auditor.core.records.result import Amendment, Result
 from auditor.report import words
-from auditor.report.sheets import sheet
+from auditor.report.sheets import review_sheet as sheet
 from auditor.report.sheets.decisions import Decision
 
 
@@ -59,7 +59,7 @@ def conclusion(review: Amendment, result: Result) -> str:
         return ""
     disputed = count(review.disputed, "row")
     sides = f"Of {disputed} on which the model and the label disagreed, reviewers upheld {review.upheld:,}."
-    cause = reviewers_blame(review.disputed, review.upheld)
+    cause = cause_from_review(review.disputed, review.upheld)
     if cause == "model":
         return f"{sides} So on these rows the model is at fault, not the labels. {RETRAIN}"
     if cause == "labels":

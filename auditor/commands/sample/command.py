@@ -8,29 +8,29 @@ from zipfile import BadZipFile
 import numpy as np
 import polars as pl
 
-from auditor.auditing.opening import reading_inputs
-from auditor.commands.sample.forecast import chances, forecast, inclusion_probabilities
+from auditor.auditing.redaction import reading_inputs
+from auditor.commands.sample.forecast import forecast, inclusion_probabilities, sampling_probabilities
 from auditor.commands.sample.predictions import predicted_batches, prior_of, questions_of
 from auditor.commands.sample.probabilities import draw
 from auditor.core.errors import InputError, flag
+from auditor.core.files import sha256_of
 from auditor.core.phrases import count
 from auditor.core.records.rows import UNLABELLED, Array
 from auditor.core.records.sample import SAMPLE_FORMAT, SampleMark
 from auditor.core.settings import AuditedColumns, Columns, Settings
-from auditor.core.store import sha256_of
-from auditor.data.keys import random_shares, texts_hash
+from auditor.data.keys import texts_hash, uniform_draws
 from auditor.data.labelled import LabelledFile, match_labels
 from auditor.data.labels.label_file import read_label_file
 from auditor.data.labels.rounds import sheet_order
-from auditor.data.limits import require_rule_room
-from auditor.data.logged import logged_answers
+from auditor.data.limits import require_requirement_count
+from auditor.data.logged import logged_predictions
 from auditor.data.survey import open_audited
-from auditor.report.sheets.label_sheet import ENDINGS, how_to_fill, was_saved_again, write_label_sheet
+from auditor.report.sheets.label_sheet import ENDINGS, fill_instruction, was_saved_again, write_label_sheet
+from auditor.runner.baseline.base import BaseBaseline
 from auditor.runner.baseline.folder import BaselineFolder, open_baseline
-from auditor.runner.baseline.trusted import TrustedRows
 from auditor.runner.encoder.classes import require_named_classes
 from auditor.runner.row_cache import RowCache
-from auditor.stats.requirements import ROUNDS
+from auditor.stats.requirements import MAX_LOOKS
 from auditor.stats.significance import lower_bound
 
 MAX_ROWS = 100_000
@@ -53,8 +53,8 @@ def _sample(data: object, given: Settings, folder: BaselineFolder, rows: int, ou
     folder.shape.require(file, like="the baseline")
     encoding, baseline = folder.load(settings)
     labelled_file = match_labels(file, classes, settings, encoding)
-    unlabelled, (logged, _) = _unlabelled_mask(labelled_file), logged_answers(labelled_file, settings)
-    require_rule_room(settings, file, len(classes))
+    unlabelled, (logged, _) = _unlabelled_mask(labelled_file), logged_predictions(labelled_file, settings)
+    require_requirement_count(settings, file, len(classes))
     rules = [
         rule
         for rule in settings.rules
@@ -68,11 +68,11 @@ def _sample(data: object, given: Settings, folder: BaselineFolder, rows: int, ou
         with_sets = any(rule.definition.needs != "answers" for rule in rules)
         cache = RowCache(encoding, baseline, None if settings.redact else folder.sha256, settings.label_map)
         with predicted_batches(file, cache, prior, logged, with_sets=with_sets) as batches:
-            probabilities = chances(questions, batches, unlabelled, rows)
+            probabilities = sampling_probabilities(questions, batches, unlabelled, rows)
             included = inclusion_probabilities(probabilities, unlabelled, rows)
-            rounds = ROUNDS if labelled_before else 1
+            rounds = MAX_LOOKS if labelled_before else 1
             outlook = forecast(questions, batches, included, settings.false_alarm_rate, rounds)
-    numbers, weights = draw(probabilities, random_shares(keys, "draw", labelled_before), rows)
+    numbers, weights = draw(probabilities, uniform_draws(keys, "draw", labelled_before), rows)
     name, order = sha256_of(texts_hash(keys[numbers]))[:8], sheet_order(keys[numbers])
     labelled_hash = texts_hash(keys[~unlabelled])
     mark = SampleMark(SAMPLE_FORMAT, texts_hash(keys), name, labelled_before, len(numbers), labelled_hash)
@@ -90,7 +90,7 @@ def _sample(data: object, given: Settings, folder: BaselineFolder, rows: int, ou
         f"Wrote {out}: {drawn}, drawn {how}.",
         _accuracy_margin(weights, baseline),
         *outlook,
-        f"Work from the top down, skip no row, and keep the other columns. {how_to_fill(sheet, classes, out)}",
+        f"Work from the top down, skip no row, and keep the other columns. {fill_instruction(sheet, classes, out)}",
     ]
     if is_weighted and out.suffix.lower() != ".xlsx":
         lines.append('Hide the column "weight" from those who label: it hints at the model\'s prediction.')
@@ -99,8 +99,8 @@ def _sample(data: object, given: Settings, folder: BaselineFolder, rows: int, ou
     return "\n".join(lines)
 
 
-def _accuracy_margin(weights: Array, baseline: TrustedRows) -> str:
-    size, accuracy = weights.sum() ** 2 / (weights**2).sum(), np.mean(baseline.outcomes.right)
+def _accuracy_margin(weights: Array, baseline: BaseBaseline) -> str:
+    size, accuracy = weights.sum() ** 2 / (weights**2).sum(), np.mean(baseline.outcomes.correct)
     margin = 100 * (accuracy - lower_bound(accuracy * size, size, 0.025))
     return f"Their effective sample size is {size:,.0f}, which gives accuracy to within about {margin:.1f} points."
 

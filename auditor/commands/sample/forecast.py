@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from auditor.commands.sample.probabilities import Batches, Question, informative_probabilities
+from auditor.commands.sample.probabilities import Batches, SampledRule, informative_probabilities
 from auditor.core.phrases import count, percent
 from auditor.core.records.rows import Array
 from auditor.core.rules import Rule
-from auditor.stats.bounds import Rate, Side
-from auditor.stats.outlook import likely_risk
-from auditor.stats.requirements import RISK, toward_target
+from auditor.stats.bounds import Rate, WeightSums
+from auditor.stats.requirements import SIGNIFICANCE_LEVEL, oriented_to_target
+from auditor.stats.sample_size import level_with_power
 
 TRUE_RATES = np.linspace(0.005, 0.995, 199)
 UNIFORM_SHARES = (0.9, 0.8, 0.65, 0.5)
@@ -22,7 +22,7 @@ A row that is drawn for a small class says little about accuracy, whose rule wou
 """
 
 
-def chances(questions: list[Question], batches: Batches, unlabelled: Array, rows: int) -> Array:
+def sampling_probabilities(questions: list[SampledRule], batches: Batches, unlabelled: Array, rows: int) -> Array:
     """Return each row's sampling probability, in the mix with uniform ones that promises the tightest bounds."""
     uniform = unlabelled / unlabelled.sum()
     if not questions:
@@ -50,11 +50,11 @@ def inclusion_probabilities(probabilities: Array, unlabelled: Array, rows: int) 
 
 def _width(rule: Rule, rate: Rate) -> float:
     """Return the mean distance from the estimate to the bound that would show the rule to be met."""
-    upward, _ = toward_target(rule, rate[rate.rows > 0])
-    return float(np.mean(upward.estimate - upward.low(RISK))) + 1e-9 if len(upward.rows) else 1
+    upward, _ = oriented_to_target(rule, rate[rate.rows > 0])
+    return float(np.mean(upward.estimate - upward.low(SIGNIFICANCE_LEVEL))) + 1e-9 if len(upward.rows) else 1
 
 
-def expected_rates(questions: list[Question], batches: Batches, drawn: Array) -> list[Rate]:
+def expected_rates(questions: list[SampledRule], batches: Batches, drawn: Array) -> list[Rate]:
     """Return each rule's expected rate for groups x labels, if each row is `drawn` with this probability."""
     sums: list[Any] = [0] * len(questions)
     largest: list[Any] = [1] * len(questions)
@@ -63,18 +63,18 @@ def expected_rates(questions: list[Question], batches: Batches, drawn: Array) ->
         for index, question in enumerate(questions):
             moments = ([side * share**power for power in (1, 0, -1)] for side in question.outcomes(batch))
             sums[index] += np.array([[question.sum_by_group(batch, moment) for moment in side] for side in moments])
-            possible = question.rule.definition.cases.max(axis=(1, 3, 4))
+            possible = question.rule.definition.contributions.max(axis=(1, 3, 4))
             possible = possible[:, question.predicted_mask(batch)] if question.labels else np.ones((2, 1, 1))
             largest[index] = np.maximum(largest[index], (possible / share).max(axis=1))
     rates = []
     for question, sides, max_weights in zip(questions, sums, largest, strict=True):
-        successes, failures = map(Side, sides[:, 0], sides[:, 1], sides[:, 2], max_weights)
+        successes, failures = map(WeightSums, sides[:, 0], sides[:, 1], sides[:, 2], max_weights)
         rates.append(Rate(successes.scaled(question.rule.definition.success_weight), failures))
     return rates
 
 
 def forecast(
-    questions: list[Question], batches: Batches, drawn: Array, false_alarm_rate: float, rounds: int
+    questions: list[SampledRule], batches: Batches, drawn: Array, false_alarm_rate: float, rounds: int
 ) -> list[str]:
     """Return a sentence for each rule. The significance levels are shared among `rounds` rounds of labelling.
 
@@ -89,17 +89,20 @@ def forecast(
         typical = rate[np.argsort(rate.rows)[len(rate.rows) // 2]]
         scope = "for a typical class or slice, " if len(rate.rows) > 1 else ""
         labels = count(float(typical.rows), "label")
-        decidable = _decidable(rule, typical.at_truth(TRUE_RATES), RISK / rounds, alarm_level / rounds)
+        decidable = _decidable(rule, typical.expected_at(TRUE_RATES), SIGNIFICANCE_LEVEL / rounds, alarm_level / rounds)
         lines.append(f"{rule.text}: {scope}about {labels} will count towards it. {decidable}")
     return lines
 
 
 def _decidable(rule: Rule, rate: Rate, bound_level: float, alarm_level: float) -> str:
     """Return a sentence on the true rates at which the labels would show the rule to be met, or broken."""
-    upward, target = toward_target(rule, rate)
+    upward, target = oriented_to_target(rule, rate)
     decided = {
-        "met": (TRUE_RATES[upward.above(target) <= likely_risk(bound_level)], rule.at_least),
-        "broken": (TRUE_RATES[upward.mirror.above(1 - target) <= likely_risk(alarm_level)], not rule.at_least),
+        "met": (TRUE_RATES[upward.p_value_above(target) <= level_with_power(bound_level)], rule.at_least),
+        "broken": (
+            TRUE_RATES[upward.complement.p_value_above(1 - target) <= level_with_power(alarm_level)],
+            not rule.at_least,
+        ),
     }
     possible, impossible = [], ""
     for status, (truths, is_high) in decided.items():

@@ -12,23 +12,23 @@ import polars as pl
 from scipy.sparse import csr_array
 from scipy.special import expit, softmax
 
-from auditor.commands.sample.probabilities import Batches, Guesses, Question
+from auditor.commands.sample.probabilities import Batches, PredictionBatch, SampledRule
 from auditor.conformal.multilabel.odds import fit_label_scale
-from auditor.conformal.multilabel.scorer import LOUDEST
+from auditor.conformal.multilabel.scorer import MAX_VOTE
 from auditor.core.progress import progress
 from auditor.core.records.rows import SLICE, UNKNOWN, Array, Encoded
 from auditor.core.rules import Rule
 from auditor.data.coded import CodedColumn, name_table
 from auditor.data.survey import DataFile
 from auditor.runner.baseline.chunks import spans
-from auditor.runner.baseline.fit import Baseline
+from auditor.runner.baseline.fit import SingleLabelBaseline
 from auditor.runner.baseline.multilabel.fit import AnyBaseline, MultiLabelBaseline
-from auditor.runner.baseline.predict import predict, predict_several
+from auditor.runner.baseline.predict import predict_multi_label, predict_single_label
 from auditor.runner.row_cache import RowCache
-from auditor.stats.rates import period_of
+from auditor.stats.rates import period_start_function
 
 
-def labels_by_answer(predicted: Array, labels: Array, classes: int) -> csr_array:
+def label_shares_by_prediction(predicted: Array, labels: Array, classes: int) -> csr_array:
     """Return predictions x labels: the share of each label among the rows with that prediction."""
     return csr_array((1 / np.bincount(predicted)[predicted], (predicted, labels)), shape=(classes, classes))
 
@@ -44,13 +44,15 @@ class SingleLabelPrior:
 
     label_type = pl.String()
 
-    def __init__(self, baseline: Baseline) -> None:
-        self.baseline, self.outcome = baseline, partial(predict, baseline=baseline)
-        self._shares = labels_by_answer(baseline.measures.predicted, baseline.measures.labels, len(baseline.classes))
+    def __init__(self, baseline: SingleLabelBaseline) -> None:
+        self.baseline, self.outcome = baseline, partial(predict_single_label, baseline=baseline)
+        self._shares = label_shares_by_prediction(
+            baseline.measures.predicted, baseline.measures.labels, len(baseline.classes)
+        )
 
     def expect(self, encoded: Encoded) -> tuple[Array, Array]:
         """Return each label's probability, and the predictions."""
-        predicted = self.baseline.decision.answers(encoded)
+        predicted = self.baseline.decision.predictions(encoded)
         probabilities = label_probabilities(encoded.logits, self._shares[predicted])
         return probabilities, np.where(encoded.unanswered, UNKNOWN, predicted)
 
@@ -66,12 +68,12 @@ class MultiLabelPrior:
     label_type = pl.List(pl.String)
 
     def __init__(self, baseline: MultiLabelBaseline) -> None:
-        self.baseline, self.outcome = baseline, partial(predict_several, baseline=baseline)
+        self.baseline, self.outcome = baseline, partial(predict_multi_label, baseline=baseline)
         self._slopes, self._biases = fit_label_scale(baseline.calibration_logits, baseline.truth).T
 
     def expect(self, encoded: Encoded) -> tuple[Array, Array]:
-        probabilities = expit(self._slopes * encoded.logits.clip(-LOUDEST, LOUDEST) + self._biases)
-        return probabilities.astype(np.float32), self.baseline.answers(encoded.logits)
+        probabilities = expit(self._slopes * encoded.logits.clip(-MAX_VOTE, MAX_VOTE) + self._biases)
+        return probabilities.astype(np.float32), self.baseline.predictions(encoded.logits)
 
     def logged(self, names: pl.Series) -> Array:
         return name_table(names, self.baseline.classes)
@@ -81,7 +83,7 @@ Prior = SingleLabelPrior | MultiLabelPrior
 
 
 def prior_of(baseline: AnyBaseline) -> Prior:
-    return SingleLabelPrior(baseline) if isinstance(baseline, Baseline) else MultiLabelPrior(baseline)
+    return SingleLabelPrior(baseline) if isinstance(baseline, SingleLabelBaseline) else MultiLabelPrior(baseline)
 
 
 @contextmanager
@@ -102,10 +104,10 @@ def predicted_batches(
                 paths[rows.start] = Path(work) / f"{rows.start}.npz"
                 np.savez(paths[rows.start], allow_pickle=False, **arrays)
 
-        def batches() -> Iterator[Guesses]:
+        def batches() -> Iterator[PredictionBatch]:
             for start, path in paths.items():
                 with np.load(path, allow_pickle=False) as saved:
-                    yield Guesses(start, **saved)
+                    yield PredictionBatch(start, **saved)
 
         yield batches
 
@@ -118,14 +120,14 @@ def _decisions(prior: Prior, encoded: Encoded) -> dict[str, Array]:
     return {name: np.concatenate(parts) for name, parts in columns.items()}
 
 
-def questions_of(rules: list[Rule], file: DataFile, classes: list[str]) -> list[Question]:
+def questions_of(rules: list[Rule], file: DataFile, classes: list[str]) -> list[SampledRule]:
     """Return each rule with its labels, and each row's group in the rule's slice column."""
     groups: dict[str | None, Array] = {None: np.broadcast_to(0, file.dataset.rows)}
     for name in {rule.by for rule in rules if rule.by}:
         column = file.survey.columns[SLICE + name]
         values = column.values
         if name in file.survey.date_columns:
-            first_day = period_of(values)
+            first_day = period_start_function(values)
             values = [str(first_day(date.fromisoformat(day))) for day in values]
         groups[name] = np.unique([*values, ""], return_inverse=True)[1][column.codes]
-    return [Question(rule, rule.labels(classes), groups[rule.by]) for rule in rules]
+    return [SampledRule(rule, rule.class_indices(classes), groups[rule.by]) for rule in rules]

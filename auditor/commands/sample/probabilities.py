@@ -22,7 +22,7 @@ MAX_RATE = 0.98  # a model that expects no failure at all is not believed
 
 
 @dataclass(frozen=True)
-class Guesses:
+class PredictionBatch:
     """The model's predictions for consecutive rows, from the row `start`."""
 
     start: int
@@ -37,35 +37,39 @@ class Guesses:
 
 
 @dataclass(frozen=True)
-class Question:
+class SampledRule:
     """A rule, with the labels and the groups of rows for which it needs a rate."""
 
     rule: Rule
     labels: list[int] | None
     groups: Array  # each row's group, from 0
 
-    def predicted_mask(self, batch: Guesses) -> Array:
+    def predicted_mask(self, batch: PredictionBatch) -> Array:
         """Return rows x labels, with 1 where the label is predicted. A rule on the whole file has every class."""
         if batch.predicted.ndim == 2:
             return batch.predicted[:, self.labels or slice(None)].astype(np.int8)
         return np.asarray(batch.predicted[:, None] == (self.labels or range(batch.probabilities.shape[1])), np.int8)
 
-    def outcomes(self, batch: Guesses) -> Array:
+    def outcomes(self, batch: PredictionBatch) -> Array:
         """Return side x rows x labels: the probabilities of a success and of a failure."""
-        labels, predicted, cases = self.labels or slice(None), self.predicted_mask(batch), self.rule.definition.cases
+        labels, predicted, cases = (
+            self.labels or slice(None),
+            self.predicted_mask(batch),
+            self.rule.definition.contributions,
+        )
         in_set = 0 if batch.sets is None else batch.sets[:, labels].astype(np.int8)
         automated = 0 if batch.automate is None else batch.automate[:, None].astype(np.int8)
         p, if_labelled = batch.probabilities[:, labels], cases[:, 1][:, predicted, in_set, automated]
         if self.labels is None and batch.predicted.ndim == 1:
             return np.asarray((p * if_labelled).sum(axis=2, keepdims=True))
-        if self.rule.definition.about == "file":  # every prediction of the row must be right
+        if self.rule.definition.scope == "file":  # every prediction of the row must be right
             right = np.where(predicted, p, 1 - p).prod(axis=1, keepdims=True)
             sides = cases[:, :, 1, 0][..., automated + np.zeros_like(right, int)]
             return np.asarray(right * sides[:, 1] + (1 - right) * sides[:, 0])
         by_label = p * if_labelled + (1 - p) * cases[:, 0][:, predicted, 0, automated]
         return np.asarray(by_label if self.labels else by_label.sum(axis=2, keepdims=True))
 
-    def sum_by_group(self, batch: Guesses, values: Array) -> Array:
+    def sum_by_group(self, batch: PredictionBatch, values: Array) -> Array:
         """Return groups x labels from rows x labels."""
         groups = self.groups[batch.span]
         rows = len(groups)
@@ -77,10 +81,10 @@ class Question:
         return int(self.groups.max()) + 1
 
 
-Batches = Callable[[], Iterable[Guesses]]  # each call goes through the whole file again
+Batches = Callable[[], Iterable[PredictionBatch]]  # each call goes through the whole file again
 
 
-def informative_probabilities(questions: list[Question], batches: Batches, unlabelled: Array) -> Array:
+def informative_probabilities(questions: list[SampledRule], batches: Batches, unlabelled: Array) -> Array:
     """Return u, scaled to sum to 1 over the `unlabelled` rows. It is 0 for the others."""
     sums: list[Any] = [0] * len(questions)
     for batch in batches():
@@ -88,7 +92,7 @@ def informative_probabilities(questions: list[Question], batches: Batches, unlab
             sums[index] += np.stack([question.sum_by_group(batch, side) for side in question.outcomes(batch)])
     rates = [np.clip(good / np.maximum(good + bad, 1e-30), 1 - MAX_RATE, MAX_RATE) for good, bad in sums]
 
-    def variances() -> Iterator[tuple[Guesses, int, Array]]:
+    def variances() -> Iterator[tuple[PredictionBatch, int, Array]]:
         for batch in batches():
             for index, question in enumerate(questions):
                 (success, failure), t = question.outcomes(batch), rates[index][question.groups[batch.span]]

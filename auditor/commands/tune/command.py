@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from auditor.auditing.opening import reading_inputs, reading_rows
+from auditor.auditing.redaction import reading_inputs, reading_rows
 from auditor.commands.tune.grid import AXES
 from auditor.commands.tune.search import search
 from auditor.core.configuration import as_toml, load_settings
@@ -12,10 +12,10 @@ from auditor.core.errors import InputError
 from auditor.core.progress import say
 from auditor.core.records.tuning import TUNING_FILE, Tuning
 from auditor.core.settings import CONFIG_FILE, Grid, Settings, Sources
-from auditor.core.store import recover, staged, write_record
+from auditor.core.store import recover, staged_folder, write_record
 from auditor.data.tuning_rows import write_tuning_rows
 from auditor.report.tune_page import PAGE_FILE, summary, write_page
-from auditor.runner.encoder.recognition import with_label_kind
+from auditor.runner.encoder.recognition import with_task
 
 TUNING_ROWS_FILE = "tuning-rows.json"
 PATHS = ("model", "encoder", "reference", "calibration", "baseline", "labels", "out", "history")
@@ -25,13 +25,13 @@ def tune(settings: Settings, out: Path) -> str:
     """Write the settings file and the page, and return what to tell the user."""
     settings, names = _with_earlier_settings(settings, out), (CONFIG_FILE, TUNING_ROWS_FILE, PAGE_FILE)
     with reading_rows(settings):
-        if with_label_kind(settings, settings.calibration).multi_label:
+        if with_task(settings, settings.calibration).multi_label:
             raise InputError(
                 "tune_multi_label",
                 "`tune` supports only single-label data. For multi-label data, `calibrate` picks the smallest sets "
                 "itself.",
             )
-    with reading_inputs(settings) as safe, staged(out, TUNING_FILE, Tuning, names=names) as draft:
+    with reading_inputs(settings) as safe, staged_folder(out, TUNING_FILE, Tuning, names=names) as draft:
         tuning, keys = search(safe)
         write_tuning_rows(draft / TUNING_ROWS_FILE, keys)
         (draft / CONFIG_FILE).write_bytes(_config_text(settings, tuning, out.resolve() / TUNING_ROWS_FILE).encode())

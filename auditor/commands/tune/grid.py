@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from auditor.conformal.scorer import NO_INPUTS, check_method
+from auditor.conformal.scorer import NO_INPUT_EMBEDDINGS, check_method
 from auditor.core.errors import InputError
 from auditor.core.messages import Message, listing
 from auditor.core.progress import Advance
-from auditor.core.records.model import INPUT_PROBE, Probe
+from auditor.core.records.model import INPUT_EMBEDDING_SPEC, HiddenStateSpec
 from auditor.core.records.rows import Encoded, Rows
 from auditor.core.records.tuning import Representation
 from auditor.core.settings import Method, Settings
@@ -19,7 +19,7 @@ from auditor.data.texts import text_starts
 from auditor.exporter.plan import POOLINGS
 from auditor.runner.encoder.encoding import Encoding, common_shape, probes
 from auditor.runner.encoder.model import TokenisedTexts
-from auditor.runner.encoder.opening import model_blocks, open_model, usual_pooling
+from auditor.runner.encoder.opening import default_pooling, model_blocks, open_model
 
 KS = (10, 5, 20, 1, 40, 50, 60)
 TEMPERATURES = (1.0, 0.1, 10.0, 0.01, 20.0, 40.0)
@@ -70,7 +70,7 @@ def _layers(settings: Settings) -> list[str]:
 def _poolings(settings: Settings) -> list[Any]:
     named = list(settings.grid_poolings)
     if "grid_poolings" not in settings.model_fields_set:
-        named = axis(settings, "pooling", ["last", "mean"] if usual_pooling(settings) == "last" else named)
+        named = axis(settings, "pooling", ["last", "mean"] if default_pooling(settings) == "last" else named)
     if not named or not set(named) <= set(POOLINGS):
         template = f"--grid-poolings cannot be $given: choose from {', '.join(POOLINGS)}."
         raise InputError("unknown_pooling", template, given=listing(named) or "empty")
@@ -82,15 +82,15 @@ def _poolings_at(poolings: list[Any], layer: str) -> list[Any]:
     return [pooling for pooling in poolings if layer != "0" or pooling not in ("first", "last")] or poolings
 
 
-def _hidden_state(representation: Representation) -> Probe:
-    return Probe(representation.layer, representation.pooling or "mean")
+def _hidden_state(representation: Representation) -> HiddenStateSpec:
+    return HiddenStateSpec(representation.layer, representation.pooling or "mean")
 
 
 @dataclass(frozen=True)
 class GridEncoding(Encoding):
     """An encoding whose `vectors` hold every hidden state of the grid, side by side, in their `columns`."""
 
-    columns: dict[Probe, slice] = field(default_factory=dict)
+    columns: dict[HiddenStateSpec, slice] = field(default_factory=dict)
     width: int = 0
 
     def _encode(self, rows: Rows, texts: TokenisedTexts | None, advance: Advance) -> Encoded:
@@ -103,11 +103,11 @@ class GridEncoding(Encoding):
     def view(self, rows: Encoded, representation: Representation | None) -> Encoded:
         """Return the rows as a baseline with this representation would encode them."""
 
-        def part(probe: Probe) -> Any:
+        def part(probe: HiddenStateSpec) -> Any:
             return rows.vectors[:, self.columns[probe]] if rows.vectors is not None and probe in self.columns else None
 
         vectors = part(_hidden_state(representation)) if representation else None
-        return Encoded(rows.logits, vectors, part(INPUT_PROBE), texts=rows.texts)
+        return Encoded(rows.logits, vectors, part(INPUT_EMBEDDING_SPEC), texts=rows.texts)
 
 
 def open_grid(settings: Settings, classes: list[str], files: list[DataFile]) -> GridEncoding:
@@ -120,9 +120,9 @@ def open_grid(settings: Settings, classes: list[str], files: list[DataFile]) -> 
     needs_inputs = "inputs" in probes(method)
     if not settings.model:
         if needs_inputs:
-            raise InputError("no_input_embeddings", NO_INPUTS)
+            raise InputError("no_input_embeddings", NO_INPUT_EMBEDDINGS)
         return GridEncoding(method, None, dict.fromkeys(wanted, slice(None)), width)
-    wanted = list(dict.fromkeys([*wanted, INPUT_PROBE] if needs_inputs else wanted))
+    wanted = list(dict.fromkeys([*wanted, INPUT_EMBEDDING_SPEC] if needs_inputs else wanted))
     model = open_model(settings, wanted, sample=files[-1].sample() if settings.precision != "fp32" else None)
     widths = [vectors.shape[1] for vectors in model.encode(["a"], None, wanted).vectors.values()]
     ends = np.cumsum([0, *widths]).tolist()

@@ -6,7 +6,7 @@ import numpy as np
 
 from auditor.commands.tune import trials as tuner
 from auditor.commands.tune.grid import AXES, GridEncoding, open_grid, representations
-from auditor.conformal.conformal import least_rows
+from auditor.conformal.conformal import min_calibration_rows
 from auditor.core.errors import InputError, flag
 from auditor.core.messages import Message, texts_of
 from auditor.core.progress import progress
@@ -17,7 +17,7 @@ from auditor.data.keys import among
 from auditor.data.tuning_rows import read_tuning_rows
 from auditor.runner.baseline.prepare import prepare
 from auditor.runner.baseline.selection import RowSelection
-from auditor.runner.encoder.opening import usual_pooling
+from auditor.runner.encoder.opening import default_pooling
 
 MIN_ROWS, MAX_TEXTS = 20, 5_000
 MAX_REFERENCE_ROWS = 20_000
@@ -45,10 +45,10 @@ def search(settings: Settings) -> tuple[Tuning, Array]:
     rows, reference = prepared.encode(trusted.only(choosing)), prepared.encode(sampled)
     # A redacted baseline cannot use the texts, so nor may the candidates.
     known = replace(reference.encoded, texts=None) if settings.redact else reference.encoded
-    bench, trials = tuner.Bench(encoding, known, reference.labels, settings), []
+    bench, trials = tuner.CandidateFitter(encoding, known, reference.labels, settings), []
     with progress(f"Searching neighbours in {len(grid)} spaces", len(grid) * len(rows)) as advance:
         for representation in grid:
-            for candidate, scored in bench.scored(representation, rows.encoded):
+            for candidate, scored in bench.scored_candidates(representation, rows.encoded):
                 trials.append(tuner.run_trial(bench, candidate, scored, rows.labels))
             advance(len(rows))
     trials = tuner.ranked(trials + tuner.other_trials(bench, rows.encoded, rows.labels), settings.objective)
@@ -86,7 +86,7 @@ def _split(trusted: RowSelection, earlier: Array, encoding: GridEncoding, classe
     choosing = tuner.draw_texts(keys, trusted.mask, tuner.TUNING_SHARE, max_texts)
     left = trusted.mask & ~choosing & ~among(keys, earlier)
     checking = tuner.draw_texts(keys, left, 1, max_texts)
-    needed = max(MIN_ROWS, least_rows(encoding.method.alpha))
+    needed = max(MIN_ROWS, min_calibration_rows(encoding.method.alpha))
     if min(choosing.sum(), checking.sum()) < needed:
         raise InputError(
             "too_few_tuning_rows",
@@ -98,7 +98,7 @@ def _split(trusted: RowSelection, earlier: Array, encoding: GridEncoding, classe
 
 def _defaults(grid: list[Representation], settings: Settings) -> list[Candidate]:
     """Return the candidates that apply without tuning, as far as the grid has their representation."""
-    usual = Method(pooling=usual_pooling(settings))
+    usual = Method(pooling=default_pooling(settings))
     layer = usual.layer if settings.model or settings.embedding_column else "softmax"
     knn = [
         Candidate(score="knn", representation=space, k=usual.k)
@@ -111,7 +111,7 @@ def _defaults(grid: list[Representation], settings: Settings) -> list[Candidate]
 
 def _small_class_notes(trusted: RowSelection, left: Array, settings: Settings) -> list[Message]:
     """Return a note if tuning leaves some classes with too few rows for classwise calibration."""
-    labels, needed = trusted.data.labels, least_rows(settings.alpha)
+    labels, needed = trusted.data.labels, min_calibration_rows(settings.alpha)
     before, after = (np.bincount(labels[mask], minlength=labels.max() + 1) for mask in (trusted.mask, left))
     lost = int(((before >= needed) & (after < needed)).sum())
     if not lost or "classwise" not in tuner.calibrations(settings):

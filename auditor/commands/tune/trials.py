@@ -9,14 +9,14 @@ import numpy as np
 
 from auditor.commands.tune.grid import KS, GridEncoding, axis
 from auditor.conformal.predictors import GAMMAS, calibrate_predictors
-from auditor.conformal.scorer import Scored, Scorer, fit_scorer, fit_wording_voter
+from auditor.conformal.scorer import Scored, Scorer, fit_scorer, fit_text_voter
 from auditor.core.records.rows import Array, Encoded
 from auditor.core.records.tuning import Candidate, HeldOutTrial, Representation, Trial
 from auditor.core.settings import Method, Settings
-from auditor.data.keys import EMPTY, combined
+from auditor.data.keys import EMPTY, combined_keys
 from auditor.runner.baseline.measures import Measures, measure
 from auditor.runner.baseline.selection import EncodedRows
-from auditor.stats.tally import CURVE_PERCENTS
+from auditor.stats.row_counts import CURVE_PERCENTS
 
 TUNING_SHARE = 0.4
 FOLDS = 10
@@ -33,7 +33,7 @@ def draw_texts(keys: Array, mask: Array, share: float, max_texts: int) -> Array:
 
     The draw does not look index labels or row order. Empty texts cannot be told apart later, so they are never drawn.
     """
-    mixed = combined(keys, np.ones(len(keys), np.int64))
+    mixed = combined_keys(keys, np.ones(len(keys), np.int64))
     distinct = np.unique(mixed[mask & (keys != EMPTY)])
     return np.asarray(mask & np.isin(mixed, distinct[: min(max_texts, int(share * len(distinct)))]))
 
@@ -49,7 +49,7 @@ def as_settings(candidate: Candidate) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Bench:
+class CandidateFitter:
     """The encoded reference rows, on which any candidate can be fitted."""
 
     encoding: GridEncoding
@@ -57,7 +57,7 @@ class Bench:
     labels: Array
     settings: Settings
 
-    def scored(self, representation: Representation, rows: Encoded) -> Iterator[tuple[Candidate, Scored]]:
+    def scored_candidates(self, representation: Representation, rows: Encoded) -> Iterator[tuple[Candidate, Scored]]:
         """Yield every candidate with this representation, and its scores of the rows, from one neighbour search."""
         scores = [score for score in NEIGHBOUR_SCORES if score == "knn" or score in self.scores]
         ks, reference = axis(self.settings, "k", KS), self.encoding.view(self.reference, representation)
@@ -98,33 +98,33 @@ class Bench:
 
     @cached_property
     def _voters(self) -> dict[str, Array] | None:
-        return fit_wording_voter(self.reference, self.labels) if "consensus" in self.scores else None
+        return fit_text_voter(self.reference, self.labels) if "consensus" in self.scores else None
 
 
-def measures_of(method: Method, calibration: Scored, labels: Array, rows: Scored, truth: Array) -> Measures:
+def calibrate_and_measure(method: Method, calibration: Scored, labels: Array, rows: Scored, truth: Array) -> Measures:
     """Calibrate the method, and return what an audit of `rows` would measure."""
     return measure(rows, truth, calibrate_predictors(calibration, labels, method))
 
 
-def alone(measures: Measures, alphas: Array, predictor: int = 0) -> Array:
+def is_correct_singleton(measures: Measures, alphas: Array, predictor: int = 0) -> Array:
     """Return rows x alphas: whether the set is exactly the true label. Its mean is the correct efficiency."""
     label_p, rival_p = measures.label_p[predictor, :, None], measures.rival_p[predictor, :, None]
     return np.asarray((rival_p <= alphas) & (alphas < label_p))
 
 
-def run_trial(bench: Bench, candidate: Candidate, scored: Scored, labels: Array) -> Trial:
+def run_trial(bench: CandidateFitter, candidate: Candidate, scored: Scored, labels: Array) -> Trial:
     method = bench.method(candidate)
-    measures = measures_of(method, scored, labels, scored, labels)
+    measures = calibrate_and_measure(method, scored, labels, scored, labels)
     return Trial(
         candidate=candidate,
         sizes=dict(zip(calibrations(method), measures.size.mean(axis=1).tolist(), strict=True)),
         size=measures.size.mean(),
         accuracy=measures.chosen[0].mean(),
-        efficiency=alone(measures, ALPHAS).mean(axis=0).max(),
+        efficiency=is_correct_singleton(measures, ALPHAS).mean(axis=0).max(),
     )
 
 
-def other_trials(bench: Bench, rows: Encoded, labels: Array) -> list[Trial]:
+def other_trials(bench: CandidateFitter, rows: Encoded, labels: Array) -> list[Trial]:
     scored = bench.score(Candidate(score="1nn" if "1nn" in bench.scores else "knn"), rows)
     return [run_trial(bench, candidate, scored, labels) for candidate in bench.other_candidates()]
 
@@ -149,7 +149,7 @@ def without_weak_knn(trials: list[Trial]) -> list[Trial]:
     ]
 
 
-def chosen_settings(trials: list[Trial], bench: Bench) -> tuple[Candidate, dict[str, Any]]:
+def chosen_settings(trials: list[Trial], bench: CandidateFitter) -> tuple[Candidate, dict[str, Any]]:
     """Return the best of the ranked candidates, and the settings that make it the first predictor.
 
     `knn` gets its best settings even where a score of the logits wins.
@@ -163,7 +163,7 @@ def chosen_settings(trials: list[Trial], bench: Bench) -> tuple[Candidate, dict[
 
 
 def held_out_trials(
-    bench: Bench, candidate: Candidate, rows: EncodedRows, tuning_rows: EncodedRows | None = None
+    bench: CandidateFitter, candidate: Candidate, rows: EncodedRows, tuning_rows: EncodedRows | None = None
 ) -> list[HeldOutTrial]:
     """Return a trial for each calibration, by ten-fold cross-validation of the thresholds on the rows.
 
@@ -176,7 +176,10 @@ def held_out_trials(
     fold = np.where(np.arange(len(labels)) < len(rows), np.arange(len(labels)) % FOLDS, -1)
     masks = (fold == number for number in range(FOLDS))
     measures = Measures.join(
-        [measures_of(method, scored.take(~mask), labels[~mask], scored.take(mask), labels[mask]) for mask in masks]
+        [
+            calibrate_and_measure(method, scored.take(~mask), labels[~mask], scored.take(mask), labels[mask])
+            for mask in masks
+        ]
     )
     present, counts = np.unique(rows.labels, return_counts=True)
     largest = present[np.argsort(-counts, kind="stable")[:CURVE_CLASSES]]
@@ -189,9 +192,9 @@ def held_out_trials(
             coverage=measures.covered[index].mean(),
             size=measures.size[index].mean(),
             accuracy=measures.chosen[index].mean(),
-            efficiency=alone(measures, ALPHAS, index).mean(axis=0).max(),
+            efficiency=is_correct_singleton(measures, ALPHAS, index).mean(axis=0).max(),
             coverage_curve=covered[index].mean(axis=0).tolist(),
-            efficiency_curve=alone(measures, CURVE_ALPHAS, index).mean(axis=0).tolist(),
+            efficiency_curve=is_correct_singleton(measures, CURVE_ALPHAS, index).mean(axis=0).tolist(),
             class_curves=[covered[index, measures.labels == label].mean(axis=0).tolist() for label in largest],
         )
         for index, kind in enumerate(calibrations(method))

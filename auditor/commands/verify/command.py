@@ -12,11 +12,12 @@ from auditor.commands.verify.derived import verify_comparison, verify_statement
 from auditor.commands.verify.outcome import MovedInputs, Verification
 from auditor.commands.verify.recompute import recompute
 from auditor.core.errors import InputError
+from auditor.core.files import file_sha256, has_hash, sha256_of
 from auditor.core.records.comparison import COMPARISON_FILE
 from auditor.core.records.manifest import MANIFEST_FILE, Manifest
 from auditor.core.records.result import RESULT_FILE, Result
 from auditor.core.records.statement import STATEMENT_FILE
-from auditor.core.store import file_sha256, matches, read_record, recover, sha256_of, where_now
+from auditor.core.store import locate_by_hash, read_record, recover
 from auditor.report.render import HTML_FILE, PDF_FILE, write_reports
 from auditor.stats.table import ROWS_FILE
 
@@ -34,7 +35,7 @@ def verify(folder: Path, expect: str | None, moved: MovedInputs) -> Verification
         )
     elif (expected := expect.strip().lower()) != sha256:
         outcome.faults.append(f"{MANIFEST_FILE} is not the expected one: its SHA-256 is {sha256}.")
-        if expected.isalnum() and (kept := where_now(folder, expected, MANIFEST_FILE)) != folder:
+        if expected.isalnum() and (kept := locate_by_hash(folder, expected, MANIFEST_FILE)) != folder:
             outcome.faults.append(f"The expected one was replaced, and is kept in {kept}. Verify that folder.")
     rendered = [name for name in (HTML_FILE, PDF_FILE) if is_rendering(folder, name)]
     changed = _check_files(folder, manifest, rendered, outcome)
@@ -61,7 +62,7 @@ def _check_files(folder: Path, manifest: Manifest, rendered: list[str], outcome:
         if name in rendered and not path.exists():
             outcome.unchecked.append(f"Not checked: the original {name}, which was gone when `report` wrote it again.")
             changed.append(name)
-        elif not matches(path, sha256):
+        elif not has_hash(path, sha256):
             if is_issued_sheet(folder, name):
                 filled.append(name)
                 continue
@@ -88,7 +89,7 @@ def _check_renderings(folder: Path, result: Result, names: list[str], outcome: V
         with suppress(InputError):  # no PDF can be made here
             write_reports(result, read_evidence(folder), Path(work), pdf=PDF_FILE in names)
         for name in names:
-            if matches(Path(work) / name, file_sha256(folder / name)):
+            if has_hash(Path(work) / name, file_sha256(folder / name)):
                 outcome.remarks.append(f"{name} was rendered after the audit, and matches its result.")
                 continue
             fault = f"{name} was rendered after the audit, and this machine renders it differently. Run `report` again."

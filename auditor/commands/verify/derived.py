@@ -15,10 +15,11 @@ from auditor.commands.pool.statement import make_statement
 from auditor.commands.verify.differences import value_differences
 from auditor.commands.verify.outcome import Verification
 from auditor.core.errors import InputError
+from auditor.core.files import sha256_of
 from auditor.core.records.comparison import COMPARISON_FILE, ModelComparison
 from auditor.core.records.manifest import MANIFEST_FILE, Manifest
 from auditor.core.records.statement import STATEMENT_FILE, Statement
-from auditor.core.store import find_intact, read_record, sha256_of
+from auditor.core.store import find_intact, read_record
 
 NOT_CHECKED = "Not checked: the figures and the verdict, since"
 FIGURES_TOLERANCE = 1e-5

@@ -12,7 +12,7 @@ from pathlib import Path
 from auditor.auditing import reopen
 from auditor.auditing.assess import assess
 from auditor.auditing.history.folder import read_history
-from auditor.auditing.opening import reading_again
+from auditor.auditing.redaction import reading_again
 from auditor.commands.verify.differences import count_changed_rows, figure_differences, verdict_differences
 from auditor.commands.verify.outcome import MovedInputs, Verification
 from auditor.core.disclosure import Disclosure
@@ -21,7 +21,7 @@ from auditor.core.phrases import count
 from auditor.core.records.base import Source
 from auditor.core.records.history import HistoryEntry
 from auditor.core.records.result import Result
-from auditor.core.records.upgrades import ASKS_ABOUT_LABELS, EARLIER_LENGTH, READS_WHOLE
+from auditor.core.records.upgrades import ASKS_ABOUT_LABELS, EARLIER_LENGTH, READS_FULL_TEXTS
 from auditor.core.settings import Settings
 from auditor.data.files.locations import find_files
 from auditor.data.survey import DataFile
@@ -97,7 +97,7 @@ def _with_earlier_label_map(result: Result, settings: Settings) -> Settings:
 def _earlier_reading(result: Result, again: Result) -> str | None:
     """Return how the release that made the audit read its inputs differently from today's, if it did."""
     before, now = result.counts, again.counts
-    if result.checks_version < READS_WHOLE and now.unknown_answers < before.unknown_answers:
+    if result.checks_version < READS_FULL_TEXTS and now.unknown_answers < before.unknown_answers:
         return "matched fewer of the logged answers to classes"
     if result.checks_version < ASKS_ABOUT_LABELS and (now.labelled, now.unknown) != (before.labelled, before.unknown):
         return "read some of the labels differently"

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit
 
-from auditor.conformal.multilabel.scorer import LOUDEST, LabelScorer, LabelScores
+from auditor.conformal.multilabel.scorer import MAX_VOTE, LabelScorer, LabelScores
 from auditor.core.records.rows import ABSENT, APPLIES, OPEN, Array
 
 WEAK_PRIOR, SHARED_PRIOR, BIAS_PRIOR = 1.0, 10.0, 0.25
@@ -27,7 +27,7 @@ def fit_label_odds(scores: LabelScores, truth: Array, scorer: LabelScorer) -> Ar
 def fit_label_scale(logits: Array, truth: Array) -> Array:
     """Return labels x (a slope, and a bias), which turn the model's logits alone into each label's log odds."""
     rows = _fitted_rows(truth)
-    features = np.stack([logits[rows].clip(-LOUDEST, LOUDEST).T, np.ones(truth[rows].T.shape)], axis=2)
+    features = np.stack([logits[rows].clip(-MAX_VOTE, MAX_VOTE).T, np.ones(truth[rows].T.shape)], axis=2)
     return _fit_logistic(features, truth[rows].T, np.tile([1.0, 0.0], (truth.shape[1], 1)), SHARED_PRIOR)
 
 
@@ -53,7 +53,7 @@ def label_log_odds(scores: LabelScores, weights: Array) -> Array:
     return np.asarray(np.einsum("vrl,lv->rl", scores.votes, weights[:, :-1]) + weights[:, -1])
 
 
-def label_doubts(odds: Array, truth: Array, density: float) -> Array:
+def annotation_error_log_odds(odds: Array, truth: Array, density: float) -> Array:
     """Return the log odds that each annotation is wrong, or minus infinity where the label was left open.
 
     A row has few labels to omit, and many that could be added. So any one added label is the rarer mistake, by the

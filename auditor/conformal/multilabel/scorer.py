@@ -20,7 +20,7 @@ from auditor.core.settings import Method
 VOTERS_OF = {"consensus": slice(0, 3), "joint": slice(0, 2), "knn": slice(1, 2)}
 MODEL_SCORES = ("entmax", "lac")
 """In a binary problem these order the rows as the model's logit does."""
-LOUDEST = 12.0
+MAX_VOTE = 12.0
 """Votes are clipped to this size, since a logged probability of 0 or 1 has an extreme logit."""
 HELD_OUT = 1_000
 """This many reference rows, and at most a fifth, are held out to measure each voter's mean and spread."""
@@ -55,19 +55,19 @@ class LabelScorer:
         self.arrays, self.method = arrays, method
         cosine = method.metric == "cosine" and method.layer != "softmax"
         self.neighbours = LabelNeighbours(arrays, Space(cosine, arrays.get("centre"), arrays.get("axes")), device)
-        self.provider, self._naive_bayes = self.neighbours.index.provider, NgramNaiveBayes.among(arrays)
+        self.provider, self._naive_bayes = self.neighbours.index.provider, NgramNaiveBayes.if_fitted(arrays)
 
-    def searched(self, rows: Encoded) -> Encoded:
+    def with_distances(self, rows: Encoded) -> Encoded:
         """Return the rows with their distances to the reference rows."""
-        if rows.own is not None:
+        if rows.same_class is not None:
             return rows
         return replace(rows, **vars(self.neighbours.distances(self._project(rows), self.method.k)))
 
     def score(self, rows: Encoded) -> LabelScores:
-        distances = Distances.of(self.searched(rows))
+        distances = Distances.of(self.with_distances(rows))
         votes = np.zeros((3, *rows.logits.shape), np.float32)
-        votes[0] = rows.logits.clip(-LOUDEST, LOUDEST)
-        votes[1] = np.log(distances.other / distances.own).clip(-LOUDEST, LOUDEST)
+        votes[0] = rows.logits.clip(-MAX_VOTE, MAX_VOTE)
+        votes[1] = np.log(distances.other_class / distances.same_class).clip(-MAX_VOTE, MAX_VOTE)
         if self._naive_bayes and rows.texts is not None:
             votes[2] = label_votes(self._naive_bayes, rows.texts) * (self.neighbours.rows_with > 0)
         centres, spreads = self.arrays["vote_centres"], self.arrays["vote_spreads"]
@@ -82,7 +82,7 @@ class LabelScorer:
 
 def _vectors(rows: Encoded) -> Array:
     """Return the rows' vectors or, if they have none, their clipped logits."""
-    return rows.logits.clip(-LOUDEST, LOUDEST) if rows.vectors is None else rows.vectors
+    return rows.logits.clip(-MAX_VOTE, MAX_VOTE) if rows.vectors is None else rows.vectors
 
 
 def fit_label_scorer(reference: Encoded, truth: Array, method: Method, device: str) -> LabelScorer:

@@ -13,7 +13,7 @@ UNPADDED_FILE = "model.onnx_unpadded"
 LOGITS = "logits"
 
 
-class Probe(NamedTuple):
+class HiddenStateSpec(NamedTuple):
     """A hidden state to take from the model: the `layer` and `pooling` settings, as the user wrote them."""
 
     layer: str
@@ -25,7 +25,7 @@ class Probe(NamedTuple):
         return f"hidden_state/{self.layer}/{self.pooling}"
 
 
-INPUT_PROBE = Probe("0", "mean")
+INPUT_EMBEDDING_SPEC = HiddenStateSpec("0", "mean")
 
 LengthSetter = Literal["model", "tokenizer", "option", "memory"]
 
@@ -64,7 +64,7 @@ class ModelInfo(Stored):
 
 
 @dataclass(frozen=True)
-class Outputs:
+class ModelOutputs:
     logits: Array  # rows x classes, float32; rows x 0 from a sentence encoder
-    vectors: dict[Probe, Array]  # each rows x width, float32
+    vectors: dict[HiddenStateSpec, Array]  # each rows x width, float32
     truncated: Array  # which rows were longer than the model reads

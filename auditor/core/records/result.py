@@ -1,7 +1,7 @@
 """result.json: all that the report states or draws. Shares are between 0 and 1, and null where no rows give one."""
 
 from datetime import date, datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from auditor.core.records.base import Record, Source, Stored
 from auditor.core.records.coverage import AnswerFigures, ClassSummary, Coverage, Histogram, PredictorResult, Slice
@@ -299,3 +299,10 @@ class Result(Stored):
     @classmethod
     def upgrade(cls, content: dict[str, Any]) -> dict[str, Any]:
         return upgrade_result(content)
+
+
+class CheckCase(NamedTuple):
+    check: str
+    name: str  # a class, a slice, or the whole file
+    findings: list[Finding]
+    untested: str | None  # why it was not tested, if it was not

@@ -66,7 +66,10 @@ class Rows:
 
 @dataclass(frozen=True)
 class Encoded:
-    """Rows as numbers, whether from a graph, from logged columns or from a fitted head."""
+    """Rows as numbers, whether from a graph, from logged columns or from a fitted head.
+
+    The names of the fields up to `fell_back` are stored with a cross-validated audit's folds, so they must stay.
+    """
 
     logits: Array  # rows x classes, float32
     vectors: Array | None = None  # rows x width, float32; None where the k-NN runs on the softmax
@@ -79,8 +82,8 @@ class Encoded:
     fell_back: Array | None = None  # which rows' logged scores are headed by a fallback, which is no class
     texts: Array | None = None  # of Python strings or None: the start of each text or pair, for the votes by wording
     # What a baseline found from the vectors. With these, scoring needs the vectors no more.
-    own: Array | None = None  # this and the next two are as in `Distances`
-    other: Array | None = None
+    same_class: Array | None = None  # this and the next two are as in `Distances`
+    other_class: Array | None = None
     novelty: Array | None = None
     input_ratio: Array | None = None
     vector_votes: Array | None = None  # of the discriminant that helps to rank wrong labels

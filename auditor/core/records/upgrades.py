@@ -12,7 +12,7 @@ JUDGES_LOGGED = 3
 
 ASKS_ABOUT_LABELS = 4
 """From this version of the checks, -100 is unlabelled, and -1 and doccano's empty lists are asked about."""
-READS_WHOLE, EARLIER_LENGTH = 3, 512
+READS_FULL_TEXTS, EARLIER_LENGTH = 3, 512
 """Before this version of the checks, texts were truncated to this length, and a prediction had to be a bare name."""
 
 

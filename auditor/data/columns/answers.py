@@ -11,7 +11,7 @@ from auditor.core.records.rows import UNKNOWN, Array
 from auditor.data.columns.named_scores import best_names
 from auditor.data.columns.score_scale import ENOUGH_ROWS
 from auditor.data.files.names import NameIndex, integer_of
-from auditor.data.files.nested import parsed
+from auditor.data.files.nested import parse_nested
 from auditor.data.files.values import BadValue, as_name, as_numbers
 from auditor.data.labels.cells import as_labels
 
@@ -100,7 +100,7 @@ class AnswerIndex:
     def _named_inside(self, answer: str) -> int:
         """Return the one class that the answer names outside its reasoning, or UNKNOWN."""
         text = _FENCE.sub(" ", _THOUGHTS.sub("", answer)).strip()
-        record = parsed(bracketed[0]) if (bracketed := re.search(r"[\[{].*[\]}]", text, re.DOTALL)) else None
+        record = parse_nested(bracketed[0]) if (bracketed := re.search(r"[\[{].*[\]}]", text, re.DOTALL)) else None
         if isinstance(record, list | dict):
             named = {self._index(value) for value in _texts_in(record)} - {UNKNOWN}
             return named.pop() if len(named) == 1 else UNKNOWN

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from auditor.core.errors import AmbiguousInput, InputError, MissingOptions, Options, Readings, flag, nearest
+from auditor.core.errors import AmbiguousInput, InputError, MissingOptions, Options, Readings, flag, suggest_nearest
 from auditor.core.messages import Message, RowText
 from auditor.core.records.rows import SLICE
 from auditor.core.settings import Columns
 from auditor.data.columns.model_columns import ModelColumns
 from auditor.data.files.dates import holds_dates
-from auditor.data.files.names import NameIndex, plain
+from auditor.data.files.names import NameIndex, column_key
 from auditor.data.files.nested import Header
 from auditor.data.files.values import BadValue, all_null, quoted
 from auditor.data.labels.cells import as_labels
@@ -63,7 +63,7 @@ class ColumnChoice:
     def available(self, role: str, offered: Collection[str] = ()) -> list[str]:
         """Return the columns and fields that can still be offered for a role."""
         taken = {*self.chosen.values(), *offered}
-        names = [name for name in (*self.header.columns, *self.header.inner) if name not in taken]
+        names = [name for name in (*self.header.columns, *self.header.fields) if name not in taken]
         return self.model_columns().without(names) if role == "label" else names
 
     def rank(self, role: str, fault: Fault, available: list[str]) -> list[str]:
@@ -72,20 +72,25 @@ class ColumnChoice:
             return list(fault.candidates)
         names = list(fault.candidates) or available
         if fault.requested:
-            by_plain_name = {plain(name): name for name in names}
-            if close := difflib.get_close_matches(plain(fault.requested), by_plain_name, cutoff=0.75):
+            by_plain_name = {column_key(name): name for name in names}
+            if close := difflib.get_close_matches(column_key(fault.requested), by_plain_name, cutoff=0.75):
                 return [by_plain_name[match] for match in close]
         if role == "text":
-            wordiness = {column.name: _wordiness(column) for column in self.header.samples(names)}
+            wordiness = {column.name: _wordiness(column) for column in self.header.first_values(names)}
             minimum = MIN_WORDINESS if fault.optional else 0
             names = [name for name in names if wordiness[name] > minimum or fault.candidates]
             return sorted(names, key=wordiness.__getitem__, reverse=True)
         if role == "label":
-            classes, columns = NameIndex(self.options.classes), filter(could_be_classes, self.header.samples(names))
+            classes, columns = (
+                NameIndex(self.options.classes),
+                filter(could_be_classes, self.header.first_values(names)),
+            )
             fits = {column.name: _fit_as_label(column, classes) for column in columns}
             return sorted(fits, key=fits.__getitem__, reverse=True) or list(fault.candidates)
         if role == "logits" and fault.requested:
-            scores = [name for name in self.header.columns if name in available and _SCORES_HINT.search(plain(name))]
+            scores = [
+                name for name in self.header.columns if name in available and _SCORES_HINT.search(column_key(name))
+            ]
             return [",".join(scores)] if len(scores) == len(self.options.classes) > 1 else scores
         return list(fault.candidates)
 
@@ -125,7 +130,7 @@ def _remedies(choice: ColumnChoice, faults: dict[str, Fault]) -> tuple[dict[str,
         if not ranked:
             columns = [name for name in choice.header.columns if role != "label" or name in available]
             if fault.requested and columns:
-                advice.append(RowText(*columns, shown=nearest(fault.requested, columns)))
+                advice.append(RowText(*columns, shown=suggest_nearest(fault.requested, columns)))
             else:
                 advice.append(f"Name it with {option}, and check that the first row holds the columns' names.")
             continue
@@ -135,7 +140,7 @@ def _remedies(choice: ColumnChoice, faults: dict[str, Fault]) -> tuple[dict[str,
         if fault.readings:
             alternatives.append(fault.readings)
         elif fault.offer_each:
-            names = sorted(dict.fromkeys([*ranked, *fault.candidates]), key=lambda name: plain(name) == "target")
+            names = sorted(dict.fromkeys([*ranked, *fault.candidates]), key=lambda name: column_key(name) == "target")
             alternatives.append(
                 {Message("one_column", f"The {role} $column", column=quoted(name)): {option: name} for name in names}
             )
@@ -166,11 +171,11 @@ def _lacks_header(header: Header) -> bool:
     """Return whether the columns' names look like their values: one is among them, or is a number like them."""
     if all(name.isdigit() for name in header.columns):  # pandas numbers the columns of a table without names
         return False
-    columns = [column.drop_nulls() for column in header.samples(header.columns) if column.dtype == pl.String]
+    columns = [column.drop_nulls() for column in header.first_values(header.columns) if column.dtype == pl.String]
     has_sentence = any(len(column.name.split()) > 2 or not column.name.isascii() for column in columns)
     has_value = any(column.name in column for column in columns)
     has_number = any(column.name.isdigit() and column.str.contains(r"^\d+$").all() for column in columns)
-    is_named = any(LABEL_HINT.search(plain(column.name)) and " " not in column.name for column in columns)
+    is_named = any(LABEL_HINT.search(column_key(column.name)) and " " not in column.name for column in columns)
     return not is_named and (has_value or (has_sentence and has_number))
 
 
@@ -184,7 +189,7 @@ def could_be_classes(column: pl.Series) -> bool:
     """Return whether a column is named like labels, or has values that repeat and are not dates."""
     if column.dtype.is_temporal():
         return False
-    if LABEL_HINT.search(plain(column.name)):
+    if LABEL_HINT.search(column_key(column.name)):
         return True
     if column.dtype.is_nested():
         return False
@@ -203,7 +208,7 @@ def _wordiness(column: pl.Series) -> float:
 
 def _fit_as_label(column: pl.Series, classes: NameIndex) -> tuple[float, ...]:
     """Return a sort key that is higher for a column that is likelier to hold the labels."""
-    values, name = labels_or_nulls(column).drop_nulls().unique(), plain(column.name)
+    values, name = labels_or_nulls(column).drop_nulls().unique(), column_key(column.name)
     mostly_classes = sum(classes.find(value) is not None for value in values) > len(values) / 2
     hints = ((TRUTH_HINT, 3), (LABEL_HINT, 2), (_WEAK_LABEL_HINT, 1))
     name_score = sum(points for hint, points in hints if hint.search(name))

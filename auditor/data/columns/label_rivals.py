@@ -7,7 +7,7 @@ import polars as pl
 from auditor.core.messages import Message, RowText
 from auditor.core.records.rows import SLICE
 from auditor.data.columns.choice import LABEL_HINT, TRUTH_HINT, ColumnChoice, Fault, could_be_classes, labels_or_nulls
-from auditor.data.files.names import NameIndex, folded, plain
+from auditor.data.files.names import NameIndex, casefold_label, column_key
 from auditor.data.files.values import as_name, quoted
 
 _VAGUE_NAMES = ("target", "category", "class", "sentiment", "intent")
@@ -26,24 +26,24 @@ MAX_RIVAL_CLASSES = 50
 def rival_labels(choice: ColumnChoice, matches: list[str]) -> list[str]:
     """Return other possible label columns, as `Stance` beside `Target`, if the `matches` by name leave doubt."""
     header, classes = choice.header, choice.options.classes
-    are_vague = all(plain(name) in _VAGUE_NAMES and name in header.columns for name in matches)
+    are_vague = all(column_key(name) in _VAGUE_NAMES and name in header.columns for name in matches)
     if not matches or not (are_vague or len(matches) > 1) or header.has_records(matches[0]):
         return []
-    labels, index = as_name(header.samples(matches[:1])[0]), NameIndex(classes)
+    labels, index = as_name(header.first_values(matches[:1])[0]), NameIndex(classes)
     if len(matches) == 1 and classes and all(index.find(label) is not None for label in labels.drop_nulls()):
         return []
     free = [name for name in choice.free_columns() if name not in matches and not header.has_records(name)]
     if not _is_topic_of_texts(choice, labels):
-        free = [name for name in free if _TASK_NAMES.fullmatch(plain(name))]
-    rivals = [column.name for column in map(as_name, header.samples(free)) if _holds_other_classes(column, labels)]
+        free = [name for name in free if _TASK_NAMES.fullmatch(column_key(name))]
+    rivals = [column.name for column in map(as_name, header.first_values(free)) if _holds_other_classes(column, labels)]
     return choice.model_columns().without(rivals)
 
 
 def _is_topic_of_texts(choice: ColumnChoice, column: pl.Series) -> bool:
     """Return whether a column named `target` holds what most texts speak of."""
-    if plain(column.name) != "target" or "text" not in choice.chosen:
+    if column_key(column.name) != "target" or "text" not in choice.chosen:
         return False
-    texts = choice.header.samples(choice.header.split(choice.chosen["text"]))[0]
+    texts = choice.header.first_values(choice.header.split(choice.chosen["text"]))[0]
     pairs = zip(column, texts, strict=False)
     mentions = [len(word) > 2 and word.casefold() in str(text).casefold() for word, text in pairs if word]
     return sum(mentions) > len(mentions) / 2
@@ -61,10 +61,10 @@ def _holds_other_classes(column: pl.Series, labels: pl.Series) -> bool:
 def unnamed_labels_fault(choice: ColumnChoice) -> Fault | None:
     """Return a fault if some column could hold labels, in a file where none has a usual name for them."""
     header, free = choice.header, _label_candidates(choice)
-    fields = [name for name in header.inner if header.path(name).column in free]
-    free += [name for name in fields if LABEL_HINT.search(plain(name.rpartition(".")[2]))]
-    samples = header.samples([name for name in free if not _NEVER_LABELS.fullmatch(plain(name))])
-    text = choice.rank("text", choice.faults["text"], [*free, *header.inner])[:1] if "text" in choice.faults else []
+    fields = [name for name in header.fields if header.path(name).column in free]
+    free += [name for name in fields if LABEL_HINT.search(column_key(name.rpartition(".")[2]))]
+    samples = header.first_values([name for name in free if not _NEVER_LABELS.fullmatch(column_key(name))])
+    text = choice.rank("text", choice.faults["text"], [*free, *header.fields])[:1] if "text" in choice.faults else []
     names = (column.name for column in samples if column.name not in text and could_be_classes(column))
     if not (plausible := choice.model_columns().without(names)):
         return None
@@ -75,7 +75,9 @@ def unnamed_labels_fault(choice: ColumnChoice) -> Fault | None:
 def _label_candidates(choice: ColumnChoice) -> list[str]:
     """Return the columns without a role, and the slices that are named like labels."""
     taken = {
-        name for role, name in choice.chosen.items() if not (role.startswith(SLICE) and LABEL_HINT.search(plain(name)))
+        name
+        for role, name in choice.chosen.items()
+        if not (role.startswith(SLICE) and LABEL_HINT.search(column_key(name)))
     }
     taken.update(choice.chosen.get("logits", "").split(","))
     return [name for name in choice.header.columns if name not in taken]
@@ -84,13 +86,13 @@ def _label_candidates(choice: ColumnChoice) -> list[str]:
 def rival_truth_fault(choice: ColumnChoice) -> Fault | None:
     """Return a fault if a model may have written the chosen labels. A pipeline calls its prediction `label`."""
     label, free, model_columns = choice.chosen["label"], _label_candidates(choice), choice.model_columns()
-    if TRUTH_HINT.search(plain(label)) or not free or len(choice.header.split(label)) > 1:
+    if TRUTH_HINT.search(column_key(label)) or not free or len(choice.header.split(label)) > 1:
         return None
     is_prediction = label in model_columns
-    is_suspect = is_prediction or any(plain(name) in ("score", "confidence") for name in free)
-    if not (names := [name for name in free if is_suspect or TRUTH_HINT.search(plain(name))]):
+    is_suspect = is_prediction or any(column_key(name) in ("score", "confidence") for name in free)
+    if not (names := [name for name in free if is_suspect or TRUTH_HINT.search(column_key(name))]):
         return None
-    labels, *others = map(labels_or_nulls, choice.header.samples([label, *names]))
+    labels, *others = map(labels_or_nulls, choice.header.first_values([label, *names]))
     if not (rivals := model_columns.without(other.name for other in others if _disagrees(labels, other))):
         return None
     kind = "rival_truth"
@@ -104,11 +106,11 @@ def rival_truth_fault(choice: ColumnChoice) -> Fault | None:
 def _disagrees(labels: pl.Series, other: pl.Series) -> bool:
     """Return whether the other column names the same classes as the labels, but another class for some rows."""
     pairs = pl.DataFrame({"label": labels, "other": other}).drop_nulls().unique()
-    classes, other_classes = ({folded(value) for value in column} for column in pairs)
-    is_named_truth = bool(TRUTH_HINT.search(plain(other.name)))
+    classes, other_classes = ({casefold_label(value) for value in column} for column in pairs)
+    is_named_truth = bool(TRUTH_HINT.search(column_key(other.name)))
     if len(classes & other_classes) > len(other_classes) / 2 and (is_named_truth or len(other_classes) > 1):
-        return any(folded(label) != folded(value) for label, value in pairs.rows())
-    if not is_named_truth or "annotator" in plain(other.name) or other_classes <= {"true", "false"}:
+        return any(casefold_label(label) != casefold_label(value) for label, value in pairs.rows())
+    if not is_named_truth or "annotator" in column_key(other.name) or other_classes <= {"true", "false"}:
         return False
     may_be_other_spelling = len(classes) / 2 <= len(other_classes) <= 2 * len(classes)
     return may_be_other_spelling and pairs.height > max(len(classes), len(other_classes))

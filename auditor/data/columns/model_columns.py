@@ -26,9 +26,9 @@ MECHANICAL_TURK = "Answer."
 """What its workers' columns start with."""
 
 
-def is_named_for_decisions(name: str) -> bool:
+def is_named_for_predictions(name: str) -> bool:
     """
-    >>> [is_named_for_decisions(name) for name in ("predictedLabel", "llm.label", "gold_answer", "fulfillment_type")]
+    >>> [is_named_for_predictions(name) for name in ("predictedLabel", "llm.label", "gold_answer", "fulfillment_type")]
     [True, True, False, False]
     """
     return bool(_PREDICTED.search(_words(name)) or (_BY_A_MODEL.search(_words(name)) and not is_named_for_people(name)))
@@ -49,7 +49,7 @@ class ModelColumns:
         self._header, self._chosen, self._options = header, chosen, options
 
     def __contains__(self, name: str) -> bool:
-        return is_named_for_decisions(name) or self._header.is_scored(name) or self._follows_the_model(name)
+        return is_named_for_predictions(name) or self._header.is_scored(name) or self._follows_the_model(name)
 
     def without(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name not in self]
@@ -60,9 +60,9 @@ class ModelColumns:
         header, predictions = self._header, list[pl.Series]()
         with suppress(BadValue):  # it is reported when the rows are read
             logged = [self._chosen[role] for role in ("answer", "prediction") if role in self._chosen]
-            predictions += map(as_answers, header.samples(logged))
+            predictions += map(as_answers, header.first_values(logged))
             if "logits" in self._chosen:
-                scores = header.samples(header.split(self._chosen["logits"]))
+                scores = header.first_values(header.split(self._chosen["logits"]))
                 logits = ScoreReader(scores, (), self._options, ()).read(scores)
                 predictions.append(
                     pl.Series(logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits.argmax(axis=1))
@@ -71,7 +71,9 @@ class ModelColumns:
 
     def _follows_the_model(self, name: str) -> bool:
         with suppress(BadValue):
-            return any(_follows(as_answers(self._header.samples([name])[0]), logged) for logged in self._predictions)
+            return any(
+                _follows(as_answers(self._header.first_values([name])[0]), logged) for logged in self._predictions
+            )
         return False
 
 

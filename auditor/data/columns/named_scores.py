@@ -11,8 +11,8 @@ import polars as pl
 from auditor.core.messages import Message, RowText
 from auditor.data.columns.vectors import is_spark_vector
 from auditor.data.files.formats import to_array
-from auditor.data.files.names import NameIndex, natural_order, plain
-from auditor.data.files.nested import parsed
+from auditor.data.files.names import NameIndex, column_key, natural_order
+from auditor.data.files.nested import parse_nested
 from auditor.data.files.values import BadValue, UnclearValue, all_null, as_text, quoted, record_fields
 
 _NAME_HINT = re.compile("label|name|class|categor|intent|answer|token|key", re.IGNORECASE)
@@ -27,7 +27,7 @@ _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 _NAME_THEN_NUMBER = re.compile(rf"\s*([^\W\d][^,;|()\[\]]{{0,200}}?)[\s:=]+({_NUMBER})(?:\s*[,;|]|\s+(?![-\d])|\s*$)")
 
 
-def with_records(column: pl.Series) -> pl.Series:
+def parse_records(column: pl.Series) -> pl.Series:
     """Parse a column whose text spells records, or names beside numbers. Any other column is returned as it is."""
     if column.dtype not in (pl.String, pl.Categorical) or not column.count():
         return column
@@ -43,12 +43,12 @@ def with_records(column: pl.Series) -> pl.Series:
 
 def _parse_records(text: str) -> Any:
     """Return the records in a text, or None. Its names and numbers may stand in pairs, in two lists, or in turn."""
-    value = inner = parsed(text)
+    value = inner = parse_nested(text)
     while isinstance(inner, list) and inner:
         inner = inner[0]
     if isinstance(inner, dict) or (value == [] and text):
         return {str(key): item for key, item in value.items()} if isinstance(value, dict) else value
-    names, numbers = parsed(f"[{','.join(_QUOTED.findall(text))}]"), re.findall(_NUMBER, _QUOTED.sub(" ", text))
+    names, numbers = parse_nested(f"[{','.join(_QUOTED.findall(text))}]"), re.findall(_NUMBER, _QUOTED.sub(" ", text))
     if not _NAME_THEN_NUMBER.sub("", text):
         names, numbers = map(list, zip(*_NAME_THEN_NUMBER.findall(text), strict=True))
     fits = len(names) == len(numbers) > 0 and "device=" not in text
@@ -57,7 +57,7 @@ def _parse_records(text: str) -> Any:
 
 def named_scores(column: pl.Series) -> pl.DataFrame | None:
     """Return the `row`, `name` and `score` of every entry, or None if the column has no such form."""
-    frame = with_records(column).alias("entry").to_frame().with_row_index("row")
+    frame = parse_records(column).alias("entry").to_frame().with_row_index("row")
     if not record_fields(frame["entry"]) or is_spark_vector(frame["entry"]):
         return None
     frame = frame.with_columns(entry=_first_position(frame["entry"]))
@@ -129,8 +129,8 @@ def _tied_keys(column: str, name_key: str, keys: list[str]) -> UnclearValue:
 def _likeliest_scores(hinted: list[pl.Series]) -> list[pl.Series]:
     """Return the field that holds the score, or all that could. A logit and its probability rank the classes alike."""
     numbers = [field for field in hinted if _item_type(field).is_numeric()] or hinted[:1]
-    final = [field for field in numbers if _FINAL_SCORE.fullmatch(plain(field.name))]
-    rivals = final or [field for field in numbers if _OTHER_SCORE.fullmatch(plain(field.name))][:1] or numbers
+    final = [field for field in numbers if _FINAL_SCORE.fullmatch(column_key(field.name))]
+    rivals = final or [field for field in numbers if _OTHER_SCORE.fullmatch(column_key(field.name))][:1] or numbers
     return rivals[:1] if all(field.equals(rivals[0]) for field in rivals) else rivals
 
 
@@ -141,7 +141,7 @@ def aliases(entries: pl.DataFrame, known: Sequence[str]) -> list[str]:
     """
     spellings = defaultdict(list)
     for name in entries["name"].unique().sort():
-        spellings[plain(name)].append(name)
+        spellings[column_key(name)].append(name)
     twins = [names for names in spellings.values() if len(names) > 1 and _have_equal_scores(entries, names)]
     index = NameIndex(set(known))
     votes = [name.isidentifier() for names in twins for name in names if index.find(name) is not None]

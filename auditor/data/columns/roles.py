@@ -14,16 +14,16 @@ from auditor.core.settings import AuditedColumns, Columns
 from auditor.data.columns.answers import as_answers
 from auditor.data.columns.choice import ColumnChoice, Fault, refusal
 from auditor.data.columns.label_rivals import rival_labels, rival_truth_fault, unnamed_labels_fault
-from auditor.data.columns.model_columns import is_named_for_decisions
+from auditor.data.columns.model_columns import is_named_for_predictions
 from auditor.data.columns.text_rivals import chat_fault, rival_text_fault, text_readings
 from auditor.data.columns.tool_columns import (
     GROUND_TRUTH,
     acceptance_role,
     annotation_fields,
-    kept_column,
+    imported_columns,
     sample_weight_column,
 )
-from auditor.data.files.names import plain
+from auditor.data.files.names import column_key
 from auditor.data.files.nested import Header
 from auditor.data.files.values import quoted
 from auditor.data.labels.ticks import are_ticks, label_columns
@@ -42,7 +42,7 @@ ROLES = (
     "stratum",
 )
 # Two names of a role's first line in one file are a tie. Its second line counts only where the first finds nothing.
-USUAL = {
+USUAL_NAMES = {
     "id": ["id"],
     "text": [
         "text sentence review utterance message content body tweet question query premise "
@@ -70,8 +70,10 @@ _NOT_BY_PEOPLE = re.compile(
 def known_column_test(options: Columns) -> Callable[[str], bool]:
     """Return a test of whether a cell names a text, label or logits column. A file's header is found by it."""
     given = (options.text_column, options.label_column, options.logits_column)
-    names = {plain(name) for name in given if name} | set(" ".join(USUAL["text"] + USUAL["label"]).split())
-    return lambda cell: plain(cell) in names
+    names = {column_key(name) for name in given if name} | set(
+        " ".join(USUAL_NAMES["text"] + USUAL_NAMES["label"]).split()
+    )
+    return lambda cell: column_key(cell) in names
 
 
 def choose_columns(header: Header, options: Columns, slices_optional: bool, label_optional: bool) -> dict[str, str]:
@@ -87,7 +89,7 @@ def choose_columns(header: Header, options: Columns, slices_optional: bool, labe
         if name:
             is_optional = slices_optional and (role == "prediction" or role.startswith(SLICE))
             _choose_given(choice, role, name, is_optional)
-    for role in USUAL:
+    for role in USUAL_NAMES:
         if given[role] is None:
             _choose_usual(choice, role)
     _complete_text(choice)
@@ -160,7 +162,7 @@ def _is_listed(header: Header, name: str) -> bool:
     """Return whether the column or field has a list in each row."""
     if len(header.split(name)) > 1:
         return False
-    return header.path(name).listed or any(field.startswith(f"{name}.last_user.") for field in header.inner)
+    return header.path(name).is_in_list or any(field.startswith(f"{name}.last_user.") for field in header.fields)
 
 
 def _tie(names: list[str], what: str) -> Fault:
@@ -178,9 +180,9 @@ def _tied_labels(names: list[str], choice: ColumnChoice) -> Fault:
 
 def _second_texts(header: Header, chosen: dict[str, str]) -> list[str]:
     parent, _, first = chosen["text"].rpartition(".")
-    second = ("textpair", _SECOND_TEXTS.get(plain(first)))
-    names = header.columns if chosen["text"] in header.columns else header.inner
-    return [name for name in names if plain(name.removeprefix(parent)) in second and name not in chosen.values()]
+    second = ("textpair", _SECOND_TEXTS.get(column_key(first)))
+    names = header.columns if chosen["text"] in header.columns else header.fields
+    return [name for name in names if column_key(name.removeprefix(parent)) in second and name not in chosen.values()]
 
 
 def _with_ticks(matches: list[str], choice: ColumnChoice) -> list[str]:
@@ -188,10 +190,10 @@ def _with_ticks(matches: list[str], choice: ColumnChoice) -> list[str]:
     free = [name for name in choice.free_columns() if "," not in name]
     if not (ticks := label_columns(free, [*choice.options.classes, *choice.options.label_map])):
         return matches
-    if not choice.options.multi_label and (matches or not are_ticks(choice.header.samples(ticks))):
+    if not choice.options.multi_label and (matches or not are_ticks(choice.header.first_values(ticks))):
         return matches
     matches = [name for name in matches if name not in ticks]
-    is_sheet = [plain(name) for name in matches] == ["label"] and NO_LABEL in map(plain, ticks)
+    is_sheet = [column_key(name) for name in matches] == ["label"] and NO_LABEL in map(column_key, ticks)
     return [",".join([*matches, *ticks])] if is_sheet or not matches else matches
 
 
@@ -199,17 +201,17 @@ def _match(name: str, header: Header) -> list[str]:
     """Return what a name could mean: a column or a field, as spelt or nearly so, or a field by its last part alone."""
     if name in header.columns:
         return [name]
-    if columns := [column for column in header.columns if plain(column) == plain(name)]:
+    if columns := [column for column in header.columns if column_key(column) == column_key(name)]:
         return columns
-    if name in header.inner:
+    if name in header.fields:
         return [name]
-    fields = [field for field in (*header.columns, *header.inner) if "." in field]
-    return [field for field in fields if plain(name) in (plain(field), plain(field.rpartition(".")[2]))]
+    fields = [field for field in (*header.columns, *header.fields) if "." in field]
+    return [field for field in fields if column_key(name) in (column_key(field), column_key(field.rpartition(".")[2]))]
 
 
 def _match_list(name: str, header: Header) -> list[str]:
     """Like `_match`, for a name that may list columns with commas and `*`. Such a list is one match."""
-    is_one_name = "," not in name or plain(name) in map(plain, header.columns)
+    is_one_name = "," not in name or column_key(name) in map(column_key, header.columns)
     if name in header.columns or (is_one_name and "*" not in name):
         return _match(name, header)
     parts = [part.strip() for part in name.split(",")]
@@ -218,20 +220,26 @@ def _match_list(name: str, header: Header) -> list[str]:
 
 
 def _match_pattern(pattern: str, header: Header) -> list[str]:
-    loose = re.compile(".*".join(re.escape(plain(part)) for part in pattern.split("*")))
-    return fnmatch.filter(header.columns, pattern) or [name for name in header.columns if loose.fullmatch(plain(name))]
+    loose = re.compile(".*".join(re.escape(column_key(part)) for part in pattern.split("*")))
+    return fnmatch.filter(header.columns, pattern) or [
+        name for name in header.columns if loose.fullmatch(column_key(name))
+    ]
 
 
 def _match_label(name: str, header: Header) -> list[str]:
     """Like `_match_list`, but a list gains any column `none`, and a field of the model's must be named in full."""
     if name not in header.columns and ("," in name or "*" in name):
-        none = [column for column in header.columns if plain(column) == NO_LABEL]
+        none = [column for column in header.columns if column_key(column) == NO_LABEL]
         return [",".join(dict.fromkeys([*match.split(","), *none])) for match in _match_list(name, header)]
-    return [match for match in _match(name, header) if plain(match) == plain(name) or not _is_prediction(match, header)]
+    return [
+        match
+        for match in _match(name, header)
+        if column_key(match) == column_key(name) or not _is_prediction(match, header)
+    ]
 
 
 def _is_prediction(name: str, header: Header) -> bool:
-    return is_named_for_decisions(name) or header.is_scored(name)
+    return is_named_for_predictions(name) or header.is_scored(name)
 
 
 def _usual(role: str, header: Header, taken: Collection[str]) -> list[str]:
@@ -240,13 +248,17 @@ def _usual(role: str, header: Header, taken: Collection[str]) -> list[str]:
     def free(names: Iterable[str]) -> list[str]:
         return [name for name in names if not any(name == used or name.startswith(f"{used}.") for used in taken)]
 
-    for line in USUAL[role]:
-        names = [name for name in free(header.columns) if plain(name) in line.split() and not header.is_scored(name)]
+    for line in USUAL_NAMES[role]:
+        names = [
+            name for name in free(header.columns) if column_key(name) in line.split() and not header.is_scored(name)
+        ]
         if names:
             return names
     if role == "id":
         return []
-    fields = free(dict.fromkeys([*(name for name in header.columns if "." in name or name == "accept"), *header.inner]))
+    fields = free(
+        dict.fromkeys([*(name for name in header.columns if "." in name or name == "accept"), *header.fields])
+    )
     fields = [name for name in fields if not _NOT_BY_PEOPLE.search(name.casefold()) and not header.path(name).is_turn]
     if role == "label":
         fields = [name for name in fields if not _is_prediction(name, header)]
@@ -254,8 +266,8 @@ def _usual(role: str, header: Header, taken: Collection[str]) -> list[str]:
         return _leaves(names, names)
     if "source" in header.columns and any(name.endswith(GROUND_TRUTH) for name in fields):
         return ["source"]
-    fields = _leaves([name for name in fields if not header.path(name).listed], header.inner)
-    return [name for name in fields if plain(name.rpartition(".")[2]) in USUAL["text"][0].split()]
+    fields = _leaves([name for name in fields if not header.path(name).is_in_list], header.fields)
+    return [name for name in fields if column_key(name.rpartition(".")[2]) in USUAL_NAMES["text"][0].split()]
 
 
 def _leaves(names: list[str], fields: Collection[str]) -> list[str]:
@@ -268,8 +280,8 @@ def _is_named_for_labels(field: str) -> bool:
     >>> [_is_named_for_labels(field) for field in ("meta.intent.name", "label.user")]
     [True, False]
     """
-    parts = [plain(part) for part in field.split(".") if plain(part) not in _WRAPPERS]
-    return bool(parts) and parts[-1] in USUAL["label"][0].split()
+    parts = [column_key(part) for part in field.split(".") if column_key(part) not in _WRAPPERS]
+    return bool(parts) and parts[-1] in USUAL_NAMES["label"][0].split()
 
 
 def choose_label_columns(header: Header, options: AuditedColumns) -> dict[str, str]:
@@ -278,12 +290,12 @@ def choose_label_columns(header: Header, options: AuditedColumns) -> dict[str, s
     # A labelling tool gives each task an id of its own, and keeps ours among its data.
     ids = [name for name in _match(options.id_column or "data.id", header) if "." in name]
     if len(ids) != 1:
-        ids = kept_column(header, options.id_column or "id") or kept_column(header, "id")
+        ids = imported_columns(header, options.id_column or "id") or imported_columns(header, "id")
     matches = {
         "id": ids,
         "label": _with_ticks(given_label or _label_file_labels(header), ColumnChoice(header, options)),
-        "weight": kept_column(header, options.weight_column or "weight") or kept_column(header, "weight"),
-        "sample": kept_column(header, "sample"),
+        "weight": imported_columns(header, options.weight_column or "weight") or imported_columns(header, "weight"),
+        "sample": imported_columns(header, "sample"),
     }
     chosen = {role: names[0] for role, names in matches.items() if names}
     chosen |= _label_file_texts(header, options, chosen)
@@ -293,7 +305,7 @@ def choose_label_columns(header: Header, options: AuditedColumns) -> dict[str, s
             raise InputError("tied_columns", template, file=header.file, role=role, columns=RowText(*names))
         is_needed = role == "label" or (role == "id" and ("text" not in chosen or "sample" in chosen))
         if is_needed and not names:
-            others = RowText(*(name for name in header.columns if not is_named_for_decisions(name)), most=20)
+            others = RowText(*(name for name in header.columns if not is_named_for_predictions(name)), most=20)
             template = '$file: none of the columns $columns is the $role column. Call one "$role".'
             raise InputError("label_file_lacks_column", template, file=header.file, role=role, columns=others)
     if not given_label and (fault := rival_truth_fault(ColumnChoice(header, options, chosen))):
@@ -306,14 +318,16 @@ def _label_file_labels(header: Header) -> list[str]:
     """Return the usual label columns, preferring filled ones: a tool returns a sheet's empty column beside its own."""
     usual = _usual("label", header, ())
     filled = (
-        [column.name for column in header.samples(usual) if as_answers(column).count()] if len(usual) > 1 else usual
+        [column.name for column in header.first_values(usual) if as_answers(column).count()]
+        if len(usual) > 1
+        else usual
     )
-    return [name for name in filled if plain(name) == "label"] or filled or usual
+    return [name for name in filled if column_key(name) == "label"] or filled or usual
 
 
 def _label_file_texts(header: Header, options: AuditedColumns, chosen: dict[str, str]) -> dict[str, str]:
     names = [*_match(options.text_column or "text", header), *_usual("text", header, chosen.values())]
-    texts = [column.name for column in header.samples(names) if column.dtype == pl.String]
+    texts = [column.name for column in header.first_values(names) if column.dtype == pl.String]
     if not (texts := [name for name in texts if name not in chosen.values()]):
         return {}
     seconds = _match(options.text_pair_column, header) if options.text_pair_column else []

@@ -9,7 +9,7 @@ from scipy.special import logit
 from auditor.core.messages import Message
 from auditor.core.records.rows import Array
 from auditor.data.columns.vectors import FULL_LIST
-from auditor.data.files.values import BadValue, quoted, refuse
+from auditor.data.files.values import BadValue, quoted, refuse_rows
 
 ENOUGH_ROWS = 20
 """So many rows do not share a pattern by chance."""
@@ -32,7 +32,7 @@ class ScoreScale(ABC):
         is_partial, has_enough_rows = listed.size < first.size, len(first) >= ENOUGH_ROWS
         non_negative = listed.min(initial=1) >= 0
         in_range = non_negative and listed.max(initial=0) <= 1 + ROUNDING
-        self.single: bool = first.shape[1] == 1
+        self.is_single_score: bool = first.shape[1] == 1
         self.is_stated = stated is not None
         if has_enough_rows and non_negative and not stated:
             self._refuse_other_numbers(first, listed, column)
@@ -42,7 +42,7 @@ class ScoreScale(ABC):
             remedy = "Log it as the baseline's rows were, or check --single-score."
             raise BadValue(column, None, fact, remedy, "not_stated_scale")
 
-        self._is_softmax = not self.single and non_negative and _sums_to_one(first.clip(0)).mean() > 0.98
+        self._is_softmax = not self.is_single_score and non_negative and _sums_to_one(first.clip(0)).mean() > 0.98
         self._are_logarithms = (self.is_absolute and stated == LOG_PROBABILITY) or (
             named and self._is_log_softmax(first)
         )
@@ -54,12 +54,20 @@ class ScoreScale(ABC):
         self.are_independent: bool | None = None  # whether each class has its own probability, if the rows show it
         if are_probabilities and (not is_partial or (first.clip(0).sum(axis=1) > 1.1).any()):
             self.are_independent = not self._is_softmax
-        self.frozen = self.kind if self.is_absolute or self.are_independent else None  # a few rows could not show it
+        self.kind_for_baseline = (
+            self.kind if self.is_absolute or self.are_independent else None
+        )  # a few rows could not show it
         self.forms = [self._truncation(first)] if has_enough_rows else [self._truncation(first), _VARYING]
 
         self.notes: list[Message] = []
         if self.kind != "logit" or self.is_absolute:
-            classes = "the second class" if self.single else "each class separately" if self.frozen else "each class"
+            classes = (
+                "the second class"
+                if self.is_single_score
+                else "each class separately"
+                if self.kind_for_baseline
+                else "each class"
+            )
             template = f"Column $column was read as the $scale of {classes}."
             self.notes.append(Message("score_scale", template, column=quoted(column), scale=self.kind))
         if is_partial:
@@ -84,17 +92,17 @@ class ScoreScale(ABC):
     def _refuse_other_numbers(self, first: Array, listed: Array, column: str) -> None:
         """Refuse values, none of them negative, that look like predicted classes, percentages or confidences."""
         exceeds_one = listed.max(initial=0) > 1 + ROUNDING
-        if self.single and (listed == listed.round()).all():
+        if self.is_single_score and (listed == listed.round()).all():
             kind, fact = "scores_are_classes", "one integer per row, like predicted classes"
         elif exceeds_one and (self.is_absolute or _sums_to_one(first / 100).all()):
             kind, fact = "scores_are_percentages", "scores that are never negative and some over 1, like percentages"
-        elif self.single and listed.min() >= 0.5:
+        elif self.is_single_score and listed.min() >= 0.5:
             kind = "scores_are_confidences"
             fact = "one number per row, never under 0.5, like the confidence of a prediction"
         else:
             return
         remedy = "Give logits, or probabilities from 0 to 1."
-        if self.single:
+        if self.is_single_score:
             remedy += (
                 " For a predicted class and its confidence, name both columns, as in --logits-column answer,confidence."
             )
@@ -107,8 +115,8 @@ class ScoreScale(ABC):
         if must_sum_to_one:
             bad |= ~_sums_to_one(probabilities)
         fact = "in a row that does not hold probabilities, unlike the first rows"
-        refuse(column, bad, fact, _ONE_SCALE, "mixed_scales")
-        return np.hstack([1 - probabilities, probabilities]) if self.single else probabilities
+        refuse_rows(column, bad, fact, _ONE_SCALE, "mixed_scales")
+        return np.hstack([1 - probabilities, probabilities]) if self.is_single_score else probabilities
 
 
 class MultiLabelScale(ScoreScale):
@@ -130,16 +138,16 @@ class SingleLabelScale(ScoreScale):
 
     @property
     def is_absolute(self) -> bool:
-        return self.single
+        return self.is_single_score
 
     def logits(self, scores: Array, column: pl.Series) -> Array:
         unlisted = scores == UNLISTED
         if not self._are_logarithms:
-            refuse(column, np.asarray(unlisted.all(axis=1)), "which scores no class", FULL_LIST, "no_scores")
+            refuse_rows(column, np.asarray(unlisted.all(axis=1)), "which scores no class", FULL_LIST, "no_scores")
         if self.kind == "logit":
             return self._checked_logits(scores, column)
         probabilities = self._probabilities(scores, column, must_sum_to_one=self._is_softmax and not unlisted.any())
-        if unlisted.any() and not self.single:
+        if unlisted.any() and not self.is_single_score:
             remainder = 1 - probabilities.sum(axis=1, keepdims=True)
             equal_share = remainder / np.maximum(unlisted.sum(axis=1, keepdims=True), 1)
             under_listed = np.where(unlisted, 1, probabilities).min(axis=1, keepdims=True) * np.float32(0.999)
@@ -149,12 +157,14 @@ class SingleLabelScale(ScoreScale):
     def _checked_logits(self, scores: Array, column: pl.Series) -> Array:
         fact = "which leaves out classes, and holds no probabilities"
         remedy = "Log all logits, or the best probabilities."
-        refuse(column, (scores == UNLISTED).any(axis=1), fact, remedy, "incomplete_logits")
-        if self.single:
+        refuse_rows(column, (scores == UNLISTED).any(axis=1), fact, remedy, "incomplete_logits")
+        if self.is_single_score:
             return np.hstack([np.zeros_like(scores), scores])
         running_count = np.concatenate([[0], np.cumsum(_sums_to_one(scores))])
         starts_run = running_count[ENOUGH_ROWS:] - running_count[:-ENOUGH_ROWS] == ENOUGH_ROWS
-        refuse(column, starts_run, "the first of many rows of probabilities among logits", _ONE_SCALE, "mixed_scales")
+        refuse_rows(
+            column, starts_run, "the first of many rows of probabilities among logits", _ONE_SCALE, "mixed_scales"
+        )
         return scores
 
     def _is_log_softmax(self, first: Array) -> bool:

@@ -14,16 +14,16 @@ from auditor.data.columns.named_scores import (
     column_classes,
     fallback_mask,
     named_scores,
+    parse_records,
     position_of,
     sorted_classes,
-    with_records,
 )
 from auditor.data.columns.score_scale import ENOUGH_ROWS, UNLISTED, MultiLabelScale, SingleLabelScale
 from auditor.data.columns.tokens import require_one_position, require_whole_classes
 from auditor.data.columns.vectors import FULL_LIST, NOT_FINITE, as_matrix, require_finite
-from auditor.data.files.names import MAX_CLASSES, NameIndex, folded, plain, tidy
-from auditor.data.files.nested import parsed
-from auditor.data.files.values import BadValue, all_null, as_name, as_numbers, quoted, record_fields, refuse
+from auditor.data.files.names import MAX_CLASSES, NameIndex, casefold_label, column_key, tidy_label
+from auditor.data.files.nested import parse_nested
+from auditor.data.files.values import BadValue, all_null, as_name, as_numbers, quoted, record_fields, refuse_rows
 from auditor.data.labels.cells import is_no_label
 
 _ONE_NUMBER = r"^\s*([a-z][\w.]*\()?[-+]?[\d.]+(e[-+]?\d+)?(\)|\s*%)?\s*$"
@@ -44,7 +44,7 @@ class ScoreReader:
         self.classes: list[str] = []  # in the order of the logits, where the scores carry names
         self.aliases: list[str] = []
         self.notes: list[Message] = []
-        self.has_token_key = "token" in record_fields(with_records(first[0]))
+        self.has_token_key = "token" in record_fields(parse_records(first[0]))
         self.are_tokens = self._by_position = False
         self._options, self._mapped = options, NameIndex(options.label_map)
         self._order, self._width = list(range(len(first))), None
@@ -87,7 +87,7 @@ class ScoreReader:
         if self._are_number_columns:
             numbers = [require_finite(column, as_numbers(column).astype(np.float32)[:, None]) for column in columns]
             return np.hstack([numbers[index] for index in self._order])
-        return self._matrix_of_entries(columns) if self.classes else as_matrix(with_records(columns[0]), self._width)
+        return self._matrix_of_entries(columns) if self.classes else as_matrix(parse_records(columns[0]), self._width)
 
     def _match_columns(self, columns: list[str], labels: Sequence[str]) -> None:
         """Order the columns by the classes or numbers in their names, or else leave them in the order given."""
@@ -139,7 +139,7 @@ class ScoreReader:
                 best = entries.sort("score", descending=True).unique("row", keep="first")["name"]
                 require_whole_classes(self.name, best, names, expected, label_map)
         labels_among_tokens = _among(labels, [*names, *label_map.values()]) if self.are_tokens else []
-        self.classes = list(classes) or sorted_classes(map(tidy, labels_among_tokens or names))
+        self.classes = list(classes) or sorted_classes(map(tidy_label, labels_among_tokens or names))
         self._index = NameIndex(self.classes)
         if len(self.classes) < 2:
             remedy, scored = "Name all classes with --classes.", RowText(*self.classes)
@@ -164,8 +164,8 @@ class ScoreReader:
         column, entries = columns[0], self._entries(columns)
         entries = _NO_ENTRIES if entries is None else entries
         unread = np.bincount(entries["row"], minlength=len(column)) == 0
-        unread[unread] = [not _lists_nothing(parsed(cell)) for cell in column.filter(unread).to_list()]
-        refuse(column, unread, "not scores with their classes' names", "Log every row in one form.", "mixed_forms")
+        unread[unread] = [not _lists_nothing(parse_nested(cell)) for cell in column.filter(unread).to_list()]
+        refuse_rows(column, unread, "not scores with their classes' names", "Log every row in one form.", "mixed_forms")
         entries = entries.filter(~self._is_other_answer(entries))
         index_of = {name: self._class_index(name) for name in entries["name"].unique()}
         for name, index in index_of.items():
@@ -176,14 +176,18 @@ class ScoreReader:
                 raise BadValue(column.name, row, fact, remedy, "unknown_scored_class", name=RowText(name))
         rows, scores = entries["row"].to_numpy(), entries["score"].cast(pl.Float32).to_numpy()
         indices = entries["name"].replace_strict(index_of, return_dtype=pl.Int64).to_numpy()
-        refuse(column, np.bincount(rows, ~np.isfinite(scores), len(column)) > 0, NOT_FINITE, FULL_LIST, "bad_vector")
+        refuse_rows(
+            column, np.bincount(rows, ~np.isfinite(scores), len(column)) > 0, NOT_FINITE, FULL_LIST, "bad_vector"
+        )
         matrix = np.full((len(column), len(self.classes)), UNLISTED, np.float32)
         if self.are_tokens:  # a class may stand as several tokens
             np.logaddexp.at(matrix, (rows, indices), scores)
         else:
             matrix[rows, indices] = scores
             repeats = (matrix > UNLISTED).sum(axis=1) < np.bincount(rows, minlength=len(column))
-            refuse(column, repeats, "which scores a class twice", "Log one result in each row.", "class_scored_twice")
+            refuse_rows(
+                column, repeats, "which scores a class twice", "Log one result in each row.", "class_scored_twice"
+            )
         return matrix
 
 
@@ -192,13 +196,13 @@ def _lists_nothing(cell: Any) -> bool:
 
 
 def _among(names: Iterable[str], others: Iterable[str]) -> list[str]:
-    index = NameIndex(set(map(folded, others)))
+    index = NameIndex(set(map(casefold_label, others)))
     return [name for name in names if index.find(name) is not None]
 
 
 def _similar_class(name: str, classes: list[str]) -> int | None:
     """Return the index of the only class whose name contains this one, or is contained in it."""
-    pairs = (sorted((plain(name), plain(other)), key=len) for other in classes)
+    pairs = (sorted((column_key(name), column_key(other)), key=len) for other in classes)
     indices = [index for index, (shorter, longer) in enumerate(pairs) if len(shorter) > 2 and shorter in longer]
     return indices[0] if len(indices) == 1 else None
 

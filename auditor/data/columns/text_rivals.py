@@ -7,7 +7,7 @@ import polars as pl
 from auditor.core.errors import Options
 from auditor.core.messages import Message, RowText
 from auditor.data.columns.choice import ColumnChoice, Fault
-from auditor.data.files.names import plain
+from auditor.data.files.names import column_key
 from auditor.data.files.nested import Header
 from auditor.data.files.values import quoted
 
@@ -29,12 +29,12 @@ def rival_text_fault(choice: ColumnChoice) -> Fault | None:
     taken = header.split_all(choice.chosen.values())
     siblings = [
         name
-        for name in (header.columns if text in header.columns else header.inner)
+        for name in (header.columns if text in header.columns else header.fields)
         if name.startswith(parent) and "." not in name.removeprefix(parent) and name not in taken
     ]
-    if plain(text.removeprefix(parent)) not in _FIRST_OF_TWO:
-        siblings = [name for name in siblings if _PARTS_OF_A_TEXT.fullmatch(plain(name.removeprefix(parent)))]
-    texts, *others = header.samples([text, *siblings])
+    if column_key(text.removeprefix(parent)) not in _FIRST_OF_TWO:
+        siblings = [name for name in siblings if _PARTS_OF_A_TEXT.fullmatch(column_key(name.removeprefix(parent)))]
+    texts, *others = header.first_values([text, *siblings])
     others = [other for other in others if _is_prose(other) and not other.equals(texts)]
     if "logits" in choice.chosen:  # no model reads the texts, but they tell which rows are repeats
         others = [other for other in others if pl.DataFrame([texts, other]).n_unique() > texts.n_unique()]
@@ -48,11 +48,11 @@ def rival_text_fault(choice: ColumnChoice) -> Fault | None:
 
 def text_readings(header: Header, names: list[str]) -> dict[Message, Options]:
     """Return every reading of the first column with one of the others, as a pair or joined, and of each one alone."""
-    order = [*header.columns, *header.inner]
+    order = [*header.columns, *header.fields]
     readings: dict[Message, Options] = {}
     for other in names[1:]:
         first, second = sorted(
-            [names[0], other], key=lambda name: (not _LEADING.search(plain(name)), order.index(name))
+            [names[0], other], key=lambda name: (not _LEADING.search(column_key(name)), order.index(name))
         )
         both = {"first": quoted(first), "second": quoted(second)}
         as_pair = Message("text_pair", "$first and $second as a pair", **both)
@@ -66,11 +66,11 @@ def text_readings(header: Header, names: list[str]) -> dict[Message, Options]:
 
 def chat_fault(header: Header, requested: str | None) -> Fault | None:
     """Return a fault that offers the turns of a chat, if there is one. `requested` is the value of --text-column."""
-    names = [name for name, path in header.inner.items() if path.is_turn]
+    names = [name for name, path in header.fields.items() if path.is_turn]
     if requested is not None:
         names = [name for name in names if name.split(".")[0] == requested.split(".")[0]]
     distinct: dict[str, pl.Series] = {}
-    for turn in header.samples(names):
+    for turn in header.first_values(names):
         if turn.count() and not any(map(turn.equals, distinct.values())):
             distinct[turn.name] = turn
     readings = {

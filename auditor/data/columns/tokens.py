@@ -6,7 +6,7 @@ import polars as pl
 
 from auditor.core.messages import RowText
 from auditor.data.columns.score_scale import ENOUGH_ROWS
-from auditor.data.files.names import NameIndex, folded, tidy
+from auditor.data.files.names import NameIndex, casefold_label, tidy_label
 from auditor.data.files.values import BadValue, UnclearValue
 
 _USE_ANSWERS = "Log the text of the answer, and name it with --answer-column in place of --logits-column."
@@ -33,17 +33,17 @@ def require_whole_classes(
     never_whole = [name for index, name in enumerate(classes) if index not in predicted]
 
     def started_by(token: str, names: Sequence[str]) -> list[str]:
-        may_be_prefix = len(folded(token)) > 1 and mapped.find(token) is None
-        return [name for name in names if may_be_prefix and folded(name).startswith(folded(token))]
+        may_be_prefix = len(casefold_label(token)) > 1 and mapped.find(token) is None
+        return [name for name in names if may_be_prefix and casefold_label(name).startswith(casefold_label(token))]
 
-    if prefixes := sorted({tidy(token) for token in best.unique() if started_by(token, never_whole)}):
+    if prefixes := sorted({tidy_label(token) for token in best.unique() if started_by(token, never_whole)}):
         truncated = sorted({name for token in prefixes for name in started_by(token, never_whole)})
         fact = "has first tokens that are only the start of a class: $tokens for $classes"
         values = {"tokens": RowText(*prefixes), "classes": RowText(*truncated)}
         if any(len(started_by(token, classes)) > 1 for token in prefixes):
             fact += ". So one token does not tell these classes apart"
             raise BadValue(column, None, fact, _USE_ANSWERS, "shared_first_token", **values)
-        fitting = {tidy(token): started_by(token, classes) for token in sorted(tokens)}
+        fitting = {tidy_label(token): started_by(token, classes) for token in sorted(tokens)}
         pairs = [f"{token}={names[0]}" for token, names in fitting.items() if len(names) == 1 and names[0] in truncated]
         readings = {
             "If each stands for that class:": {"--label-map": pairs},

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import polars as pl
 
 from auditor.core.records.sample import SampleMark
-from auditor.data.files.names import plain
+from auditor.data.files.names import column_key
 from auditor.data.files.nested import Header
 from auditor.data.files.values import as_name
 from auditor.data.labels.cells import STATUS_OF_EACH
@@ -34,7 +34,7 @@ def annotation_fields(names: Collection[str]) -> list[str]:
 
 
 def _holds_choices(name: str) -> bool:
-    parts = [plain(part) for part in name.split(".")]
+    parts = [column_key(part) for part in name.split(".")]
     if parts[0] == "responses":
         return parts[-1] == "value"
     return parts == ["accept"] or parts[-2:] == ["value", "choices"] or parts[-1] == "responses"
@@ -46,15 +46,15 @@ def acceptance_role(header: Header, chosen: dict[str, str]) -> dict[str, str]:
         return {}
     if label + STATUS_OF_EACH in header.columns:
         return {"acceptance": label + STATUS_OF_EACH}
-    if label.endswith(GROUND_TRUTH) and (by_a_person := label.replace(GROUND_TRUTH, BY_A_PERSON)) in header.inner:
+    if label.endswith(GROUND_TRUTH) and (by_a_person := label.replace(GROUND_TRUTH, BY_A_PERSON)) in header.fields:
         return {"acceptance": by_a_person}
     known = dict(VERDICTS)
-    if "responses" in label.split(".") and label.rpartition(".")[0] + STATUS_OF_EACH not in header.inner:
+    if "responses" in label.split(".") and label.rpartition(".")[0] + STATUS_OF_EACH not in header.fields:
         known["status"] = VERDICTS["status"] | RECORD_STATUSES
-    free = [name for name in header.columns if plain(name) in known and name not in chosen.values()]
-    for column in header.samples(free):
-        words = [plain(value) for value in _plain_values(column)]
-        verdicts = [word for word in words if word in known[plain(column.name)]]
+    free = [name for name in header.columns if column_key(name) in known and name not in chosen.values()]
+    for column in header.first_values(free):
+        words = [column_key(value) for value in _plain_values(column)]
+        verdicts = [word for word in words if word in known[column_key(column.name)]]
         if len(verdicts) >= MOSTLY_VERDICTS * len(words) and set(verdicts) - {"default", "edited"}:
             return {"acceptance": column.name}
     return {}
@@ -64,24 +64,24 @@ def _plain_values(column: pl.Series) -> list[str]:
     return [] if column.dtype.is_nested() else as_name(column).drop_nulls().to_list()
 
 
-def kept_column(header: Header, name: str) -> list[str]:
+def imported_columns(header: Header, name: str) -> list[str]:
     """Return the columns of this name or, failing those, the fields in which a tool has kept such a column."""
-    if columns := [column for column in header.columns if plain(column) == plain(name)]:
+    if columns := [column for column in header.columns if column_key(column) == column_key(name)]:
         return columns
     if not any(column.partition(".")[0] in IMPORTED_UNDER for column in header.columns):
         return []
-    wanted = {plain(f"{parent}.{name}") for parent in IMPORTED_UNDER}
-    return [field for field in (*header.columns, *header.inner) if "." in field and plain(field) in wanted]
+    wanted = {column_key(f"{parent}.{name}") for parent in IMPORTED_UNDER}
+    return [field for field in (*header.columns, *header.fields) if "." in field and column_key(field) in wanted]
 
 
 def sample_weight_column(header: Header) -> str | None:
     """Return the column of weights, if the rows are a sheet that `sample` drew."""
-    marks = header.samples(kept_column(header, "sample"))
+    marks = header.first_values(imported_columns(header, "sample"))
     if not any(SampleMark.parse(text) for column in marks for text in _plain_values(column)[:1]):
         return None
-    return next(iter(kept_column(header, "weight")), None)
+    return next(iter(imported_columns(header, "weight")), None)
 
 
-def numbers_its_tasks(columns: Collection[str]) -> bool:
+def is_label_studio_export(columns: Collection[str]) -> bool:
     """Return whether the table is an export of Label Studio, whose column `id` holds its own number for each task."""
     return "annotation_id" in columns or {"data", "annotations"} <= set(columns)

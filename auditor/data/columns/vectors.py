@@ -8,8 +8,8 @@ import polars as pl
 
 from auditor.core.messages import RowText
 from auditor.core.records.rows import Array
-from auditor.data.files.nested import parsed
-from auditor.data.files.values import BadValue, contents, one_field, record_fields, refuse
+from auditor.data.files.nested import parse_nested
+from auditor.data.files.values import BadValue, describe_type, field_advice, record_fields, refuse_rows
 
 MAX_SPARSE_WIDTH = 100_000
 """Without a limit, a sparse vector's few numbers could claim any amount of memory."""
@@ -26,14 +26,14 @@ def is_spark_vector(column: pl.Series) -> bool:
 
 def as_matrix(column: pl.Series, width: int | None) -> Array:
     """Return the lists as a matrix of finite float32. Without a `width`, the first row sets it."""
-    refuse(column, column.is_null().to_numpy(), "not a list of numbers", FULL_LIST, "bad_vector")
+    refuse_rows(column, column.is_null().to_numpy(), "not a list of numbers", FULL_LIST, "bad_vector")
     lists = _as_lists(column)
     inner = getattr(lists.dtype, "inner", None)
     if inner is None or not (inner.is_numeric() or inner in (pl.String, pl.Null)):
-        remedy = one_field(column, "a column of lists of numbers")
-        raise BadValue(column.name, None, f"holds {contents(column)}", remedy, "not_vectors")
+        remedy = field_advice(column, "a column of lists of numbers")
+        raise BadValue(column.name, None, f"holds {describe_type(column)}", remedy, "not_vectors")
     lengths: Array = lists.list.len().fill_null(0).to_numpy()
-    refuse(column, lengths == 0, "an empty list", FULL_LIST, "bad_vector")
+    refuse_rows(column, lengths == 0, "an empty list", FULL_LIST, "bad_vector")
     flat = lists.explode()
     numbers = flat.cast(pl.Float32, strict=False)
     if inner == pl.String and (unparsed := (numbers.is_null() & flat.is_not_null()).to_numpy()).any():
@@ -41,18 +41,18 @@ def as_matrix(column: pl.Series, width: int | None) -> Array:
         from_its_row: Array = lengths.cumsum() > unparsed.argmax()
         if word == "...":
             fact = "which was shortened when it was printed"
-            refuse(column, from_its_row, fact, "Log the whole list, as with .tolist().", "shortened_vector")
-        refuse(
+            refuse_rows(column, from_its_row, fact, "Log the whole list, as with .tolist().", "shortened_vector")
+        refuse_rows(
             column, from_its_row, "in which $word is not a number", FULL_LIST, "not_a_number", word=RowText(word[:40])
         )
     width = width or int(lengths[0])
-    refuse(column, lengths != width, f"where the first row has {width} numbers", FULL_LIST, "bad_vector")
+    refuse_rows(column, lengths != width, f"where the first row has {width} numbers", FULL_LIST, "bad_vector")
     return require_finite(column, numbers.to_numpy(writable=True).reshape(len(column), width))
 
 
 def require_finite(column: pl.Series, matrix: Array) -> Array:
     if not np.isfinite(matrix).all():
-        refuse(column, np.asarray(~np.isfinite(matrix).all(axis=1)), NOT_FINITE, FULL_LIST, "bad_vector")
+        refuse_rows(column, np.asarray(~np.isfinite(matrix).all(axis=1)), NOT_FINITE, FULL_LIST, "bad_vector")
     return matrix
 
 
@@ -65,7 +65,7 @@ def _as_lists(column: pl.Series) -> pl.Series:
         return pl.Series([_dense(column, row, vector) for row, vector in enumerate(column.to_list())])
     lists = column.arr.to_list() if column.dtype == pl.Array else column
     if isinstance(lists.dtype, pl.List) and lists.dtype.inner in (pl.List, pl.Array):  # a batch of one
-        refuse(column, (lists.list.len() != 1).to_numpy(), "which is several lists", FULL_LIST, "bad_vector")
+        refuse_rows(column, (lists.list.len() != 1).to_numpy(), "which is several lists", FULL_LIST, "bad_vector")
         return _as_lists(lists.list.first())
     return lists
 
@@ -75,7 +75,7 @@ def _printed_lists(text: pl.Series) -> pl.Series:
         if (sparse := text.str.contains(_SPARSE_TEXT)).any():
             rows = sparse.arg_true().to_list()
             vectors = text.filter(sparse).str.replace(_SPARSE_TEXT, '{"type":0,"size":$1,"indices":$2,"values":$3}')
-            filled = [str(_dense(text, row, parsed(vector))) for row, vector in zip(rows, vectors, strict=True)]
+            filled = [str(_dense(text, row, parse_nested(vector))) for row, vector in zip(rows, vectors, strict=True)]
             text = text.clone().scatter(rows, filled)
         text = text.str.replace_all(_CALL, " ")
     return text.str.strip_chars("[]{}( \t\r\n").str.extract_all(r"[^\s,]+")

@@ -10,17 +10,17 @@ import pyarrow as pa
 from auditor.core.records.rows import SLICE, Array, Rows
 from auditor.core.settings import Columns
 from auditor.data.columns.answers import as_answers, as_confidences, confidence_scales
-from auditor.data.columns.named_scores import with_records
+from auditor.data.columns.named_scores import parse_records
 from auditor.data.columns.scores import ScoreReader
 from auditor.data.columns.vectors import as_matrix
 from auditor.data.files import values
-from auditor.data.files.dates import Forms, as_dates, holds_dates, settled_forms
+from auditor.data.files.dates import DateFormats, as_dates, holds_dates, infer_date_formats
 from auditor.data.files.names import NameIndex
-from auditor.data.files.nested import FieldPath, Header, holds_skipped, parsed
+from auditor.data.files.nested import FieldPath, Header, holds_skipped, parse_nested
 from auditor.data.labels.cells import ANNOTATION_ID, STATUS_OF_EACH, accepted_cells
-from auditor.data.labels.list_cells import split_value
 from auditor.data.labels.readers import LabelReader, MultiLabelReader, SingleLabelReader, plain_labels
 from auditor.data.labels.records import EMPTY_LIST, SKIPPED
+from auditor.data.labels.splitting import split_value
 
 WholeColumns = Callable[[list[FieldPath]], Iterator[list[pl.Series]]]
 """Yields these columns of the whole file, piece by piece."""
@@ -29,27 +29,27 @@ WholeColumns = Callable[[list[FieldPath]], Iterator[list[pl.Series]]]
 class Converter:
     def __init__(self, header: Header, columns: dict[str, str], options: Columns, whole: WholeColumns) -> None:
         def first(role: str) -> list[pl.Series]:
-            return header.samples(header.split(columns[role]))
+            return header.first_values(header.split(columns[role]))
 
         def label_path(role: str) -> FieldPath:
             by_response = role == "label" and columns.get("acceptance") == columns[role] + STATUS_OF_EACH
-            return self.paths[role][0]._replace(listed=True) if by_response else self.paths[role][0]
+            return self.paths[role][0]._replace(is_in_list=True) if by_response else self.paths[role][0]
 
         self.paths = {role: [header.path(each) for each in header.split(name)] for role, name in columns.items()}
         self.scores: ScoreReader | None = None
         self.forms = [""]  # files that are compared with each other must share one
-        self.lists: dict[str, LabelReader] = {}  # by role
+        self.label_readers: dict[str, LabelReader] = {}  # by role
         self._has_annotation_ids = self._has_plain_labels = False
-        self._width, self._dates = 0, dict[str, Forms]()
+        self._width, self._dates = 0, dict[str, DateFormats]()
         labels: list[str] = []  # some of the file's, which help to name the scores
         if options.multi_label:
             roles = [role for role in columns if role in ("label", "prediction")]
-            self.lists = {role: MultiLabelReader(label_path(role), first(role), options) for role in roles}
+            self.label_readers = {role: MultiLabelReader(label_path(role), first(role), options) for role in roles}
             self._has_annotation_ids = ANNOTATION_ID in header.columns
-            sets = self.lists["label"].first_values() if "label" in columns else []
+            sets = self.label_readers["label"].first_values() if "label" in columns else []
             labels = [name for each in sets for name in split_value(each, NameIndex(())).present] + header.columns
         elif "label" in columns:
-            self.lists["label"] = reader = SingleLabelReader(label_path("label"), first("label"), options)
+            self.label_readers["label"] = reader = SingleLabelReader(label_path("label"), first("label"), options)
             self._has_plain_labels = reader.is_plain and "acceptance" not in columns
             labels = [each.present[0] for each in reader.first_values() if len(each.present) == 1]
             if reader.has_ticks:
@@ -64,7 +64,7 @@ class Converter:
         for role in (role for role in columns if role.startswith(SLICE)):
             pieces = (piece for (piece,) in whole(self.paths[role]) if values.as_name(piece).count())
             if (filled := next(pieces, None)) is not None and holds_dates(filled):
-                self._dates[role] = settled_forms(filled, chain([filled], pieces))
+                self._dates[role] = infer_date_formats(filled, chain([filled], pieces))
 
     def columns_of(self, roles: Collection[str]) -> list[str]:
         """Return the file's columns that must be read for these roles."""
@@ -93,8 +93,8 @@ class Converter:
                 )
             elif role == "text" and others:
                 frame[role] = values.as_joined_prose([column, *others])
-            elif role in self.lists:
-                frame[role] = self.lists[role].read([self._without_aliases(column), *others]).column()
+            elif role in self.label_readers:
+                frame[role] = self.label_readers[role].read([self._without_aliases(column), *others]).column()
             elif role != "acceptance":
                 frame[role] = self._values(role, column)
         if frame["id"].null_count():
@@ -104,14 +104,16 @@ class Converter:
 
     def _judgements(self, column: pl.Series, others: list[pl.Series], batch: pa.RecordBatch) -> pl.Series:
         """Return the label cells, with what a labelling tool's other columns and fields say about them."""
-        reader, path = self.lists["label"], self.paths["label"][0]
+        reader, path = self.label_readers["label"], self.paths["label"][0]
         if "acceptance" in self.paths:
             verdicts = self.paths["acceptance"][0].read(batch)
             return accepted_cells(column, verdicts, lambda first: reader.read([first, *others])).column()
         cells = reader.read([column, *others])
         empty = np.flatnonzero(cells.is_empty)
-        if path.listed:  # the label is a field of annotations, which may have been skipped
-            is_skipped = [holds_skipped(parsed(cell)) for cell in batch.column(path.column).take(empty).to_pylist()]
+        if path.is_in_list:  # the label is a field of annotations, which may have been skipped
+            is_skipped = [
+                holds_skipped(parse_nested(cell)) for cell in batch.column(path.column).take(empty).to_pylist()
+            ]
             cells = cells.filled(empty[is_skipped], SKIPPED)
         elif self._has_annotation_ids and not others and ANNOTATION_ID in batch.schema.names:
             is_annotated = values.as_name(FieldPath(ANNOTATION_ID).read(batch)).is_not_null().to_numpy()
@@ -121,7 +123,7 @@ class Converter:
     def _without_aliases(self, column: pl.Series) -> pl.Series:
         """Return records of decisions without the keys that repeat another's, as the scores' keys do."""
         aliases = self.scores.aliases if self.scores else []
-        if not aliases or (records := with_records(column)).dtype != pl.Struct:
+        if not aliases or (records := parse_records(column)).dtype != pl.Struct:
             return column
         kept = records.struct.unnest().drop(aliases, strict=False).to_struct(column.name)
         return pl.select(pl.when(records.is_not_null()).then(kept)).to_series()
@@ -142,4 +144,4 @@ class Converter:
 def _embeddings(column: pl.Series, width: int | None) -> Array:
     """Return the column as a matrix. Spark's vectors may be printed records."""
     is_printed = column.dtype == pl.String and column.str.contains(r"^\s*\{").any()
-    return as_matrix(with_records(column) if is_printed else column, width)
+    return as_matrix(parse_records(column) if is_printed else column, width)

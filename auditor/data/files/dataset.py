@@ -14,11 +14,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from auditor.core.errors import AmbiguousInput, InputError
-from auditor.core.messages import Message, Note, RowText, listing
+from auditor.core.files import sha256_of
+from auditor.core.messages import Message, RowText, listing
 from auditor.core.records.base import Source
 from auditor.core.records.rows import Array, Rows
 from auditor.core.settings import Columns
-from auditor.core.store import sha256_of
 from auditor.data.columns.roles import choose_columns
 from auditor.data.files.conversion import Converter
 from auditor.data.files.formats import InMemory, column_as, merge_schemas
@@ -114,7 +114,7 @@ class Dataset:
         self.label_names = class_label_names(self._parts, self._schema.field(label)) if label in self.names else None
         next(self._converted(self.columns.keys() - {"embedding"}))  # refuses bad values in the first rows
         self._merged = self._merge_annotators()
-        self.notes = list[Note](self._reading_notes())
+        self.notes = list[Message](self._reading_notes())
 
     def _reading_notes(self) -> Iterator[Message]:
         yield from {str(note): note for part in self._parts for note in part.reader.notes}.values()
@@ -183,7 +183,7 @@ class Dataset:
         """Yield the ids in pieces, without reading any other column."""
         if "id" not in self.columns:
             count = len(self._merged.kept) if self._merged else self.rows
-            yield pl.Series(self.of_kept_rows(self._numbers(0, count))).cast(pl.String)
+            yield pl.Series(self.without_merged_rows(self._numbers(0, count))).cast(pl.String)
             return
         yield from (piece.frame["id"] for piece in self._pieces({"id"}))
 
@@ -191,15 +191,15 @@ class Dataset:
         """Yield the texts in pieces, without reading any other column."""
         return self._pieces({"text", "text_pair"})
 
-    def asked_labels(self, role: str) -> list[str] | None:
+    def labels_with_columns(self, role: str) -> list[str] | None:
         """Return the labels that have a column each, if the file gives its multi-label rows in that way."""
-        return self._converter.lists[role].asked if role in self._converter.lists else None
+        return self._converter.label_readers[role].asked if role in self._converter.label_readers else None
 
-    def pieces_of(self, name: str) -> Iterator[pl.Series]:
+    def column_pieces(self, name: str) -> Iterator[pl.Series]:
         """Yield any column or field in pieces, as the file has it."""
         return (piece for (piece,) in self._whole_columns([self.header.path(name)]))
 
-    def of_kept_rows(self, values: Array) -> Array:
+    def without_merged_rows(self, values: Array) -> Array:
         """Take a value for each row of the file, and leave out those of the rows that were merged into others."""
         return values[self._merged.kept] if self._merged else values
 

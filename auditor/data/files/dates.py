@@ -5,15 +5,15 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from auditor.data.files.values import as_name, refuse
+from auditor.data.files.values import as_name, refuse_rows
 
 _TIME = r"(T|,? )\d\d?:\d\d.*$"
 _DATE = r"^(\d{4}-\d\d?-\d\d?|(\d\d?-\d\d?|\d\d?-[A-Za-z]{3,9}|[A-Za-z]{3,9}-\d\d?)-(\d\d|\d{4}))$"
 _DATE_AS_NUMBER = r"^(\d{5}|\d{8,})(-\d+)?$"  # a spreadsheet's day number, 20260331 or Unix time
 _DATE_COLUMN = re.compile(r"(^|[_ ])(date|day|dt|time|timestamp|created)([_ ](at|on))?$", re.IGNORECASE)
-Forms = dict[str, str]
+DateFormats = dict[str, str]
 """The strptime format for each pattern of text."""
-_CLEAR_FORMATS: Forms = {
+_CLEAR_FORMATS: DateFormats = {
     r"^\d{4}-\d\d?-\d\d?$": "%Y-%m-%d",
     r"^(19|20)\d{6}$": "%Y%m%d",
     r"^\d\d?-[A-Za-z]+-\d{4}$": "%d-%B-%Y",
@@ -39,7 +39,7 @@ def _date_text(column: pl.Series) -> pl.Series:
     return as_name(column).str.replace(_TIME, "").str.replace_all(r"[/., ]+", "-")
 
 
-def settled_forms(first: pl.Series, whole: Iterable[pl.Series]) -> Forms:
+def infer_date_formats(first: pl.Series, whole: Iterable[pl.Series]) -> DateFormats:
     """Return a column's formats. Dates like 03/04/2026 get one only if a single order of day and month fits all."""
     if first.dtype in (pl.Date, pl.Datetime) or not _date_text(first).str.contains("|".join(_AMBIGUOUS_FORMATS)).any():
         return _CLEAR_FORMATS
@@ -53,7 +53,7 @@ def settled_forms(first: pl.Series, whole: Iterable[pl.Series]) -> Forms:
     return formats
 
 
-def as_dates(column: pl.Series, formats: Forms) -> pl.Series:
+def as_dates(column: pl.Series, formats: DateFormats) -> pl.Series:
     """Return each row's day, in the time zone that the file uses."""
     if column.dtype in (pl.Date, pl.Datetime):
         return column.dt.date()
@@ -61,5 +61,7 @@ def as_dates(column: pl.Series, formats: Forms) -> pl.Series:
     readings = (text.str.extract(pattern, 0).str.to_date(form, strict=False) for pattern, form in formats.items())
     dates = pl.select(pl.coalesce(readings)).to_series()
     fact = "which is not a date, or the column's rows do not show which part is the day"
-    refuse(column, (dates.is_null() & text.is_not_null()).to_numpy(), fact, "Write dates as 2026-03-31.", "not_a_date")
+    refuse_rows(
+        column, (dates.is_null() & text.is_not_null()).to_numpy(), fact, "Write dates as 2026-03-31.", "not_a_date"
+    )
     return dates

@@ -9,7 +9,7 @@ from itertools import islice
 import polars as pl
 import pyarrow as pa
 
-from auditor.core.errors import InputError, nearest
+from auditor.core.errors import InputError, suggest_nearest
 from auditor.core.messages import Message, RowText
 from auditor.data.files.formats import TEXT, FormatReader, InMemory
 from auditor.data.files.locations import InputFile
@@ -155,7 +155,7 @@ def _load_sheets(file: InputFile, sheet: str | None) -> dict[str, pl.DataFrame]:
             book = fastexcel.read_excel(stream.read())
         if sheet is not None and sheet not in book.sheet_names:
             template = "$file has no sheet $sheet. $hint"
-            hint = RowText(*book.sheet_names, shown=nearest(sheet, book.sheet_names))
+            hint = RowText(*book.sheet_names, shown=suggest_nearest(sheet, book.sheet_names))
             raise InputError("no_such_sheet", template, file=file.name, sheet=quoted(sheet), hint=hint)
         names = book.sheet_names if sheet is None else [sheet]
         sheets = [book.load_sheet(name, header_row=None, dtypes="string") for name in names]

@@ -33,7 +33,7 @@ class FieldPath(NamedTuple):
 
     column: str
     keys: tuple[str, ...] = ()
-    listed: bool = False  # a list lies on the way, so a row may have many values
+    is_in_list: bool = False  # a list lies on the way, so a row may have many values
 
     @property
     def name(self) -> str:
@@ -48,7 +48,7 @@ class FieldPath(NamedTuple):
         while keys and pa.types.is_struct(array.type) and array.type.get_field_index(keys[0]) >= 0:
             array, keys = _for_polars(pc.struct_field(array, [keys[0]])), keys[1:]
         if keys:
-            array = to_array([_field_value(parsed(cell), keys) for cell in array.to_pylist()])
+            array = to_array([_field_value(parse_nested(cell), keys) for cell in array.to_pylist()])
         return pl.Series(self.name, array)
 
 
@@ -60,10 +60,10 @@ def _for_polars(array: pa.Array) -> pa.Array:
     return pc.local_timestamp(array) if pa.types.is_timestamp(array.type) else array  # polars lacks zones like +05:30
 
 
-def parsed(cell: Any) -> Any:
+def parse_nested(cell: Any) -> Any:
     """Return the list or record that a cell's text spells in JSON or Python. Any other cell is returned as it is.
 
-    >>> parsed("[{'label': 'a', 'score': np.float32(0.5)}]"), parsed("[urgent]")
+    >>> parse_nested("[{'label': 'a', 'score': np.float32(0.5)}]"), parsed("[urgent]")
     ([{'label': 'a', 'score': 0.5}], '[urgent]')
     """
     if not isinstance(cell, str) or cell.lstrip()[:1] not in ("[", "{") or len(cell) > MAX_PARSED_LENGTH:
@@ -77,7 +77,7 @@ def parsed(cell: Any) -> Any:
     return cell
 
 
-def withdrawn(record: Any) -> bool:
+def is_withdrawn(record: Any) -> bool:
     """Return whether a labelling tool's record is an answer that its annotator skipped, discarded or never sent."""
     return isinstance(record, dict) and (_is_skipped(record) or str(record.get("status")).lower() == "draft")
 
@@ -99,7 +99,7 @@ def _field_value(value: Any, keys: tuple[str, ...]) -> Any:
     if isinstance(value, list) and keys[0] in TURNS:
         return _turn_text(value, *keys)
     if isinstance(value, list):
-        return [_field_value(item, keys) for item in value if not withdrawn(item)]
+        return [_field_value(item, keys) for item in value if not is_withdrawn(item)]
     return _field_value(value.get(keys[0]), keys[1:]) if isinstance(value, dict) else None
 
 
@@ -123,12 +123,12 @@ class Header:
                 raise InputError("too_deep", f"$file: column $column {TOO_DEEP}", file=file, column=quoted(field.name))
 
     @cached_property
-    def inner(self) -> dict[str, FieldPath]:
+    def fields(self) -> dict[str, FieldPath]:
         """The fields by their dotted names. In a column of text, only the first rows are searched."""
         contents = {field.name: field.type for field in self._schema}
         texts = [field.name for field in self._schema if field.type in (TEXT, pa.string(), pa.string_view())]
         for name, cells in zip(texts, self._first_rows(texts).columns if texts else (), strict=True):
-            contents[name] = list(filter(_is_nested, map(parsed, cells.drop_null()[:CELLS_SEARCHED].to_pylist())))
+            contents[name] = list(filter(_is_nested, map(parse_nested, cells.drop_null()[:CELLS_SEARCHED].to_pylist())))
         return {path.name: path for name, content in contents.items() for path in _paths(content, FieldPath(name))}
 
     def has_records(self, name: str) -> bool:
@@ -138,8 +138,8 @@ class Header:
     def is_scored(self, name: str) -> bool:
         """Return whether the name is a record with a score, or a field of one. That is a model's prediction."""
         records = [record for record in (name, name.rpartition(".")[0]) if record and self.has_records(record)]
-        records = [record for record in records if f"{record}.human-annotated" not in self.inner]
-        return any(f"{record}.{key}" in self.inner for record in records for key in ("score", "confidence"))
+        records = [record for record in records if f"{record}.human-annotated" not in self.fields]
+        return any(f"{record}.{key}" in self.fields for record in records for key in ("score", "confidence"))
 
     def split(self, name: str) -> list[str]:
         """Return the columns that a name stands for: itself, or those that it lists with commas."""
@@ -149,9 +149,9 @@ class Header:
         return {column for name in names for column in self.split(name)}
 
     def path(self, name: str) -> FieldPath:
-        return FieldPath(name) if name in self._schema.names else self.inner[name]
+        return FieldPath(name) if name in self._schema.names else self.fields[name]
 
-    def samples(self, names: list[str]) -> list[pl.Series]:
+    def first_values(self, names: list[str]) -> list[pl.Series]:
         """Return the first rows of these columns or fields."""
         paths = [self.path(name) for name in names]
         batch = self._first_rows(list(dict.fromkeys(path.column for path in paths))) if paths else None
@@ -185,9 +185,9 @@ def _paths(content: Any, path: FieldPath, depth: int = 0) -> Iterator[FieldPath]
         yield (child_path := path._replace(keys=(*path.keys, key)))
         yield from _paths(child, child_path, depth + 1)
     if items is not None:
-        item_paths = list(_paths(items, path._replace(listed=True), depth + 1))
+        item_paths = list(_paths(items, path._replace(is_in_list=True), depth + 1))
         yield from item_paths
         item_keys = {item.keys[-1] for item in item_paths if len(item.keys) == len(path.keys) + 1}
-        is_chat = not path.listed and not item_keys.isdisjoint(_SPEAKER_KEYS)
+        is_chat = not path.is_in_list and not item_keys.isdisjoint(_SPEAKER_KEYS)
         if is_chat and (text_keys := [key for key in _TURN_TEXT_KEYS if key in item_keys]):
             yield from (path._replace(keys=(*path.keys, turn, text_keys[0])) for turn in TURNS)

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from auditor.core.errors import InputError
+from auditor.core.files import atomic_write, file_sha256
 from auditor.core.progress import say
-from auditor.core.store import file_sha256, replacing
 
 SEAL_KEY = b"confide-audit-seal"
 _PREFIX, _BLANK = b"confide-audit-sha256:", b"0" * 64
@@ -24,14 +24,14 @@ _BLOCK_BYTES, _TAIL_BYTES = 2**20, 8
 
 
 @contextmanager
-def replacing_own(out: Path, mark: dict[bytes, bytes], description: str) -> Iterator[Path]:
+def replacing_sealed(out: Path, mark: dict[bytes, bytes], description: str) -> Iterator[Path]:
     """Yield a path to write a file to, with UNSEALED and the `mark` in its metadata. Then seal it and move it to `out`.
 
     It replaces only an untouched file with that mark. `description` names such a file in the refusal.
     """
     _require_replaceable(out, mark, description)
     out.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(out) as draft:
+    with atomic_write(out) as draft:
         yield draft
         _seal(draft)
         _require_replaceable(out, mark, description)  # the work may have taken hours
@@ -54,7 +54,7 @@ def _keep_copy(out: Path) -> None:
     """Copy an unsealed file of an earlier release. The copy has another ending, so no glob of the outputs reads it."""
     kept = out.with_name(f"{out.name}.{file_sha256(out)[:8]}.kept")
     if not kept.exists():
-        with replacing(kept) as draft:
+        with atomic_write(kept) as draft:
             shutil.copyfile(out, draft)
         say(f"{out} may have been changed since an earlier release wrote it, and is kept as {kept.name}")
 

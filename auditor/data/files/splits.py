@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from auditor.core.errors import AmbiguousInput, Options
 from auditor.core.messages import Message, RowText
-from auditor.data.files.names import integer_of, plain
+from auditor.data.files.names import column_key, integer_of
 from auditor.data.files.nested import FieldPath
 from auditor.data.files.parts import Part, RowFilter
 from auditor.data.files.values import quoted
@@ -98,7 +98,7 @@ def _split_column(parts: list[Part]) -> tuple[FieldPath | None, dict[str, str]]:
     """Return the column that names the rows' splits, if there is one, and the split of each of its values."""
     candidates: list[tuple[FieldPath, dict[str, str]]] = []
     for path in dict.fromkeys(path for part in parts for path in _plain_fields(part.schema)):
-        name = plain((path.column, *path.keys)[-1])
+        name = column_key((path.column, *path.keys)[-1])
         is_named_split = bool(_COLUMN_NAMES.fullmatch(name))
         if name in ("istrain", "istraining"):
             cells = _splits_of_cells(parts, path, is_named_split=True)

@@ -18,10 +18,11 @@ class BadValue(Exception):
     """
 
     def __init__(
-        self, column: str, row: int | None, fact: str, remedy: Message | str, kind: str = "bad_value", **values: object
+        self, column: str, row: int | None, fact: str, remedy: Message | str, kind: str, **values: object
     ) -> None:
         self.row, self.fact, self.kind = row, fact, kind
-        self.values = {"column": quoted(column), "remedy": remedy, **values}
+        advice = Message("remedy", remedy) if isinstance(remedy, str) else remedy
+        self.values = {"column": quoted(column), "remedy": advice, **values}
 
 
 class UnclearValue(BadValue):
@@ -37,7 +38,7 @@ def quoted(name: str) -> RowText:
     return RowText(name, shown=f'"{name}"')
 
 
-def refuse(column: pl.Series, bad: Array, fact: str, remedy: str, kind: str = "bad_value", **values: object) -> None:
+def refuse_rows(column: pl.Series, bad: Array, fact: str, remedy: str, kind: str, **values: object) -> None:
     """Raise a BadValue that shows the first of the rows that are marked as `bad`, if there is one."""
     if not bad.any():
         return
@@ -48,7 +49,7 @@ def refuse(column: pl.Series, bad: Array, fact: str, remedy: str, kind: str = "b
     raise BadValue(column.name, row, f"holds $cell, {fact}", remedy, kind, cell=shown, **values)
 
 
-def contents(column: pl.Series) -> str:
+def describe_type(column: pl.Series) -> str:
     """Describe a column's type in a word or two."""
     if column.dtype == pl.Struct:
         return "records"
@@ -69,7 +70,7 @@ def record_fields(column: pl.Series) -> list[str]:
     return [field.name for field in dtype.fields] if isinstance(dtype, pl.Struct) else []
 
 
-def one_field(column: pl.Series, otherwise: str) -> Message:
+def field_advice(column: pl.Series, otherwise: str) -> Message:
     """Return the advice to name one of the column's fields or, if it has none, to name what `otherwise` describes."""
     if fields := [f"{column.name}.{field}" for field in record_fields(column)]:
         return Message("name_a_field", "Name one of its fields: $fields.", fields=RowText(*fields, most=6))
@@ -87,8 +88,8 @@ def as_prose(column: pl.Series) -> pl.Series:
         return _as_string(column)
     if column.dtype.is_float() and column.is_nan().all():
         return all_null(column)
-    remedy = one_field(column, "another with --text-column")
-    raise BadValue(column.name, None, f"holds {contents(column)}, not text", remedy, "not_text")
+    remedy = field_advice(column, "another with --text-column")
+    raise BadValue(column.name, None, f"holds {describe_type(column)}, not text", remedy, "not_text")
 
 
 def as_joined_prose(columns: list[pl.Series]) -> pl.Series:
@@ -99,8 +100,8 @@ def as_joined_prose(columns: list[pl.Series]) -> pl.Series:
 def as_text(column: pl.Series) -> pl.Series:
     """Return labels or ids as text: 1.0 becomes "1", a boolean "true" or "false", and NaN or a blank null."""
     if column.dtype.is_nested():
-        remedy = one_field(column, "a column of plain values")
-        raise BadValue(column.name, None, f"holds {contents(column)}", remedy, "nested_values")
+        remedy = field_advice(column, "a column of plain values")
+        raise BadValue(column.name, None, f"holds {describe_type(column)}", remedy, "nested_values")
     if column.dtype.is_float():
         return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     if column.dtype == pl.Binary and (column.bin.size() == 16).all():
@@ -142,6 +143,6 @@ def as_numbers(column: pl.Series) -> Array:
     text = as_name(column).str.replace(r"^[\w.]+\(([^,()]*).*\)$", "$1")  # np.float32(0.5), tensor(0.5)
     numbers = text.str.strip_chars_end("% ").str.replace(",", ".").cast(pl.Float64, strict=False)
     unparsed = (numbers.is_null() & text.is_not_null()).to_numpy()
-    refuse(column, unparsed, "which is not a number", "Give one, such as 0.83.", "not_a_number")
+    refuse_rows(column, unparsed, "which is not a number", "Give one, such as 0.83.", "not_a_number")
     is_percentage = text.str.ends_with("%").fill_null(False)
     return np.asarray(numbers.fill_null(np.nan).to_numpy() / np.where(is_percentage, 100, 1))

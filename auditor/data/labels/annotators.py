@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from auditor.core.records.rows import Array, Rows
-from auditor.data.files.names import plain
+from auditor.data.files.names import column_key
 from auditor.data.labels.cells import read_records, spells_null
 from auditor.data.labels.records import LabelRecords, judgement_column
 from auditor.data.labels.resolve import vote
@@ -25,7 +25,9 @@ INPUT_HASH = "_input_hash"
 
 def annotator_columns(names: Iterable[str], *, has_ids: bool) -> list[str]:
     return [
-        name for name in names if _ANNOTATOR.fullmatch(plain(name)) or (has_ids and _ANYBODY.fullmatch(plain(name)))
+        name
+        for name in names
+        if _ANNOTATOR.fullmatch(column_key(name)) or (has_ids and _ANYBODY.fullmatch(column_key(name)))
     ]
 
 

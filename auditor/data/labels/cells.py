@@ -11,9 +11,9 @@ import polars as pl
 
 from auditor.core.records.rows import Array
 from auditor.core.records.sample import NO_CLASS_FITS
-from auditor.data.files.names import folded, plain, tidy
-from auditor.data.files.nested import MAX_DEPTH, holds_skipped, parsed, withdrawn
-from auditor.data.files.values import NULL_MARK, BadValue, as_text, contents, one_field
+from auditor.data.files.names import casefold_label, column_key, tidy_label
+from auditor.data.files.nested import MAX_DEPTH, holds_skipped, is_withdrawn, parse_nested
+from auditor.data.files.values import NULL_MARK, BadValue, as_text, describe_type, field_advice
 from auditor.data.labels.records import (
     BLANK,
     SKIPPED,
@@ -43,16 +43,16 @@ Judgements = tuple[LabelValue, ...]
 
 def is_unsure(label: str) -> bool:
     """Return whether a label that is no class's name says that somebody saw the row and could not decide."""
-    return set(folded(label)) == {"?"} or plain(label) in UNSURE
+    return set(casefold_label(label)) == {"?"} or column_key(label) in UNSURE
 
 
 def is_no_label(label: str) -> bool:
     """Return whether a label that is no class's name leaves its row unlabelled."""
-    return folded(label) in ("", "-1", "-100") or label.strip() in NULL_SPELLINGS or is_unsure(label)
+    return casefold_label(label) in ("", "-1", "-100") or label.strip() in NULL_SPELLINGS or is_unsure(label)
 
 
 def fits_no_class(label: str) -> bool:
-    return plain(label) == plain(NO_CLASS_FITS)
+    return column_key(label) == column_key(NO_CLASS_FITS)
 
 
 def spells_null(value: LabelValue) -> bool:
@@ -92,9 +92,9 @@ class Cells:
 
 def single_label_judgements(cell: Any, column: pl.Series, lists_annotators: bool = False) -> Judgements:
     """Return a cell's judgements where a row should have one label. One that has more stands for the whole cell."""
-    cell = parsed(cell)
+    cell = parse_nested(cell)
     entries = cell if lists_annotators and isinstance(cell, list) else [cell]
-    given = [{folded(label): label for label in labels_in(entry, column)} for entry in entries]
+    given = [{casefold_label(label): label for label in labels_in(entry, column)} for entry in entries]
     if too_many := next((labels for labels in given if len(labels) > 1), None):
         return (LabelValue(tuple(sorted(too_many.values()))),)
     spellings = {key: label for labels in given for key, label in labels.items()}
@@ -106,17 +106,17 @@ def single_label_judgements(cell: Any, column: pl.Series, lists_annotators: bool
 def labels_in(value: Any, column: pl.Series, depth: int = 0) -> Iterator[str]:
     """Yield the labels inside lists and records, apart from those of withdrawn annotations."""
     if depth > MAX_DEPTH or (isinstance(value, dict) and value and not value.keys() & LABEL_KEYS):
-        remedy = one_field(column, "the field that holds it, as column.field")
-        raise BadValue(column.name, None, f"holds {contents(column)} with no label", remedy, "no_label_in_cell")
+        remedy = field_advice(column, "the field that holds it, as column.field")
+        raise BadValue(column.name, None, f"holds {describe_type(column)} with no label", remedy, "no_label_in_cell")
     if isinstance(value, dict):
-        if not withdrawn(value):
+        if not is_withdrawn(value):
             inside = next((value[key] for key in LABEL_KEYS if value.get(key) is not None), None)
             yield from labels_in(inside, column, depth + 1)
     elif isinstance(value, list | tuple):
         for each in value:
             yield from labels_in(each, column, depth + 1)
     elif value is not None and value == value and str(value).strip():
-        yield value if isinstance(value, str) else tidy(str(value).lower())
+        yield value if isinstance(value, str) else tidy_label(str(value).lower())
 
 
 def printed_cells(texts: pl.Series) -> pl.Series:
@@ -160,7 +160,7 @@ def accepted_cells(column: pl.Series, verdicts: pl.Series, read: Callable[[pl.Se
         )
         return read(pl.Series(column.name, [json.dumps(each) for each in responses], pl.String))
     cells, words = read(column), as_text(verdicts)
-    words = words.replace({word: plain(word) for word in words.drop_nulls().unique()})
+    words = words.replace({word: column_key(word) for word in words.drop_nulls().unique()})
     is_pending = words.is_in(PENDING).fill_null(True).to_numpy()
     is_accepted = words.is_in(ACCEPTED).fill_null(False).to_numpy()
     is_binary_question = column.name != "accept"  # among choices, it is the row that is rejected
@@ -171,4 +171,4 @@ def accepted_cells(column: pl.Series, verdicts: pl.Series, read: Callable[[pl.Se
 
 
 def _items(cell: Any) -> list[Any]:
-    return items if isinstance(items := parsed(cell), list) else [items]
+    return items if isinstance(items := parse_nested(cell), list) else [items]

@@ -10,7 +10,7 @@ from auditor.core.errors import InputError
 from auditor.core.messages import RowText
 from auditor.core.phrases import count
 from auditor.core.records.rows import UNLABELLED, Array
-from auditor.data.keys import combined, random_shares, shared_rows
+from auditor.data.keys import combined_keys, shared_rows, uniform_draws
 from auditor.data.labels.records import MatchedSource
 from auditor.data.labels.rounds import Round, labelled_before, reached_mask, read_rounds, sheet_order
 
@@ -32,7 +32,7 @@ class Design:
     blanks: int = 0  # all rows that were sent for labelling and have no label, the harmless ones too
     later_round: bool = False  # rows were drawn for labelling after others had their labels
     sheet_progress: float = 1  # the share of the latest sheet that the labellers have reached
-    bare_strata: Sequence[tuple[str, int]] = ()  # the name and size of each stratum without a label
+    unlabelled_strata: Sequence[tuple[str, int]] = ()  # the name and size of each stratum without a label
 
     def with_late_labels(self, rows: Array) -> "Design":
         """Return the design with the weight 0 for these rows, apart from those that it had sent for labelling."""
@@ -112,7 +112,7 @@ def _design_of_strata(file: "DataFile", sent: Array, judged: Array) -> Design:
         )
     has_label = np.bincount(strata, sent & judged) > 0
     bare = [(names[index], int(sizes[index])) for index in np.flatnonzero((sizes > 0) & ~has_label)]
-    return Design((sizes / np.where(has_label, drawn, np.nan))[strata], sent, bare_strata=sorted(bare))
+    return Design((sizes / np.where(has_label, drawn, np.nan))[strata], sent, unlabelled_strata=sorted(bare))
 
 
 def design_of_rounds(
@@ -173,10 +173,10 @@ def row_weights(keys: Array, labels: Array, design: Design, *, same_rows: bool) 
     weights, in_subsample = np.broadcast_to(1.0, len(keys)), everywhere
     if design.weights is not None and np.isfinite(design.weights).any():
         weights = design.weights
-        in_subsample = random_shares(keys, "fair") * np.nanmax(weights) < weights
+        in_subsample = uniform_draws(keys, "fair") * np.nanmax(weights) < weights
     summed, is_first = weights, everywhere
     if same_rows and len(repeated := np.flatnonzero(shared_rows(keys) & (labels != UNLABELLED) & (weights > 0))):
-        pairs = combined(keys[repeated], labels[repeated])
+        pairs = combined_keys(keys[repeated], labels[repeated])
         _, firsts, groups = np.unique(pairs, return_index=True, return_inverse=True)
         summed, is_first = weights.copy(), everywhere.copy()
         summed[repeated], is_first[repeated] = np.bincount(groups, weights[repeated])[groups], False

@@ -13,7 +13,7 @@ from auditor.core.messages import RowText
 from auditor.core.phrases import count
 from auditor.core.records.rows import Array
 from auditor.core.records.sample import row_check
-from auditor.data.columns.tool_columns import numbers_its_tasks
+from auditor.data.columns.tool_columns import is_label_studio_export
 from auditor.data.files.dataset import Dataset
 from auditor.data.keys import texts_hash
 from auditor.data.labels.joined_texts import shared_texts
@@ -81,7 +81,7 @@ class _IdIndex:
         name, ids, data = file.source.name, file.rows["id"], self.dataset
         if "id" not in file.table.columns:
             raise InputError("labels_without_ids", f'{name} has no column "id". Add one with the ids of {data.name}.')
-        if file.has_task_numbers and not checked and not numbers_its_tasks(data.names):
+        if file.has_task_numbers and not checked and not is_label_studio_export(data.names):
             raise InputError(
                 "ids_are_task_numbers",
                 f'{name}: its column "id" holds Label Studio\'s task numbers, and there are no texts to join it to '

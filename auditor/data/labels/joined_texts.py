@@ -10,9 +10,9 @@ from auditor.core.errors import InputError
 from auditor.core.messages import RowText
 from auditor.core.phrases import count
 from auditor.core.records.rows import Array
-from auditor.data.columns.roles import USUAL
+from auditor.data.columns.roles import USUAL_NAMES
 from auditor.data.files.dataset import Dataset
-from auditor.data.files.names import plain
+from auditor.data.files.names import column_key
 from auditor.data.labels.label_file import LabelFile
 from auditor.data.labels.text_matching import is_copy, is_edit, text_hashes
 
@@ -96,7 +96,7 @@ def shared_texts(file: LabelFile, data: Dataset) -> SharedTexts | None:
     roles: list[str] = [role for role in ("text", "text_pair") if role in file.table.columns and role in data.columns]
     if "text" not in roles or not file.rows["text_hash"].count():
         return None
-    file_column, data_column = (plain(table.columns["text"].rpartition(".")[2]) for table in (file.table, data))
-    if file_column != data_column and file_column not in USUAL["text"][0].split():
+    file_column, data_column = (column_key(table.columns["text"].rpartition(".")[2]) for table in (file.table, data))
+    if file_column != data_column and file_column not in USUAL_NAMES["text"][0].split():
         return None
     return SharedTexts(file, data, roles)

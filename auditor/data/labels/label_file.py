@@ -15,7 +15,7 @@ from auditor.core.records.rows import Rows
 from auditor.core.records.sample import COMPARISON_COLUMN, COMPARISON_MARK, SAMPLE_FORMAT, SampleMark, sheet_position
 from auditor.core.settings import AuditedColumns
 from auditor.data.columns.roles import choose_label_columns
-from auditor.data.columns.tool_columns import numbers_its_tasks
+from auditor.data.columns.tool_columns import is_label_studio_export
 from auditor.data.files.dataset import Dataset, open_table
 from auditor.data.files.values import as_weights
 from auditor.data.labels.cells import ANNOTATION_ID, read_records, spells_null
@@ -49,7 +49,7 @@ class LabelFile:
     @property
     def has_task_numbers(self) -> bool:
         """Whether its ids are a labelling tool's own."""
-        return self.table.columns.get("id") == "id" and numbers_its_tasks(self.table.names)
+        return self.table.columns.get("id") == "id" and is_label_studio_export(self.table.names)
 
     @cached_property
     def records(self) -> LabelRecords:

@@ -8,10 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from auditor.core.errors import AmbiguousInput, InputError, nearest_class
+from auditor.core.errors import AmbiguousInput, InputError, suggest_nearest_in_file
 from auditor.core.messages import Message, RowText
 from auditor.core.records.rows import UNKNOWN, UNLABELLED, Array
-from auditor.data.files.names import MAX_CLASSES, NameIndex, folded, integer_of, natural_order, plain, tidy
+from auditor.data.files.names import (
+    MAX_CLASSES,
+    NameIndex,
+    casefold_label,
+    column_key,
+    integer_of,
+    natural_order,
+    tidy_label,
+)
 from auditor.data.labels.agreement import Predictions, beats_chance, best_classes, confusion, map_options
 from auditor.data.labels.cells import UNSURE, fits_no_class, is_no_label, is_unsure
 from auditor.data.labels.numbers import ask_about_minus, ask_about_shares, ask_about_signed, read_numbers
@@ -90,7 +98,7 @@ class NameMatcher:
                     "$option: $target is not a class. $nearest",
                     option=map_options([(label, target)]),
                     target=RowText(target),
-                    nearest=nearest_class(target, self.classes),
+                    nearest=suggest_nearest_in_file(target, self.classes),
                 )
             mapped[label] = position
         for label in labels:
@@ -156,16 +164,18 @@ class NameMatcher:
     def _confusion(self, labels: Iterable[str]) -> tuple[list[str], Array]:
         """Return the distinct labels, and labels x predicted classes of some rows. It is empty if it is of no use."""
         spellings = {
-            label: tidy(_metadata_name(label, self.label_names))
+            label: tidy_label(_metadata_name(label, self.label_names))
             for label in sorted(labels, key=natural_order)
             if not (is_no_label(label) or fits_no_class(label))
         }
-        names = {folded(name): name for name in spellings.values()}
+        names = {casefold_label(name): name for name in spellings.values()}
         if self.predictions is None or len(names) > len(self.classes):
             return [], np.zeros(0)
         written, predicted = self.predictions()
         positions = {key: position for position, key in enumerate(names)}
-        rows = np.array([positions[folded(spellings[label])] if label in spellings else -1 for label in written], int)
+        rows = np.array(
+            [positions[casefold_label(spellings[label])] if label in spellings else -1 for label in written], int
+        )
         return list(names.values()), confusion(rows[rows >= 0], predicted[rows >= 0], (len(names), len(self.classes)))
 
 
@@ -226,10 +236,10 @@ def classes_from_labels(
         ask_about_shares(unmapped, None, file, None)
     spellings = defaultdict[str, Counter[str]](Counter)
     for label, rows in counts.items():
-        name = tidy(mapped.get(label, _metadata_name(label, label_names)))
-        is_class = plain(name) in UNSURE or not (is_no_label(name) or fits_no_class(name))
+        name = tidy_label(mapped.get(label, _metadata_name(label, label_names)))
+        is_class = column_key(name) in UNSURE or not (is_no_label(name) or fits_no_class(name))
         if name and (is_class or label in mapped):
-            spellings[folded(name)][name] += rows
+            spellings[casefold_label(name)][name] += rows
     sizes = {min(each, key=lambda name: (-each[name], name)): each.total() for each in spellings.values()}
     classes, total = sorted(sizes, key=natural_order), sum(sizes.values())
     unmapped = {name: sizes[name] for name in classes if name not in mapped.values()}
@@ -241,14 +251,14 @@ def classes_from_labels(
 
     if len(classes) < 2:
         has = "only the class $classes" if classes else "no labels"
-        minus = " If -1 is a class, add --label-map -1=negative." if "-1" in map(folded, counts) else ""
+        minus = " If -1 is a class, add --label-map -1=negative." if "-1" in map(casefold_label, counts) else ""
         fault = f"{file} has {has}, and without a model two are needed"
         raise error("too_few_classes", fault, f", or give --model.{minus}")
     if len(classes) > MAX_CLASSES:
         raise error(
             "too_many_classes", f"{file} has {len(classes):,} different labels, and the limit is {MAX_CLASSES:,}"
         )
-    fractions = sum(bool(re.fullmatch(r"-?[0-9]*[.,][0-9]+(e-?[0-9]+)?", folded(name))) for name in classes)
+    fractions = sum(bool(re.fullmatch(r"-?[0-9]*[.,][0-9]+(e-?[0-9]+)?", casefold_label(name))) for name in classes)
     if len(classes) > 20 and fractions > len(classes) / 2:
         raise error("labels_are_measurements", f"{file}: the labels are measurements, not classes: $classes")
     if (unique := list(sizes.values()).count(1)) > total / 2:

@@ -10,7 +10,7 @@ from auditor.core.errors import AmbiguousInput, InputError, Options
 from auditor.core.messages import Message, RowText
 from auditor.core.phrases import count
 from auditor.core.records.rows import UNKNOWN, UNLABELLED
-from auditor.data.files.names import folded, integer_of, natural_order
+from auditor.data.files.names import casefold_label, integer_of, natural_order
 from auditor.data.labels.agreement import Predictions, map_options
 from auditor.data.labels.cells import is_no_label
 from auditor.data.labels.shares import VoteShares, are_shares, as_share, threshold_readings
@@ -29,10 +29,12 @@ def read_numbers(
         return map_options((label, classes[position] if position >= 0 else "") for label, position in index.items())
 
     numbers = {label: n for label in by_name if by_name[label] != UNLABELLED and (n := integer_of(label)) is not None}
-    words = [label for label in by_name if label not in numbers or folded(label).isalpha()]
+    words = [label for label in by_name if label not in numbers or casefold_label(label).isalpha()]
     if not numbers or any(by_name[label] >= 0 for label in words):
         return {}  # among class names, a stray 7 is no index
-    values = [int(folded(name)) if re.fullmatch(r"-?[0-9]{1,18}", folded(name)) else None for name in classes]
+    values = [
+        int(casefold_label(name)) if re.fullmatch(r"-?[0-9]{1,18}", casefold_label(name)) else None for name in classes
+    ]
     frequency = Counter(values)
     by_value = {value: position for position, value in enumerate(values) if frequency[value] == 1}
     as_names = {

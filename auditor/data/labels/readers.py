@@ -13,9 +13,9 @@ from auditor.core.records.rows import ABSENT, APPLIES, NO_LABEL, OPEN, Array, di
 from auditor.core.settings import Columns
 from auditor.data.columns.named_scores import column_classes
 from auditor.data.files.formats import to_array
-from auditor.data.files.names import NameIndex, plain
-from auditor.data.files.nested import FieldPath, holds_skipped, parsed, withdrawn
-from auditor.data.files.values import BadValue, as_text, record_fields, refuse
+from auditor.data.files.names import NameIndex, column_key
+from auditor.data.files.nested import FieldPath, holds_skipped, is_withdrawn, parse_nested
+from auditor.data.files.values import BadValue, as_text, record_fields, refuse_rows
 from auditor.data.labels.cells import (
     LABEL_KEYS,
     Cells,
@@ -25,9 +25,9 @@ from auditor.data.labels.cells import (
     single_label_judgements,
     spells_null,
 )
-from auditor.data.labels.list_cells import split_value
 from auditor.data.labels.records import SKIPPED, LabelValue, single_label
 from auditor.data.labels.resolve import agreed_value
+from auditor.data.labels.splitting import split_value
 from auditor.data.labels.ticks import TickReader
 
 _ANNOTATORS = re.compile("annot|respons|vote|rater|labell?er|judg", re.IGNORECASE)
@@ -47,9 +47,9 @@ class LabelReader(ABC):
     def __init__(self, path: FieldPath, first: list[pl.Series], options: Columns) -> None:
         self._first, self._classes, self._known = first, list(options.classes), [*options.classes, *options.label_map]
         is_one_column = len(first) == 1
-        self._has_annotators = is_one_column and (path.listed or self._lists_annotators(first[0]))
-        self._is_multi_hot = is_one_column and not path.listed and self._holds_multi_hot(first[0])
-        self._is_map = is_one_column and not path.listed and _map_columns(first[0]) is not None
+        self._has_annotators = is_one_column and (path.is_in_list or self._lists_annotators(first[0]))
+        self._is_multi_hot = is_one_column and not path.is_in_list and self._holds_multi_hot(first[0])
+        self._is_map = is_one_column and not path.is_in_list and _map_columns(first[0]) is not None
         ticks, _, none = self._tick_columns(first)
         self._tick_reader = TickReader(list(ticks.values()), options.label_map) if ticks else None
         self.has_ticks = len(ticks) + (none is not None) > 1
@@ -73,7 +73,7 @@ class LabelReader(ABC):
         """Return whether a row's list has an entry for each annotator. One annotator would not give a label twice."""
         if _ANNOTATORS.search(column.name):
             return True
-        lists = [cell for cell in map(parsed, column.to_list()) if isinstance(cell, list) and len(cell) > 1]
+        lists = [cell for cell in map(parse_nested, column.to_list()) if isinstance(cell, list) and len(cell) > 1]
         if all(self._is_mark(entry) for cell in lists for entry in cell):
             return False
         with_repeats = sum(any(isinstance(entry, dict) or cell.count(entry) > 1 for entry in cell) for cell in lists)
@@ -105,7 +105,7 @@ class LabelReader(ABC):
         if len(columns) == 1:
             return TickColumns({})
         known = NameIndex(self._known)
-        others = {plain(column.name): column for column in columns if known.find(column.name) is None}
+        others = {column_key(column.name): column for column in columns if known.find(column.name) is None}
         typed, none = others.get("label"), others.get(NO_LABEL)
         ticks = [column for column in columns if column is not typed and column is not none]
         names = [column.name for column in ticks]
@@ -119,7 +119,7 @@ class LabelReader(ABC):
         marks = _marks(printed)
         unfit = ~printed.str.contains(_MULTI_HOT) | (marks.list.len() != len(self._classes))
         remedy = "Give a 0 or a 1 for each label."
-        refuse(column, unfit.fill_null(False).to_numpy(), "unlike the first rows", remedy, "bad_multi_hot")
+        refuse_rows(column, unfit.fill_null(False).to_numpy(), "unlike the first rows", remedy, "bad_multi_hot")
         return {name: marks.list.get(index).alias(column.name) for index, name in enumerate(self._classes)}
 
     def _read_ticks(self, columns: TickColumns, *, allow_blank_rows: bool) -> tuple[Array, Array]:
@@ -131,7 +131,7 @@ class SingleLabelReader(LabelReader):
     def __init__(self, path: FieldPath, first: list[pl.Series], options: Columns) -> None:
         super().__init__(path, first, options)
         self.asked = self.asked if self.has_ticks else None
-        has_structure = self.has_ticks or path.listed or first[0].dtype.is_nested()
+        has_structure = self.has_ticks or path.is_in_list or first[0].dtype.is_nested()
         self.is_plain = not has_structure and not self._has_annotators and printed_cells(as_text(first[0])).is_empty()
         """Whether each row has one text, so that the column needs no lists of judgements."""
 
@@ -179,10 +179,10 @@ class MultiLabelReader(LabelReader):
         return cells if parts.typed is None else self._with_typed(cells, parts.typed)
 
     def _judgements(self, written: Any, column: pl.Series) -> Judgements:
-        if not isinstance(cell := parsed(written), list | dict):
+        if not isinstance(cell := parse_nested(written), list | dict):
             return () if written is None else (single_label(str(written)),)
         entries = cell if self._has_annotators and isinstance(cell, list) else [cell]
-        kept = [entry for entry in entries if entry is not None and not withdrawn(entry)]
+        kept = [entry for entry in entries if entry is not None and not is_withdrawn(entry)]
         values = [value for entry in kept for value in _list_judgement(labels_in(entry, column), ())]
         if votes := tuple(value for value in values if not spells_null(value)):
             return votes
@@ -240,7 +240,7 @@ def _map_columns(column: pl.Series) -> list[pl.Series] | None:
     if column.dtype != pl.Struct and record_fields(column) == ["key", "value"]:
         cells = [None if cell is None else {each["key"]: each["value"] for each in cell} for cell in column.to_list()]
     elif not column.dtype.is_nested() and as_text(column).str.contains(r"^\s*\{").all():
-        cells = list(map(parsed, as_text(column)))
+        cells = list(map(parse_nested, as_text(column)))
     if any(isinstance(cell, dict) and cell for cell in cells):
         column = pl.Series(to_array(cells))
     fields = column.struct.unnest().get_columns() if column.dtype == pl.Struct else []

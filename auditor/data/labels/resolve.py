@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from auditor.core.records.rows import UNLABELLED, Array
-from auditor.data.files.names import folded
+from auditor.data.files.names import casefold_label
 from auditor.data.labels.design import Design, declared_design, design_of_rounds
 from auditor.data.labels.records import (
     BLANK,
@@ -105,7 +105,7 @@ def agreed_value(values: Sequence[LabelValue]) -> LabelValue:
     """
 
     def spelling(value: LabelValue) -> tuple[tuple[str, ...], ...]:
-        return tuple(map(folded, value.present)), tuple(map(folded, value.unanswered))
+        return tuple(map(casefold_label, value.present)), tuple(map(casefold_label, value.unanswered))
 
     given = [value for value in values if value.status == Status.LABELLED]
     rejected = [value for value in values if value.status == Status.REJECTED]

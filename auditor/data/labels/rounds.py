@@ -10,7 +10,7 @@ from auditor.core.errors import InputError
 from auditor.core.phrases import count
 from auditor.core.records.rows import Array
 from auditor.core.records.sample import SampleMark
-from auditor.data.keys import random_shares
+from auditor.data.keys import uniform_draws
 from auditor.data.labels.records import MatchedSource
 
 MAX_UNIONS, MAX_GROUPS = 2**12, 64
@@ -41,7 +41,7 @@ class Round:
 
 def sheet_order(keys: Array) -> Array:
     """Return the random order in which a sheet lists these rows."""
-    return np.argsort(random_shares(keys, "order"))
+    return np.argsort(uniform_draws(keys, "order"))
 
 
 def reached_mask(positions: Array, attempted: Array) -> Array:

@@ -12,14 +12,14 @@ from auditor.core.messages import WITHHELD, Message, RowText
 from auditor.core.phrases import count
 from auditor.core.records.rows import NO_LABEL, UNKNOWN, UNLABELLED, Array
 from auditor.data.files.dataset import Dataset
-from auditor.data.files.names import MAX_CLASSES, NameIndex, folded, plain, tidy
+from auditor.data.files.names import MAX_CLASSES, NameIndex, casefold_label, column_key, tidy_label
 from auditor.data.labels.cells import fits_no_class, is_unsure
 from auditor.data.labels.label_file import require_studio_labels
-from auditor.data.labels.list_cells import split_value
 from auditor.data.labels.matching import AS_MULTI_LABEL, NameMatcher
 from auditor.data.labels.numbers import ONE_SHARE_FOR_EACH
 from auditor.data.labels.records import BLANK, DISPUTED, EMPTY_LIST, SKIPPED, LabelValue, Matching, Meaning, Status
 from auditor.data.labels.shares import are_shares, is_range
+from auditor.data.labels.splitting import split_value
 
 Counts = dict[LabelValue, int]
 ATTEMPTED = Meaning(is_attempted=True)
@@ -149,7 +149,7 @@ class MultiLabelScheme:
         unopened = _unopened_rows(counts, matcher.label_map, table)
         set_aside = [SKIPPED, DISPUTED, EMPTY_LIST] if unopened else [SKIPPED, DISPUTED]
         kept = {value: rows for value, rows in counts.items() if value not in set_aside}
-        sets = _LabelSets(kept, matcher, table.asked_labels("label"))
+        sets = _LabelSets(kept, matcher, table.labels_with_columns("label"))
         if are_shares(sets.name_counts) and not sets.name_counts.keys() <= set(matcher.classes):
             raise InputError(
                 "shares_without_names",
@@ -166,7 +166,7 @@ class MultiLabelScheme:
 
     def match_predictions(self, counts: Counts, matcher: NameMatcher, table: Dataset) -> Matching:
         """Where production logged nothing, it predicted no label."""
-        sets = _LabelSets(counts, matcher, table.asked_labels("prediction"))
+        sets = _LabelSets(counts, matcher, table.labels_with_columns("prediction"))
         index, notes = sets.matcher.match_predictions(sets.name_counts)
         meanings, more_notes = sets.match(index)
         predicted = {value: meaning for value, meaning in meanings.items() if meaning.label != UNLABELLED}
@@ -209,7 +209,7 @@ class _LabelSets:
             unanswered = ({index[name] for name in names.unanswered if index.get(name, -1) >= 0} | unasked) - present
             if UNLABELLED in given.values() or len(unanswered) == len(classes):
                 return Meaning(is_attempted=bool(names.unanswered) or any(map(is_unsure, names.present)))
-            unknown = sorted({tidy(name) for name, label in given.items() if label == UNKNOWN})
+            unknown = sorted({tidy_label(name) for name, label in given.items() if label == UNKNOWN})
             return _set_meaning(
                 [classes[i] for i in sorted(present)], unknown, [classes[i] for i in sorted(unanswered)]
             )
@@ -225,8 +225,10 @@ def _set_meaning(classes: list[str], unknown: list[str], unanswered: list[str]) 
 
 def says_none(name: str, classes: NameIndex, label_map: dict[str, str]) -> bool:
     """Return whether a name, or what it is mapped to, stands for no label at all."""
-    meant = label_map.get(name) or next((label_map[key] for key in label_map if folded(key) == folded(name)), name)
-    return classes.find(meant) is None and (plain(meant) == NO_LABEL or fits_no_class(meant))
+    meant = label_map.get(name) or next(
+        (label_map[key] for key in label_map if casefold_label(key) == casefold_label(name)), name
+    )
+    return classes.find(meant) is None and (column_key(meant) == NO_LABEL or fits_no_class(meant))
 
 
 def is_doccano_export(dataset: Dataset) -> bool:

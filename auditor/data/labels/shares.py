@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from auditor.core.errors import AmbiguousInput, Options
 from auditor.core.messages import Message, RowText
-from auditor.data.files.names import folded
+from auditor.data.files.names import casefold_label
 
 _COMPARISONS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}
 _RANGE = re.compile(r"([<>]=?)\s*(\d*\.?\d+)")
@@ -20,7 +20,7 @@ class VoteShares(AmbiguousInput):
 
 def as_share(label: str) -> float | None:
     """Return the number from 0 to 1 that a label is, if it is one."""
-    if not _NUMBER.fullmatch(text := folded(label)):
+    if not _NUMBER.fullmatch(text := casefold_label(label)):
         return None
     number = float(text.replace(",", "."))
     return number if number <= 1 else None

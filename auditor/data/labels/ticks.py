@@ -10,8 +10,8 @@ import polars as pl
 
 from auditor.core.messages import RowText
 from auditor.core.records.rows import ABSENT, APPLIES, NO_LABEL, OPEN, Array
-from auditor.data.files.names import folded, plain
-from auditor.data.files.values import BadValue, as_name, refuse
+from auditor.data.files.names import casefold_label, column_key
+from auditor.data.files.values import BadValue, as_name, refuse_rows
 from auditor.data.labels.cells import NULL_SPELLINGS, is_unsure
 from auditor.data.labels.shares import VoteShares, as_share, is_fraction, range_target, threshold_readings
 
@@ -48,17 +48,19 @@ _REMEDY = "Write 1 where the label applies, 0 where it does not, and ? where tha
 
 def label_columns(columns: Collection[str], names: Collection[str]) -> list[str]:
     """Return the columns that are named for labels, if there are two, with any column for `none`."""
-    wanted = {plain(name) for name in names}
+    wanted = {column_key(name) for name in names}
     for prefix in ("", *PREFIXES):
         if len(named := [column for column in columns if _after_prefix(prefix, column) in wanted]) > 1:
             alike = [column for column in columns if prefix.startswith("label") and _after_prefix(prefix, column)]
-            return list(dict.fromkeys([*named, *alike, *(column for column in columns if plain(column) == NO_LABEL)]))
+            return list(
+                dict.fromkeys([*named, *alike, *(column for column in columns if column_key(column) == NO_LABEL)])
+            )
     return []
 
 
 def _after_prefix(prefix: str, column: str) -> str | None:
     match = re.fullmatch(rf"{prefix}[\W_]+(.+)" if prefix else "(.+)", column, re.IGNORECASE)
-    return plain(match[1]) if match else None
+    return column_key(match[1]) if match else None
 
 
 def are_ticks(columns: Sequence[pl.Series]) -> bool:
@@ -74,7 +76,7 @@ def _mark(cell: str, label_map: dict[str, str]) -> Mark:
         return Mark.YES if share else Mark.NO
     if (target := range_target(cell, label_map)) is not None:
         cell = target or "?"
-    spelling = folded(cell).rstrip("\ufe0e\ufe0f")  # these only choose between a symbol and its emoji
+    spelling = casefold_label(cell).rstrip("\ufe0e\ufe0f")  # these only choose between a symbol and its emoji
     return _MARKS.get(spelling, Mark.UNDECIDED if is_unsure(cell) else Mark.OTHER)
 
 
@@ -95,7 +97,7 @@ def mark_table(columns: Sequence[pl.Series], label_map: dict[str, str]) -> Array
     for index, column in enumerate(written):
         table[:, index] = column.replace_strict(marks, default=int(Mark.BLANK), return_dtype=pl.Int8).to_numpy()
         unknown = table[:, index] == Mark.OTHER
-        refuse(column, unknown, "which does not say whether the label applies", _REMEDY, "unknown_mark")
+        refuse_rows(column, unknown, "which does not say whether the label applies", _REMEDY, "unknown_mark")
     table[(table == Mark.NEGATIVE).all(axis=1)] = Mark.BLANK  # as data sets mark the rows that have no labels
     return table
 
@@ -145,7 +147,7 @@ def refuse_ambiguous_marks(table: Array, columns: Sequence[pl.Series], style: Ti
         doubts[Mark.X] = "which beside other ticks may mean that the label does not apply"
     for mark, fact in doubts.items():
         for column, marks in zip(columns, table.T, strict=True):
-            refuse(column, marks == mark, fact, _REMEDY, "ambiguous_mark")
+            refuse_rows(column, marks == mark, fact, _REMEDY, "ambiguous_mark")
 
 
 def settled_ticks(table: Array, none: Array, style: TickStyle) -> Array:

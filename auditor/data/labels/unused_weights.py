@@ -7,7 +7,7 @@ import numpy as np
 from auditor.core.errors import AmbiguousInput
 from auditor.core.messages import RowText
 from auditor.core.settings import Settings
-from auditor.data.columns.tool_columns import kept_column
+from auditor.data.columns.tool_columns import imported_columns
 from auditor.data.files.dataset import Dataset
 from auditor.data.files.values import BadValue, as_name, as_weights
 from auditor.data.survey import DataFile
@@ -19,10 +19,10 @@ def unequal_weights(dataset: Dataset, named: str | None = None) -> str | None:
     """Return an unused column that is named like sampling weights, or is the `named` one, and holds unequal ones."""
     header = dataset.header
     used = {each for column in dataset.columns.values() for each in header.split(column)}
-    for column in (each for name in filter(None, (named, *NAMES)) for each in kept_column(header, name)):
+    for column in (each for name in filter(None, (named, *NAMES)) for each in imported_columns(header, name)):
         if column not in used:
             with suppress(BadValue):
-                weights = np.concatenate([as_weights(as_name(piece)) for piece in dataset.pieces_of(column)])
+                weights = np.concatenate([as_weights(as_name(piece)) for piece in dataset.column_pieces(column)])
                 if len(np.unique(weights[weights > 0])) > 1:
                     return column
     return None

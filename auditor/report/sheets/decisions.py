@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from auditor.core.errors import InputError, nearest_class
+from auditor.core.errors import InputError, suggest_nearest_in_file
 from auditor.core.messages import Message, RowText, listing
 from auditor.core.records.result import Result
 from auditor.core.records.rows import NO_LABEL, label_text
 from auditor.data.files.names import NameIndex
-from auditor.data.labels.list_cells import split_labels
+from auditor.data.labels.splitting import split_labels
 from auditor.report import words
-from auditor.report.sheets import sheet
+from auditor.report.sheets import review_sheet as sheet
 
 _KEY = re.compile(r"v(\d{1,6})-([0-9a-f]{12})-(\d{1,18})")
 _HEADINGS = (sheet.KEY, sheet.ID, sheet.GIVEN, sheet.SUGGESTION, sheet.DECISION, sheet.CORRECTION)
@@ -138,7 +138,9 @@ def _decide(row: _SheetRow, read_label: Callable[[str, bool], str]) -> tuple[str
         advice = f'Choose "{sheet.OTHER}" and name a class under "{sheet.CORRECTION}", or choose another decision.'
         raise row.error("decision_without_label", f' says "{choice}", but "{heading}" is empty. {advice}')
     label = read_label(row.cells[heading], False) if heading else None
-    if correction and words.line(read_label(correction, False)) != words.line(label or row.cells.get(sheet.GIVEN, "")):
+    if correction and words.one_line(read_label(correction, False)) != words.one_line(
+        label or row.cells.get(sheet.GIVEN, "")
+    ):
         fault = f' says "{choice}", but also names $typed under "{sheet.CORRECTION}".'
         advice = f'Clear that cell, or choose "{sheet.OTHER}".'
         raise row.error("decision_contradicted", f"{fault} {advice}", typed=RowText(correction))
@@ -158,8 +160,8 @@ def _read_class(row: _SheetRow, classes: list[str], typed: str, may_be_new: bool
         return typed
     alike = [name for name in classes if _same(typed, name)]
     if may_be_new and not alike:
-        return words.line(typed)
-    fitting = [name for name in classes if words.line(name) == typed] or alike
+        return words.one_line(typed)
+    fitting = [name for name in classes if words.one_line(name) == typed] or alike
     if len(fitting) == 1:
         return fitting[0]
     advice = "It could be any of $fitting." if fitting else "$nearest"
@@ -168,7 +170,7 @@ def _read_class(row: _SheetRow, classes: list[str], typed: str, may_be_new: bool
         f': $typed is not the name of a class. {advice} For a new one, decide "{sheet.NEW_CLASS}".',
         typed=RowText(typed),
         fitting=RowText(*fitting),
-        nearest=nearest_class(typed, classes),
+        nearest=suggest_nearest_in_file(typed, classes),
     )
 
 
@@ -178,4 +180,4 @@ def _same(typed: str, recorded: str) -> bool:
 
 
 def _fold(text: str) -> str:
-    return words.line(unicodedata.normalize("NFKC", text).translate({0x200B: None, 0xFEFF: None})).casefold()
+    return words.one_line(unicodedata.normalize("NFKC", text).translate({0x200B: None, 0xFEFF: None})).casefold()

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import polars as pl
 
+from auditor.core.files import atomic_write
 from auditor.core.records.rows import NO_LABEL
 from auditor.core.records.sample import COMPARISON_COLUMN, NO_CLASS_FITS
-from auditor.core.store import replacing
-from auditor.data.files.names import plain
+from auditor.data.files.names import column_key
 from auditor.report import words
-from auditor.report.sheets.safe_csv import FORMULA_START, write_csv, write_text
+from auditor.report.sheets.safe_cells import FORMULA_START, write_csv, write_text
 from auditor.stats.table import as_label_text
 
 ENDINGS = (".xlsx", ".csv", ".parquet")
@@ -53,18 +53,18 @@ def _form(rows: pl.DataFrame, classes: list[str], path: Path) -> _Form:
 
 def _can_head_columns(classes: list[str]) -> bool:
     """Return whether the labels are few enough, and their names plain and distinct enough, for a column each."""
-    headers = [plain(name) for name in (*classes, NO_LABEL, *WIDTHS, *HIDDEN)]
-    has_unfit_name = any(re.search(f"{FORMULA_START}|,", name) or name != words.line(name) for name in classes)
+    headers = [column_key(name) for name in (*classes, NO_LABEL, *WIDTHS, *HIDDEN)]
+    has_unfit_name = any(re.search(f"{FORMULA_START}|,", name) or name != words.one_line(name) for name in classes)
     return len(classes) <= MAX_TICK_COLUMNS and len(set(headers)) == len(headers) and not has_unfit_name
 
 
-def how_to_fill(rows: pl.DataFrame, classes: list[str], path: Path) -> str:
+def fill_instruction(rows: pl.DataFrame, classes: list[str], path: Path) -> str:
     return _form(rows.clear(), classes, path).instruction
 
 
 def write_label_sheet(rows: pl.DataFrame, classes: list[str], path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as draft:
+    with atomic_write(path) as draft:
         if path.suffix.lower() == ".parquet":
             rows.write_parquet(draft)
         elif path.suffix.lower() == ".csv":  # Excel reads UTF-8 only after a BOM
@@ -112,4 +112,4 @@ def _write_workbook(form: _Form, path: Path) -> None:
         listed = book.add_worksheet("Classes")
         listed.set_column(0, 0, 48)
         for y, name in enumerate(["The classes", *form.choices]):
-            write_text(listed, y, 0, words.line(name))
+            write_text(listed, y, 0, words.one_line(name))

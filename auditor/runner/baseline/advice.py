@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from auditor.conformal.automation import least_rows
+from auditor.conformal.automation import min_error_free_rows
 from auditor.conformal.predictors import calibrate
 from auditor.conformal.scorer import fit_scorer
-from auditor.core.phrases import class_name, exact, names, percent
+from auditor.core.phrases import class_name, exact_percent, names, percent
 from auditor.runner.baseline.chunks import spans
-from auditor.runner.baseline.fit import Baseline
+from auditor.runner.baseline.fit import SingleLabelBaseline
 from auditor.runner.baseline.multilabel.fit import AnyBaseline
 from auditor.runner.baseline.selection import EncodedRows
 
@@ -29,12 +29,13 @@ def automation_advice(baseline: AnyBaseline) -> list[str]:
 
     summary = (
         f"Automation: {share(rule.max_error)} of the rows are automated, with an error rate of at most "
-        f"{exact(rule.max_error)}, at 95% confidence."
+        f"{exact_percent(rule.max_error)}, at 95% confidence."
     )
     if rule.threshold is None:
         summary = (
-            f"Automation: none. No set of rows can be shown to have an error rate of at most {exact(rule.max_error)}. "
-            f"That takes at least {least_rows(rule.max_error):,} calibration rows with a confident, correct "
+            f"Automation: none. No set of rows can be shown to have an error rate of at most "
+            f"{exact_percent(rule.max_error)}. "
+            f"That takes at least {min_error_free_rows(rule.max_error):,} calibration rows with a confident, correct "
             "prediction."
         )
     guarded = [
@@ -49,11 +50,13 @@ def automation_advice(baseline: AnyBaseline) -> list[str]:
     return [
         summary,
         "Share automated at other error limits: "
-        f"{'; '.join(f'{share(limit)} at {exact(limit)}' for limit in OTHER_ERRORS)}.",
+        f"{'; '.join(f'{share(limit)} at {exact_percent(limit)}' for limit in OTHER_ERRORS)}.",
     ]
 
 
-def consensus_advice(baseline: Baseline, reference: EncodedRows, calibration: EncodedRows, device: str) -> list[str]:
+def consensus_advice(
+    baseline: SingleLabelBaseline, reference: EncodedRows, calibration: EncodedRows, device: str
+) -> list[str]:
     """Recommend `consensus` if its sets are clearly smaller. Both scores are measured on the calibration rows."""
     method, classes, labels = baseline.method, len(baseline.classes), calibration.labels
     first = method.pairs[0][0]

@@ -25,13 +25,16 @@ def score_all(scorer: Scorer, rows: Encoded) -> Scored:
         for name, _ in method.pairs:
             if name != "knn":
                 part.of(name)
-        distances = {"own": part.own.astype(np.float32), "other": part.other.astype(np.float32)}
+        distances = {
+            "same_class": part.same_class.astype(np.float32),
+            "other_class": part.other_class.astype(np.float32),
+        }
         arrays: dict[Any, Array] = {"knn": part.knn, "novelty": part.novelty, **distances}
         for key, array in (arrays | part._cache).items():
             if key not in whole:
                 whole[key] = np.empty((len(rows), *array.shape[1:]), array.dtype)
             whole[key][span] = array
-    knn, own, other, novelty = (whole.pop(name) for name in ("knn", "own", "other", "novelty"))
+    knn, own, other, novelty = (whole.pop(name) for name in ("knn", "same_class", "other_class", "novelty"))
     by_row: dict[str, Any] = {
         "logits": rows.logits,
         "predicted": rows.predicted,
@@ -39,5 +42,13 @@ def score_all(scorer: Scorer, rows: Encoded) -> Scored:
         "held_back": rows.unreadable,
     }
     return replace(
-        part, knn=knn, own=own, other=other, novelty=novelty, **by_row, input_ratio=None, texts=rows.texts, _cache=whole
+        part,
+        knn=knn,
+        same_class=own,
+        other_class=other,
+        novelty=novelty,
+        **by_row,
+        input_ratio=None,
+        texts=rows.texts,
+        _cache=whole,
     )

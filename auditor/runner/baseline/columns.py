@@ -8,29 +8,42 @@ import polars as pl
 
 from auditor.conformal.label_error import label_error, vector_votes
 from auditor.core.records.rows import UNKNOWN, UNLABELLED, Array, Encoded
-from auditor.core.thresholds import Cut, reach
-from auditor.runner.baseline.fit import Baseline
+from auditor.core.thresholds import Threshold, with_rounding_allowance
+from auditor.runner.baseline.fit import SingleLabelBaseline
 from auditor.runner.baseline.flags import RowFlags
 from auditor.runner.baseline.measures import Measures, measure
-from auditor.runner.baseline.predict import class_column, predict
+from auditor.runner.baseline.predict import class_column, predict_single_label
 from auditor.runner.baseline.sets import SetColumns
-from auditor.stats.counting import percent_of
-from auditor.stats.counts import LoggedAnswers
-from auditor.stats.table import FLAGS, LOGGED, NO_ANSWER, RowTable
-from auditor.stats.thresholds import fit_cut
+from auditor.stats.counting import ceil_percent
+from auditor.stats.counts import LoggedPredictions
+from auditor.stats.table import FLAGS, LOGGED, NO_PREDICTION, RowTable
+from auditor.stats.thresholds import infer_threshold
 
 
 def label_columns(
-    frame: pl.DataFrame, labels: Array, facts: pl.DataFrame, encoded: Encoded, baseline: Baseline, sets: SetColumns
+    frame: pl.DataFrame,
+    labels: Array,
+    facts: pl.DataFrame,
+    encoded: Encoded,
+    baseline: SingleLabelBaseline,
+    sets: SetColumns,
 ) -> pl.DataFrame:
-    prediction = predict(encoded, baseline)
+    prediction = predict_single_label(encoded, baseline)
     scores, wording, texts = prediction.scores, baseline.label_wording, encoded.texts
     measures = measure(scores, labels, baseline.predictors, doubting=bool(baseline.automation))
     flags = baseline.flagger.flag_labels(measures, prediction.flags)
     by_text = wording.votes(texts) if wording and texts is not None and any(texts) else None
-    by_vector = vector_votes(baseline.label_error, encoded.vectors) if encoded.own is None else encoded.vector_votes
+    by_vector = (
+        vector_votes(baseline.label_error, encoded.vectors) if encoded.same_class is None else encoded.vector_votes
+    )
     error_scores, suggested = label_error(
-        baseline.label_error, by_vector, encoded.logits, scores.own, scores.other, np.maximum(labels, 0), worded=by_text
+        baseline.label_error,
+        by_vector,
+        encoded.logits,
+        scores.same_class,
+        scores.other_class,
+        np.maximum(labels, 0),
+        worded=by_text,
     )
     return _measured_columns(measures, flags, encoded.logits, baseline).with_columns(
         *sets(scores),
@@ -43,13 +56,15 @@ def label_columns(
     )
 
 
-def calibration_columns(baseline: Baseline) -> pl.DataFrame:
+def calibration_columns(baseline: SingleLabelBaseline) -> pl.DataFrame:
     flags = baseline.flagger.flag_calibration()
     measured = _measured_columns(baseline.measures, flags, baseline.calibration_logits, baseline)
     return measured.with_columns(label=class_column(baseline.measures.labels, baseline.classes))
 
 
-def _measured_columns(measures: Measures, flags: RowFlags, logits: Array, baseline: Baseline) -> pl.DataFrame:
+def _measured_columns(
+    measures: Measures, flags: RowFlags, logits: Array, baseline: SingleLabelBaseline
+) -> pl.DataFrame:
     """Return the columns that audited and calibration rows share. Those about a label are null without one."""
     columns: dict[str, Any] = {
         "predicted": class_column(np.where(measures.unanswered, UNKNOWN, measures.predicted), baseline.classes),
@@ -62,25 +77,25 @@ def _measured_columns(measures: Measures, flags: RowFlags, logits: Array, baseli
         "margin_bin": baseline.margin_bins(logits),
         **{name: getattr(flags, name) for name in FLAGS[:3]},
     }
-    if threshold := baseline.cut:
+    if threshold := baseline.threshold:
         columns["probability"] = threshold.probabilities(logits)
-        edges = [reach(value) for value in threshold.curve_cuts]
+        edges = [with_rounding_allowance(value) for value in threshold.curve_thresholds]
         columns["probability_band"] = np.searchsorted(edges, columns["probability"], "right").astype(np.int8)
     columns |= baseline.automation_columns(measures.doubt, flags.unfamiliar)
     of_label = {"label_p_value": flags.label_p, "label_score": measures.label_score, "nearest_class": measures.best}
     for index, name in enumerate(baseline.method.predictors):
         columns[f"set_size:{name}"] = measures.size[index].astype(np.int32)
         columns[f"covered:{name}"] = measures.covered[index]
-        of_label[f"label_percent:{name}"] = percent_of(measures.label_p[index])
-        of_label[f"rival_percent:{name}"] = percent_of(measures.rival_p[index])
+        of_label[f"label_percent:{name}"] = ceil_percent(measures.label_p[index])
+        of_label[f"rival_percent:{name}"] = ceil_percent(measures.rival_p[index])
         of_label[f"label_first:{name}"] = measures.chosen[index]
     labelled = pl.when(pl.Series(measures.labels >= 0))
     return pl.DataFrame(columns | of_label).with_columns(labelled.then(name).alias(name) for name in of_label)
 
 
-def compare_logged(table: RowTable, threshold: Cut | None) -> LoggedAnswers:
+def compare_logged(table: RowTable, threshold: Threshold | None) -> LoggedPredictions:
     """Count the differences, and look for another threshold that would explain them."""
-    scan, classes = table.scan().with_columns(pl.col(LOGGED).fill_null(NO_ANSWER)), set(table.classes)
+    scan, classes = table.scan().with_columns(pl.col(LOGGED).fill_null(NO_PREDICTION)), set(table.classes)
     pairs = scan.group_by("predicted", LOGGED).len().sort(pl.all()).collect(engine="streaming").rows()
     differing, either, unknown = Counter[str](), Counter[str](), Counter[str]()
     for predicted, logged, rows in pairs:
@@ -93,6 +108,8 @@ def compare_logged(table: RowTable, threshold: Cut | None) -> LoggedAnswers:
     if threshold:
         decided = pl.col(LOGGED) == table.classes[threshold.label]
         known = scan.filter(pl.col(LOGGED).is_in(classes)).select("probability", decided).collect()
-        explained_by = fit_cut(known["probability"].to_numpy(), known[LOGGED].to_numpy(), threshold).explained_by
+        explained_by = infer_threshold(
+            known["probability"].to_numpy(), known[LOGGED].to_numpy(), threshold
+        ).explained_by
     by_class = {name: (differing[name], either[name]) for name in table.classes if differing[name]}
-    return LoggedAnswers(differing.total() // 2, by_class, dict(unknown.most_common()), explained_by)
+    return LoggedPredictions(differing.total() // 2, by_class, dict(unknown.most_common()), explained_by)

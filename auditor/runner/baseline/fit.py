@@ -6,30 +6,30 @@ from typing import Self
 
 import numpy as np
 
-from auditor.conformal.answer_head import fit_answer_head
-from auditor.conformal.conformal import Predictor, least_rows
+from auditor.conformal.conformal import Predictor, min_calibration_rows
 from auditor.conformal.label_error import fit_label_error, vector_votes
 from auditor.conformal.naive_bayes import NgramNaiveBayes
+from auditor.conformal.prediction_head import fit_prediction_head
 from auditor.conformal.predictors import calibrate_predictors
-from auditor.conformal.scorer import Scorer, fit_scorer, fit_wording_voter
+from auditor.conformal.scorer import Scorer, fit_scorer, fit_text_voter
 from auditor.core.records.rows import Array, Encoded
 from auditor.core.settings import Method
-from auditor.core.thresholds import LIKELIER, Cut, given_cut
-from auditor.data.texts import joined
-from auditor.runner.baseline.automation import DecisionRule, probabilities
-from auditor.runner.baseline.choosing import choose_guards
+from auditor.core.thresholds import DEFAULT_THRESHOLD, Threshold, binary_threshold
+from auditor.data.texts import joined_texts
+from auditor.runner.baseline.base import BaseBaseline, CalibrationOutcomes, FitOptions, shared_fields
 from auditor.runner.baseline.chunks import score_all, spans
+from auditor.runner.baseline.decisions import DecisionRule, probabilities
 from auditor.runner.baseline.flags import Flagger
 from auditor.runner.baseline.measures import Measures, logit_margins, measure
 from auditor.runner.baseline.selection import EncodedRows
-from auditor.runner.baseline.trusted import CalibrationOutcomes, FitOptions, TrustedRows, shared_fields
+from auditor.runner.baseline.thresholds import choose_guards
 
 FLAG_PREDICTOR = "knn/pooled"
 DEFAULT_OPTIONS = FitOptions()
 
 
 @dataclass(frozen=True, kw_only=True)
-class Baseline(TrustedRows):
+class SingleLabelBaseline(BaseBaseline):
     multi_label = False
     scorer: Scorer
     predictors: list[Predictor]
@@ -38,12 +38,14 @@ class Baseline(TrustedRows):
     decision: DecisionRule = field(default_factory=DecisionRule)
 
     @property
-    def cut(self) -> Cut | None:
-        return self.decision.cut or (LIKELIER if len(self.classes) == 2 and not self.answer_head else None)
+    def threshold(self) -> Threshold | None:
+        return self.decision.threshold or (
+            DEFAULT_THRESHOLD if len(self.classes) == 2 and not self.answer_head else None
+        )
 
     @property
     def named_thresholds(self) -> dict[str, float]:
-        return {self.classes[self.cut.label]: self.cut.value} if self.cut else {}
+        return {self.classes[self.threshold.label]: self.threshold.value} if self.threshold else {}
 
     @property
     def guards(self) -> dict[int, float]:
@@ -77,21 +79,21 @@ class Baseline(TrustedRows):
 
     @cached_property
     def label_wording(self) -> NgramNaiveBayes | None:
-        return NgramNaiveBayes.among(self.label_error)
+        return NgramNaiveBayes.if_fitted(self.label_error)
 
     @cached_property
     def flagger(self) -> Flagger:
         return Flagger(self.measures, self.method.alpha, noisy=self.noisy)
 
     def searched(self, rows: Encoded) -> Encoded:
-        return replace(self.scorer.searched(rows), vector_votes=vector_votes(self.label_error, rows.vectors))
+        return replace(self.scorer.with_distances(rows), vector_votes=vector_votes(self.label_error, rows.vectors))
 
     def with_best_predictor_first(self) -> Self:
         """Put the classwise predictor with the smallest sets first, if the first one mostly misses a testable class."""
         rows, names = self.measures, self.method.predictors
         sizes = np.bincount(rows.labels)
         mostly_missed = 2 * np.bincount(rows.labels, rows.covered[0]) < sizes
-        if not (mostly_missed & (sizes >= least_rows(self.method.alpha))).any():
+        if not (mostly_missed & (sizes >= min_calibration_rows(self.method.alpha))).any():
             return self
         classwise = [index for index, name in enumerate(names) if name.endswith("/classwise")]
         first = min(classwise, key=lambda index: rows.size[index].sum())
@@ -117,23 +119,23 @@ def with_flag_predictor(method: Method) -> Method:
     )
 
 
-def fit(
+def fit_single_label(
     reference: EncodedRows,
     calibration: EncodedRows,
     classes: list[str],
     method: Method,
     options: FitOptions = DEFAULT_OPTIONS,
-) -> Baseline:
+) -> SingleLabelBaseline:
     method, head = with_flag_predictor(method), {}
     if reference.encoded.answers is not None:
-        head = fit_answer_head(reference.encoded, reference.labels, len(classes))
+        head = fit_prediction_head(reference.encoded, reference.labels, len(classes))
         reference, calibration = reference.with_answer_head(head), calibration.with_answer_head(head)
-    voters = fit_wording_voter(reference.encoded, reference.labels) if method.max_error else None
+    voters = fit_text_voter(reference.encoded, reference.labels) if method.max_error else None
     scorer = fit_scorer(reference.encoded, reference.labels, method, options.device, voters)
     rows, labels = calibration.encoded, calibration.labels
-    decision = DecisionRule(given_cut(method.threshold, classes))
+    decision = DecisionRule(binary_threshold(method.threshold, classes))
     if method.max_error:
-        predicted = decision.answers(rows)
+        predicted = decision.predictions(rows)
 
         def misses(label: int, numbers: Array) -> tuple[int, Array]:
             of_class = numbers[labels[numbers] == label]
@@ -142,14 +144,14 @@ def fit(
         decision = replace(decision, guards=choose_guards(calibration, misses, classes, options.rules))
     scored = decision.applied(score_all(scorer, rows))
     predictors = calibrate_predictors(scored, labels, method)
-    reference_texts, texts = joined(reference.frame), joined(calibration.frame)
+    reference_texts, texts = joined_texts(reference.frame), joined_texts(calibration.frame)
     label_error = fit_label_error(
         reference.encoded.vectors,
         reference.labels,
         rows.vectors,
         rows.logits,
-        scored.own,
-        scored.other,
+        scored.same_class,
+        scored.other_class,
         labels,
         noisy=options.noisy,
         reference_texts=reference_texts.to_list(),
@@ -159,7 +161,7 @@ def fit(
         measure(scored.take(span), labels[span], predictors, doubting=bool(method.max_error))
         for span in spans(*rows.logits.shape)
     ]
-    baseline = Baseline(
+    baseline = SingleLabelBaseline(
         **shared_fields(reference, calibration, classes, method, options),
         scorer=scorer,
         predictors=predictors,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from auditor.conformal.conformal import p_without_self
+from auditor.conformal.conformal import leave_one_out_p_values
 from auditor.core.records.rows import Array
 from auditor.runner.baseline.measures import Measures
 from auditor.stats.table import FLAG_LEVEL
@@ -47,11 +47,11 @@ class Flagger:
         Only calibration rows have `own_scores`, those of their labels, which must not count in their own p-values.
         """
         own = own_scores is not None
-        second_p = p_without_self(self.scores, second, False if own_scores is None else second <= own_scores)
-        familiar = p_without_self(self.novelty, novelty, own) > FLAG_LEVEL
-        close_second = p_without_self(self.closeness, -second, own) <= CLOSE_SECOND
+        second_p = leave_one_out_p_values(self.scores, second, False if own_scores is None else second <= own_scores)
+        familiar = leave_one_out_p_values(self.novelty, novelty, own) > FLAG_LEVEL
+        close_second = leave_one_out_p_values(self.closeness, -second, own) <= CLOSE_SECOND
         return TextFlags(
-            credibility=p_without_self(self.scores, least, own),
+            credibility=leave_one_out_p_values(self.scores, least, own),
             confidence=1 - second_p,
             unfamiliar=~familiar,
             ambiguous=familiar & (second_p > self.second_level) & close_second,
@@ -60,12 +60,12 @@ class Flagger:
     def flag_labels(self, rows: Measures, texts: TextFlags, *, own: bool = False) -> RowFlags:
         """Add the flag for a label that fits very badly while another fits well. `own` marks the calibration rows."""
         is_nearest = rows.best == rows.labels
-        suspect = (rows.labels >= 0) & (p_without_self(self.trusted, rows.label_score, own) <= FLAG_LEVEL)
+        suspect = (rows.labels >= 0) & (leave_one_out_p_values(self.trusted, rows.label_score, own) <= FLAG_LEVEL)
         rival_score = np.where(is_nearest, rows.second, rows.least)
-        suspect &= p_without_self(self.trusted, rival_score, ~is_nearest & own) > self.alpha
+        suspect &= leave_one_out_p_values(self.trusted, rival_score, ~is_nearest & own) > self.alpha
         if self.noisy:
             suspect &= ~rows.right
-        label_p = p_without_self(self.scores, rows.label_score, own)
+        label_p = leave_one_out_p_values(self.scores, rows.label_score, own)
         return RowFlags(**vars(texts), label_p=label_p, suspect_label=suspect & ~texts.unfamiliar)
 
     def flag_calibration(self) -> RowFlags:

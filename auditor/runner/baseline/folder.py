@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from auditor.core.errors import InputError, flag
+from auditor.core.files import file_sha256, folder_hashes
 from auditor.core.messages import RowText
 from auditor.core.prediction_source import PredictionSource
 from auditor.core.records.base import Source, Stored
@@ -15,8 +16,8 @@ from auditor.core.records.model import EXPORT_FILE, ModelInfo
 from auditor.core.records.result import Predecessor
 from auditor.core.records.rows import Array
 from auditor.core.settings import Method, Settings
-from auditor.core.store import file_sha256, folder_hashes, read_record, recover, write_record
-from auditor.core.thresholds import require_cuttable
+from auditor.core.store import read_record, recover, write_record
+from auditor.core.thresholds import require_valid_thresholds
 from auditor.data.columns.answers import AnswerIndex
 from auditor.runner.baseline import upgrade
 from auditor.runner.baseline.multilabel.fit import AnyBaseline
@@ -131,7 +132,7 @@ class BaselineFolder:
         frozen = dict(self.method) | {"multi_label": info.multi_label}
         pairs = {key: (asked[key], frozen[key]) for key in frozen if key in settings.model_fields_set}
         if pairs.pop("threshold", None) and settings.threshold:
-            require_cuttable(settings.threshold, info.classes, info.source, multi_label=info.multi_label)
+            require_valid_thresholds(settings.threshold, info.classes, info.source, multi_label=info.multi_label)
             task.require_thresholds(settings.threshold, self.method.threshold, info.classes, self.folder)
         if settings.classes:
             pairs["classes"] = list(settings.classes), info.classes

@@ -9,27 +9,27 @@ import numpy as np
 from auditor.core.disclosure import Disclosure
 from auditor.core.errors import InputError
 from auditor.core.messages import Message, texts_of
-from auditor.core.phrases import percent, texts_cut
+from auditor.core.phrases import percent, truncation_text
 from auditor.core.records.base import Source
 from auditor.core.records.rows import Array
 from auditor.core.settings import Settings
 from auditor.data.labelled import LabelledFile
-from auditor.data.logged import logged_answers
+from auditor.data.logged import logged_predictions
 from auditor.data.terms import term_shares
-from auditor.data.texts import joined
+from auditor.data.texts import joined_texts
+from auditor.runner.baseline.base import FitOptions
 from auditor.runner.baseline.fairness import refuse_picked, unlabelled_sample
 from auditor.runner.baseline.folder import BaselineFolder, BaselineInfo, freeze
 from auditor.runner.baseline.multilabel.fit import (
     AnyBaseline,
 )
-from auditor.runner.baseline.other_thresholds import refuse_other_cut
+from auditor.runner.baseline.other_thresholds import refuse_other_threshold
 from auditor.runner.baseline.prepare import prepare
 from auditor.runner.baseline.renewal import lineage, superseded
 from auditor.runner.baseline.selection import EncodedRows, RowSelection
-from auditor.runner.baseline.trusted import FitOptions
 from auditor.runner.encoder.recognition import head_cautions
 from auditor.runner.task import task_of
-from auditor.stats.significance import excess_tail
+from auditor.stats.significance import increase_p_value
 from auditor.stats.table import LOGGED
 
 FAR_WORSE, FAR_WORSE_LEVEL = 0.15, 0.001
@@ -75,16 +75,16 @@ def write_baseline(settings: Settings, folder: Path) -> MadeBaseline:
         baseline = baseline.with_best_predictor_first()
 
     numbers, remarks = calibration.frame["row"].to_numpy(), []
-    if threshold := baseline.cut:
+    if threshold := baseline.threshold:
         probabilities = threshold.probabilities(baseline.calibration_logits)
-        remarks += refuse_other_cut(data, numbers, probabilities, threshold, settings)
+        remarks += refuse_other_threshold(data, numbers, probabilities, threshold, settings)
     baseline = _with_logged_predictions(baseline, data, numbers, settings)
     if (truncated := calibration.encoded.truncated) is not None and truncated.any():
-        remarks.append(texts_cut(int(truncated.sum()), len(truncated), encoding.text_limit, "calibration texts"))
+        remarks.append(truncation_text(int(truncated.sum()), len(truncated), encoding.text_limit, "calibration texts"))
     if unlabelled := unlabelled_sample(data):
         logits = unlabelled.encode(replace(encoding, head=baseline.answer_head)).encoded.logits
         task.refuse_selected(data, baseline, logits)
-    texts = joined(Disclosure.of(settings).rows(calibration.frame))
+    texts = joined_texts(Disclosure.of(settings).rows(calibration.frame))
     baseline = replace(baseline, terms=term_shares(texts) if texts.count() else {})
 
     notes = [*rows.reference.notes, *rows.calibration.notes]
@@ -99,7 +99,7 @@ def write_baseline(settings: Settings, folder: Path) -> MadeBaseline:
         model=encoding.model_source,
         reference=_without_path(rows.reference),
         calibration=_without_path(rows.calibration),
-        **replace(settings.source, single_score=scores.scale.frozen if scores else None).logged_columns,
+        **replace(settings.source, single_score=scores.scale.kind_for_baseline if scores else None).logged_columns,
         numbered_answers=encoding.answers.numbered if encoding.answers else [],
         form=data.dataset.forms[0],
         label_map=settings.label_map,
@@ -123,7 +123,7 @@ def _with_logged_predictions(
     baseline: AnyBaseline, data: LabelledFile, numbers: Array, settings: Settings
 ) -> AnyBaseline:
     """Return the baseline with production's predictions for its calibration rows, if any differs from the model's."""
-    column, _ = logged_answers(data, settings)
+    column, _ = logged_predictions(data, settings)
     if not column:
         return baseline
     logged = column.of_rows(numbers).alias(LOGGED)
@@ -136,8 +136,8 @@ def _caution_if_far_worse(old: BaselineFolder | None, baseline: AnyBaseline) -> 
     """Return a caution if accuracy is far below the old baseline's, as on rows copied out of a review sheet."""
     if old is None or old.info.multi_label != baseline.multi_label:
         return []
-    before, now = task_of(baseline).load_correct(old), baseline.outcomes.right
-    p_value = excess_tail(*np.array([(~now).sum(), len(now), (~before).sum(), len(before)]))
+    before, now = task_of(baseline).load_correct(old), baseline.outcomes.correct
+    p_value = increase_p_value(*np.array([(~now).sum(), len(now), (~before).sum(), len(before)]))
     if before.mean() - now.mean() < FAR_WORSE or p_value > FAR_WORSE_LEVEL:
         return []
     return [

@@ -73,7 +73,7 @@ def measure(scored: Scored, labels: Array, predictors: list[Predictor], *, doubt
 def doubts(scored: Scored) -> Array:
     """Return the `consensus` score of each row's prediction, or infinity where the row is held back."""
     of_prediction = scored.of("consensus")[np.arange(len(scored.predicted)), scored.predicted]
-    return np.where(scored.held_back, np.inf, of_prediction)
+    return np.where(scored.never_automated, np.inf, of_prediction)
 
 
 def best_two(scores: Array) -> tuple[Array, Array, Array]:

@@ -7,16 +7,16 @@ from auditor.core.messages import Message, RowText
 from auditor.core.phrases import class_name
 from auditor.core.records.rows import Array
 from auditor.core.settings import Settings
-from auditor.core.thresholds import Cut, threshold_option, threshold_value
-from auditor.data.columns.model_columns import is_named_for_decisions
+from auditor.core.thresholds import Threshold, threshold_option, threshold_value
+from auditor.data.columns.model_columns import is_named_for_predictions
 from auditor.data.labelled import LabelledFile
 from auditor.data.logged import two_valued_columns
-from auditor.stats.thresholds import LEAST_DIFFERING, fit_cut
+from auditor.stats.thresholds import LEAST_DIFFERING, infer_threshold
 
 
 def _find_other_threshold(
-    columns: dict[str, Array], labels: Array, probabilities: Array, audited: Cut
-) -> tuple[str, Cut] | None:
+    columns: dict[str, Array], labels: Array, probabilities: Array, audited: Threshold
+) -> tuple[str, Threshold] | None:
     """Return a column that holds the decisions of another threshold, unless one holds those of the audited one."""
     candidates = []
     for name, classes in columns.items():
@@ -26,17 +26,17 @@ def _find_other_threshold(
             continue
         if scores[decided].mean() < scores[~decided].mean():
             decided, classes = ~decided, 1 - classes
-        fit = fit_cut(scores, decided, audited)
+        fit = infer_threshold(scores, decided, audited)
         if not fit.differing:
             return None
         copies_labels = labelled.any() and np.array_equal(classes[labelled], labels[labelled])
         if fit.explained_by and not copies_labels:
             candidates.append((name, fit.explained_by))
-    return min(candidates, key=lambda candidate: not is_named_for_decisions(candidate[0]), default=None)
+    return min(candidates, key=lambda candidate: not is_named_for_predictions(candidate[0]), default=None)
 
 
-def refuse_other_cut(
-    data: LabelledFile, numbers: Array, probabilities: Array, audited: Cut, settings: Settings
+def refuse_other_threshold(
+    data: LabelledFile, numbers: Array, probabilities: Array, audited: Threshold, settings: Settings
 ) -> list[str]:
     """Refuse a file that holds another threshold's decisions. If the user gave a threshold, return a caution."""
     if settings.prediction_column == "":
@@ -76,11 +76,11 @@ def _refuse_score_of_prediction(data: LabelledFile, columns: dict[str, Array], s
     No threshold separates such decisions, but one does once the scores of the first class are flipped.
     """
     reader, prediction_column = data.dataset.scores, data.dataset.columns.get("prediction")
-    if not (reader and reader.scale.single and reader.scale.kind == "probability"):
+    if not (reader and reader.scale.is_single_score and reader.scale.kind == "probability"):
         return
     for name, classes in columns.items():
         first, second = scores[classes == 0], scores[classes == 1]
-        holds_decisions = name == prediction_column or is_named_for_decisions(name)
+        holds_decisions = name == prediction_column or is_named_for_predictions(name)
         if not holds_decisions or min(len(first), len(second)) < LEAST_DIFFERING:
             continue
         interleaved = first.max() > second.min() and second.max() > first.min()

@@ -14,14 +14,14 @@ from auditor.conformal.multilabel.scorer import LabelScores
 from auditor.conformal.scorer import Scored
 from auditor.core.disclosure import NO_CLASS
 from auditor.core.records.rows import Array, Encoded
-from auditor.data.logged import ANSWER_SHOWN
+from auditor.data.logged import PREDICTION_SHOWN
 from auditor.runner.baseline.chunks import spans
-from auditor.runner.baseline.fit import Baseline
+from auditor.runner.baseline.fit import SingleLabelBaseline
 from auditor.runner.baseline.flags import TextFlags
 from auditor.runner.baseline.measures import best_two, doubts
 from auditor.runner.baseline.multilabel.fit import AnyBaseline, MultiLabelBaseline
 from auditor.runner.baseline.sets import SetColumns, scores_of
-from auditor.stats.table import NO_ANSWER
+from auditor.stats.table import NO_PREDICTION
 
 S = TypeVar("S", bound=Scored | LabelScores)
 
@@ -40,7 +40,7 @@ class Prediction(Generic[S]):
         return self.first_predictor.sets(scores_of(self.first_predictor, self.scores))
 
 
-def predict(encoded: Encoded, baseline: Baseline) -> Prediction[Scored]:
+def predict_single_label(encoded: Encoded, baseline: SingleLabelBaseline) -> Prediction[Scored]:
     scores, rule = baseline.decision.applied(baseline.scorer.score(encoded)), baseline.automation
     _, least, second = best_two(scores.knn)
     flags = baseline.flagger.flag_texts(least, second, scores.novelty.astype(np.float64))
@@ -48,11 +48,11 @@ def predict(encoded: Encoded, baseline: Baseline) -> Prediction[Scored]:
     return Prediction(scores, baseline.predictors[0], flags, automate, partial(_class_names, scores, baseline.classes))
 
 
-def predict_several(encoded: Encoded, baseline: MultiLabelBaseline) -> Prediction[LabelScores]:
+def predict_multi_label(encoded: Encoded, baseline: MultiLabelBaseline) -> Prediction[LabelScores]:
     labels, rule = baseline.predict(baseline.scorer.score(encoded)), baseline.automation
     flags = TextFlags(labels.credibility, 1 - labels.ambiguity, labels.unfamiliar, labels.ambiguous)
     automate = rule.accepts(labels.doubt, labels.unfamiliar) if rule else None
-    names = name_lists(labels.answers, baseline.classes)
+    names = name_lists(labels.predicted, baseline.classes)
     return Prediction(labels.scores, baseline.predictors[0], flags, automate, lambda _: names)
 
 
@@ -61,7 +61,7 @@ def _class_names(scores: Scored, classes: list[str], frame: pl.DataFrame) -> pl.
     names = pl.Series(classes).gather(scores.predicted)
     if not scores.unanswered.any():
         return names
-    logged = pl.col("answer").str.head(ANSWER_SHOWN).fill_null(NO_ANSWER)
+    logged = pl.col("answer").str.head(PREDICTION_SHOWN).fill_null(NO_PREDICTION)
     return frame.select(pl.when(pl.Series(scores.unanswered)).then(logged).otherwise(names)).to_series()
 
 

@@ -12,15 +12,15 @@ from auditor.core.errors import InputError
 from auditor.core.messages import Message, RowText
 from auditor.core.records.rows import UNKNOWN
 from auditor.core.settings import Settings
-from auditor.core.thresholds import require_cuttable
+from auditor.core.thresholds import require_valid_thresholds
 from auditor.data.keys import RECOGNISABLE_SHARE, among, first_rows
 from auditor.data.labelled import LabelledFile, match_labels
 from auditor.data.labels.agreement import check_agreement
-from auditor.data.limits import refuse_overlap, require_reference_room, require_room
+from auditor.data.limits import refuse_overlap, require_fits_in_memory, require_reference_size
 from auditor.data.survey import DataFile, open_trusted, with_classes
 from auditor.data.tuning_rows import read_tuning_rows
 from auditor.runner.baseline.selection import EncodedRows, RowSelection, every_row
-from auditor.runner.baseline.split import halves, sampled
+from auditor.runner.baseline.split import halves, stratified_sample
 from auditor.runner.encoder.classes import find_classes, require_named_classes
 from auditor.runner.encoder.encoding import Encoding, open_encoding
 from auditor.runner.task import Task, task_of
@@ -64,7 +64,9 @@ class PreparedRows:
         assert self.reference is not None
         data = self.reference.data
         strata = self.task.strata(data.labels)
-        return self.reference.only(sampled(data.keys, strata, self.reference.mask, most, self.encoding.method.k))
+        return self.reference.only(
+            stratified_sample(data.keys, strata, self.reference.mask, most, self.encoding.method.k)
+        )
 
     def encode_reference(self) -> EncodedRows:
         rows = self.reference_sample(self.encoding.method.max_reference)
@@ -90,13 +92,13 @@ def prepare(
         files.insert(0, open_trusted(settings.reference, with_classes(settings, files[0].scored_classes), "reference"))
     too_large = STREAM_INSTEAD if folded else SAMPLE_INSTEAD
     if held_whole:
-        require_room(files[-1], 1, too_large)
-        require_reference_room(files[0], settings)
+        require_fits_in_memory(files[-1], 1, too_large)
+        require_reference_size(files[0], settings)
     classes = find_classes(settings, files[-1])
     if held_whole:
-        require_room(files[-1], len(classes), too_large)
+        require_fits_in_memory(files[-1], len(classes), too_large)
     require_named_classes(settings, classes)
-    require_cuttable(settings.threshold, classes, settings.source, multi_label=settings.multi_label)
+    require_valid_thresholds(settings.threshold, classes, settings.source, multi_label=settings.multi_label)
     check_method(settings, files[0].dataset.rows, len(classes))
 
     encoding = open_encoding(settings, classes, files)

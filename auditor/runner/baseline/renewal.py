@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from auditor.core.errors import AmbiguousInput, InputError, flag
-from auditor.core.phrases import exact, names
+from auditor.core.phrases import exact_percent, names
 from auditor.core.records.result import Predecessor
 from auditor.core.rules import RESET, Rule, parse_rule
 from auditor.core.settings import Settings
@@ -25,7 +25,7 @@ def superseded(settings: Settings) -> BaselineFolder | None:
     return open_baseline(Path(settings.supersedes), option="--supersedes") if settings.supersedes else None
 
 
-def replaced(settings: Settings, out: Path) -> BaselineFolder | None:
+def replaced_baseline(settings: Settings, out: Path) -> BaselineFolder | None:
     """Return the baseline that --supersedes names, or else the one in the folder that is to be written."""
     if (old := superseded(settings)) or not (out / BASELINE_FILE).exists():
         return old
@@ -51,8 +51,8 @@ def with_controls_of(old: BaselineInfo, settings: Settings) -> Settings:
             "the usual one, give 0.5. For a model with more than two classes, name the logged predictions with "
             "--prediction-column.",
         )
-    subjects = {rule.subject for rule in settings.rules}
-    rules = [text for text in old.require if parse_rule(text).subject not in subjects]
+    subjects = {rule.identity for rule in settings.rules}
+    rules = [text for text in old.require if parse_rule(text).identity not in subjects]
     values = {**{key: old.method.get(key) for key in GUARANTEES}, **task_of(old).carried_settings}
     carried = {key: value for key, value in values.items() if key not in settings.model_fields_set}
     return settings.model_copy(update={**carried, "require": (*rules, *settings.require)})
@@ -64,12 +64,15 @@ def changed_controls(old: BaselineInfo, settings: Settings) -> list[str]:
     removed = [rule for rule in old_rules if rule not in settings.rules]
     added = [rule for rule in settings.rules if rule not in old_rules]
     changes = [_describe_removal(rule, added) for rule in removed]
-    replaced_subjects = {rule.subject for rule in removed}
-    changes += [f"The rule {rule.text} was added." for rule in added if rule.subject not in replaced_subjects]
+    replaced_subjects = {rule.identity for rule in removed}
+    changes += [f"The rule {rule.text} was added." for rule in added if rule.identity not in replaced_subjects]
     for key, name in GUARANTEES.items():
         was, now = old.method.get(key), getattr(settings, key)
         if was != now:
-            changes.append(f"The {name} went from {exact(was) if was else 'none'} to {exact(now) if now else 'none'}.")
+            changes.append(
+                f"The {name} went from {exact_percent(was) if was else 'none'} "
+                f"to {exact_percent(now) if now else 'none'}."
+            )
     old_thresholds = old.method.get("threshold", ())
     was = names([text for text in old_thresholds if text not in settings.threshold], 6)
     now = names([text for text in settings.threshold if text not in old_thresholds], 6)
@@ -79,7 +82,7 @@ def changed_controls(old: BaselineInfo, settings: Settings) -> list[str]:
 
 
 def _describe_removal(rule: Rule, added: list[Rule]) -> str:
-    successors = [new.text for new in added if new.subject == rule.subject]
+    successors = [new.text for new in added if new.identity == rule.identity]
     return f"The rule {rule.text} " + (f"became {' and '.join(successors)}." if successors else "was dropped.")
 
 
@@ -101,7 +104,7 @@ def carried_controls(given: Settings, renewed: Settings) -> list[str]:
 
 
 @contextmanager
-def naming_origin(old: BaselineFolder | None, given: Settings) -> Iterator[None]:
+def explaining_carried_rules(old: BaselineFolder | None, given: Settings) -> Iterator[None]:
     """Say where a rule came from, if an error in this block is about one that was carried over and never typed."""
     try:
         yield

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from auditor.conformal.answer_head import with_answer_logits
+from auditor.conformal.prediction_head import with_estimated_logits
 from auditor.core.disclosure import Disclosure
-from auditor.core.messages import Note
+from auditor.core.messages import Message
 from auditor.core.progress import progress
 from auditor.core.records.rows import Array, Encoded
 from auditor.data.labelled import LabelledFile
-from auditor.data.texts import shortened
+from auditor.data.texts import with_truncated_texts
 
 if TYPE_CHECKING:
     from auditor.runner.encoder.encoding import Encoding
@@ -37,7 +37,7 @@ class EncodedRows:
 
     def with_answer_head(self, head: dict[str, Array]) -> "EncodedRows":
         """Return the rows with logits for their logged answers, if there is a head to give them."""
-        return replace(self, encoded=with_answer_logits(head, self.encoded)) if head else self
+        return replace(self, encoded=with_estimated_logits(head, self.encoded)) if head else self
 
     def without_texts(self) -> "EncodedRows":
         return replace(
@@ -52,7 +52,7 @@ class EncodedRows:
 class RowSelection:
     data: LabelledFile
     mask: Array
-    notes: list[Note]  # on how the rows were read and chosen
+    notes: list[Message]  # on how the rows were read and chosen
 
     def __len__(self) -> int:
         return int(self.mask.sum())
@@ -61,7 +61,7 @@ class RowSelection:
     def keys(self) -> Array:
         return np.asarray(self.data.keys[self.mask])
 
-    def only(self, mask: Array, *notes: Note) -> "RowSelection":
+    def only(self, mask: Array, *notes: Message) -> "RowSelection":
         """Return the selected rows that are also in this mask over the whole file."""
         return RowSelection(self.data, self.mask & mask, [*self.notes, *notes])
 
@@ -76,7 +76,7 @@ class RowSelection:
         with progress(f"Encoding {data.file.name}", len(order)) as advance:
             for (numbers, rows), encoded in encoding.stream(data.file.rows_at(chosen), lambda shard: shard[1], advance):
                 frame = data.with_labels(rows.frame, numbers).drop("prediction", strict=False)
-                frames.append(shortened(frame).with_columns(row=numbers))
+                frames.append(with_truncated_texts(frame).with_columns(row=numbers))
                 for name, array in vars(encoded).items():
                     if array is not None:
                         if name not in arrays:

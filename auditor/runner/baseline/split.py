@@ -24,7 +24,7 @@ def reference_half(keys: Array) -> Array:
     return np.asarray(np.unique(keys, return_inverse=True)[1] % 2 == 0)
 
 
-def sampled(keys: Array, labels: Array, mask: Array, most: int | None, k: int) -> Array:
+def stratified_sample(keys: Array, labels: Array, mask: Array, most: int | None, k: int) -> Array:
     """Mark at most so many of the rows in the mask: up to k of every class first, then in proportion to its size."""
     if most is None or mask.sum() <= most:
         return mask

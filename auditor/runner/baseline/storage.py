@@ -11,22 +11,22 @@ from auditor.conformal.conformal import Predictor
 from auditor.conformal.multilabel.scorer import LabelScorer, LabelScores
 from auditor.conformal.scorer import Scorer
 from auditor.core.records.rows import Array
-from auditor.core.thresholds import given_cut, label_margins, label_thresholds
+from auditor.core.thresholds import binary_threshold, label_margins, label_thresholds
 from auditor.runner.baseline import upgrade
-from auditor.runner.baseline.automation import AutomationRule, DecisionRule
-from auditor.runner.baseline.fit import Baseline
+from auditor.runner.baseline.decisions import AutomationRule, DecisionRule
+from auditor.runner.baseline.fit import SingleLabelBaseline
 from auditor.runner.baseline.multilabel.fit import MultiLabelBaseline
 
 if TYPE_CHECKING:
     from auditor.runner.baseline.folder import BaselineFolder
 
 
-def load_single_label(folder: BaselineFolder, device: str) -> Baseline:
+def load_single_label(folder: BaselineFolder, device: str) -> SingleLabelBaseline:
     info, method = folder.info, folder.method
     has_one_number = len(info.classes) == 2 and not info.has_texts
-    baseline = Baseline(
+    baseline = SingleLabelBaseline(
         **_shared_fields(folder),
-        decision=DecisionRule(given_cut(method.threshold, info.classes), _guards(folder)),
+        decision=DecisionRule(binary_threshold(method.threshold, info.classes), _guards(folder)),
         ties_by_chance=has_one_number and upgrade.ties_by_chance(info.format_version),
         scorer=Scorer(folder.arrays("scorer"), method, device),
         predictors=[

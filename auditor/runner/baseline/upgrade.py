@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from auditor.core.records.rows import Array
-from auditor.runner.baseline.fit import Baseline
+from auditor.runner.baseline.fit import SingleLabelBaseline
 from auditor.runner.baseline.measures import Measures
 
 
@@ -24,7 +24,7 @@ def withholds_texts(folder: Path, version: int) -> bool:
     return not pl.scan_parquet(folder / "reference.parquet", glob=False).select(pl.col("text").count()).collect().item()
 
 
-def automation(baseline: Baseline, version: int) -> Baseline:
+def automation(baseline: SingleLabelBaseline, version: int) -> SingleLabelBaseline:
     """Refit an automation rule from before format 3, which was fitted on distinct rows alone, if all rows break it."""
     if version >= 3 or not (rule := baseline.automation):
         return baseline

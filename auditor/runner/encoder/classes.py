@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from auditor.core.errors import InputError, MissingOptions, nearest_class
+from auditor.core.errors import InputError, MissingOptions, suggest_nearest_in_file
 from auditor.core.messages import Message, RowText, listing
 from auditor.core.settings import Settings
-from auditor.data.files.names import MAX_CLASSES, NameIndex, plain
+from auditor.data.files.names import MAX_CLASSES, NameIndex, column_key
 from auditor.data.labels.agreement import beats_chance, best_classes, confusion
 from auditor.data.labels.cells import fits_no_class, is_no_label
 from auditor.data.labels.shares import is_fraction
@@ -45,7 +45,7 @@ def _require_model_order(given: list[str], of_model: list[str]) -> None:
 
 def _refuse_zero_shot(settings: Settings, classes: list[str], file: DataFile) -> None:
     """Refuse an NLI model on single texts, unless the labels or --label-map name its classes."""
-    if "text_pair" in file.dataset.columns or not any(plain(name).startswith("entail") for name in classes):
+    if "text_pair" in file.dataset.columns or not any(column_key(name).startswith("entail") for name in classes):
         return
     index = NameIndex(classes)
     names = [*(file.dataset.label_names or file.label_counts), *settings.label_map.values()]
@@ -110,13 +110,10 @@ def _likeliest_order(file: DataFile, names: list[str]) -> str | None:
 
 
 def require_named_classes(settings: Settings, classes: list[str]) -> None:
-    """Refuse a rule or a critical class that does not fit the classes. A rule's error has its text as `rule`."""
+    """Refuse a rule or a critical class that does not fit the classes."""
     for rule in settings.rules:
-        try:
-            rule.require_fit(classes, multi_label=settings.multi_label)
-        except InputError as error:
-            raise InputError(error.kind, error.message.template, **error.values | {"rule": rule.text}) from None
+        rule.require_applicable(classes, multi_label=settings.multi_label)
     for name in settings.critical_classes:
         if name not in classes:
             template = f'The critical class "{name}" is not a class. $advice'
-            raise InputError("unknown_critical_class", template, advice=nearest_class(name, classes))
+            raise InputError("unknown_critical_class", template, advice=suggest_nearest_in_file(name, classes))

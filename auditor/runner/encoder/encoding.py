@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
-from auditor.conformal.answer_head import with_answer_logits
-from auditor.conformal.scorer import NO_INPUTS
+from auditor.conformal.prediction_head import with_estimated_logits
+from auditor.conformal.scorer import NO_INPUT_EMBEDDINGS
 from auditor.core import runtime
 from auditor.core.errors import InputError
 from auditor.core.messages import RowText
-from auditor.core.progress import Advance, unwatched
+from auditor.core.progress import Advance, ignore_progress
 from auditor.core.records.base import Source
-from auditor.core.records.model import INPUT_PROBE, Probe, TextLimit
+from auditor.core.records.model import INPUT_EMBEDDING_SPEC, HiddenStateSpec, TextLimit
 from auditor.core.records.rows import Array, Encoded, Rows
 from auditor.core.settings import Method, Settings
 from auditor.data.columns.answers import AnswerIndex
@@ -21,16 +21,16 @@ from auditor.data.survey import DataFile
 from auditor.data.texts import text_starts
 from auditor.runner.encoder.legibility import require_legible
 from auditor.runner.encoder.model import OnnxEncoder, TokenisedTexts
-from auditor.runner.encoder.opening import open_model, with_usual_pooling
+from auditor.runner.encoder.opening import open_model, with_default_pooling
 
 T = TypeVar("T")
 POOLED_BYTES = 2**27
 
 
-def probes(method: Method) -> dict[str, Probe]:
+def probes(method: Method) -> dict[str, HiddenStateSpec]:
     """Return the hidden states that the method reads, by their names in `Encoded`."""
-    wanted = {} if method.layer == "softmax" else {"vectors": Probe(method.layer, method.pooling)}
-    return wanted | ({"inputs": INPUT_PROBE} if any(score == "1nn" for score, _ in method.pairs) else {})
+    wanted = {} if method.layer == "softmax" else {"vectors": HiddenStateSpec(method.layer, method.pooling)}
+    return wanted | ({"inputs": INPUT_EMBEDDING_SPEC} if any(score == "1nn" for score, _ in method.pairs) else {})
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Encoding:
         return Source(name=path.resolve().name if path.is_dir() else name, sha256=sha256)
 
     def __call__(self, rows: Rows) -> Encoded:
-        return self._encode(rows, self._tokenise(rows), unwatched)
+        return self._encode(rows, self._tokenise(rows), ignore_progress)
 
     def stream(
         self, shards: Iterator[T], rows_of: Callable[[T], Rows], advance: Advance
@@ -105,7 +105,7 @@ class Encoding:
         stated = rows.frame["confidence"].to_numpy() if "confidence" in rows.frame else None
         answers, unwrapped = self.answers(rows.frame["answer"])
         encoded = replace(encoded, answers=answers, unwrapped=unwrapped, stated=stated)
-        return with_answer_logits(self.head, encoded) if self.head else encoded
+        return with_estimated_logits(self.head, encoded) if self.head else encoded
 
 
 def _grouped(shards: Iterator[tuple[T, Rows]], most: int) -> Iterator[tuple[list[tuple[T, int]], Rows]]:
@@ -153,7 +153,7 @@ class Shape:
         if scores and first.logits.shape[1] != self.classes:
             has = (
                 "one number per row, which is enough only for two classes"
-                if scores.scale.single
+                if scores.scale.is_single_score
                 else f"{first.logits.shape[1]} values per row"
             )
             raise InputError(
@@ -187,9 +187,9 @@ def open_encoding(settings: Settings, classes: list[str], files: list[DataFile])
     kind = settings.source.kind
     if kind == "logged_scores":
         if "inputs" in probes(method):
-            raise InputError("no_input_embeddings", NO_INPUTS)
+            raise InputError("no_input_embeddings", NO_INPUT_EMBEDDINGS)
         return Encoding(method if shape.width else method.model_copy(update={"layer": "softmax"}), None)
-    method = with_usual_pooling(method, settings)
+    method = with_default_pooling(method, settings)
     sample = files[-1].sample() if settings.precision != "fp32" else None
     wanted = list(dict.fromkeys(probes(method).values()))
     if kind == "logged_answers" and method.layer == "softmax":

@@ -10,7 +10,7 @@ from auditor.core.phrases import percent
 from auditor.core.records.model import TOKENIZER_FILE
 from auditor.core.settings import Settings
 from auditor.data.survey import DataFile
-from auditor.data.texts import joined
+from auditor.data.texts import joined_texts
 from auditor.runner.encoder.model import OnnxEncoder
 from auditor.runner.task import task_of
 
@@ -50,7 +50,7 @@ def require_legible(model: OnnxEncoder, file: DataFile, settings: Settings) -> N
 def _illegible_share(model: OnnxEncoder, file: DataFile) -> float:
     """Return the share of illegible texts in an even sample of the rows."""
     unknown = _unknown_id(model.folder / TOKENIZER_FILE)
-    texts = [] if unknown is None else joined(file.sample().frame).drop_nulls().to_list()
+    texts = [] if unknown is None else joined_texts(file.sample().frame).drop_nulls().to_list()
     if not texts:
         return 0
     tokenised = model.tokenise(["", *texts], None)

@@ -12,20 +12,20 @@ import numpy as np
 from auditor.core import runtime
 from auditor.core.errors import InputError
 from auditor.core.messages import RowText
-from auditor.core.progress import Advance, unwatched
+from auditor.core.progress import Advance, ignore_progress
 from auditor.core.records.model import (
     EXPORT_FILE,
     GRAPH_FILE,
     LOGITS,
     TOKENIZER_FILE,
     UNPADDED_FILE,
+    HiddenStateSpec,
     ModelInfo,
-    Outputs,
-    Probe,
+    ModelOutputs,
 )
 from auditor.core.records.rows import Array
 from auditor.core.store import read_record
-from auditor.runner.encoder.packed import Tokens, cut_batches
+from auditor.runner.encoder.packed import Tokens, split_into_batches
 from auditor.runner.encoder.tokens import Texts, TextTokenizer
 
 _GPU_TOKENS = 32_768
@@ -75,7 +75,7 @@ class OnnxEncoder:
         self.provider: str = runtime.CPU if on_cpu else runtime.CUDA
         usual = _CPU_NUMBERS // self.info.width if on_cpu else _GPU_TOKENS
         self.batch_tokens = 1 if self.info.rows_interact else batch_tokens or usual
-        self._workers = runtime.threads() if on_cpu else 1
+        self._workers = runtime.usable_cores() if on_cpu else 1
         self._one_at_a_time = threading.Lock()
         self._checked_length = np.inf if on_cpu else -1
         self._inputs = {each.name: _INTEGERS[each.type] for each in self._session.get_inputs()}
@@ -92,9 +92,9 @@ class OnnxEncoder:
         self,
         texts: Sequence[str | None],
         pairs: Sequence[str | None] | None,
-        probes: Sequence[Probe],
-        advance: Advance = unwatched,
-    ) -> Outputs:
+        probes: Sequence[HiddenStateSpec],
+        advance: Advance = ignore_progress,
+    ) -> ModelOutputs:
         return self.run(self.tokenise(texts, pairs), probes, advance)
 
     def tokenise(self, texts: Sequence[str | None], pairs: Sequence[str | None] | None) -> TokenisedTexts:
@@ -104,7 +104,9 @@ class OnnxEncoder:
         source = np.array([indices.setdefault(row, len(indices)) for row in zip(*columns, strict=True)], np.intp)
         return TokenisedTexts(list(indices), self._tokenizer.read(list(indices)), source)
 
-    def run(self, texts: TokenisedTexts, probes: Sequence[Probe], advance: Advance = unwatched) -> Outputs:
+    def run(
+        self, texts: TokenisedTexts, probes: Sequence[HiddenStateSpec], advance: Advance = ignore_progress
+    ) -> ModelOutputs:
         for probe in probes:
             if probe.output not in self._widths:
                 raise InputError(
@@ -125,7 +127,7 @@ class OnnxEncoder:
         self._check_gpu(texts.tokens, results)
         if len(texts.distinct) < len(texts.source):
             results = {name: values[texts.source] for name, values in results.items()}
-        return Outputs(
+        return ModelOutputs(
             results.get(LOGITS, np.empty((len(texts.source), 0), np.float32)),
             {probe: results[probe.output] for probe in probes},
             texts.tokens.truncated[texts.source],
@@ -163,7 +165,7 @@ class OnnxEncoder:
                 results[name][rows] = values
             return int(copies[rows].sum())
 
-        batches = list(cut_batches(tokens.lengths, self.batch_tokens))
+        batches = list(split_into_batches(tokens.lengths, self.batch_tokens))
         with closing(runtime.in_threads(fill, batches, self._workers)) as filled:
             for done in filled:
                 advance(done)

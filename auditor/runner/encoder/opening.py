@@ -8,15 +8,15 @@ from typing import Literal
 
 from auditor.core import runtime
 from auditor.core.errors import InputError
+from auditor.core.files import sha256_of
 from auditor.core.progress import say
 from auditor.core.records.base import Source
-from auditor.core.records.model import Probe
+from auditor.core.records.model import HiddenStateSpec
 from auditor.core.records.rows import Rows
 from auditor.core.settings import Method, Settings
-from auditor.core.store import sha256_of
-from auditor.exporter.cache import cached, named
+from auditor.exporter.cache import cached, with_model_name
 from auditor.exporter.plan import plan_export
-from auditor.exporter.source import open_source, read_config
+from auditor.exporter.source import open_model_files, read_config
 from auditor.runner.encoder.model import OnnxEncoder
 from auditor.runner.encoder.precision import check_precision
 from auditor.runner.task import task_of
@@ -34,11 +34,11 @@ def model_classes(settings: Settings) -> list[str]:
     return read_config(model_name(settings)).classes(settings.classes)
 
 
-def usual_pooling(settings: Settings) -> Literal["last", "mean"]:
+def default_pooling(settings: Settings) -> Literal["last", "mean"]:
     """Return "last" for a decoder, of which only the last token has read the whole text. Each model is tried once."""
     if not settings.model or settings.layer == "softmax":
         return "mean"
-    plan = plan_export(settings.model, settings, [Probe(settings.layer, "mean")])
+    plan = plan_export(settings.model, settings, [HiddenStateSpec(settings.layer, "mean")])
 
     def try_model(folder: Path) -> None:
         from auditor.exporter.exporter import is_causal
@@ -50,9 +50,9 @@ def usual_pooling(settings: Settings) -> Literal["last", "mean"]:
     return "last" if pooling_file.read_text() == "last" else "mean"
 
 
-def with_usual_pooling(method: Method, settings: Settings) -> Method:
+def with_default_pooling(method: Method, settings: Settings) -> Method:
     given = "pooling" in settings.model_fields_set
-    return method if given else method.model_copy(update={"pooling": usual_pooling(settings)})
+    return method if given else method.model_copy(update={"pooling": default_pooling(settings)})
 
 
 def model_blocks(settings: Settings) -> int:
@@ -71,11 +71,11 @@ def is_model(settings: Settings, recorded: Source) -> bool:
     name = model_name(settings)
     if not Path(name).exists():
         return name == recorded.name
-    return open_source(name, read_config(name), settings.trust_remote_code).sha256 == recorded.sha256
+    return open_model_files(name, read_config(name), settings.trust_remote_code).sha256 == recorded.sha256
 
 
 def open_model(
-    settings: Settings, probes: Sequence[Probe], *, sentence_encoder: bool = False, sample: Rows | None = None
+    settings: Settings, probes: Sequence[HiddenStateSpec], *, sentence_encoder: bool = False, sample: Rows | None = None
 ) -> OnnxEncoder:
     """Return the encoder, exporting it once. `sample` holds the rows that a reduced precision is checked on."""
     runtime.provider(settings.device)  # a missing GPU is refused before the export, not after
@@ -91,7 +91,7 @@ def open_model(
         write_export(plan, folder)
 
     def opened(folder: Path) -> OnnxEncoder:
-        return OnnxEncoder(named(folder, name), settings.device, settings.batch_tokens)
+        return OnnxEncoder(with_model_name(folder, name), settings.device, settings.batch_tokens)
 
     folder = cached(plan.key, export)
     exact = opened(folder)

@@ -32,13 +32,13 @@ class Tokens:
         return {"input_ids": ids, "token_type_ids": types, "attention_mask": np.ones_like(ids)}
 
 
-def cut_batches(lengths: Array, budget: int) -> Iterator[Array]:
+def split_into_batches(lengths: Array, budget: int) -> Iterator[Array]:
     """Yield row numbers, longest first, in even batches of one length and at most `budget` tokens (or one row).
 
     Nothing is padded. So attention needs no mask, which the flash kernel cannot take, and no row of it is wholly
     masked, which gives NaN on a GPU in a graph whose bias has no cap.
 
-    >>> [batch.tolist() for batch in cut_batches(np.array([3, 4, 3, 3, 9]), 8)]
+    >>> [batch.tolist() for batch in split_into_batches(np.array([3, 4, 3, 3, 9]), 8)]
     [[4], [1], [0, 2], [3]]
     """
     order = np.argsort(-lengths, kind="stable")

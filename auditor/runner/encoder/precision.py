@@ -7,7 +7,7 @@ import numpy as np
 
 from auditor.core.errors import InputError
 from auditor.core.progress import progress, say
-from auditor.core.records.model import Probe
+from auditor.core.records.model import HiddenStateSpec
 from auditor.core.records.rows import Array, Rows
 from auditor.runner.encoder.model import OnnxEncoder
 
@@ -18,7 +18,11 @@ LEAST_COSINE = 0.99
 
 
 def check_precision(
-    exact: OnnxEncoder, reduced: OnnxEncoder, probes: list[Probe], sample: Rows, decide: Callable[[Array], Array]
+    exact: OnnxEncoder,
+    reduced: OnnxEncoder,
+    probes: list[HiddenStateSpec],
+    sample: Rows,
+    decide: Callable[[Array], Array],
 ) -> None:
     """Refuse a model whose predictions or vectors move too far. `decide` turns logits into a table of decisions."""
     name, precision = reduced.info.name, reduced.info.precision

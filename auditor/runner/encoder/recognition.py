@@ -6,10 +6,10 @@ from auditor.core.errors import AmbiguousInput, InputError, Options
 from auditor.core.settings import Settings
 from auditor.data.files.names import NameIndex
 from auditor.data.labels.cells import is_no_label
-from auditor.data.labels.list_cells import split_value
 from auditor.data.labels.records import Status
 from auditor.data.labels.schemes import is_doccano_export, says_none
 from auditor.data.labels.shares import VoteShares
+from auditor.data.labels.splitting import split_value
 from auditor.data.survey import DataFile, open_audited, open_trusted, with_classes
 from auditor.exporter.source import read_config
 from auditor.runner.encoder.opening import model_classes
@@ -26,7 +26,7 @@ READINGS: dict[str, Options] = {
 }
 
 
-def with_label_kind(settings: Settings, source: object, *, audited: bool = False) -> Settings:
+def with_task(settings: Settings, source: object, *, audited: bool = False) -> Settings:
     """Return the settings with `multi_label` settled by the calibration rows, or by an `audited` file without any.
 
     Rows that fit both readings are refused. What cannot be read here is refused later, when it is read in full.
@@ -46,7 +46,7 @@ def with_label_kind(settings: Settings, source: object, *, audited: bool = False
         else:
             opened = _open_for_scores(source, as_lists)
             if scores := opened.dataset.scores:
-                independent = not scores.scale.single and scores.scale.are_independent
+                independent = not scores.scale.is_single_score and scores.scale.are_independent
             as_lists = with_classes(as_lists, opened.scored_classes)
             if not audited and "label" in opened.dataset.columns and as_lists.classes == settings.classes:
                 file = opened  # it would only be opened again in the same way
@@ -61,7 +61,7 @@ def with_label_kind(settings: Settings, source: object, *, audited: bool = False
         return as_lists if stated or independent else settings
     if independent is not False and _is_multi_label(sizes, file, bool(independent)):
         return as_lists
-    if file.dataset.asked_labels("label"):  # only the classes' names find those columns again
+    if file.dataset.labels_with_columns("label"):  # only the classes' names find those columns again
         return with_classes(settings, as_lists.classes)
     return settings
 
@@ -80,7 +80,7 @@ def _open_for_scores(source: object, settings: Settings) -> DataFile:
 def _label_set_sizes(file: DataFile, settings: Settings, independent: bool) -> Counter[int]:
     """Count the labelled rows by their number of labels. Most files show that in their first rows."""
     known, classes = NameIndex([*settings.classes, *settings.label_map]), NameIndex(settings.classes)
-    cells = file.label_values if independent or file.dataset.asked_labels("label") else file.first_label_values()
+    cells = file.label_values if independent or file.dataset.labels_with_columns("label") else file.first_label_values()
     sizes = Counter[int]()
     for cell, rows in cells.items():
         given, left_open, _, status = split_value(cell, known)

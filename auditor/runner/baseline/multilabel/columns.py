@@ -9,14 +9,14 @@ import pyarrow as pa
 from scipy.special import logsumexp
 
 from auditor.core.records.rows import APPLIES, OPEN, OPEN_LABELS, Array, Encoded
-from auditor.core.thresholds import Cut
+from auditor.core.thresholds import Threshold
 from auditor.data.coded import truth_table
 from auditor.runner.baseline.chunks import spans
 from auditor.runner.baseline.multilabel.fit import LabelPrediction, MultiLabelBaseline
 from auditor.runner.baseline.predict import name_lists
 from auditor.runner.baseline.sets import SetColumns
-from auditor.stats.counting import percent_of
-from auditor.stats.counts import LoggedAnswers
+from auditor.stats.counting import ceil_percent
+from auditor.stats.counts import LoggedPredictions
 from auditor.stats.table import LOGGED, RowTable
 
 
@@ -30,7 +30,7 @@ def label_columns(
 ) -> pl.DataFrame:
     prediction, truth = baseline.predict(baseline.scorer.score(encoded)), truth_table(facts, baseline.classes)
     unknown = facts["label"].list.len().fill_null(0).to_numpy() - (truth == APPLIES).sum(axis=1)
-    error_odds = baseline.slips(prediction.odds, truth)
+    error_odds = baseline.label_error_odds(prediction.odds, truth)
     is_checkable = (truth != OPEN).any(axis=1) & (unknown == 0)
     suggested = name_lists((truth == APPLIES) ^ (error_odds > 0), baseline.classes)
     return _measured_columns(prediction, truth, unknown, baseline).with_columns(
@@ -60,9 +60,9 @@ def _measured_columns(
     `unknown` counts each row's labels that are no class. They end its list, and no set covers them.
     """
     scores, (rows, labels) = prediction.scores, (truth == APPLIES).nonzero()
-    suspect = baseline.is_suspect(logsumexp(baseline.slips(prediction.odds, truth), axis=1), own=own)
+    suspect = baseline.is_suspect(logsumexp(baseline.label_error_odds(prediction.odds, truth), axis=1), own=own)
     columns: dict[str, Any] = {
-        "predicted": name_lists(prediction.answers, baseline.classes),
+        "predicted": name_lists(prediction.predicted, baseline.classes),
         "likeliest_class": scores.logits.argmax(axis=1).astype(np.int32),
         "unanswered": np.zeros(len(truth), bool),
         "credibility": prediction.credibility,
@@ -88,14 +88,14 @@ def _measured_columns(
         sets, p_values = predictor.sets(table), predictor.label_p_values(labels, table[rows, labels])
         columns[f"set_size:{name}"] = sets.sum(axis=1).astype(np.int32)
         columns[f"covered:{name}"] = as_lists(sets[rows, labels], False)
-        columns[f"label_percent:{name}"] = as_lists(percent_of(p_values))
+        columns[f"label_percent:{name}"] = as_lists(ceil_percent(p_values))
         if "label_score" not in columns:
             columns["label_score"] = as_lists(table[rows, labels].astype(float))
             columns["label_p_value"] = as_lists(p_values - own / (predictor.sizes[labels] + 1))
     return pl.DataFrame(columns)
 
 
-def compare_logged(table: RowTable, threshold: Cut | None) -> LoggedAnswers:
+def compare_logged(table: RowTable, threshold: Threshold | None) -> LoggedPredictions:
     pairs = table.scan().group_by("predicted", LOGGED).len().collect(engine="streaming").rows()
     differing_rows, differing, either = 0, Counter[str](), Counter[str]()
     for predicted, logged, rows in pairs:
@@ -105,4 +105,4 @@ def compare_logged(table: RowTable, threshold: Cut | None) -> LoggedAnswers:
             differing_rows += rows
     by_class = {name: (differing[name], either[name]) for name in table.classes if differing[name]}
     unknown = sorted(either.keys() - table.classes, key=lambda name: (-either[name], name))
-    return LoggedAnswers(differing_rows, by_class, {name: either[name] for name in unknown}, None)
+    return LoggedPredictions(differing_rows, by_class, {name: either[name] for name in unknown}, None)

@@ -8,21 +8,21 @@ import numpy as np
 import polars as pl
 from scipy.special import expit, logsumexp
 
-from auditor.conformal.conformal import Predictor, p_without_self
-from auditor.conformal.multilabel.odds import fit_label_odds, label_doubts, label_log_odds
+from auditor.conformal.conformal import Predictor, leave_one_out_p_values
+from auditor.conformal.multilabel.odds import annotation_error_log_odds, fit_label_odds, label_log_odds
 from auditor.conformal.multilabel.scorer import MODEL_SCORES, VOTERS_OF, LabelScorer, LabelScores, fit_label_scorer
 from auditor.core.errors import InputError
 from auditor.core.records.rows import APPLIES, OPEN, Array, Encoded, distinct_rows
 from auditor.core.settings import Method
 from auditor.core.thresholds import label_margins, label_thresholds
 from auditor.data.coded import truth_table
-from auditor.data.texts import joined
-from auditor.runner.baseline.automation import GUARD_ROUNDING
-from auditor.runner.baseline.choosing import choose_guards
+from auditor.data.texts import joined_texts
+from auditor.runner.baseline.base import BaseBaseline, CalibrationOutcomes, FitOptions, shared_fields
 from auditor.runner.baseline.chunks import spans
-from auditor.runner.baseline.fit import Baseline
+from auditor.runner.baseline.decisions import GUARD_ROUNDING
+from auditor.runner.baseline.fit import SingleLabelBaseline
 from auditor.runner.baseline.selection import EncodedRows
-from auditor.runner.baseline.trusted import CalibrationOutcomes, FitOptions, TrustedRows, shared_fields
+from auditor.runner.baseline.thresholds import choose_guards
 from auditor.stats.table import FLAG_LEVEL, as_label_text
 
 DEFAULT_SCORES = ("consensus", "knn", "entmax")
@@ -37,7 +37,7 @@ class LabelPrediction:
     """What a baseline says of rows without seeing their labels. Tables are rows x labels."""
 
     scores: LabelScores
-    answers: Array
+    predicted: Array
     odds: Array  # that each label applies, by all the voters
     credibility: Array
     ambiguity: Array
@@ -47,7 +47,7 @@ class LabelPrediction:
 
 
 @dataclass(frozen=True, kw_only=True)
-class MultiLabelBaseline(TrustedRows):
+class MultiLabelBaseline(BaseBaseline):
     """Its reference rows have their `labels` as text, and as `label` the one that the model finds most probable."""
 
     multi_label = True
@@ -73,9 +73,9 @@ class MultiLabelBaseline(TrustedRows):
 
     @property
     def class_counts(self) -> Array:
-        return np.array([self.answers(self.calibration_logits).sum(axis=0), (self.truth == APPLIES).sum(axis=0)])
+        return np.array([self.predictions(self.calibration_logits).sum(axis=0), (self.truth == APPLIES).sum(axis=0)])
 
-    def answers(self, logits: Array) -> Array:
+    def predictions(self, logits: Array) -> Array:
         return label_margins(logits, self.thresholds) >= 0
 
     def margins_of(self, logits: Array) -> Array:
@@ -95,16 +95,16 @@ class MultiLabelBaseline(TrustedRows):
 
     def predict(self, scores: LabelScores, *, own: bool = False) -> LabelPrediction:
         """Return the predictions and flags of scored rows. `own` says that they are the calibration rows."""
-        answers, odds = self.answers(scores.logits), label_log_odds(scores, self.odds_weights)
-        credibility = p_without_self(self._calibration_scores.novelty, scores.novelty, own)
+        answers, odds = self.predictions(scores.logits), label_log_odds(scores, self.odds_weights)
+        credibility = leave_one_out_p_values(self._calibration_scores.novelty, scores.novelty, own)
         ambiguity = _ambiguity(odds)
-        unusual = p_without_self(self._calibration_scores.ambiguity, ambiguity, own) <= AMBIGUOUS_LEVEL
+        unusual = leave_one_out_p_values(self._calibration_scores.ambiguity, ambiguity, own) <= AMBIGUOUS_LEVEL
         guarded = list(self.guards)
         near_misses = expit(scores.logits[:, guarded]) >= np.array([*self.guards.values()]) * (1 - GUARD_ROUNDING)
         doubt = np.logaddexp(0, np.where(answers, -scores.logits, scores.logits), dtype=float).sum(axis=1)
         return LabelPrediction(
             scores=scores,
-            answers=answers,
+            predicted=answers,
             odds=odds,
             credibility=credibility,
             ambiguity=ambiguity,
@@ -113,13 +113,13 @@ class MultiLabelBaseline(TrustedRows):
             doubt=np.where((near_misses & ~answers[:, guarded]).any(axis=1), np.inf, np.log(doubt + 1e-300)),
         )
 
-    def slips(self, odds: Array, truth: Array) -> Array:
+    def label_error_odds(self, odds: Array, truth: Array) -> Array:
         """Return rows x labels: the log odds that a label is wrongly missing or wrongly present."""
-        return label_doubts(odds, truth, self._density)
+        return annotation_error_log_odds(odds, truth, self._density)
 
     def is_suspect(self, slips: Array, *, own: bool = False) -> Array:
         """Mark the rows with suspect labels, given the log odds that any label of a row is wrong."""
-        unusual = p_without_self(self._calibration_scores.slips, slips, own) <= FLAG_LEVEL
+        unusual = leave_one_out_p_values(self._calibration_scores.label_error_odds, slips, own) <= FLAG_LEVEL
         return np.asarray((unusual & (slips > 0)) | (self.noisy & (slips > NOISY_DOUBT)))
 
     @cached_property
@@ -129,17 +129,17 @@ class MultiLabelBaseline(TrustedRows):
     @cached_property
     def _calibration_scores(self) -> "SortedScores":
         odds = label_log_odds(self.scores, self.odds_weights)
-        slips = logsumexp(self.slips(odds, self.truth), axis=1)
+        slips = logsumexp(self.label_error_odds(odds, self.truth), axis=1)
         return SortedScores(*map(np.sort, (self.scores.novelty, _ambiguity(odds), slips)))
 
     @cached_property
     def outcomes(self) -> CalibrationOutcomes:
         prediction = self.predict(self.scores, own=True)
-        right = (self.truth == prediction.answers).all(axis=1)  # an open label counts against the model
+        right = (self.truth == prediction.predicted).all(axis=1)  # an open label counts against the model
         return CalibrationOutcomes(distinct_rows(self.truth)[1], right, prediction.unfamiliar, prediction.doubt)
 
     def searched(self, rows: Encoded) -> Encoded:
-        return self.scorer.searched(rows)
+        return self.scorer.with_distances(rows)
 
     def with_best_predictor_first(self) -> Self:
         """Put the predictor with the smallest sets first."""
@@ -160,10 +160,10 @@ class SortedScores(NamedTuple):
 
     novelty: Array
     ambiguity: Array
-    slips: Array
+    label_error_odds: Array
 
 
-AnyBaseline = Baseline | MultiLabelBaseline
+AnyBaseline = SingleLabelBaseline | MultiLabelBaseline
 
 
 def _ambiguity(odds: Array) -> Array:
@@ -200,14 +200,14 @@ def fit_multi_label(
         odds_weights=fit_label_odds(scores, truth, scorer),
         reference=reference.frame.select(
             "id",
-            text=joined(reference.frame),
+            text=joined_texts(reference.frame),
             label=reference.encoded.logits.argmax(axis=1),
             labels=as_label_text(pl.col("label").list.filter(pl.element().is_in(classes))),
         ),
     )
     if not method.max_error:
         return baseline
-    missed = (truth == APPLIES) & ~baseline.answers(rows.logits)
+    missed = (truth == APPLIES) & ~baseline.predictions(rows.logits)
 
     def misses(label: int, numbers: Array) -> tuple[int, Array]:
         return int((truth[numbers, label] == APPLIES).sum()), expit(rows.logits[numbers[missed[numbers, label]], label])

@@ -7,9 +7,9 @@ from auditor.checks.context import CheckContext
 from auditor.conformal.multilabel.scorer import MODEL_SCORES
 from auditor.core.phrases import count, names, part_of, percent
 from auditor.stats.counts import AuditCounts, Burst
-from auditor.stats.rates import known
-from auditor.stats.significance import excess_tail, kappa, shares
-from auditor.stats.tally import Tally
+from auditor.stats.rates import finite_or_none
+from auditor.stats.row_counts import RowCounts
+from auditor.stats.significance import increase_p_value, kappa, shares
 
 REPEATS_RISE = 0.2
 LEAST_DROP = 0.02
@@ -80,10 +80,10 @@ def repeated_rows(context: CheckContext) -> list[RawFinding]:
     counts, repetition, total = context.counts, context.counts.repetition, context.audited.total
     if repetition.bursts:
         message = " ".join(_describe_burst(burst, counts) for burst in repetition.bursts[:3])
-    elif repetition.comparable - repetition.before >= REPEATS_RISE:
+    elif repetition.size_adjusted_share - repetition.calibration_share >= REPEATS_RISE:
         message = f"{part_of(repetition.repeats, total)} repeat an earlier row."
         if counts.change_tested:
-            message += f" At approval {percent(repetition.before)} did."
+            message += f" At approval {percent(repetition.calibration_share)} did."
     else:
         return []
     harmed = _harmed_figures(context)
@@ -100,20 +100,20 @@ def _describe_burst(burst: Burst, counts: AuditCounts) -> str:
     quoted = f': "{names([" ".join(burst.text.split())])}"' if burst.text else ""
     what = {"text": f"the same text{quoted}", "blank": "a blank text", "logits": "the same logits"}
     before = f" At approval {count(burst.calibration_rows, 'row')} did." if counts.change_tested else ""
-    return f"{part_of(burst.rows, counts.every.audited.total)} have {what[burst.kind]}.{before}"
+    return f"{part_of(burst.rows, counts.all_rows.audited.total)} have {what[burst.kind]}.{before}"
 
 
 def _harmed_figures(context: CheckContext) -> list[tuple[str, float, float | None]]:
     """Return the figures that are too low and would be clearly better without the repeats, with both values."""
-    distinct, harmed = context.counts.distinct.audited, []
+    distinct, harmed = context.counts.distinct_rows.audited, []
     if not distinct.labelled:
         return []
     margin = max(context.policy.tolerance, LEAST_DROP)
     figures = [("coverage", distinct.coverage, context.floor)]
     if context.counts.change_tested:
-        figures.insert(0, ("accuracy", distinct.accuracy, context.counts.approved_accuracy - margin))
+        figures.insert(0, ("accuracy", distinct.accuracy, context.counts.calibration_accuracy - margin))
     for metric, without_repeats, floor in figures:
-        now = known(context.rates.overall(metric).estimate)
+        now = finite_or_none(context.rates.overall(metric).estimate)
         if now is not None and now < floor and (distinct.labelled < 2 or now <= (without_repeats or 0) - margin):
             harmed.append((metric, now, without_repeats))
     return harmed
@@ -129,8 +129,8 @@ def why_no_pass(counts: AuditCounts) -> RawFinding | None:
     rows = "the calibration rows" if counts.change_tested else "these rows"
     if counts.multi_label:
         return _random_label_sets(counts, rows)
-    before = counts.distinct.calibration
-    found = _guessing(before, rows) or _full_sets(before, rows) or _full_sets(counts.every.audited, "these rows")
+    before = counts.distinct_rows.calibration
+    found = _guessing(before, rows) or _full_sets(before, rows) or _full_sets(counts.all_rows.audited, "these rows")
     if found is None:
         return None
     if counts.mode == "labels":
@@ -142,7 +142,7 @@ def why_no_pass(counts: AuditCounts) -> RawFinding | None:
     return found
 
 
-def _guessing(tally: Tally, rows: str) -> RawFinding | None:
+def _guessing(tally: RowCounts, rows: str) -> RawFinding | None:
     if not (tally.rows.sum() >= KAPPA_ROWS and kappa(tally.confusion) < KAPPA):
         return None
     accuracy = tally.confusion.diagonal().sum() / tally.rows.sum()
@@ -153,7 +153,7 @@ def _guessing(tally: Tally, rows: str) -> RawFinding | None:
     return RawFinding(UNINFORMATIVE, message, {"accuracy": accuracy, "expected": expected})
 
 
-def _full_sets(tally: Tally, rows: str) -> RawFinding | None:
+def _full_sets(tally: RowCounts, rows: str) -> RawFinding | None:
     size, classes = tally.size_sum[0] / tally.total, len(tally.rows)
     message = f"On {rows} the sets hold {size:.2f} of {classes:,} labels per row, so they can hardly miss."
     return RawFinding(UNINFORMATIVE, message, {"mean_set_size": size}) if size > FULL_SETS * classes else None
@@ -165,11 +165,14 @@ def _random_label_sets(counts: AuditCounts, rows: str) -> RawFinding | None:
     Random scores put each label in nine sets of ten. A label with too few rows is in every set, whatever the model.
     """
     predictor = next((index for index, facts in enumerate(counts.predictors) if facts.name in MODEL_SCORES), 0)
-    before, ranks, classes = counts.every.calibration, counts.every.ranks[predictor], len(counts.classes)
+    before, ranks, classes = counts.all_rows.calibration, counts.all_rows.ranks[predictor], len(counts.classes)
     calibrated, size = int((ranks.r <= ranks.n).sum()), before.size_sum[predictor] / before.total
     if calibrated and size - (classes - calibrated) <= (1 - counts.alpha - BETTER_THAN_CHANCE) * calibrated:
         return None
-    by_chance, most = before.rows @ before.answered / max(before.labelled, 1), (before.rows + before.answered).sum() / 2
+    by_chance, most = (
+        before.rows @ before.predicted_among_known / max(before.labelled, 1),
+        (before.rows + before.predicted_among_known).sum() / 2,
+    )
     if before.confusion.diagonal().sum() - by_chance > KAPPA * (most - by_chance):
         return None
     message = f"On {rows} the model's sets hold {size:.2f} of {classes:,} labels per row, so they can hardly miss."
@@ -185,7 +188,7 @@ def _random_label_sets(counts: AuditCounts, rows: str) -> RawFinding | None:
     voids_pass=True,
 )
 def too_good(context: CheckContext) -> list[RawFinding]:
-    counts, before = context.as_labelled, context.as_labelled.distinct.calibration
+    counts, before = context.as_labelled, context.as_labelled.distinct_rows.calibration
     agreeing, labelled = context.task.agreeing_rows(counts.rates), counts.labelling.labelled
     message = f"The label equals the model's prediction in {part_of(agreeing.sum(), labelled)}."
     values = {"now": agreeing.sum() / labelled}
@@ -200,11 +203,11 @@ def too_good(context: CheckContext) -> list[RawFinding]:
     p_value = max(risen.p_value for risen in rises) if far_fewer_errors and not counts.labelling.refuted else 1
     if flawless:  # all labels can show this, whatever their weights
         distinct = np.rint(agreeing * distinct_rows / labelled)
-        p_value = min(p_value, excess_tail(distinct, distinct, *context.task.agreement(before)))
+        p_value = min(p_value, increase_p_value(distinct, distinct, *context.task.agreement(before)))
     if p_value > context.level("too_good"):
         return []
-    message += f" At approval it was {percent(counts.approved_accuracy)}."
-    return [RawFinding(TOO_GOOD, message, values | {"before": counts.approved_accuracy}, p_value=p_value)]
+    message += f" At approval it was {percent(counts.calibration_accuracy)}."
+    return [RawFinding(TOO_GOOD, message, values | {"before": counts.calibration_accuracy}, p_value=p_value)]
 
 
 @check("Were these rows' labels changed after they were first given?", "warn", EARLIER_AUDIT)

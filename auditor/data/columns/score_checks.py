@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from auditor.core.errors import InputError
+from auditor.core.errors import AmbiguousInput, InputError
 from auditor.core.records.rows import Rows
-from auditor.data.columns.score_scale import ENOUGH_ROWS
+from auditor.data.columns.score_scale import ENOUGH_ROWS, LOG_PROBABILITY, ROUNDING
 from auditor.data.files.dataset import Dataset
 from auditor.data.files.values import quoted
 
@@ -36,3 +36,25 @@ class ScoreOrder:
             )
             column, order = quoted(self._dataset.columns["logits"]), next(iter(self._orders))
             raise InputError("sorted_scores", template, file=self._dataset.name, column=column, order=order)
+
+
+def refuse_logarithms(dataset: Dataset, highest: float) -> None:
+    """Ask what the scores of labels, or one class's single scores, are if the `highest` of the file is not positive."""
+    scores = dataset.scores
+    if scores is None or not scores.scale.is_absolute:
+        return
+    where = {"file": dataset.name, "column": quoted(scores.name)}
+    if scores.has_token_key and scores.are_tokens:
+        template = (
+            "$file: column $column holds the log-probabilities of tokens, which are alternatives to each other, but "
+            "the data is multi-label. Log a probability for each label."
+        )
+        raise InputError("tokens_for_multi_label", template, **where)
+    is_assumed_logit = scores.scale.kind == "logit" and not scores.scale.is_stated
+    if is_assumed_logit and highest <= ROUNDING and dataset.rows >= ENOUGH_ROWS:
+        readings = {
+            "If they are log-probabilities:": {"--single-score": LOG_PROBABILITY},
+            "If they are logits, and no probability is above 0.5:": {"--single-score": "logit"},
+        }
+        template = "$file: column $column has no score above 0, so it may hold log-probabilities."
+        raise AmbiguousInput("may_be_log_probabilities", template, readings, **where)

@@ -9,7 +9,7 @@ from auditor.core.phrases import class_name, class_names, names
 from auditor.core.records.evidence import EvidenceKind
 from auditor.core.records.rows import Array, Encoded
 from auditor.data.coded import truth_table
-from auditor.runner.baseline.fit import Baseline
+from auditor.runner.baseline.fit import SingleLabelBaseline
 from auditor.runner.baseline.multilabel.fit import MultiLabelBaseline
 from auditor.stats.table import LOGGED, as_label_text
 
@@ -24,8 +24,8 @@ class RowReason(NamedTuple):
     about: int  # the class for and against which the neighbours speak
 
 
-def single_label_reasons(rows: pl.DataFrame, encoded: Encoded, baseline: Baseline) -> list[RowReason]:
-    classes, predictions = baseline.classes, pl.Series(baseline.decision.answers(encoded))
+def single_label_reasons(rows: pl.DataFrame, encoded: Encoded, baseline: SingleLabelBaseline) -> list[RowReason]:
+    classes, predictions = baseline.classes, pl.Series(baseline.decision.predictions(encoded))
     about = rows["label"].replace_strict(classes, range(len(classes)), default=predictions)
     closest = np.argsort(baseline.scorer.score(encoded).knn, axis=1, kind="stable")[:, :2]
     return [
@@ -64,7 +64,7 @@ def _single_label_reason(row: dict[str, Any], closest: list[str]) -> tuple[Evide
 
 def multi_label_reasons(rows: pl.DataFrame, encoded: Encoded, baseline: MultiLabelBaseline) -> list[RowReason]:
     odds = baseline.predict(baseline.scorer.score(encoded)).odds
-    error_odds, reasons = baseline.slips(odds, truth_table(rows, baseline.classes)), []
+    error_odds, reasons = baseline.label_error_odds(odds, truth_table(rows, baseline.classes)), []
     for index, row in enumerate(rows.iter_rows(named=True)):
         kind, reason, about = _multi_label_reason(row, odds[index], error_odds[index], baseline.classes)
         prediction = f"The model predicts {class_names(row['predicted'], 2 * MOST_NAMED) or 'no label'}."

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from auditor.core.files import sha256_of
 from auditor.core.records.evidence import Evidence, Neighbour
 from auditor.core.records.result import Result
-from auditor.core.store import sha256_of
 from auditor.report import words
 from auditor.report.direction import in_order
-from auditor.report.sheets.safe_csv import write_text
+from auditor.report.sheets.safe_cells import write_text
 from auditor.report.tasks import task_wording
 
 SHEET_FORMAT = 2
@@ -53,7 +53,7 @@ def write_sheet(result: Result, evidence: list[Evidence], path: Path) -> None:
         classes = book.add_worksheet("Classes")
         classes.set_column(0, 0, 48)
         for index, summary in enumerate(result.classes):
-            write_text(classes, index, 0, words.line(summary.label))
+            write_text(classes, index, 0, words.one_line(summary.label))
 
 
 def _is_blind(result: Result) -> bool:
@@ -63,7 +63,7 @@ def _is_blind(result: Result) -> bool:
 def _columns(result: Result, queue: list[Evidence]) -> list[_Column]:
     prefix = f"v{SHEET_FORMAT}-{words.audit_id(result)}"
     number = _Column("No.", 7, lambda row: row.queue)
-    row_id = _Column(ID, 16, lambda row: words.line(row.id))
+    row_id = _Column(ID, 16, lambda row: words.one_line(row.id))
     key = _Column(KEY, 28, lambda row: f"{prefix}-{row.row}")
     texts = [_Column("Text", 52, lambda row: row.text), _Column("Second text", 40, lambda row: row.text_pair)]
     texts = [column for column in texts if any(map(column.value, queue))]
@@ -75,8 +75,8 @@ def _columns(result: Result, queue: list[Evidence]) -> list[_Column]:
         _Column("Finding", 24, lambda row: in_order(row.group)),
         row_id,
         *texts,
-        _Column(GIVEN, 24, lambda row: row.label and words.line(row.label)),
-        _Column(SUGGESTION, 24, lambda row: row.suggested_label and words.line(row.suggested_label)),
+        _Column(GIVEN, 24, lambda row: row.label and words.one_line(row.label)),
+        _Column(SUGGESTION, 24, lambda row: row.suggested_label and words.one_line(row.suggested_label)),
         *(_Column(header, 21, lambda row: None) for header in (DECISION, CORRECTION, "Comment")),
         _Column("Reason", 52, lambda row: in_order(row.reason)),
         _Column("Nearest reference row for", 48, lambda row: _nearest(row.neighbours_for)),
@@ -157,4 +157,4 @@ def _nearest(neighbours: list[Neighbour]) -> str | None:
     if not neighbours:
         return None
     first = neighbours[0]
-    return f"{words.line(first.text or first.id, 200)}\n({first.label}, distance {first.distance:.3f})"
+    return f"{words.one_line(first.text or first.id, 200)}\n({first.label}, distance {first.distance:.3f})"

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import logit
 
 from auditor.conformal.label_error import CLEAN_NOISE_RATE, LEAST_ROWS, STACK_CELLS
-from auditor.conformal.softmax import softmax
+from auditor.conformal.logit_scores import softmax
 from auditor.conformal.stacking import discriminant_votes, fit_discriminant, fit_stack, unit_vectors
 from auditor.core.records.rows import Array, Encoded
 
@@ -24,7 +24,7 @@ SCALE_MAXIMA = (0, 1, 5, 10, 100, np.inf)
 OUTLIER_SHARE, ROUNDING = 0.01, 1e-3
 
 
-def fit_answer_head(rows: Encoded, labels: Array, classes: int) -> dict[str, Array]:
+def fit_prediction_head(rows: Encoded, labels: Array, classes: int) -> dict[str, Array]:
     fitted, fold = _fit_voters(rows, labels, classes), np.arange(len(labels)) % FOLDS
     if len(labels) < LEAST_ROWS:
         return fitted | {"weights": np.array([1.0, 0, 0]), "biases": np.zeros(classes)}
@@ -39,7 +39,7 @@ def fit_answer_head(rows: Encoded, labels: Array, classes: int) -> dict[str, Arr
     return fitted | {"weights": weights, "biases": biases}
 
 
-def with_answer_logits(head: dict[str, Array], rows: Encoded) -> Encoded:
+def with_estimated_logits(head: dict[str, Array], rows: Encoded) -> Encoded:
     """Return the rows with logits. Their vectors gain the probabilities, so that the k-NN sees the prediction too."""
     if rows.stated is not None and len(head["levels"]):
         unrated = ~on_scale(rows.stated, head["levels"])

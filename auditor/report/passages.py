@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from auditor.core.phrases import count, exact, missed_by_automation, part_of, percent, texts_cut
+from auditor.core.phrases import count, exact_percent, missed_by_automation, part_of, percent, truncation_text
 from auditor.core.records.decisions import Automation
 from auditor.core.records.result import Counts, Result
 from auditor.core.records.upgrades import JUDGES_LOGGED
 from auditor.report.tasks import task_wording
-from auditor.report.words import line, replaced_baseline
+from auditor.report.words import one_line, replaced_baseline
 
 NO_CHANGE_TEST = "This audit has no earlier rows to compare with, so it cannot say whether anything has changed."
 
 
-def how_it_decides(result: Result) -> str:
+def decision_rule_text(result: Result) -> str:
     """Return whose predictions were judged, and by which rule they are made."""
     columns = result.record.columns
     if result.mode == "labels":
@@ -29,7 +29,7 @@ def how_it_decides(result: Result) -> str:
 
 
 def automation_text(automation: Automation) -> str:
-    limit = exact(automation.max_error)
+    limit = exact_percent(automation.max_error)
     if not automation.share:
         return f"The model automates no rows: no set of rows can be shown to have an error rate of at most {limit}."
     automates = f"The model automates {percent(automation.share)} of rows"
@@ -48,7 +48,7 @@ def coverage_text(result: Result) -> str:
     if first.coverage is None:
         return f"{sets} Coverage, the share of sets that contain the row's label, was not measured."
     template = task_wording(result.multi_label).coverage
-    return f"{sets} {template.format(coverage=percent(first.coverage), target=exact(1 - result.alpha))}"
+    return f"{sets} {template.format(coverage=percent(first.coverage), target=exact_percent(1 - result.alpha))}"
 
 
 def why_bounds_are_stricter(counts: Counts) -> str:
@@ -74,7 +74,7 @@ def caveats(result: Result) -> Iterator[str]:
     """Yield what a reader must know beside the verdict, though it is not a finding."""
     yield from result.cautions
     if result.counts.truncated_texts:
-        yield texts_cut(result.counts.truncated_texts, result.rows, result.text_limit)
+        yield truncation_text(result.counts.truncated_texts, result.rows, result.text_limit)
     if result.counts.unwrapped_answers:
         answers = part_of(result.counts.unwrapped_answers, result.rows, "answers")
         yield f"{answers} contain more than a class name, and were read as the one class that they name."
@@ -96,8 +96,8 @@ def amendments(result: Result) -> Iterator[str]:
     yield from _earlier_verdicts(result)
     if result.lineage:
         replaced = result.lineage[0]
-        reason = line(replaced.reason, 300) + ("" if replaced.reason[-1] in ".!?" else ".")
-        explanation = " ".join([reason, *map(line, replaced.changes)])
+        reason = one_line(replaced.reason, 300) + ("" if replaced.reason[-1] in ".!?" else ".")
+        explanation = " ".join([reason, *map(one_line, replaced.changes)])
         yield f"The baseline replaced an earlier one ({replaced_baseline(replaced)}): {explanation}"
 
 

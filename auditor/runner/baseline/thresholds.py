@@ -14,19 +14,19 @@ import numpy as np
 import polars as pl
 from scipy.special import bdtr
 
-from auditor.conformal.automation import RISK, learn_then_test
+from auditor.conformal.automation import SIGNIFICANCE_LEVEL, learn_then_test
 from auditor.core.errors import InputError
 from auditor.core.messages import Message, RowText
-from auditor.core.phrases import class_name, count, exact, percent
+from auditor.core.phrases import class_name, count, exact_percent, percent
 from auditor.core.records.rows import OPEN, SLICE, Array
 from auditor.core.rules import Rule
 from auditor.core.settings import Method, Settings
-from auditor.core.thresholds import AUTO, Cut, given_cut, reach
-from auditor.data.keys import combined, first_rows
+from auditor.core.thresholds import AUTO, Threshold, binary_threshold, with_rounding_allowance
+from auditor.data.keys import combined_keys, first_rows
 from auditor.runner.baseline.selection import EncodedRows
 from auditor.stats.bounds import Rate
 from auditor.stats.rates import EMPTY_VALUE
-from auditor.stats.requirements import toward_target
+from auditor.stats.requirements import oriented_to_target
 
 STARTS = 5
 FINE_STEP, COARSE_STEP = 1.04, 1.25
@@ -56,17 +56,17 @@ def with_threshold(
 ) -> tuple[Method, list[str]]:
     """Return the method with its threshold chosen and named by its class. No caution arises: a failure is refused."""
     if AUTO in method.threshold:
-        threshold: Cut | None = choose_cut(rows, classes, settings.rules)
+        threshold: Threshold | None = choose_threshold(rows, classes, settings.rules)
     else:
-        threshold = given_cut(method.threshold, classes)
+        threshold = binary_threshold(method.threshold, classes)
     return method.model_copy(update={"threshold": threshold.as_setting(classes)}) if threshold else method, []
 
 
-def choose_cut(rows: EncodedRows, classes: list[str], rules: Sequence[Rule]) -> Cut:
+def choose_threshold(rows: EncodedRows, classes: list[str], rules: Sequence[Rule]) -> Threshold:
     """Return a binary model's threshold that meets all the rules, or refuse if none does."""
     rules = prediction_rules(rules, classes)
-    label = 0 if all(rule.labels(classes) == [0] for rule in rules) else 1
-    probabilities = Cut(label, 0.5).probabilities(rows.encoded.logits)
+    label = 0 if all(rule.class_indices(classes) == [0] for rule in rules) else 1
+    probabilities = Threshold(label, 0.5).probabilities(rows.encoded.logits)
     thresholds = candidate_thresholds(probabilities)
     trials = [
         try_thresholds(requirement, thresholds, probabilities, rows.labels == label, label)
@@ -74,7 +74,7 @@ def choose_cut(rows: EncodedRows, classes: list[str], rules: Sequence[Rule]) -> 
     ]
     if (best := best_threshold(thresholds, trials)) is None:
         raise _no_threshold_error(trials, thresholds, len(rows))
-    return Cut(label, best)
+    return Threshold(label, best)
 
 
 def prediction_rules(rules: Sequence[Rule], classes: list[str]) -> list[Rule]:
@@ -110,7 +110,7 @@ def candidate_thresholds(probabilities: Array) -> Array:
 
 def rule_rows(rules: Sequence[Rule], rows: EncodedRows, classes: list[str]) -> Iterator[RequirementRows]:
     """Yield each rule's rows for each of its classes and slices. A slice by date or by a missing column has all."""
-    distinct = first_rows(combined(rows.keys, rows.labels)) | rows.frame["text"].is_null().to_numpy()
+    distinct = first_rows(combined_keys(rows.keys, rows.labels)) | rows.frame["text"].is_null().to_numpy()
     for rule in rules:
         groups, where = [("", np.arange(len(rows)))], ""
         if rows.frame.schema.get(column := f"{SLICE}{rule.by}") == pl.String:
@@ -138,9 +138,9 @@ def try_thresholds(
     """Return which thresholds meet one requirement. At each, the model counts as wrong on the `unknown` rows."""
     truths = applies.astype(np.int8) if unknown is None else np.where(unknown, OPEN, applies)
     rule, definition = requirement.rule, requirement.rule.definition
-    cases = definition.cases[..., 0, 0]  # (success, failure) x labelled x predicted
+    cases = definition.contributions[..., 0, 0]  # (success, failure) x labelled x predicted
     cases = cases if requirement.label in (None, label) else cases[:, ::-1, ::-1]
-    least = np.array([reach(threshold) for threshold in thresholds])
+    least = np.array([with_rounding_allowance(threshold) for threshold in thresholds])
     rates, p_values = [], []
     for numbers in requirement.views:
         by_truth = [np.sort(probabilities[numbers][truths[numbers] == truth]) for truth in (0, 1, OPEN)]
@@ -149,18 +149,18 @@ def try_thresholds(
         counts = counts[:2] + counts[2] * np.array([[0, 1], [1, 0]])[..., None]  # each unknown row is an error
         plain = Rate.of_counts(*np.einsum("sla,lac->sc", cases, counts))
         rates.append(Rate(plain.successes.scaled(definition.success_weight), plain.failures))
-        upward, target = toward_target(rule, rates[-1])
-        p_values.append(upward.above(target))
+        upward, target = oriented_to_target(rule, rates[-1])
+        p_values.append(upward.p_value_above(target))
     p = np.max(p_values, axis=0)
     good, bad = cases if rule.at_least else cases[::-1]
     gains = np.diff(good * (1 - target) - bad * target)[:, 0]  # from predicting the class, for either true label
     is_monotone = gains[0] * gains[1] >= 0
     if is_monotone:
-        return ThresholdTrials(requirement, rates[0], p <= RISK, -1 if gains.sum() > 0 else 1)
+        return ThresholdTrials(requirement, rates[0], p <= SIGNIFICANCE_LEVEL, -1 if gains.sum() > 0 else 1)
     counted = cases.max(axis=(0, 1))  # whether the rate counts the rows below the threshold, and those above it
     if counted.all():
         indices = _thinned(counts[:, 1].sum(axis=0), COARSE_STEP)
-        passed = np.isin(np.arange(len(thresholds)), indices) & (p <= RISK / max(len(indices), 1))
+        passed = np.isin(np.arange(len(thresholds)), indices) & (p <= SIGNIFICANCE_LEVEL / max(len(indices), 1))
         return ThresholdTrials(requirement, rates[0], passed, 0)
     passed, n_predicted = np.zeros(len(thresholds), bool), rates[-1].rows
     if len(indices := _thinned(n_predicted, FINE_STEP)) and 0 < target < 1:
@@ -196,24 +196,32 @@ def _best_reachable(trial: ThresholdTrials, trials: list[ThresholdTrials], thres
     others = [other.passed for other in trials if other is not trial]
     others_met = np.all([np.ones(len(thresholds), bool), *others], axis=0)
     eligible = others_met if others_met.any() else ~others_met
-    upward, _ = toward_target(rule, trial.rate)
-    best = int(np.where(eligible, upward.low(RISK / STARTS), -1).argmax())
+    upward, _ = oriented_to_target(rule, trial.rate)
+    best = int(np.where(eligible, upward.low(SIGNIFICANCE_LEVEL / STARTS), -1).argmax())
     if not trial.rate.rows[best]:
         return Message("no_rows_count", "No calibration row counts towards the $name.", name=name)
-    bound = trial.rate.low(RISK / STARTS) if rule.at_least else trial.rate.high(RISK / STARTS)
+    bound = (
+        trial.rate.low(SIGNIFICANCE_LEVEL / STARTS) if rule.at_least else trial.rate.high(SIGNIFICANCE_LEVEL / STARTS)
+    )
     opening = "The" if eligible.all() else "With the other rules met, the"
     return Message(
         "best_reachable",
         f"{opening} $name can be shown to be at {'least' if rule.at_least else 'most'} about {percent(bound[best], 0)}"
-        f", at a threshold of {thresholds[best]:g}, and the rule asks for {exact(rule.target)}.",
+        f", at a threshold of {thresholds[best]:g}, and the rule asks for {exact_percent(rule.target)}.",
         name=name,
     )
 
 
 def _what_would_help(trials: list[ThresholdTrials], rows: int) -> str:
-    rates = [toward_target(trial.requirement.rule, trial.rate) for trial in trials]
+    rates = [oriented_to_target(trial.requirement.rule, trial.rate) for trial in trials]
     for times in (1.5, 2, 3, 5, 10, 20, 50):
-        if np.all([upward.times(times).above(target) <= RISK / STARTS**2 for upward, target in rates], axis=0).any():
+        if np.all(
+            [
+                upward.with_more_labels(times).p_value_above(target) <= SIGNIFICANCE_LEVEL / STARTS**2
+                for upward, target in rates
+            ],
+            axis=0,
+        ).any():
             return (
                 f"Relax a rule, or calibrate on about {round(times * rows, -2) or 100:,.0f} rows, which may be enough "
                 "to show that the rules are met."
@@ -235,7 +243,7 @@ def choose_guards(
     for rule, label, _, views in rule_rows(limits, rows, classes):
         assert label is not None
         for size, probabilities in (misses(label, numbers) for numbers in views):
-            allowed = int((bdtr(np.arange(size), size, rule.target) <= RISK).sum()) - 1
+            allowed = int((bdtr(np.arange(size), size, rule.target) <= SIGNIFICANCE_LEVEL).sum()) - 1
             missed = np.sort(probabilities)
             if allowed < len(missed):
                 guards[label] = min(float(missed[allowed]) if allowed >= 0 else 0, guards.get(label, 1))

@@ -1,11 +1,15 @@
 """The unweighted counts that the exact tests read. In a weighted audit they are those of the uniform subsample."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from auditor.core.records.rows import Array
+from auditor.stats.significance import increase_p_value
 from auditor.stats.table import FLAGS
 
 CURVE_PERCENTS = (1, 2, 5, 10, 15, 20, 25, 30, 40, 50)
@@ -38,7 +42,7 @@ class SliceCell(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tally:
+class RowCounts:
     """The counts of one set of rows. The comment on each array starts with its axes."""
 
     total: int
@@ -47,22 +51,24 @@ class Tally:
     unknown: int  # labels that are no class
     rows: Array  # label
     predicted: Array  # predicted class
-    answered: Array  # predicted class: the same, among the rows whose labels are all known classes
-    silent: Array  # Outcome: rows without a prediction
-    unanswered: int  # rows whose logged prediction names no class
+    predicted_among_known: Array  # predicted class: the same, among the rows whose labels are all known classes
+    without_prediction: Array  # Outcome: rows without a prediction
+    unknown_predictions: int  # rows whose logged prediction names no class
     strata: Array  # Stratum x class: rows
     outcomes: Array  # Outcome x likeliest class
     margins: Array  # Outcome x MARGIN_BINS: the logit margin, in bins that hold equal shares of the calibration rows
     confusion: Any  # label x prediction, sparse; off the diagonal, a missed label paired with an extra prediction
-    lookalikes: Any  # label x nearest class, sparse, without the out-of-distribution rows
-    unfamiliar: Array  # Stratum x class: out-of-distribution rows
-    least_rank: Array  # Stratum x class: twice the Mann-Whitney U of the least knn score, against the calibration rows
-    label_rank: Array  # label: the same for the given label's score
-    strangeness: Array  # label x percent of the given label's marginal knn p-value
+    nearest_classes: Any  # label x nearest class, sparse, without the out-of-distribution rows
+    out_of_distribution: Array  # Stratum x class: out-of-distribution rows
+    least_score_u: (
+        Array  # Stratum x class: twice the Mann-Whitney U of the least knn score, against the calibration rows
+    )
+    label_score_u: Array  # label: the same for the given label's score
+    label_p_histogram: Array  # label x percent of the given label's marginal knn p-value
     covered: Array  # predictor x label
-    curves: Array  # predictor x label x CURVE_PERCENTS: rows covered at each of those alphas
-    exact: Array  # predictor x alpha in percent: sets that are exactly the label
-    chosen: Array  # predictor: rows whose label has the largest p-value
+    coverage_curves: Array  # predictor x label x CURVE_PERCENTS: rows covered at each of those alphas
+    singleton_correct: Array  # predictor x alpha in percent: sets that are exactly the label
+    label_ranked_first: Array  # predictor: rows whose label has the largest p-value
     sizes: Array  # predictor x SetOutcome x set size up to LARGEST_SIZE
     size_sum: Array  # predictor
     credibility: Array  # HISTOGRAM_BINS
@@ -74,8 +80,8 @@ class Tally:
     truncated: Array  # Outcome: rows whose text was truncated
     slices: Counter[SliceCell]  # labels
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(**{name: value + getattr(other, name) for name, value in vars(self).items()})
+    def __add__(self, other: "RowCounts") -> "RowCounts":
+        return RowCounts(**{name: value + getattr(other, name) for name, value in vars(self).items()})
 
     @property
     def labels(self) -> int:
@@ -89,7 +95,7 @@ class Tally:
         return errors
 
     @property
-    def with_label(self) -> Array:
+    def labelled_by_prediction(self) -> Array:
         """Count the labelled rows by their likeliest class."""
         with_label: Array = self.outcomes[1:].sum(axis=0)
         return with_label
@@ -118,9 +124,39 @@ class Ranks:
 
 
 @dataclass(frozen=True)
-class TallyPair:
+class CountsPair:
     """The counts of the audited rows and of the calibration rows, both with repeated rows or both without."""
 
-    audited: Tally
-    calibration: Tally  # under cross-validation the audited rows again, since each also calibrates
+    audited: RowCounts
+    calibration: RowCounts  # under cross-validation the audited rows again, since each also calibrates
     ranks: list[Ranks]  # for each predictor
+
+
+@dataclass(frozen=True)
+class Increase:
+    """How much more often something happens in the audited rows than in calibration rows of the same classes."""
+
+    events: int
+    rows: int
+    expected: float
+    p_value: float
+
+    @property
+    def excess(self) -> float:
+        return self.events - self.expected
+
+    @property
+    def excess_share(self) -> float:
+        return self.excess / max(self.rows, 1)
+
+
+def increase_test(
+    pair: CountsPair, events: Callable[[RowCounts], Any], strata: Callable[[RowCounts], Any] = lambda t: t.rows
+) -> Increase:
+    """Test for an increase. `events` and `strata` read the events and the rows of each stratum from a tally."""
+    audited, rows = events(pair.audited), strata(pair.audited)
+    calibration, calibration_rows = events(pair.calibration), strata(pair.calibration)
+    # A stratum without calibration rows is expected to have the events that it has.
+    expected = np.where(calibration_rows > 0, rows * (calibration / np.maximum(calibration_rows, 1)), audited).sum()
+    p_value = increase_p_value(audited, rows, calibration, calibration_rows)
+    return Increase(int(np.sum(audited)), int(np.sum(rows)), float(expected), p_value)

@@ -7,7 +7,7 @@ from scipy.special import log_softmax
 
 from auditor.conformal.scorer import Scored
 from auditor.core.records.rows import Array, Encoded
-from auditor.core.thresholds import Cut
+from auditor.core.thresholds import Threshold
 
 BANDS = 20
 GUARD_ROUNDING = 1e-5
@@ -39,23 +39,23 @@ class Bands:
 
 @dataclass(frozen=True)
 class DecisionRule:
-    cut: Cut | None = None  # without a threshold, the most probable class is predicted
+    threshold: Threshold | None = None  # without a threshold, the most probable class is predicted
     guards: dict[int, float] = field(default_factory=dict)
     """A row that is predicted as another class is not automated if its probability for this one reaches the value."""
 
-    def answers(self, rows: Encoded) -> Array:
-        return self.cut.answers(rows.logits) if self.cut else rows.predicted
+    def predictions(self, rows: Encoded) -> Array:
+        return self.threshold.predictions(rows.logits) if self.threshold else rows.predicted
 
     def applied(self, scored: Scored) -> Scored:
         """Return the scores with this rule's predictions, and with guarded rows held back. The sets do not change."""
-        predicted = self.cut.answers(scored.logits) if self.cut else scored.predicted
+        predicted = self.threshold.predictions(scored.logits) if self.threshold else scored.predicted
         if not self.guards:
             return replace(scored, predicted=predicted)
         labels, values = np.array(list(self.guards)), np.array(list(self.guards.values()))
         guarded = (probabilities(scored.logits, labels) >= values * (1 - GUARD_ROUNDING)) & (
             predicted[:, None] != labels
         )
-        return replace(scored, predicted=predicted, held_back=scored.held_back | guarded.any(axis=1))
+        return replace(scored, predicted=predicted, never_automated=scored.never_automated | guarded.any(axis=1))
 
 
 def probabilities(logits: Array, labels: Array | int) -> Array:

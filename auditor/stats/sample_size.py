@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from auditor.core.records.rows import Array
-from auditor.stats.rates import known
-from auditor.stats.requirements import RISK, ROUNDS, MeasuredRules
+from auditor.stats.rates import finite_or_none
+from auditor.stats.requirements import MAX_LOOKS, SIGNIFICANCE_LEVEL, MeasuredRules
 from auditor.stats.significance import POWER
 
 MAX_SAMPLE_FACTOR = 200
@@ -16,27 +16,27 @@ MAX_SAMPLE_FACTOR = 200
 PRIOR_ROWS = 30
 
 
-def likely_risk(significance_level: float) -> float:
+def level_with_power(significance_level: float) -> float:
     """Return the stricter level that expected counts must reach for real ones to be significant with 80% power."""
     return float(ndtr(ndtri(significance_level) - ndtri(POWER)))
 
 
 def labels_needed(measured: MeasuredRules, labelled: int, family_level: float) -> list[int | None]:
     """Return the further labels, drawn in a later round, that would decide each requirement if its estimate is true."""
-    rate, targets = measured.upward
+    rate, targets = measured.oriented
     seems_met = rate.estimate > targets
     level_per_test = family_level / (int(np.count_nonzero(rate.rows)) or 1)
 
     def decided(factors: Array) -> Array:
-        larger = rate.times(factors)
-        met = larger.above(targets) <= likely_risk(RISK / ROUNDS)
-        broken = larger.mirror.above(1 - targets) <= likely_risk(level_per_test / ROUNDS)
+        larger = rate.with_more_labels(factors)
+        met = larger.p_value_above(targets) <= level_with_power(SIGNIFICANCE_LEVEL / MAX_LOOKS)
+        broken = larger.complement.p_value_above(1 - targets) <= level_with_power(level_per_test / MAX_LOOKS)
         return np.where(seems_met, met, broken)
 
-    further = (known((factor - 1) * labelled) for factor in _least_factors(decided, len(targets)).tolist())
+    further = (finite_or_none((factor - 1) * labelled) for factor in _least_factors(decided, len(targets)).tolist())
     return [
         _round_up(labels) if labels and scope.rule.definition.needs_labels else None
-        for labels, scope in zip(further, measured.subjects, strict=True)
+        for labels, scope in zip(further, measured.scopes, strict=True)
     ]
 
 
@@ -45,11 +45,14 @@ def periods_needed(measured: MeasuredRules, periods: Array, at_approval: Array) 
 
     A few labels estimate a rate poorly, so the rate at approval, if there is one, counts as PRIOR_ROWS more labels.
     """
-    rate, targets = measured.upward
-    prior = np.where([scope.rule.at_least for scope in measured.subjects], at_approval, 1 - at_approval)
+    rate, targets = measured.oriented
+    prior = np.where([scope.rule.at_least for scope in measured.scopes], at_approval, 1 - at_approval)
     shrunk = (rate.rows * rate.estimate + PRIOR_ROWS * prior) / (rate.rows + PRIOR_ROWS)
-    expected = rate.at_truth(np.nan_to_num(np.where(np.isnan(prior), rate.estimate, shrunk)))
-    factors = _least_factors(lambda factor: expected.times(factor).above(targets) <= likely_risk(RISK), len(targets))
+    expected = rate.expected_at(np.nan_to_num(np.where(np.isnan(prior), rate.estimate, shrunk)))
+    factors = _least_factors(
+        lambda factor: expected.with_more_labels(factor).p_value_above(targets) <= level_with_power(SIGNIFICANCE_LEVEL),
+        len(targets),
+    )
     further = np.ceil((factors - 1) * np.maximum(periods, 1))
     return [max(round(count), 1) if count <= MAX_SAMPLE_FACTOR else None for count in further.tolist()]
 

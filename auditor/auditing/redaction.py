@@ -24,7 +24,7 @@ from auditor.data.files.nested import Header
 from auditor.data.files.splits import ALL, OTHER, SPLIT_WORDS, SplitRequest
 from auditor.data.survey import DataFile, audited_split, with_classes
 from auditor.data.withheld import repeated_texts
-from auditor.report.sheets import sheet
+from auditor.report.sheets import review_sheet as sheet
 from auditor.runner.baseline.folder import BaselineFolder, open_baseline
 from auditor.runner.encoder.opening import model_classes
 
@@ -72,13 +72,13 @@ def reading_rows(settings: Settings) -> AbstractContextManager[None]:
     return withholding(known_names(settings)) if settings.redact else nullcontext()
 
 
-def inheriting(settings: Settings, old: BaselineFolder | None) -> Settings:
+def with_inherited_redaction(settings: Settings, old: BaselineFolder | None) -> Settings:
     """Return the settings, redacted if the old baseline was, unless they say otherwise."""
     inherits = old and old.info.redacted and "redact" not in settings.model_fields_set
     return settings.model_copy(update={"redact": True}) if inherits else settings
 
 
-def about_kept_baselines(settings: Settings, out: Path) -> list[str]:
+def kept_baseline_warnings(settings: Settings, out: Path) -> list[str]:
     """Return warnings about a redacted baseline's earlier versions. Audits need those, so they are never deleted."""
     if not settings.redact:
         return []
@@ -90,7 +90,7 @@ def about_kept_baselines(settings: Settings, out: Path) -> list[str]:
     ]
 
 
-def about_kept_audit(settings: Settings, kept: Path) -> None:
+def announce_kept_audit(settings: Settings, kept: Path) -> None:
     """Say where the replaced audit is kept, and warn if it holds text that this run redacts."""
     say(f"The audit that was here is kept in {kept}")
     if settings.redact and _may_hold_text(kept):
@@ -137,7 +137,7 @@ def _open(source: object, split: SplitRequest, settings: Settings, names: set[st
     """Open a file, and add its plain column names and its classes to the `names` that errors may show."""
 
     def choose(header: Header) -> dict[str, str]:
-        names.update(filter(_COLUMN_NAME.fullmatch, [*header.columns, *header.inner]))
+        names.update(filter(_COLUMN_NAME.fullmatch, [*header.columns, *header.fields]))
         return choose_columns(header, columns, slices_optional=True, label_optional=True)
 
     columns = settings.part(AuditedColumns).model_copy(update={"weight_column": None, "stratum_column": None})

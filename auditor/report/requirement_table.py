@@ -7,14 +7,14 @@ from typing import NamedTuple
 from auditor.core.metrics import METRICS
 from auditor.core.phrases import (
     class_names,
-    demand,
-    exact,
+    exact_percent,
+    limit_text,
     measure_name,
     more_periods,
     names,
     percent,
-    statuses,
-    with_range,
+    status_counts,
+    with_bounds,
 )
 from auditor.core.records.decisions import Pooled, Requirement
 from auditor.report.words import UNMEASURED
@@ -38,7 +38,7 @@ class RequirementRow(NamedTuple):
         if self.requirement.at_approval is not None:
             parts.append(f"{percent(self.requirement.at_approval)} at approval")
         if pooled := self.pooled:
-            parts.append(f"with earlier runs {with_range(pooled)}, {pooled.status} over {pooled.periods} runs")
+            parts.append(f"with earlier runs {with_bounds(pooled)}, {pooled.status} over {pooled.periods} runs")
         return "; ".join(parts + self.remarks)
 
 
@@ -58,11 +58,11 @@ class RequirementTable:
 
     @property
     def tally(self) -> str:
-        return statuses(self.requirements)
+        return status_counts(self.requirements)
 
     @property
     def confidence(self) -> str:
-        return f"{exact(self.requirements[0].confidence)} confidence{self.why_stricter}"
+        return f"{exact_percent(self.requirements[0].confidence)} confidence{self.why_stricter}"
 
     @property
     def heading(self) -> str:
@@ -93,7 +93,7 @@ class RequirementTable:
             requirement,
             title=requirement_title(requirement),
             sentence=in_words(requirement),
-            measured=UNMEASURED if requirement.estimate is None else with_range(requirement),
+            measured=UNMEASURED if requirement.estimate is None else with_bounds(requirement),
             pooled=pooled if self.shows_earlier_runs and pooled and pooled.periods > 1 else None,
             remarks=remarks(requirement, self.period),
             status_note="in this run alone" if requirement.fails and requirement.status != "broken" else "",
@@ -107,7 +107,7 @@ def worst_first(requirements: list[Requirement]) -> list[Requirement]:
 def requirement_title(requirement: Requirement) -> str:
     """Return a short form, such as "Recall of fraud at least 70%"."""
     name = measure_name(requirement)
-    return f"{name[0].upper()}{name[1:]} {demand(requirement)}"
+    return f"{name[0].upper()}{name[1:]} {limit_text(requirement)}"
 
 
 def in_words(requirement: Requirement) -> str:
@@ -120,7 +120,7 @@ def in_words(requirement: Requirement) -> str:
         label=label,
         rows=f"the rows labelled {label}" if label else "all rows",
         where=f" ({column}: {names([value])})" if column else "",
-        demand=demand(requirement),
+        demand=limit_text(requirement),
     )
 
 

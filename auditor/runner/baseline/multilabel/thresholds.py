@@ -8,14 +8,15 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from auditor.conformal.automation import RISK
-from auditor.core.metrics import ANSWERS, HITS, LABELS, METRICS, Metric
+from auditor.conformal.automation import SIGNIFICANCE_LEVEL
+from auditor.core.metrics import HITS, LABELS, METRICS, PREDICTIONS, Metric
 from auditor.core.phrases import class_names, names
 from auditor.core.records.rows import APPLIES, OPEN, Array, Outcome
 from auditor.core.settings import Method, Settings
-from auditor.core.thresholds import AUTO, LIKELIER, given_thresholds, label_margins
+from auditor.core.thresholds import AUTO, DEFAULT_THRESHOLD, given_thresholds, label_margins
 from auditor.data.coded import truth_table
-from auditor.runner.baseline.choosing import (
+from auditor.runner.baseline.selection import EncodedRows
+from auditor.runner.baseline.thresholds import (
     RequirementRows,
     best_threshold,
     candidate_thresholds,
@@ -23,9 +24,8 @@ from auditor.runner.baseline.choosing import (
     rule_rows,
     try_thresholds,
 )
-from auditor.runner.baseline.selection import EncodedRows
-from auditor.stats.bounds import Rate, Side
-from auditor.stats.requirements import toward_target
+from auditor.stats.bounds import Rate, WeightSums
+from auditor.stats.requirements import oriented_to_target
 
 SHARED_THRESHOLDS = (0.01, 0.02, 0.05, *(step / 20 for step in range(2, 20)), 0.98, 0.99)
 
@@ -55,10 +55,10 @@ def with_thresholds(
             cautions.append(
                 f"No threshold can be shown to meet the rules for {class_names(unmet, 30)}. "
                 f"{'They are' if len(unmet) > 1 else 'It is'} predicted at a threshold of "
-                f"{thresholds.get(None, LIKELIER.value):g}, with no such guarantee."
+                f"{thresholds.get(None, DEFAULT_THRESHOLD.value):g}, with no such guarantee."
             )
     by_name = [f"{name}={thresholds[label]!r}" for label, name in enumerate(classes) if label in thresholds]
-    frozen = [repr(thresholds.get(None, LIKELIER.value)), *by_name] if method.threshold else []
+    frozen = [repr(thresholds.get(None, DEFAULT_THRESHOLD.value)), *by_name] if method.threshold else []
     return method.model_copy(update={"threshold": tuple(frozen)}), cautions
 
 
@@ -82,15 +82,17 @@ def _shared_threshold(
         counts = {"labels": labels, "answers": predicted, "hits": predicted & labels}
         rows = pl.DataFrame({name: table.sum(axis=1) for name, table in counts.items()}).with_columns(
             misses=LABELS - HITS,
-            outcome=pl.when(LABELS == HITS, ANSWERS == HITS).then(Outcome.RIGHT).otherwise(Outcome.WRONG),
+            outcome=pl.when(LABELS == HITS, PREDICTIONS == HITS).then(Outcome.RIGHT).otherwise(Outcome.WRONG),
         )
         tests = (
-            toward_target(each.rule, _rate(rows[view], each.rule.definition))
+            oriented_to_target(each.rule, _rate(rows[view], each.rule.definition))
             for each in requirements
             for view in each.views
         )
         f1 = float(np.nan_to_num(_rate(rows, METRICS["f1"]).estimate))
-        if f1 > best_f1 and all(upward.above(target) <= RISK / len(SHARED_THRESHOLDS) for upward, target in tests):
+        if f1 > best_f1 and all(
+            upward.p_value_above(target) <= SIGNIFICANCE_LEVEL / len(SHARED_THRESHOLDS) for upward, target in tests
+        ):
             best, best_f1 = threshold, f1
     return best
 
@@ -98,9 +100,10 @@ def _shared_threshold(
 def _rate(rows: pl.DataFrame, metric: Metric) -> Rate:
     """Return the metric's rate. A row counts once, weighted by its successes and failures. One more may fail whole."""
     sides = rows.select(successes=metric.successes, failures=metric.failures).cast(pl.Float64).to_numpy().T
-    maxima = rows.select(most_answers=ANSWERS.max(), most_labels=pl.max_horizontal(LABELS, ANSWERS).max())
+    maxima = rows.select(most_answers=PREDICTIONS.max(), most_labels=pl.max_horizontal(LABELS, PREDICTIONS).max())
     largest = metric.largest_row(*maxima.row(0))
     successes, failures = (
-        Side(*np.array([side.sum(), side.sum(), side @ side, size])) for side, size in zip(sides, largest, strict=True)
+        WeightSums(*np.array([side.sum(), side.sum(), side @ side, size]))
+        for side, size in zip(sides, largest, strict=True)
     )
     return Rate(successes.scaled(metric.success_weight), failures)

@@ -13,10 +13,10 @@ from auditor.conformal.automation import automation_threshold
 from auditor.core.records.rows import SLICE, Array, Encoded
 from auditor.core.rules import Rule
 from auditor.core.settings import Method
-from auditor.core.thresholds import Cut
-from auditor.data.keys import DISTINCT_SHARE, RECOGNISABLE_SHARE, combined, first_rows
-from auditor.data.texts import joined
-from auditor.runner.baseline.automation import AutomationRule, Bands
+from auditor.core.thresholds import Threshold
+from auditor.data.keys import DISTINCT_SHARE, RECOGNISABLE_SHARE, combined_keys, first_rows
+from auditor.data.texts import joined_texts
+from auditor.runner.baseline.decisions import AutomationRule, Bands
 from auditor.runner.baseline.selection import EncodedRows
 from auditor.stats.table import MARGIN_BINS
 
@@ -25,7 +25,7 @@ class CalibrationOutcomes(NamedTuple):
     """How the model did on each calibration row."""
 
     labels: Array  # a number that is equal where the labels are
-    right: Array
+    correct: Array
     unfamiliar: Array
     doubt: Array  # what automation is decided by; infinite where a row is held back
 
@@ -48,13 +48,13 @@ def shared_fields(
         "reference_keys": np.unique(reference.keys if options.reference_keys is None else options.reference_keys),
         "calibration": calibration.frame.select("id", pl.selectors.starts_with(SLICE), key=calibration.keys),
         "calibration_logits": calibration.encoded.logits,
-        "has_texts": joined(calibration.frame).count() > 0,
+        "has_texts": joined_texts(calibration.frame).count() > 0,
         "noisy": options.noisy,
     }
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrustedRows(ABC):
+class BaseBaseline(ABC):
     """A fitted baseline: all that an audit compares its rows with."""
 
     multi_label: ClassVar[bool]
@@ -86,7 +86,7 @@ class TrustedRows(ABC):
         """Return the calibration row that each of a predictor's scores comes from."""
 
     @property
-    def cut(self) -> Cut | None:
+    def threshold(self) -> Threshold | None:
         """Return the threshold between the classes of a binary model, whether or not one was given."""
         return None
 
@@ -151,7 +151,7 @@ class TrustedRows(ABC):
     def rule_for(self, max_error: float) -> AutomationRule:
         """Return the automation rule that meets this limit on all the calibration rows and on the distinct ones."""
         rows = self.outcomes
-        distinct = first_rows(combined(self.keys, rows.labels)) | (not self.sees_overlap) | self.ties_by_chance
+        distinct = first_rows(combined_keys(self.keys, rows.labels)) | (not self.sees_overlap) | self.ties_by_chance
         eligible = ~rows.unfamiliar & np.isfinite(rows.doubt)
-        threshold = automation_threshold(rows.doubt[eligible], ~rows.right[eligible], max_error, distinct[eligible])
+        threshold = automation_threshold(rows.doubt[eligible], ~rows.correct[eligible], max_error, distinct[eligible])
         return AutomationRule(max_error, threshold)
