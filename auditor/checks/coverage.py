@@ -52,7 +52,7 @@ UNCALIBRATED = FindingKind(
 
 
 def _coverage(context: CheckContext, predictor: int, label: int | None) -> Rate:
-    return context.rates.rate("coverage", None if label is None else [label], place=predictor)[0, 0]
+    return context.rates.rate("coverage", None if label is None else [label], predictor=predictor)[0, 0]
 
 
 def _shortfall(

@@ -45,7 +45,7 @@ def label_swap(context: CheckContext) -> list[RawFinding]:
     kind = DISAGREEMENT if len(counts.classes) == 2 else LABEL_SWAP  # with two classes, any disagreement is a swap
     findings = []
     for a, b in zip(first[large_enough].tolist(), second[large_enough].tolist(), strict=True):
-        rises = [_crossed_rise(pair, "lookalikes", a, b) for pair in counts.comparisons]
+        rises = [_crossed_rise(pair, "nearest_classes", a, b) for pair in counts.comparisons]
         adjusted = [replace(risen, p_value=len(first) * risen.p_value) for risen in rises]
         if (p_value := significant_rise(adjusted, context.level("label_swap"), SWAP_EXCESS)) is None:
             continue

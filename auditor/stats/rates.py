@@ -76,12 +76,12 @@ class Rates:
             self._groups[column] = Groups(names, cells, self._largest_weights(cells, len(names)))
         return self._groups[column]
 
-    def rate(self, metric: str, labels: list[int] | None = None, by: str = WHOLE_FILE, place: int = 0) -> Rate:
+    def rate(self, metric: str, labels: list[int] | None = None, by: str = WHOLE_FILE, predictor: int = 0) -> Rate:
         """Return the rates as groups x labels, or groups x 1 without `labels`. Coverage is of the given predictor."""
-        key = metric, labels and tuple(labels), by, place
+        key = metric, labels and tuple(labels), by, predictor
         if key not in self._rates:
             groups, definition = self.groups(by), METRICS[metric]
-            covered = groups.cells.select(selectors.starts_with("covered:")).columns[place : place + 1]
+            covered = groups.cells.select(selectors.starts_with("covered:")).columns[predictor : predictor + 1]
             cells = groups.cells.with_columns(covered=pl.col(covered[0]) if covered else pl.lit(None, pl.Int32))
             if labels:
                 sums = self._class_sums(cells, definition, labels, len(groups.names))
@@ -98,11 +98,11 @@ class Rates:
             self._rates[key] = Rate(successes.scaled(definition.success_weight), failures)
         return self._rates[key]
 
-    def overall(self, metric: str, place: int = 0) -> Rate:
-        return self.rate(metric, place=place)[0, 0]
+    def overall(self, metric: str, predictor: int = 0) -> Rate:
+        return self.rate(metric, predictor=predictor)[0, 0]
 
-    def by_class(self, metric: str, place: int = 0) -> Rate:
-        return self.rate(metric, list(range(self.classes)), place=place)[0]
+    def by_class(self, metric: str, predictor: int = 0) -> Rate:
+        return self.rate(metric, list(range(self.classes)), predictor=predictor)[0]
 
     @property
     def scale(self) -> float:

@@ -39,7 +39,7 @@ def score_all(scorer: Scorer, rows: Encoded) -> Scored:
         "logits": rows.logits,
         "predicted": rows.predicted,
         "unanswered": rows.unanswered,
-        "held_back": rows.unreadable,
+        "never_automated": rows.unreadable,
     }
     return replace(
         part,
