@@ -24,7 +24,7 @@ from auditor.commands import frames
 from auditor.commands.compare import command as compare_command
 from auditor.commands.keywords import api_of, python_errors
 from auditor.commands.pool import command as pool_command
-from auditor.commands.predict import LoadedBaseline, required_baseline
+from auditor.commands.predict import LoadedBaseline, resolve_prediction
 from auditor.commands.review import command as review_command
 from auditor.commands.run import run
 from auditor.commands.sample import command as sample_command
@@ -109,7 +109,7 @@ class Model:
     """A baseline in memory, as `load` returns it."""
 
     def __init__(self, settings: Settings) -> None:
-        self._loaded = LoadedBaseline(required_baseline(settings), settings)
+        self._loaded = LoadedBaseline(*resolve_prediction(settings))
 
     @property
     def classes(self) -> list[str]:
@@ -128,7 +128,7 @@ class Model:
         of the sets. With `p_values`, each predictor also gets a list with a p-value for each of `classes`. Several
         threads may call this at once.
         """
-        with python_errors(), reading_rows(self._loaded.settings):
+        with python_errors(), reading_rows(self._loaded.plan):
             sets = self._loaded.sets
             loaded = self._loaded.with_outputs(
                 sets.alpha if alpha is None else make_settings({"alpha": alpha}).alpha,

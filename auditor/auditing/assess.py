@@ -29,7 +29,7 @@ from auditor.core.records.evidence import Evidence
 from auditor.core.records.history import AuditedRows, HistoryEntry
 from auditor.core.records.result import Amendment, AuditRecord, Result
 from auditor.core.records.topics import FoundTopic
-from auditor.core.settings import Grid, Machine, Planning, Settings
+from auditor.core.settings import Grid, Machine, Planning, RunPlan
 from auditor.data.keys import texts_hash
 from auditor.data.labels.amendments import replacement, stated_amendment
 from auditor.data.survey import DataFile
@@ -65,9 +65,9 @@ class Assessment:
     """The result's notes, with their kinds."""
 
 
-def settings_to_record(settings: Settings) -> dict[str, Any]:
+def settings_to_record(plan: RunPlan) -> dict[str, Any]:
     """Return the settings that shape a result, with absolute paths."""
-    values = settings.model_dump(mode="json", by_alias=True, exclude=UNRECORDED)
+    values = plan.model_dump(mode="json", by_alias=True, exclude=UNRECORDED)
     for key in ("model", "encoder", "tuned_on", "history"):
         if values[key] and (key == "history" or Path(values[key]).exists()):
             values[key] = str(Path(values[key]).resolve())
@@ -77,7 +77,7 @@ def settings_to_record(settings: Settings) -> dict[str, Any]:
 def assess(
     file: DataFile,
     baseline: BaselineFolder | None,
-    settings: Settings,
+    plan: RunPlan,
     history: dict[str, HistoryEntry] | None,
     draft: Path,
     checkpoints: Path,
@@ -87,10 +87,10 @@ def assess(
 
     To reproduce a result, pass it as `again`. Its date and its amendment are kept, and no cache is used.
     """
-    _refuse_early(settings, baseline)
-    scored = _score(file, baseline, settings, draft, checkpoints, cached=again is None)
-    record = _record(scored, settings, again.record.created if again else datetime.now(UTC))
-    series = None if history is None else _series(scored, record, settings, history)
+    _refuse_early(plan, baseline)
+    scored = _score(file, baseline, plan, draft, checkpoints, cached=again is None)
+    record = _record(scored, plan, again.record.created if again else datetime.now(UTC))
+    series = None if history is None else _series(scored, record, plan, history)
     if again:
         counts = count_audit(scored, again.amendment, later_round=again.counts.later_round)
     else:
@@ -99,13 +99,13 @@ def assess(
     if counts.threshold and not again:
         probabilities = scored.table.scan().select("probability").collect().to_series().to_numpy()
         cautions = refuse_other_threshold(
-            scored.data, np.arange(len(probabilities)), probabilities, counts.threshold, settings
+            scored.data, np.arange(len(probabilities)), probabilities, counts.threshold, plan
         )
         scored = replace(scored, cautions=[*scored.cautions, *cautions])
     earlier_runs = series.separate_runs() if series else None
-    context = check_context(counts, settings, record.created.date(), earlier_runs, settings.period)
+    context = check_context(counts, plan, record.created.date(), earlier_runs, plan.period)
     context = replace(context, topics=_mark_topics(scored, context, draft / ROWS_FILE))
-    evidence, judgement = gather_evidence(judge(context), scored, context, settings.review_budget)
+    evidence, judgement = gather_evidence(judge(context), scored, context, plan.review_budget)
     entry, trends = None, None
     if series:
         entry = series.entry(context, judgement, _audited_rows(scored, draft))
@@ -125,10 +125,10 @@ def _mark_topics(scored: ScoredFile, context: CheckContext, rows_file: Path) -> 
     return describe_topics(topics, context, scored.data.file.disclosure)
 
 
-def _refuse_early(settings: Settings, baseline: BaselineFolder | None) -> None:
-    if not settings.ray:
-        runtime.provider(settings.device)
-    elif baseline is None and settings.calibration is None:
+def _refuse_early(plan: RunPlan, baseline: BaselineFolder | None) -> None:
+    if not plan.ray:
+        runtime.provider(plan.device)
+    elif baseline is None and plan.calibration is None:
         raise InputError(
             "ray_without_baseline",
             "--ray can only distribute a run that uses a baseline. Give --baseline, or leave out --ray.",
@@ -136,20 +136,20 @@ def _refuse_early(settings: Settings, baseline: BaselineFolder | None) -> None:
 
 
 def _score(
-    file: DataFile, baseline: BaselineFolder | None, settings: Settings, draft: Path, checkpoints: Path, *, cached: bool
+    file: DataFile, baseline: BaselineFolder | None, plan: RunPlan, draft: Path, checkpoints: Path, *, cached: bool
 ) -> ScoredFile:
     """Score against the given baseline, against one made here from --calibration, or else by cross-validation."""
     if baseline:
-        return score_against_baseline(file, baseline, settings, draft, checkpoints, cached=cached)
-    if settings.calibration is None:
-        return cross_validate(file, settings, draft)
+        return score_against_baseline(file, baseline, plan, draft, checkpoints, cached=cached)
+    if plan.calibration is None:
+        return cross_validate(file, plan, draft)
     (draft / OWN_BASELINE).mkdir()
-    made = write_baseline(settings, draft / OWN_BASELINE).folder
+    made = write_baseline(plan, draft / OWN_BASELINE).folder
     source = Source(name=OWN_BASELINE, path=OWN_BASELINE, sha256=made.sha256)
-    return score_against_baseline(file, made, settings, draft, checkpoints, source, cached=cached)
+    return score_against_baseline(file, made, plan, draft, checkpoints, source, cached=cached)
 
 
-def _record(scored: ScoredFile, settings: Settings, created: datetime) -> AuditRecord:
+def _record(scored: ScoredFile, plan: RunPlan, created: datetime) -> AuditRecord:
     import onnxruntime
 
     dataset, has_texts = scored.data.dataset, scored.data.survey.has_texts
@@ -163,7 +163,7 @@ def _record(scored: ScoredFile, settings: Settings, created: datetime) -> AuditR
         labels=[label_file.source for label_file in scored.data.file.label_files],
         precision=scored.precision,
         columns=dataset.columns,
-        settings=settings_to_record(settings.model_copy(update=dict(scored.baselines[0].method))),
+        settings=settings_to_record(plan) | scored.baselines[0].method.model_dump(mode="json"),
         texts=texts_hash(scored.data.keys) if has_texts else None,
         order=_order_hash(scored) if has_texts else None,
         versions={
@@ -176,11 +176,11 @@ def _record(scored: ScoredFile, settings: Settings, created: datetime) -> AuditR
     )
 
 
-def _series(scored: ScoredFile, record: AuditRecord, settings: Settings, history: dict[str, HistoryEntry]) -> Series:
+def _series(scored: ScoredFile, record: AuditRecord, plan: RunPlan, history: dict[str, HistoryEntry]) -> Series:
     """Return the run's series, which is named by its baseline or else by the classes, the method and the model."""
     method = {key: value for key, value in scored.baselines[0].method if value != ()}
     name = scored.baseline.sha256 if scored.baseline else sha256_of(scored.table.classes, method, scored.model)
-    return Series.of(RunIdentity.of_rows(record.created, name, scored.data, settings.period), history)
+    return Series.of(RunIdentity.of_rows(record.created, name, scored.data, plan.period), history)
 
 
 def _amendment(scored: ScoredFile, series: Series | None, draft: Path) -> Amendment | None:

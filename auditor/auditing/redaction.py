@@ -16,7 +16,7 @@ from auditor.core.errors import InputError
 from auditor.core.messages import WITHHELD, Message, RowText
 from auditor.core.progress import say
 from auditor.core.records.result import RESULT_FILE, Result
-from auditor.core.settings import AuditedColumns, Settings
+from auditor.core.settings import AuditedColumns, RunPlan
 from auditor.core.store import EARLIER
 from auditor.data.columns.roles import choose_columns
 from auditor.data.files.dataset import open_table
@@ -37,27 +37,20 @@ OWN_WORDS = {
 _COLUMN_NAME = re.compile(r"[\w.-]{1,60}", re.ASCII)  # in a file without a header, a row's text names a column
 
 
-@contextmanager
-def reading_inputs(
-    settings: Settings, baseline: BaselineFolder | None = None, data: object = None, *, with_slices: bool = True
-) -> Iterator[Settings]:
-    """Guard the reading of `data` and, without a baseline, the trusted rows. Yield the settings to read with."""
-    in_force = with_classes(baseline.adopt(settings), baseline.info.classes) if baseline else settings
-    if not in_force.redact:
-        yield settings
-        return
-    names = known_names(in_force)
-    if settings.model and not baseline:
-        with suppress(InputError):
-            names.update(model_classes(settings))
-    sources = [(data, audited_split(data, in_force))]
+def with_inputs_inspected(plan: RunPlan, baseline: BaselineFolder | None, data: object) -> RunPlan:
+    """Return a redacted plan with the names that its errors may show, and with row numbers for ids that hold text."""
+    classes = baseline.info.classes if baseline else []
+    names = {*known_names(plan), *classes}
+    sources = [(data, audited_split(data, plan))]
     if not baseline:
-        sources.append((settings.calibration, SplitRequest("calibration", settings.split)))
-        sources.append((settings.reference, SplitRequest("reference", settings.split)))
-    read = in_force.with_rule_columns() if with_slices else in_force.model_copy(update={"slice_column": ()})
+        sources.append((plan.calibration, SplitRequest("calibration", plan.split)))
+        sources.append((plan.reference, SplitRequest("reference", plan.split)))
+        with suppress(InputError):  # the model may be missing
+            names.update(model_classes(plan))
+    columns = with_classes(plan.part(AuditedColumns), classes).changed(weight_column=None, stratum_column=None)
     with withholding(names):
-        files = [_open(each, split, read, names) for each, split in sources if each is not None]
-        yield settings.model_copy(update={"id_column": ""}) if _ids_are_texts(files, settings) else settings
+        files = [_open(source, split, columns, names) for source, split in sources if source is not None]
+        return plan.changed(id_column="" if _ids_are_texts(files, plan) else plan.id_column, input_names=names)
 
 
 def reading_again(result: Result) -> AbstractContextManager[None]:
@@ -67,20 +60,14 @@ def reading_again(result: Result) -> AbstractContextManager[None]:
     return withholding({*OWN_WORDS, *result.record.columns.values(), *(each.label for each in result.classes)})
 
 
-def reading_rows(settings: Settings) -> AbstractContextManager[None]:
-    """Guard the reading of rows whose file cannot be inspected first."""
-    return withholding(known_names(settings)) if settings.redact else nullcontext()
+def reading_rows(plan: RunPlan) -> AbstractContextManager[None]:
+    """Guard a command that reads its inputs."""
+    return withholding(known_names(plan)) if plan.redact else nullcontext()
 
 
-def with_inherited_redaction(settings: Settings, old: BaselineFolder | None) -> Settings:
-    """Return the settings, redacted if the old baseline was, unless they say otherwise."""
-    inherits = old and old.info.redacted and "redact" not in settings.model_fields_set
-    return settings.model_copy(update={"redact": True}) if inherits else settings
-
-
-def kept_baseline_warnings(settings: Settings, out: Path) -> list[str]:
+def kept_baseline_warnings(plan: RunPlan, out: Path) -> list[str]:
     """Return warnings about a redacted baseline's earlier versions. Audits need those, so they are never deleted."""
-    if not settings.redact:
+    if not plan.redact:
         return []
     return ["It is redacted, so every command that uses it also redacts row text, unless you give --no-redact."] + [
         f"The earlier baseline in {each} is not redacted, and holds row texts. Move it away before you share {out}: "
@@ -90,10 +77,10 @@ def kept_baseline_warnings(settings: Settings, out: Path) -> list[str]:
     ]
 
 
-def announce_kept_audit(settings: Settings, kept: Path) -> None:
+def announce_kept_audit(plan: RunPlan, kept: Path) -> None:
     """Say where the replaced audit is kept, and warn if it holds text that this run redacts."""
     say(f"The audit that was here is kept in {kept}")
-    if settings.redact and _may_hold_text(kept):
+    if plan.redact and _may_hold_text(kept):
         say(f"That audit is not redacted. Move {kept.parent} away before you share {kept.parent.parent}.")
 
 
@@ -106,10 +93,10 @@ def _may_hold_text(folder: Path) -> bool:
     return True
 
 
-def known_names(settings: Settings) -> set[str]:
-    """Return the names that an error may show: the program's own words, and whatever the user typed."""
-    typed = _texts_in(getattr(settings, key) for key in type(settings).model_fields)
-    return {*OWN_WORDS, *typed, *(rule.label for rule in settings.rules if rule.label)}
+def known_names(plan: RunPlan) -> set[str]:
+    """Return the names that an error may show: the program's own words, the inputs' names and what was typed."""
+    typed = _texts_in(getattr(plan, key) for key in type(plan).model_fields)
+    return {*OWN_WORDS, *typed, *plan.input_names, *(rule.label for rule in plan.rules if rule.label)}
 
 
 def _texts_in(values: Iterable[object]) -> Iterator[str]:
@@ -133,27 +120,26 @@ def withholding(names: Collection[str]) -> Iterator[None]:
         raise RuntimeError(f"{type(error).__name__} {WITHHELD}").with_traceback(error.__traceback__) from None
 
 
-def _open(source: object, split: SplitRequest, settings: Settings, names: set[str]) -> DataFile:
+def _open(source: object, split: SplitRequest, columns: AuditedColumns, names: set[str]) -> DataFile:
     """Open a file, and add its plain column names and its classes to the `names` that errors may show."""
 
     def choose(header: Header) -> dict[str, str]:
         names.update(filter(_COLUMN_NAME.fullmatch, [*header.columns, *header.fields]))
         return choose_columns(header, columns, slices_optional=True, label_optional=True)
 
-    columns = settings.part(AuditedColumns).model_copy(update={"weight_column": None, "stratum_column": None})
     file = DataFile(open_table(source, columns, choose, split))
     names.update(file.scored_classes)
     return file
 
 
-def _ids_are_texts(files: list[DataFile], settings: Settings) -> bool:
+def _ids_are_texts(files: list[DataFile], plan: RunPlan) -> bool:
     """Return whether the ids are row text, so that rows must be identified by number. Refuse slices that are.
 
     Real ids are never dropped unasked, since labels are joined by them.
     """
     found = [(file, each) for file in files for each in repeated_texts(file)]
     keyed_by_text = [file for file, each in found if each.role == "id" and each.in_most_rows]
-    numbered = len(keyed_by_text) == sum("id" in file.dataset.columns for file in files) and not settings.labels
+    numbered = len(keyed_by_text) == sum("id" in file.dataset.columns for file in files) and not plan.labels
     for file, each in found:
         column = file.dataset.columns[each.role]
         fact = Message(

@@ -16,7 +16,7 @@ from auditor.core.records.base import Source
 from auditor.core.records.manifest import MANIFEST_FILE, Manifest
 from auditor.core.records.result import RESULT_FILE, Result
 from auditor.core.records.rows import SLICE
-from auditor.core.settings import AuditedColumns, Settings
+from auditor.core.settings import AuditedColumns, RunPlan
 from auditor.core.store import locate_by_hash, read_record
 from auditor.data.files.dataset import Dataset, open_dataset
 from auditor.data.files.splits import ALL, SplitRequest
@@ -61,9 +61,9 @@ def class_labels(result: Result) -> list[str]:
     return [summary.label for summary in result.classes]
 
 
-def recorded_settings(result: Result, **changes: Any) -> Settings:
-    """Return the audit's settings. Audits from before `split` and `group_folds` read every split, in plain folds."""
-    return make_settings({"split": ALL, "group_folds": False} | result.record.settings | changes)
+def recorded_plan(result: Result, **changes: Any) -> RunPlan:
+    """Return the audit's plan. Audits from before `split` and `group_folds` read every split, in plain folds."""
+    return RunPlan.of(make_settings({"split": ALL, "group_folds": False} | result.record.settings | changes))
 
 
 def reopen_data(result: Result, given: object = None) -> Dataset:
@@ -72,9 +72,9 @@ def reopen_data(result: Result, given: object = None) -> Dataset:
     if (path := source.path if given is None else given) is None:
         raise InputError("data_not_given", "This audit read a table in memory. Give the same table again with --data.")
     as_read = {f"{role}_column": columns.get(role, "") for role in ("id", "text", "label", "weight", "stratum")}
-    settings = with_classes(recorded_settings(result, **as_read), class_labels(result))
+    plan = with_classes(recorded_plan(result, **as_read), class_labels(result))
     try:
-        dataset = open_dataset(path, settings.part(AuditedColumns), SplitRequest("model audit", settings.split or ALL))
+        dataset = open_dataset(path, plan.part(AuditedColumns), SplitRequest("model audit", plan.split or ALL))
     except InputError as error:
         template = "The audited data cannot be opened again: $cause If it has moved, give --data."
         raise InputError("data_not_reopened", template, cause=error.message) from None
@@ -94,7 +94,7 @@ def labels_path(source: Source) -> str | None:
 def reopen_labels(result: Result, paths: Sequence[object] = ()) -> list[LabelFile]:
     """Return the audit's files of labels from their recorded paths, or from `paths` if they have moved."""
     sources = result.record.labels
-    options = with_classes(recorded_settings(result), class_labels(result)).part(AuditedColumns)
+    options = with_classes(recorded_plan(result), class_labels(result)).part(AuditedColumns)
     files = [read_label_file(path, options) for path in paths or [str(labels_path(source)) for source in sources]]
     by_hash = {file.source.sha256: file for file in files}
     if differing := [source.name for source in sources if source.sha256 not in by_hash]:

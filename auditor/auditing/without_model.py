@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from auditor.core.errors import AmbiguousInput, Options
 from auditor.core.messages import Message, RowText
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan
 from auditor.data.columns.model_columns import is_named_for_predictions
 from auditor.data.files.names import NameIndex
 from auditor.data.files.values import BadValue, as_name
@@ -13,10 +13,10 @@ from auditor.data.survey import DataFile
 MOST_OFFERED = 4
 
 
-def refuse_rules_without_model(settings: Settings, file: DataFile) -> None:
+def refuse_rules_without_model(plan: RunPlan, file: DataFile) -> None:
     """Refuse any rule that production's logged predictions cannot decide."""
-    has_logged = bool(settings.prediction_column)
-    unfit = [rule for rule in settings.rules if not has_logged or rule.definition.needs != "answers"]
+    has_logged = bool(plan.prediction_column)
+    unfit = [rule for rule in plan.rules if not has_logged or rule.definition.needs != "answers"]
     if not unfit:
         return
     fault = 'The rule "$rule" is about your model, and this audit has none.'

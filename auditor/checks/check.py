@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, cast
 
 from auditor.checks.context import CheckContext, Family
+from auditor.core.policy import CheckName
 from auditor.core.records.result import Cause, Result, Severity
-from auditor.core.settings import CheckName
 from auditor.stats.row_counts import Increase
 from auditor.stats.row_selector import RowKind, RowSelector
 

@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import Literal
 
 from auditor.checks.tasks import TaskStatistics, task_statistics
+from auditor.core.policy import CheckName, Policy
 from auditor.core.records.decisions import Requirement
 from auditor.core.records.history import HistoryEntry
 from auditor.core.records.topics import FoundTopic
-from auditor.core.settings import CheckName, Policy
 from auditor.stats.class_tests import ClassTests
 from auditor.stats.counts import AuditCounts
 from auditor.stats.rates import Rates

@@ -9,9 +9,9 @@ from auditor.checks import contents, coverage, inputs, labelling, labels, mix, r
 from auditor.checks.check import Check, FindingKind, RawFinding
 from auditor.checks.context import CheckContext
 from auditor.core.phrases import count
+from auditor.core.policy import Policy
 from auditor.core.records.history import HistoryEntry
 from auditor.core.records.result import CheckRun, Finding, Severity, WaiverUse
-from auditor.core.settings import Policy
 from auditor.stats.counts import AuditCounts
 from auditor.stats.run_rules import with_automation_rule
 

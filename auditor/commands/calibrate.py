@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from auditor.auditing.redaction import kept_baseline_warnings, reading_inputs, reading_rows, with_inherited_redaction
+from auditor.auditing.redaction import kept_baseline_warnings, reading_rows
+from auditor.auditing.resolve import resolve
 from auditor.checks.validity import why_no_pass
 from auditor.checks.verdict.planning import rules_at_approval, sample_size_advice, thresholds_at_approval
 from auditor.core.phrases import missed_by_automation, percent
@@ -19,60 +20,54 @@ from auditor.runner.baseline.renewal import (
     changed_controls,
     explaining_carried_rules,
     replaced_baseline,
-    with_controls_of,
 )
 from auditor.runner.counts import count_calibration
-from auditor.runner.encoder.recognition import with_task
 from auditor.stats.counts import most_missed_class
 
 
 def calibrate(given: Settings, out: Path) -> str:
     """Write the baseline, and return what to tell the user about it."""
     old = replaced_baseline(given, out)
-    settings = with_inherited_redaction(with_controls_of(old.info, given) if old else given, old).with_rule_columns()
-    with reading_rows(settings):
-        settings = with_task(settings, settings.calibration)
+    plan = resolve(given, old=old)
     kept: list[Path] = []
     with (
         explaining_carried_rules(old, given),
-        reading_inputs(settings) as safe,
+        reading_rows(plan),
         staged_folder(out, BASELINE_FILE, BaselineInfo, ["model"], ENTRIES, kept.append) as draft,
     ):
-        saved, baseline, reference, calibration, remarks = write_baseline(safe, draft)
-        if old and settings.weight_column != "":
+        saved, baseline, reference, calibration, remarks = write_baseline(plan, draft)
+        if old and plan.weight_column != "":
             refuse_enriched(old.without_model(), baseline, saved.info.calibration.name)
     counts = count_calibration(baseline)
     class_sizes = counts.all_rows.calibration.rows
     lines = [
         f"Baseline: {out} (SHA-256 {saved.sha256})",
-        f"{len(class_sizes):,} {'labels (multi-label)' if settings.multi_label else 'classes'}, "
+        f"{len(class_sizes):,} {'labels (multi-label)' if plan.multi_label else 'classes'}, "
         f"{baseline.reference.height:,} reference rows, {baseline.calibration.height:,} calibration rows, on which "
         f"the model's accuracy is {percent(counts.calibration_accuracy)}.",
         *saved.info.notes,
         *saved.info.cautions,
         *remarks,
-        *thresholds_at_approval(counts, baseline.named_thresholds, chosen=AUTO in settings.threshold),
+        *thresholds_at_approval(counts, baseline.named_thresholds, chosen=AUTO in plan.threshold),
         *(f"It replaces the baseline {last.sha256[:12]}: {last.reason}" for last in saved.info.lineage[:1]),
     ]
     if old:
-        lines += changed_controls(old.info, settings.model_copy(update={"threshold": baseline.method.threshold}))
-        if carried := carried_controls(given, settings):
+        lines += changed_controls(old.info, plan.changed(threshold=baseline.method.threshold))
+        if carried := carried_controls(given, plan):
             lines.append(f"Carried over from the baseline that it replaces: {' '.join(carried)}")
     lines += [f"The baseline that was here is kept in {path}, where `verify` finds it." for path in kept]
-    lines += kept_baseline_warnings(settings, out)
+    lines += kept_baseline_warnings(plan, out)
     if finding := why_no_pass(counts):
         lines.append(f"No audit against this baseline can pass. {finding.message} {finding.kind.action}")
-    lines += rules_at_approval(counts, settings) + automation_advice(baseline)
+    lines += rules_at_approval(counts, plan) + automation_advice(baseline)
     if counts.automation and counts.automation.accepted_bands:
         lines.append(missed_by_automation(most_missed_class(counts)))
     if isinstance(baseline, SingleLabelBaseline):
-        if baseline.method.pairs[0] != settings.pairs[0]:
+        if baseline.method.pairs[0] != plan.pairs[0]:
             lines.append(
                 "The sets are classwise, since marginal (pooled) calibration would cover less than half of some "
                 "class's rows."
             )
-        lines += consensus_advice(baseline, reference, calibration, settings.device)
-    lines += sample_size_advice(
-        dict(zip(baseline.classes, class_sizes.tolist(), strict=True)), baseline.method, settings
-    )
+        lines += consensus_advice(baseline, reference, calibration, plan.device)
+    lines += sample_size_advice(dict(zip(baseline.classes, class_sizes.tolist(), strict=True)), baseline.method, plan)
     return "\n".join(map(str, lines))

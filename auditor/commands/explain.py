@@ -12,7 +12,7 @@ from auditor.auditing.redaction import reading_again
 from auditor.auditing.reopen import (
     class_labels,
     load_result,
-    recorded_settings,
+    recorded_plan,
     reopen_baseline,
     reopen_data,
     reopen_labels,
@@ -23,7 +23,7 @@ from auditor.core.messages import RowText, listing
 from auditor.core.records.evidence import Explanation
 from auditor.core.records.result import RESULT_FILE, Result
 from auditor.core.records.rows import Array
-from auditor.core.settings import Method, Settings
+from auditor.core.settings import Method, RunPlan
 from auditor.data.survey import DataFile
 from auditor.runner.baseline.fit import FLAG_PREDICTOR
 from auditor.runner.baseline.sets import scores_of
@@ -39,13 +39,13 @@ def explain(
     """Score again the row whose id, or with `by_row` whose number, is `name`, and return its explanation."""
     result = load_result(folder)
     require_intact(folder, [RESULT_FILE, ROWS_FILE])
-    settings = recorded_settings(result)
+    plan = recorded_plan(result)
     table = _find_row(folder, name, by_row)
     with reading_again(result):
-        (part,) = _encoded_again(result, settings, folder, table["row"].to_numpy(), data, baseline)
+        (part,) = _encoded_again(result, plan, folder, table["row"].to_numpy(), data, baseline)
     fitted, _, encoded = part
     row = table.with_columns(group=pl.lit(""), queue=None, unanswered=encoded.unanswered)
-    (evidence,) = describe_rows(row, [part], Disclosure.of(settings))
+    (evidence,) = describe_rows(row, [part], Disclosure.of(plan))
     scored, classes = fitted.scorer.score(encoded), np.array(fitted.classes, object)
     predictors = {predictor.key: predictor for predictor in fitted.predictors}
     scores = {key: scores_of(predictor, scored) for key, predictor in predictors.items()}
@@ -74,28 +74,28 @@ def _find_row(folder: Path, name: str, by_row: bool) -> pl.DataFrame:
 
 
 def _encoded_again(
-    result: Result, settings: Settings, folder: Path, numbers: Array, data: str | None, baseline: str | None
+    result: Result, plan: RunPlan, folder: Path, numbers: Array, data: str | None, baseline: str | None
 ) -> list[EncodedPart]:
     """Return the numbered rows, encoded again, with the baseline or fold that scored them."""
     if saved := reopen_baseline(result, folder, baseline):
         file = DataFile(reopen_data(result, data))
-        encoding, loaded = saved.load(settings)
+        encoding, loaded = saved.load(plan)
         return list(encode_rows(file, lambda _, rows: encoding(rows), loaded, numbers))
-    if settings.redact and not (folder / FOLDS_FOLDER).exists():
+    if plan.redact and not (folder / FOLDS_FOLDER).exists():
         return _folded_again(result, numbers, data)
     require_intact(folder, [FOLDS_FOLDER])
-    folds = load_folds(folder, class_labels(result), settings.part(Method))
+    folds = load_folds(folder, class_labels(result), plan.part(Method))
     fold = int(folds.fold[folds.rows.frame["row"].index_of(int(numbers[0]))])
-    return list(rows_of_folds([folds.fit(fold, settings.device)], numbers))
+    return list(rows_of_folds([folds.fit(fold, plan.device)], numbers))
 
 
 def _folded_again(result: Result, numbers: Array, data: str | None) -> list[EncodedPart]:
     """Return the rows' folds, fitted anew from the data, since a redacted audit stores none."""
     record = result.record
-    settings = recorded_settings(result, reference=record.reference and record.reference.path)
-    file = DataFile(reopen_data(result, data), reopen_labels(result), Disclosure.of(settings))
+    plan = recorded_plan(result, reference=record.reference and record.reference.path)
+    file = DataFile(reopen_data(result, data), reopen_labels(result), Disclosure.of(plan))
     with tempfile.TemporaryDirectory() as work:
-        scored = cross_validate(file, settings, Path(work))
+        scored = cross_validate(file, plan, Path(work))
     for before, now in ((record.model, scored.model), (record.reference, scored.reference)):
         if before and (now is None or now.sha256 != before.sha256):
             template = "$name is gone or has changed since the audit. Restore it, or run the audit again."

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from auditor.core.errors import InputError
 from auditor.core.records.model import EXPORT_FILE, UNPADDED_FILE, WEIGHTS_FILE, HiddenStateSpec, ModelInfo
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan, Settings
 from auditor.core.store import staged_folder
 from auditor.exporter.plan import plan_export
-from auditor.runner.encoder.opening import model_blocks, model_name, with_default_pooling
+from auditor.runner.encoder.opening import model_blocks, model_name, pooling_in_force
 
 
 def export(settings: Settings, out: Path, layers: Sequence[str] = ()) -> tuple[ModelInfo, list[str]]:
@@ -17,29 +17,30 @@ def export(settings: Settings, out: Path, layers: Sequence[str] = ()) -> tuple[M
 
     The graph gets an output for each of the `layers`, which by default are the setting `layer` alone.
     """
-    if settings.precision != "fp32":
+    plan = RunPlan.of(settings)
+    if plan.precision != "fp32":
         raise InputError(
             "precision_needs_calibration",
-            f"--precision {settings.precision} has to be checked on calibration rows, and export reads none. "
+            f"--precision {plan.precision} has to be checked on calibration rows, and export reads none. "
             "Export without it, and give it to calibrate or run.",
         )
-    probes = _hidden_states(settings, layers or [settings.layer])
-    plan = plan_export(model_name(settings), settings, probes)
-    if out.resolve() == plan.source.folder.resolve():
+    probes = _hidden_states(plan, layers or [plan.layer])
+    export_plan = plan_export(model_name(plan), plan, probes)
+    if out.resolve() == export_plan.source.folder.resolve():
         raise InputError("output_overlaps_input", "$out is the model's own folder. Give --out another.", out=out)
     with staged_folder(out, EXPORT_FILE, ModelInfo, stale=[WEIGHTS_FILE, UNPADDED_FILE]) as draft:
         from auditor.exporter.exporter import write_export
 
-        return write_export(replace(plan, keep_layers=True), draft), [probe.output for probe in probes]
+        return write_export(replace(export_plan, keep_layers=True), draft), [probe.output for probe in probes]
 
 
-def _hidden_states(settings: Settings, layers: Sequence[str]) -> list[HiddenStateSpec]:
+def _hidden_states(plan: RunPlan, layers: Sequence[str]) -> list[HiddenStateSpec]:
     """Return a hidden state for each layer. `all` stands for every block, and the softmax needs no output."""
     names: list[str] = []
     for name in (part.strip() for layer in layers for part in layer.split(",")):
-        names += map(str, range(model_blocks(settings) + 1)) if name.lower() == "all" else [name]
+        names += map(str, range(model_blocks(plan) + 1)) if name.lower() == "all" else [name]
     names = [name for name in dict.fromkeys(names) if name != "softmax"]
     if not names:
         return []
-    pooling = with_default_pooling(settings, settings.model_copy(update={"layer": names[-1]})).pooling
+    pooling = pooling_in_force(plan.changed(layer=names[-1]))
     return [HiddenStateSpec(name, pooling) for name in names]

@@ -9,7 +9,7 @@ from auditor.core.configuration import as_toml
 from auditor.core.errors import InputError
 from auditor.core.files import atomic_write
 from auditor.core.messages import listing
-from auditor.core.settings import CONFIG_FILE, Columns, Settings, Sources
+from auditor.core.settings import CONFIG_FILE, Columns, RunPlan, Settings, Sources
 from auditor.data.columns.roles import ROLES
 from auditor.data.files.dataset import open_dataset
 from auditor.data.survey import DataFile
@@ -51,16 +51,16 @@ def init(data: str, settings: Settings, path: Path) -> str:
     """Write the settings file, and return what to tell the user."""
     if path.exists():
         raise InputError("output_exists", "$out already exists. Move it away, or give --out another name.", out=path)
-    settings = with_task(settings, data)
-    file = DataFile(open_dataset(data, settings.part(Columns)))
-    classes = find_classes(settings, file)
-    require_named_classes(settings, classes)
-    values = {key: getattr(settings, key) for key in settings.model_fields_set}
+    plan = with_task(RunPlan.of(settings), data)
+    file = DataFile(open_dataset(data, plan.part(Columns)))
+    classes = find_classes(plan, file)
+    require_named_classes(plan, classes)
+    recognised = [key for key in ("multi_label", "classes") if getattr(plan, key)]
+    values = {key: getattr(plan, key) for key in (*plan.given, *recognised, "alpha", "tolerance", "false_alarm_rate")}
     for key in Sources.model_fields:
         if values.get(key) and Path(values[key]).exists():
             values[key] = Path(os.path.relpath(values[key], path.parent)).as_posix()
     values |= {f"{role}_column": name for role, name in file.dataset.columns.items() if role in ROLES}
-    values |= {key: getattr(settings, key) for key in ("alpha", "tolerance", "false_alarm_rate")}
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path) as draft:
         draft.write_text(_commented_settings(values, classes), encoding="utf-8")

@@ -11,14 +11,16 @@ from typing import Any
 import polars as pl
 from polars import selectors
 
-from auditor.auditing.redaction import reading_inputs
+from auditor.auditing.redaction import reading_rows
+from auditor.auditing.resolve import resolve
 from auditor.core.disclosure import Disclosure
 from auditor.core.errors import InputError
 from auditor.core.messages import RowText
 from auditor.core.phrases import count, percent
 from auditor.core.progress import Advance, ignore_progress, progress
 from auditor.core.records.rows import PREDICTION_SET, Encoded, Rows
-from auditor.core.settings import Settings
+from auditor.core.rules import RESET
+from auditor.core.settings import RunPlan, Settings
 from auditor.data.columns.score_checks import ScoreOrder
 from auditor.data.files.sealed import UNSEALED, replacing_sealed
 from auditor.data.survey import TEXT_SHARD_ROWS, DataFile, open_audited
@@ -32,33 +34,27 @@ from auditor.runner.streaming import score_while_encoding
 from auditor.runner.table_writer import TableWriter, to_arrow
 
 MARK = {b"confide-audit-predictions": b"1"}  # parquet metadata, whose value is the format's version
-WITHOUT_LABELS = dict.fromkeys(("label_column", "weight_column", "stratum_column", "prediction_column"), "")
+LABEL_COLUMNS = ("label_column", "weight_column", "stratum_column", "prediction_column")
 
 
-def required_baseline(settings: Settings) -> BaselineFolder:
+def resolve_prediction(settings: Settings, data: object = None) -> tuple[BaselineFolder, RunPlan]:
+    """Return the baseline, and a plan that reads no labels. Alpha may differ, since it changes only the sets."""
     if not settings.baseline:
         template = "`predict` needs a baseline. Give --baseline, which `confide-audit calibrate` writes."
         raise InputError("baseline_needed", template)
-    return open_baseline(Path(settings.baseline))
-
-
-def without_labels(settings: Settings) -> Settings:
-    return settings.model_copy(update={"labels": (), "slice_column": (), **WITHOUT_LABELS})
-
-
-def with_baseline_alpha(settings: Settings, folder: BaselineFolder) -> Settings:
-    return settings.model_copy(update={"alpha": folder.method.alpha})
+    folder = open_baseline(Path(settings.baseline))
+    unlabelled = settings.changed(labels=(), slice_column=(), require=RESET, **dict.fromkeys(LABEL_COLUMNS, ""))
+    plan = resolve(unlabelled.changed(alpha=folder.method.alpha), data, folder)
+    return folder, plan.changed(alpha=settings.alpha) if "alpha" in settings.given else plan
 
 
 class LoadedBaseline:
     """A baseline in memory. Nothing changes it, so several threads may use it at once."""
 
-    def __init__(self, folder: BaselineFolder, settings: Settings) -> None:
-        """Load the baseline. The settings may ask for another alpha, since that changes only the prediction sets."""
-        self.folder, self.settings = folder, without_labels(folder.adopt(with_baseline_alpha(settings, folder)))
-        self.encoding, self.baseline = self.folder.load(self.settings)
-        alpha = settings.alpha if "alpha" in settings.model_fields_set else None
-        self.sets = SetColumns.of(self.baseline, alpha=alpha, p_values=settings.p_values)
+    def __init__(self, folder: BaselineFolder, plan: RunPlan) -> None:
+        self.folder, self.plan = folder, plan
+        self.encoding, self.baseline = folder.load(plan)
+        self.sets = SetColumns.of(self.baseline, alpha=plan.alpha, p_values=plan.p_values)
 
     def with_outputs(self, alpha: float, p_values: bool) -> "LoadedBaseline":
         """Return a baseline that shares the model, and gives these outputs."""
@@ -69,7 +65,7 @@ class LoadedBaseline:
         return other
 
     def open(self, source: object) -> DataFile:
-        file = open_audited(source, self.settings, self.baseline.classes)
+        file = open_audited(source, self.plan, self.baseline.classes)
         self.folder.shape.require(file, like="the baseline")
         return file
 
@@ -88,14 +84,14 @@ class LoadedBaseline:
                 order.add(rows)
                 yield rows
 
-        cached = cached and not self.settings.redact
-        cache = RowCache(self.encoding, self.baseline, self.folder.sha256 if cached else None, self.settings.label_map)
+        cached = cached and not self.plan.redact
+        cache = RowCache(self.encoding, self.baseline, self.folder.sha256 if cached else None, self.plan.label_map)
         score_while_encoding(cache.stream(shards(), lambda rows: rows, advance), self._table, consume)
         order.refuse_sorted()
 
     def predict_texts(self, texts: list[Any]) -> pl.DataFrame:
         """Return the predictions for a list of texts, or of pairs if the model reads those. A text may be None."""
-        if logged := self.settings.logits_column or self.settings.answer_column:
+        if logged := self.plan.logits_column or self.plan.answer_column:
             template = "This baseline has no classifier to run. Give a table with the column $column."
             raise InputError("no_classifier", template, column=RowText(logged))
         names = ["text", "text_pair"] if self.folder.info.pairs else ["text"]
@@ -114,37 +110,34 @@ class LoadedBaseline:
         return pl.concat(self._table(shard, self.encoding(shard)) for shard in shards).head(len(texts))
 
     def _table(self, rows: Rows, encoded: Encoded) -> pl.DataFrame:
-        return prediction_table(Disclosure.of(self.settings).rows(rows.frame), encoded, self.baseline, self.sets)
+        return prediction_table(Disclosure.of(self.plan).rows(rows.frame), encoded, self.baseline, self.sets)
 
 
 def predict(data: str, settings: Settings, out: Path) -> str:
     """Write the file, and return what to tell the user."""
-    folder = required_baseline(settings)
-    with reading_inputs(without_labels(with_baseline_alpha(settings, folder)), folder, data, with_slices=False) as safe:
-        return _predict(data, LoadedBaseline(folder, settings.model_copy(update={"id_column": safe.id_column})), out)
+    folder, plan = resolve_prediction(settings, data)
+    with reading_rows(plan):
+        loaded = LoadedBaseline(folder, plan)
+        file = loaded.open(data)
+        _check_target(out, [file.dataset.path, str(folder.folder)])
+        metadata = {
+            b"confide-audit-baseline": folder.sha256.encode(),
+            b"confide-audit-alpha": repr(loaded.sets.alpha).encode(),
+            b"confide-audit-classes": json.dumps(loaded.baseline.classes).encode(),
+        }
+        counts = Counter[str]()
+        with (
+            replacing_sealed(out, MARK, "a file of predictions from `predict`") as draft,
+            TableWriter(draft, MARK | metadata | UNSEALED) as writer,
+            progress(f"Predicting {data}", file.dataset.rows) as advance,
+        ):
 
+            def write(table: pl.DataFrame) -> None:
+                writer.write(to_arrow(table))
+                sizes = selectors.starts_with(PREDICTION_SET).list.len().cast(pl.Int64).sum()
+                counts.update(table.select(pl.col(pl.Boolean).sum(), sizes, rows=pl.len()).row(0, named=True))
 
-def _predict(data: str, loaded: LoadedBaseline, out: Path) -> str:
-    file = loaded.open(data)
-    _check_target(out, [file.dataset.path, str(loaded.folder.folder)])
-    metadata = {
-        b"confide-audit-baseline": loaded.folder.sha256.encode(),
-        b"confide-audit-alpha": repr(loaded.sets.alpha).encode(),
-        b"confide-audit-classes": json.dumps(loaded.baseline.classes).encode(),
-    }
-    counts = Counter[str]()
-    with (
-        replacing_sealed(out, MARK, "a file of predictions from `predict`") as draft,
-        TableWriter(draft, MARK | metadata | UNSEALED) as writer,
-        progress(f"Predicting {data}", file.dataset.rows) as advance,
-    ):
-
-        def write(table: pl.DataFrame) -> None:
-            writer.write(to_arrow(table))
-            sizes = selectors.starts_with(PREDICTION_SET).list.len().cast(pl.Int64).sum()
-            counts.update(table.select(pl.col(pl.Boolean).sum(), sizes, rows=pl.len()).row(0, named=True))
-
-        loaded.stream(file, write, advance, cached=True)
+            loaded.stream(file, write, advance, cached=True)
     return "\n".join([*_summary(out, counts, loaded), f"Columns read: {columns_read(file.dataset.columns)}"])
 
 

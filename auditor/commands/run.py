@@ -8,7 +8,8 @@ from auditor.auditing.assess import OWN_BASELINE, Assessment, assess, settings_t
 from auditor.auditing.audit_files import RENDERED, SHEET_FILE, write_manifest
 from auditor.auditing.evidence.rows import EVIDENCE_FILE, write_evidence
 from auditor.auditing.history.folder import append_entry, read_history, require_writable
-from auditor.auditing.redaction import announce_kept_audit, reading_inputs, reading_rows
+from auditor.auditing.redaction import announce_kept_audit, reading_rows
+from auditor.auditing.resolve import resolve
 from auditor.auditing.without_model import refuse_rules_without_model
 from auditor.checks.cases import check_cases
 from auditor.core.files import sha256_of
@@ -16,7 +17,7 @@ from auditor.core.progress import say
 from auditor.core.records.evidence import Evidence
 from auditor.core.records.manifest import MANIFEST_FILE
 from auditor.core.records.result import RESULT_FILE, Result
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan, Settings
 from auditor.core.store import staged_folder, work_folder, write_record, written_names
 from auditor.data.labels.unused_weights import refuse_unused_weights
 from auditor.data.survey import DataFile, open_audited, open_trusted
@@ -28,7 +29,6 @@ from auditor.report.render import HTML_FILE, PDF_FILE, write_reports
 from auditor.report.sheets.review_sheet import write_sheet
 from auditor.runner.baseline.folder import BaselineFolder, open_baseline
 from auditor.runner.encoder.opening import model_sha256
-from auditor.runner.encoder.recognition import with_task
 from auditor.runner.folds import FOLDS_FOLDER
 from auditor.stats.table import ROWS_FILE
 
@@ -39,64 +39,59 @@ ALWAYS_WRITTEN = (ROWS_FILE, EVIDENCE_FILE, SHEET_FILE, JUNIT_FILE, SUMMARY_FILE
 def run(data: object, settings: Settings) -> tuple[Assessment, Path]:
     """Audit the data, and return the assessment and the audit folder."""
     baseline = open_baseline(Path(settings.baseline)) if settings.baseline else None
-    if not baseline:
-        with reading_rows(settings):
-            cross_validated = settings.calibration is None
-            settings = with_task(settings, data if cross_validated else settings.calibration, audited=cross_validated)
-    with reading_inputs(settings, baseline, data) as safe:
-        return _run(data, baseline, (baseline.adopt(safe) if baseline else safe).with_rule_columns())
+    plan = resolve(settings, data, baseline)
+    with reading_rows(plan):
+        file = open_audited(data, plan, baseline.info.classes if baseline else _calibrated_classes(plan))
+        if not baseline and plan.calibration is None and plan.source.kind == "none":
+            refuse_rules_without_model(plan, file)
+        refuse_unused_weights(file, plan)
+        if not plan.no_pdf:
+            require_pdf()
+        history = read_history(Path(plan.history)) if plan.history else None
+        if plan.history:
+            require_writable(Path(plan.history))
+            if not history:
+                say(f"{plan.history} holds no earlier run, so this one starts a new history.")
+        out = Path(plan.out) if plan.out else _default_folder(file, baseline, plan, settings)
 
-
-def _run(data: object, baseline: BaselineFolder | None, settings: Settings) -> tuple[Assessment, Path]:
-    file = open_audited(data, settings, baseline.info.classes if baseline else _calibrated_classes(settings))
-    if not baseline and settings.calibration is None and settings.source.kind == "none":
-        refuse_rules_without_model(settings, file)
-    refuse_unused_weights(file, settings)
-    if not settings.no_pdf:
-        require_pdf()
-    history = read_history(Path(settings.history)) if settings.history else None
-    if settings.history:
-        require_writable(Path(settings.history))
-        if not history:
-            say(f"{settings.history} holds no earlier run, so this one starts a new history.")
-    out = Path(settings.out) if settings.out else _default_folder(file, baseline, settings)
-
-    names, stale = _output_names(settings, baseline), [PDF_FILE, FOLDS_FOLDER, OWN_BASELINE, *RENDERED]
-    baseline_is_inside = baseline is not None and baseline.folder.resolve() == (out / OWN_BASELINE).resolve()
-    with staged_folder(out, RESULT_FILE, Result, stale, names, partial(announce_kept_audit, settings)) as draft:
-        assessment = assess(file, baseline, settings, history, draft, work_folder(out))
-        _write_outputs(assessment.result, assessment.evidence, draft, pdf=not settings.no_pdf)
-        if baseline_is_inside and OWN_BASELINE in written_names(out, RESULT_FILE, stale):
-            shutil.copytree(out / OWN_BASELINE, draft / OWN_BASELINE)  # the original moves away with the old audit
-    if settings.history and (entry := assessment.entry) and entry.rows:  # last, so that no entry lacks its report
+        names, stale = _output_names(plan, baseline), [PDF_FILE, FOLDS_FOLDER, OWN_BASELINE, *RENDERED]
+        baseline_is_inside = baseline is not None and baseline.folder.resolve() == (out / OWN_BASELINE).resolve()
+        with staged_folder(out, RESULT_FILE, Result, stale, names, partial(announce_kept_audit, plan)) as draft:
+            assessment = assess(file, baseline, plan, history, draft, work_folder(out))
+            _write_outputs(assessment.result, assessment.evidence, draft, pdf=not plan.no_pdf)
+            if baseline_is_inside and OWN_BASELINE in written_names(out, RESULT_FILE, stale):
+                shutil.copytree(out / OWN_BASELINE, draft / OWN_BASELINE)  # the original moves away with the old audit
+    if plan.history and (entry := assessment.entry) and entry.rows:  # last, so that no entry lacks its report
         rows = entry.rows.model_copy(update={"path": str(out.resolve() / ROWS_FILE)})
-        append_entry(Path(settings.history), entry.model_copy(update={"rows": rows}))
+        append_entry(Path(plan.history), entry.model_copy(update={"rows": rows}))
     return assessment, out
 
 
-def _calibrated_classes(settings: Settings) -> list[str]:
-    """Return the classes that the calibration rows' logged scores name, if the settings name none."""
-    if settings.classes or not settings.logits_column or settings.calibration is None:
+def _calibrated_classes(plan: RunPlan) -> list[str]:
+    """Return the classes that the calibration rows' logged scores name, if the plan names none."""
+    if plan.classes or not plan.logits_column or plan.calibration is None:
         return []
-    return open_trusted(settings.calibration, settings).scored_classes
+    return open_trusted(plan.calibration, plan).scored_classes
 
 
-def _default_folder(file: DataFile, baseline: BaselineFolder | None, settings: Settings) -> Path:
+def _default_folder(file: DataFile, baseline: BaselineFolder | None, plan: RunPlan, given: Settings) -> Path:
     """Return a folder named by the hash of every input, so that only the same audit replaces an earlier one."""
     inputs: list[object] = [file.dataset.source.sha256, Result.model_fields["format_version"].default]
     inputs += [labels.source.sha256 for labels in file.label_files]
+    recorded = settings_to_record(plan)
     if baseline:
         inputs.append(baseline.sha256)
     else:
-        trusted = [source for source in (settings.reference, settings.calibration) if source is not None]
-        inputs += [open_trusted(source, settings).dataset.source.sha256 for source in trusted]
-        inputs += [model_sha256(settings), read_tuning_rows(settings.tuned_on).tolist()]
-    return Path("audits") / f"{file.dataset.stem}-{sha256_of(inputs, settings_to_record(settings))[:8]}"
+        recorded["predictors"] = list(given.predictors)  # as earlier releases named the folder
+        trusted = [source for source in (plan.reference, plan.calibration) if source is not None]
+        inputs += [open_trusted(source, plan).dataset.source.sha256 for source in trusted]
+        inputs += [model_sha256(plan), read_tuning_rows(plan.tuned_on).tolist()]
+    return Path("audits") / f"{file.dataset.stem}-{sha256_of(inputs, recorded)[:8]}"
 
 
-def _output_names(settings: Settings, baseline: BaselineFolder | None) -> list[str]:
-    fitted = [] if baseline else [FOLDS_FOLDER if settings.calibration is None else OWN_BASELINE]
-    return [*ALWAYS_WRITTEN, *fitted, *([] if settings.no_pdf else [PDF_FILE])]
+def _output_names(plan: RunPlan, baseline: BaselineFolder | None) -> list[str]:
+    fitted = [] if baseline else [FOLDS_FOLDER if plan.calibration is None else OWN_BASELINE]
+    return [*ALWAYS_WRITTEN, *fitted, *([] if plan.no_pdf else [PDF_FILE])]
 
 
 def _write_outputs(result: Result, evidence: list[Evidence], draft: Path, *, pdf: bool) -> None:

@@ -33,7 +33,7 @@ def load_settings(given: dict[str, Any], config: Path | None = None, *, calibrat
     layers = [make_settings({"require": saved["require"]}, origins)] if "require" in saved else []
     layers += [settings] if "require" in given else []
     rules = tuple(text for layer in layers for text in sorted(layer.require, key=bool))  # a RESET heads its own layer
-    return settings.model_copy(update={"require": rules}) if layers else settings
+    return settings.changed(require=rules) if layers else settings
 
 
 def make_settings(values: dict[str, Any], origins: dict[str, str] | None = None) -> Settings:

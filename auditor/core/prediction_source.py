@@ -1,6 +1,6 @@
 """Where an audit's predictions come from, and which options go with each source."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from auditor.core.errors import InputError, flag
@@ -19,10 +19,6 @@ class PredictionSource:
     answer_column: str | None = None
     confidence_column: str | None = None
     prediction_column: str | None = None
-
-    @staticmethod
-    def of(settings: Any) -> "PredictionSource":
-        return PredictionSource(*(getattr(settings, each.name) for each in fields(PredictionSource)))
 
     @property
     def kind(self) -> SourceKind:

@@ -1,11 +1,29 @@
-"""The types of options, each of which takes its value as a terminal, a TOML file or a Python caller gives it."""
+"""How options are declared. Each type takes its value as a terminal, a TOML file or a Python caller gives it."""
 
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
 
-from pydantic import BeforeValidator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+
+def option(default: Any, value_name: str | None, description: str, **bounds: Any) -> Any:
+    """Declare a setting. `value_name` stands for its value in --help, unless that is a switch or a list of choices."""
+    return Field(default, title=value_name, description=description, **bounds)
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True, allow_inf_nan=False
+    )
+    title: ClassVar[str]
+    """Of the section, in --help and in the file that `init` writes."""
+
+    def changed(self, **values: Any) -> Self:
+        """Return a copy with these values, which are validated. The others stay as they are, and share their tables."""
+        validated = self.model_validate(values)
+        return self.model_copy(update={name: getattr(validated, name) for name in values})
 
 
 def _split(value: Any) -> Any:

@@ -2,13 +2,13 @@
 
 import codecs
 import re
-from datetime import date
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from dataclasses import fields
+from typing import Annotated, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
+from auditor.core.policy import Policy
 from auditor.core.prediction_source import PredictionSource
-from auditor.core.rules import RESET, Rule, parse_rule
 from auditor.core.setting_types import (
     AsText,
     Listed,
@@ -16,11 +16,13 @@ from auditor.core.setting_types import (
     Names,
     OptionalTable,
     OptionalText,
+    Options,
     Pairs,
     Several,
     Share,
     Table,
     Text,
+    option,
 )
 from auditor.core.thresholds import threshold_texts
 
@@ -30,51 +32,6 @@ SCORES = (
     *("lac", "raps", "nm1", "nm2", "1nn", "joint", "consensus"),
 )
 CALIBRATIONS = ("pooled", "classwise", "clustered")
-CheckName = Literal[
-    "accuracy_dropped",
-    "calibration_overlap",
-    "class_mix_changed",
-    "class_shifted",
-    "class_underserved",
-    "class_vanished",
-    "coverage_dropped",
-    "credibility_shift",
-    "label_noise",
-    "label_swap",
-    "labels_amended",
-    "labels_missing",
-    "labels_not_representative",
-    "new_topic",
-    "predictions_differ",
-    "predictions_shifted",
-    "recall_dropped",
-    "repeated_rows",
-    "requirement_broken",
-    "requirement_undecided",
-    "rules_set_aside",
-    "slice_underserved",
-    "sustained_drop",
-    "too_good",
-    "unfamiliar_inputs",
-    "uninformative",
-    "unknown_answers",
-    "unknown_labels",
-]
-
-
-def option(default: Any, value_name: str | None, description: str, **bounds: Any) -> Any:
-    """Declare a setting. `value_name` stands for its value in --help, unless that is a switch or a list of choices."""
-    return Field(default, title=value_name, description=description, **bounds)
-
-
-class Options(BaseModel):
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True, allow_inf_nan=False
-    )
-    title: ClassVar[str]
-    """Of the section, in --help and in the file that `init` writes."""
-
-
 T = TypeVar("T", bound=Options)
 
 
@@ -239,61 +196,6 @@ class AuditedColumns(Columns):
     stratum_column: str | None = option(None, "COLUMN", "Strata within which rows were drawn at random for labelling.")
 
 
-class Waiver(Options):
-    """A known finding that is accepted until a date."""
-
-    check: CheckName
-    label: str | None = Field(None, alias="class")
-    reason: str = Field(min_length=1)
-    owner: str = Field(min_length=1)
-    expires: date
-
-
-class Policy(Options):
-    """What counts as a finding, and how much."""
-
-    title = "Policy"
-    require: Annotated[tuple[str, ...], Listed] = option(
-        (),
-        "RULE",
-        "A requirement such as 'accuracy>=90%' or 'recall[fraud]>=70% by channel'. It adds to the baseline's rules; "
-        "'' sets those aside.",
-    )
-    tolerance: float = option(
-        0.02, "SHARE", "How far coverage may drop below its target without a finding.", ge=0, lt=0.5
-    )
-    false_alarm_rate: float = option(
-        0.05, "SHARE", "The share of unchanged files that may fail. As many again may warn.", gt=0, le=0.5
-    )
-    severity: Annotated[dict[CheckName, Annotated[Literal["fail", "warn", "info"], Lower]], Pairs] = option(
-        {}, "CHECK=LEVEL", "Set a check's severity to fail, warn or info."
-    )
-    critical_classes: Names = option(
-        (), "NAMES", "Classes that must have enough rows to be tested, or the verdict is inconclusive."
-    )
-    min_rows: int = option(0, "ROWS", "With fewer labelled rows than this, the verdict is inconclusive.", ge=0)
-    labels_optional: bool = option(
-        False, None, "For a file without labels, let the exit status follow the checks that could run."
-    )
-    waivers: tuple[Waiver, ...] = ()
-
-    @field_validator("require")
-    @classmethod
-    def _parse(cls, texts: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(parse_rule(text).text if text.strip() else RESET for text in texts)
-
-    @property
-    def rules(self) -> list[Rule]:
-        """Those in force, each once."""
-        start = max((place + 1 for place, text in enumerate(self.require) if text == RESET), default=0)
-        return list(dict.fromkeys(map(parse_rule, self.require[start:])))
-
-    @property
-    def rules_set_aside(self) -> list[Rule]:
-        every, in_force = dict.fromkeys(parse_rule(text) for text in self.require if text != RESET), self.rules
-        return [rule for rule in every if rule not in in_force]
-
-
 class Machine(Options):
     """Where the work is done."""
 
@@ -374,17 +276,32 @@ class Grid(Options):
     grid_poolings: Names = option(("first", "mean"), "POOLINGS", "The poolings to try.")
 
 
-class Settings(Grid, Planning, RunOptions, RowOutputs, Privacy, Machine, Policy, Method, AuditedColumns, Sources):
-    """All options. `model_fields_set` names those that the user gave."""
-
+class AllOptions(Grid, Planning, RunOptions, RowOutputs, Privacy, Machine, Policy, Method, AuditedColumns, Sources):
     def part(self, kind: type[T]) -> T:
         return kind.model_construct(**{name: getattr(self, name) for name in kind.model_fields})
 
     @property
     def source(self) -> PredictionSource:
-        return PredictionSource.of(self)
+        return PredictionSource(*(getattr(self, field.name) for field in fields(PredictionSource)))
 
-    def with_rule_columns(self) -> "Settings":
-        """A column that a rule goes by is a slice column too."""
-        columns = dict.fromkeys([*self.slice_column, *(rule.by for rule in self.rules if rule.by)])
-        return self.model_copy(update={"slice_column": tuple(columns)})
+
+class Settings(AllOptions):
+    """What the user gave, with defaults for the rest. Only commands see this."""
+
+    @property
+    def given(self) -> frozenset[str]:
+        return frozenset(self.model_fields_set)
+
+
+class RunPlan(AllOptions):
+    """The options in force, which `auditing.resolve` works out from the settings, the baseline and the data."""
+
+    given: frozenset[str] = Field(frozenset(), exclude=True)
+    """The settings that the user gave. Changing a value adds nothing here."""
+    input_names: frozenset[str] = Field(frozenset(), exclude=True)
+    """The inputs' classes and plain column names, which a redacted error may show."""
+
+    @classmethod
+    def of(cls, settings: Settings) -> "RunPlan":
+        """Return the plan that takes the settings as they stand."""
+        return cls.model_construct(**dict(settings), given=settings.given)

@@ -125,7 +125,7 @@ def _class_index(name: str, classes: Sequence[str]) -> int:
     """Return the index of the class with this name. Its case may differ, if only one class fits."""
     if name in classes:
         return classes.index(name)
-    matches = [index for index, each in enumerate(classes) if each.casefold() == name.casefold()]
+    matches = [index for index, each in enumerate(classes) if each.strip().casefold() == name.casefold()]
     if len(matches) != 1:
         fault = f'--threshold names "{name}", which is not a class.'
         raise InputError("threshold_names_no_class", f"{fault} $advice", advice=suggest_nearest_in_file(name, classes))

@@ -13,7 +13,7 @@ from auditor.core.errors import InputError
 from auditor.core.messages import Message, RowText
 from auditor.core.phrases import count
 from auditor.core.records.rows import OPEN_LABELS, UNLABELLED, Array, Encoded, Rows
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan
 from auditor.data.coded import name_lists
 from auditor.data.files.dataset import Dataset
 from auditor.data.labels.matching import NameMatcher
@@ -105,7 +105,7 @@ class LabelledFile:
         return self.file.scheme.column(name_lists(spellings))
 
 
-def match_labels(file: DataFile, classes: list[str], settings: Settings, encoding: RowEncoder) -> LabelledFile:
+def match_labels(file: DataFile, classes: list[str], plan: RunPlan, encoding: RowEncoder) -> LabelledFile:
     """Resolve the labels of the file and of those that are joined to it.
 
     The encoding runs only to word an error, with the mapping that its predictions suggest.
@@ -121,9 +121,7 @@ def match_labels(file: DataFile, classes: list[str], settings: Settings, encodin
         """Match each source on its own, since one may have numbers where another has names."""
         table = file.label_files[source - 1].table if source else file.dataset
         names, has_scores = table.label_names or file.dataset.label_names, bool(file.dataset.scores)
-        matcher = NameMatcher(
-            classes, settings.label_map, table.name, names, has_scores, None if source else predictions
-        )
+        matcher = NameMatcher(classes, plan.label_map, table.name, names, has_scores, None if source else predictions)
         return file.scheme.match_labels(counts, matcher, table, file.disclosure)
 
     try:
@@ -141,7 +139,7 @@ def match_labels(file: DataFile, classes: list[str], settings: Settings, encodin
     data = LabelledFile(file, classes, classes, resolved, notes)
     if file.disclosure.shows_text:
         return data
-    return _redacted(data, settings, classes_are_labels=encoding.is_sentence_encoder and not settings.classes)
+    return _redacted(data, plan, classes_are_labels=encoding.is_sentence_encoder and not plan.classes)
 
 
 def _joined_note(resolved: ResolvedLabels, index: int, table: Dataset) -> Message:
@@ -158,13 +156,13 @@ def _joined_note(resolved: ResolvedLabels, index: int, table: Dataset) -> Messag
     return Message("labels_joined", text, column=RowText(table.columns.get("weight", "")))
 
 
-def _redacted(data: LabelledFile, settings: Settings, *, classes_are_labels: bool) -> LabelledFile:
+def _redacted(data: LabelledFile, plan: RunPlan, *, classes_are_labels: bool) -> LabelledFile:
     """Return the file without the labels that may be row text: unknown ones, and classes that came from labels."""
     doubtful = data.unknown
     if classes_are_labels:
         sizes = np.bincount(data.labels[data.labels >= 0], minlength=len(data.classes))
         doubtful |= dict(zip(data.classes, sizes.tolist(), strict=True))
-    withheld = withheld_names(doubtful, data.file, settings, data.classes, data.unknown_cells(slice(None)))
+    withheld = withheld_names(doubtful, data.file, plan, data.classes, data.unknown_cells(slice(None)))
 
     def shown(name: str) -> str:
         return withheld.get(name, name)

@@ -1,9 +1,10 @@
 """Refuses, before any work, files too large to hold, and files that share nearly all their rows."""
 
 from auditor.core.errors import InputError
+from auditor.core.policy import Policy
 from auditor.core.records.rows import SLICE
 from auditor.core.rules import EACH
-from auditor.core.settings import Policy, Settings
+from auditor.core.settings import RunPlan
 from auditor.data.survey import DataFile
 
 MAX_REFERENCE_ROWS = 5_000_000
@@ -30,8 +31,8 @@ def require_fits_in_memory(file: DataFile, classes: int, remedy: str) -> None:
         )
 
 
-def require_reference_size(file: DataFile, settings: Settings) -> None:
-    if min(file.dataset.rows, settings.max_reference or file.dataset.rows) > MAX_REFERENCE_ROWS:
+def require_reference_size(file: DataFile, plan: RunPlan) -> None:
+    if min(file.dataset.rows, plan.max_reference or file.dataset.rows) > MAX_REFERENCE_ROWS:
         raise InputError(
             "too_many_reference_rows",
             f"{file.name} has {file.dataset.rows:,} reference rows, and the limit is {MAX_REFERENCE_ROWS:,}. "

@@ -9,7 +9,7 @@ import polars as pl
 from auditor.core.disclosure import NO_CLASS
 from auditor.core.messages import Message
 from auditor.core.records.rows import SLICE, UNLABELLED, Array
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan
 from auditor.data.coded import CodedColumn, name_lists
 from auditor.data.columns.model_columns import is_named_for_people
 from auditor.data.files.names import NameIndex
@@ -22,12 +22,12 @@ PREDICTION_SHOWN = 200
 YES_OR_NO = ({"true": 1, "false": 0}, {"1": 1, "0": 0}, {"yes": 1, "no": 0})
 
 
-def logged_predictions(data: LabelledFile, settings: Settings) -> tuple[CodedColumn | None, list[Message]]:
+def logged_predictions(data: LabelledFile, plan: RunPlan) -> tuple[CodedColumn | None, list[Message]]:
     """Return each row's prediction as the row table shows it, and notes on how the predictions were read."""
     if (records := data.survey.predictions) is None:
         return None, []
     dataset, shown_classes = data.dataset, dict(zip(data.classes, data.shown_classes, strict=True))
-    matcher = NameMatcher(data.classes, settings.label_map, dataset.name, dataset.label_names, bool(dataset.scores))
+    matcher = NameMatcher(data.classes, plan.label_map, dataset.name, dataset.label_names, bool(dataset.scores))
     meanings, notes = data.file.scheme.match_predictions(records.counts, matcher, dataset)
 
     def shown_unknown(name: str) -> str:

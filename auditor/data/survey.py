@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
 from os.path import abspath
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 import polars as pl
@@ -17,7 +17,7 @@ from auditor.core.errors import InputError
 from auditor.core.messages import Message, RowText
 from auditor.core.phrases import count
 from auditor.core.records.rows import SLICE, Array, Rows
-from auditor.core.settings import AuditedColumns, Columns, Settings
+from auditor.core.settings import AuditedColumns, Columns, RunPlan
 from auditor.data.coded import CodedColumn
 from auditor.data.columns.score_checks import ScoreOrder, refuse_logarithms
 from auditor.data.files.dataset import Dataset, open_dataset
@@ -34,6 +34,7 @@ from auditor.data.labels.resolve import vote
 from auditor.data.labels.schemes import LabelScheme, MultiLabelScheme, SingleLabelScheme, refuse_label_lists
 from auditor.data.texts import unshared
 
+C = TypeVar("C", bound=Columns)
 SHARD_CELLS = 2**20
 TEXT_SHARD_ROWS = 4_096
 LOGGED_SHARD_ROWS = 65_536
@@ -161,14 +162,14 @@ class DataFile:
 
 
 def open_trusted(
-    source: object, settings: Settings, purpose: Literal["calibration", "reference"] = "calibration"
+    source: object, plan: RunPlan, purpose: Literal["calibration", "reference"] = "calibration"
 ) -> DataFile:
     """Return reference or calibration rows: of data with several splits, those that suit the purpose."""
-    dataset = open_dataset(source, settings.part(Columns), SplitRequest(purpose, settings.split), slices_optional=True)
-    return DataFile(dataset, (), Disclosure.of(settings))
+    dataset = open_dataset(source, plan.part(Columns), SplitRequest(purpose, plan.split), slices_optional=True)
+    return DataFile(dataset, (), Disclosure.of(plan))
 
 
-def audited_split(source: object, settings: Settings) -> SplitRequest:
+def audited_split(source: object, plan: RunPlan) -> SplitRequest:
     """Return the request for the audited rows. Without a model, no row is a training row."""
 
     def is_same(other: object) -> bool:
@@ -176,22 +177,22 @@ def audited_split(source: object, settings: Settings) -> SplitRequest:
             return abspath(source) == abspath(other)
         return source is other
 
-    has_model = settings.source.kind != "none" or settings.baseline or settings.prediction_column
+    has_model = plan.source.kind != "none" or plan.baseline or plan.prediction_column
     return SplitRequest(
         "model audit" if has_model else "label audit",
-        settings.split,
-        is_calibration_too=not settings.baseline and is_same(settings.calibration),
-        is_reference_too=not settings.baseline and is_same(settings.reference),
+        plan.split,
+        is_calibration_too=not plan.baseline and is_same(plan.calibration),
+        is_reference_too=not plan.baseline and is_same(plan.reference),
     )
 
 
-def open_audited(source: object, settings: Settings, classes: Sequence[str] = ()) -> DataFile:
+def open_audited(source: object, plan: RunPlan, classes: Sequence[str] = ()) -> DataFile:
     """Open the audited file, with the labels that came apart from it. Scores with names take the order of `classes`."""
-    options = with_classes(settings, classes).part(AuditedColumns)
-    files = [read_label_file(each, options) for each in settings.labels]
+    options = with_classes(plan.part(AuditedColumns), classes)
+    files = [read_label_file(each, options) for each in plan.labels]
     for file in (file for file in files if "weight" in file.rows):
         if options.weight_column and column_key(options.weight_column) == column_key(file.table.columns["weight"]):
-            options = options.model_copy(update={"weight_column": None})
+            options = options.changed(weight_column=None)
         if options.weight_column or options.stratum_column:
             option = "--weight-column" if options.weight_column else "--stratum-column"
             raise InputError(
@@ -202,12 +203,12 @@ def open_audited(source: object, settings: Settings, classes: Sequence[str] = ()
     named_there = any(
         column_key(file.table.columns["label"]) == column_key(options.label_column or "") for file in files
     )
-    dataset = open_dataset(source, options, audited_split(source, settings), label_optional=named_there)
-    return DataFile(dataset, files, Disclosure.of(settings))
+    dataset = open_dataset(source, options, audited_split(source, plan), label_optional=named_there)
+    return DataFile(dataset, files, Disclosure.of(plan))
 
 
-def with_classes(settings: Settings, classes: Sequence[str]) -> Settings:
-    return settings.model_copy(update={"classes": settings.classes or tuple(classes)})
+def with_classes(columns: C, classes: Sequence[str]) -> C:
+    return columns if columns.classes else columns.changed(classes=tuple(classes))
 
 
 def _confidence_notes(confidences: Array, dataset: Dataset) -> list[Message]:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from auditor.core.records.rows import SLICE
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan
 from auditor.data.keys import text_keys
 from auditor.data.survey import DataFile
 
@@ -23,7 +23,7 @@ CellSizes = Iterable[tuple[Collection[str], int]]
 
 
 def withheld_names(
-    rows: dict[str, int], file: DataFile, settings: Settings, classes: Collection[str], cells: CellSizes
+    rows: dict[str, int], file: DataFile, plan: RunPlan, classes: Collection[str], cells: CellSizes
 ) -> dict[str, str]:
     """Return a placeholder for each label that may be row text, unless the settings name it.
 
@@ -32,8 +32,8 @@ def withheld_names(
     """
     if not rows:
         return {}
-    named = {*settings.critical_classes, *settings.label_map.values(), *(each.label for each in settings.waivers)}
-    named |= {rule.label for rule in settings.rules}
+    named = {*plan.critical_classes, *plan.label_map.values(), *(each.label for each in plan.waivers)}
+    named |= {rule.label for rule in plan.rules}
     is_text = np.isin(text_keys(list(rows)), file.survey.keys)
     suspect = {
         label

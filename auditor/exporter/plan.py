@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from auditor.core.errors import InputError
 from auditor.core.files import sha256_of
 from auditor.core.records.model import HiddenStateSpec, LengthSetter
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan
 from auditor.exporter.source import ModelConfig, ModelFiles, open_model_files, read_config
 
 VERSION = 4
@@ -32,17 +32,17 @@ class ExportPlan:
 
 
 def plan_export(
-    model: str, settings: Settings, specs: Sequence[HiddenStateSpec], sentence_encoder: bool = False
+    model: str, plan: RunPlan, specs: Sequence[HiddenStateSpec], sentence_encoder: bool = False
 ) -> ExportPlan:
     config = read_config(model)
-    classes = [] if sentence_encoder else config.classes(settings.classes)
+    classes = [] if sentence_encoder else config.classes(plan.classes)
     vectors = {spec.output: _with_block_number(spec, config) for spec in sorted(specs)}
-    source = open_model_files(model, config, settings.trust_remote_code)
+    source = open_model_files(model, config, plan.trust_remote_code)
     embedding = HiddenStateSpec("last", "mean")
     if sentence_encoder and (embedding in specs or not specs):
         vectors[embedding.output] = HiddenStateSpec(str(config.blocks), source.embedding_pooling)
-    max_length, set_by = source.max_length(settings.max_length, sentence_encoder)
-    return ExportPlan(source, classes, vectors, max_length, set_by, settings.trust_remote_code)
+    max_length, set_by = source.max_length(plan.max_length, sentence_encoder)
+    return ExportPlan(source, classes, vectors, max_length, set_by, plan.trust_remote_code)
 
 
 def _with_block_number(spec: HiddenStateSpec, config: ModelConfig) -> HiddenStateSpec:

@@ -6,12 +6,13 @@ from functools import cached_property
 from typing import Any
 
 from auditor.core.phrases import count, names, percent
+from auditor.core.policy import Policy
 from auditor.core.records.base import Source
 from auditor.core.records.coverage import ClassCoverage, ClassSummary, Slice, SliceGroup
 from auditor.core.records.evidence import Evidence
 from auditor.core.records.result import FlagCount, Result
 from auditor.core.records.topics import Topic
-from auditor.core.settings import Grid, Planning, Policy
+from auditor.core.settings import Grid, Planning
 from auditor.report.capacity import AppendixLimits, SignedLimits
 from auditor.report.class_table import ClassGroup, ClassRow, class_groups, class_rows, coverage_rank
 from auditor.report.listed_rows import ListedRows

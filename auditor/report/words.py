@@ -6,10 +6,10 @@ from pathlib import PurePath
 
 from auditor.core.files import sha256_of
 from auditor.core.phrases import NONE
+from auditor.core.policy import Policy
 from auditor.core.progress import printable
 from auditor.core.records.coverage import PredictorResult
 from auditor.core.records.result import Finding, Predecessor, Result, Story, WaiverUse
-from auditor.core.settings import Policy
 
 SEVERITIES = {"fail": "Fail", "warn": "Warning", "info": "Note"}
 VERDICTS = {"fail": "Fail", "inconclusive": "Inconclusive", "warn": "Warning", "pass": "Pass"}

@@ -7,7 +7,7 @@ import polars as pl
 from polars import selectors
 
 from auditor.core.records.rows import SLICE, UNLABELLED, Array
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan
 from auditor.data.coded import CodedColumn
 from auditor.data.labelled import LabelledFile
 from auditor.data.labels.design import Design, row_weights
@@ -27,10 +27,10 @@ class AuditedFile(LabelledFile):
     logged: CodedColumn | None  # production's predictions
 
     @staticmethod
-    def of(data: LabelledFile, baseline: BaseBaseline | None, settings: Settings) -> "AuditedFile":
+    def of(data: LabelledFile, baseline: BaseBaseline | None, plan: RunPlan) -> "AuditedFile":
         design = weigh(data.resolved, data.file)
-        logged, notes = logged_predictions(data, settings)
-        require_requirement_count(settings, data.file, len(data.classes))
+        logged, notes = logged_predictions(data, plan)
+        require_requirement_count(plan, data.file, len(data.classes))
         same_rows = baseline.sees_overlap and baseline.sees_repeats if baseline else data.survey.has_texts
         weights = row_weights(data.keys, data.labels, design, same_rows=same_rows)
         inherited = data.file, data.classes, data.shown_classes, data.resolved, [*data.notes, *notes]

@@ -13,7 +13,7 @@ from auditor.core import runtime
 from auditor.core.errors import InputError
 from auditor.core.messages import RowText
 from auditor.core.progress import Advance, say
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan
 from auditor.runner.baseline.folder import BASELINE_FILE, SEAL_FILE, BaselineFolder, open_baseline
 from auditor.runner.cluster_access import connected, plan_workers
 from auditor.runner.encoder.model import device_for
@@ -29,7 +29,7 @@ class NumberedShard(NamedTuple):
 
 
 class Worker:
-    def load(self, files: dict[str, bytes], settings: Settings) -> tuple[str, str | None]:
+    def load(self, files: dict[str, bytes], plan: RunPlan) -> tuple[str, str | None]:
         """Load the baseline from bytes, so that the machines need no shared disk.
 
         Return the provider that runs and, if that is not the GPU which the worker was given, why.
@@ -38,19 +38,19 @@ class Worker:
             for name, content in files.items():
                 (Path(folder) / name).parent.mkdir(parents=True, exist_ok=True)
                 (Path(folder) / name).write_bytes(content)
-            self.encoding, self.baseline = open_baseline(Path(folder)).load(settings)
-            self.settings = settings
-        fault = runtime.cuda_fault(0, "fp32") if settings.device == "auto" else None
+            self.encoding, self.baseline = open_baseline(Path(folder)).load(plan)
+            self.plan = plan
+        fault = runtime.cuda_fault(0, "fp32") if plan.device == "auto" else None
         return (self.encoding.model or self.baseline.scorer).provider, fault
 
     def audit(self, shard: Shard) -> pl.DataFrame:
-        return score_shard(shard, self.encoding(shard.rows), self.baseline, self.settings)
+        return score_shard(shard, self.encoding(shard.rows), self.baseline, self.plan)
 
 
 def run_on_ray(
     shards: Iterator[Shard],
     folder: BaselineFolder,
-    settings: Settings,
+    plan: RunPlan,
     finish: Callable[[pl.DataFrame], None],
     advance: Advance,
 ) -> str | None:
@@ -58,16 +58,16 @@ def run_on_ray(
 
     Ray's ActorPool with restarts is shorter, but after a node is lost it waits for ever to restart that node's actor.
     """
-    device = settings.device
-    if not settings.logits_column and (model := folder.model_info):
+    device = plan.device
+    if not plan.logits_column and (model := folder.model_info):
         device = device_for(model, device)
-    with connected(str(settings.ray), device) as ray:
-        plan = plan_workers([node["Resources"] for node in ray.nodes() if node["Alive"]], device)
-        count, resources = plan.workers, {"num_cpus": plan.cores, "num_gpus": plan.cards}
+    with connected(str(plan.ray), device) as ray:
+        layout = plan_workers([node["Resources"] for node in ray.nodes() if node["Alive"]], device)
+        count, resources = layout.workers, {"num_cpus": layout.cores, "num_gpus": layout.cards}
         names = (BASELINE_FILE, SEAL_FILE, *folder.info.files)
         files = ray.put({name: (folder.folder / name).read_bytes() for name in names})
         folder.require_unchanged()
-        sent = settings.model_copy(update={"device": plan.device, "reference": None, "calibration": None, "labels": ()})
+        sent = plan.changed(device=layout.device, reference=None, calibration=None, labels=())
         running: dict[Any, tuple[Any, NumberedShard | None]] = {}
 
         def start() -> None:

@@ -14,7 +14,7 @@ from auditor.conformal.scorer import check_method
 from auditor.core.errors import InputError
 from auditor.core.progress import progress
 from auditor.core.records.rows import Array, Encoded, Rows
-from auditor.core.settings import Method, Settings
+from auditor.core.settings import Method, RunPlan
 from auditor.core.thresholds import AUTO
 from auditor.data.groups import find_groups
 from auditor.data.keys import DISTINCT_SHARE, among, first_rows
@@ -97,29 +97,29 @@ class Folds:
         return baseline, rows.take(self.fold == fold).with_answer_head(baseline.answer_head)
 
 
-def cross_validate(file: DataFile, settings: Settings, draft: Path) -> ScoredFile:
+def cross_validate(file: DataFile, plan: RunPlan, draft: Path) -> ScoredFile:
     """Score the file, and write rows.parquet into the draft. Unless redacted, save the encoded rows for `explain`."""
-    with_model = settings.source.kind != "none"
-    _require_foldable(file, settings, with_model)
-    prepared = prepare(settings, file)
+    with_model = plan.source.kind != "none"
+    _require_foldable(file, plan, with_model)
+    prepared = prepare(plan, file)
     reference, encoding = prepared.reference, prepared.encoding
-    audited = AuditedFile.of(prepared.calibration.data, None, settings)
+    audited = AuditedFile.of(prepared.calibration.data, None, plan)
     if not reference:
-        check_method(settings, file.dataset.rows * (FOLDS - 2) // FOLDS or 1, len(prepared.classes))
+        check_method(plan, file.dataset.rows * (FOLDS - 2) // FOLDS or 1, len(prepared.classes))
     rows = prepared.encode(prepared.calibration)
     uniform = audited.weights["in_uniform_subsample"][rows.frame["row"].to_numpy()]
-    chosen_on = rows.take(uniform & (rows.labels >= 0)) if AUTO in settings.threshold else rows
-    method, cautions = prepared.task.choose_thresholds(encoding.method, chosen_on, prepared.classes, settings)
-    if AUTO in settings.threshold:
+    chosen_on = rows.take(uniform & (rows.labels >= 0)) if AUTO in plan.threshold else rows
+    method, cautions = prepared.task.choose_thresholds(encoding.method, chosen_on, prepared.classes, plan)
+    if AUTO in plan.threshold:
         cautions.insert(0, THRESHOLD_CAUTION)
-    groups = find_groups(file) if settings.group_folds else None
+    groups = find_groups(file) if plan.group_folds else None
     folds = Folds(
         rows=rows,
         reference=prepared.encode_reference() if reference else None,
         reference_keys=reference.keys if reference else None,
         classes=prepared.classes,
         method=method,
-        tuned=among(rows.keys, read_tuning_rows(settings.tuned_on)) | ~uniform,
+        tuned=among(rows.keys, read_tuning_rows(plan.tuned_on)) | ~uniform,
         groups=groups.keys[rows.frame["row"].to_numpy()] if groups else None,
     )
     if file.disclosure.shows_text:  # a row's hash or vector confirms a guessed text
@@ -127,13 +127,11 @@ def cross_validate(file: DataFile, settings: Settings, draft: Path) -> ScoredFil
     fitted, parts = [], []
     with progress("Scoring five folds", len(rows)) as advance:
         for fold in np.unique(folds.fold):
-            baseline, fold_rows = folds.fit(fold, settings.device)
+            baseline, fold_rows = folds.fit(fold, plan.device)
             numbers = fold_rows.frame["row"].to_numpy()
             facts = audited.facts(numbers, fold_rows.frame, audited.repeats(baseline, numbers))
             parts.append(
-                score_shard(
-                    Shard(Rows(0, fold_rows.frame), fold_rows.labels, facts), fold_rows.encoded, baseline, settings
-                )
+                score_shard(Shard(Rows(0, fold_rows.frame), fold_rows.labels, facts), fold_rows.encoded, baseline, plan)
             )
             fitted.append((baseline, fold_rows))
             advance(len(fold_rows))
@@ -154,7 +152,7 @@ def cross_validate(file: DataFile, settings: Settings, draft: Path) -> ScoredFil
         notes=[*audited.notes, *(reference.notes if reference else ()), *([groups.note] if groups else ())],
         model=encoding.model_source,
         reference=reference.data.dataset.source if reference else None,
-        cautions=cautions + head_cautions(settings),
+        cautions=cautions + head_cautions(plan),
     )
 
 
@@ -165,7 +163,7 @@ def rows_of_folds(fitted: list[tuple[AnyBaseline, EncodedRows]], numbers: Array)
             yield baseline, wanted.frame, wanted.encoded
 
 
-def _require_foldable(file: DataFile, settings: Settings, with_model: bool) -> None:
+def _require_foldable(file: DataFile, plan: RunPlan, with_model: bool) -> None:
     require_fits_in_memory(file, 1, STREAM_INSTEAD)  # before the survey, which reads every row
     if not file.label_values:
         raise InputError(
@@ -173,13 +171,13 @@ def _require_foldable(file: DataFile, settings: Settings, with_model: bool) -> N
             f"{file.name} has no labels, so nothing can be calibrated on it. "
             "Name its labels with --label-column, or give --baseline, or --model and --calibration.",
         )
-    if settings.max_error:
+    if plan.max_error:
         raise InputError(
             "max_error_without_calibration",
             "--max-error needs separate calibration rows. Give --calibration or --baseline, or leave it out.",
         )
-    if not with_model and (settings.reference is not None or settings.layer == "softmax"):
-        option = "--layer softmax" if settings.reference is None else "--reference"
+    if not with_model and (plan.reference is not None or plan.layer == "softmax"):
+        option = "--layer softmax" if plan.reference is None else "--reference"
         raise InputError("option_needs_model", f"{option} needs a model. Give --model or --logits-column.")
 
 

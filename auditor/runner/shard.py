@@ -8,7 +8,7 @@ from polars import selectors
 
 from auditor.core.disclosure import Disclosure
 from auditor.core.records.rows import SLICE, Array, Encoded, Rows
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan
 from auditor.data.labels.design import Design, row_weights
 from auditor.runner.baseline.chunks import spans
 from auditor.runner.baseline.multilabel.fit import AnyBaseline
@@ -30,10 +30,10 @@ class Shard(NamedTuple):
     facts: pl.DataFrame  # what the whole file showed of these rows
 
 
-def score_shard(shard: Shard, encoded: Encoded, baseline: AnyBaseline, settings: Settings) -> pl.DataFrame:
+def score_shard(shard: Shard, encoded: Encoded, baseline: AnyBaseline, plan: RunPlan) -> pl.DataFrame:
     """Return the shard's part of the row table."""
-    task, disclosure = task_of(baseline), Disclosure.of(settings)
-    sets = SetColumns.of(baseline, p_values=settings.p_values)
+    task, disclosure = task_of(baseline), Disclosure.of(plan)
+    sets = SetColumns.of(baseline, p_values=plan.p_values)
     frame = disclosure.rows(shard.rows.frame)
     parts = [
         task.label_columns(frame[span], shard.labels[span], shard.facts[span], encoded.take(span), baseline, sets)

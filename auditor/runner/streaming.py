@@ -19,7 +19,7 @@ from auditor.core.messages import Message, RowText
 from auditor.core.progress import progress, say
 from auditor.core.records.base import Source
 from auditor.core.records.rows import Array, Encoded, Rows
-from auditor.core.settings import AuditedColumns, Settings
+from auditor.core.settings import AuditedColumns, RunPlan
 from auditor.data.keys import among
 from auditor.data.labelled import match_labels
 from auditor.data.limits import refuse_overlap
@@ -44,7 +44,7 @@ CORES_PER_SCORER, MOST_SCORERS = 4, 4
 def score_against_baseline(
     file: DataFile,
     folder: BaselineFolder,
-    settings: Settings,
+    plan: RunPlan,
     draft: Path,
     checkpoints: Path,
     source: Source | None = None,
@@ -56,31 +56,28 @@ def score_against_baseline(
     `source` names a baseline that is not recorded by its folder's path.
     """
     info = folder.info
-    require_named_classes(settings, info.classes)
+    require_named_classes(plan, info.classes)
     folder.shape.require(file, like="the baseline")
-    local_settings = settings.model_copy(update={"device": "cpu"}) if settings.ray else settings
-    encoding, baseline = folder.load(local_settings)
-    audited = AuditedFile.of(match_labels(file, info.classes, settings, encoding), baseline, settings)
+    encoding, baseline = folder.load(plan.changed(device="cpu") if plan.ray else plan)
+    audited = AuditedFile.of(match_labels(file, info.classes, plan, encoding), baseline, plan)
     repeats = audited.repeats(baseline)
     overlap = _overlap(file, repeats["seen_in_training"], baseline)
-    parts = FinishedParts(
-        checkpoints, _fingerprint(file, folder, baseline, settings), file.shard_rows, draft / ROWS_FILE
-    )
+    parts = FinishedParts(checkpoints, _fingerprint(file, folder, baseline, plan), file.shard_rows, draft / ROWS_FILE)
     finished = min(parts.done * file.shard_rows, file.dataset.rows)
     if finished:
         say(f"Resuming after {finished:,} rows")
     shards = _shards(audited, repeats, skip=parts.done)
     provider = (encoding.model or baseline.scorer).provider
 
-    cache = RowCache(encoding, baseline, folder.sha256 if cached and not settings.redact else None, settings.label_map)
+    cache = RowCache(encoding, baseline, folder.sha256 if cached and not plan.redact else None, plan.label_map)
 
     def score(shard: Shard, encoded: Encoded) -> pl.DataFrame:
-        return score_shard(shard, encoded, baseline, settings)
+        return score_shard(shard, encoded, baseline, plan)
 
     with progress(f"Auditing {file.name}", file.dataset.rows) as advance, runtime.blas_on_one_core(), parts:
         advance(finished)
-        if settings.ray:
-            provider = run_on_ray(shards, folder, settings, parts.add, advance) or provider
+        if plan.ray:
+            provider = run_on_ray(shards, folder, plan, parts.add, advance) or provider
         else:
             score_while_encoding(cache.stream(shards, lambda shard: shard.rows, advance), score, parts.add)
     notes = [*audited.notes, *(Message("baseline_note", "$text", text=RowText.verbatim(text)) for text in info.notes)]
@@ -129,7 +126,7 @@ def _overlap(file: DataFile, in_reference: Array, baseline: AnyBaseline) -> int 
     return shared
 
 
-def _fingerprint(file: DataFile, folder: BaselineFolder, baseline: AnyBaseline, settings: Settings) -> str:
+def _fingerprint(file: DataFile, folder: BaselineFolder, baseline: AnyBaseline, plan: RunPlan) -> str:
     """Return a hash of all that shapes a shard's result."""
     inputs = (
         file.dataset.source.sha256,
@@ -138,10 +135,10 @@ def _fingerprint(file: DataFile, folder: BaselineFolder, baseline: AnyBaseline, 
         [each.source.sha256 for each in file.label_files],
     )
     options = (
-        settings.part(AuditedColumns).model_dump(exclude={"labels"}),
+        plan.part(AuditedColumns).model_dump(exclude={"labels"}),
         file.disclosure,
-        settings.device,
-        settings.p_values,
+        plan.device,
+        plan.p_values,
     )
     return sha256_of(inputs, options, file.shard_rows, baseline.scorer.provider)
 

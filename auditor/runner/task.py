@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, get_args
 
@@ -18,7 +18,7 @@ from auditor.core.messages import Message, RowText
 from auditor.core.phrases import class_name, names
 from auditor.core.prediction_source import SourceKind
 from auditor.core.records.rows import UNKNOWN, Array, Encoded
-from auditor.core.settings import Method, Settings
+from auditor.core.settings import Method, RunPlan
 from auditor.core.thresholds import (
     AUTO,
     DEFAULT_THRESHOLD,
@@ -52,12 +52,11 @@ class Task(ABC, Generic[B]):
     """The steps that depend on how many labels a row may have. `B` is the class of the task's baselines."""
 
     sources: ClassVar[Sequence[SourceKind]]  # where its predictions can come from
-    carried_settings: ClassVar[Mapping[str, object]]  # what a baseline's successor keeps, unless the user objects
     wording_array: ClassVar[str]  # the scorer has this array if it reads the texts
 
-    def prepare_settings(self, settings: Settings) -> Settings:
-        """Return the settings to make a baseline with, or refuse them."""
-        return settings
+    def with_predictors(self, plan: RunPlan) -> RunPlan:
+        """Return the plan with the predictors that this task fits. Refuse any that it cannot."""
+        return plan
 
     def notes_on_unknown_labels(self, data: LabelledFile, role: str) -> list[Message]:
         """Return notes on the reference or calibration rows that are kept although a label of theirs is no class."""
@@ -79,8 +78,8 @@ class Task(ABC, Generic[B]):
         fairness.refuse_selected(data, baseline, unlabelled_logits)
 
     @abstractmethod
-    def requested_method(self, settings: Settings) -> Method:
-        """Return the method that the settings ask for, with its predictors as a baseline would record them."""
+    def requested_method(self, plan: RunPlan) -> Method:
+        """Return the method that the plan asks for, with its predictors as a baseline would record them."""
 
     @abstractmethod
     def decisions(self, logits: Array, thresholds: Sequence[str], classes: Sequence[str]) -> Array:
@@ -93,7 +92,7 @@ class Task(ABC, Generic[B]):
     @staticmethod
     @abstractmethod
     def choose_thresholds(
-        method: Method, rows: EncodedRows, classes: list[str], settings: Settings
+        method: Method, rows: EncodedRows, classes: list[str], plan: RunPlan
     ) -> tuple[Method, list[str]]:
         """Return the method with the thresholds to freeze, and a caution on each rule that none can meet."""
 
@@ -141,7 +140,6 @@ class SingleLabel(Task[SingleLabelBaseline]):
     """Each row belongs to exactly one class."""
 
     sources = get_args(SourceKind)
-    carried_settings: ClassVar[Mapping[str, object]] = {}
     wording_array = "wording_weight"
 
     choose_thresholds = staticmethod(with_threshold)
@@ -153,8 +151,8 @@ class SingleLabel(Task[SingleLabelBaseline]):
     load = staticmethod(storage.load_single_label)
     load_correct = staticmethod(storage.single_label_correct)
 
-    def requested_method(self, settings: Settings) -> Method:
-        return with_flag_predictor(settings.part(Method))
+    def requested_method(self, plan: RunPlan) -> Method:
+        return with_flag_predictor(plan.part(Method))
 
     def decisions(self, logits: Array, thresholds: Sequence[str], classes: Sequence[str]) -> Array:
         return np.asarray(logits.argmax(axis=1, keepdims=True))
@@ -173,7 +171,6 @@ class MultiLabel(Task[MultiLabelBaseline]):
     """Each row has any number of labels, and each label is predicted at its own threshold."""
 
     sources = ("model", "logged_scores")
-    carried_settings: ClassVar[Mapping[str, object]] = {"multi_label": True}
     wording_array = "gram_totals"
 
     choose_thresholds = staticmethod(with_thresholds)
@@ -185,14 +182,8 @@ class MultiLabel(Task[MultiLabelBaseline]):
     load = staticmethod(storage.load_multi_label)
     load_correct = staticmethod(storage.multi_label_correct)
 
-    def prepare_settings(self, settings: Settings) -> Settings:
-        if settings.source.kind not in self.sources:
-            raise InputError(
-                "multi_label_without_scores",
-                "--multi-label needs a score for each label. Give --model or --logits-column. Lists of labels that "
-                "production logged go beside those, with --prediction-column.",
-            )
-        return settings.model_copy(update={"predictors": self.requested_method(settings).predictors})
+    def with_predictors(self, plan: RunPlan) -> RunPlan:
+        return plan.changed(predictors=self.requested_method(plan).predictors)
 
     def notes_on_unknown_labels(self, data: LabelledFile, role: str) -> list[Message]:
         template = f"{data.file.name}: the model lacks $labels. Those {role} rows count with their other labels."
@@ -213,8 +204,8 @@ class MultiLabel(Task[MultiLabelBaseline]):
         fairness.refuse_blank_for_no_label(data, baseline, unlabelled_logits)
         super().refuse_selected(data, baseline, unlabelled_logits)
 
-    def requested_method(self, settings: Settings) -> Method:
-        return with_label_predictors(settings.part(Method), chosen="predictors" in settings.model_fields_set)
+    def requested_method(self, plan: RunPlan) -> Method:
+        return with_label_predictors(plan.part(Method), chosen="predictors" in plan.given)
 
     def decisions(self, logits: Array, thresholds: Sequence[str], classes: Sequence[str]) -> Array:
         return label_margins(logits, label_thresholds(thresholds, classes)) >= 0
@@ -228,7 +219,7 @@ class MultiLabel(Task[MultiLabelBaseline]):
 
 
 class HasTask(Protocol):
-    """Settings, a dataset, a baseline or its record."""
+    """A plan, a dataset, a baseline or its record."""
 
     @property
     def multi_label(self) -> bool: ...

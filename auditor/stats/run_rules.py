@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from auditor.core.phrases import exact_percent
+from auditor.core.policy import Policy
 from auditor.core.records.decisions import Pooled, Requirement
 from auditor.core.records.history import HistoryEntry
 from auditor.core.records.rows import Array
 from auditor.core.rules import Rule, parse_rule
-from auditor.core.settings import Policy
 from auditor.stats.counts import AuditCounts
 from auditor.stats.requirements import MeasuredRules, RequirementScope, bound_level_of, family_level_of
 from auditor.stats.sample_size import labels_needed, periods_needed
@@ -86,7 +86,7 @@ def with_automation_rule(policy: Policy, counts: AuditCounts) -> Policy:
     if not (counts.automation and counts.automation.accepted_bands):
         return policy
     rule = parse_rule(f"automation_error<={exact_percent(counts.automation.max_error)}")
-    return policy.model_copy(update={"require": (*policy.require, rule.text)})
+    return policy.changed(require=(*policy.require, rule.text))
 
 
 def _at_approval(rule: Rule, counts: AuditCounts) -> Array:

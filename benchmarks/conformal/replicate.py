@@ -17,7 +17,7 @@ from auditor.commands.tune import trials
 from auditor.commands.tune.grid import open_grid, representations
 from auditor.core.records.rows import Rows
 from auditor.core.records.tuning import Candidate
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan, Settings
 from auditor.data.files.dataset import open_dataset
 from auditor.data.survey import DataFile
 from auditor.runner.encoder.classes import find_classes
@@ -39,9 +39,10 @@ REFERENCE_ROWS, HALVINGS = 4_000, 200
 def sweep(model, folder):
     """For each candidate: which validation rows it gets right, and which have the right label alone at each alpha."""
     train, calibration = split_train(pl.read_parquet(folder / "train.parquet"))
-    settings = Settings(
+    given = Settings(
         model=model, grid_layers=LAYERS, grid_poolings=("first", "flatten"), predictors=("knn/pooled", "1nn/pooled")
     )
+    settings = RunPlan.of(given)
     file = DataFile(open_dataset(folder / "validation.parquet", settings))
     classes = find_classes(settings, file)
     frames = train[:REFERENCE_ROWS], calibration, pl.read_parquet(folder / "validation.parquet")

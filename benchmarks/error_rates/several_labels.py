@@ -17,7 +17,7 @@ from sklearn.metrics import average_precision_score, precision_recall_fscore_sup
 
 import auditor
 from auditor.core.records.rows import Rows
-from auditor.core.settings import Method, Settings
+from auditor.core.settings import Method, RunPlan
 from auditor.data.coded import name_table
 from auditor.runner.baseline.predict import name_lists
 from auditor.runner.encoder.encoding import Encoding, probes
@@ -53,7 +53,7 @@ def pool_of(args, problem):
         if problem == name:
             return rows.with_columns(logits=logit(chances.to_numpy().clip(1e-6, 1 - 1e-6))), chances.columns
         if not (path := args.work / f"{problem}.{file}.npz").exists():
-            model = open_model(Settings(model=str(args.model)), list(probes(Method()).values()))
+            model = open_model(RunPlan(model=str(args.model)), list(probes(Method()).values()))
             encoded = Encoding(Method(), model)(Rows(0, rows))
             np.savez(path, logits=encoded.logits, embedding=encoded.vectors, classes=model.info.classes)
         with np.load(path) as saved:
@@ -209,7 +209,7 @@ def own_cuts(pool, calibration, target):
     from auditor.runner.baseline.multilabel.thresholds import with_thresholds
     from auditor.runner.baseline.selection import EncodedRows
 
-    settings = Settings(multi_label=True, threshold="auto", require=f"precision[*]>={target}")
+    settings = RunPlan(multi_label=True, threshold="auto", require=f"precision[*]>={target}")
     numbers = np.arange(len(calibration), dtype=np.uint64)
     rows = EncodedRows(calibration, numbers, numbers, Encoded(calibration["logits"].to_numpy()))
     chosen = given_thresholds(with_thresholds(settings, rows, pool.classes, settings)[0].threshold, pool.classes)

@@ -12,7 +12,7 @@ from sklearn.metrics import average_precision_score
 from sklearn.preprocessing import normalize
 
 from auditor.core.records.rows import Encoded, Rows
-from auditor.core.settings import Method, Settings
+from auditor.core.settings import Method, RunPlan
 from auditor.data.keys import row_keys
 from auditor.runner.baseline.fit import fit_single_label
 from auditor.runner.baseline.selection import EncodedRows
@@ -48,7 +48,7 @@ def labelled(frame, *, texts=True):
 def ours(rows, baseline):
     facts = rows.frame.select("row", duplicate=False, seen_in_training=False)
     shard = Shard(Rows(0, rows.frame), rows.labels, facts)
-    return score_shard(shard, rows.encoded, baseline, Settings()).select("row", "label_error_score")
+    return score_shard(shard, rows.encoded, baseline, RunPlan()).select("row", "label_error_score")
 
 
 def precision(wrong, *tables):

@@ -24,7 +24,7 @@ from auditor.core import runtime
 from auditor.core.errors import InputError
 from auditor.core.records.model import GRAPH_FILE, HiddenStateSpec
 from auditor.core.records.rows import Rows
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan
 from auditor.runner.encoder.opening import open_model
 
 PROBES = [HiddenStateSpec("last", "mean")]
@@ -88,13 +88,13 @@ def main():
     torch.set_num_threads(runtime.usable_cores())
     tokenizer = AutoTokenizer.from_pretrained(args.model)
     model = AutoModelForSequenceClassification.from_pretrained(args.model, dtype=torch.float32).eval()
-    ours = open_model(Settings(model=args.model, device="cpu"), PROBES)
+    ours = open_model(RunPlan(model=args.model, device="cpu"), PROBES)
     tokenizer.model_max_length = ours.info.max_length
     bare = runtime.open_session(ours.folder / GRAPH_FILE, "cpu")
     jobs = {"torch loop": lambda texts: torch_loop(model, tokenizer, texts)}
     jobs["ours"] = lambda texts: ours.encode(texts, None, PROBES).logits
     try:
-        int8 = open_model(Settings(model=args.model, device="cpu", precision="int8"), PROBES, sample=sample)
+        int8 = open_model(RunPlan(model=args.model, device="cpu", precision="int8"), PROBES, sample=sample)
         jobs["ours, int8"] = lambda texts: int8.encode(texts, None, PROBES).logits
     except InputError as refusal:
         print(refusal)

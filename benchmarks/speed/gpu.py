@@ -25,7 +25,7 @@ from auditor.core import runtime
 from auditor.core.errors import InputError
 from auditor.core.records.model import HiddenStateSpec
 from auditor.core.records.rows import Encoded
-from auditor.core.settings import Method, Settings
+from auditor.core.settings import Method, RunPlan
 from auditor.exporter.reduce import write_reduced
 from auditor.runner.encoder.model import OnnxEncoder
 from auditor.runner.encoder.opening import open_model
@@ -154,7 +154,7 @@ def main():
     args = parser.parse_args()
 
     try:
-        encoder = open_model(Settings(model=args.model, device=args.device), [MEAN])
+        encoder = open_model(RunPlan(model=args.model, device=args.device), [MEAN])
     except InputError as refusal:
         sys.exit(str(refusal))
     torch.set_num_threads(runtime.usable_cores())

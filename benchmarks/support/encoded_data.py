@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from auditor.core.records.rows import Encoded, Rows
-from auditor.core.settings import Method, Settings
+from auditor.core.settings import Method, RunPlan
 from auditor.data.texts import text_starts
 from auditor.runner.encoder.encoding import Encoding, probes
 from auditor.runner.encoder.opening import model_classes, open_model
@@ -54,7 +54,7 @@ def encoded(args, name, file, *, model=True, folder=None):
     path = args.work / ".".join(filter(None, [encoder, name, folder, file, "npz"]))
     if not path.exists():
         args.work.mkdir(parents=True, exist_ok=True)
-        settings = Settings(model=model_of(args, name) if model else None)
+        settings = RunPlan(model=model_of(args, name) if model else None)
         graph = open_model(settings, list(probes(Method()).values()), sentence_encoder=not model)
         rows = Encoding(Method(), graph)(Rows(0, frame))
         classes = model_classes(settings) if model else sorted(set(frame["label"]))

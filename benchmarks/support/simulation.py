@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from auditor.auditing.assess import assess
+from auditor.auditing.resolve import resolve
 from auditor.commands.sample.command import sample
 from auditor.core.configuration import make_settings
 from auditor.data.survey import open_audited
@@ -64,8 +65,9 @@ class Auditor:
         self.path = Path(self._work.name)
         sliced = {} if calibration.slices is None else {"slice_column": "group"}
         trusted = {"reference": pool.reference, "calibration": pool.table(calibration)}
+        settings = make_settings({"multi_label": False} | pool.options | trusted | sliced | options)
         with redirect_stderr(io.StringIO()):
-            made = write_baseline(make_settings(pool.options | trusted | sliced | options), self.path)
+            made = write_baseline(resolve(settings), self.path)
         self.folder, self.baseline = made.folder, made.baseline
 
     def sheet(self, table, rows, rules=(), labels=()):
@@ -89,11 +91,11 @@ class Auditor:
             options |= {} if file.slices is None else {"slice_column": "group"}
             options |= {} if file.weights is None else {"weight_column": "w"}
         given = make_settings({"require": rules, "review_budget": 0, "baseline": str(self.path), **options})
-        settings = self.folder.adopt(given).with_rule_columns()
         table = self.pool.table(file) if isinstance(file, DrawnFile) else file
         with tempfile.TemporaryDirectory() as work, redirect_stderr(io.StringIO()):
-            opened = open_audited(table, settings, self.folder.info.classes)
-            found = assess(opened, self.folder, settings, self.history, Path(work), Path(work))
+            plan = resolve(given, table, self.folder)
+            opened = open_audited(table, plan, self.folder.info.classes)
+            found = assess(opened, self.folder, plan, self.history, Path(work), Path(work))
         if self.history is not None:
             self.history[f"run {len(self.history)}"] = found.entry
         return found.result

@@ -12,7 +12,7 @@ from auditor.auditing.history.folder import append_entry, read_history
 from auditor.auditing.history.series import RunIdentity
 from auditor.checks.registry import check_context
 from auditor.core.files import folder_hashes
-from auditor.core.settings import Policy
+from auditor.core.policy import Policy
 from auditor.stats.counts import Labelling
 from support.worlds import LOGGED, checks, clean, command, draw, refused, swapped, table
 

@@ -10,7 +10,7 @@ import pytest
 import auditor
 from auditor.checks.registry import CHECKS
 from auditor.core.errors import InputError
-from auditor.core.settings import CheckName
+from auditor.core.policy import CheckName
 from support.judgements import judged, kinds, values
 from support.worlds import CENTRES, CLASSES, LOGGED, checks, clean, draw, off_topic, refused, swapped, table, tagged
 

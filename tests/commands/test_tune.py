@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 from scipy.spatial.distance import cdist
 
+from auditor.auditing.resolve import resolve
 from auditor.commands.tune import trials as tuner
 from auditor.commands.tune.command import tune
 from auditor.commands.tune.grid import GridEncoding
@@ -77,7 +78,7 @@ def test_the_written_file_calibrates_on_no_row_that_chose(tuned, tmp_path):
     settings = load_settings({}, copy)
     assert (settings.classes, settings.label_map, settings.alpha) == (tuple(CLASSES), {"x=y": "a"}, 0.2)
     (tmp_path / "baseline").mkdir()
-    baseline = write_baseline(settings, tmp_path / "baseline").baseline
+    baseline = write_baseline(resolve(settings), tmp_path / "baseline").baseline
     chose = read_tuning_rows(settings.tuned_on)
     assert len(chose) == 120 and not np.isin(baseline.keys, chose).any()
     assert len(baseline.keys) == tuning.calibration_rows == 340 - tuning.tuning_rows
@@ -86,7 +87,7 @@ def test_the_written_file_calibrates_on_no_row_that_chose(tuned, tmp_path):
 
 def test_a_trial_equals_brute_force(tuned, tmp_path):
     out, tuning, _, given = tuned
-    baseline = write_baseline(load_settings({}, out / "confide-audit.toml"), tmp_path).baseline
+    baseline = write_baseline(resolve(load_settings({}, out / "confide-audit.toml")), tmp_path).baseline
     reference, calibration = (pl.read_parquet(given[name]) for name in ("reference", "calibration"))
     rows = calibration.filter(~pl.col("id").is_in(baseline.calibration["id"].to_list()))
     known, labels = (np.array([CLASSES.index(name) for name in each["label"]]) for each in (reference, rows))
@@ -125,8 +126,10 @@ def test_the_page_has_both_heatmaps_and_the_curves_and_fetches_nothing(tuned):
 def test_given_settings_are_held_and_row_order_changes_nothing(tmp_path, objective):
     given = LOGGED | {"objective": objective, "layer": "last", "pca": False, "predictors": "knn/classwise"}
     reference, calibration = table(0, 200, in_vectors=1), table(1, 200, in_vectors=1)
-    first, keys = search(make_settings(given | files(tmp_path, reference, calibration)))
-    again, same_keys = search(make_settings(given | files(tmp_path, reference.reverse(), calibration.reverse())))
+    first, keys = search(resolve(make_settings(given | files(tmp_path, reference, calibration))))
+    again, same_keys = search(
+        resolve(make_settings(given | files(tmp_path, reference.reverse(), calibration.reverse())))
+    )
     assert first == again and (keys == same_keys).all()
     assert len(first.trials) == 2 * 7 and first.settings["predictors"] == ["knn/classwise"]
     (best,) = [each for each in first.trials if each.candidate == first.chosen]
@@ -136,7 +139,7 @@ def test_given_settings_are_held_and_row_order_changes_nothing(tmp_path, objecti
 def test_tuning_again_keeps_the_earlier_rows_out(tuned, tmp_path):
     out, *_ = tuned
     more = files(tmp_path, table(0, 300), pl.concat([table(1, 300), table(2, 100)])[::2])
-    _, keys = search(load_settings(more, out / "confide-audit.toml"))
+    _, keys = search(resolve(load_settings(more, out / "confide-audit.toml")))
     assert set(keys) > set(read_tuning_rows(str(out / "tuning-rows.json")))
 
 
@@ -153,7 +156,7 @@ def test_a_space_in_which_knn_is_weak_is_passed_over():
 
 def test_tuned_predictors_hold_their_coverage_where_the_tuning_rows_would_not():
     """No score knows anything here, so whatever wins does so by luck, which its own rows then repeat."""
-    rng, settings = np.random.default_rng(0), make_settings({"predictors": "knn/pooled", "alpha": 0.3})
+    rng, settings = np.random.default_rng(0), resolve(make_settings({"predictors": "knn/pooled", "alpha": 0.3}))
     noise = {"in_logits": 0, "in_vectors": 0}
     reference, reference_labels = draw(rng, 90, **noise)
     encoding = GridEncoding(settings.part(Method), None, {("last", "mean"): slice(None)})
@@ -224,6 +227,6 @@ def test_a_model_is_encoded_once_and_its_tuned_layer_gives_the_same_scores_in_a_
 
     settings = load_settings({}, tmp_path / "out/confide-audit.toml")
     (tmp_path / "baseline").mkdir()
-    baseline = write_baseline(settings, tmp_path / "baseline").baseline
+    baseline = write_baseline(resolve(settings), tmp_path / "baseline").baseline
     assert baseline.measures.chosen[0].mean() == pytest.approx(tuning.outcomes[0].accuracy, abs=0.02)
     assert (baseline.method.layer, baseline.method.pooling) == (tuning.settings["layer"], tuning.settings["pooling"])

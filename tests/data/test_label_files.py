@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from auditor.core.configuration import make_settings
-from auditor.core.settings import AuditedColumns, Columns
+from auditor.core.settings import AuditedColumns, Columns, RunPlan
 from auditor.data.files.dataset import open_dataset
 from auditor.data.labels.records import DISPUTED, SKIPPED
 from auditor.data.survey import open_audited
@@ -25,7 +25,7 @@ DATA = ROWS.drop("label")
 
 def joined(labels, data=DATA, **options):
     """The row of the data that each label reaches, and by what."""
-    (file,) = open_audited(data, make_settings({"labels": [labels], **options})).joined
+    (file,) = open_audited(data, RunPlan.of(make_settings({"labels": [labels], **options}))).joined
     return dict(zip(file.data_rows.tolist(), labels_of(file.file.rows), strict=True)), file.by
 
 

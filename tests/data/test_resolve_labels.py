@@ -10,6 +10,7 @@ from auditor.core.configuration import make_settings
 from auditor.core.errors import InputError
 from auditor.core.records.rows import UNLABELLED
 from auditor.core.records.sample import SAMPLE_FORMAT, SampleMark
+from auditor.core.settings import RunPlan
 from auditor.data.keys import text_keys, texts_hash
 from auditor.data.labelled import match_labels
 from auditor.data.labels.records import BLANK, REMOVED, LabelRecords, LabelSource, Matching, Meaning, single_label
@@ -57,7 +58,7 @@ def as_frame(source):
 
 
 def read(data, files, multi_label=False):
-    options = make_settings({"classes": CLASSES, "multi_label": multi_label, "labels": files})
+    options = RunPlan.of(make_settings({"classes": CLASSES, "multi_label": multi_label, "labels": files}))
     return match_labels(open_audited(data, options), CLASSES, options, Encoding(options, None))
 
 

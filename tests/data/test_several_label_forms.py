@@ -9,6 +9,7 @@ import pytest
 
 import auditor
 from auditor.core.configuration import make_settings
+from auditor.core.settings import RunPlan
 from auditor.data.labelled import match_labels
 from auditor.data.survey import open_audited
 from auditor.runner.encoder.encoding import Encoding
@@ -22,7 +23,7 @@ HEADS = [*TAGS[:4], "C#"]
 
 
 def opened(source, classes=TAGS, **options):
-    settings = make_settings({"multi_label": True, "classes": classes, **options})
+    settings = RunPlan.of(make_settings({"multi_label": True, "classes": classes, **options}))
     return open_audited(source, settings), settings
 
 

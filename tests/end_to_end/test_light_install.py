@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from auditor.core.errors import InputError
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan
 from auditor.exporter import exporter
 from auditor.runner.encoder.opening import open_model
 from support.tiny_models import tiny_checkpoint
@@ -24,4 +24,4 @@ def test_its_list_follows_the_projects_dependencies():
 def test_an_export_without_torch_says_how_to_get_it(tmp_path, monkeypatch):
     monkeypatch.setattr(exporter, "find_spec", lambda name: None)
     with pytest.raises(InputError, match="pip install torch transformers"):
-        open_model(Settings(model=tiny_checkpoint(tmp_path, classes="lig")), [])
+        open_model(RunPlan(model=tiny_checkpoint(tmp_path, classes="lig")), [])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan
 from auditor.exporter.source import read_config
 from auditor.runner.encoder.opening import open_model
 from support.tiny_models import TEXTS, in_torch, tiny_checkpoint
@@ -15,7 +15,7 @@ from support.worlds import refused
 
 
 def logits(model, texts=TEXTS, **options):
-    return open_model(Settings(model=model, **options), []).encode(texts, None, []).logits
+    return open_model(RunPlan(model=model, **options), []).encode(texts, None, []).logits
 
 
 def test_one_logit_is_the_second_of_two_named_classes(tmp_path):
@@ -47,7 +47,7 @@ def test_class_names_are_taken_from_label2id(tmp_path, id2label):
         "id2label": id2label,
     }
     (model / "config.json").write_text(json.dumps({key: value for key, value in config.items() if value is not None}))
-    encoder = open_model(Settings(model=model), [])
+    encoder = open_model(RunPlan(model=model), [])
     assert encoder.info.classes == ["a", "b", "c"] and encoder.encode(["card"], None, []).logits.shape == (1, 3)
 
 

@@ -17,7 +17,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from auditor.commands.export import export
 from auditor.core.files import folder_hashes
 from auditor.core.records.model import HiddenStateSpec
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan, Settings
 from auditor.exporter import exporter
 from auditor.exporter.cache import cached
 from auditor.exporter.pooling import pool
@@ -39,7 +39,7 @@ def bert(tmp_path_factory):
 
 
 def encode(model, probes, texts=TEXTS, sentence_encoder=False, **options):
-    settings = Settings(model=model, encoder=str(model), device="cpu", **options)
+    settings = RunPlan(model=model, encoder=str(model), device="cpu", **options)
     return open_model(settings, probes, sentence_encoder=sentence_encoder).encode(texts, None, probes)
 
 
@@ -49,7 +49,7 @@ def operators(folder):
 
 def test_classes_and_blocks_come_from_the_configuration_alone(bert, tmp_path):
     shutil.copy(bert / "config.json", tmp_path)
-    assert (model_classes(Settings(model=tmp_path)), model_blocks(Settings(model=tmp_path))) == (
+    assert (model_classes(RunPlan(model=tmp_path)), model_blocks(RunPlan(model=tmp_path))) == (
         ["negative", "positive"],
         2,
     )
@@ -97,7 +97,7 @@ def test_long_flattened_vectors_keep_cosines_despite_a_huge_dimension():
 
 def test_tokens_that_nothing_reads_are_skipped(bert):
     first = HiddenStateSpec("last", "first")
-    encoder = open_model(Settings(model=bert), [first])
+    encoder = open_model(RunPlan(model=bert), [first])
     nodes = onnx.load(encoder.folder / "model.onnx").graph.node
     assert sum(node.op_type == "MatMul" and node.output[0].startswith("first token") for node in nodes) == 3
     logits, states = in_torch(bert, TEXTS, max_length=48)
@@ -151,7 +151,7 @@ def test_a_graph_from_elsewhere(quantised, bert, tmp_path):
 
         quantize_dynamic(graph, graph, reduce_range=True, op_types_to_quantize=["MatMul"])
     probes = [MEAN, HiddenStateSpec("1", "mean")]
-    encoder = open_model(Settings(model=folder), probes)
+    encoder = open_model(RunPlan(model=folder), probes)
     found = encoder.encode(TEXTS, None, probes)
     logits, states = in_torch(bert, TEXTS, max_length=48)
     close = 0.3 if quantised else 1e-4
@@ -207,18 +207,18 @@ def test_a_wrong_rewrite_is_dropped_and_a_wrong_graph_refused(bert, tmp_path, mo
 
 def test_the_cache_goes_by_content(bert, tmp_path):
     copy = shutil.copytree(bert, tmp_path / "copy")
-    first = open_model(Settings(model=bert), [MEAN])
+    first = open_model(RunPlan(model=bert), [MEAN])
     script = (
         "import sys; sys.modules.update(torch=None, transformers=None);"
         "from auditor.runner.encoder.opening import *;"
-        "print(open_model(Settings(model=sys.argv[1]), [Probe('last', 'mean')]).info.name)"
+        "print(open_model(RunPlan(model=sys.argv[1]), [Probe('last', 'mean')]).info.name)"
     )
     done = subprocess.run([sys.executable, "-c", script, copy], capture_output=True, text=True)
     assert (done.stdout.strip(), done.stderr) == (str(copy), "")
 
     hashes = folder_hashes(first.folder)
     (first.folder / "tokenizer.json").write_text("damaged")
-    assert folder_hashes(open_model(Settings(model=bert), [MEAN]).folder) == hashes
+    assert folder_hashes(open_model(RunPlan(model=bert), [MEAN]).folder) == hashes
 
     tiny_checkpoint(copy, max_position_embeddings=48, initializer_range=0.3)
     np.testing.assert_allclose(encode(copy, [MEAN]).logits, in_torch(copy, TEXTS, max_length=48)[0], atol=1e-4)

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from auditor.core.records.model import HiddenStateSpec
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan
 from auditor.exporter.exporter import example_feeds
 from auditor.exporter.graph import evaluate_tensors, run_graph
 from auditor.exporter.reduce import write_reduced
@@ -22,7 +22,7 @@ def test_logits_and_vectors_equal_torch_and_half_precision_is_close(family, tmp_
     checkpoint = tiny_checkpoint(tmp_path / "model", family, classes=("a", "b", "c"), **SHORTER.get(family, {}))
     probes = [HiddenStateSpec("last", "mean"), HiddenStateSpec("1", "first"), HiddenStateSpec("0", "mean")]
     unlimited = {"max_length": 512} if family == "deberta-v2" else {}  # its positions are relative
-    encoder = open_model(Settings(model=checkpoint, device="cpu", **unlimited), probes)
+    encoder = open_model(RunPlan(model=checkpoint, device="cpu", **unlimited), probes)
     assert (encoder.info.classes, encoder.info.blocks, encoder.info.max_length) == (["a", "b", "c"], 2, 512)
     fused = [node.op_type for node in onnx.load(encoder.folder / "model.onnx").graph.node].count("MultiHeadAttention")
     assert fused == (0 if family == "deberta-v2" else 2)  # its attention has terms that the fused operator lacks

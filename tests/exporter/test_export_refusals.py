@@ -8,7 +8,7 @@ import pytest
 from auditor.commands.export import export
 from auditor.core.errors import InputError
 from auditor.core.records.model import HiddenStateSpec
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan, Settings
 from auditor.runner.encoder.opening import open_model
 from support.tiny_models import tiny_checkpoint, tiny_tokenizer
 from support.worlds import refused
@@ -35,7 +35,7 @@ def configure(folder, **values):
 def refusal(model, kind, layer="last", **options):
     """Expect the model to be refused with this kind of error, and return the error's values."""
     with refused(kind) as caught:
-        open_model(Settings(model=model, **options), [HiddenStateSpec(layer, "mean")])
+        open_model(RunPlan(model=model, **options), [HiddenStateSpec(layer, "mean")])
     return caught.value.values
 
 
@@ -73,7 +73,7 @@ def test_remote_code_runs_only_if_allowed(model, tmp_path, monkeypatch):
     configure(model, architectures=["Own"], auto_map={"AutoModelForSequenceClassification": "own.Own"})
     refusal(model, "untrusted_remote_code")
     assert not ran.exists()
-    open_model(Settings(model=model, trust_remote_code=True), [])
+    open_model(RunPlan(model=model, trust_remote_code=True), [])
     assert ran.exists()
 
 
@@ -107,7 +107,7 @@ def test_an_added_token_that_the_model_lacks_matters_only_where_it_occurs(model)
     tokenizer = tiny_tokenizer()
     tokenizer.add_tokens(["<new>"])
     tokenizer.save_pretrained(model)
-    encoder = open_model(Settings(model=model, device="cpu"), [])
+    encoder = open_model(RunPlan(model=model, device="cpu"), [])
     assert encoder.encode(["good"], None, []).logits.shape == (1, 2)
     with pytest.raises(InputError, match="added to the tokenizer and has no embedding"):
         encoder.encode(["good <new>"], None, [])
@@ -117,7 +117,7 @@ def test_paths_that_are_no_model(model):
     refusal(model / "missing", "model_not_found")
     refusal(model / "config.json", "not_a_model_file")
     with pytest.raises(InputError, match="--model"):
-        open_model(Settings(model=None), [HiddenStateSpec("last", "mean")])
+        open_model(RunPlan(model=None), [HiddenStateSpec("last", "mean")])
     (model / "adapter_config.json").write_text("{}")
     refusal(model, "model_is_adapter")
 

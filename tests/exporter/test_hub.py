@@ -13,7 +13,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from auditor.commands.export import export
 from auditor.core.records.model import HiddenStateSpec
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan, Settings
 from auditor.runner.encoder.model import OnnxEncoder
 from auditor.runner.encoder.opening import model_classes, open_model
 from support.tiny_models import TEXTS, in_torch, tiny_checkpoint
@@ -54,11 +54,11 @@ def python(script, *arguments, **environment):
 
 
 def test_distilbert_by_name_and_then_without_a_network():
-    assert model_classes(Settings(model=SST2)) == ["NEGATIVE", "POSITIVE"]
-    encoder = open_model(Settings(model=SST2), [MEAN])
+    assert model_classes(RunPlan(model=SST2)) == ["NEGATIVE", "POSITIVE"]
+    encoder = open_model(RunPlan(model=SST2), [MEAN])
     assert_equals_torch(encoder, SST2)
     script = (
-        "print(open_model(Settings(model=sys.argv[1]), [Probe('last', 'mean')]).folder, 'torch' in sys.modules, end='')"
+        "print(open_model(RunPlan(model=sys.argv[1]), [Probe('last', 'mean')]).folder, 'torch' in sys.modules, end='')"
     )
     with socket.socket() as deaf:  # bound but not listening, so that it refuses every connection
         deaf.bind(("127.0.0.1", 0))
@@ -69,7 +69,7 @@ def test_distilbert_by_name_and_then_without_a_network():
 
 def test_a_roberta_classifier_of_pairs():
     name = "cross-encoder/nli-MiniLM2-L6-H768"
-    assert_equals_torch(open_model(Settings(model=name), [MEAN]), name, pairs=TEXTS[::-1])
+    assert_equals_torch(open_model(RunPlan(model=name), [MEAN]), name, pairs=TEXTS[::-1])
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_a_roberta_classifier_of_pairs():
     ],
 )
 def test_sentence_encoders(name, weights, length):
-    encoder = open_model(Settings(encoder=name), [MEAN], sentence_encoder=True)
+    encoder = open_model(RunPlan(encoder=name), [MEAN], sentence_encoder=True)
     assert encoder.info.max_length == length
     assert_equals_torch(encoder, weights or name)
 
@@ -91,23 +91,23 @@ def test_sentence_encoders(name, weights, length):
 )
 def test_base_models_need_a_head(name, tmp_path):
     with refused("no_classification_head"):
-        open_model(Settings(model=name), [MEAN])
+        open_model(RunPlan(model=name), [MEAN])
     checkpoint = with_a_head(name, tmp_path / "model")
-    assert_equals_torch(open_model(Settings(model=checkpoint), [MEAN]), checkpoint)
+    assert_equals_torch(open_model(RunPlan(model=checkpoint), [MEAN]), checkpoint)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
 def test_flattened_roberta_base_at_512_tokens_within_4_gb(tmp_path):
     checkpoint, flat = with_a_head("FacebookAI/roberta-base", tmp_path / "model"), HiddenStateSpec("last", "flatten")
     script = (
-        "flat = [Probe('last', 'flatten')]; encoder = open_model(Settings(model=sys.argv[1], device='cpu'), flat)\n"
+        "flat = [Probe('last', 'flatten')]; encoder = open_model(RunPlan(model=sys.argv[1], device='cpu'), flat)\n"
         "assert encoder.encode([f'{row} ' + 'a long text ' * 200 for row in range(8)], None, flat).truncated.all()\n"
         "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     )
     assert int(python(script, checkpoint, OMP_NUM_THREADS="2").stdout) * 1024 < 4e9
 
     texts = [*TEXTS, "Nobody has answered my message about the refund. " * 70]
-    sketch = open_model(Settings(model=checkpoint), [flat]).encode(texts, None, [flat]).vectors[flat]
+    sketch = open_model(RunPlan(model=checkpoint), [flat]).encode(texts, None, [flat]).vectors[flat]
     states = [row[-1] for row in in_torch(checkpoint, texts)[1]]
     whole = np.array([np.pad(row, [(0, 512 - len(row)), (0, 0)]).ravel() for row in states])
     whole, sketch = (rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in (whole, sketch))
@@ -133,4 +133,4 @@ def test_a_torch_without_the_torchscript_exporter(family, tmp_path, monkeypatch)
 
     monkeypatch.setattr(torch.onnx, "export", dynamo_only)
     checkpoint = tiny_checkpoint(tmp_path / "model", family)
-    assert_equals_torch(open_model(Settings(model=checkpoint), [MEAN]), checkpoint)
+    assert_equals_torch(open_model(RunPlan(model=checkpoint), [MEAN]), checkpoint)

@@ -8,7 +8,7 @@ import pytest
 
 from auditor.commands.export import export
 from auditor.core.records.model import HiddenStateSpec
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan, Settings
 from auditor.runner.encoder.opening import open_model
 from support.tiny_models import FAMILIES, TEXTS, in_torch, tiny_checkpoint
 from support.worlds import refused
@@ -31,7 +31,7 @@ def optimum_export(checkpoint, out, task="text-classification", **options):
 
 def assert_equals_torch(folder, checkpoint, blocks, close=1e-4):
     probes = {block: HiddenStateSpec(str(block), "mean") for block in blocks}
-    encoder = open_model(Settings(model=folder, device="cpu"), list(probes.values()))
+    encoder = open_model(RunPlan(model=folder, device="cpu"), list(probes.values()))
     found = encoder.encode(TEXTS, TEXTS[::-1], list(probes.values()))
     logits, states = in_torch(checkpoint, TEXTS, TEXTS[::-1], encoder.info.max_length)
     np.testing.assert_allclose(found.logits, logits, atol=close)
@@ -67,12 +67,12 @@ def test_their_half_precision_graph(tmp_path):
 def test_their_graph_without_a_head_is_an_encoder_and_no_classifier(tmp_path):
     checkpoint = tiny_checkpoint(tmp_path / "model")
     theirs = optimum_export(checkpoint, tmp_path / "theirs", task="feature-extraction")
-    found = open_model(Settings(encoder=str(theirs)), [MEAN], sentence_encoder=True).encode(TEXTS, None, [MEAN])
+    found = open_model(RunPlan(encoder=str(theirs)), [MEAN], sentence_encoder=True).encode(TEXTS, None, [MEAN])
     np.testing.assert_allclose(
         found.vectors[MEAN], [row[2].mean(0) for row in in_torch(checkpoint, TEXTS)[1]], atol=1e-4
     )
     with refused("graph_has_no_logits"):
-        open_model(Settings(model=theirs), [MEAN])
+        open_model(RunPlan(model=theirs), [MEAN])
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -8,7 +8,7 @@ import pytest
 
 import auditor
 from auditor.core.records.model import HiddenStateSpec
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan
 from auditor.exporter import source
 from auditor.runner.encoder.opening import open_model
 from support.tickets import TOPICS, tickets
@@ -45,7 +45,7 @@ def test_a_decoder_answers_as_the_pipeline_does_and_is_searched_by_its_last_toke
         HiddenStateSpec("last", "last"),
     )
     found, (logits, states) = (
-        open_model(Settings(model=model), [probe]).encode(texts, None, [probe]),
+        open_model(RunPlan(model=model), [probe]).encode(texts, None, [probe]),
         in_torch(model, texts),
     )
     assert found.logits == pytest.approx(logits, abs=1e-4)
@@ -69,7 +69,7 @@ def test_tune_tries_a_decoders_last_token(here):
 def test_long_texts_are_read_to_the_models_own_length(here):
     model = tiny_checkpoint(here / "model", "modernbert", list(TOPICS), max_position_embeddings=1024)
     rows = labelled_by(model, tickets(60, 1).with_columns(text=pl.lit("the a " * 300) + pl.col("text")))
-    encoder = open_model(Settings(model=model), [])
+    encoder = open_model(RunPlan(model=model), [])
     found = encoder.encode([*rows["text"], "the a " * 600], None, [])
     assert (encoder.info.max_length, found.truncated.tolist()) == (1024, [False] * 60 + [True])
     assert [encoder.info.classes[each] for each in found.logits[:60].argmax(axis=1)] == rows["label"].to_list()

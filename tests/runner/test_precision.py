@@ -11,7 +11,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from auditor.core.records.model import HiddenStateSpec
 from auditor.core.records.rows import Rows
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan
 from auditor.runner.encoder.model import OnnxEncoder
 from auditor.runner.encoder.opening import open_model
 from support.tiny_models import WORDS, trained_checkpoint
@@ -33,7 +33,7 @@ def model(tmp_path_factory):
 
 
 def reduced(model, precision, sample=SAMPLE, device="cpu"):
-    return open_model(Settings(model=model, precision=precision, device=device), [MEAN], sample=sample)
+    return open_model(RunPlan(model=model, precision=precision, device=device), [MEAN], sample=sample)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_a_model_that_int8_breaks_is_refused(model, tmp_path):
         reduced(tmp_path, "int8")
     assert caught.value.values["rows"] == 300
     with refused("precision_moves_vectors") as caught:
-        open_model(Settings(encoder=str(tmp_path), precision="int8"), [MEAN], sentence_encoder=True, sample=SAMPLE)
+        open_model(RunPlan(encoder=str(tmp_path), precision="int8"), [MEAN], sentence_encoder=True, sample=SAMPLE)
     assert caught.value.values["layer"] == "last"
 
 

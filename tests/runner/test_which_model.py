@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from auditor.core.records.model import HiddenStateSpec
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan
 from auditor.runner.encoder.opening import open_model
 from support.tickets import TOPICS, tickets
 from support.tiny_models import in_torch, tiny_checkpoint
@@ -50,14 +50,14 @@ def test_a_sentence_encoder_that_embeds_its_last_token_is_read_there(here):
     )
     (encoder / "1_Pooling").mkdir()
     (encoder / "1_Pooling/config.json").write_text(json.dumps({"pooling_mode_lasttoken": True}))
-    found = open_model(Settings(encoder=encoder), [probe], sentence_encoder=True).encode(texts, None, [probe])
+    found = open_model(RunPlan(encoder=encoder), [probe], sentence_encoder=True).encode(texts, None, [probe])
     assert found.vectors[probe][0] == pytest.approx(in_torch(encoder, texts, head=False)[1][0][-1][-1], abs=1e-3)
 
 
 @pytest.mark.parametrize("asked", [None, 1024])
 def test_deberta_v3_reads_past_the_positions_in_its_configuration(here, asked):
     model, texts = tiny_checkpoint(here / "model", "deberta-v2"), ["the card " * 300 + "is awful " * 100, "good"]
-    found = open_model(Settings(model=model, max_length=asked), []).encode(texts, None, [])
+    found = open_model(RunPlan(model=model, max_length=asked), []).encode(texts, None, [])
     whole, cut = (in_torch(model, texts, max_length=length)[0] for length in (1024, 512))
     assert found.logits == pytest.approx(whole, abs=1e-3) and np.abs(whole - cut).max() > 1e-2
 

@@ -16,9 +16,10 @@ from auditor.core.phrases import (
     threshold_rule_text,
     with_bounds,
 )
+from auditor.core.policy import Policy
 from auditor.core.records.decisions import Requirement
 from auditor.core.rules import Rule
-from auditor.core.settings import Method, Policy, Settings
+from auditor.core.settings import Method, RunPlan
 from auditor.core.thresholds import threshold_option
 from auditor.stats.counts import AuditCounts
 from auditor.stats.rates import Rates, rate_text
@@ -42,7 +43,7 @@ def _lowest_coverage_level(policy: Policy) -> float:
     return policy.false_alarm_rate * coverage_dropped.shares["fail"] / total / 2
 
 
-def sample_size_advice(rows: dict[str, int], method: Method, settings: Settings) -> list[str]:
+def sample_size_advice(rows: dict[str, int], method: Method, plan: RunPlan) -> list[str]:
     """Return lines on how many more rows the classes need, given each one's calibration `rows`."""
 
     def lacking(needed: int, classes: Iterable[str]) -> list[str]:
@@ -52,16 +53,14 @@ def sample_size_advice(rows: dict[str, int], method: Method, settings: Settings)
     lines, least = [], min_calibration_rows(method.alpha)
     if short := lacking(least, rows):
         lines.append(f"Untestable, with fewer than {least} calibration rows: {names(short, 6)}.")
-    if short := lacking(least, settings.critical_classes):
+    if short := lacking(least, plan.critical_classes):
         lines.append(f"No audit can pass until these critical classes have more calibration rows: {names(short, 6)}.")
     tests = sum(calibration == "classwise" for _, calibration in method.pairs) * len(rows)
     if not tests:
         return [*lines, "No predictor is classwise, so a drop in one class can cause a warning but not a failure."]
     target = 1 - method.alpha
-    dropped = max(target - settings.catch_drop, 0.01)
-    needed = rows_to_detect(
-        dropped, method.alpha, _lowest_coverage_level(settings) / tests, target - settings.tolerance
-    )
+    dropped = max(target - plan.catch_drop, 0.01)
+    needed = rows_to_detect(dropped, method.alpha, _lowest_coverage_level(plan) / tests, target - plan.tolerance)
     goal = f"To detect a drop in one class's coverage from {percent(target)} to {percent(dropped)} with 80% power"
     if needed == MOST_ROWS:
         return [*lines, f"{goal} is out of reach with this tolerance. Choose a larger --catch-drop."]
@@ -76,7 +75,7 @@ def rules_at_approval(counts: AuditCounts, policy: Policy) -> list[str]:
     """Return a line for each rule, as judged on the calibration rows."""
     columns = set(counts.sums.cells["column"])
     checkable = tuple(rule.text for rule in policy.rules if (rule.by or WHOLE_FILE) in columns)
-    requirements = judge_rules(counts, policy.model_copy(update={"require": checkable}))
+    requirements = judge_rules(counts, policy.changed(require=checkable))
     return [
         f"Rule {rule.text}: {_describe_rule(rule, [each for each in requirements if each.rule == rule.text])}"
         for rule in policy.rules

@@ -8,7 +8,8 @@ from zipfile import BadZipFile
 import numpy as np
 import polars as pl
 
-from auditor.auditing.redaction import reading_inputs
+from auditor.auditing.redaction import reading_rows
+from auditor.auditing.resolve import resolve
 from auditor.commands.sample.forecast import forecast, inclusion_probabilities, sampling_probabilities
 from auditor.commands.sample.predictions import predicted_batches, prior_of, questions_of
 from auditor.commands.sample.probabilities import draw
@@ -17,7 +18,7 @@ from auditor.core.files import sha256_of
 from auditor.core.phrases import count
 from auditor.core.records.rows import UNLABELLED, Array
 from auditor.core.records.sample import SAMPLE_FORMAT, SampleMark
-from auditor.core.settings import AuditedColumns, Columns, Settings
+from auditor.core.settings import AuditedColumns, Columns, RunPlan, Settings
 from auditor.data.keys import texts_hash, uniform_draws
 from auditor.data.labelled import LabelledFile, match_labels
 from auditor.data.labels.label_file import read_label_file
@@ -41,23 +42,26 @@ def sample(data: object, given: Settings, rows: int, out: Path) -> str:
     """Write the sheet, and return what its labels can decide."""
     _check_request(given, rows, out)
     folder = open_baseline(Path(str(given.baseline)))
-    with reading_inputs(given, folder, data) as safe:
-        return _sample(data, safe, folder, rows, out)
+    plan = resolve(given.changed(slice_column=(), weight_column=None, stratum_column=None), data, folder)
+    with reading_rows(plan):
+        lines = _sample(data, plan, folder, rows, out)
+    if isinstance(data, str):
+        lines.append("Then: " + _next_command(data, given, plan, out))
+    return "\n".join(lines)
 
 
-def _sample(data: object, given: Settings, folder: BaselineFolder, rows: int, out: Path) -> str:
-    ignored = {"slice_column": (), "weight_column": None, "stratum_column": None}
-    settings, classes = folder.adopt(given).model_copy(update=ignored).with_rule_columns(), folder.info.classes
-    require_named_classes(settings, classes)
-    file = open_audited(data, settings, classes)
+def _sample(data: object, plan: RunPlan, folder: BaselineFolder, rows: int, out: Path) -> list[str]:
+    classes = folder.info.classes
+    require_named_classes(plan, classes)
+    file = open_audited(data, plan, classes)
     folder.shape.require(file, like="the baseline")
-    encoding, baseline = folder.load(settings)
-    labelled_file = match_labels(file, classes, settings, encoding)
-    unlabelled, (logged, _) = _unlabelled_mask(labelled_file), logged_predictions(labelled_file, settings)
-    require_requirement_count(settings, file, len(classes))
+    encoding, baseline = folder.load(plan)
+    labelled_file = match_labels(file, classes, plan, encoding)
+    unlabelled, (logged, _) = _unlabelled_mask(labelled_file), logged_predictions(labelled_file, plan)
+    require_requirement_count(plan, file, len(classes))
     rules = [
         rule
-        for rule in settings.rules
+        for rule in plan.rules
         if rule.definition.needs_labels and (baseline.automation or rule.definition.needs != "automation")
     ]
     questions, prior = questions_of(rules, file, classes), prior_of(baseline)
@@ -66,12 +70,12 @@ def _sample(data: object, given: Settings, folder: BaselineFolder, rows: int, ou
     probabilities, outlook = unlabelled / unlabelled.sum(), []
     if questions:
         with_sets = any(rule.definition.needs != "answers" for rule in rules)
-        cache = RowCache(encoding, baseline, None if settings.redact else folder.sha256, settings.label_map)
+        cache = RowCache(encoding, baseline, None if plan.redact else folder.sha256, plan.label_map)
         with predicted_batches(file, cache, prior, logged, with_sets=with_sets) as batches:
             probabilities = sampling_probabilities(questions, batches, unlabelled, rows)
             included = inclusion_probabilities(probabilities, unlabelled, rows)
             rounds = MAX_LOOKS if labelled_before else 1
-            outlook = forecast(questions, batches, included, settings.false_alarm_rate, rounds)
+            outlook = forecast(questions, batches, included, plan.false_alarm_rate, rounds)
     numbers, weights = draw(probabilities, uniform_draws(keys, "draw", labelled_before), rows)
     name, order = sha256_of(texts_hash(keys[numbers]))[:8], sheet_order(keys[numbers])
     labelled_hash = texts_hash(keys[~unlabelled])
@@ -94,9 +98,7 @@ def _sample(data: object, given: Settings, folder: BaselineFolder, rows: int, ou
     ]
     if is_weighted and out.suffix.lower() != ".xlsx":
         lines.append('Hide the column "weight" from those who label: it hints at the model\'s prediction.')
-    if isinstance(data, str):
-        lines.append("Then: " + _next_command(data, given, out))
-    return "\n".join(lines)
+    return lines
 
 
 def _accuracy_margin(weights: Array, baseline: BaseBaseline) -> str:
@@ -105,26 +107,28 @@ def _accuracy_margin(weights: Array, baseline: BaseBaseline) -> str:
     return f"Their effective sample size is {size:,.0f}, which gives accuracy to within about {margin:.1f} points."
 
 
-def _next_command(data: str, given: Settings, out: Path) -> str:
+def _next_command(data: str, settings: Settings, plan: RunPlan, out: Path) -> str:
     """Return the `run` command, with every option that says how the file is read, so that the labels fit."""
+    if plan.id_column != settings.id_column:  # redaction numbered the rows
+        settings = settings.changed(id_column=plan.id_column)
     words = ["confide-audit", "run", data]
     for key in ("baseline", "require", *Columns.model_fields, "split", "labels"):
-        value = getattr(given, key)
-        if key not in given.model_fields_set or value is None or isinstance(value, bool):
+        value = getattr(settings, key)
+        if key not in settings.given or value is None or isinstance(value, bool):
             continue  # the baseline has frozen the switches
         if isinstance(value, dict):
             value = tuple(f"{label}={name}" for label, name in value.items())
         elif key == "classes":
             value = ",".join(value)
         elif key == "require":  # rules that were left out for a uniform draw still hold for the audit
-            value = tuple(rule.text for rule in given.rules)
+            value = tuple(rule.text for rule in settings.rules)
         for item in value if isinstance(value, tuple) else [value]:
             words += [flag(key), str(item)]
     return shlex.join([*words, "--labels", str(out)])
 
 
-def _check_request(settings: Settings, rows: int, out: Path) -> None:
-    if not settings.baseline:
+def _check_request(given: Settings, rows: int, out: Path) -> None:
+    if not given.baseline:
         template = "`sample` needs the model's baseline. Give --baseline, which `confide-audit calibrate` writes."
         raise InputError("baseline_needed", template)
     if not 0 < rows <= MAX_ROWS:

@@ -4,7 +4,8 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from auditor.auditing.redaction import reading_inputs, reading_rows
+from auditor.auditing.redaction import reading_rows
+from auditor.auditing.resolve import resolve
 from auditor.commands.tune.grid import AXES
 from auditor.commands.tune.search import search
 from auditor.core.configuration import as_toml, load_settings
@@ -15,7 +16,6 @@ from auditor.core.settings import CONFIG_FILE, Grid, Settings, Sources
 from auditor.core.store import recover, staged_folder, write_record
 from auditor.data.tuning_rows import write_tuning_rows
 from auditor.report.tune_page import PAGE_FILE, summary, write_page
-from auditor.runner.encoder.recognition import with_task
 
 TUNING_ROWS_FILE = "tuning-rows.json"
 PATHS = ("model", "encoder", "reference", "calibration", "baseline", "labels", "out", "history")
@@ -24,15 +24,14 @@ PATHS = ("model", "encoder", "reference", "calibration", "baseline", "labels", "
 def tune(settings: Settings, out: Path) -> str:
     """Write the settings file and the page, and return what to tell the user."""
     settings, names = _with_earlier_settings(settings, out), (CONFIG_FILE, TUNING_ROWS_FILE, PAGE_FILE)
-    with reading_rows(settings):
-        if with_task(settings, settings.calibration).multi_label:
-            raise InputError(
-                "tune_multi_label",
-                "`tune` supports only single-label data. For multi-label data, `calibrate` picks the smallest sets "
-                "itself.",
-            )
-    with reading_inputs(settings) as safe, staged_folder(out, TUNING_FILE, Tuning, names=names) as draft:
-        tuning, keys = search(safe)
+    plan = resolve(settings)
+    if plan.multi_label:
+        raise InputError(
+            "tune_multi_label",
+            "`tune` supports only single-label data. For multi-label data, `calibrate` picks the smallest sets itself.",
+        )
+    with reading_rows(plan), staged_folder(out, TUNING_FILE, Tuning, names=names) as draft:
+        tuning, keys = search(plan)
         write_tuning_rows(draft / TUNING_ROWS_FILE, keys)
         (draft / CONFIG_FILE).write_bytes(_config_text(settings, tuning, out.resolve() / TUNING_ROWS_FILE).encode())
         write_record(draft / TUNING_FILE, tuning)
@@ -52,8 +51,8 @@ def _with_earlier_settings(settings: Settings, out: Path) -> Settings:
         return settings
     earlier = load_settings({}, out / CONFIG_FILE)
     replaced = {*Sources.model_fields, *earlier.source.logged_columns, *AXES, "predictors"}
-    kept = {name: getattr(earlier, name) for name in sorted(earlier.model_fields_set - replaced)}
-    for name in kept.keys() & settings.model_fields_set:
+    kept = {name: getattr(earlier, name) for name in sorted(earlier.given - replaced)}
+    for name in kept.keys() & settings.given:
         given = getattr(settings, name)
         if name in ("require", "waivers", "critical_classes"):
             kept[name] = (*(item for item in kept[name] if item not in given), *given)
@@ -61,14 +60,14 @@ def _with_earlier_settings(settings: Settings, out: Path) -> Settings:
             kept[name] = kept[name] | given if isinstance(given, dict) else given
     if carried := [name for name, value in kept.items() if value != getattr(settings, name)]:
         say(f"Carried over from {out / CONFIG_FILE}: {', '.join(carried)}")
-    return settings.model_copy(update=kept)
+    return settings.changed(**kept)
 
 
 def _config_text(settings: Settings, tuning: Tuning, rows_file: Path) -> str:
     """Return the given settings and the chosen ones as TOML. Paths are absolute, so that the file can be copied."""
     in_memory = {name for name in Sources.model_fields if not isinstance(getattr(settings, name), str)}
-    given = settings.model_fields_set - {*Grid.model_fields, "tuned_on"} - in_memory
-    values = settings.model_dump(mode="json", by_alias=True, include=given, exclude_none=True) | tuning.settings
+    given = settings.given - {*Grid.model_fields, "tuned_on"} - in_memory
+    values = settings.model_dump(mode="json", by_alias=True, include=set(given), exclude_none=True) | tuning.settings
     values |= {name: _absolute(name, values[name]) for name in PATHS if name in values}
     lines = [
         f"# Chosen by `confide-audit tune` for {tuning.objective}.",

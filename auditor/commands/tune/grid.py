@@ -13,7 +13,7 @@ from auditor.core.progress import Advance
 from auditor.core.records.model import INPUT_EMBEDDING_SPEC, HiddenStateSpec
 from auditor.core.records.rows import Encoded, Rows
 from auditor.core.records.tuning import Representation
-from auditor.core.settings import Method, Settings
+from auditor.core.settings import Method, RunPlan
 from auditor.data.survey import DataFile
 from auditor.data.texts import text_starts
 from auditor.exporter.plan import POOLINGS
@@ -28,53 +28,51 @@ TEMPERATURES = (1.0, 0.1, 10.0, 0.01, 20.0, 40.0)
 AXES = ("layer", "pooling", "temperature", "metric", "pca", "k", "gamma")
 
 
-def axis(settings: Settings, name: str, values: Any) -> list[Any]:
+def axis(plan: RunPlan, name: str, values: Any) -> list[Any]:
     """Return the values to try for a setting. One that the user gave is held fixed."""
-    return [getattr(settings, name)] if name in settings.model_fields_set else list(values)
+    return [getattr(plan, name)] if name in plan.given else list(values)
 
 
-def representations(
-    settings: Settings, reference_rows: int, classes: int
-) -> tuple[list[Representation], list[Message]]:
+def representations(plan: RunPlan, reference_rows: int, classes: int) -> tuple[list[Representation], list[Message]]:
     """Return the grid, apart from k, and notes on what it leaves out."""
-    notes, metrics = [], axis(settings, "metric", ("cosine", "mahalanobis"))
-    check_method(settings, reference_rows, classes)
+    notes, metrics = [], axis(plan, "metric", ("cosine", "mahalanobis"))
+    check_method(plan, reference_rows, classes)
     try:
-        check_method(settings.model_copy(update={"metric": metrics[-1]}), reference_rows, classes)
+        check_method(plan.changed(metric=metrics[-1]), reference_rows, classes)
     except InputError:
         metrics = ["cosine"]
         notes = [Message("metric_skipped", "The Mahalanobis distance was not tried: there are too few reference rows.")]
-    grid, poolings = [], _poolings(settings)
-    for layer in _layers(settings):
+    grid, poolings = [], _poolings(plan)
+    for layer in _layers(plan):
         if layer == "softmax":
-            vectors = [{"temperature": value} for value in axis(settings, "temperature", TEMPERATURES)]
+            vectors = [{"temperature": value} for value in axis(plan, "temperature", TEMPERATURES)]
         else:
             vectors = [{"pooling": pooling} for pooling in _poolings_at(poolings, layer)]
-        for vector, metric, pca in product(vectors, metrics, axis(settings, "pca", (False, True))):
+        for vector, metric, pca in product(vectors, metrics, axis(plan, "pca", (False, True))):
             grid.append(Representation(layer=layer, metric=metric, pca=pca, **vector))
     return grid, notes
 
 
-def _layers(settings: Settings) -> list[str]:
-    blocks = model_blocks(settings) if settings.model else 0
-    logged = ["last", "softmax"] if settings.embedding_column else ["softmax"]
-    usual = ["last", *map(str, range(blocks - 1, -1, -1)), "softmax"] if settings.model else logged
-    named = settings.grid_layers or axis(settings, "layer", usual)
+def _layers(plan: RunPlan) -> list[str]:
+    blocks = model_blocks(plan) if plan.model else 0
+    logged = ["last", "softmax"] if plan.embedding_column else ["softmax"]
+    usual = ["last", *map(str, range(blocks - 1, -1, -1)), "softmax"] if plan.model else logged
+    named = plan.grid_layers or axis(plan, "layer", usual)
     layers = list(dict.fromkeys("last" if blocks and layer == str(blocks) else layer for layer in named))
-    if not settings.model and (unknown := [layer for layer in layers if layer not in logged]):
+    if not plan.model and (unknown := [layer for layer in layers if layer not in logged]):
         template = f"Logged columns have no layer $layers. Choose from {listing(logged)}."
         raise InputError("layer_not_logged", template, layers=listing(unknown))
     return layers
 
 
-def _poolings(settings: Settings) -> list[Any]:
-    named = list(settings.grid_poolings)
-    if "grid_poolings" not in settings.model_fields_set:
-        named = axis(settings, "pooling", ["last", "mean"] if default_pooling(settings) == "last" else named)
+def _poolings(plan: RunPlan) -> list[Any]:
+    named = list(plan.grid_poolings)
+    if "grid_poolings" not in plan.given:
+        named = axis(plan, "pooling", ["last", "mean"] if default_pooling(plan) == "last" else named)
     if not named or not set(named) <= set(POOLINGS):
         template = f"--grid-poolings cannot be $given: choose from {', '.join(POOLINGS)}."
         raise InputError("unknown_pooling", template, given=listing(named) or "empty")
-    return [pooling for pooling in POOLINGS if pooling in named] if settings.model else [None]
+    return [pooling for pooling in POOLINGS if pooling in named] if plan.model else [None]
 
 
 def _poolings_at(poolings: list[Any], layer: str) -> list[Any]:
@@ -110,20 +108,20 @@ class GridEncoding(Encoding):
         return Encoded(rows.logits, vectors, part(INPUT_EMBEDDING_SPEC), texts=rows.texts)
 
 
-def open_grid(settings: Settings, classes: list[str], files: list[DataFile]) -> GridEncoding:
+def open_grid(plan: RunPlan, classes: list[str], files: list[DataFile]) -> GridEncoding:
     """Export the model once, with an output for every vector in the grid. A lone file is half reference rows."""
     reference_rows = files[0].dataset.rows if len(files) > 1 else files[0].dataset.rows // 2
-    grid, _ = representations(settings, reference_rows, len(classes))
+    grid, _ = representations(plan, reference_rows, len(classes))
     wanted = [_hidden_state(space) for space in grid if space.layer != "softmax"]
     width = common_shape(files, len(classes), embeddings=bool(wanted)).width or 0
-    method = settings.part(Method).model_copy(update={"layer": "last" if wanted else "softmax"})
+    method = plan.part(Method).changed(layer="last" if wanted else "softmax")
     needs_inputs = "inputs" in probes(method)
-    if not settings.model:
+    if not plan.model:
         if needs_inputs:
             raise InputError("no_input_embeddings", NO_INPUT_EMBEDDINGS)
         return GridEncoding(method, None, dict.fromkeys(wanted, slice(None)), width)
     wanted = list(dict.fromkeys([*wanted, INPUT_EMBEDDING_SPEC] if needs_inputs else wanted))
-    model = open_model(settings, wanted, sample=files[-1].sample() if settings.precision != "fp32" else None)
+    model = open_model(plan, wanted, sample=files[-1].sample() if plan.precision != "fp32" else None)
     widths = [vectors.shape[1] for vectors in model.encode(["a"], None, wanted).vectors.values()]
     ends = np.cumsum([0, *widths]).tolist()
     return GridEncoding(method, model, dict(zip(wanted, map(slice, ends, ends[1:]), strict=True)), ends[-1])

@@ -12,7 +12,7 @@ from auditor.conformal.predictors import GAMMAS, calibrate_predictors
 from auditor.conformal.scorer import Scored, Scorer, fit_scorer, fit_text_voter
 from auditor.core.records.rows import Array, Encoded
 from auditor.core.records.tuning import Candidate, HeldOutTrial, Representation, Trial
-from auditor.core.settings import Method, Settings
+from auditor.core.settings import Method, RunPlan
 from auditor.data.keys import EMPTY, combined_keys
 from auditor.runner.baseline.measures import Measures, measure
 from auditor.runner.baseline.selection import EncodedRows
@@ -55,12 +55,12 @@ class CandidateFitter:
     encoding: GridEncoding
     reference: Encoded
     labels: Array
-    settings: Settings
+    plan: RunPlan
 
     def scored_candidates(self, representation: Representation, rows: Encoded) -> Iterator[tuple[Candidate, Scored]]:
         """Yield every candidate with this representation, and its scores of the rows, from one neighbour search."""
         scores = [score for score in NEIGHBOUR_SCORES if score == "knn" or score in self.scores]
-        ks, reference = axis(self.settings, "k", KS), self.encoding.view(self.reference, representation)
+        ks, reference = axis(self.plan, "k", KS), self.encoding.view(self.reference, representation)
         scorer = self._fit(Candidate(score="knn", representation=representation))
         weights = scorer.joint_weights(reference, ks) if scores[1:] else None
         for k, scored in zip(ks, scorer.score_at(self.encoding.view(rows, representation), ks, weights), strict=True):
@@ -71,15 +71,15 @@ class CandidateFitter:
         """Yield the candidates that have no representation."""
         for score in self.scores:
             if score == "entmax":
-                yield from (Candidate(score=score, gamma=gamma) for gamma in axis(self.settings, "gamma", GAMMAS))
+                yield from (Candidate(score=score, gamma=gamma) for gamma in axis(self.plan, "gamma", GAMMAS))
             elif score not in NEIGHBOUR_SCORES:
                 yield Candidate(score=score)
 
     @property
     def scores(self) -> list[str]:
         """The scores that the user named, or else all that read neighbours or logits."""
-        if "predictors" in self.settings.model_fields_set:
-            return list(dict.fromkeys(score for score, _ in self.settings.pairs))
+        if "predictors" in self.plan.given:
+            return list(dict.fromkeys(score for score, _ in self.plan.pairs))
         has_texts = self.reference.texts is not None and any(self.reference.texts)
         return [score for score in (*NEIGHBOUR_SCORES, *LOGIT_SCORES) if has_texts or score != "consensus"]
 
@@ -87,14 +87,14 @@ class CandidateFitter:
         return self._fit(candidate).score(self.encoding.view(rows, candidate.representation))
 
     def method(self, candidate: Candidate) -> Method:
-        predictors = tuple(f"{candidate.score}/{kind}" for kind in calibrations(self.settings))
+        predictors = tuple(f"{candidate.score}/{kind}" for kind in calibrations(self.plan))
         plain = {"layer": "softmax", "metric": "cosine", "pca": False, "predictors": predictors}
-        return self.encoding.method.model_copy(update=plain | as_settings(candidate))
+        return self.encoding.method.changed(**plain | as_settings(candidate))
 
     def _fit(self, candidate: Candidate) -> Scorer:
         reference = self.encoding.view(self.reference, candidate.representation)
         voters = self._voters if candidate.representation else None
-        return fit_scorer(reference, self.labels, self.method(candidate), self.settings.device, voters)
+        return fit_scorer(reference, self.labels, self.method(candidate), self.plan.device, voters)
 
     @cached_property
     def _voters(self) -> dict[str, Array] | None:
@@ -157,7 +157,7 @@ def chosen_settings(trials: list[Trial], bench: CandidateFitter) -> tuple[Candid
     trials = without_weak_knn(trials)
     best = next(trial.candidate for trial in trials if trial.candidate.score in bench.scores)
     knn = next(trial.candidate for trial in trials if trial.candidate.score == "knn")
-    names = [*bench.method(best).predictors, *(f"{score}/{kind}" for score, kind in bench.settings.pairs)]
+    names = [*bench.method(best).predictors, *(f"{score}/{kind}" for score, kind in bench.plan.pairs)]
     values = as_settings(best) if best.representation else as_settings(knn) | as_settings(best)
     return best, values | {"predictors": list(dict.fromkeys(names))}
 

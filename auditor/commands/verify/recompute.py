@@ -22,7 +22,7 @@ from auditor.core.records.base import Source
 from auditor.core.records.history import HistoryEntry
 from auditor.core.records.result import Result
 from auditor.core.records.upgrades import ASKS_ABOUT_LABELS, EARLIER_LENGTH, READS_FULL_TEXTS
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan
 from auditor.data.files.locations import find_files
 from auditor.data.survey import DataFile
 from auditor.exporter.plan import plan_export
@@ -53,11 +53,11 @@ def recompute(result: Result, folder: Path, moved: MovedInputs, outcome: Verific
         draft = Path(work) / "draft"
         draft.mkdir()
         try:
-            settings = _with_earlier_max_length(result, reopen.recorded_settings(result, reference=reference))
-            settings = _with_earlier_label_map(result, settings)
-            file = DataFile(dataset, labels, Disclosure.of(settings))
+            plan = _with_earlier_max_length(result, reopen.recorded_plan(result, reference=reference))
+            plan = _with_earlier_label_map(result, plan)
+            file = DataFile(dataset, labels, Disclosure.of(plan))
             with reading_again(result):
-                again = assess(file, baseline, settings, history, draft, Path(work), result).result
+                again = assess(file, baseline, plan, history, draft, Path(work), result).result
         except InputError as error:
             outcome.unchecked.append(f"{NOT_CHECKED}, since the audit cannot be recomputed: {error}")
             return
@@ -75,23 +75,23 @@ def recompute(result: Result, folder: Path, moved: MovedInputs, outcome: Verific
         _conclude(result, again, missing_runs, outcome)
 
 
-def _with_earlier_max_length(result: Result, settings: Settings) -> Settings:
-    """Return the settings with the audit's token limit, if its model would be exported with a higher one today."""
-    if result.record.baseline or not result.counts.truncated_texts or settings.max_length:
-        return settings
-    plan = plan_export(settings.model or settings.encoder, settings, [], sentence_encoder=not settings.model)
+def _with_earlier_max_length(result: Result, plan: RunPlan) -> RunPlan:
+    """Return the plan with the audit's token limit, if its model would be exported with a higher one today."""
+    if result.record.baseline or not result.counts.truncated_texts or plan.max_length:
+        return plan
+    export_plan = plan_export(plan.model or plan.encoder, plan, [], sentence_encoder=not plan.model)
     limit = result.text_limit.tokens if result.text_limit else EARLIER_LENGTH
-    return settings.model_copy(update={"max_length": limit}) if limit < plan.max_length else settings
+    return plan.changed(max_length=limit) if limit < export_plan.max_length else plan
 
 
-def _with_earlier_label_map(result: Result, settings: Settings) -> Settings:
-    """Return the settings with the meanings of labels that an earlier release assumed, and today's asks about."""
+def _with_earlier_label_map(result: Result, plan: RunPlan) -> RunPlan:
+    """Return the plan with the meanings of labels that an earlier release assumed, and today's asks about."""
     if result.checks_version >= ASKS_ABOUT_LABELS:
-        return settings
+        return plan
     assumed = {"[]": "none"} if result.multi_label else {}
     if "-1" not in reopen.class_labels(result):
         assumed["-1"] = ""
-    return settings.model_copy(update={"label_map": assumed | settings.label_map})
+    return plan.changed(label_map=assumed | plan.label_map)
 
 
 def _earlier_reading(result: Result, again: Result) -> str | None:

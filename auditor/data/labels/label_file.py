@@ -63,8 +63,7 @@ class LabelFile:
 
 
 def read_label_file(source: object, options: AuditedColumns) -> LabelFile:
-    any_sheet = options.model_copy(update={"sheet": None})
-    table = open_table(source, any_sheet, lambda header: choose_label_columns(header, options))
+    table = open_table(source, options.changed(sheet=None), lambda header: choose_label_columns(header, options))
     rows = pl.concat(map(_without_texts, table.shards(2**14))).with_row_index("row")
     voted = vote(_stripped_records(rows))
     rows = rows.with_columns(is_blank=voted.value == 0)

@@ -6,7 +6,7 @@ import numpy as np
 
 from auditor.core.errors import AmbiguousInput
 from auditor.core.messages import RowText
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan
 from auditor.data.columns.tool_columns import imported_columns
 from auditor.data.files.dataset import Dataset
 from auditor.data.files.values import BadValue, as_name, as_weights
@@ -28,10 +28,10 @@ def unequal_weights(dataset: Dataset, named: str | None = None) -> str | None:
     return None
 
 
-def refuse_unused_weights(file: DataFile, settings: Settings) -> None:
+def refuse_unused_weights(file: DataFile, plan: RunPlan) -> None:
     """Ask about an audited file's weights, unless the settings or a joined sheet state how its labels were drawn."""
     columns = file.dataset.columns
-    has_design = settings.weight_column is not None or {"weight", "stratum"} & columns.keys()
+    has_design = plan.weight_column is not None or {"weight", "stratum"} & columns.keys()
     has_weighted_sheet = any("weight" in each.rows for each in file.label_files)
     has_labels = "label" in columns or file.label_files
     if has_labels and not has_design and not has_weighted_sheet and (column := unequal_weights(file.dataset)):

@@ -66,9 +66,7 @@ def consensus_advice(
     reference, calibration = (rows.with_answer_head(baseline.answer_head) for rows in (reference, calibration))
     scorer = baseline.scorer
     if not baseline.automation:
-        scorer = fit_scorer(
-            reference.encoded, reference.labels, method.model_copy(update={"predictors": ("consensus",)}), device
-        )
+        scorer = fit_scorer(reference.encoded, reference.labels, method.changed(predictors="consensus"), device)
     scores = np.concatenate(
         [scorer.score(calibration.encoded.take(span)).of("consensus") for span in spans(len(labels), classes)]
     )

@@ -100,7 +100,7 @@ class SingleLabelBaseline(BaseBaseline):
         order = [first, *(index for index in range(len(names)) if index != first)]
         return replace(
             self,
-            method=self.method.model_copy(update={"predictors": tuple(names[index] for index in order)}),
+            method=self.method.changed(predictors=[names[index] for index in order]),
             predictors=[self.predictors[index] for index in order],
             measures=replace(rows, **{name: array[order] for name, array in vars(rows).items() if array.ndim == 2}),
         )
@@ -114,9 +114,7 @@ class SingleLabelBaseline(BaseBaseline):
 
 def with_flag_predictor(method: Method) -> Method:
     """Return the method with knn/pooled among its predictors, since the flags and the overall test need it."""
-    return method.model_copy(
-        update={"predictors": tuple(dict.fromkeys([*map("/".join, method.pairs), FLAG_PREDICTOR]))}
-    )
+    return method.changed(predictors=(*method.predictors, FLAG_PREDICTOR))
 
 
 def fit_single_label(

@@ -15,7 +15,7 @@ from auditor.core.records.base import Source, Stored
 from auditor.core.records.model import EXPORT_FILE, ModelInfo
 from auditor.core.records.result import Predecessor
 from auditor.core.records.rows import Array
-from auditor.core.settings import Method, Settings
+from auditor.core.settings import Method, RunPlan
 from auditor.core.store import read_record, recover, write_record
 from auditor.core.thresholds import require_valid_thresholds
 from auditor.data.columns.answers import AnswerIndex
@@ -112,33 +112,33 @@ class BaselineFolder:
         reads_texts = f"arrays/scorer/{task_of(info).wording_array}.npy" in info.files
         return Shape(len(info.classes), info.pairs, info.width, info.form, reads_texts)
 
-    def adopt(self, settings: Settings) -> Settings:
-        """Return the settings with what the baseline has frozen filled in. Asking for another value is an error."""
-        self._refuse_other_values(settings)
-        info, prediction_column = self.info, settings.prediction_column
-        return settings.model_copy(
-            update=dict(self.method)
-            | {"threshold": settings.threshold}  # the baseline applies its own, so this says only what was typed
-            | {"prediction_column": info.prediction_column if prediction_column is None else prediction_column}
-            | {key: getattr(settings, key) or value for key, value in info.source.logged_columns.items()}
-            | {"redact": settings.redact if "redact" in settings.model_fields_set else info.redacted}
-            | {"label_map": info.label_map | settings.label_map, "multi_label": info.multi_label}
-            | {"require": (*info.require, *settings.require)}
+    def adopt(self, plan: RunPlan) -> RunPlan:
+        """Return the plan with what the baseline has frozen filled in. Asking for another value is an error."""
+        self._refuse_other_values(plan)
+        info = self.info
+        # The baseline applies its own thresholds, so the plan keeps those that were typed.
+        return plan.changed(
+            **self.method.model_dump(exclude={"threshold"}),
+            **{key: getattr(plan, key) or value for key, value in info.source.logged_columns.items()},
+            prediction_column=info.prediction_column if plan.prediction_column is None else plan.prediction_column,
+            label_map=info.label_map | plan.label_map,
+            multi_label=info.multi_label,
+            require=(*info.require, *plan.require),
         )
 
-    def _refuse_other_values(self, settings: Settings) -> None:
+    def _refuse_other_values(self, plan: RunPlan) -> None:
         info, task = self.info, task_of(self.info)
-        asked = dict(task.requested_method(settings)) | {"multi_label": settings.multi_label}
+        asked = dict(task.requested_method(plan)) | {"multi_label": plan.multi_label}
         frozen = dict(self.method) | {"multi_label": info.multi_label}
-        pairs = {key: (asked[key], frozen[key]) for key in frozen if key in settings.model_fields_set}
-        if pairs.pop("threshold", None) and settings.threshold:
-            require_valid_thresholds(settings.threshold, info.classes, info.source, multi_label=info.multi_label)
-            task.require_thresholds(settings.threshold, self.method.threshold, info.classes, self.folder)
-        if settings.classes:
-            pairs["classes"] = list(settings.classes), info.classes
-        if settings.model and not (info.model and is_model(settings, info.model)):
-            pairs["model"] = f"another, {settings.model},", info.model.name if info.model else "logged logits"
-        settings.source.require_kind_of(info.source, self.folder)
+        pairs = {key: (asked[key], frozen[key]) for key in frozen if key in plan.given}
+        if pairs.pop("threshold", None) and plan.threshold:
+            require_valid_thresholds(plan.threshold, info.classes, info.source, multi_label=info.multi_label)
+            task.require_thresholds(plan.threshold, self.method.threshold, info.classes, self.folder)
+        if plan.classes:
+            pairs["classes"] = list(plan.classes), info.classes
+        if plan.model and not (info.model and is_model(plan, info.model)):
+            pairs["model"] = f"another, {plan.model},", info.model.name if info.model else "logged logits"
+        plan.source.require_kind_of(info.source, self.folder)
         for key, (wanted, kept) in pairs.items():
             if wanted != kept:
                 raise InputError(
@@ -149,19 +149,19 @@ class BaselineFolder:
                     frozen=RowText(*info.classes, shown=str(kept)) if key == "classes" else kept,
                 )
 
-    def load(self, settings: Settings) -> tuple[Encoding, AnyBaseline]:
+    def load(self, plan: RunPlan) -> tuple[Encoding, AnyBaseline]:
         """Return the encoding and the baseline. The files are checked last, so what was loaded is what was hashed."""
         try:
-            baseline = task_of(self.info).load(self, settings.device)
-            return self._encoding(settings), baseline
+            baseline = task_of(self.info).load(self, plan.device)
+            return self._encoding(plan), baseline
         finally:
             self.require_unchanged()
 
-    def _encoding(self, settings: Settings) -> Encoding:
-        if settings.source.kind == "logged_scores":
+    def _encoding(self, plan: RunPlan) -> Encoding:
+        if plan.source.kind == "logged_scores":
             return Encoding(self.method, None)
-        model, info = OnnxEncoder(self.folder / "model", settings.device, settings.batch_tokens), self.info
-        answers = AnswerIndex(info.classes, settings.label_map, info.numbered_answers) if info.answer_column else None
+        model, info = OnnxEncoder(self.folder / "model", plan.device, plan.batch_tokens), self.info
+        answers = AnswerIndex(info.classes, plan.label_map, info.numbered_answers) if info.answer_column else None
         return Encoding(self.method, model, answers=answers, head=self.arrays("answer_head"))
 
     def arrays(self, group: str) -> dict[str, Array]:

@@ -1,4 +1,4 @@
-"""Makes a baseline folder from the settings, for `calibrate` and for a run that is given --calibration."""
+"""Makes a baseline folder from a plan, for `calibrate` and for a run that is given --calibration."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +12,7 @@ from auditor.core.messages import Message, texts_of
 from auditor.core.phrases import percent, truncation_text
 from auditor.core.records.base import Source
 from auditor.core.records.rows import Array
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan
 from auditor.data.labelled import LabelledFile
 from auditor.data.logged import logged_predictions
 from auditor.data.terms import term_shares
@@ -20,9 +20,7 @@ from auditor.data.texts import joined_texts
 from auditor.runner.baseline.base import FitOptions
 from auditor.runner.baseline.fairness import refuse_picked, unlabelled_sample
 from auditor.runner.baseline.folder import BaselineFolder, BaselineInfo, freeze
-from auditor.runner.baseline.multilabel.fit import (
-    AnyBaseline,
-)
+from auditor.runner.baseline.multilabel.fit import AnyBaseline
 from auditor.runner.baseline.other_thresholds import refuse_other_threshold
 from auditor.runner.baseline.prepare import prepare
 from auditor.runner.baseline.renewal import lineage, superseded
@@ -47,83 +45,81 @@ class MadeBaseline(NamedTuple):
     remarks: list[str]  # for whoever makes it, and not for its audits
 
 
-def write_baseline(settings: Settings, folder: Path) -> MadeBaseline:
+def write_baseline(plan: RunPlan, folder: Path) -> MadeBaseline:
     """Read and encode the reference and calibration rows, fit a baseline, and write it into the folder."""
-    if settings.calibration is None:
+    if plan.calibration is None:
         raise InputError(
             "no_calibration",
             "There is nothing to calibrate on. Give --calibration labelled rows that the model never saw.",
         )
-    if settings.source.kind == "none":
+    if plan.source.kind == "none":
         raise InputError(
             "baseline_needs_model",
             "A baseline needs a model. Give --model, --logits-column for logged scores, or --answer-column for "
             "logged answers.",
         )
-    old, rows = superseded(settings), prepare(settings)
+    old, rows = superseded(plan), prepare(plan)
     task, data, encoding = rows.task, rows.calibration.data, rows.encoding
-    cautions = [*refuse_picked(data, settings.weight_column), *head_cautions(settings)]
+    cautions = [*refuse_picked(data, plan.weight_column), *head_cautions(plan)]
     assert rows.reference is not None
     calibration, reference = rows.encode(rows.calibration), rows.encode_reference()
-    if settings.redact:  # the voters that read wording store hashed 5-grams, from which the texts can be guessed
+    if plan.redact:  # the voters that read wording store hashed 5-grams, from which the texts can be guessed
         reference = reference.without_texts()
 
-    method, unmet_rules = task.choose_thresholds(encoding.method, calibration, rows.classes, settings)
-    options = FitOptions(settings.device, reference_keys=rows.reference.keys, rules=settings.rules)
+    method, unmet_rules = task.choose_thresholds(encoding.method, calibration, rows.classes, plan)
+    options = FitOptions(plan.device, reference_keys=rows.reference.keys, rules=plan.rules)
     baseline: AnyBaseline = task.fit(reference, calibration, rows.classes, method, options)
-    if "predictors" not in settings.model_fields_set:
+    if "predictors" not in plan.given:
         baseline = baseline.with_best_predictor_first()
 
     numbers, remarks = calibration.frame["row"].to_numpy(), []
     if threshold := baseline.threshold:
         probabilities = threshold.probabilities(baseline.calibration_logits)
-        remarks += refuse_other_threshold(data, numbers, probabilities, threshold, settings)
-    baseline = _with_logged_predictions(baseline, data, numbers, settings)
+        remarks += refuse_other_threshold(data, numbers, probabilities, threshold, plan)
+    baseline = _with_logged_predictions(baseline, data, numbers, plan)
     if (truncated := calibration.encoded.truncated) is not None and truncated.any():
         remarks.append(truncation_text(int(truncated.sum()), len(truncated), encoding.text_limit, "calibration texts"))
     if unlabelled := unlabelled_sample(data):
         logits = unlabelled.encode(replace(encoding, head=baseline.answer_head)).encoded.logits
         task.refuse_selected(data, baseline, logits)
-    texts = joined_texts(Disclosure.of(settings).rows(calibration.frame))
+    texts = joined_texts(Disclosure.of(plan).rows(calibration.frame))
     baseline = replace(baseline, terms=term_shares(texts) if texts.count() else {})
 
     notes = [*rows.reference.notes, *rows.calibration.notes]
-    if settings.redact and baseline.has_texts and "consensus" in dict(baseline.method.pairs):
+    if plan.redact and baseline.has_texts and "consensus" in dict(baseline.method.pairs):
         notes.append(Message("consensus_without_wording", NO_WORDING))
     vectors, scores = calibration.encoded.vectors, data.dataset.scores
     info = BaselineInfo(
         classes=rows.classes,
         method=baseline.method.model_dump(),
-        multi_label=settings.multi_label,
+        multi_label=plan.multi_label,
         gammas=[predictor.gamma for predictor in baseline.predictors],
         model=encoding.model_source,
         reference=_without_path(rows.reference),
         calibration=_without_path(rows.calibration),
-        **replace(settings.source, single_score=scores.scale.kind_for_baseline if scores else None).logged_columns,
+        **replace(plan.source, single_score=scores.scale.kind_for_baseline if scores else None).logged_columns,
         numbered_answers=encoding.answers.numbered if encoding.answers else [],
         form=data.dataset.forms[0],
-        label_map=settings.label_map,
+        label_map=plan.label_map,
         pairs="text_pair" in reference.frame,
         width=0 if vectors is None else vectors.shape[1],
         has_texts=baseline.has_texts,
         notes=texts_of(notes),
-        require=[rule.text for rule in settings.rules],
+        require=[rule.text for rule in plan.rules],
         automation_threshold=baseline.automation.threshold if baseline.automation else None,
         automation_guards={rows.classes[label]: value for label, value in baseline.guards.items()},
-        prediction_column=settings.prediction_column if LOGGED in baseline.calibration else None,
-        lineage=lineage(old, settings.model_copy(update={"threshold": method.threshold})),
+        prediction_column=plan.prediction_column if LOGGED in baseline.calibration else None,
+        lineage=lineage(old, plan.changed(threshold=method.threshold)),
         cautions=[*cautions, *unmet_rules, *_caution_if_far_worse(old, baseline)],
-        redacted=settings.redact,
+        redacted=plan.redact,
         files={},
     )
     return MadeBaseline(freeze(baseline, info, encoding.model, folder), baseline, reference, calibration, remarks)
 
 
-def _with_logged_predictions(
-    baseline: AnyBaseline, data: LabelledFile, numbers: Array, settings: Settings
-) -> AnyBaseline:
+def _with_logged_predictions(baseline: AnyBaseline, data: LabelledFile, numbers: Array, plan: RunPlan) -> AnyBaseline:
     """Return the baseline with production's predictions for its calibration rows, if any differs from the model's."""
-    column, _ = logged_predictions(data, settings)
+    column, _ = logged_predictions(data, plan)
     if not column:
         return baseline
     logged = column.of_rows(numbers).alias(LOGGED)

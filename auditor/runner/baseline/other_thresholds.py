@@ -6,7 +6,7 @@ from auditor.core.errors import InputError, MissingOptions
 from auditor.core.messages import Message, RowText
 from auditor.core.phrases import class_name
 from auditor.core.records.rows import Array
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan
 from auditor.core.thresholds import Threshold, threshold_option, threshold_value
 from auditor.data.columns.model_columns import is_named_for_predictions
 from auditor.data.labelled import LabelledFile
@@ -36,14 +36,14 @@ def _find_other_threshold(
 
 
 def refuse_other_threshold(
-    data: LabelledFile, numbers: Array, probabilities: Array, audited: Threshold, settings: Settings
+    data: LabelledFile, numbers: Array, probabilities: Array, audited: Threshold, plan: RunPlan
 ) -> list[str]:
     """Refuse a file that holds another threshold's decisions. If the user gave a threshold, return a caution."""
-    if settings.prediction_column == "":
+    if plan.prediction_column == "":
         return []
     columns = {name: classes[numbers] for name, classes in two_valued_columns(data)}
     _refuse_score_of_prediction(data, columns, probabilities if audited.label else 1 - probabilities)
-    if settings.prediction_column:
+    if plan.prediction_column:
         return []
     if not (other := _find_other_threshold(columns, data.labels[numbers], probabilities, audited)):
         return []
@@ -55,14 +55,14 @@ def refuse_other_threshold(
         column=RowText(column),
         label=RowText(label, shown=class_name(label)),
     )
-    if settings.threshold:
+    if plan.threshold:
         return [
             f"In {data.file.name}, {fact}. The figures are for a threshold of {audited.value:g}, not for those "
             "decisions."
         ]
     fault = f"{data.file.name}: $fact, and the audit would judge a threshold of {audited.value:g}."
     escape = "If production did not make those decisions, give --prediction-column ''."
-    if settings.baseline and settings.calibration is None:
+    if plan.baseline and plan.calibration is None:
         anew = f"To approve that threshold, make a baseline with {threshold_option(threshold, classes)}."
         template = f"{fault} {anew} {escape} To judge those decisions now:"
         raise MissingOptions("other_threshold", template, {"--prediction-column": column}, fact=fact)

@@ -11,7 +11,7 @@ from auditor.conformal.scorer import check_method
 from auditor.core.errors import InputError
 from auditor.core.messages import Message, RowText
 from auditor.core.records.rows import UNKNOWN
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan
 from auditor.core.thresholds import require_valid_thresholds
 from auditor.data.keys import RECOGNISABLE_SHARE, among, first_rows
 from auditor.data.labelled import LabelledFile, match_labels
@@ -25,7 +25,7 @@ from auditor.runner.encoder.classes import find_classes, require_named_classes
 from auditor.runner.encoder.encoding import Encoding, open_encoding
 from auditor.runner.task import Task, task_of
 
-OpenEncoding = Callable[[Settings, list[str], list[DataFile]], Encoding]
+OpenEncoding = Callable[[RunPlan, list[str], list[DataFile]], Encoding]
 SAMPLE_INSTEAD = "A sample of them calibrates as well."
 STREAM_INSTEAD = "Make a baseline from a sample with `confide-audit calibrate`: a run from a baseline streams any size."
 
@@ -75,7 +75,7 @@ class PreparedRows:
 
 
 def prepare(
-    settings: Settings,
+    plan: RunPlan,
     folded: DataFile | None = None,
     *,
     open_encoding: OpenEncoding = open_encoding,
@@ -85,32 +85,37 @@ def prepare(
 
     `folded` is an audited file that calibrates itself. Files that are not `held_whole` may have any size.
     """
-    task = task_of(settings)
-    settings = task.prepare_settings(settings)
-    files = [folded or open_trusted(settings.calibration, settings)]
-    if settings.reference is not None:
-        files.insert(0, open_trusted(settings.reference, with_classes(settings, files[0].scored_classes), "reference"))
+    task = task_of(plan)
+    if plan.source.kind not in task.sources:
+        raise InputError(
+            "multi_label_without_scores",
+            "--multi-label needs a score for each label. Give --model or --logits-column. Lists of labels that "
+            "production logged go beside those, with --prediction-column.",
+        )
+    files = [folded or open_trusted(plan.calibration, plan)]
+    if plan.reference is not None:
+        files.insert(0, open_trusted(plan.reference, with_classes(plan, files[0].scored_classes), "reference"))
     too_large = STREAM_INSTEAD if folded else SAMPLE_INSTEAD
     if held_whole:
         require_fits_in_memory(files[-1], 1, too_large)
-        require_reference_size(files[0], settings)
-    classes = find_classes(settings, files[-1])
+        require_reference_size(files[0], plan)
+    classes = find_classes(plan, files[-1])
     if held_whole:
         require_fits_in_memory(files[-1], len(classes), too_large)
-    require_named_classes(settings, classes)
-    require_valid_thresholds(settings.threshold, classes, settings.source, multi_label=settings.multi_label)
-    check_method(settings, files[0].dataset.rows, len(classes))
+    require_named_classes(plan, classes)
+    require_valid_thresholds(plan.threshold, classes, plan.source, multi_label=plan.multi_label)
+    check_method(plan, files[0].dataset.rows, len(classes))
 
-    encoding = open_encoding(settings, classes, files)
-    *reference_data, data = (match_labels(file, classes, settings, encoding) for file in files)
+    encoding = open_encoding(plan, classes, files)
+    *reference_data, data = (match_labels(file, classes, plan, encoding) for file in files)
     calibration = every_row(data) if folded else _known_rows(data, "calibration", task)
     reference = _known_rows(reference_data[0], "reference", task) if reference_data else None
     if not folded:
         if reference is None:
             reference, calibration = halves(calibration)
-        calibration = _without_tuning_rows(calibration, settings.tuned_on)
+        calibration = _without_tuning_rows(calibration, plan.tuned_on)
     overlap = None if reference is None else _overlap(reference, calibration, folded=bool(folded))
-    vouched = None if folded and not settings.logits_column else list(settings.label_map)
+    vouched = None if folded and not plan.logits_column else list(plan.label_map)
     return PreparedRows(task, data.shown_classes, encoding, reference, calibration, overlap, vouched)
 
 

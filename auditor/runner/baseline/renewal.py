@@ -8,31 +8,30 @@ from auditor.core.errors import AmbiguousInput, InputError, flag
 from auditor.core.phrases import exact_percent, names
 from auditor.core.records.result import Predecessor
 from auditor.core.rules import RESET, Rule, parse_rule
-from auditor.core.settings import Settings
+from auditor.core.settings import Planning, RunPlan, Settings
 from auditor.runner.baseline.folder import BASELINE_FILE, BaselineFolder, BaselineInfo, open_baseline
-from auditor.runner.task import task_of
 
 GUARANTEES = {"max_error": "error limit for automated rows", "alpha": "miscoverage rate (alpha)"}
 
 
-def superseded(settings: Settings) -> BaselineFolder | None:
+def superseded(options: Planning) -> BaselineFolder | None:
     """Return the baseline that --supersedes names, if any."""
-    if bool(settings.supersedes) != bool(settings.reason and settings.reason.strip()):
+    if bool(options.supersedes) != bool(options.reason and options.reason.strip()):
         raise InputError(
             "supersedes_needs_reason",
             "--supersedes and --reason go together: the baseline that is replaced, and why. Give both.",
         )
-    return open_baseline(Path(settings.supersedes), option="--supersedes") if settings.supersedes else None
+    return open_baseline(Path(options.supersedes), option="--supersedes") if options.supersedes else None
 
 
-def replaced_baseline(settings: Settings, out: Path) -> BaselineFolder | None:
+def replaced_baseline(given: Settings, out: Path) -> BaselineFolder | None:
     """Return the baseline that --supersedes names, or else the one in the folder that is to be written."""
-    if (old := superseded(settings)) or not (out / BASELINE_FILE).exists():
+    if (old := superseded(given)) or not (out / BASELINE_FILE).exists():
         return old
     try:
         return open_baseline(out)
     except InputError:
-        if RESET in settings.require:
+        if RESET in given.require:
             return None
         raise AmbiguousInput(
             "damaged_predecessor",
@@ -41,9 +40,9 @@ def replaced_baseline(settings: Settings, out: Path) -> BaselineFolder | None:
         ) from None
 
 
-def with_controls_of(old: BaselineInfo, settings: Settings) -> Settings:
-    """Return the settings with the old baseline's rules and guarantees, except where they give their own."""
-    if old.method.get("threshold") and not settings.threshold and not settings.prediction_column:
+def with_controls_of(old: BaselineInfo, plan: RunPlan) -> RunPlan:
+    """Return the plan with the old baseline's rules and guarantees, except where the user gave others."""
+    if old.method.get("threshold") and not plan.threshold and not plan.prediction_column:
         raise InputError(
             "threshold_not_carried",
             f"The baseline that this one replaces has the threshold {names(old.method['threshold'])}, and a threshold "
@@ -51,31 +50,31 @@ def with_controls_of(old: BaselineInfo, settings: Settings) -> Settings:
             "the usual one, give 0.5. For a model with more than two classes, name the logged predictions with "
             "--prediction-column.",
         )
-    subjects = {rule.identity for rule in settings.rules}
+    subjects = {rule.identity for rule in plan.rules}
     rules = [text for text in old.require if parse_rule(text).identity not in subjects]
-    values = {**{key: old.method.get(key) for key in GUARANTEES}, **task_of(old).carried_settings}
-    carried = {key: value for key, value in values.items() if key not in settings.model_fields_set}
-    return settings.model_copy(update={**carried, "require": (*rules, *settings.require)})
+    values = {key: old.method.get(key) for key in GUARANTEES} | {"multi_label": old.multi_label}
+    carried = {key: value for key, value in values.items() if key not in plan.given}
+    return plan.changed(**carried, require=(*rules, *plan.require))
 
 
-def changed_controls(old: BaselineInfo, settings: Settings) -> list[str]:
-    """Return a sentence for each rule, guarantee and threshold in which the settings differ from the old baseline."""
+def changed_controls(old: BaselineInfo, plan: RunPlan) -> list[str]:
+    """Return a sentence for each rule, guarantee and threshold in which the plan differs from the old baseline."""
     old_rules = [parse_rule(text) for text in old.require]
-    removed = [rule for rule in old_rules if rule not in settings.rules]
-    added = [rule for rule in settings.rules if rule not in old_rules]
+    removed = [rule for rule in old_rules if rule not in plan.rules]
+    added = [rule for rule in plan.rules if rule not in old_rules]
     changes = [_describe_removal(rule, added) for rule in removed]
     replaced_subjects = {rule.identity for rule in removed}
     changes += [f"The rule {rule.text} was added." for rule in added if rule.identity not in replaced_subjects]
     for key, name in GUARANTEES.items():
-        was, now = old.method.get(key), getattr(settings, key)
+        was, now = old.method.get(key), getattr(plan, key)
         if was != now:
             changes.append(
                 f"The {name} went from {exact_percent(was) if was else 'none'} "
                 f"to {exact_percent(now) if now else 'none'}."
             )
     old_thresholds = old.method.get("threshold", ())
-    was = names([text for text in old_thresholds if text not in settings.threshold], 6)
-    now = names([text for text in settings.threshold if text not in old_thresholds], 6)
+    was = names([text for text in old_thresholds if text not in plan.threshold], 6)
+    now = names([text for text in plan.threshold if text not in old_thresholds], 6)
     if was != now:
         changes.append(f"The threshold went from {was or 'none'} to {now or 'none'}.")
     return changes
@@ -86,16 +85,16 @@ def _describe_removal(rule: Rule, added: list[Rule]) -> str:
     return f"The rule {rule.text} " + (f"became {' and '.join(successors)}." if successors else "was dropped.")
 
 
-def lineage(old: BaselineFolder | None, settings: Settings) -> list[Predecessor]:
+def lineage(old: BaselineFolder | None, plan: RunPlan) -> list[Predecessor]:
     """Return the new baseline's predecessors, the latest first."""
     if old is None:
         return []
     model = old.info.model.name if old.info.model and not old.info.answer_column else None
-    reason, changes = str(settings.reason).strip(), changed_controls(old.info, settings)
+    reason, changes = str(plan.reason).strip(), changed_controls(old.info, plan)
     return [Predecessor(sha256=old.sha256, model=model, reason=reason, changes=changes), *old.info.lineage]
 
 
-def carried_controls(given: Settings, renewed: Settings) -> list[str]:
+def carried_controls(given: Settings, renewed: RunPlan) -> list[str]:
     """Return the options that `with_controls_of` added, as a user would type them."""
     rules = [f"--require '{rule.text}'" for rule in renewed.rules if rule not in given.rules]
     return rules + [

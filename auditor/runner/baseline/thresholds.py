@@ -20,7 +20,7 @@ from auditor.core.messages import Message, RowText
 from auditor.core.phrases import class_name, count, exact_percent, percent
 from auditor.core.records.rows import OPEN, SLICE, Array
 from auditor.core.rules import Rule
-from auditor.core.settings import Method, Settings
+from auditor.core.settings import Method, RunPlan
 from auditor.core.thresholds import AUTO, Threshold, binary_threshold, with_rounding_allowance
 from auditor.data.keys import combined_keys, first_rows
 from auditor.runner.baseline.selection import EncodedRows
@@ -51,15 +51,13 @@ class ThresholdTrials(NamedTuple):
     direction: int  # 1 if a higher threshold helps the rule, -1 if a lower one does, and else 0
 
 
-def with_threshold(
-    method: Method, rows: EncodedRows, classes: list[str], settings: Settings
-) -> tuple[Method, list[str]]:
+def with_threshold(method: Method, rows: EncodedRows, classes: list[str], plan: RunPlan) -> tuple[Method, list[str]]:
     """Return the method with its threshold chosen and named by its class. No caution arises: a failure is refused."""
     if AUTO in method.threshold:
-        threshold: Threshold | None = choose_threshold(rows, classes, settings.rules)
+        threshold: Threshold | None = choose_threshold(rows, classes, plan.rules)
     else:
         threshold = binary_threshold(method.threshold, classes)
-    return method.model_copy(update={"threshold": threshold.as_setting(classes)}) if threshold else method, []
+    return method.changed(threshold=threshold.as_setting(classes)) if threshold else method, []
 
 
 def choose_threshold(rows: EncodedRows, classes: list[str], rules: Sequence[Rule]) -> Threshold:

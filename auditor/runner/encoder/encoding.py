@@ -15,13 +15,13 @@ from auditor.core.progress import Advance, ignore_progress
 from auditor.core.records.base import Source
 from auditor.core.records.model import INPUT_EMBEDDING_SPEC, HiddenStateSpec, TextLimit
 from auditor.core.records.rows import Array, Encoded, Rows
-from auditor.core.settings import Method, Settings
+from auditor.core.settings import Method, RunPlan
 from auditor.data.columns.answers import AnswerIndex
 from auditor.data.survey import DataFile
 from auditor.data.texts import text_starts
 from auditor.runner.encoder.legibility import require_legible
 from auditor.runner.encoder.model import OnnxEncoder, TokenisedTexts
-from auditor.runner.encoder.opening import open_model, with_default_pooling
+from auditor.runner.encoder.opening import open_model, pooling_in_force
 
 T = TypeVar("T")
 POOLED_BYTES = 2**27
@@ -181,24 +181,24 @@ def common_shape(files: list[DataFile], classes: int, *, embeddings: bool = True
     return shape
 
 
-def open_encoding(settings: Settings, classes: list[str], files: list[DataFile]) -> Encoding:
+def open_encoding(plan: RunPlan, classes: list[str], files: list[DataFile]) -> Encoding:
     """Return the encoding for files that must agree in shape. The last file is the one that calibrates."""
-    shape, method = common_shape(files, len(classes)), settings.part(Method)
-    kind = settings.source.kind
+    shape, method = common_shape(files, len(classes)), plan.part(Method)
+    kind = plan.source.kind
     if kind == "logged_scores":
         if "inputs" in probes(method):
             raise InputError("no_input_embeddings", NO_INPUT_EMBEDDINGS)
-        return Encoding(method if shape.width else method.model_copy(update={"layer": "softmax"}), None)
-    method = with_default_pooling(method, settings)
-    sample = files[-1].sample() if settings.precision != "fp32" else None
+        return Encoding(method if shape.width else method.changed(layer="softmax"), None)
+    method = method.changed(pooling=pooling_in_force(plan))
+    sample = files[-1].sample() if plan.precision != "fp32" else None
     wanted = list(dict.fromkeys(probes(method).values()))
     if kind == "logged_answers" and method.layer == "softmax":
         raise InputError(
             "softmax_without_scores",
             "--layer softmax needs a model's scores, and --answer-column has none. Leave out --layer.",
         )
-    numbered = files[-1].dataset.label_names or settings.classes
-    answers = AnswerIndex(classes, settings.label_map, numbered) if kind == "logged_answers" else None
-    model = open_model(settings, wanted, sentence_encoder=kind != "model", sample=sample)
-    require_legible(model, files[-1], settings)
+    numbered = files[-1].dataset.label_names or plan.classes
+    answers = AnswerIndex(classes, plan.label_map, numbered) if kind == "logged_answers" else None
+    model = open_model(plan, wanted, sentence_encoder=kind != "model", sample=sample)
+    require_legible(model, files[-1], plan)
     return Encoding(method, model, answers=answers)

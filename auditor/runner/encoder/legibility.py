@@ -8,7 +8,7 @@ from pydantic_core import from_json
 from auditor.core.errors import AmbiguousInput, InputError, Options
 from auditor.core.phrases import percent
 from auditor.core.records.model import TOKENIZER_FILE
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan
 from auditor.data.survey import DataFile
 from auditor.data.texts import joined_texts
 from auditor.runner.encoder.model import OnnxEncoder
@@ -21,10 +21,10 @@ MOST_ROWS, SOME_ROWS = 0.5, 0.1
 """The shares of illegible texts that are refused: for any model, and for the default encoder, which nobody chose."""
 
 
-def require_legible(model: OnnxEncoder, file: DataFile, settings: Settings) -> None:
+def require_legible(model: OnnxEncoder, file: DataFile, plan: RunPlan) -> None:
     """Refuse a model or sentence encoder that cannot read the file's texts."""
-    share, is_classifier = _illegible_share(model, file), settings.source.kind == "model"
-    is_chosen = is_classifier or "encoder" in settings.model_fields_set
+    share, is_classifier = _illegible_share(model, file), plan.source.kind == "model"
+    is_chosen = is_classifier or "encoder" in plan.given
     if share <= (MOST_ROWS if is_chosen else SOME_ROWS):
         return
     fault = (
@@ -34,16 +34,16 @@ def require_legible(model: OnnxEncoder, file: DataFile, settings: Settings) -> N
     readings: dict[str, Options] = {}
     if is_classifier:
         fault += " Check that the model and its tokenizer are those of production, and that --text-column is right."
-        needs_model = settings.calibration is not None or settings.reference is not None or settings.rules
-        if not needs_model and "none" in task_of(settings).sources:
+        needs_model = plan.calibration is not None or plan.reference is not None or plan.rules
+        if not needs_model and "none" in task_of(plan).sources:
             readings["To audit only the labels, without that model:"] = {"--model": "", "--encoder": MULTILINGUAL}
-    elif settings.encoder == MULTILINGUAL:
+    elif plan.encoder == MULTILINGUAL:
         fault += " Give --encoder a sentence encoder for that language."
     else:
         fault += f" {MULTILINGUAL} reads more languages."
         readings["With a multilingual encoder:"] = {"--encoder": MULTILINGUAL}
         if share <= MOST_ROWS:
-            readings["With this encoder anyway:"] = {"--encoder": settings.encoder}
+            readings["With this encoder anyway:"] = {"--encoder": plan.encoder}
     raise AmbiguousInput("illegible_texts", fault, readings) if readings else InputError("illegible_texts", fault)
 
 

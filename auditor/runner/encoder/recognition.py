@@ -3,7 +3,7 @@
 from collections import Counter
 
 from auditor.core.errors import AmbiguousInput, InputError, Options
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan
 from auditor.data.files.names import NameIndex
 from auditor.data.labels.cells import is_no_label
 from auditor.data.labels.records import Status
@@ -26,29 +26,29 @@ READINGS: dict[str, Options] = {
 }
 
 
-def with_task(settings: Settings, source: object, *, audited: bool = False) -> Settings:
-    """Return the settings with `multi_label` settled by the calibration rows, or by an `audited` file without any.
+def with_task(plan: RunPlan, source: object, *, audited: bool = False) -> RunPlan:
+    """Return the plan with `multi_label` settled by the calibration rows, or by an `audited` file without any.
 
     Rows that fit both readings are refused. What cannot be read here is refused later, when it is read in full.
     """
-    if source is None or settings.source.kind not in ("model", "logged_scores"):
-        return settings
-    stated = "multi_label" in settings.model_fields_set
-    if stated and not settings.multi_label:
-        return settings
-    as_lists = settings.model_copy(update={"multi_label": True})
+    if source is None or plan.source.kind not in ("model", "logged_scores"):
+        return plan
+    stated = plan.multi_label  # by the user, or by the baseline that is replaced
+    if "multi_label" in plan.given and not stated:
+        return plan
+    as_lists = plan.changed(multi_label=True)
     independent = None  # whether the model scores each label separately, where that is known
     file = None
     try:
-        if settings.source.kind == "model":
-            independent = read_config(str(settings.model)).multi_label
-            as_lists = with_classes(as_lists, model_classes(settings))
+        if plan.source.kind == "model":
+            independent = read_config(str(plan.model)).multi_label
+            as_lists = with_classes(as_lists, model_classes(plan))
         else:
             opened = _open_for_scores(source, as_lists)
             if scores := opened.dataset.scores:
                 independent = not scores.scale.is_single_score and scores.scale.are_independent
             as_lists = with_classes(as_lists, opened.scored_classes)
-            if not audited and "label" in opened.dataset.columns and as_lists.classes == settings.classes:
+            if not audited and "label" in opened.dataset.columns and as_lists.classes == plan.classes:
                 file = opened  # it would only be opened again in the same way
         if stated:
             return as_lists
@@ -56,30 +56,30 @@ def with_task(settings: Settings, source: object, *, audited: bool = False) -> S
             file = open_audited(source, as_lists) if audited else open_trusted(source, as_lists)
         sizes = Counter[int]() if independent is False else _label_set_sizes(file, as_lists, bool(independent))
     except VoteShares:
-        return settings if independent is False else as_lists
+        return plan if independent is False else as_lists
     except InputError:
-        return as_lists if stated or independent else settings
+        return as_lists if stated or independent else plan
     if independent is not False and _is_multi_label(sizes, file, bool(independent)):
         return as_lists
     if file.dataset.labels_with_columns("label"):  # only the classes' names find those columns again
-        return with_classes(settings, as_lists.classes)
-    return settings
+        return with_classes(plan, as_lists.classes)
+    return plan
 
 
-def _open_for_scores(source: object, settings: Settings) -> DataFile:
+def _open_for_scores(source: object, plan: RunPlan) -> DataFile:
     """Open the file with its labels, which help to name the scores, or else without them.
 
     Columns that are named for labels can be found only once the classes are known.
     """
     try:
-        return open_trusted(source, settings)
+        return open_trusted(source, plan)
     except InputError:
-        return open_trusted(source, settings.model_copy(update={"label_column": ""}))
+        return open_trusted(source, plan.changed(label_column=""))
 
 
-def _label_set_sizes(file: DataFile, settings: Settings, independent: bool) -> Counter[int]:
+def _label_set_sizes(file: DataFile, plan: RunPlan, independent: bool) -> Counter[int]:
     """Count the labelled rows by their number of labels. Most files show that in their first rows."""
-    known, classes = NameIndex([*settings.classes, *settings.label_map]), NameIndex(settings.classes)
+    known, classes = NameIndex([*plan.classes, *plan.label_map]), NameIndex(plan.classes)
     cells = file.label_values if independent or file.dataset.labels_with_columns("label") else file.first_label_values()
     sizes = Counter[int]()
     for cell, rows in cells.items():
@@ -88,7 +88,7 @@ def _label_set_sizes(file: DataFile, settings: Settings, independent: bool) -> C
             continue
         if any(map(is_no_label, given)) or (left_open and not given and not independent):
             continue
-        named = [name for name in given if not says_none(name, classes, settings.label_map)]
+        named = [name for name in given if not says_none(name, classes, plan.label_map)]
         are_known = independent or cell.is_list or all(known.find(name) is not None for name in named)
         if are_known and (named or independent or cell.is_list):
             sizes[len(named) + bool(left_open and independent)] += rows
@@ -122,7 +122,7 @@ def _is_multi_label(sizes: Counter[int], file: DataFile, independent: bool) -> b
     return False
 
 
-def head_cautions(settings: Settings) -> list[str]:
+def head_cautions(plan: RunPlan) -> list[str]:
     """Return a caution if a model with a multi-label head is audited as single-label."""
-    ignores_head = settings.model and not settings.multi_label and read_config(settings.model).multi_label
+    ignores_head = plan.model and not plan.multi_label and read_config(plan.model).multi_label
     return [BY_BEST_CLASS] if ignores_head else []

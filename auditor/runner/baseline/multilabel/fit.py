@@ -146,7 +146,7 @@ class MultiLabelBaseline(BaseBaseline):
         names = self.method.predictors
         sizes = [predictor.sets(self.scores.of(predictor.name)).sum() for predictor in self.predictors]
         ordered = tuple(dict.fromkeys([names[np.argmin(sizes)], *names]))
-        return replace(self, method=self.method.model_copy(update={"predictors": ordered}))
+        return replace(self, method=self.method.changed(predictors=ordered))
 
     def array_groups(self) -> dict[str, dict[str, Array]]:
         return {
@@ -182,7 +182,7 @@ def with_label_predictors(method: Method, *, chosen: bool) -> Method:
             f"In multi-label data each label is calibrated separately, which --predictors {unsupported[0]} does not "
             f"support. Choose from {', '.join(supported)}, alone or with /classwise.",
         )
-    return method.model_copy(update={"predictors": tuple(f"{name}/classwise" for name in names)})
+    return method.changed(predictors=[f"{name}/classwise" for name in names])
 
 
 def fit_multi_label(

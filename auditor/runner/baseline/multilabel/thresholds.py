@@ -12,7 +12,7 @@ from auditor.conformal.automation import SIGNIFICANCE_LEVEL
 from auditor.core.metrics import HITS, LABELS, METRICS, PREDICTIONS, Metric
 from auditor.core.phrases import class_names, names
 from auditor.core.records.rows import APPLIES, OPEN, Array, Outcome
-from auditor.core.settings import Method, Settings
+from auditor.core.settings import Method, RunPlan
 from auditor.core.thresholds import AUTO, DEFAULT_THRESHOLD, given_thresholds, label_margins
 from auditor.data.coded import truth_table
 from auditor.runner.baseline.selection import EncodedRows
@@ -30,14 +30,12 @@ from auditor.stats.requirements import oriented_to_target
 SHARED_THRESHOLDS = (0.01, 0.02, 0.05, *(step / 20 for step in range(2, 20)), 0.98, 0.99)
 
 
-def with_thresholds(
-    method: Method, rows: EncodedRows, classes: list[str], settings: Settings
-) -> tuple[Method, list[str]]:
+def with_thresholds(method: Method, rows: EncodedRows, classes: list[str], plan: RunPlan) -> tuple[Method, list[str]]:
     """Return the method with the thresholds to freeze, and a caution on each rule that none can meet."""
     thresholds, cautions = given_thresholds(method.threshold, classes), list[str]()
     if AUTO in method.threshold:
         logits, truth = rows.encoded.logits, truth_table(rows.frame, classes)
-        requirements = list(rule_rows(prediction_rules(settings.rules, classes), rows, classes))
+        requirements = list(rule_rows(prediction_rules(plan.rules, classes), rows, classes))
         unmet = []
         for label in sorted({each.label for each in requirements if each.label is not None} - thresholds.keys()):
             of_label = [each for each in requirements if each.label == label]
@@ -59,7 +57,7 @@ def with_thresholds(
             )
     by_name = [f"{name}={thresholds[label]!r}" for label, name in enumerate(classes) if label in thresholds]
     frozen = [repr(thresholds.get(None, DEFAULT_THRESHOLD.value)), *by_name] if method.threshold else []
-    return method.model_copy(update={"threshold": tuple(frozen)}), cautions
+    return method.changed(threshold=frozen), cautions
 
 
 def _label_threshold(requirements: list[RequirementRows], logits: Array, truth: Array, label: int) -> float | None:
