@@ -22,7 +22,7 @@ ROUNDING = 1e-6
 def min_error_free_rows(max_error: float, significance_level: float = SIGNIFICANCE_LEVEL) -> int:
     """Return how many rows without an error show the error rate to be under `max_error`.
 
-    >>> min_error_free_rows(0.05), least_rows(0.01)
+    >>> min_error_free_rows(0.05), min_error_free_rows(0.01)
     (59, 299)
     """
     return math.ceil(math.log(significance_level) / math.log(1 - max_error))

@@ -13,7 +13,7 @@ from auditor.core.records.rows import Array
 def threshold_rank(n: int, alpha: float) -> int:
     """Return the threshold's rank r = ceil((n + 1)(1 - alpha)), reading alpha as the decimal that the user typed.
 
-    >>> threshold_rank(19, 0.1), rank(74, 0.32)
+    >>> threshold_rank(19, 0.1), threshold_rank(74, 0.32)
     (18, 51)
     """
     return math.ceil((n + 1) * (1 - Fraction(repr(alpha))))
@@ -22,7 +22,7 @@ def threshold_rank(n: int, alpha: float) -> int:
 def min_calibration_rows(alpha: float) -> int:
     """Return the fewest calibration rows that give a finite threshold.
 
-    >>> min_calibration_rows(0.1), least_rows(0.05)
+    >>> min_calibration_rows(0.1), min_calibration_rows(0.05)
     (9, 19)
     """
     return math.ceil(1 / Fraction(repr(alpha))) - 1

@@ -37,7 +37,7 @@ def percent(share: float | None, digits: int = 1) -> str:
 def exact_percent(share: float) -> str:
     """Return a share that the user set as a percentage, with all the digits that it needs.
 
-    >>> exact_percent(1 - 0.1), exact(0.975)
+    >>> exact_percent(1 - 0.1), exact_percent(0.975)
     ('90%', '97.5%')
     """
     return f"{share * 100:.8g}%"
@@ -129,7 +129,7 @@ def labelled_rows(labelled: int, effective_size: float | None) -> str:
 
 def expected_count_text(rows: float) -> str:
     """
-    >>> expected_count_text(62.6), normally(0.2)
+    >>> expected_count_text(62.6), expected_count_text(0.2)
     ('About 63 would be normal.', 'Hardly any would be normal.')
     """
     return f"About {rows:,.0f} would be normal." if rows >= 1 else "Hardly any would be normal."

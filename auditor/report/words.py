@@ -39,7 +39,7 @@ def visible(text: str) -> str:
 def one_line(text: str, max_length: int | None = None) -> str:
     r"""Return the text on one line, truncated to `max_length` characters.
 
-    >>> one_line("two\nlines\x1b"), line("abcdefgh", 5)
+    >>> one_line("two\nlines\x1b"), one_line("abcdefgh", 5)
     ('two lines[U+001B]', 'abcd…')
     >>> one_line("cut at a space where one is near the end", 36)
     'cut at a space where one is near…'

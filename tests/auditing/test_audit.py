@@ -113,6 +113,7 @@ def without_times(folder):
     return result
 
 
+@pytest.mark.slow
 def test_shards_and_row_order_change_nothing(audit, monkeypatch):
     data = pl.concat([swapped(700, 3), swapped(700, 3).head(60)])
     whole = audit(data, "whole", slice_column="channel")

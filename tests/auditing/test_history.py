@@ -117,6 +117,7 @@ def test_verify_ignores_an_earlier_run_that_finished_later(week, here):
     assert "same findings" in command("verify", "audit").out
 
 
+@pytest.mark.slow
 def test_one_bad_run_is_no_sustained_drop_but_two_are(week):
     def sustained(result):
         return {each for each in checks(result) if each[0] == "sustained_drop"}
@@ -129,7 +130,7 @@ def test_one_bad_run_is_no_sustained_drop_but_two_are(week):
 
 def test_a_history_spends_no_second_false_alarm_rate():
     counts = SimpleNamespace(
-        every=SimpleNamespace(audited=SimpleNamespace(slices={}, total=0)),
+        all_rows=SimpleNamespace(audited=SimpleNamespace(slices={}, total=0)),
         labelling=Labelling(),
         classes=[],
         mode="labels",

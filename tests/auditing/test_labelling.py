@@ -33,6 +33,7 @@ def only(sheet, kept, otherwise=None):
     return sheet.with_columns(label=pl.when(kept).then("label").otherwise(pl.lit(otherwise))).drop("right")
 
 
+@pytest.mark.slow
 def test_late_labels_of_the_models_errors_leave_the_estimate_alone(drawn, audit):
     sheet = drawn().drop("right")
     errors = TRUTH.filter(~RIGHT).drop("right")
@@ -42,11 +43,13 @@ def test_late_labels_of_the_models_errors_leave_the_estimate_alone(drawn, audit)
     assert pl.read_parquet("audit/rows.parquet")["weight"].sum() == pytest.approx(6000, rel=0.15)
 
 
+@pytest.mark.slow
 def test_with_every_row_labelled_too_each_counts_once(drawn, audit):
     result = audit("data.parquet", labels=[drawn().drop("right"), TRUTH.drop("right")])
     assert (result.accuracy, pl.read_parquet("audit/rows.parquet")["weight"].sum()) == (RIGHT.mean(), 6000)
 
 
+@pytest.mark.slow
 def test_a_comparisons_sheet_stands_for_no_other_row_without_a_sample_too(audit):
     partly = ROWS.with_columns(label=pl.when(pl.int_range(pl.len()) < 900).then("label"))
     picked = TRUTH[900:].filter(~pl.col("right")).select("id", "label", comparison=pl.lit("c1"))
@@ -55,6 +58,7 @@ def test_a_comparisons_sheet_stands_for_no_other_row_without_a_sample_too(audit)
     assert result.counts.late == picked.height
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("written", [None, "?", "not sure"])
 def test_errors_that_are_left_blank_meet_no_rule(drawn, audit, written):
     sheet = only(drawn(), pl.col("right"), written)
@@ -64,6 +68,7 @@ def test_errors_that_are_left_blank_meet_no_rule(drawn, audit, written):
     assert ("labels_missing",) in checks(result)
 
 
+@pytest.mark.slow
 def test_a_sheet_that_was_sorted_and_then_left_meets_no_rule(drawn, audit):
     sheet = only(drawn().sort("id"), pl.int_range(pl.len()) < 400)
     result = audit("data.parquet", labels=sheet, require="accuracy>=80%")
@@ -71,6 +76,7 @@ def test_a_sheet_that_was_sorted_and_then_left_meets_no_rule(drawn, audit):
     assert "They keep accuracy undecided" in next(f.message for f in result.findings if f.check == "labels_missing")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("filled", "risk"), [(400, 0.001), (500, 0.01), (600, 0.05)])
 @pytest.mark.parametrize("rest", ["blank", "deleted"])
 def test_a_sheet_that_is_still_being_filled_is_an_interim_look(drawn, audit, filled, risk, rest):
@@ -84,11 +90,13 @@ def test_a_sheet_that_is_still_being_filled_is_an_interim_look(drawn, audit, fil
     assert pooled.requirements[0].low == pytest.approx(result.requirements[0].low)
 
 
+@pytest.mark.slow
 def test_one_skipped_row_is_a_note(drawn, audit):
     result = audit("data.parquet", labels=only(drawn(), pl.int_range(pl.len()) != 7), require="accuracy>=85%")
     assert (result.verdict, ("labels_missing",) in checks(result, "info")) == ("pass", True)
 
 
+@pytest.mark.slow
 def test_a_row_that_fits_no_class_is_an_error_and_no_blank(drawn, audit):
     sheet = drawn()
     result = audit("data.parquet", labels=only(sheet, pl.int_range(pl.len()) >= 3, "(no class fits)"))
@@ -96,6 +104,7 @@ def test_a_row_that_fits_no_class_is_an_error_and_no_blank(drawn, audit):
     assert (result.verdict, result.counts.missing) == ("pass", 0)
 
 
+@pytest.mark.slow
 def test_a_later_round_is_judged_more_strictly(drawn, audit):
     first = drawn(rows=300).drop("right")
     first.write_parquet("first.parquet")
@@ -106,6 +115,7 @@ def test_a_later_round_is_judged_more_strictly(drawn, audit):
     assert [rule.confidence for rule in rules] == [0.95, 0.99]
 
 
+@pytest.mark.slow
 def test_a_history_knows_that_the_rows_had_fewer_labels(audit, tmp_path):
     for rows in (500, 900):
         partly = ROWS.with_columns(label=pl.when(pl.int_range(pl.len()) < rows).then("label"))
@@ -115,6 +125,7 @@ def test_a_history_knows_that_the_rows_had_fewer_labels(audit, tmp_path):
     assert command("verify", result.folder).status == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampled", [False, True])
 def test_the_models_own_answers_are_no_labels(drawn, audit, sampled):
     own = TRUTH.select("id", label=ANSWERS)
@@ -148,6 +159,7 @@ def test_sample_replaces_only_its_untouched_sheet(drawn, baseline, here, name):
     assert (sample(), (here / name).read_bytes()) == (2, before)
 
 
+@pytest.mark.slow
 def test_classes_that_vanish_together_are_found_though_each_is_small(here):
     def rows(size, seed):
         rng = np.random.default_rng(seed)

@@ -111,6 +111,7 @@ def test_numbers_ids_and_addresses_are_no_subject(audit, noise):
     assert not audit(month.with_columns(text=pl.format(noise + "{}", pl.int_range(600), "text")).drop("label")).topics
 
 
+@pytest.mark.slow
 def test_a_burst_a_template_and_another_mix_are_no_subject(audit):
     month, first = written(1000, 5), pl.int_range(1000) < 100
     burst = audit(month.with_columns(text=pl.when(first).then(pl.lit("gateway timed out")).otherwise("text")))
@@ -137,6 +138,7 @@ def test_the_keyword_that_a_model_leans_on_is_a_weak_subject_also_in_folds(audit
     assert not any(each.check == "new_topic" for each in result.findings)
 
 
+@pytest.mark.slow
 def test_redaction_shows_no_words_and_a_baseline_without_texts_says_so(audit, here):
     month = with_words(written(1000, 5), range(40), "solar ")
     result = audit(month, redact=True, history="history")
@@ -149,6 +151,7 @@ def test_redaction_shows_no_words_and_a_baseline_without_texts_says_so(audit, he
     assert "no texts" in next(each.reason for each in blind.checks if each.check == "new_topic")
 
 
+@pytest.mark.slow
 def test_the_history_knows_a_subject_again(audit, here):
     weeks = [("", 0), ("solar panels ", 30), ("solar ", 60), ("crypto ", 40)]
     results = [
@@ -167,7 +170,7 @@ def test_the_history_knows_a_subject_again(audit, here):
 
 
 def test_a_subject_found_in_a_sample_is_marked_in_every_row_whatever_their_order(audit, monkeypatch):
-    monkeypatch.setattr(search, "MOST_TEXTS", 500)
+    monkeypatch.setattr(search, "MAX_TEXTS", 500)
     month = with_words(written(3000, 5), range(0, 3000, 10), "solar ")
     forwards, backwards = audit(month), audit(month.reverse(), "backwards")
     assert marked(forwards) >= set(range(0, 3000, 10)) and forwards.topics == backwards.topics

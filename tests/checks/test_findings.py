@@ -132,6 +132,7 @@ def test_too_few_rows_are_inconclusive(audit, rows, options, verdict):
     assert audit(clean(rows, 3), **options).verdict == verdict
 
 
+@pytest.mark.slow
 def test_classes_without_enough_rows_are_untestable_and_can_be_critical(audit, tmp_path):
     calibration = clean(900, 2).filter((pl.col("label") != "other") | (ROW.over("label") < 4))
     folder = auditor.calibrate(calibration, reference=clean(900, 1), out=tmp_path / "few", **LOGGED)
@@ -148,6 +149,7 @@ def test_classes_without_enough_rows_are_untestable_and_can_be_critical(audit, t
     assert 'Did you mean "cards"' in str(caught.value)
 
 
+@pytest.mark.slow
 def test_severity_and_waivers(audit):
     data, today = swapped(900, 3), date.today()
     quiet = dict.fromkeys(
@@ -201,6 +203,7 @@ def test_a_pass_by_policy_does_not_say_that_nothing_was_found(audit):
     assert (result.verdict, result.summary.split(",")[0]) == ("pass", "There are findings")
 
 
+@pytest.mark.slow
 def test_texts_that_fit_less_clearly_are_found_with_or_without_labels(audit):
     labels, vectors = draw(1200, 3)
     vectors[:, :6] -= 0.5 * np.eye(6)[labels]
@@ -209,6 +212,7 @@ def test_texts_that_fit_less_clearly_are_found_with_or_without_labels(audit):
         assert ("credibility_shift",) in checks(audit(each))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("predictors", ["knn/clustered", "opt-entmax"])
 def test_predictors_that_spend_calibration_rows_keep_the_promise_and_catch_a_swap(audit, tmp_path, predictors):
     options = {"reference": clean(900, 1), "predictors": predictors, "out": tmp_path / "b", **LOGGED}

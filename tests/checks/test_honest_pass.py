@@ -31,6 +31,7 @@ def causes(result):
     return [story.cause for story in result.stories if story.severity != "info"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dropped", [[], ["text"]])
 def test_fallback_logits_fail_as_a_fault_of_the_data(here, dropped):
     rows, calibration = zeroed(clean(1000, 3)).drop(dropped), clean(1000, 2).drop(dropped)
@@ -49,6 +50,7 @@ def test_a_fallback_text_is_quoted_with_its_count(audit, redact, quoted):
     assert ("600 of 1,200 rows" in result.stories[0].seen, "ERROR: timeout" in result.stories[0].seen) == (True, quoted)
 
 
+@pytest.mark.slow
 def test_every_row_ten_times_warns_and_keeps_its_interval(audit, here):
     once, tenfold = audit(clean(400, 4)), audit(pl.concat([clean(400, 4)] * 10))
     assert (once.verdict, tenfold.verdict, checks(tenfold)) == ("pass", "warn", {("repeated_rows",)})
@@ -57,6 +59,7 @@ def test_every_row_ten_times_warns_and_keeps_its_interval(audit, here):
     assert ("repeated_rows",) in checks(auditor.audit(pl.concat([clean(400, 4)] * 10), **ALONE))
 
 
+@pytest.mark.slow
 def test_texts_that_repeat_by_nature_are_no_finding_in_a_larger_file(here):
     def traffic(rows, seed):
         """A third of the rows are drawn from the same 2,000 common ones, of which none is frequent."""
@@ -68,6 +71,7 @@ def test_texts_that_repeat_by_nature_are_no_finding_in_a_larger_file(here):
     assert ("repeated_rows",) not in checks(result)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("broken", ["logits", "embedding"])
 def test_a_model_or_sets_that_say_nothing_are_inconclusive(here, broken):
     def rows(seed):
@@ -126,12 +130,14 @@ def test_a_small_class_vanishes_while_another_grows(here):
     assert ("class_vanished", "other") in checks(result)
 
 
+@pytest.mark.slow
 def test_labels_that_are_the_models_own_answers(audit, here):
     rows = clean(900, 3)
     copied = rows.with_columns(label=pl.Series(CLASSES).gather(answers(rows)))
     assert checks(audit(copied)) == checks(auditor.audit(copied, **ALONE)) == {("too_good",)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("bias", "found", "statuses"), [(0, set(), [4, 0, 0]), (9, {"predictions_shifted"}, [4, 0, 1])]
 )

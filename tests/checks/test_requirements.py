@@ -90,6 +90,7 @@ def test_every_metric_has_clopper_pearsons_bounds_and_the_reports_own_figure(aud
     assert result.requirements[-1].at_approval > 0.8
 
 
+@pytest.mark.slow
 def test_broken_needs_proof_among_all_rules_and_the_labels_asked_for_decide(audit):
     month = clean(600, 3).with_columns(
         label=pl.when(pl.int_range(pl.len()) % 25 == 0).then(pl.lit("cards")).otherwise("label")
@@ -106,6 +107,7 @@ def test_broken_needs_proof_among_all_rules_and_the_labels_asked_for_decide(audi
     assert recall(*others, months=1 + math.ceil(among_many.labels_needed / 600)).status == "broken"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "verdict"),
     [
@@ -122,6 +124,7 @@ def test_a_rule_sets_the_verdict_in_every_mode(audit, here, rule, verdict):
     assert auditor.audit(clean(600, 4), require=rule, no_pdf=True, **LOGGED).verdict == verdict
 
 
+@pytest.mark.slow
 def test_rules_take_waivers_severities_and_junit_cases(audit):
     rules, waiver = (
         ["recall[cards]>=0.999", "precision[cards]>=0.999"],

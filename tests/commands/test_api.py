@@ -138,6 +138,7 @@ def test_a_table_may_be_given_again_as_a_parquet_file(audit, here):
     assert command("verify", audit(MONTH).folder, "--data", "month.parquet").status == 0
 
 
+@pytest.mark.slow
 def test_labels_and_reference_rows_in_memory_are_verified_too(here):
     data, labels, reference = MONTH.drop("label"), MONTH.select("id", "label"), clean(300, 1)
     result = auditor.audit(data, labels=labels, reference=reference, no_pdf=True, **LOGGED)

@@ -48,6 +48,7 @@ def test_exit_statuses(run, data, verdict, statuses):
     assert runs[0].out.startswith(verdict)
 
 
+@pytest.mark.slow
 def test_a_settings_file_makes_the_whole_command(here):
     (here / "job").mkdir()
     for name, data in {
@@ -169,6 +170,7 @@ def test_other_files_and_an_edited_sheet_outlive_the_next_run(run, here):
     assert [path.read_text() for path in (here / "audit").glob("earlier/*/review.xlsx")] == ["a day's work"]
 
 
+@pytest.mark.slow
 def test_report_renders_the_same_again_and_adds_the_pdf(run, here):
     run(swapped(200, 4))
     html = (here / "audit/report.html").read_bytes()
@@ -191,6 +193,7 @@ def test_explain_any_row(run, here):
     assert command("explain", "audit", plain["id"], "--data", "moved.parquet").out == told.out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trusted", [[], ["--calibration", "held.parquet"]])
 def test_redact_keeps_text_out_of_every_file(here, trusted):
     swapped(300, 4).write_parquet("data.parquet")
@@ -221,6 +224,7 @@ def test_help_loads_no_heavy_library():
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
 
 
+@pytest.mark.slow
 def test_only_what_an_earlier_run_wrote_is_replaced(run, here):
     (here / "audit/folds").mkdir(parents=True)
     (here / "audit/report.pdf").write_text("mine")

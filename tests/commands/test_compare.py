@@ -50,6 +50,7 @@ def test_the_tests_are_mcnemars_and_the_interval_is_the_score_interval(lost, gai
     assert flips.p_drop == pytest.approx(binomtest(lost, lost + gained, alternative="greater").pvalue if lost else 1)
 
 
+@pytest.mark.slow
 def test_the_four_verdicts_and_their_exit_statuses(audit, here):
     good, poor = audit(MONTH, "good"), audit(blurred(MONTH, 3), "poor")
     status, found = compared(poor, good)
@@ -67,6 +68,7 @@ def test_the_four_verdicts_and_their_exit_statuses(audit, here):
     assert "from another command" in command("compare", good.folder, poor.folder, "--out", good.folder).err
 
 
+@pytest.mark.slow
 def test_a_comparison_verifies_after_its_audits_were_replaced_and_moved_with_it(audit, here):
     compared(audit(blurred(MONTH, 3), "poor"), audit(MONTH, "good"))
     audit(blurred(MONTH, 3, seed=1), "good")
@@ -79,6 +81,7 @@ def test_a_comparison_verifies_after_its_audits_were_replaced_and_moved_with_it(
     assert command("verify", "archive/compared").status == 4
 
 
+@pytest.mark.slow
 def test_a_rise_in_accuracy_does_not_excuse_a_fallen_class_or_a_broken_rule(audit, here):
     old = audit(blurred(MONTH, 7), "old", require="recall[login]>=50%")
     new = audit(blurred(MONTH, 0, bias=-13 * np.eye(6)[2]), "new", require="recall[login]>=50%")
@@ -88,6 +91,7 @@ def test_a_rise_in_accuracy_does_not_excuse_a_fallen_class_or_a_broken_rule(audi
     assert found["rules"][0]["after"]["status"] == "broken" and Path("compared/report.pdf").stat().st_size
 
 
+@pytest.mark.slow
 def test_rows_are_paired_by_id_and_other_rows_are_refused(audit, here):
     first = audit(MONTH, "first")
     assert compared(first, audit(MONTH.reverse(), "reversed"))[1]["lost"] == 0
@@ -106,6 +110,7 @@ def test_a_burst_of_one_row_proves_nothing(audit, here):
     assert compared(audit(rows.with_columns(logits=wrong), "old"), audit(rows, "new"))[1]["verdict"] != "better"
 
 
+@pytest.mark.slow
 def test_classes_may_be_renamed_or_dropped(audit, here):
     def under(classes, **options):
         columns = [CLASSES.index(name.removeprefix("new ")) for name in classes]
@@ -128,6 +133,7 @@ def test_two_files_of_one_large_class_are_not_the_same_rows_for_agreeing_by_chan
     assert (status, error.values["differs"]) == (2, "labels")
 
 
+@pytest.mark.slow
 def test_weights_count_and_labelling_the_listed_rows_gives_the_exact_change(audit, here):
     models = [blurred(MONTH, 2.5), MONTH]
     right = [
@@ -168,6 +174,7 @@ def test_page_one_and_the_history_show_the_lineage(audit, baseline, here):
         auditor.calibrate(clean(900, 7), supersedes=baseline, **LOGGED)
 
 
+@pytest.mark.slow
 def test_rows_chosen_for_being_suspect_do_not_pass_for_calibration_rows(audit, baseline, here):
     blurred(MONTH, 2).write_parquet("month.parquet")
     folder = audit("month.parquet").folder

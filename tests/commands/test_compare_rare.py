@@ -63,6 +63,7 @@ def sampled(audit, baseline, here):
     return run
 
 
+@pytest.mark.slow
 def test_a_candidate_that_never_answers_a_rare_class_is_not_approved_and_the_sheet_shows_it_worse(sampled):
     old, new = model(4), model(0, bias=NEVER_BILLING)
     given_up = set(MONTH["id"].filter(answers(old) == "billing"))
@@ -79,6 +80,7 @@ def test_a_candidate_that_never_answers_a_rare_class_is_not_approved_and_the_she
     )
 
 
+@pytest.mark.slow
 def test_a_candidate_that_gives_up_only_wrong_answers_is_cleared_by_the_sheet(sampled):
     wrongly = (MONTH["label"] != "billing").to_numpy() & (np.arange(MONTH.height) % 8 == 0)
     old, new = model(0, bias=np.outer(wrongly, -NEVER_BILLING)), model()
@@ -109,6 +111,7 @@ def test_a_class_that_is_merged_or_dropped_stands_in_the_way(audit, here, label_
     assert [(each["label"], each["reason"]) for each in found["uncleared"]] == [("billing", reason)]
 
 
+@pytest.mark.slow
 def test_a_met_rule_may_not_become_untested_or_lose_its_rows(audit, here):
     month, rule = model(rows=MONTH.head(1500)), "accuracy>=85%"
     old = audit(month, "old", require=rule)

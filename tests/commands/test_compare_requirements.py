@@ -35,6 +35,7 @@ def compared(old, new):
     return done.status, json.loads(Path("compared/comparison.json").read_text())
 
 
+@pytest.mark.slow
 def test_a_stricter_threshold_that_misses_an_undecided_rule_is_not_approved(at_threshold):
     rule = f"recall[fraud]>={36 / len(FRAUDS):.3f}"
     old, new = at_threshold(finding(38), rule), at_threshold(finding(34), rule)
@@ -51,6 +52,7 @@ def test_a_stricter_threshold_that_misses_an_undecided_rule_is_not_approved(at_t
     assert (change["before"], change["after"]) == pytest.approx((38 / len(FRAUDS), 34 / len(FRAUDS)))
 
 
+@pytest.mark.slow
 def test_a_drop_that_keeps_the_target_is_at_risk_once_it_leans(at_threshold):
     rule = f"recall[fraud]>={33 / len(FRAUDS):.3f}"
     old = at_threshold(finding(38), rule)
@@ -59,6 +61,7 @@ def test_a_drop_that_keeps_the_target_is_at_risk_once_it_leans(at_threshold):
     assert risks == ["leaning", None]
 
 
+@pytest.mark.slow
 def test_a_proven_gain_is_better_and_a_proven_drop_worse(at_threshold):
     rule = "recall[fraud]>=70%"
     strict, loose = at_threshold(finding(14), rule), at_threshold(finding(21), rule)
@@ -67,6 +70,7 @@ def test_a_proven_gain_is_better_and_a_proven_drop_worse(at_threshold):
     assert compared(loose, strict)[0] == 1
 
 
+@pytest.mark.slow
 def test_a_proven_drop_in_precision_is_worse_though_recall_rises(at_threshold):
     rule = "precision[fraud]>=60%"
     old, new = at_threshold(finding(20), rule), at_threshold(finding(34), rule)
@@ -75,6 +79,7 @@ def test_a_proven_drop_in_precision_is_worse_though_recall_rises(at_threshold):
     assert [change["before"], change["after"]] == pytest.approx([each.requirements[0].estimate for each in (old, new)])
 
 
+@pytest.mark.slow
 def test_unlabelled_rows_that_could_lose_a_rule_head_the_sheet(at_threshold):
     rows = MONTH.with_columns(label=pl.when(pl.int_range(pl.len()) < 400).then("label"))
     rule, low, high = "recall[fraud]>=50%", finding(24), finding(19)
@@ -89,6 +94,7 @@ def test_the_same_model_is_no_worse_however_few_rows_a_rule_has(at_threshold):
     assert compared(audit, audit)[1]["verdict"] == "no_worse"
 
 
+@pytest.mark.slow
 def test_a_drop_in_one_slice_of_a_multi_label_rule_is_found(audit_tags, here):
     rows, rule = tagged(2000, 3), "recall[hate]>=85% by channel"
     hidden = (pl.col("channel") == "app") & (pl.int_range(pl.len()) % 3 == 0)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pytest
 
 import auditor
 from auditor.core.errors import MissingOptions
@@ -75,6 +76,7 @@ def offering_places():
     }
 
 
+@pytest.mark.slow
 def test_every_offered_command_runs(tmp_path, monkeypatch):
     reached, make = set(), MissingOptions.__init__
 

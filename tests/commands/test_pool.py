@@ -63,6 +63,7 @@ def test_an_added_rule_is_judged_too_and_verify_recomputes_it(quarter, here, rul
     assert command("verify", "q1").status == 1
 
 
+@pytest.mark.slow
 def test_a_broken_month_is_not_hidden_by_the_others(audit, pool):
     good = audit(clean(9000, 21), out="good", require="accuracy>=88%", period="2026-01")
     bad = audit(swapped(400, 22), out="bad", require="accuracy>=88%", period="2026-02")
@@ -71,6 +72,7 @@ def test_a_broken_month_is_not_hidden_by_the_others(audit, pool):
     assert "broken in 2026-02" in statement.summary
 
 
+@pytest.mark.slow
 def test_a_partly_labelled_month_weighs_as_its_rows_do(audit, pool):
     large, small = swapped(4000, 21), clean(400, 22)
     partly = large.with_columns(label=pl.when(pl.int_range(pl.len()) < 400).then("label"))
@@ -184,6 +186,7 @@ def test_rows_that_were_reordered_and_lost_their_ids_are_still_known(audit, pool
         pool([first, audit(again.drop(dropped), out="second", period=period)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("digits", [2, 3, 4])
 def test_scores_that_are_equal_by_chance_are_no_shared_rows(pool, digits):
     def month(seed):
@@ -194,6 +197,7 @@ def test_scores_that_are_equal_by_chance_are_no_shared_rows(pool, digits):
     assert pool(audits).rows == 3000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("names", "missing"),
     [(("2026-01", "2026-03"), "2026-02"), (("log_202512", "log_202602"), "2026-01"), (("may", "july"), "June")],
@@ -206,6 +210,7 @@ def test_a_gap_between_files_is_found_by_their_names_and_a_pattern_is_expanded(a
     assert (statement.verdict, statement.gaps) == ("warn", [f"There is no audit of {missing}."])
 
 
+@pytest.mark.slow
 def test_a_redacted_statement_withholds_the_slices_that_only_a_plain_audit_has(audit, pool):
     rule = "accuracy>=50% by channel"
     shifted = clean(600, 22).with_columns(channel=pl.when(pl.int_range(pl.len()) < 3).then("text").otherwise("channel"))

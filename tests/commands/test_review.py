@@ -168,6 +168,7 @@ def test_a_sheet_or_data_that_no_longer_fits_is_refused(audited, audit):
     assert command("review", "audit", "filled.xlsx", "--data", "moved.parquet").status == 0
 
 
+@pytest.mark.slow
 def test_a_sheet_fits_the_same_audit_run_again_with_a_baseline_of_its_own(here):
     DATA.write_parquet("may.parquet")
     clean(400, 2).write_parquet("trusted.parquet")

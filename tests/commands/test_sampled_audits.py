@@ -51,6 +51,7 @@ def test_the_sheet_is_blind_and_the_same_each_time_in_any_row_order(sample, here
     assert_frame_equal(pl.read_parquet("again.parquet"), sheet)
 
 
+@pytest.mark.slow
 def test_rows_chosen_for_a_small_class_decide_what_even_ones_cannot(sample, audit):
     requirements = []
     for name, options in {"chosen.parquet": ["--require", RULE], "even.parquet": []}.items():
@@ -66,6 +67,7 @@ def test_rows_chosen_for_a_small_class_decide_what_even_ones_cannot(sample, audi
     )
 
 
+@pytest.mark.slow
 def test_a_rule_on_accuracy_keeps_its_labels_and_leaves_a_small_class_its_own(sample, audit):
     rules, both = [RULE, "accuracy>=80%"], []
     for name, options in {"chosen.parquet": ["--require", rules[0], "--require", rules[1]], "even.parquet": []}.items():
@@ -77,6 +79,7 @@ def test_a_rule_on_accuracy_keeps_its_labels_and_leaves_a_small_class_its_own(sa
     assert accuracy.high - accuracy.low < 1.25 * (even_accuracy.high - even_accuracy.low)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["sheet.xlsx", "sheet.csv", "sheet.parquet"])
 def test_a_filled_sheet_of_each_format_gives_the_weighted_figures_and_verifies(sample, audit, here, name):
     sample("plain.parquet", "--require", RULE)
@@ -110,6 +113,7 @@ def test_a_filled_sheet_of_each_format_gives_the_weighted_figures_and_verifies(s
     assert command("verify", "audit", "--labels", "other.parquet").status == 1
 
 
+@pytest.mark.slow
 def test_no_labelled_row_is_drawn_again_and_all_labels_together_stand_for_the_file(sample, audit):
     """The data has labels, as numbers, on just the rows that the model gets wrong."""
     numbers = TRUTH["label"].replace_strict(CLASSES, range(6))
@@ -129,6 +133,7 @@ def test_no_labelled_row_is_drawn_again_and_all_labels_together_stand_for_the_fi
         audit("data.parquet", labels="second.parquet")
 
 
+@pytest.mark.slow
 def test_blanks_are_counted_and_skipping_the_hard_rows_is_caught(sample, audit):
     sample(rows=900)
     sheet = fill("sheet.parquet")
@@ -170,6 +175,7 @@ def test_labels_that_do_not_fit_are_refused(sample, audit, change, kind):
         audit("data.parquet", labels=change(fill("sheet.parquet")))
 
 
+@pytest.mark.slow
 def test_a_plain_file_of_ids_and_labels_gives_the_audit_of_the_joined_file(audit, here):
     rows = swapped(600, 4)
     labels = pl.concat([rows, rows.head(5)]).select(ID="id", Intent="label").reverse()
@@ -190,6 +196,7 @@ def escalated():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("design", [{"weight_column": "w"}, {"stratum_column": "queue"}])
 @pytest.mark.parametrize("mode", ["baseline", "folds"])
 def test_a_declared_design_gives_the_whole_files_figures(audit, here, design, mode):
@@ -210,6 +217,7 @@ def test_a_labelled_row_needs_a_weight_above_zero(audit, weight):
     assert refusal.value.values["id"].values == ["s3-8"]
 
 
+@pytest.mark.slow
 def test_a_stratum_without_labels_is_inconclusive(audit):
     result = audit(
         escalated().with_columns(label=pl.when(pl.col("queue") == "rest").then("label")), stratum_column="queue"
@@ -221,6 +229,7 @@ def test_a_stratum_without_labels_is_inconclusive(audit):
     )
 
 
+@pytest.mark.slow
 def test_a_heavy_stratum_that_was_not_drawn_for_a_class_still_widens_its_bounds(audit):
     """Of the rows that the model takes for billing, only escalated ones have labels."""
     rows = escalated()
@@ -241,6 +250,7 @@ def test_a_csv_sheet_runs_no_formula(sample, audit, here):
     assert audit("data.parquet", labels="sheet.csv").counts.labelled == 60
 
 
+@pytest.mark.slow
 def test_a_review_of_a_sampled_audit_keeps_the_joined_labels_and_weights(sample, audit, here):
     sample()
     sheet = fill("sheet.parquet")
@@ -265,6 +275,7 @@ def test_joined_labels_that_replace_the_datas_own_give_no_pass(audit):
     )
 
 
+@pytest.mark.slow
 def test_a_false_design_and_a_slice_without_labels_are_inconclusive(audit):
     assert audit(escalated(), stratum_column="channel").verdict == "inconclusive"
     rows = clean(1800, 4).with_columns(label=pl.when(pl.col("channel") != "mail").then("label"))
@@ -275,6 +286,7 @@ def test_a_false_design_and_a_slice_without_labels_are_inconclusive(audit):
     )
 
 
+@pytest.mark.slow
 def test_ids_that_find_other_rows_are_refused_and_the_printed_command_works(sample, here):
     rows = UNLABELLED_ROWS.drop("id").with_columns(ticket=pl.int_range(pl.len()).reverse())
     rows.write_parquet("data.parquet")
@@ -295,6 +307,7 @@ def test_an_even_draw_does_not_advise_a_run_without_rules(sample):
     assert ("drawn uniformly" in told.out, "--require" in told.out) == (True, False)
 
 
+@pytest.mark.slow
 def test_a_fresh_sample_of_the_same_rows_is_no_amendment(audit, tmp_path):
     for part in (0, 1):
         labels = clean(1200, 4).filter(pl.int_range(pl.len()) % 2 == part).select("id", "label")

@@ -154,6 +154,7 @@ def test_a_space_in_which_knn_is_weak_is_passed_over():
     assert tuner.without_weak_knn(weak + sound) == sound
 
 
+@pytest.mark.slow
 def test_tuned_predictors_hold_their_coverage_where_the_tuning_rows_would_not():
     """No score knows anything here, so whatever wins does so by luck, which its own rows then repeat."""
     rng, settings = np.random.default_rng(0), resolve(make_settings({"predictors": "knn/pooled", "alpha": 0.3}))
@@ -199,6 +200,7 @@ def test_what_cannot_work_is_refused_before_encoding(tmp_path, monkeypatch, give
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_model_is_encoded_once_and_its_tuned_layer_gives_the_same_scores_in_a_baseline(tmp_path, monkeypatch):
     rng, topics = np.random.default_rng(0), {"cold": "snow ice frost wind", "hot": "sun sand heat wind"}
 

@@ -90,6 +90,7 @@ def test_forged_rows_are_a_fault(printed, here):
     assert "rows of rows.parquet differ" in command("verify", "audit").out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mended_name", [False, True])
 def test_a_tampered_history_entry_is_a_fault_and_a_moved_history_can_be_named(audit, here, mended_name):
     audit(clean(200, 5), history="history", out="first")
@@ -107,6 +108,7 @@ def test_a_tampered_history_entry_is_a_fault_and_a_moved_history_can_be_named(au
     assert command("verify", "audit", "--history", "copy").out.startswith("VERIFIED")
 
 
+@pytest.mark.slow
 def test_rendering_again_keeps_the_original_and_still_verifies(printed, here, monkeypatch):
     original = (here / "audit/report.html").read_bytes()
     monkeypatch.setattr(ReportView, "title", "A later release's title")
@@ -121,6 +123,7 @@ def test_rendering_again_keeps_the_original_and_still_verifies(printed, here, mo
     assert command("verify", "audit", "--expect", printed).status == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("gone", "options"),
     [
@@ -157,6 +160,7 @@ def fill_in(path, head):
     book.save(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("blind", [False, True])
 def test_the_review_sheet_may_be_filled_in_place_but_not_exchanged(here, audit, blind):
     swapped(200, 4).write_parquet("data.parquet")
@@ -168,6 +172,7 @@ def test_the_review_sheet_may_be_filled_in_place_but_not_exchanged(here, audit, 
     assert command("verify", "audit").status == 1
 
 
+@pytest.mark.slow
 def test_a_comparisons_sheet_may_be_filled_in_place_and_is_found_once_the_comparison_is_replaced(here, audit):
     month = clean(300, 4).with_columns(label=pl.when(pl.int_range(pl.len()) < 100).then("label"))
     month.write_parquet("old.parquet")

@@ -94,6 +94,7 @@ def test_every_predictor_holds_its_coverage():
             assert by_class.min() > 0.87, predictor.name
 
 
+@pytest.mark.slow
 def test_clusters_join_like_classes_and_each_holds_its_coverage():
     """Scores are uniform, so a threshold gives the coverage exactly. The last ten classes are too rare to cluster."""
     rng = np.random.default_rng(0)

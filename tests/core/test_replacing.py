@@ -59,6 +59,7 @@ def test_predict_keeps_a_copy_of_an_earlier_releases_output(predict, here):
     assert [path.read_bytes() for path in here.glob("*.kept")] == [stored.read_bytes()]
 
 
+@pytest.mark.slow
 def test_every_replaced_audit_is_kept_whole_and_verifies(here):
     clean(300, 2).write_parquet("held.parquet")
     sources = [
@@ -86,6 +87,7 @@ def test_a_folder_that_has_lost_its_hidden_files_is_kept_too(here):
     assert [visible(kept) for kept in (here / "audit/earlier").iterdir()] == [before]
 
 
+@pytest.mark.slow
 def test_a_run_reads_none_of_the_audits_that_are_kept(audit, monkeypatch):
     for seed in (4, 5, 6):
         audit(clean(60, seed))
@@ -95,6 +97,7 @@ def test_a_run_reads_none_of_the_audits_that_are_kept(audit, monkeypatch):
     assert opened and not [path for path in opened if "earlier" in path.parts]
 
 
+@pytest.mark.slow
 def test_changed_labels_are_counted_against_an_audit_that_was_replaced(audit, here):
     audit(swapped(300, 4), history="history")
     audit(clean(300, 5), history="history")
@@ -107,6 +110,7 @@ def test_report_keeps_a_page_that_was_annotated(audit, here):
     assert [path.read_text() for path in here.glob("audit/report-edited-*.html")] == ["annotated"]
 
 
+@pytest.mark.slow
 def test_export_keeps_an_export_that_was_changed_and_none_that_it_repeats(here):
     export = ["export", tiny_checkpoint(here / "model"), "--out", "export"]
     assert [command(*export).status, command(*export).status, (here / "export/earlier").exists()] == [0, 0, False]
@@ -144,8 +148,8 @@ def test_a_kill_after_any_rename_leaves_the_old_folder_or_the_new(tmp_path, rena
     before = visible(tmp_path / "out")
     script = f"""{KILLED}
 from auditor.core.records.base import Stored
-from auditor.core.store import staged
-with staged(Path(sys.argv[1]), "result.json", Stored, stale=["only-old"]) as draft:
+from auditor.core.store import staged_folder
+with staged_folder(Path(sys.argv[1]), "result.json", Stored, stale=["only-old"]) as draft:
     (draft / "part").mkdir()
     for name in ("part/a", "only-new", "result.json"):
         (draft / name).write_text("new")
@@ -158,6 +162,7 @@ with staged(Path(sys.argv[1]), "result.json", Stored, stale=["only-old"]) as dra
     assert [visible(kept) for kept in (tmp_path / "out/earlier").iterdir()] == [before]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("then", ["run", "verify"])
 def test_the_next_command_recovers_a_baseline_whose_renewal_was_killed(here, then):
     clean(400, 2).write_parquet("held.parquet")

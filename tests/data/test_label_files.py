@@ -170,6 +170,7 @@ def test_a_sample_keeps_its_weights_through_label_studio(audit, baseline, here, 
     assert result.accuracy == pytest.approx(weighted) and abs(weighted - right.mean()) > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["json", "parquet"])
 def test_a_row_for_each_annotator_is_one_row(audit, here, ending):
     month = clean(300, 5)

@@ -217,6 +217,7 @@ def texts(rows):
     return [f"{TEXTS[row % 4]} {TEXTS[row // 4 % 4]} {row}" for row in range(rows)]
 
 
+@pytest.mark.slow
 def test_minus_one_is_asked_about_where_the_labels_make_the_classes(here):
     pl.DataFrame({"text": texts(160), "label": np.resize([-1, 0, 1, 2], 160)}).write_parquet("rows.parquet")
     readings = offered(command(*RUN, "--encoder", tiny_checkpoint(here / "encoder", head=False)))
@@ -257,6 +258,7 @@ def test_rows_of_zeros_are_asked_about_if_the_scores_do_not_tell():
     assert audited(command(*best_class))["label"].null_count() == HAS_NONE.sum()
 
 
+@pytest.mark.slow
 def test_independent_scores_with_one_label_in_every_row_are_asked_about():
     for seed, name in enumerate(["trusted.parquet", "rows.parquet"]):
         rows = clean(400, seed)

@@ -168,6 +168,7 @@ def named(frame, best=None):
     return frame.select("id", "text", "label", logits=pl.Series(cells))
 
 
+@pytest.mark.slow
 def test_named_scores_need_no_classes_and_fit_a_baseline_of_plain_lists(here):
     month = clean(300, 5)
     named(month).write_parquet("month.parquet")

@@ -64,6 +64,7 @@ LAYOUTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_each_split_is_offered_and_read_alone(here, layout):
     write, source = LAYOUTS[layout]
@@ -75,6 +76,7 @@ def test_each_split_is_offered_and_read_alone(here, layout):
     assert command("verify", "audit").status == 0
 
 
+@pytest.mark.slow
 def test_rows_keep_their_numbers_in_the_file_and_other_splits_may_lack_scores(here):
     rows = stacked().drop("id").with_columns(logits=pl.when(split="test").then("logits"))
     rows.write_parquet("data.parquet")

@@ -48,6 +48,7 @@ def model(tmp_path_factory):
     return tiny_checkpoint(tmp_path_factory.mktemp("model"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "second", "redact"), [("question", "answer", []), ("title", "content", ["--redact"])]
 )
@@ -98,6 +99,7 @@ def test_a_missing_header_is_named(here, labels):
     assert offered(refusal) == [] and refusal.kind == "no_header" and FIRSTS[0] not in refusal.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("named", [[], ["--text-column", "messages.content"], ["--text-column", "messages.1.content"]])
 def test_the_users_turn_of_a_chat_is_offered(here, model, named):
     system = [{"role": "system", "content": "You help."}]
@@ -115,6 +117,7 @@ def test_a_turn_may_be_a_list_of_parts(here):
     assert next(dataset.texts()).frame["text"].to_list() == ["hello", "what is this"]
 
 
+@pytest.mark.slow
 def test_a_script_that_the_tokenizer_lacks_is_refused(here, model, monkeypatch):
     encoder = tiny_checkpoint(here / "encoder", head=False)
     monkeypatch.setattr(legibility, "MULTILINGUAL", str(tiny_checkpoint(here / "bytes", "roberta", head=False)))
@@ -140,6 +143,7 @@ def test_score_goes_before_a_rival_key(here, rival):
     assert result()["accuracy"] == pytest.approx(ACCURACY)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("printed", [json.dumps, list])
 def test_keys_of_equal_standing_are_each_offered(here, printed):
     cells = [printed(records(row, final_score=lambda p: p, raw_score=lambda p: (p + 1) / 4)) for row in LOGITS]
@@ -187,6 +191,7 @@ def test_classes_that_share_their_first_token_are_refused(here):
     assert offered(refusal) == [] and refusal.kind == "shared_first_token"
 
 
+@pytest.mark.slow
 def test_log_probabilities_of_several_labels(here):
     rows = tagged(400, 1)
     probabilities = rows["scores"].struct.unnest()

@@ -20,6 +20,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_readmes_example_works_on_a_model_with_more_than_two_classes(here):
     for seed, name in enumerate(("train", "held_out", "march")):
         tickets(300, seed, wrong=20).write_parquet(f"{name}.parquet")
@@ -32,6 +33,7 @@ def test_the_readmes_example_works_on_a_model_with_more_than_two_classes(here):
     assert Path("march/report.pdf").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["tiny", pytest.param(HUB_MODEL, marks=pytest.mark.hub)])
 def test_the_python_page(here, model):
     shutil.copytree(ROOT / "sample_data", "sample_data")

@@ -28,6 +28,7 @@ def run(here, baseline):
     return ["run", "data.parquet", "--baseline", str(baseline), "--out", "audit", "--no-pdf"]
 
 
+@pytest.mark.slow
 def test_a_replaced_baseline_is_kept_where_verify_finds_it(here):
     clean(200, 4).write_parquet("data.parquet")
     for seed in (1, 2, 3):
@@ -38,6 +39,7 @@ def test_a_replaced_baseline_is_kept_where_verify_finds_it(here):
     assert [command("verify", folder).out.split()[0] for folder in (here / "audits").iterdir()] == ["VERIFIED"] * 3
 
 
+@pytest.mark.slow
 def test_a_model_or_calibration_file_replaced_in_place_gets_a_new_audit_folder(here):
     rows = pl.DataFrame({"text": [f"card {'money ' * (row % 40)}{row}" for row in range(100)], "label": [0, 1] * 50})
     folders = set()
@@ -84,7 +86,7 @@ def test_a_folder_that_cannot_be_written_is_refused_before_the_work(run, here, o
 
 def test_no_history_entry_is_left_without_its_report(run, here, monkeypatch):
     def refuse(*_, **__):
-        raise InputError("late")
+        raise InputError("late", "late")
 
     monkeypatch.setattr("auditor.core.store._publish", refuse)
     assert (command(*run, "--history", "history").status, list(here.rglob("run-*.json"))) == (2, [])
@@ -116,6 +118,7 @@ def test_redact_withholds_texts_that_stand_in_the_label_column(here, mode):
     assert leaks == []
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
 @pytest.mark.parametrize("redirection", ["| true", "2>&1 | true", ">&- 2>&-"])
 def test_a_reader_that_has_gone_changes_no_exit_status(run, redirection):

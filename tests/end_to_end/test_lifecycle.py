@@ -6,6 +6,7 @@ import shlex
 from pathlib import Path
 
 import openpyxl
+import pytest
 
 from support.tickets import tickets
 from support.tiny_models import trained_checkpoint
@@ -21,6 +22,7 @@ def fill_in(path, labels):
     book.save(path)
 
 
+@pytest.mark.slow
 def test_a_models_whole_life(here):
     train, march = tickets(300, 1), tickets(2000, 3).with_row_index("id")
     for name, rows in {

@@ -127,6 +127,7 @@ def test_logged_logits_and_embeddings_give_the_models_sets(frozen, here):
     assert sets[1:] == [sets[0]] * 3
 
 
+@pytest.mark.slow
 def test_a_moved_baseline_runs_without_torch_or_the_model(frozen, here):
     shutil.copytree(frozen, "moved")
     tickets(100, 3).write_csv("data.csv")

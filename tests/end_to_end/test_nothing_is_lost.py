@@ -175,6 +175,7 @@ def test_tuning_again_keeps_what_the_user_added_to_the_settings(here):
     assert (frozen["require"], frozen["method"]["max_error"]) == (["accuracy>=80%", "recall[cards]>=50%"], 0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("out", ["confide-audit.toml", "other rules.toml", "team/confide-audit.toml"])
 def test_the_command_that_init_offers_reads_its_file(here, out):
     clean(600, 1).write_parquet("may june.parquet")

@@ -45,6 +45,7 @@ def with_pasted(rows, pasted, cells, *, in_texts=True):
     return rows.with_columns(rows["text"].scatter(range(len(pasted)), pasted)) if in_texts else rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", PASTED)
 def test_no_command_shows_a_piece_of_a_pasted_text(case, here):
     pasted = PASTED[case]

@@ -60,6 +60,7 @@ def test_redacted_audits_that_share_rows_are_still_not_pooled(audit, here):
 LOGGED = ["--logits-column", "logits", "--embedding-column", "embedding", "--classes", ",".join(CLASSES)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("redact", [False, True])
 @pytest.mark.parametrize(
     ("rows", "options"),
@@ -78,6 +79,7 @@ def test_a_redacted_baseline_keeps_no_n_grams_and_only_the_keys_of_its_rows(here
     assert command("run", "trusted.parquet", "--baseline", "baseline", "--no-pdf").status == 2
 
 
+@pytest.mark.slow
 def test_a_redacted_audit_in_folds_keeps_no_hash_or_vector_and_still_explains_a_row(here):
     (rows := clean(400, 1)).write_parquet("rows.parquet")
     for out, redact in {"plain": "--no-redact", "redacted": "--redact"}.items():

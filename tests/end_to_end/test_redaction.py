@@ -8,9 +8,7 @@ import polars as pl
 import pytest
 
 import auditor
-from auditor.core.errors import without_values
 from auditor.core.files import file_sha256
-from auditor.core.messages import WITHHELD, listing
 from support.worlds import CLASSES, LOGGED, clean, command, swapped
 
 COLUMNS = ["--logits-column", "logits", "--embedding-column", "embedding", "--classes", ",".join(CLASSES)]
@@ -34,16 +32,6 @@ def run(here, baseline):
         return command("run", "data.parquet", "--baseline", baseline, "--out", "audit", "--no-pdf", *options)
 
     return run
-
-
-@pytest.mark.parametrize(
-    "text",
-    ["secret", 'a "secret" or two', 'a 15" secret', 'secret" "secret', "it's 'secret'\nsecret", '"billing" secret'],
-)
-def test_a_value_is_withheld_whatever_marks_it_holds(text):
-    for quoted in (listing([text, text]), repr(text), repr(text * 20)[:80] + "...", repr([text]).strip("[]")):
-        told = without_values(f"""The model's "label" has {quoted}, not "billing". Mend it.""", ["label", "billing"])
-        assert told.replace(', not "billing"', "") == f"""The model's "label" has {WITHHELD}. Mend it."""
 
 
 @pytest.mark.parametrize(

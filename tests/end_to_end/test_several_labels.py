@@ -67,6 +67,7 @@ def test_an_open_label_is_left_out_of_its_own_figures_alone(audit_tags):
     assert result.accuracy == pytest.approx((truth == given).all(axis=1).mean())
 
 
+@pytest.mark.slow
 def test_a_label_that_turns_invisible_fails_alone_and_leads_the_report(audit_tags):
     assert audit_tags(tagged(1500, 3), "clean").verdict == "pass"
     result = audit_tags(tagged(1500, 3, invisible=0.4), no_pdf=False, require="recall[*]>=60%")
@@ -80,6 +81,7 @@ def test_a_label_that_turns_invisible_fails_alone_and_leads_the_report(audit_tag
         assert (row.predicted == "none") == ("The model predicts no label" in row.reason)
 
 
+@pytest.mark.slow
 def test_with_many_labels_and_rules_the_signed_part_keeps_to_two_pages(tmp_path):
     world = {"names": class_names(40), "shares": np.full(40, 0.06)}
     worse = tagged(1200, 3, apart=1.5, **world)
@@ -90,6 +92,7 @@ def test_with_many_labels_and_rules_the_signed_part_keeps_to_two_pages(tmp_path)
     assert all(name in Page(result).text.partition("All labels")[2] for name in world["names"])
 
 
+@pytest.mark.slow
 def test_each_label_keeps_its_coverage_and_a_rare_one_is_always_on_the_shortlist(tmp_path):
     shares = np.array([0.3, 0.2, 0.1, 0.1, 0.001])
     trusted = {"calibration": tagged(3000, 2, shares=shares), "reference": tagged(500, 1, shares=shares)}
@@ -155,6 +158,7 @@ def test_logged_lists_are_judged_in_place_of_the_models_own(audit_tags):
     assert (as_table(table_of(result)["logged_prediction"]) == served).all()
 
 
+@pytest.mark.slow
 def test_auto_keeps_each_rule_and_names_the_label_that_it_cannot_serve(tmp_path):
     shares = np.array([0.3, 0.2, 0.1, 0.1, 0.003])
     options = {"threshold": ["auto", "threat=0.3"], "require": "precision[*]>=85%", **LOGGED}
@@ -166,12 +170,14 @@ def test_auto_keeps_each_rule_and_names_the_label_that_it_cannot_serve(tmp_path)
     assert len(result.cautions) == 1 and TAGS[4] in result.cautions[0]
 
 
+@pytest.mark.slow
 def test_auto_sets_one_cut_for_a_rule_over_all_labels(tmp_path):
     options = {"threshold": "auto", "require": "recall>=95%", **LOGGED}
     result = auditor.audit(tagged(4000, 3), calibration=tagged(4000, 2), **options, out=tmp_path, no_pdf=True)
     assert len(set(result.thresholds.values())) == 1 and 0.95 <= result.micro.recall < 0.99
 
 
+@pytest.mark.slow
 def test_a_guard_keeps_a_labels_rows_from_passing_unseen(tmp_path):
     options = {"max_error": 0.2, "require": "automation_miss[hate]<=4%", **LOGGED}
     result = auditor.audit(tagged(6000, 3), calibration=tagged(6000, 2), **options, out=tmp_path, no_pdf=True)

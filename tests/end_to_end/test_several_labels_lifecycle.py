@@ -40,6 +40,7 @@ def fill(path, truth, rows=None):
     book.save(path)
 
 
+@pytest.mark.slow
 def test_one_sheet_serves_every_label_however_it_is_filled_in(approved, here):
     rows = posts(4000, 3)
     truth = dict(rows.select("id", "labels").rows())
@@ -123,6 +124,7 @@ def test_a_row_is_explained_and_the_audit_verifies(approved, here, folded):
     assert command("verify", "a").out.startswith("VERIFIED")
 
 
+@pytest.mark.slow
 def test_months_add_up_in_a_history_and_a_statement(approved, here):
     months = [posts(400, 10 + month) for month in range(3)]
     audits = [
@@ -165,6 +167,7 @@ THEIRS = ["HATE_SPEECH", "SELF_HARM", "spam", "VIOLENCE", "sexual"]
 RENAMED = dict(zip(NAMES, THEIRS, strict=True))
 
 
+@pytest.mark.slow
 def test_a_better_service_under_other_names_is_approved(approved, here):
     done, comparison = compared(approved, THEIRS, RENAMED, apart=4.5)
     assert (done.status, comparison["verdict"]) == (0, "better") and "hate is now HATE_SPEECH" in comparison["notes"][0]
@@ -178,12 +181,14 @@ def test_a_better_service_under_other_names_is_approved(approved, here):
     assert command("verify", "c").out.startswith("VERIFIED")
 
 
+@pytest.mark.slow
 def test_a_service_that_finds_less_of_one_label_is_worse_though_it_is_right_more_often(approved, here):
     done, comparison = compared(approved, THEIRS, RENAMED, apart=4.5, invisible=0.5)
     assert (done.status, [each["label"] for each in comparison["regressions"]]) == (1, ["HATE_SPEECH"])
     assert comparison["accuracy_change"] > 0 and "HATE_SPEECH" in comparison["examples"][0]["label"]
 
 
+@pytest.mark.slow
 def test_a_label_whose_answers_are_given_up_heads_a_sheet_that_both_audits_take(approved, here):
     _, comparison = compared(approved, THEIRS, RENAMED, labelled=0, apart=4.5, invisible=0.5)
     assert (comparison["verdict"], [each["label"] for each in comparison["uncleared"]]) == (
@@ -197,6 +202,7 @@ def test_a_label_whose_answers_are_given_up_heads_a_sheet_that_both_audits_take(
     assert "Recall of HATE_SPEECH drops" in command("compare", "old2", "new2", "--no-pdf").out
 
 
+@pytest.mark.slow
 def test_a_service_that_lacks_a_label_is_not_approved(approved, here):
     rows = posts(2000, 2), posts(2000, 3)
     fewer = [each.with_columns(scores=pl.struct(pl.col("scores").struct.field(NAMES[:4]))) for each in rows]

@@ -211,7 +211,7 @@ def test_the_cache_goes_by_content(bert, tmp_path):
     script = (
         "import sys; sys.modules.update(torch=None, transformers=None);"
         "from auditor.runner.encoder.opening import *;"
-        "print(open_model(RunPlan(model=sys.argv[1]), [Probe('last', 'mean')]).info.name)"
+        "print(open_model(RunPlan(model=sys.argv[1]), [HiddenStateSpec('last', 'mean')]).info.name)"
     )
     done = subprocess.run([sys.executable, "-c", script, copy], capture_output=True, text=True)
     assert (done.stdout.strip(), done.stderr) == (str(copy), "")

@@ -97,6 +97,7 @@ def test_the_pdf_has_page_numbers_bookmarks_and_the_result_attached(usual):
     assert reader.metadata.creation_date == usual.record.created.replace(microsecond=0)
 
 
+@pytest.mark.slow
 def test_another_process_at_another_time_writes_the_same_bytes(usual, tmp_path):
     shutil.copytree(usual.folder, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("report.*"))
     environment = os.environ | {"TZ": "Asia/Tokyo", "PYTHONHASHSEED": "7"}
@@ -106,6 +107,7 @@ def test_another_process_at_another_time_writes_the_same_bytes(usual, tmp_path):
         assert (tmp_path / name).read_bytes() == (usual.folder / name).read_bytes()
 
 
+@pytest.mark.slow
 def test_a_thousand_classes_fit_ten_pages_and_the_rest_are_counted(crowded):
     signed, appendix = signed_part(crowded)
     assert len(appendix) <= 8
@@ -170,6 +172,7 @@ def test_without_labels_no_coverage_is_claimed(tmp_path):
     assert not re.search(r"\b(None%|nan)\b", text)
 
 
+@pytest.mark.slow
 def test_long_texts_keep_the_page_small_and_every_class_keeps_a_row(tmp_path):
     result = audited(tmp_path, class_names(77), swapped=76, texts=["word " * 390], review_budget=2000)
     assert len(Page(result).source) < 2_000_000

@@ -44,6 +44,7 @@ def test_names_and_numbers_keep_their_order(sentence):
     assert as_displayed(text) != with_names_reversed(text) == as_displayed(in_order(text))
 
 
+@pytest.mark.slow
 def test_the_verdict_of_every_output_keeps_its_order(here):
     rows = clean(900, 1).with_columns(pl.col("label").replace(dict(zip(CLASSES, NAMES, strict=True))))
     rows.with_columns(text=pl.lit("שלום, עולם ") + pl.col("id")).write_parquet("rows.parquet")

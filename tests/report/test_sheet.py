@@ -73,6 +73,7 @@ def test_the_sheet_holds_the_queue_with_drop_downs(tmp_path, result):
     assert [name for (name,) in book["Classes"].values] == [each.label for each in result.classes]
 
 
+@pytest.mark.slow
 def test_users_text_stays_text_and_the_bytes_repeat(tmp_path):
     texts = [*HOSTILE, *MULTILINGUAL, "{=A1}", "mailto:a@example.org", "+1", "<r>&</r>"]
     result = audited(tmp_path, class_names(20, texts), swapped=18, texts=texts)

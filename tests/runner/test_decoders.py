@@ -31,6 +31,7 @@ def labelled_by(model, rows):
     return rows.with_columns(label=pl.Series(pipeline_answers(model, rows["text"])))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "pad"), [("gpt2", None), ("gpt2", 3), ("llama", None), ("qwen2", 0), ("qwen3", None)]
 )
@@ -52,6 +53,7 @@ def test_a_decoder_answers_as_the_pipeline_does_and_is_searched_by_its_last_toke
     assert found.vectors[probe] == pytest.approx(np.array([layers[-1][-1] for layers in states]), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_tune_tries_a_decoders_last_token(here):
     model = tiny_checkpoint(here / "model", "gpt2", list(TOPICS))
     for name, seed in (("reference", 1), ("calibration", 2)):
@@ -76,6 +78,7 @@ def test_long_texts_are_read_to_the_models_own_length(here):
     assert found.logits[:5] == pytest.approx(in_torch(model, rows["text"][:5], max_length=1024)[0], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_length_past_the_limit_of_memory_is_cut_and_counted(here, monkeypatch):
     monkeypatch.setattr(source, "ATTENTION_BYTES", 4 * 2 * 128**2)
     model = tiny_checkpoint(here / "model", "llama", list(TOPICS))
@@ -89,6 +92,7 @@ def test_a_length_past_the_limit_of_memory_is_cut_and_counted(here, monkeypatch)
     assert sentence in told and sentence in (here / "audit" / "report.html").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("side", "kept"), [("right", "start"), ("left", "end")])
 def test_cutting_is_offered_as_a_cause_before_retraining(here, side, kept):
     short = tickets(900, 1)

@@ -138,6 +138,7 @@ def test_a_search_that_goes_wrong_on_the_card_stops_with_its_cause(card, fault, 
     assert fault != "ECC" or "ECC" in str(caught.value)
 
 
+@pytest.mark.slow
 def test_an_audit_on_the_card_has_the_cpus_sets(card, baseline, here):
     card()
     swapped(1500, 3).write_parquet("data.parquet")

@@ -102,6 +102,7 @@ def test_predict_takes_another_alpha_and_run_keeps_the_frozen_one(baseline, here
     assert command("run", *given, "--no-pdf").status == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["baseline", "cross-validation", "redacted"])
 def test_an_audits_rows_have_the_sets_and_on_request_the_p_values(here, mode):
     reference = clean(600, 1).with_columns(tickets(600, 1)["text"])

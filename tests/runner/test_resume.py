@@ -49,6 +49,7 @@ def interrupt(arguments, monkeypatch):
         assert command(*arguments, "audit").status == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, -9), (signal.SIGTERM, 143), (signal.SIGINT, 130)])
 def test_a_stopped_run_goes_on_to_the_same_result(arguments, here, number, status):
     stopped = subprocess.run(
@@ -62,6 +63,7 @@ def test_a_stopped_run_goes_on_to_the_same_result(arguments, here, number, statu
     assert not (here / "audit/.partial").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["data", "settings", "damage"])
 def test_old_shards_are_never_mixed_in(arguments, here, monkeypatch, change):
     interrupt(arguments, monkeypatch)
@@ -105,6 +107,6 @@ def test_a_refusal_keeps_the_finished_shards(arguments, monkeypatch):
     interrupt(arguments, monkeypatch)
     assert command(*arguments, "audit", "--critical-classes", "nobody").status == 2
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoint.FinishedParts, "add", Mock(side_effect=InputError("S3 timed out")))
+        patch.setattr(checkpoint.FinishedParts, "add", Mock(side_effect=InputError("unreadable", "S3 timed out")))
         assert command(*arguments, "audit", "--review-budget", "7").status == 2
     assert "Resuming after" in command(*arguments, "audit").err

@@ -13,6 +13,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import auditor
+from auditor.core.progress import ignore_progress
 from auditor.exporter import cache as export_cache
 from auditor.runner import row_store
 from auditor.runner.encoder.model import OnnxEncoder
@@ -43,7 +44,7 @@ def streamed(monkeypatch):
     sizes, run = [], OnnxEncoder.run
 
     def counted(self, texts, probes, advance):
-        if advance.__name__ != "unwatched":
+        if advance is not ignore_progress:
             sizes.append(len(texts.source))
         return run(self, texts, probes, advance)
 
@@ -70,6 +71,7 @@ def test_predict_sample_and_run_share_what_was_found_and_verify_does_not(baselin
     assert not any(text[:12].encode() in kept for text in MONTH["text"]) and len(kept) < 400 * 600
 
 
+@pytest.mark.slow
 def test_another_baseline_or_answer_is_never_served_from_it(cache, here):
     options = {"encoder": tiny_checkpoint(here / "encoder", head=False), "answer_column": "said"}
     first, second = (auditor.calibrate(answered(500, seed), out=f"b{seed}", **options) for seed in (1, 3))

@@ -87,6 +87,7 @@ def test_a_logged_fallback_is_no_right_answer(audit):
     assert "retrain" not in result.next_step and '"fallback" (150 rows)' in result.stories[0].seen
 
 
+@pytest.mark.slow
 def test_an_unnamed_column_of_other_decisions_is_refused_with_a_command_that_runs(here):
     decided(MONTH, 0.2, "flagged").write_csv("month.csv")
     HELD_OUT.write_csv("held.csv")
@@ -133,6 +134,7 @@ def test_a_threshold_is_refused_for_more_classes_and_against_a_baselines_own(app
     assert auditor.audit(MONTH, baseline=approved, threshold="fraud=0.2", no_pdf=True).thresholds == {"fraud": 0.2}
 
 
+@pytest.mark.slow
 def test_a_renewal_asks_for_a_threshold(approved, here):
     renewal = {"supersedes": approved, "reason": "Retrained", "out": "renewed", **FRAUD}
     with refused("threshold_not_carried"):
@@ -169,6 +171,7 @@ def test_auto_keeps_its_rules_on_new_rows_and_gives_little_away(here, rules):
     assert model.predict(future[:500])["predicted"].equals(future["served"][:500])
 
 
+@pytest.mark.slow
 def test_automation_names_the_class_that_it_misses_and_keeps_a_rule_on_that(here):
     future, missed = payments(40_000, 9), {}
     for name, rules in {"free": [], "kept": ["automation_miss[fraud]<=10%"]}.items():
@@ -189,6 +192,7 @@ def test_the_default_sets_hold_a_rare_class_and_can_pass(approved, here):
     assert (result.verdict, checks(result, "info") - {("requirement_undecided", "fraud")}) == ("pass", set())
 
 
+@pytest.mark.slow
 def test_compare_judges_each_models_own_answers_on_one_log(approved, here):
     candidate = auditor.calibrate(HELD_OUT, out="candidate", threshold=0.95, **FRAUD)
     for name, baseline in {"old": approved, "new": candidate}.items():

@@ -54,6 +54,7 @@ def test_a_sentence_encoder_that_embeds_its_last_token_is_read_there(here):
     assert found.vectors[probe][0] == pytest.approx(in_torch(encoder, texts, head=False)[1][0][-1][-1], abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("asked", [None, 1024])
 def test_deberta_v3_reads_past_the_positions_in_its_configuration(here, asked):
     model, texts = tiny_checkpoint(here / "model", "deberta-v2"), ["the card " * 300 + "is awful " * 100, "good"]
@@ -103,6 +104,7 @@ def in_onnx_runtime(graph, folder):
     return [CLASSES[session.run(None, feed)[0].argmax()] for feed in feeds]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("subfolder", ["", "onnx"])
 def test_of_several_graphs_the_named_one_is_audited(here, subfolder):
     model = tiny_checkpoint(Path("model"), classes=CLASSES)
@@ -119,6 +121,7 @@ def test_of_several_graphs_the_named_one_is_audited(here, subfolder):
     assert len(hashes) == 2 and command("verify", "audit").status == 0
 
 
+@pytest.mark.slow
 def test_a_trainers_folder_offers_each_checkpoint(here):
     first = tiny_checkpoint(Path("runs/checkpoint-500"), classes=CLASSES)
     last = tiny_checkpoint(Path("runs/checkpoint-1000"), "electra", classes=CLASSES)

@@ -9,6 +9,8 @@ from auditor.checks.labels import drop_p_values
 from auditor.stats.bounds import Rate
 from support.worlds import FRAUD, checks, payments
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def approved(tmp_path_factory):

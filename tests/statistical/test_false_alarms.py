@@ -11,6 +11,8 @@ from benchmarks.support.simulation import Auditor, Pool
 from support.judgements import judged, kinds
 from support.worlds import CLASSES, checks, draw, table
 
+pytestmark = pytest.mark.slow
+
 FILES, ROWS = 40, 20_000
 WORDS = np.array(
     [

@@ -8,6 +8,8 @@ from scipy.stats import beta
 import auditor
 from support.worlds import TAGS, as_lists, as_table, checks, tagged
 
+pytestmark = pytest.mark.slow
+
 ROWS = tagged(1200, 3)
 TRUTH = as_table(ROWS["labels"])
 GIVEN = ROWS["scores"].struct.unnest().to_numpy() >= [0.15 if name == "threat" else 0.4 for name in TAGS]

@@ -116,8 +116,8 @@ def _choose_given(choice: ColumnChoice, role: str, name: str, is_optional: bool)
     elif matches:
         choice.faults[role] = _tie(matches, f"what {option} names")
     elif not is_optional:
-        template = "there is no column $column, which $option names"
-        message = Message("no_such_column", template, column=quoted(name), option=option)
+        template = f"there is no column $column, which {option} names"
+        message = Message("no_such_column", template, column=quoted(name))
         choice.faults[role] = Fault(message, requested=name)
 
 

@@ -63,7 +63,7 @@ def _for_polars(array: pa.Array) -> pa.Array:
 def parse_nested(cell: Any) -> Any:
     """Return the list or record that a cell's text spells in JSON or Python. Any other cell is returned as it is.
 
-    >>> parse_nested("[{'label': 'a', 'score': np.float32(0.5)}]"), parsed("[urgent]")
+    >>> parse_nested("[{'label': 'a', 'score': np.float32(0.5)}]"), parse_nested("[urgent]")
     ([{'label': 'a', 'score': 0.5}], '[urgent]')
     """
     if not isinstance(cell, str) or cell.lstrip()[:1] not in ("[", "{") or len(cell) > MAX_PARSED_LENGTH:
