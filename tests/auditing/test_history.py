@@ -135,7 +135,7 @@ def test_a_history_spends_no_second_false_alarm_rate():
         classes=[],
         mode="labels",
         unknown_answers=None,
-        has_words=False,
+        has_texts=False,
         automation=None,
     )
     for earlier in (None, []):

@@ -57,7 +57,8 @@ def test_distilbert_by_name_and_then_without_a_network():
     assert model_classes(RunPlan(model=SST2)) == ["NEGATIVE", "POSITIVE"]
     encoder = open_model(RunPlan(model=SST2), [MEAN])
     assert_equals_torch(encoder, SST2)
-    script = "print(open_model(RunPlan(model=sys.argv[1]), [HiddenStateSpec('last', 'mean')]).folder, 'torch' in sys.modules, end='')"
+    script = "print(open_model(RunPlan(model=sys.argv[1]), [HiddenStateSpec('last', 'mean')]).folder, "
+        "'torch' in sys.modules, end='')"
     with socket.socket() as deaf:  # bound but not listening, so that it refuses every connection
         deaf.bind(("127.0.0.1", 0))
         for offline in ({"HF_HUB_OFFLINE": "1"}, {"HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}"}):
@@ -98,7 +99,8 @@ def test_base_models_need_a_head(name, tmp_path):
 def test_flattened_roberta_base_at_512_tokens_within_4_gb(tmp_path):
     checkpoint, flat = with_a_head("FacebookAI/roberta-base", tmp_path / "model"), HiddenStateSpec("last", "flatten")
     script = (
-        "flat = [HiddenStateSpec('last', 'flatten')]; encoder = open_model(RunPlan(model=sys.argv[1], device='cpu'), flat)\n"
+        "flat = [HiddenStateSpec('last', 'flatten')]\n"
+        "encoder = open_model(RunPlan(model=sys.argv[1], device='cpu'), flat)\n"
         "assert encoder.encode([f'{row} ' + 'a long text ' * 200 for row in range(8)], None, flat).truncated.all()\n"
         "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     )

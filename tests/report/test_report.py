@@ -119,6 +119,7 @@ def test_a_thousand_classes_fit_ten_pages_and_the_rest_are_counted(crowded):
     assert all(words.one_line(each.label) in text for each in crowded.classes)
 
 
+@pytest.mark.slow
 def test_a_character_that_no_font_has_is_spelled_out_in_the_pdf_alone(crowded):
     whole = " ".join(pdf_pages(crowded))
     assert "odd [U+0378] sign" in whole
