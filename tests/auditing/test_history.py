@@ -134,7 +134,7 @@ def test_a_history_spends_no_second_false_alarm_rate():
         labelling=Labelling(),
         classes=[],
         mode="labels",
-        unknown_answers=None,
+        unknown_predictions=None,
         has_texts=False,
         automation=None,
     )

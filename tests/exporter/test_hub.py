@@ -57,8 +57,10 @@ def test_distilbert_by_name_and_then_without_a_network():
     assert model_classes(RunPlan(model=SST2)) == ["NEGATIVE", "POSITIVE"]
     encoder = open_model(RunPlan(model=SST2), [MEAN])
     assert_equals_torch(encoder, SST2)
-    script = "print(open_model(RunPlan(model=sys.argv[1]), [HiddenStateSpec('last', 'mean')]).folder, "
+    script = (
+        "print(open_model(RunPlan(model=sys.argv[1]), [HiddenStateSpec('last', 'mean')]).folder, "
         "'torch' in sys.modules, end='')"
+    )
     with socket.socket() as deaf:  # bound but not listening, so that it refuses every connection
         deaf.bind(("127.0.0.1", 0))
         for offline in ({"HF_HUB_OFFLINE": "1"}, {"HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}"}):
