@@ -37,7 +37,8 @@ ITEMS_SHOWN = 8
 
 
 def _banner(comparison: ModelComparison) -> Banner:
-    return Banner(*VERDICTS[comparison.verdict], comparison.summary, "", comparison.next_step)
+    name, colour = VERDICTS[comparison.verdict]
+    return Banner(name.upper(), name, colour, comparison.summary, comparison.next_step)
 
 
 def _side_by_side(comparison: ModelComparison) -> list[tuple[str, str, str]]:

@@ -7,9 +7,9 @@ from auditor.core.records.statement import STATEMENT_FILE, Period, Statement
 from auditor.report.capacity import SCREEN
 from auditor.report.render import write_pages
 from auditor.report.requirement_table import RequirementTable
-from auditor.report.summary import CONSEQUENCES, REDACTION_NOTICE, Banner
+from auditor.report.summary import REDACTION_NOTICE, audit_banner
 from auditor.report.terminal import aligned, banner_lines, paragraphs, requirement_lines
-from auditor.report.words import UNMEASURED, VERDICTS
+from auditor.report.words import UNMEASURED
 
 
 def write_statement(statement: Statement, folder: Path, *, pdf: bool) -> None:
@@ -20,7 +20,7 @@ def write_statement(statement: Statement, folder: Path, *, pdf: bool) -> None:
     values = {
         "statement": statement,
         "span": _span(statement),
-        "banner": _banner(statement),
+        "banner": audit_banner(statement),
         "redaction_notice": REDACTION_NOTICE if statement.redacted else "",
         "requirements": requirements,
         "charted": requirements.with_trend(SCREEN.charts) if len(statement.periods) > 1 else [],
@@ -35,18 +35,13 @@ def summary(statement: Statement) -> str:
         ("Rows", f"{statement.rows:,}, of which {statement.labelled:,} are labelled"),
         ("Accuracy", with_bounds(statement.accuracy) if statement.accuracy else UNMEASURED),
     ]
-    lines = banner_lines(_banner(statement)) + requirement_lines(_requirements(statement))
+    lines = banner_lines(audit_banner(statement)) + requirement_lines(_requirements(statement))
     return "\n".join([*lines, "", *aligned(figures), *paragraphs(statement.gaps + statement.notes)])
 
 
 def _span(statement: Statement) -> str:
     first, last = statement.periods[0].period, statement.periods[-1].period
     return first if first == last else f"{first} to {last}"
-
-
-def _banner(statement: Statement) -> Banner:
-    verdict = statement.verdict
-    return Banner(VERDICTS[verdict], verdict, statement.summary, CONSEQUENCES[verdict], statement.next_step)
 
 
 def _requirements(statement: Statement) -> RequirementTable:

@@ -9,6 +9,7 @@ from auditor.core.messages import Message, texts_of
 from auditor.core.phrases import count, exact_percent, labelled_rows, percent, topic_name
 from auditor.core.records.coverage import PredictorResult
 from auditor.core.records.result import Result, Story
+from auditor.core.records.statement import Statement
 from auditor.report import passages, words
 from auditor.report.label_table import LabelTable
 from auditor.report.requirement_table import RequirementTable
@@ -26,11 +27,17 @@ REDACTION_NOTICE = "This report is redacted: it shows no text of any row."
 class Banner(NamedTuple):
     """The verdict at the top of an audit, a statement or a comparison."""
 
+    keyword: str  # starts the verdict's line in the terminal, where scripts may match it
     name: str
     colour: str  # the audit verdict whose colour it takes
     reason: str
-    consequence: str
     next_step: str
+    consequence: str = ""
+
+
+def audit_banner(record: Result | Statement, *, audits_model: bool = True) -> Banner:
+    verdict, consequence = record.verdict, CONSEQUENCES[record.verdict] if audits_model else ""
+    return Banner(verdict.upper(), words.VERDICTS[verdict], verdict, record.summary, record.next_step, consequence)
 
 
 class KeyFigure(NamedTuple):
@@ -119,7 +126,6 @@ def summarise(result: Result, notes: Sequence[Message] = ()) -> Summary:
         "Data": words.data_name(result),
         "Period": settings.get("period"),
     }
-    consequence = CONSEQUENCES[result.verdict] if audits_model else ""
     accuracy = words.UNMEASURED if result.accuracy is None else percent(result.accuracy)
     at_approval = "" if result.baseline_accuracy is None else f"{percent(result.baseline_accuracy)} at approval"
     effective_size = "" if counts.fair_labels is None else f"effective sample size {words.number(counts.fair_labels)}"
@@ -128,7 +134,7 @@ def summarise(result: Result, notes: Sequence[Message] = ()) -> Summary:
         report_id=words.report_id(result),
         facts={name: value for name, value in facts.items() if value},
         redaction_notice="" if Disclosure.of(settings).shows_text else REDACTION_NOTICE,
-        banner=Banner(words.VERDICTS[result.verdict], result.verdict, result.summary, consequence, result.next_step),
+        banner=audit_banner(result, audits_model=audits_model),
         labels=task.labels(result),
         requirements=RequirementTable(
             result.requirements,

@@ -41,8 +41,7 @@ def summary(result: Result, notes: Sequence[Message] = ()) -> str:
 
 
 def banner_lines(banner: Banner) -> list[str]:
-    verdict = f"{banner.name.upper()}: {banner.reason} {banner.consequence}"
-    return [wrapped(verdict), wrapped(f"Next: {banner.next_step}")]
+    return [wrapped(f"{banner.keyword}: {banner.reason} {banner.consequence}"), wrapped(f"Next: {banner.next_step}")]
 
 
 def requirement_lines(table: RequirementTable) -> list[str]:

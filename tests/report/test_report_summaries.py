@@ -13,7 +13,7 @@ from auditor.core.messages import Message
 from auditor.core.phrases import percent
 from auditor.report import passages as signed
 from auditor.report import requirement_table as rule_words
-from auditor.report import terminal, words
+from auditor.report import statement, terminal, words
 from auditor.report.markdown import write_markdown
 from auditor.report.summary import CONSEQUENCES, summarise
 from support.audits import HOSTILE, WAIVER, Page, audited, class_names
@@ -30,6 +30,11 @@ def hostile(tmp_path_factory):
     return audited(
         tmp_path_factory.mktemp("hostile"), class_names(21, HOSTILE[:-1]), swapped=20, texts=["a\nFAIL: \x1b[2J"]
     )
+
+
+@pytest.fixture(scope="module")
+def pooled(usual, tmp_path_factory):
+    return auditor.pool([usual.folder], out=tmp_path_factory.mktemp("pooled") / "statement", no_pdf=True)
 
 
 def cases(result):
@@ -105,6 +110,15 @@ def test_the_terminal_summary_is_short_and_plain(usual, hostile):
     assert all(line.isprintable() for line in crowded.split("\n"))
     assert crowded.count("\n") < 100
     assert len(re.findall(r"^\[(fail|warning|note)", crowded, re.M)) == len(hostile.stories) > terminal.GROUPS_DESCRIBED
+
+
+@pytest.mark.parametrize(
+    ("verdict", "start"),
+    [("pass", "PASS: "), ("warn", "WARN: "), ("inconclusive", "INCONCLUSIVE: "), ("fail", "FAIL: ")],
+)
+def test_the_terminal_spells_a_verdict_as_the_stored_result_does(usual, pooled, verdict, start):
+    assert terminal.summary(usual.model_copy(update={"verdict": verdict})).startswith(start)
+    assert statement.summary(pooled.model_copy(update={"verdict": verdict})).startswith(start)
 
 
 def test_an_explanation_has_both_sides_and_always_the_given_label(hostile):
