@@ -1,5 +1,7 @@
 """Sets how much a report shows of each thing, on paper and on a screen. What is left out is counted."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -65,3 +67,12 @@ SIGNED_ON_PAPER = (
     SignedLimits(requirements=1, labels=4, finding_groups=0, passage_length=120),
 )
 """The PDF takes the first of these under which the signed part fits its pages."""
+
+
+def ranks_within(keys: Iterable[str | None]) -> list[int]:
+    """Return, for each key, how many equal keys came before it."""
+    seen, ranks = Counter[str | None](), []
+    for key in keys:
+        ranks.append(seen[key])
+        seen[key] += 1
+    return ranks

@@ -121,7 +121,9 @@ def summary(comparison: ModelComparison, folder: Path) -> str:
     flipped = f"{count(comparison.lost, 'row')} from right to wrong, {comparison.gained:,} the other way"
     fields.append(("Flipped", flipped))
     for drop in comparison.regressions[:ITEMS_SHOWN]:
-        fields.append(("Dropped", f"recall of {drop.label}, {_drop_text(drop)}"))
+        counts = f"with {count(drop.lost, 'row')} lost and {drop.gained:,} gained"
+        size = counts if drop.before is None else f"from {percent(drop.before)} to {percent(drop.after)}"
+        fields.append(("Dropped", f"recall of {drop.label}, {size}"))
     for uncleared in comparison.uncleared[:ITEMS_SHOWN]:
         fields.append(("Not cleared", f"{uncleared.label}. {why_uncleared(uncleared)}"))
     for unproven in comparison.unproven_rules[:ITEMS_SHOWN]:
@@ -137,12 +139,6 @@ def summary(comparison: ModelComparison, folder: Path) -> str:
     elif comparison.to_label:
         lines += ["", f"Rows to label next: {folder / TO_LABEL_FILE}, which `run` takes as one more --labels."]
     return "\n".join(lines)
-
-
-def _drop_text(change: ClassChange) -> str:
-    if change.before is None:
-        return f"with {count(change.lost, 'row')} lost and {change.gained:,} gained"
-    return f"from {percent(change.before)} to {percent(change.after)}"
 
 
 def write_comparison(comparison: ModelComparison, folder: Path, *, pdf: bool) -> None:

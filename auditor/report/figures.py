@@ -11,8 +11,8 @@ from auditor.core.records.decisions import Automation, CutPoint, Requirement
 from auditor.core.records.result import RunSummary
 from auditor.report import charts, words
 from auditor.report.charts import AMBER, BLUE, HALF, MUTED, PALE, RED, TARGET, THIRD, UNIT, Axis, Plot, Style
-from auditor.report.class_table import ClassRow
 from auditor.report.requirement_table import requirement_title
+from auditor.report.view import ClassRow
 
 SHORTFALL = Style(RED, shape="diamond")
 MARKS = {
@@ -173,9 +173,7 @@ def requirement_trend(periods: list[str], requirement: Requirement, *, with_late
 
 def against_threshold(points: list[CutPoint], in_use: float, width: int) -> Markup:
     """Draw precision and recall at each threshold, with their bounds and the threshold in use."""
-    x = Axis(
-        0, 1, [(tick / 5, plain_number(tick / 5)) for tick in range(6)], "Threshold on the probability of the class"
-    )
+    x = charts.axis([0, 1], plain_number, "Threshold on the probability of the class", steps=5)
     plot = Plot(width, 150, x, charts.axis([0, 1])).axes().lines([[(in_use, 0), (in_use, 1)]], TARGET, 1)
     for metric, style, shift in zip(("precision", "recall"), charts.STYLES, (-0.002, 0.002), strict=False):
         rates = [(point.cut, getattr(point, metric)) for point in points]

@@ -5,8 +5,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 from auditor.core.records.result import CheckCase, Result
-from auditor.report.direction import in_order
-from auditor.report.words import one_line, severity_name, waiver_text
+from auditor.report.words import in_order, one_line, severity_name, waiver_text
 
 
 def write_junit(result: Result, cases: list[CheckCase], path: Path) -> None:
@@ -35,9 +34,8 @@ def _verdict_case(result: Result, failing: set[str]) -> Element:
     element = Element("testcase", classname="audit", name="verdict")
     verdict = result.exit_verdict or result.verdict
     if verdict in failing or verdict == "inconclusive":
-        failure = SubElement(
-            element, "failure" if verdict in failing else "error", message=one_line(result.summary), type=verdict
-        )
+        tag = "failure" if verdict in failing else "error"
+        failure = SubElement(element, tag, message=one_line(result.summary), type=verdict)
         counted = [story for story in result.stories if story.severity != "info" and not story.waived]
         bodies = [_body([story.title, story.seen, story.why, story.action]) for story in counted]
         failure.text = "\n\n".join([one_line(result.summary), *bodies])  # GitLab shows the text, and not the message

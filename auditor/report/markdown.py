@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from auditor.core.records.result import Result
-from auditor.report.direction import MARK, in_order, is_right_to_left
-from auditor.report.summary import FindingGroup, Summary, summarise
-from auditor.report.words import one_line
+from auditor.report.summary import FindingGroup, Summary
+from auditor.report.words import MARK, in_order, is_right_to_left, one_line
 
 ITEMS_SHOWN = 20
 # An underscore inside a word is not markup, and leaving it alone keeps class names searchable.
@@ -15,7 +14,7 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=w
 
 
 def write_markdown(result: Result, path: Path) -> None:
-    path.write_text("\n\n".join(filter(None, _blocks(summarise(result)))) + "\n", encoding="utf-8")
+    path.write_text("\n\n".join(filter(None, _blocks(Summary(result)))) + "\n", encoding="utf-8")
 
 
 def _blocks(page: Summary) -> Iterator[str]:

@@ -17,9 +17,8 @@ from auditor.core.files import file_sha256
 from auditor.core.records.evidence import Evidence
 from auditor.core.records.result import RESULT_FILE, Result
 from auditor.report import capacity, charts, figures, requirement_table, words
-from auditor.report.direction import html_in_order, is_right_to_left
 from auditor.report.pdf import typesetting
-from auditor.report.summary import summarise
+from auditor.report.summary import Summary
 from auditor.report.view import ReportView
 
 HTML_FILE, PDF_FILE = "report.html", "report.pdf"
@@ -27,11 +26,11 @@ HTML_FILE, PDF_FILE = "report.html", "report.pdf"
 
 def write_reports(result: Result, evidence: list[Evidence], folder: Path, *, pdf: bool) -> None:
     """Write an audit's reports into `folder`, which already holds result.json. The same inputs give the same bytes."""
-    summary = summarise(result)
+    summary = Summary(result)
     values = {"result": result, "summary": summary, "view": ReportView(result, summary, evidence, capacity.SCREEN)}
     limits = capacity.PAPER_IF_PASSED if result.verdict == "pass" else capacity.PAPER
-    on_paper = {"view": ReportView(result, summary, evidence, limits)}
-    write_pages("report.html", values, folder / RESULT_FILE, result.record.created, pdf=pdf, **on_paper)
+    paper_view = ReportView(result, summary, evidence, limits)
+    write_pages("report.html", values, folder / RESULT_FILE, result.record.created, pdf=pdf, view=paper_view)
 
 
 def write_pages(
@@ -43,7 +42,7 @@ def write_pages(
     def page(limits: capacity.SignedLimits, missing: Set[str] = frozenset(), **overrides: Any) -> str:
         """Render the template. The `missing` characters, which no font has, are written as their code points."""
         source = environment().get_template(template)
-        html = html_in_order(source.render(values, signed_limits=limits, missing=missing, **overrides))
+        html = words.html_in_order(source.render(values, signed_limits=limits, missing=missing, **overrides))
         return html.translate({ord(char): words.code_point(char) for char in missing}) if missing else html
 
     (record.parent / HTML_FILE).write_bytes(page(capacity.SIGNED_ON_SCREEN, paper=False).encode())
@@ -84,7 +83,7 @@ def environment() -> Environment:
         requirement_title=requirement_table.requirement_title,
         status_colour=requirement_table.status_colour,
     )
-    templates.tests.update(right_to_left=is_right_to_left)
+    templates.tests.update(right_to_left=words.is_right_to_left)
     templates.globals.update(words=words, phrases=phrases, charts=charts, figures=figures)
     templates.globals.update(count=phrases.count, NONE=phrases.NONE, asset=asset, security_policy=_security_policy)
     return templates
@@ -95,12 +94,12 @@ def asset(name: str) -> Markup:
     return Markup((files("auditor.templates") / name).read_text(encoding="utf-8"))
 
 
-def _security_policy(script: str) -> str:
-    """Return a content security policy under which a browser fetches nothing, and runs only this script."""
-    digest = base64.b64encode(hashlib.sha256(asset(script).encode()).digest()).decode()
+def _security_policy() -> str:
+    """Return a content security policy under which a browser fetches nothing, and runs only the report's script."""
+    digest = base64.b64encode(hashlib.sha256(asset("report.js").encode()).digest()).decode()
     return f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
 
 
 def as_html(result: Result, folder: Path) -> str:
     """Return the verdict, the key figures, the worst requirements and the findings as one HTML table."""
-    return environment().get_template("notebook.html").render(summary=summarise(result), folder=str(folder))
+    return environment().get_template("notebook.html").render(summary=Summary(result), folder=str(folder))

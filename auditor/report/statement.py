@@ -13,7 +13,7 @@ from auditor.report.words import UNMEASURED
 
 
 def write_statement(statement: Statement, folder: Path, *, pdf: bool) -> None:
-    requirements = _requirements(statement)
+    requirements = RequirementTable(statement.requirements, statement.periods[-1].period)
     first_periods: dict[str, Period] = {}
     for period in statement.periods:
         first_periods.setdefault(period.decisions, period)
@@ -35,14 +35,12 @@ def summary(statement: Statement) -> str:
         ("Rows", f"{statement.rows:,}, of which {statement.labelled:,} are labelled"),
         ("Accuracy", with_bounds(statement.accuracy) if statement.accuracy else UNMEASURED),
     ]
-    lines = banner_lines(audit_banner(statement)) + requirement_lines(_requirements(statement))
+    lines = banner_lines(audit_banner(statement)) + requirement_lines(
+        RequirementTable(statement.requirements, statement.periods[-1].period)
+    )
     return "\n".join([*lines, "", *aligned(figures), *paragraphs(statement.gaps + statement.notes)])
 
 
 def _span(statement: Statement) -> str:
     first, last = statement.periods[0].period, statement.periods[-1].period
     return first if first == last else f"{first} to {last}"
-
-
-def _requirements(statement: Statement) -> RequirementTable:
-    return RequirementTable(statement.requirements, statement.periods[-1].period)

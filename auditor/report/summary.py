@@ -1,17 +1,18 @@
 """`Summary`, the content of an audit's first page. The signed pages, terminal, summary.md and notebook render it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from auditor.core import phrases
 from auditor.core.disclosure import Disclosure
 from auditor.core.messages import Message, texts_of
-from auditor.core.phrases import count, exact_percent, labelled_rows, percent, topic_name
+from auditor.core.phrases import count, exact_percent, percent
 from auditor.core.records.coverage import PredictorResult
-from auditor.core.records.result import Result, Story
+from auditor.core.records.decisions import Automation
+from auditor.core.records.result import Counts, Result
 from auditor.core.records.statement import Statement
-from auditor.report import passages, words
-from auditor.report.label_table import LabelTable
+from auditor.report import words
+from auditor.report.passages import decision_rule_text
 from auditor.report.requirement_table import RequirementTable
 from auditor.report.tasks import task_wording
 
@@ -21,6 +22,7 @@ CONSEQUENCES = {
     "inconclusive": "The evidence does not show whether the model may stay in use.",
     "fail": "The evidence does not support keeping the model in use as it is.",
 }
+NO_CHANGE_TEST = "This audit has no earlier rows to compare with, so it cannot say whether anything has changed."
 REDACTION_NOTICE = "This report is redacted: it shows no text of any row."
 
 
@@ -54,143 +56,171 @@ class KeyFigure(NamedTuple):
         return f"{self.value} ({self.detail})" if self.detail else self.value
 
 
-class FindingGroup(NamedTuple):
-    severity: str
-    waived: bool
-    severity_name: str
-    trend: str | None  # "new" or "continuing", from the second run of a history on
-    title: str
-    observation: str
-    significance: str
-    cause: str
-    action: str
-    repeats_next_step: bool
-    hint: str  # the options that help with the action, which only the terminal shows
-    waivers: list[str]
-    selection: str  # the key of its rows in the result's `row_counts`
-    rows_description: str
+class FindingGroup:
+    """Findings with one likely cause, in words."""
 
-    @property
-    def status(self) -> str:
-        return f"{self.severity_name}, {self.trend}" if self.trend else self.severity_name
+    def __init__(self, result: Result, index: int) -> None:
+        story = result.stories[index]
+        findings = [result.findings[member] for member in story.findings]
+        has_earlier_run = result.history is not None and len(result.history.looks) > 1
+        trends = {finding.trend for finding in findings} if has_earlier_run else set()
+        self.severity = story.severity
+        self.waived = story.waived
+        self.severity_name = words.severity_name(story)
+        self.trend = next((trend for trend in ("continuing", "new") if trend in trends), None)
+        self.status = f"{self.severity_name}, {self.trend}" if self.trend else self.severity_name
+        self.title = story.title
+        self.observation = story.seen
+        self.significance = story.certainty
+        self.cause = story.why
+        self.repeats_next_step = bool(story.action) and story.action == result.next_step
+        self.action = "As at the top of the report." if self.repeats_next_step else story.action
+        self.hint = story.hint  # the options that help with the action, which only the terminal shows
+        self.waivers = list(dict.fromkeys(words.waiver_text(finding.waiver) for finding in findings if finding.waiver))
+        self.selection = f"story:{index}"  # the key of its rows in the result's `row_counts`
+        self.rows_description = story.rows_are
 
 
-@dataclass(frozen=True)
 class Summary:
-    """Everything is worded and in the order of the page. An output only lays it out, and says how much fits."""
-
-    title: str
-    report_id: str
-    facts: dict[str, str]
-    redaction_notice: str
-    banner: Banner
-    labels: LabelTable | None
-    requirements: RequirementTable
-    performance_heading: str
-    accuracy: KeyFigure
-    rows: KeyFigure
-    labelled: KeyFigure
-    decision_rule: str
-    automation: str
-    coverage: str
-    finding_groups: list[FindingGroup]
-    no_findings: str
-    blind_spots: list[str]
-    standing_caveat: str
-    caveats: list[str]
-    amendments: list[str]
-    acceptance: str
-    # The appendix covers the rest at length, so only the outputs without one show it.
-    data_size: str
-    details: dict[str, str]
-    predictors: list[KeyFigure]
-    resolved: list[str]
-    reading_notes: list[str]
-
-    @property
-    def key_figures(self) -> dict[str, str]:
-        return {figure.name: figure.text for figure in (self.accuracy, self.rows, self.labelled)}
-
-
-def summarise(result: Result, notes: Sequence[Message] = ()) -> Summary:
-    """Return the summary of a result.
+    """Everything is worded and in the order of the page. An output only lays it out, and says how much fits.
 
     The run's `notes` fill only `reading_notes`. A stored result has no kinds of notes, so no file may show that field.
     """
-    settings, counts, task = result.record.settings, result.counts, task_wording(result.multi_label)
-    audits_model = result.mode != "labels"
-    facts = {
-        "Model": words.model_name(result),
-        "Version": settings.get("model_version"),
-        "Owner": settings.get("model_owner"),
-        "Data": words.data_name(result),
-        "Period": settings.get("period"),
-    }
-    accuracy = words.UNMEASURED if result.accuracy is None else percent(result.accuracy)
-    at_approval = "" if result.baseline_accuracy is None else f"{percent(result.baseline_accuracy)} at approval"
-    effective_size = "" if counts.fair_labels is None else f"effective sample size {words.number(counts.fair_labels)}"
-    return Summary(
-        title="Classifier audit" if audits_model else "Label audit",
-        report_id=words.report_id(result),
-        facts={name: value for name, value in facts.items() if value},
-        redaction_notice="" if Disclosure.of(settings).shows_text else REDACTION_NOTICE,
-        banner=audit_banner(result, audits_model=audits_model),
-        labels=task.labels(result),
-        requirements=RequirementTable(
+
+    def __init__(self, result: Result, notes: Sequence[Message] = ()) -> None:
+        settings, counts, task = result.record.settings, result.counts, task_wording(result.multi_label)
+        audits_model = result.mode != "labels"
+        facts = {
+            "Model": words.model_name(result),
+            "Version": settings.get("model_version"),
+            "Owner": settings.get("model_owner"),
+            "Data": words.data_name(result),
+            "Period": settings.get("period"),
+        }
+        self.title = "Classifier audit" if audits_model else "Label audit"
+        self.report_id = words.report_id(result)
+        self.facts = {name: value for name, value in facts.items() if value}
+        self.redaction_notice = "" if Disclosure.of(settings).shows_text else REDACTION_NOTICE
+        self.banner = audit_banner(result, audits_model=audits_model)
+        self.labels = task.labels(result)
+        self.requirements = RequirementTable(
             result.requirements,
             settings.get("period"),
             shows_approval=result.change_tested,
             shows_earlier_runs=True,
-            why_stricter=passages.why_bounds_are_stricter(counts),
-        ),
-        performance_heading="Model performance and decisions" if audits_model else "Label consistency",
-        accuracy=KeyFigure(task.accuracy_name(result), accuracy, at_approval),
-        rows=KeyFigure("Rows", words.number(result.rows)),
-        labelled=KeyFigure("Labelled", words.number(counts.labelled), effective_size),
-        decision_rule=passages.decision_rule_text(result),
-        automation=passages.automation_text(result.automation) if result.automation else "",
-        coverage=passages.coverage_text(result),
-        finding_groups=[_finding_group(result, index, story) for index, story in enumerate(result.stories)],
-        no_findings="" if result.stories else passages.no_findings_text(result),
-        blind_spots=list(passages.blind_spots(result)),
-        standing_caveat="A mistake that the labellers and the model share cannot be seen.",
-        caveats=list(passages.caveats(result)),
-        amendments=list(passages.amendments(result)),
-        acceptance="Accept the model’s continued use" if audits_model else "Accept the use of these labels",
-        data_size=f"{count(result.rows, 'row')}, {labelled_rows(counts.labelled, counts.fair_labels)}",
-        details=_details(result),
-        predictors=[_predictor_figures(predictor, result.alpha) for predictor in result.predictors],
-        resolved=words.findings_by_check(result.history.resolved) if result.history else [],
-        reading_notes=texts_of(n for n in notes if isinstance(n, Message) and n.kind == "read_as_unlabelled"),
-    )
+            why_stricter=_why_bounds_are_stricter(counts),
+        )
+
+        accuracy = words.UNMEASURED if result.accuracy is None else percent(result.accuracy)
+        at_approval = "" if result.baseline_accuracy is None else f"{percent(result.baseline_accuracy)} at approval"
+        effective_size = "" if counts.fair_labels is None else f"effective sample size {counts.fair_labels:,.0f}"
+        self.performance_heading = "Model performance and decisions" if audits_model else "Label consistency"
+        self.accuracy = KeyFigure(task.accuracy_name(result), accuracy, at_approval)
+        self.rows = KeyFigure("Rows", words.number(result.rows))
+        self.labelled = KeyFigure("Labelled", words.number(counts.labelled), effective_size)
+        self.key_figures = {figure.name: figure.text for figure in (self.accuracy, self.rows, self.labelled)}
+        self.decision_rule = decision_rule_text(result)
+        self.automation = _automation_text(result.automation) if result.automation else ""
+        self.coverage = _coverage_text(result)
+
+        self.finding_groups = [FindingGroup(result, index) for index in range(len(result.stories))]
+        self.no_findings = "" if result.stories else _no_findings_text(result)
+        self.blind_spots = [result.blind_spot] if result.blind_spot else []
+        if not result.change_tested:
+            self.blind_spots.append(NO_CHANGE_TEST)
+        self.standing_caveat = "A mistake that the labellers and the model share cannot be seen."
+        self.caveats = list(_caveats(result))
+        self.amendments = list(_amendments(result))
+        self.acceptance = "Accept the model’s continued use" if audits_model else "Accept the use of these labels"
+
+        # The appendix covers the rest at length, so only the outputs without one show it.
+        self.data_size = f"{count(result.rows, 'row')}, {phrases.labelled_rows(counts.labelled, counts.fair_labels)}"
+        self.details = _details(result)
+        self.predictors = [_predictor_figures(predictor, result.alpha) for predictor in result.predictors]
+        self.resolved = words.findings_by_check(result.history.resolved) if result.history else []
+        self.reading_notes = texts_of(n for n in notes if isinstance(n, Message) and n.kind == "read_as_unlabelled")
 
 
-def _finding_group(result: Result, index: int, story: Story) -> FindingGroup:
-    findings = [result.findings[member] for member in story.findings]
-    has_earlier_run = result.history is not None and len(result.history.looks) > 1
-    trends = {finding.trend for finding in findings} if has_earlier_run else set()
-    repeats_next_step = bool(story.action) and story.action == result.next_step
-    return FindingGroup(
-        severity=story.severity,
-        waived=story.waived,
-        severity_name=words.severity_name(story),
-        trend=next((trend for trend in ("continuing", "new") if trend in trends), None),
-        title=story.title,
-        observation=story.seen,
-        significance=story.certainty,
-        cause=story.why,
-        action="As at the top of the report." if repeats_next_step else story.action,
-        repeats_next_step=repeats_next_step,
-        hint=story.hint,
-        waivers=list(dict.fromkeys(words.waiver_text(finding.waiver) for finding in findings if finding.waiver)),
-        selection=f"story:{index}",
-        rows_description=story.rows_are,
-    )
+def _why_bounds_are_stricter(counts: Counts) -> str:
+    if counts.sheet_progress < 1:
+        return ", as the sheet is not finished"
+    return ", as labels were added in several rounds" if counts.later_round else ""
+
+
+def _automation_text(automation: Automation) -> str:
+    limit = exact_percent(automation.max_error)
+    if not automation.share:
+        return f"The model automates no rows: no set of rows can be shown to have an error rate of at most {limit}."
+    automates = f"The model automates {percent(automation.share)} of rows"
+    if automation.error is None:
+        return f"{automates}. The error limit is {limit}, but checking it needs labels."
+    bounds = f"{percent(automation.low).removesuffix('%')} to {percent(automation.high)}"
+    text = f"{automates} at {percent(automation.error)} error ({bounds}). The error limit is {limit}."
+    if automation.most_missed or not automation.error:
+        text += f" {phrases.missed_by_automation(automation.most_missed)}"
+    return text
+
+
+def _coverage_text(result: Result) -> str:
+    first = result.predictors[0]
+    sets = f"Each row gets a prediction set of plausible labels, with a mean size of {first.mean_set_size:.2f}."
+    if first.coverage is None:
+        return f"{sets} Coverage, the share of sets that contain the row's label, was not measured."
+    template = task_wording(result.multi_label).coverage
+    return f"{sets} {template.format(coverage=percent(first.coverage), target=exact_percent(1 - result.alpha))}"
+
+
+def _no_findings_text(result: Result) -> str:
+    checks_run = sum(check.outcome != "not_run" for check in result.checks)
+    qualifier = ", but here that says little" if result.verdict == "inconclusive" else ""
+    return f"None of the {checks_run} checks that could run found anything{qualifier}."
+
+
+def _caveats(result: Result) -> Iterator[str]:
+    """Yield what a reader must know beside the verdict, though it is not a finding."""
+    yield from result.cautions
+    if result.counts.truncated_texts:
+        yield phrases.truncation_text(result.counts.truncated_texts, result.rows, result.text_limit)
+    if result.counts.unwrapped_answers:
+        answers = phrases.part_of(result.counts.unwrapped_answers, result.rows, "answers")
+        yield f"{answers} contain more than a class name, and were read as the one class that they name."
+    if result.counts.late:
+        yield (
+            f"{count(result.counts.late, 'label')} came from another source after the sample was drawn. The figures "
+            "leave them out, since the sample already represents those rows."
+        )
+    if "answer" in result.record.columns:
+        yield (
+            "The classifier logs only its answers. Accuracy, precision and recall are measured on those. The "
+            "prediction sets, and so coverage, are computed by this audit from each answer and its text."
+        )
+
+
+def _amendments(result: Result) -> Iterator[str]:
+    """Yield what has changed since an earlier audit: the labels, the verdict on the same rows, or the baseline."""
+    yield from (finding.message for finding in result.findings if finding.check == "labels_amended")
+    yield from _earlier_verdicts(result)
+    if result.lineage:
+        replaced = result.lineage[0]
+        reason = words.one_line(replaced.reason, 300) + ("" if replaced.reason[-1] in ".!?" else ".")
+        explanation = " ".join([reason, *map(words.one_line, replaced.changes)])
+        yield f"The baseline replaced an earlier one ({words.replaced_baseline(replaced)}): {explanation}"
+
+
+def _earlier_verdicts(result: Result) -> list[str]:
+    """Return a sentence for each different verdict that these rows had before, unless a finding reports it."""
+    replaced = result.history.looks[-1].replaced if result.history else []
+    earlier = {(run.created.date(), run.verdict) for run in replaced}
+    if (amendment := result.amendment) and amendment.created and amendment.verdict:
+        amended = {(amendment.created.date(), amendment.verdict)}
+        earlier = earlier | amended if amendment.changed == 0 else earlier - amended
+    different = sorted((day, verdict) for day, verdict in earlier if verdict != result.verdict)
+    return [f"These rows were audited before, on {day}. The verdict was {verdict}." for day, verdict in different[:3]]
 
 
 def _details(result: Result) -> dict[str, str]:
     weak_topics = [
-        f"{topic_name(topic, index)} ({percent(topic.accuracy, 0)} right)"
+        f"{phrases.topic_name(topic, index)} ({percent(topic.accuracy, 0)} right)"
         for index, topic in enumerate(result.topics)
         if topic.kind == "weak"
     ]

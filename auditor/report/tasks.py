@@ -1,13 +1,16 @@
-"""The wording and figures that differ between single-label and multi-label audits."""
+"""Holds the wording and the figures that differ between single-label and multi-label audits."""
+
+from typing import NamedTuple
 
 from markupsafe import Markup
 
-from auditor.core.phrases import class_name, threshold_rule_text
+from auditor.core.phrases import class_name, percent, threshold_rule_text
+from auditor.core.records.coverage import AnswerFigures, ClassSummary
 from auditor.core.records.result import Result
 from auditor.core.records.rows import NO_LABEL
 from auditor.data.files.names import NameIndex
 from auditor.data.labels.splitting import split_labels
-from auditor.report.label_table import LabelTable, label_table
+from auditor.report.words import SEVERITIES, shortened_name
 
 FLAG_MEANINGS = {
     "suspect_label": "The row fits another class well, and its own label hardly at all.",
@@ -16,6 +19,59 @@ FLAG_MEANINGS = {
     "duplicate": "The same row appears in the file more than once.",
     "seen_in_training": "The same row is among the reference rows.",
 }
+METRIC_NAMES = {"precision": "Precision", "recall": "Recall", "f1": "F1"}
+Figures = dict[str, list[str]]
+"""For each metric's name, its value in this audit and then, if there is a baseline, its value at approval."""
+
+
+class LabelRow(NamedTuple):
+    label: str
+    rows: int  # the labelled rows that have this label
+    threshold: str
+    figures: Figures
+    severity: str | None  # of the worst finding that names the label and bears on the verdict
+
+
+class LabelTable:
+    """The table with which a multi-label report opens. Labels that a finding names come first, then the lowest F1."""
+
+    def __init__(self, result: Result) -> None:
+        counted = [finding for finding in result.findings if finding.counts]
+        severities = {label: finding.severity for finding in reversed(counted) for label in finding.classes}
+        support = {coverage.label: coverage.rows for coverage in result.predictors[0].classes}
+
+        def rank(summary: ClassSummary) -> tuple[int, bool, float | None, int]:
+            severity = ["fail", "warn", None].index(severities.get(summary.label))
+            return severity, summary.f1 is None, summary.f1, -support[summary.label]
+
+        self.rows = []
+        for summary in sorted(result.classes, key=rank):
+            label, figures = summary.label, _figures(summary, summary.at_approval)
+            threshold = f"{result.thresholds[label]:g}"
+            self.rows.append(LabelRow(label, support[label], threshold, figures, severities.get(label)))
+        self.total_name = f"All {len(self.rows):,} labels together"
+        self.total = _figures(result.micro, result.baseline_micro)
+
+    def as_text(self, limit: int, name_length: int) -> list[list[str]]:
+        """Return the cells of the header, the first `limit` rows and the total."""
+        header = ["Label", "Rows", "Threshold"]
+        for name, values in self.total.items():
+            header += [name, "at approval"][: len(values)]
+        cells = [[*header, "Finding"]]
+        for row in self.rows[:limit]:
+            name = shortened_name(row.label, (other.label for other in self.rows), name_length)
+            finding = SEVERITIES[row.severity] if row.severity else ""
+            cells.append([name, f"{row.rows:,}", row.threshold, *_flat(row.figures), finding])
+        return [*cells, [self.total_name, "", "", *_flat(self.total), ""]]
+
+
+def _figures(*sources: AnswerFigures | ClassSummary | None) -> Figures:
+    known = [source for source in sources if source]
+    return {name: [percent(getattr(source, field)) for source in known] for field, name in METRIC_NAMES.items()}
+
+
+def _flat(figures: Figures) -> list[str]:
+    return [value for values in figures.values() for value in values]
 
 
 class SingleLabelWording:
@@ -87,15 +143,12 @@ class MultiLabelWording:
         return threshold_rule_text(result.thresholds)
 
     def labels(self, result: Result) -> LabelTable | None:
-        return None if result.accuracy is None else label_table(result)
+        return None if result.accuracy is None else LabelTable(result)
 
     def names_in(self, cells: set[str], classes: list[str]) -> set[str]:
         known = NameIndex(classes)
         return {name for cell in cells for name in split_labels(cell, known)} - {NO_LABEL}
 
 
-TaskWording = SingleLabelWording | MultiLabelWording
-
-
-def task_wording(multi_label: bool) -> TaskWording:
+def task_wording(multi_label: bool) -> SingleLabelWording | MultiLabelWording:
     return MultiLabelWording() if multi_label else SingleLabelWording()

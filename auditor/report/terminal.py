@@ -11,7 +11,7 @@ from auditor.core.records.result import Result
 from auditor.data.files.names import NameIndex
 from auditor.data.labels.splitting import split_labels
 from auditor.report.requirement_table import RequirementTable
-from auditor.report.summary import Banner, FindingGroup, summarise
+from auditor.report.summary import Banner, FindingGroup, Summary
 from auditor.report.tasks import task_wording
 from auditor.report.words import FLAG_NAMES, label_set, one_line
 
@@ -21,7 +21,7 @@ GROUPS_DESCRIBED, REQUIREMENTS_SHOWN, LABELS_SHOWN, P_VALUES_SHOWN = 6, 8, 10, 8
 
 def summary(result: Result, notes: Sequence[Message] = ()) -> str:
     """Return the content of the signed pages as plain text."""
-    page = summarise(result, notes)
+    page = Summary(result, notes)
     lines = banner_lines(page.banner)
     if page.labels:
         cells = page.labels.as_text(LABELS_SHOWN, name_length=20)
@@ -124,10 +124,8 @@ def review_text(
     if conclusion:
         lines.append(wrapped(conclusion))
     shows_text = Disclosure.of(result.record.settings).shows_text
-    lines.append(
-        f"Wrote {one_line(out)}" + ("" if shows_text else " (ids and labels only, as the audit withholds row text)")
-    )
-    return "\n".join(lines)
+    remark = "" if shows_text else " (ids and labels only, as the audit withholds row text)"
+    return "\n".join([*lines, f"Wrote {one_line(out)}{remark}"])
 
 
 def paragraphs(texts: list[str]) -> list[str]:

@@ -74,9 +74,8 @@ def heatmaps(tuning: Tuning, score: str) -> list[Heatmap]:
         # Colour goes by rank in both maps together, or one very bad setting would make all the others look alike.
         value = getattr(trial, tuning.objective)
         darkness = (merits.index(sign * value) / max(len(merits) - 1, 1)) ** 2
-        darkness = (
-            0.55 * darkness if darkness < 0.75 else darkness
-        )  # skip the tints on which neither ink nor white is legible
+        if darkness < 0.75:  # skip the tints on which neither ink nor white is legible
+            darkness *= 0.55
         colour = "#" + "".join(f"{round(a + (b - a) * darkness):02x}" for a, b in zip(WHITE, DARKEST, strict=True))
         return Cell(words.number(value, 2) if sign < 0 else percent(value), colour, darkness >= 0.75, trial)
 

@@ -1,24 +1,24 @@
-"""Selects what an audit's appendix shows, worst first, within the limits of paper or a screen."""
+"""Selects the classes, rows and slices that an audit's appendix shows, within the limits of paper or a screen."""
 
 import re
-from dataclasses import dataclass
+from collections import Counter, defaultdict
 from functools import cached_property
-from typing import Any
+from itertools import accumulate, groupby
+from typing import NamedTuple
 
-from auditor.core.phrases import count, names, percent
+from auditor.core.phrases import count, names, percent, topic_name
 from auditor.core.policy import Policy
 from auditor.core.records.base import Source
-from auditor.core.records.coverage import ClassCoverage, ClassSummary, Slice, SliceGroup
+from auditor.core.records.coverage import ClassCoverage, ClassSummary, Coverage, Slice, SliceGroup
 from auditor.core.records.evidence import Evidence
 from auditor.core.records.result import FlagCount, Result
+from auditor.core.records.rows import SLICE
 from auditor.core.records.topics import Topic
 from auditor.core.settings import Grid, Planning
-from auditor.report.capacity import AppendixLimits, SignedLimits
-from auditor.report.class_table import ClassGroup, ClassRow, class_groups, class_rows, coverage_rank
-from auditor.report.listed_rows import ListedRows
-from auditor.report.summary import Summary
-from auditor.report.tasks import TaskWording, task_wording
-from auditor.report.words import data_name, one_line, shortened_name
+from auditor.report.capacity import AppendixLimits, SignedLimits, ranks_within
+from auditor.report.summary import FindingGroup, Summary
+from auditor.report.tasks import task_wording
+from auditor.report.words import FLAG_NAMES, data_name, one_line, shortened_name
 
 SHARES_SHOWN = 5
 SLICE_OUTCOMES = {
@@ -27,29 +27,111 @@ SLICE_OUTCOMES = {
     "undecided": "No significant shortfall",
     "untestable": "Could not be tested",
 }
+GROUP_HEADINGS = {
+    "newly_below": ("Newly below target", "Worse than at approval."),
+    "below": ("Below target", ""),
+    "below_since_baseline": (
+        "Below target, and low at approval too",
+        "No significant further drop, though one is possible.",
+    ),
+    "no_shortfall": ("No significant shortfall", "Chance could explain any gap; a small one may still be real."),
+    "untestable": ("Could not be tested", "Too few rows."),
+}
 
 
-@dataclass(frozen=True)
+class ClassRow:
+    """One class in the table of coverage by class."""
+
+    def __init__(self, result: Result, index: int) -> None:
+        self.summary = result.classes[index]
+        self.selection = f"label={index}"  # the key of its rows in the result's `row_counts`
+        self.measured = result.predictors[0].classes[index]  # by the first predictor, as on page 1
+        self.deciding_predictor = result.predictors[self.summary.predictor]  # whose test decided the class's group
+        self.decided = self.deciding_predictor.classes[index]
+        self.decided_by_other_sets = self.decided.status == "violated" and self.decided.covered != self.measured.covered
+
+    @property
+    def rows_needed(self) -> list[str]:
+        """Return what an untestable class needs before it can be tested."""
+        needs = []
+        if self.decided.calibration_rows_needed:
+            needs.append(count(self.decided.calibration_rows_needed, "more calibration row"))
+        if self.decided.audited_rows_needed:
+            needs.append(f"{count(self.decided.audited_rows_needed, 'more labelled row')} of this period")
+        return needs if self.summary.group == "untestable" else []
+
+
+class ClassGroup(NamedTuple):
+    key: str
+    title: str
+    remark: str
+    total: int
+    shown: list[ClassRow]
+
+
+class ListedRows:
+    """The rows that a report lists, and how many of each selection's rows those are."""
+
+    def __init__(self, result: Result, evidence: list[Evidence], limits: AppendixLimits) -> None:
+        self.result, self.evidence = result, evidence
+        self.in_review_sheet = sum(row.queue is not None for row in evidence)
+        self.rows = _rows_that_fit(evidence, limits)
+        self.groups = defaultdict(list)  # by heading, which is a row's first reason to be shown
+        for row in self.rows:
+            self.groups[row.group].append(row)
+        self.counts = Counter(selection for row in self.rows for selection in row.selections)
+        # The page refers to a selection by a number, since its key may hold any text.
+        self.numbers = {selection: number for number, selection in enumerate(sorted(self.counts))}
+
+    def how_many(self, selection: str) -> str:
+        """Return "all 12 rows" or "the first 12 of 40 rows". An older result knows only how many are listed."""
+        listed, total = self.counts[selection], self.result.row_counts.get(selection)
+        if total is None:
+            return f"{count(listed, 'row that is', 'rows that are')} listed"
+        if listed < total:
+            return f"the first {listed:,} of {total:,} rows"
+        return "the 1 row" if total == 1 else f"all {total:,} rows"
+
+    def filters(self) -> dict[str, tuple[str, dict[str, str]]]:
+        """Return the title of each drop-down filter, and the names of its selections that have listed rows."""
+        result = self.result
+        filters = {
+            "story": ("finding", {f"story:{i}": story.title for i, story in enumerate(result.stories)}),
+            "topic": ("topic", {f"topic={i}": topic_name(topic, i) for i, topic in enumerate(result.topics)}),
+            "label": ("label", {f"label={i}": summary.label for i, summary in enumerate(result.classes)}),
+            "flag": ("flag", {f"flag:{flag.name}": FLAG_NAMES[flag.name] for flag in result.flags}),
+            "slice": ("slice", {key: key.removeprefix(SLICE) for key in self.numbers if key.startswith(SLICE)}),
+        }
+        return {
+            name: (title, offered)
+            for name, (title, options) in filters.items()
+            if (offered := {selection: text for selection, text in options.items() if self.counts[selection]})
+        }
+
+    def examples(self, group: FindingGroup) -> list[Evidence]:
+        """Return a failure's or warning's first two rows or, of out-of-distribution rows, the two most distant."""
+        if group.severity == "info":
+            return []
+        rows = [row for row in self.evidence if row.group == group.title and row.text and row.text_pair is None]
+        if rows and rows[0].kind == "unfamiliar" and rows[0].topic is None:
+            rows.sort(key=lambda row: -row.novelty_score)
+        return rows[:2]
+
+
 class ReportView:
-    result: Result
-    summary: Summary
-    evidence: list[Evidence]
-    limits: AppendixLimits
+    def __init__(self, result: Result, summary: Summary, evidence: list[Evidence], limits: AppendixLimits) -> None:
+        self.result, self.summary, self.limits = result, summary, limits
+        self.target = 1 - result.alpha
+        self.task = task_wording(result.multi_label)
+        self.listed = ListedRows(result, evidence, limits)
+        # The rules that were judged include the automation's error limit, which the settings do not list.
+        self.rules = list(dict.fromkeys(requirement.rule for requirement in result.requirements))
+        self.classes = [ClassRow(result, index) for index in range(len(result.classes))]
+        self.classes.sort(key=lambda row: (list(GROUP_HEADINGS).index(row.summary.group), _coverage_rank(row.measured)))
 
     @property
     def title(self) -> str:
         return f"{self.summary.title} of {data_name(self.result)}: {self.summary.banner.name}"
-
-    @property
-    def target(self) -> float:
-        return 1 - self.result.alpha
-
-    @property
-    def task(self) -> TaskWording:
-        return task_wording(self.result.multi_label)
-
-    def setting(self, name: str) -> Any:
-        return self.result.record.settings.get(name)
 
     def sections(self, signed: SignedLimits) -> dict[str, str]:
         """Return the titles of the appendix's sections by their anchors, in order."""
@@ -80,18 +162,13 @@ class ReportView:
     def topic_text(self, topic: Topic) -> str:
         size = f"{count(topic.rows, 'row')} ({percent(topic.share)})"
         predictions = names([f"{one_line(label, 60)} ({rows:,})" for label, rows in topic.classes.items()])
-        text = f"{size}, for which the most common predictions are {predictions}"
-        if topic.accuracy is not None:
-            text += (
-                f". {self.summary.accuracy.name} is {percent(topic.accuracy)} on the {topic.labelled:,} with a label"
-            )
-            if topic.accuracy_elsewhere is not None:
-                text += f", against {percent(topic.accuracy_elsewhere)} on the other rows"
+        text = f"{size}, for which the most common predictions are {predictions}."
+        if topic.accuracy is None:
+            return text
+        text += f" {self.summary.accuracy.name} is {percent(topic.accuracy)} on the {topic.labelled:,} with a label"
+        if topic.accuracy_elsewhere is not None:
+            text += f", against {percent(topic.accuracy_elsewhere)} on the other rows"
         return f"{text}."
-
-    @cached_property
-    def listed(self) -> ListedRows:
-        return ListedRows(self.result, self.evidence, self.limits)
 
     @property
     def flags(self) -> list[FlagCount]:
@@ -101,12 +178,22 @@ class ReportView:
         return informative if self.limits.paper else flags
 
     @cached_property
-    def classes(self) -> list[ClassRow]:
-        return class_rows(self.result)
-
-    @cached_property
     def class_groups(self) -> list[ClassGroup]:
-        return class_groups(self.result, self.classes, self.limits.classes)
+        """Return the groups. Each shows its first class. Critical classes and those in a finding come next."""
+        groups = {key: list(members) for key, members in groupby(self.classes, lambda row: row.summary.group)}
+        named = {label for story in self.result.stories if story.severity != "info" for label in story.classes}
+
+        def rank(row: ClassRow) -> tuple[bool, bool]:
+            is_important = row.summary.critical or row.summary.label in named
+            return row is not groups[row.summary.group][0], not is_important
+
+        n_below = sum(row.summary.group not in ("no_shortfall", "untestable") for row in self.classes)
+        n_shown = min(max(n_below + 2, self.limits.classes), 2 * self.limits.classes)
+        kept = set(sorted(self.classes, key=rank)[:n_shown])
+        return [
+            ClassGroup(key, *GROUP_HEADINGS[key], len(members), [row for row in members if row in kept])
+            for key, members in groups.items()
+        ]
 
     @cached_property
     def predicted_shares(self) -> list[ClassSummary]:
@@ -123,7 +210,7 @@ class ReportView:
     @cached_property
     def class_curves(self) -> tuple[list[ClassCoverage], list[list[float]], str]:
         """Return the three least covered classes, an even sample of the others' curves, and that sample's legend."""
-        ranked = sorted((row for row in self.result.predictors[0].classes if row.coverage_curve), key=coverage_rank)
+        ranked = sorted((row for row in self.result.predictors[0].classes if row.coverage_curve), key=_coverage_rank)
         worst, others = ranked[:3], ranked[3:]
         sample = [other.coverage_curve for other in others[:: 1 + len(others) // 150]]
         legend = f"{len(sample)} of the other {len(others):,}" if len(sample) < len(others) else "other classes"
@@ -146,21 +233,16 @@ class ReportView:
         if column.over_time and not self.limits.paper:
             return column.groups
         groups = [group for group in column.groups if group.status == "violated" or not column.over_time]
-        groups.sort(key=lambda group: (group.status != "violated", group.status == "untestable", coverage_rank(group)))
+        groups.sort(key=lambda group: (group.status != "violated", group.status == "untestable", _coverage_rank(group)))
         return groups[: self.limits.slice_groups // min(len(self.result.slices), self.limits.slices)]
 
     def slice_outcome(self, group: SliceGroup) -> tuple[str, str]:
         """Return the group's outcome and, if its whole interval is below the target, why that is no finding."""
         if group.status == "violated" or group.high is None or group.high >= self.target:
             return SLICE_OUTCOMES[group.status], ""
-        if group.high >= self.target - self.setting("tolerance"):
+        if group.high >= self.target - self.result.record.settings["tolerance"]:
             return "Low, but no finding", "it may be within the tolerance"
         return "Low, but no finding", "not significant among this many groups"
-
-    @property
-    def rules(self) -> list[str]:
-        """Return the rules that were judged, including the automation's error limit."""
-        return list(dict.fromkeys(requirement.rule for requirement in self.result.requirements))
 
     @property
     def sources(self) -> dict[str, Source | None]:
@@ -177,10 +259,39 @@ class ReportView:
     def settings(self) -> dict[str, str]:
         """Return the settings that have a value and bear on an audit. The policy has its own table."""
         omitted = {*Policy.model_fields, *Grid.model_fields, *Planning.model_fields, "alpha", "no_pdf"}
-        if self.result.mode != "labels" and not self.setting("answer_column"):
+        settings = self.result.record.settings
+        if self.result.mode != "labels" and not settings.get("answer_column"):
             omitted.add("encoder")
-        given = {name: value for name, value in self.result.record.settings.items() if value not in (None, [], {}, ())}
+        given = {name: value for name, value in settings.items() if value not in (None, [], {}, ())}
         return {name: _setting_text(value) for name, value in given.items() if name not in omitted}
+
+
+def _rows_that_fit(evidence: list[Evidence], limits: AppendixLimits) -> list[Evidence]:
+    """Return the rows to list, taking one from each group in turn."""
+    turns = ranks_within(row.group for row in evidence)
+    if limits.paper:  # always show an ambiguous row
+        ambiguous = next((index for index, row in enumerate(evidence) if row.kind == "ambiguous"), None)
+        if ambiguous is not None:
+            turns[ambiguous] = -1
+    else:  # always show a row of each class
+        ranks_in_class = ranks_within(row.label for row in evidence)
+        turns = [min(turn, 50 * rank) for turn, rank in zip(turns, ranks_in_class, strict=True)]
+    first = sorted(range(len(evidence)), key=turns.__getitem__)[: limits.rows]
+    lengths = accumulate(_shown_length(evidence[index], limits.text_length) for index in first)
+    kept = [index for index, length in zip(first, lengths, strict=True) if length <= limits.total_text_length]
+    return [evidence[index] for index in sorted(kept)]
+
+
+def _shown_length(row: Evidence, max_length: int) -> int:
+    length = sum(min(len(text or ""), max_length) for text in (row.text, row.text_pair, row.reason))
+    for neighbour in row.neighbours_for + row.neighbours_against:
+        length += min(len(neighbour.text or ""), max_length // 2) + len(neighbour.label)
+    return length
+
+
+def _coverage_rank(measured: Coverage) -> float:
+    """Return a sort key that puts the lowest coverage first, and an unmeasured one last."""
+    return 2 if measured.coverage is None else measured.coverage
 
 
 def _setting_text(value: object) -> str:

@@ -1,6 +1,7 @@
 """Formats numbers, names and users' text in the same way for every output."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from pathlib import PurePath
 
@@ -23,6 +24,12 @@ FLAG_NAMES = {
 }
 UNMEASURED = "not measured"
 _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
+MARK = "\u200e"
+_RIGHT_TO_LEFT = "[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff]"
+_SEPARATOR = rf"""[,;:.](\s|$)|\s*([→↔·|=<>&"“”\]\n]|\((?!{_RIGHT_TO_LEFT})|[\d.,]+%)"""
+_NAME = re.compile(rf"{_RIGHT_TO_LEFT}((?!{_SEPARATOR})[^A-Za-z])*+(?![\W_]*[A-Za-z](?<!&[a-z]))")
+"""Matches a right-to-left name, unless an English word follows, which ends the run by itself."""
+_HTML_TEXT = re.compile(r"<(q|script|style|option)\b.*?</\1>|<[^>]*>|(?P<text>[^<]+)", re.DOTALL)
 
 
 def code_point(character: str) -> str:
@@ -71,6 +78,32 @@ def shortened_name(name: str, others: Iterable[str], max_length: int) -> str:
 def _common_prefix_length(first: str, second: str) -> int:
     differences = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differences, min(len(first), len(second)))
+
+
+def is_right_to_left(text: str) -> bool:
+    """Return whether the first letter that has a direction is Arabic, Hebrew or the like."""
+    directions = (kind for kind in map(unicodedata.bidirectional, text) if kind in ("L", "R", "AL"))
+    return next(directions, "L") != "L"
+
+
+def in_order(sentence: str) -> str:
+    r"""Return the sentence with a mark after each right-to-left name that would change places with what follows.
+
+    Unicode's bidirectional algorithm joins neighbouring right-to-left words, and the numbers and punctuation between
+    and after them, into one reversed run. A left-to-right mark after a name ends that run. Isolates would be neater,
+    but WeasyPrint orders each line on its own, and ignores `unicode-bidi`.
+
+    >>> in_order("of אב, גד (12) and הו too").replace(MARK, "^")
+    'of אב^, גד^ (12) and הו too'
+    """
+    return _NAME.sub(rf"\g<0>{MARK}", sentence)
+
+
+def html_in_order(html: str) -> str:
+    """Return the page with its sentences `in_order`. Quoted rows are set in their own direction, and stay as is."""
+    if not re.search(_RIGHT_TO_LEFT, html):
+        return html
+    return _HTML_TEXT.sub(lambda part: in_order(part[0]) if part["text"] else part[0], html)
 
 
 def number(value: float | None, digits: int = 0) -> str:

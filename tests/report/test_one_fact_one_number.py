@@ -12,10 +12,9 @@ from auditor.core.phrases import count, percent
 from auditor.report import requirement_table as rule_words
 from auditor.report import words
 from auditor.report.capacity import SCREEN
-from auditor.report.class_table import class_rows
-from auditor.report.listed_rows import ListedRows
-from auditor.report.summary import summarise
+from auditor.report.summary import Summary
 from auditor.report.tasks import FLAG_MEANINGS
+from auditor.report.view import ListedRows, ReportView
 from support.audits import Page, audited, class_names, logged
 from support.worlds import clean, draw, off_topic, swapped, table
 
@@ -77,7 +76,7 @@ def test_a_status_agrees_with_the_range_beside_it_or_says_why_not(audit):
 
 
 def test_the_class_table_adds_up_to_page_one(result):
-    shown = class_rows(result)
+    shown = ReportView(result, Summary(result), [], SCREEN).classes
     assert {row.summary.predictor for row in shown} != {0}
     assert sum(row.measured.covered for row in shown) == result.predictors[0].covered
 
@@ -96,7 +95,7 @@ def test_a_story_is_new_or_continuing_and_never_both(result):
         .partition("No longer found")[0]
         .partition("Continuing")
     )
-    for group in summarise(result).finding_groups:
+    for group in Summary(result).finding_groups:
         assert (group.title in new, group.title in continuing) == (group.trend == "new", group.trend == "continuing")
 
 

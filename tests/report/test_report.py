@@ -20,9 +20,8 @@ from auditor.core.phrases import percent
 from auditor.core.records.coverage import Coverage
 from auditor.report import charts, figures, words
 from auditor.report.capacity import PAPER, SCREEN
-from auditor.report.passages import NO_CHANGE_TEST
 from auditor.report.pdf import typesetting
-from auditor.report.summary import summarise
+from auditor.report.summary import NO_CHANGE_TEST, Summary
 from auditor.report.view import ReportView
 from support.audits import HOSTILE, MULTILINGUAL, WAIVER, Page, audited, class_names, logged, pdf_pages
 from support.tiny_models import tiny_checkpoint
@@ -61,7 +60,7 @@ def managed(tmp_path_factory):
 
 
 def view(result, limits):
-    return ReportView(result, summarise(result), read_evidence(result.folder), limits)
+    return ReportView(result, Summary(result), read_evidence(result.folder), limits)
 
 
 def signed_part(result):

@@ -11,11 +11,10 @@ import auditor
 from auditor.commands.explain import explain
 from auditor.core.messages import Message
 from auditor.core.phrases import percent
-from auditor.report import passages as signed
-from auditor.report import requirement_table as rule_words
 from auditor.report import statement, terminal, words
 from auditor.report.markdown import write_markdown
-from auditor.report.summary import CONSEQUENCES, summarise
+from auditor.report.requirement_table import in_words
+from auditor.report.summary import CONSEQUENCES, Summary
 from support.audits import HOSTILE, WAIVER, Page, audited, class_names
 from support.worlds import LOGGED, clean, tagged
 
@@ -147,7 +146,7 @@ def test_junit_passes_no_class_test_that_never_ran(audit, tmp_path):
 def test_the_page_the_terminal_and_the_markdown_tell_one_story_in_one_order(tmp_path):
     result = audited(tmp_path, class_names(8), swapped=4, require=["accuracy>=0.9", "recall[card_arrival]>=0.7"])
     markdown = (tmp_path / "audit" / "summary.md").read_text(encoding="utf-8").replace("\\", "")
-    sentences = [result.summary, *map(rule_words.in_words, result.requirements), signed.decision_rule_text(result)]
+    sentences = [result.summary, *map(in_words, result.requirements), Summary(result).decision_rule]
     sentences += [*(story.seen for story in result.stories), result.blind_spot]
     for text in (Page(result).text, terminal.summary(result), markdown):
         rest = " ".join(text.split())
@@ -179,5 +178,5 @@ def test_every_output_heads_the_table_of_labels_alike(audit_tags):
 
 def test_a_note_reaches_the_summary_by_its_kind_and_not_its_words(usual):
     notes = [Message("read_as_unlabelled", "Three cells were skipped."), Message("other", "They count as unlabelled.")]
-    assert summarise(usual, notes).reading_notes == ["Three cells were skipped."]
+    assert Summary(usual, notes).reading_notes == ["Three cells were skipped."]
     assert "Three cells were skipped." in terminal.summary(usual, notes)

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from pypdf import PdfReader
 
-from auditor.report.direction import MARK, in_order
+from auditor.report.words import MARK, in_order
 from support.worlds import CLASSES, clean, command
 
 NAMES = ["חשבון חודשי", "כרטיס", "تسجيل الدخول", "استرداد", "משלוח", "אחר"]

@@ -60,7 +60,7 @@ class _SheetRow:
 
 def read_decisions(path: Path, result: Result) -> list[Decision]:
     """Return the rows that have a decision, once each, from every tab that has the sheet's headings."""
-    audit, classes = words.audit_id(result), [each.label for each in result.classes]
+    audit, classes = words.audit_id(result), [summary.label for summary in result.classes]
     read_label = _read_label_set if result.multi_label else _read_class
     decided: dict[int, Decision] = {}
     for row in _sheet_rows(path):
@@ -138,9 +138,8 @@ def _decide(row: _SheetRow, read_label: Callable[[str, bool], str]) -> tuple[str
         advice = f'Choose "{sheet.OTHER}" and name a class under "{sheet.CORRECTION}", or choose another decision.'
         raise row.error("decision_without_label", f' says "{choice}", but "{heading}" is empty. {advice}')
     label = read_label(row.cells[heading], False) if heading else None
-    if correction and words.one_line(read_label(correction, False)) != words.one_line(
-        label or row.cells.get(sheet.GIVEN, "")
-    ):
+    decided_label = words.one_line(label or row.cells.get(sheet.GIVEN, ""))
+    if correction and words.one_line(read_label(correction, False)) != decided_label:
         fault = f' says "{choice}", but also names $typed under "{sheet.CORRECTION}".'
         advice = f'Clear that cell, or choose "{sheet.OTHER}".'
         raise row.error("decision_contradicted", f"{fault} {advice}", typed=RowText(correction))

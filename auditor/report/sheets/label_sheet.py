@@ -4,7 +4,6 @@ import re
 import zipfile
 from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple
 
 import polars as pl
 
@@ -25,30 +24,25 @@ LABEL_CELL = {"bg_color": "#FFF8E1", "num_format": "@", "bottom": 1, "bottom_col
 CREATED = datetime(2000, 1, 1)
 
 
-class _Form(NamedTuple):
+class _Form:
     """The rows as a spreadsheet shows them, and the ways to enter a label."""
 
-    rows: pl.DataFrame
-    instruction: str
-    choices: list[str]
-    tick_columns: list[str]
-    warns_of_typed_label: bool
-
-
-def _form(rows: pl.DataFrame, classes: list[str], path: Path) -> _Form:
-    if rows.schema["label"] != pl.List:
-        instruction = f'Fill in the column "label", and write "{NO_CLASS_FITS}" if no class fits.'
-        return _Form(rows, instruction, [*classes, NO_CLASS_FITS], [], warns_of_typed_label=True)
-    ticks, instruction = [], f'In the column "label", list each label that applies, or write "{NO_LABEL}".'
-    if path.suffix.lower() != ".parquet" and _can_head_columns(classes):
-        ticks = [NO_LABEL, *classes]
-        instruction = (
-            f'Put an x under each label that applies, or under "{NO_LABEL}". Or type their names under "label".'
-        )
-    rows = rows.with_columns(as_label_text(pl.col("label")))
-    for index, name in enumerate(ticks, rows.columns.index("label") + 1):
-        rows.insert_column(index, pl.Series(name, dtype=pl.String).clear(rows.height))
-    return _Form(rows, instruction, [*classes, NO_LABEL], ticks, warns_of_typed_label=False)
+    def __init__(self, rows: pl.DataFrame, classes: list[str], path: Path) -> None:
+        self.rows, self.tick_columns = rows, list[str]()
+        if rows.schema["label"] != pl.List:
+            self.instruction = f'Fill in the column "label", and write "{NO_CLASS_FITS}" if no class fits.'
+            self.choices, self.warns_of_typed_label = [*classes, NO_CLASS_FITS], True
+            return
+        self.instruction = f'In the column "label", list each label that applies, or write "{NO_LABEL}".'
+        self.choices, self.warns_of_typed_label = [*classes, NO_LABEL], False
+        self.rows = rows.with_columns(as_label_text(pl.col("label")))
+        if path.suffix.lower() != ".parquet" and _can_head_columns(classes):
+            self.instruction = (
+                f'Put an x under each label that applies, or under "{NO_LABEL}". Or type their names under "label".'
+            )
+            self.tick_columns = [NO_LABEL, *classes]
+            for index, name in enumerate(self.tick_columns, rows.columns.index("label") + 1):
+                self.rows.insert_column(index, pl.Series(name, dtype=pl.String).clear(rows.height))
 
 
 def _can_head_columns(classes: list[str]) -> bool:
@@ -59,7 +53,7 @@ def _can_head_columns(classes: list[str]) -> bool:
 
 
 def fill_instruction(rows: pl.DataFrame, classes: list[str], path: Path) -> str:
-    return _form(rows.clear(), classes, path).instruction
+    return _Form(rows.clear(), classes, path).instruction
 
 
 def write_label_sheet(rows: pl.DataFrame, classes: list[str], path: Path) -> None:
@@ -68,9 +62,9 @@ def write_label_sheet(rows: pl.DataFrame, classes: list[str], path: Path) -> Non
         if path.suffix.lower() == ".parquet":
             rows.write_parquet(draft)
         elif path.suffix.lower() == ".csv":  # Excel reads UTF-8 only after a BOM
-            write_csv(_form(rows, classes, path).rows, draft, include_bom=True, float_precision=5)
+            write_csv(_Form(rows, classes, path).rows, draft, include_bom=True, float_precision=5)
         else:
-            _write_workbook(_form(rows, classes, path), draft)
+            _write_workbook(_Form(rows, classes, path), draft)
 
 
 def was_saved_again(path: Path) -> bool:

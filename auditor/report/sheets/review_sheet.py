@@ -8,7 +8,6 @@ from auditor.core.files import sha256_of
 from auditor.core.records.evidence import Evidence, Neighbour
 from auditor.core.records.result import Result
 from auditor.report import words
-from auditor.report.direction import in_order
 from auditor.report.sheets.safe_cells import write_text
 from auditor.report.tasks import task_wording
 
@@ -42,7 +41,7 @@ def write_sheet(result: Result, evidence: list[Evidence], path: Path) -> None:
     import xlsxwriter
 
     queue = sorted((row for row in evidence if row.queue is not None), key=lambda row: row.queue or 0)
-    if _is_blind(result):  # the queue's order would reveal which rows are in most doubt, and which belong together
+    if _is_blind(result):  # the queue's order would reveal which rows are most suspect, and which belong together
         shuffled = sorted(queue, key=lambda row: sha256_of(row.row))
         queue = [row.model_copy(update={"queue": number}) for number, row in enumerate(shuffled, 1)]
     with xlsxwriter.Workbook(path, {"in_memory": True}) as book:
@@ -72,13 +71,13 @@ def _columns(result: Result, queue: list[Evidence]) -> list[_Column]:
         return [number, row_id, *texts, *blanks, key]
     return [
         number,
-        _Column("Finding", 24, lambda row: in_order(row.group)),
+        _Column("Finding", 24, lambda row: words.in_order(row.group)),
         row_id,
         *texts,
         _Column(GIVEN, 24, lambda row: row.label and words.one_line(row.label)),
         _Column(SUGGESTION, 24, lambda row: row.suggested_label and words.one_line(row.suggested_label)),
         *(_Column(header, 21, lambda row: None) for header in (DECISION, CORRECTION, "Comment")),
-        _Column("Reason", 52, lambda row: in_order(row.reason)),
+        _Column("Reason", 52, lambda row: words.in_order(row.reason)),
         _Column("Nearest reference row for", 48, lambda row: _nearest(row.neighbours_for)),
         _Column("Nearest reference row against", 48, lambda row: _nearest(row.neighbours_against)),
         key,
