@@ -10,7 +10,6 @@ import pyarrow as pa
 import pytest
 from scipy.special import softmax
 
-from auditor.core.errors import InputError
 from auditor.core.settings import Columns
 from auditor.data.files.dataset import open_dataset
 from support.worlds import read_whole, refused
@@ -123,16 +122,18 @@ def test_ids_are_never_null():
 
 
 @pytest.mark.parametrize(
-    ("values", "role", "cause"),
+    ("values", "role", "kind"),
     [
-        ([{"a": 1}], "label", 'records with no label.*"x.a"'),
-        ([[0, 1]], "id", "holds lists"),
-        ([4, 5], "text", "not text"),
+        ([{"a": 1}], "label", "no_label_in_cell"),
+        ([[0, 1]], "id", "nested_values"),
+        ([4, 5], "text", "not_text"),
     ],
 )
-def test_a_column_of_the_wrong_kind(values, role, cause):
-    with pytest.raises(InputError, match=cause):
+def test_a_column_of_the_wrong_kind(values, role, kind):
+    with refused(kind) as caught:
         column(values, role)
+    if role == "label":
+        assert caught.value.values["remedy"].values["fields"].values == ["x.a"]
 
 
 @pytest.mark.parametrize(
@@ -243,3 +244,11 @@ def test_bad_numbers_name_file_and_row(tmp_path, role, bad):
 def test_what_is_neither_logits_nor_probabilities(values, kind):
     with refused(kind):
         column(values, "logits")
+
+
+def test_a_bad_value_in_a_later_csv_file_is_located_in_that_file(tmp_path):
+    for name, rows in {"a": ["0.5"] * 2500, "b": ["0.5"] * 2100 + ["many"], "c": ["0.5"]}.items():
+        pl.DataFrame({"text": "t", "p": rows}).write_csv(tmp_path / f"{name}.csv")
+    with refused("not_a_number") as caught:
+        list(open_dataset(tmp_path, Columns(confidence_column="p")).shards(999))
+    assert (caught.value.values["file"], caught.value.values["row"]) == (f"{tmp_path}/b.csv", 2100)

@@ -4,7 +4,6 @@ import difflib
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import reduce
 from itertools import product
 from typing import Any, NamedTuple
@@ -16,10 +15,9 @@ from auditor.core.messages import Message, RowText
 from auditor.core.records.rows import SLICE
 from auditor.core.settings import Columns
 from auditor.data.columns.model_columns import ModelColumns
-from auditor.data.files.dates import holds_dates
 from auditor.data.files.names import NameIndex, column_key
 from auditor.data.files.nested import Header
-from auditor.data.files.values import BadValue, all_null, quoted
+from auditor.data.files.values import BadValue, all_null, holds_dates, quoted
 from auditor.data.labels.cells import as_labels
 
 LABEL_HINT = re.compile("label|class|categor|intent|target|sentiment|truth|gold|^tag|annot")
@@ -44,17 +42,13 @@ class Fault(NamedTuple):
     readings: Readings | None = None  # offered in place of one column's name; described without a final colon
 
 
-@dataclass
 class ColumnChoice:
     """The column of each role that has one so far, and the fault of each role that cannot get one."""
 
-    header: Header
-    options: Columns
-    chosen: dict[str, str] = field(default_factory=dict)
-    faults: dict[str, Fault] = field(default_factory=dict)
-
-    def model_columns(self) -> ModelColumns:
-        return ModelColumns(self.header, self.chosen, self.options)
+    def __init__(self, header: Header, options: Columns, chosen: dict[str, str]) -> None:
+        self.header, self.options, self.chosen = header, options, chosen
+        self.faults: dict[str, Fault] = {}
+        self.model_columns = ModelColumns(header, chosen, options)
 
     def free_columns(self) -> list[str]:
         taken = self.header.split_all(self.chosen.values())
@@ -64,7 +58,7 @@ class ColumnChoice:
         """Return the columns and fields that can still be offered for a role."""
         taken = {*self.chosen.values(), *offered}
         names = [name for name in (*self.header.columns, *self.header.fields) if name not in taken]
-        return self.model_columns().without(names) if role == "label" else names
+        return self.model_columns.without(names) if role == "label" else names
 
     def rank(self, role: str, fault: Fault, available: list[str]) -> list[str]:
         """Return the columns that could serve a role that has a fault, the likeliest first."""
@@ -81,16 +75,13 @@ class ColumnChoice:
             names = [name for name in names if wordiness[name] > minimum or fault.candidates]
             return sorted(names, key=wordiness.__getitem__, reverse=True)
         if role == "label":
-            classes, columns = (
-                NameIndex(self.options.classes),
-                filter(could_be_classes, self.header.first_values(names)),
-            )
+            classes = NameIndex(self.options.classes)
+            columns = filter(could_be_classes, self.header.first_values(names))
             fits = {column.name: _fit_as_label(column, classes) for column in columns}
             return sorted(fits, key=fits.__getitem__, reverse=True) or list(fault.candidates)
         if role == "logits" and fault.requested:
-            scores = [
-                name for name in self.header.columns if name in available and _SCORES_HINT.search(column_key(name))
-            ]
+            columns_left = [name for name in self.header.columns if name in available]
+            scores = [name for name in columns_left if _SCORES_HINT.search(column_key(name))]
             return [",".join(scores)] if len(scores) == len(self.options.classes) > 1 else scores
         return list(fault.candidates)
 

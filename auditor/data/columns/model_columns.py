@@ -34,6 +34,11 @@ def is_named_for_predictions(name: str) -> bool:
     return bool(_PREDICTED.search(_words(name)) or (_BY_A_MODEL.search(_words(name)) and not is_named_for_people(name)))
 
 
+def looks_predicted(name: str, header: Header) -> bool:
+    """Return whether a column's name, or a score beside it, shows that a model wrote it. No value is compared."""
+    return is_named_for_predictions(name) or header.is_scored(name)
+
+
 def is_named_for_people(name: str) -> bool:
     return bool(_BY_PEOPLE.search(_words(name)))
 
@@ -49,7 +54,7 @@ class ModelColumns:
         self._header, self._chosen, self._options = header, chosen, options
 
     def __contains__(self, name: str) -> bool:
-        return is_named_for_predictions(name) or self._header.is_scored(name) or self._follows_the_model(name)
+        return looks_predicted(name, self._header) or self._follows_the_model(name)
 
     def without(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name not in self]
@@ -64,9 +69,8 @@ class ModelColumns:
             if "logits" in self._chosen:
                 scores = header.first_values(header.split(self._chosen["logits"]))
                 logits = ScoreReader(scores, (), self._options, ()).read(scores)
-                predictions.append(
-                    pl.Series(logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits.argmax(axis=1))
-                )
+                predicted = logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits.argmax(axis=1)
+                predictions.append(pl.Series(predicted))
         return predictions
 
     def _follows_the_model(self, name: str) -> bool:

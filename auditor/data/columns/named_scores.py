@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -11,9 +11,9 @@ import polars as pl
 from auditor.core.messages import Message, RowText
 from auditor.data.columns.vectors import is_spark_vector
 from auditor.data.files.formats import to_array
-from auditor.data.files.names import NameIndex, column_key, natural_order
+from auditor.data.files.names import NameIndex, column_key
 from auditor.data.files.nested import parse_nested
-from auditor.data.files.values import BadValue, UnclearValue, all_null, as_text, quoted, record_fields
+from auditor.data.files.values import BadValue, all_null, as_text, quoted, record_fields
 
 _NAME_HINT = re.compile("label|name|class|categor|intent|answer|token|key", re.IGNORECASE)
 _SCORE_HINT = re.compile("score|conf|prob|logit|value", re.IGNORECASE)
@@ -21,7 +21,6 @@ _SCORE_HINT = re.compile("score|conf|prob|logit|value", re.IGNORECASE)
 _FINAL_SCORE = re.compile("(score|confidence|prob(a|ability|abilitie)?)s?")
 _OTHER_SCORE = re.compile("(logprob|logit)s?")
 """A key that is just one of these goes before one that only holds such a word, as raw_score does."""
-_POSITION = re.compile(r"(?:label|class)?[_ ]?(0|[1-9]\d{0,3})", re.IGNORECASE)
 _NUMBER = r"(?<![\w.])[-+]?\d+(?:\.\d*)?(?:e[-+]?\d+)?"
 _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 _NAME_THEN_NUMBER = re.compile(rf"\s*([^\W\d][^,;|()\[\]]{{0,200}}?)[\s:=]+({_NUMBER})(?:\s*[,;|]|\s+(?![-\d])|\s*$)")
@@ -35,9 +34,8 @@ def parse_records(column: pl.Series) -> pl.Series:
         return column
     records = pl.Series(column.name, to_array([cell and _parse_records(cell) for cell in column.to_list()]))
     if not records.dtype.is_nested():
-        raise BadValue(
-            column.name, None, "holds records that differ in form", "Log every row in one form.", "mixed_forms"
-        )
+        fact = "holds records that differ in form"
+        raise BadValue(column.name, None, fact, "Log every row in one form.", "mixed_forms")
     return records
 
 
@@ -117,13 +115,13 @@ def _item_type(field: pl.Series) -> pl.DataType:
     return getattr(field.dtype, "inner", field.dtype)
 
 
-def _tied_keys(column: str, name_key: str, keys: list[str]) -> UnclearValue:
+def _tied_keys(column: str, name_key: str, keys: list[str]) -> BadValue:
     readings = {
         Message("one_key", "The key $key:", key=quoted(key)): {"--logits-column": f"{column}.{name_key},{column}.{key}"}
         for key in keys
     }
     fact = "has several keys that could be the score: $keys"
-    return UnclearValue(column, fact, readings, "tied_score_keys", keys=RowText(*keys))
+    return BadValue(column, None, fact, readings, "tied_score_keys", keys=RowText(*keys))
 
 
 def _likeliest_scores(hinted: list[pl.Series]) -> list[pl.Series]:
@@ -168,17 +166,6 @@ def best_names(column: pl.Series) -> pl.Series | None:
         return None
     best = entries.sort("score", descending=True, nulls_last=True, maintain_order=True).unique("row", keep="first")
     return all_null(column).scatter(best["row"], best["name"])
-
-
-def position_of(name: str) -> int | None:
-    """Return 3 for LABEL_3 or "3", which is how a model without class names calls its fourth class."""
-    match = _POSITION.fullmatch(name.strip())
-    return int(match[1]) if match else None
-
-
-def sorted_classes(names: Iterable[str]) -> list[str]:
-    """Return the distinct names: numbered ones by their numbers, and then the rest in natural order."""
-    return sorted(set(names), key=lambda name: (position_of(name) is None, position_of(name), natural_order(name)))
 
 
 def column_classes(columns: Sequence[str], known: Sequence[str]) -> list[str]:

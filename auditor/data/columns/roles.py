@@ -1,9 +1,6 @@
 """Chooses the column of each role, by the user's options or by the columns' usual names."""
 
-import fnmatch
-import re
 from collections.abc import Callable, Collection, Iterable
-from itertools import chain
 
 import polars as pl
 
@@ -11,18 +8,11 @@ from auditor.core.errors import InputError, flag
 from auditor.core.messages import Message, RowText
 from auditor.core.records.rows import NO_LABEL, SLICE
 from auditor.core.settings import AuditedColumns, Columns
+from auditor.data.columns import rivals
 from auditor.data.columns.answers import as_answers
 from auditor.data.columns.choice import ColumnChoice, Fault, refusal
-from auditor.data.columns.label_rivals import rival_labels, rival_truth_fault, unnamed_labels_fault
-from auditor.data.columns.model_columns import is_named_for_predictions
-from auditor.data.columns.text_rivals import chat_fault, rival_text_fault, text_readings
-from auditor.data.columns.tool_columns import (
-    GROUND_TRUTH,
-    acceptance_role,
-    annotation_fields,
-    imported_columns,
-    sample_weight_column,
-)
+from auditor.data.columns.model_columns import is_named_for_predictions, looks_predicted
+from auditor.data.columns.tool_columns import acceptance_role, imported_columns, sample_weight_column, usual_fields
 from auditor.data.files.names import column_key
 from auditor.data.files.nested import Header
 from auditor.data.files.values import quoted
@@ -61,18 +51,13 @@ _SECOND_TEXTS = {
     "text1": "text2",
     "texta": "textb",
 }
-_WRAPPERS = ("value", "name", "responses")
-_NOT_BY_PEOPLE = re.compile(
-    r"predict|suggest|draft|ranking|entit|span|token|option|relation|feature|annotations\.ground"
-)
 
 
 def known_column_test(options: Columns) -> Callable[[str], bool]:
     """Return a test of whether a cell names a text, label or logits column. A file's header is found by it."""
     given = (options.text_column, options.label_column, options.logits_column)
-    names = {column_key(name) for name in given if name} | set(
-        " ".join(USUAL_NAMES["text"] + USUAL_NAMES["label"]).split()
-    )
+    usual = " ".join(USUAL_NAMES["text"] + USUAL_NAMES["label"]).split()
+    names = {*usual, *(column_key(name) for name in given if name)}
     return lambda cell: column_key(cell) in names
 
 
@@ -84,7 +69,7 @@ def choose_columns(header: Header, options: Columns, slices_optional: bool, labe
         given["label"] = None
     if isinstance(options, AuditedColumns) and given["weight"] is None and not given["stratum"]:
         given["weight"] = sample_weight_column(header)
-    choice = ColumnChoice(header, options)
+    choice = ColumnChoice(header, options, {})
     for role, name in given.items():
         if name:
             is_optional = slices_optional and (role == "prediction" or role.startswith(SLICE))
@@ -94,7 +79,7 @@ def choose_columns(header: Header, options: Columns, slices_optional: bool, labe
             _choose_usual(choice, role)
     _complete_text(choice)
     if given["label"] is None and "label" not in choice.faults and not getattr(options, "labels", None):
-        find_fault = rival_truth_fault if "label" in choice.chosen else unnamed_labels_fault
+        find_fault = rivals.rival_truth_fault if "label" in choice.chosen else rivals.unnamed_labels_fault
         if fault := find_fault(choice):
             choice.faults["label"] = fault
     if not all(fault.optional for fault in choice.faults.values()):
@@ -107,14 +92,14 @@ def _choose_given(choice: ColumnChoice, role: str, name: str, is_optional: bool)
     if role == "label":
         matches = _match_label(name, choice.header)
     elif role in ("logits", "text") or (role == "prediction" and choice.options.multi_label):
-        matches = _match_list(name, choice.header)
+        matches = choice.header.find_list(name)
     else:
-        matches = _match(name, choice.header)
+        matches = choice.header.find(name)
     option = "--slice-column or a rule" if role.startswith(SLICE) else flag(f"{role}_column")
     if len(matches) == 1:
         choice.chosen[role] = matches[0]
     elif matches:
-        choice.faults[role] = _tie(matches, f"what {option} names")
+        choice.faults[role] = rivals.tie_fault(matches, f"what {option} names")
     elif not is_optional:
         template = f"there is no column $column, which {option} names"
         message = Message("no_such_column", template, column=quoted(name))
@@ -126,15 +111,15 @@ def _choose_usual(choice: ColumnChoice, role: str) -> None:
     matches = _usual(role, header, choice.chosen.values())
     if role == "label":
         matches = _with_ticks(matches, choice)
-        matches += rival_labels(choice, matches)
+        matches += rivals.rival_labels(choice, matches)
     if len(matches) == 1:
         choice.chosen[role] = matches[0]
     elif matches and role == "label":
-        choice.faults[role] = _tied_labels(matches, choice)
+        choice.faults[role] = rivals.tied_labels_fault(matches, choice)
     elif matches and (matches[0] in header.columns or not options.logits_column):  # logged scores need no such field
         offers_pairs = role == "text" and options.text_pair_column is None
-        readings = text_readings(header, matches) if offers_pairs else None
-        choice.faults[role] = _tie(matches, f"the {role} column")._replace(readings=readings)
+        readings = rivals.text_readings(header, matches) if offers_pairs else None
+        choice.faults[role] = rivals.tie_fault(matches, f"the {role} column")._replace(readings=readings)
 
 
 def _complete_text(choice: ColumnChoice) -> None:
@@ -143,10 +128,10 @@ def _complete_text(choice: ColumnChoice) -> None:
     if "text" in chosen and options.text_pair_column is None:
         matches = _second_texts(header, chosen)
         if len(matches) > 1:
-            faults["text_pair"] = _tie(matches, "the second text")
+            faults["text_pair"] = rivals.tie_fault(matches, "the second text")
         elif matches:
             chosen["text_pair"] = matches[0]
-        elif options.text_column is None and (fault := rival_text_fault(choice)):
+        elif options.text_column is None and (fault := rivals.rival_text_fault(choice)):
             faults["text"] = fault
     if "text" not in {*chosen, *faults} and (options.text_column is None or not options.logits_column):
         template = "none of the columns $columns has a usual name for texts"
@@ -154,7 +139,7 @@ def _complete_text(choice: ColumnChoice) -> None:
         faults["text"] = Fault(message, optional=bool(options.logits_column))
     is_missing = "text" in faults and not faults["text"].optional and not faults["text"].candidates
     names_a_list = options.text_column and "text" in chosen and _is_listed(header, chosen["text"])
-    if (is_missing or names_a_list) and (fault := chat_fault(header, options.text_column)):
+    if (is_missing or names_a_list) and (fault := rivals.chat_fault(header, options.text_column)):
         faults["text"] = fault
 
 
@@ -163,19 +148,6 @@ def _is_listed(header: Header, name: str) -> bool:
     if len(header.split(name)) > 1:
         return False
     return header.path(name).is_in_list or any(field.startswith(f"{name}.last_user.") for field in header.fields)
-
-
-def _tie(names: list[str], what: str) -> Fault:
-    return Fault(Message("tied_columns", f"$columns could each be {what}", columns=RowText(*names)), names)
-
-
-def _tied_labels(names: list[str], choice: ColumnChoice) -> Fault:
-    others = choice.model_columns().without(names) or names
-    if others == names:
-        return _tie(names, "the label column")._replace(offer_each=True)
-    predictions = RowText(*(name for name in names if name not in others))
-    message = Message("labels_are_predictions", "the model's own decisions are in $columns", columns=predictions)
-    return Fault(message, others, offer_each=True)
 
 
 def _second_texts(header: Header, chosen: dict[str, str]) -> list[str]:
@@ -197,49 +169,13 @@ def _with_ticks(matches: list[str], choice: ColumnChoice) -> list[str]:
     return [",".join([*matches, *ticks])] if is_sheet or not matches else matches
 
 
-def _match(name: str, header: Header) -> list[str]:
-    """Return what a name could mean: a column or a field, as spelt or nearly so, or a field by its last part alone."""
-    if name in header.columns:
-        return [name]
-    if columns := [column for column in header.columns if column_key(column) == column_key(name)]:
-        return columns
-    if name in header.fields:
-        return [name]
-    fields = [field for field in (*header.columns, *header.fields) if "." in field]
-    return [field for field in fields if column_key(name) in (column_key(field), column_key(field.rpartition(".")[2]))]
-
-
-def _match_list(name: str, header: Header) -> list[str]:
-    """Like `_match`, for a name that may list columns with commas and `*`. Such a list is one match."""
-    is_one_name = "," not in name or column_key(name) in map(column_key, header.columns)
-    if name in header.columns or (is_one_name and "*" not in name):
-        return _match(name, header)
-    parts = [part.strip() for part in name.split(",")]
-    matches = [_match_pattern(part, header) if "*" in part else _match(part, header) for part in parts]
-    return [",".join(chain(*matches))] if all(matches) else []
-
-
-def _match_pattern(pattern: str, header: Header) -> list[str]:
-    loose = re.compile(".*".join(re.escape(column_key(part)) for part in pattern.split("*")))
-    return fnmatch.filter(header.columns, pattern) or [
-        name for name in header.columns if loose.fullmatch(column_key(name))
-    ]
-
-
 def _match_label(name: str, header: Header) -> list[str]:
-    """Like `_match_list`, but a list gains any column `none`, and a field of the model's must be named in full."""
+    """Like `Header.find_list`, but a list gains any column `none`, and a field of the model's must be named in full."""
     if name not in header.columns and ("," in name or "*" in name):
         none = [column for column in header.columns if column_key(column) == NO_LABEL]
-        return [",".join(dict.fromkeys([*match.split(","), *none])) for match in _match_list(name, header)]
-    return [
-        match
-        for match in _match(name, header)
-        if column_key(match) == column_key(name) or not _is_prediction(match, header)
-    ]
-
-
-def _is_prediction(name: str, header: Header) -> bool:
-    return is_named_for_predictions(name) or header.is_scored(name)
+        return [",".join(dict.fromkeys([*match.split(","), *none])) for match in header.find_list(name)]
+    matches = header.find(name)
+    return [match for match in matches if column_key(match) == column_key(name) or not looks_predicted(match, header)]
 
 
 def _usual(role: str, header: Header, taken: Collection[str]) -> list[str]:
@@ -248,52 +184,26 @@ def _usual(role: str, header: Header, taken: Collection[str]) -> list[str]:
     def free(names: Iterable[str]) -> list[str]:
         return [name for name in names if not any(name == used or name.startswith(f"{used}.") for used in taken)]
 
+    columns = free(header.columns)
     for line in USUAL_NAMES[role]:
-        names = [
-            name for name in free(header.columns) if column_key(name) in line.split() and not header.is_scored(name)
-        ]
-        if names:
+        if names := [name for name in columns if column_key(name) in line.split() and not header.is_scored(name)]:
             return names
     if role == "id":
         return []
-    fields = free(
-        dict.fromkeys([*(name for name in header.columns if "." in name or name == "accept"), *header.fields])
-    )
-    fields = [name for name in fields if not _NOT_BY_PEOPLE.search(name.casefold()) and not header.path(name).is_turn]
-    if role == "label":
-        fields = [name for name in fields if not _is_prediction(name, header)]
-        names = annotation_fields(fields) or [name for name in fields if _is_named_for_labels(name)]
-        return _leaves(names, names)
-    if "source" in header.columns and any(name.endswith(GROUND_TRUTH) for name in fields):
-        return ["source"]
-    fields = _leaves([name for name in fields if not header.path(name).is_in_list], header.fields)
-    return [name for name in fields if column_key(name.rpartition(".")[2]) in USUAL_NAMES["text"][0].split()]
-
-
-def _leaves(names: list[str], fields: Collection[str]) -> list[str]:
-    """Return the names that have none of the fields inside them."""
-    return [name for name in names if not any(field.startswith(f"{name}.") for field in fields)]
-
-
-def _is_named_for_labels(field: str) -> bool:
-    """
-    >>> [_is_named_for_labels(field) for field in ("meta.intent.name", "label.user")]
-    [True, False]
-    """
-    parts = [column_key(part) for part in field.split(".") if column_key(part) not in _WRAPPERS]
-    return bool(parts) and parts[-1] in USUAL_NAMES["label"][0].split()
+    flattened = [name for name in columns if "." in name or name == "accept"]
+    return usual_fields(role, header, free(dict.fromkeys([*flattened, *header.fields])), USUAL_NAMES[role][0].split())
 
 
 def choose_label_columns(header: Header, options: AuditedColumns) -> dict[str, str]:
     """Return each role's column in a file of labels. They may be named as the data's are, or have usual names."""
     given_label = _match_label(options.label_column, header) if options.label_column else []
     # A labelling tool gives each task an id of its own, and keeps ours among its data.
-    ids = [name for name in _match(options.id_column or "data.id", header) if "." in name]
+    ids = [name for name in header.find(options.id_column or "data.id") if "." in name]
     if len(ids) != 1:
         ids = imported_columns(header, options.id_column or "id") or imported_columns(header, "id")
     matches = {
         "id": ids,
-        "label": _with_ticks(given_label or _label_file_labels(header), ColumnChoice(header, options)),
+        "label": _with_ticks(given_label or _label_file_labels(header), ColumnChoice(header, options, {})),
         "weight": imported_columns(header, options.weight_column or "weight") or imported_columns(header, "weight"),
         "sample": imported_columns(header, "sample"),
     }
@@ -308,7 +218,7 @@ def choose_label_columns(header: Header, options: AuditedColumns) -> dict[str, s
             others = RowText(*(name for name in header.columns if not is_named_for_predictions(name)), most=20)
             template = '$file: none of the columns $columns is the $role column. Call one "$role".'
             raise InputError("label_file_lacks_column", template, file=header.file, role=role, columns=others)
-    if not given_label and (fault := rival_truth_fault(ColumnChoice(header, options, chosen))):
+    if not given_label and (fault := rivals.rival_truth_fault(ColumnChoice(header, options, chosen))):
         template = "$file: $fault. Name the truth with --label-column."
         raise InputError(fault.message.kind, template, file=header.file, fault=fault.message)
     return chosen | acceptance_role(header, chosen)
@@ -317,20 +227,18 @@ def choose_label_columns(header: Header, options: AuditedColumns) -> dict[str, s
 def _label_file_labels(header: Header) -> list[str]:
     """Return the usual label columns, preferring filled ones: a tool returns a sheet's empty column beside its own."""
     usual = _usual("label", header, ())
-    filled = (
-        [column.name for column in header.first_values(usual) if as_answers(column).count()]
-        if len(usual) > 1
-        else usual
-    )
+    if len(usual) < 2:
+        return usual
+    filled = [column.name for column in header.first_values(usual) if as_answers(column).count()]
     return [name for name in filled if column_key(name) == "label"] or filled or usual
 
 
 def _label_file_texts(header: Header, options: AuditedColumns, chosen: dict[str, str]) -> dict[str, str]:
-    names = [*_match(options.text_column or "text", header), *_usual("text", header, chosen.values())]
+    names = [*header.find(options.text_column or "text"), *_usual("text", header, chosen.values())]
     texts = [column.name for column in header.first_values(names) if column.dtype == pl.String]
     if not (texts := [name for name in texts if name not in chosen.values()]):
         return {}
-    seconds = _match(options.text_pair_column, header) if options.text_pair_column else []
+    seconds = header.find(options.text_pair_column) if options.text_pair_column else []
     seconds += _second_texts(header, {"text": texts[0]})
     return {"text": texts[0], "text_pair": seconds[0]} if seconds else {"text": texts[0]}
 

@@ -1,7 +1,5 @@
 """Decides whether logged scores are probabilities, their logarithms or logits, and converts them to logits."""
 
-from abc import ABC, abstractmethod
-
 import numpy as np
 import polars as pl
 from scipy.special import logit
@@ -19,13 +17,14 @@ _VARYING = "a varying number of a row's best scores"
 _ONE_SCALE = "Give logits in every row, or probabilities in every row."
 
 
-class ScoreScale(ABC):
+class ScoreScale:
     """The scale that the `first` rows show. They are a matrix of rows x classes, with UNLISTED for a missing score.
 
     `stated` is the value of --single-score, and `named` says whether the scores carry their classes' names.
+    Each class has an independent score, as in multi-label data. `SingleLabelScale` overrides that.
     """
 
-    unlisted_note: str
+    unlisted_note = "The classes that a row does not list have the probability 0."
 
     def __init__(self, first: Array, column: str, stated: str | None, *, named: bool) -> None:
         listed = first[first > UNLISTED]
@@ -43,9 +42,8 @@ class ScoreScale(ABC):
             raise BadValue(column, None, fact, remedy, "not_stated_scale")
 
         self._is_softmax = not self.is_single_score and non_negative and _sums_to_one(first.clip(0)).mean() > 0.98
-        self._are_logarithms = (self.is_absolute and stated == LOG_PROBABILITY) or (
-            named and self._is_log_softmax(first)
-        )
+        is_log_softmax = named and self._is_log_softmax(first)
+        self._are_logarithms = is_log_softmax or (self.is_absolute and stated == LOG_PROBABILITY)
         has_evidence = has_enough_rows or self.is_absolute or is_partial or self._is_softmax or stated == "probability"
         are_probabilities = in_range and has_evidence
         self.kind = "probability" if are_probabilities or self._are_logarithms else "logit"
@@ -54,33 +52,29 @@ class ScoreScale(ABC):
         self.are_independent: bool | None = None  # whether each class has its own probability, if the rows show it
         if are_probabilities and (not is_partial or (first.clip(0).sum(axis=1) > 1.1).any()):
             self.are_independent = not self._is_softmax
-        self.kind_for_baseline = (
-            self.kind if self.is_absolute or self.are_independent else None
-        )  # a few rows could not show it
+        # A baseline keeps the kind where a later file's few rows could not show it.
+        self.kind_for_baseline = self.kind if self.is_absolute or self.are_independent else None
         self.forms = [self._truncation(first)] if has_enough_rows else [self._truncation(first), _VARYING]
 
         self.notes: list[Message] = []
         if self.kind != "logit" or self.is_absolute:
-            classes = (
-                "the second class"
-                if self.is_single_score
-                else "each class separately"
-                if self.kind_for_baseline
-                else "each class"
-            )
-            template = f"Column $column was read as the $scale of {classes}."
-            self.notes.append(Message("score_scale", template, column=quoted(column), scale=self.kind))
+            all_classes = "each class separately" if self.kind_for_baseline else "each class"
+            classes = "the second class" if self.is_single_score else all_classes
+            template = f"Column $column was read as the {self.kind} of {classes}."
+            self.notes.append(Message("score_scale", template, column=quoted(column)))
         if is_partial:
             self.notes.append(Message("unlisted_classes", self.unlisted_note))
 
     @property
-    @abstractmethod
     def is_absolute(self) -> bool:
         """Whether a score is compared with a threshold, and not with the other scores of its row."""
+        return True
 
-    @abstractmethod
     def logits(self, scores: Array, column: pl.Series) -> Array:
         """Convert the matrix of scores that was read from the column. Refuse a row that is unlike the first rows."""
+        if self.kind != "logit":
+            scores = logit(self._probabilities(scores, column, must_sum_to_one=False).astype(float).clip(0, 1))
+        return np.asarray(scores.clip(-MAX_LOGIT, MAX_LOGIT), np.float32)
 
     def _is_log_softmax(self, first: Array) -> bool:
         return False
@@ -119,18 +113,6 @@ class ScoreScale(ABC):
         return np.hstack([1 - probabilities, probabilities]) if self.is_single_score else probabilities
 
 
-class MultiLabelScale(ScoreScale):
-    """Each label has a score of its own, which becomes its log-odds."""
-
-    unlisted_note = "The classes that a row does not list have the probability 0."
-    is_absolute = True
-
-    def logits(self, scores: Array, column: pl.Series) -> Array:
-        if self.kind != "logit":
-            scores = logit(self._probabilities(scores, column, must_sum_to_one=False).astype(float).clip(0, 1))
-        return np.asarray(scores.clip(-MAX_LOGIT, MAX_LOGIT), np.float32)
-
-
 class SingleLabelScale(ScoreScale):
     """The classes of a row share one distribution. A single score is that of the second of two classes."""
 
@@ -143,7 +125,7 @@ class SingleLabelScale(ScoreScale):
     def logits(self, scores: Array, column: pl.Series) -> Array:
         unlisted = scores == UNLISTED
         if not self._are_logarithms:
-            refuse_rows(column, np.asarray(unlisted.all(axis=1)), "which scores no class", FULL_LIST, "no_scores")
+            refuse_rows(column, unlisted.all(axis=1), "which scores no class", FULL_LIST, "no_scores")
         if self.kind == "logit":
             return self._checked_logits(scores, column)
         probabilities = self._probabilities(scores, column, must_sum_to_one=self._is_softmax and not unlisted.any())
@@ -162,9 +144,8 @@ class SingleLabelScale(ScoreScale):
             return np.hstack([np.zeros_like(scores), scores])
         running_count = np.concatenate([[0], np.cumsum(_sums_to_one(scores))])
         starts_run = running_count[ENOUGH_ROWS:] - running_count[:-ENOUGH_ROWS] == ENOUGH_ROWS
-        refuse_rows(
-            column, starts_run, "the first of many rows of probabilities among logits", _ONE_SCALE, "mixed_scales"
-        )
+        fact = "the first of many rows of probabilities among logits"
+        refuse_rows(column, starts_run, fact, _ONE_SCALE, "mixed_scales")
         return scores
 
     def _is_log_softmax(self, first: Array) -> bool:

@@ -1,6 +1,7 @@
-"""Reads logged scores of any form as logits, with a column for each class."""
+"""Reads logged scores of any form as logits, with a column for each class, and refuses those that it would misread."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,25 +10,21 @@ import polars as pl
 from auditor.core.messages import Message, RowText
 from auditor.core.records.rows import Array
 from auditor.core.settings import Columns
-from auditor.data.columns.named_scores import (
-    aliases,
-    column_classes,
-    fallback_mask,
-    named_scores,
-    parse_records,
-    position_of,
-    sorted_classes,
-)
-from auditor.data.columns.score_scale import ENOUGH_ROWS, UNLISTED, MultiLabelScale, SingleLabelScale
-from auditor.data.columns.tokens import require_one_position, require_whole_classes
+from auditor.data.columns.named_scores import aliases, column_classes, fallback_mask, named_scores, parse_records
+from auditor.data.columns.score_scale import ENOUGH_ROWS, UNLISTED, ScoreScale, SingleLabelScale
 from auditor.data.columns.vectors import FULL_LIST, NOT_FINITE, as_matrix, require_finite
-from auditor.data.files.names import MAX_CLASSES, NameIndex, casefold_label, column_key, tidy_label
+from auditor.data.files.names import MAX_CLASSES, NameIndex, casefold_label, column_key, natural_order, tidy_label
 from auditor.data.files.nested import parse_nested
 from auditor.data.files.values import BadValue, all_null, as_name, as_numbers, quoted, record_fields, refuse_rows
 from auditor.data.labels.cells import is_no_label
 
 _ONE_NUMBER = r"^\s*([a-z][\w.]*\()?[-+]?[\d.]+(e[-+]?\d+)?(\)|\s*%)?\s*$"
+_POSITION = re.compile(r"(?:label|class)?[_ ]?(0|[1-9]\d{0,3})", re.IGNORECASE)
 _NO_ENTRIES = pl.DataFrame(schema={"row": pl.UInt32, "name": pl.String, "score": pl.Float64})
+_USE_ANSWERS = "Log the text of the answer, and name it with --answer-column in place of --logits-column."
+MAX_UNMATCHED_SHARE = 0.9
+MAX_TOTAL_PROBABILITY = 1.1
+"""The probabilities of the tokens at one position cannot add up to more."""
 
 
 class ScoreReader:
@@ -57,7 +54,7 @@ class ScoreReader:
             self._match_columns([column.name for column in first], labels)
         sample = self._matrix(first)
         self._width = sample.shape[1]
-        scale = MultiLabelScale if options.multi_label else SingleLabelScale
+        scale = ScoreScale if options.multi_label else SingleLabelScale
         self.scale = scale(sample, self.name, options.single_score, named=bool(self.classes))
         self.notes += self.scale.notes
 
@@ -97,13 +94,13 @@ class ScoreReader:
         self._index = NameIndex(self.classes)
         indices = [self._class_index(name) for name in names]
         if None in indices:
-            numbers = [position_of(name) for name in column_classes(columns, [])]
+            numbers = [_position_of(name) for name in column_classes(columns, [])]
             are_numbered = set(numbers) == set(range(len(names)))
             if not are_numbered:
                 self._refuse_other_order(columns, names, indices)
             self.classes, indices = [], numbers if are_numbered else list(range(len(names)))
-        elif not classes and all(position_of(name) is not None for name in names):
-            self.classes = sorted_classes(names)
+        elif not classes and all(_position_of(name) is not None for name in names):
+            self.classes = _sorted_classes(names)
             indices = [self.classes.index(name) for name in names]
         self._order = np.argsort(np.array(indices)).tolist()
         how = "matched to the classes by name" if self.classes else "taken in this order"
@@ -134,23 +131,23 @@ class ScoreReader:
                 fact = f"names more than {MAX_CLASSES:,} classes"
                 raise BadValue(self.name, None, fact, "Name them with --classes.", "too_many_scored_classes")
         if self.are_tokens and not self._options.multi_label:
-            require_one_position(self.name, entries)
+            _require_one_position(self.name, entries)
             if expected := classes or [label for label in labels if not is_no_label(label)]:
                 best = entries.sort("score", descending=True).unique("row", keep="first")["name"]
-                require_whole_classes(self.name, best, names, expected, label_map)
+                _require_whole_classes(self.name, best, names, expected, label_map)
         labels_among_tokens = _among(labels, [*names, *label_map.values()]) if self.are_tokens else []
-        self.classes = list(classes) or sorted_classes(map(tidy_label, labels_among_tokens or names))
+        self.classes = list(classes) or _sorted_classes(map(tidy_label, labels_among_tokens or names))
         self._index = NameIndex(self.classes)
         if len(self.classes) < 2:
             remedy, scored = "Name all classes with --classes.", RowText(*self.classes)
             raise BadValue(self.name, None, "names only $classes", remedy, "one_scored_class", classes=scored)
-        are_numbered = None not in map(position_of, names)
+        are_numbered = None not in map(_position_of, names)
         self._by_position = are_numbered and any(self._class_index(name) is None for name in names)
         template = f"The scores in $column were matched to the classes by {'number' if self._by_position else 'name'}."
         self.notes.append(Message("scores_matched", template, column=quoted(self.name)))
 
     def _class_index(self, name: str) -> int | None:
-        index = position_of(name) if self._by_position else self._index.find(name)
+        index = _position_of(name) if self._by_position else self._index.find(name)
         if index is None and (mapped := self._mapped.find(name)) is not None:
             return self._index.find(list(self._options.label_map.values())[mapped])
         return index
@@ -176,18 +173,16 @@ class ScoreReader:
                 raise BadValue(column.name, row, fact, remedy, "unknown_scored_class", name=RowText(name))
         rows, scores = entries["row"].to_numpy(), entries["score"].cast(pl.Float32).to_numpy()
         indices = entries["name"].replace_strict(index_of, return_dtype=pl.Int64).to_numpy()
-        refuse_rows(
-            column, np.bincount(rows, ~np.isfinite(scores), len(column)) > 0, NOT_FINITE, FULL_LIST, "bad_vector"
-        )
+        not_finite = np.bincount(rows, ~np.isfinite(scores), len(column)) > 0
+        refuse_rows(column, not_finite, NOT_FINITE, FULL_LIST, "bad_vector")
         matrix = np.full((len(column), len(self.classes)), UNLISTED, np.float32)
         if self.are_tokens:  # a class may stand as several tokens
             np.logaddexp.at(matrix, (rows, indices), scores)
         else:
             matrix[rows, indices] = scores
             repeats = (matrix > UNLISTED).sum(axis=1) < np.bincount(rows, minlength=len(column))
-            refuse_rows(
-                column, repeats, "which scores a class twice", "Log one result in each row.", "class_scored_twice"
-            )
+            fact = "which scores a class twice"
+            refuse_rows(column, repeats, fact, "Log one result in each row.", "class_scored_twice")
         return matrix
 
 
@@ -215,3 +210,55 @@ def _holds_one_number(column: pl.Series) -> bool:
     if text.str.contains(r"^\s*-?\d+,\d\d+\s*$").any():
         text = text.str.replace(r"^(\s*-?\d+),(\d)", "$1.$2")
     return bool(len(text)) and text.str.contains(_ONE_NUMBER).all()
+
+
+def _position_of(name: str) -> int | None:
+    """Return 3 for LABEL_3 or "3", which is how a model without class names calls its fourth class."""
+    match = _POSITION.fullmatch(name.strip())
+    return int(match[1]) if match else None
+
+
+def _sorted_classes(names: Iterable[str]) -> list[str]:
+    """Return the distinct names: numbered ones by their numbers, and then the rest in natural order."""
+    return sorted(set(names), key=lambda name: (_position_of(name) is None, _position_of(name), natural_order(name)))
+
+
+def _require_one_position(column: str, entries: pl.DataFrame) -> None:
+    """Refuse log-probabilities that belong to an answer's successive tokens, and not to rivals for its first."""
+    totals = entries.group_by("row").agg(pl.col("score").exp().sum())["score"]
+    if (totals > MAX_TOTAL_PROBABILITY).sum() > len(totals) / 2:
+        fact = "holds log-probabilities whose probabilities add up to more than 1, as an answer's successive tokens do"
+        remedy = f"Give only the likeliest first tokens. Or: {_USE_ANSWERS}"
+        raise BadValue(column, None, fact, remedy, "successive_tokens")
+
+
+def _require_whole_classes(
+    column: str, best: pl.Series, tokens: set[str], classes: Sequence[str], label_map: Mapping[str, str]
+) -> None:
+    """Refuse tokens that are only the starts of classes. `best` has each row's likeliest, and `tokens` has all."""
+    mapped, known = NameIndex(label_map), NameIndex(classes)
+    predicted = {known.find(token) for token in best.unique()}
+    never_whole = [name for index, name in enumerate(classes) if index not in predicted]
+
+    def started_by(token: str, names: Sequence[str]) -> list[str]:
+        may_be_prefix = len(casefold_label(token)) > 1 and mapped.find(token) is None
+        return [name for name in names if may_be_prefix and casefold_label(name).startswith(casefold_label(token))]
+
+    if prefixes := sorted({tidy_label(token) for token in best.unique() if started_by(token, never_whole)}):
+        truncated = sorted({name for token in prefixes for name in started_by(token, never_whole)})
+        fact = "has first tokens that are only the start of a class: $tokens for $classes"
+        values = {"tokens": RowText(*prefixes), "classes": RowText(*truncated)}
+        if any(len(started_by(token, classes)) > 1 for token in prefixes):
+            fact += ". So one token does not tell these classes apart"
+            raise BadValue(column, None, fact, _USE_ANSWERS, "shared_first_token", **values)
+        fitting = {tidy_label(token): started_by(token, classes) for token in sorted(tokens)}
+        pairs = [f"{token}={names[0]}" for token, names in fitting.items() if len(names) == 1 and names[0] in truncated]
+        readings = {
+            "If each stands for that class:": {"--label-map": pairs},
+            "If they start other words, and are wrong answers:": {"--label-map": [f"{token}=" for token in prefixes]},
+        }
+        raise BadValue(column, None, fact, readings, "tokens_start_classes", **values)
+    unmatched = [token for token in best.unique().sort() if known.find(token) is None and mapped.find(token) is None]
+    if len(best) >= ENOUGH_ROWS and best.is_in(unmatched).sum() > MAX_UNMATCHED_SHARE * len(best):
+        fact = "has first tokens that match no class, such as $tokens"
+        raise BadValue(column, None, fact, _USE_ANSWERS, "unmatched_tokens", tokens=RowText(*unmatched, most=3))

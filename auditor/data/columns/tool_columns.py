@@ -1,10 +1,12 @@
 """Knows where labelling tools keep their annotators' answers, their verdicts on rows, and the imported columns."""
 
+import re
 from collections.abc import Collection
 
 import polars as pl
 
 from auditor.core.records.sample import SampleMark
+from auditor.data.columns.model_columns import looks_predicted
 from auditor.data.files.names import column_key
 from auditor.data.files.nested import Header
 from auditor.data.files.values import as_name
@@ -20,12 +22,39 @@ GROUND_TRUTH, BY_A_PERSON = "-metadata.class-name", "-metadata.human-annotated"
 """SageMaker Ground Truth ends its fields so. Its own model labels some of the rows."""
 IMPORTED_UNDER = ("data", "meta", "metadata", "fields")
 """A column that was imported stands beside the tool's own, or inside one of these."""
+_WRAPPERS = ("value", "name", "responses")
+_NOT_BY_PEOPLE = re.compile(
+    r"predict|suggest|draft|ranking|entit|span|token|option|relation|feature|annotations\.ground"
+)
 
 
-def annotation_fields(names: Collection[str]) -> list[str]:
+def usual_fields(role: str, header: Header, fields: list[str], usual_names: list[str]) -> list[str]:
+    """Return those of the fields that hold the label or the text, by a tool's layout or by one of the usual names."""
+    fields = [name for name in fields if not _NOT_BY_PEOPLE.search(name.casefold()) and not header.path(name).is_turn]
+    if role == "label":
+        fields = [name for name in fields if not looks_predicted(name, header)]
+        names = _annotation_fields(fields) or [name for name in fields if _unwrapped_key(name) in usual_names]
+        return _leaves(names, names)
+    if "source" in header.columns and any(name.endswith(GROUND_TRUTH) for name in fields):
+        return ["source"]
+    fields = _leaves([name for name in fields if not header.path(name).is_in_list], header.fields)
+    return [name for name in fields if column_key(name.rpartition(".")[2]) in usual_names]
+
+
+def _leaves(names: list[str], fields: Collection[str]) -> list[str]:
+    """Return the names that have none of the fields inside them."""
+    return [name for name in names if not any(field.startswith(f"{name}.") for field in fields)]
+
+
+def _unwrapped_key(field: str) -> str | None:
+    """Return the last key of a field that does not just wrap a value, such as "intent" for meta.intent.name."""
+    return next((key for key in map(column_key, reversed(field.split("."))) if key not in _WRAPPERS), None)
+
+
+def _annotation_fields(names: Collection[str]) -> list[str]:
     """Return the fields in which a tool puts what its annotators chose, whatever its question is called.
 
-    >>> annotation_fields(["data.label", "responses.topic.value", "responses.topic.user_id"])
+    >>> _annotation_fields(["data.label", "responses.topic.value", "responses.topic.user_id"])
     ['responses.topic.value']
     """
     if STUDIO_CHOICES in names:

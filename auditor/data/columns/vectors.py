@@ -26,7 +26,7 @@ def is_spark_vector(column: pl.Series) -> bool:
 
 def as_matrix(column: pl.Series, width: int | None) -> Array:
     """Return the lists as a matrix of finite float32. Without a `width`, the first row sets it."""
-    refuse_rows(column, column.is_null().to_numpy(), "not a list of numbers", FULL_LIST, "bad_vector")
+    refuse_rows(column, column.is_null(), "not a list of numbers", FULL_LIST, "bad_vector")
     lists = _as_lists(column)
     inner = getattr(lists.dtype, "inner", None)
     if inner is None or not (inner.is_numeric() or inner in (pl.String, pl.Null)):
@@ -42,9 +42,8 @@ def as_matrix(column: pl.Series, width: int | None) -> Array:
         if word == "...":
             fact = "which was shortened when it was printed"
             refuse_rows(column, from_its_row, fact, "Log the whole list, as with .tolist().", "shortened_vector")
-        refuse_rows(
-            column, from_its_row, "in which $word is not a number", FULL_LIST, "not_a_number", word=RowText(word[:40])
-        )
+        fact = "in which $word is not a number"
+        refuse_rows(column, from_its_row, fact, FULL_LIST, "not_a_number", word=RowText(word[:40]))
     width = width or int(lengths[0])
     refuse_rows(column, lengths != width, f"where the first row has {width} numbers", FULL_LIST, "bad_vector")
     return require_finite(column, numbers.to_numpy(writable=True).reshape(len(column), width))
@@ -52,7 +51,7 @@ def as_matrix(column: pl.Series, width: int | None) -> Array:
 
 def require_finite(column: pl.Series, matrix: Array) -> Array:
     if not np.isfinite(matrix).all():
-        refuse_rows(column, np.asarray(~np.isfinite(matrix).all(axis=1)), NOT_FINITE, FULL_LIST, "bad_vector")
+        refuse_rows(column, ~np.isfinite(matrix).all(axis=1), NOT_FINITE, FULL_LIST, "bad_vector")
     return matrix
 
 
@@ -65,7 +64,7 @@ def _as_lists(column: pl.Series) -> pl.Series:
         return pl.Series([_dense(column, row, vector) for row, vector in enumerate(column.to_list())])
     lists = column.arr.to_list() if column.dtype == pl.Array else column
     if isinstance(lists.dtype, pl.List) and lists.dtype.inner in (pl.List, pl.Array):  # a batch of one
-        refuse_rows(column, (lists.list.len() != 1).to_numpy(), "which is several lists", FULL_LIST, "bad_vector")
+        refuse_rows(column, lists.list.len() != 1, "which is several lists", FULL_LIST, "bad_vector")
         return _as_lists(lists.list.first())
     return lists
 

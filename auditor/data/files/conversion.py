@@ -1,6 +1,6 @@
 """Converts a file's batches to `Rows`, reading each role's column in the way that its first values call for."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection
 from itertools import chain
 
 import numpy as np
@@ -14,7 +14,6 @@ from auditor.data.columns.named_scores import parse_records
 from auditor.data.columns.scores import ScoreReader
 from auditor.data.columns.vectors import as_matrix
 from auditor.data.files import values
-from auditor.data.files.dates import DateFormats, as_dates, holds_dates, infer_date_formats
 from auditor.data.files.names import NameIndex
 from auditor.data.files.nested import FieldPath, Header, holds_skipped, parse_nested
 from auditor.data.labels.cells import ANNOTATION_ID, STATUS_OF_EACH, accepted_cells
@@ -22,12 +21,9 @@ from auditor.data.labels.readers import LabelReader, MultiLabelReader, SingleLab
 from auditor.data.labels.records import EMPTY_LIST, SKIPPED
 from auditor.data.labels.splitting import split_value
 
-WholeColumns = Callable[[list[FieldPath]], Iterator[list[pl.Series]]]
-"""Yields these columns of the whole file, piece by piece."""
-
 
 class Converter:
-    def __init__(self, header: Header, columns: dict[str, str], options: Columns, whole: WholeColumns) -> None:
+    def __init__(self, header: Header, columns: dict[str, str], options: Columns) -> None:
         def first(role: str) -> list[pl.Series]:
             return header.first_values(header.split(columns[role]))
 
@@ -40,7 +36,7 @@ class Converter:
         self.forms = [""]  # files that are compared with each other must share one
         self.label_readers: dict[str, LabelReader] = {}  # by role
         self._has_annotation_ids = self._has_plain_labels = False
-        self._width, self._dates = 0, dict[str, DateFormats]()
+        self._width, self._dates = 0, dict[str, values.DateFormats]()
         labels: list[str] = []  # some of the file's, which help to name the scores
         if options.multi_label:
             roles = [role for role in columns if role in ("label", "prediction")]
@@ -55,23 +51,23 @@ class Converter:
             if reader.has_ticks:
                 labels += header.columns
         if "logits" in columns:
-            self.scores = ScoreReader(first("logits"), whole(self.paths["logits"]), options, labels)
+            self.scores = ScoreReader(first("logits"), header.pieces(header.split(columns["logits"])), options, labels)
             self.forms = self.scores.scale.forms
         if "embedding" in columns:
             self._width = _embeddings(first("embedding")[0], None).shape[1]
         if "confidence" in columns:
             self.forms = confidence_scales(as_confidences(first("confidence")[0]))
         for role in (role for role in columns if role.startswith(SLICE)):
-            pieces = (piece for (piece,) in whole(self.paths[role]) if values.as_name(piece).count())
-            if (filled := next(pieces, None)) is not None and holds_dates(filled):
-                self._dates[role] = infer_date_formats(filled, chain([filled], pieces))
+            pieces = (piece for (piece,) in header.pieces(header.split(columns[role])) if values.as_name(piece).count())
+            if (filled := next(pieces, None)) is not None and values.holds_dates(filled):
+                self._dates[role] = values.infer_date_formats(filled, chain([filled], pieces))
 
     def columns_of(self, roles: Collection[str]) -> list[str]:
         """Return the file's columns that must be read for these roles."""
         columns = [path.column for role in roles for path in self.paths[role]]
         if self._has_annotation_ids and "label" in roles:
             columns.append(ANNOTATION_ID)
-        return list(dict.fromkeys(columns))
+        return columns
 
     def convert(self, batch: pa.RecordBatch, roles: Collection[str], start: int, numbers: Array) -> Rows:
         """Return the batch's rows. Their `numbers` in the file stand in for missing ids."""
@@ -88,11 +84,10 @@ class Converter:
             elif role == "embedding":
                 embeddings = _embeddings(column, self._width)
             elif role == "label":
-                frame[role] = (
-                    plain_labels(column) if self._has_plain_labels else self._judgements(column, others, batch)
-                )
+                frame[role] = self._labels(column, others, batch)
             elif role == "text" and others:
-                frame[role] = values.as_joined_prose([column, *others])
+                joined = pl.concat_str(map(values.as_prose, [column, *others]), separator=" ", ignore_nulls=True)
+                frame[role] = pl.select(joined).to_series()
             elif role in self.label_readers:
                 frame[role] = self.label_readers[role].read([self._without_aliases(column), *others]).column()
             elif role != "acceptance":
@@ -102,20 +97,20 @@ class Converter:
             frame["id"] = frame["id"].fill_null("row-" + numbered if "id" in roles else numbered)
         return Rows(start, pl.DataFrame(frame), logits, embeddings)
 
-    def _judgements(self, column: pl.Series, others: list[pl.Series], batch: pa.RecordBatch) -> pl.Series:
+    def _labels(self, column: pl.Series, others: list[pl.Series], batch: pa.RecordBatch) -> pl.Series:
         """Return the label cells, with what a labelling tool's other columns and fields say about them."""
         reader, path = self.label_readers["label"], self.paths["label"][0]
+        if self._has_plain_labels:
+            return plain_labels(column)
         if "acceptance" in self.paths:
             verdicts = self.paths["acceptance"][0].read(batch)
             return accepted_cells(column, verdicts, lambda first: reader.read([first, *others])).column()
         cells = reader.read([column, *others])
         empty = np.flatnonzero(cells.is_empty)
         if path.is_in_list:  # the label is a field of annotations, which may have been skipped
-            is_skipped = [
-                holds_skipped(parse_nested(cell)) for cell in batch.column(path.column).take(empty).to_pylist()
-            ]
-            cells = cells.filled(empty[is_skipped], SKIPPED)
-        elif self._has_annotation_ids and not others and ANNOTATION_ID in batch.schema.names:
+            annotations = map(parse_nested, batch.column(path.column).take(empty).to_pylist())
+            cells = cells.filled(empty[list(map(holds_skipped, annotations))], SKIPPED)
+        elif self._has_annotation_ids and not others:
             is_annotated = values.as_name(FieldPath(ANNOTATION_ID).read(batch)).is_not_null().to_numpy()
             cells = cells.filled(empty[is_annotated[empty]], EMPTY_LIST)
         return cells.column()
@@ -130,7 +125,7 @@ class Converter:
 
     def _values(self, role: str, column: pl.Series) -> pl.Series:
         if role in self._dates:
-            return as_dates(column, self._dates[role])
+            return values.as_dates(column, self._dates[role])
         match role:
             case "text" | "text_pair":
                 return values.as_prose(column)

@@ -3,9 +3,10 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from os import PathLike, fspath
 
 import numpy as np
@@ -24,17 +25,9 @@ from auditor.data.files.conversion import Converter
 from auditor.data.files.formats import InMemory, column_as, merge_schemas
 from auditor.data.files.locations import DataFiles, find_files
 from auditor.data.files.nested import FieldPath, Header
-from auditor.data.files.parts import (
-    Part,
-    PartBatch,
-    as_one_batch,
-    batch_groups,
-    class_label_names,
-    locate_row,
-    open_parts,
-)
+from auditor.data.files.parts import Part, class_label_names, locate_row, open_parts, read_parts
 from auditor.data.files.splits import SplitRequest, choose_split
-from auditor.data.files.values import BadValue, UnclearValue, as_name, quoted
+from auditor.data.files.values import BadValue, as_name, quoted
 from auditor.data.labels.annotators import INPUT_HASH, MergedRows, annotator_columns, merge_rows, row_marks
 
 Chooser = Callable[[Header], dict[str, str]]
@@ -50,9 +43,8 @@ def open_dataset(
     label_optional: bool = False,
 ) -> "Dataset":
     """Open a path, glob, folder, s3:// URL or table, and refuse what can be refused without reading it all."""
-    dataset = open_table(
-        source, columns, lambda header: choose_columns(header, columns, slices_optional, label_optional), split
-    )
+    choose = partial(choose_columns, options=columns, slices_optional=slices_optional, label_optional=label_optional)
+    dataset = open_table(source, columns, choose, split)
     if "text" not in dataset.columns:
         note = "No text column was found, so rows are shown without texts. --text-column names one."
         dataset.notes.append(Message("no_text_column", note))
@@ -64,51 +56,46 @@ def open_dataset(
 def open_table(source: object, columns: Columns, choose: Chooser, split: SplitRequest | None = None) -> "Dataset":
     """Return the dataset. Without `split`, it has the rows of all splits."""
     if not isinstance(source, str | PathLike):
-        return Dataset("the table", [Part("the table", InMemory(source))], None, choose, columns, split)
+        location = DataFiles("the table", path="", stem="table", files=[])
+        return Dataset(location, [Part(location.name, InMemory(source))], choose, columns, split)
     name = re.sub(r"^(s3a?):/(?!/)", r"\1://", fspath(source))  # Path folds the two slashes
     location = find_files(name)
     if location.is_dataset_dict and split is None:
         folders = listing(dict.fromkeys(file.name.rpartition("/")[0] for file in location.files))
         template = "$file holds the splits $folders. Give one of those folders."
         raise InputError("folder_of_splits", template, file=name, folders=folders)
-    return Dataset(name, open_parts(location.files, columns), location, choose, columns, split)
+    return Dataset(location, open_parts(location.files, columns), choose, columns, split)
 
 
 class Dataset:
     """The rows of one or more parts, as one table. Each method that returns rows reads the files again."""
 
     def __init__(
-        self,
-        name: str,
-        parts: list[Part],
-        location: DataFiles | None,
-        choose: Chooser,
-        options: Columns,
-        split: SplitRequest | None,
+        self, location: DataFiles, parts: list[Part], choose: Chooser, options: Columns, split: SplitRequest | None
     ) -> None:
-        self.name, self._location, self._files = name, location, [part.file for part in parts if part.file]
-        self.path = location.path if location else ""  # absolute, or a URL
-        self.stem = re.sub(r"[^\w.-]+", "-", location.stem if location else "table")[:60].strip(".-") or "data"
+        self.name, self.path, self._is_one_file = location.name, location.path, location.is_one_file
+        self._files = [part.file for part in parts if part.file]
+        self.stem = re.sub(r"[^\w.-]+", "-", location.stem)[:60].strip(".-") or "data"
         for part in parts:
             if repeated := [column for column, count in Counter(part.schema.names).items() if count > 1]:
                 template = "$file has two columns named $column. Rename one."
                 raise InputError("repeated_column", template, file=part.name, column=quoted(repeated[0]))
         self.splits: list[str] = []  # those that were read, if others were left out
-        if split and any(part.has_rows for part in parts):
-            parts, self.splits = choose_split(name, parts, split, bool(location and location.is_dataset_dict))
-        self._parts = [part for part in parts if part.has_rows]
+        if split and any(part.has_row(0) for part in parts):
+            parts, self.splits = choose_split(self.name, parts, split, location.is_dataset_dict)
+        self._parts = [part for part in parts if part.has_row(0)]
         if not self._parts:
-            raise InputError("no_rows", "$file has no rows. Check the export that wrote it.", file=name)
+            raise InputError("no_rows", "$file has no rows. Check the export that wrote it.", file=self.name)
         masks = [part.kept for part in parts if part.kept is not None]
         self._stored_numbers = np.flatnonzero(np.concatenate(masks)) if masks else None
         self._schema = merge_schemas(part.schema for part in self._parts)
         self.names = list[str](self._schema.names)  # of all columns
 
-        self.header = Header(name, self._schema, self._first_rows)
-        with self._locating_errors(lambda: next(batch_groups(self._parts, self.names[:1]))):
+        self.header = Header(self.name, self._schema, partial(read_parts, self._parts))
+        with self._locating_errors(start=0):
             self.columns = choose(self.header)
             self._require_columns_in_every_file()
-            self._converter = Converter(self.header, self.columns, options, self._whole_columns)
+            self._converter = Converter(self.header, self.columns, options)
         self.scores, self.forms, self.multi_label = self._converter.scores, self._converter.forms, options.multi_label
         label = self.columns.get("label")
         self.label_names = class_label_names(self._parts, self._schema.field(label)) if label in self.names else None
@@ -131,7 +118,7 @@ class Dataset:
         if self._merged:
             merged = f"Its {len(self._merged.kept):,} rows were merged into {self.rows:,}."
             template = f"$file has a row for each answer of an annotator. {merged}"
-            yield Message("annotators_merged", template, file=self.name, rows=self.rows)
+            yield Message("annotators_merged", template, file=self.name)
 
     @cached_property
     def rows(self) -> int:
@@ -148,16 +135,16 @@ class Dataset:
         name = self.columns.get("label")
         if name not in self.names or "acceptance" in self.columns or self._merged:
             return name is None
-        first = FieldPath(str(name)).read(self._first_rows([str(name)]))
+        (first,) = self.header.first_values([str(name)])
         return not first.dtype.is_nested() and not first.cast(pl.String).str.contains(r"^\s*[\[{]").any()
 
     @cached_property
     def source(self) -> Source:
         name = f"{self.name} (split {', '.join(self.splits)})" if self.splits else self.name
-        if self._location is None:
+        if not self.path:
             return Source(name=name, sha256=self.content_hash())
         hashes = {file.relative: file.sha256() for file in self._files}
-        digest = next(iter(hashes.values())) if self._location.is_one_file else sha256_of(hashes)
+        digest = next(iter(hashes.values())) if self._is_one_file else sha256_of(hashes)
         return Source(name=name, path=self.path, sha256=sha256_of(digest, self.splits) if self.splits else digest)
 
     @property
@@ -171,8 +158,9 @@ class Dataset:
         missing = size
         for piece in self._pieces(self.columns.keys() - (set() if embeddings else {"embedding"})):
             while len(piece) >= missing:
-                yield _concat_rows([*pending, _slice_rows(piece, 0, missing)])
-                piece, pending, missing = _slice_rows(piece, missing, len(piece)), [], size
+                yield _concat_rows([*pending, piece.take(slice(missing))])
+                piece = replace(piece.take(slice(missing, None)), start=piece.start + missing)
+                pending, missing = [], size
             if len(piece):
                 pending.append(piece)
                 missing -= len(piece)
@@ -197,7 +185,7 @@ class Dataset:
 
     def column_pieces(self, name: str) -> Iterator[pl.Series]:
         """Yield any column or field in pieces, as the file has it."""
-        return (piece for (piece,) in self._whole_columns([self.header.path(name)]))
+        return (piece for (piece,) in self.header.pieces([name]))
 
     def without_merged_rows(self, values: Array) -> Array:
         """Take a value for each row of the file, and leave out those of the rows that were merged into others."""
@@ -227,9 +215,8 @@ class Dataset:
     def _converted(self, roles: Collection[str], extra: Collection[str] = ()) -> Iterator[tuple[Rows, pa.RecordBatch]]:
         """Yield the rows before annotators are merged, each piece with its batch, which has the `extra` columns too."""
         roles, start = [role for role in self.columns if role in roles], 0
-        for group in batch_groups(self._parts, list(dict.fromkeys([*self._converter.columns_of(roles), *extra]))):
-            with self._locating_errors(group.copy):
-                batch = as_one_batch(group)
+        for batch in read_parts(self._parts, list(dict.fromkeys([*self._converter.columns_of(roles), *extra]))):
+            with self._locating_errors(start):
                 piece = self._converter.convert(batch, roles, start, self._numbers(start, batch.num_rows))
             yield piece, batch
             start += len(piece)
@@ -257,15 +244,6 @@ class Dataset:
             marks, lambda: (rows for rows, _ in self._converted({"label", "acceptance"})), has_ids=has_ids
         )
 
-    def _first_rows(self, names: list[str]) -> pa.RecordBatch:
-        batch = as_one_batch(next(batch_groups(self._parts, names)))
-        columns = [batch[name] if name in batch.schema.names else pa.nulls(batch.num_rows) for name in names]
-        return pa.record_batch(columns, names=names)
-
-    def _whole_columns(self, paths: list[FieldPath]) -> Iterator[list[pl.Series]]:
-        for group in batch_groups(self._parts, list(dict.fromkeys(path.column for path in paths))):
-            yield [path.read(as_one_batch(group)) for path in paths]
-
     def _require_columns_in_every_file(self) -> None:
         needed = {self.header.path(name).column for name in self.header.split_all(self.columns.values())}
         for part in self._parts:
@@ -279,18 +257,20 @@ class Dataset:
                 )
 
     @contextmanager
-    def _locating_errors(self, get_group: Callable[[], list[PartBatch]]) -> Iterator[None]:
-        """Turn a BadValue in a group of batches into an InputError that names its file and row."""
+    def _locating_errors(self, start: int) -> Iterator[None]:
+        """Turn a BadValue in the batch that begins at row `start` into an InputError that names its file and row."""
         try:
             yield
-        except UnclearValue as error:
-            template = f"$file: column $column {error.fact}."
-            raise AmbiguousInput(error.kind, template, error.readings, file=self.name, **error.values) from None
         except BadValue as error:
-            file, row = locate_row(get_group(), error.row or 0)
+            if isinstance(error.remedy, Mapping):
+                template = f"$file: column $column {error.fact}."
+                raise AmbiguousInput(error.kind, template, error.remedy, file=self.name, **error.values) from None
+            file, row = locate_row(self._parts, start + (error.row or 0))
             where = "" if error.row is None else " in row $row (counted from 0)"
             template = f"$file: column $column{where} {error.fact}. $remedy"
-            raise InputError(error.kind, template, file=file, row=row if where else None, **error.values) from None
+            # The Python API rewrites flags as keywords only inside a Message.
+            remedy = Message("remedy", error.remedy) if isinstance(error.remedy, str) else error.remedy
+            raise InputError(error.kind, template, file=file, row=row, remedy=remedy, **error.values) from None
 
     def content_hash(self) -> str:
         """Return the hash of the table as one plain parquet file, which does not depend on its chunks in memory."""
@@ -298,11 +278,6 @@ class Dataset:
         sink = pa.BufferOutputStream()
         pq.write_table(table, sink, compression="none", use_dictionary=False, store_schema=False)
         return sha256_of(hashlib.sha256(sink.getvalue()).hexdigest(), self.label_names)
-
-
-def _slice_rows(rows: Rows, low: int, high: int) -> Rows:
-    arrays = (None if array is None else array[low:high] for array in (rows.logits, rows.embeddings))
-    return Rows(rows.start + low, rows.frame[low:high], *arrays)
 
 
 def _concat_rows(pieces: list[Rows]) -> Rows:

@@ -8,12 +8,11 @@ import os
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from pathlib import Path, PurePosixPath
 from typing import Any
-from urllib.parse import unquote
 
 import pyarrow as pa
 from pyarrow import fs
@@ -48,6 +47,7 @@ class InputFile:
     system: fs.FileSystem
     info: fs.FileInfo  # size and time when it was found
     content: bytes | None = None  # of a small file among many, which is read once
+    encoding: str = "utf-8"
 
     @cached_property
     def ending(self) -> str:
@@ -57,39 +57,26 @@ class InputFile:
     def format(self) -> str | None:
         return FORMATS.get(self.ending)
 
-    @cached_property
-    def partitions(self) -> dict[str, str | None]:
-        """The columns that Hive and Spark keep in folder names. Arrow's parser needs their keys in advance."""
-        pairs = (folder.split("=", 1) for folder in self.relative.split("/")[:-1] if "=" in folder)
-        return {unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, value in pairs}
-
     def open(self) -> Any:
         return self.system.open_input_file(self.info.path) if self.content is None else pa.BufferReader(self.content)
 
-    def open_text(self, encoding: str = "utf-8") -> io.TextIOWrapper:
+    def open_text(self) -> io.TextIOWrapper:
         compressed = COMPRESSED.search(self.relative)
         stream = pa.input_stream(self.open(), compression=CODECS[compressed[1]] if compressed else None)
-        return io.TextIOWrapper(stream, encoding="utf-8-sig" if encoding == "utf-8" else encoding, newline="")
-
-    def cached(self) -> "InputFile":
-        with self.reading(), self.open() as stream:
-            return replace(self, content=stream.read())
+        return io.TextIOWrapper(stream, encoding="utf-8-sig" if self.encoding == "utf-8" else self.encoding, newline="")
 
     @contextmanager
-    def reading(self, encoding: str = "utf-8") -> Iterator[None]:
+    def reading(self) -> Iterator[None]:
         """Turn a library's error about a bad file into an InputError, and refuse a file that has changed."""
         try:
             yield
-        except InputError:
-            self.check_unchanged()
-            raise
         except (OSError, ValueError, pa.ArrowException) as error:
             self.check_unchanged()
-            if isinstance(error, MemoryError):
+            if isinstance(error, InputError | MemoryError):
                 raise
             if isinstance(error, UnicodeError) and self.format in ("CSV", "JSON"):
                 alternative = _OTHER_ENCODING if self.format == "CSV" else ""
-                template = f"$file is not {encoding.upper()} text. Save it again in UTF-8{alternative}."
+                template = f"$file is not {self.encoding.upper()} text. Save it again in UTF-8{alternative}."
                 raise InputError("wrong_encoding", template, file=self.name) from None
             template = "$file cannot be read as $format: $cause. Copy or export it again."
             cause = RowText.verbatim(_brief(error))
@@ -115,7 +102,8 @@ class InputFile:
 
 @dataclass(frozen=True)
 class DataFiles:
-    path: str  # absolute, or a URL
+    name: str  # for messages
+    path: str  # absolute, or a URL; empty for a table in memory
     stem: str
     files: list[InputFile]
     is_one_file: bool = False  # the source is no folder or glob
@@ -131,7 +119,8 @@ def find_files(source: str) -> DataFiles:
             files = [InputFile(source, info.base_name, system, info)]
             _check_formats(source, files)
             _refuse_table_with_log(source, files, path)
-            return DataFiles(scheme + path, PurePosixPath(COMPRESSED.sub("", path)).stem, files, is_one_file=True)
+            stem = PurePosixPath(COMPRESSED.sub("", path)).stem
+            return DataFiles(source, scheme + path, stem, files, is_one_file=True)
         if not _is_folder(info) and not _WILDCARD.search(source):
             remedy = _S3_HELP if scheme else "Check the path."
             raise InputError("no_such_file", f"$file: no such file or folder. {remedy}", file=source)
@@ -150,7 +139,7 @@ def find_files(source: str) -> DataFiles:
     _refuse_table_with_log(source, files, base, {entry.path for entry in entries if _is_folder(entry)})
     _check_formats(source, files)
     files = sorted({file.relative: file for file in files}.values(), key=lambda file: file.relative)
-    return DataFiles(scheme + path, PurePosixPath(base).stem, files, is_dataset_dict=is_dataset_dict)
+    return DataFiles(source, scheme + path, PurePosixPath(base).stem, files, is_dataset_dict=is_dataset_dict)
 
 
 def _split_glob(system: fs.FileSystem, path: str) -> tuple[str, list[str]]:

@@ -1,10 +1,12 @@
 """Finds and reads fields with dotted names, such as `data.text`, in a typed column or in a cell's text."""
 
 import ast
+import fnmatch
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -14,6 +16,7 @@ from pydantic_core import from_json
 
 from auditor.core.errors import InputError
 from auditor.data.files.formats import TEXT, to_array
+from auditor.data.files.names import column_key
 from auditor.data.files.values import quoted
 
 MAX_DEPTH, MAX_PARSED_LENGTH = 32, 1_000_000
@@ -114,10 +117,10 @@ def _turn_text(turns: list[Any], which: str, key: str) -> Any:
 
 
 class Header:
-    """A table's columns and the fields inside them, with access to their first values."""
+    """A table's columns and the fields inside them, which it finds by name and reads."""
 
-    def __init__(self, file: str, schema: pa.Schema, first_rows: Callable[[list[str]], pa.RecordBatch]) -> None:
-        self.file, self.columns, self._schema, self._first_rows = file, list[str](schema.names), schema, first_rows
+    def __init__(self, file: str, schema: pa.Schema, read: Callable[[list[str]], Iterator[pa.RecordBatch]]) -> None:
+        self.file, self.columns, self._schema, self._read = file, list[str](schema.names), schema, read
         for field in schema:
             if _depth(field.type) > MAX_DEPTH:
                 raise InputError("too_deep", f"$file: column $column {TOO_DEEP}", file=file, column=quoted(field.name))
@@ -127,8 +130,9 @@ class Header:
         """The fields by their dotted names. In a column of text, only the first rows are searched."""
         contents = {field.name: field.type for field in self._schema}
         texts = [field.name for field in self._schema if field.type in (TEXT, pa.string(), pa.string_view())]
-        for name, cells in zip(texts, self._first_rows(texts).columns if texts else (), strict=True):
-            contents[name] = list(filter(_is_nested, map(parse_nested, cells.drop_null()[:CELLS_SEARCHED].to_pylist())))
+        first = next(self._read(texts)) if texts else {}
+        for name in texts:
+            contents[name] = list(map(parse_nested, first[name].drop_null()[:CELLS_SEARCHED].to_pylist()))
         return {path.name: path for name, content in contents.items() for path in _paths(content, FieldPath(name))}
 
     def has_records(self, name: str) -> bool:
@@ -151,15 +155,40 @@ class Header:
     def path(self, name: str) -> FieldPath:
         return FieldPath(name) if name in self._schema.names else self.fields[name]
 
-    def first_values(self, names: list[str]) -> list[pl.Series]:
-        """Return the first rows of these columns or fields."""
+    def find(self, name: str) -> list[str]:
+        """Return what a name could mean: a column or a field, as spelt or nearly so, or a field by its last part."""
+        if name in self.columns:
+            return [name]
+        key = column_key(name)
+        if columns := [column for column in self.columns if column_key(column) == key]:
+            return columns
+        if name in self.fields:
+            return [name]
+        fields = [field for field in (*self.columns, *self.fields) if "." in field]
+        return [field for field in fields if key in (column_key(field), column_key(field.rpartition(".")[2]))]
+
+    def find_list(self, name: str) -> list[str]:
+        """Like `find`, for a name that may list columns with commas and `*`. Such a list is one match."""
+        is_one_name = "," not in name or column_key(name) in map(column_key, self.columns)
+        if name in self.columns or (is_one_name and "*" not in name):
+            return self.find(name)
+        parts = [part.strip() for part in name.split(",")]
+        matches = [self._find_pattern(part) if "*" in part else self.find(part) for part in parts]
+        return [",".join(chain(*matches))] if all(matches) else []
+
+    def _find_pattern(self, pattern: str) -> list[str]:
+        loose = re.compile(".*".join(re.escape(column_key(part)) for part in pattern.split("*")))
+        loose_matches = [name for name in self.columns if loose.fullmatch(column_key(name))]
+        return fnmatch.filter(self.columns, pattern) or loose_matches
+
+    def pieces(self, names: list[str]) -> Iterator[list[pl.Series]]:
+        """Yield all rows of these columns or fields, piece by piece."""
         paths = [self.path(name) for name in names]
-        batch = self._first_rows(list(dict.fromkeys(path.column for path in paths))) if paths else None
-        return [path.read(batch) for path in paths]
+        for batch in self._read(list(dict.fromkeys(path.column for path in paths))):
+            yield [path.read(batch) for path in paths]
 
-
-def _is_nested(value: Any) -> bool:
-    return isinstance(value, list | dict)
+    def first_values(self, names: list[str]) -> list[pl.Series]:
+        return next(self.pieces(names)) if names else []
 
 
 def _depth(data_type: pa.DataType) -> int:
@@ -173,7 +202,7 @@ def _paths(content: Any, path: FieldPath, depth: int = 0) -> Iterator[FieldPath]
     children: dict[str, Any] = {}
     items: Any = None
     if isinstance(content, list):
-        items = [item for value in content if isinstance(value, list) for item in value if _is_nested(item)] or None
+        items = [item for value in content if isinstance(value, list) for item in value] or None
         for record in (value for value in content if isinstance(value, dict)):
             for key, value in record.items():
                 children.setdefault(str(key), []).append(value)

@@ -3,9 +3,10 @@
 import json
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from itertools import accumulate
+from urllib.parse import unquote
 
 import numpy as np
 import polars as pl
@@ -16,21 +17,13 @@ from auditor.core.records.rows import Array
 from auditor.core.settings import Columns
 from auditor.data.columns.roles import known_column_test
 from auditor.data.files.formats import BLOCK_BYTES, BLOCK_ROWS, TEXT, Arrow, FormatReader, InMemory, Parquet
-from auditor.data.files.grids import Delimited, read_workbook
-from auditor.data.files.json_rows import JsonRows
+from auditor.data.files.json_rows import Delimited, JsonRows, read_workbook
 from auditor.data.files.locations import InputFile
 from auditor.data.files.nested import FieldPath
 from auditor.data.files.values import quoted
 
 SMALL_FILE, MAX_CACHED_BYTES = 1 << 17, 1 << 27
 """Opening a small file costs more than reading it, so up to so many bytes of them are read once and kept."""
-
-
-class RowFilter(NamedTuple):
-    """Keeps the rows that have one of the values in a column."""
-
-    column: FieldPath
-    values: list[str]
 
 
 @dataclass(frozen=True)
@@ -40,13 +33,15 @@ class Part:
     name: str
     reader: FormatReader
     file: InputFile | None = None
-    encoding: str = "utf-8"
-    row_filter: RowFilter | None = None
+    kept: Array | None = None  # the mask of the stored rows to read, if other splits are left out
 
     @cached_property
     def _partitions(self) -> dict[str, str | None]:
-        partitions = self.file.partitions if self.file else {}
-        return {key: value for key, value in partitions.items() if key not in self.reader.schema.names}
+        """The columns that Hive and Spark keep in folder names. Arrow's parser needs their keys in advance."""
+        folders = self.file.relative.split("/")[:-1] if self.file else []
+        pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
+        values = {unquote(key): None if text == "__HIVE_DEFAULT_PARTITION__" else unquote(text) for key, text in pairs}
+        return {key: value for key, value in values.items() if key not in self.reader.schema.names}
 
     @cached_property
     def _pandas_index(self) -> dict[str, range]:
@@ -70,20 +65,8 @@ class Part:
             return self.reader.rows
 
     @cached_property
-    def kept(self) -> Array | None:
-        """The mask of the stored rows that pass the filter, if there is one."""
-        if self.row_filter is None:
-            return None
-        pieces = [piece.is_in(self.row_filter.values).to_numpy() for piece in self.cells(self.row_filter.column)]
-        return np.concatenate([np.empty(0, bool), *pieces])
-
-    @cached_property
     def rows(self) -> int:
         return self.stored_rows if self.kept is None else int(self.kept.sum())
-
-    def stored_number(self, row: int) -> int:
-        """Return the number that the file gives to one of the rows that were read."""
-        return row if self.kept is None else int(np.flatnonzero(self.kept)[min(row, self.rows - 1)])
 
     def cells(self, path: FieldPath) -> Iterator[pl.Series]:
         """Yield a column's text for all stored rows. It is empty where a value or the whole column is missing."""
@@ -94,13 +77,12 @@ class Part:
             else:
                 yield pl.repeat("", batch.num_rows, eager=True)
 
-    @property
-    def has_rows(self) -> bool:
+    def has_row(self, index: int) -> bool:
         if not self.reader.schema.names:
             return False
         if isinstance(self.reader, Delimited):  # counting would read it all
-            return next(self.read(self.schema.names[:1]), None) is not None
-        return self.rows > 0
+            return any(index < total for total in accumulate(map(len, self.read(self.schema.names[:1]))))
+        return index < self.rows
 
     def read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
         """Yield batches, none of them empty, with those of the named columns that this part has."""
@@ -127,17 +109,18 @@ class Part:
                     yield batch if present == names else batch.select([name for name in names if name in present])
 
     def _reading(self) -> AbstractContextManager[None]:
-        return self.file.reading(self.encoding) if self.file else nullcontext()
+        return self.file.reading() if self.file else nullcontext()
 
 
 def open_parts(files: list[InputFile], options: Columns) -> list[Part]:
     parts, is_known_name = [], known_column_test(options)
     cache_left = MAX_CACHED_BYTES if len(files) > 1 else 0
     for file in files:
-        encoding = options.encoding if file.format == "CSV" else "utf-8"
+        file = replace(file, encoding=options.encoding) if file.format == "CSV" else file
         if cache_left > 0 and (file.info.size or 0) <= SMALL_FILE:
-            file = file.cached()
-        with file.reading(encoding):
+            with file.reading(), file.open() as stream:
+                file = replace(file, content=stream.read())
+        with file.reading():
             reader: FormatReader
             match file.format:
                 case "parquet":
@@ -145,7 +128,7 @@ def open_parts(files: list[InputFile], options: Columns) -> list[Part]:
                 case "Arrow":
                     reader = Arrow(file)
                 case "CSV":
-                    reader = Delimited(file, is_known_name, encoding)
+                    reader = Delimited(file, is_known_name)
                 case "xlsx":
                     reader = read_workbook(file, is_known_name, options.sheet)
                 case _:
@@ -155,7 +138,7 @@ def open_parts(files: list[InputFile], options: Columns) -> list[Part]:
                 table = pa.Table.from_batches(reader.read(names), reader.schema)
                 reader = InMemory(table, reader.notes)
                 cache_left -= table.get_total_buffer_size() + len(file.content)
-        parts.append(Part(file.name, reader, file, encoding))
+        parts.append(Part(file.name, reader, file))
     return parts
 
 
@@ -183,38 +166,34 @@ def _stored_class_names(part: Part, column: str) -> list[str] | None:
     return None
 
 
-class PartBatch(NamedTuple):
-    part: Part
-    start: int  # its first row's number in that part
-    batch: pa.RecordBatch
+def read_parts(parts: list[Part], names: list[str]) -> Iterator[pa.RecordBatch]:
+    """Yield these columns of all parts, with nulls where a part lacks one. Small batches of one schema are joined."""
 
+    def joined(group: list[pa.RecordBatch]) -> pa.RecordBatch:
+        batch = pa.concat_batches(group) if len(group) > 1 else group[0]
+        for name in set(names).difference(batch.schema.names):
+            batch = batch.append_column(name, pa.nulls(batch.num_rows))
+        return batch
 
-def batch_groups(parts: list[Part], names: list[str]) -> Iterator[list[PartBatch]]:
-    """Yield the parts' batches in groups of one schema, so that many small ones can be converted as one."""
-    group: list[PartBatch] = []
+    group: list[pa.RecordBatch] = []
     rows = size = 0
-    for part in parts:
-        start = 0
-        for batch in part.read(names):
-            if group and not batch.schema.equals(group[0].batch.schema):
-                yield group
-                group, rows, size = [], 0, 0
-            group.append(PartBatch(part, start, batch))
-            start, rows, size = start + batch.num_rows, rows + batch.num_rows, size + batch.get_total_buffer_size()
-            if rows >= BLOCK_ROWS // 8 or size >= BLOCK_BYTES:
-                yield group
-                group, rows, size = [], 0, 0
+    for batch in (batch for part in parts for batch in part.read(names)):
+        if group and not batch.schema.equals(group[0].schema):
+            yield joined(group)
+            group, rows, size = [], 0, 0
+        group.append(batch)
+        rows, size = rows + batch.num_rows, size + batch.get_total_buffer_size()
+        if rows >= BLOCK_ROWS // 8 or size >= BLOCK_BYTES:
+            yield joined(group)
+            group, rows, size = [], 0, 0
     if group:
-        yield group
+        yield joined(group)
 
 
-def as_one_batch(group: list[PartBatch]) -> pa.RecordBatch:
-    return pa.concat_batches([member.batch for member in group]) if len(group) > 1 else group[0].batch
-
-
-def locate_row(group: list[PartBatch], row: int) -> tuple[str, int]:
-    """Return the name of the file that holds a row of the group, and the row's number in that file."""
-    while len(group) > 1 and row >= group[0].batch.num_rows:
-        group, row = group[1:], row - group[0].batch.num_rows
-    part, start, _ = group[0]
-    return part.name, part.stored_number(start + row)
+def locate_row(parts: list[Part], row: int) -> tuple[str, int]:
+    """Return the name of the file that holds a row of `read_parts`, and the row's number in that file."""
+    for part in parts:
+        if part is parts[-1] or part.has_row(row):
+            break
+        row -= part.rows
+    return part.name, row if part.kept is None else int(np.flatnonzero(part.kept)[row])

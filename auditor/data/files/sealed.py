@@ -33,7 +33,10 @@ def replacing_sealed(out: Path, mark: dict[bytes, bytes], description: str) -> I
     out.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(out) as draft:
         yield draft
-        _seal(draft)
+        with draft.open("rb+") as file:
+            digest = _digest_around_seal(file)
+            assert digest is not None
+            file.write(digest)
         _require_replaceable(out, mark, description)  # the work may have taken hours
 
 
@@ -45,7 +48,10 @@ def _require_replaceable(out: Path, mark: dict[bytes, bytes], description: str) 
         raise InputError("output_exists", f"$path exists, and is not {description}. Give --out another name.", path=out)
     if SEAL_KEY not in metadata:
         _keep_copy(out)
-    elif not _is_untouched(out):
+        return
+    with out.open("rb") as file:
+        is_untouched = _digest_around_seal(file) == file.read(len(_BLANK))
+    if not is_untouched:
         template = "$path has been changed since it was written. Move it away, or give --out another name."
         raise InputError("output_changed", template, path=out)
 
@@ -59,23 +65,6 @@ def _keep_copy(out: Path) -> None:
         say(f"{out} may have been changed since an earlier release wrote it, and is kept as {kept.name}")
 
 
-def _seal(path: Path) -> None:
-    with path.open("rb+") as file:
-        offset = _seal_offset(file)
-        assert offset is not None
-        digest = _digest(file, offset)
-        file.seek(offset)
-        file.write(digest)
-
-
-def _is_untouched(path: Path) -> bool:
-    with path.open("rb") as file:
-        if (offset := _seal_offset(file)) is None:
-            return False
-        file.seek(offset)
-        return file.read(len(_BLANK)) == _digest(file, offset)
-
-
 def _metadata(path: Path) -> dict[bytes, bytes]:
     """Return a parquet file's metadata, or nothing for any other file."""
     with suppress(OSError, pa.ArrowException), path.open("rb") as file:
@@ -83,20 +72,16 @@ def _metadata(path: Path) -> dict[bytes, bytes]:
     return {}
 
 
-def _seal_offset(file: BinaryIO) -> int | None:
-    """Find the seal in the footer. A parquet file ends with its footer, the footer's length, and four fixed bytes."""
-    file.seek(-_TAIL_BYTES, os.SEEK_END)
-    start = file.seek(-_TAIL_BYTES - int.from_bytes(file.read(4), "little"), os.SEEK_END)
-    seal = re.search(_PREFIX + b"([0-9a-f]{64})", file.read())
-    return start + seal.start(1) if seal else None
-
-
-def _digest(file: BinaryIO, offset: int) -> bytes:
-    """Return the hash of every byte but those of the seal, which starts at `offset`."""
-    digest = hashlib.sha256()
+def _digest_around_seal(file: BinaryIO) -> bytes | None:
+    """Return the hash of every byte but those of the seal, and leave the file at the seal. Without one, return None."""
+    file.seek(-_TAIL_BYTES, os.SEEK_END)  # a parquet file ends with its footer, the footer's length, and "PAR1"
+    footer_start = file.seek(-_TAIL_BYTES - int.from_bytes(file.read(4), "little"), os.SEEK_END)
+    footer = file.read()
+    if not (seal := re.search(_PREFIX + b"([0-9a-f]{64})", footer)):
+        return None
+    digest, offset = hashlib.sha256(), footer_start + seal.start(1)
     file.seek(0)
     for start in range(0, offset, _BLOCK_BYTES):
         digest.update(file.read(min(_BLOCK_BYTES, offset - start)))
-    file.seek(offset + len(_BLANK))
-    digest.update(file.read())
+    digest.update(footer[seal.end(1) :])
     return digest.hexdigest().encode()

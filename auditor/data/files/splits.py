@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
 import pyarrow as pa
 
 from auditor.core.errors import AmbiguousInput, Options
 from auditor.core.messages import Message, RowText
 from auditor.data.files.names import column_key, integer_of
 from auditor.data.files.nested import FieldPath
-from auditor.data.files.parts import Part, RowFilter
+from auditor.data.files.parts import Part
 from auditor.data.files.values import quoted
 
 ALL, OTHER = "all", "other"
@@ -58,8 +59,10 @@ def choose_split(
         return parts, []
     if column is None:
         return [part for part, name in zip(parts, by_file, strict=True) if name in chosen], chosen
-    row_filter = RowFilter(column, [cell for cell, name in cells.items() if name in chosen])
-    return [replace(part, row_filter=row_filter) for part in parts], chosen
+    wanted = [cell for cell, name in cells.items() if name in chosen]
+    masks = ([piece.is_in(wanted).to_numpy() for piece in part.cells(column)] for part in parts)
+    kept = (np.concatenate([np.empty(0, bool), *pieces]) for pieces in masks)
+    return [replace(part, kept=mask) for part, mask in zip(parts, kept, strict=True)], chosen
 
 
 def _split_words(name: str) -> list[str]:
@@ -73,6 +76,7 @@ def _split_words(name: str) -> list[str]:
 
 
 def _among(names: list[str], words: set[str]) -> list[str]:
+    """Return the names that contain one of the words."""
     return [name for name in names if words.intersection(_split_words(name))]
 
 
@@ -159,15 +163,12 @@ def _audited_split(
         is_mixed = request.purpose == "model audit" and _mixes_training(names)
         if not is_mixed and not (always_ask and len(names) > 1):
             return names
-        raise AmbiguousInput(
-            "split_not_chosen",
+        template = (
             f"$file holds the splits $splits{' in the column $column' if column else ''}. "
-            "A model does better on the rows it trained on. Choose the rows with --split.",
-            _readings(names, request),
-            file=source,
-            splits=RowText(*names),
-            column=quoted(column.name) if column else None,
+            "A model does better on the rows it trained on. Choose the rows with --split."
         )
+        values = {"file": source, "splits": RowText(*names), "column": quoted(column.name) if column else None}
+        raise AmbiguousInput("split_not_chosen", template, _readings(names, request), **values)
     chosen = [name for name in names if name.lower() == request.audited.lower()]
     if not chosen:
         template = "$file has no split $split, which --split names."
