@@ -252,3 +252,10 @@ def test_a_bad_value_in_a_later_csv_file_is_located_in_that_file(tmp_path):
     with refused("not_a_number") as caught:
         list(open_dataset(tmp_path, Columns(confidence_column="p")).shards(999))
     assert (caught.value.values["file"], caught.value.values["row"]) == (f"{tmp_path}/b.csv", 2100)
+
+
+def test_a_column_that_only_some_files_have_is_null_in_the_others(tmp_path):
+    pl.DataFrame({"text": ["a", "b"], "label": "x", "weight": [1.0, 2.0]}).write_parquet(tmp_path / "a.parquet")
+    pl.DataFrame({"text": ["c"], "label": "y"}).write_parquet(tmp_path / "b.parquet")
+    pieces = open_dataset(tmp_path, Columns()).column_pieces("weight")
+    assert [value for piece in pieces for value in piece] == [1, 2, None]
