@@ -176,9 +176,9 @@ def test_without_labels_no_coverage_is_claimed(tmp_path):
 def test_long_texts_keep_the_page_small_and_every_class_keeps_a_row(tmp_path):
     result = audited(tmp_path, class_names(77), swapped=76, texts=["word " * 390], review_budget=2000)
     assert len(Page(result).source) < 2_000_000
-    shown = view(result, SCREEN)
-    assert len(shown.listed.rows) < len(shown.evidence)
-    assert {row.label for row in shown.listed.rows} == {row.label for row in shown.evidence}
+    listed = view(result, SCREEN).listed
+    assert len(listed.rows) < len(listed.evidence)
+    assert {row.label for row in listed.rows} == {row.label for row in listed.evidence}
 
 
 def test_paper_shows_the_worst_of_every_group_and_critical_classes(managed):
