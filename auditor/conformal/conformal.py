@@ -62,9 +62,8 @@ class Predictor:
     @cached_property
     def thresholds(self) -> Array:
         """Return, for each class, the r-th smallest of its group's n scores, or infinity where r > n."""
-        return np.array([np.append(s, np.inf)[threshold_rank(len(s), self.alpha) - 1] for s in self.sorted_scores])[
-            self.groups
-        ]
+        by_group = [np.append(s, np.inf)[threshold_rank(len(s), self.alpha) - 1] for s in self.sorted_scores]
+        return np.array(by_group)[self.groups]
 
     @cached_property
     def _by_group_and_score(self) -> Array:
@@ -89,10 +88,10 @@ class Predictor:
         return np.stack([p_values(self.sorted_scores[g], s) for g, s in zip(self.groups, columns, strict=True)]).T
 
 
-def leave_one_out_p_values(sorted_scores: Array, scores: Array, own: Array | bool) -> Array:
-    """Return p-values that leave out a calibration row's own score: where `own` is true, they are one step lower."""
+def leave_one_out_p_values(sorted_scores: Array, scores: Array, included: Array | bool) -> Array:
+    """Return p-values that are one step lower where the score is itself `included` in the calibration scores."""
     steps = len(sorted_scores) + 1
-    return np.asarray((np.rint(p_values(sorted_scores, scores) * steps) - own) / steps)
+    return np.asarray((np.rint(p_values(sorted_scores, scores) * steps) - included) / steps)
 
 
 def p_values(sorted_scores: Array, scores: Array) -> Array:

@@ -35,7 +35,7 @@ class Distances:
 
 @dataclass(frozen=True)
 class Nearest:
-    """The nearest reference rows with a label (`for`) and without it (`against`), as rows x count, nearest first.
+    """The nearest reference rows with a label and without it, as rows x count, nearest first.
 
     Where there are too few, the index is -1 and the distance infinite.
     """
@@ -81,19 +81,20 @@ class Neighbours:
 
     def distances(self, projected: Array, ks: Sequence[int]) -> list[Distances]:
         """Return the distances for each k, from one search. The vectors must be projected into `self.space`."""
-        own, other = (np.empty((len(ks), len(projected), self._classes)) for _ in range(2))
+        same_class, other_class = (np.empty((len(ks), len(projected), self._classes)) for _ in range(2))
         novelty = np.empty((len(ks), len(projected)))
 
         def measure(part: slice) -> None:
             nearest = self.space.distances(self.index.search(projected[part], max(ks))[0])
             for index, k in enumerate(ks):
-                own[index, part], other[index, part], novelty[index, part] = mean_distances(nearest[:, :, :k], k)
+                means = mean_distances(nearest[:, :, :k], k)
+                same_class[index, part], other_class[index, part], novelty[index, part] = means
 
         self.index.in_chunks(measure, len(projected), max(ks))
         # With both terms floored, a text that occurs in two classes scores 1 for each, not a ratio of rounding errors.
-        for terms in (own, other):
+        for terms in (same_class, other_class):
             np.maximum(terms, self._floor, out=terms)
-        return [Distances(*arrays) for arrays in zip(own, other, novelty, strict=True)]
+        return [Distances(*arrays) for arrays in zip(same_class, other_class, novelty, strict=True)]
 
     def nearest(self, projected: Array, labels: Array, count: int) -> Nearest:
         rows, distances = np.full((2, len(projected), count), -1), np.full((2, len(projected), count), np.inf)
@@ -118,14 +119,14 @@ def mean_distances(nearest: Array, k: int) -> tuple[Array, Array, Array]:
     """Return the fields of `Distances` from each class's nearest (classes x rows x up to k, padded with infinity).
 
     The k nearest rows outside any one class lie in the k + 1 classes that come nearest, and among the 2k nearest
-    of their rows. For a class beyond those k + 1, `other` is the novelty.
+    of their rows. For a class beyond those k + 1, the distance to the other classes is the novelty.
     """
     classes, rows, depth = nearest.shape
     sizes = np.isfinite(nearest[:, 0]).sum(axis=1)
-    own = mean_of_finite(nearest, sizes[:, None]).T
+    same_class = mean_of_finite(nearest, sizes[:, None]).T
     if classes == 2:
         merged = np.sort(np.hstack([nearest[0], nearest[1]]), axis=1)[:, :k]
-        return own, own[:, ::-1], mean_of_finite(merged, min(k, sizes.sum()))
+        return same_class, same_class[:, ::-1], mean_of_finite(merged, min(k, sizes.sum()))
     each_row, slots = np.arange(rows)[:, None], min(classes, k + 1)
     if slots == classes:
         close, candidates = np.broadcast_to(np.arange(classes), (rows, classes)), np.hstack(list(nearest))
@@ -135,7 +136,7 @@ def mean_distances(nearest: Array, k: int) -> tuple[Array, Array, Array]:
     order = np.argsort(candidates, axis=1)[:, : 2 * k]
     merged, slot_of = np.take_along_axis(candidates, order, axis=1), order // depth
     novelty = mean_of_finite(merged[:, :k], min(k, sizes.sum()))
-    other = np.repeat(novelty[:, None], classes, axis=1)
+    other_class = np.repeat(novelty[:, None], classes, axis=1)
     in_top_k = np.zeros((rows, slots), bool)
     in_top_k[each_row, slot_of[:, :k]] = True
     for slot in range(slots):
@@ -144,8 +145,8 @@ def mean_distances(nearest: Array, k: int) -> tuple[Array, Array, Array]:
         outside &= np.cumsum(outside, axis=1, dtype=np.int16) <= k
         label = close[affected, slot]
         counts = np.minimum(k, sizes.sum() - sizes[label])
-        other[affected, label] = mean_of_finite(np.where(outside, merged[affected], 0), counts)
-    return own, other, novelty
+        other_class[affected, label] = mean_of_finite(np.where(outside, merged[affected], 0), counts)
+    return same_class, other_class, novelty
 
 
 def mean_of_finite(distances: Array, counts: Any) -> Array:

@@ -31,8 +31,8 @@ def fit_label_error(
     reference_labels: Array,
     vectors: Array | None,
     logits: Array,
-    own: Array,
-    other: Array,
+    same_class: Array,
+    other_class: Array,
     labels: Array,
     *,
     noisy: bool,
@@ -73,7 +73,7 @@ def fit_label_error(
     reference_voters = fit_voters(len(from_reference))
     by_text = NgramNaiveBayes(reference_voters).votes([texts[row] for row in rows]) if both_texts else None
     by_vector = vector_votes(reference_voters, None if vectors is None else vectors[rows])
-    for voter, vote in _votes(reference_voters, by_vector, logits[rows], own[rows], other[rows], by_text):
+    for voter, vote in _votes(seen, by_vector, logits[rows], same_class[rows], other_class[rows], by_text):
         votes[voter] = vote
     weights, biases = fit_stack(votes, sizes[seen] + 1.0, stack_labels, DIRTY_NOISE_RATE if noisy else CLEAN_NOISE_RATE)
     if noisy:
@@ -91,8 +91,8 @@ def label_error(
     fitted: dict[str, Array],
     by_vector: Array | None,
     logits: Array,
-    own: Array,
-    other: Array,
+    same_class: Array,
+    other_class: Array,
     labels: Array,
     *,
     worded: Array | None = None,
@@ -106,7 +106,7 @@ def label_error(
     else:
         seen = fitted["seen"]
         stacked = np.tile(fitted["biases"], (len(labels), 1))
-        for voter, vote in _votes(fitted, by_vector, logits, own, other, worded):
+        for voter, vote in _votes(seen, by_vector, logits, same_class, other_class, worded):
             stacked += fitted["weights"][voter] * vote
         if not seen.all():  # Only the model knows a class without reference rows, so it keeps the model's probability.
             known, stacked = stacked, _clipped_logits(logits)
@@ -141,18 +141,18 @@ def error_spread(logits: Array, labels: Array) -> float:
 
 
 def _votes(
-    fitted: dict[str, Array], by_vector: Array | None, logits: Array, own: Array, other: Array, by_text: Array | None
+    seen: Array, by_vector: Array | None, logits: Array, same_class: Array, other_class: Array, by_text: Array | None
 ) -> Iterator[tuple[int, Array]]:
-    """Yield each voter's number and its votes, as rows x the classes that have reference rows."""
-    seen = slice(None) if fitted["seen"].all() else fitted["seen"]
-    own = np.maximum(own[:, seen], 1e-30, dtype=np.float64)
-    yield 0, _clipped_logits(logits)[:, seen]
-    yield 1, np.log(np.maximum(other[:, seen], 1e-30) / own)
-    yield 2, -own
+    """Yield each voter's number and its votes, as rows x the classes that are `seen` in the reference rows."""
+    columns = slice(None) if seen.all() else seen
+    same_class = np.maximum(same_class[:, columns], 1e-30, dtype=np.float64)
+    yield 0, _clipped_logits(logits)[:, columns]
+    yield 1, np.log(np.maximum(other_class[:, columns], 1e-30) / same_class)
+    yield 2, -same_class
     if by_vector is not None:
-        yield 3, by_vector[:, seen]
+        yield 3, by_vector[:, columns]
     if by_text is not None:
-        yield 4, by_text[:, seen]
+        yield 4, by_text[:, columns]
 
 
 def _clipped_logits(logits: Array) -> Array:

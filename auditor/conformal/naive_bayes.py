@@ -45,7 +45,7 @@ def fit_naive_bayes(texts: Texts, labels: Array, classes: int) -> dict[str, Arra
 def fit_label_naive_bayes(texts: Texts, applies: Any, not_absent: Any) -> dict[str, Array]:
     """Fit each label against the rows without it. `applies` and `not_absent` are sparse, of rows x labels.
 
-    Most grams are as common without a label as in all rows. So a last column holds all rows, and each label's own
+    Most grams are as common without a label as in all rows. So a last column holds all rows, and each label's column
     only what differs from that, which keeps the table sparse.
     """
     labels = applies.shape[1]
@@ -64,12 +64,6 @@ def fit_label_naive_bayes(texts: Texts, applies: Any, not_absent: Any) -> dict[s
         "gram_weights": table.data.astype(np.float32),
         "gram_totals": np.append(totals, 0),
     }
-
-
-def label_votes(fitted: "NgramNaiveBayes", texts: Texts) -> Array:
-    """Return each label's log likelihood ratio, from a model that `fit_label_naive_bayes` fitted."""
-    votes = fitted.votes(texts)
-    return votes[:, :-1] - votes[:, -1:]
 
 
 def _gram_counts(texts: Texts, members: Any) -> Any:

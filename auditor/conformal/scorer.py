@@ -28,7 +28,7 @@ NO_INPUT_EMBEDDINGS = "The score 1nn needs a model's input embeddings. Give --mo
 
 @dataclass(frozen=True)
 class Scored:
-    knn: Array  # rows x classes, own / other
+    knn: Array  # rows x classes: same_class / other_class
     same_class: Array
     other_class: Array
     novelty: Array  # rows: the mean distance to the k nearest reference rows of any class
@@ -142,7 +142,7 @@ class Scorer:
     def score(self, rows: Encoded) -> Scored:
         return self._scored(self.with_distances(rows), self.arrays.get("joint", [None])[0])
 
-    def score_at(self, rows: Encoded, ks: Sequence[int], weights: Array | None) -> list[Scored]:
+    def score_at(self, rows: Encoded, ks: Sequence[int], weights: Array | None = None) -> list[Scored]:
         """Score the rows at each k, from one search. `weights` are those of `joint_weights` for the same ks."""
         searches = enumerate(self._searched_at(rows, ks))
         return [self._scored(searched, None if weights is None else weights[index]) for index, searched in searches]
@@ -172,9 +172,7 @@ class Scorer:
     def joint_weights(self, reference: Encoded, ks: Sequence[int]) -> Array:
         """Return the weight of the distances in `joint`, at each k."""
         sample, wide = reference.take(weight_rows(reference.logits)), [max(k, WEIGHT_K) for k in ks]
-        return np.array(
-            [voter_weight(sample.logits, -np.log(at_k.same_class)) for at_k in self.score_at(sample, wide, None)]
-        )
+        return np.array([voter_weight(at_k.logits, -np.log(at_k.same_class)) for at_k in self.score_at(sample, wide)])
 
     def nearest(self, rows: Encoded, labels: Array, count: int) -> Nearest:
         """Return the nearest reference rows of each row's label, and of all other classes."""

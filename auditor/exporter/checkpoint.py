@@ -65,7 +65,8 @@ class Checkpoint:
                 if classifier and "id2label" not in source.config.values:
                     options["num_labels"] = len(source.config.names)
                 self.model, loaded = kind.from_pretrained(source.folder, **options)
-                if _is_wrapped(loaded):
+                is_wrapped = any(re.search(_WRAPPERS, key) for key in loaded["unexpected_keys"])
+                if is_wrapped and loaded["missing_keys"]:
                     self.model, loaded = kind.from_pretrained(source.folder, key_mapping={_WRAPPERS: ""}, **options)
         except Exception as error:  # whatever the model's own code or a damaged file raises
             raise InputError(
@@ -133,9 +134,8 @@ class Checkpoint:
         `layers` are block numbers and sub-modules' names.
         """
         modules = {layer: self._module(layer) for layer in layers if not layer.isdecimal()}
-        blocks = [str(block) for block in range(self.source.config.blocks + 1)]
         names = [LOGITS] if self.classifier else []
-        names += [TAP + layer for layer in (*blocks, *modules)]
+        names += [f"{TAP}{layer}" for layer in (*range(self.source.config.blocks + 1), *modules)]
         wrapped = _WithHiddenStates(self.model, self.inputs, modules, names).eval()
         self.model.config.use_cache = False
         if hasattr(self.model, "score") and self.model.config.pad_token_id is None:
@@ -243,10 +243,6 @@ def _trace(wrapped: _WithHiddenStates, tensors: tuple[Any, ...], dynamo: bool, f
         model = onnx.load(path)
     (folder / WEIGHTS_FILE).unlink(missing_ok=True)
     return save(model, folder / GRAPH_FILE)
-
-
-def _is_wrapped(loaded: dict[str, Any]) -> bool:
-    return bool(loaded["missing_keys"]) and any(re.search(_WRAPPERS, key) for key in loaded["unexpected_keys"])
 
 
 def _summary(error: Exception) -> str:

@@ -37,10 +37,8 @@ class GraphBuilder:
 
     def __init__(self, model: onnx.ModelProto, prefix: str) -> None:
         self.graph, self.prefix, self.opsets = model.graph, prefix, model.opset_import
-        self.count = max(
-            (int(node.name.rpartition(":")[2]) for node in self.graph.node if node.name.startswith(f"{prefix}:")),
-            default=0,
-        )
+        taken = (int(node.name.rpartition(":")[2]) for node in self.graph.node if node.name.startswith(f"{prefix}:"))
+        self.count = max(taken, default=0)
         self.opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
 
     def _name(self) -> str:
@@ -58,11 +56,11 @@ class GraphBuilder:
         self.graph.node.append(helper.make_node(kind, inputs, [output or name], name, **attributes))
         return output or name
 
-    def with_axis(self, kind: str, tensor: str, axis: int, **attributes: Any) -> str:
+    def with_axis(self, kind: str, tensor: str, axis: int) -> str:
         """Append an operator over one axis, which is an attribute in older opsets and an input in newer ones."""
         if self.opset >= (13 if kind in ("ReduceSum", "Unsqueeze") else 18):
-            return self(kind, tensor, self.constant([axis]), **attributes)
-        return self(kind, tensor, axes=[axis], **attributes)
+            return self(kind, tensor, self.constant([axis]))
+        return self(kind, tensor, axes=[axis])
 
 
 def set_outputs(model: onnx.ModelProto, widths: dict[str, int]) -> None:
@@ -115,7 +113,7 @@ def load(path: Path) -> onnx.ModelProto:
     for tensor in model.graph.initializer:
         if tensor.external_data:
             external = {entry.key: entry.value for entry in tensor.external_data}
-            with weights_file(path, external["location"]).open("rb") as file:
+            with _weights_file(path, external["location"]).open("rb") as file:
                 file.seek(int(external.get("offset", 0)))
                 tensor.raw_data = file.read(int(external.get("length", -1)))
             tensor.ClearField("external_data")
@@ -123,7 +121,17 @@ def load(path: Path) -> onnx.ModelProto:
     return model
 
 
-def weights_file(graph: Path, location: str) -> Path:
+def external_weights(graph: Path) -> list[Path]:
+    """Return the files beside a graph that hold its weights."""
+    try:
+        tensors = onnx.load(graph, load_external_data=False).graph.initializer
+    except Exception as error:  # protobuf's
+        raise InputError("model_damaged", f"{graph} is damaged: {error}. Copy or export it again.") from None
+    names = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+    return [_weights_file(graph, name) for name in names]
+
+
+def _weights_file(graph: Path, location: str) -> Path:
     if Path(location).is_absolute() or ".." in Path(location).parts:
         message = f'{graph} takes its weights from "{location}", outside its folder. Export it again.'
         raise InputError("weights_outside_folder", message)

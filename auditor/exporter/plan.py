@@ -18,9 +18,7 @@ POOLINGS = ("last", "mean", "first", "flatten")
 class ExportPlan:
     source: ModelFiles
     classes: list[str]  # empty for a sentence encoder
-    vectors: dict[
-        str, HiddenStateSpec
-    ]  # for each output of the graph, the block's number or sub-module, and the pooling
+    vectors: dict[str, HiddenStateSpec]  # by the graph's output; a block is given by its number
     max_length: int
     length_set_by: LengthSetter | None
     trust_remote_code: bool
@@ -52,13 +50,12 @@ def _with_block_number(spec: HiddenStateSpec, config: ModelConfig) -> HiddenStat
     layer = spec.layer.strip()
     if layer.lower() == "last":
         return HiddenStateSpec(str(config.blocks), spec.pooling)
-    if not layer or layer.removeprefix("-").isdecimal():
-        if not layer or not 0 <= int(layer) <= config.blocks:
-            raise InputError(
-                "unknown_layer",
-                f'{config.name} has no layer "{layer}". Choose a block from 0 (the embeddings) to $blocks, '
-                "last, softmax, or a sub-module's name.",
-                blocks=config.blocks,
-            )
-        layer = str(int(layer))
-    return HiddenStateSpec(layer, spec.pooling)
+    is_number = layer.removeprefix("-").isdecimal()
+    if not layer or (is_number and not 0 <= int(layer) <= config.blocks):
+        raise InputError(
+            "unknown_layer",
+            f'{config.name} has no layer "{layer}". Choose a block from 0 (the embeddings) to $blocks, '
+            "last, softmax, or a sub-module's name.",
+            blocks=config.blocks,
+        )
+    return HiddenStateSpec(str(int(layer)) if is_number else layer, spec.pooling)

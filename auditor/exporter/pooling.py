@@ -42,6 +42,7 @@ def add_pooling(
 
 
 def pool(states: Array, mask: Array, pooling: str, max_length: int) -> Array:
+    """Return in numpy what the nodes of `add_pooling` must compute, to check them."""
     if states.ndim == 2:
         return states
     if pooling == "first":

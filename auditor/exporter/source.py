@@ -192,7 +192,9 @@ def open_model_files(model: str, config: ModelConfig, trust_remote_code: bool) -
     files = [path for pattern in _SMALL_FILES for path in folder.glob(pattern)]
     weights, graph = checkpoint_files(folder), find_graph(model, folder, local=local is not None)
     if graph:
-        weights = [graph, *_external_weights(graph)]
+        from auditor.exporter.graph import external_weights  # here, since importing onnx is slow
+
+        weights = [graph, *external_weights(graph)]
     elif "auto_map" in config.values and not trust_remote_code:
         raise InputError(
             "untrusted_remote_code",
@@ -201,20 +203,6 @@ def open_model_files(model: str, config: ModelConfig, trust_remote_code: bool) -
         )
     hashes = {path.relative_to(folder).as_posix(): file_sha256(path) for path in files + weights if path.is_file()}
     return ModelFiles(model, folder, config, graph, sha256_of(hashes))
-
-
-def _external_weights(graph: Path) -> list[Path]:
-    """Return the files beside a graph that hold its weights."""
-    import onnx
-
-    from auditor.exporter.graph import weights_file
-
-    try:
-        tensors = onnx.load(graph, load_external_data=False).graph.initializer
-    except Exception as error:  # protobuf's
-        raise InputError("model_damaged", f"{graph} is damaged: {error}. Copy or export it again.") from None
-    names = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
-    return [weights_file(graph, name) for name in names]
 
 
 def _read_json(path: Path) -> dict[str, Any]:

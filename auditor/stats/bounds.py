@@ -20,7 +20,7 @@ from scipy.special import betainc, betaincinv
 from auditor.core.records.rows import Array
 
 WEIGHT_POWERS = (0, 1, 2, 1, 1, 2, 1, 2)
-"""Each field of a Side holds this power of the weights."""
+"""Each field of `WeightSums` holds this power of the weights."""
 LARGEST_FIELD = 3
 
 
@@ -37,11 +37,13 @@ class WeightSums:
     provisional_weight: Array | float = 0  # of this side's rows that a missing label could move to the other side
     provisional_squares: Array | float = 0
 
+    def __getitem__(self, index: Any) -> "WeightSums":
+        return WeightSums(*(array[index] for array in np.broadcast_arrays(*vars(self).values())))
+
     def scaled(self, factor: float) -> "WeightSums":
         """Return the sums with every row's weight multiplied by `factor`."""
-        return WeightSums(
-            *(sums * factor**power for sums, power in zip(vars(self).values(), WEIGHT_POWERS, strict=True))
-        )
+        fields = zip(vars(self).values(), WEIGHT_POWERS, strict=True)
+        return WeightSums(*(sums * factor**power for sums, power in fields))
 
 
 @dataclass(frozen=True)
@@ -72,11 +74,7 @@ class Rate:
         return np.array(fields, float).reshape(2, len(WEIGHT_POWERS), *fields[0].shape)
 
     def __getitem__(self, index: Any) -> "Rate":
-        successes, failures = (
-            WeightSums(*(array[index] for array in np.broadcast_arrays(*vars(side).values())))
-            for side in vars(self).values()
-        )
-        return Rate(successes, failures)
+        return Rate(self.successes[index], self.failures[index])
 
     def scaled(self, factor: float) -> "Rate":
         return Rate(self.successes.scaled(factor), self.failures.scaled(factor))

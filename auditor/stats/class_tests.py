@@ -1,4 +1,4 @@
-"""The test of each class's coverage under each predictor."""
+"""Tests each class's coverage under each predictor."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +9,7 @@ from auditor.conformal.conformal import min_calibration_rows, threshold_rank
 from auditor.core.records.coverage import Status
 from auditor.core.records.rows import Array
 from auditor.stats.counts import AuditCounts
-from auditor.stats.row_counts import CountsPair
+from auditor.stats.row_counts import CountsPair, RowCounts
 from auditor.stats.significance import (
     binomial_p_value,
     coverage_p_value,
@@ -20,6 +20,7 @@ from auditor.stats.significance import (
     increase_p_value,
     lower_bound,
 )
+from auditor.stats.slices import GroupHits, more_misses_p_value
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,8 @@ class ClassTests:
     marginal_level: float
 
     def _p_value(self, pair: CountsPair, predictor: int, label: int) -> float:
-        covered, m = int(pair.audited.covered[predictor, label]), int(pair.audited.rows[label])
-        if self.counts.predictors[predictor].calibration != "classwise":
+        covered, m = _class_hits(pair.audited, predictor, label)
+        if predictor not in self.counts.classwise:
             return binomial_p_value(covered, m, self.floor) if m else np.nan
         n, r = int(pair.ranks[predictor].n[label]), int(pair.ranks[predictor].r[label])
         is_testable = m and r <= n and self.counts.change_tested
@@ -71,17 +72,17 @@ class ClassTests:
     @cached_property
     def worsened(self) -> Array:
         """Mark the classes that a marginal predictor violates, and misses significantly more than at calibration."""
-        pooled = self.counts.marginal
+        marginal = self.counts.marginal
         p = np.where(np.isnan(self.p_values), np.nan, 1)
         for predictor, label in np.argwhere(self.violated).tolist():
-            p[predictor, label] = max(_more_misses_p_value(pair, predictor, label) for pair in self.counts.comparisons)
-        p[pooled] = holm(p[pooled])
+            p[predictor, label] = max(_worsening_p_value(pair, predictor, label) for pair in self.counts.comparisons)
+        p[marginal] = holm(p[marginal])
         return p <= self.marginal_level
 
     def calibration_rows(self, predictor: int, label: int) -> int:
         pair = self.counts.all_rows
-        classwise = self.counts.predictors[predictor].calibration == "classwise"
-        return int(pair.ranks[predictor].n[label] if classwise else pair.calibration.rows[label])
+        by_class = pair.ranks[predictor].n if predictor in self.counts.classwise else pair.calibration.rows
+        return int(by_class[label])
 
     def status(self, predictor: int, label: int) -> Status:
         if self.violated[predictor, label]:
@@ -90,8 +91,7 @@ class ClassTests:
         has_rows = self.counts.all_rows.audited.rows[label] and self.calibration_rows(predictor, label)
         if not has_rows or ranks.r[label] > ranks.n[label]:
             return "untestable"
-        tallies = (pair.audited for pair in self.counts.comparisons)
-        bounds = (lower_bound(int(tally.covered[predictor, label]), int(tally.rows[label]), 0.05) for tally in tallies)
+        bounds = (lower_bound(*_class_hits(pair.audited, predictor, label), 0.05) for pair in self.counts.comparisons)
         return "adequate" if all(bound >= self.floor for bound in bounds) else "undecided"
 
     @cached_property
@@ -101,7 +101,7 @@ class ClassTests:
         return [level / max(1, int(np.isfinite(self.p_values[family]).sum())) for family, level in families]
 
     def _detectable(self, predictor: int, m: int, n: int, r: int) -> float | None:
-        if self.counts.predictors[predictor].calibration == "classwise":
+        if predictor in self.counts.classwise:
             return detectable_drop(m, n, r, self._single_class_levels[predictor], self.floor)
         return detectable_shortfall(m, self.floor, self._single_class_levels[predictor], self.floor)
 
@@ -133,9 +133,8 @@ class ClassTests:
         return [predictor for predictor in self.counts.marginal if reports_all or self.worsened[predictor, label]]
 
     def is_newly_violated(self, label: int) -> bool:
-        return bool(
-            self.violated[self.counts.classwise, label].any() or self.worsened[self.counts.marginal, label].any()
-        )
+        classwise, marginal = self.violated[self.counts.classwise, label], self.worsened[self.counts.marginal, label]
+        return bool(classwise.any() or marginal.any())
 
     def most_violating(self, label: int, predictors: list[int]) -> int | None:
         """Return the one of these predictors that violates the class most significantly, or None if none does."""
@@ -143,11 +142,12 @@ class ClassTests:
         return min(violating, key=lambda predictor: self.adjusted[predictor, label], default=None)
 
 
-def _more_misses_p_value(pair: CountsPair, predictor: int, label: int) -> float:
-    audited, calibration = pair.audited, pair.calibration
-    if not calibration.rows[label]:  # nothing to compare with, so test whether the class itself is new
-        return increase_p_value(
-            audited.rows[label], audited.rows.sum(), calibration.rows[label], calibration.rows.sum()
-        )
-    misses = [tally.rows[label] - tally.covered[predictor, label] for tally in (audited, calibration)]
-    return increase_p_value(misses[0], audited.rows[label], misses[1], calibration.rows[label])
+def _class_hits(counts: RowCounts, predictor: int, label: int) -> GroupHits:
+    return GroupHits(int(counts.covered[predictor, label]), int(counts.rows[label]))
+
+
+def _worsening_p_value(pair: CountsPair, predictor: int, label: int) -> float:
+    audited, calibration = (_class_hits(counts, predictor, label) for counts in (pair.audited, pair.calibration))
+    if not calibration.rows:  # nothing to compare with, so test whether the class itself is new
+        return increase_p_value(*np.array([audited.rows, pair.audited.rows.sum(), 0, pair.calibration.rows.sum()]))
+    return more_misses_p_value(audited, calibration)

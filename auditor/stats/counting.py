@@ -1,4 +1,4 @@
-"""Counts a row table, part by part, into the tallies that the exact tests read."""
+"""Counts a row table, part by part, into the `RowCounts` that the exact tests read."""
 
 from collections import Counter
 from functools import cached_property
@@ -68,16 +68,16 @@ class CalibrationCounts:
         return self.count_table(self.table)
 
     def count_table(self, table: RowTable) -> list[RowCounts]:
-        """Return a tally of all rows, and one of each distinct text and label. A finding must hold in both."""
+        """Return the counts of all rows, and those of each distinct text and label. A finding must hold in both."""
         totals: list[RowCounts] = []
         for part in map(_with_uniform_labels, table.parts(COUNTED)):
-            distinct = self._tally(table, part, distinct=True)
+            distinct = self._count_part(table, part, distinct=True)
             has_repeats = self._has_repeats or not part["distinct"].all()
-            all_rows = self._tally(table, part) if has_repeats else distinct
+            all_rows = self._count_part(table, part) if has_repeats else distinct
             totals = [totals[0] + all_rows, totals[1] + distinct] if totals else [all_rows, distinct]
         return totals
 
-    def _tally(self, table: RowTable, part: pl.DataFrame, *, distinct: bool = False) -> RowCounts:
+    def _count_part(self, table: RowTable, part: pl.DataFrame, *, distinct: bool = False) -> RowCounts:
         frame, classes = part.filter("distinct") if distinct else part, len(table.classes)
         frame = frame.with_columns(**{name: flagged(name) for name in FLAGS})
         all_lines = label_lines(frame)
@@ -88,7 +88,7 @@ class CalibrationCounts:
         label_frame = all_lines.filter(pl.col("class") >= 0)
         rows, lines = _ColumnArrays(frame), _ColumnArrays(label_frame)
         label_ranker, rankers = self._rankers[distinct]
-        labels, likeliest, familiar = lines["class"], rows["likeliest_class"], ~lines["unfamiliar"]
+        labels, likeliest, in_distribution = lines["class"], rows["likeliest_class"], ~lines["unfamiliar"]
         label = _single_labels(frame)
         known_rows = frame.select("truth", "outcome", "judged").filter(
             pl.col("truth").is_not_null(), pl.col("outcome") != Outcome.UNKNOWN
@@ -96,6 +96,8 @@ class CalibrationCounts:
         # For each Stratum, the rows that count in it, and their classes.
         inside = [label >= 0, (label < 0) | (table is self.table), np.ones(len(label), bool)]
         strata = [(label if by == Stratum.LABEL else likeliest)[inside[by]] for by in Stratum]
+        out_of_distribution = [_count(strata[by], classes, rows["unfamiliar"][inside[by]]) for by in Stratum]
+        least_score_u = [rankers[by](rows["least_score"][inside[by]], strata[by], classes) for by in Stratum]
 
         def of_predictors(measure: str, source: _ColumnArrays = lines) -> list[Array]:
             return [source[f"{measure}:{name}"] for name in table.predictors]
@@ -115,13 +117,9 @@ class CalibrationCounts:
             outcomes=_crosstab(rows["outcome"], len(Outcome), likeliest, classes),
             margins=_crosstab(rows["outcome"], len(Outcome), rows["margin_bin"], MARGIN_BINS),
             confusion=_confusion(label_frame, classes),
-            nearest_classes=_sparse_crosstab(labels[familiar], lines["nearest_class"][familiar], classes),
-            out_of_distribution=np.stack(
-                [_count(strata[by], classes, rows["unfamiliar"][inside[by]]) for by in Stratum]
-            ),
-            least_score_u=np.stack(
-                [rankers[by](rows["least_score"][inside[by]], strata[by], classes) for by in Stratum]
-            ),
+            nearest_classes=_sparse_crosstab(labels[in_distribution], lines["nearest_class"][in_distribution], classes),
+            out_of_distribution=np.stack(out_of_distribution),
+            least_score_u=np.stack(least_score_u),
             label_score_u=label_ranker(lines["label_score"], labels, classes),
             label_p_histogram=_crosstab(labels, classes, _bin(lines["label_p_value"], 100), 100),
             covered=np.stack([_count(labels, classes, covered) for covered in of_predictors("covered")]),
@@ -142,6 +140,8 @@ class CalibrationCounts:
 
 
 class _ColumnArrays:
+    """Gives a frame's columns as numpy arrays, and converts only those that are read."""
+
     def __init__(self, frame: pl.DataFrame) -> None:
         self._frame = frame
 

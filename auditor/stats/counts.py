@@ -98,9 +98,7 @@ class AuditCounts:
     empty_texts: int = 0
     repeated_ids: int = 0
     unknown_predictions: dict[str, int] | None = None  # the commonest logged predictions that name no class, if any
-    suspect_labels: int = (
-        0  # labels of in-distribution rows that are flagged as suspect, or for which another is suggested
-    )
+    suspect_labels: int = 0  # labels of in-distribution rows that are flagged, or for which another is suggested
     repetition: Repetition = field(default_factory=Repetition)
     has_texts: bool = False  # both the audited rows and the baseline's reference rows have texts
     amendment: Amendment | None = None
@@ -110,7 +108,7 @@ class AuditCounts:
 
     @cached_property
     def comparisons(self) -> list[CountsPair]:
-        """Return the tallies of all rows, and those that count each distinct text and label once."""
+        """Return the counts of all rows, and those that take each distinct text and label once."""
         calibration = self.calibration.calibration_counts
         audited = calibration if self.table is self.calibration.table else self.calibration.count_table(self.table)
         return list(map(CountsPair, audited, calibration, self.ranks))
@@ -130,7 +128,6 @@ class AuditCounts:
 
     @cached_property
     def calibration_rates(self) -> Rates:
-        """Return the rates of the calibration rows."""
         return Rates(self.calibration.sums, len(self.classes))
 
     @property
@@ -143,7 +140,7 @@ class AuditCounts:
         return float(self.calibration_rates.overall("accuracy").estimate)
 
     def without_labels(self) -> "AuditCounts":
-        table = self.table.without_labels()
+        table = replace(self.table, uses_labels=False)
         return replace(self, table=table, sums=replace(self.sums, cells=RateSums.of(table).cells, deleted=(0, 0)))
 
     @property
@@ -164,8 +161,8 @@ class AuditCounts:
         """Count the rows that calibrate a flag. Under cross-validation, count those of an average fold."""
         if not self.multi_label:
             return self.all_rows.ranks[self.overall_predictors[0]].overall_n
-        tally = self.all_rows.calibration  # the ranks count labels, so scale them to rows
-        return round(tally.labelled * self.all_rows.ranks[0].overall_n / max(int(tally.rows.sum()), 1))
+        calibration = self.all_rows.calibration  # the ranks count labels, so scale them to rows
+        return round(calibration.labelled * self.all_rows.ranks[0].overall_n / max(int(calibration.rows.sum()), 1))
 
     def adjust_for_design_effect(self, p: float) -> float:
         """Correct a p-value that took a row's labels for independent, by dividing its z by sqrt(design effect)."""
@@ -176,7 +173,7 @@ class AuditCounts:
     def change_tested(self) -> bool:
         return self.mode == "baseline"
 
-    @property
+    @cached_property
     def classwise(self) -> list[int]:
         """Return the indices of the classwise predictors."""
         return [index for index, predictor in enumerate(self.predictors) if predictor.calibration == "classwise"]

@@ -5,14 +5,16 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from auditor.core.records.decisions import Requirement
+from auditor.core.records.result import Counts
 from auditor.core.records.rows import Array
 from auditor.core.rules import Rule
 from auditor.stats.bounds import Rate
+from auditor.stats.counts import Labelling
 from auditor.stats.rates import Rates, finite_or_none
 from auditor.stats.significance import holm
 from auditor.stats.sums import WHOLE_FILE
@@ -24,24 +26,16 @@ INTERIM_LEVEL, INTERIM_PROGRESS = 0.001, 0.75
 """A sheet that is filled less far than this is judged at the Haybittle-Peto boundary for interim analyses."""
 LEANING_LEVEL = 0.2
 """An undecided rule leans wrong if its p-value is at most this, shared among the rule's requirements."""
+NO_SUMS = Rate.of_counts(np.zeros(1), np.zeros(1)).as_array()
+"""The sums of a rate without rows."""
 
 
-class LabellingStage(Protocol):
-    """How far the labelling of an audited file has come."""
-
-    @property
-    def later_round(self) -> bool: ...
-
-    @property
-    def sheet_progress(self) -> float: ...
-
-
-def bound_level_of(stage: LabellingStage) -> float:
+def bound_level_of(stage: Labelling | Counts) -> float:
     """Return the significance level of each one-sided bound. It is smaller where the same rows get several looks."""
     return INTERIM_LEVEL if stage.sheet_progress < INTERIM_PROGRESS else family_level_of(stage, SIGNIFICANCE_LEVEL)
 
 
-def family_level_of(stage: LabellingStage, false_alarm_rate: float) -> float:
+def family_level_of(stage: Labelling | Counts, false_alarm_rate: float) -> float:
     """Return the part of a false-alarm rate that this look at the rows may spend."""
     is_repeated_look = stage.later_round or stage.sheet_progress < 1
     return false_alarm_rate / MAX_LOOKS if is_repeated_look else false_alarm_rate
@@ -113,7 +107,7 @@ class MeasuredRules:
         return Rate.of_array(np.where(at_least, sums, sums[::-1])), np.where(at_least, targets, 1 - targets)
 
     def judged(self, bound_level: float, family_level: float, at_approval: Array | None = None) -> list[Requirement]:
-        """Return the requirements. Each is met by its own bound, or broken by Holm's method over all of them."""
+        """Return the requirements. Each is met by its confidence bound, or broken by Holm's method over all of them."""
         (upward, targets), rate = self.oriented, self.rate
         rule_sizes = Counter(scope.rule for scope in self.scopes)
         p_broken = np.where(rate.rows > 0, upward.complement.p_value_above(1 - targets), np.nan)
@@ -143,7 +137,3 @@ class MeasuredRules:
             )
             for index, (rule, label, group) in enumerate(self.scopes)
         ]
-
-
-NO_SUMS = Rate.of_counts(np.zeros(1), np.zeros(1)).as_array()
-"""The sums of a rate without rows."""

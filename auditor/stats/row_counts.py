@@ -60,9 +60,7 @@ class RowCounts:
     confusion: Any  # label x prediction, sparse; off the diagonal, a missed label paired with an extra prediction
     nearest_classes: Any  # label x nearest class, sparse, without the out-of-distribution rows
     out_of_distribution: Array  # Stratum x class: out-of-distribution rows
-    least_score_u: (
-        Array  # Stratum x class: twice the Mann-Whitney U of the least knn score, against the calibration rows
-    )
+    least_score_u: Array  # Stratum x class: twice the Mann-Whitney U of the least knn score, against calibration
     label_score_u: Array  # label: the same for the given label's score
     label_p_histogram: Array  # label x percent of the given label's marginal knn p-value
     covered: Array  # predictor x label
@@ -91,14 +89,12 @@ class RowCounts:
     @property
     def errors(self) -> Array:
         """Count each class's labels that were not predicted."""
-        errors: Array = self.rows - self.confusion.diagonal()
-        return errors
+        return np.asarray(self.rows - self.confusion.diagonal())
 
     @property
     def labelled_by_prediction(self) -> Array:
         """Count the labelled rows by their likeliest class."""
-        with_label: Array = self.outcomes[1:].sum(axis=0)
-        return with_label
+        return np.asarray(self.outcomes[1:].sum(axis=0))
 
     @property
     def accuracy(self) -> float | None:
@@ -151,9 +147,9 @@ class Increase:
 
 
 def increase_test(
-    pair: CountsPair, events: Callable[[RowCounts], Any], strata: Callable[[RowCounts], Any] = lambda t: t.rows
+    pair: CountsPair, events: Callable[[RowCounts], Any], strata: Callable[[RowCounts], Any] = lambda c: c.rows
 ) -> Increase:
-    """Test for an increase. `events` and `strata` read the events and the rows of each stratum from a tally."""
+    """Test for an increase. `events` and `strata` read the events and the rows of each stratum from the counts."""
     audited, rows = events(pair.audited), strata(pair.audited)
     calibration, calibration_rows = events(pair.calibration), strata(pair.calibration)
     # A stratum without calibration rows is expected to have the events that it has.

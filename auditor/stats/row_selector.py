@@ -92,7 +92,7 @@ class RowSelector:
     def reviewed(self, queries: "RowQueries") -> pl.Expr:
         """Mark the rows that a reviewer should read.
 
-        Where a label may be at fault, these are not just the counted rows: a doubtful label is worth reading even if
+        Where a label may be at fault, these are not just the counted rows: a suspect label is worth reading even if
         the model agrees with it, or it has no weight.
         """
         classes = self.classes
@@ -100,7 +100,7 @@ class RowSelector:
             case "wrong":
                 return HAS_KNOWN_LABEL & queries.wrong(classes)
             case "missed" | "uncovered":
-                return queries.uncovered(classes) | queries.doubted(classes) | queries.missed(classes)
+                return queries.uncovered(classes) | queries.suspected(classes) | queries.missed(classes)
             case "doubted":
                 return HAS_SUSPECT_LABEL & ~flagged("unfamiliar")
             case "swapped":
@@ -118,11 +118,12 @@ class RowQueries:
     table: RowTable
     slice_groups: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """For each slice column, the group of each value. Dates are grouped into periods."""
+    _logged = pl.col(LOGGED).fill_null(NO_PREDICTION)
 
     @cached_property
     def prediction(self) -> pl.Expr:
         """Return production's prediction where it was logged and is audited, and otherwise the model's."""
-        return self._logged() if self.table.uses_logged and self.table.has_logged else PREDICTED
+        return self._logged if self.table.uses_logged and self.table.has_logged else PREDICTED
 
     def slice_group(self, column: str) -> pl.Expr:
         return pl.col(SLICE + column).cast(pl.String).fill_null("").replace(self.slice_groups[column])
@@ -136,30 +137,30 @@ class RowQueries:
         classes = self.table.classes
         return name.replace_strict(classes, range(len(classes)), default=None, return_dtype=pl.Int32)
 
-    def _logged(self) -> pl.Expr:
-        return pl.col(LOGGED).fill_null(NO_PREDICTION)
-
     def _label_indices(self) -> pl.Expr:
         return self._class_index(LABEL)
 
+    def _among(self, names: pl.Expr, classes: Sequence[str]) -> pl.Expr:
+        return names.is_in(classes) if classes else pl.lit(True)
+
     def has_label(self, classes: Sequence[str]) -> pl.Expr:
-        return _among(LABEL, classes)
+        return self._among(LABEL, classes)
 
     def missed(self, classes: Sequence[str] = ()) -> pl.Expr:
         """Mark the rows with a label that their prediction lacks: the false negatives."""
-        return (self.prediction != LABEL) & _among(LABEL, classes)
+        return (self.prediction != LABEL) & self.has_label(classes)
 
     def wrong(self, classes: Sequence[str] = ()) -> pl.Expr:
         """Mark the false negatives and the false positives."""
-        return (self.prediction != LABEL) & (_among(LABEL, classes) | _among(self.prediction, classes))
+        return (self.prediction != LABEL) & (self.has_label(classes) | self._among(self.prediction, classes))
 
     def uncovered(self, classes: Sequence[str] = ()) -> pl.Expr:
         """Mark the rows with a known label that their prediction set lacks."""
-        return HAS_KNOWN_LABEL & ~pl.col("prediction_set").list.contains(LABEL) & _among(LABEL, classes)
+        return HAS_KNOWN_LABEL & ~pl.col("prediction_set").list.contains(LABEL) & self.has_label(classes)
 
-    def doubted(self, classes: Sequence[str] = ()) -> pl.Expr:
+    def suspected(self, classes: Sequence[str] = ()) -> pl.Expr:
         """Mark the rows whose label the other evidence speaks against."""
-        return HAS_SUSPECT_LABEL & _among(LABEL, classes)
+        return HAS_SUSPECT_LABEL & self.has_label(classes)
 
     def label_at_issue(self) -> pl.Expr:
         """Return one label for each row, preferring one that is uncovered and then one that is missed."""
@@ -176,31 +177,30 @@ class RowQueries:
 class MultiLabelQueries(RowQueries):
     """The same expressions, where labels and predictions are lists."""
 
-    def _logged(self) -> pl.Expr:
-        return pl.col(LOGGED)
+    _logged = pl.col(LOGGED)
 
     def _label_indices(self) -> pl.Expr:
         return LABEL.list.eval(self._class_index(pl.element()))
 
-    def has_label(self, classes: Sequence[str]) -> pl.Expr:
-        return _any_among(LABEL, classes)
+    def _among(self, names: pl.Expr, classes: Sequence[str]) -> pl.Expr:
+        return (names.list.filter(pl.element().is_in(classes)) if classes else names).list.len() > 0
 
     def missed(self, classes: Sequence[str] = ()) -> pl.Expr:
-        return _any_among(LABEL.list.set_difference(self.prediction), classes)
+        return self._among(LABEL.list.set_difference(self.prediction), classes)
 
     def wrong(self, classes: Sequence[str] = ()) -> pl.Expr:
         extra = self.prediction.list.set_intersection(pl.lit(self.table.classes)).list.set_difference(LABEL)
         if OPEN_LABELS in self.table.scan().collect_schema():
             extra = extra.list.set_difference(OPEN_LABELS)
-        return self.missed(classes) | _any_among(extra, classes)
+        return self.missed(classes) | self._among(extra, classes)
 
     def uncovered(self, classes: Sequence[str] = ()) -> pl.Expr:
-        return _any_among(LABEL.list.set_difference("prediction_set"), classes or self.table.classes)
+        return self._among(LABEL.list.set_difference("prediction_set"), classes or self.table.classes)
 
-    def doubted(self, classes: Sequence[str] = ()) -> pl.Expr:
+    def suspected(self, classes: Sequence[str] = ()) -> pl.Expr:
         if not classes:
             return HAS_SUSPECT_LABEL
-        return _any_among(LABEL.list.set_symmetric_difference("suggested_label"), classes).fill_null(False)
+        return self._among(LABEL.list.set_symmetric_difference("suggested_label"), classes).fill_null(False)
 
     def label_at_issue(self) -> pl.Expr:
         choices = (LABEL.list.set_difference("prediction_set"), LABEL.list.set_difference(self.prediction), LABEL)
@@ -211,11 +211,3 @@ class MultiLabelQueries(RowQueries):
 
     def predicted_text(self) -> pl.Expr:
         return as_label_text(PREDICTED, " + ")
-
-
-def _among(name: pl.Expr, classes: Sequence[str]) -> pl.Expr:
-    return name.is_in(classes) if classes else pl.lit(True)
-
-
-def _any_among(names: pl.Expr, classes: Sequence[str]) -> pl.Expr:
-    return (names.list.filter(pl.element().is_in(classes)) if classes else names).list.len() > 0

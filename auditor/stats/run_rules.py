@@ -35,10 +35,8 @@ def judge_rules(
     if not measured.scopes:
         return []
     scopes, tests = measured.scopes, 1 if earlier is None else 2 * runs_a_year
-    bound_level, level = (
-        bound_level_of(counts.labelling),
-        family_level_of(counts.labelling, policy.false_alarm_rate) / tests,
-    )
+    bound_level = bound_level_of(counts.labelling)
+    level = family_level_of(counts.labelling, policy.false_alarm_rate) / tests
     at_approval = np.concatenate([_at_approval(rule, counts).ravel() for rule in policy.rules])
     judged = measured.judged(bound_level, level, at_approval)
     runs = [entry.sums_to_pool for entry in (earlier or [])[1 - WINDOWS[0] :]] + [measured.sums_to_pool(counts.rates)]
@@ -46,8 +44,7 @@ def judge_rules(
     pooled = [None] * len(judged) if earlier is None else _over_windows(judged, scopes, runs, bound_level, level)
     labels = labels_needed(measured, counts.labelling.labelled, policy.false_alarm_rate / tests)
     periods = periods_needed(so_far, periods_measured(scopes, runs), at_approval)
-    for index, requirement in enumerate(judged):
-        window = pooled[index]
+    for index, (requirement, window) in enumerate(zip(judged, pooled, strict=True)):
         update: dict[str, object] = {"pooled": window}
         if requirement.status == "undecided":
             still_open = window is None or window.status == "undecided"
@@ -94,11 +91,8 @@ def _at_approval(rule: Rule, counts: AuditCounts) -> Array:
 
     A period is compared with all the calibration rows, and any other group with the calibration rows of that group.
     """
-    labels, groups, approval = (
-        rule.class_indices(counts.classes),
-        counts.rates.groups(rule.by or WHOLE_FILE),
-        counts.calibration_rates,
-    )
+    labels, groups = rule.class_indices(counts.classes), counts.rates.groups(rule.by or WHOLE_FILE)
+    approval = counts.calibration_rates
     unknown = np.full((len(groups.names), len(labels) if labels else 1), np.nan)
     if not counts.change_tested or (rule.definition.needs == "automation" and not counts.automation):
         return unknown

@@ -1,4 +1,4 @@
-"""One-sided tests, confidence bounds and power. A "tail" is a p-value: of a result at least as bad as observed."""
+"""Significance tests on unweighted counts, with their confidence bounds and power."""
 
 from bisect import bisect_left
 from collections.abc import Callable
@@ -146,8 +146,8 @@ def lower_bound(covered: float, m: float, significance_level: float) -> float:
     return float(betaincinv(covered, m - covered + 1, significance_level)) if covered else 0.0
 
 
-def _detectable(tail: Callable[[int], float], m: int, level: float, floor: float) -> float | None:
-    passing = bisect_left(range(m), True, key=lambda covered: covered >= floor * m or tail(covered) > level)
+def _detectable(p_value: Callable[[int], float], m: int, level: float, floor: float) -> float | None:
+    passing = bisect_left(range(m), True, key=lambda covered: covered >= floor * m or p_value(covered) > level)
     return float(betaincinv(passing, m - passing + 1, 1 - POWER)) if passing else None
 
 

@@ -40,9 +40,9 @@ class SliceTest:
     worsened: bool  # misses significantly more than its calibration rows
 
 
-def _grouped(tally: RowCounts, rates: Rates) -> dict[Group, GroupHits]:
+def _grouped(counts: RowCounts, rates: Rates) -> dict[Group, GroupHits]:
     groups: dict[Group, GroupHits] = defaultdict(GroupHits)
-    for (column, value, covered), rows in tally.slices.items():
+    for (column, value, covered), rows in counts.slices.items():
         name = rates.group_name(column, value)
         so_far = groups[column, name]
         groups[column, name] = GroupHits(so_far.covered + covered * rows, so_far.rows + rows)
@@ -51,15 +51,11 @@ def _grouped(tally: RowCounts, rates: Rates) -> dict[Group, GroupHits]:
 
 def _hits_by_group(counts: AuditCounts, rates: Rates, pair: CountsPair) -> dict[Group, tuple[GroupHits, GroupHits]]:
     """Return each group's audited and calibration counts. A period is compared with all the calibration rows."""
-    by_group = _grouped(pair.calibration, rates)
+    audited, by_group = sorted(_grouped(pair.audited, rates).items()), _grouped(pair.calibration, rates)
+    if not counts.change_tested:
+        return {group: (hits, GroupHits()) for group, hits in audited}
     overall = GroupHits(int(pair.calibration.covered[0].sum()), int(pair.calibration.rows.sum()))
-
-    def at_calibration(column: str, value: str) -> GroupHits:
-        if not counts.change_tested:
-            return GroupHits()
-        return overall if column in rates.periods else by_group[column, value]
-
-    return {group: (hits, at_calibration(*group)) for group, hits in sorted(_grouped(pair.audited, rates).items())}
+    return {group: (hits, overall if group[0] in rates.periods else by_group[group]) for group, hits in audited}
 
 
 def judge_slices(counts: AuditCounts, rates: Rates, floor: float, level: float) -> list[SliceTest]:
@@ -67,7 +63,7 @@ def judge_slices(counts: AuditCounts, rates: Rates, floor: float, level: float) 
     all_rows, distinct = (_hits_by_group(counts, rates, pair) for pair in counts.comparisons)
     both = [(all_rows[group], distinct[group]) for group in all_rows]
     below_floor = [max(binomial_p_value(*audited, floor) for audited, _ in pairs) for pairs in both]
-    more_misses = [max(_more_misses_p_value(*pair) for pair in pairs) for pairs in both]
+    more_misses = [max(more_misses_p_value(*pair) for pair in pairs) for pairs in both]
     p_values = np.array([counts.adjust_for_design_effect(p) for p in below_floor])
     adjusted = holm(p_values)
     worsened = holm(np.array([counts.adjust_for_design_effect(p) for p in more_misses])) <= level
@@ -103,6 +99,6 @@ def slice_records(tests: list[SliceTest], date_columns: Sequence[str]) -> list[S
     return slices
 
 
-def _more_misses_p_value(audited: GroupHits, calibration: GroupHits) -> float:
+def more_misses_p_value(audited: GroupHits, calibration: GroupHits) -> float:
     misses = [hits.rows - hits.covered for hits in (audited, calibration)]
     return increase_p_value(*np.array([misses[0], audited.rows, misses[1], calibration.rows]))

@@ -123,7 +123,7 @@ def _row_cells(part: pl.DataFrame, covered: list[str], kept: list[str]) -> pl.Da
             unweighed=(weight == 0).cast(pl.Int64),
             weight=weight,
             squares=weight * pl.col("repeat_weight").fill_null(0),  # over equal rows this is the square of their sum
-            own_squares=weight**2,
+            own_squares=weight**2,  # of each row alone, whether or not it is repeated
             largest=weight,
         )
 

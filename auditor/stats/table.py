@@ -5,7 +5,7 @@ classes, so a single label is a set of one.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -53,9 +53,6 @@ class RowTable:
     @property
     def slices(self) -> list[str]:
         return [name.removeprefix(SLICE) for name in self.scan().collect_schema() if name.startswith(SLICE)]
-
-    def without_labels(self) -> "RowTable":
-        return replace(self, uses_labels=False)
 
     def parts(self, columns: selectors.Selector) -> Iterator[pl.DataFrame]:
         """Yield the rows a bounded number at a time, with the columns that `with_outcomes` adds."""

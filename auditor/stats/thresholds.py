@@ -69,7 +69,6 @@ def threshold_curve(rates: Rates, threshold: Threshold, level: float) -> list[Cu
         hits = summed(positives, above)
         precision, recall = Rate(hits, summed(negatives, above)), Rate(hits, summed(positives, ~above))
         if precision.rows and recall.rows:
-            points.append(
-                CutPoint(cut=value, precision=with_bounds(precision, level), recall=with_bounds(recall, level))
-            )
+            bounded_precision, bounded_recall = with_bounds(precision, level), with_bounds(recall, level)
+            points.append(CutPoint(cut=value, precision=bounded_precision, recall=bounded_recall))
     return points

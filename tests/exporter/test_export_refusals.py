@@ -6,7 +6,6 @@ import shutil
 import pytest
 
 from auditor.commands.export import export
-from auditor.core.errors import InputError
 from auditor.core.records.model import HiddenStateSpec
 from auditor.core.settings import RunPlan, Settings
 from auditor.runner.encoder.opening import open_model
@@ -109,14 +108,14 @@ def test_an_added_token_that_the_model_lacks_matters_only_where_it_occurs(model)
     tokenizer.save_pretrained(model)
     encoder = open_model(RunPlan(model=model, device="cpu"), [])
     assert encoder.encode(["good"], None, []).logits.shape == (1, 2)
-    with pytest.raises(InputError, match="added to the tokenizer and has no embedding"):
+    with refused("token_without_embedding"):
         encoder.encode(["good <new>"], None, [])
 
 
 def test_paths_that_are_no_model(model):
     refusal(model / "missing", "model_not_found")
     refusal(model / "config.json", "not_a_model_file")
-    with pytest.raises(InputError, match="--model"):
+    with refused("no_model"):
         open_model(RunPlan(model=None), [HiddenStateSpec("last", "mean")])
     (model / "adapter_config.json").write_text("{}")
     refusal(model, "model_is_adapter")
@@ -149,7 +148,7 @@ def test_a_cache_that_cannot_be_written(model, monkeypatch):
 
 
 def test_export_leaves_the_checkpoint_alone(model):
-    with pytest.raises(InputError, match="the model's own folder"):
+    with refused("output_overlaps_input"):
         export(Settings(model=model), model)
-    with pytest.raises(InputError, match="calibration rows"):
+    with refused("precision_needs_calibration"):
         export(Settings(model=model, precision="int8"), model / "out")

@@ -38,22 +38,22 @@ class LabelNeighbours:
 
     def distances(self, projected: Array, k: int) -> Distances:
         labels = len(self.rows_with)
-        own, other = np.empty((2, len(projected), labels))
+        to_present, to_absent = np.empty((2, len(projected), labels))
         novelty = np.empty(len(projected))
 
         def measure(part: slice) -> None:
             by_group = self.space.distances(self.index.search(projected[part], k)[0])
             plain, mixed = by_group[: labels + 1], by_group[labels + 1 :]
             with_label = np.sort(np.concatenate([plain[:labels], mixed], axis=2))[:, :, :k]
-            own[part] = mean_of_finite(with_label, np.minimum(k, self.rows_with)[:, None]).T
+            to_present[part] = mean_of_finite(with_label, np.minimum(k, self.rows_with)[:, None]).T
             slots = min(labels, k) + 1  # the k nearest plain rows without any one label lie in this many groups
             close = np.argpartition(plain[:, :, 0].T, slots - 1, axis=1)[:, :slots]
             nearest = plain[close, np.arange(len(close))[:, None]].reshape(len(close), -1)
             kinds = np.repeat(close, plain.shape[2], axis=1)
-            other[part], novelty[part] = self._without(projected[part], nearest, kinds, k, 3 * k)
+            to_absent[part], novelty[part] = self._without(projected[part], nearest, kinds, k, 3 * k)
 
         self.index.in_chunks(measure, len(projected), k)
-        return Distances(np.maximum(own, self._floor), np.maximum(other, self._floor), novelty)
+        return Distances(np.maximum(to_present, self._floor), np.maximum(to_absent, self._floor), novelty)
 
     def _without(self, projected: Array, plain: Array, plain_kinds: Array, k: int, depth: int) -> tuple[Array, Array]:
         """Return the mean distances to the nearest rows without each label, and to the nearest of all rows.
@@ -69,15 +69,16 @@ class LabelNeighbours:
         order = np.argsort(merged, axis=1)
         merged, kinds = (np.take_along_axis(array, order, axis=1) for array in (merged, kinds))
         novelty = mean_of_finite(merged[:, :k], min(k, len(self._vectors)))
-        other = np.where(self._rows_without > 0, novelty[:, None], FAR)
+        to_absent = np.where(self._rows_without > 0, novelty[:, None], FAR)
         rows, labels = (~self._lacks[kinds[:, :k]].all(axis=1) & (self._rows_without > 0)).nonzero()
         nearest = np.sort(np.where(self._lacks[kinds[rows], labels[:, None]], merged[rows], np.inf))[:, :k]
         counts = np.minimum(k, self._rows_without[labels])
-        other[rows, labels] = mean_of_finite(nearest, counts)
+        to_absent[rows, labels] = mean_of_finite(nearest, counts)
         unsure = np.unique(rows[nearest[np.arange(len(rows)), counts - 1] > reach[rows]])
-        for chunk in (unsure[part] for part in row_chunks(len(unsure), DEPTH_GROWTH * depth * k)):
-            other[chunk] = self._without(projected[chunk], plain[chunk], plain_kinds[chunk], k, DEPTH_GROWTH * depth)[0]
-        return other, novelty
+        deeper = DEPTH_GROWTH * depth
+        for chunk in (unsure[part] for part in row_chunks(len(unsure), deeper * k)):
+            to_absent[chunk] = self._without(projected[chunk], plain[chunk], plain_kinds[chunk], k, deeper)[0]
+        return to_absent, novelty
 
     def nearest(self, projected: Array, labels: Array, count: int) -> Nearest:
         """Return the nearest reference rows with each row's label, and without it. This is meant for a few rows."""

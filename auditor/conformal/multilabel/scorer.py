@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from auditor.conformal.knn import Distances, Nearest, fit_neighbours
 from auditor.conformal.multilabel.knn import LabelNeighbours
-from auditor.conformal.naive_bayes import NgramNaiveBayes, fit_label_naive_bayes, label_votes
+from auditor.conformal.naive_bayes import NgramNaiveBayes, fit_label_naive_bayes
 from auditor.conformal.scorer import VECTOR_RESOLUTION
 from auditor.conformal.space import Space
 from auditor.core.records.rows import ABSENT, APPLIES, Array, Encoded, distinct_rows
@@ -69,7 +69,8 @@ class LabelScorer:
         votes[0] = rows.logits.clip(-MAX_VOTE, MAX_VOTE)
         votes[1] = np.log(distances.other_class / distances.same_class).clip(-MAX_VOTE, MAX_VOTE)
         if self._naive_bayes and rows.texts is not None:
-            votes[2] = label_votes(self._naive_bayes, rows.texts) * (self.neighbours.rows_with > 0)
+            by_text = self._naive_bayes.votes(rows.texts)  # minus the last column, each is a log likelihood ratio
+            votes[2] = (by_text[:, :-1] - by_text[:, -1:]) * (self.neighbours.rows_with > 0)
         centres, spreads = self.arrays["vote_centres"], self.arrays["vote_spreads"]
         return LabelScores(rows.logits, (votes - centres[:, None]) / spreads[:, None], distances.novelty)
 
