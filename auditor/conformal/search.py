@@ -1,4 +1,8 @@
-"""Exact nearest neighbours in each class, in blocks, so that memory does not grow with rows times reference rows."""
+"""Finds the exact nearest neighbours in each class.
+
+The search runs in blocks, so that memory does not grow with rows times reference rows. Low-dimensional vectors, such
+as a softmax, get an index for each class instead, which is faster than comparing all pairs.
+"""
 
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -6,8 +10,8 @@ from itertools import pairwise
 from typing import NoReturn
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from auditor.conformal.low_dimensional import MAX_WIDTH, low_dimensional_index
 from auditor.conformal.search_graph import SearchGraph
 from auditor.core import runtime
 from auditor.core.errors import InputError
@@ -22,6 +26,9 @@ REFINE_BELOW = 0.01
 SINGLE_QUERY_CELLS = 2**22
 """For one query and at most this many reference values, one product beats a run of the graph for each class."""
 CHECKED_ROWS, GPU_TOLERANCE = 4, 2e-5
+MAX_WIDTH = 6
+"""Vectors up to this width count as low-dimensional."""
+UNIT_ROUNDING = 1e-6
 
 
 class ClassIndex:
@@ -151,3 +158,61 @@ class ClassIndex:
         padded, lengths = self._padded
         squares = lengths[:, None] - 2 * np.einsum("crw,qw->cqr", padded, queries) + (queries**2).sum(axis=1)[:, None]
         return np.asarray(np.maximum(np.sort(squares)[:, :, :k], 0))
+
+
+class TreeIndex:
+    """One class in a k-d tree. A tree cannot split equal points, so each is kept once, with its count."""
+
+    def __init__(self, vectors: Array, start: int) -> None:
+        from scipy.spatial import KDTree
+
+        points, point_of, self._counts = np.unique(vectors, axis=0, return_inverse=True, return_counts=True)
+        self._tree = KDTree(points, leafsize=32, balanced_tree=False)
+        self._rows = start + np.argsort(point_of, kind="stable")
+        self._firsts = np.cumsum(self._counts) - self._counts
+
+    def search(self, queries: Array, k: int, located: bool) -> list[Array]:
+        n_points = min(k, len(self._counts))
+        distances, points = (array.reshape(-1, n_points) for array in self._tree.query(queries, n_points))
+        copy: Array | int = 0
+        if len(self._counts) < len(self._rows):
+            counts = self._counts[points]
+            taken = np.clip(k - np.cumsum(counts, axis=1) + counts, 0, counts)
+            offsets = np.cumsum(taken, axis=1) - taken
+            distances, points, offsets = (
+                np.repeat(array, taken.ravel()).reshape(-1, k) for array in (distances, points, offsets)
+            )
+            copy = np.arange(k) - offsets
+        return [distances**2, self._rows[self._firsts[points] + copy]] if located else [distances**2]
+
+
+class CircleIndex:
+    """One class of two-dimensional unit vectors. The k nearest are among the k on either side of a query's angle."""
+
+    def __init__(self, vectors: Array, start: int) -> None:
+        angles = _angles(vectors.astype(np.float64))
+        order = np.argsort(angles, kind="stable")
+        self._angles, self._points, self._rows = angles[order], vectors[order].T.astype(np.float64), start + order
+
+    def search(self, queries: Array, k: int, located: bool) -> list[Array]:
+        count = len(self._rows)
+        width = min(2 * k, count)
+        firsts = (np.searchsorted(self._angles, _angles(queries)) - k) % count
+        squares = np.zeros((len(queries), width))
+        for coordinates, query in zip(self._points, queries.T, strict=True):
+            gaps = sliding_window_view(np.append(coordinates, coordinates[:width]), width)[firsts]
+            gaps -= query[:, None]
+            squares += np.square(gaps, out=gaps)
+        nearest = np.argsort(squares, kind="stable")[:, :k] if located else None
+        squares.sort()
+        best = np.sqrt(squares[:, :k]) ** 2  # round as the tree does, so that a score ties with an equal stored one
+        return [best] if nearest is None else [best, self._rows[(firsts[:, None] + nearest) % count]]
+
+
+def _angles(vectors: Array) -> Array:
+    return np.asarray(np.arctan2(vectors[:, 1], vectors[:, 0]))
+
+
+def low_dimensional_index(vectors: Array, start: int) -> TreeIndex | CircleIndex:
+    on_circle = vectors.shape[1] == 2 and (np.abs(np.hypot(*vectors.T) - 1) < UNIT_ROUNDING).all()
+    return CircleIndex(vectors, start) if on_circle else TreeIndex(vectors, start)

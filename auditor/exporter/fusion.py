@@ -5,17 +5,20 @@ but with the three projections, which it then multiplies row by row and head by 
 """
 
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import NodeProto
 
-from auditor.exporter.graph import CONTRIB, GraphBuilder, GraphIndex, attribute, prune, rename
+from auditor.core.records.model import GRAPH_FILE, UNPADDED_FILE
+from auditor.exporter.graph import CONTRIB, Feed, GraphBuilder, GraphIndex, attribute, evaluate_tensors, prune, rename
 
 KEY_MASK, BIAS = 4, 5  # among the inputs of MultiHeadAttention
 LEAST_BIAS = -1e30
 _HEADS_FIRST = [0, 2, 1, 3]  # rows, tokens, heads, width <-> rows, heads, tokens, width
 _TOKEN_BY_TOKEN = {"Add", "Mul", "Div", "Pow", "Erf", "Tanh", "Relu", "Cast", "Identity", "LayerNormalization"}
+_FEW_TOKENS = 5
 
 
 def fuse_attention(model: onnx.ModelProto, heads: int) -> None:
@@ -108,3 +111,44 @@ def skip_unread_tokens(model: onnx.ModelProto) -> None:
     # Under its old name, a later export would take such a tensor for all tokens.
     rename(model, {name: f"first token of {name}" for name in first_only})
     prune(model, outputs)
+
+
+def unpadded_feed(rows: int, length: int, pad_id: int) -> Feed:
+    ones = np.ones((rows, length), np.int64)
+    other_id = 1 if pad_id == 0 else 0
+    return {"input_ids": other_id * ones, "attention_mask": ones, "token_type_ids": 0 * ones}
+
+
+def zero_biases(weightless: onnx.ModelProto, length: int, pad_id: int, scratch: Path) -> set[str]:
+    """Return the attention biases that are 0 without padding, for texts of up to `length` tokens."""
+    biases = {node.input[BIAS] for node in attention_nodes(weightless, BIAS)}
+    for tokens in (min(_FEW_TOKENS, length), length):  # a causal bias shows at once, and is large at full length
+        if biases:
+            (values,) = evaluate_tensors(weightless, sorted(biases), [unpadded_feed(1, tokens, pad_id)], scratch)
+            biases = {name for name in biases if not values[name].any()}
+    return biases
+
+
+def mask_keys(model: onnx.ModelProto, zero_unpadded: set[str]) -> None:
+    """Replace each bias that only hides padding with a key mask, which can be left out where there is no padding."""
+    mask = GraphBuilder(model, "keys")("Cast", "attention_mask", to=onnx.TensorProto.INT32)
+    for node in attention_nodes(model, BIAS):
+        if node.input[BIAS] in zero_unpadded:
+            node.input[KEY_MASK:] = [mask]
+
+
+def save_unpadded(folder: Path, length: int, pad_id: int) -> None:
+    """Write a second graph without the nodes that only hide padding, for the encoder, which never pads a batch.
+
+    On a GPU the flash kernel takes no mask and no bias, and the memory-efficient one takes a bias only at some lengths.
+    """
+    model, path = onnx.load(folder / GRAPH_FILE, load_external_data=False), folder / UNPADDED_FILE
+    padding_only = zero_biases(model, length, pad_id, path)
+    path.unlink(missing_ok=True)
+    masked = attention_nodes(model, KEY_MASK)
+    masked += [node for node in attention_nodes(model, BIAS) if node.input[BIAS] in padding_only]
+    for node in masked:
+        del node.input[3:]
+    if masked:
+        prune(model)
+        path.write_bytes(model.SerializeToString())

@@ -11,10 +11,10 @@ from scipy.special import softmax
 from sklearn.covariance import LedoitWolf
 from sklearn.decomposition import PCA
 
-from auditor.conformal import search, space
+from auditor.conformal import knn, search
 from auditor.conformal.knn import CAP
-from auditor.conformal.low_dimensional import CircleIndex, TreeIndex, low_dimensional_index
 from auditor.conformal.scorer import Scorer, check_method, fit_scorer
+from auditor.conformal.search import CircleIndex, TreeIndex, low_dimensional_index
 from auditor.core.records.rows import Encoded
 from auditor.core.settings import Method
 from support.search_graphs import SOURCES, compiled
@@ -50,7 +50,7 @@ def cosine(a, b):
 def small_blocks(monkeypatch):
     monkeypatch.setitem(search.BLOCK_ROWS, "cpu", 300)
     monkeypatch.setitem(search.TILE_CELLS, "cpu", 10_000)
-    monkeypatch.setattr(space, "CHUNK_CELLS", 2_000)
+    monkeypatch.setattr(knn, "CHUNK_CELLS", 2_000)
 
 
 @pytest.mark.parametrize("width", [3, 24])

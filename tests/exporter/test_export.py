@@ -20,7 +20,7 @@ from auditor.core.records.model import HiddenStateSpec
 from auditor.core.settings import RunPlan, Settings
 from auditor.exporter import exporter
 from auditor.exporter.cache import cached
-from auditor.exporter.pooling import pool
+from auditor.exporter.exporter import pool
 from auditor.runner.encoder.opening import model_blocks, model_classes, open_model
 from support.tiny_models import TEXTS, in_torch, tiny_checkpoint
 from support.worlds import refused

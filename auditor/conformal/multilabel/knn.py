@@ -7,9 +7,8 @@ index once for each of their labels, and once more all together, to find those t
 import numpy as np
 from scipy.sparse import csr_array
 
-from auditor.conformal.knn import FAR, Distances, Nearest, mean_of_finite
+from auditor.conformal.knn import FAR, Distances, Nearest, Space, mean_of_finite, row_chunks
 from auditor.conformal.search import ClassIndex
-from auditor.conformal.space import Space, row_chunks
 from auditor.core.records.rows import Array
 
 DEPTH_GROWTH = 4

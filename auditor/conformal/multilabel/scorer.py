@@ -9,11 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from auditor.conformal.knn import Distances, Nearest, fit_neighbours
+from auditor.conformal.knn import Distances, Nearest, Space, fit_neighbours
 from auditor.conformal.multilabel.knn import LabelNeighbours
 from auditor.conformal.naive_bayes import NgramNaiveBayes, fit_label_naive_bayes
 from auditor.conformal.scorer import VECTOR_RESOLUTION
-from auditor.conformal.space import Space
 from auditor.core.records.rows import ABSENT, APPLIES, Array, Encoded, distinct_rows
 from auditor.core.settings import Method
 
