@@ -11,13 +11,10 @@ from typing import Any
 import numpy as np
 
 from auditor.auditing.evidence.rows import gather_evidence
-from auditor.auditing.history.amendments import amendment_in
-from auditor.auditing.history.series import RunIdentity, Series
+from auditor.auditing.history.series import RunIdentity, Series, amendment_in
 from auditor.auditing.history.trends import with_trends
 from auditor.auditing.result import build_result
-from auditor.auditing.topics.figures import describe_topics
-from auditor.auditing.topics.search import search_topics, write_topic_column
-from auditor.checks.context import CheckContext
+from auditor.auditing.topics.search import mark_topics
 from auditor.checks.registry import check_context
 from auditor.checks.verdict.judgement import judge
 from auditor.core import runtime
@@ -28,7 +25,6 @@ from auditor.core.records.base import Source
 from auditor.core.records.evidence import Evidence
 from auditor.core.records.history import AuditedRows, HistoryEntry
 from auditor.core.records.result import Amendment, AuditRecord, Result
-from auditor.core.records.topics import FoundTopic
 from auditor.core.settings import Grid, Machine, Planning, RunPlan
 from auditor.data.keys import texts_hash
 from auditor.data.labels.amendments import replacement, stated_amendment
@@ -43,17 +39,8 @@ from auditor.runner.streaming import score_against_baseline
 from auditor.stats.table import ROWS_FILE
 
 OWN_BASELINE = "audit-baseline"
-UNRECORDED = {
-    "baseline",
-    "reference",
-    "calibration",
-    "labels",
-    "out",
-    "ray",
-    *Machine.model_fields,
-    *Grid.model_fields,
-    *Planning.model_fields,
-}
+LOCATIONS = ("baseline", "reference", "calibration", "labels", "out", "ray")
+UNRECORDED = {*LOCATIONS, *Machine.model_fields, *Grid.model_fields, *Planning.model_fields}
 
 
 @dataclass(frozen=True)
@@ -87,7 +74,6 @@ def assess(
 
     To reproduce a result, pass it as `again`. Its date and its amendment are kept, and no cache is used.
     """
-    _refuse_early(plan, baseline)
     scored = _score(file, baseline, plan, draft, checkpoints, cached=again is None)
     record = _record(scored, plan, again.record.created if again else datetime.now(UTC))
     series = None if history is None else _series(scored, record, plan, history)
@@ -98,13 +84,12 @@ def assess(
         counts = count_audit(scored, _amendment(scored, series, draft), later_round=later_round)
     if counts.threshold and not again:
         probabilities = scored.table.scan().select("probability").collect().to_series().to_numpy()
-        cautions = refuse_other_threshold(
-            scored.data, np.arange(len(probabilities)), probabilities, counts.threshold, plan
-        )
+        all_rows = np.arange(len(probabilities))
+        cautions = refuse_other_threshold(scored.data, all_rows, probabilities, counts.threshold, plan)
         scored = replace(scored, cautions=[*scored.cautions, *cautions])
     earlier_runs = series.separate_runs() if series else None
     context = check_context(counts, plan, record.created.date(), earlier_runs, plan.period)
-    context = replace(context, topics=_mark_topics(scored, context, draft / ROWS_FILE))
+    context = replace(context, topics=mark_topics(scored, context, draft / ROWS_FILE))
     evidence, judgement = gather_evidence(judge(context), scored, context, plan.review_budget)
     entry, trends = None, None
     if series:
@@ -113,35 +98,18 @@ def assess(
     return Assessment(build_result(context, judgement, scored, record, trends), evidence, entry, scored.notes)
 
 
-def _mark_topics(scored: ScoredFile, context: CheckContext, rows_file: Path) -> list[FoundTopic]:
-    """Search for topics, rewrite rows.parquet with each row's topic, and return their figures.
-
-    This needs the context for the level of its test, and since labels that were set aside show no weak topic.
-    """
-    topics, row_topics = search_topics(scored, context)
-    if not topics:
-        return []
-    write_topic_column(rows_file, row_topics)
-    return describe_topics(topics, context, scored.data.file.disclosure)
-
-
-def _refuse_early(plan: RunPlan, baseline: BaselineFolder | None) -> None:
-    if not plan.ray:
-        runtime.provider(plan.device)
-    elif baseline is None and plan.calibration is None:
-        raise InputError(
-            "ray_without_baseline",
-            "--ray can only distribute a run that uses a baseline. Give --baseline, or leave out --ray.",
-        )
-
-
 def _score(
     file: DataFile, baseline: BaselineFolder | None, plan: RunPlan, draft: Path, checkpoints: Path, *, cached: bool
 ) -> ScoredFile:
     """Score against the given baseline, against one made here from --calibration, or else by cross-validation."""
+    if not plan.ray:
+        runtime.provider(plan.device)  # refuses a missing device before any work
     if baseline:
         return score_against_baseline(file, baseline, plan, draft, checkpoints, cached=cached)
     if plan.calibration is None:
+        if plan.ray:
+            template = "--ray can only distribute a run that uses a baseline. Give --baseline, or leave out --ray."
+            raise InputError("ray_without_baseline", template)
         return cross_validate(file, plan, draft)
     (draft / OWN_BASELINE).mkdir()
     made = write_baseline(plan, draft / OWN_BASELINE).folder
@@ -186,9 +154,8 @@ def _series(scored: ScoredFile, record: AuditRecord, plan: RunPlan, history: dic
 def _amendment(scored: ScoredFile, series: Series | None, draft: Path) -> Amendment | None:
     """Return how labels were changed: as a reviewed file states, as the history shows, or by joined labels."""
     data = scored.data
-    stated = stated_amendment(
-        [*data.dataset.metadata, *(each for file in data.file.label_files for each in file.metadata)]
-    )
+    label_metadata = [metadata for file in data.file.label_files for metadata in file.metadata]
+    stated = stated_amendment([*data.dataset.metadata, *label_metadata])
     if stated and stated.changed:
         return stated
     remembered = amendment_in(series, _audited_rows(scored, draft), scored) if series else None

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from auditor.auditing.reopen import load_result
+from auditor.auditing.reopen import class_labels, load_result
 from auditor.core.disclosure import Disclosure
 from auditor.core.errors import InputError
 from auditor.core.messages import WITHHELD, Message, RowText
@@ -28,7 +28,7 @@ from auditor.report.sheets import review_sheet as sheet
 from auditor.runner.baseline.folder import BaselineFolder, open_baseline
 from auditor.runner.encoder.opening import model_classes
 
-OWN_WORDS = {
+PROGRAM_WORDS = {
     *("none", "[]", "<", ">", "<0.5", ">0.5"),  # parts of the values that refusals offer for --label-map
     *("id", "text", "label", "weight", "sample", "answer", "accept", ALL, OTHER, *SPLIT_WORDS),
     *(sheet.ID, sheet.GIVEN, sheet.SUGGESTION, sheet.DECISION, sheet.CORRECTION, sheet.KEY, *sheet.DECISIONS),
@@ -57,7 +57,7 @@ def reading_again(result: Result) -> AbstractContextManager[None]:
     """Guard a command that reads an audit's inputs again."""
     if not result.record.settings.get("redact"):
         return nullcontext()
-    return withholding({*OWN_WORDS, *result.record.columns.values(), *(each.label for each in result.classes)})
+    return withholding({*PROGRAM_WORDS, *result.record.columns.values(), *class_labels(result)})
 
 
 def reading_rows(plan: RunPlan) -> AbstractContextManager[None]:
@@ -70,10 +70,10 @@ def kept_baseline_warnings(plan: RunPlan, out: Path) -> list[str]:
     if not plan.redact:
         return []
     return ["It is redacted, so every command that uses it also redacts row text, unless you give --no-redact."] + [
-        f"The earlier baseline in {each} is not redacted, and holds row texts. Move it away before you share {out}: "
+        f"The earlier baseline in {kept} is not redacted, and holds row texts. Move it away before you share {out}: "
         "`verify` then takes it as --baseline."
-        for each in sorted((out / EARLIER).glob("[!.]*"))
-        if _may_hold_text(each)
+        for kept in sorted((out / EARLIER).glob("[!.]*"))
+        if _may_hold_text(kept)
     ]
 
 
@@ -96,7 +96,7 @@ def _may_hold_text(folder: Path) -> bool:
 def known_names(plan: RunPlan) -> set[str]:
     """Return the names that an error may show: the program's own words, the inputs' names and what was typed."""
     typed = _texts_in(getattr(plan, key) for key in type(plan).model_fields)
-    return {*OWN_WORDS, *typed, *plan.input_names, *(rule.label for rule in plan.rules if rule.label)}
+    return {*PROGRAM_WORDS, *typed, *plan.input_names, *(rule.label for rule in plan.rules if rule.label)}
 
 
 def _texts_in(values: Iterable[object]) -> Iterator[str]:
@@ -137,23 +137,19 @@ def _ids_are_texts(files: list[DataFile], plan: RunPlan) -> bool:
 
     Real ids are never dropped unasked, since labels are joined by them.
     """
-    found = [(file, each) for file in files for each in repeated_texts(file)]
-    keyed_by_text = [file for file, each in found if each.role == "id" and each.in_most_rows]
+    repeats = [(file, repeated) for file in files for repeated in repeated_texts(file)]
+    keyed_by_text = [file for file, repeated in repeats if repeated.role == "id" and repeated.in_most_rows]
     numbered = len(keyed_by_text) == sum("id" in file.dataset.columns for file in files) and not plan.labels
-    for file, each in found:
-        column = file.dataset.columns[each.role]
-        fact = Message(
-            "text_in_key",
-            f"{file.name}: column $column holds row text, which is to be redacted",
-            column=RowText(column),
-        )
-        if each.role == "id" and numbered:
+    for file, repeated in repeats:
+        template = f"{file.name}: column $column holds row text, which is to be redacted"
+        fact = Message("text_in_key", template, column=RowText(file.dataset.columns[repeated.role]))
+        if repeated.role == "id" and numbered:
             say(f"{fact}, so rows are identified by their numbers, counted from 0.")
         else:
             remedy = (
                 "Name another with --id-column, or give --id-column '' to use row numbers."
-                if each.role == "id"
+                if repeated.role == "id"
                 else "Fix it, or leave out the --slice-column or rule that names it."
             )
-            raise InputError(fact.kind, f"$fact, first in row {each.row} (counted from 0). {remedy}", fact=fact)
-    return bool(found)
+            raise InputError(fact.kind, f"$fact, first in row {repeated.row} (counted from 0). {remedy}", fact=fact)
+    return bool(repeats)

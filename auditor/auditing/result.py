@@ -1,34 +1,54 @@
-"""Builds the result from an audit's counts and its judgement."""
+"""Builds the result: an audit's judgement, and its figures for each predictor, class and flag."""
 
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
 import polars as pl
 
-from auditor.auditing.summaries import automation_result, class_summaries, flag_counts, predictor_result
 from auditor.checks.context import CheckContext
-from auditor.checks.power import detectable_overall
+from auditor.checks.limits import blind_spot, detectable_overall, limits, sampling_limits
 from auditor.checks.registry import CHECKS_VERSION
 from auditor.checks.verdict.judgement import Judgement
-from auditor.checks.verdict.limits import blind_spot, limits
 from auditor.core.messages import texts_of
-from auditor.core.records.coverage import Histogram
-from auditor.core.records.result import AuditRecord, Counts, History, Result
+from auditor.core.records.coverage import (
+    AnswerFigures,
+    ClassCoverage,
+    ClassSummary,
+    Histogram,
+    PredictorResult,
+    SizeBin,
+)
+from auditor.core.records.decisions import Automation
+from auditor.core.records.result import AuditRecord, Counts, Finding, FlagCount, History, Result
+from auditor.core.records.rows import Array, Outcome
 from auditor.runner.scored import ScoredFile
-from auditor.stats.rates import finite_or_none
+from auditor.stats.class_tests import ClassTests
+from auditor.stats.counts import most_missed_class
+from auditor.stats.rates import Rates, coverage_fields, finite_or_none
 from auditor.stats.requirements import bound_level_of
-from auditor.stats.row_counts import CURVE_PERCENTS
+from auditor.stats.row_counts import CURVE_PERCENTS, UNIT, SetOutcome
+from auditor.stats.significance import ratio, unweighted_coverage_fields
 from auditor.stats.slices import slice_records
-from auditor.stats.table import RowTable
+from auditor.stats.sums import BAND
+from auditor.stats.table import FLAG_LEVEL, FLAGS, RowTable
 from auditor.stats.thresholds import threshold_curve
+
+ABOUT_SHARES = ("class_mix_changed", "predictions_shifted", "class_vanished", "unknown_labels", "requirement_undecided")
+"""Checks that name classes, and say nothing of how well they are served."""
+AS_LOW = 0.15
+"""A class was low at approval too only if its coverage was within this of today's."""
+LEAST_ROWS = 20
+"""With fewer labelled rows, a bin of set sizes cannot be the worst, and the automation curve has no point."""
 
 
 def build_result(
     context: CheckContext, judgement: Judgement, scored: ScoredFile, record: AuditRecord, history: History | None
 ) -> Result:
     counts, now, before = context.counts, context.audited, context.calibration
-    classes, slices = (
-        class_summaries(context, judgement.findings),
-        slice_records(context.slice_tests, counts.date_columns),
-    )
-    detectable = detectable_overall(context)
+    classes = list(_class_summaries(context, judgement.findings))
+    slices, level = slice_records(context.slice_tests, counts.date_columns), bound_level_of(counts.labelling)
     return Result(
         **{name: value for name, value in vars(judgement).items() if name != "groups"},
         checks_version=CHECKS_VERSION,
@@ -43,28 +63,26 @@ def build_result(
         micro=context.task.micro_figures(context.rates),
         baseline_micro=context.task.micro_figures(counts.calibration_rates) if counts.change_tested else None,
         provider=scored.provider,
-        detectable_coverage=detectable,
+        detectable_coverage=detectable_overall(context),
         counts=_counts(context, scored),
         thresholds={} if counts.mode == "labels" else scored.baselines[0].named_thresholds,
-        cut_curve=threshold_curve(context.rates, counts.threshold, bound_level_of(counts.labelling))
-        if counts.threshold
-        else [],
+        cut_curve=threshold_curve(context.rates, counts.threshold, level) if counts.threshold else [],
         text_limit=counts.text_limit,
-        automation=automation_result(context),
+        automation=_automation_result(context, level),
         lineage=list(scored.lineage),
         cautions=list(scored.cautions),
         history=history,
         unchecked_rules=[rule.text for rule in context.policy.rules_set_aside],
         curve_alphas=[percent / 100 for percent in CURVE_PERCENTS],
-        predictors=[predictor_result(context, index) for index in range(len(counts.predictors))],
+        predictors=[_predictor_result(context, index) for index in range(len(counts.predictors))],
         classes=classes,
         credibility=Histogram(audited=now.credibility.tolist(), calibration=before.credibility.tolist()),
         confidence=Histogram(audited=now.confidence.tolist(), calibration=before.confidence.tolist()),
-        flags=flag_counts(context),
+        flags=_flag_counts(context),
         slices=slices,
         amendment=counts.amendment,
         notes=texts_of(scored.notes),
-        limits=list(limits(context, classes, slices, detectable, record.settings.get("sampling"))),
+        limits=[*limits(context, classes, slices), *sampling_limits(context, record.settings.get("sampling"))],
         record=record,
     )
 
@@ -73,17 +91,10 @@ def _counts(context: CheckContext, scored: ScoredFile) -> Counts:
     counts, labelling, now = context.counts, context.counts.labelling, context.audited
     calibration_rows = context.task.usable_rows(context.calibration)
     return Counts(
-        labelled=labelling.labelled,
+        **vars(labelling),  # the record takes the fields that it has too
         fair_labels=labelling.effective_sample_size,
-        blanks=labelling.blanks,
-        disputed=labelling.disputed,
-        missing=labelling.missing,
         deleted=scored.data.design.deleted,
         deleted_weight=scored.data.design.deleted_weight,
-        late=labelling.late,
-        later_round=labelling.later_round,
-        sheet_progress=labelling.sheet_progress,
-        open_cells=labelling.open_cells,
         most_labels=counts.sums.most_labels,
         unknown_answers=now.unknown_predictions,
         unwrapped_answers=_unwrapped_answers(counts.table),
@@ -102,3 +113,171 @@ def _counts(context: CheckContext, scored: ScoredFile) -> Counts:
 def _unwrapped_answers(table: RowTable) -> int:
     rows, column = table.scan(), "answer_unwrapped"
     return int(rows.select(pl.sum(column)).collect().item()) if column in rows.collect_schema() else 0
+
+
+def _curve(counts: Array, rows: int) -> list[float]:
+    return [round(count / rows, 4) for count in counts.tolist()] if rows else []
+
+
+def _class_coverage(context: CheckContext, predictor: int, label: int, measured: dict[str, Any]) -> ClassCoverage:
+    tests, now = context.class_tests, context.audited
+    calibration_needed, audited_needed = tests.rows_needed(predictor, label)
+    return ClassCoverage(
+        **measured,
+        label=context.counts.classes[label],
+        calibration_rows=tests.calibration_rows(predictor, label),
+        p_value=finite_or_none(tests.p_values[predictor, label]),
+        p_adjusted=finite_or_none(tests.adjusted[predictor, label]),
+        status=tests.status(predictor, label),
+        detectable_coverage=tests.detectable_coverage(predictor, label),
+        calibration_rows_needed=calibration_needed,
+        audited_rows_needed=audited_needed,
+        coverage_curve=_curve(now.coverage_curves[predictor, label], int(now.rows[label])),
+    )
+
+
+def _predictor_result(context: CheckContext, index: int) -> PredictorResult:
+    counts, now, before, facts = context.counts, context.audited, context.calibration, context.counts.predictors[index]
+    sizes = now.sizes[index].sum(axis=0)
+    missed, covered = now.sizes[index, SetOutcome.MISSED], now.sizes[index, SetOutcome.COVERED]
+    bins = [
+        SizeBin(sizes=name, **unweighted_coverage_fields(covered[span].sum(), (covered + missed)[span].sum()))
+        for name, span in context.task.size_bins.items()
+    ]
+    violations = [abs((size.coverage or 0) - context.target) for size in bins if size.rows >= LEAST_ROWS]
+    temperature = None
+    if facts.gamma and facts.threshold is not None and facts.gamma > 1:
+        temperature = finite_or_none(facts.threshold * (facts.gamma - 1))
+    best_percent = 1 + int(now.singleton_correct[index, 1:].argmax())
+    with_one_label = context.task.single_label_rows(now)
+    by_class = coverage_fields(context.rates.by_class("coverage", index))
+    return PredictorResult(
+        **coverage_fields(context.rates.overall("coverage", index))[0],
+        name=facts.name,
+        calibration=facts.calibration,  # type: ignore[arg-type]
+        mean_set_size=now.size_sum[index] / now.total,
+        baseline_coverage=finite_or_none(counts.calibration_rates.overall("coverage", index).estimate)
+        if counts.change_tested
+        else None,
+        baseline_mean_set_size=ratio(before.size_sum[index], before.total) if counts.change_tested else None,
+        singleton_share=sizes[1] / now.total,
+        empty_share=sizes[0] / now.total,
+        accuracy=ratio(now.label_ranked_first[index], with_one_label),
+        correct_efficiency=ratio(covered[1], with_one_label),
+        top_correct_efficiency=ratio(now.singleton_correct[index, best_percent], with_one_label),
+        top_efficiency_alpha=best_percent / 100 if with_one_label else None,
+        size_stratified=bins,
+        size_stratified_violation=max(violations, default=None),
+        set_sizes=sizes.tolist(),
+        baseline_set_sizes=before.sizes[index].sum(axis=0).tolist(),
+        coverage_curve=_curve(now.coverage_curves[index].sum(axis=0), now.labels),
+        efficiency_curve=_curve(now.singleton_correct[index, list(CURVE_PERCENTS)], with_one_label),
+        gamma=facts.gamma,
+        temperature=temperature,
+        classes=[_class_coverage(context, index, label, measured) for label, measured in enumerate(by_class)],
+    )
+
+
+def _class_group(context: CheckContext, label: int, *, sustained_drop: bool) -> tuple[Any, int]:
+    """Return the class's group in the report, and the predictor that decides it."""
+    counts, tests, now, before = context.counts, context.class_tests, context.audited, context.calibration
+    if (predictor := tests.most_violating(label, counts.classwise)) is not None:
+        return "newly_below", predictor
+    if (predictor := tests.most_violating(label, tests.marginal_to_report(label))) is not None:
+        if not counts.change_tested:
+            return "below", predictor
+        worsened = tests.most_violating(label, [index for index in counts.marginal if tests.worsened[index, label]])
+        if worsened is not None or sustained_drop:
+            return "newly_below", predictor if worsened is None else worsened
+        as_low = min(context.floor, now.covered[predictor, label] / now.rows[label] + AS_LOW)
+        was_low = before.covered[predictor, label] < as_low * before.rows[label]
+        return "below_since_baseline" if was_low else "below", predictor
+    default = (counts.classwise if counts.change_tested and counts.classwise else counts.overall_predictors)[0]
+    if sustained_drop:
+        return "newly_below", default
+    candidates = [default] if tests.detectable_coverage(default, label) else [default, *counts.classwise]
+    untestable = [index for index in candidates if tests.status(index, label) == "untestable"]
+    return ("untestable", untestable[0]) if untestable else ("no_shortfall", default)
+
+
+def _detectable_coverage(tests: ClassTests, label: int) -> float | None:
+    """Return the best among the predictors that test a class: the classwise ones, or without a baseline the others."""
+    counts = tests.counts
+    predictors = counts.classwise if counts.change_tested and counts.classwise else counts.marginal
+    return max(filter(None, (tests.detectable_coverage(predictor, label) for predictor in predictors)), default=None)
+
+
+def _class_figures(rates: Rates) -> list[AnswerFigures]:
+    estimates = {metric: rates.by_class(metric).estimate for metric in AnswerFigures.model_fields}
+    return [
+        AnswerFigures(**{metric: finite_or_none(values[label]) for metric, values in estimates.items()})
+        for label in range(rates.classes)
+    ]
+
+
+def _class_summaries(context: CheckContext, findings: list[Finding]) -> Iterator[ClassSummary]:
+    counts, now, before = context.counts, context.audited, context.calibration
+    named = {name for finding in findings if finding.check not in ABOUT_SHARES for name in finding.classes}
+    sustained = {name for finding in findings if finding.check == "sustained_drop" for name in finding.classes}
+    figures, at_approval = _class_figures(context.rates), _class_figures(counts.calibration_rates)
+    for label, name in enumerate(counts.classes):
+        errors = now.confusion[[label]].toarray()[0]
+        errors[label] = 0
+        group, predictor = _class_group(context, label, sustained_drop=name in sustained)
+        histogram = Histogram(
+            audited=now.class_credibility[label].tolist(), calibration=before.class_credibility[label].tolist()
+        )
+        yield ClassSummary(
+            label=name,
+            group=group,
+            predictor=predictor,
+            unnoticed_coverage=_detectable_coverage(context.class_tests, label),
+            critical=name in context.policy.critical_classes,
+            reference_rows=counts.reference_rows[label],
+            **dict(figures[label]),
+            at_approval=at_approval[label] if counts.change_tested else None,
+            predicted_share=now.predicted[label] / now.total,
+            baseline_predicted_share=ratio(before.predicted[label], before.total) if counts.change_tested else None,
+            confused_with=counts.classes[errors.argmax()] if errors.any() else None,
+            confused_rows=errors.max(),
+            mean_credibility=ratio(now.credibility_sum[label] / UNIT, now.rows[label]),
+            mean_confidence=ratio(now.confidence_sum[label] / UNIT, now.rows[label]),
+            credibility=histogram if name in named and counts.change_tested else None,
+        )
+
+
+def _flag_counts(context: CheckContext) -> list[FlagCount]:
+    """Return each flag's count beside that expected by chance, which without a baseline only `unfamiliar` has."""
+    counts, now, before, n = context.counts, context.audited, context.calibration, context.counts.calibration_rows
+    expected = {"unfamiliar": now.total * math.floor(FLAG_LEVEL * (n + 1)) / (n + 1)}
+    if counts.change_tested:
+        rates = dict(zip(FLAGS, before.flags / before.total, strict=True))
+        expected = {flag: rates[flag] * now.total for flag in ("unfamiliar", "ambiguous")}
+        if now.rows.any() and counts.labelling.effective_sample_size is None:  # unknown for weighted labels
+            expected["suspect_label"] = rates["suspect_label"] * now.outcomes[[Outcome.WRONG, Outcome.RIGHT]].sum()
+    return [FlagCount(name=flag, rows=now.flagged(flag), expected=expected.get(flag)) for flag in FLAGS]
+
+
+def _automation_result(context: CheckContext, level: float) -> Automation | None:
+    """Return the share of rows that the baseline automates, and their error rate with bounds at this level."""
+    if (facts := context.counts.automation) is None:
+        return None
+    error = context.rates.overall("automation_error")
+    return Automation(
+        max_error=facts.max_error,
+        share=float(context.rates.overall("automation_share").estimate),
+        error=finite_or_none(error.estimate),
+        low=float(error.low(level)) if error.rows else None,
+        high=float(error.high(level)) if error.rows else None,
+        curve=_automation_curve(context.rates, facts.bands),
+        most_missed=most_missed_class(context.counts),
+    )
+
+
+def _automation_curve(rates: Rates, bands: int) -> list[tuple[float, float]]:
+    """Return the automated share and its error rate, as each further band of confidence is automated."""
+    automatable = np.array([int(name) < bands for name in rates.groups(BAND).names])
+    rows, accuracy = rates.rate("automation_share", by=BAND).rows[:, 0], rates.rate("accuracy", by=BAND)[:, 0]
+    wrong, weight = accuracy.failures.weight.cumsum(), (accuracy.failures.weight + accuracy.successes.weight).cumsum()
+    shown = automatable & (accuracy.rows.cumsum() >= LEAST_ROWS)
+    return list(zip((rows.cumsum() / rows.sum())[shown].tolist(), (wrong[shown] / weight[shown]).tolist(), strict=True))

@@ -1,10 +1,10 @@
 """The types that define a check and its findings."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, cast
 
-from auditor.checks.context import CheckContext, Family
+from auditor.checks.context import CheckContext, Family, Need
 from auditor.core.policy import CheckName
 from auditor.core.records.result import Cause, Result, Severity
 from auditor.stats.row_counts import Increase
@@ -68,23 +68,6 @@ class RawFinding:
         return RowSelector(self.kind.rows, self.classes, topics, (self.slice,) if self.slice else ())
 
 
-@dataclass(frozen=True)
-class Need:
-    """A condition without which a check does not run."""
-
-    met: Callable[[CheckContext], object]
-    otherwise: str
-    optional: bool = False  # an input that the user may leave out; without it, the check spends no false alarms
-
-
-BASELINE = Need(lambda context: context.counts.change_tested, "There is no baseline to compare with.")
-LABELS = Need(
-    lambda context: context.task.has_labels(context.audited), "The file has no representative sample of labels."
-)
-MODEL = Need(lambda context: context.counts.mode != "labels", "No model was audited.")
-ONE_LABEL = Need(lambda context: not context.counts.multi_label, "It does not apply to multi-label data.")
-HISTORY = Need(lambda context: context.earlier_runs is not None, "No history folder was given.", optional=True)
-
 SMALL_SHARE = 0.25
 """The share of the false alarms for a check whose minimum effect is so large that its test seldom decides."""
 RELABEL = TrainingAction(
@@ -92,7 +75,8 @@ RELABEL = TrainingAction(
     "the new labels agree with the model, fix the labelling. If they agree with the old ones, retrain the model."
 )
 
-CheckFunction = Callable[[CheckContext], list[RawFinding]]
+Findings = Iterable[RawFinding]
+CheckFunction = Callable[[CheckContext], Findings]
 
 
 @dataclass(frozen=True)

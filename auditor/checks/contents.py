@@ -3,17 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from auditor.checks.check import (
-    LABELS,
-    SMALL_SHARE,
-    FindingKind,
-    Need,
-    RawFinding,
-    TrainingAction,
-    check,
-    significant_rise,
-)
-from auditor.checks.context import CheckContext
+from auditor.checks.check import SMALL_SHARE, FindingKind, Findings, RawFinding, TrainingAction, check, significant_rise
+from auditor.checks.context import LABELS, CheckContext, Need
 from auditor.core.phrases import class_name, count, names, part_of, percent
 from auditor.core.records.sample import NO_CLASS_FITS
 from auditor.core.thresholds import threshold_option
@@ -83,14 +74,13 @@ def _with_counts(rows: Mapping[str, int], *, characters: int = 60, most: int = 4
 
 
 @check("Are there labels that the model lacks?", "warn", LABELS)
-def unknown_labels(context: CheckContext) -> list[RawFinding]:
+def unknown_labels(context: CheckContext) -> Findings:
     counts = context.counts
     unknown = dict(sorted(counts.unknown_labels.items(), key=lambda item: (-item[1], item[0])))
     if not unknown:
         return []
-    kind, fault = (
-        (NOT_IN_CLASSES, "is not in --classes") if counts.mode == "labels" else (UNKNOWN_LABELS, "the model lacks")
-    )
+    kind = NOT_IN_CLASSES if counts.mode == "labels" else UNKNOWN_LABELS
+    fault = "is not in --classes" if kind is NOT_IN_CLASSES else "the model lacks"
     rows = part_of(counts.unknown_rows, counts.labelling.labelled, "labelled rows")
     message = f"{rows} have a label that {fault}: {_with_counts(unknown, characters=40, most=6)}."
     values, labels = {"rows": counts.unknown_rows}, tuple(unknown)[:LABELS_LISTED]
@@ -99,15 +89,13 @@ def unknown_labels(context: CheckContext) -> list[RawFinding]:
 
 
 @check("Did the classifier give answers that match no class?", "warn", ANSWERS, shares={"warn": SMALL_SHARE})
-def unknown_answers(context: CheckContext) -> list[RawFinding]:
+def unknown_answers(context: CheckContext) -> Findings:
     """This is a note, unless there are more than at approval or, without a baseline, many."""
     counts, now, before = context.counts, context.audited, context.calibration
     if not now.unknown_predictions:
         return []
-    answers, examples = (
-        part_of(now.unknown_predictions, now.total, "answers"),
-        _with_counts(counts.unknown_predictions or {}),
-    )
+    answers = part_of(now.unknown_predictions, now.total, "answers")
+    examples = _with_counts(counts.unknown_predictions or {})
     message = f"{answers} match no class, and count as wrong. Among them: {examples}."
     values = {"now": now.unknown_predictions / now.total}
     if not counts.change_tested:
@@ -126,25 +114,21 @@ def unanswered_rise(pair: CountsPair) -> Increase:
 
 
 @check("Do the files share rows?", "warn", OVERLAP)
-def calibration_overlap(context: CheckContext) -> list[RawFinding]:
-    counts, audited, calibration = context.counts, context.audited, context.calibration
-    values = {
-        "audited": counts.audited_overlap or 0,
-        "calibration": calibration.flagged("seen_in_training") if counts.change_tested else 0,
-    }
-    sentences = []
-    if values["audited"] >= OVERLAP_SHARE * audited.total:
+def calibration_overlap(context: CheckContext) -> Findings:
+    counts, now, before, sentences = context.counts, context.audited, context.calibration, []
+    audited = counts.audited_overlap or 0
+    calibration = before.flagged("seen_in_training") if counts.change_tested else 0
+    if audited >= OVERLAP_SHARE * now.total:
         others = "reference or calibration" if counts.change_tested else "reference"
-        sentences.append(f"{part_of(values['audited'], audited.total, 'audited rows')} are {others} rows too.")
-    if values["calibration"] >= OVERLAP_SHARE * calibration.total:
-        sentences.append(
-            f"{part_of(values['calibration'], calibration.total, 'calibration rows')} are reference rows too."
-        )
-    return [RawFinding(SHARED_ROWS, " ".join(sentences), values)] if sentences else []
+        sentences.append(f"{part_of(audited, now.total, 'audited rows')} are {others} rows too.")
+    if calibration >= OVERLAP_SHARE * before.total:
+        sentences.append(f"{part_of(calibration, before.total, 'calibration rows')} are reference rows too.")
+    if sentences:
+        yield RawFinding(SHARED_ROWS, " ".join(sentences), {"audited": audited, "calibration": calibration})
 
 
 @check("Did production predict something else?", "warn", LOGGED)
-def predictions_differ(context: CheckContext) -> list[RawFinding]:
+def predictions_differ(context: CheckContext) -> Findings:
     """A rare class can differ in most of its rows while the file hardly does, so each class is measured too."""
     counts, logged, total = context.counts, context.counts.logged, context.audited.total
     if not logged or not logged.differing:
@@ -153,14 +137,12 @@ def predictions_differ(context: CheckContext) -> list[RawFinding]:
     message = f"{part_of(logged.differing, total, 'logged predictions')} differ from the audited model's."
     for name in differing_classes[:2]:
         differing, either = logged.by_class[name]
-        message += (
-            f" Of the {count(either, 'row')} that either one predicts as {class_name(name)}, {differing:,} differ."
-        )
+        rows = count(either, "row")
+        message += f" Of the {rows} that either one predicts as {class_name(name)}, {differing:,} differ."
     if logged.unknown_values:
         effect = "are left out" if counts.multi_label else "count as wrong"
-        message += (
-            f" These logged predictions match no class, and {effect}: {_with_counts(logged.unknown_values, most=3)}."
-        )
+        examples = _with_counts(logged.unknown_values, most=3)
+        message += f" These logged predictions match no class, and {effect}: {examples}."
     if threshold := logged.explained_by:
         name, value = class_name(counts.classes[threshold.label]), f"{threshold.value:g}"
         message += f" Production predicts {name} at a threshold of {value}."

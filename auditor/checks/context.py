@@ -1,12 +1,12 @@
-"""Everything that a check may read."""
+"""Everything that a check may read, and the conditions on it that checks need."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
 from typing import Literal
 
-from auditor.checks.tasks import TaskStatistics, task_statistics
+from auditor.checks.tasks import MultiLabelStatistics, SingleLabelStatistics
 from auditor.core.policy import CheckName, Policy
 from auditor.core.records.decisions import Requirement
 from auditor.core.records.history import HistoryEntry
@@ -48,8 +48,8 @@ class CheckContext:
         return self.counts.rates
 
     @property
-    def task(self) -> TaskStatistics:
-        return task_statistics(self.counts)
+    def task(self) -> SingleLabelStatistics | MultiLabelStatistics:
+        return MultiLabelStatistics() if self.counts.multi_label else SingleLabelStatistics()
 
     @property
     def target(self) -> float:
@@ -103,3 +103,21 @@ class CheckContext:
         if other_covered >= self.floor * other_rows:
             return False
         return bool(self.target - covered / rows <= 3 * (self.target - other_covered / other_rows))
+
+
+@dataclass(frozen=True)
+class Need:
+    """A condition without which a check does not run."""
+
+    met: Callable[[CheckContext], object]
+    otherwise: str
+    optional: bool = False  # an input that the user may leave out; without it, the check spends no false alarms
+
+
+BASELINE = Need(lambda context: context.counts.change_tested, "There is no baseline to compare with.")
+LABELS = Need(
+    lambda context: context.task.has_labels(context.audited), "The file has no representative sample of labels."
+)
+MODEL = Need(lambda context: context.counts.mode != "labels", "No model was audited.")
+ONE_LABEL = Need(lambda context: not context.counts.multi_label, "It does not apply to multi-label data.")
+HISTORY = Need(lambda context: context.earlier_runs is not None, "No history folder was given.", optional=True)

@@ -2,21 +2,9 @@
 
 from dataclasses import replace
 
-from auditor.checks.check import (
-    BASELINE,
-    HISTORY,
-    LABELS,
-    ONE_LABEL,
-    RELABEL,
-    FindingKind,
-    Need,
-    RawFinding,
-    TrainingAction,
-    check,
-    tested_under,
-)
+from auditor.checks.check import RELABEL, FindingKind, Findings, RawFinding, TrainingAction, check, tested_under
 from auditor.checks.contents import UNKNOWN_LABELS
-from auditor.checks.context import CheckContext
+from auditor.checks.context import BASELINE, HISTORY, LABELS, ONE_LABEL, CheckContext, Need
 from auditor.core.phrases import class_name, names, percent, share_of
 from auditor.stats.bounds import Rate
 from auditor.stats.rates import rate_text
@@ -71,11 +59,8 @@ def _shortfall(
     if label is None:
         where, rows, covered = "overall", tally.rows.sum(), tally.covered[predictor].sum()
     else:
-        where, rows, covered = (
-            f"for {class_name(counts.classes[label])}",
-            tally.rows[label],
-            tally.covered[predictor, label],
-        )
+        where = f"for {class_name(counts.classes[label])}"
+        rows, covered = tally.rows[label], tally.covered[predictor, label]
     return RawFinding(
         kind,
         f"Coverage {where} was {figure}, against a target of {percent(context.target)}.",
@@ -97,7 +82,7 @@ def _shortfall(
     extra_share=(HISTORY.met, 3),
     tests_class=tested_under("classwise"),
 )
-def coverage_dropped(context: CheckContext) -> list[RawFinding]:
+def coverage_dropped(context: CheckContext) -> Findings:
     tests, findings = context.class_tests, _overall_drop(context)
     for label in range(len(context.counts.classes)):
         if (predictor := tests.most_violating(label, context.counts.classwise)) is not None:
@@ -131,10 +116,9 @@ def _overall_p_value(context: CheckContext, predictor: int, stratified: bool) ->
     for pair in context.counts.comparisons:
         now, ranks, uncalibrated = pair.audited, pair.ranks[predictor], pair.calibration.rows == 0
         covered, rows = int(now.covered[predictor].sum()), int(now.rows.sum())
-        if_others_on_target = (
-            context.target * now.rows[~uncalibrated].sum() + now.covered[predictor, uncalibrated].sum()
-        )
-        if covered >= context.floor * now.labels or not (stratified or if_others_on_target < context.floor * rows):
+        others_on_target = context.target * now.rows[~uncalibrated].sum()
+        short_even_so = others_on_target + now.covered[predictor, uncalibrated].sum() < context.floor * rows
+        if covered >= context.floor * now.labels or not (stratified or short_even_so):
             return 1.0
         p_values.append(coverage_p_value(covered, rows, ranks.overall_n, ranks.overall_r))
         if stratified:
@@ -150,10 +134,9 @@ def _overall_p_value(context: CheckContext, predictor: int, stratified: bool) ->
     shares={"warn": 1},
     tests_class=tested_under("pooled", "clustered"),
 )
-def class_underserved(context: CheckContext) -> list[RawFinding]:
+def class_underserved(context: CheckContext) -> Findings:
     """A shortfall that is not significantly worse than at approval is only a note."""
     counts, tests, before = context.counts, context.class_tests, context.calibration
-    findings = []
     for label in range(len(counts.classes)):
         worsened = [index for index in counts.marginal if not counts.change_tested or tests.worsened[index, label]]
         as_before = tests.most_violating(label, worsened) is None
@@ -169,13 +152,11 @@ def class_underserved(context: CheckContext) -> list[RawFinding]:
             covered, rows = before.covered[values["predictor"], label], before.rows[label]
             message += _at_approval(covered, rows, as_before=as_before and not tests.is_newly_violated(label))
             values = values | {"before": covered / rows}
-        findings.append(replace(found, message=message, values=values, severity="info" if as_before else None))
-    return findings
+        yield replace(found, message=message, values=values, severity="info" if as_before else None)
 
 
 @check("Is any slice's coverage below target?", "warn", LABELS, SLICES, shares={"warn": 1})
-def slice_underserved(context: CheckContext) -> list[RawFinding]:
-    findings = []
+def slice_underserved(context: CheckContext) -> Findings:
     for test in context.slice_tests:
         group = test.group
         if group.status != "violated":
@@ -186,19 +167,16 @@ def slice_underserved(context: CheckContext) -> list[RawFinding]:
         as_before = bool(test.calibration.rows and not test.worsened)
         if test.calibration.rows:
             message += _at_approval(*test.calibration, as_before=as_before)
-        findings.append(
-            RawFinding(
-                SLICE_UNDERSERVED,
-                message,
-                {"now": group.coverage, "before": group.calibration_coverage, "target": context.target},
-                p_value=group.p_adjusted,
-                severity="info" if as_before else None,
-                slice=f"{test.column}={group.value}",
-                widespread=context.is_widespread(0, *test.audited),
-                coverage_phrase=f"{rate_text(test.rate)} {where}",
-            )
+        yield RawFinding(
+            SLICE_UNDERSERVED,
+            message,
+            {"now": group.coverage, "before": group.calibration_coverage, "target": context.target},
+            p_value=group.p_adjusted,
+            severity="info" if as_before else None,
+            slice=f"{test.column}={group.value}",
+            widespread=context.is_widespread(0, *test.audited),
+            coverage_phrase=f"{rate_text(test.rate)} {where}",
         )
-    return findings
 
 
 def _at_approval(covered: int, rows: int, *, as_before: bool) -> str:

@@ -6,8 +6,8 @@ class. A file with both kinds makes two tests, which share the level.
 
 from collections.abc import Callable
 
-from auditor.checks.check import BASELINE, SMALL_SHARE, FindingKind, Need, RawFinding, TrainingAction, check
-from auditor.checks.context import CheckContext
+from auditor.checks.check import SMALL_SHARE, FindingKind, Findings, RawFinding, TrainingAction, check
+from auditor.checks.context import BASELINE, CheckContext, Need
 from auditor.core.phrases import class_name, count, expected_count_text, names, part_of, percent, topic_words
 from auditor.core.records.topics import Topic
 from auditor.stats.row_counts import CountsPair, Stratum, increase_test
@@ -75,7 +75,7 @@ def _smallest_p_value(context: CheckContext, test: Callable[[CountsPair, Stratum
 
 
 @check("Are more rows out-of-distribution?", "warn", BASELINE, shares={"warn": 1})
-def unfamiliar_inputs(context: CheckContext) -> list[RawFinding]:
+def unfamiliar_inputs(context: CheckContext) -> Findings:
     def test(pair: CountsPair, by: Stratum) -> tuple[float, bool]:
         risen = increase_test(pair, lambda tally: tally.out_of_distribution[by], lambda tally: tally.strata[by])
         return risen.p_value, risen.events >= UNFAMILIAR_SHARE * risen.rows
@@ -91,7 +91,7 @@ def unfamiliar_inputs(context: CheckContext) -> list[RawFinding]:
 
 
 @check("Do the rows fit the classes less clearly?", "warn", BASELINE, shares={"warn": 1})
-def credibility_shift(context: CheckContext) -> list[RawFinding]:
+def credibility_shift(context: CheckContext) -> Findings:
     def test(pair: CountsPair, by: Stratum) -> tuple[float, bool]:
         p_value, auc = rank_test(pair.audited.least_score_u[by], pair.audited.strata[by], pair.calibration.strata[by])
         return float(p_value), float(auc) >= CREDIBILITY_AUC
@@ -111,21 +111,19 @@ def credibility_shift(context: CheckContext) -> list[RawFinding]:
 @check(
     "Do people write about a topic that the training rows lack?", "warn", BASELINE, TEXTS, shares={"warn": SMALL_SHARE}
 )
-def new_topic(context: CheckContext) -> list[RawFinding]:
+def new_topic(context: CheckContext) -> Findings:
     """The topic search has already made the test, at this check's level."""
-    return [
-        RawFinding(
-            NEW_TOPIC if found.harmful else HARMLESS_TOPIC,
-            _describe_topic(found.topic),
-            {"rows": found.topic.rows, "accuracy": found.topic.accuracy},
-            p_value=found.topic.p_value,
-            severity=None if found.harmful else "info",
-            excess=found.excess,
-            topic=index,
-        )
-        for index, found in enumerate(context.topics)
-        if found.topic.kind == "new"
-    ]
+    for index, found in enumerate(context.topics):
+        if found.topic.kind == "new":
+            yield RawFinding(
+                NEW_TOPIC if found.harmful else HARMLESS_TOPIC,
+                _describe_topic(found.topic),
+                {"rows": found.topic.rows, "accuracy": found.topic.accuracy},
+                p_value=found.topic.p_value,
+                severity=None if found.harmful else "info",
+                excess=found.excess,
+                topic=index,
+            )
 
 
 def _describe_topic(topic: Topic) -> str:

@@ -2,15 +2,14 @@
 
 from collections import Counter
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from auditor.checks.check import MODEL, FindingKind, Need, RawFinding, check
-from auditor.checks.context import CheckContext
-from auditor.checks.power import labels_to_conclude
-from auditor.checks.tasks import EmptyPredictions
+from auditor.checks.check import FindingKind, Findings, RawFinding, check
+from auditor.checks.context import MODEL, CheckContext, Need
+from auditor.checks.limits import labels_to_conclude
+from auditor.checks.tasks import SHARE_GAP, Bias
 from auditor.core.phrases import class_name, count, measure_name, names, part_of, percent
 from auditor.core.records.rows import NO_LABEL, Outcome
 from auditor.stats.counts import AuditCounts
@@ -21,7 +20,6 @@ from auditor.stats.sums import BAND, WHOLE_FILE, WHOLE_ROW
 
 CONFIDENCE_GAP = 0.04
 """The least distance from 0.5 of the AUC between the labelled rows and the whole file."""
-SHARE_GAP = 0.05
 
 PARTLY_LABELLED = Need(
     lambda context: 0 < context.counts.labelling.labelled < context.audited.total,
@@ -64,18 +62,10 @@ REJECTED_PREDICTIONS = FindingKind(
 )
 
 
-class Bias(NamedTuple):
-    """One way in which the labelled rows differ from the rest."""
-
-    kind: str
-    p_value: float
-    sentence: str
-
-
 @check(
     "Do the labelled rows differ from the rest?", "warn", MODEL, PARTLY_LABELLED, shares={"warn": 1}, voids_pass=True
 )
-def labels_not_representative(context: CheckContext) -> list[RawFinding]:
+def labels_not_representative(context: CheckContext) -> Findings:
     """Under a declared design this tests the uniform subsample, which is like the rest only if the design is true."""
     counts, labelling = context.as_labelled, context.counts.labelling
     if labelling.unlabelled_strata:
@@ -84,11 +74,11 @@ def labels_not_representative(context: CheckContext) -> list[RawFinding]:
     tally = counts.distinct_rows.audited
     if not 0 < tally.labelled_by_prediction.sum() < tally.total:
         return []
-    empty_predictions = context.task.empty_predictions(tally)
-    tests = 3 + len(empty_predictions)
+    task_tests = context.task.bias_tests(tally)
+    tests = 3 + len(task_tests)
     level = context.level("labels_not_representative") / tests
-    biases = _empty_bias(empty_predictions, level) or _confidence_bias(tally, level)
-    biases = biases or _class_bias(counts, level) or _slice_bias(counts, level)
+    biases = [bias for bias in task_tests if bias.p_value <= level] or _confidence_bias(tally, level)
+    biases = biases or _class_bias(tally, counts.classes, level) or _slice_bias(counts, level)
     if not biases:
         return []
     bias, needed = biases[0], labels_to_conclude(context)
@@ -105,15 +95,6 @@ def labels_not_representative(context: CheckContext) -> list[RawFinding]:
     return [RawFinding(kind, message, values, p_value=min(tests * bias.p_value, 1))]
 
 
-def _empty_bias(tests: list[EmptyPredictions], level: float) -> list[Bias]:
-    sentence = "The model predicts no label for {} of them, and for {} of all rows."
-    return [
-        Bias("empty", p_value, sentence.format(percent(share), percent(overall)))
-        for share, overall, p_value in tests
-        if p_value <= level and overall - share >= SHARE_GAP
-    ]
-
-
 def _confidence_bias(tally: RowCounts, level: float) -> list[Bias]:
     """Test whether the labelled rows have other logit margins than the rest."""
     unlabelled = tally.margins[Outcome.UNLABELLED]
@@ -123,19 +104,16 @@ def _confidence_bias(tally: RowCounts, level: float) -> list[Bias]:
     return [Bias("confidence", p_value, sentence)] if p_value <= level and abs(gap) >= CONFIDENCE_GAP else []
 
 
-def _class_bias(counts: AuditCounts, level: float) -> list[Bias]:
+def _class_bias(tally: RowCounts, classes: list[str], level: float) -> list[Bias]:
     """Test whether the labelled rows have another mix of predicted classes than the rest."""
-    labelled, all_rows = (
-        counts.distinct_rows.audited.labelled_by_prediction,
-        counts.distinct_rows.audited.strata[Stratum.ALL],
-    )
+    labelled, all_rows = tally.labelled_by_prediction, tally.strata[Stratum.ALL]
     p_values = share_change_p_values(labelled, all_rows - labelled)
     gaps = np.where(p_values <= level, shares(labelled) - shares(all_rows), 0)
     if max(gaps[gaps > 0].sum(), -gaps[gaps < 0].sum()) < SHARE_GAP:
         return []
     label = int(np.abs(gaps).argmax())
     share, overall = percent(shares(labelled)[label]), percent(shares(all_rows)[label])
-    sentence = f"The model puts {share} of them in {class_name(counts.classes[label])}, and {overall} of all rows."
+    sentence = f"The model puts {share} of them in {class_name(classes[label])}, and {overall} of all rows."
     return [Bias("class", p_values.min(), sentence)]
 
 
@@ -149,10 +127,8 @@ def _slice_bias(counts: AuditCounts, level: float) -> list[Bias]:
         sizes[group] += rows
         if outcome != Outcome.UNLABELLED:
             with_label.add(group)
-    unlabelled = [
-        (size, group) for group, size in sizes.items() if group not in with_label and size >= SHARE_GAP * total
-    ]
-    if not unlabelled:
+    unlabelled = [(size, group) for group, size in sizes.items() if group not in with_label]
+    if not unlabelled or max(unlabelled)[0] < SHARE_GAP * total:
         return []
     size, (column, name) = max(unlabelled)
     p_value = len(sizes) * increase_p_value(*np.array([labelled, total - size, 0, size]))
@@ -165,12 +141,11 @@ def _has_gaps(context: CheckContext) -> bool:
     return bool(labelling.missing or labelling.refuted or labelling.open_cells)
 
 
-@check(
-    "Were rows that were sent for labelling left without a label?",
-    "warn",
-    Need(_has_gaps, "No row was skipped in labelling."),
-)
-def labels_missing(context: CheckContext) -> list[RawFinding]:
+SOME_SKIPPED = Need(_has_gaps, "No row was skipped in labelling.")
+
+
+@check("Were rows that were sent for labelling left without a label?", "warn", SOME_SKIPPED)
+def labels_missing(context: CheckContext) -> Findings:
     labelling, sentences = context.counts.labelling, []
     if labelling.missing:
         have = count(labelling.missing, "has", "have")

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from auditor.checks.check import BASELINE, LABELS, ONE_LABEL, RELABEL, FindingKind, RawFinding, check, significant_rise
-from auditor.checks.context import CheckContext
+from auditor.checks.check import RELABEL, FindingKind, Findings, RawFinding, check, significant_rise
+from auditor.checks.context import BASELINE, LABELS, ONE_LABEL, CheckContext
 from auditor.checks.tasks import rise_by_prediction
 from auditor.core.phrases import class_name, count, expected_count_text, part_of, percent
 from auditor.core.records.result import Result, Severity
@@ -20,21 +20,19 @@ SWAP_ROWS, SWAP_EXCESS = 5, 0.1
 SHIFT_AUC = 0.56
 LEAST_TYPICAL_SHARE, NOISE_EXCESS = 0.03, 0.01
 ACCURACY_DROP, ACCURACY_COLLAPSE = 0.02, 0.1
+RECALL_DROP, RECALL_COLLAPSE = 0.1, 0.2
+"""A drop under the first is no finding. One that is significantly larger than the second fails."""
+NORMAL_SCORES = np.linspace(-5.5, 5.5, 45)
 
 LABEL_SWAP = FindingKind("label_swap", "Two classes appear to be mixed up", RELABEL, "swapped", "explains")
 CLASS_SHIFTED = FindingKind("class_shifted", "Rows are less typical than before", RELABEL, "uncovered", "drop")
 LABEL_NOISE = FindingKind("label_noise", "More rows lie far from their label", RELABEL, "doubted", "drop")
 DISAGREEMENT = FindingKind("disagreement", "The model and the labels disagree more often", RELABEL, "doubted", "drop")
-
-RECALL_DROP, RECALL_COLLAPSE = 0.1, 0.2
-"""A drop under the first is no finding. One that is significantly larger than the second fails."""
-NORMAL_SCORES = np.linspace(-5.5, 5.5, 45)
-
 RECALL_DROPPED = FindingKind("recall_dropped", "Recall is lower than at approval", RELABEL, "missed", "drop")
 
 
 @check("Are two classes being mixed up?", "warn", BASELINE, LABELS, ONE_LABEL, shares={"warn": 1}, quotes_counts=True)
-def label_swap(context: CheckContext) -> list[RawFinding]:
+def label_swap(context: CheckContext) -> Findings:
     """Test each pair of classes for more rows of either one whose nearest class by k-NN is the other."""
     counts, rows = context.counts, context.audited.rows
     lookalikes = context.audited.nearest_classes + context.calibration.nearest_classes
@@ -43,21 +41,16 @@ def label_swap(context: CheckContext) -> list[RawFinding]:
     first, second = both_ways.row[tested], both_ways.col[tested]
     large_enough = both_ways.data[tested] >= SWAP_EXCESS * (rows[first] + rows[second])
     kind = DISAGREEMENT if len(counts.classes) == 2 else LABEL_SWAP  # with two classes, any disagreement is a swap
-    findings = []
     for a, b in zip(first[large_enough].tolist(), second[large_enough].tolist(), strict=True):
         rises = [_crossed_rise(pair, "nearest_classes", a, b) for pair in counts.comparisons]
         adjusted = [replace(risen, p_value=len(first) * risen.p_value) for risen in rises]
         if (p_value := significant_rise(adjusted, context.level("label_swap"), SWAP_EXCESS)) is None:
             continue
-        classes, expected = (
-            (counts.classes[a], counts.classes[b]),
-            _crossed_rise(counts.all_rows, "confusion", a, b).expected,
-        )
-        confusion = context.audited.confusion
+        classes, confusion = (counts.classes[a], counts.classes[b]), context.audited.confusion
+        expected = _crossed_rise(counts.all_rows, "confusion", a, b).expected
         values = {"confused": {classes: confusion[a, b], classes[::-1]: confusion[b, a]}, "expected": expected}
         message = f"{_describe_swap(context, a, b)} {expected_count_text(expected)}"
-        findings.append(RawFinding(kind, message, values, classes, p_value, excess=rises[0].excess))
-    return findings
+        yield RawFinding(kind, message, values, classes, p_value, excess=rises[0].excess)
 
 
 def _crossed_rise(pair: CountsPair, matrix: str, a: int, b: int) -> Increase:
@@ -94,7 +87,7 @@ def _has_rows_on_both_sides(result: Result, label: int) -> bool:
     tests_class=_has_rows_on_both_sides,
     quotes_counts=True,
 )
-def class_shifted(context: CheckContext) -> list[RawFinding]:
+def class_shifted(context: CheckContext) -> Findings:
     """Test whether each class's rows have a higher k-NN score for their label than its calibration rows."""
     counts, now, before = context.counts, context.audited, context.calibration
     tests = [
@@ -103,24 +96,21 @@ def class_shifted(context: CheckContext) -> list[RawFinding]:
     ]
     unadjusted, aucs = zip(*tests, strict=True)
     p_values = holm(np.where((now.rows > 0) & (before.rows > 0), np.max(unadjusted, axis=0), np.nan))
-    findings = []
     for label in np.flatnonzero((p_values <= context.level("class_shifted")) & (np.min(aucs, axis=0) >= SHIFT_AUC)):
         name, rows = counts.classes[label], now.rows[label]
-        atypical, atypical_before = lowest_bin_counts(
-            now.label_p_histogram[label], before.label_p_histogram[label], 0.5
-        )
+        histograms = now.label_p_histogram[label], before.label_p_histogram[label]
+        atypical, atypical_before = lowest_bin_counts(*histograms, 0.5)
         values = {"now": atypical / rows, "before": atypical_before / before.rows[label]}
         message = (
             f"{part_of(atypical, rows)} labelled {name} are in the less typical half of that class. "
             f"At approval {percent(values['before'])} did."
         )
         widespread = context.is_widespread(0, now.covered[0, label], rows)
-        findings.append(RawFinding(CLASS_SHIFTED, message, values, (name,), p_values[label], widespread=widespread))
-    return findings
+        yield RawFinding(CLASS_SHIFTED, message, values, (name,), p_values[label], widespread=widespread)
 
 
 @check("Do more rows lie far from their label?", "warn", BASELINE, LABELS, shares={"warn": 1}, quotes_counts=True)
-def label_noise(context: CheckContext) -> list[RawFinding]:
+def label_noise(context: CheckContext) -> Findings:
     """Test for more rows whose label is among the least typical of both files together."""
 
     def least_typical(pair: CountsPair) -> Increase:
@@ -141,12 +131,11 @@ def label_noise(context: CheckContext) -> list[RawFinding]:
 
 
 @check("Do the model and the labels disagree more often?", "warn", BASELINE, LABELS, shares={"warn": 1, "fail": 1})
-def accuracy_dropped(context: CheckContext) -> list[RawFinding]:
+def accuracy_dropped(context: CheckContext) -> Findings:
     counts, task = context.counts, context.task
-    if counts.labelling.refuted:  # these errors have no known label to be compared within
-        rises = [rise_by_prediction(pair, Outcome.WRONG) for pair in counts.comparisons]
-    else:
-        rises = [task.error_rise(pair) for pair in counts.comparisons]
+    # A rejected prediction has no known label to be compared within.
+    outcome_rise = rise_by_prediction if counts.labelling.refuted else task.outcome_rise
+    rises = [outcome_rise(pair, Outcome.WRONG) for pair in counts.comparisons]
     if (p_value := significant_rise(rises, context.level("accuracy_dropped"), ACCURACY_DROP)) is None:
         return []
     accuracy, approved = context.rates.overall("accuracy"), counts.calibration_accuracy
@@ -192,7 +181,7 @@ def drop_p_values(now: Rate, before: Rate, margin: float = 0) -> Array:
     tests_class=lambda result, label: result.classes[label].recall is not None,
     strict_since=3,
 )
-def recall_dropped(context: CheckContext) -> list[RawFinding]:
+def recall_dropped(context: CheckContext) -> Findings:
     """All labels count here, each by its weight."""
     now, before = context.rates.by_class("recall"), context.counts.calibration_rates.by_class("recall")
     tested, drops = (now.rows > 0) & (before.rows > 0), before.estimate - now.estimate
@@ -205,14 +194,12 @@ def recall_dropped(context: CheckContext) -> list[RawFinding]:
 
     sizes = now.successes.weight + now.failures.weight
     p_values, collapsed = adjusted(0), adjusted(RECALL_COLLAPSE) <= context.failing_level("recall_dropped")
-    findings = []
     for label in np.flatnonzero(p_values <= context.level("recall_dropped")):
         name = context.counts.classes[label]
-        message = (
-            f"Recall of {class_name(name)} is {rate_text(now[label])}. At approval it was {rate_text(before[label])}."
-        )
+        recall, approved = rate_text(now[label]), rate_text(before[label])
+        message = f"Recall of {class_name(name)} is {recall}. At approval it was {approved}."
         values = {"now": now.estimate[label], "before": before.estimate[label]}
-        found = RawFinding(
+        yield RawFinding(
             RECALL_DROPPED,
             message,
             values,
@@ -221,5 +208,3 @@ def recall_dropped(context: CheckContext) -> list[RawFinding]:
             severity="fail" if collapsed[label] else None,
             lost_shares={name: drops[label] * sizes[label] / sizes.sum()},
         )
-        findings.append(found)
-    return findings

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from auditor.checks.check import BASELINE, LABELS, SMALL_SHARE, FindingKind, RawFinding, TrainingAction, check
-from auditor.checks.context import CheckContext
+from auditor.checks.check import SMALL_SHARE, FindingKind, Findings, RawFinding, TrainingAction, check
+from auditor.checks.context import BASELINE, LABELS, CheckContext
 from auditor.checks.labels import RECALL_DROP
 from auditor.core.phrases import class_name, class_names, expected_count_text, part_of, percent
 from auditor.core.records.rows import Array
@@ -17,6 +17,7 @@ LEAST_LABEL_SHIFT, LEAST_PREDICTION_SHIFT = 0.02, 0.1
 LEAST_SHRINKAGE = 0.5
 MOST_KEPT = 2 / 3
 """A watched class must lose a third of its predictions."""
+LABELS_MOVED_TOO = "The labels moved the same way."
 
 MIX_CHANGED = FindingKind("mix_changed", "The mix of classes has changed", "Nothing, if the change is expected.")
 PREDICTIONS_SHIFTED = FindingKind(
@@ -56,7 +57,7 @@ def _describe_shifts(classes: Sequence[str], now: Array, before: Array) -> str:
 
 
 @check("Have the classes' shares of the labels moved?", "info", BASELINE, LABELS)
-def class_mix_changed(context: CheckContext) -> list[RawFinding]:
+def class_mix_changed(context: CheckContext) -> Findings:
     """This is a note and spends no false alarms, so it borrows the level of `label_noise`."""
     counts, calibration = context.counts, context.calibration
     now, before = shares(context.audited.rows), shares(calibration.rows)
@@ -78,11 +79,9 @@ def class_mix_changed(context: CheckContext) -> list[RawFinding]:
 
 def _watched_classes(context: CheckContext) -> list[int]:
     """Return the critical classes, and those that a rule names."""
-    classes = context.counts.classes
-    named = {
-        label for rule in context.policy.rules if rule.label != EACH for label in rule.class_indices(classes) or ()
-    }
-    return sorted(named | {classes.index(name) for name in context.policy.critical_classes})
+    classes, policy = context.counts.classes, context.policy
+    named = {label for rule in policy.rules if rule.label != EACH for label in rule.class_indices(classes) or ()}
+    return sorted(named | {classes.index(name) for name in policy.critical_classes})
 
 
 @check(
@@ -92,7 +91,7 @@ def _watched_classes(context: CheckContext) -> list[int]:
     shares={"warn": SMALL_SHARE},
     extra_share=(_watched_classes, 2),
 )
-def predictions_shifted(context: CheckContext) -> list[RawFinding]:
+def predictions_shifted(context: CheckContext) -> Findings:
     """The test of all classes and that of the watched ones divide the level by their shares."""
     level = context.level("predictions_shifted")
     level_for_all = level * SMALL_SHARE / context.shares["predictions_shifted"]["warn"]
@@ -102,27 +101,25 @@ def predictions_shifted(context: CheckContext) -> list[RawFinding]:
 
 
 def _shifted_predictions(context: CheckContext, level: float) -> list[RawFinding]:
-    counts, task = context.counts, context.task
-    p_values = np.max([task.prediction_shift(pair) for pair in counts.comparisons], axis=0)
-    shifts = [
-        task.prediction_shares(pair.audited) - task.prediction_shares(pair.calibration) for pair in counts.comparisons
-    ]
+    pairs, task = context.counts.comparisons, context.task
+    p_values = np.max([task.prediction_shift(pair) for pair in pairs], axis=0)
+    shifts = [task.prediction_shares(pair.audited) - task.prediction_shares(pair.calibration) for pair in pairs]
     large, shift = np.all(np.abs(shifts) >= LEAST_PREDICTION_SHIFT, axis=0), shifts[0]
     moved = sorted(np.flatnonzero(large & (p_values <= level)).tolist(), key=lambda label: -shift[label])
     if not moved:
         return []
     now, before = context.audited, context.calibration
-    classes, p_value = tuple(counts.classes[label] for label in moved), p_values[moved].min()
+    classes, p_value = tuple(context.counts.classes[label] for label in moved), p_values[moved].min()
     values = {"now": task.prediction_shares(now)[moved], "before": task.prediction_shares(before)[moved]}
     message = f"The classes' shares of the predictions have moved: {_describe_shifts(classes, **values)}."
     if now.rows.any() and (task.shift_from_labels(now, before)[moved] / shift[moved] >= 0.5).all():
-        return [RawFinding(MIX_CHANGED, f"{message} The labels moved the same way.", values, classes, p_value, "info")]
+        return [RawFinding(MIX_CHANGED, f"{message} {LABELS_MOVED_TOO}", values, classes, p_value, "info")]
     return [RawFinding(PREDICTIONS_SHIFTED, message, values, classes, p_value)]
 
 
-def _fewer_predictions(context: CheckContext, level: float) -> list[RawFinding]:
+def _fewer_predictions(context: CheckContext, level: float) -> Findings:
     """Test the watched classes, since a rare class can lose most of its predictions while its share hardly moves."""
-    watched, pairs, findings = _watched_classes(context), context.counts.comparisons, []
+    watched, pairs = _watched_classes(context), context.counts.comparisons
     rows, rows_before = np.array([[pair.audited.total, pair.calibration.total] for pair in pairs]).T
     for label in watched:
         now, before = np.array([[pair.audited.predicted[label], pair.calibration.predicted[label]] for pair in pairs]).T
@@ -135,11 +132,9 @@ def _fewer_predictions(context: CheckContext, level: float) -> list[RawFinding]:
             f"{percent(values['before'])} at approval."
         )
         if _became_rarer(context, label):
-            message += " The labels moved the same way."
-            findings.append(RawFinding(MIX_CHANGED, message, values, (name,), p_value, "info"))
+            yield RawFinding(MIX_CHANGED, f"{message} {LABELS_MOVED_TOO}", values, (name,), p_value, "info")
         else:
-            findings.append(RawFinding(FEWER_PREDICTIONS, message, values, (name,), p_value))
-    return findings
+            yield RawFinding(FEWER_PREDICTIONS, message, values, (name,), p_value)
 
 
 def _became_rarer(context: CheckContext, label: int) -> bool:
@@ -152,7 +147,7 @@ def _became_rarer(context: CheckContext, label: int) -> bool:
 
 
 @check("Has a class disappeared?", "warn", BASELINE, shares={"warn": SMALL_SHARE})
-def class_vanished(context: CheckContext) -> list[RawFinding]:
+def class_vanished(context: CheckContext) -> Findings:
     now, before = context.counts.distinct_rows.audited, context.counts.distinct_rows.calibration
     columns = {
         "label": (context.rates.by_class("recall").rows, now.rows, before.rows),
@@ -165,15 +160,12 @@ def class_vanished(context: CheckContext) -> list[RawFinding]:
             for label in labels:
                 expected = rows.sum() * shares(rows_before)[label]
                 absences.setdefault(label, []).append((column, expected, len(columns) * p_value))
-    findings = []
     for label in sorted(absences):
         absent_from, expected, p_values = zip(*absences[label], strict=True)
         name, kind = context.counts.classes[label], NEVER_LABELLED if "label" in absent_from else NEVER_PREDICTED
-        message = (
-            f"No row has {class_name(name)} as its {' or '.join(absent_from)}. {expected_count_text(max(expected))}"
-        )
-        findings.append(RawFinding(kind, message, {"now": 0, "expected": max(expected)}, (name,), min(p_values)))
-    return findings
+        message = f"No row has {class_name(name)} as its {' or '.join(absent_from)}. "
+        message += expected_count_text(max(expected))
+        yield RawFinding(kind, message, {"now": 0, "expected": max(expected)}, (name,), min(p_values))
 
 
 def _absent_classes(all_rows: Array, now: Array, before: Array) -> tuple[list[int], float]:

@@ -1,7 +1,7 @@
 """Turns the owner's rules into checks, so that they have waivers, severities and JUnit cases like all others."""
 
-from auditor.checks.check import LABELS, RELABEL, FindingKind, Need, RawFinding, Title, check
-from auditor.checks.context import CheckContext
+from auditor.checks.check import RELABEL, FindingKind, Findings, RawFinding, Title, check
+from auditor.checks.context import LABELS, CheckContext, Need
 from auditor.core.metrics import METRICS
 from auditor.core.phrases import limit_text, measure_name, more_periods, names, percent, with_bounds
 from auditor.core.records.decisions import Requirement
@@ -38,33 +38,32 @@ SET_ASIDE = FindingKind(
 
 
 @check("Is there significant evidence that a requirement is broken?", "fail", RULES, ANY_LABELS, strict_since=3)
-def requirement_broken(context: CheckContext) -> list[RawFinding]:
+def requirement_broken(context: CheckContext) -> Findings:
     return _unmet_requirements(context, BROKEN)
 
 
 @check("Are there too few labels to decide a requirement?", "info", RULES, ANY_LABELS)
-def requirement_undecided(context: CheckContext) -> list[RawFinding]:
+def requirement_undecided(context: CheckContext) -> Findings:
     return _unmet_requirements(context, UNDECIDED)
 
 
 @check("Were any of the standing rules left unchecked?", "warn", ANY_SET_ASIDE)
-def rules_set_aside(context: CheckContext) -> list[RawFinding]:
+def rules_set_aside(context: CheckContext) -> Findings:
     rules = [rule.text for rule in context.policy.rules_set_aside]
     return [RawFinding(SET_ASIDE, f"This run did not check {names(rules, most=len(rules))}.", {"rules": rules})]
 
 
-def _unmet_requirements(context: CheckContext, kind: FindingKind) -> list[RawFinding]:
-    """Return the findings of one kind. An undecided one warns if it leans wrong, or if its rule has no rows at all."""
+def _unmet_requirements(context: CheckContext, kind: FindingKind) -> Findings:
+    """Yield the findings of one kind. An undecided one warns if it leans wrong, or if its rule has no rows at all."""
     measured_rules = {requirement.rule for requirement in context.requirements if requirement.rows}
     pooling_counts = "requirement_undecided" not in context.policy.severity
-    findings = []
     for index, requirement in sorted(enumerate(context.requirements), key=lambda item: item[1].margin):
         testable = context.counts.sums.total("rows") or not METRICS[requirement.metric].needs_labels
         met = requirement.status == "met" or (pooling_counts and _met_over_runs(requirement))
         if met or not testable or kind is not (BROKEN if requirement.fails else UNDECIDED):
             continue
         warns = kind is UNDECIDED and (requirement.leans_wrong or requirement.rule not in measured_rules)
-        found = RawFinding(
+        yield RawFinding(
             kind,
             _describe(requirement, automates=bool(context.counts.automation)),
             {"now": requirement.estimate, "before": requirement.at_approval, "target": requirement.target},
@@ -74,8 +73,6 @@ def _unmet_requirements(context: CheckContext, kind: FindingKind) -> list[RawFin
             slice=requirement.slice,
             requirement=index,
         )
-        findings.append(found)
-    return findings
 
 
 def _met_over_runs(requirement: Requirement) -> bool:
@@ -97,7 +94,7 @@ def _describe(requirement: Requirement, *, automates: bool) -> str:
     return message
 
 
-def requirements_title(requirements: list[Requirement]) -> Title:
+def rules_title(requirements: list[Requirement]) -> Title:
     """Return the title for requirements that all fail, or that are all undecided."""
     which, are = (f"{len(requirements):,} requirements", "are") if len(requirements) > 1 else ("A requirement", "is")
     if requirements[0].fails:
@@ -112,10 +109,6 @@ def requirements_title(requirements: list[Requirement]) -> Title:
     measures = names([measure_name(requirement) for requirement in requirements], most=REQUIREMENTS_NAMED)
     classes = [requirement.label for requirement in requirements[:REQUIREMENTS_NAMED] if requirement.label]
     return Title(f"{which} {state}", measures, classes)
-
-
-def rules_title(requirements: list[Requirement]) -> str:
-    return str(requirements_title(requirements))
 
 
 def periods_to_confirm(undecided: list[Requirement], period: str | None) -> str:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaln, logsumexp
 
-from auditor.checks.check import BASELINE, HISTORY, LABELS, RELABEL, FindingKind, Need, RawFinding, check, tested_under
-from auditor.checks.context import CheckContext
+from auditor.checks.check import RELABEL, FindingKind, Findings, RawFinding, check, tested_under
+from auditor.checks.context import BASELINE, HISTORY, LABELS, CheckContext, Need
 from auditor.core.phrases import class_name, percent, share_of
 from auditor.core.records.history import CoverageCounts
 from auditor.core.records.rows import Array
@@ -96,7 +96,7 @@ def _stratified_log_e(covered: Array, rows: Array) -> Array:
     shares={"fail": 5},
     tests_class=tested_under("classwise"),
 )
-def sustained_drop(context: CheckContext) -> list[RawFinding]:
+def sustained_drop(context: CheckContext) -> Findings:
     """The tests are those of `coverage_dropped`: each class of a classwise predictor, and a marginal one overall."""
     counts, earlier, classes = context.counts, context.earlier_runs or [], context.counts.classes
     all_runs = [*(entry.every for entry in earlier), coverage_counts(counts.all_rows)]

@@ -4,6 +4,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from auditor.core.phrases import percent
 from auditor.core.records.coverage import AnswerFigures
 from auditor.core.records.rows import Array, Outcome
 from auditor.stats.counts import AuditCounts
@@ -12,13 +13,16 @@ from auditor.stats.row_counts import CountsPair, Increase, RowCounts, increase_t
 from auditor.stats.row_selector import MultiLabelQueries, RowQueries
 from auditor.stats.significance import increase_p_value, share_change_p_values, shares
 
+SHARE_GAP = 0.05
+"""The least difference in a share, between the labelled rows and the whole file, that is a bias."""
 
-class EmptyPredictions(NamedTuple):
-    """The share of rows for which no label is predicted, and the p-value that labelled rows have fewer."""
 
-    among_labelled: float
-    overall: float
+class Bias(NamedTuple):
+    """One way in which the labelled rows may differ from the rest."""
+
+    kind: str
     p_value: float
+    sentence: str
 
 
 class SingleLabelStatistics:
@@ -68,11 +72,10 @@ class SingleLabelStatistics:
         """Count the labelled rows in each of the strata within which errors are compared."""
         return tally.rows
 
-    def correct_rise(self, pair: CountsPair) -> Increase:
-        return increase_test(pair, lambda tally: tally.rows - tally.errors)
-
-    def error_rise(self, pair: CountsPair) -> Increase:
-        return increase_test(pair, lambda tally: tally.errors)
+    def outcome_rise(self, pair: CountsPair, outcome: Outcome) -> Increase:
+        """Test for more right predictions, or for more wrong ones."""
+        wrong = outcome == Outcome.WRONG
+        return increase_test(pair, lambda tally: tally.errors if wrong else tally.rows - tally.errors)
 
     def accuracy_for_mix(self, errors: Increase, now: RowCounts, approved: float) -> float | None:
         """Return the accuracy of an unchanged model on today's labels, if that differs from the approved one."""
@@ -88,7 +91,8 @@ class SingleLabelStatistics:
         """Count the rows whose label equals their prediction, and the rows that they are among."""
         return tally.confusion.diagonal(), tally.predicted_among_known
 
-    def empty_predictions(self, tally: RowCounts) -> list[EmptyPredictions]:
+    def bias_tests(self, tally: RowCounts) -> list[Bias]:
+        """Return the tests of the labelled rows against the rest that only this task has."""
         return []
 
 
@@ -111,9 +115,8 @@ class MultiLabelStatistics:
         return int(counts.sums.total("rows"))
 
     def micro_figures(self, rates: Rates) -> AnswerFigures | None:
-        return AnswerFigures(
-            **{metric: finite_or_none(rates.overall(metric).estimate) for metric in AnswerFigures.model_fields}
-        )
+        figures = {metric: finite_or_none(rates.overall(metric).estimate) for metric in AnswerFigures.model_fields}
+        return AnswerFigures(**figures)
 
     def prediction_shares(self, tally: RowCounts) -> Array:
         return tally.predicted / tally.total
@@ -129,11 +132,8 @@ class MultiLabelStatistics:
     def strata(self, tally: RowCounts) -> Array:
         return tally.labelled_by_prediction
 
-    def correct_rise(self, pair: CountsPair) -> Increase:
-        return rise_by_prediction(pair, Outcome.RIGHT)
-
-    def error_rise(self, pair: CountsPair) -> Increase:
-        return rise_by_prediction(pair, Outcome.WRONG)
+    def outcome_rise(self, pair: CountsPair, outcome: Outcome) -> Increase:
+        return rise_by_prediction(pair, outcome)
 
     def accuracy_for_mix(self, errors: Increase, now: RowCounts, approved: float) -> float | None:
         return None
@@ -144,22 +144,15 @@ class MultiLabelStatistics:
     def agreement(self, tally: RowCounts) -> tuple[Array, Array]:
         return np.asarray(tally.correct), np.asarray(tally.labelled)
 
-    def empty_predictions(self, tally: RowCounts) -> list[EmptyPredictions]:
+    def bias_tests(self, tally: RowCounts) -> list[Bias]:
         """Test for the bias that arises where "none" was left blank, or where only flagged rows were labelled."""
-        labelled, empty_unlabelled = (
-            int(tally.labelled_by_prediction.sum()),
-            tally.without_prediction[Outcome.UNLABELLED],
-        )
-        empty_labelled = tally.without_prediction.sum() - empty_unlabelled
+        labelled, empty = int(tally.labelled_by_prediction.sum()), tally.without_prediction.sum()
+        empty_unlabelled = tally.without_prediction[Outcome.UNLABELLED]
+        empty_labelled = empty - empty_unlabelled
         p_value = increase_p_value(*np.array([empty_unlabelled, tally.total - labelled, empty_labelled, labelled]))
-        return [EmptyPredictions(empty_labelled / labelled, tally.without_prediction.sum() / tally.total, p_value)]
-
-
-TaskStatistics = SingleLabelStatistics | MultiLabelStatistics
-
-
-def task_statistics(counts: AuditCounts) -> TaskStatistics:
-    return MultiLabelStatistics() if counts.multi_label else SingleLabelStatistics()
+        share, overall = empty_labelled / labelled, empty / tally.total
+        sentence = f"The model predicts no label for {percent(share)} of them, and for {percent(overall)} of all rows."
+        return [Bias("empty", p_value if overall - share >= SHARE_GAP else 1, sentence)]
 
 
 def rise_by_prediction(pair: CountsPair, outcome: Outcome) -> Increase:

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from auditor.checks.check import LABELS, MODEL, SMALL_SHARE, FindingKind, Need, RawFinding, TrainingAction, check
-from auditor.checks.context import CheckContext
+from auditor.checks.check import SMALL_SHARE, FindingKind, Findings, RawFinding, TrainingAction, check
+from auditor.checks.context import LABELS, MODEL, CheckContext, Need
 from auditor.conformal.multilabel.scorer import MODEL_SCORES
 from auditor.core.phrases import count, names, part_of, percent
+from auditor.core.records.rows import Outcome
 from auditor.stats.counts import AuditCounts, Burst
 from auditor.stats.rates import finite_or_none
 from auditor.stats.row_counts import RowCounts
@@ -76,7 +77,7 @@ LABELS_AMENDED = FindingKind(
 
 
 @check("Does one value fill the file, or do its rows repeat?", "warn")
-def repeated_rows(context: CheckContext) -> list[RawFinding]:
+def repeated_rows(context: CheckContext) -> Findings:
     counts, repetition, total = context.counts, context.counts.repetition, context.audited.total
     if repetition.bursts:
         message = " ".join(_describe_burst(burst, counts) for burst in repetition.bursts[:3])
@@ -120,7 +121,7 @@ def _harmed_figures(context: CheckContext) -> list[tuple[str, float, float | Non
 
 
 @check("Are the model and its prediction sets informative?", "warn", voids_pass=True)
-def uninformative(context: CheckContext) -> list[RawFinding]:
+def uninformative(context: CheckContext) -> Findings:
     return [found] if (found := why_no_pass(context.counts)) else []
 
 
@@ -129,8 +130,8 @@ def why_no_pass(counts: AuditCounts) -> RawFinding | None:
     rows = "the calibration rows" if counts.change_tested else "these rows"
     if counts.multi_label:
         return _random_label_sets(counts, rows)
-    before = counts.distinct_rows.calibration
-    found = _guessing(before, rows) or _full_sets(before, rows) or _full_sets(counts.all_rows.audited, "these rows")
+    now, before = counts.all_rows.audited, counts.distinct_rows.calibration
+    found = _no_better_than_chance(before, rows) or _full_sets(before, rows) or _full_sets(now, "these rows")
     if found is None:
         return None
     if counts.mode == "labels":
@@ -142,7 +143,7 @@ def why_no_pass(counts: AuditCounts) -> RawFinding | None:
     return found
 
 
-def _guessing(tally: RowCounts, rows: str) -> RawFinding | None:
+def _no_better_than_chance(tally: RowCounts, rows: str) -> RawFinding | None:
     if not (tally.rows.sum() >= KAPPA_ROWS and kappa(tally.confusion) < KAPPA):
         return None
     accuracy = tally.confusion.diagonal().sum() / tally.rows.sum()
@@ -169,10 +170,8 @@ def _random_label_sets(counts: AuditCounts, rows: str) -> RawFinding | None:
     calibrated, size = int((ranks.r <= ranks.n).sum()), before.size_sum[predictor] / before.total
     if calibrated and size - (classes - calibrated) <= (1 - counts.alpha - BETTER_THAN_CHANCE) * calibrated:
         return None
-    by_chance, most = (
-        before.rows @ before.predicted_among_known / max(before.labelled, 1),
-        (before.rows + before.predicted_among_known).sum() / 2,
-    )
+    by_chance = before.rows @ before.predicted_among_known / max(before.labelled, 1)
+    most = (before.rows + before.predicted_among_known).sum() / 2
     if before.confusion.diagonal().sum() - by_chance > KAPPA * (most - by_chance):
         return None
     message = f"On {rows} the model's sets hold {size:.2f} of {classes:,} labels per row, so they can hardly miss."
@@ -187,7 +186,7 @@ def _random_label_sets(counts: AuditCounts, rows: str) -> RawFinding | None:
     shares={"warn": SMALL_SHARE},
     voids_pass=True,
 )
-def too_good(context: CheckContext) -> list[RawFinding]:
+def too_good(context: CheckContext) -> Findings:
     counts, before = context.as_labelled, context.as_labelled.distinct_rows.calibration
     agreeing, labelled = context.task.agreeing_rows(counts.rates), counts.labelling.labelled
     message = f"The label equals the model's prediction in {part_of(agreeing.sum(), labelled)}."
@@ -198,7 +197,7 @@ def too_good(context: CheckContext) -> list[RawFinding]:
         from_sample = counts.change_tested and counts.labelling.effective_sample_size is not None
         suspect = flawless and not from_sample and distinct_rows >= FLAWLESS_ROWS
         return [RawFinding(TOO_GOOD, message, values)] if suspect else []
-    rises = [context.task.correct_rise(pair) for pair in counts.comparisons]
+    rises = [context.task.outcome_rise(pair, Outcome.RIGHT) for pair in counts.comparisons]
     far_fewer_errors = all(r.rows - r.events <= TOO_FEW_ERRORS * (r.rows - r.expected) for r in rises)
     p_value = max(risen.p_value for risen in rises) if far_fewer_errors and not counts.labelling.refuted else 1
     if flawless:  # all labels can show this, whatever their weights
@@ -211,7 +210,7 @@ def too_good(context: CheckContext) -> list[RawFinding]:
 
 
 @check("Were these rows' labels changed after they were first given?", "warn", EARLIER_AUDIT)
-def labels_amended(context: CheckContext) -> list[RawFinding]:
+def labels_amended(context: CheckContext) -> Findings:
     amendment = context.counts.amendment
     if amendment is None or amendment.changed == 0:
         return []

@@ -9,7 +9,6 @@ import pytest
 
 import auditor
 from auditor.checks.registry import CHECKS
-from auditor.core.errors import InputError
 from auditor.core.policy import CheckName
 from support.judgements import judged, kinds, values
 from support.worlds import CENTRES, CLASSES, LOGGED, checks, clean, draw, off_topic, refused, swapped, table, tagged
@@ -111,8 +110,9 @@ def test_unknown_labels_are_uncovered(audit, unknown, verdict):
 def test_overlap_warns_and_then_is_refused(audit):
     result = audit(pl.concat([clean(900, 3), clean(900, 1).head(100)]))
     assert (checks(result), result.flags[4].rows) == ({("calibration_overlap",)}, 100)
-    with pytest.raises(InputError, match="baseline's own"):
+    with refused("rows_overlap") as caught:
         audit(clean(1500, 2))
+    assert caught.value.values == {"shared": 1500, "rows": 1500}
 
 
 def test_logged_predictions_that_differ(audit):

@@ -6,10 +6,9 @@ import pytest
 
 import auditor
 from auditor.auditing.reopen import load_result
-from auditor.core.errors import InputError
 from auditor.data.labels.matching import classes_from_labels
 from support.judgements import judged, values
-from support.worlds import CLASSES, LOGGED, checks, clean, command, draw, swapped
+from support.worlds import CLASSES, LOGGED, checks, clean, command, draw, refused, swapped
 
 ROW = pl.int_range(pl.len())
 ALONE = {"logits_column": "logits", "classes": CLASSES, "no_pdf": True}
@@ -95,7 +94,7 @@ def test_several_labels_in_a_cell_are_refused(audit, here, form):
     rows = clean(300, 3)
     labels = [form.format(label, "other") if row % 5 == 0 else label for row, label in enumerate(rows["label"])]
     for run in (audit, lambda data: auditor.audit(data, no_pdf=True)):
-        with pytest.raises(InputError, match="give multi_label=True"):
+        with refused("several_labels_at_once"):
             run(rows.with_columns(label=pl.Series(labels)))
 
 

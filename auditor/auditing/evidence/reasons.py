@@ -44,15 +44,15 @@ def _single_label_reason(row: dict[str, Any], closest: list[str]) -> tuple[Evide
     if "unfamiliar" in flags:
         return "unfamiliar", "The row is far from all reference rows, and may belong to no class."
     disagrees = f"Labelled {label}, but the model predicts {predicted}."
-    doubted = disagrees if rival == predicted else f"{disagrees} Rows like it are labelled {rival}."
+    suspect = disagrees if rival == predicted else f"{disagrees} Rows like it are labelled {rival}."
     if label == predicted:
-        doubted = f"Labelled {label}, and the model agrees. But rows like it are labelled {rival}."
+        suspect = f"Labelled {label}, and the model agrees. But rows like it are labelled {rival}."
     if "suspect_label" in flags:
-        return "suspect_label", doubted
+        return "suspect_label", suspect
     if "ambiguous" in flags:
         return "ambiguous", f"It lies between {closest[0]} and {closest[1]}, and the model predicts {predicted}."
     if label is not None and (suggested or label != predicted):
-        return "missed", doubted if suggested else disagrees
+        return "missed", suspect if suggested else disagrees
     if label is not None and label not in row["prediction_set"]:
         return "missed", f"It is not typical of {label}, so its prediction set leaves that label out."
     if row.get("topic") is not None:
@@ -78,13 +78,9 @@ def _multi_label_reason(
     row: dict[str, Any], odds: Array, error_odds: Array, classes: list[str]
 ) -> tuple[EvidenceKind, str, str]:
     """Return the kind, the reason and the class at issue, from the log odds that each label applies and is wrong."""
-    given, suggested, flags, likeliest = (
-        row["label"] or [],
-        row["suggested_label"],
-        row["flags"],
-        classes[odds.argmax()],
-    )
-    by_doubt = [classes[label] for label in np.argsort(-error_odds, kind="stable") if np.isfinite(error_odds[label])]
+    given, suggested, flags = row["label"] or [], row["suggested_label"], row["flags"]
+    likeliest = classes[odds.argmax()]
+    ranked = [classes[label] for label in np.argsort(-error_odds, kind="stable") if np.isfinite(error_odds[label])]
     if unknown := [name for name in given if name not in classes]:
         return "unknown_label", f"The model has no label {names(unknown, MOST_NAMED)}.", likeliest
     if "unfamiliar" in flags:
@@ -92,18 +88,14 @@ def _multi_label_reason(
     if "ambiguous" in flags and "suspect_label" not in flags:
         least_clear = classes[np.abs(odds).argmin()]
         return "ambiguous", f"It is unclear whether {class_name(least_clear)} applies.", least_clear
-    if doubted := [name for name in by_doubt if suggested is not None and (name in given) != (name in suggested)]:
-        faults = {
-            "missing": [name for name in doubted if name not in given],
-            "extra": [name for name in doubted if name in given],
-        }
-        reason = " ".join(
-            f"Looks {fault}: {class_names(labels, MOST_NAMED)}." for fault, labels in faults.items() if labels
-        )
-        return "suspect_label" if "suspect_label" in flags else "missed", reason, doubted[0]
-    if uncovered := [name for name in by_doubt if name in given and name not in row["prediction_set"]]:
+    if suspect := [name for name in ranked if suggested is not None and (name in given) != (name in suggested)]:
+        missing, extra = [name for name in suspect if name not in given], [name for name in suspect if name in given]
+        faults = ("missing", missing), ("extra", extra)
+        reason = " ".join(f"Looks {fault}: {class_names(labels, MOST_NAMED)}." for fault, labels in faults if labels)
+        return "suspect_label" if "suspect_label" in flags else "missed", reason, suspect[0]
+    if uncovered := [name for name in ranked if name in given and name not in row["prediction_set"]]:
         return "missed", f"Its prediction set leaves out {class_names(uncovered, MOST_NAMED)}.", uncovered[0]
-    if wrong := [name for name in by_doubt if (name in given) != (name in row["predicted"])]:
+    if wrong := [name for name in ranked if (name in given) != (name in row["predicted"])]:
         return "missed", f"The model and the labels differ on {class_names(wrong, MOST_NAMED)}.", wrong[0]
     if row.get("topic") is not None:
         return "topic", "It is about one of the report's topics.", likeliest

@@ -1,17 +1,16 @@
-"""Builds the evidence: the shown rows, each with its reason and its nearest reference rows for and against."""
+"""Builds the evidence: the shown rows, each with its reason, its neighbours, and the report's links that select it."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
 
-from auditor.auditing.evidence.candidates import candidates
-from auditor.auditing.evidence.queue import arrange
+from auditor.auditing.evidence.queue import arrange, candidates
 from auditor.auditing.evidence.reasons import multi_label_reasons, single_label_reasons, with_label_texts
-from auditor.auditing.evidence.selections import Selections
 from auditor.checks.context import CheckContext
 from auditor.checks.verdict.judgement import Judgement
 from auditor.core.disclosure import Disclosure
@@ -23,7 +22,8 @@ from auditor.data.withheld import ids_hold_text
 from auditor.runner.baseline.chunks import spans
 from auditor.runner.baseline.multilabel.fit import AnyBaseline, MultiLabelBaseline
 from auditor.runner.scored import EncodedPart, ScoredFile
-from auditor.stats.table import LOGGED, NO_PREDICTION
+from auditor.stats.row_selector import RowKind, RowQueries, RowSelector
+from auditor.stats.table import FLAGS, LOGGED, NO_PREDICTION, in_parts
 
 EVIDENCE_FILE = "evidence.parquet"
 NEIGHBOURS = 3
@@ -39,15 +39,46 @@ def gather_evidence(
         for column in scored.table.slices
     }
     queries = context.task.queries(scored.table, slice_groups)
-    selections = Selections(queries, [group.rows for group in judgement.groups])
+    links = _links(judgement, queries)
     shown = arrange(candidates(queries, budget, typical), judgement, budget, queries)
-    shown = shown.with_columns(selections=selections.keys_of(shown))
+    shown = shown.with_columns(selections=_selecting_keys(links, queries))
     evidence = describe_rows(shown, scored.encode_again(shown["row"].sort().to_numpy()), scored.data.file.disclosure)
     queued = shown.drop_nulls("queue")["story"].to_list()
     stories = [
         story.model_copy(update={"review_rows": queued.count(index)}) for index, story in enumerate(judgement.stories)
     ]
-    return evidence, replace(judgement, stories=stories, row_counts=selections.counts())
+    return evidence, replace(judgement, stories=stories, row_counts=_row_counts(links, queries))
+
+
+def _links(judgement: Judgement, queries: RowQueries) -> dict[str, pl.Expr]:
+    """Return the rows behind the report's links, by keys such as `flag:ambiguous`. A filter's key is like `label=3`.
+
+    One expression gives both a key's count over the whole table and the keys of each shown row, so the two agree.
+    """
+    links = {f"flag:{flag}": RowSelector(cast(RowKind, flag)) for flag in FLAGS}
+    links |= {f"story:{index}": group.rows for index, group in enumerate(judgement.groups) if group.rows.description}
+    return {key: selector.counted(queries) for key, selector in links.items()}
+
+
+def _row_counts(links: dict[str, pl.Expr], queries: RowQueries) -> dict[str, int]:
+    """Return the number of rows for the key of each link and filter."""
+    counts, facets = Counter[str](), queries.facets()
+    for part in in_parts(queries.table.scan()):
+        rows = part.select(**links, **facets).collect(engine="in-memory")
+        counts.update({key: int(rows[key].sum()) for key in links})
+        for facet in facets:
+            sizes = rows[facet].explode().drop_nulls().alias("value").value_counts()
+            counts.update({f"{facet}={value}": size for value, size in sizes.rows()})
+    return dict(sorted(counts.items()))
+
+
+def _selecting_keys(links: dict[str, pl.Expr], queries: RowQueries) -> pl.Expr:
+    """Return the keys of the links and filters that select each row."""
+    keys: list[pl.Expr] = [pl.when(mask).then(pl.lit(key)) for key, mask in links.items()]
+    for facet, values in queries.facets().items():
+        key = pl.lit(f"{facet}=") + pl.element().cast(pl.String)
+        keys.append(pl.concat_list(values).list.eval(key).fill_null([]))
+    return pl.concat_list(keys).list.drop_nulls()
 
 
 def describe_rows(shown: pl.DataFrame, parts: Iterable[EncodedPart], disclosure: Disclosure) -> list[Evidence]:
@@ -66,11 +97,8 @@ def _describe_part(
 ) -> Iterator[Evidence]:
     reference = baseline.reference
     if isinstance(baseline, MultiLabelBaseline):
-        reasons, rows, labels = (
-            multi_label_reasons(rows, encoded, baseline),
-            with_label_texts(rows),
-            reference["labels"],
-        )
+        reasons, labels = multi_label_reasons(rows, encoded, baseline), reference["labels"]
+        rows = with_label_texts(rows)
     else:
         reasons, labels = single_label_reasons(rows, encoded, baseline), pl.Series(baseline.classes)[reference["label"]]
     nearest = baseline.scorer.nearest(encoded, np.array([reason.about for reason in reasons]), NEIGHBOURS)
@@ -84,11 +112,8 @@ def _describe_part(
         return Neighbour(id=name, text=text, label=labels[index], distance=distance)
 
     def neighbours(indices: Array, distances: Array) -> list[Neighbour]:
-        return [
-            neighbour(index, distance)
-            for index, distance in zip(indices.tolist(), distances, strict=True)
-            if index >= 0
-        ]
+        exists = indices >= 0
+        return list(map(neighbour, indices[exists].tolist(), distances[exists]))
 
     for index, row in enumerate(rows.iter_rows(named=True)):
         kind, reason, _ = reasons[index]

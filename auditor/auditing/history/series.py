@@ -1,21 +1,25 @@
-"""Relates a run to the earlier runs against its baseline, and makes its history entry."""
+"""Relates a run to the earlier runs against its baseline, finds amended labels, and makes its history entry."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
+import polars as pl
 
 from auditor.checks.context import CheckContext
 from auditor.checks.sustained import coverage_counts
 from auditor.checks.verdict.judgement import Judgement
 from auditor.core.records.history import AuditedRows, HistoryEntry
-from auditor.core.records.result import EarlierVerdict, RunSummary
+from auditor.core.records.result import Amendment, EarlierVerdict, RunSummary
 from auditor.core.records.topics import TopicTrend
+from auditor.core.store import find_intact
 from auditor.data.keys import combined_keys, texts_hash
 from auditor.data.labelled import LabelledFile
+from auditor.runner.scored import ScoredFile
 from auditor.stats.rates import coverage_fields, finite_or_none
 from auditor.stats.run_rules import measure_rules
 
@@ -23,6 +27,7 @@ SKETCH_KEYS = 256
 REQUIREMENTS_KEPT = 1_000
 MOST_SHARED, LEAST_DISTINCT, RUNS_COMPARED = 0.25, 0.95, 12
 """Two runs overlap if they share more of their texts than this, although texts seldom repeat within either."""
+WORST_FIRST = ("fail", "inconclusive", "warn", "pass")
 
 
 @dataclass(frozen=True)
@@ -73,30 +78,20 @@ class RunIdentity:
         return len(first & second) / max(min(len(first), len(second)), 1)
 
 
-class RunsByDataset:
-    """The runs of a series, grouped by the rows that they audited. The latest run of each group counts."""
+def _dataset_numbers(runs: list[RunIdentity]) -> Iterator[int]:
+    """Yield a number for each run: that of the first dataset whose latest run it repeats, or else a new one.
 
-    def __init__(self) -> None:
-        self.file_names: list[list[str]] = []
-        self._latest: dict[int, RunIdentity] = {}
-        self._by_key: dict[str | None, set[int]] = defaultdict(set)
-
-    def find(self, run: RunIdentity) -> int:
-        """Return the index of the group that the run repeats, or that of a new group.
-
-        Only groups with the same texts or period are compared, so a long history costs no more for each run.
-        """
-        similar = self._by_key[run.texts] | (self._by_key[run.period] if run.period else set())
-        return next((index for index in sorted(similar) if run.repeats(self._latest[index])), len(self.file_names))
-
-    def add(self, name: str, run: RunIdentity) -> None:
-        index = self.find(run)
-        if index == len(self.file_names):
-            self.file_names.append([])
-        self.file_names[index].append(name)
-        self._latest[index] = run
-        self._by_key[run.texts].add(index)
-        self._by_key[run.period].add(index)
+    Only datasets with the same texts or period are compared, so a long history costs no more for each run.
+    """
+    latest: dict[int, RunIdentity] = {}
+    by_key: dict[str | None, set[int]] = defaultdict(set)
+    for run in runs:
+        similar = by_key[run.texts] | (by_key[run.period] if run.period else set())
+        dataset = next((number for number in sorted(similar) if run.repeats(latest[number])), len(latest))
+        latest[dataset] = run
+        by_key[run.texts].add(dataset)
+        by_key[run.period].add(dataset)
+        yield dataset
 
 
 @dataclass(frozen=True)
@@ -110,15 +105,15 @@ class Series:
 
     @staticmethod
     def of(run: RunIdentity, entries: dict[str, HistoryEntry]) -> "Series":
-        datasets = RunsByDataset()
-        for name, entry in entries.items():
-            if entry.series == run.series:
-                datasets.add(name, RunIdentity.of(entry))
-        index, earlier = datasets.find(run), {}
-        for *older, latest in datasets.file_names[:index]:
+        runs = {name: RunIdentity.of(entry) for name, entry in entries.items() if entry.series == run.series}
+        *datasets, index = _dataset_numbers([*runs.values(), run])
+        file_names, earlier = defaultdict(list), {}
+        for name, dataset in zip(runs, datasets, strict=True):
+            file_names[dataset].append(name)
+        for *older, latest in islice(file_names.values(), index):
             summary = entries[latest].look.model_copy(update={"replaced": _verdicts(entries[name] for name in older)})
             earlier[latest] = entries[latest].model_copy(update={"look": summary})
-        replaced = [entries[name] for names in datasets.file_names[index : index + 1] for name in names]
+        replaced = [entries[name] for name in file_names[index]]
         others = {entry.series: entry.look for entry in entries.values() if entry.series != run.series}
         return Series(run, earlier, replaced, others)
 
@@ -139,6 +134,7 @@ class Series:
     def entry(self, context: CheckContext, judgement: Judgement, rows: AuditedRows) -> HistoryEntry:
         counts, now, run = context.counts, context.audited, self.run
         kept = judgement.requirements[:REQUIREMENTS_KEPT]
+        new_topics = [topic for topic in judgement.topics if topic.kind == "new"]
         sums = measure_rules(counts, context.policy).sums_to_pool(counts.rates)
         summary = RunSummary(
             **coverage_fields(counts.rates.overall("coverage"))[0],
@@ -152,11 +148,7 @@ class Series:
             replaced=_verdicts(self.replaced),
         )
         return HistoryEntry(
-            created=run.created,
-            series=run.series,
-            texts=run.texts,
-            data=run.data,
-            sketch=run.sketch,
+            **vars(run),
             named_period=bool(run.period),
             look=summary,
             findings=judgement.findings,
@@ -166,12 +158,10 @@ class Series:
             predicted=now.predicted.tolist(),
             requirements={requirement.name: requirement.estimate for requirement in kept},
             ranges={
-                each.name: (each.low, each.high) for each in kept if each.low is not None and each.high is not None
+                item.name: (item.low, item.high) for item in kept if item.low is not None and item.high is not None
             },
             sums={measure: sides.tolist() for measure, sides in islice(sums.items(), REQUIREMENTS_KEPT)},
-            topics=[
-                TopicTrend(words=topic.words, shares=[topic.share]) for topic in judgement.topics if topic.kind == "new"
-            ],
+            topics=[TopicTrend(words=topic.words, shares=[topic.share]) for topic in new_topics],
             rows=rows,
             amendment=counts.amendment,
         )
@@ -179,3 +169,49 @@ class Series:
 
 def _verdicts(entries: Iterable[HistoryEntry]) -> list[EarlierVerdict]:
     return [EarlierVerdict(created=entry.created, verdict=entry.look.verdict) for entry in entries]
+
+
+def amendment_in(series: Series, rows: AuditedRows, scored: ScoredFile) -> Amendment | None:
+    """Return how the labels changed since the worst earlier audit of these rows, or None if they did not.
+
+    Labels that were only withdrawn count as changed. Where others were added too, this is a new sample.
+    Earlier runs are only compared, and never vote.
+    """
+    if not series.replaced or series.replaced[-1].data == series.run.data:
+        return series.replaced[-1].amendment if series.replaced else None
+    others = [entry for entry in series.replaced if entry.data != series.run.data and entry.labelled_rows]
+    for entry in sorted(others, key=lambda entry: WORST_FIRST.index(entry.look.verdict)):
+        created, verdict, changes = entry.created, entry.look.verdict, _changes(entry.rows, rows, scored)
+        if changes is None and entry.texts == series.run.texts and _had_every_label(entry, scored):
+            return Amendment(created=created, verdict=verdict)
+        if changes is not None and changes.height:
+            now = pl.col("now")
+            suggested = changes.filter((now == pl.col("suggested_label")) | (now == pl.col("predicted")))
+            return Amendment(created=created, verdict=verdict, changed=changes.height, to_suggestion=suggested.height)
+    return None
+
+
+def _changes(earlier: AuditedRows | None, now: AuditedRows, scored: ScoredFile) -> pl.DataFrame | None:
+    """Return the earlier audit's rows whose label is now another, or None if it is gone or cannot be matched.
+
+    A label that was missing, or was no class, cannot be amended.
+    """
+    if earlier is None or not (path := find_intact([Path(earlier.path)], earlier.sha256)):
+        return None
+    by_id = "id" in scored.data.dataset.columns and not scored.data.survey.repeated_ids
+    if earlier.order != now.order and not by_id:
+        return None
+    key = "row" if earlier.order == now.order else "id"
+    before = pl.scan_parquet(path, glob=False).select(key, "label", "predicted", "suggested_label")
+    later = pl.scan_parquet(now.path, glob=False).select(key, now="label")
+    differing = before.join(later, on=key).filter(pl.col("label").ne_missing(pl.col("now"))).collect(engine="streaming")
+    if differing["label"].null_count() or not scored.data.labelled:
+        differing = differing.drop_nulls("now")
+    if scored.table.multi_label:
+        return differing.drop_nulls("label")
+    return differing.filter(pl.col("label").is_in(scored.table.classes))
+
+
+def _had_every_label(entry: HistoryEntry, scored: ScoredFile) -> bool:
+    """Return whether every row had a label, so that other labels can only be changed ones, and not added ones."""
+    return bool(scored.data.labelled and (entry.labelled or entry.every[0].rows[-1]) == scored.data.dataset.rows)

@@ -33,9 +33,7 @@ def with_trends(
         predicted_shares=_predicted_shares(classes, entries),
         topics=disclosure.quotes([trend for trend in topic_trends if trend.words]),
         entries=list(series.earlier),
-        resolved=[
-            disclosure.quote(finding, _without_words(finding)) for finding in _resolved(judgement, previous, names)
-        ],
+        resolved=[disclosure.quote(old, _without_words(old)) for old in _resolved(judgement, previous, names)],
         repeated=bool(series.replaced),
         earlier_series=len(series.other_series),
         predecessors={old.sha256: run for old in scored.lineage if (run := series.other_series.get(old.sha256))},
@@ -88,10 +86,8 @@ def _class_coverage(
     findings: list[Finding], classes: list[str], entries: list[HistoryEntry]
 ) -> dict[str, list[float | None]]:
     """Return the first predictor's coverage in each run, for the classes that a finding names."""
-    named = dict.fromkeys(
-        name for finding in findings if finding.check not in ABOUT_THE_MIX for name in finding.classes
-    )
-    charted = [classes.index(name) for name in named if name in classes][:CLASSES_CHARTED]
+    named = [name for finding in findings if finding.check not in ABOUT_THE_MIX for name in finding.classes]
+    charted = [classes.index(name) for name in dict.fromkeys(named) if name in classes][:CLASSES_CHARTED]
     runs = [entry.every[0] for entry in entries]
     return {classes[label]: [ratio(run.covered[label], run.rows[label]) for run in runs] for label in charted}
 

@@ -1,4 +1,4 @@
-"""Searches a sample of a file's texts for topics, and assigns all its rows to them."""
+"""Searches a sample of a file's texts for topics, assigns all its rows to them, and computes their figures."""
 
 import math
 from collections.abc import Iterator
@@ -11,19 +11,31 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from auditor.auditing.topics.new import new_topics
-from auditor.auditing.topics.terms import TopicTerms, match_topics
-from auditor.auditing.topics.weak import weak_topics
+from auditor.auditing.topics.terms import TopicTerms, match_topics, new_topics, weak_topics
 from auditor.checks.context import CheckContext
+from auditor.core.disclosure import Disclosure
 from auditor.core.files import atomic_write
 from auditor.core.records.rows import UNLABELLED, Array
+from auditor.core.records.topics import FoundTopic, Topic
 from auditor.data.keys import first_rows
 from auditor.data.terms import MAX_TEXTS, first_distinct_mask, words_of
 from auditor.data.texts import joined_texts, unshared
 from auditor.runner.scored import ScoredFile
 from auditor.runner.table_writer import TableWriter, set_leaves
+from auditor.stats.bounds import Rate
+from auditor.stats.counts import AuditCounts
+from auditor.stats.rates import Rates, finite_or_none
+from auditor.stats.row_selector import RowSelector
+from auditor.stats.significance import shares
+from auditor.stats.sums import TOPIC, RateSums
+from auditor.stats.table import MARGIN_BINS, flagged
 
 TYPICAL_ROWS, EXAMPLE_CHARACTERS = 12, 500
+CLASSES_SHOWN, EXAMPLES, LEAST_ERRORS, CLASS_SHARE = 3, 3, 5, 0.2
+UNFAMILIAR_SHARE, UNSURE_SHARE = 0.25, 0.5
+"""A topic is unusual if so many rows are out-of-distribution, or as unsure as the least sure fifth at approval."""
+GAP, CLEARING_LABELS = 0.1, 3
+"""So many labels show that a topic is harmless, if its accuracy is within the gap of that at approval."""
 
 
 class TopicExamples(NamedTuple):
@@ -31,11 +43,23 @@ class TopicExamples(NamedTuple):
     typical: pl.DataFrame  # row and text, the most typical first
 
 
-def search_topics(scored: ScoredFile, context: CheckContext) -> tuple[list[TopicExamples], Array]:
-    """Return the new and then the weak topics and, if there are any, each row's topic index or -1."""
+def mark_topics(scored: ScoredFile, context: CheckContext, rows_file: Path) -> list[FoundTopic]:
+    """Search for topics, rewrite rows.parquet with each row's topic, and return their figures.
+
+    This needs the context for the level of its test, and since labels that were set aside show no weak topic.
+    """
+    if not scored.data.survey.has_texts or not (in_sample := _search(scored, context)):
+        return []
+    topics, row_topics = _assign_rows(scored, in_sample)
+    if not topics:
+        return []
+    _write_topic_column(rows_file, row_topics)
+    return _describe_topics(topics, context, scored.data.file.disclosure)
+
+
+def _search(scored: ScoredFile, context: CheckContext) -> list[TopicExamples]:
+    """Return the new and then the weak topics."""
     file, counts = scored.data, context.counts
-    if not file.survey.has_texts:
-        return [], np.empty(0)
     distinct = first_rows(file.keys) & ~file.bursts.inside
     labelled = distinct & file.weights["in_uniform_subsample"] & (file.labels != UNLABELLED)
     for_new = _draw(file.keys, distinct & counts.has_texts)
@@ -49,11 +73,11 @@ def search_topics(scored: ScoredFile, context: CheckContext) -> tuple[list[Topic
         rest = rest.filter(match_topics([topic.terms for topic in topics], rest["text"]) < 0)
     if rest.height:
         topics += [_with_examples(terms, rest) for terms in weak_topics(rest["words"], rest["wrong"].to_numpy())]
-    return _assign_rows(scored, topics) if topics else ([], np.empty(0))
+    return topics
 
 
 def _assign_rows(scored: ScoredFile, topics: list[TopicExamples]) -> tuple[list[TopicExamples], Array]:
-    """Match every row to a topic, and drop any topic whose typical rows an earlier one has taken."""
+    """Return the topics, less any whose typical rows an earlier one has taken, and each row's topic index or -1."""
     matches = np.concatenate([match_topics([topic.terms for topic in topics], texts) for _, texts in _texts(scored)])
     kept, new_indices = list[TopicExamples](), np.full(len(topics) + 1, -1, np.int8)  # the last entry is for -1
     for index, (terms, typical) in enumerate(topics):
@@ -110,7 +134,7 @@ def _with_examples(terms: TopicTerms, sample: pl.DataFrame) -> TopicExamples:
     return TopicExamples(terms, sample.select("row", "text")[terms.typical[:TYPICAL_ROWS]])
 
 
-def write_topic_column(rows_file: Path, row_topics: Array) -> None:
+def _write_topic_column(rows_file: Path, row_topics: Array) -> None:
     """Rewrite the row table with each row's topic, one row group at a time."""
     sets, start = set_leaves(pq.read_schema(rows_file)), 0
     with (
@@ -124,3 +148,56 @@ def write_topic_column(rows_file: Path, row_topics: Array) -> None:
             column = pa.array(topics, field.type, mask=topics < 0)
             writer.write(part.set_column(part.schema.get_field_index("topic"), field, column))
             start += part.num_rows
+
+
+def _describe_topics(topics: list[TopicExamples], context: CheckContext, disclosure: Disclosure) -> list[FoundTopic]:
+    counts, queries = context.counts, context.task.queries(context.counts.table)
+    rows = counts.table.scan().filter(RowSelector("topic", topics=tuple(range(len(topics)))).counted(queries))
+    by_prediction = rows.group_by("topic", predicted=queries.predicted_text()).agg(
+        rows=pl.len(), unfamiliar=flagged("unfamiliar").sum(), unsure=(pl.col("margin_bin") < MARGIN_BINS // 5).sum()
+    )
+    predictions = by_prediction.sort("rows", "predicted", descending=[True, False]).collect(engine="streaming")
+    cells, described = RateSums.of(counts.table, by=[TOPIC]).cells, []
+    for index, topic in enumerate(topics):
+        side = pl.when(pl.col("value") == str(index)).then(pl.lit("inside")).otherwise(pl.lit("outside"))
+        rates = Rates(RateSums(cells.with_columns(value=side)), len(counts.classes))
+        described.append(_describe(topic, rates, predictions.filter(topic=index), counts, disclosure))
+    return described
+
+
+def _describe(
+    examples: TopicExamples, rates: Rates, predictions: pl.DataFrame, counts: AuditCounts, disclosure: Disclosure
+) -> FoundTopic:
+    """Return one topic's figures. `rates` has two groups: the topic's rows, and any others."""
+    terms, typical = examples
+    accuracy, rows = rates.rate("accuracy", by=TOPIC)[:, 0], int(predictions["rows"].sum())
+    inside, *outside = map(finite_or_none, accuracy.estimate)
+    topic = Topic(
+        kind="weak" if terms.p_value is None else "new",
+        words=disclosure.quotes(terms.words),
+        rows=rows,
+        share=rows / counts.all_rows.audited.total,
+        labelled=round(accuracy.rows[0]),
+        accuracy=inside,
+        accuracy_elsewhere=outside[0] if outside else None,
+        classes=dict(predictions.select("predicted", "rows").head(CLASSES_SHOWN).rows()),
+        examples=disclosure.quotes(typical["text"].head(EXAMPLES).to_list()),
+        at_approval=terms.reference_rows,
+        p_value=terms.p_value,
+    )
+    recall = rates.rate("recall", list(range(len(counts.classes))), TOPIC)
+    errors = recall.failures.rows[0]
+    affected = np.flatnonzero(errors >= np.maximum(LEAST_ERRORS, CLASS_SHARE * recall.rows.sum(axis=0)))
+    classes = [name for _, name in sorted((-errors[label], counts.classes[label]) for label in affected)]
+    tested = counts.all_rows.audited.labelled * shares(accuracy.successes.weight + accuracy.failures.weight)[0]
+    excess, unfamiliar = tested * (counts.calibration_accuracy - (inside or 0)), int(predictions["unfamiliar"].sum())
+    unusual = unfamiliar >= UNFAMILIAR_SHARE * rows or predictions["unsure"].sum() >= UNSURE_SHARE * rows
+    harmful = _may_be_harmful(accuracy[0], counts.calibration_accuracy, unusual=unusual or not accuracy.rows.any())
+    return FoundTopic(topic, excess, unfamiliar, classes, typical["row"].to_list(), harmful)
+
+
+def _may_be_harmful(accuracy: Rate, approved: float, *, unusual: bool) -> bool:
+    """Decide by the topic's accuracy where there are enough labels, and otherwise by whether its rows are unusual."""
+    if accuracy.estimate >= approved - GAP:
+        return unusual and bool(accuracy.rows < CLEARING_LABELS)
+    return unusual or bool(accuracy.rows and accuracy.high(0.05) < approved)

@@ -176,19 +176,15 @@ def _only_harder(pair: CountsPair, excess: float) -> bool:
         lambda tally: tally.margins[Outcome.WRONG],
         lambda tally: tally.margins[[Outcome.WRONG, Outcome.RIGHT]].sum(axis=0),
     )
-    return (
-        excess > 0
-        and errors.excess < ACCOUNTS_FOR * excess
-        and (errors.p_value > MIX_LEVEL or errors.excess_share < 0.02)
-    )
+    negligible = errors.p_value > MIX_LEVEL or errors.excess_share < 0.02
+    return excess > 0 and errors.excess < ACCOUNTS_FOR * excess and negligible
 
 
 def attribute_broken_rules(counts: AuditCounts, broken: list[Requirement], classes: list[str]) -> Attribution:
     """Return the likely cause that all these requirements are broken."""
     now = counts.all_rows.audited
-    if now.unknown_predictions and all(
-        now.unknown_predictions / now.total >= abs(requirement.margin) / 2 for requirement in broken
-    ):
+    unanswered_share = now.unknown_predictions / now.total
+    if unanswered_share and all(unanswered_share >= abs(requirement.margin) / 2 for requirement in broken):
         why = "Answers that match no class count as wrong, and account for most of this."
         return Attribution("unknown_answers", "model", why, UNKNOWN_ANSWERS.action)
     if all(requirement.misses(requirement.at_approval) for requirement in broken):

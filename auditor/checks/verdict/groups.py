@@ -91,10 +91,9 @@ def group_findings(context: CheckContext, findings: list[JudgedFinding]) -> list
             by_role[finding.kind.role].append(finding)
     harmful_topics = [topic for topic in by_role["topic"] if topic.counts_by_default]
     explaining = _explaining_groups(context, by_role["explains"], harmful_topics)
-    partial_drops = [
-        drop for drop in by_role["drop"] if (drop.check.tests_class and drop.raw.classes) or drop.raw.slice
-    ]
-    overall = _overall_drop_group(context, [drop for drop in by_role["drop"] if drop not in partial_drops], explaining)
+    drops = by_role["drop"]
+    partial_drops = [drop for drop in drops if (drop.check.tests_class and drop.raw.classes) or drop.raw.slice]
+    overall = _overall_drop_group(context, [drop for drop in drops if drop not in partial_drops], explaining)
     groups = [group for group in dict.fromkeys([fault, *explaining, overall]) if group]
     if fault and any(None in drop.raw.lost_shares for drop in fault.members[1:]):
         overall = fault
@@ -155,9 +154,8 @@ def _explaining_group(context: CheckContext, lead: JudgedFinding) -> FindingGrou
     if classes := list(lead.raw.classes):
         return FindingGroup(lead.kind, [lead], classes, attribute_drop(context.counts, classes, swapped=True))
     now, before = context.audited, context.calibration
-    excess = now.out_of_distribution[Stratum.LABEL] - now.rows * before.out_of_distribution[Stratum.LABEL] / np.maximum(
-        before.rows, 1
-    )
+    expected = now.rows * before.out_of_distribution[Stratum.LABEL] / np.maximum(before.rows, 1)
+    excess = now.out_of_distribution[Stratum.LABEL] - expected
     affected = np.flatnonzero(excess >= np.maximum(5, 0.2 * now.rows))
     worst_first = affected[np.argsort(-excess[affected], kind="stable")]
     return FindingGroup(lead.kind, [lead], [context.counts.classes[label] for label in worst_first])
@@ -219,10 +217,8 @@ def _group_of_kind(
 ) -> FindingGroup:
     """Return the group of similar findings. If there is none yet, an empty one is appended to `groups`."""
     for group in groups:
-        alike = finding.kind.role == "alone" or (
-            group.lead.counts == finding.counts and group.attribution == attribution
-        )
-        if group.kind.name == finding.kind.name and alike:
+        alike = group.lead.counts == finding.counts and group.attribution == attribution
+        if group.kind.name == finding.kind.name and (alike or finding.kind.role == "alone"):
             return group
     groups.append(FindingGroup(finding.kind, attribution=attribution))
     return groups[-1]
@@ -233,13 +229,10 @@ def _rule_groups(
 ) -> list[FindingGroup]:
     """Add each requirement that a drop has broken to that drop's group, and return the groups of all others."""
     groups: list[FindingGroup] = []
+    attributed = [group for group in others if group.attribution]
     for finding, requirement in zip(findings, requirements_of(context, findings), strict=True):
         classes = finding.raw.classes
-        drops = [
-            group
-            for group in others
-            if group.attribution and (classes[0] in group.classes if classes else group is overall)
-        ]
+        drops = [group for group in attributed if (classes[0] in group.classes if classes else group is overall)]
         newly_broken = requirement.fails and not requirement.misses(requirement.at_approval)
         if drops and newly_broken and not requirement.slice:
             drops[0].add(finding)

@@ -3,13 +3,17 @@
 from dataclasses import dataclass, field
 
 from auditor.checks.context import CheckContext
-from auditor.checks.registry import run_checks
+from auditor.checks.limits import detectable_overall
+from auditor.checks.registry import JudgedFinding, run_checks
 from auditor.checks.verdict.groups import FindingGroup, group_findings
-from auditor.checks.verdict.summary import decide, exit_verdict, next_step, summarise
-from auditor.checks.verdict.wording import group_record
+from auditor.checks.verdict.wording import group_record, next_step, summarise
+from auditor.core.phrases import class_names, count
 from auditor.core.records.decisions import Requirement
 from auditor.core.records.result import CheckRun, Finding, Story, Verdict
 from auditor.core.records.topics import Topic
+
+CONCLUSIVE_DROP = 0.2
+"""An audit that could miss a drop in coverage of this size is inconclusive."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,9 @@ class Judgement:
 
 def judge(context: CheckContext) -> Judgement:
     checks, findings = run_checks(context)
-    groups, verdict = group_findings(context, findings), decide(context, findings)
+    groups, by_findings = group_findings(context, findings), _verdict_of(findings)
+    too_few_labels = "" if by_findings == "fail" else _too_few_labels(context)
+    verdict = "inconclusive" if too_few_labels else by_findings
     indices = {finding: index for index, finding in enumerate(findings)}
     return Judgement(
         groups=groups,
@@ -39,9 +45,44 @@ def judge(context: CheckContext) -> Judgement:
         findings=[finding.record for finding in findings],
         checks=checks,
         verdict=verdict,
-        exit_verdict=exit_verdict(context, findings),
-        summary=summarise(context, verdict, groups, findings),
+        exit_verdict=by_findings if context.policy.labels_optional and not context.counts.labelling.labelled else None,
+        summary=summarise(context, verdict, groups, findings, too_few_labels),
         next_step=next_step(context, verdict, groups),
         requirements=context.requirements,
         topics=[found.topic for found in context.topics],
     )
+
+
+def _verdict_of(findings: list[JudgedFinding]) -> Verdict:
+    counted = [finding for finding in findings if finding.counts]
+    if any(finding.record.severity == "fail" for finding in counted):
+        return "fail"
+    if any(finding.check.voids_pass for finding in counted):
+        return "inconclusive"
+    return "warn" if counted else "pass"
+
+
+def _too_few_labels(context: CheckContext) -> str:
+    """Return the reason why there are too few labels for a verdict, or "" if there are enough."""
+    policy, counts, labelled = context.policy, context.counts, context.counts.labelling.labelled
+    if not labelled:
+        return "The file has no labels, so accuracy and coverage could not be measured."
+    if labelled < policy.min_rows:
+        return f"The file has {count(labelled, 'labelled row')}, and the policy asks for {policy.min_rows:,}."
+    if (detectable_overall(context) or 0) < max(context.target - CONCLUSIVE_DROP, context.target / 2):
+        audited, n = counts.distinct_rows.audited, counts.distinct_rows.ranks[counts.overall_predictors[0]].overall_n
+        noun = "distinct labelled row" if counts.labelling.effective_sample_size is None else "uniformly sampled label"
+        sizes = f"With {count(audited.labelled, noun)} and {count(n, 'calibration row')},"
+        if counts.multi_label:
+            labels = count(audited.labels, "label")
+            sizes = f"The labelled rows hold {labels} that count for the tests, and the calibration rows {n:,}, so"
+        return f"{sizes} even a large drop in coverage could have been missed."
+
+    def testable(label: int) -> bool:
+        tests, predictors = context.class_tests, range(len(counts.predictors))
+        untestable = any(tests.status(predictor, label) == "untestable" for predictor in predictors)
+        return not untestable and any(tests.detectable_coverage(predictor, label) for predictor in predictors)
+
+    if critical := [name for name in policy.critical_classes if not testable(counts.classes.index(name))]:
+        return f"There are too few rows to test {class_names(critical)}, which the policy calls critical."
+    return ""

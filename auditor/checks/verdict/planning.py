@@ -77,7 +77,7 @@ def rules_at_approval(counts: AuditCounts, policy: Policy) -> list[str]:
     checkable = tuple(rule.text for rule in policy.rules if (rule.by or WHOLE_FILE) in columns)
     requirements = judge_rules(counts, policy.changed(require=checkable))
     return [
-        f"Rule {rule.text}: {_describe_rule(rule, [each for each in requirements if each.rule == rule.text])}"
+        f"Rule {rule.text}: {_describe_rule(rule, [judged for judged in requirements if judged.rule == rule.text])}"
         for rule in policy.rules
     ]
 

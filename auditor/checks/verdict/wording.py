@@ -1,4 +1,4 @@
-"""Words a finding group for page 1: its title, what was seen, the likely cause and the action."""
+"""Words page 1: the verdict's reason, the next step, and each finding group's title, observation and advice."""
 
 from dataclasses import replace
 
@@ -8,15 +8,18 @@ from auditor.checks.context import CheckContext
 from auditor.checks.coverage import UNCALIBRATED
 from auditor.checks.inputs import OUT_OF_DISTRIBUTION
 from auditor.checks.labels import LABEL_SWAP
+from auditor.checks.limits import labels_to_conclude
 from auditor.checks.mix import FEWER_PREDICTIONS
 from auditor.checks.registry import JudgedFinding
-from auditor.checks.rules import requirements_title
+from auditor.checks.rules import periods_to_confirm, rules_title
 from auditor.checks.verdict.attribution import Attribution, with_truncation_first
 from auditor.checks.verdict.groups import FindingGroup, requirements_of
 from auditor.core.phrases import class_names, count, names, percent, significance_text, topic_words
-from auditor.core.records.result import Story
+from auditor.core.records.result import Story, Verdict
 
 COVERAGES_QUOTED, RECALLS_QUOTED, TOPICS_QUOTED, RULES_QUOTED, CLASSES_NAMED = 3, 2, 2, 2, 4
+LONGEST_TITLE, MOST_NAMED = 200, 20
+CLASS_DROPS = ("recall_dropped", "coverage_dropped", "sustained_drop")
 ALWAYS_QUOTED = ("accuracy_dropped", "unknown_labels", "predictions_shifted")
 CHECK_LABELS = "Check these labels. If they are right, the class overlaps with others, and may need a clearer rule."
 BLIND_HINT = "--blind gives a review sheet that shows neither the label nor the model's prediction"
@@ -24,10 +27,10 @@ BLIND_HINT = "--blind gives a review sheet that shows neither the label nor the 
 
 def group_record(context: CheckContext, group: FindingGroup, indices: dict[JudgedFinding, int]) -> Story:
     """Return the group as the result stores it. `indices` has each finding's index in the result."""
-    advice = group_advice(context, group)
+    advice = _advice(context, group)
     return Story(
         severity=group.severity,
-        title=str(group_title(context, group)),
+        title=str(_title(context, group)),
         seen=_observation(context, group),
         certainty="" if group.severity == "info" else significance_text(group.lead.record.p_value),
         cause=advice.cause,
@@ -41,7 +44,7 @@ def group_record(context: CheckContext, group: FindingGroup, indices: dict[Judge
     )
 
 
-def group_advice(context: CheckContext, group: FindingGroup) -> Attribution:
+def _advice(context: CheckContext, group: FindingGroup) -> Attribution:
     """Return the cause and the action that are reported for a group."""
     kind, advice = group.kind, group.attribution or Attribution.of(group.kind)
     if kind is OUT_OF_DISTRIBUTION:
@@ -53,12 +56,12 @@ def group_advice(context: CheckContext, group: FindingGroup) -> Attribution:
     return with_truncation_first(context.counts, advice)
 
 
-def group_title(context: CheckContext, group: FindingGroup) -> Title:
+def _title(context: CheckContext, group: FindingGroup) -> Title:
     kind, lead, classes = group.kind, group.lead, group.classes
     if kind.role == "topic":
         return _topic_title(context, group)
     if kind.role == "rule":
-        return requirements_title(requirements_of(context, group.members))
+        return rules_title(requirements_of(context, group.members))
     unknown = [name for member in group.members if member.check.name == "unknown_labels" for name in member.raw.classes]
     if listed := (unknown if kind is UNKNOWN_LABELS else classes if kind is LABEL_SWAP else []):
         return Title(kind.title, class_names(listed, CLASSES_NAMED), listed[:CLASSES_NAMED])
@@ -107,9 +110,7 @@ def _observation(context: CheckContext, group: FindingGroup) -> str:
         sentences.append(f"Coverage was {figures}, against a target of {percent(context.target)}.")
     elif classes := [name for member in unquoted_alike for name in member.raw.classes]:
         sentences.append(f"The same holds for {class_names(classes)}.")
-    slices = [
-        member.raw.slice for member in others if member.raw.coverage_phrase and member.raw.slice and member.counts
-    ]
+    slices = [other.raw.slice for other in others if other.raw.coverage_phrase and other.raw.slice and other.counts]
     if slices and not lead.raw.slice:
         sentences.append(f"The drop shows in these slices: {names(slices)}.")
     return " ".join(sentences)
@@ -121,3 +122,108 @@ def _also_quoted(lead: JudgedFinding, others: list[JudgedFinding]) -> list[Judge
     recalls = [member for member in others if member.check.name == "recall_dropped"]
     most_recalls = RECALLS_QUOTED - 1 if lead.check.name == "recall_dropped" else RECALLS_QUOTED
     return [*topics[: TOPICS_QUOTED - 1], *main, *recalls[:most_recalls]]
+
+
+def summarise(
+    context: CheckContext, verdict: Verdict, groups: list[FindingGroup], findings: list[JudgedFinding], too_few: str
+) -> str:
+    """Return the verdict's reason. It names every class whose figures dropped.
+
+    `too_few` is the reason why there are too few labels for a verdict, if there are.
+    """
+    if verdict == "pass":
+        return _describe_pass(context, findings) + _describe_undecided(context)
+    counted, groups = [finding for finding in findings if finding.counts], [group for group in groups if group.counts]
+    if verdict == "inconclusive" and (voiding := [finding for finding in counted if finding.check.voids_pass]):
+        return f"{voiding[0].kind.title}, so this audit cannot pass."
+    titles = [_title(context, group) for group in _unknown_answers(groups)]
+    if broken := [finding for finding in counted if finding.check.name == "requirement_broken"]:
+        titles.append(rules_title(requirements_of(context, broken)))
+    titles += [_title(context, group) for group in groups]
+    titles = [Title(title.head) if title.subject and len(str(title)) > LONGEST_TITLE else title for title in titles]
+    sentences = _as_sentences(titles)
+    named = {name for title in titles for name in title.classes}
+    drops = [found for found in counted if found.check.name in CLASS_DROPS or found.kind is FEWER_PREDICTIONS]
+    if unnamed := list(dict.fromkeys(name for drop in drops for name in drop.raw.classes if name not in named)):
+        sentences.append(f"The figures dropped for {class_names(unnamed, most=MOST_NAMED)}.")
+    if verdict != "fail":
+        sentences.insert(0, "No check failed." if verdict == "warn" else too_few)
+    return " ".join(sentences)
+
+
+def _unknown_answers(groups: list[FindingGroup]) -> list[FindingGroup]:
+    """Return the groups about answers that could not be read, which come before all that is said of the model."""
+    return [group for group in groups if group.lead.check.name == "unknown_answers"]
+
+
+def _as_sentences(titles: list[Title]) -> list[str]:
+    """Return one sentence for all titles with the same head.
+
+    >>> _as_sentences([Title("Mixed up", "a and b"), Title("Worse"), Title("Mixed up", "c and d"), Title("Worse")])
+    ['Mixed up: a and b; c and d.', 'Worse.']
+    """
+    subjects: dict[str, list[str]] = {}
+    for head, subject in dict.fromkeys((title.head, title.subject) for title in titles):
+        subjects.setdefault(head, []).extend([subject] if subject else [])
+    return [f"{Title(head, '; '.join(parts))}." for head, parts in subjects.items()]
+
+
+def _describe_pass(context: CheckContext, findings: list[JudgedFinding]) -> str:
+    counts, policy = context.counts, context.policy
+    if any(policy.severity.get(finding.check.name) == "info" and finding.counts_by_default for finding in findings):
+        return "There are findings, but the policy counts none of them as a warning or a failure."
+    waived = any(finding.record.waived and finding.record.severity != "info" for finding in findings)
+    no, met = "Apart from what is waived, no" if waived else "No", ""
+    if context.requirements and all(requirement.status == "met" for requirement in context.requirements):
+        met = "Every requirement of this run is met. " if policy.rules_set_aside else "Every requirement is met. "
+    if counts.change_tested:
+        text = f"{met}{no} check found a change for the worse."
+        if context.rates.overall("coverage").estimate < context.floor and not waived:
+            text += " Coverage is below target, but chance, repeated rows or the mix of classes can explain the gap."
+        return text
+    source = "The other rows cast" if counts.mode == "labels" else "Change was not tested; the model casts"
+    return (
+        f"{met}{source} doubt on {count(counts.suspect_labels, 'label') if counts.suspect_labels else 'no label'}. "
+        f"{no} class has coverage significantly below the target of {percent(context.target)}."
+    )
+
+
+def _describe_undecided(context: CheckContext) -> str:
+    """Say how many requirements neither this run nor the latest runs together confirm, and when they will."""
+    undecided = [requirement for requirement in context.requirements if requirement.status == "undecided"]
+    unconfirmed = [item for item in undecided if not (item.pooled and item.pooled.status == "met")]
+    if not unconfirmed:
+        return " Every requirement is met, in this run or over the latest runs together." if undecided else ""
+    total, outlook = len(context.requirements), periods_to_confirm(unconfirmed, context.period)
+    which = f"{len(unconfirmed):,} of the {total:,} requirements" if total > 1 else "The requirement"
+    text = f" {which} {'are' if len(unconfirmed) > 1 else 'is'} still undecided."
+    return f"{text} {outlook}" if outlook else text
+
+
+def next_step(context: CheckContext, verdict: Verdict, groups: list[FindingGroup]) -> str:
+    """Return the action of the group that decides the verdict or, if none does, general advice."""
+    counted = [group for group in groups if group.counts]
+    if verdict == "inconclusive":
+        voiding = [group for group in counted if any(member.check.voids_pass for member in group.members)]
+        return _advice(context, voiding[0]).action if voiding else _ask_for_labels(context)
+    if counted:
+        return _advice(context, (_unknown_answers(counted) or counted)[0]).action
+    if context.counts.change_tested:
+        return "Keep the model in use, and audit the next period's rows."
+    if context.counts.mode == "labels":
+        return "Go through the review sheet, which lists the rows most worth a look."
+    return "Go through the review sheet. Then make a baseline, so that later audits can test for change."
+
+
+def _ask_for_labels(context: CheckContext) -> str:
+    needed = max(labels_to_conclude(context), context.policy.min_rows)
+    if context.counts.labelling.labelled >= max(needed, 1) and context.audited.labelled >= needed:
+        return (
+            "Add calibration rows, and labelled rows of any critical class. Then make a new baseline, and audit again."
+        )
+    if needed > context.audited.total:
+        return (
+            f"Audit a longer period. It takes about {needed:,} labelled rows, and this file has fewer rows than that."
+        )
+    step = f"Have at least {needed:,} of this file's rows labelled, drawn at random, and audit with those labels."
+    return f"{step} A rule may take more, or several periods." if context.policy.rules else step

@@ -1,21 +1,65 @@
-"""Words what this audit cannot tell."""
+"""Computes how far coverage must drop for this audit to detect it, and words what the audit cannot tell."""
 
+import math
+from bisect import bisect_left
 from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import ndtr, ndtri
 
 from auditor.checks.context import CheckContext
 from auditor.core.phrases import class_names, count, labelled_rows, names, part_of, percent, truncation_text
 from auditor.core.records.coverage import ClassSummary, Slice
+from auditor.stats.row_counts import CountsPair
+from auditor.stats.significance import detectable_drop, detectable_shortfall, fewest_rows
 from auditor.stats.table import FLAG_LEVEL
 
+POWER = 0.87
+"""Of the stratified test. It exceeds the stated 80%, since two tests must reject, and this power is approximate."""
 
-def limits(
-    context: CheckContext,
-    classes: list[ClassSummary],
-    slices: list[Slice],
-    detectable: float | None,
-    sampling: str | None,
-) -> Iterator[str]:
-    """Yield each limit that applies. `sampling` is the user's statement of how rows were chosen for labelling."""
+
+def detectable_overall(context: CheckContext) -> float | None:
+    """Return the overall coverage to which a drop is detected with 80% power, or None if no drop is."""
+    counts, pair = context.counts, context.counts.distinct_rows
+    predictor = counts.overall_predictors[0]
+    rows = int(pair.audited.rows[pair.calibration.rows > 0].sum())
+    n, r = pair.ranks[predictor].overall_n, pair.ranks[predictor].overall_r
+    level = context.coverage_level / len(counts.overall_predictors)
+    if not counts.change_tested and r <= n:
+        return detectable_shortfall(rows, context.target, level, context.floor)
+    highest = detectable_drop(rows, n, r, level, context.floor)
+    if highest is None:
+        return None
+    coverages = np.arange(highest, 0, -0.001)
+    first = bisect_left(coverages, True, key=lambda lower: _stratified_power(pair, predictor, lower, level) >= POWER)
+    return float(coverages[first]) if first < len(coverages) else None
+
+
+def _stratified_power(pair: CountsPair, predictor: int, coverage: float, level: float) -> float:
+    """Return the probability that the comparison of misses within classes rejects, given the calibration rows."""
+    in_both = (pair.audited.rows > 0) & (pair.calibration.rows > 0)
+    m, n, miss_rate = pair.audited.rows[in_both].astype(float), pair.calibration.rows[in_both], 1 - coverage
+    misses_before = n - pair.calibration.covered[predictor, in_both]
+    excess = ((m * miss_rate * n - misses_before * m) / (m + n)).sum()
+    deviation = np.sqrt(((n / (m + n)) ** 2 * m * miss_rate * coverage).sum())
+    pooled_rate = (m * miss_rate + misses_before) / (m + n)
+    null_deviation = np.sqrt((m * n * pooled_rate * (1 - pooled_rate) / (m + n - 1)).sum())
+    return float(ndtr((excess - 0.5 + ndtri(level) * null_deviation) / deviation))
+
+
+def labels_to_conclude(context: CheckContext) -> int:
+    """Return how many random labels detect a ten-point drop with 80% power: a multiple of 50, and at most 500."""
+    ranks = context.counts.distinct_rows.ranks[context.counts.overall_predictors[0]]
+    level, dropped = context.coverage_level / len(context.counts.overall_predictors), context.target - 0.1
+
+    def enough(rows: int) -> bool:
+        return (detectable_drop(rows, ranks.overall_n, ranks.overall_r, level, context.floor) or 0) >= dropped
+
+    return 50 * math.ceil(fewest_rows(enough, most=500) / 50)
+
+
+def limits(context: CheckContext, classes: list[ClassSummary], slices: list[Slice]) -> Iterator[str]:
+    """Yield each limit that applies, other than those of the sampling."""
     counts, now, distinct = context.counts, context.audited, context.counts.distinct_rows.audited
     if counts.mode == "labels":
         yield (
@@ -24,7 +68,7 @@ def limits(
         )
     if not counts.change_tested:
         yield "Change was not tested: without a baseline, the file could only be compared with itself."
-    elif detectable is not None:
+    elif (detectable := detectable_overall(context)) is not None:
         yield f"A drop in overall coverage that stays above {percent(detectable)} could have been missed."
     yield blind_spot(context, classes)
     if now.labelled and (untestable := [summary.label for summary in classes if summary.group == "untestable"]):
@@ -63,10 +107,10 @@ def limits(
         if counts.change_tested and not any(group.calibration_rows for group in groups):
             yield f'The baseline has no values of "{name}", so its groups are tested against the target alone.'
     yield "Labels are taken as true. A mistake that the labellers and the model share cannot be seen."
-    yield from _sampling_limits(context, sampling)
 
 
-def _sampling_limits(context: CheckContext, sampling: str | None) -> Iterator[str]:
+def sampling_limits(context: CheckContext, sampling: str | None) -> Iterator[str]:
+    """Yield the limits that follow from how rows were chosen for labelling. `sampling` is the user's statement."""
     labelling, statement = context.counts.labelling, "How the rows were chosen for labelling"
     statement += f": {sampling.rstrip('.')}." if sampling else " was not stated."
     if labelling.effective_sample_size is None:
