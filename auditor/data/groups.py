@@ -1,4 +1,4 @@
-"""Rows of one conversation or document. They share its wording and its label, so they must share a fold."""
+"""Looks through the columns that no option names, for groups of rows, sampling weights and logged decisions."""
 
 import re
 from typing import NamedTuple
@@ -27,7 +27,10 @@ class Groups(NamedTuple):
 
 
 def find_groups(file: DataFile) -> Groups | None:
-    """Return the groups of the first column that is named for them and can divide the rows into folds."""
+    """Return the groups of the first column that is named for them and can divide the rows into folds.
+
+    Rows of one conversation or document share its wording and its label, so they must share a fold.
+    """
     dataset, row_keys = file.dataset, file.survey.keys
     classes = file.scheme.min_classes(file.label_values)
     for name in dataset.common_names:

@@ -1,4 +1,4 @@
-"""Hashes that tell equal rows apart from different ones, whatever their order or file."""
+"""Hashes that tell equal rows apart from different ones, whatever their order or file, and a stored list of them."""
 
 import hashlib
 
@@ -68,29 +68,18 @@ def uniform_draws(keys: Array, *purpose: object) -> Array:
     return np.asarray((mixed >> np.uint64(11)) / 2**53)
 
 
-def _equal_neighbours(keys: Array) -> tuple[Array, Array]:
-    """Return the earlier and the later row of each pair of consecutive occurrences of a key."""
-    ordered = np.sort(keys)  # several times faster than the stable sort, which only the repeated keys need
-    repeated = np.flatnonzero(_among(keys, np.unique(ordered[1:][ordered[1:] == ordered[:-1]])))
-    order = repeated[np.argsort(keys[repeated], kind="stable")]
-    again = keys[order[1:]] == keys[order[:-1]]
-    return order[:-1][again], order[1:][again]
-
-
 def first_rows(keys: Array) -> Array:
     """Mark the rows that are the first with their key."""
-    _, later = _equal_neighbours(keys)
-    first = np.ones(len(keys), bool)
-    first[later] = False
+    shared = shared_rows(keys)
+    first, repeated = ~shared, np.flatnonzero(shared)
+    first[repeated[np.unique(keys[repeated], return_index=True)[1]]] = True
     return first
 
 
 def shared_rows(keys: Array) -> Array:
     """Mark the rows whose key another row has too."""
-    earlier, later = _equal_neighbours(keys)
-    shared = np.zeros(len(keys), bool)
-    shared[earlier] = shared[later] = True
-    return shared
+    ordered = np.sort(keys)  # several times faster than finding each key's rows, which only the repeated keys need
+    return _among(keys, np.unique(ordered[1:][ordered[1:] == ordered[:-1]]))
 
 
 def among(keys: Array, sorted_keys: Array) -> Array:

@@ -1,4 +1,4 @@
-"""A data file whose labels are resolved, and matched with the classes."""
+"""A data file whose labels are resolved, and whose labels and logged predictions are matched with the classes."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -17,11 +17,13 @@ from auditor.core.settings import RunPlan
 from auditor.data.coded import name_lists
 from auditor.data.files.dataset import Dataset
 from auditor.data.labels.matching import NameMatcher
-from auditor.data.labels.records import DISPUTED, Matching
-from auditor.data.labels.resolve import ConflictingSources, ResolvedLabels, resolve_labels
-from auditor.data.labels.schemes import Counts
+from auditor.data.labels.records import DISPUTED
+from auditor.data.labels.resolve import ConflictingSources, Counts, Matching, ResolvedLabels, resolve_labels
 from auditor.data.survey import DataFile, Survey
 from auditor.data.withheld import withheld_names
+
+FREE_TEXT_NOTES = ("titles_left_out", "sheet_read")
+"""These notes quote what people type around a table: lines above its header, and its sheet's name."""
 
 
 class RowEncoder(Protocol):
@@ -127,11 +129,11 @@ def match_labels(file: DataFile, classes: list[str], plan: RunPlan, encoding: Ro
     try:
         resolved = resolve_labels(file.label_table, match)
     except ConflictingSources as conflict:
-        joined = file.joined[conflict.source - 1]
+        joined, data_rows = file.label_files[conflict.source - 1], file.joined_rows[conflict.source - 1]
         raise InputError(
             "label_files_conflict",
-            f"{joined.file.source.name} and an earlier --labels file give $ids different labels. Keep one of each.",
-            ids=RowText(*joined.file.rows["id"].filter(np.isin(joined.data_rows, conflict.rows)), most=4),
+            f"{joined.source.name} and an earlier --labels file give $ids different labels. Keep one of each.",
+            ids=RowText(*joined.rows["id"].filter(np.isin(data_rows, conflict.rows)), most=4),
         ) from None
     notes: list[Message] = [*file.dataset.notes, *resolved.sources[0].notes]
     for index, source in enumerate(resolved.sources[1:], 1):
@@ -158,24 +160,20 @@ def _joined_note(resolved: ResolvedLabels, index: int, table: Dataset) -> Messag
 
 def _redacted(data: LabelledFile, plan: RunPlan, *, classes_are_labels: bool) -> LabelledFile:
     """Return the file without the labels that may be row text: unknown ones, and classes that came from labels."""
-    doubtful = data.unknown
+    row_counts = data.unknown
     if classes_are_labels:
         sizes = np.bincount(data.labels[data.labels >= 0], minlength=len(data.classes))
-        doubtful |= dict(zip(data.classes, sizes.tolist(), strict=True))
-    withheld = withheld_names(doubtful, data.file, plan, data.classes, data.unknown_cells(slice(None)))
+        row_counts |= dict(zip(data.classes, sizes.tolist(), strict=True))
+    withheld = withheld_names(row_counts, data.file, plan, data.classes, data.unknown_cells(slice(None)))
 
     def shown(name: str) -> str:
         return withheld.get(name, name)
 
     meanings = [meaning.renamed(shown, shown) for meaning in data.resolved.meanings]
-    notes = [_without_free_text(note) for note in data.notes if not _mentions(note, withheld)]
+    notes = [note for note in data.notes if not _mentions(note, withheld)]
+    notes = [note.redacted(()) if note.kind in FREE_TEXT_NOTES else note for note in notes]
     resolved = replace(data.resolved, meanings=meanings)
     return replace(data, shown_classes=list(map(shown, data.classes)), resolved=resolved, notes=notes)
-
-
-def _without_free_text(note: Message) -> Message:
-    """Redact the notes that quote what people type around a table: lines above its header, and its sheet's name."""
-    return note.redacted(()) if isinstance(note, Message) and note.kind in ("titles_left_out", "sheet_read") else note
 
 
 def _mentions(value: object, names: Collection[str]) -> bool:

@@ -9,21 +9,16 @@ from auditor.data.survey import DataFile
 
 MAX_REFERENCE_ROWS = 5_000_000
 MAX_HELD_ROWS = 1_000_000
-MAX_HELD_CELLS = 100_000_000
-MAX_LABELS, MAX_HELD_LABEL_CELLS = 2_000, 20_000_000  # for multi-label data
 REFUSED_OVERLAP = 0.9
 MAX_REQUIREMENTS, MAX_PERIODS = 20_000, 42
 
 
 def require_fits_in_memory(file: DataFile, classes: int, remedy: str) -> None:
     """Refuse a file that is too large to score at once, as calibration rows and cross-validated files are."""
-    max_cells = MAX_HELD_CELLS
-    if file.dataset.multi_label:
-        max_cells = MAX_HELD_LABEL_CELLS
-        if classes > MAX_LABELS:
-            fault = f"There are {classes:,} labels, and the limit is {MAX_LABELS:,}."
-            raise InputError("too_many_labels", f"{fault} Audit those that matter most.")
-    if file.dataset.rows > (max_rows := min(MAX_HELD_ROWS, max_cells // classes)):
+    if classes > file.scheme.max_labels:
+        fault = f"There are {classes:,} labels, and the limit is {file.scheme.max_labels:,}."
+        raise InputError("too_many_labels", f"{fault} Audit those that matter most.")
+    if file.dataset.rows > (max_rows := min(MAX_HELD_ROWS, file.scheme.max_held_cells // classes)):
         raise InputError(
             "too_many_rows",
             f"{file.name} has {file.dataset.rows:,} rows, and with {classes:,} classes at most {max_rows:,} can be "

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from os.path import abspath
@@ -25,11 +25,11 @@ from auditor.data.files.names import MAX_CLASSES, column_key
 from auditor.data.files.splits import SplitRequest
 from auditor.data.files.values import as_weights
 from auditor.data.keys import first_rows, logit_keys, row_keys
-from auditor.data.labels.cells import read_records, value_of_text
-from auditor.data.labels.joined import JoinedLabels, join_labels
+from auditor.data.labels.cells import RecordCollector, read_records
+from auditor.data.labels.joined import join_labels
 from auditor.data.labels.label_file import LabelFile, read_label_file
 from auditor.data.labels.matching import classes_from_labels
-from auditor.data.labels.records import BLANK, LabelRecords, LabelValue, RecordCollector, single_label
+from auditor.data.labels.records import BLANK, LabelRecords, LabelValue, single_label
 from auditor.data.labels.resolve import vote
 from auditor.data.labels.schemes import LabelScheme, MultiLabelScheme, SingleLabelScheme, refuse_label_lists
 from auditor.data.texts import unshared
@@ -43,18 +43,53 @@ MAX_GROUPS = 1_000
 MAX_VALUES = 10 * MAX_CLASSES
 
 
-@dataclass(frozen=True)
 class Survey:
-    keys: Array
-    logit_keys: Array | None  # of logged logits
-    labels: LabelRecords
-    predictions: LabelRecords | None  # those that production logged, one a row
-    columns: dict[str, CodedColumn]  # stratum and slices
-    weights: Array | None  # NaN where there is no number
-    date_columns: list[str]
-    has_texts: bool
-    empty_texts: int
-    repeated_ids: int
+    """What one pass over a file finds: its rows' keys, labels, weights and categories."""
+
+    def __init__(self, dataset: Dataset, shard_rows: int, scheme: LabelScheme) -> None:
+        self.keys, ids = np.empty(dataset.rows, np.uint64), np.empty(dataset.rows, np.uint64)
+        self.logit_keys = np.empty(dataset.rows, np.uint64) if "logits" in dataset.columns else None
+        self.weights = np.empty(dataset.rows) if "weight" in dataset.columns else None  # NaN where there is no number
+        confidences = np.empty(dataset.rows, np.float32) if "confidence" in dataset.columns else None
+        collectors = {"label": RecordCollector()}
+        if "prediction" in dataset.columns:
+            collectors["prediction"] = RecordCollector(single_label)
+        names = {role: dict[str, int]() for role in dataset.columns if role == "stratum" or role.startswith(SLICE)}
+        codes = {role: np.empty(dataset.rows, np.int32) for role in names}
+        highest_score, empty_texts, dates, order = -np.inf, 0, list[str](), ScoreOrder(dataset)
+        for rows in dataset.shards(shard_rows, embeddings=False):
+            span = slice(rows.start, rows.start + len(rows))
+            self.keys[span], ids[span] = row_keys(rows), rows.frame["id"].hash().to_numpy()
+            if self.logit_keys is not None and rows.logits is not None:
+                self.logit_keys[span] = logit_keys(rows.logits)
+                order.add(rows)
+                highest_score = max(highest_score, float(scheme.independent_scores(rows.logits).max()))
+            if self.weights is not None:
+                self.weights[span] = as_weights(rows.frame["weight"])
+            if confidences is not None:
+                confidences[span] = rows.frame["confidence"].to_numpy()
+            empty_texts += int((rows.frame["text"].fill_null("").str.strip_chars() == "").sum())
+            for role, collector in collectors.items():
+                collector.add(rows.frame[role])
+                _require_categories(dataset, role, len(collector.codes) - 1, scheme.max_values)
+            dates = [role for role in names if rows.frame.schema[role] == pl.Date]
+            for role, known in names.items():
+                column = rows.frame[role].cast(pl.String)
+                in_shard = {name: known.setdefault(name, len(known)) for name in column.drop_nulls().unique().to_list()}
+                codes[role][span] = column.replace_strict(in_shard, default=-1, return_dtype=pl.Int32).to_numpy()
+                is_group = role.startswith(SLICE) and role not in dates
+                _require_categories(dataset, role, len(known), MAX_GROUPS if is_group else MAX_VALUES)
+        order.refuse_sorted()
+        refuse_logarithms(dataset, highest_score)
+        if confidences is not None:
+            dataset.notes.extend(_confidence_notes(confidences, dataset))
+        self.repeated_ids = int((~first_rows(ids)).sum())
+        self.labels = collectors["label"].records(dataset.name)
+        self.predictions = vote(collectors["prediction"].records()) if "prediction" in collectors else None
+        self.columns = {role: CodedColumn(pl.Series(list(names[role]), dtype=pl.String), codes[role]) for role in codes}
+        self.date_columns = [role.removeprefix(SLICE) for role in dates]
+        self.has_texts = empty_texts < dataset.rows
+        self.empty_texts = empty_texts if "text" in dataset.columns else 0
 
 
 @dataclass(frozen=True)
@@ -89,10 +124,11 @@ class DataFile:
 
     @cached_property
     def survey(self) -> Survey:
-        return _survey(self.dataset, self.shard_rows, self.scheme)
+        return Survey(self.dataset, self.shard_rows, self.scheme)
 
     @cached_property
-    def joined(self) -> list[JoinedLabels]:
+    def joined_rows(self) -> list[Array]:
+        """For each label file, the data's row for each of its rows."""
         if not self.label_files:
             return []
         return join_labels(self.label_files, self.dataset, self.survey.keys, vote(self.survey.labels).value > 0)
@@ -100,7 +136,10 @@ class DataFile:
     @property
     def label_table(self) -> list[LabelRecords]:
         """The records of the data's own labels, and then those of each joined file."""
-        return [self.survey.labels, *(file.records for file in self.joined)]
+        table = [self.survey.labels]
+        for file, rows in zip(self.label_files, self.joined_rows, strict=True):
+            table.append(replace(file.records, row=rows.astype(np.uint32)[file.records.row]))
+        return table
 
     @cached_property
     def label_values(self) -> Counter[LabelValue]:
@@ -200,10 +239,9 @@ def open_audited(source: object, plan: RunPlan, classes: Sequence[str] = ()) -> 
                 f"{file.source.name} has weights of its own. Leave out {option}, which describes a different "
                 "sampling design.",
             )
-    named_there = any(
-        column_key(file.table.columns["label"]) == column_key(options.label_column or "") for file in files
-    )
-    dataset = open_dataset(source, options, audited_split(source, plan), label_optional=named_there)
+    joined_columns = {column_key(file.table.columns["label"]) for file in files}
+    is_joined = column_key(options.label_column or "") in joined_columns
+    dataset = open_dataset(source, options, audited_split(source, plan), label_optional=is_joined)
     return DataFile(dataset, files, Disclosure.of(plan))
 
 
@@ -227,54 +265,3 @@ def _require_categories(dataset: Dataset, role: str, n_values: int, limit: float
             f"Name a column of categories with --{'slice' if role.startswith(SLICE) else role}-column.",
             column=RowText(dataset.columns[role]),
         )
-
-
-def _survey(dataset: Dataset, shard_rows: int, scheme: LabelScheme) -> Survey:
-    keys, ids = np.empty(dataset.rows, np.uint64), np.empty(dataset.rows, np.uint64)
-    collectors = {"label": RecordCollector(value_of_text)}
-    if "prediction" in dataset.columns:
-        collectors["prediction"] = RecordCollector(single_label)
-    categories = {role: dict[str, int]() for role in dataset.columns if role == "stratum" or role.startswith(SLICE)}
-    codes = {role: np.empty(dataset.rows, np.int32) for role in categories}
-    logged = np.empty(dataset.rows, np.uint64) if "logits" in dataset.columns else None
-    weights = np.empty(dataset.rows) if "weight" in dataset.columns else None
-    confidences = np.empty(dataset.rows, np.float32) if "confidence" in dataset.columns else None
-    highest_score, empty_texts, dates, order = -np.inf, 0, list[str](), ScoreOrder(dataset)
-    for rows in dataset.shards(shard_rows, embeddings=False):
-        span = slice(rows.start, rows.start + len(rows))
-        keys[span], ids[span] = row_keys(rows), rows.frame["id"].hash().to_numpy()
-        if logged is not None and rows.logits is not None:
-            logged[span] = logit_keys(rows.logits)
-            order.add(rows)
-            highest_score = max(highest_score, float(scheme.independent_scores(rows.logits).max()))
-        if weights is not None:
-            weights[span] = as_weights(rows.frame["weight"])
-        if confidences is not None:
-            confidences[span] = rows.frame["confidence"].to_numpy()
-        empty_texts += int((rows.frame["text"].fill_null("").str.strip_chars() == "").sum())
-        for role, collector in collectors.items():
-            collector.add(rows.frame[role])
-            _require_categories(dataset, role, len(collector.codes) - 1, scheme.max_values)
-        dates = [role for role in categories if rows.frame.schema[role] == pl.Date]
-        for role, known in categories.items():
-            column = rows.frame[role].cast(pl.String)
-            in_shard = {value: known.setdefault(value, len(known)) for value in column.drop_nulls().unique().to_list()}
-            codes[role][span] = column.replace_strict(in_shard, default=-1, return_dtype=pl.Int32).to_numpy()
-            is_group = role.startswith(SLICE) and role not in dates
-            _require_categories(dataset, role, len(known), MAX_GROUPS if is_group else MAX_VALUES)
-    order.refuse_sorted()
-    refuse_logarithms(dataset, highest_score)
-    if confidences is not None:
-        dataset.notes.extend(_confidence_notes(confidences, dataset))
-    return Survey(
-        keys=keys,
-        logit_keys=logged,
-        repeated_ids=int((~first_rows(ids)).sum()),
-        labels=collectors["label"].records(dataset.name),
-        predictions=vote(collectors["prediction"].records()) if "prediction" in collectors else None,
-        columns={role: CodedColumn(pl.Series(list(categories[role]), dtype=pl.String), codes[role]) for role in codes},
-        weights=weights,
-        date_columns=[role.removeprefix(SLICE) for role in dates],
-        has_texts=empty_texts < dataset.rows,
-        empty_texts=empty_texts if "text" in dataset.columns else 0,
-    )

@@ -58,7 +58,10 @@ def singular(word: pl.Expr) -> pl.Expr:
 
 
 def terms_of(words: pl.Series) -> pl.DataFrame:
-    """Return a line for each `row` and `term`, which may repeat."""
+    """Return a line for each `row` and `term`, which may repeat.
+
+    A term is a word or a pair of words or, in a script without spaces, a pair of characters.
+    """
     word, lines = pl.col("word"), words.alias("word").to_frame().with_row_index("row").explode("word")
     lines = lines.filter(~word.str.contains(r"^\p{N}|\p{N}{3}")).with_columns(
         unspaced=word.str.contains(f"^[{UNSPACED}]")

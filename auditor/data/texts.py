@@ -1,4 +1,4 @@
-"""Prepares row texts for being held in memory: truncated, joined with their pairs, or copied."""
+"""The forms of row texts: truncated, joined with their pairs, or split into terms."""
 
 import numpy as np
 import polars as pl

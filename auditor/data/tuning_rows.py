@@ -10,6 +10,8 @@ from auditor.core.store import read_record, write_record
 
 
 class TuningRows(Stored):
+    """The rows that chose the settings, and so may never calibrate."""
+
     keys: list[str]
 
 
@@ -18,6 +20,6 @@ def write_tuning_rows(path: Path, keys: Array) -> None:
 
 
 def read_tuning_rows(path: str | None) -> Array:
-    """Return the sorted keys of the rows that chose the settings."""
+    """Return the sorted keys, of which there are none without a path."""
     keys = read_record(Path(path), TuningRows, "Run `tune` again.").keys if path else []
     return np.sort(np.array([int(key, 16) for key in keys], np.uint64))

@@ -160,7 +160,7 @@ def test_a_sheet_or_data_that_no_longer_fits_is_refused(audited, audit):
     assert refusal().error.values["shown"].values == ["login"]
     fill(audited)
     DATA.reverse().write_parquet("may.parquet")
-    assert "SHA-256 differs" in refusal().err
+    assert refusal().kind == "data_changed"
     audit("may.parquet", out="later")
     assert refusal("later").kind == "sheet_of_another_audit"
     assert not (audited / "may-corrected.parquet").exists()

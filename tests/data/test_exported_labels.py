@@ -94,7 +94,7 @@ def test_the_one_array_of_rows_is_found_inside_a_document_and_columns_are_refuse
     document = {"rasa_nlu_data": {"common_examples": rows, "entity_synonyms": [{"value": "a"}], "lookup_tables": []}}
     assert read(written(tmp_path / "a.json", document)).select("text", "label").rows() == ROWS
     pd.DataFrame(rows).to_json(tmp_path / "b.json")
-    with pytest.raises(InputError, match='not one array with an object for each row.*orient="records"'):
+    with refused("json_without_rows"):
         read(tmp_path / "b.json")
 
 
@@ -161,7 +161,7 @@ def test_a_saved_dataset_is_its_listed_files_and_a_dictionary_names_its_splits(t
     dataset = open_dataset(split, Columns())
     assert (dataset.rows, dataset.label_names) == (2, ["no", "yes"])
     (tmp_path / "dataset_dict.json").write_text("{}")
-    with pytest.raises(InputError, match='holds the splits ".*/test"'):
+    with refused("folder_of_splits"):
         open_dataset(tmp_path, Columns())
 
 
@@ -179,7 +179,7 @@ def test_any_part_of_a_table_with_a_log_is_refused(here, log, named):
         (here / "lake/table" / folder).mkdir(parents=True)
     pl.DataFrame({"text": ["a"]}).write_parquet("lake/table/month=3/a.parquet")
     (here / "lake/table" / log / "00001-6d1f7c1e-2b0a-4c55-9d0e-3f8a1b2c4d5e.metadata.json").write_text("{}")
-    with pytest.raises(InputError, match="may hold deleted rows"):
+    with refused("table_with_log"):
         read(named)
 
 
@@ -200,7 +200,7 @@ def test_another_encoding_is_refused_with_the_option_that_reads_it(tmp_path, nam
 
 def test_quotes_escaped_with_a_backslash_are_named(tmp_path):
     (tmp_path / "a.csv").write_text('text,label\nplain,x\n"he said \\"no\\" twice",y\n')
-    with pytest.raises(InputError, match="line 3 has a backslash before a quotation mark"):
+    with refused("backslash_quotation"):
         read(tmp_path / "a.csv")
 
 
@@ -218,11 +218,11 @@ def test_a_late_row_settles_the_order_of_day_and_month(days):
 def test_limits_of_nesting_and_of_a_document(tmp_path, monkeypatch):
     for depth in (40, 5000):
         (tmp_path / "deep.jsonl").write_text('{"text": "a", "more": ' + "[" * depth + "]" * depth + "}\n")
-        with pytest.raises(InputError, match="more than 32 levels deep"):
+        with refused("too_deep"):
             read(tmp_path / "deep.jsonl")
     monkeypatch.setattr(json_rows, "MAX_DOCUMENT", 300)
     rows = [TOOLS["doccano"](*row) for row in ROWS]
-    with pytest.raises(InputError, match="past the limit of 300 characters"):
+    with refused("json_too_large"):
         read(written(tmp_path / "large.json", rows))
     assert read(written(tmp_path / "large.jsonl", rows)).height == len(ROWS)
 
@@ -231,8 +231,9 @@ def test_a_bad_value_among_many_small_files_is_found_in_its_own(tmp_path):
     for number in range(30):
         logits = [[1.0, 2.0], [1.0, 2.0] if number != 17 else [1.0]]
         pl.DataFrame({"label": ["a", "b"], "logits": logits}).write_parquet(tmp_path / f"{number:02}.parquet")
-    with pytest.raises(InputError, match=r'17.parquet: column "logits" in row 1 '):
+    with pytest.raises(InputError) as caught:
         read(tmp_path, logits_column="logits")
+    assert caught.value.values["file"].endswith("17.parquet") and caught.value.values["row"] == 1
 
 
 def test_one_command_mends_all_columns_of_a_raw_file(baseline, here):
@@ -255,8 +256,9 @@ def test_one_command_mends_all_columns_of_a_raw_file(baseline, here):
 )
 def test_a_label_beside_another_truth_is_asked_about(more):
     table = pl.DataFrame({"text": list("abc"), "label": list("xyy"), **more})
-    with pytest.raises(InputError, match=f"each could be the truth.*\n  --label-column {next(iter(more))}"):
+    with refused("rival_truth") as caught:
         read(table)
+    assert {"--label-column": next(iter(more))} in caught.value.readings.values()
 
 
 @pytest.mark.parametrize(

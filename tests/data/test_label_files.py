@@ -25,8 +25,10 @@ DATA = ROWS.drop("label")
 
 def joined(labels, data=DATA, **options):
     """The row of the data that each label reaches, and by what."""
-    (file,) = open_audited(data, RunPlan.of(make_settings({"labels": [labels], **options}))).joined
-    return dict(zip(file.data_rows.tolist(), labels_of(file.file.rows), strict=True)), file.by
+    audited = open_audited(data, RunPlan.of(make_settings({"labels": [labels], **options})))
+    (file,), (rows,) = audited.label_files, audited.joined_rows
+    by = "id" if pl.concat(audited.dataset.ids()).gather(rows).equals(file.rows["id"]) else "text"
+    return dict(zip(rows.tolist(), labels_of(file.rows), strict=True)), by
 
 
 def id_fault(labels):

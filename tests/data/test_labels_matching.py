@@ -1,6 +1,7 @@
 """What a file's labels mean: each row of the table in docs/data.md."""
 
 import shlex
+from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
@@ -36,7 +37,7 @@ def resolve(labels, classes, label_map=None, label_names=None, predictions=never
 
 def match(counts, classes, label_map=None):
     matcher = NameMatcher(classes, label_map or {}, "f")
-    return SingleLabelScheme().match_labels(counts, matcher, SimpleNamespace(name="f"), Disclosure())
+    return SingleLabelScheme().match_labels(Counter(counts), matcher, SimpleNamespace(name="f"), Disclosure())
 
 
 def offered(refusal):

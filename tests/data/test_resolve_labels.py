@@ -13,8 +13,8 @@ from auditor.core.records.sample import SAMPLE_FORMAT, SampleMark
 from auditor.core.settings import RunPlan
 from auditor.data.keys import text_keys, texts_hash
 from auditor.data.labelled import match_labels
-from auditor.data.labels.records import BLANK, REMOVED, LabelRecords, LabelSource, Matching, Meaning, single_label
-from auditor.data.labels.resolve import ConflictingSources, resolve_labels, weigh
+from auditor.data.labels.records import BLANK, REMOVED, LabelRecords, LabelSource, Meaning, single_label
+from auditor.data.labels.resolve import ConflictingSources, Matching, resolve_labels, weigh
 from auditor.data.survey import open_audited
 from auditor.runner.encoder.encoding import Encoding
 

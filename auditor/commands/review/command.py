@@ -9,9 +9,8 @@ import pyarrow.parquet as pq
 from auditor.auditing.audit_files import require_intact
 from auditor.auditing.redaction import reading_again
 from auditor.auditing.reopen import load_result, reopen_data
+from auditor.commands.review import merging
 from auditor.commands.review.corrections import MultiLabelCopy, SingleLabelCopy, check_target, write_tables
-from auditor.commands.review.merging import as_metadata, earlier_decisions, resolve_review
-from auditor.commands.review.outcome import ReviewedRow, amendment_of, conclusion
 from auditor.core.errors import InputError
 from auditor.core.files import file_sha256
 from auditor.core.phrases import count
@@ -31,30 +30,26 @@ def review(folder: Path, sheet: Path, out: Path | None, moved: object = None) ->
     require_intact(folder, [RESULT_FILE, ROWS_FILE])
     audited, copy = _audited_rows(folder), MultiLabelCopy if result.multi_label else SingleLabelCopy
 
-    def reviewed_rows(decisions: list[Decision]) -> list[ReviewedRow]:
+    def reviewed_rows(decisions: list[Decision]) -> list[merging.ReviewedRow]:
         """Return each decision with what the audit says of its row."""
         numbers, reviewed = pa.array([decision.row for decision in decisions], pa.int64()), []
         for decision, row in zip(decisions, copy.as_text(pl.DataFrame(audited.take(numbers))).to_dicts(), strict=True):
             decision.check(row["id"], row["label"])
-            reviewed.append(
-                ReviewedRow(
-                    decision.row, row["flags"], row["label"], row["predicted"], row["suggested_label"], decision
-                )
-            )
+            facts = row["flags"], row["label"], row["predicted"], row["suggested_label"]
+            reviewed.append(merging.ReviewedRow(decision, *facts))
         return reviewed
 
     with reading_again(result):
         if not (new := reviewed_rows(read_decisions(sheet, result))):
-            raise InputError(
-                "no_decisions", f'{sheet} has no decisions. Fill in the column "{DECISION}", and save the file.'
-            )
+            remedy = f'Fill in the column "{DECISION}", and save the file.'
+            raise InputError("no_decisions", f"{sheet} has no decisions. {remedy}")
         data = reopen_data(result, moved)
         out = out or Path(f"{data.stem}-corrected.parquet")
         check_target(out, folder, result, data)
-    outcome = resolve_review(reviewed_rows(earlier_decisions(out, words.audit_id(result))), new, out)
+    outcome = merging.resolve_review(reviewed_rows(merging.earlier_decisions(out, words.audit_id(result))), new, out)
     kept = out.with_name(f"{out.name}.{file_sha256(out)[:8]}.kept") if outcome.revised else None
-    amendment = amendment_of(outcome, result)
-    metadata = amendment_metadata(amendment, result.amendment, str(amendment.audit)) | as_metadata(outcome.rows)
+    amendment = merging.amendment_of(outcome, result)
+    metadata = amendment_metadata(amendment, result.amendment) | merging.as_metadata(outcome.rows)
     with reading_again(result):
         write_tables(out, copy(data, result, audited, outcome.corrections).tables(metadata), kept)
     if carried := len(outcome.rows) - len(new):
@@ -62,9 +57,8 @@ def review(folder: Path, sheet: Path, out: Path | None, moved: object = None) ->
     if kept:
         say(f"This sheet now decides {count(outcome.revised, 'row')} differently. The earlier file is kept as {kept}")
     flags = [(row.flags, outcome.confirms_flag(row)) for row in outcome.rows]
-    return terminal.review_text(
-        flags, list(outcome.corrections.values()), conclusion(amendment, result), str(out), result
-    )
+    conclusion = merging.conclusion(amendment, result)
+    return terminal.review_text(flags, list(outcome.corrections.values()), conclusion, str(out), result)
 
 
 def _audited_rows(folder: Path) -> pa.Table:

@@ -63,15 +63,13 @@ class CorrectedCopy(ABC):
     def tables(self, metadata: dict[bytes, bytes]) -> Iterator[pa.Table]:
         """Yield the corrected rows, with the weights of joined labels. Under redaction they have no other data."""
         record, start = self.result.record, 0
-        has_joined_weights = (
-            record.labels and "weight" in self.audited.column_names and "weight" not in self.data.columns
-        )
+        joins_weights = record.labels and "weight" in self.audited.column_names and "weight" not in self.data.columns
         for batch in self.data.batches():
             audited = self.audited.slice(start, len(batch))
             table = self.relabel(batch, audited, start)
             if not Disclosure.of(record.settings).shows_text:
                 table = table.select([n for n in (self.data.columns.get("id"), self.column) if n in table.column_names])
-            if has_joined_weights and "weight" not in table.column_names:
+            if joins_weights and "weight" not in table.column_names:
                 table = table.append_column("weight", audited["weight"])
             yield table.replace_schema_metadata((table.schema.metadata or {}) | metadata | UNSEALED)
             start += len(batch)
@@ -86,12 +84,13 @@ class SingleLabelCopy(CorrectedCopy):
     def __init__(self, data: Dataset, result: Result, audited: pa.Table, changes: dict[int, str | None]) -> None:
         super().__init__(data, result, audited, changes)
         self.column = data.columns.get("label") or ("reviewed_label" if "label" in data.names else "label")
-        self._type, wanted = _label_type(data), {label for label in changes.values() if label is not None}
+        has_column = "label" in data.columns and data.has_plain_labels
+        first = _decoded(next(data.batches())[self.column]) if has_column else pa.nulls(0)
+        self._type = pa.string() if pa.types.is_null(first.type) else first.type
+        wanted = {label for label in changes.values() if label is not None}
         needs_names = wanted - set(self.classes) and pl.Series(pa.array([], self._type)).dtype != pl.String
         self._as_names = bool(result.record.labels or needs_names or not data.has_plain_labels)
-        self._spellings: dict[str | None, object] = {}
-        if not self._as_names:
-            self._spellings |= _spellings(data, result, audited["label"], self._type, wanted & set(self.classes))
+        self._spellings = {} if self._as_names else self._find_spellings(wanted & set(self.classes))
 
     def relabel(self, batch: pa.RecordBatch, audited: pa.Table, start: int) -> pa.Table:
         table = pa.table(batch)
@@ -112,6 +111,40 @@ class SingleLabelCopy(CorrectedCopy):
         if self.column in table.column_names:
             return table.set_column(table.schema.get_field_index(self.column), self.column, column)
         return table.append_column(self.column, column)
+
+    def _find_spellings(self, wanted: set[str]) -> dict[str | None, object]:
+        """Return how the file writes each wanted class: 3, "3", "Refund" or true. The most common way wins."""
+        pairs, start = Counter[tuple[str | None, object]](), 0
+        for batch in self.data.batches() if "label" in self.data.columns else ():
+            labels, written = self.audited["label"].slice(start, len(batch)), _decoded(batch[self.column])
+            matched = zip(labels.to_pylist(), written.to_pylist(), strict=True)
+            pairs.update(pair for pair in matched if pair[0] is not None)
+            start += len(batch)
+        known = {label: value for (label, value), _ in reversed(pairs.most_common())}
+        counts = {self._text(value): rows for (_, value), rows in pairs.items()}
+        return known | {label: self._new_spelling(label, counts) for label in wanted - known.keys()}
+
+    def _new_spelling(self, label: str, counts: dict[str, int]) -> object:
+        """Return a value that an audit reads as this class, which no row has, while it reads the others as before."""
+        data, label_map = self.data, self.result.record.settings.get("label_map") or {}
+        matcher = NameMatcher(self.classes, label_map, data.name, data.label_names, bool(data.scores))
+        before, index = matcher.match_labels(counts).labels, self.classes.index(label)
+        numbers = range(len(data.label_names)) if data.label_names else [index]
+        for candidate in (*(key for key in label_map if label_map[key] == label), label, *numbers):
+            with suppress(pa.ArrowException, InputError):
+                value = pa.scalar(candidate).cast(self._type).as_py()
+                if matcher.match_labels({self._text(value): 1} | counts).labels == before | {self._text(value): index}:
+                    return value
+        raise InputError(
+            "class_without_spelling",
+            f"{data.name} has no row of the class $label, and its {self._type} labels do not show how to write it. "
+            "Run the audit with --label-map VALUE=$name, or clear the decisions that choose this class.",
+            label=RowText(label),
+            name=RowText.verbatim(label),
+        )
+
+    def _text(self, value: object) -> str:
+        return str(pa.scalar(value, self._type).cast(pa.string()).as_py())
 
 
 class MultiLabelCopy(CorrectedCopy):
@@ -153,51 +186,6 @@ class MultiLabelCopy(CorrectedCopy):
 
 def _decoded(column: pa.Array) -> pa.Array:
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-
-
-def _label_type(data: Dataset) -> pa.DataType:
-    name = data.columns.get("label")
-    column = _decoded(next(data.batches())[name]) if name and data.has_plain_labels else pa.nulls(0)
-    return pa.string() if pa.types.is_null(column.type) else column.type
-
-
-def _spellings(
-    data: Dataset, result: Result, labels: pa.Array, dtype: pa.DataType, wanted: set[str]
-) -> dict[str | None, object]:
-    """Return how the file writes each wanted class: 3, "3", "Refund" or true. The most common way wins."""
-    pairs, start = Counter[tuple[str | None, object]](), 0
-    for batch in data.batches() if "label" in data.columns else ():
-        written = _decoded(batch[data.columns["label"]]).to_pylist()
-        matched = zip(labels.slice(start, len(batch)).to_pylist(), written, strict=True)
-        pairs.update(pair for pair in matched if pair[0] is not None)
-        start += len(batch)
-    known = {label: value for (label, value), _ in reversed(pairs.most_common())}
-    counts = {_text(value, dtype): rows for (_, value), rows in pairs.items()}
-    return known | {label: _new_spelling(label, counts, dtype, data, result) for label in wanted - known.keys()}
-
-
-def _new_spelling(label: str, counts: dict[str, int], dtype: pa.DataType, data: Dataset, result: Result) -> object:
-    """Return a value that an audit reads as this class, which no row has, while it reads the others as before."""
-    classes, label_map = [each.label for each in result.classes], result.record.settings.get("label_map") or {}
-    matcher = NameMatcher(classes, label_map, data.name, data.label_names, bool(data.scores))
-    before, index = matcher.match_labels(counts).labels, classes.index(label)
-    numbers = range(len(data.label_names)) if data.label_names else [index]
-    for candidate in (*(key for key in label_map if label_map[key] == label), label, *numbers):
-        with suppress(pa.ArrowException, InputError):
-            value = pa.scalar(candidate).cast(dtype).as_py()
-            if matcher.match_labels({_text(value, dtype): 1} | counts).labels == before | {_text(value, dtype): index}:
-                return value
-    raise InputError(
-        "class_without_spelling",
-        f"{data.name} has no row of the class $label, and its {dtype} labels do not show how to write it. "
-        "Run the audit with --label-map VALUE=$name, or clear the decisions that choose this class.",
-        label=RowText(label),
-        name=RowText.verbatim(label),
-    )
-
-
-def _text(value: object, dtype: pa.DataType) -> str:
-    return str(pa.scalar(value, dtype).cast(pa.string()).as_py())
 
 
 def write_tables(out: Path, tables: Iterator[pa.Table], keep_as: Path | None) -> None:

@@ -44,15 +44,13 @@ def best_classes(table: Array) -> Array:
     return best
 
 
-def beats_chance(table: Array) -> bool:
+def beats_chance(table: Array, best: Array | None = None) -> bool:
     """Return whether the best mapping of a confusion table's rows to its columns is clearly better than chance."""
-    total, best = table.sum(), best_classes(table)
+    total, best = table.sum(), best_classes(table) if best is None else best
     expected = (table.sum(axis=1) / total) @ (table.sum(axis=0) / total)[best]
-    if total < MIN_ROWS:
-        hits = table[np.arange(len(table)), best].sum()
-        return bool(hits / total - expected >= CLEARLY_ABOVE * (1 - expected))
-    hits = _held_out_hits(table)
-    return bool(hits / total - expected >= CLEARLY_ABOVE * (1 - expected) and bdtrc(hits - 1, total, expected) <= 0.01)
+    hits = table[np.arange(len(table)), best].sum() if total < MIN_ROWS else _held_out_hits(table)
+    is_significant = total < MIN_ROWS or bdtrc(hits - 1, total, expected) <= 0.01
+    return bool(is_significant and hits / total - expected >= CLEARLY_ABOVE * (1 - expected))
 
 
 def _held_out_hits(table: Array) -> int:
@@ -115,19 +113,13 @@ def check_agreement(
 
 def _near_chance(table: Array, best: Array) -> bool:
     """Return whether the present mapping is near chance, while the best one is far better."""
-    total = table.sum()
-    label_shares, predicted_shares = table.sum(axis=1) / total, table.sum(axis=0) / total
-    accuracy, expected = np.trace(table) / total, label_shares @ predicted_shares
-    if accuracy - expected >= NEAR_CHANCE * (1 - expected):
+    total, hits = table.sum(), np.trace(table)
+    expected = (table.sum(axis=1) / total) @ (table.sum(axis=0) / total)
+    if hits / total - expected >= NEAR_CHANCE * (1 - expected) or not beats_chance(table, best):
         return False
-    hits = _held_out_hits(table)
-    best_accuracy, best_expected = hits / total, label_shares @ predicted_shares[best]
-    return bool(
-        best_accuracy - accuracy >= MIN_ACCURACY_GAIN
-        and best_accuracy - best_expected >= CLEARLY_ABOVE * (1 - best_expected)
-        and bdtrc(hits - 1, total, best_expected) <= 0.01
-        and bdtrc(hits - 1, hits + np.trace(table), 0.5) <= 0.001
-    )
+    best_hits = _held_out_hits(table)
+    is_significant = bdtrc(best_hits - 1, best_hits + hits, 0.5) <= 0.001
+    return bool(is_significant and best_hits / total - hits / total >= MIN_ACCURACY_GAIN)
 
 
 def _exchanges(table: Array, best: Array, excused: Collection[int]) -> Array:

@@ -29,18 +29,15 @@ def stated_amendment(files: list[dict[bytes, bytes]]) -> Amendment | None:
     return None
 
 
-def amendment_metadata(review: Amendment, earlier: Amendment | None, audit: str) -> dict[bytes, bytes]:
+def amendment_metadata(review: Amendment, earlier: Amendment | None) -> dict[bytes, bytes]:
     """Return a corrected file's metadata. A review of amended labels adds to the earlier one, whose verdict stays."""
+    mark = {MARK: str(review.audit).encode()}
     if earlier and earlier.changed != 0:
-        known = earlier.changed is not None
-        sums = {
-            name: getattr(earlier, name) + getattr(review, name) if known else None
-            for name in ("changed", "to_suggestion")
-        }
-        review = earlier.model_copy(
-            update=sums | {"disputed": review.disputed, "upheld": review.upheld, "reviewed": review.reviewed}
-        )
-    return {MARK: audit.encode(), AMENDMENT: StatedAmendment(amendment=review).model_dump_json().encode()}
+        counts = review.model_dump(include={"disputed", "upheld", "reviewed"})
+        for name in ("changed", "to_suggestion"):
+            counts[name] = None if earlier.changed is None else getattr(earlier, name) + getattr(review, name)
+        review = earlier.model_copy(update=counts)
+    return mark | {AMENDMENT: StatedAmendment(amendment=review).model_dump_json().encode()}
 
 
 def replacement(replaced: Array, rows_file: Path) -> Amendment | None:

@@ -10,8 +10,8 @@ import polars as pl
 
 from auditor.core.records.rows import Array, Rows
 from auditor.data.files.names import column_key
-from auditor.data.labels.cells import read_records, spells_null
-from auditor.data.labels.records import LabelRecords, judgement_column
+from auditor.data.labels.cells import judgement_column, read_records, spells_null
+from auditor.data.labels.records import LabelRecords
 from auditor.data.labels.resolve import vote
 
 _ANNOTATOR = re.compile(

@@ -1,8 +1,9 @@
-"""Reads the judgements in a label cell, which may hold a text, a list, a record or several annotators' labels."""
+"""Reads label cells, which may hold a text, a list, a record or several annotators' labels, into label records."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import zip_longest
 from typing import Any
 
@@ -14,16 +15,7 @@ from auditor.core.records.sample import NO_CLASS_FITS
 from auditor.data.files.names import casefold_label, column_key, tidy_label
 from auditor.data.files.nested import MAX_DEPTH, holds_skipped, is_withdrawn, parse_nested
 from auditor.data.files.values import NULL_MARK, BadValue, as_text, describe_type, field_advice
-from auditor.data.labels.records import (
-    BLANK,
-    SKIPPED,
-    LabelRecords,
-    LabelValue,
-    RecordCollector,
-    Status,
-    judgement_column,
-    single_label,
-)
+from auditor.data.labels.records import BLANK, SKIPPED, LabelRecords, LabelSource, LabelValue, Status, single_label
 from auditor.data.labels.resolve import agreed_value
 
 UNSURE = {"unsure", "notsure", "uncertain", "unclear", "dontknow", "idontknow", "canttell", "skip", "skipped"}
@@ -36,6 +28,9 @@ STATUS_OF_EACH = ".status"
 ANNOTATION_ID = "annotation_id"
 """In Label Studio's flat exports, this column is filled for each task that somebody has answered."""
 LABEL_KEYS = ("choices", "label", "labels", "intent", "value", "result", "name")
+_NAMES = pl.List(pl.String)
+_VALUE_FIELDS = {"present": _NAMES, "unanswered": _NAMES, "is_list": pl.Boolean(), "status": pl.UInt8()}
+_JUDGEMENTS = pl.List(pl.Struct({"annotator": pl.UInt32(), **_VALUE_FIELDS}))
 
 Judgements = tuple[LabelValue, ...]
 """What a cell holds: a value for each annotator, or none."""
@@ -85,9 +80,7 @@ class Cells:
         return Cells([*self.distinct, values], codes)
 
     def column(self) -> pl.Series:
-        codes: dict[Judgements, int] = {}  # cells of a tool's export differ in ids and times, but say the same
-        recoded = np.array([codes.setdefault(cell, len(codes)) for cell in self.distinct], int)
-        return judgement_column(map(enumerate, codes))[recoded[self.codes]]
+        return judgement_column(map(enumerate, self.distinct))[self.codes]
 
 
 def single_label_judgements(cell: Any, column: pl.Series, lists_annotators: bool = False) -> Judgements:
@@ -138,14 +131,63 @@ def as_labels(column: pl.Series) -> pl.Series:
     return texts if printed.is_empty() else texts.replace(printed, describe(printed))
 
 
+def judgement_column(rows: Iterable[Iterable[tuple[int, LabelValue]]]) -> pl.Series:
+    """Return each row's pairs of annotator and value as a column of `Rows.frame`. A row without any is null."""
+    distinct: dict[tuple[tuple[int, LabelValue], ...], int] = {}  # most rows say the same as others
+    codes = np.array([distinct.setdefault(tuple(row), len(distinct)) for row in rows], int)
+    lists = [[{"annotator": annotator, **value._asdict()} for annotator, value in row] or None for row in distinct]
+    # JSON is ten times faster than giving polars the lists, and pyarrow's constructor would import pandas.
+    return pl.Series(list(map(json.dumps, lists)), dtype=pl.String).str.json_decode(_JUDGEMENTS)[codes]
+
+
 def value_of_text(text: str) -> LabelValue:
     """Return the value of a cell in a plain column of labels, where a late row may still hold a printed list."""
     return next(iter(single_label_judgements(text, pl.Series())), BLANK)
 
 
+class RecordCollector:
+    """Builds records from the consecutive pieces of a column of `Rows.frame`. Every row gets at least one.
+
+    The column has either one text a row, which `read_text` reads, or the lists of `judgement_column`.
+    """
+
+    def __init__(self, read_text: Callable[[str], LabelValue] = value_of_text) -> None:
+        self.codes, self._read_text = {BLANK: 0}, cache(read_text)
+        self._value: list[Array] = []
+        self._annotator: list[Array] = []
+        self._records_per_row: list[Array] = []
+
+    def add(self, piece: pl.Series) -> None:
+        if piece.dtype == pl.String:
+            codes = {text: self._code(self._read_text(text)) for text in piece.drop_nulls().unique().to_list()}
+            self._value.append(piece.replace_strict(codes, default=0, return_dtype=pl.Int32).to_numpy())
+            return
+        judgements = piece.explode().struct.unnest()
+        values = judgements.drop("annotator")
+        _, firsts, inverse = np.unique(values.hash_rows().to_numpy(), return_index=True, return_inverse=True)
+        distinct = [
+            BLANK if status is None else LabelValue(tuple(present), tuple(unanswered), is_list, Status(status))
+            for present, unanswered, is_list, status in values[firsts].rows()
+        ]
+        self._value.append(np.array([self._code(each) for each in distinct], np.int32)[inverse])
+        self._annotator.append(judgements["annotator"].fill_null(0).to_numpy())
+        self._records_per_row.append(piece.list.len().fill_null(1).to_numpy())
+
+    def _code(self, value: LabelValue) -> int:
+        return self.codes.setdefault(value, len(self.codes))
+
+    def records(self, name: str = "") -> LabelRecords:
+        value = np.concatenate(self._value)
+        row, annotator = np.arange(len(value), dtype=np.uint32), np.broadcast_to(np.uint32(0), len(value))
+        if self._records_per_row:
+            sizes = np.concatenate(self._records_per_row)
+            row, annotator = np.repeat(row[: len(sizes)], sizes), np.concatenate(self._annotator)
+        return LabelRecords(LabelSource(name), list(self.codes), row, annotator, value)
+
+
 def read_records(pieces: Iterable[pl.Series]) -> LabelRecords:
     """Return the records of the consecutive pieces of the column `label` of `Rows.frame`."""
-    collector = RecordCollector(value_of_text)
+    collector = RecordCollector()
     for piece in pieces:
         collector.add(piece)
     return collector.records()

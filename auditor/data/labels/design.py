@@ -1,18 +1,21 @@
 """The sampling design: how the audited rows were chosen for labelling, as a weight for each."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
+import polars as pl
 
 from auditor.core.errors import InputError
 from auditor.core.messages import RowText
 from auditor.core.phrases import count
 from auditor.core.records.rows import UNLABELLED, Array
+from auditor.core.records.sample import SampleMark
 from auditor.data.keys import combined_keys, shared_rows, uniform_draws
 from auditor.data.labels.records import MatchedSource
-from auditor.data.labels.rounds import Round, labelled_before, reached_mask, read_rounds, sheet_order
+from auditor.data.labels.rounds import Round, labelled_before, reached_mask, sheet_order
 
 if TYPE_CHECKING:
     from auditor.data.survey import DataFile
@@ -25,7 +28,7 @@ MIN_WEIGHT, MAX_WEIGHT = 1e-12, 1e12  # past these, sums of squares overflow or 
 class Design:
     weights: Array | None = None
     """None if no design was declared. It is NaN where a row's weight is not known, and 0 for a label that came late."""
-    missing: Array | None = None
+    missing: Array = field(default_factory=lambda: np.zeros(1, bool))
     """The rows that were sent for labelling. `weigh` keeps those that got no label, which may be the hard ones."""
     deleted: int = 0  # more such rows, which were taken out of their sheet
     deleted_weight: float = 0
@@ -34,21 +37,13 @@ class Design:
     sheet_progress: float = 1  # the share of the latest sheet that the labellers have reached
     unlabelled_strata: Sequence[tuple[str, int]] = ()  # the name and size of each stratum without a label
 
-    def with_late_labels(self, rows: Array) -> "Design":
-        """Return the design with the weight 0 for these rows, apart from those that it had sent for labelling."""
-        assert self.missing is not None
-        if not (late := rows & ~self.missing).any():
-            return self
-        weights = np.where(self.missing, 1.0, np.nan) if self.weights is None else self.weights
-        return replace(self, weights=np.where(late, 0, weights))
 
-
-def checked_weights(weights: Array, labelled: Array, file: str, read_row: Callable[[int], dict[str, Any]]) -> Array:
+def checked_weights(weights: Array, labelled: Array, file: str, read_row: Callable[[int], pl.DataFrame]) -> Array:
     """Return the weights with NaN for each unusable one, which is refused in a labelled row."""
     usable = (weights >= MIN_WEIGHT) & (weights <= MAX_WEIGHT)
     if not (bad := np.flatnonzero(labelled & ~usable)).size:
         return np.where(usable, weights, np.nan)
-    row = read_row(int(bad[0]))
+    row = read_row(int(bad[0])).row(0, named=True)
     has = "no weight" if row["weight"] is None else "the weight $weight"
     others = f", and {len(bad) - 1:,} more have no usable weight" if len(bad) > 1 else ""
     raise InputError(
@@ -64,10 +59,6 @@ def declared_design(
     sources: list[MatchedSource], file: "DataFile", labelled: Array, has_rejection: Array, attempted: Array
 ) -> Design:
     """Return the design that the data's column of weights or of strata declares, if it has one."""
-
-    def read_row(number: int) -> dict[str, Any]:
-        return file.row(number, embeddings=False).frame.row(0, named=True)
-
     survey, sent = file.survey, attempted.copy()
     for source in sources[1:]:  # a file that lists all of the data, and labels under half, has sent no other row
         lists_subset = len(source.records.row) < len(sent)
@@ -75,7 +66,8 @@ def declared_design(
         if source.records.source.role != "comparison" and (lists_subset or mostly_attempted):
             sent[source.records.row] = True
     if survey.weights is not None:
-        weights = checked_weights(survey.weights, attempted & labelled, file.name, read_row)
+        used = attempted & labelled
+        weights = checked_weights(survey.weights, used, file.name, lambda row: file.row(row, embeddings=False).frame)
         return _design_of_weights(weights, sent, survey.keys)
     if "stratum" in survey.columns:
         return _design_of_strata(file, sent, labelled | has_rejection)
@@ -124,12 +116,25 @@ def design_of_rounds(
     So every sample gives a weighting of the whole file. They are averaged, each by its rows (Des Raj, 1956). A label
     that is part of no weighting came later by another route, and gets the weight 0.
     """
-    rounds = read_rounds(sources, keys)
+    sheets = defaultdict[SampleMark | None, list[MatchedSource]](list)
+    for source in sources:
+        if source.records.weight is not None:
+            sheets[source.records.source.mark].append(source)
+    rounds = [Round(files, keys) for files in sheets.values()]
     later_round = len(rounds) > 1 or rounds[0].n_labelled_before > 0
     if (attempted | picked).all():
         return Design(np.ones(len(keys)), attempted | picked, later_round=later_round)
-    samples, earlier_labels = _datable_rounds(rounds, sources, keys)
-    sizes = np.array([len(sample.rows) + sample.deleted for sample in samples])
+    masks = [labelled_before(sample, rounds, sources, keys) for sample in rounds]
+    samples = [sample for sample, mask in zip(rounds, masks, strict=True) if mask is not None]
+    if not samples:
+        raise InputError(
+            "later_labels_unclear",
+            f"{rounds[0].name} was drawn when {count(rounds[0].n_labelled_before, 'row')} had a label. Other rows have "
+            "one now, and which of them came later cannot be told. Give the later labels in a file of their own with "
+            "--labels, or draw another sample with all of today's labels.",
+        )
+    earlier_labels = [mask for mask in masks if mask is not None]
+    sizes = np.array([sample.n_reached for sample in samples])
     weights, reached, deleted_weight = np.zeros(len(keys)), np.zeros(len(keys), bool), 0.0
     for sample, had_label, share in zip(samples, earlier_labels, sizes / max(sizes.sum(), 1), strict=True):
         weights[had_label] += share
@@ -139,7 +144,7 @@ def design_of_rounds(
             deleted_weight += share * sample.deleted * sample.weights.mean()
     if not sizes.any():  # nobody has begun the sheet
         weights[labelled & ~picked] = 1
-    begun = [sample for sample in samples if len(sample.rows)]
+    latest = max((each for each in samples if len(each.rows)), key=lambda each: each.n_labelled_before, default=None)
     return Design(
         np.where(labelled | reached, weights, np.nan),
         reached,
@@ -147,20 +152,7 @@ def design_of_rounds(
         deleted_weight=deleted_weight,
         blanks=sum(sample.drawn - len(sample.rows) for sample in samples),
         later_round=later_round,
-        sheet_progress=max(begun, key=lambda sample: sample.n_labelled_before).progress if begun else 1,
-    )
-
-
-def _datable_rounds(rounds: list[Round], sources: list[MatchedSource], keys: Array) -> tuple[list[Round], list[Array]]:
-    """Return the rounds for which it is known which rows had a label when they were drawn, and those rows."""
-    masks = [labelled_before(sample, rounds, sources, keys) for sample in rounds]
-    if datable := [sample for sample, mask in zip(rounds, masks, strict=True) if mask is not None]:
-        return datable, [mask for mask in masks if mask is not None]
-    raise InputError(
-        "later_labels_unclear",
-        f"{rounds[0].name} was drawn when {count(rounds[0].n_labelled_before, 'row')} had a label. Other rows have "
-        "one now, and which of them came later cannot be told. Give the later labels in a file of their own with "
-        "--labels, or draw another sample with all of today's labels.",
+        sheet_progress=latest.n_reached / latest.drawn if latest else 1,
     )
 
 
@@ -186,5 +178,5 @@ def row_weights(keys: Array, labels: Array, design: Design, *, same_rows: bool) 
         "repeat_weight": summed,
         "first_repeat": is_first,
         "in_uniform_subsample": in_subsample,
-        "label_missing": np.broadcast_to(False, len(keys)) if design.missing is None else design.missing,
+        "label_missing": np.broadcast_to(design.missing, len(keys)),
     }

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -22,10 +21,12 @@ from auditor.data.labels.cells import ANNOTATION_ID, read_records, spells_null
 from auditor.data.labels.design import checked_weights
 from auditor.data.labels.records import BLANK, DISPUTED, EMPTY_LIST, LabelRecords, LabelSource, LabelValue
 from auditor.data.labels.resolve import agreed_value, vote
-from auditor.data.labels.text_matching import text_hashes
 
 _SCIENTIFIC, _LONG_NUMBER, _ROUNDED = r"^\d([.,]\d+)?[Ee]\+\d\d$", r"^\d{16,}$", r"^\d{15}0+$"
 """A spreadsheet shows a long number as 1.29403E+18, and keeps 15 of its digits."""
+CHARACTERS_COMPARED = 10_000
+"""This is fewer than a spreadsheet keeps of a long text."""
+_INVISIBLE = r"\[U\+[0-9A-F]{4,6}\]|_x[0-9A-F]{4}_|[\s'\p{Cc}\p{Cf}]"
 
 
 @dataclass(frozen=True)
@@ -40,13 +41,6 @@ class LabelFile:
         return self.table.metadata
 
     @property
-    def role(self) -> Literal["file", "sample", "comparison"]:
-        has_column = COMPARISON_COLUMN in self.table.names
-        if has_column and COMPARISON_MARK in next(self.table.batches())[COMPARISON_COLUMN].to_pylist():
-            return "comparison"
-        return "sample" if "weight" in self.rows else "file"
-
-    @property
     def has_task_numbers(self) -> bool:
         """Whether its ids are a labelling tool's own."""
         return self.table.columns.get("id") == "id" and is_label_studio_export(self.table.names)
@@ -54,12 +48,15 @@ class LabelFile:
     @cached_property
     def records(self) -> LabelRecords:
         """Its records, whose `row` is an index into `rows` until the file is joined to the data."""
-        records = replace(_stripped_records(self.rows), source=LabelSource(self.source.name, self.role, self.mark))
+        records, source = _stripped_records(self.rows), LabelSource(self.source.name, "file", self.mark)
         if "weight" in self.rows:
             records = replace(records, weight=self.rows["weight"].to_numpy()[records.row])
+        has_column = COMPARISON_COLUMN in self.table.names
+        if has_column and COMPARISON_MARK in next(self.table.batches())[COMPARISON_COLUMN].to_pylist():
+            source = source._replace(role="comparison")
         if self.mark and self.mark.labelled_texts:
             records = replace(records, position=np.array(list(map(sheet_position, self.rows["sample"])))[records.row])
-        return records
+        return replace(records, source=source)
 
 
 def read_label_file(source: object, options: AuditedColumns) -> LabelFile:
@@ -73,7 +70,7 @@ def read_label_file(source: object, options: AuditedColumns) -> LabelFile:
         rows = rows.with_columns(pl.col("id").str.replace_all(r"""(^|[;\t\r\n])'([ "']*[=+@-])""", "${1}${2}"))
     if "weight" in rows:
         weights = as_weights(rows["weight"])
-        weights = checked_weights(weights, voted.value > 0, table.name, lambda index: rows.row(index, named=True))
+        weights = checked_weights(weights, voted.value > 0, table.name, lambda index: rows[index])
         rows = rows.with_columns(weight=weights)
     return LabelFile(table.source, table, _without_repeats(rows, voted, table.name), mark)
 
@@ -87,6 +84,13 @@ def require_studio_labels(table: Dataset, values: Iterable[LabelValue]) -> None:
             "Give that name with --label-column.",
             column=RowText(table.columns["label"]),
         )
+
+
+def text_hashes(texts: pl.DataFrame) -> pl.Series:
+    """Return a hash of each text or pair without spaces, control characters or apostrophes, or null if it is empty."""
+    bare = texts.select(pl.all().fill_null("").str.replace_all(_INVISIBLE, "").str.head(CHARACTERS_COMPARED))
+    joined = bare.select(pl.concat_str(pl.all(), separator=" ").str.normalize("NFC")).to_series()
+    return joined.hash().set(joined.str.strip_chars() == "", None)
 
 
 def _without_texts(rows: Rows) -> pl.DataFrame:

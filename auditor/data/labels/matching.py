@@ -120,9 +120,8 @@ class NameMatcher:
         if renamed := {label: position for label, position in mapped.items() if position >= 0}:
             notes.append(self._pairs_note("labels_mapped", "--label-map gave", renamed))
         if marks := [label for label in labels if index[label] == UNLABELLED]:
-            notes.append(
-                Message("read_as_unlabelled", "Rows marked $marks count as unlabelled.", marks=RowText(*marks))
-            )
+            text = "Rows marked $marks count as unlabelled."
+            notes.append(Message("read_as_unlabelled", text, marks=RowText(*marks)))
         return NameMatch(index, notes)
 
     def _pairs_note(self, kind: str, lead: str, index: dict[str, int]) -> Message:
@@ -146,10 +145,9 @@ class NameMatcher:
         values = {"labels": shown, "classes": RowText(*self.classes), "rows": unknown.total(), "labelled": labelled}
         advice = "Map them with --label-map file_label=model_label, or name another column with --label-column."
         names, table = self._confusion(labels)
-        if not table.any():
-            return InputError("unknown_labels", f"{fault} {advice}", **values)
-        if not beats_chance(table):
-            advice = f"No mapping agrees clearly with its predictions, so check --model too. {advice}"
+        if not table.any() or not beats_chance(table):
+            if table.any():
+                advice = f"No mapping agrees clearly with its predictions, so check --model too. {advice}"
             return InputError("unknown_labels", f"{fault} {advice}", **values)
         best = best_classes(table)
         unseen = [name for name, row in zip(names, table, strict=True) if not row.any()]
@@ -173,9 +171,8 @@ class NameMatcher:
             return [], np.zeros(0)
         written, predicted = self.predictions()
         positions = {key: position for position, key in enumerate(names)}
-        rows = np.array(
-            [positions[casefold_label(spellings[label])] if label in spellings else -1 for label in written], int
-        )
+        row_of_label = {label: positions[casefold_label(name)] for label, name in spellings.items()}
+        rows = np.array([row_of_label.get(label or "", -1) for label in written], int)
         return list(names.values()), confusion(rows[rows >= 0], predicted[rows >= 0], (len(names), len(self.classes)))
 
 
@@ -255,9 +252,8 @@ def classes_from_labels(
         fault = f"{file} has {has}, and without a model two are needed"
         raise error("too_few_classes", fault, f", or give --model.{minus}")
     if len(classes) > MAX_CLASSES:
-        raise error(
-            "too_many_classes", f"{file} has {len(classes):,} different labels, and the limit is {MAX_CLASSES:,}"
-        )
+        fault = f"{file} has {len(classes):,} different labels, and the limit is {MAX_CLASSES:,}"
+        raise error("too_many_classes", fault)
     fractions = sum(bool(re.fullmatch(r"-?[0-9]*[.,][0-9]+(e-?[0-9]+)?", casefold_label(name))) for name in classes)
     if len(classes) > 20 and fractions > len(classes) / 2:
         raise error("labels_are_measurements", f"{file}: the labels are measurements, not classes: $classes")

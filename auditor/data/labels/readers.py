@@ -4,7 +4,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -28,17 +28,12 @@ from auditor.data.labels.cells import (
 from auditor.data.labels.records import SKIPPED, LabelValue, single_label
 from auditor.data.labels.resolve import agreed_value
 from auditor.data.labels.splitting import split_value
-from auditor.data.labels.ticks import TickReader
+from auditor.data.labels.ticks import TickStyle, mark_table, read_ticks
 
 _ANNOTATORS = re.compile("annot|respons|vote|rater|labell?er|judg", re.IGNORECASE)
 _MARK = r"(?i)-1(?:00)?(?:\.0*)?|[01](?:\.\d*)?|\?|null|none|nan"
 _MULTI_HOT = rf"^\s*[\[(]?\s*({_MARK})([,;\s]+({_MARK}))+\s*[\])]?\s*$"
-
-
-class TickColumns(NamedTuple):
-    ticks: dict[str, pl.Series]  # a column of marks for each label
-    typed: pl.Series | None = None  # a column of typed names beside those
-    none: pl.Series | None = None  # marks the rows to which no label applies
+TickColumns = tuple[dict[str, pl.Series], pl.Series | None, pl.Series | None]
 
 
 class LabelReader(ABC):
@@ -51,9 +46,10 @@ class LabelReader(ABC):
         self._is_multi_hot = is_one_column and not path.is_in_list and self._holds_multi_hot(first[0])
         self._is_map = is_one_column and not path.is_in_list and _map_columns(first[0]) is not None
         ticks, _, none = self._tick_columns(first)
-        self._tick_reader = TickReader(list(ticks.values()), options.label_map) if ticks else None
+        self._label_map = options.label_map
+        self._style = TickStyle.of(mark_table(list(ticks.values()), self._label_map) if ticks else np.zeros((0, 0)))
         self.has_ticks = len(ticks) + (none is not None) > 1
-        lists_every_key = self._is_map and self._tick_reader is not None and self._tick_reader.style.writes_zeros
+        lists_every_key = self._is_map and self._style.writes_zeros
         self.asked = list(ticks) if lists_every_key or not is_one_column else None
         """The labels that the file answers, where its form lets it leave some out."""
 
@@ -96,14 +92,15 @@ class LabelReader(ABC):
         return not self._has_annotators
 
     def _tick_columns(self, columns: list[pl.Series]) -> TickColumns:
+        """Return the column of marks for each label, and any columns of typed names and of marks for no label."""
         if self._is_multi_hot:
-            return TickColumns(self._split_multi_hot(columns[0]))
+            return self._split_multi_hot(columns[0]), None, None
         if self._is_map:
             keys = {column.name: column for column in _map_columns(columns[0]) or ()}
             has_none = NO_LABEL in keys and NO_LABEL not in self._known and len(keys) > 1
-            return TickColumns(keys, none=keys.pop(NO_LABEL) if has_none else None)
+            return keys, None, keys.pop(NO_LABEL) if has_none else None
         if len(columns) == 1:
-            return TickColumns({})
+            return {}, None, None
         known = NameIndex(self._known)
         others = {column_key(column.name): column for column in columns if known.find(column.name) is None}
         typed, none = others.get("label"), others.get(NO_LABEL)
@@ -112,7 +109,7 @@ class LabelReader(ABC):
         if len(ticks) > 1:  # names without their shared prefix win a tie
             candidates = column_classes(names, self._known), names
             names = max(candidates, key=lambda each: sum(known.find(name) is not None for name in each))
-        return TickColumns(dict(zip(names, ticks, strict=True)), typed, none)
+        return dict(zip(names, ticks, strict=True)), typed, none
 
     def _split_multi_hot(self, column: pl.Series) -> dict[str, pl.Series]:
         printed = _printed_numbers(column)
@@ -121,10 +118,6 @@ class LabelReader(ABC):
         remedy = "Give a 0 or a 1 for each label."
         refuse_rows(column, unfit.fill_null(False).to_numpy(), "unlike the first rows", remedy, "bad_multi_hot")
         return {name: marks.list.get(index).alias(column.name) for index, name in enumerate(self._classes)}
-
-    def _read_ticks(self, columns: TickColumns, *, allow_blank_rows: bool) -> tuple[Array, Array]:
-        ticks = list(columns.ticks.values())
-        return (self._tick_reader or TickReader(ticks, {})).read(ticks, columns.none, allow_blank_rows=allow_blank_rows)
 
 
 class SingleLabelReader(LabelReader):
@@ -147,7 +140,7 @@ class SingleLabelReader(LabelReader):
             ticks |= {NO_LABEL: none}
         if not ticks:
             return Cells([()], np.zeros(len(column), int))
-        table, blank = self._read_ticks(TickColumns(ticks), allow_blank_rows=True)
+        table, blank = read_ticks(list(ticks.values()), None, self._style, self._label_map, allow_blanks=True)
         return _cells_of_ticks(table, list(ticks), _one_hot_judgement).filled(blank)
 
 
@@ -168,15 +161,16 @@ class MultiLabelReader(LabelReader):
         return entry is None or (isinstance(entry, int | float) and not entry > 1)  # also a share, or a gap
 
     def read(self, columns: list[pl.Series]) -> Cells:
-        column, parts = columns[0], self._tick_columns(columns)
-        if not parts.ticks:
+        column, (ticks, typed, none) = columns[0], self._tick_columns(columns)
+        if not ticks:
             return Cells.of(column, lambda cell: self._judgements(cell, column))
-        table, blank = self._read_ticks(parts, allow_blank_rows=self._is_map or parts.typed is not None)
+        allow_blanks = self._is_map or typed is not None
+        table, blank = read_ticks(list(ticks.values()), none, self._style, self._label_map, allow_blanks)
         if self._is_map and self.asked is None:  # an empty record lists no label
             table[blank] = ABSENT
             blank = (column if column.dtype.is_nested() else as_text(column)).is_null().to_numpy()
-        cells = _cells_of_ticks(table, list(parts.ticks), _list_judgement).filled(blank)
-        return cells if parts.typed is None else self._with_typed(cells, parts.typed)
+        cells = _cells_of_ticks(table, list(ticks), _list_judgement).filled(blank)
+        return cells if typed is None else self._with_typed(cells, typed)
 
     def _judgements(self, written: Any, column: pl.Series) -> Judgements:
         if not isinstance(cell := parse_nested(written), list | dict):

@@ -1,15 +1,12 @@
 """The table of label records. A record is one judgement of one row, by one annotator, in one source."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from functools import cache
 from typing import Literal, NamedTuple
 
 import numpy as np
-import polars as pl
-import pyarrow as pa
 
 from auditor.core.messages import Message
 from auditor.core.records.rows import UNLABELLED, Array
@@ -57,7 +54,7 @@ def single_label(name: str) -> LabelValue:
 
 class LabelSource(NamedTuple):
     name: str = ""
-    role: Literal["inline", "file", "sample", "comparison", "review"] = "inline"
+    role: Literal["inline", "file", "comparison", "review"] = "inline"
     mark: SampleMark | None = None  # of a sheet from `sample`
 
 
@@ -119,11 +116,6 @@ class Meaning(NamedTuple):
         return self._replace(classes=classes, unknown=unknown, spelling=spelling)
 
 
-class Matching(NamedTuple):
-    meanings: dict[LabelValue, Meaning]  # a value that is left out leaves its rows unlabelled
-    notes: list[Message]
-
-
 @dataclass(frozen=True)
 class MatchedSource:
     """A source after the vote, with one record a row, and the meaning of each of its values."""
@@ -137,60 +129,5 @@ class MatchedSource:
         return np.array([each.label for each in self.meanings], np.int32)[self.records.value]
 
     @property
-    def labelled_rows(self) -> Array:
-        return np.asarray(self.records.row[self.labels != UNLABELLED])
-
-    @property
     def attempted_rows(self) -> Array:
         return np.asarray(self.records.row[np.array([each.is_attempted for each in self.meanings])[self.records.value]])
-
-
-_NAMES = pa.list_(pa.string())
-_FIELDS = {"present": _NAMES, "unanswered": _NAMES, "is_list": pa.bool_(), "status": pa.uint8()}
-_JUDGEMENTS = pa.list_(pa.struct({"annotator": pa.uint32(), **_FIELDS}))
-
-
-def judgement_column(rows: Iterable[Iterable[tuple[int, LabelValue]]]) -> pl.Series:
-    """Return each row's pairs of annotator and value as a column of `Rows.frame`. A row without any is null."""
-    lists = [[(annotator, *value) for annotator, value in row] or None for row in rows]
-    return pl.Series(pa.array(lists, _JUDGEMENTS))
-
-
-class RecordCollector:
-    """Builds records from the consecutive pieces of a column of `Rows.frame`. Every row gets at least one.
-
-    The column has either one text a row, which `read_text` reads, or the lists of `judgement_column`.
-    """
-
-    def __init__(self, read_text: Callable[[str], LabelValue]) -> None:
-        self.codes, self._read_text = {BLANK: 0}, cache(read_text)
-        self._value: list[Array] = []
-        self._annotator: list[Array] = []
-        self._records_per_row: list[Array] = []
-
-    def add(self, piece: pl.Series) -> None:
-        if piece.dtype == pl.String:
-            codes = {text: self._code(self._read_text(text)) for text in piece.drop_nulls().unique().to_list()}
-            self._value.append(piece.replace_strict(codes, default=0, return_dtype=pl.Int32).to_numpy())
-            return
-        judgements = piece.explode().struct.unnest()
-        values = judgements.select(list(_FIELDS))
-        _, firsts, inverse = np.unique(values.hash_rows().to_numpy(), return_index=True, return_inverse=True)
-        distinct = [
-            BLANK if status is None else LabelValue(tuple(present), tuple(unanswered), is_list, Status(status))
-            for present, unanswered, is_list, status in values[firsts].rows()
-        ]
-        self._value.append(np.array([self._code(each) for each in distinct], np.int32)[inverse])
-        self._annotator.append(judgements["annotator"].fill_null(0).to_numpy())
-        self._records_per_row.append(piece.list.len().fill_null(1).to_numpy())
-
-    def _code(self, value: LabelValue) -> int:
-        return self.codes.setdefault(value, len(self.codes))
-
-    def records(self, name: str = "") -> LabelRecords:
-        value = np.concatenate(self._value)
-        row, annotator = np.arange(len(value), dtype=np.uint32), np.broadcast_to(np.uint32(0), len(value))
-        if self._records_per_row:
-            sizes = np.concatenate(self._records_per_row)
-            row, annotator = np.repeat(row[: len(sizes)], sizes), np.concatenate(self._annotator)
-        return LabelRecords(LabelSource(name), list(self.codes), row, annotator, value)

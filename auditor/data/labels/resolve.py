@@ -7,6 +7,7 @@
    cannot be worked out can still be sampled again.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -14,17 +15,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from auditor.core.messages import Message
 from auditor.core.records.rows import UNLABELLED, Array
 from auditor.data.files.names import casefold_label
 from auditor.data.labels.design import Design, declared_design, design_of_rounds
 from auditor.data.labels.records import (
     BLANK,
     DISPUTED,
-    REMOVED,
     LabelRecords,
     LabelValue,
     MatchedSource,
-    Matching,
     Meaning,
     Status,
 )
@@ -32,12 +32,19 @@ from auditor.data.labels.records import (
 if TYPE_CHECKING:
     from auditor.data.survey import DataFile
 
+Counts = Counter[LabelValue]
+
 
 class ConflictingSources(Exception):
     """The source with this index in the table contradicts an earlier one in these rows. The caller words the error."""
 
     def __init__(self, source: int, rows: Array) -> None:
         self.source, self.rows = source, rows
+
+
+class Matching(NamedTuple):
+    meanings: dict[LabelValue, Meaning]  # a value that is left out leaves its rows unlabelled
+    notes: list[Message]
 
 
 class Changes(NamedTuple):
@@ -59,9 +66,7 @@ class ResolvedLabels:
     changes: Changes
 
 
-def resolve_labels(
-    table: Sequence[LabelRecords], match: Callable[[int, dict[LabelValue, int]], Matching]
-) -> ResolvedLabels:
+def resolve_labels(table: Sequence[LabelRecords], match: Callable[[int, Counts], Matching]) -> ResolvedLabels:
     """Return each row's label. The table starts with the data's own labels, which have a record for every row.
 
     `match` takes a source's index and the number of rows with each of its values, and says what the values mean.
@@ -126,7 +131,7 @@ def override(sources: list[MatchedSource], values: list[LabelValue], meanings: l
         return inline.value
     label = np.array([meaning.label for meaning in meanings])
     is_attempted = np.array([meaning.is_attempted for meaning in meanings])
-    is_decision = (label != UNLABELLED) | np.array([value == REMOVED for value in values])
+    is_decision = (label != UNLABELLED) | np.array([value.status == Status.REMOVED for value in values])
     codes, offset = inline.value.copy(), len(inline.values)
     for index, source in enumerate(sources[1:], 1):
         rows = source.records.row
@@ -178,7 +183,8 @@ def weigh(resolved: ResolvedLabels, file: "DataFile") -> Design:
         design = Design(None, attempted | picked)
     else:
         design = declared_design(resolved.sources, file, labelled, has_rejection, attempted)
-        design = design.with_late_labels(picked & labelled)
-    assert design.missing is not None
+        if (late := picked & labelled & ~design.missing).any():
+            weights = np.where(design.missing, 1.0, np.nan) if design.weights is None else design.weights
+            design = replace(design, weights=np.where(late, 0, weights))
     missing = design.missing & ~labelled
     return replace(design, missing=missing, blanks=design.blanks + int((missing & ~has_rejection).sum()))

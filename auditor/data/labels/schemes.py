@@ -17,17 +17,18 @@ from auditor.data.labels.cells import fits_no_class, is_unsure
 from auditor.data.labels.label_file import require_studio_labels
 from auditor.data.labels.matching import AS_MULTI_LABEL, NameMatcher
 from auditor.data.labels.numbers import ONE_SHARE_FOR_EACH
-from auditor.data.labels.records import BLANK, DISPUTED, EMPTY_LIST, SKIPPED, LabelValue, Matching, Meaning, Status
+from auditor.data.labels.records import BLANK, DISPUTED, EMPTY_LIST, SKIPPED, LabelValue, Meaning, Status
+from auditor.data.labels.resolve import Counts, Matching
 from auditor.data.labels.shares import are_shares, is_range
 from auditor.data.labels.splitting import split_value
 
-Counts = dict[LabelValue, int]
 ATTEMPTED = Meaning(is_attempted=True)
 EMPTY_LIST_KEY = "[]"
 
 
 class SingleLabelScheme:
     max_values: float = 10 * MAX_CLASSES  # different values in a column of labels or predictions
+    max_labels, max_held_cells = float("inf"), 100_000_000  # for a file that is scored at once
 
     def column(self, lists: pl.Series) -> pl.Series:
         """Return lists of names as the row table holds them."""
@@ -67,8 +68,7 @@ class SingleLabelScheme:
             return disclosure.quote(str(value), value.prefix + WITHHELD) if is_unchecked else str(value)
 
         notes += _set_aside_notes(counts, table.name)
-        if rows := sum(_label_lists(counts).values()):
-            notes.append(_unlabelled_note("with several labels", rows, table.name))
+        notes += _unlabelled_notes("with several labels", _label_lists(counts).total(), table.name)
         return Matching({value: meaning(value)._replace(spelling=spelling(value)) for value in counts}, notes)
 
     def match_predictions(self, counts: Counts, matcher: NameMatcher, table: Dataset) -> Matching:
@@ -87,13 +87,13 @@ def _single_meaning(value: LabelValue, label: int, matcher: NameMatcher) -> Mean
 
 
 def _label_lists(counts: Counts) -> Counts:
-    return {each: rows for each, rows in counts.items() if each.status == Status.LABELLED and len(each.present) > 1}
+    return Counter({each: n for each, n in counts.items() if each.status == Status.LABELLED and len(each.present) > 1})
 
 
 def refuse_label_lists(counts: Counts, file: str) -> None:
     """Refuse single-label data in which more than a few rows have a list of different labels."""
-    lists = Counter(_label_lists(counts))
-    if lists.total() > max((sum(counts.values()) - counts.get(SKIPPED, 0)) // 20, 1):
+    lists = _label_lists(counts)
+    if lists.total() > max((counts.total() - counts[SKIPPED]) // 20, 1):
         raise InputError(
             "several_labels_at_once",
             f"{file}: {lists.total():,} rows have several labels at once, such as $labels. {AS_MULTI_LABEL} "
@@ -102,25 +102,20 @@ def refuse_label_lists(counts: Counts, file: str) -> None:
         )
 
 
-def _unlabelled_note(which: str, rows: int, file: str, kind: str = "read_as_unlabelled") -> Message:
-    return Message(kind, f"Rows {which} count as unlabelled: {rows:,} in {file}.", rows=rows)
+def _unlabelled_notes(which: str, rows: int, file: str, kind: str = "read_as_unlabelled") -> list[Message]:
+    return [Message(kind, f"Rows {which} count as unlabelled: {rows:,} in {file}.", rows=rows)] if rows else []
 
 
 def _set_aside_notes(counts: Counts, file: str) -> list[Message]:
-    notes = []
-    if SKIPPED in counts:
-        notes.append(_unlabelled_note("that an annotator skipped, ignored or discarded", counts[SKIPPED], file))
-    if DISPUTED in counts:
-        notes.append(
-            _unlabelled_note("on which the annotators disagree", counts[DISPUTED], file, "annotators_disagree")
-        )
-    return notes
+    notes = _unlabelled_notes("that an annotator skipped, ignored or discarded", counts[SKIPPED], file)
+    return notes + _unlabelled_notes("on which the annotators disagree", counts[DISPUTED], file, "annotators_disagree")
 
 
 class MultiLabelScheme:
     """Has the methods of `SingleLabelScheme`."""
 
     max_values = float("inf")
+    max_labels, max_held_cells = 2_000, 20_000_000
 
     def column(self, lists: pl.Series) -> pl.Series:
         return lists
@@ -148,7 +143,7 @@ class MultiLabelScheme:
             require_studio_labels(table, counts)
         unopened = _unopened_rows(counts, matcher.label_map, table)
         set_aside = [SKIPPED, DISPUTED, EMPTY_LIST] if unopened else [SKIPPED, DISPUTED]
-        kept = {value: rows for value, rows in counts.items() if value not in set_aside}
+        kept = Counter({value: rows for value, rows in counts.items() if value not in set_aside})
         sets = _LabelSets(kept, matcher, table.labels_with_columns("label"))
         if are_shares(sets.name_counts) and not sets.name_counts.keys() <= set(matcher.classes):
             raise InputError(
@@ -158,8 +153,7 @@ class MultiLabelScheme:
         index, notes = sets.matcher.match_labels(sets.name_counts)
         meanings, more_notes = sets.match(index)
         notes += _set_aside_notes(counts, table.name) + more_notes
-        if unopened:
-            notes.append(_unlabelled_note("with an empty list", unopened, table.name))
+        notes += _unlabelled_notes("with an empty list", unopened, table.name)
         public = {*matcher.classes, *matcher.label_map, "?"}  # any other name may be a piece of a pasted text
         notes = [disclosure.quote(note, note.redacted(public)) for note in notes]
         return Matching(meanings | {SKIPPED: ATTEMPTED, DISPUTED: ATTEMPTED}, notes)

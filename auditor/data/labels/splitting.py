@@ -12,7 +12,7 @@ _AROUND_A_NAME = " \t\r()[]{}'\""
 
 
 def split_labels(text: str, known: NameIndex) -> list[str]:
-    """Return the labels that somebody typed. A name that is known stays whole.
+    """Return the labels that somebody typed. A `known` name stays whole, even if it holds a separator.
 
     >>> split_labels("C#; Food, drink | new", NameIndex(["c#", "Food, drink"]))
     ['C#', 'Food, drink', 'new']

@@ -52,9 +52,8 @@ def label_columns(columns: Collection[str], names: Collection[str]) -> list[str]
     for prefix in ("", *PREFIXES):
         if len(named := [column for column in columns if _after_prefix(prefix, column) in wanted]) > 1:
             alike = [column for column in columns if prefix.startswith("label") and _after_prefix(prefix, column)]
-            return list(
-                dict.fromkeys([*named, *alike, *(column for column in columns if column_key(column) == NO_LABEL)])
-            )
+            none = [column for column in columns if column_key(column) == NO_LABEL]
+            return list(dict.fromkeys(named + alike + none))
     return []
 
 
@@ -135,55 +134,42 @@ def _is_yes(table: Array) -> Array:
     return np.isin(table, [Mark.YES, Mark.X])
 
 
-def refuse_ambiguous_marks(table: Array, columns: Sequence[pl.Series], style: TickStyle) -> None:
+def _refuse_ambiguous_marks(table: Array, columns: Sequence[pl.Series], style: TickStyle) -> None:
     """Refuse a cross that may be a tick, an x that may be a cross, and a -1 that may be a 0."""
-    doubts = {}
+    ambiguous = {}
     if not style.cross_is_no:
-        doubts[Mark.CROSS] = "a cross, which may mean that the label applies or that it does not"
+        ambiguous[Mark.CROSS] = "a cross, which may mean that the label applies or that it does not"
     if not style.negative_is_open:
-        doubts[Mark.NEGATIVE] = "which may mean that the label does not apply or that nobody answered"
+        ambiguous[Mark.NEGATIVE] = "which may mean that the label does not apply or that nobody answered"
     mixed = table[(table == Mark.X).any(axis=1) & (table == Mark.YES).any(axis=1)]
     if _is_yes(mixed).all(axis=1).sum() > len(mixed) / 2:
-        doubts[Mark.X] = "which beside other ticks may mean that the label does not apply"
-    for mark, fact in doubts.items():
+        ambiguous[Mark.X] = "which beside other ticks may mean that the label does not apply"
+    for mark, fact in ambiguous.items():
         for column, marks in zip(columns, table.T, strict=True):
             refuse_rows(column, marks == mark, fact, _REMEDY, "ambiguous_mark")
 
 
-def settled_ticks(table: Array, none: Array, style: TickStyle) -> Array:
-    """Return APPLIES, ABSENT or OPEN for each cell. `none` has each row's mark in the column of that name.
+def read_ticks(
+    columns: list[pl.Series], none: pl.Series | None, style: TickStyle, label_map: dict[str, str], allow_blanks: bool
+) -> tuple[Array, Array]:
+    """Return APPLIES, ABSENT or OPEN for each cell, and which rows hold no mark at all.
 
-    A mark under `none` answers the row's blanks, and puts any label that is marked beside it in doubt.
+    `style` is that of the file's first rows. A mark under `none` answers the row's blanks, and leaves open any label
+    that is marked beside it. With `allow_blanks`, the file's form gives a blank row a meaning, as zeros otherwise do.
     """
-    yes, blank = _is_yes(table), table == Mark.BLANK
-    says_none = _is_yes(none)[:, None]
+    all_columns = columns if none is None else [*columns, none]
+    table = mark_table(all_columns, label_map)
+    ticks, says_none = table[:, : len(columns)], _is_yes(table[:, len(columns) :]).any(axis=1, keepdims=True)
+    style |= TickStyle.of(ticks)
+    _refuse_ambiguous_marks(table, all_columns, style)
+    blank_rows = np.asarray((table == Mark.BLANK).all(axis=1))
+    can_say_none = none is not None or allow_blanks or style.writes_zeros
+    if blank_rows.any() and style.blank_is_absent and not can_say_none:
+        fact = "and all other labels' columns are blank, so either no label applies or the row is not labelled yet"
+        remedy = f'Add a column "{NO_LABEL}", and mark in it the rows to which no label applies.'
+        raise BadValue(columns[0].name, int(blank_rows.argmax()), fact, remedy, "blank_ticks_unclear")
+    blank = ticks == Mark.BLANK
     is_answered = ~blank.all(axis=1, keepdims=True)
     blank_is_no = says_none | (is_answered & style.blank_is_absent & (not style.blank_is_open))
-    absent = np.isin(table, [Mark.NO, Mark.CROSS]) | (blank & blank_is_no)
-    return np.select([yes & ~says_none, absent], [APPLIES, ABSENT], OPEN).astype(np.int8)
-
-
-class TickReader:
-    """Reads the labels' columns batch by batch, in the style that the file's first rows show."""
-
-    def __init__(self, first: Sequence[pl.Series], label_map: dict[str, str]) -> None:
-        self._label_map = label_map
-        self.style = TickStyle.of(mark_table(first, label_map))
-
-    def read(self, columns: list[pl.Series], none: pl.Series | None, *, allow_blank_rows: bool) -> tuple[Array, Array]:
-        """Return APPLIES, ABSENT or OPEN for each cell, and which rows hold no mark at all.
-
-        `allow_blank_rows` says that the form of the file gives such rows a meaning. Otherwise only its zeros can.
-        """
-        all_columns = columns if none is None else [*columns, none]
-        table = mark_table(all_columns, self._label_map)
-        ticks = table[:, : len(columns)]
-        style = self.style | TickStyle.of(ticks)
-        refuse_ambiguous_marks(table, all_columns, style)
-        blank = np.asarray((table == Mark.BLANK).all(axis=1))
-        can_say_none = none is not None or allow_blank_rows or style.writes_zeros
-        if blank.any() and style.blank_is_absent and not can_say_none:
-            fact = "and all other labels' columns are blank, so either no label applies or the row is not labelled yet"
-            remedy = f'Add a column "{NO_LABEL}", and mark in it the rows to which no label applies.'
-            raise BadValue(columns[0].name, int(blank.argmax()), fact, remedy, "blank_ticks_unclear")
-        return settled_ticks(ticks, np.full(len(ticks), Mark.BLANK) if none is None else table[:, -1], style), blank
+    absent = np.isin(ticks, [Mark.NO, Mark.CROSS]) | (blank & blank_is_no)
+    return np.select([_is_yes(ticks) & ~says_none, absent], [APPLIES, ABSENT], OPEN).astype(np.int8), blank_rows

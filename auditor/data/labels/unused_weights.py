@@ -12,14 +12,22 @@ from auditor.data.files.dataset import Dataset
 from auditor.data.files.values import BadValue, as_name, as_weights
 from auditor.data.survey import DataFile
 
-NAMES = ("weight", "weights", "sample_weight", "sample_weights", "sampling_weight", "design_weight", "survey_weight")
+WEIGHT_NAMES = (
+    "weight",
+    "weights",
+    "sample_weight",
+    "sample_weights",
+    "sampling_weight",
+    "design_weight",
+    "survey_weight",
+)
 
 
 def unequal_weights(dataset: Dataset, named: str | None = None) -> str | None:
     """Return an unused column that is named like sampling weights, or is the `named` one, and holds unequal ones."""
     header = dataset.header
     used = {each for column in dataset.columns.values() for each in header.split(column)}
-    for column in (each for name in filter(None, (named, *NAMES)) for each in imported_columns(header, name)):
+    for column in (each for name in filter(None, (named, *WEIGHT_NAMES)) for each in imported_columns(header, name)):
         if column not in used:
             with suppress(BadValue):
                 weights = np.concatenate([as_weights(as_name(piece)) for piece in dataset.column_pieces(column)])
@@ -29,7 +37,7 @@ def unequal_weights(dataset: Dataset, named: str | None = None) -> str | None:
 
 
 def refuse_unused_weights(file: DataFile, plan: RunPlan) -> None:
-    """Ask about an audited file's weights, unless the settings or a joined sheet state how its labels were drawn."""
+    """Ask about weights that no setting or sheet accounts for. Without them, a sample would pass for a random one."""
     columns = file.dataset.columns
     has_design = plan.weight_column is not None or {"weight", "stratum"} & columns.keys()
     has_weighted_sheet = any("weight" in each.rows for each in file.label_files)
