@@ -27,8 +27,8 @@ def joined(labels, data=DATA, **options):
     """The row of the data that each label reaches, and by what."""
     audited = open_audited(data, RunPlan.of(make_settings({"labels": [labels], **options})))
     (file,), (rows,) = audited.label_files, audited.joined_rows
-    by = "id" if pl.concat(audited.dataset.ids()).gather(rows).equals(file.rows["id"]) else "text"
-    return dict(zip(rows.tolist(), labels_of(file.rows), strict=True)), by
+    ids_fit = "id" in file.table.columns and pl.concat(audited.dataset.ids()).gather(rows).equals(file.rows["id"])
+    return dict(zip(rows.tolist(), labels_of(file.rows), strict=True)), "id" if ids_fit else "text"
 
 
 def id_fault(labels):
