@@ -1,6 +1,8 @@
 """The audited file, with what only the whole of it shows: each row's weight, and which rows repeat others."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -9,14 +11,138 @@ from polars import selectors
 from auditor.core.records.rows import SLICE, UNLABELLED, Array
 from auditor.core.settings import RunPlan
 from auditor.data.coded import CodedColumn
+from auditor.data.keys import among, combined_keys, first_rows, logit_keys, shared_rows
 from auditor.data.labelled import LabelledFile
 from auditor.data.labels.design import Design, row_weights
 from auditor.data.labels.resolve import weigh
 from auditor.data.limits import require_requirement_count
 from auditor.data.logged import logged_predictions
+from auditor.data.survey import DataFile
+from auditor.data.texts import joined_texts
 from auditor.runner.baseline.base import BaseBaseline
+from auditor.runner.baseline.chunks import spans
 from auditor.runner.baseline.predict import class_column
-from auditor.runner.repeats import FoundBursts, find_bursts, find_repeats
+from auditor.runner.task import task_of
+from auditor.stats.counts import Burst, Repetition
+from auditor.stats.significance import increase_p_value
+from auditor.stats.table import DISTINCT_IN
+
+BURST_SHARE, BURST_RISE, BURST_ROWS = 0.05, 5, 5
+BURST_LEVEL = 0.001
+"""The significance level of a rise, so that a common text which the calibration rows happen to lack is no burst."""
+DISTINCT_LOGITS_SHARE = 0.9
+"""Without a baseline, a vector of logits is a burst only if the other rows' logits are this distinct."""
+LOGIT_VECTORS_PER_CLASS = 10
+"""With no more distinct logits than this, the log holds only predictions, and a frequent one is no fallback."""
+
+
+def find_repeats(
+    baseline: BaseBaseline, keys: Array, labels: Array, slices: dict[str, Array], bursts: Array | None = None
+) -> dict[str, Array]:
+    """Return the row table's columns on repeats. `slices` has an integer code for each row's value.
+
+    The rows of `bursts` count as one row with a label and one without: they say nothing of the model or the labels.
+    """
+    pairs = combined_keys(keys if baseline.sees_repeats else np.arange(len(keys), dtype=np.uint64), labels)
+    if bursts is not None:
+        pairs[bursts] = labels[bursts] >= 0
+    return {
+        "key": keys,
+        "distinct": first_rows(pairs),
+        "duplicate": shared_rows(keys) & baseline.sees_repeats,
+        "seen_in_training": among(keys, baseline.reference_keys) & baseline.sees_overlap,
+    } | {
+        DISTINCT_IN + name.removeprefix(SLICE): first_rows(combined_keys(pairs, codes))
+        for name, codes in slices.items()
+    }
+
+
+class FoundBursts(NamedTuple):
+    repetition: Repetition
+    inside: Array  # the rows of all bursts
+
+
+def find_bursts(file: DataFile, baseline: BaseBaseline | None) -> FoundBursts:
+    """Return the texts and logit vectors that fill far more of the file than of the calibration rows.
+
+    Without a baseline, the calibration rows are taken to have had no repeats.
+    """
+    keys, logits = file.survey.keys, file.survey.logit_keys
+    bursts, inside = [], np.zeros(len(keys), bool)
+    if file.survey.has_texts or logits is None:
+        for rows, before in _frequent_keys(keys, baseline.keys if baseline else None):
+            text = joined_texts(file.row(int(rows.argmax()), embeddings=False).frame)[0] or ""
+            if text or logits is None:  # a row without a text is identified by its logits
+                kind: Literal["text", "blank"] = "text" if text.strip() else "blank"
+                bursts.append(Burst(kind, int(rows.sum()), before, file.disclosure.quote(text, None)))
+                inside |= rows
+    if logits is not None:
+        earlier = _logit_keys(baseline) if baseline else None
+        for rows, before in _frequent_keys(logits, earlier):
+            if (rows & ~inside).sum() >= BURST_SHARE * len(keys) and _is_fallback(file, rows, logits, earlier):
+                bursts.append(Burst("logits", int(rows.sum()), before))
+                inside |= rows
+    return FoundBursts(_repetition(keys, baseline, file.survey.has_texts, bursts), inside)
+
+
+def _logit_keys(baseline: BaseBaseline) -> Array:
+    logits = baseline.calibration_logits
+    return np.concatenate([logit_keys(logits[span]) for span in spans(*logits.shape)])
+
+
+def _frequent_keys(keys: Array, earlier: Array | None) -> Iterator[tuple[Array, int]]:
+    """Yield a mask of the rows of each unusually frequent key, largest first, and its count among `earlier`."""
+    values, counts = np.unique(keys[shared_rows(keys)], return_counts=True)
+    large = np.flatnonzero(counts >= max(BURST_ROWS, BURST_SHARE * len(keys)))
+    for index in large[np.argsort(-counts[large], kind="stable")]:
+        if earlier is None:
+            yield keys == values[index], 0
+            continue
+        before = int((earlier == values[index]).sum())
+        p_value = increase_p_value(*np.array([counts[index], len(keys), before, len(earlier)]))
+        if counts[index] / len(keys) >= BURST_RISE * before / len(earlier) and p_value <= BURST_LEVEL:
+            yield keys == values[index], before
+
+
+def _is_fallback(file: DataFile, rows: Array, keys: Array, earlier: Array | None) -> bool:
+    """Return whether these rows' equal logits are a fallback value, and not a coincidence of rounding."""
+    logits = file.row(int(rows.argmax()), embeddings=False).logits
+    assert logits is not None
+    if earlier is None and rows.all():
+        return True
+    if earlier is None and task_of(file.dataset).predicts_no_label(logits):  # which is right for many rows
+        return False
+    if np.ptp(logits) == 0:  # logits that favour no class are no prediction, however they are rounded
+        return True
+    if earlier is None:
+        return bool(first_rows(keys[~rows]).mean() >= DISTINCT_LOGITS_SHARE)
+    return bool(len(np.unique(earlier)) > LOGIT_VECTORS_PER_CLASS * logits.shape[1])
+
+
+def _repetition(keys: Array, baseline: BaseBaseline | None, has_texts: bool, bursts: Sequence[Burst]) -> Repetition:
+    """Return how much the file repeats itself, beside the same share among the calibration rows.
+
+    A larger file has more natural repeats. So if most texts occur once, the share is scaled to the calibration size.
+    """
+    _, counts = np.unique(keys[shared_rows(keys)], return_counts=True)
+    repeats = int((counts - 1).sum())
+    singles = len(keys) - int(counts.sum())
+    if not (baseline.sees_repeats if baseline else has_texts):
+        return Repetition(bursts)
+    comparable = repeats / len(keys)
+    if singles > len(counts):
+        kept = min(1, len(baseline.keys) / len(keys)) if baseline else 0
+        comparable = _repeats_in_sample(counts, kept) / len(keys)
+    return Repetition(bursts, repeats, 1 - first_rows(baseline.keys).mean() if baseline else 0, comparable)
+
+
+def _repeats_in_sample(counts: Array, kept: float) -> float:
+    """Return the repeats to expect if each row is kept with this probability, scaled back to the whole file.
+
+    >>> _repeats_in_sample(np.array([2]), 1), _repeats_in_sample(np.array([2]), 0.5)
+    (1.0, 0.5)
+    """
+    return float((counts * kept - 1 + (1 - kept) ** counts).sum() / kept) if kept else 0.0
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from auditor.core.metrics import LABELLED
 from auditor.core.records.result import Amendment
 from auditor.core.records.rows import SLICE
 from auditor.data.labels.design import Design
+from auditor.runner.audited import find_repeats
 from auditor.runner.baseline.multilabel.fit import AnyBaseline
-from auditor.runner.repeats import find_repeats
 from auditor.runner.scored import ScoredFile
 from auditor.runner.shard import calibration_table
 from auditor.runner.task import task_of
@@ -37,8 +37,8 @@ def count_audit(scored: ScoredFile, amendment: Amendment | None, *, later_round:
     facts = _baseline_facts(scored.baselines, tested=tested)
     if not scored.reference:  # each row was a reference row in some fold
         facts["reference_rows"] = calibration.calibration_counts[0].rows
-    doubted = table.scan().select((HAS_SUSPECT_LABEL & ~flagged("unfamiliar")).sum())
-    cut = None if scored.mode == "labels" else first.threshold
+    suspects = table.scan().select((HAS_SUSPECT_LABEL & ~flagged("unfamiliar")).sum())
+    threshold = None if scored.mode == "labels" else first.threshold
     return AuditCounts(
         mode=scored.mode,
         table=table,
@@ -52,13 +52,13 @@ def count_audit(scored: ScoredFile, amendment: Amendment | None, *, later_round:
         empty_texts=data.survey.empty_texts,
         repeated_ids=data.survey.repeated_ids,
         unknown_predictions=_unknown_answers(table) or ({} if "answer" in data.dataset.columns else None),
-        suspect_labels=0 if tested else doubted.collect().item(),
+        suspect_labels=0 if tested else suspects.collect().item(),
         repetition=data.bursts.repetition,
         has_texts=tested and data.survey.has_texts and first.reference["text"].count() > 0,
         amendment=amendment,
         text_limit=scored.text_limit,
-        threshold=cut,
-        logged=task_of(first).compare_logged(table, cut) if data.logged else None,
+        threshold=threshold,
+        logged=task_of(first).compare_logged(table, threshold) if data.logged else None,
     )
 
 

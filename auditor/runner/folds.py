@@ -26,8 +26,7 @@ from auditor.runner.audited import AuditedFile
 from auditor.runner.baseline.base import FitOptions
 from auditor.runner.baseline.multilabel.fit import AnyBaseline
 from auditor.runner.baseline.prepare import STREAM_INSTEAD, prepare
-from auditor.runner.baseline.selection import EncodedRows
-from auditor.runner.baseline.split import stratified_sample
+from auditor.runner.baseline.selection import EncodedRows, stratified_sample
 from auditor.runner.encoder.recognition import head_cautions
 from auditor.runner.scored import EncodedPart, ScoredFile
 from auditor.runner.shard import Shard, score_shard
@@ -50,7 +49,7 @@ class Folds:
     reference_keys: Array | None
     classes: list[str]
     method: Method
-    tuned: Array  # rows that may not calibrate: they chose the settings, or are not in the fair subsample
+    tuned: Array  # rows that may not calibrate: they chose the settings, or are not in the uniform subsample
     groups: Array | None = None  # a key that the rows of one conversation share
 
     @property

@@ -10,12 +10,11 @@ from auditor.core.disclosure import Disclosure
 from auditor.core.records.rows import SLICE, Array, Encoded, Rows
 from auditor.core.settings import RunPlan
 from auditor.data.labels.design import Design, row_weights
+from auditor.runner.audited import find_repeats
 from auditor.runner.baseline.chunks import spans
 from auditor.runner.baseline.multilabel.fit import AnyBaseline
 from auditor.runner.baseline.predict import name_lists
 from auditor.runner.baseline.sets import SetColumns
-from auditor.runner.repeats import find_repeats
-from auditor.runner.task import task_of
 from auditor.stats.table import FLAGS, LOGGED, RowTable
 
 FIRST_COLUMNS = (
@@ -32,15 +31,17 @@ class Shard(NamedTuple):
 
 def score_shard(shard: Shard, encoded: Encoded, baseline: AnyBaseline, plan: RunPlan) -> pl.DataFrame:
     """Return the shard's part of the row table."""
-    task, disclosure = task_of(baseline), Disclosure.of(plan)
-    sets = SetColumns.of(baseline, p_values=plan.p_values)
+    disclosure, sets = Disclosure.of(plan), SetColumns.of(baseline, p_values=plan.p_values)
     frame = disclosure.rows(shard.rows.frame)
     parts = [
-        task.label_columns(frame[span], shard.labels[span], shard.facts[span], encoded.take(span), baseline, sets)
+        baseline.label_columns(frame[span], shard.labels[span], shard.facts[span], encoded.take(span), sets)
         for span in spans(*encoded.logits.shape)
     ]
+    scored = pl.concat(parts).with_columns(truncated=False if encoded.truncated is None else encoded.truncated)
+    if encoded.unwrapped is not None:
+        scored = scored.with_columns(answer_unwrapped=encoded.unwrapped)
     facts = shard.facts if disclosure.shows_text else shard.facts.drop("key")  # a hash confirms a guessed text
-    return _join_facts(pl.concat(parts), facts)
+    return _join_facts(scored, facts)
 
 
 def _join_facts(scored: pl.DataFrame, facts: pl.DataFrame) -> pl.DataFrame:
@@ -60,5 +61,5 @@ def calibration_table(baseline: AnyBaseline, *, uses_logged: bool = True) -> Row
     facts = pl.DataFrame(columns | find_repeats(baseline, baseline.keys, labels, codes)).with_columns(
         *slices, *rows.select(f"^{LOGGED}$"), truncated=False
     )
-    table = _join_facts(task_of(baseline).calibration_columns(baseline), facts)
+    table = _join_facts(baseline.calibration_columns(), facts)
     return RowTable(table, baseline.classes, list(baseline.method.predictors), uses_logged=uses_logged)

@@ -68,12 +68,8 @@ def score_against_baseline(
         say(f"Resuming after {finished:,} rows")
     shards = _shards(audited, repeats, skip=parts.done)
     provider = (encoding.model or baseline.scorer).provider
-
     cache = RowCache(encoding, baseline, folder.sha256 if cached and not plan.redact else None, plan.label_map)
-
-    def score(shard: Shard, encoded: Encoded) -> pl.DataFrame:
-        return score_shard(shard, encoded, baseline, plan)
-
+    score = partial(score_shard, baseline=baseline, plan=plan)
     with progress(f"Auditing {file.name}", file.dataset.rows) as advance, runtime.blas_on_one_core(), parts:
         advance(finished)
         if plan.ray:
@@ -128,18 +124,10 @@ def _overlap(file: DataFile, in_reference: Array, baseline: AnyBaseline) -> int 
 
 def _fingerprint(file: DataFile, folder: BaselineFolder, baseline: AnyBaseline, plan: RunPlan) -> str:
     """Return a hash of all that shapes a shard's result."""
-    inputs = (
-        file.dataset.source.sha256,
-        folder.sha256,
-        version("confide-audit"),
-        [each.source.sha256 for each in file.label_files],
-    )
-    options = (
-        plan.part(AuditedColumns).model_dump(exclude={"labels"}),
-        file.disclosure,
-        plan.device,
-        plan.p_values,
-    )
+    label_files = [label_file.source.sha256 for label_file in file.label_files]
+    inputs = file.dataset.source.sha256, folder.sha256, version("confide-audit"), label_files
+    columns = plan.part(AuditedColumns).model_dump(exclude={"labels"})
+    options = columns, file.disclosure, plan.device, plan.p_values
     return sha256_of(inputs, options, file.shard_rows, baseline.scorer.provider)
 
 

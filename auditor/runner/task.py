@@ -1,23 +1,26 @@
 """All that the runner does differently for single-label and multi-label data, behind one interface.
 
-`task_of` chooses the task. What a fitted baseline can tell of itself is on the baselines' interface, `BaseBaseline`.
+`task_of` chooses the task. It fits or loads a baseline of its kind, whose methods then predict rows and describe them.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, get_args
 
 import numpy as np
 import polars as pl
 
+from auditor.conformal.conformal import Predictor
+from auditor.conformal.multilabel.scorer import MODEL_SCORES, VOTERS_OF, LabelScorer, LabelScores
+from auditor.conformal.scorer import Scorer
 from auditor.core.errors import InputError
 from auditor.core.messages import Message, RowText
 from auditor.core.phrases import class_name, names
 from auditor.core.prediction_source import SourceKind
-from auditor.core.records.rows import UNKNOWN, Array, Encoded
+from auditor.core.records.rows import UNKNOWN, Array
 from auditor.core.settings import Method, RunPlan
 from auditor.core.thresholds import (
     AUTO,
@@ -28,28 +31,26 @@ from auditor.core.thresholds import (
     label_thresholds,
 )
 from auditor.data.labelled import LabelledFile
-from auditor.runner.baseline import columns, fairness, storage
-from auditor.runner.baseline.base import BaseBaseline, FitOptions
+from auditor.runner.baseline import fairness, upgrade
+from auditor.runner.baseline.base import FitOptions
+from auditor.runner.baseline.decisions import DecisionRule
 from auditor.runner.baseline.fit import SingleLabelBaseline, fit_single_label, with_flag_predictor
-from auditor.runner.baseline.multilabel import columns as list_columns
-from auditor.runner.baseline.multilabel.fit import MultiLabelBaseline, fit_multi_label, with_label_predictors
+from auditor.runner.baseline.multilabel.fit import AnyBaseline, MultiLabelBaseline, fit_multi_label
 from auditor.runner.baseline.multilabel.thresholds import with_thresholds
-from auditor.runner.baseline.predict import Prediction, predict_multi_label, predict_single_label
 from auditor.runner.baseline.selection import EncodedRows
-from auditor.runner.baseline.sets import SetColumns
-from auditor.runner.baseline.thresholds import with_threshold
+from auditor.runner.baseline.thresholds import choose_threshold
 from auditor.stats.counts import LoggedPredictions
-from auditor.stats.table import RowTable
+from auditor.stats.table import LOGGED, NO_PREDICTION, RowTable
+from auditor.stats.thresholds import infer_threshold
 
 if TYPE_CHECKING:
     from auditor.runner.baseline.folder import BaselineFolder
 
-B = TypeVar("B", bound=BaseBaseline)
-FROZEN_REMEDY = "Leave out --threshold, or make a new baseline with `confide-audit calibrate`."
+DEFAULT_LABEL_SCORES = ("consensus", "knn", "entmax")
 
 
-class Task(ABC, Generic[B]):
-    """The steps that depend on how many labels a row may have. `B` is the class of the task's baselines."""
+class Task(ABC):
+    """The steps that depend on how many labels a row may have."""
 
     sources: ClassVar[Sequence[SourceKind]]  # where its predictions can come from
     wording_array: ClassVar[str]  # the scorer has this array if it reads the texts
@@ -73,7 +74,7 @@ class Task(ABC, Generic[B]):
     def predicts_no_label(self, logits: Array) -> bool:
         return False
 
-    def refuse_selected(self, data: LabelledFile, baseline: B, unlabelled_logits: Array) -> None:
+    def refuse_selected(self, data: LabelledFile, baseline: AnyBaseline, unlabelled_logits: Array) -> None:
         """Refuse calibration rows that the model treats differently from the unlabelled rows of their file."""
         fairness.refuse_selected(data, baseline, unlabelled_logits)
 
@@ -86,8 +87,8 @@ class Task(ABC, Generic[B]):
         """Return a table with a row for each row of logits. Two rows are equal if the model predicts the same."""
 
     @abstractmethod
-    def require_thresholds(self, asked: Sequence[str], frozen: Sequence[str], classes: list[str], folder: Path) -> None:
-        """Refuse thresholds other than those that the baseline in the folder has frozen."""
+    def threshold_conflict(self, asked: Sequence[str], frozen: Sequence[str], classes: list[str]) -> str | None:
+        """Describe a baseline's frozen thresholds, if others were asked for."""
 
     @staticmethod
     @abstractmethod
@@ -100,56 +101,24 @@ class Task(ABC, Generic[B]):
     @abstractmethod
     def fit(
         reference: EncodedRows, calibration: EncodedRows, classes: list[str], method: Method, options: FitOptions
-    ) -> B:
+    ) -> AnyBaseline:
         """Return a baseline. All the rows must have known labels."""
 
-    @staticmethod
     @abstractmethod
-    def predict(encoded: Encoded, baseline: B) -> Prediction[Any]:
-        """Return what the baseline says of rows without seeing their labels."""
-
-    @staticmethod
-    @abstractmethod
-    def label_columns(
-        frame: pl.DataFrame, labels: Array, facts: pl.DataFrame, encoded: Encoded, baseline: B, sets: SetColumns
-    ) -> pl.DataFrame:
-        """Return the row table's columns for audited rows: each prediction, and how it compares with the label."""
-
-    @staticmethod
-    @abstractmethod
-    def calibration_columns(baseline: B) -> pl.DataFrame:
-        """Return the row table's columns for the calibration rows, with their labels."""
-
-    @staticmethod
-    @abstractmethod
-    def compare_logged(table: RowTable, threshold: Threshold | None) -> LoggedPredictions:
+    def compare_logged(self, table: RowTable, threshold: Threshold | None) -> LoggedPredictions:
         """Count where the predictions that production logged differ from the model's."""
 
-    @staticmethod
     @abstractmethod
-    def load(folder: BaselineFolder, device: str) -> B:
-        """Return the baseline that a folder holds."""
-
-    @staticmethod
-    @abstractmethod
-    def load_correct(folder: BaselineFolder) -> Array:
-        """Return which calibration rows the model got right, without loading the whole baseline."""
+    def load(self, folder: BaselineFolder, device: str) -> AnyBaseline:
+        """Return the baseline that a folder holds. Its `array_groups` says what was saved."""
 
 
-class SingleLabel(Task[SingleLabelBaseline]):
+class SingleLabel(Task):
     """Each row belongs to exactly one class."""
 
     sources = get_args(SourceKind)
     wording_array = "wording_weight"
-
-    choose_thresholds = staticmethod(with_threshold)
     fit = staticmethod(fit_single_label)
-    predict = staticmethod(predict_single_label)
-    label_columns = staticmethod(columns.label_columns)
-    calibration_columns = staticmethod(columns.calibration_columns)
-    compare_logged = staticmethod(columns.compare_logged)
-    load = staticmethod(storage.load_single_label)
-    load_correct = staticmethod(storage.single_label_correct)
 
     def requested_method(self, plan: RunPlan) -> Method:
         return with_flag_predictor(plan.part(Method))
@@ -157,30 +126,69 @@ class SingleLabel(Task[SingleLabelBaseline]):
     def decisions(self, logits: Array, thresholds: Sequence[str], classes: Sequence[str]) -> Array:
         return np.asarray(logits.argmax(axis=1, keepdims=True))
 
-    def require_thresholds(self, asked: Sequence[str], frozen: Sequence[str], classes: list[str], folder: Path) -> None:
+    def threshold_conflict(self, asked: Sequence[str], frozen: Sequence[str], classes: list[str]) -> str | None:
         threshold = binary_threshold(frozen, classes) or DEFAULT_THRESHOLD
-        if AUTO in asked or not threshold.same_as(binary_threshold(asked, classes) or DEFAULT_THRESHOLD):
-            raise InputError(
-                "frozen_threshold",
-                f"The baseline {folder} froze the threshold of {class_name(classes[threshold.label])} as "
-                f"{threshold.value:g}, and {asked[0]} was asked for. {FROZEN_REMEDY}",
-            )
+        if AUTO not in asked and threshold.same_as(binary_threshold(asked, classes) or DEFAULT_THRESHOLD):
+            return None
+        name = class_name(classes[threshold.label])
+        return f"the threshold of {name} as {threshold.value:g}, and {asked[0]} was asked for"
+
+    @staticmethod
+    def choose_thresholds(
+        method: Method, rows: EncodedRows, classes: list[str], plan: RunPlan
+    ) -> tuple[Method, list[str]]:
+        """Return the method with its threshold named by its class. No caution arises: a failure is refused."""
+        if AUTO in method.threshold:
+            threshold: Threshold | None = choose_threshold(rows, classes, plan.rules)
+        else:
+            threshold = binary_threshold(method.threshold, classes)
+        return method.changed(threshold=threshold.as_setting(classes)) if threshold else method, []
+
+    def load(self, folder: BaselineFolder, device: str) -> SingleLabelBaseline:
+        info, method = folder.info, folder.method
+        baseline = SingleLabelBaseline(
+            **folder.shared_fields(),
+            decision=DecisionRule(binary_threshold(method.threshold, info.classes), info.guards),
+            ties_by_chance=len(info.classes) == 2 and not info.has_texts,
+            scorer=Scorer(folder.arrays("scorer"), method, device),
+            predictors=[
+                Predictor(name, kind, method.alpha, gamma=gamma, **folder.arrays(f"predictor-{index}"))
+                for index, ((name, kind), gamma) in enumerate(zip(method.pairs, info.gammas, strict=True))
+            ],
+            label_error=folder.arrays("label_error"),
+            measures=upgrade.measures(folder.arrays("measures")),
+            answer_head=folder.arrays("answer_head"),
+        )
+        return upgrade.single_label(baseline, info.format_version)
+
+    def compare_logged(self, table: RowTable, threshold: Threshold | None) -> LoggedPredictions:
+        """Count the differences, and look for another threshold that would explain them."""
+        scan, classes = table.scan().with_columns(pl.col(LOGGED).fill_null(NO_PREDICTION)), set(table.classes)
+        pairs = scan.group_by("predicted", LOGGED).len().sort(pl.all()).collect(engine="streaming").rows()
+        differing, either, unknown = Counter[str](), Counter[str](), Counter[str]()
+        for predicted, logged, rows in pairs:
+            either.update(dict.fromkeys({predicted, logged}, rows))
+            if predicted != logged:
+                differing.update({predicted: rows, logged: rows})
+            if logged not in classes:
+                unknown[logged] += rows
+        explained_by = None
+        if threshold:
+            decided = pl.col(LOGGED) == table.classes[threshold.label]
+            known = scan.filter(pl.col(LOGGED).is_in(classes)).select("probability", decided).collect()
+            fit = infer_threshold(known["probability"].to_numpy(), known[LOGGED].to_numpy(), threshold)
+            explained_by = fit.explained_by
+        by_class = {name: (differing[name], either[name]) for name in table.classes if differing[name]}
+        return LoggedPredictions(differing.total() // 2, by_class, dict(unknown.most_common()), explained_by)
 
 
-class MultiLabel(Task[MultiLabelBaseline]):
+class MultiLabel(Task):
     """Each row has any number of labels, and each label is predicted at its own threshold."""
 
     sources = ("model", "logged_scores")
     wording_array = "gram_totals"
-
     choose_thresholds = staticmethod(with_thresholds)
     fit = staticmethod(fit_multi_label)
-    predict = staticmethod(predict_multi_label)
-    label_columns = staticmethod(list_columns.label_columns)
-    calibration_columns = staticmethod(list_columns.calibration_columns)
-    compare_logged = staticmethod(list_columns.compare_logged)
-    load = staticmethod(storage.load_multi_label)
-    load_correct = staticmethod(storage.multi_label_correct)
 
     def with_predictors(self, plan: RunPlan) -> RunPlan:
         return plan.changed(predictors=self.requested_method(plan).predictors)
@@ -200,22 +208,49 @@ class MultiLabel(Task[MultiLabelBaseline]):
     def predicts_no_label(self, logits: Array) -> bool:
         return bool(logits.max() < 0)
 
-    def refuse_selected(self, data: LabelledFile, baseline: MultiLabelBaseline, unlabelled_logits: Array) -> None:
+    def refuse_selected(self, data: LabelledFile, baseline: AnyBaseline, unlabelled_logits: Array) -> None:
         fairness.refuse_blank_for_no_label(data, baseline, unlabelled_logits)
         super().refuse_selected(data, baseline, unlabelled_logits)
 
     def requested_method(self, plan: RunPlan) -> Method:
-        return with_label_predictors(plan.part(Method), chosen="predictors" in plan.given)
+        """Return the method with classwise predictors only: those that were given, or else the default three."""
+        scores, supported = dict(plan.pairs) if "predictors" in plan.given else {}, (*VOTERS_OF, *MODEL_SCORES)
+        for name in scores:
+            if name not in supported or (name, "classwise") not in plan.pairs:
+                raise InputError(
+                    "predictor_not_multi_label",
+                    f"In multi-label data each label is calibrated separately, which --predictors {name} does not "
+                    f"support. Choose from {', '.join(supported)}, alone or with /classwise.",
+                )
+        return plan.part(Method).changed(predictors=[f"{name}/classwise" for name in scores or DEFAULT_LABEL_SCORES])
 
     def decisions(self, logits: Array, thresholds: Sequence[str], classes: Sequence[str]) -> Array:
         return label_margins(logits, label_thresholds(thresholds, classes)) >= 0
 
-    def require_thresholds(self, asked: Sequence[str], frozen: Sequence[str], classes: list[str], folder: Path) -> None:
-        if AUTO in asked or label_thresholds(asked, classes) != label_thresholds(frozen, classes):
-            raise InputError(
-                "frozen_threshold",
-                f"The baseline {folder} froze other thresholds: {names(frozen or ['0.5'])}. {FROZEN_REMEDY}",
-            )
+    def threshold_conflict(self, asked: Sequence[str], frozen: Sequence[str], classes: list[str]) -> str | None:
+        differs = AUTO in asked or label_thresholds(asked, classes) != label_thresholds(frozen, classes)
+        return f"other thresholds: {names(frozen or ['0.5'])}" if differs else None
+
+    def load(self, folder: BaselineFolder, device: str) -> MultiLabelBaseline:
+        fields: dict[str, Any] = folder.shared_fields() | folder.arrays("labels")
+        return MultiLabelBaseline(
+            **fields,
+            scorer=LabelScorer(folder.arrays("scorer"), folder.method, device),
+            scores=LabelScores(fields["calibration_logits"], **folder.arrays("label_scores")),
+            guards=folder.info.guards,
+        )
+
+    def compare_logged(self, table: RowTable, threshold: Threshold | None) -> LoggedPredictions:
+        pairs = table.scan().group_by("predicted", LOGGED).len().collect(engine="streaming").rows()
+        differing_rows, differing, either = 0, Counter[str](), Counter[str]()
+        for predicted, logged, rows in pairs:
+            either.update(dict.fromkeys({*predicted, *logged}, rows))
+            differing.update(dict.fromkeys(set(predicted) ^ set(logged), rows))
+            if predicted != logged:
+                differing_rows += rows
+        by_class = {name: (differing[name], either[name]) for name in table.classes if differing[name]}
+        unknown = sorted(either.keys() - table.classes, key=lambda name: (-either[name], name))
+        return LoggedPredictions(differing_rows, by_class, {name: either[name] for name in unknown}, None)
 
 
 class HasTask(Protocol):
@@ -225,5 +260,5 @@ class HasTask(Protocol):
     def multi_label(self) -> bool: ...
 
 
-def task_of(source: HasTask) -> Task[Any]:
+def task_of(source: HasTask) -> Task:
     return MultiLabel() if source.multi_label else SingleLabel()

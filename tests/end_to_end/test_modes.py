@@ -10,13 +10,12 @@ import polars as pl
 import pytest
 
 import auditor
-from auditor.core.errors import InputError
 from auditor.core.records.model import HiddenStateSpec
 from auditor.core.records.rows import Rows
 from auditor.data import limits
 from auditor.data.keys import row_keys
 from auditor.data.tuning_rows import write_tuning_rows
-from auditor.runner.baseline.split import reference_half, stratified_sample
+from auditor.runner.baseline.selection import reference_half, stratified_sample
 from auditor.runner.encoder.model import OnnxEncoder
 from support.tickets import tickets
 from support.tiny_models import tiny_checkpoint, trained_checkpoint
@@ -160,9 +159,10 @@ def test_pairs_work_throughout(model, here):
 
 
 def test_a_wrong_mapping_and_an_overlap_are_refused(model, here):
-    with pytest.raises(InputError, match="label_map="):
+    with refused("labels_mismatched") as caught:
         auditor.calibrate(tickets(300, 2, wrong=300), model=model)
-    with pytest.raises(InputError, match="reference rows too"):
+    caught.match("label_map=")  # the options are spelled as in Python
+    with refused("rows_overlap"):
         auditor.calibrate(tickets(300, 2), reference=tickets(300, 2), model=model)
     with refused("classes_do_not_fit_model"):
         auditor.calibrate(tickets(300, 2), model=model, classes="post,money,film")
@@ -174,8 +174,9 @@ def test_tables_of_each_library_and_logits_alone(here):
     results = [auditor.audit(each, **options) for each in (data, data.to_pandas(), data.to_arrow())]
     assert results[0].predictors == results[1].predictors == results[2].predictors
     assert results[0].predictors[0].coverage == pytest.approx(0.9, abs=0.04)
-    with pytest.raises(InputError, match="classes='billing,"):
+    with refused("logit_order_unknown") as caught:
         auditor.audit(data, logits_column="logits")
+    caught.match("classes='billing,")
 
 
 def test_a_hard_class_warns_in_folds_but_is_old_news_to_a_baseline(here):
@@ -205,16 +206,16 @@ def test_halves_keep_equal_texts_together_and_sampling_keeps_small_classes():
 
 
 @pytest.mark.parametrize(
-    ("data", "said"),
+    ("data", "kind"),
     [
-        (clean(101, 3), "at most 100 can be held"),
-        (clean(2, 3), "too few"),
-        (clean(60, 3).drop("label", "channel"), "no labels"),
+        (clean(101, 3), "too_many_rows"),
+        (clean(2, 3), "too_few_rows_for_folds"),
+        (clean(60, 3).drop("label", "channel"), "no_labels"),
     ],
 )
-def test_files_that_cannot_be_folded(here, monkeypatch, data, said):
+def test_files_that_cannot_be_folded(here, monkeypatch, data, kind):
     monkeypatch.setattr(limits, "MAX_HELD_ROWS", 100)
-    with pytest.raises(InputError, match=said):
+    with refused(kind):
         auditor.audit(data, no_pdf=True, **LOGGED)
 
 

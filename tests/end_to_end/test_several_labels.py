@@ -9,12 +9,11 @@ from sklearn.metrics import precision_recall_fscore_support
 import auditor
 from auditor.auditing.evidence.rows import read_evidence
 from auditor.conformal.multilabel.scorer import fit_label_scorer
-from auditor.core.errors import InputError
 from auditor.core.records.rows import ABSENT, APPLIES, OPEN, Encoded
 from auditor.core.settings import Method
 from support.audits import Page, class_names, pdf_pages
 from support.tiny_models import WORDS, in_torch, tiny_checkpoint
-from support.worlds import TAGS, as_lists, as_table, checks, command, tagged
+from support.worlds import TAGS, as_lists, as_table, checks, clean, command, refused, tagged
 
 CUTS = np.array([0.15 if name == "threat" else 0.4 for name in TAGS])
 LOGGED = {"logits_column": "scores", "classes": TAGS}
@@ -133,7 +132,7 @@ def test_blanks_in_place_of_none_are_noticed(audit_tags, tmp_path):
     rows = tagged(900, 3).with_columns(pl.when(pl.col("labels").list.len() > 0).then("labels"))
     result = audit_tags(rows)
     assert (result.verdict, result.micro.precision) == ("inconclusive", None) and '"none"' in result.next_step
-    with pytest.raises(InputError, match='write "none"'):
+    with refused("blank_means_no_label"):
         auditor.calibrate(rows, out=tmp_path / "b", **LOGGED)
 
 
@@ -249,7 +248,6 @@ def test_what_cannot_apply_is_refused_in_one_line(here, arguments, cause):
 
 
 def test_a_rule_over_all_labels_is_refused_for_one_label_a_row(audit):
-    from support.worlds import clean
-
-    with pytest.raises(InputError, match=r'Did you mean "recall\[\*\]>=70%"'):
+    with refused("micro_rule_on_single_label") as caught:
         audit(clean(100, 3), require="recall>=70%")
+    caught.match(r'Did you mean "recall\[\*\]>=70%"')

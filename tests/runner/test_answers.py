@@ -5,7 +5,6 @@ import polars as pl
 import pytest
 
 import auditor
-from auditor.core.errors import InputError
 from auditor.core.records.rows import UNKNOWN
 from auditor.data.columns.answers import AnswerIndex, as_answers, as_confidences, confidence_scales
 from support.tickets import REFUSAL, answered
@@ -65,10 +64,12 @@ def test_rows_are_chosen_for_labelling_by_the_answers(baseline, here):
 
 
 def test_what_does_not_fit_the_baseline_is_refused(audit, options, here):
-    with pytest.raises(InputError, match="confidences over 1, but the baseline has confidences from 0 to 1"):
+    with refused("logged_form_differs") as caught:
         audit(answered(100, 2).with_columns(pl.col("sure") * 100))
-    with pytest.raises(InputError, match="has no confidence in its first rows"):
+    assert caught.value.values == {"form": "confidences over 1", "expected": "confidences from 0 to 1"}
+    with refused("logged_form_differs") as caught:
         audit(answered(100, 2).with_columns(sure=pl.lit(None, pl.Float64)))
+    assert caught.value.values["form"] == "no confidence in its first rows"
     with refused("source_differs_from_baseline"):
         audit(answered(100, 2), logits_column="sure")
     with refused("answers_match_no_class") as caught:

@@ -110,7 +110,7 @@ def test_a_loaded_baseline_answers_texts_from_many_threads(here):
     assert_frame_equal(alone, together, abs_tol=0.02)
     assert_frame_equal(model.predict(pl.DataFrame({"text": texts})).drop("id"), together)
     assert model.predict([]).schema == model.predict([None]).schema and model.predict([]).is_empty()
-    with pytest.raises(ValueError, match="reads single texts"):
+    with refused("not_texts"):
         model.predict([("a", "b")])
 
 

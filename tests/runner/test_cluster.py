@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from auditor.data import survey
-from auditor.runner import checkpoint
+from auditor.runner.checkpoint import FinishedParts
 from support.resuming import SMALL_SHARDS, same_audits
 from support.worlds import command, swapped
 
@@ -44,7 +44,7 @@ def test_two_nodes_give_the_single_process_result_after_a_loss(arguments, quiet_
     from ray._private.state import actors
     from ray.cluster_utils import Cluster
 
-    add, killed = checkpoint.FinishedParts.add, []
+    add, killed = FinishedParts.add, []
 
     def add_and_kill(self, shard):
         if self.done == 3 and loss == "node":
@@ -56,7 +56,7 @@ def test_two_nodes_give_the_single_process_result_after_a_loss(arguments, quiet_
                 os.kill(pid, signal.SIGKILL)
         add(self, shard)
 
-    monkeypatch.setattr(checkpoint.FinishedParts, "add", add_and_kill)
+    monkeypatch.setattr(FinishedParts, "add", add_and_kill)
     small = {"num_cpus": 1, "object_store_memory": 200 * 2**20}
     cluster = Cluster(initialize_head=True, head_node_args={"include_dashboard": False, **small})
     try:

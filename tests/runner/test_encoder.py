@@ -12,8 +12,7 @@ from auditor.commands.export import export
 from auditor.core.records.model import HiddenStateSpec, ModelInfo
 from auditor.core.settings import Settings
 from auditor.runner.encoder.model import OnnxEncoder
-from auditor.runner.encoder.packed import split_into_batches
-from auditor.runner.encoder.tokens import TextTokenizer
+from auditor.runner.encoder.tokens import TextTokenizer, split_into_batches
 from support.tiny_models import TEXTS, WORDS, in_torch, tiny_checkpoint, tiny_tokenizer
 from support.worlds import refused
 

@@ -19,7 +19,7 @@ from auditor.data import survey
 from auditor.exporter.exporter import example_feeds
 from auditor.exporter.fusion import BIAS, attention_nodes
 from auditor.exporter.graph import GraphBuilder, prune, run_graph
-from auditor.runner.cluster_access import WorkerPlan, plan_workers
+from auditor.runner.cluster import WorkerPlan, plan_workers
 from auditor.runner.encoder.model import OnnxEncoder
 from auditor.runner.streaming import score_while_encoding
 from support.cards import stand_in_for_the_card

@@ -10,20 +10,21 @@ from auditor.core.errors import InputError
 from auditor.core.records.result import Result
 from auditor.core.store import staged_folder
 from auditor.data import survey
-from auditor.runner import checkpoint
+from auditor.runner.checkpoint import FinishedParts
 from support.resuming import SMALL_SHARDS, same_audits
 from support.worlds import command, swapped
 
 SIGNALLED = f"""
 import os, sys, time
 {SMALL_SHARDS}
-add, number = checkpoint.FinishedParts.add, int(sys.argv.pop())
+from auditor.runner.checkpoint import FinishedParts
+add, number = FinishedParts.add, int(sys.argv.pop())
 def signalled(self, shard):
     add(self, shard)
     if self.done == 2:
         os.kill(os.getpid(), number)
         time.sleep(0.2)
-checkpoint.FinishedParts.add = signalled
+FinishedParts.add = signalled
 from auditor.cli import main
 main()
 """
@@ -37,7 +38,7 @@ def arguments(here, baseline, monkeypatch):
 
 
 def interrupt(arguments, monkeypatch):
-    add = checkpoint.FinishedParts.add
+    add = FinishedParts.add
 
     def failing(self, shard):
         if self.done == 2:
@@ -45,7 +46,7 @@ def interrupt(arguments, monkeypatch):
         add(self, shard)
 
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoint.FinishedParts, "add", failing)
+        patch.setattr(FinishedParts, "add", failing)
         assert command(*arguments, "audit").status == 2
 
 
@@ -107,6 +108,6 @@ def test_a_refusal_keeps_the_finished_shards(arguments, monkeypatch):
     interrupt(arguments, monkeypatch)
     assert command(*arguments, "audit", "--critical-classes", "nobody").status == 2
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoint.FinishedParts, "add", Mock(side_effect=InputError("unreadable", "S3 timed out")))
+        patch.setattr(FinishedParts, "add", Mock(side_effect=InputError("unreadable", "S3 timed out")))
         assert command(*arguments, "audit", "--review-budget", "7").status == 2
     assert "Resuming after" in command(*arguments, "audit").err

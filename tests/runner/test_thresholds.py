@@ -9,7 +9,6 @@ from scipy.stats import beta
 from sklearn.metrics import accuracy_score, confusion_matrix, f1_score, precision_score, recall_score
 
 import auditor
-from auditor.core.errors import InputError
 from support.audits import Page
 from support.worlds import CLASSES, FRAUD, LOGGED, checks, clean, command, offered, payments, refused
 
@@ -98,15 +97,13 @@ def test_an_unnamed_column_of_other_decisions_is_refused_with_a_command_that_run
     assert command(*given, "--prediction-column", "").status == 0
 
 
-@pytest.mark.parametrize(
-    ("cut", "said"), [(0.5, "like the confidence of a prediction"), (0.2, "the class that was chosen")]
-)
-def test_the_probability_of_the_chosen_class_is_not_read_as_one_classes(here, cut, said):
+@pytest.mark.parametrize(("cut", "kind"), [(0.5, "scores_are_confidences"), (0.2, "score_of_predicted_class")])
+def test_the_probability_of_the_chosen_class_is_not_read_as_one_classes(here, cut, kind):
     def chosen(rows):
         score = pl.when(pl.col("score") >= cut).then("score").otherwise(1 - pl.col("score"))
         return decided(rows, cut, "prediction").with_columns(score=score)
 
-    with pytest.raises(InputError, match=said):
+    with refused(kind):
         auditor.audit(chosen(MONTH), calibration=chosen(HELD_OUT), no_pdf=True, **FRAUD)
 
 

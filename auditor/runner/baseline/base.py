@@ -1,16 +1,16 @@
-"""The interface of both kinds of baseline, and what they share: the reference and calibration rows."""
+"""What both kinds of baseline share: the reference and calibration rows, and the rule for automation."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from auditor.conformal.automation import automation_threshold
-from auditor.core.records.rows import SLICE, Array, Encoded
+from auditor.core.records.rows import SLICE, Array
 from auditor.core.rules import Rule
 from auditor.core.settings import Method
 from auditor.core.thresholds import Threshold
@@ -55,14 +55,14 @@ def shared_fields(
 
 @dataclass(frozen=True, kw_only=True)
 class BaseBaseline(ABC):
-    """A fitted baseline: all that an audit compares its rows with."""
+    """A fitted baseline: all that an audit compares its rows with. `SingleLabelBaseline` documents the rest."""
 
     multi_label: ClassVar[bool]
     classes: list[str]
     method: Method
     reference: pl.DataFrame  # id, text and label, which is a class's index
     reference_keys: Array  # sorted, and also of rows that sampling left out
-    calibration: pl.DataFrame  # id, key, the slice columns, and logged_prediction if production's answers were given
+    calibration: pl.DataFrame  # id, key, the slice columns, and logged_prediction if production's were given
     calibration_logits: Array
     has_texts: bool
     noisy: bool = False  # the calibration labels are no cleaner than the audited ones
@@ -74,16 +74,6 @@ class BaseBaseline(ABC):
     @property
     @abstractmethod
     def outcomes(self) -> CalibrationOutcomes: ...
-
-    @property
-    @abstractmethod
-    def class_counts(self) -> Array:
-        """Return two rows of counts by class: the calibration rows that are predicted so, and those labelled so."""
-
-    @property
-    @abstractmethod
-    def calibrating_rows(self) -> Array:
-        """Return the calibration row that each of a predictor's scores comes from."""
 
     @property
     def threshold(self) -> Threshold | None:
@@ -98,18 +88,6 @@ class BaseBaseline(ABC):
     @abstractmethod
     def margins_of(self, logits: Array) -> Array:
         """Return how confident the model is of each row's prediction."""
-
-    @abstractmethod
-    def searched(self, rows: Encoded) -> Encoded:
-        """Return the rows with all that scoring derives from their vectors, so that those can be dropped."""
-
-    @abstractmethod
-    def with_best_predictor_first(self) -> Self:
-        """Return the baseline with the predictor first whose sets the report should show."""
-
-    @abstractmethod
-    def array_groups(self) -> dict[str, dict[str, Array]]:
-        """Return the arrays to save beside the shared ones, by folder and file name."""
 
     @cached_property
     def keys(self) -> Array:
@@ -143,9 +121,10 @@ class BaseBaseline(ABC):
         return Bands(self.automation, self.outcomes.doubt) if self.automation else None
 
     def automation_columns(self, doubts: Array, unfamiliar: Array) -> dict[str, Array]:
+        """Return each row's band, and whether it is automated. Rows that no threshold accepts come after all bands."""
         if self.bands is None:
             return {}
-        band = self.bands(doubts, unfamiliar).astype(np.int8)
+        band = np.searchsorted(self.bands.edges, np.where(unfamiliar, np.inf, doubts), "right").astype(np.int8)
         return {"doubt_band": band, "automate": band < self.bands.accepted}
 
     def rule_for(self, max_error: float) -> AutomationRule:

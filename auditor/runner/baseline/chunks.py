@@ -9,6 +9,8 @@ from auditor.conformal.scorer import Scored, Scorer
 from auditor.core.records.rows import Array, Encoded
 
 CELLS = 2**19
+ROW_FIELDS = ("knn", "novelty", "predicted", "unanswered", "never_automated")
+DISTANCE_FIELDS = ("same_class", "other_class")
 
 
 def spans(rows: int, classes: int) -> list[slice]:
@@ -17,38 +19,22 @@ def spans(rows: int, classes: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, rows, step)]
 
 
+def fill_rows(whole: dict[Any, Array], rows: int, index: Array | slice, part: dict[Any, Array]) -> None:
+    """Copy a part's arrays into those of `whole`, which are created with so many rows. Nothing is held twice."""
+    for key, array in part.items():
+        if key not in whole:
+            whole[key] = np.empty((rows, *array.shape[1:]), array.dtype)
+        whole[key][index] = array
+
+
 def score_all(scorer: Scorer, rows: Encoded) -> Scored:
     """Return the scores of all the calibration rows, with the k-NN distances in float32 to save memory."""
-    method, whole = scorer.method, dict[Any, Array]()
+    fields, scores = dict[str, Any](), dict[Any, Array]()
     for span in spans(*rows.logits.shape):
         part = scorer.score(rows.take(span))
-        for name, _ in method.pairs:
-            if name != "knn":
-                part.of(name)
-        distances = {
-            "same_class": part.same_class.astype(np.float32),
-            "other_class": part.other_class.astype(np.float32),
-        }
-        arrays: dict[Any, Array] = {"knn": part.knn, "novelty": part.novelty, **distances}
-        for key, array in (arrays | part._cache).items():
-            if key not in whole:
-                whole[key] = np.empty((len(rows), *array.shape[1:]), array.dtype)
-            whole[key][span] = array
-    knn, own, other, novelty = (whole.pop(name) for name in ("knn", "same_class", "other_class", "novelty"))
-    by_row: dict[str, Any] = {
-        "logits": rows.logits,
-        "predicted": rows.predicted,
-        "unanswered": rows.unanswered,
-        "never_automated": rows.unreadable,
-    }
-    return replace(
-        part,
-        knn=knn,
-        same_class=own,
-        other_class=other,
-        novelty=novelty,
-        **by_row,
-        input_ratio=None,
-        texts=rows.texts,
-        _cache=whole,
-    )
+        for name in dict(scorer.method.pairs).keys() - {"knn"}:
+            part.of(name)  # computes the score, and keeps it in the part's cache
+        fill_rows(scores, len(rows), span, part._cache)
+        fill_rows(fields, len(rows), span, {name: getattr(part, name) for name in ROW_FIELDS})
+        fill_rows(fields, len(rows), span, {name: getattr(part, name).astype(np.float32) for name in DISTANCE_FIELDS})
+    return replace(part, **fields, logits=rows.logits, texts=rows.texts, input_ratio=None, _cache=scores)

@@ -10,7 +10,7 @@ from auditor.core.records.sample import SampleMark
 from auditor.data.labelled import LabelledFile
 from auditor.data.labels.amendments import stated_amendment
 from auditor.data.labels.unused_weights import unequal_weights
-from auditor.runner.baseline.base import BaseBaseline
+from auditor.runner.baseline.multilabel.fit import AnyBaseline
 from auditor.runner.baseline.selection import RowSelection
 from auditor.stats.significance import binned_rank_test, increase_p_value
 from auditor.stats.table import MARGIN_BINS
@@ -72,7 +72,7 @@ def unlabelled_sample(data: LabelledFile) -> RowSelection:
     return RowSelection(data, mask, [])
 
 
-def refuse_blank_for_no_label(data: LabelledFile, baseline: BaseBaseline, unlabelled_logits: Array) -> None:
+def refuse_blank_for_no_label(data: LabelledFile, baseline: AnyBaseline, unlabelled_logits: Array) -> None:
     """Refuse multi-label rows whose blank cells seem to mean that no label applies."""
     blank = data.labels == UNLABELLED
     if _lead(baseline.calibration_logits.max(axis=1), unlabelled_logits.max(axis=1), blank.mean()) > 0:
@@ -84,7 +84,7 @@ def refuse_blank_for_no_label(data: LabelledFile, baseline: BaseBaseline, unlabe
         )
 
 
-def refuse_selected(data: LabelledFile, baseline: BaseBaseline, unlabelled_logits: Array) -> None:
+def refuse_selected(data: LabelledFile, baseline: AnyBaseline, unlabelled_logits: Array) -> None:
     """Refuse labelled rows on which the model is clearly more or less confident than on the unlabelled ones."""
     blank = data.labels == UNLABELLED
     labelled_margins = baseline.margins_of(baseline.calibration_logits)
@@ -97,7 +97,7 @@ def refuse_selected(data: LabelledFile, baseline: BaseBaseline, unlabelled_logit
         )
 
 
-def refuse_enriched(old: BaseBaseline, new: BaseBaseline, name: str) -> None:
+def refuse_enriched(old: AnyBaseline, new: AnyBaseline, name: str) -> None:
     """Refuse rows of which far more are predicted and labelled as some class than in the baseline that they renew.
 
     A sheet from `sample` looks like that once it has lost its weights. A better model changes only the predictions.
@@ -110,9 +110,8 @@ def refuse_enriched(old: BaseBaseline, new: BaseBaseline, name: str) -> None:
     is_large = (now >= ENRICHED_PREDICTIONS * before) & (now - before >= LEAST_EXCESS)
     labels_follow = labelled / rows >= ENRICHED_LABELS * labelled_before / rows_before
     for index in np.flatnonzero(is_large & labels_follow):
-        if increase_p_value(*np.array([predicted[index], rows, predicted_before[index], rows_before])) > LEVEL / len(
-            shared
-        ):
+        p_value = increase_p_value(*np.array([predicted[index], rows, predicted_before[index], rows_before]))
+        if p_value > LEVEL / len(shared):
             continue
         raise AmbiguousInput(
             "calibration_enriched",

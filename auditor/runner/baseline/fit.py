@@ -1,28 +1,33 @@
-"""The baseline for single-label data, and how it is fitted from encoded rows."""
+"""The baseline for single-label data: what it says of rows, and how it is fitted."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Self
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
+import polars as pl
 
-from auditor.conformal.conformal import Predictor, min_calibration_rows
-from auditor.conformal.label_error import fit_label_error, vector_votes
+from auditor.conformal.conformal import Predictor, leave_one_out_p_values, min_calibration_rows
+from auditor.conformal.label_error import fit_label_error, label_error, vector_votes
 from auditor.conformal.naive_bayes import NgramNaiveBayes
 from auditor.conformal.prediction_head import fit_prediction_head
 from auditor.conformal.predictors import calibrate_predictors
-from auditor.conformal.scorer import Scorer, fit_scorer, fit_text_voter
-from auditor.core.records.rows import Array, Encoded
+from auditor.conformal.scorer import Scored, Scorer, fit_scorer, fit_text_voter
+from auditor.core.records.rows import UNKNOWN, UNLABELLED, Array, Encoded
 from auditor.core.settings import Method
-from auditor.core.thresholds import DEFAULT_THRESHOLD, Threshold, binary_threshold
+from auditor.core.thresholds import DEFAULT_THRESHOLD, Threshold, binary_threshold, with_rounding_allowance
+from auditor.data.logged import PREDICTION_SHOWN
 from auditor.data.texts import joined_texts
 from auditor.runner.baseline.base import BaseBaseline, CalibrationOutcomes, FitOptions, shared_fields
 from auditor.runner.baseline.chunks import score_all, spans
-from auditor.runner.baseline.decisions import DecisionRule, probabilities
-from auditor.runner.baseline.flags import Flagger
-from auditor.runner.baseline.measures import Measures, logit_margins, measure
+from auditor.runner.baseline.decisions import DecisionRule, choose_guards, probabilities
+from auditor.runner.baseline.flags import Flagger, RowFlags
+from auditor.runner.baseline.measures import Measures, best_two, doubts, measure
+from auditor.runner.baseline.predict import Prediction, class_column
 from auditor.runner.baseline.selection import EncodedRows
-from auditor.runner.baseline.thresholds import choose_guards
+from auditor.runner.baseline.sets import SetColumns
+from auditor.stats.counting import ceil_percent
+from auditor.stats.table import NO_PREDICTION
 
 FLAG_PREDICTOR = "knn/pooled"
 DEFAULT_OPTIONS = FitOptions()
@@ -39,9 +44,8 @@ class SingleLabelBaseline(BaseBaseline):
 
     @property
     def threshold(self) -> Threshold | None:
-        return self.decision.threshold or (
-            DEFAULT_THRESHOLD if len(self.classes) == 2 and not self.answer_head else None
-        )
+        has_binary_scores = len(self.classes) == 2 and not self.answer_head
+        return self.decision.threshold or (DEFAULT_THRESHOLD if has_binary_scores else None)
 
     @property
     def named_thresholds(self) -> dict[str, float]:
@@ -58,11 +62,13 @@ class SingleLabelBaseline(BaseBaseline):
 
     @property
     def class_counts(self) -> Array:
+        """Return two rows of counts by class: the calibration rows that are predicted so, and those labelled so."""
         rows = self.measures
         return np.array([np.bincount(labels, minlength=len(self.classes)) for labels in (rows.predicted, rows.labels)])
 
     @property
     def calibrating_rows(self) -> Array:
+        """Return the calibration row that each of a predictor's scores comes from."""
         return np.arange(self.calibration.height)
 
     @property
@@ -70,7 +76,12 @@ class SingleLabelBaseline(BaseBaseline):
         return list(self.scorer.unfiltered_classes)
 
     def margins_of(self, logits: Array) -> Array:
-        return logit_margins(logits)
+        """Return how far each row's largest logit is ahead of its second."""
+        margins = np.empty(len(logits), logits.dtype)
+        for span in spans(*logits.shape):
+            _, best, second = best_two(-logits[span])
+            margins[span] = second - best
+        return margins
 
     @cached_property
     def outcomes(self) -> CalibrationOutcomes:
@@ -78,7 +89,7 @@ class SingleLabelBaseline(BaseBaseline):
         return CalibrationOutcomes(rows.labels, rows.right, self.flagger.flag_calibration().unfamiliar, rows.doubt)
 
     @cached_property
-    def label_wording(self) -> NgramNaiveBayes | None:
+    def _naive_bayes(self) -> NgramNaiveBayes | None:
         return NgramNaiveBayes.if_fitted(self.label_error)
 
     @cached_property
@@ -86,6 +97,7 @@ class SingleLabelBaseline(BaseBaseline):
         return Flagger(self.measures, self.method.alpha, noisy=self.noisy)
 
     def searched(self, rows: Encoded) -> Encoded:
+        """Return the rows with all that scoring derives from their vectors, so that those can be dropped."""
         return replace(self.scorer.with_distances(rows), vector_votes=vector_votes(self.label_error, rows.vectors))
 
     def with_best_predictor_first(self) -> Self:
@@ -106,10 +118,86 @@ class SingleLabelBaseline(BaseBaseline):
         )
 
     def array_groups(self) -> dict[str, dict[str, Array]]:
+        """Return the arrays to save beside the shared ones, by folder and file name."""
         groups = {"label_error": self.label_error, "answer_head": self.answer_head, "measures": vars(self.measures)}
         for index, predictor in enumerate(self.predictors):
             groups[f"predictor-{index}"] = {name: getattr(predictor, name) for name in ("groups", "scores", "members")}
         return groups
+
+    def predict_rows(self, encoded: Encoded) -> Prediction[Scored]:
+        scores = self.decision.applied(self.scorer.score(encoded))
+        _, least, second = best_two(scores.knn)
+        flags = self.flagger.flag_texts(least, second, scores.novelty.astype(np.float64))
+        automate = self.automation.accepts(doubts(scores), flags.unfamiliar) if self.automation else None
+        return Prediction(scores, self.predictors[0], flags, automate, partial(self._predicted_names, scores))
+
+    def _predicted_names(self, scores: Scored, frame: pl.DataFrame) -> pl.Series:
+        """Return the predicted classes' names. A logged answer that is no class stands as the frame has it."""
+        names = pl.Series(self.classes).gather(scores.predicted)
+        if not scores.unanswered.any():
+            return names
+        logged = pl.col("answer").str.head(PREDICTION_SHOWN).fill_null(NO_PREDICTION)
+        return frame.select(pl.when(pl.Series(scores.unanswered)).then(logged).otherwise(names)).to_series()
+
+    def label_columns(
+        self, frame: pl.DataFrame, labels: Array, facts: pl.DataFrame, encoded: Encoded, sets: SetColumns
+    ) -> pl.DataFrame:
+        """Return the row table's columns for audited rows: each prediction, and how it compares with the label."""
+        prediction, texts, model = self.predict_rows(encoded), encoded.texts, self.label_error
+        scores = prediction.scores
+        measures = measure(scores, labels, self.predictors, doubting=bool(self.automation))
+        by_text = self._naive_bayes.votes(texts) if self._naive_bayes and texts is not None and any(texts) else None
+        by_vector = vector_votes(model, encoded.vectors) if encoded.same_class is None else encoded.vector_votes
+        errors, suggested = label_error(
+            model,
+            by_vector,
+            encoded.logits,
+            scores.same_class,
+            scores.other_class,
+            np.maximum(labels, 0),
+            worded=by_text,
+        )
+        return self._measured_columns(measures, prediction.flags, encoded.logits, leave_out=False).with_columns(
+            *sets(scores),
+            predicted=prediction.names(frame),
+            label_error_score=pl.Series(np.where(labels >= 0, errors, np.nan), dtype=pl.Float64, nan_to_null=True),
+            ambiguity_score=1 - prediction.flags.confidence,
+            suggested_label=class_column(np.where(suggested == labels, UNLABELLED, suggested), self.classes),
+        )
+
+    def calibration_columns(self) -> pl.DataFrame:
+        """Return the row table's columns for the calibration rows, with their labels."""
+        flags = self.flagger.flag_calibration()
+        measured = self._measured_columns(self.measures, flags, self.calibration_logits, leave_out=True)
+        return measured.with_columns(label=class_column(self.measures.labels, self.classes))
+
+    def _measured_columns(self, measures: Measures, flags: RowFlags, logits: Array, *, leave_out: bool) -> pl.DataFrame:
+        """Return the columns that audited and calibration rows share. Those about a label are null without one."""
+        columns: dict[str, Any] = {
+            "predicted": class_column(np.where(measures.unanswered, UNKNOWN, measures.predicted), self.classes),
+            "likeliest_class": measures.predicted.astype(np.int32),
+            "unanswered": measures.unanswered,
+            "novelty_score": measures.novelty,
+            "least_score": measures.least,
+            "margin_bin": self.margin_bins(logits),
+            "suspect_label": self.flagger.suspect_labels(measures, leave_out=leave_out) & ~flags.unfamiliar,
+            **vars(flags),
+        }
+        if threshold := self.threshold:
+            columns["probability"] = threshold.probabilities(logits)
+            edges = [with_rounding_allowance(value) for value in threshold.curve_thresholds]
+            columns["probability_band"] = np.searchsorted(edges, columns["probability"], "right").astype(np.int8)
+        columns |= self.automation_columns(measures.doubt, flags.unfamiliar)
+        label_p = leave_one_out_p_values(self.flagger.scores, measures.label_score, leave_out)
+        of_label = {"label_p_value": label_p, "label_score": measures.label_score, "nearest_class": measures.best}
+        for index, name in enumerate(self.method.predictors):
+            columns[f"set_size:{name}"] = measures.size[index].astype(np.int32)
+            columns[f"covered:{name}"] = measures.covered[index]
+            of_label[f"label_percent:{name}"] = ceil_percent(measures.label_p[index])
+            of_label[f"rival_percent:{name}"] = ceil_percent(measures.rival_p[index])
+            of_label[f"label_first:{name}"] = measures.chosen[index]
+        labelled = pl.when(pl.Series(measures.labels >= 0))
+        return pl.DataFrame(columns | of_label).with_columns(labelled.then(name).alias(name) for name in of_label)
 
 
 def with_flag_predictor(method: Method) -> Method:
@@ -143,7 +231,7 @@ def fit_single_label(
     scored = decision.applied(score_all(scorer, rows))
     predictors = calibrate_predictors(scored, labels, method)
     reference_texts, texts = joined_texts(reference.frame), joined_texts(calibration.frame)
-    label_error = fit_label_error(
+    error_model = fit_label_error(
         reference.encoded.vectors,
         reference.labels,
         rows.vectors,
@@ -163,7 +251,7 @@ def fit_single_label(
         **shared_fields(reference, calibration, classes, method, options),
         scorer=scorer,
         predictors=predictors,
-        label_error=label_error,
+        label_error=error_model,
         reference=reference.frame.select("id", text=reference_texts, label=reference.labels),
         measures=Measures.join(measured),
         answer_head=head,

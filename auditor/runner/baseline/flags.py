@@ -13,7 +13,7 @@ CLOSE_SECOND = 0.1
 
 
 @dataclass(frozen=True)
-class TextFlags:
+class RowFlags:
     """What can be said of a row without its label."""
 
     credibility: Array
@@ -22,14 +22,11 @@ class TextFlags:
     ambiguous: Array
 
 
-@dataclass(frozen=True)
-class RowFlags(TextFlags):
-    label_p: Array
-    suspect_label: Array
-
-
 class Flagger:
-    """Compares rows with the calibration rows. `noisy` says that their labels are no cleaner than the audited ones."""
+    """Computes credibility, confidence and the flags, by comparing rows' k-NN scores with the calibration rows'.
+
+    `noisy` says that the calibration labels are no cleaner than the audited ones.
+    """
 
     def __init__(self, calibration: Measures, alpha: float, *, noisy: bool) -> None:
         self.calibration, self.alpha, self.noisy = calibration, alpha, noisy
@@ -41,35 +38,30 @@ class Flagger:
         error_share = float(np.mean(calibration.best != calibration.labels))
         self.second_level = max(min(alpha, error_share / 2), 1 / (len(self.scores) + 1))
 
-    def flag_texts(self, least: Array, second: Array, novelty: Array, own_scores: Array | None = None) -> TextFlags:
+    def flag_texts(self, least: Array, second: Array, novelty: Array, label_scores: Array | None = None) -> RowFlags:
         """Return the flags that need no label, from each row's two smallest k-NN scores and its novelty.
 
-        Only calibration rows have `own_scores`, those of their labels, which must not count in their own p-values.
+        Only calibration rows have `label_scores`, which are left out of those rows' p-values.
         """
-        own = own_scores is not None
-        second_p = leave_one_out_p_values(self.scores, second, False if own_scores is None else second <= own_scores)
-        familiar = leave_one_out_p_values(self.novelty, novelty, own) > FLAG_LEVEL
-        close_second = leave_one_out_p_values(self.closeness, -second, own) <= CLOSE_SECOND
-        return TextFlags(
-            credibility=leave_one_out_p_values(self.scores, least, own),
+        leave_out = label_scores is not None
+        second_p = leave_one_out_p_values(self.scores, second, label_scores is not None and second <= label_scores)
+        familiar = leave_one_out_p_values(self.novelty, novelty, leave_out) > FLAG_LEVEL
+        close_second = leave_one_out_p_values(self.closeness, -second, leave_out) <= CLOSE_SECOND
+        return RowFlags(
+            credibility=leave_one_out_p_values(self.scores, least, leave_out),
             confidence=1 - second_p,
             unfamiliar=~familiar,
             ambiguous=familiar & (second_p > self.second_level) & close_second,
         )
 
-    def flag_labels(self, rows: Measures, texts: TextFlags, *, own: bool = False) -> RowFlags:
-        """Add the flag for a label that fits very badly while another fits well. `own` marks the calibration rows."""
+    def suspect_labels(self, rows: Measures, *, leave_out: bool) -> Array:
+        """Mark the labels that fit very badly while another fits well. `leave_out` is for the calibration rows."""
         is_nearest = rows.best == rows.labels
-        suspect = (rows.labels >= 0) & (leave_one_out_p_values(self.trusted, rows.label_score, own) <= FLAG_LEVEL)
+        suspect = (rows.labels >= 0) & (leave_one_out_p_values(self.trusted, rows.label_score, leave_out) <= FLAG_LEVEL)
         rival_score = np.where(is_nearest, rows.second, rows.least)
-        suspect &= leave_one_out_p_values(self.trusted, rival_score, ~is_nearest & own) > self.alpha
-        if self.noisy:
-            suspect &= ~rows.right
-        label_p = leave_one_out_p_values(self.scores, rows.label_score, own)
-        return RowFlags(**vars(texts), label_p=label_p, suspect_label=suspect & ~texts.unfamiliar)
+        suspect &= leave_one_out_p_values(self.trusted, rival_score, ~is_nearest & leave_out) > self.alpha
+        return np.asarray(suspect & ~rows.right if self.noisy else suspect)
 
     def flag_calibration(self) -> RowFlags:
         rows = self.calibration
-        return self.flag_labels(
-            rows, self.flag_texts(rows.least, rows.second, rows.novelty, rows.label_score), own=True
-        )
+        return self.flag_texts(rows.least, rows.second, rows.novelty, rows.label_score)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from auditor.core.errors import InputError, flag
 from auditor.core.files import file_sha256, folder_hashes
@@ -20,6 +21,7 @@ from auditor.core.store import read_record, recover, write_record
 from auditor.core.thresholds import require_valid_thresholds
 from auditor.data.columns.answers import AnswerIndex
 from auditor.runner.baseline import upgrade
+from auditor.runner.baseline.decisions import AutomationRule
 from auditor.runner.baseline.multilabel.fit import AnyBaseline
 from auditor.runner.encoder.encoding import Encoding, Shape
 from auditor.runner.encoder.model import OnnxEncoder
@@ -29,6 +31,7 @@ from auditor.runner.task import task_of
 BASELINE_FILE, SEAL_FILE = "baseline.json", "baseline.sha256"
 ENTRIES = ("arrays", "model", "calibration_logits.npy", "reference.parquet", "calibration.parquet", SEAL_FILE)
 REMEDY = "Restore the folder from a copy, or make it again with `confide-audit calibrate`."
+OR_RECALIBRATE = "or make a new baseline with `confide-audit calibrate`."
 
 
 class BaselineInfo(Stored):
@@ -70,6 +73,10 @@ class BaselineInfo(Stored):
     """It holds no row text, and whatever uses it is redacted too."""
     files: dict[str, str]
     """The SHA-256 of every other file."""
+
+    @property
+    def guards(self) -> dict[int, float]:
+        return {self.classes.index(name): value for name, value in self.automation_guards.items()}
 
     @property
     def source(self) -> PredictionSource:
@@ -133,7 +140,9 @@ class BaselineFolder:
         pairs = {key: (asked[key], frozen[key]) for key in frozen if key in plan.given}
         if pairs.pop("threshold", None) and plan.threshold:
             require_valid_thresholds(plan.threshold, info.classes, info.source, multi_label=info.multi_label)
-            task.require_thresholds(plan.threshold, self.method.threshold, info.classes, self.folder)
+            if conflict := task.threshold_conflict(plan.threshold, self.method.threshold, info.classes):
+                template = f"The baseline {self.folder} froze {conflict}. Leave out --threshold, {OR_RECALIBRATE}"
+                raise InputError("frozen_threshold", template)
         if plan.classes:
             pairs["classes"] = list(plan.classes), info.classes
         if plan.model and not (info.model and is_model(plan, info.model)):
@@ -144,7 +153,7 @@ class BaselineFolder:
                 raise InputError(
                     "frozen_setting",
                     f"The baseline {self.folder} froze $setting as $frozen, and {wanted} was asked for. "
-                    f"Leave out {flag(key)}, or make a new baseline with `confide-audit calibrate`.",
+                    f"Leave out {flag(key)}, {OR_RECALIBRATE}",
                     setting=key,
                     frozen=RowText(*info.classes, shown=str(kept)) if key == "classes" else kept,
                 )
@@ -170,8 +179,22 @@ class BaselineFolder:
 
     def without_model(self) -> AnyBaseline:
         """Return the fitted baseline alone, on the CPU."""
-        baseline: AnyBaseline = task_of(self.info).load(self, "cpu")
-        return baseline
+        return task_of(self.info).load(self, "cpu")
+
+    def shared_fields(self) -> dict[str, Any]:
+        """Return the stored fields that both kinds of baseline have."""
+        info, method = self.info, self.method
+        return {
+            "classes": info.classes,
+            "method": method,
+            "reference": pl.read_parquet(self.folder / "reference.parquet", glob=False),
+            "reference_keys": self.arrays("rows")["reference_keys"],
+            "calibration": pl.read_parquet(self.folder / "calibration.parquet", glob=False),
+            "calibration_logits": np.load(self.folder / "calibration_logits.npy", allow_pickle=False),
+            "has_texts": info.has_texts,
+            "terms": self.arrays("terms"),
+            "automation": AutomationRule(method.max_error, info.automation_threshold) if method.max_error else None,
+        }
 
 
 def freeze(baseline: AnyBaseline, info: BaselineInfo, model: OnnxEncoder | None, folder: Path) -> BaselineFolder:

@@ -26,7 +26,6 @@ from auditor.runner.baseline.prepare import prepare
 from auditor.runner.baseline.renewal import lineage, superseded
 from auditor.runner.baseline.selection import EncodedRows, RowSelection
 from auditor.runner.encoder.recognition import head_cautions
-from auditor.runner.task import task_of
 from auditor.stats.significance import increase_p_value
 from auditor.stats.table import LOGGED
 
@@ -68,7 +67,7 @@ def write_baseline(plan: RunPlan, folder: Path) -> MadeBaseline:
 
     method, unmet_rules = task.choose_thresholds(encoding.method, calibration, rows.classes, plan)
     options = FitOptions(plan.device, reference_keys=rows.reference.keys, rules=plan.rules)
-    baseline: AnyBaseline = task.fit(reference, calibration, rows.classes, method, options)
+    baseline = task.fit(reference, calibration, rows.classes, method, options)
     if "predictors" not in plan.given:
         baseline = baseline.with_best_predictor_first()
 
@@ -123,7 +122,7 @@ def _with_logged_predictions(baseline: AnyBaseline, data: LabelledFile, numbers:
     if not column:
         return baseline
     logged = column.of_rows(numbers).alias(LOGGED)
-    if logged.eq_missing(task_of(baseline).calibration_columns(baseline)["predicted"]).all():
+    if logged.eq_missing(baseline.calibration_columns()["predicted"]).all():
         return baseline
     return replace(baseline, calibration=baseline.calibration.with_columns(logged))
 
@@ -132,7 +131,7 @@ def _caution_if_far_worse(old: BaselineFolder | None, baseline: AnyBaseline) -> 
     """Return a caution if accuracy is far below the old baseline's, as on rows copied out of a review sheet."""
     if old is None or old.info.multi_label != baseline.multi_label:
         return []
-    before, now = task_of(baseline).load_correct(old), baseline.outcomes.correct
+    before, now = old.without_model().outcomes.correct, baseline.outcomes.correct
     p_value = increase_p_value(*np.array([(~now).sum(), len(now), (~before).sum(), len(before)]))
     if before.mean() - now.mean() < FAR_WORSE or p_value > FAR_WORSE_LEVEL:
         return []

@@ -7,7 +7,6 @@ import numpy as np
 from auditor.conformal.conformal import Predictor, p_values
 from auditor.conformal.scorer import Scored
 from auditor.core.records.rows import Array
-from auditor.runner.baseline.chunks import spans
 
 SHORT_ROW = 32
 """Along fewer classes, numpy finds a minimum much faster column by column."""
@@ -80,15 +79,6 @@ def best_two(scores: Array) -> tuple[Array, Array, Array]:
     """Return each row's label with the smallest score, that score, and the next smallest."""
     best = scores.argmin(axis=1)
     return best, *_at_label_and_rival(scores, best)
-
-
-def logit_margins(logits: Array) -> Array:
-    """Return how far each row's largest logit is ahead of its second, which is the model's own confidence."""
-    margins = np.empty(len(logits), logits.dtype)
-    for span in spans(*logits.shape):
-        _, best, second = best_two(-logits[span])
-        margins[span] = second - best
-    return margins
 
 
 def _measure_predictor(predictor: Predictor, scores: Array, labels: Array) -> tuple[Array, ...]:

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 import polars as pl
@@ -14,14 +13,12 @@ from auditor.conformal.multilabel.scorer import LabelScores
 from auditor.conformal.scorer import Scored
 from auditor.core.disclosure import NO_CLASS
 from auditor.core.records.rows import Array, Encoded
-from auditor.data.logged import PREDICTION_SHOWN
 from auditor.runner.baseline.chunks import spans
-from auditor.runner.baseline.fit import SingleLabelBaseline
-from auditor.runner.baseline.flags import TextFlags
-from auditor.runner.baseline.measures import best_two, doubts
-from auditor.runner.baseline.multilabel.fit import AnyBaseline, MultiLabelBaseline
+from auditor.runner.baseline.flags import RowFlags
 from auditor.runner.baseline.sets import SetColumns, scores_of
-from auditor.stats.table import NO_PREDICTION
+
+if TYPE_CHECKING:
+    from auditor.runner.baseline.multilabel.fit import AnyBaseline
 
 S = TypeVar("S", bound=Scored | LabelScores)
 
@@ -30,7 +27,7 @@ S = TypeVar("S", bound=Scored | LabelScores)
 class Prediction(Generic[S]):
     scores: S
     first_predictor: Predictor
-    flags: TextFlags
+    flags: RowFlags
     automate: Array | None  # None if the baseline has no rule for it
     names: Callable[[pl.DataFrame], pl.Series]  # returns the column `predicted`, given the rows as they may be shown
 
@@ -40,29 +37,11 @@ class Prediction(Generic[S]):
         return self.first_predictor.sets(scores_of(self.first_predictor, self.scores))
 
 
-def predict_single_label(encoded: Encoded, baseline: SingleLabelBaseline) -> Prediction[Scored]:
-    scores, rule = baseline.decision.applied(baseline.scorer.score(encoded)), baseline.automation
-    _, least, second = best_two(scores.knn)
-    flags = baseline.flagger.flag_texts(least, second, scores.novelty.astype(np.float64))
-    automate = rule.accepts(doubts(scores), flags.unfamiliar) if rule else None
-    return Prediction(scores, baseline.predictors[0], flags, automate, partial(_class_names, scores, baseline.classes))
+def predict_single_label(encoded: Encoded, baseline: "AnyBaseline") -> Prediction[Any]:
+    return baseline.predict_rows(encoded)
 
 
-def predict_multi_label(encoded: Encoded, baseline: MultiLabelBaseline) -> Prediction[LabelScores]:
-    labels, rule = baseline.predict(baseline.scorer.score(encoded)), baseline.automation
-    flags = TextFlags(labels.credibility, 1 - labels.ambiguity, labels.unfamiliar, labels.ambiguous)
-    automate = rule.accepts(labels.doubt, labels.unfamiliar) if rule else None
-    names = name_lists(labels.predicted, baseline.classes)
-    return Prediction(labels.scores, baseline.predictors[0], flags, automate, lambda _: names)
-
-
-def _class_names(scores: Scored, classes: list[str], frame: pl.DataFrame) -> pl.Series:
-    """Return the predicted classes' names. A logged answer that is no class stands as the frame has it."""
-    names = pl.Series(classes).gather(scores.predicted)
-    if not scores.unanswered.any():
-        return names
-    logged = pl.col("answer").str.head(PREDICTION_SHOWN).fill_null(NO_PREDICTION)
-    return frame.select(pl.when(pl.Series(scores.unanswered)).then(logged).otherwise(names)).to_series()
+predict_multi_label = predict_single_label
 
 
 def class_column(labels: Array, classes: list[str]) -> pl.Series:
@@ -78,13 +57,11 @@ def name_lists(members: Array, names: list[str]) -> pl.Series:
     return pl.Series(pa.LargeListArray.from_arrays(offsets.to_arrow(), items.to_arrow()))
 
 
-def prediction_table(rows: pl.DataFrame, encoded: Encoded, baseline: AnyBaseline, sets: SetColumns) -> pl.DataFrame:
+def prediction_table(rows: pl.DataFrame, encoded: Encoded, baseline: "AnyBaseline", sets: SetColumns) -> pl.DataFrame:
     """Return the table that `predict` writes."""
-    from auditor.runner.task import task_of  # which imports this module
-
     tables = []
     for span in spans(*encoded.logits.shape):
-        prediction = task_of(baseline).predict(encoded.take(span), baseline)
+        prediction = baseline.predict_rows(encoded.take(span))
         by_predictor = sets(prediction.scores)
         columns = {
             "id": rows["id"][span],

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -19,8 +18,7 @@ from auditor.data.labels.agreement import check_agreement
 from auditor.data.limits import refuse_overlap, require_fits_in_memory, require_reference_size
 from auditor.data.survey import DataFile, open_trusted, with_classes
 from auditor.data.tuning_rows import read_tuning_rows
-from auditor.runner.baseline.selection import EncodedRows, RowSelection, every_row
-from auditor.runner.baseline.split import halves, stratified_sample
+from auditor.runner.baseline.selection import EncodedRows, RowSelection, every_row, halves, stratified_sample
 from auditor.runner.encoder.classes import find_classes, require_named_classes
 from auditor.runner.encoder.encoding import Encoding, open_encoding
 from auditor.runner.task import Task, task_of
@@ -34,7 +32,7 @@ STREAM_INSTEAD = "Make a baseline from a sample with `confide-audit calibrate`: 
 class PreparedRows:
     """Rows that are read, checked and matched to the classes. `tune` narrows them before it encodes them."""
 
-    task: Task[Any]
+    task: Task
     classes: list[str]
     encoding: Encoding
     reference: RowSelection | None  # None in cross-validation without --reference
@@ -119,7 +117,7 @@ def prepare(
     return PreparedRows(task, data.shown_classes, encoding, reference, calibration, overlap, vouched)
 
 
-def _known_rows(data: LabelledFile, role: str, task: Task[Any]) -> RowSelection:
+def _known_rows(data: LabelledFile, role: str, task: Task) -> RowSelection:
     """Return the rows that can serve as `role` rows: those whose label is a class."""
     name, known = data.file.name, data.labels >= 0
     if not known.any():

@@ -50,8 +50,8 @@ def with_controls_of(old: BaselineInfo, plan: RunPlan) -> RunPlan:
             "the usual one, give 0.5. For a model with more than two classes, name the logged predictions with "
             "--prediction-column.",
         )
-    subjects = {rule.identity for rule in plan.rules}
-    rules = [text for text in old.require if parse_rule(text).identity not in subjects]
+    identities = {rule.identity for rule in plan.rules}
+    rules = [text for text in old.require if parse_rule(text).identity not in identities]
     values = {key: old.method.get(key) for key in GUARANTEES} | {"multi_label": old.multi_label}
     carried = {key: value for key, value in values.items() if key not in plan.given}
     return plan.changed(**carried, require=(*rules, *plan.require))
@@ -63,8 +63,8 @@ def changed_controls(old: BaselineInfo, plan: RunPlan) -> list[str]:
     removed = [rule for rule in old_rules if rule not in plan.rules]
     added = [rule for rule in plan.rules if rule not in old_rules]
     changes = [_describe_removal(rule, added) for rule in removed]
-    replaced_subjects = {rule.identity for rule in removed}
-    changes += [f"The rule {rule.text} was added." for rule in added if rule.identity not in replaced_subjects]
+    replaced = {rule.identity for rule in removed}
+    changes += [f"The rule {rule.text} was added." for rule in added if rule.identity not in replaced]
     for key, name in GUARANTEES.items():
         was, now = old.method.get(key), getattr(plan, key)
         if was != now:

@@ -1,6 +1,7 @@
 """Every predictor's prediction set and p-values, as the columns that `predict` and rows.parquet share."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -10,7 +11,9 @@ from auditor.conformal.conformal import Predictor
 from auditor.conformal.multilabel.scorer import LabelScores
 from auditor.conformal.scorer import Scored
 from auditor.core.records.rows import P_VALUES, PREDICTION_SET, Array
-from auditor.runner.baseline.multilabel.fit import AnyBaseline
+
+if TYPE_CHECKING:
+    from auditor.runner.baseline.multilabel.fit import AnyBaseline
 
 
 @dataclass(frozen=True)
@@ -22,8 +25,8 @@ class SetColumns:
     with_p_values: bool
 
     @staticmethod
-    def of(baseline: AnyBaseline, *, alpha: float | None = None, p_values: bool = False) -> "SetColumns":
-        """Return the baseline's predictors at any `alpha`, which is its own by default."""
+    def of(baseline: "AnyBaseline", *, alpha: float | None = None, p_values: bool = False) -> "SetColumns":
+        """Return the baseline's predictors at any `alpha`, which is the baseline's by default."""
         predictors = baseline.predictors
         if alpha is not None and alpha != baseline.method.alpha:
             predictors = [replace(predictor, alpha=alpha) for predictor in predictors]

@@ -7,12 +7,11 @@ For each requirement, the guarantee covers all the thresholds that pass at once,
 - A rate that is best somewhere between, such as F1, is tried at a few thresholds, with a Bonferroni correction.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.special import bdtr
 
 from auditor.conformal.automation import SIGNIFICANCE_LEVEL, learn_then_test
 from auditor.core.errors import InputError
@@ -20,8 +19,7 @@ from auditor.core.messages import Message, RowText
 from auditor.core.phrases import class_name, count, exact_percent, percent
 from auditor.core.records.rows import OPEN, SLICE, Array
 from auditor.core.rules import Rule
-from auditor.core.settings import Method, RunPlan
-from auditor.core.thresholds import AUTO, Threshold, binary_threshold, with_rounding_allowance
+from auditor.core.thresholds import Threshold, with_rounding_allowance
 from auditor.data.keys import combined_keys, first_rows
 from auditor.runner.baseline.selection import EncodedRows
 from auditor.stats.bounds import Rate
@@ -49,15 +47,6 @@ class ThresholdTrials(NamedTuple):
     rate: Rate
     passed: Array
     direction: int  # 1 if a higher threshold helps the rule, -1 if a lower one does, and else 0
-
-
-def with_threshold(method: Method, rows: EncodedRows, classes: list[str], plan: RunPlan) -> tuple[Method, list[str]]:
-    """Return the method with its threshold chosen and named by its class. No caution arises: a failure is refused."""
-    if AUTO in method.threshold:
-        threshold: Threshold | None = choose_threshold(rows, classes, plan.rules)
-    else:
-        threshold = binary_threshold(method.threshold, classes)
-    return method.changed(threshold=threshold.as_setting(classes)) if threshold else method, []
 
 
 def choose_threshold(rows: EncodedRows, classes: list[str], rules: Sequence[Rule]) -> Threshold:
@@ -190,17 +179,15 @@ def _no_threshold_error(trials: list[ThresholdTrials], thresholds: Array, rows: 
 
 def _best_reachable(trial: ThresholdTrials, trials: list[ThresholdTrials], thresholds: Array) -> Message:
     """Return a sentence on a requirement's best bound, among the thresholds that meet the others if any do."""
-    rule, name = trial.requirement.rule, trial.requirement.name
+    rule, name, level = trial.requirement.rule, trial.requirement.name, SIGNIFICANCE_LEVEL / STARTS
     others = [other.passed for other in trials if other is not trial]
     others_met = np.all([np.ones(len(thresholds), bool), *others], axis=0)
     eligible = others_met if others_met.any() else ~others_met
     upward, _ = oriented_to_target(rule, trial.rate)
-    best = int(np.where(eligible, upward.low(SIGNIFICANCE_LEVEL / STARTS), -1).argmax())
+    best = int(np.where(eligible, upward.low(level), -1).argmax())
     if not trial.rate.rows[best]:
         return Message("no_rows_count", "No calibration row counts towards the $name.", name=name)
-    bound = (
-        trial.rate.low(SIGNIFICANCE_LEVEL / STARTS) if rule.at_least else trial.rate.high(SIGNIFICANCE_LEVEL / STARTS)
-    )
+    bound = trial.rate.low(level) if rule.at_least else trial.rate.high(level)
     opening = "The" if eligible.all() else "With the other rules met, the"
     return Message(
         "best_reachable",
@@ -213,36 +200,10 @@ def _best_reachable(trial: ThresholdTrials, trials: list[ThresholdTrials], thres
 def _what_would_help(trials: list[ThresholdTrials], rows: int) -> str:
     rates = [oriented_to_target(trial.requirement.rule, trial.rate) for trial in trials]
     for times in (1.5, 2, 3, 5, 10, 20, 50):
-        if np.all(
-            [
-                upward.with_more_labels(times).p_value_above(target) <= SIGNIFICANCE_LEVEL / STARTS**2
-                for upward, target in rates
-            ],
-            axis=0,
-        ).any():
+        p_values = np.max([upward.with_more_labels(times).p_value_above(target) for upward, target in rates], axis=0)
+        if (p_values <= SIGNIFICANCE_LEVEL / STARTS**2).any():
             return (
                 f"Relax a rule, or calibrate on about {round(times * rows, -2) or 100:,.0f} rows, which may be enough "
                 "to show that the rules are met."
             )
     return "More rows are unlikely to help: relax a rule, or improve the model."
-
-
-def choose_guards(
-    rows: EncodedRows, misses: Callable[[int, Array], tuple[int, Array]], classes: list[str], rules: Sequence[Rule]
-) -> dict[int, float]:
-    """Return, for each class with a limit on its automated misses, the probability from which a person must look.
-
-    Of n rows of the class, at most k may be automated as another class, where BinomialCDF(k; n, limit) is at most 5%.
-    So the guard is the probability of the missed row that comes after the k least likely ones. `misses` takes a class
-    and some row numbers, and returns n and the probabilities of the rows that are missed.
-    """
-    guards: dict[int, float] = {}
-    limits = [rule for rule in rules if rule.metric == "automation_miss" and not rule.at_least]
-    for rule, label, _, views in rule_rows(limits, rows, classes):
-        assert label is not None
-        for size, probabilities in (misses(label, numbers) for numbers in views):
-            allowed = int((bdtr(np.arange(size), size, rule.target) <= SIGNIFICANCE_LEVEL).sum()) - 1
-            missed = np.sort(probabilities)
-            if allowed < len(missed):
-                guards[label] = min(float(missed[allowed]) if allowed >= 0 else 0, guards.get(label, 1))
-    return guards

@@ -24,15 +24,17 @@ def withholds_texts(folder: Path, version: int) -> bool:
     return not pl.scan_parquet(folder / "reference.parquet", glob=False).select(pl.col("text").count()).collect().item()
 
 
-def automation(baseline: SingleLabelBaseline, version: int) -> SingleLabelBaseline:
-    """Refit an automation rule from before format 3, which was fitted on distinct rows alone, if all rows break it."""
-    if version >= 3 or not (rule := baseline.automation):
+def single_label(baseline: SingleLabelBaseline, version: int) -> SingleLabelBaseline:
+    """Return a baseline from before format 3 as it is used now.
+
+    Its equal scores counted as repeats, and still do. Its automation rule was fitted on distinct rows alone, and is
+    refitted if all the rows break it.
+    """
+    if version >= 3:
+        return baseline
+    baseline = replace(baseline, ties_by_chance=False)
+    if not (rule := baseline.automation):
         return baseline
     accepted = rule.accepts(baseline.outcomes.doubt, baseline.outcomes.unfamiliar)
     broken = (accepted & ~baseline.measures.right).sum() > rule.max_error * accepted.sum()
     return replace(baseline, automation=baseline.rule_for(rule.max_error)) if broken else baseline
-
-
-def ties_by_chance(version: int) -> bool:
-    """Return whether equal scores may be a coincidence. Before format 3 they counted as repeats, and still do."""
-    return version >= 3

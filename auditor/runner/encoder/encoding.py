@@ -102,9 +102,9 @@ class Encoding:
         encoded = Encoded(outputs.logits, truncated=outputs.truncated, texts=text_starts(rows.frame), **vectors)
         if self.answers is None:
             return encoded
-        stated = rows.frame["confidence"].to_numpy() if "confidence" in rows.frame else None
+        confidences = rows.frame["confidence"].to_numpy() if "confidence" in rows.frame else None
         answers, unwrapped = self.answers(rows.frame["answer"])
-        encoded = replace(encoded, answers=answers, unwrapped=unwrapped, stated=stated)
+        encoded = replace(encoded, answers=answers, unwrapped=unwrapped, stated=confidences)
         return with_estimated_logits(self.head, encoded) if self.head else encoded
 
 
@@ -126,17 +126,16 @@ class Shape:
     pairs: bool
     width: int | None  # of the vectors that the k-NN reads, where that is known; 0 if it reads the softmax
     form: str  # of what was logged
-    worded: bool = False  # a score reads the texts, though logged logits would need none
+    reads_texts: bool = False  # a score reads the texts, though logged logits would need none
 
     def require(self, data: DataFile, like: str) -> None:
         """Refuse a file that does not have this shape. `like` names where the shape comes from."""
         first, file, scores = data.first_row, data.name, data.dataset.scores
         if self.form not in data.dataset.forms:
             now, before = (form or "a score for every class" for form in (data.dataset.forms[0], self.form))
-            raise InputError(
-                "logged_form_differs", f"{file} has {now}, but {like} has {before}. Log both in the same way."
-            )
-        if self.worded and "text" not in data.dataset.columns:
+            template = f"{file} has $form, but {like} has $expected. Log both in the same way."
+            raise InputError("logged_form_differs", template, form=now, expected=before)
+        if self.reads_texts and "text" not in data.dataset.columns:
             raise InputError(
                 "consensus_needs_texts",
                 f"{file} has no texts, which the consensus score of {like} reads. Name them with --text-column.",

@@ -25,8 +25,7 @@ from auditor.core.records.model import (
 )
 from auditor.core.records.rows import Array
 from auditor.core.store import read_record
-from auditor.runner.encoder.packed import Tokens, split_into_batches
-from auditor.runner.encoder.tokens import Texts, TextTokenizer
+from auditor.runner.encoder.tokens import Texts, TextTokenizer, Tokens, split_into_batches
 
 _GPU_TOKENS = 32_768
 _CPU_NUMBERS = 512 * 768  # tokens times width: smaller batches reload the weights, larger ones leave the core's cache

@@ -2,48 +2,44 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 from scipy.special import expit, logsumexp
 
 from auditor.conformal.conformal import Predictor, leave_one_out_p_values
 from auditor.conformal.multilabel.odds import annotation_error_log_odds, fit_label_odds, label_log_odds
-from auditor.conformal.multilabel.scorer import MODEL_SCORES, VOTERS_OF, LabelScorer, LabelScores, fit_label_scorer
-from auditor.core.errors import InputError
-from auditor.core.records.rows import APPLIES, OPEN, Array, Encoded, distinct_rows
+from auditor.conformal.multilabel.scorer import LabelScorer, LabelScores, fit_label_scorer
+from auditor.core.records.rows import APPLIES, OPEN, OPEN_LABELS, Array, Encoded, distinct_rows
 from auditor.core.settings import Method
 from auditor.core.thresholds import label_margins, label_thresholds
 from auditor.data.coded import truth_table
 from auditor.data.texts import joined_texts
 from auditor.runner.baseline.base import BaseBaseline, CalibrationOutcomes, FitOptions, shared_fields
 from auditor.runner.baseline.chunks import spans
-from auditor.runner.baseline.decisions import GUARD_ROUNDING
+from auditor.runner.baseline.decisions import GUARD_ROUNDING, choose_guards
 from auditor.runner.baseline.fit import SingleLabelBaseline
+from auditor.runner.baseline.flags import RowFlags
+from auditor.runner.baseline.predict import Prediction, name_lists
 from auditor.runner.baseline.selection import EncodedRows
-from auditor.runner.baseline.thresholds import choose_guards
+from auditor.runner.baseline.sets import SetColumns
+from auditor.stats.counting import ceil_percent
 from auditor.stats.table import FLAG_LEVEL, as_label_text
 
-DEFAULT_SCORES = ("consensus", "knn", "entmax")
 AMBIGUOUS_LEVEL, LEAST_AMBIGUITY = 0.05, 0.5
 """An ambiguous row is among the 5% least clear ones, and has a label with a probability between 25% and 75%."""
-NOISY_DOUBT = np.log(9)
+SUSPECT_LOG_ODDS = np.log(9)
 """Where the calibration labels are no cleaner than the audited ones, these odds make a label suspect by themselves."""
 
 
 @dataclass(frozen=True)
-class LabelPrediction:
-    """What a baseline says of rows without seeing their labels. Tables are rows x labels."""
-
-    scores: LabelScores
-    predicted: Array
-    odds: Array  # that each label applies, by all the voters
-    credibility: Array
+class LabelPrediction(Prediction[LabelScores]):
+    predicted: Array  # rows x labels
+    odds: Array  # rows x labels: the log odds that each label applies, by all the voters
     ambiguity: Array
-    unfamiliar: Array
-    ambiguous: Array
-    doubt: Array  # whether every prediction for the row is right
+    doubt: Array  # rows: higher where some prediction is more likely to be wrong
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,50 +89,53 @@ class MultiLabelBaseline(BaseBaseline):
             for name, kind in self.method.pairs
         ]
 
-    def predict(self, scores: LabelScores, *, own: bool = False) -> LabelPrediction:
-        """Return the predictions and flags of scored rows. `own` says that they are the calibration rows."""
-        answers, odds = self.predictions(scores.logits), label_log_odds(scores, self.odds_weights)
-        credibility = leave_one_out_p_values(self._calibration_scores.novelty, scores.novelty, own)
-        ambiguity = _ambiguity(odds)
-        unusual = leave_one_out_p_values(self._calibration_scores.ambiguity, ambiguity, own) <= AMBIGUOUS_LEVEL
+    def predict_rows(self, encoded: Encoded) -> LabelPrediction:
+        return self.predict(self.scorer.score(encoded))
+
+    def predict(self, scores: LabelScores, *, leave_out: bool = False) -> LabelPrediction:
+        """Return the predictions and flags of scored rows. `leave_out` is for the calibration rows."""
+        predicted, odds = self.predictions(scores.logits), label_log_odds(scores, self.odds_weights)
+        novelties, ambiguities, _ = self._calibration_scores
+        credibility, ambiguity = leave_one_out_p_values(novelties, scores.novelty, leave_out), _ambiguity(odds)
+        unusual = leave_one_out_p_values(ambiguities, ambiguity, leave_out) <= AMBIGUOUS_LEVEL
+        ambiguous = (credibility > FLAG_LEVEL) & unusual & (ambiguity >= LEAST_AMBIGUITY)
+        flags = RowFlags(credibility, 1 - ambiguity, credibility <= FLAG_LEVEL, ambiguous)
         guarded = list(self.guards)
         near_misses = expit(scores.logits[:, guarded]) >= np.array([*self.guards.values()]) * (1 - GUARD_ROUNDING)
-        doubt = np.logaddexp(0, np.where(answers, -scores.logits, scores.logits), dtype=float).sum(axis=1)
+        log_loss = np.logaddexp(0, np.where(predicted, -scores.logits, scores.logits), dtype=float).sum(axis=1)
+        doubt = np.where((near_misses & ~predicted[:, guarded]).any(axis=1), np.inf, np.log(log_loss + 1e-300))
         return LabelPrediction(
             scores=scores,
-            predicted=answers,
+            first_predictor=self.predictors[0],
+            flags=flags,
+            automate=self.automation.accepts(doubt, flags.unfamiliar) if self.automation else None,
+            names=lambda _: name_lists(predicted, self.classes),
+            predicted=predicted,
             odds=odds,
-            credibility=credibility,
             ambiguity=ambiguity,
-            unfamiliar=credibility <= FLAG_LEVEL,
-            ambiguous=(credibility > FLAG_LEVEL) & unusual & (ambiguity >= LEAST_AMBIGUITY),
-            doubt=np.where((near_misses & ~answers[:, guarded]).any(axis=1), np.inf, np.log(doubt + 1e-300)),
+            doubt=doubt,
         )
 
     def label_error_odds(self, odds: Array, truth: Array) -> Array:
         """Return rows x labels: the log odds that a label is wrongly missing or wrongly present."""
         return annotation_error_log_odds(odds, truth, self._density)
 
-    def is_suspect(self, slips: Array, *, own: bool = False) -> Array:
-        """Mark the rows with suspect labels, given the log odds that any label of a row is wrong."""
-        unusual = leave_one_out_p_values(self._calibration_scores.label_error_odds, slips, own) <= FLAG_LEVEL
-        return np.asarray((unusual & (slips > 0)) | (self.noisy & (slips > NOISY_DOUBT)))
-
     @cached_property
     def _density(self) -> float:
         return float((1 + (self.truth == APPLIES).sum()) / (1 + (self.truth != OPEN).sum()))
 
     @cached_property
-    def _calibration_scores(self) -> "SortedScores":
+    def _calibration_scores(self) -> tuple[Array, Array, Array]:
+        """Return the calibration rows' novelties, ambiguities and log odds of a wrong label, each sorted."""
         odds = label_log_odds(self.scores, self.odds_weights)
-        slips = logsumexp(self.label_error_odds(odds, self.truth), axis=1)
-        return SortedScores(*map(np.sort, (self.scores.novelty, _ambiguity(odds), slips)))
+        error_odds = logsumexp(self.label_error_odds(odds, self.truth), axis=1)
+        return np.sort(self.scores.novelty), np.sort(_ambiguity(odds)), np.sort(error_odds)
 
     @cached_property
     def outcomes(self) -> CalibrationOutcomes:
-        prediction = self.predict(self.scores, own=True)
+        prediction = self.predict(self.scores, leave_out=True)
         right = (self.truth == prediction.predicted).all(axis=1)  # an open label counts against the model
-        return CalibrationOutcomes(distinct_rows(self.truth)[1], right, prediction.unfamiliar, prediction.doubt)
+        return CalibrationOutcomes(distinct_rows(self.truth)[1], right, prediction.flags.unfamiliar, prediction.doubt)
 
     def searched(self, rows: Encoded) -> Encoded:
         return self.scorer.with_distances(rows)
@@ -154,13 +153,72 @@ class MultiLabelBaseline(BaseBaseline):
             "labels": {"truth": self.truth, "odds_weights": self.odds_weights},
         }
 
+    def label_columns(
+        self, frame: pl.DataFrame, labels: Array, facts: pl.DataFrame, encoded: Encoded, sets: SetColumns
+    ) -> pl.DataFrame:
+        prediction, truth = self.predict_rows(encoded), truth_table(facts, self.classes)
+        unknown = facts["label"].list.len().fill_null(0).to_numpy() - (truth == APPLIES).sum(axis=1)
+        error_odds = self.label_error_odds(prediction.odds, truth)
+        is_checkable = (truth != OPEN).any(axis=1) & (unknown == 0)
+        suggested = name_lists((truth == APPLIES) ^ (error_odds > 0), self.classes)
+        return self._measured_columns(prediction, truth, unknown, leave_out=False).with_columns(
+            *sets(prediction.scores),
+            label_error_score=pl.when(pl.Series(is_checkable)).then(pl.Series(logsumexp(error_odds, axis=1))),
+            ambiguity_score=prediction.ambiguity,
+            suggested_label=pl.when(pl.Series(is_checkable & (error_odds > 0).any(axis=1))).then(suggested),
+        )
 
-class SortedScores(NamedTuple):
-    """The calibration rows' scores, which the flags compare a row with."""
+    def calibration_columns(self) -> pl.DataFrame:
+        parts = []
+        for span in spans(*self.truth.shape):
+            prediction, truth = self.predict(self.scores.take(span), leave_out=True), self.truth[span]
+            labels = {"label": truth == APPLIES, OPEN_LABELS: truth == OPEN}
+            measured = self._measured_columns(prediction, truth, np.zeros(len(truth), int), leave_out=True)
+            parts.append(measured.with_columns(**{key: name_lists(mask, self.classes) for key, mask in labels.items()}))
+        return pl.concat(parts)
 
-    novelty: Array
-    ambiguity: Array
-    label_error_odds: Array
+    def _measured_columns(
+        self, prediction: LabelPrediction, truth: Array, unknown: Array, *, leave_out: bool
+    ) -> pl.DataFrame:
+        """Return the columns that audited and calibration rows share. Those about labels hold a list for each row.
+
+        `unknown` counts each row's labels that are no class. They end its list, and no set covers them.
+        """
+        scores, (rows, labels) = prediction.scores, (truth == APPLIES).nonzero()
+        error_odds = logsumexp(self.label_error_odds(prediction.odds, truth), axis=1)
+        unusual = leave_one_out_p_values(self._calibration_scores[-1], error_odds, leave_out) <= FLAG_LEVEL
+        suspect = (unusual & (error_odds > 0)) | (self.noisy & (error_odds > SUSPECT_LOG_ODDS))
+        columns: dict[str, Any] = {
+            "predicted": name_lists(prediction.predicted, self.classes),
+            "likeliest_class": scores.logits.argmax(axis=1).astype(np.int32),
+            "unanswered": np.zeros(len(truth), bool),
+            "novelty_score": scores.novelty,
+            "least_score": scores.novelty,
+            "margin_bin": self.margin_bins(scores.logits),
+            "suspect_label": suspect & ~prediction.flags.unfamiliar & (unknown == 0),
+            **vars(prediction.flags),
+            **self.automation_columns(prediction.doubt, prediction.flags.unfamiliar),
+        }
+        ends = np.cumsum(np.bincount(rows, minlength=len(truth)) + unknown)
+        indices = np.arange(len(rows)) + (np.cumsum(unknown) - unknown)[rows]
+
+        def as_lists(values: Array, otherwise: bool | None = None) -> pl.Series:
+            items = pl.repeat(otherwise, int(ends[-1]), dtype=pl.Series(values).dtype, eager=True).scatter(
+                indices, values
+            )
+            unlabelled = pa.array((truth == OPEN).all(axis=1) & (unknown == 0))
+            return pl.Series(pa.LargeListArray.from_arrays(np.append(0, ends), items.to_arrow(), mask=unlabelled))
+
+        for name, predictor in zip(self.method.predictors, self.predictors, strict=True):
+            table = scores.of(predictor.name)
+            sets, p_values = predictor.sets(table), predictor.label_p_values(labels, table[rows, labels])
+            columns[f"set_size:{name}"] = sets.sum(axis=1).astype(np.int32)
+            columns[f"covered:{name}"] = as_lists(sets[rows, labels], False)
+            columns[f"label_percent:{name}"] = as_lists(ceil_percent(p_values))
+            if "label_score" not in columns:
+                columns["label_score"] = as_lists(table[rows, labels].astype(float))
+                columns["label_p_value"] = as_lists(p_values - leave_out / (predictor.sizes[labels] + 1))
+        return pl.DataFrame(columns)
 
 
 AnyBaseline = SingleLabelBaseline | MultiLabelBaseline
@@ -171,24 +229,10 @@ def _ambiguity(odds: Array) -> Array:
     return np.asarray(2 * expit(-np.abs(odds).min(axis=1)))
 
 
-def with_label_predictors(method: Method, *, chosen: bool) -> Method:
-    """Return the method with classwise predictors only: the `chosen` ones, or else the default three."""
-    names = list(dict.fromkeys(name for name, _ in method.pairs)) if chosen else DEFAULT_SCORES
-    supported = (*VOTERS_OF, *MODEL_SCORES)
-    unsupported = [name for name in names if name not in supported or (name, "classwise") not in method.pairs]
-    if chosen and unsupported:
-        raise InputError(
-            "predictor_not_multi_label",
-            f"In multi-label data each label is calibrated separately, which --predictors {unsupported[0]} does not "
-            f"support. Choose from {', '.join(supported)}, alone or with /classwise.",
-        )
-    return method.changed(predictors=[f"{name}/classwise" for name in names])
-
-
 def fit_multi_label(
     reference: EncodedRows, calibration: EncodedRows, classes: list[str], method: Method, options: FitOptions
 ) -> MultiLabelBaseline:
-    """Return a baseline. The method must come from `with_label_predictors`."""
+    """Return a baseline. The method must come from `MultiLabel.requested_method`."""
     scorer = fit_label_scorer(reference.encoded, truth_table(reference.frame, classes), method, options.device)
     rows, truth = calibration.encoded, truth_table(calibration.frame, classes)
     scores = LabelScores.join([scorer.score(rows.take(span)) for span in spans(*rows.logits.shape)])
