@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from auditor.api import Audit, Comparison, Data, Model, PooledStatement
-from auditor.commands.verify.outcome import Verification
+from auditor.commands.verify.differences import Verification
 
 __all__ = [
     "Audit",

@@ -29,9 +29,10 @@ from auditor.commands.review import command as review_command
 from auditor.commands.run import run
 from auditor.commands.sample import command as sample_command
 from auditor.commands.verify import command as verify_command
-from auditor.commands.verify.outcome import MovedInputs, Verification
+from auditor.commands.verify.differences import Verification
+from auditor.commands.verify.recompute import MovedInputs
 from auditor.core.configuration import make_settings, open_settings
-from auditor.core.errors import InputError, suggest_nearest
+from auditor.core.errors import InputError
 from auditor.core.records.comparison import ModelComparison
 from auditor.core.records.result import Result
 from auditor.core.records.statement import Statement
@@ -50,10 +51,16 @@ class Table(Protocol):
 Data: TypeAlias = str | PathLike[str] | Table | pa.RecordBatchReader
 
 
+def _one_line(result: Audit | PooledStatement | Comparison) -> str:
+    name = type(result).__name__.removeprefix("Pooled")
+    return f"<{name} in {result.folder}: {result.verdict}. {result.summary}>"
+
+
 class Audit(Result):
     """The fields of result.json, and the `folder` that holds the report and rows.parquet."""
 
     folder: Path = Field(exclude=True)
+    __repr__ = __str__ = _one_line
     _inputs: MovedInputs = PrivateAttr(default_factory=MovedInputs)
 
     def to_frame(self, name: Literal["rows", "classes", "requirements", "findings"] = "rows") -> pl.DataFrame:
@@ -61,23 +68,8 @@ class Audit(Result):
 
         The rows come with their texts, which are read from the data again, unless the audit is redacted.
         """
-        tables = {
-            "rows": lambda result: frames.rows_frame(result, self.folder, self._inputs.data),
-            "classes": frames.classes_frame,
-            "requirements": frames.requirements_frame,
-            "findings": frames.findings_frame,
-        }
-        if name not in tables:
-            raise InputError(
-                "unknown_table", f'An audit has no table "$name". {suggest_nearest(name, tables)}', name=name
-            )
         with python_errors():
-            return tables[name](self)
-
-    def __repr__(self) -> str:
-        return f"<Audit in {self.folder}: {self.verdict}. {self.summary}>"
-
-    __str__ = __repr__
+            return frames.audit_frame(name, self, self.folder, self._inputs.data)
 
     def _repr_html_(self) -> str:
         return as_html(self, self.folder)
@@ -87,22 +79,14 @@ class PooledStatement(Statement):
     """The fields of statement.json, and the `folder` that holds the report and figures.csv."""
 
     folder: Path = Field(exclude=True)
-
-    def __repr__(self) -> str:
-        return f"<Statement in {self.folder}: {self.verdict}. {self.summary}>"
-
-    __str__ = __repr__
+    __repr__ = __str__ = _one_line
 
 
 class Comparison(ModelComparison):
     """The fields of comparison.json, and the `folder` that holds the report and the rows to label next."""
 
     folder: Path = Field(exclude=True)
-
-    def __repr__(self) -> str:
-        return f"<Comparison in {self.folder}: {self.verdict}. {self.summary}>"
-
-    __str__ = __repr__
+    __repr__ = __str__ = _one_line
 
 
 class Model:
@@ -129,12 +113,8 @@ class Model:
         threads may call this at once.
         """
         with python_errors(), reading_rows(self._loaded.plan):
-            sets = self._loaded.sets
-            loaded = self._loaded.with_outputs(
-                sets.alpha if alpha is None else make_settings({"alpha": alpha}).alpha,
-                sets.with_p_values if p_values is None else p_values,
-            )
-            return _predictions(loaded, data).cast({pl.List(sets.classes): pl.List(pl.String)})
+            loaded = self._loaded.with_outputs(alpha, p_values)
+            return _predictions(loaded, data).cast({pl.List(loaded.sets.classes): pl.List(pl.String)})
 
 
 def _predictions(loaded: LoadedBaseline, data: Any) -> pl.DataFrame:

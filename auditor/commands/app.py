@@ -293,7 +293,7 @@ def verify(
 ) -> None:
     """Check the files of an audit, a comparison or a statement, and recompute its verdict."""
     from auditor.commands.verify.command import verify
-    from auditor.commands.verify.outcome import MovedInputs
+    from auditor.commands.verify.recompute import MovedInputs
 
     outcome = verify(folder, expect, MovedInputs(data, baseline, history, labels or [], reference))
     show("\n".join([outcome.headline, *outcome.faults, *outcome.unchecked, *outcome.remarks]))

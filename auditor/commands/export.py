@@ -24,14 +24,14 @@ def export(settings: Settings, out: Path, layers: Sequence[str] = ()) -> tuple[M
             f"--precision {plan.precision} has to be checked on calibration rows, and export reads none. "
             "Export without it, and give it to calibrate or run.",
         )
-    probes = _hidden_states(plan, layers or [plan.layer])
-    export_plan = plan_export(model_name(plan), plan, probes)
+    states = _hidden_states(plan, layers or [plan.layer])
+    export_plan = plan_export(model_name(plan), plan, states)
     if out.resolve() == export_plan.source.folder.resolve():
         raise InputError("output_overlaps_input", "$out is the model's own folder. Give --out another.", out=out)
     with staged_folder(out, EXPORT_FILE, ModelInfo, stale=[WEIGHTS_FILE, UNPADDED_FILE]) as draft:
         from auditor.exporter.exporter import write_export
 
-        return write_export(replace(export_plan, keep_layers=True), draft), [probe.output for probe in probes]
+        return write_export(replace(export_plan, keep_layers=True), draft), [state.output for state in states]
 
 
 def _hidden_states(plan: RunPlan, layers: Sequence[str]) -> list[HiddenStateSpec]:

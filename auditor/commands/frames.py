@@ -1,5 +1,6 @@
 """An audit's rows, classes, requirements and findings as polars frames."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from auditor.auditing.audit_files import require_intact
 from auditor.auditing.redaction import reading_again
 from auditor.auditing.reopen import reopen_data
 from auditor.core.disclosure import Disclosure
+from auditor.core.errors import InputError, suggest_nearest
 from auditor.core.records.result import Result
 from auditor.core.records.rows import OPEN_LABELS, P_VALUES, PREDICTION_SET, SLICE
 from auditor.report.words import predictor_name
@@ -39,7 +41,19 @@ FINDING_COLUMNS = {
 }
 
 
-def rows_frame(result: Result, folder: Path, data: object) -> pl.DataFrame:
+def audit_frame(name: str, result: Result, folder: Path, data: object) -> pl.DataFrame:
+    tables: dict[str, Callable[[], pl.DataFrame]] = {
+        "rows": lambda: _rows_frame(result, folder, data),
+        "classes": lambda: _classes_frame(result),
+        "requirements": lambda: _frame(result.requirements, REQUIREMENT_COLUMNS),
+        "findings": lambda: _frame(result.findings, FINDING_COLUMNS),
+    }
+    if name not in tables:
+        raise InputError("unknown_table", f'An audit has no table "$name". {suggest_nearest(name, tables)}', name=name)
+    return tables[name]()
+
+
+def _rows_frame(result: Result, folder: Path, data: object) -> pl.DataFrame:
     """Return the documented columns of every row. The texts come from the data, unless the audit is redacted."""
     require_intact(folder, [ROWS_FILE])
     table = pl.scan_parquet(folder / ROWS_FILE, glob=False)
@@ -52,7 +66,7 @@ def rows_frame(result: Result, folder: Path, data: object) -> pl.DataFrame:
     return rows.select("row", "id", *texts, selectors.exclude("row", "id"))
 
 
-def classes_frame(result: Result) -> pl.DataFrame:
+def _classes_frame(result: Result) -> pl.DataFrame:
     """Return a row for each class, with its coverage and the status of that test under each predictor."""
     row_counts = pl.Series("rows", [coverage.rows for coverage in result.predictors[0].classes])
     frame = _frame(result.classes, CLASS_COLUMNS).insert_column(1, row_counts)
@@ -60,14 +74,6 @@ def classes_frame(result: Result) -> pl.DataFrame:
         figures = _frame(predictor.classes, {"coverage": NUMBER, "low": NUMBER, "high": NUMBER, "status": TEXT})
         frame = frame.with_columns(figures.select(pl.all().name.suffix(f":{predictor_name(predictor)}")))
     return frame
-
-
-def requirements_frame(result: Result) -> pl.DataFrame:
-    return _frame(result.requirements, REQUIREMENT_COLUMNS)
-
-
-def findings_frame(result: Result) -> pl.DataFrame:
-    return _frame(result.findings, FINDING_COLUMNS)
 
 
 def _frame(records: list[Any], schema: dict[str, Any]) -> pl.DataFrame:

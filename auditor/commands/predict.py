@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterator
 from copy import copy
+from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from polars import selectors
 
 from auditor.auditing.redaction import reading_rows
 from auditor.auditing.resolve import resolve
+from auditor.core.configuration import make_settings
 from auditor.core.disclosure import Disclosure
 from auditor.core.errors import InputError
 from auditor.core.messages import RowText
@@ -56,12 +58,12 @@ class LoadedBaseline:
         self.encoding, self.baseline = folder.load(plan)
         self.sets = SetColumns.of(self.baseline, alpha=plan.alpha, p_values=plan.p_values)
 
-    def with_outputs(self, alpha: float, p_values: bool) -> "LoadedBaseline":
-        """Return a baseline that shares the model, and gives these outputs."""
-        if (alpha, p_values) == (self.sets.alpha, self.sets.with_p_values):
-            return self
+    def with_outputs(self, alpha: float | None, p_values: bool | None) -> "LoadedBaseline":
+        """Return a baseline that shares the model, and gives these outputs. None leaves one as it is."""
         other = copy(self)
-        other.sets = SetColumns.of(self.baseline, alpha=alpha, p_values=p_values)
+        if alpha is not None:
+            other.sets = SetColumns.of(self.baseline, alpha=make_settings({"alpha": alpha}).alpha)
+        other.sets = replace(other.sets, with_p_values=self.sets.with_p_values if p_values is None else p_values)
         return other
 
     def open(self, source: object) -> DataFile:

@@ -157,7 +157,7 @@ def test_a_newer_format_is_refused_and_not_overwritten(run, here, baseline):
         path.write_text(re.sub(r'"format_version": \d', '"format_version": 99', path.read_text(), count=1))
     before = folder_hashes(here / "audit")
     refusals = [run(clean(60, 5), "--baseline", "copy"), run(clean(60, 5)), command("report", "audit")]
-    assert [(each.status, ".json has format 99" in each.err) for each in refusals] == [(2, True)] * 3
+    assert [(each.status, each.kind) for each in refusals] == [(2, "format_too_new")] * 3
     assert folder_hashes(here / "audit") == before
 
 
@@ -232,7 +232,7 @@ def test_only_what_an_earlier_run_wrote_is_replaced(run, here):
     assert ((here / "audit/report.pdf").read_text(), (here / "audit/folds").exists()) == ("mine", True)
     (here / "other").mkdir()
     (here / "other/result.json").write_text('{"f1": 0.9}')
-    assert "did not write" in run(clean(100, 4), "--out", "other").err
+    assert run(clean(100, 4), "--out", "other").kind == "foreign_file"
     assert (here / "other/result.json").read_text() == '{"f1": 0.9}'
 
 

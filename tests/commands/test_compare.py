@@ -12,9 +12,9 @@ from scipy.optimize import brentq, minimize_scalar
 from scipy.stats import binomtest
 
 import auditor
-from auditor.commands.compare.paired import Flips
+from auditor.commands.compare.flips import Flips
 from auditor.core.errors import InputError
-from support.worlds import CLASSES, LOGGED, clean, command
+from support.worlds import CLASSES, LOGGED, clean, command, refused
 
 MONTH = clean(1500, 5)
 
@@ -45,7 +45,7 @@ def test_the_tests_are_mcnemars_and_the_interval_is_the_score_interval(lost, gai
         return (gained - lost - rows * change) / np.sqrt(rows * (2 * loss + change * (1 - change)))
 
     assert flips.interval[0] == pytest.approx(
-        brentq(lambda x: score(x) - 1.959964, -0.99, flips.change - 1e-6), abs=1e-4
+        brentq(lambda x: score(x) - 1.959964, -0.99, (gained - lost) / rows - 1e-6), abs=1e-4
     )
     assert flips.p_drop == pytest.approx(binomtest(lost, lost + gained, alternative="greater").pvalue if lost else 1)
 
@@ -65,7 +65,7 @@ def test_the_four_verdicts_and_their_exit_statuses(audit, here):
         Path("compared/comparison.json").read_text().replace("undecided", "better")
     )
     assert command("verify", "compared").status == 1
-    assert "from another command" in command("compare", good.folder, poor.folder, "--out", good.folder).err
+    assert command("compare", good.folder, poor.folder, "--out", good.folder).kind == "out_taken"
 
 
 @pytest.mark.slow
@@ -170,7 +170,7 @@ def test_page_one_and_the_history_show_the_lineage(audit, baseline, here):
     (predecessor,) = result.lineage
     assert result.history.predecessors[predecessor.sha256].period == "March"
     assert (result.folder / "report.html").read_text().count("New &lt;b&gt;products") == 2
-    with pytest.raises(InputError, match="go together"):
+    with refused("supersedes_needs_reason"):
         auditor.calibrate(clean(900, 7), supersedes=baseline, **LOGGED)
 
 
@@ -181,7 +181,7 @@ def test_rows_chosen_for_being_suspect_do_not_pass_for_calibration_rows(audit, b
     queue = pl.read_parquet(folder / "evidence.parquet").drop_nulls("queue")
     month, options = pl.read_parquet("month.parquet"), {"supersedes": baseline, "reason": "Renewal", **LOGGED}
     chosen = pl.col("id").is_in(queue["id"].implode())
-    with pytest.raises(InputError, match="a review sheet chose as suspect"):
+    with refused("calibration_from_review"):
         auditor.calibrate(queue.join(month.select("id", "logits", "embedding"), on="id"), **options)
     with pytest.raises(InputError, match="less confident on the labelled rows.*not a representative sample"):
         auditor.calibrate(month.with_columns(label=pl.when(chosen).then("label")), **options)

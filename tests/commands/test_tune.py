@@ -9,14 +9,12 @@ from scipy.spatial.distance import cdist
 
 from auditor.auditing.resolve import resolve
 from auditor.commands.tune import trials as tuner
-from auditor.commands.tune.command import tune
+from auditor.commands.tune.command import search, tune
 from auditor.commands.tune.grid import GridEncoding
-from auditor.commands.tune.search import search
 from auditor.conformal.conformal import threshold_rank
 from auditor.conformal.predictors import calibrate_predictors
 from auditor.conformal.scorer import fit_scorer
 from auditor.core.configuration import load_settings, make_settings
-from auditor.core.errors import InputError
 from auditor.core.records.rows import Encoded
 from auditor.core.records.tuning import Candidate, Representation, Trial, Tuning
 from auditor.core.settings import Method
@@ -24,6 +22,7 @@ from auditor.data.tuning_rows import read_tuning_rows
 from auditor.runner.baseline.make import write_baseline
 from auditor.runner.encoder.model import OnnxEncoder
 from support.tiny_models import trained_checkpoint
+from support.worlds import refused
 
 CLASSES = ["a", 'b"<i>', "ç\x7f😀"]
 LOGGED = {"logits_column": "z", "embedding_column": "v", "classes": CLASSES}
@@ -184,20 +183,20 @@ def test_tuned_predictors_hold_their_coverage_where_the_tuning_rows_would_not():
 
 
 @pytest.mark.parametrize(
-    ("given", "rows", "message"),
+    ("given", "rows", "kind", "fact"),
     [
-        ({"metric": "mahalanobis"}, 200, "needs 53 reference rows.*Choose --metric cosine"),
-        ({"grid_layers": "3"}, 200, 'no layer "3". Choose from "last", "softmax"'),
-        ({"grid_poolings": "max"}, 200, "choose from last, mean, first, flatten"),
-        ({"predictors": "1nn"}, 200, "1nn needs a model's input embeddings"),
-        ({}, 40, "16 rows to tune with and 24 to calibrate with"),
+        ({"metric": "mahalanobis"}, 200, "too_few_rows_for_mahalanobis", "needs 53 reference rows"),
+        ({"grid_layers": "3"}, 200, "layer_not_logged", '"3". Choose from "last", "softmax"'),
+        ({"grid_poolings": "max"}, 200, "unknown_pooling", "last, mean, first, flatten"),
+        ({"predictors": "1nn"}, 200, "no_input_embeddings", "1nn"),
+        ({}, 40, "too_few_tuning_rows", "16 rows to tune with and 24 to calibrate with"),
     ],
 )
-def test_what_cannot_work_is_refused_before_encoding(tmp_path, monkeypatch, given, rows, message):
+def test_what_cannot_work_is_refused_before_encoding(tmp_path, monkeypatch, given, rows, kind, fact):
     monkeypatch.setattr("auditor.runner.baseline.selection.RowSelection.encode", None)
-    with pytest.raises(InputError, match=message):
+    with refused(kind) as caught:
         tune(make_settings(files(tmp_path, table(0, 40), table(1, rows)) | LOGGED | given), tmp_path / "out")
-    assert not (tmp_path / "out").exists()
+    assert fact in str(caught.value) and not (tmp_path / "out").exists()
 
 
 @pytest.mark.slow
@@ -212,7 +211,7 @@ def test_a_model_is_encoded_once_and_its_tuned_layer_gives_the_same_scores_in_a_
     reference, calibration = texts(120), texts(150)
     model = trained_checkpoint(tmp_path / "model", reference["text"].to_list(), reference["label"].to_list(), steps=40)
     given = files(tmp_path, reference, calibration) | {"model": model, "k": 5, "predictors": "knn/pooled,1nn/pooled"}
-    with pytest.raises(InputError, match='no layer "7". Choose a block from 0'):
+    with refused("unknown_layer"):
         tune(make_settings(given | {"grid_layers": "1,7"}), tmp_path / "out")
 
     seen, encode = [], OnnxEncoder.tokenise

@@ -17,7 +17,7 @@ import pytest
 import auditor
 from auditor.core.errors import InputError
 from support.tiny_models import tiny_checkpoint
-from support.worlds import CLASSES, LOGGED, clean, command
+from support.worlds import CLASSES, LOGGED, clean, command, refused
 
 COLUMNS = ["--logits-column", "logits", "--embedding-column", "embedding", "--classes", ",".join(CLASSES)]
 
@@ -60,7 +60,7 @@ def test_a_baseline_replaced_after_it_was_hashed_is_not_used(here, monkeypatch):
         auditor.calibrate(clean(400, 2), **LOGGED)
 
     monkeypatch.setattr("auditor.commands.run.require_pdf", replace_baseline)
-    with pytest.raises(InputError, match="changed while it was being read"):
+    with refused("baseline_changed"):
         auditor.audit(clean(100, 4), baseline="baseline")
 
 
@@ -80,8 +80,8 @@ def test_a_pdf_rendered_later_and_signed_outlives_the_next_run(run, here, signed
 def test_a_folder_that_cannot_be_written_is_refused_before_the_work(run, here, obstacle):
     (here / "audit").mkdir()
     (here / obstacle).write_text("mine")
-    refused = command(*run, "--history", "history/weekly")
-    assert (refused.status, "Auditing" in refused.err, list(here.rglob("run-*.json"))) == (2, False, [])
+    refusal = command(*run, "--history", "history/weekly")
+    assert (refusal.status, "Auditing" in refusal.err, list(here.rglob("run-*.json"))) == (2, False, [])
 
 
 def test_no_history_entry_is_left_without_its_report(run, here, monkeypatch):

@@ -8,7 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import auditor
-from support.worlds import TAGS, as_table, checks, command, tagged
+from support.worlds import TAGS, as_table, checks, command, refused, tagged
 
 NAMES = [*TAGS[:4], "sexual"]
 RULES = ["recall[threat]>=60%", "f1>=70%", "accuracy>=60%", "coverage>=80%"]
@@ -217,9 +217,9 @@ def test_a_service_that_lacks_a_label_is_not_approved(approved, here):
 def test_a_renewal_keeps_several_labels_and_asks_for_the_thresholds_again(here):
     options = {"logits_column": "scores", "out": "b"}
     auditor.calibrate(posts(800, 2), threshold=[0.3, "spam=0.6"], **options)
-    with pytest.raises(ValueError, match="does not carry over"):
+    with refused("threshold_not_carried"):
         auditor.calibrate(posts(800, 4), **options)
-    with pytest.raises(ValueError, match="froze other thresholds"):
+    with refused("frozen_threshold"):
         auditor.audit(posts(300, 3), baseline="b", threshold=0.3)
     auditor.calibrate(posts(800, 4), threshold=[0.3, "spam=0.5"], supersedes="b", reason="New rows", **options)
     result = auditor.audit(posts(300, 3), baseline="b", no_pdf=True)

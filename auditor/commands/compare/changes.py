@@ -4,16 +4,22 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from auditor.commands.compare.clearing import classes_at_stake, uncleared_classes
-from auditor.commands.compare.paired import LEVEL, Change, Flips
+from auditor.commands.compare.flips import LEVEL, NO_ROWS, Flips
 from auditor.commands.compare.pairing import GAINED, LOST, PairedRows
-from auditor.commands.compare.requirements import requirement_changes
-from auditor.commands.compare.rules import MatchedRule
-from auditor.commands.compare.strata import LABELLED, sheet_rows, stratified, with_weights
+from auditor.commands.compare.requirements import MatchedRule, requirement_changes
+from auditor.commands.compare.strata import (
+    LABELLED,
+    classes_at_stake,
+    rows_to_label,
+    stratified,
+    uncleared_classes,
+    with_weights,
+)
 from auditor.core.records.comparison import ClassChange, ComparisonVerdict, RequirementChange, UnclearedClass
 from auditor.core.records.rows import Array
 from auditor.stats.rates import finite_or_none
@@ -24,12 +30,19 @@ MAX_UNREPRESENTED = 0.005
 Columns = dict[str, Array]
 
 
+class AccuracyChange(NamedTuple):
+    p_drop: float
+    p_rise: float
+    interval: tuple[float, float]
+
+
 @dataclass(frozen=True)
 class Changes:
-    overall: Change | None  # None without labels
+    overall: AccuracyChange | None  # None without labels
     accuracy_change: float | None
     accuracies: tuple[float | None, float | None]
     classes: list[ClassChange]
+    regressions: list[ClassChange]  # the classes whose recall dropped significantly
     uncleared: list[UnclearedClass]
     to_label: pl.DataFrame  # in the sheet's order
     skipped: int  # disagreeing rows that were left blank amid a sheet's labels
@@ -38,10 +51,6 @@ class Changes:
     def requirements_that_are(self, outcome: str) -> list[RequirementChange]:
         return [change for change in self.requirements if change.outcome == outcome]
 
-    @property
-    def regressions(self) -> list[ClassChange]:
-        return list(filter(_is_regression, self.classes))
-
 
 def measure_changes(
     paired: PairedRows, rules: Sequence[MatchedRule] = (), *, maybe_biased: bool = False, same_model: bool = False
@@ -49,15 +58,15 @@ def measure_changes(
     """Return every change. `maybe_biased` says that an audit found its labels unrepresentative."""
     at_stake = classes_at_stake(paired)
     unmet = [rule.requirement.label for rule in rules if not rule.is_met]
-    strata = sorted({*at_stake, *_stratum_classes(unmet, paired)})
+    strata = sorted({*at_stake, *paired.stratum_classes(unmet)})
     shuffled = stratified(paired.by_stratum_class(strata), strata)
     rows = with_weights(shuffled, maybe_biased=maybe_biased)
     uncleared = uncleared_classes(paired, rows, at_stake)
     requirements = requirement_changes(rules, paired.with_lists(rows), same_model=same_model) if rules else []
-    at_risk = _stratum_classes([change.requirement.label for change in requirements if change.risk], paired)
-    to_label = sheet_rows(shuffled, [*(each.label for each in uncleared), *at_risk])
+    at_risk = paired.stratum_classes(change.requirement.label for change in requirements if change.risk)
+    to_label = rows_to_label(shuffled, [*(each.label for each in uncleared), *at_risk])
     if not rows["label"].count():
-        return Changes(None, None, (None, None), [], uncleared, to_label, 0, [])
+        return Changes(None, None, (None, None), [], [], uncleared, to_label, 0, [])
 
     distinct, disagreeing = _distinct_rows(rows), rows.filter("disagree")
     blanks = disagreeing.filter(~LABELLED)
@@ -68,25 +77,19 @@ def measure_changes(
     estimate = float(distinct["label_weight"] @ (1.0 * distinct["new_right"] - distinct["old_right"])) / total
     lines, blank_lines = paired.recall_lines(rows, blanks)
     classes = _class_changes(_distinct_rows(lines), blank_lines, covers_file=covers_file) if lines.height else []
-    regressed = {change.label for change in classes if _is_regression(change)} - set(paired.removed)
+    regressions = [change for change in classes if change.p_adjusted is not None and change.p_adjusted <= LEVEL]
+    regressed = {change.label for change in regressions} - set(paired.removed)
     return Changes(
         overall=overall,
         accuracy_change=float(np.clip(estimate, *overall.interval)) if covers_flips else None,
         accuracies=_shares_right(distinct) if covers_file else (None, None),
         classes=classes,
+        regressions=regressions,
         uncleared=[each for each in uncleared if each.label not in regressed],
         to_label=to_label,
         skipped=blanks.filter(pl.col("weight") > 0).height,
         requirements=requirements,
     )
-
-
-def _stratum_classes(labels: list[str | None], paired: PairedRows) -> set[str]:
-    return {paired.stratum_class(label) for label in labels if label is not None}
-
-
-def _is_regression(change: ClassChange) -> bool:
-    return change.p_adjusted is not None and change.p_adjusted <= LEVEL
 
 
 def _distinct_rows(rows: pl.DataFrame) -> Columns:
@@ -96,24 +99,26 @@ def _distinct_rows(rows: pl.DataFrame) -> Columns:
     return {column.name: column.to_numpy() for column in distinct.drop("group").with_columns(lost=LOST, gained=GAINED)}
 
 
-def _flips(rows: Columns, weight: str, total: float, largest: float) -> Flips:
+def _flips(rows: Columns, weight: str, total: float, largest: float, unknown: Array = NO_ROWS) -> Flips:
     """Return the flips by one column of weights. One more flipped row could weigh as much as any of them."""
     lost, gained = rows[weight][rows["lost"]], rows[weight][rows["gained"]]
-    return Flips(lost, gained, total, float(np.concatenate([lost, gained]).max(initial=largest)))
+    return Flips(lost, gained, total, float(np.concatenate([lost, gained]).max(initial=largest)), unknown)
 
 
-def _overall_change(rows: Columns, disagreeing: pl.DataFrame, total: float, base_total: float) -> Change:
-    """Return the change by the labelled rows alone and, if they represent all disagreeing rows, as a sample too."""
+def _overall_change(rows: Columns, disagreeing: pl.DataFrame, total: float, base_total: float) -> AccuracyChange:
+    """Return the strongest conclusion from the labelled rows alone and, if they represent the others, as a sample."""
 
     def largest(weight: str) -> float:
         return float(disagreeing[weight].to_numpy().max(initial=rows["base_weight"].min()))
 
     blanks = disagreeing.filter(~LABELLED)
-    weightings = [(_flips(rows, "base_weight", base_total, largest("base_weight")), blanks["base_weight"].to_numpy())]
+    weightings = [_flips(rows, "base_weight", base_total, largest("base_weight"), blanks["base_weight"].to_numpy())]
     if not blanks["unrepresented"].any():
         skipped = blanks["weight"].to_numpy()
-        weightings.append((_flips(rows, "weight", total, largest("merged_max_weight")), skipped[skipped > 0]))
-    return Change(weightings)
+        weightings.append(_flips(rows, "weight", total, largest("merged_max_weight"), skipped[skipped > 0]))
+    p_drop, p_rise = min(flips.p_drop for flips in weightings), min(flips.p_rise for flips in weightings)
+    low, high = max(flips.interval[0] for flips in weightings), min(flips.interval[1] for flips in weightings)
+    return AccuracyChange(p_drop, p_rise, (min(low, high), max(low, high)))
 
 
 def _shares_right(rows: Columns) -> tuple[float | None, float | None]:
@@ -161,7 +166,7 @@ def _by_prediction(blanks: pl.DataFrame, column: str) -> dict[str, Columns]:
     names = ("base_weight", "weight", "merged_max_weight")
     lists = blanks.group_by(column).agg(*names).to_dicts()
     weights = {row[column]: {name: np.array(row[name]) for name in names} for row in lists}
-    return defaultdict(lambda: dict.fromkeys(names, np.empty(0)), weights)
+    return defaultdict(lambda: dict.fromkeys(names, NO_ROWS), weights)
 
 
 def _max_weight(blanks: Columns) -> float:
@@ -181,10 +186,10 @@ def _p_drop(part: Columns, could_lose: Columns, could_gain: Columns) -> float:
     unseen = could_lose["base_weight"].sum() + base_weight[lost & ~counted].sum()
     losses = np.minimum(weight, base_weight + unseen / max(counted.sum(), 1))[counted]
     repeated = weight[(lost | gained) & (part["rows"] > 1)]
-    known_flips = _flips(part, "base_weight", 1, base_weight.min())
+    known_flips = _flips(part, "base_weight", 1, base_weight.min(), could_gain["base_weight"])
     largest = np.concatenate([weight[gained], repeated, [known_flips.largest, _max_weight(could_gain)]]).max()
-    sampled = Flips(losses, weight[gained], 1, float(largest))
-    return Change([(known_flips, could_gain["base_weight"]), (sampled, could_gain["weight"])]).p_drop
+    sampled = Flips(losses, weight[gained], 1, float(largest), could_gain["weight"])
+    return min(known_flips.p_drop, sampled.p_drop)
 
 
 def paired_verdict(changes: Changes, margin: float) -> ComparisonVerdict:

@@ -11,13 +11,13 @@ from polars import selectors
 from auditor.auditing.audit_files import keep_edited, write_manifest
 from auditor.auditing.evidence.rows import EVIDENCE_FILE
 from auditor.auditing.reopen import load_model_audit, reopen_data, require_same_task, stored_rates, stored_table
-from auditor.commands.compare.judge import judge_models, with_examples
+from auditor.commands.compare.judge import judge_models
 from auditor.commands.compare.label_lists import pair_label_lists
 from auditor.commands.compare.pairing import GAINED, LOST, OpenedAudit, PairedRows, pair_rows
 from auditor.commands.compare.strata import LABELLED, LATE
 from auditor.core.errors import InputError
 from auditor.core.files import file_sha256, sha256_of
-from auditor.core.records.comparison import COMPARISON_FILE, ModelComparison
+from auditor.core.records.comparison import COMPARISON_FILE, FlippedRow, ModelComparison
 from auditor.core.records.manifest import MANIFEST_FILE
 from auditor.core.records.result import Result
 from auditor.core.records.rows import OPEN_LABELS, SLICE
@@ -33,13 +33,14 @@ from auditor.report.sheets.label_sheet import write_label_sheet
 from auditor.stats.requirements import MeasuredRules, bound_level_of, family_level_of
 from auditor.stats.table import ROWS_FILE
 
-MAX_TO_LABEL, MAX_TEXTS = 5_000, 100_000
+MAX_TO_LABEL, MAX_TEXTS, MAX_EXAMPLES = 5_000, 100_000, 8
 NAMES = (HTML_FILE, PDF_FILE, FLIPPED_FILE, TO_LABEL_FILE, MANIFEST_FILE)
 
 
 def compare(
     old_folder: Path, new_folder: Path, out: Path | None, margin: float, *, pdf: bool
 ) -> tuple[ModelComparison, Path]:
+    """Write the comparison's folder, and return its record and its path."""
     if not 0 <= margin <= 0.5:
         template = f"--margin cannot be {margin:g}: give a share from 0 to 0.5, such as 0.01 for one point."
         raise InputError("bad_margin", template)
@@ -50,7 +51,7 @@ def compare(
     comparison, to_label = judge_models(old, new, paired, margin)
     sheet_rows = _sheet_rows(to_label, paired)
     rows = _with_texts(paired.rows, sheet_rows, old, new)
-    comparison = with_examples(comparison, rows, paired)
+    comparison = comparison.model_copy(update={"examples": _examples(comparison, rows, paired)})
     out = out or Path("comparisons") / f"{old.sha256[:8]}-{new.sha256[:8]}-{sha256_of(margin)[:4]}"
     with staged_folder(out, COMPARISON_FILE, ModelComparison, stale=[PDF_FILE, TO_LABEL_FILE], names=NAMES) as draft:
         write_record(draft / COMPARISON_FILE, comparison)
@@ -109,6 +110,24 @@ def _with_texts(rows: pl.DataFrame, sheet_rows: pl.Series, old: OpenedAudit, new
             read = DataFile(reopen_data(new.result)).shown_texts(wanted) if len(wanted) else texts
             texts = read.select("row", text=joined_texts(with_truncated_texts(read)))
     return rows.join(texts, on="row", how="left", maintain_order="left")
+
+
+def _examples(comparison: ModelComparison, rows: pl.DataFrame, paired: PairedRows) -> list[FlippedRow]:
+    """Return some of the lost `rows`, which have their texts. Those of regressed and uncleared classes come first.
+
+    Classes take turns, each with the row that the approved model found most typical.
+    """
+    named = [each.label for each in comparison.regressions] + [each.label for each in comparison.uncleared]
+    lost = paired.with_lists(rows.filter(LOST).unique("group", keep="first", maintain_order=True))
+    ranked = lost.sort("old_credibility", descending=True, maintain_order=True)
+    missed = pl.col("labels").list.set_difference("new_predictions")
+    misses_named = missed.list.eval(pl.element().is_in(named)).list.any()
+    turn = pl.int_range(pl.len()).over("label")
+    first = ranked.sort(~misses_named, turn, maintain_order=True).head(min(MAX_EXAMPLES, comparison.lost))
+    return [
+        FlippedRow(id=row["id"], text=row["text"], label=row["label"], before=row["old"], after=row["new"])
+        for row in first.iter_rows(named=True)
+    ]
 
 
 def _sheet_rows(to_label: pl.DataFrame, paired: PairedRows) -> pl.Series:

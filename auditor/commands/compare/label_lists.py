@@ -4,7 +4,7 @@ A row is right if its predictions are exactly its labels, so the change in accur
 For one label's recall, the rows are viewed as if that were the only label. Lists hold the candidate's names.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import polars as pl
 
@@ -32,8 +32,8 @@ class PairedLabelLists(PairedRows):
         given_up, kept, added = (_only(lists, classes).list.sort().list.first() for lists in (GIVEN_UP, OLD, ADDED))
         return self.rows.with_columns(old=pl.when("disagree").then(given_up).otherwise(kept), new_as_old=added)
 
-    def stratum_class(self, label: str) -> str:
-        return label
+    def stratum_classes(self, labels: Iterable[str | None]) -> set[str]:
+        return {label for label in labels if label is not None}
 
     def class_view(self, rows: pl.DataFrame, name: str) -> pl.DataFrame:
         applies, old, new = (lists.list.contains(name) for lists in (LABELS, OLD, NEW))
@@ -58,9 +58,6 @@ class PairedLabelLists(PairedRows):
 
     def with_lists(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows
-
-    def misses_any(self, classes: list[str]) -> pl.Expr:
-        return LABELS.list.set_difference(NEW).list.eval(pl.element().is_in(classes)).list.any()
 
 
 def pair_label_lists(old: OpenedAudit, new: OpenedAudit) -> PairedLabelLists:

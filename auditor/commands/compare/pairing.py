@@ -1,6 +1,6 @@
 """Joins two audits row by row, matches their classes, and refuses audits of different rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -31,6 +31,9 @@ class OpenedAudit:
     @property
     def classes(self) -> set[str]:
         return set(class_labels(self.result))
+
+    def has_finding(self, *checks: str) -> bool:
+        return any(finding.check in checks and finding.counts for finding in self.result.findings)
 
     @property
     def shows_text(self) -> bool:
@@ -72,9 +75,10 @@ class PairedRows:
         """Return the rows with the `old` and `new_as_old` that decide their strata."""
         return self.rows
 
-    def stratum_class(self, label: str) -> str:
-        """Return the name that `old` has for one of the candidate's classes."""
-        return next((old for old, new in self.new_names.items() if new == label), label)
+    def stratum_classes(self, labels: Iterable[str | None]) -> set[str]:
+        """Return the names that `old` has for these classes of the candidate. None stands for no class."""
+        old_names = {new: old for old, new in self.new_names.items()}
+        return {old_names.get(label, label) for label in labels if label is not None}
 
     def class_view(self, rows: pl.DataFrame, name: str) -> pl.DataFrame:
         """Return the rows as single-label rows, as far as this class is concerned."""
@@ -92,10 +96,6 @@ class PairedRows:
             new_predictions=pl.concat_list("new"),
             unanswered=pl.lit([], pl.List(pl.String)),
         )
-
-    def misses_any(self, classes: list[str]) -> pl.Expr:
-        """Mark the lost rows on which the candidate misses one of these classes."""
-        return pl.col("label").is_in(classes)
 
 
 def pair_rows(old: OpenedAudit, new: OpenedAudit) -> PairedRows:

@@ -3,6 +3,8 @@
 The rows on which the models agree are one stratum, and those on which they disagree another. A class at stake has
 three more: the predictions that the candidate gives up, keeps and adds. The sheet lists each stratum in one fixed
 random order, so its first rows are a random sample of that stratum, whichever strata head it.
+
+A class is at stake if the candidate gives up many of its predictions. It blocks approval until labels show little loss.
 """
 
 from collections.abc import Collection
@@ -11,12 +13,20 @@ import numpy as np
 import polars as pl
 from scipy.special import ndtri
 
+from auditor.commands.compare.flips import LEVEL, sign_test
+from auditor.commands.compare.pairing import GAINED, LOST, PairedRows
+from auditor.core.records.comparison import UnclearedClass, UnclearedReason
+
 LABELLED, STRATUM = pl.col("label").is_not_null(), pl.col("stratum")
 SAMPLED, LATE = LABELLED & (pl.col("weight") > 0), LABELLED & (pl.col("weight") == 0)
 MIN_FILLED_SHARE = 0.75  # a sheet counts as followed as far as this share of a stratum's rows have a label
 BIAS_LEVEL = 0.01  # of the test that labelled rows differ from the others
 HEAD_ROWS = 100  # of each stratum that heads the sheet
 ORDER_SEED = 7_919
+GIVEN_UP = pl.col("old").ne_missing(pl.col("new_as_old"))
+MIN_ROWS, MIN_SHARE = 10, 1 / 400
+"""Giving up a third of a class's predictions counts from this many rows, or in a small file from this share of it."""
+MIN_ROWS_OF_MOST = 3  # the same for two thirds
 
 
 def stratified(rows: pl.DataFrame, at_stake: list[str]) -> pl.DataFrame:
@@ -30,7 +40,7 @@ def stratified(rows: pl.DataFrame, at_stake: list[str]) -> pl.DataFrame:
     return shuffled.filter(LABELLED | pl.col("unlabelled")).with_columns(stratum=stratum)
 
 
-def sheet_rows(rows: pl.DataFrame, uncleared: Collection[str]) -> pl.DataFrame:
+def rows_to_label(rows: pl.DataFrame, uncleared: Collection[str]) -> pl.DataFrame:
     """Return the `stratified` rows to label. The strata of uncleared classes come first, and take turns."""
     is_relevant = pl.col("old").is_in(uncleared) | pl.col("new_as_old").is_in(uncleared)
     turn = pl.int_range(pl.len()).over(STRATUM)
@@ -61,9 +71,13 @@ def with_weights(rows: pl.DataFrame, *, maybe_biased: bool) -> pl.DataFrame:
         )
     rows = rows.with_columns(listed=_followed_rows())
     reach, counted = pl.col("reach"), SAMPLED | pl.col("listed")
-    fair = [side for side in (False, True) if not maybe_biased or _is_representative(rows.filter(disagree=side))]
-    in_fair_sample = SAMPLED & pl.col("disagree").is_in(fair)
-    rows = rows.with_columns(reach=pl.when("listed").then(1.0).when(in_fair_sample).then(_reach(rows)).otherwise(0.0))
+    representative = [
+        side for side in (False, True) if not maybe_biased or _is_representative(rows.filter(disagree=side))
+    ]
+    stands_for_others = SAMPLED & pl.col("disagree").is_in(representative)
+    rows = rows.with_columns(
+        reach=pl.when("listed").then(1.0).when(stands_for_others).then(_reach(rows)).otherwise(0.0)
+    )
     others, reached = (~counted).sum().over(STRATUM), reach.sum().over(STRATUM)
     max_weight, merged_stratum = 1 + others / reached.clip(1), pl.when(reached > 0).then(STRATUM).otherwise(STRATUM % 2)
     rows = rows.with_columns(max_weight=max_weight, stratum=merged_stratum)
@@ -117,3 +131,63 @@ def _is_representative(rows: pl.DataFrame) -> bool:
         if abs(sums["gap"].sum()) > -ndtri(BIAS_LEVEL) * np.sqrt(sums["variance"].to_numpy().sum()) + 1e-9:
             return False
     return True
+
+
+def classes_at_stake(paired: PairedRows) -> list[str]:
+    """Return the classes that the candidate lacks or largely gives up. No label is read, so the strata stay fixed."""
+    predicted, given_up = pl.col("predicted"), pl.col("given_up")
+    min_rows = np.clip(int(MIN_SHARE * paired.rows.height), 1, MIN_ROWS)
+    counts = paired.old_predictions().group_by("old").agg(predicted=pl.len(), given_up=GIVEN_UP.sum())
+    many = (3 * given_up >= predicted) & (given_up >= min_rows)
+    most = (3 * given_up >= 2 * predicted) & (given_up >= MIN_ROWS_OF_MOST)
+    return sorted(set(counts.filter(many | most)["old"]) & paired.old_classes | set(paired.removed))
+
+
+def uncleared_classes(paired: PairedRows, weighted: pl.DataFrame, at_stake: list[str]) -> list[UnclearedClass]:
+    """Return the classes that block approval: those that the candidate lacks, then by the share given up."""
+    uncleared, removed = [], paired.removed
+    for name in at_stake:
+        rows = paired.class_view(weighted, name)
+        predicted, added = rows.filter(old=name), rows.filter(GIVEN_UP, new_as_old=name)
+        reason = ("merged" if removed[name] else "dropped") if name in removed else _why_uncleared(predicted, added)
+        if reason:
+            given_up = predicted.filter(GIVEN_UP)
+            uncleared.append(
+                UnclearedClass(
+                    label=name,
+                    reason=reason,
+                    merged_into=removed.get(name),
+                    answers=predicted.height,
+                    given_up=given_up.height,
+                    labelled=given_up["label"].count(),
+                    lost=given_up.filter(LOST).height,
+                )
+            )
+    return sorted(
+        uncleared, key=lambda each: (each.label not in removed, -each.given_up / max(each.answers, 1), -each.given_up)
+    )
+
+
+def _why_uncleared(predicted: pl.DataFrame, added: pl.DataFrame) -> UnclearedReason | None:
+    """Return why the labels do not show that recall drops by less than a third, or None if they show it.
+
+    It does if kept + gained > 2/3 (kept + lost), that is, if kept + 3 gained > 2 lost.
+    """
+    given_up = predicted.filter(GIVEN_UP)
+    kept, gained = predicted.filter("old_right", "new_right"), added.filter(GAINED)
+    lost = predicted.filter(LOST)
+    maybe_lost = pl.concat([lost, given_up.filter(~LABELLED)])
+    credit = _total_weight(kept) + 3 * _total_weight(gained)
+    if maybe_lost.is_empty() or credit > 2 * _total_weight(maybe_lost):
+        return None
+    maybe_credit = _total_weight(predicted.filter(~GIVEN_UP, ~LABELLED)) + 3 * _total_weight(added.filter(~LABELLED))
+    if lost.height and credit + maybe_credit <= 2 * _total_weight(lost):
+        return "lost"
+    credits = np.concatenate([kept["weight"].to_numpy(), 3 * gained["weight"].to_numpy()])
+    max_weight = given_up["max_weight"].to_numpy().max()
+    is_significant = sign_test(credits, 2 * maybe_lost["weight"].to_numpy(), 2 * max_weight) <= LEVEL
+    return None if is_significant else "few_labels"
+
+
+def _total_weight(rows: pl.DataFrame) -> float:
+    return float(rows["base_weight"].sum())

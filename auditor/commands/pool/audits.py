@@ -1,10 +1,15 @@
-"""Opens the audits of a statement, checks that they fit together and share no rows, and puts them in order."""
+"""Opens the audits of a statement, checks that they fit together, and gives them one order and one naming of slices."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 from itertools import combinations
 from operator import attrgetter
 from pathlib import Path
+
+import polars as pl
+from polars import selectors
 
 from auditor.auditing.reopen import load_model_audit, require_same_task, stored_table
 from auditor.checks.registry import CHECKS
@@ -19,9 +24,11 @@ from auditor.core.records.result import Result
 from auditor.core.records.rows import SLICE
 from auditor.core.records.upgrades import unfit_to_pool
 from auditor.report import words
+from auditor.stats.rates import Rates, period_start_function
 from auditor.stats.table import RowTable
 
 CREATED = attrgetter("result.record.created")
+Renamer = Callable[[Rates], Rates]
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,7 @@ class PooledAudit:
         return not Disclosure.of(self.result.record.settings).shows_text
 
     @property
-    def doubt(self) -> str | None:
+    def why_no_pass(self) -> str | None:
         """Why its labels can show that a rule is broken, but not that it is met; None if they can show both."""
         amendments = [audit.result.amendment for audit in (self, *self.repeats)]
         if any(amendment and amendment.changed != 0 for amendment in amendments):
@@ -65,7 +72,7 @@ class PooledAudit:
         return None
 
     @property
-    def gap(self) -> str | None:
+    def why_left_out(self) -> str | None:
         """Why its labels are left out of the statement, or None if they count."""
         result = self.result
         if not result.counts.labelled:
@@ -123,11 +130,6 @@ def _with_repeats_joined(audits: list[PooledAudit]) -> list[PooledAudit]:
     return sorted(kept, key=CREATED)
 
 
-def with_repeats(audits: Sequence[PooledAudit]) -> list[PooledAudit]:
-    """Return every audit that was given. The rules, verdict and redaction of a repeat hold like any other's."""
-    return [each for audit in audits for each in (audit, *audit.repeats)]
-
-
 def _is_repeat(one: Result, fuller: Result) -> bool:
     """Return whether both read and predict the same file alike, and the fuller has every file of labels."""
 
@@ -139,3 +141,41 @@ def _is_repeat(one: Result, fuller: Result) -> bool:
     labels, fuller_labels = ({source.sha256 for source in result.record.labels} for result in (one, fuller))
     has_labels = labels < fuller_labels or (labels == fuller_labels and one.accuracy == fuller.accuracy)
     return has_labels and setup(one) == setup(fuller)
+
+
+def slice_renamer(counted: list[PooledAudit], given: list[PooledAudit]) -> Renamer:
+    """Return a function that gives an audit's slices the names that they have in every period of the statement.
+
+    If any audit is redacted, it withholds each value that no redacted audit found safe.
+    """
+    redacted, first_days = [audit for audit in given if audit.is_redacted], _date_groups(counted)
+    plain_only = _text_values(counted) - _text_values(redacted) if redacted else set()
+    withheld = {value: f"(withheld {number})" for number, value in enumerate(sorted(plain_only), 1)}
+
+    def rename(rates: Rates) -> Rates:
+        is_date = pl.col("column").is_in(list(rates.periods))
+        value = pl.when(is_date).then("value").otherwise(pl.col("value").replace(withheld))
+        renamed = Rates(replace(rates.sums, cells=rates.sums.cells.with_columns(value)), rates.classes)
+        renamed.periods = {name: first_days[name] for name in rates.periods}
+        return renamed
+
+    return rename
+
+
+def _text_values(audits: list[PooledAudit]) -> set[str]:
+    values = set[str]()
+    for audit in audits:
+        columns = audit.table.scan().select(selectors.starts_with(SLICE) - selectors.date())
+        for name in columns.collect_schema():
+            values.update(columns.select(pl.col(name).cast(pl.String).drop_nulls().unique()).collect().to_series())
+    return values - {""}
+
+
+def _date_groups(audits: list[PooledAudit]) -> dict[str, Callable[[date], date]]:
+    """Return how each date column is grouped: by day, week or month, according to its span over all the audits."""
+    ends: dict[str, list[str]] = defaultdict(list)
+    for audit in audits:
+        dates = audit.table.scan().select(selectors.starts_with(SLICE) & selectors.date())
+        for column in pl.concat([dates.min(), dates.max()]).collect():
+            ends[column.name.removeprefix(SLICE)] += column.drop_nulls().cast(pl.String).to_list()
+    return {name: period_start_function(days) for name, days in ends.items()}

@@ -1,22 +1,56 @@
-"""`pool`: combine several audits, and write the statement's folder."""
+"""`pool`: combine several audits into a statement. Each row table is read once, and only its sums are kept."""
 
 import glob
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
 
 from auditor.auditing.audit_files import write_manifest
-from auditor.commands.pool.figures import FIGURES_FILE
-from auditor.commands.pool.statement import make_statement
+from auditor.auditing.reopen import stored_rates
+from auditor.commands.pool.audits import PooledAudit, Renamer, open_audits, slice_renamer
+from auditor.commands.pool.figures import FIGURES_FILE, FiguresFile
+from auditor.commands.pool.wording import conclusion, gap_sentences, label_design, period_notes
 from auditor.core.configuration import make_settings
+from auditor.core.errors import InputError
+from auditor.core.phrases import measure_name
 from auditor.core.records.base import Source
+from auditor.core.records.decisions import Pooled, Requirement
 from auditor.core.records.manifest import MANIFEST_FILE
-from auditor.core.records.statement import STATEMENT_FILE, Statement
+from auditor.core.records.result import Counts
+from auditor.core.records.rows import Array
+from auditor.core.records.statement import STATEMENT_FILE, Period, RepeatedAudit, Statement
+from auditor.core.rules import Rule, parse_rule
 from auditor.core.store import staged_folder, write_record
+from auditor.report import words
+from auditor.report.passages import decision_rule_text
 from auditor.report.pdf import require_pdf
 from auditor.report.render import HTML_FILE, PDF_FILE
 from auditor.report.statement import write_statement
+from auditor.stats.rates import finite_or_none, with_bounds
+from auditor.stats.requirements import (
+    SIGNIFICANCE_LEVEL,
+    MeasuredRules,
+    RequirementScope,
+    bound_level_of,
+    family_level_of,
+)
+from auditor.stats.run_rules import periods_measured
+from auditor.stats.sample_size import periods_needed
+from auditor.stats.sums import WHOLE_FILE
 
 NAMES = (HTML_FILE, PDF_FILE, FIGURES_FILE, MANIFEST_FILE)
+MAX_CHARTED = 200  # requirements, the worst first, that keep their figure for each period
+
+
+class MeasuredPeriod(NamedTuple):
+    period: Period
+    scopes: list[RequirementScope]
+    sums: dict[str, Array]
 
 
 def pool(folders: Sequence[Path], out: Path, rules: Sequence[str], *, pdf: bool) -> Statement:
@@ -45,3 +79,147 @@ def statement_inputs(statement: Statement) -> dict[str, Source]:
     audits = [period.audit for period in statement.periods]
     audits += [repeat.audit for period in statement.periods for repeat in period.repeats]
     return {f"audit_{number}": audit for number, audit in enumerate(audits, 1)}
+
+
+def make_statement(folders: Sequence[Path], added: Sequence[str], out: Path, figures_file: BinaryIO) -> Statement:
+    """Return the statement with the `added` rules, and write its figures. It names the audits relative to `out`."""
+    audits = open_audits(folders)
+    given = [each for audit in audits for each in (audit, *audit.repeats)]  # a repeat's rules and redaction hold too
+    counted = [audit for audit in audits if not audit.why_left_out]
+    classes, rules = audits[0].table.classes, _rules(given, added)
+    typical = _typical_counts(counted or audits)
+    bound_level = bound_level_of(typical)
+    alarm_rate = min(audit.result.record.settings["false_alarm_rate"] for audit in given)
+    figures, rename = FiguresFile(figures_file, classes), slice_renamer(counted, given)
+    measured = [_measure(audit, rules, alarm_rate / max(len(counted), 1), rename, figures, out) for audit in audits]
+    figures.finish(bound_level)
+    requirements = _judge(rules, classes, measured, bound_level, family_level_of(typical, alarm_rate))
+    periods, accuracy = [each.period for each in measured], figures.totals.get(("accuracy", WHOLE_FILE, ""))
+    gaps = gap_sentences(periods)
+    verdict, summary, next_step = conclusion(requirements, periods, gaps)
+    return Statement(
+        verdict=verdict,
+        summary=summary,
+        next_step=next_step,
+        created=datetime.now(UTC),
+        rows=sum(audit.result.rows for audit in counted),
+        labelled=sum(audit.result.counts.labelled for audit in counted),
+        classes=classes,
+        accuracy=with_bounds(accuracy[0], bound_level) if accuracy else None,
+        requirements=requirements,
+        periods=periods,
+        gaps=gaps,
+        notes=period_notes(audits),
+        added_rules=list(added),
+        redacted=any(audit.is_redacted for audit in given),
+    )
+
+
+def _rules(audits: list[PooledAudit], added: Sequence[str]) -> list[Rule]:
+    """Return the distinct rules of all audits, including those that a run left unchecked, and the added ones."""
+    texts = []
+    for audit in audits:
+        texts += [*(requirement.rule for requirement in audit.result.requirements), *audit.result.unchecked_rules]
+    classes, slices = audits[0].table.classes, {name for audit in audits for name in audit.table.slices}
+    for rule in map(parse_rule, added):
+        rule.require_applicable(classes, multi_label=audits[0].result.multi_label)
+        if rule.by and rule.by not in slices:
+            remedy = "Run them with --slice-column $column, or leave the rule out."
+            template = f'The rule "$rule" is sliced by "$column", but no audit kept that column. {remedy}'
+            raise InputError("slice_not_kept", template, rule=rule.text, column=rule.by)
+    unique: dict[object, Rule] = {}
+    for rule in map(parse_rule, dict.fromkeys([*texts, *added])):
+        unique.setdefault((replace(rule, label=None), tuple(rule.class_names(classes))), rule)
+    return list(unique.values())
+
+
+def _typical_counts(audits: list[PooledAudit]) -> Counts:
+    """Return the counts of the audit with the median significance level, weighting each audit by its labels."""
+    counts = sorted((audit.result.counts for audit in audits), key=bound_level_of, reverse=True)
+    labels = np.cumsum([each.labelled for each in counts])
+    return counts[int(np.searchsorted(labels, labels[-1] / 2))]
+
+
+def _source(audit: PooledAudit, out: Path) -> Source:
+    folder = audit.folder.resolve()
+    return Source(name=os.path.relpath(folder, out.resolve()), path=str(folder), sha256=audit.sha256)
+
+
+def _measure(
+    audit: PooledAudit, rules: list[Rule], alarm_rate: float, rename: Renamer, figures: FiguresFile, out: Path
+) -> MeasuredPeriod:
+    """Judge the rules on one audit alone, and add its lines to the figures."""
+    result, table, bound_level = audit.result, audit.table, bound_level_of(audit.result.counts)
+    measurable = [
+        rule
+        for rule in rules
+        if (not rule.by or rule.by in table.slices) and (result.automation or rule.definition.needs != "automation")
+    ]
+    scopes, sums, broken, accuracy = list[RequirementScope](), dict[str, Array](), list[str](), None
+    if not audit.why_left_out:
+        rates = rename(stored_rates(result, table, table.slices))
+        figures.add(audit.period, rates, table, bound_level)
+        measured = MeasuredRules.of(measurable, rates, table.classes, automates=True)
+        scopes, sums = measured.scopes, measured.sums_to_pool(rates)
+        judged = measured.judged(bound_level, family_level_of(result.counts, alarm_rate)) if scopes else []
+        broken = [measure_name(requirement) for requirement in judged if requirement.status == "broken"]
+        accuracy = with_bounds(rates.overall("accuracy"), bound_level)
+    period = Period(
+        period=audit.period,
+        audit=_source(audit, out),
+        created=result.record.created,
+        verdict=result.verdict,
+        rows=result.rows,
+        labelled=result.counts.labelled,
+        design=label_design(result),
+        baseline=audit.baseline,
+        model=words.model_with_version(result),
+        decisions=decision_rule_text(result),
+        accuracy=accuracy,
+        broken=list(dict.fromkeys(broken)),
+        gap=audit.why_left_out,
+        cannot_give=[rule.text for rule in rules if rule not in measurable],
+        doubt=audit.why_no_pass,
+        repeats=[RepeatedAudit(audit=_source(each, out), verdict=each.result.verdict) for each in audit.repeats],
+    )
+    return MeasuredPeriod(period, scopes, sums)
+
+
+def _judge(
+    rules: list[Rule], classes: list[str], periods: list[MeasuredPeriod], bound_level: float, alarm_level: float
+) -> list[Requirement]:
+    """Return the requirements judged on all periods together. One that no period could measure is undecided."""
+    seen = dict.fromkeys(scope for period in periods for scope in period.scopes)
+    scopes = []
+    for rule in rules:
+        measured = [scope for scope in seen if scope.rule == rule]
+        scopes += measured or [RequirementScope(rule, label, None) for label in rule.class_names(classes)]
+    if not scopes:
+        return []
+    sums = [period.sums for period in periods]
+    pooled, period_counts = MeasuredRules.pooled(scopes, sums), periods_measured(scopes, sums)
+    judged = pooled.judged(bound_level, alarm_level)
+    needed = periods_needed(pooled, period_counts, np.full(len(scopes), np.nan))
+    charted = sorted(range(len(judged)), key=lambda index: judged[index].urgency)[:MAX_CHARTED]
+    trends = dict(zip(charted, _trends([scopes[index] for index in charted], sums), strict=True))
+    for index, requirement in enumerate(judged):
+        figures = requirement.model_dump(include={"estimate", "low", "high", "status"})
+        update = trends.get(index, {}) | {
+            "periods_needed": needed[index] if requirement.status == "undecided" else None,
+            "pooled": Pooled(**figures, periods=period_counts[index]) if requirement.rows else None,
+        }
+        judged[index] = requirement.model_copy(update=update)
+    return judged
+
+
+def _trends(scopes: list[RequirementScope], sums: list[dict[str, Array]]) -> Iterator[dict[str, object]]:
+    """Yield the `trend` and `trend_ranges` of each requirement: its estimate and bounds in each period alone."""
+    rates = [MeasuredRules.pooled(scopes, [period]).rate for period in sums]
+    table = np.array([[rate.estimate, rate.low(SIGNIFICANCE_LEVEL), rate.high(SIGNIFICANCE_LEVEL)] for rate in rates])
+    for periods in table.transpose(2, 0, 1).tolist():
+        yield {
+            "trend": [finite_or_none(estimate) for estimate, _, _ in periods],
+            "trend_ranges": [
+                None if finite_or_none(estimate) is None else (low, high) for estimate, low, high in periods
+            ],
+        }

@@ -35,8 +35,13 @@ def _names(periods: Iterable[Period | PooledAudit]) -> str:
 
 
 def period_notes(audits: list[PooledAudit]) -> list[str]:
-    """Return what a signer should know about the periods that count."""
-    notes = []
+    """Return what a signer should know about repeated audits, and about the periods that count."""
+    notes = [
+        f"{repeat.folder} audits the same rows as {audit.folder}, so they count once."
+        for audit in audits
+        for repeat in audit.repeats
+    ]
+    audits = [audit for audit in audits if not audit.why_left_out]
     if renewed := [now for before, now in pairwise(audits) if now.baseline != before.baseline]:
         caveat = "The figures cover all periods, so they do not describe a single model."
         notes.append(f"The baseline changed with {_names(renewed)}. {caveat}")
@@ -50,14 +55,6 @@ def period_notes(audits: list[PooledAudit]) -> list[str]:
     if waived := [audit for audit in audits if any(finding.waived for finding in audit.result.findings)]:
         notes.append(f"Findings were waived in {_names(waived)}. No waiver applies to this statement.")
     return notes
-
-
-def repeat_notes(audits: list[PooledAudit]) -> list[str]:
-    return [
-        f"{repeat.folder} audits the same rows as {audit.folder}, so they count once."
-        for audit in audits
-        for repeat in audit.repeats
-    ]
 
 
 def _has_missing_labels(result: Result) -> bool:
@@ -80,9 +77,9 @@ def conclusion(requirements: list[Requirement], periods: list[Period], gaps: lis
     counted = [period for period in periods if not period.gap]
     if inconclusive := [period for period in counted if period.verdict == "inconclusive" and not period.doubt]:
         reasons.append(f"The audit of {_names(inconclusive)} was inconclusive.")
-    doubted = [period for period in counted if period.doubt]
-    for doubt in dict.fromkeys(period.doubt for period in doubted):
-        reasons.append(f"For {_names(period for period in doubted if period.doubt == doubt)}, {doubt}.")
+    cannot_pass = [period for period in counted if period.doubt]
+    for reason in dict.fromkeys(period.doubt for period in cannot_pass):
+        reasons.append(f"For {_names(period for period in cannot_pass if period.doubt == reason)}, {reason}.")
     if gaps:
         reasons.append("The figures do not cover every period.")
     if broken:
@@ -90,9 +87,9 @@ def conclusion(requirements: list[Requirement], periods: list[Period], gaps: lis
     if not requirements:
         reasons.insert(0, "There is no requirement to check.")
         return "inconclusive", " ".join(reasons), "Say what the model must achieve, and pool again with those rules."
-    if doubted:
+    if cannot_pass:
         amended = "Where labels were changed, pool the audit from before the change in its place."
-        step = f"Pool again without {_names(doubted)}. {amended}"
+        step = f"Pool again without {_names(cannot_pass)}. {amended}"
         return "inconclusive", " ".join(["The labels cannot show that the requirements are met.", *reasons]), step
     if undecided:
         soon = periods_to_confirm(undecided, periods[-1].period)

@@ -11,7 +11,7 @@ import polars as pl
 from auditor.auditing.redaction import reading_rows
 from auditor.auditing.resolve import resolve
 from auditor.commands.sample.forecast import forecast, inclusion_probabilities, sampling_probabilities
-from auditor.commands.sample.predictions import predicted_batches, prior_of, questions_of
+from auditor.commands.sample.predictions import predicted_batches, prior_of, sampled_rules
 from auditor.commands.sample.probabilities import draw
 from auditor.core.errors import InputError, flag
 from auditor.core.files import sha256_of
@@ -64,18 +64,18 @@ def _sample(data: object, plan: RunPlan, folder: BaselineFolder, rows: int, out:
         for rule in plan.rules
         if rule.definition.needs_labels and (baseline.automation or rule.definition.needs != "automation")
     ]
-    questions, prior = questions_of(rules, file, classes), prior_of(baseline)
+    sampled, prior = sampled_rules(rules, file, classes), prior_of(baseline)
     keys, labelled_before = file.survey.keys, int((~unlabelled).sum())
 
     probabilities, outlook = unlabelled / unlabelled.sum(), []
-    if questions:
+    if sampled:
         with_sets = any(rule.definition.needs != "answers" for rule in rules)
         cache = RowCache(encoding, baseline, None if plan.redact else folder.sha256, plan.label_map)
         with predicted_batches(file, cache, prior, logged, with_sets=with_sets) as batches:
-            probabilities = sampling_probabilities(questions, batches, unlabelled, rows)
+            probabilities = sampling_probabilities(sampled, batches, unlabelled, rows)
             included = inclusion_probabilities(probabilities, unlabelled, rows)
             rounds = MAX_LOOKS if labelled_before else 1
-            outlook = forecast(questions, batches, included, plan.false_alarm_rate, rounds)
+            outlook = forecast(sampled, batches, included, plan.false_alarm_rate, rounds)
     numbers, weights = draw(probabilities, uniform_draws(keys, "draw", labelled_before), rows)
     name, order = sha256_of(texts_hash(keys[numbers]))[:8], sheet_order(keys[numbers])
     labelled_hash = texts_hash(keys[~unlabelled])
@@ -88,7 +88,7 @@ def _sample(data: object, plan: RunPlan, folder: BaselineFolder, rows: int, out:
     drawn = f"{len(numbers):,} of the {count(unlabelled.sum(), 'row')} without a label"
     is_weighted = bool(np.ptp(probabilities[unlabelled]))
     how = "for the rules" if is_weighted else "uniformly at random"
-    if questions and not is_weighted:
+    if sampled and not is_weighted:
         how += ", which serves the rules best"
     lines = [
         f"Wrote {out}: {drawn}, drawn {how}.",

@@ -22,18 +22,16 @@ A row that is drawn for a small class says little about accuracy, whose rule wou
 """
 
 
-def sampling_probabilities(questions: list[SampledRule], batches: Batches, unlabelled: Array, rows: int) -> Array:
+def sampling_probabilities(rules: list[SampledRule], batches: Batches, unlabelled: Array, rows: int) -> Array:
     """Return each row's sampling probability, in the mix with uniform ones that promises the tightest bounds."""
     uniform = unlabelled / unlabelled.sum()
-    if not questions:
-        return np.asarray(uniform)
-    informative = informative_probabilities(questions, batches, unlabelled)
+    informative = informative_probabilities(rules, batches, unlabelled)
 
     def widths(probabilities: Array) -> Array:
-        rates = expected_rates(questions, batches, inclusion_probabilities(probabilities, unlabelled, rows))
-        return np.array([_width(question.rule, rate) for question, rate in zip(questions, rates, strict=True)])
+        rates = expected_rates(rules, batches, inclusion_probabilities(probabilities, unlabelled, rows))
+        return np.array([_width(sampled.rule, rate) for sampled, rate in zip(rules, rates, strict=True)])
 
-    best, best_sum, uniform_widths = uniform, float(len(questions)), widths(uniform)
+    best, best_sum, uniform_widths = uniform, float(len(rules)), widths(uniform)
     for probabilities in (share * uniform + (1 - share) * informative for share in UNIFORM_SHARES):
         if (ratios := widths(probabilities) / uniform_widths).max() <= MAX_WIDENING and ratios.sum() < best_sum:
             best, best_sum = probabilities, ratios.sum()
@@ -54,35 +52,35 @@ def _width(rule: Rule, rate: Rate) -> float:
     return float(np.mean(upward.estimate - upward.low(SIGNIFICANCE_LEVEL))) + 1e-9 if len(upward.rows) else 1
 
 
-def expected_rates(questions: list[SampledRule], batches: Batches, drawn: Array) -> list[Rate]:
+def expected_rates(rules: list[SampledRule], batches: Batches, drawn: Array) -> list[Rate]:
     """Return each rule's expected rate for groups x labels, if each row is `drawn` with this probability."""
-    sums: list[Any] = [0] * len(questions)
-    largest: list[Any] = [1] * len(questions)
+    sums: list[Any] = [0] * len(rules)
+    largest: list[Any] = [1] * len(rules)
     for batch in batches():
         share = drawn[batch.span, None]
-        for index, question in enumerate(questions):
-            moments = ([side * share**power for power in (1, 0, -1)] for side in question.outcomes(batch))
-            sums[index] += np.array([[question.sum_by_group(batch, moment) for moment in side] for side in moments])
-            possible = question.rule.definition.contributions.max(axis=(1, 3, 4))
-            possible = possible[:, question.predicted_mask(batch)] if question.labels else np.ones((2, 1, 1))
+        for index, sampled in enumerate(rules):
+            moments = ([side * share**power for power in (1, 0, -1)] for side in sampled.outcomes(batch))
+            sums[index] += np.array([[sampled.sum_by_group(batch, moment) for moment in side] for side in moments])
+            possible = sampled.rule.definition.contributions.max(axis=(1, 3, 4))
+            possible = possible[:, sampled.predicted_mask(batch)] if sampled.labels else np.ones((2, 1, 1))
             largest[index] = np.maximum(largest[index], (possible / share).max(axis=1))
     rates = []
-    for question, sides, max_weights in zip(questions, sums, largest, strict=True):
+    for sampled, sides, max_weights in zip(rules, sums, largest, strict=True):
         successes, failures = map(WeightSums, sides[:, 0], sides[:, 1], sides[:, 2], max_weights)
-        rates.append(Rate(successes.scaled(question.rule.definition.success_weight), failures))
+        rates.append(Rate(successes.scaled(sampled.rule.definition.success_weight), failures))
     return rates
 
 
 def forecast(
-    questions: list[SampledRule], batches: Batches, drawn: Array, false_alarm_rate: float, rounds: int
+    rules: list[SampledRule], batches: Batches, drawn: Array, false_alarm_rate: float, rounds: int
 ) -> list[str]:
     """Return a sentence for each rule. The significance levels are shared among `rounds` rounds of labelling.
 
     The model says which rows count towards a rule. It is not asked how many of them it gets right.
     """
-    rates = [rate[rate.rows > 0] for rate in expected_rates(questions, batches, drawn)]
+    rates = [rate[rate.rows > 0] for rate in expected_rates(rules, batches, drawn)]
     alarm_level, lines = false_alarm_rate / sum(len(rate.rows) or 1 for rate in rates), []
-    for rule, rate in zip((question.rule for question in questions), rates, strict=True):
+    for rule, rate in zip((sampled.rule for sampled in rules), rates, strict=True):
         if not len(rate.rows):
             lines.append(f"{rule.text}: the model expects no row to count towards this, so it will stay undecided.")
             continue

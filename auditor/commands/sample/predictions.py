@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,8 +22,8 @@ from auditor.data.survey import DataFile
 from auditor.runner.baseline.chunks import spans
 from auditor.runner.baseline.fit import SingleLabelBaseline
 from auditor.runner.baseline.multilabel.fit import AnyBaseline, MultiLabelBaseline
-from auditor.runner.baseline.predict import predict_multi_label, predict_single_label
 from auditor.runner.row_cache import RowCache
+from auditor.runner.task import task_of
 from auditor.stats.rates import period_start_function
 
 
@@ -45,10 +44,8 @@ class SingleLabelPrior:
     label_type = pl.String()
 
     def __init__(self, baseline: SingleLabelBaseline) -> None:
-        self.baseline, self.outcome = baseline, partial(predict_single_label, baseline=baseline)
-        self._shares = label_shares_by_prediction(
-            baseline.measures.predicted, baseline.measures.labels, len(baseline.classes)
-        )
+        self.baseline, measures = baseline, baseline.measures
+        self._shares = label_shares_by_prediction(measures.predicted, measures.labels, len(baseline.classes))
 
     def expect(self, encoded: Encoded) -> tuple[Array, Array]:
         """Return each label's probability, and the predictions."""
@@ -68,7 +65,7 @@ class MultiLabelPrior:
     label_type = pl.List(pl.String)
 
     def __init__(self, baseline: MultiLabelBaseline) -> None:
-        self.baseline, self.outcome = baseline, partial(predict_multi_label, baseline=baseline)
+        self.baseline = baseline
         self._slopes, self._biases = fit_label_scale(baseline.calibration_logits, baseline.truth).T
 
     def expect(self, encoded: Encoded) -> tuple[Array, Array]:
@@ -100,7 +97,7 @@ def predicted_batches(
                 if logged:
                     predicted = prior.logged(logged.of_rows(rows.start + np.arange(len(rows))))
                 arrays = {"probabilities": probabilities, "predicted": predicted}
-                arrays |= _decisions(prior, encoded) if with_sets else {}
+                arrays |= _decisions(prior.baseline, encoded) if with_sets else {}
                 paths[rows.start] = Path(work) / f"{rows.start}.npz"
                 np.savez(paths[rows.start], allow_pickle=False, **arrays)
 
@@ -112,15 +109,15 @@ def predicted_batches(
         yield batches
 
 
-def _decisions(prior: Prior, encoded: Encoded) -> dict[str, Array]:
+def _decisions(baseline: AnyBaseline, encoded: Encoded) -> dict[str, Array]:
     """Return the rows' prediction `sets` and, if the baseline automates, `automate`."""
-    outcomes = (prior.outcome(encoded.take(span)) for span in spans(*encoded.logits.shape))
+    outcomes = (task_of(baseline).predict(encoded.take(span), baseline) for span in spans(*encoded.logits.shape))
     sets, automate = zip(*((outcome.sets, outcome.automate) for outcome in outcomes), strict=True)
-    columns = {"sets": sets, "automate": automate} if prior.baseline.automation else {"sets": sets}
+    columns = {"sets": sets, "automate": automate} if baseline.automation else {"sets": sets}
     return {name: np.concatenate(parts) for name, parts in columns.items()}
 
 
-def questions_of(rules: list[Rule], file: DataFile, classes: list[str]) -> list[SampledRule]:
+def sampled_rules(rules: list[Rule], file: DataFile, classes: list[str]) -> list[SampledRule]:
     """Return each rule with its labels, and each row's group in the rule's slice column."""
     groups: dict[str | None, Array] = {None: np.broadcast_to(0, file.dataset.rows)}
     for name in {rule.by for rule in rules if rule.by}:

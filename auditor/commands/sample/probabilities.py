@@ -52,11 +52,8 @@ class SampledRule:
 
     def outcomes(self, batch: PredictionBatch) -> Array:
         """Return side x rows x labels: the probabilities of a success and of a failure."""
-        labels, predicted, cases = (
-            self.labels or slice(None),
-            self.predicted_mask(batch),
-            self.rule.definition.contributions,
-        )
+        labels, predicted = self.labels or slice(None), self.predicted_mask(batch)
+        cases = self.rule.definition.contributions
         in_set = 0 if batch.sets is None else batch.sets[:, labels].astype(np.int8)
         automated = 0 if batch.automate is None else batch.automate[:, None].astype(np.int8)
         p, if_labelled = batch.probabilities[:, labels], cases[:, 1][:, predicted, in_set, automated]
@@ -84,26 +81,26 @@ class SampledRule:
 Batches = Callable[[], Iterable[PredictionBatch]]  # each call goes through the whole file again
 
 
-def informative_probabilities(questions: list[SampledRule], batches: Batches, unlabelled: Array) -> Array:
+def informative_probabilities(rules: list[SampledRule], batches: Batches, unlabelled: Array) -> Array:
     """Return u, scaled to sum to 1 over the `unlabelled` rows. It is 0 for the others."""
-    sums: list[Any] = [0] * len(questions)
+    sums: list[Any] = [0] * len(rules)
     for batch in batches():
-        for index, question in enumerate(questions):
-            sums[index] += np.stack([question.sum_by_group(batch, side) for side in question.outcomes(batch)])
+        for index, rule in enumerate(rules):
+            sums[index] += np.stack([rule.sum_by_group(batch, side) for side in rule.outcomes(batch)])
     rates = [np.clip(good / np.maximum(good + bad, 1e-30), 1 - MAX_RATE, MAX_RATE) for good, bad in sums]
 
     def variances() -> Iterator[tuple[PredictionBatch, int, Array]]:
         for batch in batches():
-            for index, question in enumerate(questions):
-                (success, failure), t = question.outcomes(batch), rates[index][question.groups[batch.span]]
+            for index, rule in enumerate(rules):
+                (success, failure), t = rule.outcomes(batch), rates[index][rule.groups[batch.span]]
                 yield batch, index, (success * (1 - t) ** 2 + failure * t**2) * unlabelled[batch.span, None]
 
-    spreads: list[Any] = [0] * len(questions)
+    spreads: list[Any] = [0] * len(rules)
     for batch, index, variance in variances():
-        spreads[index] += questions[index].sum_by_group(batch, np.sqrt(variance))
+        spreads[index] += rules[index].sum_by_group(batch, np.sqrt(variance))
     gain = np.zeros(len(unlabelled))
     for batch, index, variance in variances():
-        spread = spreads[index][questions[index].groups[batch.span]]
+        spread = spreads[index][rules[index].groups[batch.span]]
         gain[batch.span] += (variance / np.maximum(spread, 1e-30) ** 2).sum(axis=1)
     gain = np.sqrt(gain)
     return np.asarray(gain / gain.sum() if gain.any() else unlabelled / unlabelled.sum())

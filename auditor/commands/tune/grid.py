@@ -101,8 +101,8 @@ class GridEncoding(Encoding):
     def view(self, rows: Encoded, representation: Representation | None) -> Encoded:
         """Return the rows as a baseline with this representation would encode them."""
 
-        def part(probe: HiddenStateSpec) -> Any:
-            return rows.vectors[:, self.columns[probe]] if rows.vectors is not None and probe in self.columns else None
+        def part(state: HiddenStateSpec) -> Any:
+            return rows.vectors[:, self.columns[state]] if rows.vectors is not None and state in self.columns else None
 
         vectors = part(_hidden_state(representation)) if representation else None
         return Encoded(rows.logits, vectors, part(INPUT_EMBEDDING_SPEC), texts=rows.texts)

@@ -31,7 +31,7 @@ CURVE_ALPHAS = np.array(CURVE_PERCENTS) / 100
 def draw_texts(keys: Array, mask: Array, share: float, max_texts: int) -> Array:
     """Mark every row that holds one of a `share` of the distinct texts in the mask, drawn by their hashes.
 
-    The draw does not look index labels or row order. Empty texts cannot be told apart later, so they are never drawn.
+    The draw does not look at labels or row order. Empty texts cannot be told apart later, so they are never drawn.
     """
     mixed = combined_keys(keys, np.ones(len(keys), np.int64))
     distinct = np.unique(mixed[mask & (keys != EMPTY)])
@@ -66,14 +66,6 @@ class CandidateFitter:
         for k, scored in zip(ks, scorer.score_at(self.encoding.view(rows, representation), ks, weights), strict=True):
             for score in scores:
                 yield Candidate(score=score, representation=representation, k=k), scored
-
-    def other_candidates(self) -> Iterator[Candidate]:
-        """Yield the candidates that have no representation."""
-        for score in self.scores:
-            if score == "entmax":
-                yield from (Candidate(score=score, gamma=gamma) for gamma in axis(self.plan, "gamma", GAMMAS))
-            elif score not in NEIGHBOUR_SCORES:
-                yield Candidate(score=score)
 
     @property
     def scores(self) -> list[str]:
@@ -112,8 +104,8 @@ def is_correct_singleton(measures: Measures, alphas: Array, predictor: int = 0) 
     return np.asarray((rival_p <= alphas) & (alphas < label_p))
 
 
-def run_trial(bench: CandidateFitter, candidate: Candidate, scored: Scored, labels: Array) -> Trial:
-    method = bench.method(candidate)
+def run_trial(fitter: CandidateFitter, candidate: Candidate, scored: Scored, labels: Array) -> Trial:
+    method = fitter.method(candidate)
     measures = calibrate_and_measure(method, scored, labels, scored, labels)
     return Trial(
         candidate=candidate,
@@ -124,9 +116,13 @@ def run_trial(bench: CandidateFitter, candidate: Candidate, scored: Scored, labe
     )
 
 
-def other_trials(bench: CandidateFitter, rows: Encoded, labels: Array) -> list[Trial]:
-    scored = bench.score(Candidate(score="1nn" if "1nn" in bench.scores else "knn"), rows)
-    return [run_trial(bench, candidate, scored, labels) for candidate in bench.other_candidates()]
+def other_trials(fitter: CandidateFitter, rows: EncodedRows) -> Iterator[Trial]:
+    """Yield a trial of each candidate that has no representation."""
+    scored = fitter.score(Candidate(score="1nn" if "1nn" in fitter.scores else "knn"), rows.encoded)
+    for score in fitter.scores:
+        if score not in NEIGHBOUR_SCORES:
+            for gamma in axis(fitter.plan, "gamma", GAMMAS) if score == "entmax" else [None]:
+                yield run_trial(fitter, Candidate(score=score, gamma=gamma), scored, rows.labels)
 
 
 def ranked(trials: Iterable[Trial], objective: str) -> list[Trial]:
@@ -137,7 +133,7 @@ def ranked(trials: Iterable[Trial], objective: str) -> list[Trial]:
 def without_weak_knn(trials: list[Trial]) -> list[Trial]:
     """Return the trials without those of `joint` and `consensus` in a space where `knn` is clearly below its best.
 
-    They can gain from such a space, but an audit's flags and max_texts of its checks read `knn` there.
+    They can gain from such a space, but an audit's flags and most of its checks read `knn` there.
     """
     knn = {(t.candidate.representation, t.candidate.k): t.accuracy for t in trials if t.candidate.score == "knn"}
     min_accuracy = max(knn.values()) - MAX_ACCURACY_LOSS
@@ -149,28 +145,28 @@ def without_weak_knn(trials: list[Trial]) -> list[Trial]:
     ]
 
 
-def chosen_settings(trials: list[Trial], bench: CandidateFitter) -> tuple[Candidate, dict[str, Any]]:
+def chosen_settings(trials: list[Trial], fitter: CandidateFitter) -> tuple[Candidate, dict[str, Any]]:
     """Return the best of the ranked candidates, and the settings that make it the first predictor.
 
     `knn` gets its best settings even where a score of the logits wins.
     """
     trials = without_weak_knn(trials)
-    best = next(trial.candidate for trial in trials if trial.candidate.score in bench.scores)
+    best = next(trial.candidate for trial in trials if trial.candidate.score in fitter.scores)
     knn = next(trial.candidate for trial in trials if trial.candidate.score == "knn")
-    names = [*bench.method(best).predictors, *(f"{score}/{kind}" for score, kind in bench.plan.pairs)]
+    names = [*fitter.method(best).predictors, *(f"{score}/{kind}" for score, kind in fitter.plan.pairs)]
     values = as_settings(best) if best.representation else as_settings(knn) | as_settings(best)
     return best, values | {"predictors": list(dict.fromkeys(names))}
 
 
 def held_out_trials(
-    bench: CandidateFitter, candidate: Candidate, rows: EncodedRows, tuning_rows: EncodedRows | None = None
+    fitter: CandidateFitter, candidate: Candidate, rows: EncodedRows, tuning_rows: EncodedRows | None = None
 ) -> list[HeldOutTrial]:
     """Return a trial for each calibration, by ten-fold cross-validation of the thresholds on the rows.
 
     A default needs no tuning, so for a fair comparison it calibrates on the `tuning_rows` as well.
     """
-    parts, method = [rows, tuning_rows] if tuning_rows else [rows], bench.method(candidate)
-    scored = bench.score(candidate, Encoded.join([part.encoded for part in parts]))
+    parts, method = [rows, tuning_rows] if tuning_rows else [rows], fitter.method(candidate)
+    scored = fitter.score(candidate, Encoded.join([part.encoded for part in parts]))
     scored.of(candidate.score, candidate.gamma)  # once, and not for each fold
     labels = np.concatenate([part.labels for part in parts])
     fold = np.where(np.arange(len(labels)) < len(rows), np.arange(len(labels)) % FOLDS, -1)

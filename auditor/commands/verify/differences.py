@@ -1,6 +1,7 @@
-"""Finds where a recorded result differs from the one that its inputs give now."""
+"""What `verify` finds: where a recorded result differs from the one that its inputs give now."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,22 @@ IN_DETAIL = OVERALL | {
 }
 
 
+@dataclass
+class Verification:
+    """What `verify` found. It is true only if everything was checked and matches."""
+
+    faults: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)  # what could not be checked, and why
+    remarks: list[str] = field(default_factory=list)
+
+    @property
+    def headline(self) -> str:
+        return "NOT VERIFIED" if self.faults else "INCOMPLETE" if self.unchecked else "VERIFIED"
+
+    def __bool__(self) -> bool:
+        return not self.faults and not self.unchecked
+
+
 def count_changed_rows(recorded: Path, again: Path) -> int:
     """Return how many rows of two rows.parquet files differ in a label, a prediction, a set or a flag."""
     first, second = (
@@ -58,7 +75,7 @@ def _is_comparable(path: str, recorded: Result, again: Result) -> bool:
     """Return whether the release that made the audit computed the field at this path as today's does."""
     if any(path.endswith(fields) for version, fields in FIGURES_CHANGED.items() if version > recorded.checks_version):
         return False
-    if same_checks_version(recorded, again):
+    if recorded.checks_version == again.checks_version:
         return True
     if again.predictors[0].coverage is None:  # today its labels are ignored
         return path.startswith(("rows", "counts", "flags"))
@@ -97,15 +114,11 @@ def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
         yield path, value
 
 
-def same_checks_version(recorded: Result, again: Result) -> bool:
-    return recorded.checks_version == again.checks_version
-
-
 def verdict_differences(recorded: Result, again: Result, skipped: Collection[str] = ()) -> list[str]:
     """Return any fault in the verdict. A check that fails today must have failed then, unless it became stricter."""
     checks = {check.name for check in CHECKS if check.strict_since <= recorded.checks_version} - set(skipped)
     before, now = ([each for each in result.findings if each.check in checks] for result in (recorded, again))
-    if same_checks_version(recorded, again) and not skipped:
+    if recorded.checks_version == again.checks_version and not skipped:
         if again.verdict != recorded.verdict:
             return [f"The recorded verdict is {recorded.verdict}, but the inputs give {again.verdict}."]
         if set(map(_identity, before)) != set(map(_identity, now)):

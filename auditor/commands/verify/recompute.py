@@ -5,16 +5,21 @@ An input that is missing is only named, since audits are archived without them. 
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from auditor.auditing import reopen
 from auditor.auditing.assess import assess
 from auditor.auditing.history.folder import read_history
 from auditor.auditing.redaction import reading_again
-from auditor.commands.verify.differences import count_changed_rows, figure_differences, verdict_differences
-from auditor.commands.verify.outcome import MovedInputs, Verification
+from auditor.commands.verify.differences import (
+    Verification,
+    count_changed_rows,
+    figure_differences,
+    verdict_differences,
+)
 from auditor.core.disclosure import Disclosure
 from auditor.core.errors import InputError
 from auditor.core.phrases import count
@@ -30,6 +35,17 @@ from auditor.runner.baseline.folder import BASELINE_FILE, SEAL_FILE
 from auditor.stats.table import ROWS_FILE
 
 NOT_CHECKED = "Not checked: the figures, the findings and the verdict"
+
+
+@dataclass(frozen=True)
+class MovedInputs:
+    """Where an audit's inputs are now. From Python, the data, labels and reference rows may be tables."""
+
+    data: object = None
+    baseline: str | None = None
+    history: str | None = None
+    labels: Sequence[object] = ()
+    reference: object = None
 
 
 def recompute(result: Result, folder: Path, moved: MovedInputs, outcome: Verification, *, rows_intact: bool) -> None:
