@@ -183,7 +183,7 @@ def test_rows_chosen_for_being_suspect_do_not_pass_for_calibration_rows(audit, b
     chosen = pl.col("id").is_in(queue["id"].implode())
     with refused("calibration_from_review"):
         auditor.calibrate(queue.join(month.select("id", "logits", "embedding"), on="id"), **options)
-    with pytest.raises(InputError, match="less confident on the labelled rows.*not a representative sample"):
+    with refused("calibration_selected_by_confidence"):
         auditor.calibrate(month.with_columns(label=pl.when(chosen).then("label")), **options)
     copied = audit(clean(300, 8), "copied", baseline=auditor.calibrate(month.filter(chosen), **options))
     assert (
