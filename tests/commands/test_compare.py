@@ -13,7 +13,6 @@ from scipy.stats import binomtest
 
 import auditor
 from auditor.commands.compare.flips import Flips
-from auditor.core.errors import InputError
 from support.worlds import CLASSES, LOGGED, clean, command, refused
 
 MONTH = clean(1500, 5)

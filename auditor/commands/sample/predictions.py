@@ -111,7 +111,7 @@ def predicted_batches(
 
 def _decisions(baseline: AnyBaseline, encoded: Encoded) -> dict[str, Array]:
     """Return the rows' prediction `sets` and, if the baseline automates, `automate`."""
-    outcomes = (task_of(baseline).predict(encoded.take(span), baseline) for span in spans(*encoded.logits.shape))
+    outcomes = (baseline.predict_rows(encoded.take(span)) for span in spans(*encoded.logits.shape))
     sets, automate = zip(*((outcome.sets, outcome.automate) for outcome in outcomes), strict=True)
     columns = {"sets": sets, "automate": automate} if baseline.automation else {"sets": sets}
     return {name: np.concatenate(parts) for name, parts in columns.items()}
