@@ -23,7 +23,6 @@ from auditor.runner.baseline.chunks import spans
 from auditor.runner.baseline.fit import SingleLabelBaseline
 from auditor.runner.baseline.multilabel.fit import AnyBaseline, MultiLabelBaseline
 from auditor.runner.row_cache import RowCache
-from auditor.runner.task import task_of
 from auditor.stats.rates import period_start_function
 
 
