@@ -32,7 +32,7 @@ from auditor.commands.verify import command as verify_command
 from auditor.commands.verify.differences import Verification
 from auditor.commands.verify.recompute import MovedInputs
 from auditor.core.configuration import make_settings, open_settings
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 from auditor.core.records.comparison import ModelComparison
 from auditor.core.records.result import Result
 from auditor.core.records.statement import Statement

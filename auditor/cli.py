@@ -7,7 +7,7 @@ import sys
 import traceback
 
 from auditor.commands.app import FAILED, INCONCLUSIVE, make_app
-from auditor.core.errors import AmbiguousInput, InputError
+from auditor.core.messages import AmbiguousInput, InputError
 from auditor.core.progress import say
 
 BAD_INPUT, INTERNAL_ERROR = 2, 3

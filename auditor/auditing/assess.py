@@ -18,9 +18,8 @@ from auditor.auditing.topics.search import mark_topics
 from auditor.checks.registry import check_context
 from auditor.checks.verdict.judgement import judge
 from auditor.core import runtime
-from auditor.core.errors import InputError
 from auditor.core.files import file_sha256, sha256_of
-from auditor.core.messages import Message
+from auditor.core.messages import InputError, Message
 from auditor.core.records.base import Source
 from auditor.core.records.evidence import Evidence
 from auditor.core.records.history import AuditedRows, HistoryEntry
@@ -34,11 +33,11 @@ from auditor.runner.baseline.make import write_baseline
 from auditor.runner.baseline.other_thresholds import refuse_other_threshold
 from auditor.runner.counts import count_audit
 from auditor.runner.folds import cross_validate
-from auditor.runner.scored import ScoredFile
+from auditor.runner.scoring import ScoredFile
 from auditor.runner.streaming import score_against_baseline
 from auditor.stats.table import ROWS_FILE
 
-OWN_BASELINE = "audit-baseline"
+AUDIT_BASELINE = "audit-baseline"
 LOCATIONS = ("baseline", "reference", "calibration", "labels", "out", "ray")
 UNRECORDED = {*LOCATIONS, *Machine.model_fields, *Grid.model_fields, *Planning.model_fields}
 
@@ -111,9 +110,9 @@ def _score(
             template = "--ray can only distribute a run that uses a baseline. Give --baseline, or leave out --ray."
             raise InputError("ray_without_baseline", template)
         return cross_validate(file, plan, draft)
-    (draft / OWN_BASELINE).mkdir()
-    made = write_baseline(plan, draft / OWN_BASELINE).folder
-    source = Source(name=OWN_BASELINE, path=OWN_BASELINE, sha256=made.sha256)
+    (draft / AUDIT_BASELINE).mkdir()
+    made = write_baseline(plan, draft / AUDIT_BASELINE).folder
+    source = Source(name=AUDIT_BASELINE, path=AUDIT_BASELINE, sha256=made.sha256)
     return score_against_baseline(file, made, plan, draft, checkpoints, source, cached=cached)
 
 

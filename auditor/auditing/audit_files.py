@@ -11,11 +11,10 @@ from pathlib import Path
 import polars as pl
 
 from auditor.auditing.evidence.rows import EVIDENCE_FILE
-from auditor.core.errors import InputError
 from auditor.core.files import file_sha256, folder_hashes, has_hash, sha256_of
+from auditor.core.messages import InputError
 from auditor.core.progress import say
-from auditor.core.records.base import Source
-from auditor.core.records.manifest import MANIFEST_FILE, RENDERINGS_FILE, Manifest, Renderings
+from auditor.core.records.base import MANIFEST_FILE, RENDERINGS_FILE, Manifest, Renderings, Source
 from auditor.core.records.result import RESULT_FILE
 from auditor.core.store import read_record, write_record, written_names
 from auditor.report import words

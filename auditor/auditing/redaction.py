@@ -12,8 +12,7 @@ from pathlib import Path
 
 from auditor.auditing.reopen import class_labels, load_result
 from auditor.core.disclosure import Disclosure
-from auditor.core.errors import InputError
-from auditor.core.messages import WITHHELD, Message, RowText
+from auditor.core.messages import WITHHELD, InputError, Message, RowText
 from auditor.core.progress import say
 from auditor.core.records.result import RESULT_FILE, Result
 from auditor.core.settings import AuditedColumns, RunPlan

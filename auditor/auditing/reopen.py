@@ -10,10 +10,8 @@ import polars as pl
 from auditor.auditing.audit_files import RESTORE, is_rendering, require_intact
 from auditor.auditing.evidence.rows import EVIDENCE_FILE
 from auditor.core.configuration import make_settings
-from auditor.core.errors import InputError
-from auditor.core.messages import listing
-from auditor.core.records.base import Source
-from auditor.core.records.manifest import MANIFEST_FILE, Manifest
+from auditor.core.messages import InputError, listing
+from auditor.core.records.base import MANIFEST_FILE, Manifest, Source
 from auditor.core.records.result import RESULT_FILE, Result
 from auditor.core.records.rows import SLICE
 from auditor.core.settings import AuditedColumns, RunPlan

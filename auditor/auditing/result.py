@@ -12,25 +12,24 @@ from auditor.checks.limits import blind_spot, detectable_overall, limits, sampli
 from auditor.checks.registry import CHECKS_VERSION
 from auditor.checks.verdict.judgement import Judgement
 from auditor.core.messages import texts_of
-from auditor.core.records.coverage import (
+from auditor.core.records.figures import (
     AnswerFigures,
+    Automation,
     ClassCoverage,
     ClassSummary,
     Histogram,
     PredictorResult,
     SizeBin,
 )
-from auditor.core.records.decisions import Automation
 from auditor.core.records.result import AuditRecord, Counts, Finding, FlagCount, History, Result
 from auditor.core.records.rows import Array, Outcome
-from auditor.runner.scored import ScoredFile
-from auditor.stats.class_tests import ClassTests
+from auditor.runner.scoring import ScoredFile
 from auditor.stats.counts import most_missed_class
+from auditor.stats.coverage_tests import ClassTests, slice_records
 from auditor.stats.rates import Rates, coverage_fields, finite_or_none
 from auditor.stats.requirements import bound_level_of
 from auditor.stats.row_counts import CURVE_PERCENTS, UNIT, SetOutcome
 from auditor.stats.significance import ratio, unweighted_coverage_fields
-from auditor.stats.slices import slice_records
 from auditor.stats.sums import BAND
 from auditor.stats.table import FLAG_LEVEL, FLAGS, RowTable
 from auditor.stats.thresholds import threshold_curve
@@ -91,7 +90,14 @@ def _counts(context: CheckContext, scored: ScoredFile) -> Counts:
     counts, labelling, now = context.counts, context.counts.labelling, context.audited
     calibration_rows = context.task.usable_rows(context.calibration)
     return Counts(
-        **vars(labelling),  # the record takes the fields that it has too
+        labelled=labelling.labelled,
+        blanks=labelling.blanks,
+        disputed=labelling.disputed,
+        missing=labelling.missing,
+        late=labelling.late,
+        later_round=labelling.later_round,
+        sheet_progress=labelling.sheet_progress,
+        open_cells=labelling.open_cells,
         fair_labels=labelling.effective_sample_size,
         deleted=scored.data.design.deleted,
         deleted_weight=scored.data.design.deleted_weight,

@@ -2,8 +2,7 @@
 
 from contextlib import suppress
 
-from auditor.core.errors import AmbiguousInput, Options
-from auditor.core.messages import Message, RowText
+from auditor.core.messages import AmbiguousInput, Message, Options, RowText
 from auditor.core.settings import RunPlan
 from auditor.data.columns.model_columns import is_named_for_predictions
 from auditor.data.files.names import NameIndex

@@ -8,15 +8,13 @@ from typing import Literal
 
 from auditor.checks.tasks import MultiLabelStatistics, SingleLabelStatistics
 from auditor.core.policy import CheckName, Policy
-from auditor.core.records.decisions import Requirement
+from auditor.core.records.figures import FoundTopic, Requirement
 from auditor.core.records.history import HistoryEntry
-from auditor.core.records.topics import FoundTopic
-from auditor.stats.class_tests import ClassTests
 from auditor.stats.counts import AuditCounts
+from auditor.stats.coverage_tests import ClassTests, SliceTest, judge_slices
 from auditor.stats.rates import Rates
+from auditor.stats.requirements import judge_rules
 from auditor.stats.row_counts import RowCounts
-from auditor.stats.run_rules import judge_rules
-from auditor.stats.slices import SliceTest, judge_slices
 
 Family = Literal["fail", "warn"]
 """Tests that share one false-alarm rate."""

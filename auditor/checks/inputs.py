@@ -9,7 +9,7 @@ from collections.abc import Callable
 from auditor.checks.check import SMALL_SHARE, FindingKind, Findings, RawFinding, TrainingAction, check
 from auditor.checks.context import BASELINE, CheckContext, Need
 from auditor.core.phrases import class_name, count, expected_count_text, names, part_of, percent, topic_words
-from auditor.core.records.topics import Topic
+from auditor.core.records.figures import Topic
 from auditor.stats.row_counts import CountsPair, Stratum, increase_test
 from auditor.stats.significance import lowest_bin_counts, rank_test
 

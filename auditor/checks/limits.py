@@ -9,7 +9,7 @@ from scipy.special import ndtr, ndtri
 
 from auditor.checks.context import CheckContext
 from auditor.core.phrases import class_names, count, labelled_rows, names, part_of, percent, truncation_text
-from auditor.core.records.coverage import ClassSummary, Slice
+from auditor.core.records.figures import ClassSummary, Slice
 from auditor.stats.row_counts import CountsPair
 from auditor.stats.significance import detectable_drop, detectable_shortfall, fewest_rows
 from auditor.stats.table import FLAG_LEVEL

@@ -1,5 +1,6 @@
 """Lists the checks, runs them, and applies the policy's severities and waivers to their findings."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from datetime import date
 from itertools import chain
@@ -11,9 +12,9 @@ from auditor.checks.context import CheckContext
 from auditor.core.phrases import count
 from auditor.core.policy import Policy
 from auditor.core.records.history import HistoryEntry
-from auditor.core.records.result import CheckRun, Finding, Severity, WaiverUse
+from auditor.core.records.result import CheckCase, CheckRun, Finding, Result, Severity, WaiverUse
 from auditor.stats.counts import AuditCounts
-from auditor.stats.run_rules import with_automation_rule
+from auditor.stats.requirements import with_automation_rule
 
 CHECKS_VERSION = 4
 """A result records this. Raise it whenever the same inputs could give other figures, findings or words."""
@@ -48,6 +49,8 @@ CHECKS = (
     mix.predictions_shifted,
     mix.class_mix_changed,
 )
+ALL_ROWS = "all rows"
+SET_ASIDE = "This run set the rule aside."
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,3 +146,32 @@ def _waiver(check: Check, raw: RawFinding, context: CheckContext) -> WaiverUse |
     return WaiverUse(
         reason=first.reason, owner=first.owner, expires=first.expires, expired=first.expires < context.today
     )
+
+
+def check_cases(result: Result) -> list[CheckCase]:
+    runs = {run.check: run for run in result.checks}
+    cases = [case for check in CHECKS for case in _cases(result, check, runs[check.name])]
+    return cases + [CheckCase("requirement_broken", rule, [], SET_ASIDE) for rule in result.unchecked_rules]
+
+
+def _cases(result: Result, check: Check, run: CheckRun) -> list[CheckCase]:
+    findings = [finding for finding in result.findings if finding.check == check.name]
+    if check.name in ("requirement_broken", "requirement_undecided") and result.requirements:
+        by_requirement = {finding.requirement: [finding] for finding in findings}
+        return [
+            CheckCase(check.name, requirement.name, by_requirement.get(index, []), run.reason)
+            for index, requirement in enumerate(result.requirements)
+        ]
+    by_class: dict[str, list[Finding]] = defaultdict(list)
+    by_slice: dict[str, list[Finding]] = {ALL_ROWS: []}
+    for finding in findings:
+        if finding.classes and check.tests_class:
+            by_class[finding.classes[0]].append(finding)
+        else:
+            by_slice.setdefault(finding.slice or ALL_ROWS, []).append(finding)
+    cases = [CheckCase(check.name, name, found, run.reason) for name, found in by_slice.items()]
+    if check.tests_class and run.outcome != "not_run":
+        for index, summary in enumerate(result.classes):
+            untested = None if check.tests_class(result, index) else "Could not be tested."
+            cases.append(CheckCase(check.name, summary.label, by_class[summary.label], untested))
+    return cases

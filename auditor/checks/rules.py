@@ -4,7 +4,7 @@ from auditor.checks.check import RELABEL, FindingKind, Findings, RawFinding, Tit
 from auditor.checks.context import LABELS, CheckContext, Need
 from auditor.core.metrics import METRICS
 from auditor.core.phrases import limit_text, measure_name, more_periods, names, percent, with_bounds
-from auditor.core.records.decisions import Requirement
+from auditor.core.records.figures import Requirement
 
 FORESEEN_PERIODS, MOST_LABELS_ADVISED, REQUIREMENTS_NAMED = 24, 1_000, 3
 NOT_CONFIRMABLE_SOON = (
@@ -94,7 +94,7 @@ def _describe(requirement: Requirement, *, automates: bool) -> str:
     return message
 
 
-def rules_title(requirements: list[Requirement]) -> Title:
+def requirements_title(requirements: list[Requirement]) -> Title:
     """Return the title for requirements that all fail, or that are all undecided."""
     which, are = (f"{len(requirements):,} requirements", "are") if len(requirements) > 1 else ("A requirement", "is")
     if requirements[0].fails:

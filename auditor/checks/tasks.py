@@ -5,7 +5,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from auditor.core.phrases import percent
-from auditor.core.records.coverage import AnswerFigures
+from auditor.core.records.figures import AnswerFigures
 from auditor.core.records.rows import Array, Outcome
 from auditor.stats.counts import AuditCounts
 from auditor.stats.rates import Rates, finite_or_none

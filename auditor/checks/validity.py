@@ -122,10 +122,10 @@ def _harmed_figures(context: CheckContext) -> list[tuple[str, float, float | Non
 
 @check("Are the model and its prediction sets informative?", "warn", voids_pass=True)
 def uninformative(context: CheckContext) -> Findings:
-    return [found] if (found := why_no_pass(context.counts)) else []
+    return [found] if (found := uninformative_finding(context.counts)) else []
 
 
-def why_no_pass(counts: AuditCounts) -> RawFinding | None:
+def uninformative_finding(counts: AuditCounts) -> RawFinding | None:
     """Return the finding that the model or its sets are uninformative, if they are. `calibrate` asks this too."""
     rows = "the calibration rows" if counts.change_tested else "these rows"
     if counts.multi_label:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from auditor.core.errors import flag
+from auditor.core.messages import flag
 from auditor.core.progress import write
 
 if TYPE_CHECKING:

@@ -4,15 +4,13 @@ from pathlib import Path
 
 from auditor.auditing.redaction import kept_baseline_warnings, reading_rows
 from auditor.auditing.resolve import resolve
-from auditor.checks.validity import why_no_pass
+from auditor.checks.validity import uninformative_finding
 from auditor.checks.verdict.planning import rules_at_approval, sample_size_advice, thresholds_at_approval
 from auditor.core.phrases import missed_by_automation, percent
 from auditor.core.settings import Settings
 from auditor.core.store import staged_folder
 from auditor.core.thresholds import AUTO
 from auditor.runner.baseline.advice import automation_advice, consensus_advice
-from auditor.runner.baseline.fairness import refuse_enriched
-from auditor.runner.baseline.fit import SingleLabelBaseline
 from auditor.runner.baseline.folder import BASELINE_FILE, ENTRIES, BaselineInfo
 from auditor.runner.baseline.make import write_baseline
 from auditor.runner.baseline.renewal import (
@@ -21,6 +19,8 @@ from auditor.runner.baseline.renewal import (
     explaining_carried_rules,
     replaced_baseline,
 )
+from auditor.runner.baseline.representative import refuse_enriched
+from auditor.runner.baseline.single_label import SingleLabelBaseline
 from auditor.runner.counts import count_calibration
 from auditor.stats.counts import most_missed_class
 
@@ -57,7 +57,7 @@ def calibrate(given: Settings, out: Path) -> str:
             lines.append(f"Carried over from the baseline that it replaces: {' '.join(carried)}")
     lines += [f"The baseline that was here is kept in {path}, where `verify` finds it." for path in kept]
     lines += kept_baseline_warnings(plan, out)
-    if finding := why_no_pass(counts):
+    if finding := uninformative_finding(counts):
         lines.append(f"No audit against this baseline can pass. {finding.message} {finding.kind.action}")
     lines += rules_at_approval(counts, plan) + automation_advice(baseline)
     if counts.automation and counts.automation.accepted_bands:

@@ -12,8 +12,7 @@ from typer import Option
 from typer.core import TyperCommand
 
 from auditor.commands.options import EVERYDAY, help_text, settings_of
-from auditor.core.errors import InputError, flag
-from auditor.core.messages import listing
+from auditor.core.messages import InputError, flag, listing
 from auditor.core.setting_types import choices_of
 from auditor.core.settings import CONFIG_FILE, Settings
 

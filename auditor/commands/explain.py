@@ -18,17 +18,16 @@ from auditor.auditing.reopen import (
     reopen_labels,
 )
 from auditor.core.disclosure import Disclosure
-from auditor.core.errors import InputError
-from auditor.core.messages import RowText, listing
+from auditor.core.messages import InputError, RowText, listing
 from auditor.core.records.evidence import Explanation
 from auditor.core.records.result import RESULT_FILE, Result
 from auditor.core.records.rows import Array
 from auditor.core.settings import Method, RunPlan
 from auditor.data.survey import DataFile
-from auditor.runner.baseline.fit import FLAG_PREDICTOR
-from auditor.runner.baseline.sets import scores_of
+from auditor.runner.baseline.predict import scores_of
+from auditor.runner.baseline.single_label import FLAG_PREDICTOR
 from auditor.runner.folds import FOLDS_FOLDER, cross_validate, load_folds, rows_of_folds
-from auditor.runner.scored import EncodedPart
+from auditor.runner.scoring import EncodedPart
 from auditor.runner.streaming import encode_rows
 from auditor.stats.table import ROWS_FILE
 

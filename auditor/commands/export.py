@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 from auditor.core.records.model import EXPORT_FILE, UNPADDED_FILE, WEIGHTS_FILE, HiddenStateSpec, ModelInfo
 from auditor.core.settings import RunPlan, Settings
 from auditor.core.store import staged_folder

@@ -11,7 +11,7 @@ from auditor.auditing.audit_files import require_intact
 from auditor.auditing.redaction import reading_again
 from auditor.auditing.reopen import reopen_data
 from auditor.core.disclosure import Disclosure
-from auditor.core.errors import InputError, suggest_nearest
+from auditor.core.messages import InputError, suggest_nearest
 from auditor.core.records.result import Result
 from auditor.core.records.rows import OPEN_LABELS, P_VALUES, PREDICTION_SET, SLICE
 from auditor.report.words import predictor_name

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from auditor.core import settings as declared
 from auditor.core.configuration import as_toml
-from auditor.core.errors import InputError
 from auditor.core.files import atomic_write
-from auditor.core.messages import listing
+from auditor.core.messages import InputError, listing
 from auditor.core.settings import CONFIG_FILE, Columns, RunPlan, Settings, Sources
 from auditor.data.columns.roles import ROLES
 from auditor.data.files.dataset import open_dataset

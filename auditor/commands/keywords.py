@@ -10,8 +10,7 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar, get_origin
 
 from auditor.commands.options import help_text, settings_of
-from auditor.core.errors import AmbiguousInput, InputError, flag, option_values
-from auditor.core.messages import Message, RowText
+from auditor.core.messages import AmbiguousInput, InputError, Message, RowText, flag, option_values
 from auditor.core.setting_types import choices_of
 from auditor.core.settings import Settings
 

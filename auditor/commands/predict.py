@@ -16,8 +16,7 @@ from auditor.auditing.redaction import reading_rows
 from auditor.auditing.resolve import resolve
 from auditor.core.configuration import make_settings
 from auditor.core.disclosure import Disclosure
-from auditor.core.errors import InputError
-from auditor.core.messages import RowText
+from auditor.core.messages import InputError, RowText
 from auditor.core.phrases import count, percent
 from auditor.core.progress import Advance, ignore_progress, progress
 from auditor.core.records.rows import PREDICTION_SET, Encoded, Rows
@@ -27,10 +26,9 @@ from auditor.data.columns.score_checks import ScoreOrder
 from auditor.data.files.sealed import UNSEALED, replacing_sealed
 from auditor.data.survey import TEXT_SHARD_ROWS, DataFile, open_audited
 from auditor.report.words import columns_read
-from auditor.runner.baseline.fit import FLAG_PREDICTOR
 from auditor.runner.baseline.folder import BaselineFolder, open_baseline
-from auditor.runner.baseline.predict import prediction_table
-from auditor.runner.baseline.sets import SetColumns
+from auditor.runner.baseline.predict import SetColumns, prediction_table
+from auditor.runner.baseline.single_label import FLAG_PREDICTOR
 from auditor.runner.row_cache import RowCache
 from auditor.runner.streaming import score_while_encoding
 from auditor.runner.table_writer import TableWriter, to_arrow

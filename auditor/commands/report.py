@@ -7,7 +7,7 @@ from auditor.auditing.audit_files import keep_edited, original_name, recorded_ha
 from auditor.auditing.evidence.rows import EVIDENCE_FILE, read_evidence
 from auditor.auditing.reopen import load_result
 from auditor.core.files import file_sha256
-from auditor.core.records.manifest import RENDERINGS_FILE, Renderings
+from auditor.core.records.base import RENDERINGS_FILE, Renderings
 from auditor.core.records.result import RESULT_FILE, Result
 from auditor.core.store import staged_folder, write_record
 from auditor.report.pdf import require_pdf

@@ -4,24 +4,24 @@ import shutil
 from functools import partial
 from pathlib import Path
 
-from auditor.auditing.assess import OWN_BASELINE, Assessment, assess, settings_to_record
+from auditor.auditing.assess import AUDIT_BASELINE, Assessment, assess, settings_to_record
 from auditor.auditing.audit_files import RENDERED, SHEET_FILE, write_manifest
 from auditor.auditing.evidence.rows import EVIDENCE_FILE, write_evidence
 from auditor.auditing.history.folder import append_entry, read_history, require_writable
 from auditor.auditing.redaction import announce_kept_audit, reading_rows
 from auditor.auditing.resolve import resolve
 from auditor.auditing.without_model import refuse_rules_without_model
-from auditor.checks.cases import check_cases
+from auditor.checks.registry import check_cases
 from auditor.core.files import sha256_of
 from auditor.core.progress import say
+from auditor.core.records.base import MANIFEST_FILE
 from auditor.core.records.evidence import Evidence
-from auditor.core.records.manifest import MANIFEST_FILE
 from auditor.core.records.result import RESULT_FILE, Result
 from auditor.core.settings import RunPlan, Settings
 from auditor.core.store import staged_folder, work_folder, write_record, written_names
-from auditor.data.labels.unused_weights import refuse_unused_weights
+from auditor.data.keys import read_tuning_rows
 from auditor.data.survey import DataFile, open_audited, open_trusted
-from auditor.data.tuning_rows import read_tuning_rows
+from auditor.data.unnamed_columns import refuse_unused_weights
 from auditor.report.junit import write_junit
 from auditor.report.markdown import write_markdown
 from auditor.report.pdf import require_pdf
@@ -54,13 +54,15 @@ def run(data: object, settings: Settings) -> tuple[Assessment, Path]:
                 say(f"{plan.history} holds no earlier run, so this one starts a new history.")
         out = Path(plan.out) if plan.out else _default_folder(file, baseline, plan, settings)
 
-        names, stale = _output_names(plan, baseline), [PDF_FILE, FOLDS_FOLDER, OWN_BASELINE, *RENDERED]
-        baseline_is_inside = baseline is not None and baseline.folder.resolve() == (out / OWN_BASELINE).resolve()
+        names, stale = _output_names(plan, baseline), [PDF_FILE, FOLDS_FOLDER, AUDIT_BASELINE, *RENDERED]
+        baseline_is_inside = baseline is not None and baseline.folder.resolve() == (out / AUDIT_BASELINE).resolve()
         with staged_folder(out, RESULT_FILE, Result, stale, names, partial(announce_kept_audit, plan)) as draft:
             assessment = assess(file, baseline, plan, history, draft, work_folder(out))
             _write_outputs(assessment.result, assessment.evidence, draft, pdf=not plan.no_pdf)
-            if baseline_is_inside and OWN_BASELINE in written_names(out, RESULT_FILE, stale):
-                shutil.copytree(out / OWN_BASELINE, draft / OWN_BASELINE)  # the original moves away with the old audit
+            if baseline_is_inside and AUDIT_BASELINE in written_names(out, RESULT_FILE, stale):
+                shutil.copytree(
+                    out / AUDIT_BASELINE, draft / AUDIT_BASELINE
+                )  # the original moves away with the old audit
     if plan.history and (entry := assessment.entry) and entry.rows:  # last, so that no entry lacks its report
         rows = entry.rows.model_copy(update={"path": str(out.resolve() / ROWS_FILE)})
         append_entry(Path(plan.history), entry.model_copy(update={"rows": rows}))
@@ -90,7 +92,7 @@ def _default_folder(file: DataFile, baseline: BaselineFolder | None, plan: RunPl
 
 
 def _output_names(plan: RunPlan, baseline: BaselineFolder | None) -> list[str]:
-    fitted = [] if baseline else [FOLDS_FOLDER if plan.calibration is None else OWN_BASELINE]
+    fitted = [] if baseline else [FOLDS_FOLDER if plan.calibration is None else AUDIT_BASELINE]
     return [*ALWAYS_WRITTEN, *fitted, *([] if plan.no_pdf else [PDF_FILE])]
 
 

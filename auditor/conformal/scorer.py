@@ -12,7 +12,7 @@ from auditor.conformal.knn import Distances, Nearest, Neighbours, fit_neighbours
 from auditor.conformal.label_error import class_sample
 from auditor.conformal.logit_scores import entmax, lac, nm1, nm2, raps, softmax
 from auditor.conformal.naive_bayes import NgramNaiveBayes, fit_naive_bayes
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 from auditor.core.records.rows import Array, Encoded
 from auditor.core.settings import Method
 

@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from auditor.conformal.search_graph import SearchGraph
 from auditor.core import runtime
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 from auditor.core.records.rows import Array
 
 BLOCK_ROWS = {"cpu": 2048, "cuda": 65_536}

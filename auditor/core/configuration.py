@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from auditor.core.errors import InputError, flag, suggest_nearest
+from auditor.core.messages import InputError, flag, suggest_nearest
 from auditor.core.setting_types import as_list
 from auditor.core.settings import Settings, Sources
 from auditor.core.store import recover

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
 
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 
 
 def file_sha256(path: Path) -> str:

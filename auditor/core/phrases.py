@@ -5,10 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from auditor.core.records.coverage import AnswerFigures
-from auditor.core.records.decisions import MissedClass, Ranged, Requirement
+from auditor.core.records.figures import AnswerFigures, MissedClass, Ranged, Requirement, Topic
 from auditor.core.records.model import TextLimit
-from auditor.core.records.topics import Topic
 
 NONE = "–"
 PERIOD_SPELLINGS = {

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from auditor.core.errors import InputError, flag
+from auditor.core.messages import InputError, flag
 
 SourceKind = Literal["model", "logged_scores", "logged_answers", "none"]
 

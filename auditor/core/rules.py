@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
-from auditor.core.errors import InputError
-from auditor.core.messages import Message, RowText
+from auditor.core.messages import InputError, Message, RowText
 
 if TYPE_CHECKING:
     from auditor.core.metrics import Metric

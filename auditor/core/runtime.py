@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from auditor.core import cuda
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 from auditor.core.progress import say
 
 T = TypeVar("T")

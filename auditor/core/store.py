@@ -18,7 +18,6 @@ from typing import Annotated, TypeVar
 from filelock import FileLock, Timeout
 from pydantic import Field, ValidationError
 
-from auditor.core.errors import InputError
 from auditor.core.files import (
     atomic_write,
     file_sha256,
@@ -27,9 +26,9 @@ from auditor.core.files import (
     sha256_of,
     sync_file,
 )
+from auditor.core.messages import InputError
 from auditor.core.progress import say
-from auditor.core.records.base import Record, Stored
-from auditor.core.records.manifest import MANIFEST_FILE
+from auditor.core.records.base import MANIFEST_FILE, Record, Stored
 
 S = TypeVar("S", bound=Stored)
 WRITTEN_FILE, LOCK_FILE, EARLIER = ".written", ".lock", "earlier"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from auditor.core.errors import InputError, suggest_nearest_in_file
+from auditor.core.messages import InputError, suggest_nearest_in_file
 from auditor.core.prediction_source import PredictionSource
 from auditor.core.records.rows import Array
 

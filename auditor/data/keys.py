@@ -1,12 +1,15 @@
 """Hashes that tell equal rows apart from different ones, whatever their order or file, and a stored list of them."""
 
 import hashlib
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from auditor.core.files import sha256_of
+from auditor.core.records.base import Stored
 from auditor.core.records.rows import Array, Rows
+from auditor.core.store import read_record, write_record
 
 
 def _keys(contents: list[bytes]) -> Array:
@@ -91,3 +94,19 @@ def _among(keys: Array, sorted_keys: Array) -> Array:
     if not len(sorted_keys):
         return np.zeros(len(keys), bool)
     return np.asarray(pl.Series(keys).is_in(pl.Series(sorted_keys).implode()).to_numpy())
+
+
+class TuningRows(Stored):
+    """The rows that chose the settings, and so may never calibrate."""
+
+    keys: list[str]
+
+
+def write_tuning_rows(path: Path, keys: Array) -> None:
+    write_record(path, TuningRows(keys=[f"{key:016x}" for key in np.unique(keys).tolist()]))
+
+
+def read_tuning_rows(path: str | None) -> Array:
+    """Return the sorted keys, of which there are none without a path."""
+    keys = read_record(Path(path), TuningRows, "Run `tune` again.").keys if path else []
+    return np.sort(np.array([int(key, 16) for key in keys], np.uint64))

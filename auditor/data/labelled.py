@@ -1,7 +1,7 @@
 """A data file whose labels are resolved, and whose labels and logged predictions are matched with the classes."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
@@ -9,17 +9,16 @@ from typing import Protocol
 import numpy as np
 import polars as pl
 
-from auditor.core.errors import InputError
-from auditor.core.messages import Message, RowText
+from auditor.core.disclosure import NO_CLASS
+from auditor.core.messages import InputError, Message, RowText
 from auditor.core.phrases import count
-from auditor.core.records.rows import OPEN_LABELS, UNLABELLED, Array, Encoded, Rows
+from auditor.core.records.rows import OPEN, OPEN_LABELS, UNLABELLED, Array, Encoded, Rows
 from auditor.core.settings import RunPlan
-from auditor.data.coded import name_lists
 from auditor.data.files.dataset import Dataset
 from auditor.data.labels.matching import NameMatcher
-from auditor.data.labels.records import DISPUTED
+from auditor.data.labels.records import DISPUTED, Meaning
 from auditor.data.labels.resolve import ConflictingSources, Counts, Matching, ResolvedLabels, resolve_labels
-from auditor.data.survey import DataFile, Survey
+from auditor.data.survey import CodedColumn, DataFile, Survey
 from auditor.data.withheld import withheld_names
 
 FREE_TEXT_NOTES = ("titles_left_out", "sheet_read")
@@ -181,3 +180,45 @@ def _mentions(value: object, names: Collection[str]) -> bool:
     if isinstance(value, Message):
         return any(_mentions(inner, names) for inner in value.values.values())
     return isinstance(value, RowText) and any(text in names for text in value.values)
+
+
+PREDICTION_SHOWN = 200
+
+
+def logged_predictions(data: LabelledFile, plan: RunPlan) -> tuple[CodedColumn | None, list[Message]]:
+    """Return each row's prediction as the row table shows it, and notes on how the predictions were read."""
+    if (records := data.survey.predictions) is None:
+        return None, []
+    dataset, shown_classes = data.dataset, dict(zip(data.classes, data.shown_classes, strict=True))
+    matcher = NameMatcher(data.classes, plan.label_map, dataset.name, dataset.label_names, bool(dataset.scores))
+    meanings, notes = data.file.scheme.match_predictions(records.counts, matcher, dataset)
+
+    def shown_unknown(name: str) -> str:
+        return data.file.disclosure.quote(name[:PREDICTION_SHOWN], NO_CLASS)
+
+    shown = [
+        meanings.get(value, Meaning()).renamed(shown_classes.__getitem__, shown_unknown) for value in records.values
+    ]
+    return CodedColumn(data.file.scheme.column(name_lists(each.names for each in shown)), records.value), notes
+
+
+def name_lists(rows: Iterable[Sequence[str] | None]) -> pl.Series:
+    return pl.Series([None if names is None else list(names) for names in rows], dtype=pl.List(pl.String))
+
+
+def name_table(lists: pl.Series, names: list[str]) -> Array:
+    """Return rows x names: which of the names each row's list holds."""
+    pairs = lists.alias("name").to_frame().with_row_index("row").explode("name")
+    pairs = pairs.with_columns(pl.col("name").cast(pl.Enum(names), strict=False).to_physical()).drop_nulls()
+    table = np.zeros((len(lists), len(names)), bool)
+    table[pairs["row"].to_numpy(), pairs["name"].to_numpy()] = True
+    return table
+
+
+def truth_table(rows: pl.DataFrame, classes: list[str]) -> Array:
+    """Return rows x labels of APPLIES, ABSENT or OPEN. All labels of an unlabelled row are open."""
+    truth = name_table(rows["label"], classes).astype(np.int8)
+    truth[rows["label"].is_null().to_numpy()] = OPEN
+    if OPEN_LABELS in rows:
+        truth[name_table(rows[OPEN_LABELS], classes)] = OPEN
+    return truth

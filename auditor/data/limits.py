@@ -1,6 +1,6 @@
 """Refuses, before any work, files too large to hold, and files that share nearly all their rows."""
 
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 from auditor.core.policy import Policy
 from auditor.core.records.rows import SLICE
 from auditor.core.rules import EACH

@@ -13,12 +13,10 @@ import polars as pl
 
 from auditor.conformal.prediction_head import on_scale
 from auditor.core.disclosure import Disclosure
-from auditor.core.errors import InputError
-from auditor.core.messages import Message, RowText
+from auditor.core.messages import InputError, Message, RowText
 from auditor.core.phrases import count
 from auditor.core.records.rows import SLICE, Array, Rows
 from auditor.core.settings import AuditedColumns, Columns, RunPlan
-from auditor.data.coded import CodedColumn
 from auditor.data.columns.score_checks import ScoreOrder, refuse_logarithms
 from auditor.data.files.dataset import Dataset, open_dataset
 from auditor.data.files.names import MAX_CLASSES, column_key
@@ -265,3 +263,18 @@ def _require_categories(dataset: Dataset, role: str, n_values: int, limit: float
             f"Name a column of categories with --{'slice' if role.startswith(SLICE) else role}-column.",
             column=RowText(dataset.columns[role]),
         )
+
+
+@dataclass(frozen=True)
+class CodedColumn:
+    """A column as its distinct values, and each row's index among them. The code -1 stands for null."""
+
+    distinct: pl.Series
+    codes: Array
+
+    @property
+    def values(self) -> list[str]:
+        return self.distinct.to_list()
+
+    def of_rows(self, numbers: Array) -> pl.Series:
+        return self.distinct.gather(pl.Series(self.codes[numbers]).replace(-1, None))

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from auditor.core.errors import InputError
 from auditor.core.files import cache_folder, folder_hashes, paths_to_evict, sha256_of
+from auditor.core.messages import InputError
 from auditor.core.records.base import Stored
 from auditor.core.records.model import EXPORT_FILE, ModelInfo
 from auditor.core.store import read_record, write_record

@@ -16,8 +16,7 @@ import torch
 import transformers
 
 from auditor.core import runtime
-from auditor.core.errors import InputError
-from auditor.core.messages import listing
+from auditor.core.messages import InputError, listing
 from auditor.core.records.model import GRAPH_FILE, LOGITS, WEIGHTS_FILE
 from auditor.core.records.rows import Array
 from auditor.exporter.graph import TAP, Feed, ReferenceGraph, save

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from tokenizers import Tokenizer
 
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 from auditor.core.records.model import EXPORT_FILE, GRAPH_FILE, LOGITS, TOKENIZER_FILE, ModelInfo
 from auditor.core.records.rows import Array
 from auditor.core.store import write_record

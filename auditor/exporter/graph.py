@@ -11,7 +11,7 @@ import onnx
 from onnx import NodeProto, helper, numpy_helper
 
 from auditor.core import runtime
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 from auditor.core.records.model import WEIGHTS_FILE
 from auditor.core.records.rows import Array
 

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from auditor.core.errors import AmbiguousInput, InputError
+from auditor.core.messages import AmbiguousInput, InputError
 from auditor.core.records.model import GRAPH_FILE
 
 WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")

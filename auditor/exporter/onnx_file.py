@@ -9,8 +9,7 @@ import onnx
 from onnx import TensorProto
 from tokenizers import Tokenizer
 
-from auditor.core.errors import InputError
-from auditor.core.messages import listing
+from auditor.core.messages import InputError, listing
 from auditor.core.records.model import GRAPH_FILE, LOGITS, TOKENIZER_FILE
 from auditor.core.records.rows import Array
 from auditor.exporter.graph import TAP, Feed, ReferenceGraph, evaluate_tensors, load, prune, rename, save

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from auditor.core.errors import InputError
 from auditor.core.files import sha256_of
+from auditor.core.messages import InputError
 from auditor.core.records.model import HiddenStateSpec, LengthSetter
 from auditor.core.settings import RunPlan
 from auditor.exporter.source import ModelConfig, ModelFiles, open_model_files, read_config

@@ -12,9 +12,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from auditor.core.errors import InputError
 from auditor.core.files import file_sha256, sha256_of
-from auditor.core.messages import listing
+from auditor.core.messages import InputError, listing
 from auditor.core.progress import say
 from auditor.core.records.model import EXPORT_FILE, GRAPH_FILE, LengthSetter, ModelInfo
 from auditor.core.store import read_record

@@ -6,8 +6,15 @@ from itertools import chain
 from markupsafe import Markup
 
 from auditor.core.phrases import count, exact_percent
-from auditor.core.records.coverage import Coverage, Histogram, PredictorResult, SliceGroup
-from auditor.core.records.decisions import Automation, CutPoint, Requirement
+from auditor.core.records.figures import (
+    Automation,
+    Coverage,
+    CutPoint,
+    Histogram,
+    PredictorResult,
+    Requirement,
+    SliceGroup,
+)
 from auditor.core.records.result import RunSummary
 from auditor.report import charts, words
 from auditor.report.charts import AMBER, BLUE, HALF, MUTED, PALE, RED, TARGET, THIRD, UNIT, Axis, Plot, Style

@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 
 _SVG = re.compile(r"<svg .*?</svg>", re.DOTALL)
 _IN_EVERY_FONT = {*map(chr, range(0xA0, 0x100)), *"‘’“”–—…−€\u200b\u200e"}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from auditor.core import phrases
 from auditor.core.metrics import METRICS
-from auditor.core.records.decisions import Requirement
+from auditor.core.records.figures import Requirement
 from auditor.report.capacity import ranks_within
 from auditor.report.words import UNMEASURED
 

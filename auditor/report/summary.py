@@ -7,12 +7,11 @@ from auditor.core import phrases
 from auditor.core.disclosure import Disclosure
 from auditor.core.messages import Message, texts_of
 from auditor.core.phrases import count, exact_percent, percent
-from auditor.core.records.coverage import PredictorResult
-from auditor.core.records.decisions import Automation
+from auditor.core.records.figures import Automation, PredictorResult
 from auditor.core.records.result import Counts, Result
 from auditor.core.records.statement import Statement
+from auditor.core.records.upgrades import JUDGES_LOGGED
 from auditor.report import words
-from auditor.report.passages import decision_rule_text
 from auditor.report.requirement_table import RequirementTable
 from auditor.report.tasks import task_wording
 
@@ -234,3 +233,19 @@ def _predictor_figures(predictor: PredictorResult, alpha: float) -> KeyFigure:
     if predictor.coverage is not None:
         figures = f"coverage {percent(predictor.coverage)} (target {exact_percent(1 - alpha)}), {figures}"
     return KeyFigure(words.predictor_name(predictor), figures)
+
+
+def decision_rule_text(result: Result) -> str:
+    """Return whose predictions were judged, and by which rule they are made."""
+    columns = result.record.columns
+    if result.mode == "labels":
+        return (
+            "No model was audited. A cross-validated logistic regression predicts each row's label from the other rows."
+        )
+    if "answer" in columns:
+        return f'The classifier logs its answers in the column "{columns["answer"]}", and these are judged.'
+    rule = task_wording(result.multi_label).prediction_rule(result)
+    if "prediction" in columns and result.checks_version >= JUDGES_LOGGED:
+        judged = f'The audit judges production\'s predictions, in the column "{columns["prediction"]}".'
+        return f"{judged} The model itself {rule}."
+    return f"The model {rule}."

@@ -5,11 +5,11 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from auditor.core.phrases import class_name, percent, threshold_rule_text
-from auditor.core.records.coverage import AnswerFigures, ClassSummary
+from auditor.core.records.figures import AnswerFigures, ClassSummary
 from auditor.core.records.result import Result
 from auditor.core.records.rows import NO_LABEL
 from auditor.data.files.names import NameIndex
-from auditor.data.labels.splitting import split_labels
+from auditor.data.labels.cells import split_labels
 from auditor.report.words import SEVERITIES, shortened_name
 
 FLAG_MEANINGS = {

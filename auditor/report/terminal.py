@@ -9,7 +9,7 @@ from auditor.core.phrases import count, names, percent
 from auditor.core.records.evidence import Explanation, Neighbour
 from auditor.core.records.result import Result
 from auditor.data.files.names import NameIndex
-from auditor.data.labels.splitting import split_labels
+from auditor.data.labels.cells import split_labels
 from auditor.report.requirement_table import RequirementTable
 from auditor.report.summary import Banner, FindingGroup, Summary
 from auditor.report.tasks import task_wording

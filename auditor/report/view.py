@@ -9,11 +9,10 @@ from typing import NamedTuple
 from auditor.core.phrases import count, names, percent, topic_name
 from auditor.core.policy import Policy
 from auditor.core.records.base import Source
-from auditor.core.records.coverage import ClassCoverage, ClassSummary, Coverage, Slice, SliceGroup
 from auditor.core.records.evidence import Evidence
+from auditor.core.records.figures import ClassCoverage, ClassSummary, Coverage, Slice, SliceGroup, Topic
 from auditor.core.records.result import FlagCount, Result
 from auditor.core.records.rows import SLICE
-from auditor.core.records.topics import Topic
 from auditor.core.settings import Grid, Planning
 from auditor.report.capacity import AppendixLimits, SignedLimits, ranks_within
 from auditor.report.summary import FindingGroup, Summary

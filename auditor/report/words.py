@@ -9,7 +9,7 @@ from auditor.core.files import sha256_of
 from auditor.core.phrases import NONE
 from auditor.core.policy import Policy
 from auditor.core.progress import printable
-from auditor.core.records.coverage import PredictorResult
+from auditor.core.records.figures import PredictorResult
 from auditor.core.records.result import Finding, Predecessor, Result, Story, WaiverUse
 
 SEVERITIES = {"fail": "Fail", "warn": "Warning", "info": "Note"}

@@ -10,14 +10,12 @@ from polars import selectors
 
 from auditor.core.records.rows import SLICE, UNLABELLED, Array
 from auditor.core.settings import RunPlan
-from auditor.data.coded import CodedColumn
 from auditor.data.keys import among, combined_keys, first_rows, logit_keys, shared_rows
-from auditor.data.labelled import LabelledFile
+from auditor.data.labelled import LabelledFile, logged_predictions
 from auditor.data.labels.design import Design, row_weights
 from auditor.data.labels.resolve import weigh
 from auditor.data.limits import require_requirement_count
-from auditor.data.logged import logged_predictions
-from auditor.data.survey import DataFile
+from auditor.data.survey import CodedColumn, DataFile
 from auditor.data.texts import joined_texts
 from auditor.runner.baseline.base import BaseBaseline
 from auditor.runner.baseline.chunks import spans

@@ -16,13 +16,12 @@ from unittest.mock import patch
 import polars as pl
 
 from auditor.core import runtime
-from auditor.core.errors import InputError
-from auditor.core.messages import RowText
+from auditor.core.messages import InputError, RowText
 from auditor.core.progress import Advance, say
 from auditor.core.settings import RunPlan
 from auditor.runner.baseline.folder import BASELINE_FILE, SEAL_FILE, BaselineFolder, open_baseline
 from auditor.runner.encoder.model import device_for
-from auditor.runner.shard import Shard, score_shard
+from auditor.runner.scoring import Shard, score_shard
 
 SHARDS_AHEAD = 4
 DEATHS_PER_WORKER = 3

@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from auditor.conformal.conformal import threshold_rank
+from auditor.conformal.predictors import threshold_rank
 from auditor.core.metrics import LABELLED
 from auditor.core.records.result import Amendment
 from auditor.core.records.rows import SLICE
 from auditor.data.labels.design import Design
 from auditor.runner.audited import find_repeats
-from auditor.runner.baseline.multilabel.fit import AnyBaseline
-from auditor.runner.scored import ScoredFile
-from auditor.runner.shard import calibration_table
+from auditor.runner.baseline.multi_label import AnyBaseline
+from auditor.runner.scoring import ScoredFile, calibration_table
 from auditor.runner.task import task_of
 from auditor.stats.counting import CalibrationCounts
 from auditor.stats.counts import AuditCounts, AutomationFacts, Labelling, PredictorFacts

@@ -11,25 +11,23 @@ import polars as pl
 from scipy.special import logsumexp
 
 from auditor.conformal.scorer import check_method
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 from auditor.core.progress import progress
 from auditor.core.records.rows import Array, Encoded, Rows
 from auditor.core.settings import Method, RunPlan
 from auditor.core.thresholds import AUTO
-from auditor.data.groups import find_groups
-from auditor.data.keys import DISTINCT_SHARE, among, first_rows
+from auditor.data.keys import DISTINCT_SHARE, among, first_rows, read_tuning_rows
 from auditor.data.limits import require_fits_in_memory
 from auditor.data.survey import DataFile
 from auditor.data.texts import text_starts
-from auditor.data.tuning_rows import read_tuning_rows
+from auditor.data.unnamed_columns import find_groups
 from auditor.runner.audited import AuditedFile
 from auditor.runner.baseline.base import FitOptions
-from auditor.runner.baseline.multilabel.fit import AnyBaseline
+from auditor.runner.baseline.multi_label import AnyBaseline
 from auditor.runner.baseline.prepare import STREAM_INSTEAD, prepare
 from auditor.runner.baseline.selection import EncodedRows, stratified_sample
 from auditor.runner.encoder.recognition import head_cautions
-from auditor.runner.scored import EncodedPart, ScoredFile
-from auditor.runner.shard import Shard, score_shard
+from auditor.runner.scoring import EncodedPart, ScoredFile, Shard, score_shard
 from auditor.runner.table_writer import TableWriter, to_arrow
 from auditor.runner.task import task_of
 from auditor.stats.table import ROWS_FILE, RowTable

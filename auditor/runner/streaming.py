@@ -27,13 +27,12 @@ from auditor.data.survey import DataFile
 from auditor.data.texts import unshared, with_truncated_texts
 from auditor.runner.audited import AuditedFile
 from auditor.runner.baseline.folder import BaselineFolder
-from auditor.runner.baseline.multilabel.fit import AnyBaseline
-from auditor.runner.checkpoint import FinishedParts
+from auditor.runner.baseline.multi_label import AnyBaseline
 from auditor.runner.cluster import run_on_ray
 from auditor.runner.encoder.classes import require_named_classes
 from auditor.runner.row_cache import Pending, RowCache
-from auditor.runner.scored import EncodedPart, ScoredFile
-from auditor.runner.shard import Shard, score_shard
+from auditor.runner.scoring import EncodedPart, ScoredFile, Shard, score_shard
+from auditor.runner.table_writer import FinishedParts
 from auditor.stats.table import ROWS_FILE, RowTable
 
 T = TypeVar("T")

@@ -13,11 +13,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, get_args
 import numpy as np
 import polars as pl
 
-from auditor.conformal.conformal import Predictor
 from auditor.conformal.multilabel.scorer import MODEL_SCORES, VOTERS_OF, LabelScorer, LabelScores
+from auditor.conformal.predictors import Predictor
 from auditor.conformal.scorer import Scorer
-from auditor.core.errors import InputError
-from auditor.core.messages import Message, RowText
+from auditor.core.messages import InputError, Message, RowText
 from auditor.core.phrases import class_name, names
 from auditor.core.prediction_source import SourceKind
 from auditor.core.records.rows import UNKNOWN, Array
@@ -31,14 +30,14 @@ from auditor.core.thresholds import (
     label_thresholds,
 )
 from auditor.data.labelled import LabelledFile
-from auditor.runner.baseline import fairness, upgrade
+from auditor.runner.baseline import upgrade
 from auditor.runner.baseline.base import FitOptions
 from auditor.runner.baseline.decisions import DecisionRule
-from auditor.runner.baseline.fit import SingleLabelBaseline, fit_single_label, with_flag_predictor
-from auditor.runner.baseline.multilabel.fit import AnyBaseline, MultiLabelBaseline, fit_multi_label
-from auditor.runner.baseline.multilabel.thresholds import with_thresholds
+from auditor.runner.baseline.multi_label import AnyBaseline, MultiLabelBaseline, fit_multi_label
+from auditor.runner.baseline.representative import refuse_blank_for_no_label, refuse_selected
 from auditor.runner.baseline.selection import EncodedRows
-from auditor.runner.baseline.thresholds import choose_threshold
+from auditor.runner.baseline.single_label import SingleLabelBaseline, fit_single_label, with_flag_predictor
+from auditor.runner.baseline.thresholds import choose_threshold, with_label_thresholds
 from auditor.stats.counts import LoggedPredictions
 from auditor.stats.table import LOGGED, NO_PREDICTION, RowTable
 from auditor.stats.thresholds import infer_threshold
@@ -76,7 +75,7 @@ class Task(ABC):
 
     def refuse_selected(self, data: LabelledFile, baseline: AnyBaseline, unlabelled_logits: Array) -> None:
         """Refuse calibration rows that the model treats differently from the unlabelled rows of their file."""
-        fairness.refuse_selected(data, baseline, unlabelled_logits)
+        refuse_selected(data, baseline, unlabelled_logits)
 
     @abstractmethod
     def requested_method(self, plan: RunPlan) -> Method:
@@ -187,7 +186,7 @@ class MultiLabel(Task):
 
     sources = ("model", "logged_scores")
     wording_array = "gram_totals"
-    choose_thresholds = staticmethod(with_thresholds)
+    choose_thresholds = staticmethod(with_label_thresholds)
     fit = staticmethod(fit_multi_label)
 
     def with_predictors(self, plan: RunPlan) -> RunPlan:
@@ -209,7 +208,7 @@ class MultiLabel(Task):
         return bool(logits.max() < 0)
 
     def refuse_selected(self, data: LabelledFile, baseline: AnyBaseline, unlabelled_logits: Array) -> None:
-        fairness.refuse_blank_for_no_label(data, baseline, unlabelled_logits)
+        refuse_blank_for_no_label(data, baseline, unlabelled_logits)
         super().refuse_selected(data, baseline, unlabelled_logits)
 
     def requested_method(self, plan: RunPlan) -> Method:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from auditor.core.records.decisions import MissedClass
+from auditor.core.records.figures import MissedClass
 from auditor.core.records.model import TextLimit
 from auditor.core.records.result import Amendment, Mode
 from auditor.core.records.rows import Array, Outcome

@@ -12,7 +12,7 @@ from polars import selectors
 
 from auditor.core.metrics import LABELLED, METRICS, Metric
 from auditor.core.phrases import count, percent, share_of
-from auditor.core.records.decisions import Ranged
+from auditor.core.records.figures import Ranged
 from auditor.core.records.rows import Array, Outcome
 from auditor.stats.bounds import Rate, WeightSums
 from auditor.stats.sums import BAND, OPEN_CELLS, PROBABILITY_BAND, SUMS, WHOLE_FILE, WHOLE_ROW, RateSums

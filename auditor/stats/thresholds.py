@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from auditor.core.records.decisions import CutPoint
+from auditor.core.records.figures import CutPoint
 from auditor.core.records.rows import Array
 from auditor.core.thresholds import Threshold, with_rounding_allowance
 from auditor.stats.bounds import Rate, WeightSums

@@ -19,8 +19,7 @@ from auditor.conformal.scorer import fit_scorer
 from auditor.core.records.rows import Encoded
 from auditor.core.settings import Method
 from auditor.runner.baseline.decisions import AutomationRule
-from auditor.runner.baseline.flags import Flagger
-from auditor.runner.baseline.measures import measure
+from auditor.runner.baseline.measures import Flagger, measure
 from benchmarks.support.encoded_data import arguments, encoded, numbers
 
 METHOD = Method(predictors="consensus/pooled")

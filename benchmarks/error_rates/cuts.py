@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from mapie.risk_control import BinaryClassificationController
 
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 from auditor.core.records.rows import Encoded
 from auditor.core.rules import parse_rule
 from auditor.core.thresholds import DEFAULT_THRESHOLD, with_rounding_allowance

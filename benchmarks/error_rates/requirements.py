@@ -10,9 +10,8 @@ import polars as pl
 from scipy.special import softmax
 from sklearn.metrics import f1_score
 
-from auditor.commands.sample.forecast import sampling_probabilities
 from auditor.commands.sample.predictions import label_probabilities, label_shares_by_prediction
-from auditor.commands.sample.probabilities import PredictionBatch, SampledRule, draw
+from auditor.commands.sample.probabilities import PredictionBatch, SampledRule, draw, sampling_probabilities
 from auditor.core.records.rows import UNLABELLED
 from auditor.core.rules import parse_rule
 from auditor.stats.bounds import Rate

@@ -18,7 +18,7 @@ from sklearn.metrics import average_precision_score, precision_recall_fscore_sup
 import auditor
 from auditor.core.records.rows import Rows
 from auditor.core.settings import Method, RunPlan
-from auditor.data.coded import name_table
+from auditor.data.labelled import name_table
 from auditor.runner.baseline.predict import name_lists
 from auditor.runner.encoder.encoding import Encoding, probes
 from auditor.runner.encoder.opening import open_model
@@ -206,13 +206,13 @@ def own_cuts(pool, calibration, target):
     """A label that no cut can serve has no promise, and counts here as never answered."""
     from auditor.core.records.rows import Encoded
     from auditor.core.thresholds import given_thresholds
-    from auditor.runner.baseline.multilabel.thresholds import with_thresholds
     from auditor.runner.baseline.selection import EncodedRows
+    from auditor.runner.baseline.thresholds import with_label_thresholds
 
     settings = RunPlan(multi_label=True, threshold="auto", require=f"precision[*]>={target}")
     numbers = np.arange(len(calibration), dtype=np.uint64)
     rows = EncodedRows(calibration, numbers, numbers, Encoded(calibration["logits"].to_numpy()))
-    chosen = given_thresholds(with_thresholds(settings, rows, pool.classes, settings)[0].threshold, pool.classes)
+    chosen = given_thresholds(with_label_thresholds(settings, rows, pool.classes, settings)[0].threshold, pool.classes)
     return np.array([chosen.get(label, np.inf) for label in range(len(pool.classes))])
 
 

@@ -14,10 +14,11 @@ from sklearn.preprocessing import normalize
 from auditor.core.records.rows import Encoded, Rows
 from auditor.core.settings import Method, RunPlan
 from auditor.data.keys import row_keys
-from auditor.runner.baseline.fit import fit_single_label
+from auditor.runner.baseline.base import FitOptions
 from auditor.runner.baseline.selection import EncodedRows
+from auditor.runner.baseline.single_label import fit_single_label
 from auditor.runner.folds import FOLDS, Folds
-from auditor.runner.shard import Shard, score_shard
+from auditor.runner.scoring import Shard, score_shard
 from benchmarks.support.encoded_data import answers, arguments, encoded
 
 METHODS = ("self_confidence", "normalized_margin", "confidence_weighted_entropy")
@@ -91,7 +92,7 @@ def from_baseline(args, name):
         )
         baselines = {
             texts: fit_single_label(
-                labelled(reference, texts=texts), labelled(calibration, texts=texts), names[0], Method()
+                labelled(reference, texts=texts), labelled(calibration, texts=texts), names[0], Method(), FitOptions()
             )
             for texts in (True, False)
         }

@@ -110,7 +110,7 @@ def nber(args):
 def cost(args):
     banking, marking = args.data / "banking77", []
 
-    def timed(*given, real=assess._with_topics):
+    def timed(*given, real=assess.mark_topics):
         start, found = time.perf_counter(), real(*given)
         marking.append(time.perf_counter() - start)
         return found
@@ -118,7 +118,7 @@ def cost(args):
     trusted = {role: banking / f"{role}.parquet" for role in ("reference", "calibration")}
     baseline = auditor.calibrate(model=model_of(args, "banking77"), out=args.work / "topics-model", **trusted)
     texts = many_texts(banking, args.work, 1_000_000)
-    with patch.object(assess, "_with_topics", timed):
+    with patch.object(assess, "mark_topics", timed):
         start, result = time.perf_counter(), audited(args, baseline, texts)
     whole = time.perf_counter() - start
     print(f"{len(result.topics)} subjects were found and marked in {marking[0]:.1f} s of the run's {whole:.0f} s")

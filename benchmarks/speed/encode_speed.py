@@ -21,7 +21,7 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from auditor.core import runtime
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 from auditor.core.records.model import GRAPH_FILE, HiddenStateSpec
 from auditor.core.records.rows import Rows
 from auditor.core.settings import RunPlan

@@ -22,7 +22,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from auditor.conformal.predictors import calibrate_predictors
 from auditor.conformal.scorer import Scorer, fit_scorer
 from auditor.core import runtime
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 from auditor.core.records.model import HiddenStateSpec
 from auditor.core.records.rows import Encoded
 from auditor.core.settings import Method, RunPlan

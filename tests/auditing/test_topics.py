@@ -6,7 +6,7 @@ import pytest
 
 import auditor
 from auditor.auditing.topics import search
-from auditor.data.terms import terms_of, words_of
+from auditor.data.texts import terms_of, words_of
 from support.judgements import judged, kinds
 from support.worlds import CLASSES, LOGGED, checks, clean, command
 

@@ -11,8 +11,7 @@ import pytest
 
 import auditor
 from auditor.commands.keywords import in_python, python_errors
-from auditor.core.errors import AmbiguousInput
-from auditor.core.messages import Message, RowText
+from auditor.core.messages import AmbiguousInput, Message, RowText
 from auditor.core.settings import Settings
 from support import api_stub
 from support.worlds import CLASSES, LOGGED, clean, command, refused, swapped, tagged

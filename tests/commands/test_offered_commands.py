@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 import auditor
-from auditor.core.errors import MissingOptions
+from auditor.core.messages import MissingOptions
 from support.worlds import CLASSES, clean, command, payments
 
 SOURCE = Path(auditor.__file__).parent

@@ -11,14 +11,13 @@ from auditor.auditing.resolve import resolve
 from auditor.commands.tune import trials as tuner
 from auditor.commands.tune.command import search, tune
 from auditor.commands.tune.grid import GridEncoding
-from auditor.conformal.conformal import threshold_rank
-from auditor.conformal.predictors import calibrate_predictors
+from auditor.conformal.predictors import calibrate_predictors, threshold_rank
 from auditor.conformal.scorer import fit_scorer
 from auditor.core.configuration import load_settings, make_settings
 from auditor.core.records.rows import Encoded
 from auditor.core.records.tuning import Candidate, Representation, Trial, Tuning
 from auditor.core.settings import Method
-from auditor.data.tuning_rows import read_tuning_rows
+from auditor.data.keys import read_tuning_rows
 from auditor.runner.baseline.make import write_baseline
 from auditor.runner.encoder.model import OnnxEncoder
 from support.tiny_models import trained_checkpoint

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from crepes import ConformalClassifier
 
-from auditor.conformal.conformal import Predictor, min_calibration_rows, threshold_rank
+from auditor.conformal.predictors import Predictor, min_calibration_rows, threshold_rank
 
 
 def predictor(scores, labels=None, classes=2, alpha=0.1):

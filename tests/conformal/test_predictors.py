@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from auditor.conformal.conformal import threshold_rank
-from auditor.conformal.predictors import GAMMAS, calibrate, calibrate_predictors, cluster_plan
+from auditor.conformal.predictors import GAMMAS, calibrate, calibrate_predictors, cluster_plan, threshold_rank
 from auditor.conformal.scorer import fit_scorer
 from auditor.core.records.rows import Encoded
 from auditor.core.settings import CALIBRATIONS, SCORES, Method

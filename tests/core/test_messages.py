@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from auditor.core.errors import AmbiguousInput, InputError
-from auditor.core.messages import Message, RowText
+from auditor.core.messages import AmbiguousInput, InputError, Message, RowText
 
 secrets = st.builds("{}secret{}".format, st.text("\"'$ .,=\n{}a", max_size=6), st.text("\"'$ .,=\n{}a", max_size=6))
 

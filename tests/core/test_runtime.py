@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 
 from auditor.core import cuda, runtime
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 from support.cards import stand_in_for_the_card
 
 DOUBLE = onnx.parser.parse_model(

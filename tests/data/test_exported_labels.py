@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.feather
 import pytest
 
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 from auditor.core.settings import Columns
-from auditor.data.files import json_rows
+from auditor.data.files import untyped_formats as json_rows
 from auditor.data.files.dataset import open_dataset
 from auditor.data.labels.records import DISPUTED, SKIPPED
 from auditor.report.sheets import review_sheet as form

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from auditor.core.disclosure import Disclosure
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 from auditor.core.records.rows import UNKNOWN, UNLABELLED
 from auditor.core.records.sample import NO_CLASS_FITS
 from auditor.core.settings import Columns

@@ -11,7 +11,7 @@ import pytest
 from scipy.special import expit, log_softmax, softmax
 
 import auditor
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 from auditor.core.settings import Columns
 from auditor.data.files.dataset import open_dataset
 from support.worlds import CLASSES, clean, command, read_whole, refused

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 from auditor.core.settings import AuditedColumns, Columns
 from auditor.data.files.dataset import open_dataset
 from auditor.data.labels.label_file import read_label_file

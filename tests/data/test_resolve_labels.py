@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from auditor.core.configuration import make_settings
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 from auditor.core.records.rows import UNLABELLED
 from auditor.core.records.sample import SAMPLE_FORMAT, SampleMark
 from auditor.core.settings import RunPlan

@@ -9,10 +9,10 @@ import pytest
 from scipy.special import log_softmax, softmax
 from sklearn.metrics import accuracy_score
 
-from auditor.core.errors import AmbiguousInput
+from auditor.core.messages import AmbiguousInput
 from auditor.core.settings import Columns
 from auditor.data.files.dataset import open_dataset
-from auditor.runner.encoder import legibility
+from auditor.runner.encoder import opening as legibility
 from support.tiny_models import WORDS, in_torch, tiny_checkpoint
 from support.worlds import TAG_SHARES, as_table, command, offered, payments, tagged
 

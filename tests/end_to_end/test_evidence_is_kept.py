@@ -15,7 +15,7 @@ import polars as pl
 import pytest
 
 import auditor
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 from support.tiny_models import tiny_checkpoint
 from support.worlds import CLASSES, LOGGED, clean, command, refused
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 from auditor.core.settings import RunPlan
 from auditor.exporter import exporter
 from auditor.runner.encoder.opening import open_model

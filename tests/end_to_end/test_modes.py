@@ -13,8 +13,7 @@ import auditor
 from auditor.core.records.model import HiddenStateSpec
 from auditor.core.records.rows import Rows
 from auditor.data import limits
-from auditor.data.keys import row_keys
-from auditor.data.tuning_rows import write_tuning_rows
+from auditor.data.keys import row_keys, write_tuning_rows
 from auditor.runner.baseline.selection import reference_half, stratified_sample
 from auditor.runner.encoder.model import OnnxEncoder
 from support.tickets import tickets

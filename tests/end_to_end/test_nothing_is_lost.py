@@ -17,7 +17,7 @@ from auditor.commands.review.merging import DECISIONS_KEY
 from auditor.core.configuration import load_settings
 from auditor.core.files import folder_hashes
 from auditor.exporter import cache as export_cache
-from auditor.runner import row_store
+from auditor.runner import row_cache as row_store
 from support.tiny_models import tiny_checkpoint
 from support.worlds import CLASSES, TAGS, clean, command, offered, swapped, tagged
 

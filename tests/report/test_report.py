@@ -17,7 +17,7 @@ from pypdf import PdfReader
 import auditor
 from auditor.auditing.evidence.rows import read_evidence
 from auditor.core.phrases import percent
-from auditor.core.records.coverage import Coverage
+from auditor.core.records.figures import Coverage
 from auditor.report import charts, figures, words
 from auditor.report.capacity import PAPER, SCREEN
 from auditor.report.pdf import typesetting

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from auditor.data import survey
-from auditor.runner.checkpoint import FinishedParts
+from auditor.runner.table_writer import FinishedParts
 from support.resuming import SMALL_SHARDS, same_audits
 from support.worlds import command, swapped
 

@@ -6,18 +6,18 @@ from unittest.mock import Mock
 
 import pytest
 
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 from auditor.core.records.result import Result
 from auditor.core.store import staged_folder
 from auditor.data import survey
-from auditor.runner.checkpoint import FinishedParts
+from auditor.runner.table_writer import FinishedParts
 from support.resuming import SMALL_SHARDS, same_audits
 from support.worlds import command, swapped
 
 SIGNALLED = f"""
 import os, sys, time
 {SMALL_SHARDS}
-from auditor.runner.checkpoint import FinishedParts
+from auditor.runner.table_writer import FinishedParts
 add, number = FinishedParts.add, int(sys.argv.pop())
 def signalled(self, shard):
     add(self, shard)

@@ -15,9 +15,9 @@ from polars.testing import assert_frame_equal
 import auditor
 from auditor.core.progress import ignore_progress
 from auditor.exporter import cache as export_cache
-from auditor.runner import row_store
+from auditor.runner import row_cache as row_store
 from auditor.runner.encoder.model import OnnxEncoder
-from auditor.runner.row_store import RowStore
+from auditor.runner.row_cache import RowStore
 from support.tickets import answered, tickets
 from support.tiny_models import tiny_checkpoint, trained_checkpoint
 from support.worlds import command
@@ -163,7 +163,7 @@ def test_a_run_that_is_killed_while_it_adds_leaves_the_store_as_it_was(tmp_path)
     RowStore(tmp_path).add(*records(0))
     script = """
 import os, pathlib, sys
-from auditor.runner.row_store import RowStore
+from auditor.runner.row_cache import RowStore
 dying = (bytes(2_000) if number < 4_000 else os._exit(9) for number in range(5_000))
 RowStore(pathlib.Path(sys.argv[1])).add([number.to_bytes(16) for number in range(5_000)], dying)
 """

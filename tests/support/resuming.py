@@ -7,7 +7,7 @@ from polars.testing import assert_frame_equal
 
 from auditor.core.records.result import Result
 
-SMALL_SHARDS = "from auditor.runner import checkpoint; from auditor.data import survey; survey.SHARD_CELLS = 1 << 11"
+SMALL_SHARDS = "from auditor.data import survey; survey.SHARD_CELLS = 1 << 11"
 
 
 def same_audits(one, other):

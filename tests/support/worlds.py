@@ -13,7 +13,7 @@ import polars as pl
 import pytest
 
 from auditor import cli
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 
 CLASSES = ["billing", "cards", "login", "refunds", "shipping", "other"]
 LOGGED = {"logits_column": "logits", "embedding_column": "embedding", "classes": CLASSES}

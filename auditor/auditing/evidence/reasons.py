@@ -8,9 +8,9 @@ import polars as pl
 from auditor.core.phrases import class_name, class_names, names
 from auditor.core.records.evidence import EvidenceKind
 from auditor.core.records.rows import Array, Encoded
-from auditor.data.coded import truth_table
-from auditor.runner.baseline.fit import SingleLabelBaseline
-from auditor.runner.baseline.multilabel.fit import MultiLabelBaseline
+from auditor.data.labelled import truth_table
+from auditor.runner.baseline.multi_label import MultiLabelBaseline
+from auditor.runner.baseline.single_label import SingleLabelBaseline
 from auditor.stats.table import LOGGED, as_label_text
 
 LABEL_LISTS = ("label", "predicted", "suggested_label", LOGGED)

@@ -14,14 +14,14 @@ from auditor.auditing.evidence.reasons import multi_label_reasons, single_label_
 from auditor.checks.context import CheckContext
 from auditor.checks.verdict.judgement import Judgement
 from auditor.core.disclosure import Disclosure
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 from auditor.core.records.evidence import Evidence, Neighbour
 from auditor.core.records.rows import Array, Encoded
 from auditor.core.records.upgrades import upgrade_evidence
 from auditor.data.withheld import ids_hold_text
 from auditor.runner.baseline.chunks import spans
-from auditor.runner.baseline.multilabel.fit import AnyBaseline, MultiLabelBaseline
-from auditor.runner.scored import EncodedPart, ScoredFile
+from auditor.runner.baseline.multi_label import AnyBaseline, MultiLabelBaseline
+from auditor.runner.scoring import EncodedPart, ScoredFile
 from auditor.stats.row_selector import RowKind, RowQueries, RowSelector
 from auditor.stats.table import FLAGS, LOGGED, NO_PREDICTION, in_parts
 

@@ -4,8 +4,8 @@ import hashlib
 import tempfile
 from pathlib import Path
 
-from auditor.core.errors import InputError
 from auditor.core.files import atomic_write, file_sha256
+from auditor.core.messages import InputError
 from auditor.core.records.history import HistoryEntry
 from auditor.core.store import read_record
 

@@ -13,15 +13,15 @@ import polars as pl
 from auditor.checks.context import CheckContext
 from auditor.checks.sustained import coverage_counts
 from auditor.checks.verdict.judgement import Judgement
+from auditor.core.records.figures import TopicTrend
 from auditor.core.records.history import AuditedRows, HistoryEntry
 from auditor.core.records.result import Amendment, EarlierVerdict, RunSummary
-from auditor.core.records.topics import TopicTrend
 from auditor.core.store import find_intact
 from auditor.data.keys import combined_keys, texts_hash
 from auditor.data.labelled import LabelledFile
-from auditor.runner.scored import ScoredFile
+from auditor.runner.scoring import ScoredFile
 from auditor.stats.rates import coverage_fields, finite_or_none
-from auditor.stats.run_rules import measure_rules
+from auditor.stats.requirements import measure_rules
 
 SKETCH_KEYS = 256
 REQUIREMENTS_KEPT = 1_000

@@ -6,11 +6,10 @@ import numpy as np
 
 from auditor.auditing.history.series import Series
 from auditor.checks.verdict.judgement import Judgement
-from auditor.core.records.decisions import Requirement
+from auditor.core.records.figures import Requirement, TopicTrend
 from auditor.core.records.history import HistoryEntry
 from auditor.core.records.result import Finding, History
-from auditor.core.records.topics import TopicTrend
-from auditor.runner.scored import ScoredFile
+from auditor.runner.scoring import ScoredFile
 from auditor.stats.significance import ratio, shares
 
 CLASSES_CHARTED, SHARES_CHARTED, TOPICS_CHARTED, RUNS_TRENDED = 12, 4, 12, 12

@@ -15,12 +15,11 @@ from auditor.auditing.topics.terms import TopicTerms, match_topics, new_topics, 
 from auditor.checks.context import CheckContext
 from auditor.core.disclosure import Disclosure
 from auditor.core.files import atomic_write
+from auditor.core.records.figures import FoundTopic, Topic
 from auditor.core.records.rows import UNLABELLED, Array
-from auditor.core.records.topics import FoundTopic, Topic
 from auditor.data.keys import first_rows
-from auditor.data.terms import MAX_TEXTS, first_distinct_mask, words_of
-from auditor.data.texts import joined_texts, unshared
-from auditor.runner.scored import ScoredFile
+from auditor.data.texts import MAX_TEXTS, first_distinct_mask, joined_texts, unshared, words_of
+from auditor.runner.scoring import ScoredFile
 from auditor.runner.table_writer import TableWriter, set_leaves
 from auditor.stats.bounds import Rate
 from auditor.stats.counts import AuditCounts

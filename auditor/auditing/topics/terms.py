@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from auditor.core.records.rows import Array
-from auditor.data.terms import UNSPACED, TermTable, plain_text, singular, terms_of, words_of
+from auditor.data.texts import UNSPACED, TermTable, plain_text, singular, terms_of, words_of
 from auditor.stats.significance import increase_p_value
 
 SHARED = 1 / 3

@@ -13,7 +13,7 @@ import numpy as np
 from auditor.checks.check import RELABEL, FindingKind, TrainingAction
 from auditor.checks.contents import PREDICTIONS_DIFFER, UNKNOWN_ANSWERS, UNKNOWN_LABELS, unanswered_rise
 from auditor.checks.inputs import CREDIBILITY_AUC
-from auditor.core.records.decisions import Requirement
+from auditor.core.records.figures import Requirement
 from auditor.core.records.result import Cause
 from auditor.core.records.rows import Array, Outcome
 from auditor.stats.counts import AuditCounts

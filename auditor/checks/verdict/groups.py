@@ -25,7 +25,7 @@ from auditor.checks.verdict.attribution import (
     attribute_drop,
 )
 from auditor.core.metrics import METRICS
-from auditor.core.records.decisions import Requirement
+from auditor.core.records.figures import Requirement
 from auditor.core.records.result import Severity
 from auditor.stats.row_counts import Stratum
 from auditor.stats.row_selector import RowSelector

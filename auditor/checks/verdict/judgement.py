@@ -8,9 +8,8 @@ from auditor.checks.registry import JudgedFinding, run_checks
 from auditor.checks.verdict.groups import FindingGroup, group_findings
 from auditor.checks.verdict.wording import group_record, next_step, summarise
 from auditor.core.phrases import class_names, count
-from auditor.core.records.decisions import Requirement
+from auditor.core.records.figures import Requirement, Topic
 from auditor.core.records.result import CheckRun, Finding, Story, Verdict
-from auditor.core.records.topics import Topic
 
 CONCLUSIVE_DROP = 0.2
 """An audit that could miss a drop in coverage of this size is inconclusive."""

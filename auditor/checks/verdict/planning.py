@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from auditor.checks.coverage import coverage_dropped
 from auditor.checks.registry import CHECKS
-from auditor.conformal.conformal import min_calibration_rows, threshold_rank
+from auditor.conformal.predictors import min_calibration_rows, threshold_rank
 from auditor.core.phrases import (
     class_name,
     count,
@@ -17,13 +17,13 @@ from auditor.core.phrases import (
     with_bounds,
 )
 from auditor.core.policy import Policy
-from auditor.core.records.decisions import Requirement
+from auditor.core.records.figures import Requirement
 from auditor.core.rules import Rule
 from auditor.core.settings import Method, RunPlan
 from auditor.core.thresholds import threshold_option
 from auditor.stats.counts import AuditCounts
 from auditor.stats.rates import Rates, rate_text
-from auditor.stats.run_rules import judge_rules
+from auditor.stats.requirements import judge_rules
 from auditor.stats.significance import detectable_drop, fewest_rows
 from auditor.stats.sums import WHOLE_FILE, RateSums
 

@@ -11,7 +11,7 @@ from auditor.checks.labels import LABEL_SWAP
 from auditor.checks.limits import labels_to_conclude
 from auditor.checks.mix import FEWER_PREDICTIONS
 from auditor.checks.registry import JudgedFinding
-from auditor.checks.rules import periods_to_confirm, rules_title
+from auditor.checks.rules import periods_to_confirm, requirements_title
 from auditor.checks.verdict.attribution import Attribution, with_truncation_first
 from auditor.checks.verdict.groups import FindingGroup, requirements_of
 from auditor.core.phrases import class_names, count, names, percent, significance_text, topic_words
@@ -61,7 +61,7 @@ def _title(context: CheckContext, group: FindingGroup) -> Title:
     if kind.role == "topic":
         return _topic_title(context, group)
     if kind.role == "rule":
-        return rules_title(requirements_of(context, group.members))
+        return requirements_title(requirements_of(context, group.members))
     unknown = [name for member in group.members if member.check.name == "unknown_labels" for name in member.raw.classes]
     if listed := (unknown if kind is UNKNOWN_LABELS else classes if kind is LABEL_SWAP else []):
         return Title(kind.title, class_names(listed, CLASSES_NAMED), listed[:CLASSES_NAMED])
@@ -138,7 +138,7 @@ def summarise(
         return f"{voiding[0].kind.title}, so this audit cannot pass."
     titles = [_title(context, group) for group in _unknown_answers(groups)]
     if broken := [finding for finding in counted if finding.check.name == "requirement_broken"]:
-        titles.append(rules_title(requirements_of(context, broken)))
+        titles.append(requirements_title(requirements_of(context, broken)))
     titles += [_title(context, group) for group in groups]
     titles = [Title(title.head) if title.subject and len(str(title)) > LONGEST_TITLE else title for title in titles]
     sentences = _as_sentences(titles)

@@ -15,10 +15,10 @@ from auditor.commands.compare.judge import judge_models
 from auditor.commands.compare.label_lists import pair_label_lists
 from auditor.commands.compare.pairing import GAINED, LOST, OpenedAudit, PairedRows, pair_rows
 from auditor.commands.compare.strata import LABELLED, LATE
-from auditor.core.errors import InputError
 from auditor.core.files import file_sha256, sha256_of
+from auditor.core.messages import InputError
+from auditor.core.records.base import MANIFEST_FILE
 from auditor.core.records.comparison import COMPARISON_FILE, FlippedRow, ModelComparison
-from auditor.core.records.manifest import MANIFEST_FILE
 from auditor.core.records.result import Result
 from auditor.core.records.rows import OPEN_LABELS, SLICE
 from auditor.core.records.sample import COMPARISON_COLUMN, COMPARISON_MARK

@@ -9,7 +9,7 @@ import polars as pl
 
 from auditor.auditing.reopen import class_labels
 from auditor.core.disclosure import Disclosure
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 from auditor.core.phrases import count, names
 from auditor.core.records.result import Result
 

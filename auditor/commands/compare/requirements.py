@@ -18,7 +18,7 @@ from polars import selectors
 from auditor.commands.compare.flips import LEVEL, sign_test
 from auditor.core.metrics import HITS, LABELS, METRICS
 from auditor.core.records.comparison import RequirementChange, RiskReason, RuleChange, UnprovenRule
-from auditor.core.records.decisions import Requirement
+from auditor.core.records.figures import Requirement
 from auditor.core.records.rows import SLICE, Array, Outcome
 from auditor.stats.bounds import Rate
 from auditor.stats.rates import finite_or_none

@@ -16,10 +16,9 @@ from auditor.checks.registry import CHECKS
 from auditor.commands.pool.calendar import time_positions
 from auditor.commands.pool.overlap import RowSketch
 from auditor.core.disclosure import Disclosure
-from auditor.core.errors import InputError
 from auditor.core.files import file_sha256
-from auditor.core.messages import RowText
-from auditor.core.records.manifest import MANIFEST_FILE
+from auditor.core.messages import InputError, RowText
+from auditor.core.records.base import MANIFEST_FILE
 from auditor.core.records.result import Result
 from auditor.core.records.rows import SLICE
 from auditor.core.records.upgrades import unfit_to_pool

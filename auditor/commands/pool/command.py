@@ -16,21 +16,20 @@ from auditor.commands.pool.audits import PooledAudit, Renamer, open_audits, slic
 from auditor.commands.pool.figures import FIGURES_FILE, FiguresFile
 from auditor.commands.pool.wording import conclusion, gap_sentences, label_design, period_notes
 from auditor.core.configuration import make_settings
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 from auditor.core.phrases import measure_name
-from auditor.core.records.base import Source
-from auditor.core.records.decisions import Pooled, Requirement
-from auditor.core.records.manifest import MANIFEST_FILE
+from auditor.core.records.base import MANIFEST_FILE, Source
+from auditor.core.records.figures import Pooled, Requirement
 from auditor.core.records.result import Counts
 from auditor.core.records.rows import Array
 from auditor.core.records.statement import STATEMENT_FILE, Period, RepeatedAudit, Statement
 from auditor.core.rules import Rule, parse_rule
 from auditor.core.store import staged_folder, write_record
 from auditor.report import words
-from auditor.report.passages import decision_rule_text
 from auditor.report.pdf import require_pdf
 from auditor.report.render import HTML_FILE, PDF_FILE
 from auditor.report.statement import write_statement
+from auditor.report.summary import decision_rule_text
 from auditor.stats.rates import finite_or_none, with_bounds
 from auditor.stats.requirements import (
     SIGNIFICANCE_LEVEL,
@@ -38,9 +37,9 @@ from auditor.stats.requirements import (
     RequirementScope,
     bound_level_of,
     family_level_of,
+    periods_measured,
+    periods_needed,
 )
-from auditor.stats.run_rules import periods_measured
-from auditor.stats.sample_size import periods_needed
 from auditor.stats.sums import WHOLE_FILE
 
 NAMES = (HTML_FILE, PDF_FILE, FIGURES_FILE, MANIFEST_FILE)

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from itertools import pairwise
 
-from auditor.checks.rules import NOT_CONFIRMABLE_SOON, periods_to_confirm, rules_title
+from auditor.checks.rules import NOT_CONFIRMABLE_SOON, periods_to_confirm, requirements_title
 from auditor.commands.pool.audits import PooledAudit
 from auditor.commands.pool.calendar import missing_periods
 from auditor.core.phrases import count, names
-from auditor.core.records.decisions import Requirement
+from auditor.core.records.figures import Requirement
 from auditor.core.records.result import Result, Verdict
 from auditor.core.records.statement import Period
 from auditor.report.requirement_table import worst_first
@@ -69,7 +69,7 @@ def conclusion(requirements: list[Requirement], periods: list[Period], gaps: lis
     """Return the verdict, its reason, and the next step."""
     worst = worst_first(requirements)
     broken, undecided = ([rule for rule in worst if rule.status == status] for status in ("broken", "undecided"))
-    reasons = [f"{rules_title(rules)}." for rules in (broken, undecided) if rules]
+    reasons = [f"{requirements_title(rules)}." for rules in (broken, undecided) if rules]
     if breaches := [f"{period.period} ({names(period.broken, most=2)})" for period in periods if period.broken]:
         reasons.append(f"A requirement was broken in {names(breaches, most=6)}.")
     if failed := [period for period in periods if _has_failed(period) and not period.broken]:

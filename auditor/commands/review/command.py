@@ -11,8 +11,8 @@ from auditor.auditing.redaction import reading_again
 from auditor.auditing.reopen import load_result, reopen_data
 from auditor.commands.review import merging
 from auditor.commands.review.corrections import MultiLabelCopy, SingleLabelCopy, check_target, write_tables
-from auditor.core.errors import InputError
 from auditor.core.files import file_sha256
+from auditor.core.messages import InputError
 from auditor.core.phrases import count
 from auditor.core.progress import say
 from auditor.core.records.result import RESULT_FILE

@@ -15,16 +15,15 @@ import pyarrow.parquet as pq
 
 from auditor.auditing.evidence.reasons import with_label_texts
 from auditor.core.disclosure import Disclosure
-from auditor.core.errors import InputError
-from auditor.core.messages import RowText
+from auditor.core.messages import InputError, RowText
 from auditor.core.records.result import Result
 from auditor.core.records.rows import NO_LABEL, OPEN_LABELS
 from auditor.data.files.dataset import Dataset
 from auditor.data.files.names import NameIndex
 from auditor.data.files.sealed import UNSEALED, replacing_sealed
 from auditor.data.labels.amendments import MARK
+from auditor.data.labels.cells import split_labels
 from auditor.data.labels.matching import NameMatcher
-from auditor.data.labels.splitting import split_labels
 
 ROWS_PER_GROUP = 50_000
 

@@ -10,8 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from auditor.checks.verdict.attribution import RETRAIN, cause_from_review
-from auditor.core.errors import AmbiguousInput
-from auditor.core.messages import Message
+from auditor.core.messages import AmbiguousInput, Message
 from auditor.core.phrases import count
 from auditor.core.records.base import Record, Stored
 from auditor.core.records.result import Amendment, Result

@@ -10,21 +10,19 @@ import polars as pl
 
 from auditor.auditing.redaction import reading_rows
 from auditor.auditing.resolve import resolve
-from auditor.commands.sample.forecast import forecast, inclusion_probabilities, sampling_probabilities
 from auditor.commands.sample.predictions import predicted_batches, prior_of, sampled_rules
-from auditor.commands.sample.probabilities import draw
-from auditor.core.errors import InputError, flag
+from auditor.commands.sample.probabilities import draw, forecast, inclusion_probabilities, sampling_probabilities
 from auditor.core.files import sha256_of
+from auditor.core.messages import InputError, flag
 from auditor.core.phrases import count
 from auditor.core.records.rows import UNLABELLED, Array
 from auditor.core.records.sample import SAMPLE_FORMAT, SampleMark
 from auditor.core.settings import AuditedColumns, Columns, RunPlan, Settings
 from auditor.data.keys import texts_hash, uniform_draws
-from auditor.data.labelled import LabelledFile, match_labels
+from auditor.data.labelled import LabelledFile, logged_predictions, match_labels
+from auditor.data.labels.design import sheet_order
 from auditor.data.labels.label_file import read_label_file
-from auditor.data.labels.rounds import sheet_order
 from auditor.data.limits import require_requirement_count
-from auditor.data.logged import logged_predictions
 from auditor.data.survey import open_audited
 from auditor.report.sheets.label_sheet import ENDINGS, fill_instruction, was_saved_again, write_label_sheet
 from auditor.runner.baseline.base import BaseBaseline

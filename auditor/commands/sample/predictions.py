@@ -17,11 +17,11 @@ from auditor.conformal.multilabel.scorer import MAX_VOTE
 from auditor.core.progress import progress
 from auditor.core.records.rows import SLICE, UNKNOWN, Array, Encoded
 from auditor.core.rules import Rule
-from auditor.data.coded import CodedColumn, name_table
-from auditor.data.survey import DataFile
+from auditor.data.labelled import name_table
+from auditor.data.survey import CodedColumn, DataFile
 from auditor.runner.baseline.chunks import spans
-from auditor.runner.baseline.fit import SingleLabelBaseline
-from auditor.runner.baseline.multilabel.fit import AnyBaseline, MultiLabelBaseline
+from auditor.runner.baseline.multi_label import AnyBaseline, MultiLabelBaseline
+from auditor.runner.baseline.single_label import SingleLabelBaseline
 from auditor.runner.row_cache import RowCache
 from auditor.stats.rates import period_start_function
 

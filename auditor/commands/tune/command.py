@@ -11,17 +11,15 @@ from auditor.auditing.redaction import reading_rows
 from auditor.auditing.resolve import resolve
 from auditor.commands.tune import trials as tuner
 from auditor.commands.tune.grid import AXES, GridEncoding, open_grid, representations
-from auditor.conformal.conformal import min_calibration_rows
+from auditor.conformal.predictors import min_calibration_rows
 from auditor.core.configuration import as_toml, load_settings
-from auditor.core.errors import InputError, flag
-from auditor.core.messages import Message, texts_of
+from auditor.core.messages import InputError, Message, flag, texts_of
 from auditor.core.progress import progress, say
 from auditor.core.records.rows import Array
 from auditor.core.records.tuning import TUNING_FILE, Candidate, Representation, Tuning
 from auditor.core.settings import CONFIG_FILE, Grid, Method, RunPlan, Settings, Sources
 from auditor.core.store import recover, staged_folder, write_record
-from auditor.data.keys import among
-from auditor.data.tuning_rows import read_tuning_rows, write_tuning_rows
+from auditor.data.keys import among, read_tuning_rows, write_tuning_rows
 from auditor.report.tune_page import PAGE_FILE, summary, write_page
 from auditor.runner.baseline.prepare import prepare
 from auditor.runner.baseline.selection import RowSelection

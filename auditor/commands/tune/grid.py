@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from auditor.conformal.scorer import NO_INPUT_EMBEDDINGS, check_method
-from auditor.core.errors import InputError
-from auditor.core.messages import Message, listing
+from auditor.core.messages import InputError, Message, listing
 from auditor.core.progress import Advance
 from auditor.core.records.model import INPUT_EMBEDDING_SPEC, HiddenStateSpec
 from auditor.core.records.rows import Encoded, Rows

@@ -19,10 +19,10 @@ from auditor.commands.pool.command import make_statement, statement_inputs
 from auditor.commands.pool.figures import FIGURES_FILE, SCHEMA
 from auditor.commands.verify.differences import Verification, value_differences
 from auditor.commands.verify.recompute import MovedInputs, recompute
-from auditor.core.errors import InputError
 from auditor.core.files import file_sha256, has_hash, sha256_of
+from auditor.core.messages import InputError
+from auditor.core.records.base import MANIFEST_FILE, Manifest
 from auditor.core.records.comparison import COMPARISON_FILE, ModelComparison
-from auditor.core.records.manifest import MANIFEST_FILE, Manifest
 from auditor.core.records.result import RESULT_FILE, Result
 from auditor.core.records.statement import STATEMENT_FILE, Statement
 from auditor.core.store import find_intact, locate_by_hash, read_record, recover

@@ -21,7 +21,7 @@ from auditor.commands.verify.differences import (
     verdict_differences,
 )
 from auditor.core.disclosure import Disclosure
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 from auditor.core.phrases import count
 from auditor.core.records.base import Source
 from auditor.core.records.history import HistoryEntry

@@ -1,8 +1,10 @@
-"""What stored records have in common."""
+"""What stored records have in common, and the manifest, which holds the hashes of a folder's inputs and outputs."""
 
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
+
+MANIFEST_FILE, RENDERINGS_FILE = "manifest.json", "rendered.json"
 
 
 class Record(BaseModel):
@@ -28,3 +30,18 @@ class Source(Record):
     path: str | None = None
     """Where to open it again: an absolute path, glob or URL. Null for a table in memory."""
     sha256: str
+
+
+class Manifest(Stored):
+    inputs: dict[str, Source]
+    """By role: data, model, baseline, reference, calibration and labels, where the audit had them."""
+    settings: str
+    """The SHA-256 of the result's recorded settings, as JSON with sorted keys."""
+    outputs: dict[str, str]
+    """The SHA-256 of every other file, by its path in the audit folder."""
+
+
+class Renderings(Stored):
+    """The hashes of what `report` wrote later. The manifest, whose hash may be kept elsewhere, never changes."""
+
+    files: dict[str, str]

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from auditor.core.records.base import Record, Source, Stored
-from auditor.core.records.decisions import Requirement
+from auditor.core.records.figures import Requirement
 from auditor.core.records.result import Verdict
 
 COMPARISON_FILE = "comparison.json"

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from auditor.core.records.base import Record, Stored
+from auditor.core.records.figures import TopicTrend
 from auditor.core.records.result import Amendment, Finding, RunSummary
 from auditor.core.records.rows import Array
-from auditor.core.records.topics import TopicTrend
 
 
 class CoverageCounts(Record):

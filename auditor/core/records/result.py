@@ -4,10 +4,20 @@ from datetime import date, datetime
 from typing import Any, Literal, NamedTuple
 
 from auditor.core.records.base import Record, Source, Stored
-from auditor.core.records.coverage import AnswerFigures, ClassSummary, Coverage, Histogram, PredictorResult, Slice
-from auditor.core.records.decisions import Automation, CutPoint, Requirement
+from auditor.core.records.figures import (
+    AnswerFigures,
+    Automation,
+    ClassSummary,
+    Coverage,
+    CutPoint,
+    Histogram,
+    PredictorResult,
+    Requirement,
+    Slice,
+    Topic,
+    TopicTrend,
+)
 from auditor.core.records.model import TextLimit
-from auditor.core.records.topics import Topic, TopicTrend
 from auditor.core.records.upgrades import upgrade_result
 
 RESULT_FILE = "result.json"

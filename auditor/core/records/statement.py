@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from auditor.core.records.base import Record, Source, Stored
-from auditor.core.records.decisions import Ranged, Requirement
+from auditor.core.records.figures import Ranged, Requirement
 from auditor.core.records.result import Verdict
 
 STATEMENT_FILE = "statement.json"

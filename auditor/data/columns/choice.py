@@ -10,8 +10,17 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from auditor.core.errors import AmbiguousInput, InputError, MissingOptions, Options, Readings, flag, suggest_nearest
-from auditor.core.messages import Message, RowText
+from auditor.core.messages import (
+    AmbiguousInput,
+    InputError,
+    Message,
+    MissingOptions,
+    Options,
+    Readings,
+    RowText,
+    flag,
+    suggest_nearest,
+)
 from auditor.core.records.rows import SLICE
 from auditor.core.settings import Columns
 from auditor.data.columns.model_columns import ModelColumns

@@ -4,8 +4,7 @@ import re
 
 import polars as pl
 
-from auditor.core.errors import Options
-from auditor.core.messages import Message, RowText
+from auditor.core.messages import Message, Options, RowText
 from auditor.core.records.rows import SLICE
 from auditor.data.columns.choice import LABEL_HINT, TRUTH_HINT, ColumnChoice, Fault, could_be_classes, labels_or_nulls
 from auditor.data.files.names import NameIndex, casefold_label, column_key

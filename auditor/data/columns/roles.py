@@ -4,8 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 
 import polars as pl
 
-from auditor.core.errors import InputError, flag
-from auditor.core.messages import Message, RowText
+from auditor.core.messages import InputError, Message, RowText, flag
 from auditor.core.records.rows import NO_LABEL, SLICE
 from auditor.core.settings import AuditedColumns, Columns
 from auditor.data.columns import rivals

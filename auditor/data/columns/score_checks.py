@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from auditor.core.errors import AmbiguousInput, InputError
+from auditor.core.messages import AmbiguousInput, InputError
 from auditor.core.records.rows import Rows
 from auditor.data.columns.score_scale import ENOUGH_ROWS, LOG_PROBABILITY, ROUNDING
 from auditor.data.files.dataset import Dataset

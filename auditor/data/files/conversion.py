@@ -16,10 +16,9 @@ from auditor.data.columns.vectors import as_matrix
 from auditor.data.files import values
 from auditor.data.files.names import NameIndex
 from auditor.data.files.nested import FieldPath, Header, holds_skipped, parse_nested
-from auditor.data.labels.cells import ANNOTATION_ID, STATUS_OF_EACH, accepted_cells
+from auditor.data.labels.cells import ANNOTATION_ID, STATUS_OF_EACH, accepted_cells, split_value
 from auditor.data.labels.readers import LabelReader, MultiLabelReader, SingleLabelReader, plain_labels
 from auditor.data.labels.records import EMPTY_LIST, SKIPPED
-from auditor.data.labels.splitting import split_value
 
 
 class Converter:

@@ -14,9 +14,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from auditor.core.errors import AmbiguousInput, InputError
 from auditor.core.files import sha256_of
-from auditor.core.messages import Message, RowText, listing
+from auditor.core.messages import AmbiguousInput, InputError, Message, RowText, listing
 from auditor.core.records.base import Source
 from auditor.core.records.rows import Array, Rows
 from auditor.core.settings import Columns

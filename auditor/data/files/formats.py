@@ -11,8 +11,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from auditor.core.errors import InputError
-from auditor.core.messages import Message, RowText
+from auditor.core.messages import InputError, Message, RowText
 from auditor.data.files.locations import InputFile
 
 BLOCK_ROWS, BLOCK_BYTES = 16_384, 1 << 23

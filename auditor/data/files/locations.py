@@ -17,8 +17,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import fs
 
-from auditor.core.errors import InputError
-from auditor.core.messages import RowText, listing
+from auditor.core.messages import InputError, RowText, listing
 
 FORMATS = {
     **dict.fromkeys(("", ".parquet", ".parq", ".pq"), "parquet"),  # Hive's files have no ending

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic_core import from_json
 
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 from auditor.data.files.formats import TEXT, to_array
 from auditor.data.files.names import column_key
 from auditor.data.files.values import quoted

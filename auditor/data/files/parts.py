@@ -12,14 +12,14 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from auditor.core.errors import InputError
+from auditor.core.messages import InputError
 from auditor.core.records.rows import Array
 from auditor.core.settings import Columns
 from auditor.data.columns.roles import known_column_test
 from auditor.data.files.formats import BLOCK_BYTES, BLOCK_ROWS, TEXT, Arrow, FormatReader, InMemory, Parquet
-from auditor.data.files.json_rows import Delimited, JsonRows, read_workbook
 from auditor.data.files.locations import InputFile
 from auditor.data.files.nested import FieldPath
+from auditor.data.files.untyped_formats import Delimited, JsonRows, read_workbook
 from auditor.data.files.values import quoted
 
 SMALL_FILE, MAX_CACHED_BYTES = 1 << 17, 1 << 27

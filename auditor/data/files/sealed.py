@@ -12,8 +12,8 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from auditor.core.errors import InputError
 from auditor.core.files import atomic_write, file_sha256
+from auditor.core.messages import InputError
 from auditor.core.progress import say
 
 SEAL_KEY = b"confide-audit-seal"

@@ -8,8 +8,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from auditor.core.errors import AmbiguousInput, Options
-from auditor.core.messages import Message, RowText
+from auditor.core.messages import AmbiguousInput, Message, Options, RowText
 from auditor.data.files.names import column_key, integer_of
 from auditor.data.files.nested import FieldPath
 from auditor.data.files.parts import Part

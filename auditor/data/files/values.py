@@ -7,8 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from auditor.core.errors import Readings
-from auditor.core.messages import Message, RowText
+from auditor.core.messages import Message, Readings, RowText
 from auditor.core.records.rows import Array
 
 NULL_MARK = "\\N"

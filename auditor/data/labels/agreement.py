@@ -7,8 +7,7 @@ import numpy as np
 import polars as pl
 from scipy.special import bdtrc
 
-from auditor.core.errors import InputError, MissingOptions
-from auditor.core.messages import Message, RowText
+from auditor.core.messages import InputError, Message, MissingOptions, RowText
 from auditor.core.records.rows import Array
 
 MIN_ROWS, MOSTLY_WRONG = 20, 0.25

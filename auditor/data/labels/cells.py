@@ -1,6 +1,7 @@
 """Reads label cells, which may hold a text, a list, a record or several annotators' labels, into label records."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -12,7 +13,7 @@ import polars as pl
 
 from auditor.core.records.rows import Array
 from auditor.core.records.sample import NO_CLASS_FITS
-from auditor.data.files.names import casefold_label, column_key, tidy_label
+from auditor.data.files.names import NameIndex, casefold_label, column_key, tidy_label
 from auditor.data.files.nested import MAX_DEPTH, holds_skipped, is_withdrawn, parse_nested
 from auditor.data.files.values import NULL_MARK, BadValue, as_text, describe_type, field_advice
 from auditor.data.labels.records import BLANK, SKIPPED, LabelRecords, LabelSource, LabelValue, Status, single_label
@@ -34,6 +35,9 @@ _JUDGEMENTS = pl.List(pl.Struct({"annotator": pl.UInt32(), **_VALUE_FIELDS}))
 
 Judgements = tuple[LabelValue, ...]
 """What a cell holds: a value for each annotator, or none."""
+MAX_NAME_PARTS = 8
+_SEPARATORS = re.compile(r"([,;|#\n])")
+_AROUND_A_NAME = " \t\r()[]{}'\""
 
 
 def is_unsure(label: str) -> bool:
@@ -214,3 +218,30 @@ def accepted_cells(column: pl.Series, verdicts: pl.Series, read: Callable[[pl.Se
 
 def _items(cell: Any) -> list[Any]:
     return items if isinstance(items := parse_nested(cell), list) else [items]
+
+
+def split_labels(text: str, known: NameIndex) -> list[str]:
+    """Return the labels that somebody typed. A `known` name stays whole, even if it holds a separator.
+
+    >>> split_labels("C#; Food, drink | new", NameIndex(["c#", "Food, drink"]))
+    ['C#', 'Food, drink', 'new']
+    """
+    pieces, names, start = _SEPARATORS.split(text), list[str](), 0  # every second piece is a separator
+    while start < len(pieces):
+        ends = range(min(len(pieces), start + 2 * MAX_NAME_PARTS), start, -1)
+        runs = ((end, "".join(pieces[start:end]).strip()) for end in ends if end % 2)
+        whole = ((end, name) for end, name in runs if known.find(name) is not None or fits_no_class(name))
+        end, name = next(whole, (start + 1, pieces[start].strip(_AROUND_A_NAME)))
+        if name:
+            names.append(name)
+        start = end + 1
+    return names
+
+
+def split_value(value: LabelValue, known: NameIndex) -> LabelValue:
+    """Return the value with its typed text split. A tool may also wrap such a text in a list of one."""
+    if len(value.present) != 1 or value.unanswered:
+        return value
+    names = split_labels(value.present[0], known)
+    is_only_punctuation = not names and not value.is_list
+    return value._replace(present=("?",) if is_only_punctuation else tuple(names))

@@ -8,8 +8,7 @@ from difflib import SequenceMatcher
 import numpy as np
 import polars as pl
 
-from auditor.core.errors import InputError
-from auditor.core.messages import RowText
+from auditor.core.messages import InputError, RowText
 from auditor.core.phrases import count
 from auditor.core.records.rows import Array
 from auditor.core.records.sample import row_check

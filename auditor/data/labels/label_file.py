@@ -7,8 +7,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from auditor.core.errors import InputError
-from auditor.core.messages import RowText
+from auditor.core.messages import InputError, RowText
 from auditor.core.records.base import Source
 from auditor.core.records.rows import Rows
 from auditor.core.records.sample import COMPARISON_COLUMN, COMPARISON_MARK, SAMPLE_FORMAT, SampleMark, sheet_position

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from auditor.core.errors import AmbiguousInput, InputError, suggest_nearest_in_file
-from auditor.core.messages import Message, RowText
+from auditor.core.messages import AmbiguousInput, InputError, Message, RowText, suggest_nearest_in_file
 from auditor.core.records.rows import UNKNOWN, UNLABELLED, Array
 from auditor.data.files.names import (
     MAX_CLASSES,
@@ -22,8 +21,14 @@ from auditor.data.files.names import (
 )
 from auditor.data.labels.agreement import Predictions, beats_chance, best_classes, confusion, map_options
 from auditor.data.labels.cells import UNSURE, fits_no_class, is_no_label, is_unsure
-from auditor.data.labels.numbers import ask_about_minus, ask_about_shares, ask_about_signed, read_numbers
-from auditor.data.labels.shares import is_fraction, range_target
+from auditor.data.labels.numbers import (
+    ask_about_minus,
+    ask_about_shares,
+    ask_about_signed,
+    is_fraction,
+    range_target,
+    read_numbers,
+)
 
 AS_MULTI_LABEL = "To audit a model that scores each label, give --multi-label with its baseline or calibration rows."
 PAIRS_SHOWN = 5

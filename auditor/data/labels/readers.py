@@ -24,10 +24,10 @@ from auditor.data.labels.cells import (
     printed_cells,
     single_label_judgements,
     spells_null,
+    split_value,
 )
 from auditor.data.labels.records import SKIPPED, LabelValue, single_label
 from auditor.data.labels.resolve import agreed_value
-from auditor.data.labels.splitting import split_value
 from auditor.data.labels.ticks import TickStyle, mark_table, read_ticks
 
 _ANNOTATORS = re.compile("annot|respons|vote|rater|labell?er|judg", re.IGNORECASE)

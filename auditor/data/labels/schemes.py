@@ -7,20 +7,17 @@ from dataclasses import replace
 import polars as pl
 
 from auditor.core.disclosure import Disclosure
-from auditor.core.errors import AmbiguousInput, InputError
-from auditor.core.messages import WITHHELD, Message, RowText
+from auditor.core.messages import WITHHELD, AmbiguousInput, InputError, Message, RowText
 from auditor.core.phrases import count
 from auditor.core.records.rows import NO_LABEL, UNKNOWN, UNLABELLED, Array
 from auditor.data.files.dataset import Dataset
 from auditor.data.files.names import MAX_CLASSES, NameIndex, casefold_label, column_key, tidy_label
-from auditor.data.labels.cells import fits_no_class, is_unsure
+from auditor.data.labels.cells import fits_no_class, is_unsure, split_value
 from auditor.data.labels.label_file import require_studio_labels
 from auditor.data.labels.matching import AS_MULTI_LABEL, NameMatcher
-from auditor.data.labels.numbers import ONE_SHARE_FOR_EACH
+from auditor.data.labels.numbers import ONE_SHARE_FOR_EACH, are_shares, is_range
 from auditor.data.labels.records import BLANK, DISPUTED, EMPTY_LIST, SKIPPED, LabelValue, Meaning, Status
 from auditor.data.labels.resolve import Counts, Matching
-from auditor.data.labels.shares import are_shares, is_range
-from auditor.data.labels.splitting import split_value
 
 ATTEMPTED = Meaning(is_attempted=True)
 EMPTY_LIST_KEY = "[]"

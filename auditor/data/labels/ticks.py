@@ -13,7 +13,7 @@ from auditor.core.records.rows import ABSENT, APPLIES, NO_LABEL, OPEN, Array
 from auditor.data.files.names import casefold_label, column_key
 from auditor.data.files.values import BadValue, as_name, refuse_rows
 from auditor.data.labels.cells import NULL_SPELLINGS, is_unsure
-from auditor.data.labels.shares import VoteShares, as_share, is_fraction, range_target, threshold_readings
+from auditor.data.labels.numbers import VoteShares, as_share, is_fraction, range_target, threshold_readings
 
 PREFIXES = ("label", "labels", "is", "has", "y", "true", "gold")
 """Without --label-column, a label's column is called as the label is, or so with one of these before it."""

@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from auditor.core.errors import InputError, suggest_nearest_in_file
-from auditor.core.messages import Message, RowText, listing
+from auditor.core.messages import InputError, Message, RowText, listing, suggest_nearest_in_file
 from auditor.core.records.result import Result
 from auditor.core.records.rows import NO_LABEL, label_text
 from auditor.data.files.names import NameIndex
-from auditor.data.labels.splitting import split_labels
+from auditor.data.labels.cells import split_labels
 from auditor.report import words
 from auditor.report.sheets import review_sheet as sheet
 

@@ -7,9 +7,9 @@ from auditor.conformal.predictors import calibrate
 from auditor.conformal.scorer import fit_scorer
 from auditor.core.phrases import class_name, exact_percent, names, percent
 from auditor.runner.baseline.chunks import spans
-from auditor.runner.baseline.fit import SingleLabelBaseline
-from auditor.runner.baseline.multilabel.fit import AnyBaseline
+from auditor.runner.baseline.multi_label import AnyBaseline
 from auditor.runner.baseline.selection import EncodedRows
+from auditor.runner.baseline.single_label import SingleLabelBaseline
 
 OTHER_ERRORS = (0.01, 0.02, 0.05, 0.1)
 CLEARLY_SMALLER, LEAST_SAVED = 0.85, 0.1

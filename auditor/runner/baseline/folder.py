@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from auditor.core.errors import InputError, flag
 from auditor.core.files import file_sha256, folder_hashes
-from auditor.core.messages import RowText
+from auditor.core.messages import InputError, RowText, flag
 from auditor.core.prediction_source import PredictionSource
 from auditor.core.records.base import Source, Stored
 from auditor.core.records.model import EXPORT_FILE, ModelInfo
@@ -22,7 +21,7 @@ from auditor.core.thresholds import require_valid_thresholds
 from auditor.data.columns.answers import AnswerIndex
 from auditor.runner.baseline import upgrade
 from auditor.runner.baseline.decisions import AutomationRule
-from auditor.runner.baseline.multilabel.fit import AnyBaseline
+from auditor.runner.baseline.multi_label import AnyBaseline
 from auditor.runner.encoder.encoding import Encoding, Shape
 from auditor.runner.encoder.model import OnnxEncoder
 from auditor.runner.encoder.opening import is_model

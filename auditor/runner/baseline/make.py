@@ -7,23 +7,20 @@ from typing import NamedTuple
 import numpy as np
 
 from auditor.core.disclosure import Disclosure
-from auditor.core.errors import InputError
-from auditor.core.messages import Message, texts_of
+from auditor.core.messages import InputError, Message, texts_of
 from auditor.core.phrases import percent, truncation_text
 from auditor.core.records.base import Source
 from auditor.core.records.rows import Array
 from auditor.core.settings import RunPlan
-from auditor.data.labelled import LabelledFile
-from auditor.data.logged import logged_predictions
-from auditor.data.terms import term_shares
-from auditor.data.texts import joined_texts
+from auditor.data.labelled import LabelledFile, logged_predictions
+from auditor.data.texts import joined_texts, term_shares
 from auditor.runner.baseline.base import FitOptions
-from auditor.runner.baseline.fairness import refuse_picked, unlabelled_sample
 from auditor.runner.baseline.folder import BaselineFolder, BaselineInfo, freeze
-from auditor.runner.baseline.multilabel.fit import AnyBaseline
+from auditor.runner.baseline.multi_label import AnyBaseline
 from auditor.runner.baseline.other_thresholds import refuse_other_threshold
 from auditor.runner.baseline.prepare import prepare
 from auditor.runner.baseline.renewal import lineage, superseded
+from auditor.runner.baseline.representative import refuse_picked, unlabelled_sample
 from auditor.runner.baseline.selection import EncodedRows, RowSelection
 from auditor.runner.encoder.recognition import head_cautions
 from auditor.stats.significance import increase_p_value

@@ -2,15 +2,14 @@
 
 import numpy as np
 
-from auditor.core.errors import InputError, MissingOptions
-from auditor.core.messages import Message, RowText
+from auditor.core.messages import InputError, Message, MissingOptions, RowText
 from auditor.core.phrases import class_name
 from auditor.core.records.rows import Array
 from auditor.core.settings import RunPlan
 from auditor.core.thresholds import Threshold, threshold_option, threshold_value
 from auditor.data.columns.model_columns import is_named_for_predictions
 from auditor.data.labelled import LabelledFile
-from auditor.data.logged import two_valued_columns
+from auditor.data.unnamed_columns import two_valued_columns
 from auditor.stats.thresholds import LEAST_DIFFERING, infer_threshold
 
 

@@ -7,17 +7,15 @@ import numpy as np
 import polars as pl
 
 from auditor.conformal.scorer import check_method
-from auditor.core.errors import InputError
-from auditor.core.messages import Message, RowText
+from auditor.core.messages import InputError, Message, RowText
 from auditor.core.records.rows import UNKNOWN
 from auditor.core.settings import RunPlan
 from auditor.core.thresholds import require_valid_thresholds
-from auditor.data.keys import RECOGNISABLE_SHARE, among, first_rows
+from auditor.data.keys import RECOGNISABLE_SHARE, among, first_rows, read_tuning_rows
 from auditor.data.labelled import LabelledFile, match_labels
 from auditor.data.labels.agreement import check_agreement
 from auditor.data.limits import refuse_overlap, require_fits_in_memory, require_reference_size
 from auditor.data.survey import DataFile, open_trusted, with_classes
-from auditor.data.tuning_rows import read_tuning_rows
 from auditor.runner.baseline.selection import EncodedRows, RowSelection, every_row, halves, stratified_sample
 from auditor.runner.encoder.classes import find_classes, require_named_classes
 from auditor.runner.encoder.encoding import Encoding, open_encoding

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from auditor.core.errors import AmbiguousInput, InputError, flag
+from auditor.core.messages import AmbiguousInput, InputError, flag
 from auditor.core.phrases import exact_percent, names
 from auditor.core.records.result import Predecessor
 from auditor.core.rules import RESET, Rule, parse_rule

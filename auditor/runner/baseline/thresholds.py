@@ -1,4 +1,4 @@
-"""Chooses a threshold on the calibration rows so that the rules hold, each with 95% confidence.
+"""Chooses thresholds on the calibration rows so that the rules hold, each with 95% confidence.
 
 For each requirement, the guarantee covers all the thresholds that pass at once, so any of them may be taken:
 
@@ -12,23 +12,34 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from scipy.special import expit
 
 from auditor.conformal.automation import SIGNIFICANCE_LEVEL, learn_then_test
-from auditor.core.errors import InputError
-from auditor.core.messages import Message, RowText
-from auditor.core.phrases import class_name, count, exact_percent, percent
-from auditor.core.records.rows import OPEN, SLICE, Array
+from auditor.core.messages import InputError, Message, RowText
+from auditor.core.metrics import HITS, LABELS, METRICS, PREDICTIONS, Metric
+from auditor.core.phrases import class_name, class_names, count, exact_percent, names, percent
+from auditor.core.records.rows import APPLIES, OPEN, SLICE, Array, Outcome
 from auditor.core.rules import Rule
-from auditor.core.thresholds import Threshold, with_rounding_allowance
+from auditor.core.settings import Method, RunPlan
+from auditor.core.thresholds import (
+    AUTO,
+    DEFAULT_THRESHOLD,
+    Threshold,
+    given_thresholds,
+    label_margins,
+    with_rounding_allowance,
+)
 from auditor.data.keys import combined_keys, first_rows
+from auditor.data.labelled import truth_table
 from auditor.runner.baseline.selection import EncodedRows
-from auditor.stats.bounds import Rate
+from auditor.stats.bounds import Rate, WeightSums
 from auditor.stats.rates import EMPTY_VALUE
 from auditor.stats.requirements import oriented_to_target
 
 STARTS = 5
 FINE_STEP, COARSE_STEP = 1.04, 1.25
 """From one threshold that is tried to the next, the number of predicted rows grows by this factor."""
+SHARED_THRESHOLDS = (0.01, 0.02, 0.05, *(step / 20 for step in range(2, 20)), 0.98, 0.99)
 
 
 class RequirementRows(NamedTuple):
@@ -207,3 +218,86 @@ def _what_would_help(trials: list[ThresholdTrials], rows: int) -> str:
                 "to show that the rules are met."
             )
     return "More rows are unlikely to help: relax a rule, or improve the model."
+
+
+def with_label_thresholds(
+    method: Method, rows: EncodedRows, classes: list[str], plan: RunPlan
+) -> tuple[Method, list[str]]:
+    """Return the method with a threshold for each label, and a caution on each rule that none can meet.
+
+    A label that has rules gets the threshold that a binary model would. Rules over all labels set one threshold
+    that the remaining labels share. A few of those are tried, with a Bonferroni correction.
+    """
+    thresholds, cautions = given_thresholds(method.threshold, classes), list[str]()
+    if AUTO in method.threshold:
+        logits, truth = rows.encoded.logits, truth_table(rows.frame, classes)
+        requirements = list(rule_rows(prediction_rules(plan.rules, classes), rows, classes))
+        unmet = []
+        for label in sorted({each.label for each in requirements if each.label is not None} - thresholds.keys()):
+            of_label = [each for each in requirements if each.label == label]
+            if (threshold := _label_threshold(of_label, logits[:, label], truth[:, label], label)) is None:
+                unmet.append(classes[label])
+            else:
+                thresholds[label] = threshold
+        if shared := [each for each in requirements if each.label is None]:
+            if (threshold := _shared_threshold(shared, logits, truth, thresholds)) is None:
+                texts = names(list(dict.fromkeys(each.rule.text for each in shared)))
+                cautions.append(f"No threshold can be shown to meet {texts} on the calibration rows.")
+            else:
+                thresholds[None] = threshold
+        if unmet:
+            cautions.append(
+                f"No threshold can be shown to meet the rules for {class_names(unmet, 30)}. "
+                f"{'They are' if len(unmet) > 1 else 'It is'} predicted at a threshold of "
+                f"{thresholds.get(None, DEFAULT_THRESHOLD.value):g}, with no such guarantee."
+            )
+    by_name = [f"{name}={thresholds[label]!r}" for label, name in enumerate(classes) if label in thresholds]
+    frozen = [repr(thresholds.get(None, DEFAULT_THRESHOLD.value)), *by_name] if method.threshold else []
+    return method.changed(threshold=frozen), cautions
+
+
+def _label_threshold(requirements: list[RequirementRows], logits: Array, truth: Array, label: int) -> float | None:
+    probabilities = expit(logits.astype(float))
+    thresholds = candidate_thresholds(probabilities)
+    trials = [
+        try_thresholds(each, thresholds, probabilities, truth == APPLIES, label, truth == OPEN) for each in requirements
+    ]
+    return best_threshold(thresholds, trials)
+
+
+def _shared_threshold(
+    requirements: list[RequirementRows], logits: Array, truth: Array, fixed: dict[int | None, float]
+) -> float | None:
+    """Return the threshold with the best F1 among those that meet every rule. Labels in `fixed` keep their own."""
+    best, best_f1 = None, -1.0
+    for threshold in SHARED_THRESHOLDS:
+        predicted = label_margins(logits, [fixed.get(label, threshold) for label in range(truth.shape[1])]) >= 0
+        labels = np.where(truth == OPEN, ~predicted, truth == APPLIES)  # an open label counts against the model
+        counts = {"labels": labels, "answers": predicted, "hits": predicted & labels}
+        rows = pl.DataFrame({name: table.sum(axis=1) for name, table in counts.items()}).with_columns(
+            misses=LABELS - HITS,
+            outcome=pl.when(LABELS == HITS, PREDICTIONS == HITS).then(Outcome.RIGHT).otherwise(Outcome.WRONG),
+        )
+        tests = (
+            oriented_to_target(each.rule, _rate(rows[view], each.rule.definition))
+            for each in requirements
+            for view in each.views
+        )
+        f1 = float(np.nan_to_num(_rate(rows, METRICS["f1"]).estimate))
+        if f1 > best_f1 and all(
+            upward.p_value_above(target) <= SIGNIFICANCE_LEVEL / len(SHARED_THRESHOLDS) for upward, target in tests
+        ):
+            best, best_f1 = threshold, f1
+    return best
+
+
+def _rate(rows: pl.DataFrame, metric: Metric) -> Rate:
+    """Return the metric's rate. A row counts once, weighted by its successes and failures. One more may fail whole."""
+    sides = rows.select(successes=metric.successes, failures=metric.failures).cast(pl.Float64).to_numpy().T
+    maxima = rows.select(most_answers=PREDICTIONS.max(), most_labels=pl.max_horizontal(LABELS, PREDICTIONS).max())
+    largest = metric.largest_row(*maxima.row(0))
+    successes, failures = (
+        WeightSums(*np.array([side.sum(), side.sum(), side @ side, size]))
+        for side, size in zip(sides, largest, strict=True)
+    )
+    return Rate(successes.scaled(metric.success_weight), failures)

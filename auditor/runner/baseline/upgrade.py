@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from auditor.core.records.rows import Array
-from auditor.runner.baseline.fit import SingleLabelBaseline
 from auditor.runner.baseline.measures import Measures
+from auditor.runner.baseline.single_label import SingleLabelBaseline
 
 
 def measures(stored: dict[str, Array]) -> Measures:

@@ -5,13 +5,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from auditor.core.errors import InputError, MissingOptions, suggest_nearest_in_file
-from auditor.core.messages import Message, RowText, listing
+from auditor.core.messages import InputError, Message, MissingOptions, RowText, listing, suggest_nearest_in_file
 from auditor.core.settings import RunPlan
 from auditor.data.files.names import MAX_CLASSES, NameIndex, column_key
 from auditor.data.labels.agreement import beats_chance, best_classes, confusion
 from auditor.data.labels.cells import fits_no_class, is_no_label
-from auditor.data.labels.shares import is_fraction
+from auditor.data.labels.numbers import is_fraction
 from auditor.data.survey import DataFile
 from auditor.runner.encoder.opening import model_classes
 

@@ -9,8 +9,7 @@ from typing import TypeVar
 from auditor.conformal.prediction_head import with_estimated_logits
 from auditor.conformal.scorer import NO_INPUT_EMBEDDINGS
 from auditor.core import runtime
-from auditor.core.errors import InputError
-from auditor.core.messages import RowText
+from auditor.core.messages import InputError, RowText
 from auditor.core.progress import Advance, ignore_progress
 from auditor.core.records.base import Source
 from auditor.core.records.model import INPUT_EMBEDDING_SPEC, HiddenStateSpec, TextLimit
@@ -19,9 +18,8 @@ from auditor.core.settings import Method, RunPlan
 from auditor.data.columns.answers import AnswerIndex
 from auditor.data.survey import DataFile
 from auditor.data.texts import text_starts
-from auditor.runner.encoder.legibility import require_legible
 from auditor.runner.encoder.model import OnnxEncoder, TokenisedTexts
-from auditor.runner.encoder.opening import open_model, pooling_in_force
+from auditor.runner.encoder.opening import open_model, pooling_in_force, require_legible
 
 T = TypeVar("T")
 POOLED_BYTES = 2**27

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from auditor.core import runtime
-from auditor.core.errors import InputError
-from auditor.core.messages import RowText
+from auditor.core.messages import InputError, RowText
 from auditor.core.progress import Advance, ignore_progress
 from auditor.core.records.model import (
     EXPORT_FILE,

@@ -2,14 +2,13 @@
 
 from collections import Counter
 
-from auditor.core.errors import AmbiguousInput, InputError, Options
+from auditor.core.messages import AmbiguousInput, InputError, Options
 from auditor.core.settings import RunPlan
 from auditor.data.files.names import NameIndex
-from auditor.data.labels.cells import is_no_label
+from auditor.data.labels.cells import is_no_label, split_value
+from auditor.data.labels.numbers import VoteShares
 from auditor.data.labels.records import Status
 from auditor.data.labels.schemes import is_doccano_export, says_none
-from auditor.data.labels.shares import VoteShares
-from auditor.data.labels.splitting import split_value
 from auditor.data.survey import DataFile, open_audited, open_trusted, with_classes
 from auditor.exporter.source import read_config
 from auditor.runner.encoder.opening import model_classes

@@ -14,8 +14,7 @@ import polars as pl
 import pyarrow as pa
 from pydantic_core import from_json
 
-from auditor.core.errors import InputError, suggest_nearest_in_file
-from auditor.core.messages import Message, RowText
+from auditor.core.messages import InputError, Message, RowText, suggest_nearest_in_file
 from auditor.data.files.formats import BLOCK_BYTES, BLOCK_ROWS, TEXT, FormatReader, InMemory, merge_schemas, to_array
 from auditor.data.files.locations import InputFile
 from auditor.data.files.nested import MAX_DEPTH, TOO_DEEP

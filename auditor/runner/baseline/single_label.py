@@ -7,30 +7,26 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from auditor.conformal.conformal import Predictor, leave_one_out_p_values, min_calibration_rows
 from auditor.conformal.label_error import fit_label_error, label_error, vector_votes
 from auditor.conformal.naive_bayes import NgramNaiveBayes
 from auditor.conformal.prediction_head import fit_prediction_head
-from auditor.conformal.predictors import calibrate_predictors
+from auditor.conformal.predictors import Predictor, calibrate_predictors, leave_one_out_p_values, min_calibration_rows
 from auditor.conformal.scorer import Scored, Scorer, fit_scorer, fit_text_voter
 from auditor.core.records.rows import UNKNOWN, UNLABELLED, Array, Encoded
 from auditor.core.settings import Method
 from auditor.core.thresholds import DEFAULT_THRESHOLD, Threshold, binary_threshold, with_rounding_allowance
-from auditor.data.logged import PREDICTION_SHOWN
+from auditor.data.labelled import PREDICTION_SHOWN
 from auditor.data.texts import joined_texts
 from auditor.runner.baseline.base import BaseBaseline, CalibrationOutcomes, FitOptions, shared_fields
 from auditor.runner.baseline.chunks import score_all, spans
 from auditor.runner.baseline.decisions import DecisionRule, choose_guards, probabilities
-from auditor.runner.baseline.flags import Flagger, RowFlags
-from auditor.runner.baseline.measures import Measures, best_two, doubts, measure
-from auditor.runner.baseline.predict import Prediction, class_column
+from auditor.runner.baseline.measures import Flagger, Measures, RowFlags, best_two, doubts, measure
+from auditor.runner.baseline.predict import Prediction, SetColumns, class_column
 from auditor.runner.baseline.selection import EncodedRows
-from auditor.runner.baseline.sets import SetColumns
 from auditor.stats.counting import ceil_percent
 from auditor.stats.table import NO_PREDICTION
 
 FLAG_PREDICTOR = "knn/pooled"
-DEFAULT_OPTIONS = FitOptions()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -206,11 +202,7 @@ def with_flag_predictor(method: Method) -> Method:
 
 
 def fit_single_label(
-    reference: EncodedRows,
-    calibration: EncodedRows,
-    classes: list[str],
-    method: Method,
-    options: FitOptions = DEFAULT_OPTIONS,
+    reference: EncodedRows, calibration: EncodedRows, classes: list[str], method: Method, options: FitOptions
 ) -> SingleLabelBaseline:
     method, head = with_flag_predictor(method), {}
     if reference.encoded.answers is not None:

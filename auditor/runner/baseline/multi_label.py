@@ -9,22 +9,21 @@ import polars as pl
 import pyarrow as pa
 from scipy.special import expit, logsumexp
 
-from auditor.conformal.conformal import Predictor, leave_one_out_p_values
 from auditor.conformal.multilabel.odds import annotation_error_log_odds, fit_label_odds, label_log_odds
 from auditor.conformal.multilabel.scorer import LabelScorer, LabelScores, fit_label_scorer
+from auditor.conformal.predictors import Predictor, leave_one_out_p_values
 from auditor.core.records.rows import APPLIES, OPEN, OPEN_LABELS, Array, Encoded, distinct_rows
 from auditor.core.settings import Method
 from auditor.core.thresholds import label_margins, label_thresholds
-from auditor.data.coded import truth_table
+from auditor.data.labelled import truth_table
 from auditor.data.texts import joined_texts
 from auditor.runner.baseline.base import BaseBaseline, CalibrationOutcomes, FitOptions, shared_fields
 from auditor.runner.baseline.chunks import spans
 from auditor.runner.baseline.decisions import GUARD_ROUNDING, choose_guards
-from auditor.runner.baseline.fit import SingleLabelBaseline
-from auditor.runner.baseline.flags import RowFlags
-from auditor.runner.baseline.predict import Prediction, name_lists
+from auditor.runner.baseline.measures import RowFlags
+from auditor.runner.baseline.predict import Prediction, SetColumns, name_lists
 from auditor.runner.baseline.selection import EncodedRows
-from auditor.runner.baseline.sets import SetColumns
+from auditor.runner.baseline.single_label import SingleLabelBaseline
 from auditor.stats.counting import ceil_percent
 from auditor.stats.table import FLAG_LEVEL, as_label_text
 

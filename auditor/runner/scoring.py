@@ -1,5 +1,7 @@
-"""Scores a shard. That is a pure function of its rows and the baseline, so it also runs in a fold or on Ray."""
+"""Scores shards into the row table. That is a pure function, so it also runs in a fold or on Ray."""
 
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -7,20 +9,25 @@ import polars as pl
 from polars import selectors
 
 from auditor.core.disclosure import Disclosure
+from auditor.core.messages import Message
+from auditor.core.records.base import Source
+from auditor.core.records.model import TextLimit
+from auditor.core.records.result import Mode, Predecessor
 from auditor.core.records.rows import SLICE, Array, Encoded, Rows
 from auditor.core.settings import RunPlan
 from auditor.data.labels.design import Design, row_weights
-from auditor.runner.audited import find_repeats
+from auditor.runner.audited import AuditedFile, find_repeats
 from auditor.runner.baseline.chunks import spans
-from auditor.runner.baseline.multilabel.fit import AnyBaseline
-from auditor.runner.baseline.predict import name_lists
-from auditor.runner.baseline.sets import SetColumns
+from auditor.runner.baseline.multi_label import AnyBaseline
+from auditor.runner.baseline.predict import SetColumns, name_lists
 from auditor.stats.table import FLAGS, LOGGED, RowTable
 
 FIRST_COLUMNS = (
     *("row", "id", "label", "predicted", "prediction_set", "credibility", "confidence", "label_p_value", "flags"),
     *("label_error_score", "ambiguity_score", "novelty_score", "suggested_label", "topic", "automate", "weight"),
 )
+EncodedPart = tuple[AnyBaseline, pl.DataFrame, Encoded]
+"""A baseline, the numbers and texts of some rows that it scored, and their encoding."""
 
 
 class Shard(NamedTuple):
@@ -63,3 +70,23 @@ def calibration_table(baseline: AnyBaseline, *, uses_logged: bool = True) -> Row
     )
     table = _join_facts(baseline.calibration_columns(), facts)
     return RowTable(table, baseline.classes, list(baseline.method.predictors), uses_logged=uses_logged)
+
+
+@dataclass(frozen=True)
+class ScoredFile:
+    data: AuditedFile
+    table: RowTable
+    mode: Mode
+    baselines: list[AnyBaseline]  # one, or one a fold
+    encode_again: Callable[[Array], Iterator[EncodedPart]]  # takes the sorted numbers of the few rows that are shown
+    provider: str
+    precision: str
+    overlap: int | None  # audited rows that are trusted rows too; None if that cannot be seen
+    notes: list[Message]
+    model: Source | None
+    reference: Source | None
+    text_limit: TextLimit | None
+    baseline: Source | None = None
+    calibration: Source | None = None
+    lineage: Sequence[Predecessor] = ()
+    cautions: Sequence[str] = ()

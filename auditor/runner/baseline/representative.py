@@ -2,15 +2,14 @@
 
 import numpy as np
 
-from auditor.core.errors import AmbiguousInput, InputError
-from auditor.core.messages import RowText
+from auditor.core.messages import AmbiguousInput, InputError, RowText
 from auditor.core.phrases import count, percent
 from auditor.core.records.rows import NO_LABEL, UNLABELLED, Array
 from auditor.core.records.sample import SampleMark
 from auditor.data.labelled import LabelledFile
 from auditor.data.labels.amendments import stated_amendment
-from auditor.data.labels.unused_weights import unequal_weights
-from auditor.runner.baseline.multilabel.fit import AnyBaseline
+from auditor.data.unnamed_columns import unequal_weights
+from auditor.runner.baseline.multi_label import AnyBaseline
 from auditor.runner.baseline.selection import RowSelection
 from auditor.stats.significance import binned_rank_test, increase_p_value
 from auditor.stats.table import MARGIN_BINS

@@ -1,1 +1,0 @@
-"""The baseline for multi-label data."""
