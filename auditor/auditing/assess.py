@@ -73,14 +73,14 @@ def assess(
 
     To reproduce a result, pass it as `again`. Its date and its amendment are kept, and no cache is used.
     """
-    scored = _score(file, baseline, plan, draft, checkpoints, cached=again is None)
-    record = _record(scored, plan, again.record.created if again else datetime.now(UTC))
-    series = None if history is None else _series(scored, record, plan, history)
+    scored = _score_file(file, baseline, plan, draft, checkpoints, cached=again is None)
+    record = _audit_record(scored, plan, again.record.created if again else datetime.now(UTC))
+    series = None if history is None else _series_of_run(scored, record, plan, history)
     if again:
         counts = count_audit(scored, again.amendment, later_round=again.counts.later_round)
     else:
         later_round = bool(series and series.had_fewer_labels(scored.data.labelled))
-        counts = count_audit(scored, _amendment(scored, series, draft), later_round=later_round)
+        counts = count_audit(scored, _find_amendment(scored, series, draft), later_round=later_round)
     if counts.threshold and not again:
         probabilities = scored.table.scan().select("probability").collect().to_series().to_numpy()
         all_rows = np.arange(len(probabilities))
@@ -97,7 +97,7 @@ def assess(
     return Assessment(build_result(context, judgement, scored, record, trends), evidence, entry, scored.notes)
 
 
-def _score(
+def _score_file(
     file: DataFile, baseline: BaselineFolder | None, plan: RunPlan, draft: Path, checkpoints: Path, *, cached: bool
 ) -> ScoredFile:
     """Score against the given baseline, against one made here from --calibration, or else by cross-validation."""
@@ -116,7 +116,7 @@ def _score(
     return score_against_baseline(file, made, plan, draft, checkpoints, source, cached=cached)
 
 
-def _record(scored: ScoredFile, plan: RunPlan, created: datetime) -> AuditRecord:
+def _audit_record(scored: ScoredFile, plan: RunPlan, created: datetime) -> AuditRecord:
     import onnxruntime
 
     dataset, has_texts = scored.data.dataset, scored.data.survey.has_texts
@@ -143,14 +143,14 @@ def _record(scored: ScoredFile, plan: RunPlan, created: datetime) -> AuditRecord
     )
 
 
-def _series(scored: ScoredFile, record: AuditRecord, plan: RunPlan, history: dict[str, HistoryEntry]) -> Series:
+def _series_of_run(scored: ScoredFile, record: AuditRecord, plan: RunPlan, history: dict[str, HistoryEntry]) -> Series:
     """Return the run's series, which is named by its baseline or else by the classes, the method and the model."""
     method = {key: value for key, value in scored.baselines[0].method if value != ()}
     name = scored.baseline.sha256 if scored.baseline else sha256_of(scored.table.classes, method, scored.model)
     return Series.of(RunIdentity.of_rows(record.created, name, scored.data, plan.period), history)
 
 
-def _amendment(scored: ScoredFile, series: Series | None, draft: Path) -> Amendment | None:
+def _find_amendment(scored: ScoredFile, series: Series | None, draft: Path) -> Amendment | None:
     """Return how labels were changed: as a reviewed file states, as the history shows, or by joined labels."""
     data = scored.data
     label_metadata = [metadata for file in data.file.label_files for metadata in file.metadata]

@@ -94,11 +94,11 @@ def is_issued_sheet(folder: Path, name: str) -> bool:
         tabs = [book.load_sheet(tab, header_row=None, dtypes="string").to_polars() for tab in book.sheet_names]
     except (OSError, fastexcel.FastExcelError, pl.exceptions.PolarsError):
         return False
-    id_columns = [ids for tab in tabs for column in tab if (ids := _ids_in(column)) is not None]
+    id_columns = [ids for tab in tabs for column in tab if (ids := _cells_under_id(column)) is not None]
     return content[-ZIP_END_BYTES:].startswith(ZIP_END) and any(ids <= issued_ids for ids in id_columns)
 
 
-def _ids_in(column: pl.Series) -> set[str] | None:
+def _cells_under_id(column: pl.Series) -> set[str] | None:
     """Return the cells below the heading "id", or None if the column has no such heading."""
     cells = [words.one_line(cell) for cell in column.drop_nulls()]
     heading = next((index for index, cell in enumerate(cells) if cell.casefold() == "id"), None)

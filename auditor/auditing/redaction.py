@@ -1,7 +1,4 @@
-"""The blocks in which every command reads its inputs.
-
-Under `redact` they keep row text out of errors, and out of the columns that identify rows.
-"""
+"""Under `redact`, keeps row text out of errors, ids and slices, and warns of kept folders that still hold it."""
 
 import errno
 import os
@@ -48,19 +45,19 @@ def with_inputs_inspected(plan: RunPlan, baseline: BaselineFolder | None, data: 
             names.update(model_classes(plan))
     columns = with_classes(plan.part(AuditedColumns), classes).changed(weight_column=None, stratum_column=None)
     with withholding(names):
-        files = [_open(source, split, columns, names) for source, split in sources if source is not None]
+        files = [_open_noting_names(source, split, columns, names) for source, split in sources if source is not None]
         return plan.changed(id_column="" if _ids_are_texts(files, plan) else plan.id_column, input_names=names)
 
 
 def reading_again(result: Result) -> AbstractContextManager[None]:
-    """Guard a command that reads an audit's inputs again."""
+    """Return a context that withholds row text from errors, if the stored audit was redacted."""
     if not result.record.settings.get("redact"):
         return nullcontext()
     return withholding({*PROGRAM_WORDS, *result.record.columns.values(), *class_labels(result)})
 
 
 def reading_rows(plan: RunPlan) -> AbstractContextManager[None]:
-    """Guard a command that reads its inputs."""
+    """Return a context that withholds row text from errors, if the plan redacts."""
     return withholding(known_names(plan)) if plan.redact else nullcontext()
 
 
@@ -94,16 +91,16 @@ def _may_hold_text(folder: Path) -> bool:
 
 def known_names(plan: RunPlan) -> set[str]:
     """Return the names that an error may show: the program's own words, the inputs' names and what was typed."""
-    typed = _texts_in(getattr(plan, key) for key in type(plan).model_fields)
+    typed = _nested_strings(getattr(plan, key) for key in type(plan).model_fields)
     return {*PROGRAM_WORDS, *typed, *plan.input_names, *(rule.label for rule in plan.rules if rule.label)}
 
 
-def _texts_in(values: Iterable[object]) -> Iterator[str]:
+def _nested_strings(values: Iterable[object]) -> Iterator[str]:
     for value in values:
         if isinstance(value, str):
             yield value
         elif isinstance(value, dict | tuple):
-            yield from _texts_in(value.items() if isinstance(value, dict) else value)
+            yield from _nested_strings(value.items() if isinstance(value, dict) else value)
 
 
 @contextmanager
@@ -119,7 +116,7 @@ def withholding(names: Collection[str]) -> Iterator[None]:
         raise RuntimeError(f"{type(error).__name__} {WITHHELD}").with_traceback(error.__traceback__) from None
 
 
-def _open(source: object, split: SplitRequest, columns: AuditedColumns, names: set[str]) -> DataFile:
+def _open_noting_names(source: object, split: SplitRequest, columns: AuditedColumns, names: set[str]) -> DataFile:
     """Open a file, and add its plain column names and its classes to the `names` that errors may show."""
 
     def choose(header: Header) -> dict[str, str]:

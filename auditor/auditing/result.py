@@ -63,7 +63,7 @@ def build_result(
         baseline_micro=context.task.micro_figures(counts.calibration_rates) if counts.change_tested else None,
         provider=scored.provider,
         detectable_coverage=detectable_overall(context),
-        counts=_counts(context, scored),
+        counts=_counts_record(context, scored),
         thresholds={} if counts.mode == "labels" else scored.baselines[0].named_thresholds,
         cut_curve=threshold_curve(context.rates, counts.threshold, level) if counts.threshold else [],
         text_limit=counts.text_limit,
@@ -86,7 +86,7 @@ def build_result(
     )
 
 
-def _counts(context: CheckContext, scored: ScoredFile) -> Counts:
+def _counts_record(context: CheckContext, scored: ScoredFile) -> Counts:
     counts, labelling, now = context.counts, context.counts.labelling, context.audited
     calibration_rows = context.task.usable_rows(context.calibration)
     return Counts(
@@ -103,7 +103,7 @@ def _counts(context: CheckContext, scored: ScoredFile) -> Counts:
         deleted_weight=scored.data.design.deleted_weight,
         most_labels=counts.sums.most_labels,
         unknown_answers=now.unknown_predictions,
-        unwrapped_answers=_unwrapped_answers(counts.table),
+        unwrapped_answers=_count_unwrapped_answers(counts.table),
         unlabelled=now.total - labelling.labelled,
         unknown=context.as_labelled.unknown_rows,
         distinct=counts.distinct_rows.audited.total,
@@ -116,12 +116,12 @@ def _counts(context: CheckContext, scored: ScoredFile) -> Counts:
     )
 
 
-def _unwrapped_answers(table: RowTable) -> int:
+def _count_unwrapped_answers(table: RowTable) -> int:
     rows, column = table.scan(), "answer_unwrapped"
     return int(rows.select(pl.sum(column)).collect().item()) if column in rows.collect_schema() else 0
 
 
-def _curve(counts: Array, rows: int) -> list[float]:
+def _rounded_shares(counts: Array, rows: int) -> list[float]:
     return [round(count / rows, 4) for count in counts.tolist()] if rows else []
 
 
@@ -138,7 +138,7 @@ def _class_coverage(context: CheckContext, predictor: int, label: int, measured:
         detectable_coverage=tests.detectable_coverage(predictor, label),
         calibration_rows_needed=calibration_needed,
         audited_rows_needed=audited_needed,
-        coverage_curve=_curve(now.coverage_curves[predictor, label], int(now.rows[label])),
+        coverage_curve=_rounded_shares(now.coverage_curves[predictor, label], int(now.rows[label])),
     )
 
 
@@ -157,14 +157,13 @@ def _predictor_result(context: CheckContext, index: int) -> PredictorResult:
     best_percent = 1 + int(now.singleton_correct[index, 1:].argmax())
     with_one_label = context.task.single_label_rows(now)
     by_class = coverage_fields(context.rates.by_class("coverage", index))
+    approved = counts.calibration_rates.overall("coverage", index) if counts.change_tested else None
     return PredictorResult(
         **coverage_fields(context.rates.overall("coverage", index))[0],
         name=facts.name,
         calibration=facts.calibration,  # type: ignore[arg-type]
         mean_set_size=now.size_sum[index] / now.total,
-        baseline_coverage=finite_or_none(counts.calibration_rates.overall("coverage", index).estimate)
-        if counts.change_tested
-        else None,
+        baseline_coverage=None if approved is None else finite_or_none(approved.estimate),
         baseline_mean_set_size=ratio(before.size_sum[index], before.total) if counts.change_tested else None,
         singleton_share=sizes[1] / now.total,
         empty_share=sizes[0] / now.total,
@@ -176,8 +175,8 @@ def _predictor_result(context: CheckContext, index: int) -> PredictorResult:
         size_stratified_violation=max(violations, default=None),
         set_sizes=sizes.tolist(),
         baseline_set_sizes=before.sizes[index].sum(axis=0).tolist(),
-        coverage_curve=_curve(now.coverage_curves[index].sum(axis=0), now.labels),
-        efficiency_curve=_curve(now.singleton_correct[index, list(CURVE_PERCENTS)], with_one_label),
+        coverage_curve=_rounded_shares(now.coverage_curves[index].sum(axis=0), now.labels),
+        efficiency_curve=_rounded_shares(now.singleton_correct[index, list(CURVE_PERCENTS)], with_one_label),
         gamma=facts.gamma,
         temperature=temperature,
         classes=[_class_coverage(context, index, label, measured) for label, measured in enumerate(by_class)],
@@ -207,13 +206,13 @@ def _class_group(context: CheckContext, label: int, *, sustained_drop: bool) -> 
 
 
 def _detectable_coverage(tests: ClassTests, label: int) -> float | None:
-    """Return the best among the predictors that test a class: the classwise ones, or without a baseline the others."""
+    """Return the highest coverage to which any predictor that tests this class would detect a drop."""
     counts = tests.counts
     predictors = counts.classwise if counts.change_tested and counts.classwise else counts.marginal
     return max(filter(None, (tests.detectable_coverage(predictor, label) for predictor in predictors)), default=None)
 
 
-def _class_figures(rates: Rates) -> list[AnswerFigures]:
+def _metrics_by_class(rates: Rates) -> list[AnswerFigures]:
     estimates = {metric: rates.by_class(metric).estimate for metric in AnswerFigures.model_fields}
     return [
         AnswerFigures(**{metric: finite_or_none(values[label]) for metric, values in estimates.items()})
@@ -225,7 +224,7 @@ def _class_summaries(context: CheckContext, findings: list[Finding]) -> Iterator
     counts, now, before = context.counts, context.audited, context.calibration
     named = {name for finding in findings if finding.check not in ABOUT_SHARES for name in finding.classes}
     sustained = {name for finding in findings if finding.check == "sustained_drop" for name in finding.classes}
-    figures, at_approval = _class_figures(context.rates), _class_figures(counts.calibration_rates)
+    figures, at_approval = _metrics_by_class(context.rates), _metrics_by_class(counts.calibration_rates)
     for label, name in enumerate(counts.classes):
         errors = now.confusion[[label]].toarray()[0]
         errors[label] = 0

@@ -94,6 +94,7 @@ class Check:
     voids_pass: bool = False  # what it finds leaves nothing to test, so the verdict is inconclusive
 
     def shares_in(self, context: CheckContext) -> dict[Family, float]:
+        """Return its shares of the false alarms in this audit, including any `extra_share` that applies."""
         if self.extra_share and self.extra_share[0](context):
             return self.shares | {"warn": self.shares.get("warn", 0) + self.extra_share[1]}
         return self.shares
@@ -116,5 +117,5 @@ def tested_under(*calibrations: str) -> Callable[[Result, int], bool]:
 
 def significant_rise(rises: list[Increase], level: float, least_points: float) -> float | None:
     """Return the largest p-value of the rises if all are significant and large enough, and otherwise None."""
-    p_value = max(risen.p_value for risen in rises)
-    return p_value if p_value <= level and all(risen.excess_share >= least_points for risen in rises) else None
+    p_value = max(rise.p_value for rise in rises)
+    return p_value if p_value <= level and all(rise.excess_share >= least_points for rise in rises) else None

@@ -69,7 +69,7 @@ PREDICTIONS_DIFFER = FindingKind(
 )
 
 
-def _with_counts(rows: Mapping[str, int], *, characters: int = 60, most: int = 4) -> str:
+def _values_with_counts_text(rows: Mapping[str, int], *, characters: int = 60, most: int = 4) -> str:
     return names([f'"{value[:characters]}" ({count(number, "row")})' for value, number in rows.items()], most)
 
 
@@ -82,7 +82,7 @@ def unknown_labels(context: CheckContext) -> Findings:
     kind = NOT_IN_CLASSES if counts.mode == "labels" else UNKNOWN_LABELS
     fault = "is not in --classes" if kind is NOT_IN_CLASSES else "the model lacks"
     rows = part_of(counts.unknown_rows, counts.labelling.labelled, "labelled rows")
-    message = f"{rows} have a label that {fault}: {_with_counts(unknown, characters=40, most=6)}."
+    message = f"{rows} have a label that {fault}: {_values_with_counts_text(unknown, characters=40, most=6)}."
     values, labels = {"rows": counts.unknown_rows}, tuple(unknown)[:LABELS_LISTED]
     expected = labels == (NO_CLASS_FITS,)  # the sheet offers this choice, and such rows count as errors
     return [RawFinding(kind, message, values, labels, severity="info" if expected else None)]
@@ -90,12 +90,12 @@ def unknown_labels(context: CheckContext) -> Findings:
 
 @check("Did the classifier give answers that match no class?", "warn", ANSWERS, shares={"warn": SMALL_SHARE})
 def unknown_answers(context: CheckContext) -> Findings:
-    """This is a note, unless there are more than at approval or, without a baseline, many."""
+    """Report answers that match no class: as a note, unless they have risen or, without a baseline, are many."""
     counts, now, before = context.counts, context.audited, context.calibration
     if not now.unknown_predictions:
         return []
     answers = part_of(now.unknown_predictions, now.total, "answers")
-    examples = _with_counts(counts.unknown_predictions or {})
+    examples = _values_with_counts_text(counts.unknown_predictions or {})
     message = f"{answers} match no class, and count as wrong. Among them: {examples}."
     values = {"now": now.unknown_predictions / now.total}
     if not counts.change_tested:
@@ -129,7 +129,7 @@ def calibration_overlap(context: CheckContext) -> Findings:
 
 @check("Did production predict something else?", "warn", LOGGED)
 def predictions_differ(context: CheckContext) -> Findings:
-    """A rare class can differ in most of its rows while the file hardly does, so each class is measured too."""
+    """Report differing logged predictions, overall and by class, since a rare class hardly moves the total."""
     counts, logged, total = context.counts, context.counts.logged, context.audited.total
     if not logged or not logged.differing:
         return []
@@ -141,7 +141,7 @@ def predictions_differ(context: CheckContext) -> Findings:
         message += f" Of the {rows} that either one predicts as {class_name(name)}, {differing:,} differ."
     if logged.unknown_values:
         effect = "are left out" if counts.multi_label else "count as wrong"
-        examples = _with_counts(logged.unknown_values, most=3)
+        examples = _values_with_counts_text(logged.unknown_values, most=3)
         message += f" These logged predictions match no class, and {effect}: {examples}."
     if threshold := logged.explained_by:
         name, value = class_name(counts.classes[threshold.label]), f"{threshold.value:g}"

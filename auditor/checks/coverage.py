@@ -39,7 +39,7 @@ UNCALIBRATED = FindingKind(
 )
 
 
-def _coverage(context: CheckContext, predictor: int, label: int | None) -> Rate:
+def _coverage_rate(context: CheckContext, predictor: int, label: int | None) -> Rate:
     return context.rates.rate("coverage", None if label is None else [label], predictor=predictor)[0, 0]
 
 
@@ -51,8 +51,8 @@ def _shortfall(
     It quotes the first predictor, as page 1 and the class table do, unless that one's coverage is not short.
     """
     counts, tally = context.counts, context.audited
-    shown = 0 if _coverage(context, 0, label).estimate < context.floor else predictor
-    rate = _coverage(context, shown, label)
+    shown = 0 if _coverage_rate(context, 0, label).estimate < context.floor else predictor
+    rate = _coverage_rate(context, shown, label)
     figure = rate_text(rate)
     if shown:
         figure += f" under the {counts.predictors[shown].name}/{counts.predictors[shown].calibration} sets"
@@ -83,15 +83,15 @@ def _shortfall(
     tests_class=tested_under("classwise"),
 )
 def coverage_dropped(context: CheckContext) -> Findings:
-    tests, findings = context.class_tests, _overall_drop(context)
+    tests, findings = context.class_tests, _overall_drop_findings(context)
     for label in range(len(context.counts.classes)):
         if (predictor := tests.most_violating(label, context.counts.classwise)) is not None:
             findings.append(_shortfall(context, COVERAGE_DROPPED, predictor, label, tests.adjusted[predictor, label]))
     level = context.failing_level("coverage_dropped") / 2
-    return [replace(found, severity="warn") if (found.p_value or 0) > level else found for found in findings]
+    return [replace(finding, severity="warn") if (finding.p_value or 0) > level else finding for finding in findings]
 
 
-def _overall_drop(context: CheckContext) -> list[RawFinding]:
+def _overall_drop_findings(context: CheckContext) -> list[RawFinding]:
     predictors, tally = context.counts.overall_predictors, context.audited
     for kind, stratified in ((COVERAGE_DROPPED, True), (UNCALIBRATED, False)):
         p_value, predictor = min((_overall_p_value(context, index, stratified), index) for index in predictors)
@@ -101,9 +101,9 @@ def _overall_drop(context: CheckContext) -> list[RawFinding]:
     unknown_labels_suffice = context.target * tally.rows.sum() < context.floor * tally.labels
     if not (short and unknown_labels_suffice):
         return []
-    found = _shortfall(context, UNKNOWN_LABELS, short[0], None, None)
+    finding = _shortfall(context, UNKNOWN_LABELS, short[0], None, None)
     reason = "Labels that the model lacks can never be covered, and they alone take coverage below the target."
-    return [replace(found, message=f"{found.message} {reason}")]
+    return [replace(finding, message=f"{finding.message} {reason}")]
 
 
 def _overall_p_value(context: CheckContext, predictor: int, stratified: bool) -> float:
@@ -135,7 +135,7 @@ def _overall_p_value(context: CheckContext, predictor: int, stratified: bool) ->
     tests_class=tested_under("pooled", "clustered"),
 )
 def class_underserved(context: CheckContext) -> Findings:
-    """A shortfall that is not significantly worse than at approval is only a note."""
+    """Report each class below target: as a note, unless it is significantly worse than at approval."""
     counts, tests, before = context.counts, context.class_tests, context.calibration
     for label in range(len(counts.classes)):
         worsened = [index for index in counts.marginal if not counts.change_tested or tests.worsened[index, label]]
@@ -144,15 +144,15 @@ def class_underserved(context: CheckContext) -> Findings:
         if predictor is None:
             continue
         kind = UNCALIBRATED if counts.change_tested and not before.rows[label] else CLASS_UNDERSERVED
-        found = _shortfall(context, kind, predictor, label, tests.adjusted[predictor, label])
-        message, values = found.message, found.values
+        finding = _shortfall(context, kind, predictor, label, tests.adjusted[predictor, label])
+        message, values = finding.message, finding.values
         if kind is UNCALIBRATED:
             message += " The baseline has no calibration rows of this class."
         elif counts.change_tested:
             covered, rows = before.covered[values["predictor"], label], before.rows[label]
-            message += _at_approval(covered, rows, as_before=as_before and not tests.is_newly_violated(label))
+            message += _approval_sentence(covered, rows, as_before=as_before and not tests.is_newly_violated(label))
             values = values | {"before": covered / rows}
-        yield replace(found, message=message, values=values, severity="info" if as_before else None)
+        yield replace(finding, message=message, values=values, severity="info" if as_before else None)
 
 
 @check("Is any slice's coverage below target?", "warn", LABELS, SLICES, shares={"warn": 1})
@@ -166,7 +166,7 @@ def slice_underserved(context: CheckContext) -> Findings:
         message = f"Coverage {where} was {rate_text(test.rate)}, against a target of {percent(context.target)}."
         as_before = bool(test.calibration.rows and not test.worsened)
         if test.calibration.rows:
-            message += _at_approval(*test.calibration, as_before=as_before)
+            message += _approval_sentence(*test.calibration, as_before=as_before)
         yield RawFinding(
             SLICE_UNDERSERVED,
             message,
@@ -179,5 +179,5 @@ def slice_underserved(context: CheckContext) -> Findings:
         )
 
 
-def _at_approval(covered: int, rows: int, *, as_before: bool) -> str:
+def _approval_sentence(covered: int, rows: int, *, as_before: bool) -> str:
     return f" At approval it was {share_of(covered, rows)}{', so this may not be new' if as_before else ''}."

@@ -77,8 +77,8 @@ def _smallest_p_value(context: CheckContext, test: Callable[[CountsPair, Stratum
 @check("Are more rows out-of-distribution?", "warn", BASELINE, shares={"warn": 1})
 def unfamiliar_inputs(context: CheckContext) -> Findings:
     def test(pair: CountsPair, by: Stratum) -> tuple[float, bool]:
-        risen = increase_test(pair, lambda tally: tally.out_of_distribution[by], lambda tally: tally.strata[by])
-        return risen.p_value, risen.events >= UNFAMILIAR_SHARE * risen.rows
+        rise = increase_test(pair, lambda tally: tally.out_of_distribution[by], lambda tally: tally.strata[by])
+        return rise.p_value, rise.events >= UNFAMILIAR_SHARE * rise.rows
 
     now, before, p_value = context.audited, context.calibration, _smallest_p_value(context, test)
     rows, expected = now.flagged("unfamiliar"), before.flagged("unfamiliar") / before.total * now.total
@@ -112,12 +112,12 @@ def credibility_shift(context: CheckContext) -> Findings:
     "Do people write about a topic that the training rows lack?", "warn", BASELINE, TEXTS, shares={"warn": SMALL_SHARE}
 )
 def new_topic(context: CheckContext) -> Findings:
-    """The topic search has already made the test, at this check's level."""
+    """Report each new topic. The topic search has already made the test, at this check's level."""
     for index, found in enumerate(context.topics):
         if found.topic.kind == "new":
             yield RawFinding(
                 NEW_TOPIC if found.harmful else HARMLESS_TOPIC,
-                _describe_topic(found.topic),
+                _topic_message(found.topic),
                 {"rows": found.topic.rows, "accuracy": found.topic.accuracy},
                 p_value=found.topic.p_value,
                 severity=None if found.harmful else "info",
@@ -126,7 +126,7 @@ def new_topic(context: CheckContext) -> Findings:
             )
 
 
-def _describe_topic(topic: Topic) -> str:
+def _topic_message(topic: Topic) -> str:
     predictions = names([f"{class_name(label)} ({rows:,})" for label, rows in topic.classes.items()])
     about = f"are about {topic_words(topic.words)}" if topic.words else "share words that are new"
     message = f"{count(topic.rows, 'row')} ({percent(topic.share)}) {about}. The model predicts {predictions}."

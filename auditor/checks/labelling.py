@@ -66,7 +66,7 @@ REJECTED_PREDICTIONS = FindingKind(
     "Do the labelled rows differ from the rest?", "warn", MODEL, PARTLY_LABELLED, shares={"warn": 1}, voids_pass=True
 )
 def labels_not_representative(context: CheckContext) -> Findings:
-    """Under a declared design this tests the uniform subsample, which is like the rest only if the design is true."""
+    """Test the labelled rows against the rest. Under a declared design, only the uniform subsample is tested."""
     counts, labelling = context.as_labelled, context.counts.labelling
     if labelling.unlabelled_strata:
         strata = names([f"{name} ({count(rows, 'row')})" for name, rows in labelling.unlabelled_strata])
@@ -136,12 +136,12 @@ def _slice_bias(counts: AuditCounts, level: float) -> list[Bias]:
     return [Bias("slice", p_value, sentence)] if p_value <= level else []
 
 
-def _has_gaps(context: CheckContext) -> bool:
+def _has_skipped_labels(context: CheckContext) -> bool:
     labelling = context.counts.labelling
     return bool(labelling.missing or labelling.refuted or labelling.open_cells)
 
 
-SOME_SKIPPED = Need(_has_gaps, "No row was skipped in labelling.")
+SOME_SKIPPED = Need(_has_skipped_labels, "No row was skipped in labelling.")
 
 
 @check("Were rows that were sent for labelling left without a label?", "warn", SOME_SKIPPED)

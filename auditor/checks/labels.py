@@ -43,7 +43,7 @@ def label_swap(context: CheckContext) -> Findings:
     kind = DISAGREEMENT if len(counts.classes) == 2 else LABEL_SWAP  # with two classes, any disagreement is a swap
     for a, b in zip(first[large_enough].tolist(), second[large_enough].tolist(), strict=True):
         rises = [_crossed_rise(pair, "nearest_classes", a, b) for pair in counts.comparisons]
-        adjusted = [replace(risen, p_value=len(first) * risen.p_value) for risen in rises]
+        adjusted = [replace(rise, p_value=len(first) * rise.p_value) for rise in rises]
         if (p_value := significant_rise(adjusted, context.level("label_swap"), SWAP_EXCESS)) is None:
             continue
         classes, confusion = (counts.classes[a], counts.classes[b]), context.audited.confusion
@@ -56,10 +56,10 @@ def label_swap(context: CheckContext) -> Findings:
 def _crossed_rise(pair: CountsPair, matrix: str, a: int, b: int) -> Increase:
     """Compare the rows that a tally's class-by-class matrix puts from either class into the other."""
 
-    def crossed(tally: RowCounts) -> Array:
+    def crossed_rows(tally: RowCounts) -> Array:
         return np.array([getattr(tally, matrix)[a, b], getattr(tally, matrix)[b, a]])
 
-    return increase_test(pair, crossed, lambda tally: tally.rows[[a, b]])
+    return increase_test(pair, crossed_rows, lambda tally: tally.rows[[a, b]])
 
 
 def _describe_swap(context: CheckContext, a: int, b: int) -> str:
@@ -113,13 +113,13 @@ def class_shifted(context: CheckContext) -> Findings:
 def label_noise(context: CheckContext) -> Findings:
     """Test for more rows whose label is among the least typical of both files together."""
 
-    def least_typical(pair: CountsPair) -> Increase:
+    def least_typical_rise(pair: CountsPair) -> Increase:
         cumulative = (pair.audited.label_p_histogram + pair.calibration.label_p_histogram).sum(axis=0).cumsum()
         bins = 1 + np.searchsorted(cumulative, LEAST_TYPICAL_SHARE * cumulative[-1])
-        risen = increase_test(pair, lambda tally: tally.label_p_histogram[:, :bins].sum(axis=1))
-        return replace(risen, p_value=context.counts.adjust_for_design_effect(risen.p_value))
+        rise = increase_test(pair, lambda tally: tally.label_p_histogram[:, :bins].sum(axis=1))
+        return replace(rise, p_value=context.counts.adjust_for_design_effect(rise.p_value))
 
-    rises = [least_typical(pair) for pair in context.counts.comparisons]
+    rises = [least_typical_rise(pair) for pair in context.counts.comparisons]
     if (p_value := significant_rise(rises, context.level("label_noise"), NOISE_EXCESS)) is None:
         return []
     now, expected = rises[0].events / rises[0].rows, rises[0].expected / rises[0].rows
@@ -143,8 +143,8 @@ def accuracy_dropped(context: CheckContext) -> Findings:
     if (expected := task.accuracy_for_mix(rises[0], context.audited, approved)) is not None:
         message += f" With today's mix of labels, an unchanged model would reach about {percent(expected)}."
     collapsed = p_value <= context.failing_level("accuracy_dropped") and all(
-        _drop_bound(risen, task.strata(pair.audited), task.strata(pair.calibration)) > ACCURACY_COLLAPSE
-        for pair, risen in zip(counts.comparisons, rises, strict=True)
+        _drop_bound(rise, task.strata(pair.audited), task.strata(pair.calibration)) > ACCURACY_COLLAPSE
+        for pair, rise in zip(counts.comparisons, rises, strict=True)
     )
     now = float(accuracy.estimate)
     values, lost = {"now": now, "before": approved, "expected": expected}, approved - now
@@ -182,18 +182,18 @@ def drop_p_values(now: Rate, before: Rate, margin: float = 0) -> Array:
     strict_since=3,
 )
 def recall_dropped(context: CheckContext) -> Findings:
-    """All labels count here, each by its weight."""
+    """Test each class's recall against that at approval. All labels count here, each by its weight."""
     now, before = context.rates.by_class("recall"), context.counts.calibration_rates.by_class("recall")
     tested, drops = (now.rows > 0) & (before.rows > 0), before.estimate - now.estimate
     dropped = np.flatnonzero(tested & (drops >= RECALL_DROP))
 
-    def adjusted(margin: float) -> Array:
+    def holm_p_values(margin: float) -> Array:
         p_values = np.where(tested, 1.0, np.nan)
         p_values[dropped] = drop_p_values(now[dropped], before[dropped], margin)
         return holm(p_values)
 
     sizes = now.successes.weight + now.failures.weight
-    p_values, collapsed = adjusted(0), adjusted(RECALL_COLLAPSE) <= context.failing_level("recall_dropped")
+    p_values, collapsed = holm_p_values(0), holm_p_values(RECALL_COLLAPSE) <= context.failing_level("recall_dropped")
     for label in np.flatnonzero(p_values <= context.level("recall_dropped")):
         name = context.counts.classes[label]
         recall, approved = rate_text(now[label]), rate_text(before[label])

@@ -52,10 +52,10 @@ def labels_to_conclude(context: CheckContext) -> int:
     ranks = context.counts.distinct_rows.ranks[context.counts.overall_predictors[0]]
     level, dropped = context.coverage_level / len(context.counts.overall_predictors), context.target - 0.1
 
-    def enough(rows: int) -> bool:
+    def detects_drop(rows: int) -> bool:
         return (detectable_drop(rows, ranks.overall_n, ranks.overall_r, level, context.floor) or 0) >= dropped
 
-    return 50 * math.ceil(fewest_rows(enough, most=500) / 50)
+    return 50 * math.ceil(fewest_rows(detects_drop, most=500) / 50)
 
 
 def limits(context: CheckContext, classes: list[ClassSummary], slices: list[Slice]) -> Iterator[str]:

@@ -58,7 +58,7 @@ def _describe_shifts(classes: Sequence[str], now: Array, before: Array) -> str:
 
 @check("Have the classes' shares of the labels moved?", "info", BASELINE, LABELS)
 def class_mix_changed(context: CheckContext) -> Findings:
-    """This is a note and spends no false alarms, so it borrows the level of `label_noise`."""
+    """Note a change in the labels' mix. A note spends no false alarms, so this borrows the level of `label_noise`."""
     counts, calibration = context.counts, context.calibration
     now, before = shares(context.audited.rows), shares(calibration.rows)
     p_value = max(
@@ -92,12 +92,12 @@ def _watched_classes(context: CheckContext) -> list[int]:
     extra_share=(_watched_classes, 2),
 )
 def predictions_shifted(context: CheckContext) -> Findings:
-    """The test of all classes and that of the watched ones divide the level by their shares."""
+    """Test all classes for a shift, and the watched ones for fewer predictions. The two tests divide the level."""
     level = context.level("predictions_shifted")
     level_for_all = level * SMALL_SHARE / context.shares["predictions_shifted"]["warn"]
     shifted, fewer = _shifted_predictions(context, level_for_all), _fewer_predictions(context, level - level_for_all)
-    reported = {name for found in shifted if found.severity != "info" for name in found.classes}
-    return shifted + [found for found in fewer if found.classes[0] not in reported]
+    reported = {name for finding in shifted if finding.severity != "info" for name in finding.classes}
+    return shifted + [finding for finding in fewer if finding.classes[0] not in reported]
 
 
 def _shifted_predictions(context: CheckContext, level: float) -> list[RawFinding]:
@@ -169,18 +169,19 @@ def class_vanished(context: CheckContext) -> Findings:
 
 
 def _absent_classes(all_rows: Array, now: Array, before: Array) -> tuple[list[int], float]:
-    """Return the classes without a row whose absence chance explains least, and the p-value of that.
+    """Return the classes without a row whose absence is most significant, and the p-value of that.
 
     The k largest are tested together by Fisher's test, allowing for every choice of k classes, at 1 / 2^k of the level.
     """
     absent = sorted(np.flatnonzero((all_rows == 0) & (before > 0)).tolist(), key=lambda label: -before[label])
     k, rows_before = np.arange(len(absent) + 1), np.append(0, before[absent].cumsum())
     log_tails = log_choose(before.sum(), rows_before) - log_choose(before.sum() + now.sum(), rows_before)
-    log_p = _shrinkage(now[all_rows > 0], before[all_rows > 0]) * log_tails + log_choose(len(before), k) + k * np.log(2)
+    kept = _kept_share(now[all_rows > 0], before[all_rows > 0])
+    log_p = kept * log_tails + log_choose(len(before), k) + k * np.log(2)
     return absent[: log_p.argmin()], float(np.exp(log_p.min()))
 
 
-def _shrinkage(now: Array, before: Array) -> float:
+def _kept_share(now: Array, before: Array) -> float:
     """Return how much of its share a class at the lower quartile has kept. Where many shrink, a zero says less."""
     known = before > 0
     if not now[known].any():

@@ -1,4 +1,4 @@
-"""Lists the checks, runs them, and applies the policy's severities and waivers to their findings."""
+"""Lists and runs the checks, applies the policy's severities and waivers, and derives the JUnit cases."""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -87,7 +87,7 @@ def check_context(
     applicable = [check for check in CHECKS if all(need.met(context) for need in check.needs if need.optional)]
     context = replace(context, shares={check.name: check.shares_in(context) for check in applicable})
     for check in (labelling.labels_not_representative, validity.too_good):
-        _, findings = _run(check, context)
+        _, findings = _run_check(check, context)
         if any(finding.counts for finding in findings):
             return replace(context, counts=counts.without_labels(), set_aside_by=check.name)
     return context
@@ -95,20 +95,20 @@ def check_context(
 
 def run_checks(context: CheckContext) -> tuple[list[CheckRun], list[JudgedFinding]]:
     """Return what each check did, and all findings, worst first."""
-    runs, findings = zip(*(_run(check, context) for check in CHECKS), strict=True)
+    runs, findings = zip(*(_run_check(check, context) for check in CHECKS), strict=True)
     return list(runs), sorted(chain(*findings), key=lambda finding: SEVERITIES.index(finding.record.severity))
 
 
-def _run(check: Check, context: CheckContext) -> tuple[CheckRun, list[JudgedFinding]]:
+def _run_check(check: Check, context: CheckContext) -> tuple[CheckRun, list[JudgedFinding]]:
     severity = context.policy.severity.get(check.name) or check.severity
     reason = next((need.otherwise for need in check.needs if not need.met(context)), None)
     found = [] if reason else sorted(check.run(context), key=lambda raw: (bool(raw.classes), raw.p_value or 0))
     outcome: Literal["found", "clear", "not_run"] = "not_run" if reason else "found" if found else "clear"
     run = CheckRun(check=check.name, question=check.question, severity=severity, outcome=outcome, reason=reason)
-    return run, [JudgedFinding(_record(check, raw, context), raw, check) for raw in found]
+    return run, [JudgedFinding(_finding_record(check, raw, context), raw, check) for raw in found]
 
 
-def _record(check: Check, raw: RawFinding, context: CheckContext) -> Finding:
+def _finding_record(check: Check, raw: RawFinding, context: CheckContext) -> Finding:
     message, policy_severity = raw.message, context.policy.severity.get(check.name)
     if check.quotes_counts and context.counts.labelling.effective_sample_size is not None:
         message += f" These counts are from a uniform subsample of {count(context.audited.labelled, 'label')}."
@@ -121,11 +121,11 @@ def _record(check: Check, raw: RawFinding, context: CheckContext) -> Finding:
         slice=raw.slice,
         requirement=raw.requirement,
         topic=raw.topic,
-        waiver=_waiver(check, raw, context),
+        waiver=_waiver_use(check, raw, context),
     )
 
 
-def _waiver(check: Check, raw: RawFinding, context: CheckContext) -> WaiverUse | None:
+def _waiver_use(check: Check, raw: RawFinding, context: CheckContext) -> WaiverUse | None:
     """Return the first waiver to expire, if all the classes or the slice that the finding names are waived.
 
     A waiver without a class is for findings that name none. A waiver can also name a requirement by its rule, and a
@@ -150,11 +150,11 @@ def _waiver(check: Check, raw: RawFinding, context: CheckContext) -> WaiverUse |
 
 def check_cases(result: Result) -> list[CheckCase]:
     runs = {run.check: run for run in result.checks}
-    cases = [case for check in CHECKS for case in _cases(result, check, runs[check.name])]
+    cases = [case for check in CHECKS for case in _cases_of_check(result, check, runs[check.name])]
     return cases + [CheckCase("requirement_broken", rule, [], SET_ASIDE) for rule in result.unchecked_rules]
 
 
-def _cases(result: Result, check: Check, run: CheckRun) -> list[CheckCase]:
+def _cases_of_check(result: Result, check: Check, run: CheckRun) -> list[CheckCase]:
     findings = [finding for finding in result.findings if finding.check == check.name]
     if check.name in ("requirement_broken", "requirement_undecided") and result.requirements:
         by_requirement = {finding.requirement: [finding] for finding in findings}

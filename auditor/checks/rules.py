@@ -65,7 +65,7 @@ def _unmet_requirements(context: CheckContext, kind: FindingKind) -> Findings:
         warns = kind is UNDECIDED and (requirement.leans_wrong or requirement.rule not in measured_rules)
         yield RawFinding(
             kind,
-            _describe(requirement, automates=bool(context.counts.automation)),
+            _requirement_message(requirement, automates=bool(context.counts.automation)),
             {"now": requirement.estimate, "before": requirement.at_approval, "target": requirement.target},
             classes=() if requirement.label is None else (requirement.label,),
             p_value=requirement.p_adjusted if requirement.status == "broken" else None,
@@ -80,7 +80,7 @@ def _met_over_runs(requirement: Requirement) -> bool:
     return met_when_pooled and requirement.status == "undecided" and not requirement.leans_wrong
 
 
-def _describe(requirement: Requirement, *, automates: bool) -> str:
+def _requirement_message(requirement: Requirement, *, automates: bool) -> str:
     name, pooled = measure_name(requirement), requirement.pooled
     if METRICS[requirement.metric].needs == "automation" and not automates:
         return f"There is no baseline with a rule for automation, so {name} could not be measured."

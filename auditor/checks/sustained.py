@@ -97,7 +97,7 @@ def _stratified_log_e(covered: Array, rows: Array) -> Array:
     tests_class=tested_under("classwise"),
 )
 def sustained_drop(context: CheckContext) -> Findings:
-    """The tests are those of `coverage_dropped`: each class of a classwise predictor, and a marginal one overall."""
+    """Test coverage over the runs, as `coverage_dropped` does for one: by class if classwise, and overall."""
     counts, earlier, classes = context.counts, context.earlier_runs or [], context.counts.classes
     all_runs = [*(entry.every for entry in earlier), coverage_counts(counts.all_rows)]
     distinct_runs = [*(entry.distinct for entry in earlier), coverage_counts(counts.distinct_rows)]
@@ -115,7 +115,7 @@ def sustained_drop(context: CheckContext) -> Findings:
     for test in np.flatnonzero(p_values <= context.level("sustained_drop", "fail")):
         start, label, predictor = int(tests.start[test]), int(labels[test]), counts.predictors[predictors[test]]
         covered, rows = tests.covered[start:, test], tests.rows[start:, test]
-        if label in findings or not _persists(covered, rows, context.floor):
+        if label in findings or not _drop_persists(covered, rows, context.floor):
             continue
         where = f"for {class_name(classes[label])}" if label < len(classes) else "over all the model's classes"
         sets = f" under the {predictor.name}/{predictor.calibration} sets" if predictors[test] else ""
@@ -148,7 +148,7 @@ def _sequential_tests(
     return SequentialTests(np.where(short, log_e, -np.inf), start, covered, rows)
 
 
-def _persists(covered: Array, rows: Array, floor: float) -> bool:
+def _drop_persists(covered: Array, rows: Array, floor: float) -> bool:
     """Return whether at least two runs are short, and the latest has not recovered."""
     better = increase_p_value(*np.array([covered[-1], rows[-1], covered[:-1].sum(), rows[:-1].sum()])) <= BETTER_LEVEL
     recovered = better and binomial_p_value(covered[-1], rows[-1], floor) > STILL_SHORT_LEVEL

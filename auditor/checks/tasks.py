@@ -73,7 +73,7 @@ class SingleLabelStatistics:
         return tally.rows
 
     def outcome_rise(self, pair: CountsPair, outcome: Outcome) -> Increase:
-        """Test for more right predictions, or for more wrong ones."""
+        """Test whether the outcome, a right or a wrong prediction, is more frequent than at approval."""
         wrong = outcome == Outcome.WRONG
         return increase_test(pair, lambda tally: tally.errors if wrong else tally.rows - tally.errors)
 

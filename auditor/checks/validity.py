@@ -122,7 +122,7 @@ def _harmed_figures(context: CheckContext) -> list[tuple[str, float, float | Non
 
 @check("Are the model and its prediction sets informative?", "warn", voids_pass=True)
 def uninformative(context: CheckContext) -> Findings:
-    return [found] if (found := uninformative_finding(context.counts)) else []
+    return [finding] if (finding := uninformative_finding(context.counts)) else []
 
 
 def uninformative_finding(counts: AuditCounts) -> RawFinding | None:
@@ -131,19 +131,20 @@ def uninformative_finding(counts: AuditCounts) -> RawFinding | None:
     if counts.multi_label:
         return _random_label_sets(counts, rows)
     now, before = counts.all_rows.audited, counts.distinct_rows.calibration
-    found = _no_better_than_chance(before, rows) or _full_sets(before, rows) or _full_sets(now, "these rows")
-    if found is None:
+    finding = _no_better_than_chance(before, rows) or _full_sets(before, rows) or _full_sets(now, "these rows")
+    if finding is None:
         return None
     if counts.mode == "labels":
-        return RawFinding(UNLEARNABLE, "The cross-validated classifier could not learn these labels.", found.values)
+        return RawFinding(UNLEARNABLE, "The cross-validated classifier could not learn these labels.", finding.values)
     unreferenced, total = before.rows[counts.reference_rows == 0].sum(), before.rows.sum()
     if counts.change_tested and unreferenced > counts.alpha * total and kappa(before.confusion) >= KAPPA:
         lacking = f"{part_of(unreferenced, total, 'calibration rows')} are of a class that has no reference row."
-        return RawFinding(TOO_FEW_REFERENCE_ROWS, f"{found.message} {lacking}", found.values)
-    return found
+        return RawFinding(TOO_FEW_REFERENCE_ROWS, f"{finding.message} {lacking}", finding.values)
+    return finding
 
 
 def _no_better_than_chance(tally: RowCounts, rows: str) -> RawFinding | None:
+    """Return a finding if Cohen's kappa is below `KAPPA`. `rows` names the rows in its message."""
     if not (tally.rows.sum() >= KAPPA_ROWS and kappa(tally.confusion) < KAPPA):
         return None
     accuracy = tally.confusion.diagonal().sum() / tally.rows.sum()
@@ -155,6 +156,7 @@ def _no_better_than_chance(tally: RowCounts, rows: str) -> RawFinding | None:
 
 
 def _full_sets(tally: RowCounts, rows: str) -> RawFinding | None:
+    """Return a finding if the sets hold nearly every class. `rows` names the rows in its message."""
     size, classes = tally.size_sum[0] / tally.total, len(tally.rows)
     message = f"On {rows} the sets hold {size:.2f} of {classes:,} labels per row, so they can hardly miss."
     return RawFinding(UNINFORMATIVE, message, {"mean_set_size": size}) if size > FULL_SETS * classes else None
@@ -199,7 +201,7 @@ def too_good(context: CheckContext) -> Findings:
         return [RawFinding(TOO_GOOD, message, values)] if suspect else []
     rises = [context.task.outcome_rise(pair, Outcome.RIGHT) for pair in counts.comparisons]
     far_fewer_errors = all(r.rows - r.events <= TOO_FEW_ERRORS * (r.rows - r.expected) for r in rises)
-    p_value = max(risen.p_value for risen in rises) if far_fewer_errors and not counts.labelling.refuted else 1
+    p_value = max(rise.p_value for rise in rises) if far_fewer_errors and not counts.labelling.refuted else 1
     if flawless:  # all labels can show this, whatever their weights
         distinct = np.rint(agreeing * distinct_rows / labelled)
         p_value = min(p_value, increase_p_value(distinct, distinct, *context.task.agreement(before)))

@@ -76,6 +76,7 @@ class Plot:
         self._parts: list[str] = []
 
     def pixel(self, x: float, y: float) -> Point:
+        """Convert a point from the units of the axes to pixels."""
         across = (x - self._x.low) / (self._x.high - self._x.low)
         up = (y - self._y.low) / (self._y.high - self._y.low)
         return self._left + across * (self._right - self._left), self._bottom - up * (self._bottom - self._top)
@@ -95,25 +96,22 @@ class Plot:
         return self
 
     def lines(self, lines: Iterable[Sequence[Point]], style: Style, width: float = 1.4) -> "Plot":
-        path = "".join(
-            "M" + "L".join(_coordinates(self.pixel(*point)) for point in points) for points in lines if points
-        )
+        path = "".join("M" + "L".join(_svg_point(self.pixel(*point)) for point in points) for points in lines if points)
         dash = "" if style.dash == "none" else f' stroke-dasharray="{style.dash}"'
-        return self._path(path, f'fill="none" stroke="{style.colour}" stroke-width="{width:.2g}"{dash}')
+        return self._add_path(path, f'fill="none" stroke="{style.colour}" stroke-width="{width:.2g}"{dash}')
 
     def target_line(self, y: float) -> "Plot":
         return self.lines([[(self._x.low, y), (self._x.high, y)]], TARGET, 1)
 
     def boxes(self, corners: Iterable[tuple[Point, Point]], colour: str) -> "Plot":
         placed = ((self.pixel(*one), self.pixel(*other)) for one, other in corners)
-        return self._path(
-            "".join(f"M{_coordinates(a)}H{b[0]:.1f}V{b[1]:.1f}H{a[0]:.1f}z" for a, b in placed), f'fill="{colour}"'
-        )
+        path = "".join(f"M{_svg_point(a)}H{b[0]:.1f}V{b[1]:.1f}H{a[0]:.1f}z" for a, b in placed)
+        return self._add_path(path, f'fill="{colour}"')
 
     def marks(self, points: Iterable[Point], style: Style, size: float = 2.4) -> "Plot":
-        path = "".join(_mark(self.pixel(*point), style.shape, size) for point in points if style.shape)
+        path = "".join(_mark_path(self.pixel(*point), style.shape, size) for point in points if style.shape)
         paint = f'fill="#fff" stroke="{style.colour}"' if style.shape == "ring" else f'fill="{style.colour}"'
-        return self._path(path, paint)
+        return self._add_path(path, paint)
 
     def series(self, xs: Iterable[float], ys: Iterable[float | None], style: Style) -> "Plot":
         """Draw a line with marks, which breaks where a value is missing."""
@@ -146,7 +144,7 @@ class Plot:
         font = f' font-family="{FONT}" font-size="9"' if "<text" in body else ""
         return Markup(f'<svg viewBox="0 0 {self.width} {self.height}" {role}{font}>{body}</svg>')
 
-    def _path(self, path: str, paint: str) -> "Plot":
+    def _add_path(self, path: str, paint: str) -> "Plot":
         if path:
             self._parts.append(f'<path d="{path}" {paint}/>')
         return self
@@ -163,11 +161,11 @@ def swatch(style: Style, filled: bool = False) -> Markup:
     return plot.lines([[(0, 0.5), (1, 0.5)]], style).marks([(0.5, 0.5)], style, 2.8).svg()
 
 
-def _coordinates(pixel: Point) -> str:
+def _svg_point(pixel: Point) -> str:
     return f"{pixel[0]:.1f} {pixel[1]:.1f}"
 
 
-def _mark(pixel: Point, shape: str, r: float) -> str:
+def _mark_path(pixel: Point, shape: str, r: float) -> str:
     """Return the SVG path of a mark with the radius `r`. Shapes without corners are circles."""
     x, y = pixel
     corners = {
@@ -176,5 +174,5 @@ def _mark(pixel: Point, shape: str, r: float) -> str:
         "triangle": [(0, -1.25), (1.2, 0.9), (-1.2, 0.9)],
     }.get(shape)
     if corners:
-        return "M" + "L".join(_coordinates((x + dx * r, y + dy * r)) for dx, dy in corners) + "z"
-    return f"M{_coordinates((x - r, y))}a{r:g} {r:g} 0 0 0 {2 * r:g} 0a{r:g} {r:g} 0 0 0 {-2 * r:g} 0z"
+        return "M" + "L".join(_svg_point((x + dx * r, y + dy * r)) for dx, dy in corners) + "z"
+    return f"M{_svg_point((x - r, y))}a{r:g} {r:g} 0 0 0 {2 * r:g} 0a{r:g} {r:g} 0 0 0 {-2 * r:g} 0z"

@@ -111,10 +111,9 @@ def why_at_risk(change: RequirementChange) -> str:
 
 
 def summary(comparison: ModelComparison, folder: Path) -> str:
-    fields = [
-        ("Rows", f"{comparison.rows:,}, of which {comparison.compared_rows:,} have the same label in both audits")
-    ]
-    fields += [(name, f"{old}, then {new}") for name, old, new in _side_by_side(comparison)]
+    """Return the comparison as text for the terminal."""
+    rows = f"{comparison.rows:,}, of which {comparison.compared_rows:,} have the same label in both audits"
+    fields = [("Rows", rows), *((name, f"{old}, then {new}") for name, old, new in _side_by_side(comparison))]
     if comparison.accuracy_change is not None:
         span = points_between(comparison.low, comparison.high)
         fields.append(("Change", f"{points(comparison.accuracy_change, signed=True)} (95% interval {span})"))

@@ -87,9 +87,8 @@ def _coverage_intervals(
     for status in sorted({status for _, status in points}, key=lambda name: (name in MARKS, name)):
         group = [(index, measured) for index, (measured, name) in enumerate(points) if name == status]
         style, stands_out = mark_style(status), status in MARKS and status != "untestable"
-        bars = [
-            [(i, point.low), (i, point.high)] for i, point in group if point.low is not None and point.high is not None
-        ]
+        bounds = [(i, point.low, point.high) for i, point in group]
+        bars = [[(i, low), (i, high)] for i, low, high in bounds if low is not None and high is not None]
         plot.lines(bars, Style(TINTS.get(style.colour, PALE)), min(1.3, max(spacing / 3, 0.4)))
         dots = [(i, point.coverage) for i, point in group if point.coverage is not None]
         plot.marks(dots, style, 2.6 if stands_out else round(min(2.6, max(spacing / 4, 0.8)), 1))

@@ -37,7 +37,7 @@ def _verdict_case(result: Result, failing: set[str]) -> Element:
         tag = "failure" if verdict in failing else "error"
         failure = SubElement(element, tag, message=one_line(result.summary), type=verdict)
         counted = [story for story in result.stories if story.severity != "info" and not story.waived]
-        bodies = [_body([story.title, story.seen, story.why, story.action]) for story in counted]
+        bodies = [_joined_lines([story.title, story.seen, story.why, story.action]) for story in counted]
         failure.text = "\n\n".join([one_line(result.summary), *bodies])  # GitLab shows the text, and not the message
     return element
 
@@ -49,16 +49,16 @@ def _check_case(result: Result, case: CheckCase, failing: set[str]) -> Element:
     if counted:
         story = next(story for story in result.stories if result.findings.index(counted[0]) in story.findings)
         failure = SubElement(element, "failure", message=one_line(counted[0].message), type=counted[0].severity)
-        failure.text = _body([*(finding.message for finding in counted), story.why, story.action])
+        failure.text = _joined_lines([*(finding.message for finding in counted), story.why, story.action])
     elif waivers:
         SubElement(element, "skipped", message=one_line(waivers[0]))
     elif case.untested and not findings:
         SubElement(element, "skipped", message=one_line(case.untested))
     if findings:
         output = SubElement(element, "system-out")
-        output.text = _body(f"{severity_name(finding)}: {finding.message}" for finding in findings)
+        output.text = _joined_lines(f"{severity_name(finding)}: {finding.message}" for finding in findings)
     return element
 
 
-def _body(texts: Iterable[str]) -> str:
+def _joined_lines(texts: Iterable[str]) -> str:
     return "\n".join(one_line(text) for text in texts if text)

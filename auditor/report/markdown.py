@@ -14,10 +14,10 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=w
 
 
 def write_markdown(result: Result, path: Path) -> None:
-    path.write_text("\n\n".join(filter(None, _blocks(Summary(result)))) + "\n", encoding="utf-8")
+    path.write_text("\n\n".join(filter(None, _page_blocks(Summary(result)))) + "\n", encoding="utf-8")
 
 
-def _blocks(page: Summary) -> Iterator[str]:
+def _page_blocks(page: Summary) -> Iterator[str]:
     yield f"## confide-audit: {page.banner.name}"
     yield _escaped(f"{page.banner.reason} {page.banner.consequence}")
     yield f"**What to do.** {_escaped(page.banner.next_step)}"

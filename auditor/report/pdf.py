@@ -72,7 +72,7 @@ class Typesetter:
         from weasyprint import HTML
 
         # WeasyPrint draws an SVG image much faster than the same SVG inline.
-        source = HTML(string=_SVG.sub(_as_image, html), url_fetcher=self._fetcher)
+        source = HTML(string=_SVG.sub(_as_img_tag, html), url_fetcher=self._fetcher)
         return source.render(stylesheets=[self._css], font_config=self._fonts)
 
     def pdf(self, html: str, attached: Path) -> tuple[bytes, set[str]]:
@@ -88,8 +88,8 @@ class Typesetter:
             relationship="Data",
         )
         document = self.lay_out(html)
-        content = document.write_pdf(pdf_variant="pdf/a-3b", attachments=[attachment], finisher=_undate_fonts)
-        return content, _undrawn(document)
+        content = document.write_pdf(pdf_variant="pdf/a-3b", attachments=[attachment], finisher=_reset_font_dates)
+        return content, _missing_glyphs(document)
 
     def missing_characters(self, html: str) -> set[str]:
         """Return the characters that no font has. Trying them on their own is cheaper than typesetting twice."""
@@ -98,10 +98,10 @@ class Typesetter:
             return set()
         document = self.lay_out(f"<p>{' '.join(rare)}")
         document.write_pdf()
-        return _undrawn(document)
+        return _missing_glyphs(document)
 
 
-def _undate_fonts(document: Any, pdf: Any) -> None:
+def _reset_font_dates(document: Any, pdf: Any) -> None:
     """Remove the time that fontTools stamps on each font, so that the same result gives the same bytes."""
     from fontTools.ttLib import TTFont
 
@@ -117,10 +117,10 @@ def _undate_fonts(document: Any, pdf: Any) -> None:
                 stream.extra["Length1"] = len(parts[0])
 
 
-def _undrawn(document: Any) -> set[str]:
+def _missing_glyphs(document: Any) -> set[str]:
     return {chr(point) for font in document.fonts.values() for point in font.missing}
 
 
-def _as_image(svg: re.Match[str]) -> str:
+def _as_img_tag(svg: re.Match[str]) -> str:
     source = svg[0].replace("<svg ", '<svg xmlns="http://www.w3.org/2000/svg" ', 1)
     return f'<img src="data:image/svg+xml;base64,{base64.b64encode(source.encode()).decode()}">'

@@ -63,7 +63,7 @@ def write_pages(
 
 @cache
 def environment() -> Environment:
-    """Return the templates. Every value is escaped, and its control characters are spelled out."""
+    """Return the Jinja environment. Every value is escaped, and its control characters are spelled out."""
     templates = Environment(
         loader=PackageLoader("auditor.templates", ""),
         autoescape=True,

@@ -19,7 +19,7 @@ def write_statement(statement: Statement, folder: Path, *, pdf: bool) -> None:
         first_periods.setdefault(period.decisions, period)
     values = {
         "statement": statement,
-        "span": _span(statement),
+        "span": _period_range(statement),
         "banner": audit_banner(statement),
         "redaction_notice": REDACTION_NOTICE if statement.redacted else "",
         "requirements": requirements,
@@ -30,17 +30,17 @@ def write_statement(statement: Statement, folder: Path, *, pdf: bool) -> None:
 
 
 def summary(statement: Statement) -> str:
+    """Return the statement as text for the terminal."""
     figures = [
-        ("Periods", f"{_span(statement)}: {count(len(statement.periods), 'audit')}"),
+        ("Periods", f"{_period_range(statement)}: {count(len(statement.periods), 'audit')}"),
         ("Rows", f"{statement.rows:,}, of which {statement.labelled:,} are labelled"),
         ("Accuracy", with_bounds(statement.accuracy) if statement.accuracy else UNMEASURED),
     ]
-    lines = banner_lines(audit_banner(statement)) + requirement_lines(
-        RequirementTable(statement.requirements, statement.periods[-1].period)
-    )
+    requirements = RequirementTable(statement.requirements, statement.periods[-1].period)
+    lines = banner_lines(audit_banner(statement)) + requirement_lines(requirements)
     return "\n".join([*lines, "", *aligned(figures), *paragraphs(statement.gaps + statement.notes)])
 
 
-def _span(statement: Statement) -> str:
+def _period_range(statement: Statement) -> str:
     first, last = statement.periods[0].period, statement.periods[-1].period
     return first if first == last else f"{first} to {last}"

@@ -134,7 +134,7 @@ class Summary:
 
         # The appendix covers the rest at length, so only the outputs without one show it.
         self.data_size = f"{count(result.rows, 'row')}, {phrases.labelled_rows(counts.labelled, counts.fair_labels)}"
-        self.details = _details(result)
+        self.details = _terminal_details(result)
         self.predictors = [_predictor_figures(predictor, result.alpha) for predictor in result.predictors]
         self.resolved = words.findings_by_check(result.history.resolved) if result.history else []
         self.reading_notes = texts_of(n for n in notes if isinstance(n, Message) and n.kind == "read_as_unlabelled")
@@ -217,7 +217,7 @@ def _earlier_verdicts(result: Result) -> list[str]:
     return [f"These rows were audited before, on {day}. The verdict was {verdict}." for day, verdict in different[:3]]
 
 
-def _details(result: Result) -> dict[str, str]:
+def _terminal_details(result: Result) -> dict[str, str]:
     weak_topics = [
         f"{phrases.topic_name(topic, index)} ({percent(topic.accuracy, 0)} right)"
         for index, topic in enumerate(result.topics)

@@ -40,17 +40,17 @@ class LabelTable:
         severities = {label: finding.severity for finding in reversed(counted) for label in finding.classes}
         support = {coverage.label: coverage.rows for coverage in result.predictors[0].classes}
 
-        def rank(summary: ClassSummary) -> tuple[int, bool, float | None, int]:
+        def sort_key(summary: ClassSummary) -> tuple[int, bool, float | None, int]:
             severity = ["fail", "warn", None].index(severities.get(summary.label))
             return severity, summary.f1 is None, summary.f1, -support[summary.label]
 
         self.rows = []
-        for summary in sorted(result.classes, key=rank):
-            label, figures = summary.label, _figures(summary, summary.at_approval)
+        for summary in sorted(result.classes, key=sort_key):
+            label, figures = summary.label, _metric_texts(summary, summary.at_approval)
             threshold = f"{result.thresholds[label]:g}"
             self.rows.append(LabelRow(label, support[label], threshold, figures, severities.get(label)))
         self.total_name = f"All {len(self.rows):,} labels together"
-        self.total = _figures(result.micro, result.baseline_micro)
+        self.total = _metric_texts(result.micro, result.baseline_micro)
 
     def as_text(self, limit: int, name_length: int) -> list[list[str]]:
         """Return the cells of the header, the first `limit` rows and the total."""
@@ -61,16 +61,16 @@ class LabelTable:
         for row in self.rows[:limit]:
             name = shortened_name(row.label, (other.label for other in self.rows), name_length)
             finding = SEVERITIES[row.severity] if row.severity else ""
-            cells.append([name, f"{row.rows:,}", row.threshold, *_flat(row.figures), finding])
-        return [*cells, [self.total_name, "", "", *_flat(self.total), ""]]
+            cells.append([name, f"{row.rows:,}", row.threshold, *_flattened(row.figures), finding])
+        return [*cells, [self.total_name, "", "", *_flattened(self.total), ""]]
 
 
-def _figures(*sources: AnswerFigures | ClassSummary | None) -> Figures:
+def _metric_texts(*sources: AnswerFigures | ClassSummary | None) -> Figures:
     known = [source for source in sources if source]
     return {name: [percent(getattr(source, field)) for source in known] for field, name in METRIC_NAMES.items()}
 
 
-def _flat(figures: Figures) -> list[str]:
+def _flattened(figures: Figures) -> list[str]:
     return [value for values in figures.values() for value in values]
 
 

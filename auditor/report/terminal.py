@@ -34,7 +34,7 @@ def summary(result: Result, notes: Sequence[Message] = ()) -> str:
     for index, group in enumerate(page.finding_groups):
         lines += ["", wrapped(f"[{group.status.lower()}] {group.title}")]
         if index < GROUPS_DESCRIBED:
-            lines += [wrapped(text, "  ") for text in _description(group) if text]
+            lines += [wrapped(text, "  ") for text in _finding_group_lines(group) if text]
     undetected = " ".join([*page.blind_spots, page.standing_caveat])
     closing = [page.no_findings, undetected, *page.reading_notes, *page.caveats, *page.amendments]
     return "\n".join(lines + paragraphs([*closing, page.redaction_notice]))
@@ -49,7 +49,7 @@ def requirement_lines(table: RequirementTable) -> list[str]:
     return ["", wrapped(table.heading), *aligned(rows, "  ")] if rows else []
 
 
-def _description(group: FindingGroup) -> Iterator[str]:
+def _finding_group_lines(group: FindingGroup) -> Iterator[str]:
     yield from f"{group.observation} {group.significance}".splitlines()
     action = "" if group.repeats_next_step else group.action
     for name, text in {"Cause": group.cause, "What to do": action, "Option": group.hint}.items():
@@ -73,9 +73,8 @@ def explanation_text(explained: Explanation) -> str:
         ("Confidence", f"{row.confidence:.3f} ({task.confidence_scale})"),
     ]
     lines = [*aligned([(name, value) for name, value in facts if value is not None]), "", wrapped(row.reason), ""]
-    lines.append(
-        f"How well each label fits (p-value; above {explained.alpha:g} it is in the {explained.predictor} set)"
-    )
+    membership = f"above {explained.alpha:g} it is in the {explained.predictor} set"
+    lines.append(f"How well each label fits (p-value; {membership})")
     given = split_labels(row.label or "", NameIndex(explained.p_values))
     for rank, (label, p_value) in enumerate(explained.p_values.items()):
         if rank < P_VALUES_SHOWN or label in given:

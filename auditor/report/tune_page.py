@@ -15,7 +15,8 @@ WHITE, DARKEST = (255, 255, 255), (31, 78, 133)
 
 
 def describe(candidate: Candidate) -> str:
-    """
+    """Return the candidate's score with its settings.
+
     >>> describe(Candidate(score="entmax", gamma=1.3))
     'entmax (gamma 1.3)'
     """
@@ -34,6 +35,7 @@ def _vector_name(space: Representation) -> str:
 
 
 def summary(tuning: Tuning) -> list[str]:
+    """Return the outcome as lines for the terminal."""
     lines = [
         f"Chosen among {len(tuning.trials):,} for {OBJECTIVES[tuning.objective]}: {describe(tuning.chosen)}",
         f"{tuning.tuning_rows:,} calibration rows were used for tuning, which leaves {tuning.calibration_rows:,} "

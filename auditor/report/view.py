@@ -118,6 +118,8 @@ class ListedRows:
 
 
 class ReportView:
+    """What the appendix's templates show of a result, within the `limits`."""
+
     def __init__(self, result: Result, summary: Summary, evidence: list[Evidence], limits: AppendixLimits) -> None:
         self.result, self.summary, self.limits = result, summary, limits
         self.target = 1 - result.alpha
@@ -182,13 +184,13 @@ class ReportView:
         groups = {key: list(members) for key, members in groupby(self.classes, lambda row: row.summary.group)}
         named = {label for story in self.result.stories if story.severity != "info" for label in story.classes}
 
-        def rank(row: ClassRow) -> tuple[bool, bool]:
+        def priority(row: ClassRow) -> tuple[bool, bool]:
             is_important = row.summary.critical or row.summary.label in named
             return row is not groups[row.summary.group][0], not is_important
 
         n_below = sum(row.summary.group not in ("no_shortfall", "untestable") for row in self.classes)
         n_shown = min(max(n_below + 2, self.limits.classes), 2 * self.limits.classes)
-        kept = set(sorted(self.classes, key=rank)[:n_shown])
+        kept = set(sorted(self.classes, key=priority)[:n_shown])
         return [
             ClassGroup(key, *GROUP_HEADINGS[key], len(members), [row for row in members if row in kept])
             for key, members in groups.items()
@@ -247,8 +249,9 @@ class ReportView:
     def sources(self) -> dict[str, Source | None]:
         record = self.result.record
         is_encoder = self.result.mode == "labels" or "answer" in record.columns
-        inputs = {"Data": record.data, "Sentence encoder" if is_encoder else "Model": record.model}
-        return inputs | {
+        return {
+            "Data": record.data,
+            "Sentence encoder" if is_encoder else "Model": record.model,
             "Baseline": record.baseline,
             "Reference rows": record.reference,
             "Calibration rows": record.calibration,

@@ -33,14 +33,13 @@ WITHOUT_SECTION = ("all", "slice", "logged_differs", "topic")
 """A finding group about such rows gets no section of its own. Each topic gets one instead."""
 
 
-def _worst(rows: Frame, where: pl.Expr, kind: RowKind = "all") -> Frame:
-    """Return the matching rows, worst first by the score for their kind."""
+def _worst_first(rows: Frame, where: pl.Expr, kind: RowKind = "all") -> Frame:
     score = RANKED_BY.get(kind, "label_error_score")
     return rows.filter(where).sort(score, "row", descending=[True, False], nulls_last=True)
 
 
 def _worst_of_kind(rows: Frame, kind: RowKind, queries: RowQueries) -> Frame:
-    return _worst(rows, RowSelector(kind).counted(queries), kind)
+    return _worst_first(rows, RowSelector(kind).counted(queries), kind)
 
 
 def _first_of_other_kinds(rows: Frame, queries: RowQueries) -> list[Frame]:
@@ -60,25 +59,22 @@ def candidates(queries: RowQueries, budget: int, typical: list[int]) -> pl.DataF
     rows = rows.with_columns(wrong=queries.wrong(), at_issue=queries.label_at_issue())
     kept = rows.head(0).collect()
     for part in in_parts(rows):
-        kept = unshared(_pick(pl.concat([kept, part.filter("distinct").collect()]), budget, queries))
+        kept = unshared(_pick_worst(pl.concat([kept, part.filter("distinct").collect()]), budget, queries))
     if typical:
         kept = pl.concat([kept, rows.filter(pl.col("row").is_in(typical)).collect(engine="streaming")])
     index = pl.col("row").replace_strict(typical, range(len(typical)), default=None, return_dtype=pl.Int64)
     return kept.unique("row", keep="first", maintain_order=True).with_columns(typical=index)
 
 
-def _pick(rows: pl.DataFrame, budget: int, queries: RowQueries) -> pl.DataFrame:
+def _pick_worst(rows: pl.DataFrame, budget: int, queries: RowQueries) -> pl.DataFrame:
     """Return the worst rows of each kind and class. Picking again from the picks gives the same rows."""
     lazy, per_kind = rows.lazy(), budget + FLAGGED_SHOWN  # lazy, so that only the ranking columns are sorted
     per_class = max(1, min(budget + 5, CLASS_ROWS // len(queries.table.classes)))
-    wrong = _worst(lazy, pl.col("wrong"))
+    wrong = _worst_first(lazy, pl.col("wrong"))
     picks = [_worst_of_kind(lazy, kind, queries).head(per_kind) for kind in {*RANKED_FLAGS, *RANKED_BY}]
-    picks += [
-        _worst(lazy, HAS_SUSPECT_LABEL).head(per_kind),
-        wrong.head(per_kind),
-        *_first_of_other_kinds(lazy, queries),
-    ]
-    picks.append(_worst(lazy, HAS_KNOWN_LABEL).filter(_rank_within("at_issue") < per_class))
+    picks += [_worst_first(lazy, HAS_SUSPECT_LABEL).head(per_kind), wrong.head(per_kind)]
+    picks += _first_of_other_kinds(lazy, queries)
+    picks.append(_worst_first(lazy, HAS_KNOWN_LABEL).filter(_rank_within("at_issue") < per_class))
     for labels in queries.wrong_labels():
         by_label = wrong.select("row", name=labels).explode("name").drop_nulls()
         picks.append(by_label.filter(_rank_within("name") < per_class))
@@ -122,9 +118,9 @@ def _sections(rows: pl.DataFrame, judgement: Judgement, queries: RowQueries) -> 
     def to_review(selector: RowSelector) -> pl.DataFrame:
         where = selector.reviewed(queries)
         if selector.kind == "unfamiliar":  # a row whose label fits needs a reviewer less
-            suspect = _worst(others, where & HAS_SUSPECT_LABEL)
-            return pl.concat([suspect, _worst(others, where & ~HAS_SUSPECT_LABEL, "unfamiliar")])
-        return _worst(others, where, selector.kind)
+            suspect = _worst_first(others, where & HAS_SUSPECT_LABEL)
+            return pl.concat([suspect, _worst_first(others, where & ~HAS_SUSPECT_LABEL, "unfamiliar")])
+        return _worst_first(others, where, selector.kind)
 
     of_other_kinds = others.filter(pl.any_horizontal(RowSelector(kind).counted(queries) for kind in OTHER_KINDS))
     return [

@@ -35,6 +35,7 @@ def single_label_reasons(rows: pl.DataFrame, encoded: Encoded, baseline: SingleL
 
 
 def _single_label_reason(row: dict[str, Any], closest: list[str]) -> tuple[EvidenceKind, str]:
+    """Return the row's kind and its reason. `closest` has its two nearest classes by k-NN."""
     label, predicted, suggested, flags = row["label"], row["predicted"], row["suggested_label"], row["flags"]
     rival = suggested or next(name for name in closest if name != label)
     if label is not None and row["label_error_score"] is None:

@@ -39,7 +39,7 @@ def gather_evidence(
         for column in scored.table.slices
     }
     queries = context.task.queries(scored.table, slice_groups)
-    links = _links(judgement, queries)
+    links = _link_masks(judgement, queries)
     shown = arrange(candidates(queries, budget, typical), judgement, budget, queries)
     shown = shown.with_columns(selections=_selecting_keys(links, queries))
     evidence = describe_rows(shown, scored.encode_again(shown["row"].sort().to_numpy()), scored.data.file.disclosure)
@@ -50,7 +50,7 @@ def gather_evidence(
     return evidence, replace(judgement, stories=stories, row_counts=_row_counts(links, queries))
 
 
-def _links(judgement: Judgement, queries: RowQueries) -> dict[str, pl.Expr]:
+def _link_masks(judgement: Judgement, queries: RowQueries) -> dict[str, pl.Expr]:
     """Return the rows behind the report's links, by keys such as `flag:ambiguous`. A filter's key is like `label=3`.
 
     One expression gives both a key's count over the whole table and the keys of each shown row, so the two agree.

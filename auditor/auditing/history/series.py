@@ -60,18 +60,18 @@ class RunIdentity:
             return True
         if not (self.period and other.period):
             return self.texts == other.texts
-        return self.period == other.period and self._shared_texts(other) > 0.5
+        return self.period == other.period and self._text_overlap(other) > 0.5
 
     def overlaps(self, other: "RunIdentity") -> bool:
         """Return whether the runs share many rows, as year-to-date exports and rolling windows do."""
-        return self._has_distinct_texts and other._has_distinct_texts and self._shared_texts(other) > MOST_SHARED
+        return self._has_distinct_texts and other._has_distinct_texts and self._text_overlap(other) > MOST_SHARED
 
     @property
     def _has_distinct_texts(self) -> bool:
         rows = int(self.texts.rpartition("-")[2])
         return len(self.sketch) >= LEAST_DISTINCT * min(rows, SKETCH_KEYS)
 
-    def _shared_texts(self, other: "RunIdentity") -> float:
+    def _text_overlap(self, other: "RunIdentity") -> float:
         """Return the estimated share of the smaller run's texts that the other has too."""
         limit = min(self.sketch[-1], other.sketch[-1])
         first, second = ({key for key in run.sketch if key <= limit} for run in (self, other))
@@ -132,8 +132,10 @@ class Series:
         return any(entry.data != self.run.data and 0 < entry.labelled_rows < labelled for entry in self.replaced)
 
     def entry(self, context: CheckContext, judgement: Judgement, rows: AuditedRows) -> HistoryEntry:
+        """Return this run's entry for the history folder."""
         counts, now, run = context.counts, context.audited, self.run
         kept = judgement.requirements[:REQUIREMENTS_KEPT]
+        bounds = [(requirement.name, requirement.low, requirement.high) for requirement in kept]
         new_topics = [topic for topic in judgement.topics if topic.kind == "new"]
         sums = measure_rules(counts, context.policy).sums_to_pool(counts.rates)
         summary = RunSummary(
@@ -157,9 +159,7 @@ class Series:
             labelled=context.task.rows_with_label_lists(counts),
             predicted=now.predicted.tolist(),
             requirements={requirement.name: requirement.estimate for requirement in kept},
-            ranges={
-                item.name: (item.low, item.high) for item in kept if item.low is not None and item.high is not None
-            },
+            ranges={name: (low, high) for name, low, high in bounds if low is not None and high is not None},
             sums={measure: sides.tolist() for measure, sides in islice(sums.items(), REQUIREMENTS_KEPT)},
             topics=[TopicTrend(words=topic.words, shares=[topic.share]) for topic in new_topics],
             rows=rows,
@@ -181,7 +181,7 @@ def amendment_in(series: Series, rows: AuditedRows, scored: ScoredFile) -> Amend
         return series.replaced[-1].amendment if series.replaced else None
     others = [entry for entry in series.replaced if entry.data != series.run.data and entry.labelled_rows]
     for entry in sorted(others, key=lambda entry: WORST_FIRST.index(entry.look.verdict)):
-        created, verdict, changes = entry.created, entry.look.verdict, _changes(entry.rows, rows, scored)
+        created, verdict, changes = entry.created, entry.look.verdict, _relabelled(entry.rows, rows, scored)
         if changes is None and entry.texts == series.run.texts and _had_every_label(entry, scored):
             return Amendment(created=created, verdict=verdict)
         if changes is not None and changes.height:
@@ -191,7 +191,7 @@ def amendment_in(series: Series, rows: AuditedRows, scored: ScoredFile) -> Amend
     return None
 
 
-def _changes(earlier: AuditedRows | None, now: AuditedRows, scored: ScoredFile) -> pl.DataFrame | None:
+def _relabelled(earlier: AuditedRows | None, now: AuditedRows, scored: ScoredFile) -> pl.DataFrame | None:
     """Return the earlier audit's rows whose label is now another, or None if it is gone or cannot be matched.
 
     A label that was missing, or was no class, cannot be amended.

@@ -49,7 +49,7 @@ def with_trends(
         periods = (run.look.period for run, share in zip(earlier, trend.shares, strict=False) if share is not None)
         topics[index] = topics[index].model_copy(update={"since": next(periods, None)})
     findings = [with_trend(finding) for finding in judgement.findings]
-    requirements = [_with_estimates(requirement, earlier[-RUNS_TRENDED:]) for requirement in judgement.requirements]
+    requirements = [_with_earlier_runs(requirement, earlier[-RUNS_TRENDED:]) for requirement in judgement.requirements]
     return replace(judgement, findings=findings, requirements=requirements, topics=topics), history
 
 
@@ -75,7 +75,7 @@ def _without_words(finding: Finding) -> Finding:
     return finding if finding.topic is None else finding.model_copy(update={"message": "Rows shared new words."})
 
 
-def _with_estimates(requirement: Requirement, runs: list[HistoryEntry]) -> Requirement:
+def _with_earlier_runs(requirement: Requirement, runs: list[HistoryEntry]) -> Requirement:
     estimates = [run.requirements.get(requirement.name) for run in runs]
     ranges = [run.ranges.get(requirement.name) for run in runs]
     return requirement.model_copy(update={"trend": estimates, "trend_ranges": ranges})
@@ -100,7 +100,7 @@ def _predicted_shares(classes: list[str], entries: list[HistoryEntry]) -> dict[s
 
 
 def _topic_trends(entries: list[HistoryEntry]) -> list[TopicTrend]:
-    """Return each topic's share in each run, starting with the latest run's topics. A shared word matches two runs'."""
+    """Return each topic's share in each run, starting with the latest run's topics. Topics match by a shared word."""
     trends: list[tuple[TopicTrend, set[str]]] = []
     for run in reversed(range(len(entries))):
         for topic in entries[run].topics:

@@ -47,7 +47,7 @@ def mark_topics(scored: ScoredFile, context: CheckContext, rows_file: Path) -> l
 
     This needs the context for the level of its test, and since labels that were set aside show no weak topic.
     """
-    if not scored.data.survey.has_texts or not (in_sample := _search(scored, context)):
+    if not scored.data.survey.has_texts or not (in_sample := _search_sample(scored, context)):
         return []
     topics, row_topics = _assign_rows(scored, in_sample)
     if not topics:
@@ -56,13 +56,13 @@ def mark_topics(scored: ScoredFile, context: CheckContext, rows_file: Path) -> l
     return _describe_topics(topics, context, scored.data.file.disclosure)
 
 
-def _search(scored: ScoredFile, context: CheckContext) -> list[TopicExamples]:
+def _search_sample(scored: ScoredFile, context: CheckContext) -> list[TopicExamples]:
     """Return the new and then the weak topics."""
     file, counts = scored.data, context.counts
     distinct = first_rows(file.keys) & ~file.bursts.inside
     labelled = distinct & file.weights["in_uniform_subsample"] & (file.labels != UNLABELLED)
-    for_new = _draw(file.keys, distinct & counts.has_texts)
-    for_weak = _draw(file.keys, labelled & (counts.sums.total("rows") > 0))
+    for_new = _sample_mask(file.keys, distinct & counts.has_texts)
+    for_weak = _sample_mask(file.keys, labelled & (counts.sums.total("rows") > 0))
     wrong = context.task.queries(replace(scored.table, uses_logged=False)).wrong()
     sample = _read_sample(scored, for_new | for_weak, wrong)
     level = context.level("new_topic") if counts.has_texts else 0
@@ -77,7 +77,8 @@ def _search(scored: ScoredFile, context: CheckContext) -> list[TopicExamples]:
 
 def _assign_rows(scored: ScoredFile, topics: list[TopicExamples]) -> tuple[list[TopicExamples], Array]:
     """Return the topics, less any whose typical rows an earlier one has taken, and each row's topic index or -1."""
-    matches = np.concatenate([match_topics([topic.terms for topic in topics], texts) for _, texts in _texts(scored)])
+    all_terms = [topic.terms for topic in topics]
+    matches = np.concatenate([match_topics(all_terms, texts) for _, texts in _text_chunks(scored)])
     kept, new_indices = list[TopicExamples](), np.full(len(topics) + 1, -1, np.int8)  # the last entry is for -1
     for index, (terms, typical) in enumerate(topics):
         if (matching := typical.filter(matches[typical["row"].to_numpy()] == index)).height:
@@ -86,24 +87,23 @@ def _assign_rows(scored: ScoredFile, topics: list[TopicExamples]) -> tuple[list[
     return kept, new_indices[matches]
 
 
-def _draw(keys: Array, among: Array) -> Array:
+def _sample_mask(keys: Array, among: Array) -> Array:
     """Mark a sample of the rows in the mask, chosen by their hashes so that the file's order changes nothing."""
     if among.sum() <= MAX_TEXTS:
         return among
     return np.asarray(among & (keys < np.partition(keys[among], MAX_TEXTS)[MAX_TEXTS]))
 
 
-def _texts(scored: ScoredFile) -> Iterator[tuple[int, pl.Series]]:
+def _text_chunks(scored: ScoredFile) -> Iterator[tuple[int, pl.Series]]:
+    """Yield the file's texts in chunks, each with the number of its first row."""
     return ((rows.start, joined_texts(rows.frame)) for rows in scored.data.dataset.texts())
 
 
 def _read_sample(scored: ScoredFile, wanted: Array, wrong: pl.Expr) -> pl.DataFrame:
     """Return the wanted rows with the start of their texts, in the order of their hashes."""
     numbers = np.flatnonzero(wanted)
-    parts = (
-        texts.filter(wanted[start : start + len(texts)]).str.head(EXAMPLE_CHARACTERS) for start, texts in _texts(scored)
-    )
-    texts = pl.concat(unshared(part.alias("text").to_frame()) for part in parts)["text"]
+    parts = (texts.filter(wanted[start : start + len(texts)]) for start, texts in _text_chunks(scored))
+    texts = pl.concat(unshared(part.str.head(EXAMPLE_CHARACTERS).alias("text").to_frame()) for part in parts)["text"]
     rows = scored.table.scan().select("row", "likeliest_class", "unanswered", wrong=wrong)
     sample = rows.filter(pl.col("row").is_in(pl.Series(numbers).implode())).collect(engine="streaming").sort("row")
     return sample.with_columns(text=texts, words=words_of(texts))[np.argsort(scored.data.keys[numbers])]
@@ -160,14 +160,14 @@ def _describe_topics(topics: list[TopicExamples], context: CheckContext, disclos
     for index, topic in enumerate(topics):
         side = pl.when(pl.col("value") == str(index)).then(pl.lit("inside")).otherwise(pl.lit("outside"))
         rates = Rates(RateSums(cells.with_columns(value=side)), len(counts.classes))
-        described.append(_describe(topic, rates, predictions.filter(topic=index), counts, disclosure))
+        described.append(_topic_figures(topic, rates, predictions.filter(topic=index), counts, disclosure))
     return described
 
 
-def _describe(
+def _topic_figures(
     examples: TopicExamples, rates: Rates, predictions: pl.DataFrame, counts: AuditCounts, disclosure: Disclosure
 ) -> FoundTopic:
-    """Return one topic's figures. `rates` has two groups: the topic's rows, and any others."""
+    """Describe one topic. `rates` has two groups: the topic's rows, and any others."""
     terms, typical = examples
     accuracy, rows = rates.rate("accuracy", by=TOPIC)[:, 0], int(predictions["rows"].sum())
     inside, *outside = map(finite_or_none, accuracy.estimate)
@@ -196,7 +196,7 @@ def _describe(
 
 
 def _may_be_harmful(accuracy: Rate, approved: float, *, unusual: bool) -> bool:
-    """Decide by the topic's accuracy where there are enough labels, and otherwise by whether its rows are unusual."""
+    """Return whether a topic may do harm: by its accuracy with enough labels, or else by its rows being unusual."""
     if accuracy.estimate >= approved - GAP:
         return unusual and bool(accuracy.rows < CLEARING_LABELS)
     return unusual or bool(accuracy.rows and accuracy.high(0.05) < approved)

@@ -190,7 +190,7 @@ def _shown_words(table: TermTable, terms: list[int], among: Array, words: pl.Ser
     for term, size in sizes.items():
         if pl.Series([term]).str.contains(f"^[{UNSPACED}]")[0]:
             if not any(term in name for name in shown):
-                shown.append(_lengthened(term, texts))
+                shown.append(_extended_run(term, texts))
         else:
             pairs = (pair for pair in sizes if " " in pair and term in pair.split() and sizes[pair] >= 0.9 * size)
             name = next(pairs, term)
@@ -203,10 +203,10 @@ def _shown_words(table: TermTable, terms: list[int], among: Array, words: pl.Ser
     return [" ".join(spellings.get(word, word) for word in name.split()) for name in shown]
 
 
-def _lengthened(run: str, texts: list[str]) -> str:
+def _extended_run(run: str, texts: list[str]) -> str:
     """Extend a run of characters on both sides, for as long as most texts that contain it go on in the same way.
 
-    >>> _lengthened("苗接", ["去疫苗接种点", "疫苗接种了吗", "问疫苗接种"])
+    >>> _extended_run("苗接", ["去疫苗接种点", "疫苗接种了吗", "问疫苗接种"])
     '疫苗接种'
     """
     for side in ("(.{})", "({}.)"):

@@ -67,7 +67,7 @@ class FindingGroup:
 
     @property
     def counts(self) -> bool:
-        """Return whether it bears on the verdict."""
+        """Return whether any of its findings bears on the verdict."""
         return any(member.counts for member in self.members)
 
     @property
@@ -106,10 +106,10 @@ def group_findings(context: CheckContext, findings: list[JudgedFinding]) -> list
     if harmless_topics := [topic for topic in by_role["topic"] if not topic.counts_by_default]:
         groups.append(FindingGroup(harmless_topics[0].kind, harmless_topics))
     groups += _rule_groups(context, by_role["rule"], groups, overall)
-    return sorted(groups, key=_priority)
+    return sorted(groups, key=_worst_first_key)
 
 
-def _priority(group: FindingGroup) -> tuple[bool, int, bool]:
+def _worst_first_key(group: FindingGroup) -> tuple[bool, int, bool]:
     decisive = any(member.check.voids_pass or member.check.name == "requirement_broken" for member in group.members)
     return group.waived, SEVERITIES.index(group.severity), not decisive
 
@@ -205,9 +205,7 @@ def _add_symptom(symptom: JudgedFinding, groups: list[FindingGroup], overall: Fi
         shown += [group for group in groups if group.kind.rows in ("unfamiliar", "topic")]
     if classes:
         shown += [group for group in groups if group.attribution and classes[0] in group.classes]
-    elif (
-        overall and overall.attribution and (overall.attribution.cause == "model" or overall.attribution == HARDER_ROWS)
-    ):
+    elif overall and (source := overall.attribution) and (source.cause == "model" or source == HARDER_ROWS):
         shown.append(overall)
     (shown[0] if shown else _group_of_kind(symptom, groups)).add(symptom, classes)
 

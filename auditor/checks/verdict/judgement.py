@@ -33,9 +33,10 @@ class Judgement:
 
 
 def judge(context: CheckContext) -> Judgement:
+    """Run the checks, and return their grouped findings with the verdict and its wording."""
     checks, findings = run_checks(context)
     groups, by_findings = group_findings(context, findings), _verdict_of(findings)
-    too_few_labels = "" if by_findings == "fail" else _too_few_labels(context)
+    too_few_labels = "" if by_findings == "fail" else _why_too_few_labels(context)
     verdict = "inconclusive" if too_few_labels else by_findings
     indices = {finding: index for index, finding in enumerate(findings)}
     return Judgement(
@@ -61,7 +62,7 @@ def _verdict_of(findings: list[JudgedFinding]) -> Verdict:
     return "warn" if counted else "pass"
 
 
-def _too_few_labels(context: CheckContext) -> str:
+def _why_too_few_labels(context: CheckContext) -> str:
     """Return the reason why there are too few labels for a verdict, or "" if there are enough."""
     policy, counts, labelled = context.policy, context.counts, context.counts.labelling.labelled
     if not labelled:
@@ -77,11 +78,11 @@ def _too_few_labels(context: CheckContext) -> str:
             sizes = f"The labelled rows hold {labels} that count for the tests, and the calibration rows {n:,}, so"
         return f"{sizes} even a large drop in coverage could have been missed."
 
-    def testable(label: int) -> bool:
+    def is_testable(label: int) -> bool:
         tests, predictors = context.class_tests, range(len(counts.predictors))
         untestable = any(tests.status(predictor, label) == "untestable" for predictor in predictors)
         return not untestable and any(tests.detectable_coverage(predictor, label) for predictor in predictors)
 
-    if critical := [name for name in policy.critical_classes if not testable(counts.classes.index(name))]:
+    if critical := [name for name in policy.critical_classes if not is_testable(counts.classes.index(name))]:
         return f"There are too few rows to test {class_names(critical)}, which the policy calls critical."
     return ""

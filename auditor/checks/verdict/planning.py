@@ -46,14 +46,14 @@ def _lowest_coverage_level(policy: Policy) -> float:
 def sample_size_advice(rows: dict[str, int], method: Method, plan: RunPlan) -> list[str]:
     """Return lines on how many more rows the classes need, given each one's calibration `rows`."""
 
-    def lacking(needed: int, classes: Iterable[str]) -> list[str]:
+    def shortfalls(needed: int, classes: Iterable[str]) -> list[str]:
         short = sorted((name for name in classes if rows[name] < needed), key=lambda name: rows[name])
         return [f"{name} ({needed - rows[name]:,} more)" for name in short]
 
     lines, least = [], min_calibration_rows(method.alpha)
-    if short := lacking(least, rows):
+    if short := shortfalls(least, rows):
         lines.append(f"Untestable, with fewer than {least} calibration rows: {names(short, 6)}.")
-    if short := lacking(least, plan.critical_classes):
+    if short := shortfalls(least, plan.critical_classes):
         lines.append(f"No audit can pass until these critical classes have more calibration rows: {names(short, 6)}.")
     tests = sum(calibration == "classwise" for _, calibration in method.pairs) * len(rows)
     if not tests:
@@ -65,7 +65,7 @@ def sample_size_advice(rows: dict[str, int], method: Method, plan: RunPlan) -> l
     if needed == MOST_ROWS:
         return [*lines, f"{goal} is out of reach with this tolerance. Choose a larger --catch-drop."]
     lines.append(f"{goal} in one audit, the class needs about {needed:,} calibration rows and as many audited rows.")
-    if not (short := lacking(needed, rows)):
+    if not (short := shortfalls(needed, rows)):
         return [*lines, "Every class has enough calibration rows."]
     total = count(sum(max(needed - present, 0) for present in rows.values()), "row")
     return [*lines, f"{count(len(short), 'class has', 'classes have')} fewer, by {total} in all: {names(short, 6)}."]

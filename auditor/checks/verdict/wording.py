@@ -27,7 +27,7 @@ BLIND_HINT = "--blind gives a review sheet that shows neither the label nor the 
 
 def group_record(context: CheckContext, group: FindingGroup, indices: dict[JudgedFinding, int]) -> Story:
     """Return the group as the result stores it. `indices` has each finding's index in the result."""
-    advice = _advice(context, group)
+    advice = _cause_and_action(context, group)
     return Story(
         severity=group.severity,
         title=str(_title(context, group)),
@@ -44,8 +44,7 @@ def group_record(context: CheckContext, group: FindingGroup, indices: dict[Judge
     )
 
 
-def _advice(context: CheckContext, group: FindingGroup) -> Attribution:
-    """Return the cause and the action that are reported for a group."""
+def _cause_and_action(context: CheckContext, group: FindingGroup) -> Attribution:
     kind, advice = group.kind, group.attribution or Attribution.of(group.kind)
     if kind is OUT_OF_DISTRIBUTION:
         advice = replace(advice, action=kind.action)
@@ -102,7 +101,7 @@ def _observation(context: CheckContext, group: FindingGroup) -> str:
     sentences = [] if lists_coverages and lead.raw.coverage_phrase else [lead.record.message]
     if group.kind is OUT_OF_DISTRIBUTION and group.classes:
         sentences.append(f"They are concentrated in {class_names(group.classes)}.")
-    quoted = _also_quoted(lead, others)
+    quoted = _others_to_quote(lead, others)
     sentences += [member.record.message for member in quoted]
     unquoted_alike = [member for member in others if member.check is lead.check and member not in quoted]
     if lists_coverages:
@@ -116,7 +115,7 @@ def _observation(context: CheckContext, group: FindingGroup) -> str:
     return " ".join(sentences)
 
 
-def _also_quoted(lead: JudgedFinding, others: list[JudgedFinding]) -> list[JudgedFinding]:
+def _others_to_quote(lead: JudgedFinding, others: list[JudgedFinding]) -> list[JudgedFinding]:
     topics = [member for member in others if member.raw.topic is not None]
     main = [member for member in others if member.check.name in ALWAYS_QUOTED and member.check is not lead.check]
     recalls = [member for member in others if member.check.name == "recall_dropped"]
@@ -136,7 +135,7 @@ def summarise(
     counted, groups = [finding for finding in findings if finding.counts], [group for group in groups if group.counts]
     if verdict == "inconclusive" and (voiding := [finding for finding in counted if finding.check.voids_pass]):
         return f"{voiding[0].kind.title}, so this audit cannot pass."
-    titles = [_title(context, group) for group in _unknown_answers(groups)]
+    titles = [_title(context, group) for group in _unknown_answer_groups(groups)]
     if broken := [finding for finding in counted if finding.check.name == "requirement_broken"]:
         titles.append(requirements_title(requirements_of(context, broken)))
     titles += [_title(context, group) for group in groups]
@@ -151,7 +150,7 @@ def summarise(
     return " ".join(sentences)
 
 
-def _unknown_answers(groups: list[FindingGroup]) -> list[FindingGroup]:
+def _unknown_answer_groups(groups: list[FindingGroup]) -> list[FindingGroup]:
     """Return the groups about answers that could not be read, which come before all that is said of the model."""
     return [group for group in groups if group.lead.check.name == "unknown_answers"]
 
@@ -205,9 +204,9 @@ def next_step(context: CheckContext, verdict: Verdict, groups: list[FindingGroup
     counted = [group for group in groups if group.counts]
     if verdict == "inconclusive":
         voiding = [group for group in counted if any(member.check.voids_pass for member in group.members)]
-        return _advice(context, voiding[0]).action if voiding else _ask_for_labels(context)
+        return _cause_and_action(context, voiding[0]).action if voiding else _more_labels_advice(context)
     if counted:
-        return _advice(context, (_unknown_answers(counted) or counted)[0]).action
+        return _cause_and_action(context, (_unknown_answer_groups(counted) or counted)[0]).action
     if context.counts.change_tested:
         return "Keep the model in use, and audit the next period's rows."
     if context.counts.mode == "labels":
@@ -215,7 +214,7 @@ def next_step(context: CheckContext, verdict: Verdict, groups: list[FindingGroup
     return "Go through the review sheet. Then make a baseline, so that later audits can test for change."
 
 
-def _ask_for_labels(context: CheckContext) -> str:
+def _more_labels_advice(context: CheckContext) -> str:
     needed = max(labels_to_conclude(context), context.policy.min_rows)
     if context.counts.labelling.labelled >= max(needed, 1) and context.audited.labelled >= needed:
         return (

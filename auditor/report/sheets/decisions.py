@@ -36,7 +36,7 @@ class Decision:
     def check(self, row_id: str, given: str | None) -> None:
         """Refuse a row whose cells no longer belong together."""
         for heading, recorded in ((sheet.ID, row_id), (sheet.GIVEN, given or "")):
-            if heading in self.shown and not _same(self.shown[heading], recorded):
+            if heading in self.shown and not _same_text(self.shown[heading], recorded):
                 raise InputError(
                     "cells_out_of_place",
                     f"$where: {heading} is $shown, but the audit has $recorded for this key. Sort whole rows, never "
@@ -53,7 +53,7 @@ class _SheetRow:
     cells: dict[str, str]  # by heading
 
     def error(self, kind: str, fault: str, **values: object) -> InputError:
-        """Return an error whose text starts with this row's place in the workbook."""
+        """Return an error whose text starts with this row's position in the workbook."""
         return InputError(kind, f"$where{fault}", where=self.where, **values)
 
 
@@ -63,7 +63,7 @@ def read_decisions(path: Path, result: Result) -> list[Decision]:
     read_label = _read_label_set if result.multi_label else _read_class
     decided: dict[int, Decision] = {}
     for row in _sheet_rows(path):
-        key = _KEY.fullmatch(_fold(row.cells[sheet.KEY]))
+        key = _KEY.fullmatch(_folded(row.cells[sheet.KEY]))
         if key and int(key[1]) > sheet.SHEET_FORMAT:
             fault = f"{path} has format {key[1]}, and this program reads up to {sheet.SHEET_FORMAT}."
             raise InputError("newer_format", f"{fault} Upgrade confide-audit.")
@@ -75,7 +75,7 @@ def read_decisions(path: Path, result: Result) -> list[Decision]:
         if not key or int(key[3]) >= result.rows:
             fault = f" has a decision, but its {sheet.KEY} is missing or changed."
             raise row.error("key_changed", f"{fault} Copy it from the audit's sheet.")
-        choice, label = _decide(row, partial(read_label, row, classes))
+        choice, label = _read_choice(row, partial(read_label, row, classes))
         decision = Decision(int(key[3]), choice, label, str(path.resolve()), row.where, row.cells)
         if (earlier := decided.setdefault(decision.row, decision)) != decision:
             fault = " and $earlier decide the same row differently. Clear one of them."
@@ -96,13 +96,13 @@ def _sheet_rows(path: Path) -> Iterator[_SheetRow]:
     except (fastexcel.FastExcelError, OSError):
         fault = f"{path} cannot be read as a workbook."
         raise InputError("not_a_workbook", f"{fault} Save it as .xlsx, without a password.") from None
-    headings = {_fold(heading): heading for heading in _HEADINGS} | {_fold(sheet.BLIND_LABEL): sheet.CORRECTION}
+    headings = {_folded(heading): heading for heading in _HEADINGS} | {_folded(sheet.BLIND_LABEL): sheet.CORRECTION}
     has_headings = False
     for tab, grid in grids.items():
         columns: dict[str, int] = {}
         for number, cells in enumerate(grid, 1):
             where = Message("sheet_row", f"{path}, tab $tab, row $number", tab=RowText(tab), number=number)
-            texts = [_fold(cell[:40]) if cell else "" for cell in cells]
+            texts = [_folded(cell[:40]) if cell else "" for cell in cells]
             named = [(headings[text], index) for index, text in enumerate(texts) if text in headings]
             if {sheet.KEY, sheet.DECISION} <= dict(named).keys():
                 columns, has_headings = dict(named), True
@@ -119,10 +119,10 @@ def _sheet_rows(path: Path) -> Iterator[_SheetRow]:
         )
 
 
-def _decide(row: _SheetRow, read_label: Callable[[str, bool], str]) -> tuple[str, str | None]:
+def _read_choice(row: _SheetRow, read_label: Callable[[str, bool], str]) -> tuple[str, str | None]:
     """Return the row's choice and the label that it names. `read_label` is told whether a new class is allowed."""
     written, correction = row.cells[sheet.DECISION], row.cells.get(sheet.CORRECTION, "")
-    typed = " ".join(re.findall(r"[^\W_]+", _fold(written))) or written or sheet.OTHER
+    typed = " ".join(re.findall(r"[^\W_]+", _folded(written))) or written or sheet.OTHER
     choice = _SHORT.get(typed, typed)
     if choice not in sheet.DECISIONS:
         fault = f": $typed is not a decision. Choose from: {listing(sheet.DECISIONS)}."
@@ -156,7 +156,7 @@ def _read_class(row: _SheetRow, classes: list[str], typed: str, may_be_new: bool
     """Return the class that is spelt as typed, or else the only one that differs just in case or spacing."""
     if typed in classes:
         return typed
-    alike = [name for name in classes if _same(typed, name)]
+    alike = [name for name in classes if _same_text(typed, name)]
     if may_be_new and not alike:
         return words.one_line(typed)
     fitting = [name for name in classes if words.one_line(name) == typed] or alike
@@ -172,10 +172,11 @@ def _read_class(row: _SheetRow, classes: list[str], typed: str, may_be_new: bool
     )
 
 
-def _same(typed: str, recorded: str) -> bool:
+def _same_text(typed: str, recorded: str) -> bool:
     """Return whether a cell still holds the recorded text. A spreadsheet may have made a number of 007."""
-    return _fold(typed) == _fold(recorded) or (typed.isdecimal() and typed.lstrip("0") == recorded.lstrip("0"))
+    return _folded(typed) == _folded(recorded) or (typed.isdecimal() and typed.lstrip("0") == recorded.lstrip("0"))
 
 
-def _fold(text: str) -> str:
+def _folded(text: str) -> str:
+    """Return the text with differences of case, spacing and Unicode form removed, for comparing."""
     return words.one_line(unicodedata.normalize("NFKC", text).translate({0x200B: None, 0xFEFF: None})).casefold()

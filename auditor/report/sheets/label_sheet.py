@@ -24,7 +24,7 @@ LABEL_CELL = {"bg_color": "#FFF8E1", "num_format": "@", "bottom": 1, "bottom_col
 CREATED = datetime(2000, 1, 1)
 
 
-class _Form:
+class _LabelForm:
     """The rows as a spreadsheet shows them, and the ways to enter a label."""
 
     def __init__(self, rows: pl.DataFrame, classes: list[str], path: Path) -> None:
@@ -53,7 +53,8 @@ def _can_head_columns(classes: list[str]) -> bool:
 
 
 def fill_instruction(rows: pl.DataFrame, classes: list[str], path: Path) -> str:
-    return _Form(rows.clear(), classes, path).instruction
+    """Return the instructions for filling in the sheet."""
+    return _LabelForm(rows.clear(), classes, path).instruction
 
 
 def write_label_sheet(rows: pl.DataFrame, classes: list[str], path: Path) -> None:
@@ -62,9 +63,9 @@ def write_label_sheet(rows: pl.DataFrame, classes: list[str], path: Path) -> Non
         if path.suffix.lower() == ".parquet":
             rows.write_parquet(draft)
         elif path.suffix.lower() == ".csv":  # Excel reads UTF-8 only after a BOM
-            write_csv(_Form(rows, classes, path).rows, draft, include_bom=True, float_precision=5)
+            write_csv(_LabelForm(rows, classes, path).rows, draft, include_bom=True, float_precision=5)
         else:
-            _write_workbook(_Form(rows, classes, path), draft)
+            _write_workbook(_LabelForm(rows, classes, path), draft)
 
 
 def was_saved_again(path: Path) -> bool:
@@ -74,7 +75,7 @@ def was_saved_again(path: Path) -> bool:
     return f"{CREATED.isoformat()}Z</dcterms:modified>".encode() not in properties
 
 
-def _write_workbook(form: _Form, path: Path) -> None:
+def _write_workbook(form: _LabelForm, path: Path) -> None:
     import xlsxwriter
 
     rows, ticks = form.rows, form.tick_columns

@@ -59,7 +59,7 @@ def _is_blind(result: Result) -> bool:
     return bool(result.record.settings.get("blind"))
 
 
-def _columns(result: Result, queue: list[Evidence]) -> list[_Column]:
+def _queue_columns(result: Result, queue: list[Evidence]) -> list[_Column]:
     prefix = f"v{SHEET_FORMAT}-{words.audit_id(result)}"
     number = _Column("No.", 7, lambda row: row.queue)
     row_id = _Column(ID, 16, lambda row: words.one_line(row.id))
@@ -78,14 +78,14 @@ def _columns(result: Result, queue: list[Evidence]) -> list[_Column]:
         _Column(SUGGESTION, 24, lambda row: row.suggested_label and words.one_line(row.suggested_label)),
         *(_Column(header, 21, lambda row: None) for header in (DECISION, CORRECTION, "Comment")),
         _Column("Reason", 52, lambda row: words.in_order(row.reason)),
-        _Column("Nearest reference row for", 48, lambda row: _nearest(row.neighbours_for)),
-        _Column("Nearest reference row against", 48, lambda row: _nearest(row.neighbours_against)),
+        _Column("Nearest reference row for", 48, lambda row: _nearest_text(row.neighbours_for)),
+        _Column("Nearest reference row against", 48, lambda row: _nearest_text(row.neighbours_against)),
         key,
     ]
 
 
 def _write_queue(book: Any, result: Result, queue: list[Evidence]) -> None:
-    sheet, columns = book.add_worksheet("Review"), _columns(result, queue)
+    sheet, columns = book.add_worksheet("Review"), _queue_columns(result, queue)
     cell = {"text_wrap": True, "valign": "top", "align": "left", "bottom": 1, "bottom_color": "#D9DEE5"}
     header = book.add_format(cell | {"bold": True, "font_color": "white", "bg_color": "#1F3A5F", "valign": "vcenter"})
     # A quote prefix keeps =1+1 text after someone edits the cell; the format "@" keeps a typed 007 or 1-2 as typed.
@@ -102,7 +102,7 @@ def _write_queue(book: Any, result: Result, queue: list[Evidence]) -> None:
                 write_text(sheet, y, x, value, to_fill_in if column.header in _TO_FILL_IN else given)
     sheet.set_row(0, 24)
     for y, row in enumerate(queue, 1):  # not every spreadsheet program fits a row to its wrapped text
-        lines = max(_wrapped_lines(str(column.value(row) or ""), column.width) for column in columns)
+        lines = max(_wrapped_line_count(str(column.value(row) or ""), column.width) for column in columns)
         sheet.set_row(y, min(15 * lines + 4, _MAX_ROW_HEIGHT))
     sheet.freeze_panes(1, 0)
     sheet.autofilter(0, 0, len(queue), len(columns) - 1)
@@ -113,13 +113,13 @@ def _write_queue(book: Any, result: Result, queue: list[Evidence]) -> None:
     classes: dict[str, Any] = {"source": f"=Classes!$A$1:$A${len(result.classes)}"}
     warns = task_wording(result.multi_label).sheet_warns_of_typed_label
     classes |= {"error_type": "warning", "show_error": warns}  # only a warning, since a new class may be typed
-    choices = {DECISION: {"source": list(_decisions(result))}, CORRECTION: classes, BLIND_LABEL: classes}
+    choices = {DECISION: {"source": list(_offered_decisions(result))}, CORRECTION: classes, BLIND_LABEL: classes}
     for x, column in enumerate(columns):
         if column.header in choices and queue:
             sheet.data_validation(1, x, len(queue), x, {"validate": "list", **choices[column.header]})
 
 
-def _decisions(result: Result) -> dict[str, str]:
+def _offered_decisions(result: Result) -> dict[str, str]:
     return {name: meaning for name, meaning in DECISIONS.items() if name in BLIND_DECISIONS or not _is_blind(result)}
 
 
@@ -134,7 +134,7 @@ def _write_guide(book: Any, result: Result) -> None:
         *task_wording(result.multi_label).sheet_instructions,
         ("Last", "Run: confide-audit review AUDIT_FOLDER THIS_FILE. It writes the corrected labels to a new file."),
         ("", ""),
-        *_decisions(result).items(),
+        *_offered_decisions(result).items(),
         ("", ""),
         ("Data", result.record.data.name),
         ("Audit", words.audit_id(result)),
@@ -148,11 +148,11 @@ def _write_guide(book: Any, result: Result) -> None:
         write_text(sheet, y, 1, right, text)
 
 
-def _wrapped_lines(text: str, width: int) -> int:
+def _wrapped_line_count(text: str, width: int) -> int:
     return sum(1 + len(part) * 11 // (10 * width) for part in text.split("\n"))
 
 
-def _nearest(neighbours: list[Neighbour]) -> str | None:
+def _nearest_text(neighbours: list[Neighbour]) -> str | None:
     if not neighbours:
         return None
     first = neighbours[0]
