@@ -12,11 +12,11 @@ from auditor.core.records.rows import Array, Rows
 from auditor.core.store import read_record, write_record
 
 
-def _keys(contents: list[bytes]) -> Array:
+def _sha256_keys(contents: list[bytes]) -> Array:
     return np.frombuffer(b"".join([hashlib.sha256(each).digest()[:8] for each in contents]), ">u8").astype(np.uint64)
 
 
-EMPTY = _keys([b""])[0]
+EMPTY = _sha256_keys([b""])[0]
 DISTINCT_SHARE = 0.5
 """If a smaller share of logits without texts is distinct, they were rounded, and equal ones show no repeated row."""
 RECOGNISABLE_SHARE = 0.99
@@ -32,11 +32,11 @@ def row_keys(rows: Rows) -> Array:
     if rows.logits is not None:
         logits = np.ascontiguousarray(rows.logits, "<f4").view(f"V{4 * rows.logits.shape[1]}").ravel().tolist()
         contents = [text or numbers for text, numbers in zip(contents, logits, strict=True)]
-    return _keys(contents)
+    return _sha256_keys(contents)
 
 
 def text_keys(texts: list[str]) -> Array:
-    return _keys([text.encode() for text in texts])
+    return _sha256_keys([text.encode() for text in texts])
 
 
 def logit_keys(logits: Array) -> Array:
@@ -82,15 +82,15 @@ def first_rows(keys: Array) -> Array:
 def shared_rows(keys: Array) -> Array:
     """Mark the rows whose key another row has too."""
     ordered = np.sort(keys)  # several times faster than finding each key's rows, which only the repeated keys need
-    return _among(keys, np.unique(ordered[1:][ordered[1:] == ordered[:-1]]))
+    return _is_in(keys, np.unique(ordered[1:][ordered[1:] == ordered[:-1]]))
 
 
 def among(keys: Array, sorted_keys: Array) -> Array:
     """Mark the keys that are among the sorted ones, apart from empty texts, which are no sign of shared rows."""
-    return np.asarray(_among(keys, sorted_keys) & (keys != EMPTY))
+    return np.asarray(_is_in(keys, sorted_keys) & (keys != EMPTY))
 
 
-def _among(keys: Array, sorted_keys: Array) -> Array:
+def _is_in(keys: Array, sorted_keys: Array) -> Array:
     if not len(sorted_keys):
         return np.zeros(len(keys), bool)
     return np.asarray(pl.Series(keys).is_in(pl.Series(sorted_keys).implode()).to_numpy())

@@ -1,4 +1,4 @@
-"""A data file whose labels are resolved, and whose labels and logged predictions are matched with the classes."""
+"""Matches a data file's labels and logged predictions with the classes, and turns lists of labels into matrices."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -23,6 +23,7 @@ from auditor.data.withheld import withheld_names
 
 FREE_TEXT_NOTES = ("titles_left_out", "sheet_read")
 """These notes quote what people type around a table: lines above its header, and its sheet's name."""
+PREDICTION_SHOWN = 200  # characters
 
 
 class RowEncoder(Protocol):
@@ -59,7 +60,7 @@ class LabelledFile:
 
     @property
     def replaced(self) -> Array:
-        """The rows whose own label, a class, gave way to another from a joined file."""
+        """The rows whose own label, a class, was replaced by another from a joined file."""
         return np.asarray(self.resolved.changes.row[self.resolved.changes.before >= 0])
 
     @property
@@ -136,14 +137,14 @@ def match_labels(file: DataFile, classes: list[str], plan: RunPlan, encoding: Ro
         ) from None
     notes: list[Message] = [*file.dataset.notes, *resolved.sources[0].notes]
     for index, source in enumerate(resolved.sources[1:], 1):
-        notes += [_joined_note(resolved, index, file.label_files[index - 1].table), *source.notes]
+        notes += [_label_file_note(resolved, index, file.label_files[index - 1].table), *source.notes]
     data = LabelledFile(file, classes, classes, resolved, notes)
     if file.disclosure.shows_text:
         return data
     return _redacted(data, plan, classes_are_labels=encoding.is_sentence_encoder and not plan.classes)
 
 
-def _joined_note(resolved: ResolvedLabels, index: int, table: Dataset) -> Message:
+def _label_file_note(resolved: ResolvedLabels, index: int, table: Dataset) -> Message:
     source = resolved.sources[index]
     name, _, mark = source.records.source
     rows, labelled = len(source.records.row), int((source.labels != UNLABELLED).sum())
@@ -180,9 +181,6 @@ def _mentions(value: object, names: Collection[str]) -> bool:
     if isinstance(value, Message):
         return any(_mentions(inner, names) for inner in value.values.values())
     return isinstance(value, RowText) and any(text in names for text in value.values)
-
-
-PREDICTION_SHOWN = 200
 
 
 def logged_predictions(data: LabelledFile, plan: RunPlan) -> tuple[CodedColumn | None, list[Message]]:

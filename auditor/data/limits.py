@@ -1,4 +1,4 @@
-"""Refuses, before any work, files too large to hold, and files that share nearly all their rows."""
+"""Refuses, before any work, files too large to hold, too many requirements, and files that share nearly all rows."""
 
 from auditor.core.messages import InputError
 from auditor.core.policy import Policy

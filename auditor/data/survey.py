@@ -1,4 +1,4 @@
-"""A quick first pass over a file, so that labels are settled and repeats known before the long work starts."""
+"""Opens audited and trusted files, and surveys each in a quick pass that finds its labels and repeated rows."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ from auditor.core.messages import InputError, Message, RowText
 from auditor.core.phrases import count
 from auditor.core.records.rows import SLICE, Array, Rows
 from auditor.core.settings import AuditedColumns, Columns, RunPlan
-from auditor.data.columns.score_checks import ScoreOrder, refuse_logarithms
+from auditor.data.columns.score_checks import ScoreOrder, refuse_log_probabilities
 from auditor.data.files.dataset import Dataset, open_dataset
 from auditor.data.files.names import MAX_CLASSES, column_key
 from auditor.data.files.splits import SplitRequest
@@ -69,18 +69,18 @@ class Survey:
             empty_texts += int((rows.frame["text"].fill_null("").str.strip_chars() == "").sum())
             for role, collector in collectors.items():
                 collector.add(rows.frame[role])
-                _require_categories(dataset, role, len(collector.codes) - 1, scheme.max_values)
+                _refuse_too_many_values(dataset, role, len(collector.codes) - 1, scheme.max_values)
             dates = [role for role in names if rows.frame.schema[role] == pl.Date]
             for role, known in names.items():
                 column = rows.frame[role].cast(pl.String)
                 in_shard = {name: known.setdefault(name, len(known)) for name in column.drop_nulls().unique().to_list()}
                 codes[role][span] = column.replace_strict(in_shard, default=-1, return_dtype=pl.Int32).to_numpy()
                 is_group = role.startswith(SLICE) and role not in dates
-                _require_categories(dataset, role, len(known), MAX_GROUPS if is_group else MAX_VALUES)
+                _refuse_too_many_values(dataset, role, len(known), MAX_GROUPS if is_group else MAX_VALUES)
         order.refuse_sorted()
-        refuse_logarithms(dataset, highest_score)
+        refuse_log_probabilities(dataset, highest_score)
         if confidences is not None:
-            dataset.notes.extend(_confidence_notes(confidences, dataset))
+            dataset.notes.extend(_off_scale_notes(confidences, dataset))
         self.repeated_ids = int((~first_rows(ids)).sum())
         self.labels = collectors["label"].records(dataset.name)
         self.predictions = vote(collectors["prediction"].records()) if "prediction" in collectors else None
@@ -244,10 +244,11 @@ def open_audited(source: object, plan: RunPlan, classes: Sequence[str] = ()) -> 
 
 
 def with_classes(columns: C, classes: Sequence[str]) -> C:
+    """Return the options with these classes, unless they already name some."""
     return columns if columns.classes else columns.changed(classes=tuple(classes))
 
 
-def _confidence_notes(confidences: Array, dataset: Dataset) -> list[Message]:
+def _off_scale_notes(confidences: Array, dataset: Dataset) -> list[Message]:
     first = confidences[np.isfinite(confidences)][:SAMPLE_ROWS]
     if not len(first) or not (rows := int((~on_scale(confidences, first)).sum())):
         return []
@@ -255,7 +256,7 @@ def _confidence_notes(confidences: Array, dataset: Dataset) -> list[Message]:
     return [Message("confidence_off_scale", text, column=RowText(dataset.columns["confidence"]))]
 
 
-def _require_categories(dataset: Dataset, role: str, n_values: int, limit: float) -> None:
+def _refuse_too_many_values(dataset: Dataset, role: str, n_values: int, limit: float) -> None:
     if n_values > limit:
         raise InputError(
             "too_many_values",

@@ -56,6 +56,7 @@ def joined_texts(frame: pl.DataFrame) -> pl.Series:
 
 
 def text_starts(frame: pl.DataFrame) -> Array:
+    """Return the part of each row's text or pair that naive Bayes reads."""
     texts = joined_texts(frame) if "text_pair" in frame else frame["text"]
     return np.array(texts.str.head(CHARACTERS_READ).to_list(), object)
 
@@ -74,7 +75,6 @@ def plain_text(texts: pl.Series) -> pl.Series:
 
 
 def words_of(texts: pl.Series) -> pl.Series:
-    """Return a list of words for each text."""
     return plain_text(texts).str.replace_all(_NO_TOPIC, " ").str.extract_all(_WORD)
 
 
@@ -84,7 +84,7 @@ def singular(word: pl.Expr) -> pl.Expr:
 
 
 def terms_of(words: pl.Series) -> pl.DataFrame:
-    """Return a line for each `row` and `term`, which may repeat.
+    """Return a frame of each `row` and `term`, which may repeat.
 
     A term is a word or a pair of words or, in a script without spaces, a pair of characters.
     """

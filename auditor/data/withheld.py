@@ -37,8 +37,8 @@ def withheld_names(
     is_text = np.isin(text_keys(list(rows)), file.survey.keys)
     suspect = {
         label
-        for (label, count), same in zip(rows.items(), is_text, strict=True)
-        if same or count < COMMON_ROWS or len(label) > MAX_CHARACTERS or len(label.split()) > MAX_WORDS
+        for (label, count), equals_text in zip(rows.items(), is_text, strict=True)
+        if equals_text or count < COMMON_ROWS or len(label) > MAX_CHARACTERS or len(label.split()) > MAX_WORDS
     }
     suspect |= _pieces_of_texts(rows.keys() - suspect - set(classes), file)
     trusted_rows = Counter(rows)
@@ -85,7 +85,7 @@ def repeated_texts(file: DataFile) -> list[RepeatedText]:
     certain_rows, copied_rows = Counter[str](), Counter[str]()
     for shard in file.shards(embeddings=False) if roles else ():
         for role in roles:
-            copied, certain = _compare(shard.frame, role)
+            copied, certain = _text_copy_masks(shard.frame, role)
             if role != "id" and certain.any():
                 column = file.survey.columns[role]
                 common = column.distinct.filter(np.bincount(column.codes + 1)[1:] >= COMMON_ROWS)
@@ -101,13 +101,13 @@ def repeated_texts(file: DataFile) -> list[RepeatedText]:
 
 def ids_hold_text(frame: pl.DataFrame) -> pl.Series:
     """Mark the ids that hold row text, among rows that are too few to show what the whole column is."""
-    copied, certain = _compare(frame, "id")
+    copied, certain = _text_copy_masks(frame, "id")
     return certain | (copied & frame["text"].str.contains(r"\p{L}{3}").fill_null(False))
 
 
-def _compare(frame: pl.DataFrame, role: str) -> tuple[pl.Series, pl.Series]:
+def _text_copy_masks(frame: pl.DataFrame, role: str) -> tuple[pl.Series, pl.Series]:
     """Mark the values that hold their row's whole text, and those that hold too much text for a coincidence."""
-    value, texts = _plain(role), [_plain(name) for name in ("text", "text_pair") if name in frame]
+    value, texts = _bare_words(role), [_bare_words(name) for name in ("text", "text_pair") if name in frame]
     whole = [(text != "") & value.str.contains(text, literal=True) for text in texts]
     signs = [each & (text.str.len_bytes() >= _SHORTEST_TEXT) for each, text in zip(whole, texts, strict=True)]
     signs += [text.str.contains(value, literal=True) & value.str.contains(_PHRASE) for text in texts]
@@ -117,7 +117,7 @@ def _compare(frame: pl.DataFrame, role: str) -> tuple[pl.Series, pl.Series]:
     return marks["copied"], marks["certain"]
 
 
-def _plain(column: str) -> pl.Expr:
+def _bare_words(column: str) -> pl.Expr:
     """Return the column without case and punctuation, so that a slug equals the text that it was made from."""
     words = pl.selectors.by_name(column).cast(pl.String).fill_null("").str.to_lowercase()
     return words.str.replace_all(r"[\W_]+", " ").str.strip_chars()

@@ -34,8 +34,8 @@ def cached(key: str, write: Callable[[Path], object]) -> Path:
             folder.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(folder.with_suffix(".lock")):
                 if not _is_intact(folder):  # another process may have made it meanwhile
-                    _make(folder, write)
-            _trim(folder.parent)
+                    _write_and_record(folder, write)
+            _evict_old_exports(folder.parent)
         with suppress(OSError):
             os.utime(folder)
     except OSError as error:
@@ -52,13 +52,13 @@ def with_model_name(folder: Path, name: str) -> Path:
     info = read_record(folder / EXPORT_FILE, ModelInfo, "Run the command again.")
 
     def rename(copy: Path) -> None:
-        shutil.copytree(folder, copy, copy_function=_link, dirs_exist_ok=True)
+        shutil.copytree(folder, copy, copy_function=_link_or_copy, dirs_exist_ok=True)
         write_record(copy / EXPORT_FILE, info.model_copy(update={"name": name}))
 
     return folder if info.name == name else cached(sha256_of(folder.name, name), rename)
 
 
-def _trim(exports: Path) -> None:
+def _evict_old_exports(exports: Path) -> None:
     with suppress(OSError):  # another process may be trimming too
         folders = [path for path in exports.iterdir() if _is_recorded_export(path)]
         sizes = {folder: sum(file.stat().st_size for file in folder.iterdir()) for folder in folders}
@@ -69,7 +69,7 @@ def _trim(exports: Path) -> None:
 
 
 def _is_recorded_export(folder: Path) -> bool:
-    """Return whether this is an export that `_make` recorded, and holds nothing else."""
+    """Return whether this is an export that `_write_and_record` recorded, and holds nothing else."""
     try:
         recorded = read_record(folder.with_suffix(".json"), CachedExport, "").hashes
         return not folder.suffix and {file.name for file in folder.iterdir()} <= recorded.keys()
@@ -77,7 +77,7 @@ def _is_recorded_export(folder: Path) -> bool:
         return False
 
 
-def _link(source: str, target: str) -> None:
+def _link_or_copy(source: str, target: str) -> None:
     try:
         os.link(source, target)
     except OSError:  # a file system without hard links
@@ -91,7 +91,7 @@ def _is_intact(folder: Path) -> bool:
         return False
 
 
-def _make(folder: Path, write: Callable[[Path], object]) -> None:
+def _write_and_record(folder: Path, write: Callable[[Path], object]) -> None:
     folder.with_suffix(".json").unlink(missing_ok=True)
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()

@@ -60,7 +60,7 @@ class Checkpoint:
             with _quiet_torch():
                 self.tokenizer = transformers.AutoTokenizer.from_pretrained(source.folder, **options)
                 options |= {"dtype": torch.float32, "attn_implementation": "eager", "output_loading_info": True}
-                options["ignore_mismatched_sizes"] = True  # `_validate` refuses them, and names them
+                options["ignore_mismatched_sizes"] = True  # `_require_usable_model` refuses them, and names them
                 if classifier and "id2label" not in source.config.values:
                     options["num_labels"] = len(source.config.names)
                 self.model, loaded = kind.from_pretrained(source.folder, **options)
@@ -70,11 +70,11 @@ class Checkpoint:
         except Exception as error:  # whatever the model's own code or a damaged file raises
             raise InputError(
                 "checkpoint_does_not_load",
-                f"{source.name} does not load in transformers {transformers.__version__}: {_summary(error)}. "
+                f"{source.name} does not load in transformers {transformers.__version__}: {_short_error_text(error)}. "
                 "Save the model again, or upgrade transformers.",
             ) from None
         self.model.eval().requires_grad_(False)
-        self._validate(loaded)
+        self._require_usable_model(loaded)
         accepted = inspect.signature(self.model.forward).parameters
         self.inputs = ["input_ids", "attention_mask"]
         if "token_type_ids" in self.tokenizer.model_input_names and "token_type_ids" in accepted:
@@ -84,7 +84,7 @@ class Checkpoint:
         self.truncation_side: str = self.tokenizer.truncation_side
         self.split_special_tokens = bool(self.tokenizer.split_special_tokens)
 
-    def _validate(self, loaded: dict[str, Any]) -> None:
+    def _require_usable_model(self, loaded: dict[str, Any]) -> None:
         """Refuse weights that transformers replaced with random ones, and a tokenizer that does not fit the model."""
         name = self.source.name
         mismatched = sorted(key if isinstance(key, str) else key[0] for key in loaded["mismatched_keys"])
@@ -124,7 +124,7 @@ class Checkpoint:
                 self.tokenizer.save_pretrained(folder)
                 self.model.config.save_pretrained(folder)
         except Exception as error:  # tokenizers raises a bare Exception, for a full disk too
-            message = f"{folder}: cannot save the tokenizer: {_summary(error)}. Check the free space."
+            message = f"{folder}: cannot save the tokenizer: {_short_error_text(error)}. Check the free space."
             raise InputError("tokenizer_not_saved", message) from None
 
     def reference_graphs(self, layers: list[str], feeds: list[Feed], folder: Path) -> Iterator[ReferenceGraph | str]:
@@ -154,16 +154,16 @@ class Checkpoint:
             raise InputError(
                 "checkpoint_does_not_run",
                 f"{self.source.name} fails in torch on texts of up to {feeds[-1]['input_ids'].shape[1]} tokens: "
-                f"{_summary(error)}. Check that transformers can run it, and that --max-length suits it.",
+                f"{_short_error_text(error)}. Check that transformers can run it, and that --max-length suits it.",
             ) from None
 
         for dynamo in (False, True):  # the TorchScript exporter is several times faster, but deprecated
             try:
-                model = _trace(wrapped, tensors[0], dynamo, folder)
+                model = _trace_to_onnx(wrapped, tensors[0], dynamo, folder)
             except OSError:
                 raise
             except Exception as error:  # torch's exporters raise whatever the traced code does
-                yield f"torch does not export it ({_summary(error)})"
+                yield f"torch does not export it ({_short_error_text(error)})"
             else:
                 yield ReferenceGraph(model, taps, feeds, outputs)
 
@@ -230,7 +230,7 @@ class _WithHiddenStates(torch.nn.Module):  # type: ignore[misc]
         return self.model.score((captured[""] * is_last[:, :, None]).sum(1)), *states
 
 
-def _trace(wrapped: _WithHiddenStates, tensors: tuple[Any, ...], dynamo: bool, folder: Path) -> onnx.ModelProto:
+def _trace_to_onnx(wrapped: _WithHiddenStates, tensors: tuple[Any, ...], dynamo: bool, folder: Path) -> onnx.ModelProto:
     axes = {0: "batch_size", 1: "sequence_length"}
     shapes: dict[str, Any] = {"dynamic_axes": dict.fromkeys(wrapped.inputs, axes)}
     if dynamo:
@@ -244,5 +244,5 @@ def _trace(wrapped: _WithHiddenStates, tensors: tuple[Any, ...], dynamo: bool, f
     return save(model, folder / GRAPH_FILE)
 
 
-def _summary(error: Exception) -> str:
+def _short_error_text(error: Exception) -> str:
     return " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__

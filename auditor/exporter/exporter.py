@@ -35,7 +35,7 @@ FLAT_WIDTH = 4096
 
 def write_export(plan: ExportPlan, folder: Path) -> ModelInfo:
     source = plan.source
-    loaded = _load(plan)
+    loaded = _load_model(plan)
     loaded.save_tokenizer_and_config(folder)
     info = ModelInfo(
         name=source.name,
@@ -86,14 +86,14 @@ def is_causal(plan: ExportPlan, folder: Path) -> bool:
     """
     ids = np.array([[5, 6, 7, 8, 9, 10, 11, 12], [5, 6, 7, 8, 13, 14, 15, 16]], np.int64)
     feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-    states = _load(plan).last_states(feed, folder)
+    states = _load_model(plan).last_states(feed, folder)
     if states is None:
         return False
     start, end = np.split(np.abs(states[0] - states[1]), 2)
     return bool(start.max() < ROUNDING * end.max())
 
 
-def _load(plan: ExportPlan) -> "OnnxFile | Checkpoint":
+def _load_model(plan: ExportPlan) -> "OnnxFile | Checkpoint":
     if plan.source.graph:
         return OnnxFile(plan.source, bool(plan.classes))
     if lacking := [name for name in ("torch", "transformers") if not find_spec(name)]:

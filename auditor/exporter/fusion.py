@@ -59,10 +59,10 @@ def fuse_attention(model: onnx.ModelProto, heads: int) -> None:
     prune(model)
 
 
-def attention_nodes(model: onnx.ModelProto, having: int) -> list[NodeProto]:
-    """Return the fused attention nodes that have an input at the index `having`."""
+def attention_nodes(model: onnx.ModelProto, input_index: int) -> list[NodeProto]:
+    """Return the fused attention nodes that have an input at this index."""
     fused = (node for node in model.graph.node if node.op_type == "MultiHeadAttention")
-    return [node for node in fused if any(node.input[having : having + 1])]
+    return [node for node in fused if any(node.input[input_index : input_index + 1])]
 
 
 def cap_biases(model: onnx.ModelProto) -> None:
@@ -119,7 +119,7 @@ def unpadded_feed(rows: int, length: int, pad_id: int) -> Feed:
     return {"input_ids": other_id * ones, "attention_mask": ones, "token_type_ids": 0 * ones}
 
 
-def zero_biases(weightless: onnx.ModelProto, length: int, pad_id: int, scratch: Path) -> set[str]:
+def padding_only_biases(weightless: onnx.ModelProto, length: int, pad_id: int, scratch: Path) -> set[str]:
     """Return the attention biases that are 0 without padding, for texts of up to `length` tokens."""
     biases = {node.input[BIAS] for node in attention_nodes(weightless, BIAS)}
     for tokens in (min(_FEW_TOKENS, length), length):  # a causal bias shows at once, and is large at full length
@@ -129,7 +129,7 @@ def zero_biases(weightless: onnx.ModelProto, length: int, pad_id: int, scratch: 
     return biases
 
 
-def mask_keys(model: onnx.ModelProto, zero_unpadded: set[str]) -> None:
+def use_key_masks(model: onnx.ModelProto, zero_unpadded: set[str]) -> None:
     """Replace each bias that only hides padding with a key mask, which can be left out where there is no padding."""
     mask = GraphBuilder(model, "keys")("Cast", "attention_mask", to=onnx.TensorProto.INT32)
     for node in attention_nodes(model, BIAS):
@@ -143,7 +143,7 @@ def save_unpadded(folder: Path, length: int, pad_id: int) -> None:
     On a GPU the flash kernel takes no mask and no bias, and the memory-efficient one takes a bias only at some lengths.
     """
     model, path = onnx.load(folder / GRAPH_FILE, load_external_data=False), folder / UNPADDED_FILE
-    padding_only = zero_biases(model, length, pad_id, path)
+    padding_only = padding_only_biases(model, length, pad_id, path)
     path.unlink(missing_ok=True)
     masked = attention_nodes(model, KEY_MASK)
     masked += [node for node in attention_nodes(model, BIAS) if node.input[BIAS] in padding_only]

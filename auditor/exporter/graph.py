@@ -41,16 +41,17 @@ class GraphBuilder:
         self.count = max(taken, default=0)
         self.opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
 
-    def _name(self) -> str:
+    def _next_name(self) -> str:
         self.count += 1
         return f"{self.prefix}:{self.count}"
 
     def constant(self, value: Any, dtype: Any = np.int64) -> str:
-        self.graph.initializer.append(numpy_helper.from_array(np.asarray(value, dtype), self._name()))
+        self.graph.initializer.append(numpy_helper.from_array(np.asarray(value, dtype), self._next_name()))
         return str(self.graph.initializer[-1].name)
 
     def __call__(self, kind: str, *inputs: str, output: str | None = None, **attributes: Any) -> str:
-        name = self._name()
+        """Append a node of this operator, and return the name of its output."""
+        name = self._next_name()
         if attributes.get("domain") and all(entry.domain != CONTRIB for entry in self.opsets):
             self.opsets.append(helper.make_opsetid(CONTRIB, 1))
         self.graph.node.append(helper.make_node(kind, inputs, [output or name], name, **attributes))
@@ -85,7 +86,7 @@ def prune(model: onnx.ModelProto, wanted: Iterable[str] | None = None) -> None:
     needed = {output.name for output in graph.output} if wanted is None else set(wanted)
     stack = [producers[name] for name in sorted(needed) if name in producers]
     while stack:
-        inputs = _all_inputs(graph.node[stack[-1]])
+        inputs = _inputs_with_subgraphs(graph.node[stack[-1]])
         needed.update(inputs)
         waiting = [producers[name] for name in inputs if name in producers and producers[name] not in order]
         if waiting:
@@ -101,9 +102,8 @@ def prune(model: onnx.ModelProto, wanted: Iterable[str] | None = None) -> None:
     del graph.value_info[:]
 
 
-def _all_inputs(node: onnx.NodeProto) -> list[str]:
-    """Return a node's inputs, with those of the nodes in its subgraphs."""
-    inner = [name for field in node.attribute for child in field.g.node for name in _all_inputs(child)]
+def _inputs_with_subgraphs(node: onnx.NodeProto) -> list[str]:
+    inner = [name for field in node.attribute for child in field.g.node for name in _inputs_with_subgraphs(child)]
     return [*node.input, *inner]
 
 
@@ -113,7 +113,7 @@ def load(path: Path) -> onnx.ModelProto:
     for tensor in model.graph.initializer:
         if tensor.external_data:
             external = {entry.key: entry.value for entry in tensor.external_data}
-            with _weights_file(path, external["location"]).open("rb") as file:
+            with _checked_weights_path(path, external["location"]).open("rb") as file:
                 file.seek(int(external.get("offset", 0)))
                 tensor.raw_data = file.read(int(external.get("length", -1)))
             tensor.ClearField("external_data")
@@ -128,10 +128,10 @@ def external_weights(graph: Path) -> list[Path]:
     except Exception as error:  # protobuf's
         raise InputError("model_damaged", f"{graph} is damaged: {error}. Copy or export it again.") from None
     names = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
-    return [_weights_file(graph, name) for name in names]
+    return [_checked_weights_path(graph, name) for name in names]
 
 
-def _weights_file(graph: Path, location: str) -> Path:
+def _checked_weights_path(graph: Path, location: str) -> Path:
     if Path(location).is_absolute() or ".." in Path(location).parts:
         message = f'{graph} takes its weights from "{location}", outside its folder. Export it again.'
         raise InputError("weights_outside_folder", message)
@@ -196,6 +196,7 @@ class GraphIndex:
         return self.origin(node.input[0]) if node.op_type == "Identity" else name
 
     def producer(self, name: str) -> NodeProto:
+        """Return the node that computes the tensor, past any casts, or else an empty node."""
         node = self.producers.get(name, NodeProto())
         return self.producer(node.input[0]) if node.op_type == "Cast" else node
 

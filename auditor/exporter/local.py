@@ -53,7 +53,7 @@ def local_folder(model: str) -> Path | None:
 def _refuse_training_run(model: str, folder: Path) -> None:
     """Ask which checkpoint is meant if the folder holds only the checkpoint-N folders that a Trainer saves."""
     checkpoints = [path for path in folder.glob("checkpoint-*") if path.is_dir()]
-    has_own_model = (folder / "config.json").exists() and (checkpoint_files(folder) or _graphs(folder))
+    has_own_model = (folder / "config.json").exists() and (checkpoint_files(folder) or _onnx_files(folder))
     if checkpoints and not has_own_model:
         checkpoints.sort(key=lambda path: (len(path.name), path.name))
         message = f"{model} holds no model, only checkpoints: $names. Name one."
@@ -65,7 +65,7 @@ def checkpoint_files(folder: Path) -> list[Path]:
     return next(filter(None, (sorted(folder.glob(pattern)) for pattern in WEIGHTS)), [])
 
 
-def _graphs(folder: Path) -> list[Path]:
+def _onnx_files(folder: Path) -> list[Path]:
     return [*sorted(folder.glob("*.onnx")), *sorted(folder.glob("onnx/*.onnx"))]
 
 
@@ -77,7 +77,7 @@ def find_graph(model: str, folder: Path, *, local: bool) -> Path | None:
     named, weights = Path(model).expanduser(), checkpoint_files(folder)
     if named.is_file():
         return named.absolute() if named.suffix == ".onnx" else None
-    graphs = sorted(folder.glob("*.onnx")) if weights else _graphs(folder)
+    graphs = sorted(folder.glob("*.onnx")) if weights else _onnx_files(folder)
     choices = [*weights[:1], *graphs]
     if local and len(choices) > 1 and any(graph.name != GRAPH_FILE for graph in graphs):
         message = f"{model} holds several models: $names. Name the one that you deploy."

@@ -1,4 +1,4 @@
-"""Finds the layers in an existing ONNX graph: one of our exports, or one from another exporter such as optimum."""
+"""Loads an existing ONNX graph, ours or that of another exporter such as optimum, and finds its layers."""
 
 import json
 import shutil
@@ -56,7 +56,7 @@ class OnnxFile:
                 f'{source.graph} has no output "{LOGITS}", only {listing(value.name for value in graph.output)}. '
                 "Export it with --task text-classification, or give the checkpoint.",
             )
-        options = source.optional_json("tokenizer_config.json")
+        options = source.json_or_empty("tokenizer_config.json")
         pad = options.get("pad_token") or ""
         pad_id = tokenizer.token_to_id(pad["content"] if isinstance(pad, dict) else pad)
         self.pad_id: int = pad_id or 0
@@ -77,7 +77,7 @@ class OnnxFile:
         """Return the graph, with its weights saved in `folder`. `layers` are block numbers and sub-module names."""
         ends = [LOGITS] if self.classifier else [self.model.graph.output[0].name]
         if not self.source.exported:
-            blocks = self._blocks(ends, feeds[0], folder)
+            blocks = self._block_outputs(ends, feeds[0], folder)
             rename(self.model, {name: TAP + block for block, name in blocks.items()})
         tensors = (name for node in self.model.graph.node for name in node.output)
         named = {name.removeprefix(TAP): name for name in tensors if name.startswith(TAP)}
@@ -91,7 +91,7 @@ class OnnxFile:
                 )
         taps = {layer: named[layer] for layer in layers}
         logits = [LOGITS] if self.classifier else []
-        outputs = self._evaluate([*logits, *taps.values()], feeds, folder)
+        outputs = self._save_and_evaluate([*logits, *taps.values()], feeds, folder)
         return [ReferenceGraph(self.model, taps, feeds, outputs)]
 
     def last_states(self, feed: Feed, folder: Path) -> Array | None:
@@ -102,7 +102,7 @@ class OnnxFile:
             return original.outputs[0][original.taps[last]]
         return None
 
-    def _blocks(self, ends: list[str], feed: Feed, folder: Path) -> dict[str, str]:
+    def _block_outputs(self, ends: list[str], feed: Feed, folder: Path) -> dict[str, str]:
         """Return each block's output tensor. Names vary with the exporter, so this counts the normalisations."""
         prune(self.model, ends)
         producers = {name: node for node in self.model.graph.node for name in node.output}
@@ -116,14 +116,14 @@ class OnnxFile:
             for node in self.model.graph.node
             if node.op_type in _NORMS or (node.op_type == "Add" and comes_from(node, "Mul", "Div", "Sqrt", "Add"))
         ]
-        (values,) = self._evaluate([*ends, *norms], [feed], folder)
+        (values,) = self._save_and_evaluate([*ends, *norms], [feed], folder)
         norms = [name for name in norms if values[name].shape[:-1] == feed["input_ids"].shape]
         blocks = self.source.config.blocks
         if self.source.config.family in _NORM_ENDS_EACH_BLOCK and len(norms) == 2 * blocks + 1:
             return {str(block): name for block, name in enumerate(norms[::2])}
         return {"0": norms[0], str(blocks): norms[-1]} if len(norms) > blocks else {}
 
-    def _evaluate(self, tensors: list[str], feeds: list[Feed], folder: Path) -> list[dict[str, Array]]:
+    def _save_and_evaluate(self, tensors: list[str], feeds: list[Feed], folder: Path) -> list[dict[str, Array]]:
         prune(self.model, tensors)
         self.model = save(self.model, folder / GRAPH_FILE)
         try:

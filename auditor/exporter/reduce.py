@@ -11,7 +11,7 @@ from onnx import NodeProto, TensorProto, numpy_helper
 from auditor.core.records.model import EXPORT_FILE, GRAPH_FILE, WEIGHTS_FILE, ModelInfo
 from auditor.core.records.rows import Array
 from auditor.core.store import write_record
-from auditor.exporter.fusion import LEAST_BIAS, mask_keys, save_unpadded, unpadded_feed, zero_biases
+from auditor.exporter.fusion import LEAST_BIAS, padding_only_biases, save_unpadded, unpadded_feed, use_key_masks
 from auditor.exporter.graph import CONTRIB, GraphBuilder, GraphIndex, attribute, evaluate_tensors, load, prune, save
 from auditor.exporter.source import read_config
 
@@ -74,12 +74,12 @@ def _half_precision(path: Path, length: int, pad_id: int) -> onnx.ModelProto:
     model, weightless = load(path), onnx.load(path, load_external_data=False)
     tensors = [name for node in weightless.graph.node for name in node.output if name]
     (example,) = evaluate_tensors(weightless, tensors, [unpadded_feed(2, 5, pad_id)], path)
-    mask_keys(model, zero_biases(weightless, length, pad_id, path))
-    _fuse_skips(model, _convert(model, _body(model, example), example), example)
+    use_key_masks(model, padding_only_biases(weightless, length, pad_id, path))
+    _fuse_skips(model, _convert_to_fp16(model, _body_nodes(model, example), example), example)
     return model
 
 
-def _body(model: onnx.ModelProto, example: dict[str, Array]) -> list[NodeProto]:
+def _body_nodes(model: onnx.ModelProto, example: dict[str, Array]) -> list[NodeProto]:
     """Return the nodes between a weight matrix and the last product or normalisation that has a token axis."""
     index = GraphIndex(model.graph)
 
@@ -102,7 +102,7 @@ def _body(model: onnx.ModelProto, example: dict[str, Array]) -> list[NodeProto]:
     return body
 
 
-def _convert(model: onnx.ModelProto, body: list[NodeProto], example: dict[str, Array]) -> set[str]:
+def _convert_to_fp16(model: onnx.ModelProto, body: list[NodeProto], example: dict[str, Array]) -> set[str]:
     """Convert the body to fp16, with casts at its edges, and return the tensors that are now in fp16."""
     index, build = GraphIndex(model.graph), GraphBuilder(model, "fp16")
     floats = {name for name, values in example.items() if values.dtype == np.float32}

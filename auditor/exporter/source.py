@@ -39,26 +39,25 @@ class ModelFiles:
     graph: Path | None
     sha256: str
 
-    def optional_json(self, file: str) -> dict[str, Any]:
-        """Return the content of one of the model's optional JSON files."""
+    def json_or_empty(self, file: str) -> dict[str, Any]:
         return _read_json(self.folder / file) if (self.folder / file).is_file() else {}
 
     @property
     def exported(self) -> ModelInfo | None:
-        """Return the record of the export, if this program wrote the graph."""
+        """The record of the export, if this program wrote the graph."""
         if self.graph and (self.folder / EXPORT_FILE).exists():
             return read_record(self.folder / EXPORT_FILE, ModelInfo, "Export the model again.")
         return None
 
     @property
     def may_rewrite(self) -> bool:
-        """Return whether the graph may be optimised. One from another exporter stays as its owner deploys it."""
+        """Whether the graph may be optimised. One from another exporter stays as its owner deploys it."""
         return not self.graph or self.exported is not None
 
     @property
     def embedding_pooling(self) -> str:
-        """Return the pooling that a sentence encoder was trained with."""
-        pooling = self.optional_json("1_Pooling/config.json")
+        """The pooling that a sentence encoder was trained with."""
+        pooling = self.json_or_empty("1_Pooling/config.json")
         if pooling.get("pooling_mode_cls_token") or pooling.get("pooling_mode") == "cls":
             return "first"
         return "last" if pooling.get("pooling_mode_lasttoken") or pooling.get("pooling_mode") == "lasttoken" else "mean"
@@ -73,11 +72,11 @@ class ModelFiles:
             return asked, "model" if asked == positions else "option"
         if exported := self.exported:
             return exported.max_length, exported.length_set_by
-        trained = self.optional_json("sentence_bert_config.json").get("max_seq_length") if sentence_encoder else None
+        trained = self.json_or_empty("sentence_bert_config.json").get("max_seq_length") if sentence_encoder else None
         limits: list[tuple[Any, LengthSetter]] = [
             (positions, "model"),
             (trained, "model"),
-            (self.optional_json("tokenizer_config.json").get("model_max_length"), "tokenizer"),
+            (self.json_or_empty("tokenizer_config.json").get("model_max_length"), "tokenizer"),
             (math.isqrt(ATTENTION_BYTES // (4 * self.config.heads)) // 64 * 64, "memory"),
         ]
         return min(((int(limit), set_by) for limit, set_by in limits if limit), key=lambda pair: pair[0])
@@ -85,12 +84,10 @@ class ModelFiles:
 
 @dataclass(frozen=True)
 class ModelConfig:
-    """A model's config.json."""
-
     name: str
     values: dict[str, Any]
 
-    def _number(self, *keys: str) -> int | None:
+    def _first_integer(self, *keys: str) -> int | None:
         return next((self.values[key] for key in keys if isinstance(self.values.get(key), int)), None)
 
     @property
@@ -99,13 +96,13 @@ class ModelConfig:
 
     @property
     def multi_label(self) -> bool | None:
-        """Return whether the head was trained for multi-label data, or None if that is not stated."""
+        """Whether the head was trained for multi-label data, or None if that is not stated."""
         stated = self.values.get("problem_type")
         return None if stated is None else stated == "multi_label_classification" and len(self.names) > 1
 
     @property
     def blocks(self) -> int:
-        blocks = self._number("num_hidden_layers", "n_layers", "n_layer", "num_layers")
+        blocks = self._first_integer("num_hidden_layers", "n_layers", "n_layer", "num_layers")
         if not blocks or self.values.get("is_encoder_decoder"):
             raise InputError(
                 "unsupported_architecture",
@@ -116,20 +113,20 @@ class ModelConfig:
 
     @property
     def width(self) -> int:
-        return self._number("hidden_size", "dim", "n_embd", "d_model") or 768
+        return self._first_integer("hidden_size", "dim", "n_embd", "d_model") or 768
 
     @property
     def heads(self) -> int:
-        return self._number("num_attention_heads", "n_heads", "n_head") or 1
+        return self._first_integer("num_attention_heads", "n_heads", "n_head") or 1
 
     @property
     def positions(self) -> int | None:
-        """Return the most tokens that the model can read. RoBERTa has 514 positions and never uses the first two."""
+        """The most tokens that the model can read. RoBERTa has 514 positions and never uses the first two."""
         if self.values.get("position_biased_input") is False:  # DeBERTa then has relative positions only
             return None
-        positions = self._number("max_position_embeddings", "n_positions")
+        positions = self._first_integer("max_position_embeddings", "n_positions")
         if positions and self.family in _COUNT_POSITIONS_AFTER_PADDING:
-            pad = self._number("pad_token_id")
+            pad = self._first_integer("pad_token_id")
             return positions - 1 - (1 if pad is None or self.family == "mpnet" else pad)
         return positions if positions and positions > 0 else None
 
@@ -169,10 +166,10 @@ class ModelConfig:
 
     @property
     def names(self) -> Any:
-        """Return id2label or, where that is missing or still has the default names, the inverse of label2id."""
+        """The value of id2label or, where that is missing or still has the default names, the inverse of label2id."""
         names, indices = self.values.get("id2label"), self.values.get("label2id")
         inverse = {str(index): name for name, index in indices.items()} if isinstance(indices, dict) else {}
-        count = len(names or inverse) or self._number("num_labels") or 2
+        count = len(names or inverse) or self._first_integer("num_labels") or 2
         default = {str(index): f"LABEL_{index}" for index in range(count)}
         if names in (None, {}, default) and inverse.keys() == default.keys():
             return inverse
@@ -186,6 +183,7 @@ def read_config(model: str) -> ModelConfig:
 
 
 def open_model_files(model: str, config: ModelConfig, trust_remote_code: bool) -> ModelFiles:
+    """Find and hash the model's files, downloading them if they are on the hub."""
     local = local_folder(model)
     folder = local or _download_model(model)
     files = [path for pattern in _SMALL_FILES for path in folder.glob(pattern)]

@@ -89,29 +89,29 @@ class AnswerIndex:
 
     def __call__(self, answers: pl.Series) -> tuple[Array, Array]:
         """Return each answer's class index or UNKNOWN, and a mask of those that name it only inside other text."""
-        exact = {answer: self._index(answer) for answer in answers.drop_nulls().unique()}
-        lenient = {answer: self._named_inside(answer) if index < 0 else index for answer, index in exact.items()}
+        exact = {answer: self._class_of(answer) for answer in answers.drop_nulls().unique()}
+        lenient = {answer: self._class_named_inside(answer) if index < 0 else index for answer, index in exact.items()}
         exact_indices, indices = (
             answers.replace_strict(table, default=UNKNOWN, return_dtype=pl.Int32).fill_null(UNKNOWN).to_numpy()
             for table in (exact, lenient)
         )
         return indices, indices != exact_indices
 
-    def _named_inside(self, answer: str) -> int:
+    def _class_named_inside(self, answer: str) -> int:
         """Return the one class that the answer names outside its reasoning, or UNKNOWN."""
         text = _FENCE.sub(" ", _THOUGHTS.sub("", answer)).strip()
         record = parse_nested(bracketed[0]) if (bracketed := re.search(r"[\[{].*[\]}]", text, re.DOTALL)) else None
         if isinstance(record, list | dict):
-            named = {self._index(value) for value in _texts_in(record)} - {UNKNOWN}
+            named = {self._class_of(value) for value in _texts_in(record)} - {UNKNOWN}
             return named.pop() if len(named) == 1 else UNKNOWN
         words = _MARKUP.sub(" ", text).strip(AROUND_A_NAME)
-        named = {self._index(clause) for clause in _CLAUSES.split(words) if integer_of(clause) is None} - {UNKNOWN}
-        if (whole := self._index(words)) >= 0 or len(named) != 1:
+        named = {self._class_of(clause) for clause in _CLAUSES.split(words) if integer_of(clause) is None} - {UNKNOWN}
+        if (whole := self._class_of(words)) >= 0 or len(named) != 1:
             return whole
         mentioned = {self._classes.find(name) for name in self._any_class.findall(words)}
         return UNKNOWN if mentioned - named or _HEDGE.search(self._any_class.sub("", words)) else named.pop()
 
-    def _index(self, answer: str) -> int:
+    def _class_of(self, answer: str) -> int:
         """Return the class that the whole answer stands for, or UNKNOWN."""
         spellings = [answer, answer.strip(AROUND_A_NAME)]
         mapped = [self._targets[index] for index in map(self._mapped.find, spellings) if index is not None]

@@ -86,7 +86,7 @@ class ColumnChoice:
         if role == "label":
             classes = NameIndex(self.options.classes)
             columns = filter(could_be_classes, self.header.first_values(names))
-            fits = {column.name: _fit_as_label(column, classes) for column in columns}
+            fits = {column.name: _label_sort_key(column, classes) for column in columns}
             return sorted(fits, key=fits.__getitem__, reverse=True) or list(fault.candidates)
         if role == "logits" and fault.requested:
             columns_left = [name for name in self.header.columns if name in available]
@@ -111,11 +111,11 @@ def refusal(choice: ColumnChoice) -> InputError:
     }
     offered, alternatives, advice = _remedies(choice, faults)
     messages = [fault.message for fault in faults.values()]
-    summary = Message("faults", "$file: $faults.", file=header.file, faults=_join("; ", messages))
-    kind, text = messages[0].kind, _join(" ", [summary, *advice])
+    summary = Message("faults", "$file: $faults.", file=header.file, faults=_join_messages("; ", messages))
+    kind, text = messages[0].kind, _join_messages(" ", [summary, *advice])
     values = {**messages[0].values, "file": header.file, "text": text}
     if any(len(readings) > 1 for readings in alternatives):
-        return AmbiguousInput(kind, "$text", _combine(offered, alternatives), **values)
+        return AmbiguousInput(kind, "$text", _combine_readings(offered, alternatives), **values)
     if offered:
         return MissingOptions(kind, "$text The likeliest reading, which you should check, is:", offered, **values)
     return InputError(kind, "$text", **values)
@@ -153,16 +153,16 @@ def _remedies(choice: ColumnChoice, faults: dict[str, Fault]) -> tuple[dict[str,
     return offered, alternatives, advice
 
 
-def _combine(offered: Options, alternatives: list[Readings]) -> dict[Message, Options]:
+def _combine_readings(offered: Options, alternatives: list[Readings]) -> dict[Message, Options]:
     """Return a reading for each way to take one reading of every role."""
     combined: dict[Message, Options] = {}
     for readings in product(*(readings.items() for readings in alternatives)):
-        description = Message("reading", "$text:", text=_join(". ", [text for text, _ in readings]))
+        description = Message("reading", "$text:", text=_join_messages(". ", [text for text, _ in readings]))
         combined[description] = {**offered, **{key: value for _, options in readings for key, value in options.items()}}
     return combined
 
 
-def _join(separator: str, parts: Sequence[Any]) -> Any:
+def _join_messages(separator: str, parts: Sequence[Any]) -> Any:
     """Join messages or other values of a message, so that their row text can still be withheld."""
     return reduce(lambda start, end: Message("joined", f"$start{separator}$end", start=start, end=end), parts)
 
@@ -180,6 +180,7 @@ def _lacks_header(header: Header) -> bool:
 
 
 def labels_or_nulls(column: pl.Series) -> pl.Series:
+    """Return each cell's label, or only nulls if the column cannot be read as labels."""
     with suppress(BadValue):
         return as_labels(column)
     return all_null(column)
@@ -206,7 +207,7 @@ def _wordiness(column: pl.Series) -> float:
     return float(mean_letters * (0.1 + share_with_words) * column.n_unique() / len(column))
 
 
-def _fit_as_label(column: pl.Series, classes: NameIndex) -> tuple[float, ...]:
+def _label_sort_key(column: pl.Series, classes: NameIndex) -> tuple[float, ...]:
     """Return a sort key that is higher for a column that is likelier to hold the labels."""
     values, name = labels_or_nulls(column).drop_nulls().unique(), column_key(column.name)
     mostly_classes = sum(classes.find(value) is not None for value in values) > len(values) / 2

@@ -23,15 +23,17 @@ _BY_PEOPLE = re.compile(
     r"\b(true|truth|gold|actual|correct|expected|human|manual|annot|verified|review|moderator|expert|responses)"
 )
 MECHANICAL_TURK = "Answer."
-"""What its workers' columns start with."""
+"""What the columns of Mechanical Turk's workers start with."""
 
 
 def is_named_for_predictions(name: str) -> bool:
-    """
+    """Return whether a column's name suggests that a model wrote it.
+
     >>> [is_named_for_predictions(name) for name in ("predictedLabel", "llm.label", "gold_answer", "fulfillment_type")]
     [True, True, False, False]
     """
-    return bool(_PREDICTED.search(_words(name)) or (_BY_A_MODEL.search(_words(name)) and not is_named_for_people(name)))
+    words = _spaced_words(name)
+    return bool(_PREDICTED.search(words) or (_BY_A_MODEL.search(words) and not is_named_for_people(name)))
 
 
 def looks_predicted(name: str, header: Header) -> bool:
@@ -40,10 +42,10 @@ def looks_predicted(name: str, header: Header) -> bool:
 
 
 def is_named_for_people(name: str) -> bool:
-    return bool(_BY_PEOPLE.search(_words(name)))
+    return bool(_BY_PEOPLE.search(_spaced_words(name)))
 
 
-def _words(name: str) -> str:
+def _spaced_words(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name.removeprefix(MECHANICAL_TURK)).casefold()
 
 
@@ -76,12 +78,13 @@ class ModelColumns:
     def _follows_the_model(self, name: str) -> bool:
         with suppress(BadValue):
             return any(
-                _follows(as_answers(self._header.first_values([name])[0]), logged) for logged in self._predictions
+                _mirrors_predictions(as_answers(self._header.first_values([name])[0]), logged)
+                for logged in self._predictions
             )
         return False
 
 
-def _follows(values: pl.Series, predictions: pl.Series) -> bool:
+def _mirrors_predictions(values: pl.Series, predictions: pl.Series) -> bool:
     """Return whether the values are the predictions under any names, or the two sides of a threshold on a margin."""
     length = min(len(values), len(predictions))
     rows = pl.DataFrame({"value": values.head(length), "prediction": predictions.head(length)}).drop_nulls()

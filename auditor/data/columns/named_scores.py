@@ -30,16 +30,16 @@ def parse_records(column: pl.Series) -> pl.Series:
     """Parse a column whose text spells records, or names beside numbers. Any other column is returned as it is."""
     if column.dtype not in (pl.String, pl.Categorical) or not column.count():
         return column
-    if _parse_records(max(column.drop_nulls().head(100), key=len)) is None:
+    if _records_in_text(max(column.drop_nulls().head(100), key=len)) is None:
         return column
-    records = pl.Series(column.name, to_array([cell and _parse_records(cell) for cell in column.to_list()]))
+    records = pl.Series(column.name, to_array([cell and _records_in_text(cell) for cell in column.to_list()]))
     if not records.dtype.is_nested():
         fact = "holds records that differ in form"
         raise BadValue(column.name, None, fact, "Log every row in one form.", "mixed_forms")
     return records
 
 
-def _parse_records(text: str) -> Any:
+def _records_in_text(text: str) -> Any:
     """Return the records in a text, or None. Its names and numbers may stand in pairs, in two lists, or in turn."""
     value = inner = parse_nested(text)
     while isinstance(inner, list) and inner:
@@ -58,7 +58,7 @@ def named_scores(column: pl.Series) -> pl.DataFrame | None:
     frame = parse_records(column).alias("entry").to_frame().with_row_index("row")
     if not record_fields(frame["entry"]) or is_spark_vector(frame["entry"]):
         return None
-    frame = frame.with_columns(entry=_first_position(frame["entry"]))
+    frame = frame.with_columns(entry=_first_token_candidates(frame["entry"]))
     while frame["entry"].dtype != pl.Struct:
         frame = frame.explode("entry")
     fields = frame["entry"].struct.unnest().get_columns()
@@ -77,14 +77,14 @@ def named_scores(column: pl.Series) -> pl.DataFrame | None:
     return frame.drop_nulls("name").cast({"name": pl.String, "score": pl.Float64}, strict=False)
 
 
-def _first_position(column: pl.Series) -> pl.Series:
+def _first_token_candidates(column: pl.Series) -> pl.Series:
     """Return the likeliest tokens at the start of a language model's answer. Later positions hold its reasons."""
     keys = record_fields(column)
     if not {"token", "logprob"} <= set(keys):
         return column
     item_type = column.dtype.inner if isinstance(column.dtype, pl.List) else None
     if isinstance(item_type, pl.List):
-        return _first_position(column.list.first())
+        return _first_token_candidates(column.list.first())
     if "top_logprobs" not in keys:
         return column
     first = column if item_type is None else column.list.first()
@@ -104,7 +104,7 @@ def _name_and_score(fields: list[pl.Series], column: str) -> tuple[pl.Series, pl
         others = [field for field in alike if field is not name]
         scores = _likeliest_scores([field for field in others if _SCORE_HINT.search(field.name)])
         if len(scores) > 1:
-            raise _tied_keys(column, name.name, [field.name for field in scores])
+            raise _tied_keys_error(column, name.name, [field.name for field in scores])
         scores = scores or [field for field in others if _item_type(field).is_float()]
         if len(scores) == 1 and not (_item_type(name).is_nested() or _item_type(scores[0]).is_nested()):
             return name, scores[0]
@@ -115,7 +115,7 @@ def _item_type(field: pl.Series) -> pl.DataType:
     return getattr(field.dtype, "inner", field.dtype)
 
 
-def _tied_keys(column: str, name_key: str, keys: list[str]) -> BadValue:
+def _tied_keys_error(column: str, name_key: str, keys: list[str]) -> BadValue:
     readings = {
         Message("one_key", "The key $key:", key=quoted(key)): {"--logits-column": f"{column}.{name_key},{column}.{key}"}
         for key in keys
@@ -174,7 +174,7 @@ def column_classes(columns: Sequence[str], known: Sequence[str]) -> list[str]:
     >>> column_classes(["p_card_lost", "p_card_late"], ["card_late"]), column_classes(["logit0", "logit1"], [])
     (['card_lost', 'card_late'], ['0', '1'])
     """
-    prefix, suffix = _prefix_length(columns), _prefix_length([name[::-1] for name in columns])
+    prefix, suffix = _shared_prefix_length(columns), _shared_prefix_length([name[::-1] for name in columns])
     candidates = (
         [name[start : len(name) - end] for name in columns]
         for start in range(prefix, -1, -1)
@@ -184,5 +184,5 @@ def column_classes(columns: Sequence[str], known: Sequence[str]) -> list[str]:
     return max(candidates, key=lambda names: sum(index.find(name) is not None for name in names))
 
 
-def _prefix_length(names: Sequence[str]) -> int:
+def _shared_prefix_length(names: Sequence[str]) -> int:
     return sum(1 for _ in takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False)))

@@ -52,7 +52,7 @@ _SECOND_TEXTS = {
 }
 
 
-def known_column_test(options: Columns) -> Callable[[str], bool]:
+def column_name_matcher(options: Columns) -> Callable[[str], bool]:
     """Return a test of whether a cell names a text, label or logits column. A file's header is found by it."""
     given = (options.text_column, options.label_column, options.logits_column)
     usual = " ".join(USUAL_NAMES["text"] + USUAL_NAMES["label"]).split()
@@ -107,7 +107,7 @@ def _choose_given(choice: ColumnChoice, role: str, name: str, is_optional: bool)
 
 def _choose_usual(choice: ColumnChoice, role: str) -> None:
     header, options = choice.header, choice.options
-    matches = _usual(role, header, choice.chosen.values())
+    matches = _usual_columns(role, header, choice.chosen.values())
     if role == "label":
         matches = _with_ticks(matches, choice)
         matches += rivals.rival_labels(choice, matches)
@@ -125,7 +125,7 @@ def _complete_text(choice: ColumnChoice) -> None:
     """Choose the second text of a pair, and record a fault if the text is missing or may not be the model's input."""
     header, options, chosen, faults = choice.header, choice.options, choice.chosen, choice.faults
     if "text" in chosen and options.text_pair_column is None:
-        matches = _second_texts(header, chosen)
+        matches = _text_pair_columns(header, chosen)
         if len(matches) > 1:
             faults["text_pair"] = rivals.tie_fault(matches, "the second text")
         elif matches:
@@ -137,19 +137,18 @@ def _complete_text(choice: ColumnChoice) -> None:
         message = Message("text_column_not_found", template, columns=RowText(*header.columns, most=20))
         faults["text"] = Fault(message, optional=bool(options.logits_column))
     is_missing = "text" in faults and not faults["text"].optional and not faults["text"].candidates
-    names_a_list = options.text_column and "text" in chosen and _is_listed(header, chosen["text"])
+    names_a_list = options.text_column and "text" in chosen and _holds_lists(header, chosen["text"])
     if (is_missing or names_a_list) and (fault := rivals.chat_fault(header, options.text_column)):
         faults["text"] = fault
 
 
-def _is_listed(header: Header, name: str) -> bool:
-    """Return whether the column or field has a list in each row."""
+def _holds_lists(header: Header, name: str) -> bool:
     if len(header.split(name)) > 1:
         return False
     return header.path(name).is_in_list or any(field.startswith(f"{name}.last_user.") for field in header.fields)
 
 
-def _second_texts(header: Header, chosen: dict[str, str]) -> list[str]:
+def _text_pair_columns(header: Header, chosen: dict[str, str]) -> list[str]:
     parent, _, first = chosen["text"].rpartition(".")
     second = ("textpair", _SECOND_TEXTS.get(column_key(first)))
     names = header.columns if chosen["text"] in header.columns else header.fields
@@ -157,7 +156,7 @@ def _second_texts(header: Header, chosen: dict[str, str]) -> list[str]:
 
 
 def _with_ticks(matches: list[str], choice: ColumnChoice) -> list[str]:
-    """Return a column for each label, if no column lists the labels. A sheet with a column `none` may have both."""
+    """Return the `matches` or, without any, the columns of ticks as one match. A sheet with `none` may have both."""
     free = [name for name in choice.free_columns() if "," not in name]
     if not (ticks := label_columns(free, [*choice.options.classes, *choice.options.label_map])):
         return matches
@@ -177,7 +176,7 @@ def _match_label(name: str, header: Header) -> list[str]:
     return [match for match in matches if column_key(match) == column_key(name) or not looks_predicted(match, header)]
 
 
-def _usual(role: str, header: Header, taken: Collection[str]) -> list[str]:
+def _usual_columns(role: str, header: Header, taken: Collection[str]) -> list[str]:
     """Return the columns that have a usual name for the role or, failing those, such fields."""
 
     def free(names: Iterable[str]) -> list[str]:
@@ -202,12 +201,12 @@ def choose_label_columns(header: Header, options: AuditedColumns) -> dict[str, s
         ids = imported_columns(header, options.id_column or "id") or imported_columns(header, "id")
     matches = {
         "id": ids,
-        "label": _with_ticks(given_label or _label_file_labels(header), ColumnChoice(header, options, {})),
+        "label": _with_ticks(given_label or _usual_label_columns(header), ColumnChoice(header, options, {})),
         "weight": imported_columns(header, options.weight_column or "weight") or imported_columns(header, "weight"),
         "sample": imported_columns(header, "sample"),
     }
     chosen = {role: names[0] for role, names in matches.items() if names}
-    chosen |= _label_file_texts(header, options, chosen)
+    chosen |= _choose_label_file_texts(header, options, chosen)
     for role, names in matches.items():
         if len(names) > 1:
             template = '$file: $columns could each be the $role column. Call one "$role".'
@@ -223,22 +222,22 @@ def choose_label_columns(header: Header, options: AuditedColumns) -> dict[str, s
     return chosen | acceptance_role(header, chosen)
 
 
-def _label_file_labels(header: Header) -> list[str]:
+def _usual_label_columns(header: Header) -> list[str]:
     """Return the usual label columns, preferring filled ones: a tool returns a sheet's empty column beside its own."""
-    usual = _usual("label", header, ())
+    usual = _usual_columns("label", header, ())
     if len(usual) < 2:
         return usual
     filled = [column.name for column in header.first_values(usual) if as_answers(column).count()]
     return [name for name in filled if column_key(name) == "label"] or filled or usual
 
 
-def _label_file_texts(header: Header, options: AuditedColumns, chosen: dict[str, str]) -> dict[str, str]:
-    names = [*header.find(options.text_column or "text"), *_usual("text", header, chosen.values())]
+def _choose_label_file_texts(header: Header, options: AuditedColumns, chosen: dict[str, str]) -> dict[str, str]:
+    names = [*header.find(options.text_column or "text"), *_usual_columns("text", header, chosen.values())]
     texts = [column.name for column in header.first_values(names) if column.dtype == pl.String]
     if not (texts := [name for name in texts if name not in chosen.values()]):
         return {}
     seconds = header.find(options.text_pair_column) if options.text_pair_column else []
-    seconds += _second_texts(header, {"text": texts[0]})
+    seconds += _text_pair_columns(header, {"text": texts[0]})
     return {"text": texts[0], "text_pair": seconds[0]} if seconds else {"text": texts[0]}
 
 

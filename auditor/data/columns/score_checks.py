@@ -38,7 +38,7 @@ class ScoreOrder:
             raise InputError("sorted_scores", template, file=self._dataset.name, column=column, order=order)
 
 
-def refuse_logarithms(dataset: Dataset, highest: float) -> None:
+def refuse_log_probabilities(dataset: Dataset, highest: float) -> None:
     """Ask what the scores of labels, or one class's single scores, are if the `highest` of the file is not positive."""
     scores = dataset.scores
     if scores is None or not scores.scale.is_absolute:

@@ -54,7 +54,8 @@ class ScoreScale:
             self.are_independent = not self._is_softmax
         # A baseline keeps the kind where a later file's few rows could not show it.
         self.kind_for_baseline = self.kind if self.is_absolute or self.are_independent else None
-        self.forms = [self._truncation(first)] if has_enough_rows else [self._truncation(first), _VARYING]
+        truncation = self._describe_truncation(first)
+        self.forms = [truncation] if has_enough_rows else [truncation, _VARYING]
 
         self.notes: list[Message] = []
         if self.kind != "logit" or self.is_absolute:
@@ -79,7 +80,7 @@ class ScoreScale:
     def _is_log_softmax(self, first: Array) -> bool:
         return False
 
-    def _truncation(self, first: Array) -> str:
+    def _describe_truncation(self, first: Array) -> str:
         """Describe how the rows list only their best scores, if that changes the probabilities of the other classes."""
         return ""
 
@@ -114,7 +115,7 @@ class ScoreScale:
 
 
 class SingleLabelScale(ScoreScale):
-    """The classes of a row share one distribution. A single score is that of the second of two classes."""
+    """The scale where a row's classes share one distribution. A single score is that of the second of two classes."""
 
     unlisted_note = "The classes that a row does not list share the remaining probability."
 
@@ -151,7 +152,7 @@ class SingleLabelScale(ScoreScale):
     def _is_log_softmax(self, first: Array) -> bool:
         return bool((first <= 0).all() and ((first == UNLISTED).any() or _sums_to_one(np.exp(first)).all()))
 
-    def _truncation(self, first: Array) -> str:
+    def _describe_truncation(self, first: Array) -> str:
         counts = (first > UNLISTED).sum(axis=1)
         if counts.min() >= first.shape[1] - 1:
             return ""

@@ -12,7 +12,7 @@ from auditor.core.records.rows import Array
 from auditor.core.settings import Columns
 from auditor.data.columns.named_scores import aliases, column_classes, fallback_mask, named_scores, parse_records
 from auditor.data.columns.score_scale import ENOUGH_ROWS, UNLISTED, ScoreScale, SingleLabelScale
-from auditor.data.columns.vectors import FULL_LIST, NOT_FINITE, as_matrix, require_finite
+from auditor.data.columns.vectors import FULL_LIST, NOT_FINITE, as_matrix, checked_finite
 from auditor.data.files.names import MAX_CLASSES, NameIndex, casefold_label, column_key, natural_order, tidy_label
 from auditor.data.files.nested import parse_nested
 from auditor.data.files.values import BadValue, all_null, as_name, as_numbers, quoted, record_fields, refuse_rows
@@ -28,7 +28,7 @@ MAX_TOTAL_PROBABILITY = 1.1
 
 
 class ScoreReader:
-    """The first rows settle what the scores are. Later rows must agree, so no shard decides for itself.
+    """Reads logged scores as logits. The first rows settle their form, so no shard decides for itself.
 
     The scores are a column of numbers for each class, entries of a name and a score, or a list of numbers in each row.
     """
@@ -52,14 +52,15 @@ class ScoreReader:
         elif len(first) > 1:
             self._are_number_columns = True
             self._match_columns([column.name for column in first], labels)
-        sample = self._matrix(first)
+        sample = self._score_matrix(first)
         self._width = sample.shape[1]
         scale = ScoreScale if options.multi_label else SingleLabelScale
         self.scale = scale(sample, self.name, options.single_score, named=bool(self.classes))
         self.notes += self.scale.notes
 
     def read(self, columns: list[pl.Series]) -> Array:
-        return self.scale.logits(self._matrix(columns), columns[0])
+        """Return the columns' scores as logits, rows x classes."""
+        return self.scale.logits(self._score_matrix(columns), columns[0])
 
     def fallback_answers(self, columns: list[pl.Series]) -> pl.Series | None:
         """Return each row's answer where that is no class: a fallback, or another token."""
@@ -80,9 +81,9 @@ class ScoreReader:
             return named_scores(pl.DataFrame({"name": names, "score": scores}).to_struct(scores.name))
         return pl.DataFrame({"name": as_name(names), "score": as_numbers(scores)}).with_row_index("row").drop_nulls()
 
-    def _matrix(self, columns: list[pl.Series]) -> Array:
+    def _score_matrix(self, columns: list[pl.Series]) -> Array:
         if self._are_number_columns:
-            numbers = [require_finite(column, as_numbers(column).astype(np.float32)[:, None]) for column in columns]
+            numbers = [checked_finite(column, as_numbers(column).astype(np.float32)[:, None]) for column in columns]
             return np.hstack([numbers[index] for index in self._order])
         return self._matrix_of_entries(columns) if self.classes else as_matrix(parse_records(columns[0]), self._width)
 
@@ -90,16 +91,16 @@ class ScoreReader:
         """Order the columns by the classes or numbers in their names, or else leave them in the order given."""
         classes = self._options.classes
         names = column_classes(columns, classes or labels)
-        self.classes = list(classes) or (names if _among(names, labels) else [])
+        self.classes = list(classes) or (names if _names_among(names, labels) else [])
         self._index = NameIndex(self.classes)
         indices = [self._class_index(name) for name in names]
         if None in indices:
-            numbers = [_position_of(name) for name in column_classes(columns, [])]
+            numbers = [_class_number(name) for name in column_classes(columns, [])]
             are_numbered = set(numbers) == set(range(len(names)))
             if not are_numbered:
                 self._refuse_other_order(columns, names, indices)
             self.classes, indices = [], numbers if are_numbered else list(range(len(names)))
-        elif not classes and all(_position_of(name) is not None for name in names):
+        elif not classes and all(_class_number(name) is not None for name in names):
             self.classes = _sorted_classes(names)
             indices = [self.classes.index(name) for name in names]
         self._order = np.argsort(np.array(indices)).tolist()
@@ -135,19 +136,19 @@ class ScoreReader:
             if expected := classes or [label for label in labels if not is_no_label(label)]:
                 best = entries.sort("score", descending=True).unique("row", keep="first")["name"]
                 _require_whole_classes(self.name, best, names, expected, label_map)
-        labels_among_tokens = _among(labels, [*names, *label_map.values()]) if self.are_tokens else []
+        labels_among_tokens = _names_among(labels, [*names, *label_map.values()]) if self.are_tokens else []
         self.classes = list(classes) or _sorted_classes(map(tidy_label, labels_among_tokens or names))
         self._index = NameIndex(self.classes)
         if len(self.classes) < 2:
             remedy, scored = "Name all classes with --classes.", RowText(*self.classes)
             raise BadValue(self.name, None, "names only $classes", remedy, "one_scored_class", classes=scored)
-        are_numbered = None not in map(_position_of, names)
+        are_numbered = None not in map(_class_number, names)
         self._by_position = are_numbered and any(self._class_index(name) is None for name in names)
         template = f"The scores in $column were matched to the classes by {'number' if self._by_position else 'name'}."
         self.notes.append(Message("scores_matched", template, column=quoted(self.name)))
 
     def _class_index(self, name: str) -> int | None:
-        index = _position_of(name) if self._by_position else self._index.find(name)
+        index = _class_number(name) if self._by_position else self._index.find(name)
         if index is None and (mapped := self._mapped.find(name)) is not None:
             return self._index.find(list(self._options.label_map.values())[mapped])
         return index
@@ -190,7 +191,7 @@ def _lists_nothing(cell: Any) -> bool:
     return cell == [] or (isinstance(cell, dict) and all(value in (None, []) for value in cell.values()))
 
 
-def _among(names: Iterable[str], others: Iterable[str]) -> list[str]:
+def _names_among(names: Iterable[str], others: Iterable[str]) -> list[str]:
     index = NameIndex(set(map(casefold_label, others)))
     return [name for name in names if index.find(name) is not None]
 
@@ -212,15 +213,15 @@ def _holds_one_number(column: pl.Series) -> bool:
     return bool(len(text)) and text.str.contains(_ONE_NUMBER).all()
 
 
-def _position_of(name: str) -> int | None:
-    """Return 3 for LABEL_3 or "3", which is how a model without class names calls its fourth class."""
+def _class_number(name: str) -> int | None:
+    """Return 3 for LABEL_3 or "3", as a model without class names calls its fourth class, or else None."""
     match = _POSITION.fullmatch(name.strip())
     return int(match[1]) if match else None
 
 
 def _sorted_classes(names: Iterable[str]) -> list[str]:
     """Return the distinct names: numbered ones by their numbers, and then the rest in natural order."""
-    return sorted(set(names), key=lambda name: (_position_of(name) is None, _position_of(name), natural_order(name)))
+    return sorted(set(names), key=lambda name: (_class_number(name) is None, _class_number(name), natural_order(name)))
 
 
 def _require_one_position(column: str, entries: pl.DataFrame) -> None:

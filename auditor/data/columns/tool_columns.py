@@ -15,7 +15,7 @@ from auditor.data.labels.cells import STATUS_OF_EACH
 VERDICTS = {"answer": {"accept", "reject", "ignore"}, "status": {"validated", "discarded", "default", "edited"}}
 """By its name, what a column of verdicts on rows says: Prodigy's, and that of Argilla 1."""
 RECORD_STATUSES = {"pending", "completed", "discarded"}
-"""Argilla 2's. Other tables use these words too, so they count only beside its responses."""
+"""The statuses of Argilla 2. Other tables use these words too, so they count only beside its responses."""
 MOSTLY_VERDICTS = 0.8  # one mistyped cell must not make every rejected label count
 STUDIO_CHOICES = "annotations.result.value.choices"
 GROUND_TRUTH, BY_A_PERSON = "-metadata.class-name", "-metadata.human-annotated"

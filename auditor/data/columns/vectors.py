@@ -46,10 +46,10 @@ def as_matrix(column: pl.Series, width: int | None) -> Array:
         refuse_rows(column, from_its_row, fact, FULL_LIST, "not_a_number", word=RowText(word[:40]))
     width = width or int(lengths[0])
     refuse_rows(column, lengths != width, f"where the first row has {width} numbers", FULL_LIST, "bad_vector")
-    return require_finite(column, numbers.to_numpy(writable=True).reshape(len(column), width))
+    return checked_finite(column, numbers.to_numpy(writable=True).reshape(len(column), width))
 
 
-def require_finite(column: pl.Series, matrix: Array) -> Array:
+def checked_finite(column: pl.Series, matrix: Array) -> Array:
     if not np.isfinite(matrix).all():
         refuse_rows(column, ~np.isfinite(matrix).all(axis=1), NOT_FINITE, FULL_LIST, "bad_vector")
     return matrix
@@ -57,11 +57,11 @@ def require_finite(column: pl.Series, matrix: Array) -> Array:
 
 def _as_lists(column: pl.Series) -> pl.Series:
     if column.dtype in (pl.String, pl.Categorical):
-        return _printed_lists(column.cast(pl.String))
+        return _split_printed_lists(column.cast(pl.String))
     if is_spark_vector(column):
         if (column.struct.field("type") == 1).all():
             return column.struct.field("values")
-        return pl.Series([_dense(column, row, vector) for row, vector in enumerate(column.to_list())])
+        return pl.Series([_densify(column, row, vector) for row, vector in enumerate(column.to_list())])
     lists = column.arr.to_list() if column.dtype == pl.Array else column
     if isinstance(lists.dtype, pl.List) and lists.dtype.inner in (pl.List, pl.Array):  # a batch of one
         refuse_rows(column, lists.list.len() != 1, "which is several lists", FULL_LIST, "bad_vector")
@@ -69,18 +69,18 @@ def _as_lists(column: pl.Series) -> pl.Series:
     return lists
 
 
-def _printed_lists(text: pl.Series) -> pl.Series:
+def _split_printed_lists(text: pl.Series) -> pl.Series:
     if text.str.contains("(", literal=True).any() or text.str.contains_any(["'", '"']).any():
         if (sparse := text.str.contains(_SPARSE_TEXT)).any():
             rows = sparse.arg_true().to_list()
             vectors = text.filter(sparse).str.replace(_SPARSE_TEXT, '{"type":0,"size":$1,"indices":$2,"values":$3}')
-            filled = [str(_dense(text, row, parse_nested(vector))) for row, vector in zip(rows, vectors, strict=True)]
+            filled = [str(_densify(text, row, parse_nested(vector))) for row, vector in zip(rows, vectors, strict=True)]
             text = text.clone().scatter(rows, filled)
         text = text.str.replace_all(_CALL, " ")
     return text.str.strip_chars("[]{}( \t\r\n").str.extract_all(r"[^\s,]+")
 
 
-def _dense(column: pl.Series, row: int, vector: Any) -> list[float]:
+def _densify(column: pl.Series, row: int, vector: Any) -> list[float]:
     """Return all the numbers of a Spark vector. One whose type is 0 is stored without its zeros."""
     with suppress(TypeError, ValueError, LookupError):
         if vector["type"] == 1:

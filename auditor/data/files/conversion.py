@@ -22,6 +22,8 @@ from auditor.data.labels.records import EMPTY_LIST, SKIPPED
 
 
 class Converter:
+    """Reads batches as `Rows`. `columns` has the name of each role's column."""
+
     def __init__(self, header: Header, columns: dict[str, str], options: Columns) -> None:
         def first(role: str) -> list[pl.Series]:
             return header.first_values(header.split(columns[role]))
@@ -53,7 +55,7 @@ class Converter:
             self.scores = ScoreReader(first("logits"), header.pieces(header.split(columns["logits"])), options, labels)
             self.forms = self.scores.scale.forms
         if "embedding" in columns:
-            self._width = _embeddings(first("embedding")[0], None).shape[1]
+            self._width = _embedding_matrix(first("embedding")[0], None).shape[1]
         if "confidence" in columns:
             self.forms = confidence_scales(as_confidences(first("confidence")[0]))
         for role in (role for role in columns if role.startswith(SLICE)):
@@ -81,22 +83,22 @@ class Converter:
                 if (fell_back := self.scores.fallback_answers([column, *others])) is not None:
                     frame["answer"] = fell_back
             elif role == "embedding":
-                embeddings = _embeddings(column, self._width)
+                embeddings = _embedding_matrix(column, self._width)
             elif role == "label":
-                frame[role] = self._labels(column, others, batch)
+                frame[role] = self._read_labels(column, others, batch)
             elif role == "text" and others:
                 joined = pl.concat_str(map(values.as_prose, [column, *others]), separator=" ", ignore_nulls=True)
                 frame[role] = pl.select(joined).to_series()
             elif role in self.label_readers:
                 frame[role] = self.label_readers[role].read([self._without_aliases(column), *others]).column()
             elif role != "acceptance":
-                frame[role] = self._values(role, column)
+                frame[role] = self._read_plain_role(role, column)
         if frame["id"].null_count():
             numbered = pl.Series(numbers).cast(pl.String)
             frame["id"] = frame["id"].fill_null("row-" + numbered if "id" in roles else numbered)
         return Rows(start, pl.DataFrame(frame), logits, embeddings)
 
-    def _labels(self, column: pl.Series, others: list[pl.Series], batch: pa.RecordBatch) -> pl.Series:
+    def _read_labels(self, column: pl.Series, others: list[pl.Series], batch: pa.RecordBatch) -> pl.Series:
         """Return the label cells, with what a labelling tool's other columns and fields say about them."""
         reader, path = self.label_readers["label"], self.paths["label"][0]
         if self._has_plain_labels:
@@ -122,7 +124,7 @@ class Converter:
         kept = records.struct.unnest().drop(aliases, strict=False).to_struct(column.name)
         return pl.select(pl.when(records.is_not_null()).then(kept)).to_series()
 
-    def _values(self, role: str, column: pl.Series) -> pl.Series:
+    def _read_plain_role(self, role: str, column: pl.Series) -> pl.Series:
         if role in self._dates:
             return values.as_dates(column, self._dates[role])
         match role:
@@ -135,7 +137,7 @@ class Converter:
         return values.as_name(column)
 
 
-def _embeddings(column: pl.Series, width: int | None) -> Array:
+def _embedding_matrix(column: pl.Series, width: int | None) -> Array:
     """Return the column as a matrix. Spark's vectors may be printed records."""
     is_printed = column.dtype == pl.String and column.str.contains(r"^\s*\{").any()
     return as_matrix(parse_records(column) if is_printed else column, width)

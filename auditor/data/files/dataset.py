@@ -21,13 +21,13 @@ from auditor.core.records.rows import Array, Rows
 from auditor.core.settings import Columns
 from auditor.data.columns.roles import choose_columns
 from auditor.data.files.conversion import Converter
-from auditor.data.files.formats import InMemory, column_as, merge_schemas
+from auditor.data.files.formats import InMemory, column_as_field, merge_schemas
 from auditor.data.files.locations import DataFiles, find_files
 from auditor.data.files.nested import FieldPath, Header
 from auditor.data.files.parts import Part, class_label_names, locate_row, open_parts, read_parts
 from auditor.data.files.splits import SplitRequest, choose_split
 from auditor.data.files.values import BadValue, as_name, quoted
-from auditor.data.labels.annotators import INPUT_HASH, MergedRows, annotator_columns, merge_rows, row_marks
+from auditor.data.labels.annotators import INPUT_HASH, MergedRows, annotator_columns, merge_rows, row_hashes
 
 Chooser = Callable[[Header], dict[str, str]]
 """Takes a file's header, and returns the column of each role."""
@@ -53,7 +53,7 @@ def open_dataset(
 
 
 def open_table(source: object, columns: Columns, choose: Chooser, split: SplitRequest | None = None) -> "Dataset":
-    """Return the dataset. Without `split`, it has the rows of all splits."""
+    """Open the source with the columns that `choose` picks. Without `split`, it has the rows of all splits."""
     if not isinstance(source, str | PathLike):
         location = DataFiles("the table", path="", stem="table", files=[])
         return Dataset(location, [Part(location.name, InMemory(source))], choose, columns, split)
@@ -155,7 +155,7 @@ class Dataset:
         """Yield the rows [0, size), [size, 2 size) and so on, wherever files and row groups end."""
         pending: list[Rows] = []
         missing = size
-        for piece in self._pieces(self.columns.keys() - (set() if embeddings else {"embedding"})):
+        for piece in self._row_pieces(self.columns.keys() - (set() if embeddings else {"embedding"})):
             while len(piece) >= missing:
                 yield _concat_rows([*pending, piece.take(slice(missing))])
                 piece = replace(piece.take(slice(missing, None)), start=piece.start + missing)
@@ -170,13 +170,13 @@ class Dataset:
         """Yield the ids in pieces, without reading any other column."""
         if "id" not in self.columns:
             count = len(self._merged.kept) if self._merged else self.rows
-            yield pl.Series(self.without_merged_rows(self._numbers(0, count))).cast(pl.String)
+            yield pl.Series(self.without_merged_rows(self._row_numbers(0, count))).cast(pl.String)
             return
-        yield from (piece.frame["id"] for piece in self._pieces({"id"}))
+        yield from (piece.frame["id"] for piece in self._row_pieces({"id"}))
 
     def texts(self) -> Iterator[Rows]:
         """Yield the texts in pieces, without reading any other column."""
-        return self._pieces({"text", "text_pair"})
+        return self._row_pieces({"text", "text_pair"})
 
     def labels_with_columns(self, role: str) -> list[str] | None:
         """Return the labels that have a column each, if the file gives its multi-label rows in that way."""
@@ -193,17 +193,17 @@ class Dataset:
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Yield every column as the file has it, under one schema, for the rows of the shards and in their order."""
         start = 0
-        for batch in self._whole_batches():
+        for batch in self._unmerged_batches():
             yield batch.filter(self._merged.kept[start : start + len(batch)]) if self._merged else batch
             start += len(batch)
 
-    def _whole_batches(self) -> Iterator[pa.RecordBatch]:
+    def _unmerged_batches(self) -> Iterator[pa.RecordBatch]:
         schema = self._schema.with_metadata(self.metadata[0])
         for part in self._parts:
             for batch in part.read(schema.names):
-                yield pa.record_batch([column_as(batch, field) for field in schema], schema=schema)
+                yield pa.record_batch([column_as_field(batch, field) for field in schema], schema=schema)
 
-    def _pieces(self, roles: Collection[str]) -> Iterator[Rows]:
+    def _row_pieces(self, roles: Collection[str]) -> Iterator[Rows]:
         start = 0
         for piece, _ in self._converted(roles):
             rows = self._merged.apply(piece, start) if self._merged else piece
@@ -216,11 +216,11 @@ class Dataset:
         roles, start = [role for role in self.columns if role in roles], 0
         for batch in read_parts(self._parts, list(dict.fromkeys([*self._converter.columns_of(roles), *extra]))):
             with self._locating_errors(start):
-                piece = self._converter.convert(batch, roles, start, self._numbers(start, batch.num_rows))
+                piece = self._converter.convert(batch, roles, start, self._row_numbers(start, batch.num_rows))
             yield piece, batch
             start += len(piece)
 
-    def _numbers(self, start: int, count: int) -> Array:
+    def _row_numbers(self, start: int, count: int) -> Array:
         """Return the numbers that these rows have in the file, where the rows of other splits count too."""
         numbers = np.arange(start, start + count)
         return numbers if self._stored_numbers is None else self._stored_numbers[numbers]
@@ -235,12 +235,12 @@ class Dataset:
         if INPUT_HASH in common_names:
             names.append(INPUT_HASH)
         roles = {"id", "text", "text_pair"} if has_texts else {"id", "logits"}
-        marks = pl.concat(
-            row_marks(rows, pl.DataFrame([as_name(FieldPath(name).read(batch)) for name in names]), has_ids=has_ids)
+        hashes = pl.concat(
+            row_hashes(rows, pl.DataFrame([as_name(FieldPath(name).read(batch)) for name in names]), has_ids=has_ids)
             for rows, batch in self._converted(roles, names)
         )
         return merge_rows(
-            marks, lambda: (rows for rows, _ in self._converted({"label", "acceptance"})), has_ids=has_ids
+            hashes, lambda: (rows for rows, _ in self._converted({"label", "acceptance"})), has_ids=has_ids
         )
 
     def _require_columns_in_every_file(self) -> None:
@@ -273,7 +273,7 @@ class Dataset:
 
     def content_hash(self) -> str:
         """Return the hash of the table as one plain parquet file, which does not depend on its chunks in memory."""
-        table = pa.Table.from_batches(self._whole_batches()).combine_chunks()
+        table = pa.Table.from_batches(self._unmerged_batches()).combine_chunks()
         sink = pa.BufferOutputStream()
         pq.write_table(table, sink, compression="none", use_dictionary=False, store_schema=False)
         return sha256_of(hashlib.sha256(sink.getvalue()).hexdigest(), self.label_names)

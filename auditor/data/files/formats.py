@@ -1,4 +1,4 @@
-"""Reads parquet, Arrow and tables in memory, each as a stream of Arrow batches."""
+"""Reads parquet, Arrow and tables in memory as streams of Arrow batches, and reconciles their columns' types."""
 
 import json
 from abc import ABC, abstractmethod
@@ -60,11 +60,11 @@ class Arrow(FormatReader):
     def __init__(self, file: InputFile) -> None:
         self.file = file
         with file.open() as stream:
-            self.schema = self._open(stream).schema
+            self.schema = self._open_reader(stream).schema
 
     def read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
         with self.file.open() as stream:
-            opened = self._open(stream)
+            opened = self._open_reader(stream)
             is_file = isinstance(opened, pa.ipc.RecordBatchFileReader)
             for batch in map(opened.get_batch, range(opened.num_record_batches)) if is_file else opened:
                 wanted = batch.select(names)
@@ -72,7 +72,7 @@ class Arrow(FormatReader):
                 yield from (wanted.slice(start, BLOCK_ROWS) for start in range(0, batch.num_rows, BLOCK_ROWS))
 
     @staticmethod
-    def _open(stream: Any) -> Any:
+    def _open_reader(stream: Any) -> Any:
         is_file = stream.read(6) == b"ARROW1"
         stream.seek(0)
         return pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
@@ -121,7 +121,7 @@ def to_array(values: Any, data_type: pa.DataType | None = None) -> pa.Array:
         return pa.array([_to_text(value) for value in values], TEXT)
 
 
-def column_as(batch: pa.RecordBatch, field: pa.Field) -> pa.Array:
+def column_as_field(batch: pa.RecordBatch, field: pa.Field) -> pa.Array:
     """Return the batch's column in the field's type, or nulls if the batch lacks it."""
     if field.name not in batch.schema.names:
         return pa.nulls(batch.num_rows, field.type)

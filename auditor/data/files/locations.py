@@ -78,14 +78,14 @@ class InputFile:
                 template = f"$file is not {self.encoding.upper()} text. Save it again in UTF-8{alternative}."
                 raise InputError("wrong_encoding", template, file=self.name) from None
             template = "$file cannot be read as $format: $cause. Copy or export it again."
-            cause = RowText.verbatim(_brief(error))
+            cause = RowText.verbatim(_short_error_text(error))
             raise InputError("unreadable_file", template, file=self.name, format=self.format, cause=cause) from None
         self.check_unchanged()
 
     def check_unchanged(self) -> None:
         if self.content is not None:
             return
-        with _looking_up(self.system, self.name):
+        with _reporting_os_errors(self.system, self.name):
             now = self.system.get_file_info(self.info.path)
         if (now.size, now.mtime_ns) != (self.info.size, self.info.mtime_ns):
             template = "$file changed while it was being read. Run again when it is complete."
@@ -112,11 +112,11 @@ class DataFiles:
 def find_files(source: str) -> DataFiles:
     """Return the data files in the order of their names. Refuse a source that could only be read in part."""
     system, scheme, path = _file_system(source)
-    with _looking_up(system, source):
+    with _reporting_os_errors(system, source):
         info = system.get_file_info(path)
         if info.is_file:
             files = [InputFile(source, info.base_name, system, info)]
-            _check_formats(source, files)
+            _require_one_known_format(source, files)
             _refuse_table_with_log(source, files, path)
             stem = PurePosixPath(COMPRESSED.sub("", path)).stem
             return DataFiles(source, scheme + path, stem, files, is_one_file=True)
@@ -136,7 +136,7 @@ def find_files(source: str) -> DataFiles:
     is_dataset_dict = any(file.relative == "dataset_dict.json" for file in files)
     files = _saved_dataset_files(source, files, is_dataset_dict) or files
     _refuse_table_with_log(source, files, base, {entry.path for entry in entries if _is_folder(entry)})
-    _check_formats(source, files)
+    _require_one_known_format(source, files)
     files = sorted({file.relative: file for file in files}.values(), key=lambda file: file.relative)
     return DataFiles(source, scheme + path, PurePosixPath(base).stem, files, is_dataset_dict=is_dataset_dict)
 
@@ -245,8 +245,7 @@ def _file_system(source: str) -> tuple[fs.FileSystem, str, str]:
 
 
 @contextmanager
-def _looking_up(system: fs.FileSystem, name: str) -> Iterator[None]:
-    """Turn an error of the file system into an InputError."""
+def _reporting_os_errors(system: fs.FileSystem, name: str) -> Iterator[None]:
     try:
         yield
     except InputError:
@@ -254,10 +253,10 @@ def _looking_up(system: fs.FileSystem, name: str) -> Iterator[None]:
     except (OSError, ValueError) as error:
         remedy = _S3_HELP if system.type_name == "s3" else "Check the path and its permissions."
         template = f"$file cannot be opened: $cause. {remedy}"
-        raise InputError("cannot_open", template, file=name, cause=_brief(error)) from None
+        raise InputError("cannot_open", template, file=name, cause=_short_error_text(error)) from None
 
 
-def _check_formats(source: str, files: list[InputFile]) -> None:
+def _require_one_known_format(source: str, files: list[InputFile]) -> None:
     if unsupported := [file.name for file in files if file.format is None]:
         template = (
             "$file: files with this ending cannot be read. Give .parquet, .arrow, .feather, .csv, .tsv, .txt, "
@@ -270,5 +269,5 @@ def _check_formats(source: str, files: list[InputFile]) -> None:
         raise InputError("mixed_formats", template, file=source, examples=listing(examples.values()))
 
 
-def _brief(error: Exception) -> str:
+def _short_error_text(error: Exception) -> str:
     return " ".join(str(error).split())[:300].rstrip(".")

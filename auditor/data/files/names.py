@@ -42,6 +42,7 @@ class NameIndex:
                 table[normalize(name)].append(index)
 
     def find(self, label: str) -> int | None:
+        """Return the index of the name that the label spells, or None."""
         matches = (table.get(normalize(label), []) for normalize, table in self._tables.items())
         return next((indices[0] for indices in matches if len(indices) == 1), None)
 

@@ -47,15 +47,15 @@ class FieldPath(NamedTuple):
         return len(self.keys) > 1 and self.keys[-2] in TURNS
 
     def read(self, batch: pa.RecordBatch) -> pl.Series:
-        array, keys = _for_polars(batch.column(self.column)), self.keys
+        array, keys = _polars_compatible(batch.column(self.column)), self.keys
         while keys and pa.types.is_struct(array.type) and array.type.get_field_index(keys[0]) >= 0:
-            array, keys = _for_polars(pc.struct_field(array, [keys[0]])), keys[1:]
+            array, keys = _polars_compatible(pc.struct_field(array, [keys[0]])), keys[1:]
         if keys:
             array = to_array([_field_value(parse_nested(cell), keys) for cell in array.to_pylist()])
         return pl.Series(self.name, array)
 
 
-def _for_polars(array: pa.Array) -> pa.Array:
+def _polars_compatible(array: pa.Array) -> pa.Array:
     array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
     array = array.storage if isinstance(array.type, pa.BaseExtensionType) else array
     if pa.types.is_map(array.type):
@@ -122,7 +122,7 @@ class Header:
     def __init__(self, file: str, schema: pa.Schema, read: Callable[[list[str]], Iterator[pa.RecordBatch]]) -> None:
         self.file, self.columns, self._schema, self._read = file, list[str](schema.names), schema, read
         for field in schema:
-            if _depth(field.type) > MAX_DEPTH:
+            if _nesting_depth(field.type) > MAX_DEPTH:
                 raise InputError("too_deep", f"$file: column $column {TOO_DEEP}", file=file, column=quoted(field.name))
 
     @cached_property
@@ -137,7 +137,7 @@ class Header:
 
     def has_records(self, name: str) -> bool:
         """Return whether the name is a field's, or that of a column of a nested type. No row is read."""
-        return name not in self._schema.names or _depth(self._schema.field(name).type) > 0
+        return name not in self._schema.names or _nesting_depth(self._schema.field(name).type) > 0
 
     def is_scored(self, name: str) -> bool:
         """Return whether the name is a record with a score, or a field of one. That is a model's prediction."""
@@ -150,6 +150,7 @@ class Header:
         return [name] if name in self.columns else name.split(",")
 
     def split_all(self, names: Iterable[str]) -> set[str]:
+        """Return all the columns that these names stand for."""
         return {column for name in names for column in self.split(name)}
 
     def path(self, name: str) -> FieldPath:
@@ -173,10 +174,10 @@ class Header:
         if name in self.columns or (is_one_name and "*" not in name):
             return self.find(name)
         parts = [part.strip() for part in name.split(",")]
-        matches = [self._find_pattern(part) if "*" in part else self.find(part) for part in parts]
+        matches = [self._columns_matching(part) if "*" in part else self.find(part) for part in parts]
         return [",".join(chain(*matches))] if all(matches) else []
 
-    def _find_pattern(self, pattern: str) -> list[str]:
+    def _columns_matching(self, pattern: str) -> list[str]:
         loose = re.compile(".*".join(re.escape(column_key(part)) for part in pattern.split("*")))
         loose_matches = [name for name in self.columns if loose.fullmatch(column_key(name))]
         return fnmatch.filter(self.columns, pattern) or loose_matches
@@ -188,11 +189,12 @@ class Header:
             yield [path.read(batch) for path in paths]
 
     def first_values(self, names: list[str]) -> list[pl.Series]:
+        """Return the first batch of rows of each of these columns or fields."""
         return next(self.pieces(names)) if names else []
 
 
-def _depth(data_type: pa.DataType) -> int:
-    return max((1 + _depth(data_type.field(index).type) for index in range(data_type.num_fields)), default=0)
+def _nesting_depth(data_type: pa.DataType) -> int:
+    return max((1 + _nesting_depth(data_type.field(index).type) for index in range(data_type.num_fields)), default=0)
 
 
 def _paths(content: Any, path: FieldPath, depth: int = 0) -> Iterator[FieldPath]:

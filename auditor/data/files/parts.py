@@ -15,7 +15,7 @@ import pyarrow as pa
 from auditor.core.messages import InputError
 from auditor.core.records.rows import Array
 from auditor.core.settings import Columns
-from auditor.data.columns.roles import known_column_test
+from auditor.data.columns.roles import column_name_matcher
 from auditor.data.files.formats import BLOCK_BYTES, BLOCK_ROWS, TEXT, Arrow, FormatReader, InMemory, Parquet
 from auditor.data.files.locations import InputFile
 from auditor.data.files.nested import FieldPath
@@ -113,7 +113,7 @@ class Part:
 
 
 def open_parts(files: list[InputFile], options: Columns) -> list[Part]:
-    parts, is_known_name = [], known_column_test(options)
+    parts, is_known_name = [], column_name_matcher(options)
     cache_left = MAX_CACHED_BYTES if len(files) > 1 else 0
     for file in files:
         file = replace(file, encoding=options.encoding) if file.format == "CSV" else file

@@ -43,7 +43,7 @@ def replacing_sealed(out: Path, mark: dict[bytes, bytes], description: str) -> I
 def _require_replaceable(out: Path, mark: dict[bytes, bytes], description: str) -> None:
     if not out.exists():
         return
-    metadata = _metadata(out)
+    metadata = _parquet_metadata(out)
     if not mark.items() <= metadata.items():
         raise InputError("output_exists", f"$path exists, and is not {description}. Give --out another name.", path=out)
     if SEAL_KEY not in metadata:
@@ -65,7 +65,7 @@ def _keep_copy(out: Path) -> None:
         say(f"{out} may have been changed since an earlier release wrote it, and is kept as {kept.name}")
 
 
-def _metadata(path: Path) -> dict[bytes, bytes]:
+def _parquet_metadata(path: Path) -> dict[bytes, bytes]:
     """Return a parquet file's metadata, or nothing for any other file."""
     with suppress(OSError, pa.ArrowException), path.open("rb") as file:
         return pq.read_schema(file).metadata or {}

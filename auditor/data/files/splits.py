@@ -47,9 +47,9 @@ def choose_split(
     if request.audited == ALL and request.purpose != "calibration":
         return parts, []
     by_file = _file_splits(parts, is_dataset_dict)
-    is_by_file = is_dataset_dict or _mixes_training(by_file)
+    is_by_file = is_dataset_dict or _mixes_training_and_others(by_file)
     column, cells = (None, {}) if is_by_file else _split_column(parts)
-    names = sorted(set(cells.values() if column else by_file), key=_test_first)
+    names = sorted(set(cells.values() if column else by_file), key=_test_first_key)
     if request.purpose in ("calibration", "reference"):
         chosen = _trusted_splits(names, request)
     else:
@@ -74,13 +74,12 @@ def _split_words(name: str) -> list[str]:
     return [word for word in words if word in SPLIT_WORDS]
 
 
-def _among(names: list[str], words: set[str]) -> list[str]:
-    """Return the names that contain one of the words."""
+def _names_with(names: list[str], words: set[str]) -> list[str]:
     return [name for name in names if words.intersection(_split_words(name))]
 
 
-def _test_first(name: str) -> tuple[bool, bool, str]:
-    return bool(_among([name], TRAINING)), not _among([name], TEST), name
+def _test_first_key(name: str) -> tuple[bool, bool, str]:
+    return bool(_names_with([name], TRAINING)), not _names_with([name], TEST), name
 
 
 def _file_splits(parts: list[Part], is_dataset_dict: bool) -> list[str]:
@@ -92,7 +91,7 @@ def _file_splits(parts: list[Part], is_dataset_dict: bool) -> list[str]:
     shared = SPLIT_WORDS.intersection(*path_words)
     names = [next((word for word in words if word not in shared), (words or [OTHER])[-1]) for words in path_words]
     is_named_training = any(re.match(r"train(ing)?(\.|/|[-_]\d)", path, re.IGNORECASE) for path in paths)
-    if is_named_training or _among(names, VALIDATION | TEST):
+    if is_named_training or _names_with(names, VALIDATION | TEST):
         return names
     return [OTHER] * len(paths)  # "train" is only a topic, as in train_delays.csv beside bus_delays.csv
 
@@ -110,7 +109,7 @@ def _split_column(parts: list[Part]) -> tuple[FieldPath | None, dict[str, str]]:
             cells = _splits_of_cells(parts, path, is_named_split)
             if _are_splits(list(cells.values())):
                 candidates.append((path, cells))
-    return max(candidates, key=lambda pair: _mixes_training(list(pair[1].values())), default=(None, {}))
+    return max(candidates, key=lambda pair: _mixes_training_and_others(list(pair[1].values())), default=(None, {}))
 
 
 def _plain_fields(schema: pa.Schema) -> Iterator[FieldPath]:
@@ -135,31 +134,32 @@ def _splits_of_cells(parts: list[Part], path: FieldPath, is_named_split: bool) -
 
 def _are_splits(names: list[str]) -> bool:
     """Return whether values name splits. "train" beside "bus" does not."""
-    training = _among(names, TRAINING)
-    return bool(_among(names, VALIDATION | TEST) or (training and set(names) <= {*training, OTHER}))
+    training = _names_with(names, TRAINING)
+    return bool(_names_with(names, VALIDATION | TEST) or (training and set(names) <= {*training, OTHER}))
 
 
-def _mixes_training(names: list[str]) -> bool:
-    return 0 < len(_among(names, TRAINING)) < len(names)
+def _mixes_training_and_others(names: list[str]) -> bool:
+    return 0 < len(_names_with(names, TRAINING)) < len(names)
 
 
 def _trusted_splits(names: list[str], request: SplitRequest) -> list[str]:
     """Return the training splits for reference rows. Calibration takes held-out ones, and avoids the audited one."""
-    training = _among(names, TRAINING)
+    training = _names_with(names, TRAINING)
     held_out = [name for name in names if name not in training]
     unaudited = [name for name in held_out if name.lower() != (request.audited or "").lower()] or held_out
     if request.purpose == "reference":
         return training or unaudited
-    if not _mixes_training(names):
+    if not _mixes_training_and_others(names):
         return unaudited or names
-    return _among(unaudited, VALIDATION) or _among(unaudited, TEST) or unaudited
+    return _names_with(unaudited, VALIDATION) or _names_with(unaudited, TEST) or unaudited
 
 
 def _audited_split(
     source: str, names: list[str], column: FieldPath | None, request: SplitRequest, *, always_ask: bool
 ) -> list[str]:
+    """Return the splits to audit: the one that --split names, or all. Ask if the user must choose."""
     if request.audited is None:
-        is_mixed = request.purpose == "model audit" and _mixes_training(names)
+        is_mixed = request.purpose == "model audit" and _mixes_training_and_others(names)
         if not is_mixed and not (always_ask and len(names) > 1):
             return names
         template = (
@@ -167,11 +167,11 @@ def _audited_split(
             "A model does better on the rows it trained on. Choose the rows with --split."
         )
         values = {"file": source, "splits": RowText(*names), "column": quoted(column.name) if column else None}
-        raise AmbiguousInput("split_not_chosen", template, _readings(names, request), **values)
+        raise AmbiguousInput("split_not_chosen", template, _split_readings(names, request), **values)
     chosen = [name for name in names if name.lower() == request.audited.lower()]
     if not chosen:
         template = "$file has no split $split, which --split names."
-        readings = _readings(names if len(names) > 1 else [], request)
+        readings = _split_readings(names if len(names) > 1 else [], request)
         raise AmbiguousInput("no_such_split", template, readings, file=source, split=quoted(request.audited))
     if request.is_calibration_too and _would_calibrate_itself(chosen[0], names):
         template = "$file has no held-out split but $split, and the same rows cannot calibrate and be audited."
@@ -184,11 +184,11 @@ def _would_calibrate_itself(audited: str, names: list[str]) -> bool:
     return audited in _trusted_splits(names, SplitRequest("calibration", audited))
 
 
-def _readings(names: list[str], request: SplitRequest) -> dict[Message | str, Options]:
+def _split_readings(names: list[str], request: SplitRequest) -> dict[Message | str, Options]:
     """Return the options for each split that can be audited beside the trusted rows."""
     readings: dict[Message | str, Options] = {}
     for name in names:
-        is_training = bool(_among([name], TRAINING))
+        is_training = bool(_names_with([name], TRAINING))
         caution, options = ", if the model did not train on it" if is_training else "", {"--split": name}
         if request.is_calibration_too and _would_calibrate_itself(name, names):
             caution, options["--calibration"] = ", calibrated by cross-validation", ""

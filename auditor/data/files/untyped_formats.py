@@ -26,7 +26,7 @@ _GRID_ROWS, _HEADER_WITHIN = 2048, 30
 NameTest = Callable[[str], bool]
 """Says whether a cell is the name of a column that we look for."""
 MAX_DOCUMENT = 200_000_000
-"""Characters in a document, or in one line. Either is parsed whole."""
+"""Characters in a JSON document, or in one line. Either is parsed whole."""
 AS_LINES = 'Write each row as one object on one line, as pandas does with to_json(orient="records", lines=True).'
 Row = dict[str, Any]
 
@@ -58,7 +58,7 @@ def _split_line(line: str, separators: str) -> tuple[str, list[str]]:
 
 
 class Delimited(FormatReader):
-    """Reads with the standard library, since polars pads a row that was cut short, and joins rows at stray quotes."""
+    """Reads CSV and TSV with the standard library, since polars pads short rows, and joins rows at stray quotes."""
 
     def __init__(self, file: InputFile, is_known_name: NameTest) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
@@ -98,24 +98,24 @@ class Delimited(FormatReader):
                     if row != self.header and "".join(row).strip():
                         if len(row) != width and (len(row) < width or "".join(row[width:]).strip()):
                             fact = f"has {len(row)} {'cells' if len(row) > 1 else 'cell'} where the header has {width}"
-                            raise self._refusal("wrong_cell_count", fact, lines_read)
+                            raise self._line_error("wrong_cell_count", fact, lines_read)
                         if reader.line_num > lines_read + 1 and self._has_rows_in_a_cell(row):
                             fact = "opens a quotation that runs over the rows after it"
-                            raise self._refusal("quotation_spans_rows", fact, lines_read)
+                            raise self._line_error("quotation_spans_rows", fact, lines_read)
                         yield row
                     lines_read = reader.line_num
             except csv.Error as error:
                 kind, fact = "unclosed_quotation", "has a quotation mark that is not closed at the end of its cell"
                 if "limit" in str(error):  # the csv module's errors have no code
                     kind, fact = "cell_too_large", f"has a cell past the limit of {MAX_CELL:,} characters"
-                raise self._refusal(kind, fact, lines_read) from None
+                raise self._line_error(kind, fact, lines_read) from None
 
     def _has_rows_in_a_cell(self, row: list[str]) -> bool:
         """Return whether a cell holds whole rows. Many TSV files quote nothing, so the texts' marks can pair up."""
         tabs = self.width - 1
         return self.separator == "\t" and any(0 < cell.count("\t") == cell.count("\n") * tabs for cell in row)
 
-    def _refusal(self, kind: str, fact: str, lines_read: int) -> InputError:
+    def _line_error(self, kind: str, fact: str, lines_read: int) -> InputError:
         line = self.header_index + lines_read + 2
         remedy = (
             'Check that the file is complete and has one header row, and that a text with a separator, line break or " '
@@ -171,7 +171,7 @@ def _load_sheets(file: InputFile, sheet: str | None) -> dict[str, pl.DataFrame]:
 
 
 class JsonRows(FormatReader):
-    """An object on each line, or one document that holds an array of objects.
+    """Reads JSON with an object on each line, or one document that holds an array of objects.
 
     Opening reads every row, since a key may first appear, or change its type, in the last one.
     """
@@ -179,7 +179,7 @@ class JsonRows(FormatReader):
     def __init__(self, file: InputFile, is_known_name: NameTest) -> None:
         self.file, self.schema, self.rows, self._document_table = file, pa.schema([]), 0, None
         document = self._document_rows(is_known_name)
-        for block in self._line_blocks() if document is None else [document]:
+        for block in self._blocks_of_rows() if document is None else [document]:
             keys = dict.fromkeys(chain.from_iterable(block))
             table = pa.table({key: to_array([row.get(key) for row in block]) for key in keys})
             self.schema = merge_schemas([self.schema, table.schema])
@@ -190,7 +190,7 @@ class JsonRows(FormatReader):
         if self._document_table is not None:
             yield from self._document_table.select(names).to_batches(BLOCK_ROWS)
             return
-        for block in self._line_blocks():
+        for block in self._blocks_of_rows():
             columns = [to_array([row.get(name) for row in block], self.schema.field(name).type) for name in names]
             yield pa.record_batch(columns, names=names)
 
@@ -204,7 +204,7 @@ class JsonRows(FormatReader):
             if first.startswith("{") and first != "{" and self.file.ending != ".json":
                 return None
         with self.file.open_text() as text:
-            document = self._parse(self._within_limit(text.read(MAX_DOCUMENT + 1)))
+            document = self._parse(self._checked_length(text.read(MAX_DOCUMENT + 1)))
         arrays = list(_arrays_of_rows(document))
         if isinstance(document, dict):
             if any(is_known_name(key) and not isinstance(value, list | dict) for key, value in document.items()):
@@ -215,7 +215,7 @@ class JsonRows(FormatReader):
             raise InputError("json_without_rows", template, file=self.file.name)
         return arrays[0]
 
-    def _line_blocks(self) -> Iterator[list[Row]]:
+    def _blocks_of_rows(self) -> Iterator[list[Row]]:
         block, size = [], 0
         with self.file.open_text() as text:
             for number, line in enumerate(self._bounded_lines(text), 1):
@@ -235,9 +235,9 @@ class JsonRows(FormatReader):
 
     def _bounded_lines(self, text: TextIO) -> Iterator[str]:
         while line := text.readline(MAX_DOCUMENT + 1):
-            yield self._within_limit(line)
+            yield self._checked_length(line)
 
-    def _within_limit(self, text: str) -> str:
+    def _checked_length(self, text: str) -> str:
         if len(text) > MAX_DOCUMENT:
             fact = f"holds one JSON value past the limit of {MAX_DOCUMENT:,} characters"
             template = f"$file {fact}. {AS_LINES} Such a file may have any size."

@@ -61,7 +61,6 @@ def refuse_rows(column: pl.Series, bad: ArrayLike, fact: str, remedy: str, kind:
 
 
 def describe_type(column: pl.Series) -> str:
-    """Describe a column's type in a word or two."""
     if column.dtype == pl.Struct:
         return "records"
     if column.dtype.is_nested():
@@ -94,7 +93,7 @@ def all_null(column: pl.Series) -> pl.Series:
 
 
 def as_prose(column: pl.Series) -> pl.Series:
-    """Return the texts exactly as they are. A column without any value may have any type."""
+    """Return a column of texts unchanged, and refuse other types. A column without any value may have any type."""
     if column.dtype in (pl.String, pl.Categorical, pl.Enum, pl.Binary) or column.null_count() == len(column):
         return _as_string(column)
     if column.dtype.is_float() and column.is_nan().all():

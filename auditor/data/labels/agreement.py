@@ -1,4 +1,4 @@
-"""The mapping of labels to classes that agrees best with a model's predictions."""
+"""Finds the mapping of labels to classes that agrees best with a model, and refuses one that is far worse."""
 
 import shlex
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -81,9 +81,9 @@ def check_agreement(
     pairs = pl.DataFrame({"raw": raw, "label": labels}).filter(pl.Series(known)).unique().sort("label", "raw").rows()
     best = best_classes(table + np.eye(size) / (2 * size))  # a tie leaves a class where it is
     kind, fault = "labels_mismatched", "the labels do not seem to mean the classes that they were matched with"
-    if not _near_chance(table, best):
+    if not _is_near_chance(table, best):
         excused = identity if vouched is None else [label for text, label in pairs if text in vouched]
-        best = _exchanges(table, best, excused)
+        best = _clear_exchanges(table, best, excused)
         if (best == identity).all():
             return
         pairs = [(text, label) for text, label in pairs if best[label] != label]
@@ -95,7 +95,7 @@ def check_agreement(
         "better": map_options((text, classes[best[label]]) for text, label in pairs),
     }
     fault = f"{file}: {fault}. The model agrees with {np.trace(table) / total:.0%} of {total:,} rows"
-    best_accuracy, may_be_right = table[identity, best].sum() / total, not _near_chance(table, best)
+    best_accuracy, may_be_right = table[identity, best].sum() / total, not _is_near_chance(table, best)
     if by_position and not any("," in name for name in classes):
         vouch = "If the labels are matched as they should be, say so with $present. " if may_be_right else ""
         text = f"{fault}, and with {best_accuracy:.0%} if the scores are in a different order. {vouch}"
@@ -110,7 +110,7 @@ def check_agreement(
     )
 
 
-def _near_chance(table: Array, best: Array) -> bool:
+def _is_near_chance(table: Array, best: Array) -> bool:
     """Return whether the present mapping is near chance, while the best one is far better."""
     total, hits = table.sum(), np.trace(table)
     expected = (table.sum(axis=1) / total) @ (table.sum(axis=0) / total)
@@ -121,7 +121,7 @@ def _near_chance(table: Array, best: Array) -> bool:
     return bool(is_significant and best_hits / total - hits / total >= MIN_ACCURACY_GAIN)
 
 
-def _exchanges(table: Array, best: Array, excused: Collection[int]) -> Array:
+def _clear_exchanges(table: Array, best: Array, excused: Collection[int]) -> Array:
     """Return the best mapping with only the cycles that take all their classes from mostly wrong to mostly right."""
     kept, seen = np.arange(len(best)), set[int]()
     for label in np.flatnonzero(best != kept).tolist():

@@ -20,7 +20,7 @@ _ANNOTATOR = re.compile(
 _ANYBODY = re.compile(r"(reviewer|user|session)(id|name|email)?|(reviewed|completed|created)by")
 """These may also have written the text, so they count only where ids tell which rows are the same."""
 INPUT_HASH = "_input_hash"
-"""Prodigy's, which is the same for all questions about one text."""
+"""A column of Prodigy's, which is the same for all questions about one text."""
 
 
 def annotator_columns(names: Iterable[str], *, has_ids: bool) -> list[str]:
@@ -47,16 +47,16 @@ class MergedRows:
         return replace(kept, start=start, frame=kept.frame.with_columns(label=labels))
 
 
-def merge_rows(marks: pl.DataFrame, labels: Callable[[], Iterator[Rows]], *, has_ids: bool) -> MergedRows | None:
-    """Return the merged rows, or None if no row is repeated for another annotator. `marks` is from `row_marks`.
+def merge_rows(hashes: pl.DataFrame, labels: Callable[[], Iterator[Rows]], *, has_ids: bool) -> MergedRows | None:
+    """Return the merged rows, or None if no row is repeated for another annotator. `hashes` is from `row_hashes`.
 
     Without ids, an annotator who meets a text twice shows that equal texts are different rows.
     """
-    pairs = marks.n_unique()
-    if pairs == marks["content"].n_unique() or (pairs < marks.height and not has_ids):
+    pairs = hashes.n_unique()
+    if pairs == hashes["content"].n_unique() or (pairs < hashes.height and not has_ids):
         return None
     records = read_records(rows.frame["label"] for rows in labels())
-    merged = marks.with_row_index().select(
+    merged = hashes.with_row_index().select(
         row=pl.col("index").min().over("content").rank("dense") - 1,
         annotator=pl.col("annotator").rank("dense"),
         is_repeated=pl.col("content").is_duplicated(),
@@ -66,10 +66,10 @@ def merge_rows(marks: pl.DataFrame, labels: Callable[[], Iterator[Rows]], *, has
     is_null = is_repeated & np.array([spells_null(value) for value in voted.values])[voted.value][records.row]
     records = replace(records, row=row, annotator=annotator, value=np.where(is_null, 0, records.value))
     bounds = np.append(0, np.bincount(row).cumsum())
-    return MergedRows(marks["content"].is_first_distinct().to_numpy(), records.take(row.argsort(stable=True)), bounds)
+    return MergedRows(hashes["content"].is_first_distinct().to_numpy(), records.take(row.argsort(stable=True)), bounds)
 
 
-def row_marks(rows: Rows, others: pl.DataFrame, *, has_ids: bool) -> pl.DataFrame:
+def row_hashes(rows: Rows, others: pl.DataFrame, *, has_ids: bool) -> pl.DataFrame:
     """Return hashes of each row's `content` and `annotator`. `others` has the annotators and perhaps INPUT_HASH."""
     content = rows.frame.select("^(text|text_pair|id)$" if has_ids else "^(text|text_pair)$")
     content = content.hstack(others.select(f"^{INPUT_HASH}$").get_columns())

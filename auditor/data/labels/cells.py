@@ -25,7 +25,7 @@ NULL_SPELLINGS = {NULL_MARK, "\\" + NULL_MARK, "NULL", "null", "(null)", "[NULL]
 """Only programs write these. None, NA and n/a are also what people write for a row that fits no class."""
 ACCEPTED, PENDING = ["accept", "validated", "completed", "yes"], ["default", "edited", "pending"]
 """Verdicts of tools on a row. Any other sets the row aside."""
-STATUS_OF_EACH = ".status"
+STATUS_OF_EACH = ".status"  # after a label column's name, it names the column with each response's status
 ANNOTATION_ID = "annotation_id"
 """In Label Studio's flat exports, this column is filled for each task that somebody has answered."""
 LABEL_KEYS = ("choices", "label", "labels", "intent", "value", "result", "name")
@@ -163,7 +163,7 @@ class RecordCollector:
 
     def add(self, piece: pl.Series) -> None:
         if piece.dtype == pl.String:
-            codes = {text: self._code(self._read_text(text)) for text in piece.drop_nulls().unique().to_list()}
+            codes = {text: self._intern(self._read_text(text)) for text in piece.drop_nulls().unique().to_list()}
             self._value.append(piece.replace_strict(codes, default=0, return_dtype=pl.Int32).to_numpy())
             return
         judgements = piece.explode().struct.unnest()
@@ -173,11 +173,11 @@ class RecordCollector:
             BLANK if status is None else LabelValue(tuple(present), tuple(unanswered), is_list, Status(status))
             for present, unanswered, is_list, status in values[firsts].rows()
         ]
-        self._value.append(np.array([self._code(each) for each in distinct], np.int32)[inverse])
+        self._value.append(np.array([self._intern(each) for each in distinct], np.int32)[inverse])
         self._annotator.append(judgements["annotator"].fill_null(0).to_numpy())
         self._records_per_row.append(piece.list.len().fill_null(1).to_numpy())
 
-    def _code(self, value: LabelValue) -> int:
+    def _intern(self, value: LabelValue) -> int:
         return self.codes.setdefault(value, len(self.codes))
 
     def records(self, name: str = "") -> LabelRecords:
@@ -201,7 +201,7 @@ def accepted_cells(column: pl.Series, verdicts: pl.Series, read: Callable[[pl.Se
     """Return the cells under a tool's verdicts on each row or response, which may reject or discard a label."""
     if verdicts.name == column.name + STATUS_OF_EACH:
         responses = (
-            [{"value": label, "status": status} for label, status in zip_longest(_items(labels), _items(statuses))]
+            [{"value": label, "status": status} for label, status in zip_longest(_as_list(labels), _as_list(statuses))]
             for labels, statuses in zip(column.to_list(), verdicts.to_list(), strict=True)
         )
         return read(pl.Series(column.name, [json.dumps(each) for each in responses], pl.String))
@@ -216,7 +216,7 @@ def accepted_cells(column: pl.Series, verdicts: pl.Series, read: Callable[[pl.Se
     return cells.filled(~(is_accepted | is_rejected), SKIPPED).filled(is_pending)
 
 
-def _items(cell: Any) -> list[Any]:
+def _as_list(cell: Any) -> list[Any]:
     return items if isinstance(items := parse_nested(cell), list) else [items]
 
 

@@ -110,7 +110,7 @@ def _design_of_strata(file: "DataFile", sent: Array, judged: Array) -> Design:
 def design_of_rounds(
     sources: list[MatchedSource], keys: Array, labelled: Array, attempted: Array, picked: Array
 ) -> Design:
-    """Return the design of weighted sheets.
+    """Return the design of the weighted sheets from one or more rounds of sampling.
 
     A sample stands for the rows that had no label when it was drawn, and each label of that time for its own row.
     So every sample gives a weighting of the whole file. They are averaged, each by its rows (Des Raj, 1956). A label

@@ -17,7 +17,7 @@ from auditor.data.columns.tool_columns import is_label_studio_export
 from auditor.data.files.dataset import Dataset
 from auditor.data.files.names import column_key
 from auditor.data.keys import texts_hash
-from auditor.data.labels.label_file import LabelFile, has_long_numbers, rewritten_ids, text_hashes
+from auditor.data.labels.label_file import LabelFile, has_long_numbers, rewritten_ids_error, text_hashes
 
 MAX_EDITED_SHARE = 0.05
 """Where more texts than this differ from those of their ids, they are other rows, however alike."""
@@ -45,7 +45,7 @@ def join_labels(files: Sequence[LabelFile], data: Dataset, keys: Array, labelled
             rows = _rows_by_id(file, data, id_hashes, order, is_checked=bool(texts or file.mark))
             _require_drawn_rows(file, keys[rows], data.name)
             if texts:
-                texts.require_same(rows)
+                texts.require_same_texts(rows)
         except InputError as error:
             # A sample is joined by its texts only if a tool is known to have replaced its ids.
             if texts is None or (file.mark and not file.has_task_numbers):
@@ -73,7 +73,7 @@ def _rows_by_id(file: LabelFile, data: Dataset, hashes: Array, order: Array, *, 
         )
     first, last = (np.searchsorted(hashes, ids.hash().to_numpy(), side, order) for side in ("left", "right"))
     unknown = ids.filter(first == last)
-    if (rewritten := rewritten_ids(ids, name)) and (len(unknown) or any(map(has_long_numbers, data.ids()))):
+    if (rewritten := rewritten_ids_error(ids, name)) and (len(unknown) or any(map(has_long_numbers, data.ids()))):
         raise rewritten
     if len(unknown):
         among = "column $column" if "id" in data.columns else "row numbers, as it has no id column"
@@ -127,11 +127,11 @@ class _SharedTexts:
         self._file_hashes = file_hashes.gather(file.rows["row"])
         self._is_in_file = self._data_hashes.is_in(self._file_hashes.drop_nulls().implode())
 
-    def require_same(self, data_rows: Array) -> None:
+    def require_same_texts(self, data_rows: Array) -> None:
         """Refuse rows of the data that hold other texts. In a sample, only another row's text is a fault."""
         differing = np.flatnonzero((self._file_hashes != self._data_hashes.gather(data_rows)).fill_null(False))
-        written = self._texts(self.file.table, self.file.rows["row"].to_numpy()[differing])
-        pairs = zip(differing.tolist(), written, self._texts(self.data, data_rows[differing]), strict=True)
+        written = self._read_texts(self.file.table, self.file.rows["row"].to_numpy()[differing])
+        pairs = zip(differing.tolist(), written, self._read_texts(self.data, data_rows[differing]), strict=True)
         changed = {row: (text, original) for row, text, original in pairs if not all(map(_is_copy, text, original))}
         are_few = len(changed) <= MAX_EDITED_SHARE * self._file_hashes.count()
         is_in_data = self._file_hashes.is_in(self._data_hashes.filter(self._is_in_file).implode())
@@ -169,7 +169,7 @@ class _SharedTexts:
             )
         return rows.to_numpy().astype(np.int64)
 
-    def _texts(self, table: Dataset, numbers: Array) -> list[tuple[str, ...]]:
+    def _read_texts(self, table: Dataset, numbers: Array) -> list[tuple[str, ...]]:
         wanted, by_row = np.unique(numbers), dict[int, tuple[str, ...]]()
         for rows in table.texts() if len(wanted) else ():
             inside = wanted[(rows.start <= wanted) & (wanted < rows.start + len(rows))]
@@ -179,7 +179,7 @@ class _SharedTexts:
 
 
 def _shared_texts(file: LabelFile, data: Dataset) -> _SharedTexts | None:
-    """Return None if either has no texts. A column such as `comment` counts only if the data's texts have its name."""
+    """Return the texts to compare, or None. A column such as `comment` counts only if the data's has that name too."""
     roles: list[str] = [role for role in ("text", "text_pair") if role in file.table.columns and role in data.columns]
     if "text" not in roles or not file.rows["text_hash"].count():
         return None
@@ -195,12 +195,12 @@ def _is_copy(written: str, original: str) -> bool:
         return True
     if _FORMULA_ERROR.fullmatch(written.strip()):
         return original.lstrip().startswith(("=", "+", "-", "@"))
-    letters, original_letters = _letters(written), _letters(original)
+    letters, original_letters = _alphanumerics(written), _alphanumerics(original)
     may_be_truncated = written.rstrip().endswith(("…", "...")) or len(written) >= MIN_PREFIX
     if may_be_truncated and letters and original_letters.startswith(letters):
         return True
     garbled = (original.encode().decode("cp1252", "ignore"), original.encode("cp1252", "replace").decode("cp1252"))
-    return bool(letters) and letters in (original_letters, *map(_letters, garbled))
+    return bool(letters) and letters in (original_letters, *map(_alphanumerics, garbled))
 
 
 def _is_edit(written: str, original: str) -> bool:
@@ -213,5 +213,5 @@ def _is_edit(written: str, original: str) -> bool:
     return SequenceMatcher(None, written[:1000], original[:1000], autojunk=False).ratio() >= MIN_SIMILARITY
 
 
-def _letters(text: str) -> str:
+def _alphanumerics(text: str) -> str:
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", text)).casefold()

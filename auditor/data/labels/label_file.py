@@ -60,10 +60,10 @@ class LabelFile:
 
 def read_label_file(source: object, options: AuditedColumns) -> LabelFile:
     table = open_table(source, options.changed(sheet=None), lambda header: choose_label_columns(header, options))
-    rows = pl.concat(map(_without_texts, table.shards(2**14))).with_row_index("row")
+    rows = pl.concat(map(_with_text_hashes, table.shards(2**14))).with_row_index("row")
     voted = vote(_stripped_records(rows))
     rows = rows.with_columns(is_blank=voted.value == 0)
-    require_studio_labels(table, voted.counts)
+    refuse_empty_studio_export(table, voted.counts)
     if mark := _sample_mark(rows, table.name):
         # A CSV sheet puts an apostrophe before an id that a spreadsheet would take for a formula.
         rows = rows.with_columns(pl.col("id").str.replace_all(r"""(^|[;\t\r\n])'([ "']*[=+@-])""", "${1}${2}"))
@@ -74,7 +74,7 @@ def read_label_file(source: object, options: AuditedColumns) -> LabelFile:
     return LabelFile(table.source, table, _without_repeats(rows, voted, table.name), mark)
 
 
-def require_studio_labels(table: Dataset, values: Iterable[LabelValue]) -> None:
+def refuse_empty_studio_export(table: Dataset, values: Iterable[LabelValue]) -> None:
     """Refuse an export of Label Studio whose label column, with these distinct values, holds no label at all."""
     if ANNOTATION_ID in table.names and set(values) <= {EMPTY_LIST}:
         raise InputError(
@@ -92,7 +92,7 @@ def text_hashes(texts: pl.DataFrame) -> pl.Series:
     return joined.hash().set(joined.str.strip_chars() == "", None)
 
 
-def _without_texts(rows: Rows) -> pl.DataFrame:
+def _with_text_hashes(rows: Rows) -> pl.DataFrame:
     hashes = text_hashes(rows.frame.select("^(text|text_pair)$"))
     return rows.frame.select("id", "label", "^(weight|sample)$", text_hash=hashes)
 
@@ -116,7 +116,7 @@ def _without_repeats(rows: pl.DataFrame, voted: LabelRecords, file: str) -> pl.D
         values = [voted.values[code] for code in codes]
         agreed = agreed_value([value for value in values if not spells_null(value)])
         if agreed == DISPUTED:
-            raise rewritten_ids(rows["id"], file) or InputError(
+            raise rewritten_ids_error(rows["id"], file) or InputError(
                 "id_with_different_labels",
                 f"{file}: the id $id has the labels $labels. Keep one of them. If they are different people's, say "
                 'whose in a column "annotator".',
@@ -129,7 +129,7 @@ def _without_repeats(rows: pl.DataFrame, voted: LabelRecords, file: str) -> pl.D
     return rows.sort("is_blank", maintain_order=True).unique(same, keep="first", maintain_order=True)
 
 
-def rewritten_ids(ids: pl.Series, file: str) -> InputError | None:
+def rewritten_ids_error(ids: pl.Series, file: str) -> InputError | None:
     """Return the error for ids that a spreadsheet seems to have taken for numbers. A few may end in 0 by chance."""
     rounded = ids.filter(ids.str.contains(_ROUNDED)).unique(maintain_order=True)
     scientific = ids.filter(ids.str.contains(_SCIENTIFIC))

@@ -1,4 +1,4 @@
-"""Matches the names and numbers in a file with the model's classes."""
+"""Matches the names and numbers in a file with the model's classes or, without a model, makes classes of them."""
 
 import re
 from collections import Counter, defaultdict
@@ -22,12 +22,12 @@ from auditor.data.files.names import (
 from auditor.data.labels.agreement import Predictions, beats_chance, best_classes, confusion, map_options
 from auditor.data.labels.cells import UNSURE, fits_no_class, is_no_label, is_unsure
 from auditor.data.labels.numbers import (
-    ask_about_minus,
+    ask_about_minus_one,
     ask_about_shares,
-    ask_about_signed,
+    ask_about_signed_scale,
     is_fraction,
-    range_target,
     read_numbers,
+    target_of_range,
 )
 
 AS_MULTI_LABEL = "To audit a model that scores each label, give --multi-label with its baseline or calibration rows."
@@ -54,7 +54,7 @@ class NameMatcher:
         """Match a file's labels, given the number of rows that have each, and of those that reject each."""
         rejected = rejected or {}
         _refuse_too_many(len(counts) + len(rejected), self.file, "label")
-        index, notes = self._match({*counts, *rejected})
+        index, notes = self._match_names({*counts, *rejected})
         given = {name: rows for name, rows in counts.items() if index[name] != UNLABELLED and not fits_no_class(name)}
         unknown = {name: given[name] for name in sorted(given) if index[name] == UNKNOWN}
         labelled = sum(given.values())
@@ -64,9 +64,9 @@ class NameMatcher:
         if any(map(is_fraction, unknown)):
             ask_about_shares(given, self.classes, self.file, self.predictions)
         if not self.label_names and not _mapped_names(counts, self.label_map, None):
-            ask_about_signed(counts, self.classes, index, self.file)
+            ask_about_signed_scale(counts, self.classes, index, self.file)
         if sum(unknown.values()) > labelled / 2:
-            raise self._unknown_labels(Counter(unknown), labelled, counts)
+            raise self._unknown_labels_error(Counter(unknown), labelled, counts)
         return NameMatch(index, notes)
 
     def match_predictions(self, names: Iterable[str]) -> NameMatch:
@@ -79,7 +79,7 @@ class NameMatcher:
             matcher = replace(matcher, label_map={}, label_names=None)
         elif not any(is_number):
             matcher = replace(matcher, label_names=None)
-        index, notes = matcher._match(logged)
+        index, notes = matcher._match_names(logged)
         index |= {name: UNKNOWN for name in logged if index[name] < 0 and is_unsure(name)}
         unknown = [name for name in logged if index[name] == UNKNOWN]
         if unknown and max(index.values()) < 0:
@@ -92,7 +92,7 @@ class NameMatcher:
             )
         return NameMatch(index, [Message(note.kind, "Logged predictions: $note", note=note) for note in notes])
 
-    def _match(self, names: Iterable[str]) -> NameMatch:
+    def _match_names(self, names: Iterable[str]) -> NameMatch:
         """Match each name by --label-map, else by its spelling, else as a number."""
         labels, classes = sorted(names, key=natural_order), NameIndex(self.classes)
         mapped, spelt = dict[str, int](), dict[str, int]()
@@ -137,7 +137,7 @@ class NameMatcher:
         more = f", ... ({len(index)})" if len(index) > PAIRS_SHOWN else ""
         return Message(kind, f"{lead}: $labels is $name{more}.", labels=labels, name=RowText(name, shown=f'"{name}"'))
 
-    def _unknown_labels(self, unknown: Counter[str], labelled: int, labels: Iterable[str]) -> InputError:
+    def _unknown_labels_error(self, unknown: Counter[str], labelled: int, labels: Iterable[str]) -> InputError:
         """Return the error, with a mapping only if that gives each label its own class and clearly beats chance.
 
         A mapping is chosen to agree with the model, so one that merges labels would hide the model's errors.
@@ -192,7 +192,7 @@ def _mapped_names(labels: Iterable[str], label_map: dict[str, str], label_names:
     keys, targets, mapped = NameIndex(label_map), list(label_map.values()), {}
     for label in labels if label_map else ():
         positions = map(keys.find, (_metadata_name(label, label_names), label))
-        target = next((targets[i] for i in positions if i is not None), range_target(label, label_map))
+        target = next((targets[i] for i in positions if i is not None), target_of_range(label, label_map))
         if target is not None:
             mapped[label] = target
     return mapped
@@ -233,7 +233,7 @@ def classes_from_labels(
     _refuse_too_many(len(counts), file, "label")
     mapped = _mapped_names(counts, label_map, label_names)
     if not label_names:
-        ask_about_minus(counts, mapped, file)
+        ask_about_minus_one(counts, mapped, file)
         unmapped = {label: rows for label, rows in counts.items() if label not in mapped and not is_no_label(label)}
         ask_about_shares(unmapped, None, file, None)
     spellings = defaultdict[str, Counter[str]](Counter)

@@ -1,4 +1,4 @@
-"""Labels that are numbers: indices of classes, -1, which may mean "unlabelled", and shares of votes."""
+"""Reads labels that are numbers: indices of classes, -1, which may mean "unlabelled", and shares of votes."""
 
 import operator
 import re
@@ -68,7 +68,7 @@ def read_numbers(
     return {label: position for label, position in as_names.items() if position != by_name[label]}
 
 
-def ask_about_signed(counts: dict[str, int], classes: Sequence[str], index: dict[str, int], file: str) -> None:
+def ask_about_signed_scale(counts: dict[str, int], classes: Sequence[str], index: dict[str, int], file: str) -> None:
     """Ask about -1 where, with it, the file has one number for each class. `index` has each label's present reading."""
     numbers = {label: n for label in sorted(counts, key=natural_order) if (n := integer_of(label)) is not None}
     has_minus = any(number == -1 and index[label] == UNLABELLED for label, number in numbers.items())
@@ -89,7 +89,7 @@ def ask_about_signed(counts: dict[str, int], classes: Sequence[str], index: dict
         )
 
 
-def ask_about_minus(counts: dict[str, int], mapped: Collection[str], file: str) -> None:
+def ask_about_minus_one(counts: dict[str, int], mapped: Collection[str], file: str) -> None:
     """Ask about -1, and about -100 beside 100, where the labels make the classes and are all numbers."""
     numbers = {label: integer_of(label) for label in counts}
     others = {number for label, number in numbers.items() if not is_no_label(label)}
@@ -167,10 +167,10 @@ def is_range(key: str) -> bool:
     return _RANGE.fullmatch(key) is not None
 
 
-def range_target(label: str, label_map: dict[str, str]) -> str | None:
+def target_of_range(label: str, label_map: dict[str, str]) -> str | None:
     """Return what the first range that holds this share is mapped to.
 
-    >>> [range_target(each, {">=0.5": "toxic", "<0.2": "ok"}) for each in ("0.5", "0", "0.3", "7")]
+    >>> [target_of_range(each, {">=0.5": "toxic", "<0.2": "ok"}) for each in ("0.5", "0", "0.3", "7")]
     ['toxic', 'ok', None, None]
     """
     if (share := as_share(label)) is None:

@@ -44,7 +44,7 @@ class LabelReader(ABC):
         is_one_column = len(first) == 1
         self._has_annotators = is_one_column and (path.is_in_list or self._lists_annotators(first[0]))
         self._is_multi_hot = is_one_column and not path.is_in_list and self._holds_multi_hot(first[0])
-        self._is_map = is_one_column and not path.is_in_list and _map_columns(first[0]) is not None
+        self._is_map = is_one_column and not path.is_in_list and _columns_of_map(first[0]) is not None
         ticks, _, none = self._tick_columns(first)
         self._label_map = options.label_map
         self._style = TickStyle.of(mark_table(list(ticks.values()), self._label_map) if ticks else np.zeros((0, 0)))
@@ -61,7 +61,6 @@ class LabelReader(ABC):
         """Return whether a list's entry can say whether one label applies."""
 
     def first_values(self) -> list[LabelValue]:
-        """Return the distinct values of the first rows."""
         cells = self.read(self._first)
         return list(dict.fromkeys(agreed_value(cells.distinct[code]) for code in np.unique(cells.codes)))
 
@@ -78,7 +77,7 @@ class LabelReader(ABC):
     def _holds_multi_hot(self, column: pl.Series) -> bool:
         """Return whether the cells are lists of 0 and 1 of one length, as lists of the labels' numbers are not."""
         printed = _printed_numbers(column).drop_nulls()
-        fits, lengths = printed.str.contains(_MULTI_HOT), _marks(printed).list.len()
+        fits, lengths = printed.str.contains(_MULTI_HOT), _split_marks(printed).list.len()
         mostly_fit = (fits & (lengths == len(self._classes))).sum() > len(fits) / 2
         if len(self._classes) > 2 and not self._has_annotators and mostly_fit:
             return True  # so that a few faulty rows are refused, and do not turn the others into labels' numbers
@@ -96,7 +95,7 @@ class LabelReader(ABC):
         if self._is_multi_hot:
             return self._split_multi_hot(columns[0]), None, None
         if self._is_map:
-            keys = {column.name: column for column in _map_columns(columns[0]) or ()}
+            keys = {column.name: column for column in _columns_of_map(columns[0]) or ()}
             has_none = NO_LABEL in keys and NO_LABEL not in self._known and len(keys) > 1
             return keys, None, keys.pop(NO_LABEL) if has_none else None
         if len(columns) == 1:
@@ -113,7 +112,7 @@ class LabelReader(ABC):
 
     def _split_multi_hot(self, column: pl.Series) -> dict[str, pl.Series]:
         printed = _printed_numbers(column)
-        marks = _marks(printed)
+        marks = _split_marks(printed)
         unfit = ~printed.str.contains(_MULTI_HOT) | (marks.list.len() != len(self._classes))
         remedy = "Give a 0 or a 1 for each label."
         refuse_rows(column, unfit.fill_null(False).to_numpy(), "unlike the first rows", remedy, "bad_multi_hot")
@@ -170,7 +169,7 @@ class MultiLabelReader(LabelReader):
             table[blank] = ABSENT
             blank = (column if column.dtype.is_nested() else as_text(column)).is_null().to_numpy()
         cells = _cells_of_ticks(table, list(ticks), _list_judgement).filled(blank)
-        return cells if typed is None else self._with_typed(cells, typed)
+        return cells if typed is None else self._add_typed_labels(cells, typed)
 
     def _judgements(self, written: Any, column: pl.Series) -> Judgements:
         if not isinstance(cell := parse_nested(written), list | dict):
@@ -182,8 +181,7 @@ class MultiLabelReader(LabelReader):
             return votes
         return (SKIPPED,) if holds_skipped(cell) else ()
 
-    def _with_typed(self, ticked: Cells, column: pl.Series) -> Cells:
-        """Return the cells with the labels that were typed beside the ticks."""
+    def _add_typed_labels(self, ticked: Cells, column: pl.Series) -> Cells:
         typed = Cells.of(column, lambda text: () if text is None else (single_label(text),))
         known = NameIndex(self._known)
 
@@ -223,12 +221,12 @@ def _printed_numbers(column: pl.Series) -> pl.Series:
     return as_text(column).str.replace_all("(?i)true", "1").str.replace_all("(?i)false", "0")
 
 
-def _marks(printed: pl.Series) -> pl.Series:
+def _split_marks(printed: pl.Series) -> pl.Series:
     """Return each row's marks. An entry of a list cannot be left blank, so a missing value there is a question mark."""
     return printed.str.replace_all("(?i)null|none|nan", "?").str.extract_all(_MARK)
 
 
-def _map_columns(column: pl.Series) -> list[pl.Series] | None:
+def _columns_of_map(column: pl.Series) -> list[pl.Series] | None:
     """Return a column for each key, if the cells map names to 0 and 1 or to true and false."""
     cells: list[Any] = []
     if column.dtype != pl.Struct and record_fields(column) == ["key", "value"]:

@@ -2,7 +2,7 @@
 
 1. `vote` settles each source's records of one row. Its outcomes are then matched with the model's classes.
 2. `override` lets a later source replace the data's own label.
-3. `record_changes` lists the labels that were replaced.
+3. `changed_labels` lists the labels that were replaced.
 4. `weigh` says how many rows each labelled row stands for. Only an audit takes this step, since a file whose weights
    cannot be worked out can still be sampled again.
 """
@@ -19,15 +19,7 @@ from auditor.core.messages import Message
 from auditor.core.records.rows import UNLABELLED, Array
 from auditor.data.files.names import casefold_label
 from auditor.data.labels.design import Design, declared_design, design_of_rounds
-from auditor.data.labels.records import (
-    BLANK,
-    DISPUTED,
-    LabelRecords,
-    LabelValue,
-    MatchedSource,
-    Meaning,
-    Status,
-)
+from auditor.data.labels.records import BLANK, DISPUTED, LabelRecords, LabelValue, MatchedSource, Meaning, Status
 
 if TYPE_CHECKING:
     from auditor.data.survey import DataFile
@@ -80,7 +72,7 @@ def resolve_labels(table: Sequence[LabelRecords], match: Callable[[int, Counts],
     codes = override(sources, values, all_meanings)
     labels = np.array([meaning.label for meaning in all_meanings], np.int32)[codes]
     rejected = _rejected_classes(sources, labels)
-    return ResolvedLabels(sources, values, all_meanings, codes, labels, rejected, record_changes(sources, labels))
+    return ResolvedLabels(sources, values, all_meanings, codes, labels, rejected, changed_labels(sources, labels))
 
 
 def vote(records: LabelRecords) -> LabelRecords:
@@ -155,7 +147,7 @@ def _rejected_classes(sources: list[MatchedSource], labels: Array) -> Array:
     return rejected
 
 
-def record_changes(sources: list[MatchedSource], labels: Array) -> Changes:
+def changed_labels(sources: list[MatchedSource], labels: Array) -> Changes:
     """Return the rows that had a label of their own, and now have another or none."""
     original = sources[0].labels
     rows = np.flatnonzero((original != UNLABELLED) & (original != labels))

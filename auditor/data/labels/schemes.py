@@ -13,7 +13,7 @@ from auditor.core.records.rows import NO_LABEL, UNKNOWN, UNLABELLED, Array
 from auditor.data.files.dataset import Dataset
 from auditor.data.files.names import MAX_CLASSES, NameIndex, casefold_label, column_key, tidy_label
 from auditor.data.labels.cells import fits_no_class, is_unsure, split_value
-from auditor.data.labels.label_file import require_studio_labels
+from auditor.data.labels.label_file import refuse_empty_studio_export
 from auditor.data.labels.matching import AS_MULTI_LABEL, NameMatcher
 from auditor.data.labels.numbers import ONE_SHARE_FOR_EACH, are_shares, is_range
 from auditor.data.labels.records import BLANK, DISPUTED, EMPTY_LIST, SKIPPED, LabelValue, Meaning, Status
@@ -41,11 +41,11 @@ class SingleLabelScheme:
 
     def name_counts(self, counts: Counts) -> dict[str, int]:
         """Return the number of rows with each label, as it is written."""
-        return _single_names(counts, Status.LABELLED)
+        return _single_name_counts(counts, Status.LABELLED)
 
     def match_labels(self, counts: Counts, matcher: NameMatcher, table: Dataset, disclosure: Disclosure) -> Matching:
         refuse_label_lists(counts, table.name)
-        index, notes = matcher.match_labels(self.name_counts(counts), _single_names(counts, Status.REJECTED))
+        index, notes = matcher.match_labels(self.name_counts(counts), _single_name_counts(counts, Status.REJECTED))
 
         def meaning(value: LabelValue) -> Meaning:
             if len(value.present) != 1:
@@ -65,7 +65,7 @@ class SingleLabelScheme:
             return disclosure.quote(str(value), value.prefix + WITHHELD) if is_unchecked else str(value)
 
         notes += _set_aside_notes(counts, table.name)
-        notes += _unlabelled_notes("with several labels", _label_lists(counts).total(), table.name)
+        notes += _unlabelled_notes("with several labels", _label_list_counts(counts).total(), table.name)
         return Matching({value: meaning(value)._replace(spelling=spelling(value)) for value in counts}, notes)
 
     def match_predictions(self, counts: Counts, matcher: NameMatcher, table: Dataset) -> Matching:
@@ -73,7 +73,7 @@ class SingleLabelScheme:
         return Matching({value: _single_meaning(value, index[value.present[0]], matcher) for value in counts}, notes)
 
 
-def _single_names(counts: Counts, status: Status) -> dict[str, int]:
+def _single_name_counts(counts: Counts, status: Status) -> dict[str, int]:
     return {each.present[0]: rows for each, rows in counts.items() if each.status == status and len(each.present) == 1}
 
 
@@ -83,13 +83,13 @@ def _single_meaning(value: LabelValue, label: int, matcher: NameMatcher) -> Mean
     return Meaning(label, (matcher.classes[label],), is_attempted=True)
 
 
-def _label_lists(counts: Counts) -> Counts:
+def _label_list_counts(counts: Counts) -> Counts:
     return Counter({each: n for each, n in counts.items() if each.status == Status.LABELLED and len(each.present) > 1})
 
 
 def refuse_label_lists(counts: Counts, file: str) -> None:
     """Refuse single-label data in which more than a few rows have a list of different labels."""
-    lists = _label_lists(counts)
+    lists = _label_list_counts(counts)
     if lists.total() > max((counts.total() - counts[SKIPPED]) // 20, 1):
         raise InputError(
             "several_labels_at_once",
@@ -109,7 +109,7 @@ def _set_aside_notes(counts: Counts, file: str) -> list[Message]:
 
 
 class MultiLabelScheme:
-    """Has the methods of `SingleLabelScheme`."""
+    """The counterpart of `SingleLabelScheme`, with the same methods, for rows that have a set of labels."""
 
     max_values = float("inf")
     max_labels, max_held_cells = 2_000, 20_000_000
@@ -137,8 +137,8 @@ class MultiLabelScheme:
                 "Export the labels as a list for each row, or as a column for each label.",
             )
         if counts:
-            require_studio_labels(table, counts)
-        unopened = _unopened_rows(counts, matcher.label_map, table)
+            refuse_empty_studio_export(table, counts)
+        unopened = _count_unopened_rows(counts, matcher.label_map, table)
         set_aside = [SKIPPED, DISPUTED, EMPTY_LIST] if unopened else [SKIPPED, DISPUTED]
         kept = Counter({value: rows for value, rows in counts.items() if value not in set_aside})
         sets = _LabelSets(kept, matcher, table.labels_with_columns("label"))
@@ -156,7 +156,7 @@ class MultiLabelScheme:
         return Matching(meanings | {SKIPPED: ATTEMPTED, DISPUTED: ATTEMPTED}, notes)
 
     def match_predictions(self, counts: Counts, matcher: NameMatcher, table: Dataset) -> Matching:
-        """Where production logged nothing, it predicted no label."""
+        """Match logged sets of labels with the classes. Where production logged nothing, it predicted no label."""
         sets = _LabelSets(counts, matcher, table.labels_with_columns("prediction"))
         index, notes = sets.matcher.match_predictions(sets.name_counts)
         meanings, more_notes = sets.match(index)
@@ -223,12 +223,11 @@ def says_none(name: str, classes: NameIndex, label_map: dict[str, str]) -> bool:
 
 
 def is_doccano_export(dataset: Dataset) -> bool:
-    """Return whether the columns are those that a release of doccano writes."""
     names = set(dataset.names)
     return {"id", "label"} <= names and ("Comments" in names or dataset.columns.get("text") == "data")
 
 
-def _unopened_rows(counts: Counts, label_map: dict[str, str], table: Dataset) -> int:
+def _count_unopened_rows(counts: Counts, label_map: dict[str, str], table: Dataset) -> int:
     """Return the number of empty lists that stand for an example that nobody has opened, as doccano's may."""
     if EMPTY_LIST not in counts or not is_doccano_export(table):
         return 0

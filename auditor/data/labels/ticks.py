@@ -1,4 +1,4 @@
-"""A column or a key for each label, which holds 0 and 1, true and false, or a tick."""
+"""Reads a column or a key for each label, which holds 0 and 1, true and false, or a tick."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -13,7 +13,7 @@ from auditor.core.records.rows import ABSENT, APPLIES, NO_LABEL, OPEN, Array
 from auditor.data.files.names import casefold_label, column_key
 from auditor.data.files.values import BadValue, as_name, refuse_rows
 from auditor.data.labels.cells import NULL_SPELLINGS, is_unsure
-from auditor.data.labels.numbers import VoteShares, as_share, is_fraction, range_target, threshold_readings
+from auditor.data.labels.numbers import VoteShares, as_share, is_fraction, target_of_range, threshold_readings
 
 PREFIXES = ("label", "labels", "is", "has", "y", "true", "gold")
 """Without --label-column, a label's column is called as the label is, or so with one of these before it."""
@@ -50,14 +50,14 @@ def label_columns(columns: Collection[str], names: Collection[str]) -> list[str]
     """Return the columns that are named for labels, if there are two, with any column for `none`."""
     wanted = {column_key(name) for name in names}
     for prefix in ("", *PREFIXES):
-        if len(named := [column for column in columns if _after_prefix(prefix, column) in wanted]) > 1:
-            alike = [column for column in columns if prefix.startswith("label") and _after_prefix(prefix, column)]
+        if len(named := [column for column in columns if _key_after_prefix(prefix, column) in wanted]) > 1:
+            alike = [column for column in columns if prefix.startswith("label") and _key_after_prefix(prefix, column)]
             none = [column for column in columns if column_key(column) == NO_LABEL]
             return list(dict.fromkeys(named + alike + none))
     return []
 
 
-def _after_prefix(prefix: str, column: str) -> str | None:
+def _key_after_prefix(prefix: str, column: str) -> str | None:
     match = re.fullmatch(rf"{prefix}[\W_]+(.+)" if prefix else "(.+)", column, re.IGNORECASE)
     return column_key(match[1]) if match else None
 
@@ -66,14 +66,14 @@ def are_ticks(columns: Sequence[pl.Series]) -> bool:
     """Return whether the columns hold nothing but marks, of which some say yes or no."""
     if any(column.dtype.is_nested() for column in columns):
         return False
-    marks = {_mark(cell, {}) for column in columns for cell in as_name(column).drop_nulls().unique()}
+    marks = {_parse_mark(cell, {}) for column in columns for cell in as_name(column).drop_nulls().unique()}
     return Mark.OTHER not in marks and bool(marks & {Mark.YES, Mark.X, Mark.NO, Mark.CROSS})
 
 
-def _mark(cell: str, label_map: dict[str, str]) -> Mark:
+def _parse_mark(cell: str, label_map: dict[str, str]) -> Mark:
     if (share := as_share(cell)) in (0, 1):  # in any notation, such as numpy's 1.0e+00
         return Mark.YES if share else Mark.NO
-    if (target := range_target(cell, label_map)) is not None:
+    if (target := target_of_range(cell, label_map)) is not None:
         cell = target or "?"
     spelling = casefold_label(cell).rstrip("\ufe0e\ufe0f")  # these only choose between a symbol and its emoji
     return _MARKS.get(spelling, Mark.UNDECIDED if is_unsure(cell) else Mark.OTHER)
@@ -83,7 +83,7 @@ def mark_table(columns: Sequence[pl.Series], label_map: dict[str, str]) -> Array
     """Return rows x columns of each cell's `Mark`."""
     table = np.empty((len(columns[0]), len(columns)), np.int8)
     written = [as_name(column) for column in columns]
-    marks = {cell: int(_mark(cell, label_map)) for column in written for cell in column.drop_nulls().unique()}
+    marks = {cell: int(_parse_mark(cell, label_map)) for column in written for cell in column.drop_nulls().unique()}
     others = [cell for cell, mark in marks.items() if mark == Mark.OTHER]
     if others and all(map(is_fraction, others)):
         name = next(column.name for column in written if column.is_in(others).any())
