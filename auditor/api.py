@@ -51,7 +51,7 @@ class Table(Protocol):
 Data: TypeAlias = str | PathLike[str] | Table | pa.RecordBatchReader
 
 
-def _one_line(result: Audit | PooledStatement | Comparison) -> str:
+def _one_line_repr(result: Audit | PooledStatement | Comparison) -> str:
     name = type(result).__name__.removeprefix("Pooled")
     return f"<{name} in {result.folder}: {result.verdict}. {result.summary}>"
 
@@ -60,7 +60,7 @@ class Audit(Result):
     """The fields of result.json, and the `folder` that holds the report and rows.parquet."""
 
     folder: Path = Field(exclude=True)
-    __repr__ = __str__ = _one_line
+    __repr__ = __str__ = _one_line_repr
     _inputs: MovedInputs = PrivateAttr(default_factory=MovedInputs)
 
     def to_frame(self, name: Literal["rows", "classes", "requirements", "findings"] = "rows") -> pl.DataFrame:
@@ -79,14 +79,14 @@ class PooledStatement(Statement):
     """The fields of statement.json, and the `folder` that holds the report and figures.csv."""
 
     folder: Path = Field(exclude=True)
-    __repr__ = __str__ = _one_line
+    __repr__ = __str__ = _one_line_repr
 
 
 class Comparison(ModelComparison):
     """The fields of comparison.json, and the `folder` that holds the report and the rows to label next."""
 
     folder: Path = Field(exclude=True)
-    __repr__ = __str__ = _one_line
+    __repr__ = __str__ = _one_line_repr
 
 
 class Model:
@@ -114,10 +114,10 @@ class Model:
         """
         with python_errors(), reading_rows(self._loaded.plan):
             loaded = self._loaded.with_outputs(alpha, p_values)
-            return _predictions(loaded, data).cast({pl.List(loaded.sets.classes): pl.List(pl.String)})
+            return _predict_any_input(loaded, data).cast({pl.List(loaded.sets.classes): pl.List(pl.String)})
 
 
-def _predictions(loaded: LoadedBaseline, data: Any) -> pl.DataFrame:
+def _predict_any_input(loaded: LoadedBaseline, data: Any) -> pl.DataFrame:
     if isinstance(data, str):
         has_data_suffix = any(suffix.lower() in FORMATS for suffix in Path(data).suffixes)
         if has_data_suffix and os.path.exists(data):
@@ -149,7 +149,7 @@ def export(
     The graph gets a hidden-state output for each `layer`: a block's number, "last", "all", or a sub-module's name.
     """
     layers = [layer] if isinstance(layer, int | str) else layer or []
-    export_command.export(_settings(config, options | {"model": model}), Path(out), list(map(str, layers)))
+    export_command.export(_load_settings(config, options | {"model": model}), Path(out), list(map(str, layers)))
     return Path(out)
 
 
@@ -161,14 +161,14 @@ def calibrate(
 
     Returns the baseline's folder, which `audit`, `load` and `sample` take as `baseline`.
     """
-    calibrate_command.calibrate(_settings(config, options | {"calibration": calibration}), Path(out))
+    calibrate_command.calibrate(_load_settings(config, options | {"calibration": calibration}), Path(out))
     return Path(out)
 
 
 @api_of("predict")
 def load(baseline: str | Path, *, config: str | Path | None = None, **options: Any) -> Model:
     """Load a baseline once, and return a `Model` to predict with many times."""
-    return Model(_settings(config, options | {"baseline": baseline}))
+    return Model(_load_settings(config, options | {"baseline": baseline}))
 
 
 @api_of("sample")
@@ -176,14 +176,14 @@ def sample(
     data: Data, *, rows: int = 400, out: str | Path = "to-label.xlsx", config: str | Path | None = None, **options: Any
 ) -> Path:
     """Choose `rows` rows to label, and return the sheet's path. Once it is filled in, `audit` takes it as `labels`."""
-    sample_command.sample(_in_memory(data), _settings(config, options), rows, Path(out))
+    sample_command.sample(_in_memory(data), _load_settings(config, options), rows, Path(out))
     return Path(out)
 
 
 @api_of("run")
 def audit(data: Data, *, config: str | Path | None = None, **options: Any) -> Audit:
     """Audit the data, write the audit folder, and return the result."""
-    data, settings = _in_memory(data), _settings(config, options)
+    data, settings = _in_memory(data), _load_settings(config, options)
     assessment, folder = run(data, settings)
     result = assessment.result
     audited = Audit(**dict(result), folder=folder)
@@ -203,7 +203,7 @@ def review(
 
     Give `data` if it has moved, or if `audit` is the folder of an audit of an in-memory table.
     """
-    review_command.review(_folder(audit), Path(sheet), Path(out), _inputs(audit, data=_in_memory(data)).data)
+    review_command.review(_folder_of(audit), Path(sheet), Path(out), _moved_inputs(audit, data=_in_memory(data)).data)
     return Path(out)
 
 
@@ -218,7 +218,7 @@ def pool(
     """Combine audits into one statement, write its folder, and return it. `require` adds rules to the audits' own."""
     given = [audits] if isinstance(audits, str | Path | Audit) else audits
     rules = [require] if isinstance(require, str) else list(require)
-    statement = pool_command.pool(list(map(_folder, given)), Path(out), rules, pdf=not no_pdf)
+    statement = pool_command.pool(list(map(_folder_of, given)), Path(out), rules, pdf=not no_pdf)
     return PooledStatement(**dict(statement), folder=Path(out))
 
 
@@ -236,7 +236,7 @@ def compare(
     `margin` is the drop in accuracy that is allowed. Writes the comparison's folder, and returns the result.
     """
     target = None if out is None else Path(out)
-    comparison, folder = compare_command.compare(_folder(old), _folder(new), target, margin, pdf=not no_pdf)
+    comparison, folder = compare_command.compare(_folder_of(old), _folder_of(new), target, margin, pdf=not no_pdf)
     return Comparison(**dict(comparison), folder=folder)
 
 
@@ -256,7 +256,7 @@ def verify(
     The result is true only if everything was checked and matches. `expect` is the manifest's SHA-256. The other
     keywords give an input that has moved, or that was an in-memory table.
     """
-    moved = _inputs(
+    moved = _moved_inputs(
         folder,
         data=_in_memory(data),
         labels=None if labels is None else make_settings({"labels": _in_memory(labels)}).labels,
@@ -264,7 +264,7 @@ def verify(
         baseline=baseline and str(baseline),
         history=history and str(history),
     )
-    return verify_command.verify(_folder(folder), expect, moved)
+    return verify_command.verify(_folder_of(folder), expect, moved)
 
 
 def _in_memory(value: Any) -> Any:
@@ -272,16 +272,16 @@ def _in_memory(value: Any) -> Any:
     return value.read_all() if isinstance(value, pa.RecordBatchReader) else value
 
 
-def _settings(config: str | Path | None, options: dict[str, Any]) -> Settings:
+def _load_settings(config: str | Path | None, options: dict[str, Any]) -> Settings:
     given = {key: _in_memory(value) for key, value in options.items() if value is not None}
     return open_settings(given, Path(config) if config else None)
 
 
-def _folder(given: str | Path | Audit | Comparison | PooledStatement) -> Path:
+def _folder_of(given: str | Path | Audit | Comparison | PooledStatement) -> Path:
     return Path(given) if isinstance(given, str | PathLike) else given.folder
 
 
-def _inputs(audit: object, **given: Any) -> MovedInputs:
+def _moved_inputs(audit: object, **given: Any) -> MovedInputs:
     """Return the inputs that were given, and for the others any tables that an `Audit` remembers."""
     remembered = audit._inputs if isinstance(audit, Audit) else MovedInputs()
     return replace(remembered, **{key: value for key, value in given.items() if value is not None})

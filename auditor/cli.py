@@ -21,7 +21,7 @@ class _Stopped(BaseException):
     """Ctrl-C or SIGTERM."""
 
 
-def _stop(number: int, frame: object) -> None:
+def _raise_stopped(number: int, frame: object) -> None:
     raise _Stopped(number)
 
 
@@ -41,7 +41,7 @@ def _refusal(error: BaseException) -> str | None:
 
 def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _stop)
+        signal.signal(number, _raise_stopped)
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # the caller closed it
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115

@@ -39,7 +39,7 @@ def make_app(name: str, epilog: str | None = None) -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
-        callback=_options,
+        callback=_global_options,
     )
     for function in COMMANDS:
         register = partial(app.command, function.__name__, help=function.__doc__, short_help=function.__doc__)
@@ -81,7 +81,7 @@ def _show_outcome(summary: str, folder: Path, no_pdf: bool) -> None:
     show(f"{summary}\n\n{_report_line(folder, no_pdf)}\nManifest SHA-256: {file_sha256(folder / 'manifest.json')}")
 
 
-def _version(asked: bool) -> None:
+def _show_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
 
@@ -89,8 +89,8 @@ def _version(asked: bool) -> None:
         raise typer.Exit
 
 
-def _options(
-    version: Annotated[bool, Option("--version", callback=_version, help="Show the version.")] = False,
+def _global_options(
+    version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     pass
 
@@ -167,7 +167,7 @@ def predict(
     show(predict(data, settings, out))
 
 
-def _share(text: str) -> float:
+def _parse_share(text: str) -> float:
     from auditor.core.setting_types import as_share
 
     return float(as_share(text))
@@ -178,7 +178,7 @@ def compare(
     new: Annotated[Path, Argument(metavar="NEW_AUDIT", help="The candidate's audit of the same rows.")],
     out: Annotated[Path | None, Option(metavar="DIR", help="Default: comparisons/<both audits' hashes>.")] = None,
     margin: Annotated[
-        float, Option(metavar="SHARE", parser=_share, help="The drop in accuracy that is allowed.")
+        float, Option(metavar="SHARE", parser=_parse_share, help="The drop in accuracy that is allowed.")
     ] = 0.01,
     no_pdf: NoPdf = False,
 ) -> None:

@@ -19,7 +19,7 @@ from auditor.core.settings import CONFIG_FILE, Settings
 REPEATABLE = ("slice_column", "label_map", "severity", "require", "labels", "threshold")
 NAME_LISTS = ("predictors", "classes", "critical_classes", "grid_layers", "grid_poolings")
 """These take names separated by commas, and add up when they are repeated."""
-SHOWS_ALL = "help_all"
+HELP_ALL = "help_all"
 
 
 class StrictCommand(TyperCommand):
@@ -38,7 +38,7 @@ class StrictCommand(TyperCommand):
         groups: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
         for parameter in self.get_params(ctx):
             section = getattr(parameter, "rich_help_panel", None)
-            is_shown = not section or ctx.meta.get(SHOWS_ALL)
+            is_shown = not section or ctx.meta.get(HELP_ALL)
             if is_shown and (line := parameter.get_help_record(ctx)):
                 usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
                 groups.setdefault(section or usual, []).append(line)
@@ -60,27 +60,27 @@ def _values_of(option: Any, args: list[str]) -> list[str]:
 
 def _show_all_options(ctx: typer.Context, asked: bool) -> None:
     if asked:
-        ctx.meta[SHOWS_ALL] = True
+        ctx.meta[HELP_ALL] = True
         typer.echo(ctx.get_help())
         raise typer.Exit
 
 
-def _keyword(name: str, kind: Any, option: Any) -> inspect.Parameter:
+def _keyword_parameter(name: str, kind: Any, option: Any) -> inspect.Parameter:
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option])
 
 
-def _setting(key: str, command: str, section: str) -> inspect.Parameter:
+def _setting_option(key: str, command: str, section: str) -> inspect.Parameter:
     """Return the option for a setting. It is read as text, and the settings check it as they do a key of the file."""
     field, name, text = Settings.model_fields[key], flag(key), help_text(key, command)
     option = partial(Option, show_default=False, rich_help_panel=None if key in EVERYDAY[command].split() else section)
     if field.annotation is bool:
         spellings = name if key == "no_pdf" else f"{name}/--no-{name[2:]}"
-        return _keyword(key, bool | None, option(spellings, help=text))
+        return _keyword_parameter(key, bool | None, option(spellings, help=text))
     kind = list[str] | None if key in (*REPEATABLE, *NAME_LISTS) else str | None
     if key in REPEATABLE:
         text += " Repeatable."
     value_name = "|".join(choices_of(field.annotation)) or field.title
-    return _keyword(key, kind, option(name, help=text, metavar=value_name))
+    return _keyword_parameter(key, kind, option(name, help=text, metavar=value_name))
 
 
 def with_options(function: Callable[..., None]) -> Callable[..., None]:
@@ -100,11 +100,11 @@ def with_options(function: Callable[..., None]) -> Callable[..., None]:
         settings = open_settings(given, config, calibrating=command == "calibrate")
         function(settings=settings, **{name: values[name] for name in declared})
 
-    parameters = [*declared.values(), *(_setting(key, command, title) for key, title in sections.items())]
+    parameters = [*declared.values(), *(_setting_option(key, command, title) for key, title in sections.items())]
     if reads_config:
         config_help = f"The settings file. Default: {CONFIG_FILE}."
-        parameters.append(_keyword("config", Path | None, Option(metavar="FILE", help=config_help)))
+        parameters.append(_keyword_parameter("config", Path | None, Option(metavar="FILE", help=config_help)))
     show_all = Option("--help-all", help="Show every option.", callback=_show_all_options, is_eager=True)
-    parameters.append(_keyword(SHOWS_ALL, bool | None, show_all))
+    parameters.append(_keyword_parameter(HELP_ALL, bool | None, show_all))
     call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return call

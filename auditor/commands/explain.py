@@ -81,14 +81,14 @@ def _encoded_again(
         encoding, loaded = saved.load(plan)
         return list(encode_rows(file, lambda _, rows: encoding(rows), loaded, numbers))
     if plan.redact and not (folder / FOLDS_FOLDER).exists():
-        return _folded_again(result, numbers, data)
+        return _refit_folds(result, numbers, data)
     require_intact(folder, [FOLDS_FOLDER])
     folds = load_folds(folder, class_labels(result), plan.part(Method))
     fold = int(folds.fold[folds.rows.frame["row"].index_of(int(numbers[0]))])
     return list(rows_of_folds([folds.fit(fold, plan.device)], numbers))
 
 
-def _folded_again(result: Result, numbers: Array, data: str | None) -> list[EncodedPart]:
+def _refit_folds(result: Result, numbers: Array, data: str | None) -> list[EncodedPart]:
     """Return the rows' folds, fitted anew from the data, since a redacted audit stores none."""
     record = result.record
     plan = recorded_plan(result, reference=record.reference and record.reference.path)

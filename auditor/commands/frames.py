@@ -45,8 +45,8 @@ def audit_frame(name: str, result: Result, folder: Path, data: object) -> pl.Dat
     tables: dict[str, Callable[[], pl.DataFrame]] = {
         "rows": lambda: _rows_frame(result, folder, data),
         "classes": lambda: _classes_frame(result),
-        "requirements": lambda: _frame(result.requirements, REQUIREMENT_COLUMNS),
-        "findings": lambda: _frame(result.findings, FINDING_COLUMNS),
+        "requirements": lambda: _records_frame(result.requirements, REQUIREMENT_COLUMNS),
+        "findings": lambda: _records_frame(result.findings, FINDING_COLUMNS),
     }
     if name not in tables:
         raise InputError("unknown_table", f'An audit has no table "$name". {suggest_nearest(name, tables)}', name=name)
@@ -69,12 +69,12 @@ def _rows_frame(result: Result, folder: Path, data: object) -> pl.DataFrame:
 def _classes_frame(result: Result) -> pl.DataFrame:
     """Return a row for each class, with its coverage and the status of that test under each predictor."""
     row_counts = pl.Series("rows", [coverage.rows for coverage in result.predictors[0].classes])
-    frame = _frame(result.classes, CLASS_COLUMNS).insert_column(1, row_counts)
+    frame = _records_frame(result.classes, CLASS_COLUMNS).insert_column(1, row_counts)
     for predictor in result.predictors:
-        figures = _frame(predictor.classes, {"coverage": NUMBER, "low": NUMBER, "high": NUMBER, "status": TEXT})
+        figures = _records_frame(predictor.classes, {"coverage": NUMBER, "low": NUMBER, "high": NUMBER, "status": TEXT})
         frame = frame.with_columns(figures.select(pl.all().name.suffix(f":{predictor_name(predictor)}")))
     return frame
 
 
-def _frame(records: list[Any], schema: dict[str, Any]) -> pl.DataFrame:
+def _records_frame(records: list[Any], schema: dict[str, Any]) -> pl.DataFrame:
     return pl.DataFrame({name: [getattr(record, name) for record in records] for name in schema}, schema)

@@ -89,7 +89,7 @@ def python_errors() -> Iterator[None]:
         lines = [in_python(error.message)]
         for description, options in error.readings.items() if isinstance(error, AmbiguousInput) else ():
             lines.append(in_python(description) if isinstance(description, Message) else with_keywords(description))
-            lines.append("  " + ", ".join(_as_keyword(name, value) for name, value in options.items()))
+            lines.append("  " + ", ".join(_keyword_text(name, value) for name, value in options.items()))
         error.args = ("\n".join(filter(None, lines)),)
         raise
 
@@ -117,19 +117,19 @@ def with_keywords(template: str) -> str:
     def keyword(match: re.Match[str]) -> str:
         name, value = match.groups()
         if name in _SWITCHES or name.replace("--no-", "--") in _SWITCHES:
-            return match[0].replace(name, _as_keyword(name, None))
+            return match[0].replace(name, _keyword_text(name, None))
         if name not in _KEYS:
             return match[0]
         if value and re.fullmatch(r"[-\d.]+", value):
             return f"{_KEYS[name]}={value}"
-        return _as_keyword(name, value.strip("'")) if value else f"`{_KEYS[name]}`"
+        return _keyword_text(name, value.strip("'")) if value else f"`{_KEYS[name]}`"
 
     for command, function in FUNCTIONS.items():
         template = template.replace(f"`confide-audit {command}`", f"`auditor.{function}`")
     return _FLAG_AND_VALUE.sub(keyword, template)
 
 
-def _as_keyword(name: str, value: Any) -> str:
+def _keyword_text(name: str, value: Any) -> str:
     if value is None:
         return f"{_KEYS[name]}=True" if name in _KEYS else f"{_KEYS[name.replace('--no-', '--')]}=False"
     if _KEYS[name] in ("label_map", "severity"):

@@ -65,6 +65,7 @@ class LoadedBaseline:
         return other
 
     def open(self, source: object) -> DataFile:
+        """Open the data, and refuse it unless it has the kind of texts or logged scores that the baseline read."""
         file = open_audited(source, self.plan, self.baseline.classes)
         self.folder.shape.require(file, like="the baseline")
         return file
@@ -86,7 +87,7 @@ class LoadedBaseline:
 
         cached = cached and not self.plan.redact
         cache = RowCache(self.encoding, self.baseline, self.folder.sha256 if cached else None, self.plan.label_map)
-        score_while_encoding(cache.stream(shards(), lambda rows: rows, advance), self._table, consume)
+        score_while_encoding(cache.stream(shards(), lambda rows: rows, advance), self._predictions, consume)
         order.refuse_sorted()
 
     def predict_texts(self, texts: list[Any]) -> pl.DataFrame:
@@ -107,9 +108,9 @@ class LoadedBaseline:
             template = "A text is not valid Unicode: $cause. Fix it where it is decoded."
             raise InputError("invalid_unicode", template, cause=RowText.verbatim(error)) from None
         shards = (Rows(0, part) for part in frame.iter_slices(TEXT_SHARD_ROWS))
-        return pl.concat(self._table(shard, self.encoding(shard)) for shard in shards).head(len(texts))
+        return pl.concat(self._predictions(shard, self.encoding(shard)) for shard in shards).head(len(texts))
 
-    def _table(self, rows: Rows, encoded: Encoded) -> pl.DataFrame:
+    def _predictions(self, rows: Rows, encoded: Encoded) -> pl.DataFrame:
         return prediction_table(Disclosure.of(self.plan).rows(rows.frame), encoded, self.baseline, self.sets)
 
 
@@ -119,7 +120,7 @@ def predict(data: str, settings: Settings, out: Path) -> str:
     with reading_rows(plan):
         loaded = LoadedBaseline(folder, plan)
         file = loaded.open(data)
-        _check_target(out, [file.dataset.path, str(folder.folder)])
+        _require_safe_output(out, [file.dataset.path, str(folder.folder)])
         metadata = {
             b"confide-audit-baseline": folder.sha256.encode(),
             b"confide-audit-alpha": repr(loaded.sets.alpha).encode(),
@@ -138,10 +139,10 @@ def predict(data: str, settings: Settings, out: Path) -> str:
                 counts.update(table.select(pl.col(pl.Boolean).sum(), sizes, rows=pl.len()).row(0, named=True))
 
             loaded.stream(file, write, advance, cached=True)
-    return "\n".join([*_summary(out, counts, loaded), f"Columns read: {columns_read(file.dataset.columns)}"])
+    return "\n".join([*_summary_lines(out, counts, loaded), f"Columns read: {columns_read(file.dataset.columns)}"])
 
 
-def _summary(out: Path, counts: Counter[str], loaded: LoadedBaseline) -> list[str]:
+def _summary_lines(out: Path, counts: Counter[str], loaded: LoadedBaseline) -> list[str]:
     rows, keys = counts["rows"], [predictor.key for predictor in loaded.sets.predictors]
     lines = [f"Wrote {out}: {count(rows, 'row')}, of which {counts['unfamiliar']:,} are out-of-distribution."]
     if loaded.baseline.automation:
@@ -155,7 +156,7 @@ def _summary(out: Path, counts: Counter[str], loaded: LoadedBaseline) -> list[st
     return [*lines, f"prediction_set comes from {keys[0]}; {scores}."]
 
 
-def _check_target(out: Path, inputs: list[str]) -> None:
+def _require_safe_output(out: Path, inputs: list[str]) -> None:
     target = out.resolve()
     if out.suffix.lower() != ".parquet" or out.is_dir():
         template = "$out: predictions are written as one parquet file. Give --out a name that ends in .parquet."

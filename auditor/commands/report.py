@@ -15,6 +15,7 @@ from auditor.report.render import HTML_FILE, PDF_FILE, write_reports
 
 
 def report(folder: Path, *, pdf: bool) -> None:
+    """Write the audit's reports again, keeping any that were edited or that the manifest lists."""
     load_result(folder)  # refuses a folder that holds no audit, before anything is staged in it
     if pdf:
         require_pdf()

@@ -60,9 +60,8 @@ def run(data: object, settings: Settings) -> tuple[Assessment, Path]:
             assessment = assess(file, baseline, plan, history, draft, work_folder(out))
             _write_outputs(assessment.result, assessment.evidence, draft, pdf=not plan.no_pdf)
             if baseline_is_inside and AUDIT_BASELINE in written_names(out, RESULT_FILE, stale):
-                shutil.copytree(
-                    out / AUDIT_BASELINE, draft / AUDIT_BASELINE
-                )  # the original moves away with the old audit
+                # The original moves away with the old audit.
+                shutil.copytree(out / AUDIT_BASELINE, draft / AUDIT_BASELINE)
     if plan.history and (entry := assessment.entry) and entry.rows:  # last, so that no entry lacks its report
         rows = entry.rows.model_copy(update={"path": str(out.resolve() / ROWS_FILE)})
         append_entry(Path(plan.history), entry.model_copy(update={"rows": rows}))

@@ -41,7 +41,7 @@ def make_settings(values: dict[str, Any], origins: dict[str, str] | None = None)
     try:
         settings = Settings.model_validate(values)
     except ValidationError as error:
-        raise _refusal(error, origins or {}) from None
+        raise _as_input_error(error, origins or {}) from None
     settings.source.require_consistent(has_baseline=bool(settings.baseline))
     if settings.weight_column and settings.stratum_column:
         raise InputError(
@@ -51,7 +51,7 @@ def make_settings(values: dict[str, Any], origins: dict[str, str] | None = None)
     return settings
 
 
-def _refusal(error: ValidationError, origins: dict[str, str]) -> InputError:
+def _as_input_error(error: ValidationError, origins: dict[str, str]) -> InputError:
     """Return pydantic's first complaint as an error that names the flag, or the file and its key."""
     problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
     key, *inner = (str(part) for part in problem["loc"] if isinstance(part, str) and part != "[key]")
@@ -69,7 +69,7 @@ def _refusal(error: ValidationError, origins: dict[str, str]) -> InputError:
 
 
 def _read_config(path: Path) -> dict[str, Any]:
-    """Return the file's values, with its paths made relative to the file's own folder."""
+    """Return the file's values, with relative paths read from the file's own folder."""
     try:
         saved = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:

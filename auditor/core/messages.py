@@ -146,7 +146,7 @@ class AmbiguousInput(InputError):
         """
         lines = [str(self.message)]
         for description, options in self.readings.items():
-            lines += [str(description), f"  {shlex.join(_completed(command, options))}"]
+            lines += [str(description), f"  {shlex.join(_with_options(command, options))}"]
         return "\n".join(filter(None, lines))
 
     def redacted(self, public: Collection[str]) -> InputError:
@@ -175,7 +175,7 @@ def option_values(value: str | Sequence[str] | None) -> list[str]:
     return [value] if isinstance(value, str) else list(value or ())
 
 
-def _completed(command: Sequence[str], options: Options) -> list[str]:
+def _with_options(command: Sequence[str], options: Options) -> list[str]:
     """Return the command with the options added. A single value replaces the one that the command gave."""
     replaced = {name for name, value in options.items() if isinstance(value, str)}
     words = [

@@ -42,7 +42,8 @@ def exact_percent(share: float) -> str:
 
 
 def share_of(part: float, whole: float) -> str:
-    """
+    """Return a percentage, followed by its two counts.
+
     >>> share_of(19, 40)
     '47.5% (19 of 40)'
     """
@@ -58,7 +59,8 @@ def part_of(part: float, whole: float, noun: str = "rows") -> str:
 
 
 def count(number: float, noun: str, plural: str = "") -> str:
-    """
+    """Return a number with its noun, in the singular or the plural.
+
     >>> count(1, "row"), count(1200, "class")
     ('1 row', '1,200 classes')
     """
@@ -67,7 +69,8 @@ def count(number: float, noun: str, plural: str = "") -> str:
 
 
 def names(values: Sequence[str], most: int = 4) -> str:
-    """
+    """Return the values as a list in English, cut short after `most`.
+
     >>> names(["a", "b"]), names(list("abcdef"), most=2)
     ('a and b', 'a, b and 4 more')
     """
@@ -146,7 +149,8 @@ def significance_text(p_value: float | None) -> str:
 
 
 def points(change: float | None, *, signed: bool = False) -> str:
-    """
+    """Return a change in a share as percentage points.
+
     >>> points(0.01), points(-0.1234, signed=True)
     ('1 point', '-12.3 points')
     """

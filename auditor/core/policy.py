@@ -80,7 +80,7 @@ class Policy(Options):
 
     @field_validator("require")
     @classmethod
-    def _parse(cls, texts: tuple[str, ...]) -> tuple[str, ...]:
+    def _validate_rules(cls, texts: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(parse_rule(text).text if text.strip() else RESET for text in texts)
 
     @property

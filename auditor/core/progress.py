@@ -36,7 +36,7 @@ def say(message: str) -> None:
 
 
 def ignore_progress(rows: int) -> None:
-    """Ignore progress. This is the `Advance` for work that shows none."""
+    """Do nothing. This is the `Advance` for work that shows no progress."""
 
 
 @contextmanager

@@ -116,8 +116,8 @@ def parse_rule(text: str) -> Rule:
     meant = (metric, label or None, percent)
     well_formed = parts["sign"] in (">=", "<=", "≥", "≤") and parts["bracket"] != "("
     if meant != (parts["metric"].lower(), parts["label"], parts["percent"]) or not well_formed:
-        subject, by = f"{metric}[{label}]" if label else metric, f" by {parts['by']}" if parts["by"] else ""
+        measure, by = f"{metric}[{label}]" if label else metric, f" by {parts['by']}" if parts["by"] else ""
         raise ValueError(
-            f'"{text}" is not a rule. Did you mean "{subject}{">=" if at_least else "<="}{number}{percent}{by}"?'
+            f'"{text}" is not a rule. Did you mean "{measure}{">=" if at_least else "<="}{number}{percent}{by}"?'
         )
     return Rule(text, metric, label, at_least, target, parts["by"] and parts["by"].strip("\"'"))

@@ -1,4 +1,4 @@
-"""ONNX Runtime sessions on the device that was asked for, and never silently on another."""
+"""Cores and threads, and ONNX Runtime sessions on the device that was asked for, never silently on another."""
 
 import io
 import os

@@ -26,19 +26,20 @@ class Options(BaseModel):
         return self.model_copy(update={name: getattr(validated, name) for name in values})
 
 
-def _split(value: Any) -> Any:
+def _split_commas(value: Any) -> Any:
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
 
 
 def as_list(value: Any) -> Any:
+    """Wrap a string in a list, and return any other value as it is."""
     return [value] if isinstance(value, str) else value
 
 
-def _several(value: Any) -> Any:
+def _wrap_single(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _pairs(value: Any) -> Any:
+def _parse_pairs(value: Any) -> Any:
     """Return NAME=VALUE texts as a dictionary."""
     if not isinstance(value, str | list | tuple):
         return value
@@ -52,7 +53,7 @@ def _pairs(value: Any) -> Any:
     return pairs
 
 
-def _text(value: Any) -> Any:
+def _path_or_date_as_text(value: Any) -> Any:
     return str(value) if isinstance(value, Path | date) else value
 
 
@@ -68,17 +69,18 @@ def _blank_is_none(value: Any) -> Any:
     return None if isinstance(value, str) and not value else value
 
 
-def _lower(value: Any) -> Any:
+def _strip_and_lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-Lower, Pairs, AsText = BeforeValidator(_lower), BeforeValidator(_pairs), BeforeValidator(_text)
-Listed, Several = BeforeValidator(as_list), BeforeValidator(_several)
+Lower, Pairs = BeforeValidator(_strip_and_lower), BeforeValidator(_parse_pairs)
+AsText = BeforeValidator(_path_or_date_as_text)
+Listed, Several = BeforeValidator(as_list), BeforeValidator(_wrap_single)
 Text = Annotated[str | None, AsText]
 Table = Annotated[Any, AsText]  # a path or, from Python, a table
 OptionalTable = Annotated[Table, BeforeValidator(_blank_is_none)]
 OptionalText = Annotated[Text, BeforeValidator(_blank_is_none)]
-Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_split_commas)]
 Share = Annotated[float | None, BeforeValidator(as_share), BeforeValidator(_blank_is_none)]
 
 

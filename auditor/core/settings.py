@@ -111,7 +111,7 @@ class Method(Graph):
 
     @field_validator("predictors")
     @classmethod
-    def _spell_out(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+    def _full_names(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         full: list[str] = []
         for name in names:
             score, _, kind = name.lower().partition("/")
@@ -125,7 +125,7 @@ class Method(Graph):
     @property
     def pairs(self) -> list[tuple[str, str]]:
         """Each predictor's score and calibration."""
-        return [(score, kind) for score, _, kind in (name.partition("/") for name in self._spell_out(self.predictors))]
+        return [(score, kind) for score, _, kind in (name.partition("/") for name in self._full_names(self.predictors))]
 
 
 class Columns(Options):
@@ -146,9 +146,7 @@ class Columns(Options):
         None, "COLUMN", "Logged scores to use in place of a model: one column, or one for each class, as a,b,c or p_*."
     )
     single_score: Annotated[Literal["probability", "logit", "log-probability"] | None, Lower] = option(
-        None,
-        None,
-        "How to read a binary or multi-label score. Default: judged by its values.",
+        None, None, "How to read a binary or multi-label score. Default: judged by its values."
     )
     embedding_column: str | None = option(None, "COLUMN", "Logged embeddings, to use with --logits-column.")
     answer_column: str | None = option(
@@ -278,6 +276,7 @@ class Grid(Options):
 
 class AllOptions(Grid, Planning, RunOptions, RowOutputs, Privacy, Machine, Policy, Method, AuditedColumns, Sources):
     def part(self, kind: type[T]) -> T:
+        """Return the values of one section, such as `Method`, as an instance of it."""
         return kind.model_construct(**{name: getattr(self, name) for name in kind.model_fields})
 
     @property

@@ -18,14 +18,7 @@ from typing import Annotated, TypeVar
 from filelock import FileLock, Timeout
 from pydantic import Field, ValidationError
 
-from auditor.core.files import (
-    atomic_write,
-    file_sha256,
-    folder_hashes,
-    has_hash,
-    sha256_of,
-    sync_file,
-)
+from auditor.core.files import atomic_write, file_sha256, folder_hashes, has_hash, sha256_of, sync_file
 from auditor.core.messages import InputError
 from auditor.core.progress import say
 from auditor.core.records.base import MANIFEST_FILE, Record, Stored
@@ -201,10 +194,10 @@ def _archive_folder(out: Path, marker: str, old: list[str]) -> Path:
 
 
 def _same_entries(folder: Path, other: Path, names: list[str]) -> bool:
-    def content(path: Path) -> object:
+    def hashes(path: Path) -> object:
         return file_sha256(path) if path.is_file() else folder_hashes(path)
 
-    return all(content(folder / name) == content(other / name) for name in names)
+    return all(hashes(folder / name) == hashes(other / name) for name in names)
 
 
 def _roll_back(out: Path) -> bool:

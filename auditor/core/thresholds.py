@@ -31,8 +31,8 @@ class Threshold:
 
     def predictions(self, logits: Array) -> Array:
         """Return each row's predicted class."""
-        answers: Array = (self.probabilities(logits) >= with_rounding_allowance(self.value)) == self.label
-        return answers.astype(int)
+        predicted: Array = (self.probabilities(logits) >= with_rounding_allowance(self.value)) == self.label
+        return predicted.astype(int)
 
     def as_setting(self, classes: Sequence[str]) -> tuple[str]:
         return (f"{classes[self.label]}={self.value!r}",)
@@ -157,16 +157,15 @@ def label_thresholds(texts: Sequence[str], classes: Sequence[str]) -> list[float
 
 def label_margins(logits: Array, thresholds: Sequence[float]) -> Array:
     """Return rows x labels: how far each logit is over its threshold. A label is predicted from 0 up."""
-    margins: Array = logits.astype(float) - [
-        math.log(each / (1 - each)) for each in map(with_rounding_allowance, thresholds)
-    ]
+    threshold_logits = [math.log(each / (1 - each)) for each in map(with_rounding_allowance, thresholds)]
+    margins: Array = logits.astype(float) - threshold_logits
     return margins
 
 
-def threshold_value(cut: Threshold, classes: Sequence[str]) -> str:
+def threshold_value(threshold: Threshold, classes: Sequence[str]) -> str:
     """Return the threshold as a user would type it."""
-    return f"{cut.value:.10g}" if cut.label else f"{classes[0]}={cut.value:.10g}"
+    return f"{threshold.value:.10g}" if threshold.label else f"{classes[0]}={threshold.value:.10g}"
 
 
-def threshold_option(cut: Threshold, classes: Sequence[str]) -> str:
-    return shlex.join(["--threshold", threshold_value(cut, classes)])
+def threshold_option(threshold: Threshold, classes: Sequence[str]) -> str:
+    return shlex.join(["--threshold", threshold_value(threshold, classes)])

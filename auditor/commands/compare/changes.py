@@ -137,7 +137,7 @@ def _class_changes(rows: Columns, blanks: pl.DataFrame, *, covers_file: bool) ->
     labels, starts = np.unique(rows["label"], return_index=True)
     spans = [slice(start, end) for start, end in pairwise([*starts, len(rows["label"])])]
     parts = [{name: column[span] for name, column in rows.items()} for span in spans]
-    could_lose, could_gain = _by_prediction(blanks, "old_as_new"), _by_prediction(blanks, "new")
+    could_lose, could_gain = _weights_by_class(blanks, "old_as_new"), _weights_by_class(blanks, "new")
     p_values = [_p_drop(part, could_lose[label], could_gain[label]) for label, part in zip(labels, parts, strict=True)]
     changes = []
     for label, part, p_value in zip(labels, parts, holm(np.array(p_values)), strict=True):
@@ -161,7 +161,7 @@ def _class_changes(rows: Columns, blanks: pl.DataFrame, *, covers_file: bool) ->
     return sorted(changes, key=lambda change: ((change.after or 0) - (change.before or 0), change.gained - change.lost))
 
 
-def _by_prediction(blanks: pl.DataFrame, column: str) -> dict[str, Columns]:
+def _weights_by_class(blanks: pl.DataFrame, column: str) -> dict[str, Columns]:
     """Return the weights of the blank rows by their class in `column`. Any other class has none."""
     names = ("base_weight", "weight", "merged_max_weight")
     lists = blanks.group_by(column).agg(*names).to_dicts()

@@ -55,7 +55,7 @@ def compare(
     out = out or Path("comparisons") / f"{old.sha256[:8]}-{new.sha256[:8]}-{sha256_of(margin)[:4]}"
     with staged_folder(out, COMPARISON_FILE, ModelComparison, stale=[PDF_FILE, TO_LABEL_FILE], names=NAMES) as draft:
         write_record(draft / COMPARISON_FILE, comparison)
-        _write_rows(rows, sheet_rows, paired, draft)
+        _write_flips_and_sheet(rows, sheet_rows, paired, draft)
         write_comparison(comparison, draft, pdf=pdf)
         write_manifest(draft, {"old": comparison.old.folder, "new": comparison.new.folder}, {"margin": margin})
         keep_edited(out, draft, [PDF_FILE, TO_LABEL_FILE])
@@ -138,7 +138,7 @@ def _sheet_rows(to_label: pl.DataFrame, paired: PairedRows) -> pl.Series:
     return pl.concat([to_label["row"].head(MAX_TO_LABEL), earlier["row"].head(MAX_TEXTS)])
 
 
-def _write_rows(rows: pl.DataFrame, sheet_rows: pl.Series, paired: PairedRows, draft: Path) -> None:
+def _write_flips_and_sheet(rows: pl.DataFrame, sheet_rows: pl.Series, paired: PairedRows, draft: Path) -> None:
     changes = {"agreed": ~pl.col("disagree"), "lost": LOST, "gained": GAINED, "unlabelled": pl.col("unlabelled")}
     change = pl.coalesce(pl.when(applies).then(pl.lit(name)) for name, applies in changes.items())
     flipped = rows.filter(pl.col("disagree") | pl.col("row").is_in(sheet_rows.implode()))

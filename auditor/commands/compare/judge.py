@@ -72,7 +72,7 @@ def judge_models(
     low, high = changes.overall.interval if changes.overall else (None, None)
     comparison = ModelComparison(
         verdict=verdict,
-        summary=_summary(grounds),
+        summary=_summary_text(grounds),
         next_step=_next_step(grounds, new.result.verdict),
         created=datetime.now(UTC),
         margin=margin,
@@ -93,7 +93,7 @@ def judge_models(
         unproven_rules=unproven,
         requirements=changes.requirements,
         examples=[],
-        notes=[*paired.notes, *paired.task_notes, *_notes(old, new, paired, changes, matched)],
+        notes=[*paired.notes, *paired.task_notes, *_caveats(old, new, paired, changes, matched)],
     )
     return comparison, to_label
 
@@ -128,7 +128,7 @@ def _without_labels(paired: PairedRows) -> PairedRows:
     return replace(paired, rows=paired.rows.with_columns(*nulls, unlabelled=True), notes=[])
 
 
-def _notes(
+def _caveats(
     old: OpenedAudit, new: OpenedAudit, paired: PairedRows, changes: Changes, matched: list[MatchedRule]
 ) -> list[str]:
     notes = []
@@ -170,7 +170,7 @@ def _compared_audit(audit: OpenedAudit, accuracy: float | None) -> ComparedAudit
     )
 
 
-def _summary(grounds: Grounds) -> str:
+def _summary_text(grounds: Grounds) -> str:
     if grounds.copied:
         return f"The labels may be the {grounds.copied[0]}'s own predictions, so they cannot show which model is right."
     sentences = []
@@ -184,8 +184,8 @@ def _summary(grounds: Grounds) -> str:
         sentences.append(f"Recall of {class_name(worst.label)} drops{span}{more}.")
     sentences += _moved_requirements(grounds.changes, "worse")
     if grounds.verdict != "worse":
-        sentences += _obstacles(grounds) + _moved_requirements(grounds.changes, "better")
-    sentences += _accuracy(grounds)
+        sentences += _obstacle_sentences(grounds) + _moved_requirements(grounds.changes, "better")
+    sentences += _accuracy_sentences(grounds)
     if grounds.verdict in ("better", "no_worse"):
         sentences.append("No class is shown to be worse.")
     return " ".join(sentences)
@@ -209,7 +209,7 @@ def _moved_requirements(changes: Changes, outcome: str) -> list[str]:
     return [f"The {measure_name(first.requirement)} gets {outcome}, {span}{more}."]
 
 
-def _obstacles(grounds: Grounds) -> list[str]:
+def _obstacle_sentences(grounds: Grounds) -> list[str]:
     """Return sentences on the classes and requirements that block approval."""
     sentences = []
     if uncleared := grounds.changes.uncleared:
@@ -231,7 +231,7 @@ def _obstacles(grounds: Grounds) -> list[str]:
     return sentences
 
 
-def _accuracy(grounds: Grounds) -> list[str]:
+def _accuracy_sentences(grounds: Grounds) -> list[str]:
     overall, change, margin = grounds.changes.overall, grounds.changes.accuracy_change, points(grounds.margin)
     if overall is None:
         return ["No row has the same label in both audits, so neither model can be shown to be right."]

@@ -29,7 +29,7 @@ class PairedLabelLists(PairedRows):
         return lines.select("old", new_as_old=pl.when(NEW.list.contains(pl.col("old"))).then("old"))
 
     def by_stratum_class(self, classes: list[str]) -> pl.DataFrame:
-        given_up, kept, added = (_only(lists, classes).list.sort().list.first() for lists in (GIVEN_UP, OLD, ADDED))
+        given_up, kept, added = (_among(lists, classes).list.sort().list.first() for lists in (GIVEN_UP, OLD, ADDED))
         return self.rows.with_columns(old=pl.when("disagree").then(given_up).otherwise(kept), new_as_old=added)
 
     def stratum_classes(self, labels: Iterable[str | None]) -> set[str]:
@@ -63,7 +63,7 @@ class PairedLabelLists(PairedRows):
 def pair_label_lists(old: OpenedAudit, new: OpenedAudit) -> PairedLabelLists:
     rows = pairing.aligned_rows(old, new)
     absent = [name for name in (OPEN_LABELS, f"old_{OPEN_LABELS}") if name not in rows]
-    rows = rows.with_columns(_listed([]).alias(name) for name in absent)
+    rows = rows.with_columns(_list_literal([]).alias(name) for name in absent)
     pairs = _label_pairs(old, new, rows.drop_nulls(["label", "old_label"]))
     one_to_one = dict(pairs.filter(pl.col("before").is_unique(), pl.col("after").is_unique()).rows())
     merged = dict(pairs.filter(pl.col("after").is_duplicated(), pl.col("before") != pl.col("after")).rows())
@@ -80,25 +80,25 @@ def pair_label_lists(old: OpenedAudit, new: OpenedAudit) -> PairedLabelLists:
         new_predictions=pl.col("predicted").list.sort(),
         unanswered=pl.col(OPEN_LABELS).list.set_union(renamed(f"old_{OPEN_LABELS}")),
     )
-    differing = _only(LABELS.list.set_symmetric_difference("old_labels").list.set_difference("unanswered"), shared)
+    differing = _among(LABELS.list.set_symmetric_difference("old_labels").list.set_difference("unanswered"), shared)
     rows = rows.with_columns(alike=differing.list.len() == 0)
     both = rows.drop_nulls(["label", "old_label"])
     pairing.require_same_labels(old, new, both, both.filter("alike"))
 
-    def right(labels: str, predictions: pl.Expr, other_labels: str, lacking: set[str]) -> pl.Expr:
+    def is_right(labels: str, predictions: pl.Expr, other_labels: str, lacking: set[str]) -> pl.Expr:
         wrong = pl.col(labels).list.set_symmetric_difference(predictions).list.set_difference("unanswered")
-        return pl.when("alike").then(wrong.list.len() + _only(pl.col(other_labels), lacking).list.len() == 0)
+        return pl.when("alike").then(wrong.list.len() + _among(pl.col(other_labels), lacking).list.len() == 0)
 
     rows = rows.with_columns(
-        old_right=right("old_labels", OLD, "labels", added),
-        new_right=right("labels", NEW, "old_labels", dropped),
+        old_right=is_right("old_labels", OLD, "labels", added),
+        new_right=is_right("labels", NEW, "old_labels", dropped),
     )
     lent = rows.filter("alike").height - both.filter("alike").height
     answered = LABELS.list.set_union("old_labels").list.set_difference("unanswered")
     rows = rows.select(
         *SHARED_COLUMNS,
         *(OLD, NEW, "unanswered"),
-        labels=pl.when("alike").then(answered.list.set_difference(_listed(merged))),
+        labels=pl.when("alike").then(answered.list.set_difference(_list_literal(merged))),
         weight=pl.coalesce("weight", "old_weight"),
         label=pl.when("alike").then(as_label_text(LABELS)),
         old=as_label_text(pl.col("old_predicted")),
@@ -120,11 +120,11 @@ def pair_label_lists(old: OpenedAudit, new: OpenedAudit) -> PairedLabelLists:
     )
 
 
-def _only(lists: pl.Expr, names: Collection[str]) -> pl.Expr:
-    return lists.list.set_intersection(_listed(names))
+def _among(lists: pl.Expr, names: Collection[str]) -> pl.Expr:
+    return lists.list.set_intersection(_list_literal(names))
 
 
-def _listed(names: Collection[str]) -> pl.Expr:
+def _list_literal(names: Collection[str]) -> pl.Expr:
     return pl.lit(sorted(names), pl.List(pl.String))
 
 
@@ -150,11 +150,11 @@ def _label_pairs(old: OpenedAudit, new: OpenedAudit, both: pl.DataFrame) -> pl.D
     old_labels, new_labels = labels_by_name(old), labels_by_name(new)
     pairs = {(old_labels[name], new_labels[name]) for name in old_labels.keys() & new_labels.keys()}
 
-    def by_rows(column: str, unpaired: set[str]) -> pl.DataFrame:
+    def row_hashes(column: str, unpaired: set[str]) -> pl.DataFrame:
         lines = both.select("row", name=column).explode("name").filter(pl.col("name").is_in(unpaired))
         return lines.group_by("name").agg(rows=pl.col("row").hash().sum()).filter(pl.col("rows").is_unique())
 
-    before = by_rows("old_label", old.classes - {name for name, _ in pairs})
-    after = by_rows("label", new.classes - {name for _, name in pairs})
+    before = row_hashes("old_label", old.classes - {name for name, _ in pairs})
+    after = row_hashes("label", new.classes - {name for _, name in pairs})
     pairs |= set(before.join(after, on="rows").drop("rows").rows())
     return pl.DataFrame(sorted(pairs), {"before": pl.String, "after": pl.String}, orient="row")

@@ -99,9 +99,10 @@ class PairedRows:
 
 
 def pair_rows(old: OpenedAudit, new: OpenedAudit) -> PairedRows:
+    """Return two single-label audits side by side, with their classes matched."""
     rows = aligned_rows(old, new)
     both = rows.drop_nulls(["label", "old_label"])
-    renamed = _renamed(both, old.classes, new.classes)
+    renamed = _renamed_labels(both, old.classes, new.classes)
     same_name = pl.col("old_label").str.to_lowercase() == pl.col("label").str.to_lowercase()
     is_renamed = pl.struct("old_label", "label").is_in(renamed.to_struct().implode())
     alike = both.select("old_label", "label").unique().filter(same_name | is_renamed)
@@ -179,10 +180,7 @@ def _removed_classes(pairs: pl.DataFrame, old_classes: set[str], new_classes: se
 
 
 def _max_relabelled_share(old: OpenedAudit, new: OpenedAudit, both: pl.DataFrame) -> float:
-    """Return the share of labels that may differ.
-
-    If no hash shows the rows to be the same, the labels must agree more than they would by chance.
-    """
+    """Return the share that may differ. Unless a hash shows the same rows, labels must agree more than by chance."""
     before, after = old.result.record, new.result.record
     if before.data.sha256 == after.data.sha256 or (before.texts and before.texts == after.texts) or both.is_empty():
         return MAX_RELABELLED_SHARE
@@ -231,7 +229,7 @@ def aligned_rows(old: OpenedAudit, new: OpenedAudit) -> pl.DataFrame:
     return rows
 
 
-def _renamed(both: pl.DataFrame, old_classes: set[str], new_classes: set[str]) -> pl.DataFrame:
+def _renamed_labels(both: pl.DataFrame, old_classes: set[str], new_classes: set[str]) -> pl.DataFrame:
     """Return the pairs of an old and a new label where a class was renamed, merged or split.
 
     Then one model lacks a name, and all rows with that name have one label in the other audit.

@@ -62,7 +62,7 @@ def match_rules(
     `names` are the candidate's names for the classes that it renamed, and `classes` and `slices` what its rows have.
     """
 
-    def measure(rule: Requirement) -> object:
+    def measure_key(rule: Requirement) -> object:
         return rule.metric, rule.label, rule.slice, rule.at_least
 
     def matched(before: Requirement | None, after: Requirement | None, rule: Requirement) -> MatchedRule:
@@ -71,10 +71,10 @@ def match_rules(
 
     by_measure, rules = defaultdict(list), []
     for rule in new:
-        by_measure[measure(rule)].append(rule)
+        by_measure[measure_key(rule)].append(rule)
     for before in old:
         renamed = before.model_copy(update={"label": before.label and names.get(before.label, before.label)})
-        after = min(by_measure[measure(renamed)], key=lambda rule: abs(rule.target - before.target), default=None)
+        after = min(by_measure[measure_key(renamed)], key=lambda rule: abs(rule.target - before.target), default=None)
         rules.append(matched(before, after, renamed))
     listed = {rule.requirement.name for rule in rules}
     return rules + [matched(None, rule, rule) for rule in new if rule.name not in listed]
@@ -138,7 +138,7 @@ class PairedRequirement:
     def of(requirement: Requirement, rows: pl.DataFrame) -> "PairedRequirement":
         if requirement.slice:
             rows = rows.filter(pl.any_horizontal(selectors.starts_with(SLICE) == requirement.slice))
-        views = (_counts(requirement, rows, right_side) for right_side in (None, *SIDES))
+        views = (_row_outcomes(requirement, rows, right_side) for right_side in (None, *SIDES))
         return PairedRequirement(rows, *views)
 
     def column(self, name: str) -> Array:
@@ -215,7 +215,7 @@ def _p_positive(changes: Array, possible: Array) -> float:
     return sign_test(changes[changes > 0], -changes[changes < 0], float(possible.max()))
 
 
-def _patterns(rows: pl.DataFrame) -> pl.DataFrame:
+def _grouped_rows(rows: pl.DataFrame) -> pl.DataFrame:
     """Return the labelled and the disagreeing rows. Where the models agree, rows with the same outcome are summed."""
     outcome = ["labels", "old_predictions", "new_predictions", "unanswered", "old_right", "new_right", "disagree"]
     slices = rows.select(selectors.starts_with(SLICE)).columns
@@ -227,42 +227,42 @@ def _patterns(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _counts(requirement: Requirement, rows: pl.DataFrame, right_side: str | None) -> RowOutcomes:
-    """Return the rows' counts if `right_side` is right wherever a label is missing. With None, those count nothing."""
+def _row_outcomes(requirement: Requirement, rows: pl.DataFrame, right_side: str | None) -> RowOutcomes:
+    """Return the outcomes if `right_side` is right wherever a label is missing. With None, those count nothing."""
     metric, truth = METRICS[requirement.metric], pl.col("labels")
     if right_side:
         assumed = pl.col(f"{right_side}_predictions")
         completed = truth.list.set_union(assumed.list.set_intersection("unanswered"))
         truth = pl.when(truth.is_null()).then(assumed).otherwise(completed)
 
-    def size(lists: pl.Expr) -> pl.Expr:
+    def label_count(lists: pl.Expr) -> pl.Expr:
         sizes = lists.list.len() if requirement.label is None else lists.list.contains(requirement.label)
         return sizes.cast(pl.Int32)
 
-    def counts(side: str) -> Array:
+    def outcomes_of(side: str) -> Array:
         predictions, right = pl.col(f"{side}_predictions"), pl.col(f"{side}_right")
         if right_side:
             right = right.fill_null(side == right_side)
         else:
             predictions = predictions.list.set_difference("unanswered")
         cells = rows.select(
-            labels=size(truth),
-            answers=size(predictions),
-            hits=size(truth.list.set_intersection(predictions)),
+            labels=label_count(truth),
+            answers=label_count(predictions),
+            hits=label_count(truth.list.set_intersection(predictions)),
             outcome=pl.when(right).then(Outcome.RIGHT).when(~right).then(Outcome.WRONG).otherwise(Outcome.UNLABELLED),
         ).with_columns(misses=LABELS - HITS)
         sides = cells.select(successes=metric.successes * metric.success_weight, failures=metric.failures)
         table = sides.cast(pl.Float64).fill_null(0).to_numpy().T
         return table if requirement.at_least else table[::-1]
 
-    return RowOutcomes(*map(counts, SIDES))
+    return RowOutcomes(*map(outcomes_of, SIDES))
 
 
 def requirement_changes(
     rules: Sequence[MatchedRule], rows: pl.DataFrame, *, same_model: bool
 ) -> list[RequirementChange]:
     """Return the change in each requirement, the most worrying first. `rows` have weights, lists and slices."""
-    patterns, sizes = _patterns(rows), Counter(rule.requirement.rule for rule in rules)
+    patterns, sizes = _grouped_rows(rows), Counter(rule.requirement.rule for rule in rules)
     changes, p_values = [], []
     for rule in rules:
         requirement = rule.requirement

@@ -85,7 +85,7 @@ def open_audits(folders: Sequence[Path]) -> list[PooledAudit]:
     """Return an audit of each file, in the order of the periods. Each holds the other audits of its file."""
     if not folders:
         raise InputError("no_audits", "There is nothing to pool. Give the folders that `confide-audit run` wrote.")
-    first, *others = sorted(map(_opened, folders), key=CREATED)
+    first, *others = sorted(map(_open_audit, folders), key=CREATED)
     for other in others:
         require_same_task((first.folder, other.folder), first.result, other.result, "Pool each kind separately.")
         if unshared := sorted(set(other.table.classes) ^ set(first.table.classes)):
@@ -107,7 +107,7 @@ def open_audits(folders: Sequence[Path]) -> list[PooledAudit]:
     return audits
 
 
-def _opened(folder: Path) -> PooledAudit:
+def _open_audit(folder: Path) -> PooledAudit:
     result = load_model_audit(folder)
     slim = {"predictors": [each.model_copy(update={"classes": []}) for each in result.predictors], "history": None}
     return PooledAudit(folder, file_sha256(folder / MANIFEST_FILE), result.model_copy(update=slim))
@@ -132,14 +132,14 @@ def _with_repeats_joined(audits: list[PooledAudit]) -> list[PooledAudit]:
 def _is_repeat(one: Result, fuller: Result) -> bool:
     """Return whether both read and predict the same file alike, and the fuller has every file of labels."""
 
-    def setup(result: Result) -> object:
+    def inputs_and_thresholds(result: Result) -> object:
         record = result.record
         roles = {role: name for role, name in record.columns.items() if not role.startswith(SLICE)}
         return [each and each.sha256 for each in (record.data, record.baseline, record.model)], roles, result.thresholds
 
     labels, fuller_labels = ({source.sha256 for source in result.record.labels} for result in (one, fuller))
     has_labels = labels < fuller_labels or (labels == fuller_labels and one.accuracy == fuller.accuracy)
-    return has_labels and setup(one) == setup(fuller)
+    return has_labels and inputs_and_thresholds(one) == inputs_and_thresholds(fuller)
 
 
 def slice_renamer(counted: list[PooledAudit], given: list[PooledAudit]) -> Renamer:
@@ -148,7 +148,7 @@ def slice_renamer(counted: list[PooledAudit], given: list[PooledAudit]) -> Renam
     If any audit is redacted, it withholds each value that no redacted audit found safe.
     """
     redacted, first_days = [audit for audit in given if audit.is_redacted], _date_groups(counted)
-    plain_only = _text_values(counted) - _text_values(redacted) if redacted else set()
+    plain_only = _slice_values(counted) - _slice_values(redacted) if redacted else set()
     withheld = {value: f"(withheld {number})" for number, value in enumerate(sorted(plain_only), 1)}
 
     def rename(rates: Rates) -> Rates:
@@ -161,7 +161,7 @@ def slice_renamer(counted: list[PooledAudit], given: list[PooledAudit]) -> Renam
     return rename
 
 
-def _text_values(audits: list[PooledAudit]) -> set[str]:
+def _slice_values(audits: list[PooledAudit]) -> set[str]:
     values = set[str]()
     for audit in audits:
         columns = audit.table.scan().select(selectors.starts_with(SLICE) - selectors.date())

@@ -32,7 +32,7 @@ class TimePosition(NamedTuple):
 
 def time_positions(periods: Sequence[str]) -> dict[str, TimePosition]:
     """Return each period's position, or nothing unless every name gives one, in the same unit."""
-    positions = {period: position for period in periods if (position := _position(period.lower()))}
+    positions = {period: position for period in periods if (position := _time_position(period.lower()))}
     units = {position.unit for position in positions.values()}
     if positions.keys() != set(periods) or len(units) != 1:
         return {}
@@ -43,20 +43,20 @@ def time_positions(periods: Sequence[str]) -> dict[str, TimePosition]:
     return {name: TimePosition(unit, first + (number - first) % 12) for name, (unit, number) in positions.items()}
 
 
-def _position(period: str) -> TimePosition | None:
+def _time_position(period: str) -> TimePosition | None:
     """Return the time that a name gives, if any. A number next to the match makes it a day's date, and no period."""
     for unit, spelling in SPELLINGS:
         if match := re.search(rf"(?<!\d)(?<!\d{_BREAK}){spelling}(?!{_BREAK}?\d)", period):
-            year, part = int(match["year"]), _number(match["part"])
+            year, part = int(match["year"]), _as_int(match["part"])
             if unit in PER_YEAR:
                 return TimePosition(unit, year * PER_YEAR[unit] + part - 1)
             with suppress(ValueError):
                 return TimePosition(unit, date.fromisocalendar(year, part, 1).toordinal() // 7)
     match = re.search(_MONTH_NAME, period)
-    return TimePosition("month name", _number(match["part"]) - 1) if match and not re.search(r"\d", period) else None
+    return TimePosition("month name", _as_int(match["part"]) - 1) if match and not re.search(r"\d", period) else None
 
 
-def _number(part: str) -> int:
+def _as_int(part: str) -> int:
     return int(part) if part.isdigit() else [name[:3] for name in MONTHS].index(part[:3]) + 1
 
 
@@ -73,10 +73,10 @@ def missing_periods(periods: Sequence[str]) -> list[str]:
         return []
     unit, first = min(positions)
     between = (TimePosition(unit, number) for number in range(first, max(positions).number))
-    return [_name(position) for position in between if position not in positions]
+    return [_period_name(position) for position in between if position not in positions]
 
 
-def _name(position: TimePosition) -> str:
+def _period_name(position: TimePosition) -> str:
     if position.unit == "month name":
         return MONTHS[position.number % 12].capitalize()
     if position.unit == "week":

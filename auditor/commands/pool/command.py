@@ -53,10 +53,11 @@ class MeasuredPeriod(NamedTuple):
 
 
 def pool(folders: Sequence[Path], out: Path, rules: Sequence[str], *, pdf: bool) -> Statement:
+    """Write the statement's folder, and return the statement. `rules` add to the audits' own."""
     added = [rule.text for rule in make_settings({"require": rules}).rules]
     if pdf:
         require_pdf()
-    folders = [folder for pattern in folders for folder in _expanded(pattern)]
+    folders = [folder for pattern in folders for folder in _matching_folders(pattern)]
     if (out / STATEMENT_FILE).exists():  # a pattern may match the statement that is being replaced
         folders = [folder for folder in folders if folder.resolve() != out.resolve()]
     with staged_folder(out, STATEMENT_FILE, Statement, stale=[PDF_FILE], names=NAMES) as draft:
@@ -68,7 +69,7 @@ def pool(folders: Sequence[Path], out: Path, rules: Sequence[str], *, pdf: bool)
     return statement
 
 
-def _expanded(pattern: Path) -> list[Path]:
+def _matching_folders(pattern: Path) -> list[Path]:
     """Return the folders that a pattern matches. Windows' shells and Python callers leave that to the program."""
     matches = [] if pattern.exists() else sorted(glob.glob(str(pattern)))
     return list(map(Path, matches)) or [pattern]
@@ -85,14 +86,14 @@ def make_statement(folders: Sequence[Path], added: Sequence[str], out: Path, fig
     audits = open_audits(folders)
     given = [each for audit in audits for each in (audit, *audit.repeats)]  # a repeat's rules and redaction hold too
     counted = [audit for audit in audits if not audit.why_left_out]
-    classes, rules = audits[0].table.classes, _rules(given, added)
+    classes, rules = audits[0].table.classes, _distinct_rules(given, added)
     typical = _typical_counts(counted or audits)
     bound_level = bound_level_of(typical)
     alarm_rate = min(audit.result.record.settings["false_alarm_rate"] for audit in given)
     figures, rename = FiguresFile(figures_file, classes), slice_renamer(counted, given)
     measured = [_measure(audit, rules, alarm_rate / max(len(counted), 1), rename, figures, out) for audit in audits]
-    figures.finish(bound_level)
-    requirements = _judge(rules, classes, measured, bound_level, family_level_of(typical, alarm_rate))
+    figures.write_totals(bound_level)
+    requirements = _judge_pooled(rules, classes, measured, bound_level, family_level_of(typical, alarm_rate))
     periods, accuracy = [each.period for each in measured], figures.totals.get(("accuracy", WHOLE_FILE, ""))
     gaps = gap_sentences(periods)
     verdict, summary, next_step = conclusion(requirements, periods, gaps)
@@ -114,7 +115,7 @@ def make_statement(folders: Sequence[Path], added: Sequence[str], out: Path, fig
     )
 
 
-def _rules(audits: list[PooledAudit], added: Sequence[str]) -> list[Rule]:
+def _distinct_rules(audits: list[PooledAudit], added: Sequence[str]) -> list[Rule]:
     """Return the distinct rules of all audits, including those that a run left unchecked, and the added ones."""
     texts = []
     for audit in audits:
@@ -139,7 +140,7 @@ def _typical_counts(audits: list[PooledAudit]) -> Counts:
     return counts[int(np.searchsorted(labels, labels[-1] / 2))]
 
 
-def _source(audit: PooledAudit, out: Path) -> Source:
+def _as_source(audit: PooledAudit, out: Path) -> Source:
     folder = audit.folder.resolve()
     return Source(name=os.path.relpath(folder, out.resolve()), path=str(folder), sha256=audit.sha256)
 
@@ -157,7 +158,7 @@ def _measure(
     scopes, sums, broken, accuracy = list[RequirementScope](), dict[str, Array](), list[str](), None
     if not audit.why_left_out:
         rates = rename(stored_rates(result, table, table.slices))
-        figures.add(audit.period, rates, table, bound_level)
+        figures.add_period(audit.period, rates, table, bound_level)
         measured = MeasuredRules.of(measurable, rates, table.classes, automates=True)
         scopes, sums = measured.scopes, measured.sums_to_pool(rates)
         judged = measured.judged(bound_level, family_level_of(result.counts, alarm_rate)) if scopes else []
@@ -165,7 +166,7 @@ def _measure(
         accuracy = with_bounds(rates.overall("accuracy"), bound_level)
     period = Period(
         period=audit.period,
-        audit=_source(audit, out),
+        audit=_as_source(audit, out),
         created=result.record.created,
         verdict=result.verdict,
         rows=result.rows,
@@ -179,12 +180,12 @@ def _measure(
         gap=audit.why_left_out,
         cannot_give=[rule.text for rule in rules if rule not in measurable],
         doubt=audit.why_no_pass,
-        repeats=[RepeatedAudit(audit=_source(each, out), verdict=each.result.verdict) for each in audit.repeats],
+        repeats=[RepeatedAudit(audit=_as_source(each, out), verdict=each.result.verdict) for each in audit.repeats],
     )
     return MeasuredPeriod(period, scopes, sums)
 
 
-def _judge(
+def _judge_pooled(
     rules: list[Rule], classes: list[str], periods: list[MeasuredPeriod], bound_level: float, alarm_level: float
 ) -> list[Requirement]:
     """Return the requirements judged on all periods together. One that no period could measure is undecided."""
@@ -218,7 +219,5 @@ def _trends(scopes: list[RequirementScope], sums: list[dict[str, Array]]) -> Ite
     for periods in table.transpose(2, 0, 1).tolist():
         yield {
             "trend": [finite_or_none(estimate) for estimate, _, _ in periods],
-            "trend_ranges": [
-                None if finite_or_none(estimate) is None else (low, high) for estimate, low, high in periods
-            ],
+            "trend_ranges": [None if finite_or_none(value) is None else (low, high) for value, low, high in periods],
         }

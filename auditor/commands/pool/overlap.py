@@ -41,7 +41,7 @@ class UniqueContents:
         values, counts = np.unique(keys, return_counts=True)
         once, twice = int((counts == 1).sum()), int((counts == 2).sum())
         is_distinctive = 2 * once > len(keys)  # coarse scores leave too few rows that can be told apart
-        return UniqueContents(_smallest(values[(counts == 1) & is_distinctive]), once, 2 * twice / max(once, 1))
+        return UniqueContents(_sketch_of(values[(counts == 1) & is_distinctive]), once, 2 * twice / max(once, 1))
 
     def overlaps(self, other: "UniqueContents", allowed_share: float) -> bool:
         """Return whether more of the smaller file's contents are in the larger than chance and the allowance give."""
@@ -75,8 +75,8 @@ class RowSketch:
                 shift = len(hashes) // 4 + np.random.default_rng(int(keys.sum())).integers(len(hashes) // 2 + 1)
                 distant = np.roll(partners, shift)
                 samples[kind, partner] = (
-                    _smallest(combined_keys(hashes, partners)),
-                    _smallest(combined_keys(hashes, distant)),
+                    _sketch_of(combined_keys(hashes, partners)),
+                    _sketch_of(combined_keys(hashes, distant)),
                 )
         file_hashes = {record.data.sha256, texts_hash(keys), *filter(None, [record.texts])}
         return RowSketch(file_hashes, samples, unique)
@@ -96,5 +96,5 @@ class RowSketch:
         return bool(shared >= max(MIN_SHARED, by_order_alone) and shared > by_chance)
 
 
-def _smallest(hashes: Array) -> Array:
+def _sketch_of(hashes: Array) -> Array:
     return pl.Series(hashes).unique().sort().head(SKETCH_SIZE).to_numpy().copy()

@@ -14,6 +14,7 @@ from auditor.report.requirement_table import worst_first
 
 
 def label_design(result: Result) -> str:
+    """Return how the audit's labelled rows were chosen, in words."""
     if result.counts.fair_labels is not None:
         return "weighted sample"
     return "all rows" if result.counts.labelled == result.rows else "part of the rows, assumed to be random"
@@ -27,10 +28,10 @@ def gap_sentences(periods: list[Period]) -> list[str]:
     for period in periods:
         for rule in () if period.gap else period.cannot_give:
             lacking.setdefault(rule, []).append(period)
-    return gaps + [f"The rule {rule} cannot be measured on {_names(where)}." for rule, where in lacking.items()]
+    return gaps + [f"The rule {rule} cannot be measured on {_period_names(where)}." for rule, where in lacking.items()]
 
 
-def _names(periods: Iterable[Period | PooledAudit]) -> str:
+def _period_names(periods: Iterable[Period | PooledAudit]) -> str:
     return names([each.period for each in periods], most=6)
 
 
@@ -44,16 +45,16 @@ def period_notes(audits: list[PooledAudit]) -> list[str]:
     audits = [audit for audit in audits if not audit.why_left_out]
     if renewed := [now for before, now in pairwise(audits) if now.baseline != before.baseline]:
         caveat = "The figures cover all periods, so they do not describe a single model."
-        notes.append(f"The baseline changed with {_names(renewed)}. {caveat}")
+        notes.append(f"The baseline changed with {_period_names(renewed)}. {caveat}")
     if blank := [audit for audit in audits if _has_missing_labels(audit.result)]:
         caveat = "The intervals allow for the worst case on those rows."
-        notes.append(f"Rows came back without a label in {_names(blank)}. {caveat}")
+        notes.append(f"Rows came back without a label in {_period_names(blank)}. {caveat}")
     logged = [audit for audit in audits if "prediction" in audit.result.record.columns]
     if unlogged := [audit for audit in logged if not audit.table.has_logged]:
         caveat = "so the model's own are judged there."
-        notes.append(f"Production's logged predictions were not kept for {_names(unlogged)}, {caveat}")
+        notes.append(f"Production's logged predictions were not kept for {_period_names(unlogged)}, {caveat}")
     if waived := [audit for audit in audits if any(finding.waived for finding in audit.result.findings)]:
-        notes.append(f"Findings were waived in {_names(waived)}. No waiver applies to this statement.")
+        notes.append(f"Findings were waived in {_period_names(waived)}. No waiver applies to this statement.")
     return notes
 
 
@@ -73,13 +74,13 @@ def conclusion(requirements: list[Requirement], periods: list[Period], gaps: lis
     if breaches := [f"{period.period} ({names(period.broken, most=2)})" for period in periods if period.broken]:
         reasons.append(f"A requirement was broken in {names(breaches, most=6)}.")
     if failed := [period for period in periods if _has_failed(period) and not period.broken]:
-        reasons.append(f"An audit of {_names(failed)} failed.")
+        reasons.append(f"An audit of {_period_names(failed)} failed.")
     counted = [period for period in periods if not period.gap]
     if inconclusive := [period for period in counted if period.verdict == "inconclusive" and not period.doubt]:
-        reasons.append(f"The audit of {_names(inconclusive)} was inconclusive.")
+        reasons.append(f"The audit of {_period_names(inconclusive)} was inconclusive.")
     cannot_pass = [period for period in counted if period.doubt]
     for reason in dict.fromkeys(period.doubt for period in cannot_pass):
-        reasons.append(f"For {_names(period for period in cannot_pass if period.doubt == reason)}, {reason}.")
+        reasons.append(f"For {_period_names(period for period in cannot_pass if period.doubt == reason)}, {reason}.")
     if gaps:
         reasons.append("The figures do not cover every period.")
     if broken:
@@ -89,7 +90,7 @@ def conclusion(requirements: list[Requirement], periods: list[Period], gaps: lis
         return "inconclusive", " ".join(reasons), "Say what the model must achieve, and pool again with those rules."
     if cannot_pass:
         amended = "Where labels were changed, pool the audit from before the change in its place."
-        step = f"Pool again without {_names(cannot_pass)}. {amended}"
+        step = f"Pool again without {_period_names(cannot_pass)}. {amended}"
         return "inconclusive", " ".join(["The labels cannot show that the requirements are met.", *reasons]), step
     if undecided:
         soon = periods_to_confirm(undecided, periods[-1].period)

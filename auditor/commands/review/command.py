@@ -10,7 +10,7 @@ from auditor.auditing.audit_files import require_intact
 from auditor.auditing.redaction import reading_again
 from auditor.auditing.reopen import load_result, reopen_data
 from auditor.commands.review import merging
-from auditor.commands.review.corrections import MultiLabelCopy, SingleLabelCopy, check_target, write_tables
+from auditor.commands.review.corrections import MultiLabelCopy, SingleLabelCopy, require_safe_output, write_tables
 from auditor.core.files import file_sha256
 from auditor.core.messages import InputError
 from auditor.core.phrases import count
@@ -25,10 +25,10 @@ from auditor.stats.table import ROWS_FILE
 
 
 def review(folder: Path, sheet: Path, out: Path | None, moved: object = None) -> str:
-    """Add the sheet's corrections to `out`, and say how many flags were confirmed. `moved` is the data, if given."""
+    """Add the sheet's corrections to `out`, and return what to tell the user. `moved` is the data, if given."""
     result = load_result(folder)
     require_intact(folder, [RESULT_FILE, ROWS_FILE])
-    audited, copy = _audited_rows(folder), MultiLabelCopy if result.multi_label else SingleLabelCopy
+    audited, copy = _read_audited_rows(folder), MultiLabelCopy if result.multi_label else SingleLabelCopy
 
     def reviewed_rows(decisions: list[Decision]) -> list[merging.ReviewedRow]:
         """Return each decision with what the audit says of its row."""
@@ -45,7 +45,7 @@ def review(folder: Path, sheet: Path, out: Path | None, moved: object = None) ->
             raise InputError("no_decisions", f"{sheet} has no decisions. {remedy}")
         data = reopen_data(result, moved)
         out = out or Path(f"{data.stem}-corrected.parquet")
-        check_target(out, folder, result, data)
+        require_safe_output(out, folder, result, data)
     outcome = merging.resolve_review(reviewed_rows(merging.earlier_decisions(out, words.audit_id(result))), new, out)
     kept = out.with_name(f"{out.name}.{file_sha256(out)[:8]}.kept") if outcome.revised else None
     amendment = merging.amendment_of(outcome, result)
@@ -61,7 +61,7 @@ def review(folder: Path, sheet: Path, out: Path | None, moved: object = None) ->
     return terminal.review_text(flags, list(outcome.corrections.values()), conclusion, str(out), result)
 
 
-def _audited_rows(folder: Path) -> pa.Table:
+def _read_audited_rows(folder: Path) -> pa.Table:
     optional = [name for name in ("weight", OPEN_LABELS) if name in pq.read_schema(folder / ROWS_FILE).names]
     columns = ["id", "label", "predicted", "suggested_label", "flags", *optional]
     return pq.read_table(folder / ROWS_FILE, columns=columns)

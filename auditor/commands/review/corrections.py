@@ -28,7 +28,7 @@ from auditor.data.labels.matching import NameMatcher
 ROWS_PER_GROUP = 50_000
 
 
-def check_target(out: Path, folder: Path, result: Result, data: Dataset) -> None:
+def require_safe_output(out: Path, folder: Path, result: Result, data: Dataset) -> None:
     """Refuse a path that is not for parquet, or that would change the audit or any of its inputs."""
     target, record = out.resolve(), result.record
     inputs = [data.source, record.data, record.baseline, record.model, record.reference, record.calibration]
@@ -42,7 +42,7 @@ def check_target(out: Path, folder: Path, result: Result, data: Dataset) -> None
 
 
 class CorrectedCopy(ABC):
-    """`audited` has the audit's rows, and `changes` each new label by its row's number, as a sheet spells it."""
+    """A relabelled copy of the data. `audited` has the audit's rows, and `changes` each new label by row number."""
 
     column: str  # the name of the copy's column of labels
 
@@ -84,7 +84,7 @@ class SingleLabelCopy(CorrectedCopy):
         super().__init__(data, result, audited, changes)
         self.column = data.columns.get("label") or ("reviewed_label" if "label" in data.names else "label")
         has_column = "label" in data.columns and data.has_plain_labels
-        first = _decoded(next(data.batches())[self.column]) if has_column else pa.nulls(0)
+        first = _dict_decoded(next(data.batches())[self.column]) if has_column else pa.nulls(0)
         self._type = pa.string() if pa.types.is_null(first.type) else first.type
         wanted = {label for label in changes.values() if label is not None}
         needs_names = wanted - set(self.classes) and pl.Series(pa.array([], self._type)).dtype != pl.String
@@ -94,7 +94,7 @@ class SingleLabelCopy(CorrectedCopy):
     def relabel(self, batch: pa.RecordBatch, audited: pa.Table, start: int) -> pa.Table:
         table = pa.table(batch)
         original = batch[self.column] if self.column in table.column_names else pa.nulls(len(batch))
-        values = (audited["label"] if self._as_names else _decoded(original)).to_pylist()
+        values = (audited["label"] if self._as_names else _dict_decoded(original)).to_pylist()
         for row, label in self.changes.items():
             if start <= row < start + len(batch):
                 values[row - start] = self._spellings.get(label, label)
@@ -115,12 +115,12 @@ class SingleLabelCopy(CorrectedCopy):
         """Return how the file writes each wanted class: 3, "3", "Refund" or true. The most common way wins."""
         pairs, start = Counter[tuple[str | None, object]](), 0
         for batch in self.data.batches() if "label" in self.data.columns else ():
-            labels, written = self.audited["label"].slice(start, len(batch)), _decoded(batch[self.column])
+            labels, written = self.audited["label"].slice(start, len(batch)), _dict_decoded(batch[self.column])
             matched = zip(labels.to_pylist(), written.to_pylist(), strict=True)
             pairs.update(pair for pair in matched if pair[0] is not None)
             start += len(batch)
         known = {label: value for (label, value), _ in reversed(pairs.most_common())}
-        counts = {self._text(value): rows for (_, value), rows in pairs.items()}
+        counts = {self._as_str(value): rows for (_, value), rows in pairs.items()}
         return known | {label: self._new_spelling(label, counts) for label in wanted - known.keys()}
 
     def _new_spelling(self, label: str, counts: dict[str, int]) -> object:
@@ -132,7 +132,8 @@ class SingleLabelCopy(CorrectedCopy):
         for candidate in (*(key for key in label_map if label_map[key] == label), label, *numbers):
             with suppress(pa.ArrowException, InputError):
                 value = pa.scalar(candidate).cast(self._type).as_py()
-                if matcher.match_labels({self._text(value): 1} | counts).labels == before | {self._text(value): index}:
+                text = self._as_str(value)
+                if matcher.match_labels({text: 1} | counts).labels == before | {text: index}:
                     return value
         raise InputError(
             "class_without_spelling",
@@ -142,7 +143,7 @@ class SingleLabelCopy(CorrectedCopy):
             name=RowText.verbatim(label),
         )
 
-    def _text(self, value: object) -> str:
+    def _as_str(self, value: object) -> str:
         return str(pa.scalar(value, self._type).cast(pa.string()).as_py())
 
 
@@ -172,18 +173,18 @@ class MultiLabelCopy(CorrectedCopy):
         lists = [self._lists.get(row, labels) for row, labels in enumerate(audited["label"].to_pylist(), start)]
         column = pa.array(lists, pa.list_(pa.string()))
         if OPEN_LABELS in audited.column_names:
-            records = map(self._record, lists, audited[OPEN_LABELS].to_pylist())
+            records = map(self._label_record, lists, audited[OPEN_LABELS].to_pylist())
             column = pa.array(list(records), pa.struct([(name, pa.bool_()) for name in self._keys]))
         kept = {name: batch[name] for name in batch.schema.names if name not in (*self._replaced, self.column)}
         return pa.table(kept | {self.column: column})
 
-    def _record(self, labels: list[str] | None, unanswered: list[str]) -> dict[str, bool | None] | None:
+    def _label_record(self, labels: list[str] | None, unanswered: list[str]) -> dict[str, bool | None] | None:
         if labels is None:
             return None
         return dict.fromkeys(self._keys, False) | dict.fromkeys(unanswered) | dict.fromkeys(labels, True)
 
 
-def _decoded(column: pa.Array) -> pa.Array:
+def _dict_decoded(column: pa.Array) -> pa.Array:
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 

@@ -96,16 +96,16 @@ def resolve_review(earlier: list[ReviewedRow], new: list[ReviewedRow], out: Path
     rows, index = list(standing.values()), {number: index for index, number in enumerate(standing)}
     codes: dict[LabelValue, int] = {}
 
-    def value(label: str | None, otherwise: LabelValue) -> LabelValue:
+    def label_value(label: str | None, otherwise: LabelValue) -> LabelValue:
         return otherwise if label is None else single_label(label)
 
     def match(_: int, counts: Counts) -> Matching:
         """Give each text a code. Decisions are already spelt as the audit spells its labels."""
         return Matching({each: Meaning(codes.setdefault(each, len(codes))) for each in counts if each.present}, [])
 
-    table = [LabelRecords.of(LabelSource(), dict(enumerate(value(row.given, BLANK) for row in rows)))]
+    table = [LabelRecords.of(LabelSource(), dict(enumerate(label_value(row.given, BLANK) for row in rows)))]
     for decided in (rows, new):
-        values = {index[row.decision.row]: value(row.label, REMOVED) for row in decided}
+        values = {index[row.decision.row]: label_value(row.label, REMOVED) for row in decided}
         table.append(LabelRecords.of(LabelSource(role="review"), values))
     try:
         resolved = resolve_labels(table, match)

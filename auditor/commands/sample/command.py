@@ -38,17 +38,17 @@ SHEET_COLUMNS = ("id", "text", "text_pair", "label", "weight", "sample")
 
 def sample(data: object, given: Settings, rows: int, out: Path) -> str:
     """Write the sheet, and return what its labels can decide."""
-    _check_request(given, rows, out)
+    _require_valid_request(given, rows, out)
     folder = open_baseline(Path(str(given.baseline)))
     plan = resolve(given.changed(slice_column=(), weight_column=None, stratum_column=None), data, folder)
     with reading_rows(plan):
-        lines = _sample(data, plan, folder, rows, out)
+        lines = _draw_and_write_sheet(data, plan, folder, rows, out)
     if isinstance(data, str):
         lines.append("Then: " + _next_command(data, given, plan, out))
     return "\n".join(lines)
 
 
-def _sample(data: object, plan: RunPlan, folder: BaselineFolder, rows: int, out: Path) -> list[str]:
+def _draw_and_write_sheet(data: object, plan: RunPlan, folder: BaselineFolder, rows: int, out: Path) -> list[str]:
     classes = folder.info.classes
     require_named_classes(plan, classes)
     file = open_audited(data, plan, classes)
@@ -57,15 +57,12 @@ def _sample(data: object, plan: RunPlan, folder: BaselineFolder, rows: int, out:
     labelled_file = match_labels(file, classes, plan, encoding)
     unlabelled, (logged, _) = _unlabelled_mask(labelled_file), logged_predictions(labelled_file, plan)
     require_requirement_count(plan, file, len(classes))
-    rules = [
-        rule
-        for rule in plan.rules
-        if rule.definition.needs_labels and (baseline.automation or rule.definition.needs != "automation")
-    ]
+    measurable = [rule for rule in plan.rules if baseline.automation or rule.definition.needs != "automation"]
+    rules = [rule for rule in measurable if rule.definition.needs_labels]
     sampled, prior = sampled_rules(rules, file, classes), prior_of(baseline)
     keys, labelled_before = file.survey.keys, int((~unlabelled).sum())
 
-    probabilities, outlook = unlabelled / unlabelled.sum(), []
+    probabilities, forecast_lines = unlabelled / unlabelled.sum(), []
     if sampled:
         with_sets = any(rule.definition.needs != "answers" for rule in rules)
         cache = RowCache(encoding, baseline, None if plan.redact else folder.sha256, plan.label_map)
@@ -73,7 +70,7 @@ def _sample(data: object, plan: RunPlan, folder: BaselineFolder, rows: int, out:
             probabilities = sampling_probabilities(sampled, batches, unlabelled, rows)
             included = inclusion_probabilities(probabilities, unlabelled, rows)
             rounds = MAX_LOOKS if labelled_before else 1
-            outlook = forecast(sampled, batches, included, plan.false_alarm_rate, rounds)
+            forecast_lines = forecast(sampled, batches, included, plan.false_alarm_rate, rounds)
     numbers, weights = draw(probabilities, uniform_draws(keys, "draw", labelled_before), rows)
     name, order = sha256_of(texts_hash(keys[numbers]))[:8], sheet_order(keys[numbers])
     labelled_hash = texts_hash(keys[~unlabelled])
@@ -90,8 +87,8 @@ def _sample(data: object, plan: RunPlan, folder: BaselineFolder, rows: int, out:
         how += ", which serves the rules best"
     lines = [
         f"Wrote {out}: {drawn}, drawn {how}.",
-        _accuracy_margin(weights, baseline),
-        *outlook,
+        _accuracy_margin_sentence(weights, baseline),
+        *forecast_lines,
         f"Work from the top down, skip no row, and keep the other columns. {fill_instruction(sheet, classes, out)}",
     ]
     if is_weighted and out.suffix.lower() != ".xlsx":
@@ -99,7 +96,7 @@ def _sample(data: object, plan: RunPlan, folder: BaselineFolder, rows: int, out:
     return lines
 
 
-def _accuracy_margin(weights: Array, baseline: BaseBaseline) -> str:
+def _accuracy_margin_sentence(weights: Array, baseline: BaseBaseline) -> str:
     size, accuracy = weights.sum() ** 2 / (weights**2).sum(), np.mean(baseline.outcomes.correct)
     margin = 100 * (accuracy - lower_bound(accuracy * size, size, 0.025))
     return f"Their effective sample size is {size:,.0f}, which gives accuracy to within about {margin:.1f} points."
@@ -125,7 +122,7 @@ def _next_command(data: str, settings: Settings, plan: RunPlan, out: Path) -> st
     return shlex.join([*words, "--labels", str(out)])
 
 
-def _check_request(given: Settings, rows: int, out: Path) -> None:
+def _require_valid_request(given: Settings, rows: int, out: Path) -> None:
     if not given.baseline:
         template = "`sample` needs the model's baseline. Give --baseline, which `confide-audit calibrate` writes."
         raise InputError("baseline_needed", template)
@@ -149,6 +146,7 @@ def _is_untouched_sample(path: Path) -> bool:
 
 
 def _unlabelled_mask(data: LabelledFile) -> Array:
+    """Mark the rows without a label. Refuse a file that has none, or whose ids repeat."""
     name, unlabelled = data.file.name, data.labels == UNLABELLED
     if not unlabelled.any():
         raise InputError("all_labelled", f"Every row of {name} has a label already. Audit it with `confide-audit run`.")

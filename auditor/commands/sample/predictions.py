@@ -46,14 +46,14 @@ class SingleLabelPrior:
         self.baseline, measures = baseline, baseline.measures
         self._shares = label_shares_by_prediction(measures.predicted, measures.labels, len(baseline.classes))
 
-    def expect(self, encoded: Encoded) -> tuple[Array, Array]:
+    def predict(self, encoded: Encoded) -> tuple[Array, Array]:
         """Return each label's probability, and the predictions."""
         predicted = self.baseline.decision.predictions(encoded)
         probabilities = label_probabilities(encoded.logits, self._shares[predicted])
         return probabilities, np.where(encoded.unanswered, UNKNOWN, predicted)
 
-    def logged(self, names: pl.Series) -> Array:
-        """Return logged predictions in the form that `expect` gives."""
+    def encode_logged(self, names: pl.Series) -> Array:
+        """Return logged predictions in the form that `predict` gives."""
         classes = self.baseline.classes
         return names.replace_strict(classes, range(len(classes)), default=UNKNOWN).to_numpy()
 
@@ -67,11 +67,11 @@ class MultiLabelPrior:
         self.baseline = baseline
         self._slopes, self._biases = fit_label_scale(baseline.calibration_logits, baseline.truth).T
 
-    def expect(self, encoded: Encoded) -> tuple[Array, Array]:
+    def predict(self, encoded: Encoded) -> tuple[Array, Array]:
         probabilities = expit(self._slopes * encoded.logits.clip(-MAX_VOTE, MAX_VOTE) + self._biases)
         return probabilities.astype(np.float32), self.baseline.predictions(encoded.logits)
 
-    def logged(self, names: pl.Series) -> Array:
+    def encode_logged(self, names: pl.Series) -> Array:
         return name_table(names, self.baseline.classes)
 
 
@@ -92,11 +92,11 @@ def predicted_batches(
         with progress(f"Scoring {file.name}", file.dataset.rows) as advance:
             for rows, pending in cache.stream(file.shards(embeddings=with_sets), lambda rows: rows, advance):
                 encoded = pending()
-                probabilities, predicted = prior.expect(encoded)
+                probabilities, predicted = prior.predict(encoded)
                 if logged:
-                    predicted = prior.logged(logged.of_rows(rows.start + np.arange(len(rows))))
+                    predicted = prior.encode_logged(logged.of_rows(rows.start + np.arange(len(rows))))
                 arrays = {"probabilities": probabilities, "predicted": predicted}
-                arrays |= _decisions(prior.baseline, encoded) if with_sets else {}
+                arrays |= _sets_and_automation(prior.baseline, encoded) if with_sets else {}
                 paths[rows.start] = Path(work) / f"{rows.start}.npz"
                 np.savez(paths[rows.start], allow_pickle=False, **arrays)
 
@@ -108,7 +108,7 @@ def predicted_batches(
         yield batches
 
 
-def _decisions(baseline: AnyBaseline, encoded: Encoded) -> dict[str, Array]:
+def _sets_and_automation(baseline: AnyBaseline, encoded: Encoded) -> dict[str, Array]:
     """Return the rows' prediction `sets` and, if the baseline automates, `automate`."""
     outcomes = (baseline.predict_rows(encoded.take(span)) for span in spans(*encoded.logits.shape))
     sets, automate = zip(*((outcome.sets, outcome.automate) for outcome in outcomes), strict=True)

@@ -139,7 +139,7 @@ def sampling_probabilities(rules: list[SampledRule], batches: Batches, unlabelle
 
     def widths(probabilities: Array) -> Array:
         rates = expected_rates(rules, batches, inclusion_probabilities(probabilities, unlabelled, rows))
-        return np.array([_width(sampled.rule, rate) for sampled, rate in zip(rules, rates, strict=True)])
+        return np.array([_bound_width(sampled.rule, rate) for sampled, rate in zip(rules, rates, strict=True)])
 
     best, best_sum, uniform_widths = uniform, float(len(rules)), widths(uniform)
     for probabilities in (share * uniform + (1 - share) * informative for share in UNIFORM_SHARES):
@@ -156,7 +156,7 @@ def inclusion_probabilities(probabilities: Array, unlabelled: Array, rows: int) 
     return np.where(unlabelled, np.minimum(factor * probabilities, 1), 1)
 
 
-def _width(rule: Rule, rate: Rate) -> float:
+def _bound_width(rule: Rule, rate: Rate) -> float:
     """Return the mean distance from the estimate to the bound that would show the rule to be met."""
     upward, _ = oriented_to_target(rule, rate[rate.rows > 0])
     return float(np.mean(upward.estimate - upward.low(SIGNIFICANCE_LEVEL))) + 1e-9 if len(upward.rows) else 1

@@ -79,7 +79,7 @@ def _config_text(settings: Settings, tuning: Tuning, rows_file: Path) -> str:
     in_memory = {name for name in Sources.model_fields if not isinstance(getattr(settings, name), str)}
     given = settings.given - {*Grid.model_fields, "tuned_on"} - in_memory
     values = settings.model_dump(mode="json", by_alias=True, include=set(given), exclude_none=True) | tuning.settings
-    values |= {name: _absolute(name, values[name]) for name in PATHS if name in values}
+    values |= {name: _absolute_paths(name, values[name]) for name in PATHS if name in values}
     lines = [
         f"# Chosen by `confide-audit tune` for {tuning.objective}.",
         *(f"{name} = {as_toml(value)}" for name, value in values.items()),
@@ -89,10 +89,10 @@ def _config_text(settings: Settings, tuning: Tuning, rows_file: Path) -> str:
     return "\n".join(lines)
 
 
-def _absolute(name: str, source: Any) -> Any:
+def _absolute_paths(name: str, source: Any) -> Any:
     """Return a setting's paths as absolute ones. URLs and the names of hub models stay as they are."""
     if isinstance(source, list):
-        return [_absolute(name, item) for item in source]
+        return [_absolute_paths(name, item) for item in source]
     path = Path(source).expanduser()
     on_disk = path.exists() or (name not in ("model", "encoder") and "://" not in source)
     return str(path.absolute()) if on_disk else source
@@ -111,7 +111,7 @@ def search(plan: RunPlan) -> tuple[Tuning, Array]:
     encoding, classes = prepared.encoding, prepared.classes
     calibration, neighbours = prepared.calibration, prepared.reference
     assert isinstance(encoding, GridEncoding) and neighbours is not None
-    choosing, remaining, checking = _split(calibration, earlier, encoding, len(classes))
+    choosing, remaining, checking = _split_rows(calibration, earlier, encoding, len(classes))
     max_rows = MAX_NUMBERS // (encoding.width + len(classes))
     sampled = prepared.reference_sample(min(plan.max_reference or MAX_REFERENCE_ROWS, max_rows))
     grid, notes = representations(plan, len(sampled), len(classes))
@@ -133,7 +133,7 @@ def search(plan: RunPlan) -> tuple[Tuning, Array]:
 
     held_out = calibration.only(checking).encode(encoding)
     outcomes = tuner.held_out_trials(fitter, best, held_out)
-    for default in _defaults(grid, plan):
+    for default in _default_candidates(grid, plan):
         outcomes += tuner.held_out_trials(fitter, default, held_out, rows)
     if best != next(trial.candidate for trial in trials if trial.candidate.score in fitter.scores):
         reason = "because they weaken the knn predictor, which the flags depend on"
@@ -158,7 +158,7 @@ def search(plan: RunPlan) -> tuple[Tuning, Array]:
     return tuning, np.union1d(earlier, rows.keys)
 
 
-def _split(
+def _split_rows(
     calibration: RowSelection, earlier: Array, encoding: GridEncoding, classes: int
 ) -> tuple[Array, Array, Array]:
     """Return masks of the rows that choose, those left to calibrate, and those of them that check the choice."""
@@ -176,7 +176,7 @@ def _split(
     return choosing, remaining, checking
 
 
-def _defaults(grid: list[Representation], plan: RunPlan) -> list[Candidate]:
+def _default_candidates(grid: list[Representation], plan: RunPlan) -> list[Candidate]:
     """Return the candidates that apply without tuning, as far as the grid has their representation."""
     usual = Method(pooling=default_pooling(plan))
     layer = usual.layer if plan.model or plan.embedding_column else "softmax"

@@ -41,8 +41,8 @@ def representations(plan: RunPlan, reference_rows: int, classes: int) -> tuple[l
     except InputError:
         metrics = ["cosine"]
         notes = [Message("metric_skipped", "The Mahalanobis distance was not tried: there are too few reference rows.")]
-    grid, poolings = [], _poolings(plan)
-    for layer in _layers(plan):
+    grid, poolings = [], _poolings_to_try(plan)
+    for layer in _layers_to_try(plan):
         if layer == "softmax":
             vectors = [{"temperature": value} for value in axis(plan, "temperature", TEMPERATURES)]
         else:
@@ -52,7 +52,7 @@ def representations(plan: RunPlan, reference_rows: int, classes: int) -> tuple[l
     return grid, notes
 
 
-def _layers(plan: RunPlan) -> list[str]:
+def _layers_to_try(plan: RunPlan) -> list[str]:
     blocks = model_blocks(plan) if plan.model else 0
     logged = ["last", "softmax"] if plan.embedding_column else ["softmax"]
     usual = ["last", *map(str, range(blocks - 1, -1, -1)), "softmax"] if plan.model else logged
@@ -64,7 +64,7 @@ def _layers(plan: RunPlan) -> list[str]:
     return layers
 
 
-def _poolings(plan: RunPlan) -> list[Any]:
+def _poolings_to_try(plan: RunPlan) -> list[Any]:
     named = list(plan.grid_poolings)
     if "grid_poolings" not in plan.given:
         named = axis(plan, "pooling", ["last", "mean"] if default_pooling(plan) == "last" else named)
@@ -100,11 +100,11 @@ class GridEncoding(Encoding):
     def view(self, rows: Encoded, representation: Representation | None) -> Encoded:
         """Return the rows as a baseline with this representation would encode them."""
 
-        def part(state: HiddenStateSpec) -> Any:
+        def vectors_of(state: HiddenStateSpec) -> Any:
             return rows.vectors[:, self.columns[state]] if rows.vectors is not None and state in self.columns else None
 
-        vectors = part(_hidden_state(representation)) if representation else None
-        return Encoded(rows.logits, vectors, part(INPUT_EMBEDDING_SPEC), texts=rows.texts)
+        vectors = vectors_of(_hidden_state(representation)) if representation else None
+        return Encoded(rows.logits, vectors, vectors_of(INPUT_EMBEDDING_SPEC), texts=rows.texts)
 
 
 def open_grid(plan: RunPlan, classes: list[str], files: list[DataFile]) -> GridEncoding:

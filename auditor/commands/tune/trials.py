@@ -39,6 +39,7 @@ def draw_texts(keys: Array, mask: Array, share: float, max_texts: int) -> Array:
 
 
 def calibrations(method: Method) -> list[str]:
+    """Return the distinct kinds of calibration that the method's predictors use, such as pooled."""
     return list(dict.fromkeys(kind for _, kind in method.pairs))
 
 
@@ -61,7 +62,7 @@ class CandidateFitter:
         """Yield every candidate with this representation, and its scores of the rows, from one neighbour search."""
         scores = [score for score in NEIGHBOUR_SCORES if score == "knn" or score in self.scores]
         ks, reference = axis(self.plan, "k", KS), self.encoding.view(self.reference, representation)
-        scorer = self._fit(Candidate(score="knn", representation=representation))
+        scorer = self._fit_scorer(Candidate(score="knn", representation=representation))
         weights = scorer.joint_weights(reference, ks) if scores[1:] else None
         for k, scored in zip(ks, scorer.score_at(self.encoding.view(rows, representation), ks, weights), strict=True):
             for score in scores:
@@ -76,20 +77,21 @@ class CandidateFitter:
         return [score for score in (*NEIGHBOUR_SCORES, *LOGIT_SCORES) if has_texts or score != "consensus"]
 
     def score(self, candidate: Candidate, rows: Encoded) -> Scored:
-        return self._fit(candidate).score(self.encoding.view(rows, candidate.representation))
+        return self._fit_scorer(candidate).score(self.encoding.view(rows, candidate.representation))
 
     def method(self, candidate: Candidate) -> Method:
+        """Return the method that runs this candidate alone, with each of the plan's calibrations."""
         predictors = tuple(f"{candidate.score}/{kind}" for kind in calibrations(self.plan))
         plain = {"layer": "softmax", "metric": "cosine", "pca": False, "predictors": predictors}
         return self.encoding.method.changed(**plain | as_settings(candidate))
 
-    def _fit(self, candidate: Candidate) -> Scorer:
+    def _fit_scorer(self, candidate: Candidate) -> Scorer:
         reference = self.encoding.view(self.reference, candidate.representation)
-        voters = self._voters if candidate.representation else None
+        voters = self._text_voters if candidate.representation else None
         return fit_scorer(reference, self.labels, self.method(candidate), self.plan.device, voters)
 
     @cached_property
-    def _voters(self) -> dict[str, Array] | None:
+    def _text_voters(self) -> dict[str, Array] | None:
         return fit_text_voter(self.reference, self.labels) if "consensus" in self.scores else None
 
 
@@ -171,12 +173,8 @@ def held_out_trials(
     labels = np.concatenate([part.labels for part in parts])
     fold = np.where(np.arange(len(labels)) < len(rows), np.arange(len(labels)) % FOLDS, -1)
     masks = (fold == number for number in range(FOLDS))
-    measures = Measures.join(
-        [
-            calibrate_and_measure(method, scored.take(~mask), labels[~mask], scored.take(mask), labels[mask])
-            for mask in masks
-        ]
-    )
+    splits = ((scored.take(~mask), labels[~mask], scored.take(mask), labels[mask]) for mask in masks)
+    measures = Measures.join([calibrate_and_measure(method, *split) for split in splits])
     present, counts = np.unique(rows.labels, return_counts=True)
     largest = present[np.argsort(-counts, kind="stable")[:CURVE_CLASSES]]
     covered = measures.label_p[:, :, None] > CURVE_ALPHAS

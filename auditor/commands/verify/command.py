@@ -134,9 +134,9 @@ def _verify_comparison(folder: Path, outcome: Verification) -> None:
     again, _ = judge_models(old, new, pair_audits(old, new), recorded.margin)
     same_flips = (recorded.lost, recorded.gained) == (again.lost, again.gained)
     if same_flips and _conclusions(recorded) == _conclusions(again):
-        outcome.remarks.append(_same_verdict(again))
+        outcome.remarks.append(_same_verdict_remark(again))
     elif same_flips and recorded.format_version < again.format_version:
-        outcome.remarks.append(_earlier_verdict("flipped rows", recorded, again))
+        outcome.remarks.append(_older_method_remark("flipped rows", recorded, again))
     else:
         fault = f"The audits give figures that differ from those recorded. Their verdict is {again.verdict}."
         outcome.faults.append(fault)
@@ -176,10 +176,10 @@ def _verify_statement(folder: Path, manifest: Manifest, outcome: Verification) -
         return
     if recorded.format_version < again.format_version:  # the bounds, and so the verdict, may have become stricter
         faults = _field_differences(recorded, again, {"rows": True, "labelled": True, "accuracy": {"estimate"}})
-        faults += value_differences(_estimates(recorded), _estimates(again))
-        remark = _earlier_verdict("estimates", recorded, again)
+        faults += value_differences(_rule_estimates(recorded), _rule_estimates(again))
+        remark = _older_method_remark("estimates", recorded, again)
     else:
-        faults, remark = _field_differences(recorded, again, STATEMENT_FIELDS), _same_verdict(again)
+        faults, remark = _field_differences(recorded, again, STATEMENT_FIELDS), _same_verdict_remark(again)
         if (path := folder / FIGURES_FILE).is_file() and not _same_figures(path.read_bytes(), figures.getvalue()):
             faults.append(f"{FIGURES_FILE} is not what the audits give.")
     outcome.faults += faults
@@ -191,7 +191,7 @@ def _field_differences(recorded: Statement, again: Statement, fields: Any) -> li
     return value_differences(recorded.model_dump(include=fields), again.model_dump(include=fields))
 
 
-def _estimates(statement: Statement) -> dict[str, float | None]:
+def _rule_estimates(statement: Statement) -> dict[str, float | None]:
     return {rule.name: rule.estimate for rule in statement.requirements if not (statement.redacted and rule.slice)}
 
 
@@ -203,11 +203,11 @@ def _same_figures(recorded: bytes, again: bytes) -> bool:
     return True
 
 
-def _same_verdict(again: ModelComparison | Statement) -> str:
+def _same_verdict_remark(again: ModelComparison | Statement) -> str:
     return f"The audits match, and give the same figures and verdict again: {again.verdict}."
 
 
-def _earlier_verdict(same: str, recorded: ModelComparison | Statement, again: ModelComparison | Statement) -> str:
+def _older_method_remark(same: str, recorded: ModelComparison | Statement, again: ModelComparison | Statement) -> str:
     return (
         f"The audits match, and give the same {same} again. An earlier release's method gave the verdict "
         f"{recorded.verdict}, and today's gives {again.verdict}."

@@ -121,7 +121,7 @@ def verdict_differences(recorded: Result, again: Result, skipped: Collection[str
     if recorded.checks_version == again.checks_version and not skipped:
         if again.verdict != recorded.verdict:
             return [f"The recorded verdict is {recorded.verdict}, but the inputs give {again.verdict}."]
-        if set(map(_identity, before)) != set(map(_identity, now)):
+        if set(map(_finding_key, before)) != set(map(_finding_key, now)):
             return ["The verdict holds, but the inputs give findings that differ from those recorded."]
         return []
     severities = {finding.severity for finding in recorded.findings if not finding.waived}
@@ -134,5 +134,5 @@ def verdict_differences(recorded: Result, again: Result, skipped: Collection[str
     return [f"The inputs fail {check}, which the record does not show." for check in sorted(lacking)]
 
 
-def _identity(finding: Finding) -> tuple[object, ...]:
+def _finding_key(finding: Finding) -> tuple[object, ...]:
     return finding.check, finding.severity, finding.slice, *finding.classes

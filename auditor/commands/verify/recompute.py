@@ -88,7 +88,7 @@ def recompute(result: Result, folder: Path, moved: MovedInputs, outcome: Verific
     outcome.faults += verdict_differences(result, again, skipped=["sustained_drop"] if missing_runs else [])
     outcome.faults += figure_differences(result, again, changed_rows)
     if len(outcome.faults) == earlier_faults:
-        _conclude(result, again, missing_runs, outcome)
+        _record_agreement(result, again, missing_runs, outcome)
 
 
 def _with_earlier_max_length(result: Result, plan: RunPlan) -> RunPlan:
@@ -120,7 +120,7 @@ def _earlier_reading(result: Result, again: Result) -> str | None:
     return None
 
 
-def _conclude(result: Result, again: Result, missing_runs: int, outcome: Verification) -> None:
+def _record_agreement(result: Result, again: Result, missing_runs: int, outcome: Verification) -> None:
     if missing_runs:
         runs = count(missing_runs, "earlier run is", "earlier runs are")
         outcome.unchecked.append(

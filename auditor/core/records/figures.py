@@ -208,8 +208,8 @@ class Requirement(Record):
     @property
     def name(self) -> str:
         """A name that is the same in every run, such as recall[fraud]>=0.7 channel=web."""
-        subject = self.metric if self.label is None else f"{self.metric}[{self.label}]"
-        return f"{subject}{'>=' if self.at_least else '<='}{self.target:g}" + (f" {self.slice}" if self.slice else "")
+        measure = self.metric if self.label is None else f"{self.metric}[{self.label}]"
+        return f"{measure}{'>=' if self.at_least else '<='}{self.target:g}" + (f" {self.slice}" if self.slice else "")
 
 
 class MissedClass(Record):

@@ -96,6 +96,7 @@ class Encoded:
 
     @property
     def unanswered(self) -> Array:
+        """A mask of the rows whose logged prediction is no class."""
         fell_back = np.zeros(len(self), bool) if self.fell_back is None else self.fell_back
         return fell_back if self.answers is None else self.answers < 0
 

@@ -19,13 +19,13 @@ def row_check(key: int) -> str:
     return f"{key:016x}"[:6]
 
 
-def _match(text: str | None) -> re.Match[str] | None:
+def _match_mark(text: str | None) -> re.Match[str] | None:
     return _MARK.fullmatch((text or "").strip().lower())
 
 
 def sheet_position(text: str) -> int | None:
     """Return a row's position in its sheet's random order, from 0. Format 1 does not state it."""
-    return int(match["position"]) if (match := _match(text)) and match["position"] else None
+    return int(match["position"]) if (match := _match_mark(text)) and match["position"] else None
 
 
 class SampleMark(NamedTuple):
@@ -37,11 +37,12 @@ class SampleMark(NamedTuple):
     labelled_texts: str | None  # a hash of the rows that had a label before; format 1 has none
 
     def of_row(self, position: int, key: int) -> str:
+        """Return the mark's text for the row with this position in the sheet and this hash."""
         return f"s{'-'.join(map(str, self))}-{position}-{row_check(key)}"
 
     @staticmethod
     def parse(text: str | None) -> "SampleMark | None":
-        if not (match := _match(text)):
+        if not (match := _match_mark(text)):
             return None
         version, before, drawn = (int(match[name]) for name in ("format", "before", "drawn"))
         return SampleMark(version, match["texts"], match["draw"], before, drawn, match["labelled"])

@@ -4,12 +4,8 @@ from typing import Any
 
 FIGURES_CHANGED = {2: (".precision",), 3: (".low", ".high", ".status"), 4: (".low", ".high", ".status")}
 """For each version of the checks, the endings of the figures that it computes differently from the one before."""
-
-
 JUDGES_LOGGED = 3
 """Before this version of the checks, logged predictions were only compared with the model's own."""
-
-
 ASKS_ABOUT_LABELS = 4
 """From this version of the checks, -100 is unlabelled, and -1 and doccano's empty lists are asked about."""
 READS_FULL_TEXTS, EARLIER_LENGTH = 3, 512
