@@ -40,7 +40,7 @@ def automation_threshold(scores: Array, wrong: Array, max_error: float, distinct
     if len(ordered) < min_error_free_rows(max_error):
         return None
     candidates = np.append(ordered[np.unique(np.arange(STEPS) * len(ordered) // STEPS)] - ROUNDING, ACCEPT_ALL)
-    p_values = np.max([_p_values(scores[rows], wrong[rows], candidates, max_error) for rows in subsets], axis=0)
+    p_values = np.max([_error_p_values(scores[rows], wrong[rows], candidates, max_error) for rows in subsets], axis=0)
     passed = candidates[learn_then_test(p_values, np.searchsorted(ordered, candidates), max_error)]
     return float(passed[-1]) if len(passed) else None
 
@@ -58,7 +58,7 @@ def learn_then_test(p_values: Array, accepted: Array, max_error: float, most_sta
     return passed
 
 
-def _p_values(scores: Array, wrong: Array, thresholds: Array, max_error: float) -> Array:
+def _error_p_values(scores: Array, wrong: Array, thresholds: Array, max_error: float) -> Array:
     """Return each threshold's p-value for an error rate under `max_error`. The rows come sorted by their score."""
     accepted = np.searchsorted(scores, thresholds)
     return np.asarray(bdtr(np.append(0, np.cumsum(wrong))[accepted], accepted, max_error))

@@ -23,6 +23,8 @@ FAR = 1e12
 
 @dataclass(frozen=True)
 class Space:
+    """The projection and the metric under which vectors are compared."""
+
     cosine: bool
     centre: Array | None = None
     axes: Array | None = None  # width x kept width
@@ -160,6 +162,8 @@ def fit_neighbours(
 
 
 class Neighbours:
+    """Searches the reference rows that `fit_neighbours` prepared, class by class."""
+
     def __init__(self, arrays: dict[str, Array], metric: str, device: str) -> None:
         self.space = Space(metric == "cosine", arrays.get("centre"), arrays.get("axes"))
         self.index = ClassIndex(arrays["vectors"], arrays["starts"], device)
@@ -171,13 +175,13 @@ class Neighbours:
         same_class, other_class = (np.empty((len(ks), len(projected), self._classes)) for _ in range(2))
         novelty = np.empty((len(ks), len(projected)))
 
-        def measure(part: slice) -> None:
+        def fill_distances(part: slice) -> None:
             nearest = self.space.distances(self.index.search(projected[part], max(ks))[0])
             for index, k in enumerate(ks):
                 means = mean_distances(nearest[:, :, :k], k)
                 same_class[index, part], other_class[index, part], novelty[index, part] = means
 
-        self.index.in_chunks(measure, len(projected), max(ks))
+        self.index.in_chunks(fill_distances, len(projected), max(ks))
         # With both terms floored, a text that occurs in two classes scores 1 for each, not a ratio of rounding errors.
         for terms in (same_class, other_class):
             np.maximum(terms, self._floor, out=terms)
@@ -186,7 +190,7 @@ class Neighbours:
     def nearest(self, projected: Array, labels: Array, count: int) -> Nearest:
         rows, distances = np.full((2, len(projected), count), -1), np.full((2, len(projected), count), np.inf)
 
-        def locate(part: slice) -> None:
+        def fill_nearest(part: slice) -> None:
             by_class = self.index.search(projected[part], count, located=True)
             squares, indices = (array.swapaxes(0, 1) for array in by_class)
             is_label = np.arange(self._classes)[:, None] == labels[part, None, None]
@@ -198,7 +202,7 @@ class Neighbours:
                 rows[side, part, : order.shape[1]] = np.where(np.isfinite(best), self._rows[positions], -1)
                 distances[side, part, : order.shape[1]] = self.space.distances(best)
 
-        self.index.in_chunks(locate, len(projected), count)
+        self.index.in_chunks(fill_nearest, len(projected), count)
         return Nearest(rows[0], distances[0], rows[1], distances[1])
 
 

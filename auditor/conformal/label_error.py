@@ -73,7 +73,7 @@ def fit_label_error(
     reference_voters = fit_voters(len(from_reference))
     by_text = NgramNaiveBayes(reference_voters).votes([texts[row] for row in rows]) if both_texts else None
     by_vector = vector_votes(reference_voters, None if vectors is None else vectors[rows])
-    for voter, vote in _votes(seen, by_vector, logits[rows], same_class[rows], other_class[rows], by_text):
+    for voter, vote in _numbered_votes(seen, by_vector, logits[rows], same_class[rows], other_class[rows], by_text):
         votes[voter] = vote
     weights, biases = fit_stack(votes, sizes[seen] + 1.0, stack_labels, DIRTY_NOISE_RATE if noisy else CLEAN_NOISE_RATE)
     if noisy:
@@ -84,6 +84,7 @@ def fit_label_error(
 
 
 def vector_votes(fitted: dict[str, Array], vectors: Array | None) -> Array | None:
+    """Return the discriminant's votes, or None if it was not fitted or there are no vectors."""
     return discriminant_votes(fitted, vectors) if "slopes" in fitted and vectors is not None else None
 
 
@@ -106,7 +107,7 @@ def label_error(
     else:
         seen = fitted["seen"]
         stacked = np.tile(fitted["biases"], (len(labels), 1))
-        for voter, vote in _votes(seen, by_vector, logits, same_class, other_class, worded):
+        for voter, vote in _numbered_votes(seen, by_vector, logits, same_class, other_class, worded):
             stacked += fitted["weights"][voter] * vote
         if not seen.all():  # Only the model knows a class without reference rows, so it keeps the model's probability.
             known, stacked = stacked, _clipped_logits(logits)
@@ -140,7 +141,7 @@ def error_spread(logits: Array, labels: Array) -> float:
     return float(2 * ranks.sum() / max(len(ranks) * (logits.shape[1] - 2), 1))
 
 
-def _votes(
+def _numbered_votes(
     seen: Array, by_vector: Array | None, logits: Array, same_class: Array, other_class: Array, by_text: Array | None
 ) -> Iterator[tuple[int, Array]]:
     """Yield each voter's number and its votes, as rows x the classes that are `seen` in the reference rows."""

@@ -72,12 +72,12 @@ def entmax(logits: Array, gamma: float) -> Array:
     order = np.argsort(-z, axis=1)
     descending = np.take_along_axis(z, order, axis=1)
     scores = np.zeros_like(z)
-    norms = _running_norms(descending, gamma) if gamma in (1.5, 2) else _norms(descending, 1 / (gamma - 1))
+    norms = _running_gap_norms(descending, gamma) if gamma in (1.5, 2) else _gap_norms(descending, 1 / (gamma - 1))
     np.put_along_axis(scores, order[:, 1:], norms, axis=1)
     return scores
 
 
-def _running_norms(descending: Array, gamma: float) -> Array:
+def _running_gap_norms(descending: Array, gamma: float) -> Array:
     """Return the norms for d = 1 or 2 as running sums. Each step down widens all earlier gaps; no term cancels."""
     steps, gaps = descending[:, :-1] - descending[:, 1:], np.arange(1, descending.shape[1])
     widening = gaps * steps
@@ -85,7 +85,7 @@ def _running_norms(descending: Array, gamma: float) -> Array:
     return sums if gamma == 2 else np.sqrt(np.cumsum(steps * (2 * sums - widening), axis=1))
 
 
-def _norms(descending: Array, d: float) -> Array:
+def _gap_norms(descending: Array, d: float) -> Array:
     """Return the norms for any d. The largest gap is factored out, so that no power overflows."""
     norms = descending[:, :1] - descending[:, 1:]
     for rank in range(1, descending.shape[1]):

@@ -70,7 +70,8 @@ def _gram_counts(texts: Texts, members: Any) -> Any:
     """Return sparse counts of groups x buckets, given the sparse membership table of rows x groups."""
     counts, step = csr_array((members.shape[1], 1 << HASH_BITS), dtype=np.float32), 8 * BLOCK_ROWS
     for start in range(0, len(texts), step):
-        counts += members[start : start + step].T.tocsr().astype(np.float32) @ _grams(texts[start : start + step])
+        block = slice(start, start + step)
+        counts += members[block].T.tocsr().astype(np.float32) @ _hash_grams(texts[block])
     return counts
 
 
@@ -100,7 +101,7 @@ class NgramNaiveBayes:
         """
         votes = np.empty((len(texts), len(self._totals)))
         for start in range(0, len(texts), BLOCK_ROWS):
-            grams = _grams(texts[start : start + BLOCK_ROWS])
+            grams = _hash_grams(texts[start : start + BLOCK_ROWS])
             shape = grams.shape[0], len(self._counted)
             grams = csr_array((grams.data, self._row_of_bucket[grams.indices], grams.indptr), shape)
             sums, known = grams @ self._table, (grams @ self._counted)[:, None]
@@ -109,7 +110,7 @@ class NgramNaiveBayes:
         return votes
 
 
-def _grams(texts: Texts) -> Any:
+def _hash_grams(texts: Texts) -> Any:
     """Return a sparse matrix of rows x buckets, with an entry of 1 for each n-gram."""
     coded = [f" {text[:CHARACTERS_READ].lower()} ".encode(errors="replace") if text else b"" for text in texts]
     lengths = np.fromiter(map(len, coded), np.int64, len(coded))

@@ -25,6 +25,7 @@ OUTLIER_SHARE, ROUNDING = 0.01, 1e-3
 
 
 def fit_prediction_head(rows: Encoded, labels: Array, classes: int) -> dict[str, Array]:
+    """Return the fitted voters with their weights and biases, which `with_estimated_logits` applies."""
     fitted, fold = _fit_voters(rows, labels, classes), np.arange(len(labels)) % FOLDS
     if len(labels) < LEAST_ROWS:
         return fitted | {"weights": np.array([1.0, 0, 0]), "biases": np.zeros(classes)}
@@ -32,7 +33,7 @@ def fit_prediction_head(rows: Encoded, labels: Array, classes: int) -> dict[str,
     votes, stack_labels = [], []
     for left_out in (fold == index for index in range(FOLDS)):
         voters = _fit_voters(rows.take(~left_out), labels[~left_out], classes)
-        votes.append(np.stack(_votes(voters, rows.take(left_out & in_stack))))
+        votes.append(np.stack(_votes_by_voter(voters, rows.take(left_out & in_stack))))
         stack_labels.append(labels[left_out & in_stack])
     sizes = np.bincount(labels, minlength=classes) + 1.0
     weights, biases = fit_stack(np.concatenate(votes, axis=1), sizes, np.concatenate(stack_labels), CLEAN_NOISE_RATE)
@@ -46,7 +47,7 @@ def with_estimated_logits(head: dict[str, Array], rows: Encoded) -> Encoded:
         rows = replace(rows, stated=np.where(unrated, np.nan, rows.stated), unrated=unrated)
     assert rows.vectors is not None
     logits = np.tile(head["biases"].astype(np.float32), (len(rows), 1))
-    for weight, vote in zip(head["weights"], _votes(head, rows), strict=True):
+    for weight, vote in zip(head["weights"], _votes_by_voter(head, rows), strict=True):
         logits += weight * vote
     vectors = np.hstack([unit_vectors(rows.vectors), PROBABILITY_WEIGHT * softmax(logits)], dtype=np.float32)
     return replace(rows, logits=logits, vectors=vectors)
@@ -81,7 +82,7 @@ def _fit_voters(rows: Encoded, labels: Array, classes: int) -> dict[str, Array]:
     return {"answers": np.log(table / table.sum(axis=0)), "levels": levels} | discriminant
 
 
-def _votes(voters: dict[str, Array], rows: Encoded) -> list[Array]:
+def _votes_by_voter(voters: dict[str, Array], rows: Encoded) -> list[Array]:
     assert rows.answers is not None and rows.vectors is not None
     by_prediction = voters["answers"][np.maximum(rows.answers, -1)]
     by_confidence, levels = np.zeros_like(by_prediction), voters["levels"]

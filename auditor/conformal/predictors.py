@@ -122,7 +122,7 @@ def calibrate_predictors(scored: Scored, labels: Array, method: Method) -> list[
         gamma, held_out = gamma_of(name, method.gamma), np.zeros(len(labels), bool)
         if name == "opt-entmax":
             held_out = _random_mask(len(labels), GAMMA_SHARE, seed=0)
-            gamma = _best_gamma(scored, labels, held_out, kind, method.alpha)
+            gamma = _gamma_with_smallest_sets(scored, labels, held_out, kind, method.alpha)
         predictors.append(calibrate(name, kind, scored.of(name, gamma), labels, method.alpha, held_out, gamma))
     return predictors
 
@@ -154,13 +154,13 @@ def _random_mask(rows: int, share: float, seed: int) -> Array:
     return np.random.default_rng(seed).permutation(rows) < int(share * rows)
 
 
-def _best_gamma(scored: Scored, labels: Array, rows: Array, kind: str, alpha: float) -> float:
-    def set_sizes(gamma: float) -> list[int]:
+def _gamma_with_smallest_sets(scored: Scored, labels: Array, rows: Array, kind: str, alpha: float) -> float:
+    def total_set_sizes(gamma: float) -> list[int]:
         scores = scored.of("entmax", gamma)[rows]
         kinds = ("classwise", "pooled") if kind == "classwise" else ("pooled",)
         return [calibrate("entmax", option, scores, labels[rows], alpha).sets(scores).sum() for option in kinds]
 
-    return min(GAMMAS, key=set_sizes)
+    return min(GAMMAS, key=total_set_sizes)
 
 
 def cluster_plan(labels: Array, classes: int, alpha: float) -> tuple[float, int]:

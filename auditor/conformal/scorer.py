@@ -28,6 +28,8 @@ NO_INPUT_EMBEDDINGS = "The score 1nn needs a model's input embeddings. Give --mo
 
 @dataclass(frozen=True)
 class Scored:
+    """Rows with their distances and logits, from which `of` computes any score on demand."""
+
     knn: Array  # rows x classes: same_class / other_class
     same_class: Array
     other_class: Array
@@ -40,7 +42,7 @@ class Scored:
     weight: float | None = None  # of the distances in `joint` and `consensus`
     texts: Array | None = None
     text_votes: Callable[[Array], Array] | None = None  # from texts to weighted votes
-    never_automated: Array = field(kw_only=True)  # rows that are never automated, whatever their scores
+    never_automated: Array = field(kw_only=True)  # rows: held back for a person, whatever their scores
     _cache: dict[tuple[str, float | None], Array] = field(default_factory=dict, repr=False)
 
     def of(self, name: str, gamma: float | None = None) -> Array:
@@ -58,31 +60,32 @@ class Scored:
 
 
 def gamma_of(name: str, gamma: float) -> float | None:
+    """Return the gamma that the named score uses, or None if it is not of the entmax family."""
     return FIXED_GAMMAS.get(name, gamma) if name in ENTMAX_FAMILY else None
 
 
-def _require_inputs(inputs: Array | None) -> Array:
+def _inputs_or_refuse(inputs: Array | None) -> Array:
     if inputs is None:
         raise InputError("no_input_embeddings", NO_INPUT_EMBEDDINGS)
     return inputs
 
 
-def _weight(rows: Scored) -> float:
+def _distance_weight(rows: Scored) -> float:
     assert rows.weight is not None, "the scorer was fitted without joint among its predictors"
     return rows.weight
 
 
-def _consensus(rows: Scored) -> Array:
+def _consensus_or_joint(rows: Scored) -> Array:
     if rows.text_votes is None or rows.texts is None:
         return rows.of("joint")
-    return consensus(rows.logits, rows.same_class, _weight(rows), rows.text_votes(rows.texts))
+    return consensus(rows.logits, rows.same_class, _distance_weight(rows), rows.text_votes(rows.texts))
 
 
 SCORES: dict[str, Callable[[Scored], Array]] = {
     "knn": lambda rows: rows.knn,
-    "joint": lambda rows: joint(rows.logits, rows.same_class, _weight(rows)),
-    "consensus": _consensus,
-    "1nn": lambda rows: _require_inputs(rows.input_ratio),
+    "joint": lambda rows: joint(rows.logits, rows.same_class, _distance_weight(rows)),
+    "consensus": _consensus_or_joint,
+    "1nn": lambda rows: _inputs_or_refuse(rows.input_ratio),
     "lac": lambda rows: lac(rows.logits),
     "raps": lambda rows: raps(rows.logits, rows.method.raps_penalty, rows.method.raps_free_ranks),
     "nm1": lambda rows: nm1(rows.logits),
@@ -101,7 +104,7 @@ class Softmaxes:
         return softmax(self.logits[rows], self.temperature)
 
 
-def _vectors(rows: Encoded, method: Method) -> Array | Softmaxes:
+def _vectors_or_softmaxes(rows: Encoded, method: Method) -> Array | Softmaxes:
     if rows.vectors is None or method.layer == "softmax":
         return Softmaxes(rows.logits, method.temperature)
     return rows.vectors
@@ -133,27 +136,26 @@ class Scorer:
 
     def project(self, rows: Encoded) -> Array:
         """Return the rows' vectors as they are searched."""
-        return self.neighbours.space.project(_vectors(rows, self.method)[:])
+        return self.neighbours.space.project(_vectors_or_softmaxes(rows, self.method)[:])
 
     def with_distances(self, rows: Encoded) -> Encoded:
-        """Return the rows with their distances to the reference rows."""
-        return rows if rows.same_class is not None else self._searched_at(rows, [self.method.k])[0]
+        return rows if rows.same_class is not None else self._with_distances_at(rows, [self.method.k])[0]
 
     def score(self, rows: Encoded) -> Scored:
-        return self._scored(self.with_distances(rows), self.arrays.get("joint", [None])[0])
+        return self._as_scored(self.with_distances(rows), self.arrays.get("joint", [None])[0])
 
     def score_at(self, rows: Encoded, ks: Sequence[int], weights: Array | None = None) -> list[Scored]:
         """Score the rows at each k, from one search. `weights` are those of `joint_weights` for the same ks."""
-        searches = enumerate(self._searched_at(rows, ks))
-        return [self._scored(searched, None if weights is None else weights[index]) for index, searched in searches]
+        searches = enumerate(self._with_distances_at(rows, ks))
+        return [self._as_scored(searched, None if weights is None else weights[index]) for index, searched in searches]
 
-    def _searched_at(self, rows: Encoded, ks: Sequence[int]) -> list[Encoded]:
+    def _with_distances_at(self, rows: Encoded, ks: Sequence[int]) -> list[Encoded]:
         if self._inputs and rows.inputs is not None:
             (nearest,) = self._inputs.distances(self._inputs.space.project(rows.inputs), [1])
             rows = replace(rows, input_ratio=nearest.ratio)
         return [replace(rows, **vars(distances)) for distances in self.neighbours.distances(self.project(rows), ks)]
 
-    def _scored(self, rows: Encoded, weight: float | None) -> Scored:
+    def _as_scored(self, rows: Encoded, weight: float | None) -> Scored:
         distances = Distances.of(rows)
         return Scored(
             knn=distances.ratio,
@@ -207,13 +209,13 @@ def fit_scorer(
     everything = np.ones(len(labels), bool)
     correct = reference.logits.argmax(axis=1) == labels if method.correct_only else everything
     unfiltered = np.setdiff1d(labels, labels[correct])
-    vectors = _vectors(reference, method)
+    vectors = _vectors_or_softmaxes(reference, method)
     resolution = SOFTMAX_RESOLUTION if isinstance(vectors, Softmaxes) else VECTOR_RESOLUTION
     kept = correct | np.isin(labels, unfiltered)
     arrays = fit_neighbours(vectors, labels, kept, classes, method.metric, method.pca, resolution)
     score_names = {name for name, _ in method.pairs}
     if "1nn" in score_names:
-        inputs = _require_inputs(reference.inputs)
+        inputs = _inputs_or_refuse(reference.inputs)
         fitted = fit_neighbours(inputs, labels, everything, classes, "cosine", False, VECTOR_RESOLUTION)
         arrays |= {INPUTS + name: array for name, array in fitted.items()}
     if voters is None and "consensus" in score_names:

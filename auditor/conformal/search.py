@@ -56,9 +56,9 @@ class ClassIndex:
                     for start, stop in self._spans
                 ]
             except Exception as error:  # ONNX Runtime's errors have no common base
-                self._raise_for(error, f"{len(vectors):,} reference vectors do not fit")
+                self._raise_with_gpu_advice(error, f"{len(vectors):,} reference vectors do not fit")
 
-    def _raise_for(self, error: Exception, too_large: str) -> NoReturn:
+    def _raise_with_gpu_advice(self, error: Exception, too_large: str) -> NoReturn:
         if self._graph.on_cpu:
             raise error
         if runtime.out_of_memory(error):
@@ -89,7 +89,7 @@ class ClassIndex:
             result = self._search(queries, k, located)
         except Exception as error:  # ONNX Runtime's errors have no common base
             if len(queries) < 2 or not runtime.out_of_memory(error):
-                self._raise_for(error, "the search for one row does not fit")
+                self._raise_with_gpu_advice(error, "the search for one row does not fit")
             self._fitting_rows = min(self._fitting_rows, len(queries) // 2)
             return self.search(queries, k, located=located)
         if not self._graph.on_cpu and located not in self._checked and len(queries):
@@ -118,34 +118,34 @@ class ClassIndex:
     def _search(self, queries: Array, k: int, located: bool) -> tuple[Array, Array]:
         shape = len(self._spans), len(queries), min(k, self._largest)
         if self._graph.on_cpu and not located and len(queries) == 1 and self._padded_cells <= SINGLE_QUERY_CELLS:
-            return self._search_single(queries, shape[2]), np.empty(0, np.int64)
+            return self._squares_for_one_query(queries, shape[2]), np.empty(0, np.int64)
         squares, indices = np.full(shape, np.inf), np.full(shape if located else 0, -1)
 
-        def put(label: int, rows: Array | slice, results: list[Array]) -> None:
+        def store(label: int, rows: Array | slice, results: list[Array]) -> None:
             for whole, part in zip((squares, indices), results, strict=False):
                 whole[label, rows, : part.shape[1]] = part
 
         counts = {label: min(k, stop - start) for label, (start, stop) in enumerate(self._spans) if stop > start}
         if self._low_dimensional:
             for label, count in counts.items():
-                put(label, slice(None), self._low_dimensional[label].search(queries, count, located))
+                store(label, slice(None), self._low_dimensional[label].search(queries, count, located))
             return squares, indices
         closest = partial(self._graph.closest, located=located)
         norms, on_device = np.einsum("ij,ij->i", queries, queries), self._graph.to_device(queries.astype(np.float32))
         for label, count in counts.items():
             closeness, *positions = closest(on_device, self._blocks[label], count, double=False)
-            put(label, slice(None), [-2 * closeness, *positions])
+            store(label, slice(None), [-2 * closeness, *positions])
         squares += np.repeat(norms + 1, shape[2]).reshape(shape[1:])  # broadcasting along so short an axis is slow
         near = squares[:, :, 0] < REFINE_BELOW * norms
         for label in np.flatnonzero(near.any(axis=1)).tolist():
             rows = np.flatnonzero(near[label])
             near_queries = self._graph.to_device(queries[rows])
             closeness, *positions = closest(near_queries, self._blocks[label], counts[label], double=True)
-            put(label, rows, [np.maximum(norms[rows, None] + 1 - 2 * closeness, 0), *positions])
+            store(label, rows, [np.maximum(norms[rows, None] + 1 - 2 * closeness, 0), *positions])
         return squares, indices
 
     @cached_property
-    def _padded(self) -> tuple[Array, Array]:
+    def _padded_vectors(self) -> tuple[Array, Array]:
         """Return the vectors as classes x rows x width in float64, and their squared lengths, infinite in padding."""
         padded = np.zeros((len(self._spans), self._largest, self._vectors.shape[1]))
         lengths = np.full(padded.shape[:2], np.inf)
@@ -154,8 +154,8 @@ class ClassIndex:
             lengths[label, : stop - start] = (padded[label, : stop - start] ** 2).sum(axis=1)
         return padded, lengths
 
-    def _search_single(self, queries: Array, k: int) -> Array:
-        padded, lengths = self._padded
+    def _squares_for_one_query(self, queries: Array, k: int) -> Array:
+        padded, lengths = self._padded_vectors
         squares = lengths[:, None] - 2 * np.einsum("crw,qw->cqr", padded, queries) + (queries**2).sum(axis=1)[:, None]
         return np.asarray(np.maximum(np.sort(squares)[:, :, :k], 0))
 

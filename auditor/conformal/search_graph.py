@@ -53,11 +53,11 @@ class SearchGraph:
         if self.on_cpu and not located:
             best = None
             for block in blocks:
-                best = largest_k(self._run(queries, block, double)[0], k, best)
+                best = largest_k(self._run_on_block(queries, block, double)[0], k, best)
             return [np.asarray(best)]
         merged: list[Array] = []
         for block in blocks:
-            values, indices = self._run(queries, block, double, min(k, block.rows))
+            values, indices = self._run_on_block(queries, block, double, min(k, block.rows))
             indices += block.start
             if merged:
                 values, indices = np.hstack([merged[0], values]), np.hstack([merged[1], indices])
@@ -66,7 +66,8 @@ class SearchGraph:
             merged = [values, indices]
         return merged if located else merged[:1]
 
-    def _run(self, queries: Any, block: Block, double: bool, k: int | None = None) -> list[Array]:
+    def _run_on_block(self, queries: Any, block: Block, double: bool, k: int | None = None) -> list[Array]:
+        """Return the closeness to every row of the block or, given k, the k largest and their indices."""
         graph, feed = "unit", {"queries": queries, "vectors": block.vectors}
         if double or not block.unit:
             graph, feed["offsets"] = "double" if double else "float", block.offsets
@@ -85,17 +86,17 @@ def largest_k(values: Array, k: int, earlier: Array | None = None) -> Array:
     [[699.0, 698.0], [1399.0, 1398.0]]
     """
     if earlier is not None:
-        values = np.hstack([earlier, _at_least(values, earlier[:, -1:])])
+        values = np.hstack([earlier, _values_at_least(values, earlier[:, -1:])])
     elif values.shape[1] > max(640, 16 * k):
         maxima = values
         while (half := maxima.shape[1] // 2) >= max(24, 3 * k):
             maxima = np.maximum(maxima[:, :half], maxima[:, half : 2 * half])
-        values = _at_least(values, np.sort(maxima)[:, -k, None])
+        values = _values_at_least(values, np.sort(maxima)[:, -k, None])
     values.sort()
     return values[:, : -k - 1 : -1]
 
 
-def _at_least(values: Array, bounds: Array) -> Array:
+def _values_at_least(values: Array, bounds: Array) -> Array:
     """Return each row's values that are at least its bound, padded with minus infinity."""
     rows, columns = values.shape
     indices = np.flatnonzero(values >= bounds.copy())

@@ -35,7 +35,7 @@ def fit_stack(votes: Array, sizes: Array, labels: Array, noise: float) -> tuple[
     def biases(x: Array) -> Array:
         return np.asarray(x[voters] * log_sizes + x[voters + 1 :])
 
-    def loss(x: Array, noise: float) -> tuple[float, Array]:
+    def loss_and_gradient(x: Array, noise: float) -> tuple[float, Array]:
         p = softmax((x[:voters] @ flat).reshape(rows, classes) + biases(x))
         clean = (1 - noise) * p[np.arange(rows), labels]
         likelihood = clean + noise * shares
@@ -49,7 +49,7 @@ def fit_stack(votes: Array, sizes: Array, labels: Array, noise: float) -> tuple[
     x, bounds = np.zeros(len(centre)), [(0, None)] * voters + [(None, None)] * (classes + 1)
     for rate, steps in ((1e-12, 8), (noise, 100)):
         options = {"maxiter": steps, "ftol": 1e-7}
-        x = minimize(loss, x, args=(rate,), jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+        x = minimize(loss_and_gradient, x, args=(rate,), jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
     return x[:voters] / spread, biases(x)
 
 

@@ -75,7 +75,7 @@ def find_bursts(file: DataFile, baseline: BaseBaseline | None) -> FoundBursts:
                 bursts.append(Burst(kind, int(rows.sum()), before, file.disclosure.quote(text, None)))
                 inside |= rows
     if logits is not None:
-        earlier = _logit_keys(baseline) if baseline else None
+        earlier = _calibration_logit_keys(baseline) if baseline else None
         for rows, before in _frequent_keys(logits, earlier):
             if (rows & ~inside).sum() >= BURST_SHARE * len(keys) and _is_fallback(file, rows, logits, earlier):
                 bursts.append(Burst("logits", int(rows.sum()), before))
@@ -83,7 +83,7 @@ def find_bursts(file: DataFile, baseline: BaseBaseline | None) -> FoundBursts:
     return FoundBursts(_repetition(keys, baseline, file.survey.has_texts, bursts), inside)
 
 
-def _logit_keys(baseline: BaseBaseline) -> Array:
+def _calibration_logit_keys(baseline: BaseBaseline) -> Array:
     logits = baseline.calibration_logits
     return np.concatenate([logit_keys(logits[span]) for span in spans(*logits.shape)])
 
@@ -166,8 +166,8 @@ class AuditedFile(LabelledFile):
         return int(((self.labels != UNLABELLED) & (self.weights["design_weight"] > 0)).sum())
 
     def repeats(self, baseline: BaseBaseline, numbers: Array | slice = slice(None)) -> dict[str, Array]:
-        """Mark the repeats among these rows."""
-        slices = {name: each.codes[numbers] for name, each in self.survey.columns.items() if name.startswith(SLICE)}
+        """Return the columns of `find_repeats` for the rows with these numbers."""
+        slices = {name: coded.codes[numbers] for name, coded in self.survey.columns.items() if name.startswith(SLICE)}
         labels = np.where(self.weights["in_uniform_subsample"][numbers], self.labels[numbers], UNLABELLED)
         return find_repeats(baseline, self.keys[numbers], labels, slices, self.bursts.inside[numbers])
 

@@ -75,12 +75,12 @@ def run_on_ray(
         sent = plan.changed(device=layout.device, reference=None, calibration=None, labels=())
         running: dict[Any, tuple[Any, NumberedShard | None]] = {}
 
-        def start() -> None:
+        def start_worker() -> None:
             worker = ray.remote(Worker).options(scheduling_strategy="SPREAD", **resources).remote()
             running[worker.load.remote(files, sent)] = worker, None
 
         for _ in range(count):
-            start()
+            start_worker()
         numbered = starmap(NumberedShard, enumerate(shards))
         idle, providers = list[Any](), set[str]()
         waiting: deque[NumberedShard] = deque()
@@ -107,8 +107,9 @@ def run_on_ray(
                     template = "Ray workers keep dying: $cause Fix the cluster, and run this again."
                     raise InputError("ray_workers_die", template, cause=RowText.verbatim(error)) from None
                 say("A Ray worker was lost; its shard goes to another")
-                waiting.extendleft([job] if job else [])
-                start()
+                if job:
+                    waiting.appendleft(job)
+                start_worker()
                 continue
             idle.append(worker)
             if job is None:
@@ -169,15 +170,14 @@ def connected(address: str, device: str) -> Iterator[Any]:
         try:
             import ray
         except ImportError:
-            raise InputError(
-                "ray_not_installed", '--ray needs Ray. Install confide-audit with its extra: pip install ".[ray]"'
-            ) from None
+            template = '--ray needs Ray. Install confide-audit with its extra: pip install ".[ray]"'
+            raise InputError("ray_not_installed", template) from None
         if not ray.is_initialized():
             sigterm_handler = signal.getsignal(signal.SIGTERM)
             try:
                 ray.init(address, logging_level="error", log_to_driver=False, **options)
             except (ConnectionError, ValueError, RuntimeError) as error:
-                raise _unreachable(address, error) from None
+                raise _connection_error(address, error) from None
             stack.callback(ray.shutdown)
             if threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, sigterm_handler)
@@ -191,7 +191,7 @@ def _only_gpu(device: str) -> str:
     return shown.split(",")[index] if shown else str(index)
 
 
-def _unreachable(address: str, error: Exception) -> InputError:
+def _connection_error(address: str, error: Exception) -> InputError:
     if "No node info found" in f"{error} {error.__cause__}":  # Ray has no exception class or code for this
         host = address.rpartition(":")[0] or "HEAD"
         return InputError(

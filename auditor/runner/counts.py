@@ -44,7 +44,7 @@ def count_audit(scored: ScoredFile, amendment: Amendment | None, *, later_round:
         sums=sums,
         calibration=calibration,
         **facts,
-        labelling=_labelling(sums, design, data.disputed, later_round),
+        labelling=_summarise_labelling(sums, design, data.disputed, later_round),
         date_columns=data.survey.date_columns,
         audited_overlap=scored.overlap,
         unknown_labels=data.unknown_among(data.weights["design_weight"] > 0),
@@ -82,7 +82,7 @@ def _baseline_facts(baselines: list[AnyBaseline], *, tested: bool) -> dict[str, 
     """Return the fields of `AuditCounts` that come from the baseline or, unless it is `tested`, from the folds'."""
     first, bands = baselines[0], baselines[0].bands
     unfiltered = {label for baseline in baselines for label in baseline.unfiltered_classes}
-    ranks = [[_ranks(baseline, distinct=distinct) for baseline in baselines] for distinct in (False, True)]
+    ranks = [[_threshold_ranks(baseline, distinct=distinct) for baseline in baselines] for distinct in (False, True)]
     predictors = []
     for predictor in first.predictors:
         threshold = predictor.thresholds[0] if tested and predictor.calibration == "pooled" else None
@@ -97,7 +97,7 @@ def _baseline_facts(baselines: list[AnyBaseline], *, tested: bool) -> dict[str, 
     }
 
 
-def _ranks(baseline: AnyBaseline, *, distinct: bool) -> list[Ranks]:
+def _threshold_ranks(baseline: AnyBaseline, *, distinct: bool) -> list[Ranks]:
     """Return each predictor's number of calibration scores, n, and the rank of its threshold among them, r.
 
     Among the `distinct` rows alone, a threshold keeps its value but has another rank.
@@ -125,12 +125,12 @@ def _average_ranks(folds: list[list[Ranks]], alpha: float) -> list[Ranks]:
     for by_fold in zip(*folds, strict=True):
         n = np.mean([ranks.n for ranks in by_fold], axis=0).astype(int)
         overall_n = int(np.mean([ranks.overall_n for ranks in by_fold]))
-        r = np.array([threshold_rank(each, alpha) for each in n.tolist()])
+        r = np.array([threshold_rank(size, alpha) for size in n.tolist()])
         averages.append(Ranks(n, r, overall_n, threshold_rank(overall_n, alpha)))
     return averages
 
 
-def _labelling(sums: RateSums, design: Design, disputed: int, later_round: bool) -> Labelling:
+def _summarise_labelling(sums: RateSums, design: Design, disputed: int, later_round: bool) -> Labelling:
     missing = sums.whole_rows().filter("missing")
     blank, refuted = missing.filter(~LABELLED), missing.filter(LABELLED)
     blank_weight = float(blank["weight"].sum()) + design.deleted_weight

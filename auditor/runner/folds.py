@@ -97,7 +97,7 @@ class Folds:
 def cross_validate(file: DataFile, plan: RunPlan, draft: Path) -> ScoredFile:
     """Score the file, and write rows.parquet into the draft. Unless redacted, save the encoded rows for `explain`."""
     with_model = plan.source.kind != "none"
-    _require_foldable(file, plan, with_model)
+    _require_cross_validation_inputs(file, plan, with_model)
     prepared = prepare(plan, file)
     reference, encoding = prepared.reference, prepared.encoding
     audited = AuditedFile.of(prepared.calibration.data, None, plan)
@@ -120,16 +120,15 @@ def cross_validate(file: DataFile, plan: RunPlan, draft: Path) -> ScoredFile:
         groups=groups.keys[rows.frame["row"].to_numpy()] if groups else None,
     )
     if file.disclosure.shows_text:  # a row's hash or vector confirms a guessed text
-        _save(folds, draft / FOLDS_FOLDER)
+        _save_folds(folds, draft / FOLDS_FOLDER)
     fitted, parts = [], []
     with progress("Scoring five folds", len(rows)) as advance:
         for fold in np.unique(folds.fold):
             baseline, fold_rows = folds.fit(fold, plan.device)
             numbers = fold_rows.frame["row"].to_numpy()
             facts = audited.facts(numbers, fold_rows.frame, audited.repeats(baseline, numbers))
-            parts.append(
-                score_shard(Shard(Rows(0, fold_rows.frame), fold_rows.labels, facts), fold_rows.encoded, baseline, plan)
-            )
+            shard = Shard(Rows(0, fold_rows.frame), fold_rows.labels, facts)
+            parts.append(score_shard(shard, fold_rows.encoded, baseline, plan))
             fitted.append((baseline, fold_rows))
             advance(len(fold_rows))
     with TableWriter(draft / ROWS_FILE) as writer:
@@ -160,7 +159,7 @@ def rows_of_folds(fitted: list[tuple[AnyBaseline, EncodedRows]], numbers: Array)
             yield baseline, wanted.frame, wanted.encoded
 
 
-def _require_foldable(file: DataFile, plan: RunPlan, with_model: bool) -> None:
+def _require_cross_validation_inputs(file: DataFile, plan: RunPlan, with_model: bool) -> None:
     require_fits_in_memory(file, 1, STREAM_INSTEAD)  # before the survey, which reads every row
     if not file.label_values:
         raise InputError(
@@ -169,16 +168,14 @@ def _require_foldable(file: DataFile, plan: RunPlan, with_model: bool) -> None:
             "Name its labels with --label-column, or give --baseline, or --model and --calibration.",
         )
     if plan.max_error:
-        raise InputError(
-            "max_error_without_calibration",
-            "--max-error needs separate calibration rows. Give --calibration or --baseline, or leave it out.",
-        )
+        template = "--max-error needs separate calibration rows. Give --calibration or --baseline, or leave it out."
+        raise InputError("max_error_without_calibration", template)
     if not with_model and (plan.reference is not None or plan.layer == "softmax"):
         option = "--layer softmax" if plan.reference is None else "--reference"
         raise InputError("option_needs_model", f"{option} needs a model. Give --model or --logits-column.")
 
 
-def _save(folds: Folds, folder: Path) -> None:
+def _save_folds(folds: Folds, folder: Path) -> None:
     folder.mkdir()
     for name, rows in {"rows": folds.rows, "reference": folds.reference}.items():
         if rows:

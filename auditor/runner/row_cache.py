@@ -54,7 +54,7 @@ FORMAT, KEY_BYTES = 2, 16
 READ_COLUMNS = ("text", "text_pair", "answer", "confidence")
 NOT_KEPT = ("vectors", "inputs", "texts")
 HELD_BYTES = 2**26
-"""So much of the vectors stays in memory, which spares a small file's report the encoding of the rows that it shows."""
+"""Encoded rows up to this size stay in memory, so that a small file's report need not encode them again."""
 
 
 class RowStore:
@@ -174,18 +174,18 @@ class RowCache:
                 yield from ((shard, partial(replace, encoded)) for shard, encoded in whole)
             return
         lookups = (self._look_up(self._store, shard, rows_of(shard)) for shard in shards)
-        with closing(self._encoding.stream(lookups, lambda each: each.rows.take(each.to_encode), advance)) as parts:
+        with closing(self._encoding.stream(lookups, lambda item: item.rows.take(item.to_encode), advance)) as parts:
             for lookup, encoded in parts:
                 advance(len(lookup.rows) - len(encoded))
-                self._hold(lookup.rows.start + lookup.to_encode, encoded)
-                yield lookup.shard, partial(self._complete, self._store, lookup, encoded)
+                self._hold_in_memory_if_small(lookup.rows.start + lookup.to_encode, encoded)
+                yield lookup.shard, partial(self._complete_shard, self._store, lookup, encoded)
 
     def with_vectors(self, numbers: Array, rows: Rows) -> Encoded:
         """Return the rows encoded with their vectors. `numbers` are their row numbers, in rising order."""
         parts = [encoded.take(np.isin(held, numbers)) for held, encoded in self._held]
         return Encoded.join(parts) if sum(map(len, parts)) == len(numbers) else self._encoding(rows)
 
-    def _hold(self, numbers: Array, encoded: Encoded) -> None:
+    def _hold_in_memory_if_small(self, numbers: Array, encoded: Encoded) -> None:
         self._held_bytes += sum(array.nbytes for array in vars(encoded).values() if array is not None)
         if self._held_bytes < HELD_BYTES:
             self._held.append((numbers, encoded))
@@ -200,7 +200,7 @@ class RowCache:
         to_encode = np.array([index for index in range(len(keys)) if index == 0 or index not in cached])
         return _LookedUp(shard, rows, keys, cached, to_encode)
 
-    def _complete(self, store: RowStore, lookup: _LookedUp[T], encoded: Encoded) -> Encoded:
+    def _complete_shard(self, store: RowStore, lookup: _LookedUp[T], encoded: Encoded) -> Encoded:
         """Search for the neighbours of the encoded rows, store the new records, and return the whole shard."""
         searched = self._baseline.searched(encoded)
         fields = {name: array for name, array in vars(searched).items() if array is not None and name not in NOT_KEPT}

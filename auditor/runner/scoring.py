@@ -1,4 +1,4 @@
-"""Scores shards into the row table. That is a pure function, so it also runs in a fold or on Ray."""
+"""Builds the row table of audited shards and of calibration rows. `score_shard` is pure, so it also runs on Ray."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -48,10 +48,10 @@ def score_shard(shard: Shard, encoded: Encoded, baseline: AnyBaseline, plan: Run
     if encoded.unwrapped is not None:
         scored = scored.with_columns(answer_unwrapped=encoded.unwrapped)
     facts = shard.facts if disclosure.shows_text else shard.facts.drop("key")  # a hash confirms a guessed text
-    return _join_facts(scored, facts)
+    return _assemble_row_table(scored, facts)
 
 
-def _join_facts(scored: pl.DataFrame, facts: pl.DataFrame) -> pl.DataFrame:
+def _assemble_row_table(scored: pl.DataFrame, facts: pl.DataFrame) -> pl.DataFrame:
     table = scored.hstack(facts)
     flags = name_lists(table.select(FLAGS).to_numpy(), list(FLAGS))
     table = table.drop(FLAGS).with_columns(flags=flags, topic=pl.lit(None, pl.Int32))  # only the whole file shows it
@@ -68,12 +68,14 @@ def calibration_table(baseline: AnyBaseline, *, uses_logged: bool = True) -> Row
     facts = pl.DataFrame(columns | find_repeats(baseline, baseline.keys, labels, codes)).with_columns(
         *slices, *rows.select(f"^{LOGGED}$"), truncated=False
     )
-    table = _join_facts(baseline.calibration_columns(), facts)
+    table = _assemble_row_table(baseline.calibration_columns(), facts)
     return RowTable(table, baseline.classes, list(baseline.method.predictors), uses_logged=uses_logged)
 
 
 @dataclass(frozen=True)
 class ScoredFile:
+    """An audited file with its row table, and what it was scored with."""
+
     data: AuditedFile
     table: RowTable
     mode: Mode

@@ -60,12 +60,12 @@ def score_against_baseline(
     encoding, baseline = folder.load(plan.changed(device="cpu") if plan.ray else plan)
     audited = AuditedFile.of(match_labels(file, info.classes, plan, encoding), baseline, plan)
     repeats = audited.repeats(baseline)
-    overlap = _overlap(file, repeats["seen_in_training"], baseline)
+    overlap = _checked_overlap(file, repeats["seen_in_training"], baseline)
     parts = FinishedParts(checkpoints, _fingerprint(file, folder, baseline, plan), file.shard_rows, draft / ROWS_FILE)
     finished = min(parts.done * file.shard_rows, file.dataset.rows)
     if finished:
         say(f"Resuming after {finished:,} rows")
-    shards = _shards(audited, repeats, skip=parts.done)
+    shards = _shards_with_facts(audited, repeats, skip=parts.done)
     provider = (encoding.model or baseline.scorer).provider
     cache = RowCache(encoding, baseline, folder.sha256 if cached and not plan.redact else None, plan.label_map)
     score = partial(score_shard, baseline=baseline, plan=plan)
@@ -111,7 +111,7 @@ def encode_rows(
         yield baseline, pl.concat(frame for frame, _ in parts), Encoded.join([encoded for _, encoded in parts])
 
 
-def _overlap(file: DataFile, in_reference: Array, baseline: AnyBaseline) -> int | None:
+def _checked_overlap(file: DataFile, in_reference: Array, baseline: AnyBaseline) -> int | None:
     """Count the audited rows that the baseline was made from, and refuse too many. Return None if it cannot tell."""
     if not baseline.sees_overlap:
         return None
@@ -130,7 +130,7 @@ def _fingerprint(file: DataFile, folder: BaselineFolder, baseline: AnyBaseline, 
     return sha256_of(inputs, options, file.shard_rows, baseline.scorer.provider)
 
 
-def _shards(audited: AuditedFile, repeats: dict[str, Array], skip: int) -> Iterator[Shard]:
+def _shards_with_facts(audited: AuditedFile, repeats: dict[str, Array], skip: int) -> Iterator[Shard]:
     for rows in islice(audited.file.shards(), skip, None):
         numbers = rows.start + np.arange(len(rows))
         marks = {name: column[numbers] for name, column in repeats.items()}
@@ -142,7 +142,7 @@ def score_while_encoding(
 ) -> None:
     """Score each shard in a thread, and hand the results to `keep` in order. None is kept after a failure."""
 
-    def finish(shard: T, encoded: Pending) -> R:
+    def score_encoded(shard: T, encoded: Pending) -> R:
         return score(shard, encoded())
 
     def keep_in_turn(scoring: Future[R], before: list[Future[None]]) -> None:
@@ -156,6 +156,7 @@ def score_while_encoding(
         for shard, encoded in shards:
             if len(in_progress) == count:
                 in_progress.popleft().result()
-            in_progress.append(keeper.submit(keep_in_turn, scorers.submit(finish, shard, encoded), list(in_progress)))
+            scoring = scorers.submit(score_encoded, shard, encoded)
+            in_progress.append(keeper.submit(keep_in_turn, scoring, list(in_progress)))
         for future in in_progress:
             future.result()

@@ -1,4 +1,4 @@
-"""Writes per-row results to parquet, a part at a time.
+"""Writes per-row results to parquet, a part at a time, and keeps the finished parts from which a run can resume.
 
 Prediction sets may hold hundreds of class names in each row. In memory they are dictionary-encoded, which costs a small
 number for each name. The file does not record that, so every reader finds plain lists of strings.
@@ -67,12 +67,12 @@ class FinishedParts(TableWriter):
         super().__init__(table)
         self.folder, self.done = work / f"shards-{fingerprint}", 0
         with suppress(OSError):  # the run resumes at the first part that is missing or damaged
-            while self._read(self.done)["row"][0].as_py() == self.done * part_rows:
+            while self._read_verified_part(self.done)["row"][0].as_py() == self.done * part_rows:
                 self.done += 1
 
     def __enter__(self) -> "FinishedParts":
         for number in range(self.done):
-            self.write(self._read(number))
+            self.write(self._read_verified_part(number))
         return self
 
     def add(self, part: pl.DataFrame) -> None:
@@ -90,7 +90,7 @@ class FinishedParts(TableWriter):
     def _part_path(self, part: int) -> Path:
         return self.folder / f"{part}.arrow"
 
-    def _read(self, part: int) -> pa.Table:
+    def _read_verified_part(self, part: int) -> pa.Table:
         content = self._part_path(part).read_bytes()
         if content[-CHECKSUM_BYTES:] != _checksum(content[:-CHECKSUM_BYTES]):
             raise OSError(f"{self._part_path(part)} is damaged")

@@ -48,6 +48,8 @@ class WeightSums:
 
 @dataclass(frozen=True)
 class Rate:
+    """One or more weighted shares of successes. `low` and `high` are one-sided confidence bounds."""
+
     successes: WeightSums
     failures: WeightSums
 

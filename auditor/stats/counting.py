@@ -33,18 +33,18 @@ class RankCounter:
     def __init__(self, scores: Array, strata: Array) -> None:
         self.scores = np.sort(scores)
         self.span = 2 * len(scores) + 1
-        self.codes = np.sort(self._codes(scores, strata))
+        self.codes = np.sort(self._sort_codes(scores, strata))
 
-    def _codes(self, scores: Array, strata: Array) -> Array:
+    def _sort_codes(self, scores: Array, strata: Array) -> Array:
         """Return integers that sort by stratum and then by score, so that one search serves all strata."""
         return strata.astype(np.int64) * self.span + _twice_midranks(self.scores, scores)
 
     def __call__(self, scores: Array, strata: Array, classes: int) -> Array:
         starts = np.searchsorted(self.codes, np.arange(classes) * self.span)
         order = np.argsort(scores)  # searching is much faster for sorted values
-        codes = np.sort(self._codes(scores[order], strata[order]))
+        codes = np.sort(self._sort_codes(scores[order], strata[order]))
         strata = codes // self.span
-        return _count(strata, classes, _twice_midranks(self.codes, codes) - 2 * starts[strata])
+        return _bincount(strata, classes, _twice_midranks(self.codes, codes) - 2 * starts[strata])
 
 
 def _twice_midranks(ordered: Array, values: Array) -> Array:
@@ -96,7 +96,7 @@ class CalibrationCounts:
         # For each Stratum, the rows that count in it, and their classes.
         inside = [label >= 0, (label < 0) | (table is self.table), np.ones(len(label), bool)]
         strata = [(label if by == Stratum.LABEL else likeliest)[inside[by]] for by in Stratum]
-        out_of_distribution = [_count(strata[by], classes, rows["unfamiliar"][inside[by]]) for by in Stratum]
+        out_of_distribution = [_bincount(strata[by], classes, rows["unfamiliar"][inside[by]]) for by in Stratum]
         least_score_u = [rankers[by](rows["least_score"][inside[by]], strata[by], classes) for by in Stratum]
 
         def of_predictors(measure: str, source: _ColumnArrays = lines) -> list[Array]:
@@ -108,34 +108,36 @@ class CalibrationCounts:
             labelled=frame["truth"].count(),
             correct=int((rows["outcome"] == Outcome.RIGHT).sum()),
             unknown=all_lines.height - label_frame.height,
-            rows=_count(labels, classes),
-            predicted=_count(frame["answer"].explode().drop_nulls().to_numpy(), classes),
-            predicted_among_known=_count(known_rows["judged"].explode().drop_nulls().to_numpy(), classes),
-            without_prediction=_count(rows["outcome"], len(Outcome), (frame["answer"].list.len() == 0).to_numpy()),
+            rows=_bincount(labels, classes),
+            predicted=_bincount(frame["answer"].explode().drop_nulls().to_numpy(), classes),
+            predicted_among_known=_bincount(known_rows["judged"].explode().drop_nulls().to_numpy(), classes),
+            without_prediction=_bincount(rows["outcome"], len(Outcome), (frame["answer"].list.len() == 0).to_numpy()),
             unknown_predictions=int(rows["unanswered"].sum()),
-            strata=np.stack([_count(stratum, classes) for stratum in strata]),
+            strata=np.stack([_bincount(stratum, classes) for stratum in strata]),
             outcomes=_crosstab(rows["outcome"], len(Outcome), likeliest, classes),
             margins=_crosstab(rows["outcome"], len(Outcome), rows["margin_bin"], MARGIN_BINS),
-            confusion=_confusion(label_frame, classes),
+            confusion=_sparse_confusion_matrix(label_frame, classes),
             nearest_classes=_sparse_crosstab(labels[in_distribution], lines["nearest_class"][in_distribution], classes),
             out_of_distribution=np.stack(out_of_distribution),
             least_score_u=np.stack(least_score_u),
             label_score_u=label_ranker(lines["label_score"], labels, classes),
-            label_p_histogram=_crosstab(labels, classes, _bin(lines["label_p_value"], 100), 100),
-            covered=np.stack([_count(labels, classes, covered) for covered in of_predictors("covered")]),
+            label_p_histogram=_crosstab(labels, classes, _bin_index(lines["label_p_value"], 100), 100),
+            covered=np.stack([_bincount(labels, classes, covered) for covered in of_predictors("covered")]),
             coverage_curves=np.stack([_coverage_curves(labels, classes, percent) for percent in percents]),
             singleton_correct=np.stack(list(map(_interval_counts, of_predictors("rival_percent"), percents))),
             label_ranked_first=np.sum(of_predictors("label_first"), axis=1),
-            sizes=np.stack([_size_table(frame, name) for name in table.predictors]),
+            sizes=np.stack([_set_sizes_by_outcome(frame, name) for name in table.predictors]),
             size_sum=np.stack(sizes).sum(axis=1, dtype=np.int64),
-            credibility=_count(_bin(rows["credibility"], HISTOGRAM_BINS), HISTOGRAM_BINS),
-            class_credibility=_crosstab(labels, classes, _bin(lines["credibility"], HISTOGRAM_BINS), HISTOGRAM_BINS),
-            confidence=_count(_bin(rows["confidence"], 100), 100),
-            credibility_sum=_count(labels, classes, np.rint(lines["credibility"] * UNIT)),
-            confidence_sum=_count(labels, classes, np.rint(lines["confidence"] * UNIT)),
+            credibility=_bincount(_bin_index(rows["credibility"], HISTOGRAM_BINS), HISTOGRAM_BINS),
+            class_credibility=_crosstab(
+                labels, classes, _bin_index(lines["credibility"], HISTOGRAM_BINS), HISTOGRAM_BINS
+            ),
+            confidence=_bincount(_bin_index(rows["confidence"], 100), 100),
+            credibility_sum=_bincount(labels, classes, np.rint(lines["credibility"] * UNIT)),
+            confidence_sum=_bincount(labels, classes, np.rint(lines["confidence"] * UNIT)),
             flags=np.array([rows[name].sum() for name in FLAGS]),
-            truncated=_count(rows["outcome"], len(Outcome), rows["truncated"]),
-            slices=_slice_counts(part, f"covered:{table.predictors[0]}", distinct=distinct),
+            truncated=_bincount(rows["outcome"], len(Outcome), rows["truncated"]),
+            slices=_label_counts_by_slice(part, f"covered:{table.predictors[0]}", distinct=distinct),
         )
 
 
@@ -171,21 +173,22 @@ def _rankers(rows: pl.DataFrame) -> tuple[RankCounter, list[RankCounter]]:
     return RankCounter(lines["label_score"], lines["class"]), [by_label, by_prediction, by_prediction]
 
 
-def _confusion(lines: pl.DataFrame, classes: int) -> Any:
+def _sparse_confusion_matrix(lines: pl.DataFrame, classes: int) -> Any:
+    """Count labels by predictions. A missed label is paired with each extra prediction of its row."""
     hits = lines.filter("answered")["class"].to_numpy()
     extras = pl.col("judged").list.set_difference("truth")
     missed = _ColumnArrays(lines.filter(~pl.col("answered")).select("class", extras).explode("judged").drop_nulls())
     return _sparse_crosstab(np.append(hits, missed["class"]), np.append(hits, missed["judged"]), classes)
 
 
-def _size_table(rows: pl.DataFrame, predictor: str) -> Array:
+def _set_sizes_by_outcome(rows: pl.DataFrame, predictor: str) -> Array:
     covers = covered_labels(f"covered:{predictor}") == pl.col("truth").list.len()
     outcomes = rows.select((covers + SetOutcome.MISSED).fill_null(SetOutcome.UNLABELLED)).to_series().to_numpy()
     sizes = np.minimum(rows[f"set_size:{predictor}"].to_numpy(), LARGEST_SIZE)
     return _crosstab(outcomes, len(SetOutcome), sizes, LARGEST_SIZE + 1)
 
 
-def _slice_counts(part: pl.DataFrame, covered: str, *, distinct: bool) -> Counter[SliceCell]:
+def _label_counts_by_slice(part: pl.DataFrame, covered: str, *, distinct: bool) -> Counter[SliceCell]:
     counts = Counter[SliceCell]()
     for column in part.select(selectors.starts_with(SLICE)).columns:
         name = column.removeprefix(SLICE)
@@ -195,12 +198,12 @@ def _slice_counts(part: pl.DataFrame, covered: str, *, distinct: bool) -> Counte
     return counts
 
 
-def _count(index: Array, size: int, weights: Array | None = None) -> Array:
+def _bincount(index: Array, size: int, weights: Array | None = None) -> Array:
     return np.bincount(index, weights, size).astype(np.int64)
 
 
 def _crosstab(rows: Array, height: int, columns: Array, width: int) -> Array:
-    return _count(rows.astype(np.int64) * width + columns, height * width).reshape(height, width)
+    return _bincount(rows.astype(np.int64) * width + columns, height * width).reshape(height, width)
 
 
 def _sparse_crosstab(rows: Array, columns: Array, size: int) -> Any:
@@ -212,7 +215,7 @@ def ceil_percent(p: Array) -> Array:
     return np.asarray(np.ceil(p * 100 - 1e-9), np.int8)
 
 
-def _bin(share: Array, bins: int) -> Array:
+def _bin_index(share: Array, bins: int) -> Array:
     return np.asarray(np.maximum(ceil_percent(share).astype(np.int64) - 1, 0) * bins // 100)
 
 
@@ -224,4 +227,4 @@ def _coverage_curves(labels: Array, classes: int, percents: Array) -> Array:
 
 def _interval_counts(low: Array, high: Array) -> Array:
     """Count, for each j from 0 to 99, the rows with low <= j < high."""
-    return (_count(np.minimum(low, high), 101) - _count(high, 101)).cumsum()[:100]
+    return (_bincount(np.minimum(low, high), 101) - _bincount(high, 101)).cumsum()[:100]

@@ -47,7 +47,7 @@ class SliceTest:
     worsened: bool  # misses significantly more than its calibration rows
 
 
-def _grouped(counts: RowCounts, rates: Rates) -> dict[Group, GroupHits]:
+def _slice_hits(counts: RowCounts, rates: Rates) -> dict[Group, GroupHits]:
     groups: dict[Group, GroupHits] = defaultdict(GroupHits)
     for (column, value, covered), rows in counts.slices.items():
         name = rates.group_name(column, value)
@@ -56,9 +56,9 @@ def _grouped(counts: RowCounts, rates: Rates) -> dict[Group, GroupHits]:
     return groups
 
 
-def _hits_by_group(counts: AuditCounts, rates: Rates, pair: CountsPair) -> dict[Group, tuple[GroupHits, GroupHits]]:
+def _paired_slice_hits(counts: AuditCounts, rates: Rates, pair: CountsPair) -> dict[Group, tuple[GroupHits, GroupHits]]:
     """Return each group's audited and calibration counts. A period is compared with all the calibration rows."""
-    audited, by_group = sorted(_grouped(pair.audited, rates).items()), _grouped(pair.calibration, rates)
+    audited, by_group = sorted(_slice_hits(pair.audited, rates).items()), _slice_hits(pair.calibration, rates)
     if not counts.change_tested:
         return {group: (hits, GroupHits()) for group, hits in audited}
     overall = GroupHits(int(pair.calibration.covered[0].sum()), int(pair.calibration.rows.sum()))
@@ -67,7 +67,7 @@ def _hits_by_group(counts: AuditCounts, rates: Rates, pair: CountsPair) -> dict[
 
 def judge_slices(counts: AuditCounts, rates: Rates, floor: float, level: float) -> list[SliceTest]:
     """Test each group's coverage against the floor, in one Holm family over the groups of all columns."""
-    all_rows, distinct = (_hits_by_group(counts, rates, pair) for pair in counts.comparisons)
+    all_rows, distinct = (_paired_slice_hits(counts, rates, pair) for pair in counts.comparisons)
     both = [(all_rows[group], distinct[group]) for group in all_rows]
     below_floor = [max(binomial_p_value(*audited, floor) for audited, _ in pairs) for pairs in both]
     more_misses = [max(more_misses_p_value(*pair) for pair in pairs) for pairs in both]
@@ -124,7 +124,7 @@ class ClassTests:
     classwise_level: float  # for the Holm family of the classwise predictors
     marginal_level: float
 
-    def _p_value(self, pair: CountsPair, predictor: int, label: int) -> float:
+    def _class_p_value(self, pair: CountsPair, predictor: int, label: int) -> float:
         covered, m = _class_hits(pair.audited, predictor, label)
         if predictor not in self.counts.classwise:
             return binomial_p_value(covered, m, self.floor) if m else np.nan
@@ -136,16 +136,17 @@ class ClassTests:
     def p_values(self) -> Array:
         """Return the larger of each test's p-values with repeated rows and without them."""
         shape = len(self.counts.predictors), len(self.counts.classes)
-        by_pair = [[self._p_value(pair, *cell) for cell in np.ndindex(shape)] for pair in self.counts.comparisons]
+        by_pair = [[self._class_p_value(pair, *cell) for cell in np.ndindex(shape)] for pair in self.counts.comparisons]
         return np.asarray(np.max(by_pair, axis=0)).reshape(shape)
 
-    def _family(self, predictor: int) -> tuple[list[int], float]:
+    def _holm_family(self, predictor: int) -> tuple[list[int], float]:
         if predictor in self.counts.classwise:
             return self.counts.classwise, self.classwise_level
         return self.counts.marginal, self.marginal_level
 
     @cached_property
     def adjusted(self) -> Array:
+        """Return the p-values after Holm's correction within each family of predictors."""
         adjusted = self.p_values.copy()
         for family in (self.counts.classwise, self.counts.marginal):
             adjusted[family] = holm(self.p_values[family])
@@ -153,7 +154,8 @@ class ClassTests:
 
     @cached_property
     def violated(self) -> Array:
-        levels = np.array([[self._family(predictor)[1]] for predictor in range(len(self.counts.predictors))])
+        """Mark the coverages that are significantly low, and below the floor with repeated rows and without."""
+        levels = np.array([[self._holm_family(predictor)[1]] for predictor in range(len(self.counts.predictors))])
         below_floor = [pair.audited.covered < self.floor * pair.audited.rows for pair in self.counts.comparisons]
         return np.asarray((self.adjusted <= levels) & np.all(below_floor, axis=0))
 
@@ -185,10 +187,10 @@ class ClassTests:
     @cached_property
     def _single_class_levels(self) -> list[float]:
         """Return, for each predictor, the level of Holm's first step, which a lone violation must reach."""
-        families = [self._family(predictor) for predictor in range(len(self.counts.predictors))]
+        families = [self._holm_family(predictor) for predictor in range(len(self.counts.predictors))]
         return [level / max(1, int(np.isfinite(self.p_values[family]).sum())) for family, level in families]
 
-    def _detectable(self, predictor: int, m: int, n: int, r: int) -> float | None:
+    def _detectable_at_sizes(self, predictor: int, m: int, n: int, r: int) -> float | None:
         if predictor in self.counts.classwise:
             return detectable_drop(m, n, r, self._single_class_levels[predictor], self.floor)
         return detectable_shortfall(m, self.floor, self._single_class_levels[predictor], self.floor)
@@ -199,7 +201,7 @@ class ClassTests:
             return None
         pair = self.counts.distinct_rows
         n, r = int(pair.ranks[predictor].n[label]), int(pair.ranks[predictor].r[label])
-        return self._detectable(predictor, int(pair.audited.rows[label]), n, r)
+        return self._detectable_at_sizes(predictor, int(pair.audited.rows[label]), n, r)
 
     def rows_needed(self, predictor: int, label: int) -> tuple[int, int]:
         """Return the further calibration and audited rows that an untestable class needs to show any drop."""
@@ -207,9 +209,8 @@ class ClassTests:
             return 0, 0
         available = self.calibration_rows(predictor, label)
         n = max(available, min_calibration_rows(self.counts.alpha))
-        m = fewest_rows(
-            lambda m: self._detectable(predictor, m, n, threshold_rank(n, self.counts.alpha)) is not None, most=10_000
-        )
+        r = threshold_rank(n, self.counts.alpha)
+        m = fewest_rows(lambda m: self._detectable_at_sizes(predictor, m, n, r) is not None, most=10_000)
         return n - available, max(0, m - int(self.counts.all_rows.audited.rows[label]))
 
     def marginal_to_report(self, label: int) -> list[int]:

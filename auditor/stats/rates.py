@@ -21,7 +21,7 @@ EMPTY_VALUE = "(empty)"
 PERIODS_SHOWN = 40
 ROUNDING = 1e-12
 MISSING_FIELDS = slice(3, 5)
-"""Where `_sums` has the weight and the squares of the missing rows."""
+"""Where `_side_sums` has the weight and the squares of the missing rows."""
 WITHOUT_CLASS: dict[str, Any] = dict.fromkeys(("labels", "misses", "covered"), pl.when("classes_known").then(0))
 WITHOUT_CLASS |= {"answers": 0, "hits": 0}
 """A cell's counts for a class that is neither predicted for its rows nor known to apply to them."""
@@ -117,14 +117,14 @@ class Rates:
         """Return the sums of a rate over whole rows, or over all their labels together."""
         if metric.scope == "file":
             right_so_far = (pl.col("outcome") == Outcome.RIGHT) & (OPEN_CELLS > 0) & metric.needs_labels
-            return _sums(cells, metric, groups, provisional=cells.select(right_so_far).to_numpy()[:, 0])[..., None]
+            return _side_sums(cells, metric, groups, provisional=cells.select(right_so_far).to_numpy()[:, 0])[..., None]
         most_labels, is_missing = self.sums.most_labels, pl.col("missing")
         unknown = cells.select(
             answered=pl.when(is_missing).then("answers").otherwise("open_answered"),
             unanswered=pl.when(is_missing).then(most_labels).otherwise(pl.col("open_unanswered").clip(0, most_labels)),
         )
         capacity = metric.capacity(unknown["answered"].to_numpy(), unknown["unanswered"].to_numpy(), most_labels)
-        return _sums(cells, metric, groups, capacity=capacity)[..., None]
+        return _side_sums(cells, metric, groups, capacity=capacity)[..., None]
 
     def _class_sums(self, cells: pl.DataFrame, metric: Metric, labels: list[int], groups: int) -> Array:
         """Return the sums for each class. Rows without a cell for the class are all rows minus those with one."""
@@ -132,10 +132,10 @@ class Rates:
         positions = pl.col("class").replace_strict(labels, range(len(labels)), return_dtype=pl.Int64)
         class_cells = class_cells.with_columns(group=pl.col("group") * len(labels) + positions)
         with_class, as_others = (
-            _sums(frame, metric, groups * len(labels)).reshape(2, -1, groups, len(labels))
+            _side_sums(frame, metric, groups * len(labels)).reshape(2, -1, groups, len(labels))
             for frame in (class_cells, class_cells.with_columns(**WITHOUT_CLASS))
         )
-        all_rows = _sums(cells.filter(pl.col("class") == WHOLE_ROW).with_columns(**WITHOUT_CLASS), metric, groups)
+        all_rows = _side_sums(cells.filter(pl.col("class") == WHOLE_ROW).with_columns(**WITHOUT_CLASS), metric, groups)
         others = all_rows[..., None] - as_others
         return np.asarray(with_class + np.where(others > ROUNDING * all_rows[..., None], others, 0))
 
@@ -167,7 +167,7 @@ class Rates:
         return np.asarray(self.sums.total("rows") / self.sums.total("distinct_rows") * largest.reshape(groups, width))
 
 
-def _sums(
+def _side_sums(
     cells: pl.DataFrame, metric: Metric, groups: int, capacity: Array | None = None, provisional: Array | bool = False
 ) -> Array:
     """Return 2 x 7 x groups: for each side, the fields of a `WeightSums` without its largest weight.

@@ -160,15 +160,15 @@ def labels_needed(measured: MeasuredRules, labelled: int, family_level: float) -
     seems_met = rate.estimate > targets
     level_per_test = family_level / (int(np.count_nonzero(rate.rows)) or 1)
 
-    def decided(factors: Array) -> Array:
+    def is_decided(factors: Array) -> Array:
         larger = rate.with_more_labels(factors)
         met = larger.p_value_above(targets) <= level_with_power(SIGNIFICANCE_LEVEL / MAX_LOOKS)
         broken = larger.complement.p_value_above(1 - targets) <= level_with_power(level_per_test / MAX_LOOKS)
         return np.where(seems_met, met, broken)
 
-    further = (finite_or_none((factor - 1) * labelled) for factor in _least_factors(decided, len(targets)).tolist())
+    further = (finite_or_none((factor - 1) * labelled) for factor in _least_factors(is_decided, len(targets)).tolist())
     return [
-        _round_up(labels) if labels and scope.rule.definition.needs_labels else None
+        _round_up_two_digits(labels) if labels and scope.rule.definition.needs_labels else None
         for labels, scope in zip(further, measured.scopes, strict=True)
     ]
 
@@ -201,10 +201,10 @@ def _least_factors(enough: Callable[[Array], Array], size: int) -> Array:
     return np.where(possible, high, np.inf)
 
 
-def _round_up(labels: float) -> int:
-    """Round up to two significant digits.
+def _round_up_two_digits(labels: float) -> int:
+    """Round up to a whole number with at most two significant digits.
 
-    >>> _round_up(3.2), _round_up(1234)
+    >>> _round_up_two_digits(3.2), _round_up_two_digits(1234)
     (4, 1300)
     """
     step = 10 ** max(0, math.floor(math.log10(max(labels, 1))) - 1)
@@ -229,11 +229,11 @@ def judge_rules(
     scopes, tests = measured.scopes, 1 if earlier is None else 2 * runs_a_year
     bound_level = bound_level_of(counts.labelling)
     level = family_level_of(counts.labelling, policy.false_alarm_rate) / tests
-    at_approval = np.concatenate([_at_approval(rule, counts).ravel() for rule in policy.rules])
+    at_approval = np.concatenate([_rates_at_approval(rule, counts).ravel() for rule in policy.rules])
     judged = measured.judged(bound_level, level, at_approval)
     runs = [entry.sums_to_pool for entry in (earlier or [])[1 - WINDOWS[0] :]] + [measured.sums_to_pool(counts.rates)]
     so_far = MeasuredRules.pooled(scopes, runs) if earlier else measured
-    pooled = [None] * len(judged) if earlier is None else _over_windows(judged, scopes, runs, bound_level, level)
+    pooled = [None] * len(judged) if earlier is None else _judge_over_windows(judged, scopes, runs, bound_level, level)
     labels = labels_needed(measured, counts.labelling.labelled, policy.false_alarm_rate / tests)
     periods = periods_needed(so_far, periods_measured(scopes, runs), at_approval)
     for index, (requirement, window) in enumerate(zip(judged, pooled, strict=True)):
@@ -250,7 +250,7 @@ def periods_measured(scopes: list[RequirementScope], runs: Sequence[dict[str, Ar
     return np.array([sum(measure in run for run in runs) for measure in (scope.measure for scope in scopes)])
 
 
-def _over_windows(
+def _judge_over_windows(
     latest: list[Requirement],
     scopes: list[RequirementScope],
     runs: list[dict[str, Array]],
@@ -278,7 +278,7 @@ def with_automation_rule(policy: Policy, counts: AuditCounts) -> Policy:
     return policy.changed(require=(*policy.require, rule.text))
 
 
-def _at_approval(rule: Rule, counts: AuditCounts) -> Array:
+def _rates_at_approval(rule: Rule, counts: AuditCounts) -> Array:
     """Return the rule's rates on the calibration rows, as groups x labels, with NaN where there is none.
 
     A period is compared with all the calibration rows, and any other group with the calibration rows of that group.

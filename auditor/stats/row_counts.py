@@ -1,4 +1,4 @@
-"""The unweighted counts that the exact tests read. In a weighted audit they are those of the uniform subsample."""
+"""The unweighted counts that the exact tests read (of the uniform subsample), and the test for an increase in them."""
 
 from collections import Counter
 from collections.abc import Callable

@@ -140,11 +140,11 @@ class RowQueries:
     def _label_indices(self) -> pl.Expr:
         return self._class_index(LABEL)
 
-    def _among(self, names: pl.Expr, classes: Sequence[str]) -> pl.Expr:
+    def _is_any_of(self, names: pl.Expr, classes: Sequence[str]) -> pl.Expr:
         return names.is_in(classes) if classes else pl.lit(True)
 
     def has_label(self, classes: Sequence[str]) -> pl.Expr:
-        return self._among(LABEL, classes)
+        return self._is_any_of(LABEL, classes)
 
     def missed(self, classes: Sequence[str] = ()) -> pl.Expr:
         """Mark the rows with a label that their prediction lacks: the false negatives."""
@@ -152,7 +152,7 @@ class RowQueries:
 
     def wrong(self, classes: Sequence[str] = ()) -> pl.Expr:
         """Mark the false negatives and the false positives."""
-        return (self.prediction != LABEL) & (self.has_label(classes) | self._among(self.prediction, classes))
+        return (self.prediction != LABEL) & (self.has_label(classes) | self._is_any_of(self.prediction, classes))
 
     def uncovered(self, classes: Sequence[str] = ()) -> pl.Expr:
         """Mark the rows with a known label that their prediction set lacks."""
@@ -182,25 +182,25 @@ class MultiLabelQueries(RowQueries):
     def _label_indices(self) -> pl.Expr:
         return LABEL.list.eval(self._class_index(pl.element()))
 
-    def _among(self, names: pl.Expr, classes: Sequence[str]) -> pl.Expr:
+    def _is_any_of(self, names: pl.Expr, classes: Sequence[str]) -> pl.Expr:
         return (names.list.filter(pl.element().is_in(classes)) if classes else names).list.len() > 0
 
     def missed(self, classes: Sequence[str] = ()) -> pl.Expr:
-        return self._among(LABEL.list.set_difference(self.prediction), classes)
+        return self._is_any_of(LABEL.list.set_difference(self.prediction), classes)
 
     def wrong(self, classes: Sequence[str] = ()) -> pl.Expr:
         extra = self.prediction.list.set_intersection(pl.lit(self.table.classes)).list.set_difference(LABEL)
         if OPEN_LABELS in self.table.scan().collect_schema():
             extra = extra.list.set_difference(OPEN_LABELS)
-        return self.missed(classes) | self._among(extra, classes)
+        return self.missed(classes) | self._is_any_of(extra, classes)
 
     def uncovered(self, classes: Sequence[str] = ()) -> pl.Expr:
-        return self._among(LABEL.list.set_difference("prediction_set"), classes or self.table.classes)
+        return self._is_any_of(LABEL.list.set_difference("prediction_set"), classes or self.table.classes)
 
     def suspected(self, classes: Sequence[str] = ()) -> pl.Expr:
         if not classes:
             return HAS_SUSPECT_LABEL
-        return self._among(LABEL.list.set_symmetric_difference("suggested_label"), classes).fill_null(False)
+        return self._is_any_of(LABEL.list.set_symmetric_difference("suggested_label"), classes).fill_null(False)
 
     def label_at_issue(self) -> pl.Expr:
         choices = (LABEL.list.set_difference("prediction_set"), LABEL.list.set_difference(self.prediction), LABEL)

@@ -18,7 +18,7 @@ def log_choose(n: int, k: Array | int) -> Array:
     return np.asarray(gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1))
 
 
-def _hypergeometric(marked: int, drawn: int, rest: int, start: int = 0) -> Array:
+def _hypergeometric_pmf(marked: int, drawn: int, rest: int, start: int = 0) -> Array:
     """Return P(X = x) for each possible x >= `start`. X counts the `marked` rows among `drawn` of `drawn + rest`."""
     x = np.arange(max(start, marked - rest), min(marked, drawn) + 1)
     return np.asarray(np.exp(log_choose(drawn, x) + log_choose(rest, marked - x) - log_choose(drawn + rest, marked)))
@@ -34,7 +34,7 @@ def coverage_p_value(covered: int, m: int, n: int, r: int) -> float:
     """
     if r > n or covered >= m:
         return 1.0
-    return min(1.0, float(_hypergeometric(r + covered, n, m, start=r).sum()))
+    return min(1.0, float(_hypergeometric_pmf(r + covered, n, m, start=r).sum()))
 
 
 def binomial_p_value(covered: int, m: int, share: float) -> float:
@@ -55,7 +55,7 @@ def increase_p_value(events: Array, rows: Array, earlier_events: Array, earlier_
     if (most - least).sum() <= EXACT_OUTCOMES or len(a) == 1:
         distribution = np.ones(1)
         for marked, drawn, rest in zip((a + b).tolist(), m.tolist(), n.tolist(), strict=True):
-            distribution = np.convolve(distribution, _hypergeometric(marked, drawn, rest))
+            distribution = np.convolve(distribution, _hypergeometric_pmf(marked, drawn, rest))
         return min(1.0, float(distribution[(a - least).sum() :].sum()))
     share = (a + b) / (m + n)
     variance = (m * share * (1 - share) * n / (m + n - 1)).sum()
@@ -146,7 +146,7 @@ def lower_bound(covered: float, m: float, significance_level: float) -> float:
     return float(betaincinv(covered, m - covered + 1, significance_level)) if covered else 0.0
 
 
-def _detectable(p_value: Callable[[int], float], m: int, level: float, floor: float) -> float | None:
+def _highest_detectable_coverage(p_value: Callable[[int], float], m: int, level: float, floor: float) -> float | None:
     passing = bisect_left(range(m), True, key=lambda covered: covered >= floor * m or p_value(covered) > level)
     return float(betaincinv(passing, m - passing + 1, 1 - POWER)) if passing else None
 
@@ -154,13 +154,13 @@ def _detectable(p_value: Callable[[int], float], m: int, level: float, floor: fl
 @lru_cache(maxsize=4096)
 def detectable_drop(m: int, n: int, r: int, level: float, floor: float) -> float | None:
     """Return the highest true coverage at which `coverage_p_value` rejects, below the floor, with 80% power."""
-    return _detectable(lambda covered: coverage_p_value(covered, m, n, r), m, level, floor)
+    return _highest_detectable_coverage(lambda covered: coverage_p_value(covered, m, n, r), m, level, floor)
 
 
 @lru_cache(maxsize=4096)
 def detectable_shortfall(m: int, share: float, level: float, floor: float) -> float | None:
     """Return the highest true coverage at which `binomial_p_value` rejects, below the floor, with 80% power."""
-    return _detectable(lambda covered: binomial_p_value(covered, m, share), m, level, floor)
+    return _highest_detectable_coverage(lambda covered: binomial_p_value(covered, m, share), m, level, floor)
 
 
 def fewest_rows(enough: Callable[[int], bool], most: int = 1_000_000) -> int:

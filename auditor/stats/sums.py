@@ -42,7 +42,7 @@ class RateSums:
         """Sum the whole file, and the groups of the columns named in `by`, which by default are all but TOPIC."""
         cells: list[pl.DataFrame] = []
         for part in table.parts(RATE_COLUMNS):
-            cells = [_merge_cells([*cells, *_cells(part, table.predictors, by)])]
+            cells = [_merge_cells([*cells, *_cells_by_grouping(part, table.predictors, by)])]
         return RateSums(cells[0], deleted)
 
     def whole_rows(self, column: str = WHOLE_FILE) -> pl.DataFrame:
@@ -87,7 +87,7 @@ def _merge_cells(cells: Iterable[pl.DataFrame]) -> pl.DataFrame:
     return alike.agg(pl.col(SUMS).sum(), pl.col("largest").max())
 
 
-def _cells(part: pl.DataFrame, predictors: list[str], by: Sequence[str] | None) -> list[pl.DataFrame]:
+def _cells_by_grouping(part: pl.DataFrame, predictors: list[str], by: Sequence[str] | None) -> list[pl.DataFrame]:
     """Return the cells of each grouping. The whole file's have every predictor's coverage, the others the first's."""
     covered = [f"covered:{name}" for name in predictors if f"covered:{name}" in part]
     groups = {name.removeprefix(SLICE): pl.col(name) for name in part.select(selectors.starts_with(SLICE)).columns}

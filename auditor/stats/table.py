@@ -101,6 +101,7 @@ class RowTable:
 
 
 def in_parts(rows: pl.LazyFrame) -> Iterator[pl.LazyFrame]:
+    """Return the rows in slices of PART_ROWS. An empty table gives one empty slice."""
     total = rows.select(pl.len()).collect().item()
     return (rows.slice(start, PART_ROWS) for start in range(0, max(total, 1), PART_ROWS))
 

@@ -59,15 +59,15 @@ def threshold_curve(rates: Rates, threshold: Threshold, level: float) -> list[Cu
         for metric in ("recall", "false_positive_rate")
     )
 
-    def summed(by_band: Rate, inside: Array) -> WeightSums:
+    def sum_over_bands(by_band: Rate, inside: Array) -> WeightSums:
         empty = Rate.of_counts(np.zeros(()), np.zeros(()))
         return Rate.pooled([empty, *(by_band[band] for band in np.flatnonzero(inside))]).successes
 
     points = []
     for band, value in enumerate(threshold.curve_thresholds):
         above = bands > band
-        hits = summed(positives, above)
-        precision, recall = Rate(hits, summed(negatives, above)), Rate(hits, summed(positives, ~above))
+        hits = sum_over_bands(positives, above)
+        precision, recall = Rate(hits, sum_over_bands(negatives, above)), Rate(hits, sum_over_bands(positives, ~above))
         if precision.rows and recall.rows:
             bounded_precision, bounded_recall = with_bounds(precision, level), with_bounds(recall, level)
             points.append(CutPoint(cut=value, precision=bounded_precision, recall=bounded_recall))

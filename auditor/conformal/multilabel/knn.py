@@ -36,11 +36,12 @@ class LabelNeighbours:
         self.rows_with, self._rows_without = (np.bincount(set_of) @ mask for mask in (applies, self._absent))
 
     def distances(self, projected: Array, k: int) -> Distances:
+        """Return the mean distances to the k nearest rows with each label (`same_class`), and without it."""
         labels = len(self.rows_with)
         to_present, to_absent = np.empty((2, len(projected), labels))
         novelty = np.empty(len(projected))
 
-        def measure(part: slice) -> None:
+        def fill_distances(part: slice) -> None:
             by_group = self.space.distances(self.index.search(projected[part], k)[0])
             plain, mixed = by_group[: labels + 1], by_group[labels + 1 :]
             with_label = np.sort(np.concatenate([plain[:labels], mixed], axis=2))[:, :, :k]
@@ -49,12 +50,12 @@ class LabelNeighbours:
             close = np.argpartition(plain[:, :, 0].T, slots - 1, axis=1)[:, :slots]
             nearest = plain[close, np.arange(len(close))[:, None]].reshape(len(close), -1)
             kinds = np.repeat(close, plain.shape[2], axis=1)
-            to_absent[part], novelty[part] = self._without(projected[part], nearest, kinds, k, 3 * k)
+            to_absent[part], novelty[part] = self._to_absent(projected[part], nearest, kinds, k, 3 * k)
 
-        self.index.in_chunks(measure, len(projected), k)
+        self.index.in_chunks(fill_distances, len(projected), k)
         return Distances(np.maximum(to_present, self._floor), np.maximum(to_absent, self._floor), novelty)
 
-    def _without(self, projected: Array, plain: Array, plain_kinds: Array, k: int, depth: int) -> tuple[Array, Array]:
+    def _to_absent(self, projected: Array, plain: Array, plain_kinds: Array, k: int, depth: int) -> tuple[Array, Array]:
         """Return the mean distances to the nearest rows without each label, and to the nearest of all rows.
 
         The nearest `depth` mixed rows join the `plain` ones. Where a further one could still count, it searches deeper.
@@ -76,7 +77,7 @@ class LabelNeighbours:
         unsure = np.unique(rows[nearest[np.arange(len(rows)), counts - 1] > reach[rows]])
         deeper = DEPTH_GROWTH * depth
         for chunk in (unsure[part] for part in row_chunks(len(unsure), deeper * k)):
-            to_absent[chunk] = self._without(projected[chunk], plain[chunk], plain_kinds[chunk], k, deeper)[0]
+            to_absent[chunk] = self._to_absent(projected[chunk], plain[chunk], plain_kinds[chunk], k, deeper)[0]
         return to_absent, novelty
 
     def nearest(self, projected: Array, labels: Array, count: int) -> Nearest:
@@ -84,8 +85,8 @@ class LabelNeighbours:
         rows, distances = np.full((2, len(projected), count), -1), np.full((2, len(projected), count), np.inf)
         lengths = np.einsum("ij,ij->i", self._vectors, self._vectors)
         for label in np.unique(labels):
-            asked = np.flatnonzero(labels == label)
-            for chunk in (asked[part] for part in row_chunks(len(asked), len(lengths))):
+            queries = np.flatnonzero(labels == label)
+            for chunk in (queries[part] for part in row_chunks(len(queries), len(lengths))):
                 remoteness = lengths - 2 * projected[chunk].astype(np.float32) @ self._vectors.T
                 for side, sets in enumerate((self._applies, self._absent)):
                     members = np.flatnonzero(sets[self._set_of, label])

@@ -13,7 +13,7 @@ NEWTON_STEPS, FITTED_CELLS = 15, 2**20
 
 def fit_label_odds(scores: LabelScores, truth: Array, scorer: LabelScorer) -> Array:
     """Return labels x (the voters' weights, and a bias). A label with few rows is shrunk to the labels' mean."""
-    rows = _fitted_rows(truth)
+    rows = _evenly_spaced_rows(truth)
     votes, truth = scores.votes[:, rows].T.astype(float), truth[rows].T
     features = np.concatenate([votes, np.ones((*truth.shape, 1))], axis=2)
     prior = np.zeros((len(truth), features.shape[2]))
@@ -26,12 +26,12 @@ def fit_label_odds(scores: LabelScores, truth: Array, scorer: LabelScorer) -> Ar
 
 def fit_label_scale(logits: Array, truth: Array) -> Array:
     """Return labels x (a slope, and a bias), which turn the model's logits alone into each label's log odds."""
-    rows = _fitted_rows(truth)
+    rows = _evenly_spaced_rows(truth)
     features = np.stack([logits[rows].clip(-MAX_VOTE, MAX_VOTE).T, np.ones(truth[rows].T.shape)], axis=2)
     return _fit_logistic(features, truth[rows].T, np.tile([1.0, 0.0], (truth.shape[1], 1)), SHARED_PRIOR)
 
 
-def _fitted_rows(truth: Array) -> slice:
+def _evenly_spaced_rows(truth: Array) -> slice:
     return slice(None, None, max(1, len(truth) // max(FITTED_CELLS // truth.shape[1], 2_000)))
 
 

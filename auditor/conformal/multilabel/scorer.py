@@ -57,7 +57,6 @@ class LabelScorer:
         self.provider, self._naive_bayes = self.neighbours.index.provider, NgramNaiveBayes.if_fitted(arrays)
 
     def with_distances(self, rows: Encoded) -> Encoded:
-        """Return the rows with their distances to the reference rows."""
         if rows.same_class is not None:
             return rows
         return replace(rows, **vars(self.neighbours.distances(self._project(rows), self.method.k)))
@@ -77,11 +76,10 @@ class LabelScorer:
         return self.neighbours.nearest(self._project(rows), labels, count)
 
     def _project(self, rows: Encoded) -> Array:
-        return self.neighbours.space.project(_vectors(rows))
+        return self.neighbours.space.project(_vectors_or_clipped_logits(rows))
 
 
-def _vectors(rows: Encoded) -> Array:
-    """Return the rows' vectors or, if they have none, their clipped logits."""
+def _vectors_or_clipped_logits(rows: Encoded) -> Array:
     return rows.logits.clip(-MAX_VOTE, MAX_VOTE) if rows.vectors is None else rows.vectors
 
 
@@ -101,7 +99,7 @@ def fit_label_scorer(reference: Encoded, truth: Array, method: Method, device: s
 def _fit_voters(reference: Encoded, truth: Array, method: Method) -> dict[str, Array]:
     all_rows, one_class = np.ones(len(truth), bool), np.zeros(len(truth), np.int64)
     if reference.vectors is None:
-        arrays = {"vectors": _vectors(reference), "floor": np.array([VECTOR_RESOLUTION])}
+        arrays = {"vectors": _vectors_or_clipped_logits(reference), "floor": np.array([VECTOR_RESOLUTION])}
     else:
         fitted = fit_neighbours(reference.vectors, one_class, all_rows, 1, method.metric, method.pca, VECTOR_RESOLUTION)
         arrays = {name: array for name, array in fitted.items() if name not in ("rows", "starts")}

@@ -1,4 +1,4 @@
-"""What `calibrate` says of choices that were not made: other limits on the error, and the score `consensus`."""
+"""The advice that `calibrate` prints: the share automated at each error limit, and whether `consensus` would help."""
 
 import numpy as np
 
@@ -23,20 +23,19 @@ def automation_advice(baseline: AnyBaseline) -> list[str]:
         return []
     rows = baseline.outcomes
 
-    def share(max_error: float) -> str:
+    def automated_share(max_error: float) -> str:
         accepted = baseline.rule_for(max_error).accepts(rows.doubt, rows.unfamiliar)
         return percent(accepted.mean(), 0) if accepted.any() else "none"
 
     summary = (
-        f"Automation: {share(rule.max_error)} of the rows are automated, with an error rate of at most "
+        f"Automation: {automated_share(rule.max_error)} of the rows are automated, with an error rate of at most "
         f"{exact_percent(rule.max_error)}, at 95% confidence."
     )
     if rule.threshold is None:
         summary = (
-            f"Automation: none. No set of rows can be shown to have an error rate of at most "
-            f"{exact_percent(rule.max_error)}. "
-            f"That takes at least {min_error_free_rows(rule.max_error):,} calibration rows with a confident, correct "
-            "prediction."
+            "Automation: none. No set of rows can be shown to have an error rate of at most "
+            f"{exact_percent(rule.max_error)}. That takes at least {min_error_free_rows(rule.max_error):,} "
+            "calibration rows with a confident, correct prediction."
         )
     guarded = [
         f"{class_name(baseline.classes[label])} "
@@ -50,7 +49,7 @@ def automation_advice(baseline: AnyBaseline) -> list[str]:
     return [
         summary,
         "Share automated at other error limits: "
-        f"{'; '.join(f'{share(limit)} at {exact_percent(limit)}' for limit in OTHER_ERRORS)}.",
+        f"{'; '.join(f'{automated_share(limit)} at {exact_percent(limit)}' for limit in OTHER_ERRORS)}.",
     ]
 
 

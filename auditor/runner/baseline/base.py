@@ -35,7 +35,7 @@ class FitOptions:
     device: str = "cpu"
     noisy: bool = False  # the calibration labels are no cleaner than the audited ones
     reference_keys: Array | None = None  # of all the reference rows, if only a sample of them is given
-    rules: Sequence[Rule] = ()  # the automation is set to meet those on its misses
+    rules: Sequence[Rule] = ()  # those on `automation_miss` set the guards
 
 
 def shared_fields(

@@ -20,7 +20,7 @@ def spans(rows: int, classes: int) -> list[slice]:
 
 
 def fill_rows(whole: dict[Any, Array], rows: int, index: Array | slice, part: dict[Any, Array]) -> None:
-    """Copy a part's arrays into those of `whole`, which are created with so many rows. Nothing is held twice."""
+    """Copy a part's arrays into those of `whole`, which are created with `rows` rows on first use."""
     for key, array in part.items():
         if key not in whole:
             whole[key] = np.empty((rows, *array.shape[1:]), array.dtype)

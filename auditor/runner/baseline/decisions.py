@@ -35,7 +35,7 @@ class Bands:
         quantiles = finite[np.arange(1, BANDS) * len(finite) // BANDS]
         threshold = [] if rule.threshold is None else [rule.threshold]
         self.edges = np.unique([*quantiles[: len(finite)], *threshold, np.inf])
-        self.accepted = int(np.searchsorted(self.edges, threshold[0])) + 1 if threshold else 0  # the first so many
+        self.accepted = int(np.searchsorted(self.edges, threshold[0])) + 1 if threshold else 0  # automated bands
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,7 @@ class DecisionRule:
 
 
 def probabilities(logits: Array, labels: Array | int) -> Array:
+    """Return each row's softmax probability of these classes."""
     return np.asarray(np.exp(log_softmax(logits, axis=1)[:, labels].astype(float)))
 
 
@@ -75,9 +76,9 @@ def choose_guards(
     limits = [rule for rule in rules if rule.metric == "automation_miss" and not rule.at_least]
     for rule, label, _, views in rule_rows(limits, rows, classes):
         assert label is not None
-        for size, probabilities in (misses(label, numbers) for numbers in views):
+        for size, missed_probabilities in (misses(label, numbers) for numbers in views):
             allowed = int((bdtr(np.arange(size), size, rule.target) <= SIGNIFICANCE_LEVEL).sum()) - 1
-            missed = np.sort(probabilities)
+            missed = np.sort(missed_probabilities)
             if allowed < len(missed):
                 guards[label] = min(float(missed[allowed]) if allowed >= 0 else 0, guards.get(label, 1))
     return guards

@@ -93,11 +93,9 @@ class BaselineFolder:
     stamps: list[tuple[int, ...] | None]  # of its files, from before they were hashed
 
     def require_unchanged(self) -> None:
-        if _stamps(self.folder, self.info) != self.stamps:
-            raise InputError(
-                "baseline_changed",
-                f"The baseline {self.folder} changed while it was being read. Run the command again.",
-            )
+        if _file_stamps(self.folder, self.info) != self.stamps:
+            template = f"The baseline {self.folder} changed while it was being read. Run the command again."
+            raise InputError("baseline_changed", template)
 
     @property
     def method(self) -> Method:
@@ -161,11 +159,11 @@ class BaselineFolder:
         """Return the encoding and the baseline. The files are checked last, so what was loaded is what was hashed."""
         try:
             baseline = task_of(self.info).load(self, plan.device)
-            return self._encoding(plan), baseline
+            return self._open_encoding(plan), baseline
         finally:
             self.require_unchanged()
 
-    def _encoding(self, plan: RunPlan) -> Encoding:
+    def _open_encoding(self, plan: RunPlan) -> Encoding:
         if plan.source.kind == "logged_scores":
             return Encoding(self.method, None)
         model, info = OnnxEncoder(self.folder / "model", plan.device, plan.batch_tokens), self.info
@@ -216,22 +214,20 @@ def freeze(baseline: AnyBaseline, info: BaselineInfo, model: OnnxEncoder | None,
     write_record(folder / BASELINE_FILE, info)
     sha256 = file_sha256(folder / BASELINE_FILE)
     (folder / SEAL_FILE).write_text(f"{sha256}  {BASELINE_FILE}\n")
-    return BaselineFolder(folder, info, sha256, _stamps(folder, info))
+    return BaselineFolder(folder, info, sha256, _file_stamps(folder, info))
 
 
 def open_baseline(folder: Path, option: str = "--baseline") -> BaselineFolder:
     """Return the baseline in a folder, after checking every file against its hash. `option` named the folder."""
     recover(folder)
     if not (folder / BASELINE_FILE).exists() and not (folder / SEAL_FILE).exists():
-        raise InputError(
-            "not_a_baseline",
-            f"{folder} is not a baseline. Give {option} a folder that `confide-audit calibrate` wrote.",
-        )
+        template = f"{folder} is not a baseline. Give {option} a folder that `confide-audit calibrate` wrote."
+        raise InputError("not_a_baseline", template)
     info = read_record(folder / BASELINE_FILE, BaselineInfo, REMEDY)
     if not (folder / SEAL_FILE).is_file():
         raise InputError("damaged_baseline", f"The baseline {folder} is damaged: {SEAL_FILE} is missing. {REMEDY}")
     sha256 = (folder / SEAL_FILE).read_bytes()[:64].decode(errors="replace")
-    stamps = _stamps(folder, info)
+    stamps = _file_stamps(folder, info)
     for name, expected in {BASELINE_FILE: sha256, **info.files}.items():
         if not (folder / name).is_file() or file_sha256(folder / name) != expected:
             fault = "has changed" if (folder / name).exists() else "is missing"
@@ -240,6 +236,7 @@ def open_baseline(folder: Path, option: str = "--baseline") -> BaselineFolder:
     return BaselineFolder(folder, info.model_copy(update={"redacted": withheld}), sha256, stamps)
 
 
-def _stamps(folder: Path, info: BaselineInfo) -> list[tuple[int, ...] | None]:
+def _file_stamps(folder: Path, info: BaselineInfo) -> list[tuple[int, ...] | None]:
+    """Return each file's inode, size and modification time, or None if it is missing."""
     stats = ((folder / name).stat() if (folder / name).exists() else None for name in (BASELINE_FILE, *info.files))
     return [stat and (stat.st_ino, stat.st_size, stat.st_mtime_ns) for stat in stats]

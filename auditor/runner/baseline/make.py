@@ -44,10 +44,8 @@ class MadeBaseline(NamedTuple):
 def write_baseline(plan: RunPlan, folder: Path) -> MadeBaseline:
     """Read and encode the reference and calibration rows, fit a baseline, and write it into the folder."""
     if plan.calibration is None:
-        raise InputError(
-            "no_calibration",
-            "There is nothing to calibrate on. Give --calibration labelled rows that the model never saw.",
-        )
+        template = "There is nothing to calibrate on. Give --calibration labelled rows that the model never saw."
+        raise InputError("no_calibration", template)
     if plan.source.kind == "none":
         raise InputError(
             "baseline_needs_model",
@@ -91,8 +89,8 @@ def write_baseline(plan: RunPlan, folder: Path) -> MadeBaseline:
         multi_label=plan.multi_label,
         gammas=[predictor.gamma for predictor in baseline.predictors],
         model=encoding.model_source,
-        reference=_without_path(rows.reference),
-        calibration=_without_path(rows.calibration),
+        reference=_source_without_path(rows.reference),
+        calibration=_source_without_path(rows.calibration),
         **replace(plan.source, single_score=scores.scale.kind_for_baseline if scores else None).logged_columns,
         numbered_answers=encoding.answers.numbered if encoding.answers else [],
         form=data.dataset.forms[0],
@@ -139,5 +137,5 @@ def _caution_if_far_worse(old: BaselineFolder | None, baseline: AnyBaseline) -> 
     ]
 
 
-def _without_path(rows: RowSelection) -> Source:
+def _source_without_path(rows: RowSelection) -> Source:
     return rows.data.dataset.source.model_copy(update={"path": None})

@@ -1,4 +1,4 @@
-"""Reduces tables of rows x classes to a few numbers and flags for each row."""
+"""Reduces scores of rows x classes to a few numbers for each row, and flags the rows that are unusual."""
 
 from dataclasses import dataclass
 

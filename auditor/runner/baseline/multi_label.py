@@ -117,10 +117,10 @@ class MultiLabelBaseline(BaseBaseline):
 
     def label_error_odds(self, odds: Array, truth: Array) -> Array:
         """Return rows x labels: the log odds that a label is wrongly missing or wrongly present."""
-        return annotation_error_log_odds(odds, truth, self._density)
+        return annotation_error_log_odds(odds, truth, self._share_that_applies)
 
     @cached_property
-    def _density(self) -> float:
+    def _share_that_applies(self) -> float:
         return float((1 + (self.truth == APPLIES).sum()) / (1 + (self.truth != OPEN).sum()))
 
     @cached_property
@@ -201,10 +201,9 @@ class MultiLabelBaseline(BaseBaseline):
         ends = np.cumsum(np.bincount(rows, minlength=len(truth)) + unknown)
         indices = np.arange(len(rows)) + (np.cumsum(unknown) - unknown)[rows]
 
-        def as_lists(values: Array, otherwise: bool | None = None) -> pl.Series:
-            items = pl.repeat(otherwise, int(ends[-1]), dtype=pl.Series(values).dtype, eager=True).scatter(
-                indices, values
-            )
+        def lists_by_row(values: Array, otherwise: bool | None = None) -> pl.Series:
+            defaults = pl.repeat(otherwise, int(ends[-1]), dtype=pl.Series(values).dtype, eager=True)
+            items = defaults.scatter(indices, values)
             unlabelled = pa.array((truth == OPEN).all(axis=1) & (unknown == 0))
             return pl.Series(pa.LargeListArray.from_arrays(np.append(0, ends), items.to_arrow(), mask=unlabelled))
 
@@ -212,11 +211,11 @@ class MultiLabelBaseline(BaseBaseline):
             table = scores.of(predictor.name)
             sets, p_values = predictor.sets(table), predictor.label_p_values(labels, table[rows, labels])
             columns[f"set_size:{name}"] = sets.sum(axis=1).astype(np.int32)
-            columns[f"covered:{name}"] = as_lists(sets[rows, labels], False)
-            columns[f"label_percent:{name}"] = as_lists(ceil_percent(p_values))
+            columns[f"covered:{name}"] = lists_by_row(sets[rows, labels], False)
+            columns[f"label_percent:{name}"] = lists_by_row(ceil_percent(p_values))
             if "label_score" not in columns:
-                columns["label_score"] = as_lists(table[rows, labels].astype(float))
-                columns["label_p_value"] = as_lists(p_values - leave_out / (predictor.sizes[labels] + 1))
+                columns["label_score"] = lists_by_row(table[rows, labels].astype(float))
+                columns["label_p_value"] = lists_by_row(p_values - leave_out / (predictor.sizes[labels] + 1))
         return pl.DataFrame(columns)
 
 
@@ -252,8 +251,8 @@ def fit_multi_label(
         return baseline
     missed = (truth == APPLIES) & ~baseline.predictions(rows.logits)
 
-    def misses(label: int, numbers: Array) -> tuple[int, Array]:
+    def class_size_and_misses(label: int, numbers: Array) -> tuple[int, Array]:
         return int((truth[numbers, label] == APPLIES).sum()), expit(rows.logits[numbers[missed[numbers, label]], label])
 
-    baseline = replace(baseline, guards=choose_guards(calibration, misses, classes, options.rules))
+    baseline = replace(baseline, guards=choose_guards(calibration, class_size_and_misses, classes, options.rules))
     return replace(baseline, automation=baseline.rule_for(method.max_error))

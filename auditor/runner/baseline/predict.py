@@ -46,13 +46,13 @@ class SetColumns:
         sets, p_values = {}, {}
         for predictor in self.predictors:
             scores = scores_of(predictor, scored)
-            sets[PREDICTION_SET + predictor.key] = self._class_lists(predictor.sets(scores))
+            sets[PREDICTION_SET + predictor.key] = self._sets_as_lists(predictor.sets(scores))
             if self.with_p_values:
                 p_values[P_VALUES + predictor.key] = pl.Series(predictor.p_values(scores)).arr.to_list()
         first = next(iter(sets.values())).cast(pl.List(pl.String))
         return pl.DataFrame({"prediction_set": first} | sets | p_values)
 
-    def _class_lists(self, members: Array) -> pl.Series:
+    def _sets_as_lists(self, members: Array) -> pl.Series:
         offsets = np.append(0, np.cumsum(np.count_nonzero(members, axis=1)))
         classes = np.arange(members.shape[1], dtype=np.uint16)
         indices = np.broadcast_to(classes, members.shape)[members]

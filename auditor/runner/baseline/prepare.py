@@ -43,7 +43,9 @@ class PreparedRows:
         encoded = rows.encode(self.encoding)
         file, answers = rows.data.file, encoded.encoded.answers
         if answers is not None:
-            _require_answers(encoded.frame["answer"].filter(answers < 0), len(answers), self.classes, file.name)
+            _refuse_unmatched_answers(
+                encoded.frame["answer"].filter(answers < 0), len(answers), self.classes, file.name
+            )
         elif not encoded.encoded.logits.shape[1]:
             return encoded
         check_agreement(
@@ -60,9 +62,8 @@ class PreparedRows:
         assert self.reference is not None
         data = self.reference.data
         strata = self.task.strata(data.labels)
-        return self.reference.only(
-            stratified_sample(data.keys, strata, self.reference.mask, most, self.encoding.method.k)
-        )
+        sampled = stratified_sample(data.keys, strata, self.reference.mask, most, self.encoding.method.k)
+        return self.reference.only(sampled)
 
     def encode_reference(self) -> EncodedRows:
         rows = self.reference_sample(self.encoding.method.max_reference)
@@ -110,7 +111,7 @@ def prepare(
         if reference is None:
             reference, calibration = halves(calibration)
         calibration = _without_tuning_rows(calibration, plan.tuned_on)
-    overlap = None if reference is None else _overlap(reference, calibration, folded=bool(folded))
+    overlap = None if reference is None else _checked_overlap(reference, calibration, folded=bool(folded))
     vouched = None if folded and not plan.logits_column else list(plan.label_map)
     return PreparedRows(task, data.shown_classes, encoding, reference, calibration, overlap, vouched)
 
@@ -128,8 +129,8 @@ def _known_rows(data: LabelledFile, role: str, task: Task) -> RowSelection:
     return every_row(data).only(known, *notes)
 
 
-def _require_answers(unmatched: pl.Series, rows: int, classes: list[str], file: str) -> None:
-    """Refuse logged answers of which most match no class."""
+def _refuse_unmatched_answers(unmatched: pl.Series, rows: int, classes: list[str], file: str) -> None:
+    """Refuse the file if most of its logged predictions match no class."""
     if 2 * len(unmatched) > rows:
         commonest = unmatched.fill_null("").value_counts().sort("count", "answer", descending=[True, False])["answer"]
         raise InputError(
@@ -147,13 +148,12 @@ def _without_tuning_rows(rows: RowSelection, record: str | None) -> RowSelection
         text = f"{name}: {tuned.sum():,} rows were used for tuning, so they are left out of calibration."
         rows = rows.only(~tuned, Message("tuning_rows_left_out", text))
     if not len(rows):
-        raise InputError(
-            "no_calibration_rows", f"{name} has no rows left to calibrate with. Give --calibration more rows."
-        )
+        template = f"{name} has no rows left to calibrate with. Give --calibration more rows."
+        raise InputError("no_calibration_rows", template)
     return rows
 
 
-def _overlap(reference: RowSelection, calibration: RowSelection, *, folded: bool) -> int | None:
+def _checked_overlap(reference: RowSelection, calibration: RowSelection, *, folded: bool) -> int | None:
     """Count the calibration rows that are reference rows too, and refuse too many. Return None if it cannot tell."""
     file, keys = calibration.data.file, calibration.keys
     if not file.survey.has_texts and (folded or first_rows(keys).mean() < RECOGNISABLE_SHARE):

@@ -17,10 +17,8 @@ GUARANTEES = {"max_error": "error limit for automated rows", "alpha": "miscovera
 def superseded(options: Planning) -> BaselineFolder | None:
     """Return the baseline that --supersedes names, if any."""
     if bool(options.supersedes) != bool(options.reason and options.reason.strip()):
-        raise InputError(
-            "supersedes_needs_reason",
-            "--supersedes and --reason go together: the baseline that is replaced, and why. Give both.",
-        )
+        template = "--supersedes and --reason go together: the baseline that is replaced, and why. Give both."
+        raise InputError("supersedes_needs_reason", template)
     return open_baseline(Path(options.supersedes), option="--supersedes") if options.supersedes else None
 
 
@@ -68,10 +66,8 @@ def changed_controls(old: BaselineInfo, plan: RunPlan) -> list[str]:
     for key, name in GUARANTEES.items():
         was, now = old.method.get(key), getattr(plan, key)
         if was != now:
-            changes.append(
-                f"The {name} went from {exact_percent(was) if was else 'none'} "
-                f"to {exact_percent(now) if now else 'none'}."
-            )
+            before, after = (exact_percent(value) if value else "none" for value in (was, now))
+            changes.append(f"The {name} went from {before} to {after}.")
     old_thresholds = old.method.get("threshold", ())
     was = names([text for text in old_thresholds if text not in plan.threshold], 6)
     now = names([text for text in plan.threshold if text not in old_thresholds], 6)

@@ -37,10 +37,8 @@ def refuse_picked(data: LabelledFile, weight_column: str | None) -> list[str]:
             f"not a representative sample, and no guarantee based on them would hold. {REMEDY}",
         )
     if {"sample", "weight"} <= set(dataset.names) and _is_uneven_sample(data):
-        raise InputError(
-            "calibration_from_uneven_sample",
-            f"{dataset.name} is a sample that was drawn for rules, with unequal probabilities. {REMEDY}",
-        )
+        template = f"{dataset.name} is a sample that was drawn for rules, with unequal probabilities. {REMEDY}"
+        raise InputError("calibration_from_uneven_sample", template)
     if weight_column != "" and (column := unequal_weights(dataset, weight_column)):
         raise AmbiguousInput(
             "calibration_may_be_weighted",
@@ -74,7 +72,7 @@ def unlabelled_sample(data: LabelledFile) -> RowSelection:
 def refuse_blank_for_no_label(data: LabelledFile, baseline: AnyBaseline, unlabelled_logits: Array) -> None:
     """Refuse multi-label rows whose blank cells seem to mean that no label applies."""
     blank = data.labels == UNLABELLED
-    if _lead(baseline.calibration_logits.max(axis=1), unlabelled_logits.max(axis=1), blank.mean()) > 0:
+    if _significant_rank_gap(baseline.calibration_logits.max(axis=1), unlabelled_logits.max(axis=1), blank.mean()) > 0:
         raise InputError(
             "blank_means_no_label",
             f"{data.file.name}: the model predicts far fewer labels for the {blank.sum():,} rows that were left blank "
@@ -87,7 +85,7 @@ def refuse_selected(data: LabelledFile, baseline: AnyBaseline, unlabelled_logits
     """Refuse labelled rows on which the model is clearly more or less confident than on the unlabelled ones."""
     blank = data.labels == UNLABELLED
     labelled_margins = baseline.margins_of(baseline.calibration_logits)
-    if lead := _lead(labelled_margins, baseline.margins_of(unlabelled_logits), blank.mean()):
+    if lead := _significant_rank_gap(labelled_margins, baseline.margins_of(unlabelled_logits), blank.mean()):
         raise InputError(
             "calibration_selected_by_confidence",
             f"{data.file.name}: the model is clearly {'more' if lead > 0 else 'less'} confident on the labelled rows "
@@ -122,7 +120,7 @@ def refuse_enriched(old: AnyBaseline, new: AnyBaseline, name: str) -> None:
         )
 
 
-def _lead(labelled: Array, unlabelled: Array, unlabelled_share: float) -> float:
+def _significant_rank_gap(labelled: Array, unlabelled: Array, unlabelled_share: float) -> float:
     """Return how far the labelled rows' values rank above the whole file's, or 0 unless it is significant and large."""
     edges = np.quantile(labelled, np.arange(1, MARGIN_BINS) / MARGIN_BINS)
     bins = [np.bincount(np.searchsorted(edges, values), minlength=MARGIN_BINS) for values in (labelled, unlabelled)]

@@ -41,9 +41,8 @@ class EncodedRows:
         return replace(self, encoded=with_estimated_logits(head, self.encoded)) if head else self
 
     def without_texts(self) -> "EncodedRows":
-        return replace(
-            self, frame=Disclosure(shows_text=False).rows(self.frame), encoded=replace(self.encoded, texts=None)
-        )
+        frame = Disclosure(shows_text=False).rows(self.frame)
+        return replace(self, frame=frame, encoded=replace(self.encoded, texts=None))
 
     def with_logits(self, logits: Array) -> "EncodedRows":
         return replace(self, encoded=replace(self.encoded, logits=logits))
@@ -106,7 +105,7 @@ def reference_half(keys: Array) -> Array:
 
 
 def stratified_sample(keys: Array, labels: Array, mask: Array, most: int | None, k: int) -> Array:
-    """Mark at most so many of the rows in the mask: up to k of every class first, then in proportion to its size."""
+    """Mark up to `most` rows of the mask: up to k of every class first, then in proportion to its size."""
     if most is None or mask.sum() <= most:
         return mask
     rows = np.flatnonzero(mask)

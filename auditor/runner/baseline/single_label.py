@@ -215,11 +215,11 @@ def fit_single_label(
     if method.max_error:
         predicted = decision.predictions(rows)
 
-        def misses(label: int, numbers: Array) -> tuple[int, Array]:
+        def class_size_and_misses(label: int, numbers: Array) -> tuple[int, Array]:
             of_class = numbers[labels[numbers] == label]
             return len(of_class), probabilities(rows.logits[of_class[predicted[of_class] != label]], label)
 
-        decision = replace(decision, guards=choose_guards(calibration, misses, classes, options.rules))
+        decision = replace(decision, guards=choose_guards(calibration, class_size_and_misses, classes, options.rules))
     scored = decision.applied(score_all(scorer, rows))
     predictors = calibrate_predictors(scored, labels, method)
     reference_texts, texts = joined_texts(reference.frame), joined_texts(calibration.frame)

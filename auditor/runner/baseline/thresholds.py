@@ -119,9 +119,8 @@ def rule_rows(rules: Sequence[Rule], rows: EncodedRows, classes: list[str]) -> I
             label, of = (None, "") if named is None else (classes.index(named), f" of {class_name(named)}")
             template = f"{rule.metric.replace('_', ' ')}$of{where}"
             for value, numbers in groups:
-                name = Message(
-                    "requirement", template, of=RowText(named or "", shown=of), value=RowText.verbatim(value)
-                )
+                of_class = RowText(named or "", shown=of)
+                name = Message("requirement", template, of=of_class, value=RowText.verbatim(value))
                 yield RequirementRows(rule, label, name, [numbers, numbers[distinct[numbers]]])
 
 
@@ -157,16 +156,16 @@ def try_thresholds(
         return ThresholdTrials(requirement, rates[0], p <= SIGNIFICANCE_LEVEL, -1 if gains.sum() > 0 else 1)
     counted = cases.max(axis=(0, 1))  # whether the rate counts the rows below the threshold, and those above it
     if counted.all():
-        indices = _thinned(counts[:, 1].sum(axis=0), COARSE_STEP)
+        indices = _indices_to_try(counts[:, 1].sum(axis=0), COARSE_STEP)
         passed = np.isin(np.arange(len(thresholds)), indices) & (p <= SIGNIFICANCE_LEVEL / max(len(indices), 1))
         return ThresholdTrials(requirement, rates[0], passed, 0)
     passed, n_predicted = np.zeros(len(thresholds), bool), rates[-1].rows
-    if len(indices := _thinned(n_predicted, FINE_STEP)) and 0 < target < 1:
+    if len(indices := _indices_to_try(n_predicted, FINE_STEP)) and 0 < target < 1:
         passed[indices] = learn_then_test(p[indices], n_predicted[indices], 1 - target, STARTS)
     return ThresholdTrials(requirement, rates[0], passed, 1 if counted[1] else -1)
 
 
-def _thinned(n_predicted: Array, step: float) -> Array:
+def _indices_to_try(n_predicted: Array, step: float) -> Array:
     """Return the indices of the thresholds to try, from that which predicts the fewest rows up. No label is read."""
     nonzero = np.flatnonzero(n_predicted)
     order = nonzero[np.argsort(-n_predicted[nonzero], kind="stable")]
@@ -183,7 +182,7 @@ def _no_threshold_error(trials: list[ThresholdTrials], thresholds: Array, rows: 
     return InputError(
         "no_threshold_meets_rules",
         f"No threshold can be shown to meet the rules on the {count(rows, 'calibration row')}, so nothing was written. "
-        f"${' $'.join(sentences)} {_what_would_help(trials, rows)}",
+        f"${' $'.join(sentences)} {_advice_on_unmet_rules(trials, rows)}",
         **sentences,
     )
 
@@ -208,7 +207,7 @@ def _best_reachable(trial: ThresholdTrials, trials: list[ThresholdTrials], thres
     )
 
 
-def _what_would_help(trials: list[ThresholdTrials], rows: int) -> str:
+def _advice_on_unmet_rules(trials: list[ThresholdTrials], rows: int) -> str:
     rates = [oriented_to_target(trial.requirement.rule, trial.rate) for trial in trials]
     for times in (1.5, 2, 3, 5, 10, 20, 50):
         p_values = np.max([upward.with_more_labels(times).p_value_above(target) for upward, target in rates], axis=0)
@@ -235,7 +234,7 @@ def with_label_thresholds(
         unmet = []
         for label in sorted({each.label for each in requirements if each.label is not None} - thresholds.keys()):
             of_label = [each for each in requirements if each.label == label]
-            if (threshold := _label_threshold(of_label, logits[:, label], truth[:, label], label)) is None:
+            if (threshold := _best_label_threshold(of_label, logits[:, label], truth[:, label], label)) is None:
                 unmet.append(classes[label])
             else:
                 thresholds[label] = threshold
@@ -256,7 +255,7 @@ def with_label_thresholds(
     return method.changed(threshold=frozen), cautions
 
 
-def _label_threshold(requirements: list[RequirementRows], logits: Array, truth: Array, label: int) -> float | None:
+def _best_label_threshold(requirements: list[RequirementRows], logits: Array, truth: Array, label: int) -> float | None:
     probabilities = expit(logits.astype(float))
     thresholds = candidate_thresholds(probabilities)
     trials = [
@@ -279,11 +278,11 @@ def _shared_threshold(
             outcome=pl.when(LABELS == HITS, PREDICTIONS == HITS).then(Outcome.RIGHT).otherwise(Outcome.WRONG),
         )
         tests = (
-            oriented_to_target(each.rule, _rate(rows[view], each.rule.definition))
+            oriented_to_target(each.rule, _metric_rate(rows[view], each.rule.definition))
             for each in requirements
             for view in each.views
         )
-        f1 = float(np.nan_to_num(_rate(rows, METRICS["f1"]).estimate))
+        f1 = float(np.nan_to_num(_metric_rate(rows, METRICS["f1"]).estimate))
         if f1 > best_f1 and all(
             upward.p_value_above(target) <= SIGNIFICANCE_LEVEL / len(SHARED_THRESHOLDS) for upward, target in tests
         ):
@@ -291,8 +290,8 @@ def _shared_threshold(
     return best
 
 
-def _rate(rows: pl.DataFrame, metric: Metric) -> Rate:
-    """Return the metric's rate. A row counts once, weighted by its successes and failures. One more may fail whole."""
+def _metric_rate(rows: pl.DataFrame, metric: Metric) -> Rate:
+    """Return the rate with each row weighted by its successes and failures. The bound adds the largest such row."""
     sides = rows.select(successes=metric.successes, failures=metric.failures).cast(pl.Float64).to_numpy().T
     maxima = rows.select(most_answers=PREDICTIONS.max(), most_labels=pl.max_horizontal(LABELS, PREDICTIONS).max())
     largest = metric.largest_row(*maxima.row(0))

@@ -53,9 +53,8 @@ class Encoding:
         if self.model is None:
             return None
         info = self.model.info
-        return TextLimit(
-            tokens=info.max_length, kept="end" if info.truncation_side == "left" else "start", set_by=info.length_set_by
-        )
+        keeps_end = info.truncation_side == "left"
+        return TextLimit(tokens=info.max_length, kept="end" if keeps_end else "start", set_by=info.length_set_by)
 
     @property
     def model_source(self) -> Source | None:
@@ -73,7 +72,8 @@ class Encoding:
         self, shards: Iterator[T], rows_of: Callable[[T], Rows], advance: Advance
     ) -> Generator[tuple[T, Encoded]]:
         """Yield each shard with its encoding. While some shards are encoded, the next are read and tokenised."""
-        groups = _grouped(((shard, rows_of(shard)) for shard in shards), self.model.shards_at_once if self.model else 1)
+        group_size = self.model.shards_at_once if self.model else 1
+        groups = _grouped_shards(((shard, rows_of(shard)) for shard in shards), group_size)
         with closing(runtime.read_ahead((group, rows, self._tokenise(rows)) for group, rows in groups)) as tokenised:
             for group, rows, texts in tokenised:
                 encoded, start = self._encode(rows, texts, advance), 0
@@ -106,7 +106,7 @@ class Encoding:
         return with_estimated_logits(self.head, encoded) if self.head else encoded
 
 
-def _grouped(shards: Iterator[tuple[T, Rows]], most: int) -> Iterator[tuple[list[tuple[T, int]], Rows]]:
+def _grouped_shards(shards: Iterator[tuple[T, Rows]], most: int) -> Iterator[tuple[list[tuple[T, int]], Rows]]:
     """Yield groups of up to `most` shards with their sizes, and all their rows. Only rows of texts are joined."""
     for shard, rows in shards:
         group = [(shard, len(rows))]
@@ -134,10 +134,8 @@ class Shape:
             template = f"{file} has $form, but {like} has $expected. Log both in the same way."
             raise InputError("logged_form_differs", template, form=now, expected=before)
         if self.reads_texts and "text" not in data.dataset.columns:
-            raise InputError(
-                "consensus_needs_texts",
-                f"{file} has no texts, which the consensus score of {like} reads. Name them with --text-column.",
-            )
+            template = f"{file} has no texts, which the consensus score of {like} reads. Name them with --text-column."
+            raise InputError("consensus_needs_texts", template)
         if first.logits is None:
             if self.pairs != ("text_pair" in first.frame):
                 has, lacks = (like, file) if self.pairs else (file, like)
@@ -190,10 +188,8 @@ def open_encoding(plan: RunPlan, classes: list[str], files: list[DataFile]) -> E
     sample = files[-1].sample() if plan.precision != "fp32" else None
     wanted = list(dict.fromkeys(probes(method).values()))
     if kind == "logged_answers" and method.layer == "softmax":
-        raise InputError(
-            "softmax_without_scores",
-            "--layer softmax needs a model's scores, and --answer-column has none. Leave out --layer.",
-        )
+        template = "--layer softmax needs a model's scores, and --answer-column has none. Leave out --layer."
+        raise InputError("softmax_without_scores", template)
     numbered = files[-1].dataset.label_names or plan.classes
     answers = AnswerIndex(classes, plan.label_map, numbered) if kind == "logged_answers" else None
     model = open_model(plan, wanted, sentence_encoder=kind != "model", sample=sample)

@@ -57,7 +57,7 @@ class OnnxEncoder:
         device = device_for(self.info, device)
         on_cpu = runtime.provider(device, self.info.precision) == runtime.CPU
         self._graph = folder / (UNPADDED_FILE if (folder / UNPADDED_FILE).exists() else GRAPH_FILE)
-        arena = not self._is_long(self.info.max_length)
+        arena = not self._has_large_attention(self.info.max_length)
         try:
             self._tokenizer = TextTokenizer(folder / TOKENIZER_FILE, self.info)
             # A batch for each core beats all cores on one batch: no core waits for another after each operator.
@@ -76,8 +76,8 @@ class OnnxEncoder:
         self._workers = runtime.usable_cores() if on_cpu else 1
         self._one_at_a_time = threading.Lock()
         self._checked_length = np.inf if on_cpu else -1
-        self._inputs = {each.name: _INTEGERS[each.type] for each in self._session.get_inputs()}
-        self._widths = {each.name: each.shape[1] for each in self._session.get_outputs()}
+        self._inputs = {node.name: _INTEGERS[node.type] for node in self._session.get_inputs()}
+        self._widths = {node.name: node.shape[1] for node in self._session.get_outputs()}
 
     @property
     def shards_at_once(self) -> int:
@@ -105,6 +105,7 @@ class OnnxEncoder:
     def run(
         self, texts: TokenisedTexts, probes: Sequence[HiddenStateSpec], advance: Advance = ignore_progress
     ) -> ModelOutputs:
+        """Return the logits and the vectors of `probes` for every row. Refuse outputs that are not finite."""
         for probe in probes:
             if probe.output not in self._widths:
                 raise InputError(
@@ -135,12 +136,12 @@ class OnnxEncoder:
         """Return the named outputs for all rows. A batch that does not fit in memory is halved, as are later ones."""
         results = {name: np.empty((len(copies), self._widths[name]), np.float32) for name in names}
 
-        def fill(rows: Array) -> int:
+        def fill_batch(rows: Array) -> int:
             width = int(tokens.lengths[rows[0]])
             if len(rows) > 1 and len(rows) * max(width, 1) > self.batch_tokens:
-                return sum(map(fill, np.array_split(rows, 2)))
+                return sum(map(fill_batch, np.array_split(rows, 2)))
             try:
-                with self._one_at_a_time if self._is_long(width) else nullcontext():
+                with self._one_at_a_time if self._has_large_attention(width) else nullcontext():
                     outputs = self._run_batch(self._session, tokens, rows, names)
             except Exception as error:  # ONNX Runtime's errors have no common base
                 if not runtime.out_of_memory(error):
@@ -158,18 +159,18 @@ class OnnxEncoder:
                         tokens=width,
                     ) from None
                 self.batch_tokens = min(self.batch_tokens, len(rows) * width // 2)
-                return fill(rows)
+                return fill_batch(rows)
             for name, values in zip(names, outputs, strict=True):
                 results[name][rows] = values
             return int(copies[rows].sum())
 
         batches = list(split_into_batches(tokens.lengths, self.batch_tokens))
-        with closing(runtime.in_threads(fill, batches, self._workers)) as filled:
+        with closing(runtime.in_threads(fill_batch, batches, self._workers)) as filled:
             for done in filled:
                 advance(done)
         return results
 
-    def _is_long(self, tokens: int) -> bool:
+    def _has_large_attention(self, tokens: int) -> bool:
         return 4 * self.info.heads * tokens**2 > _LARGE_ATTENTION
 
     def _run_batch(self, session: Any, tokens: Tokens, rows: Array, names: list[str]) -> list[Array]:

@@ -40,9 +40,8 @@ MOST_ROWS, SOME_ROWS = 0.5, 0.1
 
 def model_name(plan: RunPlan) -> str:
     if not plan.model:
-        raise InputError(
-            "no_model", "No model is named. Give --model a hub name, a checkpoint folder or an ONNX folder."
-        )
+        template = "No model is named. Give --model a hub name, a checkpoint folder or an ONNX folder."
+        raise InputError("no_model", template)
     return plan.model
 
 
@@ -56,13 +55,13 @@ def default_pooling(plan: RunPlan) -> Literal["last", "mean"]:
         return "mean"
     export_plan = plan_export(plan.model, plan, [HiddenStateSpec(plan.layer, "mean")])
 
-    def try_model(folder: Path) -> None:
+    def write_pooling(folder: Path) -> None:
         from auditor.exporter.exporter import is_causal
 
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             (folder / "pooling").write_text("last" if is_causal(export_plan, Path(scratch)) else "mean")
 
-    pooling_file = cached(sha256_of("usual pooling", export_plan.source.sha256), try_model) / "pooling"
+    pooling_file = cached(sha256_of("usual pooling", export_plan.source.sha256), write_pooling) / "pooling"
     return "last" if pooling_file.read_text() == "last" else "mean"
 
 
@@ -105,30 +104,26 @@ def open_model(
         say(f"Exporting {name} to ONNX, once")
         write_export(export_plan, folder)
 
-    def opened(folder: Path) -> OnnxEncoder:
+    def open_encoder(folder: Path) -> OnnxEncoder:
         return OnnxEncoder(with_model_name(folder, name), plan.device, plan.batch_tokens)
 
     folder = cached(export_plan.key, export)
-    exact = opened(folder)
+    exact = open_encoder(folder)
     if plan.precision in ("fp32", exact.info.precision):
         return exact
     if exact.info.precision != "fp32":
-        raise InputError(
-            "already_reduced",
-            f"{name} is in {exact.info.precision} already. Leave out --precision, or give an fp32 model.",
-        )
+        template = f"{name} is in {exact.info.precision} already. Leave out --precision, or give an fp32 model."
+        raise InputError("already_reduced", template)
     if not sample:
-        raise InputError(
-            "precision_needs_rows",
-            f"--precision {plan.precision} has no rows to be checked on. Give --calibration.",
-        )
+        template = f"--precision {plan.precision} has no rows to be checked on. Give --calibration."
+        raise InputError("precision_needs_rows", template)
 
     def reduce(target: Path) -> None:
         from auditor.exporter.reduce import write_reduced
 
         write_reduced(folder, exact.info, plan.precision, target)
 
-    reduced = opened(cached(sha256_of(export_plan.key, plan.precision), reduce))
+    reduced = open_encoder(cached(sha256_of(export_plan.key, plan.precision), reduce))
     decide = partial(task_of(plan).decisions, thresholds=plan.threshold, classes=plan.classes or export_plan.classes)
     _check_precision(exact, reduced, list(probes), sample, decide)
     return reduced

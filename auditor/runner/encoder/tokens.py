@@ -198,7 +198,7 @@ class WordReader:
         """Return the texts' tokens, without truncation."""
         split = pc.split_pattern(pa.array(texts, pa.large_string()), " ")
         words = split.flatten().dictionary_encode()
-        pieces = self._pieces(words.dictionary.to_pylist())
+        pieces = self._ids_of_words(words.dictionary.to_pylist())
         opening, closing = len(pieces), len(pieces) + 1  # the special tokens are taken as two more words
         pieces += [self._opening, self._closing]
 
@@ -217,7 +217,7 @@ class WordReader:
         starts = (ends - counts)[first_words]
         return Tokens(ids, np.zeros(len(ids), np.int8), starts, ends[last_words] - starts, np.zeros(len(texts), bool))
 
-    def _pieces(self, words: list[str]) -> list[tuple[int, ...]]:
+    def _ids_of_words(self, words: list[str]) -> list[tuple[int, ...]]:
         """Return each word's ids. A full cache is replaced and not emptied, since another thread may be reading it."""
         known = self._known = self._known if len(self._known) < _MOST_KNOWN else {}
         new = [word for word in words if word not in known]
