@@ -12,8 +12,8 @@ import polars as pl
 from sklearn.linear_model import LogisticRegression
 
 import auditor
-from benchmarks.error_rates.verdicts import head, line
 from benchmarks.support.encoded_data import arguments, encoded
+from benchmarks.support.tables import print_header, print_row
 
 ALPHAS = (0.2, 0.1, 0.05, 0.01)
 PREDICTORS = ("knn/pooled", "entmax/pooled", "knn/classwise", "entmax/classwise")
@@ -37,12 +37,12 @@ def report(title, reference, calibration, test, classes, out):
         sets = model.predict(test, alpha=alpha).with_columns(test["label"])
         coverage = sets.select(pl.col(f"set:{each}").list.contains(pl.col("label")).mean() for each in PREDICTORS)
         error = np.sqrt(alpha * (1 - alpha) * (1 / calibration.height + 1 / test.height))
-        line(title, 1 - alpha, float(error), *coverage.row(0))
+        print_row(title, 1 - alpha, float(error), *coverage.row(0))
 
 
 def main():
     args = arguments(__doc__).parse_args()
-    head("data", "target", "standard error", *PREDICTORS)
+    print_header("data", "target", "standard error", *PREDICTORS)
     for name, file in (("banking77", "clean_month"), ("clinc150", "test")):
         (reference, calibration, test), classes = files(args, name, file)
         report(name, reference, calibration, test, classes, args.work / name)

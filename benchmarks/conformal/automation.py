@@ -20,18 +20,18 @@ from auditor.core.records.rows import Encoded
 from auditor.core.settings import Method
 from auditor.runner.baseline.decisions import AutomationRule
 from auditor.runner.baseline.measures import Flagger, measure
-from benchmarks.support.encoded_data import arguments, encoded, numbers
+from benchmarks.support.encoded_data import arguments, as_encoded, encoded
 
 METHOD = Method(predictors="consensus/pooled")
 CALIBRATION_ROWS = 1_500
 
 
 def populations(args):
-    """Each one's name, reference rows and labels, and held-out rows and labels."""
+    """Yield each data set's name, reference rows and labels, and held-out rows and labels."""
     for name, test in {"banking77": "clean_month", "clinc150": "test"}.items():
         reference = encoded(args, name, "reference")[0]
         held = pl.concat(encoded(args, name, file)[0] for file in ("calibration", test))
-        yield name, numbers(reference), reference["class"].to_numpy(), numbers(held), held["class"].to_numpy()
+        yield name, as_encoded(reference), reference["class"].to_numpy(), as_encoded(held), held["class"].to_numpy()
     for name in ("20news", "imdb"):
         frame = pl.read_parquet(args.data / "logged" / f"{name}.parquet")
         rows = Encoded(np.log(np.maximum(np.stack(frame["probabilities"].to_numpy()), 1e-30)).astype(np.float32))
@@ -39,31 +39,33 @@ def populations(args):
         yield f"logged/{name}", rows.take(known), labels[known], rows.take(~known), labels[~known]
 
 
-def ours(measures, sureness, drawn, max_error):
-    flagger = Flagger(measures.take(drawn), METHOD.alpha, noisy=False)
-    rule = AutomationRule.learn(flagger, np.ones(len(drawn), bool), max_error)
-    return rule.accepts(
-        measures.doubt, flagger.flag_texts(measures.least, measures.second, measures.novelty).unfamiliar
-    )
+def ours(measures, confidence, drawn, max_error):
+    """Mark the automated rows, by the rule of `BaseBaseline.rule_for`. Each drawn row counts as distinct."""
+    calibration = measures.take(drawn)
+    flagger = Flagger(calibration, METHOD.alpha, noisy=False)
+    eligible = ~flagger.flag_calibration().unfamiliar & np.isfinite(calibration.doubt)
+    threshold = automation_threshold(calibration.doubt[eligible], ~calibration.right[eligible], max_error)
+    flags = flagger.flag_texts(measures.least, measures.second, measures.novelty)
+    return AutomationRule(max_error, threshold).accepts(measures.doubt, flags.unfamiliar)
 
 
-def on_the_softmax(measures, sureness, drawn, max_error):
-    doubts = -np.log(sureness)
+def on_the_softmax(measures, confidence, drawn, max_error):
+    doubts = -np.log(confidence)
     threshold = automation_threshold(doubts[drawn], ~measures.right[drawn], max_error)
     return doubts < (-np.inf if threshold is None else threshold)
 
 
-def with_mapie(measures, sureness, drawn, max_error):
-    """Its precision on "the model is right", over thresholds at the same hundred shares of the rows."""
+def with_mapie(measures, confidence, drawn, max_error):
+    """Mark the automated rows, by controlling the precision of "the model is right" at a hundred quantiles."""
     controller = BinaryClassificationController(
         lambda sure: np.column_stack([1 - sure, sure]),
         "precision",
         1 - max_error,
         0.95,
-        list_predict_params=np.unique(np.quantile(sureness, np.arange(100) / 100)),
+        list_predict_params=np.unique(np.quantile(confidence, np.arange(100) / 100)),
     )
-    controller.calibrate(sureness[drawn], measures.right[drawn].astype(int))
-    return sureness >= min(controller.valid_predict_params, default=np.inf)
+    controller.calibrate(confidence[drawn], measures.right[drawn].astype(int))
+    return confidence >= min(controller.valid_predict_params, default=np.inf)
 
 
 def main():
@@ -75,12 +77,12 @@ def main():
     for name, reference, known, rows, labels in populations(args):
         scored = fit_scorer(reference, known, METHOD, "cpu").score(rows)
         measures = measure(scored, labels, calibrate_predictors(scored, labels, METHOD), doubting=True)
-        sureness = softmax(rows.logits).max(axis=1)
+        confidence = softmax(rows.logits).max(axis=1)
         draws = np.random.default_rng(0).integers(len(labels), size=(args.calibrations, CALIBRATION_ROWS))
         for max_error in (0.02, 0.05):
             cells = []
             for method in (ours, on_the_softmax, with_mapie):
-                taken = [method(measures, sureness, drawn, max_error) for drawn in draws]
+                taken = [method(measures, confidence, drawn, max_error) for drawn in draws]
                 broken = np.mean([(each & ~measures.right).sum() > max_error * each.sum() for each in taken])
                 cells.append(f"{np.mean(taken):.1%} ({broken:.1%})")
             print(f"| {name} | {max_error:.0%} | {' | '.join(cells)} |", flush=True)

@@ -42,35 +42,35 @@ def sweep(model, folder):
     given = Settings(
         model=model, grid_layers=LAYERS, grid_poolings=("first", "flatten"), predictors=("knn/pooled", "1nn/pooled")
     )
-    settings = RunPlan.of(given)
-    file = DataFile(open_dataset(folder / "validation.parquet", settings))
-    classes = find_classes(settings, file)
+    plan = RunPlan.of(given)
+    file = DataFile(open_dataset(folder / "validation.parquet", plan))
+    classes = find_classes(plan, file)
     frames = train[:REFERENCE_ROWS], calibration, pl.read_parquet(folder / "validation.parquet")
     labels = [np.array([classes.index(str(label)) for label in frame["label"]]) for frame in frames]
-    grid, _ = representations(settings, len(frames[0]), len(classes))
-    encoding = open_grid(settings, classes, [file, file])
-    bench = trials.CandidateFitter(encoding, encoding(Rows(0, frames[0])), labels[0], settings)
+    grid, _ = representations(plan, len(frames[0]), len(classes))
+    encoding = open_grid(plan, classes, [file, file])
+    fitter = trials.CandidateFitter(encoding, encoding(Rows(0, frames[0])), labels[0], plan)
     rows = encoding(Rows(0, pl.concat(frames[1:])))
     held = np.arange(len(rows)) < len(calibration)
 
     def measured(candidate, scored):
-        method = bench.method(candidate)
+        method = fitter.method(candidate)
         measures = trials.calibrate_and_measure(method, scored.take(held), labels[1], scored.take(~held), labels[2])
         return measures.chosen[0], trials.is_correct_singleton(measures, ALPHAS), measures.covered[0].mean()
 
-    found = {each: measured(each, scored) for space in grid for each, scored in bench.scored_candidates(space, rows)}
+    found = {each: measured(each, scored) for space in grid for each, scored in fitter.scored_candidates(space, rows)}
     for each in (Candidate(score="1nn"), Candidate(score="nm2")):
-        found[each] = measured(each, bench.score(each, rows))
+        found[each] = measured(each, fitter.score(each, rows))
     return found, rows.logits[~held].argmax(axis=1) == labels[2], np.bincount(labels[2]).max() / len(labels[2])
 
 
 def choose(found, choosing, reporting):
     """Rows of CONFIDE-A and CONFIDE-C, each with accuracy and efficiency, over splits given as rows of weights."""
     accuracy, efficiency = np.empty((2, 2, len(found), len(choosing)))
-    for at, (right, alone, _) in enumerate(found):
+    for index, (right, alone, _) in enumerate(found):
         curves = [weights @ alone.astype(np.float32) for weights in (choosing, reporting)]
-        accuracy[:, at] = choosing @ right, reporting @ right
-        efficiency[:, at] = [curve[np.arange(len(curve)), curves[0].argmax(axis=1)] for curve in curves]
+        accuracy[:, index] = choosing @ right, reporting @ right
+        efficiency[:, index] = [curve[np.arange(len(curve)), curves[0].argmax(axis=1)] for curve in curves]
     splits, rows = np.arange(len(choosing)), reporting.sum(axis=1)
     winners = [
         (first[0] + second[0] / 1e6).argmax(axis=0)

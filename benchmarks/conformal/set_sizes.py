@@ -27,9 +27,9 @@ from sklearn.model_selection import StratifiedShuffleSplit
 from auditor.conformal.predictors import calibrate_predictors
 from auditor.conformal.scorer import fit_scorer
 from auditor.core.settings import Method
-from benchmarks.support.encoded_data import arguments, encoded, numbers
+from benchmarks.support.encoded_data import arguments, as_encoded, encoded
 
-TESTS = {"banking77": "clean_month", "clinc150": "test", "sst2": "test"}
+TEST_FILES = {"banking77": "clean_month", "clinc150": "test", "sst2": "test"}
 OURS = ("knn", "entmax", "lac", "joint", "consensus", "knn/clustered", "joint/clustered")
 
 
@@ -66,7 +66,7 @@ def crepes_sets(logits, labels, audited, alpha):
             asked = (new[:, c] <= own.max()) | (1 / (len(own) + 1) > alpha)
             p = peer.predict_p(new[asked, c, None], np.full(asked.sum(), c), smoothing=smoothing)
             sets[asked, c] = p[:, 0] > alpha
-        yield f"crepes lac{' smoothed' * smoothing}/classwise", sets
+        yield "crepes lac smoothed/classwise" if smoothing else "crepes lac/classwise", sets
 
 
 def torchcp_sets(logits, labels, audited, alpha):
@@ -86,9 +86,11 @@ def torchcp_sets(logits, labels, audited, alpha):
 
 
 def compare(args, name):
-    reference, *parts = (encoded(args, name, part)[0] for part in ("reference", "calibration", TESTS[name]))
-    rows, labels = numbers(pl.concat(parts)), pl.concat(parts)["class"].to_numpy()
-    scored = fit_scorer(numbers(reference), reference["class"].to_numpy(), Method(predictors=OURS), "auto").score(rows)
+    reference, *parts = (encoded(args, name, part)[0] for part in ("reference", "calibration", TEST_FILES[name]))
+    rows, labels = as_encoded(pl.concat(parts)), pl.concat(parts)["class"].to_numpy()
+    scored = fit_scorer(as_encoded(reference), reference["class"].to_numpy(), Method(predictors=OURS), "auto").score(
+        rows
+    )
     logits, splits = (
         rows.logits.astype(float),
         StratifiedShuffleSplit(args.splits, train_size=parts[0].height, random_state=1),
@@ -123,7 +125,7 @@ def show(title, sizes, coverages):
 
 def main():
     parser = arguments(__doc__)
-    parser.add_argument("--sets", nargs="+", default=list(TESTS), choices=TESTS)
+    parser.add_argument("--sets", nargs="+", default=list(TEST_FILES), choices=TEST_FILES)
     parser.add_argument("--splits", type=int, default=20)
     args = parser.parse_args()
     warnings.simplefilter("ignore")

@@ -10,10 +10,9 @@ import numpy as np
 import polars as pl
 
 import auditor
-from benchmarks.error_rates.verdicts import TESTS, head, line
-from benchmarks.support.encoded_data import arguments, encoded
-
-PERIODS = ("unchanged", "2004-2007", "2008-2011", "2012-2015", "2016-2019", "2020-2021")
+from benchmarks.support.encoded_data import arguments, encoded, model_of
+from benchmarks.support.problems import NBER_PERIODS, TEST_FILES
+from benchmarks.support.tables import print_header, print_row
 
 
 def with_logits(rows, logits):
@@ -102,38 +101,38 @@ def outcome(args, name, trusted, audited, seed):
         {"embedding_column": "embedding"} if trusted is constant_embeddings else {}
     )
     with tempfile.TemporaryDirectory() as out:
-        rows = audited(logged(args, name, TESTS[name]), rng)
+        rows = audited(logged(args, name, TEST_FILES[name]), rng)
         options = {"reference": reference, "calibration": calibration, "out": out, "no_pdf": True}
         result = auditor.audit(rows, **options, **columns)
     return result.verdict, result.findings[result.stories[0].findings[0]].check if result.stories else ""
 
 
 def periods(args):
-    head("nber", "rows", "verdict", "accuracy", "coverage", "unknown labels", "stories")
+    print_header("nber", "rows", "verdict", "accuracy", "coverage", "unknown labels", "stories")
     folder, work = args.data / "nber", args.work
     baseline = auditor.calibrate(
         folder / "calibration.parquet",
         reference=folder / "reference.parquet",
-        model=work / "nber-tiny",
+        model=model_of(args, "nber"),
         out=work / "nber",
     )
-    for period in PERIODS:
+    for period in NBER_PERIODS:
         result = auditor.audit(
             folder / f"{period}.parquet", baseline=baseline, out=work / f"nber-{period}", no_pdf=True
         )
         stories = "; ".join(f"{each.title} ({each.cause})" for each in result.stories if each.severity != "info")
         figures = result.accuracy, result.predictors[0].coverage, result.counts.unknown / result.rows
-        line(period, result.rows, result.verdict, *figures, stories)
+        print_row(period, result.rows, result.verdict, *figures, stories)
 
 
 def main():
     parser = arguments(__doc__)
     parser.add_argument("--draws", type=int, default=3)
     args = parser.parse_args()
-    head("file", *TESTS)
+    print_header("file", *TEST_FILES)
     for kind, changes in BROKEN.items():
-        seen = (Counter(outcome(args, name, *changes, seed) for seed in range(args.draws)) for name in TESTS)
-        line(
+        seen = (Counter(outcome(args, name, *changes, seed) for seed in range(args.draws)) for name in TEST_FILES)
+        print_row(
             kind,
             *(", ".join(f"{times} {verdict} ({check})" for (verdict, check), times in each.items()) for each in seen),
         )

@@ -2,13 +2,13 @@
 
 python -m benchmarks.error_rates.comparisons DATA WORK [--trials 1000]
 
-Two real classifiers answer Banking77's held-out rows: the model, and its nearest neighbours. Each trial draws rows with
+Two real classifiers score Banking77's held-out rows: the model, and its nearest neighbours. Each trial draws rows with
 replacement. Where the two differ, a coin decides which is the old one, so they are equally good in every class. The
 rows then take the place of those of a real audit, and are paired and judged as `compare` does it.
 """
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -19,30 +19,12 @@ from auditor.commands.compare.judge import judge_models
 from auditor.commands.compare.pairing import pair_rows
 from auditor.conformal.scorer import fit_scorer
 from auditor.core.settings import Method
-from benchmarks.support.encoded_data import arguments, encoded, numbers
+from benchmarks.support.designs import DESIGNS, MARGIN
+from benchmarks.support.encoded_data import arguments, as_encoded, encoded
 
-MARGIN = 0.01
 VERDICTS = ("better", "no_worse", "undecided", "worse")
 
 
-@dataclass(frozen=True)
-class Design:
-    rows: int
-    labels: int
-    weighted: bool = False  # a row among the hardest fifth is labelled four times as often
-    alone: bool = False  # the file holds only the labelled rows
-    sheet: int = 0  # so many rows of the comparison's sheet are labelled, and the models compared again
-
-
-DESIGNS = {
-    "all of 500": Design(500, 500),
-    "all of 3,000": Design(3_000, 3_000),
-    "about 1,200, weighted": Design(3_000, 1_200, weighted=True, alone=True),
-    "about 500 of 10,000": Design(10_000, 500),
-    "about 3,000 of 10,000": Design(10_000, 3_000),
-    "about 400 of 10,000, weighted": Design(10_000, 400, weighted=True),
-    "the same, and 200 from the sheet": Design(10_000, 400, weighted=True, sheet=200),
-}
 CANDIDATES = {
     "equally good": (0, False),
     "worse by the margin": (-MARGIN, False),
@@ -50,8 +32,8 @@ CANDIDATES = {
 }
 
 
-def answers(rng, held, drawn, change, fallen):
-    """Of the old model and the new. `change` is the true one, before a class, any of them, gives up its answers."""
+def predictions(rng, held, drawn, change, fallen):
+    """Return both models' predictions. `change` is the true change in accuracy, before any class loses its recall."""
     truth, model, knn, second = (held[name].to_numpy() for name in ("label", "model", "knn", "second"))
     flips = (model == truth) != (knn == truth)
     gains = rng.random(len(drawn)) < 0.5 + flips[drawn] * change / (2 * flips.mean())
@@ -70,12 +52,12 @@ def compared(audit, rows):
 
 def trial(rng, audit, held, design, change, fallen):
     drawn = rng.integers(held.height, size=design.rows)
-    chances = np.where(held["hard"].to_numpy()[drawn] & design.weighted, 4.0, 1.0)
-    chances = np.minimum(chances * design.labels / chances.sum(), 1)
-    sampled = pl.lit(pl.Series(rng.random(design.rows) < chances))
-    old, new = (pl.Series(each, dtype=pl.String) for each in answers(rng, held, drawn, change, fallen))
+    probabilities = np.where(held["hard"].to_numpy()[drawn] & design.weighted, 4.0, 1.0)
+    probabilities = np.minimum(probabilities * design.labels / probabilities.sum(), 1)
+    sampled = pl.lit(pl.Series(rng.random(design.rows) < probabilities))
+    old, new = (pl.Series(each, dtype=pl.String) for each in predictions(rng, held, drawn, change, fallen))
     rows = pl.DataFrame({"truth": held["label"][drawn], "old_answer": old, "new_answer": new}).with_columns(
-        label=pl.when(sampled).then("truth"), weight=pl.when(sampled).then(pl.Series(1 / chances))
+        label=pl.when(sampled).then("truth"), weight=pl.when(sampled).then(pl.Series(1 / probabilities))
     )
     rows = (rows.drop_nulls("label") if design.alone else rows).with_row_index("row")
     rows = rows.with_columns(id=pl.col("row").cast(pl.String), credibility=0.5, novelty_score=0.0, duplicate=False)
@@ -88,11 +70,11 @@ def trial(rng, audit, held, design, change, fallen):
 
 
 def held_out(args):
-    """The rows with both classifiers' answers, and an audit of some of them."""
+    """The rows with both classifiers' predictions, and an audit of some of them."""
     reference, classes = encoded(args, "banking77", "reference")
     calibration, month = (encoded(args, "banking77", file)[0] for file in ("calibration", "clean_month"))
     held, names = pl.concat([calibration, month]), np.array(classes)
-    scored = fit_scorer(numbers(reference), reference["class"].to_numpy(), Method(), "cpu").score(numbers(held))
+    scored = fit_scorer(as_encoded(reference), reference["class"].to_numpy(), Method(), "cpu").score(as_encoded(held))
     distance = scored.knn.min(axis=1)
     logged = ["id", "label", "logits"]
     result = auditor.audit(

@@ -1,8 +1,8 @@
-"""`--threshold auto` beside MAPIE's risk control, and beside the cut that merely looks right.
+"""`--threshold auto` beside MAPIE's risk control, and beside the threshold that merely looks right.
 
     python -m benchmarks.error_rates.cuts DATA WORK [--calibrations 300]
 
-Each calibration draws 5,000 rows from a problem's held-out rows. All those rows together give the truth at each cut.
+Each calibration draws 5,000 rows from a problem's held-out rows. All those rows give the truth at each threshold.
 """
 
 import warnings
@@ -19,11 +19,11 @@ from auditor.core.rules import parse_rule
 from auditor.core.thresholds import DEFAULT_THRESHOLD, with_rounding_allowance
 from auditor.runner.baseline import thresholds as choosing
 from auditor.runner.baseline.selection import EncodedRows
-from benchmarks.error_rates.verdicts import head, line
 from benchmarks.support.encoded_data import arguments
 from benchmarks.support.problems import RareClass, precision_and_recall
+from benchmarks.support.tables import print_header, print_row
 
-ROWS, NO_CUT = 5_000, 2.0
+ROWS, NO_THRESHOLD = 5_000, 2.0
 RULES = {
     "goemotions/fear": ("precision", 0.6),
     "goemotions/love": ("precision", 0.7),
@@ -46,24 +46,24 @@ def auto(problem, drawn, metric, target, starts=choosing.STARTS):
                 rows, problem.classes, [parse_rule(f"{metric}[{problem.label}]>={target}")]
             ).value
     except InputError:
-        return NO_CUT
+        return NO_THRESHOLD
 
 
 def with_mapie(problem, drawn, metric, target):
-    """It has its default thresholds and correction, and chooses among the valid ones by itself."""
+    """Return the threshold that MAPIE chooses, with its default candidates and correction."""
     controller = BinaryClassificationController(lambda p: np.column_stack([1 - p, p]), metric, target, 0.95)
     with warnings.catch_warnings(action="ignore"):
         controller.calibrate(DEFAULT_THRESHOLD.probabilities(problem.pool.logits[drawn]), problem.labels[drawn])
-    return NO_CUT if controller.best_predict_param is None else max(float(controller.best_predict_param), 1e-12)
+    return NO_THRESHOLD if controller.best_predict_param is None else max(float(controller.best_predict_param), 1e-12)
 
 
 def looks_right(problem, drawn, metric, target):
-    """This is the most useful cut at which the calibration rows themselves keep the rule."""
-    chances = DEFAULT_THRESHOLD.probabilities(problem.pool.logits[drawn])
-    order = np.argsort(-chances)
+    """Return the most useful threshold at which the calibration rows themselves keep the rule."""
+    probabilities = DEFAULT_THRESHOLD.probabilities(problem.pool.logits[drawn])
+    order = np.argsort(-probabilities)
     hits = np.cumsum(problem.labels[drawn][order])
-    kept = chances[order][hits / (np.arange(1, ROWS + 1) if metric == "precision" else hits[-1]) >= target]
-    return kept[-1 if metric == "precision" else 0] if len(kept) else NO_CUT
+    kept = probabilities[order][hits / (np.arange(1, ROWS + 1) if metric == "precision" else hits[-1]) >= target]
+    return kept[-1 if metric == "precision" else 0] if len(kept) else NO_THRESHOLD
 
 
 def main():
@@ -71,22 +71,27 @@ def main():
     parser.add_argument("--calibrations", type=int, default=300)
     args = parser.parse_args()
     methods = {"auto": auto, "MAPIE": with_mapie, "looks right": looks_right, "one start": partial(auto, starts=1)}
-    head("problem", "share", "rule", *methods)
+    print_header("problem", "share", "rule", *methods)
     for name, (metric, target) in RULES.items():
         problem, cells = RareClass(args.data, name), []
-        chances, promised = DEFAULT_THRESHOLD.probabilities(problem.pool.logits), int(metric == "recall")
+        probabilities, promised = DEFAULT_THRESHOLD.probabilities(problem.pool.logits), int(metric == "recall")
         for method in methods.values():
-            draws = (np.random.default_rng(seed).integers(len(chances), size=ROWS) for seed in range(args.calibrations))
-            cuts = np.array([method(problem, drawn, metric, target) for drawn in draws])
+            draws = (
+                np.random.default_rng(seed).integers(len(probabilities), size=ROWS) for seed in range(args.calibrations)
+            )
+            thresholds = np.array([method(problem, drawn, metric, target) for drawn in draws])
             truths = np.array(
-                [precision_and_recall(problem.labels, chances >= with_rounding_allowance(cut)) for cut in cuts]
+                [
+                    precision_and_recall(problem.labels, probabilities >= with_rounding_allowance(threshold))
+                    for threshold in thresholds
+                ]
             )
             broken, other = (
-                (truths[:, promised] < target) & (cuts != NO_CUT),
-                truths[:, 1 - promised] * (cuts != NO_CUT),
+                (truths[:, promised] < target) & (thresholds != NO_THRESHOLD),
+                truths[:, 1 - promised] * (thresholds != NO_THRESHOLD),
             )
             cells.append(f"{other.mean():.1%} ({broken.mean():.1%})")
-        line(name, float(problem.labels.mean()), f"{metric} {target:.0%}", *cells)
+        print_row(name, float(problem.labels.mean()), f"{metric} {target:.0%}", *cells)
 
 
 if __name__ == "__main__":

@@ -9,10 +9,10 @@ true accuracy, so every "met" is wrong. The sheets come from `sample`, and the a
 import numpy as np
 import polars as pl
 
-from benchmarks.error_rates.verdicts import head, line
 from benchmarks.support.encoded_data import arguments
 from benchmarks.support.problems import LoggedSplits
 from benchmarks.support.simulation import Auditor
+from benchmarks.support.tables import print_header, print_row
 
 ROWS, LABELS, ROUNDS = 4_000, 300, 5
 
@@ -24,7 +24,9 @@ def as_drawn(audit, draw, table, rng):
 def late_labels(audit, draw, table, rng):
     """After the sample, the 300 rows that the model is surest of are labelled too."""
     sheet = draw([])
-    surest = table.filter(~pl.col("id").is_in(sheet["id"].cast(pl.Int64).implode())).top_k(LABELS, by="sureness")
+    surest = table.filter(~pl.col("id").is_in(sheet["id"].cast(pl.Int64).implode())).top_k(
+        LABELS, by="confidence_score"
+    )
     return [audit([sheet, surest.select("id", "label")])]
 
 
@@ -58,19 +60,24 @@ def five_rounds(audit, draw, table, rng):
 WAYS = {way.__name__: way for way in (as_drawn, late_labels, hard_rows_blank, unfinished, five_looks, five_rounds)}
 
 
-def trial(splits, auditor, way, seed):
-    """Returns the requirement as each round judged it."""
+def trial(splits, simulator, way, seed):
+    """Return the requirement as each round judged it."""
     rng = np.random.default_rng(seed)
     file = splits.stream(rng, ROWS)
     table = splits.pool.table(file).with_columns(
-        wrong=splits.wrong[file.places], sureness=splits.pool.logits[file.places].max(axis=1)
+        wrong=splits.wrong[file.indices], confidence_score=splits.pool.logits[file.indices].max(axis=1)
     )
     rules = [f"accuracy>={1 - table['wrong'].mean() + 1e-6:.6f}"]
 
     def audit(sheets):
-        return auditor.audit(table.drop("label", "wrong", "sureness"), rules, labels=sheets).requirements[0]
+        return simulator.audit(table.drop("label", "wrong", "confidence_score"), rules, labels=sheets).requirements[0]
 
-    return way(audit, lambda sheets: auditor.sheet(table.drop("wrong", "sureness"), LABELS, rules, sheets), table, rng)
+    return way(
+        audit,
+        lambda sheets: simulator.sheet(table.drop("wrong", "confidence_score"), LABELS, rules, sheets),
+        table,
+        rng,
+    )
 
 
 def main():
@@ -80,14 +87,14 @@ def main():
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=list(WAYS))
     args = parser.parse_args()
     splits = LoggedSplits(args.data / "logged" / f"{args.data_set}.parquet")
-    auditor = Auditor(splits.pool, splits.stream(np.random.default_rng(0), 2_000))
-    head("labels", "wrongly met", "labels that count", "width of the range")
+    simulator = Auditor(splits.pool, splits.stream(np.random.default_rng(0), 2_000))
+    print_header("labels", "wrongly met", "labels that count", "width of the range")
     for way in (WAYS[name] for name in args.ways):
-        trials = [trial(splits, auditor, way, seed + 1) for seed in range(args.trials)]
+        trials = [trial(splits, simulator, way, seed + 1) for seed in range(args.trials)]
         met = np.mean([any(each.status == "met" for each in rounds) for rounds in trials])
         last = [rounds[-1] for rounds in trials if rounds[-1].rows]
         width = float(np.median([each.high - each.low for each in last]))
-        line(way.__name__.replace("_", " "), float(met), f"{np.median([each.rows for each in last]):,.0f}", width)
+        print_row(way.__name__.replace("_", " "), float(met), f"{np.median([each.rows for each in last]):,.0f}", width)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
     python -m benchmarks.error_rates.months DATA WORK [--tables monthly weekly tight peer] [--years 10]
 
-Each year has a baseline of its own, and a history. Its rules have 12 points of room, or for accuracy 5.
+Each year has a baseline of its own, and a history. Its rules have 12 points of margin, or for accuracy 5.
 """
 
 import warnings
@@ -10,25 +10,25 @@ import warnings
 import numpy as np
 from mapie.exchangeability_testing import RiskMonitoring
 
-from benchmarks.error_rates.verdicts import head, line, verdicts
 from benchmarks.support.encoded_data import arguments
 from benchmarks.support.problems import LoggedSplits, RareClass, precision_and_recall
 from benchmarks.support.simulation import Auditor
+from benchmarks.support.tables import print_header, print_row, verdict_shares
 
 CALIBRATION_ROWS, MONTHLY_ROWS, LABELS, EVASIONS = 5_000, 5_000, 400, 4
-CUT = 0.2
+THRESHOLD = 0.2
 
 
 class Problem:
     def __init__(self, data, name):
         if name == "20news":
             self.splits, self.label = LoggedSplits(data / "logged" / "20news.parquet"), 3
-            self.answers = self.splits.pool.logits.argmax(axis=1)
+            self.predictions = self.splits.pool.logits.argmax(axis=1)
         else:
-            self.splits, self.label = RareClass(data, name, CUT), 1
-            self.answers = self.splits.answers
+            self.splits, self.label = RareClass(data, name, THRESHOLD), 1
+            self.predictions = self.splits.predictions
         self.name, self.labels = self.splits.classes[self.label], self.splits.labels
-        precision, recall = precision_and_recall(self.labels, self.answers, self.label)
+        precision, recall = precision_and_recall(self.labels, self.predictions, self.label)
         self.error, self.least_recall = self.splits.wrong.mean(), round(recall - 0.12, 2)
         self.rules = [
             f"recall[{self.name}]>={self.least_recall}",
@@ -36,101 +36,105 @@ class Problem:
             f"accuracy>={1 - self.error - 0.05:.2f}",
         ]
 
-    def auditor(self, rng, **options):
+    def new_auditor(self, rng, **options):
         return Auditor(self.splits.pool, self.splits.stream(rng, CALIBRATION_ROWS), history=True, **options)
 
     def month(self, rng, rows=MONTHLY_ROWS, evading=0.0):
         """A row that evades keeps its label, and gets the text and the scores of a row that is answered otherwise."""
         file = self.splits.stream(rng, rows)
         evades = (file.labels == self.label) & (rng.random(rows) < evading)
-        others = rng.choice(np.flatnonzero(self.answers != self.label), rows)
-        return file._replace(places=np.where(evades, others, file.places))
+        others = rng.choice(np.flatnonzero(self.predictions != self.label), rows)
+        return file._replace(indices=np.where(evades, others, file.indices))
 
     def is_named(self, result):
-        """The verdict warns or fails, and its sentence names the class."""
+        """Return whether the verdict warns or fails, and its summary names the class."""
         name = f"class {self.name}" if self.name.isdigit() else self.name
         return result.verdict in ("warn", "fail") and name in result.summary
 
 
 def monthly(problems, years):
     """After each unchanged year, its thirteenth month is tried several times with two in three positives evading."""
-    head(
+    print_header(
         "problem", "share", "automation", "months that pass", "years with a fail", "evasion named", "checks that fired"
     )
     for name, problem in problems.items():
         for automation in (None, f"{problem.error / 2:.1%}"):
             unchanged, named = [], []
             for rng in (np.random.default_rng([year, bool(automation)]) for year in range(years)):
-                auditor = problem.auditor(rng, max_error=automation)
-                unchanged.append([auditor.sampled(problem.month(rng), LABELS, problem.rules) for _ in range(12)])
+                simulator = problem.new_auditor(rng, max_error=automation)
+                unchanged.append([simulator.sampled(problem.month(rng), LABELS, problem.rules) for _ in range(12)])
                 for _ in range(EVASIONS):
                     named.append(
-                        problem.is_named(auditor.sampled(problem.month(rng, evading=2 / 3), LABELS, problem.rules))
+                        problem.is_named(simulator.sampled(problem.month(rng, evading=2 / 3), LABELS, problem.rules))
                     )
-                    auditor.history.popitem()
+                    simulator.history.popitem()
             passed, failed, fired = _quiet(unchanged)
             share = float(np.mean(problem.labels == problem.label))
-            line(name, share, automation or "none", passed, failed, float(np.mean(named)), fired)
+            print_row(name, share, automation or "none", passed, failed, float(np.mean(named)), fired)
 
 
 def weekly(problems, years):
-    head("problem", "weeks that pass", "years with a fail", "checks that fired")
+    print_header("problem", "weeks that pass", "years with a fail", "checks that fired")
     for name, problem in problems.items():
         unchanged = []
         for rng in map(np.random.default_rng, range(years)):
-            auditor = problem.auditor(rng)
+            simulator = problem.new_auditor(rng)
             weeks = (problem.month(rng, MONTHLY_ROWS // 4) for _ in range(52))
-            unchanged.append([auditor.sampled(week, LABELS // 4, problem.rules) for week in weeks])
-        line(name, *_quiet(unchanged))
+            unchanged.append([simulator.sampled(week, LABELS // 4, problem.rules) for week in weeks])
+        print_row(name, *_quiet(unchanged))
 
 
 def tight(problems, years):
     """Each of 52 weeks has 400 rows, all labelled, and the rule on accuracy leaves one point of margin."""
-    head("problem", "automation", "weeks that pass", "years with a fail", "checks that fired")
+    print_header("problem", "automation", "weeks that pass", "years with a fail", "checks that fired")
     for name, problem in problems.items():
         rule = f"accuracy>={1 - problem.error - 0.01:.4f}"
         for automation in (None, f"{problem.error / 2:.1%}"):
             unchanged = []
             for rng in (np.random.default_rng([year, bool(automation)]) for year in range(years)):
-                auditor = problem.auditor(rng, max_error=automation)
-                unchanged.append([auditor.audit(problem.month(rng, LABELS), [rule]) for _ in range(52)])
-            line(name, automation or "none", *_quiet(unchanged))
+                simulator = problem.new_auditor(rng, max_error=automation)
+                unchanged.append([simulator.audit(problem.month(rng, LABELS), [rule]) for _ in range(52)])
+            print_row(name, automation or "none", *_quiet(unchanged))
 
 
 def _quiet(years):
     runs = [run for year in years for run in year]
     failed = sum(any(run.verdict == "fail" for run in year) for year in years)
-    return float(np.mean([run.verdict == "pass" for run in runs])), f"{failed} of {len(years)}", verdicts(runs)[-1]
+    return (
+        float(np.mean([run.verdict == "pass" for run in runs])),
+        f"{failed} of {len(years)}",
+        verdict_shares(runs)[-1],
+    )
 
 
 def peer(problems, years):
     """Both see the same even sample. Six months are unchanged, and in the next six two in three positives evade.
 
     MAPIE monitors the class's recall against the rule's own limit, which is kinder to it than its default threshold.
-    Its bound is on all rows since its start, so it is also tried with a new start in the very month of the fall.
+    Its bound is on all rows since its start, so it is also tried with a new start in the very month of the drop.
     """
-    head("problem", "monitor", "false alarms", "caught in the first month", "within six", "median months")
+    print_header("problem", "monitor", "false alarms", "caught in the first month", "within six", "median months")
     for name, problem in problems.items():
         alarms = {"ours, fail": [], "ours, warning or fail": [], "MAPIE": [], "MAPIE, started anew": []}
         for rng in map(np.random.default_rng, range(years)):
-            auditor, year = problem.auditor(rng), []
+            simulator, year = problem.new_auditor(rng), []
             monitors = [_monitor(problem), _monitor(problem)]
             for month in range(12):
                 if month == 6:
                     monitors[1] = _monitor(problem)
                 file = problem.month(rng, evading=2 / 3 * (month >= 6))
-                result = auditor.audit(
+                result = simulator.audit(
                     file._replace(labels=np.where(np.arange(MONTHLY_ROWS) < LABELS, file.labels, -1)), problem.rules[:1]
                 )
-                seen = [each[:LABELS] == problem.label for each in (file.labels, problem.answers[file.places])]
+                seen = [each[:LABELS] == problem.label for each in (file.labels, problem.predictions[file.indices])]
                 detected = [_detects(monitor, *seen) for monitor in monitors]
                 year.append((result.verdict == "fail", problem.is_named(result), *detected))
-            for each, own in zip(alarms.values(), zip(*year, strict=True), strict=True):
-                each.append(own)
-        for monitor, rang in ((monitor, np.array(each)) for monitor, each in alarms.items()):
-            delays = np.where(rang[:, 6:].any(axis=1), rang[:, 6:].argmax(axis=1) + 1, np.inf)
-            false = f"{rang[:, :6].any(axis=1).sum()} of {years}"
-            line(
+            for each, by_month in zip(alarms.values(), zip(*year, strict=True), strict=True):
+                each.append(by_month)
+        for monitor, fired in ((monitor, np.array(each)) for monitor, each in alarms.items()):
+            delays = np.where(fired[:, 6:].any(axis=1), fired[:, 6:].argmax(axis=1) + 1, np.inf)
+            false = f"{fired[:, :6].any(axis=1).sum()} of {years}"
+            print_row(
                 name, monitor, false, float(np.mean(delays == 1)), float(np.mean(delays <= 6)), f"{np.median(delays):g}"
             )
 
@@ -139,9 +143,9 @@ def _monitor(problem):
     return RiskMonitoring("recall", threshold=1 - problem.least_recall, warn=False)
 
 
-def _detects(monitor, labels, answers):
+def _detects(monitor, labels, predictions):
     with warnings.catch_warnings(action="ignore"):
-        monitor.update(labels.astype(int), answers.astype(int))
+        monitor.update(labels.astype(int), predictions.astype(int))
     return monitor.online_risk_lower_bound_latest is not None and monitor.harmful_shift_detected
 
 

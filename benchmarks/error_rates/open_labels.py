@@ -11,10 +11,10 @@ import numpy as np
 import polars as pl
 from sklearn.metrics import precision_recall_fscore_support
 
-from benchmarks.error_rates.verdicts import head, line
 from benchmarks.support.encoded_data import arguments
 from benchmarks.support.problems import HELD_OUT
 from benchmarks.support.simulation import Auditor, Pool
+from benchmarks.support.tables import print_header, print_row
 
 ROWS, CALIBRATION_ROWS, THRESHOLD = 150, 1_500, 0.2
 METRICS = ("precision", "recall", "f1", "accuracy")
@@ -52,7 +52,7 @@ def main():
     parser = arguments(__doc__)
     parser.add_argument("--trials", type=int, default=300)
     args = parser.parse_args()
-    head("data", "fault", *METRICS)
+    print_header("data", "fault", *METRICS)
     for name, files in HELD_OUT.items():
         rng = np.random.default_rng(0)
         rows = pl.concat(pl.read_parquet(args.data / name / f"{file}.parquet") for file in files)
@@ -69,11 +69,11 @@ def main():
             rules = [f"{metric}>={value + 1e-6:.6f}" for metric, value in zip(METRICS, true, strict=True)]
             reference, calibration = (Drawn(rng, CALIBRATION_ROWS, classes, truth, scores) for _ in range(2))
             pool = Cells(reference.rows, calibration.rows, classes, multi_label=True, threshold=THRESHOLD)
-            auditor = Auditor(pool, calibration, predictors="entmax", max_reference=200)
+            simulator = Auditor(pool, calibration, predictors="entmax", max_reference=200)
             months = (Drawn(rng, ROWS, classes, truth, scores, open_share).rows for _ in range(args.trials))
-            audits = (auditor.audit(month, rules, severity={"too_good": "info"}) for month in months)
+            audits = (simulator.audit(month, rules, severity={"too_good": "info"}) for month in months)
             met = [[each.status == "met" for each in audit.requirements] for audit in audits]
-            line(name, fault, *np.mean(met, axis=0).tolist())
+            print_row(name, fault, *np.mean(met, axis=0).tolist())
 
 
 if __name__ == "__main__":

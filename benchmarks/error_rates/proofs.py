@@ -13,10 +13,10 @@ import time
 import numpy as np
 
 import auditor
-from benchmarks.error_rates.verdicts import head, line
 from benchmarks.support.encoded_data import arguments
 from benchmarks.support.problems import LoggedSplits, precision_and_recall
 from benchmarks.support.simulation import Auditor
+from benchmarks.support.tables import print_header, print_row
 
 ROWS, LABELS, SMALL_CLASS = 10_000, 400, 19
 MEASURED = """
@@ -44,7 +44,7 @@ def proofs(splits, args):
         "a small class's precision, 4 points": f"precision[{SMALL_CLASS}]>={precision - 0.04:.4f}",
         "its recall, 12 points": f"recall[{SMALL_CLASS}]>={recall - 0.12:.4f}",
     }
-    head("rule", "one month", "a quarter", "a year")
+    print_header("rule", "one month", "a quarter", "a year")
     for title, rule in rules.items():
         months, rng = list(audited_months(splits, args.work / "months", args.months, [rule])), np.random.default_rng(1)
 
@@ -53,18 +53,18 @@ def proofs(splits, args):
             shutil.rmtree(args.work / "statement", ignore_errors=True)
             return auditor.pool(chosen, out=args.work / "statement", no_pdf=True).requirements[0].status == "met"
 
-        line(title, *(float(np.mean([passes(size) for _ in range(args.months)])) for size in (1, 3, 12)))
+        print_row(title, *(float(np.mean([passes(size) for _ in range(args.months)])) for size in (1, 3, 12)))
 
 
 def speed(splits, args):
     """Each pooling is a process of its own, whose peak is read from /proc, since `ru_maxrss` keeps the parent's."""
     weeks = list(audited_months(splits, args.work / "weeks", 52, ["accuracy>=80%", "recall[*]>=50%"], 100_000))
-    head("audits of 100,000 rows", "seconds", "peak MB")
+    print_header("audits of 100,000 rows", "seconds", "peak MB")
     for size in (4, 13, 52):
         shutil.rmtree(args.work / "year", ignore_errors=True)
         start = time.perf_counter()
         peak = subprocess.check_output([sys.executable, "-c", MEASURED, args.work / "year", *weeks[:size]], text=True)
-        line(size, f"{time.perf_counter() - start:.1f}", peak.strip())
+        print_row(size, f"{time.perf_counter() - start:.1f}", peak.strip())
 
 
 def main():

@@ -1,4 +1,4 @@
-"""Several labels a row: false alarms, set sizes, wrong labels, thresholds, sheets, bounds and speed.
+"""Multi-label data: false alarms, set sizes, wrong labels, thresholds, sheets, bounds and speed.
 
 python -m benchmarks.error_rates.several_labels DATA WORK GOEMOTIONS_MODEL [--cases alarms sets ...] [--splits 20]
 """
@@ -22,10 +22,10 @@ from auditor.data.labelled import name_table
 from auditor.runner.baseline.predict import name_lists
 from auditor.runner.encoder.encoding import Encoding, probes
 from auditor.runner.encoder.opening import open_model
-from benchmarks.speed.scale import timed, written
+from benchmarks.support.problems import HELD_OUT
 from benchmarks.support.simulation import Auditor, Pool
+from benchmarks.support.timing import time_command, write_in_parts
 
-HELD_OUT = {"goemotions": ("calibration", "test"), "nber_multi": ("calibration", "unchanged")}
 PROBLEMS = ("nber_multi", "goemotions", "goemotions-tiny")
 
 
@@ -37,10 +37,10 @@ class LabelPool(Pool):
         self.truth = name_table(rows["label"], classes)
 
     def table(self, file):
-        return self.rows[file.places].select("label", *self.columns).with_row_index("id")
+        return self.rows[file.indices].select("label", *self.columns).with_row_index("id")
 
-    def drawn(self, places):
-        return self.file(places, places)
+    def drawn(self, indices):
+        return self.file(indices, indices)
 
 
 def pool_of(args, problem):
@@ -49,9 +49,9 @@ def pool_of(args, problem):
 
     def read(file):
         rows = pl.read_parquet(args.data / name / f"{file}.parquet").rename({"labels": "label"})
-        chances = rows["scores"].struct.unnest()
+        probabilities = rows["scores"].struct.unnest()
         if problem == name:
-            return rows.with_columns(logits=logit(chances.to_numpy().clip(1e-6, 1 - 1e-6))), chances.columns
+            return rows.with_columns(logits=logit(probabilities.to_numpy().clip(1e-6, 1 - 1e-6))), probabilities.columns
         if not (path := args.work / f"{problem}.{file}.npz").exists():
             model = open_model(RunPlan(model=str(args.model)), list(probes(Method()).values()))
             encoded = Encoding(Method(), model)(Rows(0, rows))
@@ -64,7 +64,7 @@ def pool_of(args, problem):
 
 
 def splits(pool, count, **options):
-    """Yields a baseline on a random half of the pool, the other half's places, and a generator."""
+    """Yield a baseline on a random half of the pool, the other half's indices, and a generator."""
     for seed in range(count):
         rng = np.random.default_rng(seed)
         calibration, rest = np.array_split(rng.permutation(pool.rows.height), 2)
@@ -77,30 +77,31 @@ def alarms(args):
         pool, seen, coverages = pool_of(args, problem), Counter(), []
         for baseline, rest, rng in splits(pool, args.splits):
             for _ in range(5):
-                places = rng.choice(rest, min(len(rest), 3_000) * 9 // 10, replace=False)
-                result = baseline.audit(pool.drawn(places))
+                indices = rng.choice(rest, min(len(rest), 3_000) * 9 // 10, replace=False)
+                result = baseline.audit(pool.drawn(indices))
                 seen.update([result.verdict, "files", *(each.check for each in result.findings if each.counts)])
                 coverages.append(np.mean([each.coverage for each in result.predictors[0].classes if each.rows]))
             for _ in range(3):
                 seen.update(with_an_invisible_label(pool, baseline, rest, rng))
         shares = [seen[name] / seen["files"] for name in ("fail", "warn")]
         print(
-            f"| {problem} | {seen['files']} | {len(places):,} | {shares[0]:.1%} | {shares[1]:.1%} | "
+            f"| {problem} | {seen['files']} | {len(indices):,} | {shares[0]:.1%} | {shares[1]:.1%} | "
             f"{np.mean(coverages):.1%} | {seen['named']} of {seen['planted']} | {seen['other']} |  {dict(seen)}",
             flush=True,
         )
 
 
-def with_an_invisible_label(pool, baseline, places, rng):
+def with_an_invisible_label(pool, baseline, indices, rng):
     """A third of a label's rows get the score of a row that lacks it. The label is one of the five commonest."""
     label = rng.choice(np.argsort(-pool.truth.sum(axis=0))[:5])
-    table, applies = pool.table(pool.drawn(places)), pool.truth[places, label]
-    logits, hidden = table["logits"].to_numpy().copy(), applies & (rng.random(len(places)) < 1 / 3)
+    table, applies = pool.table(pool.drawn(indices)), pool.truth[indices, label]
+    logits, hidden = table["logits"].to_numpy().copy(), applies & (rng.random(len(indices)) < 1 / 3)
     logits[hidden, label] = rng.choice(logits[~applies, label], hidden.sum())
     findings = [each for each in baseline.audit(table.with_columns(logits=logits)).findings if each.counts]
     failed = {name for each in findings if each.severity == "fail" for name in each.classes}
     named = any(pool.classes[label] in each.classes for each in findings)
-    return ["planted", *["named"] * named, *["other"] * bool(failed - {pool.classes[label]})]
+    outcomes = {"planted": True, "named": named, "other": failed - {pool.classes[label]}}
+    return [name for name, happened in outcomes.items() if happened]
 
 
 def periods(args):
@@ -120,7 +121,7 @@ def calibrated(args, name, **options):
 
 
 def sets(args):
-    """This also holds the answers against transformers, and the figures against scikit-learn."""
+    """This also holds the predictions against transformers, and the figures against scikit-learn."""
     from transformers import pipeline
 
     test = pl.read_parquet(args.data / "goemotions" / "test.parquet")
@@ -180,13 +181,15 @@ def thresholds(args):
     print("| scores | precision | by | labels answered | of those, kept | mean recall | micro recall |")
     for problem in PROBLEMS:
         pool = pool_of(args, problem)
-        chances = expit(pool.logits.astype(float))
+        probabilities = expit(pool.logits.astype(float))
         for target in (0.5, 0.7):
             found = {"auto": [], "MAPIE": []}
             for seed in range(args.splits):
-                places = np.random.default_rng(seed).integers(len(chances), size=len(chances) // 2)
-                drawn = pool.table(pool.drawn(places)).with_columns(text=pl.format("{} {}", "text", "id"))
-                found["auto"].append(kept_promises(pool.truth, chances >= own_cuts(pool, drawn, target), target))
+                indices = np.random.default_rng(seed).integers(len(probabilities), size=len(probabilities) // 2)
+                drawn = pool.table(pool.drawn(indices)).with_columns(text=pl.format("{} {}", "text", "id"))
+                found["auto"].append(
+                    kept_promises(pool.truth, probabilities >= auto_thresholds(pool, drawn, target), target)
+                )
                 peer = MultiLabelClassificationController(
                     predict_function=lambda rows: rows,
                     risk="precision",
@@ -194,30 +197,32 @@ def thresholds(args):
                     target_level=target,
                     confidence_level=0.95,
                 )
-                answers = peer.calibrate(chances[places], pool.truth[places].astype(int)).predict(chances)
-                found["MAPIE"].append(kept_promises(pool.truth, answers.reshape(chances.shape), target))
+                predictions = peer.calibrate(probabilities[indices], pool.truth[indices].astype(int)).predict(
+                    probabilities
+                )
+                found["MAPIE"].append(kept_promises(pool.truth, predictions.reshape(probabilities.shape), target))
             for name, each in found.items():
                 answered, kept, macro, micro = np.mean(each, axis=0)
                 shares = " | ".join(f"{share:.1%}" for share in (kept / max(answered, 1e-9), macro, micro))
                 print(f"| {problem} | {target:.0%} | {name} | {answered:.1f} | {shares} |", flush=True)
 
 
-def own_cuts(pool, calibration, target):
-    """A label that no cut can serve has no promise, and counts here as never answered."""
+def auto_thresholds(pool, calibration, target):
+    """A label that no threshold can serve has no promise, and counts here as never answered."""
     from auditor.core.records.rows import Encoded
     from auditor.core.thresholds import given_thresholds
     from auditor.runner.baseline.selection import EncodedRows
     from auditor.runner.baseline.thresholds import with_label_thresholds
 
-    settings = RunPlan(multi_label=True, threshold="auto", require=f"precision[*]>={target}")
+    plan = RunPlan(multi_label=True, threshold="auto", require=f"precision[*]>={target}")
     numbers = np.arange(len(calibration), dtype=np.uint64)
     rows = EncodedRows(calibration, numbers, numbers, Encoded(calibration["logits"].to_numpy()))
-    chosen = given_thresholds(with_label_thresholds(settings, rows, pool.classes, settings)[0].threshold, pool.classes)
+    chosen = given_thresholds(with_label_thresholds(plan, rows, pool.classes, plan)[0].threshold, pool.classes)
     return np.array([chosen.get(label, np.inf) for label in range(len(pool.classes))])
 
 
-def kept_promises(truth, answers, target):
-    hits, given = (truth & answers).sum(axis=0), answers.sum(axis=0)
+def kept_promises(truth, predictions, target):
+    hits, given = (truth & predictions).sum(axis=0), predictions.sum(axis=0)
     return (
         (given > 0).sum(),
         ((given > 0) & (hits >= target * given)).sum(),
@@ -306,15 +311,15 @@ def speed(args):
             )
             return drawn.with_columns(labels, text=pl.format("{} #{}", "text", "id"))
 
-        return written(args.work / f"{kind}-{rows}.parquet", rows, numbered)
+        return write_in_parts(args.work / f"{kind}-{rows}.parquet", rows, numbered)
 
     print("| command | seconds | CPU seconds | peak MB |")
     for kind, (model, labels) in models.items():
         shutil.rmtree(args.work / kind, ignore_errors=True)
         trusted = {role: files[role].with_columns(labels) for role in ("reference", "calibration")}
         auditor.calibrate(**trusted, model=model, out=args.work / kind)
-        for rows in (5_000, 100_000, *[1_000_000] * (kind == "several")):
-            timed(
+        for rows in (5_000, 100_000, 1_000_000) if kind == "several" else (5_000, 100_000):
+            time_command(
                 f"{kind}: run, {rows:,} rows",
                 "run",
                 many(rows),

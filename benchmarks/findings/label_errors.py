@@ -14,12 +14,13 @@ from sklearn.preprocessing import normalize
 from auditor.core.records.rows import Encoded, Rows
 from auditor.core.settings import Method, RunPlan
 from auditor.data.keys import row_keys
+from auditor.data.texts import text_starts
 from auditor.runner.baseline.base import FitOptions
 from auditor.runner.baseline.selection import EncodedRows
 from auditor.runner.baseline.single_label import fit_single_label
 from auditor.runner.folds import FOLDS, Folds
 from auditor.runner.scoring import Shard, score_shard
-from benchmarks.support.encoded_data import answers, arguments, encoded
+from benchmarks.support.encoded_data import arguments, encoded, ground_truth
 
 METHODS = ("self_confidence", "normalized_margin", "confidence_weighted_entropy")
 WITH_MODEL = {
@@ -38,11 +39,11 @@ WITHOUT_MODEL = {
 
 
 def labelled(frame, *, texts=True):
-    """As the product holds rows: in the order of their keys. `row` is the place in `frame`."""
+    """Return the rows as the product holds them, in the order of their keys. `row` is the index in `frame`."""
     frame = frame.with_row_index("row").with_columns(key=row_keys(Rows(0, frame))).sort("key", "class")
     logits = frame["logits"].to_numpy() if "logits" in frame else np.empty((frame.height, 0), np.float32)
     columns = frame.select("row", "id", "label", text=pl.col("text") if texts else pl.lit(None, pl.String))
-    rows = Encoded(logits, frame["embedding"].to_numpy())
+    rows = Encoded(logits, frame["embedding"].to_numpy(), texts=text_starts(columns))
     return EncodedRows(columns, frame["key"].to_numpy(), frame["class"].to_numpy().astype(np.int64), rows)
 
 
@@ -109,17 +110,17 @@ def from_baseline(args, name):
 
 
 def in_folds(frame, wrong, names):
-    """Ours; cleanlab on our head's probabilities; cleanlab on an unweighted regression of all four other folds."""
+    """Return our average precision, and cleanlab's on our probabilities and on a regression of the four other folds."""
     rows = labelled(frame)
     folds = Folds(rows, None, None, names, Method(), np.zeros(len(rows), bool))
     tables, (same, own) = [], np.zeros((2, len(rows), len(names)))
     for fold in range(FOLDS):
         baseline, audited = folds.fit(fold, "cpu")
         tables.append(ours(audited, baseline))
-        places, rest = audited.frame["row"].to_numpy(), rows.take(folds.fold != fold)
-        same[places] = softmax(audited.encoded.logits.astype(np.float64), axis=1)
+        indices, rest = audited.frame["row"].to_numpy(), rows.take(folds.fold != fold)
+        same[indices] = softmax(audited.encoded.logits.astype(np.float64), axis=1)
         model = LogisticRegression(C=10, max_iter=1000).fit(normalize(rest.encoded.vectors), rest.labels)
-        own[np.ix_(places, model.classes_)] = model.predict_proba(normalize(audited.encoded.vectors))
+        own[np.ix_(indices, model.classes_)] = model.predict_proba(normalize(audited.encoded.vectors))
     return precision(wrong, *tables), *(max(cleanlab(wrong, frame["class"].to_numpy(), p)) for p in (same, own))
 
 
@@ -127,7 +128,7 @@ def without_model(args, name):
     files, names = zip(*(encoded(args, name, file, model=False) for file in WITHOUT_MODEL[name]), strict=True)
     frame, classes = pl.concat(files), len(names[0])
     if name == "noisy_agnews":
-        truth = frame.join(answers(args, name, "data"), on="id", maintain_order="left")
+        truth = frame.join(ground_truth(args, name, "data"), on="id", maintain_order="left")
         yield name, "as given", "real", *in_folds(frame, truth["label"] != truth["original_label"], names[0])
         return
     for sizes, rows in (("as given", frame), ("skewed", skewed(frame, classes, 0))):

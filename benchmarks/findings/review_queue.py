@@ -12,7 +12,7 @@ from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
 import auditor
-from benchmarks.support.encoded_data import answers, arguments, encoded
+from benchmarks.support.encoded_data import arguments, encoded, ground_truth
 
 BUDGET = 200
 
@@ -86,7 +86,9 @@ def queue(args):
             if finding.severity != "info":
                 print(f"    {finding.severity} {finding.check} {', '.join(finding.classes)}")
 
-    truth = month.join(answers(args, "banking77", "bad_month"), on="id", maintain_order="left")["planted"].to_numpy()
+    truth = month.join(ground_truth(args, "banking77", "bad_month"), on="id", maintain_order="left")[
+        "planted"
+    ].to_numpy()
     queued = pl.read_parquet(result.folder / "evidence.parquet").filter(pl.col("queue") <= BUDGET)["row"].to_numpy()
     by_label, by_outlier = datalab_rankings(month)
     mixes = [np.array([*dict.fromkeys([*by_label[:n], *by_outlier])][:BUDGET]) for n in range(BUDGET + 1)]

@@ -1,4 +1,4 @@
-"""How often a planted subject is named, and how well its rows are marked, beside cleanlab's Datalab; and false alarms.
+"""How often a planted topic is named, and how well its rows are marked, beside cleanlab's Datalab; and false alarms.
 
 python -m benchmarks.findings.topics DATA WORK [--trials 20] [--tables planted unchanged nber cost]
 
@@ -16,14 +16,14 @@ import polars as pl
 
 import auditor
 from auditor.auditing import assess
-from benchmarks.speed.scale import many_texts
 from benchmarks.support.encoded_data import arguments, encoded, model_of
+from benchmarks.support.problems import NBER_PERIODS
+from benchmarks.support.timing import many_texts
 
 BANKING = "pay_bill bill_balance bill_due interest_rate routing min_payment order_checks spending_history"
 CARDS = "credit_score improve_credit_score credit_limit credit_limit_change apr rewards_balance redeem_rewards"
 """The intents of CLINC150's banking and credit card domains that Banking77 lacks."""
 COLUMNS = ["text", "logits", "embedding"]
-PERIODS = ("unchanged", "2004-2007", "2008-2011", "2012-2015", "2016-2019", "2020-2021")
 PLANTED, ROWS = 30, 3_000
 
 
@@ -40,7 +40,7 @@ def audited(args, baseline, rows):
 
 
 def datalab_outliers(reference, rows):
-    """Datalab names no subject. It is given the reference rows too, and these are the audited ones that it flags."""
+    """Datalab names no topic. It is given the reference rows too, and these are the audited ones that it flags."""
     from cleanlab import Datalab
 
     features = np.concatenate([reference["embedding"].to_numpy(), rows["embedding"].to_numpy()])
@@ -98,8 +98,8 @@ def unchanged(args):
 
 def nber(args):
     baseline, reference = calibrated(args, "nber"), encoded(args, "nber", "reference")[0]
-    print("| period | new subjects (rows) | Datalab's outliers | of them in a subject |\n" + "| --- " * 4 + "|")
-    for period in PERIODS:
+    print("| period | new topics (rows) | Datalab's outliers | of them in a topic |\n" + "| --- " * 4 + "|")
+    for period in NBER_PERIODS:
         rows = encoded(args, "nber", period)[0]
         result, flagged = audited(args, baseline, rows.select(COLUMNS)), datalab_outliers(reference, rows)
         marked = pl.read_parquet(result.folder / "rows.parquet")["topic"].is_not_null().to_numpy()
@@ -121,7 +121,7 @@ def cost(args):
     with patch.object(assess, "mark_topics", timed):
         start, result = time.perf_counter(), audited(args, baseline, texts)
     whole = time.perf_counter() - start
-    print(f"{len(result.topics)} subjects were found and marked in {marking[0]:.1f} s of the run's {whole:.0f} s")
+    print(f"{len(result.topics)} topics were found and marked in {marking[0]:.1f} s of the run's {whole:.0f} s")
 
 
 def main():

@@ -12,8 +12,8 @@ import polars as pl
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, ModernBertConfig, pipeline
 
 import auditor
-from benchmarks.speed.scale import timed
 from benchmarks.support.finetune import finetune
+from benchmarks.support.timing import time_command
 
 HEADS, USUAL = 12, 512
 
@@ -47,7 +47,9 @@ def long_text(data, work):
         pl.DataFrame({"text": ["good " * (tokens - 2)]}).write_parquet(work / "long.parquet")
         attention = 4 * HEADS * min(tokens, 8_192) ** 2 / 2**20
         title = f"{tokens:,} tokens, whose attention needs {attention:,.0f} MB"
-        timed(title, "predict", work / "long.parquet", "--baseline", baseline, "--out", work / "long-answers.parquet")
+        time_command(
+            title, "predict", work / "long.parquet", "--baseline", baseline, "--out", work / "long-answers.parquet"
+        )
 
 
 def main():

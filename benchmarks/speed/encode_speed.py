@@ -117,7 +117,9 @@ def main():
     for name, took in seconds.items():
         ratios = (seconds[peer] / took for peer in ("torch loop", "bare ONNX Runtime"))
         print(f"{name:25}{took:8.1f}{len(test) / took:9.1f}" + "{:9.2f}{:9.0%}".format(*ratios))
-    print("Our logits equal torch's to 1e-3." + f" int8 changes {changed} predictions." * ("ours, int8" in jobs))
+    print("Our logits equal torch's to 1e-3.")
+    if "ours, int8" in jobs:
+        print(f"int8 changes {changed} predictions.")
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from tokenizers import Tokenizer
 
 import auditor
 from auditor.conformal.search_graph import SearchGraph
-from benchmarks.speed.scale import many_texts
+from benchmarks.support.timing import many_texts
 
 
 def remembered(owner, method, key_of):

@@ -3,8 +3,8 @@
     python -m benchmarks.speed.gpu DATA/sst2 --device cuda
 
 The folder holds reference.parquet, calibration.parquet and test.parquet, with the columns text and label. Labels
-are the model's class names, in any case, or its class numbers. It needs neither polars nor WeasyPrint, but it does
-need a CUDA build of torch. It exits 1 if a set differs from the CPU's by more than rounding explains.
+are the model's class names, in any case, or its class numbers. It needs a CUDA build of torch.
+It exits 1 if a set differs from the CPU's by more than rounding explains.
 """
 
 import argparse

@@ -5,47 +5,14 @@ python -m benchmarks.speed.scale DATA WORK BANKING77_MODEL [--cases banking77 te
 
 import argparse
 import os
-import shutil
-import subprocess
-import sys
 import time
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-import pyarrow.parquet as pq
 
 import auditor
-from auditor.core.files import cache_folder
-
-PART_ROWS = 20_000
-# A child's peak memory starts from its parent's, so a small process stands between this one and the command.
-WATCH = """
-import resource, subprocess, sys, time
-start = time.perf_counter()
-status = subprocess.call([sys.executable, "-m", "auditor", *sys.argv[1:]], stdout=subprocess.DEVNULL)
-used = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(status, time.perf_counter() - start, used.ru_utime + used.ru_stime, used.ru_maxrss / 2**10)
-"""
-
-
-def timed(title, *arguments):
-    """No row is known from an earlier command."""
-    shutil.rmtree(cache_folder() / "rows", ignore_errors=True)
-    done = subprocess.run([sys.executable, "-c", WATCH, *map(str, arguments)], capture_output=True, text=True)
-    status, seconds, cpu, megabytes = map(float, done.stdout.split())
-    if status not in (0, 1):
-        sys.exit(done.stderr)
-    print(f"| {title} | {seconds:.1f} | {cpu:.1f} | {megabytes:,.0f} |", flush=True)
-
-
-def written(path, rows, part):
-    """A parquet file made of `part(first row, rows)`, unless it is there already."""
-    if not path.exists():
-        with pq.ParquetWriter(path, part(0, 1).to_arrow().schema) as writer:
-            for start in range(0, rows, PART_ROWS):
-                writer.write_table(part(start, min(PART_ROWS, rows - start)).to_arrow())
-    return path
+from benchmarks.support.timing import many_texts, time_command, write_in_parts
 
 
 def logged(work, name, rows, classes, width=0):
@@ -59,18 +26,7 @@ def logged(work, name, rows, classes, width=0):
         vectors = (0.2 * centres[labels] + rng.standard_normal((count, width), np.float32)).astype(np.float32)
         return pl.DataFrame({"label": labels, "logits": logits, **({"vector": vectors} if width else {})})
 
-    return written(work / f"{name}-{rows}x{classes}.parquet", rows, part)
-
-
-def many_texts(banking, work, rows):
-    """Banking77's clean month over and over, with a number that makes each text differ."""
-    month = pl.read_parquet(banking / "clean_month.parquet")
-
-    def numbered(start, count):
-        drawn = month.sample(count, with_replacement=True, seed=start).with_columns(id=pl.int_range(count) + start)
-        return drawn.with_columns(text=pl.format("{} #{}", "text", "id"))
-
-    return written(work / f"texts-{rows}.parquet", rows, numbered)
+    return write_in_parts(work / f"{name}-{rows}x{classes}.parquet", rows, part)
 
 
 def from_logged(work, title, reference, calibration, audited, classes, width=0):
@@ -78,7 +34,7 @@ def from_logged(work, title, reference, calibration, audited, classes, width=0):
         logged(work, name, rows, classes, width) for name, rows in (("reference", reference), ("held", calibration))
     ]
     options = ["--logits-column", "logits", *(["--embedding-column", "vector"] if width else [])]
-    timed(
+    time_command(
         f"{title}: calibrate",
         "calibrate",
         "--reference",
@@ -91,7 +47,7 @@ def from_logged(work, title, reference, calibration, audited, classes, width=0):
     )
     for rows in audited:
         data = logged(work, "audited", rows, classes, width)
-        timed(f"{title}: run, {rows:,} rows", "run", data, "--baseline", work / title, "--out", work / "audit")
+        time_command(f"{title}: run, {rows:,} rows", "run", data, "--baseline", work / title, "--out", work / "audit")
 
 
 def with_rules(work):
@@ -100,12 +56,14 @@ def with_rules(work):
     baseline, unlabelled = ["--baseline", work / "77 classes"], logged(work, "audited", 1_000_000, 77)
     rules = ["--require", "accuracy>=80%", "--require", "precision[*]>=70%", "--require", "recall[3]>=70%"]
     sheet = work / "to-label.xlsx"
-    timed("sample, 1,000,000 rows", "sample", unlabelled, *baseline, *rules, "--label-column", "", "--out", sheet)
+    time_command(
+        "sample, 1,000,000 rows", "sample", unlabelled, *baseline, *rules, "--label-column", "", "--out", sheet
+    )
     hundred = [
         word for rule in range(100) for word in ("--require", f"{('recall', 'precision')[rule % 2]}[{rule // 2}]>=85%")
     ]
     for title, options in [("no rules", []), ("100 rules", hundred)] * 3:
-        timed(
+        time_command(
             f"run, 3,000 rows, {title}",
             "run",
             logged(work, "audited", 3_000, 77),
@@ -123,7 +81,7 @@ def in_small_files(work):
     for number, rows in enumerate(pl.read_parquet(whole).iter_slices(10)):
         rows.write_parquet(folder / f"{number:04}.parquet")
     for title, data in [("one file", whole), ("2,000 files", folder)] * 3:
-        timed(
+        time_command(
             f"run --no-pdf, 20,000 rows in {title}",
             "run",
             data,
@@ -152,8 +110,12 @@ def predicting(work, banking, model):
         f"{1000 * np.quantile(times, 0.99):.1f} ms | | | |"
     )
     for _ in range(2):
-        timed("predict, 3,080 rows", "predict", month, "--baseline", baseline, "--out", work / "predictions.parquet")
-        timed("run --no-pdf, 3,080 rows", "run", month, "--baseline", baseline, "--out", work / "audit", "--no-pdf")
+        time_command(
+            "predict, 3,080 rows", "predict", month, "--baseline", baseline, "--out", work / "predictions.parquet"
+        )
+        time_command(
+            "run --no-pdf, 3,080 rows", "run", month, "--baseline", baseline, "--out", work / "audit", "--no-pdf"
+        )
 
 
 def main():
@@ -174,13 +136,13 @@ def main():
     print("| command | seconds | CPU seconds | peak MB |\n| --- | --- | --- | --- |")
     if {"banking77", "texts"} & set(args.cases):
         trusted = ["--reference", banking / "reference.parquet", "--calibration", banking / "calibration.parquet"]
-        timed("banking77: calibrate", "calibrate", "--model", args.model, *trusted, "--out", work / "banking77")
+        time_command("banking77: calibrate", "calibrate", "--model", args.model, *trusted, "--out", work / "banking77")
     if "banking77" in args.cases:
-        timed("--help", "--help")
-        timed("banking77: run, 3,172 rows", "run", banking / "bad_month.parquet", *baseline)
+        time_command("--help", "--help")
+        time_command("banking77: run, 3,172 rows", "run", banking / "bad_month.parquet", *baseline)
     if "texts" in args.cases:
         for rows in (100_000, 1_000_000):
-            timed(f"banking77: run, {rows:,} rows", "run", many_texts(banking, work, rows), *baseline)
+            time_command(f"banking77: run, {rows:,} rows", "run", many_texts(banking, work, rows), *baseline)
     if "logits" in args.cases:
         from_logged(work, "10 logged logits", 5_000, 5_000, [10_000_000], classes=10)
         from_logged(work, "2 logged logits", 5_000, 5_000, [10_000_000], classes=2)
@@ -190,8 +152,8 @@ def main():
         from_logged(work, "77 classes", 5_000, 5_000, [], classes=77)
         for rows in (100_000, 1_000_000):
             given = [logged(work, "audited", rows, 77), "--baseline", work / "77 classes", "--p-values"]
-            timed(f"run --p-values, {rows:,} rows", "run", *given, "--out", work / "audit")
-            timed(f"predict --p-values, {rows:,} rows", "predict", *given, "--out", work / "p-values.parquet")
+            time_command(f"run --p-values, {rows:,} rows", "run", *given, "--out", work / "audit")
+            time_command(f"predict --p-values, {rows:,} rows", "predict", *given, "--out", work / "p-values.parquet")
     if "reference" in args.cases:
         from_logged(work, "reference of 1,000,000 x 384", 1_000_000, 2_000, [2_000], classes=10, width=384)
     if "rules" in args.cases:

@@ -44,7 +44,7 @@ def model_of(args, name):
 
 
 def encoded(args, name, file, *, model=True, folder=None):
-    """The file with the columns embedding, class (an index, or -1) and, with a model, logits; and the class names.
+    """Return the file with the columns embedding, class (an index, or -1) and any logits, and the class names.
 
     The model is that of the data set `name`. The file lies in that set's folder, or else in `folder`.
     """
@@ -54,10 +54,10 @@ def encoded(args, name, file, *, model=True, folder=None):
     path = args.work / ".".join(filter(None, [encoder, name, folder, file, "npz"]))
     if not path.exists():
         args.work.mkdir(parents=True, exist_ok=True)
-        settings = RunPlan(model=model_of(args, name) if model else None)
-        graph = open_model(settings, list(probes(Method()).values()), sentence_encoder=not model)
+        plan = RunPlan(model=model_of(args, name) if model else None)
+        graph = open_model(plan, list(probes(Method()).values()), sentence_encoder=not model)
         rows = Encoding(Method(), graph)(Rows(0, frame))
-        classes = model_classes(settings) if model else sorted(set(frame["label"]))
+        classes = model_classes(plan) if model else sorted(set(frame["label"]))
         classes = [each.lower() for each in classes] if name == "sst2" else classes
         np.savez(path, vectors=rows.vectors, classes=classes, **({"logits": rows.logits} if model else {}))
     with np.load(path) as saved:
@@ -67,9 +67,9 @@ def encoded(args, name, file, *, model=True, folder=None):
         return frame.with_columns(index, embedding=saved["vectors"], **logits), classes
 
 
-def answers(args, name, file):
+def ground_truth(args, name, file):
     return pl.read_parquet(args.data / name / f"{file}.answers.parquet")
 
 
-def numbers(frame):
+def as_encoded(frame):
     return Encoded(frame["logits"].to_numpy(), frame["embedding"].to_numpy(), texts=text_starts(frame))

@@ -1,15 +1,54 @@
-"""Real problems in which one class matters, and has 1 to 5% of the rows."""
+"""Pools of held-out rows with real models' scores, from which the simulations draw their files."""
+
+from functools import cached_property
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
 from scipy.special import logit
 
 from auditor.core.thresholds import Threshold
-from benchmarks.error_rates.verdicts import Splits
-from benchmarks.support.simulation import Pool
+from benchmarks.support.encoded_data import as_encoded, encoded
+from benchmarks.support.simulation import Auditor, Pool
 
+TEST_FILES = {"banking77": "clean_month", "sst2": "test", "nber": "unchanged"}
+NBER_PERIODS = ("unchanged", "2004-2007", "2008-2011", "2012-2015", "2016-2019", "2020-2021")
 HELD_OUT = {"goemotions": ("calibration", "test"), "nber_multi": ("calibration", "unchanged")}
 REFERENCE_ROWS = 1_000
+
+
+class Splits:
+    """Clean held-out rows, and after them in the pool any off-topic ones."""
+
+    def __init__(self, args, name, off_topic=()):
+        reference, self.classes = encoded(args, name, "reference")
+        clean = pl.concat([encoded(args, name, file)[0] for file in ("calibration", TEST_FILES[name])])
+        rows, self.labels = pl.concat([clean, *off_topic]), clean["class"].to_numpy()
+        self.pool = Pool(
+            reference.with_columns(label=pl.Series(self.classes).gather(reference["class"])), rows, self.classes
+        )
+        self.wrong = clean["logits"].to_numpy().argmax(axis=1) != self.labels
+
+    def audit(self, change, seed):
+        """Calibrate on half of the rows, and return the audit of the file that `change` makes from the others."""
+        rng = np.random.default_rng(seed)
+        calibration, audited = np.array_split(rng.permutation(len(self.labels)), 2)
+        simulator = Auditor(self.pool, self.pool.file(calibration, self.labels[calibration]))
+        file = change(self, rng, self.pool.file(audited, self.labels[audited]))
+        planted = {self.classes[label] for label in file.planted}
+        return SimpleNamespace(**dict(simulator.audit(file)), planted=planted)
+
+    @cached_property
+    def knn_scores(self):
+        """The pool's k-NN scores, which are the same under every baseline, since all have one reference."""
+        simulator = Auditor(self.pool, self.stream(np.random.default_rng(0), 100))
+        return simulator.baseline.scorer.score(as_encoded(self.pool.rows)).knn
+
+    def stream(self, rng, rows, weights=None):
+        """Draw a file of new rows like the pool's, with the classes weighted as given."""
+        probabilities = None if weights is None else weights[self.labels] / weights[self.labels].sum()
+        indices = rng.choice(len(self.labels), rows, p=probabilities)
+        return self.pool.file(indices, self.labels[indices], rng)
 
 
 class LoggedSplits(Splits):
@@ -28,27 +67,27 @@ class LoggedSplits(Splits):
 class RareClass(Splits):
     """One label against all others, such as "goemotions/fear", from a real model's scores on held-out rows."""
 
-    def __init__(self, data, name, cut=0.5):
+    def __init__(self, data, name, threshold=0.5):
         folder, self.label = name.split("/")
         if folder in HELD_OUT:
             rows = pl.concat(pl.read_parquet(data / folder / f"{file}.parquet") for file in HELD_OUT[folder])
-            applies, chance = pl.col("labels").list.contains(self.label), pl.col("scores").struct.field(self.label)
+            applies, probability = pl.col("labels").list.contains(self.label), pl.col("scores").struct.field(self.label)
         else:
             rows = pl.read_parquet(data / "logged" / f"{folder}.parquet").with_columns(text=pl.lit("row"))
             applies = pl.col("label").cast(pl.String) == self.label
-            chance = pl.col("probabilities").cast(pl.List(pl.Float32)).list.get(int(self.label))
+            probability = pl.col("probabilities").cast(pl.List(pl.Float32)).list.get(int(self.label))
             self.label = f"group{self.label}"
-        rows = rows.select("text", label=applies.cast(pl.Int64), chance=chance)
-        margins = logit(rows["chance"].cast(pl.Float64).to_numpy().clip(1e-12, 1 - 1e-12))
+        rows = rows.select("text", label=applies.cast(pl.Int64), probability=probability)
+        margins = logit(rows["probability"].cast(pl.Float64).to_numpy().clip(1e-12, 1 - 1e-12))
         logits = np.stack([np.zeros_like(margins), margins], axis=1).astype(np.float32)
         rows, self.classes = rows.with_columns(logits=logits), ["other", self.label]
-        self.pool = Pool(rows[:REFERENCE_ROWS], rows[REFERENCE_ROWS:], self.classes, threshold=cut)
+        self.pool = Pool(rows[:REFERENCE_ROWS], rows[REFERENCE_ROWS:], self.classes, threshold=threshold)
         self.labels = self.pool.rows["label"].to_numpy()
-        self.answers = Threshold(1, cut).predictions(self.pool.logits)
-        self.wrong = self.answers != self.labels
+        self.predictions = Threshold(1, threshold).predictions(self.pool.logits)
+        self.wrong = self.predictions != self.labels
 
 
-def precision_and_recall(labels, answers, label=1):
-    """A class that is never answered keeps any promise about its precision."""
-    hits = np.sum((labels == label) & (answers == label))
-    return hits / np.sum(answers == label) if np.any(answers == label) else 1.0, hits / np.sum(labels == label)
+def precision_and_recall(labels, predictions, label=1):
+    """Return a class's precision and recall. If it is never predicted, its precision is 1, and so meets any rule."""
+    hits = np.sum((labels == label) & (predictions == label))
+    return hits / np.sum(predictions == label) if np.any(predictions == label) else 1.0, hits / np.sum(labels == label)

@@ -1,4 +1,4 @@
-"""Many audits of drawn rows. Each goes the whole way of `run`, short of writing the report."""
+"""Simulates audits of drawn rows. Each goes through all the stages of `run`, except writing the report."""
 
 import io
 import tempfile
@@ -18,15 +18,15 @@ from auditor.runner.baseline.make import write_baseline
 
 
 class DrawnFile(NamedTuple):
-    places: np.ndarray  # in the pool
+    indices: np.ndarray  # in the pool
     labels: np.ndarray  # a class, or -1 for none
-    marks: np.ndarray  # a number that ends each text, so that rows with equal marks and places are equal
+    marks: np.ndarray  # a number that ends each text, so that rows with equal marks and indices are equal
     slices: np.ndarray | None = None
     weights: np.ndarray | None = None  # of a declared design
     planted: tuple[int, ...] = ()  # the classes that a fault was planted in
 
     def take(self, index):
-        return DrawnFile(self.places[index], self.labels[index], self.marks[index])
+        return DrawnFile(self.indices[index], self.labels[index], self.marks[index])
 
 
 class Pool:
@@ -45,15 +45,15 @@ class Pool:
     def logits(self):
         return self.rows["logits"].to_numpy()
 
-    def file(self, places, labels, rng=None):
-        """With `rng`, each row counts as a new text: the pool then stands for an endless stream of rows like it."""
-        return DrawnFile(places, labels, places if rng is None else rng.integers(2**62, size=len(places)))
+    def file(self, indices, labels, rng=None):
+        """Return a drawn file. With `rng` each row counts as a new text, so the pool stands for an endless stream."""
+        return DrawnFile(indices, labels, indices if rng is None else rng.integers(2**62, size=len(indices)))
 
     def table(self, file):
         text = pl.col("text") if "text" in self.rows else pl.lit("row")
         columns = {"label": pl.Series([*self.classes, None]).gather(file.labels), "id": np.arange(len(file.labels))}
         columns |= {name: each for name, each in (("group", file.slices), ("w", file.weights)) if each is not None}
-        rows = self.rows.select(self.columns)[file.places]
+        rows = self.rows.select(self.columns)[file.indices]
         return rows.with_columns(text=text + " " + pl.Series(file.marks).cast(pl.String), **columns)
 
 
@@ -71,7 +71,7 @@ class Auditor:
         self.folder, self.baseline = made.folder, made.baseline
 
     def sheet(self, table, rows, rules=(), labels=()):
-        """Returns the sheet that `sample` draws from a table, filled in with the table's labels."""
+        """Return the sheet that `sample` draws from a table, filled in with the table's labels."""
         settings = make_settings({"require": rules, "labels": labels, "baseline": str(self.path)})
         with tempfile.TemporaryDirectory() as work, redirect_stderr(io.StringIO()):
             data, out = Path(work) / "data.parquet", Path(work) / "sheet.parquet"
@@ -81,12 +81,12 @@ class Auditor:
         return sheet.with_columns(label=table["label"].gather(sheet["id"].cast(pl.Int64)))
 
     def sampled(self, file, rows, rules=(), **options):
-        """Returns the result for a drawn file of which only the rows that `sample` chooses are labelled."""
+        """Return the result for a drawn file of which only the rows that `sample` chooses are labelled."""
         table = self.pool.table(file)
         return self.audit(table.drop("label"), rules, labels=[self.sheet(table, rows, rules)], **options)
 
     def audit(self, file, rules=(), **options):
-        """Returns the result, for a drawn file or for a table."""
+        """Return the result, for a drawn file or for a table."""
         if isinstance(file, DrawnFile):
             options |= {} if file.slices is None else {"slice_column": "group"}
             options |= {} if file.weights is None else {"weight_column": "w"}
@@ -95,7 +95,7 @@ class Auditor:
         with tempfile.TemporaryDirectory() as work, redirect_stderr(io.StringIO()):
             plan = resolve(given, table, self.folder)
             opened = open_audited(table, plan, self.folder.info.classes)
-            found = assess(opened, self.folder, plan, self.history, Path(work), Path(work))
+            assessment = assess(opened, self.folder, plan, self.history, Path(work), Path(work))
         if self.history is not None:
-            self.history[f"run {len(self.history)}"] = found.entry
-        return found.result
+            self.history[f"run {len(self.history)}"] = assessment.entry
+        return assessment.result
