@@ -122,3 +122,10 @@ def test_calibrate_says_when_consensus_would_help(here):
         each.write_parquet("rows.parquet")
         told = command("calibrate", "--calibration", "rows.parquet", *options).out
         assert ("--predictors consensus would give" in told) == helps
+
+
+def test_a_rule_that_holds_back_every_row_automates_none(here):
+    """Too few rows can show so low a rate of misses, so each class guards the rows of all the others."""
+    baseline = auditor.calibrate(clean(600, 2), max_error="5%", require="automation_miss[*]<=0.1%", **LOGGED)
+    audit = auditor.audit(clean(200, 3), baseline=baseline, no_pdf=True)
+    assert (audit.automation.share, audit.to_frame()["automate"].any()) == (0, False)

@@ -32,9 +32,9 @@ class Bands:
 
     def __init__(self, rule: AutomationRule, calibration: Array) -> None:
         finite = np.sort(calibration[np.isfinite(calibration)])
-        quantiles = finite[np.arange(1, BANDS) * len(finite) // BANDS]
+        ranks = np.arange(1, BANDS) * len(finite) // BANDS
         threshold = [] if rule.threshold is None else [rule.threshold]
-        self.edges = np.unique([*quantiles[: len(finite)], *threshold, np.inf])
+        self.edges = np.unique([*finite[ranks[: len(finite)]], *threshold, np.inf])
         self.accepted = int(np.searchsorted(self.edges, threshold[0])) + 1 if threshold else 0  # automated bands
 
 
