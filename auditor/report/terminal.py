@@ -50,7 +50,7 @@ def requirement_lines(table: RequirementTable) -> list[str]:
 
 
 def _finding_group_lines(group: FindingGroup) -> Iterator[str]:
-    yield from f"{group.observation} {group.significance}".splitlines()
+    yield from group.observation.splitlines()
     action = "" if group.repeats_next_step else group.action
     for name, text in {"Cause": group.cause, "What to do": action, "Option": group.hint}.items():
         if text:

@@ -127,6 +127,7 @@ def test_a_character_that_no_font_has_is_spelled_out_in_the_pdf_alone(crowded):
     assert f"odd {UNASSIGNED} sign" in Page(crowded).text
 
 
+@pytest.mark.slow
 def test_users_text_stays_text(crowded):
     page = Page(crowded)
     tags = [tag for tag, _ in page.elements]

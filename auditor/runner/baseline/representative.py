@@ -76,7 +76,7 @@ def refuse_blank_for_no_label(data: LabelledFile, baseline: AnyBaseline, unlabel
         raise InputError(
             "blank_means_no_label",
             f"{data.file.name}: the model predicts far fewer labels for the {blank.sum():,} rows that were left blank "
-            "than in the others. A blank means that a row is not labelled yet. Where no label applies, write "
+            "than for the others. A blank means that a row is not labelled yet. Where no label applies, write "
             f'"{NO_LABEL}".',
         )
 
