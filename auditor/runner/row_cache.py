@@ -38,7 +38,7 @@ DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ER
 # Records are evicted by batch, which is what one call added, so that a lookup need not rewrite the records it finds.
 # `added` and `used` are times in nanoseconds. SQLite does not notice a changed byte in a value, hence the checksum.
 SCHEMA = """
-    PRAGMA page_size = 8192;
+    PRAGMA page_size = 16384;
     PRAGMA auto_vacuum = FULL;
     CREATE TABLE IF NOT EXISTS batches (added INTEGER PRIMARY KEY, used INTEGER);
     CREATE TABLE IF NOT EXISTS records (key BLOB UNIQUE, added INTEGER, checksum INTEGER, record BLOB);
@@ -120,6 +120,7 @@ class RowStore:
             database.execute("PRAGMA synchronous = OFF")  # the journal covers a kill, and the checksums a power cut
             if not _bytes_in_use(database):
                 database.executescript(SCHEMA)
+            database.execute("PRAGMA cache_size = -32000")  # in KiB: a shard fits, so its pages are written once
             database.execute("BEGIN")
             yield database
 

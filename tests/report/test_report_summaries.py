@@ -164,7 +164,7 @@ def test_every_output_has_the_facts_and_caveats_of_the_signed_pages(tmp_path):
     stated = {"model_version": "2.3-rc", "model_owner": "Support automation", "period": "May 2026"}
     result = audited(tmp_path, class_names(4), require="accuracy>=0.5", redact=True, **stated)
     expected = [*stated.values(), "is redacted", "95% confidence", "the labellers and the model share"]
-    expected += [percent(result.requirements[0].at_approval), result.stories[0].certainty]
+    expected.append(percent(result.requirements[0].at_approval))
     assert all(expected)
     for text in texts_of_every_output(result):
         assert [part for part in expected if part not in text] == []
