@@ -103,7 +103,7 @@ def class_shifted(context: CheckContext) -> Findings:
         values = {"now": atypical / rows, "before": atypical_before / before.rows[label]}
         message = (
             f"{part_of(atypical, rows)} labelled {name} are in the less typical half of that class. "
-            f"At approval {percent(values['before'])} did."
+            f"At approval {percent(values['before'])} were."
         )
         widespread = context.is_widespread(0, now.covered[0, label], rows)
         yield RawFinding(CLASS_SHIFTED, message, values, (name,), p_values[label], widespread=widespread)
