@@ -22,11 +22,12 @@ def resolve(
         plan = with_controls_of(old.info, plan)
     if baseline:
         plan = baseline.adopt(plan)
-    else:
+    # This comes before the task is recognised, which could take a column such as `category` for the labels.
+    rule_columns = [rule.by for rule in plan.rules if rule.by]
+    plan = plan.changed(slice_column=tuple(dict.fromkeys([*plan.slice_column, *rule_columns])))
+    if not baseline:
         cross_validated = plan.calibration is None
         with reading_rows(plan):
             plan = with_task(plan, data if cross_validated else plan.calibration, audited=cross_validated)
         plan = task_of(plan).with_predictors(plan)
-    rule_columns = [rule.by for rule in plan.rules if rule.by]
-    plan = plan.changed(slice_column=tuple(dict.fromkeys([*plan.slice_column, *rule_columns])))
     return with_inputs_inspected(plan, baseline, data) if plan.redact else plan

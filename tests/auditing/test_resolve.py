@@ -2,6 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 from pydantic import ValidationError
+from scipy.special import expit
 
 import auditor
 from auditor.auditing.resolve import resolve
@@ -64,3 +65,13 @@ def test_a_change_is_validated_and_leaves_the_rest_alone():
     assert plan.calibration is rows and plan.changed(reference=rows).reference is rows
     with pytest.raises(ValidationError):
         plan.changed(alpha=2)
+
+
+@pytest.mark.parametrize("command", [auditor.calibrate, auditor.audit])
+def test_a_rules_column_is_not_taken_for_labels_when_the_task_is_recognised(here, command):
+    """Independent scores on rows with one label each could be either task, so the user has to say."""
+    rows = table()
+    scores = {f"p_{name}": expit(rows["logits"].to_numpy()[:, index] - 2) for index, name in enumerate("abc")}
+    rows = rows.drop("logits").rename({"channel": "category"}).with_columns(**scores)
+    with refused("single_or_multi_label"):
+        command(rows, logits_column="p_*", classes="a,b,c", require="accuracy>=60% by category")

@@ -101,7 +101,7 @@ def _observation(context: CheckContext, group: FindingGroup) -> str:
     sentences = [] if lists_coverages and lead.raw.coverage_phrase else [lead.record.message]
     if group.kind is OUT_OF_DISTRIBUTION and group.classes:
         sentences.append(f"They are concentrated in {class_names(group.classes)}.")
-    quoted = _others_to_quote(lead, others)
+    quoted = _other_findings_to_quote(lead, others)
     sentences += [member.record.message for member in quoted]
     unquoted_alike = [member for member in others if member.check is lead.check and member not in quoted]
     if lists_coverages:
@@ -115,7 +115,7 @@ def _observation(context: CheckContext, group: FindingGroup) -> str:
     return " ".join(sentences)
 
 
-def _others_to_quote(lead: JudgedFinding, others: list[JudgedFinding]) -> list[JudgedFinding]:
+def _other_findings_to_quote(lead: JudgedFinding, others: list[JudgedFinding]) -> list[JudgedFinding]:
     topics = [member for member in others if member.raw.topic is not None]
     main = [member for member in others if member.check.name in ALWAYS_QUOTED and member.check is not lead.check]
     recalls = [member for member in others if member.check.name == "recall_dropped"]

@@ -29,7 +29,7 @@ class PairedLabelLists(PairedRows):
         return lines.select("old", new_as_old=pl.when(NEW.list.contains(pl.col("old"))).then("old"))
 
     def by_stratum_class(self, classes: list[str]) -> pl.DataFrame:
-        given_up, kept, added = (_among(lists, classes).list.sort().list.first() for lists in (GIVEN_UP, OLD, ADDED))
+        given_up, kept, added = (_restricted_to(lists, classes).list.sort().list.first() for lists in (GIVEN_UP, OLD, ADDED))
         return self.rows.with_columns(old=pl.when("disagree").then(given_up).otherwise(kept), new_as_old=added)
 
     def stratum_classes(self, labels: Iterable[str | None]) -> set[str]:
@@ -80,14 +80,14 @@ def pair_label_lists(old: OpenedAudit, new: OpenedAudit) -> PairedLabelLists:
         new_predictions=pl.col("predicted").list.sort(),
         unanswered=pl.col(OPEN_LABELS).list.set_union(renamed(f"old_{OPEN_LABELS}")),
     )
-    differing = _among(LABELS.list.set_symmetric_difference("old_labels").list.set_difference("unanswered"), shared)
+    differing = _restricted_to(LABELS.list.set_symmetric_difference("old_labels").list.set_difference("unanswered"), shared)
     rows = rows.with_columns(alike=differing.list.len() == 0)
     both = rows.drop_nulls(["label", "old_label"])
     pairing.require_same_labels(old, new, both, both.filter("alike"))
 
     def is_right(labels: str, predictions: pl.Expr, other_labels: str, lacking: set[str]) -> pl.Expr:
         wrong = pl.col(labels).list.set_symmetric_difference(predictions).list.set_difference("unanswered")
-        return pl.when("alike").then(wrong.list.len() + _among(pl.col(other_labels), lacking).list.len() == 0)
+        return pl.when("alike").then(wrong.list.len() + _restricted_to(pl.col(other_labels), lacking).list.len() == 0)
 
     rows = rows.with_columns(
         old_right=is_right("old_labels", OLD, "labels", added),
@@ -120,7 +120,7 @@ def pair_label_lists(old: OpenedAudit, new: OpenedAudit) -> PairedLabelLists:
     )
 
 
-def _among(lists: pl.Expr, names: Collection[str]) -> pl.Expr:
+def _restricted_to(lists: pl.Expr, names: Collection[str]) -> pl.Expr:
     return lists.list.set_intersection(_list_literal(names))
 
 
@@ -128,22 +128,22 @@ def _list_literal(names: Collection[str]) -> pl.Expr:
     return pl.lit(sorted(names), pl.List(pl.String))
 
 
-def _label_map(audit: OpenedAudit) -> dict[str, str]:
+def _recorded_label_map(audit: OpenedAudit) -> dict[str, str]:
     return audit.result.record.settings.get("label_map") or {}
 
 
 def _sheet_labels(old: OpenedAudit, new: OpenedAudit) -> list[str]:
     """Return the labels to tick. A renamed one is listed once, under a name that both audits read as the data's."""
-    unmapped = {name for audit in (old, new) for name in audit.classes - set(_label_map(audit).values())}
-    return sorted(unmapped | (_label_map(old).keys() & _label_map(new).keys()))
+    unmapped = {name for audit in (old, new) for name in audit.classes - set(_recorded_label_map(audit).values())}
+    return sorted(unmapped | (_recorded_label_map(old).keys() & _recorded_label_map(new).keys()))
 
 
 def _label_pairs(old: OpenedAudit, new: OpenedAudit, both: pl.DataFrame) -> pl.DataFrame:
     """Return the old and new labels that the audits' --label-map make of one name, or that have the same rows."""
-    names = {*old.classes, *new.classes, *_label_map(old), *_label_map(new)}
+    names = {*old.classes, *new.classes, *_recorded_label_map(old), *_recorded_label_map(new)}
 
     def labels_by_name(audit: OpenedAudit) -> dict[str, str]:
-        labels, label_map = sorted(audit.classes), _label_map(audit)
+        labels, label_map = sorted(audit.classes), _recorded_label_map(audit)
         index = NameIndex(labels)
         return {name: labels[match] for name in names if (match := index.find(label_map.get(name, name))) is not None}
 
