@@ -197,6 +197,8 @@ def logged_predictions(data: LabelledFile, plan: RunPlan) -> tuple[CodedColumn |
     shown = [
         meanings.get(value, Meaning()).renamed(shown_classes.__getitem__, shown_unknown) for value in records.values
     ]
+    withheld = set(data.classes) - set(data.shown_classes)
+    notes = [note for note in notes if not _mentions(note, withheld)]
     return CodedColumn(data.file.scheme.column(name_lists(each.names for each in shown)), records.value), notes
 
 

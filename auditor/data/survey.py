@@ -202,7 +202,8 @@ def open_trusted(
     source: object, plan: RunPlan, purpose: Literal["calibration", "reference"] = "calibration"
 ) -> DataFile:
     """Return reference or calibration rows: of data with several splits, those that suit the purpose."""
-    dataset = open_dataset(source, plan.part(Columns), SplitRequest(purpose, plan.split), slices_optional=True)
+    split = SplitRequest(purpose, plan.split, redact=plan.redact)
+    dataset = open_dataset(source, plan.part(Columns), split, slices_optional=True)
     return DataFile(dataset, (), Disclosure.of(plan))
 
 

@@ -9,6 +9,9 @@ import pytest
 
 import auditor
 from auditor.core.files import file_sha256
+from auditor.report.sheets.review_sheet import DECISION, KEEP, OUT_OF_SCOPE
+from support.tickets import tickets
+from support.tiny_models import tiny_checkpoint
 from support.worlds import CLASSES, LOGGED, clean, command, swapped
 
 COLUMNS = ["--logits-column", "logits", "--embedding-column", "embedding", "--classes", ",".join(CLASSES)]
@@ -152,3 +155,34 @@ def test_an_unredacted_baseline_or_audit_that_is_kept_is_named(run, here):
     told = [run(clean(60, 4), *options).err for options in ([], ["--redact"], ["--redact"])]
     assert ["is not redacted" in each for each in told] == [False, True, False]
     assert {path.parts[1] for path in leaks("baseline", "audit")} == {"earlier"}
+
+
+def test_a_stray_cell_of_the_split_column_is_withheld(here):
+    clean(600, 3).with_columns(split=pl.Series(["val"] * 300 + ["my secret"] + ["test"] * 299)).write_parquet(
+        "all.parquet"
+    )
+    options = ["--calibration", "all.parquet", "--split", "test", "--out", "audit", "--no-pdf", "--redact"]
+    done = command("run", "all.parquet", *COLUMNS, *options)
+    assert (done.status, "secret" in done.out + done.err, leaks("audit")) == (0, False, [])
+    assert command("verify", "audit").status == 0
+
+
+def test_a_note_on_logged_predictions_does_not_name_a_withheld_class(here):
+    sentence = "my secret card was stolen today in Paris"
+    rows = tickets(120, 1).with_columns(label=pl.when(FIRST_ROWS).then(pl.lit(sentence)).otherwise("label"))
+    rows = rows.with_columns(said=pl.col("label").str.to_uppercase())
+    encoder = tiny_checkpoint(here / "encoder", head=False)
+    auditor.audit(rows, encoder=encoder, prediction_column="said", redact=True, out="audit", no_pdf=True)
+    assert leaks("audit") == []
+
+
+def test_a_conflict_between_review_sheets_does_not_name_their_tab(run):
+    run(swapped(300, 4), "--redact")
+    for index in range(2):
+        book = openpyxl.load_workbook("audit/review.xlsx")
+        tab, head = next((tab, row) for tab in book for row in tab.rows if DECISION in [cell.value for cell in row])
+        first = {cell.value: cell.offset(row=1) for cell in head}
+        first[DECISION].value, tab.title = (KEEP, OUT_OF_SCOPE)[index], "secret tab"
+        book.save(f"{index}.xlsx")
+    done = [command("review", "audit", f"{index}.xlsx", "--out", "corrected.parquet") for index in range(2)]
+    assert ([each.status for each in done], "secret" in done[1].err) == ([0, 2], False)

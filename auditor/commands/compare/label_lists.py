@@ -29,7 +29,9 @@ class PairedLabelLists(PairedRows):
         return lines.select("old", new_as_old=pl.when(NEW.list.contains(pl.col("old"))).then("old"))
 
     def by_stratum_class(self, classes: list[str]) -> pl.DataFrame:
-        given_up, kept, added = (_restricted_to(lists, classes).list.sort().list.first() for lists in (GIVEN_UP, OLD, ADDED))
+        given_up, kept, added = (
+            _restricted_to(lists, classes).list.sort().list.first() for lists in (GIVEN_UP, OLD, ADDED)
+        )
         return self.rows.with_columns(old=pl.when("disagree").then(given_up).otherwise(kept), new_as_old=added)
 
     def stratum_classes(self, labels: Iterable[str | None]) -> set[str]:
@@ -80,7 +82,9 @@ def pair_label_lists(old: OpenedAudit, new: OpenedAudit) -> PairedLabelLists:
         new_predictions=pl.col("predicted").list.sort(),
         unanswered=pl.col(OPEN_LABELS).list.set_union(renamed(f"old_{OPEN_LABELS}")),
     )
-    differing = _restricted_to(LABELS.list.set_symmetric_difference("old_labels").list.set_difference("unanswered"), shared)
+    differing = _restricted_to(
+        LABELS.list.set_symmetric_difference("old_labels").list.set_difference("unanswered"), shared
+    )
     rows = rows.with_columns(alike=differing.list.len() == 0)
     both = rows.drop_nulls(["label", "old_label"])
     pairing.require_same_labels(old, new, both, both.filter("alike"))

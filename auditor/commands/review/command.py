@@ -46,7 +46,8 @@ def review(folder: Path, sheet: Path, out: Path | None, moved: object = None) ->
         data = reopen_data(result, moved)
         out = out or Path(f"{data.stem}-corrected.parquet")
         require_safe_output(out, folder, result, data)
-    outcome = merging.resolve_review(reviewed_rows(merging.earlier_decisions(out, words.audit_id(result))), new, out)
+        earlier = reviewed_rows(merging.earlier_decisions(out, words.audit_id(result)))
+        outcome = merging.resolve_review(earlier, new, out)
     kept = out.with_name(f"{out.name}.{file_sha256(out)[:8]}.kept") if outcome.revised else None
     amendment = merging.amendment_of(outcome, result)
     metadata = amendment_metadata(amendment, result.amendment) | merging.as_metadata(outcome.rows)

@@ -82,6 +82,7 @@ class Dataset:
         self.splits: list[str] = []  # those that were read, if others were left out
         if split and any(part.has_row(0) for part in parts):
             parts, self.splits = choose_split(self.name, parts, split, location.is_dataset_dict)
+            self._shown_splits = split.shown(self.splits)
         self._parts = [part for part in parts if part.has_row(0)]
         if not self._parts:
             raise InputError("no_rows", "$file has no rows. Check the export that wrote it.", file=self.name)
@@ -107,7 +108,7 @@ class Dataset:
         files = self._files
         if self.splits:
             template = "Of $file, only the rows of the split $splits were read."
-            yield Message("split_read", template, file=self.name, splits=RowText(*self.splits))
+            yield Message("split_read", template, file=self.name, splits=RowText(*self._shown_splits))
             files = [part.file for part in self._parts if part.file]
         if len(files) > 1:
             template = f"The rows of {len(files):,} files were read, in the order of their names: $files."
@@ -139,7 +140,7 @@ class Dataset:
 
     @cached_property
     def source(self) -> Source:
-        name = f"{self.name} (split {', '.join(self.splits)})" if self.splits else self.name
+        name = f"{self.name} (split {', '.join(self._shown_splits)})" if self.splits else self.name
         if not self.path:
             return Source(name=name, sha256=self.content_hash())
         hashes = {file.relative: file.sha256() for file in self._files}

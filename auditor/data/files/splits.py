@@ -35,6 +35,11 @@ class SplitRequest:
     audited: str | None = None
     is_calibration_too: bool = False  # the audited data was also given as --calibration
     is_reference_too: bool = False
+    redact: bool = False
+
+    def shown(self, splits: list[str]) -> list[str]:
+        """Return the splits' names for a message. Under `redact`, one that may be a stray cell is called OTHER."""
+        return list(dict.fromkeys(name if not self.redact or _split_words(name) else OTHER for name in splits))
 
 
 def choose_split(
