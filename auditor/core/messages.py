@@ -153,7 +153,8 @@ class AmbiguousInput(InputError):
         """Return a copy with its commands if all their values are public, and otherwise with only their flags."""
         message = self.message.redacted(public)
         options = [option for reading in self.readings.values() for option in reading.items()]
-        values = [each for _, value in options for each in option_values(value)]
+        # A path to write to never comes from a file's content.
+        values = [each for name, value in options if name != "--out" for each in option_values(value)]
         if not all(is_public(part, public) for value in values for part in re.split("[,=]", value)):
             flags = ", ".join(dict.fromkeys(name for name, _ in options))
             return InputError(message.kind, f"{message.template} {flags} {WITHHELD}", **message.values)
