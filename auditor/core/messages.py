@@ -211,3 +211,8 @@ def suggest_nearest_in_file(word: str, choices: Sequence[str]) -> RowText:
 def flag(key: str) -> str:
     """Return the command line's name for a setting."""
     return "--" + key.replace("_", "-")
+
+
+def quoted(name: str) -> RowText:
+    """Return a name from a file as row text that is shown in full, however long it is."""
+    return RowText(name, shown=f'"{name}"')

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
-from auditor.core.messages import InputError, Message, RowText
+from auditor.core.messages import InputError, Message, RowText, quoted
 
 if TYPE_CHECKING:
     from auditor.core.metrics import Metric
@@ -73,7 +73,7 @@ class Rule:
         by_fold = {name.casefold(): name for name in classes}
         if close := difflib.get_close_matches(typed, by_fold, n=1, cutoff=0.5):
             corrected = self.text.replace(f"[{self.label}]", f"[{by_fold[close[0]]}]")
-            advice = Message("suggestion", "Did you mean $rule?", rule=RowText(corrected, shown=f'"{corrected}"'))
+            advice = Message("suggestion", "Did you mean $rule?", rule=quoted(corrected))
         else:
             advice = Message("choices", "The classes are: $classes.", classes=RowText(*classes, most=12))
         raise InputError(

@@ -19,14 +19,15 @@ from auditor.core.messages import (
     Readings,
     RowText,
     flag,
-    suggest_nearest,
+    quoted,
+    suggest_nearest_in_file,
 )
 from auditor.core.records.rows import SLICE
 from auditor.core.settings import Columns
 from auditor.data.columns.model_columns import ModelColumns
 from auditor.data.files.names import NameIndex, column_key
 from auditor.data.files.nested import Header
-from auditor.data.files.values import BadValue, all_null, holds_dates, quoted
+from auditor.data.files.values import BadValue, all_null, holds_dates
 from auditor.data.labels.cells import as_labels
 
 LABEL_HINT = re.compile("label|class|categor|intent|target|sentiment|truth|gold|^tag|annot")
@@ -130,7 +131,7 @@ def _remedies(choice: ColumnChoice, faults: dict[str, Fault]) -> tuple[dict[str,
         if not ranked:
             columns = [name for name in choice.header.columns if role != "label" or name in available]
             if fault.requested and columns:
-                advice.append(RowText(*columns, shown=suggest_nearest(fault.requested, columns)))
+                advice.append(suggest_nearest_in_file(fault.requested, columns))
             else:
                 advice.append(f"Name it with {option}, and check that the first row holds the columns' names.")
             continue

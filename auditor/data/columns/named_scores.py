@@ -8,12 +8,12 @@ from typing import Any
 
 import polars as pl
 
-from auditor.core.messages import Message, RowText
+from auditor.core.messages import Message, RowText, quoted
 from auditor.data.columns.vectors import is_spark_vector
 from auditor.data.files.formats import to_array
 from auditor.data.files.names import NameIndex, column_key
 from auditor.data.files.nested import parse_nested
-from auditor.data.files.values import BadValue, all_null, as_text, quoted, record_fields
+from auditor.data.files.values import BadValue, all_null, as_text, record_fields
 
 _NAME_HINT = re.compile("label|name|class|categor|intent|answer|token|key", re.IGNORECASE)
 _SCORE_HINT = re.compile("score|conf|prob|logit|value", re.IGNORECASE)

@@ -4,12 +4,12 @@ import re
 
 import polars as pl
 
-from auditor.core.messages import Message, Options, RowText
+from auditor.core.messages import Message, Options, RowText, quoted
 from auditor.core.records.rows import SLICE
 from auditor.data.columns.choice import LABEL_HINT, TRUTH_HINT, ColumnChoice, Fault, could_be_classes, labels_or_nulls
 from auditor.data.files.names import NameIndex, casefold_label, column_key
 from auditor.data.files.nested import Header
-from auditor.data.files.values import as_name, quoted
+from auditor.data.files.values import as_name
 
 _VAGUE_NAMES = ("target", "category", "class", "sentiment", "intent")
 """These may also describe a row: the target of an opinion, or a product's category."""

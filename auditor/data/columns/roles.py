@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 
 import polars as pl
 
-from auditor.core.messages import InputError, Message, RowText, flag
+from auditor.core.messages import InputError, Message, RowText, flag, quoted
 from auditor.core.records.rows import NO_LABEL, SLICE
 from auditor.core.settings import AuditedColumns, Columns
 from auditor.data.columns import rivals
@@ -14,7 +14,6 @@ from auditor.data.columns.model_columns import is_named_for_predictions, looks_p
 from auditor.data.columns.tool_columns import acceptance_role, imported_columns, sample_weight_column, usual_fields
 from auditor.data.files.names import column_key
 from auditor.data.files.nested import Header
-from auditor.data.files.values import quoted
 from auditor.data.labels.ticks import are_ticks, label_columns
 
 ROLES = (

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from auditor.core.messages import AmbiguousInput, InputError
+from auditor.core.messages import AmbiguousInput, InputError, quoted
 from auditor.core.records.rows import Rows
 from auditor.data.columns.score_scale import ENOUGH_ROWS, LOG_PROBABILITY, ROUNDING
 from auditor.data.files.dataset import Dataset
-from auditor.data.files.values import quoted
 
 
 class ScoreOrder:

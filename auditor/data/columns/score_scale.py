@@ -4,10 +4,10 @@ import numpy as np
 import polars as pl
 from scipy.special import logit
 
-from auditor.core.messages import Message
+from auditor.core.messages import Message, quoted
 from auditor.core.records.rows import Array
 from auditor.data.columns.vectors import FULL_LIST
-from auditor.data.files.values import BadValue, quoted, refuse_rows
+from auditor.data.files.values import BadValue, refuse_rows
 
 ENOUGH_ROWS = 20
 """So many rows do not share a pattern by chance."""

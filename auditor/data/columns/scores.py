@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from auditor.core.messages import Message, RowText
+from auditor.core.messages import Message, RowText, quoted
 from auditor.core.records.rows import Array
 from auditor.core.settings import Columns
 from auditor.data.columns.named_scores import aliases, column_classes, fallback_mask, named_scores, parse_records
@@ -15,7 +15,7 @@ from auditor.data.columns.score_scale import ENOUGH_ROWS, UNLISTED, ScoreScale, 
 from auditor.data.columns.vectors import FULL_LIST, NOT_FINITE, as_matrix, checked_finite
 from auditor.data.files.names import MAX_CLASSES, NameIndex, casefold_label, column_key, natural_order, tidy_label
 from auditor.data.files.nested import parse_nested
-from auditor.data.files.values import BadValue, all_null, as_name, as_numbers, quoted, record_fields, refuse_rows
+from auditor.data.files.values import BadValue, all_null, as_name, as_numbers, record_fields, refuse_rows
 from auditor.data.labels.cells import is_no_label
 
 _ONE_NUMBER = r"^\s*([a-z][\w.]*\()?[-+]?[\d.]+(e[-+]?\d+)?(\)|\s*%)?\s*$"

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from auditor.core.files import sha256_of
-from auditor.core.messages import AmbiguousInput, InputError, Message, RowText, listing
+from auditor.core.messages import AmbiguousInput, InputError, Message, RowText, listing, quoted
 from auditor.core.records.base import Source
 from auditor.core.records.rows import Array, Rows
 from auditor.core.settings import Columns
@@ -26,7 +26,7 @@ from auditor.data.files.locations import DataFiles, find_files
 from auditor.data.files.nested import FieldPath, Header
 from auditor.data.files.parts import Part, class_label_names, locate_row, open_parts, read_parts
 from auditor.data.files.splits import SplitRequest, choose_split
-from auditor.data.files.values import BadValue, as_name, quoted
+from auditor.data.files.values import BadValue, as_name
 from auditor.data.labels.annotators import INPUT_HASH, MergedRows, annotator_columns, merge_rows, row_hashes
 
 Chooser = Callable[[Header], dict[str, str]]

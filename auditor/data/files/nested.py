@@ -14,10 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic_core import from_json
 
-from auditor.core.messages import InputError
+from auditor.core.messages import InputError, quoted
 from auditor.data.files.formats import TEXT, to_array
 from auditor.data.files.names import column_key
-from auditor.data.files.values import quoted
 
 MAX_DEPTH, MAX_PARSED_LENGTH = 32, 1_000_000
 TOO_DEEP = (

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from auditor.core.messages import InputError
+from auditor.core.messages import InputError, quoted
 from auditor.core.records.rows import Array
 from auditor.core.settings import Columns
 from auditor.data.columns.roles import column_name_matcher
@@ -20,7 +20,6 @@ from auditor.data.files.formats import BLOCK_BYTES, BLOCK_ROWS, TEXT, Arrow, For
 from auditor.data.files.locations import InputFile
 from auditor.data.files.nested import FieldPath
 from auditor.data.files.untyped_formats import Delimited, JsonRows, read_workbook
-from auditor.data.files.values import quoted
 
 SMALL_FILE, MAX_CACHED_BYTES = 1 << 17, 1 << 27
 """Opening a small file costs more than reading it, so up to so many bytes of them are read once and kept."""

@@ -8,11 +8,10 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from auditor.core.messages import AmbiguousInput, Message, Options, RowText
+from auditor.core.messages import AmbiguousInput, Message, Options, RowText, quoted
 from auditor.data.files.names import column_key, integer_of
 from auditor.data.files.nested import FieldPath
 from auditor.data.files.parts import Part
-from auditor.data.files.values import quoted
 
 ALL, OTHER = "all", "other"
 """The names for every row, and for the rows whose split has no name."""

@@ -14,11 +14,10 @@ import polars as pl
 import pyarrow as pa
 from pydantic_core import from_json
 
-from auditor.core.messages import InputError, Message, RowText, suggest_nearest_in_file
+from auditor.core.messages import InputError, Message, RowText, quoted, suggest_nearest_in_file
 from auditor.data.files.formats import BLOCK_BYTES, BLOCK_ROWS, TEXT, FormatReader, InMemory, merge_schemas, to_array
 from auditor.data.files.locations import InputFile
 from auditor.data.files.nested import MAX_DEPTH, TOO_DEEP
-from auditor.data.files.values import quoted
 
 MAX_CELL = 100_000_000
 """Characters in one CSV cell. Without a limit, a quotation mark that is never closed would take all the memory."""

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from auditor.core.messages import Message, Readings, RowText
+from auditor.core.messages import Message, Readings, RowText, quoted
 from auditor.core.records.rows import Array
 
 NULL_MARK = "\\N"
@@ -42,11 +42,6 @@ class BadValue(Exception):
     ) -> None:
         self.row, self.fact, self.remedy, self.kind = row, fact, remedy, kind
         self.values = {"column": quoted(column), **values}
-
-
-def quoted(name: str) -> RowText:
-    """Return a name from a file as row text that is shown in full, however long it is."""
-    return RowText(name, shown=f'"{name}"')
 
 
 def refuse_rows(column: pl.Series, bad: ArrayLike, fact: str, remedy: str, kind: str, **values: object) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from auditor.core.messages import AmbiguousInput, InputError, Message, RowText, suggest_nearest_in_file
+from auditor.core.messages import AmbiguousInput, InputError, Message, RowText, quoted, suggest_nearest_in_file
 from auditor.core.records.rows import UNKNOWN, UNLABELLED, Array
 from auditor.data.files.names import (
     MAX_CLASSES,
@@ -135,7 +135,7 @@ class NameMatcher:
         shown = "".join(f'"{label[:80]}" is "{each}", ' for label, each in pairs) + f'"{last[:80]}"'
         labels = RowText(*(text for pair in pairs for text in pair), last, shown=shown)
         more = f", ... ({len(index)})" if len(index) > PAIRS_SHOWN else ""
-        return Message(kind, f"{lead}: $labels is $name{more}.", labels=labels, name=RowText(name, shown=f'"{name}"'))
+        return Message(kind, f"{lead}: $labels is $name{more}.", labels=labels, name=quoted(name))
 
     def _unknown_labels_error(self, unknown: Counter[str], labelled: int, labels: Iterable[str]) -> InputError:
         """Return the error, with a mapping only if that gives each label its own class and clearly beats chance.
