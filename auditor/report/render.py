@@ -49,7 +49,7 @@ def write_pages(
     if not pdf:
         return
     values |= on_paper | {"paper": True}
-    with typesetting(asset("report.css") + asset("paper.css"), created) as typesetter:
+    with typesetting(asset("report.css") + asset("rows.css") + asset("paper.css"), created) as typesetter:
         missing = typesetter.missing_characters(page(capacity.SIGNED_ON_PAPER[0]))
         for limits in capacity.SIGNED_ON_PAPER:
             if len(typesetter.lay_out(page(limits, missing, appendix=False)).pages) <= capacity.SIGNED_PAGES:

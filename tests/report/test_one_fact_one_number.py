@@ -12,9 +12,10 @@ from auditor.core.phrases import count, percent
 from auditor.report import requirement_table as rule_words
 from auditor.report import words
 from auditor.report.capacity import SCREEN
+from auditor.report.listed_rows import ListedRows
 from auditor.report.summary import Summary
 from auditor.report.tasks import FLAG_MEANINGS
-from auditor.report.view import ListedRows, ReportView
+from auditor.report.view import ReportView
 from support.audits import Page, audited, class_names, logged
 from support.worlds import clean, draw, off_topic, swapped, table
 

@@ -8,6 +8,7 @@ from auditor.checks.registry import JudgedFinding, run_checks
 from auditor.checks.verdict.groups import FindingGroup, group_findings
 from auditor.checks.verdict.wording import group_record, next_step, summarise
 from auditor.core.phrases import class_names, count
+from auditor.core.records.estimates import CredibilityTest, SuspectCell
 from auditor.core.records.figures import Requirement, Topic
 from auditor.core.records.result import CheckRun, Finding, Story, Verdict
 
@@ -29,7 +30,9 @@ class Judgement:
     next_step: str
     requirements: list[Requirement]
     topics: list[Topic]
+    credibility_test: CredibilityTest | None = None
     row_counts: dict[str, int] = field(default_factory=dict)
+    suspects: list[SuspectCell] = field(default_factory=list)
 
 
 def judge(context: CheckContext) -> Judgement:

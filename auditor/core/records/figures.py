@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from auditor.core.records.base import Record
+from auditor.core.records.estimates import Estimate
 
 CoverageStatus = Literal["violated", "adequate", "undecided", "untestable"]
 RequirementStatus = Literal["met", "broken", "undecided"]
@@ -48,6 +49,8 @@ class PredictorResult(Coverage):
     mean_set_size: float
     baseline_coverage: float | None
     baseline_mean_set_size: float | None
+    mean_set_size_range: tuple[float, float] | None = None
+    """The two-sided 95% interval of `mean_set_size`."""
     singleton_share: float
     empty_share: float
     accuracy: float | None
@@ -95,6 +98,8 @@ class ClassSummary(Record):
     precision: float | None
     recall: float | None
     f1: float | None = None
+    estimates: dict[str, Estimate] = {}
+    """`precision` and `recall` with their intervals and denominators, where any row counts towards them."""
     at_approval: AnswerFigures | None = None
     predicted_share: float | None = None
     """The share of all rows that are predicted as this class."""
@@ -115,6 +120,9 @@ class SliceGroup(Coverage):
     p_value: float | None
     p_adjusted: float | None
     status: CoverageStatus
+    """The outcome of the test of its coverage."""
+    estimates: dict[str, Estimate] = {}
+    """`accuracy` and, where they apply, `false_positive_rate`, `false_negative_rate` and `automation_error`."""
 
 
 class Slice(Record):

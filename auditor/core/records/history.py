@@ -30,7 +30,7 @@ class AuditedRows(Record):
 
 
 class HistoryEntry(Stored):
-    format_version: int = 4
+    format_version: int = 5
     created: datetime
     series: str
     """The baseline's hash."""

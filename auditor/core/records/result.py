@@ -4,6 +4,15 @@ from datetime import date, datetime
 from typing import Any, Literal, NamedTuple
 
 from auditor.core.records.base import Record, Source, Stored
+from auditor.core.records.estimates import (
+    ConfusionCell,
+    CredibilityTest,
+    DistanceHistogram,
+    Estimate,
+    Measurement,
+    Reliability,
+    SuspectCell,
+)
 from auditor.core.records.figures import (
     AnswerFigures,
     Automation,
@@ -43,6 +52,8 @@ class Finding(Record):
     classes: list[str]
     message: str
     p_value: float | None = None
+    measurements: list[Measurement] = []
+    """The figures of `message` as a table. Empty for a finding that is no change in a share."""
     slice: str | None = None
     """column=value, for a finding about a slice."""
     requirement: int | None = None
@@ -187,6 +198,10 @@ class RunSummary(Coverage):
     mean_set_size: float
     unfamiliar_share: float
     fair_labels: float | None = None
+    labelled: int | None = None
+    """The number of labelled rows. `rows` counts a multi-label row once for each of its labels."""
+    coverage_failed: bool = False
+    """Whether the run found a drop in overall coverage."""
     replaced: list[EarlierVerdict] = []
     """Earlier audits of the same rows, which this run replaced."""
 
@@ -243,7 +258,7 @@ class AuditRecord(Record):
 class Result(Stored):
     """The result of one audit."""
 
-    format_version: int = 4
+    format_version: int = 5
     checks_version: int
     """The version of the checks that judged it. `verify` allows for what has changed since."""
     verdict: Verdict
@@ -261,6 +276,19 @@ class Result(Stored):
     alpha: float
     accuracy: float | None
     baseline_accuracy: float | None
+    macro_f1: float | None = None
+    """The mean F1 of the classes that occur among the labels or the predictions of the labelled rows."""
+    auc: float | None = None
+    """The area under the ROC curve of the model's probabilities."""
+    calibration_error: float | None = None
+    """The expected calibration error of the model's probabilities, in 15 equal bins."""
+    estimates: dict[str, Estimate] = {}
+    """The key figures that could be measured, with their intervals: `accuracy`, `macro_f1`, `auc`,
+    `calibration_error`, `majority_accuracy` and `unfamiliar`, which is the share of out-of-distribution rows."""
+    majority_class: str | None = None
+    """The commonest label, or list of labels. Always predicting it gives `majority_accuracy`."""
+    confusion: list[ConfusionCell] = []
+    reliability: Reliability | None = None
     multi_label: bool = False
     """Whether the data is multi-label. If so, `accuracy` is the share of rows whose labels are predicted exactly."""
     micro: AnswerFigures | None = None
@@ -293,8 +321,12 @@ class Result(Stored):
     classes: list[ClassSummary]
     """In the order of each predictor's `classes`."""
     credibility: Histogram
+    credibility_test: CredibilityTest | None = None
     confidence: Histogram
+    distances: DistanceHistogram | None = None
     flags: list[FlagCount]
+    suspects: list[SuspectCell] = []
+    """The rows with the flag `suspect_label`, by their given and suggested labels."""
     row_counts: dict[str, int] = {}
     """The number of rows behind each link and filter of the report, such as flag:ambiguous or slice:channel=web."""
     slices: list[Slice]
