@@ -1,8 +1,11 @@
+import shutil
 import socket
 
 import pytest
 
 import auditor
+
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -63,3 +66,12 @@ def audit_tags(tag_baseline, tmp_path):
         return auditor.audit(data, **{"baseline": tag_baseline, "out": tmp_path / out, "no_pdf": True, **options})
 
     return run
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    assert shutil.which("chromium"), "chromium is not on the PATH"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)

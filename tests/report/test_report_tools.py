@@ -1,7 +1,6 @@
 """The page in Chromium, and the PDF in veraPDF."""
 
 import re
-import shutil
 import subprocess
 
 import polars as pl
@@ -12,16 +11,6 @@ from support.audits import HOSTILE, MULTILINGUAL, TEXTS, WAIVER, audited, class_
 from support.worlds import TAGS, tagged
 
 pytestmark = pytest.mark.tools
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    assert shutil.which("chromium"), "chromium is not on the PATH"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
 
 
 @pytest.fixture(scope="module")
