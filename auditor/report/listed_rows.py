@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from itertools import accumulate
 
 from auditor.core.phrases import count, topic_name
-from auditor.core.records.evidence import Evidence
+from auditor.core.records.evidence import FLAG_SCORES, Evidence
 from auditor.core.records.result import Result
 from auditor.core.records.rows import SLICE
 from auditor.report.capacity import AppendixLimits, ranks_within
@@ -56,6 +56,12 @@ class ListedRows:
         if rows and rows[0].kind == "unfamiliar" and rows[0].topic is None:
             rows.sort(key=lambda row: -row.novelty_score)
         return rows[:2]
+
+    def worst(self, flag: str, n: int) -> list[Evidence]:
+        """Return the file's first `n` rows with a flag, by that flag's own ranking. Equal rows count once."""
+        flagged = [row for row in self.evidence if flag in row.flags]
+        score = FLAG_SCORES.get(flag, "label_error_score")
+        return sorted(flagged, key=lambda row: (-(getattr(row, score) or 0), row.row))[:n]
 
 
 def _rows_that_fit(evidence: list[Evidence], limits: AppendixLimits) -> list[Evidence]:

@@ -7,6 +7,8 @@ from auditor.core.records.base import Record
 TEXT_SHOWN = 2_000
 """Characters kept of each text."""
 EvidenceKind = Literal["suspect_label", "unfamiliar", "ambiguous", "missed", "unknown_label", "topic", "plain"]
+FLAG_SCORES = {"suspect_label": "label_error_score", "unfamiliar": "novelty_score", "ambiguous": "ambiguity_score"}
+"""The flags that ask for a review, and the score that ranks the rows of each."""
 
 
 class Neighbour(Record):
