@@ -6,6 +6,7 @@ from typing import Any, Literal, cast
 
 from auditor.checks.context import CheckContext, Family, Need
 from auditor.core.policy import CheckName
+from auditor.core.records.estimates import Measurement
 from auditor.core.records.result import Cause, Result, Severity
 from auditor.stats.row_counts import Increase
 from auditor.stats.row_selector import RowKind, RowSelector
@@ -48,8 +49,7 @@ class RawFinding:
 
     kind: FindingKind
     message: str  # only for people; code reads the other fields
-    values: dict[str, Any]
-    """The figures in the message. One that has changed is `now`, beside `before`, `expected` or `target`."""
+    measurements: Sequence[Measurement] = ()  # a report shows these in place of the message
     classes: tuple[str, ...] = ()
     p_value: float | None = None
     severity: Severity | None = None  # overrides the check's
@@ -60,7 +60,6 @@ class RawFinding:
     requirement: int | None = None  # an index in the context's requirements
     topic: int | None = None  # an index in the context's topics
     widespread: bool = False  # the rest of the file has the same shortfall
-    coverage_phrase: str | None = None  # for a group to quote, such as "50% (20 of 40) for cards"
 
     @property
     def rows(self) -> RowSelector:

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import islice
 
+from auditor.checks import measurements
 from auditor.checks.check import SMALL_SHARE, FindingKind, Findings, RawFinding, TrainingAction, check, significant_rise
 from auditor.checks.context import LABELS, CheckContext, Need
-from auditor.core.phrases import class_name, count, names, part_of, percent
+from auditor.core.phrases import class_name, class_names, count, names, part_of, percent
 from auditor.core.records.sample import NO_CLASS_FITS
 from auditor.core.thresholds import threshold_option
 from auditor.stats.counts import LoggedPredictions
@@ -15,7 +17,7 @@ OVERLAP_SHARE = 0.05
 DIFFERING_SHARE = 0.01
 CLASS_DIFFERING_ROWS, CLASS_DIFFERING_SHARE = 5, 0.1
 MANY_ANSWERS = 0.05
-LABELS_LISTED = 100
+LABELS_LISTED, ANSWERS_QUOTED, CLASSES_QUOTED = 100, 4, 2
 
 ANSWERS = Need(
     lambda context: context.counts.unknown_predictions is not None, "No logged answers were audited.", optional=True
@@ -83,9 +85,9 @@ def unknown_labels(context: CheckContext) -> Findings:
     fault = "is not in --classes" if kind is NOT_IN_CLASSES else "the model lacks"
     rows = part_of(counts.unknown_rows, counts.labelling.labelled, "labelled rows")
     message = f"{rows} have a label that {fault}: {_values_with_counts_text(unknown, characters=40, most=6)}."
-    values, labels = {"rows": counts.unknown_rows}, tuple(unknown)[:LABELS_LISTED]
+    labels = tuple(unknown)[:LABELS_LISTED]
     expected = labels == (NO_CLASS_FITS,)  # the sheet offers this choice, and such rows count as errors
-    return [RawFinding(kind, message, values, labels, severity="info" if expected else None)]
+    return [RawFinding(kind, message, classes=labels, severity="info" if expected else None)]
 
 
 @check("Did the classifier give answers that match no class?", "warn", ANSWERS, shares={"warn": SMALL_SHARE})
@@ -95,18 +97,22 @@ def unknown_answers(context: CheckContext) -> Findings:
     if not now.unknown_predictions:
         return []
     answers = part_of(now.unknown_predictions, now.total, "answers")
-    examples = _values_with_counts_text(counts.unknown_predictions or {})
-    message = f"{answers} match no class, and count as wrong. Among them: {examples}."
-    values = {"now": now.unknown_predictions / now.total}
+    commonest = dict(islice((counts.unknown_predictions or {}).items(), ANSWERS_QUOTED))
+    examples = _values_with_counts_text(commonest, most=ANSWERS_QUOTED)
+    if other_rows := now.unknown_predictions - sum(commonest.values()):
+        examples += f"; {count(other_rows, 'more row has', 'more rows have')} other answers"
+    message = f"{answers} match no class, and count as wrong: {examples}."
     if not counts.change_tested:
         many = now.unknown_predictions >= MANY_ANSWERS * now.total
-        return [RawFinding(UNKNOWN_ANSWERS, message, values, severity=None if many else "info")]
-    values["before"] = before.unknown_predictions / before.total
-    message += f" At approval it was {percent(values['before'])}."
-    rises = [unanswered_rise(pair) for pair in counts.comparisons]
+        return [RawFinding(UNKNOWN_ANSWERS, message, severity=None if many else "info")]
+    approved, rises = before.unknown_predictions / before.total, [unanswered_rise(pair) for pair in counts.comparisons]
+    message += f" At approval it was {percent(approved)}."
     if (p_value := significant_rise(rises, context.level("unknown_answers"), DIFFERING_SHARE)) is None:
-        return [RawFinding(UNKNOWN_ANSWERS, message, values, severity="info")]
-    return [RawFinding(UNKNOWN_ANSWERS, message, values, p_value=p_value, lost_shares={None: rises[0].excess_share})]
+        return [RawFinding(UNKNOWN_ANSWERS, message, severity="info")]
+    kind = replace(UNKNOWN_ANSWERS, why=f"{UNKNOWN_ANSWERS.why} The answers are {examples}.")
+    name = "Answers that match no class"
+    figure = measurements.of_counts(name, now.unknown_predictions, now.total, approved, p_value=p_value)
+    return [RawFinding(kind, message, [figure], p_value=p_value, lost_shares={None: rises[0].excess_share})]
 
 
 def unanswered_rise(pair: CountsPair) -> Increase:
@@ -124,7 +130,7 @@ def calibration_overlap(context: CheckContext) -> Findings:
     if calibration >= OVERLAP_SHARE * before.total:
         sentences.append(f"{part_of(calibration, before.total, 'calibration rows')} are reference rows too.")
     if sentences:
-        yield RawFinding(SHARED_ROWS, " ".join(sentences), {"audited": audited, "calibration": calibration})
+        yield RawFinding(SHARED_ROWS, " ".join(sentences))
 
 
 @check("Did production predict something else?", "warn", LOGGED)
@@ -135,10 +141,12 @@ def predictions_differ(context: CheckContext) -> Findings:
         return []
     kind, differing_classes = PREDICTIONS_DIFFER, _differing_classes(logged)
     message = f"{part_of(logged.differing, total, 'logged predictions')} differ from the audited model's."
-    for name in differing_classes[:2]:
+    for name in differing_classes[:CLASSES_QUOTED]:
         differing, either = logged.by_class[name]
         rows = count(either, "row")
         message += f" Of the {rows} that either one predicts as {class_name(name)}, {differing:,} differ."
+    if others := differing_classes[CLASSES_QUOTED:]:
+        message += f" They also often differ on {class_names(others)}."
     if logged.unknown_values:
         effect = "are left out" if counts.multi_label else "count as wrong"
         examples = _values_with_counts_text(logged.unknown_values, most=3)
@@ -157,8 +165,7 @@ def predictions_differ(context: CheckContext) -> Findings:
     few = logged.differing < DIFFERING_SHARE * total and not differing_classes
     lost: dict[str | None, float] = {name: logged.by_class.get(name, (0, 0))[0] / total for name in counts.classes}
     lost[None] = logged.differing / total
-    values = {"rows": logged.differing, "threshold": threshold}
-    return [RawFinding(kind, message, values, severity="info" if few else None, lost_shares=lost)]
+    return [RawFinding(kind, message, severity="info" if few else None, lost_shares=lost)]
 
 
 def _differing_classes(logged: LoggedPredictions) -> list[str]:

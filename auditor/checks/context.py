@@ -50,6 +50,11 @@ class CheckContext:
         return MultiLabelStatistics() if self.counts.multi_label else SingleLabelStatistics()
 
     @property
+    def subsampled(self) -> bool:
+        """Return whether the exact tests count only some of the labels: a uniform subsample of weighted ones."""
+        return bool(self.audited.labelled_by_prediction.sum() < self.counts.labelling.labelled)
+
+    @property
     def target(self) -> float:
         """Return the coverage that the prediction sets should have."""
         return 1 - self.counts.alpha

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from auditor.checks import measurements
 from auditor.checks.check import RELABEL, FindingKind, Findings, RawFinding, TrainingAction, check, tested_under
 from auditor.checks.contents import UNKNOWN_LABELS
 from auditor.checks.context import BASELINE, HISTORY, LABELS, ONE_LABEL, CheckContext, Need
 from auditor.core.phrases import class_name, names, percent, share_of
-from auditor.stats.bounds import Rate
 from auditor.stats.rates import rate_text
 from auditor.stats.row_counts import increase_test
 from auditor.stats.significance import coverage_p_value
@@ -39,37 +39,29 @@ UNCALIBRATED = FindingKind(
 )
 
 
-def _coverage_rate(context: CheckContext, predictor: int, label: int | None) -> Rate:
-    return context.rates.rate("coverage", None if label is None else [label], predictor=predictor)[0, 0]
-
-
 def _shortfall(
     context: CheckContext, kind: FindingKind, predictor: int, label: int | None, p_value: float | None
 ) -> RawFinding:
-    """Return the finding that coverage is short for a class, or for all rows if `label` is None.
-
-    It quotes the first predictor, as page 1 and the class table do, unless that one's coverage is not short.
-    """
-    counts, tally = context.counts, context.audited
-    shown = 0 if _coverage_rate(context, 0, label).estimate < context.floor else predictor
-    rate = _coverage_rate(context, shown, label)
-    figure = rate_text(rate)
-    if shown:
-        figure += f" under the {counts.predictors[shown].name}/{counts.predictors[shown].calibration} sets"
+    """Return the finding that this predictor's coverage is short for a class, or for all rows if `label` is None."""
+    counts, tally, sets = context.counts, context.audited, context.counts.table.predictors[predictor]
     if label is None:
-        where, rows, covered = "overall", tally.rows.sum(), tally.covered[predictor].sum()
+        name, labels, rows, covered = "Coverage", None, tally.rows.sum(), tally.covered[predictor].sum()
     else:
-        where = f"for {class_name(counts.classes[label])}"
+        name, labels = f"Coverage of {class_name(counts.classes[label])}", [label]
         rows, covered = tally.rows[label], tally.covered[predictor, label]
+    rate, before = (
+        rates.rate("coverage", labels, predictor=predictor)[0, 0] for rates in (context.rates, counts.calibration_rates)
+    )
+    approved = before.estimate if counts.change_tested else None
+    figure = measurements.of_rate(name, rate, approved, predictor=sets, target=context.target)
     return RawFinding(
         kind,
-        f"Coverage {where} was {figure}, against a target of {percent(context.target)}.",
-        {"now": float(rate.estimate), "target": context.target, "predictor": shown},
+        f"{name} was {rate_text(rate)} under the {sets} sets, against a target of {percent(context.target)}.",
+        measurements.with_test(context, figure, covered, rows, p_value),
         classes=() if label is None else (counts.classes[label],),
         p_value=p_value,
         excess=context.target * rows - covered,
         widespread=label is not None and context.is_widespread(predictor, covered, rows),
-        coverage_phrase=f"{figure} {where}",
     )
 
 
@@ -145,14 +137,13 @@ def class_underserved(context: CheckContext) -> Findings:
             continue
         kind = UNCALIBRATED if counts.change_tested and not before.rows[label] else CLASS_UNDERSERVED
         finding = _shortfall(context, kind, predictor, label, tests.adjusted[predictor, label])
-        message, values = finding.message, finding.values
+        message = finding.message
         if kind is UNCALIBRATED:
             message += " The baseline has no calibration rows of this class."
         elif counts.change_tested:
-            covered, rows = before.covered[values["predictor"], label], before.rows[label]
+            covered, rows = before.covered[predictor, label], before.rows[label]
             message += _approval_sentence(covered, rows, as_before=as_before and not tests.is_newly_violated(label))
-            values = values | {"before": covered / rows}
-        yield replace(finding, message=message, values=values, severity="info" if as_before else None)
+        yield replace(finding, message=message, severity="info" if as_before else None)
 
 
 @check("Is any slice's coverage below target?", "warn", LABELS, SLICES, shares={"warn": 1})
@@ -167,15 +158,16 @@ def slice_underserved(context: CheckContext) -> Findings:
         as_before = bool(test.calibration.rows and not test.worsened)
         if test.calibration.rows:
             message += _approval_sentence(*test.calibration, as_before=as_before)
+        fields = {"predictor": context.counts.table.predictors[0], "target": context.target}
+        figure = measurements.of_rate(f"Coverage {where}", test.rate, group.calibration_coverage, **fields)
         yield RawFinding(
             SLICE_UNDERSERVED,
             message,
-            {"now": group.coverage, "before": group.calibration_coverage, "target": context.target},
+            measurements.with_test(context, figure, test.audited.covered, test.audited.rows, group.p_adjusted),
             p_value=group.p_adjusted,
             severity="info" if as_before else None,
             slice=f"{test.column}={group.value}",
             widespread=context.is_widespread(0, *test.audited),
-            coverage_phrase=f"{rate_text(test.rate)} {where}",
         )
 
 

@@ -6,9 +6,20 @@ class. A file with both kinds makes two tests, which share the level.
 
 from collections.abc import Callable
 
+from auditor.checks import measurements
 from auditor.checks.check import SMALL_SHARE, FindingKind, Findings, RawFinding, TrainingAction, check
 from auditor.checks.context import BASELINE, CheckContext, Need
-from auditor.core.phrases import class_name, count, expected_count_text, names, part_of, percent, topic_words
+from auditor.core.phrases import (
+    class_name,
+    count,
+    expected_count_text,
+    names,
+    part_of,
+    percent,
+    topic_name,
+    topic_words,
+)
+from auditor.core.records.estimates import CredibilityTest, Measurement
 from auditor.core.records.figures import Topic
 from auditor.stats.row_counts import CountsPair, Stratum, increase_test
 from auditor.stats.significance import lowest_bin_counts, rank_test
@@ -56,56 +67,69 @@ HARMLESS_TOPIC = FindingKind(
 )
 
 
-def _smallest_p_value(context: CheckContext, test: Callable[[CountsPair, Stratum], tuple[float, bool]]) -> float | None:
-    """Return the adjusted p-value of the clearest stratum whose effect is large enough, with repeats and without.
+def _clearest_stratum(
+    context: CheckContext, test: Callable[[CountsPair, Stratum], tuple[float, float]], least_effect: float, level: float
+) -> tuple[bool, float, float]:
+    """Return whether a stratum has a significant and large enough effect, with its adjusted p-value and that effect.
 
-    `test` returns a p-value, and whether the effect is large enough.
+    `test` returns a p-value and an effect. Of those with repeats and without, the weaker counts. If no stratum
+    qualifies, the figures are those of the one with the smallest p-value.
     """
     labelling = context.counts.labelling
     if labelling.missing or labelling.refuted:  # the rows without a label are the hard ones
         strata = [Stratum.ALL]
     else:
         strata = [by for by in (Stratum.LABEL, Stratum.PREDICTION) if context.audited.strata[by].any()]
-    adjusted = []
+    outcomes = []
     for by in strata:
-        p_values, large_enough = zip(*(test(pair, by) for pair in context.counts.comparisons), strict=True)
-        if all(large_enough):
-            adjusted.append(len(strata) * max(p_values))
-    return min(adjusted, default=None)
+        p_values, effects = zip(*(test(pair, by) for pair in context.counts.comparisons), strict=True)
+        p_value, effect = min(len(strata) * max(p_values), 1), min(effects)
+        outcomes.append((p_value <= level and effect >= least_effect, p_value, effect))
+    return max(outcomes, key=lambda outcome: (outcome[0], -outcome[1]))
 
 
 @check("Are more rows out-of-distribution?", "warn", BASELINE, shares={"warn": 1})
 def unfamiliar_inputs(context: CheckContext) -> Findings:
-    def test(pair: CountsPair, by: Stratum) -> tuple[float, bool]:
+    def test(pair: CountsPair, by: Stratum) -> tuple[float, float]:
         rise = increase_test(pair, lambda tally: tally.out_of_distribution[by], lambda tally: tally.strata[by])
-        return rise.p_value, rise.events >= UNFAMILIAR_SHARE * rise.rows
+        return rise.p_value, rise.events / max(rise.rows, 1)
 
-    now, before, p_value = context.audited, context.calibration, _smallest_p_value(context, test)
-    rows, expected = now.flagged("unfamiliar"), before.flagged("unfamiliar") / before.total * now.total
-    if p_value is None or p_value > context.level("unfamiliar_inputs") or rows <= expected:
+    now, before = context.audited, context.calibration
+    found, p_value, _ = _clearest_stratum(context, test, UNFAMILIAR_SHARE, context.level("unfamiliar_inputs"))
+    rows, approved = now.flagged("unfamiliar"), before.flagged("unfamiliar") / before.total
+    expected = approved * now.total
+    if not found or rows <= expected:
         return []
     message = f"{part_of(rows, now.total)} are out-of-distribution, far from every reference row. "
     message += expected_count_text(expected)
-    values = {"now": rows, "expected": expected}
-    return [RawFinding(OUT_OF_DISTRIBUTION, message, values, p_value=p_value, excess=float(rows - expected))]
+    figure = measurements.of_counts("Out-of-distribution rows", rows, now.total, approved, p_value=p_value)
+    return [RawFinding(OUT_OF_DISTRIBUTION, message, [figure], p_value=p_value, excess=float(rows - expected))]
+
+
+def credibility_test(context: CheckContext) -> tuple[bool, CredibilityTest]:
+    """Return whether the rows are less credible than the calibration rows, and the rank test that decides it."""
+
+    def test(pair: CountsPair, by: Stratum) -> tuple[float, float]:
+        p_value, auc = rank_test(pair.audited.least_score_u[by], pair.audited.strata[by], pair.calibration.strata[by])
+        return float(p_value), float(auc)
+
+    found, p_value, auc = _clearest_stratum(context, test, CREDIBILITY_AUC, context.level("credibility_shift"))
+    return found, CredibilityTest(auc=auc, p_value=p_value)
 
 
 @check("Do the rows fit the classes less clearly?", "warn", BASELINE, shares={"warn": 1})
 def credibility_shift(context: CheckContext) -> Findings:
-    def test(pair: CountsPair, by: Stratum) -> tuple[float, bool]:
-        p_value, auc = rank_test(pair.audited.least_score_u[by], pair.audited.strata[by], pair.calibration.strata[by])
-        return float(p_value), float(auc) >= CREDIBILITY_AUC
-
-    now, before, p_value = context.audited, context.calibration, _smallest_p_value(context, test)
-    if p_value is None or p_value > context.level("credibility_shift"):
+    now, before, (found, test) = context.audited, context.calibration, credibility_test(context)
+    if not found:
         return []
     rows, rows_before = lowest_bin_counts(now.credibility, before.credibility, 0.25)
-    values = {"now": rows / now.total, "before": rows_before / before.total}
+    name, approved = "Low credibility (rank test of all rows)", rows_before / before.total
     message = (
         f"{part_of(rows, now.total)} fit none of the model's classes clearly. "
-        f"At approval, by the same measure, it was {percent(values['before'])}."
+        f"At approval, by the same measure, it was {percent(approved)}."
     )
-    return [RawFinding(LOWER_CREDIBILITY, message, values, p_value=p_value)]
+    figure = measurements.of_counts(name, rows, now.total, approved, p_value=test.p_value)
+    return [RawFinding(LOWER_CREDIBILITY, message, [figure], p_value=test.p_value)]
 
 
 @check(
@@ -118,7 +142,7 @@ def new_topic(context: CheckContext) -> Findings:
             yield RawFinding(
                 NEW_TOPIC if found.harmful else HARMLESS_TOPIC,
                 _topic_message(found.topic),
-                {"rows": found.topic.rows, "accuracy": found.topic.accuracy},
+                _topic_figures(found.topic, index, context.audited.total),
                 p_value=found.topic.p_value,
                 severity=None if found.harmful else "info",
                 excess=found.excess,
@@ -126,8 +150,20 @@ def new_topic(context: CheckContext) -> Findings:
             )
 
 
+def _topic_figures(topic: Topic, index: int, total: int) -> list[Measurement]:
+    name = topic_name(topic, index)
+    figures = [
+        measurements.of_counts(f"Rows about {name} (word frequency test)", topic.rows, total, p_value=topic.p_value)
+    ]
+    if topic.accuracy is not None:
+        figures.append(Measurement(name=f"Accuracy on {name}", estimate=topic.accuracy, rows=topic.labelled))
+    return figures
+
+
 def _topic_message(topic: Topic) -> str:
-    predictions = names([f"{class_name(label)} ({rows:,})" for label, rows in topic.classes.items()])
+    commonest = [f"{class_name(label)} ({rows:,})" for label, rows in topic.classes.items()]
+    other_rows = topic.rows - sum(topic.classes.values())
+    predictions = names([*commonest, f"other classes ({other_rows:,})"] if other_rows else commonest)
     about = f"are about {topic_words(topic.words)}" if topic.words else "share words that are new"
     message = f"{count(topic.rows, 'row')} ({percent(topic.share)}) {about}. The model predicts {predictions}."
     if topic.accuracy is None:

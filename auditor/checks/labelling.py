@@ -70,7 +70,7 @@ def labels_not_representative(context: CheckContext) -> Findings:
     counts, labelling = context.as_labelled, context.counts.labelling
     if labelling.unlabelled_strata:
         strata = names([f"{name} ({count(rows, 'row')})" for name, rows in labelling.unlabelled_strata])
-        return [RawFinding(NOT_REPRESENTATIVE, f"No row has a label in the stratum {strata}.", {"bias": "stratum"})]
+        return [RawFinding(NOT_REPRESENTATIVE, f"No row has a label in the stratum {strata}.")]
     tally = counts.distinct_rows.audited
     if not 0 < tally.labelled_by_prediction.sum() < tally.total:
         return []
@@ -91,8 +91,7 @@ def labels_not_representative(context: CheckContext) -> Findings:
     message += f" {bias.sentence}"
     if labelling.effective_sample_size is not None:
         message += " The weights do not make up for that."
-    kind, values = replace(NOT_REPRESENTATIVE, action=action), {"bias": bias.kind, "labels_needed": needed}
-    return [RawFinding(kind, message, values, p_value=min(tests * bias.p_value, 1))]
+    return [RawFinding(replace(NOT_REPRESENTATIVE, action=action), message, p_value=min(tests * bias.p_value, 1))]
 
 
 def _confidence_bias(tally: RowCounts, level: float) -> list[Bias]:
@@ -166,8 +165,7 @@ def labels_missing(context: CheckContext) -> Findings:
         sentences.append(f"They keep {names(undecided, most=2)} undecided.")
     few = labelling.missing_share + labelling.open_cells / max(labelling.labelled, 1) <= FEW_MISSING
     kind = SKIPPED_ROWS if labelling.missing else UNANSWERED_LABELS if labelling.open_cells else REJECTED_PREDICTIONS
-    values = {"labelling": labelling, "undecided": undecided}
-    return [RawFinding(kind, " ".join(sentences), values, severity="info" if few and not undecided else None)]
+    return [RawFinding(kind, " ".join(sentences), severity="info" if few and not undecided else None)]
 
 
 def _kept_undecided(context: CheckContext) -> list[str]:

@@ -5,16 +5,18 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from auditor.checks import measurements
 from auditor.checks.check import RELABEL, FindingKind, Findings, RawFinding, check, significant_rise
 from auditor.checks.context import BASELINE, LABELS, ONE_LABEL, CheckContext
 from auditor.checks.tasks import rise_by_prediction
 from auditor.core.phrases import class_name, count, expected_count_text, part_of, percent
+from auditor.core.records.estimates import Measurement
 from auditor.core.records.result import Result, Severity
 from auditor.core.records.rows import Array, Outcome
 from auditor.stats.bounds import Rate
 from auditor.stats.rates import rate_text
 from auditor.stats.row_counts import CountsPair, Increase, RowCounts, increase_test
-from auditor.stats.significance import holm, lowest_bin_counts, rank_test
+from auditor.stats.significance import holm, lowest_bin_counts, rank_test, ratio
 
 SWAP_ROWS, SWAP_EXCESS = 5, 0.1
 SHIFT_AUC = 0.56
@@ -46,11 +48,24 @@ def label_swap(context: CheckContext) -> Findings:
         adjusted = [replace(rise, p_value=len(first) * rise.p_value) for rise in rises]
         if (p_value := significant_rise(adjusted, context.level("label_swap"), SWAP_EXCESS)) is None:
             continue
-        classes, confusion = (counts.classes[a], counts.classes[b]), context.audited.confusion
         expected = _crossed_rise(counts.all_rows, "confusion", a, b).expected
-        values = {"confused": {classes: confusion[a, b], classes[::-1]: confusion[b, a]}, "expected": expected}
         message = f"{_describe_swap(context, a, b)} {expected_count_text(expected)}"
-        yield RawFinding(kind, message, values, classes, p_value, excess=rises[0].excess)
+        figures, classes = _swap_figures(context, a, b, p_value), (counts.classes[a], counts.classes[b])
+        yield RawFinding(kind, message, figures, classes, p_value, excess=rises[0].excess)
+
+
+def _swap_figures(context: CheckContext, a: int, b: int, p_value: float) -> list[Measurement]:
+    """Return the tested share, which goes by the nearest class, and then the model's confusions, which show it."""
+    now, before, classes = context.audited, context.calibration, context.counts.classes
+    crossed, crossed_before = (tally.nearest_classes[a, b] + tally.nearest_classes[b, a] for tally in (now, before))
+    name, approved = "Nearest class is the other of the pair", ratio(crossed_before, before.rows[[a, b]].sum())
+    figures = [measurements.of_labels(context, name, crossed, now.rows[[a, b]].sum(), approved, p_value=p_value)]
+    for given, predicted in sorted([(a, b), (b, a)], key=lambda cell: -now.confusion[cell]):
+        if confused := now.confusion[given, predicted]:
+            name = f"Rows of {class_name(classes[given])} predicted as {class_name(classes[predicted])}"
+            approved = ratio(before.confusion[given, predicted], before.rows[given])
+            figures.append(measurements.of_labels(context, name, confused, now.rows[given], approved))
+    return figures
 
 
 def _crossed_rise(pair: CountsPair, matrix: str, a: int, b: int) -> Increase:
@@ -100,34 +115,40 @@ def class_shifted(context: CheckContext) -> Findings:
         name, rows = counts.classes[label], now.rows[label]
         histograms = now.label_p_histogram[label], before.label_p_histogram[label]
         atypical, atypical_before = lowest_bin_counts(*histograms, 0.5)
-        values = {"now": atypical / rows, "before": atypical_before / before.rows[label]}
+        approved, title = atypical_before / before.rows[label], f"Atypical rows of {class_name(name)} (k-NN rank test)"
+        figure = measurements.of_labels(context, title, atypical, rows, approved, p_value=p_values[label])
         message = (
             f"{part_of(atypical, rows)} labelled {name} are in the less typical half of that class. "
-            f"At approval {percent(values['before'])} were."
+            f"At approval {percent(approved)} were."
         )
         widespread = context.is_widespread(0, now.covered[0, label], rows)
-        yield RawFinding(CLASS_SHIFTED, message, values, (name,), p_values[label], widespread=widespread)
+        yield RawFinding(CLASS_SHIFTED, message, [figure], (name,), p_values[label], widespread=widespread)
 
 
 @check("Do more rows lie far from their label?", "warn", BASELINE, LABELS, shares={"warn": 1}, quotes_counts=True)
 def label_noise(context: CheckContext) -> Findings:
     """Test for more rows whose label is among the least typical of both files together."""
 
-    def least_typical_rise(pair: CountsPair) -> Increase:
+    def least_typical_bins(pair: CountsPair) -> slice:
         cumulative = (pair.audited.label_p_histogram + pair.calibration.label_p_histogram).sum(axis=0).cumsum()
-        bins = 1 + np.searchsorted(cumulative, LEAST_TYPICAL_SHARE * cumulative[-1])
-        rise = increase_test(pair, lambda tally: tally.label_p_histogram[:, :bins].sum(axis=1))
+        return slice(1 + np.searchsorted(cumulative, LEAST_TYPICAL_SHARE * cumulative[-1]))
+
+    def least_typical_rise(pair: CountsPair) -> Increase:
+        rise = increase_test(pair, lambda tally: tally.label_p_histogram[:, least_typical_bins(pair)].sum(axis=1))
         return replace(rise, p_value=context.counts.adjust_for_design_effect(rise.p_value))
 
     rises = [least_typical_rise(pair) for pair in context.counts.comparisons]
     if (p_value := significant_rise(rises, context.level("label_noise"), NOISE_EXCESS)) is None:
         return []
-    now, expected = rises[0].events / rises[0].rows, rises[0].expected / rises[0].rows
+    rise, before = rises[0], context.calibration
+    approved = before.label_p_histogram[:, least_typical_bins(context.counts.all_rows)].sum() / before.rows.sum()
     message = (
-        f"Of the {'labels given' if context.counts.multi_label else 'labelled rows'}, {percent(now)} lie far from "
-        f"the reference rows of their label. About {percent(expected)} would be normal."
+        f"For {part_of(rise.events, rise.rows, 'labels')}, the row lies far from the reference rows of that label. "
+        f"At approval it was {percent(approved)}."
     )
-    return [RawFinding(LABEL_NOISE, message, {"now": now, "expected": expected}, (), p_value, excess=rises[0].excess)]
+    name = "Rows far from their label's class"
+    figure = measurements.of_labels(context, name, rise.events, rise.rows, approved, p_value=p_value)
+    return [RawFinding(LABEL_NOISE, message, [figure], (), p_value, excess=rise.excess)]
 
 
 @check("Do the model and the labels disagree more often?", "warn", BASELINE, LABELS, shares={"warn": 1, "fail": 1})
@@ -140,16 +161,21 @@ def accuracy_dropped(context: CheckContext) -> Findings:
         return []
     accuracy, approved = context.rates.overall("accuracy"), counts.calibration_accuracy
     message = f"Accuracy is {rate_text(accuracy)}, and was {percent(approved)} at approval."
+    wrong, right = context.audited.outcomes[[Outcome.WRONG, Outcome.RIGHT]].sum(axis=1)
+    figure = measurements.of_rate("Accuracy", accuracy, approved)
+    figures = measurements.with_test(context, figure, right, right + wrong, p_value)
     if (expected := task.accuracy_for_mix(rises[0], context.audited, approved)) is not None:
         message += f" With today's mix of labels, an unchanged model would reach about {percent(expected)}."
+        figures.append(
+            Measurement(name="Accuracy expected with this mix of labels", estimate=expected, rows=figure.rows)
+        )
     collapsed = p_value <= context.failing_level("accuracy_dropped") and all(
         _drop_bound(rise, task.strata(pair.audited), task.strata(pair.calibration)) > ACCURACY_COLLAPSE
         for pair, rise in zip(counts.comparisons, rises, strict=True)
     )
-    now = float(accuracy.estimate)
-    values, lost = {"now": now, "before": approved, "expected": expected}, approved - now
+    lost = approved - figure.estimate
     severity: Severity | None = "fail" if collapsed else None
-    return [RawFinding(DISAGREEMENT, message, values, (), p_value, severity, rises[0].excess, {None: lost})]
+    return [RawFinding(DISAGREEMENT, message, figures, (), p_value, severity, rises[0].excess, {None: lost})]
 
 
 def _drop_bound(errors: Increase, rows: Array, rows_before: Array) -> float:
@@ -194,15 +220,14 @@ def recall_dropped(context: CheckContext) -> Findings:
 
     sizes = now.successes.weight + now.failures.weight
     p_values, collapsed = holm_p_values(0), holm_p_values(RECALL_COLLAPSE) <= context.failing_level("recall_dropped")
-    for label in np.flatnonzero(p_values <= context.level("recall_dropped")):
+    for label in np.flatnonzero(p_values <= context.level("recall_dropped")).tolist():
         name = context.counts.classes[label]
         recall, approved = rate_text(now[label]), rate_text(before[label])
         message = f"Recall of {class_name(name)} is {recall}. At approval it was {approved}."
-        values = {"now": now.estimate[label], "before": before.estimate[label]}
         yield RawFinding(
             RECALL_DROPPED,
             message,
-            values,
+            [measurements.recall(context, label, p_values[label])],
             (name,),
             p_values[label],
             severity="fail" if collapsed[label] else None,

@@ -1,13 +1,16 @@
 """Checks whether the classes' shares have moved, among the labels or among the predictions."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from auditor.checks import measurements
 from auditor.checks.check import SMALL_SHARE, FindingKind, Findings, RawFinding, TrainingAction, check
 from auditor.checks.context import BASELINE, LABELS, CheckContext
 from auditor.checks.labels import RECALL_DROP
 from auditor.core.phrases import class_name, class_names, expected_count_text, part_of, percent
+from auditor.core.records.estimates import Measurement
 from auditor.core.records.rows import Array
 from auditor.core.rules import EACH
 from auditor.stats.bounds import Rate
@@ -15,11 +18,13 @@ from auditor.stats.significance import chi_square_homogeneity, chi_square_p_valu
 
 LEAST_LABEL_SHIFT, LEAST_PREDICTION_SHIFT = 0.02, 0.1
 LEAST_SHRINKAGE = 0.5
+SHIFTS_NAMED = 3
 MOST_KEPT = 2 / 3
 """A watched class must lose a third of its predictions."""
 LABELS_MOVED_TOO = "The labels moved the same way."
 
 MIX_CHANGED = FindingKind("mix_changed", "The mix of classes has changed", "Nothing, if the change is expected.")
+MIX_EXPLAINS = replace(MIX_CHANGED, why="The predictions follow the labels, which moved the same way.")
 PREDICTIONS_SHIFTED = FindingKind(
     "predictions_shifted",
     "The model's predictions have shifted",
@@ -51,9 +56,11 @@ NEVER_LABELLED = FindingKind(
 )
 
 
-def _describe_shifts(classes: Sequence[str], now: Array, before: Array) -> str:
-    shifts = zip(classes, before, now, strict=True)
-    return "; ".join(f"{class_names([name])} from {percent(old)} to {percent(new)}" for name, old, new in shifts)
+def _describe_shifts(classes: Sequence[str], figures: Sequence[Measurement]) -> str:
+    return "; ".join(
+        f"{class_names([name])} from {percent(figure.at_approval)} to {percent(figure.estimate)}"
+        for name, figure in zip(classes, figures, strict=True)
+    )
 
 
 @check("Have the classes' shares of the labels moved?", "info", BASELINE, LABELS)
@@ -67,14 +74,19 @@ def class_mix_changed(context: CheckContext) -> Findings:
     )
     if p_value > context.level("label_noise") or np.abs(now - before).sum() / 2 < LEAST_LABEL_SHIFT:
         return []
-    moved = np.argsort(-np.abs(now - before), kind="stable")[:3]
-    classes, values = tuple(counts.classes[label] for label in moved), {"now": now[moved], "before": before[moved]}
-    message = f"The classes' shares of the labels have moved, most of all {_describe_shifts(classes, **values)}."
+    moved = np.argsort(-np.abs(now - before), kind="stable")[:SHIFTS_NAMED].tolist()
+    classes = tuple(counts.classes[label] for label in moved)
+    figures = [measurements.label_share(context, label) for label in moved]  # the test is of all classes together
+    largest = f"The {len(moved)} largest of the {len(now):,} changes" if len(moved) < len(now) else "The changes"
+    message = f"The classes' shares of the labels have moved. {largest} are {_describe_shifts(classes, figures)}."
+    why = f"{largest} in the shares of the labels are shown." if len(moved) < len(now) else ""
     approved = calibration.covered[0].sum() / calibration.rows.sum()
     expected = now @ np.where(calibration.rows > 0, calibration.covered[0] / np.maximum(calibration.rows, 1), approved)
     if expected < approved - 0.01:
         message += f" This alone takes coverage from {percent(approved)} to about {percent(expected)}."
-    return [RawFinding(MIX_CHANGED, message, values, classes, p_value)]
+        name, sets, rows = "Coverage expected with this mix of labels", counts.table.predictors[0], figures[0].rows
+        figures.append(Measurement(name=name, predictor=sets, estimate=expected, rows=rows, at_approval=approved))
+    return [RawFinding(replace(MIX_CHANGED, why=why), message, figures, classes, p_value)]
 
 
 def _watched_classes(context: CheckContext) -> list[int]:
@@ -110,11 +122,11 @@ def _shifted_predictions(context: CheckContext, level: float) -> list[RawFinding
         return []
     now, before = context.audited, context.calibration
     classes, p_value = tuple(context.counts.classes[label] for label in moved), p_values[moved].min()
-    values = {"now": task.prediction_shares(now)[moved], "before": task.prediction_shares(before)[moved]}
-    message = f"The classes' shares of the predictions have moved: {_describe_shifts(classes, **values)}."
+    figures = [measurements.predicted_share(context, label, p_values[label]) for label in moved]
+    message = f"The classes' shares of the predictions have moved: {_describe_shifts(classes, figures)}."
     if now.rows.any() and (task.shift_from_labels(now, before)[moved] / shift[moved] >= 0.5).all():
-        return [RawFinding(MIX_CHANGED, f"{message} {LABELS_MOVED_TOO}", values, classes, p_value, "info")]
-    return [RawFinding(PREDICTIONS_SHIFTED, message, values, classes, p_value)]
+        return [RawFinding(MIX_EXPLAINS, f"{message} {LABELS_MOVED_TOO}", figures, classes, p_value, "info")]
+    return [RawFinding(PREDICTIONS_SHIFTED, message, figures, classes, p_value)]
 
 
 def _fewer_predictions(context: CheckContext, level: float) -> Findings:
@@ -126,15 +138,15 @@ def _fewer_predictions(context: CheckContext, level: float) -> Findings:
         p_value = len(watched) * max(map(increase_p_value, before, rows_before, now, rows))
         if p_value > level or (now / rows > MOST_KEPT * before / rows_before).any():
             continue
-        name, values = context.counts.classes[label], {"now": now[0] / rows[0], "before": before[0] / rows_before[0]}
+        name, figure = context.counts.classes[label], measurements.predicted_share(context, label, p_value)
         message = (
             f"The model predicts {class_name(name)} for {part_of(now[0], rows[0])}, and did so for "
-            f"{percent(values['before'])} at approval."
+            f"{percent(figure.at_approval)} at approval."
         )
         if _became_rarer(context, label):
-            yield RawFinding(MIX_CHANGED, f"{message} {LABELS_MOVED_TOO}", values, (name,), p_value, "info")
+            yield RawFinding(MIX_EXPLAINS, f"{message} {LABELS_MOVED_TOO}", [figure], (name,), p_value, "info")
         else:
-            yield RawFinding(FEWER_PREDICTIONS, message, values, (name,), p_value)
+            yield RawFinding(FEWER_PREDICTIONS, message, [figure], (name,), p_value)
 
 
 def _became_rarer(context: CheckContext, label: int) -> bool:
@@ -165,7 +177,9 @@ def class_vanished(context: CheckContext) -> Findings:
         name, kind = context.counts.classes[label], NEVER_LABELLED if "label" in absent_from else NEVER_PREDICTED
         message = f"No row has {class_name(name)} as its {' or '.join(absent_from)}. "
         message += expected_count_text(max(expected))
-        yield RawFinding(kind, message, {"now": 0, "expected": max(expected)}, (name,), min(p_values))
+        share = {"label": measurements.label_share, "prediction": measurements.predicted_share}
+        figures = [share[column](context, label, p_value) for column, _, p_value in absences[label]]
+        yield RawFinding(kind, message, figures, (name,), min(p_values))
 
 
 def _absent_classes(all_rows: Array, now: Array, before: Array) -> tuple[list[int], float]:

@@ -110,7 +110,7 @@ def _run_check(check: Check, context: CheckContext) -> tuple[CheckRun, list[Judg
 
 def _finding_record(check: Check, raw: RawFinding, context: CheckContext) -> Finding:
     message, policy_severity = raw.message, context.policy.severity.get(check.name)
-    if check.quotes_counts and context.counts.labelling.effective_sample_size is not None:
+    if check.quotes_counts and context.subsampled:
         message += f" These counts are from a uniform subsample of {count(context.audited.labelled, 'label')}."
     return Finding(
         check=check.name,
@@ -118,6 +118,7 @@ def _finding_record(check: Check, raw: RawFinding, context: CheckContext) -> Fin
         classes=list(raw.classes),
         message=message,
         p_value=raw.p_value,
+        measurements=list(raw.measurements),
         slice=raw.slice,
         requirement=raw.requirement,
         topic=raw.topic,

@@ -50,7 +50,7 @@ def requirement_undecided(context: CheckContext) -> Findings:
 @check("Were any of the standing rules left unchecked?", "warn", ANY_SET_ASIDE)
 def rules_set_aside(context: CheckContext) -> Findings:
     rules = [rule.text for rule in context.policy.rules_set_aside]
-    return [RawFinding(SET_ASIDE, f"This run did not check {names(rules, most=len(rules))}.", {"rules": rules})]
+    return [RawFinding(SET_ASIDE, f"This run did not check {names(rules, most=len(rules))}.")]
 
 
 def _unmet_requirements(context: CheckContext, kind: FindingKind) -> Findings:
@@ -66,7 +66,6 @@ def _unmet_requirements(context: CheckContext, kind: FindingKind) -> Findings:
         yield RawFinding(
             kind,
             _requirement_message(requirement, automates=bool(context.counts.automation)),
-            {"now": requirement.estimate, "before": requirement.at_approval, "target": requirement.target},
             classes=() if requirement.label is None else (requirement.label,),
             p_value=requirement.p_adjusted if requirement.status == "broken" else None,
             severity="warn" if warns else None,

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaln, logsumexp
 
+from auditor.checks import measurements
 from auditor.checks.check import RELABEL, FindingKind, Findings, RawFinding, check, tested_under
 from auditor.checks.context import BASELINE, HISTORY, LABELS, CheckContext, Need
 from auditor.core.phrases import class_name, percent, share_of
@@ -113,18 +114,27 @@ def sustained_drop(context: CheckContext) -> Findings:
     predictors, labels = tested.nonzero()
     findings: dict[int, RawFinding] = {}
     for test in np.flatnonzero(p_values <= context.level("sustained_drop", "fail")):
-        start, label, predictor = int(tests.start[test]), int(labels[test]), counts.predictors[predictors[test]]
+        start, label, sets = int(tests.start[test]), int(labels[test]), counts.table.predictors[predictors[test]]
         covered, rows = tests.covered[start:, test], tests.rows[start:, test]
         if label in findings or not _drop_persists(covered, rows, context.floor):
             continue
-        where = f"for {class_name(classes[label])}" if label < len(classes) else "over all the model's classes"
-        sets = f" under the {predictor.name}/{predictor.calibration} sets" if predictors[test] else ""
+        name = f"Coverage of {class_name(classes[label])}" if label < len(classes) else "Coverage"
         message = (
-            f"Over the {len(rows)} runs since {earlier[start].look.period}, coverage {where} has been "
-            f"{share_of(covered.sum(), rows.sum())}{sets}, against a target of {percent(context.target)}."
+            f"{name} has been {share_of(covered.sum(), rows.sum())} under the {sets} sets over the {len(rows)} runs "
+            f"since {earlier[start].look.period}, against a target of {percent(context.target)}."
         )
-        values = {"now": covered.sum() / rows.sum(), "target": context.target, "runs": len(rows)}
-        findings[label] = RawFinding(SUSTAINED_DROP, message, values, tuple(classes[label : label + 1]), p_values[test])
+        named, fields = tuple(classes[label : label + 1]), {"predictor": sets, "target": context.target}
+        approved = counts.calibration_rates.rate("coverage", [label] if named else None, predictor=predictors[test])
+        figure = measurements.of_labels(
+            context,
+            f"{name} over {len(rows)} runs",
+            covered.sum(),
+            rows.sum(),
+            approved.estimate[0, 0],
+            p_value=p_values[test],
+            **fields,
+        )
+        findings[label] = RawFinding(SUSTAINED_DROP, message, [figure], named, p_values[test])
     return list(findings.values())
 
 

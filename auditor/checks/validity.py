@@ -1,7 +1,10 @@
 """Checks for a file, labels or a model that leave nothing to test, so that a pass would mean nothing."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from auditor.checks import measurements
 from auditor.checks.check import SMALL_SHARE, FindingKind, Findings, RawFinding, TrainingAction, check
 from auditor.checks.context import LABELS, MODEL, CheckContext, Need
 from auditor.conformal.multilabel.scorer import MODEL_SCORES
@@ -13,6 +16,7 @@ from auditor.stats.row_counts import RowCounts
 from auditor.stats.significance import increase_p_value, kappa, shares
 
 REPEATS_RISE = 0.2
+BURSTS_NAMED = 3
 LEAST_DROP = 0.02
 KAPPA, KAPPA_ROWS, FULL_SETS = 0.1, 100, 0.9
 BETTER_THAN_CHANCE = 0.03
@@ -80,7 +84,9 @@ LABELS_AMENDED = FindingKind(
 def repeated_rows(context: CheckContext) -> Findings:
     counts, repetition, total = context.counts, context.counts.repetition, context.audited.total
     if repetition.bursts:
-        message = " ".join(_describe_burst(burst, counts) for burst in repetition.bursts[:3])
+        message = " ".join(_describe_burst(burst, counts) for burst in repetition.bursts[:BURSTS_NAMED])
+        if others := repetition.bursts[BURSTS_NAMED:]:
+            message += f" The file has {count(len(others), 'more repeated value')}."
     elif repetition.size_adjusted_share - repetition.calibration_share >= REPEATS_RISE:
         message = f"{part_of(repetition.repeats, total)} repeat an earlier row."
         if counts.change_tested:
@@ -88,13 +94,12 @@ def repeated_rows(context: CheckContext) -> Findings:
     else:
         return []
     harmed = _harmed_figures(context)
-    values = {"bursts": repetition.bursts, "repeats": repetition.repeats, "harmed": harmed}
     if not harmed:
-        return [RawFinding(REPEATED_ROWS, message, values)]
+        return [RawFinding(REPEATED_ROWS, message)]
     drops = [f"{name} down to {percent(now)} (without them, {percent(without)})" for name, now, without in harmed]
     message += f" They pull {names(drops)}."
     rows = max(repetition.repeats, sum(burst.rows for burst in repetition.bursts))
-    return [RawFinding(REPEATED_ROWS, message, values, severity="fail", lost_shares={None: rows / total})]
+    return [RawFinding(REPEATED_ROWS, message, severity="fail", lost_shares={None: rows / total})]
 
 
 def _describe_burst(burst: Burst, counts: AuditCounts) -> str:
@@ -135,11 +140,11 @@ def uninformative_finding(counts: AuditCounts) -> RawFinding | None:
     if finding is None:
         return None
     if counts.mode == "labels":
-        return RawFinding(UNLEARNABLE, "The cross-validated classifier could not learn these labels.", finding.values)
+        return RawFinding(UNLEARNABLE, "The cross-validated classifier could not learn these labels.")
     unreferenced, total = before.rows[counts.reference_rows == 0].sum(), before.rows.sum()
     if counts.change_tested and unreferenced > counts.alpha * total and kappa(before.confusion) >= KAPPA:
         lacking = f"{part_of(unreferenced, total, 'calibration rows')} are of a class that has no reference row."
-        return RawFinding(TOO_FEW_REFERENCE_ROWS, f"{finding.message} {lacking}", finding.values)
+        return RawFinding(TOO_FEW_REFERENCE_ROWS, f"{finding.message} {lacking}")
     return finding
 
 
@@ -152,14 +157,14 @@ def _no_better_than_chance(tally: RowCounts, rows: str) -> RawFinding | None:
     message = f"On {rows} the model's accuracy is {percent(accuracy)}, where guessing gives {percent(expected)}."
     if tally.predicted[0] == tally.total:
         message += " It always predicts the first class, as it would if each row's scores had been sorted."
-    return RawFinding(UNINFORMATIVE, message, {"accuracy": accuracy, "expected": expected})
+    return RawFinding(UNINFORMATIVE, message)
 
 
 def _full_sets(tally: RowCounts, rows: str) -> RawFinding | None:
     """Return a finding if the sets hold nearly every class. `rows` names the rows in its message."""
     size, classes = tally.size_sum[0] / tally.total, len(tally.rows)
     message = f"On {rows} the sets hold {size:.2f} of {classes:,} labels per row, so they can hardly miss."
-    return RawFinding(UNINFORMATIVE, message, {"mean_set_size": size}) if size > FULL_SETS * classes else None
+    return RawFinding(UNINFORMATIVE, message) if size > FULL_SETS * classes else None
 
 
 def _random_label_sets(counts: AuditCounts, rows: str) -> RawFinding | None:
@@ -177,7 +182,7 @@ def _random_label_sets(counts: AuditCounts, rows: str) -> RawFinding | None:
     if before.confusion.diagonal().sum() - by_chance > KAPPA * (most - by_chance):
         return None
     message = f"On {rows} the model's sets hold {size:.2f} of {classes:,} labels per row, so they can hardly miss."
-    return RawFinding(UNINFORMATIVE, message, {"mean_set_size": size})
+    return RawFinding(UNINFORMATIVE, message)
 
 
 @check(
@@ -192,13 +197,14 @@ def too_good(context: CheckContext) -> Findings:
     counts, before = context.as_labelled, context.as_labelled.distinct_rows.calibration
     agreeing, labelled = context.task.agreeing_rows(counts.rates), counts.labelling.labelled
     message = f"The label equals the model's prediction in {part_of(agreeing.sum(), labelled)}."
-    values = {"now": agreeing.sum() / labelled}
+    approved = counts.calibration_accuracy if counts.change_tested else None
+    figure = measurements.of_counts("Labels that equal the prediction", agreeing.sum(), labelled, approved)
     flawless, distinct_rows = agreeing.sum() == labelled, counts.sums.total("distinct_rows")
     if not counts.change_tested or before.correct == before.labelled:
         # Labels from a drawn sample cannot be a mistaken column.
         from_sample = counts.change_tested and counts.labelling.effective_sample_size is not None
         suspect = flawless and not from_sample and distinct_rows >= FLAWLESS_ROWS
-        return [RawFinding(TOO_GOOD, message, values)] if suspect else []
+        return [RawFinding(TOO_GOOD, message, [figure])] if suspect else []
     rises = [context.task.outcome_rise(pair, Outcome.RIGHT) for pair in counts.comparisons]
     far_fewer_errors = all(r.rows - r.events <= TOO_FEW_ERRORS * (r.rows - r.expected) for r in rises)
     p_value = max(rise.p_value for rise in rises) if far_fewer_errors and not counts.labelling.refuted else 1
@@ -207,8 +213,10 @@ def too_good(context: CheckContext) -> Findings:
         p_value = min(p_value, increase_p_value(distinct, distinct, *context.task.agreement(before)))
     if p_value > context.level("too_good"):
         return []
-    message += f" At approval it was {percent(counts.calibration_accuracy)}."
-    return [RawFinding(TOO_GOOD, message, values | {"before": counts.calibration_accuracy}, p_value=p_value)]
+    message += f" At approval it was {percent(approved)}."
+    tested = (labelled, labelled) if flawless else (rises[0].events, rises[0].rows)
+    figures = measurements.with_test(replace(context, counts=counts), figure, *tested, p_value)
+    return [RawFinding(TOO_GOOD, message, figures, p_value=p_value)]
 
 
 @check("Were these rows' labels changed after they were first given?", "warn", EARLIER_AUDIT)
@@ -229,4 +237,4 @@ def labels_amended(context: CheckContext) -> Findings:
             message += f": {amendment.changed:,} of them, {amendment.to_suggestion:,} to what that audit suggested."
         if amendment.verdict and amendment.created:
             message += f" The verdict of {amendment.created.date()} was {amendment.verdict}."
-    return [RawFinding(LABELS_AMENDED, message, {"amendment": amendment})]
+    return [RawFinding(LABELS_AMENDED, message)]

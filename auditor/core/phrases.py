@@ -80,6 +80,10 @@ def names(values: Sequence[str], most: int = 4) -> str:
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
+def uncapitalised(sentence: str) -> str:
+    return sentence[:1].lower() + sentence[1:]
+
+
 def class_name(name: str) -> str:
     """Return the name, after the word "class" if a reader might not recognise it as a name.
 

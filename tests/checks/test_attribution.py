@@ -34,7 +34,10 @@ def test_two_classes(here, fault, cause, kind):
     options = {"calibration": two_classes(2), "logits_column": "logits", "no_pdf": True}
     result, groups = judged(auditor.audit, two_classes(3, **fault), **options)
     assert (result.verdict, result.stories[0].cause, attributions(groups)) == ("fail", cause, [(cause, kind)])
-    assert (groups[0].lead.check.name, groups[0].lead.raw.values["now"]) == ("accuracy_dropped", result.accuracy)
+    assert (groups[0].lead.check.name, groups[0].lead.raw.measurements[0].estimate) == (
+        "accuracy_dropped",
+        result.accuracy,
+    )
 
 
 def test_one_pair_of_many_points_to_the_labels(audit):
@@ -63,4 +66,4 @@ def test_unknown_labels_do_not_explain_a_known_classes_fall(audit):
     )
     result, (drop, unknown) = judged(audit, rows)
     assert [member.check.name for member in unknown.members] == ["unknown_labels"]
-    assert (drop.lead.check.name, drop.lead.raw.values["now"]) == ("accuracy_dropped", result.accuracy)
+    assert (drop.lead.check.name, drop.lead.raw.measurements[0].estimate) == ("accuracy_dropped", result.accuracy)

@@ -10,7 +10,7 @@ import pytest
 import auditor
 from auditor.checks.registry import CHECKS
 from auditor.core.policy import CheckName
-from support.judgements import judged, kinds, values
+from support.judgements import finding_of, judged, kinds
 from support.worlds import CENTRES, CLASSES, LOGGED, checks, clean, draw, off_topic, refused, swapped, table, tagged
 
 ROW = pl.int_range(pl.len())
@@ -50,11 +50,12 @@ def test_a_one_way_mix_up_is_told_in_its_own_direction(audit, given, true):
     labels, vectors = draw(900, 3)
     vectors += 2 * CENTRES[labels]  # so that the model makes no mistake of its own
     moved = (labels == true) & (np.arange(900) % 2 == 0)
-    result, groups = judged(audit, table(np.where(moved, given, labels), vectors, "s3"))
-    [message] = [finding.message for finding in result.findings if finding.check == "label_swap"]
-    assert f"labelled {CLASSES[given]} are predicted as {CLASSES[true]}, though none the other way round." in message
-    pair = CLASSES[given], CLASSES[true]
-    assert values(groups, "label_swap")["confused"] == {pair: moved.sum(), pair[::-1]: 0}
+    given_labels = np.where(moved, given, labels)
+    swap = finding_of(audit(table(given_labels, vectors, "s3")), "label_swap")
+    assert f"labelled {CLASSES[given]} are predicted as {CLASSES[true]}, though none the other way" in swap.message
+    nearest, confused = swap.measurements
+    assert (nearest.rows, nearest.p_value, confused.p_value) == ((labels < 2).sum(), swap.p_value, None)
+    assert (confused.rows, confused.estimate) == ((given_labels == given).sum(), moved.sum() / confused.rows)
 
 
 def test_off_topic_rows_are_one_story(audit):
@@ -122,7 +123,7 @@ def test_logged_predictions_that_differ(audit):
     result, groups = judged(audit, data.with_columns(served=ours.reverse()), prediction_column="served")
     assert checks(result) >= {("predictions_differ",), ("accuracy_dropped",)}
     assert kinds(groups) == ["predictions_differ"]
-    assert values(groups, "predictions_differ")["rows"] == (ours != ours.reverse()).sum()
+    assert finding_of(result, "predictions_differ").message.startswith(f"{(ours != ours.reverse()).sum()} of 400")
 
 
 @pytest.mark.parametrize(

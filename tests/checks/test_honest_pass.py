@@ -7,7 +7,7 @@ import pytest
 import auditor
 from auditor.auditing.reopen import load_result
 from auditor.data.labels.matching import classes_from_labels
-from support.judgements import judged, values
+from support.judgements import finding_of
 from support.worlds import CLASSES, LOGGED, checks, clean, command, draw, refused, swapped
 
 ROW = pl.int_range(pl.len())
@@ -34,10 +34,10 @@ def causes(result):
 @pytest.mark.parametrize("dropped", [[], ["text"]])
 def test_fallback_logits_fail_as_a_fault_of_the_data(here, dropped):
     rows, calibration = zeroed(clean(1000, 3)).drop(dropped), clean(1000, 2).drop(dropped)
-    result, groups = judged(auditor.audit, rows, calibration=calibration, **ALONE)
+    result = auditor.audit(rows, calibration=calibration, **ALONE)
     found = {check for check, *_ in checks(result)} - {"recall_dropped"}
     assert (found, result.verdict, causes(result)) == ({"repeated_rows"}, "fail", ["data"])
-    assert [(burst.kind, burst.rows) for burst in values(groups, "repeated_rows")["bursts"]] == [("logits", 500)]
+    assert finding_of(result, "repeated_rows").message.startswith("500 of 1,000 rows (50%) have the same logits.")
     assert ("repeated_rows",) in checks(auditor.audit(rows, **ALONE))
 
 
@@ -159,12 +159,12 @@ def test_labels_that_were_not_drawn_fairly_give_no_figure(audit, chosen):
     top = np.sort(rows["logits"].to_numpy())
     order = {"least sure": top[:, -1] - top[:, -2], "most sure": top[:, -2] - top[:, -1], "one class": answers(rows)}
     labelled = np.argsort(np.argsort(order.get(chosen, np.arange(3000)), kind="stable")) < 600
-    result, groups = judged(audit, rows.with_columns(label=pl.when(pl.Series(labelled)).then("label")))
+    result = audit(rows.with_columns(label=pl.when(pl.Series(labelled)).then("label")))
     assert result.counts.labelled == 600
     if chosen == "at random":
         assert (result.verdict, result.accuracy > 0.9) == ("pass", True)
         return
     assert (result.verdict, checks(result)) == ("inconclusive", {("labels_not_representative",)})
     assert (result.accuracy, result.predictors[0].coverage, result.classes[0].recall) == (None, None, None)
-    found = values(groups, "labels_not_representative")
-    assert found["bias"] == ("class" if chosen == "one class" else "confidence") and found["labels_needed"] >= 50
+    bias = {"least sure": "less confident", "most sure": "more confident", "one class": "of them in billing"}
+    assert bias[chosen] in finding_of(result, "labels_not_representative").message

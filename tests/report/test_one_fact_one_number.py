@@ -31,9 +31,9 @@ def result(tmp_path_factory):
 def test_a_findings_coverage_is_that_of_the_predictor_that_it_names_or_else_the_first(result):
     checked = 0
     for finding in result.findings:
-        if finding.message.startswith("Coverage") and finding.check != "requirement_broken" and not finding.slice:
+        if finding.check in ("coverage_dropped", "class_underserved"):
             named = [
-                each for each in result.predictors if f"the {each.name} {each.calibration} sets" in finding.message
+                each for each in result.predictors if f"the {each.name}/{each.calibration} sets" in finding.message
             ]
             predictor = (named or result.predictors)[0]
             by_class = {each.label: each for each in predictor.classes}

@@ -1,4 +1,4 @@
-"""Gives tests the kinds and values of an audit's findings, which exist only in memory."""
+"""Gives tests the kinds of an audit's finding groups, which exist only in memory."""
 
 from unittest.mock import patch
 
@@ -17,7 +17,7 @@ def kinds(groups):
     return [group.kind.name for group in groups]
 
 
-def values(groups, check):
-    """Return the values of the one finding of this check."""
-    (found,) = (member.raw.values for group in groups for member in group.members if member.check.name == check)
+def finding_of(result, check):
+    """Return the one finding of this check."""
+    (found,) = (finding for finding in result.findings if finding.check == check)
     return found

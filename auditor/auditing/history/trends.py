@@ -72,7 +72,8 @@ def _resolved(judgement: Judgement, previous: dict[tuple[object, ...], Finding],
 
 def _without_words(finding: Finding) -> Finding:
     """Withhold a topic's words, which the previous run may not have redacted."""
-    return finding if finding.topic is None else finding.model_copy(update={"message": "Rows shared new words."})
+    withheld = {"message": "Rows shared new words.", "measurements": []}
+    return finding if finding.topic is None else finding.model_copy(update=withheld)
 
 
 def _with_earlier_runs(requirement: Requirement, runs: list[HistoryEntry]) -> Requirement:

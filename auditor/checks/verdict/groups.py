@@ -56,6 +56,12 @@ class FindingGroup:
         return self.members[0]
 
     @property
+    def most_telling_first(self) -> list[JudgedFinding]:
+        """Return the worst finding, then the lead, which may explain it, and then the others by severity."""
+        ranked = sorted(self.members, key=lambda found: (found.record.waived, SEVERITIES.index(found.record.severity)))
+        return list(dict.fromkeys([ranked[0], self.lead, *ranked]))
+
+    @property
     def waived(self) -> bool:
         return all(member.record.waived for member in self.members)
 

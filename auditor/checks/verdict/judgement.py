@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from auditor.checks.context import CheckContext
+from auditor.checks.inputs import credibility_test
 from auditor.checks.limits import detectable_overall
 from auditor.checks.registry import JudgedFinding, run_checks
 from auditor.checks.verdict.groups import FindingGroup, group_findings
@@ -53,6 +54,7 @@ def judge(context: CheckContext) -> Judgement:
         next_step=next_step(context, verdict, groups),
         requirements=context.requirements,
         topics=[found.topic for found in context.topics],
+        credibility_test=credibility_test(context)[1] if context.counts.change_tested else None,
     )
 
 

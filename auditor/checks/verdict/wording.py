@@ -14,31 +14,30 @@ from auditor.checks.registry import JudgedFinding
 from auditor.checks.rules import periods_to_confirm, requirements_title
 from auditor.checks.verdict.attribution import Attribution, with_truncation_first
 from auditor.checks.verdict.groups import FindingGroup, requirements_of
-from auditor.core.phrases import class_names, count, names, percent, significance_text, topic_words
+from auditor.core.phrases import class_names, count, names, percent, significance_text, topic_words, uncapitalised
 from auditor.core.records.result import Story, Verdict
 
-COVERAGES_QUOTED, RECALLS_QUOTED, TOPICS_QUOTED, RULES_QUOTED, CLASSES_NAMED = 3, 2, 2, 2, 4
+FINDINGS_QUOTED, CLASSES_NAMED = 3, 4
 LONGEST_TITLE, MOST_NAMED = 200, 20
 CLASS_DROPS = ("recall_dropped", "coverage_dropped", "sustained_drop")
-ALWAYS_QUOTED = ("accuracy_dropped", "unknown_labels", "predictions_shifted")
 CHECK_LABELS = "Check these labels. If they are right, the class overlaps with others, and may need a clearer rule."
 BLIND_HINT = "--blind gives a review sheet that shows neither the label nor the model's prediction"
 
 
 def group_record(context: CheckContext, group: FindingGroup, indices: dict[JudgedFinding, int]) -> Story:
     """Return the group as the result stores it. `indices` has each finding's index in the result."""
-    advice = _cause_and_action(context, group)
+    advice, members = _cause_and_action(context, group), group.most_telling_first
     return Story(
         severity=group.severity,
         title=str(_title(context, group)),
-        seen=_observation(context, group),
-        certainty="" if group.severity == "info" else significance_text(group.lead.record.p_value),
+        seen=_observation(members),
+        certainty="" if group.severity == "info" else _certainty(members),
         cause=advice.cause,
         why=advice.why,
         action=advice.action,
         hint=BLIND_HINT if advice.action is RELABEL else group.kind.hint,
         classes=group.classes,
-        findings=[indices[member] for member in group.members],
+        findings=[indices[member] for member in members],
         waived=group.waived,
         rows_are=group.rows.description,
     )
@@ -86,41 +85,19 @@ def _topic_title(context: CheckContext, group: FindingGroup) -> Title:
     return Title(f"{group.kind.title} {sizes}")
 
 
-def _observation(context: CheckContext, group: FindingGroup) -> str:
-    """Return the lead finding's message, those of the main drops, and all the coverage figures in one sentence."""
-    lead, *others = group.members
-    if group.kind.role == "rule":
-        unquoted = len(group.members) - RULES_QUOTED
-        more = f" The report lists {unquoted:,} more." if unquoted > 0 else ""
-        return " ".join(member.record.message for member in group.members[:RULES_QUOTED]) + more
-    coverages: dict[tuple[object, ...], str] = {}
-    for raw in (member.raw for member in group.members):
-        if raw.coverage_phrase and (lead.raw.slice or not raw.slice):  # other slices are named without their figures
-            coverages.setdefault((raw.slice, *raw.classes), raw.coverage_phrase)
-    lists_coverages = len(coverages) > (1 if lead.raw.coverage_phrase else 0)
-    sentences = [] if lists_coverages and lead.raw.coverage_phrase else [lead.record.message]
-    if group.kind is OUT_OF_DISTRIBUTION and group.classes:
-        sentences.append(f"They are concentrated in {class_names(group.classes)}.")
-    quoted = _other_findings_to_quote(lead, others)
-    sentences += [member.record.message for member in quoted]
-    unquoted_alike = [member for member in others if member.check is lead.check and member not in quoted]
-    if lists_coverages:
-        figures = names(list(coverages.values()), COVERAGES_QUOTED)
-        sentences.append(f"Coverage was {figures}, against a target of {percent(context.target)}.")
-    elif classes := [name for member in unquoted_alike for name in member.raw.classes]:
-        sentences.append(f"The same holds for {class_names(classes)}.")
-    slices = [other.raw.slice for other in others if other.raw.coverage_phrase and other.raw.slice and other.counts]
-    if slices and not lead.raw.slice:
-        sentences.append(f"The drop shows in these slices: {names(slices)}.")
+def _observation(members: list[JudgedFinding]) -> str:
+    sentences = [member.record.message for member in members[:FINDINGS_QUOTED]]
+    if unquoted := members[FINDINGS_QUOTED:]:
+        sentences.append(f"The group has {count(len(unquoted), 'more finding')}.")
     return " ".join(sentences)
 
 
-def _other_findings_to_quote(lead: JudgedFinding, others: list[JudgedFinding]) -> list[JudgedFinding]:
-    topics = [member for member in others if member.raw.topic is not None]
-    main = [member for member in others if member.check.name in ALWAYS_QUOTED and member.check is not lead.check]
-    recalls = [member for member in others if member.check.name == "recall_dropped"]
-    most_recalls = RECALLS_QUOTED - 1 if lead.check.name == "recall_dropped" else RECALLS_QUOTED
-    return [*topics[: TOPICS_QUOTED - 1], *main, *recalls[:most_recalls]]
+def _certainty(members: list[JudgedFinding]) -> str:
+    """Word the first p-value among the figures, with its figure's name. A lone finding without figures has its own."""
+    figures = [figure for member in members[:FINDINGS_QUOTED] for figure in member.raw.measurements]
+    if tested := [figure for figure in figures if figure.p_value is not None]:
+        return f"{tested[0].name}: {uncapitalised(significance_text(tested[0].p_value))}"
+    return significance_text(members[0].record.p_value) if len(members) == 1 and not figures else ""
 
 
 def summarise(
