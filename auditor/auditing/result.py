@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from auditor.auditing.estimates import class_estimates, key_figures, with_slice_estimates
 from auditor.checks.context import CheckContext
 from auditor.checks.limits import blind_spot, detectable_overall, limits, sampling_limits
 from auditor.checks.registry import CHECKS_VERSION
@@ -24,8 +25,10 @@ from auditor.core.records.figures import (
 from auditor.core.records.result import AuditRecord, Counts, Finding, FlagCount, History, Result
 from auditor.core.records.rows import Array, Outcome
 from auditor.runner.scoring import ScoredFile
+from auditor.stats.confusion import Confusion
 from auditor.stats.counts import most_missed_class
 from auditor.stats.coverage_tests import ClassTests, slice_records
+from auditor.stats.estimates import mean_interval
 from auditor.stats.rates import Rates, coverage_fields, finite_or_none
 from auditor.stats.requirements import bound_level_of
 from auditor.stats.row_counts import CURVE_PERCENTS, UNIT, SetOutcome
@@ -46,10 +49,12 @@ def build_result(
     context: CheckContext, judgement: Judgement, scored: ScoredFile, record: AuditRecord, history: History | None
 ) -> Result:
     counts, now, before = context.counts, context.audited, context.calibration
-    classes = list(_class_summaries(context, judgement.findings))
+    figures, confusion = key_figures(context, scored)
+    classes = list(_class_summaries(context, judgement.findings, confusion))
     slices, level = slice_records(context.slice_tests, counts.date_columns), bound_level_of(counts.labelling)
     return Result(
         **{name: value for name, value in vars(judgement).items() if name != "groups"},
+        **figures,
         checks_version=CHECKS_VERSION,
         blind_spot=blind_spot(context, classes),
         mode=counts.mode,
@@ -78,7 +83,7 @@ def build_result(
         credibility=Histogram(audited=now.credibility.tolist(), calibration=before.credibility.tolist()),
         confidence=Histogram(audited=now.confidence.tolist(), calibration=before.confidence.tolist()),
         flags=_flag_counts(context),
-        slices=slices,
+        slices=[with_slice_estimates(context, column) for column in slices],
         amendment=counts.amendment,
         notes=texts_of(scored.notes),
         limits=[*limits(context, classes, slices), *sampling_limits(context, record.settings.get("sampling"))],
@@ -158,11 +163,13 @@ def _predictor_result(context: CheckContext, index: int) -> PredictorResult:
     with_one_label = context.task.single_label_rows(now)
     by_class = coverage_fields(context.rates.by_class("coverage", index))
     approved = counts.calibration_rates.overall("coverage", index) if counts.change_tested else None
+    size_sums = int(now.size_sum[index]), int(now.size_squares[index])
     return PredictorResult(
         **coverage_fields(context.rates.overall("coverage", index))[0],
         name=facts.name,
         calibration=facts.calibration,  # type: ignore[arg-type]
         mean_set_size=now.size_sum[index] / now.total,
+        mean_set_size_range=mean_interval(*size_sums, now.total, len(counts.classes)),
         baseline_coverage=None if approved is None else finite_or_none(approved.estimate),
         baseline_mean_set_size=ratio(before.size_sum[index], before.total) if counts.change_tested else None,
         singleton_share=sizes[1] / now.total,
@@ -220,14 +227,13 @@ def _metrics_by_class(rates: Rates) -> list[AnswerFigures]:
     ]
 
 
-def _class_summaries(context: CheckContext, findings: list[Finding]) -> Iterator[ClassSummary]:
+def _class_summaries(context: CheckContext, findings: list[Finding], confusion: Confusion) -> Iterator[ClassSummary]:
     counts, now, before = context.counts, context.audited, context.calibration
     named = {name for finding in findings if finding.check not in ABOUT_SHARES for name in finding.classes}
     sustained = {name for finding in findings if finding.check == "sustained_drop" for name in finding.classes}
     figures, at_approval = _metrics_by_class(context.rates), _metrics_by_class(counts.calibration_rates)
-    for label, name in enumerate(counts.classes):
-        errors = now.confusion[[label]].toarray()[0]
-        errors[label] = 0
+    for label, (name, estimates) in enumerate(zip(counts.classes, class_estimates(context), strict=True)):
+        confused_with, confused_rows = confusion.confused_with.get(label, (None, 0))
         group, predictor = _class_group(context, label, sustained_drop=name in sustained)
         histogram = Histogram(
             audited=now.class_credibility[label].tolist(), calibration=before.class_credibility[label].tolist()
@@ -240,11 +246,12 @@ def _class_summaries(context: CheckContext, findings: list[Finding]) -> Iterator
             critical=name in context.policy.critical_classes,
             reference_rows=counts.reference_rows[label],
             **dict(figures[label]),
+            estimates=estimates,
             at_approval=at_approval[label] if counts.change_tested else None,
             predicted_share=now.predicted[label] / now.total,
             baseline_predicted_share=ratio(before.predicted[label], before.total) if counts.change_tested else None,
-            confused_with=counts.classes[errors.argmax()] if errors.any() else None,
-            confused_rows=errors.max(),
+            confused_with=None if confused_with is None else counts.classes[confused_with],
+            confused_rows=confused_rows,
             mean_credibility=ratio(now.credibility_sum[label] / UNIT, now.rows[label]),
             mean_confidence=ratio(now.confidence_sum[label] / UNIT, now.rows[label]),
             credibility=histogram if name in named and counts.change_tested else None,

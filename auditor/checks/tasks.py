@@ -7,6 +7,9 @@ import numpy as np
 from auditor.core.phrases import percent
 from auditor.core.records.figures import AnswerFigures
 from auditor.core.records.rows import Array, Outcome
+from auditor.core.thresholds import DEFAULT_THRESHOLD
+from auditor.stats.bounds import Rate
+from auditor.stats.confusion import multi_label_cells, single_label_cells
 from auditor.stats.counts import AuditCounts
 from auditor.stats.rates import Rates, finite_or_none
 from auditor.stats.row_counts import CountsPair, Increase, RowCounts, increase_test
@@ -29,6 +32,7 @@ class SingleLabelStatistics:
     """Rows are compared within their label's class."""
 
     queries = RowQueries
+    confusion_cells = staticmethod(single_label_cells)
     size_bins: ClassVar[dict[str, slice]] = {
         "0-1": slice(0, 2),  # empty sets never cover, so a bin of their own would always be the worst
         "2-3": slice(2, 4),
@@ -54,6 +58,16 @@ class SingleLabelStatistics:
 
     def micro_figures(self, rates: Rates) -> AnswerFigures | None:
         return None
+
+    def error_rates(self, counts: AuditCounts, rates: Rates, by: str) -> dict[str, Rate]:
+        """Return each group's false positive and false negative rates, which only two classes have."""
+        if len(counts.classes) != 2:
+            return {}
+        positive = [(counts.threshold or DEFAULT_THRESHOLD).label]
+        return {
+            "false_positive_rate": rates.rate("false_positive_rate", positive, by),
+            "false_negative_rate": rates.rate("recall", positive, by).complement,
+        }
 
     def prediction_shares(self, tally: RowCounts) -> Array:
         return shares(tally.predicted)
@@ -100,6 +114,7 @@ class MultiLabelStatistics:
     """A row has no one label, so rows are compared within their most probable class."""
 
     queries = MultiLabelQueries
+    confusion_cells = staticmethod(multi_label_cells)
     size_bins: ClassVar[dict[str, slice]] = {}
 
     def has_labels(self, tally: RowCounts) -> bool:
@@ -117,6 +132,15 @@ class MultiLabelStatistics:
     def micro_figures(self, rates: Rates) -> AnswerFigures | None:
         figures = {metric: finite_or_none(rates.overall(metric).estimate) for metric in AnswerFigures.model_fields}
         return AnswerFigures(**figures)
+
+    def error_rates(self, counts: AuditCounts, rates: Rates, by: str) -> dict[str, Rate]:
+        """Return the micro-averages. Precision has the false positives by row, which allows for several in one."""
+        by_label = rates.rate("false_positive_rate", list(range(rates.classes)), by)
+        true_negatives = Rate.pooled(by_label[:, [label]] for label in range(rates.classes)).failures
+        return {
+            "false_positive_rate": Rate(rates.rate("precision", by=by).failures, true_negatives),
+            "false_negative_rate": rates.rate("recall", by=by).complement,
+        }
 
     def prediction_shares(self, tally: RowCounts) -> Array:
         return tally.predicted / tally.total

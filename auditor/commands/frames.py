@@ -25,6 +25,7 @@ ROW_COLUMNS = (
 """The documented columns of rows.parquet, apart from those of each predictor and slice."""
 TEXT, NUMBER, COUNT = pl.String(), pl.Float64(), pl.Int64()
 CLASS_COLUMNS = {"label": TEXT, "precision": NUMBER, "recall": NUMBER, "f1": NUMBER, "confused_with": TEXT}
+INTERVAL_COLUMNS = {"low": NUMBER, "high": NUMBER, "rows": COUNT}
 REQUIREMENT_COLUMNS = {
     **dict.fromkeys(("rule", "metric", "label", "slice"), TEXT),
     **dict.fromkeys(("target", "estimate", "low", "high", "confidence", "at_approval"), NUMBER),
@@ -67,9 +68,14 @@ def _rows_frame(result: Result, folder: Path, data: object) -> pl.DataFrame:
 
 
 def _classes_frame(result: Result) -> pl.DataFrame:
-    """Return a row for each class, with its coverage and the status of that test under each predictor."""
+    """Return a row for each class, with its intervals, and with its coverage and status under each predictor."""
     row_counts = pl.Series("rows", [coverage.rows for coverage in result.predictors[0].classes])
     frame = _records_frame(result.classes, CLASS_COLUMNS).insert_column(1, row_counts)
+    for metric in ("precision", "recall"):
+        estimates = [summary.estimates.get(metric) for summary in result.classes]
+        frame = frame.with_columns(
+            _records_frame(estimates, INTERVAL_COLUMNS).select(pl.all().name.prefix(f"{metric}_"))
+        )
     for predictor in result.predictors:
         figures = _records_frame(predictor.classes, {"coverage": NUMBER, "low": NUMBER, "high": NUMBER, "status": TEXT})
         frame = frame.with_columns(figures.select(pl.all().name.suffix(f":{predictor_name(predictor)}")))
@@ -77,4 +83,4 @@ def _classes_frame(result: Result) -> pl.DataFrame:
 
 
 def _records_frame(records: list[Any], schema: dict[str, Any]) -> pl.DataFrame:
-    return pl.DataFrame({name: [getattr(record, name) for record in records] for name in schema}, schema)
+    return pl.DataFrame({name: [record and getattr(record, name) for record in records] for name in schema}, schema)

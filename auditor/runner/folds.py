@@ -30,6 +30,7 @@ from auditor.runner.encoder.recognition import head_cautions
 from auditor.runner.scoring import EncodedPart, ScoredFile, Shard, score_shard
 from auditor.runner.table_writer import TableWriter, to_arrow
 from auditor.runner.task import task_of
+from auditor.stats.probabilities import PART_COLUMNS, PROBABILITY_COLUMNS
 from auditor.stats.table import ROWS_FILE, RowTable
 
 FOLDS, FOLDS_FOLDER = 5, "folds"
@@ -131,16 +132,19 @@ def cross_validate(file: DataFile, plan: RunPlan, draft: Path) -> ScoredFile:
             parts.append(score_shard(shard, fold_rows.encoded, baseline, plan))
             fitted.append((baseline, fold_rows))
             advance(len(fold_rows))
+    probabilities = pl.concat(parts).select(PART_COLUMNS)
     with TableWriter(draft / ROWS_FILE) as writer:
-        for part in pl.concat(parts).sort("row").iter_slices(file.shard_rows):
+        for part in pl.concat(parts).drop(PROBABILITY_COLUMNS).sort("row").iter_slices(file.shard_rows):
             writer.write(to_arrow(part))
     baselines = [baseline for baseline, _ in fitted]
+    gives_probabilities = with_model and not baselines[0].answer_head
     return ScoredFile(
         data=audited,
         table=RowTable(draft / ROWS_FILE, prepared.classes, list(baselines[0].method.predictors)),
         mode="folds" if with_model else "labels",
         baselines=baselines,
         encode_again=partial(rows_of_folds, fitted),
+        probabilities=partial(probabilities.iter_slices, file.shard_rows) if gives_probabilities else None,
         provider=(encoding.model or baselines[0].scorer).provider,
         precision=encoding.precision,
         text_limit=encoding.text_limit,

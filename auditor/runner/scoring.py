@@ -20,6 +20,8 @@ from auditor.runner.audited import AuditedFile, find_repeats
 from auditor.runner.baseline.chunks import spans
 from auditor.runner.baseline.multi_label import AnyBaseline
 from auditor.runner.baseline.predict import SetColumns, name_lists
+from auditor.runner.task import task_of
+from auditor.stats.probabilities import PART_COLUMNS, ReadParts
 from auditor.stats.table import FLAGS, LOGGED, RowTable
 
 FIRST_COLUMNS = (
@@ -37,18 +39,27 @@ class Shard(NamedTuple):
 
 
 def score_shard(shard: Shard, encoded: Encoded, baseline: AnyBaseline, plan: RunPlan) -> pl.DataFrame:
-    """Return the shard's part of the row table."""
+    """Return the shard's part of the row table, with the PROBABILITY_COLUMNS."""
     disclosure, sets = Disclosure.of(plan), SetColumns.of(baseline, p_values=plan.p_values)
     frame = disclosure.rows(shard.rows.frame)
     parts = [
         baseline.label_columns(frame[span], shard.labels[span], shard.facts[span], encoded.take(span), sets)
         for span in spans(*encoded.logits.shape)
     ]
-    scored = pl.concat(parts).with_columns(truncated=False if encoded.truncated is None else encoded.truncated)
+    scored = pl.concat(parts).with_columns(
+        *pl.concat(_probability_parts(baseline, encoded.logits, shard.facts)),
+        truncated=False if encoded.truncated is None else encoded.truncated,
+    )
     if encoded.unwrapped is not None:
         scored = scored.with_columns(answer_unwrapped=encoded.unwrapped)
     facts = shard.facts if disclosure.shows_text else shard.facts.drop("key")  # a hash confirms a guessed text
     return _assemble_row_table(scored, facts)
+
+
+def _probability_parts(baseline: AnyBaseline, logits: Array, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    columns = task_of(baseline).probability_columns
+    for span in spans(*logits.shape):
+        yield columns(logits[span], rows[span], baseline.classes, baseline.method.threshold)
 
 
 def _assemble_row_table(scored: pl.DataFrame, facts: pl.DataFrame) -> pl.DataFrame:
@@ -72,6 +83,13 @@ def calibration_table(baseline: AnyBaseline, *, uses_logged: bool = True) -> Row
     return RowTable(table, baseline.classes, list(baseline.method.predictors), uses_logged=uses_logged)
 
 
+def calibration_probabilities(baseline: AnyBaseline, table: RowTable) -> ReadParts:
+    """Return a reader of the probabilities of the calibration rows, whose row table is given."""
+    rows, logits = table.scan().collect(), baseline.calibration_logits
+    judged = rows.hstack(pl.concat(_probability_parts(baseline, logits, rows))).select(PART_COLUMNS)
+    return lambda: (judged[span] for span in spans(*logits.shape))
+
+
 @dataclass(frozen=True)
 class ScoredFile:
     """An audited file with its row table, and what it was scored with."""
@@ -81,6 +99,7 @@ class ScoredFile:
     mode: Mode
     baselines: list[AnyBaseline]  # one, or one a fold
     encode_again: Callable[[Array], Iterator[EncodedPart]]  # takes the sorted numbers of the few rows that are shown
+    probabilities: ReadParts | None  # None if the classifier gives none
     provider: str
     precision: str
     overlap: int | None  # audited rows that are trusted rows too; None if that cannot be seen

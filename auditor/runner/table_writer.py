@@ -5,7 +5,7 @@ number for each name. The file does not record that, so every reader finds plain
 """
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from auditor.core.files import atomic_write
 from auditor.core.records.rows import PREDICTION_SET
+from auditor.stats.probabilities import PROBABILITY_COLUMNS
 
 CHECKSUM_BYTES = 4
 
@@ -61,6 +62,7 @@ class FinishedParts(TableWriter):
     """Writes the row `table`, and keeps each finished part on disk, so that a killed run can resume.
 
     `fingerprint` covers all that shapes the parts, so that those of another run are never mixed in.
+    Only the parts keep the PROBABILITY_COLUMNS.
     """
 
     def __init__(self, work: Path, fingerprint: str, part_rows: int, table: Path) -> None:
@@ -86,6 +88,19 @@ class FinishedParts(TableWriter):
             draft.write_bytes(content + _checksum(content))
         self.done += 1
         self.write(table)
+
+    def write(self, part: pa.Table) -> None:
+        super().write(part.drop_columns(list(PROBABILITY_COLUMNS)))
+
+    def read(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        """Yield these columns of each finished part, without unpacking the others."""
+        for number in range(self.done):
+            with pa.memory_map(str(self._part_path(number))) as file:
+                schema = pa.ipc.open_stream(file).schema
+                file.seek(0)
+                fields = list(map(schema.get_field_index, columns))
+                options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
+                yield pl.DataFrame(pa.ipc.open_stream(file, options=options).read_all())
 
     def _part_path(self, part: int) -> Path:
         return self.folder / f"{part}.arrow"

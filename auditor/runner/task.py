@@ -38,6 +38,7 @@ from auditor.runner.baseline.representative import refuse_blank_for_no_label, re
 from auditor.runner.baseline.selection import EncodedRows
 from auditor.runner.baseline.single_label import SingleLabelBaseline, fit_single_label, with_flag_predictor
 from auditor.runner.baseline.thresholds import choose_threshold, with_label_thresholds
+from auditor.runner.probabilities import multi_label_probabilities, single_label_probabilities
 from auditor.stats.counts import LoggedPredictions
 from auditor.stats.table import LOGGED, NO_PREDICTION, RowTable
 from auditor.stats.thresholds import infer_threshold
@@ -103,6 +104,13 @@ class Task(ABC):
     ) -> AnyBaseline:
         """Return a baseline. All the rows must have known labels."""
 
+    @staticmethod
+    @abstractmethod
+    def probability_columns(
+        logits: Array, rows: pl.DataFrame, classes: list[str], thresholds: Sequence[str]
+    ) -> pl.DataFrame:
+        """Return the columns that compare the model's probabilities with the labels of these rows."""
+
     @abstractmethod
     def compare_logged(self, table: RowTable, threshold: Threshold | None) -> LoggedPredictions:
         """Count where the predictions that production logged differ from the model's."""
@@ -118,6 +126,7 @@ class SingleLabel(Task):
     sources = get_args(SourceKind)
     wording_array = "wording_weight"
     fit = staticmethod(fit_single_label)
+    probability_columns = staticmethod(single_label_probabilities)
 
     def requested_method(self, plan: RunPlan) -> Method:
         return with_flag_predictor(plan.part(Method))
@@ -188,6 +197,7 @@ class MultiLabel(Task):
     wording_array = "gram_totals"
     choose_thresholds = staticmethod(with_label_thresholds)
     fit = staticmethod(fit_multi_label)
+    probability_columns = staticmethod(multi_label_probabilities)
 
     def with_predictors(self, plan: RunPlan) -> RunPlan:
         return plan.changed(predictors=self.requested_method(plan).predictors)

@@ -12,6 +12,7 @@ from scipy.sparse import coo_array
 from auditor.core.records.rows import P_VALUES, PREDICTION_SET, SLICE, UNLABELLED, Array, Outcome
 from auditor.stats.row_counts import (
     CURVE_PERCENTS,
+    DISTANCE_BINS,
     HISTOGRAM_BINS,
     LARGEST_SIZE,
     UNIT,
@@ -21,7 +22,16 @@ from auditor.stats.row_counts import (
     Stratum,
 )
 from auditor.stats.sums import RateSums
-from auditor.stats.table import DISTINCT_IN, FLAGS, MARGIN_BINS, RowTable, covered_labels, flagged, label_lines
+from auditor.stats.table import (
+    DISTINCT_IN,
+    FLAG_LEVEL,
+    FLAGS,
+    MARGIN_BINS,
+    RowTable,
+    covered_labels,
+    flagged,
+    label_lines,
+)
 
 COUNTED = selectors.exclude("id", "prediction_set") - selectors.starts_with(PREDICTION_SET, P_VALUES)
 """Sets and p-values can hold a value for every class, and no count needs them."""
@@ -58,6 +68,7 @@ class CalibrationCounts:
         self.table, rows = table, pl.concat(map(_with_uniform_labels, table.parts(COUNTED)))
         self._has_repeats = not rows["distinct"].all()
         self._rankers = [_rankers(frame) for frame in (rows, rows.filter("distinct"))]
+        self.distance_edges = _distance_edges(rows["novelty_score"].to_numpy())
 
     @cached_property
     def sums(self) -> RateSums:
@@ -103,6 +114,7 @@ class CalibrationCounts:
             return [source[f"{measure}:{name}"] for name in table.predictors]
 
         percents, sizes = of_predictors("label_percent"), of_predictors("set_size", rows)
+        distance_bins = np.searchsorted(self.distance_edges[1:-1], rows["novelty_score"], "right")
         return RowCounts(
             total=frame.height,
             labelled=frame["truth"].count(),
@@ -128,6 +140,8 @@ class CalibrationCounts:
             label_ranked_first=np.sum(of_predictors("label_first"), axis=1),
             sizes=np.stack([_set_sizes_by_outcome(frame, name) for name in table.predictors]),
             size_sum=np.stack(sizes).sum(axis=1, dtype=np.int64),
+            size_squares=np.square(sizes, dtype=np.int64).sum(axis=1),
+            distances=_crosstab(rows["unfamiliar"], 2, distance_bins, DISTANCE_BINS),
             credibility=_bincount(_bin_index(rows["credibility"], HISTOGRAM_BINS), HISTOGRAM_BINS),
             class_credibility=_crosstab(
                 labels, classes, _bin_index(lines["credibility"], HISTOGRAM_BINS), HISTOGRAM_BINS
@@ -155,6 +169,12 @@ def _with_uniform_labels(part: pl.DataFrame) -> pl.DataFrame:
     """Drop the labels outside the uniform subsample, since the exact tests need equal sampling probabilities."""
     inside = pl.when("in_uniform_subsample")
     return part.with_columns(inside.then("truth"), inside.then("outcome").otherwise(Outcome.UNLABELLED))
+
+
+def _distance_edges(distances: Array) -> Array:
+    """Return the edges of equal bins, of which the last third are for distances that are out of distribution."""
+    low, limit, high = np.quantile(distances.astype(float), [0, 1 - FLAG_LEVEL, 1])
+    return np.linspace(low, low + (1.5 * (limit - low) or high - low or 1), DISTANCE_BINS + 1)
 
 
 def _single_labels(rows: pl.DataFrame) -> Array:

@@ -14,7 +14,7 @@ from auditor.stats.table import FLAGS
 
 CURVE_PERCENTS = (1, 2, 5, 10, 15, 20, 25, 30, 40, 50)
 LARGEST_SIZE = 11
-HISTOGRAM_BINS = 20
+HISTOGRAM_BINS, DISTANCE_BINS = 20, 30
 UNIT = 10**9
 """Sums of shares are kept in billionths, so that they add exactly."""
 
@@ -69,6 +69,8 @@ class RowCounts:
     label_ranked_first: Array  # predictor: rows whose label has the largest p-value
     sizes: Array  # predictor x SetOutcome x set size up to LARGEST_SIZE
     size_sum: Array  # predictor
+    size_squares: Array  # predictor
+    distances: Array  # in or out of distribution x DISTANCE_BINS of the novelty score
     credibility: Array  # HISTOGRAM_BINS
     class_credibility: Array  # label x HISTOGRAM_BINS
     confidence: Array  # percent

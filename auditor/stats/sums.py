@@ -52,6 +52,11 @@ class RateSums:
         """Return one of the SUMS over the labelled rows."""
         return float(self.whole_rows().filter(LABELLED)[name].sum())
 
+    @property
+    def missing_weight(self) -> float:
+        """Return the weight of the rows whose labels are missing, wholly or in part."""
+        return float(self.whole_rows().filter(pl.col("missing") | (OPEN_CELLS > 0))["weight"].sum()) + self.deleted[0]
+
     @cached_property
     def most_predictions(self) -> int:
         """Return the most classes that the model predicts for one row."""

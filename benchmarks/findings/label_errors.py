@@ -49,6 +49,7 @@ def labelled(frame, *, texts=True):
 
 def ours(rows, baseline):
     facts = rows.frame.select("row", duplicate=False, seen_in_training=False)
+    facts = facts.with_columns(label=None, rejected_label=None, design_weight=0, label_missing=False)
     shard = Shard(Rows(0, rows.frame), rows.labels, facts)
     return score_shard(shard, rows.encoded, baseline, RunPlan()).select("row", "label_error_score")
 

@@ -73,7 +73,7 @@ def test_concurrent_runs_lose_nothing(week):
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [("{", "["), ('"rows":100', '"rows":101'), ('"format_version":4', '"format_version":9')]
+    ("old", "new"), [("{", "["), ('"rows":100', '"rows":101'), ('"format_version":5', '"format_version":9')]
 )
 def test_a_damaged_or_newer_entry_is_named_and_nothing_is_written(week, tmp_path, old, new):
     week(clean(100, 4))

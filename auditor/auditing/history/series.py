@@ -14,7 +14,7 @@ from auditor.checks.context import CheckContext
 from auditor.checks.sustained import coverage_counts
 from auditor.checks.verdict.judgement import Judgement
 from auditor.core.records.figures import TopicTrend
-from auditor.core.records.history import AuditedRows, HistoryEntry
+from auditor.core.records.history import AuditedRows, HistoryEntry, has_overall_drop
 from auditor.core.records.result import Amendment, EarlierVerdict, RunSummary
 from auditor.core.store import find_intact
 from auditor.data.keys import combined_keys, texts_hash
@@ -147,8 +147,11 @@ class Series:
             accuracy=finite_or_none(counts.rates.overall("accuracy").estimate),
             unfamiliar_share=now.flagged("unfamiliar") / now.total,
             fair_labels=counts.labelling.effective_sample_size,
+            labelled=counts.labelling.labelled,
+            coverage_failed=has_overall_drop(judgement.findings),
             replaced=_verdicts(self.replaced),
         )
+        by_class = list(map(finite_or_none, counts.rates.by_class("coverage").estimate))
         return HistoryEntry(
             **vars(run),
             named_period=bool(run.period),
@@ -158,6 +161,7 @@ class Series:
             distinct=coverage_counts(counts.distinct_rows),
             labelled=context.task.rows_with_label_lists(counts),
             predicted=now.predicted.tolist(),
+            class_coverage=[] if summary.fair_labels is None else by_class,
             requirements={requirement.name: requirement.estimate for requirement in kept},
             ranges={name: (low, high) for name, low, high in bounds if low is not None and high is not None},
             sums={measure: sides.tolist() for measure, sides in islice(sums.items(), REQUIREMENTS_KEPT)},

@@ -10,7 +10,6 @@ from auditor.core.records.figures import Requirement, TopicTrend
 from auditor.core.records.history import HistoryEntry
 from auditor.core.records.result import Finding, History
 from auditor.runner.scoring import ScoredFile
-from auditor.stats.significance import ratio, shares
 
 CLASSES_CHARTED, SHARES_CHARTED, TOPICS_CHARTED, RUNS_TRENDED = 12, 4, 12, 12
 ABOUT_THE_MIX = ("class_mix_changed", "predictions_shifted", "unknown_labels")
@@ -88,16 +87,14 @@ def _class_coverage(
     """Return the first predictor's coverage in each run, for the classes that a finding names."""
     named = [name for finding in findings if finding.check not in ABOUT_THE_MIX for name in finding.classes]
     charted = [classes.index(name) for name in dict.fromkeys(named) if name in classes][:CLASSES_CHARTED]
-    runs = [entry.every[0] for entry in entries]
-    return {classes[label]: [ratio(run.covered[label], run.rows[label]) for run in runs] for label in charted}
+    return {classes[label]: [entry.coverage_of(label) for entry in entries] for label in charted}
 
 
 def _predicted_shares(classes: list[str], entries: list[HistoryEntry]) -> dict[str, list[float | None]]:
-    """Return the share of the predictions in each run, for the classes whose share has ranged most widely."""
-    runs = [entry.predicted for entry in entries]
-    ranges = np.ptp([shares(np.array(run)) for run in runs if run], axis=0)
-    widest = np.argsort(-ranges, kind="stable")[:SHARES_CHARTED]
-    return {classes[label]: [ratio(run[label], sum(run)) if run else None for run in runs] for label in widest}
+    """Return the share of each run's rows that is predicted as a class, for the classes that range most widely."""
+    runs = [[rows / entry.total_rows for rows in entry.predicted] for entry in entries]
+    widest = np.argsort(-np.ptp([run for run in runs if run], axis=0), kind="stable")[:SHARES_CHARTED]
+    return {classes[label]: [run[label] if run else None for run in runs] for label in widest}
 
 
 def _topic_trends(entries: list[HistoryEntry]) -> list[TopicTrend]:

@@ -11,10 +11,12 @@ from auditor.checks.registry import CHECKS
 from auditor.core.phrases import count
 from auditor.core.records.result import Finding, Result
 from auditor.core.records.upgrades import FIGURES_CHANGED, JUDGES_LOGGED
+from auditor.stats.table import FLAGS
 
 MAX_CHANGED_SHARE = 0.02
 """Another processor's rounding changes rows that lie on a threshold, but not more than this share of all rows."""
-COMPARED = ("label", "predicted", "prediction_set", "flags")
+HAS_ESTIMATES = 5
+"""From this version of the checks, a result has the `ESTIMATES`, and `suspect_label` has today's meaning."""
 COVERAGE = {"rows", "covered", "coverage"}
 OVERALL = {
     "rows": True,
@@ -33,6 +35,20 @@ IN_DETAIL = OVERALL | {
     "requirements": {"__all__": {"rule", "label", "slice", "estimate", "low", "high", "at_approval", "status"}},
     "slices": {"__all__": {"groups": {"__all__": {"value", *COVERAGE}}}},
 }
+FROM_COUNTS = ("accuracy", "macro_f1", "majority_accuracy", "unfamiliar")
+ESTIMATES = {
+    **dict.fromkeys(("macro_f1", "majority_class", "confusion", "suspects"), True),
+    "estimates": set(FROM_COUNTS),
+    "predictors": {"__all__": {"mean_set_size_range"}},
+    "classes": {"__all__": {"f1", "estimates", "confused_with", "confused_rows"}},
+    "slices": {"__all__": {"groups": {"__all__": {"estimates"}}}},
+    "history": {"looks": {-1: {"labelled"}}},
+}
+PROBABILITY_FIGURES = {"auc", "calibration_error"}
+FROM_SCORES = dict.fromkeys(PROBABILITY_FIGURES, True) | {"estimates": PROBABILITY_FIGURES}
+"""Figures that another processor's rounding can move, although no row's prediction, set or flag changes."""
+SCORE_DIAGRAMS = {"reliability", "distances", "credibility_test"}
+SCORE_ROUNDING, OTHER_PROCESSOR = 1e-4, 2e-3
 
 
 @dataclass
@@ -51,10 +67,14 @@ class Verification:
         return not self.faults and not self.unchecked
 
 
-def count_changed_rows(recorded: Path, again: Path) -> int:
+def count_changed_rows(recorded: Path, again: Path, checks_version: int) -> int:
     """Return how many rows of two rows.parquet files differ in a label, a prediction, a set or a flag."""
+    flags = pl.col("flags")
+    if checks_version < HAS_ESTIMATES:
+        flags = flags.list.filter(pl.element() != "suspect_label")
+    compared = pl.struct("label", "predicted", "prediction_set", flags).hash()
     first, second = (
-        pl.scan_parquet(path, glob=False).select(pl.struct(COMPARED).hash()).collect(engine="streaming").to_series()
+        pl.scan_parquet(path, glob=False).select(compared).collect(engine="streaming").to_series()
         for path in (recorded, again)
     )
     return int((first != second).sum()) if len(first) == len(second) else len(second)
@@ -68,7 +88,24 @@ def figure_differences(recorded: Result, again: Result, changed_rows: int) -> li
     before, now = (dict(_leaves(result.model_dump(include=fields))) for result in (recorded, again))
     comparable = {path: value for path, value in before.items() if _is_comparable(path, recorded, again)}
     tolerances = {int: changed_rows, float: 1e-9 + changed_rows / max(again.counts.labelled, 1)}
-    return value_differences(comparable, now, tolerances)
+    return value_differences(comparable, now, tolerances, both_ways=False)
+
+
+def estimate_differences(recorded: Result, again: Result, changed_rows: int, *, same_scores: bool) -> list[str]:
+    """Return a fault for each estimate that differs. Diagrams are compared only if every row has the same scores."""
+    if recorded.checks_version < HAS_ESTIMATES:
+        return []
+
+    def differences(fields: Any, tolerance: float) -> list[str]:
+        before, now = (result.model_dump(include=fields) for result in (recorded, again))
+        return value_differences(before, now, {float: tolerance})
+
+    faults = [] if changed_rows else differences(ESTIMATES, 1e-9)
+    if same_scores:
+        return faults + differences(FROM_SCORES | dict.fromkeys(SCORE_DIAGRAMS, True), SCORE_ROUNDING)
+    effective_rows = max(again.counts.fair_labels or again.counts.labelled, 1)
+    without_rows = FROM_SCORES | {"estimates": {name: {"estimate", "at_approval"} for name in PROBABILITY_FIGURES}}
+    return faults + differences(without_rows, OTHER_PROCESSOR + 2 * (1 + changed_rows) / effective_rows)
 
 
 def _is_comparable(path: str, recorded: Result, again: Result) -> bool:
@@ -77,6 +114,8 @@ def _is_comparable(path: str, recorded: Result, again: Result) -> bool:
         return False
     if recorded.checks_version == again.checks_version:
         return True
+    if recorded.checks_version < HAS_ESTIMATES and path == f"flags[{FLAGS.index('suspect_label')}].rows":
+        return False
     if again.predictors[0].coverage is None:  # today its labels are ignored
         return path.startswith(("rows", "counts", "flags"))
     if _ignored_logged_predictions(recorded) and path.startswith(("accuracy", "classes", "requirements", "automation")):
@@ -88,7 +127,9 @@ def _ignored_logged_predictions(recorded: Result) -> bool:
     return "prediction" in recorded.record.columns and recorded.checks_version < JUDGES_LOGGED
 
 
-def value_differences(recorded: Any, again: Any, tolerances: dict[type, float] | None = None) -> list[str]:
+def value_differences(
+    recorded: Any, again: Any, tolerances: dict[type, float] | None = None, *, both_ways: bool = True
+) -> list[str]:
     """Return a fault for each of the first values that differ by more than the tolerance for their type."""
     before, now, allowed = dict(_leaves(recorded)), dict(_leaves(again)), tolerances or {float: 1e-9}
 
@@ -98,7 +139,7 @@ def value_differences(recorded: Any, again: Any, tolerances: dict[type, float] |
         return bool(value != other)
 
     names = [name for name, value in before.items() if differs(value, now.get(name))]
-    names += [] if tolerances else [name for name in now if name not in before]
+    names += [name for name in now if name not in before] if both_ways else []
     return [f"The recorded {name} is {before.get(name)}, but the inputs give {now.get(name)}." for name in names[:5]]
 
 

@@ -15,12 +15,15 @@ from auditor.auditing.assess import assess
 from auditor.auditing.history.folder import read_history
 from auditor.auditing.redaction import reading_again
 from auditor.commands.verify.differences import (
+    HAS_ESTIMATES,
     Verification,
     count_changed_rows,
+    estimate_differences,
     figure_differences,
     verdict_differences,
 )
 from auditor.core.disclosure import Disclosure
+from auditor.core.files import file_sha256, has_hash
 from auditor.core.messages import InputError
 from auditor.core.phrases import count
 from auditor.core.records.base import Source
@@ -77,7 +80,9 @@ def recompute(result: Result, folder: Path, moved: MovedInputs, outcome: Verific
         except InputError as error:
             outcome.unchecked.append(f"{NOT_CHECKED}, since the audit cannot be recomputed: {error}")
             return
-        changed_rows = count_changed_rows(folder / ROWS_FILE, draft / ROWS_FILE) if rows_intact else 0
+        tables = folder / ROWS_FILE, draft / ROWS_FILE
+        changed_rows = count_changed_rows(*tables, result.checks_version) if rows_intact else 0
+        same_scores = has_hash(folder / ROWS_FILE, file_sha256(draft / ROWS_FILE))
     if difference := _earlier_reading(result, again):
         outcome.unchecked.append(f"{NOT_CHECKED}, since an earlier release {difference}.")
         return
@@ -87,6 +92,7 @@ def recompute(result: Result, folder: Path, moved: MovedInputs, outcome: Verific
             outcome.faults.append(f"The {role} {before.name} has changed.")
     outcome.faults += verdict_differences(result, again, skipped=["sustained_drop"] if missing_runs else [])
     outcome.faults += figure_differences(result, again, changed_rows)
+    outcome.faults += estimate_differences(result, again, changed_rows, same_scores=same_scores)
     if len(outcome.faults) == earlier_faults:
         _record_agreement(result, again, missing_runs, outcome)
 
@@ -194,12 +200,13 @@ def _history_as_it_stood(result: Result, moved: str | None) -> tuple[dict[str, H
         return None, 0
     entries = read_history(Path(moved or result.record.settings["history"]))
     by_time = {entry.created: name for name, entry in entries.items()}
+    unrecorded = {"replaced"} if result.checks_version >= HAS_ESTIMATES else {"replaced", "labelled", "coverage_failed"}
     for look in result.history.looks:
         if not (name := by_time.get(look.created)):
             continue
         is_earlier = look is not result.history.looks[-1]
         renamed = is_earlier and result.history.entries and name not in result.history.entries
-        if renamed or entries[name].look.model_dump(exclude={"replaced"}) != look.model_dump(exclude={"replaced"}):
+        if renamed or entries[name].look.model_dump(exclude=unrecorded) != look.model_dump(exclude=unrecorded):
             template = "The history's entry for $period, $name, is not the one that this audit recorded."
             raise InputError("history_changed", template, period=look.period, name=name)
     seen = [by_time.get(look.created) for look in result.history.looks[:-1]]

@@ -1,5 +1,6 @@
 """One run's entry in a history folder."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
@@ -29,6 +30,11 @@ class AuditedRows(Record):
     """A hash of the audited texts in their order."""
 
 
+def has_overall_drop(findings: Iterable[Finding]) -> bool:
+    """Return whether a finding, waived or not, says that coverage over all classes has dropped."""
+    return any(finding.check in ("coverage_dropped", "sustained_drop") and not finding.classes for finding in findings)
+
+
 class HistoryEntry(Stored):
     format_version: int = 5
     created: datetime
@@ -51,6 +57,8 @@ class HistoryEntry(Stored):
     """The number of labelled rows in a multi-label run. `look` counts a row once for each of its labels."""
     predicted: list[int] = []
     """The number of predictions of each class, where the run recorded them."""
+    class_coverage: list[float | None] = []
+    """The first predictor's coverage of each class, where it is weighted and so does not follow from `every`."""
     requirements: dict[str, float | None] = {}
     """Each requirement's estimate, by its name."""
     ranges: dict[str, tuple[float, float]] = {}
@@ -64,12 +72,28 @@ class HistoryEntry(Stored):
 
     @classmethod
     def upgrade(cls, content: dict[str, Any]) -> dict[str, Any]:
-        """Add each side's provisional weight and squares, which the sums lacked before format 4."""
+        """Add the provisional weights that the sums lacked before format 4, and what `look` lacked before format 5."""
         if content["format_version"] < 4:
             content["sums"] = {
                 name: [[*side, 0, 0] for side in sides] for name, sides in content.get("sums", {}).items()
             }
+        if content["format_version"] < 5:
+            look, labelled = content["look"], content.get("labelled")
+            look["labelled"] = look["rows"] if labelled is None else labelled
+            look["coverage_failed"] = has_overall_drop(map(Finding.model_validate, content["findings"]))
         return content
+
+    @property
+    def total_rows(self) -> int:
+        """Return the number of audited rows, with which `texts` ends."""
+        return int(self.texts.rpartition("-")[2])
+
+    def coverage_of(self, label: int) -> float | None:
+        """Return a class's coverage as the run's report gave it, or None if the entry does not tell."""
+        if self.class_coverage:
+            return self.class_coverage[label]
+        covered, rows = self.every[0].covered[label], self.every[0].rows[label]
+        return covered / rows if rows and self.look.fair_labels is None else None
 
     @property
     def labelled_rows(self) -> int:

@@ -71,6 +71,11 @@ class ScoreScale:
         """Whether a score is compared with a threshold, and not with the other scores of its row."""
         return True
 
+    @property
+    def states_probabilities(self) -> bool:
+        """Whether the scores state probabilities of the labels. Shares of exclusive classes must add up to 1."""
+        return self.is_absolute or not self.are_independent
+
     def logits(self, scores: Array, column: pl.Series) -> Array:
         """Convert the matrix of scores that was read from the column. Refuse a row that is unlike the first rows."""
         if self.kind != "logit":

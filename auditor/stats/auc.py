@@ -1,0 +1,85 @@
+"""Computes the weighted area under the ROC curve in flat memory: for each class against the rest, and their mean.
+
+A class's AUC is the probability that a row with the label scores higher than a row without it, where a tie counts half.
+The first pass sums the weights by score, which gives the areas. The second sums the square of each row's influence on
+their mean, which gives its variance (DeLong, DeLong and Clarke-Pearson, 1988).
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from auditor.core.records.rows import ABSENT, APPLIES, Array
+from auditor.stats.estimates import MacroAverage
+from auditor.stats.probabilities import ProbabilityPart, ReadParts
+
+CELLS = 2**19
+"""The number of bins that all classes share. Up to this many scores, each has its own, and the AUC is exact."""
+HALF_RANGE = 4
+"""Beyond that, half of the bins are for the scores from -4 to 4. The others widen towards infinity."""
+OUTCOMES = 3
+
+
+class Auc(NamedTuple):
+    average: MacroAverage
+    negative_weights: Array  # of the rows without each class's label
+
+
+def measure_auc(read_parts: ReadParts, most_rows: int) -> Auc | None:
+    """Return the mean AUC of the classes that have rows of both kinds, or None if there is no such class."""
+    if (first := next(_parts(read_parts), None)) is None:
+        return None
+    classes = first.values.shape[1]
+    bins = min(most_rows, CELLS // classes)
+    ranked = _with_ranks(pl.concat(read_parts())) if bins == most_rows else None
+
+    def parts_with_cells() -> Iterator[tuple[ProbabilityPart, Array]]:
+        """Yield each part with the flat index of each score's cell, among outcomes x classes x bins."""
+        binned = [ranked] if ranked else ((part, _bin_indices(part.values, bins)) for part in _parts(read_parts))
+        for part, indices in binned:
+            yield part, indices + np.arange(classes) * bins + (part.outcomes % OUTCOMES).astype(int) * (classes * bins)
+
+    weights, rows, total, squares = np.zeros((OUTCOMES, classes, bins)), 0, 0.0, 0.0
+    for part, cells in parts_with_cells():
+        np.add.at(weights.reshape(-1), cells.ravel(), np.repeat(part.weights, classes))
+        rows, total, squares = rows + len(cells), total + part.weights.sum(), squares + part.squares.sum()
+    positives, negatives = weights[APPLIES].sum(axis=1), weights[ABSENT].sum(axis=1)
+    if not (has_both := (positives > 0) & (negatives > 0)).any():
+        return None
+    areas = _replace_with_influences(weights, has_both)
+    variance = sum(float(part.squares @ weights.take(cells).sum(axis=1) ** 2) for part, cells in parts_with_cells())
+    average = MacroAverage(areas, positives[has_both], rows, variance, bias=0, row_weight=squares / total)
+    return Auc(average, negatives[has_both])
+
+
+def _parts(read_parts: ReadParts) -> Iterator[ProbabilityPart]:
+    return (part for part in map(ProbabilityPart.of_classes, read_parts()) if len(part.weights))
+
+
+def _with_ranks(rows: pl.DataFrame) -> tuple[ProbabilityPart, Array]:
+    """Return all rows as one part, with the number of lower scores in each score's class."""
+    part = ProbabilityPart.of_classes(rows)
+    ranks = pl.DataFrame(part.values, orient="row").select(pl.all().rank("min") - 1)
+    return part, ranks.to_numpy().astype(int)
+
+
+def _bin_indices(scores: Array, bins: int) -> Array:
+    squashed = scores / (np.abs(scores) + HALF_RANGE)
+    return np.asarray(((squashed + 1) * ((bins - 1) / 2)).astype(int))
+
+
+def _replace_with_influences(weights: Array, has_both: Array) -> Array:
+    """Return the classes' areas, and overwrite each cell with how far a unit of weight there would move their mean."""
+    areas = []
+    for label in np.flatnonzero(has_both):
+        positive, negative = weights[APPLIES, label], weights[ABSENT, label]
+        positives, negatives = positive.sum(), negative.sum()
+        negatives_below = (negative.cumsum() - negative / 2) / negatives
+        positives_above = 1 - (positive.cumsum() - positive / 2) / positives
+        areas.append(area := positive @ negatives_below / positives)
+        positive[:], negative[:] = (negatives_below - area) / positives, (positives_above - area) / negatives
+    weights[:, ~has_both] = weights[-1] = 0  # the last outcome is OPEN
+    weights /= len(areas)
+    return np.asarray(np.clip(areas, 0, 1))
