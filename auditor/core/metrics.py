@@ -30,11 +30,11 @@ class Metric:
     successes: pl.Expr
     failures: pl.Expr
     scope: Literal["file", "class", "either"]
-    sentence: str  # describes a requirement in words
+    gloss: str  # what it measures for one class, in a few words
+    overall_gloss: str  # the same over all rows or labels; empty if the metric needs a class
     needs_labels: bool = True  # without them, every row of the file counts once
     needs: Literal["answers", "sets", "automation"] = "answers"
     success_weight: int = 1
-    micro_sentence: str = ""  # describes the micro-average over all labels, if the metric has one
 
     @cached_property
     def contributions(self) -> Array:
@@ -69,63 +69,49 @@ class Metric:
 
 
 METRICS = {
-    "accuracy": Metric(RIGHT, ~RIGHT, "file", "Accuracy{where} is {demand}"),
+    "accuracy": Metric(RIGHT, ~RIGHT, "file", "", "share of rows predicted correctly"),
     "coverage": Metric(
         COVERED,
         LABELS - COVERED,
         "either",
-        "Of {rows}{where}, {demand} have their label in the prediction set",
+        "share of its rows whose prediction set contains it",
+        "share of labels that are in their prediction set",
         needs="sets",
     ),
     "precision": Metric(
         HITS,
         FALSE_POSITIVES,
         "class",
-        "Precision of {label}{where} is {demand}",
-        micro_sentence="Precision over all labels{where} is {demand}",
+        "share of its predictions that are correct",
+        "share of all predicted labels that are correct",
     ),
     "recall": Metric(
-        HITS,
-        MISSES,
-        "class",
-        "Recall of {label}{where} is {demand}",
-        micro_sentence="Recall over all labels{where} is {demand}",
+        HITS, MISSES, "class", "share of its rows that are predicted as such", "share of all labels that are predicted"
     ),
     # F1 is 2J / (1 + J), where J is the share of hits. So it is the rate in which a hit weighs double.
     "f1": Metric(
         HITS,
         FALSE_POSITIVES + MISSES,
         "class",
-        "The F1 score of {label}{where} is {demand}",
+        "harmonic mean of its precision and recall",
+        "harmonic mean of precision and recall over all labels",
         success_weight=2,
-        micro_sentence="The F1 score over all labels{where} is {demand}",
     ),
     "false_positive_rate": Metric(
-        FALSE_POSITIVES,
-        TRUE_NEGATIVES,
-        "class",
-        "Of the rows that are not {label}{where}, {demand} are predicted as {label}",
+        FALSE_POSITIVES, TRUE_NEGATIVES, "class", "share of the other rows that are predicted as this class", ""
     ),
     "automation_error": Metric(
-        AUTOMATED & ~RIGHT,
-        AUTOMATED & RIGHT,
-        "file",
-        "Of the automated rows{where}, {demand} have a wrong prediction",
-        needs="automation",
+        AUTOMATED & ~RIGHT, AUTOMATED & RIGHT, "file", "", "share of automated rows that are wrong", needs="automation"
     ),
     "automation_share": Metric(
-        AUTOMATED,
-        ~AUTOMATED,
-        "file",
-        "Of all rows{where}, {demand} are automated",
-        needs_labels=False,
-        needs="automation",
+        AUTOMATED, ~AUTOMATED, "file", "", "share of rows used without review", needs_labels=False, needs="automation"
     ),
     "automation_miss": Metric(
         AUTOMATED_MISSES,
         LABELS - AUTOMATED_MISSES,
         "class",
-        "Of {rows}{where}, {demand} are automated without being predicted as such",
+        "share of its rows automated under another prediction",
+        "",
         needs="automation",
     ),
 }

@@ -103,7 +103,7 @@ def parse_rule(text: str) -> Rule:
     if not close:
         raise ValueError(f'"{parts["metric"]}" is not a metric. Choose from {", ".join(metrics)}')
     metric, label, at_least = close[0], parts["label"], not {"<", "≤"} & set(parts["sign"])
-    if metrics[metric].scope == "class" and not label and not metrics[metric].micro_sentence:
+    if metrics[metric].scope == "class" and not label and not metrics[metric].overall_gloss:
         label = EACH
     elif metric == "accuracy" and label:
         metric = "recall"  # a class's accuracy

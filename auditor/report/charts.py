@@ -7,12 +7,13 @@ from typing import NamedTuple
 from markupsafe import Markup, escape
 
 from auditor.core.phrases import exact_percent
+from auditor.core.records.figures import Coverage, Requirement
 from auditor.report import words
 
 INK, MUTED, GRID, PALE = "#1b2430", "#5b6675", "#e4e8ed", "#c5ccd6"
 BLUE, RED, AMBER = "#1f4e85", "#b3261e", "#a86200"
 FONT = "Noto Sans, Segoe UI, Helvetica Neue, Arial, Liberation Sans, sans-serif"
-FULL, HALF, THIRD = 660, 320, 208
+FULL, HALF, THIRD, QUARTER = 660, 320, 208, 150
 """Chart widths, in the pixels of a printed page."""
 Point = tuple[float, float]
 
@@ -31,6 +32,13 @@ STYLES = (
 )
 """The styles of a chart's series, in order."""
 BACKGROUND, TARGET = Style(PALE, shape=""), Style(INK, "3 2", "")
+SHORTFALL = Style(RED, shape="diamond")
+MARKS = {
+    **dict.fromkeys(("newly_below", "below", "violated"), SHORTFALL),
+    "below_since_baseline": Style(AMBER, shape="square"),
+    "untestable": Style(MUTED, shape="ring"),
+}
+STRIP_WIDTH, STRIP_MARGINS = 120, (0, 12, 0, 12)
 
 
 class Axis(NamedTuple):
@@ -159,6 +167,57 @@ def swatch(style: Style, filled: bool = False) -> Markup:
     if filled:
         return plot.boxes([((0.2, 0), (0.8, 1))], style.colour).svg()
     return plot.lines([[(0, 0.5), (1, 0.5)]], style).marks([(0.5, 0.5)], style, 2.8).svg()
+
+
+def mark_style(status: str) -> Style:
+    """Return the style for a class's group or a slice's status."""
+    return MARKS.get(status, Style(BLUE))
+
+
+def coverage_axis(coverages: Sequence[Coverage], target: float) -> Axis:
+    bounds = [bound for coverage in coverages for bound in (coverage.low, coverage.high) if bound is not None]
+    return axis([*bounds, max(target - 0.02, 0), min(target + 0.02, 1)])
+
+
+def strip(measured: Coverage, x: Axis, target: float, status: str = "") -> Markup:
+    """Draw one row of a dot-and-interval chart, for a table's cell."""
+    plot = Plot(STRIP_WIDTH, 20, x, UNIT, STRIP_MARGINS).lines([[(x.low, 0.5), (x.high, 0.5)]], Style(GRID), 0.7)
+    return _with_interval(plot, target, (measured.low, measured.coverage, measured.high), mark_style(status))
+
+
+def strip_scale(x: Axis) -> Markup:
+    """Draw the axis that heads a column of strips."""
+    plot = Plot(STRIP_WIDTH, 14, x, UNIT, STRIP_MARGINS)
+    plot.lines([[(tick, 0), (tick, 0.2)] for tick, _ in x.ticks], Style(MUTED), 0.7)
+    for tick, name in x.ticks if len(x.ticks) <= 3 else x.ticks[::-2]:
+        plot.text((plot.pixel(tick, 0)[0], 8), name)
+    return plot.svg()
+
+
+def against_limit(requirement: Requirement) -> Markup:
+    """Draw a requirement's bounds around its limit, which is in the middle. The side that misses it is shaded."""
+    values, limit = (requirement.low, requirement.estimate, requirement.high), requirement.target
+    reach = 1.1 * max([0.01, *(abs(value - limit) for value in values if value is not None)])
+    x = Axis(limit - reach, limit + reach, [])
+    plot = Plot(STRIP_WIDTH, 16, x, UNIT, (0, 4, 0, 4))
+    plot.boxes([((x.low if requirement.at_least else x.high, 0.1), (limit, 0.9))], GRID)
+    return _with_interval(plot, limit, values, SHORTFALL if requirement.fails else Style(BLUE))
+
+
+def _with_interval(plot: Plot, target: float, values: Sequence[float | None], style: Style) -> Markup:
+    """Finish a strip with its target, and with the low end, the estimate and the high end of an interval."""
+    points = [(value, 0.5) for value in values if value is not None]
+    return (
+        plot.lines([[(target, 0), (target, 1)]], TARGET, 0.8).lines([points], style).marks(points[1:2], style, 3).svg()
+    )
+
+
+def paired_bars(value: float, expected: float | None, largest: float) -> Markup:
+    """Draw a thin bar, above a grey one for what was expected."""
+    plot = Plot(STRIP_WIDTH, 4 if expected is None else 8, Axis(0, largest or 1, []), UNIT, (0, 0, 0, 0))
+    if expected is None:
+        return plot.boxes([((0, 0), (value, 1))], BLUE).svg()
+    return plot.boxes([((0, 0.5), (value, 1))], BLUE).boxes([((0, 0), (expected, 0.42))], PALE).svg()
 
 
 def _svg_point(pixel: Point) -> str:

@@ -6,6 +6,7 @@ from itertools import chain
 from markupsafe import Markup
 
 from auditor.core.phrases import count, exact_percent
+from auditor.core.records.estimates import DistanceHistogram, Reliability
 from auditor.core.records.figures import (
     Automation,
     Coverage,
@@ -17,60 +18,30 @@ from auditor.core.records.figures import (
 )
 from auditor.core.records.result import RunSummary
 from auditor.report import charts, words
-from auditor.report.charts import AMBER, BLUE, HALF, MUTED, PALE, RED, TARGET, THIRD, UNIT, Axis, Plot, Style
-from auditor.report.requirement_table import requirement_title
-from auditor.report.view import ClassRow
+from auditor.report.charts import AMBER, BLUE, HALF, PALE, QUARTER, RED, TARGET, THIRD, Axis, Plot, Style
+from auditor.report.class_tables import ClassRow
+from auditor.report.requirement_table import rule_text
 
-SHORTFALL = Style(RED, shape="diamond")
-MARKS = {
-    **dict.fromkeys(("newly_below", "below", "violated"), SHORTFALL),
-    "below_since_baseline": Style(AMBER, shape="square"),
-    "untestable": Style(MUTED, shape="ring"),
-}
 AUDITED, BASELINE = Style(BLUE, shape=""), Style(PALE, shape="")
 TINTS = {BLUE: "#9db4d0", RED: "#dd8f89", AMBER: "#d9b070"}
-STRIP_WIDTH, STRIP_MARGINS = 156, (0, 13, 0, 13)
 
 
-def mark_style(status: str) -> Style:
-    """Return the style for a class's group or a slice's status."""
-    return MARKS.get(status, Style(BLUE))
-
-
-def coverage_axis(coverages: Sequence[Coverage], target: float) -> Axis:
-    bounds = [bound for coverage in coverages for bound in (coverage.low, coverage.high) if bound is not None]
-    return charts.axis([*bounds, max(target - 0.02, 0), min(target + 0.02, 1)])
-
-
-def strip(measured: Coverage, x: Axis, target: float, status: str = "") -> Markup:
-    """Draw one row of a dot-and-interval chart, for a table's cell."""
-    plot, style = Plot(STRIP_WIDTH, 24, x, UNIT, STRIP_MARGINS), mark_style(status)
-    plot.lines([[(x.low, 0.5), (x.high, 0.5)]], Style(charts.GRID), 0.7)
-    plot.lines([[(target, 0), (target, 1)]], TARGET, 0.8)
-    if measured.coverage is not None and measured.low is not None and measured.high is not None:
-        plot.lines([[(measured.low, 0.5), (measured.high, 0.5)]], style).marks([(measured.coverage, 0.5)], style, 3)
-    return plot.svg()
-
-
-def strip_scale(x: Axis) -> Markup:
-    """Draw the axis that heads a column of strips."""
-    plot = Plot(STRIP_WIDTH, 14, x, UNIT, STRIP_MARGINS)
-    plot.lines([[(tick, 0), (tick, 0.2)] for tick, _ in x.ticks], Style(MUTED), 0.7)
-    for tick, name in x.ticks if len(x.ticks) <= 5 else x.ticks[::-2]:
-        plot.text((plot.pixel(tick, 0)[0], 8), name)
-    return plot.svg()
-
-
-def coverage_by_class(rows: Sequence[ClassRow], target: float, width: int) -> Markup:
-    x = Axis(-1, len(rows), [], f"{count(len(rows), 'class')} with rows, worst first")
-    points = [(row.measured, row.summary.group) for row in rows]
-    return _coverage_intervals(points, x, target, width, 150).svg("Coverage of every class")
+def coverage_by_class(rows: Sequence[ClassRow], target: float, width: int, height: int = 150) -> Markup:
+    """Draw the first predictor's coverage of each class that has rows, lowest first. A few classes are named."""
+    ranked = sorted((row for row in rows if row.measured.rows), key=lambda row: row.measured.coverage or 0)
+    labels, name_length = [row.summary.label for row in ranked], (width - 50) // (6 * len(ranked))
+    x = Axis(-1, len(ranked), [], f"{count(len(ranked), 'class')} with labels, lowest first")
+    if name_length >= 6:
+        x = charts.named_axis([words.one_line(label, name_length) for label in labels], len(labels))
+    points = [(row.measured, row.mark) for row in ranked]
+    return _coverage_intervals(points, x, target, width, height).svg("Coverage of every class")
 
 
 def coverage_over_time(
     runs: Sequence[RunSummary | SliceGroup], periods: list[str], target: float, width: int
 ) -> Markup:
-    points = [(run, run.status if isinstance(run, SliceGroup) else "") for run in runs]
+    failed = [run.status == "violated" if isinstance(run, SliceGroup) else run.coverage_failed for run in runs]
+    points = [(run, "violated" if fails else "") for run, fails in zip(runs, failed, strict=True)]
     return _coverage_intervals(points, _period_axis(periods, width // 80), target, width, 120).svg("Coverage over time")
 
 
@@ -82,11 +53,11 @@ def _coverage_intervals(
     points: Sequence[tuple[Coverage, str]], x: Axis, target: float, width: int, height: int
 ) -> Plot:
     """Draw many coverages side by side, each with its interval and the mark of its status."""
-    y = coverage_axis([measured for measured, _ in points], target)._replace(title="Coverage")
+    y = charts.coverage_axis([measured for measured, _ in points], target)._replace(title="Coverage")
     plot, spacing = Plot(width, height, x, y).axes(), width / max(len(points), 1)
-    for status in sorted({status for _, status in points}, key=lambda name: (name in MARKS, name)):
+    for status in sorted({status for _, status in points}, key=lambda name: (name in charts.MARKS, name)):
         group = [(index, measured) for index, (measured, name) in enumerate(points) if name == status]
-        style, stands_out = mark_style(status), status in MARKS and status != "untestable"
+        style, stands_out = charts.mark_style(status), status in charts.MARKS and status != "untestable"
         bounds = [(i, point.low, point.high) for i, point in group]
         bars = [[(i, low), (i, high)] for i, low, high in bounds if low is not None and high is not None]
         plot.lines(bars, Style(TINTS.get(style.colour, PALE)), min(1.3, max(spacing / 3, 0.4)))
@@ -101,11 +72,36 @@ def histogram(counts: Histogram, compared: bool, title: str, width: int = HALF, 
     steps = 4 if width > THIRD else 2
     ticks = [start + (1 - start) * step / steps for step in range(steps + 1)]
     x = Axis(start, 1, [(tick, f"{tick:.3g}") for tick in ticks], title)
+    return _shares_in_bins(x, audited, before, width, height).svg(f"Share of rows. {title}")
+
+
+def distances(counts: DistanceHistogram, width: int = HALF, height: int = 140) -> Markup:
+    """Draw the rows by their distance to the nearest neighbours, with those that are out-of-distribution in red."""
+    ticks = [counts.low + (counts.high - counts.low) * step / 3 for step in range(4)]
+    x = Axis(counts.low, counts.high, [(tick, f"{tick:.2g}") for tick in ticks], "Distance to the nearest neighbours")
+    flagged = [rows / sum(counts.audited) for rows in counts.unfamiliar]
+    plot = _shares_in_bins(x, _shares(counts.audited), _shares(counts.calibration), width, height, flagged)
+    return plot.svg("Share of rows by distance")
+
+
+def _shares_in_bins(
+    x: Axis, audited: list[float], before: list[float], width: int, height: int, flagged: Sequence[float] = ()
+) -> Plot:
     plot = Plot(width, height, x, charts.axis([0, *audited, *before], title="Share of rows", steps=3)).axes()
-    edges = [start + (1 - start) * i / max(len(audited), len(before), 1) for i in range(len(counts.audited) + 1)]
-    plot.boxes([((edges[i], 0), (edges[i + 1], share)) for i, share in enumerate(before)], PALE)
-    outline = [(edges[i + side], share) for i, share in enumerate(audited) for side in (0, 1)]
-    return plot.lines([outline], AUDITED, 1.7).svg(f"Share of rows by {title.lower()}")
+    n_bins = max(len(audited), len(before), 1)
+    edges = [x.low + (x.high - x.low) * i / n_bins for i in range(n_bins + 1)]
+    for shares, colour in ((before, PALE), (flagged, RED)):
+        plot.boxes([((edges[i], 0), (edges[i + 1], share)) for i, share in enumerate(shares) if share], colour)
+    return plot.lines([[(edges[i + side], share) for i, share in enumerate(audited) for side in (0, 1)]], AUDITED, 1.7)
+
+
+def reliability_diagram(reliability: Reliability, width: int = HALF, height: int = 150) -> Markup:
+    """Draw how often predictions were right against their probability, with an interval for each bin."""
+    x, y = charts.axis([0, 1], title="Predicted probability"), charts.axis([0, 1], title="Share that is right")
+    plot, bins = Plot(width, height, x, y).axes().lines([[(0, 0), (1, 1)]], TARGET, 1), reliability.bins
+    bars = [[(item.probability, end) for end in (item.low, item.high) if end is not None] for item in bins]
+    plot.lines(bars, Style(TINTS[BLUE]), 1.3).marks([(item.probability, item.estimate) for item in bins], Style(BLUE))
+    return plot.svg("Reliability diagram")
 
 
 def _rebinned(audited: list[int], before: list[int]) -> tuple[float, list[float], list[float]]:
@@ -119,12 +115,12 @@ def _rebinned(audited: list[int], before: list[int]) -> tuple[float, list[float]
     return first / n_bins, _shares(merged[0]), _shares(merged[1])
 
 
-def set_sizes(predictor: PredictorResult, compared: bool) -> Markup:
+def set_sizes(predictor: PredictorResult, compared: bool, width: int = QUARTER, height: int = 100) -> Markup:
     audited, before = _shares(predictor.set_sizes), _shares(predictor.baseline_set_sizes if compared else [])
     last = max([2, *(size for shares in (audited, before) for size, share in enumerate(shares) if share)])
     names = [f"{size}+" if size == len(predictor.set_sizes) - 1 else str(size) for size in range(last + 1)]
     y = charts.axis([0, *audited, *before], title="Share of rows", steps=3)
-    plot = Plot(HALF, 140, charts.named_axis(names, 12, "Labels in the set"), y).axes()
+    plot = Plot(width, height, charts.named_axis(names, width // 24, "Labels in the set"), y).axes()
     plot.boxes([((size - 0.34, 0), (size - 0.02, share)) for size, share in enumerate(before[: last + 1])], PALE)
     left = 0.02 if before else -0.34
     plot.boxes([((size + left, 0), (size + 0.34, share)) for size, share in enumerate(audited[: last + 1])], BLUE)
@@ -173,19 +169,27 @@ def requirement_trend(periods: list[str], requirement: Requirement, *, with_late
     plot = Plot(THIRD, 92, _period_axis(periods[-len(estimates) :], 3), y).axes()
     plot.lines(bars, Style(TINTS[BLUE]), 1.3).target_line(requirement.target)
     plot.marks([point for point in points if not requirement.misses(point[1])], Style(BLUE), 2.2)
-    plot.marks([point for point in points if requirement.misses(point[1])], SHORTFALL, 2.2)
-    return plot.svg(f"{requirement_title(requirement)}, period by period")
+    plot.marks([point for point in points if requirement.misses(point[1])], charts.SHORTFALL, 2.2)
+    return plot.svg(f"{rule_text(requirement)}, period by period")
 
 
-def against_threshold(points: list[CutPoint], in_use: float, width: int) -> Markup:
-    """Draw precision and recall at each threshold, with their bounds and the threshold in use."""
-    x = charts.axis([0, 1], plain_number, "Threshold on the probability of the class", steps=5)
-    plot = Plot(width, 150, x, charts.axis([0, 1])).axes().lines([[(in_use, 0), (in_use, 1)]], TARGET, 1)
-    for metric, style, shift in zip(("precision", "recall"), charts.STYLES, (-0.002, 0.002), strict=False):
-        rates = [(point.cut, getattr(point, metric)) for point in points]
-        bars = [[(threshold + shift, rate.low), (threshold + shift, rate.high)] for threshold, rate in rates]
-        plot.lines(bars, Style(style.colour), 0.5)
-        plot.series([threshold for threshold, _ in rates], [rate.estimate for _, rate in rates], style)
+def against_threshold(points: list[CutPoint], in_use: float, rules: Sequence[Requirement], width: int) -> Markup:
+    """Draw precision and recall with their bounds, the threshold in use, and the limits of the `rules` on either.
+
+    The thresholds are evenly spaced, since those that matter may crowd near 0 or 1.
+    """
+    thresholds = sorted({in_use, *(point.cut for point in points)})
+    x = charts.named_axis([f"{value:.3g}" for value in thresholds], width // 40, "Threshold (steps are not to scale)")
+    position, indices = thresholds.index(in_use), [thresholds.index(point.cut) for point in points]
+    plot = Plot(width, 150, x, charts.axis([0, 1])).axes().lines([[(position, 0), (position, 1)]], TARGET, 1)
+    for metric, style, shift in zip(("precision", "recall"), charts.STYLES, (-0.06, 0.06), strict=False):
+        rates = [getattr(point, metric) for point in points]
+        bars = [[(i + shift, rate.low), (i + shift, rate.high)] for i, rate in zip(indices, rates, strict=True)]
+        plot.lines(bars, Style(style.colour), 0.5).series(indices, [rate.estimate for rate in rates], style)
+        for limit in {rule.target for rule in rules if rule.metric == metric}:
+            plot.lines([[(x.low, limit), (x.high, limit)]], Style(style.colour, "1 2"), 1)
+            left, top = plot.pixel(x.low, limit)
+            plot.text((left + 2, top + 9), f"limit on {metric}: {exact_percent(limit)}", "start")
     return plot.svg("Precision and recall against the threshold")
 
 
@@ -193,7 +197,7 @@ def error_against_share(automation: Automation) -> Markup:
     """Draw the error rate against the share automated, with the baseline's operating point and its error limit."""
     errors = [0, 1.2 * automation.max_error, automation.high or 0, *(error for _, error in automation.curve)]
     x = charts.axis([0, 1], title="Share of rows automated")
-    plot = Plot(HALF, 105, x, charts.axis(errors, title="Error rate of those rows", steps=3)).axes()
+    plot = Plot(HALF, 150, x, charts.axis(errors, title="Error rate of those rows", steps=3)).axes()
     plot.target_line(automation.max_error).lines([automation.curve], Style(BLUE), 1.5)
     if automation.error is not None and automation.low is not None and automation.high is not None:
         plot.lines([[(automation.share, automation.low), (automation.share, automation.high)]], Style(charts.INK), 1.2)

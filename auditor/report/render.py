@@ -16,7 +16,19 @@ from auditor.core import phrases
 from auditor.core.files import file_sha256
 from auditor.core.records.evidence import Evidence
 from auditor.core.records.result import RESULT_FILE, Result
-from auditor.report import capacity, charts, figures, requirement_table, words
+from auditor.report import (
+    appendix_tables,
+    capacity,
+    charts,
+    class_tables,
+    figures,
+    key_figures,
+    label_audit,
+    method,
+    requirement_table,
+    tables,
+    words,
+)
 from auditor.report.pdf import typesetting
 from auditor.report.summary import Summary
 from auditor.report.view import ReportView
@@ -81,10 +93,14 @@ def environment() -> Environment:
         label_set=words.label_set,
         predictor_name=words.predictor_name,
         requirement_title=requirement_table.requirement_title,
+        rule_text=requirement_table.rule_text,
         status_colour=requirement_table.status_colour,
     )
     templates.tests.update(right_to_left=words.is_right_to_left)
-    templates.globals.update(words=words, phrases=phrases, charts=charts, figures=figures)
+    templates.globals.update(words=words, phrases=phrases, charts=charts, figures=figures, method=method)
+    templates.globals.update(key_figures=key_figures, label_audit=label_audit, first_of=tables.first_of)
+    templates.globals.update(class_tables=class_tables, appendix_tables=appendix_tables, Cell=tables.Cell)
+    templates.globals.update(share_cell=tables.share_cell)
     templates.globals.update(count=phrases.count, NONE=phrases.NONE, asset=asset, security_policy=_security_policy)
     return templates
 

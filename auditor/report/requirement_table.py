@@ -5,40 +5,20 @@ from dataclasses import dataclass
 from auditor.core import phrases
 from auditor.core.metrics import METRICS
 from auditor.core.records.figures import Requirement
+from auditor.report import charts
 from auditor.report.capacity import ranks_within
-from auditor.report.words import UNMEASURED
+from auditor.report.tables import Cell, Row, Table, interval, share_cell
+from auditor.report.words import UNMEASURED, number, one_line, shortened_name
 
-
-class RequirementRow:
-    def __init__(self, requirement: Requirement, table: "RequirementTable") -> None:
-        pooled = requirement.pooled
-        self.requirement = requirement
-        self.sentence = in_words(requirement)
-        self.measured = UNMEASURED if requirement.estimate is None else phrases.with_bounds(requirement)
-        self.pooled = pooled if table.shows_earlier_runs and pooled and pooled.periods > 1 else None
-        self.remarks = remarks(requirement, table.period)
-        self.status_note = "in this run alone" if requirement.fails and requirement.status != "broken" else ""
-
-    @property
-    def text(self) -> str:
-        """Return all but the status as one line, for outputs that have no columns."""
-        parts = [f"{self.sentence}: {self.measured}"]
-        if self.status_note:
-            parts.append(f"{self.requirement.status} {self.status_note}")
-        if self.requirement.at_approval is not None:
-            parts.append(f"{phrases.percent(self.requirement.at_approval)} at approval")
-        if pooled := self.pooled:
-            parts.append(f"with earlier runs {phrases.with_bounds(pooled)}, {pooled.status} over {pooled.periods} runs")
-        return "; ".join(parts + self.remarks)
+NAME_LENGTH = 48
 
 
 @dataclass(frozen=True)
 class RequirementTable:
-    """The requirements of an audit or a statement. There may be thousands, so only the rows asked for are worded."""
+    """The requirements of an audit or a statement."""
 
     requirements: list[Requirement]
     period: str | None
-    shows_approval: bool = False
     shows_earlier_runs: bool = False
     why_stricter: str = ""
     """A clause that says why the bounds have more than the usual confidence."""
@@ -51,53 +31,84 @@ class RequirementTable:
         return phrases.status_counts(self.requirements)
 
     @property
-    def confidence(self) -> str:
-        return f"{phrases.exact_percent(self.requirements[0].confidence)} confidence{self.why_stricter}"
+    def explanation(self) -> str:
+        confidence = phrases.exact_percent(self.requirements[0].confidence)
+        return (
+            f"Each bound is one-sided, at {confidence} confidence{self.why_stricter}. A requirement is met when both "
+            "bounds are within its limit. n counts the labels behind the estimate."
+        )
 
-    @property
-    def heading(self) -> str:
-        return f"Requirements: {self.tally} (each bound with {self.confidence})"
+    def leading(self, limit: int) -> Table:
+        """Return the table for the signed pages."""
+        return Table(self._in_turns(limit), self._row, "requirement", limit)
 
-    def leading(self, limit: int) -> list[RequirementRow]:
-        """Return all rows in the owner's order if they fit. Otherwise the rules take turns, so that each is shown."""
-        if len(self) <= limit:
-            return [RequirementRow(requirement, self) for requirement in self.requirements]
-        ranked, turns = worst_first(self.requirements), []
-        for requirement, earlier in zip(ranked, ranks_within(item.rule for item in ranked), strict=True):
-            turns.append(min(earlier, 1) if requirement.fails else 2 * earlier)  # failures precede any second turn
-        kept = sorted(range(len(ranked)), key=turns.__getitem__)[:limit]
-        return [RequirementRow(ranked[index], self) for index in sorted(kept)]
-
-    def worst(self, limit: int) -> list[RequirementRow]:
-        return [RequirementRow(requirement, self) for requirement in worst_first(self.requirements)[:limit]]
+    def worst(self, limit: int) -> Table:
+        return Table(worst_first(self.requirements), self._row, "requirement", limit)
 
     def with_trend(self, limit: int) -> list[Requirement]:
         """Return those of the leading requirements that can be charted over time."""
-        return [row.requirement for row in self.leading(limit) if row.requirement.trend]
+        return [requirement for requirement in self._in_turns(limit)[:limit] if requirement.trend]
+
+    def _in_turns(self, limit: int) -> list[Requirement]:
+        """Return the owner's order if all fit. Otherwise the rules take turns, so that each is among the first."""
+        if len(self) <= limit:
+            return self.requirements
+        ranked, turns = worst_first(self.requirements), []
+        for requirement, earlier in zip(ranked, ranks_within(item.rule for item in ranked), strict=True):
+            turns.append(min(earlier, 1) if requirement.fails else 2 * earlier)  # failures precede any second turn
+        order = sorted(range(len(ranked)), key=turns.__getitem__)
+        return [ranked[index] for index in sorted(order[:limit]) + order[limit:]]
+
+    def rule_text(self, requirement: Requirement) -> str:
+        return rule_text(requirement, self.requirements)
+
+    def _row(self, requirement: Requirement) -> Row:
+        notes = [gloss(requirement), *remarks(requirement, self.period)]
+        pooled = requirement.pooled if self.shows_earlier_runs else None
+        if pooled and pooled.periods > 1:
+            notes.append(f"{pooled.status} over the last {pooled.periods} runs together")
+        alone = "in this run alone" if requirement.fails and requirement.status != "broken" else ""
+        is_measured = requirement.estimate is not None
+        return {
+            "Requirement": Cell(self.rule_text(requirement), "; ".join(notes), "strong"),
+            "Against the limit": Cell(chart=charts.against_limit(requirement)),
+            "Estimate": share_cell(requirement.estimate, style="strong") if is_measured else UNMEASURED,
+            "Bounds": interval(requirement.low, requirement.high),
+            "n": number(requirement.rows),
+            "At approval": phrases.percent(requirement.at_approval),
+            "With earlier runs": share_cell(pooled.estimate, pooled) if pooled and pooled.periods > 1 else None,
+            "Status": Cell(requirement.status.capitalize(), alone, status_colour(requirement)),
+        }
 
 
 def worst_first(requirements: list[Requirement]) -> list[Requirement]:
     return sorted(requirements, key=lambda requirement: requirement.urgency)
 
 
+def rule_text(requirement: Requirement, others: list[Requirement] | None = None) -> str:
+    """Return a requirement in the notation of rules, such as "recall[fraud] ≥ 70% where channel=web".
+
+    A long name keeps the part in which it differs from those of the `others`.
+    """
+    others, text = others or [], requirement.metric
+    if requirement.label is not None:
+        text += f"[{shortened_name(requirement.label, (other.label or '' for other in others), NAME_LENGTH)}]"
+    text += f" {'≥' if requirement.at_least else '≤'} {phrases.exact_percent(requirement.target)}"
+    if requirement.slice:
+        text += f" where {shortened_name(requirement.slice, (other.slice or '' for other in others), NAME_LENGTH)}"
+    return text
+
+
 def requirement_title(requirement: Requirement) -> str:
-    """Return a short form, such as "Recall of fraud at least 70%"."""
-    name = phrases.measure_name(requirement)
+    """Return a short form in words, such as "Recall of fraud at least 70%"."""
+    name = one_line(phrases.measure_name(requirement))
     return f"{name[0].upper()}{name[1:]} {phrases.limit_text(requirement)}"
 
 
-def in_words(requirement: Requirement) -> str:
-    """Return a sentence, such as "Recall of fraud is at least 70%"."""
-    label = "" if requirement.label is None else phrases.class_names([requirement.label])
-    column, _, value = (requirement.slice or "").partition("=")
+def gloss(requirement: Requirement) -> str:
+    """Return what the requirement's metric measures, in a few words."""
     metric = METRICS[requirement.metric]
-    template = metric.sentence if label else metric.micro_sentence or metric.sentence
-    return template.format(
-        label=label,
-        rows=f"the rows labelled {label}" if label else "all rows",
-        where=f" ({column}: {phrases.names([value])})" if column else "",
-        demand=phrases.limit_text(requirement),
-    )
+    return metric.gloss if requirement.label is not None else metric.overall_gloss
 
 
 def status_colour(requirement: Requirement) -> str:
@@ -116,10 +127,9 @@ def remarks(requirement: Requirement, period: str | None = None) -> list[str]:
     if requirement.pooled and requirement.pooled.status != "undecided":
         return []
     if not requirement.low <= requirement.target <= requirement.high:
-        return ["the whole interval misses the limit, but that is not significant among this many requirements"]
+        return ["both bounds miss the limit, but not significantly among this many tests"]
     if requirement.leans_wrong:
-        return ["the evidence leans towards broken"]
+        return ["leans towards broken"]
     if requirement.periods_needed:
-        periods = phrases.more_periods(requirement.periods_needed, period)
-        return [f"about {periods} will probably be enough to confirm it"]
-    return ["unlikely to be confirmed soon: it has too few labels, or is too close to its limit"]
+        return [f"about {phrases.more_periods(requirement.periods_needed, period)} will probably confirm it"]
+    return []

@@ -7,8 +7,8 @@ from auditor.core.records.statement import STATEMENT_FILE, Period, Statement
 from auditor.report.capacity import SCREEN
 from auditor.report.render import write_pages
 from auditor.report.requirement_table import RequirementTable
-from auditor.report.summary import REDACTION_NOTICE, audit_banner
-from auditor.report.terminal import aligned, banner_lines, paragraphs, requirement_lines
+from auditor.report.summary import REDACTION_NOTICE, Section, audit_banner
+from auditor.report.terminal import ROWS_SHOWN, aligned, banner_lines, paragraphs, section_lines
 from auditor.report.words import UNMEASURED
 
 
@@ -37,7 +37,9 @@ def summary(statement: Statement) -> str:
         ("Accuracy", with_bounds(statement.accuracy) if statement.accuracy else UNMEASURED),
     ]
     requirements = RequirementTable(statement.requirements, statement.periods[-1].period)
-    lines = banner_lines(audit_banner(statement)) + requirement_lines(requirements)
+    lines = banner_lines(audit_banner(statement))
+    if requirements:
+        lines += section_lines([Section(f"Requirements: {requirements.tally}", [requirements.leading(ROWS_SHOWN)])])
     return "\n".join([*lines, "", *aligned(figures), *paragraphs(statement.gaps + statement.notes)])
 
 

@@ -6,22 +6,28 @@ from typing import NamedTuple
 from auditor.core import phrases
 from auditor.core.disclosure import Disclosure
 from auditor.core.messages import Message, texts_of
-from auditor.core.phrases import count, exact_percent, percent
-from auditor.core.records.figures import Automation, PredictorResult
+from auditor.core.phrases import count, percent
 from auditor.core.records.result import Counts, Result
 from auditor.core.records.statement import Statement
 from auditor.core.records.upgrades import JUDGES_LOGGED
-from auditor.report import words
+from auditor.report import key_figures, label_audit, words
+from auditor.report.findings import FindingSummary
+from auditor.report.matrix import Matrix
+from auditor.report.method import method_line
 from auditor.report.requirement_table import RequirementTable
+from auditor.report.tables import Cell, Table
 from auditor.report.tasks import task_wording
 
 CONSEQUENCES = {
-    "pass": "The model may stay in use.",
-    "warn": "The model may stay in use while this is looked into.",
+    "pass": "By the requirements that were set, the model may stay in use.",
+    "warn": "By the requirements that were set, the model may stay in use while this is looked into.",
     "inconclusive": "The evidence does not show whether the model may stay in use.",
     "fail": "The evidence does not support keeping the model in use as it is.",
 }
+NO_REQUIREMENT = "No requirement was set, so this audit does not say that the model is good enough."
+NOT_THE_MODEL = "The likely cause is not the model itself, so this audit neither clears nor rejects it."
 NO_CHANGE_TEST = "This audit has no earlier rows to compare with, so it cannot say whether anything has changed."
+SHARED_MISTAKES = "A mistake that the labellers and the model share cannot be seen."
 REDACTION_NOTICE = "This report is redacted: it shows no text of any row."
 
 
@@ -34,50 +40,34 @@ class Banner(NamedTuple):
     reason: str
     next_step: str
     consequence: str = ""
+    lines: Sequence[FindingSummary] = ()  # each failure and warning; they stand for `reason` and `next_step`
 
 
-def audit_banner(record: Result | Statement, *, audits_model: bool = True) -> Banner:
-    verdict, consequence = record.verdict, CONSEQUENCES[record.verdict] if audits_model else ""
+def audit_banner(record: Result | Statement, consequence: str | None = None) -> Banner:
+    verdict = record.verdict
+    consequence = CONSEQUENCES[verdict] if consequence is None else consequence
     return Banner(verdict.upper(), words.VERDICTS[verdict], verdict, record.summary, record.next_step, consequence)
 
 
-class KeyFigure(NamedTuple):
-    name: str
-    value: str
-    detail: str = ""
+def _consequence(result: Result) -> str:
+    """Return what the verdict means for the model. It must not say more than the findings and the rules do."""
+    causes = {story.cause for story in result.stories if story.severity == "fail" and not story.waived}
+    if result.verdict == "fail" and causes <= {"labels", "data"}:
+        return NOT_THE_MODEL
+    if result.verdict in ("fail", "inconclusive") or result.record.settings.get("require"):
+        return CONSEQUENCES[result.verdict]
+    weakest = [
+        f"{phrases.class_name(words.class_label(result, summary.label))} ({percent(summary.recall)})"
+        for summary in key_figures.by_rising_recall(result)[: min(3, len(result.classes) // 2)]
+    ]
+    return f"{NO_REQUIREMENT} Recall is lowest for {phrases.names(weakest)}." if weakest else NO_REQUIREMENT
 
-    @property
-    def is_measured(self) -> bool:
-        return self.value != words.UNMEASURED
 
-    @property
-    def text(self) -> str:
-        return f"{self.value} ({self.detail})" if self.detail else self.value
+class Section(NamedTuple):
+    """A part of the summary, for the outputs that lay everything out in one column."""
 
-
-class FindingGroup:
-    """Findings with one likely cause, in words."""
-
-    def __init__(self, result: Result, index: int) -> None:
-        story = result.stories[index]
-        findings = [result.findings[member] for member in story.findings]
-        has_earlier_run = result.history is not None and len(result.history.looks) > 1
-        trends = {finding.trend for finding in findings} if has_earlier_run else set()
-        self.severity = story.severity
-        self.waived = story.waived
-        self.severity_name = words.severity_name(story)
-        self.trend = next((trend for trend in ("continuing", "new") if trend in trends), None)
-        self.status = f"{self.severity_name}, {self.trend}" if self.trend else self.severity_name
-        self.title = story.title
-        self.observation = story.seen
-        self.significance = story.certainty
-        self.cause = story.why
-        self.repeats_next_step = bool(story.action) and story.action == result.next_step
-        self.action = "As at the top of the report." if self.repeats_next_step else story.action
-        self.hint = story.hint  # the options that help with the action, which only the terminal shows
-        self.waivers = list(dict.fromkeys(words.waiver_text(finding.waiver) for finding in findings if finding.waiver))
-        self.selection = f"story:{index}"  # the key of its rows in the result's `row_counts`
-        self.rows_description = story.rows_are
+    heading: str
+    content: Sequence[str | Table | FindingSummary]
 
 
 class Summary:
@@ -87,86 +77,91 @@ class Summary:
     """
 
     def __init__(self, result: Result, notes: Sequence[Message] = ()) -> None:
-        settings, counts, task = result.record.settings, result.counts, task_wording(result.multi_label)
-        audits_model = result.mode != "labels"
-        facts = {
-            "Model": words.model_name(result),
-            "Version": settings.get("model_version"),
-            "Owner": settings.get("model_owner"),
-            "Data": words.data_name(result),
-            "Period": settings.get("period"),
-        }
-        self.title = "Classifier audit" if audits_model else "Label audit"
+        settings, counts = result.record.settings, result.counts
+        self.result, self.audits_model = result, result.mode != "labels"
+        self.title = "Classifier audit" if self.audits_model else "Label audit"
         self.report_id = words.report_id(result)
-        self.facts = {name: value for name, value in facts.items() if value}
+        self.facts = _facts(result)
         self.redaction_notice = "" if Disclosure.of(settings).shows_text else REDACTION_NOTICE
-        self.banner = audit_banner(result, audits_model=audits_model)
-        self.labels = task.labels(result)
-        self.requirements = RequirementTable(
-            result.requirements,
-            settings.get("period"),
-            shows_approval=result.change_tested,
-            shows_earlier_runs=True,
-            why_stricter=_why_bounds_are_stricter(counts),
-        )
 
-        accuracy = words.UNMEASURED if result.accuracy is None else percent(result.accuracy)
-        at_approval = "" if result.baseline_accuracy is None else f"{percent(result.baseline_accuracy)} at approval"
-        effective_size = "" if counts.fair_labels is None else f"effective sample size {counts.fair_labels:,.0f}"
-        self.performance_heading = "Model performance and decisions" if audits_model else "Label consistency"
-        self.accuracy = KeyFigure(task.accuracy_name(result), accuracy, at_approval)
-        self.rows = KeyFigure("Rows", words.number(result.rows))
-        self.labelled = KeyFigure("Labelled", words.number(counts.labelled), effective_size)
-        self.key_figures = {figure.name: figure.text for figure in (self.accuracy, self.rows, self.labelled)}
-        self.decision_rule = decision_rule_text(result)
-        self.automation = _automation_text(result.automation) if result.automation else ""
-        self.coverage = _coverage_text(result)
+        self.findings = [FindingSummary(result, index) for index in range(len(result.stories))]
+        self.banner = audit_banner(result, _consequence(result) if self.audits_model else label_audit.FLOOR)
+        if self.audits_model and result.verdict in ("fail", "warn"):
+            self.banner = self.banner._replace(lines=[finding for finding in self.findings if finding.counts])
+        stricter = _why_bounds_are_stricter(counts)
+        self.requirements = RequirementTable(result.requirements, settings.get("period"), True, stricter)
 
-        self.finding_groups = [FindingGroup(result, index) for index in range(len(result.stories))]
+        self.key_figures = key_figures.key_figures(result)
+        self.decisions = " ".join(filter(None, [decision_rule_text(result), key_figures.automation_text(result)]))
+        self.credibility = key_figures.credibility_text(result)
+        self.flags = key_figures.flag_table(result)
+        self.suspects = Matrix.of_suspects(result)
+
         self.no_findings = "" if result.stories else _no_findings_text(result)
         self.blind_spots = [result.blind_spot] if result.blind_spot else []
-        if not result.change_tested:
-            self.blind_spots.append(NO_CHANGE_TEST)
-        self.standing_caveat = "A mistake that the labellers and the model share cannot be seen."
+        if self.audits_model:
+            self.blind_spots += [SHARED_MISTAKES] if result.change_tested else [NO_CHANGE_TEST, SHARED_MISTAKES]
         self.caveats = list(_caveats(result))
         self.amendments = list(_amendments(result))
-        self.acceptance = "Accept the model’s continued use" if audits_model else "Accept the use of these labels"
+        self.acceptance = "Accept the model’s continued use" if self.audits_model else "Accept the use of these labels"
 
         # The appendix covers the rest at length, so only the outputs without one show it.
-        self.data_size = f"{count(result.rows, 'row')}, {phrases.labelled_rows(counts.labelled, counts.fair_labels)}"
         self.details = _terminal_details(result)
-        self.predictors = [_predictor_figures(predictor, result.alpha) for predictor in result.predictors]
         self.resolved = words.findings_by_check(result.history.resolved) if result.history else []
         self.reading_notes = texts_of(n for n in notes if isinstance(n, Message) and n.kind == "read_as_unlabelled")
+
+    def sections(self, rows: int) -> list[Section]:
+        """Return what follows the verdict and the facts, with this many rows in a table. Empty parts are left out."""
+        sections = [
+            *(self._model_sections(rows) if self.audits_model else self._label_sections(rows)),
+            Section("Findings", [self.no_findings, *self.findings]),
+            Section("Resolved since the run before", self.resolved),
+            Section("What this audit could not detect", [" ".join(self.blind_spots)]),
+            Section("Notes", [*self.reading_notes, *self.caveats, *self.amendments, self.redaction_notice]),
+        ]
+        return [Section(heading, kept) for heading, content in sections if (kept := list(filter(None, content)))]
+
+    def _model_sections(self, rows: int) -> Iterator[Section]:
+        result, requirements = self.result, self.requirements
+        if requirements:
+            yield Section(f"Requirements: {requirements.tally}", [requirements.leading(rows), requirements.explanation])
+        yield Section("Key figures", [self.key_figures, self.decisions])
+        coverage = f"Coverage by class, {words.predictor_name(result.predictors[0])}"
+        yield Section(coverage, [key_figures.coverage_text(result, rows)])
+        yield Section("Credibility", [self.credibility])
+        yield Section("Flagged rows", [self.flags])
+        weakest, never = key_figures.weakest_classes(result, rows // 2), key_figures.never_predicted_text(result, rows)
+        yield Section("Classes with the lowest recall", [weakest, never])
+
+    def _label_sections(self, rows: int) -> Iterator[Section]:
+        yield Section("Suspect labels by class", [label_audit.suspects_by_class(self.result, rows)])
+        yield Section("Given against suggested labels", [self.suspects.largest_pairs(rows // 2)])
+        yield Section("Flagged rows", [self.flags])
+        yield Section("How to measure the true error rate", [label_audit.TRUE_RATE])
+
+
+def _facts(result: Result) -> dict[str, Cell]:
+    """Return what was audited, and how."""
+    settings, counts, model = result.record.settings, result.counts, result.record.model
+    name, size = words.model_name(result), phrases.labelled_rows(counts.labelled, counts.fair_labels)
+    is_classifier = name and "answer" not in result.record.columns  # otherwise the record's model is an encoder
+    facts = {
+        "Model": Cell(name or "", f"SHA-256 {model.sha256[:12]}" if model and is_classifier else ""),
+        "Version": Cell(settings.get("model_version") or ""),
+        "Owner": Cell(settings.get("model_owner") or ""),
+        "Data": Cell(words.data_name(result), f"{count(result.rows, 'row')}, {size}"),
+        "Period": Cell(settings.get("period") or ""),
+        "Method": Cell(method_line(result)),
+    }
+    if name is None and result.mode != "labels":
+        facts["Model"] = Cell("logged scores")
+    return {title: cell for title, cell in facts.items() if cell.text}
 
 
 def _why_bounds_are_stricter(counts: Counts) -> str:
     if counts.sheet_progress < 1:
         return ", as the sheet is not finished"
     return ", as labels were added in several rounds" if counts.later_round else ""
-
-
-def _automation_text(automation: Automation) -> str:
-    limit = exact_percent(automation.max_error)
-    if not automation.share:
-        return f"The model automates no rows: no set of rows can be shown to have an error rate of at most {limit}."
-    automates = f"The model automates {percent(automation.share)} of rows"
-    if automation.error is None:
-        return f"{automates}. The error limit is {limit}, but checking it needs labels."
-    bounds = f"{percent(automation.low).removesuffix('%')} to {percent(automation.high)}"
-    text = f"{automates} at {percent(automation.error)} error ({bounds}). The error limit is {limit}."
-    if automation.most_missed or not automation.error:
-        text += f" {phrases.missed_by_automation(automation.most_missed)}"
-    return text
-
-
-def _coverage_text(result: Result) -> str:
-    first = result.predictors[0]
-    sets = f"Each row gets a prediction set of plausible labels, with a mean size of {first.mean_set_size:.2f}."
-    if first.coverage is None:
-        return f"{sets} Coverage, the share of sets that contain the row's label, was not measured."
-    template = task_wording(result.multi_label).coverage
-    return f"{sets} {template.format(coverage=percent(first.coverage), target=exact_percent(1 - result.alpha))}"
 
 
 def _no_findings_text(result: Result) -> str:
@@ -223,25 +218,14 @@ def _terminal_details(result: Result) -> dict[str, str]:
         for index, topic in enumerate(result.topics)
         if topic.kind == "weak"
     ]
-    flagged = [f"{flag.rows:,} {words.FLAG_NAMES[flag.name].lower()}" for flag in result.flags if flag.rows]
-    columns = words.columns_read(result.record.columns)
-    return {"Columns": columns, "Weak topics": "; ".join(weak_topics), "Flagged rows": ", ".join(flagged)}
-
-
-def _predictor_figures(predictor: PredictorResult, alpha: float) -> KeyFigure:
-    figures = f"mean set size {words.number(predictor.mean_set_size, 2)}"
-    if predictor.coverage is not None:
-        figures = f"coverage {percent(predictor.coverage)} (target {exact_percent(1 - alpha)}), {figures}"
-    return KeyFigure(words.predictor_name(predictor), figures)
+    return {"Columns": words.columns_read(result.record.columns), "Weak topics": "; ".join(weak_topics)}
 
 
 def decision_rule_text(result: Result) -> str:
     """Return whose predictions were judged, and by which rule they are made."""
     columns = result.record.columns
     if result.mode == "labels":
-        return (
-            "No model was audited. A cross-validated logistic regression predicts each row's label from the other rows."
-        )
+        return "A cross-validated logistic regression predicts each row's label from the other rows."
     if "answer" in columns:
         return f'The classifier logs its answers in the column "{columns["answer"]}", and these are judged.'
     rule = task_wording(result.multi_label).prediction_rule(result)

@@ -1,61 +1,80 @@
 """Lays out what `run`, `explain` and `review` print."""
 
+import io
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+
+import rich.console
+import rich.table
+import rich.text
 
 from auditor.core.disclosure import Disclosure
 from auditor.core.messages import Message
-from auditor.core.phrases import count, names, percent
+from auditor.core.phrases import NONE, count, names, percent
 from auditor.core.records.evidence import Explanation, Neighbour
 from auditor.core.records.result import Result
 from auditor.data.files.names import NameIndex
 from auditor.data.labels.cells import split_labels
-from auditor.report.requirement_table import RequirementTable
-from auditor.report.summary import Banner, FindingGroup, Summary
+from auditor.report.findings import FindingSummary
+from auditor.report.summary import Banner, Section, Summary
+from auditor.report.tables import Table
 from auditor.report.tasks import task_wording
 from auditor.report.words import FLAG_NAMES, label_set, one_line
 
 WIDTH = 100
-GROUPS_DESCRIBED, REQUIREMENTS_SHOWN, LABELS_SHOWN, P_VALUES_SHOWN = 6, 8, 10, 8
+ASCII = str.maketrans({"≥": ">=", "≤": "<="})
+"""A rule is printed as it is typed."""
+FINDINGS_DESCRIBED, ROWS_SHOWN, FIGURES_SHOWN, P_VALUES_SHOWN = 6, 10, 5, 8
 
 
 def summary(result: Result, notes: Sequence[Message] = ()) -> str:
     """Return the content of the signed pages as plain text."""
     page = Summary(result, notes)
-    lines = banner_lines(page.banner)
-    if page.labels:
-        cells = page.labels.as_text(LABELS_SHOWN, name_length=20)
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        lines += ["", "The labels, worst first:", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)]
-    lines += requirement_lines(page.requirements)
-    decisions = {"Decisions": page.decision_rule, "Automation": page.automation, "Coverage": page.coverage}
-    fields = page.facts | page.key_figures | decisions | page.details
-    lines += ["", *aligned([(name, value) for name, value in fields.items() if value])]
-    for index, group in enumerate(page.finding_groups):
-        lines += ["", wrapped(f"[{group.status.lower()}] {group.title}")]
-        if index < GROUPS_DESCRIBED:
-            lines += [wrapped(text, "  ") for text in _finding_group_lines(group) if text]
-    undetected = " ".join([*page.blind_spots, page.standing_caveat])
-    closing = [page.no_findings, undetected, *page.reading_notes, *page.caveats, *page.amendments]
-    return "\n".join(lines + paragraphs([*closing, page.redaction_notice]))
+    fields = {title: cell.with_note for title, cell in page.facts.items()} | page.details
+    lines = [*banner_lines(page.banner), "", *aligned([(name, value) for name, value in fields.items() if value])]
+    return "\n".join(lines + section_lines(page.sections(ROWS_SHOWN)))
 
 
 def banner_lines(banner: Banner) -> list[str]:
     return [wrapped(f"{banner.keyword}: {banner.reason} {banner.consequence}"), wrapped(f"Next: {banner.next_step}")]
 
 
-def requirement_lines(table: RequirementTable) -> list[str]:
-    rows = [(row.requirement.status, row.text) for row in table.leading(REQUIREMENTS_SHOWN)]
-    return ["", wrapped(table.heading), *aligned(rows, "  ")] if rows else []
+def section_lines(sections: Sequence[Section]) -> list[str]:
+    lines = []
+    for heading, content in sections:
+        lines += ["", wrapped(heading)]
+        for index, part in enumerate(content):
+            if isinstance(part, FindingSummary):
+                lines += _finding_lines(part, in_full=index < FINDINGS_DESCRIBED)
+            else:
+                lines += table_lines(part, "  ") if isinstance(part, Table) else [wrapped(part, "  ")]
+    return lines
 
 
-def _finding_group_lines(group: FindingGroup) -> Iterator[str]:
-    yield from group.observation.splitlines()
-    action = "" if group.repeats_next_step else group.action
-    for name, text in {"Cause": group.cause, "What to do": action, "Option": group.hint}.items():
-        if text:
-            yield f"{name}: {text}"
-    yield from group.waivers
+def table_lines(table: Table, indent: str) -> list[str]:
+    """Return a table in aligned columns."""
+    if not table:
+        return []
+    titles, rows = table.without_charts()
+    grid = rich.table.Table(box=None, pad_edge=False, padding=(0, 1))
+    for title in titles:
+        is_name = title in table.name_columns
+        grid.add_column(rich.text.Text(one_line(title)), justify="left" if is_name else "right", overflow="fold")
+    for row in rows:
+        grid.add_row(*(rich.text.Text(one_line(cell.with_note or NONE).translate(ASCII)) for cell in row))
+    console = rich.console.Console(file=io.StringIO(), width=WIDTH - len(indent), force_jupyter=False)
+    lines = ["".join(part.text for part in line) for line in console.render_lines(grid, pad=False)]
+    return [(indent + line).rstrip() for line in [*lines, table.shortened] if line]
+
+
+def _finding_lines(finding: FindingSummary, *, in_full: bool) -> list[str]:
+    lines, indent = [wrapped(f"[{finding.status.lower()}] {finding.title}", "    ", "  ")], "    "
+    if not in_full:
+        return lines
+    advice = {"Cause": finding.cause, "What to do": finding.action, "Option": finding.hint}
+    texts = [finding.observations(FIGURES_SHOWN), *(f"{name}: {text}" for name, text in advice.items() if text)]
+    lines += table_lines(finding.figures(FIGURES_SHOWN), indent)
+    return lines + [wrapped(text, indent) for text in [*texts, *finding.waivers] if text]
 
 
 def explanation_text(explained: Explanation) -> str:

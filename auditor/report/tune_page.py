@@ -6,12 +6,12 @@ from typing import NamedTuple
 from auditor.core.phrases import percent
 from auditor.core.records.tuning import Candidate, Representation, Trial, Tuning
 from auditor.report import words
+from auditor.report.matrix import Shade, shade
 from auditor.report.render import environment
 
 PAGE_FILE = "tune.html"
 OBJECTIVES = {"size": "mean set size", "accuracy": "accuracy", "efficiency": "top correct efficiency"}
 POOLINGS = {"mean": "mean", "first": "first token", "last": "last token", "flatten": "flattened"}
-WHITE, DARKEST = (255, 255, 255), (31, 78, 133)
 
 
 def describe(candidate: Candidate) -> str:
@@ -50,9 +50,7 @@ def summary(tuning: Tuning) -> list[str]:
 
 
 class Cell(NamedTuple):
-    text: str
-    colour: str
-    dark: bool
+    shade: Shade
     trial: Trial
 
 
@@ -76,10 +74,7 @@ def heatmaps(tuning: Tuning, score: str) -> list[Heatmap]:
         # Colour goes by rank in both maps together, or one very bad setting would make all the others look alike.
         value = getattr(trial, tuning.objective)
         darkness = (merits.index(sign * value) / max(len(merits) - 1, 1)) ** 2
-        if darkness < 0.75:  # skip the tints on which neither ink nor white is legible
-            darkness *= 0.55
-        colour = "#" + "".join(f"{round(a + (b - a) * darkness):02x}" for a, b in zip(WHITE, DARKEST, strict=True))
-        return Cell(words.number(value, 2) if sign < 0 else percent(value), colour, darkness >= 0.75, trial)
+        return Cell(shade(words.number(value, 2) if sign < 0 else percent(value), darkness), trial)
 
     ks = sorted({k for row in best.values() for k in row})
     by_layer, by_temperature = Heatmap("Layer", ks, {}), Heatmap("Softmax at T", ks, {})

@@ -23,6 +23,7 @@ FLAG_NAMES = {
     "plain": "No flag",
 }
 UNMEASURED = "not measured"
+SMALLEST_P = 0.0001
 _NOT_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 MARK = "\u200e"
 _RIGHT_TO_LEFT = "[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff]"
@@ -115,7 +116,20 @@ def p_value(value: float | None) -> str:
     >>> p_value(0.01234), p_value(1e-30)
     ('0.0123', '<0.0001')
     """
-    return "<0.0001" if value is not None and value < 0.0001 else number(value, 4)
+    return f"<{SMALLEST_P}" if value is not None and value < SMALLEST_P else number(value, 4)
+
+
+def p_equals(value: float) -> str:
+    """
+    >>> p_equals(0.3), p_equals(1e-30)
+    ('p = 0.3000', 'p < 0.0001')
+    """
+    return f"p < {SMALLEST_P}" if value < SMALLEST_P else f"p = {p_value(value)}"
+
+
+def class_label(result: Result, label: str, max_length: int = 40) -> str:
+    """Return a class's name, shortened so that it still differs from the others."""
+    return shortened_name(label, (summary.label for summary in result.classes), max_length)
 
 
 def label_set(labels: list[str], limit: int = 5) -> str:
@@ -131,11 +145,6 @@ def label_set(labels: list[str], limit: int = 5) -> str:
 
 def predictor_name(predictor: PredictorResult) -> str:
     return f"{predictor.name}/{predictor.calibration}"
-
-
-def letter(index: int) -> str:
-    """Return the letter that stands for a predictor where its name does not fit."""
-    return chr(ord("A") + index) if index < 26 else str(index + 1)
 
 
 def severity_name(finding: Finding | Story) -> str:
@@ -163,11 +172,19 @@ def replaced_baseline(predecessor: Predecessor) -> str:
     return f"{predecessor.sha256[:12]}{model}"
 
 
-def data_name(result: Result) -> str:
-    """Return the data's name without the folders that lead to it. A glob keeps the last folder before its pattern."""
-    parts = PurePath(result.record.data.name).parts
+def file_name(path: str) -> str:
+    """Return a file's name without the folders that lead to it. A glob keeps the last folder before its pattern.
+
+    >>> file_name("/srv/logs/may.parquet"), file_name("/srv/logs/2026-*/part.parquet")
+    ('may.parquet', 'logs/2026-*/part.parquet')
+    """
+    parts = PurePath(path).parts
     first_pattern = next((index for index, part in enumerate(parts) if set(part) & set("*?[")), len(parts))
-    return one_line("/".join(parts[max(first_pattern - 1, 0) :]) or result.record.data.name, 110)
+    return one_line("/".join(parts[max(first_pattern - 1, 0) :]) or path, 110)
+
+
+def data_name(result: Result) -> str:
+    return file_name(result.record.data.name)
 
 
 def model_name(result: Result) -> str | None:

@@ -1,0 +1,56 @@
+"""The tables and sentences of a label audit's first page."""
+
+from collections import Counter
+
+from auditor.core.phrases import percent
+from auditor.core.records.evidence import Evidence
+from auditor.core.records.result import Result
+from auditor.report import charts, words
+from auditor.report.key_figures import labelled_rows_by_class
+from auditor.report.tables import Cell, Row, Table
+
+FLOOR = (
+    "The count of suspect labels is a floor, and not an estimate of the label noise. Wrong labels that follow a "
+    "pattern look right to this audit, and some suspect labels will prove right."
+)
+TRUE_RATE = (
+    "Draw 400 rows at random from the whole file, and have your most trusted judge label them without seeing the given "
+    "labels. The share that differs is the error rate, to within 5 points. Do not use the review sheet for this: it "
+    "holds the worst rows."
+)
+TEXT_LENGTH = 150
+
+
+def suspects_by_class(result: Result, limit: int) -> Table:
+    """Return the share of each given label that is suspect, highest first."""
+    rows, suspect, missing = labelled_rows_by_class(result), Counter[str | None](), Counter[str | None]()
+    for cell in result.suspects:
+        suspect[cell.label] += cell.rows
+        missing[cell.suggested] += cell.rows if cell.label is None else 0
+    rates = {label: suspect[label] / size for label, size in rows.items() if size and result.suspects}
+    highest, indices = max(rates.values(), default=0), {label: index for index, label in enumerate(rows)}
+
+    def row(label: str) -> Row:
+        bar = charts.paired_bars(rates[label], None, highest)
+        return {
+            "Given label": Cell(words.class_label(result, label), chart=bar, selection=f"label={indices[label]}"),
+            "Rows": words.number(rows[label]),
+            "Suspect": words.number(suspect[label]),
+            "Share": Cell(percent(rates[label]), style="strong"),
+            "Looks missing": words.number(missing[label] or None),
+        }
+
+    return Table(sorted(rates, key=lambda label: -rates[label]), row, "class", limit)
+
+
+def suspect_rows(result: Result, rows: list[Evidence]) -> Table:
+    def cells(row: Evidence) -> Row:
+        text = "(text withheld)" if row.text is None else words.one_line(row.text, TEXT_LENGTH)
+        suggestion = row.suggested_label or row.predicted
+        return {
+            "Text": Cell(text, f"ID {words.one_line(row.id, 30)}", "quote"),
+            "Given label": words.class_label(result, row.label or "", 22),
+            "Suggested label": Cell(words.class_label(result, suggestion, 22), style="strong"),
+        }
+
+    return Table(rows, cells, "row")
