@@ -101,7 +101,7 @@ METRICS = {
         FALSE_POSITIVES, TRUE_NEGATIVES, "class", "share of the other rows that are predicted as this class", ""
     ),
     "automation_error": Metric(
-        AUTOMATED & ~RIGHT, AUTOMATED & RIGHT, "file", "", "share of automated rows that are wrong", needs="automation"
+        AUTOMATED & ~RIGHT, AUTOMATED & RIGHT, "file", "", "errors among automated rows", needs="automation"
     ),
     "automation_share": Metric(
         AUTOMATED, ~AUTOMATED, "file", "", "share of rows used without review", needs_labels=False, needs="automation"

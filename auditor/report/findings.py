@@ -28,7 +28,7 @@ class FindingSummary:
         self.rows_description = story.rows_are
 
         requirements = [result.requirements[found.requirement] for found in findings if found.requirement is not None]
-        self._requirements = [requirement for requirement in requirements if requirement.estimate is not None]
+        self._requirements = [requirement for requirement in requirements if requirement.fails]
         self._measurements = [measurement for finding in findings for measurement in finding.measurements]
         self._messages = [
             finding.message
@@ -55,7 +55,7 @@ class FindingSummary:
             name = Cell(words.one_line(figure.name, 120), "; ".join(filter(None, [figure.predictor, target])))
             return {**estimate_row(name, figure), "p-value": words.p_value(figure.p_value)}
         return {
-            "Figure": Cell(rule_text(figure, self._requirements), f"{figure.status}; the bounds are one-sided"),
+            "Figure": Cell(rule_text(figure, self._requirements), "one-sided bounds"),
             "At approval": percent(figure.at_approval),
             "Now": Cell(percent(figure.estimate), style="strong"),
             INTERVAL: interval(figure.low, figure.high),

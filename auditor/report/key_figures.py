@@ -27,48 +27,44 @@ def _classifier_rows(result: Result) -> Iterator[Row]:
         bare = Estimate(estimate=result.accuracy, rows=result.counts.labelled, at_approval=result.baseline_accuracy)
         yield estimate_row(Cell(task.accuracy_name(result)), estimates.get("accuracy", bare))
     if majority := estimates.get("majority_accuracy"):
-        always = f"accuracy of always predicting {words.class_label(result, result.majority_class or '', 32)}"
-        yield estimate_row(Cell("Majority-class baseline", always), majority)
+        always = f"always predicting {words.class_label(result, result.majority_class or '', 32)}"
+        yield estimate_row(Cell("Majority-class baseline", gloss=always), majority)
     if macro_f1 := estimates.get("macro_f1"):
-        yield estimate_row(Cell("Macro F1", "every class counts equally"), macro_f1)
+        yield estimate_row(Cell("Macro F1", gloss="every class counts equally"), macro_f1)
     if result.micro and result.micro.f1 is not None:
         before = result.baseline_micro.f1 if result.baseline_micro else None
         micro_f1 = Estimate(estimate=result.micro.f1, rows=result.counts.labelled, at_approval=before)
         parts = f"precision {percent(result.micro.precision)}, recall {percent(result.micro.recall)}"
         yield estimate_row(Cell("Micro F1", parts), estimates.get("micro_f1", micro_f1))
     if auc := estimates.get("auc"):
-        yield estimate_row(Cell("AUC", "mean of one-vs-rest" if len(result.classes) > 2 else ""), auc, three_digits)
+        yield estimate_row(Cell("AUC", gloss="mean of one-vs-rest" if len(result.classes) > 2 else ""), auc, three_digits)
     if automation := result.automation:
         name = Cell(
-            "Automated rows", f"used without review, at an error limit of {exact_percent(automation.max_error)}"
+            "Automated rows", f"error limit {exact_percent(automation.max_error)}"
         )
         yield estimate_row(name, Estimate(estimate=automation.share, rows=result.rows))
 
 
 def _conformal_rows(result: Result) -> Iterator[Row]:
-    first = result.predictors[0]
+    first, target = result.predictors[0], f"target {exact_percent(1 - result.alpha)}"
     alike = [other for other in result.predictors if other.calibration == first.calibration]
     shown = [predictor for predictor in alike if predictor is first or predictor.name in ("knn", "entmax")]
     for predictor in shown:
-        if coverage := coverage_estimate(predictor):
-            meaning = f"label is in the prediction set; target {exact_percent(1 - result.alpha)}"
-            name = Cell(f"Coverage, {words.predictor_name(predictor)}", meaning if predictor is first else "")
-            yield estimate_row(name, coverage)
+        if predictor.coverage is not None:
+            measured = predictor.model_dump(include={"low", "high", "rows"})
+            coverage = Estimate(estimate=predictor.coverage, at_approval=predictor.baseline_coverage, **measured)
+            gloss = "the label is in the row’s prediction set" if predictor is first else ""
+            yield estimate_row(Cell(f"Coverage, {words.predictor_name(predictor)}", target, gloss=gloss), coverage)
     for predictor in shown:
         low, high = predictor.mean_set_size_range or (None, None)
         before = predictor.baseline_mean_set_size
         size = Estimate(estimate=predictor.mean_set_size, low=low, high=high, rows=result.rows, at_approval=before)
-        name = Cell(f"Mean set size, {words.predictor_name(predictor)}", "labels per set" if predictor is first else "")
-        yield estimate_row(name, size, two_digits)
+        gloss = "plausible labels per row" if predictor is first else ""
+        yield estimate_row(Cell(f"Mean set size, {words.predictor_name(predictor)}", gloss=gloss), size, two_digits)
     if unfamiliar := result.estimates.get("unfamiliar"):
         yield estimate_row(Cell("Out-of-distribution rate"), unfamiliar)
 
 
-def coverage_estimate(predictor: PredictorResult) -> Estimate | None:
-    if predictor.coverage is None:
-        return None
-    figures = predictor.model_dump(include={"low", "high", "rows"})
-    return Estimate(estimate=predictor.coverage, at_approval=predictor.baseline_coverage, **figures)
 
 
 def automation_text(result: Result) -> str:
@@ -127,7 +123,7 @@ def flag_table(result: Result) -> Table:
         needs_labels = flag.name == "suspect_label" and not result.counts.labelled
         bars = charts.paired_bars(flag.rows, flag.expected, largest)
         return {
-            "Flag": Cell(words.FLAG_NAMES[flag.name], meanings[flag.name], chart=bars, selection=f"flag:{flag.name}"),
+            "Flag": Cell(words.FLAG_NAMES[flag.name], chart=bars, selection=f"flag:{flag.name}", gloss=meanings[flag.name]),
             "Rows": "no labels" if needs_labels else Cell(words.number(flag.rows), style="strong"),
             "By chance": words.number(flag.expected),
         }

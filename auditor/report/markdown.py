@@ -25,7 +25,7 @@ def _page_blocks(page: Summary) -> Iterator[str]:
     yield f"## confide-audit: {banner.name}"
     yield _escaped(f"{banner.reason} {banner.consequence}")
     yield f"**What to do.** {_escaped(banner.next_step)}"
-    yield " · ".join(f"**{title}** {_escaped(cell.with_note)}" for title, cell in page.facts.items())
+    yield " · ".join(f"**{title}** {_escaped(cell.in_full)}" for title, cell in page.facts.items())
     for heading, content in page.sections(ITEMS_SHOWN):
         yield f"### {_escaped(heading)}"
         for index, part in enumerate(content):
@@ -38,7 +38,7 @@ def _page_blocks(page: Summary) -> Iterator[str]:
 def _table_blocks(table: Table) -> Iterator[str]:
     titles, rows = table.without_charts()
     alignments = ["---" if title in table.name_columns else "--:" for title in titles]
-    lines = [map(_escaped, titles), alignments, *([_escaped(cell.with_note or NONE) for cell in row] for row in rows)]
+    lines = [map(_escaped, titles), alignments, *([_escaped(cell.in_full) for cell in row] for row in rows)]
     yield "\n".join(f"| {' | '.join(line)} |" for line in lines) if table else ""
     yield table.shortened
 

@@ -63,14 +63,14 @@ class RequirementTable:
         return rule_text(requirement, self.requirements)
 
     def _row(self, requirement: Requirement) -> Row:
-        notes = [gloss(requirement), *remarks(requirement, self.period)]
+        notes = remarks(requirement, self.period)
         pooled = requirement.pooled if self.shows_earlier_runs else None
         if pooled and pooled.periods > 1:
             notes.append(f"{pooled.status} over the last {pooled.periods} runs together")
         alone = "in this run alone" if requirement.fails and requirement.status != "broken" else ""
         is_measured = requirement.estimate is not None
         return {
-            "Requirement": Cell(self.rule_text(requirement), "; ".join(notes), "strong"),
+            "Requirement": Cell(self.rule_text(requirement), "; ".join(notes), "strong", gloss=gloss(requirement)),
             "Against the limit": Cell(chart=charts.against_limit(requirement)),
             "Estimate": share_cell(requirement.estimate, style="strong") if is_measured else UNMEASURED,
             "Bounds": interval(requirement.low, requirement.high),

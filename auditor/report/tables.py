@@ -20,10 +20,19 @@ class Cell(NamedTuple):
     style: str = ""  # "strong", "quote" for a row's text, or the severity whose colour the text takes as a tag
     chart: Markup = Markup()  # only the pages draw it
     selection: str = ""  # the key in the result's `row_counts` of the rows that the text links to
+    gloss: str = ""  # more small print, for which the terminal has no room
 
     @property
-    def with_note(self) -> str:
-        return f"{self.text} ({self.note})" if self.note else self.text
+    def small_print(self) -> str:
+        return "; ".join(filter(None, [self.gloss, self.note]))
+
+    @property
+    def in_full(self) -> str:
+        return f"{self.text} ({self.small_print})" if self.small_print else self.text or NONE
+
+    @property
+    def in_brief(self) -> str:
+        return self._replace(gloss="").in_full
 
 
 Row = Mapping[str, Cell | str | None]
@@ -65,8 +74,8 @@ class Table:
             return None
         if any(cell.chart for cell in cells):
             return CHART_WIDTH
-        lengths = [len(cell.text) + bool(cell.style) + (0.85 * len(cell.note) if beside else 0) for cell in cells]
-        lengths += [0.85 * min(len(cell.note), 16) for cell in cells]
+        lengths = [len(cell.text) + bool(cell.style) + (0.85 * len(cell.small_print) if beside else 0) for cell in cells]
+        lengths += [0.85 * min(len(cell.small_print), 16) for cell in cells]
         longest = max(*lengths, *(0.95 * len(word) for word in title.split()), 0.5 * len(title))
         return round(CHARACTER_WIDTH * min(longest, 24) + CELL_PADDING, 1)
 
@@ -98,7 +107,9 @@ def interval(low: float | None, high: float | None, format_value: Callable[[floa
 
 def share_cell(share: float | None, bounds: Any = None, style: str = "") -> Cell:
     """Return a share above its interval. `bounds` is any record with a `low` and a `high`."""
-    return Cell() if share is None else Cell(percent(share), interval(bounds.low, bounds.high) if bounds else "", style)
+    if share is None:
+        return Cell()
+    return Cell(percent(share), style=style, gloss=interval(bounds.low, bounds.high) if bounds else "")
 
 
 def estimate_row(name: Cell, figure: Estimate, format_value: Callable[[float], str] = percent) -> Row:

@@ -9,8 +9,8 @@ from auditor.data.files.names import NameIndex
 from auditor.data.labels.cells import split_labels
 
 FLAG_MEANINGS = {
-    "suspect_label": "another label fits better",
-    "unfamiliar": "far from all known rows",
+    "suspect_label": "another fits better",
+    "unfamiliar": "far from known rows",
     "ambiguous": "between two classes",
     "duplicate": "in the file more than once",
     "seen_in_training": "among the reference rows",
@@ -55,8 +55,8 @@ class SingleLabelWording:
 class MultiLabelWording:
     missing_label = "not labelled"
     flag_meanings = FLAG_MEANINGS | {
-        "suspect_label": "one looks missing or extra",
-        "ambiguous": "a label may or may not apply",
+        "suspect_label": "missing or extra",
+        "ambiguous": "a label is unclear",
     }
     credibility = "the p-value of a row’s k-NN distance, which says how typical the row is"
     low_credibility = "far from the known rows"

@@ -30,7 +30,7 @@ FINDINGS_DESCRIBED, ROWS_SHOWN, FIGURES_SHOWN, P_VALUES_SHOWN = 6, 10, 5, 8
 def summary(result: Result, notes: Sequence[Message] = ()) -> str:
     """Return the content of the signed pages as plain text."""
     page = Summary(result, notes)
-    fields = {title: cell.with_note for title, cell in page.facts.items()} | page.details
+    fields = {title: cell.in_full for title, cell in page.facts.items()} | page.details
     lines = [*banner_lines(page.banner), "", *aligned([(name, value) for name, value in fields.items() if value])]
     return "\n".join(lines + section_lines(page.sections(ROWS_SHOWN)))
 
@@ -61,7 +61,7 @@ def table_lines(table: Table, indent: str) -> list[str]:
         is_name = title in table.name_columns
         grid.add_column(rich.text.Text(one_line(title)), justify="left" if is_name else "right", overflow="fold")
     for row in rows:
-        grid.add_row(*(rich.text.Text(one_line(cell.with_note or NONE).translate(ASCII)) for cell in row))
+        grid.add_row(*(rich.text.Text(one_line(cell.in_brief).translate(ASCII)) for cell in row))
     console = rich.console.Console(file=io.StringIO(), width=WIDTH - len(indent), force_jupyter=False)
     lines = ["".join(part.text for part in line) for line in console.render_lines(grid, pad=False)]
     return [(indent + line).rstrip() for line in [*lines, table.shortened] if line]

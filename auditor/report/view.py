@@ -44,7 +44,7 @@ class ReportView:
             ("classes", "Classes", has_model),
             ("suspects", "Classes", not has_model),
             ("confusion", "Confusion matrix", has_model and self.confusion),
-            ("more-findings", "Further findings", len(result.stories) > signed.findings),
+            ("more-findings", "Further findings", len(result.stories) > self.findings_described(signed)),
             ("requirements", "All requirements", len(result.requirements) > signed.requirements),
             ("predictors", "Predictors side by side", has_model),
             ("reliability", "Reliability and automation" if result.automation else "Reliability", self.has_reliability),
@@ -58,6 +58,11 @@ class ReportView:
             ("record", "Record", True),
         ]
         return {anchor: title for anchor, title, is_shown in sections if is_shown}
+
+    def findings_described(self, signed: SignedLimits) -> int:
+        """Return how many findings the signed pages describe. On paper, notes make way for failures and warnings."""
+        not_notes = [index for index, story in enumerate(self.result.stories, 1) if story.severity != "info"]
+        return min(signed.findings, not_notes[-1]) if self.limits.paper and not_notes else signed.findings
 
     @property
     def has_reliability(self) -> bool:
