@@ -5,7 +5,7 @@ from functools import partial
 
 from auditor.core.phrases import class_names, count, exact_percent, missed_by_automation, names, percent
 from auditor.core.records.estimates import Estimate
-from auditor.core.records.figures import ClassSummary, PredictorResult
+from auditor.core.records.figures import ClassSummary
 from auditor.core.records.result import FlagCount, Result
 from auditor.report import charts, words
 from auditor.report.tables import Cell, Row, Table, estimate_row, share_cell
@@ -37,11 +37,11 @@ def _classifier_rows(result: Result) -> Iterator[Row]:
         parts = f"precision {percent(result.micro.precision)}, recall {percent(result.micro.recall)}"
         yield estimate_row(Cell("Micro F1", parts), estimates.get("micro_f1", micro_f1))
     if auc := estimates.get("auc"):
-        yield estimate_row(Cell("AUC", gloss="mean of one-vs-rest" if len(result.classes) > 2 else ""), auc, three_digits)
-    if automation := result.automation:
-        name = Cell(
-            "Automated rows", f"error limit {exact_percent(automation.max_error)}"
+        yield estimate_row(
+            Cell("AUC", gloss="mean of one-vs-rest" if len(result.classes) > 2 else ""), auc, three_digits
         )
+    if automation := result.automation:
+        name = Cell("Automated rows", f"error limit {exact_percent(automation.max_error)}")
         yield estimate_row(name, Estimate(estimate=automation.share, rows=result.rows))
 
 
@@ -63,8 +63,6 @@ def _conformal_rows(result: Result) -> Iterator[Row]:
         yield estimate_row(Cell(f"Mean set size, {words.predictor_name(predictor)}", gloss=gloss), size, two_digits)
     if unfamiliar := result.estimates.get("unfamiliar"):
         yield estimate_row(Cell("Out-of-distribution rate"), unfamiliar)
-
-
 
 
 def automation_text(result: Result) -> str:
@@ -123,7 +121,9 @@ def flag_table(result: Result) -> Table:
         needs_labels = flag.name == "suspect_label" and not result.counts.labelled
         bars = charts.paired_bars(flag.rows, flag.expected, largest)
         return {
-            "Flag": Cell(words.FLAG_NAMES[flag.name], chart=bars, selection=f"flag:{flag.name}", gloss=meanings[flag.name]),
+            "Flag": Cell(
+                words.FLAG_NAMES[flag.name], chart=bars, selection=f"flag:{flag.name}", gloss=meanings[flag.name]
+            ),
             "Rows": "no labels" if needs_labels else Cell(words.number(flag.rows), style="strong"),
             "By chance": words.number(flag.expected),
         }

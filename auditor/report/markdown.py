@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from auditor.core.phrases import NONE
 from auditor.core.records.result import Result
 from auditor.report.findings import FindingSummary
 from auditor.report.summary import Summary

@@ -74,7 +74,9 @@ class Table:
             return None
         if any(cell.chart for cell in cells):
             return CHART_WIDTH
-        lengths = [len(cell.text) + bool(cell.style) + (0.85 * len(cell.small_print) if beside else 0) for cell in cells]
+        lengths = [
+            len(cell.text) + bool(cell.style) + (0.85 * len(cell.small_print) if beside else 0) for cell in cells
+        ]
         lengths += [0.85 * min(len(cell.small_print), 16) for cell in cells]
         longest = max(*lengths, *(0.95 * len(word) for word in title.split()), 0.5 * len(title))
         return round(CHARACTER_WIDTH * min(longest, 24) + CELL_PADDING, 1)

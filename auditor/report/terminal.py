@@ -10,7 +10,7 @@ import rich.text
 
 from auditor.core.disclosure import Disclosure
 from auditor.core.messages import Message
-from auditor.core.phrases import NONE, count, names, percent
+from auditor.core.phrases import count, names, percent
 from auditor.core.records.evidence import Explanation, Neighbour
 from auditor.core.records.result import Result
 from auditor.data.files.names import NameIndex
