@@ -7,7 +7,7 @@ from auditor.core.phrases import exact_percent, percent, points, topic_words
 from auditor.core.records.estimates import Reliability, ReliabilityBin
 from auditor.core.records.figures import Automation, CutPoint, PredictorResult, Slice, SliceGroup
 from auditor.core.records.result import History, Result, RunSummary
-from auditor.report import charts, words
+from auditor.report import words
 from auditor.report.class_tables import coverage_rank
 from auditor.report.key_figures import two_digits
 from auditor.report.requirement_table import rule_text, worst_first
@@ -29,13 +29,10 @@ RUNS_ACROSS = 6
 
 
 def predictors(result: Result) -> Table:
-    x = charts.coverage_axis(result.predictors, 1 - result.alpha)
-
     def cells(predictor: PredictorResult) -> Row:
         low, high = predictor.mean_set_size_range or (None, None)
         return {
             "Predictor": Cell(words.predictor_name(predictor), style="strong"),
-            "Against the target": Cell(chart=charts.strip(predictor, x, 1 - result.alpha)) if predictor.rows else None,
             "Coverage": share_cell(predictor.coverage, predictor, "strong"),
             "At approval": percent(predictor.baseline_coverage),
             "Mean set size": Cell(two_digits(predictor.mean_set_size), interval(low, high, two_digits), "strong"),
@@ -171,7 +168,9 @@ def topic_shares(history: History) -> list[tuple[str, list[float | None]]]:
 def figures_by_run(result: Result, history: History, limit: int) -> Table:
     """Return the values behind the history's charts, with a column for each of the latest runs."""
     periods = [run.period for run in history.looks]
-    titles = [f"{number}. {words.shortened_name(period, periods, 12)}" for number, period in enumerate(periods, 1)]
+    titles = [words.shortened_name(period, periods, 12) for period in periods]
+    if len(set(titles)) < len(titles):
+        titles = [f"{title} (run {number})" for number, title in enumerate(titles, 1)]
     requirements = [requirement for requirement in worst_first(result.requirements) if requirement.trend]
     series: list[tuple[str, Sequence[float | None]]] = [
         *((rule_text(item), [*item.trend, item.estimate]) for item in requirements),

@@ -8,7 +8,7 @@ from auditor.core.records.figures import ClassSummary, Coverage
 from auditor.core.records.result import Result
 from auditor.report import words
 from auditor.report.key_figures import threshold_text
-from auditor.report.tables import INTERVAL, Cell, Row, Table, interval
+from auditor.report.tables import Cell, Row, Table, share_cell
 
 GROUP_HEADINGS = {
     "newly_below": ("Newly below target", "Worse than at approval."),
@@ -95,8 +95,7 @@ def coverage_tests(result: Result, rows: list[ClassRow], limit: int) -> Table:
         return {
             "Class": Cell(words.class_label(result, tested.label, 60), row.rows_needed),
             "Predictor": words.predictor_name(row.predictor),
-            "Coverage": Cell(percent(tested.coverage), style="strong" if is_violated else ""),
-            INTERVAL: interval(tested.low, tested.high),
+            "Coverage": share_cell(tested.coverage, tested, "strong" if is_violated else ""),
             "n": words.number(tested.rows),
             "Calibration rows": words.number(tested.calibration_rows) if result.change_tested else None,
             "p-value": words.p_value(tested.p_adjusted),

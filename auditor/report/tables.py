@@ -10,7 +10,7 @@ from auditor.core.records.estimates import Estimate
 from auditor.report.words import number
 
 INTERVAL = "95% interval"
-CHARACTER_WIDTH, CELL_PADDING, CHART_WIDTH = 0.53, 0.9, 10
+CHARACTER_WIDTH, CELL_PADDING, CHART_WIDTH = 0.5, 0.9, 10
 """These are in rem. A page is 55 rem wide."""
 
 
@@ -74,11 +74,9 @@ class Table:
             return None
         if any(cell.chart for cell in cells):
             return CHART_WIDTH
-        lengths = [
-            len(cell.text) + bool(cell.style) + (0.85 * len(cell.small_print) if beside else 0) for cell in cells
-        ]
-        lengths += [0.85 * min(len(cell.small_print), 16) for cell in cells]
-        longest = max(*lengths, *(0.95 * len(word) for word in title.split()), 0.5 * len(title))
+        lengths = [len(cell.text) + bool(cell.style) + (0.8 * len(cell.small_print) if beside else 0) for cell in cells]
+        lengths += [0.8 * min(len(cell.small_print), 14) for cell in cells]
+        longest = max(*lengths, *(0.95 * len(word) for word in title.replace("-", " ").split()), 0.35 * len(title))
         return round(CHARACTER_WIDTH * min(longest, 24) + CELL_PADDING, 1)
 
     def without_charts(self) -> tuple[list[str], list[list[Cell]]]:
