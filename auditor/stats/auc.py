@@ -20,6 +20,8 @@ CELLS = 2**19
 HALF_RANGE = 4
 """Beyond that, half of the bins are for the scores from -4 to 4. The others widen towards infinity."""
 OUTCOMES = 3
+EXTRA_ERRORS = 0.5
+"""An extra error ranks below every other row, which few real ones do. So half of one keeps the interval's level."""
 
 
 class Auc(NamedTuple):
@@ -33,7 +35,7 @@ def measure_auc(read_parts: ReadParts, most_rows: int) -> Auc | None:
         return None
     classes = first.values.shape[1]
     bins = min(most_rows, CELLS // classes)
-    ranked = _with_ranks(pl.concat(read_parts())) if bins == most_rows else None
+    ranked = _with_ranks(_parts(read_parts)) if bins == most_rows else None
 
     def parts_with_cells() -> Iterator[tuple[ProbabilityPart, Array]]:
         """Yield each part with the flat index of each score's cell, among outcomes x classes x bins."""
@@ -50,7 +52,9 @@ def measure_auc(read_parts: ReadParts, most_rows: int) -> Auc | None:
         return None
     areas = _replace_with_influences(weights, has_both)
     variance = sum(float(part.squares @ weights.take(cells).sum(axis=1) ** 2) for part, cells in parts_with_cells())
-    average = MacroAverage(areas, positives[has_both], rows, variance, bias=0, row_weight=squares / total)
+    average = MacroAverage(
+        areas, positives[has_both], rows, variance, bias=0, row_weight=squares / total, extra_errors=EXTRA_ERRORS
+    )
     return Auc(average, negatives[has_both])
 
 
@@ -58,11 +62,11 @@ def _parts(read_parts: ReadParts) -> Iterator[ProbabilityPart]:
     return (part for part in map(ProbabilityPart.of_classes, read_parts()) if len(part.weights))
 
 
-def _with_ranks(rows: pl.DataFrame) -> tuple[ProbabilityPart, Array]:
-    """Return all rows as one part, with the number of lower scores in each score's class."""
-    part = ProbabilityPart.of_classes(rows)
-    ranks = pl.DataFrame(part.values, orient="row").select(pl.all().rank("min") - 1)
-    return part, ranks.to_numpy().astype(int)
+def _with_ranks(parts: Iterator[ProbabilityPart]) -> tuple[ProbabilityPart, Array]:
+    """Return the parts as one, with the number of lower scores in each score's class."""
+    whole = ProbabilityPart(*map(np.concatenate, zip(*parts, strict=True)))
+    ranks = pl.DataFrame(whole.values, orient="row").select(pl.all().rank("min") - 1)
+    return whole, ranks.to_numpy().astype(int)
 
 
 def _bin_indices(scores: Array, bins: int) -> Array:

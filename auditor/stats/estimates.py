@@ -10,8 +10,6 @@ from auditor.core.records.rows import Array
 from auditor.stats.bounds import Rate
 
 TAIL = 0.025
-EXTRA_ROWS = 0.5
-"""As in Jeffreys' interval, each bound allows for half a row more than the sample has."""
 
 
 def rate_estimates(rate: Rate) -> list[Estimate | None]:
@@ -41,6 +39,7 @@ class MacroAverage:
     variance: float  # of the mean
     bias: float  # of the mean, as far as it is known
     row_weight: float  # what a typical row adds to `weights`
+    extra_errors: float = 1  # each bound allows for this many, as Clopper-Pearson's does for 1
 
     @property
     def estimate(self) -> float:
@@ -63,7 +62,7 @@ class MacroAverage:
         A class without errors adds no variance, however few its rows. So an extra error is added where it costs most.
         """
         error = float((figures * self.row_weight / (self.weights + self.row_weight)).max()) / len(figures)
-        mean, variance = mean - EXTRA_ROWS * error, self.variance + EXTRA_ROWS * error**2
+        mean, variance = mean - self.extra_errors * error, self.variance + self.extra_errors * error**2
         if not 0 < variance < mean * (1 - mean):
             return 0
         size = mean * (1 - mean) / variance - 1

@@ -1,7 +1,7 @@
 """Reads the model's probabilities beside the labels, part by part, and measures how well they are calibrated."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -23,8 +23,7 @@ ReadParts = Callable[[], Iterable[pl.DataFrame]]
 """Reads the PART_COLUMNS of all rows, a bounded number at a time. It may be called more than once."""
 
 
-@dataclass(frozen=True)
-class ProbabilityPart:
+class ProbabilityPart(NamedTuple):
     """Values of the model for some rows, with what the labels say of each: APPLIES, ABSENT or OPEN."""
 
     values: Array

@@ -235,3 +235,12 @@ def test_cross_validation_has_no_values_at_approval_and_scores_that_are_no_distr
     assert result.auc == pytest.approx(metrics.roc_auc_score(many_classes(rows)[0], shares), abs=1e-5)
     assert (result.calibration_error, result.reliability, result.distances.calibration) == (None, None, [])
     assert {estimate.at_approval for estimate in result.estimates.values()} == {None}
+
+
+@pytest.mark.slow
+def test_a_baselines_own_rows_give_the_values_at_approval(audit):
+    approved, (truth, probabilities, predicted) = audit(clean(100, 5)).estimates, many_classes(clean(1500, 2))
+    assert approved["auc"].at_approval == pytest.approx(metrics.roc_auc_score(truth, probabilities))
+    assert approved["macro_f1"].at_approval == pytest.approx(metrics.f1_score(truth, predicted, average="macro"))
+    assert approved["majority_accuracy"].at_approval == pytest.approx(truth.mean(axis=0).max())
+    assert approved["calibration_error"].at_approval < 0.03

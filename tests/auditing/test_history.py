@@ -1,3 +1,4 @@
+import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, timedelta
@@ -13,8 +14,9 @@ from auditor.auditing.history.series import RunIdentity
 from auditor.checks.registry import check_context
 from auditor.core.files import folder_hashes
 from auditor.core.policy import Policy
+from auditor.core.records.history import HistoryEntry
 from auditor.stats.counts import Labelling
-from support.worlds import LOGGED, checks, clean, command, draw, refused, swapped, table
+from support.worlds import LOGGED, checks, clean, command, draw, refused, swapped, table, tagged
 
 
 @pytest.fixture
@@ -158,6 +160,30 @@ def test_labels_corrected_by_hand_keep_the_fail_in_sight(week, tmp_path, earlier
     later = week(clean(400, 5), "W2")
     assert [each.verdict for each in later.history.looks[0].replaced] == ["fail", "warn"]
     assert "earlier: fail" in (later.folder / "report.html").read_text()
+
+
+def test_the_history_counts_multi_label_rows_and_shares_as_the_run_does(audit_tags, tmp_path):
+    result = audit_tags(tagged(300, 4), history=tmp_path / "history")
+    (look,) = result.history.looks
+    assert look.labelled == result.counts.labelled == 300 != look.rows
+    shares = {summary.label: [summary.predicted_share] for summary in result.classes}
+    assert result.history.predicted_shares.items() <= shares.items()
+
+
+def test_the_history_weighs_a_classes_coverage_as_the_run_does(week):
+    result = week(swapped(900, 4).with_columns(weight=pl.int_range(pl.len()) % 3 + 1), weight_column="weight")
+    coverage = {each.label: [each.coverage] for each in result.predictors[0].classes}
+    assert result.history.class_coverage and result.history.class_coverage.items() <= coverage.items()
+
+
+@pytest.mark.parametrize("dropped", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_an_older_entry_gains_its_labelled_rows_and_whether_coverage_failed(week, tmp_path, dropped):
+    look = week((swapped if dropped else clean)(600, 4)).history.looks[-1]
+    assert (look.labelled, look.coverage_failed) == (600, dropped)
+    (path,) = (tmp_path / "history").iterdir()
+    content = json.loads(path.read_text()) | {"format_version": 4}
+    del content["look"]["labelled"], content["look"]["coverage_failed"]
+    assert HistoryEntry.model_validate(HistoryEntry.upgrade(content)).look == look
 
 
 def test_labels_that_arrive_late_amend_nothing(week):

@@ -12,6 +12,8 @@ from auditor.core.files import file_sha256
 from auditor.report.view import ReportView
 from support.worlds import clean, command, swapped
 
+NEW_FIGURES = ("macro_f1", "calibration_error", "error_by_chance", "weight", "estimate", "confused_rows")
+
 
 @pytest.fixture
 def printed(here, baseline):
@@ -75,7 +77,10 @@ def forge(here, name, change):
     manifest.write_text(json.dumps(content))
 
 
-@pytest.mark.parametrize("field", ["accuracy", "recall", "covered"])
+@pytest.mark.parametrize(
+    "field",
+    ["accuracy", "recall", "covered", "auc", *(pytest.param(name, marks=pytest.mark.slow) for name in NEW_FIGURES)],
+)
 def test_a_forged_figure_is_a_fault_though_the_verdict_holds(printed, here, field):
     def change(path):
         path.write_text(re.sub(rf'"{field}": [\d.]+', f'"{field}": 1', path.read_text(), count=1))
@@ -83,6 +88,24 @@ def test_a_forged_figure_is_a_fault_though_the_verdict_holds(printed, here, fiel
     forge(here, "result.json", change)
     verified = command("verify", "audit")
     assert (verified.status, f"{field} is 1" in verified.out) == (1, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("version", "status"), [(4, 0), (5, 1)])
+def test_only_an_older_audit_may_have_other_suspect_rows(printed, here, version, status):
+    def without_suspects(path):
+        others = pl.col("flags").list.filter(pl.element() != "suspect_label")
+        pl.read_parquet(path).with_columns(others).write_parquet(path)
+
+    def as_then(path):
+        content = json.loads(path.read_text())
+        assert content["flags"][1]["rows"] > 5
+        content["flags"][1]["rows"], content["checks_version"] = 0, version
+        path.write_text(json.dumps(content))
+
+    forge(here, "rows.parquet", without_suspects)
+    forge(here, "result.json", as_then)
+    assert command("verify", "audit").status == status
 
 
 def test_forged_rows_are_a_fault(printed, here):
