@@ -41,6 +41,12 @@ function explore(form) {
     selections: (element.dataset.in ?? element.parentElement.dataset.in).split(" "),
   }));
 
+  // Printing shows every row, so each heading keeps its full count for paper.
+  for (const heading of table.querySelectorAll("[data-count]")) {
+    heading.after(Object.assign(document.createElement("span"), { className: "full-count", textContent: heading.textContent }));
+    heading.classList.add("filtered-count");
+  }
+
   function filter() {
     const terms = plain(form.elements.search.value).split(/\s+/).filter(Boolean);
     const used = selects.filter((select) => select.value);
@@ -48,6 +54,7 @@ function explore(form) {
       const chosen = used.every((select) => row.selections.includes(select.value));
       row.element.hidden = !(chosen && terms.every((term) => (row.text ??= searchable(row.element)).includes(term)));
     }
+    table.classList.toggle("filtered", used.length + terms.length > 0);
     for (const group of groups) {
       const left = group.querySelectorAll("tr:not(.group, [hidden])").length;
       const heading = group.querySelector("[data-count]");

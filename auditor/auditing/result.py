@@ -82,7 +82,7 @@ def build_result(
         classes=classes,
         credibility=Histogram(audited=now.credibility.tolist(), calibration=before.credibility.tolist()),
         confidence=Histogram(audited=now.confidence.tolist(), calibration=before.confidence.tolist()),
-        flags=_flag_counts(context),
+        flags=_flag_counts(context, scored),
         slices=[with_slice_estimates(context, column) for column in slices],
         amendment=counts.amendment,
         notes=texts_of(scored.notes),
@@ -258,14 +258,15 @@ def _class_summaries(context: CheckContext, findings: list[Finding], confusion: 
         )
 
 
-def _flag_counts(context: CheckContext) -> list[FlagCount]:
+def _flag_counts(context: CheckContext, scored: ScoredFile) -> list[FlagCount]:
     """Return each flag's count beside that expected by chance, which without a baseline only `unfamiliar` has."""
     counts, now, before, n = context.counts, context.audited, context.calibration, context.counts.calibration_rows
     expected = {"unfamiliar": now.total * math.floor(FLAG_LEVEL * (n + 1)) / (n + 1)}
     if counts.change_tested:
         rates = dict(zip(FLAGS, before.flags / before.total, strict=True))
         expected = {flag: rates[flag] * now.total for flag in ("unfamiliar", "ambiguous")}
-        if now.rows.any() and counts.labelling.effective_sample_size is None:  # unknown for weighted labels
+        is_weighted = counts.labelling.effective_sample_size is not None
+        if now.rows.any() and not is_weighted and scored.baselines[0].knows_suspect_rate:
             expected["suspect_label"] = rates["suspect_label"] * now.outcomes[[Outcome.WRONG, Outcome.RIGHT]].sum()
     return [FlagCount(name=flag, rows=now.flagged(flag), expected=expected.get(flag)) for flag in FLAGS]
 

@@ -82,7 +82,7 @@ def limits(context: CheckContext, classes: list[ClassSummary], slices: list[Slic
         )
     if counts.calibration_rows + 1 < 1 / FLAG_LEVEL:
         yield (
-            "No row can be flagged as out-of-distribution or suspect: that takes 49 calibration rows, and there are "
+            "No row can be flagged as out-of-distribution: that takes 49 calibration rows, and there are "
             f"{counts.calibration_rows}."
         )
     if unlabelled := now.total - counts.labelling.labelled:

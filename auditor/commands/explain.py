@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 
 from auditor.auditing.audit_files import require_intact
-from auditor.auditing.evidence.rows import describe_rows
+from auditor.auditing.evidence.reasons import PValues
+from auditor.auditing.evidence.rows import Description, describe_rows
 from auditor.auditing.redaction import reading_again
 from auditor.auditing.reopen import (
     class_labels,
@@ -17,6 +18,7 @@ from auditor.auditing.reopen import (
     reopen_data,
     reopen_labels,
 )
+from auditor.conformal.label_error import is_suspect
 from auditor.core.disclosure import Disclosure
 from auditor.core.messages import InputError, RowText, listing
 from auditor.core.records.evidence import Explanation
@@ -25,7 +27,6 @@ from auditor.core.records.rows import Array
 from auditor.core.settings import Method, RunPlan
 from auditor.data.survey import DataFile
 from auditor.runner.baseline.predict import scores_of
-from auditor.runner.baseline.single_label import FLAG_PREDICTOR
 from auditor.runner.folds import FOLDS_FOLDER, cross_validate, load_folds, rows_of_folds
 from auditor.runner.scoring import EncodedPart
 from auditor.runner.streaming import encode_rows
@@ -44,20 +45,27 @@ def explain(
         (part,) = _encoded_again(result, plan, folder, table["row"].to_numpy(), data, baseline)
     fitted, _, encoded = part
     row = table.with_columns(group=pl.lit(""), queue=None, unanswered=encoded.unanswered)
-    (evidence,) = describe_rows(row, [part], Disclosure.of(plan))
+    rows = pl.scan_parquet(folder / ROWS_FILE, glob=False)
+    description = Description.of(rows, result.mode, result.record.reference, Disclosure.of(plan))
+    (evidence,) = describe_rows(_without_outdated_doubt(row), [part], description)
     scored, classes = fitted.scorer.score(encoded), np.array(fitted.classes, object)
-    predictors = {predictor.key: predictor for predictor in fitted.predictors}
-    scores = {key: scores_of(predictor, scored) for key, predictor in predictors.items()}
-    shown = predictors.get(FLAG_PREDICTOR, fitted.predictors[0])
-    p_values = shown.p_values(scores[shown.key])[0]
+    shown, (p_values,), (ranking,) = PValues.of(fitted, scored)
     return Explanation(
-        evidence=evidence,
+        evidence=evidence.model_copy(update={"flags": table["flags"][0].to_list()}),
         alpha=result.alpha,
-        p_values={classes[index]: p_values[index] for index in np.lexsort((scores[shown.key][0], -p_values))},
+        p_values={classes[index]: p_values[index] for index in ranking},
         predictor=shown.name,
-        sets={key: classes[predictor.sets(scores[key])[0]].tolist() for key, predictor in predictors.items()},
+        sets={each.key: classes[each.sets(scores_of(each, scored))[0]].tolist() for each in fitted.predictors},
         multi_label=result.multi_label,
+        label_audit=result.mode == "labels",
     )
+
+
+def _without_outdated_doubt(row: pl.DataFrame) -> pl.DataFrame:
+    """Drop a `suspect_label` that an earlier release set by its own rule, since no score of the row explains it."""
+    if is_suspect(row["label_error_score"].to_numpy(), row["suggested_label"].is_not_null().to_numpy()).all():
+        return row
+    return row.with_columns(pl.col("flags").list.filter(pl.element() != "suspect_label"))
 
 
 def _find_row(folder: Path, name: str, by_row: bool) -> pl.DataFrame:

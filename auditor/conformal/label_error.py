@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.special import logsumexp
 
+from auditor.conformal.knn import row_chunks
 from auditor.conformal.naive_bayes import NgramNaiveBayes, fit_naive_bayes
 from auditor.conformal.stacking import discriminant_votes, fit_discriminant, fit_stack
 from auditor.core.records.rows import Array
@@ -24,6 +25,13 @@ LOGIT_RANGE = 200.0
 CLEAN_NOISE_RATE, DIRTY_NOISE_RATE = 0.05, 0.2
 BLEND_WITH_TEXTS, BLEND_WITHOUT = 0.8, 0.3
 """The blend of `log_odds` for clean calibration rows, which cannot show what kind of wrong label will come."""
+SUSPECT_SCORE = float(np.log(9))
+CROSS_FITS = 3
+
+
+def is_suspect(scores: Array, has_suggestion: Array) -> Array:
+    """Mark the suspect labels: the odds against them are over 9 to 1, and another label is more likely."""
+    return np.asarray((scores > SUSPECT_SCORE) & has_suggestion)
 
 
 def fit_label_error(
@@ -41,14 +49,28 @@ def fit_label_error(
 ) -> dict[str, Array]:
     """Fit the voters and their weights. Arguments not named `reference_` describe the calibration rows.
 
-    `noisy` says that their labels are as unreliable as the audited ones.
+    `noisy` says that their labels are as unreliable as the audited ones. If they are not, the array
+    `calibration_suspect` marks those that would be suspect in an audit, which gives the count to expect by chance.
     """
     classes = logits.shape[1]
     sizes = np.bincount(reference_labels, minlength=classes)
     seen = sizes > 0
     usable = np.flatnonzero(seen[labels])
+
+    def suspect_rows(fitted: dict[str, Array], rows: Array) -> Array:
+        suspect, naive_bayes = np.zeros(len(labels), bool), NgramNaiveBayes.if_fitted(fitted)
+        for part in (rows[chunk] for chunk in row_chunks(len(rows), VOTERS * classes)):
+            by_text = naive_bayes.votes([texts[row] for row in part]) if naive_bayes else None
+            by_vector = vector_votes(fitted, None if vectors is None else vectors[part])
+            scores, likeliest = label_error(
+                fitted, by_vector, logits[part], same_class[part], other_class[part], labels[part], worded=by_text
+            )
+            suspect[part] = is_suspect(scores, likeliest != labels[part])
+        return suspect
+
     if len(usable) < LEAST_ROWS or seen.sum() < 2:
-        return {"blend": np.array([BLEND_WITHOUT])}
+        logits_alone = {"blend": np.array([BLEND_WITHOUT])}
+        return logits_alone | {"calibration_suspect": suspect_rows(logits_alone, np.arange(len(labels)))}
 
     # The voters learn from the reference rows while the weights are fitted, and afterwards from both sets.
     from_reference, from_calibration = class_sample(reference_labels, classes), class_sample(labels, classes)
@@ -59,18 +81,18 @@ def fit_label_error(
     if any(reference_texts) and any(texts):
         both_texts = [*(reference_texts[row] for row in from_reference), *(texts[row] for row in from_calibration)]
 
-    def fit_voters(count: int) -> dict[str, Array]:
+    def fit_voters(kept: Array) -> dict[str, Array]:
         fitted = {"seen": seen}
         if both_vectors is not None:
-            fitted |= fit_discriminant(both_vectors[:count], both_labels[:count], classes)
+            fitted |= fit_discriminant(both_vectors[kept], both_labels[kept], classes)
         if both_texts:
-            fitted |= fit_naive_bayes(both_texts[:count], both_labels[:count], classes)
+            fitted |= fit_naive_bayes([both_texts[row] for row in kept], both_labels[kept], classes)
         return fitted
 
     rows = usable[:: max(1, len(usable) // max(STACK_CELLS // classes, 1000))]
     stack_labels = (np.cumsum(seen) - 1)[labels[rows]]
     votes = np.zeros((VOTERS, len(rows), seen.sum()))
-    reference_voters = fit_voters(len(from_reference))
+    reference_voters = fit_voters(np.arange(len(from_reference)))
     by_text = NgramNaiveBayes(reference_voters).votes([texts[row] for row in rows]) if both_texts else None
     by_vector = vector_votes(reference_voters, None if vectors is None else vectors[rows])
     for voter, vote in _numbered_votes(seen, by_vector, logits[rows], same_class[rows], other_class[rows], by_text):
@@ -80,7 +102,18 @@ def fit_label_error(
         blend = min(0.2 + 3 * error_spread(np.tensordot(weights, votes, 1) + biases, stack_labels), 1)
     else:
         blend = BLEND_WITH_TEXTS if both_texts else BLEND_WITHOUT
-    return fit_voters(len(both_labels)) | {"weights": weights, "biases": biases, "blend": np.array([blend], np.float64)}
+    stack = {"weights": weights, "biases": biases, "blend": np.array([blend], np.float64)}
+    final = fit_voters(np.arange(len(both_labels))) | stack
+    if noisy:
+        return final
+
+    # Voters that have learnt a row would defend its label, so each part is judged by those fitted without it.
+    part_of_both = np.r_[np.full(len(from_reference), -1), from_calibration % CROSS_FITS]
+    by_part = (
+        suspect_rows(fit_voters(np.flatnonzero(part_of_both != part)) | stack, np.arange(part, len(labels), CROSS_FITS))
+        for part in range(CROSS_FITS)
+    )
+    return final | {"calibration_suspect": np.any(list(by_part), axis=0)}
 
 
 def vector_votes(fitted: dict[str, Array], vectors: Array | None) -> Array | None:

@@ -20,7 +20,7 @@ from auditor.stats.counts import AuditCounts, AutomationFacts, Labelling, Predic
 from auditor.stats.row_counts import Ranks
 from auditor.stats.significance import ratio
 from auditor.stats.sums import OPEN_CELLS, RateSums
-from auditor.stats.table import HAS_SUSPECT_LABEL, RowTable, flagged
+from auditor.stats.table import RowTable, flagged
 
 ANSWERS_NAMED = 3
 
@@ -36,7 +36,7 @@ def count_audit(scored: ScoredFile, amendment: Amendment | None, *, later_round:
     facts = _baseline_facts(scored.baselines, tested=tested)
     if not scored.reference:  # each row was a reference row in some fold
         facts["reference_rows"] = calibration.calibration_counts[0].rows
-    suspects = table.scan().select((HAS_SUSPECT_LABEL & ~flagged("unfamiliar")).sum())
+    suspects = table.scan().select(flagged("suspect_label").sum())
     threshold = None if scored.mode == "labels" else first.threshold
     return AuditCounts(
         mode=scored.mode,

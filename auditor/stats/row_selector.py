@@ -9,7 +9,6 @@ import polars as pl
 
 from auditor.core.records.rows import OPEN_LABELS, SLICE
 from auditor.stats.table import (
-    HAS_SUSPECT_LABEL,
     LABEL_ERROR_SCORE,
     LOGGED,
     NO_PREDICTION,
@@ -19,12 +18,16 @@ from auditor.stats.table import (
 )
 
 LABEL, PREDICTED = pl.col("label"), pl.col("predicted")
-HAS_KNOWN_LABEL = LABEL_ERROR_SCORE.is_not_null()
+HAS_KNOWN_LABEL, SUSPECT = LABEL_ERROR_SCORE.is_not_null(), flagged("suspect_label")
+SUGGESTED = pl.col("suggested_label")
+OUTVOTED = HAS_KNOWN_LABEL & SUGGESTED.is_not_null()
+"""Another label is more likely than the given one. That is a weaker sign than the flag `suspect_label`."""
 
 RowKind = (
     Literal["all", "class", "slice", "topic"]
     | Literal["unfamiliar", "suspect_label", "ambiguous", "duplicate", "seen_in_training"]  # the flags
     | Literal["wrong", "missed", "doubted", "swapped", "uncovered", "unknown_label", "unanswered", "logged_differs"]
+    | Literal["wrongly_automated", "looks_missing", "looks_extra"]
 )
 DESCRIPTIONS: dict[RowKind, str] = {
     "topic": "on this topic",
@@ -37,6 +40,9 @@ DESCRIPTIONS: dict[RowKind, str] = {
     "unknown_label": "whose label is not a class",
     "unanswered": "whose answer matches no class",
     "logged_differs": "that production predicted differently",
+    "wrongly_automated": "that are automated with a wrong prediction",
+    "looks_missing": "where a label looks missing",
+    "looks_extra": "where a label looks extra",
 }
 
 
@@ -60,7 +66,7 @@ class RowSelector:
         return DESCRIPTIONS.get(self.kind, "")
 
     def counted(self, queries: "RowQueries") -> pl.Expr:
-        """Mark the rows that the report counts and links to. As in the rates, an error without weight is left out."""
+        """Mark the rows that the report counts and lists. As in the rates, an error without weight is left out."""
         classes, has_weight = self.classes, pl.col("design_weight") > 0
         match self.kind:
             case "all":
@@ -86,26 +92,30 @@ class RowSelector:
                 return pl.col("unanswered")
             case "logged_differs":
                 return queries.prediction != PREDICTED
+            case "wrongly_automated":
+                rejected = pl.concat_list(queries.prediction).list.contains(pl.col("rejected_label"))
+                return pl.col("automate") & has_weight & (queries.wrong() | (LABEL.is_null() & rejected))
+            case "looks_missing":
+                return queries.missing_labels().list.len() > 0
+            case "looks_extra":
+                return queries.extra_labels().list.len() > 0
             case flag:
                 return flagged(flag)
 
     def reviewed(self, queries: "RowQueries") -> pl.Expr:
-        """Mark the rows that a reviewer should read.
+        """Mark the rows that compete for a finding's places in the review sheet.
 
-        Where a label may be at fault, these are not just the counted rows: a suspect label is worth reading even if
-        the model agrees with it, or it has no weight.
+        Where a label may be at fault, these are not just the counted rows: an outvoted label is worth reading even if
+        the model agrees with it. The sheet lists such a row under the heading that fits it, and not the finding's.
         """
         classes = self.classes
         match self.kind:
-            case "wrong":
-                return HAS_KNOWN_LABEL & queries.wrong(classes)
             case "missed" | "uncovered":
-                return queries.uncovered(classes) | queries.suspected(classes) | queries.missed(classes)
-            case "doubted":
-                return HAS_SUSPECT_LABEL & ~flagged("unfamiliar")
+                return queries.uncovered(classes) | queries.outvoted(classes) | queries.missed(classes)
+            case "doubted" | "suspect_label":
+                return SUSPECT | (OUTVOTED & ~flagged("unfamiliar"))
             case "swapped":
-                rivals = (PREDICTED, pl.col("suggested_label"))
-                crossed = pl.any_horizontal(rival.is_in(classes) & (rival != LABEL) for rival in rivals)
+                crossed = pl.any_horizontal(rival.is_in(classes) & (rival != LABEL) for rival in (PREDICTED, SUGGESTED))
                 return queries.has_label(classes) & crossed
             case _:
                 return self.counted(queries)
@@ -131,14 +141,20 @@ class RowQueries:
     def facets(self) -> dict[str, pl.Expr]:
         """Return each row's classes, topic and slice groups, with which all selectors of a kind are counted at once."""
         slices = {SLICE + column: self.slice_group(column) for column in self.slice_groups}
-        return {"label": self._label_indices(), "topic": pl.col("topic"), **slices}
+        return {**self.class_facets(), "topic": pl.col("topic"), **slices}
+
+    def class_facets(self) -> dict[str, pl.Expr]:
+        """Return the facets whose values are a class's index, or a list of them."""
+        return {"label": self._class_index(LABEL), "predicted": self._class_index(self.prediction)}
+
+    def confused_pair(self) -> pl.Expr:
+        """Return the indices of a row's label and its wrong prediction as one text, such as 3,5, and else null."""
+        pair = pl.format("{},{}", self._class_index(LABEL), self._class_index(self.prediction))
+        return pl.when(RowSelector("wrong").counted(self)).then(pair)
 
     def _class_index(self, name: pl.Expr) -> pl.Expr:
         classes = self.table.classes
         return name.replace_strict(classes, range(len(classes)), default=None, return_dtype=pl.Int32)
-
-    def _label_indices(self) -> pl.Expr:
-        return self._class_index(LABEL)
 
     def _is_any_of(self, names: pl.Expr, classes: Sequence[str]) -> pl.Expr:
         return names.is_in(classes) if classes else pl.lit(True)
@@ -158,17 +174,25 @@ class RowQueries:
         """Mark the rows with a known label that their prediction set lacks."""
         return HAS_KNOWN_LABEL & ~pl.col("prediction_set").list.contains(LABEL) & self.has_label(classes)
 
-    def suspected(self, classes: Sequence[str] = ()) -> pl.Expr:
-        """Mark the rows whose label the other evidence speaks against."""
-        return HAS_SUSPECT_LABEL & self.has_label(classes)
+    def outvoted(self, classes: Sequence[str] = ()) -> pl.Expr:
+        """Mark the rows whose suggested label differs from the given one."""
+        return OUTVOTED & self.has_label(classes)
 
-    def label_at_issue(self) -> pl.Expr:
-        """Return one label for each row, preferring one that is uncovered and then one that is missed."""
-        return LABEL
+    def missing_labels(self) -> pl.Expr:
+        """Return the list of labels that a suspect row seems to lack. A single label can only be the wrong one."""
+        return pl.when(SUSPECT).then(pl.lit([], pl.List(pl.String)))
 
-    def wrong_labels(self) -> list[pl.Expr]:
-        """Return lists of a row's missed and extra labels, where `label_at_issue` does not already name its error."""
-        return []
+    def extra_labels(self) -> pl.Expr:
+        """Return the list of labels that a suspect row seems to have in excess."""
+        return self.missing_labels()
+
+    def suspect_changes(self) -> pl.LazyFrame:
+        """Return a line with the `label` and what is `suggested` instead, for each suspect label."""
+        return self.table.scan().filter(SUSPECT).select(LABEL, suggested=SUGGESTED)
+
+    def errors_by_class(self) -> list[pl.Expr]:
+        """Return the classes to which a row's errors belong, with one expression for each way of erring."""
+        return [pl.when(self.missed() | self.uncovered()).then(LABEL)]
 
     def predicted_text(self) -> pl.Expr:
         return PREDICTED
@@ -179,8 +203,12 @@ class MultiLabelQueries(RowQueries):
 
     _logged = pl.col(LOGGED)
 
-    def _label_indices(self) -> pl.Expr:
-        return LABEL.list.eval(self._class_index(pl.element()))
+    def class_facets(self) -> dict[str, pl.Expr]:
+        lists = {"label": LABEL, "predicted": self.prediction, "missing": self.missing_labels()}
+        return {facet: names.list.eval(self._class_index(pl.element())) for facet, names in lists.items()}
+
+    def confused_pair(self) -> pl.Expr:
+        return pl.when(SUSPECT).then(pl.lit(None, pl.String))
 
     def _is_any_of(self, names: pl.Expr, classes: Sequence[str]) -> pl.Expr:
         return (names.list.filter(pl.element().is_in(classes)) if classes else names).list.len() > 0
@@ -197,17 +225,24 @@ class MultiLabelQueries(RowQueries):
     def uncovered(self, classes: Sequence[str] = ()) -> pl.Expr:
         return self._is_any_of(LABEL.list.set_difference("prediction_set"), classes or self.table.classes)
 
-    def suspected(self, classes: Sequence[str] = ()) -> pl.Expr:
-        if not classes:
-            return HAS_SUSPECT_LABEL
-        return self._is_any_of(LABEL.list.set_symmetric_difference("suggested_label"), classes).fill_null(False)
+    def outvoted(self, classes: Sequence[str] = ()) -> pl.Expr:
+        return self._is_any_of(LABEL.list.set_symmetric_difference(SUGGESTED), classes).fill_null(False)
 
-    def label_at_issue(self) -> pl.Expr:
-        choices = (LABEL.list.set_difference("prediction_set"), LABEL.list.set_difference(self.prediction), LABEL)
-        return pl.coalesce(labels.list.sort().list.first() for labels in choices)
+    def missing_labels(self) -> pl.Expr:
+        return pl.when(SUSPECT).then(SUGGESTED).list.set_difference(LABEL)
 
-    def wrong_labels(self) -> list[pl.Expr]:
-        return [LABEL.list.set_difference(self.prediction), self.prediction.list.set_difference(LABEL)]
+    def extra_labels(self) -> pl.Expr:
+        return LABEL.list.set_difference(pl.when(SUSPECT).then(SUGGESTED))
+
+    def suspect_changes(self) -> pl.LazyFrame:
+        rows = self.table.scan().filter(SUSPECT)
+        sides = {"label": self.extra_labels(), "suggested": self.missing_labels()}
+        lines = (rows.select(labels.alias(name)).explode(name).drop_nulls() for name, labels in sides.items())
+        return pl.concat(lines, how="diagonal")
+
+    def errors_by_class(self) -> list[pl.Expr]:
+        missed, extra = LABEL.list.set_difference(self.prediction), self.prediction.list.set_difference(LABEL)
+        return [missed, extra, LABEL.list.set_difference("prediction_set")]
 
     def predicted_text(self) -> pl.Expr:
         return as_label_text(PREDICTED, " + ")

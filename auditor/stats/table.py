@@ -148,9 +148,6 @@ def flagged(flag: str) -> pl.Expr:
 
 
 LABEL_ERROR_SCORE = pl.col("label_error_score")
-HAS_SUSPECT_LABEL = LABEL_ERROR_SCORE.is_not_null() & (
-    pl.col("suggested_label").is_not_null() | flagged("suspect_label")
-)
 
 
 def as_label_text(lists: pl.Expr, separator: str = ", ") -> pl.Expr:

@@ -42,7 +42,7 @@ def populations(args):
 def ours(measures, confidence, drawn, max_error):
     """Mark the automated rows, by the rule of `BaseBaseline.rule_for`. Each drawn row counts as distinct."""
     calibration = measures.take(drawn)
-    flagger = Flagger(calibration, METHOD.alpha, noisy=False)
+    flagger = Flagger(calibration, METHOD.alpha)
     eligible = ~flagger.flag_calibration().unfamiliar & np.isfinite(calibration.doubt)
     threshold = automation_threshold(calibration.doubt[eligible], ~calibration.right[eligible], max_error)
     flags = flagger.flag_texts(measures.least, measures.second, measures.novelty)

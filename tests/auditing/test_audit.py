@@ -86,7 +86,7 @@ def test_every_rows_figures_and_flags(checked):
     close = p_of(-np.sort(knn_before)[:, 1], -np.sort(knn)[:, 1]) <= 0.1
     expected = {
         "unfamiliar": unfamiliar,
-        "suspect_label": ~unfamiliar & (label_p <= 0.02) & (ordered[:, -1] > 0.1),
+        "suspect_label": (rows["label_error_score"] > np.log(9)).to_numpy(),
         "ambiguous": ~unfamiliar & (ordered[:, -2] > bar) & close,
     }
     for count in result.flags[:3]:

@@ -12,34 +12,52 @@ ROWS = pl.DataFrame(
     [
         (0, "a", "a", ["a"], None, 0.1, 1.0),  # right
         (1, "a", "b", ["b"], "b", 0.9, 1.0),  # wrong and uncovered
-        (2, "a", "a", ["a"], "b", 0.8, 1.0),  # right, but doubted
+        (2, "a", "a", ["a"], "b", 0.8, 1.0),  # right, though another label is suggested
         (3, "c", "a", ["a", "c"], None, 0.4, 1.0),  # a false positive of a
         (4, "b", "a", ["a", "b"], None, 0.5, 0.0),  # wrong, with a label that has no weight
         (5, "z", "c", ["c"], None, None, 1.0),  # a label that is no class
-        (6, None, "c", ["c"], None, None, None),
+        (6, None, "c", ["c"], None, None, 1.0),  # a person rejected the prediction, and gave no label
     ],
     ["row", "label", "predicted", "prediction_set", "suggested_label", "label_error_score", "design_weight"],
     orient="row",
-).with_columns(flags=pl.lit([], pl.List(pl.String)))
+).with_columns(
+    flags=pl.lit([], pl.List(pl.String)),
+    automate=pl.col("row") > 1,
+    rejected_label=pl.when(pl.col("row") == 6).then("predicted"),
+)
 
 
 @pytest.mark.parametrize(
-    ("selector", "counted", "reviewed"),
+    ("selector", "counted"),
     [
-        (RowSelector("wrong"), [1, 3, 5], [1, 3, 4]),
-        (RowSelector("wrong", ("a",)), [1, 3], [1, 3, 4]),
-        (RowSelector("missed", ("a",)), [1], [1, 2]),
-        (RowSelector("uncovered"), [1], [1, 2, 3, 4, 5]),
-        (RowSelector("doubted"), [1, 3, 5], [1, 2]),
-        (RowSelector("swapped", ("a", "b")), [1], [1, 2, 4]),
-        (RowSelector("unknown_label"), [5], [5]),
-        (RowSelector("all"), list(range(7)), list(range(7))),
+        (RowSelector("wrong"), [1, 3, 5]),
+        (RowSelector("wrong", ("a",)), [1, 3]),
+        (RowSelector("missed", ("a",)), [1]),
+        (RowSelector("uncovered"), [1]),
+        (RowSelector("doubted"), [1, 3, 5]),
+        (RowSelector("swapped", ("a", "b")), [1]),
+        (RowSelector("unknown_label"), [5]),
+        (RowSelector("wrongly_automated"), [3, 5, 6]),
+        (RowSelector("looks_missing"), []),
+        (RowSelector("all"), list(range(7))),
     ],
 )
-def test_counted_and_reviewed_rows_worked_by_hand(selector, counted, reviewed):
+def test_counted_rows_worked_by_hand(selector, counted):
     queries = RowQueries(RowTable(ROWS, ["a", "b", "c"], []))
     assert ROWS.filter(selector.counted(queries))["row"].to_list() == counted
-    assert ROWS.filter(selector.reviewed(queries))["row"].to_list() == reviewed
+
+
+@pytest.mark.parametrize(
+    ("selector", "reviewed"),
+    [
+        (RowSelector("missed", ("a",)), [1, 2]),
+        (RowSelector("uncovered"), [1, 2, 3, 4, 5]),
+        (RowSelector("doubted"), [1, 2]),
+        (RowSelector("swapped", ("a", "b")), [1, 2, 4]),
+    ],
+)
+def test_outvoted_labels_compete_for_a_findings_places_in_the_sheet(selector, reviewed):
+    assert ROWS.filter(selector.reviewed(RowQueries(RowTable(ROWS, ["a", "b", "c"], []))))["row"].to_list() == reviewed
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,9 @@ def test_the_baseline_and_history_give_the_same_audit_again(stored, here):
     assert [look["period"] for look in again["history"]["looks"]] == ["W1", "W2"]
     assert again["history"]["repeated"]
     assert again["accuracy"] == stored["accuracy"]
-    then, now = (pl.read_parquet(f"{folder}/rows.parquet") for folder in ("audit", "again"))
+    unchanged_flags = pl.col("flags").list.filter(pl.element() != "suspect_label")  # that one has been redefined
+    then, now = (pl.read_parquet(f"{name}/rows.parquet").with_columns(unchanged_flags) for name in ("audit", "again"))
+    assert again["flags"][1]["expected"] is None
     for column in ("prediction_set", "flags"):  # another processor's rounding may move a row that lies on a threshold
         assert (then[column] == now[column]).mean() > 0.95
     assert (then["label_error_score"] - now["label_error_score"]).abs().median() < 0.01

@@ -1,5 +1,6 @@
 """review.xlsx, written here and then filled, rearranged and saved again by openpyxl."""
 
+import re
 from datetime import UTC, datetime
 
 import openpyxl
@@ -63,9 +64,8 @@ def test_the_sheet_holds_the_queue_with_drop_downs(tmp_path, result):
         "billing",
         "Refund",
     ]
-    assert first["Nearest reference row against"].endswith(
-        f"distance {queue_of(result)[0].neighbours_against[0].distance:.3f})"
-    )
+    distance = re.search(r"distance (\S+)\)", first["Nearest neighbour against"])[1]
+    assert float(distance) == pytest.approx(queue_of(result)[0].neighbours_against[0].distance, rel=0.005)
     lists = {str(each.sqref): each.formula1 for each in book["Review"].data_validations.dataValidation}
     assert (heads[6], heads[7]) == ("Decision", "Other label")
     assert lists["G2:G31"] == '"keep label,use suggested label,use other label,out of scope,ambiguous,new class"'

@@ -1,36 +1,50 @@
 """Chooses the rows that the report and the review sheet show, in which order and under which heading."""
 
-from typing import TypeVar
+from typing import NamedTuple, TypeVar, cast
 
-import numpy as np
 import polars as pl
 from polars import selectors
 
+from auditor.auditing.evidence.selections import REASON_KINDS, selection_key
 from auditor.checks.verdict.judgement import Judgement
 from auditor.core.phrases import topic_name
+from auditor.core.records.evidence import FLAG_SCORES
 from auditor.core.records.rows import SLICE
 from auditor.data.texts import unshared
-from auditor.stats.row_selector import HAS_KNOWN_LABEL, LABEL, PREDICTED, RowKind, RowQueries, RowSelector
-from auditor.stats.table import HAS_SUSPECT_LABEL, LABEL_ERROR_SCORE, in_parts
+from auditor.stats.row_selector import OUTVOTED, RowKind, RowQueries, RowSelector
+from auditor.stats.table import LABEL_ERROR_SCORE, in_parts
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
+RANKED_FLAGS = cast(tuple[RowKind, ...], tuple(FLAG_SCORES))
+RANKED_BY = FLAG_SCORES | {"unknown_label": "credibility", "unanswered": "credibility"}
+"""The column that ranks each kind of row. For all others it is `label_error_score`."""
 FLAGGED_SHOWN = 300
-CLASS_ROWS = 2_000
-RANKED_FLAGS: tuple[RowKind, ...] = ("suspect_label", "unfamiliar", "ambiguous")
-RANKED_BY: dict[RowKind, str] = {
-    "unfamiliar": "novelty_score",
-    "ambiguous": "ambiguity_score",
-    "unknown_label": "credibility",
-    "unanswered": "credibility",
-}
-"""The column that ranks each kind of row, where it is not `label_error_score`."""
-OTHER_KINDS: tuple[RowKind, ...] = ("duplicate", "seen_in_training", "logged_differs")
-OTHERS_SHOWN = 20
-"""These rows need no review. A few of each kind are shown, so that whatever the report counts can be looked at."""
-FINDING_TURNS, SUSPECT_TURNS = 6, 4
-UNCOVERED_PER_CLASS, TOPIC_QUEUED, TOPIC_SHOWN = 3, 5, 30
+SAMPLED_KINDS: tuple[RowKind, ...] = (*REASON_KINDS, "duplicate", "seen_in_training")
+SAMPLE_SHOWN, SHOWN_PER_CLASS = 20, 3
+"""A few rows of each kind and class are shown, so that whatever the report counts can be looked at."""
+CLASS_CANDIDATES = 2_000
+FINDING_TURNS, SUSPECT_TURNS, LABEL_AUDIT_TURNS = 6, 4, 40
+TOPIC_QUEUED, TOPIC_SHOWN = 5, 30
 WITHOUT_SECTION = ("all", "slice", "logged_differs", "topic")
 """A finding group about such rows gets no section of its own. Each topic gets one instead."""
+
+
+class Section(NamedTuple):
+    """The rows under one heading. In each round, it puts the next `turns` rows of `to_review` into the sheet."""
+
+    heading: str
+    rows: pl.DataFrame
+    to_review: pl.DataFrame
+    turns: int
+    selection: str | None = None  # the key that counts all such rows in the file
+    finding_group: int | None = None
+
+    def listed(self) -> pl.DataFrame:
+        return self.rows.with_columns(
+            group=pl.lit(self.heading),
+            group_selection=pl.lit(self.selection, pl.String),
+            story=pl.lit(self.finding_group, pl.Int32),
+        )
 
 
 def _worst_first(rows: Frame, where: pl.Expr, kind: RowKind = "all") -> Frame:
@@ -42,12 +56,15 @@ def _worst_of_kind(rows: Frame, kind: RowKind, queries: RowQueries) -> Frame:
     return _worst_first(rows, RowSelector(kind).counted(queries), kind)
 
 
-def _first_of_other_kinds(rows: Frame, queries: RowQueries) -> list[Frame]:
-    return [rows.filter(RowSelector(kind).counted(queries)).head(OTHERS_SHOWN) for kind in OTHER_KINDS]
-
-
-def _rank_within(*columns: str) -> pl.Expr:
+def _rank_within(*columns: str | pl.Expr) -> pl.Expr:
     return pl.int_range(pl.len()).over(columns)
+
+
+def _first_of_each(rows: Frame, values: pl.Expr, count: int) -> Frame:
+    """Return the numbers of the first `count` rows with each value, in turns. A row may have a list of values."""
+    lines = rows.select("row", value=pl.concat_list(values)).explode("value").drop_nulls()
+    ranked = lines.with_columns(rank=_rank_within("value")).filter(pl.col("rank") < count)
+    return ranked.sort("rank", maintain_order=True).select("row")
 
 
 def candidates(queries: RowQueries, budget: int, typical: list[int]) -> pl.DataFrame:
@@ -56,7 +73,6 @@ def candidates(queries: RowQueries, budget: int, typical: list[int]) -> pl.DataF
     Of equal rows only the first can be picked, since a burst of one text must not fill the review sheet.
     """
     rows = queries.table.scan().drop(selectors.contains(":") - selectors.starts_with(SLICE))
-    rows = rows.with_columns(wrong=queries.wrong(), at_issue=queries.label_at_issue())
     kept = rows.head(0).collect()
     for part in in_parts(rows):
         kept = unshared(_pick_worst(pl.concat([kept, part.filter("distinct").collect()]), budget, queries))
@@ -69,86 +85,102 @@ def candidates(queries: RowQueries, budget: int, typical: list[int]) -> pl.DataF
 def _pick_worst(rows: pl.DataFrame, budget: int, queries: RowQueries) -> pl.DataFrame:
     """Return the worst rows of each kind and class. Picking again from the picks gives the same rows."""
     lazy, per_kind = rows.lazy(), budget + FLAGGED_SHOWN  # lazy, so that only the ranking columns are sorted
-    per_class = max(1, min(budget + 5, CLASS_ROWS // len(queries.table.classes)))
-    wrong = _worst_first(lazy, pl.col("wrong"))
-    picks = [_worst_of_kind(lazy, kind, queries).head(per_kind) for kind in {*RANKED_FLAGS, *RANKED_BY}]
-    picks += [_worst_first(lazy, HAS_SUSPECT_LABEL).head(per_kind), wrong.head(per_kind)]
-    picks += _first_of_other_kinds(lazy, queries)
-    picks.append(_worst_first(lazy, HAS_KNOWN_LABEL).filter(_rank_within("at_issue") < per_class))
-    for labels in queries.wrong_labels():
-        by_label = wrong.select("row", name=labels).explode("name").drop_nulls()
-        picks.append(by_label.filter(_rank_within("name") < per_class))
+    per_class = max(1, min(budget + 5, CLASS_CANDIDATES // len(queries.table.classes)))
+    picks = [_worst_of_kind(lazy, kind, queries).head(per_kind) for kind in (*RANKED_FLAGS, *SAMPLED_KINDS)]
+    picks.append(_worst_first(lazy, OUTVOTED).head(per_kind))
+    ranked = _worst_of_kind(lazy, "all", queries)
+    picks += [_first_of_each(ranked, classes, per_class) for classes in queries.errors_by_class()]
+    picks += [_first_of_each(ranked, classes, SHOWN_PER_CLASS) for classes in queries.class_facets().values()]
     picked = pl.concat([pick.select("row") for pick in picks]).collect(engine="in-memory")["row"]
     return rows.filter(pl.col("row").is_in(picked.implode()))
 
 
-def arrange(rows: pl.DataFrame, judgement: Judgement, budget: int, queries: RowQueries) -> pl.DataFrame:
+def arrange(
+    rows: pl.DataFrame, judgement: Judgement, budget: int, queries: RowQueries, *, label_audit: bool
+) -> pl.DataFrame:
     """Return the candidates to show, those of the review sheet first.
 
     Each gets a heading in `group`, its finding group's index in `story`, and its number in the sheet in `queue`.
     """
-    listed = pl.concat(_sections(rows, judgement, queries)).unique("row", keep="first", maintain_order=True)
-    rounds = listed.select((_rank_within("group", "story", "turns") + 1) / pl.col("turns")).to_series().to_numpy()
-    queued = np.zeros(listed.height, bool)
-    queued[np.argsort(rounds, kind="stable")[: min(budget, np.isfinite(rounds).sum())]] = True
+    sections = _sections(rows, judgement, queries, label_audit)
+    listed = pl.concat(section.listed() for section in sections).unique("row", keep="first", maintain_order=True)
+    queued = pl.col("row").is_in(_queued_rows(sections, budget).implode())
     rest = listed.filter(~queued)
-    uncovered = _worst_of_kind(rest, "uncovered", queries)
-    shown = [
-        listed.filter(queued).with_columns(queue=pl.int_range(pl.len()) + 1),
+    picks = [
         *(_worst_of_kind(rest, flag, queries).head(FLAGGED_SHOWN) for flag in RANKED_FLAGS),
-        *_first_of_other_kinds(rest, queries),
-        rest.filter(pl.col("story").is_not_null(), _rank_within("story") < OTHERS_SHOWN),
-        rest.filter(pl.col("topic").is_not_null(), pl.col("turns") == 0),
-        uncovered.filter(_rank_within("at_issue") < UNCOVERED_PER_CLASS).head(FLAGGED_SHOWN),
+        *(_worst_of_kind(listed, kind, queries).head(SAMPLE_SHOWN) for kind in SAMPLED_KINDS),
+        rest.filter(pl.col("story").is_not_null(), _rank_within("story") < SAMPLE_SHOWN),
+        rest.filter(pl.col("topic").is_not_null(), _rank_within("topic") < TOPIC_SHOWN),
     ]
-    return pl.concat(shown, how="diagonal").unique("row", keep="first", maintain_order=True)
+    ranked, pair = _worst_of_kind(listed, "all", queries), queries.confused_pair()
+    by_class = (*queries.errors_by_class(), *queries.class_facets().values())
+    picks += [_first_of_each(ranked, classes, SHOWN_PER_CLASS).head(FLAGGED_SHOWN) for classes in by_class]
+    common_pairs = ranked.filter(pl.len().over(pair) >= SHOWN_PER_CLASS)
+    picks.append(_first_of_each(common_pairs, pair, SHOWN_PER_CLASS).head(FLAGGED_SHOWN))
+    picked = pl.concat(pick["row"] for pick in picks)
+    in_sheet = listed.filter(queued).with_columns(queue=pl.int_range(pl.len()) + 1)
+    return pl.concat([in_sheet, rest.filter(pl.col("row").is_in(picked.implode()))], how="diagonal")
 
 
-def _section(rows: pl.DataFrame, heading: str, turns: int, finding_group: int | None = None) -> pl.DataFrame:
-    """Put rows under a heading. The section queues `turns` rows in each round; with 0, only the report shows them."""
-    return rows.with_columns(group=pl.lit(heading), story=pl.lit(finding_group, pl.Int32), turns=float(turns))
+def _queued_rows(sections: list[Section], budget: int) -> pl.Series:
+    """Return the numbers of the rows that go into the review sheet, as the sections take turns."""
+    offered = pl.concat(
+        section.to_review.select("row").with_columns(heading=pl.lit(section.heading), turns=section.turns)
+        for section in sections
+    )
+    offered = offered.filter(pl.col("turns") > 0).unique("row", keep="first", maintain_order=True)
+    rounds = (_rank_within("heading") + 1) / pl.col("turns")
+    return offered.sort(rounds, maintain_order=True)["row"].head(budget)
 
 
-def _sections(rows: pl.DataFrame, judgement: Judgement, queries: RowQueries) -> list[pl.DataFrame]:
+def _sections(rows: pl.DataFrame, judgement: Judgement, queries: RowQueries, label_audit: bool) -> list[Section]:
     """Return the sections by priority. A row that is in several is listed in the first."""
     new = tuple(index for index, topic in enumerate(judgement.topics) if topic.kind == "new")
     weak = range(len(new), len(judgement.topics))
     others = rows.filter(~RowSelector("topic", topics=new).counted(queries).fill_null(False))  # a few represent a topic
 
-    def to_review(selector: RowSelector) -> pl.DataFrame:
-        where = selector.reviewed(queries)
-        if selector.kind == "unfamiliar":  # a row whose label fits needs a reviewer less
-            suspect = _worst_first(others, where & HAS_SUSPECT_LABEL)
-            return pl.concat([suspect, _worst_first(others, where & ~HAS_SUSPECT_LABEL, "unfamiliar")])
-        return _worst_first(others, where, selector.kind)
+    def worst(where: pl.Expr, kind: RowKind) -> pl.DataFrame:
+        if kind == "unfamiliar":  # a row whose label fits needs a reviewer less
+            return pl.concat([_worst_first(others, where & OUTVOTED), _worst_first(others, where & ~OUTVOTED, kind)])
+        return _worst_first(others, where, kind)
 
-    of_other_kinds = others.filter(pl.any_horizontal(RowSelector(kind).counted(queries) for kind in OTHER_KINDS))
+    def section(selector: RowSelector, heading: str, turns: int, index: int | None = None) -> Section:
+        counted, reviewed = (worst(mask(queries), selector.kind) for mask in (selector.counted, selector.reviewed))
+        key = selection_key(selector.kind) if index is None else f"story:{index}"
+        return Section(heading, counted, reviewed, turns, key, index)
+
+    def unqueued(heading: str, rows: pl.DataFrame) -> Section:
+        return Section(heading, rows, rows, 0)
+
+    findings = [_topic_section(rows, judgement, topic, queries) for topic in new]
+    findings += [
+        section(group.rows, judgement.stories[index].title, FINDING_TURNS, index)
+        for index, group in enumerate(judgement.groups)
+        if group.counts and group.rows.kind not in WITHOUT_SECTION
+    ]
+    findings.append(section(RowSelector("unanswered"), "Answers that match no class", 1))
+    suspect_turns = LABEL_AUDIT_TURNS if label_audit else SUSPECT_TURNS
+    suspects = section(RowSelector("suspect_label"), "Suspect labels", suspect_turns)
     return [
-        *(section for topic in new for section in _topic_sections(rows, judgement, topic, queries)),
-        *(
-            _section(to_review(group.rows), judgement.stories[index].title, FINDING_TURNS, index)
-            for index, group in enumerate(judgement.groups)
-            if group.counts and group.rows.kind not in WITHOUT_SECTION
-        ),
-        _section(to_review(RowSelector("unanswered")), "Answers that match no class", 1),
-        _section(to_review(RowSelector("doubted")), "Labels worth a second look", SUSPECT_TURNS),
-        _section(to_review(RowSelector("unfamiliar")), "Out-of-distribution rows", 1),
-        _section(to_review(RowSelector("ambiguous")), "Ambiguous rows", 1),
-        *(section for topic in weak for section in _topic_sections(rows, judgement, topic, queries)),
-        _section(_worst_of_kind(others, "uncovered", queries), "Rows whose label is not in the prediction set", 0),
-        _section(of_other_kinds, "Other rows that the report counts", 0),
+        *([suspects, *findings] if label_audit else [*findings, suspects]),
+        unqueued("Next in the ranking, below the threshold for a suspect label", suspects.to_review),
+        section(RowSelector("unfamiliar"), "Out-of-distribution rows", 1),
+        section(RowSelector("ambiguous"), "Ambiguous rows", 1),
+        *(_topic_section(rows, judgement, topic, queries) for topic in weak),
+        section(RowSelector("uncovered"), "Rows whose label is not in the prediction set", 0),
+        unqueued("Other rows", _worst_of_kind(rows, "all", queries)),
     ]
 
 
-def _topic_sections(rows: pl.DataFrame, judgement: Judgement, topic: int, queries: RowQueries) -> list[pl.DataFrame]:
-    """Return a topic's few rows for the sheet, and then more that only the report shows."""
-    rows = rows.filter(RowSelector("topic", topics=(topic,)).reviewed(queries))
+def _topic_section(rows: pl.DataFrame, judgement: Judgement, topic: int, queries: RowQueries) -> Section:
+    """Return a topic's rows, of which the sheet takes only a few."""
+    rows = rows.filter(RowSelector("topic", topics=(topic,)).counted(queries))
     rows = rows.sort("typical", LABEL_ERROR_SCORE, "row", descending=[False, True, False], nulls_last=True)
     index = next((index for index, group in enumerate(judgement.groups) if topic in group.rows.topics), None)
     if index is None:
-        heading, turns = f"The model is often wrong on: {topic_name(judgement.topics[topic], topic)}", 1
-        rows = rows.filter(LABEL != PREDICTED)
+        heading, turns, key = f"Predictions are often wrong on: {topic_name(judgement.topics[topic], topic)}", 1, None
+        rows = rows.filter(queries.wrong())
     else:
-        heading, turns = judgement.stories[index].title, 0 if judgement.groups[index].waived else FINDING_TURNS
-    queued, shown = rows.head(TOPIC_QUEUED), rows.head(TOPIC_SHOWN)
-    return [_section(queued, heading, turns, index), _section(shown, heading, 0, index)]
+        heading, key = judgement.stories[index].title, f"story:{index}"
+        turns = 0 if judgement.groups[index].waived else FINDING_TURNS
+    return Section(heading, rows.head(TOPIC_SHOWN), rows.head(TOPIC_QUEUED), turns, key, index)

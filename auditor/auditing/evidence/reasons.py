@@ -1,106 +1,208 @@
-"""Gives the reason why a row is shown, and the class for and against which its neighbours are chosen."""
+"""Says why a row is shown, with a sentence for each of its flags, and which classes its neighbours must be from.
+
+Only a row with the flag `suspect_label` has its label doubted, and only the column `predicted` is called a prediction.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from scipy.special import expit
 
-from auditor.core.phrases import class_name, class_names, names
-from auditor.core.records.evidence import EvidenceKind
-from auditor.core.records.rows import Array, Encoded
+from auditor.conformal.label_error import SUSPECT_SCORE
+from auditor.conformal.multilabel.scorer import LabelScores
+from auditor.conformal.predictors import Predictor
+from auditor.conformal.scorer import Scored
+from auditor.core.phrases import class_name, class_names, names, percent
+from auditor.core.records.evidence import EvidenceKind, significant
+from auditor.core.records.rows import Array
 from auditor.data.labelled import truth_table
-from auditor.runner.baseline.multi_label import MultiLabelBaseline
-from auditor.runner.baseline.single_label import SingleLabelBaseline
+from auditor.runner.baseline.multi_label import AnyBaseline, MultiLabelBaseline
+from auditor.runner.baseline.predict import scores_of
+from auditor.runner.baseline.single_label import FLAG_PREDICTOR, SingleLabelBaseline
 from auditor.stats.table import LOGGED, as_label_text
 
 LABEL_LISTS = ("label", "predicted", "suggested_label", LOGGED)
 MOST_NAMED = 3
-REPEATED = "The same row appears in this file again, or among the reference rows."
+Row = dict[str, Any]
+
+
+class Terms(NamedTuple):
+    """What the sentences call the source of the predictions, and the rows that neighbours come from."""
+
+    predictor: str
+    reference: str
+
+
+WITH_MODEL, LABEL_AUDIT = Terms("the model", "the reference rows"), Terms("cross-validation", "the other rows")
 
 
 class RowReason(NamedTuple):
     kind: EvidenceKind
-    sentences: str  # only the column `predicted` is ever called the model's prediction
-    about: int  # the class for and against which the neighbours speak
+    sentences: list[str]
+    about: int  # the class of the neighbours for
+    rivals: list[int]  # the classes of the neighbours against, if the sentences name any
+    doubt_is_for: bool | None = None  # for a suspect row: whether it is the neighbours for that support the doubt
 
 
-def single_label_reasons(rows: pl.DataFrame, encoded: Encoded, baseline: SingleLabelBaseline) -> list[RowReason]:
-    classes, predictions = baseline.classes, pl.Series(baseline.decision.predictions(encoded))
-    about = rows["label"].replace_strict(classes, range(len(classes)), default=predictions)
-    closest = np.argsort(baseline.scorer.score(encoded).knn, axis=1, kind="stable")[:, :2]
-    return [
-        RowReason(*_single_label_reason(row, [classes[label] for label in closest[index]]), about[index])
-        for index, row in enumerate(rows.iter_rows(named=True))
-    ]
+class PValues(NamedTuple):
+    """The p-values that explain rows: those of knn/pooled, which the flags use, or else the first predictor's."""
+
+    predictor: Predictor
+    values: Array  # rows x classes
+    ranking: Array  # rows x classes: the classes, best first
+
+    @staticmethod
+    def of(baseline: AnyBaseline, scored: Scored | LabelScores) -> "PValues":
+        predictor = next((each for each in baseline.predictors if each.key == FLAG_PREDICTOR), baseline.predictors[0])
+        scores = scores_of(predictor, scored)
+        values = predictor.p_values(scores)
+        return PValues(predictor, values, np.lexsort((scores, -values)))
 
 
-def _single_label_reason(row: dict[str, Any], closest: list[str]) -> tuple[EvidenceKind, str]:
-    """Return the row's kind and its reason. `closest` has its two nearest classes by k-NN."""
-    label, predicted, suggested, flags = row["label"], row["predicted"], row["suggested_label"], row["flags"]
-    rival = suggested or next(name for name in closest if name != label)
-    if label is not None and row["label_error_score"] is None:
-        return "unknown_label", f"The model has no class {label}. The row is most like {rival}."
-    if row["unanswered"]:
-        return "missed", f'The answer "{predicted}" matches no class. The row is most like {closest[0]}.'
-    if "unfamiliar" in flags:
-        return "unfamiliar", "The row is far from all reference rows, and may belong to no class."
-    disagrees = f"Labelled {label}, but the model predicts {predicted}."
-    suspect = disagrees if rival == predicted else f"{disagrees} Rows like it are labelled {rival}."
-    if label == predicted:
-        suspect = f"Labelled {label}, and the model agrees. But rows like it are labelled {rival}."
-    if "suspect_label" in flags:
-        return "suspect_label", suspect
-    if "ambiguous" in flags:
-        return "ambiguous", f"It lies between {closest[0]} and {closest[1]}, and the model predicts {predicted}."
-    if label is not None and (suggested or label != predicted):
-        return "missed", suspect if suggested else disagrees
-    if label is not None and label not in row["prediction_set"]:
-        return "missed", f"It is not typical of {label}, so its prediction set leaves that label out."
-    if row.get("topic") is not None:
-        return "topic", f"It is about one of the report's topics, and the model predicts {predicted}."
-    if "duplicate" in flags or "seen_in_training" in flags:
-        return "plain", REPEATED
-    return "plain", f"The model predicts {predicted}, and nothing about that stands out."
+def _distance_sentence(row: Row, usual: float, terms: Terms) -> str:
+    distance = significant(row["novelty_score"])
+    return f"It is far from {terms.reference}: its k-NN distance is {distance}, and the median is {significant(usual)}."
 
 
-def multi_label_reasons(rows: pl.DataFrame, encoded: Encoded, baseline: MultiLabelBaseline) -> list[RowReason]:
-    odds = baseline.predict(baseline.scorer.score(encoded)).odds
-    error_odds, reasons = baseline.label_error_odds(odds, truth_table(rows, baseline.classes)), []
+def _score_text(row: Row) -> str:
+    return f"label error score {row['label_error_score']:.2f}, flagged above {SUSPECT_SCORE:.2f}"
+
+
+def _kind(row: Row, differs: bool) -> EvidenceKind:
+    """Return the first reason to show a row. `differs` says that its label is not its prediction, or not in its set."""
+    if row["label"] is not None and row["label_error_score"] is None:
+        return "unknown_label"
+    flags: tuple[EvidenceKind, ...] = ("unfamiliar", "suspect_label", "ambiguous")
+    if flag := next((flag for flag in flags if flag in row["flags"]), None):
+        return flag
+    if differs or row["unanswered"] or None not in (row["label"], row["suggested_label"]):
+        return "missed"
+    return "plain" if row.get("topic") is None else "topic"
+
+
+def _closing_sentences(kind: EvidenceKind, prediction: str, terms: Terms) -> list[str]:
+    topic = ["It is about one of the report's topics."] if kind == "topic" else []
+    return [*topic, f"{terms.predictor.capitalize()} predicts {prediction}."]
+
+
+def single_label_reasons(
+    rows: pl.DataFrame, scored: Scored, p_values: PValues, baseline: SingleLabelBaseline, terms: Terms
+) -> list[RowReason]:
+    classes, usual = baseline.classes, baseline.usual_novelty
+    indices, reasons = {name: index for index, name in enumerate(classes)}, []
+    predictions = baseline.decision.applied(scored).predicted
     for index, row in enumerate(rows.iter_rows(named=True)):
-        kind, reason, about = _multi_label_reason(row, odds[index], error_odds[index], baseline.classes)
-        prediction = f"The model predicts {class_names(row['predicted'], 2 * MOST_NAMED) or 'no label'}."
-        neighbours = f"The neighbours are rows with and without {class_name(about)}."
-        sentences = " ".join(filter(None, [reason, prediction, neighbours]))
-        reasons.append(RowReason(kind, sentences, baseline.classes.index(about)))
+        closest = {classes[label]: p_values.values[index, label] for label in p_values.ranking[index, :2]}
+        kind, sentences, named = _single_label_reason(row, closest, baseline, usual, terms)
+        about = indices.get(row["label"], int(predictions[index]))
+        rivals = [indices[name] for name in dict.fromkeys(named) if indices[name] != about]
+        reasons.append(RowReason(kind, sentences, about, rivals, False if "suspect_label" in row["flags"] else None))
+    return reasons
+
+
+def _single_label_reason(
+    row: Row, closest: dict[str, float], baseline: SingleLabelBaseline, usual_distance: float, terms: Terms
+) -> tuple[EvidenceKind, list[str], list[str]]:
+    """Return the kind, the sentences, and the classes that they name. `closest` has the two largest p-values."""
+    label, predicted, suggested, flags = row["label"], row["predicted"], row["suggested_label"], row["flags"]
+    is_wrong, is_uncovered = label not in (None, predicted), label not in (None, *row["prediction_set"])
+    kind, sentences, named = _kind(row, is_wrong or is_uncovered), [], []
+    if kind == "unknown_label":
+        sentences.append(f"The label {label} is not one of the classes.")
+    if row["unanswered"]:
+        sentences.append(f'The answer "{predicted}" matches no class.')
+    if sentences:
+        named.append(next(iter(closest)))
+        sentences.append(f"The row is most like {named[0]}.")
+    if "unfamiliar" in flags:
+        sentences += [_distance_sentence(row, usual_distance, terms), "It may belong to no class."]
+    if "suspect_label" in flags:
+        sentences.append(f"The label {label} is suspect, and {suggested} fits better ({_score_text(row)}).")
+        named.append(suggested)
+    if "ambiguous" in flags:
+        sentences += _between_two_classes(row, closest, baseline)
+        named += closest
+    if row["unanswered"]:
+        return kind, sentences, named
+    if kind == "missed" and is_wrong:
+        return kind, [f"Labelled {label}, but {terms.predictor} predicts {predicted}."], [predicted]
+    if kind == "missed" and is_uncovered:
+        sentences.append(f"Its prediction set leaves out its label, {label}.")
+    elif kind == "missed":
+        sentences.append(f"Labelled {label}. It also resembles {suggested}.")
+        named.append(suggested)
+    return kind, sentences + _closing_sentences(kind, predicted, terms), named
+
+
+def _between_two_classes(row: Row, closest: dict[str, float], baseline: SingleLabelBaseline) -> list[str]:
+    """Explain why a row is ambiguous, and why its set may still lack one of the two classes."""
+    alpha, source = baseline.method.alpha, baseline.predictors[0].key
+    between = " and ".join(f"{name} (p = {significant(p_value)})" for name, p_value in closest.items())
+    above = [name for name, p_value in closest.items() if p_value > alpha]
+    against_alpha = (
+        f"Neither is above alpha = {alpha:g}, but the second is unusually high for a second class.",
+        f"The second is not above alpha = {alpha:g}, but is unusually high for a second class.",
+        f"Both are above alpha = {alpha:g}.",
+    )
+    sentences = [f"It lies between {between}.", against_alpha[len(above)]]
+    if source != FLAG_PREDICTOR and above != [name for name in closest if name in row["prediction_set"]]:
+        sentences.append(f"Its prediction set comes from another predictor, {source}.")
+    return sentences
+
+
+def multi_label_reasons(
+    rows: pl.DataFrame, scored: LabelScores, p_values: PValues, baseline: MultiLabelBaseline, terms: Terms
+) -> list[RowReason]:
+    classes, usual, odds = baseline.classes, baseline.usual_novelty, baseline.predict(scored).odds
+    error_odds, reasons = baseline.label_error_odds(odds, truth_table(rows, classes)), []
+    for index, row in enumerate(rows.iter_rows(named=True)):
+        order = np.argsort(-error_odds[index], kind="stable")
+        ranked = [classes[label] for label in order if np.isfinite(error_odds[index, label])]
+        kind, sentences, about = _multi_label_reason(row, odds[index], p_values.values[index], ranked, baseline)
+        if "unfamiliar" in row["flags"]:
+            sentences.insert(0, _distance_sentence(row, usual, terms))
+        sentences += _closing_sentences(kind, class_names(row["predicted"], 2 * MOST_NAMED) or "no label", terms)
+        sentences.append(f"The neighbours are rows with and without {class_name(about)}.")
+        doubt_is_for = about not in row["label"] if "suspect_label" in row["flags"] else None
+        reasons.append(RowReason(kind, sentences, classes.index(about), [], doubt_is_for))
     return reasons
 
 
 def _multi_label_reason(
-    row: dict[str, Any], odds: Array, error_odds: Array, classes: list[str]
-) -> tuple[EvidenceKind, str, str]:
-    """Return the kind, the reason and the class at issue, from the log odds that each label applies and is wrong."""
-    given, suggested, flags = row["label"] or [], row["suggested_label"], row["flags"]
-    likeliest = classes[odds.argmax()]
-    ranked = [classes[label] for label in np.argsort(-error_odds, kind="stable") if np.isfinite(error_odds[label])]
+    row: Row, odds: Array, p_values: Array, ranked: list[str], baseline: MultiLabelBaseline
+) -> tuple[EvidenceKind, list[str], str]:
+    """Return the kind, the sentences and the label at issue.
+
+    `odds` has the log odds that each label applies, and `ranked` the answered labels, most likely wrong first.
+    """
+    classes, given, suggested, flags = baseline.classes, row["label"] or [], row["suggested_label"], row["flags"]
+    uncovered = [name for name in ranked if name in given and name not in row["prediction_set"]]
+    wrong = [name for name in ranked if (name in given) != (name in row["predicted"])]
+    kind, sentences, at_issue = _kind(row, bool(uncovered or wrong)), [], []
     if unknown := [name for name in given if name not in classes]:
-        return "unknown_label", f"The model has no label {names(unknown, MOST_NAMED)}.", likeliest
-    if "unfamiliar" in flags:
-        return "unfamiliar", "The row is far from all reference rows.", likeliest
-    if "ambiguous" in flags and "suspect_label" not in flags:
-        least_clear = classes[np.abs(odds).argmin()]
-        return "ambiguous", f"It is unclear whether {class_name(least_clear)} applies.", least_clear
-    if suspect := [name for name in ranked if suggested is not None and (name in given) != (name in suggested)]:
-        missing, extra = [name for name in suspect if name not in given], [name for name in suspect if name in given]
+        sentences.append(f"These are not among the known labels: {names(unknown, MOST_NAMED)}.")
+    if "suspect_label" in flags:
+        at_issue = [name for name in ranked if (name in given) != (name in suggested)]
+        missing, extra = [name for name in at_issue if name not in given], [name for name in at_issue if name in given]
         faults = ("missing", missing), ("extra", extra)
-        reason = " ".join(f"Looks {fault}: {class_names(labels, MOST_NAMED)}." for fault, labels in faults if labels)
-        return "suspect_label" if "suspect_label" in flags else "missed", reason, suspect[0]
-    if uncovered := [name for name in ranked if name in given and name not in row["prediction_set"]]:
-        return "missed", f"Its prediction set leaves out {class_names(uncovered, MOST_NAMED)}.", uncovered[0]
-    if wrong := [name for name in ranked if (name in given) != (name in row["predicted"])]:
-        return "missed", f"The model and the labels differ on {class_names(wrong, MOST_NAMED)}.", wrong[0]
-    if row.get("topic") is not None:
-        return "topic", "It is about one of the report's topics.", likeliest
-    return "plain", REPEATED if "duplicate" in flags or "seen_in_training" in flags else "", likeliest
+        sentences += [f"Looks {fault}: {class_names(labels, MOST_NAMED)}." for fault, labels in faults if labels]
+        sentences.append(f"Its labels are suspect ({_score_text(row)}).")
+    if "ambiguous" in flags:
+        least_clear = np.abs(odds).argmin()
+        at_issue.append(classes[least_clear])
+        name, probability = class_name(classes[least_clear]), percent(expit(odds[least_clear]), 0)
+        sentences.append(f"It is unclear whether {name} applies: all the scores together give it {probability}.")
+        sentences.append(f"Its p-value is {significant(p_values[least_clear])}, and alpha = {baseline.method.alpha:g}.")
+    if kind == "missed":
+        at_issue = uncovered or wrong or ranked
+        if uncovered:
+            sentences.append(f"Its prediction set leaves out {class_names(uncovered, MOST_NAMED)}.")
+        elif wrong:
+            sentences.append(f"The prediction and the labels differ on {class_names(wrong, MOST_NAMED)}.")
+        else:
+            sentences.append(f"The closest call is whether {class_name(ranked[0])} applies.")
+    return kind, sentences, at_issue[0] if at_issue else classes[odds.argmax()]
 
 
 def with_label_texts(rows: pl.DataFrame) -> pl.DataFrame:

@@ -1,32 +1,57 @@
 """Builds the evidence: the shown rows, each with its reason, its neighbours, and the report's links that select it."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
+from auditor.auditing.evidence.neighbours import ReferenceRows
 from auditor.auditing.evidence.queue import arrange, candidates
-from auditor.auditing.evidence.reasons import multi_label_reasons, single_label_reasons, with_label_texts
+from auditor.auditing.evidence.reasons import (
+    LABEL_AUDIT,
+    WITH_MODEL,
+    PValues,
+    Terms,
+    multi_label_reasons,
+    single_label_reasons,
+    with_label_texts,
+)
+from auditor.auditing.evidence.selections import row_counts, selecting_keys, suspect_cells
+from auditor.auditing.evidence.twins import with_twins
 from auditor.checks.context import CheckContext
 from auditor.checks.verdict.judgement import Judgement
 from auditor.core.disclosure import Disclosure
 from auditor.core.messages import InputError
-from auditor.core.records.evidence import Evidence, Neighbour
+from auditor.core.records.base import Source
+from auditor.core.records.evidence import Evidence, LabelPValue
+from auditor.core.records.result import Mode
 from auditor.core.records.rows import Array, Encoded
 from auditor.core.records.upgrades import upgrade_evidence
-from auditor.data.withheld import ids_hold_text
+from auditor.data.texts import joined_texts
 from auditor.runner.baseline.chunks import spans
 from auditor.runner.baseline.multi_label import AnyBaseline, MultiLabelBaseline
 from auditor.runner.scoring import EncodedPart, ScoredFile
-from auditor.stats.row_selector import RowKind, RowQueries, RowSelector
-from auditor.stats.table import FLAGS, LOGGED, NO_PREDICTION, in_parts
+from auditor.stats.row_selector import SUSPECT
+from auditor.stats.table import LOGGED, NO_PREDICTION, flagged
 
 EVIDENCE_FILE = "evidence.parquet"
-NEIGHBOURS = 3
+TOP_P_VALUES = 3
+
+
+class Description(NamedTuple):
+    """What describing a row needs to know of its audit."""
+
+    disclosure: Disclosure
+    terms: Terms
+    suspect_neighbours: Array  # the numbers of the suspect rows, where neighbours come from the audited file
+
+    @staticmethod
+    def of(rows: pl.LazyFrame, mode: Mode, reference: Source | None, disclosure: Disclosure) -> "Description":
+        suspects = (rows.head(0) if reference else rows).filter(SUSPECT).select("row").collect()
+        return Description(disclosure, LABEL_AUDIT if mode == "labels" else WITH_MODEL, suspects["row"].to_numpy())
 
 
 def gather_evidence(
@@ -38,101 +63,85 @@ def gather_evidence(
         column: {value: rates.group_name(column, value) for value in rates.sums.whole_rows(column)["value"].unique()}
         for column in scored.table.slices
     }
-    queries = context.task.queries(scored.table, slice_groups)
-    links = _link_masks(judgement, queries)
-    shown = arrange(candidates(queries, budget, typical), judgement, budget, queries)
-    shown = shown.with_columns(selections=_selecting_keys(links, queries))
-    evidence = describe_rows(shown, scored.encode_again(shown["row"].sort().to_numpy()), scored.data.file.disclosure)
+    queries, table = context.task.queries(scored.table, slice_groups), scored.table.scan()
+    shown = candidates(queries, budget, typical)
+    shown = arrange(shown, judgement, budget, queries, label_audit=scored.mode == "labels")
+    shown = with_twins(shown.with_columns(selections=selecting_keys(judgement, queries)), table, scored.data.keys)
+    description = Description.of(table, scored.mode, scored.reference, scored.data.file.disclosure)
+    evidence = describe_rows(shown, scored.encode_again(shown["row"].sort().to_numpy()), description)
     queued = shown.drop_nulls("queue")["story"].to_list()
     stories = [
         story.model_copy(update={"review_rows": queued.count(index)}) for index, story in enumerate(judgement.stories)
     ]
-    return evidence, replace(judgement, stories=stories, row_counts=_row_counts(links, queries))
+    counts = row_counts(judgement, queries, shown)
+    return evidence, replace(judgement, stories=stories, row_counts=counts, suspects=suspect_cells(queries))
 
 
-def _link_masks(judgement: Judgement, queries: RowQueries) -> dict[str, pl.Expr]:
-    """Return the rows behind the report's links, by keys such as `flag:ambiguous`. A filter's key is like `label=3`.
-
-    One expression gives both a key's count over the whole table and the keys of each shown row, so the two agree.
-    """
-    links = {f"flag:{flag}": RowSelector(cast(RowKind, flag)) for flag in FLAGS}
-    links |= {f"story:{index}": group.rows for index, group in enumerate(judgement.groups) if group.rows.description}
-    return {key: selector.counted(queries) for key, selector in links.items()}
-
-
-def _row_counts(links: dict[str, pl.Expr], queries: RowQueries) -> dict[str, int]:
-    """Return the number of rows for the key of each link and filter."""
-    counts, facets = Counter[str](), queries.facets()
-    for part in in_parts(queries.table.scan()):
-        rows = part.select(**links, **facets).collect(engine="in-memory")
-        counts.update({key: int(rows[key].sum()) for key in links})
-        for facet in facets:
-            sizes = rows[facet].explode().drop_nulls().alias("value").value_counts()
-            counts.update({f"{facet}={value}": size for value, size in sizes.rows()})
-    return dict(sorted(counts.items()))
-
-
-def _selecting_keys(links: dict[str, pl.Expr], queries: RowQueries) -> pl.Expr:
-    """Return the keys of the links and filters that select each row."""
-    keys: list[pl.Expr] = [pl.when(mask).then(pl.lit(key)) for key, mask in links.items()]
-    for facet, values in queries.facets().items():
-        key = pl.lit(f"{facet}=") + pl.element().cast(pl.String)
-        keys.append(pl.concat_list(values).list.eval(key).fill_null([]))
-    return pl.concat_list(keys).list.drop_nulls()
-
-
-def describe_rows(shown: pl.DataFrame, parts: Iterable[EncodedPart], disclosure: Disclosure) -> list[Evidence]:
+def describe_rows(shown: pl.DataFrame, parts: Iterable[EncodedPart], description: Description) -> list[Evidence]:
     """Return the evidence for rows of the row table that have a `group` and a `queue`. `parts` has them encoded."""
     by_row: dict[int, Evidence] = {}
     for baseline, frame, encoded in parts:
-        texts = disclosure.rows(frame.select("row", "text", text_pair=frame.get_column("text_pair", default=None)))
-        rows = texts.join(shown, on="row", maintain_order="left")
+        pairs = frame.get_column("text_pair", default=pl.lit(None, pl.String))
+        texts = frame.select("row", "text", text_pair=pairs)
+        rows = description.disclosure.rows(texts).join(shown, on="row", maintain_order="left")
         for span in spans(*encoded.logits.shape):
-            by_row |= {item.row: item for item in _describe_part(rows[span], encoded.take(span), baseline, disclosure)}
+            by_row |= {item.row: item for item in _describe_part(rows[span], encoded.take(span), baseline, description)}
     return [by_row[row] for row in shown["row"]]
 
 
 def _describe_part(
-    rows: pl.DataFrame, encoded: Encoded, baseline: AnyBaseline, disclosure: Disclosure
+    rows: pl.DataFrame, encoded: Encoded, baseline: AnyBaseline, description: Description
 ) -> Iterator[Evidence]:
-    reference = baseline.reference
+    classes, (disclosure, terms, suspect_neighbours) = baseline.classes, description
+    scored: Any = baseline.scorer.score(encoded)
+    p_values = PValues.of(baseline, scored)
     if isinstance(baseline, MultiLabelBaseline):
-        reasons, labels = multi_label_reasons(rows, encoded, baseline), reference["labels"]
+        reasons, labels = multi_label_reasons(rows, scored, p_values, baseline, terms), baseline.reference["labels"]
         rows = with_label_texts(rows)
     else:
-        reasons, labels = single_label_reasons(rows, encoded, baseline), pl.Series(baseline.classes)[reference["label"]]
-    nearest = baseline.scorer.nearest(encoded, np.array([reason.about for reason in reasons]), NEIGHBOURS)
-    used = np.setdiff1d(np.append(nearest.same_label_rows, nearest.other_label_rows), [-1])
-    with_text_in_id = set(used[ids_hold_text(reference[used]).to_numpy()].tolist())
-
-    def neighbour(index: int, distance: float) -> Neighbour:
-        name, text = reference["id"][index], disclosure.quote(reference["text"][index], None)
-        if index in with_text_in_id:
-            name = disclosure.quote(name, "(withheld)")
-        return Neighbour(id=name, text=text, label=labels[index], distance=distance)
-
-    def neighbours(indices: Array, distances: Array) -> list[Neighbour]:
-        exists = indices >= 0
-        return list(map(neighbour, indices[exists].tolist(), distances[exists]))
-
+        reasons = single_label_reasons(rows, scored, p_values, baseline, terms)
+        labels = pl.Series(classes)[baseline.reference["label"]]
+    numbers = baseline.reference_numbers
+    suspect = np.zeros(len(labels), bool) if numbers is None else np.isin(numbers, suspect_neighbours)
+    copied_texts = rows.select(pl.when(flagged("seen_in_training")).then(joined_texts(rows))).to_series()
+    sides = ReferenceRows(baseline, labels, suspect, disclosure).sides(encoded, reasons, copied_texts)
     for index, row in enumerate(rows.iter_rows(named=True)):
-        kind, reason, _ = reasons[index]
-        if LOGGED in row and (logged := row[LOGGED] or NO_PREDICTION) != row["predicted"]:
-            reason += f" Production predicted {logged}."
+        kind, sentences, about, rivals, doubt_is_for = reasons[index]
+        if doubt_is_for == sides[index].nearest_is_for():
+            sentences.append("The nearest neighbour shown supports the doubt.")
+        elif doubt_is_for is not None:
+            sentences.append("The nearest neighbour shown does not support the doubt, which rests on other evidence.")
+        top, named = p_values.ranking[index, :TOP_P_VALUES], p_values.ranking[index, TOP_P_VALUES:]
+        listed = [*top, *named[np.isin(named, [about, *rivals])]]
         yield Evidence(
             **row,
+            **sides[index]._asdict(),
             kind=kind,
-            reason=reason,
-            neighbours_for=neighbours(nearest.same_label_rows[index], nearest.same_label_distances[index]),
-            neighbours_against=neighbours(nearest.other_label_rows[index], nearest.other_label_distances[index]),
+            reason=" ".join([*sentences, *_further_facts(row, terms)]),
+            rivals=[classes[label] for label in rivals],
+            p_values=[LabelPValue(label=classes[label], p_value=p_values.values[index, label]) for label in listed],
+            p_values_from=p_values.predictor.key,
         )
 
 
+def _further_facts(row: dict[str, Any], terms: Terms) -> Iterator[str]:
+    if LOGGED in row and (logged := row[LOGGED] or NO_PREDICTION) != row["predicted"]:
+        yield f"Production predicted {logged}."
+    if "wrongly_automated" in row.get("selections", ()):
+        yield "The row is automated, and counts as an error."
+    if "duplicate" in row["flags"]:
+        yield row.get("twins") or "The same input appears in this file again."
+    if "seen_in_training" in row["flags"]:
+        yield f"The same input is among {terms.reference}."
+
+
 def write_evidence(evidence: list[Evidence], folder: Path) -> None:
-    neighbours = pl.List(pl.Struct({"id": pl.String, "text": pl.String, "label": pl.String, "distance": pl.Float64}))
+    neighbour = {"id": pl.String, "text": pl.String, "label": pl.String, "distance": pl.Float64}
+    neighbours = pl.List(pl.Struct(neighbour | {"exact_copy": pl.Boolean, "suspect": pl.Boolean}))
     types: dict[str, Any] = {"row": pl.Int64, "queue": pl.Int64, "topic": pl.Int64}
-    types |= dict.fromkeys(["prediction_set", "flags", "selections"], pl.List(pl.String))
+    types |= dict.fromkeys(["prediction_set", "flags", "selections", "rivals"], pl.List(pl.String))
     types |= dict.fromkeys(["neighbours_for", "neighbours_against"], neighbours)
+    types["p_values"] = pl.List(pl.Struct({"label": pl.String, "p_value": pl.Float64}))
     schema = {
         name: types.get(name, pl.Float64 if field.annotation in (float, float | None) else pl.String)
         for name, field in Evidence.model_fields.items()

@@ -9,6 +9,26 @@ TEXT_SHOWN = 2_000
 EvidenceKind = Literal["suspect_label", "unfamiliar", "ambiguous", "missed", "unknown_label", "topic", "plain"]
 FLAG_SCORES = {"suspect_label": "label_error_score", "unfamiliar": "novelty_score", "ambiguous": "ambiguity_score"}
 """The flags that ask for a review, and the score that ranks the rows of each."""
+REASONS = {
+    "wrong": "Prediction differs from the label",
+    "wrongly_automated": "Wrongly automated",
+    "uncovered": "Label not in the prediction set",
+    "looks_missing": "A label looks missing",
+    "looks_extra": "A label looks extra",
+    "unknown_label": "Label is not a class",
+    "unanswered": "Answer matches no class",
+    "logged_differs": "Production predicted differently",
+}
+"""The reasons to show a row besides its flags, by their keys in the result's `row_counts`."""
+
+
+def significant(value: float) -> str:
+    """Return a distance or a p-value with three significant digits, however small it is.
+
+    >>> significant(0.0004321), significant(0.5), significant(0), significant(1234.5)
+    ('0.000432', '0.500', '0', '1,234')
+    """
+    return f"{value:,.0f}" if value == 0 or value >= 99.95 else f"{value:#.3g}"
 
 
 class Neighbour(Record):
@@ -16,6 +36,20 @@ class Neighbour(Record):
     text: str | None
     label: str
     distance: float
+    exact_copy: bool = False
+    """Whether its text is the same as the row's."""
+    suspect: bool = False
+    """Whether it is a row of the audited file, and its own label is suspect."""
+
+    @property
+    def remarks(self) -> list[str]:
+        remarks = {"an exact copy": self.exact_copy, "itself suspect": self.suspect}
+        return [remark for remark, applies in remarks.items() if applies]
+
+
+class LabelPValue(Record):
+    label: str
+    p_value: float
 
 
 class Evidence(Record):
@@ -31,17 +65,23 @@ class Evidence(Record):
     credibility: float
     confidence: float
     label_p_value: float | None
+    p_values: list[LabelPValue] = []
+    """The largest three, and those of the classes that the neighbours are about. Formats before 5 have none."""
+    p_values_from: str | None = None
+    """Their predictor, such as knn/pooled."""
     flags: list[str]
     label_error_score: float | None
     ambiguity_score: float
     novelty_score: float
     suggested_label: str | None
     kind: EvidenceKind
-    """Why the row is shown. A `missed` row has no flag, but its label is doubtful or outside its set."""
+    """Why the row is shown. A `missed` row has no flag, but a prediction, set or suggestion without its label."""
     reason: str
     """The same, as a sentence."""
     group: str
     """The title of the finding group that the row belongs to, or else a heading for its kind."""
+    group_selection: str | None = None
+    """The key of the result's `row_counts` that counts all rows like those of its group, if there is one."""
     queue: int | None
     """The row's number in the review sheet, from 1, or null if it is not there."""
     topic: int | None = None
@@ -50,7 +90,13 @@ class Evidence(Record):
     neighbours_for: list[Neighbour]
     """The nearest reference rows of the given label; of the predicted one where the row has no known label."""
     neighbours_against: list[Neighbour]
-    """The nearest reference rows of all other classes."""
+    """The nearest reference rows of the `rivals`, with one of each first. Without rivals, of all other classes."""
+    rivals: list[str] = []
+    """The other classes that the reason says the row resembles."""
+
+    def nearest_against(self, count: int) -> list[Neighbour]:
+        """Return the first `count` neighbours against, or more if it takes more to show every rival."""
+        return self.neighbours_against[: max(count, len(self.rivals))]
 
 
 class Explanation(Record):
@@ -64,3 +110,5 @@ class Explanation(Record):
     sets: dict[str, list[str]]
     """Each predictor's set, by names such as knn/pooled."""
     multi_label: bool = False
+    label_audit: bool = False
+    """Whether the audit had no model, so that the neighbours are other rows of the file."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from auditor.core.files import sha256_of
-from auditor.core.records.evidence import Evidence, Neighbour
+from auditor.core.records.evidence import Evidence, Neighbour, significant
 from auditor.core.records.result import Result
 from auditor.report import words
 from auditor.report.sheets.safe_cells import write_text
@@ -78,8 +78,8 @@ def _queue_columns(result: Result, queue: list[Evidence]) -> list[_Column]:
         _Column(SUGGESTION, 24, lambda row: row.suggested_label and words.one_line(row.suggested_label)),
         *(_Column(header, 21, lambda row: None) for header in (DECISION, CORRECTION, "Comment")),
         _Column("Reason", 52, lambda row: words.in_order(row.reason)),
-        _Column("Nearest reference row for", 48, lambda row: _nearest_text(row.neighbours_for)),
-        _Column("Nearest reference row against", 48, lambda row: _nearest_text(row.neighbours_against)),
+        _Column("Nearest neighbour for", 48, lambda row: _neighbours_text(row.neighbours_for[:1])),
+        _Column("Nearest neighbour against", 48, lambda row: _neighbours_text(row.nearest_against(1))),
         key,
     ]
 
@@ -152,8 +152,9 @@ def _wrapped_line_count(text: str, width: int) -> int:
     return sum(1 + len(part) * 11 // (10 * width) for part in text.split("\n"))
 
 
-def _nearest_text(neighbours: list[Neighbour]) -> str | None:
-    if not neighbours:
-        return None
-    first = neighbours[0]
-    return f"{words.one_line(first.text or first.id, 200)}\n({first.label}, distance {first.distance:.3f})"
+def _neighbours_text(neighbours: list[Neighbour]) -> str | None:
+    lines = []
+    for neighbour in neighbours:
+        facts = ", ".join([neighbour.label, f"distance {significant(neighbour.distance)}", *neighbour.remarks])
+        lines += [words.one_line(neighbour.text or neighbour.id, 200), f"({facts})"]
+    return "\n".join(lines) or None

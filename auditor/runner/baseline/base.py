@@ -49,7 +49,7 @@ def shared_fields(
         "calibration": calibration.frame.select("id", pl.selectors.starts_with(SLICE), key=calibration.keys),
         "calibration_logits": calibration.encoded.logits,
         "has_texts": joined_texts(calibration.frame).count() > 0,
-        "noisy": options.noisy,
+        "reference_numbers": reference.frame["row"].to_numpy(),
     }
 
 
@@ -65,7 +65,7 @@ class BaseBaseline(ABC):
     calibration: pl.DataFrame  # id, key, the slice columns, and logged_prediction if production's were given
     calibration_logits: Array
     has_texts: bool
-    noisy: bool = False  # the calibration labels are no cleaner than the audited ones
+    reference_numbers: Array | None = None  # of the reference rows in their file; not stored
     automation: AutomationRule | None = None
     terms: dict[str, Array] = field(default_factory=dict)  # of the calibration texts
     ties_by_chance: bool = False  # a row is known by one number alone, which other rows may well share
@@ -74,6 +74,16 @@ class BaseBaseline(ABC):
     @property
     @abstractmethod
     def outcomes(self) -> CalibrationOutcomes: ...
+
+    @property
+    @abstractmethod
+    def usual_novelty(self) -> float:
+        """Return the median k-NN distance of the calibration rows."""
+
+    @property
+    def knows_suspect_rate(self) -> bool:
+        """Return whether it can tell which of its calibration rows have a suspect label."""
+        return True
 
     @property
     def threshold(self) -> Threshold | None:

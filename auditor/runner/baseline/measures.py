@@ -113,15 +113,11 @@ class RowFlags:
 
 
 class Flagger:
-    """Computes credibility, confidence and the flags, by comparing rows' k-NN scores with the calibration rows'.
+    """Computes credibility, confidence and the flags, by comparing rows' k-NN scores with the calibration rows'."""
 
-    `noisy` says that the calibration labels are no cleaner than the audited ones.
-    """
-
-    def __init__(self, calibration: Measures, alpha: float, *, noisy: bool) -> None:
-        self.calibration, self.alpha, self.noisy = calibration, alpha, noisy
+    def __init__(self, calibration: Measures, alpha: float) -> None:
+        self.calibration = calibration
         self.scores = np.sort(calibration.label_score)
-        self.trusted = np.sort(calibration.label_score[calibration.right]) if noisy else self.scores
         self.novelty = np.sort(calibration.novelty)
         self.closeness = np.sort(-calibration.second)
         # Every p-value is at least 1 / (n + 1), so a lower level would pass labels stranger than all the others.
@@ -143,14 +139,6 @@ class Flagger:
             unfamiliar=~familiar,
             ambiguous=familiar & (second_p > self.second_level) & close_second,
         )
-
-    def suspect_labels(self, rows: Measures, *, leave_out: bool) -> Array:
-        """Mark the labels that fit very badly while another fits well. `leave_out` is for the calibration rows."""
-        is_nearest = rows.best == rows.labels
-        suspect = (rows.labels >= 0) & (leave_one_out_p_values(self.trusted, rows.label_score, leave_out) <= FLAG_LEVEL)
-        rival_score = np.where(is_nearest, rows.second, rows.least)
-        suspect &= leave_one_out_p_values(self.trusted, rival_score, ~is_nearest & leave_out) > self.alpha
-        return np.asarray(suspect & ~rows.right if self.noisy else suspect)
 
     def flag_calibration(self) -> RowFlags:
         rows = self.calibration

@@ -9,6 +9,7 @@ import polars as pl
 import pyarrow as pa
 from scipy.special import expit, logsumexp
 
+from auditor.conformal.label_error import is_suspect
 from auditor.conformal.multilabel.odds import annotation_error_log_odds, fit_label_odds, label_log_odds
 from auditor.conformal.multilabel.scorer import LabelScorer, LabelScores, fit_label_scorer
 from auditor.conformal.predictors import Predictor, leave_one_out_p_values
@@ -29,8 +30,6 @@ from auditor.stats.table import FLAG_LEVEL, as_label_text
 
 AMBIGUOUS_LEVEL, LEAST_AMBIGUITY = 0.05, 0.5
 """An ambiguous row is among the 5% least clear ones, and has a label with a probability between 25% and 75%."""
-SUSPECT_LOG_ODDS = np.log(9)
-"""Where the calibration labels are no cleaner than the audited ones, these odds make a label suspect by themselves."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +93,7 @@ class MultiLabelBaseline(BaseBaseline):
     def predict(self, scores: LabelScores, *, leave_out: bool = False) -> LabelPrediction:
         """Return the predictions and flags of scored rows. `leave_out` is for the calibration rows."""
         predicted, odds = self.predictions(scores.logits), label_log_odds(scores, self.odds_weights)
-        novelties, ambiguities, _ = self._calibration_scores
+        novelties, ambiguities = self._calibration_scores
         credibility, ambiguity = leave_one_out_p_values(novelties, scores.novelty, leave_out), _ambiguity(odds)
         unusual = leave_one_out_p_values(ambiguities, ambiguity, leave_out) <= AMBIGUOUS_LEVEL
         ambiguous = (credibility > FLAG_LEVEL) & unusual & (ambiguity >= LEAST_AMBIGUITY)
@@ -124,11 +123,13 @@ class MultiLabelBaseline(BaseBaseline):
         return float((1 + (self.truth == APPLIES).sum()) / (1 + (self.truth != OPEN).sum()))
 
     @cached_property
-    def _calibration_scores(self) -> tuple[Array, Array, Array]:
-        """Return the calibration rows' novelties, ambiguities and log odds of a wrong label, each sorted."""
-        odds = label_log_odds(self.scores, self.odds_weights)
-        error_odds = logsumexp(self.label_error_odds(odds, self.truth), axis=1)
-        return np.sort(self.scores.novelty), np.sort(_ambiguity(odds)), np.sort(error_odds)
+    def _calibration_scores(self) -> tuple[Array, Array]:
+        """Return the calibration rows' novelties and ambiguities, each sorted."""
+        return np.sort(self.scores.novelty), np.sort(_ambiguity(label_log_odds(self.scores, self.odds_weights)))
+
+    @property
+    def usual_novelty(self) -> float:
+        return float(np.median(self.scores.novelty))
 
     @cached_property
     def outcomes(self) -> CalibrationOutcomes:
@@ -184,9 +185,8 @@ class MultiLabelBaseline(BaseBaseline):
         `unknown` counts each row's labels that are no class. They end its list, and no set covers them.
         """
         scores, (rows, labels) = prediction.scores, (truth == APPLIES).nonzero()
-        error_odds = logsumexp(self.label_error_odds(prediction.odds, truth), axis=1)
-        unusual = leave_one_out_p_values(self._calibration_scores[-1], error_odds, leave_out) <= FLAG_LEVEL
-        suspect = (unusual & (error_odds > 0)) | (self.noisy & (error_odds > SUSPECT_LOG_ODDS))
+        error_odds = self.label_error_odds(prediction.odds, truth)
+        suspect = is_suspect(logsumexp(error_odds, axis=1), error_odds.max(axis=1) > 0)
         columns: dict[str, Any] = {
             "predicted": name_lists(prediction.predicted, self.classes),
             "likeliest_class": scores.logits.argmax(axis=1).astype(np.int32),
@@ -194,7 +194,7 @@ class MultiLabelBaseline(BaseBaseline):
             "novelty_score": scores.novelty,
             "least_score": scores.novelty,
             "margin_bin": self.margin_bins(scores.logits),
-            "suspect_label": suspect & ~prediction.flags.unfamiliar & (unknown == 0),
+            "suspect_label": suspect & (unknown == 0),
             **vars(prediction.flags),
             **self.automation_columns(prediction.doubt, prediction.flags.unfamiliar),
         }

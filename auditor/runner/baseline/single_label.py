@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from auditor.conformal.label_error import fit_label_error, label_error, vector_votes
+from auditor.conformal.label_error import fit_label_error, is_suspect, label_error, vector_votes
 from auditor.conformal.naive_bayes import NgramNaiveBayes
 from auditor.conformal.prediction_head import fit_prediction_head
 from auditor.conformal.predictors import Predictor, calibrate_predictors, leave_one_out_p_values, min_calibration_rows
@@ -90,7 +90,15 @@ class SingleLabelBaseline(BaseBaseline):
 
     @cached_property
     def flagger(self) -> Flagger:
-        return Flagger(self.measures, self.method.alpha, noisy=self.noisy)
+        return Flagger(self.measures, self.method.alpha)
+
+    @property
+    def usual_novelty(self) -> float:
+        return float(np.median(self.measures.novelty))
+
+    @property
+    def knows_suspect_rate(self) -> bool:
+        return "calibration_suspect" in self.label_error
 
     def searched(self, rows: Encoded) -> Encoded:
         """Return the rows with all that scoring derives from their vectors, so that those can be dropped."""
@@ -157,6 +165,7 @@ class SingleLabelBaseline(BaseBaseline):
             *sets(scores),
             predicted=prediction.names(frame),
             label_error_score=pl.Series(np.where(labels >= 0, errors, np.nan), dtype=pl.Float64, nan_to_null=True),
+            suspect_label=is_suspect(errors, (labels >= 0) & (suggested != labels)),
             ambiguity_score=1 - prediction.flags.confidence,
             suggested_label=class_column(np.where(suggested == labels, UNLABELLED, suggested), self.classes),
         )
@@ -165,7 +174,10 @@ class SingleLabelBaseline(BaseBaseline):
         """Return the row table's columns for the calibration rows, with their labels."""
         flags = self.flagger.flag_calibration()
         measured = self._measured_columns(self.measures, flags, self.calibration_logits, leave_out=True)
-        return measured.with_columns(label=class_column(self.measures.labels, self.classes))
+        return measured.with_columns(
+            label=class_column(self.measures.labels, self.classes),
+            suspect_label=self.label_error.get("calibration_suspect", False),
+        )
 
     def _measured_columns(self, measures: Measures, flags: RowFlags, logits: Array, *, leave_out: bool) -> pl.DataFrame:
         """Return the columns that audited and calibration rows share. Those about a label are null without one."""
@@ -176,7 +188,6 @@ class SingleLabelBaseline(BaseBaseline):
             "novelty_score": measures.novelty,
             "least_score": measures.least,
             "margin_bin": self.margin_bins(logits),
-            "suspect_label": self.flagger.suspect_labels(measures, leave_out=leave_out) & ~flags.unfamiliar,
             **vars(flags),
         }
         if threshold := self.threshold:
