@@ -113,8 +113,9 @@ def credibility_test(context: CheckContext) -> tuple[bool, CredibilityTest]:
         p_value, auc = rank_test(pair.audited.least_score_u[by], pair.audited.strata[by], pair.calibration.strata[by])
         return float(p_value), float(auc)
 
-    found, p_value, auc = _clearest_stratum(context, test, CREDIBILITY_AUC, context.level("credibility_shift"))
-    return found, CredibilityTest(auc=auc, p_value=p_value)
+    level = context.level("credibility_shift")
+    found, p_value, auc = _clearest_stratum(context, test, CREDIBILITY_AUC, level)
+    return found, CredibilityTest(auc=auc, p_value=p_value, level=level)
 
 
 @check("Do the rows fit the classes less clearly?", "warn", BASELINE, shares={"warn": 1})

@@ -82,19 +82,19 @@ METRICS = {
         HITS,
         FALSE_POSITIVES,
         "class",
-        "share of its predictions that are correct",
+        "share of its predictions that are right",
         "share of all predicted labels that are correct",
     ),
     "recall": Metric(
-        HITS, MISSES, "class", "share of its rows that are predicted as such", "share of all labels that are predicted"
+        HITS, MISSES, "class", "share of its rows predicted as it", "share of all labels that are predicted"
     ),
     # F1 is 2J / (1 + J), where J is the share of hits. So it is the rate in which a hit weighs double.
     "f1": Metric(
         HITS,
         FALSE_POSITIVES + MISSES,
         "class",
-        "harmonic mean of its precision and recall",
-        "harmonic mean of precision and recall over all labels",
+        "combines its precision and recall",
+        "micro-averaged over all labels",
         success_weight=2,
     ),
     "false_positive_rate": Metric(

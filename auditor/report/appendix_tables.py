@@ -17,7 +17,7 @@ from auditor.report.tasks import task_wording
 SLICE_OUTCOMES = {
     "violated": "Below target",
     "adequate": "On target",
-    "undecided": "No significant shortfall",
+    "undecided": "No finding",
     "untestable": "Could not be tested",
 }
 SLICE_FIGURES = {
@@ -133,13 +133,8 @@ def slice_groups(result: Result, column: Slice, limit: int) -> Table:
 
 
 def _slice_outcome(result: Result, group: SliceGroup) -> str:
-    """Return the outcome of the test of coverage and, if the whole interval is low, why that is no finding."""
-    target = 1 - result.alpha
-    if group.status == "violated" or group.high is None or group.high >= target:
-        return SLICE_OUTCOMES[group.status]
-    if group.high >= target - result.record.settings["tolerance"]:
-        return "Low, but no finding: it may be within the tolerance"
-    return "Low, but no finding: not significant among this many groups"
+    is_low = group.high is not None and group.high < 1 - result.alpha
+    return "Low, but no finding" if is_low and group.status != "violated" else SLICE_OUTCOMES[group.status]
 
 
 def runs(result: Result, history: History, limit: int) -> Table:

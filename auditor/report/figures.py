@@ -26,15 +26,15 @@ AUDITED, BASELINE = Style(BLUE, shape=""), Style(PALE, shape="")
 TINTS = {BLUE: "#9db4d0", RED: "#dd8f89", AMBER: "#d9b070"}
 
 
-def coverage_by_class(rows: Sequence[ClassRow], target: float, width: int, height: int = 150) -> Markup:
+def coverage_by_class(rows: Sequence[ClassRow], target: float, predictor: str, width: int, height: int) -> Markup:
     """Draw the first predictor's coverage of each class that has rows, lowest first. A few classes are named."""
     ranked = sorted((row for row in rows if row.measured.rows), key=lambda row: row.measured.coverage or 0)
     labels, name_length = [row.summary.label for row in ranked], (width - 50) // (6 * len(ranked))
     x = Axis(-1, len(ranked), [], f"{count(len(ranked), 'class')} with labels, lowest first")
-    if name_length >= 6:
-        x = charts.named_axis([words.one_line(label, name_length) for label in labels], len(labels))
+    if max(map(len, labels)) <= name_length:
+        x = charts.named_axis(labels, len(labels))
     points = [(row.measured, row.mark) for row in ranked]
-    return _coverage_intervals(points, x, target, width, height).svg("Coverage of every class")
+    return _coverage_intervals(points, x, target, width, height, predictor).svg("Coverage of every class")
 
 
 def coverage_over_time(
@@ -50,10 +50,10 @@ def _period_axis(periods: list[str], max_ticks: int) -> Axis:
 
 
 def _coverage_intervals(
-    points: Sequence[tuple[Coverage, str]], x: Axis, target: float, width: int, height: int
+    points: Sequence[tuple[Coverage, str]], x: Axis, target: float, width: int, height: int, title: str = "Coverage"
 ) -> Plot:
     """Draw many coverages side by side, each with its interval and the mark of its status."""
-    y = charts.coverage_axis([measured for measured, _ in points], target)._replace(title="Coverage")
+    y = charts.coverage_axis([measured for measured, _ in points], target)._replace(title=title)
     plot, spacing = Plot(width, height, x, y).axes(), width / max(len(points), 1)
     for status in sorted({status for _, status in points}, key=lambda name: (name in charts.MARKS, name)):
         group = [(index, measured) for index, (measured, name) in enumerate(points) if name == status]

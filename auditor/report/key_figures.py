@@ -53,7 +53,7 @@ def _conformal_rows(result: Result) -> Iterator[Row]:
         if predictor.coverage is not None:
             measured = predictor.model_dump(include={"low", "high", "rows"})
             coverage = Estimate(estimate=predictor.coverage, at_approval=predictor.baseline_coverage, **measured)
-            gloss = "the label is in the row’s prediction set" if predictor is first else ""
+            gloss = "label is in the set" if predictor is first else ""
             yield estimate_row(Cell(f"Coverage, {words.predictor_name(predictor)}", target, gloss=gloss), coverage)
     for predictor in shown:
         low, high = predictor.mean_set_size_range or (None, None)
@@ -105,10 +105,15 @@ def credibility_text(result: Result) -> str:
     """Return the outcome of this run's test for lower credibility."""
     if not result.change_tested:
         return "There is no baseline, so a change was not tested."
-    has_dropped = any(run.check == "credibility_shift" and run.outcome == "found" for run in result.checks)
-    outcome = "Credibility is lower than at calibration" if has_dropped else "No material drop since calibration"
     test = result.credibility_test
-    return f"{outcome} (rank test: AUC {test.auc:.2f}, {words.p_equals(test.p_value)})." if test else f"{outcome}."
+    figure = f" (rank test, {words.p_equals(test.p_value)})" if test else ""
+    if any(run.check == "credibility_shift" and run.outcome == "found" for run in result.checks):
+        return f"It is lower than at calibration{figure}."
+    if test and test.p_value <= test.level:
+        return f"It is lower than at calibration{figure}, but too little to matter."
+    if test and test.p_value < 0.05:
+        return f"It may be lower than at calibration{figure}. Among this many checks, a finding takes a p-value under {test.level:.2g}."
+    return f"No significant drop since calibration{figure}."
 
 
 def flag_table(result: Result) -> Table:

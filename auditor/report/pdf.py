@@ -17,6 +17,8 @@ from typing import Any
 from auditor.core.messages import InputError
 
 _SVG = re.compile(r"<svg .*?</svg>", re.DOTALL)
+_FINAL_SPACE = re.compile(r"(?<=[^\s>])[ \n]+(?=<)")
+"""If only the final space of a text overflows its line, WeasyPrint leaves the first word alone on that line."""
 _IN_EVERY_FONT = {*map(chr, range(0xA0, 0x100)), *"‘’“”–—…−€\u200b\u200e"}
 _LOCK = threading.RLock()
 """WeasyPrint and Pango keep state for the whole process, so audits in threads take turns here."""
@@ -72,7 +74,8 @@ class Typesetter:
         from weasyprint import HTML
 
         # WeasyPrint draws an SVG image much faster than the same SVG inline.
-        source = HTML(string=_SVG.sub(_as_img_tag, html), url_fetcher=self._fetcher)
+        html = _FINAL_SPACE.sub("<final-space> </final-space>", _SVG.sub(_as_img_tag, html))
+        source = HTML(string=html, url_fetcher=self._fetcher)
         return source.render(stylesheets=[self._css], font_config=self._fonts)
 
     def pdf(self, html: str, attached: Path) -> tuple[bytes, set[str]]:

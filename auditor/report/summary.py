@@ -125,13 +125,13 @@ class Summary:
         result, requirements = self.result, self.requirements
         if requirements:
             yield Section(f"Requirements: {requirements.tally}", [requirements.leading(rows), requirements.explanation])
-        yield Section("Key figures", [self.key_figures, self.decisions])
+        never_predicted = key_figures.never_predicted_text(result, 2 * rows)
+        yield Section("Key figures", [self.key_figures, self.decisions, never_predicted])
         coverage = f"Coverage by class, {words.predictor_name(result.predictors[0])}"
         yield Section(coverage, [key_figures.coverage_text(result, rows)])
         yield Section("Credibility", [self.credibility])
         yield Section("Flagged rows", [self.flags])
-        weakest, never = key_figures.weakest_classes(result, rows // 2), key_figures.never_predicted_text(result, rows)
-        yield Section("Classes with the lowest recall", [weakest, never])
+        yield Section("Classes with the lowest recall", [key_figures.weakest_classes(result, rows // 2)])
 
     def _label_sections(self, rows: int) -> Iterator[Section]:
         yield Section("Suspect labels by class", [label_audit.suspects_by_class(self.result, rows)])

@@ -10,7 +10,7 @@ from auditor.core.records.estimates import Estimate
 from auditor.report.words import number
 
 INTERVAL = "95% interval"
-CHARACTER_WIDTH, CELL_PADDING, CHART_WIDTH = 0.5, 0.9, 10
+CHARACTER_WIDTH, CELL_PADDING, CHART_WIDTH, WIDEST, MOST_EXTRA = 0.5, 0.9, 8.5, 13, 3
 """These are in rem. A page is 55 rem wide."""
 
 
@@ -64,25 +64,29 @@ class Table:
         """Return a sentence such as "The first 8 of 35 classes.", or "" if nothing is left out."""
         return first_of(len(self.rows), self.total, self.noun)
 
-    def width(self, title: str, beside: bool) -> float | None:
-        """Return the width in rem that a column of figures needs, with its notes `beside` or below them.
-
-        The columns of words have none, and share the rest.
-        """
-        cells = [row[self.columns.index(title)] for row in self.rows]
-        if title in self.name_columns:
-            return None
-        if any(cell.chart for cell in cells):
-            return CHART_WIDTH
-        lengths = [len(cell.text) + bool(cell.style) + (0.8 * len(cell.small_print) if beside else 0) for cell in cells]
-        lengths += [0.8 * min(len(cell.small_print), 14) for cell in cells]
-        longest = max(*lengths, *(0.95 * len(word) for word in title.replace("-", " ").split()), 0.35 * len(title))
-        return round(CHARACTER_WIDTH * min(longest, 24) + CELL_PADDING, 1)
+    def widths(self, room: float, notes_beside: bool) -> list[float | None]:
+        """Return each column's width in rem. The columns of words have none, and share what is left of the `room`."""
+        columns = zip(self.columns, zip(*self.rows, strict=True), strict=True)
+        needed = {title: _width(title, cells, notes_beside or title in self.name_columns) for title, cells in columns}
+        extra = min(max(room - sum(needed.values()), 0) / len(needed), MOST_EXTRA)
+        return [
+            None if title in self.name_columns else round(min(needed[title], WIDEST) + extra, 1) for title in needed
+        ]
 
     def without_charts(self) -> tuple[list[str], list[list[Cell]]]:
         """Return the titles and the rows for an output that has only text."""
         kept = [index for index in range(len(self.columns)) if any(row[index].text for row in self.rows)]
         return [self.columns[index] for index in kept], [[row[index] for index in kept] for row in self.rows]
+
+
+def _width(title: str, cells: Sequence[Cell], notes_beside: bool) -> float:
+    if all(cell.chart and not cell.text for cell in cells):
+        return CHART_WIDTH
+    lengths = [0.95 * max(map(len, title.replace("-", " ").split())), 0.35 * len(title)]  # a title may wrap
+    for cell in cells:
+        text, small = len(cell.text) + bool(cell.style), 0.8 * len(cell.small_print)
+        lengths.append(text + small if notes_beside else max(text, min(small, 11.5)))
+    return CHARACTER_WIDTH * max(lengths) + CELL_PADDING
 
 
 def _as_cell(value: Cell | str | None) -> Cell:

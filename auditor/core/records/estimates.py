@@ -87,3 +87,5 @@ class CredibilityTest(Record):
     auc: float
     """The probability that an audited row is less credible than a calibration row of its class. 0.5 is no change."""
     p_value: float
+    level: float
+    """The check's share of the false-alarm rate. A finding takes a p-value of at most this, and a large enough `auc`."""
