@@ -146,7 +146,10 @@ def _audit_record(scored: ScoredFile, plan: RunPlan, created: datetime) -> Audit
 def _series_of_run(scored: ScoredFile, record: AuditRecord, plan: RunPlan, history: dict[str, HistoryEntry]) -> Series:
     """Return the run's series, which is named by its baseline or else by the classes, the method and the model."""
     method = {key: value for key, value in scored.baselines[0].method if value != ()}
-    name = scored.baseline.sha256 if scored.baseline else sha256_of(scored.table.classes, method, scored.model)
+    model = scored.model
+    if model and plan.model and Path(plan.model).is_dir():  # stored series know a model by its folder's name
+        model = model.model_copy(update={"name": Path(plan.model).resolve().name})
+    name = scored.baseline.sha256 if scored.baseline else sha256_of(scored.table.classes, method, model)
     return Series.of(RunIdentity.of_rows(record.created, name, scored.data, plan.period), history)
 
 

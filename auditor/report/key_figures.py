@@ -112,7 +112,7 @@ def credibility_text(result: Result) -> str:
     if test and test.p_value <= test.level:
         return f"It is lower than at calibration{figure}, but too little to matter."
     if test and test.p_value < 0.05:
-        return f"It may be lower than at calibration{figure}. Among this many checks, a finding takes a p-value under {test.level:.2g}."
+        return f"It may be lower than at calibration{figure}, but a finding takes p < {test.level:.2g}."
     return f"No significant drop since calibration{figure}."
 
 

@@ -88,4 +88,4 @@ class CredibilityTest(Record):
     """The probability that an audited row is less credible than a calibration row of its class. 0.5 is no change."""
     p_value: float
     level: float
-    """The check's share of the false-alarm rate. A finding takes a p-value of at most this, and a large enough `auc`."""
+    """The check's share of the false-alarm rate. A finding takes a smaller p-value, and a large enough `auc`."""

@@ -1,5 +1,6 @@
 """Gives rows their logits and vectors: from a model, from logged columns, or from a sentence encoder."""
 
+import re
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -12,9 +13,10 @@ from auditor.core import runtime
 from auditor.core.messages import InputError, RowText
 from auditor.core.progress import Advance, ignore_progress
 from auditor.core.records.base import Source
-from auditor.core.records.model import INPUT_EMBEDDING_SPEC, HiddenStateSpec, TextLimit
+from auditor.core.records.model import EXPORT_FILE, INPUT_EMBEDDING_SPEC, HiddenStateSpec, ModelInfo, TextLimit
 from auditor.core.records.rows import Array, Encoded, Rows
 from auditor.core.settings import Method, RunPlan
+from auditor.core.store import read_record
 from auditor.data.columns.answers import AnswerIndex
 from auditor.data.survey import DataFile
 from auditor.data.texts import text_starts
@@ -23,6 +25,7 @@ from auditor.runner.encoder.opening import open_model, pooling_in_force, require
 
 T = TypeVar("T")
 POOLED_BYTES = 2**27
+GENERIC_FOLDER = re.compile(r"onnx|model|checkpoint-\d+")
 
 
 def probes(method: Method) -> dict[str, HiddenStateSpec]:
@@ -60,10 +63,7 @@ class Encoding:
     def model_source(self) -> Source | None:
         if self.model is None:
             return None
-        name, sha256 = self.model.info.name, self.model.info.sha256
-        if (path := Path(name)).is_file():
-            name = f"{path.absolute().parent.name}/{path.name}"
-        return Source(name=path.resolve().name if path.is_dir() else name, sha256=sha256)
+        return Source(name=_model_title(self.model.info.name), sha256=self.model.info.sha256)
 
     def __call__(self, rows: Rows) -> Encoded:
         return self._encode(rows, self._tokenise(rows), ignore_progress)
@@ -104,6 +104,17 @@ class Encoding:
         answers, unwrapped = self.answers(rows.frame["answer"])
         encoded = replace(encoded, answers=answers, unwrapped=unwrapped, stated=confidences)
         return with_estimated_logits(self.head, encoded) if self.head else encoded
+
+
+def _model_title(name: str) -> str:
+    """Return what reports call a model. A folder called "onnx" says nothing, so an export takes its source's name."""
+    path = Path(name)
+    if (path / EXPORT_FILE).is_file():
+        path = Path(name := read_record(path / EXPORT_FILE, ModelInfo, "Export the model again.").name)
+    if not path.exists() and not path.is_absolute():  # a name on the hub
+        return name
+    path = path.absolute() if path.is_file() else path.resolve()
+    return f"{path.parent.name}/{path.name}" if path.is_file() or GENERIC_FOLDER.fullmatch(path.name) else path.name
 
 
 def _grouped_shards(shards: Iterator[tuple[T, Rows]], most: int) -> Iterator[tuple[list[tuple[T, int]], Rows]]:
