@@ -209,6 +209,8 @@ def _class_group(context: CheckContext, label: int, *, sustained_drop: bool) -> 
         return "newly_below", default
     candidates = [default] if tests.detectable_coverage(default, label) else [default, *counts.classwise]
     untestable = [index for index in candidates if tests.status(index, label) == "untestable"]
+    if (counts.change_tested or counts.marginal) and _detectable_coverage(tests, label) is None:
+        untestable.append(default)  # its test would not detect even a complete failure
     return ("untestable", untestable[0]) if untestable else ("no_shortfall", default)
 
 

@@ -70,8 +70,8 @@ class RawFinding:
 SMALL_SHARE = 0.25
 """The share of the false alarms for a check whose minimum effect is so large that its test seldom decides."""
 RELABEL = TrainingAction(
-    "Have up to 50 of the disputed rows labelled again, by someone who sees neither the label nor the prediction. If "
-    "the new labels agree with the model, fix the labelling. If they agree with the old ones, retrain the model."
+    "Have up to 50 disputed rows relabelled blind. If the new labels agree with the model, fix the labelling; if not, "
+    "retrain the model."
 )
 
 Findings = Iterable[RawFinding]

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import islice
 
 from auditor.checks import measurements
 from auditor.checks.check import SMALL_SHARE, FindingKind, Findings, RawFinding, TrainingAction, check, significant_rise
@@ -17,7 +16,7 @@ OVERLAP_SHARE = 0.05
 DIFFERING_SHARE = 0.01
 CLASS_DIFFERING_ROWS, CLASS_DIFFERING_SHARE = 5, 0.1
 MANY_ANSWERS = 0.05
-LABELS_LISTED, ANSWERS_QUOTED, CLASSES_QUOTED = 100, 4, 2
+LABELS_LISTED, CLASSES_QUOTED = 100, 2
 
 ANSWERS = Need(
     lambda context: context.counts.unknown_predictions is not None, "No logged answers were audited.", optional=True
@@ -44,6 +43,7 @@ NOT_IN_CLASSES = FindingKind(
     "unknown_label",
     hint="--label-map file_label=class",
 )
+NO_CLASS = FindingKind("no_class", "Some rows belong to no class", "", "unknown_label")
 UNKNOWN_ANSWERS = FindingKind(
     "unknown_answers",
     "Some answers match no class",
@@ -56,8 +56,8 @@ UNKNOWN_ANSWERS = FindingKind(
 SHARED_ROWS = FindingKind(
     "shared_rows",
     "The files share rows",
-    "Shared rows make coverage look better or steadier than it is. Make the baseline from rows of a different "
-    "period than the audited ones.",
+    "Remove the shared rows from one of the files, and audit again.",
+    why="Shared rows make the figures look better or steadier than they are.",
     cause="data",
 )
 PREDICTIONS_DIFFER = FindingKind(
@@ -86,8 +86,9 @@ def unknown_labels(context: CheckContext) -> Findings:
     rows = part_of(counts.unknown_rows, counts.labelling.labelled, "labelled rows")
     message = f"{rows} have a label that {fault}: {_values_with_counts_text(unknown, characters=40, most=6)}."
     labels = tuple(unknown)[:LABELS_LISTED]
-    expected = labels == (NO_CLASS_FITS,)  # the sheet offers this choice, and such rows count as errors
-    return [RawFinding(kind, message, classes=labels, severity="info" if expected else None)]
+    if labels == (NO_CLASS_FITS,):  # the sheet offers this choice, and such rows count as errors
+        return [RawFinding(NO_CLASS, message, classes=labels, severity="info")]
+    return [RawFinding(kind, message, classes=labels)]
 
 
 @check("Did the classifier give answers that match no class?", "warn", ANSWERS, shares={"warn": SMALL_SHARE})
@@ -97,8 +98,8 @@ def unknown_answers(context: CheckContext) -> Findings:
     if not now.unknown_predictions:
         return []
     answers = part_of(now.unknown_predictions, now.total, "answers")
-    commonest = dict(islice((counts.unknown_predictions or {}).items(), ANSWERS_QUOTED))
-    examples = _values_with_counts_text(commonest, most=ANSWERS_QUOTED)
+    commonest = counts.unknown_predictions or {}
+    examples = _values_with_counts_text(commonest, most=len(commonest))
     if other_rows := now.unknown_predictions - sum(commonest.values()):
         examples += f"; {count(other_rows, 'more row has', 'more rows have')} other answers"
     message = f"{answers} match no class, and count as wrong: {examples}."

@@ -5,7 +5,7 @@ from dataclasses import replace
 from auditor.checks import measurements
 from auditor.checks.check import RELABEL, FindingKind, Findings, RawFinding, TrainingAction, check, tested_under
 from auditor.checks.contents import UNKNOWN_LABELS
-from auditor.checks.context import BASELINE, HISTORY, LABELS, ONE_LABEL, CheckContext, Need
+from auditor.checks.context import BASELINE, HISTORY, LABELS, MODEL, ONE_LABEL, CheckContext, Need
 from auditor.core.phrases import class_name, names, percent, share_of
 from auditor.stats.rates import rate_text
 from auditor.stats.row_counts import increase_test
@@ -22,6 +22,16 @@ CLASS_UNDERSERVED = FindingKind(
     ),
     "uncovered",
     "drop",
+)
+MARGINAL_SETS = FindingKind(
+    "marginal_sets",
+    "The marginal prediction sets fall short",
+    "Use classwise prediction sets, such as knn/classwise, which are calibrated for each class.",
+    "uncovered",
+    "drop",
+    why="The predictor, not the model or the labels: recall is well above this coverage. Marginal sets reach their "
+    "target over all classes together, and not for each one.",
+    hint="--predictors knn/classwise",
 )
 SLICE_UNDERSERVED = FindingKind(
     "slice_underserved",
@@ -121,6 +131,7 @@ def _overall_p_value(context: CheckContext, predictor: int, stratified: bool) ->
 @check(
     "Is any class's coverage below target?",
     "warn",
+    MODEL,
     LABELS,
     ONE_LABEL,
     shares={"warn": 1},
@@ -135,7 +146,9 @@ def class_underserved(context: CheckContext) -> Findings:
         predictor = tests.most_violating(label, tests.marginal_to_report(label) if as_before else worsened)
         if predictor is None:
             continue
-        kind = UNCALIBRATED if counts.change_tested and not before.rows[label] else CLASS_UNDERSERVED
+        kind = MARGINAL_SETS if _sets_are_at_fault(context, predictor, label) else CLASS_UNDERSERVED
+        if counts.change_tested and not before.rows[label]:
+            kind = UNCALIBRATED
         finding = _shortfall(context, kind, predictor, label, tests.adjusted[predictor, label])
         message = finding.message
         if kind is UNCALIBRATED:
@@ -143,10 +156,17 @@ def class_underserved(context: CheckContext) -> Findings:
         elif counts.change_tested:
             covered, rows = before.covered[predictor, label], before.rows[label]
             message += _approval_sentence(covered, rows, as_before=as_before and not tests.is_newly_violated(label))
-        yield replace(finding, message=message, severity="info" if as_before else None)
+        figures = [*finding.measurements, measurements.recall(context, label)]
+        yield replace(finding, message=message, measurements=figures, severity="info" if as_before else None)
 
 
-@check("Is any slice's coverage below target?", "warn", LABELS, SLICES, shares={"warn": 1})
+def _sets_are_at_fault(context: CheckContext, predictor: int, label: int) -> bool:
+    """Return whether the model's predictions alone would make up at least half of the sets' shortfall."""
+    coverage, recall = context.rates.by_class("coverage", predictor), context.rates.by_class("recall")
+    return bool(recall.estimate[label] >= (coverage.estimate[label] + context.target) / 2)
+
+
+@check("Is any slice's coverage below target?", "warn", MODEL, LABELS, SLICES, shares={"warn": 1})
 def slice_underserved(context: CheckContext) -> Findings:
     for test in context.slice_tests:
         group = test.group

@@ -32,8 +32,7 @@ OUT_OF_DISTRIBUTION = FindingKind(
     "out_of_distribution",
     "More rows are out-of-distribution",
     TrainingAction(
-        "Read the out-of-distribution rows and find their source. Send such rows to people, or retrain the model on "
-        "rows like them."
+        "Find the source of the out-of-distribution rows. Send such rows to people, or retrain the model on them."
     ),
     "unfamiliar",
     "explains",
@@ -60,7 +59,7 @@ NEW_TOPIC = FindingKind(
 HARMLESS_TOPIC = FindingKind(
     "harmless_topic",
     "New topic",
-    TrainingAction("Nothing for now. Add rows like these when the model is next trained."),
+    "",
     "topic",
     "topic",
     why="People write about something new, and nothing shows that the model does badly on it.",

@@ -43,14 +43,14 @@ SKIPPED_ROWS = FindingKind(
     "Some rows came back without a label",
     "Have these rows labelled too, and audit again. For a row that belongs to no class, choose (no class fits).",
     cause="labels",
-    why="Skipped rows are often the hard ones, so each interval allows for the model being wrong on all of them.",
+    why="Skipped rows are often the hard ones, so each interval allows for the worst case on all of them.",
 )
 UNANSWERED_LABELS = FindingKind(
     "unanswered_labels",
     "Some labels were left unanswered",
     "Have each of these marked as applying or not, and audit again.",
     cause="labels",
-    why="Unanswered labels are often the hard ones, so each interval allows for the model being wrong on all of them.",
+    why="Unanswered labels are often the hard ones, so each interval allows for the worst case on all of them.",
 )
 REJECTED_PREDICTIONS = FindingKind(
     "rejected_predictions",

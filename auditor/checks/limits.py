@@ -60,19 +60,19 @@ def labels_to_conclude(context: CheckContext) -> int:
 
 def limits(context: CheckContext, classes: list[ClassSummary], slices: list[Slice]) -> Iterator[str]:
     """Yield each limit that applies, other than those of the sampling."""
+    if context.counts.mode == "labels":
+        yield "Labels were judged by a cross-validated logistic regression that was fitted to the file's own labels."
+        yield blind_spot(context, classes)
+        if context.counts.calibration_rows + 1 < 1 / FLAG_LEVEL:
+            yield "There are too few labelled rows to flag any row as out-of-distribution or suspect."
+        yield from _file_limits(context)
+        return
     counts, now, distinct = context.counts, context.audited, context.counts.distinct_rows.audited
-    if counts.mode == "labels":
-        yield (
-            "No model was audited. A cross-validated logistic regression was fitted to the file's own labels, to find "
-            "those that do not fit."
-        )
     if not counts.change_tested:
         yield "Change was not tested: without a baseline, the file could only be compared with itself."
     elif (detectable := detectable_overall(context)) is not None:
         yield f"A drop in overall coverage that stays above {percent(detectable)} could have been missed."
     yield blind_spot(context, classes)
-    if now.labelled and (untestable := [summary.label for summary in classes if summary.group == "untestable"]):
-        yield f"Too few labelled rows to test {count(len(untestable), 'class')}: {names(untestable, most=8)}."
     if unreferenced := [summary.label for summary in classes if not summary.reference_rows]:
         yield f"There are no reference rows of {names(unreferenced, most=8)}, so no row can be found to resemble them."
     if counts.unfiltered_classes:
@@ -85,14 +85,7 @@ def limits(context: CheckContext, classes: list[ClassSummary], slices: list[Slic
             "No row can be flagged as out-of-distribution: that takes 49 calibration rows, and there are "
             f"{counts.calibration_rows}."
         )
-    if unlabelled := now.total - counts.labelling.labelled:
-        yield f"{part_of(unlabelled, now.total)} have no label. They are scored and flagged, but left out of coverage."
-    if now.truncated.any():
-        yield truncation_text(now.truncated.sum(), now.total, counts.text_limit)
-    if counts.empty_texts:
-        yield f"{count(counts.empty_texts, 'row has', 'rows have')} an empty text, which was scored like any other."
-    if counts.repeated_ids:
-        yield f"{count(counts.repeated_ids, 'row repeats', 'rows repeat')} an earlier row's id. Use the row numbers."
+    yield from _file_limits(context)
     if repeats := now.total - distinct.total:
         yield (
             f"{count(repeats, 'row repeats', 'rows repeat')} an earlier row. "
@@ -109,10 +102,28 @@ def limits(context: CheckContext, classes: list[ClassSummary], slices: list[Slic
     yield "Labels are taken as true. A mistake that the labellers and the model share cannot be seen."
 
 
+def _file_limits(context: CheckContext) -> Iterator[str]:
+    counts, now = context.counts, context.audited
+    if unlabelled := now.total - counts.labelling.labelled:
+        yield f"{part_of(unlabelled, now.total)} have no label. They count in no figure that needs one."
+    if now.truncated.any():
+        yield truncation_text(now.truncated.sum(), now.total, counts.text_limit)
+    if counts.empty_texts:
+        yield f"{count(counts.empty_texts, 'row has', 'rows have')} an empty text, which was scored like any other."
+    if counts.repeated_ids:
+        yield f"{count(counts.repeated_ids, 'row repeats', 'rows repeat')} an earlier row's id. Use the row numbers."
+
+
 def sampling_limits(context: CheckContext, sampling: str | None) -> Iterator[str]:
     """Yield the limits that follow from how rows were chosen for labelling. `sampling` is the user's statement."""
     labelling, statement = context.counts.labelling, "How the rows were chosen for labelling"
     statement += f": {sampling.rstrip('.')}." if sampling else " was not stated."
+    if context.counts.mode == "labels":
+        if sampling:
+            yield statement
+        if labelling.effective_sample_size is not None:
+            yield "The counts of suspect labels are not weighted, so they describe only the labelled rows."
+        return
     if labelling.effective_sample_size is None:
         rate = percent(context.policy.false_alarm_rate)
         yield f"{statement} The false-alarm rate of {rate} holds only for rows chosen as the calibration rows were."
@@ -128,6 +139,11 @@ def sampling_limits(context: CheckContext, sampling: str | None) -> Iterator[str
 
 def blind_spot(context: CheckContext, classes: list[ClassSummary]) -> str:
     """Describe the largest fault that this audit could have missed."""
+    if context.counts.mode == "labels":
+        return (
+            "A wrong label is found only where it disagrees with similar rows. A mistake that is made consistently, "
+            "or between classes that look alike, is missed, so more labels may be wrong than are suspect."
+        )
     if not context.audited.labelled:
         return "Without a representative sample of labels, this audit cannot tell how often the model is wrong."
     if not context.counts.marginal and not context.counts.change_tested:
@@ -135,18 +151,16 @@ def blind_spot(context: CheckContext, classes: list[ClassSummary]) -> str:
             "Each label was calibrated on these same rows, so only a rule can show that the model does badly on a "
             "label."
         )
+    noun = context.task.class_noun
     detectable = [summary.unnoticed_coverage for summary in classes if summary.unnoticed_coverage is not None]
     if not detectable:
-        return (
-            "There are too few labelled rows of each class to test it, so any single class could fail completely "
-            "without a finding."
-        )
-    noun, nouns = ("label", "labels") if context.counts.multi_label else ("class", "classes")
+        return f"No {noun} has enough rows to be tested, so any one of them could fail completely without a finding."
     lowest = (
-        f"could be missing from the prediction set for {percent(1 - min(detectable), 0)} of its rows before the test "
-        "detects it with 80% power."
+        f"coverage may have to drop to {percent(min(detectable), 0)} before the audit is likely to notice (80% power)."
     )
-    if untested := [summary.label for summary in classes if summary.unnoticed_coverage is None]:
-        which = class_names(untested) if len(untested) < 3 else f"{len(untested):,} of the {len(classes):,} {nouns}"
-        return f"With too few rows to test, {which} could fail completely without a finding. Another {noun} {lowest}"
-    return f"A single {noun} {lowest}"
+    if untested := [summary.label for summary in classes if summary.group == "untestable"]:
+        which = class_names(untested) if len(untested) < 3 else f"{len(untested):,} of the {count(len(classes), noun)}"
+        return (
+            f"With too few rows to test, {which} could fail completely without a finding. For another {noun}, {lowest}"
+        )
+    return f"A problem in a single {noun} could be missed: its {lowest}"

@@ -14,7 +14,14 @@ from auditor.core.records.estimates import Measurement
 from auditor.core.records.rows import Array
 from auditor.core.rules import EACH
 from auditor.stats.bounds import Rate
-from auditor.stats.significance import chi_square_homogeneity, chi_square_p_value, increase_p_value, log_choose, shares
+from auditor.stats.significance import (
+    chi_square_homogeneity,
+    chi_square_p_value,
+    increase_p_value,
+    log_choose,
+    share_change_p_values,
+    shares,
+)
 
 LEAST_LABEL_SHIFT, LEAST_PREDICTION_SHIFT = 0.02, 0.1
 LEAST_SHRINKAGE = 0.5
@@ -23,7 +30,7 @@ MOST_KEPT = 2 / 3
 """A watched class must lose a third of its predictions."""
 LABELS_MOVED_TOO = "The labels moved the same way."
 
-MIX_CHANGED = FindingKind("mix_changed", "The mix of classes has changed", "Nothing, if the change is expected.")
+MIX_CHANGED = FindingKind("mix_changed", "The mix of classes has changed", "Check that the change is expected.")
 MIX_EXPLAINS = replace(MIX_CHANGED, why="The predictions follow the labels, which moved the same way.")
 PREDICTIONS_SHIFTED = FindingKind(
     "predictions_shifted",
@@ -72,21 +79,24 @@ def class_mix_changed(context: CheckContext) -> Findings:
         chi_square_p_value(*chi_square_homogeneity(pair.audited.rows, pair.calibration.rows))
         for pair in counts.comparisons
     )
-    if p_value > context.level("label_noise") or np.abs(now - before).sum() / 2 < LEAST_LABEL_SHIFT:
+    level = context.level("label_noise")
+    if p_value > level or np.abs(now - before).sum() / 2 < LEAST_LABEL_SHIFT:
         return []
-    moved = np.argsort(-np.abs(now - before), kind="stable")[:SHIFTS_NAMED].tolist()
-    classes = tuple(counts.classes[label] for label in moved)
-    figures = [measurements.label_share(context, label) for label in moved]  # the test is of all classes together
-    largest = f"The {len(moved)} largest of the {len(now):,} changes" if len(moved) < len(now) else "The changes"
-    message = f"The classes' shares of the labels have moved. {largest} are {_describe_shifts(classes, figures)}."
-    why = f"{largest} in the shares of the labels are shown." if len(moved) < len(now) else ""
+    by_change = np.argsort(-np.abs(now - before), kind="stable").tolist()
+    classes = tuple(counts.classes[label] for label in by_change[:SHIFTS_NAMED])
+    shifts = _describe_shifts(classes, [measurements.label_share(context, label) for label in by_change[:SHIFTS_NAMED]])
+    largest = f"The {len(classes)} largest of the {len(now):,} changes" if len(classes) < len(now) else "The changes"
+    message = f"The classes' shares of the labels have moved. {largest} are {shifts}."
+    by_class = share_change_p_values(context.audited.rows, calibration.rows)
+    figures = [
+        measurements.label_share(context, label, by_class[label]) for label in by_change if by_class[label] <= level
+    ]
     approved = calibration.covered[0].sum() / calibration.rows.sum()
     expected = now @ np.where(calibration.rows > 0, calibration.covered[0] / np.maximum(calibration.rows, 1), approved)
     if expected < approved - 0.01:
         message += f" This alone takes coverage from {percent(approved)} to about {percent(expected)}."
-        name, sets, rows = "Coverage expected with this mix of labels", counts.table.predictors[0], figures[0].rows
-        figures.append(Measurement(name=name, predictor=sets, estimate=expected, rows=rows, at_approval=approved))
-    return [RawFinding(replace(MIX_CHANGED, why=why), message, figures, classes, p_value)]
+        figures = []  # only the message can say this
+    return [RawFinding(MIX_CHANGED, message, figures, classes, p_value)]
 
 
 def _watched_classes(context: CheckContext) -> list[int]:

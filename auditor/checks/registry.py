@@ -6,11 +6,12 @@ from datetime import date
 from itertools import chain
 from typing import Literal
 
-from auditor.checks import contents, coverage, inputs, labelling, labels, mix, rules, sustained, validity
+from auditor.checks import contents, coverage, inputs, labelling, labels, mix, rules, suspects, sustained, validity
 from auditor.checks.check import Check, FindingKind, RawFinding
 from auditor.checks.context import CheckContext
 from auditor.core.phrases import count
 from auditor.core.policy import Policy
+from auditor.core.records.figures import Requirement
 from auditor.core.records.history import HistoryEntry
 from auditor.core.records.result import CheckCase, CheckRun, Finding, Result, Severity, WaiverUse
 from auditor.stats.counts import AuditCounts
@@ -26,6 +27,7 @@ CHECKS = (
     validity.labels_amended,
     validity.too_good,
     rules.requirement_broken,
+    suspects.labels_suspect,
     labelling.labels_missing,
     labels.recall_dropped,
     coverage.coverage_dropped,
@@ -51,6 +53,7 @@ CHECKS = (
 )
 ALL_ROWS = "all rows"
 SET_ASIDE = "This run set the rule aside."
+UNDECIDED = "The labels do not decide whether this requirement is met."
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +163,7 @@ def _cases_of_check(result: Result, check: Check, run: CheckRun) -> list[CheckCa
     if check.name in ("requirement_broken", "requirement_undecided") and result.requirements:
         by_requirement = {finding.requirement: [finding] for finding in findings}
         return [
-            CheckCase(check.name, requirement.name, by_requirement.get(index, []), run.reason)
+            CheckCase(check.name, requirement.name, by_requirement.get(index, []), run.reason or _why_open(requirement))
             for index, requirement in enumerate(result.requirements)
         ]
     by_class: dict[str, list[Finding]] = defaultdict(list)
@@ -173,6 +176,11 @@ def _cases_of_check(result: Result, check: Check, run: CheckRun) -> list[CheckCa
     cases = [CheckCase(check.name, name, found, run.reason) for name, found in by_slice.items()]
     if check.tests_class and run.outcome != "not_run":
         for index, summary in enumerate(result.classes):
-            untested = None if check.tests_class(result, index) else "Could not be tested."
+            untested = None if by_class[summary.label] or check.tests_class(result, index) else "Could not be tested."
             cases.append(CheckCase(check.name, summary.label, by_class[summary.label], untested))
     return cases
+
+
+def _why_open(requirement: Requirement) -> str | None:
+    is_decided = requirement.status != "undecided" or requirement.fails or rules.met_over_runs(requirement)
+    return None if is_decided else UNDECIDED

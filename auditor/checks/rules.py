@@ -6,10 +6,8 @@ from auditor.core.metrics import METRICS
 from auditor.core.phrases import limit_text, measure_name, more_periods, names, percent, with_bounds
 from auditor.core.records.figures import Requirement
 
-FORESEEN_PERIODS, MOST_LABELS_ADVISED, REQUIREMENTS_NAMED = 24, 1_000, 3
-NOT_CONFIRMABLE_SOON = (
-    "There are too few labels, or the estimate is too close to its limit, to show soon that it is met."
-)
+MOST_LABELS_ADVISED, REQUIREMENTS_NAMED = 1_000, 3
+NOT_CONFIRMABLE_SOON = "The evidence so far does not say whether more periods will confirm it."
 
 RULES = Need(lambda context: context.policy.rules, "No rule was given.")
 ANY_LABELS = Need(
@@ -59,7 +57,7 @@ def _unmet_requirements(context: CheckContext, kind: FindingKind) -> Findings:
     pooling_counts = "requirement_undecided" not in context.policy.severity
     for index, requirement in sorted(enumerate(context.requirements), key=lambda item: item[1].margin):
         testable = context.counts.sums.total("rows") or not METRICS[requirement.metric].needs_labels
-        met = requirement.status == "met" or (pooling_counts and _met_over_runs(requirement))
+        met = requirement.status == "met" or (pooling_counts and met_over_runs(requirement))
         if met or not testable or kind is not (BROKEN if requirement.fails else UNDECIDED):
             continue
         warns = kind is UNDECIDED and (requirement.leans_wrong or requirement.rule not in measured_rules)
@@ -74,7 +72,7 @@ def _unmet_requirements(context: CheckContext, kind: FindingKind) -> Findings:
         )
 
 
-def _met_over_runs(requirement: Requirement) -> bool:
+def met_over_runs(requirement: Requirement) -> bool:
     met_when_pooled = requirement.pooled is not None and requirement.pooled.status == "met"
     return met_when_pooled and requirement.status == "undecided" and not requirement.leans_wrong
 
@@ -112,21 +110,26 @@ def requirements_title(requirements: list[Requirement]) -> Title:
 
 def periods_to_confirm(undecided: list[Requirement], period: str | None) -> str:
     """Return a sentence on how many more periods will probably confirm these, or "" if that is not in sight."""
-    needed = sorted(requirement.periods_needed for requirement in undecided if requirement.periods_needed)
+    needed = [requirement.periods_needed for requirement in undecided if requirement.periods_needed]
     if not needed:
         return ""
-    soon = [periods for periods in needed if periods <= max(needed[0], FORESEEN_PERIODS)]
-    which = "it" if len(undecided) == 1 else "them" if len(soon) == len(undecided) else f"{len(soon):,} of them"
-    return f"About {more_periods(soon[-1], period)} will probably be enough to confirm {which}."
+    which = "it" if len(undecided) == 1 else "each" if len(needed) == len(undecided) else f"{len(needed):,} of them"
+    return f"About {more_periods(max(needed), period)} will probably be enough to confirm {which}."
 
 
-def step_to_decide(undecided: list[Requirement], unlabelled: int, period: str | None) -> str:
+def outlook(undecided: list[Requirement], period: str | None) -> str:
+    """Return that these requirements have missed their limits since approval, or else any forecast for them."""
+    if all(rule.misses(rule.at_approval) and rule.misses(rule.estimate) for rule in undecided):
+        return "The estimate missed the limit at approval too."
+    return periods_to_confirm(undecided, period)
+
+
+def step_to_decide(undecided: list[Requirement], unlabelled: int) -> str:
     """Return advice. It asks for more labels only if a rule leans wrong, and the file has enough unlabelled rows."""
     if all(requirement.estimate is None for requirement in undecided):
         return "Have rows labelled that this rule applies to, or drop the rule if there are no such rows any more."
     if not any(requirement.leans_wrong for requirement in undecided):
-        outlook = periods_to_confirm(undecided, period) or NOT_CONFIRMABLE_SOON
-        return f"Keep auditing, and pool the audits for a statement. {outlook}"
+        return "Keep auditing, and pool the audits for a statement."
     step = "Read the rows that the model gets wrong here."
     needed = min((requirement.labels_needed for requirement in undecided if requirement.labels_needed), default=None)
     if needed and needed <= min(unlabelled, MOST_LABELS_ADVISED):

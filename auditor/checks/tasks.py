@@ -33,6 +33,8 @@ class SingleLabelStatistics:
 
     queries = RowQueries
     confusion_cells = staticmethod(single_label_cells)
+    class_noun = "class"
+    suspects_sentence = "{suspects} of {labelled:,} labels {are} suspect."
     size_bins: ClassVar[dict[str, slice]] = {
         "0-1": slice(0, 2),  # empty sets never cover, so a bin of their own would always be the worst
         "2-3": slice(2, 4),
@@ -115,6 +117,8 @@ class MultiLabelStatistics:
 
     queries = MultiLabelQueries
     confusion_cells = staticmethod(multi_label_cells)
+    class_noun = "label"
+    suspects_sentence = "{suspects} of {labelled:,} rows {are} suspected of a missing or extra label."
     size_bins: ClassVar[dict[str, slice]] = {}
 
     def has_labels(self, tally: RowCounts) -> bool:

@@ -40,8 +40,8 @@ UNINFORMATIVE = FindingKind(
     "uninformative",
     "The prediction sets are not informative",
     TrainingAction(
-        "Check that the labels, and any logged outputs, belong to their rows, and that there are enough "
-        "calibration rows. If so, the model needs retraining."
+        "Check that the labels and any logged outputs belong to their rows, and that there are enough calibration "
+        "rows. If so, retrain the model."
     ),
     why="The model, its logged outputs or the labels may be at fault. Large enough sets reach the coverage target "
     "with any model.",
@@ -56,10 +56,10 @@ TOO_FEW_REFERENCE_ROWS = FindingKind(
 )
 UNLEARNABLE = FindingKind(
     "unlearnable",
-    UNINFORMATIVE.title,
+    "The labels could not be learnt from the rows",
     "Check that the labels belong to their rows, that each class has enough rows, and that the encoder knows "
     "the texts' language.",
-    why="The labels or the encoder. No model was audited.",
+    why="The labels or the encoder.",
     hint="--encoder",
 )
 TOO_GOOD = FindingKind(
@@ -76,7 +76,7 @@ LABELS_AMENDED = FindingKind(
     "Read this report together with the audit of the original labels. For an independent verdict, audit newly "
     "labelled rows.",
     cause="labels",
-    why="The labels. If only the suspect ones were reviewed, these figures make the model look better than it is.",
+    why="The labels. If only the suspect ones were reviewed, these figures look better than they are.",
 )
 
 
@@ -112,7 +112,7 @@ def _describe_burst(burst: Burst, counts: AuditCounts) -> str:
 def _harmed_figures(context: CheckContext) -> list[tuple[str, float, float | None]]:
     """Return the figures that are too low and would be clearly better without the repeats, with both values."""
     distinct, harmed = context.counts.distinct_rows.audited, []
-    if not distinct.labelled:
+    if not distinct.labelled or context.counts.mode == "labels":
         return []
     margin = max(context.policy.tolerance, LEAST_DROP)
     figures = [("coverage", distinct.coverage, context.floor)]
@@ -125,9 +125,12 @@ def _harmed_figures(context: CheckContext) -> list[tuple[str, float, float | Non
     return harmed
 
 
-@check("Are the model and its prediction sets informative?", "warn", voids_pass=True)
+@check("Are the predictions and their sets informative?", "warn", voids_pass=True)
 def uninformative(context: CheckContext) -> Findings:
-    return [finding] if (finding := uninformative_finding(context.counts)) else []
+    finding = uninformative_finding(context.counts)
+    if finding and context.counts.mode == "labels":
+        finding = RawFinding(UNLEARNABLE, "The cross-validated classifier could not learn these labels.")
+    return [finding] if finding else []
 
 
 def uninformative_finding(counts: AuditCounts) -> RawFinding | None:
@@ -139,8 +142,6 @@ def uninformative_finding(counts: AuditCounts) -> RawFinding | None:
     finding = _no_better_than_chance(before, rows) or _full_sets(before, rows) or _full_sets(now, "these rows")
     if finding is None:
         return None
-    if counts.mode == "labels":
-        return RawFinding(UNLEARNABLE, "The cross-validated classifier could not learn these labels.")
     unreferenced, total = before.rows[counts.reference_rows == 0].sum(), before.rows.sum()
     if counts.change_tested and unreferenced > counts.alpha * total and kappa(before.confusion) >= KAPPA:
         lacking = f"{part_of(unreferenced, total, 'calibration rows')} are of a class that has no reference row."
@@ -227,7 +228,7 @@ def labels_amended(context: CheckContext) -> Findings:
     if not amendment.audit and not amendment.created:
         message = (
             f"Joined labels replace {count(amendment.changed or 0, 'label')} of the data's own, "
-            f"{amendment.to_suggestion:,} of them with the model's prediction."
+            f"{amendment.to_suggestion:,} of them with the predicted class."
         )
     else:
         message = "These rows were audited before, and labels were changed since"

@@ -216,13 +216,13 @@ def threshold_rule_text(thresholds: dict[str, float]) -> str:
 def truncation_text(truncated: int, rows: int, limit: TextLimit | None, noun: str = "texts") -> str:
     """Return a note on how many texts were truncated, at which end, and by which limit."""
     if limit is None:
-        return f"{part_of(truncated, rows, noun)} are too long for the model, which read only a part of each."
+        return f"{part_of(truncated, rows, noun)} are too long, so only a part of each was read."
     origins = {
-        "model": "the model's own limit",
+        "model": "the encoder's own limit",
         "tokenizer": "the limit that its tokenizer states",
         "option": "the maximum length that was set for this audit",
         "memory": "the most that confide-audit reads by default, to bound its memory",
         None: "the limit that the baseline was made with",
     }
-    kept = f"The model read only their {limit.kept}: {limit.tokens:,} tokens, which is {origins[limit.set_by]}."
+    kept = f"Only their {limit.kept} was read: {limit.tokens:,} tokens, which is {origins[limit.set_by]}."
     return f"{part_of(truncated, rows, noun)} were truncated. {kept}"

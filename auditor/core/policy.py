@@ -22,6 +22,7 @@ CheckName = Literal[
     "labels_amended",
     "labels_missing",
     "labels_not_representative",
+    "labels_suspect",
     "new_topic",
     "predictions_differ",
     "predictions_shifted",

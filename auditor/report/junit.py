@@ -37,7 +37,9 @@ def _verdict_case(result: Result, failing: set[str]) -> Element:
         tag = "failure" if verdict in failing else "error"
         failure = SubElement(element, tag, message=one_line(result.summary), type=verdict)
         counted = [story for story in result.stories if story.severity != "info" and not story.waived]
-        bodies = [_joined_lines([story.title, story.seen, story.why, story.action]) for story in counted]
+        bodies = [
+            _joined_lines([story.title, story.seen, story.certainty, story.why, story.action]) for story in counted
+        ]
         failure.text = "\n\n".join([one_line(result.summary), *bodies])  # GitLab shows the text, and not the message
     return element
 
@@ -52,7 +54,7 @@ def _check_case(result: Result, case: CheckCase, failing: set[str]) -> Element:
         failure.text = _joined_lines([*(finding.message for finding in counted), story.why, story.action])
     elif waivers:
         SubElement(element, "skipped", message=one_line(waivers[0]))
-    elif case.untested and not findings:
+    elif case.untested:
         SubElement(element, "skipped", message=one_line(case.untested))
     if findings:
         output = SubElement(element, "system-out")

@@ -36,6 +36,9 @@ NO_SUMS = Rate.of_counts(np.zeros(1), np.zeros(1)).as_array()
 MAX_SAMPLE_FACTOR = 200
 """If this many times the labels would not decide a rule, its rate is too near the target for an estimate."""
 PRIOR_ROWS = 30
+FORECAST_PROBABILITY = 0.7
+MOST_PERIODS = 12
+"""No forecast reaches further, since a model and its traffic seldom stay the same for longer."""
 WINDOWS = (12, 3)
 """The numbers of latest runs over which a rule is also judged. The windows share the significance level."""
 
@@ -174,20 +177,27 @@ def labels_needed(measured: MeasuredRules, labelled: int, family_level: float) -
 
 
 def periods_needed(measured: MeasuredRules, periods: Array, at_approval: Array) -> list[int | None]:
-    """Return how many more periods, like the `periods` measured so far, would show each requirement to be met.
+    """Return how many more periods, like the `periods` measured so far, will probably show each requirement to be met.
 
-    A few labels estimate a rate poorly, so the rate at approval, if there is one, counts as PRIOR_ROWS more labels.
+    The true rate is uncertain too. With f times the labels, the z-score then varies around its expected value with
+    variance f - 1, and the forecast is the first at which it is significant with 70% probability (predictive power).
+    There is none if the estimate misses the target, now or at approval.
+
+    A few labels estimate a rate poorly, so the rate at approval, or else the target, counts as PRIOR_ROWS more labels.
     """
     rate, targets = measured.oriented
-    prior = np.where([scope.rule.at_least for scope in measured.scopes], at_approval, 1 - at_approval)
-    shrunk = (rate.rows * rate.estimate + PRIOR_ROWS * prior) / (rate.rows + PRIOR_ROWS)
-    expected = rate.expected_at(np.nan_to_num(np.where(np.isnan(prior), rate.estimate, shrunk)))
-    factors = _least_factors(
-        lambda factor: expected.with_more_labels(factor).p_value_above(targets) <= level_with_power(SIGNIFICANCE_LEVEL),
-        len(targets),
+    approved = np.where([scope.rule.at_least for scope in measured.scopes], at_approval, 1 - at_approval)
+    prior = np.where(np.isnan(approved), targets, approved)
+    expected = rate.expected_at(
+        (rate.rows * np.nan_to_num(rate.estimate) + PRIOR_ROWS * prior) / (rate.rows + PRIOR_ROWS)
     )
-    further = np.ceil((factors - 1) * np.maximum(periods, 1))
-    return [max(round(count), 1) if count <= MAX_SAMPLE_FACTOR else None for count in further.tolist()]
+    needed = np.zeros(len(targets), int)
+    for further in range(MOST_PERIODS, 0, -1):
+        factor = 1 + further / np.maximum(periods, 1)
+        level = ndtr(ndtri(SIGNIFICANCE_LEVEL) - ndtri(FORECAST_PROBABILITY) * np.sqrt(factor - 1))
+        needed[expected.with_more_labels(factor).p_value_above(targets) <= level] = further
+    points_that_way = (rate.estimate > targets) & (prior >= targets)
+    return [further or None for further in np.where(points_that_way, needed, 0).tolist()]
 
 
 def _least_factors(enough: Callable[[Array], Array], size: int) -> Array:

@@ -8,7 +8,7 @@ import auditor
 from auditor.auditing.topics import search
 from auditor.data.texts import terms_of, words_of
 from support.judgements import judged, kinds
-from support.worlds import CLASSES, LOGGED, checks, clean, command
+from support.worlds import CLASSES, LOGGED, checks, clean, command, off_topic, swapped
 
 SCRIPTS = {
     "latin": ("bcdfghklmnprtvz", " ", "solar panel"),
@@ -136,6 +136,14 @@ def test_the_keyword_that_a_model_leans_on_is_a_weak_subject_also_in_folds(audit
     assert (topic.kind, topic.words, topic.rows, topic.classes) == ("weak", ["refund"], 80, {"refunds": 80})
     assert (topic.accuracy, topic.accuracy_elsewhere) == pytest.approx((right[:80].mean(), right[80:].mean()))
     assert not any(each.check == "new_topic" for each in result.findings)
+
+
+def test_a_word_of_swapped_or_off_topic_rows_is_no_weak_topic(here):
+    month, strange = written(1200, 5), off_topic(1200, 5)
+    in_pair = month["label"].is_in(CLASSES[:2])
+    month = month.with_columns(swapped(1200, 5)["label"], strange["logits"], strange["embedding"])
+    month = with_words(with_words(month, in_pair.arg_true()[::3], "lange "), range(96), "beste ")
+    assert not auditor.audit(month, calibration=clean(900, 2).drop("text"), no_pdf=True, **LOGGED).topics
 
 
 @pytest.mark.slow

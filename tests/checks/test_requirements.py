@@ -165,7 +165,7 @@ def test_a_rule_has_a_trend_in_the_history(audit, tmp_path):
     )
     assert second.requirements[0].trend == [first.requirements[1].estimate]
     assert [each.trend for each in second.findings if each.check == "requirement_broken"] == ["continuing"]
-    assert second.summary.startswith("A requirement is broken: recall of cards. Two classes")
+    assert second.summary.startswith("A requirement is broken: recall of cards. Accuracy")
 
 
 def test_repeats_do_not_decide_a_rule(audit):

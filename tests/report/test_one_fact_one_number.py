@@ -139,7 +139,7 @@ def test_a_slice_wholly_under_the_target_says_why_that_is_no_finding(audit):
 
 def test_the_blind_spot_is_the_lowest_figure_of_the_class_table(result):
     lowest = min(each.unnoticed_coverage for each in result.classes if each.unnoticed_coverage)
-    assert f"missing from the prediction set for {percent(1 - lowest, 0)} of its rows" in result.blind_spot
+    assert f"drop to {percent(lowest, 0)} " in result.blind_spot
     assert result.blind_spot in result.limits
 
 

@@ -86,9 +86,7 @@ def test_a_length_past_the_limit_of_memory_is_cut_and_counted(here, monkeypatch)
     rows[7, "text"] = "the a " * 200
     rows.write_parquet("rows.parquet")
     told = " ".join(command("run", "rows.parquet", "--model", model, "--no-pdf", "--out", "audit").out.split())
-    sentence = (
-        "1 of 200 texts (0.5%) were truncated. The model read only their start: 128 tokens, which is the most that"
-    )
+    sentence = "1 of 200 texts (0.5%) were truncated. Only their start was read: 128 tokens, which is the most that"
     assert sentence in told and sentence in (here / "audit" / "report.html").read_text()
 
 
@@ -104,5 +102,5 @@ def test_cutting_is_offered_as_a_cause_before_retraining(here, side, kept):
     result = auditor.audit(month, model=model, calibration=short, no_pdf=True)
     summary = (result.folder / "summary.md").read_text()
     assert "There are no rows" not in summary
-    assert result.verdict == "fail" and "What to do.** First deal with the truncated texts" in summary
+    assert result.verdict == "fail" and "the truncated texts" in result.next_step and result.next_step in summary
     assert f"read only their {kept}: 32 tokens, which is the limit that its tokenizer states" in summary

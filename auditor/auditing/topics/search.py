@@ -71,8 +71,15 @@ def _search_sample(scored: ScoredFile, context: CheckContext) -> list[TopicExamp
     if topics:
         rest = rest.filter(match_topics([topic.terms for topic in topics], rest["text"]) < 0)
     if rest.height:
-        topics += [_with_examples(terms, rest) for terms in weak_topics(rest["words"], rest["wrong"].to_numpy())]
+        weak = weak_topics(rest["words"], rest["wrong"].to_numpy(), _error_strata(rest))
+        topics += [_with_examples(terms, rest) for terms in weak]
     return topics
+
+
+def _error_strata(rows: pl.DataFrame) -> Array:
+    """Number the rows by their labels, with 0 for the out-of-distribution rows. The report shows both kinds' errors."""
+    labels = pl.concat_list("label").list.sort().list.join("\n").rank("dense")
+    return rows.select(pl.when("unfamiliar").then(0).otherwise(labels)).to_series().to_numpy()
 
 
 def _assign_rows(scored: ScoredFile, topics: list[TopicExamples]) -> tuple[list[TopicExamples], Array]:
@@ -104,7 +111,9 @@ def _read_sample(scored: ScoredFile, wanted: Array, wrong: pl.Expr) -> pl.DataFr
     numbers = np.flatnonzero(wanted)
     parts = (texts.filter(wanted[start : start + len(texts)]) for start, texts in _text_chunks(scored))
     texts = pl.concat(unshared(part.str.head(EXAMPLE_CHARACTERS).alias("text").to_frame()) for part in parts)["text"]
-    rows = scored.table.scan().select("row", "likeliest_class", "unanswered", wrong=wrong)
+    rows = scored.table.scan().select(
+        "row", "likeliest_class", "unanswered", "label", wrong=wrong, unfamiliar=flagged("unfamiliar")
+    )
     sample = rows.filter(pl.col("row").is_in(pl.Series(numbers).implode())).collect(engine="streaming").sort("row")
     return sample.with_columns(text=texts, words=words_of(texts))[np.argsort(scored.data.keys[numbers])]
 

@@ -126,11 +126,14 @@ def _term_weights(table: TermTable, significant: list[int], audited: Array) -> d
     return {table.terms[term]: weights[term] for term in np.flatnonzero(weights).tolist()}
 
 
-def weak_topics(words: pl.Series, wrong: Array) -> list[TopicTerms]:
-    """Return the weak topics. Each is found among the rows that earlier ones leave, so that no error counts twice."""
+def weak_topics(words: pl.Series, wrong: Array, strata: Array) -> list[TopicTerms]:
+    """Return the weak topics. Each is found among the rows that earlier ones leave, so that no error counts twice.
+
+    Rows are compared within their `strata`, so that a word which only marks a hard stratum, such as a class, is none.
+    """
     table = TermTable.of(words, LEAST_WEAK_TEXTS)
     left, topics = np.ones(len(words), bool), list[TopicTerms]()
-    while len(topics) < MOST_WEAK_TOPICS and (significant := _terms_with_more_errors(table, left, wrong)):
+    while len(topics) < MOST_WEAK_TOPICS and (significant := _terms_with_more_errors(table, left, wrong, strata)):
         with_best, anywhere = table.counts(table.texts_with(significant[:1]) & left), table.counts(left)
         terms = [term for term in significant if with_best[term] >= MOSTLY_INSIDE * anywhere[term]]
         rows, weights = table.texts_with(terms) & left, {table.terms[term]: 1.0 for term in terms}
@@ -140,17 +143,24 @@ def weak_topics(words: pl.Series, wrong: Array) -> list[TopicTerms]:
     return topics
 
 
-def _terms_with_more_errors(table: TermTable, among: Array, wrong: Array) -> list[int]:
-    """Return the terms with more errors than other texts, best first, by Fisher's test with Bonferroni's correction."""
-    rows, errors = table.counts(among), table.counts(among & wrong)
-    other_rows, other_errors = among.sum() - rows, (among & wrong).sum() - errors
-    inside, outside = errors / np.maximum(rows, 1), other_errors / np.maximum(other_rows, 1)
-    high = (rows >= LEAST_WEAK_TEXTS) & (inside >= np.maximum(outside + LEAST_GAP, LEAST_RATIO * outside))
-    strength = np.where(high, (inside - outside) * np.sqrt(rows), 0)
-    p_values = {
-        term: len(table.terms) * increase_p_value(errors[term], rows[term], other_errors[term], other_rows[term])
-        for term in np.argsort(-strength, kind="stable")[: min(MOST_WEAK_TESTED, high.sum())].tolist()
-    }
+def _terms_with_more_errors(table: TermTable, among: Array, wrong: Array, strata: Array) -> list[int]:
+    """Return the terms with more errors than other texts of their strata, best first, by CMH with Bonferroni."""
+
+    def by_stratum(texts: Array) -> Array:
+        return np.bincount(strata[texts], minlength=strata.max() + 1)
+
+    sizes, errors, rows = by_stratum(among), by_stratum(among & wrong), table.counts(among)
+    residuals = among * (wrong - (errors / np.maximum(sizes, 1))[strata])
+    strength = np.where(rows >= LEAST_WEAK_TEXTS, (residuals @ table.occurrences) / np.sqrt(np.maximum(rows, 1)), 0)
+    p_values = {}
+    for term in np.argsort(-strength, kind="stable")[: min(MOST_WEAK_TESTED, (strength > 0).sum())].tolist():
+        with_term = table.texts_with([term]) & among
+        inside, inside_errors = by_stratum(with_term), by_stratum(with_term & wrong)
+        outside, outside_errors = sizes - inside, errors - inside_errors
+        # A stratum without other rows is expected to have the errors that it has.
+        expected = np.where(outside > 0, inside * outside_errors / np.maximum(outside, 1), inside_errors).sum()
+        if inside_errors.sum() >= max(expected + LEAST_GAP * rows[term], LEAST_RATIO * expected):
+            p_values[term] = len(table.terms) * increase_p_value(inside_errors, inside, outside_errors, outside)
     return sorted((term for term, p_value in p_values.items() if p_value <= WEAK_LEVEL), key=p_values.__getitem__)
 
 

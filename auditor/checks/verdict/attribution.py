@@ -29,10 +29,9 @@ LEAD = 2.3
 CLASS_AUC = 0.56
 REVIEWED_ROWS, CLEAR_MAJORITY = 5, 2 / 3
 RETRAIN = "Retrain the model on recent rows, and make a new baseline. Until then, have a person check its predictions."
-CHECK_LABELLING = (
-    "Check how these rows were labelled: the guideline, the labelling tool, and any mapping of codes. If the "
-    "definition of the classes has changed, update the model to match."
-)
+CHECK_LABELLING = "Check how these rows were labelled: the guideline, the labelling tool, and any mapping of codes."
+RECALL_HELD = 0.05
+"""A recall that is above the coverage target has held if it has dropped by no more than this."""
 
 
 @dataclass(frozen=True)
@@ -58,9 +57,27 @@ HARDER_ROWS = Attribution(
     "These rows are harder, but at equal confidence the model is as accurate as before. Either the inputs got harder, "
     "or the hard rows were chosen for labelling.",
     TrainingAction(
-        "Find out how the rows were chosen for labelling. If at random, retrain the model on rows like these. "
-        "If not, have a random sample labelled."
+        "If the rows were chosen for labelling at random, retrain the model on rows like them. If not, have a random "
+        "sample labelled."
     ),
+)
+SETS_OUTDATED = Attribution(
+    "sets_outdated",
+    "unknown",
+    "The predictor, not the model or the labels: the rows differ from the calibration rows, but recall is still high.",
+    "Make a new baseline with recent reference and calibration rows, and use its classwise prediction sets.",
+)
+MISSED_AT_APPROVAL = Attribution(
+    "missed_at_approval",
+    "unknown",
+    "The model missed this at approval already.",
+    TrainingAction("Improve the model, or agree on a rule that it can meet. Then make a new baseline."),
+)
+CONFIDENCE_CHANGED = Attribution(
+    "confidence_changed",
+    "model",
+    "The model: the share of incoming rows on which it is confident has changed.",
+    TrainingAction("Plan for more rows to go to people. If the new rows are here to stay, retrain the model on them."),
 )
 
 
@@ -137,6 +154,13 @@ def attribute_drop(counts: AuditCounts, names: Sequence[str] = (), *, swapped: b
     return UNDETERMINED
 
 
+def recall_has_held(counts: AuditCounts, name: str) -> bool:
+    """Return whether the model predicts this class so well that neither it nor the labels can be at fault."""
+    label = counts.classes.index(name)
+    now, before = (rates.by_class("recall").estimate[label] for rates in (counts.rates, counts.calibration_rates))
+    return bool(now >= max(1 - counts.alpha, before - RECALL_HELD))
+
+
 def _mix_shift(now: Array, before: Array, classes: Array, excess: float) -> MixShift:
     """Test these classes' shares, with all other classes taken as one."""
     now, before = (np.append(rows[classes], rows.sum() - rows[classes].sum()) for rows in (now, before))
@@ -180,21 +204,22 @@ def _only_harder(pair: CountsPair, excess: float) -> bool:
     return excess > 0 and errors.excess < ACCOUNTS_FOR * excess and negligible
 
 
+def evident_cause(broken: Requirement) -> Attribution | None:
+    """Return the cause that a broken requirement shows by itself, if there is one."""
+    if broken.misses(broken.at_approval):
+        return MISSED_AT_APPROVAL
+    return CONFIDENCE_CHANGED if broken.metric == "automation_share" else None
+
+
 def attribute_broken_rules(counts: AuditCounts, broken: list[Requirement], classes: list[str]) -> Attribution:
-    """Return the likely cause that all these requirements are broken."""
+    """Return the likely cause that these requirements, which have the same `evident_cause`, are broken."""
     now = counts.all_rows.audited
     unanswered_share = now.unknown_predictions / now.total
     if unanswered_share and all(unanswered_share >= abs(requirement.margin) / 2 for requirement in broken):
         why = "Answers that match no class count as wrong, and account for most of this."
         return Attribution("unknown_answers", "model", why, UNKNOWN_ANSWERS.action)
-    if all(requirement.misses(requirement.at_approval) for requirement in broken):
-        step = "Improve the model, or agree on a rule that it can meet. Then make a new baseline."
-        why = "The model missed this at approval already."
-        return Attribution("missed_at_approval", "unknown", why, TrainingAction(step))
-    if all(requirement.metric == "automation_share" for requirement in broken):
-        step = "Plan for more rows to go to people. If the new rows are here to stay, retrain the model on them."
-        why = "The model: the share of incoming rows on which it is confident has changed."
-        return Attribution("confidence_changed", "model", why, TrainingAction(step))
+    if cause := evident_cause(broken[0]):
+        return cause
     unknown_share = counts.unknown_rows / counts.labelling.labelled
     drops = [(requirement.at_approval or requirement.target) - (requirement.estimate or 0) for requirement in broken]
     if not classes and all(unknown_share >= drop / 2 > 0 for drop in drops):
@@ -206,7 +231,7 @@ def attribute_broken_rules(counts: AuditCounts, broken: list[Requirement], class
 
 
 def with_truncation_first(counts: AuditCounts, attribution: Attribution) -> Attribution:
-    """Put truncation before any advice to train, if much of the error lies in texts that the model read in part."""
+    """Advise on truncation instead of training, if much of the error lies in texts that the model read in part."""
     now, limit = counts.all_rows.audited, counts.text_limit
     errors, truncated_errors = now.outcomes[Outcome.WRONG].sum(), now.truncated[Outcome.WRONG]
     advises_training = isinstance(attribution.action, TrainingAction)
@@ -215,9 +240,8 @@ def with_truncation_first(counts: AuditCounts, attribution: Attribution) -> Attr
     truncated_error_rate = truncated_errors / (truncated_errors + now.truncated[Outcome.RIGHT])
     if truncated_errors < ACCOUNTS_FOR * errors or truncated_error_rate < errors / now.labelled:
         return attribution
-    remedy = "make a baseline that reads as much of them as production does"
+    action = "Make a baseline that reads as much of the truncated texts as production does, and audit again."
     if limit.set_by == "model":
-        remedy = "shorten them to the part that matters, or have the tokenizer keep their other end"
+        action = "Shorten the truncated texts to the part that matters, or have the tokenizer keep their other end."
     why = f"Perhaps the texts' length: {truncated_errors:,} of the {errors:,} wrong predictions are on truncated texts."
-    action = f"First deal with the truncated texts: {remedy}. If that does not help: {attribution.action}"
     return Attribution("truncation", "unknown", f"{why} {attribution.why}" if attribution.why else why, action)

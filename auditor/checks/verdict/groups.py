@@ -13,16 +13,20 @@ import numpy as np
 
 from auditor.checks.check import FindingKind
 from auditor.checks.context import CheckContext
+from auditor.checks.coverage import MARGINAL_SETS
 from auditor.checks.inputs import LOWER_CREDIBILITY, OUT_OF_DISTRIBUTION
 from auditor.checks.mix import FEWER_PREDICTIONS
 from auditor.checks.registry import SEVERITIES, JudgedFinding
-from auditor.checks.rules import step_to_decide
+from auditor.checks.rules import outlook, step_to_decide
 from auditor.checks.verdict.attribution import (
     HARDER_ROWS,
+    SETS_OUTDATED,
     UNDETERMINED,
     Attribution,
     attribute_broken_rules,
     attribute_drop,
+    evident_cause,
+    recall_has_held,
 )
 from auditor.core.metrics import METRICS
 from auditor.core.records.figures import Requirement
@@ -190,18 +194,27 @@ def _overall_drop_group(
 def _add_partial_drop(
     context: CheckContext, drop: JudgedFinding, groups: list[FindingGroup], overall: FindingGroup | None
 ) -> None:
-    """Add the drop of a class or a slice. Only a class's significant change has a cause to look for."""
-    classes = drop.raw.classes
-    has_changed = context.counts.change_tested and drop.raw.severity != "info"
-    attribution = attribute_drop(context.counts, classes) if classes and has_changed else None
+    """Add the drop of a class or a slice."""
+    classes, attribution = drop.raw.classes, _attribute_partial_drop(context, drop)
     group = next((group for group in groups if classes and classes[0] in group.classes), None)
     if group is None and overall and overall.attribution:
-        compatible = attribution and attribution.cause in ("unknown", overall.attribution.cause)
+        causes = ("unknown", overall.attribution.cause)
+        compatible = attribution and attribution != SETS_OUTDATED and attribution.cause in causes
         if drop.raw.widespread or (compatible and overall.kind.role == "drop"):
             group = overall
     group = group or _group_of_kind(drop, groups, attribution)
     group.add(drop, classes if group.kind.role == "drop" else ())
     group.attribution = group.attribution or attribution
+
+
+def _attribute_partial_drop(context: CheckContext, drop: JudgedFinding) -> Attribution | None:
+    """Only a class's significant change has a cause to look for, and only if its kind does not name one."""
+    has_changed = context.counts.change_tested and drop.raw.severity != "info"
+    if not (drop.raw.classes and has_changed) or drop.kind is MARGINAL_SETS:
+        return None
+    if recall_has_held(context.counts, drop.raw.classes[0]):
+        return SETS_OUTDATED
+    return attribute_drop(context.counts, drop.raw.classes)
 
 
 def _add_symptom(symptom: JudgedFinding, groups: list[FindingGroup], overall: FindingGroup | None) -> None:
@@ -241,7 +254,9 @@ def _rule_groups(
         if drops and newly_broken and not requirement.slice:
             drops[0].add(finding)
         else:
-            _group_of_kind(finding, groups).add(finding, classes)
+            _group_of_kind(finding, groups, evident_cause(requirement) if requirement.fails else None).add(
+                finding, classes
+            )
     for group in groups:
         requirements = requirements_of(context, group.members)
         about_automation = all(METRICS[requirement.metric].needs == "automation" for requirement in requirements)
@@ -252,5 +267,6 @@ def _rule_groups(
             group.attribution = attribute_broken_rules(context.counts, requirements, group.classes)
         else:
             unlabelled = context.audited.total - context.counts.labelling.labelled
-            group.kind = replace(group.kind, action=step_to_decide(requirements, unlabelled, context.period))
+            why, action = outlook(requirements, context.period), step_to_decide(requirements, unlabelled)
+            group.kind = replace(group.kind, why=why, action=action)
     return groups

@@ -6,8 +6,9 @@ from auditor.checks.context import CheckContext
 from auditor.checks.inputs import credibility_test
 from auditor.checks.limits import detectable_overall
 from auditor.checks.registry import JudgedFinding, run_checks
+from auditor.checks.verdict.conclusion import next_step, summarise
 from auditor.checks.verdict.groups import FindingGroup, group_findings
-from auditor.checks.verdict.wording import group_record, next_step, summarise
+from auditor.checks.verdict.wording import group_record
 from auditor.core.phrases import class_names, count
 from auditor.core.records.estimates import CredibilityTest, SuspectCell
 from auditor.core.records.figures import Requirement, Topic
@@ -19,7 +20,7 @@ CONCLUSIVE_DROP = 0.2
 
 @dataclass(frozen=True)
 class Judgement:
-    """The groups, whose findings have their kinds and values, and the fields of the result that follow from them."""
+    """The groups, whose findings have their kinds, and the fields of the result that follow from them."""
 
     groups: list[FindingGroup]
     stories: list[Story]  # the same groups, as they are stored
@@ -76,6 +77,8 @@ def _why_too_few_labels(context: CheckContext) -> str:
         return f"The file has {count(labelled, 'labelled row')}, and the policy asks for {policy.min_rows:,}."
     if (detectable_overall(context) or 0) < max(context.target - CONCLUSIVE_DROP, context.target / 2):
         audited, n = counts.distinct_rows.audited, counts.distinct_rows.ranks[counts.overall_predictors[0]].overall_n
+        if counts.mode == "labels":
+            return "There are too few labelled rows to tell wrong labels from right ones."
         noun = "distinct labelled row" if counts.labelling.effective_sample_size is None else "uniformly sampled label"
         sizes = f"With {count(audited.labelled, noun)} and {count(n, 'calibration row')},"
         if counts.multi_label:
