@@ -20,7 +20,7 @@ from auditor.stats.counts import AuditCounts, AutomationFacts, Labelling, Predic
 from auditor.stats.row_counts import Ranks
 from auditor.stats.significance import ratio
 from auditor.stats.sums import OPEN_CELLS, RateSums
-from auditor.stats.table import RowTable, flagged
+from auditor.stats.table import RowTable
 
 ANSWERS_NAMED = 3
 
@@ -36,7 +36,6 @@ def count_audit(scored: ScoredFile, amendment: Amendment | None, *, later_round:
     facts = _baseline_facts(scored.baselines, tested=tested)
     if not scored.reference:  # each row was a reference row in some fold
         facts["reference_rows"] = calibration.calibration_counts[0].rows
-    suspects = table.scan().select(flagged("suspect_label").sum())
     threshold = None if scored.mode == "labels" else first.threshold
     return AuditCounts(
         mode=scored.mode,
@@ -51,7 +50,6 @@ def count_audit(scored: ScoredFile, amendment: Amendment | None, *, later_round:
         empty_texts=data.survey.empty_texts,
         repeated_ids=data.survey.repeated_ids,
         unknown_predictions=_unknown_answers(table) or ({} if "answer" in data.dataset.columns else None),
-        suspect_labels=0 if tested else suspects.collect().item(),
         repetition=data.bursts.repetition,
         has_texts=tested and data.survey.has_texts and first.reference["text"].count() > 0,
         amendment=amendment,

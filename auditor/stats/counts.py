@@ -98,7 +98,6 @@ class AuditCounts:
     empty_texts: int = 0
     repeated_ids: int = 0
     unknown_predictions: dict[str, int] | None = None  # the commonest logged predictions that name no class, if any
-    suspect_labels: int = 0  # rows with the flag `suspect_label`, counted under cross-validation
     repetition: Repetition = field(default_factory=Repetition)
     has_texts: bool = False  # both the audited rows and the baseline's reference rows have texts
     amendment: Amendment | None = None
