@@ -30,7 +30,7 @@ from auditor.runner.encoder.recognition import head_cautions
 from auditor.runner.scoring import EncodedPart, ScoredFile, Shard, score_shard
 from auditor.runner.table_writer import TableWriter, to_arrow
 from auditor.runner.task import task_of
-from auditor.stats.probabilities import PART_COLUMNS, PROBABILITY_COLUMNS
+from auditor.stats.probabilities import PROBABILITY_COLUMNS, parts_in_memory
 from auditor.stats.table import ROWS_FILE, RowTable
 
 FOLDS, FOLDS_FOLDER = 5, "folds"
@@ -132,7 +132,7 @@ def cross_validate(file: DataFile, plan: RunPlan, draft: Path) -> ScoredFile:
             parts.append(score_shard(shard, fold_rows.encoded, baseline, plan))
             fitted.append((baseline, fold_rows))
             advance(len(fold_rows))
-    probabilities = pl.concat(parts).select(PART_COLUMNS)
+    probabilities = parts_in_memory(pl.concat(parts), file.shard_rows)
     with TableWriter(draft / ROWS_FILE) as writer:
         for part in pl.concat(parts).drop(PROBABILITY_COLUMNS).sort("row").iter_slices(file.shard_rows):
             writer.write(to_arrow(part))
@@ -144,7 +144,7 @@ def cross_validate(file: DataFile, plan: RunPlan, draft: Path) -> ScoredFile:
         mode="folds" if with_model else "labels",
         baselines=baselines,
         encode_again=partial(rows_of_folds, fitted),
-        probabilities=partial(probabilities.iter_slices, file.shard_rows) if gives_probabilities else None,
+        probabilities=probabilities if gives_probabilities else None,
         provider=(encoding.model or baselines[0].scorer).provider,
         precision=encoding.precision,
         text_limit=encoding.text_limit,

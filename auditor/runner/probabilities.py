@@ -31,17 +31,19 @@ def single_label_probabilities(
     columns = rows.select(indices.fill_null(UNKNOWN), sampled=WAS_SAMPLED, has_label=HAS_LABEL)
     labels, rejected, sampled, has_label = (column.to_numpy() for column in columns)
     ranked = sampled & (labels >= 0) & (len(classes) <= MAX_AUC_CLASSES)
-    logits, labels = logits[sampled], labels[sampled]
-    top, log_losses = logits.argmax(axis=1), _log_losses(logits)
+    logits, labels = logits.compress(sampled, axis=0), labels[sampled]
+    top = logits.argmax(axis=1)
+    top_cells = np.arange(len(top)) * len(classes) + top
+    log_losses = _log_losses(logits, top_cells)
     is_judged = has_label[sampled] | (rejected[sampled] == top)
     outcomes = np.where(is_judged, np.where(labels == top, APPLIES, ABSENT), OPEN)
-    probabilities = np.exp(-log_losses[np.arange(len(top)), top])
+    probabilities = np.exp(-log_losses.take(top_cells))
     kept = ranked[sampled]
-    truth = labels[kept, None] == np.arange(len(classes))
     if len(classes) == 2:  # both classes have the same AUC
-        scores, truth = np.diff(logits[kept]), truth[:, 1:]
+        scores, truth = (logits[:, 1] - logits[:, 0])[kept, None], labels[kept, None]
     else:
-        scores = -np.log(log_losses[kept])  # this rises with the probability, and spreads out those near 1
+        scores = -np.log(log_losses.compress(kept, axis=0))  # rises with the probability, and spreads out those near 1
+        truth = labels[kept, None] == np.arange(len(classes), dtype=labels.dtype)
     return _as_columns(sampled, probabilities, outcomes, ranked, scores, truth)
 
 
@@ -56,19 +58,20 @@ def multi_label_probabilities(
     return _as_columns(predicted.sum(axis=1), probabilities, truth[predicted], ranked, logits[ranked], truth[ranked])
 
 
-def _log_losses(logits: Array) -> Array:
+def _log_losses(logits: Array, top_cells: Array) -> Array:
     """Return minus the logarithm of the softmax, in a way that tells probabilities near 1 apart.
 
-    Logits that are log-probabilities already are kept, since normalising them again would break their ties.
+    `top_cells` has the flat index of each row's largest logit. Logits that are log-probabilities already are kept,
+    since normalising them again would break their ties.
     """
-    top = np.arange(len(logits)), logits.argmax(axis=1)
-    shifted = logits - logits[top][:, None]
+    top = logits.take(top_cells)
+    shifted = logits - top[:, None]
     odds_against_top = np.exp(shifted)
-    odds_against_top[top] = 0
-    top_loss = np.log1p(odds_against_top.sum(axis=1))
+    odds_against_top.put(top_cells, 0)
+    top_loss = np.log1p(np.einsum("ij->i", odds_against_top))
     losses = top_loss[:, None] - shifted
-    is_normalised = np.abs(logits[top] + top_loss) < FLOAT32_ROUNDING
-    np.negative(logits, out=losses, where=is_normalised[:, None] & (logits < -NEARLY_CERTAIN))
+    if (is_normalised := np.abs(top + top_loss) < FLOAT32_ROUNDING).any():
+        losses = np.where(is_normalised[:, None] & (logits < -NEARLY_CERTAIN), -logits, losses)
     return np.asarray(losses.clip(MIN_LOG_LOSS, MAX_LOG_LOSS, out=losses))
 
 

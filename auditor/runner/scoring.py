@@ -21,7 +21,7 @@ from auditor.runner.baseline.chunks import spans
 from auditor.runner.baseline.multi_label import AnyBaseline
 from auditor.runner.baseline.predict import SetColumns, name_lists
 from auditor.runner.task import task_of
-from auditor.stats.probabilities import PART_COLUMNS, ReadParts
+from auditor.stats.probabilities import ReadParts, parts_in_memory
 from auditor.stats.table import FLAGS, LOGGED, RowTable
 
 FIRST_COLUMNS = (
@@ -86,8 +86,8 @@ def calibration_table(baseline: AnyBaseline, *, uses_logged: bool = True) -> Row
 def calibration_probabilities(baseline: AnyBaseline, table: RowTable) -> ReadParts:
     """Return a reader of the probabilities of the calibration rows, whose row table is given."""
     rows, logits = table.scan().collect(), baseline.calibration_logits
-    judged = rows.hstack(pl.concat(_probability_parts(baseline, logits, rows))).select(PART_COLUMNS)
-    return lambda: (judged[span] for span in spans(*logits.shape))
+    judged = rows.hstack(pl.concat(_probability_parts(baseline, logits, rows)))
+    return parts_in_memory(judged, part_rows=spans(*logits.shape)[0].stop)
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ from auditor.runner.encoder.classes import require_named_classes
 from auditor.runner.row_cache import Pending, RowCache
 from auditor.runner.scoring import EncodedPart, ScoredFile, Shard, score_shard
 from auditor.runner.table_writer import FinishedParts
-from auditor.stats.probabilities import PART_COLUMNS
+from auditor.stats.probabilities import PROBABILITY_COLUMNS
 from auditor.stats.table import ROWS_FILE, RowTable
 
 T = TypeVar("T")
@@ -86,7 +86,7 @@ def score_against_baseline(
         mode="baseline",
         baselines=[baseline],
         encode_again=partial(encode_rows, file, cache.with_vectors, baseline),
-        probabilities=None if baseline.answer_head else partial(parts.read, PART_COLUMNS),
+        probabilities=None if baseline.answer_head else parts.read,
         provider=provider,
         precision=encoding.precision,
         text_limit=encoding.text_limit,
@@ -128,7 +128,7 @@ def _fingerprint(file: DataFile, folder: BaselineFolder, baseline: AnyBaseline, 
     label_files = [label_file.source.sha256 for label_file in file.label_files]
     inputs = file.dataset.source.sha256, folder.sha256, version("confide-audit"), label_files
     columns = plan.part(AuditedColumns).model_dump(exclude={"labels"})
-    options = columns, file.disclosure, plan.device, plan.p_values, PART_COLUMNS
+    options = columns, file.disclosure, plan.device, plan.p_values, PROBABILITY_COLUMNS
     return sha256_of(inputs, options, file.shard_rows, baseline.scorer.provider)
 
 

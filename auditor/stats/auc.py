@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from auditor.core.records.rows import ABSENT, APPLIES, Array
+from auditor.core.records.rows import ABSENT, APPLIES, OPEN, Array
 from auditor.stats.estimates import MacroAverage
-from auditor.stats.probabilities import ProbabilityPart, ReadParts
+from auditor.stats.probabilities import CLASS_COLUMNS, WEIGHT_COLUMNS, ProbabilityPart, ReadParts
 
 CELLS = 2**19
 """The number of bins that all classes share. Up to this many scores, each has its own, and the AUC is exact."""
@@ -38,10 +38,10 @@ def measure_auc(read_parts: ReadParts, most_rows: int) -> Auc | None:
     ranked = _with_ranks(_parts(read_parts)) if bins == most_rows else None
 
     def parts_with_cells() -> Iterator[tuple[ProbabilityPart, Array]]:
-        """Yield each part with the flat index of each score's cell, among outcomes x classes x bins."""
+        """Yield each part with the flat index of each score's cell, among outcomes x classes x bins (OPEN is -1)."""
         binned = [ranked] if ranked else ((part, _bin_indices(part.values, bins)) for part in _parts(read_parts))
         for part, indices in binned:
-            yield part, indices + np.arange(classes) * bins + (part.outcomes % OUTCOMES).astype(int) * (classes * bins)
+            yield part, indices + np.arange(classes) * bins + part.outcomes.astype(int) * (classes * bins)
 
     weights, rows, total, squares = np.zeros((OUTCOMES, classes, bins)), 0, 0.0, 0.0
     for part, cells in parts_with_cells():
@@ -51,7 +51,9 @@ def measure_auc(read_parts: ReadParts, most_rows: int) -> Auc | None:
     if not (has_both := (positives > 0) & (negatives > 0)).any():
         return None
     areas = _replace_with_influences(weights, has_both)
-    variance = sum(float(part.squares @ weights.take(cells).sum(axis=1) ** 2) for part, cells in parts_with_cells())
+    variance = sum(
+        float(part.squares @ np.einsum("ij->i", weights.take(cells)) ** 2) for part, cells in parts_with_cells()
+    )
     average = MacroAverage(
         areas, positives[has_both], rows, variance, bias=0, row_weight=squares / total, extra_errors=EXTRA_ERRORS
     )
@@ -59,7 +61,8 @@ def measure_auc(read_parts: ReadParts, most_rows: int) -> Auc | None:
 
 
 def _parts(read_parts: ReadParts) -> Iterator[ProbabilityPart]:
-    return (part for part in map(ProbabilityPart.of_classes, read_parts()) if len(part.weights))
+    parts = map(ProbabilityPart.of_classes, read_parts([*CLASS_COLUMNS, *WEIGHT_COLUMNS]))
+    return (part for part in parts if len(part.weights))
 
 
 def _with_ranks(parts: Iterator[ProbabilityPart]) -> tuple[ProbabilityPart, Array]:
@@ -84,6 +87,6 @@ def _replace_with_influences(weights: Array, has_both: Array) -> Array:
         positives_above = 1 - (positive.cumsum() - positive / 2) / positives
         areas.append(area := positive @ negatives_below / positives)
         positive[:], negative[:] = (negatives_below - area) / positives, (positives_above - area) / negatives
-    weights[:, ~has_both] = weights[-1] = 0  # the last outcome is OPEN
+    weights[:, ~has_both] = weights[OPEN] = 0
     weights /= len(areas)
     return np.asarray(np.clip(areas, 0, 1))

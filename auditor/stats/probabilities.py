@@ -11,16 +11,23 @@ from auditor.core.records.rows import ABSENT, APPLIES, OPEN, Array
 from auditor.stats.bounds import Rate, WeightSums
 from auditor.stats.estimates import rate_estimates
 
-PROBABILITY_COLUMNS = ("predicted_probabilities", "predicted_outcomes", "class_scores", "class_outcomes")
+PREDICTION_COLUMNS = ("predicted_probabilities", "predicted_outcomes")
+CLASS_COLUMNS = ("class_scores", "class_outcomes")
+PROBABILITY_COLUMNS = (*PREDICTION_COLUMNS, *CLASS_COLUMNS)
 """Columns of lists that scoring adds. They hold a value for each class, so rows.parquet does not keep them."""
-PART_COLUMNS = (*PROBABILITY_COLUMNS, "design_weight", "repeat_weight")
+WEIGHT_COLUMNS = ("design_weight", "repeat_weight")
 MAX_AUC_CLASSES = 300
 RELIABILITY_BINS, SIMULATIONS = 15, 2000
 EDGE_ROUNDING = 1e-5
 """A bin includes its upper edge. This keeps a logged 0.6 there, although float32 gives it back a bit higher."""
 
-ReadParts = Callable[[], Iterable[pl.DataFrame]]
-"""Reads the PART_COLUMNS of all rows, a bounded number at a time. It may be called more than once."""
+ReadParts = Callable[[list[str]], Iterable[pl.DataFrame]]
+"""Reads these columns of all rows, a bounded number at a time. It may be called more than once."""
+
+
+def parts_in_memory(rows: pl.DataFrame, part_rows: int) -> ReadParts:
+    kept = rows.select(*PROBABILITY_COLUMNS, *WEIGHT_COLUMNS)
+    return lambda columns: kept.select(columns).iter_slices(part_rows)
 
 
 class ProbabilityPart(NamedTuple):
@@ -34,14 +41,14 @@ class ProbabilityPart(NamedTuple):
     @staticmethod
     def of_predictions(part: pl.DataFrame) -> "ProbabilityPart":
         """Return the probability of each prediction, with the weight of its row."""
-        probabilities, outcomes = (part[name] for name in PROBABILITY_COLUMNS[:2])
+        probabilities, outcomes = (part[name] for name in PREDICTION_COLUMNS)
         rows = np.repeat(np.arange(part.height), probabilities.list.len().to_numpy())
         return ProbabilityPart(_flat(probabilities).astype(float), _flat(outcomes), *_weights(part, rows))
 
     @staticmethod
     def of_classes(part: pl.DataFrame) -> "ProbabilityPart":
         """Return rows x classes of scores that rise with the probability. Two exclusive classes have one column."""
-        scores, outcomes = (part[name] for name in PROBABILITY_COLUMNS[2:])
+        scores, outcomes = (part[name] for name in CLASS_COLUMNS)
         widths = scores.list.len().to_numpy()
         shape = np.count_nonzero(widths), widths.max(initial=0)
         return ProbabilityPart(
@@ -54,7 +61,7 @@ def _flat(lists: pl.Series) -> Array:
 
 
 def _weights(part: pl.DataFrame, rows: Array) -> tuple[Array, Array]:
-    weights, repeat_weights = (part[name].to_numpy()[rows] for name in ("design_weight", "repeat_weight"))
+    weights, repeat_weights = (part[name].to_numpy()[rows] for name in WEIGHT_COLUMNS)
     return weights, weights * repeat_weights
 
 
@@ -64,7 +71,7 @@ def measure_calibration(read_parts: ReadParts) -> tuple[Estimate, Reliability] |
     The error is the weighted mean, over the bins, of |share of right predictions - mean probability|.
     """
     sums, largest = np.zeros((5, 3, RELIABILITY_BINS)), 0.0
-    for part in map(ProbabilityPart.of_predictions, read_parts()):
+    for part in map(ProbabilityPart.of_predictions, read_parts([*PREDICTION_COLUMNS, *WEIGHT_COLUMNS])):
         p, weights = part.values, part.weights
         bins = (np.ceil(p * RELIABILITY_BINS - EDGE_ROUNDING).astype(int) - 1).clip(0)
         cells = part.outcomes % 3 * RELIABILITY_BINS + bins  # OPEN comes last

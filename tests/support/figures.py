@@ -6,7 +6,7 @@ import polars as pl
 from auditor.runner.probabilities import multi_label_probabilities, single_label_probabilities
 from auditor.stats.auc import measure_auc
 from auditor.stats.confusion import measure_confusion, multi_label_cells, single_label_cells
-from auditor.stats.probabilities import PART_COLUMNS
+from auditor.stats.probabilities import parts_in_memory
 from auditor.stats.rates import Rates
 from auditor.stats.sums import RateSums
 from auditor.stats.table import RowTable
@@ -33,8 +33,8 @@ def probability_parts(logits, labels, weights=None, part_rows=10**6, **columns):
         table.scan().collect(),
         single_label_probabilities if labels.ndim == 1 else multi_label_probabilities,
     )
-    judged = rows.hstack(compare(logits.astype(np.float32), rows, table.classes, ())).select(PART_COLUMNS)
-    return lambda: judged.iter_slices(part_rows)
+    judged = rows.hstack(compare(logits.astype(np.float32), rows, table.classes, ()))
+    return parts_in_memory(judged, part_rows)
 
 
 def auc_of(logits, labels, weights=None, **options):

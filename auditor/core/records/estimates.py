@@ -31,6 +31,9 @@ class Measurement(Estimate):
 class ConfusionCell(Record):
     """The labelled rows with one label and one prediction. Empty cells are left out.
 
+    Predictions that name no class are "(no class)". The ten commonest labels that are no class keep their names, and
+    the rest are "(other labels)". The label is null if it is only known that the prediction was rejected.
+
     In multi-label data each label has its own cells: itself twice for the true positives, a null prediction for the
     false negatives, and a null label for the false positives.
     """
@@ -62,7 +65,7 @@ class ReliabilityBin(Estimate):
 
 
 class Reliability(Record):
-    """The reliability diagram behind the calibration error."""
+    """The reliability diagram behind the calibration error: of each row's top class, or of each predicted label."""
 
     bins: list[ReliabilityBin]
     """The bins that have labelled rows, by rising probability."""
@@ -79,6 +82,7 @@ class DistanceHistogram(Record):
     unfamiliar: list[int]
     """The audited rows that are flagged as out-of-distribution."""
     calibration: list[int]
+    """Empty without a baseline."""
 
 
 class CredibilityTest(Record):

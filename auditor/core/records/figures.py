@@ -105,7 +105,7 @@ class ClassSummary(Record):
     """The share of all rows that are predicted as this class."""
     baseline_predicted_share: float | None = None
     confused_with: str | None
-    """The most common wrong prediction for this class's rows."""
+    """The class that this one's missed labels are most often predicted as, by weight where the labels are weighted."""
     confused_rows: int
     mean_credibility: float | None
     mean_confidence: float | None
@@ -122,7 +122,11 @@ class SliceGroup(Coverage):
     status: CoverageStatus
     """The outcome of the test of its coverage."""
     estimates: dict[str, Estimate] = {}
-    """`accuracy` and, where they apply, `false_positive_rate`, `false_negative_rate` and `automation_error`."""
+    """`accuracy` and, where they apply, `false_positive_rate`, `false_negative_rate` and `automation_error`.
+
+    With two classes, the positive one is the class in `thresholds`, or else the second. Multi-label rates are
+    micro-averaged.
+    """
 
 
 class Slice(Record):
