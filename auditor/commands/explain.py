@@ -57,7 +57,6 @@ def explain(
         predictor=shown.name,
         sets={each.key: classes[each.sets(scores_of(each, scored))[0]].tolist() for each in fitted.predictors},
         multi_label=result.multi_label,
-        label_audit=result.mode == "labels",
     )
 
 

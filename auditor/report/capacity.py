@@ -29,7 +29,7 @@ class AppendixLimits:
 
 PAPER = AppendixLimits(
     paper=True,
-    rows=5,
+    rows=4,
     neighbours=2,
     text_length=220,
     total_text_length=4_500,

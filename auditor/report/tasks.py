@@ -1,7 +1,5 @@
 """Holds the wording and the figures that differ between single-label and multi-label audits."""
 
-from markupsafe import Markup
-
 from auditor.core.phrases import class_name, threshold_rule_text
 from auditor.core.records.result import Result
 from auditor.core.records.rows import NO_LABEL
@@ -27,10 +25,6 @@ class SingleLabelWording:
     confidence_method = "One minus the second largest p-value from knn/pooled"
     confidence_scale = "from knn/pooled; near 1: no second label fits"
     set_size_meaning = "One label is a clear prediction, several mean uncertainty, and none means that no label fits."
-    neighbours = Markup(
-        "Those <i>for</i> carry the row’s label (the model’s, where it has none) "
-        "and those <i>against</i> carry another."
-    )
     errors = ""
     sheet_instructions = ()
     sheet_warns_of_typed_label = True
@@ -65,9 +59,6 @@ class MultiLabelWording:
     confidence_method = "How certain the row’s least certain label is, from that label’s odds"
     confidence_scale = "from the odds of the least certain label; near 1: every label is clear"
     set_size_meaning = "The fewer, the more labels can be ruled out."
-    neighbours = Markup(
-        "Those <i>for</i> carry the label that the row’s reason names last, and those <i>against</i> lack it.\n"
-    )
     errors = (
         "Each label counts separately: the prediction (none) is a missed label, and the label (none) a false positive."
     )

@@ -11,7 +11,7 @@ import rich.text
 from auditor.core.disclosure import Disclosure
 from auditor.core.messages import Message
 from auditor.core.phrases import count, names, percent
-from auditor.core.records.evidence import Explanation, Neighbour
+from auditor.core.records.evidence import Explanation, Neighbour, significant
 from auditor.core.records.result import Result
 from auditor.data.files.names import NameIndex
 from auditor.data.labels.cells import split_labels
@@ -105,9 +105,10 @@ def explanation_text(explained: Explanation) -> str:
 
 
 def _neighbour_lines(side: str, neighbours: list[Neighbour]) -> list[str]:
-    lines = ["", f"Nearest reference rows {side} (distance, label, id)"] if neighbours else []
+    lines = ["", f"Nearest neighbours {side} (distance, label, id)"] if neighbours else []
     for neighbour in neighbours:
-        lines.append(f"  {neighbour.distance:.3f}  {one_line(neighbour.label)}  {one_line(neighbour.id)}")
+        facts = [significant(neighbour.distance), one_line(neighbour.label), one_line(neighbour.id)]
+        lines.append("  " + "  ".join([*facts, *(f"({remark})" for remark in neighbour.remarks)]))
         if neighbour.text:
             lines.append(wrapped(one_line(neighbour.text, 300), " " * 9))
     return lines

@@ -8,7 +8,7 @@ from auditor.core.policy import Policy
 from auditor.core.records.base import Source
 from auditor.core.records.evidence import Evidence
 from auditor.core.records.figures import ClassCoverage, ClassSummary, Requirement, Topic
-from auditor.core.records.result import FlagCount, Result
+from auditor.core.records.result import Result
 from auditor.core.settings import Grid, Planning
 from auditor.report.capacity import AppendixLimits, SignedLimits
 from auditor.report.class_tables import class_groups, class_rows, coverage_rank
@@ -96,13 +96,6 @@ class ReportView:
         if topic.accuracy_elsewhere is not None:
             text += f", against {percent(topic.accuracy_elsewhere)} on the other rows"
         return f"{text}."
-
-    @property
-    def flags(self) -> list[FlagCount]:
-        """Return the flags to list. Paper omits those with nothing to report, but never the suspect labels."""
-        flags = self.result.flags
-        informative = [flag for flag in flags if flag.rows or flag.expected is not None or flag.name == "suspect_label"]
-        return informative if self.limits.paper else flags
 
     @cached_property
     def classes_in_findings(self) -> list[ClassSummary]:

@@ -202,11 +202,9 @@ def test_a_neighbour_from_the_audited_file_is_marked_if_it_is_suspect_itself(tmp
 
 @pytest.mark.slow
 def test_unchanged_rows_have_as_many_suspect_labels_as_the_baseline_expects(tmp_path):
-    def noisy(rows, seed):
-        frame = clean(rows, seed)
-        noise = np.random.default_rng(seed).random(rows) < 0.1
-        return frame.with_columns(label=pl.when(pl.Series(noise)).then(pl.lit("cards")).otherwise("label"))
-
-    options = {"calibration": noisy(3000, 2), "reference": noisy(600, 1), "out": tmp_path, "no_pdf": True}
-    flag = auditor.audit(noisy(3000, 3), **options, **LOGGED).flags[1]
-    assert flag.rows == pytest.approx(flag.expected, rel=0.2) and flag.rows > 150
+    """Each of two files calibrates an audit of the other, so that their own numbers of wrong labels cancel out."""
+    wrong = pl.when(pl.int_range(pl.len()) % 10 == 0).then(pl.lit("cards")).otherwise("label")
+    files = [clean(1500, seed).with_columns(label=wrong) for seed in (2, 3)]
+    options = {"reference": clean(100, 1), "out": tmp_path, "no_pdf": True, **LOGGED}
+    flags = [auditor.audit(rows, calibration=other, **options).flags[1] for rows, other in (files, files[::-1])]
+    assert 150 < sum(flag.rows for flag in flags) == pytest.approx(sum(flag.expected for flag in flags), rel=0.07)

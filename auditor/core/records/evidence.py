@@ -110,5 +110,3 @@ class Explanation(Record):
     sets: dict[str, list[str]]
     """Each predictor's set, by names such as knn/pooled."""
     multi_label: bool = False
-    label_audit: bool = False
-    """Whether the audit had no model, so that the neighbours are other rows of the file."""
