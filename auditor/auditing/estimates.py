@@ -70,6 +70,7 @@ def _measure(context: CheckContext, sample: Sample) -> tuple[Estimates, Confusio
     missing_f1 = max(float(f1.successes.missing_weight), float(f1.failures.missing_weight))
     found = {
         "accuracy": rate_estimates(rates.overall("accuracy"))[0],
+        **{name: rate_estimates(rate)[0] for name, rate in context.task.micro_rates(rates).items()},
         "macro_f1": confusion.macro_f1 and confusion.macro_f1.with_interval(missing_f1),
         "auc": _auc(sample.probabilities, rates) if sample.probabilities else None,
         "majority_accuracy": confusion.majority and confusion.majority.accuracy,

@@ -61,6 +61,10 @@ class SingleLabelStatistics:
     def micro_figures(self, rates: Rates) -> AnswerFigures | None:
         return None
 
+    def micro_rates(self, rates: Rates) -> dict[str, Rate]:
+        """Return the key figures that are micro-averaged over all labels."""
+        return {}
+
     def error_rates(self, counts: AuditCounts, rates: Rates, by: str) -> dict[str, Rate]:
         """Return each group's false positive and false negative rates, which only two classes have."""
         if len(counts.classes) != 2:
@@ -136,6 +140,9 @@ class MultiLabelStatistics:
     def micro_figures(self, rates: Rates) -> AnswerFigures | None:
         figures = {metric: finite_or_none(rates.overall(metric).estimate) for metric in AnswerFigures.model_fields}
         return AnswerFigures(**figures)
+
+    def micro_rates(self, rates: Rates) -> dict[str, Rate]:
+        return {"micro_f1": rates.overall("f1")}
 
     def error_rates(self, counts: AuditCounts, rates: Rates, by: str) -> dict[str, Rate]:
         """Return the micro-averages. Precision has the false positives by row, which allows for several in one."""

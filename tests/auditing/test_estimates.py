@@ -81,6 +81,8 @@ def test_macro_f1_and_auc_are_scikit_learns(case):
     result, weights = case.result, {"sample_weight": case.weights}
     assert result.macro_f1 == pytest.approx(metrics.f1_score(case.truth, case.predicted, average="macro", **weights))
     assert result.auc == pytest.approx(metrics.roc_auc_score(case.truth, case.probabilities, **weights), abs=1e-7)
+    micro_f1 = metrics.f1_score(case.truth, case.predicted, average="micro", **weights)
+    assert case.task != "tags" or result.estimates["micro_f1"].estimate == pytest.approx(micro_f1)
     for name in ("accuracy", "macro_f1", "auc"):
         estimate = result.estimates[name]
         assert (estimate.estimate, estimate.rows) == (getattr(result, name), 500)

@@ -15,6 +15,7 @@ from auditor.checks.registry import check_context
 from auditor.core.files import folder_hashes
 from auditor.core.policy import Policy
 from auditor.core.records.history import HistoryEntry
+from auditor.core.records.result import Result
 from auditor.stats.counts import Labelling
 from support.worlds import LOGGED, checks, clean, command, draw, refused, swapped, table, tagged
 
@@ -168,6 +169,10 @@ def test_the_history_counts_multi_label_rows_and_shares_as_the_run_does(audit_ta
     assert look.labelled == result.counts.labelled == 300 != look.rows
     shares = {summary.label: [summary.predicted_share] for summary in result.classes}
     assert result.history.predicted_shares.items() <= shares.items()
+    older = json.loads((result.folder / "result.json").read_text()) | {"format_version": 4}
+    older["history"] |= {"looks": [look.model_dump(exclude={"labelled"})], "predicted_shares": {"spam": [0.9]}}
+    history = Result.model_validate(Result.upgrade(older)).history
+    assert (history.looks[0].labelled, history.predicted_shares) == (300, {})
 
 
 def test_the_history_weighs_a_classes_coverage_as_the_run_does(week):

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from auditor.checks.verdict.attribution import SETS_OUTDATED, recall_has_held
 from auditor.checks.check import RELABEL, Title
 from auditor.checks.contents import UNKNOWN_LABELS
 from auditor.checks.context import CheckContext
@@ -12,7 +11,7 @@ from auditor.checks.labels import LABEL_SWAP
 from auditor.checks.mix import FEWER_PREDICTIONS, MIX_CHANGED
 from auditor.checks.registry import JudgedFinding
 from auditor.checks.rules import requirements_title
-from auditor.checks.verdict.attribution import Attribution, with_truncation_first
+from auditor.checks.verdict.attribution import SETS_OUTDATED, Attribution, recall_has_held, with_truncation_first
 from auditor.checks.verdict.groups import FindingGroup, requirements_of
 from auditor.core.phrases import class_names, count, names, significance_text, topic_words, uncapitalised
 from auditor.core.records.result import Story
@@ -60,7 +59,9 @@ def cause_and_action(context: CheckContext, group: FindingGroup) -> Attribution:
 def _predictions_have_held(context: CheckContext, group: FindingGroup) -> bool:
     """Return whether the group is about classes that the model still predicts well, with no drop in accuracy."""
     has_errors = any(member.check.name in ("accuracy_dropped", "requirement_broken") for member in group.members)
-    return bool(group.classes) and not has_errors and all(recall_has_held(context.counts, name) for name in group.classes)
+    return (
+        bool(group.classes) and not has_errors and all(recall_has_held(context.counts, name) for name in group.classes)
+    )
 
 
 def group_title(context: CheckContext, group: FindingGroup, *, names_rules: bool = True) -> Title:

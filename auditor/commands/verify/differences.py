@@ -35,7 +35,7 @@ IN_DETAIL = OVERALL | {
     "requirements": {"__all__": {"rule", "label", "slice", "estimate", "low", "high", "at_approval", "status"}},
     "slices": {"__all__": {"groups": {"__all__": {"value", *COVERAGE}}}},
 }
-FROM_COUNTS = ("accuracy", "macro_f1", "majority_accuracy", "unfamiliar")
+FROM_COUNTS = ("accuracy", "micro_f1", "macro_f1", "majority_accuracy", "unfamiliar")
 ESTIMATES = {
     **dict.fromkeys(("macro_f1", "majority_class", "confusion", "suspects"), True),
     "estimates": set(FROM_COUNTS),

@@ -284,7 +284,8 @@ class Result(Stored):
     """The expected calibration error of the model's probabilities, in 15 equal bins."""
     estimates: dict[str, Estimate] = {}
     """The key figures that could be measured, with their intervals: `accuracy`, `macro_f1`, `auc`,
-    `calibration_error`, `majority_accuracy` and `unfamiliar`, which is the share of out-of-distribution rows."""
+    `calibration_error`, `majority_accuracy` and `unfamiliar`, which is the share of out-of-distribution rows.
+    Multi-label data also has `micro_f1`."""
     majority_class: str | None = None
     """The commonest label, or list of labels. Always predicting it gives `majority_accuracy`."""
     confusion: list[ConfusionCell] = []

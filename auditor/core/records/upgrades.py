@@ -24,7 +24,21 @@ def upgrade_result(content: dict[str, Any]) -> dict[str, Any]:
         content["checks_version"] = version
         content["counts"]["deleted"] = sum(content["counts"].get(name, 0) for name in ("blanks", "disputed"))
         content["cautions"] = [*content.get("cautions", ()), *_cautions_before_format_3(content)]
+    if version < 5 and content.get("history"):
+        _upgrade_history(content)
     return content
+
+
+def _upgrade_history(content: dict[str, Any]) -> None:
+    """Add the runs' labelled rows where they can be told, and drop shares that had another denominator than rows."""
+    history, labelled = content["history"], content["counts"]["labelled"]
+    if history["looks"][-1]["rows"] == labelled > 0:  # then `rows` counts rows, and not each of their labels
+        for look in history["looks"]:
+            look["labelled"] = look["rows"]
+    history["looks"][-1]["labelled"] = labelled
+    shares = {summary["label"]: summary.get("predicted_share") for summary in content["classes"]}
+    if any(runs[-1] != shares[label] for label, runs in history.get("predicted_shares", {}).items()):
+        history["predicted_shares"] = {}
 
 
 def _cautions_before_format_3(content: dict[str, Any]) -> list[str]:
