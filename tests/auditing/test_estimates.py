@@ -1,5 +1,6 @@
 """The standard figures of real audits, against scikit-learn's and against brute force."""
 
+from datetime import date
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,7 +15,7 @@ from sklearn.dummy import DummyClassifier
 import auditor
 from auditor.data import survey
 from auditor.stats import table
-from support.worlds import CLASSES, FRAUD, TAGS, as_table, clean, payments, swapped, tagged
+from support.worlds import CLASSES, FRAUD, TAGS, as_lists, as_table, clean, payments, swapped, tagged
 
 TAG_ORDER = sorted(TAGS)
 TAG_THRESHOLDS = np.array([0.15 if name == "threat" else 0.4 for name in TAG_ORDER])
@@ -246,3 +247,26 @@ def test_a_baselines_own_rows_give_the_values_at_approval(audit):
     assert approved["macro_f1"].at_approval == pytest.approx(metrics.f1_score(truth, predicted, average="macro"))
     assert approved["majority_accuracy"].at_approval == pytest.approx(truth.mean(axis=0).max())
     assert approved["calibration_error"].at_approval < 0.03
+
+
+@pytest.mark.slow
+def test_a_period_is_compared_with_all_calibration_rows_and_a_new_column_with_none(audit):
+    rows = clean(300, 5).with_columns(day=pl.Series([date(2026, 3, 1), date(2026, 3, 2)] * 150), region=pl.lit("north"))
+    result = audit(rows, slice_column=["day", "region"])
+    approved = {
+        each.column: {group.estimates["accuracy"].at_approval for group in each.groups} for each in result.slices
+    }
+    assert (approved["day"], approved["region"]) == ({result.baseline_accuracy}, {None})
+
+
+@pytest.mark.slow
+def test_logged_lists_of_labels_are_judged_and_an_unknown_label_is_a_false_negative(audit_tags):
+    rows = tagged(300, 5)
+    truth, probabilities, _ = several_labels(rows)
+    said = probabilities >= 0.7
+    labels = pl.when(pl.int_range(pl.len()) < 6).then(pl.concat_list("labels", pl.lit("new"))).otherwise("labels")
+    result = audit_tags(rows.with_columns(said=as_lists(said, TAG_ORDER), labels=labels), prediction_column="said")
+    assert result.macro_f1 == pytest.approx(metrics.f1_score(truth, said, average="macro"))
+    cells = {(cell.label, cell.predicted): cell.rows for cell in result.confusion}
+    assert ([cells[name, name] for name in TAG_ORDER], cells["new", None]) == ((truth * said).sum(axis=0).tolist(), 6)
+    assert result.auc == pytest.approx(metrics.roc_auc_score(truth, probabilities))

@@ -32,6 +32,10 @@ def test_the_figures_are_those_of_the_logged_answers(audit, here):
     assert result.requirements[0].estimate == pytest.approx((money["label"] == "money").mean())
     assert next(each for each in result.classes if each.label == "money").predicted_share == money.height / 800
     assert result.counts.unknown_answers == (month["said"] == REFUSAL).sum() > 0
+    assert (
+        sum(cell.rows for cell in result.confusion if cell.predicted == "(no class)") == result.counts.unknown_answers
+    )
+    assert (result.auc, result.calibration_error, result.reliability) == (None, None, None)
     assert result.predictors[0].coverage == pytest.approx(0.9, abs=0.04) and result.predictors[2].coverage > 0.86
     page = (result.folder / "report.html").read_text()
     assert REFUSAL in page and "computed by this audit" in page and "Answers that match no class" in page
