@@ -5,6 +5,7 @@ from functools import partial
 
 from auditor.core.phrases import class_names, count, exact_percent, missed_by_automation, names, percent
 from auditor.core.records.estimates import Estimate
+from auditor.core.records.evidence import Evidence, significant
 from auditor.core.records.figures import ClassSummary
 from auditor.core.records.result import FlagCount, Result
 from auditor.report import charts, words
@@ -134,6 +135,19 @@ def flag_table(result: Result) -> Table:
         }
 
     return Table(flags, row, "flag")
+
+
+def ambiguous_rows(result: Result, rows: list[Evidence]) -> Table:
+    """Return rows that have a text, with the p-values of the labels that fit them best."""
+
+    def cells(row: Evidence) -> Row:
+        top = (f"{words.class_label(result, fit.label, 32)} ({significant(fit.p_value)})" for fit in row.p_values[:2])
+        return {
+            "Most ambiguous rows": Cell(words.one_line(row.text or "", 110), style="quote"),
+            "Top p-values": ", ".join(top),
+        }
+
+    return Table([row for row in rows if row.text and row.text_pair is None], cells, "row", names=2)
 
 
 def labelled_rows_by_class(result: Result) -> dict[str, int]:

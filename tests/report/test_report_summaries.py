@@ -11,10 +11,10 @@ import auditor
 from auditor.commands.explain import explain
 from auditor.core.messages import Message
 from auditor.core.phrases import percent
-from auditor.report import statement, terminal, words
+from auditor.report import key_figures, statement, terminal, words
 from auditor.report.markdown import write_markdown
-from auditor.report.requirement_table import in_words
-from auditor.report.summary import CONSEQUENCES, Summary
+from auditor.report.requirement_table import rule_text
+from auditor.report.summary import Summary
 from support.audits import HOSTILE, WAIVER, Page, audited, class_names
 from support.worlds import LOGGED, clean, tagged
 
@@ -80,10 +80,10 @@ def test_junit_holds_any_class_name(hostile):
 def test_markdown_tells_page_one(usual):
     text, first = (usual.folder / "summary.md").read_text(encoding="utf-8"), usual.predictors[0]
     assert text.startswith("## confide-audit: Fail\n")
-    assert (
-        f"The set contains the label for {percent(first.coverage)} of rows. This coverage has a target of 90%." in text
+    assert re.search(
+        rf"\| Coverage, knn/pooled .*\| {percent(first.baseline_coverage)} \| {percent(first.coverage)} \|", text
     )
-    assert f"### Fail, continuing: {usual.stories[0].title}" in text
+    assert f"#### Fail, continuing: {usual.stories[0].title}" in text
 
 
 @pytest.mark.parametrize(
@@ -95,20 +95,29 @@ def test_markdown_shows_users_text_as_it_is(usual, tmp_path, text):
     opening, content = MarkdownIt().enable(["table", "strikethrough"]).parse(source)[3:5]
     assert opening.type == "paragraph_open"
     assert [(each.type, each.content) for each in content.children] == [
-        ("text", f"{words.one_line(text)} {CONSEQUENCES[usual.verdict]}")
+        ("text", f"{words.one_line(text)} {Summary(usual).banner.consequence}")
     ]
 
 
 def test_the_terminal_summary_is_short_and_plain(usual, hostile):
     text = terminal.summary(usual)
     assert text.startswith("FAIL: ")
-    assert re.search(
-        rf"^Accuracy +{percent(usual.accuracy)} \({percent(usual.baseline_accuracy)} at approval", text, re.M
-    )
+    assert re.search(rf"^  Accuracy +{percent(usual.baseline_accuracy)} +{percent(usual.accuracy)} ", text, re.M)
     crowded = terminal.summary(hostile)
     assert all(line.isprintable() for line in crowded.split("\n"))
-    assert crowded.count("\n") < 100
-    assert len(re.findall(r"^\[(fail|warning|note)", crowded, re.M)) == len(hostile.stories) > terminal.GROUPS_DESCRIBED
+    assert crowded.count("\n") < 150
+    titles = re.findall(r"^  \[(fail|warning|note)", crowded, re.M)
+    assert len(titles) == len(hostile.stories) > terminal.FINDINGS_DESCRIBED
+
+
+def test_the_terminal_prints_requirements_as_a_table(audit):
+    result = audit(clean(600, 3), require=["accuracy>=90%", "recall[cards]>=99.9%"])
+    header, *lines = terminal.summary(result).partition("\nRequirements: ")[2].splitlines()[1:4]
+    for requirement, line, rule in zip(
+        result.requirements, lines, ["accuracy >= 90%", "recall[cards] >= 99.9%"], strict=True
+    ):
+        assert line.startswith(f"  {rule} ") and len(line) == len(header)
+        assert line[: header.index("Estimate") + len("Estimate")].endswith(percent(requirement.estimate))
 
 
 @pytest.mark.parametrize(
@@ -145,12 +154,13 @@ def test_junit_passes_no_class_test_that_never_ran(audit, tmp_path):
 
 def test_the_page_the_terminal_and_the_markdown_tell_one_story_in_one_order(tmp_path):
     result = audited(tmp_path, class_names(8), swapped=4, require=["accuracy>=0.9", "recall[card_arrival]>=0.7"])
-    markdown = (tmp_path / "audit" / "summary.md").read_text(encoding="utf-8").replace("\\", "")
-    sentences = [result.summary, *map(in_words, result.requirements), Summary(result).decision_rule]
-    sentences += [*(story.seen for story in result.stories), result.blind_spot]
-    for text in (Page(result).text, terminal.summary(result), markdown):
-        rest = " ".join(text.split())
-        for sentence in sentences:
+    page = Summary(result)
+    sentences = [page.banner.consequence, *map(rule_text, result.requirements), "Macro F1", page.decisions]
+    sentences += [key_figures.coverage_text(result, 8), page.credibility]
+    sentences += [*(text for story in result.stories for text in (story.title, story.why)), result.blind_spot]
+    for text in texts_of_every_output(result):
+        rest = text.replace(">=", "≥")
+        for sentence in filter(None, sentences):
             _, found, rest = rest.partition(" ".join(sentence.split()))
             assert found, sentence
 
@@ -170,10 +180,10 @@ def test_every_output_has_the_facts_and_caveats_of_the_signed_pages(tmp_path):
         assert [part for part in expected if part not in text] == []
 
 
-def test_every_output_heads_the_table_of_labels_alike(audit_tags):
-    result = audit_tags(tagged(400, 3))
+def test_every_output_gives_the_weakest_labels_with_their_thresholds(audit_tags):
+    result = audit_tags(tagged(400, 3, invisible=0.8))
     for text in texts_of_every_output(result):
-        assert re.search(r"The labels, worst first.*Threshold.*Precision\W*at approval.*All 5 labels together", text)
+        assert re.search(r"Classes with the lowest recall.*?Threshold.*?F1\W+hate\W+0\.4\b", text)
 
 
 def test_a_note_reaches_the_summary_by_its_kind_and_not_its_words(usual):
