@@ -3,7 +3,7 @@
 Like every rate, these judge production's logged predictions where the table has them, and leave out open labels.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from auditor.core.records.estimates import ConfusionCell, Estimate
 from auditor.core.records.rows import OPEN_LABELS, Array
 from auditor.stats.estimates import MacroAverage
 from auditor.stats.rates import Rates
-from auditor.stats.table import LOGGED, RowTable, as_label_text, in_parts
+from auditor.stats.table import LOGGED, RowTable, as_label_text
 
 UNKNOWN_LABELS_NAMED, OTHER_LABELS = 10, "(other labels)"
 COLUMNS = selectors.matches(f"^(label|{OPEN_LABELS}|predicted|{LOGGED}|rejected_label|label_missing|.*_weight)$")
@@ -93,29 +93,25 @@ def _labelled_rows(table: RowTable, names: list[str]) -> Iterator[pl.DataFrame]:
     """Yield the labelled rows, with equal ones merged. A label is an index in `names`, or else the last of them."""
     index = pl.element().cast(pl.Enum(names), strict=False).to_physical().cast(pl.Int32).fill_null(len(names) - 1)
     labels = pl.when(pl.col("truth").is_not_null()).then(pl.concat_list("label").list.eval(index))
-    judged, weight = pl.col("judged"), pl.col("design_weight") * pl.col("rows")
-    for part in in_parts(table.scan().select(COLUMNS)):
-        merged = part.group_by(pl.all(), maintain_order=True).agg(rows=pl.len().cast(pl.Int64))
-        rows = table.with_outcomes(merged).filter(LABELLED).with_columns(labels=labels, weight=weight)
-        is_predicted = {"hits": LABELS.list.set_intersection(judged), "extra": judged.list.set_difference(LABELS)}
-        rows = rows.with_columns(**is_predicted).with_columns(
-            missed=LABELS.list.set_difference(judged), extra=EXTRA.fill_null(judged)
+    judged, weight = pl.col("judged"), pl.col("design_weight") * pl.col("copies")
+    for part in table.merged_parts(COLUMNS):
+        rows = part.filter(LABELLED).with_columns(labels=labels, rows="copies", weight=weight)
+        yield rows.with_columns(
+            hits=LABELS.list.set_intersection(judged),
+            missed=LABELS.list.set_difference(judged),
+            extra=judged.list.set_difference(LABELS).fill_null(judged),
         )
-        yield rows.collect(engine="in-memory")
 
 
 class _Totals:
     """Adds up the SUMS of lines, by all their other columns."""
 
-    frame: pl.DataFrame
-
     def __init__(self) -> None:
-        self._earlier: Iterable[pl.DataFrame] = ()
+        self.frame = pl.DataFrame()
 
     def add(self, lines: pl.DataFrame) -> None:
-        both = pl.concat([*self._earlier, lines], how="diagonal")
+        both = pl.concat([self.frame, lines], how="diagonal")
         self.frame = both.group_by(pl.exclude(SUMS), maintain_order=True).agg(pl.col(SUMS).sum())
-        self._earlier = [self.frame]
 
 
 def _majority(label_sets: pl.DataFrame) -> Majority | None:

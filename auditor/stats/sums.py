@@ -41,7 +41,7 @@ class RateSums:
     def of(table: RowTable, by: Sequence[str] | None = None, deleted: tuple[float, float] = (0, 0)) -> "RateSums":
         """Sum the whole file, and the groups of the columns named in `by`, which by default are all but TOPIC."""
         cells: list[pl.DataFrame] = []
-        for part in table.parts(RATE_COLUMNS):
+        for part in table.merged_parts(RATE_COLUMNS):
             cells = [_merge_cells([*cells, *_cells_by_grouping(part, table.predictors, by)])]
         return RateSums(cells[0], deleted)
 
@@ -113,6 +113,14 @@ def _row_cells(part: pl.DataFrame, covered: list[str], kept: list[str]) -> pl.Da
     weight, applies, hits = pl.col("design_weight").fill_null(0), pl.col("applies"), pl.col("hits")
     labels, answers = pl.col("truth").list.len(), pl.col("judged").list.len()
     refuted = pl.col("truth").is_null() & LABELLED
+    terms = {
+        "rows": pl.lit(1, pl.Int64),
+        "distinct_rows": pl.col("first_repeat").cast(pl.Int64),
+        "unweighed": (weight == 0).cast(pl.Int64),
+        "weight": weight,
+        "squares": weight * pl.col("repeat_weight").fill_null(0),  # over equal rows this is the square of their sum
+        "own_squares": weight**2,  # of each row alone, whether or not it is repeated
+    }
 
     def as_cells(lines: pl.DataFrame, **given: pl.Expr | int) -> pl.DataFrame:
         counts = {name: pl.lit(n) if isinstance(n, int) else n for name, n in (NONE_OPEN | given).items()}
@@ -123,12 +131,7 @@ def _row_cells(part: pl.DataFrame, covered: list[str], kept: list[str]) -> pl.Da
             **{name: count.cast(pl.Int32) for name, count in counts.items()},
             missing="label_missing",
             classes_known=pl.col("truth").is_not_null(),
-            rows=pl.lit(1, pl.Int64),
-            distinct_rows=pl.col("first_repeat").cast(pl.Int64),
-            unweighed=(weight == 0).cast(pl.Int64),
-            weight=weight,
-            squares=weight * pl.col("repeat_weight").fill_null(0),  # over equal rows this is the square of their sum
-            own_squares=weight**2,  # of each row alone, whether or not it is repeated
+            **{name: term * pl.col("copies") for name, term in terms.items()},
             largest=weight,
         )
 

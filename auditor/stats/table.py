@@ -59,6 +59,12 @@ class RowTable:
         for part in in_parts(self.scan().select(columns)):
             yield self.with_outcomes(part).collect(engine="in-memory")
 
+    def merged_parts(self, columns: selectors.Selector) -> Iterator[pl.DataFrame]:
+        """Yield the `parts` with equal rows merged, which are often most of them. `copies` has their number."""
+        for part in in_parts(self.scan().select(columns)):
+            merged = part.group_by(pl.all(), maintain_order=True).agg(copies=pl.len().cast(pl.Int64))
+            yield self.with_outcomes(merged).collect(engine="in-memory")
+
     def with_outcomes(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         """Add the labels (`truth`) and predictions (`answer`) as lists of classes, their `hits`, and the `outcome`.
 
