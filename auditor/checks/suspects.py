@@ -22,7 +22,7 @@ MOST_SUSPECT_IN_PART = 5 * FLAG_LEVEL
 LABEL_AUDIT = Need(lambda context: context.counts.mode == "labels", "It applies only to a label audit.")
 MANY_SUSPECTS = FindingKind(
     "many_suspects",
-    "Many labels are suspect",
+    "The share of suspect labels is high",
     "Go through the review sheet, which starts with the most suspect labels.",
     "suspect_label",
     why="Either many labels are wrong, or the classes overlap so much that the rows do not tell them apart.",

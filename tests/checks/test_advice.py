@@ -85,7 +85,7 @@ def test_the_blind_spot_counts_the_classes_that_are_untestable(audit):
 def test_a_label_audit_warns_of_many_suspect_labels_and_speaks_of_no_model(label_audit):
     result = label_audit(tickets(900, 3, wrong=135))
     suspects = pl.read_parquet(result.folder / "rows.parquet")["flags"].list.contains("suspect_label").sum()
-    assert result.verdict == "warn" and result.summary.startswith(f"{suspects} of 900 labels are suspect. Many")
+    assert result.verdict == "warn" and result.summary.startswith(f"{suspects} of 900 labels are suspect.")
     assert {each.check for each in result.findings} == {"labels_suspect"} and "review sheet" in result.next_step
     (figure,) = result.findings[0].measurements
     expected = 2 * stats.binomtest(suspects, 900, 0.04, alternative="greater").pvalue
