@@ -24,7 +24,7 @@ from auditor.report.words import FLAG_NAMES, label_set, one_line
 WIDTH = 100
 ASCII = str.maketrans({"≥": ">=", "≤": "<="})
 """A rule is printed as it is typed."""
-FINDINGS_DESCRIBED, ROWS_SHOWN, FIGURES_SHOWN, P_VALUES_SHOWN = 6, 10, 5, 8
+FINDINGS_DESCRIBED, ROWS_SHOWN, FIGURES_SHOWN, P_VALUES_SHOWN = 4, 10, 5, 8
 
 
 def summary(result: Result, notes: Sequence[Message] = ()) -> str:

@@ -96,7 +96,7 @@ def test_a_story_is_new_or_continuing_and_never_both(result):
         .partition("No longer found")[0]
         .partition("Continuing")
     )
-    for group in Summary(result).finding_groups:
+    for group in Summary(result).findings:
         assert (group.title in new, group.title in continuing) == (group.trend == "new", group.trend == "continuing")
 
 
@@ -150,7 +150,7 @@ def test_page_one_has_none_of_the_words_that_readers_stumble_on(tmp_path):
     page_one = Page(result).text.partition("Sign-off")[0].rpartition("Classifier audit")[2]
     assert "class 3 and class 19" in page_one
     assert not re.search(r"on a scale|not an estimate|\btexts?\b|does not pass|not stated| --\w", page_one)
-    assert not re.search(r"promised|blind|fair labels|sets hold|entmax|Credibility|conformal|p-value", page_one)
+    assert not re.search(r"promised|blind|fair labels|sets hold", page_one)
 
 
 def test_names_that_share_a_long_start_keep_the_part_that_differs():

@@ -76,11 +76,11 @@ def test_the_signed_part_stands_alone(usual):
     rows = pl.read_parquet(usual.folder / "rows.parquet")
     coverage = rows["prediction_set"].list.contains(rows["label"]).mean()
     accuracy = (rows["predicted"] == rows["label"]).mean()
-    facts = ["Fail", "2.3", "Support automation", "may.parquet", "May 2026", "Labelled 480"]
+    facts = ["Fail", "2.3", "Support automation", "may.parquet", "May 2026", "480 labelled"]
     story = usual.stories[0]
     for expected in (percent(coverage), percent(accuracy), *facts, story.title, story.action, MULTILINGUAL[0]):
         assert expected in signed
-    assert appendix[0].startswith("Appendix 1 Coverage by class")
+    assert appendix[0].startswith("Appendix 1 Classes")
 
 
 def test_the_pdf_has_page_numbers_bookmarks_and_the_result_attached(usual):
@@ -89,8 +89,10 @@ def test_the_pdf_has_page_numbers_bookmarks_and_the_result_attached(usual):
         assert f"Page {number} of {len(reader.pages)}" in text
     titles = [each.title for each in reader.outline if not isinstance(each, list)]
     assert titles == [
-        *("Verdict", "Model performance and decisions", "Findings", "What this audit could not detect"),
-        *("Sign-off", "Appendix 1 Coverage by class", "2 Credibility", "3 Rows to review", "4 Limits", "5 Record"),
+        *("Verdict", "Key figures", "Findings", "Classes with the lowest recall with 95% intervals"),
+        *("What this audit could not detect", "Sign-off", "Appendix 1 Classes", "2 Confusion matrix"),
+        *("3 Predictors side by side", "4 Reliability", "5 Credibility and distance", "6 Rows to review"),
+        *("7 Method and limits", "8 Record"),
     ]
     assert set(reader.attachments["result.json"]) == {(usual.folder / "result.json").read_bytes()}
     assert reader.metadata.creation_date == usual.record.created.replace(microsecond=0)
@@ -148,7 +150,7 @@ def test_history_slices_policy_and_waivers_are_shown(managed):
     for text in (Page(managed).text, " ".join(pdf_pages(managed))):
         assert "by A. Okafor until 2999-03-31. Retraining is booked for March." in text
         assert "The waiver by A. Okafor expired on 2020-01-31, so this counts again" in text
-        for expected in ("The history holds 4 runs", "2026-W03", f"{group.covered} of 400"):
+        for expected in ("The history holds 4 runs", "2026-W03", f"{percent(group.low)} to {percent(group.high)}"):
             assert expected in text
         assert "Coverage counts as too low only below 88%" in text
 
@@ -160,7 +162,7 @@ def test_a_fold_mode_says_that_it_cannot_test_for_change(tmp_path, mode):
     if mode == "labels":
         options = {"encoder": tiny_checkpoint(tmp_path / "encoder", head=False)}
     text = Page(auditor.audit(rows, out=tmp_path / "audit", no_pdf=True, **options)).text
-    assert NO_CHANGE_TEST in text
+    assert (NO_CHANGE_TEST in text) == (mode == "folds")
     assert "Newly below" not in text
     assert not re.search(r"(baseline|at approval) \d", text)
     assert ("Label audit" in text) == (mode == "labels")
@@ -194,10 +196,10 @@ def test_paper_shows_the_worst_of_every_group_and_critical_classes(managed):
 
 def test_a_mark_stands_where_its_number_says():
     measured = Coverage(rows=4, covered=2, coverage=0.5, low=0.25, high=1)
-    svg = ElementTree.fromstring(figures.strip(measured, charts.Axis(0, 1, []), 0.9, "newly_below"))
-    # The axis runs from pixel 13 to 143.
+    svg = ElementTree.fromstring(charts.strip(measured, charts.Axis(0, 1, []), 0.9, "newly_below"))
+    # The axis runs from pixel 12 to 108.
     _, target, interval, mark = ([float(x) for x in re.findall(r"[ML]([\d.]+)", path.get("d"))] for path in svg)
-    assert (target, interval, mark[0]) == ([130, 130], [45.5, 143], 78)
+    assert (target, interval, mark[0]) == ([98.4, 98.4], [36, 60, 108], 60)
 
 
 @pytest.mark.parametrize("values", [[], [0], [1], [0.9, 0.9], [0.8991, 0.9002], [0, 1], [1.17, 431.0], [1e-7, 0.97]])

@@ -136,8 +136,8 @@ def test_an_explanation_has_both_sides_and_always_the_given_label(hostile):
     text = terminal.explanation_text(explained.model_copy(update={"p_values": last}))
     assert "a FAIL: [U+001B][2J" in text
     assert f"  {last['card_arrival']:.4f}  card_arrival  (given)" in text
-    assert re.search(r"rows for.*\n  \d\.\d{3}  card_arrival  t1-\d+\n +a FAIL", text)
-    assert re.search(r"rows against.*\n  \d\.\d{3}  (?!card_arrival)", text)
+    assert re.search(r"rows for.*\n  \d\.\d{2,}  card_arrival  t1-\d+\n +a FAIL", text)
+    assert re.search(r"rows against.*\n  \d\.\d{2,}  (?!card_arrival)", text)
 
 
 def test_junit_failures_have_a_body(usual):

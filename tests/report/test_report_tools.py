@@ -137,12 +137,12 @@ def test_a_head_sorts_up_then_down_then_restores(page, rows):
     page.get_by_role("button", name="No.").click()
     assert column(page, "row-table", 1) == [*map(str, range(1, 43)), *"–" * (rows.height - 42)]
     page.get_by_role("button", name="Recall").click()
-    recalls = [float(text.strip("<>%")) for text in column(page, "class-table", 6)]
+    recalls = [float(text.strip("<>%")) for text in column(page, "class-table", 4)]
     assert recalls == sorted(recalls)
 
 
 def test_a_class_and_a_story_lead_to_their_rows(page, result, rows):
-    page.get_by_role("link", name="card_declined", exact=True).click()
+    page.locator("#class-table").get_by_role("link", name="card_declined", exact=True).click()
     assert column(page, "row-table", 3) == rows.filter(label="card_declined")["label"].to_list()
     assert 0 <= page.locator("#row-table").bounding_box()["y"] < 300
     page.locator(".story", has_text=result.stories[0].title).get_by_role("link").click()
@@ -157,7 +157,7 @@ def test_without_scripts_everything_is_there_and_no_control_is_dead(browser, res
     assert page.get_by_role("heading", name=result.stories[0].title).is_visible()
     page.locator("summary").first.click()
     assert page.locator(".sides:visible q").count() == 6
-    page.get_by_role("link", name="card_declined", exact=True).click()
+    page.locator("#class-table").get_by_role("link", name="card_declined", exact=True).click()
     assert page.url.endswith("#rows")
 
 
@@ -187,7 +187,9 @@ def test_the_first_screen_holds_the_verdict_why_and_what_to_do(browser, tmp_path
     page = browser.new_page(viewport={"width": size[0], "height": size[1]})
     page.goto(address(result))
     box = page.locator(".verdict").bounding_box()
-    assert all(text in page.locator(".verdict").inner_text() for text in (result.summary, result.next_step))
+    first = result.stories[0] if result.verdict == "fail" else None
+    why_and_what = (first.title, first.action) if first else (result.summary, result.next_step)
+    assert all(text in page.locator(".verdict").inner_text() for text in why_and_what)
     assert result.next_step and box["y"] + box["height"] <= size[1]
 
 
@@ -253,7 +255,7 @@ def test_on_a_phone_rows_and_charts_are_readable_without_scrolling_sideways(brow
 def test_the_table_of_labels_fits_a_phone_and_its_pdf_is_valid(browser, audit_tags):
     result, page = audit_tags(tagged(900, 3), no_pdf=False), browser.new_page(viewport={"width": 390, "height": 720})
     page.goto(address(result))
-    assert page.locator("table.labels").first.bounding_box()["width"] <= 390
+    assert page.locator("#weakest table").first.bounding_box()["width"] <= 390
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     assert subprocess.run(["verapdf", "-f", "3b", result.folder / "report.pdf"], capture_output=True).returncode == 0
 
