@@ -64,7 +64,7 @@ def limits(context: CheckContext, classes: list[ClassSummary], slices: list[Slic
         yield "Labels were judged by a cross-validated logistic regression that was fitted to the file's own labels."
         yield blind_spot(context, classes)
         if context.counts.calibration_rows + 1 < 1 / FLAG_LEVEL:
-            yield "There are too few labelled rows to flag any row as out-of-distribution or suspect."
+            yield "There are too few labelled rows to flag any row as out-of-distribution."
         yield from _file_limits(context)
         return
     counts, now, distinct = context.counts, context.audited, context.counts.distinct_rows.audited

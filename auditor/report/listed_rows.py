@@ -110,10 +110,11 @@ def _selected_by(row: Evidence) -> list[str]:
 
 
 def _rows_for_paper(evidence: list[Evidence], limits: AppendixLimits) -> list[Evidence]:
-    """Return the examples that come with their neighbours: one from each group in turn, and from the sheet first."""
+    """Return the examples that come with their neighbours, taking one from each group in turn."""
     rows = [row for row in evidence if row.kind not in ("ambiguous", "plain")]
     turns = ranks_within(row.group for row in rows)
-    turns = [turn if row.queue else limits.rows + turn for row, turn in zip(rows, turns, strict=True)]
+    leads = [row.queue and row.group_selection for row in rows]  # rows of a finding or a flag, in the sheet
+    turns = [turn if is_lead else limits.rows + turn for is_lead, turn in zip(leads, turns, strict=True)]
     return _rows_that_fit(rows, turns, limits)
 
 
