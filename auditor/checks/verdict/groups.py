@@ -265,6 +265,8 @@ def _rule_groups(
             group.kind = replace(group.kind, action=action, hint="`confide-audit calibrate --max-error`")
         elif requirements[0].fails:
             group.attribution = attribute_broken_rules(context.counts, requirements, group.classes)
+            if all(requirement.metric == "automation_error" for requirement in requirements):
+                group.kind = replace(group.kind, rows="wrongly_automated")
         else:
             unlabelled = context.audited.total - context.counts.labelling.labelled
             why, action = outlook(requirements, context.period), step_to_decide(requirements, unlabelled)
