@@ -56,15 +56,13 @@ class SignedLimits(NamedTuple):
     classes: int  # in a table, or named in a sentence
     passage_length: int
     charts: int = 0  # of requirements over time
-    examples: bool = False
+    examples: int = 0  # rows under each finding; page 1 shows ambiguous rows only if this allows any
 
 
-SIGNED_ON_SCREEN = SignedLimits(
-    12, 4, findings=ALL, figures=12, classes=8, passage_length=ALL, charts=24, examples=True
-)
+SIGNED_ON_SCREEN = SignedLimits(12, 4, findings=ALL, figures=12, classes=8, passage_length=ALL, charts=24, examples=2)
 SIGNED_PAGES = 2
 SIGNED_ON_PAPER = (
-    SignedLimits(12, verdict_lines=5, findings=4, figures=6, classes=5, passage_length=700, charts=6, examples=True),
+    SignedLimits(12, verdict_lines=5, findings=4, figures=5, classes=4, passage_length=700, charts=6, examples=1),
     SignedLimits(8, verdict_lines=4, findings=3, figures=5, classes=3, passage_length=700, charts=3),
     SignedLimits(6, verdict_lines=4, findings=2, figures=4, classes=3, passage_length=500, charts=3),
     SignedLimits(5, verdict_lines=3, findings=1, figures=4, classes=3, passage_length=400),
