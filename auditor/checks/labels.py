@@ -58,7 +58,8 @@ def _swap_figures(context: CheckContext, a: int, b: int, p_value: float) -> list
     """Return the tested share, which goes by the nearest class, and then the model's confusions, which show it."""
     now, before, classes = context.audited, context.calibration, context.counts.classes
     crossed, crossed_before = (tally.nearest_classes[a, b] + tally.nearest_classes[b, a] for tally in (now, before))
-    name, approved = "Nearest class is the other of the pair", ratio(crossed_before, before.rows[[a, b]].sum())
+    name = f"{class_name(classes[a])} and {class_name(classes[b])} swapped by k-NN"
+    approved = ratio(crossed_before, before.rows[[a, b]].sum())
     figures = [measurements.of_labels(context, name, crossed, now.rows[[a, b]].sum(), approved, p_value=p_value)]
     for given, predicted in sorted([(a, b), (b, a)], key=lambda cell: -now.confusion[cell]):
         if confused := now.confusion[given, predicted]:

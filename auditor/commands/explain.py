@@ -47,7 +47,7 @@ def explain(
     row = table.with_columns(group=pl.lit(""), queue=None, unanswered=encoded.unanswered)
     rows = pl.scan_parquet(folder / ROWS_FILE, glob=False)
     description = Description.of(rows, result.mode, result.record.reference, Disclosure.of(plan))
-    (evidence,) = describe_rows(_without_outdated_doubt(row), [part], description)
+    (evidence,) = describe_rows(_without_outdated_doubt(row, fitted.suspect_score), [part], description)
     scored, classes = fitted.scorer.score(encoded), np.array(fitted.classes, object)
     shown, (p_values,), (ranking,) = PValues.of(fitted, scored)
     return Explanation(
@@ -60,9 +60,11 @@ def explain(
     )
 
 
-def _without_outdated_doubt(row: pl.DataFrame) -> pl.DataFrame:
+def _without_outdated_doubt(row: pl.DataFrame, threshold: float) -> pl.DataFrame:
     """Drop a `suspect_label` that an earlier release set by its own rule, since no score of the row explains it."""
-    if is_suspect(row["label_error_score"].to_numpy(), row["suggested_label"].is_not_null().to_numpy()).all():
+    if is_suspect(
+        row["label_error_score"].to_numpy(), row["suggested_label"].is_not_null().to_numpy(), threshold
+    ).all():
         return row
     return row.with_columns(pl.col("flags").list.filter(pl.element() != "suspect_label"))
 

@@ -26,12 +26,23 @@ CLEAN_NOISE_RATE, DIRTY_NOISE_RATE = 0.05, 0.2
 BLEND_WITH_TEXTS, BLEND_WITHOUT = 0.8, 0.3
 """The blend of `log_odds` for clean calibration rows, which cannot show what kind of wrong label will come."""
 SUSPECT_SCORE = float(np.log(9))
+"""Above these log odds against it, a label is suspect."""
+CLEAREST_QUANTILE = 0.9
 CROSS_FITS = 3
 
 
-def is_suspect(scores: Array, has_suggestion: Array) -> Array:
-    """Mark the suspect labels: the odds against them are over 9 to 1, and another label is more likely."""
-    return np.asarray((scores > SUSPECT_SCORE) & has_suggestion)
+def is_suspect(scores: Array, has_suggestion: Array, threshold: float = SUSPECT_SCORE) -> Array:
+    """Mark the suspect labels: their score is over the threshold, and another label is more likely."""
+    return np.asarray((scores > threshold) & has_suggestion)
+
+
+def _threshold_under_noise(scores: Array) -> float:
+    """Return the usual threshold, or half of the odds in favour of the clearest labels if that is less.
+
+    Probabilities that were fitted to noisy labels are never high. With 20% of two classes swapped, no odds exceed
+    4 to 1, so the usual threshold would flag the fewer labels the more are wrong.
+    """
+    return float(np.clip(np.quantile(-scores, CLEAREST_QUANTILE) - np.log(2), 0, SUSPECT_SCORE))
 
 
 def fit_label_error(
@@ -98,14 +109,15 @@ def fit_label_error(
     for voter, vote in _numbered_votes(seen, by_vector, logits[rows], same_class[rows], other_class[rows], by_text):
         votes[voter] = vote
     weights, biases = fit_stack(votes, sizes[seen] + 1.0, stack_labels, DIRTY_NOISE_RATE if noisy else CLEAN_NOISE_RATE)
+    stacked = np.tensordot(weights, votes, 1) + biases
     if noisy:
-        blend = min(0.2 + 3 * error_spread(np.tensordot(weights, votes, 1) + biases, stack_labels), 1)
+        blend = min(0.2 + 3 * error_spread(stacked, stack_labels), 1)
     else:
         blend = BLEND_WITH_TEXTS if both_texts else BLEND_WITHOUT
     stack = {"weights": weights, "biases": biases, "blend": np.array([blend], np.float64)}
     final = fit_voters(np.arange(len(both_labels))) | stack
     if noisy:
-        return final
+        return final | {"threshold": np.array([_threshold_under_noise(log_odds(stacked, stack_labels, blend))])}
 
     # Voters that have learnt a row would defend its label, so each part is judged by those fitted without it.
     part_of_both = np.r_[np.full(len(from_reference), -1), from_calibration % CROSS_FITS]

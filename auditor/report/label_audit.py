@@ -10,8 +10,8 @@ from auditor.report.key_figures import labelled_rows_by_class
 from auditor.report.tables import Cell, Row, Table
 
 FLOOR = (
-    "The count of suspect labels is a floor, and not an estimate of the label noise. Wrong labels that follow a "
-    "pattern look right to this audit, and some suspect labels will prove right."
+    "This count is not an estimate of the label noise. Where the classes are distinct it is a floor, since wrong "
+    "labels that follow a pattern look right. Where they overlap, right labels can be suspect too."
 )
 TRUE_RATE = (
     "Draw 400 rows at random from the whole file, and have your most trusted judge label them without seeing the given "

@@ -71,7 +71,7 @@ def method_paragraphs(result: Result) -> list[str]:
     ranking = (
         "The file is split into folds. For each fold, a logistic regression on the sentence embeddings, their nearest "
         "neighbours and the wording of the other folds' rows say how probable each label is. A label is suspect if "
-        "that evidence favours another, with odds of over 9 to 1 against it."
+        "that evidence favours another, with odds of over 9 to 1 against it, or less where heavy noise limits all odds."
     )
     return [ranking, sets]
 

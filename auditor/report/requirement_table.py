@@ -9,6 +9,7 @@ from auditor.report import charts
 from auditor.report.capacity import ranks_within
 from auditor.report.tables import Cell, Row, Table, interval, share_cell
 from auditor.report.words import UNMEASURED, number, one_line, shortened_name
+from auditor.stats.requirements import MOST_PERIODS
 
 NAME_LENGTH = 48
 
@@ -130,6 +131,6 @@ def remarks(requirement: Requirement, period: str | None = None) -> list[str]:
         return ["both bounds miss the limit, but not significantly among this many tests"]
     if requirement.leans_wrong:
         return ["leans towards broken"]
-    if requirement.periods_needed:
+    if requirement.periods_needed and requirement.periods_needed <= MOST_PERIODS:  # older results forecast further
         return [f"about {phrases.more_periods(requirement.periods_needed, period)} will probably confirm it"]
     return []

@@ -55,7 +55,7 @@ class MultiLabelWording:
     credibility = "the p-value of a row’s k-NN distance, which says how typical the row is"
     low_credibility = "far from the known rows"
     credibility_in_brief = "the p-value of its k-NN distance"
-    credibility_scale = "p-value of the k-NN distance; near 0: unlike the reference rows"
+    credibility_scale = "p-value of the k-NN distance; near 0: unlike the known rows"
     confidence_method = "How certain the row’s least certain label is, from that label’s odds"
     confidence_scale = "from the odds of the least certain label; near 1: every label is clear"
     set_size_meaning = "The fewer, the more labels can be ruled out."

@@ -1,12 +1,14 @@
 from collections import Counter
 
 import numpy as np
+import polars as pl
 import pytest
 from scipy.special import log_softmax, softmax
 from scipy.stats import multivariate_normal
 from sklearn.metrics import average_precision_score
 from sklearn.naive_bayes import MultinomialNB
 
+import auditor
 from auditor.conformal import label_error as module
 from auditor.conformal import naive_bayes, stacking
 from auditor.conformal.label_error import error_spread, fit_label_error, label_error, log_odds, vector_votes
@@ -14,6 +16,7 @@ from auditor.conformal.scorer import fit_scorer
 from auditor.conformal.stacking import fit_stack
 from auditor.core.records.rows import Encoded
 from auditor.core.settings import Method
+from support.worlds import FRAUD, payments
 
 CLASSES = 8
 WORDS = ["refund", "parcel", "invoice", "password", "upgrade", "outage", "address", "voucher"]
@@ -209,3 +212,15 @@ def test_sampling_a_large_reference_keeps_its_small_classes(monkeypatch):
     audit = Audit([1000] * 7 + [20], 3000)
     _, likely = audit(*audit.rows(TRUTH, 2), TRUTH)
     assert (likely[TRUTH == 7] == 7).mean() > 0.8
+
+
+@pytest.mark.parametrize("noise", [0, 0.1, 0.3])
+def test_the_more_labels_are_wrong_the_more_are_suspect(tmp_path, noise):
+    rows = payments(1500, 1, share=0.5)
+    wrong = np.arange(1500) < noise * 1500
+    flipped = pl.col("label").replace({"fraud": "legit", "legit": "fraud"})
+    rows = rows.with_columns(pl.when(pl.Series(wrong)).then(flipped).otherwise("label").alias("label"))
+    result = auditor.audit(rows, out=tmp_path, no_pdf=True, **FRAUD)
+    suspect = result.to_frame()["flags"].list.contains("suspect_label").to_numpy()
+    assert suspect[~wrong].mean() < 0.03
+    assert not noise or suspect[wrong].mean() > 0.4

@@ -61,8 +61,7 @@ def test_each_mode_with_a_model_finds_the_wrong_labels(model, here, roles, mode,
     assert (result.verdict == "fail") == (mode == "baseline")
     assert len(most_suspect(result, 80) & set(range(80))) >= 76
     suspect = rows_of(result)["flags"].list.contains("suspect_label")
-    least_found = 0.8 if mode == "baseline" else 0.3  # wrong labels that also calibrate lower the odds against them
-    assert suspect.head(80).mean() > least_found and not suspect.tail(-80).any()
+    assert suspect.head(80).mean() > 0.8 and not suspect.tail(-80).any()
     assert result.folder.parent.name == "audits"
     told = command("explain", result.folder, 0)
     assert tickets(400, 3)["text"][0] in told.out

@@ -17,11 +17,11 @@ pytestmark = pytest.mark.tools
 AUDITS = ["classifier", "multi-label", "binary"]
 KINDS = [*AUDITS, "label audit", "comparison", "statement"]
 TABLES = """tables => tables.map(table => {
-  const main = (cell) => [...cell.childNodes].filter(node => node.nodeName != "SMALL").map(node => node.textContent);
+  const main = (cell) => cell.textContent.replace(cell.querySelector("small")?.textContent ?? "", "");
   const clean = (text) => text.replaceAll("\\u200b", "").trim();
-  const titles = [...table.querySelectorAll("thead tr:last-child th")].map(cell => clean(main(cell).join("")));
+  const titles = [...table.querySelectorAll("thead tr:last-child th")].map(cell => clean(main(cell)));
   const rows = [...table.querySelectorAll("tbody tr:not(.group)")].map(row => Object.fromEntries([
-    ...[...row.cells].map((cell, index) => [titles[index], clean(main(cell).join(""))]),
+    ...[...row.cells].map((cell, index) => [titles[index], clean(main(cell))]),
     ["note", clean(row.cells[0].querySelector("small")?.textContent ?? "")],
   ]));
   const next = table.nextElementSibling;

@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from auditor.conformal.label_error import SUSPECT_SCORE
 from auditor.conformal.multilabel.scorer import LabelScores
 from auditor.conformal.predictors import Predictor
 from auditor.conformal.scorer import Scored
@@ -65,8 +64,8 @@ def _distance_sentence(row: Row, usual: float, terms: Terms) -> str:
     return f"It is far from {terms.reference}: its k-NN distance is {distance}, and the median is {significant(usual)}."
 
 
-def _score_text(row: Row) -> str:
-    return f"label error score {row['label_error_score']:.2f}, flagged above {SUSPECT_SCORE:.2f}"
+def _score_text(row: Row, baseline: AnyBaseline) -> str:
+    return f"label error score {row['label_error_score']:.2f}, flagged above {baseline.suspect_score:.2f}"
 
 
 def _kind(row: Row, differs: bool) -> EvidenceKind:
@@ -118,7 +117,8 @@ def _single_label_reason(
     if "unfamiliar" in flags:
         sentences += [_distance_sentence(row, usual_distance, terms), "It may belong to no class."]
     if "suspect_label" in flags:
-        sentences.append(f"The label {label} is suspect, and {suggested} fits better ({_score_text(row)}).")
+        score = _score_text(row, baseline)
+        sentences.append(f"The label {label} is suspect, and {suggested} fits better ({score}).")
         named.append(suggested)
     if "ambiguous" in flags:
         sentences += _between_two_classes(row, closest, baseline)
@@ -187,7 +187,7 @@ def _multi_label_reason(
         missing, extra = [name for name in at_issue if name not in given], [name for name in at_issue if name in given]
         faults = ("missing", missing), ("extra", extra)
         sentences += [f"Looks {fault}: {class_names(labels, MOST_NAMED)}." for fault, labels in faults if labels]
-        sentences.append(f"Its labels are suspect ({_score_text(row)}).")
+        sentences.append(f"Its labels are suspect ({_score_text(row, baseline)}).")
     if "ambiguous" in flags:
         least_clear = np.abs(odds).argmin()
         at_issue.append(classes[least_clear])

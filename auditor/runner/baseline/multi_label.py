@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 from scipy.special import expit, logsumexp
 
-from auditor.conformal.label_error import is_suspect
+from auditor.conformal.label_error import SUSPECT_SCORE, is_suspect
 from auditor.conformal.multilabel.odds import annotation_error_log_odds, fit_label_odds, label_log_odds
 from auditor.conformal.multilabel.scorer import LabelScorer, LabelScores, fit_label_scorer
 from auditor.conformal.predictors import Predictor, leave_one_out_p_values
@@ -45,6 +45,7 @@ class MultiLabelBaseline(BaseBaseline):
     """Its reference rows have their `labels` as text, and as `label` the one that the model finds most probable."""
 
     multi_label = True
+    suspect_score = SUSPECT_SCORE
     scorer: LabelScorer
     scores: LabelScores  # of the calibration rows
     truth: Array

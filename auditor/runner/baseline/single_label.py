@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from auditor.conformal.label_error import fit_label_error, is_suspect, label_error, vector_votes
+from auditor.conformal.label_error import SUSPECT_SCORE, fit_label_error, is_suspect, label_error, vector_votes
 from auditor.conformal.naive_bayes import NgramNaiveBayes
 from auditor.conformal.prediction_head import fit_prediction_head
 from auditor.conformal.predictors import Predictor, calibrate_predictors, leave_one_out_p_values, min_calibration_rows
@@ -97,6 +97,10 @@ class SingleLabelBaseline(BaseBaseline):
         return float(np.median(self.measures.novelty))
 
     @property
+    def suspect_score(self) -> float:
+        return float(self.label_error.get("threshold", [SUSPECT_SCORE])[0])
+
+    @property
     def knows_suspect_rate(self) -> bool:
         return "calibration_suspect" in self.label_error
 
@@ -165,7 +169,7 @@ class SingleLabelBaseline(BaseBaseline):
             *sets(scores),
             predicted=prediction.names(frame),
             label_error_score=pl.Series(np.where(labels >= 0, errors, np.nan), dtype=pl.Float64, nan_to_null=True),
-            suspect_label=is_suspect(errors, (labels >= 0) & (suggested != labels)),
+            suspect_label=is_suspect(errors, (labels >= 0) & (suggested != labels), self.suspect_score),
             ambiguity_score=1 - prediction.flags.confidence,
             suggested_label=class_column(np.where(suggested == labels, UNLABELLED, suggested), self.classes),
         )
