@@ -33,8 +33,8 @@ PAPER = AppendixLimits(
     neighbours=2,
     text_length=220,
     total_text_length=4_500,
-    findings=7,
-    figures=7,
+    findings=5,
+    figures=6,
     requirements=16,
     notes=6,
     charts=6,
@@ -45,13 +45,13 @@ PAPER = AppendixLimits(
     slice_groups=9,
 )
 PAPER_IF_PASSED = replace(PAPER, requirements=10, charts=3, rows=2, neighbours=1, slice_groups=6)
-SCREEN = AppendixLimits(paper=False, rows=1_300, neighbours=3, text_length=500, total_text_length=1_000_000)
+SCREEN = AppendixLimits(paper=False, rows=1_300, neighbours=3, text_length=500, total_text_length=850_000)
 
 
 class SignedLimits(NamedTuple):
     requirements: int
     verdict_lines: int
-    findings: int  # that are described in full; the others are named, and described in the appendix
+    findings: int  # that are described in full; the next are named, and described in the appendix
     figures: int  # in a finding's table
     classes: int  # in a table, or named in a sentence
     passage_length: int
@@ -66,7 +66,8 @@ SIGNED_ON_PAPER = (
     SignedLimits(8, verdict_lines=4, findings=3, figures=5, classes=3, passage_length=700, charts=3),
     SignedLimits(6, verdict_lines=4, findings=2, figures=4, classes=3, passage_length=500, charts=3),
     SignedLimits(5, verdict_lines=3, findings=1, figures=4, classes=3, passage_length=400),
-    SignedLimits(4, verdict_lines=3, findings=0, figures=0, classes=2, passage_length=250),
+    SignedLimits(4, verdict_lines=3, findings=1, figures=2, classes=1, passage_length=250),
+    SignedLimits(4, verdict_lines=3, findings=0, figures=0, classes=1, passage_length=250),
     SignedLimits(1, verdict_lines=2, findings=0, figures=0, classes=1, passage_length=120),
 )
 """The PDF takes the first of these under which the signed part fits its pages."""

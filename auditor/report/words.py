@@ -2,7 +2,10 @@
 
 import re
 import unicodedata
+from bisect import bisect_left
 from collections.abc import Iterable
+from functools import lru_cache
+from os.path import commonprefix
 from pathlib import PurePath
 
 from auditor.core.files import sha256_of
@@ -69,16 +72,20 @@ def shortened_name(name: str, others: Iterable[str], max_length: int) -> str:
     name = one_line(name)
     if len(name) <= max_length:
         return name
-    shared = max((_common_prefix_length(name, other) for other in map(one_line, others) if other != name), default=0)
+    ordered = _sorted_names(tuple(others))
+    index = bisect_left(ordered, name)
+    adjacent = [other for other in ordered[max(index - 1, 0) : index + 2] if other != name]
+    shared = max((len(commonprefix([name, other])) for other in adjacent), default=0)
     if shared < max_length - 6:
         return name[: max_length - 1] + "…"
     start = max_length // 3
     return f"{name[:start]}…{one_line(name[max(shared - 10, start) :], max(max_length - start, 20))}"
 
 
-def _common_prefix_length(first: str, second: str) -> int:
-    differences = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differences, min(len(first), len(second)))
+@lru_cache(maxsize=8)
+def _sorted_names(names: tuple[str, ...]) -> list[str]:
+    """Return the distinct names in order, in which each shares its longest start with an adjacent one."""
+    return sorted(set(map(one_line, names)))
 
 
 def is_right_to_left(text: str) -> bool:

@@ -109,10 +109,10 @@ def test_another_process_at_another_time_writes_the_same_bytes(usual, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_thousand_classes_fit_ten_pages_and_the_rest_are_counted(crowded):
+def test_a_thousand_classes_fit_twelve_pages_and_the_rest_are_counted(crowded):
     signed, appendix = signed_part(crowded)
-    assert len(appendix) <= 8
-    assert signed.count("Two classes appear to be mixed up") >= sum(each.severity == "fail" for each in crowded.stories)
+    assert len(appendix) <= 10
+    assert re.search(rf"The first \d+ of {len(crowded.stories)} findings", signed)
     whole = " ".join(appendix)
     assert re.search(r"Newly below target The first \d+ of 60 classes", whole)
     assert re.search(r"Could not be tested The first \d of 940 classes", whole)

@@ -1,5 +1,6 @@
 """Words each finding group: its title, its likely cause and its action."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from auditor.checks.check import RELABEL, Title
@@ -70,7 +71,7 @@ def group_title(context: CheckContext, group: FindingGroup, *, names_rules: bool
     failing = [member for member in group.members if member.counts and member.record.severity == "fail"]
     drops = [member for member in failing if member.check.name in DROPPED_FIGURES]
     others = [member for member in failing if member not in drops and member.kind.name != group.kind.name]
-    failures = [_drops_title(drops)] if drops else []
+    failures = [_drops_title(drops, named=title.classes if title.subject else ())] if drops else []
     if names_rules and not drops and (broken := requirements_of(context, others)):
         failures.append(Title(requirements_title(broken).head))
     failures += [Title(member.kind.title) for member in others if member.raw.requirement is None]
@@ -82,14 +83,15 @@ def group_title(context: CheckContext, group: FindingGroup, *, names_rules: bool
     return Title("; ".join([first, *map(uncapitalised, later)]), failures[-1].subject, named)
 
 
-def _drops_title(drops: list[JudgedFinding]) -> Title:
-    """Name the figures that dropped, and their classes unless one of them dropped over the whole file."""
+def _drops_title(drops: list[JudgedFinding], named: Sequence[str]) -> Title:
+    """Name the figures that dropped, and their classes, unless those are `named` already or the whole file dropped."""
     figures = sorted({DROPPED_FIGURES[drop.check.name] for drop in drops})
     change = "stayed low over several runs" if all(drop.check.name == "sustained_drop" for drop in drops) else "dropped"
     head = f"{names(figures).capitalize()} {'have' if len(figures) > 1 else 'has'} {change}"
-    if not all(drop.raw.classes for drop in drops):
+    classes = list(dict.fromkeys(name for drop in drops for name in drop.raw.classes))
+    if not all(drop.raw.classes for drop in drops) or set(classes) <= set(named):
         return Title(head)
-    return _title_for_classes(head, list(dict.fromkeys(name for drop in drops for name in drop.raw.classes)))
+    return _title_for_classes(head, classes)
 
 
 def _title_for_classes(head: str, classes: list[str]) -> Title:
