@@ -1,22 +1,21 @@
-"""Presents a comparison of two models in the terminal and as a short report."""
+"""`ComparisonSummary`, the content of a comparison's pages. The report and the terminal both lay it out."""
 
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
-from auditor.core.phrases import NONE, class_name, count, percent, points, points_between
-from auditor.core.records.comparison import (
-    COMPARISON_FILE,
-    ClassChange,
-    ModelComparison,
-    RequirementChange,
-    RuleChange,
-    UnclearedClass,
-    UnprovenRule,
-)
+from markupsafe import Markup
+
+from auditor.core.phrases import class_name, class_names, count, names, points, points_between
+from auditor.core.records.comparison import COMPARISON_FILE, ModelComparison
+from auditor.report import comparison_tables as tables
 from auditor.report import words
+from auditor.report.class_charts import ClassPoint, ranked_classes
 from auditor.report.render import write_pages
-from auditor.report.requirement_table import requirement_title
-from auditor.report.summary import Banner
-from auditor.report.terminal import aligned, banner_lines, paragraphs
+from auditor.report.summary import REDACTION_NOTICE, Banner, Section
+from auditor.report.tables import Cell
+from auditor.report.terminal import ROWS_SHOWN, aligned, reason_lines, section_lines
+from auditor.report.verdict_lines import model_cell, verdict_lines
 
 FLIPPED_FILE, TO_LABEL_FILE = "flipped.parquet", "to-label.xlsx"
 VERDICTS = {
@@ -26,113 +25,131 @@ VERDICTS = {
     "worse": ("Worse", "fail"),
 }
 """The name and colour of each verdict."""
-OUTCOMES = {
-    "worse": ("Worse", "fail"),
-    "at_risk": ("At risk", "warn"),
-    "better": ("Better", "pass"),
-    "no_change": ("No significant change", "info"),
-}
-"""The name and colour of each change in a requirement."""
-ITEMS_SHOWN = 8
+CONSEQUENCES = {"worse": "Keep the approved model.", "undecided": "Keep the approved model for now."}
+REQUIREMENTS_EXPLAINED = (
+    "Each status is judged on one audit's labels and that model's own predictions, by the one-sided bounds below it. "
+    "The paired change is on the compared rows, and is tested after correcting for the number of requirements. "
+    "Rules on coverage and automation have no paired test."
+)
+CLASSES_EXPLAINED = (
+    "Each change has its own 95% interval. The p-value is for a drop, and is adjusted for the number of classes. "
+    "A class has none if too few of its rows flipped to test."
+)
 
 
-def _banner(comparison: ModelComparison) -> Banner:
-    name, colour = VERDICTS[comparison.verdict]
-    return Banner(name.upper(), name, colour, comparison.summary, comparison.next_step)
+class ComparisonSummary:
+    """Everything is worded. An output only lays it out, and says how much fits."""
+
+    def __init__(self, comparison: ModelComparison) -> None:
+        self.comparison, (name, colour) = comparison, VERDICTS[comparison.verdict]
+        consequence, lines = CONSEQUENCES.get(comparison.verdict, ""), verdict_lines(comparison.reasons)
+        self.banner = Banner(name.upper(), name, colour, comparison.summary, comparison.next_step, consequence, lines)
+        self.facts = _facts(comparison)
+        self.redaction_notice = REDACTION_NOTICE if comparison.redacted else ""
+
+        self.pairs = tables.judged_pairs(comparison)
+        outcomes = Counter(tables.OUTCOMES[item.outcome].text.lower() for item in self.pairs)
+        self.tally = names([f"{number:,} {outcome}" for outcome, number in outcomes.items()], len(outcomes))
+        self.requirements_explained, self.classes_explained = REQUIREMENTS_EXPLAINED, CLASSES_EXPLAINED
+        self.no_requirements = "" if self.pairs else "Neither audit has a requirement, so none was compared."
+
+        self.key_figures = tables.key_figures(comparison)
+        self.decisions = _decisions_text(comparison)
+        self.right_and_wrong = tables.right_and_wrong(comparison)
+        self.accuracy_test = _accuracy_test_text(comparison)
+        self.chart = _recall_chart(comparison)
+        self.blind_spots = " ".join(_blind_spots(comparison))
+        self.flipped_file = _flipped_file_text(comparison)
+
+    def sections(self, rows: int) -> list[Section]:
+        """Return what follows the verdict and the facts, with this many rows in a table. Empty parts are left out."""
+        comparison, classes = self.comparison, tables.classes(self.comparison, rows)
+        requirements = tables.requirements(self.pairs, rows)
+        sections = [
+            Section(f"Requirements: {self.tally}", [requirements, REQUIREMENTS_EXPLAINED] if requirements else []),
+            Section("Classes that block approval", [tables.uncleared_classes(comparison, rows)]),
+            Section("Key figures", [self.key_figures, self.decisions, self.no_requirements]),
+            Section("Change in accuracy", [self.right_and_wrong, self.accuracy_test]),
+            Section("Change in recall by class", [classes, CLASSES_EXPLAINED] if classes else []),
+            Section("What this comparison could not detect", [self.blind_spots]),
+            Section("Notes", [*comparison.notes, self.flipped_file]),
+        ]
+        return [Section(heading, kept) for heading, content in sections if (kept := list(filter(None, content)))]
 
 
-def _side_by_side(comparison: ModelComparison) -> list[tuple[str, str, str]]:
-    """Return each figure's name, and its values for the approved model and the candidate."""
-    audits = comparison.old, comparison.new
-    figures = {
-        "Model": [audit.model for audit in audits],
-        "Accuracy": [percent(audit.accuracy) for audit in audits],
-        "Mean set size": [words.number(audit.mean_set_size, 2) for audit in audits],
-        "Rows automated": [percent(audit.automation_share) for audit in audits],
-        "Its own audit": [words.VERDICTS[audit.verdict] for audit in audits],
+def _facts(comparison: ModelComparison) -> dict[str, Cell]:
+    old, new = comparison.old, comparison.new
+    size = f"{count(comparison.rows, 'row')}, {comparison.compared_rows:,} labelled and compared"
+    facts = {
+        "Approved model": model_cell(old.model, old.model_sha256, old.baseline),
+        "Candidate": model_cell(new.model, new.model_sha256, new.baseline),
+        "Data": Cell(new.data, size),
+        "Period": Cell(new.period or old.period or ""),
+        "Method": Cell(
+            "Paired tests on the same rows: McNemar’s exact test with Holm’s correction, and a non-inferiority margin "
+            f"of {points(comparison.margin)}"
+        ),
     }
-    return [(name, old, new) for name, (old, new) in figures.items() if (old, new) != (NONE, NONE)]
+    return {title: cell for title, cell in facts.items() if cell.text}
 
 
-def _recall_drops(comparison: ModelComparison) -> list[ClassChange]:
-    """Return the classes whose recall dropped significantly, and then those with the largest other drops."""
-    significant = comparison.regressions
-    lower = [change for change in comparison.classes if (change.after or 0) < (change.before or 0)]
-    limit = max(ITEMS_SHOWN, min(len(significant), 5 * ITEMS_SHOWN))
-    return [*significant, *(change for change in lower if change not in significant)][:limit]
+def _decisions_text(comparison: ModelComparison) -> str:
+    old, new = comparison.old.decisions, comparison.new.decisions
+    return f"Each model {old}." if old == new else f"The approved model {old}. The candidate {new}."
 
 
-def _worse_statuses(comparison: ModelComparison) -> list[RuleChange]:
-    """Return the requirements whose status got worse, unless they are already listed as not shown."""
-    unproven = {rule.before.name for rule in comparison.unproven_rules}
-    return [rule for rule in comparison.rules if rule.before.name not in unproven]
+def _accuracy_test_text(comparison: ModelComparison) -> str:
+    if comparison.p_drop is None or comparison.p_rise is None:
+        return ""
+    change = comparison.accuracy_change
+    size = "could not be estimated" if change is None else f"is {points(change, signed=True)}"
+    direction, p_value = ("rise", comparison.p_rise) if (change or 0) > 0 else ("drop", comparison.p_drop)
+    return (
+        f"The change in accuracy {size} (95% interval {points_between(comparison.low, comparison.high)}). "
+        f"The one-sided test for a {direction} gives {words.p_equals(p_value)}, against a level of 0.025."
+    )
 
 
-def why_uncleared(uncleared: UnclearedClass) -> str:
-    rows = count(uncleared.answers, "row")
-    if uncleared.merged_into:
-        return f"It merges this class into {class_name(uncleared.merged_into)}. The approved model puts {rows} in it."
-    if uncleared.reason == "dropped":
-        return f"It has no such class. The approved model puts {rows} in it."
-    part = "all" if uncleared.given_up == uncleared.answers else f"{uncleared.given_up:,}"
-    text = f"It predicts differently on {part} of the {rows} that the approved model puts in this class"
-    if uncleared.reason == "lost":
-        return f"{text}. The labels show that its recall in this file is lower by a third or more."
-    labelled = count(uncleared.labelled, "of those has", "of those have") if uncleared.labelled else "none of those has"
-    return f"{text}, and {labelled} a label. The labels do not yet show that little was lost."
+def _recall_chart(comparison: ModelComparison) -> Markup:
+    regressed = {change.label for change in comparison.regressions}
+    changes = [
+        ClassPoint(change.label, change.after - change.before, change.low, change.high, change.label in regressed)
+        for change in comparison.classes
+        if change.before is not None and change.after is not None and change.low is not None and change.high is not None
+    ]
+    return ranked_classes(changes, "Change in recall, in points", lambda tick: f"{100 * tick:+g}" if tick else "0", 0)
 
 
-def why_unproven(rule: UnprovenRule) -> str:
-    if rule.after is None:
-        return "The candidate's audit did not test it."
-    if rule.reason == "missed":
-        return f"The candidate's estimate, {percent(rule.after.estimate)}, misses the target."
-    rows = count(rule.after.rows, "labelled row") if rule.after.rows else "no labelled row"
-    return f"The candidate's audit has {rows} for it, where the other has {rule.before.rows:,}."
+def _blind_spots(comparison: ModelComparison) -> Iterator[str]:
+    regressed = {change.label for change in comparison.regressions}
+    allowed = {each.label: -each.low for each in comparison.classes if each.low and each.label not in regressed}
+    if untested := sum(change.p_adjusted is None for change in comparison.classes):
+        total = count(len(comparison.classes), "labelled class")
+        yield f"Too few rows flipped to test {untested:,} of {total}."
+    if allowed and (largest := max(allowed.values())) > 0:
+        label = class_name(words.one_line(max(allowed, key=allowed.__getitem__), 40))
+        yield f"The recall of {label} is not shown to be worse, but could be lower by {points(largest)}."
+    if unlabelled := comparison.unlabelled_classes:
+        listed = class_names([words.one_line(label, 40) for label in unlabelled], 3)
+        yield f"{count(len(unlabelled), 'class has', 'classes have')} no compared row: {listed}."
+    yield "Changes in macro F1, coverage, set size and automation are not tested."
+    yield "A wrong label counts against the model that is right."
 
 
-def others_at_risk(changes: list[RequirementChange], unproven: list[UnprovenRule]) -> list[RequirementChange]:
-    """Return the requirements at risk that are not listed as unproven already."""
-    listed = {(rule.after or rule.before).name for rule in unproven}
-    return [change for change in changes if change.risk and change.requirement.name not in listed]
-
-
-def why_at_risk(change: RequirementChange) -> str:
-    span = f"from {percent(change.before)} to {percent(change.after)}"
-    if change.risk == "missed":
-        return f"Its estimate goes {span}, which misses the target."
-    if change.risk == "leaning":
-        flips = f"worse on {count(change.lost, 'labelled row')} and better on {change.gained:,}"
-        return f"The candidate does {flips}, and its estimate goes {span}."
-    text = "Too few labels count towards it to rule out a drop by a quarter."
-    if change.unlabelled:
-        text += f" The models differ on {count(change.unlabelled, 'unlabelled row')} that could decide it."
-    return text
+def _flipped_file_text(comparison: ModelComparison) -> str:
+    sentences = [f"{FLIPPED_FILE} lists every row on which the models disagree.", comparison.missing_texts]
+    if comparison.to_label:
+        rows = count(comparison.to_label, "row that matters", "rows that matter")
+        has = "has" if comparison.to_label == 1 else "have"
+        sentences.append(f"{rows} for the comparison {has} no label: {TO_LABEL_FILE} lists those to label next.")
+    return " ".join(filter(None, sentences))
 
 
 def summary(comparison: ModelComparison, folder: Path) -> str:
-    """Return the comparison as text for the terminal."""
-    rows = f"{comparison.rows:,}, of which {comparison.compared_rows:,} have the same label in both audits"
-    fields = [("Rows", rows), *((name, f"{old}, then {new}") for name, old, new in _side_by_side(comparison))]
-    if comparison.accuracy_change is not None:
-        span = points_between(comparison.low, comparison.high)
-        fields.append(("Change", f"{points(comparison.accuracy_change, signed=True)} (95% interval {span})"))
-    flipped = f"{count(comparison.lost, 'row')} from right to wrong, {comparison.gained:,} the other way"
-    fields.append(("Flipped", flipped))
-    for drop in comparison.regressions[:ITEMS_SHOWN]:
-        counts = f"with {count(drop.lost, 'row')} lost and {drop.gained:,} gained"
-        size = counts if drop.before is None else f"from {percent(drop.before)} to {percent(drop.after)}"
-        fields.append(("Dropped", f"recall of {drop.label}, {size}"))
-    for uncleared in comparison.uncleared[:ITEMS_SHOWN]:
-        fields.append(("Not cleared", f"{uncleared.label}. {why_uncleared(uncleared)}"))
-    for unproven in comparison.unproven_rules[:ITEMS_SHOWN]:
-        fields.append(("Not shown", f"{requirement_title(unproven.before)}. {why_unproven(unproven)}"))
-    for change in comparison.requirements[:ITEMS_SHOWN]:
-        outcome = f"{percent(change.before)}, then {percent(change.after)}: {OUTCOMES[change.outcome][0].lower()}"
-        fields.append(("Requirement", f"{requirement_title(change.requirement)}: {outcome}"))
-    for rule in _worse_statuses(comparison)[:ITEMS_SHOWN]:
-        fields.append(("Status", f"{requirement_title(rule.after)}: {rule.before.status}, then {rule.after.status}"))
-    lines = [*banner_lines(_banner(comparison)), "", *aligned(fields), *paragraphs(comparison.notes)]
+    """Return the content of the signed pages as plain text."""
+    page = ComparisonSummary(comparison)
+    facts = aligned([(title, cell.in_full) for title, cell in page.facts.items()])
+    lines = [*reason_lines(page.banner), "", *facts, *section_lines(page.sections(ROWS_SHOWN))]
     if comparison.verdict in ("better", "no_worse"):
         lines += ["", "`confide-audit calibrate --supersedes OLD_BASELINE --reason TEXT` records the replacement."]
     elif comparison.to_label:
@@ -142,17 +159,5 @@ def summary(comparison: ModelComparison, folder: Path) -> str:
 
 def write_comparison(comparison: ModelComparison, folder: Path, *, pdf: bool) -> None:
     """Write the reports into `folder`, which already holds comparison.json."""
-    blocking = [("Not shown", rule.before, why_unproven(rule)) for rule in comparison.unproven_rules]
-    for change in others_at_risk(comparison.requirements, comparison.unproven_rules):
-        blocking.append(("At risk", change.requirement, why_at_risk(change)))
-    values = {
-        "comparison": comparison,
-        "banner": _banner(comparison),
-        "side_by_side": _side_by_side(comparison),
-        "recall_drops": _recall_drops(comparison),
-        "uncleared": {uncleared.label: why_uncleared(uncleared) for uncleared in comparison.uncleared},
-        "blocking_requirements": blocking,
-        "outcomes": OUTCOMES,
-        "worse_statuses": _worse_statuses(comparison),
-    }
+    values = {"comparison": comparison, "summary": ComparisonSummary(comparison), "tables": tables}
     write_pages("comparison.html", values, folder / COMPARISON_FILE, comparison.created, pdf=pdf)

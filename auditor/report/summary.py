@@ -17,6 +17,7 @@ from auditor.report.method import method_line
 from auditor.report.requirement_table import RequirementTable
 from auditor.report.tables import Cell, Table
 from auditor.report.tasks import task_wording
+from auditor.report.verdict_lines import VerdictLine
 
 CONSEQUENCES = {
     "pass": "By the requirements that were set, the model may stay in use.",
@@ -40,7 +41,9 @@ class Banner(NamedTuple):
     reason: str
     next_step: str
     consequence: str = ""
-    lines: Sequence[FindingSummary] = ()  # each failure and warning; they stand for `reason` and `next_step`
+    lines: Sequence[
+        FindingSummary | VerdictLine
+    ] = ()  # each failure and warning; they stand for `reason` and `next_step`
 
 
 def audit_banner(record: Result | Statement, consequence: str | None = None) -> Banner:

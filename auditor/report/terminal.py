@@ -39,6 +39,16 @@ def banner_lines(banner: Banner) -> list[str]:
     return [wrapped(f"{banner.keyword}: {banner.reason} {banner.consequence}"), wrapped(f"Next: {banner.next_step}")]
 
 
+def reason_lines(banner: Banner) -> list[str]:
+    """Return the verdict with each of its lines and their actions, for an output without a section of findings."""
+    if not banner.lines:
+        return banner_lines(banner)
+    lines = [wrapped(f"{banner.keyword}: {banner.consequence}")]
+    for line in banner.lines:
+        lines += [wrapped(f"{line.title}. {line.breaks}", "    ", "  - "), wrapped(f"Next: {line.action}", "    ")]
+    return lines
+
+
 def section_lines(sections: Sequence[Section]) -> list[str]:
     lines = []
     for heading, content in sections:

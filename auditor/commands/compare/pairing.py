@@ -11,6 +11,7 @@ from auditor.auditing.reopen import class_labels
 from auditor.core.disclosure import Disclosure
 from auditor.core.messages import InputError
 from auditor.core.phrases import count, names
+from auditor.core.records.estimates import Estimate
 from auditor.core.records.result import Result
 
 MAX_RELABELLED_SHARE = 0.2
@@ -27,6 +28,7 @@ class OpenedAudit:
     result: Result
     rows: pl.DataFrame  # row, id, label, predicted, credibility, novelty_score, duplicate, weight and slices
     texts: dict[int, str]  # the texts that its evidence has, by row
+    macro_f1: Estimate | None  # of the model's own predictions
 
     @property
     def classes(self) -> set[str]:

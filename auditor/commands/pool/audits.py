@@ -19,7 +19,7 @@ from auditor.core.disclosure import Disclosure
 from auditor.core.files import file_sha256
 from auditor.core.messages import InputError, RowText
 from auditor.core.records.base import MANIFEST_FILE
-from auditor.core.records.result import Result
+from auditor.core.records.result import Predecessor, Result
 from auditor.core.records.rows import SLICE
 from auditor.core.records.upgrades import unfit_to_pool
 from auditor.report import words
@@ -55,9 +55,21 @@ class PooledAudit:
     def baseline(self) -> str | None:
         return self.result.record.baseline.sha256 if self.result.record.baseline else None
 
+    def replaced_since(self, earlier: "PooledAudit") -> list[Predecessor] | None:
+        """Return its lineage back to the earlier audit's baseline, as `Period.replaced` has it."""
+        if self.baseline == earlier.baseline:
+            return None
+        hashes = [predecessor.sha256 for predecessor in self.result.lineage]
+        return self.result.lineage[: hashes.index(earlier.baseline) + 1] if earlier.baseline in hashes else []
+
     @property
     def is_redacted(self) -> bool:
         return not Disclosure.of(self.result.record.settings).shows_text
+
+    @property
+    def failed_checks(self) -> list[str]:
+        findings = [finding for audit in (self, *self.repeats) for finding in audit.result.findings]
+        return list(dict.fromkeys(each.check for each in findings if each.counts and each.severity == "fail"))
 
     @property
     def why_no_pass(self) -> str | None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
+from itertools import pairwise
 from typing import NamedTuple
 
 MONTHS = (
@@ -60,20 +61,21 @@ def _as_int(part: str) -> int:
     return int(part) if part.isdigit() else [name[:3] for name in MONTHS].index(part[:3]) + 1
 
 
-def missing_periods(periods: Sequence[str]) -> list[str]:
-    """Return the names of the periods that lie between these, and are not among them.
+def missing_periods(periods: Sequence[str]) -> list[list[str]]:
+    """Return, for each of these periods in the order of time, the names of those that are missing just before it.
 
     >>> missing_periods(["2025-11", "tickets_2026-02.csv.gz"]), missing_periods(["2026-W52", "2027-W01"])
-    (['2025-12', '2026-01'], ['2026-W53'])
+    ([[], ['2025-12', '2026-01']], [[], ['2026-W53']])
     >>> missing_periods(["november.parquet", "jan.parquet"]), missing_periods(["2026-01-31", "2026-03-31"])
-    (['December'], [])
+    ([[], ['December']], [[], []])
     """
-    positions = set(time_positions(periods).values())
-    if not positions:
-        return []
-    unit, first = min(positions)
-    between = (TimePosition(unit, number) for number in range(first, max(positions).number))
-    return [_period_name(position) for position in between if position not in positions]
+    if not (positions := time_positions(periods)):
+        return [[] for _ in periods]
+    steps = pairwise(positions[period] for period in (periods[0], *periods))
+    return [
+        [_period_name(TimePosition(unit, number)) for number in range(earlier + 1, later)]
+        for (_, earlier), (unit, later) in steps
+    ]
 
 
 def _period_name(position: TimePosition) -> str:

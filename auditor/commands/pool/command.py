@@ -2,9 +2,10 @@
 
 import glob
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -13,37 +14,38 @@ import numpy as np
 from auditor.auditing.audit_files import write_manifest
 from auditor.auditing.reopen import stored_rates
 from auditor.commands.pool.audits import PooledAudit, Renamer, open_audits, slice_renamer
+from auditor.commands.pool.calendar import missing_periods
 from auditor.commands.pool.figures import FIGURES_FILE, FiguresFile
-from auditor.commands.pool.wording import conclusion, gap_sentences, label_design, period_notes
+from auditor.commands.pool.pooled_figures import class_figures, key_figures
+from auditor.commands.pool.reasons import conclusion
+from auditor.commands.pool.requirements import judge_pooled, with_trends
+from auditor.commands.pool.wording import gap_sentences, label_design, period_notes
 from auditor.core.configuration import make_settings
 from auditor.core.messages import InputError
 from auditor.core.phrases import measure_name
 from auditor.core.records.base import MANIFEST_FILE, Source
-from auditor.core.records.figures import Pooled, Requirement
 from auditor.core.records.result import Counts
 from auditor.core.records.rows import Array
 from auditor.core.records.statement import STATEMENT_FILE, Period, RepeatedAudit, Statement
 from auditor.core.rules import Rule, parse_rule
 from auditor.core.store import staged_folder, write_record
 from auditor.report import words
+from auditor.report.method import method_line
 from auditor.report.pdf import require_pdf
 from auditor.report.render import HTML_FILE, PDF_FILE
 from auditor.report.statement import write_statement
 from auditor.report.summary import decision_rule_text
-from auditor.stats.rates import finite_or_none, with_bounds
+from auditor.report.tasks import task_wording
+from auditor.report.verdict_lines import classifier_sha256
+from auditor.stats.rates import with_bounds
 from auditor.stats.requirements import (
-    SIGNIFICANCE_LEVEL,
     MeasuredRules,
     RequirementScope,
     bound_level_of,
     family_level_of,
-    periods_measured,
-    periods_needed,
 )
-from auditor.stats.sums import WHOLE_FILE
 
 NAMES = (HTML_FILE, PDF_FILE, FIGURES_FILE, MANIFEST_FILE)
-MAX_CHARTED = 200  # requirements, the worst first, that keep their figure for each period
 
 
 class MeasuredPeriod(NamedTuple):
@@ -90,23 +92,31 @@ def make_statement(folders: Sequence[Path], added: Sequence[str], out: Path, fig
     typical = _typical_counts(counted or audits)
     bound_level = bound_level_of(typical)
     alarm_rate = min(audit.result.record.settings["false_alarm_rate"] for audit in given)
-    figures, rename = FiguresFile(figures_file, classes), slice_renamer(counted, given)
+    figures, rename = FiguresFile(figures_file, classes, rules), slice_renamer(counted, given)
     measured = [_measure(audit, rules, alarm_rate / max(len(counted), 1), rename, figures, out) for audit in audits]
     figures.write_totals(bound_level)
-    requirements = _judge_pooled(rules, classes, measured, bound_level, family_level_of(typical, alarm_rate))
-    periods, accuracy = [each.period for each in measured], figures.totals.get(("accuracy", WHOLE_FILE, ""))
-    gaps = gap_sentences(periods)
-    verdict, summary, next_step = conclusion(requirements, periods, gaps)
+    scopes, sums = _pooled_scopes(rules, classes, measured), [each.sums for each in measured]
+    requirements = judge_pooled(scopes, sums, counted, bound_level, family_level_of(typical, alarm_rate))
+    requirements, trend_rows = with_trends(requirements, scopes, sums)
+    periods = _in_sequence([each.period for each in measured], audits)
+    gaps, by_class = gap_sentences(periods), class_figures(figures, classes, counted, bound_level)
+    verdict, reasons, summary, next_step = conclusion(requirements, periods, gaps)
     return Statement(
         verdict=verdict,
         summary=summary,
         next_step=next_step,
+        reasons=reasons,
         created=datetime.now(UTC),
         rows=sum(audit.result.rows for audit in counted),
         labelled=sum(audit.result.counts.labelled for audit in counted),
         classes=classes,
-        accuracy=with_bounds(accuracy[0], bound_level) if accuracy else None,
+        accuracy=with_bounds(figures.total("accuracy")[0], bound_level) if counted else None,
+        accuracy_name=task_wording(audits[0].result.multi_label).accuracy_name(audits[0].result),
+        confidence=1 - bound_level,
+        figures=key_figures(figures, by_class, counted, bound_level),
+        class_figures=by_class,
         requirements=requirements,
+        trend_rows=trend_rows,
         periods=periods,
         gaps=gaps,
         notes=period_notes(audits),
@@ -155,15 +165,18 @@ def _measure(
         for rule in rules
         if (not rule.by or rule.by in table.slices) and (result.automation or rule.definition.needs != "automation")
     ]
-    scopes, sums, broken, accuracy = list[RequirementScope](), dict[str, Array](), list[str](), None
+    scopes, sums, broken = list[RequirementScope](), dict[str, Array](), list[str]()
+    accuracy = coverage = None
     if not audit.why_left_out:
         rates = rename(stored_rates(result, table, table.slices))
-        figures.add_period(audit.period, rates, table, bound_level)
+        figures.add_period(audit.period, rates, table, bound_level, automates=bool(result.automation))
         measured = MeasuredRules.of(measurable, rates, table.classes, automates=True)
         scopes, sums = measured.scopes, measured.sums_to_pool(rates)
         judged = measured.judged(bound_level, family_level_of(result.counts, alarm_rate)) if scopes else []
         broken = [measure_name(requirement) for requirement in judged if requirement.status == "broken"]
         accuracy = with_bounds(rates.overall("accuracy"), bound_level)
+        if rates.overall("coverage").rows:
+            coverage = with_bounds(rates.overall("coverage"), bound_level)
     period = Period(
         period=audit.period,
         audit=_as_source(audit, out),
@@ -181,43 +194,31 @@ def _measure(
         cannot_give=[rule.text for rule in rules if rule not in measurable],
         doubt=audit.why_no_pass,
         repeats=[RepeatedAudit(audit=_as_source(each, out), verdict=each.result.verdict) for each in audit.repeats],
+        failed_checks=audit.failed_checks,
+        model_sha256=classifier_sha256(result),
+        method=method_line(result),
+        predictor=table.predictors[0],
+        alpha=result.alpha,
+        coverage=coverage,
     )
     return MeasuredPeriod(period, scopes, sums)
 
 
-def _judge_pooled(
-    rules: list[Rule], classes: list[str], periods: list[MeasuredPeriod], bound_level: float, alarm_level: float
-) -> list[Requirement]:
-    """Return the requirements judged on all periods together. One that no period could measure is undecided."""
+def _in_sequence(periods: list[Period], audits: list[PooledAudit]) -> list[Period]:
+    """Return the audits' periods with what lies between each and the one before: missing periods, and renewals."""
+    counted = pairwise(audit for audit in audits if not audit.why_left_out)
+    replaced = {now.sha256: now.replaced_since(before) for before, now in counted}
+    return [
+        period.model_copy(update={"missing_before": missing, "replaced": replaced.get(period.audit.sha256)})
+        for period, missing in zip(periods, missing_periods([period.period for period in periods]), strict=True)
+    ]
+
+
+def _pooled_scopes(rules: list[Rule], classes: list[str], periods: list[MeasuredPeriod]) -> list[RequirementScope]:
+    """Return the requirements that any period measured. A rule that none could measure keeps its requirements too."""
     seen = dict.fromkeys(scope for period in periods for scope in period.scopes)
     scopes = []
     for rule in rules:
         measured = [scope for scope in seen if scope.rule == rule]
         scopes += measured or [RequirementScope(rule, label, None) for label in rule.class_names(classes)]
-    if not scopes:
-        return []
-    sums = [period.sums for period in periods]
-    pooled, period_counts = MeasuredRules.pooled(scopes, sums), periods_measured(scopes, sums)
-    judged = pooled.judged(bound_level, alarm_level)
-    needed = periods_needed(pooled, period_counts, np.full(len(scopes), np.nan))
-    charted = sorted(range(len(judged)), key=lambda index: judged[index].urgency)[:MAX_CHARTED]
-    trends = dict(zip(charted, _trends([scopes[index] for index in charted], sums), strict=True))
-    for index, requirement in enumerate(judged):
-        figures = requirement.model_dump(include={"estimate", "low", "high", "status"})
-        update = trends.get(index, {}) | {
-            "periods_needed": needed[index] if requirement.status == "undecided" else None,
-            "pooled": Pooled(**figures, periods=period_counts[index]) if requirement.rows else None,
-        }
-        judged[index] = requirement.model_copy(update=update)
-    return judged
-
-
-def _trends(scopes: list[RequirementScope], sums: list[dict[str, Array]]) -> Iterator[dict[str, object]]:
-    """Yield the `trend` and `trend_ranges` of each requirement: its estimate and bounds in each period alone."""
-    rates = [MeasuredRules.pooled(scopes, [period]).rate for period in sums]
-    table = np.array([[rate.estimate, rate.low(SIGNIFICANCE_LEVEL), rate.high(SIGNIFICANCE_LEVEL)] for rate in rates])
-    for periods in table.transpose(2, 0, 1).tolist():
-        yield {
-            "trend": [finite_or_none(estimate) for estimate, _, _ in periods],
-            "trend_ranges": [None if finite_or_none(value) is None else (low, high) for value, low, high in periods],
-        }
+    return scopes

@@ -1,12 +1,13 @@
-"""figures.csv: accuracy, precision and recall by period, class and slice, as one tidy table."""
+"""figures.csv: the usual metrics and all that a rule names, by period, class and slice, as one tidy table."""
 
-from collections.abc import Iterator
-from typing import BinaryIO
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from auditor.core.metrics import METRICS
+from auditor.core.rules import Rule
 from auditor.report.sheets.safe_cells import write_csv
 from auditor.stats.bounds import Rate
 from auditor.stats.rates import Rates
@@ -15,34 +16,55 @@ from auditor.stats.table import RowTable
 
 FIGURES_FILE = "figures.csv"
 ALL_PERIODS = "(all)"
-FIGURE_METRICS = ("accuracy", "precision", "recall")
 KEYS = dict.fromkeys(("period", "class", "slice_column", "slice_value", "metric"), pl.String)
 SCHEMA = KEYS | dict.fromkeys(("estimate", "low", "high"), pl.Float64) | {"labels": pl.Int64}
+IN_VERSION_2 = pl.col("metric").eq("accuracy") | (
+    pl.col("metric").is_in(["precision", "recall"]) & pl.col("class").is_not_null()
+)
+"""The lines that the file has in statements before format 3."""
 
-Group = tuple[str, str, str]  # a metric, a slice column and one of its values
+
+class Measure(NamedTuple):
+    metric: str
+    per_class: bool
+
+
+USUAL_MEASURES = (
+    *(Measure(metric, per_class=False) for metric in ("accuracy", "coverage")),
+    *(Measure(metric, per_class=True) for metric in ("precision", "recall", "f1", "coverage")),
+)
+Group = tuple[Measure, str, str]  # with a slice column and one of its values
 
 
 class FiguresFile:
     """Writes each period's lines as it comes, and keeps only the running sums."""
 
-    def __init__(self, file: BinaryIO, classes: list[str]) -> None:
-        self._file, self._classes, self.totals = file, classes, dict[Group, Rate]()
+    def __init__(self, file: BinaryIO, classes: list[str], rules: Sequence[Rule]) -> None:
+        self._file, self._classes, self._totals = file, classes, dict[Group, Rate]()
+        named = (Measure(rule.metric, rule.label is not None) for rule in rules)
+        self._measures = list(dict.fromkeys([*USUAL_MEASURES, *named]))
         write_csv(pl.DataFrame(schema=SCHEMA), file)
 
-    def add_period(self, period: str, rates: Rates, table: RowTable, level: float) -> None:
+    def add_period(self, period: str, rates: Rates, table: RowTable, level: float, *, automates: bool) -> None:
         order, by_group = [table.classes.index(name) for name in self._classes], dict[Group, Rate]()
+        measures = [each for each in self._measures if automates or METRICS[each.metric].needs != "automation"]
         for column in (WHOLE_FILE, *table.slices):
-            for metric in FIGURE_METRICS:
-                rate = rates.rate(metric, order if METRICS[metric].scope == "class" else None, column)
+            for measure in measures:
+                rate = rates.rate(measure.metric, order if measure.per_class else None, column)
                 values = rates.groups(column).names if column else [""]
-                by_group |= {(metric, column, value): rate[index] for index, value in enumerate(values)}
+                by_group |= {(measure, column, value): rate[index] for index, value in enumerate(values)}
         self._write_lines(period, by_group, level)
         scale = rates.scale
         for group, rate in by_group.items():
-            self.totals[group] = Rate.pooled([rate.scaled(scale), *filter(None, [self.totals.get(group)])])
+            scaled = rate.scaled(scale) if METRICS[group[0].metric].needs_labels else rate
+            self._totals[group] = Rate.pooled([scaled, *filter(None, [self._totals.get(group)])])
+
+    def total(self, metric: str, *, per_class: bool = False) -> Rate:
+        """Return a usual measure over the periods so far, of which there must be one."""
+        return self._totals[Measure(metric, per_class), WHOLE_FILE, ""]
 
     def write_totals(self, level: float) -> None:
-        self._write_lines(ALL_PERIODS, self.totals, level)
+        self._write_lines(ALL_PERIODS, self._totals, level)
 
     def _write_lines(self, period: str, rates: dict[Group, Rate], level: float) -> None:
         if rates:
@@ -53,6 +75,6 @@ class FiguresFile:
             write_csv(lines.filter(pl.col("labels") > 0), self._file, include_header=False, float_precision=6)
 
     def _line_keys(self, period: str, rates: dict[Group, Rate]) -> Iterator[tuple[str | None, ...]]:
-        for metric, column, value in rates:
-            for label in self._classes if METRICS[metric].scope == "class" else [""]:
+        for (metric, per_class), column, value in rates:
+            for label in self._classes if per_class else [""]:
                 yield period, label or None, column or None, value or None, metric

@@ -16,7 +16,7 @@ from auditor.auditing.reopen import GIVE_AUDIT, load_result
 from auditor.commands.compare.command import open_audit, pair_audits
 from auditor.commands.compare.judge import judge_models
 from auditor.commands.pool.command import make_statement, statement_inputs
-from auditor.commands.pool.figures import FIGURES_FILE, SCHEMA
+from auditor.commands.pool.figures import FIGURES_FILE, IN_VERSION_2, SCHEMA
 from auditor.commands.verify.differences import Verification, value_differences
 from auditor.commands.verify.recompute import MovedInputs, recompute
 from auditor.core.files import file_sha256, has_hash, sha256_of
@@ -24,7 +24,7 @@ from auditor.core.messages import InputError
 from auditor.core.records.base import MANIFEST_FILE, Manifest
 from auditor.core.records.comparison import COMPARISON_FILE, ModelComparison
 from auditor.core.records.result import RESULT_FILE, Result
-from auditor.core.records.statement import STATEMENT_FILE, Statement
+from auditor.core.records.statement import POOLED_AS_TODAY, STATEMENT_FILE, Statement
 from auditor.core.store import find_intact, locate_by_hash, read_record, recover
 from auditor.report.render import HTML_FILE, PDF_FILE, write_reports
 from auditor.stats.table import ROWS_FILE
@@ -36,6 +36,7 @@ STATEMENT_FIELDS = dict.fromkeys(("verdict", "rows", "labelled", "accuracy", "ga
     "periods": {"__all__": {"period", "verdict", "rows", "labelled", "accuracy", "broken", "gap"}},
 }
 """A statement stores its gaps only as sentences, so rewording one needs a new format version."""
+POOLED_FIGURES, HAS_POOLED_FIGURES = dict.fromkeys(("figures", "class_figures", "trend_rows"), True), 3
 
 
 def verify(folder: Path, expect: str | None, moved: MovedInputs) -> Verification:
@@ -174,13 +175,16 @@ def _verify_statement(folder: Path, manifest: Manifest, outcome: Verification) -
     except InputError as error:
         outcome.faults.append(str(error))
         return
-    if recorded.format_version < again.format_version:  # the bounds, and so the verdict, may have become stricter
+    if recorded.format_version < POOLED_AS_TODAY:  # the bounds, and so the verdict, may have become stricter
         faults = _field_differences(recorded, again, {"rows": True, "labelled": True, "accuracy": {"estimate"}})
         faults += value_differences(_rule_estimates(recorded), _rule_estimates(again))
         remark = _older_method_remark("estimates", recorded, again)
     else:
-        faults, remark = _field_differences(recorded, again, STATEMENT_FIELDS), _same_verdict_remark(again)
-        if (path := folder / FIGURES_FILE).is_file() and not _same_figures(path.read_bytes(), figures.getvalue()):
+        has_figures = recorded.format_version >= HAS_POOLED_FIGURES
+        fields = STATEMENT_FIELDS | POOLED_FIGURES if has_figures else STATEMENT_FIELDS
+        faults, remark = _field_differences(recorded, again, fields), _same_verdict_remark(again)
+        path, lines = folder / FIGURES_FILE, pl.lit(True) if has_figures else IN_VERSION_2
+        if path.is_file() and not _same_figures(path.read_bytes(), figures.getvalue(), lines):
             faults.append(f"{FIGURES_FILE} is not what the audits give.")
     outcome.faults += faults
     if not faults:
@@ -195,9 +199,11 @@ def _rule_estimates(statement: Statement) -> dict[str, float | None]:
     return {rule.name: rule.estimate for rule in statement.requirements if not (statement.redacted and rule.slice)}
 
 
-def _same_figures(recorded: bytes, again: bytes) -> bool:
+def _same_figures(recorded: bytes, again: bytes, lines: pl.Expr) -> bool:
+    """Return whether the recorded file has just these `lines` of the one that was written again."""
     try:
-        assert_frame_equal(*(pl.read_csv(csv, schema=SCHEMA) for csv in (recorded, again)), abs_tol=FIGURES_TOLERANCE)
+        before, now = (pl.read_csv(csv, schema=SCHEMA) for csv in (recorded, again))
+        assert_frame_equal(before, now.filter(lines), abs_tol=FIGURES_TOLERANCE)
     except (AssertionError, pl.exceptions.PolarsError):
         return False
     return True

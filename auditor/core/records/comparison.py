@@ -4,7 +4,9 @@ from datetime import datetime
 from typing import Literal
 
 from auditor.core.records.base import Record, Source, Stored
+from auditor.core.records.estimates import Estimate
 from auditor.core.records.figures import Requirement
+from auditor.core.records.reasons import Reason
 from auditor.core.records.result import Verdict
 
 COMPARISON_FILE = "comparison.json"
@@ -25,6 +27,14 @@ class ComparedAudit(Record):
     coverage: float | None
     mean_set_size: float
     automation_share: float | None
+    model_sha256: str | None = None
+    baseline: str | None = None
+    """The baseline's SHA-256."""
+    period: str | None = None
+    decisions: str = ""
+    """How the model turns its scores into predictions, such as "predicts the most probable class"."""
+    estimates: dict[str, Estimate] = {}
+    """From this audit alone: `macro_f1`, `coverage:PREDICTOR`, `mean_set_size:PREDICTOR` and `automation_share`."""
 
 
 class ClassChange(Record):
@@ -67,6 +77,20 @@ class RuleChange(Record):
     after: Requirement
 
 
+class RequirementPair(Record):
+    """One requirement in both audits, of which either may lack it. Their targets may differ."""
+
+    name: str
+    """The name that it has among the comparison's `requirements`, if it is there."""
+    before: Requirement | None
+    after: Requirement | None
+
+    @property
+    def requirement(self) -> Requirement:
+        """The approved model's, if it has one."""
+        return next(requirement for requirement in (self.before, self.after) if requirement)
+
+
 class UnprovenRule(Record):
     """A requirement that blocks approval by the two audits' own figures."""
 
@@ -103,21 +127,32 @@ class FlippedRow(Record):
 
 
 class ModelComparison(Stored):
-    """Version 1 has no `uncleared` or `unproven_rules`, and version 2 no `requirements`. Nor had their verdicts."""
+    """Version 1 has no `uncleared` or `unproven_rules`, and version 2 no `requirements`. Nor had their verdicts.
 
-    format_version: int = 3
+    Version 3 lacks the other fields that have a default, and could call a rate worse that stayed at 100%.
+    """
+
+    format_version: int = 4
     verdict: ComparisonVerdict
     summary: str
     next_step: str
+    reasons: list[Reason] = []
+    """Why the candidate is not approved."""
     created: datetime
     margin: float
     accuracy_change: float | None
     """The candidate's accuracy less the approved model's. `low` and `high` are its two-sided 95% interval."""
     low: float | None
     high: float | None
+    p_drop: float | None = None
+    """With `p_rise`, the one-sided p-values of the change in accuracy."""
+    p_rise: float | None = None
+    accuracy_name: str = "Accuracy"
+    """It says so if accuracy is an exact match of all a row's labels."""
     rows: int
     compared_rows: int
     """Those that both audits labelled alike."""
+    both_right: int | None = None
     lost: int
     gained: int
     to_label: int
@@ -129,6 +164,10 @@ class ModelComparison(Stored):
     uncleared: list[UnclearedClass] = []
     classes: list[ClassChange]
     """All that have compared rows, the largest drop first."""
+    unlabelled_classes: list[str] = []
+    """The candidate's other classes."""
+    statuses: list[RequirementPair] = []
+    """Every requirement of either audit, judged on that model's own predictions."""
     rules: list[RuleChange]
     """The requirements whose status got worse."""
     unproven_rules: list[UnprovenRule] = []
@@ -136,4 +175,8 @@ class ModelComparison(Stored):
     """The paired change in each requirement on the predictions, the most worrying first."""
     examples: list[FlippedRow]
     """Some rows that went from right to wrong."""
+    gained_examples: list[FlippedRow] = []
+    missing_texts: str | None = None
+    """A sentence on why rows of flipped.parquet lack their texts, if any do."""
+    redacted: bool = False
     notes: list[str]

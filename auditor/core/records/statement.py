@@ -4,9 +4,32 @@ from datetime import datetime
 
 from auditor.core.records.base import Record, Source, Stored
 from auditor.core.records.figures import Ranged, Requirement
-from auditor.core.records.result import Verdict
+from auditor.core.records.reasons import Reason
+from auditor.core.records.result import Predecessor, Verdict
 
 STATEMENT_FILE = "statement.json"
+POOLED_AS_TODAY = 2
+"""The first format version whose verdict today's method gives again."""
+
+
+class Figure(Record):
+    """One figure over the periods that count."""
+
+    estimate: float
+    low: float | None = None
+    """With `high`, one-sided bounds at the statement's `confidence`."""
+    high: float | None = None
+    rows: int
+    """The number of rows, or of labels, that it rests on."""
+
+
+class ClassFigures(Record):
+    label: str
+    coverage: Figure | None
+    precision: Figure | None
+    recall: Figure | None
+    f1: Figure | None
+    never_predicted: bool
 
 
 class RepeatedAudit(Record):
@@ -44,22 +67,49 @@ class Period(Record):
     doubt: str | None = None
     """Why its labels cannot show that a rule is met, if they cannot."""
     repeats: list[RepeatedAudit] = []
+    failed_checks: list[str] = []
+    """The checks that this audit or a repeat failed."""
+    model_sha256: str | None = None
+    method: str = ""
+    predictor: str = ""
+    """The audit's first predictor, whose coverage is pooled."""
+    alpha: float | None = None
+    coverage: Ranged | None = None
+    missing_before: list[str] = []
+    """The periods without an audit between the previous one and this."""
+    replaced: list[Predecessor] | None = None
+    """The baselines that were replaced since the previous period that counts, latest first, with the reasons.
+    Null if the baseline is the same, and empty if it does not descend from the previous one."""
 
 
 class Statement(Stored):
-    """Version 1 has no `doubt` and no `repeats`, and its verdict took no account of them."""
+    """Version 1 has no `doubt` and no `repeats`, and its verdict took no account of them.
 
-    format_version: int = 2
+    Version 2 was judged as today, but lacks the other fields that have a default.
+    """
+
+    format_version: int = 3
     verdict: Verdict
     summary: str
     next_step: str
+    reasons: list[Reason] = []
+    """Why the verdict is not a pass."""
     created: datetime
     rows: int
     """The rows of the periods that count."""
     labelled: int
     classes: list[str]
     accuracy: Ranged | None
+    accuracy_name: str = "Accuracy"
+    """It says so if accuracy is an exact match of all a row's labels."""
+    confidence: float = 0.95
+    """The confidence level of each pooled bound."""
+    figures: dict[str, Figure] = {}
+    """`accuracy`, `macro_f1`, `coverage`, `mean_set_size`, `automation_share` and `unfamiliar`, where they apply."""
+    class_figures: list[ClassFigures] = []
     requirements: list[Requirement]
+    trend_rows: dict[str, list[int]] = {}
+    """The number of labels behind each value of a requirement's `trend`, by the requirement's name."""
     periods: list[Period]
     gaps: list[str]
     """Each sentence names a part of the time that the figures do not cover."""

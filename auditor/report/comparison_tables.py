@@ -1,0 +1,258 @@
+"""The tables of a comparison: key figures, requirements, classes and flipped rows."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from auditor.core.phrases import class_name, count, exact_percent, percent, points, points_between
+from auditor.core.records.comparison import (
+    ClassChange,
+    ComparedAudit,
+    FlippedRow,
+    ModelComparison,
+    RequirementChange,
+    RequirementPair,
+    UnclearedClass,
+    UnprovenRule,
+)
+from auditor.core.records.figures import Requirement
+from auditor.report import words
+from auditor.report.key_figures import two_digits
+from auditor.report.requirement_table import gloss, rule_text, status_colour
+from auditor.report.tables import Cell, Row, Table, interval
+
+APPROVED, CANDIDATE, NAME_LENGTH = "Approved", "Candidate", 40
+OUTCOMES = {
+    "broken": Cell("Newly broken", style="fail"),
+    "worse": Cell("Worse", style="fail"),
+    "unproven": Cell("Not shown", style="warn"),
+    "at_risk": Cell("At risk", style="warn"),
+    "better": Cell("Better", style="pass"),
+    "no_change": Cell("Not significant"),
+    "unpaired": Cell("Not paired"),
+}
+"""What the comparison makes of a requirement, the most worrying first."""
+
+
+def why_uncleared(uncleared: UnclearedClass) -> str:
+    rows = count(uncleared.answers, "row")
+    if uncleared.merged_into:
+        return f"It merges this class into {class_name(uncleared.merged_into)}. The approved model puts {rows} in it."
+    if uncleared.reason == "dropped":
+        return f"It has no such class. The approved model puts {rows} in it."
+    part = "all" if uncleared.given_up == uncleared.answers else f"{uncleared.given_up:,}"
+    text = f"It predicts differently on {part} of the {rows} that the approved model puts in this class"
+    if uncleared.reason == "lost":
+        return f"{text}. The labels show that its recall in this file is lower by a third or more."
+    labelled = count(uncleared.labelled, "of those has", "of those have") if uncleared.labelled else "none of those has"
+    return f"{text}, and {labelled} a label. The labels do not yet show that little was lost."
+
+
+def why_unproven(rule: UnprovenRule) -> str:
+    if rule.after is None:
+        return "The candidate's audit did not test it."
+    if rule.reason == "missed":
+        return f"The candidate's estimate, {percent(rule.after.estimate)}, misses the target."
+    rows = count(rule.after.rows, "labelled row") if rule.after.rows else "no labelled row"
+    return f"The candidate's audit has {rows} for it, where the other has {rule.before.rows:,}."
+
+
+def why_at_risk(change: RequirementChange) -> str:
+    span = f"from {percent(change.before)} to {percent(change.after)}"
+    if change.risk == "missed":
+        return f"Its estimate goes {span}, which misses the target."
+    if change.risk == "leaning":
+        flips = f"worse on {count(change.lost, 'labelled row')} and better on {change.gained:,}"
+        return f"The candidate does {flips}, and its estimate goes {span}."
+    text = "Too few labels count towards it to rule out a drop by a quarter."
+    if change.unlabelled:
+        text += f" The models differ on {count(change.unlabelled, 'unlabelled row')} that could decide it."
+    return text
+
+
+def key_figures(comparison: ModelComparison) -> Table:
+    """Return both models side by side. Only accuracy is measured on the compared rows, and tested."""
+    verdicts = [Cell(words.VERDICTS[audit.verdict], style=audit.verdict) for audit in (comparison.old, comparison.new)]
+    own_audit: Row = {"Figure": "Verdict of its own audit", APPROVED: verdicts[0], CANDIDATE: verdicts[1]}
+    return Table(
+        [_accuracy_row(comparison), *_own_rows(comparison.old, comparison.new), own_audit], dict, "figure", None, 2
+    )
+
+
+def _accuracy_row(comparison: ModelComparison) -> Row:
+    old, new = comparison.old.accuracy, comparison.new.accuracy
+    return {
+        "Figure": comparison.accuracy_name,
+        "Measured on": "the compared rows",
+        APPROVED: words.UNMEASURED if old is None else percent(old),
+        CANDIDATE: words.UNMEASURED if new is None else Cell(percent(new), style="strong"),
+        "n": words.number(comparison.compared_rows),
+    }
+
+
+def _own_rows(old: ComparedAudit, new: ComparedAudit) -> Iterator[Row]:
+    targets = " and ".join(dict.fromkeys(exact_percent(1 - audit.alpha) for audit in (old, new)))
+    names = {
+        "macro_f1": Cell("Macro F1"),
+        "coverage": Cell("Coverage", f"target {targets}"),
+        "mean_set_size": Cell("Mean set size"),
+        "automation_share": Cell("Automated rows"),
+    }
+    for key in sorted(old.estimates | new.estimates, key=lambda key: list(names).index(key.partition(":")[0])):
+        figure, _, predictor = key.partition(":")
+        format_value: Callable[[float], str] = two_digits if figure == "mean_set_size" else percent
+        estimates = {APPROVED: old.estimates.get(key), CANDIDATE: new.estimates.get(key)}
+        measured = {title: estimate for title, estimate in estimates.items() if estimate}
+        yield {
+            "Figure": names[figure]._replace(text=", ".join(filter(None, [names[figure].text, predictor]))),
+            "Measured on": "each audit",
+            **{
+                title: Cell(
+                    format_value(estimate.estimate),
+                    style="strong" if title == CANDIDATE else "",
+                    gloss=interval(estimate.low, estimate.high, format_value),
+                )
+                for title, estimate in measured.items()
+            },
+            "n": " and ".join(dict.fromkeys(words.number(estimate.rows) for estimate in measured.values())),
+        }
+
+
+class JudgedPair(NamedTuple):
+    pair: RequirementPair
+    requirement: Requirement
+    change: RequirementChange | None
+    outcome: str  # a key of OUTCOMES
+    why: str
+
+
+def judged_pairs(comparison: ModelComparison) -> list[JudgedPair]:
+    """Return every requirement of either audit with what the comparison makes of it, the most worrying first."""
+    changes = {change.requirement.name: change for change in comparison.requirements}
+    unproven = {rule.before.name: rule for rule in comparison.unproven_rules}
+
+    def judged(pair: RequirementPair) -> JudgedPair:
+        before, after, change = pair.before, pair.after, changes.get(pair.name)
+        outcome: str = change.outcome if change else "unpaired"
+        why = why_at_risk(change) if change and change.risk else ""
+        if before and after and (before.status, after.status) == ("met", "broken") and before.target == after.target:
+            outcome, why = "broken", ""
+        elif before and before.name in unproven and outcome != "worse":
+            outcome, why = "unproven", why_unproven(unproven[before.name])
+        return JudgedPair(pair, change.requirement if change else pair.requirement, change, outcome, why)
+
+    def worry(item: JudgedPair) -> tuple[object, ...]:
+        rank = min(list(OUTCOMES).index(item.outcome), list(OUTCOMES).index("better"))
+        return rank, (item.pair.after or item.requirement).urgency
+
+    return sorted(map(judged, comparison.statuses), key=worry)
+
+
+def requirements(pairs: list[JudgedPair], limit: int | None) -> Table:
+    others = [item.requirement for item in pairs[:limit]]
+
+    def row(item: JudgedPair) -> Row:
+        rule, change = item.requirement, item.change
+        return {
+            "Requirement": Cell(rule_text(rule, others), style="strong", gloss=item.why or gloss(rule)),
+            APPROVED: _status_cell(item.pair.before, rule),
+            CANDIDATE: _status_cell(item.pair.after, rule),
+            "Paired change": _change_cell(change) if change else None,
+            "Outcome": OUTCOMES[item.outcome],
+        }
+
+    return Table(pairs, row, "requirement", limit)
+
+
+def _status_cell(requirement: Requirement | None, listed: Requirement) -> Cell:
+    if requirement is None:
+        return Cell("Not tested")
+    status, colour = requirement.status.capitalize(), status_colour(requirement)
+    limit = "" if requirement.target == listed.target else f"its limit is {exact_percent(requirement.target)}"
+    if requirement.estimate is None:
+        return Cell(status, limit, colour, gloss=words.UNMEASURED)
+    evidence = f"{interval(requirement.low, requirement.high)}, n\xa0=\xa0{requirement.rows:,}"
+    return Cell(f"{status}: {percent(requirement.estimate)}", limit, colour, gloss=evidence)
+
+
+def _change_cell(change: RequirementChange) -> Cell:
+    if change.before is None or change.after is None:
+        return Cell()
+    return Cell(
+        points(change.after - change.before, signed=True), gloss=f"{change.lost:,} worse, {change.gained:,} better"
+    )
+
+
+def classes(comparison: ModelComparison, limit: int | None) -> Table:
+    """Return the change in each class's recall. Those that block approval come first, and then the largest drops."""
+    outcomes = {each.label: Cell("Not cleared", style="warn") for each in comparison.uncleared}
+    outcomes |= {change.label: OUTCOMES["worse"] for change in comparison.regressions}
+    regressed, labels = {each.label for each in comparison.regressions}, [each.label for each in comparison.classes]
+
+    def row(change: ClassChange) -> Row:
+        size = Cell()
+        if change.before is not None and change.after is not None:
+            difference = f"{100 * (change.after - change.before):+z.1f}"
+            size = Cell(difference, points_between(change.low, change.high), "strong")
+        return {
+            "Class": words.shortened_name(change.label, labels, NAME_LENGTH),
+            "n": words.number(change.rows),
+            APPROVED: percent(change.before),
+            CANDIDATE: percent(change.after),
+            "Change in points": size,
+            "Lost": words.number(change.lost),
+            "Gained": words.number(change.gained),
+            "p-value": words.p_value(change.p_adjusted),
+            "Outcome": outcomes.get(change.label),
+        }
+
+    ranked = sorted(
+        comparison.classes, key=lambda change: (change.label not in regressed, change.label not in outcomes)
+    )
+    return Table(ranked, row, "labelled class", limit)
+
+
+def uncleared_classes(comparison: ModelComparison, limit: int | None) -> Table:
+    labels = [each.label for each in comparison.uncleared]
+
+    def row(uncleared: UnclearedClass) -> Row:
+        name = words.shortened_name(uncleared.label, labels, NAME_LENGTH)
+        outcome = Cell("Not cleared", style="warn")
+        return {"Class": Cell(name, words.one_line(why_uncleared(uncleared), 300), "strong"), "Outcome": outcome}
+
+    return Table(comparison.uncleared, row, "class", limit)
+
+
+def right_and_wrong(comparison: ModelComparison) -> Table:
+    """Return the two-by-two table behind McNemar's test."""
+    lost, gained, both_right = comparison.lost, comparison.gained, comparison.both_right or 0
+    both_wrong = comparison.compared_rows - both_right - lost - gained
+    rows = [
+        ("right", Cell(words.number(both_right)), Cell(words.number(lost), "lost", "strong")),
+        ("wrong", Cell(words.number(gained), "gained", "strong"), Cell(words.number(both_wrong))),
+    ]
+
+    def row(cells: tuple[str, Cell, Cell]) -> Row:
+        return {
+            "Compared rows": f"Approved is {cells[0]}",
+            "Candidate is right": cells[1],
+            "Candidate is wrong": cells[2],
+        }
+
+    return Table(rows if comparison.compared_rows else [], row, "row")
+
+
+def flipped_rows(rows: list[FlippedRow], total: int, limit: int | None, *, lost: bool) -> Table:
+    """Return some of the `total` rows that were lost or gained, each with the prediction that is wrong."""
+
+    def row(flipped: FlippedRow) -> Row:
+        row_id = f"ID {words.one_line(flipped.id, 40)}"
+        title, wrong = ("Candidate’s prediction", flipped.after) if lost else ("Approved prediction", flipped.before)
+        return {
+            "Row": Cell(flipped.text, row_id, "quote") if flipped.text else row_id,
+            "Label": words.one_line(flipped.label, 80),
+            title: words.one_line(wrong, 80),
+        }
+
+    table = Table(rows, row, "row", limit)
+    table.total = total
+    return table

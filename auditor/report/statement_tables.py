@@ -1,0 +1,169 @@
+"""The tables of a statement: key figures, classes, periods, renewals, and the requirements period by period."""
+
+from collections.abc import Callable, Iterator
+
+from auditor.core.phrases import exact_percent, names, percent
+from auditor.core.records.figures import Requirement
+from auditor.core.records.statement import ClassFigures, Figure, Period, Statement
+from auditor.report import words
+from auditor.report.key_figures import FEWEST_ROWS, two_digits
+from auditor.report.requirement_table import rule_text
+from auditor.report.tables import Cell, Row, Table, interval, share_cell
+from auditor.report.verdict_lines import model_cell
+
+PERIODS_ACROSS, NAME_LENGTH = 6, 40
+
+
+def counted_periods(statement: Statement) -> list[Period]:
+    return [period for period in statement.periods if not period.gap]
+
+
+def predictor_names(statement: Statement) -> str:
+    """Return the predictors whose sets are pooled: each period's first."""
+    return names(list(dict.fromkeys(period.predictor for period in counted_periods(statement))))
+
+
+def coverage_targets(statement: Statement) -> list[float]:
+    return sorted({1 - period.alpha for period in counted_periods(statement) if period.alpha is not None})
+
+
+def key_figures(statement: Statement) -> Table:
+    predictors, targets = predictor_names(statement), names(list(map(exact_percent, coverage_targets(statement))))
+    titles = {
+        "accuracy": Cell(statement.accuracy_name),
+        "macro_f1": Cell("Macro F1", gloss="every class counts equally"),
+        "coverage": Cell(f"Coverage, {predictors}", f"target {targets}", gloss="the label is in the prediction set"),
+        "mean_set_size": Cell(f"Mean set size, {predictors}", gloss="plausible labels per row"),
+        "automation_share": Cell("Automated rows"),
+        "unfamiliar": Cell("Out-of-distribution rate"),
+    }
+
+    def row(name: str) -> Row:
+        figure = statement.figures[name]
+        format_value: Callable[[float], str] = two_digits if name == "mean_set_size" else percent
+        return {
+            "Figure": titles[name],
+            "Estimate": Cell(format_value(figure.estimate), style="strong"),
+            "Bounds": interval(figure.low, figure.high),
+            "n": words.number(figure.rows),
+        }
+
+    return Table(list(statement.figures), row, "figure")
+
+
+def by_rising(statement: Statement, metric: str) -> list[ClassFigures]:
+    """Return the classes by one of their figures. Those with too few labels to say much come last."""
+
+    def rank(figures: ClassFigures) -> tuple[bool, float, int]:
+        figure: Figure | None = getattr(figures, metric)
+        return (figure.rows < FEWEST_ROWS, figure.estimate, -figure.rows) if figure else (True, 2, 0)
+
+    return sorted(statement.class_figures, key=rank)
+
+
+def classes(statement: Statement, limit: int | None) -> Table:
+    def cell(figure: Figure | None, style: str = "") -> Cell:
+        return share_cell(figure.estimate, figure, style) if figure else Cell()
+
+    def row(figures: ClassFigures) -> Row:
+        name = words.shortened_name(figures.label, statement.classes, NAME_LENGTH)
+        return {
+            "Class": Cell(name, "never predicted" if figures.never_predicted else ""),
+            "Labels": words.number(figures.recall.rows if figures.recall else 0),
+            "Coverage": cell(figures.coverage, "strong"),
+            "Recall": cell(figures.recall),
+            "Labelled predictions": words.number(figures.precision.rows if figures.precision else 0),
+            "Precision": cell(figures.precision),
+            "F1": percent(figures.f1.estimate if figures.f1 else None),
+        }
+
+    return Table(by_rising(statement, "coverage"), row, "class", limit)
+
+
+def missing_span(period: Period) -> str:
+    """Return the periods without an audit that come just before this one."""
+    return " to ".join(dict.fromkeys([*period.missing_before[:1], *period.missing_before[-1:]]))
+
+
+def periods(statement: Statement, limit: int | None, *, in_full: bool = False) -> Table:
+    """Return the periods in order, with those that have no audit. If not all fit, those with a remark come first."""
+    timeline = [item for period in statement.periods for item in (missing_span(period), period) if item]
+    if limit is not None and len(timeline) > limit:
+        timeline.sort(key=lambda item: isinstance(item, Period) and item.verdict == "pass" and not _remarks(item))
+
+    def row(period: Period | str) -> Row:
+        if isinstance(period, str):
+            return {"Period": Cell(period, style="strong"), "Its own audit": "No audit"}
+        remarks = [*_remarks(period), *(_provenance(period) if in_full else [])]
+        accuracy, coverage = period.accuracy, period.coverage
+        return {
+            "Period": Cell(words.one_line(period.period, NAME_LENGTH), "; ".join(remarks), "strong"),
+            "Its own audit": Cell(words.VERDICTS[period.verdict], style=period.verdict),
+            "Rows": words.number(period.rows),
+            "Labelled": words.number(period.labelled),
+            statement.accuracy_name: share_cell(accuracy.estimate, accuracy) if accuracy else None,
+            f"Coverage, {period.predictor}": share_cell(coverage.estimate, coverage) if coverage else None,
+        }
+
+    return Table(timeline, row, "period", limit)
+
+
+def _remarks(period: Period) -> list[str]:
+    if period.gap:
+        return [f"left out, since {period.gap}"]
+    remarks = [f"broken: {words.one_line(names(period.broken, 2), 120)}"] if period.broken else []
+    if period.doubt:
+        remarks.append("cannot show that a rule is met")
+    if period.cannot_give:
+        remarks.append(f"cannot measure {words.one_line(names(period.cannot_give, 1), 80)}")
+    return remarks + ([] if period.replaced is None else ["new baseline"])
+
+
+def _provenance(period: Period) -> Iterator[str]:
+    yield model_cell(words.one_line(period.model, 60), period.model_sha256, period.baseline).in_full
+    yield f"manifest {period.audit.sha256[:12]}"
+    if period.labelled:
+        yield f"labels: {period.design}"
+    for repeat in period.repeats:
+        yield f"also audited in {words.file_name(repeat.audit.name)}: {repeat.verdict}"
+
+
+def renewals(statement: Statement, limit: int | None, max_length: int) -> Table:
+    """Return each change of baseline with its recorded reasons, the latest first."""
+
+    def row(period: Period) -> Row:
+        replaced = (period.replaced or [])[::-1]
+        reasons = "; ".join(predecessor.reason.rstrip(".") for predecessor in replaced)
+        changes = " ".join(change for predecessor in replaced for change in predecessor.changes)
+        why = reasons or "No reason is recorded, since this baseline does not name the earlier one as its predecessor"
+        return {
+            "Why the baseline was renewed": Cell(words.one_line(why, max_length), words.one_line(changes, max_length)),
+            "From": words.one_line(period.period, 24),
+            "New baseline": (period.baseline or "none")[:12],
+        }
+
+    return Table([period for period in statement.periods[::-1] if period.replaced is not None], row, "renewal", limit)
+
+
+def requirements_by_period(statement: Statement, requirements: list[Requirement]) -> list[Table]:
+    """Return the values behind the requirements' charts, with a few periods in each table. The latest are last."""
+    labels = [period.period for period in statement.periods]
+    titles = [words.shortened_name(label, labels, 12) for label in labels]
+    if len(set(titles)) < len(titles):
+        titles = [f"{title} (audit {number})" for number, title in enumerate(titles, 1)]
+
+    def table(indices: range) -> Table:
+        def row(requirement: Requirement) -> Row:
+            name = Cell(rule_text(requirement, requirements), style="strong")
+            return {"Requirement": name, **{titles[index]: cell(requirement, index) for index in indices}}
+
+        return Table(requirements, row, "requirement")
+
+    def cell(requirement: Requirement, index: int) -> Cell:
+        if (estimate := requirement.trend[index]) is None:
+            return Cell("left out" if statement.periods[index].gap else "no labels")
+        rows = statement.trend_rows[requirement.name][index]
+        return Cell(percent(estimate), style="strong" if requirement.misses(estimate) else "", gloss=f"n = {rows:,}")
+
+    ends = range(len(titles), 0, -PERIODS_ACROSS)
+    return [table(range(max(end - PERIODS_ACROSS, 0), end)) for end in reversed(ends)] if requirements else []
