@@ -78,17 +78,14 @@ class ComparisonSummary:
 
 
 def _facts(comparison: ModelComparison) -> dict[str, Cell]:
-    old, new = comparison.old, comparison.new
+    old, new, margin = comparison.old, comparison.new, points(comparison.margin)
     size = f"{count(comparison.rows, 'row')}, {comparison.compared_rows:,} labelled and compared"
     facts = {
         "Approved model": model_cell(old.model, old.model_sha256, old.baseline),
         "Candidate": model_cell(new.model, new.model_sha256, new.baseline),
         "Data": Cell(new.data, size),
         "Period": Cell(new.period or old.period or ""),
-        "Method": Cell(
-            "Paired tests on the same rows: McNemar’s exact test with Holm’s correction, and a non-inferiority margin "
-            f"of {points(comparison.margin)}"
-        ),
+        "Method": Cell(f"McNemar’s exact test with Holm’s correction; non-inferiority margin of {margin}"),
     }
     return {title: cell for title, cell in facts.items() if cell.text}
 

@@ -20,7 +20,9 @@ from auditor.report.key_figures import two_digits
 from auditor.report.requirement_table import gloss, rule_text, status_colour
 from auditor.report.tables import Cell, Row, Table, interval
 
-APPROVED, CANDIDATE, NAME_LENGTH = "Approved", "Candidate", 40
+from auditor.report.verdict_lines import NAME_LENGTH
+
+APPROVED, CANDIDATE = "Approved", "Candidate"
 OUTCOMES = {
     "broken": Cell("Newly broken", style="fail"),
     "worse": Cell("Worse", style="fail"),
@@ -51,7 +53,7 @@ def why_unproven(rule: UnprovenRule) -> str:
     if rule.after is None:
         return "The candidate's audit did not test it."
     if rule.reason == "missed":
-        return f"The candidate's estimate, {percent(rule.after.estimate)}, misses the target."
+        return f"The estimate in the candidate's audit, {percent(rule.after.estimate)}, misses the target."
     rows = count(rule.after.rows, "labelled row") if rule.after.rows else "no labelled row"
     return f"The candidate's audit has {rows} for it, where the other has {rule.before.rows:,}."
 
@@ -59,10 +61,10 @@ def why_unproven(rule: UnprovenRule) -> str:
 def why_at_risk(change: RequirementChange) -> str:
     span = f"from {percent(change.before)} to {percent(change.after)}"
     if change.risk == "missed":
-        return f"Its estimate goes {span}, which misses the target."
+        return f"On the compared rows it goes {span}, which misses the target."
     if change.risk == "leaning":
         flips = f"worse on {count(change.lost, 'labelled row')} and better on {change.gained:,}"
-        return f"The candidate does {flips}, and its estimate goes {span}."
+        return f"The candidate does {flips}. On the compared rows it goes {span}."
     text = "Too few labels count towards it to rule out a drop by a quarter."
     if change.unlabelled:
         text += f" The models differ on {count(change.unlabelled, 'unlabelled row')} that could decide it."
@@ -73,16 +75,14 @@ def key_figures(comparison: ModelComparison) -> Table:
     """Return both models side by side. Only accuracy is measured on the compared rows, and tested."""
     verdicts = [Cell(words.VERDICTS[audit.verdict], style=audit.verdict) for audit in (comparison.old, comparison.new)]
     own_audit: Row = {"Figure": "Verdict of its own audit", APPROVED: verdicts[0], CANDIDATE: verdicts[1]}
-    return Table(
-        [_accuracy_row(comparison), *_own_rows(comparison.old, comparison.new), own_audit], dict, "figure", None, 2
-    )
+    return Table([_accuracy_row(comparison), *_own_rows(comparison.old, comparison.new), own_audit], dict, "figure")
 
 
 def _accuracy_row(comparison: ModelComparison) -> Row:
     old, new = comparison.old.accuracy, comparison.new.accuracy
     return {
         "Figure": comparison.accuracy_name,
-        "Measured on": "the compared rows",
+        "Measured on": "compared rows",
         APPROVED: words.UNMEASURED if old is None else percent(old),
         CANDIDATE: words.UNMEASURED if new is None else Cell(percent(new), style="strong"),
         "n": words.number(comparison.compared_rows),
@@ -104,7 +104,7 @@ def _own_rows(old: ComparedAudit, new: ComparedAudit) -> Iterator[Row]:
         measured = {title: estimate for title, estimate in estimates.items() if estimate}
         yield {
             "Figure": names[figure]._replace(text=", ".join(filter(None, [names[figure].text, predictor]))),
-            "Measured on": "each audit",
+            "Measured on": "its own audit",
             **{
                 title: Cell(
                     format_value(estimate.estimate),
@@ -148,7 +148,7 @@ def judged_pairs(comparison: ModelComparison) -> list[JudgedPair]:
 
 
 def requirements(pairs: list[JudgedPair], limit: int | None) -> Table:
-    others = [item.requirement for item in pairs[:limit]]
+    others = list({(item.requirement.label, item.requirement.slice): item.requirement for item in pairs}.values())
 
     def row(item: JudgedPair) -> Row:
         rule, change = item.requirement, item.change
@@ -178,7 +178,8 @@ def _change_cell(change: RequirementChange) -> Cell:
     if change.before is None or change.after is None:
         return Cell()
     return Cell(
-        points(change.after - change.before, signed=True), gloss=f"{change.lost:,} worse, {change.gained:,} better"
+        points(change.after - change.before, signed=True),
+        gloss=f"{change.lost:,}\xa0worse, {change.gained:,}\xa0better",
     )
 
 
@@ -192,15 +193,14 @@ def classes(comparison: ModelComparison, limit: int | None) -> Table:
         size = Cell()
         if change.before is not None and change.after is not None:
             difference = f"{100 * (change.after - change.before):+z.1f}"
-            size = Cell(difference, points_between(change.low, change.high), "strong")
+            size = Cell(difference, style="strong", gloss=points_between(change.low, change.high))
         return {
             "Class": words.shortened_name(change.label, labels, NAME_LENGTH),
             "n": words.number(change.rows),
             APPROVED: percent(change.before),
             CANDIDATE: percent(change.after),
             "Change in points": size,
-            "Lost": words.number(change.lost),
-            "Gained": words.number(change.gained),
+            "Lost / gained": f"{change.lost:,} / {change.gained:,}",
             "p-value": words.p_value(change.p_adjusted),
             "Outcome": outcomes.get(change.label),
         }

@@ -18,7 +18,7 @@ from auditor.report.requirement_table import RequirementTable
 from auditor.report.summary import CONSEQUENCES, REDACTION_NOTICE, SHARED_MISTAKES, Section, audit_banner
 from auditor.report.tables import Cell
 from auditor.report.terminal import ROWS_SHOWN, aligned, reason_lines, section_lines
-from auditor.report.verdict_lines import model_cell, verdict_lines
+from auditor.report.verdict_lines import NAME_LENGTH, model_cell, verdict_lines
 
 CLASSES_NAMED = 3
 NO_ENDORSEMENT = "so this statement does not say that the model is good enough."
@@ -106,7 +106,7 @@ def _facts(statement: Statement) -> dict[str, Cell]:
         "Model": latest,
         "Before that": before if earlier[1:] else next(iter(earlier), Cell()),
         "Period": Cell(
-            " to ".join(dict.fromkeys(words.one_line(each.period, 28) for each in (periods[0], periods[-1])))
+            " to ".join(dict.fromkeys(tables.period_name(statement, each, 28) for each in (periods[0], periods[-1])))
         ),
         "Data": Cell(audits, f"{count(statement.rows, 'row')}, {statement.labelled:,} labelled"),
         "Method": Cell(f"Pooled labels, with Clopper-Pearson bounds and Holm’s correction. {periods[-1].method}"),
@@ -122,7 +122,7 @@ def _decision_rules(statement: Statement) -> list[str]:
     ]
     if len(changes) == 1:
         return [changes[0].decisions]
-    return [f"From {words.one_line(period.period, 40)}: {period.decisions}" for period in changes]
+    return [f"From {tables.period_name(statement, period)}: {period.decisions}" for period in changes]
 
 
 def _class_chart(statement: Statement, metric: str, target: float | None) -> Markup:
@@ -132,7 +132,7 @@ def _class_chart(statement: Statement, metric: str, target: float | None) -> Mar
 
 
 def _short_name(statement: Statement, figures: ClassFigures) -> str:
-    return words.shortened_name(figures.label, statement.classes, tables.NAME_LENGTH)
+    return words.shortened_name(figures.label, statement.classes, NAME_LENGTH)
 
 
 def _lowest_text(statement: Statement, metric: str) -> str:
@@ -157,7 +157,7 @@ def _never_predicted_text(statement: Statement) -> str:
 
 def _blind_spots(statement: Statement) -> Iterator[str]:
     yield "The figures combine all periods, each weighted by its number of rows, so a brief drop can go undetected."
-    yield "Only the requirements are tested: no other figure here affects the verdict."
+    yield "A pooled figure, such as a class's coverage, is tested only if a requirement names it."
     if few := sum(not each.recall or each.recall.rows < FEWEST_ROWS for each in statement.class_figures):
         yield f"{count(few, 'class has', 'classes have')} fewer than {FEWEST_ROWS} labels."
     yield SHARED_MISTAKES

@@ -9,9 +9,9 @@ from auditor.report import words
 from auditor.report.key_figures import FEWEST_ROWS, two_digits
 from auditor.report.requirement_table import rule_text
 from auditor.report.tables import Cell, Row, Table, interval, share_cell
-from auditor.report.verdict_lines import model_cell
+from auditor.report.verdict_lines import NAME_LENGTH, model_cell
 
-PERIODS_ACROSS, NAME_LENGTH = 6, 40
+PERIODS_ACROSS = 6
 
 
 def counted_periods(statement: Statement) -> list[Period]:
@@ -80,32 +80,40 @@ def classes(statement: Statement, limit: int | None) -> Table:
     return Table(by_rising(statement, "coverage"), row, "class", limit)
 
 
-def missing_span(period: Period) -> str:
-    """Return the periods without an audit that come just before this one."""
-    return " to ".join(dict.fromkeys([*period.missing_before[:1], *period.missing_before[-1:]]))
+def period_name(statement: Statement, period: Period, max_length: int = NAME_LENGTH) -> str:
+    return words.shortened_name(period.period, (each.period for each in statement.periods), max_length)
 
 
 def periods(statement: Statement, limit: int | None, *, in_full: bool = False) -> Table:
     """Return the periods in order, with those that have no audit. If not all fit, those with a remark come first."""
-    timeline = [item for period in statement.periods for item in (missing_span(period), period) if item]
+    timeline = [item for period in statement.periods for item in (*period.missing_before, period)]
+    predictors = predictor_names(statement)
+    coverage_title = f"Coverage, {predictors}"
     if limit is not None and len(timeline) > limit:
-        timeline.sort(key=lambda item: isinstance(item, Period) and item.verdict == "pass" and not _remarks(item))
+        timeline.sort(key=_remarkable_first)
 
     def row(period: Period | str) -> Row:
         if isinstance(period, str):
             return {"Period": Cell(period, style="strong"), "Its own audit": "No audit"}
         remarks = [*_remarks(period), *(_provenance(period) if in_full else [])]
         accuracy, coverage = period.accuracy, period.coverage
+        predictor = "" if period.predictor == predictors else period.predictor
         return {
-            "Period": Cell(words.one_line(period.period, NAME_LENGTH), "; ".join(remarks), "strong"),
+            "Period": Cell(period_name(statement, period), "; ".join(remarks), "strong"),
             "Its own audit": Cell(words.VERDICTS[period.verdict], style=period.verdict),
             "Rows": words.number(period.rows),
             "Labelled": words.number(period.labelled),
             statement.accuracy_name: share_cell(accuracy.estimate, accuracy) if accuracy else None,
-            f"Coverage, {period.predictor}": share_cell(coverage.estimate, coverage) if coverage else None,
+            coverage_title: share_cell(coverage.estimate, coverage)._replace(note=predictor) if coverage else None,
         }
 
     return Table(timeline, row, "period", limit)
+
+
+def _remarkable_first(period: Period | str) -> tuple[bool, bool, bool]:
+    if isinstance(period, str):
+        return True, True, False
+    return period.verdict != "fail", period.verdict == "pass" and not _remarks(period), True
 
 
 def _remarks(period: Period) -> list[str]:
@@ -135,10 +143,10 @@ def renewals(statement: Statement, limit: int | None, max_length: int) -> Table:
         replaced = (period.replaced or [])[::-1]
         reasons = "; ".join(predecessor.reason.rstrip(".") for predecessor in replaced)
         changes = " ".join(change for predecessor in replaced for change in predecessor.changes)
-        why = reasons or "No reason is recorded, since this baseline does not name the earlier one as its predecessor"
+        why = reasons or "no reason is recorded, since this baseline does not name the earlier one as its predecessor"
+        text = f"Renewed from {period_name(statement, period)}: {words.one_line(why, max_length)}."
         return {
-            "Why the baseline was renewed": Cell(words.one_line(why, max_length), words.one_line(changes, max_length)),
-            "From": words.one_line(period.period, 24),
+            "Why the baseline was renewed": Cell(text, words.one_line(changes, max_length)),
             "New baseline": (period.baseline or "none")[:12],
         }
 

@@ -10,8 +10,8 @@ from auditor.core.records.estimates import Estimate
 from auditor.report.words import number
 
 INTERVAL = "95% interval"
-CHARACTER_WIDTH, CELL_PADDING, CHART_WIDTH, WIDEST, MOST_EXTRA = 0.5, 0.9, 8.5, 13, 3
-"""These are in rem. A page is 55 rem wide."""
+CHARACTER_WIDTH, CELL_PADDING, GUTTER, CHART_WIDTH, WIDEST, MOST_EXTRA = 0.5, 0.9, 0.6, 8.5, 13, 3
+"""These are in rem. A page is 55 rem wide, and the style sheet adds the gutter to each column's width."""
 
 
 class Cell(NamedTuple):
@@ -68,7 +68,7 @@ class Table:
         """Return each column's width in rem. The columns of words have none, and share what is left of the `room`."""
         columns = zip(self.columns, zip(*self.rows, strict=True), strict=True)
         needed = {title: _width(title, cells, notes_beside or title in self.name_columns) for title, cells in columns}
-        extra = min(max(room - sum(needed.values()), 0) / len(needed), MOST_EXTRA)
+        extra = min(max((room - sum(needed.values())) / len(needed) - GUTTER, 0), MOST_EXTRA)
         return [
             None if title in self.name_columns else round(min(needed[title], WIDEST) + extra, 1) for title in needed
         ]

@@ -1,11 +1,15 @@
 """Shows the reasons of a comparison or a statement as the lines of its verdict, and names the models in its header."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from auditor.core.records.reasons import Reason
 from auditor.core.records.result import Result
+from auditor.core.records.figures import Requirement
 from auditor.report.tables import Cell
+from auditor.report.words import shortened_name
+
+NAME_LENGTH = 40
 
 
 class VerdictLine(NamedTuple):
@@ -18,6 +22,18 @@ class VerdictLine(NamedTuple):
 
 def verdict_lines(reasons: Sequence[Reason]) -> list[VerdictLine]:
     return [VerdictLine(reason.severity, reason.title, reason.detail, reason.action) for reason in reasons]
+
+
+def short_names(names: Iterable[str], max_length: int = NAME_LENGTH) -> list[str]:
+    """Return the distinct names, short enough for a verdict's line."""
+    distinct = list(dict.fromkeys(names))
+    return [shortened_name(name, distinct, max_length) for name in distinct]
+
+
+def with_short_labels(requirements: Sequence[Requirement]) -> list[Requirement]:
+    labels = list(dict.fromkeys(each.label for each in requirements if each.label))
+    short: dict[str | None, str] = dict(zip(labels, short_names(labels), strict=True))
+    return [each.model_copy(update={"label": short.get(each.label)}) for each in requirements]
 
 
 def classifier_sha256(result: Result) -> str | None:

@@ -156,6 +156,36 @@ def test_weights_count_and_labelling_the_listed_rows_gives_the_exact_change(audi
     assert found["verdict"] == "better" and found["accuracy_change"] == pytest.approx(right[1].mean() - right[0].mean())
 
 
+@pytest.mark.slow
+def test_flipped_rows_have_their_texts_unless_they_are_withheld_or_gone(audit, here):
+    blurred(MONTH, 5).write_parquet("old.parquet")
+    MONTH.reverse().write_parquet("new.parquet")
+    old, new, truth = audit("old.parquet", "old"), audit("new.parquet", "new"), dict(MONTH.select("id", "text").rows())
+
+    def texts(*audits):
+        found, flipped = compared(*audits)[1], pl.read_parquet("compared/flipped.parquet")
+        assert all(truth[row_id] == text for row_id, text in flipped.select("id", "text").drop_nulls().rows())
+        return flipped["text"].count() / flipped.height, found["missing_texts"]
+
+    assert texts(old, new) == (1, None)
+    share, why = texts(audit("old.parquet", "redacted", redact=True), new)
+    assert share == 0 and "redacted" in why
+    assert not any(b"secret" in path.read_bytes() for path in Path("compared").glob("*.*"))
+    Path("new.parquet").unlink()
+    share, why = texts(old, new)
+    assert 0 < share < 1 and "could not be read" in why
+
+
+@pytest.mark.slow
+def test_a_precision_that_stays_at_100_percent_is_not_worse(audit, here):
+    old, new = (
+        audit(blurred(MONTH, 0, bias=-bias * np.eye(6)[2]), f"m{bias}", require="precision[login]>=50%")
+        for bias in (8, 12)
+    )
+    (change,) = compared(old, new)[1]["requirements"]
+    assert (change["before"], change["after"], change["outcome"]) == (1, 1, "no_change") and change["lost"] > 20
+
+
 def test_audits_of_the_first_format_are_compared(here):
     shutil.copytree(Path(__file__).parents[1] / "stored/format-1", here, dirs_exist_ok=True)
     command("run", "week2.parquet", "--baseline", "baseline", "--no-pdf", "--out", "again")

@@ -7,10 +7,12 @@ from pathlib import Path
 import polars as pl
 import pytest
 from scipy.stats import beta
+from sklearn.metrics import precision_recall_fscore_support
 
 import auditor
+from auditor.report.statement import StatementSummary
 from support.audits import Page, pdf_pages
-from support.worlds import CLASSES, FRAUD, LOGGED, clean, command, payments, refused, swapped
+from support.worlds import CLASSES, FRAUD, LOGGED, clean, command, payments, refused, swapped, tagged
 
 RULE = "accuracy>=93.5%"
 MONTHS = {"2026-01": clean(150, 11), "2026-02": clean(900, 12), "2026-03": clean(650, 13)}
@@ -92,6 +94,67 @@ def test_gaps_and_a_renewal_are_listed(quarter, audit, pool):
         "The rule recall[cards]>=50% by channel cannot be measured on 2026-05.",
     ]
     assert "The baseline changed with 2026-05" in Page(statement).text
+    assert [period.replaced for period in statement.periods] == [None, None, None, [], None]
+    assert [period.missing_before for period in statement.periods] == [[], [], [], ["2026-04"], []]
+
+
+def test_the_pooled_figures_of_each_class_are_those_of_all_rows_together(quarter, pool):
+    statement = pool(quarter, require=["false_positive_rate[cards]<=5%", "automation_share>=1%"])
+    rows = pl.concat(pl.read_parquet(folder / "rows.parquet") for folder in quarter)
+    expected = precision_recall_fscore_support(rows["label"], rows["predicted"], labels=CLASSES)
+    for figures, precision, recall, f1, support in zip(statement.class_figures, *expected, strict=True):
+        covered = rows.filter(label=figures.label)["prediction_set"].list.contains(figures.label).sum()
+        measured = [each.estimate for each in (figures.precision, figures.recall, figures.f1, figures.coverage)]
+        assert measured == pytest.approx([precision, recall, f1, covered / support])
+        assert (figures.coverage.rows, figures.coverage.low) == (
+            support,
+            pytest.approx(beta.ppf(0.05, covered, support - covered + 1)),
+        )
+    assert statement.figures["macro_f1"].estimate == pytest.approx(expected[2].mean())
+    assert statement.figures["mean_set_size"].estimate == pytest.approx(rows["prediction_set"].list.len().mean())
+    assert statement.trend_rows[statement.requirements[0].name] == [month.height for month in MONTHS.values()]
+    metrics = set(pl.read_csv(statement.folder / "figures.csv")["metric"])  # no audit here automates
+    assert metrics == {"accuracy", "coverage", "precision", "recall", "f1", "false_positive_rate"}
+
+
+@pytest.mark.slow
+def test_figures_csv_has_the_figure_of_every_requirement(audit_tags, pool):
+    partly = tagged(900, 4).with_columns(pl.when(pl.int_range(pl.len()) < 300).then("labels"))
+    audits = [audit_tags(rows, str(at), slice_column="channel") for at, rows in enumerate([tagged(400, 3), partly])]
+    rules = ["f1>=50%", "recall>=50% by channel", "automation_share>=10%", "automation_miss[spam]<=30%"]
+    statement = pool(audits, require=rules)
+    lines = pl.read_csv(statement.folder / "figures.csv").filter(period="(all)")
+    estimates = {line[:3]: line[3] for line in lines.select("metric", "class", "slice_value", "estimate").rows()}
+    for each in statement.requirements:
+        key = each.metric, each.label, each.slice and each.slice.removeprefix("channel=")
+        assert estimates[key] == pytest.approx(each.estimate, abs=1e-6)
+    assert statement.figures["automation_share"].estimate == pytest.approx(estimates["automation_share", None, None])
+
+
+@pytest.mark.slow
+def test_the_rule_on_automation_alone_does_not_endorse_the_model(audit_tags, here):
+    audit_tags(tagged(400, 3))
+    statement = auditor.pool("audit", no_pdf=True)
+    assert [requirement.metric for requirement in statement.requirements] == ["automation_error"]
+    passed = statement.model_copy(update={"verdict": "pass", "reasons": []})
+    assert "does not say that the model is good enough" in StatementSummary(passed).banner.consequence
+
+
+@pytest.mark.slow
+def test_more_periods_are_forecast_only_if_the_recent_ones_keep_the_limit(audit, pool):
+    def month(seed, wrong):
+        rows = clean(600, seed)
+        rows = rows.filter(right(rows))[:500]
+        other = pl.col("label").replace(dict(zip(CLASSES, CLASSES[1:] + CLASSES[:1], strict=True)))
+        return rows.with_columns(label=pl.when(pl.int_range(pl.len()) < wrong).then(other).otherwise("label"))
+
+    def forecast(*wrong):
+        audits = [audit(month(30 + at, rows), out=f"m{at}", period=f"2026-0{at + 1}") for at, rows in enumerate(wrong)]
+        (requirement,) = pool(audits, require="accuracy>=90%").requirements
+        assert (requirement.status, requirement.estimate) == ("undecided", pytest.approx(0.914))
+        return requirement.periods_needed
+
+    assert forecast(56, 30) and forecast(30, 56) is None
 
 
 def test_an_audit_that_is_given_twice_counts_once(quarter, pool):

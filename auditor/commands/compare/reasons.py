@@ -29,6 +29,7 @@ from auditor.core.records.reasons import Reason
 from auditor.core.records.result import Verdict
 from auditor.report.comparison import CONSEQUENCES
 from auditor.report.comparison_tables import why_at_risk, why_uncleared, why_unproven
+from auditor.report.verdict_lines import short_names, with_short_labels
 from auditor.report.words import p_equals
 
 REPLACE = "The candidate may replace the approved model. Make its baseline the successor of the approved one."
@@ -95,12 +96,13 @@ def _failures(grounds: Grounds) -> Iterator[Reason]:
             action="Read the rows that went from right to wrong, and train the candidate again.",
         )
     if worse := [change for change in changes.requirements_that_are("worse") if _key(change.requirement) not in stated]:
-        first = worse[0]
+        first, rules = worse[0], [change.requirement for change in worse]
+        subject = f"The {_first_measure(rules)}" if rules[1:] else "It"
         flips = f"with {count(first.lost, 'row')} worse and {first.gained:,} better"
         yield Reason(
             severity="fail",
-            title=f"The candidate is significantly worse on {_measures([change.requirement for change in worse])}",
-            detail=f"The {measure_name(first.requirement)} goes {_span(first.before, first.after)}, {flips}.",
+            title=f"The candidate is significantly worse on {_measures(rules)}",
+            detail=f"{subject} goes {_span(first.before, first.after)}, {flips}.",
             action="Find those rows in flipped.parquet, and correct the candidate where it is wrong on them.",
         )
 
@@ -108,27 +110,33 @@ def _failures(grounds: Grounds) -> Iterator[Reason]:
 def _broken_reason(broken: list[RuleChange]) -> Reason:
     first, which = broken[0], "a requirement" if len(broken) == 1 else count(len(broken), "requirement")
     span = _span(first.before.estimate, first.after.estimate)
+    rules = [rule.after for rule in broken]
+    subject = f"The {_first_measure(rules)}" if rules[1:] else "It"
     return Reason(
         severity="fail",
-        title=f"The candidate breaks {which} that the approved model met: {_measures([r.after for r in broken])}",
-        detail=f"In the two audits, {measure_name(first.after)} goes {span}. It must be {limit_text(first.after)}.",
+        title=f"The candidate breaks {which} that the approved model met: {_measures(rules)}",
+        detail=f"{subject} goes {span} in the two audits, and must be {limit_text(first.after)}.",
         action="Improve the candidate until it meets every rule, or agree on a rule that it can meet.",
     )
 
 
 def _regression_reason(changes: Changes) -> Reason:
     worst, labels = changes.regressions[0], [change.label for change in changes.regressions]
-    span = "" if worst.before is None else f"goes {_span(worst.before, worst.after)}, and "
-    flips = f"loses {count(worst.lost, 'row')} and gains {worst.gained:,} ({p_equals(worst.p_adjusted or 0)})"
-    action = "Read that class's rows that went from right to wrong, and train the candidate on more rows like them."
+    short = short_names(labels)
+    title, subject = f"Recall of {class_name(short[0])} drops", "It"
     if labels[1:]:
-        action = action.replace("that class's", "these classes'")
-    if lacking := [each.label for each in changes.uncleared if each.label in labels]:
+        title, subject = f"Recall drops for {class_names(short, NAMED)}", f"For {class_name(short[0])} it"
+    span = "drops" if worst.before is None else f"goes {_span(worst.before, worst.after)}"
+    flips = f"{count(worst.lost, 'row')} lost and {worst.gained:,} gained ({p_equals(worst.p_adjusted or 0)})"
+    action = (
+        f"Read the lost rows of {'these classes' if labels[1:] else 'this class'}, and train on more rows like them."
+    )
+    if lacking := short_names(each.label for each in changes.uncleared if each.label in labels):
         action = f"The candidate lacks {class_names(lacking, NAMED)}. Train it with every class that is still needed."
     return Reason(
         severity="fail",
-        title=f"Recall of {class_names(labels, NAMED)} drops",
-        detail=f"{'For ' + class_name(worst.label) + ', it' if labels[1:] else 'It'} {span}{flips}.",
+        title=title,
+        detail=f"{subject} {span}, with {flips}.",
         action=action,
     )
 
@@ -160,8 +168,9 @@ def _class_obstacles(changes: Changes) -> Iterator[Reason]:
         return [each for each in changes.uncleared if each.reason in reasons]
 
     def obstacle(classes: list[UnclearedClass], action: str) -> Reason:
-        title = f"The candidate is not cleared for {class_names([each.label for each in classes], NAMED)}"
-        subject = f"For {class_name(classes[0].label)}: " if classes[1:] else ""
+        labels = short_names(each.label for each in classes)
+        title = f"The candidate is not cleared for {class_names(labels, NAMED)}"
+        subject = f"For {class_name(labels[0])}: " if classes[1:] else ""
         return _obstacle(title, subject + why_uncleared(classes[0]), action)
 
     if removed := having("merged", "dropped"):
@@ -178,7 +187,7 @@ def _class_obstacles(changes: Changes) -> Iterator[Reason]:
 
 def _rule_obstacles(grounds: Grounds) -> Iterator[Reason]:
     def obstacle(title: str, rules: list[Requirement], why_first: str, action: str) -> Reason:
-        subject = f"For {measure_name(rules[0])}: " if rules[1:] else ""
+        subject = f"For {_first_measure(rules)}: " if rules[1:] else ""
         return _obstacle(f"{title}: {_measures(rules)}", subject + why_first, action)
 
     if untested := [rule.before for rule in grounds.unproven if rule.reason == "untested"]:
@@ -204,10 +213,10 @@ def _others_at_risk(grounds: Grounds) -> list[RequirementChange]:
 
 
 def _labelling_action(changes: Changes, labels: Sequence[str] = ()) -> str:
-    classes = class_names(list(dict.fromkeys(labels)), most=2)
+    classes = class_names(short_names(labels), most=2)
     if changes.to_label.is_empty():
         return f"Audit both models on more labelled rows{f' of {classes}' if classes else ''}, and compare again."
-    head = f", where the rows relevant to {classes} are" if classes else ""
+    head = f": rows relevant to {classes} come first" if classes else ""
     return f"Have to-label.xlsx labelled from the top{head}. Add it to both audits' labels, and compare again."
 
 
@@ -220,7 +229,11 @@ def _key(requirement: Requirement) -> tuple[str, str | None, str | None]:
 
 
 def _measures(requirements: list[Requirement]) -> str:
-    return names(list(dict.fromkeys(map(measure_name, requirements))), most=2)
+    return names(list(dict.fromkeys(map(measure_name, with_short_labels(requirements)))), most=2)
+
+
+def _first_measure(requirements: list[Requirement]) -> str:
+    return measure_name(with_short_labels(requirements)[0])
 
 
 def _span(before: float | None, after: float | None) -> str:

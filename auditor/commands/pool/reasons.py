@@ -11,6 +11,7 @@ from auditor.core.records.reasons import Reason
 from auditor.core.records.result import Verdict
 from auditor.core.records.statement import Period
 from auditor.report.requirement_table import worst_first
+from auditor.report.verdict_lines import short_names, with_short_labels
 
 GAPS_NAMED = 2
 
@@ -23,8 +24,8 @@ class Conclusion(NamedTuple):
 
 
 def conclusion(requirements: list[Requirement], periods: list[Period], gaps: list[str]) -> Conclusion:
-    counted = [period for period in periods if not period.gap]
-    blocking = [*_requirement_reasons(worst_first(requirements), periods[-1].period), *_doubt_reasons(counted)]
+    counted, worst = [period for period in periods if not period.gap], with_short_labels(worst_first(requirements))
+    blocking = [*_requirement_reasons(worst, periods[-1].period), *_doubt_reasons(counted)]
     reasons = [*blocking, *_period_reasons(periods), *_gap_reasons(periods, gaps)]
     sentences = [reason.sentences for reason in reasons]
     next_step = " ".join(dict.fromkeys(reason.action for reason in reasons))
@@ -75,7 +76,7 @@ def _doubt_reasons(counted: list[Period]) -> Iterator[Reason]:
 def _period_reasons(periods: list[Period]) -> Iterator[Reason]:
     """Yield what went wrong in single periods, which the pooled figures can hide."""
     if breaches := [period for period in periods if period.broken]:
-        measures = names(list(dict.fromkeys(name for period in breaches for name in period.broken)), most=2)
+        measures = names(short_names((name for period in breaches for name in period.broken), 70), most=2)
         action = "Find out what happened at that time, and whether it has been put right."
         yield _warning(f"A requirement was broken in {period_names(breaches)}", f"That concerns {measures}.", action)
     if failed := [period for period in periods if _has_failed(period) and not period.broken]:
@@ -97,7 +98,11 @@ def _gap_reasons(periods: list[Period], gaps: list[str]) -> Iterator[Reason]:
         ),
     }
     if gaps:
-        more = [f"The appendix has {count(len(gaps) - GAPS_NAMED, 'more gap')}."] if gaps[GAPS_NAMED:] else []
+        more = (
+            [f"These are the first {GAPS_NAMED} of {len(gaps):,} gaps: the appendix has all."]
+            if gaps[GAPS_NAMED:]
+            else []
+        )
         steps = names([remedy for remedy, applies in remedies.items() if applies])
         action = f"Sign only for the time that is covered. To cover the rest, {steps}."
         yield _warning("The figures do not cover every period", " ".join(gaps[:GAPS_NAMED] + more), action)
