@@ -19,7 +19,6 @@ from auditor.report import words
 from auditor.report.key_figures import two_digits
 from auditor.report.requirement_table import gloss, rule_text, status_colour
 from auditor.report.tables import Cell, Row, Table, interval
-
 from auditor.report.verdict_lines import NAME_LENGTH
 
 APPROVED, CANDIDATE = "Approved", "Candidate"

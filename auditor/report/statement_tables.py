@@ -86,7 +86,9 @@ def period_name(statement: Statement, period: Period, max_length: int = NAME_LEN
 
 def periods(statement: Statement, limit: int | None, *, in_full: bool = False) -> Table:
     """Return the periods in order, with those that have no audit. If not all fit, those with a remark come first."""
-    timeline = [item for period in statement.periods for item in (*period.missing_before, period)]
+    timeline: list[Period | str] = []
+    for period in statement.periods:
+        timeline += [*period.missing_before, period]
     predictors = predictor_names(statement)
     coverage_title = f"Coverage, {predictors}"
     if limit is not None and len(timeline) > limit:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from auditor.core.records.figures import Requirement
 from auditor.core.records.reasons import Reason
 from auditor.core.records.result import Result
-from auditor.core.records.figures import Requirement
 from auditor.report.tables import Cell
 from auditor.report.words import shortened_name
 

@@ -6,11 +6,13 @@ from pypdf import PdfReader
 
 PHONE = {"width": 390, "height": 800}
 CUT_OFF = """() => [...document.querySelectorAll("main *")].filter(element => {
-    const isCell = element.matches("td, th") && element.clientWidth > 0;
-    return element.getBoundingClientRect().right > innerWidth + 1 || isCell && element.scrollWidth > element.clientWidth + 1;
+    const overflows = element.matches("td, th") && element.scrollWidth > element.clientWidth + 1;
+    return overflows || element.getBoundingClientRect().right > innerWidth + 1;
 }).map(element => element.textContent.slice(0, 60))"""
-TABLE = """table => [...table.tBodies[0].rows].map(row => Object.fromEntries([...row.cells].map((cell, index) =>
-    [table.tHead.rows[0].cells[index].textContent, cell.textContent.replace(/\\s+/g, " ").replace(/\\u200b/g, "").trim()])))"""
+TABLE = r"""table => [...table.tBodies[0].rows].map(row => Object.fromEntries([...row.cells].map((cell, index) => [
+    table.tHead.rows[0].cells[index].textContent,
+    cell.textContent.replace(/\s+/g, " ").replace(/\u200b/g, "").trim(),
+])))"""
 
 
 def opened(browser, written, **options):

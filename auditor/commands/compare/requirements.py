@@ -286,7 +286,7 @@ def requirement_changes(
         )
         tails = [paired.p_value(-1), paired.p_value(1)] if paired.differs.any() else [np.nan, np.nan]
         stays_at_an_end = before == after and before in (0, 1)  # only the number of rows that count has changed
-        p_values.append(np.maximum(tails, 1) if stays_at_an_end else tails)
+        p_values.append(np.maximum(tails, 1).tolist() if stays_at_an_end else tails)
     for outcome, tail in zip(("worse", "better"), np.reshape(p_values, (-1, 2)).T, strict=True):
         for index in np.flatnonzero(holm(tail) <= LEVEL):
             if outcome == "worse" or not changes[index].risk:
