@@ -25,7 +25,7 @@ APPROVED, CANDIDATE = "Approved", "Candidate"
 OUTCOMES = {
     "broken": Cell("Newly broken", style="fail"),
     "worse": Cell("Worse", style="fail"),
-    "unproven": Cell("Not shown", style="warn"),
+    "unproven": Cell("Not confirmed", style="warn"),
     "at_risk": Cell("At risk", style="warn"),
     "better": Cell("Better", style="pass"),
     "no_change": Cell("Not significant"),
@@ -183,7 +183,7 @@ def _change_cell(change: RequirementChange) -> Cell:
 
 
 def classes(comparison: ModelComparison, limit: int | None) -> Table:
-    """Return the change in each class's recall. Those that block approval come first, and then the largest drops."""
+    """Return the change in each class's recall. Those that block approval come first, and unchanged ones last."""
     outcomes = {each.label: Cell("Not cleared", style="warn") for each in comparison.uncleared}
     outcomes |= {change.label: OUTCOMES["worse"] for change in comparison.regressions}
     regressed, labels = {each.label for each in comparison.regressions}, [each.label for each in comparison.classes]
@@ -204,9 +204,10 @@ def classes(comparison: ModelComparison, limit: int | None) -> Table:
             "Outcome": outcomes.get(change.label),
         }
 
-    ranked = sorted(
-        comparison.classes, key=lambda change: (change.label not in regressed, change.label not in outcomes)
-    )
+    def rank(change: ClassChange) -> tuple[bool, ...]:
+        return change.label not in regressed, change.label not in outcomes, not (change.lost or change.gained)
+
+    ranked = sorted(comparison.classes, key=rank)
     return Table(ranked, row, "labelled class", limit)
 
 

@@ -35,7 +35,10 @@ class StatementSummary:
         self.requirements = RequirementTable(statement.requirements, statement.periods[-1].period)
 
         self.key_figures = tables.key_figures(statement)
-        self.bounds = f"Each bound is one-sided, at {exact_percent(statement.confidence)} confidence."
+        self.bounds = (
+            f"Each bound is one-sided, at {exact_percent(statement.confidence)} confidence. Shares are weighted by "
+            "the rows that each label stands for."
+        )
         self.decisions = _decision_rules(statement)
         self.predictors, targets = tables.predictor_names(statement), tables.coverage_targets(statement)
         self.coverage_chart = _class_chart(statement, "coverage", targets[0] if len(targets) == 1 else None)
@@ -138,7 +141,7 @@ def _short_name(statement: Statement, figures: ClassFigures) -> str:
 def _lowest_text(statement: Statement, metric: str) -> str:
     lowest = tables.by_rising(statement, metric)[: min(CLASSES_NAMED, len(statement.classes) // 2)]
     listed = [
-        f"{class_name(_short_name(statement, each))} ({percent(figure.estimate)} of {figure.rows:,})"
+        f"{class_name(_short_name(statement, each))} ({percent(figure.estimate)}, n = {figure.rows:,})"
         for each in lowest
         if (figure := getattr(each, metric)) and figure.rows >= FEWEST_ROWS
     ]

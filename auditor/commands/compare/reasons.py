@@ -195,10 +195,12 @@ def _rule_obstacles(grounds: Grounds) -> Iterator[Reason]:
         if any(METRICS[before.metric].needs == "automation" for before in untested):
             options += ", and with --max-error"
         action = f"Calibrate and audit the candidate with {options}, and compare again."
-        yield _obstacle(f"The candidate's audit did not test {_measures(untested)}", "", action)
+        yield _obstacle(f"The candidate's audit did not test the limits on {_measures(untested)}", "", action)
     if unshown := [rule for rule in grounds.unproven if rule.reason != "untested"]:
         action = "Draw a sample for the candidate's rules, audit both models with its labels, and compare again."
-        yield obstacle("Not shown to be met", [rule.before for rule in unshown], why_unproven(unshown[0]), action)
+        yield obstacle(
+            "Not confirmed for the candidate", [rule.before for rule in unshown], why_unproven(unshown[0]), action
+        )
     if at_risk := _others_at_risk(grounds):
         rules = [change.requirement for change in at_risk]
         action = _labelling_action(grounds.changes, [rule.label for rule in rules if rule.label])
