@@ -98,6 +98,24 @@ def test_a_card_that_errs_only_on_long_texts_is_caught_when_they_come(modernbert
     assert caught.value.values == {"tokens": 64, "output": MEAN.output, "fault": told}
 
 
+def test_no_batch_has_more_attention_scores_than_cuda_can_index(modernbert, card):
+    heads, batch_rows = 2**16, []  # so that 64 tokens have as many scores as 4,730 tokens with 12 heads
+
+    def spoil(feed, outputs):
+        rows, tokens = feed["input_ids"].shape
+        batch_rows.append(rows)
+        if rows * heads * tokens**2 > np.iinfo(np.int32).max:
+            raise RuntimeError("CUDA failure 700: an illegal memory access was encountered")
+
+    card(spoil)
+    encoder = OnnxEncoder(modernbert, "cuda")
+    encoder.info = encoder.info.model_copy(update={"heads": heads})
+    texts = [*(f"{word} " * 70 for word in WORDS[:16]), *(f" {word}" for word in WORDS[:20])]
+    expected = OnnxEncoder(modernbert, "cpu").encode(texts, None, [])
+    np.testing.assert_allclose(encoder.encode(texts, None, []).logits, expected.logits, atol=1e-5)
+    assert batch_rows[-1] == 20  # short texts still share one batch
+
+
 def searched(device, located=True):
     return ClassIndex(VECTORS.astype(np.float32), STARTS, device).search(QUERIES, 5, located=located)
 

@@ -29,6 +29,7 @@ from auditor.runner.encoder.tokens import Texts, TextTokenizer, Tokens, split_in
 _GPU_TOKENS = 32_768
 _CPU_NUMBERS = 512 * 768  # tokens times width: smaller batches reload the weights, larger ones leave the core's cache
 _LARGE_ATTENTION = 2**28  # bytes. Were every core to read such a text at once, they could fill the memory.
+_BATCH_SCORES = 2**30  # attention scores. CUDA's kernels count them in 32 bits, and crash beyond 2**31.
 _CHECKED_ROWS = 4
 _POOLED_SHARDS, _POOLED_WIDTH = 16, 16 * 1024
 _INTEGERS = {"tensor(int64)": np.int64, "tensor(int32)": np.int32}
@@ -138,7 +139,7 @@ class OnnxEncoder:
 
         def fill_batch(rows: Array) -> int:
             width = int(tokens.lengths[rows[0]])
-            if len(rows) > 1 and len(rows) * max(width, 1) > self.batch_tokens:
+            if len(rows) > 1 and self._is_too_large(len(rows), width):
                 return sum(map(fill_batch, np.array_split(rows, 2)))
             try:
                 with self._one_at_a_time if self._has_large_attention(width) else nullcontext():
@@ -169,6 +170,9 @@ class OnnxEncoder:
             for done in filled:
                 advance(done)
         return results
+
+    def _is_too_large(self, rows: int, tokens: int) -> bool:
+        return rows * max(tokens, 1) > self.batch_tokens or rows * self.info.heads * tokens**2 > _BATCH_SCORES
 
     def _has_large_attention(self, tokens: int) -> bool:
         return 4 * self.info.heads * tokens**2 > _LARGE_ATTENTION
