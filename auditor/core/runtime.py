@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -89,7 +89,7 @@ def _automatic_provider(precision: str) -> str:
 
 
 def open_session(graph: Path | bytes, device: str, cores: int | None = None, *, arena: bool = True) -> Any:
-    """Return a session that uses `cores` threads, by default all. An `arena` never gives memory back."""
+    """Return a session that uses `cores` threads, by default all. An `arena` keeps the memory that it took."""
     wanted = provider(device)
     session = _session(graph, gpu_index(device) if wanted == CUDA else None, cores or usable_cores(), arena)
     if session.get_providers()[0] != wanted:
@@ -103,6 +103,16 @@ def out_of_memory(error: Exception) -> bool:
     """Return whether a run failed for lack of memory, so that a smaller one may succeed."""
     signs = ("failed to allocate", "out of memory", "alloc_failed", "bad_alloc", "is smaller than requested bytes")
     return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in signs)
+
+
+def release_gpu_memory(session: Any, device: str, small_feed: dict[str, Any]) -> None:
+    """Give the arena's unused regions back to the card. ONNX Runtime does that only at the end of a run."""
+    import onnxruntime
+
+    options = onnxruntime.RunOptions()
+    options.add_run_config_entry("memory.enable_memory_arena_shrinkage", f"gpu:{gpu_index(device)}")
+    with suppress(Exception):  # if the fault lasts, the caller's next run reports it
+        session.run(None, small_feed, options)
 
 
 def gpu_index(device: str) -> int:

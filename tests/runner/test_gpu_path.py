@@ -116,6 +116,22 @@ def test_no_batch_has_more_attention_scores_than_cuda_can_index(modernbert, card
     assert batch_rows[-1] == 20  # short texts still share one batch
 
 
+@pytest.mark.parametrize("rows", [1, 8])
+def test_a_text_that_fits_is_not_refused_because_the_arena_is_fragmented(modernbert, card, monkeypatch, rows):
+    """As on a real card, earlier and failed runs leave regions in the arena that the next run cannot use."""
+    fragmented = {"gpu:1"}
+
+    def spoil(feed, outputs):
+        if fragmented or len(feed["input_ids"]) > 1:
+            fragmented.add("gpu:1")
+            raise RuntimeError("Available memory of 5 is smaller than requested bytes of 9")
+
+    stand_in_for_the_card(monkeypatch, spoil, shrink=fragmented.discard)
+    texts = [f" {word}" for word in WORDS[:rows]]
+    actual, expected = (OnnxEncoder(modernbert, device).encode(texts, None, []) for device in ("cuda:1", "cpu"))
+    np.testing.assert_allclose(actual.logits, expected.logits, atol=1e-5)
+
+
 def searched(device, located=True):
     return ClassIndex(VECTORS.astype(np.float32), STARTS, device).search(QUERIES, 5, located=located)
 

@@ -8,8 +8,11 @@ from auditor.conformal import search_graph
 from auditor.core import runtime
 
 
-def stand_in_for_the_card(monkeypatch, spoil):
-    """`spoil(feed, outputs)` sees every run on the card, and may raise or change the outputs."""
+def stand_in_for_the_card(monkeypatch, spoil, shrink=lambda arenas: None):
+    """`spoil(feed, outputs)` sees every run on the card, and may raise or change the outputs.
+
+    `shrink(arenas)` is called in its place for a run that asks to shrink those memory arenas.
+    """
     open_session, hold = runtime._session, OrtValue.ortvalue_from_numpy
 
     class OnTheCard:
@@ -19,9 +22,12 @@ def stand_in_for_the_card(monkeypatch, spoil):
         def get_providers(self):
             return [runtime.CUDA, runtime.CPU]
 
-        def run(self, names, feed):
+        def run(self, names, feed, options=None):
             outputs = self.session.run(names, feed)
-            spoil(feed, outputs)
+            if options:
+                shrink(options.get_run_config_entry("memory.enable_memory_arena_shrinkage"))
+            else:
+                spoil(feed, outputs)
             return outputs
 
     def session(graph, card, cores, arena=True):

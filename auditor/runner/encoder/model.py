@@ -55,7 +55,7 @@ class OnnxEncoder:
     def __init__(self, folder: Path, device: str = "auto", batch_tokens: int | None = None) -> None:
         self.folder = folder
         self.info = read_record(folder / EXPORT_FILE, ModelInfo, "Export the model again.")
-        device = device_for(self.info, device)
+        self._device = device = device_for(self.info, device)
         on_cpu = runtime.provider(device, self.info.precision) == runtime.CPU
         self._graph = folder / (UNPADDED_FILE if (folder / UNPADDED_FILE).exists() else GRAPH_FILE)
         arena = not self._has_large_attention(self.info.max_length)
@@ -137,7 +137,7 @@ class OnnxEncoder:
         """Return the named outputs for all rows. A batch that does not fit in memory is halved, as are later ones."""
         results = {name: np.empty((len(copies), self._widths[name]), np.float32) for name in names}
 
-        def fill_batch(rows: Array) -> int:
+        def fill_batch(rows: Array, is_retry: bool = False) -> int:
             width = int(tokens.lengths[rows[0]])
             if len(rows) > 1 and self._is_too_large(len(rows), width):
                 return sum(map(fill_batch, np.array_split(rows, 2)))
@@ -152,15 +152,17 @@ class OnnxEncoder:
                         "Check that the tokenizer and --max-length suit the model, or try --device cpu.",
                         cause=RowText.verbatim(str(error).strip()[-300:]),
                     ) from None
-                if len(rows) == 1:
+                if len(rows) == 1 and is_retry:
                     raise InputError(
                         "text_exceeds_memory",
                         f"{self.info.name}: one text of $tokens tokens does not fit in the device's memory. "
                         "Free some, or use another --device or a smaller --max-length.",
                         tokens=width,
                     ) from None
-                self.batch_tokens = min(self.batch_tokens, len(rows) * width // 2)
-                return fill_batch(rows)
+                if len(rows) > 1:
+                    self.batch_tokens = min(self.batch_tokens, len(rows) * width // 2)
+                self._release_gpu_memory(tokens, rows)
+                return fill_batch(rows, is_retry=True)
             for name, values in zip(names, outputs, strict=True):
                 results[name][rows] = values
             return int(copies[rows].sum())
@@ -178,8 +180,17 @@ class OnnxEncoder:
         return 4 * self.info.heads * tokens**2 > _LARGE_ATTENTION
 
     def _run_batch(self, session: Any, tokens: Tokens, rows: Array, names: list[str]) -> list[Array]:
+        return list(session.run(names, self._feed(tokens, rows)))
+
+    def _feed(self, tokens: Tokens, rows: Array) -> dict[str, Array]:
         offered = tokens.feed(rows, self.info.pad_id)
-        return list(session.run(names, {name: offered[name].astype(kind) for name, kind in self._inputs.items()}))
+        return {name: offered[name].astype(kind) for name, kind in self._inputs.items()}
+
+    def _release_gpu_memory(self, tokens: Tokens, rows: Array) -> None:
+        """Empty the arena. Earlier runs leave it in regions that can fill the card, yet be too small for the next."""
+        if self.provider == runtime.CUDA:
+            small_feed = {name: values[:, :2] for name, values in self._feed(tokens, rows[:1]).items()}
+            runtime.release_gpu_memory(self._session, self._device, small_feed)
 
     def _check_gpu(self, tokens: Tokens, results: dict[str, Array]) -> None:
         """Compare a few rows with the CPU's results, at first and whenever the longest text has doubled in length.
