@@ -11,7 +11,9 @@ import argparse
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -58,7 +60,7 @@ def encode(encoder, texts):
 
 
 def torch_loop(args, max_length, dtype, size, *, by_length):
-    """Sorted batches are tokenised in one call, and their results stay on the card until the end."""
+    """Return a function that makes batches from texts, and one that runs them and keeps their results on the card."""
     tokenizer = AutoTokenizer.from_pretrained(args.model, model_max_length=max_length)
     load = partial(AutoModelForSequenceClassification.from_pretrained, args.model, dtype=dtype)
     try:
@@ -67,17 +69,26 @@ def torch_loop(args, max_length, dtype, size, *, by_length):
         model = load()
     model.to(args.device).eval()
 
-    def loop(texts):
+    def batches(texts):
         tokens = tokenizer(texts, truncation=True)
         order = np.argsort([-len(ids) * by_length for ids in tokens["input_ids"]], kind="stable")
-        logits = []
         for start in range(0, len(texts), size):
             batch = {name: [values[row] for row in order[start : start + size]] for name, values in tokens.items()}
-            inputs = {name: torch.from_numpy(each) for name, each in tokenizer.pad(batch, return_tensors="np").items()}
-            logits.append(model(**{name: each.to(args.device) for name, each in inputs.items()}).logits)
+            yield {name: torch.from_numpy(each) for name, each in tokenizer.pad(batch, return_tensors="np").items()}
+
+    def forward(inputs):
+        logits = [model(**{name: each.to(args.device) for name, each in batch.items()}).logits for batch in inputs]
         return torch.cat(logits).cpu()
 
-    return loop
+    return batches, forward
+
+
+@torch.inference_mode()
+def time_encoder(tokenise, run, texts, repeats):
+    """Return the seconds with tokenising, and without it."""
+    tokens = tokenise(texts)
+    tokens = list(tokens) if isinstance(tokens, Iterator) else tokens
+    return best_time(lambda: run(tokenise(texts)), repeats), best_time(lambda: run(tokens), repeats)
 
 
 def compare_encoders(args, exact, half, texts):
@@ -87,13 +98,20 @@ def compare_encoders(args, exact, half, texts):
         "torch fp32, 256 sorted": loop(torch.float32, 256, by_length=True),
         **{f"torch fp16, {size} sorted": loop(torch.float16, size, by_length=True) for size in (64, 256, 1024)},
     }
-    jobs = peers | {"ours, fp32": partial(encode, exact), "ours, fp16": partial(encode, half)}
-    with torch.inference_mode():
-        times = {name: best_time(partial(job, texts), args.repeats) for name, job in jobs.items()}
-    fastest = min(times[name] for name in peers)
+    ours = {
+        f"ours, {each.info.precision}": (partial(each.tokenise, pairs=None), partial(each.run, probes=[MEAN]))
+        for each in (exact, half)
+    }
+    times = {name: time_encoder(*steps, texts, args.repeats) for name, steps in (peers | ours).items()}
+    fastest = np.min([times[name] for name in peers], axis=0)
     print(f"Encoding {len(texts):,} rows on {exact.provider}, and times the fastest torch; the goal for fp16 is {GOAL}")
-    for name, took in times.items():
-        print(f"  {name:30}{len(texts) / took:10,.0f} rows/s{fastest / took:7.2f} x")
+    print(f"{'from texts':>58}{'from tokens':>26}")
+    for name, seconds in times.items():
+        cells = (
+            f"{len(texts) / took:10,.0f} rows/s{least / took:7.2f} x"
+            for took, least in zip(seconds, fastest, strict=True)
+        )
+        print(f"  {name:30}{''.join(cells)}")
     changed = encode(half, texts).logits.argmax(1) != encode(exact, texts).logits.argmax(1)
     print(f"  fp16 changes {changed.sum()} predictions")
 
@@ -149,6 +167,9 @@ def main():
     parser.add_argument("--device", default="cuda", help="cuda, cuda:N, or cpu to try the script itself")
     parser.add_argument("--test", default="test.parquet", help="the file to audit, in the data folder")
     parser.add_argument("--rows", type=int, default=4096, help="at most this many rows of each file")
+    parser.add_argument(
+        "--timed-rows", type=int, default=32_768, help="test rows to time, each made unique by a number"
+    )
     parser.add_argument("--vectors", type=int, default=200_000, help="random reference vectors for the k-NN")
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
@@ -164,7 +185,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         write_reduced(encoder.folder, encoder.info, "fp16", Path(folder))
         half = OnnxEncoder(Path(folder), args.device)
-        compare_encoders(args, encoder, half, files[2][0])
+        timed = [f"{text} #{row}" for row, text in zip(range(args.timed_rows), cycle(files[2][0]))]
+        compare_encoders(args, encoder, half, timed)
         compare_searches(args)
         sys.exit(sum(int(compare_sets(each, args.device, files)) for each in (encoder, half)) > 0)
 
