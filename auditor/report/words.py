@@ -75,7 +75,7 @@ def shortened_name(name: str, others: Iterable[str], max_length: int) -> str:
     ordered = _sorted_names(tuple(others))
     index = bisect_left(ordered, name)
     adjacent = [other for other in ordered[max(index - 1, 0) : index + 2] if other != name]
-    shared = max((len(commonprefix([name, other])) for other in adjacent), default=0)
+    shared = max((len(commonprefix([name, other])) for other in adjacent), default=0)  # noqa: RUF071
     if shared < max_length - 6:
         return name[: max_length - 1] + "…"
     start = max_length // 3

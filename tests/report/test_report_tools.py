@@ -8,7 +8,7 @@ import pytest
 
 import auditor
 from support.audits import HOSTILE, MULTILINGUAL, TEXTS, WAIVER, audited, class_names
-from support.worlds import TAGS, tagged
+from support.worlds import tagged
 
 pytestmark = pytest.mark.tools
 
@@ -40,9 +40,12 @@ def column(page, table, place):
 
 
 def stated_rows(text):
-    """Returns how many rows a link or a filter says that it lists, and of how many."""
-    listed, total = re.search(r"(?:first ([\d,]+) of|all|the) ([\d,]+) rows?", text).groups()
-    return tuple(int(each.replace(",", "")) for each in (listed or total, total))
+    """Returns how many rows a link or a filter says that it lists, and of how many.
+
+    A label's filter goes on to the rows where it looks missing.
+    """
+    counts = re.findall(r"(?:first (\d+) of|all|the) (\d+) rows?", text.replace(",", ""))
+    return sum(int(listed or total) for listed, total in counts), int(counts[0][1])
 
 
 def on_days(rows):
@@ -72,7 +75,7 @@ WALK = """() => {
       .map((each) => [parseInt(each.textContent.replace(",", "")), shown(each.closest("tbody"))]),
   });
   const links = [...document.querySelectorAll("a[data-selection]")]
-    .map((link) => (link.click(), seen(link.textContent)));
+    .map((link) => (link.click(), seen(link.title || link.textContent)));
   const options = [...form.querySelectorAll("option[data-rows]")].map((option) => {
     form.reset();
     option.selected = true;
@@ -95,7 +98,7 @@ def test_every_link_filter_and_heading_gives_the_rows_that_it_states(browser, tm
     walked = page.evaluate(WALK)
     for each in walked["links"] + walked["options"]:
         assert stated_rows(each["output"])[0] == each["shown"] > 0
-        assert each["said"] in (*class_names(8), *TAGS) or stated_rows(each["said"]) == stated_rows(each["output"])
+        assert stated_rows(each["said"]) == stated_rows(each["output"])
         assert all(stated == shown for stated, shown in each["headings"])
     flags = {"Out-of-distribution": "unfamiliar"}
     queries = {
@@ -154,7 +157,7 @@ def test_without_scripts_everything_is_there_and_no_control_is_dead(browser, res
     page.goto(address(result))
     assert (len(column(page, "class-table", 1)), len(column(page, "row-table", 1))) == (20, rows.height)
     assert page.locator("input:visible, select:visible, button:visible").count() == 0
-    assert page.get_by_role("heading", name=result.stories[0].title).is_visible()
+    assert page.locator(".story", has_text=result.stories[0].title).is_visible()
     page.locator("summary").first.click()
     assert page.locator(".sides:visible q").count() == 6
     page.locator("#class-table").get_by_role("link", name="card_declined", exact=True).click()
@@ -186,7 +189,7 @@ def test_the_first_screen_holds_the_verdict_why_and_what_to_do(browser, tmp_path
     result = audited(tmp_path, class_names(20), **options, **stated)
     page = browser.new_page(viewport={"width": size[0], "height": size[1]})
     page.goto(address(result))
-    box = page.locator(".verdict").bounding_box()
+    box = page.locator(".verdict .line, .verdict:not(:has(.line))").first.bounding_box()
     first = result.stories[0] if result.verdict == "fail" else None
     why_and_what = (first.title, first.action) if first else (result.summary, result.next_step)
     assert all(text in page.locator(".verdict").inner_text() for text in why_and_what)
