@@ -43,6 +43,7 @@ AS_LOW = 0.15
 """A class was low at approval too only if its coverage was within this of today's."""
 LEAST_ROWS = 20
 """With fewer labelled rows, a bin of set sizes cannot be the worst, and the automation curve has no point."""
+OLD_BASELINE = "The baseline is too old to say how many labels are suspect by chance. A new one would."
 
 
 def build_result(
@@ -86,7 +87,11 @@ def build_result(
         slices=[with_slice_estimates(context, column) for column in slices],
         amendment=counts.amendment,
         notes=texts_of(scored.notes),
-        limits=[*limits(context, classes, slices), *sampling_limits(context, record.settings.get("sampling"))],
+        limits=[
+            *limits(context, classes, slices),
+            *([OLD_BASELINE] if counts.change_tested and not scored.baselines[0].knows_suspect_rate else []),
+            *sampling_limits(context, record.settings.get("sampling")),
+        ],
         record=record,
     )
 

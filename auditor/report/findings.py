@@ -51,7 +51,8 @@ class FindingSummary:
 
     def _row(self, figure: Requirement | Measurement) -> Row:
         if isinstance(figure, Measurement):
-            target = None if figure.target is None else f"target {exact_percent(figure.target)}"
+            noun = "target" if figure.predictor else "limit"
+            target = None if figure.target is None else f"{noun} {exact_percent(figure.target)}"
             name = Cell(words.one_line(figure.name, 120), "; ".join(filter(None, [figure.predictor, target])))
             return {**estimate_row(name, figure), "p-value": words.p_value(figure.p_value)}
         return {

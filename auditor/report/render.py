@@ -50,6 +50,7 @@ def write_pages(
 ) -> None:
     """Write a page and its PDF beside the record that they show. For the PDF, `on_paper` overrides `values`."""
     values = values | {"created": created.astimezone(UTC), "sha256": file_sha256(record), "appendix": True}
+    values["shares_page"] = False
 
     def page(limits: capacity.SignedLimits, missing: Set[str] = frozenset(), **overrides: Any) -> str:
         """Render the template. The `missing` characters, which no font has, are written as their code points."""
@@ -64,8 +65,11 @@ def write_pages(
     with typesetting(asset("report.css") + asset("rows.css") + asset("paper.css"), created) as typesetter:
         missing = typesetter.missing_characters(page(capacity.SIGNED_ON_PAPER[0]))
         for limits in capacity.SIGNED_ON_PAPER:
-            if len(typesetter.lay_out(page(limits, missing, appendix=False)).pages) <= capacity.SIGNED_PAGES:
+            signed = typesetter.lay_out(page(limits, missing, appendix=False)).pages
+            if len(signed) <= capacity.SIGNED_PAGES:
                 break
+        _, sign_off_top, *_ = signed[-1].anchors["sign-off"]
+        values["shares_page"] = sign_off_top < capacity.SHARED_PAGE * signed[-1].height
         content, undrawn = typesetter.pdf(page(limits, missing), record)
         while undrawn - missing:  # within a cluster, a character can be given to a font that lacks it
             missing |= undrawn

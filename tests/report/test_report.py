@@ -67,8 +67,9 @@ def signed_part(result):
     """Return the pages up to the sign-off, and those after it."""
     pages = pdf_pages(result)
     last = next(number for number, page in enumerate(pages, 1) if "Signature" in page)
-    assert last <= 2 and pages[last].startswith("Appendix 1")
-    return " ".join(pages[:last]), pages[last:]
+    signed, _, rest = " ".join(pages[:last]).partition("Appendix 1")
+    assert last <= 2
+    return signed, [f"Appendix 1{rest}", *pages[last:]] if rest else pages[last:]
 
 
 def test_the_signed_part_stands_alone(usual):
