@@ -56,7 +56,7 @@ UNKNOWN_ANSWERS = FindingKind(
 SHARED_ROWS = FindingKind(
     "shared_rows",
     "The files share rows",
-    "Remove the shared rows from one of the files, and audit again.",
+    "Make the baseline from rows of a different period than the audited ones.",
     why="Shared rows make the figures look better or steadier than they are.",
     cause="data",
 )

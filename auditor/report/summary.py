@@ -41,9 +41,8 @@ class Banner(NamedTuple):
     reason: str
     next_step: str
     consequence: str = ""
-    lines: Sequence[
-        FindingSummary | VerdictLine
-    ] = ()  # each failure and warning; they stand for `reason` and `next_step`
+    lines: Sequence[FindingSummary | VerdictLine] = ()
+    """One for each failure and warning. On a page, they stand for `reason` and `next_step`."""
 
 
 def audit_banner(record: Result | Statement, consequence: str | None = None) -> Banner:

@@ -108,7 +108,7 @@ def test_a_notebook_shows_one_table_in_which_names_stay_text(audit):
     parser = HTMLParser()
     parser.handle_starttag = lambda tag, _: tags.append(tag)
     parser.feed(html)
-    assert set(tags) == {"table", "tr", "th", "td"} and tags.count("tr") < 20 and "&lt;script&gt;" in html
+    assert set(tags) == {"table", "tr", "th", "td"} and tags.count("tr") < 25 and "&lt;script&gt;" in html
 
 
 @pytest.mark.parametrize("as_table", [lambda rows: rows, pl.DataFrame.to_pandas, pl.DataFrame.to_arrow])

@@ -136,8 +136,8 @@ def test_an_explanation_has_both_sides_and_always_the_given_label(hostile):
     text = terminal.explanation_text(explained.model_copy(update={"p_values": last}))
     assert "a FAIL: [U+001B][2J" in text
     assert f"  {last['card_arrival']:.4f}  card_arrival  (given)" in text
-    assert re.search(r"rows for.*\n  \d\.\d{2,}  card_arrival  t1-\d+\n +a FAIL", text)
-    assert re.search(r"rows against.*\n  \d\.\d{2,}  (?!card_arrival)", text)
+    assert re.search(r"neighbours for.*\n  \d\.\d{2,}  card_arrival  t1-\d+\n +a FAIL", text)
+    assert re.search(r"neighbours against.*\n  \d\.\d{2,}  (?!card_arrival)", text)
 
 
 def test_junit_failures_have_a_body(usual):
@@ -159,7 +159,7 @@ def test_the_page_the_terminal_and_the_markdown_tell_one_story_in_one_order(tmp_
     sentences += [key_figures.coverage_text(result, 8), page.credibility]
     sentences += [*(text for story in result.stories for text in (story.title, story.why)), result.blind_spot]
     for text in texts_of_every_output(result):
-        rest = text.replace(">=", "≥")
+        rest = text.replace(">=", "≥").replace("\u200b", "")
         for sentence in filter(None, sentences):
             _, found, rest = rest.partition(" ".join(sentence.split()))
             assert found, sentence

@@ -11,6 +11,8 @@ from scipy.stats import beta, binom
 import auditor
 from auditor.conformal.automation import automation_threshold
 from auditor.conformal.joint import consensus
+from auditor.core.phrases import percent
+from support.audits import Page
 from support.tickets import tickets
 from support.tiny_models import tiny_checkpoint
 from support.worlds import CLASSES, LOGGED, checks, clean, command, refused, swapped
@@ -57,7 +59,7 @@ def test_an_audit_states_the_rule_as_its_rows_give_it(audit, automating):
     share, error = result.requirements
     assert (share.status, error.rule, error.high) == ("met", "automation_error<=2%", stated.high)
     assert not taken["flags"].list.contains("unfamiliar").any()
-    assert f"automates {stated.share:.1%} of rows at".replace(".0%", "%") in (result.folder / "report.html").read_text()
+    assert f"at {percent(stated.share)} of rows and {percent(stated.error)} error" in Page(result).text
 
 
 def test_more_errors_break_the_rule_and_without_labels_the_share_still_counts(audit, automating):
