@@ -17,8 +17,8 @@ GROUP_HEADINGS = {
         "Below target, and low at approval too",
         "No significant further drop, though one is possible.",
     ),
-    "no_shortfall": ("No significant shortfall", "Chance could explain any gap; a small one may still be real."),
-    "untestable": ("Could not be tested", "Too few rows."),
+    "no_shortfall": ("No significant shortfall in coverage", "A small one may still be real."),
+    "untestable": ("Could not be tested", "Too few labelled or calibration rows."),
 }
 
 
@@ -71,15 +71,15 @@ def class_rows(result: Result) -> list[ClassRow]:
 
 
 def class_groups(result: Result, rows: list[ClassRow], limit: int) -> list[ClassGroup]:
-    """Return the groups. Each shows its first class. Critical classes and those in a finding come next."""
+    """Return the groups. Each shows its first two classes. Critical classes and those in a finding come next."""
     groups = {key: list(members) for key, members in groupby(rows, lambda row: row.summary.group)}
     named = {label for story in result.stories if story.severity != "info" for label in story.classes}
 
     def priority(row: ClassRow) -> tuple[bool, bool]:
         is_important = row.summary.critical or row.summary.label in named
-        return row is not groups[row.summary.group][0], not is_important
+        return row not in groups[row.summary.group][:2], not is_important
 
-    n_shown = min(max(sum(row.is_below for row in rows) + 2, limit), 2 * limit)
+    n_shown = min(max(sum(row.is_below for row in rows) + 4, limit), 2 * limit)
     kept = set(sorted(rows, key=priority)[:n_shown])
     return [
         ClassGroup(key, *GROUP_HEADINGS[key], len(members), [row for row in members if row in kept])

@@ -18,11 +18,12 @@ from auditor.core.records.figures import (
 )
 from auditor.core.records.result import RunSummary
 from auditor.report import charts, words
-from auditor.report.charts import AMBER, BLUE, HALF, PALE, QUARTER, RED, TARGET, THIRD, Axis, Plot, Style
+from auditor.report.charts import AMBER, BLUE, HALF, PALE, QUARTER, RED, TARGET, THIRD, Axis, Plot, Point, Style
 from auditor.report.class_tables import ClassRow
 from auditor.report.requirement_table import rule_text
 
 AUDITED, BASELINE = Style(BLUE, shape=""), Style(PALE, shape="")
+FLAGGED_RANGE = "#fbedeb"
 TINTS = {BLUE: "#9db4d0", RED: "#dd8f89", AMBER: "#d9b070"}
 
 
@@ -87,12 +88,17 @@ def distances(counts: DistanceHistogram, width: int = HALF, height: int = 140) -
 def _shares_in_bins(
     x: Axis, audited: list[float], before: list[float], width: int, height: int, flagged: Sequence[float] = ()
 ) -> Plot:
-    plot = Plot(width, height, x, charts.axis([0, *audited, *before], title="Share of rows", steps=3)).axes()
+    y = charts.axis([0, *audited, *before], title="Share of rows", steps=3)
+    plot = Plot(width, height, x, y)
     n_bins = max(len(audited), len(before), 1)
     edges = [x.low + (x.high - x.low) * i / n_bins for i in range(n_bins + 1)]
-    for shares, colour in ((before, PALE), (flagged, RED)):
-        plot.boxes([((edges[i], 0), (edges[i + 1], share)) for i, share in enumerate(shares) if share], colour)
-    return plot.lines([[(edges[i + side], share) for i, share in enumerate(audited) for side in (0, 1)]], AUDITED, 1.7)
+
+    def bars(shares: Sequence[float]) -> list[tuple[Point, Point]]:
+        return [((edges[i], 0), (edges[i + 1], share)) for i, share in enumerate(shares) if share]
+
+    plot.boxes([(corner, (x.high, y.high)) for corner, _ in bars(flagged)[:1]], FLAGGED_RANGE).axes()
+    outline = [(edges[i + side], share) for i, share in enumerate(audited) for side in (0, 1)]
+    return plot.boxes(bars(before), PALE).lines([outline], AUDITED, 1.7).boxes(bars(flagged), RED)
 
 
 def reliability_diagram(reliability: Reliability, width: int = HALF, height: int = 150) -> Markup:

@@ -54,8 +54,7 @@ def _conformal_rows(result: Result) -> Iterator[Row]:
         if predictor.coverage is not None:
             measured = predictor.model_dump(include={"low", "high", "rows"})
             coverage = Estimate(estimate=predictor.coverage, at_approval=predictor.baseline_coverage, **measured)
-            gloss = "label is in the set" if predictor is first else ""
-            yield estimate_row(Cell(f"Coverage, {words.predictor_name(predictor)}", target, gloss=gloss), coverage)
+            yield estimate_row(Cell(f"Coverage, {words.predictor_name(predictor)}", target), coverage)
     for predictor in shown:
         low, high = predictor.mean_set_size_range or (None, None)
         before = predictor.baseline_mean_set_size
@@ -64,6 +63,19 @@ def _conformal_rows(result: Result) -> Iterator[Row]:
         yield estimate_row(Cell(f"Mean set size, {words.predictor_name(predictor)}", gloss=gloss), size, two_digits)
     if unfamiliar := result.estimates.get("unfamiliar"):
         yield estimate_row(Cell("Out-of-distribution rate"), unfamiliar)
+
+
+def terms_text(result: Result) -> str:
+    """Return what a reader needs to know to read the key figures."""
+    sentences = [
+        "A prediction set holds the labels that plausibly fit a row, and coverage is how often it holds the right one.",
+        "Each predictor is named for its score, and for whether it is calibrated on all rows (pooled) or by class.",
+    ]
+    if result.change_tested:
+        sentences.append("“At approval” and “by chance” come from the baseline’s calibration rows.")
+    if result.counts.fair_labels is not None:
+        sentences.append("The labelled rows are weighted to represent the file.")
+    return " ".join(sentences)
 
 
 def automation_text(result: Result) -> str:
@@ -86,19 +98,21 @@ def coverage_text(result: Result, most_named: int) -> str:
     violated = [tested for tested in first.classes if tested.status == "violated"]
     violated.sort(key=lambda tested: tested.coverage or 0)
     listed = [f"{words.class_label(result, tested.label)} ({percent(tested.coverage)})" for tested in violated]
-    sentences = [f"No class is significantly below the target of {target}."]
-    if violated:
-        sentences = [f"Significantly below the target of {target}: {names(listed, most_named)}."]
-    others = [
+    by_other_tests = [
         words.class_label(result, summary.label)
         for summary, tested in zip(result.classes, first.classes, strict=True)
         if summary.group not in ("no_shortfall", "untestable") and tested.status != "violated"
     ]
-    if others:
-        sentences[0] = sentences[0] if violated else "By this test, no class is significantly below target."
-        sentences.append(f"Below it by another test: {names(others, most_named)}.")
+    if violated:
+        sentences = [f"Significantly below the target of {target}: {names(listed, most_named)}."]
+    else:
+        sentences = [f"No class is significantly below the target of {target}{' here' if by_other_tests else ''}."]
+    if by_other_tests:
+        sentences.append(f"Below it by another test: {names(by_other_tests, most_named)}.")
+    if any(tested.status != "violated" and (tested.high or 1) < 1 - result.alpha for tested in first.classes):
+        sentences.append("Unlike the intervals, the test allows for a tolerance and for the number of classes.")
     if untestable := sum(summary.group == "untestable" for summary in result.classes):
-        sentences.append(f"{count(untestable, 'class has', 'classes have')} too few rows to test.")
+        sentences.append(f"{count(untestable, 'class')} could not be tested.")
     return " ".join(sentences)
 
 
@@ -109,12 +123,12 @@ def credibility_text(result: Result) -> str:
     test = result.credibility_test
     figure = f" (rank test, {words.p_equals(test.p_value)})" if test else ""
     if any(run.check == "credibility_shift" and run.outcome == "found" for run in result.checks):
-        return f"It is lower than at calibration{figure}."
+        return f"It is lower than at approval{figure}."
     if test and test.p_value <= test.level:
-        return f"It is lower than at calibration{figure}, but too little to matter."
+        return f"It is lower than at approval{figure}, but too little to matter."
     if test and test.p_value < 0.05:
-        return f"It may be lower than at calibration{figure}, but a finding takes p < {test.level:.2g}."
-    return f"No significant drop since calibration{figure}."
+        return f"It may be lower than at approval{figure}, but a finding takes p < {test.level:.2g}."
+    return f"No significant drop since approval{figure}."
 
 
 def flag_table(result: Result) -> Table:
@@ -124,13 +138,14 @@ def flag_table(result: Result) -> Table:
     meanings = task_wording(result.multi_label).flag_meanings
 
     def row(flag: FlagCount) -> Row:
-        needs_labels = flag.name == "suspect_label" and not result.counts.labelled
+        needs_labels, labelled = flag.name == "suspect_label", result.counts.labelled
+        among = f"of {labelled:,}" if needs_labels and labelled < result.rows else ""
         bars = charts.paired_bars(flag.rows, flag.expected, largest)
         return {
             "Flag": Cell(
                 words.FLAG_NAMES[flag.name], chart=bars, selection=f"flag:{flag.name}", gloss=meanings[flag.name]
             ),
-            "Rows": "no labels" if needs_labels else Cell(words.number(flag.rows), style="strong"),
+            "Rows": "no labels" if needs_labels and not labelled else Cell(words.number(flag.rows), among, "strong"),
             "By chance": words.number(flag.expected),
         }
 
@@ -138,7 +153,7 @@ def flag_table(result: Result) -> Table:
 
 
 def ambiguous_rows(result: Result, rows: list[Evidence]) -> Table:
-    """Return rows that have a text, with the p-values of the labels that fit them best."""
+    """Return the rows that have a text and lie between rival classes, with those classes' p-values."""
 
     def cells(row: Evidence) -> Row:
         top = (f"{words.class_label(result, fit.label, 32)} ({significant(fit.p_value)})" for fit in row.p_values[:2])
@@ -147,7 +162,7 @@ def ambiguous_rows(result: Result, rows: list[Evidence]) -> Table:
             "Top p-values": ", ".join(top),
         }
 
-    return Table([row for row in rows if row.text and row.text_pair is None], cells, "row", names=2)
+    return Table([row for row in rows if row.text and row.text_pair is None and row.rivals], cells, "row", names=2)
 
 
 def labelled_rows_by_class(result: Result) -> dict[str, int]:
@@ -159,6 +174,12 @@ def by_rising_recall(result: Result) -> list[ClassSummary]:
     rows = labelled_rows_by_class(result)
     measured = [summary for summary in result.classes if summary.recall is not None]
     return sorted(measured, key=lambda item: (rows[item.label] < FEWEST_ROWS, item.recall, -rows[item.label]))
+
+
+def weakest_heading(result: Result) -> str:
+    rows = labelled_rows_by_class(result).values()
+    skips_small = any(0 < size < FEWEST_ROWS for size in rows) and any(size >= FEWEST_ROWS for size in rows)
+    return "Classes with the lowest recall" + (f" (those under {FEWEST_ROWS} rows come last)" if skips_small else "")
 
 
 def weakest_classes(result: Result, limit: int) -> Table:
@@ -184,11 +205,16 @@ def threshold_text(result: Result, label: str) -> str:
     return f"{result.thresholds[label]:g}" if len(set(result.thresholds.values())) > 1 else ""
 
 
-def never_predicted_text(result: Result, most_named: int) -> str:
+def never_predicted(result: Result) -> list[str]:
+    """Return the classes that no row is predicted as, those with the most labelled rows first."""
     rows = labelled_rows_by_class(result)
     never = [summary.label for summary in result.classes if summary.predicted_share == 0]
-    never.sort(key=lambda label: -rows[label])
-    if not never:
+    return sorted(never, key=lambda label: -rows[label])
+
+
+def never_predicted_text(result: Result, most_named: int) -> str:
+    if not (never := [words.class_label(result, label) for label in never_predicted(result)]):
         return ""
-    listed = class_names([words.class_label(result, label) for label in never], most_named)
-    return f"The model never predicts {len(never):,} of the {len(result.classes):,} classes in this file: {listed}."
+    return (
+        f"Never predicted in this file ({len(never):,} of {len(result.classes):,}): {class_names(never, most_named)}."
+    )

@@ -1,5 +1,6 @@
 """The tables and sentences of a label audit's first page."""
 
+import math
 from collections import Counter
 
 from auditor.core.phrases import percent
@@ -13,12 +14,22 @@ FLOOR = (
     "This count is not an estimate of the label noise. Where the classes are distinct it is a floor, since wrong "
     "labels that follow a pattern look right. Where they overlap, right labels can be suspect too."
 )
-TRUE_RATE = (
-    "Draw 400 rows at random from the whole file, and have your most trusted judge label them without seeing the given "
-    "labels. The share that differs is the error rate, to within 5 points. Do not use the review sheet for this: it "
-    "holds the worst rows."
-)
 TEXT_LENGTH = 150
+
+
+def true_rate_advice(result: Result) -> str:
+    """Return how to measure the share of wrong labels, with the 95% margin of error at its worst, a share of 50%."""
+    labelled = max(result.counts.labelled, 1)
+    rows = min(max(labelled // 200 * 50, 50), 400, labelled)
+    margin = math.ceil(98 * math.sqrt((1 - rows / labelled) / rows))
+    sample = (
+        "Have all the rows" if rows == labelled else f"Draw {rows} rows at random from the whole file, and have them"
+    )
+    return (
+        f"{sample} labelled again by your most reliable judge, who must not see the given labels. The share that "
+        f"differs is the error rate{f', to within {margin} points at worst' if margin else ''}. Do not use the review "
+        "sheet for this, since it holds the worst rows."
+    )
 
 
 def suspects_by_class(result: Result, limit: int) -> Table:
@@ -48,7 +59,7 @@ def suspect_rows(result: Result, rows: list[Evidence]) -> Table:
         text = "(text withheld)" if row.text is None else words.one_line(row.text, TEXT_LENGTH)
         suggestion = row.suggested_label or row.predicted
         return {
-            "Text": Cell(text, f"ID {words.one_line(row.id, 30)}", "quote"),
+            "Text": Cell(text, f"ID\u00a0{words.one_line(row.id, 30)}", "quote"),
             "Given label": words.class_label(result, row.label or "", 22),
             "Suggested label": Cell(words.class_label(result, suggestion, 22), style="strong"),
         }

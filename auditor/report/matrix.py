@@ -1,6 +1,6 @@
 """Presents counts by two classes, as in a confusion matrix: as a heat map, and as a table of the largest pairs."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from auditor.core.phrases import percent
@@ -10,6 +10,7 @@ from auditor.report import words
 from auditor.report.tables import Cell, Row, Table, first_of
 
 MOST_CLASSES = 10
+OTHERS = "(other classes)"
 WHITE, DARKEST = (255, 255, 255), (31, 78, 133)
 Pair = tuple[str | None, str | None]
 """The classes of a row and a column. In multi-label data, None stands for no label."""
@@ -39,8 +40,15 @@ class Matrix:
         for pair, size in self.errors.items():
             errors_by_class.update(dict.fromkeys(pair, size))
         order = {summary.label: index for index, summary in enumerate(result.classes)}
-        drawn = [name for name, _ in errors_by_class.most_common(MOST_CLASSES)]
-        self.classes = sorted(drawn, key=lambda name: order.get(name or "", len(order)))
+        fits = len(errors_by_class) <= MOST_CLASSES
+        drawn = [name for name, _ in errors_by_class.most_common(MOST_CLASSES if fits else MOST_CLASSES - 1)]
+        self.classes = sorted(drawn, key=lambda name: order.get(name or "", len(order))) + ([] if fits else [OTHERS])
+        self._cells: dict[Pair, float] = defaultdict(float)  # as drawn, with the other classes as one
+        self._errors: dict[Pair, float] = defaultdict(float)
+        for (row, column), size in counts.items():
+            cell = row if row in drawn else OTHERS, column if column in drawn else OTHERS
+            self._cells[cell] += size
+            self._errors[cell] += size if row != column else 0
         self.shortened = first_of(len(drawn), len(errors_by_class), "class")
         self.longest_name = max((len(self.name(label, 100)) for label in drawn), default=0)
 
@@ -64,9 +72,9 @@ class Matrix:
 
     def shades(self, label: str | None) -> list[Shade]:
         """Return one row of the heat map. Only disagreements are shaded, since the diagonal would drown them."""
-        largest = max(self.errors.values(), default=1)
+        largest = max(self._errors.values()) or 1
         pairs = [(label, other) for other in self.classes]
-        return [shade(_size_text(self.counts.get(pair)), self.errors[pair] / largest) for pair in pairs]
+        return [shade(_size_text(self._cells[pair]), self._errors[pair] / largest) for pair in pairs]
 
     def largest_pairs(self, limit: int) -> Table:
         totals = Counter[str | None]()

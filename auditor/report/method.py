@@ -51,14 +51,15 @@ def method_paragraphs(result: Result) -> list[str]:
     else:
         neighbours, others = "labelled rows", "rows in other folds of the file"
     values = {"k": result.record.settings.get("k"), "neighbours": neighbours}
-    scores = [name for name in _score_names(result) if name in SCORES]
+    scores = ["knn"] if result.mode == "labels" else [name for name in _score_names(result) if name in SCORES]
     definitions = [f"The {SCORES[name].name} score {SCORES[name].description.format(**values)}." for name in scores]
     sets = (
         f"This audit uses split conformal prediction. Each label of a row gets a nonconformity score, and a p-value "
         f"from that score's rank among the scores of {others}. The prediction set holds the labels whose p-value is "
         f"above {result.alpha:g}. If the rows are exchangeable, it contains the right label with a probability of at "
         f"least {target}: over all rows for a pooled (marginal) predictor, and in each class for a classwise one. "
-        f"{' '.join(definitions)} Distances are measured on {_vectors(result)}. Credibility is {task.credibility}."
+        f"{' '.join(definitions)} Distances are measured on {_vectors(result)}. Credibility is {task.credibility}. "
+        "A row's label error score is the logarithm of the odds against its label."
     )
     tests = (
         "A class's coverage is tested against the target less the tolerance by an exact binomial test or, under a "

@@ -36,7 +36,7 @@ class RequirementTable:
         confidence = phrases.exact_percent(self.requirements[0].confidence)
         return (
             f"Each bound is one-sided, at {confidence} confidence{self.why_stricter}. A requirement is met when both "
-            "bounds are within its limit. n counts the labels behind the estimate."
+            "bounds are within its limit. n counts the labels or predictions behind the estimate."
         )
 
     def leading(self, limit: int) -> Table:

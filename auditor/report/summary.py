@@ -6,7 +6,7 @@ from typing import NamedTuple
 from auditor.core import phrases
 from auditor.core.disclosure import Disclosure
 from auditor.core.messages import Message, texts_of
-from auditor.core.phrases import count, percent
+from auditor.core.phrases import class_name, count, percent
 from auditor.core.records.result import Counts, Result
 from auditor.core.records.statement import Statement
 from auditor.core.records.upgrades import JUDGES_LOGGED
@@ -17,7 +17,7 @@ from auditor.report.method import method_line
 from auditor.report.requirement_table import RequirementTable
 from auditor.report.tables import Cell, Table
 from auditor.report.tasks import task_wording
-from auditor.report.verdict_lines import VerdictLine
+from auditor.report.verdict_lines import VerdictLine, classifier_sha256, model_cell
 
 CONSEQUENCES = {
     "pass": "By the requirements that were set, the model may stay in use.",
@@ -55,14 +55,18 @@ def _consequence(result: Result) -> str:
     """Return what the verdict means for the model. It must not say more than the findings and the rules do."""
     causes = {story.cause for story in result.stories if story.severity == "fail" and not story.waived}
     if result.verdict == "fail" and causes <= {"labels", "data"}:
-        return NOT_THE_MODEL
-    if result.verdict in ("fail", "inconclusive") or result.record.settings.get("require"):
-        return CONSEQUENCES[result.verdict]
-    weakest = [
-        f"{phrases.class_name(words.class_label(result, summary.label))} ({percent(summary.recall)})"
-        for summary in key_figures.by_rising_recall(result)[: min(3, len(result.classes) // 2)]
-    ]
-    return f"{NO_REQUIREMENT} Recall is lowest for {phrases.names(weakest)}." if weakest else NO_REQUIREMENT
+        sentences = [NOT_THE_MODEL]
+    elif result.verdict in ("fail", "inconclusive") or result.record.settings.get("require"):
+        sentences = [CONSEQUENCES[result.verdict]]
+    else:
+        lowest = key_figures.by_rising_recall(result)[: min(3, len(result.classes) // 2)]
+        weakest = [f"{class_name(words.class_label(result, item.label))} ({percent(item.recall)})" for item in lowest]
+        sentences = [NO_REQUIREMENT, f"Recall is lowest for {phrases.names(weakest)}." if weakest else ""]
+    if never := key_figures.never_predicted(result):
+        sentences.append(
+            f"In this file, the model never predicts {len(never):,} of its {len(result.classes):,} classes."
+        )
+    return " ".join(filter(None, sentences))
 
 
 class Section(NamedTuple):
@@ -133,30 +137,29 @@ class Summary:
         yield Section(coverage, [key_figures.coverage_text(result, rows)])
         yield Section("Credibility", [self.credibility])
         yield Section("Flagged rows", [self.flags])
-        yield Section("Classes with the lowest recall", [key_figures.weakest_classes(result, rows // 2)])
+        yield Section(key_figures.weakest_heading(result), [key_figures.weakest_classes(result, rows // 2)])
 
     def _label_sections(self, rows: int) -> Iterator[Section]:
         yield Section("Suspect labels by class", [label_audit.suspects_by_class(self.result, rows)])
         yield Section("Given against suggested labels", [self.suspects.largest_pairs(rows // 2)])
         yield Section("Flagged rows", [self.flags])
-        yield Section("How to measure the true error rate", [label_audit.TRUE_RATE])
+        yield Section("How to measure the true error rate", [label_audit.true_rate_advice(self.result)])
 
 
 def _facts(result: Result) -> dict[str, Cell]:
     """Return what was audited, and how."""
-    settings, counts, model = result.record.settings, result.counts, result.record.model
-    name, size = words.model_name(result), phrases.labelled_rows(counts.labelled, counts.fair_labels)
-    is_classifier = name and "answer" not in result.record.columns  # otherwise the record's model is an encoder
+    settings, counts, baseline = result.record.settings, result.counts, result.record.baseline
+    size = f"{count(result.rows, 'row')}, {phrases.labelled_rows(counts.labelled, counts.fair_labels)}"
+    name = words.model_name(result) or "logged scores"
+    model = model_cell(name, classifier_sha256(result), baseline.sha256 if baseline else None)
     facts = {
-        "Model": Cell(name or "", f"SHA-256 {model.sha256[:12]}" if model and is_classifier else ""),
+        "Model": Cell() if result.mode == "labels" else model,
         "Version": Cell(settings.get("model_version") or ""),
         "Owner": Cell(settings.get("model_owner") or ""),
-        "Data": Cell(words.data_name(result), f"{count(result.rows, 'row')}, {size}"),
+        "Data": Cell(words.data_name(result), size),
         "Period": Cell(settings.get("period") or ""),
         "Method": Cell(method_line(result)),
     }
-    if name is None and result.mode != "labels":
-        facts["Model"] = Cell("logged scores")
     return {title: cell for title, cell in facts.items() if cell.text}
 
 
@@ -167,9 +170,9 @@ def _why_bounds_are_stricter(counts: Counts) -> str:
 
 
 def _no_findings_text(result: Result) -> str:
-    checks_run = sum(check.outcome != "not_run" for check in result.checks)
+    checks = [run.check.replace("_", " ") for run in result.checks if run.outcome != "not_run"]
     qualifier = ", but here that says little" if result.verdict == "inconclusive" else ""
-    return f"None of the {checks_run} checks that could run found anything{qualifier}."
+    return f"The checks that could run found nothing{qualifier}. They were: {', '.join(checks)}."
 
 
 def _caveats(result: Result) -> Iterator[str]:

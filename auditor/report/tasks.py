@@ -20,6 +20,7 @@ class SingleLabelWording:
     flag_meanings = FLAG_MEANINGS
     credibility = "a row’s largest p-value under knn/pooled, which says how well its best label fits"
     low_credibility = "no class fits clearly"
+    credibility_and_distance = "Such a row can still be credible, if one class is clearly the nearest."
     credibility_in_brief = "its largest p-value from the k-NN predictor (knn/pooled)"
     credibility_scale = "from knn/pooled; near 0: no class fits clearly"
     confidence_method = "One minus the second largest p-value from knn/pooled"
@@ -54,6 +55,7 @@ class MultiLabelWording:
     }
     credibility = "the p-value of a row’s k-NN distance, which says how typical the row is"
     low_credibility = "far from the known rows"
+    credibility_and_distance = "These are the rows with the lowest credibility."
     credibility_in_brief = "the p-value of its k-NN distance"
     credibility_scale = "p-value of the k-NN distance; near 0: unlike the known rows"
     confidence_method = "How certain the row’s least certain label is, from that label’s odds"

@@ -228,7 +228,7 @@ def test_a_label_audit_speaks_of_labels_and_of_no_model(opened):
     assert re.match(r"\d+ of 400 labels are suspect", page.locator(".verdict .why").inner_text())
     assert not re.findall(r"(?i)the model|calibration rows|trusted examples", page.locator(".cover").inner_text())
     worst = pl.read_parquet(result.folder / "rows.parquet").top_k(5, by="label_error_score")["id"]
-    assert {row["note"] for row in rows_of(page, "#worst-rows table")} == {f"ID {name}" for name in worst}
+    assert {row["note"] for row in rows_of(page, "#worst-rows table")} == {f"ID\u00a0{name}" for name in worst}
 
 
 @pytest.mark.parametrize("kind", KINDS)

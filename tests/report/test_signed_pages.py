@@ -11,6 +11,7 @@ from pypdf import PdfReader
 
 import auditor
 from auditor.report import key_figures
+from auditor.report.matrix import Matrix
 from auditor.report.method import method_line
 from auditor.report.pdf import typesetting
 from auditor.report.summary import CONSEQUENCES, NO_REQUIREMENT, NOT_THE_MODEL, Summary
@@ -72,7 +73,9 @@ def test_a_pass_without_requirements_endorses_nothing_and_names_the_weak_classes
     assert (result.verdict, consequence.startswith(NO_REQUIREMENT)) == ("pass", True)
     assert 0 < recall < 0.5 and f"login (0%), cards ({recall:.0%}"[:-2] in consequence
     assert "stay in use" not in text and "Keep the model" not in text
-    assert "never predicts 1 of the 6 classes in this file: login." in text
+    assert (
+        "never predicts 1 of its 6 classes" in consequence and "Never predicted in this file (1 of 6): login." in text
+    )
 
 
 def test_the_banner_does_not_reject_the_model_for_a_fault_of_the_labels(audit):
@@ -111,6 +114,17 @@ def test_an_export_is_named_after_its_source(here):
     classes = list(json.loads((here / "onnx/config.json").read_text())["id2label"].values())
     rows = pl.DataFrame({"text": [f"card {row}" for row in range(90)], "label": np.resize(classes, 90)})
     assert auditor.audit(rows, model="onnx", no_pdf=True).record.model.name == "support-router"
+
+
+def test_a_heat_map_of_many_classes_still_adds_up(audit):
+    counts = {(f"given {row}", f"suggested {column}"): row + column + 1 for row in range(12) for column in range(3)}
+    matrix = Matrix(audit(clean(300, 3)), counts, ("Given label", "Suggested label"))
+    shown = [int(cell.text or 0) for label in matrix.classes for cell in matrix.shades(label)]
+    assert (len(matrix.classes), sum(shown), matrix.shortened) == (
+        10,
+        sum(counts.values()),
+        "The first 9 of 15 classes.",
+    )
 
 
 def test_a_table_drops_empty_columns_and_counts_what_it_leaves_out():
