@@ -3,7 +3,7 @@
 from auditor.core.phrases import exact_percent, names, percent
 from auditor.core.records.estimates import Measurement
 from auditor.core.records.figures import Requirement
-from auditor.core.records.result import Result
+from auditor.core.records.result import Finding, Result
 from auditor.report import words
 from auditor.report.requirement_table import rule_text
 from auditor.report.tables import INTERVAL, Cell, Row, Table, estimate_row, first_of, interval
@@ -23,13 +23,13 @@ class FindingSummary:
         self.status = ", ".join(filter(None, [words.severity_name(story), self.trend]))
         self.title, self.cause, self.action = story.title, story.why, story.action
         self.hint = story.hint  # the options that help with the action, which only the terminal shows
-        self.waivers = list(dict.fromkeys(words.waiver_text(finding.waiver) for finding in findings if finding.waiver))
+        self.waivers = _waiver_texts(findings, whole=story.waived)
         self.selection = f"story:{index}"  # the key of its rows in the result's `row_counts`
         self.rows_description = story.rows_are
 
         requirements = [result.requirements[found.requirement] for found in findings if found.requirement is not None]
         self._requirements = [requirement for requirement in requirements if requirement.fails]
-        self._measurements = [measurement for finding in findings for measurement in finding.measurements]
+        self._measurements = _without_repeats([figure for finding in findings for figure in finding.measurements])
         self._messages = [
             finding.message
             for finding in findings
@@ -63,3 +63,22 @@ class FindingSummary:
             "n": words.number(figure.rows),
             "p-value": words.p_value(figure.p_adjusted if figure.status == "broken" else None),
         }
+
+
+def _waiver_texts(findings: list[Finding], *, whole: bool) -> list[str]:
+    """Return each waiver once. Unless the `whole` group is waived, each names the checks that it is for."""
+    checks: dict[str, list[str]] = {}
+    for finding in findings:
+        if finding.waiver:
+            checks.setdefault(words.waiver_text(finding.waiver), []).append(finding.check)
+    return [text if whole else f"Only for {names(sorted(set(waived)))}. {text}" for text, waived in checks.items()]
+
+
+def _without_repeats(figures: list[Measurement]) -> list[Measurement]:
+    """Return each figure once. One that only illustrates a finding makes way for the same figure with its test."""
+    kept: dict[tuple[str, str | None], Measurement] = {}
+    for figure in figures:
+        key = figure.name, figure.predictor
+        if key not in kept or kept[key].p_value is None:
+            kept[key] = figure
+    return list(kept.values())

@@ -28,7 +28,7 @@ def _classifier_rows(result: Result) -> Iterator[Row]:
         bare = Estimate(estimate=result.accuracy, rows=result.counts.labelled, at_approval=result.baseline_accuracy)
         yield estimate_row(Cell(task.accuracy_name(result)), estimates.get("accuracy", bare))
     if majority := estimates.get("majority_accuracy"):
-        always = f"always predicting {words.class_label(result, result.majority_class or '', 32)}"
+        always = f"always predicting {words.class_in_text(result, result.majority_class or '', 32)}"
         yield estimate_row(Cell("Majority-class baseline", gloss=always), majority)
     if macro_f1 := estimates.get("macro_f1"):
         yield estimate_row(Cell("Macro F1", gloss="every class counts equally"), macro_f1)
@@ -97,12 +97,15 @@ def coverage_text(result: Result, most_named: int) -> str:
         return "Without a representative sample of labels, coverage could not be measured."
     violated = [tested for tested in first.classes if tested.status == "violated"]
     violated.sort(key=lambda tested: tested.coverage or 0)
-    listed = [f"{words.class_label(result, tested.label)} ({percent(tested.coverage)})" for tested in violated]
+    listed = [f"{words.class_in_text(result, tested.label)} ({percent(tested.coverage)})" for tested in violated]
     by_other_tests = [
-        words.class_label(result, summary.label)
+        words.class_in_text(result, summary.label)
         for summary, tested in zip(result.classes, first.classes, strict=True)
         if summary.group not in ("no_shortfall", "untestable") and tested.status != "violated"
     ]
+    untestable = sum(summary.group == "untestable" for summary in result.classes)
+    if untestable == len(result.classes):
+        return "No class has enough labelled and calibration rows to be tested."
     if violated:
         sentences = [f"Significantly below the target of {target}: {names(listed, most_named)}."]
     else:
@@ -111,7 +114,7 @@ def coverage_text(result: Result, most_named: int) -> str:
         sentences.append(f"Below it by another test: {names(by_other_tests, most_named)}.")
     if any(tested.status != "violated" and (tested.high or 1) < 1 - result.alpha for tested in first.classes):
         sentences.append("Unlike the intervals, the test allows for a tolerance and for the number of classes.")
-    if untestable := sum(summary.group == "untestable" for summary in result.classes):
+    if untestable:
         sentences.append(f"{count(untestable, 'class')} could not be tested.")
     return " ".join(sentences)
 

@@ -45,10 +45,10 @@ class Matrix:
         self.classes = sorted(drawn, key=lambda name: order.get(name or "", len(order))) + ([] if fits else [OTHERS])
         self._cells: dict[Pair, float] = defaultdict(float)  # as drawn, with the other classes as one
         self._errors: dict[Pair, float] = defaultdict(float)
-        for (row, column), size in counts.items():
+        for (row, column), rows in counts.items():
             cell = row if row in drawn else OTHERS, column if column in drawn else OTHERS
-            self._cells[cell] += size
-            self._errors[cell] += size if row != column else 0
+            self._cells[cell] += rows
+            self._errors[cell] += rows if row != column else 0
         self.shortened = first_of(len(drawn), len(errors_by_class), "class")
         self.longest_name = max((len(self.name(label, 100)) for label in drawn), default=0)
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from auditor.core import phrases
 from auditor.core.disclosure import Disclosure
 from auditor.core.messages import Message, texts_of
-from auditor.core.phrases import class_name, count, percent
+from auditor.core.phrases import count, percent
 from auditor.core.records.result import Counts, Result
 from auditor.core.records.statement import Statement
-from auditor.core.records.upgrades import JUDGES_LOGGED
+from auditor.core.records.upgrades import JUDGES_LOGGED, REPORTS_EVIDENCE
 from auditor.report import key_figures, label_audit, words
 from auditor.report.findings import FindingSummary
 from auditor.report.matrix import Matrix
@@ -26,9 +26,14 @@ CONSEQUENCES = {
     "fail": "The evidence does not support keeping the model in use as it is.",
 }
 NO_REQUIREMENT = "No requirement was set, so this audit does not say that the model is good enough."
+BROKEN_BUT_ALLOWED = "A requirement is broken. Only a waiver or the policy keeps that from failing this audit."
 NOT_THE_MODEL = "The likely cause is not the model itself, so this audit neither clears nor rejects it."
 NO_CHANGE_TEST = "This audit has no earlier rows to compare with, so it cannot say whether anything has changed."
 SHARED_MISTAKES = "A mistake that the labellers and the model share cannot be seen."
+OLDER_AUDIT = (
+    "An earlier release made this audit. It lacks some figures, and its sentences count suspect labels and untestable "
+    "classes differently from the tables. Audit the rows again for a consistent report."
+)
 REDACTION_NOTICE = "This report is redacted: it shows no text of any row."
 
 
@@ -56,11 +61,13 @@ def _consequence(result: Result) -> str:
     causes = {story.cause for story in result.stories if story.severity == "fail" and not story.waived}
     if result.verdict == "fail" and causes <= {"labels", "data"}:
         sentences = [NOT_THE_MODEL]
+    elif result.verdict in ("pass", "warn") and any(requirement.fails for requirement in result.requirements):
+        sentences = [BROKEN_BUT_ALLOWED]
     elif result.verdict in ("fail", "inconclusive") or result.record.settings.get("require"):
         sentences = [CONSEQUENCES[result.verdict]]
     else:
         lowest = key_figures.by_rising_recall(result)[: min(3, len(result.classes) // 2)]
-        weakest = [f"{class_name(words.class_label(result, item.label))} ({percent(item.recall)})" for item in lowest]
+        weakest = [f"{words.class_in_text(result, item.label)} ({percent(item.recall)})" for item in lowest]
         sentences = [NO_REQUIREMENT, f"Recall is lowest for {phrases.names(weakest)}." if weakest else ""]
     if never := key_figures.never_predicted(result):
         sentences.append(
@@ -178,6 +185,8 @@ def _no_findings_text(result: Result) -> str:
 def _caveats(result: Result) -> Iterator[str]:
     """Yield what a reader must know beside the verdict, though it is not a finding."""
     yield from result.cautions
+    if result.checks_version < REPORTS_EVIDENCE:
+        yield OLDER_AUDIT
     if result.counts.truncated_texts:
         yield phrases.truncation_text(result.counts.truncated_texts, result.rows, result.text_limit)
     if result.counts.unwrapped_answers:

@@ -9,7 +9,7 @@ from os.path import commonprefix
 from pathlib import PurePath
 
 from auditor.core.files import sha256_of
-from auditor.core.phrases import NONE
+from auditor.core.phrases import NONE, class_name
 from auditor.core.policy import Policy
 from auditor.core.progress import printable
 from auditor.core.records.figures import PredictorResult
@@ -137,6 +137,11 @@ def p_equals(value: float) -> str:
 def class_label(result: Result, label: str, max_length: int = 40) -> str:
     """Return a class's name, shortened so that it still differs from the others."""
     return shortened_name(label, (summary.label for summary in result.classes), max_length)
+
+
+def class_in_text(result: Result, label: str, max_length: int = 40) -> str:
+    """Return the same for a sentence, in which a number needs the word "class"."""
+    return class_name(class_label(result, label, max_length))
 
 
 def label_set(labels: list[str], limit: int = 5) -> str:

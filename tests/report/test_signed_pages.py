@@ -14,9 +14,9 @@ from auditor.report import key_figures
 from auditor.report.matrix import Matrix
 from auditor.report.method import method_line
 from auditor.report.pdf import typesetting
-from auditor.report.summary import CONSEQUENCES, NO_REQUIREMENT, NOT_THE_MODEL, Summary
+from auditor.report.summary import BROKEN_BUT_ALLOWED, CONSEQUENCES, NO_REQUIREMENT, NOT_THE_MODEL, Summary
 from auditor.report.tables import Table
-from support.audits import Page, audited, class_names, pdf_pages
+from support.audits import WAIVER, Page, audited, class_names, pdf_pages
 from support.tiny_models import tiny_checkpoint
 from support.worlds import CLASSES, LOGGED, clean, swapped, tagged
 
@@ -84,6 +84,22 @@ def test_the_banner_does_not_reject_the_model_for_a_fault_of_the_labels(audit):
     assert Summary(result).banner.consequence == NOT_THE_MODEL
     blames_model = result.model_copy(update={"stories": [result.stories[0].model_copy(update={"cause": "model"})]})
     assert Summary(blames_model).banner.consequence == CONSEQUENCES["fail"]
+
+
+@pytest.mark.parametrize(
+    "policy", [{"waivers": [WAIVER | {"check": "requirement_broken"}]}, {"severity": {"requirement_broken": "warn"}}]
+)
+def test_a_broken_requirement_is_never_said_to_allow_use(audit, policy):
+    result = audit(clean(600, 3), require="accuracy>=99.5%", **policy)
+    assert result.verdict != "fail" and Summary(result).banner.consequence == BROKEN_BUT_ALLOWED
+
+
+def test_a_finding_lists_a_figure_once_and_says_which_part_a_waiver_covers(audit):
+    result = audit(swapped(1500, 3), waivers=[WAIVER | {"check": "label_swap", "class": "*"}])
+    finding = Summary(result).findings[0]
+    names = [row[0].in_full for row in finding.figures(99).rows]
+    assert len(names) == len(set(names)) and "Recall of billing" in names
+    assert (finding.waived, finding.waivers[0].partition(" Waived by")[0]) == (False, "Only for label_swap.")
 
 
 def test_the_method_line_follows_the_settings(audit):

@@ -8,6 +8,8 @@ JUDGES_LOGGED = 3
 """Before this version of the checks, logged predictions were only compared with the model's own."""
 ASKS_ABOUT_LABELS = 4
 """From this version of the checks, -100 is unlabelled, and -1 and doccano's empty lists are asked about."""
+REPORTS_EVIDENCE = 5
+"""Before this version of the checks, findings had no measurements, and "suspect" had two meanings."""
 READS_FULL_TEXTS, EARLIER_LENGTH = 3, 512
 """Before this version of the checks, texts were truncated to this length, and a prediction had to be a bare name."""
 
