@@ -25,6 +25,17 @@ def week(audit, tmp_path):
     return lambda data, period=None, **options: audit(data, history=tmp_path / "history", period=period, **options)
 
 
+def test_a_redacted_run_withholds_what_the_findings_that_it_resolves_quoted(week):
+    row = pl.int_range(pl.len())
+    burst = clean(1, 7).with_columns(text=pl.lit("Jo Bloggs timed out"))
+    pasted = clean(400, 4).with_columns(label=pl.when(row == 0).then(pl.lit("Jo Bloggs wrote")).otherwise("label"))
+    first = week(pl.concat([pasted, *[burst] * 400]), "W1")
+    quoting = {finding.check for finding in first.findings if "Bloggs" in finding.message}
+    later = week(clean(400, 6), "W2", out="later", redact=True)
+    assert {finding.check for finding in later.history.resolved} >= quoting == {"repeated_rows", "unknown_labels"}
+    assert not any("Bloggs" in (later.folder / name).read_text() for name in ("result.json", "report.html"))
+
+
 def test_findings_are_new_continuing_and_resolved(week):
     def trends(result):
         return {f.trend for f in result.findings if f.check == "label_swap"}

@@ -31,7 +31,7 @@ def with_trends(
         predicted_shares=_predicted_shares(classes, entries),
         topics=disclosure.quotes([trend for trend in topic_trends if trend.words]),
         entries=list(series.earlier),
-        resolved=[disclosure.quote(old, _without_words(old)) for old in _resolved(judgement, previous, names)],
+        resolved=[disclosure.quote(old, _without_text(old, classes)) for old in _resolved(judgement, previous, names)],
         repeated=bool(series.replaced),
         earlier_series=len(series.other_series),
         predecessors={old.sha256: run for old in scored.lineage if (run := series.other_series.get(old.sha256))},
@@ -69,10 +69,10 @@ def _resolved(judgement: Judgement, previous: dict[tuple[object, ...], Finding],
     return [old for key, old in previous.items() if key not in current and old.check in ran and key[1] not in unmet]
 
 
-def _without_words(finding: Finding) -> Finding:
-    """Withhold a topic's words, which the previous run may not have redacted."""
-    withheld = {"message": "Rows shared new words.", "measurements": []}
-    return finding if finding.topic is None else finding.model_copy(update=withheld)
+def _without_text(finding: Finding, classes: list[str]) -> Finding:
+    """Withhold what a run that was not redacted may have quoted: a text, an answer, a label or a topic's words."""
+    known = [name for name in finding.classes if name in classes]
+    return finding.model_copy(update={"message": "(withheld)", "measurements": [], "classes": known})
 
 
 def _with_earlier_runs(requirement: Requirement, runs: list[HistoryEntry]) -> Requirement:
