@@ -70,8 +70,8 @@ class RawFinding:
 SMALL_SHARE = 0.25
 """The share of the false alarms for a check whose minimum effect is so large that its test seldom decides."""
 RELABEL = TrainingAction(
-    "Have up to 50 disputed rows relabelled blind. If the new labels agree with the model, fix the labelling; if not, "
-    "retrain the model."
+    "In review.xlsx, have up to 50 rows where the model and the label disagree relabelled blind. If the model was "
+    "right, fix the labelling; if not, retrain it."
 )
 
 Findings = Iterable[RawFinding]

@@ -43,7 +43,7 @@ NOT_IN_CLASSES = FindingKind(
     "unknown_label",
     hint="--label-map file_label=class",
 )
-NO_CLASS = FindingKind("no_class", "Some rows belong to no class", "", "unknown_label")
+OUT_OF_SCOPE = FindingKind("no_class", "Some rows belong to no class", "", "unknown_label")
 UNKNOWN_ANSWERS = FindingKind(
     "unknown_answers",
     "Some answers match no class",
@@ -87,7 +87,7 @@ def unknown_labels(context: CheckContext) -> Findings:
     message = f"{rows} have a label that {fault}: {_values_with_counts_text(unknown, characters=40, most=6)}."
     labels = tuple(unknown)[:LABELS_LISTED]
     if labels == (NO_CLASS_FITS,):  # the sheet offers this choice, and such rows count as errors
-        return [RawFinding(NO_CLASS, message, classes=labels, severity="info")]
+        return [RawFinding(OUT_OF_SCOPE, message, classes=labels, severity="info")]
     return [RawFinding(kind, message, classes=labels)]
 
 

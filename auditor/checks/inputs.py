@@ -32,7 +32,8 @@ OUT_OF_DISTRIBUTION = FindingKind(
     "out_of_distribution",
     "More rows are out-of-distribution",
     TrainingAction(
-        "Find the source of the out-of-distribution rows. Send such rows to people, or retrain the model on them."
+        "Find the source of the out-of-distribution rows. Retrain the model on those that belong to a class. Off-topic "
+        "ones need a person, or an out-of-scope class."
     ),
     "unfamiliar",
     "explains",

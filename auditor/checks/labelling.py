@@ -41,7 +41,8 @@ FEW_MISSING = 0.02
 SKIPPED_ROWS = FindingKind(
     "skipped_rows",
     "Some rows came back without a label",
-    "Have these rows labelled too, and audit again. For a row that belongs to no class, choose (no class fits).",
+    "Have these rows labelled too, and audit again. For a row that belongs to no class, write (no class fits) in the "
+    "sheet's label column.",
     cause="labels",
     why="Skipped rows are often the hard ones, so each interval allows for the worst case on all of them.",
 )

@@ -1,6 +1,6 @@
 """Checks whether the classes' shares have moved, among the labels or among the predictions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -122,10 +122,23 @@ def predictions_shifted(context: CheckContext) -> Findings:
     return shifted + [finding for finding in fewer if finding.classes[0] not in reported]
 
 
+def _prediction_shifts(context: CheckContext) -> Iterator[tuple[Array, Array]]:
+    """Yield the change in each class's share of the predictions, and its p-value, for each way of counting.
+
+    The first share is of all rows, as the report shows it. The shift must also hold among the rows whose prediction
+    can be read, since more answers that match no class would shrink every class.
+    """
+    for pair in context.counts.comparisons:
+        now, before = pair.audited, pair.calibration
+        readable = context.task.predicting_rows(now), context.task.predicting_rows(before)
+        for rows, rows_before in ((now.total, before.total), readable):
+            shift = now.predicted / max(rows, 1) - before.predicted / max(rows_before, 1)
+            yield shift, share_change_p_values(now.predicted, before.predicted, (rows, rows_before))
+
+
 def _shifted_predictions(context: CheckContext, level: float) -> list[RawFinding]:
-    pairs, task = context.counts.comparisons, context.task
-    p_values = np.max([task.prediction_shift(pair) for pair in pairs], axis=0)
-    shifts = [task.prediction_shares(pair.audited) - task.prediction_shares(pair.calibration) for pair in pairs]
+    shifts, tests = zip(*_prediction_shifts(context), strict=True)
+    p_values = np.max(tests, axis=0)
     large, shift = np.all(np.abs(shifts) >= LEAST_PREDICTION_SHIFT, axis=0), shifts[0]
     moved = sorted(np.flatnonzero(large & (p_values <= level)).tolist(), key=lambda label: -shift[label])
     if not moved:
@@ -134,7 +147,7 @@ def _shifted_predictions(context: CheckContext, level: float) -> list[RawFinding
     classes, p_value = tuple(context.counts.classes[label] for label in moved), p_values[moved].min()
     figures = [measurements.predicted_share(context, label, p_values[label]) for label in moved]
     message = f"The classes' shares of the predictions have moved: {_describe_shifts(classes, figures)}."
-    if now.rows.any() and (task.shift_from_labels(now, before)[moved] / shift[moved] >= 0.5).all():
+    if now.rows.any() and (context.task.shift_from_labels(now, before)[moved] / shift[moved] >= 0.5).all():
         return [RawFinding(MIX_EXPLAINS, f"{message} {LABELS_MOVED_TOO}", figures, classes, p_value, "info")]
     return [RawFinding(PREDICTIONS_SHIFTED, message, figures, classes, p_value)]
 

@@ -8,14 +8,14 @@ import polars as pl
 
 from auditor.checks import measurements
 from auditor.checks.check import FindingKind, Findings, RawFinding, check
-from auditor.checks.context import LABELS, ONE_LABEL, CheckContext, Need
+from auditor.checks.context import LABELS, CheckContext, Need
 from auditor.core.phrases import class_name, names, part_of, percent
 from auditor.core.records.rows import SLICE
 from auditor.stats.significance import binomial_p_value, holm
 from auditor.stats.table import FLAG_LEVEL, flagged
 
 MOST_SUSPECT = 2 * FLAG_LEVEL
-"""The tolerated share of suspect labels: twice that of the rows which another flag marks by chance."""
+"""The tolerated share of suspect labels. It is a rule of thumb: twice what the other flags mark by chance."""
 MOST_SUSPECT_IN_PART = 5 * FLAG_LEVEL
 """The same for a class or a slice. It is higher, since some classes are always harder to tell apart than others."""
 
@@ -25,7 +25,8 @@ MANY_SUSPECTS = FindingKind(
     "The share of suspect labels is high",
     "Go through the review sheet, which starts with the most suspect labels.",
     "suspect_label",
-    why="Either many labels are wrong, or the classes overlap so much that the rows do not tell them apart.",
+    why="Either many labels are wrong, or the classes overlap so much that the rows do not tell them apart. The limit "
+    "is this tool's rule of thumb, since a few percent of correct labels look suspect too.",
 )
 
 
@@ -47,7 +48,7 @@ class Part(NamedTuple):
         return max(binomial_p_value(labelled - suspects, labelled, 1 - self.tolerated) for suspects, labelled in totals)
 
 
-@check("Are many labels suspect?", "warn", LABEL_AUDIT, LABELS, ONE_LABEL)
+@check("Are many labels suspect?", "warn", LABEL_AUDIT, LABELS)
 def labels_suspect(context: CheckContext) -> Findings:
     """Test the whole file at half of the level, and its classes and slices at the other half, by Holm's method."""
     whole, *parts = _parts(context)

@@ -14,7 +14,7 @@ from auditor.stats.counts import AuditCounts
 from auditor.stats.rates import Rates, finite_or_none
 from auditor.stats.row_counts import CountsPair, Increase, RowCounts, increase_test
 from auditor.stats.row_selector import MultiLabelQueries, RowQueries
-from auditor.stats.significance import increase_p_value, share_change_p_values, shares
+from auditor.stats.significance import increase_p_value, shares
 
 SHARE_GAP = 0.05
 """The least difference in a share, between the labelled rows and the whole file, that is a bias."""
@@ -75,18 +75,15 @@ class SingleLabelStatistics:
             "false_negative_rate": rates.rate("recall", positive, by).complement,
         }
 
-    def prediction_shares(self, tally: RowCounts) -> Array:
-        return shares(tally.predicted)
-
-    def prediction_shift(self, pair: CountsPair) -> Array:
-        """Return for each class the p-value that its share of the predictions has moved."""
-        return share_change_p_values(pair.audited.predicted, pair.calibration.predicted)
+    def predicting_rows(self, tally: RowCounts) -> int:
+        """Count the rows whose prediction can be read. A single label must name a class."""
+        return int(tally.predicted.sum())
 
     def shift_from_labels(self, now: RowCounts, before: RowCounts) -> Array:
         """Return how far the labels' new mix alone would move each class's share of the predictions."""
         labels = shares(now.rows)
         predicted = (labels / np.maximum(before.rows, 1)) @ before.confusion + labels * (before.rows == 0)
-        return np.asarray(predicted - shares(before.predicted))
+        return np.asarray(predicted - before.predicted / before.total)
 
     def strata(self, tally: RowCounts) -> Array:
         """Count the labelled rows in each of the strata within which errors are compared."""
@@ -153,12 +150,8 @@ class MultiLabelStatistics:
             "false_negative_rate": rates.rate("recall", by=by).complement,
         }
 
-    def prediction_shares(self, tally: RowCounts) -> Array:
-        return tally.predicted / tally.total
-
-    def prediction_shift(self, pair: CountsPair) -> Array:
-        now, before = pair.audited, pair.calibration
-        return share_change_p_values(now.predicted, before.predicted, (now.total, before.total))
+    def predicting_rows(self, tally: RowCounts) -> int:
+        return tally.total
 
     def shift_from_labels(self, now: RowCounts, before: RowCounts) -> Array:
         recall = before.confusion.diagonal() / np.maximum(before.rows, 1)

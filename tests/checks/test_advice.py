@@ -107,7 +107,7 @@ def test_a_label_audit_passes_clean_labels_and_names_a_noisy_class_or_slice(labe
 def test_a_cross_validated_pass_counts_the_flagged_rows(here):
     result = auditor.audit(tagged(400, 3), logits_column="scores", no_pdf=True)
     (flag,) = (each for each in result.flags if each.name == "suspect_label")
-    assert f"{flag.rows or 'None'} of 400 rows" in result.summary and "No class has coverage" not in result.summary
+    assert f"{flag.rows or 'None'} of 400 rows" in result.summary and "coverage" not in result.summary
 
 
 def test_a_shortened_list_says_what_it_leaves_out(audit):

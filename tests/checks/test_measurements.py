@@ -5,8 +5,9 @@ import polars as pl
 import pytest
 from scipy import stats
 
+import auditor
 from support.judgements import finding_of
-from support.worlds import clean, draw, off_topic, swapped, table, tagged
+from support.worlds import CLASSES, LOGGED, clean, draw, off_topic, swapped, table, tagged
 
 ROW = pl.int_range(pl.len())
 
@@ -70,6 +71,22 @@ def test_unknown_labels_count_in_the_figure_but_not_in_its_test(audit):
     result = audit(swapped(900, 3).with_columns(label=pl.when(ROW < 30).then(pl.lit("fraud")).otherwise("label")))
     figures = finding_of(result, "accuracy_dropped").measurements
     assert [(each.rows, each.p_value is not None) for each in figures[:2]] == [(900, False), (870, True)]
+
+
+@pytest.mark.parametrize(("lost", "shifted"), [(["billing"], ["billing"]), (["billing", "cards"], [])])
+def test_predictions_that_name_no_class_shift_only_a_class_that_loses_more_than_others(here, lost, shifted):
+    def logged(seed):
+        rows = clean(1500, seed, mix=[0.5, 0.5, 0, 0, 0, 0])
+        return rows.with_columns(said=pl.Series(CLASSES).gather(rows["logits"].to_numpy().argmax(axis=1)))
+
+    baseline = auditor.calibrate(logged(1), prediction_column="said", **LOGGED)
+    is_lost = pl.col("said").is_in(lost) & (pl.int_range(pl.len()) % 2 == 0)
+    month = logged(2).with_columns(said=pl.when(is_lost).then(pl.lit("timeout")).otherwise("said"))
+    result = auditor.audit(month, baseline=baseline, prediction_column="said", no_pdf=True)
+    findings = [finding for finding in result.findings if finding.check == "predictions_shifted"]
+    assert [name for finding in findings for name in finding.classes] == shifted
+    shares = [figure.estimate for finding in findings for figure in finding.measurements]
+    assert shares == [(month["said"] == name).mean() for name in shifted]
 
 
 def test_the_out_of_distribution_share_has_an_exact_interval(audit):

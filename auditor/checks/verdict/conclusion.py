@@ -86,7 +86,7 @@ def _describe_pass(context: CheckContext, findings: list[JudgedFinding]) -> list
             "Every requirement of this run is met." if policy.rules_set_aside else "Every requirement is met."
         )
     if counts.mode == "labels":
-        tolerated = f"That is not significantly more than the {percent(MOST_SUSPECT)} that is tolerated."
+        tolerated = f"That is not significantly more than {percent(MOST_SUSPECT)}, this tool's rule of thumb."
         return ["Every finding is waived." if waived else tolerated, *sentences]
     if counts.change_tested:
         checks = "Apart from what is waived, the checks" if waived else "The checks"
@@ -96,10 +96,13 @@ def _describe_pass(context: CheckContext, findings: list[JudgedFinding]) -> list
                 "Coverage is below target, but chance, repeated rows or the mix of classes can explain the gap."
             )
     else:
-        sentences += ["Change was not tested.", _count_suspects(context)]
         if counts.marginal:
             no = "Apart from what is waived, no" if waived else "No"
-            sentences.append(f"{no} class has coverage significantly below the target of {percent(context.target)}.")
+            sentences.append(
+                f"{no} class's coverage is significantly below the target of {percent(context.target)}, by a test "
+                "that allows for the tolerance and the number of classes."
+            )
+        sentences += [_count_suspects(context), "Change was not tested."]
     return sentences
 
 
