@@ -8,7 +8,7 @@ import polars as pl
 
 from auditor.auditing.audit_files import require_intact
 from auditor.auditing.evidence.reasons import PValues
-from auditor.auditing.evidence.rows import Description, describe_rows
+from auditor.auditing.evidence.rows import EvidenceContext, describe_rows
 from auditor.auditing.redaction import reading_again
 from auditor.auditing.reopen import (
     class_labels,
@@ -46,8 +46,8 @@ def explain(
     fitted, _, encoded = part
     row = table.with_columns(group=pl.lit(""), queue=None, unanswered=encoded.unanswered)
     rows = pl.scan_parquet(folder / ROWS_FILE, glob=False)
-    description = Description.of(rows, result.mode, result.record.reference, Disclosure.of(plan))
-    (evidence,) = describe_rows(_without_outdated_doubt(row, fitted.suspect_score), [part], description)
+    context = EvidenceContext.of(rows, result.mode, result.record.reference, Disclosure.of(plan))
+    (evidence,) = describe_rows(_without_outdated_doubt(row, fitted.suspect_score), [part], context)
     scored, classes = fitted.scorer.score(encoded), np.array(fitted.classes, object)
     shown, (p_values,), (ranking,) = PValues.of(fitted, scored)
     return Explanation(

@@ -137,7 +137,9 @@ def _rows_that_fit(evidence: list[Evidence], turns: list[int], limits: AppendixL
 
 
 def _shown_length(row: Evidence, max_length: int) -> int:
-    length = sum(min(len(text or ""), max_length) for text in (row.text, row.text_pair, row.reason))
+    length = sum(
+        min(len(text or ""), max_length) for text in (row.text, row.text_pair, row.reason, row.neighbours_note)
+    )
     for neighbour in row.neighbours_for + row.neighbours_against:
         length += min(len(neighbour.text or ""), max_length // 2) + len(neighbour.label)
     return length

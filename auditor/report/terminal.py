@@ -110,6 +110,8 @@ def explanation_text(explained: Explanation) -> str:
             lines.append(f"  {p_value:.4f}  {one_line(label)}" + ("  (given)" if label in given else ""))
     lines += ["", "Prediction sets"]
     lines += aligned([(name, label_set(labels, 12)) for name, labels in explained.sets.items()], "  ")
+    if row.neighbours_note:
+        lines += ["", wrapped(row.neighbours_note)]
     lines += _neighbour_lines("for", row.neighbours_for) + _neighbour_lines("against", row.neighbours_against)
     return "\n".join(lines)
 

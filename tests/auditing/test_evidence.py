@@ -76,7 +76,9 @@ def case(request, audits):
 def test_the_suspect_rows_are_the_top_of_the_ranking_and_add_up(case):
     result, rows, _ = case
     suspect = rows.filter(SUSPECT)
-    assert suspect["row"].equals(rows.filter(pl.col("label_error_score") > np.log(9))["row"])
+    lowest = np.log(9) if result.change_tested else 0  # noisy labels lower the threshold in cross-validation
+    surely, possibly = (set(rows.filter(pl.col("label_error_score") > score)["row"]) for score in (np.log(9), lowest))
+    assert surely <= set(suspect["row"]) <= possibly
     assert suspect.height == result.flags[1].rows and (suspect.height > 5) == bool(result.counts.labelled)
     expected = Counter()
     for label, suggested in suspect.select("label", "suggested_label").rows():
@@ -92,11 +94,12 @@ def test_a_reason_doubts_a_label_only_with_the_flag_and_says_what_the_neighbours
     for row in case[2]:
         is_suspect = "suspect_label" in row.flags
         assert bool(re.search("suspect|doubt|Looks (missing|extra)", row.reason)) == is_suspect
+        assert "neighbour" not in row.reason
         if is_suspect:
             support, oppose = row.neighbours_against, row.neighbours_for
-            if case[0].multi_label and re.search(r"with and without (.*?)\. ", row.reason)[1] not in row.label:
+            if case[0].multi_label and re.search(r"with and without (.*?)\. ", row.neighbours_note)[1] not in row.label:
                 support, oppose = oppose, support
-            assert ("shown supports" in row.reason) == (support[0].distance < oppose[0].distance)
+            assert ("shown supports" in row.neighbours_note) == (support[0].distance < oppose[0].distance)
 
 
 @pytest.mark.parametrize("name", ["baseline", pytest.param("labels", marks=pytest.mark.slow)])

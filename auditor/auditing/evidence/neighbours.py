@@ -20,9 +20,15 @@ class Sides(NamedTuple):
     neighbours_for: list[Neighbour]
     neighbours_against: list[Neighbour]
 
-    def nearest_is_for(self) -> bool:
+    def note(self, reason: RowReason) -> str:
+        """Say what the neighbours are about and, for a suspect row, whether the nearest one supports the doubt."""
+        if reason.doubt_is_for is None:
+            return reason.neighbours_are
         nearest_for, nearest_against = (side[0].distance if side else np.inf for side in self)
-        return nearest_for <= nearest_against
+        support = "supports the doubt"
+        if reason.doubt_is_for != (nearest_for <= nearest_against):
+            support = "does not support the doubt, which rests on other evidence"
+        return f"{reason.neighbours_are} The nearest neighbour shown {support}.".lstrip()
 
 
 class ReferenceRows(NamedTuple):

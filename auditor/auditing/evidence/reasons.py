@@ -26,14 +26,14 @@ MOST_NAMED = 3
 Row = dict[str, Any]
 
 
-class Terms(NamedTuple):
+class Wording(NamedTuple):
     """What the sentences call the source of the predictions, and the rows that neighbours come from."""
 
     predictor: str
     reference: str
 
 
-WITH_MODEL, LABEL_AUDIT = Terms("the model", "the reference rows"), Terms("cross-validation", "the other rows")
+WITH_MODEL, LABEL_AUDIT = Wording("the model", "the reference rows"), Wording("cross-validation", "the other rows")
 
 
 class RowReason(NamedTuple):
@@ -42,6 +42,7 @@ class RowReason(NamedTuple):
     about: int  # the class of the neighbours for
     rivals: list[int]  # the classes of the neighbours against, if the sentences name any
     doubt_is_for: bool | None = None  # for a suspect row: whether it is the neighbours for that support the doubt
+    neighbours_are: str = ""  # a sentence, where they are not simply the rows of its label and of the others
 
 
 class PValues(NamedTuple):
@@ -59,9 +60,11 @@ class PValues(NamedTuple):
         return PValues(predictor, values, np.lexsort((scores, -values)))
 
 
-def _distance_sentence(row: Row, usual: float, terms: Terms) -> str:
+def _distance_sentence(row: Row, usual: float, wording: Wording) -> str:
     distance = significant(row["novelty_score"])
-    return f"It is far from {terms.reference}: its k-NN distance is {distance}, and the median is {significant(usual)}."
+    return (
+        f"It is far from {wording.reference}: its k-NN distance is {distance}, and the median is {significant(usual)}."
+    )
 
 
 def _score_text(row: Row, baseline: AnyBaseline) -> str:
@@ -80,20 +83,20 @@ def _kind(row: Row, differs: bool) -> EvidenceKind:
     return "plain" if row.get("topic") is None else "topic"
 
 
-def _closing_sentences(kind: EvidenceKind, prediction: str, terms: Terms) -> list[str]:
+def _closing_sentences(kind: EvidenceKind, prediction: str, wording: Wording) -> list[str]:
     topic = ["It is about one of the report's topics."] if kind == "topic" else []
-    return [*topic, f"{terms.predictor.capitalize()} predicts {prediction}."]
+    return [*topic, f"{wording.predictor.capitalize()} predicts {prediction}."]
 
 
 def single_label_reasons(
-    rows: pl.DataFrame, scored: Scored, p_values: PValues, baseline: SingleLabelBaseline, terms: Terms
+    rows: pl.DataFrame, scored: Scored, p_values: PValues, baseline: SingleLabelBaseline, wording: Wording
 ) -> list[RowReason]:
     classes, usual = baseline.classes, baseline.usual_novelty
     indices, reasons = {name: index for index, name in enumerate(classes)}, []
     predictions = baseline.decision.applied(scored).predicted
     for index, row in enumerate(rows.iter_rows(named=True)):
         closest = {classes[label]: p_values.values[index, label] for label in p_values.ranking[index, :2]}
-        kind, sentences, named = _single_label_reason(row, closest, baseline, usual, terms)
+        kind, sentences, named = _single_label_reason(row, closest, baseline, usual, wording)
         about = indices.get(row["label"], int(predictions[index]))
         rivals = [indices[name] for name in dict.fromkeys(named) if indices[name] != about]
         reasons.append(RowReason(kind, sentences, about, rivals, False if "suspect_label" in row["flags"] else None))
@@ -101,7 +104,7 @@ def single_label_reasons(
 
 
 def _single_label_reason(
-    row: Row, closest: dict[str, float], baseline: SingleLabelBaseline, usual_distance: float, terms: Terms
+    row: Row, closest: dict[str, float], baseline: SingleLabelBaseline, usual_distance: float, wording: Wording
 ) -> tuple[EvidenceKind, list[str], list[str]]:
     """Return the kind, the sentences, and the classes that they name. `closest` has the two largest p-values."""
     label, predicted, suggested, flags = row["label"], row["predicted"], row["suggested_label"], row["flags"]
@@ -115,7 +118,7 @@ def _single_label_reason(
         named.append(next(iter(closest)))
         sentences.append(f"The row is most like {named[0]}.")
     if "unfamiliar" in flags:
-        sentences += [_distance_sentence(row, usual_distance, terms), "It may belong to no class."]
+        sentences += [_distance_sentence(row, usual_distance, wording), "It may belong to no class."]
     if "suspect_label" in flags:
         score = _score_text(row, baseline)
         sentences.append(f"The label {label} is suspect, and {suggested} fits better ({score}).")
@@ -126,13 +129,13 @@ def _single_label_reason(
     if row["unanswered"]:
         return kind, sentences, named
     if kind == "missed" and is_wrong:
-        return kind, [f"Labelled {label}, but {terms.predictor} predicts {predicted}."], [predicted]
+        return kind, [f"Labelled {label}, but {wording.predictor} predicts {predicted}."], [predicted]
     if kind == "missed" and is_uncovered:
         sentences.append(f"Its prediction set leaves out its label, {label}.")
     elif kind == "missed":
         sentences.append(f"Labelled {label}. It also resembles {suggested}.")
         named.append(suggested)
-    return kind, sentences + _closing_sentences(kind, predicted, terms), named
+    return kind, sentences + _closing_sentences(kind, predicted, wording), named
 
 
 def _between_two_classes(row: Row, closest: dict[str, float], baseline: SingleLabelBaseline) -> list[str]:
@@ -152,7 +155,7 @@ def _between_two_classes(row: Row, closest: dict[str, float], baseline: SingleLa
 
 
 def multi_label_reasons(
-    rows: pl.DataFrame, scored: LabelScores, p_values: PValues, baseline: MultiLabelBaseline, terms: Terms
+    rows: pl.DataFrame, scored: LabelScores, p_values: PValues, baseline: MultiLabelBaseline, wording: Wording
 ) -> list[RowReason]:
     classes, usual, odds = baseline.classes, baseline.usual_novelty, baseline.predict(scored).odds
     error_odds, reasons = baseline.label_error_odds(odds, truth_table(rows, classes)), []
@@ -161,11 +164,11 @@ def multi_label_reasons(
         ranked = [classes[label] for label in order if np.isfinite(error_odds[index, label])]
         kind, sentences, about = _multi_label_reason(row, odds[index], p_values.values[index], ranked, baseline)
         if "unfamiliar" in row["flags"]:
-            sentences.insert(0, _distance_sentence(row, usual, terms))
-        sentences += _closing_sentences(kind, class_names(row["predicted"], 2 * MOST_NAMED) or "no label", terms)
-        sentences.append(f"The neighbours are rows with and without {class_name(about)}.")
+            sentences.insert(0, _distance_sentence(row, usual, wording))
+        sentences += _closing_sentences(kind, class_names(row["predicted"], 2 * MOST_NAMED) or "no label", wording)
+        neighbours_are = f"The neighbours are rows with and without {class_name(about)}."
         doubt_is_for = about not in row["label"] if "suspect_label" in row["flags"] else None
-        reasons.append(RowReason(kind, sentences, classes.index(about), [], doubt_is_for))
+        reasons.append(RowReason(kind, sentences, classes.index(about), [], doubt_is_for, neighbours_are))
     return reasons
 
 

@@ -14,7 +14,7 @@ from auditor.auditing.evidence.reasons import (
     LABEL_AUDIT,
     WITH_MODEL,
     PValues,
-    Terms,
+    Wording,
     multi_label_reasons,
     single_label_reasons,
     with_label_texts,
@@ -41,17 +41,18 @@ EVIDENCE_FILE = "evidence.parquet"
 TOP_P_VALUES = 3
 
 
-class Description(NamedTuple):
+class EvidenceContext(NamedTuple):
     """What describing a row needs to know of its audit."""
 
     disclosure: Disclosure
-    terms: Terms
+    wording: Wording
     suspect_neighbours: Array  # the numbers of the suspect rows, where neighbours come from the audited file
 
     @staticmethod
-    def of(rows: pl.LazyFrame, mode: Mode, reference: Source | None, disclosure: Disclosure) -> "Description":
-        suspects = (rows.head(0) if reference else rows).filter(SUSPECT).select("row").collect()
-        return Description(disclosure, LABEL_AUDIT if mode == "labels" else WITH_MODEL, suspects["row"].to_numpy())
+    def of(rows: pl.LazyFrame, mode: Mode, reference: Source | None, disclosure: Disclosure) -> "EvidenceContext":
+        has_own_neighbours = mode != "baseline" and not reference
+        suspects = (rows if has_own_neighbours else rows.head(0)).filter(SUSPECT).select("row").collect()
+        return EvidenceContext(disclosure, LABEL_AUDIT if mode == "labels" else WITH_MODEL, suspects["row"].to_numpy())
 
 
 def gather_evidence(
@@ -67,8 +68,8 @@ def gather_evidence(
     shown = candidates(queries, budget, typical)
     shown = arrange(shown, judgement, budget, queries, label_audit=scored.mode == "labels")
     shown = with_twins(shown.with_columns(selections=selecting_keys(judgement, queries)), table, scored.data.keys)
-    description = Description.of(table, scored.mode, scored.reference, scored.data.file.disclosure)
-    evidence = describe_rows(shown, scored.encode_again(shown["row"].sort().to_numpy()), description)
+    evidence_context = EvidenceContext.of(table, scored.mode, scored.reference, scored.data.file.disclosure)
+    evidence = describe_rows(shown, scored.encode_again(shown["row"].sort().to_numpy()), evidence_context)
     queued = shown.drop_nulls("queue")["story"].to_list()
     stories = [
         story.model_copy(update={"review_rows": queued.count(index)}) for index, story in enumerate(judgement.stories)
@@ -77,54 +78,50 @@ def gather_evidence(
     return evidence, replace(judgement, stories=stories, row_counts=counts, suspects=suspect_cells(queries))
 
 
-def describe_rows(shown: pl.DataFrame, parts: Iterable[EncodedPart], description: Description) -> list[Evidence]:
+def describe_rows(shown: pl.DataFrame, parts: Iterable[EncodedPart], context: EvidenceContext) -> list[Evidence]:
     """Return the evidence for rows of the row table that have a `group` and a `queue`. `parts` has them encoded."""
     by_row: dict[int, Evidence] = {}
     for baseline, frame, encoded in parts:
         pairs = frame.get_column("text_pair", default=pl.lit(None, pl.String))
         texts = frame.select("row", "text", text_pair=pairs)
-        rows = description.disclosure.rows(texts).join(shown, on="row", maintain_order="left")
+        rows = context.disclosure.rows(texts).join(shown, on="row", maintain_order="left")
         for span in spans(*encoded.logits.shape):
-            by_row |= {item.row: item for item in _describe_part(rows[span], encoded.take(span), baseline, description)}
+            by_row |= {item.row: item for item in _describe_part(rows[span], encoded.take(span), baseline, context)}
     return [by_row[row] for row in shown["row"]]
 
 
 def _describe_part(
-    rows: pl.DataFrame, encoded: Encoded, baseline: AnyBaseline, description: Description
+    rows: pl.DataFrame, encoded: Encoded, baseline: AnyBaseline, context: EvidenceContext
 ) -> Iterator[Evidence]:
-    classes, (disclosure, terms, suspect_neighbours) = baseline.classes, description
+    classes, (disclosure, wording, suspect_neighbours) = baseline.classes, context
     scored: Any = baseline.scorer.score(encoded)
     p_values = PValues.of(baseline, scored)
     if isinstance(baseline, MultiLabelBaseline):
-        reasons, labels = multi_label_reasons(rows, scored, p_values, baseline, terms), baseline.reference["labels"]
+        reasons, labels = multi_label_reasons(rows, scored, p_values, baseline, wording), baseline.reference["labels"]
         rows = with_label_texts(rows)
     else:
-        reasons = single_label_reasons(rows, scored, p_values, baseline, terms)
+        reasons = single_label_reasons(rows, scored, p_values, baseline, wording)
         labels = pl.Series(classes)[baseline.reference["label"]]
     numbers = baseline.reference_numbers
     suspect = np.zeros(len(labels), bool) if numbers is None else np.isin(numbers, suspect_neighbours)
     copied_texts = rows.select(pl.when(flagged("seen_in_training")).then(joined_texts(rows))).to_series()
     sides = ReferenceRows(baseline, labels, suspect, disclosure).sides(encoded, reasons, copied_texts)
-    for index, row in enumerate(rows.iter_rows(named=True)):
-        kind, sentences, about, rivals, doubt_is_for = reasons[index]
-        if doubt_is_for == sides[index].nearest_is_for():
-            sentences.append("The nearest neighbour shown supports the doubt.")
-        elif doubt_is_for is not None:
-            sentences.append("The nearest neighbour shown does not support the doubt, which rests on other evidence.")
+    for index, (row, reason) in enumerate(zip(rows.iter_rows(named=True), reasons, strict=True)):
         top, named = p_values.ranking[index, :TOP_P_VALUES], p_values.ranking[index, TOP_P_VALUES:]
-        listed = [*top, *named[np.isin(named, [about, *rivals])]]
+        listed = [*top, *named[np.isin(named, [reason.about, *reason.rivals])]]
         yield Evidence(
             **row,
             **sides[index]._asdict(),
-            kind=kind,
-            reason=" ".join([*sentences, *_further_facts(row, terms)]),
-            rivals=[classes[label] for label in rivals],
+            neighbours_note=sides[index].note(reason),
+            kind=reason.kind,
+            reason=" ".join([*reason.sentences, *_further_facts(row, wording)]),
+            rivals=[classes[label] for label in reason.rivals],
             p_values=[LabelPValue(label=classes[label], p_value=p_values.values[index, label]) for label in listed],
             p_values_from=p_values.predictor.key,
         )
 
 
-def _further_facts(row: dict[str, Any], terms: Terms) -> Iterator[str]:
+def _further_facts(row: dict[str, Any], wording: Wording) -> Iterator[str]:
     if LOGGED in row and (logged := row[LOGGED] or NO_PREDICTION) != row["predicted"]:
         yield f"Production predicted {logged}."
     if "wrongly_automated" in row.get("selections", ()):
@@ -132,7 +129,7 @@ def _further_facts(row: dict[str, Any], terms: Terms) -> Iterator[str]:
     if "duplicate" in row["flags"]:
         yield row.get("twins") or "The same input appears in this file again."
     if "seen_in_training" in row["flags"]:
-        yield f"The same input is among {terms.reference}."
+        yield f"The same input is among {wording.reference}."
 
 
 def write_evidence(evidence: list[Evidence], folder: Path) -> None:

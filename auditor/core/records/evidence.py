@@ -91,6 +91,8 @@ class Evidence(Record):
     """The nearest reference rows of the given label; of the predicted one where the row has no known label."""
     neighbours_against: list[Neighbour]
     """The nearest reference rows of the `rivals`, with one of each first. Without rivals, of all other classes."""
+    neighbours_note: str = ""
+    """What the neighbours are about, and whether they support a doubt. It belongs beside them."""
     rivals: list[str] = []
     """The other classes that the reason says the row resembles."""
 
