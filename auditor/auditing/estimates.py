@@ -1,19 +1,18 @@
 """Gathers the standard figures of a classifier, each with its interval and its value at approval."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from auditor.checks.context import CheckContext
-from auditor.core.records.estimates import DistanceHistogram, Estimate
+from auditor.core.records.estimates import DistanceHistogram, Estimate, Reliability
 from auditor.core.records.figures import Slice
 from auditor.runner.scoring import ScoredFile, calibration_probabilities
 from auditor.stats.auc import measure_auc
 from auditor.stats.bounds import Rate
-from auditor.stats.confusion import Confusion, measure_confusion
-from auditor.stats.estimates import rate_estimates
+from auditor.stats.confusion import Confusion, macro_f1_estimate, measure_confusion
+from auditor.stats.estimates import rate_estimate, rate_estimates
 from auditor.stats.probabilities import ReadParts, measure_calibration
 from auditor.stats.rates import Rates
 from auditor.stats.row_counts import RowCounts
@@ -23,62 +22,44 @@ from auditor.stats.table import RowTable
 Estimates = dict[str, Estimate]
 
 
-@dataclass(frozen=True)
-class Sample:
-    """The audited rows, or the calibration rows."""
-
-    table: RowTable
-    rates: Rates
-    tally: RowCounts
-    unknown_labels: dict[str, int]
-    probabilities: ReadParts | None
-
-
 def key_figures(context: CheckContext, scored: ScoredFile) -> tuple[dict[str, Any], Confusion]:
     """Return the result's fields for the whole file, and the confusion behind them."""
-    counts = context.counts
+    counts, scores = context.counts, scored.data.dataset.scores
     probabilities = scored.probabilities if counts.table.uses_labels else None
-    audited = Sample(counts.table, context.rates, context.audited, counts.unknown_labels, probabilities)
-    estimates, confusion = _measure(context, audited)
-    scores = scored.data.dataset.scores
     is_distribution = not scores or scores.scale.states_probabilities
-    calibration = measure_calibration(probabilities) if probabilities and is_distribution else None
-    if calibration:
-        estimates["calibration_error"] = calibration[0]
+
+    def measure(
+        table: RowTable, rates: Rates, tally: RowCounts, read_parts: ReadParts | None
+    ) -> tuple[Estimates, Confusion, Reliability | None]:
+        confusion = measure_confusion(table, rates, counts.unknown_labels, context.task.confusion_cells)
+        error, reliability = measure_calibration(read_parts) if read_parts and is_distribution else (None, None)
+        unfamiliar = np.array(tally.flagged("unfamiliar"))
+        found = {
+            "accuracy": rate_estimate(rates.overall("accuracy")),
+            **{name: rate_estimate(rate) for name, rate in context.task.micro_rates(rates).items()},
+            "macro_f1": macro_f1_estimate(confusion, rates),
+            "auc": _auc(read_parts, rates) if read_parts else None,
+            "majority_accuracy": confusion.majority and confusion.majority.accuracy,
+            "unfamiliar": rate_estimate(Rate.of_counts(unfamiliar, tally.total - unfamiliar)),
+            "calibration_error": error,
+        }
+        return {name: estimate for name, estimate in found.items() if estimate}, confusion, reliability
+
+    estimates, confusion, reliability = measure(counts.table, context.rates, context.audited, probabilities)
     if counts.change_tested:
         table = counts.calibration.table
         earlier = probabilities and calibration_probabilities(scored.baselines[0], table)
-        approved, _ = _measure(context, Sample(table, counts.calibration_rates, context.calibration, {}, earlier))
-        if calibration and earlier and (at_approval := measure_calibration(earlier)):
-            approved["calibration_error"] = at_approval[0]
+        approved, _, _ = measure(table, counts.calibration_rates, context.calibration, earlier)
         estimates = _with_approval(estimates, approved)
     fields: dict[str, Any] = {
         **{name: estimates[name].estimate for name in ("macro_f1", "auc", "calibration_error") if name in estimates},
         "estimates": estimates,
         "majority_class": confusion.majority and confusion.majority.label,
         "confusion": confusion.cells,
-        "reliability": calibration and calibration[1],
+        "reliability": reliability,
         "distances": _distance_histogram(context),
     }
     return fields, confusion
-
-
-def _measure(context: CheckContext, sample: Sample) -> tuple[Estimates, Confusion]:
-    rates, unfamiliar = sample.rates, sample.tally.flagged("unfamiliar")
-    confusion = measure_confusion(sample.table, rates, sample.unknown_labels, context.task.confusion_cells)
-    f1 = rates.overall("f1")
-    missing_f1 = max(float(f1.successes.missing_weight), float(f1.failures.missing_weight))
-    found = {
-        "accuracy": rate_estimates(rates.overall("accuracy"))[0],
-        **{name: rate_estimates(rate)[0] for name, rate in context.task.micro_rates(rates).items()},
-        "macro_f1": confusion.macro_f1 and confusion.macro_f1.with_interval(missing_f1),
-        "auc": _auc(sample.probabilities, rates) if sample.probabilities else None,
-        "majority_accuracy": confusion.majority and confusion.majority.accuracy,
-        "unfamiliar": rate_estimates(Rate.of_counts(np.array(unfamiliar), np.array(sample.tally.total - unfamiliar)))[
-            0
-        ],
-    }
-    return {name: estimate for name, estimate in found.items() if estimate}, confusion
 
 
 def _auc(probabilities: ReadParts, rates: Rates) -> Estimate | None:
@@ -122,12 +103,8 @@ def class_estimates(context: CheckContext) -> list[Estimates]:
     def measure(rates: Rates) -> list[Estimates]:
         return list(_by_position({metric: rates.by_class(metric) for metric in ("precision", "recall")}))
 
-    now = measure(context.rates)
-    return (
-        list(map(_with_approval, now, measure(context.counts.calibration_rates)))
-        if context.counts.change_tested
-        else now
-    )
+    counts, now = context.counts, measure(context.rates)
+    return list(map(_with_approval, now, measure(counts.calibration_rates))) if counts.change_tested else now
 
 
 def with_slice_estimates(context: CheckContext, column: Slice) -> Slice:

@@ -8,6 +8,7 @@ from auditor.checks.context import CheckContext
 from auditor.core.phrases import class_name
 from auditor.core.records.estimates import Measurement
 from auditor.stats.bounds import Rate
+from auditor.stats.estimates import TAIL
 from auditor.stats.rates import finite_or_none
 from auditor.stats.significance import ratio
 
@@ -17,8 +18,8 @@ def of_rate(name: str, rate: Rate, at_approval: Any = None, **fields: Any) -> Me
     return Measurement(
         name=name,
         estimate=float(rate.estimate),
-        low=float(rate.low(0.025)),
-        high=float(rate.high(0.025)),
+        low=float(rate.low(TAIL)),
+        high=float(rate.high(TAIL)),
         rows=round(float(rate.rows)),
         at_approval=None if at_approval is None else finite_or_none(at_approval),
         **fields,

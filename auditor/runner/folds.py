@@ -132,9 +132,9 @@ def cross_validate(file: DataFile, plan: RunPlan, draft: Path) -> ScoredFile:
             parts.append(score_shard(shard, fold_rows.encoded, baseline, plan))
             fitted.append((baseline, fold_rows))
             advance(len(fold_rows))
-    probabilities = parts_in_memory(pl.concat(parts), file.shard_rows)
+    scored = pl.concat(parts)
     with TableWriter(draft / ROWS_FILE) as writer:
-        for part in pl.concat(parts).drop(PROBABILITY_COLUMNS).sort("row").iter_slices(file.shard_rows):
+        for part in scored.drop(PROBABILITY_COLUMNS).sort("row").iter_slices(file.shard_rows):
             writer.write(to_arrow(part))
     baselines = [baseline for baseline, _ in fitted]
     gives_probabilities = with_model and not baselines[0].answer_head
@@ -144,7 +144,7 @@ def cross_validate(file: DataFile, plan: RunPlan, draft: Path) -> ScoredFile:
         mode="folds" if with_model else "labels",
         baselines=baselines,
         encode_again=partial(rows_of_folds, fitted),
-        probabilities=probabilities if gives_probabilities else None,
+        probabilities=parts_in_memory(scored, file.shard_rows) if gives_probabilities else None,
         provider=(encoding.model or baselines[0].scorer).provider,
         precision=encoding.precision,
         text_limit=encoding.text_limit,

@@ -14,6 +14,7 @@ from auditor.core.records.rows import ABSENT, APPLIES, OPEN, UNKNOWN, Array
 from auditor.core.thresholds import label_margins, label_thresholds
 from auditor.data.labelled import truth_table
 from auditor.stats.probabilities import MAX_AUC_CLASSES, PROBABILITY_COLUMNS
+from auditor.stats.table import class_index
 
 FLOAT32_ROUNDING = 1e-5
 MIN_LOG_LOSS, MAX_LOG_LOSS = 1e-30, 87
@@ -27,7 +28,7 @@ def single_label_probabilities(
     logits: Array, rows: pl.DataFrame, classes: list[str], thresholds: Sequence[str]
 ) -> pl.DataFrame:
     """Judge the probability of each row's most probable class, and rank the rows whose label is a class."""
-    indices = pl.col("label", "rejected_label").cast(pl.Enum(classes), strict=False).to_physical().cast(pl.Int32)
+    indices = class_index(pl.col("label", "rejected_label"), classes)
     columns = rows.select(indices.fill_null(UNKNOWN), sampled=WAS_SAMPLED, has_label=HAS_LABEL)
     labels, rejected, sampled, has_label = (column.to_numpy() for column in columns)
     ranked = sampled & (labels >= 0) & (len(classes) <= MAX_AUC_CLASSES)

@@ -17,7 +17,7 @@ from auditor.core.records.estimates import ConfusionCell, Estimate
 from auditor.core.records.rows import OPEN_LABELS, Array
 from auditor.stats.estimates import MacroAverage
 from auditor.stats.rates import Rates
-from auditor.stats.table import LOGGED, RowTable, as_label_text
+from auditor.stats.table import LOGGED, RowTable, as_label_text, class_index
 
 UNKNOWN_LABELS_NAMED, OTHER_LABELS = 10, "(other labels)"
 COLUMNS = selectors.matches(f"^(label|{OPEN_LABELS}|predicted|{LOGGED}|rejected_label|label_missing|.*_weight)$")
@@ -25,6 +25,8 @@ SUMS = ("rows", "weight")
 LABELS, HITS, MISSED, EXTRA = map(pl.col, ("labels", "hits", "missed", "extra"))
 """Lists of indices: a row's labels, those that were predicted, those that were not, and its other predictions."""
 NO_CLASS_INDEX = -1
+LABEL_SETS_KEPT = 2**15
+"""In the search for the commonest list of labels. There can be about as many lists as rows."""
 
 
 def single_label_cells(rows: pl.DataFrame) -> pl.DataFrame:
@@ -73,6 +75,7 @@ def measure_confusion(
         cells.add(cells_of(rows))
         pairs.add(_lines(rows, label=MISSED, predicted=EXTRA))
         label_sets.add(rows.filter(LABELS.is_not_null()).select(*SUMS, pl.concat_list("label"), f"^{OPEN_LABELS}$"))
+        label_sets.merge_all_but_heaviest(LABEL_SETS_KEPT)
     name_of = dict(enumerate(names)) | {NO_CLASS_INDEX: NO_CLASS, None: None}
     ordered = cells.frame.sort("label", "predicted", nulls_last=True).select("label", "predicted", *SUMS)
     worst = pairs.frame.sort("weight", "rows", "predicted", descending=[True, True, False]).unique(
@@ -89,9 +92,16 @@ def measure_confusion(
     )
 
 
+def macro_f1_estimate(confusion: Confusion, rates: Rates) -> Estimate | None:
+    """Return macro F1 with an interval that allows for the worst case on the labels that are missing."""
+    f1 = rates.overall("f1")
+    missing_weight = max(float(f1.successes.missing_weight), float(f1.failures.missing_weight))
+    return confusion.macro_f1.with_interval(missing_weight) if confusion.macro_f1 else None
+
+
 def _labelled_rows(table: RowTable, names: list[str]) -> Iterator[pl.DataFrame]:
     """Yield the labelled rows, with equal ones merged. A label is an index in `names`, or else the last of them."""
-    index = pl.element().cast(pl.Enum(names), strict=False).to_physical().cast(pl.Int32).fill_null(len(names) - 1)
+    index = class_index(pl.element(), names).fill_null(len(names) - 1)
     labels = pl.when(pl.col("truth").is_not_null()).then(pl.concat_list("label").list.eval(index))
     judged, weight = pl.col("judged"), pl.col("design_weight") * pl.col("copies")
     for part in table.merged_parts(COLUMNS):
@@ -113,13 +123,19 @@ class _Totals:
         both = pl.concat([self.frame, lines], how="diagonal")
         self.frame = both.group_by(pl.exclude(SUMS), maintain_order=True).agg(pl.col(SUMS).sum())
 
+    def merge_all_but_heaviest(self, count: int) -> None:
+        """Set the other columns of the lighter lines to null, so that the next `add` makes one line of them."""
+        is_kept = pl.col("weight").rank("ordinal", descending=True) <= count
+        self.frame = self.frame.with_columns(pl.when(is_kept).then(pl.exclude(SUMS)))
+
 
 def _majority(label_sets: pl.DataFrame) -> Majority | None:
     """Return the commonest label or list of labels, and the accuracy of always predicting it."""
     if not label_sets.height:
         return None
     label, weight = pl.col("label"), pl.col("weight")
-    by_list = label_sets.group_by(label, maintain_order=True).agg(weight.sum()).with_columns(text=as_label_text(label))
+    by_list = label_sets.drop_nulls("label").group_by(label, maintain_order=True).agg(weight.sum())
+    by_list = by_list.with_columns(text=as_label_text(label))
     commonest = by_list.sort("weight", "text", descending=[True, False]).row(0, named=True)
     differences = label.list.set_symmetric_difference(pl.lit(commonest["label"], pl.List(pl.String)))
     if OPEN_LABELS in label_sets:

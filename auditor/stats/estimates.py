@@ -21,6 +21,11 @@ def rate_estimates(rate: Rate) -> list[Estimate | None]:
     ]
 
 
+def rate_estimate(rate: Rate) -> Estimate | None:
+    (estimate,) = rate_estimates(rate)
+    return estimate
+
+
 def mean_interval(total: int, squares: int, rows: int, largest: int) -> tuple[float, float] | None:
     """Return Student's interval for the mean of integers from 0 to `largest`, given their sum and sum of squares."""
     if rows < 2:

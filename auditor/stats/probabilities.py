@@ -65,8 +65,8 @@ def _weights(part: pl.DataFrame, rows: Array) -> tuple[Array, Array]:
     return weights, weights * repeat_weights
 
 
-def measure_calibration(read_parts: ReadParts) -> tuple[Estimate, Reliability] | None:
-    """Return the expected calibration error and its diagram, or None if no prediction has a label.
+def measure_calibration(read_parts: ReadParts) -> tuple[Estimate, Reliability] | tuple[None, None]:
+    """Return the expected calibration error and its diagram, or None for both if no prediction has a label.
 
     The error is the weighted mean, over the bins, of |share of right predictions - mean probability|.
     """
@@ -81,7 +81,7 @@ def measure_calibration(read_parts: ReadParts) -> tuple[Estimate, Reliability] |
     sums = sums[..., sums[0, [ABSENT, APPLIES]].any(axis=0)]
     rows, weight, _, expected, variance = sums[:, ABSENT] + sums[:, APPLIES]
     if not len(rows):
-        return None
+        return None, None
     sides = ([*sums[:3, side], np.full(len(rows), largest), *sums[1:3, OPEN]] for side in (APPLIES, ABSENT))
     right, wrong = (WeightSums(*side) for side in sides)
     bins_with_rows = [

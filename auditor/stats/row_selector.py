@@ -14,6 +14,7 @@ from auditor.stats.table import (
     NO_PREDICTION,
     RowTable,
     as_label_text,
+    class_index,
     flagged,
 )
 
@@ -153,8 +154,7 @@ class RowQueries:
         return pl.when(RowSelector("wrong").counted(self)).then(pair)
 
     def _class_index(self, name: pl.Expr) -> pl.Expr:
-        classes = self.table.classes
-        return name.replace_strict(classes, range(len(classes)), default=None, return_dtype=pl.Int32)
+        return class_index(name, self.table.classes)
 
     def _is_any_of(self, names: pl.Expr, classes: Sequence[str]) -> pl.Expr:
         return names.is_in(classes) if classes else pl.lit(True)

@@ -99,11 +99,16 @@ class RowTable:
         return rows.with_columns(hits=pl.when(truth.is_not_null()).then(hits)).with_columns(outcome=outcome)
 
     def _class_index(self, name: pl.Expr) -> pl.Expr:
-        return name.cast(pl.Enum(self.classes), strict=False).to_physical().cast(pl.Int32).fill_null(UNKNOWN)
+        return class_index(name, self.classes).fill_null(UNKNOWN)
 
     def _class_list(self, column: str) -> pl.Expr:
         """Return a column of class names, or of lists of them, as lists of class indices."""
         return pl.concat_list(column).list.eval(self._class_index(pl.element()))
+
+
+def class_index(name: pl.Expr, classes: list[str]) -> pl.Expr:
+    """Return each name's index among the classes, or null if it is none of them."""
+    return name.cast(pl.Enum(classes), strict=False).to_physical().cast(pl.Int32)
 
 
 def in_parts(rows: pl.LazyFrame) -> Iterator[pl.LazyFrame]:

@@ -8,7 +8,7 @@ import pytest
 from scipy.special import expit, softmax
 from sklearn.metrics import f1_score, roc_auc_score
 
-from auditor.stats import auc
+from auditor.stats import auc, confusion
 from auditor.stats.estimates import largest_loss
 from auditor.stats.probabilities import MAX_AUC_CLASSES, measure_calibration
 from support.figures import auc_of, classified, confusion_of, probability_parts
@@ -71,6 +71,16 @@ def test_macro_f1s_variance_is_that_of_leaving_out_each_row():
     measured = confusion_of(logits, labels, weights).macro_f1
     changes = np.array(scores) - measured.estimate
     assert (measured.variance, measured.bias) == pytest.approx((changes @ changes, changes.sum()))
+
+
+def test_the_commonest_list_of_labels_is_found_while_the_rare_ones_are_forgotten(monkeypatch):
+    monkeypatch.setattr(confusion, "LABEL_SETS_KEPT", 10)
+    monkeypatch.setattr("auditor.stats.table.PART_ROWS", 100)
+    logits, labels = classified(np.random.default_rng(0), 400, [0.9] + [0.15] * 9, 1, exclusive=False)
+    lists, rows = np.unique(labels, axis=0, return_counts=True)
+    majority = confusion_of(logits, labels).majority
+    assert len(lists) > 100 and majority.label == "c0"
+    assert (majority.accuracy.estimate, majority.accuracy.rows) == (rows.max() / 400, 400)
 
 
 def test_repeated_rows_narrow_no_interval():

@@ -27,7 +27,7 @@ from auditor.report.comparison import FLIPPED_FILE, TO_LABEL_FILE, write_compari
 from auditor.report.pdf import require_pdf
 from auditor.report.render import HTML_FILE, PDF_FILE
 from auditor.report.sheets.label_sheet import write_label_sheet
-from auditor.stats.confusion import measure_confusion, multi_label_cells
+from auditor.stats.confusion import macro_f1_estimate, measure_confusion, multi_label_cells
 from auditor.stats.rates import Rates
 from auditor.stats.requirements import MeasuredRules, bound_level_of, family_level_of
 from auditor.stats.table import ROWS_FILE, RowTable
@@ -105,9 +105,7 @@ def _macro_f1(table: RowTable, rates: Rates) -> Estimate | None:
     """Return macro F1 as an audit has it. An older audit lacks it, and one of production's log has the log's."""
     if not rates.sums.total("rows"):
         return None
-    average, f1 = measure_confusion(table, rates, {}, multi_label_cells).macro_f1, rates.overall("f1")
-    missing_weight = max(float(f1.successes.missing_weight), float(f1.failures.missing_weight))
-    return average.with_interval(missing_weight) if average else None
+    return macro_f1_estimate(measure_confusion(table, rates, {}, multi_label_cells), rates)
 
 
 def _sheet_rows(to_label: pl.DataFrame, paired: PairedRows) -> pl.Series:

@@ -36,7 +36,7 @@ class ClassCoverage(Coverage):
     audited_rows_needed: int
     """The number of additional audited rows that an untestable class needs."""
     coverage_curve: list[float]
-    """Coverage at each of the result's `curve_alphas`; empty without rows."""
+    """Coverage at each of the result's `curve_alphas`, on the uniform subsample if weighted. Empty without rows."""
 
 
 class SizeBin(Coverage):
@@ -60,11 +60,13 @@ class PredictorResult(Coverage):
     top_correct_efficiency: float | None
     top_efficiency_alpha: float | None
     size_stratified: list[SizeBin]
+    """Coverage by set size. In a weighted audit it is that of the uniform subsample, unlike `coverage`."""
     size_stratified_violation: float | None
     set_sizes: list[int]
     """The number of rows with 0, 1, ... 10 labels in their set. The last entry counts larger sets."""
     baseline_set_sizes: list[int]
     coverage_curve: list[float]
+    """Coverage at each of the result's `curve_alphas`. In a weighted audit it is that of the uniform subsample."""
     efficiency_curve: list[float]
     gamma: float | None = None
     temperature: float | None = None
