@@ -180,7 +180,7 @@ class RowQueries:
 
     def missing_labels(self) -> pl.Expr:
         """Return the list of labels that a suspect row seems to lack. A single label can only be the wrong one."""
-        return pl.when(SUSPECT).then(pl.lit([], pl.List(pl.String)))
+        return pl.when(SUSPECT).then(pl.lit([], pl.List(pl.String)))  # a bare literal would have one row
 
     def extra_labels(self) -> pl.Expr:
         """Return the list of labels that a suspect row seems to have in excess."""
@@ -208,7 +208,7 @@ class MultiLabelQueries(RowQueries):
         return {facet: names.list.eval(self._class_index(pl.element())) for facet, names in lists.items()}
 
     def confused_pair(self) -> pl.Expr:
-        return pl.when(SUSPECT).then(pl.lit(None, pl.String))
+        return pl.when(SUSPECT).then(pl.lit(None, pl.String))  # no row has a single pair
 
     def _is_any_of(self, names: pl.Expr, classes: Sequence[str]) -> pl.Expr:
         return (names.list.filter(pl.element().is_in(classes)) if classes else names).list.len() > 0
