@@ -93,7 +93,7 @@ def assess(
     entry, trends = None, None
     if series:
         entry = series.entry(context, judgement, _audited_rows(scored, draft))
-        judgement, trends = with_trends(judgement, series, entry, scored)
+        judgement, trends = with_trends(judgement, series, entry, scored, context.slice_tests)
     return Assessment(build_result(context, judgement, scored, record, trends), evidence, entry, scored.notes)
 
 

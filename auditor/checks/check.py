@@ -55,7 +55,7 @@ class RawFinding:
     severity: Severity | None = None  # overrides the check's
     excess: float = 0  # rows more than expected, by which grouping tells a cause from its symptoms
     lost_shares: dict[str | None, float] = field(default_factory=dict)
-    """The share of all predictions that a fault spoils or a drop has lost: by class, and under None in total."""
+    """The share of all predictions that a fault spoils or a drop or shift moves: by class, and under None in total."""
     slice: str | None = None
     requirement: int | None = None  # an index in the context's requirements
     topic: int | None = None  # an index in the context's topics

@@ -75,7 +75,7 @@ def _values_with_counts_text(rows: Mapping[str, int], *, characters: int = 60, m
     return names([f'"{value[:characters]}" ({count(number, "row")})' for value, number in rows.items()], most)
 
 
-@check("Are there labels that the model lacks?", "warn", LABELS)
+@check("Are there labels that are not among the classes?", "warn", LABELS)
 def unknown_labels(context: CheckContext) -> Findings:
     counts = context.counts
     unknown = dict(sorted(counts.unknown_labels.items(), key=lambda item: (-item[1], item[0])))

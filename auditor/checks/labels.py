@@ -152,7 +152,9 @@ def label_noise(context: CheckContext) -> Findings:
     return [RawFinding(LABEL_NOISE, message, [figure], (), p_value, excess=rise.excess)]
 
 
-@check("Do the model and the labels disagree more often?", "warn", BASELINE, LABELS, shares={"warn": 1, "fail": 1})
+@check(
+    "Do the predictions and the labels disagree more often?", "warn", BASELINE, LABELS, shares={"warn": 1, "fail": 1}
+)
 def accuracy_dropped(context: CheckContext) -> Findings:
     counts, task = context.counts, context.task
     # A rejected prediction has no known label to be compared within.

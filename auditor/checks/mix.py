@@ -149,13 +149,15 @@ def _shifted_predictions(context: CheckContext, level: float) -> list[RawFinding
     message = f"The classes' shares of the predictions have moved: {_describe_shifts(classes, figures)}."
     if now.rows.any() and (context.task.shift_from_labels(now, before)[moved] / shift[moved] >= 0.5).all():
         return [RawFinding(MIX_EXPLAINS, f"{message} {LABELS_MOVED_TOO}", figures, classes, p_value, "info")]
-    return [RawFinding(PREDICTIONS_SHIFTED, message, figures, classes, p_value)]
+    lost: dict[str | None, float] = dict(zip(classes, np.abs(shift[moved]).tolist(), strict=True))
+    return [RawFinding(PREDICTIONS_SHIFTED, message, figures, classes, p_value, lost_shares=lost)]
 
 
 def _fewer_predictions(context: CheckContext, level: float) -> Findings:
     """Test the watched classes, since a rare class can lose most of its predictions while its share hardly moves."""
     watched, pairs = _watched_classes(context), context.counts.comparisons
     rows, rows_before = np.array([[pair.audited.total, pair.calibration.total] for pair in pairs]).T
+    predictor = "Production" if context.counts.logged else "The model"
     for label in watched:
         now, before = np.array([[pair.audited.predicted[label], pair.calibration.predicted[label]] for pair in pairs]).T
         p_value = len(watched) * max(map(increase_p_value, before, rows_before, now, rows))
@@ -163,13 +165,14 @@ def _fewer_predictions(context: CheckContext, level: float) -> Findings:
             continue
         name, figure = context.counts.classes[label], measurements.predicted_share(context, label, p_value)
         message = (
-            f"The model predicts {class_name(name)} for {part_of(now[0], rows[0])}, and did so for "
+            f"{predictor} predicts {class_name(name)} for {part_of(now[0], rows[0])}, and did so for "
             f"{percent(figure.at_approval)} at approval."
         )
         if _became_rarer(context, label):
             yield RawFinding(MIX_EXPLAINS, f"{message} {LABELS_MOVED_TOO}", [figure], (name,), p_value, "info")
         else:
-            yield RawFinding(FEWER_PREDICTIONS, message, [figure], (name,), p_value)
+            lost = before[0] / rows_before[0] - figure.estimate
+            yield RawFinding(FEWER_PREDICTIONS, message, [figure], (name,), p_value, lost_shares={name: lost})
 
 
 def _became_rarer(context: CheckContext, label: int) -> bool:

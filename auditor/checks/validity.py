@@ -187,7 +187,7 @@ def _random_label_sets(counts: AuditCounts, rows: str) -> RawFinding | None:
 
 
 @check(
-    "Do the labels agree with the model too often to be independent?",
+    "Do the labels agree with the predictions too often to be independent?",
     "warn",
     MODEL,
     LABELS_AS_GIVEN,

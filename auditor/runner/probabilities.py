@@ -17,8 +17,9 @@ from auditor.stats.probabilities import MAX_AUC_CLASSES, PROBABILITY_COLUMNS
 from auditor.stats.table import class_index
 
 FLOAT32_ROUNDING = 1e-5
-MIN_LOG_LOSS, MAX_LOG_LOSS = 1e-30, 87
-"""A logged probability of 0 is read as exp(-87.3), so the upper limit keeps all of those tied."""
+MIN_LOG_LOSS = 1e-30
+LOG_OF_ZERO = np.log(np.finfo(np.float32).tiny)
+"""The logit as which a logged probability of 0 is read."""
 NEARLY_CERTAIN = 1e-3
 HAS_LABEL = pl.col("label").is_not_null()
 WAS_SAMPLED = ((pl.col("design_weight") > 0) & (HAS_LABEL | pl.col("label_missing"))).fill_null(False)
@@ -63,7 +64,7 @@ def _log_losses(logits: Array, top_cells: Array) -> Array:
     """Return minus the logarithm of the softmax, in a way that tells probabilities near 1 apart.
 
     `top_cells` has the flat index of each row's largest logit. Logits that are log-probabilities already are kept,
-    since normalising them again would break their ties.
+    since normalising them again would break their ties. So are the zeros of rows that add up to 1 only roughly.
     """
     top = logits.take(top_cells)
     shifted = logits - top[:, None]
@@ -73,7 +74,8 @@ def _log_losses(logits: Array, top_cells: Array) -> Array:
     losses = top_loss[:, None] - shifted
     if (is_normalised := np.abs(top + top_loss) < FLOAT32_ROUNDING).any():
         losses = np.where(is_normalised[:, None] & (logits < -NEARLY_CERTAIN), -logits, losses)
-    return np.asarray(losses.clip(MIN_LOG_LOSS, MAX_LOG_LOSS, out=losses))
+    losses[(np.abs(logits - LOG_OF_ZERO) < FLOAT32_ROUNDING) & (shifted < 0)] = -LOG_OF_ZERO
+    return np.asarray(np.maximum(losses, MIN_LOG_LOSS, out=losses))
 
 
 def _as_columns(

@@ -116,6 +116,18 @@ def test_a_period_audited_again_with_late_rows_counts_once(week):
     assert [look.rows for look in week(clean(400, 6), "W1").history.looks] == [430, 400]
 
 
+def test_a_slice_is_resolved_only_if_it_has_rows_again(week):
+    def on_days(first_day, broken):
+        labels, vectors = draw(600, first_day)
+        rows = table(np.where(np.arange(600) < broken, (labels + 1) % 6, labels), vectors, f"days-{first_day}")
+        is_late = pl.int_range(pl.len()) >= 100
+        return rows.with_columns(day=pl.date(2026, 1, first_day + is_late), team=is_late.cast(pl.Int8))
+
+    first, later = (week(on_days(*each), slice_column=["day", "team"]) for each in ((1, 60), (10, 0)))
+    assert {finding.slice for finding in first.findings} == {None, "day=2026-01-01", "team=0"}
+    assert {finding.slice for finding in later.history.resolved} == {None, "team=0"}
+
+
 def test_a_check_that_did_not_run_resolves_nothing(week):
     week(swapped(400, 4))
     assert week(clean(400, 5).drop("label", "channel")).history.resolved == []

@@ -61,6 +61,19 @@ def test_a_pass_without_requirements_does_not_endorse_the_model(audit):
     assert [story.action for story in plain.stories] == [""]
 
 
+def test_a_broken_rule_that_does_not_count_is_not_called_undecided(audit):
+    result = audit(clean(600, 4), require="accuracy>=0.99", severity={"requirement_broken": "info"})
+    assert result.verdict == "pass" and "broken" in result.next_step and "decide" not in result.next_step
+
+
+def test_a_shift_in_the_logged_predictions_alone_is_blamed_on_production(audit):
+    rows = clean(600, 3).drop("label")
+    own = pl.Series(CLASSES).gather(rows["logits"].to_numpy().argmax(axis=1))
+    served = pl.when(ROW < 150).then(pl.lit("cards")).otherwise(own)
+    _, (group,) = judged(audit, rows.with_columns(served=served), prediction_column="served")
+    assert [member.check.name for member in group.members] == ["predictions_differ", "predictions_shifted"]
+
+
 def test_an_undecided_rule_is_skipped_in_junit(audit):
     result = audit(clean(600, 4), require=["accuracy>=0.9", "accuracy>=0.95", "accuracy>=0.99"])
     assert [each.status for each in result.requirements] == ["met", "undecided", "broken"]

@@ -47,6 +47,7 @@ def test_more_wrong_answers_fail_and_refusals_are_blamed_on_the_classifier(audit
     assert audit(answered(800, 3, wrong=0.35)).verdict == "fail"
     result = audit(answered(800, 3, refused=0.3))
     assert result.verdict == "fail" and ("unknown_answers",) in checks(result) and result.stories[0].cause == "model"
+    assert not any("retrain" in story.action.lower() for story in result.stories if "match no class" in story.why)
 
 
 def test_a_file_of_answers_can_be_audited_against_itself_and_redacted(here, options):

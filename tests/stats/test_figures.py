@@ -41,6 +41,22 @@ def test_the_auc_of_many_classes_is_close_even_in_few_bins(kind, cells, toleranc
     assert measured.estimate == pytest.approx(roc_auc_score(labels, p, multi_class="ovr"), abs=tolerance)
 
 
+@pytest.mark.parametrize(("scale", "lowered"), [(1, 100), (1, 300), (8, 0)])
+def test_the_auc_ranks_logits_however_far_below_the_top_they_lie(scale, lowered):
+    logits, labels = classified(np.random.default_rng(0), 600, [1, 1, 1], 2)
+    logits = scale * logits - [0, 0, lowered]
+    expected = roc_auc_score(labels, softmax(logits, axis=1), multi_class="ovr")
+    assert auc_of(logits, labels).estimate == pytest.approx(expected, abs=1e-4)
+
+
+def test_logged_zeros_stay_tied_in_rows_that_were_rounded():
+    logits, labels = classified(np.random.default_rng(0), 600, [1, 1, 1], 1)
+    p = softmax(6 * logits, axis=1).round(1)
+    p[::2] *= 0.99
+    by_class = [roc_auc_score(labels == c, (p[:, c] / p.sum(axis=1)).round(6)) for c in range(3)]
+    assert auc_of(logged(p), labels).estimate == pytest.approx(np.mean(by_class), abs=1e-3)
+
+
 def test_only_classes_with_both_kinds_of_rows_have_an_auc_and_too_many_classes_have_none():
     rng = np.random.default_rng(0)
     logits, labels = classified(rng, 200, [1, 1, 1e-9], 1)

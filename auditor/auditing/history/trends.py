@@ -10,6 +10,7 @@ from auditor.core.records.figures import Requirement, TopicTrend
 from auditor.core.records.history import HistoryEntry
 from auditor.core.records.result import Finding, History
 from auditor.runner.scoring import ScoredFile
+from auditor.stats.coverage_tests import SliceTest
 
 CLASSES_CHARTED, SHARES_CHARTED, TOPICS_CHARTED, RUNS_TRENDED = 12, 4, 12, 12
 ABOUT_THE_MIX = ("class_mix_changed", "predictions_shifted", "unknown_labels")
@@ -17,13 +18,15 @@ ABOUT_THE_MIX = ("class_mix_changed", "predictions_shifted", "unknown_labels")
 
 
 def with_trends(
-    judgement: Judgement, series: Series, entry: HistoryEntry, scored: ScoredFile
+    judgement: Judgement, series: Series, entry: HistoryEntry, scored: ScoredFile, slice_tests: list[SliceTest]
 ) -> tuple[Judgement, History]:
     """Return the judgement with the trends of its findings, requirements and topics, and the result's history."""
     classes, disclosure = scored.table.classes, scored.data.file.disclosure
     earlier = list(series.earlier.values())
     entries, names = [*earlier, entry], [requirement.name for requirement in judgement.requirements]
     previous = {_identity(finding, list(run.requirements)): finding for run in earlier[-1:] for finding in run.findings}
+    retested = {None, *(f"{test.column}={test.group.value}" for test in slice_tests)}
+    resolved = [old for old in _resolved(judgement, previous, names) if old.slice in retested]
     topic_trends = _topic_trends(entries)
     history = History(
         looks=[run.look for run in entries],
@@ -31,7 +34,7 @@ def with_trends(
         predicted_shares=_predicted_shares(classes, entries),
         topics=disclosure.quotes([trend for trend in topic_trends if trend.words]),
         entries=list(series.earlier),
-        resolved=[disclosure.quote(old, _without_text(old, classes)) for old in _resolved(judgement, previous, names)],
+        resolved=[disclosure.quote(old, _without_text(old, classes)) for old in resolved],
         repeated=bool(series.replaced),
         earlier_series=len(series.other_series),
         predecessors={old.sha256: run for old in scored.lineage if (run := series.other_series.get(old.sha256))},

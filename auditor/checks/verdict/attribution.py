@@ -137,12 +137,13 @@ def attribute_drop(counts: AuditCounts, names: Sequence[str] = (), *, swapped: b
     predictions = _mix_shift(now.predicted_among_known, before.predicted_among_known, classes, excess)
     one_way = _net_flow(pair, classes) >= enough
     rows_moved = _rows_moved(pair, classes, excess, CLASS_AUC if names else CREDIBILITY_AUC)
+    tested_mix = "the affected classes' share of the labels" if names else "the mix of labels"
     if one_way and predictions.exceeds(labels, excess):
-        return _model_at_fault("predictions_moved", "its predictions have shifted, while the mix of labels has not")
+        return _model_at_fault("predictions_moved", f"its predictions have shifted, while {tested_mix} has not")
     if harder:
         return HARDER_ROWS
     if rows_moved and not labels.significant:
-        evidence = "the rows are less like those it knows, while the mix of labels is as before"
+        evidence = f"the rows are less like those it knows, while {tested_mix} is as before"
         return _model_at_fault("rows_moved", evidence)
     if rows_moved or predictions.significant:
         return UNDETERMINED

@@ -111,7 +111,8 @@ def _describe_undecided(context: CheckContext) -> str:
     undecided = [requirement for requirement in context.requirements if requirement.status == "undecided"]
     unconfirmed = [item for item in undecided if not (item.pooled and item.pooled.status == "met")]
     if not unconfirmed:
-        return "Every requirement is met, in this run or over the latest runs together." if undecided else ""
+        all_met = undecided and not any(requirement.fails for requirement in context.requirements)
+        return "Every requirement is met, in this run or over the latest runs together." if all_met else ""
     total, outlook = len(context.requirements), periods_to_confirm(unconfirmed, context.period)
     which = f"{len(unconfirmed):,} of the {total:,} requirements" if total > 1 else "The requirement"
     return f"{which} {'are' if len(unconfirmed) > 1 else 'is'} still undecided. {outlook}".rstrip()
@@ -134,6 +135,8 @@ def next_step(context: CheckContext, verdict: Verdict, groups: list[FindingGroup
         return f"Go through the review sheet. Then, so that later audits can test for change, make a baseline{rules}."
     if not context.requirements:
         return f"State what the model must achieve as a requirement, {EXAMPLE_RULE}, and audit again."
+    if any(requirement.fails for requirement in context.requirements):  # though waived, or only a note
+        return "Improve the model until it meets the broken requirements, or agree on rules that it can meet."
     if all(requirement.status == "met" or met_over_runs(requirement) for requirement in context.requirements):
         return "Audit the next period's rows."
     return "Audit the next period's rows, and pool the audits to decide the requirements."

@@ -125,8 +125,8 @@ def _worst_first_key(group: FindingGroup) -> tuple[bool, int, bool]:
 
 
 def _fault_group(findings: list[JudgedFinding]) -> FindingGroup | None:
-    """Return the first fault in the predictions, such as a time-out, with the drops that it accounts for half of."""
-    drops = [finding for finding in findings if finding.kind.role == "drop"]
+    """Return the first fault in the predictions, such as a time-out, with the changes that it half accounts for."""
+    drops = [finding for finding in findings if finding.kind.role in ("drop", "symptom")]
     for fault in findings:
         if fault.kind.role != "alone" or not fault.counts or not (spoiled := fault.raw.lost_shares):
             continue

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from auditor.checks.check import RELABEL, Title
+from auditor.checks.check import RELABEL, Title, TrainingAction
 from auditor.checks.contents import UNKNOWN_LABELS
 from auditor.checks.context import CheckContext
 from auditor.checks.coverage import UNCALIBRATED
@@ -49,7 +49,10 @@ def group_record(context: CheckContext, group: FindingGroup, indices: dict[Judge
 def cause_and_action(context: CheckContext, group: FindingGroup) -> Attribution:
     kind, advice = group.kind, group.attribution or Attribution.of(group.kind)
     if kind is OUT_OF_DISTRIBUTION:
-        advice = SETS_OUTDATED if _predictions_have_held(context, group) else replace(advice, action=kind.action)
+        if _predictions_have_held(context, group):
+            advice = SETS_OUTDATED
+        elif isinstance(advice.action, TrainingAction) or advice == SETS_OUTDATED:  # other faults keep their remedy
+            advice = replace(advice, action=kind.action)
     elif kind.name == MIX_CHANGED.name and group.severity == "info":
         advice = replace(advice, action="")
     if kind.role == "topic" or group.lead.check.name == "unknown_labels":
