@@ -6,16 +6,16 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from auditor.core.phrases import class_name, class_names, count, names, points, points_between
+from auditor.core.phrases import class_name, class_names, count, names, percent, points, points_between
 from auditor.core.records.comparison import COMPARISON_FILE, ModelComparison
 from auditor.report import comparison_tables as tables
 from auditor.report import words
-from auditor.report.class_charts import ClassPoint, ranked_classes
+from auditor.report.figures import Interval, ranked_classes
+from auditor.report.naming import model_cell
 from auditor.report.render import write_pages
 from auditor.report.summary import REDACTION_NOTICE, Banner, Section
 from auditor.report.tables import Cell
-from auditor.report.terminal import ROWS_SHOWN, aligned, reason_lines, section_lines
-from auditor.report.verdict_lines import model_cell, verdict_lines
+from auditor.report.terminal import ROWS_SHOWN, with_reasons
 
 FLIPPED_FILE, TO_LABEL_FILE = "flipped.parquet", "to-label.xlsx"
 VERDICTS = {
@@ -26,23 +26,25 @@ VERDICTS = {
 }
 """The name and colour of each verdict."""
 CONSEQUENCES = {"worse": "Keep the approved model.", "undecided": "Keep the approved model for now."}
-REQUIREMENTS_EXPLAINED = (
-    "Each status is judged on one audit's labels and that model's own predictions, by the one-sided bounds below it. "
-    "The paired change is on the compared rows, and is tested after correcting for the number of requirements. "
-    "Rules on coverage and automation have no paired test."
-)
-CLASSES_EXPLAINED = (
-    "Each change has its own 95% interval. The p-value is for a drop, and is adjusted for the number of classes. "
-    "A class has none if too few of its rows flipped to test."
-)
+LARGE_DROP_IN_AUTOMATION = 0.05
 
 
 class ComparisonSummary:
     """Everything is worded. An output only lays it out, and says how much fits."""
 
+    requirements_explained = (
+        "Each status is judged on one audit's labels and that model's own predictions, by the one-sided bounds below "
+        "it. The paired change is on the compared rows, and is tested after correcting for the number of "
+        "requirements. Rules on coverage and automation have no paired test."
+    )
+    classes_explained = (
+        "Each change has its own 95% interval. The p-value is for a drop, and is adjusted for the number of classes. "
+        "A class has none if too few of its rows flipped to test."
+    )
+
     def __init__(self, comparison: ModelComparison) -> None:
         self.comparison, (name, colour) = comparison, VERDICTS[comparison.verdict]
-        consequence, lines = CONSEQUENCES.get(comparison.verdict, ""), verdict_lines(comparison.reasons)
+        consequence, lines = CONSEQUENCES.get(comparison.verdict, ""), comparison.reasons
         self.banner = Banner(name.upper(), name, colour, comparison.summary, comparison.next_step, consequence, lines)
         self.facts = _facts(comparison)
         self.redaction_notice = REDACTION_NOTICE if comparison.redacted else ""
@@ -50,11 +52,11 @@ class ComparisonSummary:
         self.pairs = tables.judged_pairs(comparison)
         outcomes = Counter(tables.OUTCOMES[item.outcome].text.lower() for item in self.pairs)
         self.tally = names([f"{number:,} {outcome}" for outcome, number in outcomes.items()], len(outcomes))
-        self.requirements_explained, self.classes_explained = REQUIREMENTS_EXPLAINED, CLASSES_EXPLAINED
         self.no_requirements = "" if self.pairs else "Neither audit has a requirement, so none was compared."
 
         self.key_figures = tables.key_figures(comparison)
         self.decisions = _decisions_text(comparison)
+        self.less_automation = _less_automation_text(comparison)
         self.right_and_wrong = tables.right_and_wrong(comparison)
         self.accuracy_test = _accuracy_test_text(comparison)
         self.chart = _recall_chart(comparison)
@@ -62,37 +64,45 @@ class ComparisonSummary:
         self.flipped_file = _flipped_file_text(comparison)
 
     def sections(self, rows: int) -> list[Section]:
-        """Return what follows the verdict and the facts, with this many rows in a table. Empty parts are left out."""
+        """Return what follows the verdict and the facts, with this many rows in a table."""
         comparison, classes = self.comparison, tables.classes(self.comparison, rows)
         requirements = tables.requirements(self.pairs, rows)
-        sections = [
-            Section(f"Requirements: {self.tally}", [requirements, REQUIREMENTS_EXPLAINED] if requirements else []),
+        return [
+            Section(f"Requirements: {self.tally}", [requirements, self.requirements_explained] if requirements else []),
             Section("Classes that block approval", [tables.uncleared_classes(comparison, rows)]),
-            Section("Key figures", [self.key_figures, self.decisions, self.no_requirements]),
+            Section("Key figures", [self.key_figures, self.less_automation, self.decisions, self.no_requirements]),
             Section("Change in accuracy", [self.right_and_wrong, self.accuracy_test]),
-            Section("Change in recall by class", [classes, CLASSES_EXPLAINED] if classes else []),
+            Section("Change in recall by class", [classes, self.classes_explained] if classes else []),
             Section("What this comparison could not detect", [self.blind_spots]),
             Section("Notes", [*comparison.notes, self.flipped_file]),
         ]
-        return [Section(heading, kept) for heading, content in sections if (kept := list(filter(None, content)))]
 
 
 def _facts(comparison: ModelComparison) -> dict[str, Cell]:
     old, new, margin = comparison.old, comparison.new, points(comparison.margin)
     size = f"{count(comparison.rows, 'row')}, {comparison.compared_rows:,} labelled and compared"
-    facts = {
+    return {
         "Approved model": model_cell(old.model, old.model_sha256, old.baseline),
         "Candidate": model_cell(new.model, new.model_sha256, new.baseline),
         "Data": Cell(new.data, size),
         "Period": Cell(new.period or old.period or ""),
         "Method": Cell(f"McNemar’s exact test with Holm’s correction; non-inferiority margin of {margin}"),
     }
-    return {title: cell for title, cell in facts.items() if cell.text}
 
 
 def _decisions_text(comparison: ModelComparison) -> str:
     old, new = comparison.old.decisions, comparison.new.decisions
     return f"Each model {old}." if old == new else f"The approved model {old}. The candidate {new}."
+
+
+def _less_automation_text(comparison: ModelComparison) -> str:
+    before, after = comparison.old.automation_share or 0, comparison.new.automation_share or 0
+    if before - after < LARGE_DROP_IN_AUTOMATION:
+        return ""
+    return (
+        f"The candidate automates {percent(after)} of the rows, and the approved model {percent(before)}. So more rows "
+        "will need a person. That bears on the verdict only through a rule."
+    )
 
 
 def _accuracy_test_text(comparison: ModelComparison) -> str:
@@ -108,24 +118,25 @@ def _accuracy_test_text(comparison: ModelComparison) -> str:
 
 
 def _recall_chart(comparison: ModelComparison) -> Markup:
-    regressed = {change.label for change in comparison.regressions}
-    changes = [
-        ClassPoint(change.label, change.after - change.before, change.low, change.high, change.label in regressed)
+    marks = {change.label: "below" for change in comparison.regressions}
+    changes = {
+        change.label: Interval(change.after - change.before, change.low, change.high, marks.get(change.label, ""))
         for change in comparison.classes
-        if change.before is not None and change.after is not None and change.low is not None and change.high is not None
-    ]
+        if change.before is not None and change.after is not None
+    }
     return ranked_classes(changes, "Change in recall, in points", lambda tick: f"{100 * tick:+g}" if tick else "0", 0)
 
 
 def _blind_spots(comparison: ModelComparison) -> Iterator[str]:
     regressed = {change.label for change in comparison.regressions}
-    allowed = {each.label: -each.low for each in comparison.classes if each.low and each.label not in regressed}
+    others = [change for change in comparison.classes if change.label not in regressed]
     if untested := sum(change.p_adjusted is None for change in comparison.classes):
         total = count(len(comparison.classes), "labelled class")
         yield f"Too few rows flipped to test {untested:,} of {total}."
-    if allowed and (largest := max(allowed.values())) > 0:
-        label = class_name(words.one_line(max(allowed, key=allowed.__getitem__), 40))
-        yield f"The recall of {label} is not shown to be worse, but could be lower by {points(largest)}."
+    lowest, label = min(((change.low or 0, change.label) for change in others), default=(0, ""))
+    if lowest < 0:
+        name = class_name(words.one_line(label, 40))
+        yield f"The recall of {name} is not shown to be worse, but could be lower by {points(-lowest)}."
     if unlabelled := comparison.unlabelled_classes:
         listed = class_names([words.one_line(label, 40) for label in unlabelled], 3)
         yield f"{count(len(unlabelled), 'class has', 'classes have')} no compared row: {listed}."
@@ -145,8 +156,7 @@ def _flipped_file_text(comparison: ModelComparison) -> str:
 def summary(comparison: ModelComparison, folder: Path) -> str:
     """Return the content of the signed pages as plain text."""
     page = ComparisonSummary(comparison)
-    facts = aligned([(title, cell.in_full) for title, cell in page.facts.items()])
-    lines = [*reason_lines(page.banner), "", *facts, *section_lines(page.sections(ROWS_SHOWN))]
+    lines = [with_reasons(page.banner, page.facts, page.sections(ROWS_SHOWN))]
     if comparison.verdict in ("better", "no_worse"):
         lines += ["", "`confide-audit calibrate --supersedes OLD_BASELINE --reason TEXT` records the replacement."]
     elif comparison.to_label:

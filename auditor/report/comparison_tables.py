@@ -17,9 +17,9 @@ from auditor.core.records.comparison import (
 from auditor.core.records.figures import Requirement
 from auditor.report import words
 from auditor.report.key_figures import two_digits
+from auditor.report.naming import NAME_LENGTH
 from auditor.report.requirement_table import gloss, rule_text, status_colour
 from auditor.report.tables import Cell, Row, Table, interval
-from auditor.report.verdict_lines import NAME_LENGTH
 
 APPROVED, CANDIDATE = "Approved", "Candidate"
 OUTCOMES = {
@@ -32,6 +32,7 @@ OUTCOMES = {
     "unpaired": Cell("Not paired"),
 }
 """What the comparison makes of a requirement, the most worrying first."""
+NOT_CLEARED = Cell("Not cleared", style="warn")
 
 
 def why_uncleared(uncleared: UnclearedClass) -> str:
@@ -74,7 +75,7 @@ def key_figures(comparison: ModelComparison) -> Table:
     """Return both models side by side. Only accuracy is measured on the compared rows, and tested."""
     verdicts = [Cell(words.VERDICTS[audit.verdict], style=audit.verdict) for audit in (comparison.old, comparison.new)]
     own_audit: Row = {"Figure": "Verdict of its own audit", APPROVED: verdicts[0], CANDIDATE: verdicts[1]}
-    return Table([_accuracy_row(comparison), *_own_rows(comparison.old, comparison.new), own_audit], dict, "figure")
+    return Table([_accuracy_row(comparison), *_audit_rows(comparison.old, comparison.new), own_audit], dict, "figure")
 
 
 def _accuracy_row(comparison: ModelComparison) -> Row:
@@ -88,10 +89,10 @@ def _accuracy_row(comparison: ModelComparison) -> Row:
     }
 
 
-def _own_rows(old: ComparedAudit, new: ComparedAudit) -> Iterator[Row]:
+def _audit_rows(old: ComparedAudit, new: ComparedAudit) -> Iterator[Row]:
     targets = " and ".join(dict.fromkeys(exact_percent(1 - audit.alpha) for audit in (old, new)))
     names = {
-        "macro_f1": Cell("Macro F1"),
+        "macro_f1": Cell("Macro F1", gloss="of the model’s own predictions"),
         "coverage": Cell("Coverage", f"target {targets}"),
         "mean_set_size": Cell("Mean set size"),
         "automation_share": Cell("Automated rows"),
@@ -103,7 +104,7 @@ def _own_rows(old: ComparedAudit, new: ComparedAudit) -> Iterator[Row]:
         measured = {title: estimate for title, estimate in estimates.items() if estimate}
         yield {
             "Figure": names[figure]._replace(text=", ".join(filter(None, [names[figure].text, predictor]))),
-            "Measured on": "its own audit",
+            "Measured on": "its audit’s rows",
             **{
                 title: Cell(
                     format_value(estimate.estimate),
@@ -128,12 +129,13 @@ def judged_pairs(comparison: ModelComparison) -> list[JudgedPair]:
     """Return every requirement of either audit with what the comparison makes of it, the most worrying first."""
     changes = {change.requirement.name: change for change in comparison.requirements}
     unproven = {rule.before.name: rule for rule in comparison.unproven_rules}
+    broken = {rule.before.name for rule in comparison.rules if rule.is_newly_broken}
 
     def judged(pair: RequirementPair) -> JudgedPair:
-        before, after, change = pair.before, pair.after, changes.get(pair.name)
+        before, change = pair.before, changes.get(pair.name)
         outcome: str = change.outcome if change else "unpaired"
         why = why_at_risk(change) if change and change.risk else ""
-        if before and after and (before.status, after.status) == ("met", "broken") and before.target == after.target:
+        if before and before.name in broken:
             outcome, why = "broken", ""
         elif before and before.name in unproven and outcome != "worse":
             outcome, why = "unproven", why_unproven(unproven[before.name])
@@ -155,7 +157,7 @@ def requirements(pairs: list[JudgedPair], limit: int | None) -> Table:
             "Requirement": Cell(rule_text(rule, others), style="strong", gloss=item.why or gloss(rule)),
             APPROVED: _status_cell(item.pair.before, rule),
             CANDIDATE: _status_cell(item.pair.after, rule),
-            "Paired change": _change_cell(change) if change else None,
+            "Paired change": _change_cell(change),
             "Outcome": OUTCOMES[item.outcome],
         }
 
@@ -169,24 +171,24 @@ def _status_cell(requirement: Requirement | None, listed: Requirement) -> Cell:
     limit = "" if requirement.target == listed.target else f"its limit is {exact_percent(requirement.target)}"
     if requirement.estimate is None:
         return Cell(status, limit, colour, gloss=words.UNMEASURED)
-    evidence = f"{interval(requirement.low, requirement.high)}, n\xa0=\xa0{requirement.rows:,}"
+    evidence = words.unbroken(f"{interval(requirement.low, requirement.high)}, n = {requirement.rows:,}")
     return Cell(f"{status}: {percent(requirement.estimate)}", limit, colour, gloss=evidence)
 
 
-def _change_cell(change: RequirementChange) -> Cell:
-    if change.before is None or change.after is None:
+def _change_cell(change: RequirementChange | None) -> Cell:
+    """Return the change, with its rows unless the predictions also move the denominator, which can outweigh them."""
+    if change is None or change.before is None or change.after is None:
         return Cell()
-    return Cell(
-        points(change.after - change.before, signed=True),
-        gloss=f"{change.lost:,}\xa0worse, {change.gained:,}\xa0better",
-    )
+    rows = f"{change.lost:,}\xa0worse, {change.gained:,}\xa0better"
+    has_fixed_rows = change.requirement.metric not in ("precision", "f1")
+    return Cell(points(change.after - change.before, signed=True), gloss=rows if has_fixed_rows else "")
 
 
 def classes(comparison: ModelComparison, limit: int | None) -> Table:
     """Return the change in each class's recall. Those that block approval come first, and unchanged ones last."""
-    outcomes = {each.label: Cell("Not cleared", style="warn") for each in comparison.uncleared}
-    outcomes |= {change.label: OUTCOMES["worse"] for change in comparison.regressions}
-    regressed, labels = {each.label for each in comparison.regressions}, [each.label for each in comparison.classes]
+    regressed = {change.label: OUTCOMES["worse"] for change in comparison.regressions}
+    outcomes = {uncleared.label: NOT_CLEARED for uncleared in comparison.uncleared} | regressed
+    labels = [change.label for change in comparison.classes]
 
     def row(change: ClassChange) -> Row:
         size = Cell()
@@ -207,17 +209,15 @@ def classes(comparison: ModelComparison, limit: int | None) -> Table:
     def rank(change: ClassChange) -> tuple[bool, ...]:
         return change.label not in regressed, change.label not in outcomes, not (change.lost or change.gained)
 
-    ranked = sorted(comparison.classes, key=rank)
-    return Table(ranked, row, "labelled class", limit)
+    return Table(sorted(comparison.classes, key=rank), row, "labelled class", limit)
 
 
 def uncleared_classes(comparison: ModelComparison, limit: int | None) -> Table:
-    labels = [each.label for each in comparison.uncleared]
+    labels = [uncleared.label for uncleared in comparison.uncleared]
 
     def row(uncleared: UnclearedClass) -> Row:
         name = words.shortened_name(uncleared.label, labels, NAME_LENGTH)
-        outcome = Cell("Not cleared", style="warn")
-        return {"Class": Cell(name, words.one_line(why_uncleared(uncleared), 300), "strong"), "Outcome": outcome}
+        return {"Class": Cell(name, words.one_line(why_uncleared(uncleared), 300), "strong"), "Outcome": NOT_CLEARED}
 
     return Table(comparison.uncleared, row, "class", limit)
 
@@ -227,18 +227,11 @@ def right_and_wrong(comparison: ModelComparison) -> Table:
     lost, gained, both_right = comparison.lost, comparison.gained, comparison.both_right or 0
     both_wrong = comparison.compared_rows - both_right - lost - gained
     rows = [
-        ("right", Cell(words.number(both_right)), Cell(words.number(lost), "lost", "strong")),
-        ("wrong", Cell(words.number(gained), "gained", "strong"), Cell(words.number(both_wrong))),
+        ("Approved is right", Cell(words.number(both_right)), Cell(words.number(lost), "lost", "strong")),
+        ("Approved is wrong", Cell(words.number(gained), "gained", "strong"), Cell(words.number(both_wrong))),
     ]
-
-    def row(cells: tuple[str, Cell, Cell]) -> Row:
-        return {
-            "Compared rows": f"Approved is {cells[0]}",
-            "Candidate is right": cells[1],
-            "Candidate is wrong": cells[2],
-        }
-
-    return Table(rows if comparison.compared_rows else [], row, "row")
+    titles = ("Compared rows", "Candidate is right", "Candidate is wrong")
+    return Table(rows if comparison.compared_rows else [], lambda cells: dict(zip(titles, cells, strict=True)), "row")
 
 
 def flipped_rows(rows: list[FlippedRow], total: int, limit: int | None, *, lost: bool) -> Table:

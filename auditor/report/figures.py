@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import chain
+from typing import NamedTuple
 
 from markupsafe import Markup
 
@@ -27,15 +28,42 @@ FLAGGED_RANGE = "#fbedeb"
 TINTS = {BLUE: "#9db4d0", RED: "#dd8f89", AMBER: "#d9b070"}
 
 
+class Interval(NamedTuple):
+    """An estimate with its interval, and the status that decides its mark."""
+
+    estimate: float | None
+    low: float | None
+    high: float | None
+    status: str = ""
+
+
 def coverage_by_class(rows: Sequence[ClassRow], target: float, predictor: str, width: int, height: int) -> Markup:
-    """Draw the first predictor's coverage of each class that has rows, lowest first. A few classes are named."""
+    """Draw the first predictor's coverage of each class that has rows, lowest first."""
     ranked = sorted((row for row in rows if row.measured.rows), key=lambda row: row.measured.coverage or 0)
-    labels, name_length = [row.summary.label for row in ranked], (width - 50) // (6 * len(ranked))
-    x = Axis(-1, len(ranked), [], f"{count(len(ranked), 'class')} with labels, lowest first")
-    if max(map(len, labels)) <= name_length:
-        x = charts.named_axis(labels, len(labels))
+    x = _class_axis([row.summary.label for row in ranked], width)
     points = [(row.measured, row.mark) for row in ranked]
     return _coverage_intervals(points, x, target, width, height, predictor).svg("Coverage of every class")
+
+
+def ranked_classes(
+    classes: dict[str, Interval], title: str, format_tick: Callable[[float], str], reference: float | None
+) -> Markup:
+    """Draw one figure of each class, lowest first, against a dashed `reference`."""
+    if not classes:
+        return Markup()
+    labels = sorted(classes, key=lambda label: classes[label].estimate or 0)
+    points = [classes[label] for label in labels]
+    ends = [reference, *(end for point in points for end in (point.low, point.high))]
+    y = charts.axis([end for end in ends if end is not None], format_tick, title)
+    plot = _intervals(points, _class_axis(labels, HALF), y, HALF, 128)
+    return (plot if reference is None else plot.target_line(reference)).svg(f"{title}, class by class")
+
+
+def _class_axis(labels: list[str], width: int) -> Axis:
+    """Return an axis that names the classes if they fit."""
+    if max(map(len, labels)) <= (width - 50) // (6 * len(labels)):
+        return charts.named_axis(labels, len(labels))
+    return Axis(-1, len(labels), [], f"{count(len(labels), 'class')} with labels, lowest first")
 
 
 def coverage_over_time(
@@ -53,18 +81,22 @@ def _period_axis(periods: list[str], max_ticks: int) -> Axis:
 def _coverage_intervals(
     points: Sequence[tuple[Coverage, str]], x: Axis, target: float, width: int, height: int, title: str = "Coverage"
 ) -> Plot:
-    """Draw many coverages side by side, each with its interval and the mark of its status."""
     y = charts.coverage_axis([measured for measured, _ in points], target)._replace(title=title)
+    intervals = [Interval(measured.coverage, measured.low, measured.high, status) for measured, status in points]
+    return _intervals(intervals, x, y, width, height).target_line(target)
+
+
+def _intervals(points: Sequence[Interval], x: Axis, y: Axis, width: int, height: int) -> Plot:
+    """Draw many estimates side by side, each with its interval and the mark of its status."""
     plot, spacing = Plot(width, height, x, y).axes(), width / max(len(points), 1)
-    for status in sorted({status for _, status in points}, key=lambda name: (name in charts.MARKS, name)):
-        group = [(index, measured) for index, (measured, name) in enumerate(points) if name == status]
+    for status in sorted({point.status for point in points}, key=lambda name: (name in charts.MARKS, name)):
+        group = [(index, point) for index, point in enumerate(points) if point.status == status]
         style, stands_out = charts.mark_style(status), status in charts.MARKS and status != "untestable"
-        bounds = [(i, point.low, point.high) for i, point in group]
-        bars = [[(i, low), (i, high)] for i, low, high in bounds if low is not None and high is not None]
+        bars = [[(i, low), (i, high)] for i, (_, low, high, _) in group if low is not None and high is not None]
         plot.lines(bars, Style(TINTS.get(style.colour, PALE)), min(1.3, max(spacing / 3, 0.4)))
-        dots = [(i, point.coverage) for i, point in group if point.coverage is not None]
+        dots = [(i, point.estimate) for i, point in group if point.estimate is not None]
         plot.marks(dots, style, 2.6 if stands_out else round(min(2.6, max(spacing / 4, 0.8)), 1))
-    return plot.target_line(target)
+    return plot
 
 
 def histogram(counts: Histogram, compared: bool, title: str, width: int = HALF, height: int = 140) -> Markup:

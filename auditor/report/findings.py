@@ -38,7 +38,7 @@ class FindingSummary:
         ]
         broken = [rule_text(requirement, requirements) for requirement in requirements if requirement.fails]
         title_names_rules = findings[0].requirement is not None
-        self.breaks = f"This breaks {names(broken, RULES_NAMED)}." if broken and not title_names_rules else ""
+        self.detail = f"This breaks {names(broken, RULES_NAMED)}." if broken and not title_names_rules else ""
 
     def figures(self, limit: int) -> Table:
         """Return the figures. Those of broken requirements come first, since they decide the verdict."""

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 
 from auditor.core.phrases import exact_percent, names, percent
+from auditor.core.records.estimates import Estimate
 from auditor.core.records.figures import Requirement
-from auditor.core.records.statement import ClassFigures, Figure, Period, Statement
+from auditor.core.records.statement import ClassFigures, Period, Statement
 from auditor.report import words
 from auditor.report.key_figures import FEWEST_ROWS, two_digits
+from auditor.report.naming import NAME_LENGTH, model_cell
 from auditor.report.requirement_table import rule_text
 from auditor.report.tables import Cell, Row, Table, interval, share_cell
-from auditor.report.verdict_lines import NAME_LENGTH, model_cell
 
 PERIODS_ACROSS = 6
 
@@ -51,24 +52,23 @@ def key_figures(statement: Statement) -> Table:
     return Table(list(statement.figures), row, "figure")
 
 
-def by_rising(statement: Statement, metric: str) -> list[ClassFigures]:
-    """Return the classes by one of their figures. Those with too few labels to say much come last."""
+def lowest_first(statement: Statement, metric: str) -> dict[str, Estimate]:
+    """Return this figure of each class that has it. Classes with too few labels to say much come last."""
+    measured = [(figures.label, figure) for figures in statement.class_figures if (figure := getattr(figures, metric))]
+    return dict(sorted(measured, key=lambda pair: (pair[1].rows < FEWEST_ROWS, pair[1].estimate, -pair[1].rows)))
 
-    def rank(figures: ClassFigures) -> tuple[bool, float, int]:
-        figure: Figure | None = getattr(figures, metric)
-        return (figure.rows < FEWEST_ROWS, figure.estimate, -figure.rows) if figure else (True, 2, 0)
 
-    return sorted(statement.class_figures, key=rank)
+def class_label(statement: Statement, label: str) -> str:
+    return words.shortened_name(label, statement.classes, NAME_LENGTH)
 
 
 def classes(statement: Statement, limit: int | None) -> Table:
-    def cell(figure: Figure | None, style: str = "") -> Cell:
+    def cell(figure: Estimate | None, style: str = "") -> Cell:
         return share_cell(figure.estimate, figure, style) if figure else Cell()
 
     def row(figures: ClassFigures) -> Row:
-        name = words.shortened_name(figures.label, statement.classes, NAME_LENGTH)
         return {
-            "Class": Cell(name, "never predicted" if figures.never_predicted else ""),
+            "Class": Cell(class_label(statement, figures.label), "never predicted" if figures.never_predicted else ""),
             "Labels": words.number(figures.recall.rows if figures.recall else 0),
             "Coverage": cell(figures.coverage, "strong"),
             "Recall": cell(figures.recall),
@@ -77,11 +77,13 @@ def classes(statement: Statement, limit: int | None) -> Table:
             "F1": percent(figures.f1.estimate if figures.f1 else None),
         }
 
-    return Table(by_rising(statement, "coverage"), row, "class", limit)
+    ranks = {label: rank for rank, label in enumerate(lowest_first(statement, "coverage"))}
+    ranked = sorted(statement.class_figures, key=lambda figures: ranks.get(figures.label, len(ranks)))
+    return Table(ranked, row, "class", limit)
 
 
 def period_name(statement: Statement, period: Period, max_length: int = NAME_LENGTH) -> str:
-    return words.shortened_name(period.period, (each.period for each in statement.periods), max_length)
+    return words.shortened_name(period.period, (other.period for other in statement.periods), max_length)
 
 
 def periods(statement: Statement, limit: int | None, *, in_full: bool = False) -> Table:
@@ -112,10 +114,13 @@ def periods(statement: Statement, limit: int | None, *, in_full: bool = False) -
     return Table(timeline, row, "period", limit)
 
 
-def _remarkable_first(period: Period | str) -> tuple[bool, bool, bool]:
+def _remarkable_first(period: Period | str) -> int:
+    """Rank failed audits first, then others with a remark, then missing periods, and plain passes last."""
     if isinstance(period, str):
-        return True, True, False
-    return period.verdict != "fail", period.verdict == "pass" and not _remarks(period), True
+        return 2
+    if period.verdict == "fail":
+        return 0
+    return 3 if period.verdict == "pass" and not _remarks(period) else 1
 
 
 def _remarks(period: Period) -> list[str]:

@@ -7,6 +7,7 @@ from auditor.core import phrases
 from auditor.core.disclosure import Disclosure
 from auditor.core.messages import Message, texts_of
 from auditor.core.phrases import count, percent
+from auditor.core.records.reasons import Reason
 from auditor.core.records.result import Counts, Result
 from auditor.core.records.statement import Statement
 from auditor.core.records.upgrades import JUDGES_LOGGED, REPORTS_EVIDENCE
@@ -14,10 +15,10 @@ from auditor.report import key_figures, label_audit, words
 from auditor.report.findings import FindingSummary
 from auditor.report.matrix import Matrix
 from auditor.report.method import method_line
+from auditor.report.naming import classifier_sha256, model_cell
 from auditor.report.requirement_table import RequirementTable
 from auditor.report.tables import Cell, Table
 from auditor.report.tasks import task_wording
-from auditor.report.verdict_lines import VerdictLine, classifier_sha256, model_cell
 
 CONSEQUENCES = {
     "pass": "By the requirements that were set, the model may stay in use.",
@@ -46,7 +47,7 @@ class Banner(NamedTuple):
     reason: str
     next_step: str
     consequence: str = ""
-    lines: Sequence[FindingSummary | VerdictLine] = ()
+    lines: Sequence[FindingSummary | Reason] = ()
     """One for each failure and warning. On a page, they stand for `reason` and `next_step`."""
 
 
@@ -81,6 +82,10 @@ class Section(NamedTuple):
 
     heading: str
     content: Sequence[str | Table | FindingSummary]
+
+
+def without_empty(sections: Sequence[Section]) -> list[Section]:
+    return [Section(heading, kept) for heading, content in sections if (kept := list(filter(None, content)))]
 
 
 class Summary:
@@ -132,7 +137,7 @@ class Summary:
             Section("What this audit could not detect", [" ".join(self.blind_spots)]),
             Section("Notes", [*self.reading_notes, *self.caveats, *self.amendments, self.redaction_notice]),
         ]
-        return [Section(heading, kept) for heading, content in sections if (kept := list(filter(None, content)))]
+        return without_empty(sections)
 
     def _model_sections(self, rows: int) -> Iterator[Section]:
         result, requirements = self.result, self.requirements

@@ -16,8 +16,8 @@ from auditor.core.records.result import Result
 from auditor.data.files.names import NameIndex
 from auditor.data.labels.cells import split_labels
 from auditor.report.findings import FindingSummary
-from auditor.report.summary import Banner, Section, Summary
-from auditor.report.tables import Table
+from auditor.report.summary import Banner, Section, Summary, without_empty
+from auditor.report.tables import Cell, Table
 from auditor.report.tasks import task_wording
 from auditor.report.words import FLAG_NAMES, label_set, one_line
 
@@ -39,14 +39,13 @@ def banner_lines(banner: Banner) -> list[str]:
     return [wrapped(f"{banner.keyword}: {banner.reason} {banner.consequence}"), wrapped(f"Next: {banner.next_step}")]
 
 
-def reason_lines(banner: Banner) -> list[str]:
-    """Return the verdict with each of its lines and their actions, for an output without a section of findings."""
-    if not banner.lines:
-        return banner_lines(banner)
-    lines = [wrapped(f"{banner.keyword}: {banner.consequence}")]
+def with_reasons(banner: Banner, facts: dict[str, Cell], sections: Sequence[Section]) -> str:
+    """Return a comparison or a statement. They have no findings, so the verdict gives each reason with its action."""
+    lines = [wrapped(f"{banner.keyword}: {banner.consequence}")] if banner.lines else banner_lines(banner)
     for line in banner.lines:
-        lines += [wrapped(f"{line.title}. {line.breaks}", "    ", "  - "), wrapped(f"Next: {line.action}", "    ")]
-    return lines
+        lines += [wrapped(f"{line.title}. {line.detail}", "    ", "  - "), wrapped(f"Next: {line.action}", "    ")]
+    lines += ["", *aligned([(title, cell.in_full) for title, cell in facts.items() if cell.text])]
+    return "\n".join(lines + section_lines(without_empty(sections)))
 
 
 def section_lines(sections: Sequence[Section]) -> list[str]:

@@ -134,6 +134,15 @@ def p_equals(value: float) -> str:
     return f"p < {SMALLEST_P}" if value < SMALLEST_P else f"p = {p_value(value)}"
 
 
+def unbroken(sentence: str) -> str:
+    r"""Return the sentence with no-break spaces that keep n and p on one line with their values.
+
+    >>> unbroken("n = 40, p < 0.01")
+    'n\xa0=\xa040, p\xa0<\xa00.01'
+    """
+    return re.sub(r"\b([np]) ([=<]) (?=\d)", "\\1\xa0\\2\xa0", sentence)
+
+
 def class_label(result: Result, label: str, max_length: int = 40) -> str:
     """Return a class's name, shortened so that it still differs from the others."""
     return shortened_name(label, (summary.label for summary in result.classes), max_length)

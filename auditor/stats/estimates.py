@@ -12,9 +12,9 @@ from auditor.stats.bounds import Rate
 TAIL = 0.025
 
 
-def rate_estimates(rate: Rate) -> list[Estimate | None]:
+def rate_estimates(rate: Rate, tail: float = TAIL) -> list[Estimate | None]:
     """Return the estimate of each of the rates, or None where no row counts towards it."""
-    columns = (np.ravel(column).tolist() for column in (rate.estimate, rate.low(TAIL), rate.high(TAIL), rate.rows))
+    columns = (np.ravel(column).tolist() for column in (rate.estimate, rate.low(tail), rate.high(tail), rate.rows))
     return [
         Estimate(estimate=estimate, low=low, high=high, rows=round(rows)) if round(rows) else None
         for estimate, low, high, rows in zip(*columns, strict=True)

@@ -10,9 +10,12 @@ import polars as pl
 import pytest
 from scipy.optimize import brentq, minimize_scalar
 from scipy.stats import binomtest
+from sklearn.metrics import f1_score
 
 import auditor
+from auditor.commands.compare.command import open_audit, pair_audits
 from auditor.commands.compare.flips import Flips
+from auditor.report.comparison import ComparisonSummary
 from support.worlds import CLASSES, LOGGED, clean, command, refused
 
 MONTH = clean(1500, 5)
@@ -174,6 +177,30 @@ def test_flipped_rows_have_their_texts_unless_they_are_withheld_or_gone(audit, h
     Path("new.parquet").unlink()
     share, why = texts(old, new)
     assert 0 < share < 1 and "could not be read" in why
+
+
+def test_ids_that_are_row_text_stay_out_if_only_the_approved_models_audit_is_redacted(audit, here):
+    MONTH.head(300).with_columns(id="text").write_parquet("month.parquet")
+    old, new = audit("month.parquet", "old", redact=True), audit("month.parquet", "new")
+    paired = pair_audits(open_audit(old.folder), open_audit(new.folder))
+    assert paired.rows["id"].to_list() == [str(row) for row in range(300)]
+
+
+@pytest.mark.slow
+def test_macro_f1_is_of_the_models_own_predictions(audit, here):
+    rows = MONTH.head(400).with_columns(said=pl.lit(CLASSES[0]))
+    plain, logged = audit(rows, "plain"), audit(rows, "logged", prediction_column="said")
+    expected = f1_score(rows["label"], pl.read_parquet("plain/rows.parquet")["predicted"], average="macro")
+    comparison = auditor.compare(plain, logged, out="compared", no_pdf=True)
+    assert comparison.old.estimates["macro_f1"].estimate == pytest.approx(expected) != logged.macro_f1
+    assert comparison.new.estimates["macro_f1"].low == pytest.approx(comparison.old.estimates["macro_f1"].low)
+
+    def sentence(before, after):
+        shares = {"old": before, "new": after}
+        audits = {side: comparison.old.model_copy(update={"automation_share": shares[side]}) for side in shares}
+        return ComparisonSummary(comparison.model_copy(update=audits)).less_automation
+
+    assert "55%" in sentence(0.78, 0.55) and sentence(0.78, None) and not sentence(0.78, 0.77)
 
 
 @pytest.mark.slow

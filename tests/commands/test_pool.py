@@ -150,11 +150,26 @@ def test_more_periods_are_forecast_only_if_the_recent_ones_keep_the_limit(audit,
 
     def forecast(*wrong):
         audits = [audit(month(30 + at, rows), out=f"m{at}", period=f"2026-0{at + 1}") for at, rows in enumerate(wrong)]
-        (requirement,) = pool(audits, require="accuracy>=90%").requirements
+        statement = pool(audits, require="accuracy>=90%")
+        (requirement,) = statement.requirements
         assert (requirement.status, requirement.estimate) == ("undecided", pytest.approx(0.914))
-        return requirement.periods_needed
+        return requirement.periods_needed, statement.reasons[0]
 
-    assert forecast(56, 30) and forecast(30, 56) is None
+    periods, reason = forecast(56, 30)
+    assert periods and reason.action.startswith("Pool more periods.")  # every row has a label already
+    periods, reason = forecast(30, 56)
+    assert periods is None and "In 2026-02 it is 88.8%" in reason.detail and "Pool more" not in reason.action
+
+
+@pytest.mark.slow
+def test_a_failed_audit_is_described_by_its_findings_titles_unless_the_statement_is_redacted(audit, pool):
+    failed = audit(swapped(400, 22), out="failed", period="2026-01")
+    titles = [story.title for story in failed.stories if story.severity == "fail"]
+    statement = pool([failed])
+    assert statement.periods[0].failures == titles and titles[0] in statement.summary
+    redacted = pool([failed, audit(clean(300, 23), out="redacted", period="2026-02", redact=True)])
+    checks = {finding.check for finding in failed.findings if finding.severity == "fail"}
+    assert {name.lower().replace(" ", "_") for name in redacted.periods[0].failures} == checks
 
 
 def test_an_audit_that_is_given_twice_counts_once(quarter, pool):

@@ -65,7 +65,7 @@ def test_each_failure_has_its_own_line_and_action_on_the_page_and_in_the_termina
 
 
 def test_each_key_figure_says_which_rows_and_predictor_it_is_from(page, audits, rows):
-    figures = {row["Figure"].split(" target")[0]: row for row in table_rows(page, "#key-figures table")}
+    figures = {re.split(" target| of ", row["Figure"])[0]: row for row in table_rows(page, "#key-figures table")}
     assert [name for name, row in figures.items() if row["Measured on"] == "compared rows"] == ["Accuracy"]
     for title, audit, predicted in zip(("Approved", "Candidate"), audits, (rows["old"], rows["new"]), strict=True):
         sets = pl.read_parquet(audit.folder / "rows.parquet").select("label", sets="set:entmax/pooled")
@@ -84,7 +84,7 @@ def test_the_change_in_accuracy_stands_beside_its_own_counts_and_test(page, rows
     shown = [list(row.values())[1:] for row in table_rows(page, "#accuracy-panel table")]
     assert [[leading_number(cell) for cell in row] for row in shown] == counts
     p_value = binomtest(counts[0][1], counts[0][1] + counts[1][0], alternative="greater").pvalue
-    stated = re.search(r"p [=<] ([\d.]+),", page.locator("#accuracy-panel figcaption").inner_text())[1]
+    stated = re.search(r"p\s[=<]\s([\d.]+),", page.locator("#accuracy-panel figcaption").inner_text())[1]
     assert float(stated) == pytest.approx(p_value, abs=1.01e-4)
 
 

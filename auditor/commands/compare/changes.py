@@ -76,7 +76,8 @@ def measure_changes(
     overall = _overall_change(distinct, disagreeing, total, float(rows["base_weight"].sum()))
     estimate = float(distinct["label_weight"] @ (1.0 * distinct["new_right"] - distinct["old_right"])) / total
     lines, blank_lines = paired.recall_lines(rows, blanks)
-    classes = _class_changes(_distinct_rows(lines), blank_lines, covers_file=covers_file) if lines.height else []
+    distinct_lines = distinct if lines is rows else _distinct_rows(lines)
+    classes = _class_changes(distinct_lines, blank_lines, covers_file=covers_file) if lines.height else []
     regressions = [change for change in classes if change.p_adjusted is not None and change.p_adjusted <= LEVEL]
     regressed = {change.label for change in regressions} - set(paired.removed)
     return Changes(

@@ -18,7 +18,7 @@ from auditor.core.files import file_sha256, sha256_of
 from auditor.core.messages import InputError
 from auditor.core.records.base import MANIFEST_FILE
 from auditor.core.records.comparison import COMPARISON_FILE, ModelComparison
-from auditor.core.records.estimates import Estimate
+from auditor.core.records.result import Result
 from auditor.core.records.rows import OPEN_LABELS, SLICE
 from auditor.core.records.sample import COMPARISON_COLUMN, COMPARISON_MARK
 from auditor.core.rules import parse_rule
@@ -30,7 +30,7 @@ from auditor.report.sheets.label_sheet import write_label_sheet
 from auditor.stats.confusion import macro_f1_estimate, measure_confusion, multi_label_cells
 from auditor.stats.rates import Rates
 from auditor.stats.requirements import MeasuredRules, bound_level_of, family_level_of
-from auditor.stats.table import ROWS_FILE, RowTable
+from auditor.stats.table import ROWS_FILE
 
 MAX_TO_LABEL = 5_000
 NAMES = (HTML_FILE, PDF_FILE, FLIPPED_FILE, TO_LABEL_FILE, MANIFEST_FILE)
@@ -70,12 +70,27 @@ def pair_audits(old: OpenedAudit, new: OpenedAudit) -> PairedRows:
 
 
 def open_audit(folder: Path) -> OpenedAudit:
-    """Return the audit with its rules judged on the model's own predictions.
+    result, slices = _on_own_predictions(load_model_audit(folder), folder)
+    rows = pl.scan_parquet(folder / ROWS_FILE, glob=False).select(
+        pl.col("row", "id", "label", "predicted", "credibility", "novelty_score"),
+        selectors.by_name(OPEN_LABELS, require_all=False),
+        *slices,
+        duplicate=pl.col("flags").list.contains("duplicate"),
+        weight=pl.when(LABELLED).then(1.0 if result.counts.fair_labels is None else "weight"),
+    )
+    texts = pl.read_parquet(folder / EVIDENCE_FILE, columns=["row", "text"], glob=False).drop_nulls()
+    return OpenedAudit(folder, file_sha256(folder / MANIFEST_FILE), result, rows.collect(), dict(texts.rows()))
+
+
+def _on_own_predictions(result: Result, folder: Path) -> tuple[Result, list[pl.Expr]]:
+    """Return the result with its rules and macro F1 from the model's own predictions, and the rules' slice columns.
 
     The audit may have judged production's log, at the level of a history, or by an earlier release's method.
     """
-    result = load_model_audit(folder)
     table = replace(stored_table(result, folder), uses_logged=False)
+    needs_macro_f1 = result.accuracy is not None and (table.has_logged or "macro_f1" not in result.estimates)
+    if not (result.requirements or needs_macro_f1):
+        return result, []
     rules = [parse_rule(text) for text in dict.fromkeys(requirement.rule for requirement in result.requirements)]
     columns = list(dict.fromkeys(rule.by for rule in rules if rule.by))
     rates = stored_rates(result, table, columns)
@@ -83,29 +98,16 @@ def open_audit(folder: Path) -> OpenedAudit:
         measured = MeasuredRules.of(rules, rates, table.classes, automates=bool(result.automation))
         level = family_level_of(result.counts, result.record.settings["false_alarm_rate"])
         result = result.model_copy(update={"requirements": measured.judged(bound_level_of(result.counts), level)})
-    rows = pl.scan_parquet(folder / ROWS_FILE, glob=False).select(
-        pl.col("row", "id", "label", "predicted", "credibility", "novelty_score"),
-        selectors.by_name(OPEN_LABELS, require_all=False),
-        *(_slice_names(rates, column) for column in columns),
-        duplicate=pl.col("flags").list.contains("duplicate"),
-        weight=pl.when(LABELLED).then(1.0 if result.counts.fair_labels is None else "weight"),
-    )
-    texts = pl.read_parquet(folder / EVIDENCE_FILE, columns=["row", "text"], glob=False).drop_nulls()
-    sha256 = file_sha256(folder / MANIFEST_FILE)
-    return OpenedAudit(folder, sha256, result, rows.collect(), dict(texts.rows()), _macro_f1(table, rates))
+    if needs_macro_f1:
+        macro_f1 = macro_f1_estimate(measure_confusion(table, rates, {}, multi_label_cells), rates)
+        result = result.model_copy(update={"estimates": {"macro_f1": macro_f1} if macro_f1 else {}})
+    return result, [_slice_names(rates, column) for column in columns]
 
 
 def _slice_names(rates: Rates, column: str) -> pl.Expr:
     """Return each row's slice as a requirement names it: column=value."""
     names = {value: f"{column}={rates.group_name(column, value)}" for value in rates.groups(column).cells["value"]}
     return pl.col(SLICE + column).cast(pl.String).fill_null("").replace_strict(names)
-
-
-def _macro_f1(table: RowTable, rates: Rates) -> Estimate | None:
-    """Return macro F1 as an audit has it. An older audit lacks it, and one of production's log has the log's."""
-    if not rates.sums.total("rows"):
-        return None
-    return macro_f1_estimate(measure_confusion(table, rates, {}, multi_label_cells), rates)
 
 
 def _sheet_rows(to_label: pl.DataFrame, paired: PairedRows) -> pl.Series:

@@ -38,14 +38,14 @@ def _read_texts(numbers: np.ndarray, old: OpenedAudit, new: OpenedAudit) -> tupl
         return no_texts, None
     if not (old.shows_text and new.shows_text):
         return no_texts, "The rows have no texts here, since an audit is redacted."
-    if "text" not in new.result.record.columns:
+    same_file = [audit for audit in (new, old) if audit.result.record.data.sha256 == new.result.record.data.sha256]
+    if not (with_texts := [audit for audit in same_file if "text" in audit.result.record.columns]):
         return no_texts, "The rows have no texts here, since the candidate's audit read none."
-    same_numbering = [audit for audit in (new, old) if audit.result.record.data.sha256 == new.result.record.data.sha256]
-    for audit in same_numbering:
+    for audit in with_texts:
         with suppress(InputError):
             read = DataFile(reopen_data(audit.result)).shown_texts(numbers)
             return read.select("row", text=joined_texts(with_truncated_texts(read))), None
-    kept = {row: text for audit in same_numbering for row, text in audit.texts.items()}
+    kept = {row: text for audit in with_texts for row, text in audit.texts.items()}
     texts = pl.DataFrame(list(kept.items()), TEXTS, orient="row").filter(pl.col("row").is_in(numbers))
     caveat = f"The data could not be read again, so only the {texts.height:,} rows that the audits quote have texts."
     return texts, caveat if texts.height < len(numbers) else None
@@ -56,7 +56,7 @@ def examples(comparison: ModelComparison, rows: pl.DataFrame, paired: PairedRows
 
     Lost rows of regressed and uncleared classes come first. Classes take turns, each with its most typical row.
     """
-    named = [each.label for each in comparison.regressions] + [each.label for each in comparison.uncleared]
+    named = [change.label for change in comparison.regressions] + [blocked.label for blocked in comparison.uncleared]
     missed = pl.col("labels").list.set_difference("new_predictions")
     misses_named = missed.list.eval(pl.element().is_in(named)).list.any()
 

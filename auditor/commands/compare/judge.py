@@ -15,10 +15,11 @@ from auditor.core.phrases import class_names, count, names
 from auditor.core.records.base import Source
 from auditor.core.records.comparison import ComparedAudit, ComparisonVerdict, ModelComparison, RequirementPair
 from auditor.core.records.estimates import Estimate
+from auditor.core.records.result import Result
 from auditor.core.records.rows import SLICE
 from auditor.report import words
+from auditor.report.naming import classifier_sha256
 from auditor.report.tasks import task_wording
-from auditor.report.verdict_lines import classifier_sha256
 
 BIASED_LABELS = ("labels_not_representative", "labels_missing")
 
@@ -46,7 +47,7 @@ def judge_models(
     )
     to_label = changes.to_label.clear() if copied else changes.to_label
     rules, unproven = worsened_rules(matched), unproven_rules(matched)
-    broken = [rule for rule in rules if (rule.before.status, rule.after.status) == ("met", "broken")]
+    broken = [rule for rule in rules if rule.is_newly_broken]
     verdict: ComparisonVerdict = "worse" if broken else paired_verdict(changes, margin)
     if unproven and verdict != "worse":
         verdict = "undecided"
@@ -168,7 +169,7 @@ def _compared_audit(audit: OpenedAudit, accuracy: float | None, predictors: list
         baseline=record.baseline.sha256 if record.baseline else None,
         period=record.settings.get("period"),
         decisions=decisions,
-        estimates=dict(_own_estimates(audit, predictors)),
+        estimates=dict(_estimates(result, predictors)),
     )
 
 
@@ -179,10 +180,9 @@ def _predictors_to_show(old: OpenedAudit, new: OpenedAudit) -> list[str]:
     return list(dict.fromkeys([*map(words.predictor_name, firsts), *usual]))
 
 
-def _own_estimates(audit: OpenedAudit, predictors: list[str]) -> Iterator[tuple[str, Estimate]]:
-    result = audit.result
-    if audit.macro_f1:
-        yield "macro_f1", audit.macro_f1
+def _estimates(result: Result, predictors: list[str]) -> Iterator[tuple[str, Estimate]]:
+    if "macro_f1" in result.estimates:
+        yield "macro_f1", result.estimates["macro_f1"]
     for predictor in result.predictors:
         if (name := words.predictor_name(predictor)) not in predictors:
             continue

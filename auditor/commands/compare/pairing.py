@@ -11,7 +11,6 @@ from auditor.auditing.reopen import class_labels
 from auditor.core.disclosure import Disclosure
 from auditor.core.messages import InputError
 from auditor.core.phrases import count, names
-from auditor.core.records.estimates import Estimate
 from auditor.core.records.result import Result
 
 MAX_RELABELLED_SHARE = 0.2
@@ -28,7 +27,6 @@ class OpenedAudit:
     result: Result
     rows: pl.DataFrame  # row, id, label, predicted, credibility, novelty_score, duplicate, weight and slices
     texts: dict[int, str]  # the texts that its evidence has, by row
-    macro_f1: Estimate | None  # of the model's own predictions
 
     @property
     def classes(self) -> set[str]:
@@ -48,7 +46,7 @@ class PairedRows:
 
     The columns of `rows` are:
 
-    row, id                        as in the new audit
+    row, id                        as in the new audit, but the ids are the old one's if only that is redacted
     label                          null unless the audits agree on it; `unlabelled` if neither has one
     old, new                       the predictions, with `old_right`, `new_right` and `disagree`
     old_as_new, new_as_old         each prediction under the other model's name for its class
@@ -211,7 +209,8 @@ def aligned_rows(old: OpenedAudit, new: OpenedAudit) -> pl.DataFrame:
     if old.rows.height != new.rows.height:
         raise _different_rows(old, new, "count", f"they have {old.rows.height:,} and {new.rows.height:,} rows")
     if before.data.sha256 == after.data.sha256 or (before.order and before.order == after.order):
-        return new.rows.hstack(earlier)
+        ids = "old_id" if new.shows_text and not old.shows_text else "id"  # only a redacted audit's hold no row text
+        return new.rows.hstack(earlier).with_columns(id=ids)
     if before.texts and after.texts and before.texts != after.texts:
         raise _different_rows(old, new, "texts", "their texts differ")
     if before.order and after.order and not ("id" in before.columns and "id" in after.columns):

@@ -29,7 +29,7 @@ from auditor.core.records.reasons import Reason
 from auditor.core.records.result import Verdict
 from auditor.report.comparison import CONSEQUENCES
 from auditor.report.comparison_tables import why_at_risk, why_uncleared, why_unproven
-from auditor.report.verdict_lines import short_names, with_short_labels
+from auditor.report.naming import first_as_subject, short_names, with_short_labels
 from auditor.report.words import p_equals
 
 REPLACE = "The candidate may replace the approved model. Make its baseline the successor of the approved one."
@@ -51,10 +51,8 @@ class Grounds:
 def explain_verdict(grounds: Grounds, audit_verdict: Verdict) -> tuple[list[Reason], str, str]:
     """Return the reasons against the candidate, the summary and the next step, given its own audit's verdict."""
     if grounds.verdict in ("better", "no_worse"):
-        step = (
-            REPLACE if audit_verdict in ("pass", "warn") else f"{REPLACE} First read why its own audit does not pass."
-        )
-        return [], " ".join(_approval_sentences(grounds)), step
+        caution = "" if audit_verdict in ("pass", "warn") else " First read why its own audit does not pass."
+        return [], " ".join(_approval_sentences(grounds)), REPLACE + caution
     reasons = list(_failures(grounds) if grounds.verdict == "worse" else _obstacles(grounds))
     actions = dict.fromkeys(reason.action for reason in reasons)
     summary = " ".join(reason.sentences for reason in reasons)
@@ -65,9 +63,8 @@ def _approval_sentences(grounds: Grounds) -> Iterator[str]:
     changes = grounds.changes
     accuracy_rises = changes.overall is not None and changes.overall.p_rise <= LEVEL
     stated = {("accuracy", None, None)} if accuracy_rises else set()
-    if better := [
-        change for change in changes.requirements_that_are("better") if _key(change.requirement) not in stated
-    ]:
+    better = [change for change in changes.requirements_that_are("better") if _key(change.requirement) not in stated]
+    if better:
         first, *others = better
         more = f", and so {'do' if others[1:] else 'does'} {count(len(others), 'other requirement')}" if others else ""
         yield f"The {measure_name(first.requirement)} gets better, {_span(first.before, first.after)}{more}."
@@ -89,63 +86,53 @@ def _failures(grounds: Grounds) -> Iterator[Reason]:
         yield _regression_reason(changes)
     if overall and overall.p_drop <= LEVEL:
         stated.add(("accuracy", None, None))
-        yield Reason(
-            severity="fail",
-            title=f"Accuracy drops{_by_points(changes.accuracy_change)}",
-            detail=f"The 95% interval is {points_between(*overall.interval)} points ({p_equals(overall.p_drop)}).",
-            action="Read the rows that went from right to wrong, and train the candidate again.",
-        )
+        detail = f"The 95% interval is {points_between(*overall.interval)} points ({p_equals(overall.p_drop)})."
+        action = "Read the rows that went from right to wrong, and train the candidate again."
+        yield Reason.failure(f"Accuracy drops{_by_points(changes.accuracy_change)}", detail, action)
     if worse := [change for change in changes.requirements_that_are("worse") if _key(change.requirement) not in stated]:
-        first, rules = worse[0], [change.requirement for change in worse]
-        subject = f"The {_first_measure(rules)}" if rules[1:] else "It"
-        flips = f"with {count(first.lost, 'row')} worse and {first.gained:,} better"
-        yield Reason(
-            severity="fail",
-            title=f"The candidate is significantly worse on {_measures(rules)}",
-            detail=f"{subject} goes {_span(first.before, first.after)}, {flips}.",
-            action="Find those rows in flipped.parquet, and correct the candidate where it is wrong on them.",
-        )
+        yield _worse_requirements_reason(worse)
+
+
+def _worse_requirements_reason(worse: list[RequirementChange]) -> Reason:
+    first, rules = worse[0], [change.requirement for change in worse]
+    flips = f"with {count(first.lost, 'row')} worse and {first.gained:,} better"
+    return Reason.failure(
+        f"The candidate is significantly worse on {_measures(rules)}",
+        f"{first_as_subject(rules)} goes {_span(first.before, first.after)}, {flips}.",
+        "Find those rows in flipped.parquet, and correct the candidate where it is wrong on them.",
+    )
 
 
 def _broken_reason(broken: list[RuleChange]) -> Reason:
     first, which = broken[0], "a requirement" if len(broken) == 1 else count(len(broken), "requirement")
-    span = _span(first.before.estimate, first.after.estimate)
-    rules = [rule.after for rule in broken]
-    subject = f"The {_first_measure(rules)}" if rules[1:] else "It"
-    return Reason(
-        severity="fail",
-        title=f"The candidate breaks {which} that the approved model met: {_measures(rules)}",
-        detail=f"{subject} goes {span} in the two audits, and must be {limit_text(first.after)}.",
-        action="Improve the candidate until it meets every rule, or agree on a rule that it can meet.",
+    rules, span = [rule.after for rule in broken], _span(first.before.estimate, first.after.estimate)
+    return Reason.failure(
+        f"The candidate breaks {which} that the approved model met: {_measures(rules)}",
+        f"{first_as_subject(rules)} goes {span} in the two audits, and must be {limit_text(first.after)}.",
+        "Improve the candidate until it meets every rule, or agree on a rule that it can meet.",
     )
 
 
 def _regression_reason(changes: Changes) -> Reason:
     worst, labels = changes.regressions[0], [change.label for change in changes.regressions]
     short = short_names(labels)
-    title, subject = f"Recall of {class_name(short[0])} drops", "It"
+    title, subject, which = f"Recall of {class_name(short[0])} drops", "It", "this class"
     if labels[1:]:
-        title, subject = f"Recall drops for {class_names(short, NAMED)}", f"For {class_name(short[0])} it"
+        title, which = f"Recall drops for {class_names(short, NAMED)}", "these classes"
+        subject = f"For {class_name(short[0])} it"
     span = "drops" if worst.before is None else f"goes {_span(worst.before, worst.after)}"
     flips = f"{count(worst.lost, 'row')} lost and {worst.gained:,} gained ({p_equals(worst.p_adjusted or 0)})"
-    action = (
-        f"Read the lost rows of {'these classes' if labels[1:] else 'this class'}, and train on more rows like them."
-    )
-    if lacking := short_names(each.label for each in changes.uncleared if each.label in labels):
+    action = f"Read the lost rows of {which}, and train on more rows like them."
+    if lacking := short_names(removed.label for removed in changes.uncleared if removed.label in labels):
         action = f"The candidate lacks {class_names(lacking, NAMED)}. Train it with every class that is still needed."
-    return Reason(
-        severity="fail",
-        title=title,
-        detail=f"{subject} {span}, with {flips}.",
-        action=action,
-    )
+    return Reason.failure(title, f"{subject} {span}, with {flips}.", action)
 
 
 def _obstacles(grounds: Grounds) -> Iterator[Reason]:
     """Yield the reasons why the candidate cannot be approved yet. What more labels cannot fix comes first."""
     changes, overall = grounds.changes, grounds.changes.overall
     if grounds.copied:
-        yield _obstacle(
+        yield Reason.warning(
             f"The labels may be the {grounds.copied[0]}'s own predictions",
             "They cannot show which model is right.",
             "Audit both models with labels that people gave without seeing a prediction, and compare again.",
@@ -155,52 +142,53 @@ def _obstacles(grounds: Grounds) -> Iterator[Reason]:
     yield from _rule_obstacles(grounds)
     margin, action = points(grounds.margin), _labelling_action(changes)
     if overall is None:
-        yield _obstacle("No row has the same label in both audits", "Neither model can be shown to be right.", action)
+        yield Reason.warning(
+            "No row has the same label in both audits", "Neither model can be shown to be right.", action
+        )
     elif overall.p_rise > LEVEL and overall.interval[0] <= -grounds.margin:
         detail = f"The 95% interval of the change is {points_between(*overall.interval)} points."
         if changes.accuracy_change is None:
             detail = "The labels are not a representative sample of the rows on which the models disagree."
-        yield _obstacle(f"These labels cannot rule out a drop in accuracy of {margin}", detail, action)
+        yield Reason.warning(f"These labels cannot rule out a drop in accuracy of {margin}", detail, action)
 
 
 def _class_obstacles(changes: Changes) -> Iterator[Reason]:
     def having(*reasons: str) -> list[UnclearedClass]:
-        return [each for each in changes.uncleared if each.reason in reasons]
+        return [blocked for blocked in changes.uncleared if blocked.reason in reasons]
 
     def obstacle(classes: list[UnclearedClass], action: str) -> Reason:
-        labels = short_names(each.label for each in classes)
+        labels = short_names(blocked.label for blocked in classes)
         title = f"The candidate is not cleared for {class_names(labels, NAMED)}"
         subject = f"For {class_name(labels[0])}: " if classes[1:] else ""
-        return _obstacle(title, subject + why_uncleared(classes[0]), action)
+        return Reason.warning(title, subject + why_uncleared(classes[0]), action)
 
     if removed := having("merged", "dropped"):
         action = f"Decide whether you mean to do without {'these classes' if removed[1:] else 'this class'}."
-        if any(each.reason == "dropped" and each.given_up and not each.lost for each in removed):
+        if any(gone.reason == "dropped" and gone.given_up and not gone.lost for gone in removed):
             action += " If a class was only renamed, audit with --label-map and with labels for some of its rows."
         yield obstacle(removed, action)
     if lost := having("lost"):
         retrain = "Train the candidate again, or compare on a larger file."
         yield obstacle(lost, f"Read the rows that went from right to wrong. {retrain}")
     if unsure := having("few_labels"):
-        yield obstacle(unsure, _labelling_action(changes, [each.label for each in unsure]))
+        yield obstacle(unsure, _labelling_action(changes, [blocked.label for blocked in unsure]))
 
 
 def _rule_obstacles(grounds: Grounds) -> Iterator[Reason]:
     def obstacle(title: str, rules: list[Requirement], why_first: str, action: str) -> Reason:
-        subject = f"For {_first_measure(rules)}: " if rules[1:] else ""
-        return _obstacle(f"{title}: {_measures(rules)}", subject + why_first, action)
+        subject = f"For {measure_name(with_short_labels(rules)[0])}: " if rules[1:] else ""
+        return Reason.warning(f"{title}: {_measures(rules)}", subject + why_first, action)
 
     if untested := [rule.before for rule in grounds.unproven if rule.reason == "untested"]:
         options = names(list(dict.fromkeys(before.rule for before in untested)))
         if any(METRICS[before.metric].needs == "automation" for before in untested):
             options += ", and with --max-error"
         action = f"Calibrate and audit the candidate with {options}, and compare again."
-        yield _obstacle(f"The candidate's audit did not test the limits on {_measures(untested)}", "", action)
+        yield Reason.warning(f"The candidate's audit did not test the limits on {_measures(untested)}", "", action)
     if unshown := [rule for rule in grounds.unproven if rule.reason != "untested"]:
-        action = "Draw a sample for the candidate's rules, audit both models with its labels, and compare again."
-        yield obstacle(
-            "Not confirmed for the candidate", [rule.before for rule in unshown], why_unproven(unshown[0]), action
-        )
+        rules = [rule.before for rule in unshown]
+        action = "Audit both models on a larger sample or file that suits the candidate's rules, and compare again."
+        yield obstacle("Not confirmed for the candidate", rules, why_unproven(unshown[0]), action)
     if at_risk := _others_at_risk(grounds):
         rules = [change.requirement for change in at_risk]
         action = _labelling_action(grounds.changes, [rule.label for rule in rules if rule.label])
@@ -222,20 +210,12 @@ def _labelling_action(changes: Changes, labels: Sequence[str] = ()) -> str:
     return f"Have to-label.xlsx labelled from the top{head}. Add it to both audits' labels, and compare again."
 
 
-def _obstacle(title: str, detail: str, action: str) -> Reason:
-    return Reason(severity="warn", title=title, detail=detail, action=action)
-
-
 def _key(requirement: Requirement) -> tuple[str, str | None, str | None]:
     return requirement.metric, requirement.label, requirement.slice
 
 
 def _measures(requirements: list[Requirement]) -> str:
     return names(list(dict.fromkeys(map(measure_name, with_short_labels(requirements)))), most=2)
-
-
-def _first_measure(requirements: list[Requirement]) -> str:
-    return measure_name(with_short_labels(requirements)[0])
 
 
 def _span(before: float | None, after: float | None) -> str:

@@ -284,9 +284,12 @@ def requirement_changes(
                 risk=risk,
             )
         )
-        tails = [paired.p_value(-1), paired.p_value(1)] if paired.differs.any() else [np.nan, np.nan]
-        stays_at_an_end = before == after and before in (0, 1)  # only the number of rows that count has changed
-        p_values.append(np.maximum(tails, 1).tolist() if stays_at_an_end else tails)
+        if not paired.differs.any():
+            p_values.append([np.nan, np.nan])
+        elif before == after and before in (0, 1):  # only the number of rows that count has changed
+            p_values.append([1, 1])
+        else:
+            p_values.append([paired.p_value(-1), paired.p_value(1)])
     for outcome, tail in zip(("worse", "better"), np.reshape(p_values, (-1, 2)).T, strict=True):
         for index in np.flatnonzero(holm(tail) <= LEVEL):
             if outcome == "worse" or not changes[index].risk:

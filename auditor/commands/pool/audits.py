@@ -66,10 +66,15 @@ class PooledAudit:
     def is_redacted(self) -> bool:
         return not Disclosure.of(self.result.record.settings).shows_text
 
-    @property
-    def failed_checks(self) -> list[str]:
-        findings = [finding for audit in (self, *self.repeats) for finding in audit.result.findings]
-        return list(dict.fromkeys(each.check for each in findings if each.counts and each.severity == "fail"))
+    def failures(self, *, redacted: bool) -> list[str]:
+        """Return `Period.failures`. A finding's title may quote a topic's words or a slice's value."""
+        results = [audit.result for audit in (self, *self.repeats)]
+        stories = [story for result in results for story in result.stories]
+        titles = [story.title for story in stories if story.severity == "fail" and not story.waived]
+        if redacted:
+            failing = [finding for result in results for finding in result.findings if finding.severity == "fail"]
+            titles = [finding.check.replace("_", " ").capitalize() for finding in failing if finding.counts]
+        return list(dict.fromkeys(titles))
 
     @property
     def why_no_pass(self) -> str | None:
@@ -121,7 +126,9 @@ def open_audits(folders: Sequence[Path]) -> list[PooledAudit]:
 
 def _open_audit(folder: Path) -> PooledAudit:
     result = load_model_audit(folder)
-    slim = {"predictors": [each.model_copy(update={"classes": []}) for each in result.predictors], "history": None}
+    predictors = [predictor.model_copy(update={"classes": []}) for predictor in result.predictors]
+    classes = [summary.model_copy(update={"estimates": {}}) for summary in result.classes]
+    slim = {"predictors": predictors, "classes": classes, "confusion": [], "suspects": [], "history": None}
     return PooledAudit(folder, file_sha256(folder / MANIFEST_FILE), result.model_copy(update=slim))
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from auditor.commands.pool.calendar import missing_periods
 from auditor.commands.pool.figures import FIGURES_FILE, FiguresFile
 from auditor.commands.pool.pooled_figures import class_figures, key_figures
 from auditor.commands.pool.reasons import conclusion
-from auditor.commands.pool.requirements import judge_pooled, with_trends
+from auditor.commands.pool.requirements import MeasuredPeriod, judge_pooled
 from auditor.commands.pool.wording import gap_sentences, label_design, period_notes
 from auditor.core.configuration import make_settings
 from auditor.core.messages import InputError
@@ -31,12 +31,12 @@ from auditor.core.rules import Rule, parse_rule
 from auditor.core.store import staged_folder, write_record
 from auditor.report import words
 from auditor.report.method import method_line
+from auditor.report.naming import classifier_sha256
 from auditor.report.pdf import require_pdf
 from auditor.report.render import HTML_FILE, PDF_FILE
 from auditor.report.statement import write_statement
 from auditor.report.summary import decision_rule_text
 from auditor.report.tasks import task_wording
-from auditor.report.verdict_lines import classifier_sha256
 from auditor.stats.rates import with_bounds
 from auditor.stats.requirements import (
     MeasuredRules,
@@ -46,12 +46,6 @@ from auditor.stats.requirements import (
 )
 
 NAMES = (HTML_FILE, PDF_FILE, FIGURES_FILE, MANIFEST_FILE)
-
-
-class MeasuredPeriod(NamedTuple):
-    period: Period
-    scopes: list[RequirementScope]
-    sums: dict[str, Array]
 
 
 def pool(folders: Sequence[Path], out: Path, rules: Sequence[str], *, pdf: bool) -> Statement:
@@ -93,14 +87,14 @@ def make_statement(folders: Sequence[Path], added: Sequence[str], out: Path, fig
     bound_level = bound_level_of(typical)
     alarm_rate = min(audit.result.record.settings["false_alarm_rate"] for audit in given)
     figures, rename = FiguresFile(figures_file, classes, rules), slice_renamer(counted, given)
-    measured = [_measure(audit, rules, alarm_rate / max(len(counted), 1), rename, figures, out) for audit in audits]
+    redacted, period_alarm_rate = any(audit.is_redacted for audit in given), alarm_rate / max(len(counted), 1)
+    measured = [_measure(audit, rules, period_alarm_rate, rename, figures, out, redacted=redacted) for audit in audits]
     figures.write_totals(bound_level)
-    scopes, sums = _pooled_scopes(rules, classes, measured), [each.sums for each in measured]
-    requirements = judge_pooled(scopes, sums, counted, bound_level, family_level_of(typical, alarm_rate))
-    requirements, trend_rows = with_trends(requirements, scopes, sums)
-    periods = _in_sequence([each.period for each in measured], audits)
+    scopes = _pooled_scopes(rules, classes, measured)
+    pooled = judge_pooled(scopes, measured, bound_level, family_level_of(typical, alarm_rate))
+    periods = _in_sequence([period for period, *_ in measured], audits)
     gaps, by_class = gap_sentences(periods), class_figures(figures, classes, counted, bound_level)
-    verdict, reasons, summary, next_step = conclusion(requirements, periods, gaps)
+    verdict, reasons, summary, next_step = conclusion(pooled, periods, gaps)
     return Statement(
         verdict=verdict,
         summary=summary,
@@ -115,13 +109,13 @@ def make_statement(folders: Sequence[Path], added: Sequence[str], out: Path, fig
         confidence=1 - bound_level,
         figures=key_figures(figures, by_class, counted, bound_level),
         class_figures=by_class,
-        requirements=requirements,
-        trend_rows=trend_rows,
+        requirements=pooled.requirements,
+        trend_rows=pooled.trend_rows,
         periods=periods,
         gaps=gaps,
         notes=period_notes(audits),
         added_rules=list(added),
-        redacted=any(audit.is_redacted for audit in given),
+        redacted=redacted,
     )
 
 
@@ -156,7 +150,14 @@ def _as_source(audit: PooledAudit, out: Path) -> Source:
 
 
 def _measure(
-    audit: PooledAudit, rules: list[Rule], alarm_rate: float, rename: Renamer, figures: FiguresFile, out: Path
+    audit: PooledAudit,
+    rules: list[Rule],
+    alarm_rate: float,
+    rename: Renamer,
+    figures: FiguresFile,
+    out: Path,
+    *,
+    redacted: bool,
 ) -> MeasuredPeriod:
     """Judge the rules on one audit alone, and add its lines to the figures."""
     result, table, bound_level = audit.result, audit.table, bound_level_of(audit.result.counts)
@@ -194,14 +195,15 @@ def _measure(
         cannot_give=[rule.text for rule in rules if rule not in measurable],
         doubt=audit.why_no_pass,
         repeats=[RepeatedAudit(audit=_as_source(each, out), verdict=each.result.verdict) for each in audit.repeats],
-        failed_checks=audit.failed_checks,
+        failures=audit.failures(redacted=redacted),
         model_sha256=classifier_sha256(result),
         method=method_line(result),
         predictor=table.predictors[0],
         alpha=result.alpha,
         coverage=coverage,
     )
-    return MeasuredPeriod(period, scopes, sums)
+    at_approval = {(rule.metric, rule.label, rule.slice): rule.at_approval for rule in result.requirements}
+    return MeasuredPeriod(period, scopes, sums, at_approval)
 
 
 def _in_sequence(periods: list[Period], audits: list[PooledAudit]) -> list[Period]:

@@ -47,7 +47,7 @@ class FiguresFile:
 
     def add_period(self, period: str, rates: Rates, table: RowTable, level: float, *, automates: bool) -> None:
         order, by_group = [table.classes.index(name) for name in self._classes], dict[Group, Rate]()
-        measures = [each for each in self._measures if automates or METRICS[each.metric].needs != "automation"]
+        measures = [measure for measure in self._measures if automates or METRICS[measure.metric].needs != "automation"]
         for column in (WHOLE_FILE, *table.slices):
             for measure in measures:
                 rate = rates.rate(measure.metric, order if measure.per_class else None, column)

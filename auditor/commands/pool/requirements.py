@@ -1,11 +1,13 @@
-"""Judges the requirements on all periods together, and gives their figures in each period alone."""
+"""Judges the requirements on all periods together, and gives their figures in the recent periods and in each alone."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from auditor.commands.pool.audits import PooledAudit
 from auditor.core.records.figures import Pooled, Requirement
 from auditor.core.records.rows import Array
-from auditor.stats.rates import finite_or_none
+from auditor.core.records.statement import Period
+from auditor.stats.estimates import rate_estimates
 from auditor.stats.requirements import (
     SIGNIFICANCE_LEVEL,
     MeasuredRules,
@@ -15,60 +17,65 @@ from auditor.stats.requirements import (
 )
 
 MAX_CHARTED = 200  # requirements, the worst first, that keep their figure for each period
-PeriodSums = list[dict[str, Array]]
+
+
+class MeasuredPeriod(NamedTuple):
+    period: Period
+    scopes: list[RequirementScope]
+    sums: dict[str, Array]
+    at_approval: dict[tuple[str, str | None, str | None], float | None]  # by metric, class and slice
+
+
+class PooledRequirements(NamedTuple):
+    requirements: list[Requirement]
+    trend_rows: dict[str, list[int]]
+    recent: list[Requirement]  # the same requirements over the `recent_periods` alone
+
+
+def recent_periods(periods: list[Period]) -> list[Period]:
+    """Return what further periods will be like: the later half of those that count, if they have the last baseline."""
+    counted = [period for period in periods if not period.gap]
+    return [period for period in counted[len(counted) // 2 :] if period.baseline == counted[-1].baseline]
 
 
 def judge_pooled(
-    scopes: list[RequirementScope], sums: PeriodSums, counted: list[PooledAudit], bound_level: float, alarm_level: float
-) -> list[Requirement]:
-    """Return the requirements judged on all periods together. One that no period could measure is undecided."""
+    scopes: list[RequirementScope], periods: list[MeasuredPeriod], bound_level: float, alarm_level: float
+) -> PooledRequirements:
+    """Judge the requirements on all periods together. One that no period could measure is undecided.
+
+    Further periods are forecast only for a requirement whose limit the recent ones keep.
+    """
     if not scopes:
-        return []
+        return PooledRequirements([], {}, [])
+    sums, latest = [measured.sums for measured in periods], recent_periods([measured.period for measured in periods])
+    recent = [measured for measured in periods if measured.period in latest] or periods  # all, if none counts
+    lately = MeasuredRules.pooled(scopes, [measured.sums for measured in recent]).judged(bound_level, alarm_level)
     pooled, period_counts = MeasuredRules.pooled(scopes, sums), periods_measured(scopes, sums)
-    needed, requirements = _forecasts(pooled, sums, counted), []
-    for requirement, periods, further in zip(
-        pooled.judged(bound_level, alarm_level), period_counts, needed, strict=True
-    ):
+    at_approval = [recent[-1].at_approval.get((scope.rule.metric, scope.label, scope.slice)) for scope in scopes]
+    needed = periods_needed(pooled, period_counts, np.array(at_approval, float))
+    requirements = []
+    for index, requirement in enumerate(pooled.judged(bound_level, alarm_level)):
         figures = requirement.model_dump(include={"estimate", "low", "high", "status"})
+        keeps_limit = lately[index].estimate is not None and lately[index].margin > 0
         update = {
-            "periods_needed": further if requirement.status == "undecided" else None,
-            "pooled": Pooled(**figures, periods=periods) if requirement.rows else None,
+            "periods_needed": needed[index] if requirement.status == "undecided" and keeps_limit else None,
+            "pooled": Pooled(**figures, periods=period_counts[index]) if requirement.rows else None,
         }
         requirements.append(requirement.model_copy(update=update))
-    return requirements
+    return PooledRequirements(*_with_trends(requirements, scopes, sums), lately)
 
 
-def _forecasts(pooled: MeasuredRules, sums: PeriodSums, counted: list[PooledAudit]) -> list[int | None]:
-    """Return the further periods that would confirm each requirement, unless the recent periods miss its limit.
-
-    Further periods will be like the recent ones: the later half, as far as it has the latest baseline.
-    """
-    if not counted:
-        return [None] * len(pooled.scopes)
-    scopes, latest = pooled.scopes, counted[-1]
-    rates = {(each.metric, each.label, each.slice): each.at_approval for each in latest.result.requirements}
-    at_approval = np.array([rates.get((scope.rule.metric, scope.label, scope.slice)) for scope in scopes], float)
-    n_recent = sum(audit.baseline == latest.baseline for audit in counted[len(counted) // 2 :])
-    recent, targets = MeasuredRules.pooled(scopes, [period for period in sums if period][-n_recent:] or sums).oriented
-    needed = periods_needed(pooled, periods_measured(scopes, sums), at_approval)
-    return [further if keeps else None for further, keeps in zip(needed, recent.estimate > targets, strict=True)]
-
-
-def with_trends(
-    requirements: list[Requirement], scopes: list[RequirementScope], sums: PeriodSums
+def _with_trends(
+    requirements: list[Requirement], scopes: list[RequirementScope], sums: list[dict[str, Array]]
 ) -> tuple[list[Requirement], dict[str, list[int]]]:
     """Return the requirements, the worst of them with their figures in each period, and the labels behind those."""
-    if not requirements:
-        return [], {}
     charted = sorted(range(len(requirements)), key=lambda index: requirements[index].urgency)[:MAX_CHARTED]
     rates = [MeasuredRules.pooled([scopes[index] for index in charted], [period]).rate for period in sums]
-    columns = [
-        [rate.estimate, rate.low(SIGNIFICANCE_LEVEL), rate.high(SIGNIFICANCE_LEVEL), rate.rows] for rate in rates
-    ]
+    by_period = [rate_estimates(rate, SIGNIFICANCE_LEVEL) for rate in rates]
     updated, trend_rows = list(requirements), {}
-    for index, periods in zip(charted, np.transpose(columns, (2, 0, 1)).tolist(), strict=True):
-        trend = [finite_or_none(estimate) for estimate, *_ in periods]
-        ranges = [None if finite_or_none(estimate) is None else (low, high) for estimate, low, high, _ in periods]
+    for index, *figures in zip(charted, *by_period, strict=True):
+        trend = [figure.estimate if figure else None for figure in figures]
+        ranges = [(figure.low, figure.high) if figure else None for figure in figures]
         updated[index] = requirements[index].model_copy(update={"trend": trend, "trend_ranges": ranges})
-        trend_rows[requirements[index].name] = [round(rows) for *_, rows in periods]
+        trend_rows[requirements[index].name] = [figure.rows if figure else 0 for figure in figures]
     return updated, trend_rows

@@ -29,7 +29,7 @@ def gap_sentences(periods: list[Period]) -> list[str]:
 
 
 def period_names(periods: Iterable[Period | PooledAudit]) -> str:
-    return names([each.period for each in periods], most=6)
+    return names([period.period for period in periods], most=6)
 
 
 def period_notes(audits: list[PooledAudit]) -> list[str]:
@@ -43,9 +43,12 @@ def period_notes(audits: list[PooledAudit]) -> list[str]:
     if renewed := [now for before, now in pairwise(audits) if now.baseline != before.baseline]:
         caveat = "The figures cover all periods, so they do not describe a single baseline."
         notes.append(f"The baseline changed with {period_names(renewed)}. {caveat}")
-    if blank := [audit for audit in audits if _has_missing_labels(audit.result)]:
+    if blank := [audit for audit in audits if audit.result.counts.missing or audit.result.counts.deleted]:
         caveat = "The intervals allow for the worst case on those rows."
         notes.append(f"Rows came back without a label in {period_names(blank)}. {caveat}")
+    if partly := [audit for audit in audits if audit.result.counts.open_cells]:
+        caveat = "The intervals allow for the worst case on those labels."
+        notes.append(f"Single labels of some rows were left unanswered in {period_names(partly)}. {caveat}")
     logged = [audit for audit in audits if "prediction" in audit.result.record.columns]
     if unlogged := [audit for audit in logged if not audit.table.has_logged]:
         caveat = "so the model's own are judged there."
@@ -53,7 +56,3 @@ def period_notes(audits: list[PooledAudit]) -> list[str]:
     if waived := [audit for audit in audits if any(finding.waived for finding in audit.result.findings)]:
         notes.append(f"Findings were waived in {period_names(waived)}. No waiver applies to this statement.")
     return notes
-
-
-def _has_missing_labels(result: Result) -> bool:
-    return bool(result.counts.missing or result.counts.deleted or result.counts.open_cells)

@@ -24,7 +24,7 @@ from auditor.core.messages import InputError
 from auditor.core.records.base import MANIFEST_FILE, Manifest
 from auditor.core.records.comparison import COMPARISON_FILE, ModelComparison
 from auditor.core.records.result import RESULT_FILE, Result
-from auditor.core.records.statement import POOLED_AS_TODAY, STATEMENT_FILE, Statement
+from auditor.core.records.statement import HAS_POOLED_FIGURES, POOLED_AS_TODAY, STATEMENT_FILE, Statement
 from auditor.core.store import find_intact, locate_by_hash, read_record, recover
 from auditor.report.render import HTML_FILE, PDF_FILE, write_reports
 from auditor.stats.table import ROWS_FILE
@@ -36,7 +36,7 @@ STATEMENT_FIELDS = dict.fromkeys(("verdict", "rows", "labelled", "accuracy", "ga
     "periods": {"__all__": {"period", "verdict", "rows", "labelled", "accuracy", "broken", "gap"}},
 }
 """A statement stores its gaps only as sentences, so rewording one needs a new format version."""
-POOLED_FIGURES, HAS_POOLED_FIGURES = dict.fromkeys(("figures", "class_figures", "trend_rows"), True), 3
+POOLED_FIGURES = dict.fromkeys(("figures", "class_figures", "trend_rows"), True)
 
 
 def verify(folder: Path, expect: str | None, moved: MovedInputs) -> Verification:

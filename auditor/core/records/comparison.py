@@ -76,6 +76,10 @@ class RuleChange(Record):
     before: Requirement
     after: Requirement
 
+    @property
+    def is_newly_broken(self) -> bool:
+        return (self.before.status, self.after.status) == ("met", "broken")
+
 
 class RequirementPair(Record):
     """One requirement in both audits, of which either may lack it. Their targets may differ."""

@@ -14,6 +14,14 @@ class Reason(Record):
     """The evidence, in a sentence or two. It may be empty."""
     action: str
 
+    @staticmethod
+    def failure(title: str, detail: str, action: str) -> "Reason":
+        return Reason(severity="fail", title=title, detail=detail, action=action)
+
+    @staticmethod
+    def warning(title: str, detail: str, action: str) -> "Reason":
+        return Reason(severity="warn", title=title, detail=detail, action=action)
+
     @property
     def sentences(self) -> str:
         return f"{self.title}. {self.detail}".strip()

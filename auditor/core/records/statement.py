@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from auditor.core.records.base import Record, Source, Stored
+from auditor.core.records.estimates import Estimate
 from auditor.core.records.figures import Ranged, Requirement
 from auditor.core.records.reasons import Reason
 from auditor.core.records.result import Predecessor, Verdict
@@ -10,25 +11,15 @@ from auditor.core.records.result import Predecessor, Verdict
 STATEMENT_FILE = "statement.json"
 POOLED_AS_TODAY = 2
 """The first format version whose verdict today's method gives again."""
-
-
-class Figure(Record):
-    """One figure over the periods that count."""
-
-    estimate: float
-    low: float | None = None
-    """With `high`, one-sided bounds at the statement's `confidence`."""
-    high: float | None = None
-    rows: int
-    """The number of rows, or of labels, that it rests on."""
+HAS_POOLED_FIGURES = 3
 
 
 class ClassFigures(Record):
     label: str
-    coverage: Figure | None
-    precision: Figure | None
-    recall: Figure | None
-    f1: Figure | None
+    coverage: Estimate | None
+    precision: Estimate | None
+    recall: Estimate | None
+    f1: Estimate | None
     never_predicted: bool
 
 
@@ -67,8 +58,8 @@ class Period(Record):
     doubt: str | None = None
     """Why its labels cannot show that a rule is met, if they cannot."""
     repeats: list[RepeatedAudit] = []
-    failed_checks: list[str] = []
-    """The checks that this audit or a repeat failed."""
+    failures: list[str] = []
+    """The titles of the findings that failed this audit or a repeat. In a redacted statement, their checks' names."""
     model_sha256: str | None = None
     method: str = ""
     predictor: str = ""
@@ -103,8 +94,8 @@ class Statement(Stored):
     accuracy_name: str = "Accuracy"
     """It says so if accuracy is an exact match of all a row's labels."""
     confidence: float = 0.95
-    """The confidence level of each pooled bound."""
-    figures: dict[str, Figure] = {}
+    """The confidence level of each pooled bound. All are one-sided, also in `figures` and `class_figures`."""
+    figures: dict[str, Estimate] = {}
     """`accuracy`, `macro_f1`, `coverage`, `mean_set_size`, `automation_share` and `unfamiliar`, where they apply."""
     class_figures: list[ClassFigures] = []
     requirements: list[Requirement]

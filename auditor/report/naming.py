@@ -1,27 +1,14 @@
-"""Shows the reasons of a comparison or a statement as the lines of its verdict, and names the models in its header."""
+"""Names classes, requirements and models briefly, for a verdict's lines and a page's header."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
+from auditor.core.phrases import measure_name
 from auditor.core.records.figures import Requirement
-from auditor.core.records.reasons import Reason
 from auditor.core.records.result import Result
 from auditor.report.tables import Cell
 from auditor.report.words import shortened_name
 
 NAME_LENGTH = 40
-
-
-class VerdictLine(NamedTuple):
-    severity: str
-    title: str
-    breaks: str  # the evidence, which follows the title
-    action: str
-    waived: bool = False
-
-
-def verdict_lines(reasons: Sequence[Reason]) -> list[VerdictLine]:
-    return [VerdictLine(reason.severity, reason.title, reason.detail, reason.action) for reason in reasons]
 
 
 def short_names(names: Iterable[str], max_length: int = NAME_LENGTH) -> list[str]:
@@ -31,9 +18,14 @@ def short_names(names: Iterable[str], max_length: int = NAME_LENGTH) -> list[str
 
 
 def with_short_labels(requirements: Sequence[Requirement]) -> list[Requirement]:
-    labels = list(dict.fromkeys(each.label for each in requirements if each.label))
+    labels = list(dict.fromkeys(rule.label for rule in requirements if rule.label))
     short: dict[str | None, str] = dict(zip(labels, short_names(labels), strict=True))
-    return [each.model_copy(update={"label": short.get(each.label)}) for each in requirements]
+    return [rule.model_copy(update={"label": short.get(rule.label)}) for rule in requirements]
+
+
+def first_as_subject(requirements: Sequence[Requirement]) -> str:
+    """Return the subject of a sentence on the first requirement, which follows a title that names them all."""
+    return f"The {measure_name(with_short_labels(requirements)[0])}" if requirements[1:] else "It"
 
 
 def classifier_sha256(result: Result) -> str | None:
