@@ -140,3 +140,16 @@ def test_wrapped_answers_are_counted_and_unread_ones_lead_the_verdict(audit):
     unread = audit(answered(800, 2, refused=0.3), out="unread", require="accuracy>=80%")
     opening = (unread.folder / "summary.md").read_text().partition("###")[0]
     assert unread.verdict == "fail" and "no class" in opening and "train" not in opening
+
+
+@pytest.mark.parametrize("redacted_first", [True, False])
+def test_a_comparison_with_one_redacted_audit_withholds_the_others_answers_and_labels(baseline, here, redacted_first):
+    rows, index = answered(300, 3), pl.int_range(pl.len())
+    rows = rows.with_columns(label=pl.when(index == 7).then(pl.lit("a secret that was pasted in")).otherwise("label"))
+    audits = [
+        auditor.audit(rows, baseline=baseline, out=f"audit-{redact}", redact=redact, no_pdf=True)
+        for redact in (redacted_first, not redacted_first)
+    ]
+    comparison = auditor.compare(*audits, out="comparison", no_pdf=True)
+    assert (rows["said"] == REFUSAL).any() and pl.read_parquet("comparison/flipped.parquet").is_empty()
+    assert "secret" not in (comparison.folder / "comparison.json").read_text()

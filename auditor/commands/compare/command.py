@@ -66,6 +66,7 @@ def compare(
 def pair_audits(old: OpenedAudit, new: OpenedAudit) -> PairedRows:
     remedy = "Calibrate both models with --multi-label, and audit again."
     require_same_task((old.folder, new.folder), old.result, new.result, remedy)
+    old, new = old.beside(new), new.beside(old)
     return pair_label_lists(old, new) if new.result.multi_label else pair_rows(old, new)
 
 

@@ -1,15 +1,15 @@
 """Joins two audits row by row, matches their classes, and refuses audits of different rows."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
 import polars as pl
 
 from auditor.auditing.reopen import class_labels
-from auditor.core.disclosure import Disclosure
-from auditor.core.messages import InputError
+from auditor.core.disclosure import NO_CLASS, Disclosure
+from auditor.core.messages import WITHHELD, InputError
 from auditor.core.phrases import count, names
 from auditor.core.records.result import Result
 
@@ -38,6 +38,21 @@ class OpenedAudit:
     @property
     def shows_text(self) -> bool:
         return Disclosure.of(self.result.record.settings).shows_text
+
+    def beside(self, other: "OpenedAudit") -> "OpenedAudit":
+        """Return this audit without the row text that the other withholds: labels and answers that are no class."""
+        if other.shows_text or not self.shows_text:
+            return self
+        other_labels = other.rows.select(pl.concat_list("label").explode().drop_nulls().unique())["label"]
+        shown = {*self.classes, *other.classes, *other_labels}
+
+        def masked(column: str, stand_in: str) -> pl.Expr:
+            is_list = self.rows.schema[column] == pl.List
+            name = pl.element() if is_list else pl.col(column)
+            replaced = pl.when(~name.is_in(shown)).then(pl.lit(stand_in)).otherwise(name)
+            return (pl.col(column).list.eval(replaced) if is_list else replaced).alias(column)
+
+        return replace(self, rows=self.rows.with_columns(masked("label", WITHHELD), masked("predicted", NO_CLASS)))
 
 
 @dataclass(frozen=True)
