@@ -70,8 +70,8 @@ class RawFinding:
 SMALL_SHARE = 0.25
 """The share of the false alarms for a check whose minimum effect is so large that its test seldom decides."""
 RELABEL = TrainingAction(
-    "In review.xlsx, have up to 50 rows where the model and the label disagree relabelled blind. If the model was "
-    "right, fix the labelling; if not, retrain it."
+    "Take up to 50 rows of review.xlsx whose prediction and label differ, and have them relabelled blind. If the model "
+    "was right, fix the labelling; if not, retrain it."
 )
 
 Findings = Iterable[RawFinding]

@@ -17,7 +17,7 @@ GROUP_HEADINGS = {
         "Below target, and low at approval too",
         "No significant further drop, though one is possible.",
     ),
-    "no_shortfall": ("No significant shortfall in coverage", "A small one may still be real."),
+    "no_shortfall": ("No significant shortfall in coverage", "A small shortfall may still be real."),
     "untestable": ("Could not be tested", "Too few labelled or calibration rows."),
 }
 

@@ -69,7 +69,7 @@ def terms_text(result: Result) -> str:
     """Return what a reader needs to know to read the key figures."""
     sentences = [
         "A prediction set holds the labels that plausibly fit a row, and coverage is how often it holds the right one.",
-        "Each predictor is named for its score, and for whether it is calibrated on all rows (pooled) or by class.",
+        "A pooled predictor is calibrated on all rows together, and a classwise one on each class.",
     ]
     if result.change_tested:
         sentences.append("“At approval” and “by chance” come from the baseline’s calibration rows.")
@@ -161,7 +161,7 @@ def ambiguous_rows(result: Result, rows: list[Evidence]) -> Table:
     def cells(row: Evidence) -> Row:
         top = (f"{words.class_label(result, fit.label, 32)} ({significant(fit.p_value)})" for fit in row.p_values[:2])
         return {
-            "Most ambiguous rows": Cell(words.one_line(row.text or "", 110), style="quote"),
+            "Most ambiguous rows": Cell(words.one_line(row.text or "", 100), style="quote"),
             "Top p-values": ", ".join(top),
         }
 

@@ -143,3 +143,17 @@ def test_an_audit_with_several_labels_a_row_verifies_and_its_baseline_and_sheet_
     assert_frame_equal(*(each.select("label", "predicted", "weight") for each in (then, now)))
     assert then["label"].count() == 120 and (then["prediction_set"] == now["prediction_set"]).mean() > 0.95
     assert command("report", "audit", "--no-pdf").status == 0
+
+
+def test_an_audit_with_estimates_verifies_and_renders_with_its_comparison_and_statement(here):
+    shutil.copytree(STORED / "lifecycle-4", here, dirs_exist_ok=True)
+    assert [command("verify", folder).status for folder in ("statement", "comparison")] == [0, 0]
+    moved = ["--data", "march.parquet", "--baseline", "baseline", "--history", "history"]
+    assert command("verify", "march", *moved).status == 0
+    assert command("report", "march", "--no-pdf").status == 0
+    assert (
+        f"{json.loads((here / 'march/result.json').read_text())['auc']:.3f}" in (here / "march/report.html").read_text()
+    )
+    april = auditor.audit(payments(600, 9, 0.1), baseline="baseline", history="history", no_pdf=True)
+    assert [run.labelled for run in april.history.looks] == [600, 600]
+    assert next(flag for flag in april.flags if flag.name == "suspect_label").expected is not None
