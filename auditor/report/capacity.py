@@ -61,8 +61,6 @@ class SignedLimits(NamedTuple):
 
 SIGNED_ON_SCREEN = SignedLimits(12, 4, findings=ALL, figures=12, classes=8, passage_length=ALL, charts=24, examples=2)
 SIGNED_PAGES = 2
-SHARED_PAGE = 0.45
-"""If the sign-off starts within this share of its page, the appendix fills the rest of that page."""
 SIGNED_ON_PAPER = (
     SignedLimits(12, verdict_lines=5, findings=4, figures=5, classes=4, passage_length=700, charts=6, examples=1),
     SignedLimits(8, verdict_lines=4, findings=3, figures=5, classes=3, passage_length=700, charts=3),

@@ -78,8 +78,8 @@ class Typesetter:
         source = HTML(string=html, url_fetcher=self._fetcher)
         return source.render(stylesheets=[self._css], font_config=self._fonts)
 
-    def pdf(self, html: str, attached: Path) -> tuple[bytes, set[str]]:
-        """Return the PDF, and the characters for which no installed font has a glyph."""
+    def pdf(self, document: Any, attached: Path) -> tuple[bytes, set[str]]:
+        """Return the PDF of a document that was laid out, and the characters for which no installed font has a glyph."""
         from weasyprint import Attachment
 
         attachment = Attachment(
@@ -90,7 +90,6 @@ class Typesetter:
             modified=self._created,
             relationship="Data",
         )
-        document = self.lay_out(html)
         content = document.write_pdf(pdf_variant="pdf/a-3b", attachments=[attachment], finisher=_reset_font_dates)
         return content, _missing_glyphs(document)
 

@@ -50,7 +50,6 @@ def write_pages(
 ) -> None:
     """Write a page and its PDF beside the record that they show. For the PDF, `on_paper` overrides `values`."""
     values = values | {"created": created.astimezone(UTC), "sha256": file_sha256(record), "appendix": True}
-    values["shares_page"] = False
 
     def page(limits: capacity.SignedLimits, missing: Set[str] = frozenset(), **overrides: Any) -> str:
         """Render the template. The `missing` characters, which no font has, are written as their code points."""
@@ -64,17 +63,22 @@ def write_pages(
     values |= on_paper | {"paper": True}
     with typesetting(asset("report.css") + asset("rows.css") + asset("paper.css"), created) as typesetter:
         missing = typesetter.missing_characters(page(capacity.SIGNED_ON_PAPER[0]))
-        for limits in capacity.SIGNED_ON_PAPER:
-            signed = typesetter.lay_out(page(limits, missing, appendix=False)).pages
-            if len(signed) <= capacity.SIGNED_PAGES:
-                break
-        _, sign_off_top, *_ = signed[-1].anchors["sign-off"]
-        values["shares_page"] = sign_off_top < capacity.SHARED_PAGE * signed[-1].height
-        content, undrawn = typesetter.pdf(page(limits, missing), record)
+        limits, *tighter = capacity.SIGNED_ON_PAPER
+        document = typesetter.lay_out(page(limits, missing))
+        if not _signed_part_fits(document):  # only the signed part is tried again, which is quicker
+            for limits in tighter:
+                if _signed_part_fits(typesetter.lay_out(page(limits, missing, appendix=False))):
+                    break
+            document = typesetter.lay_out(page(limits, missing))
+        content, undrawn = typesetter.pdf(document, record)
         while undrawn - missing:  # within a cluster, a character can be given to a font that lacks it
             missing |= undrawn
-            content, undrawn = typesetter.pdf(page(limits, missing), record)
+            content, undrawn = typesetter.pdf(typesetter.lay_out(page(limits, missing)), record)
     (record.parent / PDF_FILE).write_bytes(content)
+
+
+def _signed_part_fits(document: Any) -> bool:
+    return any("sign-off" in page.anchors for page in document.pages[: capacity.SIGNED_PAGES])
 
 
 @cache
@@ -84,6 +88,7 @@ def environment() -> Environment:
         loader=PackageLoader("auditor.templates", ""),
         autoescape=True,
         undefined=StrictUndefined,
+        optimized=False,  # folding constants costs more than it saves in a single rendering
         trim_blocks=True,
         lstrip_blocks=True,
         finalize=lambda value: words.visible(value) if type(value) is str else value,
