@@ -79,7 +79,7 @@ class Typesetter:
         return source.render(stylesheets=[self._css], font_config=self._fonts)
 
     def pdf(self, document: Any, attached: Path) -> tuple[bytes, set[str]]:
-        """Return the PDF of a document that was laid out, and the characters for which no installed font has a glyph."""
+        """Return a laid-out document as a PDF, and the characters for which no installed font has a glyph."""
         from weasyprint import Attachment
 
         attachment = Attachment(
