@@ -206,7 +206,7 @@ def test_a_declared_design_gives_the_whole_files_figures(audit, here, design, mo
     rule, first = result.requirements[0], result.predictors[0]
     assert (result.verdict, rule.low < RIGHT.mean() < rule.high) == ("pass", True)
     assert (first.coverage, first.covered / first.rows < 0.8) == (pytest.approx(0.9, abs=0.03), True)
-    assert f"effective sample size {result.counts.fair_labels:,.0f}" in (result.folder / "report.html").read_text()
+    assert f"effective sample size of {result.counts.fair_labels:,.0f}" in (result.folder / "report.html").read_text()
 
 
 @pytest.mark.parametrize("weight", [0, -1, None, float("inf"), 1e200])

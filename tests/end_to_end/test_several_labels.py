@@ -1,5 +1,7 @@
 """Audits of rows that may have several labels, against scikit-learn, transformers and brute force."""
 
+import re
+
 import numpy as np
 import polars as pl
 import pytest
@@ -72,7 +74,8 @@ def test_a_label_that_turns_invisible_fails_alone_and_leads_the_report(audit_tag
     result = audit_tags(tagged(1500, 3, invisible=0.4), no_pdf=False, require="recall[*]>=60%")
     assert {finding[1:] for finding in checks(result, "fail")} - {()} == {("hate",)}
     first, second, *_ = pdf_pages(result)
-    assert first.partition("The labels, worst first")[2].split("approval")[3].split()[:2] == ["hate", "Fail"]
+    assert "hate" in first.partition("Key figures")[0]
+    assert re.findall("|".join(TAGS), (first + second).partition("with the lowest recall")[2])[0] == "hate"
     assert "Signature" in first + second
     queue = [row for row in read_evidence(result.folder) if row.group == result.stories[0].title]
     assert np.mean(["hate" in f"{row.label} {row.suggested_label}" for row in queue]) > 0.5
@@ -87,8 +90,8 @@ def test_with_many_labels_and_rules_the_signed_part_keeps_to_two_pages(tmp_path)
     options = {"logits_column": "scores", "require": ["recall[*]>=60%", "f1>=60% by channel"], "max_error": 0.3}
     result = auditor.audit(worse, calibration=tagged(1600, 2, **world), out=tmp_path, **options)
     pages = pdf_pages(result)
-    assert result.verdict == "fail" and "The labels, worst first" in pages[0] and "Signature" in pages[0] + pages[1]
-    assert all(name in Page(result).text.partition("All labels")[2] for name in world["names"])
+    assert result.verdict == "fail" and "Key figures" in pages[0] and "Signature" in pages[0] + pages[1]
+    assert all(name in Page(result).text.partition("Appendix 1")[2] for name in world["names"])
 
 
 @pytest.mark.slow

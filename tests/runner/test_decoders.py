@@ -103,4 +103,4 @@ def test_cutting_is_offered_as_a_cause_before_retraining(here, side, kept):
     summary = (result.folder / "summary.md").read_text()
     assert "There are no rows" not in summary
     assert result.verdict == "fail" and "the truncated texts" in result.next_step and result.next_step in summary
-    assert f"read only their {kept}: 32 tokens, which is the limit that its tokenizer states" in summary
+    assert f"Only their {kept} was read: 32 tokens, which is the limit that its tokenizer states" in summary
