@@ -158,7 +158,7 @@ def test_without_scripts_everything_is_there_and_no_control_is_dead(browser, res
     assert (len(column(page, "class-table", 1)), len(column(page, "row-table", 1))) == (20, rows.height)
     assert page.locator("input:visible, select:visible, button:visible").count() == 0
     assert page.locator(".story", has_text=result.stories[0].title).is_visible()
-    page.locator("summary").first.click()
+    page.locator("#row-table summary").first.click()
     assert page.locator(".sides:visible q").count() == 6
     page.locator("#class-table").get_by_role("link", name="card_declined", exact=True).click()
     assert page.url.endswith("#rows")
