@@ -12,6 +12,8 @@ from auditor.core.settings import RunPlan
 from auditor.data.keys import text_keys
 from auditor.data.survey import DataFile
 
+PLACEHOLDER = "(withheld label"
+"""How the name that stands for a withheld label begins."""
 COMMON_ROWS = 5
 MAX_WORDS, MAX_CHARACTERS = 5, 80
 _PHRASE = r"(?:\b[\p{L}\p{M}]+\b.*){3}|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{6}"
@@ -46,7 +48,7 @@ def withheld_names(
         if suspect.intersection(labels):
             trusted_rows.subtract(dict.fromkeys(labels, size))
     withheld = [label for label in rows if label in suspect or trusted_rows[label] < COMMON_ROWS]
-    return {label: f"(withheld label {number})" for number, label in enumerate(withheld, 1) if label not in named}
+    return {label: f"{PLACEHOLDER} {number})" for number, label in enumerate(withheld, 1) if label not in named}
 
 
 def _pieces_of_texts(labels: Collection[str], file: DataFile) -> set[str]:

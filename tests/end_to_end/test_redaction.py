@@ -10,7 +10,7 @@ import pytest
 import auditor
 from auditor.core.files import file_sha256
 from auditor.report.sheets.review_sheet import DECISION, KEEP, OUT_OF_SCOPE
-from support.tickets import tickets
+from support.tickets import answered, tickets
 from support.tiny_models import tiny_checkpoint
 from support.worlds import CLASSES, LOGGED, clean, command, swapped
 
@@ -186,3 +186,20 @@ def test_a_conflict_between_review_sheets_does_not_name_their_tab(run):
         book.save(f"{index}.xlsx")
     done = [command("review", "audit", f"{index}.xlsx", "--out", "corrected.parquet") for index in range(2)]
     assert ([each.status for each in done], "secret" in done[1].err) == ([0, 2], False)
+
+
+@pytest.mark.parametrize("redacted_first", [True, False])
+def test_a_comparison_withholds_a_class_that_one_of_its_audits_withholds(here, redacted_first):
+    sentence = pl.lit("a secret that was pasted in where the label of the row should have been")
+    pasted = [pl.when(FIRST_ROWS).then(sentence).otherwise(name).alias(name) for name in ("label", "said")]
+    rows, encoder = answered(300, 3).with_columns(pasted), tiny_checkpoint(here / "encoder", head=False)
+    options = {"encoder": encoder, "answer_column": "said", "require": "recall[*]>=50%", "no_pdf": True}
+    audits = [
+        auditor.audit(rows, **options, redact=redact, out=f"audit-{redact}")
+        for redact in (redacted_first, not redacted_first)
+    ]
+    auditor.compare(*audits, out="comparison", no_pdf=True)
+    assert leaks("audit-False") != []
+    assert leaks("audit-True", "comparison") == []
+    assert pl.read_parquet("comparison/flipped.parquet").is_empty()
+    assert command("verify", "comparison").out.startswith("VERIFIED")

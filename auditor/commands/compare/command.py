@@ -43,7 +43,7 @@ def compare(
     if not 0 <= margin <= 0.5:
         template = f"--margin cannot be {margin:g}: give a share from 0 to 0.5, such as 0.01 for one point."
         raise InputError("bad_margin", template)
-    old, new = open_audit(old_folder), open_audit(new_folder)
+    old, new = open_audits(old_folder, new_folder)
     if pdf:
         require_pdf()
     paired = pair_audits(old, new)
@@ -66,8 +66,13 @@ def compare(
 def pair_audits(old: OpenedAudit, new: OpenedAudit) -> PairedRows:
     remedy = "Calibrate both models with --multi-label, and audit again."
     require_same_task((old.folder, new.folder), old.result, new.result, remedy)
-    old, new = old.beside(new), new.beside(old)
     return pair_label_lists(old, new) if new.result.multi_label else pair_rows(old, new)
+
+
+def open_audits(old_folder: Path, new_folder: Path) -> tuple[OpenedAudit, OpenedAudit]:
+    """Return both audits, each without the row text that the other withholds."""
+    old, new = open_audit(old_folder), open_audit(new_folder)
+    return old.beside(new), new.beside(old)
 
 
 def open_audit(folder: Path) -> OpenedAudit:

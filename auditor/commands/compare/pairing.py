@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import polars as pl
 
@@ -12,6 +12,7 @@ from auditor.core.disclosure import NO_CLASS, Disclosure
 from auditor.core.messages import WITHHELD, InputError
 from auditor.core.phrases import count, names
 from auditor.core.records.result import Result
+from auditor.data.withheld import PLACEHOLDER
 
 MAX_RELABELLED_SHARE = 0.2
 LOST = pl.col("old_right") & ~pl.col("new_right")
@@ -40,19 +41,30 @@ class OpenedAudit:
         return Disclosure.of(self.result.record.settings).shows_text
 
     def beside(self, other: "OpenedAudit") -> "OpenedAudit":
-        """Return this audit without the row text that the other withholds: labels and answers that are no class."""
+        """Return this audit without the row text that the other withholds: some classes, labels and answers."""
         if other.shows_text or not self.shows_text:
             return self
         other_labels = other.rows.select(pl.concat_list("label").explode().drop_nulls().unique())["label"]
-        shown = {*self.classes, *other.classes, *other_labels}
+        shown = {*other.classes, *other_labels}
+        # The classes of logged answers come from the labels, so one of them may be a text that the other withholds.
+        has_answers = "answer" in self.result.record.columns
+        withholds = any(name.startswith(PLACEHOLDER) for name in (shown if has_answers else other.classes))
+        unchecked = sorted(self.classes - shown) if withholds else []
+        withheld = {name: f"(withheld class {number})" for number, name in enumerate(unchecked, 1)}
+        shown |= self.classes
 
         def masked(column: str, stand_in: str) -> pl.Expr:
             is_list = self.rows.schema[column] == pl.List
             name = pl.element() if is_list else pl.col(column)
-            replaced = pl.when(~name.is_in(shown)).then(pl.lit(stand_in)).otherwise(name)
+            replaced = pl.when(~name.is_in(shown)).then(pl.lit(stand_in)).otherwise(name.replace(withheld))
             return (pl.col(column).list.eval(replaced) if is_list else replaced).alias(column)
 
-        return replace(self, rows=self.rows.with_columns(masked("label", WITHHELD), masked("predicted", NO_CLASS)))
+        def renamed(records: Sequence[Any]) -> list[Any]:
+            return [each.model_copy(update={"label": withheld.get(each.label, each.label)}) for each in records]
+
+        changes = {"classes": renamed(self.result.classes), "requirements": renamed(self.result.requirements)}
+        rows = self.rows.with_columns(masked("label", WITHHELD), masked("predicted", NO_CLASS))
+        return replace(self, result=self.result.model_copy(update=changes), rows=rows)
 
 
 @dataclass(frozen=True)

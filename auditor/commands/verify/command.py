@@ -13,7 +13,7 @@ from polars.testing import assert_frame_equal
 from auditor.auditing.audit_files import RENDERED, is_issued_sheet, is_rendering, original_name
 from auditor.auditing.evidence.rows import EVIDENCE_FILE, read_evidence
 from auditor.auditing.reopen import GIVE_AUDIT, load_result
-from auditor.commands.compare.command import open_audit, pair_audits
+from auditor.commands.compare.command import open_audits, pair_audits
 from auditor.commands.compare.judge import judge_models
 from auditor.commands.pool.command import make_statement, statement_inputs
 from auditor.commands.pool.figures import FIGURES_FILE, IN_VERSION_2, SCHEMA
@@ -128,7 +128,7 @@ def _verify_comparison(folder: Path, outcome: Verification) -> None:
             return
         folders.append(intact)
     try:
-        old, new = map(open_audit, folders)
+        old, new = open_audits(*folders)
     except InputError as error:
         outcome.faults.append(str(error))
         return
