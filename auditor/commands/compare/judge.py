@@ -28,7 +28,6 @@ def judge_models(
     old: OpenedAudit, new: OpenedAudit, paired: PairedRows, margin: float
 ) -> tuple[ModelComparison, pl.DataFrame]:
     """Return the comparison without its examples, and the rows to label next."""
-    old, new = _with_safe_slices(old, new), _with_safe_slices(new, old)
     audits = {"approved model": old, "candidate": new}
     copied = [name for name, audit in audits.items() if audit.has_finding("too_good")]
     if copied:
@@ -89,24 +88,6 @@ def judge_models(
         notes=[*paired.notes, *paired.task_notes, *_caveats(old, new, paired, changes, matched)],
     )
     return comparison, to_label
-
-
-def _with_safe_slices(audit: OpenedAudit, other: OpenedAudit) -> OpenedAudit:
-    """If only the other audit is redacted, withhold the slice values that it lacks, since they may be row texts."""
-    if other.shows_text or not audit.shows_text:
-        return audit
-    slices, safe = ({rule.slice for rule in one.result.requirements if rule.slice} for one in (audit, other))
-    unchecked = sorted(slices - safe)
-    withheld = {name: f"{name.partition('=')[0]}=(withheld {number})" for number, name in enumerate(unchecked, 1)}
-    requirements = [
-        rule.model_copy(update={"slice": withheld[rule.slice]}) if rule.slice in withheld else rule
-        for rule in audit.result.requirements
-    ]
-    return replace(
-        audit,
-        result=audit.result.model_copy(update={"requirements": requirements}),
-        rows=audit.rows.with_columns(selectors.starts_with(SLICE).replace(withheld)),
-    )
 
 
 def _is_same_model(old: OpenedAudit, new: OpenedAudit, rows: pl.DataFrame) -> bool:

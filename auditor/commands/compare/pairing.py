@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import polars as pl
+from polars import selectors
 
 from auditor.auditing.reopen import class_labels
 from auditor.core.disclosure import NO_CLASS, Disclosure
 from auditor.core.messages import WITHHELD, InputError
 from auditor.core.phrases import count, names
 from auditor.core.records.result import Result
+from auditor.core.records.rows import SLICE
 from auditor.data.withheld import PLACEHOLDER
 
 MAX_RELABELLED_SHARE = 0.2
@@ -41,9 +43,13 @@ class OpenedAudit:
         return Disclosure.of(self.result.record.settings).shows_text
 
     def beside(self, other: "OpenedAudit") -> "OpenedAudit":
-        """Return this audit without the row text that the other withholds: some classes, labels and answers."""
+        """Return this audit without the row text that the other withholds: labels, answers and slice values."""
         if other.shows_text or not self.shows_text:
             return self
+        return self._with_safe_labels(other)._with_safe_slices(other)
+
+    def _with_safe_labels(self, other: "OpenedAudit") -> "OpenedAudit":
+        """Withhold the labels and answers that are no class, and the classes that the other audit may withhold."""
         other_labels = other.rows.select(pl.concat_list("label").explode().drop_nulls().unique())["label"]
         shown = {*other.classes, *other_labels}
         # The classes of logged answers come from the labels, so one of them may be a text that the other withholds.
@@ -65,6 +71,21 @@ class OpenedAudit:
         changes = {"classes": renamed(self.result.classes), "requirements": renamed(self.result.requirements)}
         rows = self.rows.with_columns(masked("label", WITHHELD), masked("predicted", NO_CLASS))
         return replace(self, result=self.result.model_copy(update=changes), rows=rows)
+
+    def _with_safe_slices(self, other: "OpenedAudit") -> "OpenedAudit":
+        """Withhold the slice values that the other audit lacks, since they may be row texts."""
+        slices, safe = ({rule.slice for rule in one.result.requirements if rule.slice} for one in (self, other))
+        unchecked = sorted(slices - safe)
+        withheld = {name: f"{name.partition('=')[0]}=(withheld {number})" for number, name in enumerate(unchecked, 1)}
+        requirements = [
+            rule.model_copy(update={"slice": withheld[rule.slice]}) if rule.slice in withheld else rule
+            for rule in self.result.requirements
+        ]
+        return replace(
+            self,
+            result=self.result.model_copy(update={"requirements": requirements}),
+            rows=self.rows.with_columns(selectors.starts_with(SLICE).replace(withheld)),
+        )
 
 
 @dataclass(frozen=True)
