@@ -17,7 +17,7 @@ from auditor.core.records.result import CheckCase, CheckRun, Finding, Result, Se
 from auditor.stats.counts import AuditCounts
 from auditor.stats.requirements import with_automation_rule
 
-CHECKS_VERSION = 5
+CHECKS_VERSION = 6
 """A result records this. Raise it whenever the same inputs could give other figures, findings or words."""
 SEVERITIES: tuple[Severity, ...] = ("fail", "warn", "info")
 CHECKS = (

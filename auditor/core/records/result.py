@@ -26,6 +26,7 @@ from auditor.core.records.figures import (
     Topic,
     TopicTrend,
 )
+from auditor.core.records.label_quality import LabelQuality
 from auditor.core.records.model import TextLimit
 from auditor.core.records.upgrades import upgrade_result
 
@@ -258,7 +259,7 @@ class AuditRecord(Record):
 class Result(Stored):
     """The result of one audit."""
 
-    format_version: int = 5
+    format_version: int = 6
     checks_version: int
     """The version of the checks that judged it. `verify` allows for what has changed since."""
     verdict: Verdict
@@ -299,6 +300,9 @@ class Result(Stored):
     detectable_coverage: float | None
     """The smallest detectable coverage: a drop of overall coverage to this value is detected with 80% power."""
     counts: Counts
+    trusted_counts: Counts | None = None
+    """After a recheck, the same counts for its trusted labels. `counts` is always of the first labels."""
+    label_quality: LabelQuality = LabelQuality()
     text_limit: TextLimit | None = None
     thresholds: dict[str, float] = {}
     """The probability threshold of each class. Empty where the prediction is the most probable of many classes."""
@@ -342,6 +346,11 @@ class Result(Stored):
     @classmethod
     def upgrade(cls, content: dict[str, Any]) -> dict[str, Any]:
         return upgrade_result(content)
+
+    @property
+    def stated_counts(self) -> Counts:
+        """The counts of the labels that the requirements and the stated figures rest on."""
+        return self.trusted_counts or self.counts
 
 
 class CheckCase(NamedTuple):

@@ -10,6 +10,8 @@ ASKS_ABOUT_LABELS = 4
 """From this version of the checks, -100 is unlabelled, and -1 and doccano's empty lists are asked about."""
 REPORTS_EVIDENCE = 5
 """Before this version of the checks, findings had no measurements, and "suspect" had two meanings."""
+TAKES_MAJORITY = 6
+"""Before this version of the checks, any disagreement between annotators left a row without a label."""
 READS_FULL_TEXTS, EARLIER_LENGTH = 3, 512
 """Before this version of the checks, texts were truncated to this length, and a prediction had to be a bare name."""
 
