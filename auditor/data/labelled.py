@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -16,7 +16,7 @@ from auditor.core.records.rows import OPEN, OPEN_LABELS, UNLABELLED, Array, Enco
 from auditor.core.settings import RunPlan
 from auditor.data.files.dataset import Dataset
 from auditor.data.labels.matching import NameMatcher
-from auditor.data.labels.records import DISPUTED, Meaning
+from auditor.data.labels.records import DISPUTED, LabelRecords, Meaning
 from auditor.data.labels.resolve import ConflictingSources, Counts, Matching, ResolvedLabels, resolve_labels
 from auditor.data.survey import CodedColumn, DataFile, Survey
 from auditor.data.withheld import withheld_names
@@ -40,6 +40,7 @@ class LabelledFile:
     shown_classes: list[str]  # without any that may be a withheld text
     resolved: ResolvedLabels
     notes: list[Message]
+    trusted: "LabelledFile | None" = field(default=None, kw_only=True)  # the same file with a recheck's labels alone
 
     @property
     def keys(self) -> Array:
@@ -107,13 +108,32 @@ class LabelledFile:
         return self.file.scheme.column(name_lists(spellings))
 
 
-def match_labels(file: DataFile, classes: list[str], plan: RunPlan, encoding: RowEncoder) -> LabelledFile:
-    """Resolve the labels of the file and of those that are joined to it.
+def match_labels(file: DataFile, classes: list[str], plan: RunPlan, encoding: RowEncoder | None) -> LabelledFile:
+    """Resolve the first labels of the file and of those that are joined to it, and apart from them any trusted ones.
 
     The encoding runs only to word an error, with the mapping that its predictions suggest.
     """
+    data = _resolve_sources(file, classes, plan, encoding, trusted=False)
+    if any(joined.is_trusted for joined in file.label_files):
+        trusted = _resolve_sources(file, classes, plan, None, trusted=True)
+        data = replace(data, notes=[*data.notes, *trusted.notes], trusted=trusted)
+    data = replace(data, notes=[*file.dataset.notes, *data.notes])
+    if file.disclosure.shows_text or encoding is None:
+        return data
+    return _redacted(data, plan, classes_are_labels=encoding.is_sentence_encoder and not plan.classes)
+
+
+def _resolve_sources(
+    file: DataFile, classes: list[str], plan: RunPlan, encoding: RowEncoder | None, *, trusted: bool
+) -> LabelledFile:
+    """Resolve either the first labels or the trusted ones. The data itself has no trusted label."""
+    inline, *joined_records = file.label_table
+    indices = [index for index, joined in enumerate(file.label_files) if joined.is_trusted == trusted]
+    table = [LabelRecords.blank(file.dataset.rows) if trusted else inline, *(joined_records[i] for i in indices)]
+    tables = [file.dataset, *(file.label_files[index].table for index in indices)]
 
     def predictions() -> tuple[list[str | None], Array]:
+        assert encoding is not None
         rows = file.sample()
         encoded = encoding(rows)
         predicted = encoded.predicted if encoded.answers is None else encoded.answers
@@ -121,34 +141,36 @@ def match_labels(file: DataFile, classes: list[str], plan: RunPlan, encoding: Ro
 
     def match(source: int, counts: Counts) -> Matching:
         """Match each source on its own, since one may have numbers where another has names."""
-        table = file.label_files[source - 1].table if source else file.dataset
+        if trusted and not source:
+            return Matching({}, [])
+        table = tables[source]
         names, has_scores = table.label_names or file.dataset.label_names, bool(file.dataset.scores)
-        matcher = NameMatcher(classes, plan.label_map, table.name, names, has_scores, None if source else predictions)
+        predict = predictions if encoding and not source else None
+        matcher = NameMatcher(classes, plan.label_map, table.name, names, has_scores, predict)
         return file.scheme.match_labels(counts, matcher, table, file.disclosure)
 
     try:
-        resolved = resolve_labels(file.label_table, match)
+        resolved = resolve_labels(table, match)
     except ConflictingSources as conflict:
-        joined, data_rows = file.label_files[conflict.source - 1], file.joined_rows[conflict.source - 1]
+        index = indices[conflict.source - 1]
+        joined, data_rows = file.label_files[index], file.joined_rows[index]
         raise InputError(
             "label_files_conflict",
             f"{joined.source.name} and an earlier --labels file give $ids different labels. Keep one of each.",
             ids=RowText(*joined.rows["id"].filter(np.isin(data_rows, conflict.rows)), most=4),
         ) from None
-    notes: list[Message] = [*file.dataset.notes, *resolved.sources[0].notes]
+    notes = list(resolved.sources[0].notes)
     for index, source in enumerate(resolved.sources[1:], 1):
-        notes += [_label_file_note(resolved, index, file.label_files[index - 1].table), *source.notes]
-    data = LabelledFile(file, classes, classes, resolved, notes)
-    if file.disclosure.shows_text:
-        return data
-    return _redacted(data, plan, classes_are_labels=encoding.is_sentence_encoder and not plan.classes)
+        notes += [_label_file_note(resolved, index, tables[index]), *source.notes]
+    return LabelledFile(file, classes, classes, resolved, notes)
 
 
 def _label_file_note(resolved: ResolvedLabels, index: int, table: Dataset) -> Message:
     source = resolved.sources[index]
-    name, _, mark = source.records.source
+    name, _, mark, is_trusted = source.records.source
     rows, labelled = len(source.records.row), int((source.labels != UNLABELLED).sum())
-    text = f"{name}: {count(labelled, 'label')} joined by id, and {rows - labelled:,} left blank."
+    noun = "trusted label" if is_trusted else "label"
+    text = f"{name}: {count(labelled, noun)} joined by id, and {rows - labelled:,} left blank."
     if mark and mark.drawn > rows:
         text += f" It holds {rows:,} of the {mark.drawn:,} rows that were drawn."
     if "weight" in table.columns:
@@ -160,20 +182,25 @@ def _label_file_note(resolved: ResolvedLabels, index: int, table: Dataset) -> Me
 
 def _redacted(data: LabelledFile, plan: RunPlan, *, classes_are_labels: bool) -> LabelledFile:
     """Return the file without the labels that may be row text: unknown ones, and classes that came from labels."""
-    row_counts = data.unknown
+    row_counts, cells = data.unknown, data.unknown_cells(slice(None))
+    if data.trusted:
+        row_counts |= {name: rows for name, rows in data.trusted.unknown.items() if name not in row_counts}
+        cells += data.trusted.unknown_cells(slice(None))
     if classes_are_labels:
         sizes = np.bincount(data.labels[data.labels >= 0], minlength=len(data.classes))
         row_counts |= dict(zip(data.classes, sizes.tolist(), strict=True))
-    withheld = withheld_names(row_counts, data.file, plan, data.classes, data.unknown_cells(slice(None)))
+    withheld = withheld_names(row_counts, data.file, plan, data.classes, cells)
 
     def shown(name: str) -> str:
         return withheld.get(name, name)
 
-    meanings = [meaning.renamed(shown, shown) for meaning in data.resolved.meanings]
+    def renamed(labels: LabelledFile) -> LabelledFile:
+        resolved = replace(labels.resolved, meanings=[each.renamed(shown, shown) for each in labels.resolved.meanings])
+        return replace(labels, shown_classes=list(map(shown, labels.classes)), resolved=resolved)
+
     notes = [note for note in data.notes if not _mentions(note, withheld)]
     notes = [note.redacted(()) if note.kind in FREE_TEXT_NOTES else note for note in notes]
-    resolved = replace(data.resolved, meanings=meanings)
-    return replace(data, shown_classes=list(map(shown, data.classes)), resolved=resolved, notes=notes)
+    return replace(renamed(data), notes=notes, trusted=data.trusted and renamed(data.trusted))
 
 
 def _mentions(value: object, names: Collection[str]) -> bool:

@@ -141,8 +141,9 @@ class DataFile:
 
     @cached_property
     def label_values(self) -> Counter[LabelValue]:
-        """The number of rows with each value, in the data and in the joined files."""
-        return sum((vote(records).counts for records in self.label_table), Counter())
+        """The number of rows with each value, in the data and in the joined files of first labels."""
+        first_labels = (records for records in self.label_table if not records.source.is_trusted)
+        return sum((vote(records).counts for records in first_labels), Counter())
 
     @property
     def label_counts(self) -> dict[str, int]:
@@ -228,7 +229,7 @@ def open_audited(source: object, plan: RunPlan, classes: Sequence[str] = ()) -> 
     """Open the audited file, with the labels that came apart from it. Scores with names take the order of `classes`."""
     options = with_classes(plan.part(AuditedColumns), classes)
     files = [read_label_file(each, options) for each in plan.labels]
-    for file in (file for file in files if "weight" in file.rows):
+    for file in (file for file in files if "weight" in file.rows and not file.is_trusted):
         if options.weight_column and column_key(options.weight_column) == column_key(file.table.columns["weight"]):
             options = options.changed(weight_column=None)
         if options.weight_column or options.stratum_column:

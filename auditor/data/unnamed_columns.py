@@ -83,7 +83,7 @@ def refuse_unused_weights(file: DataFile, plan: RunPlan) -> None:
     """Ask about weights that no setting or sheet accounts for. Without them, a sample would pass for a random one."""
     columns = file.dataset.columns
     has_design = plan.weight_column is not None or {"weight", "stratum"} & columns.keys()
-    has_weighted_sheet = any("weight" in each.rows for each in file.label_files)
+    has_weighted_sheet = any("weight" in each.rows and not each.is_trusted for each in file.label_files)
     has_labels = "label" in columns or file.label_files
     if has_labels and not has_design and not has_weighted_sheet and (column := unequal_weights(file.dataset)):
         raise AmbiguousInput(

@@ -108,13 +108,16 @@ def _design_of_strata(file: "DataFile", sent: Array, judged: Array) -> Design:
 
 
 def design_of_rounds(
-    sources: list[MatchedSource], keys: Array, labelled: Array, attempted: Array, picked: Array
+    sources: list[MatchedSource], keys: Array, labelled: Array, attempted: Array, picked: Array, own: Array | float = 1
 ) -> Design:
     """Return the design of the weighted sheets from one or more rounds of sampling.
 
     A sample stands for the rows that had no label when it was drawn, and each label of that time for its own row.
     So every sample gives a weighting of the whole file. They are averaged, each by its rows (Des Raj, 1956). A label
     that is part of no weighting came later by another route, and gets the weight 0.
+
+    `own` is what a row weighs if it is certain to be drawn. In a recheck that is its first weight, which is 0 for the
+    rows that could not be drawn.
     """
     sheets = defaultdict[SampleMark | None, list[MatchedSource]](list)
     for source in sources:
@@ -122,8 +125,9 @@ def design_of_rounds(
             sheets[source.records.source.mark].append(source)
     rounds = [Round(files, keys) for files in sheets.values()]
     later_round = len(rounds) > 1 or rounds[0].n_labelled_before > 0
-    if (attempted | picked).all():
-        return Design(np.ones(len(keys)), attempted | picked, later_round=later_round)
+    own = np.broadcast_to(own, len(keys))
+    if (attempted | picked)[own > 0].all():
+        return Design(np.where(labelled | (own > 0), own, np.nan), own > 0, later_round=later_round)
     masks = [labelled_before(sample, rounds, sources, keys) for sample in rounds]
     samples = [sample for sample, mask in zip(rounds, masks, strict=True) if mask is not None]
     if not samples:
@@ -137,7 +141,7 @@ def design_of_rounds(
     sizes = np.array([sample.n_reached for sample in samples])
     weights, reached, deleted_weight = np.zeros(len(keys)), np.zeros(len(keys), bool), 0.0
     for sample, had_label, share in zip(samples, earlier_labels, sizes / max(sizes.sum(), 1), strict=True):
-        weights[had_label] += share
+        weights[had_label] += share * own[had_label]
         weights[sample.rows] += share * sample.weights * ~had_label[sample.rows]
         reached[sample.rows] = True
         if sample.deleted:
@@ -187,7 +191,7 @@ class Round:
 
     def __init__(self, sheets: list[MatchedSource], keys: Array) -> None:
         self.sheets = sheets
-        self.name, _, self.mark = sheets[0].records.source  # weights of the user's own have no mark
+        self.name, _, self.mark, _ = sheets[0].records.source  # weights of the user's own have no mark
         self.n_labelled_before = self.mark.labelled_before if self.mark else 0  # when the sample was drawn
         rows, firsts = np.unique(np.concatenate([sheet.records.row for sheet in sheets]), return_index=True)
         self.drawn = max(self.mark.drawn if self.mark else 0, len(rows))
@@ -238,9 +242,10 @@ def labelled_before(sample: Round, rounds: list[Round], sources: list[MatchedSou
         stands_for_unlabelled = abs(total - unlabelled) <= min(abs(total - len(keys)), unlabelled / 4)
         return labelled_by > 0 if stands_for_unlabelled else had_label
     if sample.n_labelled_before > len(candidates):
+        label = "a trusted label" if sample.mark.is_recheck else "a label"
         raise InputError(
             "earlier_labels_missing",
-            f"{sample.name} was drawn when {count(sample.n_labelled_before, 'row')} had a label, and only "
+            f"{sample.name} was drawn when {count(sample.n_labelled_before, 'row')} had {label}, and only "
             f"{len(candidates):,} of them have one now. Give their files with --labels too.",
         )
     patterns, pattern_of_row, sizes = np.unique(labelled_by[candidates], return_inverse=True, return_counts=True)

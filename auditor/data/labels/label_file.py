@@ -10,7 +10,7 @@ import polars as pl
 from auditor.core.messages import InputError, RowText
 from auditor.core.records.base import Source
 from auditor.core.records.rows import Rows
-from auditor.core.records.sample import COMPARISON_COLUMN, COMPARISON_MARK, SAMPLE_FORMAT, SampleMark, sheet_position
+from auditor.core.records.sample import COMPARISON_COLUMN, COMPARISON_MARK, SampleMark, sheet_position
 from auditor.core.settings import AuditedColumns
 from auditor.data.columns.roles import choose_label_columns
 from auditor.data.columns.tool_columns import is_label_studio_export
@@ -40,6 +40,10 @@ class LabelFile:
         return self.table.metadata
 
     @property
+    def is_trusted(self) -> bool:
+        return self.records.source.is_trusted
+
+    @property
     def has_task_numbers(self) -> bool:
         """Whether its ids are a labelling tool's own."""
         return self.table.columns.get("id") == "id" and is_label_studio_export(self.table.names)
@@ -47,7 +51,8 @@ class LabelFile:
     @cached_property
     def records(self) -> LabelRecords:
         """Its records, whose `row` is an index into `rows` until the file is joined to the data."""
-        records, source = _stripped_records(self.rows), LabelSource(self.source.name, "file", self.mark)
+        records = _stripped_records(self.rows)
+        source = LabelSource(self.source.name, "file", self.mark, is_trusted=bool(self.mark and self.mark.is_recheck))
         if "weight" in self.rows:
             records = replace(records, weight=self.rows["weight"].to_numpy()[records.row])
         has_column = COMPARISON_COLUMN in self.table.names
@@ -157,10 +162,11 @@ def _sample_mark(rows: pl.DataFrame, file: str) -> SampleMark | None:
             f"{file} holds rows of several samples, or rows that were added to one. Give each its own file and "
             "--labels.",
         )
-    if mark and mark.format > SAMPLE_FORMAT:
+    if mark and mark.format > mark.newest_format:
         raise InputError(
             "newer_format",
-            f"{file} has format {mark.format}, and this program reads up to {SAMPLE_FORMAT}. Upgrade confide-audit.",
+            f"{file} has format {mark.format}, and this program reads up to {mark.newest_format}. "
+            "Upgrade confide-audit.",
         )
     if mark and "weight" not in rows:
         raise InputError(

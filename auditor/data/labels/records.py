@@ -56,6 +56,7 @@ class LabelSource(NamedTuple):
     name: str = ""
     role: Literal["inline", "file", "comparison", "review"] = "inline"
     mark: SampleMark | None = None  # of a sheet from `sample`
+    is_trusted: bool = False  # its labels recheck the first ones, and are resolved apart from them
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,12 @@ class LabelRecords:
         codes = {BLANK: 0}
         value = np.array([codes.setdefault(each, len(codes)) for each in by_row.values()], np.int32)
         return LabelRecords(source, list(codes), np.array(list(by_row), np.uint32), np.zeros_like(value), value)
+
+    @staticmethod
+    def blank(rows: int) -> "LabelRecords":
+        """Return a blank record for each row."""
+        zeros = np.broadcast_to(np.int32(0), rows)
+        return LabelRecords(LabelSource(), [BLANK], np.arange(rows, dtype=np.uint32), zeros, zeros)
 
     def take(self, index: Array | slice) -> "LabelRecords":
         columns = {name: each[index] for name, each in vars(self).items() if isinstance(each, np.ndarray)}

@@ -57,6 +57,13 @@ class ResolvedLabels:
     rejected: Array  # the class that a row without a label is known not to be, or else UNLABELLED
     changes: Changes
 
+    def attempted_and_picked(self) -> tuple[Array, Array]:
+        """Mark the rows that somebody worked on, and apart from them those that only a comparison picked out."""
+        attempted, picked = np.zeros(len(self.labels), bool), np.zeros(len(self.labels), bool)
+        for source in self.sources:
+            (picked if source.records.source.role == "comparison" else attempted)[source.attempted_rows] = True
+        return attempted, picked & ~attempted
+
 
 def resolve_labels(table: Sequence[LabelRecords], match: Callable[[int, Counts], Matching]) -> ResolvedLabels:
     """Return each row's label. The table starts with the data's own labels, which have a record for every row.
@@ -165,10 +172,7 @@ def weigh(resolved: ResolvedLabels, file: "DataFile") -> Design:
     comparison's sheet were picked out, so they stand for no others, unless the whole file was attempted.
     """
     labelled, has_rejection = resolved.labels != UNLABELLED, resolved.rejected != UNLABELLED
-    attempted, picked = np.zeros(len(labelled), bool), np.zeros(len(labelled), bool)
-    for source in resolved.sources:
-        (picked if source.records.source.role == "comparison" else attempted)[source.attempted_rows] = True
-    picked &= ~attempted
+    attempted, picked = resolved.attempted_and_picked()
     if any(source.records.weight is not None for source in resolved.sources):
         design = design_of_rounds(resolved.sources, file.survey.keys, labelled, attempted, picked)
     elif picked.any() and (attempted | picked).all():
