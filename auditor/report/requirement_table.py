@@ -1,6 +1,6 @@
 """Puts requirements into words, and builds the table of them that every output shows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from auditor.core import phrases
 from auditor.core.metrics import METRICS
@@ -23,6 +23,7 @@ class RequirementTable:
     shows_earlier_runs: bool = False
     why_stricter: str = ""
     """A clause that says why the bounds have more than the usual confidence."""
+    class_remarks: dict[str, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.requirements)
@@ -65,6 +66,8 @@ class RequirementTable:
 
     def _row(self, requirement: Requirement) -> Row:
         notes = remarks(requirement, self.period)
+        if requirement.label in self.class_remarks:
+            notes.append(self.class_remarks[requirement.label])
         pooled = requirement.pooled if self.shows_earlier_runs else None
         if pooled and pooled.periods > 1:
             notes.append(f"{pooled.status} over the last {pooled.periods} runs together")

@@ -33,7 +33,9 @@ class StatementSummary:
         self.banner = audit_banner(statement, _consequence(statement))._replace(lines=statement.reasons)
         self.facts = _facts(statement)
         self.redaction_notice = REDACTION_NOTICE if statement.redacted else ""
-        self.requirements = RequirementTable(statement.requirements, statement.periods[-1].period)
+        self.requirements = RequirementTable(
+            statement.requirements, statement.periods[-1].period, class_remarks=tables.class_scopes(statement)
+        )
 
         self.key_figures = tables.key_figures(statement)
         self.bounds = (

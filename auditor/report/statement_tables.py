@@ -1,8 +1,9 @@
 """The tables of a statement: key figures, classes, periods, renewals, and the requirements period by period."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import groupby
 
-from auditor.core.phrases import exact_percent, names, percent
+from auditor.core.phrases import class_names, exact_percent, names, percent
 from auditor.core.records.estimates import Estimate
 from auditor.core.records.figures import Requirement
 from auditor.core.records.statement import ClassFigures, Period, Statement
@@ -17,6 +18,29 @@ PERIODS_ACROSS = 6
 
 def counted_periods(statement: Statement) -> list[Period]:
     return [period for period in statement.periods if not period.gap]
+
+
+def period_spans(chosen: Collection[str], periods: Sequence[str]) -> str:
+    """Name some of the periods, with each run of three or more as a span.
+
+    >>> period_spans(["May", "June", "July", "September"], ["April", "May", "June", "July", "August", "September"])
+    'May to July and September'
+    """
+    parts = []
+    for is_chosen, group in groupby(periods, lambda period: period in chosen):
+        run = list(dict.fromkeys(group)) if is_chosen else []
+        parts += [f"{run[0]} to {run[-1]}"] if run[2:] else run
+    return names(parts, most=6)
+
+
+def class_scopes(statement: Statement) -> dict[str, str]:
+    """Return a remark for each class whose figures rest on only some of the periods."""
+    order = [period.period for period in counted_periods(statement)]
+    return {
+        figures.label: f"only {words.one_line(period_spans(figures.periods, order), 80)}"
+        for figures in statement.class_figures
+        if figures.periods
+    }
 
 
 def predictor_names(statement: Statement) -> str:
@@ -67,8 +91,9 @@ def classes(statement: Statement, limit: int | None) -> Table:
         return share_cell(figure.estimate, figure, style) if figure else Cell()
 
     def row(figures: ClassFigures) -> Row:
+        remarks = [scopes.get(figures.label), "never predicted" if figures.never_predicted else None]
         return {
-            "Class": Cell(class_label(statement, figures.label), "never predicted" if figures.never_predicted else ""),
+            "Class": Cell(class_label(statement, figures.label), "; ".join(filter(None, remarks))),
             "Labels": words.number(figures.recall.rows if figures.recall else 0),
             "Coverage": cell(figures.coverage, "strong"),
             "Recall": cell(figures.recall),
@@ -77,6 +102,7 @@ def classes(statement: Statement, limit: int | None) -> Table:
             "F1": percent(figures.f1.estimate if figures.f1 else None),
         }
 
+    scopes = class_scopes(statement)
     ranks = {label: rank for rank, label in enumerate(lowest_first(statement, "coverage"))}
     ranked = sorted(statement.class_figures, key=lambda figures: ranks.get(figures.label, len(ranks)))
     return Table(ranked, row, "class", limit)
@@ -99,7 +125,7 @@ def periods(statement: Statement, limit: int | None, *, in_full: bool = False) -
     def row(period: Period | str) -> Row:
         if isinstance(period, str):
             return {"Period": Cell(period, style="strong"), "Its own audit": "No audit"}
-        remarks = [*_remarks(period), *(_provenance(period) if in_full else [])]
+        remarks = [*_remarks(period), *_differences(period), *(_provenance(period) if in_full else [])]
         accuracy, coverage = period.accuracy, period.coverage
         predictor = "" if period.predictor == predictors else period.predictor
         return {
@@ -132,6 +158,12 @@ def _remarks(period: Period) -> list[str]:
     if period.cannot_give:
         remarks.append(f"cannot measure {words.one_line(names(period.cannot_give, 1), 80)}")
     return remarks + ([] if period.replaced is None else ["new baseline"])
+
+
+def _differences(period: Period) -> Iterator[str]:
+    """Yield how a period differs from others without being at fault."""
+    if period.lacks_classes and not period.gap:
+        yield f"without {words.one_line(class_names(period.lacks_classes, 2), 80)}"
 
 
 def _provenance(period: Period) -> Iterator[str]:
@@ -176,7 +208,9 @@ def requirements_by_period(statement: Statement, requirements: list[Requirement]
 
     def cell(requirement: Requirement, index: int) -> Cell:
         if (estimate := requirement.trend[index]) is None:
-            return Cell("left out" if statement.periods[index].gap else "no labels")
+            if (period := statement.periods[index]).gap:
+                return Cell("left out")
+            return Cell("no such class" if requirement.label in period.lacks_classes else "no labels")
         rows = statement.trend_rows[requirement.name][index]
         return Cell(percent(estimate), style="strong" if requirement.misses(estimate) else "", gloss=f"n = {rows:,}")
 

@@ -199,8 +199,8 @@ def test_an_altered_audit_and_one_of_other_classes_are_refused_by_name(quarter, 
     with refused("audit_file_changed") as caught:
         pool(["altered", *quarter[1:]])
     assert caught.value.values["path"] == Path("altered/rows.parquet")
-    names = ["invoices", *CLASSES[1:]]
-    rows = clean(600, 21).with_columns(pl.col("label").replace("billing", "invoices"))
+    names = [name.upper() for name in CLASSES[:3]] + CLASSES[3:]
+    rows = clean(600, 21).with_columns(pl.col("label").replace(CLASSES, names))
     other = auditor.audit(rows, out="other", no_pdf=True, **LOGGED | {"classes": names})
     with refused("different_classes"):
         pool([*quarter, other])

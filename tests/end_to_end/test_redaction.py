@@ -203,3 +203,19 @@ def test_a_comparison_withholds_a_class_that_one_of_its_audits_withholds(here, r
     assert leaks("audit-True", "comparison") == []
     assert pl.read_parquet("comparison/flipped.parquet").is_empty()
     assert command("verify", "comparison").out.startswith("VERIFIED")
+
+
+@pytest.mark.slow
+def test_a_statement_withholds_a_class_that_may_be_text_and_matches_no_placeholders(here):
+    sentence = pl.lit("a secret that was pasted in where the label of the row should have been")
+    pasted = [pl.when(FIRST_ROWS).then(sentence).otherwise(name).alias(name) for name in ("label", "said")]
+    encoder = tiny_checkpoint(here / "encoder", head=False)
+    options = {"encoder": encoder, "answer_column": "said", "require": "recall[*]>=50%", "no_pdf": True}
+    audits = [
+        auditor.audit(answered(300, seed).with_columns(pasted), **options, redact=seed > 3, period=f"2026-0{seed}")
+        for seed in (3, 4, 5)
+    ]
+    statement = auditor.pool(audits, no_pdf=True)
+    assert leaks(audits[0].folder) != [] and leaks("statement") == []
+    assert [each.periods for each in statement.class_figures if each.periods] == [["2026-03"], ["2026-04"], ["2026-05"]]
+    assert command("verify", "statement").out.startswith("VERIFIED")

@@ -11,17 +11,18 @@ from pathlib import Path
 import polars as pl
 from polars import selectors
 
-from auditor.auditing.reopen import load_model_audit, require_same_task, stored_table
+from auditor.auditing.reopen import class_labels, load_model_audit, require_same_task, stored_table
 from auditor.checks.registry import CHECKS
 from auditor.commands.pool.calendar import time_positions
 from auditor.commands.pool.overlap import RowSketch
 from auditor.core.disclosure import Disclosure
 from auditor.core.files import file_sha256
-from auditor.core.messages import InputError, RowText
+from auditor.core.messages import InputError
 from auditor.core.records.base import MANIFEST_FILE
 from auditor.core.records.result import Predecessor, Result
 from auditor.core.records.rows import SLICE
 from auditor.core.records.upgrades import unfit_to_pool
+from auditor.core.rules import EACH, Rule
 from auditor.report import words
 from auditor.stats.rates import Rates, period_start_function
 from auditor.stats.table import RowTable
@@ -37,6 +38,7 @@ class PooledAudit:
     folder: Path
     sha256: str  # of its manifest
     result: Result
+    classes: list[str]  # in the order of its table, under the statement's names once those are chosen
     repeats: tuple["PooledAudit", ...] = ()  # other audits of the same file, which add no label to this one
 
     @property
@@ -61,6 +63,15 @@ class PooledAudit:
             return None
         hashes = [predecessor.sha256 for predecessor in self.result.lineage]
         return self.result.lineage[: hashes.index(earlier.baseline) + 1] if earlier.baseline in hashes else []
+
+    @property
+    def rule_texts(self) -> list[str]:
+        """Its distinct rules, including those that the run left unchecked."""
+        return list(dict.fromkeys([*(each.rule for each in self.result.requirements), *self.result.unchecked_rules]))
+
+    def has_class_of(self, rule: Rule) -> bool:
+        """Return whether it has the class that a rule names, if any. The rule must have the class's exact name."""
+        return rule.label in (None, EACH, *self.classes)
 
     @property
     def is_redacted(self) -> bool:
@@ -105,13 +116,6 @@ def open_audits(folders: Sequence[Path]) -> list[PooledAudit]:
     first, *others = sorted(map(_open_audit, folders), key=CREATED)
     for other in others:
         require_same_task((first.folder, other.folder), first.result, other.result, "Pool each kind separately.")
-        if unshared := sorted(set(other.table.classes) ^ set(first.table.classes)):
-            raise InputError(
-                "different_classes",
-                f"{first.folder} and {other.folder} have different classes: only one of them has $classes. "
-                "Pool the periods before the change and those after it separately.",
-                classes=RowText(*unshared),
-            )
     audits = _with_repeats_joined([first, *others])
     sketched = [(audit, RowSketch.of(audit.table, audit.result.record)) for audit in audits]
     for (one, sketch), (other, other_sketch) in combinations(sketched, 2):
@@ -129,7 +133,9 @@ def _open_audit(folder: Path) -> PooledAudit:
     predictors = [predictor.model_copy(update={"classes": []}) for predictor in result.predictors]
     classes = [summary.model_copy(update={"estimates": {}}) for summary in result.classes]
     slim = {"predictors": predictors, "classes": classes, "confusion": [], "suspects": [], "history": None}
-    return PooledAudit(folder, file_sha256(folder / MANIFEST_FILE), result.model_copy(update=slim))
+    return PooledAudit(
+        folder, file_sha256(folder / MANIFEST_FILE), result.model_copy(update=slim), class_labels(result)
+    )
 
 
 def _with_repeats_joined(audits: list[PooledAudit]) -> list[PooledAudit]:

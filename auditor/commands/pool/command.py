@@ -15,6 +15,7 @@ from auditor.auditing.audit_files import write_manifest
 from auditor.auditing.reopen import stored_rates
 from auditor.commands.pool.audits import PooledAudit, Renamer, open_audits, slice_renamer
 from auditor.commands.pool.calendar import missing_periods
+from auditor.commands.pool.classes import all_classes, class_periods, with_matched_classes
 from auditor.commands.pool.figures import FIGURES_FILE, FiguresFile
 from auditor.commands.pool.pooled_figures import class_figures, key_figures
 from auditor.commands.pool.reasons import conclusion
@@ -27,7 +28,7 @@ from auditor.core.records.base import MANIFEST_FILE, Source
 from auditor.core.records.result import Counts
 from auditor.core.records.rows import Array
 from auditor.core.records.statement import STATEMENT_FILE, Period, RepeatedAudit, Statement
-from auditor.core.rules import Rule, parse_rule
+from auditor.core.rules import EACH, Rule, parse_rule
 from auditor.core.store import staged_folder, write_record
 from auditor.report import words
 from auditor.report.method import method_line
@@ -79,20 +80,21 @@ def statement_inputs(statement: Statement) -> dict[str, Source]:
 
 def make_statement(folders: Sequence[Path], added: Sequence[str], out: Path, figures_file: BinaryIO) -> Statement:
     """Return the statement with the `added` rules, and write its figures. It names the audits relative to `out`."""
-    audits = open_audits(folders)
+    audits = with_matched_classes(open_audits(folders), added)
     given = [each for audit in audits for each in (audit, *audit.repeats)]  # a repeat's rules and redaction hold too
     counted = [audit for audit in audits if not audit.why_left_out]
-    classes, rules = audits[0].table.classes, _distinct_rules(given, added)
+    classes = all_classes(audits)
+    rules = _distinct_rules(given, added, classes)
     typical = _typical_counts(counted or audits)
     bound_level = bound_level_of(typical)
     alarm_rate = min(audit.result.record.settings["false_alarm_rate"] for audit in given)
     figures, rename = FiguresFile(figures_file, classes, rules), slice_renamer(counted, given)
     redacted, period_alarm_rate = any(audit.is_redacted for audit in given), alarm_rate / max(len(counted), 1)
     measured = [_measure(audit, rules, period_alarm_rate, rename, figures, out, redacted=redacted) for audit in audits]
-    figures.write_totals(bound_level)
+    figures.write_totals(bound_level, class_periods(counted))
     scopes = _pooled_scopes(rules, classes, measured)
     pooled = judge_pooled(scopes, measured, bound_level, family_level_of(typical, alarm_rate))
-    periods = _in_sequence([period for period, *_ in measured], audits)
+    periods = _in_sequence([period for period, *_ in measured], audits, classes)
     gaps, by_class = gap_sentences(periods), class_figures(figures, classes, counted, bound_level)
     verdict, reasons, summary, next_step = conclusion(pooled, periods, gaps)
     return Statement(
@@ -119,12 +121,9 @@ def make_statement(folders: Sequence[Path], added: Sequence[str], out: Path, fig
     )
 
 
-def _distinct_rules(audits: list[PooledAudit], added: Sequence[str]) -> list[Rule]:
-    """Return the distinct rules of all audits, including those that a run left unchecked, and the added ones."""
-    texts = []
-    for audit in audits:
-        texts += [*(requirement.rule for requirement in audit.result.requirements), *audit.result.unchecked_rules]
-    classes, slices = audits[0].table.classes, {name for audit in audits for name in audit.table.slices}
+def _distinct_rules(audits: list[PooledAudit], added: Sequence[str], classes: list[str]) -> list[Rule]:
+    """Return the distinct rules of all audits and the added ones, each with the exact name of its class."""
+    slices = {name for audit in audits for name in audit.table.slices}
     for rule in map(parse_rule, added):
         rule.require_applicable(classes, multi_label=audits[0].result.multi_label)
         if rule.by and rule.by not in slices:
@@ -132,8 +131,10 @@ def _distinct_rules(audits: list[PooledAudit], added: Sequence[str]) -> list[Rul
             template = f'The rule "$rule" is sliced by "$column", but no audit kept that column. {remedy}'
             raise InputError("slice_not_kept", template, rule=rule.text, column=rule.by)
     unique: dict[object, Rule] = {}
-    for rule in map(parse_rule, dict.fromkeys([*texts, *added])):
-        unique.setdefault((replace(rule, label=None), tuple(rule.class_names(classes))), rule)
+    for rule in map(parse_rule, dict.fromkeys([*(text for audit in audits for text in audit.rule_texts), *added])):
+        names = tuple(rule.class_names(classes))
+        exact = rule if rule.label == EACH else replace(rule, label=names[0])
+        unique.setdefault((replace(rule, label=None), names), exact)
     return list(unique.values())
 
 
@@ -161,6 +162,7 @@ def _measure(
 ) -> MeasuredPeriod:
     """Judge the rules on one audit alone, and add its lines to the figures."""
     result, table, bound_level = audit.result, audit.table, bound_level_of(audit.result.counts)
+    rules = [rule for rule in rules if audit.has_class_of(rule)]
     measurable = [
         rule
         for rule in rules
@@ -170,8 +172,8 @@ def _measure(
     accuracy = coverage = None
     if not audit.why_left_out:
         rates = rename(stored_rates(result, table, table.slices))
-        figures.add_period(audit.period, rates, table, bound_level, automates=bool(result.automation))
-        measured = MeasuredRules.of(measurable, rates, table.classes, automates=True)
+        figures.add_period(audit, rates, bound_level)
+        measured = MeasuredRules.of(measurable, rates, audit.classes, automates=True)
         scopes, sums = measured.scopes, measured.sums_to_pool(rates)
         judged = measured.judged(bound_level, family_level_of(result.counts, alarm_rate)) if scopes else []
         broken = [measure_name(requirement) for requirement in judged if requirement.status == "broken"]
@@ -206,14 +208,16 @@ def _measure(
     return MeasuredPeriod(period, scopes, sums, at_approval)
 
 
-def _in_sequence(periods: list[Period], audits: list[PooledAudit]) -> list[Period]:
-    """Return the audits' periods with what lies between each and the one before: missing periods, and renewals."""
+def _in_sequence(periods: list[Period], audits: list[PooledAudit], classes: list[str]) -> list[Period]:
+    """Return the audits' periods with what only the others show: missing periods, renewals and further classes."""
     counted = pairwise(audit for audit in audits if not audit.why_left_out)
     replaced = {now.sha256: now.replaced_since(before) for before, now in counted}
-    return [
-        period.model_copy(update={"missing_before": missing, "replaced": replaced.get(period.audit.sha256)})
-        for period, missing in zip(periods, missing_periods([period.period for period in periods]), strict=True)
-    ]
+    missing, complete = missing_periods([period.period for period in periods]), []
+    for period, audit, missing_before in zip(periods, audits, missing, strict=True):
+        lacking = [name for name in classes if name not in audit.classes]
+        update = {"missing_before": missing_before, "replaced": replaced.get(audit.sha256), "lacks_classes": lacking}
+        complete.append(period.model_copy(update=update))
+    return complete
 
 
 def _pooled_scopes(rules: list[Rule], classes: list[str], periods: list[MeasuredPeriod]) -> list[RequirementScope]:

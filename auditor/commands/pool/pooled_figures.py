@@ -3,6 +3,7 @@
 import numpy as np
 
 from auditor.commands.pool.audits import PooledAudit
+from auditor.commands.pool.classes import all_classes, class_periods
 from auditor.commands.pool.figures import FiguresFile
 from auditor.core.records.estimates import Estimate
 from auditor.core.records.statement import ClassFigures
@@ -14,18 +15,22 @@ CLASS_METRICS = ("coverage", "precision", "recall", "f1")
 def class_figures(
     figures: FiguresFile, classes: list[str], audits: list[PooledAudit], level: float
 ) -> list[ClassFigures]:
-    """Return each class's figures, with bounds at this significance level. `audits` are those that count."""
+    """Return the figures of each class of the `audits` that count, with bounds at this significance level."""
     if not audits:
         return []
     by_metric = {metric: rate_estimates(figures.total(metric, per_class=True), level) for metric in CLASS_METRICS}
-    predicted = {summary.label for audit in audits for summary in audit.result.classes if summary.predicted_share != 0}
+    summaries = (pair for audit in audits for pair in zip(audit.classes, audit.result.classes, strict=True))
+    predicted = {label for label, summary in summaries if summary.predicted_share != 0}
+    counted, periods = set(all_classes(audits)), class_periods(audits)
     return [
         ClassFigures(
             label=label,
             never_predicted=label not in predicted,
+            periods=periods.get(label),
             **{metric: measured[index] for metric, measured in by_metric.items()},
         )
         for index, label in enumerate(classes)
+        if label in counted
     ]
 
 

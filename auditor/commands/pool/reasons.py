@@ -49,6 +49,12 @@ def _requirement_reasons(pooled: PooledRequirements, periods: list[Period]) -> I
         action = "Improve the model, or agree on a rule that it can meet."
         yield Reason.failure(_title(broken), _figure(broken), action)
     undecided = [rule for rule in requirements if rule.status == "undecided"]
+    removed = next((period.lacks_classes for period in reversed(periods) if not period.gap), [])
+    if ended := [rule for rule in undecided if rule.label in removed and rule.estimate is not None]:
+        detail = f"{_figure(ended)} The latest audit lacks the class, so further periods will not decide it."
+        action = "Label more rows of the periods that have the class, or pool the later periods on their own."
+        yield Reason.warning(_title(ended), detail, action)
+        undecided = [rule for rule in undecided if rule not in ended]
     if missing := [rule for rule in undecided if rule.misses(rule.estimate)]:
         action = "Read the rows that the model gets wrong here. So far the estimate is on the wrong side of the limit."
         yield Reason.warning(_title(missing), _figure(missing), action)

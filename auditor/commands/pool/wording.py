@@ -4,10 +4,15 @@ from collections.abc import Iterable
 from itertools import pairwise
 
 from auditor.commands.pool.audits import PooledAudit
-from auditor.core.phrases import names
+from auditor.commands.pool.classes import WITHHELD_CLASS, class_periods
+from auditor.core.phrases import class_names, names
 from auditor.core.records.result import Result
 from auditor.core.records.statement import Period
+from auditor.report.naming import short_names
+from auditor.report.statement_tables import period_spans
 from auditor.report.words import file_name
+
+CLASS_CHANGES_NAMED = 3
 
 
 def label_design(result: Result) -> str:
@@ -55,4 +60,27 @@ def period_notes(audits: list[PooledAudit]) -> list[str]:
         notes.append(f"Production's logged predictions were not kept for {period_names(unlogged)}, {caveat}")
     if waived := [audit for audit in audits if any(finding.waived for finding in audit.result.findings)]:
         notes.append(f"Findings were waived in {period_names(waived)}. No waiver applies to this statement.")
-    return notes
+    return notes + _class_notes(audits)
+
+
+def _class_notes(audits: list[PooledAudit]) -> list[str]:
+    """Return which periods bear on the classes that not all of them have. The signed pages show the last notes."""
+    by_periods: dict[tuple[str, ...], list[str]] = {}
+    for name, periods in class_periods(audits).items():
+        by_periods.setdefault(tuple(periods), []).append(name)
+    if not by_periods:
+        return []
+    order = [audit.period for audit in audits]
+    facts = [
+        f"{class_names(short_names(classes), most=3)} only in {period_spans(periods, order)}"
+        for periods, classes in by_periods.items()
+    ]
+    if facts[CLASS_CHANGES_NAMED:]:
+        facts[CLASS_CHANGES_NAMED:] = ["and others as figures.csv lists"]
+    note = (
+        f"The classes changed: the audits have {'; '.join(facts)}. A class's figures and requirements rest on its "
+        "periods alone. In the others, a row with that label counts as an error in the overall figures."
+    )
+    if any(name.startswith(WITHHELD_CLASS) for classes in by_periods.values() for name in classes):
+        note += " A withheld class may be the same as one of another period."
+    return [note]

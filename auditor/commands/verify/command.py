@@ -15,17 +15,26 @@ from auditor.auditing.evidence.rows import EVIDENCE_FILE, read_evidence
 from auditor.auditing.reopen import GIVE_AUDIT, load_result
 from auditor.commands.compare.command import open_audits, pair_audits
 from auditor.commands.compare.judge import judge_models
+from auditor.commands.pool.classes import WITHHELD_CLASS
 from auditor.commands.pool.command import make_statement, statement_inputs
-from auditor.commands.pool.figures import FIGURES_FILE, IN_VERSION_2, SCHEMA
+from auditor.commands.pool.figures import FIGURES_FILE, IN_VERSION_2, SCHEMA, SINCE_VERSION_4
 from auditor.commands.verify.differences import Verification, value_differences
 from auditor.commands.verify.recompute import MovedInputs, recompute
 from auditor.core.files import file_sha256, has_hash, sha256_of
 from auditor.core.messages import InputError
 from auditor.core.records.base import MANIFEST_FILE, Manifest
 from auditor.core.records.comparison import COMPARISON_FILE, ModelComparison
+from auditor.core.records.figures import Requirement
 from auditor.core.records.result import RESULT_FILE, Result
-from auditor.core.records.statement import HAS_POOLED_FIGURES, POOLED_AS_TODAY, STATEMENT_FILE, Statement
+from auditor.core.records.statement import (
+    HAS_CLASS_PERIODS,
+    HAS_POOLED_FIGURES,
+    POOLED_AS_TODAY,
+    STATEMENT_FILE,
+    Statement,
+)
 from auditor.core.store import find_intact, locate_by_hash, read_record, recover
+from auditor.data.withheld import PLACEHOLDER
 from auditor.report.render import HTML_FILE, PDF_FILE, write_reports
 from auditor.stats.table import ROWS_FILE
 
@@ -175,16 +184,18 @@ def _verify_statement(folder: Path, manifest: Manifest, outcome: Verification) -
     except InputError as error:
         outcome.faults.append(str(error))
         return
-    if recorded.format_version < POOLED_AS_TODAY:  # the bounds, and so the verdict, may have become stricter
+    matched_placeholders = recorded.format_version < HAS_CLASS_PERIODS and recorded.classes != again.classes
+    if recorded.format_version < POOLED_AS_TODAY or matched_placeholders:  # the verdict may have become stricter
         faults = _field_differences(recorded, again, {"rows": True, "labelled": True, "accuracy": {"estimate"}})
         faults += value_differences(_rule_estimates(recorded), _rule_estimates(again))
         remark = _older_method_remark("estimates", recorded, again)
     else:
-        has_figures = recorded.format_version >= HAS_POOLED_FIGURES
-        fields = STATEMENT_FIELDS | POOLED_FIGURES if has_figures else STATEMENT_FIELDS
+        fields = (
+            STATEMENT_FIELDS | POOLED_FIGURES if recorded.format_version >= HAS_POOLED_FIGURES else STATEMENT_FIELDS
+        )
         faults, remark = _field_differences(recorded, again, fields), _same_verdict_remark(again)
-        path, lines = folder / FIGURES_FILE, pl.lit(True) if has_figures else IN_VERSION_2
-        if path.is_file() and not _same_figures(path.read_bytes(), figures.getvalue(), lines):
+        path = folder / FIGURES_FILE
+        if path.is_file() and not _same_figures(path.read_bytes(), figures.getvalue(), recorded.format_version):
             faults.append(f"{FIGURES_FILE} is not what the audits give.")
     outcome.faults += faults
     if not faults:
@@ -196,14 +207,27 @@ def _field_differences(recorded: Statement, again: Statement, fields: Any) -> li
 
 
 def _rule_estimates(statement: Statement) -> dict[str, float | None]:
-    return {rule.name: rule.estimate for rule in statement.requirements if not (statement.redacted and rule.slice)}
+    """Return the estimates of the requirements, without those whose names may stand for withheld ones."""
+
+    def may_be_withheld(rule: Requirement) -> bool:
+        return bool(rule.slice) or (rule.label or "").startswith((PLACEHOLDER, WITHHELD_CLASS))
+
+    return {
+        rule.name: rule.estimate
+        for rule in statement.requirements
+        if not (statement.redacted and may_be_withheld(rule))
+    }
 
 
-def _same_figures(recorded: bytes, again: bytes, lines: pl.Expr) -> bool:
-    """Return whether the recorded file has just these `lines` of the one that was written again."""
+def _same_figures(recorded: bytes, again: bytes, version: int) -> bool:
+    """Return whether the recorded file is the one that was written again, as far as its format `version` goes."""
+    now = pl.read_csv(again, schema=SCHEMA | SINCE_VERSION_4)
+    if version < HAS_CLASS_PERIODS:
+        now = now.drop(SINCE_VERSION_4)
+    if version < HAS_POOLED_FIGURES:
+        now = now.filter(IN_VERSION_2)
     try:
-        before, now = (pl.read_csv(csv, schema=SCHEMA) for csv in (recorded, again))
-        assert_frame_equal(before, now.filter(lines), abs_tol=FIGURES_TOLERANCE)
+        assert_frame_equal(pl.read_csv(recorded, schema=now.schema), now, abs_tol=FIGURES_TOLERANCE)
     except (AssertionError, pl.exceptions.PolarsError):
         return False
     return True

@@ -11,7 +11,7 @@ from auditor.core.records.result import Predecessor, Verdict
 STATEMENT_FILE = "statement.json"
 POOLED_AS_TODAY = 2
 """The first format version whose verdict today's method gives again."""
-HAS_POOLED_FIGURES = 3
+HAS_POOLED_FIGURES, HAS_CLASS_PERIODS = 3, 4
 
 
 class ClassFigures(Record):
@@ -21,6 +21,8 @@ class ClassFigures(Record):
     recall: Estimate | None
     f1: Estimate | None
     never_predicted: bool
+    periods: list[str] | None = None
+    """The periods whose audits have the class. Its figures and requirements rest on those alone. Null if all do."""
 
 
 class RepeatedAudit(Record):
@@ -71,15 +73,18 @@ class Period(Record):
     replaced: list[Predecessor] | None = None
     """The baselines that were replaced since the previous period that counts, latest first, with the reasons.
     Null if the baseline is the same, and empty if it does not descend from the previous one."""
+    lacks_classes: list[str] = []
+    """The statement's classes that its model did not have. It does not bear on their figures and requirements."""
 
 
 class Statement(Stored):
     """Version 1 has no `doubt` and no `repeats`, and its verdict took no account of them.
 
-    Version 2 was judged as today, but lacks the other fields that have a default.
+    Version 2 was judged as today, but lacks the other fields that have a default. Version 3 lacks those on rechecks,
+    and on classes that only some periods have.
     """
 
-    format_version: int = 3
+    format_version: int = 4
     verdict: Verdict
     summary: str
     next_step: str
