@@ -49,7 +49,6 @@ def audit(
     out: str | Path | None = None,
     encoder: str | Path | None = None,
     review_budget: int | None = None,
-    blind: bool | None = None,
     fail_on: Literal["fail", "warn", "never"] | None = None,
     model_owner: str | None = None,
     model_version: str | None = None,
@@ -237,10 +236,10 @@ def review(
     Give `data` if it has moved, or if `audit` is the folder of an audit of an in-memory table."""
 
 def sample(
-    data: Data,
+    data: Data | Audit,
     *,
-    rows: int = 400,
-    out: str | Path = "to-label.xlsx",
+    rows: int | None = None,
+    out: str | Path | None = None,
     config: str | Path | None = None,
     baseline: str | Path | None = None,
     require: str | Sequence[str] | None = None,
@@ -267,7 +266,10 @@ def sample(
     batch_tokens: int | None = None,
     trust_remote_code: bool | None = None,
 ) -> Path:
-    """Choose `rows` rows to label, and return the sheet's path. Once it is filled in, `audit` takes it as `labels`."""
+    """Choose rows to label, and return the sheet's path. Once it is filled in, `audit` takes it among its `labels`.
+
+    From data, that is 400 rows in to-label.xlsx by default. From an audit or its folder, it is a recheck of its labels:
+    by default 100 rows in recheck.xlsx."""
 
 def verify(
     folder: str | Path | Audit | Comparison | PooledStatement,

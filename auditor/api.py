@@ -173,11 +173,23 @@ def load(baseline: str | Path, *, config: str | Path | None = None, **options: A
 
 @api_of("sample")
 def sample(
-    data: Data, *, rows: int = 400, out: str | Path = "to-label.xlsx", config: str | Path | None = None, **options: Any
+    data: Data | Audit,
+    *,
+    rows: int | None = None,
+    out: str | Path | None = None,
+    config: str | Path | None = None,
+    **options: Any,
 ) -> Path:
-    """Choose `rows` rows to label, and return the sheet's path. Once it is filled in, `audit` takes it as `labels`."""
-    sample_command.sample(_in_memory(data), _load_settings(config, options), rows, Path(out))
-    return Path(out)
+    """Choose rows to label, and return the sheet's path. Once it is filled in, `audit` takes it among its `labels`.
+
+    From data, that is 400 rows in to-label.xlsx by default. From an audit or its folder, it is a recheck of its labels:
+    by default 100 rows in recheck.xlsx.
+    """
+    source, moved = (data.folder, data._inputs.data) if isinstance(data, Audit) else (data, None)
+    if isinstance(data, Audit) and data._inputs.labels:
+        options.setdefault("labels", data._inputs.labels)
+    settings = _load_settings(config, options)
+    return sample_command.sample(_in_memory(source), settings, rows, Path(out) if out else None, moved)[0]
 
 
 @api_of("run")

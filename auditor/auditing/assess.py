@@ -15,6 +15,7 @@ from auditor.auditing.history.series import RunIdentity, Series, amendment_in
 from auditor.auditing.history.trends import with_trends
 from auditor.auditing.result import build_result
 from auditor.auditing.topics.search import mark_topics
+from auditor.checks.context import RecheckCommand
 from auditor.checks.registry import check_context
 from auditor.checks.verdict.judgement import judge
 from auditor.core import runtime
@@ -68,8 +69,9 @@ def assess(
     draft: Path,
     checkpoints: Path,
     again: Result | None = None,
+    folder: Path = Path("AUDIT"),
 ) -> Assessment:
-    """Audit the file, and write rows.parquet into the draft.
+    """Audit the file, and write rows.parquet into the draft, which is to become the audit's `folder`.
 
     To reproduce a result, pass it as `again`. Its date and its amendment are kept, and no cache is used.
     """
@@ -88,13 +90,22 @@ def assess(
         scored = replace(scored, cautions=[*scored.cautions, *cautions])
     earlier_runs = series.separate_runs() if series else None
     context = check_context(counts, plan, record.created.date(), earlier_runs, plan.period)
-    context = replace(context, topics=mark_topics(scored, context, draft / ROWS_FILE))
+    topics = mark_topics(scored, context, draft / ROWS_FILE)
+    context = replace(context, topics=topics, recheck_command=_recheck_command(file, folder))
     evidence, judgement = gather_evidence(judge(context), scored, context, plan.review_budget)
     entry, trends = None, None
     if series:
         entry = series.entry(context, judgement, _audited_rows(scored, draft))
         judgement, trends = with_trends(judgement, series, entry, scored, context.slice_tests)
     return Assessment(build_result(context, judgement, scored, record, trends), evidence, entry, scored.notes)
+
+
+def _recheck_command(file: DataFile, folder: Path) -> RecheckCommand:
+    """Return the command for this audit. Its sheet's name differs from those of other audits and of earlier rounds."""
+    rounds = {joined.mark for joined in file.label_files if joined.mark and joined.mark.is_recheck}
+    sheet = f"{folder.resolve().name}-recheck{f'-{len(rounds) + 1}' if rounds else ''}.xlsx"
+    sources = [file.dataset.source, *(joined.source for joined in file.label_files)]
+    return RecheckCommand(str(folder), sheet, is_in_memory=not all(source.path for source in sources))
 
 
 def _score_file(
@@ -131,6 +142,7 @@ def _audit_record(scored: ScoredFile, plan: RunPlan, created: datetime) -> Audit
         precision=scored.precision,
         columns=dataset.columns,
         settings=settings_to_record(plan) | scored.baselines[0].method.model_dump(mode="json"),
+        given=sorted(plan.given),
         texts=texts_hash(scored.data.keys) if has_texts else None,
         order=_order_hash(scored) if has_texts else None,
         versions={

@@ -13,7 +13,7 @@ from auditor.stats.auc import measure_auc
 from auditor.stats.bounds import Rate
 from auditor.stats.confusion import Confusion, macro_f1_estimate, measure_confusion
 from auditor.stats.estimates import rate_estimate, rate_estimates
-from auditor.stats.probabilities import ReadParts, measure_calibration
+from auditor.stats.probabilities import ReadParts, measure_calibration, with_trusted_weights
 from auditor.stats.rates import Rates
 from auditor.stats.row_counts import RowCounts
 from auditor.stats.sums import WHOLE_FILE
@@ -24,8 +24,10 @@ Estimates = dict[str, Estimate]
 
 def key_figures(context: CheckContext, scored: ScoredFile) -> tuple[dict[str, Any], Confusion]:
     """Return the result's fields for the whole file, and the confusion behind them."""
-    counts, scores = context.counts, scored.data.dataset.scores
+    counts, scores = context.counts.stated, scored.data.dataset.scores
     probabilities = scored.probabilities if counts.table.uses_labels else None
+    if probabilities and counts.table.trusted:
+        probabilities = with_trusted_weights(probabilities)
     is_distribution = not scores or scores.scale.states_probabilities
 
     def measure(
@@ -45,7 +47,7 @@ def key_figures(context: CheckContext, scored: ScoredFile) -> tuple[dict[str, An
         }
         return {name: estimate for name, estimate in found.items() if estimate}, confusion, reliability
 
-    estimates, confusion, reliability = measure(counts.table, context.rates, context.audited, probabilities)
+    estimates, confusion, reliability = measure(counts.table, counts.rates, context.audited, probabilities)
     if counts.change_tested:
         table = counts.calibration.table
         earlier = probabilities and calibration_probabilities(scored.baselines[0], table)
@@ -103,14 +105,14 @@ def class_estimates(context: CheckContext) -> list[Estimates]:
     def measure(rates: Rates) -> list[Estimates]:
         return list(_by_position({metric: rates.by_class(metric) for metric in ("precision", "recall")}))
 
-    counts, now = context.counts, measure(context.rates)
+    counts, now = context.counts, measure(context.counts.stated.rates)
     return list(map(_with_approval, now, measure(counts.calibration_rates))) if counts.change_tested else now
 
 
 def with_slice_estimates(context: CheckContext, column: Slice) -> Slice:
     """Return the slice with each group's accuracy and error rates. A period is compared with all calibration rows."""
     counts = context.counts
-    now, approved = _group_estimates(context, context.rates, column.column), {}
+    now, approved = _group_estimates(context, counts.stated.rates, column.column), {}
     if counts.change_tested and column.over_time:
         (overall,) = _group_estimates(context, counts.calibration_rates, WHOLE_FILE).values()
         approved = dict.fromkeys(now, overall)

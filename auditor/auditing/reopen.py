@@ -23,6 +23,7 @@ from auditor.data.survey import with_classes
 from auditor.report.words import predictor_name
 from auditor.runner.baseline.folder import BASELINE_FILE, BaselineFolder, open_baseline
 from auditor.stats.rates import Rates
+from auditor.stats.recheck import trusted_sums
 from auditor.stats.sums import RateSums
 from auditor.stats.table import ROWS_FILE, RowTable
 
@@ -61,7 +62,8 @@ def class_labels(result: Result) -> list[str]:
 
 def recorded_plan(result: Result, **changes: Any) -> RunPlan:
     """Return the audit's plan. Audits from before `split` and `group_folds` read every split, in plain folds."""
-    return RunPlan.of(make_settings({"split": ALL, "group_folds": False} | result.record.settings | changes))
+    recorded = {key: value for key, value in result.record.settings.items() if key != "blind"}  # it shaped only a sheet
+    return RunPlan.of(make_settings({"split": ALL, "group_folds": False} | recorded | changes))
 
 
 def reopen_data(result: Result, given: object = None) -> Dataset:
@@ -118,16 +120,19 @@ def reopen_baseline(result: Result, folder: Path, path: str | None = None) -> Ba
 
 
 def stored_table(result: Result, folder: Path) -> RowTable:
-    """Return the audit's row table. If the audit ignored its labels, so does the table."""
+    """Return the audit's row table, with the labels that its figures rest on: the trusted ones, the first, or none."""
     predictors = [predictor_name(predictor) for predictor in result.predictors]
-    return RowTable(folder / ROWS_FILE, class_labels(result), predictors, uses_labels=result.accuracy is not None)
+    has_labels, trusted = result.accuracy is not None, result.trusted_counts is not None
+    return RowTable(folder / ROWS_FILE, class_labels(result), predictors, uses_labels=has_labels, trusted=trusted)
 
 
 def stored_rates(result: Result, table: RowTable, by: Sequence[str]) -> Rates:
     """Return the rates as the audit had them, overall and by the named slice columns."""
-    sums = replace(RateSums.of(table, by), most_calibration_labels=result.counts.most_labels)
-    if (deleted := result.counts.deleted) and sums.total("rows"):
-        weight = result.counts.deleted_weight or deleted * sums.total("weight") / sums.total("rows")
+    counts = result.stated_counts if table.trusted else result.counts
+    sums = trusted_sums(table, by) if table.trusted else RateSums.of(table, by)
+    sums = replace(sums, most_calibration_labels=counts.most_labels)
+    if (deleted := counts.deleted) and sums.total("rows"):
+        weight = counts.deleted_weight or deleted * sums.total("weight") / sums.total("rows")
         sums = replace(sums, deleted=(weight, weight**2 / deleted))
     schema = table.scan().collect_schema()
     dates = [name for name in by if schema.get(SLICE + name) == pl.Date]

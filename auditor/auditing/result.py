@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from auditor.auditing.estimates import class_estimates, key_figures, with_slice_estimates
+from auditor.auditing.label_quality import recheck_fields, with_trusted_standings
 from auditor.checks.context import CheckContext
 from auditor.checks.limits import blind_spot, detectable_overall, limits, sampling_limits
 from auditor.checks.registry import CHECKS_VERSION
@@ -22,11 +23,13 @@ from auditor.core.records.figures import (
     PredictorResult,
     SizeBin,
 )
+from auditor.core.records.label_quality import LabelQuality
 from auditor.core.records.result import AuditRecord, Counts, Finding, FlagCount, History, Result
 from auditor.core.records.rows import Array, Outcome
+from auditor.data.labels.design import Design
 from auditor.runner.scoring import ScoredFile
 from auditor.stats.confusion import Confusion
-from auditor.stats.counts import most_missed_class
+from auditor.stats.counts import AuditCounts, most_missed_class
 from auditor.stats.coverage_tests import ClassTests, slice_records
 from auditor.stats.estimates import mean_interval
 from auditor.stats.rates import Rates, coverage_fields, finite_or_none
@@ -49,12 +52,13 @@ OLD_BASELINE = "The baseline is too old to say how many labels are suspect by ch
 def build_result(
     context: CheckContext, judgement: Judgement, scored: ScoredFile, record: AuditRecord, history: History | None
 ) -> Result:
-    counts, now, before = context.counts, context.audited, context.calibration
+    counts, stated, now, before = context.counts, context.counts.stated, context.audited, context.calibration
     figures, confusion = key_figures(context, scored)
     classes = list(_class_summaries(context, judgement.findings, confusion))
-    slices, level = slice_records(context.slice_tests, counts.date_columns), bound_level_of(counts.labelling)
-    return Result(
-        **{name: value for name, value in vars(judgement).items() if name != "groups"},
+    slices, level = slice_records(context.slice_tests, counts.date_columns), bound_level_of(stated.labelling)
+    recheck = scored.data.recheck if counts.trusted else None  # labels that were set aside leave no trusted figures
+    result = Result(
+        **{name: value for name, value in vars(judgement).items() if name not in ("groups", "recheck_rows")},
         **figures,
         checks_version=CHECKS_VERSION,
         blind_spot=blind_spot(context, classes),
@@ -62,16 +66,18 @@ def build_result(
         change_tested=counts.change_tested,
         rows=now.total,
         alpha=counts.alpha,
-        accuracy=finite_or_none(context.rates.overall("accuracy").estimate),
+        accuracy=finite_or_none(stated.rates.overall("accuracy").estimate),
         baseline_accuracy=counts.calibration_accuracy if counts.change_tested else None,
         multi_label=counts.multi_label,
-        micro=context.task.micro_figures(context.rates),
+        micro=context.task.micro_figures(stated.rates),
         baseline_micro=context.task.micro_figures(counts.calibration_rates) if counts.change_tested else None,
         provider=scored.provider,
         detectable_coverage=detectable_overall(context),
-        counts=_counts_record(context, scored),
+        counts=_counts_record(context, scored, context.as_labelled, scored.data.design),
+        trusted_counts=_counts_record(context, scored, stated, recheck.design) if recheck else None,
+        label_quality=LabelQuality(**recheck_fields(context, judgement)),
         thresholds={} if counts.mode == "labels" else scored.baselines[0].named_thresholds,
-        cut_curve=threshold_curve(context.rates, counts.threshold, level) if counts.threshold else [],
+        cut_curve=threshold_curve(stated.rates, counts.threshold, level) if counts.threshold else [],
         text_limit=counts.text_limit,
         automation=_automation_result(context, level),
         lineage=list(scored.lineage),
@@ -94,10 +100,12 @@ def build_result(
         ],
         record=record,
     )
+    return with_trusted_standings(result, context) if counts.trusted else result
 
 
-def _counts_record(context: CheckContext, scored: ScoredFile) -> Counts:
-    counts, labelling, now = context.counts, context.counts.labelling, context.audited
+def _counts_record(context: CheckContext, scored: ScoredFile, labels: AuditCounts, design: Design) -> Counts:
+    """Return the file's counts with those of these `labels`: the first ones, or the trusted ones."""
+    counts, labelling, now = context.counts, labels.labelling, context.audited
     calibration_rows = context.task.usable_rows(context.calibration)
     return Counts(
         labelled=labelling.labelled,
@@ -109,13 +117,13 @@ def _counts_record(context: CheckContext, scored: ScoredFile) -> Counts:
         sheet_progress=labelling.sheet_progress,
         open_cells=labelling.open_cells,
         fair_labels=labelling.effective_sample_size,
-        deleted=scored.data.design.deleted,
-        deleted_weight=scored.data.design.deleted_weight,
-        most_labels=counts.sums.most_labels,
+        deleted=design.deleted,
+        deleted_weight=design.deleted_weight,
+        most_labels=labels.sums.most_labels,
         unknown_answers=now.unknown_predictions,
         unwrapped_answers=_count_unwrapped_answers(counts.table),
         unlabelled=now.total - labelling.labelled,
-        unknown=context.as_labelled.unknown_rows,
+        unknown=labels.unknown_rows,
         distinct=counts.distinct_rows.audited.total,
         empty_texts=counts.empty_texts,
         truncated_texts=now.truncated.sum(),
@@ -154,7 +162,7 @@ def _class_coverage(context: CheckContext, predictor: int, label: int, measured:
 
 def _predictor_result(context: CheckContext, index: int) -> PredictorResult:
     counts, now, before, facts = context.counts, context.audited, context.calibration, context.counts.predictors[index]
-    sizes = now.sizes[index].sum(axis=0)
+    stated, sizes = counts.stated, now.sizes[index].sum(axis=0)
     missed, covered = now.sizes[index, SetOutcome.MISSED], now.sizes[index, SetOutcome.COVERED]
     bins = [
         SizeBin(sizes=name, **unweighted_coverage_fields(covered[span].sum(), (covered + missed)[span].sum()))
@@ -166,11 +174,11 @@ def _predictor_result(context: CheckContext, index: int) -> PredictorResult:
         temperature = finite_or_none(facts.threshold * (facts.gamma - 1))
     best_percent = 1 + int(now.singleton_correct[index, 1:].argmax())
     with_one_label = context.task.single_label_rows(now)
-    by_class = coverage_fields(context.rates.by_class("coverage", index))
+    by_class = coverage_fields(stated.rates.by_class("coverage", index))
     approved = counts.calibration_rates.overall("coverage", index) if counts.change_tested else None
     size_sums = int(now.size_sum[index]), int(now.size_squares[index])
     return PredictorResult(
-        **coverage_fields(context.rates.overall("coverage", index))[0],
+        **coverage_fields(stated.rates.overall("coverage", index))[0],
         name=facts.name,
         calibration=facts.calibration,  # type: ignore[arg-type]
         mean_set_size=now.size_sum[index] / now.total,
@@ -238,7 +246,7 @@ def _class_summaries(context: CheckContext, findings: list[Finding], confusion: 
     counts, now, before = context.counts, context.audited, context.calibration
     named = {name for finding in findings if finding.check not in ABOUT_SHARES for name in finding.classes}
     sustained = {name for finding in findings if finding.check == "sustained_drop" for name in finding.classes}
-    figures, at_approval = _metrics_by_class(context.rates), _metrics_by_class(counts.calibration_rates)
+    figures, at_approval = _metrics_by_class(counts.stated.rates), _metrics_by_class(counts.calibration_rates)
     for label, (name, estimates) in enumerate(zip(counts.classes, class_estimates(context), strict=True)):
         confused_with, confused_rows = confusion.confused_with.get(label, (None, 0))
         group, predictor = _class_group(context, label, sustained_drop=name in sustained)
@@ -282,15 +290,16 @@ def _automation_result(context: CheckContext, level: float) -> Automation | None
     """Return the share of rows that the baseline automates, and their error rate with bounds at this level."""
     if (facts := context.counts.automation) is None:
         return None
-    error = context.rates.overall("automation_error")
+    stated = context.counts.stated
+    error = stated.rates.overall("automation_error")
     return Automation(
         max_error=facts.max_error,
-        share=float(context.rates.overall("automation_share").estimate),
+        share=float(stated.rates.overall("automation_share").estimate),
         error=finite_or_none(error.estimate),
         low=float(error.low(level)) if error.rows else None,
         high=float(error.high(level)) if error.rows else None,
-        curve=_automation_curve(context.rates, facts.bands),
-        most_missed=most_missed_class(context.counts),
+        curve=_automation_curve(stated.rates, facts.bands),
+        most_missed=most_missed_class(stated),
     )
 
 

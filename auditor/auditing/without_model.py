@@ -13,9 +13,10 @@ MOST_OFFERED = 4
 
 
 def refuse_rules_without_model(plan: RunPlan, file: DataFile) -> None:
-    """Refuse any rule that production's logged predictions cannot decide."""
+    """Refuse any rule on the model that production's logged predictions cannot decide."""
     has_logged = bool(plan.prediction_column)
-    unfit = [rule for rule in plan.rules if not has_logged or rule.definition.needs != "answers"]
+    rules = [rule for rule in plan.rules if rule.definition.needs != "recheck"]
+    unfit = [rule for rule in rules if not has_logged or rule.definition.needs != "answers"]
     if not unfit:
         return
     fault = 'The rule "$rule" is about your model, and this audit has none.'

@@ -7,7 +7,7 @@ from typing import Any, Literal, cast
 from auditor.checks.context import CheckContext, Family, Need
 from auditor.core.policy import CheckName
 from auditor.core.records.estimates import Measurement
-from auditor.core.records.result import Cause, Result, Severity
+from auditor.core.records.result import Cause, RecheckOutcome, Result, Severity
 from auditor.stats.row_counts import Increase
 from auditor.stats.row_selector import RowKind, RowSelector
 
@@ -60,6 +60,8 @@ class RawFinding:
     requirement: int | None = None  # an index in the context's requirements
     topic: int | None = None  # an index in the context's topics
     widespread: bool = False  # the rest of the file has the same shortfall
+    recheck: RecheckOutcome | None = None
+    is_held_back: bool = False  # on the first labels alone it would have failed
 
     @property
     def rows(self) -> RowSelector:
@@ -69,10 +71,8 @@ class RawFinding:
 
 SMALL_SHARE = 0.25
 """The share of the false alarms for a check whose minimum effect is so large that its test seldom decides."""
-RELABEL = TrainingAction(
-    "Take up to 50 rows of review.xlsx whose prediction and label differ, and have them relabelled blind. If the model "
-    "was right, fix the labelling; if not, retrain it."
-)
+RECHECK = TrainingAction("Have the labels rechecked.")
+"""The verdict puts the command that draws a recheck in its place."""
 
 Findings = Iterable[RawFinding]
 CheckFunction = Callable[[CheckContext], Findings]

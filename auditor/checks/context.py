@@ -1,5 +1,6 @@
 """Everything that a check may read, and the conditions on it that checks need."""
 
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import date
@@ -22,6 +23,20 @@ RUNS_A_YEAR = 52
 
 
 @dataclass(frozen=True)
+class RecheckCommand:
+    """Words the command that draws a recheck from an audit."""
+
+    folder: str = "AUDIT"
+    sheet: str = "recheck.xlsx"
+    is_in_memory: bool = False  # the data or the labels were a table, which only Python can give again
+
+    def __call__(self, rows: int) -> str:
+        if self.is_in_memory:
+            return f"auditor.sample(audit, rows={rows}, out={self.sheet!r})"
+        return shlex.join(["confide-audit", "sample", self.folder, "--rows", str(rows), "--out", self.sheet])
+
+
+@dataclass(frozen=True)
 class CheckContext:
     counts: AuditCounts
     as_labelled: AuditCounts  # the same, before any labels were set aside
@@ -32,6 +47,7 @@ class CheckContext:
     shares: dict[CheckName, dict[Family, float]] = field(default_factory=dict)  # of the false alarms in this audit
     set_aside_by: CheckName | None = None  # the check that found the labels unusable
     topics: Sequence[FoundTopic] = ()
+    recheck_command: RecheckCommand = field(default_factory=RecheckCommand)
 
     @property
     def audited(self) -> RowCounts:
@@ -43,6 +59,7 @@ class CheckContext:
 
     @property
     def rates(self) -> Rates:
+        """Return the rates by the first labels, which the tests for change read."""
         return self.counts.rates
 
     @property
@@ -86,9 +103,29 @@ class CheckContext:
         """Return the level of `coverage_dropped`'s class tests together, which is also that of its overall tests."""
         return self.level("coverage_dropped", "fail" if self.earlier_runs is None else "warn") / 2
 
+    @property
+    def rows_left_to_recheck(self) -> int:
+        first, trusted = self.as_labelled.labelling, self.as_labelled.trusted
+        return max(first.labelled + first.missing - (trusted.labelling.labelled if trusted else 0), 0)
+
+    @property
+    def runs_to_pool(self) -> list[HistoryEntry] | None:
+        """Return the earlier runs that were rechecked if this one was, and else those that were not."""
+        if self.earlier_runs is None:
+            return None
+        return [entry for entry in self.earlier_runs if bool(entry.look.rechecked) == bool(self.counts.trusted)]
+
+    @cached_property
+    def first_label_requirements(self) -> list[Requirement]:
+        """Return the requirements as this run's first labels alone would decide them."""
+        return judge_rules(self.counts, self.policy, self.earlier_runs and [], self.runs_a_year)
+
     @cached_property
     def requirements(self) -> list[Requirement]:
-        return judge_rules(self.counts, self.policy, self.earlier_runs, self.runs_a_year)
+        suspected = (
+            [first.status == "broken" for first in self.first_label_requirements] if self.counts.trusted else None
+        )
+        return judge_rules(self.counts.stated, self.policy, self.runs_to_pool, self.runs_a_year, suspected)
 
     @cached_property
     def class_tests(self) -> ClassTests:
@@ -123,4 +160,5 @@ LABELS = Need(
 )
 MODEL = Need(lambda context: context.counts.mode != "labels", "No model was audited.")
 ONE_LABEL = Need(lambda context: not context.counts.multi_label, "It does not apply to multi-label data.")
+RECHECKED = Need(lambda context: context.counts.trusted, "There are no trusted labels from a recheck.", optional=True)
 HISTORY = Need(lambda context: context.earlier_runs is not None, "No history folder was given.", optional=True)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from auditor.checks import measurements
-from auditor.checks.check import RELABEL, FindingKind, Findings, RawFinding, TrainingAction, check, tested_under
+from auditor.checks.check import RECHECK, FindingKind, Findings, RawFinding, TrainingAction, check, tested_under
 from auditor.checks.contents import UNKNOWN_LABELS
 from auditor.checks.context import BASELINE, HISTORY, LABELS, MODEL, ONE_LABEL, CheckContext, Need
 from auditor.core.phrases import class_name, names, percent, share_of
@@ -13,7 +13,7 @@ from auditor.stats.significance import coverage_p_value
 
 SLICES = Need(lambda context: context.audited.slices, "No slice column was given.", optional=True)
 
-COVERAGE_DROPPED = FindingKind("coverage_dropped", "Coverage has dropped", RELABEL, "uncovered", "drop")
+COVERAGE_DROPPED = FindingKind("coverage_dropped", "Coverage has dropped", RECHECK, "uncovered", "drop")
 CLASS_UNDERSERVED = FindingKind(
     "class_underserved",
     "Coverage is below target",

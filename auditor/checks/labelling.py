@@ -137,7 +137,7 @@ def _slice_bias(counts: AuditCounts, level: float) -> list[Bias]:
 
 
 def _has_skipped_labels(context: CheckContext) -> bool:
-    labelling = context.counts.labelling
+    labelling = context.counts.stated.labelling
     return bool(labelling.missing or labelling.refuted or labelling.open_cells)
 
 
@@ -146,10 +146,11 @@ SOME_SKIPPED = Need(_has_skipped_labels, "No row was skipped in labelling.")
 
 @check("Were rows that were sent for labelling left without a label?", "warn", SOME_SKIPPED)
 def labels_missing(context: CheckContext) -> Findings:
-    labelling, sentences = context.counts.labelling, []
+    labelling, sentences = context.counts.stated.labelling, []
     if labelling.missing:
         have = count(labelling.missing, "has", "have")
-        sentences.append(f"Of the rows that were sent for labelling, {have} no label.")
+        purpose = "the recheck" if context.counts.trusted else "labelling"
+        sentences.append(f"Of the rows that were sent for {purpose}, {have} no label.")
     if labelling.disputed:
         sentences.append(f"The annotators disagree on {count(labelling.disputed, 'row')}.")
     if labelling.refuted:
@@ -171,7 +172,7 @@ def labels_missing(context: CheckContext) -> Findings:
 
 def _kept_undecided(context: CheckContext) -> list[str]:
     """Return the names of the undecided requirements that the other labels alone would decide."""
-    counts = replace(context.counts, sums=context.counts.sums.without_missing())
-    without_missing = judge_rules(counts, context.policy, context.earlier_runs, context.runs_a_year)
+    counts = replace(context.counts.stated, sums=context.counts.stated.sums.without_missing())
+    without_missing = judge_rules(counts, context.policy, context.runs_to_pool, context.runs_a_year)
     pairs = zip(context.requirements, without_missing, strict=True)
     return [measure_name(now) for now, otherwise in pairs if now.status == "undecided" != otherwise.status]

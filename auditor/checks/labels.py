@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from auditor.checks import measurements
-from auditor.checks.check import RELABEL, FindingKind, Findings, RawFinding, check, significant_rise
+from auditor.checks.check import RECHECK, FindingKind, Findings, RawFinding, check, significant_rise
 from auditor.checks.context import BASELINE, LABELS, ONE_LABEL, CheckContext
 from auditor.checks.tasks import rise_by_prediction
 from auditor.core.phrases import class_name, count, expected_count_text, part_of, percent
@@ -26,11 +26,11 @@ RECALL_DROP, RECALL_COLLAPSE = 0.1, 0.2
 """A drop under the first is no finding. One that is significantly larger than the second fails."""
 NORMAL_SCORES = np.linspace(-5.5, 5.5, 45)
 
-LABEL_SWAP = FindingKind("label_swap", "Two classes appear to be mixed up", RELABEL, "swapped", "explains")
-CLASS_SHIFTED = FindingKind("class_shifted", "Rows are less typical than before", RELABEL, "uncovered", "drop")
-LABEL_NOISE = FindingKind("label_noise", "More rows lie far from their label", RELABEL, "doubted", "drop")
-DISAGREEMENT = FindingKind("disagreement", "The model and the labels disagree more often", RELABEL, "doubted", "drop")
-RECALL_DROPPED = FindingKind("recall_dropped", "Recall is lower than at approval", RELABEL, "missed", "drop")
+LABEL_SWAP = FindingKind("label_swap", "Two classes appear to be mixed up", RECHECK, "swapped", "explains")
+CLASS_SHIFTED = FindingKind("class_shifted", "Rows are less typical than before", RECHECK, "uncovered", "drop")
+LABEL_NOISE = FindingKind("label_noise", "More rows lie far from their label", RECHECK, "doubted", "drop")
+DISAGREEMENT = FindingKind("disagreement", "The model and the labels disagree more often", RECHECK, "doubted", "drop")
+RECALL_DROPPED = FindingKind("recall_dropped", "Recall is lower than at approval", RECHECK, "missed", "drop")
 
 
 @check("Are two classes being mixed up?", "warn", BASELINE, LABELS, ONE_LABEL, shares={"warn": 1}, quotes_counts=True)

@@ -99,7 +99,13 @@ def limits(context: CheckContext, classes: list[ClassSummary], slices: list[Slic
     for name, groups in ((column.column, column.groups) for column in slices):
         if counts.change_tested and not any(group.calibration_rows for group in groups):
             yield f'The baseline has no values of "{name}", so its groups are tested against the target alone.'
-    yield "Labels are taken as true. A mistake that the labellers and the model share cannot be seen."
+    if counts.trusted:
+        yield (
+            "The trusted labels are taken as true. The topics, the flagged rows, the curves and the figures by set "
+            "size rest on the first labels, as the tests for change do."
+        )
+    else:
+        yield "Labels are taken as true. A mistake that the labellers and the model share cannot be seen."
 
 
 def _file_limits(context: CheckContext) -> Iterator[str]:
@@ -128,9 +134,10 @@ def sampling_limits(context: CheckContext, sampling: str | None) -> Iterator[str
         rate = percent(context.policy.false_alarm_rate)
         yield f"{statement} The false-alarm rate of {rate} holds only for rows chosen as the calibration rows were."
         return
+    figures = "" if context.counts.trusted else "Accuracy, coverage, precision and recall use them all, by weight. "
     yield (
-        f"The rows are {labelled_rows(labelling.labelled, labelling.effective_sample_size)}. Accuracy, coverage, "
-        "precision and recall use them all, by weight. The tests for change use a uniform subsample of "
+        f"The rows are {labelled_rows(labelling.labelled, labelling.effective_sample_size)}. {figures}The tests for "
+        "change use a uniform subsample of "
         f"{context.audited.labelled:,}. All of this holds only if the weights are those by which the rows were drawn."
     )
     if sampling:

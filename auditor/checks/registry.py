@@ -6,7 +6,19 @@ from datetime import date
 from itertools import chain
 from typing import Literal
 
-from auditor.checks import contents, coverage, inputs, labelling, labels, mix, rules, suspects, sustained, validity
+from auditor.checks import (
+    contents,
+    coverage,
+    inputs,
+    labelling,
+    labels,
+    mix,
+    recheck,
+    rules,
+    suspects,
+    sustained,
+    validity,
+)
 from auditor.checks.check import Check, FindingKind, RawFinding
 from auditor.checks.context import CheckContext
 from auditor.core.phrases import count
@@ -27,6 +39,8 @@ CHECKS = (
     validity.labels_amended,
     validity.too_good,
     rules.requirement_broken,
+    recheck.broken_on_first_labels,
+    recheck.labels_wrong,
     suspects.labels_suspect,
     labelling.labels_missing,
     labels.recall_dropped,
@@ -38,6 +52,7 @@ CHECKS = (
     labels.class_shifted,
     labels.label_noise,
     labels.accuracy_dropped,
+    recheck.trusted_accuracy_dropped,
     inputs.new_topic,
     inputs.unfamiliar_inputs,
     inputs.credibility_shift,
@@ -73,6 +88,11 @@ class JudgedFinding:
         return self.record.counts
 
     @property
+    def is_held_back(self) -> bool:
+        """Return whether it would have failed the audit, had the recheck not left it unconfirmed."""
+        return self.raw.is_held_back and self.counts
+
+    @property
     def counts_by_default(self) -> bool:
         """Return whether it would bear on the verdict without the policy's severities and waivers."""
         return (self.raw.severity or self.check.severity) != "info"
@@ -106,18 +126,33 @@ def _run_check(check: Check, context: CheckContext) -> tuple[CheckRun, list[Judg
     severity = context.policy.severity.get(check.name) or check.severity
     reason = next((need.otherwise for need in check.needs if not need.met(context)), None)
     found = [] if reason else sorted(check.run(context), key=lambda raw: (bool(raw.classes), raw.p_value or 0))
+    found = [_unless_confirmed(check, raw, context) for raw in recheck.with_recheck(context, check.name, found)]
     outcome: Literal["found", "clear", "not_run"] = "not_run" if reason else "found" if found else "clear"
     run = CheckRun(check=check.name, question=check.question, severity=severity, outcome=outcome, reason=reason)
     return run, [JudgedFinding(_finding_record(check, raw, context), raw, check) for raw in found]
 
 
+def _severity(check: Check, raw: RawFinding, context: CheckContext) -> Severity:
+    if raw.severity == "info":
+        return "info"
+    if check is recheck.broken_on_first_labels and check.name not in context.policy.severity:
+        return context.policy.severity.get("requirement_broken") or "fail"
+    return context.policy.severity.get(check.name) or raw.severity or check.severity
+
+
+def _unless_confirmed(check: Check, raw: RawFinding, context: CheckContext) -> RawFinding:
+    """Mark a failure that a recheck does not confirm, so that it only warns."""
+    is_unconfirmed = raw.recheck in ("overturned", "open")
+    return replace(raw, is_held_back=True) if is_unconfirmed and _severity(check, raw, context) == "fail" else raw
+
+
 def _finding_record(check: Check, raw: RawFinding, context: CheckContext) -> Finding:
-    message, policy_severity = raw.message, context.policy.severity.get(check.name)
+    message, severity = raw.message, _severity(check, raw, context)
     if check.quotes_counts and context.subsampled:
         message += f" These counts are from a uniform subsample of {count(context.audited.labelled, 'label')}."
     return Finding(
         check=check.name,
-        severity="info" if raw.severity == "info" else policy_severity or raw.severity or check.severity,
+        severity="warn" if raw.is_held_back else severity,
         classes=list(raw.classes),
         message=message,
         p_value=raw.p_value,
@@ -125,6 +160,7 @@ def _finding_record(check: Check, raw: RawFinding, context: CheckContext) -> Fin
         slice=raw.slice,
         requirement=raw.requirement,
         topic=raw.topic,
+        recheck=raw.recheck,
         waiver=_waiver_use(check, raw, context),
     )
 
@@ -140,9 +176,9 @@ def _waiver_use(check: Check, raw: RawFinding, context: CheckContext) -> WaiverU
         aliases.append(context.requirements[raw.requirement].rule)
     if raw.topic is not None:
         aliases += context.topics[raw.topic].topic.words
-    longest = []
+    longest, checks = [], {check.name, "requirement_broken" if check is recheck.broken_on_first_labels else check.name}
     for name in raw.classes or (raw.slice,):
-        fitting = [w for w in context.policy.waivers if w.check == check.name and w.label in (name, *aliases)]
+        fitting = [w for w in context.policy.waivers if w.check in checks and w.label in (name, *aliases)]
         if not fitting:
             return None
         longest.append(max(fitting, key=lambda waiver: waiver.expires))

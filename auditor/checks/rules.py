@@ -1,9 +1,9 @@
 """Turns the owner's rules into checks, so that they have waivers, severities and JUnit cases like all others."""
 
-from auditor.checks.check import RELABEL, FindingKind, Findings, RawFinding, Title, check
+from auditor.checks.check import RECHECK, FindingKind, Findings, RawFinding, Title, check
 from auditor.checks.context import LABELS, CheckContext, Need
 from auditor.core.metrics import METRICS
-from auditor.core.phrases import limit_text, measure_name, more_periods, names, percent, with_bounds
+from auditor.core.phrases import limit_text, measure_name, more_periods, names, percent, pooled_runs, with_bounds
 from auditor.core.records.figures import Requirement
 
 MOST_LABELS_ADVISED, REQUIREMENTS_NAMED = 1_000, 3
@@ -18,7 +18,7 @@ ANY_LABELS = Need(
 )
 ANY_SET_ASIDE = Need(lambda context: context.policy.rules_set_aside, "No rule was set aside.")
 
-BROKEN = FindingKind("requirement_broken", "A requirement is broken", RELABEL, "wrong", "rule")
+BROKEN = FindingKind("requirement_broken", "A requirement is broken", RECHECK, "wrong", "rule")
 UNDECIDED = FindingKind(
     "requirement_undecided",
     "A requirement is undecided",
@@ -63,7 +63,7 @@ def _unmet_requirements(context: CheckContext, kind: FindingKind) -> Findings:
         warns = kind is UNDECIDED and (requirement.leans_wrong or requirement.rule not in measured_rules)
         yield RawFinding(
             kind,
-            _requirement_message(requirement, automates=bool(context.counts.automation)),
+            _requirement_message(requirement, context),
             classes=() if requirement.label is None else (requirement.label,),
             p_value=requirement.p_adjusted if requirement.status == "broken" else None,
             severity="warn" if warns else None,
@@ -77,15 +77,18 @@ def met_over_runs(requirement: Requirement) -> bool:
     return met_when_pooled and requirement.status == "undecided" and not requirement.leans_wrong
 
 
-def _requirement_message(requirement: Requirement, *, automates: bool) -> str:
+def _requirement_message(requirement: Requirement, context: CheckContext) -> str:
     name, pooled = measure_name(requirement), requirement.pooled
-    if METRICS[requirement.metric].needs == "automation" and not automates:
+    if METRICS[requirement.metric].needs == "automation" and not context.counts.automation:
         return f"There is no baseline with a rule for automation, so {name} could not be measured."
+    if METRICS[requirement.metric].needs == "recheck" and not context.counts.trusted:
+        return f"The labels were not rechecked, so {name} could not be measured."
     if requirement.estimate is None:
         return f"No labelled row counts towards {name}, which must be {limit_text(requirement)}."
     message = f"{name[0].upper()}{name[1:]} is {with_bounds(requirement)}, and must be {limit_text(requirement)}."
     if pooled and pooled.periods > 1:
-        message += f" Over the last {pooled.periods} runs it is {with_bounds(pooled)}."
+        runs = pooled_runs([*(run.look.rechecked for run in context.earlier_runs or ()), context.counts.trusted])
+        message += f" Over the last {pooled.periods} {runs} it is {with_bounds(pooled)}."
     if requirement.at_approval is not None:
         message += f" At approval it was {percent(requirement.at_approval)}."
     return message

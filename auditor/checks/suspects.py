@@ -20,6 +20,7 @@ MOST_SUSPECT_IN_PART = 5 * FLAG_LEVEL
 """The same for a class or a slice. It is higher, since some classes are always harder to tell apart than others."""
 
 LABEL_AUDIT = Need(lambda context: context.counts.mode == "labels", "It applies only to a label audit.")
+NOT_RECHECKED = Need(lambda context: not context.counts.trusted, "The recheck measures how many are wrong.")
 MANY_SUSPECTS = FindingKind(
     "many_suspects",
     "The share of suspect labels is high",
@@ -48,7 +49,7 @@ class Part(NamedTuple):
         return max(binomial_p_value(labelled - suspects, labelled, 1 - self.tolerated) for suspects, labelled in totals)
 
 
-@check("Are many labels suspect?", "warn", LABEL_AUDIT, LABELS)
+@check("Are many labels suspect?", "warn", LABEL_AUDIT, LABELS, NOT_RECHECKED)
 def labels_suspect(context: CheckContext) -> Findings:
     """Test the whole file at half of the level, and its classes and slices at the other half, by Holm's method."""
     whole, *parts = _parts(context)

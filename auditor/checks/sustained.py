@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import betaln, logsumexp
 
 from auditor.checks import measurements
-from auditor.checks.check import RELABEL, FindingKind, Findings, RawFinding, check, tested_under
+from auditor.checks.check import RECHECK, FindingKind, Findings, RawFinding, check, tested_under
 from auditor.checks.context import BASELINE, HISTORY, LABELS, CheckContext, Need
 from auditor.core.phrases import class_name, percent, share_of
 from auditor.core.records.history import CoverageCounts
@@ -26,7 +26,7 @@ EARLIER_LABELS = Need(
     "No earlier run had labels of other rows.",
 )
 SUSTAINED_DROP = FindingKind(
-    "sustained_drop", "Coverage has stayed low over several runs", RELABEL, "uncovered", "drop"
+    "sustained_drop", "Coverage has stayed low over several runs", RECHECK, "uncovered", "drop"
 )
 
 

@@ -142,18 +142,24 @@ def calibrate(
 
 def sample(
     ctx: typer.Context,
-    data: Data,
+    source: Annotated[
+        str, Argument(metavar="DATA", help="The file to choose rows from, or an audit folder to recheck its labels.")
+    ],
     settings: "Settings",
-    rows: Annotated[int, Option(metavar="N", help="How many rows to choose.")] = 400,
-    out: Annotated[Path, Option(metavar="FILE", help="The .xlsx, .csv or .parquet file to write.")] = Path(
-        "to-label.xlsx"
-    ),
+    rows: Annotated[
+        int | None, Option(metavar="N", help="How many rows to choose. Default: 400, or 100 for a recheck.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="The .xlsx, .csv or .parquet file. Default: to-label.xlsx, or recheck.xlsx."),
+    ] = None,
+    data: Annotated[str | None, Option(metavar="PATH", help="For a recheck, the audited data if it has moved.")] = None,
 ) -> None:
-    """Choose which rows of a file to label, so that the labels decide the rules."""
+    """Choose which rows of a file to label, or which labels of an audit to recheck."""
     from auditor.commands.sample.command import sample
 
-    config = ctx.params.get("config")
-    show(sample(data, settings, rows, out) + (f" --config {shlex.quote(str(config))}" if config else ""))
+    _, text = sample(source, settings, rows, out, data, ctx.params.get("config"))
+    show(text)
 
 
 def predict(

@@ -57,7 +57,7 @@ def run(data: object, settings: Settings) -> tuple[Assessment, Path]:
         names, stale = _output_names(plan, baseline), [PDF_FILE, FOLDS_FOLDER, AUDIT_BASELINE, *RENDERED]
         baseline_is_inside = baseline is not None and baseline.folder.resolve() == (out / AUDIT_BASELINE).resolve()
         with staged_folder(out, RESULT_FILE, Result, stale, names, partial(announce_kept_audit, plan)) as draft:
-            assessment = assess(file, baseline, plan, history, draft, work_folder(out))
+            assessment = assess(file, baseline, plan, history, draft, work_folder(out), folder=out)
             _write_outputs(assessment.result, assessment.evidence, draft, pdf=not plan.no_pdf)
             if baseline_is_inside and AUDIT_BASELINE in written_names(out, RESULT_FILE, stale):
                 # The original moves away with the old audit.

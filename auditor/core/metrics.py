@@ -33,7 +33,7 @@ class Metric:
     gloss: str  # what it measures for one class, in a few words
     overall_gloss: str  # the same over all rows or labels; empty if the metric needs a class
     needs_labels: bool = True  # without them, every row of the file counts once
-    needs: Literal["answers", "sets", "automation"] = "answers"
+    needs: Literal["answers", "sets", "automation", "recheck"] = "answers"
     success_weight: int = 1
 
     @cached_property
@@ -113,5 +113,14 @@ METRICS = {
         "share of its rows automated under another prediction",
         "",
         needs="automation",
+    ),
+    # The first labels are taken for predictions of the trusted ones. `Rates.rate` reads a class's as 1 - precision.
+    "label_error": Metric(
+        ~RIGHT,
+        RIGHT,
+        "either",
+        "share of the rows labelled so that a recheck finds wrong",
+        "share of rows whose label a recheck finds wrong",
+        needs="recheck",
     ),
 }

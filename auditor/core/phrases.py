@@ -108,6 +108,17 @@ def measure_name(requirement: Requirement) -> str:
     return f"{name} where {column} is {names([value])}" if column else name
 
 
+def pooled_runs(rechecks: Sequence[object]) -> str:
+    """Return what to call the runs that the last one is pooled with, given each run's recheck if it had one.
+
+    >>> pooled_runs([None, None]), pooled_runs([None, 100]), pooled_runs([100, None])
+    ('runs', 'rechecked runs', 'runs without a recheck')
+    """
+    if all(rechecks) or not any(rechecks):
+        return "runs"
+    return "rechecked runs" if rechecks[-1] else "runs without a recheck"
+
+
 def limit_text(requirement: Requirement) -> str:
     return f"at {'least' if requirement.at_least else 'most'} {exact_percent(requirement.target)}"
 

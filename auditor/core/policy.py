@@ -10,6 +10,7 @@ from auditor.core.setting_types import Listed, Lower, Names, Options, Pairs, opt
 
 CheckName = Literal[
     "accuracy_dropped",
+    "broken_on_first_labels",
     "calibration_overlap",
     "class_mix_changed",
     "class_shifted",
@@ -23,6 +24,7 @@ CheckName = Literal[
     "labels_missing",
     "labels_not_representative",
     "labels_suspect",
+    "labels_wrong",
     "new_topic",
     "predictions_differ",
     "predictions_shifted",
@@ -34,6 +36,7 @@ CheckName = Literal[
     "slice_underserved",
     "sustained_drop",
     "too_good",
+    "trusted_accuracy_dropped",
     "unfamiliar_inputs",
     "uninformative",
     "unknown_answers",

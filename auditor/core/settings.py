@@ -237,7 +237,6 @@ class RunOptions(Options):
     out: Text = option(None, "DIR", "The audit folder. Default: audits/<data stem>-<short hash>.")
     no_pdf: bool = option(False, None, "Write no PDF.")
     review_budget: int = option(200, "ROWS", "The number of rows in the review sheet.", ge=0, le=10_000)
-    blind: bool = option(False, None, "Hide labels, predictions and reasons in the review sheet.")
     fail_on: Annotated[Literal["fail", "warn", "never"], Lower] = option(
         "fail", None, "The mildest verdict that exits with status 1."
     )

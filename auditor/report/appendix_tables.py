@@ -147,6 +147,7 @@ def runs(result: Result, history: History, limit: int) -> Table:
             "Period": words.one_line(run.period, 40),
             "Verdict": Cell(words.VERDICTS[run.verdict], f"earlier: {earlier}" if earlier else "", run.verdict),
             "Labelled rows": words.number(run.labelled),
+            "Rechecked": words.number(run.rechecked),
             accuracy_name: percent(run.accuracy),
             "Coverage": share_cell(run.coverage, run, "fail" if run.coverage_failed else "strong"),
             "Mean set size": two_digits(run.mean_set_size),

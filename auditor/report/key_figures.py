@@ -73,8 +73,9 @@ def terms_text(result: Result) -> str:
     ]
     if result.change_tested:
         sentences.append("“At approval” and “by chance” come from the baseline’s calibration rows.")
-    if result.counts.fair_labels is not None:
-        sentences.append("The labelled rows are weighted to represent the file.")
+    if result.stated_counts.fair_labels is not None:
+        rows = "rechecked" if result.trusted_counts else "labelled"
+        sentences.append(f"The {rows} rows are weighted to represent the file.")
     return " ".join(sentences)
 
 

@@ -1,6 +1,5 @@
 """The tables and sentences of a label audit's first page."""
 
-import math
 from collections import Counter
 
 from auditor.core.phrases import percent
@@ -17,24 +16,31 @@ FLOOR = (
 TEXT_LENGTH = 150
 
 
+def caveat(result: Result) -> str:
+    """Return what the verdict's count of suspect labels does not say. After a recheck the verdict has the rate."""
+    return FLOOR if result.label_quality.error_rate is None else ""
+
+
 def true_rate_advice(result: Result) -> str:
-    """Return how to measure the share of wrong labels, with the 95% margin of error at its worst, a share of 50%."""
-    labelled = max(result.counts.labelled, 1)
-    rows = min(max(labelled // 200 * 50, 50), 400, labelled)
-    margin = math.ceil(98 * math.sqrt((1 - rows / labelled) / rows))
-    sample = (
-        "Have all the rows" if rows == labelled else f"Draw {rows} rows at random from the whole file, and have them"
-    )
+    """Return how to measure the share of wrong labels, unless a recheck has done that."""
+    if result.label_quality.rechecked:
+        return ""
+    command = result.label_quality.recheck_command or "confide-audit sample AUDIT"  # older results have none
     return (
-        f"{sample} labelled again by your most reliable judge, who must not see the given labels. The share that "
-        f"differs is the error rate{f', to within {margin} points at worst' if margin else ''}. Do not use the review "
-        "sheet for this, since it holds the worst rows."
+        f"Before you correct any label, run `{command}`. Have your most reliable judge label that sheet, and audit "
+        "again with it under --labels. The report then gives the error rate with its interval. The review sheet cannot "
+        "do that, since it holds only the worst rows."
     )
 
 
 def suspects_by_class(result: Result, limit: int) -> Table:
     """Return the share of each given label that is suspect, highest first."""
-    rows, suspect, missing = labelled_rows_by_class(result), Counter[str | None](), Counter[str | None]()
+    first_labels = {item.label: item.first_labels for item in result.classes if item.first_labels is not None}
+    rows, suspect, missing = (
+        first_labels or labelled_rows_by_class(result),
+        Counter[str | None](),
+        Counter[str | None](),
+    )
     for cell in result.suspects:
         suspect[cell.label] += cell.rows
         missing[cell.suggested] += cell.rows if cell.label is None else 0

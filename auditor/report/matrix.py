@@ -56,7 +56,7 @@ class Matrix:
     def of_confusion(result: Result) -> "Matrix":
         counts: dict[Pair, float] = {(cell.label, cell.predicted): cell.weight for cell in result.confusion}
         return Matrix(
-            result, counts, ("Label", "Prediction"), "Rows" if result.counts.fair_labels is None else "Weight"
+            result, counts, ("Label", "Prediction"), "Rows" if result.stated_counts.fair_labels is None else "Weight"
         )
 
     @staticmethod

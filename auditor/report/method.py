@@ -30,6 +30,11 @@ SOURCES = (
     "Intervals: Clopper and Pearson (1934) and, for weighted labels, Fay and Feuer (1997).",
     "Multiple tests: Holm (1979).",
 )
+RECHECK = (
+    "The recheck is a second-phase sample of the labelled rows (Tenenbein, 1970), labelled blind. It favours ties, "
+    "blanks, rare classes and rows whose label and prediction differ. Each rechecked row weighs its first weight over "
+    "its probability of being rechecked, so the figures need no assumption about how the wrong labels arose."
+)
 
 
 def method_line(result: Result) -> str:
@@ -67,14 +72,15 @@ def method_paragraphs(result: Result) -> list[str]:
         "corrects for the number of classes and of requirements. Intervals on shares are Clopper-Pearson's, widened "
         "for weights and repeated rows."
     )
+    recheck = [RECHECK] if result.label_quality.rechecked else []
     if result.mode != "labels":
-        return [sets, tests]
+        return [sets, tests, *recheck]
     ranking = (
         "The file is split into folds. For each fold, a logistic regression on the sentence embeddings, their nearest "
         "neighbours and the wording of the other folds' rows say how probable each label is. A label is suspect if "
         "that evidence favours another, with odds of over 9 to 1 against it, or less where heavy noise limits all odds."
     )
-    return [ranking, sets]
+    return [ranking, sets, *recheck]
 
 
 def _score_names(result: Result) -> list[str]:

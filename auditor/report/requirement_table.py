@@ -20,7 +20,8 @@ class RequirementTable:
 
     requirements: list[Requirement]
     period: str | None
-    shows_earlier_runs: bool = False
+    earlier_runs: str = ""
+    """What to call the runs that an audit's requirements are pooled with. A statement has none."""
     why_stricter: str = ""
     """A clause that says why the bounds have more than the usual confidence."""
     class_remarks: dict[str, str] = field(default_factory=dict)
@@ -68,9 +69,9 @@ class RequirementTable:
         notes = remarks(requirement, self.period)
         if requirement.label in self.class_remarks:
             notes.append(self.class_remarks[requirement.label])
-        pooled = requirement.pooled if self.shows_earlier_runs else None
+        pooled = requirement.pooled if self.earlier_runs else None
         if pooled and pooled.periods > 1:
-            notes.append(f"{pooled.status} over the last {pooled.periods} runs together")
+            notes.append(f"{pooled.status} over the last {pooled.periods} {self.earlier_runs} together")
         alone = "in this run alone" if requirement.fails and requirement.status != "broken" else ""
         is_measured = requirement.estimate is not None
         return {

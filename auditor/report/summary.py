@@ -11,7 +11,7 @@ from auditor.core.records.reasons import Reason
 from auditor.core.records.result import Counts, Result
 from auditor.core.records.statement import Statement
 from auditor.core.records.upgrades import JUDGES_LOGGED, REPORTS_EVIDENCE
-from auditor.report import key_figures, label_audit, words
+from auditor.report import key_figures, label_audit, label_quality, words
 from auditor.report.findings import FindingSummary
 from auditor.report.matrix import Matrix
 from auditor.report.method import method_line
@@ -95,7 +95,7 @@ class Summary:
     """
 
     def __init__(self, result: Result, notes: Sequence[Message] = ()) -> None:
-        settings, counts = result.record.settings, result.counts
+        settings = result.record.settings
         self.result, self.audits_model = result, result.mode != "labels"
         self.title = "Classifier audit" if self.audits_model else "Label audit"
         self.report_id = words.report_id(result)
@@ -103,11 +103,13 @@ class Summary:
         self.redaction_notice = "" if Disclosure.of(settings).shows_text else REDACTION_NOTICE
 
         self.findings = [FindingSummary(result, index) for index in range(len(result.stories))]
-        self.banner = audit_banner(result, _consequence(result) if self.audits_model else label_audit.FLOOR)
+        self.banner = audit_banner(result, _consequence(result) if self.audits_model else label_audit.caveat(result))
         if self.audits_model and result.verdict in ("fail", "warn"):
             self.banner = self.banner._replace(lines=[finding for finding in self.findings if finding.counts])
-        stricter = _why_bounds_are_stricter(counts)
-        self.requirements = RequirementTable(result.requirements, settings.get("period"), True, stricter)
+        runs = phrases.pooled_runs([run.rechecked for run in result.history.looks] if result.history else [])
+        stricter = _why_bounds_are_stricter(result.stated_counts)
+        self.requirements = RequirementTable(result.requirements, settings.get("period"), runs, stricter)
+        self.labels = label_quality.paragraphs(result)
 
         self.key_figures = key_figures.key_figures(result)
         self.decisions = " ".join(filter(None, [decision_rule_text(result), key_figures.automation_text(result)]))
@@ -118,7 +120,11 @@ class Summary:
         self.no_findings = "" if result.stories else _no_findings_text(result)
         self.blind_spots = [result.blind_spot] if result.blind_spot else []
         if self.audits_model:
-            self.blind_spots += [SHARED_MISTAKES] if result.change_tested else [NO_CHANGE_TEST, SHARED_MISTAKES]
+            self.blind_spots += [] if result.change_tested else [NO_CHANGE_TEST]
+        if result.trusted_counts:
+            self.blind_spots.append(label_quality.TRUSTED_AS_TRUE)
+        elif self.audits_model and result.accuracy is not None:
+            self.blind_spots += [label_quality.NOT_RECHECKED, SHARED_MISTAKES]
         self.caveats = list(_caveats(result))
         self.amendments = list(_amendments(result))
         self.acceptance = "Accept the model’s continued use" if self.audits_model else "Accept the use of these labels"
@@ -130,7 +136,9 @@ class Summary:
 
     def sections(self, rows: int) -> list[Section]:
         """Return what follows the verdict and the facts, with this many rows in a table. Empty parts are left out."""
+        requirements, tally = self.requirements, self.requirements.tally
         sections = [
+            Section(f"Requirements: {tally}", [requirements.leading(rows), requirements.explanation] if tally else []),
             *(self._model_sections(rows) if self.audits_model else self._label_sections(rows)),
             Section("Findings", [self.no_findings, *self.findings]),
             Section("Resolved since the run before", self.resolved),
@@ -140,18 +148,22 @@ class Summary:
         return without_empty(sections)
 
     def _model_sections(self, rows: int) -> Iterator[Section]:
-        result, requirements = self.result, self.requirements
-        if requirements:
-            yield Section(f"Requirements: {requirements.tally}", [requirements.leading(rows), requirements.explanation])
+        result = self.result
         never_predicted = key_figures.never_predicted_text(result, 2 * rows)
         yield Section("Key figures", [self.key_figures, self.decisions, never_predicted])
+        yield self._labels_section(rows)
         coverage = f"Coverage by class, {words.predictor_name(result.predictors[0])}"
         yield Section(coverage, [key_figures.coverage_text(result, rows)])
         yield Section("Credibility", [self.credibility])
         yield Section("Flagged rows", [self.flags])
         yield Section(key_figures.weakest_heading(result), [key_figures.weakest_classes(result, rows // 2)])
 
+    def _labels_section(self, rows: int) -> Section:
+        tables = label_quality.errors_by_class(self.result, rows // 2), label_quality.annotators(self.result, rows // 2)
+        return Section("Labels", [*self.labels, *tables])
+
     def _label_sections(self, rows: int) -> Iterator[Section]:
+        yield self._labels_section(rows)
         yield Section("Suspect labels by class", [label_audit.suspects_by_class(self.result, rows)])
         yield Section("Given against suggested labels", [self.suspects.largest_pairs(rows // 2)])
         yield Section("Flagged rows", [self.flags])
@@ -169,6 +181,7 @@ def _facts(result: Result) -> dict[str, Cell]:
         "Version": Cell(settings.get("model_version") or ""),
         "Owner": Cell(settings.get("model_owner") or ""),
         "Data": Cell(words.data_name(result), size),
+        "Labels": label_quality.status_cell(result),
         "Period": Cell(settings.get("period") or ""),
         "Method": Cell(method_line(result)),
     }

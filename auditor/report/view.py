@@ -10,6 +10,7 @@ from auditor.core.records.evidence import Evidence
 from auditor.core.records.figures import ClassCoverage, ClassSummary, Requirement, Topic
 from auditor.core.records.result import Result
 from auditor.core.settings import Grid, Planning
+from auditor.report import label_quality
 from auditor.report.capacity import AppendixLimits, SignedLimits
 from auditor.report.class_tables import class_groups, class_rows, coverage_rank
 from auditor.report.listed_rows import ListedRows
@@ -44,6 +45,7 @@ class ReportView:
             ("classes", "Classes", has_model),
             ("suspects", "Classes", not has_model),
             ("confusion", "Confusion matrix", has_model and self.confusion),
+            ("labels", "Labels", result.label_quality.classes or label_quality.annotators(result, 1)),
             ("more-findings", "Further findings", len(result.stories) > self.findings_described(signed)),
             ("requirements", "All requirements", len(result.requirements) > signed.requirements),
             ("predictors", "Predictors side by side", has_model),

@@ -1,18 +1,19 @@
 """The audited file, with what only the whole of it shows: each row's weight, and which rows repeat others."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
 from polars import selectors
 
-from auditor.core.records.rows import SLICE, UNLABELLED, Array
+from auditor.core.records.rows import SLICE, TRUSTED, UNLABELLED, Array
 from auditor.core.settings import RunPlan
 from auditor.data.keys import among, combined_keys, first_rows, logit_keys, shared_rows
 from auditor.data.labelled import LabelledFile, logged_predictions
 from auditor.data.labels.design import Design, row_weights
+from auditor.data.labels.recheck import weigh_recheck
 from auditor.data.labels.resolve import weigh
 from auditor.data.limits import require_requirement_count
 from auditor.data.survey import CodedColumn, DataFile
@@ -32,6 +33,7 @@ DISTINCT_LOGITS_SHARE = 0.9
 """Without a baseline, a vector of logits is a burst only if the other rows' logits are this distinct."""
 LOGIT_VECTORS_PER_CLASS = 10
 """With no more distinct logits than this, the log holds only predictions, and a frequent one is no fallback."""
+FIRST_LABELS_ONLY = ("rejected_label", "in_uniform_subsample")
 
 
 def find_repeats(
@@ -149,6 +151,7 @@ class AuditedFile(LabelledFile):
     design: Design
     weights: dict[str, Array]  # columns of the row table
     logged: CodedColumn | None  # production's predictions
+    recheck: "AuditedFile | None" = None  # the same file with the trusted labels, and their design and weights
 
     @staticmethod
     def of(data: LabelledFile, baseline: BaseBaseline | None, plan: RunPlan) -> "AuditedFile":
@@ -158,7 +161,14 @@ class AuditedFile(LabelledFile):
         same_rows = baseline.sees_overlap and baseline.sees_repeats if baseline else data.survey.has_texts
         weights = row_weights(data.keys, data.labels, design, same_rows=same_rows)
         inherited = data.file, data.classes, data.shown_classes, data.resolved, [*data.notes, *notes]
-        return AuditedFile(*inherited, find_bursts(data.file, baseline), design, weights, logged)
+        audited = AuditedFile(*inherited, find_bursts(data.file, baseline), design, weights, logged)
+        if data.trusted is None:
+            return audited
+        design = weigh_recheck(data, design)
+        weights = row_weights(data.keys, data.trusted.labels, design, same_rows=same_rows)
+        return replace(
+            audited, recheck=replace(audited, resolved=data.trusted.resolved, design=design, weights=weights)
+        )
 
     @property
     def labelled(self) -> int:
@@ -173,16 +183,21 @@ class AuditedFile(LabelledFile):
 
     def facts(self, numbers: Array, frame: pl.DataFrame, repeats: dict[str, Array]) -> pl.DataFrame:
         """Return the columns of the row table that scoring does not give. `frame` and `repeats` are of these rows."""
+        columns = {"row": numbers.astype(np.int64), "id": frame["id"], **self._label_facts(numbers)}
+        if self.recheck:
+            trusted = self.recheck._label_facts(numbers)
+            columns |= {TRUSTED + name: column for name, column in trusted.items() if name not in FIRST_LABELS_ONLY}
+        if self.logged is not None:
+            columns["logged_prediction"] = self.logged.of_rows(numbers)
+        facts = pl.DataFrame(columns | repeats, nan_to_null=True)
+        return facts.hstack(frame.select(selectors.starts_with(SLICE)).get_columns())
+
+    def _label_facts(self, numbers: Array) -> dict[str, Array | pl.Series]:
         weights = {name: column[numbers] for name, column in self.weights.items()}
-        columns = {
-            "row": numbers.astype(np.int64),
-            "id": frame["id"],
+        columns: dict[str, Array | pl.Series] = {
             **self.label_columns(numbers).to_dict(),
             "rejected_label": class_column(self.resolved.rejected[numbers], self.shown_classes),
         }
         if self.design.weights is not None:
             columns["weight"] = np.where(self.labels[numbers] == UNLABELLED, np.nan, weights["design_weight"])
-        if self.logged is not None:
-            columns["logged_prediction"] = self.logged.of_rows(numbers)
-        facts = pl.DataFrame(columns | weights | repeats, nan_to_null=True)
-        return facts.hstack(frame.select(selectors.starts_with(SLICE)).get_columns())
+        return columns | weights

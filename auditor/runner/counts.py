@@ -11,12 +11,13 @@ from auditor.core.metrics import LABELLED
 from auditor.core.records.result import Amendment
 from auditor.core.records.rows import SLICE
 from auditor.data.labels.design import Design
-from auditor.runner.audited import find_repeats
+from auditor.runner.audited import AuditedFile, find_repeats
 from auditor.runner.baseline.multi_label import AnyBaseline
 from auditor.runner.scoring import ScoredFile, calibration_table
 from auditor.runner.task import task_of
 from auditor.stats.counting import CalibrationCounts
 from auditor.stats.counts import AuditCounts, AutomationFacts, Labelling, PredictorFacts
+from auditor.stats.recheck import trusted_sums
 from auditor.stats.row_counts import Ranks
 from auditor.stats.significance import ratio
 from auditor.stats.sums import OPEN_CELLS, RateSums
@@ -29,7 +30,7 @@ def count_audit(scored: ScoredFile, amendment: Amendment | None, *, later_round:
     """Return all that the checks read. `later_round` says that a history has judged these rows on fewer labels."""
     data, table, design, first = scored.data, scored.table, scored.data.design, scored.baselines[0]
     tested = scored.mode == "baseline"
-    sums = RateSums.of(table, deleted=(design.deleted_weight, design.deleted_weight**2 / max(design.deleted, 1)))
+    sums = RateSums.of(table, deleted=_deleted_sums(design))
     calibration = CalibrationCounts(calibration_table(first, uses_logged=data.logged is not None) if tested else table)
     if tested:
         sums = replace(sums, most_calibration_labels=calibration.sums.most_labels)
@@ -37,7 +38,7 @@ def count_audit(scored: ScoredFile, amendment: Amendment | None, *, later_round:
     if not scored.reference:  # each row was a reference row in some fold
         facts["reference_rows"] = calibration.calibration_counts[0].rows
     threshold = None if scored.mode == "labels" else first.threshold
-    return AuditCounts(
+    counts = AuditCounts(
         mode=scored.mode,
         table=table,
         sums=sums,
@@ -57,6 +58,24 @@ def count_audit(scored: ScoredFile, amendment: Amendment | None, *, later_round:
         threshold=threshold,
         logged=task_of(first).compare_logged(table, threshold) if data.logged else None,
     )
+    return replace(counts, trusted=_count_recheck(counts, data.recheck)) if data.recheck else counts
+
+
+def _count_recheck(counts: AuditCounts, data: AuditedFile) -> AuditCounts:
+    table = replace(counts.table, trusted=True)
+    sums = trusted_sums(table, deleted=_deleted_sums(data.design))
+    sums = replace(sums, most_calibration_labels=counts.sums.most_labels)
+    return replace(
+        counts,
+        table=table,
+        sums=sums,
+        labelling=_summarise_labelling(sums, data.design, data.disputed, later_round=False),
+        unknown_labels=data.unknown_among(data.weights["design_weight"] > 0),
+    )
+
+
+def _deleted_sums(design: Design) -> tuple[float, float]:
+    return design.deleted_weight, design.deleted_weight**2 / max(design.deleted, 1)
 
 
 def count_calibration(baseline: AnyBaseline) -> AuditCounts:

@@ -13,7 +13,7 @@ from auditor.core.messages import Message
 from auditor.core.records.base import Source
 from auditor.core.records.model import TextLimit
 from auditor.core.records.result import Mode, Predecessor
-from auditor.core.records.rows import SLICE, Array, Encoded, Rows
+from auditor.core.records.rows import PREDICTION_SET, SLICE, TRUSTED, Array, Encoded, Rows
 from auditor.core.settings import RunPlan
 from auditor.data.labels.design import Design, row_weights
 from auditor.runner.audited import AuditedFile, find_repeats
@@ -22,7 +22,7 @@ from auditor.runner.baseline.multi_label import AnyBaseline
 from auditor.runner.baseline.predict import SetColumns, name_lists
 from auditor.runner.task import task_of
 from auditor.stats.probabilities import ReadParts, parts_in_memory
-from auditor.stats.table import FLAGS, LOGGED, RowTable
+from auditor.stats.table import FLAGS, LOGGED, RowTable, on_trusted_labels
 
 FIRST_COLUMNS = (
     *("row", "id", "label", "predicted", "prediction_set", "credibility", "confidence", "label_p_value", "flags"),
@@ -46,14 +46,30 @@ def score_shard(shard: Shard, encoded: Encoded, baseline: AnyBaseline, plan: Run
         baseline.label_columns(frame[span], shard.labels[span], shard.facts[span], encoded.take(span), sets)
         for span in spans(*encoded.logits.shape)
     ]
-    scored = pl.concat(parts).with_columns(
-        *pl.concat(_probability_parts(baseline, encoded.logits, shard.facts)),
+    scored, stated = pl.concat(parts), shard.facts
+    if TRUSTED + "label" in shard.facts:
+        stated = on_trusted_labels(shard.facts.lazy()).collect()
+        scored = scored.with_columns(_trusted_coverage(scored, stated["label"], baseline.method.predictors))
+    scored = scored.with_columns(
+        *pl.concat(_probability_parts(baseline, encoded.logits, stated)),
         truncated=False if encoded.truncated is None else encoded.truncated,
     )
     if encoded.unwrapped is not None:
         scored = scored.with_columns(answer_unwrapped=encoded.unwrapped)
     facts = shard.facts if disclosure.shows_text else shard.facts.drop("key")  # a hash confirms a guessed text
     return _assemble_row_table(scored, facts)
+
+
+def _trusted_coverage(scored: pl.DataFrame, labels: pl.Series, predictors: Sequence[str]) -> list[pl.Series]:
+    """Return a column for each predictor, which lists whether the row's set holds each of its trusted labels."""
+    has_label, columns = labels.is_not_null(), []
+    label_lists = pl.select(pl.concat_list(labels.filter(has_label))).to_series().to_list()
+    positions = pl.select(pl.when(has_label).then(has_label.cum_sum() - 1)).to_series()
+    for predictor in predictors:
+        sets = scored[PREDICTION_SET + predictor].filter(has_label).to_list()
+        covered = [[name in members for name in names] for names, members in zip(label_lists, sets, strict=True)]
+        columns.append(pl.Series(f"{TRUSTED}covered:{predictor}", covered, pl.List(pl.Boolean)).gather(positions))
+    return columns
 
 
 def _probability_parts(baseline: AnyBaseline, logits: Array, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:

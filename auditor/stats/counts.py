@@ -15,6 +15,7 @@ from auditor.core.records.rows import Array, Outcome
 from auditor.core.thresholds import Threshold
 from auditor.stats.counting import CalibrationCounts
 from auditor.stats.rates import Rates
+from auditor.stats.recheck import paired_sums
 from auditor.stats.row_counts import CountsPair, Ranks
 from auditor.stats.sums import RateSums
 from auditor.stats.table import RowTable
@@ -104,10 +105,17 @@ class AuditCounts:
     text_limit: TextLimit | None = None
     threshold: Threshold | None = None  # the decision threshold of a binary model
     logged: LoggedPredictions | None = None
+    trusted: "AuditCounts | None" = None  # after a recheck: the same with the table, sums and labelling of its labels
+
+    @property
+    def stated(self) -> "AuditCounts":
+        """Return the counts that the requirements and the stated figures rest on."""
+        return self.trusted or self
 
     @cached_property
     def comparisons(self) -> list[CountsPair]:
         """Return the counts of all rows, and those that take each distinct text and label once."""
+        assert not self.table.trusted, "the exact tests read the first labels"
         calibration = self.calibration.calibration_counts
         audited = calibration if self.table is self.calibration.table else self.calibration.count_table(self.table)
         return list(map(CountsPair, audited, calibration, self.ranks))
@@ -129,6 +137,13 @@ class AuditCounts:
     def calibration_rates(self) -> Rates:
         return Rates(self.calibration.sums, len(self.classes))
 
+    @cached_property
+    def paired_rates(self) -> Rates:
+        """Return the rates by the first labels of the rechecked rows alone, which differ from theirs only by label."""
+        rates = Rates(paired_sums(self.table), len(self.classes))
+        rates.periods = self.rates.periods
+        return rates
+
     @property
     def calibration_has_logged(self) -> bool:
         """Return whether production's predictions were logged for the calibration rows too."""
@@ -140,7 +155,8 @@ class AuditCounts:
 
     def without_labels(self) -> "AuditCounts":
         table = replace(self.table, uses_labels=False)
-        return replace(self, table=table, sums=replace(self.sums, cells=RateSums.of(table).cells, deleted=(0, 0)))
+        sums = replace(self.sums, cells=RateSums.of(table).cells, deleted=(0, 0))
+        return replace(self, table=table, sums=sums, trusted=None)
 
     @property
     def classes(self) -> list[str]:

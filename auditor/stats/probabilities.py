@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from polars import selectors
 
 from auditor.core.records.estimates import Estimate, Reliability, ReliabilityBin
-from auditor.core.records.rows import ABSENT, APPLIES, OPEN, Array
+from auditor.core.records.rows import ABSENT, APPLIES, OPEN, SLICE, TRUSTED, Array
 from auditor.stats.bounds import Rate, WeightSums
 from auditor.stats.estimates import rate_estimates
 
@@ -26,8 +27,18 @@ ReadParts = Callable[[list[str]], Iterable[pl.DataFrame]]
 
 
 def parts_in_memory(rows: pl.DataFrame, part_rows: int) -> ReadParts:
-    kept = rows.select(*PROBABILITY_COLUMNS, *WEIGHT_COLUMNS)
+    kept = rows.select(*PROBABILITY_COLUMNS, selectors.ends_with(*WEIGHT_COLUMNS) - selectors.starts_with(SLICE))
     return lambda columns: kept.select(columns).iter_slices(part_rows)
+
+
+def with_trusted_weights(read_parts: ReadParts) -> ReadParts:
+    """Return a reader for rechecked rows, whose PROBABILITY_COLUMNS are of the trusted labels."""
+
+    def read(columns: list[str]) -> Iterable[pl.DataFrame]:
+        parts = read_parts([TRUSTED + name if name in WEIGHT_COLUMNS else name for name in columns])
+        return (part.rename(lambda name: name.removeprefix(TRUSTED)) for part in parts)
+
+    return read
 
 
 class ProbabilityPart(NamedTuple):

@@ -15,7 +15,7 @@ from auditor.core.phrases import count, percent, share_of
 from auditor.core.records.figures import Ranged
 from auditor.core.records.rows import Array, Outcome
 from auditor.stats.bounds import Rate, WeightSums
-from auditor.stats.sums import BAND, OPEN_CELLS, PROBABILITY_BAND, SUMS, WHOLE_FILE, WHOLE_ROW, RateSums
+from auditor.stats.sums import BAND, FIRST_LABELS, OPEN_CELLS, PROBABILITY_BAND, SUMS, WHOLE_FILE, WHOLE_ROW, RateSums
 
 EMPTY_VALUE = "(empty)"
 PERIODS_SHOWN = 40
@@ -63,6 +63,8 @@ class Rates:
         return value or EMPTY_VALUE
 
     def groups(self, column: str = WHOLE_FILE) -> Groups:
+        if column.startswith(FIRST_LABELS) and column not in self._groups:
+            self._groups[column] = self._first_label_groups(column.removeprefix(FIRST_LABELS))
         if column not in self._groups:
             cells = self.sums.cells.filter(column=column)
             values = set(cells["value"])
@@ -76,8 +78,19 @@ class Rates:
             self._groups[column] = Groups(names, cells, self._largest_weights(cells, len(names)))
         return self._groups[column]
 
+    def _first_label_groups(self, column: str) -> Groups:
+        """Return the column's groups with the cells of `label_error`, where any row could have been the heaviest."""
+        names, cells = self.groups(column).names, self.sums.cells.filter(column=FIRST_LABELS + column)
+        index_of = {name: index for index, name in enumerate(names)}
+        groups = pl.Series([index_of[self.group_name(column, value)] for value in cells["value"]], dtype=pl.Int64)
+        cells = cells.with_columns(group=groups)
+        heaviest = cells.select(pl.max("largest")).item() or 1.0
+        return Groups(names, cells, np.full((len(names), self.classes + 1), heaviest))
+
     def rate(self, metric: str, labels: list[int] | None = None, by: str = WHOLE_FILE, predictor: int = 0) -> Rate:
         """Return the rates as groups x labels, or groups x 1 without `labels`. Coverage is of the given predictor."""
+        if METRICS[metric].needs == "recheck":
+            return self.rate("precision" if labels else "accuracy", labels, FIRST_LABELS + by).complement
         key = metric, labels and tuple(labels), by, predictor
         if key not in self._rates:
             groups, definition = self.groups(by), METRICS[metric]

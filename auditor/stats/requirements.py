@@ -119,13 +119,26 @@ class MeasuredRules:
         sums = self.rate.as_array()
         return Rate.of_array(np.where(at_least, sums, sums[::-1])), np.where(at_least, targets, 1 - targets)
 
-    def judged(self, bound_level: float, family_level: float, at_approval: Array | None = None) -> list[Requirement]:
-        """Return the requirements. Each is met by its confidence bound, or broken by Holm's method over all of them."""
+    def judged(
+        self,
+        bound_level: float,
+        family_level: float,
+        at_approval: Array | None = None,
+        suspected: Sequence[bool] | None = None,
+    ) -> list[Requirement]:
+        """Return the requirements. Each is met by its confidence bound, or broken by Holm's method over all of them.
+
+        The `suspected` ones are broken on the first labels already, so a recheck need only confirm them.
+        """
         (upward, targets), rate = self.oriented, self.rate
         rule_sizes = Counter(scope.rule for scope in self.scopes)
         p_broken = np.where(rate.rows > 0, upward.complement.p_value_above(1 - targets), np.nan)
         adjusted, wrong_side = holm(p_broken), upward.estimate < targets
         met, broken = (upward.low(bound_level) >= targets) & (rate.rows > 0), (adjusted <= family_level) & wrong_side
+        if suspected:
+            confirming = holm(np.where(suspected, p_broken, np.nan))
+            confirmed = (confirming <= bound_level) & wrong_side & ~broken
+            broken, adjusted = broken | confirmed, np.where(confirmed, confirming, adjusted)
         shared_leaning = np.array([LEANING_LEVEL / rule_sizes[scope.rule] for scope in self.scopes])
         leans_wrong = wrong_side & ~broken & ((p_broken <= shared_leaning) | (adjusted <= LEANING_LEVEL))
         statuses: Any = np.select([met, broken], ["met", "broken"], "undecided").tolist()
@@ -226,7 +239,11 @@ def measure_rules(counts: AuditCounts, policy: Policy) -> MeasuredRules:
 
 
 def judge_rules(
-    counts: AuditCounts, policy: Policy, earlier: Sequence[HistoryEntry] | None = None, runs_a_year: int = 1
+    counts: AuditCounts,
+    policy: Policy,
+    earlier: Sequence[HistoryEntry] | None = None,
+    runs_a_year: int = 1,
+    suspected: Sequence[bool] | None = None,
 ) -> list[Requirement]:
     """Return the requirements with their statuses.
 
@@ -240,7 +257,7 @@ def judge_rules(
     bound_level = bound_level_of(counts.labelling)
     level = family_level_of(counts.labelling, policy.false_alarm_rate) / tests
     at_approval = np.concatenate([_rates_at_approval(rule, counts).ravel() for rule in policy.rules])
-    judged = measured.judged(bound_level, level, at_approval)
+    judged = measured.judged(bound_level, level, at_approval, suspected)
     runs = [entry.sums_to_pool for entry in (earlier or [])[1 - WINDOWS[0] :]] + [measured.sums_to_pool(counts.rates)]
     so_far = MeasuredRules.pooled(scopes, runs) if earlier else measured
     pooled = [None] * len(judged) if earlier is None else _judge_over_windows(judged, scopes, runs, bound_level, level)

@@ -18,6 +18,8 @@ from auditor.stats.table import RowTable, covered_labels, label_lines, predictio
 
 WHOLE_FILE, BAND, PROBABILITY_BAND, TOPIC = "", "\0band", "\0probability", "\0topic"
 """What a rate can be grouped by, besides the names of the slice columns."""
+FIRST_LABELS = "\0first labels:"
+"""Before the name of a grouping, it marks the cells that compare first labels with trusted ones."""
 WHOLE_ROW = -1
 """The `class` of a cell that describes whole rows."""
 SUMS = ("rows", "distinct_rows", "unweighed", "weight", "squares", "own_squares")

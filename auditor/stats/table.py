@@ -13,7 +13,7 @@ from typing import Any
 import polars as pl
 from polars import selectors
 
-from auditor.core.records.rows import NO_LABEL, OPEN_LABELS, SLICE, UNKNOWN, Outcome
+from auditor.core.records.rows import NO_LABEL, OPEN_LABELS, SLICE, TRUSTED, UNKNOWN, Outcome
 
 ROWS_FILE = "rows.parquet"
 FLAGS = ("unfamiliar", "suspect_label", "ambiguous", "duplicate", "seen_in_training")
@@ -37,10 +37,11 @@ class RowTable:
     predictors: list[str]  # such as knn/pooled
     uses_labels: bool = True
     uses_logged: bool = True  # where production's predictions were logged, they are judged instead of the model's
+    trusted: bool = False  # a recheck's labels and weights take the place of the first ones
 
     def scan(self) -> pl.LazyFrame:
         rows = pl.scan_parquet(self.source, glob=False) if isinstance(self.source, Path) else self.source.lazy()
-        return _with_default_columns(rows, self.predictors)
+        return _with_default_columns(on_trusted_labels(rows) if self.trusted else rows, self.predictors)
 
     @property
     def has_logged(self) -> bool:
@@ -104,6 +105,15 @@ class RowTable:
     def _class_list(self, column: str) -> pl.Expr:
         """Return a column of class names, or of lists of them, as lists of class indices."""
         return pl.concat_list(column).list.eval(self._class_index(pl.element()))
+
+
+def on_trusted_labels(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """Return the rows with each of a recheck's columns in place of its namesake."""
+    twins = [name for name in rows.collect_schema() if name.startswith(TRUSTED)]
+    rows = rows.drop(OPEN_LABELS, *(name.removeprefix(TRUSTED) for name in twins), strict=False)
+    return rows.rename({name: name.removeprefix(TRUSTED) for name in twins}).with_columns(
+        rejected_label=pl.lit(None, pl.String)
+    )
 
 
 def class_index(name: pl.Expr, classes: list[str]) -> pl.Expr:

@@ -133,25 +133,26 @@ class Series:
 
     def entry(self, context: CheckContext, judgement: Judgement, rows: AuditedRows) -> HistoryEntry:
         """Return this run's entry for the history folder."""
-        counts, now, run = context.counts, context.audited, self.run
+        counts, stated, now, run = context.counts, context.counts.stated, context.audited, self.run
         kept = judgement.requirements[:REQUIREMENTS_KEPT]
         bounds = [(requirement.name, requirement.low, requirement.high) for requirement in kept]
         new_topics = [topic for topic in judgement.topics if topic.kind == "new"]
-        sums = measure_rules(counts, context.policy).sums_to_pool(counts.rates)
+        sums = measure_rules(stated, context.policy).sums_to_pool(stated.rates)
         summary = RunSummary(
-            **coverage_fields(counts.rates.overall("coverage"))[0],
+            **coverage_fields(stated.rates.overall("coverage"))[0],
             mean_set_size=now.size_sum[0] / now.total,
             created=run.created,
             period=run.period or str(run.created.date()),
             verdict=judgement.verdict,
-            accuracy=finite_or_none(counts.rates.overall("accuracy").estimate),
+            accuracy=finite_or_none(stated.rates.overall("accuracy").estimate),
             unfamiliar_share=now.flagged("unfamiliar") / now.total,
-            fair_labels=counts.labelling.effective_sample_size,
+            fair_labels=stated.labelling.effective_sample_size,
             labelled=counts.labelling.labelled,
+            rechecked=stated.labelling.labelled if counts.trusted else None,
             coverage_failed=has_overall_drop(judgement.findings),
             replaced=_verdicts(self.replaced),
         )
-        by_class = list(map(finite_or_none, counts.rates.by_class("coverage").estimate))
+        by_class = list(map(finite_or_none, stated.rates.by_class("coverage").estimate))
         return HistoryEntry(
             **vars(run),
             named_period=bool(run.period),

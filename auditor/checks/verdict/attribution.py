@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from auditor.checks.check import RELABEL, FindingKind, TrainingAction
+from auditor.checks.check import RECHECK, FindingKind, TrainingAction
 from auditor.checks.contents import PREDICTIONS_DIFFER, UNKNOWN_ANSWERS, UNKNOWN_LABELS, unanswered_rise
 from auditor.checks.inputs import CREDIBILITY_AUC
+from auditor.checks.recheck import CORRECT_LABELS
 from auditor.core.records.figures import Requirement
 from auditor.core.records.result import Cause
 from auditor.core.records.rows import Array, Outcome
@@ -29,7 +30,6 @@ LEAD = 2.3
 CLASS_AUC = 0.56
 REVIEWED_ROWS, CLEAR_MAJORITY = 5, 2 / 3
 RETRAIN = "Retrain the model on recent rows, and make a new baseline. Until then, have a person check its predictions."
-CHECK_LABELLING = "Check how these rows were labelled: the guideline, the labelling tool, and any mapping of codes."
 RECALL_HELD = 0.05
 """A recall that is above the coverage target has held if it has dropped by no more than this."""
 
@@ -49,8 +49,9 @@ class Attribution:
 
 
 UNDETERMINED = Attribution(
-    "undetermined", "unknown", "The model may be at fault, or the labels may be. This file cannot tell which.", RELABEL
+    "undetermined", "unknown", "Only a recheck of the labels can tell whether they or the model are at fault.", RECHECK
 )
+LABELS_WRONG = Attribution("labels_wrong", "labels", "The labels: the recheck finds too many wrong.", CORRECT_LABELS)
 HARDER_ROWS = Attribution(
     "harder_rows",
     "unknown",
@@ -86,7 +87,7 @@ def _model_at_fault(kind: str, evidence: str) -> Attribution:
 
 
 def _labels_at_fault(kind: str, evidence: str) -> Attribution:
-    return Attribution(kind, "labels", f"More likely the labels: {evidence} look as before.", CHECK_LABELLING)
+    return Attribution(kind, "labels", f"More likely the labels: {evidence} look as before.", RECHECK)
 
 
 class MixShift(NamedTuple):
@@ -207,6 +208,8 @@ def _only_harder(pair: CountsPair, excess: float) -> bool:
 
 def evident_cause(broken: Requirement) -> Attribution | None:
     """Return the cause that a broken requirement shows by itself, if there is one."""
+    if broken.metric == "label_error":
+        return LABELS_WRONG
     if broken.misses(broken.at_approval):
         return MISSED_AT_APPROVAL
     return CONFIDENCE_CHANGED if broken.metric == "automation_share" else None
@@ -214,6 +217,8 @@ def evident_cause(broken: Requirement) -> Attribution | None:
 
 def attribute_broken_rules(counts: AuditCounts, broken: list[Requirement], classes: list[str]) -> Attribution:
     """Return the likely cause that these requirements, which have the same `evident_cause`, are broken."""
+    if evident_cause(broken[0]) == LABELS_WRONG:
+        return LABELS_WRONG
     now = counts.all_rows.audited
     unanswered_share = now.unknown_predictions / now.total
     if unanswered_share and all(unanswered_share >= abs(requirement.margin) / 2 for requirement in broken):

@@ -4,13 +4,17 @@ from auditor.checks.check import Title
 from auditor.checks.context import CheckContext
 from auditor.checks.limits import labels_to_conclude
 from auditor.checks.mix import FEWER_PREDICTIONS
+from auditor.checks.recheck import MOST_WRONG, WRONG_LABELS
 from auditor.checks.registry import JudgedFinding
 from auditor.checks.rules import met_over_runs, periods_to_confirm, requirements_title
 from auditor.checks.suspects import MOST_SUSPECT
 from auditor.checks.verdict.groups import FindingGroup, requirements_of
+from auditor.checks.verdict.recheck_advice import UNSETTLED
 from auditor.checks.verdict.wording import DROPPED_FIGURES, cause_and_action, group_title
-from auditor.core.phrases import class_names, percent
+from auditor.core.phrases import class_names, count, percent, with_bounds
 from auditor.core.records.result import Verdict
+from auditor.stats import rates
+from auditor.stats.requirements import bound_level_of
 
 LONGEST_TITLE, MOST_NAMED = 200, 20
 EXAMPLE_RULE = "such as --require 'recall[*]>=70%'"
@@ -28,8 +32,16 @@ def summarise(
     else:
         sentences = _describe_findings(context, verdict, groups, findings, too_few)
     if context.counts.mode == "labels":
-        sentences.insert(0, _count_suspects(context))
+        sentences.insert(0, _state_error_rate(context) or _count_suspects(context))
     return " ".join(filter(None, sentences))
+
+
+def _state_error_rate(context: CheckContext) -> str:
+    stated = context.counts.stated
+    if not (error := stated.rates.overall("label_error")).rows:
+        return ""
+    estimate = with_bounds(rates.with_bounds(error, bound_level_of(stated.labelling)))
+    return f"By a recheck of {count(stated.labelling.labelled, 'row')}, {estimate} of the labels are wrong."
 
 
 def _count_suspects(context: CheckContext) -> str:
@@ -53,8 +65,12 @@ def _describe_findings(
     sentences = _as_sentences(titles)
     named = {name for title in titles for name in title.classes}
     drops = [found for found in counted if found.check.name in DROPPED_FIGURES or found.kind is FEWER_PREDICTIONS]
+    drops = [
+        drop for drop in drops if not any(group.kind is WRONG_LABELS and drop in group.members for group in groups)
+    ]
     if unnamed := list(dict.fromkeys(name for drop in drops for name in drop.raw.classes if name not in named)):
-        sentences.append(f"The figures dropped for {class_names(unnamed, most=MOST_NAMED)}.")
+        figures = "On the first labels, the figures" if any(drop.raw.recheck for drop in drops) else "The figures"
+        sentences.append(f"{figures} dropped for {class_names(unnamed, most=MOST_NAMED)}.")
     return [too_few, *sentences]
 
 
@@ -86,12 +102,14 @@ def _describe_pass(context: CheckContext, findings: list[JudgedFinding]) -> list
             "Every requirement of this run is met." if policy.rules_set_aside else "Every requirement is met."
         )
     if counts.mode == "labels":
-        tolerated = f"That is not significantly more than {percent(MOST_SUSPECT)}, this tool's rule of thumb."
-        return ["Every finding is waived." if waived else tolerated, *sentences]
+        limit = MOST_WRONG if counts.trusted else MOST_SUSPECT
+        tolerated = f"That is not significantly more than {percent(limit)}, this tool's rule of thumb."
+        has_own_limit = counts.trusted and any(rule.metric == "label_error" for rule in policy.rules)
+        return ["Every finding is waived." if waived else "" if has_own_limit else tolerated, *sentences]
     if counts.change_tested:
         checks = "Apart from what is waived, the checks" if waived else "The checks"
         sentences.append(f"{checks} found no change since calibration that needs action.")
-        if context.rates.overall("coverage").estimate < context.floor and not waived:
+        if counts.stated.rates.overall("coverage").estimate < context.floor and not waived:
             sentences.append(
                 "Coverage is below target, but chance, repeated rows or the mix of classes can explain the gap."
             )
@@ -118,9 +136,11 @@ def _describe_undecided(context: CheckContext) -> str:
     return f"{which} {'are' if len(unconfirmed) > 1 else 'is'} still undecided. {outlook}".rstrip()
 
 
-def next_step(context: CheckContext, verdict: Verdict, groups: list[FindingGroup]) -> str:
+def next_step(context: CheckContext, verdict: Verdict, groups: list[FindingGroup], too_few: str) -> str:
     """Return the actions of all failing groups, or that of the group that decides the verdict, or general advice."""
     counted = [group for group in groups if group.counts]
+    if too_few == UNSETTLED:
+        return counted[0].recheck_action
     if verdict == "inconclusive":
         voiding = [group for group in counted if any(member.check.voids_pass for member in group.members)]
         return cause_and_action(context, voiding[0]).action if voiding else _more_labels_advice(context)

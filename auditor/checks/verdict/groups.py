@@ -16,6 +16,7 @@ from auditor.checks.context import CheckContext
 from auditor.checks.coverage import MARGINAL_SETS
 from auditor.checks.inputs import LOWER_CREDIBILITY, OUT_OF_DISTRIBUTION
 from auditor.checks.mix import FEWER_PREDICTIONS
+from auditor.checks.recheck import WRONG_LABELS
 from auditor.checks.registry import SEVERITIES, JudgedFinding
 from auditor.checks.rules import outlook, step_to_decide
 from auditor.checks.verdict.attribution import (
@@ -28,6 +29,7 @@ from auditor.checks.verdict.attribution import (
     evident_cause,
     recall_has_held,
 )
+from auditor.checks.verdict.recheck_advice import awaits_recheck, recheck_action
 from auditor.core.metrics import METRICS
 from auditor.core.records.figures import Requirement
 from auditor.core.records.result import Severity
@@ -50,6 +52,7 @@ class FindingGroup:
     members: list[JudgedFinding] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
     attribution: Attribution | None = None  # None where there is no drop to account for
+    recheck_action: str = ""  # what to do if only a recheck can settle it
 
     def add(self, finding: JudgedFinding, classes: Iterable[str] = ()) -> None:
         self.members.append(finding)
@@ -92,12 +95,13 @@ def requirements_of(context: CheckContext, findings: Iterable[JudgedFinding]) ->
     return [context.requirements[found.raw.requirement] for found in findings if found.raw.requirement is not None]
 
 
-def group_findings(context: CheckContext, findings: list[JudgedFinding]) -> list[FindingGroup]:
-    """Return the groups, worst first."""
-    fault = _fault_group(findings)
+def group_findings(context: CheckContext, findings: list[JudgedFinding], recheck_rows: int) -> list[FindingGroup]:
+    """Return the groups, worst first. `recheck_rows` is the size of the recheck to advise."""
+    fault, overturned = _fault_group(findings), _overturned_group(findings)
+    grouped = [member for group in (fault, overturned) if group for member in group.members]
     by_role: dict[str, list[JudgedFinding]] = defaultdict(list)
     for finding in findings:
-        if not (fault and finding in fault.members):
+        if finding not in grouped:
             by_role[finding.kind.role].append(finding)
     harmful_topics = [topic for topic in by_role["topic"] if topic.counts_by_default]
     explaining = _explaining_groups(context, by_role["explains"], harmful_topics)
@@ -115,13 +119,30 @@ def group_findings(context: CheckContext, findings: list[JudgedFinding]) -> list
         _group_of_kind(finding, groups).add(finding, finding.raw.classes)
     if harmless_topics := [topic for topic in by_role["topic"] if not topic.counts_by_default]:
         groups.append(FindingGroup(harmless_topics[0].kind, harmless_topics))
-    groups += _rule_groups(context, by_role["rule"], groups, overall)
+    groups += _rule_groups(context, by_role["rule"], groups, overall, recheck_rows)
+    groups += [overturned] if overturned else []
+    for group in groups:
+        group.recheck_action = recheck_action(context, recheck_rows)
     return sorted(groups, key=_worst_first_key)
 
 
 def _worst_first_key(group: FindingGroup) -> tuple[bool, int, bool]:
-    decisive = any(member.check.voids_pass or member.check.name == "requirement_broken" for member in group.members)
+    decisive = any(
+        member.check.voids_pass or member.check.name == "requirement_broken" or member.is_held_back
+        for member in group.members
+    )
     return group.waived, SEVERITIES.index(group.severity), not decisive
+
+
+def _overturned_group(findings: list[JudgedFinding]) -> FindingGroup | None:
+    """Return the findings that a recheck puts down to wrong labels.
+
+    If one is about the whole file, an unsettled class or slice that is short only as the rest of the file is joins it.
+    """
+    members = [finding for finding in findings if finding.kind is WRONG_LABELS]
+    if any(not member.raw.classes and not member.raw.slice for member in members):
+        members += [finding for finding in findings if finding.raw.recheck == "open" and finding.raw.widespread]
+    return FindingGroup(WRONG_LABELS, members) if members else None
 
 
 def _fault_group(findings: list[JudgedFinding]) -> FindingGroup | None:
@@ -242,7 +263,11 @@ def _group_of_kind(
 
 
 def _rule_groups(
-    context: CheckContext, findings: list[JudgedFinding], others: list[FindingGroup], overall: FindingGroup | None
+    context: CheckContext,
+    findings: list[JudgedFinding],
+    others: list[FindingGroup],
+    overall: FindingGroup | None,
+    recheck_rows: int,
 ) -> list[FindingGroup]:
     """Add each requirement that a drop has broken to that drop's group, and return the groups of all others."""
     groups: list[FindingGroup] = []
@@ -250,13 +275,13 @@ def _rule_groups(
     for finding, requirement in zip(findings, requirements_of(context, findings), strict=True):
         classes = finding.raw.classes
         drops = [group for group in attributed if (classes[0] in group.classes if classes else group is overall)]
-        newly_broken = requirement.fails and not requirement.misses(requirement.at_approval)
+        is_about_labels = requirement.metric == "label_error"
+        newly_broken = requirement.fails and not requirement.misses(requirement.at_approval) and not is_about_labels
         if drops and newly_broken and not requirement.slice:
             drops[0].add(finding)
         else:
-            _group_of_kind(finding, groups, evident_cause(requirement) if requirement.fails else None).add(
-                finding, classes
-            )
+            cause = evident_cause(requirement) if requirement.fails or is_about_labels else None
+            _group_of_kind(finding, groups, cause).add(finding, classes)
     for group in groups:
         requirements = requirements_of(context, group.members)
         about_automation = all(METRICS[requirement.metric].needs == "automation" for requirement in requirements)
@@ -267,8 +292,13 @@ def _rule_groups(
             group.attribution = attribute_broken_rules(context.counts, requirements, group.classes)
             if all(requirement.metric == "automation_error" for requirement in requirements):
                 group.kind = replace(group.kind, rows="wrongly_automated")
+            elif requirements[0].metric == "label_error":
+                group.kind = replace(group.kind, rows="suspect_label")
         else:
             unlabelled = context.audited.total - context.counts.labelling.labelled
-            why, action = outlook(requirements, context.period), step_to_decide(requirements, unlabelled)
-            group.kind = replace(group.kind, why=why, action=action)
+            action, hint = step_to_decide(requirements, unlabelled), group.kind.hint
+            if any(awaits_recheck(context, requirement) for requirement in requirements):
+                action, hint = recheck_action(context, recheck_rows), ""
+            group.kind = replace(group.kind, why=outlook(requirements, context.period), action=action, hint=hint)
+            group.attribution = None
     return groups

@@ -8,6 +8,7 @@ from auditor.checks.limits import detectable_overall
 from auditor.checks.registry import JudgedFinding, run_checks
 from auditor.checks.verdict.conclusion import next_step, summarise
 from auditor.checks.verdict.groups import FindingGroup, group_findings
+from auditor.checks.verdict.recheck_advice import UNSETTLED, advised_rows
 from auditor.checks.verdict.wording import group_record
 from auditor.core.phrases import class_names, count
 from auditor.core.records.estimates import CredibilityTest, SuspectCell
@@ -33,6 +34,7 @@ class Judgement:
     requirements: list[Requirement]
     topics: list[Topic]
     credibility_test: CredibilityTest | None = None
+    recheck_rows: int = 0  # the size of the recheck to advise
     row_counts: dict[str, int] = field(default_factory=dict)
     suspects: list[SuspectCell] = field(default_factory=list)
 
@@ -40,8 +42,9 @@ class Judgement:
 def judge(context: CheckContext) -> Judgement:
     """Run the checks, and return their grouped findings with the verdict and its wording."""
     checks, findings = run_checks(context)
-    groups, by_findings = group_findings(context, findings), _verdict_of(findings)
-    too_few_labels = "" if by_findings == "fail" else _why_too_few_labels(context)
+    recheck_rows, by_findings = advised_rows(context, findings), _verdict_of(findings)
+    groups = group_findings(context, findings, recheck_rows)
+    too_few_labels = "" if by_findings == "fail" else _why_too_few_labels(context) or _why_unsettled(findings)
     verdict = "inconclusive" if too_few_labels else by_findings
     indices = {finding: index for index, finding in enumerate(findings)}
     return Judgement(
@@ -52,10 +55,11 @@ def judge(context: CheckContext) -> Judgement:
         verdict=verdict,
         exit_verdict=by_findings if context.policy.labels_optional and not context.counts.labelling.labelled else None,
         summary=summarise(context, verdict, groups, findings, too_few_labels),
-        next_step=next_step(context, verdict, groups),
+        next_step=next_step(context, verdict, groups, too_few_labels),
         requirements=context.requirements,
         topics=[found.topic for found in context.topics],
         credibility_test=credibility_test(context)[1] if context.counts.change_tested else None,
+        recheck_rows=recheck_rows,
     )
 
 
@@ -66,6 +70,19 @@ def _verdict_of(findings: list[JudgedFinding]) -> Verdict:
     if any(finding.check.voids_pass for finding in counted):
         return "inconclusive"
     return "warn" if counted else "pass"
+
+
+def _why_unsettled(findings: list[JudgedFinding]) -> str:
+    """Return why there is no verdict if a recheck has not settled a failure on the first labels, and otherwise "".
+
+    Wrong labels make many classes fail at once, of which a recheck reaches only some. So where it has overturned one
+    failure, those of other classes are only warnings, unless they break a requirement.
+    """
+    held_back = [finding.raw for finding in findings if finding.is_held_back]
+    unsettled = [finding for finding in held_back if finding.recheck == "open"]
+    if any(finding.recheck == "overturned" for finding in held_back):
+        unsettled = [finding for finding in unsettled if finding.requirement is not None or not finding.classes]
+    return UNSETTLED if unsettled else ""
 
 
 def _why_too_few_labels(context: CheckContext) -> str:

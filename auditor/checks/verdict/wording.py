@@ -3,28 +3,30 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from auditor.checks.check import RELABEL, Title, TrainingAction
+from auditor.checks.check import Title, TrainingAction
 from auditor.checks.contents import UNKNOWN_LABELS
 from auditor.checks.context import CheckContext
 from auditor.checks.coverage import UNCALIBRATED
 from auditor.checks.inputs import OUT_OF_DISTRIBUTION
 from auditor.checks.labels import LABEL_SWAP
 from auditor.checks.mix import FEWER_PREDICTIONS, MIX_CHANGED
+from auditor.checks.recheck import WRONG_LABELS
 from auditor.checks.registry import JudgedFinding
 from auditor.checks.rules import requirements_title
 from auditor.checks.verdict.attribution import SETS_OUTDATED, Attribution, recall_has_held, with_truncation_first
 from auditor.checks.verdict.groups import FindingGroup, requirements_of
+from auditor.checks.verdict.recheck_advice import with_recheck_advice
 from auditor.core.phrases import class_names, count, names, significance_text, topic_words, uncapitalised
 from auditor.core.records.result import Story
 
 FINDINGS_QUOTED, CLASSES_NAMED = 3, 4
 DROPPED_FIGURES = {
     "accuracy_dropped": "accuracy",
+    "trusted_accuracy_dropped": "accuracy",
     "coverage_dropped": "coverage",
     "sustained_drop": "coverage",
     "recall_dropped": "recall",
 }
-BLIND_HINT = "--blind gives a review sheet that shows neither the label nor the model's prediction"
 
 
 def group_record(context: CheckContext, group: FindingGroup, indices: dict[JudgedFinding, int]) -> Story:
@@ -38,7 +40,7 @@ def group_record(context: CheckContext, group: FindingGroup, indices: dict[Judge
         cause=advice.cause,
         why=advice.why,
         action=advice.action,
-        hint=BLIND_HINT if advice.action is RELABEL else group.kind.hint,
+        hint=group.kind.hint,
         classes=group.classes,
         findings=[indices[member] for member in members],
         waived=group.waived,
@@ -55,9 +57,9 @@ def cause_and_action(context: CheckContext, group: FindingGroup) -> Attribution:
             advice = replace(advice, action=kind.action)
     elif kind.name == MIX_CHANGED.name and group.severity == "info":
         advice = replace(advice, action="")
-    if kind.role == "topic" or group.lead.check.name == "unknown_labels":
-        return advice
-    return with_truncation_first(context.counts, advice)
+    if kind.role != "topic" and group.lead.check.name != "unknown_labels":
+        advice = with_truncation_first(context.counts, advice)
+    return with_recheck_advice(context, advice, group.members, group.recheck_action)
 
 
 def _predictions_have_held(context: CheckContext, group: FindingGroup) -> bool:
@@ -109,12 +111,16 @@ def _lead_title(context: CheckContext, group: FindingGroup) -> Title:
         return _topic_title(context, group)
     if kind.role == "rule":
         return requirements_title(requirements_of(context, group.members))
+    if kind is WRONG_LABELS:
+        return Title(kind.title)
     unknown = context.counts.unknown_labels
     commonest_first = sorted(unknown, key=lambda name: (-unknown[name], name))
     if listed := (commonest_first if kind is UNKNOWN_LABELS else classes if kind is LABEL_SWAP else []):
         return Title(kind.title, class_names(listed, CLASSES_NAMED), listed[:CLASSES_NAMED])
     model_is_worse = kind.role == "drop" and group.attribution and group.attribution.cause == "model"
     head = "The model does worse than at approval" if model_is_worse else kind.title
+    if kind.role in ("drop", "explains") and all(member.raw.recheck == "open" for member in group.members):
+        head = f"On the first labels, {uncapitalised(kind.title)}"
     if lead.raw.slice:
         return Title(head, names([member.raw.slice for member in group.members if member.raw.slice], most=2))
     by_class = lead.raw.classes and (lead.check.tests_class or lead.check.name in ("class_vanished", "labels_suspect"))

@@ -157,6 +157,8 @@ def conclusion(review: Amendment, result: Result) -> str:
     if cause == "model":
         return f"{sides} So on these rows the model is at fault, not the labels. {RETRAIN}"
     if cause == "labels":
-        bias = " They saw the model's prediction, which can bias them: --blind hides it."
-        return f"{sides} So the labels are the likelier cause.{'' if result.record.settings.get('blind') else bias}"
+        bias = (
+            "But a review of disputed rows flatters the model: only a recheck, `confide-audit sample AUDIT`, can tell."
+        )
+        return f"{sides} So the labels are the likelier cause. {bias}"
     return f"{sides} That is too few, or too even, to tell whether the model or the labels are at fault."

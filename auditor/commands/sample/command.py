@@ -1,30 +1,25 @@
 """`sample`: choose which rows of a file to label."""
 
 import shlex
-from contextlib import suppress
 from pathlib import Path
-from zipfile import BadZipFile
 
 import numpy as np
-import polars as pl
 
 from auditor.auditing.redaction import reading_rows
 from auditor.auditing.resolve import resolve
+from auditor.commands.sample.next_command import next_command
 from auditor.commands.sample.predictions import predicted_batches, prior_of, sampled_rules
 from auditor.commands.sample.probabilities import draw, forecast, inclusion_probabilities, sampling_probabilities
-from auditor.core.files import sha256_of
-from auditor.core.messages import InputError, flag
+from auditor.commands.sample.recheck import draw_recheck, is_audit
+from auditor.commands.sample.sheet import require_unique_ids, require_valid_request, write_sample
+from auditor.core.messages import InputError
 from auditor.core.phrases import count
 from auditor.core.records.rows import UNLABELLED, Array
-from auditor.core.records.sample import SAMPLE_FORMAT, SampleMark
-from auditor.core.settings import AuditedColumns, Columns, RunPlan, Settings
-from auditor.data.keys import texts_hash, uniform_draws
+from auditor.core.settings import RunPlan, Settings
+from auditor.data.keys import uniform_draws
 from auditor.data.labelled import LabelledFile, logged_predictions, match_labels
-from auditor.data.labels.design import sheet_order
-from auditor.data.labels.label_file import read_label_file
 from auditor.data.limits import require_requirement_count
 from auditor.data.survey import open_audited
-from auditor.report.sheets.label_sheet import ENDINGS, fill_instruction, was_saved_again, write_label_sheet
 from auditor.runner.baseline.base import BaseBaseline
 from auditor.runner.baseline.folder import BaselineFolder, open_baseline
 from auditor.runner.encoder.classes import require_named_classes
@@ -32,20 +27,39 @@ from auditor.runner.row_cache import RowCache
 from auditor.stats.requirements import MAX_LOOKS
 from auditor.stats.significance import lower_bound
 
-MAX_ROWS = 100_000
-SHEET_COLUMNS = ("id", "text", "text_pair", "label", "weight", "sample")
+SAMPLE_DEFAULTS, RECHECK_DEFAULTS = (400, Path("to-label.xlsx")), (100, Path("recheck.xlsx"))
 
 
-def sample(data: object, given: Settings, rows: int, out: Path) -> str:
-    """Write the sheet, and return what its labels can decide."""
-    _require_valid_request(given, rows, out)
+def sample(
+    source: object, given: Settings, rows: int | None, out: Path | None, moved: object = None, config: object = None
+) -> tuple[Path, str]:
+    """Write a sheet of the data's rows or, from an audit folder, a recheck. Return its path, and what to tell the user.
+
+    `moved` is an audit's data, if that is given, and `config` any settings file that was named.
+    """
+    default_rows, default_out = RECHECK_DEFAULTS if is_audit(source) else SAMPLE_DEFAULTS
+    rows, out = default_rows if rows is None else rows, out or default_out
+    require_valid_request(rows, out)
+    if is_audit(source):
+        return out, draw_recheck(Path(str(source)), given, rows, out, moved)
+    if moved is not None:
+        raise InputError(
+            "data_without_audit", "--data is for a recheck. Give it with an audit folder, or leave it out."
+        )
+    if not given.baseline:
+        raise InputError(
+            "baseline_needed",
+            "`sample` needs the model's baseline. Give --baseline, which `confide-audit calibrate` writes. To recheck "
+            "labels, give the folder that `confide-audit run` wrote in place of the data.",
+        )
     folder = open_baseline(Path(str(given.baseline)))
-    plan = resolve(given.changed(slice_column=(), weight_column=None, stratum_column=None), data, folder)
+    plan = resolve(given.changed(slice_column=(), weight_column=None, stratum_column=None), source, folder)
     with reading_rows(plan):
-        lines = _draw_and_write_sheet(data, plan, folder, rows, out)
-    if isinstance(data, str):
-        lines.append("Then: " + _next_command(data, given, plan, out))
-    return "\n".join(lines)
+        lines = _draw_and_write_sheet(source, plan, folder, rows, out)
+    if isinstance(source, str):
+        named_config = f" --config {shlex.quote(str(config))}" if config else ""
+        lines.append(f"Then: {next_command(source, given, plan, out)}{named_config}")
+    return out, "\n".join(lines)
 
 
 def _draw_and_write_sheet(data: object, plan: RunPlan, folder: BaselineFolder, rows: int, out: Path) -> list[str]:
@@ -58,7 +72,7 @@ def _draw_and_write_sheet(data: object, plan: RunPlan, folder: BaselineFolder, r
     unlabelled, (logged, _) = _unlabelled_mask(labelled_file), logged_predictions(labelled_file, plan)
     require_requirement_count(plan, file, len(classes))
     measurable = [rule for rule in plan.rules if baseline.automation or rule.definition.needs != "automation"]
-    rules = [rule for rule in measurable if rule.definition.needs_labels]
+    rules = [rule for rule in measurable if rule.definition.needs_labels and rule.definition.needs != "recheck"]
     sampled, prior = sampled_rules(rules, file, classes), prior_of(baseline)
     keys, labelled_before = file.survey.keys, int((~unlabelled).sum())
 
@@ -72,28 +86,14 @@ def _draw_and_write_sheet(data: object, plan: RunPlan, folder: BaselineFolder, r
             rounds = MAX_LOOKS if labelled_before else 1
             forecast_lines = forecast(sampled, batches, included, plan.false_alarm_rate, rounds)
     numbers, weights = draw(probabilities, uniform_draws(keys, "draw", labelled_before), rows)
-    name, order = sha256_of(texts_hash(keys[numbers]))[:8], sheet_order(keys[numbers])
-    labelled_hash = texts_hash(keys[~unlabelled])
-    mark = SampleMark(SAMPLE_FORMAT, texts_hash(keys), name, labelled_before, len(numbers), labelled_hash)
-    marks = pl.Series([mark.of_row(index, key) for index, key in enumerate(keys[numbers][order].tolist())])
-    sheet = file.shown_texts(numbers).drop("row")[order]
-    sheet = sheet.with_columns(label=pl.lit(None, prior.label_type), weight=weights[order], sample=marks)
-    write_label_sheet(sheet, classes, out)
-
+    instructions = write_sample(file, numbers, weights, ~unlabelled, prior.label_type, classes, out)
     drawn = f"{len(numbers):,} of the {count(unlabelled.sum(), 'row')} without a label"
     is_weighted = bool(np.ptp(probabilities[unlabelled]))
     how = "for the rules" if is_weighted else "uniformly at random"
     if sampled and not is_weighted:
         how += ", which serves the rules best"
-    lines = [
-        f"Wrote {out}: {drawn}, drawn {how}.",
-        _accuracy_margin_sentence(weights, baseline),
-        *forecast_lines,
-        f"Work from the top down, skip no row, and keep the other columns. {fill_instruction(sheet, classes, out)}",
-    ]
-    if is_weighted and out.suffix.lower() != ".xlsx":
-        lines.append('Hide the column "weight" from those who label: it hints at the model\'s prediction.')
-    return lines
+    margin = _accuracy_margin_sentence(weights, baseline)
+    return [f"Wrote {out}: {drawn}, drawn {how}.", margin, *forecast_lines, *instructions]
 
 
 def _accuracy_margin_sentence(weights: Array, baseline: BaseBaseline) -> str:
@@ -102,58 +102,13 @@ def _accuracy_margin_sentence(weights: Array, baseline: BaseBaseline) -> str:
     return f"Their effective sample size is {size:,.0f}, which gives accuracy to within about {margin:.1f} points."
 
 
-def _next_command(data: str, settings: Settings, plan: RunPlan, out: Path) -> str:
-    """Return the `run` command, with every option that says how the file is read, so that the labels fit."""
-    if plan.id_column != settings.id_column:  # redaction numbered the rows
-        settings = settings.changed(id_column=plan.id_column)
-    words = ["confide-audit", "run", data]
-    for key in ("baseline", "require", *Columns.model_fields, "split", "labels"):
-        value = getattr(settings, key)
-        if key not in settings.given or value is None or isinstance(value, bool):
-            continue  # the baseline has frozen the switches
-        if isinstance(value, dict):
-            value = tuple(f"{label}={name}" for label, name in value.items())
-        elif key == "classes":
-            value = ",".join(value)
-        elif key == "require":  # rules that were left out for a uniform draw still hold for the audit
-            value = tuple(rule.text for rule in settings.rules)
-        for item in value if isinstance(value, tuple) else [value]:
-            words += [flag(key), str(item)]
-    return shlex.join([*words, "--labels", str(out)])
-
-
-def _require_valid_request(given: Settings, rows: int, out: Path) -> None:
-    if not given.baseline:
-        template = "`sample` needs the model's baseline. Give --baseline, which `confide-audit calibrate` writes."
-        raise InputError("baseline_needed", template)
-    if not 0 < rows <= MAX_ROWS:
-        raise InputError("bad_sample_size", f"--rows cannot be {rows:,}: choose from 1 to {MAX_ROWS:,}.")
-    if out.suffix.lower() not in ENDINGS:
-        template = f"$out: give --out a name that ends in {', '.join(ENDINGS[:-1])} or {ENDINGS[-1]}."
-        raise InputError("output_format", template, out=out)
-    if out.exists() and not _is_untouched_sample(out):
-        template = "$out exists, and is not an unchanged sample from this command. Give --out another name."
-        raise InputError("output_exists", template, out=out)
-
-
-def _is_untouched_sample(path: Path) -> bool:
-    with suppress(InputError, BadZipFile):
-        sheet = read_label_file(path, AuditedColumns())
-        whole = sheet.mark is not None and sheet.mark.drawn == sheet.table.rows
-        unfilled = set(sheet.table.names) <= set(SHEET_COLUMNS) and not sheet.rows["label"].count()
-        return whole and unfilled and not (path.suffix.lower() == ".xlsx" and was_saved_again(path))
-    return False
-
-
 def _unlabelled_mask(data: LabelledFile) -> Array:
     """Mark the rows without a label. Refuse a file that has none, or whose ids repeat."""
-    name, unlabelled = data.file.name, data.labels == UNLABELLED
-    if not unlabelled.any():
-        raise InputError("all_labelled", f"Every row of {name} has a label already. Audit it with `confide-audit run`.")
-    if repeated := data.survey.repeated_ids:
+    if not (unlabelled := data.labels == UNLABELLED).any():
         raise InputError(
-            "repeated_ids",
-            f"{name}: {count(repeated, 'row repeats', 'rows repeat')} an earlier row's id, so labels could not be "
-            "joined back. Name a column of unique ids with --id-column, or give --id-column '' to use row numbers.",
+            "all_labelled",
+            f"Every row of {data.file.name} has a label already. Audit it with `confide-audit run`. To recheck those "
+            "labels, give `sample` the audit's folder.",
         )
+    require_unique_ids(data)
     return np.asarray(unlabelled)

@@ -9,8 +9,9 @@ import polars as pl
 
 from auditor.checks.registry import CHECKS
 from auditor.core.phrases import count
+from auditor.core.records.label_quality import LabelQuality
 from auditor.core.records.result import Finding, Result
-from auditor.core.records.upgrades import FIGURES_CHANGED, JUDGES_LOGGED
+from auditor.core.records.upgrades import FIGURES_CHANGED, JUDGES_LOGGED, TAKES_MAJORITY
 from auditor.stats.table import FLAGS
 
 MAX_CHANGED_SHARE = 0.02
@@ -44,6 +45,7 @@ ESTIMATES = {
     "slices": {"__all__": {"groups": {"__all__": {"estimates"}}}},
     "history": {"looks": {-1: {"labelled"}}},
 }
+LABEL_QUALITY = {"trusted_counts": True, "label_quality": set(LabelQuality.model_fields) - {"recheck_command"}}
 PROBABILITY_FIGURES = {"auc", "calibration_error"}
 FROM_SCORES = dict.fromkeys(PROBABILITY_FIGURES, True) | {"estimates": PROBABILITY_FIGURES}
 """Figures that another processor's rounding can move, although no row's prediction, set or flag changes."""
@@ -72,7 +74,7 @@ def count_changed_rows(recorded: Path, again: Path, checks_version: int) -> int:
     flags = pl.col("flags")
     if checks_version < HAS_ESTIMATES:
         flags = flags.list.filter(pl.element() != "suspect_label")
-    compared = pl.struct("label", "predicted", "prediction_set", flags).hash()
+    compared = pl.struct("label", "^trusted_(label|weight)$", "predicted", "prediction_set", flags).hash()
     first, second = (
         pl.scan_parquet(path, glob=False).select(compared).collect(engine="streaming").to_series()
         for path in (recorded, again)
@@ -87,7 +89,7 @@ def figure_differences(recorded: Result, again: Result, changed_rows: int) -> li
     fields: Any = OVERALL if changed_rows else IN_DETAIL
     before, now = (dict(_leaves(result.model_dump(include=fields))) for result in (recorded, again))
     comparable = {path: value for path, value in before.items() if _is_comparable(path, recorded, again)}
-    tolerances = {int: changed_rows, float: 1e-9 + changed_rows / max(again.counts.labelled, 1)}
+    tolerances = {int: changed_rows, float: 1e-9 + changed_rows / max(again.stated_counts.labelled, 1)}
     return value_differences(comparable, now, tolerances, both_ways=False)
 
 
@@ -101,9 +103,11 @@ def estimate_differences(recorded: Result, again: Result, changed_rows: int, *, 
         return value_differences(before, now, {float: tolerance})
 
     faults = [] if changed_rows else differences(ESTIMATES, 1e-9)
+    if recorded.checks_version >= TAKES_MAJORITY:
+        faults += differences(LABEL_QUALITY, 1e-9)
     if same_scores:
         return faults + differences(FROM_SCORES | dict.fromkeys(SCORE_DIAGRAMS, True), SCORE_ROUNDING)
-    effective_rows = max(again.counts.fair_labels or again.counts.labelled, 1)
+    effective_rows = max(again.stated_counts.fair_labels or again.counts.labelled, 1)
     without_rows = FROM_SCORES | {"estimates": {name: {"estimate", "at_approval"} for name in PROBABILITY_FIGURES}}
     return faults + differences(without_rows, OTHER_PROCESSOR + 2 * (1 + changed_rows) / effective_rows)
 

@@ -97,6 +97,8 @@ class ClassSummary(Record):
     """A drop of this class alone that stays above this coverage may be missed. Null if any drop may be missed."""
     critical: bool
     reference_rows: int
+    first_labels: int | None = None
+    """After a recheck, the rows that were first labelled with this class."""
     precision: float | None
     recall: float | None
     f1: float | None = None

@@ -32,11 +32,12 @@ class AuditedRows(Record):
 
 def has_overall_drop(findings: Iterable[Finding]) -> bool:
     """Return whether a finding, waived or not, says that coverage over all classes has dropped."""
-    return any(finding.check in ("coverage_dropped", "sustained_drop") and not finding.classes for finding in findings)
+    drops = (finding for finding in findings if finding.check in ("coverage_dropped", "sustained_drop"))
+    return any(not drop.classes and drop.recheck in (None, "confirmed") for drop in drops)
 
 
 class HistoryEntry(Stored):
-    format_version: int = 5
+    format_version: int = 6
     created: datetime
     series: str
     """The baseline's hash."""
@@ -97,7 +98,7 @@ class HistoryEntry(Stored):
 
     @property
     def labelled_rows(self) -> int:
-        return self.look.rows if self.labelled is None else self.labelled
+        return self.look.labelled or 0
 
     @property
     def sums_to_pool(self) -> dict[str, Array]:

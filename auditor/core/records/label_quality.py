@@ -31,20 +31,26 @@ class Votes(Record):
 
 
 class LabelQuality(Record):
-    """A field is null where it does not apply. Those up to `classes` need a recheck, and the others need votes."""
+    """A field is null where it does not apply. Those up to `classes` need a recheck, and the next three votes."""
 
     rechecked: int | None = None
     """The rows that have a trusted label."""
+    compared: int | None = None
+    """Those among them that have a first label too."""
     overturned: int | None = None
-    """Those among them whose first label was wrong."""
+    """Those whose first label was wrong."""
     error_rate: float | None = None
     """The share of the first labels that are wrong, estimated from the rechecked rows by weight."""
     low: float | None = None
     """With `high`, the one-sided confidence bounds by which a `label_error` rule is judged."""
     high: float | None = None
+    confidence: float | None = None
+    """The level of each bound. It is higher in a further recheck, and while a sheet is unfinished."""
     classes: list[ClassLabelError] = []
     agreement: float | None = None
     """Krippendorff's alpha for nominal data. It is also null if all votes are for one label."""
     disputed: int | None = None
     """The rows whose votes are tied. They count as rows that came back without a label."""
     votes: Votes | None = None
+    recheck_command: str | None = None
+    """The command that draws a first recheck, of a size that suits this audit."""

@@ -35,6 +35,7 @@ Severity = Literal["fail", "warn", "info"]
 Verdict = Literal["fail", "inconclusive", "warn", "pass"]
 Mode = Literal["baseline", "folds", "labels"]
 Cause = Literal["labels", "model", "data", "unknown"]
+RecheckOutcome = Literal["confirmed", "overturned", "open"]
 
 
 class WaiverUse(Record):
@@ -64,6 +65,8 @@ class Finding(Record):
     waiver: WaiverUse | None = None
     trend: Literal["new", "continuing"] | None = None
     """How the finding compares with the previous run in the history."""
+    recheck: RecheckOutcome | None = None
+    """What a recheck says of a finding that rests on the first labels. Only a confirmed one can fail."""
 
     @property
     def waived(self) -> bool:
@@ -201,6 +204,8 @@ class RunSummary(Coverage):
     fair_labels: float | None = None
     labelled: int | None = None
     """The number of labelled rows. `rows` counts a multi-label row once for each of its labels."""
+    rechecked: int | None = None
+    """The number of trusted labels, if the run's figures rest on a recheck."""
     coverage_failed: bool = False
     """Whether the run found a drop in overall coverage."""
     replaced: list[EarlierVerdict] = []
@@ -243,6 +248,8 @@ class AuditRecord(Record):
     """The column that was read for each role."""
     settings: dict[str, Any]
     """Every setting in force, including the policy."""
+    given: list[str] | None = None
+    """The settings that the user gave, from which `sample` words the next command. Null before format 6."""
     versions: dict[str, str]
     texts: str | None = None
     """A hash of the audited texts that does not depend on their order. Null without texts."""

@@ -28,6 +28,8 @@ NO_LABEL = "none"
 
 SLICE = "slice:"
 """What the name of a slice column starts with in `Rows.frame`."""
+TRUSTED = "trusted_"
+"""After a recheck, each column of the row table that depends on the label has a twin with this prefix."""
 PREDICTION_SET, P_VALUES = "set:", "p_values:"
 """What the names of each predictor's columns start with, as in set:knn/pooled."""
 

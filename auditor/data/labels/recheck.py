@@ -16,8 +16,9 @@ from auditor.data.labels.design import Design, design_of_rounds
 
 def first_weights(data: LabelledFile, design: Design) -> Array:
     """Return the weight of each row that was sent for first labelling, with a label or not. The others get 0."""
-    weights = np.nan_to_num(1.0 if design.weights is None else design.weights)
-    return np.where((data.labels != UNLABELLED) | design.missing, weights, 0)
+    sent = (data.labels != UNLABELLED) | design.missing
+    weights = len(sent) / max(sent.sum(), 1) if design.weights is None else np.nan_to_num(design.weights)
+    return np.where(sent, weights, 0.0)
 
 
 def first_label_checks(data: LabelledFile, numbers: Array, weights: Array | None) -> list[str]:

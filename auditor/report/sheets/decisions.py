@@ -17,6 +17,8 @@ from auditor.report.sheets import review_sheet as sheet
 
 _KEY = re.compile(r"v(\d{1,6})-([0-9a-f]{12})-(\d{1,18})")
 _HEADINGS = (sheet.KEY, sheet.ID, sheet.GIVEN, sheet.SUGGESTION, sheet.DECISION, sheet.CORRECTION)
+BLIND_LABEL = "Your label"
+"""The heading under which earlier releases' blind sheets take a label."""
 _SHORT = {"keep": sheet.KEEP, "suggested": sheet.SUGGESTED, "use suggested": sheet.SUGGESTED, "other": sheet.OTHER}
 
 
@@ -96,7 +98,7 @@ def _sheet_rows(path: Path) -> Iterator[_SheetRow]:
     except (fastexcel.FastExcelError, OSError):
         fault = f"{path} cannot be read as a workbook."
         raise InputError("not_a_workbook", f"{fault} Save it as .xlsx, without a password.") from None
-    headings = {_folded(heading): heading for heading in _HEADINGS} | {_folded(sheet.BLIND_LABEL): sheet.CORRECTION}
+    headings = {_folded(heading): heading for heading in _HEADINGS} | {_folded(BLIND_LABEL): sheet.CORRECTION}
     has_headings = False
     for tab, grid in grids.items():
         columns: dict[str, int] = {}

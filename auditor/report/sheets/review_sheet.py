@@ -4,7 +4,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from auditor.core.files import sha256_of
 from auditor.core.records.evidence import Evidence, Neighbour, significant
 from auditor.core.records.result import Result
 from auditor.report import words
@@ -22,12 +21,10 @@ DECISIONS = {
     AMBIGUOUS: "More than one class fits the text. The label stays.",
     NEW_CLASS: "The right class is not on the list. Type its name where you would pick a label.",
 }
-BLIND_DECISIONS = (OUT_OF_SCOPE, AMBIGUOUS, NEW_CLASS)
-BLIND_LABEL = "Your label"
 ID, GIVEN, SUGGESTION = "ID", "Given label", "Suggested label"
 DECISION, CORRECTION, KEY = "Decision", "Other label", "Key"
 _MAX_ROW_HEIGHT = 409  # points, in Excel
-_TO_FILL_IN = (DECISION, CORRECTION, BLIND_LABEL, "Comment")
+_TO_FILL_IN = (DECISION, CORRECTION, "Comment")
 
 
 class _Column(NamedTuple):
@@ -41,9 +38,6 @@ def write_sheet(result: Result, evidence: list[Evidence], path: Path) -> None:
     import xlsxwriter
 
     queue = sorted((row for row in evidence if row.queue is not None), key=lambda row: row.queue or 0)
-    if _is_blind(result):  # the queue's order would reveal which rows are most suspect, and which belong together
-        shuffled = sorted(queue, key=lambda row: sha256_of(row.row))
-        queue = [row.model_copy(update={"queue": number}) for number, row in enumerate(shuffled, 1)]
     with xlsxwriter.Workbook(path, {"in_memory": True}) as book:
         created = result.record.created.replace(tzinfo=None)
         book.set_properties({"title": "Review sheet", "author": "confide-audit", "created": created})
@@ -55,10 +49,6 @@ def write_sheet(result: Result, evidence: list[Evidence], path: Path) -> None:
             write_text(classes, index, 0, words.one_line(summary.label))
 
 
-def _is_blind(result: Result) -> bool:
-    return bool(result.record.settings.get("blind"))
-
-
 def _queue_columns(result: Result, queue: list[Evidence]) -> list[_Column]:
     prefix = f"v{SHEET_FORMAT}-{words.audit_id(result)}"
     number = _Column("No.", 7, lambda row: row.queue)
@@ -66,9 +56,6 @@ def _queue_columns(result: Result, queue: list[Evidence]) -> list[_Column]:
     key = _Column(KEY, 28, lambda row: f"{prefix}-{row.row}")
     texts = [_Column("Text", 52, lambda row: row.text), _Column("Second text", 40, lambda row: row.text_pair)]
     texts = [column for column in texts if any(map(column.value, queue))]
-    if _is_blind(result):
-        blanks = [_Column(header, 24, lambda row: None) for header in (BLIND_LABEL, DECISION, "Comment")]
-        return [number, row_id, *texts, *blanks, key]
     return [
         number,
         _Column("Finding", 24, lambda row: words.in_order(row.group)),
@@ -113,28 +100,23 @@ def _write_queue(book: Any, result: Result, queue: list[Evidence]) -> None:
     classes: dict[str, Any] = {"source": f"=Classes!$A$1:$A${len(result.classes)}"}
     warns = task_wording(result.multi_label).sheet_warns_of_typed_label
     classes |= {"error_type": "warning", "show_error": warns}  # only a warning, since a new class may be typed
-    choices = {DECISION: {"source": list(_offered_decisions(result))}, CORRECTION: classes, BLIND_LABEL: classes}
+    choices = {DECISION: {"source": list(DECISIONS)}, CORRECTION: classes}
     for x, column in enumerate(columns):
         if column.header in choices and queue:
             sheet.data_validation(1, x, len(queue), x, {"validate": "list", **choices[column.header]})
-
-
-def _offered_decisions(result: Result) -> dict[str, str]:
-    return {name: meaning for name, meaning in DECISIONS.items() if name in BLIND_DECISIONS or not _is_blind(result)}
 
 
 def _write_guide(book: Any, result: Result) -> None:
     sheet = book.add_worksheet("How to review")
     name = book.add_format({"bold": True, "valign": "top"})
     text = book.add_format({"text_wrap": True, "valign": "top", "quote_prefix": True})
-    step = "pick its label, or else a decision" if _is_blind(result) else "pick a decision"
     rows = [
         ("First", "Save a copy outside the audit folder and work in that, so that the audit stays as it was written."),
-        ("Then", f"Read each row and {step}. Rows left blank stay as they are. Sort and filter as you like."),
+        ("Then", "Read each row and pick a decision. Rows left blank stay as they are. Sort and filter as you like."),
         *task_wording(result.multi_label).sheet_instructions,
         ("Last", "Run: confide-audit review AUDIT_FOLDER THIS_FILE. It writes the corrected labels to a new file."),
         ("", ""),
-        *_offered_decisions(result).items(),
+        *DECISIONS.items(),
         ("", ""),
         ("Data", result.record.data.name),
         ("Audit", words.audit_id(result)),
