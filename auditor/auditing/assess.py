@@ -28,6 +28,7 @@ from auditor.core.records.result import Amendment, AuditRecord, Result
 from auditor.core.settings import Grid, Machine, Planning, RunPlan
 from auditor.data.keys import texts_hash
 from auditor.data.labels.amendments import replacement, stated_amendment
+from auditor.data.labels.resolve import ResolvedLabels
 from auditor.data.survey import DataFile
 from auditor.runner.baseline.folder import BaselineFolder
 from auditor.runner.baseline.make import write_baseline
@@ -50,6 +51,7 @@ class Assessment:
     entry: HistoryEntry | None
     notes: list[Message]
     """The result's notes, with their kinds."""
+    labels: ResolvedLabels
 
 
 def settings_to_record(plan: RunPlan) -> dict[str, Any]:
@@ -97,7 +99,8 @@ def assess(
     if series:
         entry = series.entry(context, judgement, _audited_rows(scored, draft))
         judgement, trends = with_trends(judgement, series, entry, scored, context.slice_tests)
-    return Assessment(build_result(context, judgement, scored, record, trends), evidence, entry, scored.notes)
+    result = build_result(context, judgement, scored, record, trends)
+    return Assessment(result, evidence, entry, scored.notes, scored.data.resolved)
 
 
 def _recheck_command(file: DataFile, folder: Path) -> RecheckCommand:

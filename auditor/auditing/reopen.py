@@ -100,7 +100,7 @@ def reopen_labels(result: Result, paths: Sequence[object] = ()) -> list[LabelFil
     if differing := [source.name for source in sources if source.sha256 not in by_hash]:
         template = "The labels $names have changed, or were not given. Give each original with --labels."
         raise InputError("labels_changed", template, names=listing(differing))
-    return [by_hash[source.sha256] for source in sources]
+    return [replace(by_hash[source.sha256], source=source) for source in sources]  # votes go by names and paths
 
 
 def baseline_path(source: Source, folder: Path, path: str | None = None) -> Path:

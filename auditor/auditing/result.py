@@ -92,6 +92,7 @@ def build_result(
         flags=_flag_counts(context, scored),
         slices=[with_slice_estimates(context, column) for column in slices],
         amendment=counts.amendment,
+        label_quality=scored.data.vote_quality,
         notes=texts_of(scored.notes),
         limits=[
             *limits(context, classes, slices),

@@ -152,7 +152,7 @@ def labels_missing(context: CheckContext) -> Findings:
         purpose = "the recheck" if context.counts.trusted else "labelling"
         sentences.append(f"Of the rows that were sent for {purpose}, {have} no label.")
     if labelling.disputed:
-        sentences.append(f"The annotators disagree on {count(labelling.disputed, 'row')}.")
+        sentences.append(f"The annotators' votes are tied on {count(labelling.disputed, 'row')}.")
     if labelling.refuted:
         sentences.append(
             f"For {count(labelling.refuted, 'row')} the model's prediction was rejected, and no other label was "
@@ -162,7 +162,7 @@ def labels_missing(context: CheckContext) -> Findings:
         sentences.append(f"They represent {percent(labelling.missing_share)} of the file.")
     if labelling.open_cells:
         cells = count(labelling.open_cells, "individual label was", "individual labels were")
-        sentences.append(f"On labelled rows, {cells} left blank or unsure.")
+        sentences.append(f"On labelled rows, {cells} left blank, unsure or tied.")
     if undecided := _kept_undecided(context):
         sentences.append(f"They keep {names(undecided, most=2)} undecided.")
     few = labelling.missing_share + labelling.open_cells / max(labelling.labelled, 1) <= FEW_MISSING

@@ -10,14 +10,16 @@ import numpy as np
 import polars as pl
 
 from auditor.core.disclosure import NO_CLASS
-from auditor.core.messages import InputError, Message, RowText
+from auditor.core.messages import Message, RowText
 from auditor.core.phrases import count
+from auditor.core.records.label_quality import LabelQuality
 from auditor.core.records.rows import OPEN, OPEN_LABELS, UNLABELLED, Array, Encoded, Rows
 from auditor.core.settings import RunPlan
 from auditor.data.files.dataset import Dataset
 from auditor.data.labels.matching import NameMatcher
-from auditor.data.labels.records import DISPUTED, LabelRecords, Meaning
-from auditor.data.labels.resolve import ConflictingSources, Counts, Matching, ResolvedLabels, resolve_labels
+from auditor.data.labels.records import DISPUTED, Meaning
+from auditor.data.labels.reliability import vote_quality
+from auditor.data.labels.resolve import ResolvedLabels
 from auditor.data.survey import CodedColumn, DataFile, Survey
 from auditor.data.withheld import withheld_names
 
@@ -61,13 +63,18 @@ class LabelledFile:
 
     @property
     def replaced(self) -> Array:
-        """The rows whose own label, a class, was replaced by another from a joined file."""
+        """The rows whose own label, a class, a joined file replaced by another, or set aside by a tie."""
         return np.asarray(self.resolved.changes.row[self.resolved.changes.before >= 0])
 
     @property
     def disputed(self) -> int:
-        """The number of rows that have no label because their annotators disagree."""
+        """The number of rows that have no label because their votes are tied."""
         return int(np.array([value == DISPUTED for value in self.resolved.values])[self.resolved.codes].sum())
+
+    @property
+    def vote_quality(self) -> LabelQuality:
+        """How well the annotators agree."""
+        return vote_quality(self.resolved, self.file.disclosure)
 
     @property
     def unknown(self) -> dict[str, int]:
@@ -126,12 +133,6 @@ def match_labels(file: DataFile, classes: list[str], plan: RunPlan, encoding: Ro
 def _resolve_sources(
     file: DataFile, classes: list[str], plan: RunPlan, encoding: RowEncoder | None, *, trusted: bool
 ) -> LabelledFile:
-    """Resolve either the first labels or the trusted ones. The data itself has no trusted label."""
-    inline, *joined_records = file.label_table
-    indices = [index for index, joined in enumerate(file.label_files) if joined.is_trusted == trusted]
-    table = [LabelRecords.blank(file.dataset.rows) if trusted else inline, *(joined_records[i] for i in indices)]
-    tables = [file.dataset, *(file.label_files[index].table for index in indices)]
-
     def predictions() -> tuple[list[str | None], Array]:
         assert encoding is not None
         rows = file.sample()
@@ -139,43 +140,28 @@ def _resolve_sources(
         predicted = encoded.predicted if encoded.answers is None else encoded.answers
         return rows.frame["label"].filter(predicted >= 0).to_list(), predicted[predicted >= 0]
 
-    def match(source: int, counts: Counts) -> Matching:
-        """Match each source on its own, since one may have numbers where another has names."""
-        if trusted and not source:
-            return Matching({}, [])
-        table = tables[source]
-        names, has_scores = table.label_names or file.dataset.label_names, bool(file.dataset.scores)
-        predict = predictions if encoding and not source else None
-        matcher = NameMatcher(classes, plan.label_map, table.name, names, has_scores, predict)
-        return file.scheme.match_labels(counts, matcher, table, file.disclosure)
-
-    try:
-        resolved = resolve_labels(table, match)
-    except ConflictingSources as conflict:
-        index = indices[conflict.source - 1]
-        joined, data_rows = file.label_files[index], file.joined_rows[index]
-        raise InputError(
-            "label_files_conflict",
-            f"{joined.source.name} and an earlier --labels file give $ids different labels. Keep one of each.",
-            ids=RowText(*joined.rows["id"].filter(np.isin(data_rows, conflict.rows)), most=4),
-        ) from None
-    notes = list(resolved.sources[0].notes)
-    for index, source in enumerate(resolved.sources[1:], 1):
-        notes += [_label_file_note(resolved, index, tables[index]), *source.notes]
+    resolved = file.resolve(classes, plan.label_map, predictions if encoding else None, trusted=trusted)
+    notes = list(resolved.source_notes[0])
+    for index, table in enumerate(file.label_tables(trusted=trusted)[1:], 1):
+        notes += [_label_file_note(resolved, index, table), *resolved.source_notes[index]]
+    notes += [file.disclosure.quote(note, note.redacted(())) for note in resolved.vote_notes]
     return LabelledFile(file, classes, classes, resolved, notes)
 
 
 def _label_file_note(resolved: ResolvedLabels, index: int, table: Dataset) -> Message:
     source = resolved.sources[index]
-    name, _, mark, is_trusted = source.records.source
+    name, _, mark, is_trusted, _ = source.records.source
     rows, labelled = len(source.records.row), int((source.labels != UNLABELLED).sum())
     noun = "trusted label" if is_trusted else "label"
-    text = f"{name}: {count(labelled, noun)} joined by id, and {rows - labelled:,} left blank."
+    tied = source.records.counts[DISPUTED]
+    ties = f" {count(tied, 'row')} tied," if tied else ""
+    text = f"{name}: {count(labelled, noun)} joined by id,{ties} and {rows - labelled - tied:,} left blank."
     if mark and mark.drawn > rows:
         text += f" It holds {rows:,} of the {mark.drawn:,} rows that were drawn."
     if "weight" in table.columns:
         text += " Its column $column gives the weights."
-    if replaced := int((resolved.changes.source == index).sum()):
+    has_new_label = resolved.labels[resolved.changes.row] != UNLABELLED
+    if replaced := int((has_new_label & (resolved.changes.source == index)).sum()):
         text += f" {replaced:,} of them replace another label in the data."
     return Message("labels_joined", text, column=RowText(table.columns.get("weight", "")))
 
@@ -216,7 +202,7 @@ def logged_predictions(data: LabelledFile, plan: RunPlan) -> tuple[CodedColumn |
         return None, []
     dataset, shown_classes = data.dataset, dict(zip(data.classes, data.shown_classes, strict=True))
     matcher = NameMatcher(data.classes, plan.label_map, dataset.name, dataset.label_names, bool(dataset.scores))
-    meanings, notes = data.file.scheme.match_predictions(records.counts, matcher, dataset)
+    meanings, notes, *_ = data.file.scheme.match_predictions(records.counts, matcher, dataset)
 
     def shown_unknown(name: str) -> str:
         return data.file.disclosure.quote(name[:PREDICTION_SHOWN], NO_CLASS)

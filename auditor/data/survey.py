@@ -19,17 +19,19 @@ from auditor.core.records.rows import SLICE, Array, Rows
 from auditor.core.settings import AuditedColumns, Columns, RunPlan
 from auditor.data.columns.score_checks import ScoreOrder, refuse_log_probabilities
 from auditor.data.files.dataset import Dataset, open_dataset
-from auditor.data.files.names import MAX_CLASSES, column_key
+from auditor.data.files.names import MAX_CLASSES, NameIndex, column_key
 from auditor.data.files.splits import SplitRequest
 from auditor.data.files.values import as_weights
 from auditor.data.keys import first_rows, logit_keys, row_keys
+from auditor.data.labels.agreement import Predictions
 from auditor.data.labels.cells import RecordCollector, read_records
 from auditor.data.labels.joined import join_labels
 from auditor.data.labels.label_file import LabelFile, read_label_file
-from auditor.data.labels.matching import classes_from_labels
+from auditor.data.labels.matching import NameMatcher, classes_from_labels
 from auditor.data.labels.records import BLANK, LabelRecords, LabelValue, single_label
-from auditor.data.labels.resolve import vote
+from auditor.data.labels.resolve import Counts, Matching, ResolvedLabels, resolve_labels
 from auditor.data.labels.schemes import LabelScheme, MultiLabelScheme, SingleLabelScheme, refuse_label_lists
+from auditor.data.labels.unanimity import unanimous
 from auditor.data.texts import unshared
 
 C = TypeVar("C", bound=Columns)
@@ -83,7 +85,9 @@ class Survey:
             dataset.notes.extend(_off_scale_notes(confidences, dataset))
         self.repeated_ids = int((~first_rows(ids)).sum())
         self.labels = collectors["label"].records(dataset.name)
-        self.predictions = vote(collectors["prediction"].records()) if "prediction" in collectors else None
+        if self.labels.has_votes:
+            self.labels = dataset.with_annotators(self.labels, self.labels.row)
+        self.predictions = unanimous(collectors["prediction"].records()) if "prediction" in collectors else None
         self.columns = {role: CodedColumn(pl.Series(list(names[role]), dtype=pl.String), codes[role]) for role in codes}
         self.date_columns = [role.removeprefix(SLICE) for role in dates]
         self.has_texts = empty_texts < dataset.rows
@@ -129,36 +133,80 @@ class DataFile:
         """For each label file, the data's row for each of its rows."""
         if not self.label_files:
             return []
-        return join_labels(self.label_files, self.dataset, self.survey.keys, vote(self.survey.labels).value > 0)
+        return join_labels(self.label_files, self.dataset, self.survey.keys, unanimous(self.survey.labels).value > 0)
 
     @property
     def label_table(self) -> list[LabelRecords]:
         """The records of the data's own labels, and then those of each joined file."""
         table = [self.survey.labels]
         for file, rows in zip(self.label_files, self.joined_rows, strict=True):
-            table.append(replace(file.records, row=rows.astype(np.uint32)[file.records.row]))
+            records = file.named_records if file.records.has_votes or len(self.label_files) > 1 else file.records
+            table.append(replace(records, row=rows.astype(np.uint32)[records.row]))
         return table
 
     @cached_property
     def label_values(self) -> Counter[LabelValue]:
-        """The number of rows with each value, in the data and in the joined files of first labels."""
+        """The number of rows or votes with each value, in the data and in the joined files of first labels."""
         first_labels = (records for records in self.label_table if not records.source.is_trusted)
-        return sum((vote(records).counts for records in first_labels), Counter())
+        return sum((records.counts for records in first_labels), Counter())
 
     @property
     def label_counts(self) -> dict[str, int]:
-        """The number of rows with each label as it is written, in the data and in the joined files."""
+        """The number of rows or votes with each label as it is written, in the data and in the joined files."""
         return self.scheme.name_counts(self.label_values)
 
     def first_label_values(self) -> Counter[LabelValue]:
         """Return `label_values` with only the data's first rows, which needs no survey."""
         first = read_records([next(self.dataset.shards(SAMPLE_ROWS)).frame["label"]])
-        return sum((vote(file.records).counts for file in self.label_files), vote(first).counts)
+        return sum((file.records.counts for file in self.label_files), first.counts)
 
     def labels_as_classes(self, label_map: dict[str, str]) -> list[str]:
-        """Return the classes of single-label data where no model names them."""
+        """Return the classes of single-label data where no model names them. A label that loses every vote is none."""
         refuse_label_lists(self.label_values, self.name)
-        return classes_from_labels(self.label_counts, label_map, file=self.name, label_names=self.dataset.label_names)
+        classes = classes_from_labels(
+            self.label_counts, label_map, file=self.name, label_names=self.dataset.label_names
+        )
+        if len(self.label_files) < 2 and not any(records.has_votes for records in self.label_table):
+            return classes
+        resolved = self.resolve(classes, label_map)
+        if not resolved.polls:
+            return classes
+        kept = {
+            *np.union1d(resolved.labels, resolved.sources[0].labels),
+            *map(NameIndex(classes).find, label_map.values()),
+        }
+        winners = [name for index, name in enumerate(classes) if index in kept]
+        return winners if len(winners) > 1 else classes
+
+    def label_tables(self, *, trusted: bool) -> list[Dataset]:
+        """Return the table of each source that `resolve` reads."""
+        return [self.dataset, *(file.table for file in self.label_files if file.is_trusted == trusted)]
+
+    def resolve(
+        self,
+        classes: list[str],
+        label_map: dict[str, str],
+        predictions: Predictions | None = None,
+        *,
+        trusted: bool = False,
+    ) -> ResolvedLabels:
+        """Resolve either the first labels or the trusted ones. The data itself has no trusted label."""
+        inline, *joined = self.label_table
+        table = [LabelRecords.blank(self.dataset.rows) if trusted else inline]
+        table += [records for records in joined if records.source.is_trusted == trusted]
+        datasets = self.label_tables(trusted=trusted)
+
+        def match(source: int, counts: Counts) -> Matching:
+            """Match each source on its own, since one may have numbers where another has names."""
+            if trusted and not source:
+                return Matching({}, [])
+            dataset, counted = datasets[source], "votes" if table[source].has_votes else "labelled rows"
+            names, has_scores = dataset.label_names or self.dataset.label_names, bool(self.dataset.scores)
+            predict = None if source else predictions
+            matcher = NameMatcher(classes, label_map, dataset.name, names, has_scores, predict, counted)
+            return self.scheme.match_labels(counts, matcher, dataset, self.disclosure)
+
+        return resolve_labels(table, match)
 
     @property
     def scored_classes(self) -> list[str]:
@@ -194,7 +242,7 @@ class DataFile:
         parts = [rows.take(np.arange(-rows.start % step, len(rows), step)) for rows in self.shards(embeddings=False)]
         logits = [part.logits for part in parts if part.logits is not None]
         frame = pl.concat([part.frame for part in parts])
-        voted = vote(read_records([frame["label"]]))
+        voted = unanimous(read_records([frame["label"]]))
         labels = pl.Series([None if value == BLANK else str(value) for value in voted.values], dtype=pl.String)
         return Rows(0, frame.with_columns(label=labels[voted.value]), np.concatenate(logits) if logits else None)
 

@@ -20,6 +20,7 @@ from auditor.report.requirement_table import RequirementTable
 from auditor.report.tables import Cell, Table
 from auditor.report.tasks import task_wording
 
+READING_NOTES = ("read_as_unlabelled", "file_repeated", "files_identical", "annotator_repeated", "unknown_votes")
 CONSEQUENCES = {
     "pass": "By the requirements that were set, the model may stay in use.",
     "warn": "By the requirements that were set, the model may stay in use while this is looked into.",
@@ -132,7 +133,7 @@ class Summary:
         # The appendix covers the rest at length, so only the outputs without one show it.
         self.details = _terminal_details(result)
         self.resolved = words.findings_by_check(result.history.resolved) if result.history else []
-        self.reading_notes = texts_of(n for n in notes if isinstance(n, Message) and n.kind == "read_as_unlabelled")
+        self.reading_notes = texts_of(n for n in notes if isinstance(n, Message) and n.kind in READING_NOTES)
 
     def sections(self, rows: int) -> list[Section]:
         """Return what follows the verdict and the facts, with this many rows in a table. Empty parts are left out."""

@@ -69,7 +69,7 @@ class Labelling:
     labelled: int = 0
     effective_sample_size: float | None = None  # where a design was declared
     blanks: int = 0  # rows that were drawn for labelling, and came back without a label
-    disputed: int = 0  # rows without a label, since their annotators disagree
+    disputed: int = 0  # rows without a label, since their votes are tied
     missing: int = 0  # the blanks and disputed rows that may be hard ones: all but those at the end of their sheet
     refuted: int = 0  # labelled rows of which it is only known that the prediction is wrong
     missing_share: float = 0  # the share of the file that the missing and the refuted rows stand for

@@ -122,7 +122,7 @@ def test_an_audit_says_how_many_rows_annotators_dispute_and_refuses_multi_label_
     told = command("run", "month.parquet", "--baseline", baseline, "--no-pdf", "--out", "told")
     counts = json.loads((here / "told/result.json").read_text())["counts"]
     assert (counts["disputed"], counts["labelled"]) == (disputed, 300 - disputed)
-    assert f"The annotators disagree on {disputed} rows" in told.out
+    assert f"votes are tied on {disputed} rows" in " ".join(told.out.split())
     with refused("several_labels_at_once"):
         audit(month.with_columns(label=pl.Series([list({label, "other"}) for label in month["label"]])))
 

@@ -17,7 +17,7 @@ from auditor.data.files.names import MAX_CLASSES, NameIndex
 from auditor.data.labels.agreement import check_agreement
 from auditor.data.labels.cells import is_unsure, read_records
 from auditor.data.labels.matching import NameMatcher, classes_from_labels
-from auditor.data.labels.records import DISPUTED, SKIPPED, LabelValue, single_label
+from auditor.data.labels.records import SKIPPED, single_label
 from auditor.data.labels.resolve import resolve_labels
 from auditor.data.labels.schemes import SingleLabelScheme
 from support.tool_exports import rejection
@@ -78,12 +78,6 @@ def test_only_a_decision_is_noted():
     assert (respelt.kind, respelt.values["labels"].values) == ("names_respelt", [" Positive"])
     assert (numbers.kind, numbers.values["labels"].values) == ("numbers_as_classes", ["0", "negative", "1"])
     assert respelt.values["name"].values == numbers.values["name"].values == ["positive"]
-
-
-def test_the_notes_on_unlabelled_rows_have_the_kind_that_the_terminal_prints():
-    counts = {single_label("positive"): 90, single_label("?"): 1, LabelValue(tuple(MOOD)): 1, SKIPPED: 1, DISPUTED: 1}
-    kinds = [note.kind for note in match(counts, MOOD).notes]
-    assert kinds == ["read_as_unlabelled", "read_as_unlabelled", "annotators_disagree", "read_as_unlabelled"]
 
 
 def test_each_row_gets_its_labels_class():
@@ -251,7 +245,7 @@ def test_what_cannot_be_classes(counts, kind):
         classes_from_labels(counts, {}, file="f", label_names=None)
 
 
-@pytest.mark.parametrize("blank", [*map(single_label, ["?", " ?? ", "？", "Unsure", "don't know"]), DISPUTED, SKIPPED])
+@pytest.mark.parametrize("blank", [*map(single_label, ["?", " ?? ", "？", "Unsure", "don't know"]), SKIPPED])
 def test_a_row_that_was_seen_and_not_answered_is_a_blank_and_no_error(blank):
     meanings = match({single_label("positive"): 10, blank: 10}, MOOD).meanings
     assert (meanings[blank].label, meanings[blank].is_attempted) == (UNLABELLED, True)

@@ -1,5 +1,7 @@
 """Label resolution from tables to labels and weights, against a plain-Python oracle and under its invariants."""
 
+from collections import Counter
+
 import numpy as np
 import polars as pl
 import pytest
@@ -7,7 +9,6 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from auditor.core.configuration import make_settings
-from auditor.core.messages import InputError
 from auditor.core.records.rows import UNLABELLED
 from auditor.core.records.sample import SAMPLE_FORMAT, SampleMark
 from auditor.core.settings import RunPlan
@@ -33,7 +34,7 @@ rows = st.integers(0, ROWS - 1)
 
 @st.composite
 def tables(draw, multi_label, max_files=2):
-    """Draw the data's own judgements and some files'. Most of a row's agree, so that few files conflict."""
+    """Draw the data's own judgements and some files'. Most of a row's agree."""
     labels = st.sampled_from([(), ("cat",), ("dog",), ("cat", "fox")] if multi_label else [(name,) for name in CLASSES])
     usual = [draw(labels) for _ in range(ROWS)]
 
@@ -46,14 +47,20 @@ def tables(draw, multi_label, max_files=2):
     return [inline, *({row: judgements(usual[row]) for row in file} for file in files)]
 
 
-def as_frame(source):
+def as_frame(source, team=0):
     """Return a tool's export, with a line for each annotator of each row."""
     lines = [
-        (str(row), TEXTS[row], None if each in (None, SKIP) else list(each), "ignore" if each == SKIP else "accept", n)
+        (
+            str(row),
+            TEXTS[row],
+            None if each in (None, SKIP) else list(each),
+            "ignore" if each == SKIP else "accept",
+            who,
+        )
         for row, judgements in source.items()
-        for n, each in enumerate(judgements)
+        for each, who in zip(judgements, (f"{team}a", f"{team}b", f"{team}c"), strict=False)
     ]
-    schema = {"id": str, "text": str, "accept": pl.List(str), "answer": str, "annotator": int}
+    schema = {"id": str, "text": str, "accept": pl.List(str), "answer": str, "annotator": str}
     return pl.DataFrame(lines, schema, orient="row")
 
 
@@ -63,33 +70,33 @@ def read(data, files, multi_label=False):
 
 
 def outcome(frames, multi_label):
-    """Return each row's labels, the number of disputed rows and the rows that were replaced, or the error's kind."""
-    try:
-        data = read(frames[0], frames[1:], multi_label)
-    except InputError as error:
-        return error.kind
-    cells = data.label_columns(np.arange(ROWS))["label"].to_list()
-    labels = [cell if cell is None else tuple(cell) if multi_label else (cell,) for cell in cells]
+    """Return each row's labels and open labels, the number of disputed rows, and the rows that were replaced."""
+    data = read(frames[0], frames[1:], multi_label)
+    meanings = [data.resolved.meanings[code] for code in data.resolved.codes]
+    labels = [None if each.names is None else (each.names, each.unanswered) for each in meanings]
     return labels, data.disputed, data.replaced.tolist()
 
 
-def oracle(table):
+def oracle(table, multi_label):
     """Return what `outcome` should, worked out one row at a time."""
 
     def voted(judgements):
-        given = {each for each in judgements if isinstance(each, tuple)}
-        return "disputed" if len(given) > 1 else given.pop() if given else SKIP if SKIP in judgements else None
+        if not (votes := [each for each in judgements if isinstance(each, tuple)]):
+            return None
+        if not multi_label:
+            (winner, most), *others = Counter(votes).most_common()
+            return "tied" if others and others[0][1] == most else (winner, ())
+        shares = {name: np.mean([name in each for each in votes]) for name in CLASSES}
+        tied = tuple(name for name in CLASSES if shares[name] == 0.5)
+        return "tied" if len(tied) == len(CLASSES) else (tuple(name for name in CLASSES if shares[name] > 0.5), tied)
 
     labels, disputed, replaced = [], 0, []
     for row in range(ROWS):
-        own, *later = (voted(source.get(row, [])) for source in table)
-        joined = {each for each in later if isinstance(each, tuple)}
-        if len(joined) > 1:
-            return "label_files_conflict"
-        labels.append(joined.pop() if joined else own if isinstance(own, tuple) else None)
-        attempts = [each for each in (own, *later) if each is not None]
-        disputed += labels[-1] is None and attempts[-1:] == ["disputed"]
-        if isinstance(own, tuple) and own != labels[-1]:
+        own = voted(table[0][row])
+        final = voted([each for file in table[1:] for each in file.get(row, [])]) or own
+        labels.append(None if final == "tied" else final)
+        disputed += final == "tied"
+        if isinstance(own, tuple) and own != final:
             replaced.append(row)
     return labels, disputed, replaced
 
@@ -99,7 +106,7 @@ def oracle(table):
 @given(data=st.data())
 def test_labels_are_those_of_the_oracle(multi_label, data):
     table = data.draw(tables(multi_label))
-    assert outcome(list(map(as_frame, table)), multi_label) == oracle(table)
+    assert outcome(list(map(as_frame, table, range(3))), multi_label) == oracle(table, multi_label)
 
 
 @both_tasks
@@ -109,7 +116,7 @@ def test_neither_the_order_of_a_files_lines_nor_a_copy_of_it_changes_anything(mu
     table = data.draw(tables(multi_label, max_files=1))
     inline, *files = map(as_frame, table)
     shuffled = [file.sample(fraction=1, shuffle=True, seed=seed) for file in files]
-    assert outcome([inline, *shuffled, *files], multi_label) == oracle(table)
+    assert outcome([inline, *shuffled, *files], multi_label) == oracle(table, multi_label)
 
 
 def resolve(*sources):
@@ -166,9 +173,11 @@ def test_a_sheet_stands_for_the_rows_that_had_no_label(order, before, data):
 
 
 @pytest.mark.parametrize("marks", [["1", "?"], ["?", "1"]])
-def test_an_annotator_who_marks_a_label_disagrees_with_one_who_leaves_it_open(marks):
+def test_an_annotator_who_leaves_a_label_open_has_no_vote_on_it(marks):
     data = read(pl.DataFrame({"id": "a", "text": "x", "cat": "1", "dog": marks, "fox": "0", "rater": [1, 2]}), [], True)
-    assert (data.labels.tolist(), data.disputed) == ([UNLABELLED], 1)
+    assert (
+        data.label_columns(np.arange(1))["label"].to_list() == [["cat", "dog"]] and data.vote_quality.votes.split == 0
+    )
 
 
 @pytest.mark.parametrize("late", [["dog"], ["cat", "dog"], []])

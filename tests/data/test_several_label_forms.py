@@ -137,10 +137,10 @@ def test_a_null_is_open_for_that_label_alone():
     assert table.rows() == [(["hate"], ["threat"]), (["spam"], ["hate", "threat"]), (None, [])]
 
 
-def test_annotators_must_agree_on_every_label():
+def test_a_label_on_which_annotators_are_tied_is_left_open():
     answers = [[["spam", "hate"], ["hate", "spam"]], [["spam"], ["spam", "hate"]], [[], []], []]
     table = read(pl.DataFrame({"text": list("abcd"), "annotations": answers}), label_column="annotations")
-    assert table["label"].to_list() == [["hate", "spam"], None, [], None]
+    assert table.rows() == [(["hate", "spam"], []), (["spam"], ["hate"]), ([], []), (None, [])]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import json
 
 from auditor.data.labels.cells import read_records
 from auditor.data.labels.records import BLANK, LabelValue, Status
-from auditor.data.labels.resolve import vote
+from auditor.data.labels.unanimity import unanimous
 
 TIME = "2026-03-31T09:00:00.000000Z"
 
@@ -16,7 +16,7 @@ def saved(path, rows):
 
 def labels_of(frame):
     """Return what each row's annotators agree on: a label's text, None for a blank, and otherwise the whole value."""
-    voted = vote(read_records([frame["label"]]))
+    voted = unanimous(read_records([frame["label"]]))
     values = [voted.values[code] for code in voted.value]
     return [
         None if each == BLANK else each.present[0] if each == LabelValue(each.present[:1]) else each for each in values

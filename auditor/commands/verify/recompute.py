@@ -29,9 +29,11 @@ from auditor.core.phrases import count
 from auditor.core.records.base import Source
 from auditor.core.records.history import HistoryEntry
 from auditor.core.records.result import Result
-from auditor.core.records.upgrades import ASKS_ABOUT_LABELS, EARLIER_LENGTH, READS_FULL_TEXTS
+from auditor.core.records.upgrades import ASKS_ABOUT_LABELS, EARLIER_LENGTH, READS_FULL_TEXTS, TAKES_MAJORITY
 from auditor.core.settings import RunPlan
 from auditor.data.files.locations import find_files
+from auditor.data.labels.earlier_votes import differs_from_unanimity
+from auditor.data.labels.resolve import ResolvedLabels
 from auditor.data.survey import DataFile
 from auditor.exporter.plan import plan_export
 from auditor.runner.baseline.folder import BASELINE_FILE, SEAL_FILE
@@ -76,14 +78,15 @@ def recompute(result: Result, folder: Path, moved: MovedInputs, outcome: Verific
             plan = _with_earlier_label_map(result, plan)
             file = DataFile(dataset, labels, Disclosure.of(plan))
             with reading_again(result):
-                again = assess(file, baseline, plan, history, draft, Path(work), result).result
+                assessment = assess(file, baseline, plan, history, draft, Path(work), result)
         except InputError as error:
             outcome.unchecked.append(f"{NOT_CHECKED}, since the audit cannot be recomputed: {error}")
             return
         tables = folder / ROWS_FILE, draft / ROWS_FILE
         changed_rows = count_changed_rows(*tables, result.checks_version) if rows_intact else 0
         same_scores = has_hash(folder / ROWS_FILE, file_sha256(draft / ROWS_FILE))
-    if difference := _earlier_reading(result, again):
+    again = assessment.result
+    if difference := _earlier_reading(result, again) or _earlier_vote(result, again, assessment.labels):
         outcome.unchecked.append(f"{NOT_CHECKED}, since an earlier release {difference}.")
         return
     for role in ("model", "reference"):
@@ -123,6 +126,20 @@ def _earlier_reading(result: Result, again: Result) -> str | None:
         return "matched fewer of the logged answers to classes"
     if result.checks_version < ASKS_ABOUT_LABELS and (now.labelled, now.unknown) != (before.labelled, before.unknown):
         return "read some of the labels differently"
+    return None
+
+
+def _earlier_vote(result: Result, again: Result, resolved: ResolvedLabels) -> str | None:
+    """Return how the release that made the audit counted annotators' votes, if that gave other labels."""
+    if result.checks_version >= TAKES_MAJORITY:
+        return None
+    before, now = result.record.reference, again.record.reference
+    has_same_reference = before and now and before.sha256 == now.sha256 and not result.record.baseline
+    has_more_reference_rows = has_same_reference and again.counts.reference_rows > result.counts.reference_rows
+    if has_more_reference_rows or differs_from_unanimity(resolved.sources, resolved.labels, resolved.rejected):
+        return (
+            "gave a row no label if its annotators disagreed, and today's takes the majority, which gives other labels"
+        )
     return None
 
 

@@ -27,7 +27,7 @@ class Votes(Record):
     annotator_count: int | None = None
     """Null if the votes do not say whose they are."""
     annotators: list[AnnotatorAgreement] = []
-    """Those who agree least come first."""
+    """Those who agree least come first. Of a crowd, the 50 with the most disagreements beyond the average."""
 
 
 class LabelQuality(Record):
@@ -50,7 +50,8 @@ class LabelQuality(Record):
     agreement: float | None = None
     """Krippendorff's alpha for nominal data. It is also null if all votes are for one label."""
     disputed: int | None = None
-    """The rows whose votes are tied. They count as rows that came back without a label."""
+    """The rows whose votes are tied. They count as rows that came back without a label. In multi-label data, only the
+    tied labels of such a row are left open."""
     votes: Votes | None = None
     recheck_command: str | None = None
     """The command that draws a first recheck, of a size that suits this audit."""

@@ -155,7 +155,7 @@ class Counts(Record):
     blanks: int = 0
     """Rows that were sent for labelling, and came back without a label."""
     disputed: int = 0
-    """Rows that count as unlabelled, since their annotators disagree."""
+    """Rows that count as unlabelled, since their annotators' votes are tied."""
     missing: int = 0
     """Blank and disputed rows that may be hard ones. Every bound allows for the worst case on them."""
     deleted: int = 0

@@ -27,7 +27,9 @@ from auditor.data.files.nested import FieldPath, Header
 from auditor.data.files.parts import Part, class_label_names, locate_row, open_parts, read_parts
 from auditor.data.files.splits import SplitRequest, choose_split
 from auditor.data.files.values import BadValue, as_name
+from auditor.data.labels.annotator_names import read_names, with_names
 from auditor.data.labels.annotators import INPUT_HASH, MergedRows, annotator_columns, merge_rows, row_hashes
+from auditor.data.labels.records import LabelRecords
 
 Chooser = Callable[[Header], dict[str, str]]
 """Takes a file's header, and returns the column of each role."""
@@ -182,6 +184,14 @@ class Dataset:
     def labels_with_columns(self, role: str) -> list[str] | None:
         """Return the labels that have a column each, if the file gives its multi-label rows in that way."""
         return self._converter.label_readers[role].asked if role in self._converter.label_readers else None
+
+    def with_annotators(self, records: LabelRecords, rows: Array) -> LabelRecords:
+        """Return records of the label column with the names of their annotators. `rows` has the row of each."""
+        others = [name for name in self.common_names if name != self.columns.get("id")]
+        with self._locating_errors(start=0):
+            names = read_names(self.header, self.columns["label"], others, rows_repeat=bool(self._merged))
+        origin = self._merged.origin(rows, records.annotator) if self._merged else (rows, records.annotator)
+        return with_names(records, names, *origin)
 
     def column_pieces(self, name: str) -> Iterator[pl.Series]:
         """Yield any column or field in pieces, as the file has it."""

@@ -16,8 +16,8 @@ from auditor.core.records.sample import NO_CLASS_FITS
 from auditor.data.files.names import NameIndex, casefold_label, column_key, tidy_label
 from auditor.data.files.nested import MAX_DEPTH, holds_skipped, is_withdrawn, parse_nested
 from auditor.data.files.values import NULL_MARK, BadValue, as_text, describe_type, field_advice
-from auditor.data.labels.records import BLANK, SKIPPED, LabelRecords, LabelSource, LabelValue, Status, single_label
-from auditor.data.labels.resolve import agreed_value
+from auditor.data.labels.records import BLANK, SKIPPED, LabelRecords, LabelSource, LabelValue, Status
+from auditor.data.labels.unanimity import agreed_value
 
 UNSURE = {"unsure", "notsure", "uncertain", "unclear", "dontknow", "idontknow", "canttell", "skip", "skipped"}
 """What people write in place of a label, without case, spaces or punctuation. A model may have such a class."""
@@ -30,8 +30,9 @@ ANNOTATION_ID = "annotation_id"
 """In Label Studio's flat exports, this column is filled for each task that somebody has answered."""
 LABEL_KEYS = ("choices", "label", "labels", "intent", "value", "result", "name")
 _NAMES = pl.List(pl.String)
-_VALUE_FIELDS = {"present": _NAMES, "unanswered": _NAMES, "is_list": pl.Boolean(), "status": pl.UInt8()}
-_JUDGEMENTS = pl.List(pl.Struct({"annotator": pl.UInt32(), **_VALUE_FIELDS}))
+_JUDGEMENTS = pl.List(
+    pl.Struct({"present": _NAMES, "unanswered": _NAMES, "is_list": pl.Boolean(), "status": pl.UInt8()})
+)
 
 Judgements = tuple[LabelValue, ...]
 """What a cell holds: a value for each annotator, or none."""
@@ -84,20 +85,18 @@ class Cells:
         return Cells([*self.distinct, values], codes)
 
     def column(self) -> pl.Series:
-        return judgement_column(map(enumerate, self.distinct))[self.codes]
+        return judgement_column(self.distinct)[self.codes]
 
 
 def single_label_judgements(cell: Any, column: pl.Series, lists_annotators: bool = False) -> Judgements:
-    """Return a cell's judgements where a row should have one label. One that has more stands for the whole cell."""
+    """Return a cell's judgements where a row should have one label. One of them may hold several all the same."""
     cell = parse_nested(cell)
     entries = cell if lists_annotators and isinstance(cell, list) else [cell]
     given = [{casefold_label(label): label for label in labels_in(entry, column)} for entry in entries]
-    if too_many := next((labels for labels in given if len(labels) > 1), None):
-        return (LabelValue(tuple(sorted(too_many.values()))),)
     spellings = {key: label for labels in given for key, label in labels.items()}
     if not spellings:
         return (SKIPPED,) if holds_skipped(cell) else ()
-    return tuple(single_label(spellings[min(labels)]) if labels else BLANK for labels in given)
+    return tuple(LabelValue(tuple(sorted(map(spellings.__getitem__, keys)))) if keys else BLANK for keys in given)
 
 
 def labels_in(value: Any, column: pl.Series, depth: int = 0) -> Iterator[str]:
@@ -135,11 +134,11 @@ def as_labels(column: pl.Series) -> pl.Series:
     return texts if printed.is_empty() else texts.replace(printed, describe(printed))
 
 
-def judgement_column(rows: Iterable[Iterable[tuple[int, LabelValue]]]) -> pl.Series:
-    """Return each row's pairs of annotator and value as a column of `Rows.frame`. A row without any is null."""
-    distinct: dict[tuple[tuple[int, LabelValue], ...], int] = {}  # most rows say the same as others
-    codes = np.array([distinct.setdefault(tuple(row), len(distinct)) for row in rows], int)
-    lists = [[{"annotator": annotator, **value._asdict()} for annotator, value in row] or None for row in distinct]
+def judgement_column(rows: Iterable[Judgements]) -> pl.Series:
+    """Return each row's judgements as a column of `Rows.frame`. A row without any is null."""
+    distinct: dict[Judgements, int] = {}  # most rows say the same as others
+    codes = np.array([distinct.setdefault(row, len(distinct)) for row in rows], int)
+    lists = [[value._asdict() for value in row] or None for row in distinct]
     # JSON is ten times faster than giving polars the lists, and pyarrow's constructor would import pandas.
     return pl.Series(list(map(json.dumps, lists)), dtype=pl.String).str.json_decode(_JUDGEMENTS)[codes]
 
@@ -158,7 +157,6 @@ class RecordCollector:
     def __init__(self, read_text: Callable[[str], LabelValue] = value_of_text) -> None:
         self.codes, self._read_text = {BLANK: 0}, cache(read_text)
         self._value: list[Array] = []
-        self._annotator: list[Array] = []
         self._records_per_row: list[Array] = []
 
     def add(self, piece: pl.Series) -> None:
@@ -166,15 +164,13 @@ class RecordCollector:
             codes = {text: self._intern(self._read_text(text)) for text in piece.drop_nulls().unique().to_list()}
             self._value.append(piece.replace_strict(codes, default=0, return_dtype=pl.Int32).to_numpy())
             return
-        judgements = piece.explode().struct.unnest()
-        values = judgements.drop("annotator")
+        values = piece.explode().struct.unnest()
         _, firsts, inverse = np.unique(values.hash_rows().to_numpy(), return_index=True, return_inverse=True)
         distinct = [
             BLANK if status is None else LabelValue(tuple(present), tuple(unanswered), is_list, Status(status))
             for present, unanswered, is_list, status in values[firsts].rows()
         ]
         self._value.append(np.array([self._intern(each) for each in distinct], np.int32)[inverse])
-        self._annotator.append(judgements["annotator"].fill_null(0).to_numpy())
         self._records_per_row.append(piece.list.len().fill_null(1).to_numpy())
 
     def _intern(self, value: LabelValue) -> int:
@@ -185,7 +181,8 @@ class RecordCollector:
         row, annotator = np.arange(len(value), dtype=np.uint32), np.broadcast_to(np.uint32(0), len(value))
         if self._records_per_row:
             sizes = np.concatenate(self._records_per_row)
-            row, annotator = np.repeat(row[: len(sizes)], sizes), np.concatenate(self._annotator)
+            annotator = row - np.repeat(sizes.cumsum(dtype=np.uint32) - sizes, sizes)
+            row = np.repeat(row[: len(sizes)], sizes)
         return LabelRecords(LabelSource(name), list(self.codes), row, annotator, value)
 
 
@@ -201,7 +198,7 @@ def accepted_cells(column: pl.Series, verdicts: pl.Series, read: Callable[[pl.Se
     """Return the cells under a tool's verdicts on each row or response, which may reject or discard a label."""
     if verdicts.name == column.name + STATUS_OF_EACH:
         responses = (
-            [{"value": label, "status": status} for label, status in zip_longest(_as_list(labels), _as_list(statuses))]
+            [{"value": label, "status": status} for label, status in zip_longest(as_list(labels), as_list(statuses))]
             for labels, statuses in zip(column.to_list(), verdicts.to_list(), strict=True)
         )
         return read(pl.Series(column.name, [json.dumps(each) for each in responses], pl.String))
@@ -216,7 +213,7 @@ def accepted_cells(column: pl.Series, verdicts: pl.Series, read: Callable[[pl.Se
     return cells.filled(~(is_accepted | is_rejected), SKIPPED).filled(is_pending)
 
 
-def _as_list(cell: Any) -> list[Any]:
+def as_list(cell: Any) -> list[Any]:
     return items if isinstance(items := parse_nested(cell), list) else [items]
 
 

@@ -13,7 +13,8 @@ from auditor.core.messages import InputError, RowText
 from auditor.core.phrases import count
 from auditor.core.records.rows import UNLABELLED, Array
 from auditor.core.records.sample import SampleMark
-from auditor.data.keys import combined_keys, shared_rows, uniform_draws
+from auditor.data.keys import combined_keys, shared_rows, texts_hash, uniform_draws
+from auditor.data.labels.earlier_votes import ContestedRows
 from auditor.data.labels.records import MatchedSource
 
 if TYPE_CHECKING:
@@ -144,6 +145,7 @@ def design_of_rounds(
         weights[had_label] += share * own[had_label]
         weights[sample.rows] += share * sample.weights * ~had_label[sample.rows]
         reached[sample.rows] = True
+        reached |= had_label & ~labelled  # a later vote has tied these
         if sample.deleted:
             deleted_weight += share * sample.deleted * sample.weights.mean()
     if not sizes.any():  # nobody has begun the sheet
@@ -191,7 +193,8 @@ class Round:
 
     def __init__(self, sheets: list[MatchedSource], keys: Array) -> None:
         self.sheets = sheets
-        self.name, _, self.mark, _ = sheets[0].records.source  # weights of the user's own have no mark
+        source = sheets[0].records.source
+        self.name, self.mark = source.name, source.mark  # weights of the user's own have no mark
         self.n_labelled_before = self.mark.labelled_before if self.mark else 0  # when the sample was drawn
         rows, firsts = np.unique(np.concatenate([sheet.records.row for sheet in sheets]), return_index=True)
         self.drawn = max(self.mark.drawn if self.mark else 0, len(rows))
@@ -229,8 +232,10 @@ def labelled_before(sample: Round, rounds: list[Round], sources: list[MatchedSou
     had_label = np.zeros(len(keys), bool)
     if sample.mark and not sample.n_labelled_before:
         return had_label
+    contested = ContestedRows(sources)
     groups = [[source] for source in sources if source.records.weight is None]
-    groups += [each.sheets for each in rounds if each.n_labelled_before < sample.n_labelled_before]
+    for sheets in (each.sheets for each in rounds if each.n_labelled_before < sample.n_labelled_before):
+        groups += [[sheet] for sheet in sheets] if len(contested.rows) else [sheets]  # a copy may have come later
     bits = [1 << index for index in range(min(len(groups), MAX_GROUPS))]
     labelled_by = np.zeros(len(keys), np.uint64)  # a bit for each group that labels the row
     for bit, group in zip(bits, groups, strict=False):
@@ -241,21 +246,25 @@ def labelled_before(sample: Round, rounds: list[Round], sources: list[MatchedSou
         total, unlabelled = sample.weights.sum(), len(keys) - len(candidates)
         stands_for_unlabelled = abs(total - unlabelled) <= min(abs(total - len(keys)), unlabelled / 4)
         return labelled_by > 0 if stands_for_unlabelled else had_label
-    if sample.n_labelled_before > len(candidates):
+    if sample.n_labelled_before > len(np.union1d(candidates, contested.rows)):
         label = "a trusted label" if sample.mark.is_recheck else "a label"
         raise InputError(
             "earlier_labels_missing",
             f"{sample.name} was drawn when {count(sample.n_labelled_before, 'row')} had {label}, and only "
             f"{len(candidates):,} of them have one now. Give their files with --labels too.",
         )
+    candidates = np.setdiff1d(candidates, contested.rows, assume_unique=True)  # another vote may take their label away
     patterns, pattern_of_row, sizes = np.unique(labelled_by[candidates], return_inverse=True, return_counts=True)
     hashes = np.zeros(len(patterns), np.uint64)
     np.add.at(hashes, pattern_of_row, keys[candidates])
-    unions = chain.from_iterable(combinations(bits, size) for size in range(len(bits), 0, -1))
+    unions = chain.from_iterable(combinations(range(len(bits)), size) for size in range(len(bits), 0, -1))
     for union in islice(unions, MAX_UNIONS):
-        inside = patterns & np.uint64(sum(union)) > 0
-        has_same_hash = sample.mark.labelled_texts in (None, f"{hashes[inside].sum():016x}")
-        if sizes[inside].sum() == sample.n_labelled_before and has_same_hash:
-            had_label[candidates[inside[pattern_of_row]]] = True
-            return had_label
+        inside = patterns & np.uint64(sum(bits[index] for index in union)) > 0
+        if not 0 <= (n_contested := sample.n_labelled_before - sizes[inside].sum()) <= len(contested.rows):
+            continue
+        for rows in contested.labelled([source for index in union for source in groups[index]]):
+            has_same_hash = sample.mark.labelled_texts in (None, texts_hash(np.append(hashes[inside], keys[rows])))
+            if len(rows) == n_contested and has_same_hash:
+                had_label[candidates[inside[pattern_of_row]]] = had_label[rows] = True
+                return had_label
     return None

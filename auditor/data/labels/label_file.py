@@ -19,7 +19,7 @@ from auditor.data.files.values import as_weights
 from auditor.data.labels.cells import ANNOTATION_ID, read_records, spells_null
 from auditor.data.labels.design import checked_weights
 from auditor.data.labels.records import BLANK, DISPUTED, EMPTY_LIST, LabelRecords, LabelSource, LabelValue
-from auditor.data.labels.resolve import agreed_value, vote
+from auditor.data.labels.unanimity import agreed_value, unanimous
 
 _SCIENTIFIC, _LONG_NUMBER, _ROUNDED = r"^\d([.,]\d+)?[Ee]\+\d\d$", r"^\d{16,}$", r"^\d{15}0+$"
 """A spreadsheet shows a long number as 1.29403E+18, and keeps 15 of its digits."""
@@ -32,7 +32,7 @@ _INVISIBLE = r"\[U\+[0-9A-F]{4,6}\]|_x[0-9A-F]{4}_|[\s'\p{Cc}\p{Cf}]"
 class LabelFile:
     source: Source
     table: Dataset  # whose texts are read again when they are compared
-    rows: pl.DataFrame  # row, id, text_hash, label, is_blank and, with a design, weight and sample
+    rows: pl.DataFrame  # row, id, text_hash, label, label_row, is_blank and, with a design, weight and sample
     mark: SampleMark | None
 
     @property
@@ -52,7 +52,8 @@ class LabelFile:
     def records(self) -> LabelRecords:
         """Its records, whose `row` is an index into `rows` until the file is joined to the data."""
         records = _stripped_records(self.rows)
-        source = LabelSource(self.source.name, "file", self.mark, is_trusted=bool(self.mark and self.mark.is_recheck))
+        is_trusted = bool(self.mark and self.mark.is_recheck)
+        source = LabelSource(self.source.name, "file", self.mark, is_trusted, self.source.path or "")
         if "weight" in self.rows:
             records = replace(records, weight=self.rows["weight"].to_numpy()[records.row])
         has_column = COMPARISON_COLUMN in self.table.names
@@ -62,11 +63,16 @@ class LabelFile:
             records = replace(records, position=np.array(list(map(sheet_position, self.rows["sample"])))[records.row])
         return replace(records, source=source)
 
+    @cached_property
+    def named_records(self) -> LabelRecords:
+        """Its records with their annotators, which takes another pass over the file."""
+        return self.table.with_annotators(self.records, self.rows["label_row"].to_numpy()[self.records.row])
+
 
 def read_label_file(source: object, options: AuditedColumns) -> LabelFile:
     table = open_table(source, options.changed(sheet=None), lambda header: choose_label_columns(header, options))
     rows = pl.concat(map(_with_text_hashes, table.shards(2**14))).with_row_index("row")
-    voted = vote(_stripped_records(rows))
+    voted = unanimous(_stripped_records(rows))
     rows = rows.with_columns(is_blank=voted.value == 0)
     refuse_empty_studio_export(table, voted.counts)
     if mark := _sample_mark(rows, table.name):
@@ -115,9 +121,10 @@ def _stripped_records(rows: pl.DataFrame) -> LabelRecords:
 def _without_repeats(rows: pl.DataFrame, voted: LabelRecords, file: str) -> pl.DataFrame:
     """Return one row for each id and text. Repeats name no annotator, so they are refused if they disagree."""
     same, label_rows = ["id", "text_hash"], np.arange(rows.height)
-    groups = rows.with_columns(value=voted.value).filter(~pl.col("is_blank")).group_by(same, maintain_order=True)
-    differing = groups.agg("row", "value").filter(pl.col("value").list.n_unique() > 1)
-    for row_id, _, numbers, codes in differing.iter_rows():
+    filled = rows.with_columns(value=voted.value).filter(~pl.col("is_blank")).filter(pl.struct(same).is_duplicated())
+    groups = filled.with_columns(pl.col("label").hash()).group_by(same, maintain_order=True)
+    differing = groups.agg("row", "value", pl.n_unique("label")).filter(pl.col("label") > 1)
+    for row_id, _, numbers, codes, _ in differing.iter_rows():
         values = [voted.values[code] for code in codes]
         agreed = agreed_value([value for value in values if not spells_null(value)])
         if agreed == DISPUTED:
@@ -130,7 +137,7 @@ def _without_repeats(rows: pl.DataFrame, voted: LabelRecords, file: str) -> pl.D
             )
         if agreed != BLANK:
             label_rows[numbers[0]] = numbers[values.index(agreed)]
-    rows = rows.with_columns(rows["label"].gather(label_rows))
+    rows = rows.with_columns(rows["label"].gather(label_rows), label_row=label_rows)
     return rows.sort("is_blank", maintain_order=True).unique(same, keep="first", maintain_order=True)
 
 

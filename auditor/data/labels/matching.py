@@ -49,6 +49,7 @@ class NameMatcher:
     label_names: list[str] | None = None  # what the file's numbers stand for, by its Hugging Face metadata
     reordered: bool = False  # the classes may be in the order of logged scores, as in 0,2,1
     predictions: Predictions | None = None  # called only to word an error
+    counted: str = "labelled rows"  # what the counts are of
 
     def match_labels(self, counts: dict[str, int], rejected: dict[str, int] | None = None) -> NameMatch:
         """Match a file's labels, given the number of rows that have each, and of those that reject each."""
@@ -125,7 +126,7 @@ class NameMatcher:
         if renamed := {label: position for label, position in mapped.items() if position >= 0}:
             notes.append(self._pairs_note("labels_mapped", "--label-map gave", renamed))
         if marks := [label for label in labels if index[label] == UNLABELLED]:
-            text = "Rows marked $marks count as unlabelled."
+            text = "Cells marked $marks count as blank."
             notes.append(Message("read_as_unlabelled", text, marks=RowText(*marks)))
         return NameMatch(index, notes)
 
@@ -143,7 +144,7 @@ class NameMatcher:
         A mapping is chosen to agree with the model, so one that merges labels would hide the model's errors.
         """
         fault = (
-            f"{self.file}: {unknown.total():,} of {labelled:,} labelled rows have a label that the model does not "
+            f"{self.file}: {unknown.total():,} of {labelled:,} {self.counted} have a label that the model does not "
             "know: $labels. The model's classes are: $classes."
         )
         shown = RowText(*(_metadata_name(label, self.label_names) for label, _ in unknown.most_common()))

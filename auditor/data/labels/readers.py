@@ -26,13 +26,15 @@ from auditor.data.labels.cells import (
     spells_null,
     split_value,
 )
-from auditor.data.labels.records import SKIPPED, LabelValue, single_label
-from auditor.data.labels.resolve import agreed_value
+from auditor.data.labels.records import BLANK, SKIPPED, LabelValue, single_label
 from auditor.data.labels.ticks import TickStyle, mark_table, read_ticks
+from auditor.data.labels.unanimity import agreed_value
 
 _ANNOTATORS = re.compile("annot|respons|vote|rater|labell?er|judg", re.IGNORECASE)
 _MARK = r"(?i)-1(?:00)?(?:\.0*)?|[01](?:\.\d*)?|\?|null|none|nan"
 _MULTI_HOT = rf"^\s*[\[(]?\s*({_MARK})([,;\s]+({_MARK}))+\s*[\])]?\s*$"
+MIN_LISTS = 20
+"""In so many rows, annotators would agree at least once."""
 TickColumns = tuple[dict[str, pl.Series], pl.Series | None, pl.Series | None]
 
 
@@ -156,6 +158,11 @@ def plain_labels(column: pl.Series) -> pl.Series:
 
 
 class MultiLabelReader(LabelReader):
+    def __init__(self, path: FieldPath, first: list[pl.Series], options: Columns) -> None:
+        super().__init__(path, first, options)
+        if self._has_annotators:
+            _refuse_labels_as_votes(first[0])
+
     def _is_mark(self, entry: Any) -> bool:
         return entry is None or (isinstance(entry, int | float) and not entry > 1)  # also a share, or a gap
 
@@ -175,9 +182,8 @@ class MultiLabelReader(LabelReader):
         if not isinstance(cell := parse_nested(written), list | dict):
             return () if written is None else (single_label(str(written)),)
         entries = cell if self._has_annotators and isinstance(cell, list) else [cell]
-        kept = [entry for entry in entries if entry is not None and not is_withdrawn(entry)]
-        values = [value for entry in kept for value in _list_judgement(labels_in(entry, column), ())]
-        if votes := tuple(value for value in values if not spells_null(value)):
+        votes = tuple(_listed_labels(entry, column) for entry in entries)
+        if any(vote != BLANK for vote in votes):
             return votes
         return (SKIPPED,) if holds_skipped(cell) else ()
 
@@ -201,6 +207,27 @@ def _cells_of_ticks(table: Array, labels: list[str], judge: Callable[[list[str],
 
 def _list_judgement(present: Iterable[str], unanswered: Iterable[str]) -> Judgements:
     return (LabelValue(tuple(sorted(set(present))), tuple(unanswered), is_list=True),)
+
+
+def _listed_labels(entry: Any, column: pl.Series) -> LabelValue:
+    """Return one annotator's labels. A blank keeps their place among the others."""
+    if entry is None or is_withdrawn(entry):
+        return BLANK
+    (value,) = _list_judgement(labels_in(entry, column), ())
+    return BLANK if spells_null(value) else value
+
+
+def _refuse_labels_as_votes(column: pl.Series) -> None:
+    """Refuse lists of single labels that never repeat one. As votes, a row's labels would outvote each other."""
+    lists = [cell for cell in map(parse_nested, column.to_list()) if isinstance(cell, list) and len(cell) > 1]
+    entries = [entry for cell in lists for entry in cell]
+    parts = (part for entry in entries for part in (entry.values() if isinstance(entry, dict) else [entry]))
+    if len(lists) < MIN_LISTS or any(isinstance(part, list) for part in parts):
+        return
+    if all(len(set(labels_in(cell, column))) == len(cell) for cell in lists):
+        fact = "lists single labels as if each were one annotator's, but no two of a row's are ever the same"
+        remedy = 'If they all apply to the row, give them as a plain list in a column "labels".'
+        raise BadValue(column.name, None, fact, remedy, "votes_never_agree")
 
 
 def _one_hot_judgement(present: list[str], unanswered: list[str]) -> Judgements:

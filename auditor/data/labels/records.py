@@ -1,14 +1,13 @@
 """The table of label records. A record is one judgement of one row, by one annotator, in one source."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from auditor.core.messages import Message
 from auditor.core.records.rows import UNLABELLED, Array
 from auditor.core.records.sample import SampleMark
 
@@ -19,7 +18,7 @@ class Status(IntEnum):
     SKIPPED = 2  # an annotator saw the row, and skipped, ignored or discarded it
     REJECTED = 3  # an annotator was shown a label, and said that it is wrong
     REMOVED = 4  # a reviewer took the row's label away
-    DISPUTED = 5  # the outcome of a vote in which the annotators disagree
+    DISPUTED = 5  # the outcome of a tied vote, or of any disagreement where unanimity is asked for
 
 
 _SHOWN = {Status.SKIPPED: "(not accepted)", Status.REJECTED: "(rejected) ", Status.DISPUTED: "(annotators disagree)"}
@@ -57,6 +56,15 @@ class LabelSource(NamedTuple):
     role: Literal["inline", "file", "comparison", "review"] = "inline"
     mark: SampleMark | None = None  # of a sheet from `sample`
     is_trusted: bool = False  # its labels recheck the first ones, and are resolved apart from them
+    path: str = ""
+
+
+class Annotator(NamedTuple):
+    """One who votes. Without a name of their own, they are known by their file and their position in its cells."""
+
+    name: str = ""
+    position: int = 0
+    file: int = 0
 
 
 @dataclass(frozen=True)
@@ -69,10 +77,11 @@ class LabelRecords:
     source: LabelSource
     values: list[LabelValue]  # each is held once, and the first is BLANK
     row: Array
-    annotator: Array
+    annotator: Array  # an index into `annotators` or, if that is empty, the record's position in its cell
     value: Array  # an index into `values`, which also gives the record's status
     weight: Array | None = None  # the inverse of the row's probability of being sampled
     position: Array | None = None  # in the random order of its sheet
+    annotators: Sequence[Annotator] = ()
 
     @staticmethod
     def of(source: LabelSource, by_row: dict[int, LabelValue]) -> "LabelRecords":
@@ -90,6 +99,20 @@ class LabelRecords:
     def take(self, index: Array | slice) -> "LabelRecords":
         columns = {name: each[index] for name, each in vars(self).items() if isinstance(each, np.ndarray)}
         return replace(self, **columns)  # type: ignore[arg-type]
+
+    @property
+    def is_first_of_row(self) -> Array:
+        return np.append(True, self.row[1:] != self.row[:-1])[: len(self.row)]
+
+    @property
+    def has_votes(self) -> bool:
+        """Whether some row has several records."""
+        return bool((self.row[1:] == self.row[:-1]).any())
+
+    @property
+    def all_annotators(self) -> list[Annotator]:
+        """An annotator for each code, also where the records have only positions."""
+        return list(self.annotators) or [Annotator(position=each) for each in range(self.annotator.max(initial=0) + 1)]
 
     @property
     def counts(self) -> Counter[LabelValue]:
@@ -111,6 +134,7 @@ class Meaning(NamedTuple):
     is_attempted: bool = False  # somebody worked on the row, whether or not that gave it a label
     rejected: int = UNLABELLED  # a class that the row is known not to be
     spelling: str | None = None  # a cell of single-label data as its file has it
+    is_tied: bool = False  # the votes were tied, on the row's one label or on some of its unanswered ones
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -123,13 +147,21 @@ class Meaning(NamedTuple):
         return self._replace(classes=classes, unknown=unknown, spelling=spelling)
 
 
+class Answer(NamedTuple):
+    value: LabelValue
+    meaning: Meaning
+
+
+Majority = Callable[[Sequence[Answer]], Answer]
+"""Takes the votes on one row, and returns their outcome."""
+
+
 @dataclass(frozen=True)
-class MatchedSource:
-    """A source after the vote, with one record a row, and the meaning of each of its values."""
+class MatchedRecords:
+    """Records, and the meaning of each of their values."""
 
     records: LabelRecords
     meanings: list[Meaning]
-    notes: list[Message]
 
     @property
     def labels(self) -> Array:
@@ -138,3 +170,12 @@ class MatchedSource:
     @property
     def attempted_rows(self) -> Array:
         return np.asarray(self.records.row[np.array([each.is_attempted for each in self.meanings])[self.records.value]])
+
+
+@dataclass(frozen=True)
+class MatchedSource(MatchedRecords):
+    """A source after the vote among its own annotators, with one record a row."""
+
+    answers: MatchedRecords  # all that it holds
+    votes: MatchedRecords  # one of those for each annotator of each row
+    majority: Majority

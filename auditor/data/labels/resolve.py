@@ -1,34 +1,48 @@
 """Resolves the table of label records to one label and one weight for each row.
 
-1. `vote` settles each source's records of one row. Its outcomes are then matched with the model's classes.
-2. `override` lets a later source replace the data's own label.
-3. `changed_labels` lists the labels that were replaced.
-4. `weigh` says how many rows each labelled row stands for. Only an audit takes this step, since a file whose weights
+1. Each source's values are matched with the model's classes.
+2. `vote` takes the majority of the data's own annotators, and apart from them that of all the joined files.
+3. `override` lets the joined files, or a review, replace the data's own label.
+4. `changed_labels` lists the labels that were replaced.
+5. `weigh` says how many rows each labelled row stands for. Only an audit takes this step, since a file whose weights
    cannot be worked out can still be sampled again.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from auditor.core.messages import Message
 from auditor.core.records.rows import UNLABELLED, Array
-from auditor.data.files.names import casefold_label
+from auditor.data.files.names import integer_of
+from auditor.data.labels.cells import is_no_label
+from auditor.data.labels.copies import with_identities
 from auditor.data.labels.design import Design, declared_design, design_of_rounds
-from auditor.data.labels.records import BLANK, DISPUTED, LabelRecords, LabelValue, MatchedSource, Meaning, Status
+from auditor.data.labels.records import (
+    LabelRecords,
+    LabelValue,
+    Majority,
+    MatchedRecords,
+    MatchedSource,
+    Meaning,
+    Status,
+)
+from auditor.data.labels.vote_notes import poll_notes, set_aside_notes, tie_notes
+from auditor.data.labels.votes import one_vote_each, plurality, pooled, vote
 
 if TYPE_CHECKING:
     from auditor.data.survey import DataFile
 
 Counts = Counter[LabelValue]
+MIN_NUMBERED_VOTES = 10
+"""With fewer, numbers among class names are taken for stray ones, whoever wrote them."""
 
 
 class ConflictingSources(Exception):
-    """The source with this index in the table contradicts an earlier one in these rows. The caller words the error."""
+    """The review with this index in the table contradicts an earlier one in these rows. The caller words the error."""
 
     def __init__(self, source: int, rows: Array) -> None:
         self.source, self.rows = source, rows
@@ -37,6 +51,8 @@ class ConflictingSources(Exception):
 class Matching(NamedTuple):
     meanings: dict[LabelValue, Meaning]  # a value that is left out leaves its rows unlabelled
     notes: list[Message]
+    set_aside: Mapping[LabelValue, str] = {}  # for a note: which rows have this value, as in "with several labels"
+    majority: Majority = plurality
 
 
 class Changes(NamedTuple):
@@ -50,12 +66,20 @@ class Changes(NamedTuple):
 @dataclass(frozen=True)
 class ResolvedLabels:
     sources: list[MatchedSource]
-    values: list[LabelValue]  # those of all sources
+    values: list[LabelValue]  # the outcomes of all votes
     meanings: list[Meaning]  # one for each value
     codes: Array  # for each row, the index of the value that counts
     labels: Array  # for each row, that value's `Meaning.label`
     rejected: Array  # the class that a row without a label is known not to be, or else UNLABELLED
     changes: Changes
+    polls: list[MatchedRecords]  # the votes in the data and those in the joined files, if any row has several
+    source_notes: list[list[Message]]
+    vote_notes: list[Message]
+
+    @property
+    def is_tied(self) -> Array:
+        """Marks the rows whose votes are tied, on their one label or on some of several."""
+        return np.asarray(np.array([meaning.is_tied for meaning in self.meanings])[self.codes])
 
     def attempted_and_picked(self) -> tuple[Array, Array]:
         """Mark the rows that somebody worked on, and apart from them those that only a comparison picked out."""
@@ -66,71 +90,77 @@ class ResolvedLabels:
 
 
 def resolve_labels(table: Sequence[LabelRecords], match: Callable[[int, Counts], Matching]) -> ResolvedLabels:
-    """Return each row's label. The table starts with the data's own labels, which have a record for every row.
+    """Return each row's label. The table has the data's own labels, for every row, and then joined files or reviews.
 
-    `match` takes a source's index and the number of rows with each of its values, and says what the values mean.
+    `match` takes a source's index and the number of records with each of its values, and says what the values mean.
     """
-    sources = []
-    for index, records in enumerate(map(vote, table)):
-        meanings, notes = match(index, records.counts)
-        sources.append(MatchedSource(records, [meanings.get(value, Meaning()) for value in records.values], notes))
-    values = [value for source in sources for value in source.records.values]
-    all_meanings = [meaning for source in sources for meaning in source.meanings]
-    codes = override(sources, values, all_meanings)
-    labels = np.array([meaning.label for meaning in all_meanings], np.int32)[codes]
-    rejected = _rejected_classes(sources, labels)
-    return ResolvedLabels(sources, values, all_meanings, codes, labels, rejected, changed_labels(sources, labels))
+    matchings = [_matching(index, records, match) for index, records in enumerate(table)]
+    own, *later = (
+        MatchedRecords(records, [matching.meanings.get(value, Meaning()) for value in records.values])
+        for records, matching in zip(table, matchings, strict=True)
+    )
+    are_reviews, majority = table[-1].source.role == "review", matchings[-1].majority
+    later, notes = (later, []) if are_reviews else with_identities(later)
+    sources = [_after_vote(answers, majority) for answers in (own, *later)]
+    layers = sources if are_reviews or len(later) < 2 else [sources[0], _after_vote(pooled(later), majority)]
+
+    values = [value for layer in layers for value in layer.records.values]
+    meanings = [meaning for layer in layers for meaning in layer.meanings]
+    codes = override(layers, values, meanings)
+    labels = np.array([meaning.label for meaning in meanings], np.int32)[codes]
+    rejected, polls = _rejected_classes(layers, labels), []
+    for layer in layers:
+        if layer.answers.records.has_votes:
+            polls.append(layer.votes)
+            notes += poll_notes(layer.answers, layer.votes, layer)
+    if polls:
+        is_tied = np.array([meaning.is_tied for meaning in meanings])[codes]
+        rejected[is_tied] = UNLABELLED
+        notes += tie_notes(is_tied, labels, sources[0].labels, own.records.source.name or "the data")
+    source_notes = [
+        [*matching.notes, *set_aside_notes(source, matching.set_aside, labels)]
+        for source, matching in zip(sources, matchings, strict=True)
+    ]
+    changes = changed_labels(sources, labels)
+    return ResolvedLabels(sources, values, meanings, codes, labels, rejected, changes, polls, source_notes, notes)
 
 
-def vote(records: LabelRecords) -> LabelRecords:
-    """Return one record for each row, with the value on which the row's annotators agree."""
-    is_first = np.append(True, records.row[1:] != records.row[:-1])
-    if is_first.all():
-        return records
-    starts = np.flatnonzero(is_first)
-    ends = np.append(starts[1:], len(is_first))
-    voted = replace(records.take(starts), values=[*records.values, DISPUTED])
-    codes = {value: code for code, value in reversed(list(enumerate(voted.values)))}
-
-    @cache
-    def winner(ballots: tuple[int, ...]) -> int:
-        return codes[agreed_value([records.values[code] for code in ballots])]
-
-    is_unanimous = np.minimum.reduceat(records.value, starts) == np.maximum.reduceat(records.value, starts)
-    for index in np.flatnonzero(~is_unanimous):
-        voted.value[index] = winner(tuple(records.value[starts[index] : ends[index]].tolist()))
-    return voted
+def _matching(index: int, records: LabelRecords, match: Callable[[int, Counts], Matching]) -> Matching:
+    """Match a source's values. If some of its annotators write only numbers, those are matched apart from the names."""
+    counts = records.counts
+    if not records.annotators:
+        return match(index, counts)
+    labels = [[name for name in value.present if not is_no_label(name)] for value in records.values]
+    has_name = np.array([any(integer_of(name) is None for name in names) for names in labels])
+    has_numbers = np.array(list(map(bool, labels))) & ~has_name
+    naming, numbering = (records.annotator[marked[records.value]] for marked in (has_name, has_numbers))
+    if len(numbering) < MIN_NUMBERED_VOTES or not len(naming) or np.isin(numbering, naming).any():
+        return match(index, counts)
+    numbers = Counter({records.values[code]: counts[records.values[code]] for code in np.flatnonzero(has_numbers)})
+    by_name, by_number = match(index, counts - numbers), match(index, +numbers)
+    return by_name._replace(meanings=by_name.meanings | by_number.meanings, notes=by_name.notes + by_number.notes)
 
 
-def agreed_value(values: Sequence[LabelValue]) -> LabelValue:
-    """Return the outcome of several judgements of one row. Any disagreement makes it DISPUTED.
-
-    Otherwise a label wins over the rejection of another label, that over a skip, and that over a blank.
-    """
-
-    def spelling(value: LabelValue) -> tuple[tuple[str, ...], ...]:
-        return tuple(map(casefold_label, value.present)), tuple(map(casefold_label, value.unanswered))
-
-    given = [value for value in values if value.status == Status.LABELLED]
-    rejected = [value for value in values if value.status == Status.REJECTED]
-    choices = set(map(spelling, given))
-    if DISPUTED in values or len(choices) > 1 or choices.intersection(map(spelling, rejected)):
-        return DISPUTED
-    return next((value for value in [*given, *rejected, *values] if value != BLANK), BLANK)
+def _after_vote(answers: MatchedRecords, majority: Majority) -> MatchedSource:
+    votes = one_vote_each(answers)
+    outcome = vote(votes, majority)
+    return MatchedSource(outcome.records, outcome.meanings, answers, votes, majority)
 
 
 def override(sources: list[MatchedSource], values: list[LabelValue], meanings: list[Meaning]) -> Array:
     """Return the value that counts for each row, as an index into the `values` of all sources.
 
-    A later source overrides the data's own label, and must not contradict another later source. An attempt that gave
-    no label, such as a skip, counts only where no source has given one.
+    A later source overrides the data's own label, and must not contradict another later source. So does its tie, since
+    the label that it leaves in doubt may be the model's own. A skip counts only where no source has decided anything.
     """
     inline = sources[0].records
     if len(sources) == 1:
         return inline.value
     label = np.array([meaning.label for meaning in meanings])
     is_attempted = np.array([meaning.is_attempted for meaning in meanings])
-    is_decision = (label != UNLABELLED) | np.array([value.status == Status.REMOVED for value in values])
+    is_decision = (label != UNLABELLED) | np.array(
+        [value.status in (Status.REMOVED, Status.DISPUTED) for value in values]
+    )
     codes, offset = inline.value.copy(), len(inline.values)
     for index, source in enumerate(sources[1:], 1):
         rows = source.records.row

@@ -2,7 +2,9 @@
 
 import zlib
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
@@ -16,11 +18,13 @@ from auditor.data.labels.cells import fits_no_class, is_unsure, split_value
 from auditor.data.labels.label_file import refuse_empty_studio_export
 from auditor.data.labels.matching import AS_MULTI_LABEL, NameMatcher
 from auditor.data.labels.numbers import ONE_SHARE_FOR_EACH, are_shares, is_range
-from auditor.data.labels.records import BLANK, DISPUTED, EMPTY_LIST, SKIPPED, LabelValue, Meaning, Status
+from auditor.data.labels.records import BLANK, EMPTY_LIST, SKIPPED, Answer, LabelValue, Meaning, Status
 from auditor.data.labels.resolve import Counts, Matching
+from auditor.data.labels.votes import TIE, plurality
 
 ATTEMPTED = Meaning(is_attempted=True)
 EMPTY_LIST_KEY = "[]"
+SET_ASIDE = {SKIPPED: "that an annotator skipped, ignored or discarded"}
 
 
 class SingleLabelScheme:
@@ -64,9 +68,8 @@ class SingleLabelScheme:
             is_unchecked = value.prefix and value.present
             return disclosure.quote(str(value), value.prefix + WITHHELD) if is_unchecked else str(value)
 
-        notes += _set_aside_notes(counts, table.name)
-        notes += _unlabelled_notes("with several labels", _label_list_counts(counts).total(), table.name)
-        return Matching({value: meaning(value)._replace(spelling=spelling(value)) for value in counts}, notes)
+        meanings = {value: meaning(value)._replace(spelling=spelling(value)) for value in counts}
+        return Matching(meanings, notes, SET_ASIDE | dict.fromkeys(_label_list_counts(counts), "with several labels"))
 
     def match_predictions(self, counts: Counts, matcher: NameMatcher, table: Dataset) -> Matching:
         index, notes = matcher.match_predictions(self.name_counts(counts))
@@ -94,18 +97,9 @@ def refuse_label_lists(counts: Counts, file: str) -> None:
         raise InputError(
             "several_labels_at_once",
             f"{file}: {lists.total():,} rows have several labels at once, such as $labels. {AS_MULTI_LABEL} "
-            "If each label is one annotator's, and they disagree, call the column annotations.",
+            "If each label is one annotator's vote, call the column annotations.",
             labels=RowText(*(", ".join(value.present) for value, _ in lists.most_common()), most=3),
         )
-
-
-def _unlabelled_notes(which: str, rows: int, file: str, kind: str = "read_as_unlabelled") -> list[Message]:
-    return [Message(kind, f"Rows {which} count as unlabelled: {rows:,} in {file}.", rows=rows)] if rows else []
-
-
-def _set_aside_notes(counts: Counts, file: str) -> list[Message]:
-    notes = _unlabelled_notes("that an annotator skipped, ignored or discarded", counts[SKIPPED], file)
-    return notes + _unlabelled_notes("on which the annotators disagree", counts[DISPUTED], file, "annotators_disagree")
 
 
 class MultiLabelScheme:
@@ -138,8 +132,8 @@ class MultiLabelScheme:
             )
         if counts:
             refuse_empty_studio_export(table, counts)
-        unopened = _count_unopened_rows(counts, matcher.label_map, table)
-        set_aside = [SKIPPED, DISPUTED, EMPTY_LIST] if unopened else [SKIPPED, DISPUTED]
+        has_unopened = _has_unopened_rows(counts, matcher.label_map, table)
+        set_aside = SET_ASIDE | ({EMPTY_LIST: "with an empty list"} if has_unopened else {})
         kept = Counter({value: rows for value, rows in counts.items() if value not in set_aside})
         sets = _LabelSets(kept, matcher, table.labels_with_columns("label"))
         if are_shares(sets.name_counts) and not sets.name_counts.keys() <= set(matcher.classes):
@@ -149,11 +143,10 @@ class MultiLabelScheme:
             )
         index, notes = sets.matcher.match_labels(sets.name_counts)
         meanings, more_notes = sets.match(index)
-        notes += _set_aside_notes(counts, table.name) + more_notes
-        notes += _unlabelled_notes("with an empty list", unopened, table.name)
         public = {*matcher.classes, *matcher.label_map, "?"}  # any other name may be a piece of a pasted text
-        notes = [disclosure.quote(note, note.redacted(public)) for note in notes]
-        return Matching(meanings | {SKIPPED: ATTEMPTED, DISPUTED: ATTEMPTED}, notes)
+        notes = [disclosure.quote(note, note.redacted(public)) for note in notes + more_notes]
+        majority = partial(_majority_of_each_label, {name: index for index, name in enumerate(matcher.classes)})
+        return Matching(meanings | {SKIPPED: ATTEMPTED}, notes, set_aside, majority)
 
     def match_predictions(self, counts: Counts, matcher: NameMatcher, table: Dataset) -> Matching:
         """Match logged sets of labels with the classes. Where production logged nothing, it predicted no label."""
@@ -186,7 +179,7 @@ class _LabelSets:
         renames = {key: target for key, target in label_map.items() if not says_none(key, classes, label_map)}
         self.matcher = replace(matcher, label_map=renames, reordered=False, predictions=None)
 
-    def match(self, index: dict[str, int]) -> Matching:
+    def match(self, index: dict[str, int]) -> tuple[dict[LabelValue, Meaning], list[Message]]:
         """Return the meaning of each set, given the class of each name."""
         classes, notes = self.matcher.classes, []
         unasked = set(range(len(classes))) - {index.get(name) for name in self._asked} if self._asked else set()
@@ -205,13 +198,32 @@ class _LabelSets:
                 [classes[i] for i in sorted(present)], unknown, [classes[i] for i in sorted(unanswered)]
             )
 
-        return Matching({value: meaning(names) for value, names in self._sets.items()}, notes)
+        return {value: meaning(names) for value, names in self._sets.items()}, notes
 
 
 def _set_meaning(classes: list[str], unknown: list[str], unanswered: list[str]) -> Meaning:
     """Return a set's meaning. Its hash orders calibration rows and enters histories, so the hashed text must stay."""
     digest = zlib.crc32(f"LabelSet(applying={classes + unknown!r}, open={unanswered!r})".encode()) >> 1
     return Meaning(digest, tuple(classes), tuple(unknown), tuple(unanswered), is_attempted=True)
+
+
+def _majority_of_each_label(classes: dict[str, int], answers: Sequence[Answer]) -> Answer:
+    """Return the labels that apply according to most of those who answered them. A tie leaves its label open."""
+    votes = [answer.meaning for answer in answers if answer.meaning.label != UNLABELLED]
+    if len(votes) < 2:
+        return plurality(answers)
+    applies = Counter(name for vote in votes for name in vote.classes)
+    abstentions = Counter(name for vote in votes for name in vote.unanswered)
+    names = sorted(applies + abstentions, key=classes.__getitem__)
+    margins = {name: 2 * applies[name] + abstentions[name] - len(votes) for name in names}
+    present, unanswered = [name for name in names if margins[name] > 0], [name for name in names if not margins[name]]
+    if len(unanswered) == len(classes):
+        return TIE
+    spellings = {casefold_label(name): name for name in sorted(name for vote in votes for name in vote.unknown)}
+    others = Counter(key for vote in votes for key in set(map(casefold_label, vote.unknown)))
+    unknown = sorted(spellings[key] for key, size in others.items() if 2 * size > len(votes))
+    meaning = _set_meaning(present, unknown, unanswered)._replace(is_tied=any(applies[name] for name in unanswered))
+    return Answer(LabelValue(tuple(sorted(present + unknown)), tuple(unanswered), is_list=True), meaning)
 
 
 def says_none(name: str, classes: NameIndex, label_map: dict[str, str]) -> bool:
@@ -227,10 +239,10 @@ def is_doccano_export(dataset: Dataset) -> bool:
     return {"id", "label"} <= names and ("Comments" in names or dataset.columns.get("text") == "data")
 
 
-def _count_unopened_rows(counts: Counts, label_map: dict[str, str], table: Dataset) -> int:
-    """Return the number of empty lists that stand for an example that nobody has opened, as doccano's may."""
+def _has_unopened_rows(counts: Counts, label_map: dict[str, str], table: Dataset) -> bool:
+    """Return whether there are empty lists that stand for an example that nobody has opened, as doccano's may."""
     if EMPTY_LIST not in counts or not is_doccano_export(table):
-        return 0
+        return False
     if EMPTY_LIST_KEY not in label_map:
         raise AmbiguousInput(
             "empty_lists_unclear",
@@ -248,4 +260,4 @@ def _count_unopened_rows(counts: Counts, label_map: dict[str, str], table: Datas
             "bad_label_map",
             f"--label-map can map {EMPTY_LIST_KEY} only to {NO_LABEL} or, for unlabelled rows, to nothing.",
         )
-    return 0 if target else counts[EMPTY_LIST]
+    return not target

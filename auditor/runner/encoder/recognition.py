@@ -83,7 +83,7 @@ def _label_set_sizes(file: DataFile, plan: RunPlan, independent: bool) -> Counte
     sizes = Counter[int]()
     for cell, rows in cells.items():
         given, left_open, _, status = split_value(cell, known)
-        if status in (Status.SKIPPED, Status.DISPUTED):
+        if status == Status.SKIPPED:
             continue
         if any(map(is_no_label, given)) or (left_open and not given and not independent):
             continue
