@@ -23,7 +23,6 @@ from auditor.core.records.figures import (
     PredictorResult,
     SizeBin,
 )
-from auditor.core.records.label_quality import LabelQuality
 from auditor.core.records.result import AuditRecord, Counts, Finding, FlagCount, History, Result
 from auditor.core.records.rows import Array, Outcome
 from auditor.data.labels.design import Design
@@ -75,7 +74,7 @@ def build_result(
         detectable_coverage=detectable_overall(context),
         counts=_counts_record(context, scored, context.as_labelled, scored.data.design),
         trusted_counts=_counts_record(context, scored, stated, recheck.design) if recheck else None,
-        label_quality=LabelQuality(**recheck_fields(context, judgement)),
+        label_quality=scored.data.vote_quality.model_copy(update=recheck_fields(context, judgement)),
         thresholds={} if counts.mode == "labels" else scored.baselines[0].named_thresholds,
         cut_curve=threshold_curve(stated.rates, counts.threshold, level) if counts.threshold else [],
         text_limit=counts.text_limit,
@@ -92,7 +91,6 @@ def build_result(
         flags=_flag_counts(context, scored),
         slices=[with_slice_estimates(context, column) for column in slices],
         amendment=counts.amendment,
-        label_quality=scored.data.vote_quality,
         notes=texts_of(scored.notes),
         limits=[
             *limits(context, classes, slices),
