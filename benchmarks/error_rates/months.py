@@ -11,45 +11,10 @@ import numpy as np
 from mapie.exchangeability_testing import RiskMonitoring
 
 from benchmarks.support.encoded_data import arguments
-from benchmarks.support.problems import LoggedSplits, RareClass, precision_and_recall
-from benchmarks.support.simulation import Auditor
+from benchmarks.support.problems import MONTHLY_ROWS, MonthlyProblem
 from benchmarks.support.tables import print_header, print_row, verdict_shares
 
-CALIBRATION_ROWS, MONTHLY_ROWS, LABELS, EVASIONS = 5_000, 5_000, 400, 4
-THRESHOLD = 0.2
-
-
-class Problem:
-    def __init__(self, data, name):
-        if name == "20news":
-            self.splits, self.label = LoggedSplits(data / "logged" / "20news.parquet"), 3
-            self.predictions = self.splits.pool.logits.argmax(axis=1)
-        else:
-            self.splits, self.label = RareClass(data, name, THRESHOLD), 1
-            self.predictions = self.splits.predictions
-        self.name, self.labels = self.splits.classes[self.label], self.splits.labels
-        precision, recall = precision_and_recall(self.labels, self.predictions, self.label)
-        self.error, self.least_recall = self.splits.wrong.mean(), round(recall - 0.12, 2)
-        self.rules = [
-            f"recall[{self.name}]>={self.least_recall}",
-            f"precision[{self.name}]>={precision - 0.12:.2f}",
-            f"accuracy>={1 - self.error - 0.05:.2f}",
-        ]
-
-    def new_auditor(self, rng, **options):
-        return Auditor(self.splits.pool, self.splits.stream(rng, CALIBRATION_ROWS), history=True, **options)
-
-    def month(self, rng, rows=MONTHLY_ROWS, evading=0.0):
-        """A row that evades keeps its label, and gets the text and the scores of a row that is answered otherwise."""
-        file = self.splits.stream(rng, rows)
-        evades = (file.labels == self.label) & (rng.random(rows) < evading)
-        others = rng.choice(np.flatnonzero(self.predictions != self.label), rows)
-        return file._replace(indices=np.where(evades, others, file.indices))
-
-    def is_named(self, result):
-        """Return whether the verdict warns or fails, and its summary names the class."""
-        name = f"class {self.name}" if self.name.isdigit() else self.name
-        return result.verdict in ("warn", "fail") and name in result.summary
+LABELS, EVASIONS = 400, 4
 
 
 def monthly(problems, years):
@@ -158,7 +123,7 @@ def main():
         "--problems", nargs="+", default=["goemotions/fear", "goemotions/love", "nber_multi/ED", "20news"]
     )
     args = parser.parse_args()
-    problems = {name: Problem(args.data, name) for name in args.problems}
+    problems = {name: MonthlyProblem.named(args.data, name) for name in args.problems}
     for name in args.tables:
         tables[name](problems, args.years)
 

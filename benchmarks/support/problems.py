@@ -15,6 +15,7 @@ TEST_FILES = {"banking77": "clean_month", "sst2": "test", "nber": "unchanged"}
 NBER_PERIODS = ("unchanged", "2004-2007", "2008-2011", "2012-2015", "2016-2019", "2020-2021")
 HELD_OUT = {"goemotions": ("calibration", "test"), "nber_multi": ("calibration", "unchanged")}
 REFERENCE_ROWS = 1_000
+CALIBRATION_ROWS, MONTHLY_ROWS, MONTHLY_THRESHOLD = 5_000, 5_000, 0.2
 
 
 class Splits:
@@ -59,7 +60,8 @@ class LoggedSplits(Splits):
         probabilities = np.array(rows["probabilities"].to_list(), np.float32)
         logits, labels = np.log(np.maximum(probabilities, 1e-30)), rows["label"].cast(pl.Int64).to_numpy()
         third, self.classes = len(labels) // 3, [str(each) for each in range(logits.shape[1])]
-        self.labels, self.wrong = labels[third:], (logits.argmax(axis=1) != labels)[third:]
+        self.labels, self.predictions = labels[third:], logits.argmax(axis=1)[third:]
+        self.wrong = self.predictions != self.labels
         rows = pl.DataFrame({"label": labels, "logits": logits, "text": [f"text {row}" for row in range(len(labels))]})
         self.pool = Pool(rows[:third], rows[third:], self.classes)
 
@@ -85,6 +87,42 @@ class RareClass(Splits):
         self.labels = self.pool.rows["label"].to_numpy()
         self.predictions = Threshold(1, threshold).predictions(self.pool.logits)
         self.wrong = self.predictions != self.labels
+
+
+class MonthlyProblem:
+    """A stream with rules on one class, and on accuracy. They have 12 points of margin, or for accuracy 5."""
+
+    def __init__(self, splits, label):
+        self.splits, self.label, self.predictions = splits, label, splits.predictions
+        self.name, self.labels = self.splits.classes[self.label], self.splits.labels
+        precision, recall = precision_and_recall(self.labels, self.predictions, self.label)
+        self.error, self.least_recall = self.splits.wrong.mean(), round(recall - 0.12, 2)
+        self.rules = [
+            f"recall[{self.name}]>={self.least_recall}",
+            f"precision[{self.name}]>={precision - 0.12:.2f}",
+            f"accuracy>={1 - self.error - 0.05:.2f}",
+        ]
+
+    @staticmethod
+    def named(data, name):
+        if name == "20news":
+            return MonthlyProblem(LoggedSplits(data / "logged" / "20news.parquet"), 3)
+        return MonthlyProblem(RareClass(data, name, MONTHLY_THRESHOLD), 1)
+
+    def new_auditor(self, rng, **options):
+        return Auditor(self.splits.pool, self.splits.stream(rng, CALIBRATION_ROWS), history=True, **options)
+
+    def month(self, rng, rows=MONTHLY_ROWS, evading=0.0):
+        """A row that evades keeps its label, and gets the text and the scores of a row that is answered otherwise."""
+        file = self.splits.stream(rng, rows)
+        evades = (file.labels == self.label) & (rng.random(rows) < evading)
+        others = rng.choice(np.flatnonzero(self.predictions != self.label), rows)
+        return file._replace(indices=np.where(evades, others, file.indices))
+
+    def is_named(self, result):
+        """Return whether the verdict warns or fails, and its summary names the class."""
+        name = f"class {self.name}" if self.name.isdigit() else self.name
+        return result.verdict in ("warn", "fail") and name in result.summary
 
 
 def precision_and_recall(labels, predictions, label=1):

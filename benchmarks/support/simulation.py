@@ -1,6 +1,7 @@
 """Simulates audits of drawn rows. Each goes through all the stages of `run`, except writing the report."""
 
 import io
+import shutil
 import tempfile
 from contextlib import redirect_stderr
 from pathlib import Path
@@ -10,11 +11,16 @@ import numpy as np
 import polars as pl
 
 from auditor.auditing.assess import assess
+from auditor.auditing.audit_files import write_manifest
+from auditor.auditing.evidence.rows import write_evidence
 from auditor.auditing.resolve import resolve
 from auditor.commands.sample.command import sample
 from auditor.core.configuration import make_settings
+from auditor.core.records.result import RESULT_FILE
+from auditor.core.store import write_record
 from auditor.data.survey import open_audited
 from auditor.runner.baseline.make import write_baseline
+from auditor.stats.table import ROWS_FILE
 
 
 class DrawnFile(NamedTuple):
@@ -57,6 +63,22 @@ class Pool:
         return rows.with_columns(text=text + " " + pl.Series(file.marks).cast(pl.String), **columns)
 
 
+def _store(assessment, work, folder):
+    folder.mkdir(parents=True)
+    shutil.move(work / ROWS_FILE, folder)
+    write_record(folder / RESULT_FILE, assessment.result)
+    write_evidence(assessment.evidence, folder)
+    write_manifest(folder, assessment.result.record.inputs, assessment.result.record.settings)
+
+
+def recheck_sheet(folder, table, first_labels, truth, rows):
+    """Return the recheck that `sample` draws from the audit of a table, filled in with the true labels."""
+    with tempfile.TemporaryDirectory() as work:
+        out, _ = sample(folder, make_settings({"labels": first_labels}), rows, Path(work) / "recheck.parquet", table)
+        sheet = pl.read_parquet(out)
+    return sheet.with_columns(label=truth.gather(sheet["id"].cast(pl.Int64)))
+
+
 class Auditor:
     """Holds a baseline on some of a pool's rows and, with `history`, the audits that were made against it."""
 
@@ -85,8 +107,8 @@ class Auditor:
         table = self.pool.table(file)
         return self.audit(table.drop("label"), rules, labels=[self.sheet(table, rows, rules)], **options)
 
-    def audit(self, file, rules=(), **options):
-        """Return the result, for a drawn file or for a table."""
+    def audit(self, file, rules=(), folder=None, **options):
+        """Return the result, for a drawn file or for a table. A new `folder` gets all that other commands read."""
         if isinstance(file, DrawnFile):
             options |= {} if file.slices is None else {"slice_column": "group"}
             options |= {} if file.weights is None else {"weight_column": "w"}
@@ -96,6 +118,8 @@ class Auditor:
             plan = resolve(given, table, self.folder)
             opened = open_audited(table, plan, self.folder.info.classes)
             assessment = assess(opened, self.folder, plan, self.history, Path(work), Path(work))
+            if folder:
+                _store(assessment, Path(work), folder)
         if self.history is not None:
             self.history[f"run {len(self.history)}"] = assessment.entry
         return assessment.result
