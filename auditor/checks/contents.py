@@ -9,7 +9,7 @@ from auditor.checks.context import LABELS, CheckContext, Need
 from auditor.core.phrases import class_name, class_names, count, names, part_of, percent
 from auditor.core.records.sample import NO_CLASS_FITS
 from auditor.core.thresholds import threshold_option
-from auditor.stats.counts import LoggedPredictions
+from auditor.stats.counts import AuditCounts, LoggedPredictions
 from auditor.stats.row_counts import CountsPair, Increase, increase_test
 
 OVERLAP_SHARE = 0.05
@@ -60,6 +60,12 @@ SHARED_ROWS = FindingKind(
     why="Shared rows make the figures look better or steadier than they are.",
     cause="data",
 )
+UNKNOWN_TRUSTED_LABELS = FindingKind(
+    "unknown_trusted_labels",
+    "The recheck has labels that are not among the classes",
+    "Correct any typing error in the recheck's sheet, and audit again.",
+    why="Each of these rows counts as a wrong first label, and as a wrong prediction.",
+)
 PREDICTIONS_DIFFER = FindingKind(
     "predictions_differ",
     "Production's predictions differ from the audited model's",
@@ -77,7 +83,20 @@ def _values_with_counts_text(rows: Mapping[str, int], *, characters: int = 60, m
 
 @check("Are there labels that are not among the classes?", "warn", LABELS)
 def unknown_labels(context: CheckContext) -> Findings:
-    counts = context.counts
+    return [*_unknown_first_labels(context.counts), *_unknown_trusted_labels(context.counts)]
+
+
+def _unknown_trusted_labels(counts: AuditCounts) -> Findings:
+    """Report those that no first label has, since a typing error in the sheet would count against every figure."""
+    known = {*counts.unknown_labels, NO_CLASS_FITS}
+    if unknown := {name: rows for name, rows in counts.stated.unknown_labels.items() if name not in known}:
+        message = (
+            f"The recheck has labels that are no class: {_values_with_counts_text(unknown, characters=40, most=6)}."
+        )
+        yield RawFinding(UNKNOWN_TRUSTED_LABELS, message, classes=tuple(unknown)[:LABELS_LISTED])
+
+
+def _unknown_first_labels(counts: AuditCounts) -> Findings:
     unknown = dict(sorted(counts.unknown_labels.items(), key=lambda item: (-item[1], item[0])))
     if not unknown:
         return []

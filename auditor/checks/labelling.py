@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from auditor.checks.check import FindingKind, Findings, RawFinding, check
+from auditor.checks.check import RECHECK, FindingKind, Findings, RawFinding, check
 from auditor.checks.context import MODEL, CheckContext, Need
 from auditor.checks.limits import labels_to_conclude
 from auditor.checks.tasks import SHARE_GAP, Bias
@@ -45,6 +45,14 @@ SKIPPED_ROWS = FindingKind(
     "sheet's label column.",
     cause="labels",
     why="Skipped rows are often the hard ones, so each interval allows for the worst case on all of them.",
+)
+TIED_VOTES = FindingKind(
+    "tied_votes",
+    "Some rows have tied votes",
+    RECHECK,
+    cause="labels",
+    why="Tied rows are often the hard ones, so each interval allows for the worst case on all of them. A recheck draws "
+    "them first.",
 )
 UNANSWERED_LABELS = FindingKind(
     "unanswered_labels",
@@ -167,6 +175,8 @@ def labels_missing(context: CheckContext) -> Findings:
         sentences.append(f"They keep {names(undecided, most=2)} undecided.")
     few = labelling.missing_share + labelling.open_cells / max(labelling.labelled, 1) <= FEW_MISSING
     kind = SKIPPED_ROWS if labelling.missing else UNANSWERED_LABELS if labelling.open_cells else REJECTED_PREDICTIONS
+    if labelling.disputed and 2 * labelling.disputed >= labelling.missing and not context.counts.trusted:
+        kind = TIED_VOTES
     return [RawFinding(kind, " ".join(sentences), severity="info" if few and not undecided else None)]
 
 

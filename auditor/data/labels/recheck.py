@@ -8,7 +8,7 @@ from auditor.core.files import sha256_of
 from auditor.core.messages import InputError, RowText
 from auditor.core.phrases import count
 from auditor.core.records.rows import UNLABELLED, Array
-from auditor.core.records.sample import first_label_check
+from auditor.core.records.sample import first_label_check, row_check
 from auditor.data.files.names import casefold_label
 from auditor.data.labelled import LabelledFile
 from auditor.data.labels.design import Design, design_of_rounds
@@ -31,7 +31,7 @@ def first_label_checks(data: LabelledFile, numbers: Array, weights: Array | None
         value = data.resolved.values[data.resolved.codes[row]]
         label = None if data.labels[row] == UNLABELLED else sorted(map(casefold_label, value.present))
         weight = None if weights is None else f"{weights[row]:.4g}"
-        checks.append(sha256_of(int(data.keys[row]), label, weight)[:4])
+        checks.append(sha256_of(row_check(int(data.keys[row])), label, weight)[:4])
     return checks
 
 
