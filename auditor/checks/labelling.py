@@ -159,8 +159,6 @@ def labels_missing(context: CheckContext) -> Findings:
         have = count(labelling.missing, "has", "have")
         purpose = "the recheck" if context.counts.trusted else "labelling"
         sentences.append(f"Of the rows that were sent for {purpose}, {have} no label.")
-    if labelling.disputed:
-        sentences.append(f"The annotators' votes are tied on {count(labelling.disputed, 'row')}.")
     if labelling.refuted:
         sentences.append(
             f"For {count(labelling.refuted, 'row')} the model's prediction was rejected, and no other label was "
@@ -173,6 +171,10 @@ def labels_missing(context: CheckContext) -> Findings:
         sentences.append(f"On labelled rows, {cells} left blank, unsure or tied.")
     if undecided := _kept_undecided(context):
         sentences.append(f"They keep {names(undecided, most=2)} undecided.")
+    if labelling.disputed:
+        sentences.append(
+            f"The annotators' votes are tied on {count(labelling.disputed, 'row')}, and a tie gives no label."
+        )
     few = labelling.missing_share + labelling.open_cells / max(labelling.labelled, 1) <= FEW_MISSING
     kind = SKIPPED_ROWS if labelling.missing else UNANSWERED_LABELS if labelling.open_cells else REJECTED_PREDICTIONS
     if labelling.disputed and 2 * labelling.disputed >= labelling.missing and not context.counts.trusted:

@@ -227,7 +227,7 @@ def labels_amended(context: CheckContext) -> Findings:
         return []
     if not amendment.audit and not amendment.created:
         message = (
-            f"Joined labels replace {count(amendment.changed or 0, 'label')} of the data's own, "
+            f"Joined labels overrule {count(amendment.changed or 0, 'label')} of the data's own, "
             f"{amendment.to_suggestion:,} of them with the predicted class."
         )
     else:

@@ -74,7 +74,7 @@ class LabelledFile:
     @property
     def vote_quality(self) -> LabelQuality:
         """How well the annotators agree."""
-        return vote_quality(self.resolved, self.file.disclosure)
+        return vote_quality(self.resolved, len(self.classes), self.file.disclosure)
 
     @property
     def unknown(self) -> dict[str, int]:

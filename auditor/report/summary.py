@@ -213,8 +213,8 @@ def _caveats(result: Result) -> Iterator[str]:
         yield f"{answers} contain more than a class name, and were read as the one class that they name."
     if result.counts.late:
         yield (
-            f"{count(result.counts.late, 'label')} came from another source after the sample was drawn. The figures "
-            "leave them out, since the sample already represents those rows."
+            f"{count(result.counts.late, 'label')} came after the sample was drawn, from another source or from a "
+            "majority of votes. The figures leave them out, since the sample already represents those rows."
         )
     if "answer" in result.record.columns:
         yield (

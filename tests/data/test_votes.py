@@ -9,10 +9,13 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from auditor.commands.verify.differences import Verification
+from auditor.commands.verify.recompute import MovedInputs, recompute
 from auditor.core.configuration import make_settings
 from auditor.core.messages import InputError
 from auditor.core.records.label_quality import LabelQuality
 from auditor.core.records.sample import NO_CLASS_FITS, SAMPLE_FORMAT, SampleMark
+from auditor.core.records.upgrades import TAKES_MAJORITY
 from auditor.core.settings import RunPlan
 from auditor.data.keys import text_keys, texts_hash
 from auditor.data.labelled import match_labels
@@ -21,6 +24,7 @@ from auditor.data.labels.resolve import weigh
 from auditor.data.survey import open_audited
 from auditor.runner.encoder.encoding import Encoding
 from support.tool_exports import prodigy_row, saved, studio_task
+from support.worlds import clean, command
 
 CLASSES = ["cat", "dog", "fox"]
 NAMES = {"c": "cat", "d": "dog", "f": "fox", ".": None}
@@ -178,7 +182,7 @@ def test_a_rejection_cancels_a_vote(answers, label, rejected, tmp_path):
 def test_the_same_file_or_an_earlier_save_adds_no_vote(again, tmp_path):
     ann, bob, earlier = written(tmp_path, ann="ccdd", bob="dcdf", earlier="cc..")
     data = read(texts(4), [earlier if again == "earlier" else ann, ann, bob])
-    assert letters(data) == ".cd." and "file_repeated" in kinds(data)
+    assert letters(data) == ".cd." and kinds(data) & {"file_repeated", "annotator_repeated"} == {"file_repeated"}
     assert data.vote_quality == read(texts(4), [ann, bob]).vote_quality
     assert read(texts(4), [earlier, ann]).vote_quality == LabelQuality()
 
@@ -217,6 +221,13 @@ def test_multi_label_votes_are_counted_for_each_label():
     # Five of the 7 votes agree with no other on their row, and 6 of the 42 ordered pairs of votes are alike.
     assert (data.disputed, data.vote_quality.disputed) == (0, 1)
     assert data.vote_quality.agreement == pytest.approx(1 - (5 / 7) / (36 / 42))
+
+
+def test_files_that_answer_different_labels_add_up_and_show_no_agreement():
+    files = [texts(1).with_columns(cat=1, dog=0), texts(1).with_columns(cat=pl.lit("?"), fox=1)]
+    data = read(texts(1), files, multi_label=True)
+    assert data.label_columns(np.arange(1))["label"].to_list() == [["cat", "fox"]]
+    assert data.vote_quality == LabelQuality()
 
 
 def test_a_rows_own_labels_are_not_taken_for_votes():
@@ -266,3 +277,21 @@ def test_rows_that_nobody_else_labelled_are_noted_as_set_aside():
     lists = texts(40).with_columns(label=pl.Series([["cat", "dog"]] + [["cat"]] * 39))
     assert [note.values["rows"] for note in read(lists).notes if note.kind == "read_as_unlabelled"] == [1]
     assert "read_as_unlabelled" not in kinds(read(lists, [sheet("f")]))
+
+
+@pytest.mark.slow
+def test_an_audit_of_copies_verifies_unless_it_is_from_before_the_majority(audit, here):
+    month = clean(300, 5)
+    month.drop("label").write_parquet("month.parquet")
+    for name, wrong in (("ann", []), ("twin", []), ("bob", range(40))):
+        month.select("id", month["label"].clone().scatter(wrong, "other")).write_csv(f"{name}.csv")
+    result = audit("month.parquet", labels=["ann.csv", "twin.csv", "bob.csv"])
+    assert (result.counts.labelled, result.label_quality.votes.annotator_count) == (300, 3)
+    assert command("verify", result.folder).status == 0
+
+    votes = [[label, label, "other"] for label in month["label"]]
+    month.with_columns(label=pl.Series(votes)).write_parquet("votes.parquet")
+    result, outcome = audit("votes.parquet", "votes"), Verification()
+    earlier = result.model_copy(update={"checks_version": TAKES_MAJORITY - 1, "accuracy": 0.5})
+    recompute(earlier, result.folder, MovedInputs(), outcome, rows_intact=True)
+    assert outcome.headline == "INCOMPLETE" and "majority" in outcome.unchecked[0]

@@ -91,9 +91,9 @@ class _Overlap:
 
     def notes(self, unnamed: list[int], originals: dict[int, int]) -> Iterator[Message]:
         for index, original in originals.items():
-            text = "$file holds no label that $original does not hold too. So it counts as the same file, or as an "
-            text += (
-                'earlier save of it, and adds no vote. If it is somebody else\'s, say whose in a column "annotator".'
+            text = (
+                "All the labels of $file are also in $original. So it counts as the same file, or as an earlier save "
+                'of it, and adds no vote. If it is somebody else\'s, say whose in a column "annotator".'
             )
             yield Message("file_repeated", text, file=self.names[index], original=self.names[original])
         voters = [index for index in unnamed if index in self._sharing and index not in originals]
@@ -102,15 +102,17 @@ class _Overlap:
         files = files.filter(files.list.len() > 1)
         if len(files):
             text = (
-                f"Several of $files label the same {count(len(files), 'row')}, so they vote. A file that names no "
+                f"The files $files overlap in {count(len(files), 'labelled row')}, so they vote. A file that names no "
                 "annotator counts as one. If one is an older save of another, leave it out."
             )
             voting = listing((self.names[index] for index in files.explode().unique().sort()), most=4)
             yield Message("files_vote", text, files=voting, rows=len(files))
         for first, second in combinations(voters, 2):
             if np.array_equal(self._keys[first], self._keys[second]):
-                text = "$first and $second agree on every row, and count as two annotators. If one is a duplicate of "
-                text += "the other, leave it out: it would double a vote, and overstate the agreement."
+                text = (
+                    "$first and $second agree on every row, and count as two annotators. If one is a duplicate of "
+                    "the other, leave it out, since it doubles a vote and overstates the agreement."
+                )
                 yield Message("files_identical", text, first=self.names[first], second=self.names[second])
                 return
 

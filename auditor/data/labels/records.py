@@ -64,7 +64,7 @@ class Annotator(NamedTuple):
 
     name: str = ""
     position: int = 0
-    file: int = 0
+    file: int = 0  # counted from 1, among several joined files
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,12 @@ from auditor.data.labels.votes import Choice, choice_codes
 MAX_ANNOTATORS, MAX_NAME_LENGTH = 50, 80
 
 
-def vote_quality(resolved: ResolvedLabels, disclosure: Disclosure) -> LabelQuality:
+def vote_quality(resolved: ResolvedLabels, n_classes: int, disclosure: Disclosure) -> LabelQuality:
     """Return the fields that come from votes. They are null if no row has votes from two annotators."""
     if not resolved.polls:
         return LabelQuality()
     annotators: dict[Annotator, int] = {}
-    votes = pl.concat(_vote_tables(resolved.polls, annotators))
+    votes = pl.concat(_vote_tables(resolved.polls, n_classes, annotators))
     disputed = int(resolved.is_tied.sum())
     if votes.is_empty():
         return LabelQuality(disputed=disputed or None)
@@ -55,18 +55,24 @@ def krippendorff_alpha(choice: Array, others: Array, agreeing: Array) -> float |
     return float(1 - np.mean(1 - agreeing / others) / expected) if expected else None
 
 
-def _vote_tables(polls: Sequence[MatchedRecords], annotators: dict[Annotator, int]) -> Iterator[pl.DataFrame]:
+def _vote_tables(
+    polls: Sequence[MatchedRecords], n_classes: int, annotators: dict[Annotator, int]
+) -> Iterator[pl.DataFrame]:
     """Yield each poll's votes on the rows that have at least two. Their annotators are added to `annotators`."""
     choices: dict[Choice, int] = {}
     for index, poll in enumerate(polls):
         codes = np.array([annotators.setdefault(each, len(annotators)) for each in poll.records.all_annotators])
         columns = {"row": poll.records.row, "annotator": codes[poll.records.annotator]}
         votes = pl.DataFrame(columns | {"choice": choice_codes(poll, choices)}).with_columns(poll=index)
-        yield _on_answered_labels(votes.filter(pl.col("choice") >= 0).filter(pl.col("row").is_duplicated()), choices)
+        votes = votes.filter(pl.col("choice") >= 0).filter(pl.col("row").is_duplicated())
+        yield _on_answered_labels(votes, n_classes, choices)
 
 
-def _on_answered_labels(votes: pl.DataFrame, codes: dict[Choice, int]) -> pl.DataFrame:
-    """Return the votes without the labels that somebody left open on their row, since that is no disagreement."""
+def _on_answered_labels(votes: pl.DataFrame, n_classes: int, codes: dict[Choice, int]) -> pl.DataFrame:
+    """Return the votes without the labels that somebody left open on their row, since that is no disagreement.
+
+    A row is left out if no label remains.
+    """
     choices = list(codes)
     leaves_open = pl.col("choice").is_in([code for code, choice in enumerate(choices) if choice.unanswered])
     rows = votes.with_row_index().filter(leaves_open.any().over("row")).group_by("row", maintain_order=True)
@@ -76,7 +82,9 @@ def _on_answered_labels(votes: pl.DataFrame, codes: dict[Choice, int]) -> pl.Dat
         for index, code in zip(indices, given, strict=True):
             answered = tuple(name for name in choices[code].classes if name not in left_open)
             comparable[index] = codes.setdefault(Choice(answered, choices[code].unknown), len(codes))
-    return votes.with_columns(choice=comparable)
+        if len(left_open) == n_classes:
+            comparable[indices] = -1
+    return votes.with_columns(choice=comparable).filter(pl.col("choice") >= 0)
 
 
 def _least_agreeing(annotators: pl.DataFrame, disclosure: Disclosure) -> list[AnnotatorAgreement]:

@@ -116,7 +116,7 @@ def resolve_labels(table: Sequence[LabelRecords], match: Callable[[int, Counts],
     if polls:
         is_tied = np.array([meaning.is_tied for meaning in meanings])[codes]
         rejected[is_tied] = UNLABELLED
-        notes += tie_notes(is_tied, labels, sources[0].labels, own.records.source.name or "the data")
+        notes += tie_notes(is_tied, labels, sources[0].labels, own.records.source.name or "the recheck")
     source_notes = [
         [*matching.notes, *set_aside_notes(source, matching.set_aside, labels)]
         for source, matching in zip(sources, matchings, strict=True)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 import numpy as np
+import polars as pl
 
 from auditor.core.messages import Message, RowText
 from auditor.core.phrases import count
@@ -26,14 +27,11 @@ def set_aside_notes(source: MatchedSource, reasons: Mapping[LabelValue, str], la
 
 def poll_notes(answers: MatchedRecords, votes: MatchedRecords, outcome: MatchedRecords) -> Iterator[Message]:
     """Yield notes on one vote, given all its answers, one of them for each annotator, and one for each row."""
-    where = answers.records.source.name or "the joined files"
+    where = answers.records.source.name
     if rows := _n_repeated(votes.records.row[votes.labels != UNLABELLED]):
         text = f"In $where, {count(rows, 'row has', 'rows have')} labels from several annotators. The majority decides."
         yield Message("majority_decides", text, where=where, rows=rows)
-    is_accepted = np.array([value.status == Status.LABELLED for value in answers.records.values])[answers.records.value]
-    given = answers.records.take(is_accepted & (answers.labels != UNLABELLED))
-    pairs, sizes = np.unique(given.row.astype(np.int64) << 32 | given.annotator, return_counts=True)
-    if rows := len(np.unique(pairs[sizes > 1] >> 32)):
+    if rows := _n_labelled_twice(answers):
         text = (
             f"In $where, one annotator labelled the same row more than once, in {count(rows, 'row')}. Their most "
             "frequent answer is their one vote, and if their answers are tied they have none."
@@ -59,6 +57,16 @@ def tie_notes(is_tied: Array, labels: Array, own_labels: Array, file: str) -> It
 
 def _n_repeated(adjacent_rows: Array) -> int:
     return len(np.unique(adjacent_rows[1:][adjacent_rows[1:] == adjacent_rows[:-1]]))
+
+
+def _n_labelled_twice(answers: MatchedRecords) -> int:
+    """Count the rows that one annotator labelled more than once. A file that was given again has a note of its own."""
+    records = answers.records
+    is_accepted = np.array([value.status == Status.LABELLED for value in records.values])[records.value]
+    is_whole_file = np.array([each.file > 0 for each in records.all_annotators])[records.annotator]
+    given = records.take(is_accepted & ~is_whole_file & (answers.labels != UNLABELLED))
+    pairs = pl.DataFrame({"row": given.row, "annotator": given.annotator})
+    return pairs.filter(pairs.is_duplicated())["row"].n_unique()
 
 
 def _unknown_labels(answers: MatchedRecords) -> set[str]:

@@ -113,5 +113,7 @@ def pooled(files: Sequence[MatchedRecords]) -> MatchedRecords:
         columns.append((records.row, annotator[records.annotator], value[records.value]))
     row, annotator, value = map(np.concatenate, zip(*columns, strict=True))
     values, meanings = zip(*answers, strict=True)
-    records = LabelRecords(LabelSource(role="file"), list(values), row, annotator, value, annotators=list(annotators))
+    is_trusted = files[0].records.source.is_trusted
+    source = LabelSource(f"the {'recheck' if is_trusted else 'joined'} files", "file", is_trusted=is_trusted)
+    records = LabelRecords(source, list(values), row, annotator, value, annotators=list(annotators))
     return MatchedRecords(records.take(row.argsort(stable=True)), list(meanings))
