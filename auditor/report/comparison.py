@@ -6,11 +6,12 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from auditor.core.phrases import class_name, class_names, count, names, percent, points, points_between
+from auditor.core.phrases import class_name, class_names, count, names, percent, points, points_between, with_bounds
 from auditor.core.records.comparison import COMPARISON_FILE, ModelComparison
 from auditor.report import comparison_tables as tables
 from auditor.report import words
 from auditor.report.figures import Interval, ranked_classes
+from auditor.report.label_quality import NOT_RECHECKED, TRUSTED_AS_TRUE
 from auditor.report.naming import model_cell
 from auditor.report.render import write_pages
 from auditor.report.summary import REDACTION_NOTICE, Banner, Section
@@ -52,10 +53,13 @@ class ComparisonSummary:
         self.pairs = tables.judged_pairs(comparison)
         outcomes = Counter(tables.OUTCOMES[item.outcome].text.lower() for item in self.pairs)
         self.tally = names([f"{number:,} {outcome}" for outcome, number in outcomes.items()], len(outcomes))
-        self.no_requirements = "" if self.pairs else "Neither audit has a requirement, so none was compared."
+        self.no_requirements = (
+            "" if self.pairs else "Neither audit has a requirement on its model, so none was compared."
+        )
 
         self.key_figures = tables.key_figures(comparison)
         self.decisions = _decisions_text(comparison)
+        self.labels = _labels_text(comparison)
         self.less_automation = _less_automation_text(comparison)
         self.right_and_wrong = tables.right_and_wrong(comparison)
         self.accuracy_test = _accuracy_test_text(comparison)
@@ -70,7 +74,10 @@ class ComparisonSummary:
         return [
             Section(f"Requirements: {self.tally}", [requirements, self.requirements_explained] if requirements else []),
             Section("Classes that block approval", [tables.uncleared_classes(comparison, rows)]),
-            Section("Key figures", [self.key_figures, self.less_automation, self.decisions, self.no_requirements]),
+            Section(
+                "Key figures",
+                [self.key_figures, self.less_automation, self.labels, self.decisions, self.no_requirements],
+            ),
             Section("Change in accuracy", [self.right_and_wrong, self.accuracy_test]),
             Section("Change in recall by class", [classes, self.classes_explained] if classes else []),
             Section("What this comparison could not detect", [self.blind_spots]),
@@ -80,14 +87,25 @@ class ComparisonSummary:
 
 def _facts(comparison: ModelComparison) -> dict[str, Cell]:
     old, new, margin = comparison.old, comparison.new, points(comparison.margin)
-    size = f"{count(comparison.rows, 'row')}, {comparison.compared_rows:,} labelled and compared"
+    labelled = "rechecked" if comparison.rechecked else "labelled"
+    size = f"{count(comparison.rows, 'row')}, {comparison.compared_rows:,} {labelled} and compared"
     return {
         "Approved model": model_cell(old.model, old.model_sha256, old.baseline),
         "Candidate": model_cell(new.model, new.model_sha256, new.baseline),
         "Data": Cell(new.data, size),
         "Period": Cell(new.period or old.period or ""),
+        "Labels": Cell("trusted labels of a recheck" if comparison.rechecked else "not rechecked"),
         "Method": Cell(f"McNemar’s exact test with Holm’s correction; non-inferiority margin of {margin}"),
     }
+
+
+def _labels_text(comparison: ModelComparison) -> str:
+    if not comparison.rechecked:
+        return ""
+    text = "Both models are judged on the same trusted labels, and the first labels count for neither."
+    if error := comparison.label_error:
+        text += f" Of those, an estimated {with_bounds(error)} are wrong."
+    return f"{text} Rules on the labels say nothing of either model, and are not compared."
 
 
 def _decisions_text(comparison: ModelComparison) -> str:
@@ -141,7 +159,10 @@ def _blind_spots(comparison: ModelComparison) -> Iterator[str]:
         listed = class_names([words.one_line(label, 40) for label in unlabelled], 3)
         yield f"{count(len(unlabelled), 'class has', 'classes have')} no compared row: {listed}."
     yield "Changes in macro F1, coverage, set size and automation are not tested."
-    yield "A wrong label counts against the model that is right."
+    if comparison.rechecked:
+        yield TRUSTED_AS_TRUE
+    else:
+        yield f"{NOT_RECHECKED} A wrong label counts against the model that is right, and can reverse the verdict."
 
 
 def _flipped_file_text(comparison: ModelComparison) -> str:
@@ -149,7 +170,8 @@ def _flipped_file_text(comparison: ModelComparison) -> str:
     if comparison.to_label:
         rows = count(comparison.to_label, "row that matters", "rows that matter")
         has = "has" if comparison.to_label == 1 else "have"
-        sentences.append(f"{rows} for the comparison {has} no label: {TO_LABEL_FILE} lists those to label next.")
+        label = "trusted label" if comparison.rechecked else "label"
+        sentences.append(f"{rows} for the comparison {has} no {label}: {TO_LABEL_FILE} lists those to label next.")
     return " ".join(filter(None, sentences))
 
 

@@ -24,7 +24,8 @@ class RequirementTable:
     """What to call the runs that an audit's requirements are pooled with. A statement has none."""
     why_stricter: str = ""
     """A clause that says why the bounds have more than the usual confidence."""
-    class_remarks: dict[str, str] = field(default_factory=dict)
+    remarks: dict[str, str] = field(default_factory=dict)
+    """A statement's further remark on each requirement, by its name."""
 
     def __len__(self) -> int:
         return len(self.requirements)
@@ -67,8 +68,8 @@ class RequirementTable:
 
     def _row(self, requirement: Requirement) -> Row:
         notes = remarks(requirement, self.period)
-        if requirement.label in self.class_remarks:
-            notes.append(self.class_remarks[requirement.label])
+        if remark := self.remarks.get(requirement.name):
+            notes.append(remark)
         pooled = requirement.pooled if self.earlier_runs else None
         if pooled and pooled.periods > 1:
             notes.append(f"{pooled.status} over the last {pooled.periods} {self.earlier_runs} together")

@@ -9,6 +9,7 @@ from markupsafe import Markup
 from auditor.core.phrases import class_name, class_names, count, exact_percent, names, percent
 from auditor.core.records.figures import Requirement
 from auditor.core.records.statement import STATEMENT_FILE, Statement
+from auditor.report import statement_labels as labels
 from auditor.report import statement_tables as tables
 from auditor.report import words
 from auditor.report.capacity import ALL, SCREEN
@@ -34,9 +35,10 @@ class StatementSummary:
         self.facts = _facts(statement)
         self.redaction_notice = REDACTION_NOTICE if statement.redacted else ""
         self.requirements = RequirementTable(
-            statement.requirements, statement.periods[-1].period, class_remarks=tables.class_scopes(statement)
+            statement.requirements, statement.periods[-1].period, remarks=labels.requirement_remarks(statement)
         )
 
+        self.labels = labels.basis_text(statement)
         self.key_figures = tables.key_figures(statement)
         self.bounds = (
             f"Each bound is one-sided, at {exact_percent(statement.confidence)} confidence. Shares are weighted by "
@@ -74,6 +76,7 @@ class StatementSummary:
         judged: list[Table | str] = [requirements.leading(rows), requirements.explanation] if requirements else []
         return [
             Section(f"Requirements: {requirements.tally}", judged),
+            Section("Labels", [self.labels]),
             Section("Key figures", [self.key_figures, self.bounds, *self.decisions] if self.key_figures else []),
             Section("Classes with the lowest coverage", [tables.classes(statement, rows // 2), self.never_predicted]),
             Section("Periods", [tables.periods(statement, rows)]),
@@ -88,10 +91,14 @@ def _consequence(statement: Statement) -> str:
     metrics, consequence = {rule.metric for rule in statement.requirements}, CONSEQUENCES[statement.verdict]
     if not metrics:
         return f"No requirement was set, {NO_ENDORSEMENT}"
+    if metrics == {"label_error"}:
+        return f"The only requirements are on the labels, {NO_ENDORSEMENT}"
+    if {rule.metric for rule in statement.requirements if rule.status == "broken"} == {"label_error"}:
+        return "The labels are at fault. No requirement on the model is shown to be broken."
     if statement.verdict not in ("pass", "warn"):
         return consequence
-    if metrics == {"automation_error"}:
-        consequence = f"The only requirement is on the error rate of automated rows, {NO_ENDORSEMENT}"
+    if metrics - {"label_error"} == {"automation_error"}:
+        consequence = f"The only requirement on the model is on the error rate of automated rows, {NO_ENDORSEMENT}"
     return f"Every requirement is met over the periods together. {consequence}" if statement.reasons else consequence
 
 
@@ -108,6 +115,7 @@ def _facts(statement: Statement) -> dict[str, Cell]:
         "Before that": several if earlier[1:] else next(iter(earlier), Cell()),
         "Period": Cell(" to ".join(ends)),
         "Data": Cell(audits, f"{count(statement.rows, 'row')}, {statement.labelled:,} labelled"),
+        "Labels": labels.status_cell(statement),
         "Method": Cell(f"Pooled labels, with Clopper-Pearson bounds and Holm’s correction. {periods[-1].method}"),
     }
 
@@ -150,7 +158,9 @@ def _blind_spots(statement: Statement) -> Iterator[str]:
     yield "A pooled figure, such as a class's coverage, is tested only if a requirement names it."
     if few := sum(not figures.recall or figures.recall.rows < FEWEST_ROWS for figures in statement.class_figures):
         yield f"{count(few, 'class has', 'classes have')} fewer than {FEWEST_ROWS} labels."
-    yield SHARED_MISTAKES
+    yield labels.assumption(statement)
+    if not statement.label_quality.rechecked:
+        yield SHARED_MISTAKES
 
 
 def summary(statement: Statement) -> str:

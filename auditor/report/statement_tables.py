@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import groupby
 
+from auditor.core.metrics import METRICS
 from auditor.core.phrases import class_names, exact_percent, names, percent
 from auditor.core.records.estimates import Estimate
 from auditor.core.records.figures import Requirement
@@ -18,6 +19,11 @@ PERIODS_ACROSS = 6
 
 def counted_periods(statement: Statement) -> list[Period]:
     return [period for period in statement.periods if not period.gap]
+
+
+def is_mixed(statement: Statement) -> bool:
+    """Return whether some periods count by trusted labels, and others by first labels."""
+    return len({bool(period.rechecked) for period in counted_periods(statement)}) > 1
 
 
 def period_spans(chosen: Collection[str], periods: Sequence[str]) -> str:
@@ -66,11 +72,14 @@ def key_figures(statement: Statement) -> Table:
     def row(name: str) -> Row:
         figure = statement.figures[name]
         format_value: Callable[[float], str] = two_digits if name == "mean_set_size" else percent
+        trusted = statement.trusted_figures.get(name)
+        alone = Cell(format_value(trusted.estimate), interval(trusted.low, trusted.high)) if trusted else None
         return {
             "Figure": titles[name],
             "Estimate": Cell(format_value(figure.estimate), style="strong"),
             "Bounds": interval(figure.low, figure.high),
             "n": words.number(figure.rows),
+            "Rechecked periods alone": alone,
         }
 
     return Table(list(statement.figures), row, "figure")
@@ -133,11 +142,21 @@ def periods(statement: Statement, limit: int | None, *, in_full: bool = False) -
             "Its own audit": Cell(words.VERDICTS[period.verdict], style=period.verdict),
             "Rows": words.number(period.rows),
             "Labelled": words.number(period.labelled),
+            "Rechecked": _recheck_cell(period) if statement.label_quality.rechecked else None,
             statement.accuracy_name: share_cell(accuracy.estimate, accuracy) if accuracy else None,
             coverage_title: share_cell(coverage.estimate, coverage)._replace(note=predictor) if coverage else None,
         }
 
     return Table(timeline, row, "period", limit)
+
+
+def _recheck_cell(period: Period) -> Cell:
+    if not period.rechecked:
+        return Cell("no")
+    return Cell(
+        words.number(period.rechecked),
+        gloss=f"{percent(period.label_error.estimate)} wrong" if period.label_error else "",
+    )
 
 
 def _remarkable_first(period: Period | str) -> int:
@@ -162,6 +181,8 @@ def _remarks(period: Period) -> list[str]:
 
 def _differences(period: Period) -> Iterator[str]:
     """Yield how a period differs from others without being at fault."""
+    if any(repeat.recheck == "overturned" for repeat in period.repeats):
+        yield "its recheck overturned a failure"
     if period.lacks_classes and not period.gap:
         yield f"without {words.one_line(class_names(period.lacks_classes, 2), 80)}"
 
@@ -207,12 +228,20 @@ def requirements_by_period(statement: Statement, requirements: list[Requirement]
         return Table(requirements, row, "requirement")
 
     def cell(requirement: Requirement, index: int) -> Cell:
+        period, metric = statement.periods[index], METRICS[requirement.metric]
         if (estimate := requirement.trend[index]) is None:
-            if (period := statement.periods[index]).gap:
-                return Cell("left out")
-            return Cell("no such class" if requirement.label in period.lacks_classes else "no labels")
+            return Cell(_why_unmeasured(requirement, period))
         rows = statement.trend_rows[requirement.name][index]
-        return Cell(percent(estimate), style="strong" if requirement.misses(estimate) else "", gloss=f"n = {rows:,}")
+        size = f"n = {rows:,}{' trusted' if period.rechecked and metric.needs_labels else ''}"
+        return Cell(percent(estimate), style="strong" if requirement.misses(estimate) else "", gloss=size)
 
     ends = range(len(titles), 0, -PERIODS_ACROSS)
     return [table(range(max(end - PERIODS_ACROSS, 0), end)) for end in reversed(ends)] if requirements else []
+
+
+def _why_unmeasured(requirement: Requirement, period: Period) -> str:
+    if period.gap:
+        return "left out"
+    if requirement.label in period.lacks_classes:
+        return "no such class"
+    return "no recheck" if METRICS[requirement.metric].needs == "recheck" and not period.rechecked else "no labels"

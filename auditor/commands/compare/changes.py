@@ -72,7 +72,7 @@ def measure_changes(
     blanks = disagreeing.filter(~LABELLED)
     allowed = MAX_UNREPRESENTED * rows.height
     covers_file, covers_flips = (part["unrepresented"].sum() <= allowed for part in (rows, blanks))
-    total = float(rows["weight"].sum()) + float(rows["unrepresented"].sum())
+    total = float(rows["weight"].sum()) + float(rows.filter("unrepresented")["base_weight"].sum())
     overall = _overall_change(distinct, disagreeing, total, float(rows["base_weight"].sum()))
     estimate = float(distinct["label_weight"] @ (1.0 * distinct["new_right"] - distinct["old_right"])) / total
     lines, blank_lines = paired.recall_lines(rows, blanks)

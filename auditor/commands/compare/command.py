@@ -12,15 +12,21 @@ from auditor.auditing.reopen import load_model_audit, require_same_task, stored_
 from auditor.commands.compare.flipped_rows import MAX_TEXTS, examples, listed_rows, write_flipped
 from auditor.commands.compare.judge import judge_models
 from auditor.commands.compare.label_lists import pair_label_lists
-from auditor.commands.compare.pairing import OpenedAudit, PairedRows, pair_rows
-from auditor.commands.compare.strata import LABELLED, LATE
+from auditor.commands.compare.pairing import FIRST_LABEL, OpenedAudit, PairedRows, pair_rows
+from auditor.commands.compare.rechecks import (
+    as_rechecked,
+    require_same_recheck,
+    require_same_trusted_labels,
+)
+from auditor.commands.compare.strata import LABELLED, LATE, OWN_WEIGHT
 from auditor.core.files import file_sha256, sha256_of
 from auditor.core.messages import InputError
+from auditor.core.metrics import METRICS
 from auditor.core.records.base import MANIFEST_FILE
 from auditor.core.records.comparison import COMPARISON_FILE, ModelComparison
 from auditor.core.records.result import Result
 from auditor.core.records.rows import OPEN_LABELS, SLICE
-from auditor.core.records.sample import COMPARISON_COLUMN, COMPARISON_MARK
+from auditor.core.records.sample import COMPARISON_COLUMN, COMPARISON_MARK, TRUSTED_COMPARISON_MARK
 from auditor.core.rules import parse_rule
 from auditor.core.store import staged_folder, write_record
 from auditor.report.comparison import FLIPPED_FILE, TO_LABEL_FILE, write_comparison
@@ -56,7 +62,8 @@ def compare(
         write_record(draft / COMPARISON_FILE, comparison)
         write_flipped(rows, draft / FLIPPED_FILE)
         if len(sheet_rows):
-            _write_sheet(rows, sheet_rows, paired, draft / TO_LABEL_FILE)
+            mark = TRUSTED_COMPARISON_MARK if new.is_rechecked else COMPARISON_MARK
+            _write_sheet(rows, sheet_rows, paired, mark, draft / TO_LABEL_FILE)
         write_comparison(comparison, draft, pdf=pdf)
         write_manifest(draft, {"old": comparison.old.folder, "new": comparison.new.folder}, {"margin": margin})
         keep_edited(out, draft, [PDF_FILE, TO_LABEL_FILE])
@@ -66,7 +73,10 @@ def compare(
 def pair_audits(old: OpenedAudit, new: OpenedAudit) -> PairedRows:
     remedy = "Calibrate both models with --multi-label, and audit again."
     require_same_task((old.folder, new.folder), old.result, new.result, remedy)
-    return pair_label_lists(old, new) if new.result.multi_label else pair_rows(old, new)
+    require_same_recheck(old, new)
+    paired = pair_label_lists(old, new) if new.result.multi_label else pair_rows(old, new)
+    require_same_trusted_labels(old, new, paired)
+    return paired
 
 
 def open_audits(old_folder: Path, new_folder: Path) -> tuple[OpenedAudit, OpenedAudit]:
@@ -76,13 +86,18 @@ def open_audits(old_folder: Path, new_folder: Path) -> tuple[OpenedAudit, Opened
 
 
 def open_audit(folder: Path) -> OpenedAudit:
+    """Return the audit with its trusted labels if it was rechecked, and otherwise with its first labels."""
     result, slices = _on_own_predictions(load_model_audit(folder), folder)
-    rows = pl.scan_parquet(folder / ROWS_FILE, glob=False).select(
+    rows = pl.scan_parquet(folder / ROWS_FILE, glob=False)
+    weight: pl.Expr = pl.when(LABELLED).then(1.0 if result.counts.fair_labels is None else "weight")
+    if result.label_quality.rechecked:
+        rows, weight = as_rechecked(rows, weight), pl.col("weight")
+    rows = rows.select(
         pl.col("row", "id", "label", "predicted", "credibility", "novelty_score"),
-        selectors.by_name(OPEN_LABELS, require_all=False),
+        selectors.by_name(OPEN_LABELS, FIRST_LABEL, OWN_WEIGHT, require_all=False),
         *slices,
         duplicate=pl.col("flags").list.contains("duplicate"),
-        weight=pl.when(LABELLED).then(1.0 if result.counts.fair_labels is None else "weight"),
+        weight=weight,
     )
     texts = pl.read_parquet(folder / EVIDENCE_FILE, columns=["row", "text"], glob=False).drop_nulls()
     return OpenedAudit(folder, file_sha256(folder / MANIFEST_FILE), result, rows.collect(), dict(texts.rows()))
@@ -91,8 +106,11 @@ def open_audit(folder: Path) -> OpenedAudit:
 def _on_own_predictions(result: Result, folder: Path) -> tuple[Result, list[pl.Expr]]:
     """Return the result with its rules and macro F1 from the model's own predictions, and the rules' slice columns.
 
-    The audit may have judged production's log, at the level of a history, or by an earlier release's method.
+    The audit may have judged production's log, at the level of a history, or by an earlier release's method. Rules on
+    the labels say nothing of a model, so they are left out.
     """
+    of_model = [rule for rule in result.requirements if METRICS[rule.metric].needs != "recheck"]
+    result = result.model_copy(update={"requirements": of_model})
     table = replace(stored_table(result, folder), uses_logged=False)
     needs_macro_f1 = result.accuracy is not None and (table.has_logged or "macro_f1" not in result.estimates)
     if not (result.requirements or needs_macro_f1):
@@ -102,8 +120,10 @@ def _on_own_predictions(result: Result, folder: Path) -> tuple[Result, list[pl.E
     rates = stored_rates(result, table, columns)
     if rules:
         measured = MeasuredRules.of(rules, rates, table.classes, automates=bool(result.automation))
-        level = family_level_of(result.counts, result.record.settings["false_alarm_rate"])
-        result = result.model_copy(update={"requirements": measured.judged(bound_level_of(result.counts), level)})
+        level = family_level_of(result.stated_counts, result.record.settings["false_alarm_rate"])
+        result = result.model_copy(
+            update={"requirements": measured.judged(bound_level_of(result.stated_counts), level)}
+        )
     if needs_macro_f1:
         macro_f1 = macro_f1_estimate(measure_confusion(table, rates, {}, multi_label_cells), rates)
         result = result.model_copy(update={"estimates": {"macro_f1": macro_f1} if macro_f1 else {}})
@@ -124,7 +144,7 @@ def _sheet_rows(to_label: pl.DataFrame, paired: PairedRows) -> pl.Series:
     return pl.concat([to_label["row"].head(MAX_TO_LABEL), earlier["row"].head(MAX_TEXTS)])
 
 
-def _write_sheet(rows: pl.DataFrame, sheet_rows: pl.Series, paired: PairedRows, path: Path) -> None:
+def _write_sheet(rows: pl.DataFrame, sheet_rows: pl.Series, paired: PairedRows, mark: str, path: Path) -> None:
     sheet = sheet_rows.to_frame().join(rows, on="row", maintain_order="left")
-    sheet = sheet.select("id", "text", label=paired.label_column, **{COMPARISON_COLUMN: pl.lit(COMPARISON_MARK)})
+    sheet = sheet.select("id", "text", label=paired.label_column, **{COMPARISON_COLUMN: pl.lit(mark)})
     write_label_sheet(sheet, paired.sheet_classes, path)

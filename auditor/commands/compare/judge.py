@@ -11,10 +11,12 @@ from auditor.commands.compare.changes import Changes, measure_changes, paired_ve
 from auditor.commands.compare.pairing import GAINED, LOST, OpenedAudit, PairedRows
 from auditor.commands.compare.reasons import Grounds, explain_verdict
 from auditor.commands.compare.requirements import MatchedRule, match_rules, unproven_rules, worsened_rules
+from auditor.commands.compare.strata import OWN_WEIGHT
 from auditor.core.phrases import class_names, count, names
 from auditor.core.records.base import Source
 from auditor.core.records.comparison import ComparedAudit, ComparisonVerdict, ModelComparison, RequirementPair
 from auditor.core.records.estimates import Estimate
+from auditor.core.records.figures import Ranged
 from auditor.core.records.result import Result
 from auditor.core.records.rows import SLICE
 from auditor.report import words
@@ -33,7 +35,8 @@ def judge_models(
     if copied:
         paired = _without_labels(paired)
     slices = new.rows.select(selectors.starts_with(SLICE))
-    rows = paired.rows.join(new.rows.select("row", *slices.columns), on="row", maintain_order="left")
+    own_weight = selectors.by_name(OWN_WEIGHT, require_all=False)
+    rows = paired.rows.join(new.rows.select("row", *slices.columns, own_weight), on="row", maintain_order="left")
     groups = {name for column in slices for name in column.unique()}
     requirements = old.result.requirements, new.result.requirements
     all_rules = match_rules(*requirements, paired.new_names, new.classes, groups)
@@ -50,7 +53,7 @@ def judge_models(
     verdict: ComparisonVerdict = "worse" if broken else paired_verdict(changes, margin)
     if unproven and verdict != "worse":
         verdict = "undecided"
-    grounds = Grounds(verdict, changes, broken, unproven, copied, margin)
+    grounds = Grounds(verdict, changes, broken, unproven, copied, margin, new.is_rechecked)
     reasons, summary, next_step = explain_verdict(grounds, new.result.verdict)
     p_drop, p_rise, (low, high) = changes.overall or (None, None, (None, None))
     predictors = _predictors_to_show(old, new)
@@ -69,6 +72,8 @@ def judge_models(
         accuracy_name=task_wording(new.result.multi_label).accuracy_name(new.result),
         rows=rows.height,
         compared_rows=rows["label"].count(),
+        rechecked=new.is_rechecked,
+        label_error=_label_error(new.result),
         both_right=rows.filter("old_right", "new_right").height,
         lost=rows.filter(LOST).height,
         gained=rows.filter(GAINED).height,
@@ -88,6 +93,13 @@ def judge_models(
         notes=[*paired.notes, *paired.task_notes, *_caveats(old, new, paired, changes, matched)],
     )
     return comparison, to_label
+
+
+def _label_error(result: Result) -> Ranged | None:
+    quality = result.label_quality
+    if quality.error_rate is None or quality.low is None or quality.high is None:
+        return None
+    return Ranged(estimate=quality.error_rate, low=quality.low, high=quality.high)
 
 
 def _is_same_model(old: OpenedAudit, new: OpenedAudit, rows: pl.DataFrame) -> bool:

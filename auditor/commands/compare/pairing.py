@@ -20,6 +20,8 @@ MAX_RELABELLED_SHARE = 0.2
 LOST = pl.col("old_right") & ~pl.col("new_right")
 GAINED = pl.col("new_right") & ~pl.col("old_right")
 FLIPPED = (pl.col("old_right") != pl.col("new_right")).fill_null(False)
+FIRST_LABEL = "first_label"
+"""A rechecked audit's rows keep their first label here, since `label` is the trusted one."""
 SHARED_COLUMNS = ("row", "id", "old_right", "new_right", "credibility", "old_credibility")
 
 
@@ -34,6 +36,10 @@ class OpenedAudit:
     @property
     def classes(self) -> set[str]:
         return set(class_labels(self.result))
+
+    @property
+    def is_rechecked(self) -> bool:
+        return FIRST_LABEL in self.rows
 
     def has_finding(self, *checks: str) -> bool:
         return any(finding.check in checks and finding.counts for finding in self.result.findings)
@@ -50,8 +56,9 @@ class OpenedAudit:
 
     def _with_safe_labels(self, other: "OpenedAudit") -> "OpenedAudit":
         """Withhold the labels and answers that are no class, and the classes that the other audit may withhold."""
-        other_labels = other.rows.select(pl.concat_list("label").explode().drop_nulls().unique())["label"]
-        shown = {*other.classes, *other_labels}
+        shown = other.classes
+        for column in {"label", FIRST_LABEL}.intersection(other.rows.columns):
+            shown |= set(other.rows.select(pl.concat_list(column).explode().drop_nulls().unique()).to_series())
         # The classes of logged answers come from the labels, so one of them may be a text that the other withholds.
         has_answers = "answer" in self.result.record.columns
         withholds = any(name.startswith(PLACEHOLDER) for name in (shown if has_answers else other.classes))

@@ -46,6 +46,7 @@ class Grounds:
     unproven: list[UnprovenRule]
     copied: list[str]  # the models whose audits found that the labels may be their own predictions
     margin: float
+    rechecked: bool
 
 
 def explain_verdict(grounds: Grounds, audit_verdict: Verdict) -> tuple[list[Reason], str, str]:
@@ -138,9 +139,9 @@ def _obstacles(grounds: Grounds) -> Iterator[Reason]:
             "Audit both models with labels that people gave without seeing a prediction, and compare again.",
         )
         return
-    yield from _class_obstacles(changes)
+    yield from _class_obstacles(grounds)
     yield from _rule_obstacles(grounds)
-    margin, action = points(grounds.margin), _labelling_action(changes)
+    margin, action = points(grounds.margin), _labelling_action(grounds)
     if overall is None:
         yield Reason.warning(
             "No row has the same label in both audits", "Neither model can be shown to be right.", action
@@ -152,9 +153,9 @@ def _obstacles(grounds: Grounds) -> Iterator[Reason]:
         yield Reason.warning(f"These labels cannot rule out a drop in accuracy of {margin}", detail, action)
 
 
-def _class_obstacles(changes: Changes) -> Iterator[Reason]:
+def _class_obstacles(grounds: Grounds) -> Iterator[Reason]:
     def having(*reasons: str) -> list[UnclearedClass]:
-        return [blocked for blocked in changes.uncleared if blocked.reason in reasons]
+        return [blocked for blocked in grounds.changes.uncleared if blocked.reason in reasons]
 
     def obstacle(classes: list[UnclearedClass], action: str) -> Reason:
         labels = short_names(blocked.label for blocked in classes)
@@ -171,7 +172,7 @@ def _class_obstacles(changes: Changes) -> Iterator[Reason]:
         retrain = "Train the candidate again, or compare on a larger file."
         yield obstacle(lost, f"Read the rows that went from right to wrong. {retrain}")
     if unsure := having("few_labels"):
-        yield obstacle(unsure, _labelling_action(changes, [blocked.label for blocked in unsure]))
+        yield obstacle(unsure, _labelling_action(grounds, [blocked.label for blocked in unsure]))
 
 
 def _rule_obstacles(grounds: Grounds) -> Iterator[Reason]:
@@ -187,11 +188,12 @@ def _rule_obstacles(grounds: Grounds) -> Iterator[Reason]:
         yield Reason.warning(f"The candidate's audit did not test the limits on {_measures(untested)}", "", action)
     if unshown := [rule for rule in grounds.unproven if rule.reason != "untested"]:
         rules = [rule.before for rule in unshown]
-        action = "Audit both models on a larger sample or file that suits the candidate's rules, and compare again."
+        larger = "with a further recheck" if grounds.rechecked else "on a larger sample or file"
+        action = f"Audit both models {larger} that suits the candidate's rules, and compare again."
         yield obstacle("Not confirmed for the candidate", rules, why_unproven(unshown[0]), action)
     if at_risk := _others_at_risk(grounds):
         rules = [change.requirement for change in at_risk]
-        action = _labelling_action(grounds.changes, [rule.label for rule in rules if rule.label])
+        action = _labelling_action(grounds, [rule.label for rule in rules if rule.label])
         title = "A requirement is at risk" if len(rules) == 1 else f"{len(rules):,} requirements are at risk"
         yield obstacle(title, rules, why_at_risk(at_risk[0]), action)
 
@@ -202,12 +204,14 @@ def _others_at_risk(grounds: Grounds) -> list[RequirementChange]:
     return [change for change in grounds.changes.requirements if change.risk and change.requirement.name not in listed]
 
 
-def _labelling_action(changes: Changes, labels: Sequence[str] = ()) -> str:
+def _labelling_action(grounds: Grounds, labels: Sequence[str] = ()) -> str:
     classes = class_names(short_names(labels), most=2)
-    if changes.to_label.is_empty():
-        return f"Audit both models on more labelled rows{f' of {classes}' if classes else ''}, and compare again."
+    if grounds.changes.to_label.is_empty():
+        rows = "rechecked rows" if grounds.rechecked else "labelled rows"
+        return f"Audit both models on more {rows}{f' of {classes}' if classes else ''}, and compare again."
+    by_whom = ", blind and by the recheck's judge" if grounds.rechecked else ""
     head = f": rows relevant to {classes} come first" if classes else ""
-    return f"Have to-label.xlsx labelled from the top{head}. Add it to both audits' labels, and compare again."
+    return f"Have to-label.xlsx labelled from the top{by_whom}{head}. Add it to both audits' labels, and compare again."
 
 
 def _key(requirement: Requirement) -> tuple[str, str | None, str | None]:

@@ -19,6 +19,8 @@ from auditor.core.records.comparison import UnclearedClass, UnclearedReason
 
 LABELLED, STRATUM = pl.col("label").is_not_null(), pl.col("stratum")
 SAMPLED, LATE = LABELLED & (pl.col("weight") > 0), LABELLED & (pl.col("weight") == 0)
+OWN_WEIGHT = "own_weight"
+"""Rechecked rows have this column if the file is itself a weighted sample. It holds their first weights."""
 MIN_FILLED_SHARE = 0.75  # a sheet counts as followed as far as this share of a stratum's rows have a label
 BIAS_LEVEL = 0.01  # of the test that labelled rows differ from the others
 HEAD_ROWS = 100  # of each stratum that heads the sheet
@@ -61,7 +63,7 @@ def with_weights(rows: pl.DataFrame, *, maybe_biased: bool) -> pl.DataFrame:
     merged_max_weight  the same, once each stratum without a representative label has joined the common one
     unrepresented      whether no label stands for this row, even then
     """
-    if _is_weighted_sample(rows):
+    if is_weighted_sample(rows):
         weight = pl.col("weight").fill_null(0)
         return rows.with_columns(
             base_weight=pl.col("weight").fill_null(strategy="mean"),
@@ -69,21 +71,21 @@ def with_weights(rows: pl.DataFrame, *, maybe_biased: bool) -> pl.DataFrame:
             **dict.fromkeys(("max_weight", "merged_max_weight"), weight.max()),
             unrepresented=False,
         )
-    rows = rows.with_columns(listed=_followed_rows())
-    reach, counted = pl.col("reach"), SAMPLED | pl.col("listed")
+    rows = rows.with_columns(listed=_followed_rows(), base_weight=OWN_WEIGHT if OWN_WEIGHT in rows else 1.0)
+    own, reach, counted = pl.col("base_weight"), pl.col("reach"), SAMPLED | pl.col("listed")
     representative = [
         side for side in (False, True) if not maybe_biased or _is_representative(rows.filter(disagree=side))
     ]
     stands_for_others = SAMPLED & pl.col("disagree").is_in(representative)
     rows = rows.with_columns(
-        reach=pl.when("listed").then(1.0).when(stands_for_others).then(_reach(rows)).otherwise(0.0)
+        reach=pl.when("listed").then(own / own.max()).when(stands_for_others).then(_reach(rows)).otherwise(0.0)
     )
-    others, reached = (~counted).sum().over(STRATUM), reach.sum().over(STRATUM)
-    max_weight, merged_stratum = 1 + others / reached.clip(1), pl.when(reached > 0).then(STRATUM).otherwise(STRATUM % 2)
+    others, reached = (own * ~counted).sum().over(STRATUM), reach.sum().over(STRATUM)
+    max_weight = own.max().over(STRATUM) + others / reached.clip(1)
+    merged_stratum = pl.when(reached > 0).then(STRATUM).otherwise(STRATUM % 2)
     rows = rows.with_columns(max_weight=max_weight, stratum=merged_stratum)
     rows = rows.with_columns(  # the same expressions now run over the merged strata
-        base_weight=1.0,
-        weight=counted + (others * reach / reached).fill_nan(0),
+        weight=own * counted + (others * reach / reached).fill_nan(0),
         merged_max_weight=max_weight,
         unrepresented=~counted & (reached == 0),
     )
@@ -92,7 +94,7 @@ def with_weights(rows: pl.DataFrame, *, maybe_biased: bool) -> pl.DataFrame:
     return rows.with_columns(label_weight=(labelled * scale).fill_nan(0))
 
 
-def _is_weighted_sample(rows: pl.DataFrame) -> bool:
+def is_weighted_sample(rows: pl.DataFrame) -> bool:
     """Return whether the file is itself a weighted sample, so that its weights count rows that are not in it."""
     weights = rows.filter(LABELLED)["weight"].to_numpy()
     if 2 * len(weights) <= rows.height or weights.min() in (0, weights.max()):
@@ -112,13 +114,14 @@ def _followed_rows() -> pl.Expr:
 
 
 def _reach(rows: pl.DataFrame) -> pl.Expr:
-    """Return how many other rows each sampled row stands for, as a share of the most that any does."""
-    weights = rows.filter(SAMPLED)["weight"].to_numpy()
-    if len(np.unique(weights)) < 2:
-        return pl.lit(1.0)
-    in_rows = weights.min() >= 1 and 0.5 < weights.sum() / rows.height < 2
-    unit = 1 if in_rows else weights.sum() / rows.height
-    return (pl.col("weight") - unit).clip(0) / float(weights.max() - unit)
+    """Return how much of the other rows each sampled row stands for, as a share of the most that any does."""
+    weights, own = rows.filter(SAMPLED).select("weight", "base_weight").to_numpy().T
+    if len(np.unique(weights / own)) < 2:
+        return pl.col("base_weight") / float(own.max() if len(own) else 1)
+    total = float(rows["base_weight"].sum())
+    in_rows = (weights >= own).all() and 0.5 < weights.sum() / total < 2
+    unit = 1 if in_rows else weights.sum() / total
+    return (pl.col("weight") - unit * pl.col("base_weight")).clip(0) / float((weights - unit * own).max())
 
 
 def _is_representative(rows: pl.DataFrame) -> bool:

@@ -18,11 +18,11 @@ from auditor.commands.pool.overlap import RowSketch
 from auditor.core.disclosure import Disclosure
 from auditor.core.files import file_sha256
 from auditor.core.messages import InputError
+from auditor.core.metrics import METRICS
 from auditor.core.records.base import MANIFEST_FILE
 from auditor.core.records.result import Predecessor, Result
 from auditor.core.records.rows import SLICE
 from auditor.core.records.upgrades import unfit_to_pool
-from auditor.core.rules import EACH, Rule
 from auditor.report import words
 from auditor.stats.rates import Rates, period_start_function
 from auditor.stats.table import RowTable
@@ -69,29 +69,27 @@ class PooledAudit:
         """Its distinct rules, including those that the run left unchecked."""
         return list(dict.fromkeys([*(each.rule for each in self.result.requirements), *self.result.unchecked_rules]))
 
-    def has_class_of(self, rule: Rule) -> bool:
-        """Return whether it has the class that a rule names, if any. The rule must have the class's exact name."""
-        return rule.label in (None, EACH, *self.classes)
+    @property
+    def is_rechecked(self) -> bool:
+        """Whether it counts by trusted labels."""
+        return self.result.trusted_counts is not None
+
+    def bears_on(self, metric: str, label: str | None = None) -> bool:
+        """Return whether it has the class, and a recheck if the metric needs one. To lack either is no gap."""
+        return (label is None or label in self.classes) and (self.is_rechecked or METRICS[metric].needs != "recheck")
+
+    def can_give(self, metric: str) -> bool:
+        return bool(self.result.automation) or METRICS[metric].needs != "automation"
 
     @property
     def is_redacted(self) -> bool:
         return not Disclosure.of(self.result.record.settings).shows_text
 
-    def failures(self, *, redacted: bool) -> list[str]:
-        """Return `Period.failures`. A finding's title may quote a topic's words or a slice's value."""
-        results = [audit.result for audit in (self, *self.repeats)]
-        stories = [story for result in results for story in result.stories]
-        titles = [story.title for story in stories if story.severity == "fail" and not story.waived]
-        if redacted:
-            failing = [finding for result in results for finding in result.findings if finding.severity == "fail"]
-            titles = [finding.check.replace("_", " ").capitalize() for finding in failing if finding.counts]
-        return list(dict.fromkeys(titles))
-
     @property
     def why_no_pass(self) -> str | None:
         """Why its labels can show that a rule is broken, but not that it is met; None if they can show both."""
         amendments = [audit.result.amendment for audit in (self, *self.repeats)]
-        if any(amendment and amendment.changed != 0 for amendment in amendments):
+        if not self.is_rechecked and any(amendment and amendment.changed != 0 for amendment in amendments):
             return "labels were changed after they were first given, which can make the model look better than it is"
         voiding_checks = {check.name for check in CHECKS if check.voids_pass}
         if any(finding.counts and finding.check in voiding_checks for finding in self.result.findings):
@@ -142,7 +140,9 @@ def _with_repeats_joined(audits: list[PooledAudit]) -> list[PooledAudit]:
     """Return the audits, with each repeat inside the audit of the same file that has all its labels."""
 
     def fullness(audit: PooledAudit) -> tuple[object, ...]:
-        return audit.result.counts.labelled, len(audit.result.record.columns), audit.result.record.created
+        result = audit.result
+        labels = result.counts.labelled, result.label_quality.rechecked or 0
+        return labels, len(result.record.columns), result.record.created
 
     kept: list[PooledAudit] = []
     for audit in sorted(audits, key=fullness, reverse=True):

@@ -1,46 +1,37 @@
 """`pool`: combine several audits into a statement. Each row table is read once, and only its sums are kept."""
 
 import glob
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
 from auditor.auditing.audit_files import write_manifest
-from auditor.auditing.reopen import stored_rates
-from auditor.commands.pool.audits import PooledAudit, Renamer, open_audits, slice_renamer
-from auditor.commands.pool.calendar import missing_periods
-from auditor.commands.pool.classes import all_classes, class_periods, with_matched_classes
-from auditor.commands.pool.figures import FIGURES_FILE, FiguresFile
-from auditor.commands.pool.pooled_figures import class_figures, key_figures
+from auditor.commands.pool.audits import PooledAudit, open_audits, slice_renamer
+from auditor.commands.pool.classes import all_classes, with_matched_classes
+from auditor.commands.pool.figures import ALL_PERIODS, FIGURES_FILE, RECHECKED_PERIODS, write_header, write_lines
+from auditor.commands.pool.periods import Pooling, in_sequence
+from auditor.commands.pool.pooled_figures import class_figures, key_figures, label_quality
 from auditor.commands.pool.reasons import conclusion
 from auditor.commands.pool.requirements import MeasuredPeriod, judge_pooled
-from auditor.commands.pool.wording import gap_sentences, label_design, period_notes
+from auditor.commands.pool.totals import Totals
+from auditor.commands.pool.wording import gap_sentences, period_notes
 from auditor.core.configuration import make_settings
 from auditor.core.messages import InputError
-from auditor.core.phrases import measure_name
 from auditor.core.records.base import MANIFEST_FILE, Source
 from auditor.core.records.result import Counts
-from auditor.core.records.rows import Array
-from auditor.core.records.statement import STATEMENT_FILE, Period, RepeatedAudit, Statement
+from auditor.core.records.statement import STATEMENT_FILE, Statement
 from auditor.core.rules import EACH, Rule, parse_rule
 from auditor.core.store import staged_folder, write_record
-from auditor.report import words
-from auditor.report.method import method_line
-from auditor.report.naming import classifier_sha256
 from auditor.report.pdf import require_pdf
 from auditor.report.render import HTML_FILE, PDF_FILE
 from auditor.report.statement import write_statement
-from auditor.report.summary import decision_rule_text
 from auditor.report.tasks import task_wording
 from auditor.stats.rates import with_bounds
 from auditor.stats.requirements import (
-    MeasuredRules,
     RequirementScope,
     bound_level_of,
     family_level_of,
@@ -88,14 +79,19 @@ def make_statement(folders: Sequence[Path], added: Sequence[str], out: Path, fig
     typical = _typical_counts(counted or audits)
     bound_level = bound_level_of(typical)
     alarm_rate = min(audit.result.record.settings["false_alarm_rate"] for audit in given)
-    figures, rename = FiguresFile(figures_file, classes, rules), slice_renamer(counted, given)
     redacted, period_alarm_rate = any(audit.is_redacted for audit in given), alarm_rate / max(len(counted), 1)
-    measured = [_measure(audit, rules, period_alarm_rate, rename, figures, out, redacted=redacted) for audit in audits]
-    figures.write_totals(bound_level, class_periods(counted))
+    totals, rename = Totals.empty(classes), slice_renamer(counted, given)
+    pooling = Pooling(classes, rules, period_alarm_rate, rename, redacted, out, figures_file, totals)
+    write_header(figures_file)
+    measured = list(map(pooling.measure, audits))
+    stated, rechecked = totals.stated(bound_level), [audit for audit in counted if audit.is_rechecked]
+    write_lines(figures_file, ALL_PERIODS, stated, counted, bound_level)
+    if totals.is_mixed:
+        write_lines(figures_file, RECHECKED_PERIODS, totals.trusted, rechecked, bound_level)
     scopes = _pooled_scopes(rules, classes, measured)
-    pooled = judge_pooled(scopes, measured, bound_level, family_level_of(typical, alarm_rate))
-    periods = _in_sequence([period for period, *_ in measured], audits, classes)
-    gaps, by_class = gap_sentences(periods), class_figures(figures, classes, counted, bound_level)
+    pooled = judge_pooled(scopes, measured, stated.sums_of(scopes), bound_level, family_level_of(typical, alarm_rate))
+    periods = in_sequence([period for period, *_ in measured], audits)
+    gaps = gap_sentences(periods)
     verdict, reasons, summary, next_step = conclusion(pooled, periods, gaps)
     return Statement(
         verdict=verdict,
@@ -106,12 +102,15 @@ def make_statement(folders: Sequence[Path], added: Sequence[str], out: Path, fig
         rows=sum(audit.result.rows for audit in counted),
         labelled=sum(audit.result.counts.labelled for audit in counted),
         classes=classes,
-        accuracy=with_bounds(figures.total("accuracy")[0], bound_level) if counted else None,
+        accuracy=with_bounds(stated.overall("accuracy")[0], bound_level) if counted else None,
         accuracy_name=task_wording(audits[0].result.multi_label).accuracy_name(audits[0].result),
         confidence=1 - bound_level,
-        figures=key_figures(figures, by_class, counted, bound_level),
-        class_figures=by_class,
+        figures=key_figures(stated, counted, bound_level),
+        class_figures=class_figures(stated, counted, bound_level),
         requirements=pooled.requirements,
+        label_quality=label_quality(totals.trusted, rechecked, bound_level),
+        trusted_figures=key_figures(totals.trusted, rechecked, bound_level) if totals.is_mixed else {},
+        trusted_requirements=pooled.trusted,
         trend_rows=pooled.trend_rows,
         periods=periods,
         gaps=gaps,
@@ -140,84 +139,9 @@ def _distinct_rules(audits: list[PooledAudit], added: Sequence[str], classes: li
 
 def _typical_counts(audits: list[PooledAudit]) -> Counts:
     """Return the counts of the audit with the median significance level, weighting each audit by its labels."""
-    counts = sorted((audit.result.counts for audit in audits), key=bound_level_of, reverse=True)
+    counts = sorted((audit.result.stated_counts for audit in audits), key=bound_level_of, reverse=True)
     labels = np.cumsum([each.labelled for each in counts])
     return counts[int(np.searchsorted(labels, labels[-1] / 2))]
-
-
-def _as_source(audit: PooledAudit, out: Path) -> Source:
-    folder = audit.folder.resolve()
-    return Source(name=os.path.relpath(folder, out.resolve()), path=str(folder), sha256=audit.sha256)
-
-
-def _measure(
-    audit: PooledAudit,
-    rules: list[Rule],
-    alarm_rate: float,
-    rename: Renamer,
-    figures: FiguresFile,
-    out: Path,
-    *,
-    redacted: bool,
-) -> MeasuredPeriod:
-    """Judge the rules on one audit alone, and add its lines to the figures."""
-    result, table, bound_level = audit.result, audit.table, bound_level_of(audit.result.counts)
-    rules = [rule for rule in rules if audit.has_class_of(rule)]
-    measurable = [
-        rule
-        for rule in rules
-        if (not rule.by or rule.by in table.slices) and (result.automation or rule.definition.needs != "automation")
-    ]
-    scopes, sums, broken = list[RequirementScope](), dict[str, Array](), list[str]()
-    accuracy = coverage = None
-    if not audit.why_left_out:
-        rates = rename(stored_rates(result, table, table.slices))
-        figures.add_period(audit, rates, bound_level)
-        measured = MeasuredRules.of(measurable, rates, audit.classes, automates=True)
-        scopes, sums = measured.scopes, measured.sums_to_pool(rates)
-        judged = measured.judged(bound_level, family_level_of(result.counts, alarm_rate)) if scopes else []
-        broken = [measure_name(requirement) for requirement in judged if requirement.status == "broken"]
-        accuracy = with_bounds(rates.overall("accuracy"), bound_level)
-        if rates.overall("coverage").rows:
-            coverage = with_bounds(rates.overall("coverage"), bound_level)
-    period = Period(
-        period=audit.period,
-        audit=_as_source(audit, out),
-        created=result.record.created,
-        verdict=result.verdict,
-        rows=result.rows,
-        labelled=result.counts.labelled,
-        design=label_design(result),
-        baseline=audit.baseline,
-        model=words.model_with_version(result),
-        decisions=decision_rule_text(result),
-        accuracy=accuracy,
-        broken=list(dict.fromkeys(broken)),
-        gap=audit.why_left_out,
-        cannot_give=[rule.text for rule in rules if rule not in measurable],
-        doubt=audit.why_no_pass,
-        repeats=[RepeatedAudit(audit=_as_source(each, out), verdict=each.result.verdict) for each in audit.repeats],
-        failures=audit.failures(redacted=redacted),
-        model_sha256=classifier_sha256(result),
-        method=method_line(result),
-        predictor=table.predictors[0],
-        alpha=result.alpha,
-        coverage=coverage,
-    )
-    at_approval = {(rule.metric, rule.label, rule.slice): rule.at_approval for rule in result.requirements}
-    return MeasuredPeriod(period, scopes, sums, at_approval)
-
-
-def _in_sequence(periods: list[Period], audits: list[PooledAudit], classes: list[str]) -> list[Period]:
-    """Return the audits' periods with what only the others show: missing periods, renewals and further classes."""
-    counted = pairwise(audit for audit in audits if not audit.why_left_out)
-    replaced = {now.sha256: now.replaced_since(before) for before, now in counted}
-    missing, complete = missing_periods([period.period for period in periods]), []
-    for period, audit, missing_before in zip(periods, audits, missing, strict=True):
-        lacking = [name for name in classes if name not in audit.classes]
-        update = {"missing_before": missing_before, "replaced": replaced.get(audit.sha256), "lacks_classes": lacking}
-        complete.append(period.model_copy(update=update))
-    return complete
 
 
 def _pooled_scopes(rules: list[Rule], classes: list[str], periods: list[MeasuredPeriod]) -> list[RequirementScope]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from auditor.checks.rules import NOT_CONFIRMABLE_SOON, periods_to_confirm, requirements_title
 from auditor.commands.pool.requirements import PooledRequirements, recent_periods
 from auditor.commands.pool.wording import period_names
+from auditor.core.metrics import METRICS
 from auditor.core.phrases import count, limit_text, names, percent, with_bounds
 from auditor.core.records.figures import Requirement
 from auditor.core.records.reasons import Reason
@@ -15,6 +16,7 @@ from auditor.report.naming import first_as_subject, short_names, with_short_labe
 from auditor.report.requirement_table import worst_first
 
 GAPS_NAMED = 2
+DRAW_RECHECK = "`confide-audit sample AUDIT`"
 
 
 class Conclusion(NamedTuple):
@@ -46,9 +48,16 @@ def _requirement_reasons(pooled: PooledRequirements, periods: list[Period]) -> I
         action = "Say what the model must achieve, and pool again with those rules."
         yield Reason.warning("There is no requirement to check", "", action)
     if broken := [rule for rule in requirements if rule.status == "broken"]:
-        action = "Improve the model, or agree on a rule that it can meet."
-        yield Reason.failure(_title(broken), _figure(broken), action)
+        yield Reason.failure(_title(broken), _figure(broken), _action_if_broken(broken, periods))
     undecided = [rule for rule in requirements if rule.status == "undecided"]
+    if on_labels := [rule for rule in undecided if _is_on_labels(rule)]:
+        action = f"Recheck more labels with {DRAW_RECHECK}, audit again with that sheet, and pool again."
+        detail = "No rechecked label bears on it." if on_labels[0].estimate is None else _figure(on_labels)
+        yield Reason.warning(_title(on_labels), detail, action)
+    undecided = [rule for rule in undecided if not _is_on_labels(rule)]
+    if biased := _needing_rechecks(undecided, pooled):
+        yield _mixed_labels_reason(biased, periods)
+        undecided = [rule for rule in undecided if rule not in biased]
     removed = next((period.lacks_classes for period in reversed(periods) if not period.gap), [])
     if ended := [rule for rule in undecided if rule.label in removed and rule.estimate is not None]:
         detail = f"{_figure(ended)} The latest audit lacks the class, so further periods will not decide it."
@@ -66,13 +75,49 @@ def _requirement_reasons(pooled: PooledRequirements, periods: list[Period]) -> I
         action = "Find out why the latest periods are worse. More periods like them will not confirm the requirement."
         yield Reason.warning(_title(declining), f"{_figure(declining)} {decline}", action)
     if steady := [rule for rule in keeping if not rule.misses(recent[rule.name])]:
-        has_unlabelled = any(period.labelled < period.rows for period in periods if not period.gap)
-        action = "Pool more periods, or label more rows." if has_unlabelled else "Pool more periods."
+        counted, action = [period for period in periods if not period.gap], "Pool more periods."
+        if any(period.rechecked and period.rechecked < period.labelled for period in counted):
+            action = "Pool more periods, or recheck more rows."
+        elif any(period.labelled < period.rows for period in counted):
+            action = "Pool more periods, or label more rows."
         forecast = periods_to_confirm(steady, periods[-1].period) or NOT_CONFIRMABLE_SOON
         yield Reason.warning(_title(steady), _figure(steady), f"{action} {forecast}")
     if unmeasured := [rule for rule in undecided if rule.estimate is None]:
         action = "Pool a period with labelled rows that the rule applies to, or drop it if there are no such rows now."
         yield Reason.warning(_title(unmeasured), "", action)
+
+
+def _is_on_labels(rule: Requirement) -> bool:
+    return METRICS[rule.metric].needs == "recheck"
+
+
+def _action_if_broken(broken: list[Requirement], periods: list[Period]) -> str:
+    actions = []
+    if not all(map(_is_on_labels, broken)):
+        actions.append("Improve the model, or agree on a rule that it can meet.")
+        needs_labels = any(METRICS[rule.metric].needs_labels for rule in broken)
+        if needs_labels and not any(period.rechecked for period in periods):
+            actions.append(f"If the labels may be at fault, first recheck them with {DRAW_RECHECK}.")
+    if any(map(_is_on_labels, broken)):
+        actions.append("Find out where the wrong labels come from, and fix the labelling.")
+    return " ".join(actions)
+
+
+def _needing_rechecks(undecided: list[Requirement], pooled: PooledRequirements) -> list[Requirement]:
+    """Return the requirements that first labels would decide, or on whose side the trusted labels alone disagree."""
+    held_back, trusted = {rule.name for rule in pooled.held_back}, {rule.name: rule for rule in pooled.trusted}
+
+    def changes_side(rule: Requirement) -> bool:
+        return rule.name in trusted and rule.misses(rule.estimate) != rule.misses(trusted[rule.name].estimate)
+
+    return [rule for rule in undecided if rule.name in held_back or changes_side(rule)]
+
+
+def _mixed_labels_reason(requirements: list[Requirement], periods: list[Period]) -> Reason:
+    unchecked = period_names(period for period in periods if not (period.gap or period.rechecked))
+    detail = f"{_figure(requirements)} The rechecks leave too much doubt about the other periods' labels to decide it."
+    action = f"Recheck {unchecked} with {DRAW_RECHECK}, or pool the rechecked periods on their own."
+    return Reason.warning(_title(requirements), detail, action)
 
 
 def _title(requirements: list[Requirement]) -> str:
@@ -98,14 +143,17 @@ def _period_reasons(periods: list[Period]) -> Iterator[Reason]:
     if breaches := [period for period in periods if period.broken]:
         measures = names(short_names((name for period in breaches for name in period.broken), 70), most=2)
         action = "Find out what happened at that time, and whether it has been put right."
-        yield Reason.warning(
-            f"A requirement was broken in {period_names(breaches)}", f"That concerns {measures}.", action
-        )
+        detail, unchecked = f"That concerns {measures}.", [period for period in breaches if not period.rechecked]
+        if unchecked and any(period.rechecked for period in periods):
+            detail += f" The labels of {period_names(unchecked)} were not rechecked, and may be at fault."
+        yield Reason.warning(f"A requirement was broken in {period_names(breaches)}", detail, action)
     if failed := [period for period in periods if _has_failed(period) and not period.broken]:
         action = "Read the findings of each failed audit, and check that their actions were taken."
         titles = short_names((title for period in failed for title in period.failures), 100)
         quoted = [f'"{title}"' for title in titles]
         detail = f"{'Findings' if titles[1:] else 'Finding'}: {names(quoted, most=2)}."
+        if unsettled := [period for period in failed if any(repeat.recheck == "open" for repeat in period.repeats)]:
+            detail += f" The recheck of {period_names(unsettled)} neither confirms nor overturns the failure."
         yield Reason.warning(f"An audit of {period_names(failed)} failed", detail, action)
     trusted = [period for period in periods if not (period.gap or period.doubt)]
     if unclear := [period for period in trusted if period.verdict == "inconclusive"]:
@@ -131,4 +179,4 @@ def _gap_reasons(periods: list[Period], gaps: list[str]) -> Iterator[Reason]:
 
 
 def _has_failed(period: Period) -> bool:
-    return "fail" in (period.verdict, *(repeat.verdict for repeat in period.repeats))
+    return "fail" in (period.verdict, *(repeat.verdict for repeat in period.repeats if repeat.recheck != "overturned"))

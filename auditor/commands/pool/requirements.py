@@ -30,6 +30,10 @@ class PooledRequirements(NamedTuple):
     requirements: list[Requirement]
     trend_rows: dict[str, list[int]]
     recent: list[Requirement]  # the same requirements over the `recent_periods` alone
+    trusted: list[
+        Requirement
+    ]  # if only some periods are rechecked, those requirements that they measure, on them alone
+    held_back: list[Requirement]  # those that are undecided only because their bounds allow for wrong first labels
 
 
 def recent_periods(periods: list[Period]) -> list[Period]:
@@ -39,18 +43,26 @@ def recent_periods(periods: list[Period]) -> list[Period]:
 
 
 def judge_pooled(
-    scopes: list[RequirementScope], periods: list[MeasuredPeriod], bound_level: float, alarm_level: float
+    scopes: list[RequirementScope],
+    periods: list[MeasuredPeriod],
+    totals: dict[str, Array],
+    bound_level: float,
+    alarm_level: float,
 ) -> PooledRequirements:
-    """Judge the requirements on all periods together. One that no period could measure is undecided.
+    """Judge the requirements on the `totals` of all periods. One that no period could measure is undecided.
 
     Further periods are forecast only for a requirement whose limit the recent ones keep.
     """
     if not scopes:
-        return PooledRequirements([], {}, [])
+        return PooledRequirements([], {}, [], [], [])
+
+    def judged_on(some: list[MeasuredPeriod]) -> list[Requirement]:
+        return MeasuredRules.pooled(scopes, [measured.sums for measured in some]).judged(bound_level, alarm_level)
+
     sums, latest = [measured.sums for measured in periods], recent_periods([measured.period for measured in periods])
     recent = [measured for measured in periods if measured.period in latest] or periods  # all, if none counts
-    lately = MeasuredRules.pooled(scopes, [measured.sums for measured in recent]).judged(bound_level, alarm_level)
-    pooled, period_counts = MeasuredRules.pooled(scopes, sums), periods_measured(scopes, sums)
+    lately, as_labelled = judged_on(recent), judged_on(periods)
+    pooled, period_counts = MeasuredRules.pooled(scopes, [totals]), periods_measured(scopes, sums)
     at_approval = [recent[-1].at_approval.get((scope.rule.metric, scope.label, scope.slice)) for scope in scopes]
     needed = periods_needed(pooled, period_counts, np.array(at_approval, float))
     requirements = []
@@ -62,7 +74,12 @@ def judge_pooled(
             "pooled": Pooled(**figures, periods=period_counts[index]) if requirement.rows else None,
         }
         requirements.append(requirement.model_copy(update=update))
-    return PooledRequirements(*_with_trends(requirements, scopes, sums), lately)
+    counted = [measured for measured in periods if not measured.period.gap]
+    rechecked = [measured for measured in counted if measured.period.rechecked]
+    trusted = [rule for rule in judged_on(rechecked) if rule.rows] if 0 < len(rechecked) < len(counted) else []
+    pairs = zip(requirements, as_labelled, strict=True)
+    held_back = [rule for rule, plain in pairs if rule.status == "undecided" != plain.status]
+    return PooledRequirements(*_with_trends(requirements, scopes, sums), lately, trusted, held_back)
 
 
 def _with_trends(

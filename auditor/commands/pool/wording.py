@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from auditor.commands.pool.audits import PooledAudit
 from auditor.commands.pool.classes import WITHHELD_CLASS, class_periods
+from auditor.commands.pool.repeats import recheck_outcome
 from auditor.core.phrases import class_names, names
 from auditor.core.records.result import Result
 from auditor.core.records.statement import Period
@@ -43,15 +44,17 @@ def period_notes(audits: list[PooledAudit]) -> list[str]:
         f"{audit.period} was audited again in {file_name(str(repeat.folder))}. Its rows count once."
         for audit in audits
         for repeat in audit.repeats
+        if repeat.is_rechecked == audit.is_rechecked
     ]
+    notes += _recheck_notes(audits)
     audits = [audit for audit in audits if not audit.why_left_out]
     if renewed := [now for before, now in pairwise(audits) if now.baseline != before.baseline]:
         caveat = "The figures cover all periods, so they do not describe a single baseline."
         notes.append(f"The baseline changed with {period_names(renewed)}. {caveat}")
-    if blank := [audit for audit in audits if audit.result.counts.missing or audit.result.counts.deleted]:
+    if blank := [audit for audit in audits if audit.result.stated_counts.missing or audit.result.stated_counts.deleted]:
         caveat = "The intervals allow for the worst case on those rows."
         notes.append(f"Rows came back without a label in {period_names(blank)}. {caveat}")
-    if partly := [audit for audit in audits if audit.result.counts.open_cells]:
+    if partly := [audit for audit in audits if audit.result.stated_counts.open_cells]:
         caveat = "The intervals allow for the worst case on those labels."
         notes.append(f"Single labels of some rows were left unanswered in {period_names(partly)}. {caveat}")
     logged = [audit for audit in audits if "prediction" in audit.result.record.columns]
@@ -61,6 +64,25 @@ def period_notes(audits: list[PooledAudit]) -> list[str]:
     if waived := [audit for audit in audits if any(finding.waived for finding in audit.result.findings)]:
         notes.append(f"Findings were waived in {period_names(waived)}. No waiver applies to this statement.")
     return notes + _class_notes(audits)
+
+
+def _recheck_notes(audits: list[PooledAudit]) -> list[str]:
+    """Return what to know of the periods that were audited both before their recheck and after it."""
+    repeats = [
+        (audit, repeat)
+        for audit in audits
+        for repeat in audit.repeats
+        if audit.is_rechecked and not repeat.is_rechecked
+    ]
+    if not repeats:
+        return []
+    order = [audit.period for audit in audits]
+    twice = period_spans([audit.period for audit, _ in repeats], order)
+    note = f"Audited both before and after a recheck, and counted once, as rechecked: {twice}."
+    for outcome, verb in (("overturned", "overturned"), ("confirmed", "confirmed"), ("open", "did not settle")):
+        if failed := [audit.period for audit, repeat in repeats if recheck_outcome(repeat, audit) == outcome]:
+            note += f" In {period_spans(failed, order)} the earlier audit failed, and the recheck {verb} that failure."
+    return [note]
 
 
 def _class_notes(audits: list[PooledAudit]) -> list[str]:

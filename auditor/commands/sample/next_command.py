@@ -20,23 +20,30 @@ def next_command(data: str, settings: Settings, plan: RunPlan, out: Path) -> str
     values["require"] = [rule.text for rule in settings.rules]
     # The baseline has frozen the switches.
     given = {key: value for key, value in values.items() if key in settings.given and not isinstance(value, bool)}
-    return _run_command(data, given, out)
+    return _run_command(data, given, "--labels", str(out))
 
 
 def repeated_command(result: Result, folder: Path, file: DataFile, out: Path) -> str:
     """Return how to repeat an audit with a recheck's sheet. `file` has its data and labels where they are now."""
-    record, labels = result.record, [joined.source for joined in file.label_files]
+    labels, sheet = [joined.source for joined in file.label_files], shlex.join(["--labels", str(out)])
+    command = command_to_repeat(result, folder, file.dataset.source, labels)
+    return f"Then: {command} {sheet}" if command else f"Then repeat the audit as it was, and add {sheet}"
+
+
+def command_to_repeat(result: Result, folder: Path, data: Source, labels: list[Source]) -> str | None:
+    """Return the command that runs an audit again on this data and these labels, or None if it cannot be told."""
+    record = result.record
     sources = {"baseline": record.baseline, "reference": record.reference, "calibration": record.calibration}
     sources = {key: source for key, source in sources.items() if key in (record.given or ())}
-    has_paths = all(source and source.path for source in (file.dataset.source, *labels, *sources.values()))
+    has_paths = all(source and source.path for source in (data, *labels, *sources.values()))
     if record.given is None or "waivers" in record.given or not has_paths:
-        return f"Then repeat the audit as it was, and add --labels {shlex.quote(str(out))}"
+        return None
     given = {key: value for key, value in record.settings.items() if key in record.given}
     given |= {key: _short_path(source) for key, source in sources.items() if source}
     given |= {"labels": list(map(_short_path, labels)), "out": folder if "out" in record.given else None}
     if record.settings.get("id_column") == "":  # redaction may have numbered the rows
         given["id_column"] = ""
-    return "Then: " + _run_command(_short_path(file.dataset.source), given, out)
+    return _run_command(_short_path(data), given)
 
 
 def _short_path(source: Source) -> str:
@@ -44,9 +51,9 @@ def _short_path(source: Source) -> str:
     return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else str(source.path)
 
 
-def _run_command(data: str, options: dict[str, object], sheet: Path) -> str:
+def _run_command(data: str, options: dict[str, object], *further: str) -> str:
     words = [word for key, value in options.items() for word in _option_words(key, value)]
-    return shlex.join(["confide-audit", "run", data, *words, "--labels", str(sheet)])
+    return shlex.join(["confide-audit", "run", data, *words, *further])
 
 
 def _option_words(key: str, value: object) -> Iterator[str]:

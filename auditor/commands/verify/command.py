@@ -27,8 +27,8 @@ from auditor.core.records.comparison import COMPARISON_FILE, ModelComparison
 from auditor.core.records.figures import Requirement
 from auditor.core.records.result import RESULT_FILE, Result
 from auditor.core.records.statement import (
-    HAS_CLASS_PERIODS,
     HAS_POOLED_FIGURES,
+    HAS_RECHECKS,
     POOLED_AS_TODAY,
     STATEMENT_FILE,
     Statement,
@@ -46,6 +46,9 @@ STATEMENT_FIELDS = dict.fromkeys(("verdict", "rows", "labelled", "accuracy", "ga
 }
 """A statement stores its gaps only as sentences, so rewording one needs a new format version."""
 POOLED_FIGURES = dict.fromkeys(("figures", "class_figures", "trend_rows"), True)
+RECHECK_FIELDS = dict.fromkeys(("label_quality", "trusted_figures", "trusted_requirements"), True) | {
+    "periods": {"__all__": {"rechecked": True, "label_error": True, "repeats": {"__all__": {"recheck"}}}}
+}
 
 
 def verify(folder: Path, expect: str | None, moved: MovedInputs) -> Verification:
@@ -157,6 +160,7 @@ def _conclusions(comparison: ModelComparison) -> tuple[object, ...]:
     figures = comparison.accuracy_change, comparison.low, comparison.high
     return (
         comparison.verdict,
+        comparison.rechecked,
         [None if figure is None else round(100 * figure, 1) for figure in figures],
         [change.label for change in comparison.regressions],
         [(uncleared.label, uncleared.reason) for uncleared in comparison.uncleared],
@@ -184,7 +188,7 @@ def _verify_statement(folder: Path, manifest: Manifest, outcome: Verification) -
     except InputError as error:
         outcome.faults.append(str(error))
         return
-    matched_placeholders = recorded.format_version < HAS_CLASS_PERIODS and recorded.classes != again.classes
+    matched_placeholders = recorded.format_version < HAS_RECHECKS and recorded.classes != again.classes
     if recorded.format_version < POOLED_AS_TODAY or matched_placeholders:  # the verdict may have become stricter
         faults = _field_differences(recorded, again, {"rows": True, "labelled": True, "accuracy": {"estimate"}})
         faults += value_differences(_rule_estimates(recorded), _rule_estimates(again))
@@ -194,6 +198,7 @@ def _verify_statement(folder: Path, manifest: Manifest, outcome: Verification) -
             STATEMENT_FIELDS | POOLED_FIGURES if recorded.format_version >= HAS_POOLED_FIGURES else STATEMENT_FIELDS
         )
         faults, remark = _field_differences(recorded, again, fields), _same_verdict_remark(again)
+        faults += _field_differences(recorded, again, RECHECK_FIELDS)  # without a recheck, all have their defaults
         path = folder / FIGURES_FILE
         if path.is_file() and not _same_figures(path.read_bytes(), figures.getvalue(), recorded.format_version):
             faults.append(f"{FIGURES_FILE} is not what the audits give.")
@@ -221,8 +226,8 @@ def _rule_estimates(statement: Statement) -> dict[str, float | None]:
 
 def _same_figures(recorded: bytes, again: bytes, version: int) -> bool:
     """Return whether the recorded file is the one that was written again, as far as its format `version` goes."""
-    now = pl.read_csv(again, schema=SCHEMA | SINCE_VERSION_4)
-    if version < HAS_CLASS_PERIODS:
+    now = pl.read_csv(again, schema=SCHEMA)
+    if version < HAS_RECHECKS:
         now = now.drop(SINCE_VERSION_4)
     if version < HAS_POOLED_FIGURES:
         now = now.filter(IN_VERSION_2)

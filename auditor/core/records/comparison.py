@@ -5,7 +5,7 @@ from typing import Literal
 
 from auditor.core.records.base import Record, Source, Stored
 from auditor.core.records.estimates import Estimate
-from auditor.core.records.figures import Requirement
+from auditor.core.records.figures import Ranged, Requirement
 from auditor.core.records.reasons import Reason
 from auditor.core.records.result import Verdict
 
@@ -134,9 +134,10 @@ class ModelComparison(Stored):
     """Version 1 has no `uncleared` or `unproven_rules`, and version 2 no `requirements`. Nor had their verdicts.
 
     Version 3 lacks the other fields that have a default, and could call a rate worse that stayed at 100%.
+    Version 4 knew no rechecks.
     """
 
-    format_version: int = 4
+    format_version: int = 5
     verdict: ComparisonVerdict
     summary: str
     next_step: str
@@ -156,6 +157,10 @@ class ModelComparison(Stored):
     rows: int
     compared_rows: int
     """Those that both audits labelled alike."""
+    rechecked: bool = False
+    """Whether the audits share a recheck. If so, every label that this record speaks of is a trusted label."""
+    label_error: Ranged | None = None
+    """The share of the first labels that the recheck finds wrong, with its one-sided bounds."""
     both_right: int | None = None
     lost: int
     gained: int

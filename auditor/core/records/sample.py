@@ -8,6 +8,8 @@ NO_CLASS_FITS = "(no class fits)"
 """The label of a row that belongs to none of the model's classes, so that any prediction is an error."""
 COMPARISON_COLUMN, COMPARISON_MARK = "comparison", "c1"
 """Every row of a sheet from `compare` carries this instead. Its rows were picked, so they stand for no others."""
+TRUSTED_COMPARISON_MARK = "t1"
+"""It takes that mark's place if the compared audits were rechecked. The sheet's labels are then trusted labels."""
 _MARK = re.compile(
     r"(?P<kind>[sr])(?P<format>\d{1,6})-(?P<texts>[0-9a-f]{16})-(?P<draw>[0-9a-f]{8})-(?P<before>\d{1,12})-(?P<drawn>\d{1,12})"
     r"(?:-(?P<labelled>[0-9a-f]{16})-(?P<position>\d{1,12})(?:-(?P<first_label>[0-9a-f]{4}))?)?-[0-9a-f]{6}"

@@ -5,13 +5,14 @@ from datetime import datetime
 from auditor.core.records.base import Record, Source, Stored
 from auditor.core.records.estimates import Estimate
 from auditor.core.records.figures import Ranged, Requirement
+from auditor.core.records.label_quality import LabelQuality
 from auditor.core.records.reasons import Reason
-from auditor.core.records.result import Predecessor, Verdict
+from auditor.core.records.result import Predecessor, RecheckOutcome, Verdict
 
 STATEMENT_FILE = "statement.json"
 POOLED_AS_TODAY = 2
 """The first format version whose verdict today's method gives again."""
-HAS_POOLED_FIGURES, HAS_CLASS_PERIODS = 3, 4
+HAS_POOLED_FIGURES, HAS_RECHECKS = 3, 4
 
 
 class ClassFigures(Record):
@@ -30,6 +31,8 @@ class RepeatedAudit(Record):
 
     audit: Source
     verdict: Verdict
+    recheck: RecheckOutcome | None = None
+    """If it failed on the first labels, what the period's recheck made of that. An overturned failure does not hold."""
 
 
 class Period(Record):
@@ -43,6 +46,10 @@ class Period(Record):
     verdict: Verdict
     rows: int
     labelled: int
+    """The rows with a first label."""
+    rechecked: int | None = None
+    """The rows with a trusted label, by which the period counts. Null if it counts by its first labels."""
+    label_error: Ranged | None = None
     design: str
     """How the rows to label were chosen."""
     baseline: str | None
@@ -104,6 +111,12 @@ class Statement(Stored):
     """`accuracy`, `macro_f1`, `coverage`, `mean_set_size`, `automation_share` and `unfamiliar`, where they apply."""
     class_figures: list[ClassFigures] = []
     requirements: list[Requirement]
+    label_quality: LabelQuality = LabelQuality()
+    """What the rechecks show of the first labels in their periods. It has nothing on classes or votes."""
+    trusted_figures: dict[str, Estimate] = {}
+    """If only some periods were rechecked, the `figures` of those alone."""
+    trusted_requirements: list[Requirement] = []
+    """The same for the requirements that they measure. These do not decide the verdict."""
     trend_rows: dict[str, list[int]] = {}
     """The number of labels behind each value of a requirement's `trend`, by the requirement's name."""
     periods: list[Period]

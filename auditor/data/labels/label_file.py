@@ -10,7 +10,13 @@ import polars as pl
 from auditor.core.messages import InputError, RowText
 from auditor.core.records.base import Source
 from auditor.core.records.rows import Rows
-from auditor.core.records.sample import COMPARISON_COLUMN, COMPARISON_MARK, SampleMark, sheet_position
+from auditor.core.records.sample import (
+    COMPARISON_COLUMN,
+    COMPARISON_MARK,
+    TRUSTED_COMPARISON_MARK,
+    SampleMark,
+    sheet_position,
+)
 from auditor.core.settings import AuditedColumns
 from auditor.data.columns.roles import choose_label_columns
 from auditor.data.columns.tool_columns import is_label_studio_export
@@ -56,9 +62,11 @@ class LabelFile:
         source = LabelSource(self.source.name, "file", self.mark, is_trusted, self.source.path or "")
         if "weight" in self.rows:
             records = replace(records, weight=self.rows["weight"].to_numpy()[records.row])
-        has_column = COMPARISON_COLUMN in self.table.names
-        if has_column and COMPARISON_MARK in next(self.table.batches())[COMPARISON_COLUMN].to_pylist():
-            source = source._replace(role="comparison")
+        marks = (
+            next(self.table.batches())[COMPARISON_COLUMN].to_pylist() if COMPARISON_COLUMN in self.table.names else []
+        )
+        if COMPARISON_MARK in marks or TRUSTED_COMPARISON_MARK in marks:
+            source = source._replace(role="comparison", is_trusted=COMPARISON_MARK not in marks)
         if self.mark and self.mark.labelled_texts:
             records = replace(records, position=np.array(list(map(sheet_position, self.rows["sample"])))[records.row])
         return replace(records, source=source)
