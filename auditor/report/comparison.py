@@ -102,9 +102,9 @@ def _facts(comparison: ModelComparison) -> dict[str, Cell]:
 def _labels_text(comparison: ModelComparison) -> str:
     if not comparison.rechecked:
         return ""
-    text = "Both models are judged on the same trusted labels, and the first labels count for neither."
+    text = "Both models are judged on the same trusted labels."
     if error := comparison.label_error:
-        text += f" Of those, an estimated {with_bounds(error)} are wrong."
+        text += f" An estimated {with_bounds(error)} of the first labels are wrong."
     return f"{text} Rules on the labels say nothing of either model, and are not compared."
 
 

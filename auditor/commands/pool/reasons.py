@@ -55,9 +55,9 @@ def _requirement_reasons(pooled: PooledRequirements, periods: list[Period]) -> I
         detail = "No rechecked label bears on it." if on_labels[0].estimate is None else _figure(on_labels)
         yield Reason.warning(_title(on_labels), detail, action)
     undecided = [rule for rule in undecided if not _is_on_labels(rule)]
-    if biased := _needing_rechecks(undecided, pooled):
+    if biased := [rule for rule in undecided if rule.name in pooled.widened]:
         yield _mixed_labels_reason(biased, periods)
-        undecided = [rule for rule in undecided if rule not in biased]
+        undecided = [rule for rule in undecided if rule.name not in pooled.widened]
     removed = next((period.lacks_classes for period in reversed(periods) if not period.gap), [])
     if ended := [rule for rule in undecided if rule.label in removed and rule.estimate is not None]:
         detail = f"{_figure(ended)} The latest audit lacks the class, so further periods will not decide it."
@@ -103,19 +103,9 @@ def _action_if_broken(broken: list[Requirement], periods: list[Period]) -> str:
     return " ".join(actions)
 
 
-def _needing_rechecks(undecided: list[Requirement], pooled: PooledRequirements) -> list[Requirement]:
-    """Return the requirements that first labels would decide, or on whose side the trusted labels alone disagree."""
-    held_back, trusted = {rule.name for rule in pooled.held_back}, {rule.name: rule for rule in pooled.trusted}
-
-    def changes_side(rule: Requirement) -> bool:
-        return rule.name in trusted and rule.misses(rule.estimate) != rule.misses(trusted[rule.name].estimate)
-
-    return [rule for rule in undecided if rule.name in held_back or changes_side(rule)]
-
-
 def _mixed_labels_reason(requirements: list[Requirement], periods: list[Period]) -> Reason:
     unchecked = period_names(period for period in periods if not (period.gap or period.rechecked))
-    detail = f"{_figure(requirements)} The rechecks leave too much doubt about the other periods' labels to decide it."
+    detail = f"{_figure(requirements)} Its bounds allow for wrong labels in the periods without a recheck."
     action = f"Recheck {unchecked} with {DRAW_RECHECK}, or pool the rechecked periods on their own."
     return Reason.warning(_title(requirements), detail, action)
 

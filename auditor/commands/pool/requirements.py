@@ -8,6 +8,7 @@ from auditor.core.records.figures import Pooled, Requirement
 from auditor.core.records.rows import Array
 from auditor.core.records.statement import Period
 from auditor.stats.estimates import rate_estimates
+from auditor.stats.rates import ROUNDING
 from auditor.stats.requirements import (
     SIGNIFICANCE_LEVEL,
     MeasuredRules,
@@ -33,7 +34,7 @@ class PooledRequirements(NamedTuple):
     trusted: list[
         Requirement
     ]  # if only some periods are rechecked, those requirements that they measure, on them alone
-    held_back: list[Requirement]  # those that are undecided only because their bounds allow for wrong first labels
+    widened: set[str]  # the names of those whose bounds allow for wrong first labels
 
 
 def recent_periods(periods: list[Period]) -> list[Period]:
@@ -54,7 +55,7 @@ def judge_pooled(
     Further periods are forecast only for a requirement whose limit the recent ones keep.
     """
     if not scopes:
-        return PooledRequirements([], {}, [], [], [])
+        return PooledRequirements([], {}, [], [], set())
 
     def judged_on(some: list[MeasuredPeriod]) -> list[Requirement]:
         return MeasuredRules.pooled(scopes, [measured.sums for measured in some]).judged(bound_level, alarm_level)
@@ -78,8 +79,12 @@ def judge_pooled(
     rechecked = [measured for measured in counted if measured.period.rechecked]
     trusted = [rule for rule in judged_on(rechecked) if rule.rows] if 0 < len(rechecked) < len(counted) else []
     pairs = zip(requirements, as_labelled, strict=True)
-    held_back = [rule for rule, plain in pairs if rule.status == "undecided" != plain.status]
-    return PooledRequirements(*_with_trends(requirements, scopes, sums), lately, trusted, held_back)
+    widened = {rule.name for rule, plain in pairs if _width(rule) > _width(plain) + ROUNDING}
+    return PooledRequirements(*_with_trends(requirements, scopes, sums), lately, trusted, widened)
+
+
+def _width(requirement: Requirement) -> float:
+    return (requirement.high or 0) - (requirement.low or 0)
 
 
 def _with_trends(
