@@ -23,6 +23,7 @@ from auditor.commands import export as export_command
 from auditor.commands import frames
 from auditor.commands.compare import command as compare_command
 from auditor.commands.keywords import api_of, python_errors
+from auditor.commands.options import as_settings
 from auditor.commands.pool import command as pool_command
 from auditor.commands.predict import LoadedBaseline, resolve_prediction
 from auditor.commands.review import command as review_command
@@ -161,7 +162,8 @@ def calibrate(
 
     Returns the baseline's folder, which `audit`, `load` and `sample` take as `baseline`.
     """
-    calibrate_command.calibrate(_load_settings(config, options | {"calibration": calibration}), Path(out))
+    given = as_settings(options, "calibrate") | {"calibration": calibration}
+    calibrate_command.calibrate(_load_settings(config, given), Path(out))
     return Path(out)
 
 

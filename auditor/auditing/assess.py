@@ -25,7 +25,7 @@ from auditor.core.records.base import Source
 from auditor.core.records.evidence import Evidence
 from auditor.core.records.history import AuditedRows, HistoryEntry
 from auditor.core.records.result import Amendment, AuditRecord, Result
-from auditor.core.settings import Grid, Machine, Planning, RunPlan
+from auditor.core.settings import CalibrationDesign, Grid, Machine, Planning, RunPlan
 from auditor.data.keys import texts_hash
 from auditor.data.labels.amendments import replacement, stated_amendment
 from auditor.data.labels.resolve import ResolvedLabels
@@ -41,7 +41,13 @@ from auditor.stats.table import ROWS_FILE
 
 AUDIT_BASELINE = "audit-baseline"
 LOCATIONS = ("baseline", "reference", "calibration", "labels", "out", "ray")
-UNRECORDED = {*LOCATIONS, *Machine.model_fields, *Grid.model_fields, *Planning.model_fields}
+UNRECORDED = {
+    *LOCATIONS,
+    *CalibrationDesign.model_fields,
+    *Machine.model_fields,
+    *Grid.model_fields,
+    *Planning.model_fields,
+}
 
 
 @dataclass(frozen=True)
@@ -125,7 +131,7 @@ def _score_file(
             raise InputError("ray_without_baseline", template)
         return cross_validate(file, plan, draft)
     (draft / AUDIT_BASELINE).mkdir()
-    made = write_baseline(plan, draft / AUDIT_BASELINE).folder
+    made = write_baseline(plan, draft / AUDIT_BASELINE, "--calibration-weight-column").folder
     source = Source(name=AUDIT_BASELINE, path=AUDIT_BASELINE, sha256=made.sha256)
     return score_against_baseline(file, made, plan, draft, checkpoints, source, cached=cached)
 

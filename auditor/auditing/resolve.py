@@ -2,6 +2,7 @@
 
 from auditor.auditing.redaction import reading_rows, with_inputs_inspected
 from auditor.core.settings import RunPlan, Settings
+from auditor.data.calibration_file import require_model_inputs
 from auditor.runner.baseline.folder import BaselineFolder
 from auditor.runner.baseline.renewal import with_controls_of
 from auditor.runner.encoder.recognition import with_task
@@ -28,6 +29,7 @@ def resolve(
     if not baseline:
         cross_validated = plan.calibration is None
         with reading_rows(plan):
+            require_model_inputs(plan)
             plan = with_task(plan, data if cross_validated else plan.calibration, audited=cross_validated)
         plan = task_of(plan).with_predictors(plan)
     return with_inputs_inspected(plan, baseline, data) if plan.redact else plan

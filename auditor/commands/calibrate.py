@@ -19,7 +19,7 @@ from auditor.runner.baseline.renewal import (
     explaining_carried_rules,
     replaced_baseline,
 )
-from auditor.runner.baseline.representative import refuse_enriched
+from auditor.runner.baseline.representative import is_stated_uniform, refuse_enriched
 from auditor.runner.baseline.single_label import SingleLabelBaseline
 from auditor.runner.counts import count_calibration
 from auditor.stats.counts import most_missed_class
@@ -36,7 +36,7 @@ def calibrate(given: Settings, out: Path) -> str:
         staged_folder(out, BASELINE_FILE, BaselineInfo, ["model"], ENTRIES, kept.append) as draft,
     ):
         saved, baseline, reference, calibration, remarks = write_baseline(plan, draft)
-        if old and plan.weight_column != "":
+        if old and not baseline.is_weighted and not is_stated_uniform(plan):
             refuse_enriched(old.without_model(), baseline, saved.info.calibration.name)
     counts = count_calibration(baseline)
     class_sizes = counts.all_rows.calibration.rows
@@ -69,5 +69,7 @@ def calibrate(given: Settings, out: Path) -> str:
                 "class's rows."
             )
         lines += consensus_advice(baseline, reference, calibration, plan.device)
+    if not baseline.kept.all():
+        lines.append("The calibration rows that are counted below are the kept ones.")
     lines += sample_size_advice(dict(zip(baseline.classes, class_sizes.tolist(), strict=True)), baseline.method, plan)
     return "\n".join(map(str, lines))

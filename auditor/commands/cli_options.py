@@ -11,7 +11,7 @@ import typer
 from typer import Option
 from typer.core import TyperCommand
 
-from auditor.commands.options import EVERYDAY, help_text, settings_of
+from auditor.commands.options import EVERYDAY, as_settings, help_text, settings_of
 from auditor.core.messages import InputError, flag, listing
 from auditor.core.setting_types import choices_of
 from auditor.core.settings import CONFIG_FILE, Settings
@@ -97,7 +97,7 @@ def with_options(function: Callable[..., None]) -> Callable[..., None]:
         given = {key: values[key] for key in (*sections, "model") if values.get(key) is not None}
         given |= {key: ",".join(given[key]) for key in NAME_LISTS if key in given}
         config = values.get("config") or (Path(CONFIG_FILE) if reads_config and Path(CONFIG_FILE).exists() else None)
-        settings = open_settings(given, config, calibrating=command == "calibrate")
+        settings = open_settings(as_settings(given, command), config, calibrating=command == "calibrate")
         function(settings=settings, **{name: values[name] for name in declared})
 
     parameters = [*declared.values(), *(_setting_option(key, command, title) for key, title in sections.items())]

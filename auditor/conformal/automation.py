@@ -9,14 +9,10 @@ share, and one that reaches the next start hands it on (the fallback procedure o
 import math
 
 import numpy as np
-from scipy.special import bdtr
 
 from auditor.core.records.rows import Array
 
-SIGNIFICANCE_LEVEL, STARTS, STEPS = 0.05, 3, 100
-ACCEPT_ALL = 1e30
-ROUNDING = 1e-6
-"""A threshold lies this far under the first score that it rejects, so that tied scores are rejected on any machine."""
+SIGNIFICANCE_LEVEL, STARTS = 0.05, 3
 
 
 def min_error_free_rows(max_error: float, significance_level: float = SIGNIFICANCE_LEVEL) -> int:
@@ -26,23 +22,6 @@ def min_error_free_rows(max_error: float, significance_level: float = SIGNIFICAN
     (59, 299)
     """
     return math.ceil(math.log(significance_level) / math.log(1 - max_error))
-
-
-def automation_threshold(scores: Array, wrong: Array, max_error: float, distinct: Array | None = None) -> float | None:
-    """Return the score below which rows are automated, or None if no threshold is shown to keep `max_error`.
-
-    A threshold must pass on all rows, since the guarantee is about all, and on the `distinct` ones, since a copy of a
-    correct row is no further evidence.
-    """
-    order = np.argsort(scores, kind="stable")
-    subsets = [order] if distinct is None else [order, order[distinct[order]]]
-    ordered = scores[subsets[-1]]
-    if len(ordered) < min_error_free_rows(max_error):
-        return None
-    candidates = np.append(ordered[np.unique(np.arange(STEPS) * len(ordered) // STEPS)] - ROUNDING, ACCEPT_ALL)
-    p_values = np.max([_error_p_values(scores[rows], wrong[rows], candidates, max_error) for rows in subsets], axis=0)
-    passed = candidates[learn_then_test(p_values, np.searchsorted(ordered, candidates), max_error)]
-    return float(passed[-1]) if len(passed) else None
 
 
 def learn_then_test(p_values: Array, accepted: Array, max_error: float, most_starts: int = STARTS) -> Array:
@@ -56,9 +35,3 @@ def learn_then_test(p_values: Array, accepted: Array, max_error: float, most_sta
         passed[index] = level > 0 and p_value <= level
         level = level if passed[index] else 0.0
     return passed
-
-
-def _error_p_values(scores: Array, wrong: Array, thresholds: Array, max_error: float) -> Array:
-    """Return each threshold's p-value for an error rate under `max_error`. The rows come sorted by their score."""
-    accepted = np.searchsorted(scores, thresholds)
-    return np.asarray(bdtr(np.append(0, np.cumsum(wrong))[accepted], accepted, max_error))

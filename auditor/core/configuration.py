@@ -12,13 +12,15 @@ from auditor.core.setting_types import as_list
 from auditor.core.settings import Settings, Sources
 from auditor.core.store import recover
 
+OWN_TO_BASELINE = {"reference", "calibration", "calibration_weight_column", "encoder"}
+
 
 def load_settings(given: dict[str, Any], config: Path | None = None, *, calibrating: bool = False) -> Settings:
     """Return the given settings, completed from the settings file. The rules of both add up.
 
     When `calibrating`, the key `baseline` says where to write.
     """
-    if "baseline" in given and (both := sorted(given.keys() & {"reference", "calibration", "encoder"})):
+    if "baseline" in given and (both := sorted(given.keys() & OWN_TO_BASELINE)):
         raise InputError(
             "conflicting_options",
             f"A baseline has its own rows and encoder. Give either --baseline or {flag(both[0])}.",
@@ -83,10 +85,11 @@ def _read_config(path: Path) -> dict[str, Any]:
             beside = path.parent / Path(value).expanduser()
             if key not in ("model", "encoder") or beside.exists():  # else it is a name on the hub
                 saved[key] = str(beside)
-    if isinstance(labels := as_list(saved.get("labels")), list):
-        saved["labels"] = [
-            each if "://" in str(each) else str(path.parent / Path(str(each)).expanduser()) for each in labels
-        ]
+    for key in ("labels", "calibration_labels"):
+        if isinstance(labels := as_list(saved.get(key)), list):
+            saved[key] = [
+                each if "://" in str(each) else str(path.parent / Path(str(each)).expanduser()) for each in labels
+            ]
     return saved
 
 

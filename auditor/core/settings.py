@@ -182,7 +182,7 @@ class Columns(Options):
 
 
 class AuditedColumns(Columns):
-    """How the audited file is read. The reference and calibration rows must be a plain random sample."""
+    """How the audited file is read."""
 
     split: OptionalText = option(
         None, "NAME", "The split to read, from a split column or a folder of splits. `all` reads every row."
@@ -192,6 +192,16 @@ class AuditedColumns(Columns):
     )
     weight_column: str | None = option(None, "COLUMN", "Sampling weights: how many rows each labelled row stands for.")
     stratum_column: str | None = option(None, "COLUMN", "Strata within which rows were drawn at random for labelling.")
+
+
+class CalibrationDesign(Options):
+    """How the calibration rows were sampled. `calibrate` and `tune` take these as --weight-column and --labels."""
+
+    title = Sources.title
+    calibration_weight_column: str | None = option(
+        None, "COLUMN", "The sampling weights of the calibration rows. Sheets from `sample` need no option."
+    )
+    calibration_labels: Annotated[tuple[Table, ...], Several] = ()
 
 
 class Machine(Options):
@@ -273,7 +283,9 @@ class Grid(Options):
     grid_poolings: Names = option(("first", "mean"), "POOLINGS", "The poolings to try.")
 
 
-class AllOptions(Grid, Planning, RunOptions, RowOutputs, Privacy, Machine, Policy, Method, AuditedColumns, Sources):
+class AllOptions(
+    Grid, Planning, RunOptions, RowOutputs, Privacy, Machine, Policy, Method, AuditedColumns, CalibrationDesign, Sources
+):
     def part(self, kind: type[T]) -> T:
         """Return the values of one section, such as `Method`, as an instance of it."""
         return kind.model_construct(**{name: getattr(self, name) for name in kind.model_fields})

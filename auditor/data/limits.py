@@ -13,15 +13,19 @@ REFUSED_OVERLAP = 0.9
 MAX_REQUIREMENTS, MAX_PERIODS = 20_000, 42
 
 
-def require_fits_in_memory(file: DataFile, classes: int, remedy: str) -> None:
-    """Refuse a file that is too large to score at once, as calibration rows and cross-validated files are."""
+def require_fits_in_memory(file: DataFile, classes: int, remedy: str, labelled: int | None = None) -> None:
+    """Refuse a file that is too large to score at once, as calibration rows and cross-validated files are.
+
+    Of a weighted sample, only the `labelled` rows are held.
+    """
+    rows, noun = (file.dataset.rows, "rows") if labelled is None else (labelled, "labelled rows")
     if classes > file.scheme.max_labels:
         fault = f"There are {classes:,} labels, and the limit is {file.scheme.max_labels:,}."
         raise InputError("too_many_labels", f"{fault} Audit those that matter most.")
-    if file.dataset.rows > (max_rows := min(MAX_HELD_ROWS, file.scheme.max_held_cells // classes)):
+    if rows > (max_rows := min(MAX_HELD_ROWS, file.scheme.max_held_cells // classes)):
         raise InputError(
             "too_many_rows",
-            f"{file.name} has {file.dataset.rows:,} rows, and with {classes:,} classes at most {max_rows:,} can be "
+            f"{file.name} has {rows:,} {noun}, and with {classes:,} classes at most {max_rows:,} can be "
             f"held in memory. {remedy}",
         )
 

@@ -57,6 +57,11 @@ def find_repeats(
     }
 
 
+def calibration_repeats(baseline: BaseBaseline, slices: dict[str, Array]) -> dict[str, Array]:
+    """Return the columns of `find_repeats` for the calibration rows. A kept row repeats only another kept one."""
+    return find_repeats(baseline, baseline.keys, np.where(baseline.kept, baseline.outcomes.labels, UNLABELLED), slices)
+
+
 class FoundBursts(NamedTuple):
     repetition: Repetition
     inside: Array  # the rows of all bursts
@@ -70,7 +75,7 @@ def find_bursts(file: DataFile, baseline: BaseBaseline | None) -> FoundBursts:
     keys, logits = file.survey.keys, file.survey.logit_keys
     bursts, inside = [], np.zeros(len(keys), bool)
     if file.survey.has_texts or logits is None:
-        for rows, before in _frequent_keys(keys, baseline.keys if baseline else None):
+        for rows, before in _frequent_keys(keys, baseline.keys[baseline.kept] if baseline else None):
             text = joined_texts(file.row(int(rows.argmax()), embeddings=False).frame)[0] or ""
             if text or logits is None:  # a row without a text is identified by its logits
                 kind: Literal["text", "blank"] = "text" if text.strip() else "blank"
@@ -87,7 +92,7 @@ def find_bursts(file: DataFile, baseline: BaseBaseline | None) -> FoundBursts:
 
 def _calibration_logit_keys(baseline: BaseBaseline) -> Array:
     logits = baseline.calibration_logits
-    return np.concatenate([logit_keys(logits[span]) for span in spans(*logits.shape)])
+    return np.concatenate([logit_keys(logits[span]) for span in spans(*logits.shape)])[baseline.kept]
 
 
 def _frequent_keys(keys: Array, earlier: Array | None) -> Iterator[tuple[Array, int]]:
@@ -131,9 +136,10 @@ def _repetition(keys: Array, baseline: BaseBaseline | None, has_texts: bool, bur
         return Repetition(bursts)
     comparable = repeats / len(keys)
     if singles > len(counts):
-        kept = min(1, len(baseline.keys) / len(keys)) if baseline else 0
+        kept = min(1, int(baseline.kept.sum()) / len(keys)) if baseline else 0
         comparable = _repeats_in_sample(counts, kept) / len(keys)
-    return Repetition(bursts, repeats, 1 - first_rows(baseline.keys).mean() if baseline else 0, comparable)
+    at_approval = 1 - first_rows(baseline.keys[baseline.kept]).mean() if baseline else 0
+    return Repetition(bursts, repeats, at_approval, comparable)
 
 
 def _repeats_in_sample(counts: Array, kept: float) -> float:

@@ -11,7 +11,7 @@ from auditor.core.metrics import LABELLED
 from auditor.core.records.result import Amendment
 from auditor.core.records.rows import SLICE
 from auditor.data.labels.design import Design
-from auditor.runner.audited import AuditedFile, find_repeats
+from auditor.runner.audited import AuditedFile, calibration_repeats
 from auditor.runner.baseline.multi_label import AnyBaseline
 from auditor.runner.scoring import ScoredFile, calibration_table
 from auditor.runner.task import task_of
@@ -31,7 +31,7 @@ def count_audit(scored: ScoredFile, amendment: Amendment | None, *, later_round:
     data, table, design, first = scored.data, scored.table, scored.data.design, scored.baselines[0]
     tested = scored.mode == "baseline"
     sums = RateSums.of(table, deleted=_deleted_sums(design))
-    calibration = CalibrationCounts(calibration_table(first, uses_logged=data.logged is not None) if tested else table)
+    calibration = _count_baseline(first, uses_logged=data.logged is not None) if tested else CalibrationCounts(table)
     if tested:
         sums = replace(sums, most_calibration_labels=calibration.sums.most_labels)
     facts = _baseline_facts(scored.baselines, tested=tested)
@@ -80,8 +80,8 @@ def _deleted_sums(design: Design) -> tuple[float, float]:
 
 def count_calibration(baseline: AnyBaseline) -> AuditCounts:
     """Count the calibration rows as if they were audited, which shows what a new baseline can promise."""
-    table = calibration_table(baseline)
-    calibration = CalibrationCounts(table)
+    calibration = _count_baseline(baseline)
+    table = calibration.table
     return AuditCounts(
         mode="baseline",
         table=table,
@@ -93,6 +93,13 @@ def count_calibration(baseline: AnyBaseline) -> AuditCounts:
         logged=task_of(baseline).compare_logged(table, baseline.threshold) if table.has_logged else None,
         date_columns=[column.name.removeprefix(SLICE) for column in baseline.calibration if column.dtype == pl.Date],
     )
+
+
+def _count_baseline(baseline: AnyBaseline, *, uses_logged: bool = True) -> CalibrationCounts:
+    table = calibration_table(baseline, uses_logged=uses_logged)
+    if baseline.kept.all():
+        return CalibrationCounts(table)
+    return CalibrationCounts(table, replace(table, source=table.scan().filter("in_uniform_subsample").collect()))
 
 
 def _baseline_facts(baselines: list[AnyBaseline], *, tested: bool) -> dict[str, Any]:
@@ -119,8 +126,7 @@ def _threshold_ranks(baseline: AnyBaseline, *, distinct: bool) -> list[Ranks]:
 
     Among the `distinct` rows alone, a threshold keeps its value but has another rank.
     """
-    labels = baseline.outcomes.labels
-    counted = find_repeats(baseline, baseline.keys, labels, {})["distinct"] if distinct else np.ones(len(labels), bool)
+    counted = calibration_repeats(baseline, {})["distinct"] if distinct else baseline.kept
     counted = counted[baseline.calibrating_rows]
     ranks = []
     for predictor in baseline.predictors:

@@ -16,7 +16,7 @@ from auditor.core.records.result import Mode, Predecessor
 from auditor.core.records.rows import PREDICTION_SET, SLICE, TRUSTED, Array, Encoded, Rows
 from auditor.core.settings import RunPlan
 from auditor.data.labels.design import Design, row_weights
-from auditor.runner.audited import AuditedFile, find_repeats
+from auditor.runner.audited import AuditedFile, calibration_repeats
 from auditor.runner.baseline.chunks import spans
 from auditor.runner.baseline.multi_label import AnyBaseline
 from auditor.runner.baseline.predict import SetColumns, name_lists
@@ -88,11 +88,13 @@ def _assemble_row_table(scored: pl.DataFrame, facts: pl.DataFrame) -> pl.DataFra
 def calibration_table(baseline: AnyBaseline, *, uses_logged: bool = True) -> RowTable:
     """Return the row table of the baseline's calibration rows."""
     rows, labels = baseline.calibration, baseline.outcomes.labels
+    design = Design(baseline.weights if baseline.is_weighted else None)
     slices = rows.select(selectors.starts_with(SLICE))
     codes = {column.name: column.rank("dense").fill_null(0).to_numpy() for column in slices}
-    weights = row_weights(baseline.keys, labels, Design(), same_rows=baseline.sees_overlap and baseline.sees_repeats)
+    weights = row_weights(baseline.keys, labels, design, same_rows=baseline.sees_overlap and baseline.sees_repeats)
     columns = {name: np.array(values) for name, values in weights.items()}
-    facts = pl.DataFrame(columns | find_repeats(baseline, baseline.keys, labels, codes)).with_columns(
+    columns["in_uniform_subsample"] = baseline.kept
+    facts = pl.DataFrame(columns | calibration_repeats(baseline, codes)).with_columns(
         *slices, *rows.select(f"^{LOGGED}$"), truncated=False
     )
     table = _assemble_row_table(baseline.calibration_columns(), facts)

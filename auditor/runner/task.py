@@ -33,11 +33,12 @@ from auditor.data.labelled import LabelledFile
 from auditor.runner.baseline import upgrade
 from auditor.runner.baseline.base import FitOptions
 from auditor.runner.baseline.decisions import DecisionRule
+from auditor.runner.baseline.label_thresholds import with_label_thresholds
 from auditor.runner.baseline.multi_label import AnyBaseline, MultiLabelBaseline, fit_multi_label
 from auditor.runner.baseline.representative import refuse_blank_for_no_label, refuse_selected
-from auditor.runner.baseline.selection import EncodedRows
+from auditor.runner.baseline.selection import EncodedRows, RowSelection
 from auditor.runner.baseline.single_label import SingleLabelBaseline, fit_single_label, with_flag_predictor
-from auditor.runner.baseline.thresholds import choose_threshold, with_label_thresholds
+from auditor.runner.baseline.thresholds import choose_threshold
 from auditor.runner.probabilities import multi_label_probabilities, single_label_probabilities
 from auditor.stats.counts import LoggedPredictions
 from auditor.stats.table import LOGGED, NO_PREDICTION, RowTable
@@ -74,9 +75,9 @@ class Task(ABC):
     def predicts_no_label(self, logits: Array) -> bool:
         return False
 
-    def refuse_selected(self, data: LabelledFile, baseline: AnyBaseline, unlabelled_logits: Array) -> None:
+    def refuse_selected(self, blanks: RowSelection, baseline: AnyBaseline, unlabelled_logits: Array) -> None:
         """Refuse calibration rows that the model treats differently from the unlabelled rows of their file."""
-        refuse_selected(data, baseline, unlabelled_logits)
+        refuse_selected(blanks, baseline, unlabelled_logits)
 
     @abstractmethod
     def requested_method(self, plan: RunPlan) -> Method:
@@ -102,7 +103,7 @@ class Task(ABC):
     def fit(
         reference: EncodedRows, calibration: EncodedRows, classes: list[str], method: Method, options: FitOptions
     ) -> AnyBaseline:
-        """Return a baseline. All the rows must have known labels."""
+        """Return a baseline. The reference rows and the kept calibration rows must have known labels."""
 
     @staticmethod
     @abstractmethod
@@ -217,9 +218,9 @@ class MultiLabel(Task):
     def predicts_no_label(self, logits: Array) -> bool:
         return bool(logits.max() < 0)
 
-    def refuse_selected(self, data: LabelledFile, baseline: AnyBaseline, unlabelled_logits: Array) -> None:
-        refuse_blank_for_no_label(data, baseline, unlabelled_logits)
-        super().refuse_selected(data, baseline, unlabelled_logits)
+    def refuse_selected(self, blanks: RowSelection, baseline: AnyBaseline, unlabelled_logits: Array) -> None:
+        refuse_blank_for_no_label(blanks, baseline, unlabelled_logits)
+        super().refuse_selected(blanks, baseline, unlabelled_logits)
 
     def requested_method(self, plan: RunPlan) -> Method:
         """Return the method with classwise predictors only: those that were given, or else the default three."""

@@ -64,8 +64,10 @@ def _twice_midranks(ordered: Array, values: Array) -> Array:
 class CalibrationCounts:
     """Holds the counts of the calibration rows, and counts other tables against them."""
 
-    def __init__(self, table: RowTable) -> None:
-        self.table, rows = table, pl.concat(map(_with_uniform_labels, table.parts(COUNTED)))
+    def __init__(self, table: RowTable, kept: RowTable | None = None) -> None:
+        """Rates are of the whole table. Of weighted rows, only those `kept` as a uniform sample are counted."""
+        self.table, self._kept = table, kept or table
+        rows = pl.concat(map(_with_uniform_labels, self._kept.parts(COUNTED)))
         self._has_repeats = not rows["distinct"].all()
         self._rankers = [_rankers(frame) for frame in (rows, rows.filter("distinct"))]
         self.distance_edges = _distance_edges(rows["novelty_score"].to_numpy())
@@ -76,7 +78,7 @@ class CalibrationCounts:
 
     @cached_property
     def calibration_counts(self) -> list[RowCounts]:
-        return self.count_table(self.table)
+        return self.count_table(self._kept)
 
     def count_table(self, table: RowTable) -> list[RowCounts]:
         """Return the counts of all rows, and those of each distinct text and label. A finding must hold in both."""
@@ -105,7 +107,7 @@ class CalibrationCounts:
             pl.col("truth").is_not_null(), pl.col("outcome") != Outcome.UNKNOWN
         )
         # For each Stratum, the rows that count in it, and their classes.
-        inside = [label >= 0, (label < 0) | (table is self.table), np.ones(len(label), bool)]
+        inside = [label >= 0, (label < 0) | (table is self._kept), np.ones(len(label), bool)]
         strata = [(label if by == Stratum.LABEL else likeliest)[inside[by]] for by in Stratum]
         out_of_distribution = [_bincount(strata[by], classes, rows["unfamiliar"][inside[by]]) for by in Stratum]
         least_score_u = [rankers[by](rows["least_score"][inside[by]], strata[by], classes) for by in Stratum]

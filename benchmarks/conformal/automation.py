@@ -12,13 +12,12 @@ import numpy as np
 import polars as pl
 from mapie.risk_control import BinaryClassificationController
 
-from auditor.conformal.automation import automation_threshold
 from auditor.conformal.logit_scores import softmax
 from auditor.conformal.predictors import calibrate_predictors
 from auditor.conformal.scorer import fit_scorer
 from auditor.core.records.rows import Encoded
 from auditor.core.settings import Method
-from auditor.runner.baseline.decisions import AutomationRule
+from auditor.runner.baseline.decisions import AutomationRule, automation_threshold
 from auditor.runner.baseline.measures import Flagger, measure
 from benchmarks.support.encoded_data import arguments, as_encoded, encoded
 
@@ -43,7 +42,7 @@ def ours(measures, confidence, drawn, max_error):
     """Mark the automated rows, by the rule of `BaseBaseline.rule_for`. Each drawn row counts as distinct."""
     calibration = measures.take(drawn)
     flagger = Flagger(calibration, METHOD.alpha)
-    eligible = ~flagger.flag_calibration().unfamiliar & np.isfinite(calibration.doubt)
+    eligible = ~flagger.flag_calibration(calibration, True).unfamiliar & np.isfinite(calibration.doubt)
     threshold = automation_threshold(calibration.doubt[eligible], ~calibration.right[eligible], max_error)
     flags = flagger.flag_texts(measures.least, measures.second, measures.novelty)
     return AutomationRule(max_error, threshold).accepts(measures.doubt, flags.unfamiliar)

@@ -211,8 +211,8 @@ def auto_thresholds(pool, calibration, target):
     """A label that no threshold can serve has no promise, and counts here as never answered."""
     from auditor.core.records.rows import Encoded
     from auditor.core.thresholds import given_thresholds
+    from auditor.runner.baseline.label_thresholds import with_label_thresholds
     from auditor.runner.baseline.selection import EncodedRows
-    from auditor.runner.baseline.thresholds import with_label_thresholds
 
     plan = RunPlan(multi_label=True, threshold="auto", require=f"precision[*]>={target}")
     numbers = np.arange(len(calibration), dtype=np.uint64)

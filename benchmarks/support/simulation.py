@@ -85,8 +85,9 @@ class Auditor:
     def __init__(self, pool, calibration, history=False, **options):
         self.pool, self.history, self._work = pool, {} if history else None, tempfile.TemporaryDirectory()
         self.path = Path(self._work.name)
-        sliced = {} if calibration.slices is None else {"slice_column": "group"}
-        trusted = {"reference": pool.reference, "calibration": pool.table(calibration)}
+        table = pool.table(calibration) if isinstance(calibration, DrawnFile) else calibration
+        sliced = {"slice_column": "group"} if "group" in table else {}
+        trusted = {"reference": pool.reference, "calibration": table}
         settings = make_settings({"multi_label": False} | pool.options | trusted | sliced | options)
         with redirect_stderr(io.StringIO()):
             made = write_baseline(resolve(settings), self.path)

@@ -251,4 +251,7 @@ def test_help_has_the_everyday_options_and_help_all_has_every_setting():
     assert (brief[0], len(brief) <= 25) == (("--baseline", " DIR"), True)
     others = {"--" + key.replace("_", "-") for key in Settings.model_fields} - dict(whole).keys()
     of_other_commands = {"--supersedes", "--reason", "--catch-drop", "--objective", "--grid-layers", "--grid-poolings"}
-    assert others - of_other_commands == {"--waivers", "--group-folds"} and " VALUE" not in dict(whole).values()
+    assert (
+        others - of_other_commands == {"--calibration-labels", "--waivers", "--group-folds"}
+        and " VALUE" not in dict(whole).values()
+    )

@@ -24,10 +24,13 @@ def sheet(here):
 
 
 @pytest.mark.parametrize("name", ["weight", "Sample Weight"])
-def test_calibration_rows_with_unequal_weights_are_refused(sheet, name):
+def test_calibrate_asks_whether_a_column_holds_weights(sheet, name):
     sheet.rename({"weight": name}).write_csv("rows.csv")
-    (stated,) = offered(command("calibrate", "--calibration", "rows.csv", *SCORES, "--out", "other"))
-    assert not Path("other").exists() and command(*stated).status == 0
+    weighted, uniform = offered(command("calibrate", "--calibration", "rows.csv", *SCORES, "--out", "other"))
+    assert not Path("other").exists()
+    for reading in (uniform, weighted):
+        assert command(*reading).status == 0
+        assert ("kept" in pl.read_parquet("other/calibration.parquet")) == (reading is weighted)
     sheet.with_columns(weight=2.5).write_csv("rows.csv")
     assert command("calibrate", "--calibration", "rows.csv", *SCORES, "--out", "even").status == 0
 

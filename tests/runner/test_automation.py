@@ -9,9 +9,9 @@ from polars.testing import assert_frame_equal
 from scipy.stats import beta, binom
 
 import auditor
-from auditor.conformal.automation import automation_threshold
 from auditor.conformal.joint import consensus
 from auditor.core.phrases import percent
+from auditor.runner.baseline.decisions import automation_threshold
 from support.audits import Page
 from support.tickets import tickets
 from support.tiny_models import tiny_checkpoint

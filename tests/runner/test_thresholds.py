@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy.stats import beta
-from sklearn.metrics import accuracy_score, confusion_matrix, f1_score, precision_score, recall_score
+from sklearn.metrics import accuracy_score, confusion_matrix, f1_score, fbeta_score, precision_score, recall_score
 
 import auditor
 from support.audits import Page
@@ -150,13 +150,28 @@ def chosen_cut(here, *rules):
     return cut, auditor.load("baseline")
 
 
-def test_auto_takes_the_strictest_cut_whose_bound_on_recall_holds(here):
+def test_auto_takes_the_best_f_score_among_the_cuts_whose_bound_on_recall_holds(here):
     cut, _ = chosen_cut(here, "recall[fraud]>=80%")
-    calibrating = pl.read_parquet("baseline/calibration.parquet", columns=["id"])
-    scores = HELD_OUT.join(calibrating, on="id").filter(label="fraud")["score"].to_numpy()
-    found = int((scores >= cut).sum())
-    low, stricter = (beta.ppf(0.05, hits, len(scores) - hits + 1) for hits in (found, found - 1))
-    assert stricter < 0.8 <= low
+    rows = HELD_OUT.join(pl.read_parquet("baseline/calibration.parquet", columns=["id"]), on="id")
+    truth, scores = (rows["label"] == "fraud").to_numpy(), rows["score"].to_numpy()
+    hits = np.arange(1, truth.sum() + 1)
+    passing = np.sort(scores[truth])[::-1][beta.ppf(0.05, hits, truth.sum() - hits + 1) >= 0.8]
+    best = max(passing, key=lambda value: fbeta_score(truth, scores >= value, beta=0.5))
+    assert cut == pytest.approx(best, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "rules", [["recall[fraud]>=25%"], ["precision[fraud]>=20%"], ["precision[fraud]>=70%", "recall[fraud]>=25%"]]
+)
+def test_auto_gives_no_side_away_for_nothing(here, rules):
+    """Four in five rows with a high score are fraud, whatever that score is, and hardly any other row is."""
+    rng = np.random.default_rng(0)
+    is_high = rng.random(8000) < 0.1
+    score = np.where(is_high, rng.uniform(0.25, 1, 8000), rng.uniform(0, 0.2, 8000))
+    label = np.where(rng.random(8000) < np.where(is_high, 0.8, 0.002), "fraud", "legit")
+    auditor.calibrate(pl.DataFrame({"score": score, "label": label}), threshold="auto", require=rules, **FRAUD)
+    (setting,) = json.loads((here / "baseline/baseline.json").read_text())["method"]["threshold"]
+    assert 0.19 < float(setting.removeprefix("fraud=")) < 0.4
 
 
 @pytest.mark.parametrize("rules", [["precision[fraud]>=80%"], ["precision[fraud]>=50%", "recall[fraud]>=60%"]])

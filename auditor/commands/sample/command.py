@@ -97,7 +97,7 @@ def _draw_and_write_sheet(data: object, plan: RunPlan, folder: BaselineFolder, r
 
 
 def _accuracy_margin_sentence(weights: Array, baseline: BaseBaseline) -> str:
-    size, accuracy = weights.sum() ** 2 / (weights**2).sum(), np.mean(baseline.outcomes.correct)
+    size, accuracy = weights.sum() ** 2 / (weights**2).sum(), baseline.accuracy
     margin = 100 * (accuracy - lower_bound(accuracy * size, size, 0.025))
     return f"Their effective sample size is {size:,.0f}, which gives accuracy to within about {margin:.1f} points."
 

@@ -43,7 +43,7 @@ class SingleLabelPrior:
     label_type = pl.String()
 
     def __init__(self, baseline: SingleLabelBaseline) -> None:
-        self.baseline, measures = baseline, baseline.measures
+        self.baseline, measures = baseline, baseline.kept_measures
         self._shares = label_shares_by_prediction(measures.predicted, measures.labels, len(baseline.classes))
 
     def predict(self, encoded: Encoded) -> tuple[Array, Array]:

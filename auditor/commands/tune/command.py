@@ -17,7 +17,7 @@ from auditor.core.messages import InputError, Message, flag, texts_of
 from auditor.core.progress import progress, say
 from auditor.core.records.rows import Array
 from auditor.core.records.tuning import TUNING_FILE, Candidate, Representation, Tuning
-from auditor.core.settings import CONFIG_FILE, Grid, Method, RunPlan, Settings, Sources
+from auditor.core.settings import CONFIG_FILE, CalibrationDesign, Grid, Method, RunPlan, Settings, Sources
 from auditor.core.store import recover, staged_folder, write_record
 from auditor.data.keys import among, read_tuning_rows, write_tuning_rows
 from auditor.report.tune_page import PAGE_FILE, summary, write_page
@@ -26,7 +26,7 @@ from auditor.runner.baseline.selection import RowSelection
 from auditor.runner.encoder.opening import default_pooling
 
 TUNING_ROWS_FILE = "tuning-rows.json"
-PATHS = ("model", "encoder", "reference", "calibration", "baseline", "labels", "out", "history")
+PATHS = ("model", "encoder", "reference", "calibration", "baseline", "labels", "calibration_labels", "out", "history")
 MIN_ROWS, MAX_TEXTS = 20, 5_000
 MAX_REFERENCE_ROWS = 20_000
 MAX_NUMBERS = 2**27  # in the reference rows' vectors for the whole grid, and again in the calibration rows'
@@ -61,7 +61,13 @@ def _with_earlier_settings(settings: Settings, out: Path) -> Settings:
     if not (out / TUNING_FILE).exists() or not (out / CONFIG_FILE).exists():
         return settings
     earlier = load_settings({}, out / CONFIG_FILE)
-    replaced = {*Sources.model_fields, *earlier.source.logged_columns, *AXES, "predictors"}
+    replaced = {
+        *Sources.model_fields,
+        *CalibrationDesign.model_fields,
+        *earlier.source.logged_columns,
+        *AXES,
+        "predictors",
+    }
     kept = {name: getattr(earlier, name) for name in sorted(earlier.given - replaced)}
     for name in kept.keys() & settings.given:
         given = getattr(settings, name)
@@ -119,7 +125,7 @@ def search(plan: RunPlan) -> tuple[Tuning, Array]:
         template = f"The search used {len(sampled):,} of the {len(neighbours):,} reference rows."
         notes.append(Message("reference_sampled", template))
 
-    rows, reference = prepared.encode(calibration.only(choosing)), prepared.encode(sampled)
+    rows, reference = prepared.encode(calibration.only(choosing).uniform()), prepared.encode(sampled)
     # A redacted baseline cannot use the texts, so nor may the candidates.
     known = replace(reference.encoded, texts=None) if plan.redact else reference.encoded
     fitter, trials = tuner.CandidateFitter(encoding, known, reference.labels, plan), []
@@ -131,13 +137,16 @@ def search(plan: RunPlan) -> tuple[Tuning, Array]:
     trials = tuner.ranked([*trials, *tuner.other_trials(fitter, rows)], plan.objective)
     best, values = tuner.chosen_settings(trials, fitter)
 
-    held_out = calibration.only(checking).encode(encoding)
+    held_out = calibration.only(checking).uniform().encode(encoding)
     outcomes = tuner.held_out_trials(fitter, best, held_out)
     for default in _default_candidates(grid, plan):
         outcomes += tuner.held_out_trials(fitter, default, held_out, rows)
     if best != next(trial.candidate for trial in trials if trial.candidate.score in fitter.scores):
         reason = "because they weaken the knn predictor, which the flags depend on"
         notes.append(Message("settings_skipped", f"Some settings did better, but were skipped {reason}."))
+    if calibration.weights is not None:
+        template = f"The rows are weighted, so the search used the {len(rows):,} that were kept as a uniform sample."
+        notes.append(Message("tuned_on_kept_rows", template))
     if fixed := [flag(name) for name in AXES if name in plan.given]:
         notes.append(Message("settings_fixed", f"Held fixed, as given: {', '.join(fixed)}."))
     notes += _small_class_notes(calibration, remaining, plan)
@@ -145,7 +154,7 @@ def search(plan: RunPlan) -> tuple[Tuning, Array]:
         objective=plan.objective,
         alpha=plan.alpha,
         reference_rows=len(reference),
-        tuning_rows=len(rows),
+        tuning_rows=int(choosing.sum()),
         calibration_rows=int(remaining.sum()),
         checked_rows=len(held_out),
         chosen=best,
@@ -155,22 +164,26 @@ def search(plan: RunPlan) -> tuple[Tuning, Array]:
         outcomes=outcomes,
         notes=texts_of([*neighbours.notes, *calibration.notes, *notes]),
     )
-    return tuning, np.union1d(earlier, rows.keys)
+    return tuning, np.union1d(earlier, calibration.only(choosing).keys)
 
 
 def _split_rows(
     calibration: RowSelection, earlier: Array, encoding: GridEncoding, classes: int
 ) -> tuple[Array, Array, Array]:
-    """Return masks of the rows that choose, those left to calibrate, and those of them that check the choice."""
+    """Return masks of the rows that choose, those left to calibrate, and those of them that check the choice.
+
+    Weighted rows are split whatever they weigh, so that the weights of those left still hold.
+    """
     keys, max_texts = calibration.data.keys, min(MAX_TEXTS, MAX_NUMBERS // (2 * encoding.width + 100 * classes))
     choosing = tuner.draw_texts(keys, calibration.mask, tuner.TUNING_SHARE, max_texts)
     remaining = calibration.mask & ~choosing & ~among(keys, earlier)
     checking = tuner.draw_texts(keys, remaining, 1, max_texts)
     needed = max(MIN_ROWS, min_calibration_rows(encoding.method.alpha))
-    if min(choosing.sum(), checking.sum()) < needed:
+    n_choosing, n_checking = (len(calibration.only(mask).uniform()) for mask in (choosing, checking))
+    if min(n_choosing, n_checking) < needed:
         raise InputError(
             "too_few_tuning_rows",
-            f"{calibration.data.file.name} gives {choosing.sum():,} rows to tune with and {checking.sum():,} to "
+            f"{calibration.data.file.name} gives {n_choosing:,} rows to tune with and {n_checking:,} to "
             f"calibrate with, and `tune` needs {needed:,} of each. Give --calibration more rows, or keep the defaults.",
         )
     return choosing, remaining, checking
@@ -192,7 +205,8 @@ def _default_candidates(grid: list[Representation], plan: RunPlan) -> list[Candi
 def _small_class_notes(calibration: RowSelection, remaining: Array, plan: RunPlan) -> list[Message]:
     """Return a note if tuning leaves some classes with too few rows for classwise calibration."""
     labels, needed = calibration.data.labels, min_calibration_rows(plan.alpha)
-    before, after = (np.bincount(labels[mask], minlength=labels.max() + 1) for mask in (calibration.mask, remaining))
+    masks = (rows.uniform().mask for rows in (calibration, calibration.only(remaining)))
+    before, after = (np.bincount(labels[mask], minlength=labels.max() + 1) for mask in masks)
     lost = int(((before >= needed) & (after < needed)).sum())
     if not lost or "classwise" not in tuner.calibrations(plan):
         return []

@@ -35,7 +35,7 @@ class LabelScores:
         """Return the named score as rows x labels. The lower a score, the better the label fits."""
         return np.asarray(-self.logits if name in MODEL_SCORES else -self.votes[VOTERS_OF[name]].sum(axis=0))
 
-    def take(self, rows: slice) -> "LabelScores":
+    def take(self, rows: Array | slice) -> "LabelScores":
         return LabelScores(self.logits[rows], self.votes[:, rows], self.novelty[rows])
 
     @staticmethod

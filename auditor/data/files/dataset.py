@@ -126,6 +126,17 @@ class Dataset:
     def rows(self) -> int:
         return int(self._merged.kept.sum()) if self._merged else sum(part.rows for part in self._parts)
 
+    @cached_property
+    def rows_by_file(self) -> dict[str, int]:
+        """The number of rows that each file gives, in their order."""
+        parts = np.repeat(np.arange(len(self._parts), dtype=np.uint32), [part.rows for part in self._parts])
+        sizes = np.bincount(self.without_merged_rows(parts), minlength=len(self._parts))
+        return {part.name: int(size) for part, size in zip(self._parts, sizes, strict=True)}
+
+    def file_of_row(self, row: int) -> str:
+        ends = np.cumsum(list(self.rows_by_file.values()))
+        return list(self.rows_by_file)[int(np.searchsorted(ends, row, "right"))]
+
     @property
     def common_names(self) -> list[str]:
         """The names of the columns that every file has."""

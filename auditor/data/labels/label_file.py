@@ -177,15 +177,20 @@ def _sample_mark(rows: pl.DataFrame, file: str) -> SampleMark | None:
             f"{file} holds rows of several samples, or rows that were added to one. Give each its own file and "
             "--labels.",
         )
-    if mark and mark.format > mark.newest_format:
-        raise InputError(
-            "newer_format",
-            f"{file} has format {mark.format}, and this program reads up to {mark.newest_format}. "
-            "Upgrade confide-audit.",
-        )
+    if mark:
+        require_known_format(mark, file)
     if mark and "weight" not in rows:
         raise InputError(
             "sample_without_weights",
             f'{file} is a sample without its column "weight", which its labels need. Put that back.',
         )
     return mark
+
+
+def require_known_format(mark: SampleMark, file: str) -> None:
+    if mark.format > mark.newest_format:
+        raise InputError(
+            "newer_format",
+            f"{file} has format {mark.format}, and this program reads up to {mark.newest_format}. "
+            "Upgrade confide-audit.",
+        )

@@ -25,7 +25,7 @@ def automation_advice(baseline: AnyBaseline) -> list[str]:
 
     def automated_share(max_error: float) -> str:
         accepted = baseline.rule_for(max_error).accepts(rows.doubt, rows.unfamiliar)
-        return percent(accepted.mean(), 0) if accepted.any() else "none"
+        return percent(np.average(accepted, weights=baseline.weights), 0) if accepted.any() else "none"
 
     summary = (
         f"Automation: {automated_share(rule.max_error)} of the rows are automated, with an error rate of at most "
@@ -57,6 +57,7 @@ def consensus_advice(
     baseline: SingleLabelBaseline, reference: EncodedRows, calibration: EncodedRows, device: str
 ) -> list[str]:
     """Recommend `consensus` if its sets are clearly smaller. Both scores are measured on the calibration rows."""
+    calibration = calibration.take(calibration.kept)
     method, classes, labels = baseline.method, len(baseline.classes), calibration.labels
     first = method.pairs[0][0]
     too_large = len(calibration) * classes > MOST_CELLS or baseline.scorer.arrays["vectors"].size > MOST_REFERENCE_CELLS
@@ -70,7 +71,7 @@ def consensus_advice(
         [scorer.score(calibration.encoded.take(span)).of("consensus") for span in spans(len(labels), classes)]
     )
     gains = []
-    for (score, kind), sizes in zip(method.pairs, baseline.measures.size, strict=True):
+    for (score, kind), sizes in zip(method.pairs, baseline.kept_measures.size, strict=True):
         if score == first:
             size = calibrate("consensus", kind, scores, labels, method.alpha).sets(scores).sum(axis=1).mean()
             if size <= CLEARLY_SMALLER * sizes.mean() and sizes.mean() - max(size, 1) >= LEAST_SAVED:

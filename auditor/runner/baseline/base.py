@@ -9,15 +9,15 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import polars as pl
 
-from auditor.conformal.automation import automation_threshold
 from auditor.core.records.rows import SLICE, Array
 from auditor.core.rules import Rule
 from auditor.core.settings import Method
 from auditor.core.thresholds import Threshold
 from auditor.data.keys import DISTINCT_SHARE, RECOGNISABLE_SHARE, combined_keys, first_rows
 from auditor.data.texts import joined_texts
-from auditor.runner.baseline.decisions import AutomationRule, Bands
+from auditor.runner.baseline.decisions import AutomationRule, Bands, automation_threshold
 from auditor.runner.baseline.selection import EncodedRows
+from auditor.runner.baseline.weights import KEPT, WEIGHT, kept_mask, relative_weights
 from auditor.stats.table import MARGIN_BINS
 
 
@@ -46,7 +46,9 @@ def shared_fields(
         "classes": classes,
         "method": method,
         "reference_keys": np.unique(reference.keys if options.reference_keys is None else options.reference_keys),
-        "calibration": calibration.frame.select("id", pl.selectors.starts_with(SLICE), key=calibration.keys),
+        "calibration": calibration.frame.select(
+            "id", pl.selectors.starts_with(SLICE), f"^({WEIGHT}|{KEPT})$", key=calibration.keys
+        ),
         "calibration_logits": calibration.encoded.logits,
         "has_texts": joined_texts(calibration.frame).count() > 0,
         "reference_numbers": reference.frame["row"].to_numpy(),
@@ -62,7 +64,7 @@ class BaseBaseline(ABC):
     method: Method
     reference: pl.DataFrame  # id, text and label, which is a class's index
     reference_keys: Array  # sorted, and also of rows that sampling left out
-    calibration: pl.DataFrame  # id, key, the slice columns, and logged_prediction if production's were given
+    calibration: pl.DataFrame  # id, key, the slice columns, and where they apply logged_prediction, WEIGHT and KEPT
     calibration_logits: Array
     has_texts: bool
     reference_numbers: Array | None = None  # of the reference rows in their file; not stored
@@ -104,6 +106,24 @@ class BaseBaseline(ABC):
         """Return the calibration rows' keys, which are sorted."""
         return self.calibration["key"].to_numpy()
 
+    @property
+    def is_weighted(self) -> bool:
+        return WEIGHT in self.calibration
+
+    @cached_property
+    def weights(self) -> Array:
+        """Return each calibration row's weight over the largest one."""
+        return relative_weights(self.calibration)
+
+    @cached_property
+    def kept(self) -> Array:
+        """Mark the calibration rows that form a uniform sample. Only these give quantiles, and enter exact tests."""
+        return kept_mask(self.calibration)
+
+    @property
+    def accuracy(self) -> float:
+        return float(np.average(self.outcomes.correct, weights=self.weights))
+
     @cached_property
     def _distinct_share(self) -> float:
         return 1.0 if self.has_texts else float(first_rows(self.keys).mean())
@@ -120,7 +140,7 @@ class BaseBaseline(ABC):
 
     @cached_property
     def _margin_edges(self) -> Array:
-        return np.quantile(self.margins_of(self.calibration_logits), np.arange(1, MARGIN_BINS) / MARGIN_BINS)
+        return np.quantile(self.margins_of(self.calibration_logits)[self.kept], np.arange(1, MARGIN_BINS) / MARGIN_BINS)
 
     def margin_bins(self, logits: Array) -> Array:
         """Return each row's bin of confidence. Each bin holds an equal share of the calibration rows."""
@@ -128,7 +148,7 @@ class BaseBaseline(ABC):
 
     @cached_property
     def bands(self) -> Bands | None:
-        return Bands(self.automation, self.outcomes.doubt) if self.automation else None
+        return Bands(self.automation, self.outcomes.doubt[self.kept]) if self.automation else None
 
     def automation_columns(self, doubts: Array, unfamiliar: Array) -> dict[str, Array]:
         """Return each row's band, and whether it is automated. Rows that no threshold accepts come after all bands."""
@@ -142,5 +162,5 @@ class BaseBaseline(ABC):
         rows = self.outcomes
         distinct = first_rows(combined_keys(self.keys, rows.labels)) | (not self.sees_overlap) | self.ties_by_chance
         eligible = ~rows.unfamiliar & np.isfinite(rows.doubt)
-        threshold = automation_threshold(rows.doubt[eligible], ~rows.correct[eligible], max_error, distinct[eligible])
-        return AutomationRule(max_error, threshold)
+        doubt, wrong, weights = rows.doubt[eligible], ~rows.correct[eligible], self.weights[eligible]
+        return AutomationRule(max_error, automation_threshold(doubt, wrong, max_error, distinct[eligible], weights))

@@ -4,18 +4,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy.special import bdtr, log_softmax
+from scipy.special import log_softmax
 
-from auditor.conformal.automation import SIGNIFICANCE_LEVEL
+from auditor.conformal.automation import SIGNIFICANCE_LEVEL, learn_then_test, min_error_free_rows
 from auditor.conformal.scorer import Scored
 from auditor.core.records.rows import Array, Encoded
 from auditor.core.rules import Rule
 from auditor.core.thresholds import Threshold
 from auditor.runner.baseline.selection import EncodedRows
 from auditor.runner.baseline.thresholds import rule_rows
+from auditor.runner.baseline.weights import rate_of_sums, split_sums
 
 BANDS = 20
 GUARD_ROUNDING = 1e-5
+STEPS, ACCEPT_ALL = 100, 1e30
+ROUNDING = 1e-6
+"""A threshold lies this far under the first score that it rejects, so that tied scores are rejected on any machine."""
 
 
 @dataclass(frozen=True)
@@ -63,22 +67,51 @@ def probabilities(logits: Array, labels: Array | int) -> Array:
     return np.asarray(np.exp(log_softmax(logits, axis=1)[:, labels].astype(float)))
 
 
+def automation_threshold(
+    scores: Array, wrong: Array, max_error: float, distinct: Array | None = None, weights: Array | None = None
+) -> float | None:
+    """Return the score below which rows are automated, or None if no threshold is shown to keep `max_error`.
+
+    A threshold must pass on all rows, since the guarantee is about all, and on the `distinct` ones, since a copy of a
+    correct row is no further evidence. The `weights` are relative to the largest that a row could have.
+    """
+    everywhere = np.ones(len(scores), bool)
+    distinct, weights = everywhere if distinct is None else distinct, everywhere * 1.0 if weights is None else weights
+    ordered = np.sort(scores[distinct])
+    if len(ordered) < min_error_free_rows(max_error):
+        return None
+    candidates = np.append(ordered[np.unique(np.arange(STEPS) * len(ordered) // STEPS)] - ROUNDING, ACCEPT_ALL)
+    accuracies = [
+        rate_of_sums(
+            *(split_sums(scores[side], weights[side], candidates)[0] for side in (rows & ~wrong, rows & wrong))
+        )
+        for rows in (everywhere, distinct)
+    ]
+    p_values = np.max([accuracy.p_value_above(1 - max_error) for accuracy in accuracies], axis=0)
+    accepted = accuracies[-1].successes.weight + accuracies[-1].failures.weight
+    passed = candidates[learn_then_test(p_values, accepted, max_error)]
+    return float(passed[-1]) if len(passed) else None
+
+
 def choose_guards(
-    rows: EncodedRows, misses: Callable[[int, Array], tuple[int, Array]], classes: list[str], rules: Sequence[Rule]
+    rows: EncodedRows, misses: Callable[[int], tuple[Array, Array]], classes: list[str], rules: Sequence[Rule]
 ) -> dict[int, float]:
     """Return, for each class with a limit on its automated misses, the probability from which a person must look.
 
-    Of n rows of the class, at most k may be automated as another class, where BinomialCDF(k; n, limit) is at most 5%.
-    So the guard is the probability of the missed row that comes after the k least likely ones. `misses` takes a class
-    and some row numbers, and returns n and the probabilities of the rows that are missed.
+    The missed rows below a guard may be automated. So the guard is the probability of the first missed row that
+    would take the 95% upper bound on their share of the class over the limit. `misses` takes a class, and returns a
+    mask of its rows and each row's probability of it, which is infinite where the class is predicted.
     """
     guards: dict[int, float] = {}
     limits = [rule for rule in rules if rule.metric == "automation_miss" and not rule.at_least]
     for rule, label, _, views in rule_rows(limits, rows, classes):
         assert label is not None
-        for size, missed_probabilities in (misses(label, numbers) for numbers in views):
-            allowed = int((bdtr(np.arange(size), size, rule.target) <= SIGNIFICANCE_LEVEL).sum()) - 1
-            missed = np.sort(missed_probabilities)
-            if allowed < len(missed):
-                guards[label] = min(float(missed[allowed]) if allowed >= 0 else 0, guards.get(label, 1))
+        applies, if_missed = misses(label)
+        for numbers in (view[applies[view]] for view in views):
+            candidates = np.unique([0, *if_missed[numbers], np.inf])
+            automated, others = split_sums(if_missed[numbers], rows.weights[numbers], candidates)
+            holds = rate_of_sums(others, automated).p_value_above(1 - rule.target) <= SIGNIFICANCE_LEVEL
+            if not holds.all():
+                guard = candidates[holds.argmin() - 1] if holds[0] else 0
+                guards[label] = min(float(guard), guards.get(label, 1))
     return guards

@@ -36,13 +36,15 @@ OR_RECALIBRATE = "or make a new baseline with `confide-audit calibrate`."
 class BaselineInfo(Stored):
     """The content of BASELINE_FILE. It holds no time and no absolute path: the same inputs give the same hash."""
 
-    format_version: int = 4
+    format_version: int = 5
     classes: list[str]
     method: dict[str, Any]
     gammas: list[float | None]
     model: Source | None
     reference: Source
     calibration: Source
+    calibration_labels: list[Source] = []
+    """The files of labels that were joined to the calibration rows."""
     logits_column: str | None
     embedding_column: str | None
     label_map: dict[str, str]

@@ -20,8 +20,8 @@ from auditor.runner.baseline.multi_label import AnyBaseline
 from auditor.runner.baseline.other_thresholds import refuse_other_threshold
 from auditor.runner.baseline.prepare import prepare
 from auditor.runner.baseline.renewal import lineage, superseded
-from auditor.runner.baseline.representative import refuse_picked, unlabelled_sample
-from auditor.runner.baseline.selection import EncodedRows, RowSelection
+from auditor.runner.baseline.representative import describe_weights, refuse_picked, unlabelled_sample
+from auditor.runner.baseline.selection import EncodedRows
 from auditor.runner.encoder.recognition import head_cautions
 from auditor.stats.significance import increase_p_value
 from auditor.stats.table import LOGGED
@@ -41,8 +41,11 @@ class MadeBaseline(NamedTuple):
     remarks: list[str]  # for whoever makes it, and not for its audits
 
 
-def write_baseline(plan: RunPlan, folder: Path) -> MadeBaseline:
-    """Read and encode the reference and calibration rows, fit a baseline, and write it into the folder."""
+def write_baseline(plan: RunPlan, folder: Path, weight_option: str = "--weight-column") -> MadeBaseline:
+    """Read and encode the reference and calibration rows, fit a baseline, and write it into the folder.
+
+    `weight_option` is the flag that a refusal offers for the calibration rows' weights.
+    """
     if plan.calibration is None:
         template = "There is nothing to calibrate on. Give --calibration labelled rows that the model never saw."
         raise InputError("no_calibration", template)
@@ -54,7 +57,7 @@ def write_baseline(plan: RunPlan, folder: Path) -> MadeBaseline:
         )
     old, rows = superseded(plan), prepare(plan)
     task, data, encoding = rows.task, rows.calibration.data, rows.encoding
-    cautions = [*refuse_picked(data, plan.weight_column), *head_cautions(plan)]
+    cautions = [*refuse_picked(rows.calibration, plan, weight_option), *head_cautions(plan)]
     assert rows.reference is not None
     calibration, reference = rows.encode(rows.calibration), rows.encode_reference()
     if plan.redact:  # the voters that read wording store hashed 5-grams, from which the texts can be guessed
@@ -73,13 +76,16 @@ def write_baseline(plan: RunPlan, folder: Path) -> MadeBaseline:
     baseline = _with_logged_predictions(baseline, data, numbers, plan)
     if (truncated := calibration.encoded.truncated) is not None and truncated.any():
         remarks.append(truncation_text(int(truncated.sum()), len(truncated), encoding.text_limit, "calibration texts"))
-    if unlabelled := unlabelled_sample(data):
+    if unlabelled := unlabelled_sample(rows.blanks):
         logits = unlabelled.encode(replace(encoding, head=baseline.answer_head)).encoded.logits
-        task.refuse_selected(data, baseline, logits)
-    texts = joined_texts(Disclosure.of(plan).rows(calibration.frame))
+        task.refuse_selected(rows.blanks, baseline, logits)
+    texts = joined_texts(Disclosure.of(plan).rows(calibration.frame.filter(calibration.kept)))
     baseline = replace(baseline, terms=term_shares(texts) if texts.count() else {})
 
     notes = [*rows.reference.notes, *rows.calibration.notes]
+    if baseline.is_weighted:
+        weight_notes, weight_cautions = describe_weights(calibration, data)
+        notes, cautions = notes + weight_notes, cautions + weight_cautions
     if plan.redact and baseline.has_texts and "consensus" in dict(baseline.method.pairs):
         notes.append(Message("consensus_without_wording", NO_WORDING))
     vectors, scores = calibration.encoded.vectors, data.dataset.scores
@@ -89,8 +95,9 @@ def write_baseline(plan: RunPlan, folder: Path) -> MadeBaseline:
         multi_label=plan.multi_label,
         gammas=[predictor.gamma for predictor in baseline.predictors],
         model=encoding.model_source,
-        reference=_source_without_path(rows.reference),
-        calibration=_source_without_path(rows.calibration),
+        reference=_without_path(rows.reference.data.dataset.source),
+        calibration=_without_path(data.dataset.source),
+        calibration_labels=[_without_path(file.source) for file in data.file.label_files],
         **replace(plan.source, single_score=scores.scale.kind_for_baseline if scores else None).logged_columns,
         numbered_answers=encoding.answers.numbered if encoding.answers else [],
         form=data.dataset.forms[0],
@@ -126,16 +133,17 @@ def _caution_if_far_worse(old: BaselineFolder | None, baseline: AnyBaseline) -> 
     """Return a caution if accuracy is far below the old baseline's, as on rows copied out of a review sheet."""
     if old is None or old.info.multi_label != baseline.multi_label:
         return []
-    before, now = old.without_model().outcomes.correct, baseline.outcomes.correct
+    earlier = old.without_model()
+    before, now = earlier.outcomes.correct[earlier.kept], baseline.outcomes.correct[baseline.kept]
     p_value = increase_p_value(*np.array([(~now).sum(), len(now), (~before).sum(), len(before)]))
     if before.mean() - now.mean() < FAR_WORSE or p_value > FAR_WORSE_LEVEL:
         return []
     return [
-        f"Accuracy on the calibration rows is {percent(now.mean())}, against {percent(before.mean())} for the "
-        "baseline that was replaced. If these rows were chosen because they were suspect, they are not a "
+        f"Accuracy on the calibration rows is {percent(baseline.accuracy)}, against {percent(earlier.accuracy)} for "
+        "the baseline that was replaced. If these rows were chosen because they were suspect, they are not a "
         "representative sample, and a pass against them means little."
     ]
 
 
-def _source_without_path(rows: RowSelection) -> Source:
-    return rows.data.dataset.source.model_copy(update={"path": None})
+def _without_path(source: Source) -> Source:
+    return source.model_copy(update={"path": None})

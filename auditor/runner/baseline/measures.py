@@ -116,7 +116,6 @@ class Flagger:
     """Computes credibility, confidence and the flags, by comparing rows' k-NN scores with the calibration rows'."""
 
     def __init__(self, calibration: Measures, alpha: float) -> None:
-        self.calibration = calibration
         self.scores = np.sort(calibration.label_score)
         self.novelty = np.sort(calibration.novelty)
         self.closeness = np.sort(-calibration.second)
@@ -124,13 +123,19 @@ class Flagger:
         error_share = float(np.mean(calibration.best != calibration.labels))
         self.second_level = max(min(alpha, error_share / 2), 1 / (len(self.scores) + 1))
 
-    def flag_texts(self, least: Array, second: Array, novelty: Array, label_scores: Array | None = None) -> RowFlags:
+    def flag_texts(
+        self,
+        least: Array,
+        second: Array,
+        novelty: Array,
+        leave_out: Array | bool = False,
+        label_scores: Array | float = 0,
+    ) -> RowFlags:
         """Return the flags that need no label, from each row's two smallest k-NN scores and its novelty.
 
-        Only calibration rows have `label_scores`, which are left out of those rows' p-values.
+        `leave_out` marks the rows that calibrate the flags. Their `label_scores` are left out of their own p-values.
         """
-        leave_out = label_scores is not None
-        second_p = leave_one_out_p_values(self.scores, second, label_scores is not None and second <= label_scores)
+        second_p = leave_one_out_p_values(self.scores, second, leave_out & (second <= label_scores))
         familiar = leave_one_out_p_values(self.novelty, novelty, leave_out) > FLAG_LEVEL
         close_second = leave_one_out_p_values(self.closeness, -second, leave_out) <= CLOSE_SECOND
         return RowFlags(
@@ -140,6 +145,5 @@ class Flagger:
             ambiguous=familiar & (second_p > self.second_level) & close_second,
         )
 
-    def flag_calibration(self) -> RowFlags:
-        rows = self.calibration
-        return self.flag_texts(rows.least, rows.second, rows.novelty, rows.label_score)
+    def flag_calibration(self, rows: Measures, kept: Array | bool) -> RowFlags:
+        return self.flag_texts(rows.least, rows.second, rows.novelty, kept, rows.label_score)

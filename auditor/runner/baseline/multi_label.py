@@ -68,7 +68,7 @@ class MultiLabelBaseline(BaseBaseline):
 
     @property
     def class_counts(self) -> Array:
-        return np.array([self.predictions(self.calibration_logits).sum(axis=0), (self.truth == APPLIES).sum(axis=0)])
+        return np.array([self.predictions(self.calibration_logits)[self.kept].sum(axis=0), self._applies.sum(axis=0)])
 
     def predictions(self, logits: Array) -> Array:
         return label_margins(logits, self.thresholds) >= 0
@@ -77,12 +77,17 @@ class MultiLabelBaseline(BaseBaseline):
         return np.asarray(np.abs(label_margins(logits, self.thresholds)).min(axis=1))
 
     @cached_property
+    def _applies(self) -> Array:
+        """Return rows x labels: the labels that calibrate, which are those that apply to a kept row."""
+        return np.asarray((self.truth == APPLIES) & self.kept[:, None])
+
+    @cached_property
     def calibrating_rows(self) -> Array:
-        return np.nonzero(self.truth == APPLIES)[0]
+        return np.nonzero(self._applies)[0]
 
     @cached_property
     def predictors(self) -> list[Predictor]:
-        applies, groups = self.truth == APPLIES, np.arange(len(self.classes))
+        applies, groups = self._applies, np.arange(len(self.classes))
         return [
             Predictor(name, kind, self.method.alpha, groups, self.scores.of(name)[applies], applies.nonzero()[1])
             for name, kind in self.method.pairs
@@ -91,8 +96,8 @@ class MultiLabelBaseline(BaseBaseline):
     def predict_rows(self, encoded: Encoded) -> LabelPrediction:
         return self.predict(self.scorer.score(encoded))
 
-    def predict(self, scores: LabelScores, *, leave_out: bool = False) -> LabelPrediction:
-        """Return the predictions and flags of scored rows. `leave_out` is for the calibration rows."""
+    def predict(self, scores: LabelScores, *, leave_out: Array | bool = False) -> LabelPrediction:
+        """Return the predictions and flags of scored rows. `leave_out` marks the kept calibration rows."""
         predicted, odds = self.predictions(scores.logits), label_log_odds(scores, self.odds_weights)
         novelties, ambiguities = self._calibration_scores
         credibility, ambiguity = leave_one_out_p_values(novelties, scores.novelty, leave_out), _ambiguity(odds)
@@ -121,20 +126,21 @@ class MultiLabelBaseline(BaseBaseline):
 
     @cached_property
     def _share_that_applies(self) -> float:
-        return float((1 + (self.truth == APPLIES).sum()) / (1 + (self.truth != OPEN).sum()))
+        return float((1 + self._applies.sum()) / (1 + (self.truth[self.kept] != OPEN).sum()))
 
     @cached_property
     def _calibration_scores(self) -> tuple[Array, Array]:
-        """Return the calibration rows' novelties and ambiguities, each sorted."""
-        return np.sort(self.scores.novelty), np.sort(_ambiguity(label_log_odds(self.scores, self.odds_weights)))
+        """Return the kept rows' novelties and ambiguities, each sorted."""
+        ambiguities = _ambiguity(label_log_odds(self.scores, self.odds_weights))
+        return np.sort(self.scores.novelty[self.kept]), np.sort(ambiguities[self.kept])
 
     @property
     def usual_novelty(self) -> float:
-        return float(np.median(self.scores.novelty))
+        return float(np.median(self.scores.novelty[self.kept]))
 
     @cached_property
     def outcomes(self) -> CalibrationOutcomes:
-        prediction = self.predict(self.scores, leave_out=True)
+        prediction = self.predict(self.scores, leave_out=self.kept)
         right = (self.truth == prediction.predicted).all(axis=1)  # an open label counts against the model
         return CalibrationOutcomes(distinct_rows(self.truth)[1], right, prediction.flags.unfamiliar, prediction.doubt)
 
@@ -144,7 +150,7 @@ class MultiLabelBaseline(BaseBaseline):
     def with_best_predictor_first(self) -> Self:
         """Put the predictor with the smallest sets first."""
         names = self.method.predictors
-        sizes = [predictor.sets(self.scores.of(predictor.name)).sum() for predictor in self.predictors]
+        sizes = [predictor.sets(self.scores.of(predictor.name))[self.kept].sum() for predictor in self.predictors]
         ordered = tuple(dict.fromkeys([names[np.argmin(sizes)], *names]))
         return replace(self, method=self.method.changed(predictors=ordered))
 
@@ -172,14 +178,15 @@ class MultiLabelBaseline(BaseBaseline):
     def calibration_columns(self) -> pl.DataFrame:
         parts = []
         for span in spans(*self.truth.shape):
-            prediction, truth = self.predict(self.scores.take(span), leave_out=True), self.truth[span]
+            kept, truth = self.kept[span], self.truth[span]
+            prediction = self.predict(self.scores.take(span), leave_out=kept)
             labels = {"label": truth == APPLIES, OPEN_LABELS: truth == OPEN}
-            measured = self._measured_columns(prediction, truth, np.zeros(len(truth), int), leave_out=True)
+            measured = self._measured_columns(prediction, truth, np.zeros(len(truth), int), leave_out=kept)
             parts.append(measured.with_columns(**{key: name_lists(mask, self.classes) for key, mask in labels.items()}))
         return pl.concat(parts)
 
     def _measured_columns(
-        self, prediction: LabelPrediction, truth: Array, unknown: Array, *, leave_out: bool
+        self, prediction: LabelPrediction, truth: Array, unknown: Array, *, leave_out: Array | bool
     ) -> pl.DataFrame:
         """Return the columns that audited and calibration rows share. Those about labels hold a list for each row.
 
@@ -216,7 +223,8 @@ class MultiLabelBaseline(BaseBaseline):
             columns[f"label_percent:{name}"] = lists_by_row(ceil_percent(p_values))
             if "label_score" not in columns:
                 columns["label_score"] = lists_by_row(table[rows, labels].astype(float))
-                columns["label_p_value"] = lists_by_row(p_values - leave_out / (predictor.sizes[labels] + 1))
+                is_left_out = np.broadcast_to(leave_out, len(truth))[rows]
+                columns["label_p_value"] = lists_by_row(p_values - is_left_out / (predictor.sizes[labels] + 1))
         return pl.DataFrame(columns)
 
 
@@ -235,12 +243,13 @@ def fit_multi_label(
     scorer = fit_label_scorer(reference.encoded, truth_table(reference.frame, classes), method, options.device)
     rows, truth = calibration.encoded, truth_table(calibration.frame, classes)
     scores = LabelScores.join([scorer.score(rows.take(span)) for span in spans(*rows.logits.shape)])
+    kept = slice(None) if calibration.kept.all() else calibration.kept
     baseline = MultiLabelBaseline(
         **shared_fields(reference, calibration, classes, method, options),
         scorer=scorer,
         scores=scores,
         truth=truth,
-        odds_weights=fit_label_odds(scores, truth, scorer),
+        odds_weights=fit_label_odds(scores.take(kept), truth[kept], scorer),
         reference=reference.frame.select(
             "id",
             text=joined_texts(reference.frame),
@@ -250,10 +259,10 @@ def fit_multi_label(
     )
     if not method.max_error:
         return baseline
-    missed = (truth == APPLIES) & ~baseline.predictions(rows.logits)
+    predicted = baseline.predictions(rows.logits)
 
-    def class_size_and_misses(label: int, numbers: Array) -> tuple[int, Array]:
-        return int((truth[numbers, label] == APPLIES).sum()), expit(rows.logits[numbers[missed[numbers, label]], label])
+    def misses(label: int) -> tuple[Array, Array]:
+        return truth[:, label] == APPLIES, np.where(predicted[:, label], np.inf, expit(rows.logits[:, label]))
 
-    baseline = replace(baseline, guards=choose_guards(calibration, class_size_and_misses, classes, options.rules))
+    baseline = replace(baseline, guards=choose_guards(calibration, misses, classes, options.rules))
     return replace(baseline, automation=baseline.rule_for(method.max_error))

@@ -1,16 +1,18 @@
 """Reads the reference and calibration rows: the first step of `calibrate`, `tune` and cross-validation."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from auditor.conformal.scorer import check_method
 from auditor.core.messages import InputError, Message, RowText
-from auditor.core.records.rows import UNKNOWN
+from auditor.core.records.rows import UNKNOWN, UNLABELLED, Array
 from auditor.core.settings import RunPlan
 from auditor.core.thresholds import require_valid_thresholds
+from auditor.data.calibration_file import open_calibration
+from auditor.data.calibration_weights import weigh_calibration
 from auditor.data.keys import RECOGNISABLE_SHARE, among, first_rows, read_tuning_rows
 from auditor.data.labelled import LabelledFile, match_labels
 from auditor.data.labels.agreement import check_agreement
@@ -35,6 +37,7 @@ class PreparedRows:
     encoding: Encoding
     reference: RowSelection | None  # None in cross-validation without --reference
     calibration: RowSelection  # in cross-validation, every row of the audited file
+    blanks: RowSelection  # rows that were drawn as the calibration rows were, and have no label
     overlap: int | None  # calibration rows that are reference rows too; None if that cannot be seen
     vouched: Collection[str] | None  # labels that may look exchanged; None if all may, since they are under audit
 
@@ -89,23 +92,33 @@ def prepare(
             "--multi-label needs a score for each label. Give --model or --logits-column. Lists of labels that "
             "production logged go beside those, with --prediction-column.",
         )
-    files = [folded or open_trusted(plan.calibration, plan)]
+    files = [folded or open_calibration(plan)]
     if plan.reference is not None:
         files.insert(0, open_trusted(plan.reference, with_classes(plan, files[0].scored_classes), "reference"))
     too_large = STREAM_INSTEAD if folded else SAMPLE_INSTEAD
+    is_sampled = not folded and bool(files[-1].label_files or "weight" in files[-1].dataset.columns)
+    labelled = files[-1].label_values.total() if is_sampled else None
     if held_whole:
-        require_fits_in_memory(files[-1], 1, too_large)
+        require_fits_in_memory(files[-1], 1, too_large, labelled)
         require_reference_size(files[0], plan)
     classes = find_classes(plan, files[-1])
     if held_whole:
-        require_fits_in_memory(files[-1], len(classes), too_large)
+        require_fits_in_memory(files[-1], len(classes), too_large, labelled)
     require_named_classes(plan, classes)
     require_valid_thresholds(plan.threshold, classes, plan.source, multi_label=plan.multi_label)
     check_method(plan, files[0].dataset.rows, len(classes))
 
     encoding = open_encoding(plan, classes, files)
     *reference_data, data = (match_labels(file, classes, plan, encoding) for file in files)
-    calibration = every_row(data) if folded else _known_rows(data, "calibration", task)
+    calibration, blanks = every_row(data), every_row(data).only(data.labels == UNLABELLED)
+    if is_sampled and (design := weigh_calibration(data)):
+        _require_labels(data, "calibration", (data.labels >= 0) & (design.weights > 0))
+        notes = [*data.notes, *task.notes_on_unknown_labels(data, "calibration"), *design.notes]
+        notes = [note for note in notes if note.kind != "labels_joined"]  # each audit would repeat a year of those
+        calibration = RowSelection(data, design.weights > 0, notes, design.weights)
+        blanks = replace(calibration, mask=design.blanks)
+    elif not folded:
+        calibration = _known_rows(data, "calibration", task)
     reference = _known_rows(reference_data[0], "reference", task) if reference_data else None
     if not folded:
         if reference is None:
@@ -113,20 +126,25 @@ def prepare(
         calibration = _without_tuning_rows(calibration, plan.tuned_on)
     overlap = None if reference is None else _checked_overlap(reference, calibration, folded=bool(folded))
     vouched = None if folded and not plan.logits_column else list(plan.label_map)
-    return PreparedRows(task, data.shown_classes, encoding, reference, calibration, overlap, vouched)
+    return PreparedRows(task, data.shown_classes, encoding, reference, calibration, blanks, overlap, vouched)
 
 
 def _known_rows(data: LabelledFile, role: str, task: Task) -> RowSelection:
     """Return the rows that can serve as `role` rows: those whose label is a class."""
     name, known = data.file.name, data.labels >= 0
-    if not known.any():
-        raise InputError("no_labels", f"{name} has no labels, and {role} rows need them. Give --label-column.")
+    _require_labels(data, role, known)
     notes = task.notes_on_unknown_labels(data, role)
     if not known.all():
         unknown = " (the model lacks $labels)" if (data.labels == UNKNOWN).any() else ""
         template = f"{name}: {(~known).sum():,} {role} rows without a usable label were left out{unknown}."
         notes.append(Message("rows_left_out", template, labels=RowText(*data.unknown)))
     return every_row(data).only(known, *notes)
+
+
+def _require_labels(data: LabelledFile, role: str, usable: Array) -> None:
+    if not usable.any():
+        template = f"{data.file.name} has no labels, and {role} rows need them. Fill them in, or give --label-column."
+        raise InputError("no_labels", template)
 
 
 def _refuse_unmatched_answers(unmatched: pl.Series, rows: int, classes: list[str], file: str) -> None:
@@ -147,7 +165,7 @@ def _without_tuning_rows(rows: RowSelection, record: str | None) -> RowSelection
     if tuned.any():
         text = f"{name}: {tuned.sum():,} rows were used for tuning, so they are left out of calibration."
         rows = rows.only(~tuned, Message("tuning_rows_left_out", text))
-    if not len(rows):
+    if not len(rows.uniform()):
         template = f"{name} has no rows left to calibrate with. Give --calibration more rows."
         raise InputError("no_calibration_rows", template)
     return rows

@@ -1,6 +1,7 @@
 """Selects rows of a file, and encodes them. Every draw is made by the rows' hashes, so their order changes nothing."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +15,7 @@ from auditor.core.records.rows import Array, Encoded
 from auditor.data.labelled import LabelledFile
 from auditor.data.texts import with_truncated_texts
 from auditor.runner.baseline.chunks import fill_rows
+from auditor.runner.baseline.weights import KEPT, WEIGHT, draw_kept, kept_mask, relative_weights
 
 if TYPE_CHECKING:
     from auditor.runner.encoder.encoding import Encoding
@@ -30,6 +32,15 @@ class EncodedRows:
 
     def __len__(self) -> int:
         return len(self.keys)
+
+    @cached_property
+    def weights(self) -> Array:
+        return relative_weights(self.frame)
+
+    @property
+    def kept(self) -> Array:
+        """Mark the rows that form a uniform sample, which are all of them unless they are weighted."""
+        return kept_mask(self.frame)
 
     def take(self, mask: Array) -> "EncodedRows":
         if mask.all():
@@ -53,6 +64,7 @@ class RowSelection:
     data: LabelledFile
     mask: Array
     notes: list[Message]  # on how the rows were read and chosen
+    weights: Array | None = None  # of all the file's rows, if these are a weighted sample
 
     def __len__(self) -> int:
         return int(self.mask.sum())
@@ -63,12 +75,26 @@ class RowSelection:
 
     def only(self, mask: Array, *notes: Message) -> "RowSelection":
         """Return the selected rows that are also in this mask over the whole file."""
-        return RowSelection(self.data, self.mask & mask, [*self.notes, *notes])
+        return replace(self, mask=self.mask & mask, notes=[*self.notes, *notes])
+
+    @property
+    def order(self) -> Array:
+        """The rows' numbers in the order of their keys. Labels and weights break ties, so the file's order cannot."""
+        chosen = np.flatnonzero(self.mask)
+        columns = (self.weights, self.data.labels, self.data.keys)
+        return np.asarray(chosen[np.lexsort([column[chosen] for column in columns if column is not None])])
+
+    def uniform(self) -> "RowSelection":
+        """Return the rows that are kept as a uniform sample, which need no weights."""
+        if self.weights is None:
+            return self
+        order, mask = self.order, self.mask.copy()
+        mask[order] = draw_kept(self.data.keys[order], self.data.labels[order], self.weights[order])
+        return RowSelection(self.data, mask, self.notes)
 
     def encode(self, encoding: "Encoding") -> EncodedRows:
         """Encode the rows. Each shard goes straight to its final position, so that the vectors are held once."""
-        data, chosen = self.data, np.flatnonzero(self.mask)
-        order = chosen[np.lexsort((data.labels[chosen], data.keys[chosen]))]
+        data, chosen, order = self.data, np.flatnonzero(self.mask), self.order
         position = np.empty(len(self.mask), np.int64)
         position[order] = np.arange(len(order))
         arrays: dict[str, Array] = {}
@@ -80,6 +106,8 @@ class RowSelection:
                 present = {name: array for name, array in vars(encoded).items() if array is not None}
                 fill_rows(arrays, len(order), position[numbers], present)
         frame = pl.concat(frames)[np.searchsorted(chosen, order)]
+        if self.weights is not None:
+            frame = frame.with_columns(**{WEIGHT: self.weights[order], KEPT: self.uniform().mask[order]})
         return EncodedRows(frame, data.keys[order], data.labels[order], Encoded(**arrays))
 
 
@@ -119,10 +147,9 @@ def stratified_sample(keys: Array, labels: Array, mask: Array, most: int | None,
 def halves(rows: RowSelection) -> tuple[RowSelection, RowSelection]:
     """Return the reference rows and the calibration rows, where one file has to give both."""
     data, keys = rows.data, rows.keys
-    labels = data.labels[rows.mask]
     if not data.survey.has_texts:  # equal logits may be a coincidence, and must not all land in one half
-        keys = np.lexsort((labels, keys)).argsort()
+        keys = rows.order.argsort()
     half = rows.mask.copy()
     half[rows.mask] = reference_half(keys)
     note = Message("half_as_reference", f"Half of {data.file.name} serves as the reference.")
-    return RowSelection(data, half, [note]), rows.only(~half)
+    return RowSelection(data, half & (data.labels >= 0), [note]), rows.only(~half)

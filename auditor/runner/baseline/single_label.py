@@ -38,6 +38,10 @@ class SingleLabelBaseline(BaseBaseline):
     measures: Measures  # of the calibration rows
     decision: DecisionRule = field(default_factory=DecisionRule)
 
+    @cached_property
+    def kept_measures(self) -> Measures:
+        return self.measures.take(self.kept)
+
     @property
     def threshold(self) -> Threshold | None:
         has_binary_scores = len(self.classes) == 2 and not self.answer_head
@@ -58,14 +62,14 @@ class SingleLabelBaseline(BaseBaseline):
 
     @property
     def class_counts(self) -> Array:
-        """Return two rows of counts by class: the calibration rows that are predicted so, and those labelled so."""
-        rows = self.measures
+        """Return two rows of counts by class: the kept rows that are predicted so, and those labelled so."""
+        rows = self.kept_measures
         return np.array([np.bincount(labels, minlength=len(self.classes)) for labels in (rows.predicted, rows.labels)])
 
     @property
     def calibrating_rows(self) -> Array:
         """Return the calibration row that each of a predictor's scores comes from."""
-        return np.arange(self.calibration.height)
+        return np.flatnonzero(self.kept)
 
     @property
     def unfiltered_classes(self) -> list[int]:
@@ -81,8 +85,8 @@ class SingleLabelBaseline(BaseBaseline):
 
     @cached_property
     def outcomes(self) -> CalibrationOutcomes:
-        rows = self.measures
-        return CalibrationOutcomes(rows.labels, rows.right, self.flagger.flag_calibration().unfamiliar, rows.doubt)
+        rows, flags = self.measures, self.flagger.flag_calibration(self.measures, self.kept)
+        return CalibrationOutcomes(rows.labels, rows.right, flags.unfamiliar, rows.doubt)
 
     @cached_property
     def _naive_bayes(self) -> NgramNaiveBayes | None:
@@ -90,11 +94,11 @@ class SingleLabelBaseline(BaseBaseline):
 
     @cached_property
     def flagger(self) -> Flagger:
-        return Flagger(self.measures, self.method.alpha)
+        return Flagger(self.kept_measures, self.method.alpha)
 
     @property
     def usual_novelty(self) -> float:
-        return float(np.median(self.measures.novelty))
+        return float(np.median(self.kept_measures.novelty))
 
     @property
     def suspect_score(self) -> float:
@@ -110,7 +114,7 @@ class SingleLabelBaseline(BaseBaseline):
 
     def with_best_predictor_first(self) -> Self:
         """Put the classwise predictor with the smallest sets first, if the first one mostly misses a testable class."""
-        rows, names = self.measures, self.method.predictors
+        rows, names = self.kept_measures, self.method.predictors
         sizes = np.bincount(rows.labels)
         mostly_missed = 2 * np.bincount(rows.labels, rows.covered[0]) < sizes
         if not (mostly_missed & (sizes >= min_calibration_rows(self.method.alpha))).any():
@@ -118,11 +122,12 @@ class SingleLabelBaseline(BaseBaseline):
         classwise = [index for index, name in enumerate(names) if name.endswith("/classwise")]
         first = min(classwise, key=lambda index: rows.size[index].sum())
         order = [first, *(index for index in range(len(names)) if index != first)]
+        by_predictor = {name: array[order] for name, array in vars(self.measures).items() if array.ndim == 2}
         return replace(
             self,
             method=self.method.changed(predictors=[names[index] for index in order]),
             predictors=[self.predictors[index] for index in order],
-            measures=replace(rows, **{name: array[order] for name, array in vars(rows).items() if array.ndim == 2}),
+            measures=replace(self.measures, **by_predictor),
         )
 
     def array_groups(self) -> dict[str, dict[str, Array]]:
@@ -176,14 +181,14 @@ class SingleLabelBaseline(BaseBaseline):
 
     def calibration_columns(self) -> pl.DataFrame:
         """Return the row table's columns for the calibration rows, with their labels."""
-        flags = self.flagger.flag_calibration()
-        measured = self._measured_columns(self.measures, flags, self.calibration_logits, leave_out=True)
-        return measured.with_columns(
-            label=class_column(self.measures.labels, self.classes),
-            suspect_label=self.label_error.get("calibration_suspect", False),
-        )
+        flags, suspect = self.flagger.flag_calibration(self.measures, self.kept), np.zeros(len(self.kept), bool)
+        suspect[self.kept] = self.label_error.get("calibration_suspect", False)
+        measured = self._measured_columns(self.measures, flags, self.calibration_logits, leave_out=self.kept)
+        return measured.with_columns(label=class_column(self.measures.labels, self.classes), suspect_label=suspect)
 
-    def _measured_columns(self, measures: Measures, flags: RowFlags, logits: Array, *, leave_out: bool) -> pl.DataFrame:
+    def _measured_columns(
+        self, measures: Measures, flags: RowFlags, logits: Array, *, leave_out: Array | bool
+    ) -> pl.DataFrame:
         """Return the columns that audited and calibration rows share. Those about a label are null without one."""
         columns: dict[str, Any] = {
             "predicted": class_column(np.where(measures.unanswered, UNKNOWN, measures.predicted), self.classes),
@@ -230,22 +235,25 @@ def fit_single_label(
     if method.max_error:
         predicted = decision.predictions(rows)
 
-        def class_size_and_misses(label: int, numbers: Array) -> tuple[int, Array]:
-            of_class = numbers[labels[numbers] == label]
-            return len(of_class), probabilities(rows.logits[of_class[predicted[of_class] != label]], label)
+        def misses(label: int) -> tuple[Array, Array]:
+            missed, if_missed = (labels == label) & (predicted != label), np.full(len(labels), np.inf)
+            if_missed[missed] = probabilities(rows.logits[missed], label)
+            return labels == label, if_missed
 
-        decision = replace(decision, guards=choose_guards(calibration, class_size_and_misses, classes, options.rules))
+        decision = replace(decision, guards=choose_guards(calibration, misses, classes, options.rules))
     scored = decision.applied(score_all(scorer, rows))
-    predictors = calibrate_predictors(scored, labels, method)
-    reference_texts, texts = joined_texts(reference.frame), joined_texts(calibration.frame)
+    kept = calibration.take(calibration.kept)
+    kept_scores = scored if kept is calibration else scored.take(calibration.kept)
+    predictors = calibrate_predictors(kept_scores, kept.labels, method)
+    reference_texts, texts = joined_texts(reference.frame), joined_texts(kept.frame)
     error_model = fit_label_error(
         reference.encoded.vectors,
         reference.labels,
-        rows.vectors,
-        rows.logits,
-        scored.same_class,
-        scored.other_class,
-        labels,
+        kept.encoded.vectors,
+        kept.encoded.logits,
+        kept_scores.same_class,
+        kept_scores.other_class,
+        kept.labels,
         noisy=options.noisy,
         reference_texts=reference_texts.to_list(),
         texts=texts.to_list(),

@@ -5,6 +5,8 @@ For each requirement, the guarantee covers all the thresholds that pass at once,
 - A rate that is monotone in the threshold, such as recall, passes wherever its Clopper-Pearson bound holds.
 - Precision passes by Learn then Test, from the strictest threshold down.
 - A rate that is best somewhere between, such as F1, is tried at a few thresholds, with a Bonferroni correction.
+
+`best_index` then chooses among them. Weighted rows have the bounds of a `Rate`, which are Clopper-Pearson's otherwise.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,34 +14,44 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.special import expit
 
 from auditor.conformal.automation import SIGNIFICANCE_LEVEL, learn_then_test
 from auditor.core.messages import InputError, Message, RowText
-from auditor.core.metrics import HITS, LABELS, METRICS, PREDICTIONS, Metric
-from auditor.core.phrases import class_name, class_names, count, exact_percent, names, percent
-from auditor.core.records.rows import APPLIES, OPEN, SLICE, Array, Outcome
+from auditor.core.phrases import class_name, count, exact_percent, percent
+from auditor.core.records.rows import ABSENT, APPLIES, OPEN, SLICE, Array
 from auditor.core.rules import Rule
-from auditor.core.settings import Method, RunPlan
 from auditor.core.thresholds import (
-    AUTO,
-    DEFAULT_THRESHOLD,
     Threshold,
-    given_thresholds,
-    label_margins,
     with_rounding_allowance,
 )
 from auditor.data.keys import combined_keys, first_rows
-from auditor.data.labelled import truth_table
 from auditor.runner.baseline.selection import EncodedRows
-from auditor.stats.bounds import Rate, WeightSums
+from auditor.runner.baseline.weights import rate_of_sums, split_sums
+from auditor.stats.bounds import Rate
 from auditor.stats.rates import EMPTY_VALUE
 from auditor.stats.requirements import oriented_to_target
 
 STARTS = 5
 FINE_STEP, COARSE_STEP = 1.04, 1.25
 """From one threshold that is tried to the next, the number of predicted rows grows by this factor."""
-SHARED_THRESHOLDS = (0.01, 0.02, 0.05, *(step / 20 for step in range(2, 20)), 0.98, 0.99)
+BETA = 2.0
+"""Where the rules name only one of precision and recall, the other counts this many times as much in the F-score."""
+
+
+class BinaryRows(NamedTuple):
+    """The calibration rows, as the threshold of one class sees them."""
+
+    label: int
+    probabilities: Array
+    truths: Array  # APPLIES or ABSENT, or else OPEN for a row on which the model counts as wrong at any threshold
+    weights: Array
+
+    def sums(self, thresholds: Array, numbers: Array) -> Array:
+        """Return the `split_sums` of these rows, as labelled x predicted x 3 x thresholds."""
+        least = np.array([with_rounding_allowance(threshold) for threshold in thresholds])
+        groups = (numbers[self.truths[numbers] == truth] for truth in (ABSENT, APPLIES, OPEN))
+        sums = np.array([split_sums(self.probabilities[group], self.weights[group], least) for group in groups])
+        return np.asarray(sums[:2] + sums[2] * np.array([[0, 1], [1, 0]])[..., None, None])
 
 
 class RequirementRows(NamedTuple):
@@ -56,8 +68,9 @@ class ThresholdTrials(NamedTuple):
 
     requirement: RequirementRows
     rate: Rate
+    p_values: Array
     passed: Array
-    direction: int  # 1 if a higher threshold helps the rule, -1 if a lower one does, and else 0
+    direction: int
 
 
 def choose_threshold(rows: EncodedRows, classes: list[str], rules: Sequence[Rule]) -> Threshold:
@@ -66,11 +79,15 @@ def choose_threshold(rows: EncodedRows, classes: list[str], rules: Sequence[Rule
     label = 0 if all(rule.class_indices(classes) == [0] for rule in rules) else 1
     probabilities = Threshold(label, 0.5).probabilities(rows.encoded.logits)
     thresholds = candidate_thresholds(probabilities)
-    trials = [
-        try_thresholds(requirement, thresholds, probabilities, rows.labels == label, label)
-        for requirement in rule_rows(rules, rows, classes)
-    ]
-    if (best := best_threshold(thresholds, trials)) is None:
+
+    def binary_rows(about: int | None) -> BinaryRows:
+        """A row whose label is no class is an error for accuracy, and is never of the class that a rule is about."""
+        if_no_class = OPEN if about is None else int(about != label)
+        truths = np.where(rows.labels < 0, if_no_class, rows.labels == label)
+        return BinaryRows(label, probabilities, truths, rows.weights)
+
+    trials = [try_thresholds(each, thresholds, binary_rows(each.label)) for each in rule_rows(rules, rows, classes)]
+    if (best := best_threshold(thresholds, trials, binary_rows(label))) is None:
         raise _no_threshold_error(trials, thresholds, len(rows))
     return Threshold(label, best)
 
@@ -87,15 +104,45 @@ def prediction_rules(rules: Sequence[Rule], classes: list[str]) -> list[Rule]:
     return rules
 
 
-def best_threshold(thresholds: Array, trials: list[ThresholdTrials]) -> float | None:
-    """Return the loosest threshold that meets the rules, or the middle one if they pull both ways."""
-    passing = thresholds[np.all([trial.passed for trial in trials], axis=0)]
-    if not len(passing):
-        return None
+def best_threshold(thresholds: Array, trials: list[ThresholdTrials], rows: BinaryRows) -> float | None:
+    """Return the best of the thresholds that meet every requirement, if any does."""
+    (_, false_positives), (misses, hits) = rows.sums(thresholds, np.arange(len(rows.truths)))[:, :, 1]
+    passed = np.all([trial.passed for trial in trials], axis=0)
+    p_values = np.max([trial.p_values for trial in trials], axis=0)
     directions = {trial.direction for trial in trials}
-    if directions == {1}:
-        return float(passing[0])
-    return float(passing[-1 if directions == {-1} else len(passing) // 2])
+    index = best_index(passed, p_values, directions, np.array([hits, false_positives, misses]))
+    return None if index is None else float(thresholds[index])
+
+
+def best_index(passed: Array, p_values: Array, directions: set[int], confusions: Array) -> int | None:
+    """Return the index of the best threshold that passed. `confusions` has each one's hits, false positives and misses.
+
+    If the rules pull both ways, the best leaves the tightest rule the widest margin, in standard errors: its p-value
+    is the least. If they pull one way, the last threshold that passes often gives up much of the side that they name
+    for nothing. So the best then has the highest F-score, in which the other side counts for more.
+    """
+    if not len(indices := np.flatnonzero(passed)):
+        return None
+    direction = next(iter(directions)) if len(directions) == 1 else 0
+    (hits, false_positives, misses), recall_share = confusions[:, indices], 1 / (1 + BETA ** (-2 * direction))
+    total = hits + recall_share * misses + (1 - recall_share) * false_positives
+    f_scores = hits / np.where(total > 0, total, 1)
+    return int(indices[f_scores.argmax() if direction else np.lexsort((-f_scores, p_values[indices]))[0]])
+
+
+def direction_of(rule: Rule, cases: Array) -> int:
+    """Return 1 if a higher threshold helps the rule, -1 if a lower one does, and 0 if it is best somewhere between."""
+    gains = _gains(rule, cases)
+    if gains[0] * gains[1] >= 0:
+        return -1 if gains.sum() > 0 else 1
+    counts_below, counts_above = cases.max(axis=(0, 1))
+    return int(counts_above) - int(counts_below)
+
+
+def _gains(rule: Rule, cases: Array) -> Array:
+    """Return what the rule gains from predicting the class, for a row without that label and for one with it."""
+    (good, bad), target = (cases, rule.target) if rule.at_least else (cases[::-1], 1 - rule.target)
+    return np.asarray(np.diff(good * (1 - target) - bad * target)[:, 0])
 
 
 def candidate_thresholds(probabilities: Array) -> Array:
@@ -124,45 +171,29 @@ def rule_rows(rules: Sequence[Rule], rows: EncodedRows, classes: list[str]) -> I
                 yield RequirementRows(rule, label, name, [numbers, numbers[distinct[numbers]]])
 
 
-def try_thresholds(
-    requirement: RequirementRows,
-    thresholds: Array,
-    probabilities: Array,
-    applies: Array,
-    label: int,
-    unknown: Array | None = None,
-) -> ThresholdTrials:
-    """Return which thresholds meet one requirement. At each, the model counts as wrong on the `unknown` rows."""
-    truths = applies.astype(np.int8) if unknown is None else np.where(unknown, OPEN, applies)
+def try_thresholds(requirement: RequirementRows, thresholds: Array, rows: BinaryRows) -> ThresholdTrials:
+    """Return which thresholds meet one requirement."""
     rule, definition = requirement.rule, requirement.rule.definition
     cases = definition.contributions[..., 0, 0]  # (success, failure) x labelled x predicted
-    cases = cases if requirement.label in (None, label) else cases[:, ::-1, ::-1]
-    least = np.array([with_rounding_allowance(threshold) for threshold in thresholds])
+    cases = cases if requirement.label in (None, rows.label) else cases[:, ::-1, ::-1]
     rates, p_values = [], []
     for numbers in requirement.views:
-        by_truth = [np.sort(probabilities[numbers][truths[numbers] == truth]) for truth in (0, 1, OPEN)]
-        below = [np.searchsorted(group, least) for group in by_truth]
-        counts = np.array([[under, len(group) - under] for under, group in zip(below, by_truth, strict=True)])
-        counts = counts[:2] + counts[2] * np.array([[0, 1], [1, 0]])[..., None]  # each unknown row is an error
-        plain = Rate.of_counts(*np.einsum("sla,lac->sc", cases, counts))
+        sums = rows.sums(thresholds, numbers)
+        plain = rate_of_sums(*np.einsum("sla,lapc->spc", cases, sums))
         rates.append(Rate(plain.successes.scaled(definition.success_weight), plain.failures))
         upward, target = oriented_to_target(rule, rates[-1])
         p_values.append(upward.p_value_above(target))
-    p = np.max(p_values, axis=0)
-    good, bad = cases if rule.at_least else cases[::-1]
-    gains = np.diff(good * (1 - target) - bad * target)[:, 0]  # from predicting the class, for either true label
-    is_monotone = gains[0] * gains[1] >= 0
+    p, direction, passed = np.max(p_values, axis=0), direction_of(rule, cases), np.zeros(len(thresholds), bool)
+    is_monotone = _gains(rule, cases).prod() >= 0
     if is_monotone:
-        return ThresholdTrials(requirement, rates[0], p <= SIGNIFICANCE_LEVEL, -1 if gains.sum() > 0 else 1)
-    counted = cases.max(axis=(0, 1))  # whether the rate counts the rows below the threshold, and those above it
-    if counted.all():
-        indices = _indices_to_try(counts[:, 1].sum(axis=0), COARSE_STEP)
-        passed = np.isin(np.arange(len(thresholds)), indices) & (p <= SIGNIFICANCE_LEVEL / max(len(indices), 1))
-        return ThresholdTrials(requirement, rates[0], passed, 0)
-    passed, n_predicted = np.zeros(len(thresholds), bool), rates[-1].rows
-    if len(indices := _indices_to_try(n_predicted, FINE_STEP)) and 0 < target < 1:
-        passed[indices] = learn_then_test(p[indices], n_predicted[indices], 1 - target, STARTS)
-    return ThresholdTrials(requirement, rates[0], passed, 1 if counted[1] else -1)
+        passed = p <= SIGNIFICANCE_LEVEL
+    elif not direction:
+        indices = _indices_to_try(sums[:, 1, 0].sum(axis=0), COARSE_STEP)
+        passed[indices] = p[indices] <= SIGNIFICANCE_LEVEL / max(len(indices), 1)
+    elif len(indices := _indices_to_try(plain.rows, FINE_STEP)) and 0 < target < 1:
+        predicted_weight = plain.successes.weight + plain.failures.weight
+        passed[indices] = learn_then_test(p[indices], predicted_weight[indices], 1 - target, STARTS)
+    return ThresholdTrials(requirement, rates[0], p, passed, direction)
 
 
 def _indices_to_try(n_predicted: Array, step: float) -> Array:
@@ -217,86 +248,3 @@ def _advice_on_unmet_rules(trials: list[ThresholdTrials], rows: int) -> str:
                 "to show that the rules are met."
             )
     return "More rows are unlikely to help: relax a rule, or improve the model."
-
-
-def with_label_thresholds(
-    method: Method, rows: EncodedRows, classes: list[str], plan: RunPlan
-) -> tuple[Method, list[str]]:
-    """Return the method with a threshold for each label, and a caution on each rule that none can meet.
-
-    A label that has rules gets the threshold that a binary model would. Rules over all labels set one threshold
-    that the remaining labels share. A few of those are tried, with a Bonferroni correction.
-    """
-    thresholds, cautions = given_thresholds(method.threshold, classes), list[str]()
-    if AUTO in method.threshold:
-        logits, truth = rows.encoded.logits, truth_table(rows.frame, classes)
-        requirements = list(rule_rows(prediction_rules(plan.rules, classes), rows, classes))
-        unmet = []
-        for label in sorted({each.label for each in requirements if each.label is not None} - thresholds.keys()):
-            of_label = [each for each in requirements if each.label == label]
-            if (threshold := _best_label_threshold(of_label, logits[:, label], truth[:, label], label)) is None:
-                unmet.append(classes[label])
-            else:
-                thresholds[label] = threshold
-        if shared := [each for each in requirements if each.label is None]:
-            if (threshold := _shared_threshold(shared, logits, truth, thresholds)) is None:
-                texts = names(list(dict.fromkeys(each.rule.text for each in shared)))
-                cautions.append(f"No threshold can be shown to meet {texts} on the calibration rows.")
-            else:
-                thresholds[None] = threshold
-        if unmet:
-            cautions.append(
-                f"No threshold can be shown to meet the rules for {class_names(unmet, 30)}. "
-                f"{'They are' if len(unmet) > 1 else 'It is'} predicted at a threshold of "
-                f"{thresholds.get(None, DEFAULT_THRESHOLD.value):g}, with no such guarantee."
-            )
-    by_name = [f"{name}={thresholds[label]!r}" for label, name in enumerate(classes) if label in thresholds]
-    frozen = [repr(thresholds.get(None, DEFAULT_THRESHOLD.value)), *by_name] if method.threshold else []
-    return method.changed(threshold=frozen), cautions
-
-
-def _best_label_threshold(requirements: list[RequirementRows], logits: Array, truth: Array, label: int) -> float | None:
-    probabilities = expit(logits.astype(float))
-    thresholds = candidate_thresholds(probabilities)
-    trials = [
-        try_thresholds(each, thresholds, probabilities, truth == APPLIES, label, truth == OPEN) for each in requirements
-    ]
-    return best_threshold(thresholds, trials)
-
-
-def _shared_threshold(
-    requirements: list[RequirementRows], logits: Array, truth: Array, fixed: dict[int | None, float]
-) -> float | None:
-    """Return the threshold with the best F1 among those that meet every rule. Labels in `fixed` keep their own."""
-    best, best_f1 = None, -1.0
-    for threshold in SHARED_THRESHOLDS:
-        predicted = label_margins(logits, [fixed.get(label, threshold) for label in range(truth.shape[1])]) >= 0
-        labels = np.where(truth == OPEN, ~predicted, truth == APPLIES)  # an open label counts against the model
-        counts = {"labels": labels, "answers": predicted, "hits": predicted & labels}
-        rows = pl.DataFrame({name: table.sum(axis=1) for name, table in counts.items()}).with_columns(
-            misses=LABELS - HITS,
-            outcome=pl.when(LABELS == HITS, PREDICTIONS == HITS).then(Outcome.RIGHT).otherwise(Outcome.WRONG),
-        )
-        tests = (
-            oriented_to_target(each.rule, _metric_rate(rows[view], each.rule.definition))
-            for each in requirements
-            for view in each.views
-        )
-        f1 = float(np.nan_to_num(_metric_rate(rows, METRICS["f1"]).estimate))
-        if f1 > best_f1 and all(
-            upward.p_value_above(target) <= SIGNIFICANCE_LEVEL / len(SHARED_THRESHOLDS) for upward, target in tests
-        ):
-            best, best_f1 = threshold, f1
-    return best
-
-
-def _metric_rate(rows: pl.DataFrame, metric: Metric) -> Rate:
-    """Return the rate with each row weighted by its successes and failures. The bound adds the largest such row."""
-    sides = rows.select(successes=metric.successes, failures=metric.failures).cast(pl.Float64).to_numpy().T
-    maxima = rows.select(most_answers=PREDICTIONS.max(), most_labels=pl.max_horizontal(LABELS, PREDICTIONS).max())
-    largest = metric.largest_row(*maxima.row(0))
-    successes, failures = (
-        WeightSums(*np.array([side.sum(), side.sum(), side @ side, size]))
-        for side, size in zip(sides, largest, strict=True)
-    )
-    return Rate(successes.scaled(metric.success_weight), failures)
