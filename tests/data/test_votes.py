@@ -164,7 +164,7 @@ def test_answers_that_are_no_vote_and_votes_for_no_class():
 
 
 def test_an_annotator_has_one_vote_on_a_row():
-    data = read(pl.concat([by_annotator(ann="ccc", bob="df."), by_annotator(ann="cdd")]))
+    data = read(pl.concat([by_annotator(**{"A B": "ccc"}, bob="df."), by_annotator(**{"A\xa0B": "cdd"})]))
     assert (letters(data), data.disputed) == (".f.", 2) and "annotator_repeated" in kinds(data)
 
 

@@ -51,7 +51,8 @@ def with_names(records: LabelRecords, names: pl.Series | None, cells: Array, pos
         lengths = names.list.len().to_numpy().astype(np.int64)
         fits = lengths[cells] == np.bincount(cells)[cells]
         index = (lengths.cumsum() - lengths)[cells] + np.where(fits, positions, 0)
-        name = names.explode().gather(index).fill_null("").zip_with(pl.Series(fits), name)
+        tidy = names.explode().fill_null("").str.replace_all(r"[\s\p{Cc}]+", " ").str.strip_chars()
+        name = tidy.gather(index).zip_with(pl.Series(fits), name)
     people = pl.DataFrame({"name": name, "position": np.where(name == "", positions, 0)})
     _, firsts, codes = np.unique(people.hash_rows().to_numpy(), return_index=True, return_inverse=True)
     return replace(records, annotator=codes, annotators=[Annotator(*each) for each in people[firsts].rows()])
@@ -101,6 +102,6 @@ def _name_lists(rows: Iterable[Iterable[Any]]) -> pl.Series:
     def name(person: Any) -> str | None:
         if isinstance(person, dict):
             person = next((person[key] for key in _NAME_KEYS if person.get(key)), None)
-        return None if person is None else str(person).strip()
+        return None if person is None else str(person)
 
     return pl.Series([list(map(name, people)) or [None] for people in rows], dtype=pl.List(pl.String))

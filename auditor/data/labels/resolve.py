@@ -150,8 +150,8 @@ def _after_vote(answers: MatchedRecords, majority: Majority) -> MatchedSource:
 def override(sources: list[MatchedSource], values: list[LabelValue], meanings: list[Meaning]) -> Array:
     """Return the value that counts for each row, as an index into the `values` of all sources.
 
-    A later source overrides the data's own label, and must not contradict another later source. So does its tie, since
-    the label that it leaves in doubt may be the model's own. A skip counts only where no source has decided anything.
+    A later source overrides the data's own label, and must not contradict another later source. A tie overrides too,
+    since it puts that label in doubt. A skip counts only where no source has decided anything.
     """
     inline = sources[0].records
     if len(sources) == 1:
