@@ -231,11 +231,18 @@ def pool(
     """Combine audits into one statement, write its folder, and return it. `require` adds rules to the audits' own."""
 
 def review(
-    audit: str | Path | Audit, sheet: str | Path, *, out: str | Path = "corrected.parquet", data: Data | None = None
+    audit: str | Path | Audit,
+    sheet: Data,
+    *,
+    out: str | Path = "corrected.parquet",
+    new_class: str | Sequence[str] = (),
+    data: Data | None = None,
+    labels: Data | Sequence[Data] | None = None,
 ) -> Path:
-    """Import a filled review sheet, and return the path of a copy of the data with the corrected labels.
+    """Import a filled review sheet or recheck, and return the path of a copy of the data with the corrected labels.
 
-    Give `data` if it has moved, or if `audit` is the folder of an audit of an in-memory table."""
+    `new_class` names the labels in a recheck that are no class yet. Give `data` and the audit's `labels` if they have
+    moved, or if `audit` is the folder of an audit of in-memory tables."""
 
 def sample(
     data: Data | Audit,

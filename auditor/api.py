@@ -211,13 +211,22 @@ def audit(data: Data, *, config: str | Path | None = None, **options: Any) -> Au
 
 @api_of("review")
 def review(
-    audit: str | Path | Audit, sheet: str | Path, *, out: str | Path = "corrected.parquet", data: Data | None = None
+    audit: str | Path | Audit,
+    sheet: Data,
+    *,
+    out: str | Path = "corrected.parquet",
+    new_class: str | Sequence[str] = (),
+    data: Data | None = None,
+    labels: Data | Sequence[Data] | None = None,
 ) -> Path:
-    """Import a filled review sheet, and return the path of a copy of the data with the corrected labels.
+    """Import a filled review sheet or recheck, and return the path of a copy of the data with the corrected labels.
 
-    Give `data` if it has moved, or if `audit` is the folder of an audit of an in-memory table.
+    `new_class` names the labels in a recheck that are no class yet. Give `data` and the audit's `labels` if they have
+    moved, or if `audit` is the folder of an audit of in-memory tables.
     """
-    review_command.review(_folder_of(audit), Path(sheet), Path(out), _moved_inputs(audit, data=_in_memory(data)).data)
+    moved = _moved_inputs(audit, data=_in_memory(data), labels=_label_sources(labels))
+    new_classes = [new_class] if isinstance(new_class, str) else new_class
+    review_command.review(_folder_of(audit), _in_memory(sheet), Path(out), moved, new_classes)
     return Path(out)
 
 
@@ -273,7 +282,7 @@ def verify(
     moved = _moved_inputs(
         folder,
         data=_in_memory(data),
-        labels=None if labels is None else make_settings({"labels": _in_memory(labels)}).labels,
+        labels=_label_sources(labels),
         reference=_in_memory(reference),
         baseline=baseline and str(baseline),
         history=history and str(history),
@@ -284,6 +293,10 @@ def verify(
 def _in_memory(value: Any) -> Any:
     """Return a stream as a table, since a command may read its data several times."""
     return value.read_all() if isinstance(value, pa.RecordBatchReader) else value
+
+
+def _label_sources(labels: Data | Sequence[Data] | None) -> Sequence[object] | None:
+    return None if labels is None else make_settings({"labels": _in_memory(labels)}).labels
 
 
 def _load_settings(config: str | Path | None, options: dict[str, Any]) -> Settings:

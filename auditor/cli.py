@@ -7,7 +7,7 @@ import sys
 import traceback
 
 from auditor.commands.app import FAILED, INCONCLUSIVE, make_app
-from auditor.core.messages import AmbiguousInput, InputError
+from auditor.core.messages import REMOVED_SETTINGS, AmbiguousInput, InputError, flag
 from auditor.core.progress import say
 
 BAD_INPUT, INTERNAL_ERROR = 2, 3
@@ -39,6 +39,12 @@ def _refusal(error: BaseException) -> str | None:
     return None
 
 
+def _refuse_removed_options(arguments: list[str]) -> None:
+    for key, advice in REMOVED_SETTINGS.items():
+        if given := {flag(key), flag(f"no_{key}")}.intersection(arguments):
+            raise InputError("unknown_setting", f"No such option: {min(given)}. {advice}")
+
+
 def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _raise_stopped)
@@ -47,6 +53,7 @@ def main() -> None:
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
+        _refuse_removed_options(sys.argv[1:])
         command = next((word for word in sys.argv[1:] if not word.startswith("-")), "")
         app = make_app(command, EXIT_STATUSES)
         app(prog_name="confide-audit", windows_expand_args=False)  # a glob is one data set, which we expand

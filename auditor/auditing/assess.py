@@ -148,6 +148,7 @@ def _audit_record(scored: ScoredFile, plan: RunPlan, created: datetime) -> Audit
         reference=scored.reference,
         calibration=scored.calibration,
         labels=[label_file.source for label_file in scored.data.file.label_files],
+        rechecks=[file.source.sha256 for file in scored.data.file.label_files if file.is_trusted],
         precision=scored.precision,
         columns=dataset.columns,
         settings=settings_to_record(plan) | scored.baselines[0].method.model_dump(mode="json"),

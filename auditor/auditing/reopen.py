@@ -10,6 +10,7 @@ import polars as pl
 from auditor.auditing.audit_files import RESTORE, is_rendering, require_intact
 from auditor.auditing.evidence.rows import EVIDENCE_FILE
 from auditor.core.configuration import make_settings
+from auditor.core.disclosure import Disclosure
 from auditor.core.messages import InputError, listing
 from auditor.core.records.base import MANIFEST_FILE, Manifest, Source
 from auditor.core.records.result import RESULT_FILE, Result
@@ -18,8 +19,10 @@ from auditor.core.settings import AuditedColumns, RunPlan
 from auditor.core.store import locate_by_hash, read_record
 from auditor.data.files.dataset import Dataset, open_dataset
 from auditor.data.files.splits import ALL, SplitRequest
+from auditor.data.labelled import LabelledFile, match_labels
 from auditor.data.labels.label_file import LabelFile, read_label_file
-from auditor.data.survey import with_classes
+from auditor.data.survey import DataFile, with_classes
+from auditor.data.withheld import PLACEHOLDER
 from auditor.report.words import predictor_name
 from auditor.runner.baseline.folder import BASELINE_FILE, BaselineFolder, open_baseline
 from auditor.stats.rates import Rates
@@ -91,16 +94,27 @@ def labels_path(source: Source) -> str | None:
     return str(locate_by_hash(Path(source.path), source.sha256))
 
 
+def label_file_options(result: Result) -> AuditedColumns:
+    return with_classes(recorded_plan(result), class_labels(result)).part(AuditedColumns)
+
+
 def reopen_labels(result: Result, paths: Sequence[object] = ()) -> list[LabelFile]:
     """Return the audit's files of labels from their recorded paths, or from `paths` if they have moved."""
-    sources = result.record.labels
-    options = with_classes(recorded_plan(result), class_labels(result)).part(AuditedColumns)
+    sources, options = result.record.labels, label_file_options(result)
     files = [read_label_file(path, options) for path in paths or [str(labels_path(source)) for source in sources]]
     by_hash = {file.source.sha256: file for file in files}
     if differing := [source.name for source in sources if source.sha256 not in by_hash]:
         template = "The labels $names have changed, or were not given. Give each original with --labels."
         raise InputError("labels_changed", template, names=listing(differing))
     return [replace(by_hash[source.sha256], source=source) for source in sources]  # votes go by names and paths
+
+
+def match_again(result: Result, plan: RunPlan, data: Dataset, label_files: Sequence[LabelFile]) -> LabelledFile:
+    """Return the audited data with its labels resolved, and with the real names of any classes that were withheld."""
+    file, classes = DataFile(data, label_files, Disclosure.of(plan)), class_labels(result)
+    if any(name.startswith(PLACEHOLDER) for name in classes):  # the classes came from the labels
+        classes = file.labels_as_classes(plan.label_map)
+    return match_labels(file, classes, plan, None)
 
 
 def baseline_path(source: Source, folder: Path, path: str | None = None) -> Path:

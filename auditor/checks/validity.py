@@ -76,7 +76,13 @@ LABELS_AMENDED = FindingKind(
     "Read this report together with the audit of the original labels. For an independent verdict, audit newly "
     "labelled rows.",
     cause="labels",
-    why="The labels. If only the suspect ones were reviewed, these figures look better than they are.",
+    why="The labels. If mostly the suspect ones were reviewed or rechecked, these figures look better than they are.",
+)
+AMENDED_AND_RECHECKED = replace(
+    LABELS_AMENDED,
+    action="Read this report together with the audit of the original labels.",
+    why="The labels. The trusted labels of this audit's recheck measure them as they are now. But the changes may hide "
+    "a shortfall from the tests that read the first labels.",
 )
 
 
@@ -236,6 +242,8 @@ def labels_amended(context: CheckContext) -> Findings:
             message += "; how many is no longer known."
         else:
             message += f": {amendment.changed:,} of them, {amendment.to_suggestion:,} to what that audit suggested."
+        if amendment.by_recheck:
+            message += f" A recheck made {amendment.by_recheck:,} of the changes."
         if amendment.verdict and amendment.created:
             message += f" The verdict of {amendment.created.date()} was {amendment.verdict}."
-    return [RawFinding(LABELS_AMENDED, message)]
+    return [RawFinding(AMENDED_AND_RECHECKED if context.counts.trusted else LABELS_AMENDED, message)]

@@ -278,14 +278,19 @@ def explain(
 
 def review(
     folder: Folder,
-    sheet: Annotated[Path, Argument(metavar="SHEET", help="The filled review.xlsx.")],
+    sheet: Annotated[Path, Argument(metavar="SHEET", help="The filled review.xlsx, or the sheet of a recheck.")],
     out: Annotated[Path | None, Option(metavar="FILE", help="The parquet file to write.")] = None,
+    new_class: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A label in the recheck that is no class yet. Repeatable.")
+    ] = None,
     data: Moved = None,
+    labels: Annotated[list[str] | None, Option(metavar="PATH", help="Where each is now, if they have moved.")] = None,
 ) -> None:
-    """Import a filled review sheet, and write the corrected labels to a new file."""
+    """Import a filled review sheet or recheck, and write the corrected labels to a new file."""
     from auditor.commands.review.command import review
+    from auditor.commands.verify.recompute import MovedInputs
 
-    show(review(folder, sheet, out, data))
+    show(review(folder, sheet, out, MovedInputs(data, labels=labels or []), new_class or []))
 
 
 def verify(

@@ -8,6 +8,7 @@ import polars as pl
 
 from auditor.auditing.audit_files import require_intact
 from auditor.auditing.evidence.reasons import PValues
+from auditor.auditing.evidence.rechecked import with_recheck
 from auditor.auditing.evidence.rows import EvidenceContext, describe_rows
 from auditor.auditing.redaction import reading_again
 from auditor.auditing.reopen import (
@@ -44,7 +45,7 @@ def explain(
     with reading_again(result):
         (part,) = _encoded_again(result, plan, folder, table["row"].to_numpy(), data, baseline)
     fitted, _, encoded = part
-    row = table.with_columns(group=pl.lit(""), queue=None, unanswered=encoded.unanswered)
+    row = with_recheck(table.lazy()).collect().with_columns(group=pl.lit(""), queue=None, unanswered=encoded.unanswered)
     rows = pl.scan_parquet(folder / ROWS_FILE, glob=False)
     context = EvidenceContext.of(rows, result.mode, result.record.reference, Disclosure.of(plan))
     (evidence,) = describe_rows(_without_outdated_doubt(row, fitted.suspect_score), [part], context)

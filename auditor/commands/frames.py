@@ -13,7 +13,7 @@ from auditor.auditing.reopen import reopen_data
 from auditor.core.disclosure import Disclosure
 from auditor.core.messages import InputError, suggest_nearest
 from auditor.core.records.result import Result
-from auditor.core.records.rows import OPEN_LABELS, P_VALUES, PREDICTION_SET, SLICE
+from auditor.core.records.rows import OPEN_LABELS, P_VALUES, PREDICTION_SET, SLICE, TRUSTED
 from auditor.report.words import predictor_name
 from auditor.stats.table import LOGGED, ROWS_FILE
 
@@ -21,6 +21,7 @@ ROW_COLUMNS = (
     *("row", "id", "label", OPEN_LABELS, "predicted", LOGGED, "probability", "prediction_set", "credibility"),
     *("confidence", "label_p_value", "flags", "label_error_score", "ambiguity_score", "novelty_score"),
     *("suggested_label", "topic", "automate", "weight"),
+    *(TRUSTED + name for name in ("label", OPEN_LABELS, "weight")),
 )
 """The documented columns of rows.parquet, apart from those of each predictor and slice."""
 TEXT, NUMBER, COUNT = pl.String(), pl.Float64(), pl.Int64()

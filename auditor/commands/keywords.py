@@ -26,7 +26,7 @@ TYPES = {
 }
 """The settings that take more kinds of value than their declaration shows."""
 TYPES_BY_VALUE_NAME = {"DATA": "Data", "DIR": "str | Path", "FILE": "str | Path", "MODEL": "str | Path"}
-OTHER_KEYWORDS = ("config", "data", "expect", "margin", "rows")
+OTHER_KEYWORDS = ("config", "data", "expect", "margin", "new_class", "rows")
 SAME_NAME = ("calibrate", "compare", "export", "pool", "review", "sample", "verify")
 FUNCTIONS = {"run": "audit", "predict": "load"} | {name: name for name in SAME_NAME}  # by command
 _KEYS = {flag(key): key for key in (*Settings.model_fields, *OTHER_KEYWORDS)}

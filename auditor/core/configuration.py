@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from auditor.core.messages import InputError, flag, suggest_nearest
+from auditor.core.messages import REMOVED_SETTINGS, InputError, flag, suggest_nearest
 from auditor.core.setting_types import as_list
 from auditor.core.settings import Settings, Sources
 from auditor.core.store import recover
@@ -61,7 +61,8 @@ def _as_input_error(error: ValidationError, origins: dict[str, str]) -> InputErr
     name = origin + ".".join([key, *inner]) if origin else " ".join([flag(key), *inner])
     if problem["type"] == "extra_forbidden":
         known = ["check", "class", "reason", "owner", "expires"] if inner else list(Settings.model_fields)
-        return InputError("unknown_setting", f"{name} is not a setting. {suggest_nearest([key, *inner][-1], known)}")
+        advice = REMOVED_SETTINGS.get(key) or suggest_nearest([key, *inner][-1], known)
+        return InputError("unknown_setting", f"{name if origin or inner else key} is not a setting. {advice}")
     if problem["type"] == "missing":
         return InputError("incomplete_waiver", f"{name} is missing. A waiver needs check, reason, owner and expires.")
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")

@@ -208,6 +208,10 @@ def suggest_nearest_in_file(word: str, choices: Sequence[str]) -> RowText:
     return RowText(*choices, shown=suggest_nearest(word, choices))
 
 
+REMOVED_SETTINGS = {"blind": "For blind labels, draw a recheck from the audit with `confide-audit sample`."}
+"""What to say of each in place of a suggestion, since no other setting is meant."""
+
+
 def flag(key: str) -> str:
     """Return the command line's name for a setting."""
     return "--" + key.replace("_", "-")

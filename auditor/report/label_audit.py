@@ -67,6 +67,7 @@ def suspect_rows(result: Result, rows: list[Evidence]) -> Table:
         return {
             "Text": Cell(text, f"ID\u00a0{words.one_line(row.id, 30)}", "quote"),
             "Given label": words.class_label(result, row.label or "", 22),
+            "Trusted label": words.class_label(result, row.trusted_label, 22) if row.trusted_label else "",
             "Suggested label": Cell(words.class_label(result, suggestion, 22), style="strong"),
         }
 

@@ -98,8 +98,13 @@ class ListedRows:
         return rows[:2]
 
     def worst(self, flag: str, n: int) -> list[Evidence]:
-        """Return the file's first `n` rows with a flag, by that flag's own ranking. Equal rows count once."""
+        """Return the file's first `n` rows with a flag, by that flag's own ranking.
+
+        Equal rows count once, and a label that a recheck upheld is no longer suspect.
+        """
         flagged = [row for row in self.evidence if flag in row.flags]
+        if flag == "suspect_label":
+            flagged = [row for row in flagged if row.recheck != "upheld"]
         score = FLAG_SCORES.get(flag, "label_error_score")
         return sorted(flagged, key=lambda row: (-(getattr(row, score) or 0), row.row))[:n]
 

@@ -1,4 +1,4 @@
-"""Lays out what `run`, `explain` and `review` print."""
+"""Lays out what `run` and `explain` print."""
 
 import io
 import textwrap
@@ -8,9 +8,7 @@ import rich.console
 import rich.table
 import rich.text
 
-from auditor.core.disclosure import Disclosure
 from auditor.core.messages import Message
-from auditor.core.phrases import count, names, percent
 from auditor.core.records.evidence import Explanation, Neighbour, significant
 from auditor.core.records.result import Result
 from auditor.data.files.names import NameIndex
@@ -19,7 +17,7 @@ from auditor.report.findings import FindingSummary
 from auditor.report.summary import Banner, Section, Summary, without_empty
 from auditor.report.tables import Cell, Table
 from auditor.report.tasks import task_wording
-from auditor.report.words import FLAG_NAMES, label_set, one_line
+from auditor.report.words import label_set, one_line
 
 WIDTH = 100
 ASCII = str.maketrans({"≥": ">=", "≤": "<="})
@@ -94,6 +92,7 @@ def explanation_text(explained: Explanation) -> str:
         ("Text", row.text),
         ("Second text", row.text_pair),
         ("Given label", row.label or "(not labelled)"),
+        ("Trusted label", row.trusted_label),
         ("Prediction", row.predicted),
         ("Suggested label", row.suggested_label),
         ("Flags", ", ".join(row.flags) or "none"),
@@ -103,10 +102,12 @@ def explanation_text(explained: Explanation) -> str:
     lines = [*aligned([(name, value) for name, value in facts if value is not None]), "", wrapped(row.reason), ""]
     membership = f"above {explained.alpha:g} it is in the {explained.predictor} set"
     lines.append(f"How well each label fits (p-value; {membership})")
-    given = split_labels(row.label or "", NameIndex(explained.p_values))
+    known, texts = NameIndex(explained.p_values), {"given": row.label, "trusted": row.trusted_label}
+    labels_by_role = {role: split_labels(text or "", known) for role, text in texts.items()}
     for rank, (label, p_value) in enumerate(explained.p_values.items()):
-        if rank < P_VALUES_SHOWN or label in given:
-            lines.append(f"  {p_value:.4f}  {one_line(label)}" + ("  (given)" if label in given else ""))
+        roles = ", ".join(role for role, labels in labels_by_role.items() if label in labels)
+        if rank < P_VALUES_SHOWN or roles:
+            lines.append(f"  {p_value:.4f}  {one_line(label)}" + (f"  ({roles})" if roles else ""))
     lines += ["", "Prediction sets"]
     lines += aligned([(name, label_set(labels, 12)) for name, labels in explained.sets.items()], "  ")
     if row.neighbours_note:
@@ -123,39 +124,6 @@ def _neighbour_lines(side: str, neighbours: list[Neighbour]) -> list[str]:
         if neighbour.text:
             lines.append(wrapped(one_line(neighbour.text, 300), " " * 9))
     return lines
-
-
-def review_text(
-    outcomes: list[tuple[list[str], bool]], labels: list[str | None], conclusion: str, out: str, result: Result
-) -> str:
-    """Return what a review confirmed and changed.
-
-    `outcomes` has each decided row's flags and whether the reviewer confirmed them. `labels` has each changed label.
-    """
-    by_flag: dict[str, list[bool]] = {name: [] for name in ("suspect_label", "unfamiliar", "ambiguous", "plain")}
-    for flags, is_confirmed in outcomes:
-        by_flag[next((name for name in by_flag if name in flags), "plain")].append(is_confirmed)
-    flagged = by_flag["suspect_label"] + by_flag["unfamiliar"] + by_flag["ambiguous"]
-    shares = [
-        (FLAG_NAMES[name], f"{sum(confirmed):,} of {len(confirmed):,} ({percent(sum(confirmed) / len(confirmed), 0)})")
-        for name, confirmed in by_flag.items()
-        if confirmed
-    ]
-    removed = labels.count(None)
-    lines = [
-        f"{count(len(outcomes), 'row')} reviewed. Flags confirmed: {sum(flagged):,} of {len(flagged):,}.",
-        *aligned(shares, "  "),
-        f"Labels corrected: {len(labels) - removed:,}. Removed as out of scope: {removed:,}.",
-    ]
-    classes = [known.label for known in result.classes]
-    given = task_wording(result.multi_label).names_in({label for label in labels if label}, classes)
-    if new_classes := sorted(given - set(classes)):
-        lines.append(wrapped(f"Classes that the model lacks: {names(new_classes, most=8)}."))
-    if conclusion:
-        lines.append(wrapped(conclusion))
-    shows_text = Disclosure.of(result.record.settings).shows_text
-    remark = "" if shows_text else " (ids and labels only, as the audit withholds row text)"
-    return "\n".join([*lines, f"Wrote {one_line(out)}{remark}"])
 
 
 def paragraphs(texts: list[str]) -> list[str]:

@@ -228,15 +228,19 @@ def columns_read(columns: dict[str, str]) -> str:
 
 
 def audit_id(result: Result) -> str:
-    """Return a short hash of the inputs and how they were read. Running the same audit again gives the same id."""
+    """Return a short hash of the inputs and how they were read.
+
+    Running the same audit again gives the same id, with a recheck or without. So their review sheets fit each other.
+    """
     record = result.record
-    sources = (record.data, record.model, record.baseline, record.reference, record.calibration, *record.labels)
+    first_labels = [source for source in record.labels if source.sha256 not in record.rechecks]
+    sources = (record.data, record.model, record.baseline, record.reference, record.calibration, *first_labels)
     labels = [summary.label for summary in result.classes]
     reading = (record.columns, record.settings.get("label_map"), labels, result.alpha)
     return sha256_of([source and source.sha256 for source in sources], reading)[:12]
 
 
 def report_id(result: Result) -> str:
-    """Return the audit's id with a hash of its policy, since the same rows under another policy are another report."""
+    """Return the audit's id with a hash of its policy and its rechecks, since others would make another report."""
     policy = {name: result.record.settings.get(name) for name in Policy.model_fields}
-    return f"{audit_id(result)}-{sha256_of(policy, result.thresholds)[:4]}"
+    return f"{audit_id(result)}-{sha256_of(policy, result.thresholds, *result.record.rechecks)[:4]}"

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -15,11 +15,10 @@ from auditor.core.phrases import exact_percent
 from auditor.core.policy import Policy
 from auditor.core.records.figures import Pooled, Requirement
 from auditor.core.records.history import HistoryEntry
-from auditor.core.records.result import Counts
 from auditor.core.records.rows import Array
 from auditor.core.rules import Rule, parse_rule
 from auditor.stats.bounds import Rate
-from auditor.stats.counts import AuditCounts, Labelling
+from auditor.stats.counts import AuditCounts
 from auditor.stats.rates import Rates, finite_or_none
 from auditor.stats.significance import POWER, holm
 from auditor.stats.sums import WHOLE_FILE
@@ -43,12 +42,22 @@ WINDOWS = (12, 3)
 """The numbers of latest runs over which a rule is also judged. The windows share the significance level."""
 
 
-def bound_level_of(stage: Labelling | Counts) -> float:
+class Stage(Protocol):
+    """How far the labelling of some rows has come."""
+
+    @property
+    def later_round(self) -> bool: ...
+
+    @property
+    def sheet_progress(self) -> float: ...
+
+
+def bound_level_of(stage: Stage) -> float:
     """Return the significance level of each one-sided bound. It is smaller where the same rows get several looks."""
     return INTERIM_LEVEL if stage.sheet_progress < INTERIM_PROGRESS else family_level_of(stage, SIGNIFICANCE_LEVEL)
 
 
-def family_level_of(stage: Labelling | Counts, false_alarm_rate: float) -> float:
+def family_level_of(stage: Stage, false_alarm_rate: float) -> float:
     """Return the part of a false-alarm rate that this look at the rows may spend."""
     is_repeated_look = stage.later_round or stage.sheet_progress < 1
     return false_alarm_rate / MAX_LOOKS if is_repeated_look else false_alarm_rate

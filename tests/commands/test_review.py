@@ -1,6 +1,9 @@
 """`review`, from a real audit to the corrected file."""
 
 import json
+import shlex
+import shutil
+from pathlib import Path
 
 import openpyxl
 import polars as pl
@@ -9,7 +12,7 @@ import pytest
 
 import auditor
 from auditor.core.files import folder_hashes
-from support.worlds import CLASSES, LOGGED, checks, clean, command, swapped
+from support.worlds import CLASSES, LOGGED, checks, clean, command, refused, swapped
 
 DATA = swapped(300, 5).filter(pl.col("label") != "other")
 """No row has the last class, so the file does not show how to write it."""
@@ -182,7 +185,10 @@ def test_a_sheet_fits_the_same_audit_run_again_with_a_baseline_of_its_own(here):
 def test_accepting_the_suggestions_gives_no_pass_and_keeps_the_fail_on_page_one(audited, audit):
     suggested = pl.read_parquet("audit/evidence.parquet").drop_nulls("queue")["suggested_label"]
     fill(audited, [("use suggested label" if each else None, None) for each in suggested])
-    assert "the labels are the likelier cause" in " ".join(command("review", "audit", "filled.xlsx").out.split())
+    told = command("review", "audit", "filled.xlsx").out
+    assert "kept the label in 0 rows" in " ".join(told.split()) and "at fault" not in told
+    (draw,) = [shlex.split(line)[1:] for line in told.splitlines() if line.startswith("  confide-audit ")]
+    assert command(*draw).out.startswith("Wrote audit-recheck.xlsx: a recheck")
     again = audit("may-corrected.parquet", out="again")
     amendment, changed = again.amendment, suggested.count()
     assert (again.verdict, amendment.verdict, amendment.changed, amendment.to_suggestion) == (
@@ -199,25 +205,39 @@ def test_accepting_the_suggestions_gives_no_pass_and_keeps_the_fail_on_page_one(
 
 def test_upheld_labels_put_the_fault_on_the_model(audited, audit):
     fill(audited, [("keep label", None)] * 20)
-    assert "the model is at fault" in " ".join(command("review", "audit", "filled.xlsx").out.split())
+    assert command("review", "audit", "filled.xlsx").status == 0
     again = audit("may-corrected.parquet", out="again")
     assert (again.verdict, again.stories[0].cause, ("labels_amended",) in checks(again)) == ("fail", "model", False)
 
 
-def test_a_blind_sheet_shows_only_the_text_and_is_taken_back(audit, here):
-    DATA.write_parquet("may.parquet")
-    audit("may.parquet", blind=True, review_budget=30)
-    book = openpyxl.load_workbook("audit/review.xlsx")
+@pytest.mark.slow
+def test_an_earlier_releases_blind_audit_is_reviewed_verified_rendered_and_rechecked(here):
+    shutil.copytree(Path(__file__).with_name("blind_audit"), here, dirs_exist_ok=True)
+    book, moved = openpyxl.load_workbook("audit/review.xlsx"), ("--data", "may.parquet")
     heads, *rows = book["Review"].values
     assert heads == ("No.", "ID", "Text", "Your label", "Decision", "Comment", "Key")
-    queue = pl.read_parquet("audit/evidence.parquet").drop_nulls("queue")["id"].to_list()
-    assert [row[1] for row in rows] != queue and {row[1] for row in rows} == set(queue)
-    given = dict(DATA.select("id", "label").rows())
+    given = dict(pl.read_parquet("may.parquet").select("id", "label").rows())
+    assert given[rows[0][1]] != "other"
     for number, row in enumerate(rows, 2):
-        book["Review"].cell(number, 4, "login" if number == 2 else given[row[1]])
-    book.save("filled.xlsx")
-    assert "the model is at fault" in " ".join(command("review", "audit", "filled.xlsx").out.split())
-    assert dict(pl.read_parquet("may-corrected.parquet").select("id", "label").rows()) == given | {rows[0][1]: "login"}
+        book["Review"].cell(number, 4, "other" if number == 2 else given[row[1]])
+    book.save("audit/review.xlsx")
+    assert command("review", "audit", "audit/review.xlsx", *moved).status == 0
+    assert dict(pl.read_parquet("may-corrected.parquet").select("id", "label").rows()) == given | {rows[0][1]: "other"}
+    assert command("report", "audit", "--no-pdf").status == 0
+    assert command("verify", "audit", *moved).out.startswith("VERIFIED")
+    assert command("sample", "audit", "--rows", 20, "--out", "recheck.csv", *moved).status == 0
+    options = {"logits_column": "logits", "classes": CLASSES, "no_pdf": True, "out": "again"}
+    pl.read_csv("recheck.csv").with_columns(label=pl.col("id").replace_strict(given)).write_csv("recheck.csv")
+    assert auditor.audit("may.parquet", labels="recheck.csv", **options).label_quality.rechecked == 20
+
+
+def test_blind_is_refused_and_no_other_option_is_suggested(here):
+    with refused("unknown_setting") as refusal:
+        auditor.audit("may.parquet", blind=True)
+    errors = [str(refusal.value), command("run", "may.parquet", "--blind").err]
+    Path("confide-audit.toml").write_text("blind = true")
+    errors.append(command("run", "may.parquet").err)
+    assert all("blind" in error and "recheck" in error and "baseline" not in error for error in errors)
 
 
 @pytest.mark.parametrize("numbered", [False, True])

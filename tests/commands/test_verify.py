@@ -184,10 +184,9 @@ def fill_in(path, head):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("blind", [False, True])
-def test_the_review_sheet_may_be_filled_in_place_but_not_exchanged(here, audit, blind):
+def test_the_review_sheet_may_be_filled_in_place_but_not_exchanged(here, audit):
     swapped(200, 4).write_parquet("data.parquet")
-    audit("data.parquet", blind=blind)
+    audit("data.parquet")
     fill_in("audit/review.xlsx", "Decision")
     verified = command("verify", "audit")
     assert (verified.status, "review.xlsx has been filled in" in verified.out) == (0, True)

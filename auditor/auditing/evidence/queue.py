@@ -5,13 +5,14 @@ from typing import NamedTuple, TypeVar, cast
 import polars as pl
 from polars import selectors
 
+from auditor.auditing.evidence.rechecked import RECHECK, with_recheck
 from auditor.auditing.evidence.selections import REASON_KINDS, selection_key
 from auditor.checks.verdict.judgement import Judgement
 from auditor.core.phrases import topic_name
 from auditor.core.records.evidence import FLAG_SCORES
 from auditor.core.records.rows import SLICE
 from auditor.data.texts import unshared
-from auditor.stats.row_selector import OUTVOTED, RowKind, RowQueries, RowSelector
+from auditor.stats.row_selector import OUTVOTED, SUSPECT, RowKind, RowQueries, RowSelector
 from auditor.stats.table import LABEL_ERROR_SCORE, in_parts
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
@@ -27,6 +28,7 @@ FINDING_TURNS, SUSPECT_TURNS, LABEL_AUDIT_TURNS = 6, 4, 40
 TOPIC_QUEUED, TOPIC_SHOWN = 5, 30
 WITHOUT_SECTION = ("all", "slice", "logged_differs", "topic")
 """A finding group about such rows gets no section of its own. Each topic gets one instead."""
+OVERTURNED, UPHELD_SUSPECT = RECHECK == "overturned", (RECHECK == "upheld") & SUSPECT
 
 
 class Section(NamedTuple):
@@ -72,7 +74,7 @@ def candidates(queries: RowQueries, budget: int, typical: list[int]) -> pl.DataF
 
     Of equal rows only the first can be picked, since a burst of one text must not fill the review sheet.
     """
-    rows = queries.table.scan().drop(selectors.contains(":") - selectors.starts_with(SLICE))
+    rows = with_recheck(queries.table.scan().drop(selectors.contains(":") - selectors.starts_with(SLICE)))
     kept = rows.head(0).collect()
     for part in in_parts(rows):
         kept = unshared(_pick_worst(pl.concat([kept, part.filter("distinct").collect()]), budget, queries))
@@ -88,6 +90,7 @@ def _pick_worst(rows: pl.DataFrame, budget: int, queries: RowQueries) -> pl.Data
     per_class = max(1, min(budget + 5, CLASS_CANDIDATES // len(queries.table.classes)))
     picks = [_worst_of_kind(lazy, kind, queries).head(per_kind) for kind in (*RANKED_FLAGS, *SAMPLED_KINDS)]
     picks.append(_worst_first(lazy, OUTVOTED).head(per_kind))
+    picks.append(_worst_first(lazy, OVERTURNED).head(FLAGGED_SHOWN))
     ranked = _worst_of_kind(lazy, "all", queries)
     picks += [_first_of_each(ranked, classes, per_class) for classes in queries.errors_by_class()]
     picks += [_first_of_each(ranked, classes, SHOWN_PER_CLASS) for classes in queries.class_facets().values()]
@@ -109,6 +112,7 @@ def arrange(
     picks = [
         *(_worst_of_kind(rest, flag, queries).head(FLAGGED_SHOWN) for flag in RANKED_FLAGS),
         *(_worst_of_kind(listed, kind, queries).head(SAMPLE_SHOWN) for kind in SAMPLED_KINDS),
+        rest.filter(OVERTURNED).head(FLAGGED_SHOWN),
         rest.filter(pl.col("story").is_not_null(), _rank_within("story") < SAMPLE_SHOWN),
         rest.filter(pl.col("topic").is_not_null(), _rank_within("topic") < TOPIC_SHOWN),
     ]
@@ -123,9 +127,11 @@ def arrange(
 
 
 def _queued_rows(sections: list[Section], budget: int) -> pl.Series:
-    """Return the numbers of the rows that go into the review sheet, as the sections take turns."""
+    """Return the numbers of the review sheet's rows, as the sections take turns. Rechecked rows are left out."""
     offered = pl.concat(
-        section.to_review.select("row").with_columns(heading=pl.lit(section.heading), turns=section.turns)
+        section.to_review.filter(RECHECK.is_null())
+        .select("row")
+        .with_columns(heading=pl.lit(section.heading), turns=section.turns)
         for section in sections
     )
     offered = offered.filter(pl.col("turns") > 0).unique("row", keep="first", maintain_order=True)
@@ -162,8 +168,12 @@ def _sections(rows: pl.DataFrame, judgement: Judgement, queries: RowQueries, lab
     suspect_turns = LABEL_AUDIT_TURNS if label_audit else SUSPECT_TURNS
     suspects = section(RowSelector("suspect_label"), "Suspect labels", suspect_turns)
     return [
+        unqueued("Labels that the recheck overturned", _worst_first(rows, OVERTURNED)),
+        unqueued("Labels that looked suspect, and that the recheck upheld", _worst_first(rows, UPHELD_SUSPECT)),
         *([suspects, *findings] if label_audit else [*findings, suspects]),
-        unqueued("Next in the ranking, below the threshold for a suspect label", suspects.to_review),
+        unqueued(
+            "Next in the ranking, below the threshold for a suspect label", suspects.to_review.filter(RECHECK.is_null())
+        ),
         section(RowSelector("unfamiliar"), "Out-of-distribution rows", 1),
         section(RowSelector("ambiguous"), "Ambiguous rows", 1),
         *(_topic_section(rows, judgement, topic, queries) for topic in weak),
@@ -183,4 +193,11 @@ def _topic_section(rows: pl.DataFrame, judgement: Judgement, topic: int, queries
     else:
         heading, key = judgement.stories[index].title, f"story:{index}"
         turns = 0 if judgement.groups[index].waived else FINDING_TURNS
-    return Section(heading, rows.head(TOPIC_SHOWN), rows.head(TOPIC_QUEUED), turns, key, index)
+    return Section(
+        heading,
+        rows.head(TOPIC_SHOWN),
+        rows.head(TOPIC_SHOWN).filter(RECHECK.is_null()).head(TOPIC_QUEUED),
+        turns,
+        key,
+        index,
+    )

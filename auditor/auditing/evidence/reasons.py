@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from polars import selectors
 from scipy.special import expit
 
 from auditor.conformal.multilabel.scorer import LabelScores
@@ -21,7 +22,7 @@ from auditor.runner.baseline.predict import scores_of
 from auditor.runner.baseline.single_label import FLAG_PREDICTOR, SingleLabelBaseline
 from auditor.stats.table import LOGGED, as_label_text
 
-LABEL_LISTS = ("label", "predicted", "suggested_label", LOGGED)
+LABEL_LISTS = ("label", "trusted_label", "predicted", "suggested_label", LOGGED)
 MOST_NAMED = 3
 Row = dict[str, Any]
 
@@ -209,6 +210,6 @@ def _multi_label_reason(
 
 
 def with_label_texts(rows: pl.DataFrame) -> pl.DataFrame:
-    """Return multi-label rows as people read them, with each list of labels as one text."""
-    texts = [as_label_text(pl.col(name)) for name in LABEL_LISTS if name in rows]
-    return rows.with_columns(*texts, pl.col("^label_p_value$").list.min())
+    """Return rows as people read them, with each list of labels as one text."""
+    texts = [as_label_text(pl.col(name)) for name in LABEL_LISTS if rows.schema.get(name) == pl.List]
+    return rows.with_columns(*texts, (selectors.matches("^label_p_value$") & selectors.list()).list.min())

@@ -19,6 +19,7 @@ from auditor.auditing.evidence.reasons import (
     single_label_reasons,
     with_label_texts,
 )
+from auditor.auditing.evidence.rechecked import TRUSTED_LABEL, recheck_sentences
 from auditor.auditing.evidence.selections import row_counts, selecting_keys, suspect_cells
 from auditor.auditing.evidence.twins import with_twins
 from auditor.checks.context import CheckContext
@@ -79,7 +80,7 @@ def gather_evidence(
 
 
 def describe_rows(shown: pl.DataFrame, parts: Iterable[EncodedPart], context: EvidenceContext) -> list[Evidence]:
-    """Return the evidence for rows of the row table that have a `group` and a `queue`. `parts` has them encoded."""
+    """Return the evidence for rows of the row table with a `group`, `queue` and `recheck`. `parts` has them encoded."""
     by_row: dict[int, Evidence] = {}
     for baseline, frame, encoded in parts:
         pairs = frame.get_column("text_pair", default=pl.lit(None, pl.String))
@@ -109,12 +110,13 @@ def _describe_part(
     for index, (row, reason) in enumerate(zip(rows.iter_rows(named=True), reasons, strict=True)):
         top, named = p_values.ranking[index, :TOP_P_VALUES], p_values.ranking[index, TOP_P_VALUES:]
         listed = [*top, *named[np.isin(named, [reason.about, *reason.rivals])]]
+        settled = recheck_sentences(row["recheck"], row.get(TRUSTED_LABEL))
         yield Evidence(
             **row,
             **sides[index]._asdict(),
             neighbours_note=sides[index].note(reason),
             kind=reason.kind,
-            reason=" ".join([*reason.sentences, *_further_facts(row, wording)]),
+            reason=" ".join([*settled, *reason.sentences, *_further_facts(row, wording)]),
             rivals=[classes[label] for label in reason.rivals],
             p_values=[LabelPValue(label=classes[label], p_value=p_values.values[index, label]) for label in listed],
             p_values_from=p_values.predictor.key,
@@ -124,7 +126,7 @@ def _describe_part(
 def _further_facts(row: dict[str, Any], wording: Wording) -> Iterator[str]:
     if LOGGED in row and (logged := row[LOGGED] or NO_PREDICTION) != row["predicted"]:
         yield f"Production predicted {logged}."
-    if "wrongly_automated" in row.get("selections", ()):
+    if "wrongly_automated" in row.get("selections", ()) and row["recheck"] != "overturned":
         yield "The row is automated, and counts as an error."
     if "duplicate" in row["flags"]:
         yield row.get("twins") or "The same input appears in this file again."

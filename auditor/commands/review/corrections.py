@@ -1,4 +1,4 @@
-"""A copy of the audited data with a review's labels, spelt and typed as the file has them."""
+"""A copy of the audited data with corrected labels, spelt and typed as the file has them."""
 
 import shutil
 from abc import ABC, abstractmethod
@@ -13,7 +13,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from auditor.auditing.evidence.reasons import with_label_texts
 from auditor.core.disclosure import Disclosure
 from auditor.core.messages import InputError, RowText
 from auditor.core.records.result import Result
@@ -49,29 +48,36 @@ class CorrectedCopy(ABC):
     def __init__(self, data: Dataset, result: Result, audited: pa.Table, changes: dict[int, str | None]) -> None:
         self.data, self.result, self.audited, self.changes = data, result, audited, changes
         self.classes = [each.label for each in result.classes]
-
-    @staticmethod
-    def as_text(rows: pl.DataFrame) -> pl.DataFrame:
-        """Return rows of the audit with their labels as a sheet shows them."""
-        return rows
+        self.has_joined_labels = any(source.sha256 not in result.record.rechecks for source in result.record.labels)
 
     @abstractmethod
     def relabel(self, batch: pa.RecordBatch, audited: pa.Table, start: int) -> pa.Table:
         """Return a batch of the data, which starts at this row number, with the new labels."""
 
     def tables(self, metadata: dict[bytes, bytes]) -> Iterator[pa.Table]:
-        """Yield the corrected rows, with the weights of joined labels. Under redaction they have no other data."""
-        record, start = self.result.record, 0
-        joins_weights = record.labels and "weight" in self.audited.column_names and "weight" not in self.data.columns
-        for batch in self.data.batches():
-            audited = self.audited.slice(start, len(batch))
-            table = self.relabel(batch, audited, start)
-            if not Disclosure.of(record.settings).shows_text:
-                table = table.select([n for n in (self.data.columns.get("id"), self.column) if n in table.column_names])
-            if joins_weights and "weight" not in table.column_names:
-                table = table.append_column("weight", audited["weight"])
+        """Yield the corrected rows, with the weights of joined labels. Under redaction they have no other data.
+
+        A file with a row for each annotator gives one row for all of those, which is no longer any one person's.
+        """
+        data, weights, start = self.data, self._joined_weights(), 0
+        annotators = data.annotator_columns if data.merges_rows else []
+        for batch in data.batches():
+            table = self.relabel(batch, self.audited.slice(start, len(batch)), start).drop_columns(annotators)
+            if not Disclosure.of(self.result.record.settings).shows_text:
+                table = table.select([n for n in (data.columns.get("id"), self.column) if n in table.column_names])
+            if weights is not None and "weight" not in table.column_names:
+                table = table.append_column("weight", weights.slice(start, len(batch)))
             yield table.replace_schema_metadata((table.schema.metadata or {}) | metadata | UNSEALED)
             start += len(batch)
+
+    def _joined_weights(self) -> pa.Array | None:
+        """Return the weights that joined labels brought. A blank or a tie that now has a label gets its row's."""
+        if not self.has_joined_labels or "weight" not in self.audited.column_names or "weight" in self.data.columns:
+            return None
+        rows = pl.DataFrame(self.audited.select([name for name in self.audited.column_names if "weight" in name]))
+        labelled = [row for row, label in self.changes.items() if label is not None]
+        drawn = pl.when(pl.int_range(pl.len()).is_in(labelled)).then(rows.get_column("design_weight", default=None))
+        return rows.select(pl.coalesce("weight", drawn)).to_series().to_arrow()
 
 
 class SingleLabelCopy(CorrectedCopy):
@@ -88,13 +94,23 @@ class SingleLabelCopy(CorrectedCopy):
         self._type = pa.string() if pa.types.is_null(first.type) else first.type
         wanted = {label for label in changes.values() if label is not None}
         needs_names = wanted - set(self.classes) and pl.Series(pa.array([], self._type)).dtype != pl.String
-        self._as_names = bool(result.record.labels or needs_names or not data.has_plain_labels)
-        self._spellings = {} if self._as_names else self._find_spellings(wanted & set(self.classes))
+        self._as_names = bool(self.has_joined_labels or needs_names or not data.has_plain_labels)
+        self._spellings: dict[str | None, object] = {}
+        if data.merges_rows and not self._as_names:
+            self._spellings = self._spellings_of_votes()
+            self._as_names = not self._spellings.keys() >= {*wanted, *audited["label"].drop_null().unique().to_pylist()}
+        if self._as_names:
+            self._spellings = {}
+        elif not data.merges_rows:
+            self._spellings = self._find_spellings(wanted & set(self.classes))
 
     def relabel(self, batch: pa.RecordBatch, audited: pa.Table, start: int) -> pa.Table:
         table = pa.table(batch)
         original = batch[self.column] if self.column in table.column_names else pa.nulls(len(batch))
-        values = (audited["label"] if self._as_names else _dict_decoded(original)).to_pylist()
+        if self._as_names or self.data.merges_rows:  # the row's own cell is not the label that counts
+            values = [self._spellings.get(label, label) for label in audited["label"].to_pylist()]
+        else:
+            values = _dict_decoded(original).to_pylist()
         for row, label in self.changes.items():
             if start <= row < start + len(batch):
                 values[row - start] = self._spellings.get(label, label)
@@ -123,10 +139,28 @@ class SingleLabelCopy(CorrectedCopy):
         counts = {self._as_str(value): rows for (_, value), rows in pairs.items()}
         return known | {label: self._new_spelling(label, counts) for label in wanted - known.keys()}
 
+    def _spellings_of_votes(self) -> dict[str | None, object]:
+        """Return the most common way in which the annotators write each class."""
+        written = Counter[object]()
+        for piece in self.data.column_pieces(self.column):
+            written.update(dict(piece.drop_nulls().alias("value").value_counts().rows()))
+        texts = {value: self._as_str(value) for value in sorted(written, key=lambda each: (written[each], str(each)))}
+        with suppress(InputError):  # each annotator may have a way of their own
+            index = self._matcher.match_labels({text: written[value] for value, text in texts.items()}).labels
+            return {self.classes[index[text]]: value for value, text in texts.items() if index[text] >= 0}
+        return {}
+
+    @property
+    def _label_map(self) -> dict[str, str]:
+        return self.result.record.settings.get("label_map") or {}
+
+    @property
+    def _matcher(self) -> NameMatcher:
+        return NameMatcher(self.classes, self._label_map, self.data.name, self.data.label_names, bool(self.data.scores))
+
     def _new_spelling(self, label: str, counts: dict[str, int]) -> object:
         """Return a value that an audit reads as this class, which no row has, while it reads the others as before."""
-        data, label_map = self.data, self.result.record.settings.get("label_map") or {}
-        matcher = NameMatcher(self.classes, label_map, data.name, data.label_names, bool(data.scores))
+        data, label_map, matcher = self.data, self._label_map, self._matcher
         before, index = matcher.match_labels(counts).labels, self.classes.index(label)
         numbers = range(len(data.label_names)) if data.label_names else [index]
         for candidate in (*(key for key in label_map if label_map[key] == label), label, *numbers):
@@ -138,7 +172,7 @@ class SingleLabelCopy(CorrectedCopy):
         raise InputError(
             "class_without_spelling",
             f"{data.name} has no row of the class $label, and its {self._type} labels do not show how to write it. "
-            "Run the audit with --label-map VALUE=$name, or clear the decisions that choose this class.",
+            "Run the audit with --label-map VALUE=$name, or clear the sheet's cells that choose this class.",
             label=RowText(label),
             name=RowText.verbatim(label),
         )
@@ -152,8 +186,6 @@ class MultiLabelCopy(CorrectedCopy):
 
     It holds lists of names or, where some labels are open, a record with true, false or null for each label.
     """
-
-    as_text = staticmethod(with_label_texts)
 
     def __init__(self, data: Dataset, result: Result, audited: pa.Table, changes: dict[int, str | None]) -> None:
         super().__init__(data, result, audited, changes)
@@ -182,6 +214,16 @@ class MultiLabelCopy(CorrectedCopy):
         if labels is None:
             return None
         return dict.fromkeys(self._keys, False) | dict.fromkeys(unanswered) | dict.fromkeys(labels, True)
+
+
+def with_open_labels(audited: pa.Table, unanswered: dict[int, list[str]]) -> pa.Table:
+    """Return the audit's rows with the labels that are still open in the rechecked ones."""
+    if OPEN_LABELS not in audited.column_names:
+        if not any(unanswered.values()):
+            return audited
+        audited = audited.append_column(OPEN_LABELS, pa.repeat(pa.scalar([], pa.list_(pa.string())), len(audited)))
+    lists = [unanswered.get(row, names) for row, names in enumerate(audited[OPEN_LABELS].to_pylist())]
+    return audited.drop_columns(OPEN_LABELS).append_column(OPEN_LABELS, pa.array(lists, pa.list_(pa.string())))
 
 
 def _dict_decoded(column: pa.Array) -> pa.Array:

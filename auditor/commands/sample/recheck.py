@@ -12,19 +12,15 @@ from auditor.commands.sample import recheck_design as design
 from auditor.commands.sample.next_command import repeated_command
 from auditor.commands.sample.recheck_design import Stratum
 from auditor.commands.sample.sheet import require_unique_ids, write_sample
-from auditor.core.disclosure import Disclosure
 from auditor.core.files import sha256_of
 from auditor.core.messages import InputError
 from auditor.core.phrases import count, names
 from auditor.core.records.result import RESULT_FILE, Result
 from auditor.core.records.rows import UNLABELLED, Array
-from auditor.core.settings import RunPlan, Settings
+from auditor.core.settings import Settings
 from auditor.data.keys import texts_hash, uniform_draws
-from auditor.data.labelled import LabelledFile, match_labels
 from auditor.data.labels.recheck import first_label_checks, first_weights
 from auditor.data.labels.resolve import weigh
-from auditor.data.survey import DataFile
-from auditor.data.withheld import PLACEHOLDER
 from auditor.stats.table import ROWS_FILE
 
 KINDS_OF_ROWS = {
@@ -46,7 +42,8 @@ def draw_recheck(folder: Path, given: Settings, rows: int, out: Path, moved: obj
     _require_labels_to_recheck(result, folder)
     plan = reopen.recorded_plan(result, **({"redact": given.redact} if "redact" in given.given else {}))
     with reading_again(result):
-        data = _reopen_labels(result, plan, moved, given)
+        dataset, label_files = reopen.reopen_data(result, moved), reopen.reopen_labels(result, given.labels)
+        data = reopen.match_again(result, plan, dataset, label_files)
         require_unique_ids(data)
         weights = first_weights(data, weigh(data.resolved, data.file))
         rechecked = data.trusted.labels != UNLABELLED if data.trusted else np.zeros(len(weights), bool)
@@ -96,11 +93,3 @@ def _require_labels_to_recheck(result: Result, folder: Path) -> None:
             "random sample labelled first, as its report says.",
             folder=folder,
         )
-
-
-def _reopen_labels(result: Result, plan: RunPlan, moved: object, given: Settings) -> LabelledFile:
-    file = DataFile(reopen.reopen_data(result, moved), reopen.reopen_labels(result, given.labels), Disclosure.of(plan))
-    classes = reopen.class_labels(result)
-    if any(name.startswith(PLACEHOLDER) for name in classes):  # the classes came from the labels
-        classes = file.labels_as_classes(plan.label_map)
-    return match_labels(file, classes, plan, None)

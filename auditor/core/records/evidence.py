@@ -7,6 +7,8 @@ from auditor.core.records.base import Record
 TEXT_SHOWN = 2_000
 """Characters kept of each text."""
 EvidenceKind = Literal["suspect_label", "unfamiliar", "ambiguous", "missed", "unknown_label", "topic", "plain"]
+LabelOutcome = Literal["upheld", "overturned", "added"]
+"""What a recheck made of a first label. It adds one where that was blank or tied."""
 FLAG_SCORES = {"suspect_label": "label_error_score", "unfamiliar": "novelty_score", "ambiguous": "ambiguity_score"}
 """The flags that ask for a review, and the score that ranks the rows of each."""
 REASONS = {
@@ -60,6 +62,10 @@ class Evidence(Record):
     text: str | None
     text_pair: str | None
     label: str | None
+    trusted_label: str | None = None
+    """The label that a recheck gave the row."""
+    recheck: LabelOutcome | None = None
+    """What that made of the first label."""
     predicted: str
     prediction_set: list[str]
     credibility: float

@@ -123,6 +123,8 @@ class Amendment(Record):
     """Labels that were changed or removed."""
     to_suggestion: int | None = None
     """Changed labels that now equal the earlier audit's suggestion or the model's prediction."""
+    by_recheck: int = 0
+    """Changed labels that a recheck overturned. The counts below are of review sheets alone."""
     reviewed: int = 0
     disputed: int = 0
     """Reviewed rows on which the model and the label disagreed."""
@@ -243,6 +245,8 @@ class AuditRecord(Record):
     calibration: Source | None
     labels: list[Source] = []
     """Files of labels that were joined to the data."""
+    rechecks: list[str] = []
+    """The SHA-256 of each of those that holds trusted labels."""
     precision: str
     columns: dict[str, str]
     """The column that was read for each role."""

@@ -142,11 +142,22 @@ class Dataset:
         """The names of the columns that every file has."""
         return [name for name in self.names if all(name in part.schema.names for part in self._parts)]
 
+    @property
+    def annotator_columns(self) -> list[str]:
+        """The columns that may say who labelled each row."""
+        names = annotator_columns(self.common_names, has_ids="id" in self.columns)
+        return [name for name in names if not self.header.has_records(name) and name != self.columns.get("id")]
+
+    @property
+    def merges_rows(self) -> bool:
+        """Whether the file has a row for each answer of an annotator."""
+        return self._merged is not None
+
     @cached_property
     def has_plain_labels(self) -> bool:
         """Whether a column holds each row's label as one value, which can be written back in the same way."""
         name = self.columns.get("label")
-        if name not in self.names or "acceptance" in self.columns or self._merged:
+        if name not in self.names or "acceptance" in self.columns:
             return name is None
         (first,) = self.header.first_values([str(name)])
         return not first.dtype.is_nested() and not first.cast(pl.String).str.contains(r"^\s*[\[{]").any()
@@ -249,12 +260,10 @@ class Dataset:
 
     def _merge_annotators(self) -> MergedRows | None:
         """Return how to merge the rows, if the file has one for each answer of an annotator."""
-        has_ids, has_texts, common_names = "id" in self.columns, "text" in self.columns, self.common_names
-        names = annotator_columns(common_names, has_ids=has_ids)
-        names = [name for name in names if not self.header.has_records(name) and name != self.columns.get("id")]
+        has_ids, has_texts, names = "id" in self.columns, "text" in self.columns, self.annotator_columns
         if not names or "label" not in self.columns or not (has_ids or has_texts):
             return None
-        if INPUT_HASH in common_names:
+        if INPUT_HASH in self.common_names:
             names.append(INPUT_HASH)
         roles = {"id", "text", "text_pair"} if has_texts else {"id", "logits"}
         hashes = pl.concat(

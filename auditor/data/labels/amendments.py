@@ -34,6 +34,7 @@ def amendment_metadata(review: Amendment, earlier: Amendment | None) -> dict[byt
     mark = {MARK: str(review.audit).encode()}
     if earlier and earlier.changed != 0:
         counts = review.model_dump(include={"disputed", "upheld", "reviewed"})
+        counts["by_recheck"] = earlier.by_recheck + review.by_recheck
         for name in ("changed", "to_suggestion"):
             counts[name] = None if earlier.changed is None else getattr(earlier, name) + getattr(review, name)
         review = earlier.model_copy(update=counts)

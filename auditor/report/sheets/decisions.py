@@ -90,7 +90,7 @@ def _sheet_rows(path: Path) -> Iterator[_SheetRow]:
     import fastexcel
 
     if not path.is_file():
-        raise InputError("no_such_file", f"{path}: no such file. Give the filled copy of review.xlsx.")
+        raise InputError("no_such_file", f"{path}: no such file. Give the filled review.xlsx or recheck.")
     try:
         book = fastexcel.read_excel(path.read_bytes())
         tabs = [book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string") for name in book.sheet_names]

@@ -55,8 +55,9 @@ def refuse_picked(rows: RowSelection, plan: RunPlan, weight_option: str) -> list
     if not review or review.changed == 0:
         return []
     changed = "labels" if review.changed is None else count(review.changed, "label")
+    who = "A recheck of the" if review.by_recheck and not review.reviewed else "A review of only the suspect"
     return [
-        f"A review of only the suspect calibration rows changed {changed}. So these labels are not representative of "
+        f"{who} calibration rows changed {changed}. So these labels are not representative of "
         "new ones: they make the model look better than it is, and later audits may fail for that alone."
     ]
 
