@@ -59,7 +59,8 @@ def review(folder: Path, sheet: object, out: Path | None, moved: MovedInputs, ne
         earlier, earlier_trusted = merging.read_earlier(out, words.audit_id(result))
         reviewed, revised = merging.merge_reviews(_reviewed_rows(earlier, audited), new, out)
         trusted, revised_trusted = merging.merge_rechecks(earlier_trusted, recheck, out)
-    corrections, revised = Corrections(reviewed, _rechecked_rows(trusted, audited)), revised + revised_trusted
+    corrections = Corrections(reviewed, _rechecked_rows(trusted, audited), len(audited) - audited["label"].null_count)
+    revised += revised_trusted
     kept = out.with_name(f"{out.name}.{file_sha256(out)[:8]}.kept") if revised else None
     amendment = merging.amendment_of(corrections, result)
     metadata = amendment_metadata(amendment, result.amendment) | corrections.metadata()
@@ -93,6 +94,11 @@ def _read_sheet(sheet: object, result: Result) -> tuple[list[Decision], LabelFil
         file = read_label_file(sheet, label_file_options(result))
     except InputError as error:
         template = f"The sheet {no_review}, and it cannot be read as a recheck. $cause"
+        if error.kind == "label_file_lacks_column":
+            template = (
+                f'The sheet {no_review}, and no recheck, which has "id" and "label". Keep those columns and their '
+                "headings, and save a review sheet as .xlsx."
+            )
         raise InputError(error.kind, template, cause=error.message) from None
     if file.is_trusted:
         return [], file

@@ -80,6 +80,7 @@ class Corrections:
 
     reviewed: list[ReviewedRow]  # each row once
     rechecked: list[RecheckedRow]
+    first_labels: int  # in the whole file
 
     @cached_property
     def _trusted(self) -> dict[int, str | None]:

@@ -33,7 +33,7 @@ def review_text(
     if recheck and recheck.unfilled:
         paragraphs.append(f"Not filled in, and so unchanged by the recheck: {count(recheck.unfilled, 'row')}.")
     if corrections.rechecked:
-        paragraphs.append(_remaining_text(corrections, recheck.wrong if recheck else None, result.counts.labelled))
+        paragraphs.append(_remaining_text(corrections, recheck.wrong if recheck else None))
     else:
         paragraphs.append(_review_conclusion(amendment_of(corrections, result), result, recheck_command))
     lines += map(wrapped, filter(None, paragraphs))
@@ -108,10 +108,10 @@ def _new_classes_text(corrections: Corrections, result: Result) -> str:
     return f"{'New classes' if result.mode == 'labels' else 'Classes that the model lacks'}: {names(new_classes, 8)}."
 
 
-def _remaining_text(corrections: Corrections, wrong: WrongLabels | None, first_labels: int) -> str:
+def _remaining_text(corrections: Corrections, wrong: WrongLabels | None) -> str:
     """Return what a recheck shows of the labels that it left out."""
     rows = [row.trusted for row in corrections.rechecked]
-    if sum(row.given is not None for row in corrections.rechecked) >= first_labels:
+    if sum(row.given is not None for row in corrections.rechecked) == corrections.first_labels:
         return "Every first label was rechecked."
     if wrong is None:
         return (
