@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from auditor.core.metrics import METRICS
-from auditor.core.phrases import count, percent, with_bounds
+from auditor.core.phrases import count, percent
 from auditor.core.records.figures import Requirement
 from auditor.core.records.statement import Statement
 from auditor.report import statement_tables as tables
@@ -23,6 +23,8 @@ def status_cell(statement: Statement) -> Cell:
 
 def assumption(statement: Statement) -> str:
     """Return what is taken as true of the labels."""
+    if tables.is_mixed(statement):
+        return f"{TRUSTED_AS_TRUE} The periods without a recheck may have worse labels than the others."
     return TRUSTED_AS_TRUE if statement.label_quality.rechecked else NOT_RECHECKED
 
 
@@ -37,7 +39,7 @@ def _basis_sentences(statement: Statement) -> Iterator[str]:
     if is_mixed:
         trusted = tables.period_spans([period.period for period in counted if period.rechecked], order)
         first = tables.period_spans([period.period for period in counted if not period.rechecked], order)
-        yield f"The figures mix two kinds of labels. Rechecked, and counted by trusted labels: {trusted}."
+        yield f"Rechecked, and counted by trusted labels: {trusted}."
         yield f"Not rechecked, and counted by first labels: {first}."
     else:
         yield "Every period that counts was rechecked, so the requirements and figures rest on trusted labels."
@@ -49,12 +51,11 @@ def _basis_sentences(statement: Statement) -> Iterator[str]:
             f"{count(quality.compared or 0, 'rechecked label')} overturned."
         )
     if is_mixed and quality.overturned:
-        yield (
-            "Wrong labels bias the pooled estimates. So the bounds, which decide the requirements, allow for the other "
-            "periods' labels being as wrong."
-        )
+        yield "Wrong labels bias the pooled estimates, so the bounds allow for as many in the other periods."
     elif is_mixed:
-        yield "So the other periods' first labels are taken as true."
+        yield "The other periods' first labels are taken as true."
+    if cleared := [period.period for period in counted if any(each.recheck == "overturned" for each in period.repeats)]:
+        yield f"The recheck overturned the earlier failure of {tables.period_spans(cleared, order)}."
 
 
 def requirement_remarks(statement: Statement) -> dict[str, str]:
@@ -70,7 +71,9 @@ def requirement_remarks(statement: Statement) -> dict[str, str]:
         elif is_mixed and METRICS[rule.metric].needs_labels:
             trusted = alone.get(rule.name)
             yield (
-                f"rechecked periods alone: {with_bounds(trusted)}, {trusted.status}" if trusted else "no trusted label"
+                f"{trusted.status} on trusted labels alone, at {percent(trusted.estimate)}"
+                if trusted
+                else "no trusted label"
             )
 
     return {rule.name: "; ".join(remarks(rule)) for rule in statement.requirements}

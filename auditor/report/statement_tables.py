@@ -134,7 +134,9 @@ def periods(statement: Statement, limit: int | None, *, in_full: bool = False) -
     def row(period: Period | str) -> Row:
         if isinstance(period, str):
             return {"Period": Cell(period, style="strong"), "Its own audit": "No audit"}
-        remarks = [*_remarks(period), *_differences(period), *(_provenance(period) if in_full else [])]
+        remarks = [*_remarks(period), *(_provenance(period) if in_full else [])]
+        if period.lacks_classes and not period.gap:
+            remarks.insert(0, f"without {words.one_line(class_names(period.lacks_classes, 2), 80)}")
         accuracy, coverage = period.accuracy, period.coverage
         predictor = "" if period.predictor == predictors else period.predictor
         return {
@@ -179,21 +181,14 @@ def _remarks(period: Period) -> list[str]:
     return remarks + ([] if period.replaced is None else ["new baseline"])
 
 
-def _differences(period: Period) -> Iterator[str]:
-    """Yield how a period differs from others without being at fault."""
-    if any(repeat.recheck == "overturned" for repeat in period.repeats):
-        yield "its recheck overturned a failure"
-    if period.lacks_classes and not period.gap:
-        yield f"without {words.one_line(class_names(period.lacks_classes, 2), 80)}"
-
-
 def _provenance(period: Period) -> Iterator[str]:
     yield model_cell(words.one_line(period.model, 60), period.model_sha256, period.baseline).in_full
     yield f"manifest {period.audit.sha256[:12]}"
     if period.labelled:
         yield f"labels: {period.design}"
     for repeat in period.repeats:
-        yield f"also audited in {words.file_name(repeat.audit.name)}: {repeat.verdict}"
+        overturned = ", overturned by the recheck" if repeat.recheck == "overturned" else ""
+        yield f"also audited in {words.file_name(repeat.audit.name)}: {repeat.verdict}{overturned}"
 
 
 def renewals(statement: Statement, limit: int | None, max_length: int) -> Table:

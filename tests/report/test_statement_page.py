@@ -8,6 +8,7 @@ import auditor
 from auditor.report.statement import summary, write_statement
 from support.audits import HOSTILE, MULTILINGUAL, audited, class_names, pdf_pages
 from support.pages import PHONE, filled_shares, layout_faults, leading_number, opened, table_rows
+from support.rechecks import mislabelled, recheck
 from support.worlds import CLASSES, LOGGED, TAGS, as_table, clean, swapped, tagged
 
 pytestmark = pytest.mark.tools
@@ -129,6 +130,24 @@ def test_a_multi_label_statement_names_the_exact_match_and_what_is_never_predict
 
 
 @pytest.fixture(scope="module")
+def mixed(baseline, tmp_path_factory):
+    """Two months with wrong labels. The first was audited before its recheck and after it."""
+    folder, options = tmp_path_factory.mktemp("mixed"), {"baseline": baseline, "no_pdf": True}
+    months = {f"2026-0{month}": mislabelled(clean(600, 30 + month), 0.2, month) for month in (1, 2)}
+    audits = [auditor.audit(rows, period=name, out=folder / name, **options) for name, rows in months.items()]
+    options |= {"labels": [recheck(audits[0], clean(600, 31), 200)], "period": "2026-01", "out": folder / "rechecked"}
+    audits.append(auditor.audit(months["2026-01"], **options))
+    return auditor.pool(audits, require=["recall[*]>=85%", "label_error<=5%"], out=folder / "statement")
+
+
+def test_the_signed_pages_say_which_periods_were_rechecked_and_what_those_give(browser, mixed):
+    signed, page = " ".join(pdf_pages(mixed)[:2]), opened(browser, mixed)
+    assert "trusted labels: 2026-01" in signed and "first labels: 2026-02" in signed and "earlier failure" in signed
+    alone = table_rows(page, "#key-figures table")[0]["Rechecked periods alone"]
+    assert leading_number(alone) == pytest.approx(100 * mixed.periods[0].accuracy.estimate, abs=0.051)
+
+
+@pytest.fixture(scope="module")
 def crowded(with_gap, tmp_path_factory):
     """A real statement of 300 classes and 50 rules, with the periods of the small one repeated to make 36."""
     folder = tmp_path_factory.mktemp("crowded")
@@ -164,7 +183,7 @@ def test_all_that_the_signed_pages_leave_out_can_be_reached(browser, crowded):
     assert page.locator("#by-period thead th.number").count() == 36
 
 
-@pytest.mark.parametrize("name", ["with_gap", "crowded", "multi_label"])
+@pytest.mark.parametrize("name", ["with_gap", "crowded", "multi_label", "mixed"])
 def test_two_pages_say_it_all_and_nothing_is_cut_off(browser, request, name):
     statement = request.getfixturevalue(name)
     signed = " ".join(pdf_pages(statement)[:2])

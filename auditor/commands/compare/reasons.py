@@ -149,7 +149,8 @@ def _obstacles(grounds: Grounds) -> Iterator[Reason]:
     elif overall.p_rise > LEVEL and overall.interval[0] <= -grounds.margin:
         detail = f"The 95% interval of the change is {points_between(*overall.interval)} points."
         if changes.accuracy_change is None:
-            detail = "The labels are not a representative sample of the rows on which the models disagree."
+            labels = "trusted labels" if grounds.rechecked else "labels"
+            detail = f"The {labels} are not a representative sample of the rows on which the models disagree."
         yield Reason.warning(f"These labels cannot rule out a drop in accuracy of {margin}", detail, action)
 
 

@@ -52,7 +52,7 @@ def judge_pooled(
 ) -> PooledRequirements:
     """Judge the requirements on the `totals` of all periods. One that no period could measure is undecided.
 
-    Further periods are forecast only for a requirement whose limit the recent ones keep.
+    Further periods are forecast only for a requirement whose limit the recent ones keep, and that needs no recheck.
     """
     if not scopes:
         return PooledRequirements([], {}, [], [], set())
@@ -66,20 +66,21 @@ def judge_pooled(
     pooled, period_counts = MeasuredRules.pooled(scopes, [totals]), periods_measured(scopes, sums)
     at_approval = [recent[-1].at_approval.get((scope.rule.metric, scope.label, scope.slice)) for scope in scopes]
     needed = periods_needed(pooled, period_counts, np.array(at_approval, float))
-    requirements = []
+    requirements, widened = [], set[str]()
     for index, requirement in enumerate(pooled.judged(bound_level, alarm_level)):
         figures = requirement.model_dump(include={"estimate", "low", "high", "status"})
+        if _width(requirement) > _width(as_labelled[index]) + ROUNDING:
+            widened.add(requirement.name)
         keeps_limit = lately[index].estimate is not None and lately[index].margin > 0
+        has_forecast = requirement.status == "undecided" and keeps_limit and requirement.name not in widened
         update = {
-            "periods_needed": needed[index] if requirement.status == "undecided" and keeps_limit else None,
+            "periods_needed": needed[index] if has_forecast else None,
             "pooled": Pooled(**figures, periods=period_counts[index]) if requirement.rows else None,
         }
         requirements.append(requirement.model_copy(update=update))
     counted = [measured for measured in periods if not measured.period.gap]
     rechecked = [measured for measured in counted if measured.period.rechecked]
     trusted = [rule for rule in judged_on(rechecked) if rule.rows] if 0 < len(rechecked) < len(counted) else []
-    pairs = zip(requirements, as_labelled, strict=True)
-    widened = {rule.name for rule, plain in pairs if _width(rule) > _width(plain) + ROUNDING}
     return PooledRequirements(*_with_trends(requirements, scopes, sums), lately, trusted, widened)
 
 
