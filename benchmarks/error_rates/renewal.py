@@ -1,6 +1,6 @@
 """A baseline from twelve sheets that `sample` drew for rules, and the rules that `--threshold auto` then keeps.
 
-    python -m benchmarks.error_rates.renewal DATA WORK [--years 20] [--calibrations 400]
+    python -m benchmarks.error_rates.renewal DATA WORK [--years 10] [--calibrations 200]
 
 Each month is drawn from a problem's held-out rows, and all those rows give the truth.
 """
@@ -15,16 +15,18 @@ from auditor.commands.sample import command as sampling
 from auditor.core.messages import InputError
 from auditor.core.records.rows import Encoded
 from auditor.core.rules import parse_rule
+from auditor.core.thresholds import Threshold
+from auditor.data.texts import text_starts
+from auditor.runner.baseline import thresholds as choosing
 from auditor.runner.baseline.measures import measure
 from auditor.runner.baseline.selection import EncodedRows
-from auditor.runner.baseline.thresholds import choose_threshold
 from auditor.runner.baseline.weights import WEIGHT
 from benchmarks.support.encoded_data import arguments
 from benchmarks.support.problems import LoggedSplits, RareClass, precision_and_recall
 from benchmarks.support.simulation import Auditor
 from benchmarks.support.tables import print_header, print_row
 
-MONTHS, LABELS, MONTH_ROWS, AUDITS = 12, 400, (3_000, 5_000), 2
+MONTHS, LABELS, MONTH_ROWS, AUDITS = 12, 400, (3_000, 5_000), 3
 STREAMS = {  # the class that the sheets are drawn for, and the error limit for automation
     "goemotions/fear": (1, 0.01),
     "20news": (3, 0.05),
@@ -57,13 +59,14 @@ def year_of_sheets(stream, approved, label, rng):
 
 def true_figures(stream, baseline, label):
     """Return the marginal coverage, the class's classwise coverage and the automated error, over the whole pool."""
-    scored = baseline.decision.applied(baseline.scorer.score(Encoded(stream.pool.logits)))
+    fresh = stream.pool.table(stream.pool.file(np.arange(len(stream.labels)), stream.labels, np.random.default_rng(1)))
+    scored = baseline.decision.applied(baseline.scorer.score(Encoded(stream.pool.logits, texts=text_starts(fresh))))
     rows, names = measure(scored, stream.labels, baseline.predictors, doubting=True), baseline.method.predictors
     unfamiliar = baseline.flagger.flag_texts(rows.least, rows.second, rows.novelty).unfamiliar
     automated = baseline.automation.accepts(rows.doubt, unfamiliar)
     return (
-        rows.covered[names.index("knn/pooled")].mean(),
-        rows.covered[names.index("knn/classwise")][stream.labels == label].mean(),
+        rows.covered[names.index("lac/pooled")].mean(),
+        rows.covered[names.index("lac/classwise")][stream.labels == label].mean(),
         (automated & ~rows.right).sum() > baseline.automation.max_error * automated.sum(),
         automated.mean(),
     )
@@ -85,7 +88,7 @@ def renewals(args):
             months = [stream.pool.table(stream.stream(rng, MONTH_ROWS[0])) for _ in range(AUDITS)]
             months = [month.with_columns(label=pl.when(pl.col("id") < LABELS).then("label")) for month in months]
             for choice, rows in choices.items():
-                renewed = Auditor(stream.pool, rows, max_error=max_error)
+                renewed = Auditor(stream.pool, rows, max_error=max_error, predictors="knn,lac")
                 alarms = np.mean([renewed.audit(month).verdict in ("warn", "fail") for month in months])
                 outcomes[choice].append(
                     (renewed.baseline.kept.sum(), *true_figures(stream, renewed.baseline, label), alarms)
@@ -104,49 +107,57 @@ def sampling_probabilities(stream):
     return draw.call_args.args[0]
 
 
-def auto(stream, probabilities, targets, rng):
-    """Return the true precision and recall at the threshold that a year's labels give, or None if they give none."""
-    drawn, weights = [], []
-    for _ in range(MONTHS):
-        month = rng.integers(len(probabilities), size=MONTH_ROWS[1])
-        numbers, of_sheet = sampling.draw(probabilities[month], rng.random(len(month)), LABELS)
-        drawn, weights = [*drawn, *month[numbers]], [*weights, *of_sheet]
-    frame = pl.DataFrame({WEIGHT: weights}).with_columns(text=pl.lit(None, pl.String))
-    keys, logits = np.arange(len(drawn), dtype=np.uint64), stream.pool.logits
+def year_of_labels(stream, probabilities, rng):
+    """Return the rows of twelve sheets, as the choice of a threshold reads them."""
+    months = [rng.integers(len(probabilities), size=MONTH_ROWS[1]) for _ in range(MONTHS)]
+    sheets = [sampling.draw(probabilities[month], rng.random(len(month)), LABELS) for month in months]
+    drawn = np.concatenate([month[numbers] for month, (numbers, _) in zip(months, sheets, strict=True)])
+    frame = pl.DataFrame({WEIGHT: np.concatenate([weights for _, weights in sheets])})
+    keys, encoded = np.arange(len(drawn), dtype=np.uint64), Encoded(stream.pool.logits[drawn])
+    return EncodedRows(frame.with_columns(text=pl.lit(None, pl.String)), keys, stream.labels[drawn], encoded)
+
+
+def auto_and_edge(stream, rows, targets):
+    """Return the true precision and recall at the threshold of `auto`, and at the last one that passes.
+
+    Under rules on both sides, the second is the middle one that passes. Return None if none does.
+    """
     rules = [parse_rule(f"{metric}[{stream.label}]>={target}") for metric, target in targets.items()]
     try:
-        threshold = choose_threshold(
-            EncodedRows(frame, keys, stream.labels[drawn], Encoded(logits[drawn])), stream.classes, rules
-        )
+        with patch.object(choosing, "best_threshold", wraps=choosing.best_threshold) as choice:
+            chosen = choosing.choose_threshold(rows, stream.classes, rules)
     except InputError:
         return None
-    return dict(
-        zip(("precision", "recall"), precision_and_recall(stream.labels, threshold.predictions(logits)), strict=True)
-    )
+    candidates, trials, _ = choice.call_args.args
+    passing = candidates[np.all([trial.passed for trial in trials], axis=0)]
+    edge = Threshold(1, passing[len(passing) // 2 if len(targets) > 1 else 0 if "precision" in targets else -1])
+    return [precision_and_recall(stream.labels, each.predictions(stream.pool.logits)) for each in (chosen, edge)]
 
 
 def thresholds(args):
-    print_header("problem", "rules", "sheets", "threshold found", "rule broken", "precision", "recall")
+    print_header("problem", "rules", "sheets", "found", "auto", "at the edge")
     for name, rule_sets in RULES.items():
         stream = RareClass(args.data, name)
         designs = {"uniform": np.ones(len(stream.labels)), "weighted": sampling_probabilities(stream)}
-        for targets in rule_sets:
-            for design, probabilities in designs.items():
-                outcomes = (
-                    auto(stream, probabilities, targets, np.random.default_rng(seed))
-                    for seed in range(args.calibrations)
-                )
-                found = list(filter(None, outcomes))
-                broken = sum(any(truth[metric] < target for metric, target in targets.items()) for truth in found)
-                means = [float(np.mean([truth[metric] for truth in found])) for metric in ("precision", "recall")]
+        for design, probabilities in designs.items():
+            years = [
+                year_of_labels(stream, probabilities, np.random.default_rng(seed)) for seed in range(args.calibrations)
+            ]
+            for targets in rule_sets:
+                found = np.array(list(filter(None, (auto_and_edge(stream, rows, targets) for rows in years))))
+                broken = (found < [targets.get("precision", 0), targets.get("recall", 0)]).any(axis=2).sum(axis=0)
+                cells = [
+                    f"{precision:.0%}, {recall:.0%} ({times / len(years):.1%})"
+                    for (precision, recall), times in zip(found.mean(axis=0), broken, strict=True)
+                ]
                 rules = ", ".join(f"{metric} {target:.0%}" for metric, target in targets.items())
-                print_row(name, rules, design, len(found) / args.calibrations, broken / args.calibrations, *means)
+                print_row(name, rules, design, len(found) / len(years), *cells)
 
 
 def main():
     parser = arguments(__doc__)
-    parser.add_argument("--years", type=int, default=20)
-    parser.add_argument("--calibrations", type=int, default=400)
+    parser.add_argument("--years", type=int, default=10)
+    parser.add_argument("--calibrations", type=int, default=200)
     args = parser.parse_args()
     if args.years:
         renewals(args)

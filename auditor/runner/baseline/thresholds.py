@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from scipy.special import ndtri
 
 from auditor.conformal.automation import SIGNIFICANCE_LEVEL, learn_then_test
 from auditor.core.messages import InputError, Message, RowText
@@ -36,6 +37,7 @@ FINE_STEP, COARSE_STEP = 1.04, 1.25
 """From one threshold that is tried to the next, the number of predicted rows grows by this factor."""
 BETA = 2.0
 """Where the rules name only one of precision and recall, the other counts this many times as much in the F-score."""
+MARGIN_KEPT = 0.75
 
 
 class BinaryRows(NamedTuple):
@@ -117,17 +119,20 @@ def best_threshold(thresholds: Array, trials: list[ThresholdTrials], rows: Binar
 def best_index(passed: Array, p_values: Array, directions: set[int], confusions: Array) -> int | None:
     """Return the index of the best threshold that passed. `confusions` has each one's hits, false positives and misses.
 
-    If the rules pull both ways, the best leaves the tightest rule the widest margin, in standard errors: its p-value
-    is the least. If they pull one way, the last threshold that passes often gives up much of the side that they name
-    for nothing. So the best then has the highest F-score, in which the other side counts for more.
+    The best has the highest F-score. If the rules pull one way, the side that they leave free counts for more in it.
+    If they pull both ways, only thresholds compete at which the tightest rule keeps most of the widest margin that it
+    can have, in standard errors. The last threshold that passes would often give up much of one side for nothing.
     """
-    if not len(indices := np.flatnonzero(passed)):
+    if not passed.any():
         return None
     direction = next(iter(directions)) if len(directions) == 1 else 0
+    if not direction:
+        margins = -ndtri(p_values.clip(np.finfo(float).tiny))
+        passed = passed & (margins >= MARGIN_KEPT * margins[passed].max())
+    indices = np.flatnonzero(passed)
     (hits, false_positives, misses), recall_share = confusions[:, indices], 1 / (1 + BETA ** (-2 * direction))
     total = hits + recall_share * misses + (1 - recall_share) * false_positives
-    f_scores = hits / np.where(total > 0, total, 1)
-    return int(indices[f_scores.argmax() if direction else np.lexsort((-f_scores, p_values[indices]))[0]])
+    return int(indices[np.argmax(hits / np.where(total > 0, total, 1))])
 
 
 def direction_of(rule: Rule, cases: Array) -> int:
