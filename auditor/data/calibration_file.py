@@ -148,7 +148,10 @@ def open_calibration(plan: RunPlan) -> DataFile:
 
 def require_model_inputs(plan: RunPlan) -> None:
     """Refuse sheets from `sample` that lack what the model needs: its logged outputs, or the texts to run it on."""
-    if plan.calibration is None or plan.calibration_labels or not _mark_column(header := _header(plan)):
+    try:
+        if plan.calibration is None or plan.calibration_labels or not _mark_column(header := _header(plan)):
+            return
+    except InputError:  # it is refused later, when it is read in full
         return
     logged = [name for name in (plan.logits_column, plan.answer_column) if name]
     if any(not header.find_list(name) for name in logged):
@@ -172,8 +175,8 @@ def _header(plan: RunPlan) -> Header:
 def _mark_column(header: Header) -> str | None:
     """Return the column `sample`, if it holds the marks of a sheet. It may also hold something else."""
     for name in imported_columns(header, "sample"):
-        texts = (piece.drop_nulls().unique() for (piece,) in header.pieces([name]) if piece.dtype == pl.String)
-        if any(SampleMark.parse(text) for piece in texts for text in piece):
+        texts = (piece for (piece,) in header.pieces([name]) if piece.dtype in (pl.String, pl.Categorical, pl.Enum))
+        if any(SampleMark.parse(text) for piece in texts for text in piece.unique()):
             return name
     return None
 

@@ -60,7 +60,7 @@ def weigh_calibration(data: LabelledFile) -> CalibrationWeights | None:
         weights = np.where(period.rows, period.design.weights, weights)
         blanks |= period.rows & period.design.missing & ~labelled
     weights = np.nan_to_num(weights)
-    notes += _notes_on_periods(periods, labelled)
+    notes += _notes_on_periods(periods, data, weights * labelled)
     notes += _notes_on_rows(data, weights, blanks)
     return CalibrationWeights(weights * labelled, blanks, notes)
 
@@ -117,12 +117,16 @@ def _notes_on_sheets(file: FilledSheets) -> Iterator[Message]:
         yield Message("calibrated_on_rechecks", RECHECKS)
 
 
-def _notes_on_periods(periods: list[Period], labelled: Array) -> Iterator[Message]:
+def _notes_on_periods(periods: list[Period], data: LabelledFile, weights: Array) -> Iterator[Message]:
     if partial := [period.name for period in periods if period.design.sheet_progress < 1]:
         text = f"The labelling of {names(partial)} is not finished, so each label there stands for more rows."
         yield Message("sheets_partly_filled", text)
-    if empty := [period.name for period in periods if not labelled[period.rows].any()]:
-        text = f"There are no labels for {names(empty)}, so the baseline does not represent those rows."
+    if isinstance(data.file, SampledPeriods):
+        empty = [name for name, rows in data.file.periods.values() if not weights[rows].any()]
+    else:
+        empty = [period.name for period in periods if not weights[period.rows].any()]
+    if empty:
+        text = f"There are no sampled labels for {names(empty)}, so the baseline does not represent those rows."
         yield Message("sheets_not_filled", text)
     if deleted := sum(period.design.deleted for period in periods):
         text = f"{count(deleted, 'row was', 'rows were')} drawn for labelling, and taken out of the sheets."

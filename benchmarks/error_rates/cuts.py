@@ -6,8 +6,6 @@ Each calibration draws 5,000 rows from a problem's held-out rows. All those rows
 """
 
 import warnings
-from functools import partial
-from unittest.mock import patch
 
 import numpy as np
 import polars as pl
@@ -17,8 +15,8 @@ from auditor.core.messages import InputError
 from auditor.core.records.rows import Encoded
 from auditor.core.rules import parse_rule
 from auditor.core.thresholds import DEFAULT_THRESHOLD, with_rounding_allowance
-from auditor.runner.baseline import thresholds as choosing
 from auditor.runner.baseline.selection import EncodedRows
+from auditor.runner.baseline.thresholds import choose_threshold
 from benchmarks.support.encoded_data import arguments
 from benchmarks.support.problems import RareClass, precision_and_recall
 from benchmarks.support.tables import print_header, print_row
@@ -36,15 +34,12 @@ RULES = {
 }
 
 
-def auto(problem, drawn, metric, target, starts=choosing.STARTS):
+def auto(problem, drawn, metric, target):
     frame = pl.DataFrame({"text": pl.repeat(None, ROWS, dtype=pl.String, eager=True)})
     logits = problem.pool.logits[drawn]
     rows = EncodedRows(frame, np.arange(ROWS, dtype=np.uint64), problem.labels[drawn], Encoded(logits, logits))
     try:
-        with patch.object(choosing, "STARTS", starts):
-            return choosing.choose_threshold(
-                rows, problem.classes, [parse_rule(f"{metric}[{problem.label}]>={target}")]
-            ).value
+        return choose_threshold(rows, problem.classes, [parse_rule(f"{metric}[{problem.label}]>={target}")]).value
     except InputError:
         return NO_THRESHOLD
 
@@ -70,7 +65,7 @@ def main():
     parser = arguments(__doc__)
     parser.add_argument("--calibrations", type=int, default=300)
     args = parser.parse_args()
-    methods = {"auto": auto, "MAPIE": with_mapie, "looks right": looks_right, "one start": partial(auto, starts=1)}
+    methods = {"auto": auto, "MAPIE": with_mapie, "looks right": looks_right}
     print_header("problem", "share", "rule", *methods)
     for name, (metric, target) in RULES.items():
         problem, cells = RareClass(args.data, name), []
