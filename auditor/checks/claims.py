@@ -15,9 +15,11 @@ from auditor.core.phrases import class_names, measure_name
 from auditor.core.records.estimates import Measurement
 from auditor.core.records.result import RecheckOutcome
 from auditor.stats.bounds import Rate
+from auditor.stats.counts import AuditCounts
 from auditor.stats.rates import Rates
 from auditor.stats.requirements import SIGNIFICANCE_LEVEL, level_with_power
 from auditor.stats.sums import WHOLE_FILE
+from auditor.stats.two_phase import two_phase_p_value
 
 METRIC_OF_CHECK = {
     **dict.fromkeys(("coverage_dropped", "sustained_drop", "class_underserved", "slice_underserved"), "coverage"),
@@ -61,6 +63,12 @@ class Claim:
     @property
     def expected(self) -> float:
         return float(self.reference.estimate) if isinstance(self.reference, Rate) else self.reference
+
+    def trusted_p_value(self, counts: AuditCounts) -> float:
+        """Return the p-value that the claim holds on a recheck's trusted labels."""
+        is_whole_file = not self.labels and not self.slice
+        p_value = two_phase_p_value(counts, self.metric, self.predictor, self.reference) if is_whole_file else None
+        return p_value or self.p_value(self.rate(counts.stated.rates))
 
     def p_value(self, rate: Rate) -> float:
         """Return the p-value that the rate is below the reference."""

@@ -16,6 +16,7 @@ from auditor.stats.coverage_tests import ClassTests, SliceTest, judge_slices
 from auditor.stats.rates import Rates
 from auditor.stats.requirements import judge_rules
 from auditor.stats.row_counts import RowCounts
+from auditor.stats.two_phase import two_phase_p_value
 
 Family = Literal["fail", "warn"]
 """Tests that share one false-alarm rate."""
@@ -122,9 +123,13 @@ class CheckContext:
 
     @cached_property
     def requirements(self) -> list[Requirement]:
-        suspected = (
-            [first.status == "broken" for first in self.first_label_requirements] if self.counts.trusted else None
-        )
+        suspected: dict[int, float | None] = {}
+        for index, first in enumerate(self.first_label_requirements if self.counts.trusted else []):
+            if first.status == "broken":
+                is_whole_file = first.at_least and first.label is None and first.slice is None
+                suspected[index] = (
+                    two_phase_p_value(self.counts, first.metric, 0, first.target) if is_whole_file else None
+                )
         return judge_rules(self.counts.stated, self.policy, self.runs_to_pool, self.runs_a_year, suspected)
 
     @cached_property

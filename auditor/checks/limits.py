@@ -148,7 +148,7 @@ def blind_spot(context: CheckContext, classes: list[ClassSummary]) -> str:
     """Describe the largest fault that this audit could have missed."""
     if context.counts.mode == "labels":
         return (
-            "A wrong label is found only where it disagrees with similar rows. A mistake that is made consistently, "
+            "A wrong label is flagged only where it disagrees with similar rows. A mistake that is made consistently, "
             "or between classes that look alike, is missed, so more labels may be wrong than are suspect."
         )
     if not context.audited.labelled:

@@ -75,7 +75,8 @@ def trusted_accuracy_dropped(context: CheckContext) -> Findings:
     """Find a drop that the first labels hide, since they share the model's mistakes."""
     counts = context.counts
     now, before = counts.stated.rates.overall("accuracy"), counts.calibration_rates.overall("accuracy")
-    p_value, hidden = float(drop_p_values(now, before)), counts.paired_rates.overall("accuracy").estimate - now.estimate
+    p_value = Claim("Accuracy", "accuracy", None, None, before).trusted_p_value(counts)
+    hidden = counts.paired_rates.overall("accuracy").estimate - now.estimate
     if p_value > context.level("trusted_accuracy_dropped") or not hidden >= ACCURACY_DROP:
         return []
     collapsed = drop_p_values(now, before, ACCURACY_COLLAPSE) <= context.failing_level("trusted_accuracy_dropped")
@@ -125,7 +126,7 @@ def with_recheck(context: CheckContext, name: str, findings: list[RawFinding]) -
     if not (context.counts.trusted and findings and name in METRIC_OF_CHECK):
         return findings
     claims = [claim for finding in findings if (claim := claim_of(context, name, finding))]
-    p_values = np.array([claim.p_value(claim.rate(context.counts.trusted.rates)) for claim in claims])
+    p_values = np.array([claim.trusted_p_value(context.counts) for claim in claims])
     is_partial = np.array([bool(claim.labels or claim.slice) for claim in claims])
     p_values[is_partial] = holm(p_values[is_partial])
     level, judged = bound_level_of(context.counts.trusted.labelling), []

@@ -65,8 +65,8 @@ def _fault_text(result: Result) -> str:
     if "confirmed" in outcomes:
         return "The shortfall holds on the trusted labels, so the labels are not at fault."
     if "overturned" in outcomes:
-        unsettled = " for the findings that the recheck settles" if "open" in outcomes else ""
-        return f"The labels are at fault{unsettled}, and not the model."
+        unsettled = " The recheck does not settle every finding." if "open" in outcomes else ""
+        return f"The labels are at fault: on the trusted ones, none of these shortfalls is significant.{unsettled}"
     return "The recheck cannot tell whether the model or the labels are at fault." if "open" in outcomes else ""
 
 
@@ -74,7 +74,7 @@ def _votes_text(result: Result) -> str:
     quality, votes = result.label_quality, result.label_quality.votes
     if votes is None:
         return ""
-    by_whom = f" by {count(votes.annotator_count, 'annotator')}" if votes.annotator_count else ""
+    by_whom = f", from {count(votes.annotator_count, 'annotator')} in all" if votes.annotator_count else ""
     sentences = [f"{count(votes.rows, 'row has', 'rows have')} several votes{by_whom}."]
     if votes.split:
         tied = f"except in {count(quality.disputed, 'tie')}" if quality.disputed else "and there is no tie"

@@ -133,12 +133,12 @@ class Rate:
 
         return Rate(expected(self.successes, true_rate), expected(self.failures, 1 - true_rate))
 
-    def low(self, significance_level: float) -> Array:
+    def low(self, significance_level: Array | float) -> Array:
         (shape, scale), (failure_shape, failure_scale) = self._gamma_parameters()
         q = betaincinv(shape, failure_shape, significance_level)
         return np.where(self._has_certain_successes, scale * q / (scale * q + failure_scale * (1 - q)), 0)
 
-    def high(self, significance_level: float) -> Array:
+    def high(self, significance_level: Array | float) -> Array:
         return np.asarray(1 - self.complement.low(significance_level))
 
     def p_value_above(self, target: Array | float) -> Array:

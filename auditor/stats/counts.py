@@ -15,7 +15,7 @@ from auditor.core.records.rows import Array, Outcome
 from auditor.core.thresholds import Threshold
 from auditor.stats.counting import CalibrationCounts
 from auditor.stats.rates import Rates
-from auditor.stats.recheck import paired_sums
+from auditor.stats.recheck import paired_sums, sums_by_first_outcome
 from auditor.stats.row_counts import CountsPair, Ranks
 from auditor.stats.sums import RateSums
 from auditor.stats.table import RowTable
@@ -143,6 +143,11 @@ class AuditCounts:
         rates = Rates(paired_sums(self.table), len(self.classes))
         rates.periods = self.rates.periods
         return rates
+
+    @cached_property
+    def rates_by_first_outcome(self) -> list[Rates]:
+        """Return the trusted rates of the rechecked rows whose prediction was first right, and of the others."""
+        return [Rates(sums, len(self.classes)) for sums in sums_by_first_outcome(self.table)]
 
     @property
     def calibration_has_logged(self) -> bool:

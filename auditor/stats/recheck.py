@@ -6,18 +6,22 @@ from dataclasses import replace
 import polars as pl
 from polars import selectors
 
-from auditor.core.records.rows import OPEN_LABELS, SLICE, TRUSTED
+from auditor.core.records.rows import OPEN_LABELS, SLICE, TRUSTED, Outcome
 from auditor.stats.sums import FIRST_LABELS, RATE_COLUMNS, RateSums
 from auditor.stats.table import RowTable
 
 WEIGHTS = ("design_weight", "repeat_weight", "first_repeat")
 
 
-def _rechecked_rows(table: RowTable) -> pl.DataFrame:
-    """Return the rows that have a first label and were reached in a recheck, with the recheck's weights."""
+def _reached_rows(table: RowTable) -> pl.DataFrame:
+    """Return the rows that a recheck drew, and that its judge reached."""
     rows = replace(table, trusted=False).scan().filter(pl.col(TRUSTED + "design_weight") > 0)
-    rows = rows.filter(pl.col("label").is_not_null()).select(RATE_COLUMNS | selectors.starts_with(TRUSTED))
-    return rows.with_columns(**{name: pl.col(TRUSTED + name) for name in WEIGHTS}).collect(engine="streaming")
+    return rows.select(RATE_COLUMNS | selectors.starts_with(TRUSTED)).collect(engine="streaming")
+
+
+def _rechecked_rows(table: RowTable) -> pl.DataFrame:
+    """Return the reached rows that have a first label, with the recheck's weights in place of the first ones."""
+    return _reached_rows(table).drop_nulls("label").with_columns(**{name: pl.col(TRUSTED + name) for name in WEIGHTS})
 
 
 def trusted_sums(table: RowTable, by: Sequence[str] | None = None, deleted: tuple[float, float] = (0, 0)) -> RateSums:
@@ -43,3 +47,13 @@ def paired_sums(table: RowTable) -> RateSums:
     """Return the sums of the first labels on the rows that have a trusted label too, by the recheck's weights."""
     rows = _rechecked_rows(table).filter(pl.col(TRUSTED + "label").is_not_null())
     return RateSums.of(replace(table, source=rows, trusted=False))
+
+
+def sums_by_first_outcome(table: RowTable) -> tuple[RateSums, RateSums]:
+    """Return the sums by the trusted labels of the rechecked rows whose prediction was first right, and of the rest."""
+    rows = _reached_rows(table)
+    was_right = table.with_outcomes(rows.lazy()).collect()["outcome"] == Outcome.RIGHT
+    right, other = (
+        RateSums.of(replace(table, source=rows.filter(side), trusted=True), ()) for side in (was_right, ~was_right)
+    )
+    return right, other

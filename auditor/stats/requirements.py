@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -50,6 +50,10 @@ class Stage(Protocol):
 
     @property
     def sheet_progress(self) -> float: ...
+
+
+Suspected = Mapping[int, float | None]
+"""The indices of the requirements that the first labels break, each with the p-value of any two-phase test."""
 
 
 def bound_level_of(stage: Stage) -> float:
@@ -133,7 +137,7 @@ class MeasuredRules:
         bound_level: float,
         family_level: float,
         at_approval: Array | None = None,
-        suspected: Sequence[bool] | None = None,
+        suspected: Suspected | None = None,
     ) -> list[Requirement]:
         """Return the requirements. Each is met by its confidence bound, or broken by Holm's method over all of them.
 
@@ -145,7 +149,8 @@ class MeasuredRules:
         adjusted, wrong_side = holm(p_broken), upward.estimate < targets
         met, broken = (upward.low(bound_level) >= targets) & (rate.rows > 0), (adjusted <= family_level) & wrong_side
         if suspected:
-            confirming = holm(np.where(suspected, p_broken, np.nan))
+            confirming = np.full(len(p_broken), np.nan)
+            confirming[list(suspected)] = holm(np.array([p or p_broken[index] for index, p in suspected.items()]))
             confirmed = (confirming <= bound_level) & wrong_side & ~broken
             broken, adjusted = broken | confirmed, np.where(confirmed, confirming, adjusted)
         shared_leaning = np.array([LEANING_LEVEL / rule_sizes[scope.rule] for scope in self.scopes])
@@ -252,7 +257,7 @@ def judge_rules(
     policy: Policy,
     earlier: Sequence[HistoryEntry] | None = None,
     runs_a_year: int = 1,
-    suspected: Sequence[bool] | None = None,
+    suspected: Suspected | None = None,
 ) -> list[Requirement]:
     """Return the requirements with their statuses.
 

@@ -26,7 +26,8 @@ from benchmarks.support.problems import LoggedSplits, MonthlyProblem, precision_
 from benchmarks.support.simulation import recheck_sheet
 from benchmarks.support.tables import print_header, print_row
 
-FIRST_LABELS, RECHECKED, CHANGED_MONTHS = 400, 100, 4
+FIRST_LABELS, RECHECKED, CHANGED_MONTHS = 400, 100, 5
+WAYS = ("as given", "disagreements", "rechecked")
 PROBLEMS = [f"{name}:{share}" for name in ("20news", "goemotions/love") for share in (0.02, 0.06)]
 PROBLEMS += ["goemotions/fear:0.06", "agnews:true", "agnews:crowd"]
 
@@ -79,9 +80,11 @@ class NoisyStream:
         return pool.table(file._replace(labels=noisy)), pool.table(file)["label"]
 
     def misses(self, record):
-        """Return, for each metric, whether either one-sided bound of an audit or a statement excludes the truth."""
+        """Return, for each metric, whether the lower and the upper bound of an audit or a statement are wrong."""
         bounds = {rule.metric: (rule.low, rule.high) for rule in record.requirements if rule.rows}
-        return {name: not low <= self.truth[name] <= high for name, (low, high) in bounds.items()}
+        if (quality := getattr(record, "label_quality", None)) and quality.low is not None:
+            bounds["label_error"] = quality.low, quality.high
+        return {name: (low > self.truth[name], high < self.truth[name]) for name, (low, high) in bounds.items()}
 
 
 class Year:
@@ -98,6 +101,9 @@ class Year:
             return simulator.audit(rows, self.rules, self.work / way / name, labels=sheets, period=name)
 
         results = {"as given": audit("as given", first)}
+        if results["as given"].accuracy is None:  # by a false alarm, the sample does not represent the file
+            simulator.history.popitem()
+            return dict.fromkeys(WAYS, results["as given"])
         recheck = recheck_sheet(self.work / "as given" / name, rows, [first], truth, RECHECKED)
         results["rechecked"] = audit("rechecked", first, recheck)
         if change:  # it is the year's thirteenth month, several times over
@@ -114,7 +120,8 @@ class Year:
 
     def statement(self, way, names):
         added = ["label_error<=50%"] if way == "rechecked" else []
-        return make_statement([self.work / way / name for name in names], added, self.work, io.BytesIO())
+        folders = [folder for name in names if (folder := self.work / way / name).exists()]
+        return make_statement(folders, added, self.work, io.BytesIO())
 
 
 def simulate(stream, years):
@@ -128,11 +135,7 @@ def simulate(stream, years):
                     seen["healthy", way].append(result.verdict)
                     for metric, missed in stream.misses(result).items():
                         seen["month", way, metric].append(missed)
-                quality = results["rechecked"].label_quality
-                seen["month", "rechecked", "label_error"].append(
-                    not quality.low <= stream.truth["label_error"] <= quality.high
-                )
-            for way in results:
+            for way in WAYS:
                 for pooled in (names, *(names[start : start + 3] for start in range(0, 12, 3))):
                     for metric, missed in stream.misses(year.statement(way, pooled)).items():
                         seen["pooled", way, metric].append(missed)
@@ -154,27 +157,25 @@ def is_named(problem, result):
 
 
 def months(args):
-    seen = {name: simulate(NoisyStream(args, name), args.years) for name in args.problems}
+    """Each problem's rows are printed as it ends. A share of wrong bounds is that of the side that errs more often."""
 
-    def share(outcomes, verdict=True):
-        return float(np.mean([outcome == verdict for outcome in outcomes])) if outcomes else ""
+    def share(verdicts, verdict=True):
+        return float(np.mean([each == verdict for each in verdicts]))
 
-    ways = ("as given", "disagreements", "rechecked")
-    print_header("problem", "metric", *(f"{way}: {span}" for span in ("month", "pooled") for way in ways))
-    for name, outcomes in seen.items():
+    def wrong_bounds(misses):
+        return float(np.mean(misses, axis=0).max()) if misses else ""
+
+    columns = [(span, way) for span in ("month", "pooled") for way in WAYS]
+    cases = [("as given", "fail"), ("rechecked", "fail"), ("rechecked", "inconclusive")]
+    for name in args.problems:
+        seen = simulate(NoisyStream(args, name), args.years)
+        print_header(f"{name}: wrong bounds", *(f"{span}, {way}" for span, way in columns))
         for metric in ("accuracy", "recall", "precision", "label_error"):
-            print_row(
-                name, metric, *(share(outcomes[span, way, metric]) for span in ("month", "pooled") for way in ways)
-            )
-    print_header(
-        "problem",
-        *("healthy months that fail as given", "rechecked", "inconclusive"),
-        *("10-point drops that fail as given", "rechecked", "inconclusive", "evasion named"),
-    )
-    for name, outcomes in seen.items():
-        cases = [("as given", "fail"), ("rechecked", "fail"), ("rechecked", "inconclusive")]
-        shares = [share(outcomes[month, way], verdict) for month in ("healthy", "drop") for way, verdict in cases]
-        print_row(name, *shares, share(outcomes["evasion"]))
+            print_row(metric, *(wrong_bounds(seen[span, way, metric]) for span, way in columns))
+        print_header("months", "trials", *(f"{way}: {verdict}" for way, verdict in cases))
+        for month in ("healthy", "drop"):
+            print_row(month, len(seen[month, "as given"]), *(share(seen[month, way], each) for way, each in cases))
+        print(f"\nAn evading class is named in {share(seen['evasion']):.1%} of {len(seen['evasion'])} months.")
 
 
 def width(args):

@@ -4,7 +4,7 @@ from auditor.checks.check import Title
 from auditor.checks.context import CheckContext
 from auditor.checks.limits import labels_to_conclude
 from auditor.checks.mix import FEWER_PREDICTIONS
-from auditor.checks.recheck import MOST_WRONG, WRONG_LABELS
+from auditor.checks.recheck import MANY_WRONG, MOST_WRONG, WRONG_LABELS
 from auditor.checks.registry import JudgedFinding
 from auditor.checks.rules import met_over_runs, periods_to_confirm, requirements_title
 from auditor.checks.suspects import MOST_SUSPECT
@@ -61,6 +61,7 @@ def _describe_findings(
         titles.append(requirements_title(requirements_of(context, broken)))
     others = [group for group in groups if group.lead.check.name != "requirement_broken"]
     titles += [group_title(context, group, names_rules=False) for group in others]
+    titles = [title for title in titles if title.head != MANY_WRONG.title]  # the verdict starts with their rate
     titles = [Title(title.head) if title.subject and len(str(title)) > LONGEST_TITLE else title for title in titles]
     sentences = _as_sentences(titles)
     named = {name for title in titles for name in title.classes}

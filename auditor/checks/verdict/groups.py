@@ -128,7 +128,7 @@ def group_findings(context: CheckContext, findings: list[JudgedFinding], recheck
 
 def _worst_first_key(group: FindingGroup) -> tuple[bool, int, bool]:
     decisive = any(
-        member.check.voids_pass or member.check.name == "requirement_broken" or member.is_held_back
+        member.check.voids_pass or member.check.name in ("requirement_broken", "labels_wrong") or member.is_held_back
         for member in group.members
     )
     return group.waived, SEVERITIES.index(group.severity), not decisive

@@ -15,7 +15,9 @@ from auditor.stats.table import LABEL_ERROR_SCORE, RowTable
 
 RARE_SHARE = 0.25
 """A class that is the label or the prediction of more rows than this gets enough of them without favour."""
-FOCUS_SHARE, SINGLE_FOCUS_SHARE, DISAGREEING_SHARE = 0.25, 0.35, 0.45
+FOCUS_SHARE, SINGLE_FOCUS_SHARE = 0.25, 0.35
+DISAGREEING_FACTOR, DOUBT_SHARE = 2.5, 0.25
+"""More favour for doubtful rows would widen the bounds, since the other rows then weigh more and hide errors too."""
 ALL_UNLABELLED_SHARE = 0.75
 """Ties and blanks are all drawn if they fill at most this share of the sheet. Otherwise they get half of it."""
 
@@ -71,14 +73,14 @@ def recheck_probabilities(strata: Array, doubts: Array, weights: Array, rows: in
     """Return each row's probability of being rechecked. They add up to `rows`, or else all are 1.
 
     Within a stratum they follow the first `weights`, so that the rechecked rows come to weigh the same. Among the
-    other rows, half follows the square root of the doubt in the label too.
+    other rows, a part follows the square root of the doubt in the label too.
     """
     if rows >= len(weights):
         return np.ones(len(weights))
     sizes, is_other = weights.astype(float), strata == Stratum.OTHER
     if is_other.any():
         roots = np.sqrt(doubts[is_other].astype(float) + 1e-12)
-        sizes[is_other] *= 0.5 + 0.5 * roots / np.average(roots, weights=weights[is_other])
+        sizes[is_other] *= 1 - DOUBT_SHARE + DOUBT_SHARE * roots / np.average(roots, weights=weights[is_other])
     totals, unlabelled = np.bincount(strata, sizes, len(Stratum)), strata == Stratum.UNLABELLED
     sizes *= (_stratum_shares(totals) / np.maximum(totals, 1e-300))[strata]
     return _capped_at_one(sizes, rows, certain=unlabelled & (unlabelled.sum() <= ALL_UNLABELLED_SHARE * rows))
@@ -88,8 +90,10 @@ def _stratum_shares(totals: Array) -> Array:
     """Return each stratum's share of the sheet. None gets less of what is left than its weight would give it."""
     has_both = totals[Stratum.NAMED] and totals[Stratum.FAILING]
     focus = (FOCUS_SHARE, FOCUS_SHARE / (1 - FOCUS_SHARE)) if has_both else (SINGLE_FOCUS_SHARE,) * 2
+    favoured = DISAGREEING_FACTOR * totals[Stratum.DISAGREEING]
+    disagreeing = min(favoured / (favoured + totals[Stratum.OTHER]), 0.5) if favoured else 0
     shares, left = np.zeros(len(Stratum)), 1.0
-    for stratum, least in zip(Stratum, (0.5, *focus, DISAGREEING_SHARE, 1), strict=True):
+    for stratum, least in zip(Stratum, (0.5, *focus, disagreeing, 1), strict=True):
         if totals[stratum]:
             shares[stratum] = left * max(least, totals[stratum] / totals[stratum:].sum())
             left -= shares[stratum]
