@@ -94,7 +94,7 @@ def _consequence(statement: Statement) -> str:
     if metrics == {"label_error"}:
         return f"The only requirements are on the labels, {NO_ENDORSEMENT}"
     if {rule.metric for rule in statement.requirements if rule.status == "broken"} == {"label_error"}:
-        return "The labels are at fault. No requirement on the model is shown to be broken."
+        return "The labels are at fault. Over all periods, no requirement on the model is shown to be broken."
     if statement.verdict not in ("pass", "warn"):
         return consequence
     if metrics - {"label_error"} == {"automation_error"}:
