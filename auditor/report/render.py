@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Set
 from datetime import UTC, datetime
 from functools import cache
@@ -100,6 +101,7 @@ def environment() -> Environment:
         name_list=phrases.names,
         number=words.number,
         one_line=words.one_line,
+        with_code=_with_code,
         label_set=words.label_set,
         predictor_name=words.predictor_name,
         requirement_title=requirement_table.requirement_title,
@@ -129,3 +131,13 @@ def _security_policy() -> str:
 def as_html(result: Result, folder: Path) -> str:
     """Return the verdict, the key figures, the worst requirements and the findings as one HTML table."""
     return environment().get_template("notebook.html").render(summary=Summary(result), folder=str(folder))
+
+
+def _with_code(text: str) -> Markup:
+    """Return the text as HTML, with what stands between backticks set as code.
+
+    >>> _with_code("Run `a <b>` now")
+    Markup('Run <code>a &lt;b&gt;</code> now')
+    """
+    pieces = enumerate(re.split("`([^`]+)`", words.visible(text)))
+    return Markup().join(Markup("<code>{}</code>").format(piece) if index % 2 else piece for index, piece in pieces)

@@ -41,11 +41,12 @@ class ReportView:
     def sections(self, signed: SignedLimits) -> dict[str, str]:
         """Return the titles of the appendix's sections by their anchors, in order."""
         result, has_model = self.result, self.summary.audits_model
+        has_more_errors = len(result.label_quality.classes) > (0 if has_model else 2 * signed.classes)
         sections = [
             ("classes", "Classes", has_model),
             ("suspects", "Classes", not has_model),
             ("confusion", "Confusion matrix", has_model and self.confusion),
-            ("labels", "Labels", result.label_quality.classes or label_quality.annotators(result, 1)),
+            ("labels", "Labels", has_more_errors or label_quality.annotators(result, 1)),
             ("more-findings", "Further findings", len(result.stories) > self.findings_described(signed)),
             ("requirements", "All requirements", len(result.requirements) > signed.requirements),
             ("predictors", "Predictors side by side", has_model),

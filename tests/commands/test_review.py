@@ -212,7 +212,7 @@ def test_upheld_labels_put_the_fault_on_the_model(audited, audit):
 
 @pytest.mark.slow
 def test_an_earlier_releases_blind_audit_is_reviewed_verified_rendered_and_rechecked(here):
-    shutil.copytree(Path(__file__).with_name("blind_audit"), here, dirs_exist_ok=True)
+    shutil.copytree(Path(__file__).parents[1] / "stored/blind-sheet-2", here, dirs_exist_ok=True)
     book, moved = openpyxl.load_workbook("audit/review.xlsx"), ("--data", "may.parquet")
     heads, *rows = book["Review"].values
     assert heads == ("No.", "ID", "Text", "Your label", "Decision", "Comment", "Key")
