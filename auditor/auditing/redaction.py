@@ -18,7 +18,8 @@ from auditor.data.columns.roles import choose_columns
 from auditor.data.files.dataset import open_table
 from auditor.data.files.nested import Header
 from auditor.data.files.splits import ALL, OTHER, SPLIT_WORDS, SplitRequest
-from auditor.data.survey import DataFile, audited_split, with_classes
+from auditor.data.opening import audited_split, with_classes
+from auditor.data.survey import DataFile
 from auditor.data.withheld import repeated_texts
 from auditor.report.sheets import review_sheet as sheet
 from auditor.runner.baseline.folder import BaselineFolder, open_baseline

@@ -21,7 +21,8 @@ from auditor.data.files.dataset import Dataset, open_dataset
 from auditor.data.files.splits import ALL, SplitRequest
 from auditor.data.labelled import LabelledFile, match_labels
 from auditor.data.labels.label_file import LabelFile, read_label_file
-from auditor.data.survey import DataFile, with_classes
+from auditor.data.opening import with_classes
+from auditor.data.survey import DataFile
 from auditor.data.withheld import PLACEHOLDER
 from auditor.report.words import predictor_name
 from auditor.runner.baseline.folder import BASELINE_FILE, BaselineFolder, open_baseline

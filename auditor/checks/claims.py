@@ -16,8 +16,9 @@ from auditor.core.records.estimates import Measurement
 from auditor.core.records.result import RecheckOutcome
 from auditor.stats.bounds import Rate
 from auditor.stats.counts import AuditCounts
+from auditor.stats.forecasts import level_with_power
 from auditor.stats.rates import Rates
-from auditor.stats.requirements import SIGNIFICANCE_LEVEL, level_with_power
+from auditor.stats.requirements import SIGNIFICANCE_LEVEL
 from auditor.stats.sums import WHOLE_FILE
 from auditor.stats.two_phase import two_phase_p_value
 

@@ -11,10 +11,10 @@ from auditor.checks.tasks import MultiLabelStatistics, SingleLabelStatistics
 from auditor.core.policy import CheckName, Policy
 from auditor.core.records.figures import FoundTopic, Requirement
 from auditor.core.records.history import HistoryEntry
+from auditor.stats.audit_requirements import judge_rules
 from auditor.stats.counts import AuditCounts
 from auditor.stats.coverage_tests import ClassTests, SliceTest, judge_slices
 from auditor.stats.rates import Rates
-from auditor.stats.requirements import judge_rules
 from auditor.stats.row_counts import RowCounts
 from auditor.stats.two_phase import two_phase_p_value
 

@@ -12,8 +12,8 @@ from auditor.checks.limits import labels_to_conclude
 from auditor.checks.tasks import SHARE_GAP, Bias
 from auditor.core.phrases import class_name, count, measure_name, names, part_of, percent
 from auditor.core.records.rows import NO_LABEL, Outcome
+from auditor.stats.audit_requirements import judge_rules
 from auditor.stats.counts import AuditCounts
-from auditor.stats.requirements import judge_rules
 from auditor.stats.row_counts import RowCounts, Stratum
 from auditor.stats.significance import binned_rank_test, increase_p_value, share_change_p_values, shares
 from auditor.stats.sums import BAND, WHOLE_FILE, WHOLE_ROW

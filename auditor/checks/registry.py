@@ -26,8 +26,8 @@ from auditor.core.policy import Policy
 from auditor.core.records.figures import Requirement
 from auditor.core.records.history import HistoryEntry
 from auditor.core.records.result import CheckCase, CheckRun, Finding, Result, Severity, WaiverUse
+from auditor.stats.audit_requirements import with_automation_rule
 from auditor.stats.counts import AuditCounts
-from auditor.stats.requirements import with_automation_rule
 
 CHECKS_VERSION = 6
 """A result records this. Raise it whenever the same inputs could give other figures, findings or words."""

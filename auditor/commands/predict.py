@@ -24,7 +24,8 @@ from auditor.core.rules import RESET
 from auditor.core.settings import RunPlan, Settings
 from auditor.data.columns.score_checks import ScoreOrder
 from auditor.data.files.sealed import UNSEALED, replacing_sealed
-from auditor.data.survey import TEXT_SHARD_ROWS, DataFile, open_audited
+from auditor.data.opening import open_audited
+from auditor.data.survey import TEXT_SHARD_ROWS, DataFile
 from auditor.report.words import columns_read
 from auditor.runner.baseline.folder import BaselineFolder, open_baseline
 from auditor.runner.baseline.predict import SetColumns, prediction_table

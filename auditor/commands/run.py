@@ -20,7 +20,8 @@ from auditor.core.records.result import RESULT_FILE, Result
 from auditor.core.settings import RunPlan, Settings
 from auditor.core.store import staged_folder, work_folder, write_record, written_names
 from auditor.data.keys import read_tuning_rows
-from auditor.data.survey import DataFile, open_audited, open_trusted
+from auditor.data.opening import open_audited, open_trusted
+from auditor.data.survey import DataFile
 from auditor.data.unnamed_columns import refuse_unused_weights
 from auditor.report.junit import write_junit
 from auditor.report.markdown import write_markdown

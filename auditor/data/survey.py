@@ -1,12 +1,9 @@
-"""Opens audited and trusted files, and surveys each in a quick pass that finds its labels and repeated rows."""
+"""Surveys a file in a quick pass that finds its labels and repeated rows, and keeps what it found."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from os import PathLike
-from os.path import abspath
-from typing import Literal, TypeVar
 
 import numpy as np
 import polars as pl
@@ -16,17 +13,15 @@ from auditor.core.disclosure import Disclosure
 from auditor.core.messages import InputError, Message, RowText
 from auditor.core.phrases import count
 from auditor.core.records.rows import SLICE, Array, Rows
-from auditor.core.settings import AuditedColumns, Columns, RunPlan
 from auditor.data.columns.score_checks import ScoreOrder, refuse_log_probabilities
-from auditor.data.files.dataset import Dataset, open_dataset
-from auditor.data.files.names import MAX_CLASSES, NameIndex, column_key
-from auditor.data.files.splits import SplitRequest
+from auditor.data.files.dataset import Dataset
+from auditor.data.files.names import MAX_CLASSES, NameIndex
 from auditor.data.files.values import as_weights
 from auditor.data.keys import first_rows, logit_keys, row_keys
 from auditor.data.labels.agreement import Predictions
 from auditor.data.labels.cells import RecordCollector, read_records
 from auditor.data.labels.joined import join_labels
-from auditor.data.labels.label_file import LabelFile, read_label_file
+from auditor.data.labels.label_file import LabelFile
 from auditor.data.labels.matching import NameMatcher, classes_from_labels
 from auditor.data.labels.records import BLANK, LabelRecords, LabelValue, single_label
 from auditor.data.labels.resolve import Counts, Matching, ResolvedLabels, resolve_labels
@@ -34,7 +29,6 @@ from auditor.data.labels.schemes import LabelScheme, MultiLabelScheme, SingleLab
 from auditor.data.labels.unanimity import unanimous
 from auditor.data.texts import unshared
 
-C = TypeVar("C", bound=Columns)
 SHARD_CELLS = 2**20
 TEXT_SHARD_ROWS = 4_096
 LOGGED_SHARD_ROWS = 65_536
@@ -245,57 +239,6 @@ class DataFile:
         voted = unanimous(read_records([frame["label"]]))
         labels = pl.Series([None if value == BLANK else str(value) for value in voted.values], dtype=pl.String)
         return Rows(0, frame.with_columns(label=labels[voted.value]), np.concatenate(logits) if logits else None)
-
-
-def open_trusted(
-    source: object, plan: RunPlan, purpose: Literal["calibration", "reference"] = "calibration"
-) -> DataFile:
-    """Return reference or calibration rows: of data with several splits, those that suit the purpose."""
-    split = SplitRequest(purpose, plan.split, redact=plan.redact)
-    dataset = open_dataset(source, plan.part(Columns), split, slices_optional=True)
-    return DataFile(dataset, (), Disclosure.of(plan))
-
-
-def audited_split(source: object, plan: RunPlan) -> SplitRequest:
-    """Return the request for the audited rows. Without a model, no row is a training row."""
-
-    def is_same(other: object) -> bool:
-        if isinstance(source, str | PathLike) and isinstance(other, str):
-            return abspath(source) == abspath(other)
-        return source is other
-
-    has_model = plan.source.kind != "none" or plan.baseline or plan.prediction_column
-    return SplitRequest(
-        "model audit" if has_model else "label audit",
-        plan.split,
-        is_calibration_too=not plan.baseline and is_same(plan.calibration),
-        is_reference_too=not plan.baseline and is_same(plan.reference),
-    )
-
-
-def open_audited(source: object, plan: RunPlan, classes: Sequence[str] = ()) -> DataFile:
-    """Open the audited file, with the labels that came apart from it. Scores with names take the order of `classes`."""
-    options = with_classes(plan.part(AuditedColumns), classes)
-    files = [read_label_file(each, options) for each in plan.labels]
-    for file in (file for file in files if "weight" in file.rows and not file.is_trusted):
-        if options.weight_column and column_key(options.weight_column) == column_key(file.table.columns["weight"]):
-            options = options.changed(weight_column=None)
-        if options.weight_column or options.stratum_column:
-            option = "--weight-column" if options.weight_column else "--stratum-column"
-            raise InputError(
-                "two_sampling_designs",
-                f"{file.source.name} has weights of its own. Leave out {option}, which describes a different "
-                "sampling design.",
-            )
-    joined_columns = {column_key(file.table.columns["label"]) for file in files}
-    is_joined = column_key(options.label_column or "") in joined_columns
-    dataset = open_dataset(source, options, audited_split(source, plan), label_optional=is_joined)
-    return DataFile(dataset, files, Disclosure.of(plan))
-
-
-def with_classes(columns: C, classes: Sequence[str]) -> C:
-    """Return the options with these classes, unless they already name some."""
-    return columns if columns.classes else columns.changed(classes=tuple(classes))
 
 
 def _off_scale_notes(confidences: Array, dataset: Dataset) -> list[Message]:

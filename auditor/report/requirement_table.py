@@ -9,7 +9,7 @@ from auditor.report import charts
 from auditor.report.capacity import ranks_within
 from auditor.report.tables import Cell, Row, Table, interval, share_cell
 from auditor.report.words import UNMEASURED, number, one_line, shortened_name
-from auditor.stats.requirements import MOST_PERIODS
+from auditor.stats.forecasts import MOST_PERIODS
 
 NAME_LENGTH = 48
 

@@ -18,7 +18,7 @@ from auditor.commands.sample.command import sample
 from auditor.core.configuration import make_settings
 from auditor.core.records.result import RESULT_FILE
 from auditor.core.store import write_record
-from auditor.data.survey import open_audited
+from auditor.data.opening import open_audited
 from auditor.runner.baseline.make import write_baseline
 from auditor.stats.table import ROWS_FILE
 

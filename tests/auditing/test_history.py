@@ -87,7 +87,7 @@ def test_concurrent_runs_lose_nothing(week):
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [("{", "["), ('"rows":100', '"rows":101'), ('"format_version":5', '"format_version":9')]
+    ("old", "new"), [("{", "["), ('"rows":100', '"rows":101'), ('"format_version":', '"format_version":9')]
 )
 def test_a_damaged_or_newer_entry_is_named_and_nothing_is_written(week, tmp_path, old, new):
     week(clean(100, 4))
@@ -163,6 +163,7 @@ def test_a_history_spends_no_second_false_alarm_rate():
         unknown_predictions=None,
         has_texts=False,
         automation=None,
+        trusted=None,
     )
     for earlier in (None, []):
         context = check_context(counts, Policy(), date.today(), earlier)

@@ -201,4 +201,5 @@ def test_a_rule_that_unknown_labels_break_says_so(audit):
         label=pl.when(pl.int_range(pl.len()) < 180).then(pl.lit("fraud")).otherwise("label")
     )
     result, groups = judged(audit, rows, require="accuracy>=0.9")
-    assert (groups[0].attribution.kind, result.next_step) == ("unknown_labels", groups[0].attribution.action)
+    assert groups[0].attribution.kind == "unknown_labels"
+    assert result.next_step.startswith(groups[0].attribution.action)

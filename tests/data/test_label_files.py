@@ -8,7 +8,7 @@ from auditor.core.configuration import make_settings
 from auditor.core.settings import AuditedColumns, Columns, RunPlan
 from auditor.data.files.dataset import open_dataset
 from auditor.data.labels.records import DISPUTED, SKIPPED
-from auditor.data.survey import open_audited
+from auditor.data.opening import open_audited
 from auditor.report.sheets.label_sheet import write_label_sheet
 from support.tool_exports import argilla_record, labels_of, prodigy_row, rejection, saved, studio_row, studio_task
 from support.worlds import clean, command, read_whole, refused

@@ -16,7 +16,7 @@ from auditor.data.keys import text_keys, texts_hash
 from auditor.data.labelled import match_labels
 from auditor.data.labels.records import BLANK, REMOVED, LabelRecords, LabelSource, Meaning, single_label
 from auditor.data.labels.resolve import ConflictingSources, Matching, resolve_labels, weigh
-from auditor.data.survey import open_audited
+from auditor.data.opening import open_audited
 from auditor.runner.encoder.encoding import Encoding
 
 CLASSES, ROWS = ["cat", "dog", "fox"], 8

@@ -11,7 +11,7 @@ import auditor
 from auditor.core.configuration import make_settings
 from auditor.core.settings import RunPlan
 from auditor.data.labelled import match_labels
-from auditor.data.survey import open_audited
+from auditor.data.opening import open_audited
 from auditor.runner.encoder.encoding import Encoding
 from support.tool_exports import argilla_record, prodigy_row, saved, studio_task
 from support.worlds import TAGS, as_table, refused, tagged

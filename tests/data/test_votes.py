@@ -21,7 +21,7 @@ from auditor.data.keys import text_keys, texts_hash
 from auditor.data.labelled import match_labels
 from auditor.data.labels.earlier_votes import differs_from_unanimity
 from auditor.data.labels.resolve import weigh
-from auditor.data.survey import open_audited
+from auditor.data.opening import open_audited
 from auditor.runner.encoder.encoding import Encoding
 from support.tool_exports import prodigy_row, saved, studio_task
 from support.worlds import clean, command

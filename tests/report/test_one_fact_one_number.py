@@ -149,7 +149,7 @@ def test_page_one_has_none_of_the_words_that_readers_stumble_on(tmp_path):
     result = auditor.audit(rows, calibration=logged(["3", "19", "7"], 200, 2).drop("text"), **options)
     page_one = Page(result).text.partition("Sign-off")[0].rpartition("Classifier audit")[2]
     assert "class 3 and class 19" in page_one
-    assert not re.search(r"on a scale|not an estimate|\btexts?\b|does not pass|not stated| --\w", page_one)
+    assert not re.search(r"on a scale|not an estimate|\btexts?\b|does not pass|not stated| --(?!labels)\w", page_one)
     assert not re.search(r"promised|blind|fair labels|sets hold", page_one)
 
 

@@ -79,8 +79,9 @@ def test_the_signed_part_stands_alone(usual):
     accuracy = (rows["predicted"] == rows["label"]).mean()
     facts = ["Fail", "2.3", "Support automation", "may.parquet", "May 2026", "480 labelled"]
     story = usual.stories[0]
-    for expected in (percent(coverage), percent(accuracy), *facts, story.title, story.action, MULTILINGUAL[0]):
+    for expected in (percent(coverage), percent(accuracy), *facts, story.title, MULTILINGUAL[0]):
         assert expected in signed
+    assert re.sub(r"[`\s]", "", story.action) in signed.replace(" ", "")  # a line may break inside a command's path
     assert appendix[0].startswith("Appendix 1 Classes")
 
 

@@ -6,7 +6,8 @@ from scipy.stats import beta
 
 from auditor.core.rules import parse_rule
 from auditor.stats.bounds import Rate
-from auditor.stats.requirements import MeasuredRules, RequirementScope, periods_needed
+from auditor.stats.forecasts import periods_needed
+from auditor.stats.requirements import MeasuredRules, RequirementScope
 
 TRIALS, TARGET = 4000, 0.8
 

@@ -20,8 +20,8 @@ from auditor.core.store import find_intact
 from auditor.data.keys import combined_keys, texts_hash
 from auditor.data.labelled import LabelledFile
 from auditor.runner.scoring import ScoredFile
+from auditor.stats.audit_requirements import measure_rules
 from auditor.stats.rates import coverage_fields, finite_or_none
-from auditor.stats.requirements import measure_rules
 
 SKETCH_KEYS = 256
 REQUIREMENTS_KEPT = 1_000

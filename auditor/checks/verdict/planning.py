@@ -21,9 +21,9 @@ from auditor.core.records.figures import Requirement
 from auditor.core.rules import Rule
 from auditor.core.settings import Method, RunPlan
 from auditor.core.thresholds import threshold_option
+from auditor.stats.audit_requirements import judge_rules
 from auditor.stats.counts import AuditCounts
 from auditor.stats.rates import Rates, rate_text
-from auditor.stats.requirements import judge_rules
 from auditor.stats.significance import detectable_drop, fewest_rows
 from auditor.stats.sums import WHOLE_FILE, RateSums
 

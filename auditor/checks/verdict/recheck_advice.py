@@ -7,7 +7,7 @@ from auditor.checks.claims import LEAST_ROWS, claim_of, rows_to_decide
 from auditor.checks.context import CheckContext
 from auditor.checks.registry import JudgedFinding
 from auditor.checks.rules import MOST_LABELS_ADVISED
-from auditor.checks.verdict.attribution import RETRAIN, Attribution
+from auditor.checks.verdict.attribution import RETRAIN, SETS_OUTDATED, Attribution
 from auditor.core.metrics import METRICS
 from auditor.core.records.figures import Requirement
 from auditor.stats.requirements import MAX_LOOKS, SIGNIFICANCE_LEVEL
@@ -81,6 +81,7 @@ def with_recheck_advice(
     if advice.action is RECHECK:
         return replace(advice, action=action)
     could_fail = any(member.record.severity == "fail" or member.is_held_back for member in members if member.counts)
-    if is_unsettled and could_fail and advice.cause not in ("data", "labels"):
+    needs_no_recheck = advice.cause in ("data", "labels") or advice is SETS_OUTDATED
+    if is_unsettled and could_fail and not needs_no_recheck:
         return replace(advice, action=f"{advice.action} Wrong labels could also cause this. {action}")
     return advice

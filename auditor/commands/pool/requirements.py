@@ -7,15 +7,11 @@ import numpy as np
 from auditor.core.records.figures import Pooled, Requirement
 from auditor.core.records.rows import Array
 from auditor.core.records.statement import Period
+from auditor.stats.audit_requirements import periods_measured
 from auditor.stats.estimates import rate_estimates
+from auditor.stats.forecasts import periods_needed
 from auditor.stats.rates import ROUNDING
-from auditor.stats.requirements import (
-    SIGNIFICANCE_LEVEL,
-    MeasuredRules,
-    RequirementScope,
-    periods_measured,
-    periods_needed,
-)
+from auditor.stats.requirements import SIGNIFICANCE_LEVEL, MeasuredRules, RequirementScope
 
 MAX_CHARTED = 200  # requirements, the worst first, that keep their figure for each period
 

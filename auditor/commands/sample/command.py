@@ -19,7 +19,7 @@ from auditor.core.settings import RunPlan, Settings
 from auditor.data.keys import uniform_draws
 from auditor.data.labelled import LabelledFile, logged_predictions, match_labels
 from auditor.data.limits import require_requirement_count
-from auditor.data.survey import open_audited
+from auditor.data.opening import open_audited
 from auditor.runner.baseline.base import BaseBaseline
 from auditor.runner.baseline.folder import BaselineFolder, open_baseline
 from auditor.runner.encoder.classes import require_named_classes

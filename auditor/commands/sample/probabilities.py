@@ -19,7 +19,8 @@ from auditor.core.phrases import count, percent
 from auditor.core.records.rows import Array
 from auditor.core.rules import Rule
 from auditor.stats.bounds import Rate, WeightSums
-from auditor.stats.requirements import SIGNIFICANCE_LEVEL, level_with_power, oriented_to_target
+from auditor.stats.forecasts import level_with_power
+from auditor.stats.requirements import SIGNIFICANCE_LEVEL, oriented_to_target
 
 MAX_RATE = 0.98  # a model that expects no failure at all is not believed
 TRUE_RATES = np.linspace(0.005, 0.995, 199)

@@ -17,7 +17,8 @@ from auditor.data.keys import RECOGNISABLE_SHARE, among, first_rows, read_tuning
 from auditor.data.labelled import LabelledFile, match_labels
 from auditor.data.labels.agreement import check_agreement
 from auditor.data.limits import refuse_overlap, require_fits_in_memory, require_reference_size
-from auditor.data.survey import DataFile, open_trusted, with_classes
+from auditor.data.opening import open_trusted, with_classes
+from auditor.data.survey import DataFile
 from auditor.runner.baseline.selection import EncodedRows, RowSelection, every_row, halves, stratified_sample
 from auditor.runner.encoder.classes import find_classes, require_named_classes
 from auditor.runner.encoder.encoding import Encoding, open_encoding

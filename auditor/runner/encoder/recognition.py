@@ -9,7 +9,8 @@ from auditor.data.labels.cells import is_no_label, split_value
 from auditor.data.labels.numbers import VoteShares
 from auditor.data.labels.records import Status
 from auditor.data.labels.schemes import is_doccano_export, says_none
-from auditor.data.survey import DataFile, open_audited, open_trusted, with_classes
+from auditor.data.opening import open_audited, open_trusted, with_classes
+from auditor.data.survey import DataFile
 from auditor.exporter.source import read_config
 from auditor.runner.encoder.opening import model_classes
 
