@@ -157,3 +157,19 @@ def test_an_audit_with_estimates_verifies_and_renders_with_its_comparison_and_st
     april = auditor.audit(payments(600, 9, 0.1), baseline="baseline", history="history", no_pdf=True)
     assert [run.labelled for run in april.history.looks] == [600, 600]
     assert next(flag for flag in april.flags if flag.name == "suspect_label").expected is not None
+
+
+def test_a_recheck_verifies_and_serves_again_with_its_weighted_baseline_and_corrected_file(here):
+    shutil.copytree(STORED / "lifecycle-5", here, dirs_exist_ok=True)
+    assert [command("verify", folder).status for folder in ("statement", "comparison")] == [0, 0]
+    moved = ["--data", "march.parquet", "--baseline", "baseline", "--labels", "recheck.xlsx", "--history", "history"]
+    assert command("verify", "march", *moved).status == 0
+    assert command("report", "march", "--no-pdf").status == 0
+    again = auditor.audit("march.parquet", baseline="baseline", labels="recheck.xlsx", out="again", no_pdf=True)
+    then = json.loads((here / "march/result.json").read_text())
+    assert (again.label_quality.overturned, again.accuracy) == (13, pytest.approx(then["accuracy"]))
+    april = auditor.audit(payments(600, 9, 0.1), baseline="baseline", history="history", no_pdf=True)
+    assert [run.period for run in april.history.looks][:2] == ["2026-02", "2026-03"]
+    corrected = pl.read_parquet("corrected.parquet")
+    assert command("review", "march", "recheck.xlsx", "--data", "march.parquet").status == 0
+    assert pl.read_parquet("corrected.parquet")["label"].equals(corrected["label"])

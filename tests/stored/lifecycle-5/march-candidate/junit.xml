@@ -1,0 +1,89 @@
+<?xml version='1.0' encoding='utf-8'?>
+<testsuites name="confide-audit" tests="41" failures="0" errors="0">
+  <testsuite name="march.parquet" timestamp="2027-01-02T14:26:48" tests="41" failures="0" errors="0" skipped="12">
+    <properties>
+      <property name="verdict" value="warn" />
+      <property name="data_sha256" value="a3ea1cc7c40e2408915eb8c44328f5a6acad48964100b4ee8e36492d3752075b" />
+    </properties>
+    <testcase classname="audit" name="verdict" />
+    <testcase classname="repeated_rows" name="all rows" />
+    <testcase classname="uninformative" name="all rows" />
+    <testcase classname="labels_not_representative" name="all rows">
+      <skipped message="Either every row has a label, or none has." />
+    </testcase>
+    <testcase classname="labels_amended" name="all rows">
+      <skipped message="There is no review or history that knows of an earlier audit." />
+    </testcase>
+    <testcase classname="too_good" name="all rows" />
+    <testcase classname="requirement_broken" name="recall[fraud]&gt;=0.7">
+      <skipped message="The labels do not decide whether this requirement is met." />
+    </testcase>
+    <testcase classname="broken_on_first_labels" name="all rows">
+      <system-out>Warning: On the first labels recall of fraud is 54%, and must be at least 70%. The recheck puts that down to wrong labels. On the trusted labels, recall of fraud is 88.2%.</system-out>
+    </testcase>
+    <testcase classname="labels_wrong" name="all rows">
+      <skipped message="It applies only to a label audit." />
+    </testcase>
+    <testcase classname="labels_suspect" name="all rows">
+      <skipped message="It applies only to a label audit." />
+    </testcase>
+    <testcase classname="labels_missing" name="all rows">
+      <skipped message="No row was skipped in labelling." />
+    </testcase>
+    <testcase classname="recall_dropped" name="all rows" />
+    <testcase classname="recall_dropped" name="legit" />
+    <testcase classname="recall_dropped" name="fraud">
+      <system-out>Warning: On the first labels: Recall of fraud is 54% (47 of 87). At approval it was 92% (weighted, from 144 labels). The recheck puts that down to wrong labels. On the trusted labels, recall of fraud is 88.2%.</system-out>
+    </testcase>
+    <testcase classname="coverage_dropped" name="all rows" />
+    <testcase classname="coverage_dropped" name="legit" />
+    <testcase classname="coverage_dropped" name="fraud">
+      <system-out>Warning: On the first labels: Coverage of fraud was 51.7% (45 of 87) under the entmax/classwise sets, against a target of 90%. The recheck puts that down to wrong labels. On the trusted labels, coverage of fraud is 88.2%.</system-out>
+    </testcase>
+    <testcase classname="sustained_drop" name="all rows">
+      <skipped message="No history folder was given." />
+    </testcase>
+    <testcase classname="class_underserved" name="all rows" />
+    <testcase classname="class_underserved" name="legit" />
+    <testcase classname="class_underserved" name="fraud">
+      <system-out>Warning: On the first labels: Coverage of fraud was 51.7% (45 of 87) under the entmax/pooled sets, against a target of 90%. At approval it was 81.4% (57 of 70). The recheck puts that down to wrong labels. On the trusted labels, coverage of fraud is 88.2%.</system-out>
+    </testcase>
+    <testcase classname="slice_underserved" name="all rows">
+      <skipped message="No slice column was given." />
+    </testcase>
+    <testcase classname="label_swap" name="all rows" />
+    <testcase classname="class_shifted" name="all rows" />
+    <testcase classname="class_shifted" name="legit" />
+    <testcase classname="class_shifted" name="fraud">
+      <system-out>Warning: On the first labels: 62 of 87 rows (71.3%) labelled fraud are in the less typical half of that class. At approval 55.7% were. The recheck puts that down to wrong labels. On the trusted labels, recall of fraud is 88.2%.</system-out>
+    </testcase>
+    <testcase classname="label_noise" name="all rows">
+      <system-out>Warning: On the first labels: For 40 of 600 labels (6.7%), the row lies far from the reference rows of that label. At approval it was 0.9%. The recheck puts that down to wrong labels. On the trusted labels, accuracy is 94.2%.</system-out>
+    </testcase>
+    <testcase classname="accuracy_dropped" name="all rows">
+      <system-out>Warning: On the first labels: Accuracy is 89.5% (537 of 600), and was 95.9% at approval. The recheck puts that down to wrong labels. On the trusted labels, accuracy is 94.2%.</system-out>
+    </testcase>
+    <testcase classname="trusted_accuracy_dropped" name="all rows" />
+    <testcase classname="new_topic" name="all rows" />
+    <testcase classname="unfamiliar_inputs" name="all rows" />
+    <testcase classname="credibility_shift" name="all rows" />
+    <testcase classname="unknown_labels" name="all rows" />
+    <testcase classname="unknown_answers" name="all rows">
+      <skipped message="No logged answers were audited." />
+    </testcase>
+    <testcase classname="calibration_overlap" name="all rows" />
+    <testcase classname="predictions_differ" name="all rows">
+      <skipped message="No logged predictions were given." />
+    </testcase>
+    <testcase classname="class_vanished" name="all rows" />
+    <testcase classname="rules_set_aside" name="all rows">
+      <skipped message="No rule was set aside." />
+    </testcase>
+    <testcase classname="requirement_undecided" name="recall[fraud]&gt;=0.7">
+      <skipped message="The labels do not decide whether this requirement is met." />
+      <system-out>Note: Recall of fraud is 88.2% (50.1% to 97.9%), and must be at least 70%. At approval it was 92%.</system-out>
+    </testcase>
+    <testcase classname="predictions_shifted" name="all rows" />
+    <testcase classname="class_mix_changed" name="all rows" />
+  </testsuite>
+</testsuites>
