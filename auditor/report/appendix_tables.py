@@ -122,7 +122,7 @@ def slice_groups(result: Result, column: Slice, limit: int) -> Table:
             **figures,
             "Coverage": share_cell(group.coverage, group, "strong"),
             "Coverage at approval": percent(group.calibration_coverage),
-            "p-value": words.p_value(group.p_adjusted),
+            "p-value, first labels" if result.trusted_counts else "p-value": words.p_value(group.p_adjusted),
         }
 
     def worst_first_key(group: SliceGroup) -> tuple[bool, bool, float]:

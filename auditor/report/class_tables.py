@@ -88,15 +88,21 @@ def class_groups(result: Result, rows: list[ClassRow], limit: int) -> list[Class
 
 
 def coverage_tests(result: Result, rows: list[ClassRow], limit: int) -> Table:
-    """Return each class's deciding test. All figures in one row belong to the predictor that it names."""
+    """Return each class's deciding test. All figures in one row belong to the predictor that it names.
+
+    After a recheck the coverage is that of the trusted labels, which the test did not read, so it is left out.
+    """
 
     def cells(row: ClassRow) -> Row:
         tested, is_violated = row.tested, row.tested.status == "violated"
+        coverage: Row = {
+            "Coverage": share_cell(tested.coverage, tested, "strong" if is_violated else ""),
+            "n": words.number(tested.rows),
+        }
         return {
             "Class": Cell(words.class_label(result, tested.label, 60), row.rows_needed),
             "Predictor": words.predictor_name(row.predictor),
-            "Coverage": share_cell(tested.coverage, tested, "strong" if is_violated else ""),
-            "n": words.number(tested.rows),
+            **({} if result.trusted_counts else coverage),
             "Calibration rows": words.number(tested.calibration_rows) if result.change_tested else None,
             "p-value": words.p_value(tested.p_adjusted),
             "Smallest detectable coverage": percent(None if is_violated else tested.detectable_coverage, 0),

@@ -10,6 +10,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 
 import auditor
 from auditor.auditing.reopen import load_result
+from support.audits import Page
 from support.rechecks import filled, mislabelled, recheck
 from support.tickets import tickets
 from support.tiny_models import tiny_checkpoint
@@ -116,6 +117,12 @@ def test_the_error_rate_is_the_weighted_share_of_overturned_labels(noisy):
 def test_every_report_says_whether_its_labels_were_rechecked(noisy, name):
     before, after = ((audit.folder / name).read_text(encoding="utf-8") for audit in (noisy[2], noisy[4]))
     assert ("not rechecked" in before, "not rechecked" in after, "100 trusted labels" in after) == (True, False, True)
+
+
+def test_a_test_of_the_first_labels_does_not_pass_for_one_of_the_trusted_labels(noisy):
+    before, after = Page(noisy[2]).text, Page(noisy[4]).text
+    assert ("Predictor Coverage n Calibration rows" in before, "Predictor Calibration rows" in after) == (True, True)
+    assert ("p-value, first labels" in before, "p-value, first labels" in after) == (False, True)
 
 
 def test_label_error_is_a_rule_overall_by_class_and_by_slice(noisy, audit):
