@@ -29,7 +29,7 @@ from auditor.core.records.result import CheckCase, CheckRun, Finding, Result, Se
 from auditor.stats.audit_requirements import with_automation_rule
 from auditor.stats.counts import AuditCounts
 
-CHECKS_VERSION = 6
+CHECKS_VERSION = 7
 """A result records this. Raise it whenever the same inputs could give other figures, findings or words."""
 SEVERITIES: tuple[Severity, ...] = ("fail", "warn", "info")
 CHECKS = (

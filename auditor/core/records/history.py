@@ -37,7 +37,7 @@ def has_overall_drop(findings: Iterable[Finding]) -> bool:
 
 
 class HistoryEntry(Stored):
-    format_version: int = 6
+    format_version: int = 7
     created: datetime
     series: str
     """The baseline's hash."""

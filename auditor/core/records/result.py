@@ -270,7 +270,7 @@ class AuditRecord(Record):
 class Result(Stored):
     """The result of one audit."""
 
-    format_version: int = 6
+    format_version: int = 7
     checks_version: int
     """The version of the checks that judged it. `verify` allows for what has changed since."""
     verdict: Verdict

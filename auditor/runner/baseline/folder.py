@@ -36,7 +36,7 @@ OR_RECALIBRATE = "or make a new baseline with `confide-audit calibrate`."
 class BaselineInfo(Stored):
     """The content of BASELINE_FILE. It holds no time and no absolute path: the same inputs give the same hash."""
 
-    format_version: int = 5
+    format_version: int = 6
     classes: list[str]
     method: dict[str, Any]
     gammas: list[float | None]
