@@ -65,9 +65,10 @@ def class_labels(result: Result) -> list[str]:
 
 
 def recorded_plan(result: Result, **changes: Any) -> RunPlan:
-    """Return the audit's plan. Audits from before `split` and `group_folds` read every split, in plain folds."""
+    """Return the audit's plan. Audits from before these settings read every split, in plain folds."""
     recorded = {key: value for key, value in result.record.settings.items() if key != "blind"}  # it shaped only a sheet
-    return RunPlan.of(make_settings({"split": ALL, "group_folds": False} | recorded | changes))
+    earlier = {"split": ALL, "group_folds": False, "cluster_folds": False}
+    return RunPlan.of(make_settings(earlier | recorded | changes))
 
 
 def reopen_data(result: Result, given: object = None) -> Dataset:

@@ -258,6 +258,7 @@ class RunOptions(Options):
         None, "TEXT", "How the audited rows were chosen for labelling. It is printed in the report."
     )
     group_folds: bool = True  # recorded, so that `verify` makes an earlier release's folds as that did
+    cluster_folds: bool = True  # the same, for clusters of near duplicates
     ray: str | None = option(None, "ADDRESS", "Score the rows on this Ray cluster, or on `local`.")
 
 

@@ -51,6 +51,7 @@ class Survey:
         names = {role: dict[str, int]() for role in dataset.columns if role == "stratum" or role.startswith(SLICE)}
         codes = {role: np.empty(dataset.rows, np.int32) for role in names}
         highest_score, empty_texts, dates, order = -np.inf, 0, list[str](), ScoreOrder(dataset)
+        self.text_bytes = 0
         for rows in dataset.shards(shard_rows, embeddings=False):
             span = slice(rows.start, rows.start + len(rows))
             self.keys[span], ids[span] = row_keys(rows), rows.frame["id"].hash().to_numpy()
@@ -63,6 +64,7 @@ class Survey:
             if confidences is not None:
                 confidences[span] = rows.frame["confidence"].to_numpy()
             empty_texts += int((rows.frame["text"].fill_null("").str.strip_chars() == "").sum())
+            self.text_bytes += sum(int(texts.str.len_bytes().sum()) for texts in rows.frame.select("^text(_pair)?$"))
             for role, collector in collectors.items():
                 collector.add(rows.frame[role])
                 _refuse_too_many_values(dataset, role, len(collector.codes) - 1, scheme.max_values)

@@ -23,6 +23,9 @@ FLAG_NAMES = {
     "ambiguous": "Ambiguous",
     "duplicate": "Duplicate",
     "seen_in_training": "Seen in training",
+    "near_duplicate": "Near duplicate",
+    "conflicting_label": "Conflicting label",
+    "near_training": "Near a training row",
     "plain": "No flag",
 }
 UNMEASURED = "not measured"

@@ -16,6 +16,7 @@ from auditor.data.labels.design import Design, row_weights
 from auditor.data.labels.recheck import weigh_recheck
 from auditor.data.labels.resolve import weigh
 from auditor.data.limits import require_requirement_count
+from auditor.data.near_duplicates.search import NearSearch
 from auditor.data.survey import CodedColumn, DataFile
 from auditor.data.texts import joined_texts
 from auditor.runner.baseline.base import BaseBaseline
@@ -158,6 +159,7 @@ class AuditedFile(LabelledFile):
     weights: dict[str, Array]  # columns of the row table
     logged: CodedColumn | None  # production's predictions
     recheck: "AuditedFile | None" = None  # the same file with the trusted labels, and their design and weights
+    near_search: NearSearch | None = None
 
     @staticmethod
     def of(data: LabelledFile, baseline: BaseBaseline | None, plan: RunPlan) -> "AuditedFile":
@@ -196,6 +198,8 @@ class AuditedFile(LabelledFile):
         if self.logged is not None:
             columns["logged_prediction"] = self.logged.of_rows(numbers)
         facts = pl.DataFrame(columns | repeats, nan_to_null=True)
+        if self.near_search:
+            facts = facts.hstack(self.near_search.columns(numbers))
         return facts.hstack(frame.select(selectors.starts_with(SLICE)).get_columns())
 
     def _label_facts(self, numbers: Array) -> dict[str, Array | pl.Series]:

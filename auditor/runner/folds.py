@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -11,13 +11,15 @@ import polars as pl
 from scipy.special import logsumexp
 
 from auditor.conformal.scorer import check_method
-from auditor.core.messages import InputError
+from auditor.core.messages import InputError, Message
 from auditor.core.progress import progress
-from auditor.core.records.rows import Array, Encoded, Rows
+from auditor.core.records.rows import UNLABELLED, Array, Encoded, Rows
 from auditor.core.settings import Method, RunPlan
 from auditor.core.thresholds import AUTO
 from auditor.data.keys import DISTINCT_SHARE, among, first_rows, read_tuning_rows
 from auditor.data.limits import require_fits_in_memory
+from auditor.data.near_duplicates.clusters import cluster_keys
+from auditor.data.near_duplicates.search import search_file
 from auditor.data.survey import DataFile
 from auditor.data.texts import text_starts
 from auditor.data.unnamed_columns import find_groups
@@ -34,6 +36,7 @@ from auditor.stats.probabilities import PROBABILITY_COLUMNS, parts_in_memory
 from auditor.stats.table import ROWS_FILE, RowTable
 
 FOLDS, FOLDS_FOLDER = 5, "folds"
+MIN_USABLE_FOLDS = 3  # one is audited, one calibrates, and one is the reference
 THRESHOLD_CAUTION = (
     "The threshold was chosen on these same rows. The rules hold, but the figures are slightly optimistic."
 )
@@ -49,7 +52,7 @@ class Folds:
     classes: list[str]
     method: Method
     tuned: Array  # rows that may not calibrate: they chose the settings, or are not in the uniform subsample
-    groups: Array | None = None  # a key that the rows of one conversation share
+    groups: Array | None = None  # a key that the rows of one conversation, or of one cluster of near duplicates, share
 
     @property
     def multi_label(self) -> bool:
@@ -63,6 +66,11 @@ class Folds:
             return np.asarray(self.groups % FOLDS, np.int64)
         coarse = self.rows.frame["text"].is_null().all() and first_rows(keys).mean() < DISTINCT_SHARE
         return np.asarray((np.arange(len(keys)) if coarse else keys) % FOLDS, np.int64)
+
+    @property
+    def usable_folds(self) -> int:
+        """Return the number of folds that have a row which can calibrate."""
+        return len(np.unique(self.fold[(self.rows.labels >= 0) & ~self.tuned]))
 
     def fit(self, fold: int, device: str) -> tuple[AnyBaseline, EncodedRows]:
         """Return the baseline for a fold, and the fold's rows.
@@ -104,6 +112,9 @@ def cross_validate(file: DataFile, plan: RunPlan, draft: Path) -> ScoredFile:
     audited = AuditedFile.of(prepared.calibration.data, None, plan)
     if not reference:
         check_method(plan, file.dataset.rows * (FOLDS - 2) // FOLDS or 1, len(prepared.classes))
+    if file.survey.has_texts:
+        search = search_file(audited, prepared.reference_texts(), links=plan.cluster_folds)
+        audited = replace(audited, near_search=search)
     rows = prepared.encode(prepared.calibration)
     uniform = audited.weights["in_uniform_subsample"][rows.frame["row"].to_numpy()]
     chosen_on = rows.take(uniform & (rows.labels >= 0)) if AUTO in plan.threshold else rows
@@ -120,6 +131,7 @@ def cross_validate(file: DataFile, plan: RunPlan, draft: Path) -> ScoredFile:
         tuned=among(rows.keys, read_tuning_rows(plan.tuned_on)) | ~uniform,
         groups=groups.keys[rows.frame["row"].to_numpy()] if groups else None,
     )
+    folds, cluster_notes = _with_clusters(folds, audited)
     if file.disclosure.shows_text:  # a row's hash or vector confirms a guessed text
         _save_folds(folds, draft / FOLDS_FOLDER)
     fitted, parts = [], []
@@ -149,11 +161,32 @@ def cross_validate(file: DataFile, plan: RunPlan, draft: Path) -> ScoredFile:
         precision=encoding.precision,
         text_limit=encoding.text_limit,
         overlap=prepared.overlap,
-        notes=[*audited.notes, *(reference.notes if reference else ()), *([groups.note] if groups else ())],
+        notes=[
+            *audited.notes,
+            *(reference.notes if reference else ()),
+            *([groups.note] if groups else ()),
+            *cluster_notes,
+        ],
         model=encoding.model_source,
         reference=reference.data.dataset.source if reference else None,
         cautions=cautions + head_cautions(plan),
     )
+
+
+def _with_clusters(folds: Folds, audited: AuditedFile) -> tuple[Folds, list[Message]]:
+    """Return folds that keep each cluster of near duplicates together, and notes on any that they do not."""
+    if not audited.near_search or audited.near_search.links is None:
+        return folds, []
+    rows, numbers = folds.rows, folds.rows.frame["row"].to_numpy()
+    positions = np.argsort(numbers)
+    keys = (rows.keys if folds.groups is None else folds.groups)[positions]
+    classes = np.where(rows.labels >= 0, task_of(folds).strata(rows.labels), UNLABELLED)[positions]
+    keys, notes = cluster_keys(audited.near_search.links, keys, classes)
+    clustered = replace(folds, groups=keys[numbers])
+    if clustered.usable_folds < min(folds.usable_folds, MIN_USABLE_FOLDS):
+        text = "The file has too few different texts to keep near duplicates in one fold."
+        return folds, [Message("clusters_ignored", f"{text} They can vouch for each other's labels.")]
+    return clustered, notes
 
 
 def rows_of_folds(fitted: list[tuple[AnyBaseline, EncodedRows]], numbers: Array) -> Iterator[EncodedPart]:

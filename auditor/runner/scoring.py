@@ -16,13 +16,14 @@ from auditor.core.records.result import Mode, Predecessor
 from auditor.core.records.rows import PREDICTION_SET, SLICE, TRUSTED, Array, Encoded, Rows
 from auditor.core.settings import RunPlan
 from auditor.data.labels.design import Design, row_weights
+from auditor.data.near_duplicates.search import NearSearch
 from auditor.runner.audited import AuditedFile, calibration_repeats
 from auditor.runner.baseline.chunks import spans
 from auditor.runner.baseline.multi_label import AnyBaseline
 from auditor.runner.baseline.predict import SetColumns, name_lists
 from auditor.runner.task import task_of
 from auditor.stats.probabilities import ReadParts, parts_in_memory
-from auditor.stats.table import FLAGS, LOGGED, RowTable, on_trusted_labels
+from auditor.stats.table import FLAGS, LOGGED, NEAR_FLAGS, RowTable, on_trusted_labels
 
 FIRST_COLUMNS = (
     *("row", "id", "label", "predicted", "prediction_set", "credibility", "confidence", "label_p_value", "flags"),
@@ -79,7 +80,7 @@ def _probability_parts(baseline: AnyBaseline, logits: Array, rows: pl.DataFrame)
 
 
 def _assemble_row_table(scored: pl.DataFrame, facts: pl.DataFrame) -> pl.DataFrame:
-    table = scored.hstack(facts)
+    table = scored.hstack(facts).with_columns(**{name: False for name in NEAR_FLAGS if name not in facts})
     flags = name_lists(table.select(FLAGS).to_numpy(), list(FLAGS))
     table = table.drop(FLAGS).with_columns(flags=flags, topic=pl.lit(None, pl.Int32))  # only the whole file shows it
     return table.select(*(name for name in FIRST_COLUMNS if name in table), selectors.exclude(FIRST_COLUMNS))
@@ -95,7 +96,7 @@ def calibration_table(baseline: AnyBaseline, *, uses_logged: bool = True) -> Row
     columns = {name: np.array(values) for name, values in weights.items()}
     columns["in_uniform_subsample"] = baseline.kept
     facts = pl.DataFrame(columns | calibration_repeats(baseline, codes)).with_columns(
-        *slices, *rows.select(f"^{LOGGED}$"), truncated=False
+        *slices, *rows.select(selectors.by_name(LOGGED, *NEAR_FLAGS, require_all=False)), truncated=False
     )
     table = _assemble_row_table(baseline.calibration_columns(), facts)
     return RowTable(table, baseline.classes, list(baseline.method.predictors), uses_logged=uses_logged)
@@ -129,3 +130,8 @@ class ScoredFile:
     calibration: Source | None = None
     lineage: Sequence[Predecessor] = ()
     cautions: Sequence[str] = ()
+
+    @property
+    def near_search(self) -> NearSearch | None:
+        """What was searched for near duplicates, or None if the file has no texts."""
+        return self.data.near_search

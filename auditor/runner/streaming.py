@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from itertools import islice
@@ -23,6 +24,7 @@ from auditor.core.settings import AuditedColumns, RunPlan
 from auditor.data.keys import among
 from auditor.data.labelled import match_labels
 from auditor.data.limits import refuse_overlap
+from auditor.data.near_duplicates.search import search_file
 from auditor.data.survey import DataFile
 from auditor.data.texts import unshared, with_truncated_texts
 from auditor.runner.audited import AuditedFile
@@ -34,7 +36,7 @@ from auditor.runner.row_cache import Pending, RowCache
 from auditor.runner.scoring import EncodedPart, ScoredFile, Shard, score_shard
 from auditor.runner.table_writer import FinishedParts
 from auditor.stats.probabilities import PROBABILITY_COLUMNS
-from auditor.stats.table import ROWS_FILE, RowTable
+from auditor.stats.table import FLAGS, ROWS_FILE, RowTable
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -62,6 +64,8 @@ def score_against_baseline(
     audited = AuditedFile.of(match_labels(file, info.classes, plan, encoding), baseline, plan)
     repeats = audited.repeats(baseline)
     overlap = _checked_overlap(file, repeats["seen_in_training"], baseline)
+    if file.survey.has_texts:
+        audited = replace(audited, near_search=search_file(audited, folder.reference_texts(baseline)))
     parts = FinishedParts(checkpoints, _fingerprint(file, folder, baseline, plan), file.shard_rows, draft / ROWS_FILE)
     finished = min(parts.done * file.shard_rows, file.dataset.rows)
     if finished:
@@ -128,7 +132,7 @@ def _fingerprint(file: DataFile, folder: BaselineFolder, baseline: AnyBaseline, 
     label_files = [label_file.source.sha256 for label_file in file.label_files]
     inputs = file.dataset.source.sha256, folder.sha256, version("confide-audit"), label_files
     columns = plan.part(AuditedColumns).model_dump(exclude={"labels"})
-    options = columns, file.disclosure, plan.device, plan.p_values, PROBABILITY_COLUMNS
+    options = columns, file.disclosure, plan.device, plan.p_values, PROBABILITY_COLUMNS, FLAGS
     return sha256_of(inputs, options, file.shard_rows, baseline.scorer.provider)
 
 

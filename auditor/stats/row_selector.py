@@ -27,6 +27,7 @@ OUTVOTED = HAS_KNOWN_LABEL & SUGGESTED.is_not_null()
 RowKind = (
     Literal["all", "class", "slice", "topic"]
     | Literal["unfamiliar", "suspect_label", "ambiguous", "duplicate", "seen_in_training"]  # the flags
+    | Literal["near_duplicate", "conflicting_label", "near_training"]  # and those on near duplicates
     | Literal["wrong", "missed", "doubted", "swapped", "uncovered", "unknown_label", "unanswered", "logged_differs"]
     | Literal["wrongly_automated", "looks_missing", "looks_extra"]
 )

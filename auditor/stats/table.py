@@ -16,7 +16,8 @@ from polars import selectors
 from auditor.core.records.rows import NO_LABEL, OPEN_LABELS, SLICE, TRUSTED, UNKNOWN, Outcome
 
 ROWS_FILE = "rows.parquet"
-FLAGS = ("unfamiliar", "suspect_label", "ambiguous", "duplicate", "seen_in_training")
+NEAR_FLAGS = ("near_duplicate", "conflicting_label", "near_training")
+FLAGS = ("unfamiliar", "suspect_label", "ambiguous", "duplicate", "seen_in_training", *NEAR_FLAGS)
 FLAG_LEVEL = 0.02
 MARGIN_BINS = 20
 DISTINCT_IN = "distinct:"

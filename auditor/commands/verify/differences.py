@@ -11,8 +11,8 @@ from auditor.checks.registry import CHECKS
 from auditor.core.phrases import count
 from auditor.core.records.label_quality import LabelQuality
 from auditor.core.records.result import Finding, Result
-from auditor.core.records.upgrades import FIGURES_CHANGED, JUDGES_LOGGED, TAKES_MAJORITY
-from auditor.stats.table import FLAGS
+from auditor.core.records.upgrades import FIGURES_CHANGED, FINDS_NEAR_DUPLICATES, JUDGES_LOGGED, TAKES_MAJORITY
+from auditor.stats.table import FLAGS, NEAR_FLAGS
 
 MAX_CHANGED_SHARE = 0.02
 """Another processor's rounding changes rows that lie on a threshold, but not more than this share of all rows."""
@@ -74,6 +74,8 @@ def count_changed_rows(recorded: Path, again: Path, checks_version: int) -> int:
     flags = pl.col("flags")
     if checks_version < HAS_ESTIMATES:
         flags = flags.list.filter(pl.element() != "suspect_label")
+    if checks_version < FINDS_NEAR_DUPLICATES:
+        flags = flags.list.filter(~pl.element().is_in(NEAR_FLAGS))
     compared = pl.struct("label", "^trusted_(label|weight)$", "predicted", "prediction_set", flags).hash()
     first, second = (
         pl.scan_parquet(path, glob=False).select(compared).collect(engine="streaming").to_series()

@@ -12,6 +12,8 @@ REPORTS_EVIDENCE = 5
 """Before this version of the checks, findings had no measurements, and "suspect" had two meanings."""
 TAKES_MAJORITY = 6
 """Before this version of the checks, any disagreement between annotators left a row without a label."""
+FINDS_NEAR_DUPLICATES = 7
+"""Before this version of the checks, no row had a flag on near duplicates."""
 READS_FULL_TEXTS, EARLIER_LENGTH = 3, 512
 """Before this version of the checks, texts were truncated to this length, and a prediction had to be a bare name."""
 

@@ -199,9 +199,9 @@ class Dataset:
             return
         yield from (piece.frame["id"] for piece in self._row_pieces({"id"}))
 
-    def texts(self) -> Iterator[Rows]:
-        """Yield the texts in pieces, without reading any other column."""
-        return self._row_pieces({"text", "text_pair"})
+    def texts(self, *, ids: bool = False) -> Iterator[Rows]:
+        """Yield the texts in pieces, and their ids if asked, without reading any other column."""
+        return self._row_pieces({"text", "text_pair", "id"} if ids else {"text", "text_pair"})
 
     def labels_with_columns(self, role: str) -> list[str] | None:
         """Return the labels that have a column each, if the file gives its multi-label rows in that way."""

@@ -64,7 +64,7 @@ class BaseBaseline(ABC):
     method: Method
     reference: pl.DataFrame  # id, text and label, which is a class's index
     reference_keys: Array  # sorted, and also of rows that sampling left out
-    calibration: pl.DataFrame  # id, key, the slice columns, and where they apply logged_prediction, WEIGHT and KEPT
+    calibration: pl.DataFrame  # id, key, slices, and any of logged_prediction, WEIGHT, KEPT and REFERENCE_FLAGS
     calibration_logits: Array
     has_texts: bool
     reference_numbers: Array | None = None  # of the reference rows in their file; not stored
@@ -81,6 +81,16 @@ class BaseBaseline(ABC):
     @abstractmethod
     def usual_novelty(self) -> float:
         """Return the median k-NN distance of the calibration rows."""
+
+    @property
+    @abstractmethod
+    def reference_labels(self) -> pl.DataFrame:
+        """Return the labels of the `reference` rows, as the row table would have them."""
+
+    @property
+    def knows_near_training(self) -> bool:
+        """Return whether its calibration rows were searched for near duplicates of training rows."""
+        return "near_training" in self.calibration
 
     @property
     def knows_suspect_rate(self) -> bool:

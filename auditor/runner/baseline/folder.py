@@ -19,6 +19,7 @@ from auditor.core.settings import Method, RunPlan
 from auditor.core.store import read_record, recover, write_record
 from auditor.core.thresholds import require_valid_thresholds
 from auditor.data.columns.answers import AnswerIndex
+from auditor.data.near_duplicates.search import ReferenceGap
 from auditor.runner.baseline import upgrade
 from auditor.runner.baseline.decisions import AutomationRule
 from auditor.runner.baseline.multi_label import AnyBaseline
@@ -28,7 +29,12 @@ from auditor.runner.encoder.opening import is_model
 from auditor.runner.task import task_of
 
 BASELINE_FILE, SEAL_FILE = "baseline.json", "baseline.sha256"
-ENTRIES = ("arrays", "model", "calibration_logits.npy", "reference.parquet", "calibration.parquet", SEAL_FILE)
+REFERENCE_TEXTS = "reference_texts.parquet"
+"""The whole texts of the training rows, also of those that the k-NN does not use. A redacted baseline has none."""
+ENTRIES = (
+    *("arrays", "model", "calibration_logits.npy", "reference.parquet", "calibration.parquet"),
+    *(REFERENCE_TEXTS, SEAL_FILE),
+)
 REMEDY = "Restore the folder from a copy, or make it again with `confide-audit calibrate`."
 OR_RECALIBRATE = "or make a new baseline with `confide-audit calibrate`."
 
@@ -175,6 +181,19 @@ class BaselineFolder:
     def arrays(self, group: str) -> dict[str, Array]:
         names = [name for name in self.info.files if name.startswith(f"arrays/{group}/")]
         return {Path(name).stem: np.load(self.folder / name, allow_pickle=False) for name in names}
+
+    def reference_texts(self, baseline: AnyBaseline) -> pl.DataFrame | ReferenceGap:
+        """Return the training rows to search for near duplicates, or why there are none. `baseline` is this one."""
+        if self.info.reference == self.info.calibration:
+            return "no_reference"
+        if self.info.redacted:
+            return "redacted"
+        if REFERENCE_TEXTS not in self.info.files:
+            return upgrade.reference_texts(baseline, pairs=self.info.pairs)
+        try:
+            return pl.read_parquet(self.folder / REFERENCE_TEXTS, glob=False)
+        finally:
+            self.require_unchanged()
 
     def without_model(self) -> AnyBaseline:
         """Return the fitted baseline alone, on the CPU."""

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from auditor.core.disclosure import Disclosure
 from auditor.core.messages import InputError, Message, texts_of
@@ -13,9 +14,10 @@ from auditor.core.records.base import Source
 from auditor.core.records.rows import Array
 from auditor.core.settings import RunPlan
 from auditor.data.labelled import LabelledFile, logged_predictions
+from auditor.data.near_duplicates.search import reference_flags
 from auditor.data.texts import joined_texts, term_shares
 from auditor.runner.baseline.base import FitOptions
-from auditor.runner.baseline.folder import BaselineFolder, BaselineInfo, freeze
+from auditor.runner.baseline.folder import REFERENCE_TEXTS, BaselineFolder, BaselineInfo, freeze
 from auditor.runner.baseline.multi_label import AnyBaseline
 from auditor.runner.baseline.other_thresholds import refuse_other_threshold
 from auditor.runner.baseline.prepare import prepare
@@ -81,6 +83,10 @@ def write_baseline(plan: RunPlan, folder: Path, weight_option: str = "--weight-c
         task.refuse_selected(rows.blanks, baseline, logits)
     texts = joined_texts(Disclosure.of(plan).rows(calibration.frame.filter(calibration.kept)))
     baseline = replace(baseline, terms=term_shares(texts) if texts.count() else {})
+    if isinstance(training := rows.reference_texts(), pl.DataFrame):
+        baseline = _with_reference_flags(baseline, data, numbers, training)
+        if not plan.redact:
+            training.write_parquet(folder / REFERENCE_TEXTS)
 
     notes = [*rows.reference.notes, *rows.calibration.notes]
     if baseline.is_weighted:
@@ -127,6 +133,14 @@ def _with_logged_predictions(baseline: AnyBaseline, data: LabelledFile, numbers:
     if logged.eq_missing(baseline.calibration_columns()["predicted"]).all():
         return baseline
     return replace(baseline, calibration=baseline.calibration.with_columns(logged))
+
+
+def _with_reference_flags(
+    baseline: AnyBaseline, data: LabelledFile, numbers: Array, training: pl.DataFrame
+) -> AnyBaseline:
+    """Return the baseline with flags on the calibration rows that are near a training row."""
+    flags = reference_flags(data, numbers, training) if baseline.has_texts else None
+    return baseline if flags is None else replace(baseline, calibration=baseline.calibration.hstack(flags))
 
 
 def _caution_if_far_worse(old: BaselineFolder | None, baseline: AnyBaseline) -> list[str]:

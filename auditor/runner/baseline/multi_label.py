@@ -67,6 +67,12 @@ class MultiLabelBaseline(BaseBaseline):
         return np.asarray(self.scorer.neighbours.rows_with, np.int64)
 
     @property
+    def reference_labels(self) -> pl.DataFrame:
+        applies, absent, set_of_row = (self.scorer.arrays[name] for name in ("applies", "absent", "set_of_row"))
+        masks = {"label": applies, OPEN_LABELS: ~(applies | absent)}
+        return pl.DataFrame({name: name_lists(mask, self.classes) for name, mask in masks.items()})[set_of_row]
+
+    @property
     def class_counts(self) -> Array:
         return np.array([self.predictions(self.calibration_logits)[self.kept].sum(axis=0), self._applies.sum(axis=0)])
 

@@ -17,6 +17,7 @@ from auditor.data.keys import RECOGNISABLE_SHARE, among, first_rows, read_tuning
 from auditor.data.labelled import LabelledFile, match_labels
 from auditor.data.labels.agreement import check_agreement
 from auditor.data.limits import refuse_overlap, require_fits_in_memory, require_reference_size
+from auditor.data.near_duplicates.search import ReferenceGap, reference_texts
 from auditor.data.opening import open_trusted, with_classes
 from auditor.data.survey import DataFile
 from auditor.runner.baseline.selection import EncodedRows, RowSelection, every_row, halves, stratified_sample
@@ -68,6 +69,12 @@ class PreparedRows:
         strata = self.task.strata(data.labels)
         sampled = stratified_sample(data.keys, strata, self.reference.mask, most, self.encoding.method.k)
         return self.reference.only(sampled)
+
+    def reference_texts(self) -> pl.DataFrame | ReferenceGap:
+        """Return the training rows to search for near duplicates. Half of the calibration file is no training data."""
+        if self.reference is None or self.reference.data is self.calibration.data:
+            return "no_reference"
+        return reference_texts(self.reference.data, self.reference.order)
 
     def encode_reference(self) -> EncodedRows:
         rows = self.reference_sample(self.encoding.method.max_reference)

@@ -61,6 +61,10 @@ class SingleLabelBaseline(BaseBaseline):
         return np.bincount(self.reference["label"].to_numpy(), minlength=len(self.classes))
 
     @property
+    def reference_labels(self) -> pl.DataFrame:
+        return pl.DataFrame({"label": class_column(self.reference["label"].to_numpy(), self.classes)})
+
+    @property
     def class_counts(self) -> Array:
         """Return two rows of counts by class: the kept rows that are predicted so, and those labelled so."""
         rows = self.kept_measures
