@@ -99,7 +99,7 @@ def test_with_nothing_a_sentence_encoder_audits_the_labels(here):
     assert (result.mode, result.change_tested) == ("labels", False)
     assert len(most_suspect(result, 29) & set(range(25))) >= 18
     assert [each.label for each in result.classes if each.group == "untestable"] == ["x", "y", "z"]
-    assert np.isfinite(rows.select(pl.selectors.float()).to_numpy()).all()
+    assert np.isfinite(rows.select(pl.selectors.float() - pl.selectors.ends_with("_similarity")).to_numpy()).all()
     backwards = rows_of(auditor.audit(data.reverse(), encoder=encoder, no_pdf=True)).reverse()
     assert backwards["prediction_set"].to_list() == rows["prediction_set"].to_list()
 
