@@ -9,7 +9,9 @@ import polars as pl
 
 from auditor.auditing.estimates import class_estimates, key_figures, with_slice_estimates
 from auditor.auditing.label_quality import recheck_fields, with_trusted_standings
+from auditor.auditing.near_duplicates import near_duplicates, search_limits
 from auditor.checks.context import CheckContext
+from auditor.checks.leakage import approval_caution
 from auditor.checks.limits import blind_spot, detectable_overall, limits, sampling_limits
 from auditor.checks.registry import CHECKS_VERSION
 from auditor.checks.verdict.judgement import Judgement
@@ -80,7 +82,8 @@ def build_result(
         text_limit=counts.text_limit,
         automation=_automation_result(context, level),
         lineage=list(scored.lineage),
-        cautions=list(scored.cautions),
+        near_duplicates=near_duplicates(context, scored),
+        cautions=list(filter(None, [*scored.cautions, approval_caution(counts) if counts.change_tested else None])),
         history=history,
         unchecked_rules=[rule.text for rule in context.policy.rules_set_aside],
         curve_alphas=[percent / 100 for percent in CURVE_PERCENTS],
@@ -95,6 +98,7 @@ def build_result(
         limits=[
             *limits(context, classes, slices),
             *([OLD_BASELINE] if counts.change_tested and not scored.baselines[0].knows_suspect_rate else []),
+            *search_limits(scored),
             *sampling_limits(context, record.settings.get("sampling")),
         ],
         record=record,

@@ -6,6 +6,7 @@ from dataclasses import replace
 from auditor.checks import measurements
 from auditor.checks.check import SMALL_SHARE, FindingKind, Findings, RawFinding, TrainingAction, check, significant_rise
 from auditor.checks.context import LABELS, CheckContext, Need
+from auditor.checks.leakage import leakage_findings
 from auditor.core.phrases import class_name, class_names, count, names, part_of, percent
 from auditor.core.records.sample import NO_CLASS_FITS
 from auditor.core.thresholds import threshold_option
@@ -151,6 +152,8 @@ def calibration_overlap(context: CheckContext) -> Findings:
         sentences.append(f"{part_of(calibration, before.total, 'calibration rows')} are reference rows too.")
     if sentences:
         yield RawFinding(SHARED_ROWS, " ".join(sentences))
+    elif not counts.change_tested:  # in production, near duplicates of training rows are normal
+        yield from leakage_findings(context)
 
 
 @check("Did production predict something else?", "warn", LOGGED)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from auditor.auditing.redaction import kept_baseline_warnings, reading_rows
 from auditor.auditing.resolve import resolve
+from auditor.checks.leakage import calibration_remarks
 from auditor.checks.validity import uninformative_finding
 from auditor.checks.verdict.planning import rules_at_approval, sample_size_advice, thresholds_at_approval
 from auditor.core.phrases import missed_by_automation, percent
@@ -48,6 +49,7 @@ def calibrate(given: Settings, out: Path) -> str:
         *saved.info.notes,
         *saved.info.cautions,
         *remarks,
+        *calibration_remarks(counts),
         *thresholds_at_approval(counts, baseline.named_thresholds, chosen=AUTO in plan.threshold),
         *(f"It replaces the baseline {last.sha256[:12]}: {last.reason}" for last in saved.info.lineage[:1]),
     ]

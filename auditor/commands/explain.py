@@ -10,6 +10,7 @@ from auditor.auditing.audit_files import require_intact
 from auditor.auditing.evidence.reasons import PValues
 from auditor.auditing.evidence.rechecked import with_recheck
 from auditor.auditing.evidence.rows import EvidenceContext, describe_rows
+from auditor.auditing.evidence.twins import twins_of
 from auditor.auditing.redaction import reading_again
 from auditor.auditing.reopen import (
     class_labels,
@@ -47,7 +48,7 @@ def explain(
     fitted, _, encoded = part
     row = with_recheck(table.lazy()).collect().with_columns(group=pl.lit(""), queue=None, unanswered=encoded.unanswered)
     rows = pl.scan_parquet(folder / ROWS_FILE, glob=False)
-    context = EvidenceContext.of(rows, result.mode, result.record.reference, Disclosure.of(plan))
+    context = EvidenceContext.of(rows, result.mode, result.record.reference, Disclosure.of(plan), twins_of(table, rows))
     (evidence,) = describe_rows(_without_outdated_doubt(row, fitted.suspect_score), [part], context)
     scored, classes = fitted.scorer.score(encoded), np.array(fitted.classes, object)
     shown, (p_values,), (ranking,) = PValues.of(fitted, scored)

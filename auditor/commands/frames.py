@@ -21,6 +21,8 @@ ROW_COLUMNS = (
     *("row", "id", "label", OPEN_LABELS, "predicted", LOGGED, "probability", "prediction_set", "credibility"),
     *("confidence", "label_p_value", "flags", "label_error_score", "ambiguity_score", "novelty_score"),
     *("suggested_label", "topic", "automate", "weight"),
+    *("twin_row", "twin_similarity", "reference_twin_id", "reference_twin_label", "reference_similarity"),
+    "near_searched",
     *(TRUSTED + name for name in ("label", OPEN_LABELS, "weight")),
 )
 """The documented columns of rows.parquet, apart from those of each predictor and slice."""

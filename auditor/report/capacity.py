@@ -22,6 +22,7 @@ class AppendixLimits:
     charts: int = 24  # of requirements over time, or of classes' credibility; also the number of topics
     classes: int = ALL  # up to twice as many are shown if that many are below target
     pairs: int = 100  # of a label and another prediction
+    twins: int = 20  # rows that are shown beside a near duplicate
     runs: int = ALL  # also the number of replaced baselines, and of waivers
     slices: int = ALL
     slice_groups: int = ALL
@@ -40,6 +41,7 @@ PAPER = AppendixLimits(
     charts=6,
     classes=12,
     pairs=10,
+    twins=4,
     runs=6,
     slices=3,
     slice_groups=9,

@@ -27,6 +27,7 @@ from auditor.report import (
     label_audit,
     label_quality,
     method,
+    near_duplicates,
     requirement_table,
     tables,
     words,
@@ -112,7 +113,7 @@ def environment() -> Environment:
     templates.globals.update(words=words, phrases=phrases, charts=charts, figures=figures, method=method)
     templates.globals.update(key_figures=key_figures, label_audit=label_audit, first_of=tables.first_of)
     templates.globals.update(class_tables=class_tables, appendix_tables=appendix_tables, Cell=tables.Cell)
-    templates.globals.update(label_quality=label_quality, share_cell=tables.share_cell)
+    templates.globals.update(label_quality=label_quality, near_duplicates=near_duplicates, share_cell=tables.share_cell)
     templates.globals.update(count=phrases.count, NONE=phrases.NONE, asset=asset, security_policy=_security_policy)
     return templates
 

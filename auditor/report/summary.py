@@ -11,7 +11,7 @@ from auditor.core.records.reasons import Reason
 from auditor.core.records.result import Counts, Result
 from auditor.core.records.statement import Statement
 from auditor.core.records.upgrades import JUDGES_LOGGED, REPORTS_EVIDENCE
-from auditor.report import key_figures, label_audit, label_quality, words
+from auditor.report import key_figures, label_audit, label_quality, near_duplicates, words
 from auditor.report.findings import FindingSummary
 from auditor.report.matrix import Matrix
 from auditor.report.method import method_line
@@ -116,6 +116,7 @@ class Summary:
         self.decisions = " ".join(filter(None, [decision_rule_text(result), key_figures.automation_text(result)]))
         self.credibility = key_figures.credibility_text(result)
         self.flags = key_figures.flag_table(result)
+        self.near_duplicates = near_duplicates.summary_text(result)
         self.suspects = Matrix.of_suspects(result)
 
         self.no_findings = "" if result.stories else _no_findings_text(result)
@@ -141,6 +142,7 @@ class Summary:
         sections = [
             Section(f"Requirements: {tally}", [requirements.leading(rows), requirements.explanation] if tally else []),
             *(self._model_sections(rows) if self.audits_model else self._label_sections(rows)),
+            Section("Near duplicates", [self.near_duplicates]),
             Section("Findings", [self.no_findings, *self.findings]),
             Section("Resolved since the run before", self.resolved),
             Section("What this audit could not detect", [" ".join(self.blind_spots)]),

@@ -54,6 +54,7 @@ class ReportView:
             ("threshold", "The threshold", result.cut_curve),
             ("credibility", "Credibility and distance", has_model),
             ("rows", "Rows to review", True),
+            ("near-duplicates", "Near duplicates", self.summary.near_duplicates),
             ("slices", "Slices", result.slices),
             ("history", "History", result.history),
             ("topics", "Topics", result.topics),

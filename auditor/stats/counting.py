@@ -10,6 +10,7 @@ from polars import selectors
 from scipy.sparse import coo_array
 
 from auditor.core.records.rows import P_VALUES, PREDICTION_SET, SLICE, UNLABELLED, Array, Outcome
+from auditor.stats.leakage import Leakage
 from auditor.stats.row_counts import (
     CURVE_PERCENTS,
     DISTANCE_BINS,
@@ -75,6 +76,10 @@ class CalibrationCounts:
     @cached_property
     def sums(self) -> RateSums:
         return RateSums.of(self.table)
+
+    @cached_property
+    def leakage(self) -> Leakage:
+        return Leakage(self.table)
 
     @cached_property
     def calibration_counts(self) -> list[RowCounts]:

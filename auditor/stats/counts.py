@@ -14,6 +14,7 @@ from auditor.core.records.result import Amendment, Mode
 from auditor.core.records.rows import Array, Outcome
 from auditor.core.thresholds import Threshold
 from auditor.stats.counting import CalibrationCounts
+from auditor.stats.leakage import Leakage
 from auditor.stats.rates import Rates
 from auditor.stats.recheck import paired_sums, sums_by_first_outcome
 from auditor.stats.row_counts import CountsPair, Ranks
@@ -132,6 +133,10 @@ class AuditCounts:
     def rates(self) -> Rates:
         calibration_sums = self.calibration.sums if self.change_tested else None
         return Rates(self.sums, len(self.classes), self.date_columns, calibration_sums)
+
+    @cached_property
+    def leakage(self) -> Leakage:
+        return Leakage(self.table, self.sums.deleted)
 
     @cached_property
     def calibration_rates(self) -> Rates:

@@ -34,6 +34,7 @@ RowKind = (
 DESCRIPTIONS: dict[RowKind, str] = {
     "topic": "on this topic",
     "unfamiliar": "that are out-of-distribution",
+    "near_training": "that resemble training rows",
     "wrong": "with a wrong prediction",
     "missed": "with a wrong prediction",
     "doubted": "with a wrong prediction",

@@ -33,7 +33,7 @@ PART_ROWS = 2**16
 
 @dataclass(frozen=True)
 class RowTable:
-    source: Path | pl.DataFrame
+    source: Path | pl.DataFrame | pl.LazyFrame
     classes: list[str]
     predictors: list[str]  # such as knn/pooled
     uses_labels: bool = True

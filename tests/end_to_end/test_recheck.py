@@ -24,8 +24,10 @@ from support.worlds import (
     checks,
     clean,
     command,
+    off_topic,
     payments,
     refused,
+    swapped,
     tagged,
 )
 
@@ -67,6 +69,13 @@ def test_wrong_labels_fail_a_healthy_model_until_they_are_rechecked(noisy):
     assert (overall["coverage_dropped"], overall["broken_on_first_labels"]) == ("overturned", "overturned")
     assert second.amendment is None
     assert not second.requirements[0].fails
+
+
+def test_the_next_step_gives_the_command_once_for_all_failures(audit):
+    result = audit(pl.concat([swapped(600, 4), off_topic(600, 5, share=0.3)]))
+    first, second = (story.action for story in result.stories if story.severity == "fail")
+    assert ("auditor.sample(" in first, "same recheck" in second) == (True, True)
+    assert result.next_step.count("auditor.sample(") == 1
 
 
 def test_the_sheet_is_blind_and_stands_for_the_whole_file(noisy, tmp_path):

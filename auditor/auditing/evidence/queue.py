@@ -13,18 +13,24 @@ from auditor.core.records.evidence import FLAG_SCORES
 from auditor.core.records.rows import SLICE
 from auditor.data.texts import unshared
 from auditor.stats.row_selector import OUTVOTED, SUSPECT, RowKind, RowQueries, RowSelector
-from auditor.stats.table import LABEL_ERROR_SCORE, in_parts
+from auditor.stats.table import LABEL_ERROR_SCORE, NEAR_FLAGS, in_parts
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 RANKED_FLAGS = cast(tuple[RowKind, ...], tuple(FLAG_SCORES))
 RANKED_BY = FLAG_SCORES | {"unknown_label": "credibility", "unanswered": "credibility"}
 """The column that ranks each kind of row. For all others it is `label_error_score`."""
 FLAGGED_SHOWN = 300
-SAMPLED_KINDS: tuple[RowKind, ...] = (*REASON_KINDS, "duplicate", "seen_in_training")
+SAMPLED_KINDS: tuple[RowKind, ...] = (
+    *REASON_KINDS,
+    "duplicate",
+    "seen_in_training",
+    *cast(tuple[RowKind, ...], NEAR_FLAGS),
+)
 SAMPLE_SHOWN, SHOWN_PER_CLASS = 20, 3
 """A few rows of each kind and class are shown, so that whatever the report counts can be looked at."""
 CLASS_CANDIDATES = 2_000
 FINDING_TURNS, SUSPECT_TURNS, LABEL_AUDIT_TURNS = 6, 4, 40
+CONFLICT_TURNS = 2
 TOPIC_QUEUED, TOPIC_SHOWN = 5, 30
 WITHOUT_SECTION = ("all", "slice", "logged_differs", "topic")
 """A finding group about such rows gets no section of its own. Each topic gets one instead."""
@@ -167,10 +173,12 @@ def _sections(rows: pl.DataFrame, judgement: Judgement, queries: RowQueries, lab
     findings.append(section(RowSelector("unanswered"), "Answers that match no class", 1))
     suspect_turns = LABEL_AUDIT_TURNS if label_audit else SUSPECT_TURNS
     suspects = section(RowSelector("suspect_label"), "Suspect labels", suspect_turns)
+    conflicts = section(RowSelector("conflicting_label"), "Near duplicates with different labels", CONFLICT_TURNS)
     return [
         unqueued("Labels that the recheck overturned", _worst_first(rows, OVERTURNED)),
         unqueued("Labels that looked suspect, and that the recheck upheld", _worst_first(rows, UPHELD_SUSPECT)),
         *([suspects, *findings] if label_audit else [*findings, suspects]),
+        conflicts._replace(to_review=_one_for_each_twin(conflicts.to_review)),
         unqueued(
             "Next in the ranking, below the threshold for a suspect label", suspects.to_review.filter(RECHECK.is_null())
         ),
@@ -180,6 +188,13 @@ def _sections(rows: pl.DataFrame, judgement: Judgement, queries: RowQueries, lab
         section(RowSelector("uncovered"), "Rows whose label is not in the prediction set", 0),
         unqueued("Other rows", _worst_of_kind(rows, "all", queries)),
     ]
+
+
+def _one_for_each_twin(rows: pl.DataFrame) -> pl.DataFrame:
+    """Keep the first of the rows that share a twin, so that one odd label does not queue a whole template."""
+    if "twin_row" not in rows:
+        return rows
+    return rows.filter(pl.col("twin_row").is_first_distinct() | pl.col("twin_row").is_null())
 
 
 def _topic_section(rows: pl.DataFrame, judgement: Judgement, topic: int, queries: RowQueries) -> Section:

@@ -1,6 +1,6 @@
 """Builds the evidence: the shown rows, each with its reason, its neighbours, and the report's links that select it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,13 +21,13 @@ from auditor.auditing.evidence.reasons import (
 )
 from auditor.auditing.evidence.rechecked import TRUSTED_LABEL, recheck_sentences
 from auditor.auditing.evidence.selections import row_counts, selecting_keys, suspect_cells
-from auditor.auditing.evidence.twins import with_twins
+from auditor.auditing.evidence.twins import twin_sentences, twins_of, with_copies
 from auditor.checks.context import CheckContext
 from auditor.checks.verdict.judgement import Judgement
 from auditor.core.disclosure import Disclosure
 from auditor.core.messages import InputError
 from auditor.core.records.base import Source
-from auditor.core.records.evidence import Evidence, LabelPValue
+from auditor.core.records.evidence import Evidence, LabelPValue, Twin
 from auditor.core.records.result import Mode
 from auditor.core.records.rows import Array, Encoded
 from auditor.core.records.upgrades import upgrade_evidence
@@ -48,12 +48,20 @@ class EvidenceContext(NamedTuple):
     disclosure: Disclosure
     wording: Wording
     suspect_neighbours: Array  # the numbers of the suspect rows, where neighbours come from the audited file
+    twins: Mapping[int, list[Twin]]  # by row
 
     @staticmethod
-    def of(rows: pl.LazyFrame, mode: Mode, reference: Source | None, disclosure: Disclosure) -> "EvidenceContext":
+    def of(
+        rows: pl.LazyFrame,
+        mode: Mode,
+        reference: Source | None,
+        disclosure: Disclosure,
+        twins: Mapping[int, list[Twin]],
+    ) -> "EvidenceContext":
         has_own_neighbours = mode != "baseline" and not reference
         suspects = (rows if has_own_neighbours else rows.head(0)).filter(SUSPECT).select("row").collect()
-        return EvidenceContext(disclosure, LABEL_AUDIT if mode == "labels" else WITH_MODEL, suspects["row"].to_numpy())
+        wording = LABEL_AUDIT if mode == "labels" else WITH_MODEL
+        return EvidenceContext(disclosure, wording, suspects["row"].to_numpy(), twins)
 
 
 def gather_evidence(
@@ -68,8 +76,9 @@ def gather_evidence(
     queries, table = context.task.queries(scored.table, slice_groups), scored.table.scan()
     shown = candidates(queries, budget, typical)
     shown = arrange(shown, judgement, budget, queries, label_audit=scored.mode == "labels")
-    shown = with_twins(shown.with_columns(selections=selecting_keys(judgement, queries)), table, scored.data.keys)
-    evidence_context = EvidenceContext.of(table, scored.mode, scored.reference, scored.data.file.disclosure)
+    shown = with_copies(shown.with_columns(selections=selecting_keys(judgement, queries)), table, scored.data.keys)
+    twins = twins_of(shown, table, scored)
+    evidence_context = EvidenceContext.of(table, scored.mode, scored.reference, scored.data.file.disclosure, twins)
     evidence = describe_rows(shown, scored.encode_again(shown["row"].sort().to_numpy()), evidence_context)
     queued = shown.drop_nulls("queue")["story"].to_list()
     stories = [
@@ -94,7 +103,7 @@ def describe_rows(shown: pl.DataFrame, parts: Iterable[EncodedPart], context: Ev
 def _describe_part(
     rows: pl.DataFrame, encoded: Encoded, baseline: AnyBaseline, context: EvidenceContext
 ) -> Iterator[Evidence]:
-    classes, (disclosure, wording, suspect_neighbours) = baseline.classes, context
+    classes, (disclosure, wording, suspect_neighbours, twins) = baseline.classes, context
     scored: Any = baseline.scorer.score(encoded)
     p_values = PValues.of(baseline, scored)
     if isinstance(baseline, MultiLabelBaseline):
@@ -111,12 +120,15 @@ def _describe_part(
         top, named = p_values.ranking[index, :TOP_P_VALUES], p_values.ranking[index, TOP_P_VALUES:]
         listed = [*top, *named[np.isin(named, [reason.about, *reason.rivals])]]
         settled = recheck_sentences(row["recheck"], row.get(TRUSTED_LABEL))
+        own_twins = twins.get(row["row"], [])
+        facts = [*_further_facts(row, wording), *twin_sentences(own_twins, row["flags"])]
         yield Evidence(
             **row,
             **sides[index]._asdict(),
             neighbours_note=sides[index].note(reason),
             kind=reason.kind,
-            reason=" ".join([*settled, *reason.sentences, *_further_facts(row, wording)]),
+            reason=" ".join([*settled, *reason.sentences, *facts]),
+            twins=own_twins,
             rivals=[classes[label] for label in reason.rivals],
             p_values=[LabelPValue(label=classes[label], p_value=p_values.values[index, label]) for label in listed],
             p_values_from=p_values.predictor.key,
@@ -129,7 +141,7 @@ def _further_facts(row: dict[str, Any], wording: Wording) -> Iterator[str]:
     if "wrongly_automated" in row.get("selections", ()) and row["recheck"] != "overturned":
         yield "The row is automated, and counts as an error."
     if "duplicate" in row["flags"]:
-        yield row.get("twins") or "The same input appears in this file again."
+        yield row.get("copies") or "The same input appears in this file again."
     if "seen_in_training" in row["flags"]:
         yield f"The same input is among {wording.reference}."
 
@@ -140,6 +152,8 @@ def write_evidence(evidence: list[Evidence], folder: Path) -> None:
     types: dict[str, Any] = {"row": pl.Int64, "queue": pl.Int64, "topic": pl.Int64}
     types |= dict.fromkeys(["prediction_set", "flags", "selections", "rivals"], pl.List(pl.String))
     types |= dict.fromkeys(["neighbours_for", "neighbours_against"], neighbours)
+    twin = {"id": pl.String, "text": pl.String, "label": pl.String, "similarity": pl.Float64}
+    types["twins"] = pl.List(pl.Struct(twin | {"in_reference": pl.Boolean, "conflicts": pl.Boolean}))
     types["p_values"] = pl.List(pl.Struct({"label": pl.String, "p_value": pl.Float64}))
     schema = {
         name: types.get(name, pl.Float64 if field.annotation in (float, float | None) else pl.String)

@@ -9,7 +9,7 @@ from auditor.checks.registry import JudgedFinding, run_checks
 from auditor.checks.verdict.conclusion import next_step, summarise
 from auditor.checks.verdict.groups import FindingGroup, group_findings
 from auditor.checks.verdict.recheck_advice import UNSETTLED, advised_rows
-from auditor.checks.verdict.wording import group_record
+from auditor.checks.verdict.wording import group_record, offer_recheck_once
 from auditor.core.phrases import class_names, count
 from auditor.core.records.estimates import CredibilityTest, SuspectCell
 from auditor.core.records.figures import Requirement, Topic
@@ -44,6 +44,7 @@ def judge(context: CheckContext) -> Judgement:
     checks, findings = run_checks(context)
     recheck_rows, by_findings = advised_rows(context, findings), _verdict_of(findings)
     groups = group_findings(context, findings, recheck_rows)
+    offer_recheck_once(context, groups)
     too_few_labels = "" if by_findings == "fail" else _why_too_few_labels(context) or _why_unsettled(findings)
     verdict = "inconclusive" if too_few_labels else by_findings
     indices = {finding: index for index, finding in enumerate(findings)}

@@ -22,6 +22,7 @@ RECHECK_TOO_SMALL = "Too few of these rows were rechecked to tell whether the mo
 UNSETTLED = "The audit fails on the first labels, and the recheck neither confirms nor overturns that."
 FINISH_RECHECK = "Have the rest of the recheck's sheet filled in, and audit again."
 ALL_RECHECKED = "Every labelled row is rechecked already. Audit more rows, or wait for the next audit."
+SAME_RECHECK = "The same recheck will tell."
 MEASURING_ROWS = 200
 """The size of a recheck whose only aim is the labels' error rate. It gives that to within about 5 points."""
 
@@ -83,5 +84,7 @@ def with_recheck_advice(
     could_fail = any(member.record.severity == "fail" or member.is_held_back for member in members if member.counts)
     needs_no_recheck = advice.cause in ("data", "labels") or advice is SETS_OUTDATED
     if is_unsettled and could_fail and not needs_no_recheck:
-        return replace(advice, action=f"{advice.action} Wrong labels could also cause this. {action}")
+        return replace(
+            advice, action=type(advice.action)(f"{advice.action} Wrong labels could also cause this. {action}")
+        )
     return advice

@@ -14,8 +14,9 @@ from auditor.checks.recheck import WRONG_LABELS
 from auditor.checks.registry import JudgedFinding
 from auditor.checks.rules import requirements_title
 from auditor.checks.verdict.attribution import SETS_OUTDATED, Attribution, recall_has_held, with_truncation_first
+from auditor.checks.verdict.conflicts import with_conflicts_first
 from auditor.checks.verdict.groups import FindingGroup, requirements_of
-from auditor.checks.verdict.recheck_advice import with_recheck_advice
+from auditor.checks.verdict.recheck_advice import ALL_RECHECKED, FINISH_RECHECK, SAME_RECHECK, with_recheck_advice
 from auditor.core.phrases import class_names, count, names, significance_text, topic_words, uncapitalised
 from auditor.core.records.result import Story
 
@@ -59,7 +60,19 @@ def cause_and_action(context: CheckContext, group: FindingGroup) -> Attribution:
         advice = replace(advice, action="")
     if kind.role != "topic" and group.lead.check.name != "unknown_labels":
         advice = with_truncation_first(context.counts, advice)
-    return with_recheck_advice(context, advice, group.members, group.recheck_action)
+    concerns_training = isinstance(advice.action, TrainingAction)
+    advice = with_recheck_advice(context, advice, group.members, group.recheck_action)
+    return with_conflicts_first(context, advice, group.rows) if concerns_training else advice
+
+
+def offer_recheck_once(context: CheckContext, groups: list[FindingGroup]) -> None:
+    """Leave the recheck's command with the first group that advises it. The later ones refer to that."""
+    for index, group in enumerate(groups):
+        is_command = group.recheck_action not in (FINISH_RECHECK, ALL_RECHECKED)
+        if group.counts and is_command and group.recheck_action in cause_and_action(context, group).action:
+            for later in groups[index + 1 :]:
+                later.recheck_action = SAME_RECHECK
+            return
 
 
 def _predictions_have_held(context: CheckContext, group: FindingGroup) -> bool:

@@ -107,6 +107,8 @@ def estimate_differences(recorded: Result, again: Result, changed_rows: int, *, 
     faults = [] if changed_rows else differences(ESTIMATES, 1e-9)
     if recorded.checks_version >= TAKES_MAJORITY:
         faults += differences(LABEL_QUALITY, 1e-9)
+    if recorded.near_duplicates and not changed_rows:
+        faults += differences({"near_duplicates"}, 1e-9)
     if same_scores:
         return faults + differences(FROM_SCORES | dict.fromkeys(SCORE_DIAGRAMS, True), SCORE_ROUNDING)
     effective_rows = max(again.stated_counts.fair_labels or again.counts.labelled, 1)

@@ -49,6 +49,19 @@ class Neighbour(Record):
         return [remark for remark, applies in remarks.items() if applies]
 
 
+class Twin(Record):
+    """A near duplicate of a row."""
+
+    id: str
+    text: str | None
+    label: str | None
+    similarity: float
+    in_reference: bool
+    """Whether it is a reference row. Otherwise it is in the audited file."""
+    conflicts: bool
+    """Whether its label differs from the row's."""
+
+
 class LabelPValue(Record):
     label: str
     p_value: float
@@ -99,6 +112,8 @@ class Evidence(Record):
     """The nearest reference rows of the `rivals`, with one of each first. Without rivals, of all other classes."""
     neighbours_note: str = ""
     """What the neighbours are about, and whether they support a doubt. It belongs beside them."""
+    twins: list[Twin] = []
+    """A near duplicate in the file and one among the reference rows, where there are any."""
     rivals: list[str] = []
     """The other classes that the reason says the row resembles."""
 

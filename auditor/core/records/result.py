@@ -28,6 +28,7 @@ from auditor.core.records.figures import (
 )
 from auditor.core.records.label_quality import LabelQuality
 from auditor.core.records.model import TextLimit
+from auditor.core.records.near_duplicates import NearDuplicates
 from auditor.core.records.upgrades import upgrade_result
 
 RESULT_FILE = "result.json"
@@ -314,6 +315,8 @@ class Result(Stored):
     trusted_counts: Counts | None = None
     """After a recheck, the same counts for its trusted labels. `counts` is always of the first labels."""
     label_quality: LabelQuality = LabelQuality()
+    near_duplicates: NearDuplicates | None = None
+    """Null without texts."""
     text_limit: TextLimit | None = None
     thresholds: dict[str, float] = {}
     """The probability threshold of each class. Empty where the prediction is the most probable of many classes."""

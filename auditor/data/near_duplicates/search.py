@@ -1,11 +1,11 @@
 """Searches a file for near duplicates, and keeps the row table's columns on them."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import polars as pl
 
+from auditor.core.records.near_duplicates import ReferenceGap
 from auditor.core.records.rows import OPEN_LABELS, UNLABELLED, Array
 from auditor.data.keys import combined_keys, uniform_draws
 from auditor.data.labelled import LabelledFile
@@ -16,8 +16,6 @@ from auditor.data.withheld import ids_hold_text
 
 MAX_ROWS, MAX_BYTES = 200_000, 50_000_000
 """Of a file with more rows or more text, a sample of this size is searched."""
-ReferenceGap = Literal["no_reference", "no_texts", "redacted", "older"]
-"""Why the reference rows were not searched. The last two describe the baseline."""
 REFERENCE_FLAGS = ("near_training", "conflicting_label")
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from auditor.core.records.evidence import Evidence, Neighbour, significant
+from auditor.core.records.evidence import Evidence, Neighbour, Twin, significant
 from auditor.core.records.result import Result
 from auditor.report import words
 from auditor.report.sheets.safe_cells import write_text
@@ -56,6 +56,7 @@ def _queue_columns(result: Result, queue: list[Evidence]) -> list[_Column]:
     key = _Column(KEY, 28, lambda row: f"{prefix}-{row.row}")
     texts = [_Column("Text", 52, lambda row: row.text), _Column("Second text", 40, lambda row: row.text_pair)]
     texts = [column for column in texts if any(map(column.value, queue))]
+    twins = _Column("Near duplicate", 48, lambda row: _twins_text(row.twins))
     return [
         number,
         _Column("Finding", 24, lambda row: words.in_order(row.group)),
@@ -67,6 +68,7 @@ def _queue_columns(result: Result, queue: list[Evidence]) -> list[_Column]:
         _Column("Reason", 52, lambda row: words.in_order(row.reason)),
         _Column("Nearest neighbour for", 48, lambda row: _neighbours_text(row.neighbours_for[:1])),
         _Column("Nearest neighbour against", 48, lambda row: _neighbours_text(row.nearest_against(1))),
+        *([twins] if any(map(twins.value, queue)) else []),
         key,
     ]
 
@@ -139,4 +141,12 @@ def _neighbours_text(neighbours: list[Neighbour]) -> str | None:
     for neighbour in neighbours:
         facts = ", ".join([neighbour.label, f"distance {significant(neighbour.distance)}", *neighbour.remarks])
         lines += [words.one_line(neighbour.text or neighbour.id, 200), f"({facts})"]
+    return "\n".join(lines) or None
+
+
+def _twins_text(twins: list[Twin]) -> str | None:
+    lines = []
+    for twin in twins:
+        facts = filter(None, [twin.label, "a training row" if twin.in_reference else f"ID {twin.id}"])
+        lines += [words.one_line(twin.text or twin.id, 200), f"({words.one_line(', '.join(facts))})"]
     return "\n".join(lines) or None

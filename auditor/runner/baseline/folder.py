@@ -13,13 +13,13 @@ from auditor.core.messages import InputError, RowText, flag
 from auditor.core.prediction_source import PredictionSource
 from auditor.core.records.base import Source, Stored
 from auditor.core.records.model import EXPORT_FILE, ModelInfo
+from auditor.core.records.near_duplicates import ReferenceGap
 from auditor.core.records.result import Predecessor
 from auditor.core.records.rows import Array
 from auditor.core.settings import Method, RunPlan
 from auditor.core.store import read_record, recover, write_record
 from auditor.core.thresholds import require_valid_thresholds
 from auditor.data.columns.answers import AnswerIndex
-from auditor.data.near_duplicates.search import ReferenceGap
 from auditor.runner.baseline import upgrade
 from auditor.runner.baseline.decisions import AutomationRule
 from auditor.runner.baseline.multi_label import AnyBaseline

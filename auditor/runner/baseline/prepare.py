@@ -8,6 +8,7 @@ import polars as pl
 
 from auditor.conformal.scorer import check_method
 from auditor.core.messages import InputError, Message, RowText
+from auditor.core.records.near_duplicates import ReferenceGap
 from auditor.core.records.rows import UNKNOWN, UNLABELLED, Array
 from auditor.core.settings import RunPlan
 from auditor.core.thresholds import require_valid_thresholds
@@ -17,7 +18,7 @@ from auditor.data.keys import RECOGNISABLE_SHARE, among, first_rows, read_tuning
 from auditor.data.labelled import LabelledFile, match_labels
 from auditor.data.labels.agreement import check_agreement
 from auditor.data.limits import refuse_overlap, require_fits_in_memory, require_reference_size
-from auditor.data.near_duplicates.search import ReferenceGap, reference_texts
+from auditor.data.near_duplicates.search import reference_texts
 from auditor.data.opening import open_trusted, with_classes
 from auditor.data.survey import DataFile
 from auditor.runner.baseline.selection import EncodedRows, RowSelection, every_row, halves, stratified_sample

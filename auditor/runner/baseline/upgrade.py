@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 
 from auditor.core.records.evidence import TEXT_SHOWN
+from auditor.core.records.near_duplicates import ReferenceGap
 from auditor.core.records.rows import Array
-from auditor.data.near_duplicates.search import MAX_BYTES, MAX_ROWS, ReferenceGap
+from auditor.data.near_duplicates.search import MAX_BYTES, MAX_ROWS
 from auditor.data.near_duplicates.twins import TEXTS
 from auditor.runner.baseline.base import BaseBaseline
 from auditor.runner.baseline.measures import Measures
