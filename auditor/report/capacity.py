@@ -58,7 +58,12 @@ class SignedLimits(NamedTuple):
     classes: int  # in a table, or named in a sentence
     passage_length: int
     charts: int = 0  # of requirements over time
-    examples: int = 0  # rows under each finding; page 1 shows ambiguous rows only if this allows any
+    examples: int = 0  # rows under each finding
+
+    @property
+    def shows_ambiguous_rows(self) -> bool:
+        """Return whether page 1 has room for them. They make way before a third finding does."""
+        return self.findings > 2
 
 
 SIGNED_ON_SCREEN = SignedLimits(12, 4, findings=ALL, figures=12, classes=8, passage_length=ALL, charts=24, examples=2)
