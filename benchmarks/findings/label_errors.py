@@ -14,6 +14,8 @@ from sklearn.preprocessing import normalize
 from auditor.core.records.rows import Encoded, Rows
 from auditor.core.settings import Method, RunPlan
 from auditor.data.keys import row_keys
+from auditor.data.near_duplicates.clusters import cluster_keys, row_links
+from auditor.data.near_duplicates.twins import Inputs
 from auditor.data.texts import text_starts
 from auditor.runner.baseline.base import FitOptions
 from auditor.runner.baseline.selection import EncodedRows
@@ -113,7 +115,8 @@ def from_baseline(args, name):
 def in_folds(frame, wrong, names):
     """Return our average precision, and cleanlab's on our probabilities and on a regression of the four other folds."""
     rows = labelled(frame)
-    folds = Folds(rows, None, None, names, Method(), np.zeros(len(rows), bool))
+    clusters, _ = cluster_keys(row_links(Inputs(rows.frame), np.arange(len(rows))), rows.keys, rows.labels)
+    folds = Folds(rows, None, None, names, Method(), np.zeros(len(rows), bool), clusters)
     tables, (same, own) = [], np.zeros((2, len(rows), len(names)))
     for fold in range(FOLDS):
         baseline, audited = folds.fit(fold, "cpu")

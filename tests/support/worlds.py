@@ -45,6 +45,12 @@ def clean(rows, seed, mix=None):
     return table(*draw(rows, seed, mix), tag=f"s{seed}")
 
 
+def sentences(rows, seed, words=10):
+    """Texts of random letters, no two of which are alike."""
+    letters = np.random.default_rng(seed).choice(list("abcdefghijklmnopqrstuvwxyz"), (rows, words, 6))
+    return [" ".join(map("".join, row)) for row in letters]
+
+
 def swapped(rows, seed):
     """Half the rows of billing and cards have each other's label."""
     labels, vectors = draw(rows, seed)

@@ -19,6 +19,8 @@ ESTIMATE_MARGIN = 0.15
 """A candidate whose estimated similarity is this far below the threshold, about 3 standard errors, is dropped."""
 INDEX_BITS, BUCKET_SHIFT = 20, 32
 QUERIES_AT_ONCE = 2**13
+FEW_PAIRS = 2**12
+"""Up to so many pairs are all candidates, which is quicker than going through the bands."""
 LabelFilter = Literal["any", "same", "other"]
 
 
@@ -46,12 +48,13 @@ def similar_pairs(queries: Members, targets: Members, threshold: float, labels: 
     is_one_set = queries.sets is targets.sets
     found, similarities = np.empty(0, np.int64), [np.empty(0)]
     matches = np.zeros(len(queries.sets), np.int64)
-    for band in range(len(queries.sets.bands)):
+    are_few = len(queries.indices) * len(targets.indices) <= FEW_PAIRS
+    for band in range(1 if are_few else len(queries.sets.bands)):
         queries = queries._replace(indices=queries.indices[matches[queries.indices] < ENOUGH_MATCHES])
         if not len(queries.indices) or not len(targets.indices):
             break
         likely = []
-        for first, second in _candidates(queries, targets, band, labels):
+        for first, second in [_all_pairs(queries, targets)] if are_few else _candidates(queries, targets, band, labels):
             if is_one_set:
                 first, second = np.minimum(first, second)[first != second], np.maximum(first, second)[first != second]
             estimates = queries.sets.estimated_similarities(first, targets.sets, second)
@@ -75,6 +78,10 @@ def _unpacked(pairs: Array) -> tuple[Array, Array]:
 
 def _index_in(keys: Array) -> Array:
     return np.asarray(keys & (2**INDEX_BITS - 1), np.int64)
+
+
+def _all_pairs(queries: Members, targets: Members) -> tuple[Array, Array]:
+    return np.repeat(queries.indices, len(targets.indices)), np.tile(targets.indices, len(queries.indices))
 
 
 def _candidates(queries: Members, targets: Members, band: int, labels: LabelFilter) -> Iterator[tuple[Array, Array]]:
