@@ -14,6 +14,7 @@ from auditor.auditing.evidence.rows import gather_evidence
 from auditor.auditing.history.series import RunIdentity, Series, amendment_in
 from auditor.auditing.history.trends import with_trends
 from auditor.auditing.result import build_result
+from auditor.auditing.robustness import perturb_audited
 from auditor.auditing.topics.search import mark_topics
 from auditor.checks.context import RecheckCommand
 from auditor.checks.registry import check_context
@@ -63,7 +64,7 @@ class Assessment:
 def settings_to_record(plan: RunPlan) -> dict[str, Any]:
     """Return the settings that shape a result, with absolute paths."""
     values = plan.model_dump(mode="json", by_alias=True, exclude=UNRECORDED)
-    for key in ("model", "encoder", "tuned_on", "history"):
+    for key in ("model", "encoder", "tuned_on", "identity_terms", "history"):
         if values[key] and (key == "history" or Path(values[key]).exists()):
             values[key] = str(Path(values[key]).resolve())
     return values
@@ -85,6 +86,10 @@ def assess(
     """
     scored = _score_file(file, baseline, plan, draft, checkpoints, cached=again is None)
     record = _audit_record(scored, plan, again.record.created if again else datetime.now(UTC))
+    perturbed = None
+    if plan.perturb:
+        scored, perturbed = perturb_audited(scored, baseline, plan, draft)
+        record = record.model_copy(update={"identity_terms": perturbed.terms})
     series = None if history is None else _series_of_run(scored, record, plan, history)
     if again:
         counts = count_audit(scored, again.amendment, later_round=again.counts.later_round)
@@ -106,6 +111,8 @@ def assess(
         entry = series.entry(context, judgement, _audited_rows(scored, draft))
         judgement, trends = with_trends(judgement, series, entry, scored, context.slice_tests)
     result = build_result(context, judgement, scored, record, trends)
+    if perturbed:
+        result = result.model_copy(update={"stability": perturbed.figures(context.counts)})
     return Assessment(result, evidence, entry, scored.notes, scored.data.resolved)
 
 

@@ -28,6 +28,7 @@ from auditor.report.words import predictor_name
 from auditor.runner.baseline.folder import BASELINE_FILE, BaselineFolder, open_baseline
 from auditor.stats.rates import Rates
 from auditor.stats.recheck import trusted_sums
+from auditor.stats.stability import PERTURBED_FILE, SUMMED
 from auditor.stats.sums import RateSums
 from auditor.stats.table import ROWS_FILE, RowTable
 
@@ -47,7 +48,8 @@ def load_model_audit(folder: Path) -> Result:
     outputs = read_record(folder / MANIFEST_FILE, Manifest, GIVE_AUDIT).outputs
     present = [name for name in outputs if "/" not in name and (folder / name).exists()]
     fixed = [name for name in present if not name.endswith((".xlsx", ".pdf")) and not is_rendering(folder, name)]
-    require_intact(folder, dict.fromkeys([RESULT_FILE, ROWS_FILE, EVIDENCE_FILE, *fixed]), f"{RESTORE}.")
+    needed = [RESULT_FILE, ROWS_FILE, EVIDENCE_FILE, *([PERTURBED_FILE] if result.stability else [])]
+    require_intact(folder, dict.fromkeys([*needed, *fixed]), f"{RESTORE}.")
     if result.mode == "labels":
         template = "$folder is an audit of labels, without a model. Run it with the model's --baseline."
         raise InputError("audit_without_model", template, folder=folder)
@@ -139,7 +141,10 @@ def stored_table(result: Result, folder: Path) -> RowTable:
     """Return the audit's row table, with the labels that its figures rest on: the trusted ones, the first, or none."""
     predictors = [predictor_name(predictor) for predictor in result.predictors]
     has_labels, trusted = result.accuracy is not None, result.trusted_counts is not None
-    return RowTable(folder / ROWS_FILE, class_labels(result), predictors, uses_labels=has_labels, trusted=trusted)
+    table = RowTable(folder / ROWS_FILE, class_labels(result), predictors, uses_labels=has_labels, trusted=trusted)
+    if not result.stability:
+        return table
+    return replace(table, perturbed=pl.scan_parquet(folder / PERTURBED_FILE, glob=False).select(SUMMED).collect())
 
 
 def stored_rates(result: Result, table: RowTable, by: Sequence[str]) -> Rates:

@@ -103,7 +103,8 @@ def broken_on_first_labels(context: CheckContext) -> Findings:
         classes = () if first.label is None else (first.label,)
         finding = RawFinding(BROKEN_ON_FIRST_LABELS, "", classes=classes, slice=first.slice, requirement=index)
         claim = claim_of(context, "broken_on_first_labels", finding)
-        assert claim is not None  # any other requirement is the same on both kinds of labels
+        if claim is None:  # it needs no labels
+            continue
         outcome, rate = outcome_of(context, claim, is_significant=False), claim.rate(context.rates)
         if trusted.status == "met" and outcome == "open":
             continue

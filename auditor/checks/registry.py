@@ -68,7 +68,7 @@ CHECKS = (
 )
 ALL_ROWS = "all rows"
 SET_ASIDE = "This run set the rule aside."
-UNDECIDED = "The labels do not decide whether this requirement is met."
+UNDECIDED = "The rows do not decide whether this requirement is met."
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 from auditor.checks.check import RECHECK, FindingKind, Findings, RawFinding, Title, check
 from auditor.checks.context import LABELS, CheckContext, Need
 from auditor.core.metrics import METRICS
+from auditor.core.perturbations import KIND_OF_METRIC
 from auditor.core.phrases import limit_text, measure_name, more_periods, names, percent, pooled_runs, with_bounds
 from auditor.core.records.figures import Requirement
 
@@ -40,7 +41,7 @@ def requirement_broken(context: CheckContext) -> Findings:
     return _unmet_requirements(context, BROKEN)
 
 
-@check("Are there too few labels to decide a requirement?", "info", RULES, ANY_LABELS)
+@check("Are there too few rows or labels to decide a requirement?", "info", RULES, ANY_LABELS)
 def requirement_undecided(context: CheckContext) -> Findings:
     return _unmet_requirements(context, UNDECIDED)
 
@@ -72,7 +73,13 @@ def _unmet_requirements(context: CheckContext, kind: FindingKind) -> Findings:
         )
 
 
+def is_stability(requirement: Requirement) -> bool:
+    return requirement.metric in KIND_OF_METRIC
+
+
 def met_over_runs(requirement: Requirement) -> bool:
+    if is_stability(requirement) and not requirement.rows:  # earlier runs must not hide that this one did not test it
+        return False
     met_when_pooled = requirement.pooled is not None and requirement.pooled.status == "met"
     return met_when_pooled and requirement.status == "undecided" and not requirement.leans_wrong
 
@@ -83,6 +90,10 @@ def _requirement_message(requirement: Requirement, context: CheckContext) -> str
         return f"There is no baseline with a rule for automation, so {name} could not be measured."
     if METRICS[requirement.metric].needs == "recheck" and not context.counts.trusted:
         return f"The labels were not rechecked, so {name} could not be measured."
+    if is_stability(requirement) and context.counts.table.perturbed is None:
+        return f"The texts were not perturbed, so {name} could not be measured."
+    if is_stability(requirement) and requirement.estimate is None:
+        return f"The perturbation changed none of the sampled texts, so {name} could not be measured."
     if requirement.estimate is None:
         return f"No labelled row counts towards {name}, which must be {limit_text(requirement)}."
     message = f"{name[0].upper()}{name[1:]} is {with_bounds(requirement)}, and must be {limit_text(requirement)}."

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from auditor.auditing.redaction import kept_baseline_warnings, reading_rows
 from auditor.auditing.resolve import resolve
+from auditor.auditing.robustness import stability_figures, stored_terms, with_perturbation
 from auditor.checks.leakage import calibration_remarks
 from auditor.checks.validity import uninformative_finding
 from auditor.checks.verdict.planning import rules_at_approval, sample_size_advice, thresholds_at_approval
@@ -11,8 +12,9 @@ from auditor.core.phrases import missed_by_automation, percent
 from auditor.core.settings import Settings
 from auditor.core.store import staged_folder
 from auditor.core.thresholds import AUTO
+from auditor.report.robustness import stability_text
 from auditor.runner.baseline.advice import automation_advice, consensus_advice
-from auditor.runner.baseline.folder import BASELINE_FILE, ENTRIES, BaselineInfo
+from auditor.runner.baseline.folder import BASELINE_FILE, ENTRIES, OF_PERTURBATION, BaselineInfo
 from auditor.runner.baseline.make import write_baseline
 from auditor.runner.baseline.renewal import (
     carried_controls,
@@ -30,11 +32,16 @@ def calibrate(given: Settings, out: Path) -> str:
     """Write the baseline, and return what to tell the user about it."""
     old = replaced_baseline(given, out)
     plan = resolve(given, old=old)
+    if "identity_terms" not in plan.given:
+        plan = plan.changed(identity_terms=stored_terms(old))
+    with explaining_carried_rules(old, given), reading_rows(plan):
+        plan = with_perturbation(plan)
     kept: list[Path] = []
+    names = [*ENTRIES, *(OF_PERTURBATION if plan.perturb else ())]
     with (
         explaining_carried_rules(old, given),
         reading_rows(plan),
-        staged_folder(out, BASELINE_FILE, BaselineInfo, ["model"], ENTRIES, kept.append) as draft,
+        staged_folder(out, BASELINE_FILE, BaselineInfo, ["model", *OF_PERTURBATION], names, kept.append) as draft,
     ):
         saved, baseline, reference, calibration, remarks = write_baseline(plan, draft)
         if old and not baseline.is_weighted and not is_stated_uniform(plan):
@@ -61,6 +68,8 @@ def calibrate(given: Settings, out: Path) -> str:
     lines += kept_baseline_warnings(plan, out)
     if finding := uninformative_finding(counts):
         lines.append(f"No audit against this baseline can pass. {finding.message} {finding.kind.action}")
+    if plan.perturb:
+        lines.append(stability_text(stability_figures(counts)))
     lines += rules_at_approval(counts, plan) + automation_advice(baseline)
     if counts.automation and counts.automation.accepted_bands:
         lines.append(missed_by_automation(most_missed_class(counts)))

@@ -6,8 +6,8 @@ from auditor.core import settings as declared
 from auditor.core.settings import Settings
 
 SECTIONS = {
-    "run": "RunOptions RowOutputs Privacy AuditedColumns Policy Sources CalibrationDesign Method Machine",
-    "calibrate": "Sources Columns weight_column labels Policy Planning encoder Privacy Method Machine",
+    "run": "RunOptions Robustness RowOutputs Privacy AuditedColumns Policy Sources CalibrationDesign Method Machine",
+    "calibrate": "Sources Columns weight_column labels Policy Robustness Planning encoder Privacy Method Machine",
     "sample": "baseline require labels split Privacy Columns Machine",
     "predict": "baseline alpha RowOutputs split Privacy Columns Machine",
     "export": "classes Graph Machine",
@@ -17,7 +17,7 @@ SECTIONS = {
 """Each name is a section of the settings, or a single setting."""
 EVERYDAY = {
     "run": "baseline model reference calibration logits_column classes require labels text_column label_column "
-    "prediction_column slice_column p_values history period redact device no_pdf out",
+    "prediction_column slice_column perturb p_values history period redact device no_pdf out",
     "calibrate": "model reference calibration logits_column classes alpha predictors layer threshold max_error require "
     "text_column label_column weight_column labels slice_column supersedes reason redact device",
     "sample": "baseline require labels text_column id_column split redact device",

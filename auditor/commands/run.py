@@ -10,6 +10,7 @@ from auditor.auditing.evidence.rows import EVIDENCE_FILE, write_evidence
 from auditor.auditing.history.folder import append_entry, read_history, require_writable
 from auditor.auditing.redaction import announce_kept_audit, reading_rows
 from auditor.auditing.resolve import resolve
+from auditor.auditing.robustness import identity_terms, with_perturbation
 from auditor.auditing.without_model import refuse_rules_without_model
 from auditor.checks.registry import check_cases
 from auditor.core.files import sha256_of
@@ -31,10 +32,12 @@ from auditor.report.sheets.review_sheet import write_sheet
 from auditor.runner.baseline.folder import BaselineFolder, open_baseline
 from auditor.runner.encoder.opening import model_sha256
 from auditor.runner.folds import FOLDS_FOLDER
+from auditor.stats.stability import PERTURBED_FILE
 from auditor.stats.table import ROWS_FILE
 
 JUNIT_FILE, SUMMARY_FILE = "junit.xml", "summary.md"
 ALWAYS_WRITTEN = (ROWS_FILE, EVIDENCE_FILE, SHEET_FILE, JUNIT_FILE, SUMMARY_FILE, HTML_FILE, MANIFEST_FILE)
+SOMETIMES_WRITTEN = (PDF_FILE, PERTURBED_FILE, FOLDS_FOLDER, AUDIT_BASELINE)
 
 
 def run(data: object, settings: Settings) -> tuple[Assessment, Path]:
@@ -42,6 +45,7 @@ def run(data: object, settings: Settings) -> tuple[Assessment, Path]:
     baseline = open_baseline(Path(settings.baseline)) if settings.baseline else None
     plan = resolve(settings, data, baseline)
     with reading_rows(plan):
+        plan = with_perturbation(plan, baseline)
         file = open_audited(data, plan, baseline.info.classes if baseline else _calibrated_classes(plan))
         if not baseline and plan.calibration is None and plan.source.kind == "none":
             refuse_rules_without_model(plan, file)
@@ -55,7 +59,7 @@ def run(data: object, settings: Settings) -> tuple[Assessment, Path]:
                 say(f"{plan.history} holds no earlier run, so this one starts a new history.")
         out = Path(plan.out) if plan.out else _default_folder(file, baseline, plan, settings)
 
-        names, stale = _output_names(plan, baseline), [PDF_FILE, FOLDS_FOLDER, AUDIT_BASELINE, *RENDERED]
+        names, stale = _output_names(plan, baseline), [*SOMETIMES_WRITTEN, *RENDERED]
         baseline_is_inside = baseline is not None and baseline.folder.resolve() == (out / AUDIT_BASELINE).resolve()
         with staged_folder(out, RESULT_FILE, Result, stale, names, partial(announce_kept_audit, plan)) as draft:
             assessment = assess(file, baseline, plan, history, draft, work_folder(out), folder=out)
@@ -81,6 +85,8 @@ def _default_folder(file: DataFile, baseline: BaselineFolder | None, plan: RunPl
     inputs: list[object] = [file.dataset.source.sha256, Result.model_fields["format_version"].default]
     inputs += [labels.source.sha256 for labels in file.label_files]
     recorded = settings_to_record(plan)
+    if plan.perturb:
+        inputs.append(identity_terms(plan, baseline).source.sha256)
     if baseline:
         inputs.append(baseline.sha256)
     else:
@@ -93,7 +99,7 @@ def _default_folder(file: DataFile, baseline: BaselineFolder | None, plan: RunPl
 
 def _output_names(plan: RunPlan, baseline: BaselineFolder | None) -> list[str]:
     fitted = [] if baseline else [FOLDS_FOLDER if plan.calibration is None else AUDIT_BASELINE]
-    return [*ALWAYS_WRITTEN, *fitted, *([] if plan.no_pdf else [PDF_FILE])]
+    return [*ALWAYS_WRITTEN, *fitted, *([PERTURBED_FILE] if plan.perturb else []), *([] if plan.no_pdf else [PDF_FILE])]
 
 
 def _write_outputs(result: Result, evidence: list[Evidence], draft: Path, *, pdf: bool) -> None:

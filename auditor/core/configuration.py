@@ -80,7 +80,7 @@ def _read_config(path: Path) -> dict[str, Any]:
             "unreadable_config",
             f"{path}: cannot be read as a UTF-8 TOML file: {error}. Fix the file, or check --config.",
         ) from None
-    for key in ("baseline", "out", "history", "encoder", *Sources.model_fields):
+    for key in ("baseline", "out", "history", "encoder", "identity_terms", *Sources.model_fields):
         value = saved.get(key)
         if isinstance(value, str) and "://" not in value:
             beside = path.parent / Path(value).expanduser()

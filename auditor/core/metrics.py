@@ -12,13 +12,14 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
+from auditor.core.perturbations import KIND_OF_METRIC
 from auditor.core.records.rows import Array, Outcome
 
 LABELS, PREDICTIONS, HITS, MISSES, COVERED = map(pl.col, ("labels", "answers", "hits", "misses", "covered"))
 FALSE_POSITIVES = PREDICTIONS - HITS
 LABELLED = pl.col("outcome") != Outcome.UNLABELLED
 RIGHT = pl.when(LABELLED).then(pl.col("outcome") == Outcome.RIGHT)
-AUTOMATED = pl.col("automate")
+AUTOMATED, CHANGED = pl.col("automate"), pl.col("changed")
 TRUE_NEGATIVES = pl.when(PREDICTIONS == 0).then(1 - LABELS).otherwise(0)
 AUTOMATED_MISSES = pl.when(~AUTOMATED).then(0).otherwise(MISSES)
 
@@ -33,7 +34,7 @@ class Metric:
     gloss: str  # what it measures for one class, in a few words
     overall_gloss: str  # the same over all rows or labels; empty if the metric needs a class
     needs_labels: bool = True  # without them, every row of the file counts once
-    needs: Literal["answers", "sets", "automation", "recheck"] = "answers"
+    needs: Literal["answers", "sets", "automation", "recheck", "perturbation"] = "answers"
     success_weight: int = 1
 
     @cached_property
@@ -123,4 +124,17 @@ METRICS = {
         "share of rows whose label a recheck finds wrong",
         needs="recheck",
     ),
+    # These read the perturbed rows, and not the cells.
+    **{
+        metric: Metric(
+            ~CHANGED,
+            CHANGED,
+            "file",
+            "",
+            "share of predictions that stay the same",
+            needs_labels=False,
+            needs="perturbation",
+        )
+        for metric in KIND_OF_METRIC
+    },
 }

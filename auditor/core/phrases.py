@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from auditor.core.perturbations import KIND_OF_METRIC, KINDS
 from auditor.core.records.figures import AnswerFigures, MissedClass, Ranged, Requirement, Topic
 from auditor.core.records.model import TextLimit
 
@@ -100,7 +101,9 @@ def class_names(values: Sequence[str], most: int = 4) -> str:
 def measure_name(requirement: Requirement) -> str:
     """Return what a requirement measures, such as "recall of fraud where channel is web"."""
     name = requirement.metric.replace("_", " ")
-    if requirement.label is not None:
+    if kind := KIND_OF_METRIC.get(requirement.metric):
+        name = f"stability under {KINDS[kind].noun}"
+    elif requirement.label is not None:
         name += f" of {class_names([requirement.label])}"
     elif requirement.metric in AnswerFigures.model_fields:
         name += " over all labels"

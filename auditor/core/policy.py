@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from auditor.core.rules import RESET, Rule, parse_rule
+from auditor.core.rules import RESET, Rule, parse_rule, single_rules
 from auditor.core.setting_types import Listed, Lower, Names, Options, Pairs, option
 
 CheckName = Literal[
@@ -85,7 +85,7 @@ class Policy(Options):
     @field_validator("require")
     @classmethod
     def _validate_rules(cls, texts: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(parse_rule(text).text if text.strip() else RESET for text in texts)
+        return tuple(rule for text in texts for rule in (single_rules(text) if text.strip() else [RESET]))
 
     @property
     def rules(self) -> list[Rule]:

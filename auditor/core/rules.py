@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from auditor.core.messages import InputError, Message, RowText, quoted
+from auditor.core.perturbations import KINDS, STABILITY, stability_metric
 
 if TYPE_CHECKING:
     from auditor.core.metrics import Metric
@@ -88,6 +89,24 @@ def _metrics() -> dict[str, "Metric"]:
     return METRICS
 
 
+def _nearest_kind(typed: str) -> str:
+    if close := difflib.get_close_matches(typed.lower(), KINDS, n=1):
+        return close[0]
+    raise ValueError(f'"{typed}" is not a kind of perturbation. Choose from {", ".join(KINDS)}, or {EACH} for each')
+
+
+def single_rules(text: str) -> list[str]:
+    """Return a valid rule's text, or for `stability[*]` that of a rule for each kind.
+
+    >>> single_rules("stability[*] >= 90%")[:2]
+    ['stability[typos] >= 90%', 'stability[case] >= 90%']
+    """
+    rule = parse_rule(text)
+    if rule.metric != stability_metric(EACH):
+        return [rule.text]
+    return [rule.text.replace(EACH, kind, 1) for kind in KINDS]
+
+
 def parse_rule(text: str) -> Rule:
     """Return the rule that a text states, or raise ValueError with the nearest valid rule.
 
@@ -99,11 +118,14 @@ def parse_rule(text: str) -> Rule:
     if not (parts := _RULE.fullmatch(text)):
         raise ValueError(f'"{text}" is not a rule. {_FORM}')
     metrics = _metrics()
-    close = difflib.get_close_matches(parts["metric"].lower(), metrics, n=1, cutoff=0.5)
+    known = dict.fromkeys(name.partition("[")[0] for name in metrics)
+    close = difflib.get_close_matches(parts["metric"].lower(), known, n=1, cutoff=0.5)
     if not close:
-        raise ValueError(f'"{parts["metric"]}" is not a metric. Choose from {", ".join(metrics)}')
+        raise ValueError(f'"{parts["metric"]}" is not a metric. Choose from {", ".join(known)}')
     metric, label, at_least = close[0], parts["label"], not {"<", "≤"} & set(parts["sign"])
-    if metrics[metric].scope == "class" and not label and not metrics[metric].overall_gloss:
+    if metric == STABILITY:
+        label = _nearest_kind(label) if label and label != EACH else EACH
+    elif metrics[metric].scope == "class" and not label and not metrics[metric].overall_gloss:
         label = EACH
     elif metric == "accuracy" and label:
         metric = "recall"  # a class's accuracy
@@ -120,4 +142,6 @@ def parse_rule(text: str) -> Rule:
         raise ValueError(
             f'"{text}" is not a rule. Did you mean "{measure}{">=" if at_least else "<="}{number}{percent}{by}"?'
         )
+    if metric == STABILITY:
+        metric, label = stability_metric(str(label)), None
     return Rule(text, metric, label, at_least, target, parts["by"] and parts["by"].strip("\"'"))

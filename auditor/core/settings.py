@@ -234,6 +234,22 @@ class RowOutputs(Options):
     p_values: bool = option(False, None, "Add each predictor's p-value for every class to the table of rows.")
 
 
+class Robustness(Options):
+    title = "Robustness"
+    perturb: bool = option(
+        False,
+        None,
+        "Test how many predictions stay the same under typos and other perturbations. A stability rule implies it.",
+    )
+    perturb_rows: int = option(1_000, "ROWS", "The number of rows that --perturb samples.", ge=1, le=100_000)
+    identity_terms: OptionalText = option(
+        None,
+        "FILE",
+        "The identity terms that --perturb swaps, with one group on each line. Default: the baseline's, or else a "
+        "built-in English list.",
+    )
+
+
 class RunOptions(Options):
     """What only `run` reads."""
 
@@ -285,7 +301,18 @@ class Grid(Options):
 
 
 class AllOptions(
-    Grid, Planning, RunOptions, RowOutputs, Privacy, Machine, Policy, Method, AuditedColumns, CalibrationDesign, Sources
+    Grid,
+    Planning,
+    RunOptions,
+    Robustness,
+    RowOutputs,
+    Privacy,
+    Machine,
+    Policy,
+    Method,
+    AuditedColumns,
+    CalibrationDesign,
+    Sources,
 ):
     def part(self, kind: type[T]) -> T:
         """Return the values of one section, such as `Method`, as an instance of it."""

@@ -36,7 +36,8 @@ class ComparisonSummary:
     requirements_explained = (
         "Each status is judged on one audit's labels and that model's own predictions, by the one-sided bounds below "
         "it. The paired change is on the compared rows, and is tested after correcting for the number of "
-        "requirements. Rules on coverage and automation have no paired test."
+        "requirements. Rules on coverage and automation have no paired test. Those on stability have one if "
+        "both audits perturbed the same texts."
     )
     classes_explained = (
         "Each change has its own 95% interval. The p-value is for a drop, and is adjusted for the number of classes. "

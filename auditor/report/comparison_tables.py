@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from auditor.core.perturbations import KIND_OF_METRIC
 from auditor.core.phrases import class_name, count, exact_percent, percent, points, points_between
 from auditor.core.records.comparison import (
     ClassChange,
@@ -49,12 +50,17 @@ def why_uncleared(uncleared: UnclearedClass) -> str:
     return f"{text}, and {labelled} a label. The labels do not yet show that little was lost."
 
 
+def _row_noun(requirement: Requirement) -> str:
+    return "perturbed row" if requirement.metric in KIND_OF_METRIC else "labelled row"
+
+
 def why_unproven(rule: UnprovenRule) -> str:
     if rule.after is None:
         return "The candidate's audit did not test it."
     if rule.reason == "missed":
         return f"The estimate in the candidate's audit, {percent(rule.after.estimate)}, misses the target."
-    rows = count(rule.after.rows, "labelled row") if rule.after.rows else "no labelled row"
+    noun = _row_noun(rule.after)
+    rows = count(rule.after.rows, noun) if rule.after.rows else f"no {noun}"
     return f"The candidate's audit has {rows} for it, where the other has {rule.before.rows:,}."
 
 
@@ -63,9 +69,9 @@ def why_at_risk(change: RequirementChange) -> str:
     if change.risk == "missed":
         return f"On the compared rows it goes {span}, which misses the target."
     if change.risk == "leaning":
-        flips = f"worse on {count(change.lost, 'labelled row')} and better on {change.gained:,}"
+        flips = f"worse on {count(change.lost, _row_noun(change.requirement))} and better on {change.gained:,}"
         return f"The candidate does {flips}. On the compared rows it goes {span}."
-    text = "Too few labels count towards it to rule out a drop by a quarter."
+    text = f"Too few {_row_noun(change.requirement)}s count towards it to rule out a drop by a quarter."
     if change.unlabelled:
         text += f" The models differ on {count(change.unlabelled, 'unlabelled row')} that could decide it."
     return text

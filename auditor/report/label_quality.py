@@ -1,5 +1,6 @@
 """Words what an audit knows of its labels: whether they were rechecked, how many are wrong, and how votes agree."""
 
+from auditor.core.metrics import METRICS
 from auditor.core.phrases import count, exact_percent, percent
 from auditor.core.records.label_quality import AnnotatorAgreement, ClassLabelError
 from auditor.core.records.result import Result
@@ -58,7 +59,8 @@ def _fault_text(result: Result) -> str:
         return ""
     counted = [finding for finding in result.findings if finding.counts]
     outcomes = {finding.recheck for finding in counted}
-    if any(rule.fails and rule.metric not in ("label_error", "automation_share") for rule in result.requirements):
+    broken = [METRICS[rule.metric] for rule in result.requirements if rule.fails]
+    if any(metric.needs_labels and metric.needs != "recheck" for metric in broken):
         outcomes.add("confirmed")
     if {"confirmed", "overturned"} <= outcomes:
         return "Wrong labels explain some of the findings, and others hold on the trusted labels."

@@ -29,6 +29,7 @@ from auditor.report import (
     method,
     near_duplicates,
     requirement_table,
+    robustness,
     tables,
     words,
 )
@@ -114,6 +115,7 @@ def environment() -> Environment:
     templates.globals.update(key_figures=key_figures, label_audit=label_audit, first_of=tables.first_of)
     templates.globals.update(class_tables=class_tables, appendix_tables=appendix_tables, Cell=tables.Cell)
     templates.globals.update(label_quality=label_quality, near_duplicates=near_duplicates, share_cell=tables.share_cell)
+    templates.globals.update(robustness=robustness)
     templates.globals.update(count=phrases.count, NONE=phrases.NONE, asset=asset, security_policy=_security_policy)
     return templates
 

@@ -239,4 +239,6 @@ def _why_unmeasured(requirement: Requirement, period: Period) -> str:
         return "left out"
     if requirement.label in period.lacks_classes:
         return "no such class"
+    if METRICS[requirement.metric].needs == "perturbation":
+        return "not measured"
     return "no recheck" if METRICS[requirement.metric].needs == "recheck" and not period.rechecked else "no labels"

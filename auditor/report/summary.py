@@ -11,7 +11,7 @@ from auditor.core.records.reasons import Reason
 from auditor.core.records.result import Counts, Result
 from auditor.core.records.statement import Statement
 from auditor.core.records.upgrades import JUDGES_LOGGED, REPORTS_EVIDENCE
-from auditor.report import key_figures, label_audit, label_quality, near_duplicates, words
+from auditor.report import key_figures, label_audit, label_quality, near_duplicates, robustness, words
 from auditor.report.findings import FindingSummary
 from auditor.report.matrix import Matrix
 from auditor.report.method import method_line
@@ -117,6 +117,7 @@ class Summary:
         self.credibility = key_figures.credibility_text(result)
         self.flags = key_figures.flag_table(result)
         self.near_duplicates = near_duplicates.summary_text(result)
+        self.stability = robustness.stability_table(result)
         self.suspects = Matrix.of_suspects(result)
 
         self.no_findings = "" if result.stories else _no_findings_text(result)
@@ -159,6 +160,9 @@ class Summary:
         yield Section(coverage, [key_figures.coverage_text(result, rows)])
         yield Section("Credibility", [self.credibility])
         yield Section("Flagged rows", [self.flags])
+        if result.stability:
+            tables = self.stability, robustness.labelled_table(result)
+            yield Section("Robustness", [*tables, robustness.unmeasured_text(result.stability), robustness.TERMS])
         yield Section(key_figures.weakest_heading(result), [key_figures.weakest_classes(result, rows // 2)])
 
     def _labels_section(self, rows: int) -> Section:

@@ -9,7 +9,7 @@ from auditor.core.records.base import Source
 from auditor.core.records.evidence import Evidence
 from auditor.core.records.figures import ClassCoverage, ClassSummary, Requirement, Topic
 from auditor.core.records.result import Result
-from auditor.core.settings import Grid, Planning
+from auditor.core.settings import Grid, Planning, Robustness
 from auditor.report import label_quality
 from auditor.report.capacity import AppendixLimits, SignedLimits
 from auditor.report.class_tables import class_groups, class_rows, coverage_rank
@@ -53,6 +53,7 @@ class ReportView:
             ("reliability", "Reliability and automation" if result.automation else "Reliability", self.has_reliability),
             ("threshold", "The threshold", result.cut_curve),
             ("credibility", "Credibility and distance", has_model),
+            ("robustness", "Robustness", result.stability),
             ("rows", "Rows to review", True),
             ("near-duplicates", "Near duplicates", self.summary.near_duplicates),
             ("slices", "Slices", result.slices),
@@ -131,6 +132,7 @@ class ReportView:
             "Baseline": record.baseline,
             "Reference rows": record.reference,
             "Calibration rows": record.calibration,
+            "Identity terms": record.identity_terms,
         }
 
     @property
@@ -140,6 +142,8 @@ class ReportView:
         settings = self.result.record.settings
         if self.result.mode != "labels" and not settings.get("answer_column"):
             omitted.add("encoder")
+        if not self.result.stability:
+            omitted.update(Robustness.model_fields)
         given = {name: value for name, value in settings.items() if value not in (None, [], {}, ())}
         return {name: _setting_text(value) for name, value in given.items() if name not in omitted}
 

@@ -55,6 +55,7 @@ def count_audit(scored: ScoredFile, amendment: Amendment | None, *, later_round:
         has_texts=tested and data.survey.has_texts and first.reference["text"].count() > 0,
         amendment=amendment,
         text_limit=scored.text_limit,
+        perturbed_rows=scored.perturbed_rows,
         threshold=threshold,
         logged=task_of(first).compare_logged(table, threshold) if data.logged else None,
     )

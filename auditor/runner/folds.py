@@ -154,6 +154,7 @@ def cross_validate(file: DataFile, plan: RunPlan, draft: Path) -> ScoredFile:
         data=audited,
         table=RowTable(draft / ROWS_FILE, prepared.classes, list(baselines[0].method.predictors)),
         mode="folds" if with_model else "labels",
+        encoding=encoding,
         baselines=baselines,
         encode_again=partial(rows_of_folds, fitted),
         probabilities=parts_in_memory(scored, file.shard_rows) if gives_probabilities else None,

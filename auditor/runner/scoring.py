@@ -21,6 +21,7 @@ from auditor.runner.audited import AuditedFile, calibration_repeats
 from auditor.runner.baseline.chunks import spans
 from auditor.runner.baseline.multi_label import AnyBaseline
 from auditor.runner.baseline.predict import SetColumns, name_lists
+from auditor.runner.encoder.encoding import Encoding
 from auditor.runner.task import task_of
 from auditor.stats.probabilities import ReadParts, parts_in_memory
 from auditor.stats.table import FLAGS, LOGGED, NEAR_FLAGS, RowTable, on_trusted_labels
@@ -99,7 +100,8 @@ def calibration_table(baseline: AnyBaseline, *, uses_logged: bool = True) -> Row
         *slices, *rows.select(selectors.by_name(LOGGED, *NEAR_FLAGS, require_all=False)), truncated=False
     )
     table = _assemble_row_table(baseline.calibration_columns(), facts)
-    return RowTable(table, baseline.classes, list(baseline.method.predictors), uses_logged=uses_logged)
+    predictors = list(baseline.method.predictors)
+    return RowTable(table, baseline.classes, predictors, uses_logged=uses_logged, perturbed=baseline.perturbed)
 
 
 def calibration_probabilities(baseline: AnyBaseline, table: RowTable) -> ReadParts:
@@ -116,6 +118,7 @@ class ScoredFile:
     data: AuditedFile
     table: RowTable
     mode: Mode
+    encoding: Encoding
     baselines: list[AnyBaseline]  # one, or one a fold
     encode_again: Callable[[Array], Iterator[EncodedPart]]  # takes the sorted numbers of the few rows that are shown
     probabilities: ReadParts | None  # None if the classifier gives none
@@ -130,6 +133,7 @@ class ScoredFile:
     calibration: Source | None = None
     lineage: Sequence[Predecessor] = ()
     cautions: Sequence[str] = ()
+    perturbed_rows: int = 0  # the size of the sample that was perturbed
 
     @property
     def near_search(self) -> NearSearch | None:

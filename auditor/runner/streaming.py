@@ -88,6 +88,7 @@ def score_against_baseline(
         data=audited,
         table=RowTable(draft / ROWS_FILE, baseline.classes, list(baseline.method.predictors)),
         mode="baseline",
+        encoding=encoding,
         baselines=[baseline],
         encode_again=partial(encode_rows, file, cache.with_vectors, baseline),
         probabilities=None if baseline.answer_head else parts.read,

@@ -106,6 +106,7 @@ class AuditCounts:
     text_limit: TextLimit | None = None
     threshold: Threshold | None = None  # the decision threshold of a binary model
     logged: LoggedPredictions | None = None
+    perturbed_rows: int = 0  # the size of the sample that was perturbed
     trusted: "AuditCounts | None" = None  # after a recheck: the same with the table, sums and labelling of its labels
 
     @property

@@ -11,10 +11,12 @@ import polars as pl
 from polars import selectors
 
 from auditor.core.metrics import LABELLED, METRICS, Metric
+from auditor.core.perturbations import KIND_OF_METRIC
 from auditor.core.phrases import count, percent, share_of
 from auditor.core.records.figures import Ranged
-from auditor.core.records.rows import Array, Outcome
+from auditor.core.records.rows import SLICE, Array, Outcome
 from auditor.stats.bounds import Rate, WeightSums
+from auditor.stats.stability import NO_LINES, stability_rate
 from auditor.stats.sums import BAND, FIRST_LABELS, OPEN_CELLS, PROBABILITY_BAND, SUMS, WHOLE_FILE, WHOLE_ROW, RateSums
 
 EMPTY_VALUE = "(empty)"
@@ -74,7 +76,7 @@ class Rates:
             names = sorted(set(name_of.values()), key=int if column in (BAND, PROBABILITY_BAND) else None)
             index_of = {name: index for index, name in enumerate(names)}
             by_value = {value: index_of[name] for value, name in name_of.items()}
-            cells = cells.with_columns(group=pl.col("value").replace_strict(by_value, return_dtype=pl.Int64))
+            cells = cells.with_columns(group=pl.col("value").replace_strict(by_value).cast(pl.Int64))
             self._groups[column] = Groups(names, cells, self._largest_weights(cells, len(names)))
         return self._groups[column]
 
@@ -91,6 +93,9 @@ class Rates:
         """Return the rates as groups x labels, or groups x 1 without `labels`. Coverage is of the given predictor."""
         if METRICS[metric].needs == "recheck":
             return self.rate("precision" if labels else "accuracy", labels, FIRST_LABELS + by).complement
+        if metric in KIND_OF_METRIC:
+            lines = self._perturbed_lines(by).filter(kind=KIND_OF_METRIC[metric])
+            return stability_rate(lines, METRICS[metric], len(self.groups(by).names))
         key = metric, labels and tuple(labels), by, predictor
         if key not in self._rates:
             groups, definition = self.groups(by), METRICS[metric]
@@ -110,6 +115,14 @@ class Rates:
             )
             self._rates[key] = Rate(successes.scaled(definition.success_weight), failures)
         return self._rates[key]
+
+    def _perturbed_lines(self, column: str) -> pl.DataFrame:
+        """Return the perturbed rows, each with the index of its `group`."""
+        if self.sums.perturbed is None:
+            return NO_LINES
+        value = pl.col(SLICE + column).cast(pl.String).fill_null("") if column else pl.lit("")
+        groups = self.groups(column).cells.select("value", "group").unique()
+        return self.sums.perturbed.with_columns(value=value).join(groups, on="value", maintain_order="left")
 
     def overall(self, metric: str, predictor: int = 0) -> Rate:
         return self.rate(metric, predictor=predictor)[0, 0]

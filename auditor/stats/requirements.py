@@ -93,13 +93,14 @@ class MeasuredRules:
         return MeasuredRules(scopes, Rate.of_array(np.concatenate(sums, axis=-1)))
 
     def sums_to_pool(self, rates: Rates) -> dict[str, Array]:
-        """Return each measure's sums, scaled to stand for the file. Without labels, omit those that need them."""
+        """Return each measure's sums, scaled to stand for the file. Omit those that could not be measured."""
         scaled, labelled = self.rate.scaled(rates.scale).as_array(), rates.sums.total("rows")
         unscaled = self.rate.as_array()
         return {
             scope.measure: (scaled if scope.rule.definition.needs_labels else unscaled)[..., index]
             for index, scope in enumerate(self.scopes)
             if labelled or not scope.rule.definition.needs_labels
+            if rates.sums.perturbed is not None or scope.rule.definition.needs != "perturbation"
         }
 
     @staticmethod

@@ -38,6 +38,7 @@ class RateSums:
     cells: pl.DataFrame
     deleted: tuple[float, float] = (0, 0)  # the weight and the squares of missing rows of which nothing else is known
     most_calibration_labels: int = 1  # the most labels on one calibration row
+    perturbed: pl.DataFrame | None = None  # as in the table; they are few, and so are not summed
 
     @staticmethod
     def of(table: RowTable, by: Sequence[str] | None = None, deleted: tuple[float, float] = (0, 0)) -> "RateSums":
@@ -45,7 +46,7 @@ class RateSums:
         cells: list[pl.DataFrame] = []
         for part in table.merged_parts(RATE_COLUMNS):
             cells = [_merge_cells([*cells, *_cells_by_grouping(part, table.predictors, by)])]
-        return RateSums(cells[0], deleted)
+        return RateSums(cells[0], deleted, perturbed=table.perturbed)
 
     def whole_rows(self, column: str = WHOLE_FILE) -> pl.DataFrame:
         return self.cells.filter(pl.col("class") == WHOLE_ROW, column=column)

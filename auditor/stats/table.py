@@ -39,6 +39,7 @@ class RowTable:
     uses_labels: bool = True
     uses_logged: bool = True  # where production's predictions were logged, they are judged instead of the model's
     trusted: bool = False  # a recheck's labels and weights take the place of the first ones
+    perturbed: pl.DataFrame | None = None  # the lines of perturbed.parquet, if a sample of the rows was perturbed
 
     def scan(self) -> pl.LazyFrame:
         rows = pl.scan_parquet(self.source, glob=False) if isinstance(self.source, Path) else self.source.lazy()

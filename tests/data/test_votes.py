@@ -293,5 +293,5 @@ def test_an_audit_of_copies_verifies_unless_it_is_from_before_the_majority(audit
     month.with_columns(label=pl.Series(votes)).write_parquet("votes.parquet")
     result, outcome = audit("votes.parquet", "votes"), Verification()
     earlier = result.model_copy(update={"checks_version": TAKES_MAJORITY - 1, "accuracy": 0.5})
-    recompute(earlier, result.folder, MovedInputs(), outcome, rows_intact=True)
+    recompute(earlier, result.folder, MovedInputs(), outcome, changed_files=())
     assert outcome.headline == "INCOMPLETE" and "majority" in outcome.unchecked[0]

@@ -18,7 +18,7 @@ from auditor.checks.inputs import LOWER_CREDIBILITY, OUT_OF_DISTRIBUTION
 from auditor.checks.mix import FEWER_PREDICTIONS
 from auditor.checks.recheck import WRONG_LABELS
 from auditor.checks.registry import SEVERITIES, JudgedFinding
-from auditor.checks.rules import outlook, step_to_decide
+from auditor.checks.rules import is_stability, outlook, step_to_decide
 from auditor.checks.verdict.attribution import (
     HARDER_ROWS,
     SETS_OUTDATED,
@@ -30,6 +30,7 @@ from auditor.checks.verdict.attribution import (
     recall_has_held,
 )
 from auditor.checks.verdict.recheck_advice import awaits_recheck, recheck_action
+from auditor.checks.verdict.stability_advice import stability_cause, undecided_kind
 from auditor.core.metrics import METRICS
 from auditor.core.records.figures import Requirement
 from auditor.core.records.result import Severity
@@ -277,7 +278,9 @@ def _rule_groups(
         drops = [group for group in attributed if (classes[0] in group.classes if classes else group is overall)]
         is_about_labels = requirement.metric == "label_error"
         newly_broken = requirement.fails and not requirement.misses(requirement.at_approval) and not is_about_labels
-        if drops and newly_broken and not requirement.slice:
+        if is_stability(requirement):
+            _group_of_kind(finding, groups, stability_cause(requirement)).add(finding)
+        elif drops and newly_broken and not requirement.slice:
             drops[0].add(finding)
         else:
             cause = evident_cause(requirement) if requirement.fails or is_about_labels else None
@@ -288,6 +291,10 @@ def _rule_groups(
         if about_automation and not context.counts.automation:
             action = "Make a baseline with an error limit for automated rows, or drop this rule."
             group.kind = replace(group.kind, action=action, hint="`confide-audit calibrate --max-error`")
+        elif is_stability(requirements[0]) and requirements[0].fails:
+            group.kind = replace(group.kind, rows="all")  # the wrong predictions are not the rows behind it
+        elif is_stability(requirements[0]):
+            group.kind, group.attribution = undecided_kind(group.kind, requirements, context), None
         elif requirements[0].fails:
             group.attribution = attribute_broken_rules(context.counts, requirements, group.classes)
             if all(requirement.metric == "automation_error" for requirement in requirements):

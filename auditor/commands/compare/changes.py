@@ -1,7 +1,7 @@
 """Measures the change overall, in each class and in each requirement, from paired rows."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from auditor.checks.rules import is_stability
 from auditor.commands.compare.flips import LEVEL, NO_ROWS, Flips
 from auditor.commands.compare.pairing import GAINED, LOST, PairedRows
 from auditor.commands.compare.requirements import MatchedRule, requirement_changes
@@ -53,7 +54,12 @@ class Changes:
 
 
 def measure_changes(
-    paired: PairedRows, rules: Sequence[MatchedRule] = (), *, maybe_biased: bool = False, same_model: bool = False
+    paired: PairedRows,
+    rules: Sequence[MatchedRule] = (),
+    perturbed: Mapping[str, pl.DataFrame] | None = None,
+    *,
+    maybe_biased: bool = False,
+    same_model: bool = False,
 ) -> Changes:
     """Return every change. `maybe_biased` says that an audit found its labels unrepresentative."""
     at_stake = classes_at_stake(paired)
@@ -62,11 +68,14 @@ def measure_changes(
     shuffled = stratified(paired.by_stratum_class(strata), strata)
     rows = with_weights(shuffled, maybe_biased=maybe_biased)
     uncleared = uncleared_classes(paired, rows, at_stake)
-    requirements = requirement_changes(rules, paired.with_lists(rows), same_model=same_model) if rules else []
+    requirements = (
+        requirement_changes(rules, paired.with_lists(rows), perturbed or {}, same_model=same_model) if rules else []
+    )
     at_risk = paired.stratum_classes(change.requirement.label for change in requirements if change.risk)
     to_label = rows_to_label(shuffled, [*(each.label for each in uncleared), *at_risk])
     if not rows["label"].count():
-        return Changes(None, None, (None, None), [], [], uncleared, to_label, 0, [])
+        without_labels = [change for change in requirements if is_stability(change.requirement)]
+        return Changes(None, None, (None, None), [], [], uncleared, to_label, 0, without_labels)
 
     distinct, disagreeing = _distinct_rows(rows), rows.filter("disagree")
     blanks = disagreeing.filter(~LABELLED)
@@ -196,7 +205,7 @@ def _p_drop(part: Columns, could_lose: Columns, could_gain: Columns) -> float:
 def paired_verdict(changes: Changes, margin: float) -> ComparisonVerdict:
     """Return the verdict that the paired rows give. The audits' own requirements may still make it worse."""
     if (overall := changes.overall) is None:
-        return "undecided"
+        return "worse" if changes.requirements_that_are("worse") else "undecided"
     if overall.p_drop <= LEVEL or changes.regressions or changes.requirements_that_are("worse"):
         return "worse"
     if changes.uncleared or changes.requirements_that_are("at_risk"):

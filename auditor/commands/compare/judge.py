@@ -11,6 +11,7 @@ from auditor.commands.compare.changes import Changes, measure_changes, paired_ve
 from auditor.commands.compare.pairing import GAINED, LOST, OpenedAudit, PairedRows
 from auditor.commands.compare.reasons import Grounds, explain_verdict
 from auditor.commands.compare.requirements import MatchedRule, match_rules, unproven_rules, worsened_rules
+from auditor.commands.compare.stability import pair_perturbed
 from auditor.commands.compare.strata import OWN_WEIGHT
 from auditor.core.phrases import class_names, count, names
 from auditor.core.records.base import Source
@@ -39,11 +40,13 @@ def judge_models(
     rows = paired.rows.join(new.rows.select("row", *slices.columns, own_weight), on="row", maintain_order="left")
     groups = {name for column in slices for name in column.unique()}
     requirements = old.result.requirements, new.result.requirements
-    all_rules = match_rules(*requirements, paired.new_names, new.classes, groups)
+    perturbed = pair_perturbed(old, new)
+    all_rules = match_rules(*requirements, paired.new_names, new.classes, groups, perturbed)
     matched = [] if copied else all_rules
     changes = measure_changes(
         replace(paired, rows=rows),
         [rule for rule in matched if rule.is_paired],
+        perturbed,
         maybe_biased=old.has_finding(*BIASED_LABELS) or new.has_finding(*BIASED_LABELS),
         same_model=_is_same_model(old, new, rows),
     )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from auditor.checks.rules import is_stability
 from auditor.commands.compare.changes import Changes
 from auditor.commands.compare.flips import LEVEL
 from auditor.core.metrics import METRICS
@@ -33,6 +34,7 @@ from auditor.report.naming import first_as_subject, short_names, with_short_labe
 from auditor.report.words import p_equals
 
 REPLACE = "The candidate may replace the approved model. Make its baseline the successor of the approved one."
+PERTURB_MORE = "Audit both models with --perturb on more rows, which --perturb-rows sets, and compare again."
 NAMED = 3
 
 
@@ -97,10 +99,11 @@ def _failures(grounds: Grounds) -> Iterator[Reason]:
 def _worse_requirements_reason(worse: list[RequirementChange]) -> Reason:
     first, rules = worse[0], [change.requirement for change in worse]
     flips = f"with {count(first.lost, 'row')} worse and {first.gained:,} better"
+    file = "the candidate's perturbed.parquet" if is_stability(first.requirement) else "flipped.parquet"
     return Reason.failure(
         f"The candidate is significantly worse on {_measures(rules)}",
         f"{first_as_subject(rules)} goes {_span(first.before, first.after)}, {flips}.",
-        "Find those rows in flipped.parquet, and correct the candidate where it is wrong on them.",
+        f"Find those rows in {file}, and correct the candidate where it is wrong on them.",
     )
 
 
@@ -191,12 +194,18 @@ def _rule_obstacles(grounds: Grounds) -> Iterator[Reason]:
         rules = [rule.before for rule in unshown]
         larger = "with a further recheck" if grounds.rechecked else "on a larger sample or file"
         action = f"Audit both models {larger} that suits the candidate's rules, and compare again."
+        action = _actions_by_metric(rules, action)
         yield obstacle("Not confirmed for the candidate", rules, why_unproven(unshown[0]), action)
     if at_risk := _others_at_risk(grounds):
         rules = [change.requirement for change in at_risk]
-        action = _labelling_action(grounds, [rule.label for rule in rules if rule.label])
+        action = _actions_by_metric(rules, _labelling_action(grounds, [rule.label for rule in rules if rule.label]))
         title = "A requirement is at risk" if len(rules) == 1 else f"{len(rules):,} requirements are at risk"
         yield obstacle(title, rules, why_at_risk(at_risk[0]), action)
+
+
+def _actions_by_metric(rules: list[Requirement], with_labels: str) -> str:
+    """Return the action for the rules that labels can decide, and another for those on stability."""
+    return " ".join(dict.fromkeys(PERTURB_MORE if is_stability(rule) else with_labels for rule in rules))
 
 
 def _others_at_risk(grounds: Grounds) -> list[RequirementChange]:

@@ -6,7 +6,7 @@ contribution falls are tested against rows whose contribution rises. For recall 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from polars import selectors
 
 from auditor.commands.compare.flips import LEVEL, sign_test
 from auditor.core.metrics import HITS, LABELS, METRICS
+from auditor.core.perturbations import KIND_OF_METRIC
 from auditor.core.records.comparison import RequirementChange, RiskReason, RuleChange, UnprovenRule
 from auditor.core.records.figures import Requirement
 from auditor.core.records.rows import SLICE, Array, Outcome
@@ -56,10 +57,12 @@ def match_rules(
     names: dict[str, str],
     classes: Collection[str],
     slices: Collection[str],
+    kinds: Collection[str] = (),
 ) -> list[MatchedRule]:
     """Return each old requirement with the new one of the same measure and nearest target, and then the other new ones.
 
     `names` are the candidate's names for the classes that it renamed, and `classes` and `slices` what its rows have.
+    `kinds` are the perturbations that both audits applied alike.
     """
 
     def measure_key(rule: Requirement) -> object:
@@ -67,7 +70,8 @@ def match_rules(
 
     def matched(before: Requirement | None, after: Requirement | None, rule: Requirement) -> MatchedRule:
         has_rows = (not rule.label or rule.label in classes) and (not rule.slice or rule.slice in slices)
-        return MatchedRule(before, after, rule, has_rows and METRICS[rule.metric].needs == "answers")
+        is_pairable = METRICS[rule.metric].needs == "answers" or KIND_OF_METRIC.get(rule.metric) in kinds
+        return MatchedRule(before, after, rule, has_rows and is_pairable)
 
     by_measure, rules = defaultdict(list), []
     for rule in new:
@@ -136,10 +140,18 @@ class PairedRequirement:
 
     @staticmethod
     def of(requirement: Requirement, rows: pl.DataFrame) -> "PairedRequirement":
-        if requirement.slice:
-            rows = rows.filter(pl.any_horizontal(selectors.starts_with(SLICE) == requirement.slice))
+        rows = _in_slice(requirement, rows)
         views = (_row_outcomes(requirement, rows, right_side) for right_side in (None, *SIDES))
         return PairedRequirement(rows, *views)
+
+    @staticmethod
+    def of_perturbed(requirement: Requirement, rows: pl.DataFrame) -> "PairedRequirement":
+        """Return a `stability` requirement from the rows of `pair_perturbed`. Their outcomes are all known."""
+        weights = dict.fromkeys(("base_weight", "label_weight", "merged_max_weight"), pl.col("weight"))
+        rows = _in_slice(requirement, rows).with_columns(**weights, unrepresented=False, labels=True)
+        changed = [rows[side].to_numpy() == requirement.at_least for side in SIDES]
+        outcomes = RowOutcomes(*(np.array([~fails, fails], float) for fails in changed))
+        return PairedRequirement(rows, outcomes, outcomes, outcomes)
 
     def column(self, name: str) -> Array:
         return self.rows[name].to_numpy()
@@ -208,6 +220,12 @@ class PairedRequirement:
         return False
 
 
+def _in_slice(requirement: Requirement, rows: pl.DataFrame) -> pl.DataFrame:
+    if not requirement.slice:
+        return rows
+    return rows.filter(pl.any_horizontal(selectors.starts_with(SLICE) == requirement.slice))
+
+
 def _p_positive(changes: Array, possible: Array) -> float:
     """Return the p-value that the positive changes outweigh the negative ones, with the largest possible one added."""
     if not (changes > 0).any():
@@ -259,14 +277,17 @@ def _row_outcomes(requirement: Requirement, rows: pl.DataFrame, right_side: str 
 
 
 def requirement_changes(
-    rules: Sequence[MatchedRule], rows: pl.DataFrame, *, same_model: bool
+    rules: Sequence[MatchedRule], rows: pl.DataFrame, perturbed: Mapping[str, pl.DataFrame], *, same_model: bool
 ) -> list[RequirementChange]:
     """Return the change in each requirement, the most worrying first. `rows` have weights, lists and slices."""
     patterns, sizes = _grouped_rows(rows), Counter(rule.requirement.rule for rule in rules)
     changes, p_values = [], []
     for rule in rules:
         requirement = rule.requirement
-        paired = PairedRequirement.of(requirement, patterns)
+        if kind := KIND_OF_METRIC.get(requirement.metric):
+            paired = PairedRequirement.of_perturbed(requirement, perturbed[kind])
+        else:
+            paired = PairedRequirement.of(requirement, patterns)
         before, after = map(finite_or_none, paired.estimates if requirement.at_least else 1 - paired.estimates)
         is_unchanged = same_model or (sizes[requirement.rule] > 1 and not paired.differs.any())
         risk = None if rule.is_met or is_unchanged else _why_at_risk(requirement, paired, before, after)

@@ -79,7 +79,8 @@ class PooledAudit:
         return (label is None or label in self.classes) and (self.is_rechecked or METRICS[metric].needs != "recheck")
 
     def can_give(self, metric: str) -> bool:
-        return bool(self.result.automation) or METRICS[metric].needs != "automation"
+        needed = {"automation": self.result.automation, "perturbation": self.result.stability}
+        return bool(needed.get(METRICS[metric].needs, True))
 
     @property
     def is_redacted(self) -> bool:
@@ -142,7 +143,7 @@ def _with_repeats_joined(audits: list[PooledAudit]) -> list[PooledAudit]:
     def fullness(audit: PooledAudit) -> tuple[object, ...]:
         result = audit.result
         labels = result.counts.labelled, result.label_quality.rechecked or 0
-        return labels, len(result.record.columns), result.record.created
+        return labels, len(result.record.columns), bool(result.stability), result.record.created
 
     kept: list[PooledAudit] = []
     for audit in sorted(audits, key=fullness, reverse=True):
@@ -179,7 +180,11 @@ def slice_renamer(counted: list[PooledAudit], given: list[PooledAudit]) -> Renam
     def rename(rates: Rates) -> Rates:
         is_date = pl.col("column").is_in(list(rates.periods))
         value = pl.when(is_date).then("value").otherwise(pl.col("value").replace(withheld))
-        renamed = Rates(replace(rates.sums, cells=rates.sums.cells.with_columns(value)), rates.classes)
+        sums = replace(rates.sums, cells=rates.sums.cells.with_columns(value))
+        if sums.perturbed is not None:
+            slices = selectors.starts_with(SLICE) - selectors.date()
+            sums = replace(sums, perturbed=sums.perturbed.with_columns(slices.replace(withheld)))
+        renamed = Rates(sums, rates.classes)
         renamed.periods = {name: first_days[name] for name in rates.periods}
         return renamed
 

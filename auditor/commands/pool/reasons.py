@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from auditor.checks.rules import NOT_CONFIRMABLE_SOON, periods_to_confirm, requirements_title
+from auditor.checks.rules import NOT_CONFIRMABLE_SOON, is_stability, periods_to_confirm, requirements_title
 from auditor.commands.pool.requirements import PooledRequirements, recent_periods
 from auditor.commands.pool.wording import period_names
 from auditor.core.metrics import METRICS
@@ -55,6 +55,8 @@ def _requirement_reasons(pooled: PooledRequirements, periods: list[Period]) -> I
         detail = "No rechecked label bears on it." if on_labels[0].estimate is None else _figure(on_labels)
         yield Reason.warning(_title(on_labels), detail, action)
     undecided = [rule for rule in undecided if not _is_on_labels(rule)]
+    yield from _stability_reasons([rule for rule in undecided if is_stability(rule)], periods)
+    undecided = [rule for rule in undecided if not is_stability(rule)]
     if biased := [rule for rule in undecided if rule.name in pooled.widened]:
         yield _mixed_labels_reason(biased, periods)
         undecided = [rule for rule in undecided if rule.name not in pooled.widened]
@@ -85,6 +87,16 @@ def _requirement_reasons(pooled: PooledRequirements, periods: list[Period]) -> I
     if unmeasured := [rule for rule in undecided if rule.estimate is None]:
         action = "Pool a period with labelled rows that the rule applies to, or drop it if there are no such rows now."
         yield Reason.warning(_title(unmeasured), "", action)
+
+
+def _stability_reasons(undecided: list[Requirement], periods: list[Period]) -> Iterator[Reason]:
+    if measured := [rule for rule in undecided if rule.rows]:
+        forecast = periods_to_confirm(measured, periods[-1].period) or NOT_CONFIRMABLE_SOON
+        action = f"Pool more periods, or audit again with a larger --perturb-rows if the files have more. {forecast}"
+        yield Reason.warning(_title(measured), _figure(measured), action)
+    if unmeasured := [rule for rule in undecided if not rule.rows]:
+        action = "Pool audits that were run with --perturb, or drop the rule if its perturbation changes no text."
+        yield Reason.warning(_title(unmeasured), "No perturbed row bears on it.", action)
 
 
 def _is_on_labels(rule: Requirement) -> bool:
@@ -155,7 +167,7 @@ def _gap_reasons(periods: list[Period], gaps: list[str]) -> Iterator[Reason]:
     remedies = {
         "audit the missing periods": any(period.missing_before for period in periods),
         "label a fresh sample of the periods left out": any(period.gap for period in periods),
-        "audit again with the slices or the automation that the rules need": any(
+        "audit again with the slices, automation or perturbation that the rules need": any(
             period.cannot_give and not period.gap for period in periods
         ),
     }

@@ -36,7 +36,6 @@ from auditor.core.records.statement import (
 from auditor.core.store import find_intact, locate_by_hash, read_record, recover
 from auditor.data.withheld import PLACEHOLDER
 from auditor.report.render import HTML_FILE, PDF_FILE, write_reports
-from auditor.stats.table import ROWS_FILE
 
 NOT_CHECKED = "Not checked: the figures and the verdict, since"
 FIGURES_TOLERANCE = 1e-5
@@ -80,7 +79,7 @@ def verify(folder: Path, expect: str | None, moved: MovedInputs) -> Verification
         outcome.faults.append(f"{RESULT_FILE} and the manifest name different inputs or settings.")
     if EVIDENCE_FILE not in changed:
         _check_renderings(folder, result, rendered, outcome, strict=expect is not None)
-    recompute(result, folder, moved, outcome, rows_intact=ROWS_FILE not in changed)
+    recompute(result, folder, moved, outcome, changed)
     return outcome
 
 

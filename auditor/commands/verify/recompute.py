@@ -5,7 +5,7 @@ An input that is missing is only named, since audits are archived without them. 
 
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +22,7 @@ from auditor.commands.verify.differences import (
     figure_differences,
     verdict_differences,
 )
+from auditor.commands.verify.perturbed import perturbed_differences
 from auditor.core.disclosure import Disclosure
 from auditor.core.files import file_sha256, has_hash
 from auditor.core.messages import InputError
@@ -37,6 +38,7 @@ from auditor.data.labels.resolve import ResolvedLabels
 from auditor.data.survey import DataFile
 from auditor.exporter.plan import plan_export
 from auditor.runner.baseline.folder import BASELINE_FILE, SEAL_FILE
+from auditor.stats.stability import PERTURBED_FILE
 from auditor.stats.table import ROWS_FILE
 
 NOT_CHECKED = "Not checked: the figures, the findings and the verdict"
@@ -53,7 +55,9 @@ class MovedInputs:
     reference: object = None
 
 
-def recompute(result: Result, folder: Path, moved: MovedInputs, outcome: Verification, *, rows_intact: bool) -> None:
+def recompute(
+    result: Result, folder: Path, moved: MovedInputs, outcome: Verification, changed_files: Collection[str]
+) -> None:
     """Run the audit again, and add to `outcome` what differs from `result` or cannot be checked."""
     earlier_faults, earlier_unchecked = len(outcome.faults), len(outcome.unchecked)
     missing = _missing_inputs(result, folder, moved)
@@ -65,6 +69,9 @@ def recompute(result: Result, folder: Path, moved: MovedInputs, outcome: Verific
         dataset = None if "data" in missing else reopen.reopen_data(result, moved.data)
     with _recording_errors(outcome), reading_again(result):
         labels = [] if "labels" in missing else reopen.reopen_labels(result, moved.labels)
+    with _recording_errors(outcome):
+        if (terms := result.record.identity_terms) and terms.path and "identity_terms" not in missing:
+            _require_same_terms(terms)
     with _recording_errors(outcome):
         history, missing_runs = _history_as_it_stood(result, moved.history)
     if len(outcome.unchecked) > earlier_unchecked or len(outcome.faults) > earlier_faults or dataset is None:
@@ -83,21 +90,31 @@ def recompute(result: Result, folder: Path, moved: MovedInputs, outcome: Verific
             outcome.unchecked.append(f"{NOT_CHECKED}, since the audit cannot be recomputed: {error}")
             return
         tables = folder / ROWS_FILE, draft / ROWS_FILE
-        changed_rows = count_changed_rows(*tables, result.checks_version) if rows_intact else 0
+        changed_rows = count_changed_rows(*tables, result.checks_version) if ROWS_FILE not in changed_files else 0
         same_scores = has_hash(folder / ROWS_FILE, file_sha256(draft / ROWS_FILE))
-    again = assessment.result
+        again, robustness_faults = assessment.result, list[str]()
+        if again.stability and PERTURBED_FILE not in changed_files:
+            files = folder / PERTURBED_FILE, draft / PERTURBED_FILE
+            robustness_faults, has_flips = perturbed_differences(result, again, *files)
+            changed_rows = changed_rows or int(has_flips)  # the requirements may then differ a little
     if difference := _earlier_reading(result, again) or _earlier_vote(result, again, assessment.labels):
         outcome.unchecked.append(f"{NOT_CHECKED}, since an earlier release {difference}.")
         return
-    for role in ("model", "reference"):
+    for role in ("model", "reference", "identity_terms"):
         before, now = getattr(result.record, role), getattr(again.record, role)
         if before and now and before.sha256 != now.sha256:
-            outcome.faults.append(f"The {role} {before.name} has changed.")
+            outcome.faults.append(f"The {role.replace('identity_terms', 'list')} {before.name} has changed.")
+    outcome.faults += robustness_faults
     outcome.faults += verdict_differences(result, again, skipped=["sustained_drop"] if missing_runs else [])
     outcome.faults += figure_differences(result, again, changed_rows)
     outcome.faults += estimate_differences(result, again, changed_rows, same_scores=same_scores)
     if len(outcome.faults) == earlier_faults:
         _record_agreement(result, again, missing_runs, outcome)
+
+
+def _require_same_terms(terms: Source) -> None:
+    if not has_hash(Path(str(terms.path)), terms.sha256):
+        raise InputError("identity_terms_changed", "The identity terms in $path have changed.", path=terms.path)
 
 
 def _with_earlier_max_length(result: Result, plan: RunPlan) -> RunPlan:
@@ -189,6 +206,8 @@ def _missing_inputs(result: Result, folder: Path, moved: MovedInputs) -> dict[st
         f"({path or 'it was a table in memory'}). Give --{role}."
         for role, path in missing.items()
     }
+    if (terms := record.identity_terms) and terms.path and not os.access(terms.path, os.R_OK):
+        reasons["identity_terms"] = f"the identity terms are missing or cannot be read. Restore {terms.path}."
     if 0 < len(moved.labels) < len({source.sha256 for source in record.labels}):
         reasons["labels"] = f"the audit had {len(record.labels)} files of labels. Give each with --labels."
     return reasons

@@ -185,7 +185,7 @@ class Requirement(Record):
     at_approval: float | None
     status: RequirementStatus
     rows: int
-    """The number of labelled rows that count towards the requirement."""
+    """The number of rows that count towards the requirement. They are labelled, if its metric needs labels."""
     p_adjusted: float | None
     """The p-value of the hypothesis that the requirement holds, adjusted for the number of requirements."""
     labels_needed: int | None = None

@@ -29,6 +29,7 @@ from auditor.core.records.figures import (
 from auditor.core.records.label_quality import LabelQuality
 from auditor.core.records.model import TextLimit
 from auditor.core.records.near_duplicates import NearDuplicates
+from auditor.core.records.stability import Stability
 from auditor.core.records.upgrades import upgrade_result
 
 RESULT_FILE = "result.json"
@@ -248,6 +249,8 @@ class AuditRecord(Record):
     """Files of labels that were joined to the data."""
     rechecks: list[str] = []
     """The SHA-256 of each of those that holds trusted labels."""
+    identity_terms: Source | None = None
+    """The list of terms that were swapped. Null unless the texts were perturbed."""
     precision: str
     columns: dict[str, str]
     """The column that was read for each role."""
@@ -325,6 +328,8 @@ class Result(Stored):
     unchecked_rules: list[str] = []
     """The rules of the baseline or the settings file that this run set aside."""
     automation: Automation | None = None
+    stability: list[Stability] = []
+    """One for each kind of perturbation. Empty unless the texts were perturbed."""
     topics: list[Topic] = []
     """New topics come first."""
     lineage: list[Predecessor] = []

@@ -72,6 +72,7 @@ class BaseBaseline(ABC):
     terms: dict[str, Array] = field(default_factory=dict)  # of the calibration texts
     ties_by_chance: bool = False  # a row is known by one number alone, which other rows may well share
     answer_head: dict[str, Array] = field(default_factory=dict)  # for a classifier that logs only its answers
+    perturbed: pl.DataFrame | None = None  # whether predictions changed on a perturbed sample of the calibration rows
 
     @property
     @abstractmethod

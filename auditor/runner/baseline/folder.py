@@ -20,6 +20,7 @@ from auditor.core.settings import Method, RunPlan
 from auditor.core.store import read_record, recover, write_record
 from auditor.core.thresholds import require_valid_thresholds
 from auditor.data.columns.answers import AnswerIndex
+from auditor.data.identity_terms import TERMS_FILE
 from auditor.runner.baseline import upgrade
 from auditor.runner.baseline.decisions import AutomationRule
 from auditor.runner.baseline.multi_label import AnyBaseline
@@ -27,6 +28,7 @@ from auditor.runner.encoder.encoding import Encoding, Shape
 from auditor.runner.encoder.model import OnnxEncoder
 from auditor.runner.encoder.opening import is_model
 from auditor.runner.task import task_of
+from auditor.stats.stability import PERTURBED_FILE
 
 BASELINE_FILE, SEAL_FILE = "baseline.json", "baseline.sha256"
 REFERENCE_TEXTS = "reference_texts.parquet"
@@ -35,6 +37,8 @@ ENTRIES = (
     *("arrays", "model", "calibration_logits.npy", "reference.parquet", "calibration.parquet"),
     *(REFERENCE_TEXTS, SEAL_FILE),
 )
+OF_PERTURBATION = (PERTURBED_FILE, TERMS_FILE)
+"""The further entries of a baseline whose calibration rows were perturbed."""
 REMEDY = "Restore the folder from a copy, or make it again with `confide-audit calibrate`."
 OR_RECALIBRATE = "or make a new baseline with `confide-audit calibrate`."
 
@@ -201,7 +205,7 @@ class BaselineFolder:
 
     def shared_fields(self) -> dict[str, Any]:
         """Return the stored fields that both kinds of baseline have."""
-        info, method = self.info, self.method
+        info, method, was_perturbed = self.info, self.method, PERTURBED_FILE in self.info.files
         return {
             "classes": info.classes,
             "method": method,
@@ -211,6 +215,7 @@ class BaselineFolder:
             "calibration_logits": np.load(self.folder / "calibration_logits.npy", allow_pickle=False),
             "has_texts": info.has_texts,
             "terms": self.arrays("terms"),
+            "perturbed": pl.read_parquet(self.folder / PERTURBED_FILE, glob=False) if was_perturbed else None,
             "automation": AutomationRule(method.max_error, info.automation_threshold) if method.max_error else None,
         }
 
@@ -229,6 +234,8 @@ def freeze(baseline: AnyBaseline, info: BaselineInfo, model: OnnxEncoder | None,
     np.save(folder / "calibration_logits.npy", baseline.calibration_logits, allow_pickle=False)
     baseline.reference.rechunk().write_parquet(folder / "reference.parquet")
     baseline.calibration.rechunk().write_parquet(folder / "calibration.parquet")
+    if baseline.perturbed is not None:
+        baseline.perturbed.rechunk().write_parquet(folder / PERTURBED_FILE)
     if model:
         shutil.copytree(model.folder, folder / "model")
     info = info.model_copy(update={"files": folder_hashes(folder)})

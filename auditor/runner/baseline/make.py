@@ -13,6 +13,7 @@ from auditor.core.phrases import percent, truncation_text
 from auditor.core.records.base import Source
 from auditor.core.records.rows import Array
 from auditor.core.settings import RunPlan
+from auditor.data.identity_terms import TERMS_FILE, read_identity_terms
 from auditor.data.labelled import LabelledFile, logged_predictions
 from auditor.data.near_duplicates.search import reference_flags
 from auditor.data.texts import joined_texts, term_shares
@@ -25,6 +26,7 @@ from auditor.runner.baseline.renewal import lineage, superseded
 from auditor.runner.baseline.representative import describe_weights, refuse_picked, unlabelled_sample
 from auditor.runner.baseline.selection import EncodedRows
 from auditor.runner.encoder.recognition import head_cautions
+from auditor.runner.perturbation import PerturbedPredictor
 from auditor.stats.significance import increase_p_value
 from auditor.stats.table import LOGGED
 
@@ -87,6 +89,11 @@ def write_baseline(plan: RunPlan, folder: Path, weight_option: str = "--weight-c
         baseline = _with_reference_flags(baseline, data, numbers, training)
         if not plan.redact:
             training.write_parquet(folder / REFERENCE_TEXTS)
+    if plan.perturb:
+        predictor = PerturbedPredictor(encoding, read_identity_terms(plan.identity_terms))
+        (folder / TERMS_FILE).write_bytes(predictor.terms.content)
+        perturbed = predictor.of_calibration(data.file, calibration, baseline, plan.perturb_rows)
+        baseline = replace(baseline, perturbed=perturbed)
 
     notes = [*rows.reference.notes, *rows.calibration.notes]
     if baseline.is_weighted:
