@@ -146,3 +146,14 @@ def test_a_cluster_is_split_only_if_it_holds_much_of_a_class():
     assert (keys[:200] == text_keys(texts[:200])).all()
     keys, (note,) = clusters(texts, [0] * 200 + [1] * 30)
     assert len(set(keys[200:])) > 10 and note.values["rows"] == 30
+
+
+def test_texts_without_a_letter_or_digit_form_no_cluster():
+    keys, notes = clusters(["?", "!", "😀"], [-1] * 3)
+    assert (keys == text_keys(["?", "!", "😀"])).all() and not notes
+
+
+def test_a_large_cluster_is_connected_although_few_of_its_pairs_are_compared():
+    words, rng = sentences(12, 0, words=1), np.random.default_rng(0)
+    texts = [TEMPLATE + " ".join(rng.choice(words, 3)) for _ in range(1_000)]
+    assert len(set(clusters(texts, [-1] * 1_000)[0])) == 1

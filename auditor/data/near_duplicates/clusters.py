@@ -21,9 +21,9 @@ def row_links(inputs: Inputs, numbers: Array) -> pl.DataFrame:
     looser = similar_pairs(inputs.members(), inputs.members(), LINK_LEVELS[-1])
     pairs = pl.concat([inputs.near_pairs, looser]).filter(pl.col("query") < pl.col("target"))
     rows, firsts = pl.Series(numbers), pl.Series(numbers)[inputs.first_positions]
-    copies = {"first": rows[inputs.rows["position"]], "second": firsts[inputs.rows["query"]], "similarity": 1.0}
-    others = {"first": firsts[pairs["query"]], "second": firsts[pairs["target"]], "similarity": pairs["similarity"]}
-    return pl.concat([pl.DataFrame(copies), pl.DataFrame(others)])
+    copies = pl.select(first=rows[inputs.rows["position"]], second=firsts[inputs.rows["query"]], similarity=1.0)
+    others = pairs.select(first=firsts[pairs["query"]], second=firsts[pairs["target"]], similarity="similarity")
+    return pl.concat([copies, others])
 
 
 def cluster_keys(links: pl.DataFrame, keys: Array, classes: Array) -> tuple[Array, list[Message]]:
