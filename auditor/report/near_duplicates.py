@@ -5,7 +5,7 @@ from auditor.core.records.evidence import Evidence, Twin
 from auditor.core.records.result import Result
 from auditor.report import words
 from auditor.report.tables import Cell, Row, Table
-from auditor.report.tasks import task_wording
+from auditor.report.tasks import FLAG_MEANINGS, task_wording
 
 TEXT_LENGTH = 160
 
@@ -58,10 +58,13 @@ def count_table(result: Result) -> Table:
     """Return the number of rows with each of the three flags, each linked to its rows."""
     found = result.near_duplicates
     assert found is not None
+    by_flag = {
+        "near_duplicate": found.rows,
+        "near_training": found.in_reference,
+        "conflicting_label": found.conflicting,
+    }
     lines = [
-        ("have a near duplicate in the file", found.rows, "flag:near_duplicate"),
-        ("have one among the training rows", found.in_reference, "flag:near_training"),
-        ("have one with another label", found.conflicting, "flag:conflicting_label"),
+        *((FLAG_MEANINGS[flag], rows, f"flag:{flag}") for flag, rows in by_flag.items()),
         ("have one with another label among the training rows", found.conflicting_with_reference, ""),
     ]
 

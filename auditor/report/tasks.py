@@ -12,6 +12,9 @@ FLAG_MEANINGS = {
     "ambiguous": "between two classes",
     "duplicate": "in the file more than once",
     "seen_in_training": "among the reference rows",
+    "near_duplicate": "have a near duplicate in the file",
+    "near_training": "have one among the training rows",
+    "conflicting_label": "have one with another label",
 }
 
 

@@ -94,7 +94,7 @@ def test_the_pdf_has_page_numbers_bookmarks_and_the_result_attached(usual):
         *("Verdict", "Key figures", "Findings", "Classes with the lowest recall with 95% intervals"),
         *("What this audit could not detect", "Sign-off", "Appendix 1 Classes", "2 Confusion matrix"),
         *("3 Further findings", "4 Predictors side by side", "5 Reliability", "6 Credibility and distance"),
-        *("7 Rows to review", "8 Method and limits", "9 Record"),
+        *("7 Rows to review", "8 Near duplicates", "9 Method and limits", "10 Record"),
     ]
     assert set(reader.attachments["result.json"]) == {(usual.folder / "result.json").read_bytes()}
     assert reader.metadata.creation_date == usual.record.created.replace(microsecond=0)

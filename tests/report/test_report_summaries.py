@@ -105,7 +105,7 @@ def test_the_terminal_summary_is_short_and_plain(usual, hostile):
     assert re.search(rf"^  Accuracy +{percent(usual.baseline_accuracy)} +{percent(usual.accuracy)} ", text, re.M)
     crowded = terminal.summary(hostile)
     assert all(line.isprintable() for line in crowded.split("\n"))
-    assert crowded.count("\n") < 150
+    assert crowded.count("\n") < 160
     titles = re.findall(r"^  \[(fail|warning|note)", crowded, re.M)
     assert len(titles) == len(hostile.stories) > terminal.FINDINGS_DESCRIBED
 

@@ -9,7 +9,7 @@ from auditor.checks.context import CheckContext
 from auditor.checks.verdict.attribution import Attribution
 from auditor.core.phrases import class_names, uncapitalised
 from auditor.stats.leakage import differs_from_training
-from auditor.stats.row_selector import RowSelector
+from auditor.stats.row_selector import HAS_KNOWN_LABEL, RowSelector
 
 LEAST_ROWS, LEAST_SHARE = 3, 0.05
 
@@ -28,7 +28,8 @@ def with_conflicts_first(context: CheckContext, advice: Attribution, about: RowS
     scope = f" that involve {class_names(known, most=3)}" if known else ""
     if about.kind in ("topic", "unfamiliar"):
         errors, scope = errors.filter(about.counted(queries)), f" among these rows{scope}"
-    conflicts, wrong = errors.select(differs_from_training(rows, known).sum(), pl.len()).collect().row(0)
+    is_conflict = HAS_KNOWN_LABEL & differs_from_training(rows, known)
+    conflicts, wrong = errors.select(is_conflict.sum(), pl.len()).collect().row(0)
     if conflicts < max(LEAST_ROWS, LEAST_SHARE * wrong):
         return advice
     why = (
