@@ -34,7 +34,9 @@ def print_agreement(model, lines):
 
     lines = lines.sort(pl.col("text").str.len_chars())
     theirs = [each["label"] for each in pipeline("text-classification", model)(lines["text"].to_list(), batch_size=64)]
-    print(f"\nOf {lines.height:,} perturbed texts, transformers predicts {(lines['predicted'] != theirs).sum()} otherwise.")
+    print(
+        f"\nOf {lines.height:,} perturbed texts, transformers predicts {(lines['predicted'] != theirs).sum()} otherwise."
+    )
 
 
 def draw_file(design, rng, doubt):
@@ -62,7 +64,10 @@ def print_wrong_bounds(lines, doubt, trials):
             sampled = sample.with_columns(row=rows[sample["index"]]).join(outcomes, on="row")
             for index, kind in enumerate(KINDS):
                 rate = stability_rate(sampled.filter(kind=kind), METRICS[stability_metric(kind)], 1)[0, 0]
-                wrong[index] += rate.low(SIGNIFICANCE_LEVEL) > truths[kind], rate.high(SIGNIFICANCE_LEVEL) < truths[kind]
+                wrong[index] += (
+                    rate.low(SIGNIFICANCE_LEVEL) > truths[kind],
+                    rate.high(SIGNIFICANCE_LEVEL) < truths[kind],
+                )
         print_row(design, *(f"{low:.1%}, {high:.1%}" for low, high in wrong / trials))
 
 

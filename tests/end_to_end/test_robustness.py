@@ -190,6 +190,13 @@ def test_a_history_and_a_statement_weigh_each_period_by_its_rows(run):
     assert [rule.status for rule in statement.requirements] == ["broken", "met", "met", "met", "met"]
     assert "recheck" not in statement.next_step and auditor.verify("statement")
 
+    unlabelled = run(month(4, 200).drop("label"), "m4", period="2026-04", **options)
+    estimates = [result.requirements[0].estimate for result in (*results, unlabelled)]
+    for folders, weights in ((["m2", "m3", "m4"], [200, 600, 200]), (["m4"], [0, 0, 200])):
+        statement = auditor.pool(folders, out="statement", no_pdf=True)
+        assert statement.requirements[0].estimate == pytest.approx(np.average(estimates, weights=weights))
+    assert statement.accuracy is None and auditor.verify("statement")
+
 
 @slow
 def test_a_comparison_pairs_the_perturbed_rows(run, here):

@@ -100,6 +100,10 @@ class PooledAudit:
     @property
     def why_left_out(self) -> str | None:
         """Why its labels are left out of the statement, or None if they count."""
+        reason = self._why_labels_left_out()
+        return f"{reason} (only its stability counts)" if reason and self.result.stability else reason
+
+    def _why_labels_left_out(self) -> str | None:
         result = self.result
         if not result.counts.labelled:
             return "it has no labels"

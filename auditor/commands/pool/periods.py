@@ -1,5 +1,6 @@
 """Measures each audit of a statement on its own, and adds it to the totals."""
 
+from auditor.core.perturbations import KIND_OF_METRIC
 import os
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -50,15 +51,17 @@ class Pooling:
         measurable = [rule for rule in rules if audit.can_give(rule.metric) and rule.by in (None, *table.slices)]
         scopes, sums, broken = list[RequirementScope](), dict[str, Array](), list[str]()
         figures = dict[str, Ranged]()
-        if not audit.why_left_out:
+        counting = [rule for rule in measurable if not audit.why_left_out or rule.metric in KIND_OF_METRIC]
+        if counting or not audit.why_left_out:
             rates = self.rename(stored_rates(result, table, table.slices))
             groups = self._add_to_totals(audit, rates)
             write_lines(self.figures_file, audit.period, groups, [audit], level)
-            measured = MeasuredRules.of(measurable, rates, audit.classes, automates=True)
+            measured = MeasuredRules.of(counting, rates, audit.classes, automates=True)
             scopes, sums = measured.scopes, groups.sums_of(measured.scopes)
             alarm_level = family_level_of(result.stated_counts, self.period_alarm_rate)
             judged = measured.judged(level, alarm_level) if scopes else []
             broken = [measure_name(requirement) for requirement in judged if requirement.status == "broken"]
+        if not audit.why_left_out:
             overall = {
                 name: rates.overall(name) for name in ("accuracy", "coverage", "label_error") if audit.bears_on(name)
             }
@@ -98,6 +101,12 @@ class Pooling:
         measures = [
             each for each in measures_of(self.rules) if audit.bears_on(each.metric) and audit.can_give(each.metric)
         ]
+        if audit.why_left_out:
+            groups = GroupRates.of(
+                audit, rates, [each for each in measures if each.metric in KIND_OF_METRIC], self.classes, 1
+            )
+            self.totals.without_labels += groups
+            return groups
         if not audit.is_rechecked:
             groups = GroupRates.of(audit, rates, measures, self.classes, rates.scale)
             self.totals.first += groups

@@ -35,7 +35,8 @@ def conclusion(pooled: PooledRequirements, periods: list[Period], gaps: list[str
     if blocking:
         verdict: Verdict = "fail" if blocking[0].severity == "fail" else "inconclusive"
         return Conclusion(verdict, reasons, " ".join(sentences), next_step)
-    met = f"Every requirement is met over the {count(len(counted), 'period')} together."
+    perturbed = [rule.pooled.periods for rule in pooled.requirements if rule.pooled and is_stability(rule)]
+    met = f"Every requirement is met over the {count(max([len(counted), *perturbed]), 'period')} together."
     if reasons:
         return Conclusion("warn", reasons, " ".join([met, *sentences]), next_step)
     return Conclusion("pass", [], met, "Sign the statement, and keep it with its audits.")

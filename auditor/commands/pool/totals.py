@@ -41,10 +41,11 @@ class Totals:
     trusted: GroupRates
     gained: GroupRates  # the overturned rows by their trusted labels
     lost: GroupRates  # the same rows by their first labels
+    without_labels: GroupRates  # the stability of the periods whose labels are left out
 
     @staticmethod
     def empty(classes: list[str]) -> "Totals":
-        return Totals(*(GroupRates(classes) for _ in range(4)))
+        return Totals(*(GroupRates(classes) for _ in range(5)))
 
     @property
     def is_mixed(self) -> bool:
@@ -55,7 +56,7 @@ class Totals:
         first = self.first
         if self.gained.rates:
             first = replace(first, rates={group: self._with_errors(group, level) for group in first.rates})
-        return first + self.trusted
+        return first + self.trusted + self.without_labels
 
     def _with_errors(self, group: Group, level: float) -> Rate:
         """Return a rate of the first labels that allows for wrong ones, at this significance level."""

@@ -47,6 +47,8 @@ def period_notes(audits: list[PooledAudit]) -> list[str]:
         if repeat.is_rechecked == audit.is_rechecked
     ]
     notes += _recheck_notes(audits)
+    if len({terms.sha256 for audit in audits if (terms := audit.result.record.identity_terms)}) > 1:
+        notes.append("The audits swapped different identity terms, so their stability under those swaps may differ.")
     audits = [audit for audit in audits if not audit.why_left_out]
     if renewed := [now for before, now in pairwise(audits) if now.baseline != before.baseline]:
         caveat = "The figures cover all periods, so they do not describe a single baseline."
