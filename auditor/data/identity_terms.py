@@ -64,7 +64,7 @@ def _parse_groups(text: str, path: Path) -> list[list[str]]:
     groups = []
     for number, line in enumerate(unicodedata.normalize("NFC", text).lower().splitlines(), 1):
         cells = (" ".join(cell.split()).strip("\"'“”‘’ ") for cell in re.split("[,;|\t，、،]", line))
-        terms = list(dict.fromkeys(filter(None, cells)))
+        terms = list(dict.fromkeys(cell for cell in cells if cell and not cell.isdigit()))  # a number is an index
         if not terms or terms[0].startswith("#"):
             continue
         if len(terms) == 1:

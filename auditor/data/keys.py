@@ -64,9 +64,10 @@ def uniform_draws(keys: Array, *purpose: object) -> Array:
     Equal rows get different ones, and so do other files and other purposes.
     """
     salt = int(sha256_of(texts_hash(keys), purpose)[:16], 16)
-    order = np.argsort(keys, kind="stable")
-    copies = np.empty(len(keys), np.int64)
-    copies[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    repeated = np.flatnonzero(shared_rows(keys))  # ranking only these saves time and memory
+    order = repeated[np.argsort(keys[repeated], kind="stable")]
+    copies = np.zeros(len(keys), np.uint32)
+    copies[order] = np.arange(len(order)) - np.searchsorted(keys[order], keys[order])
     mixed = combined_keys(combined_keys(keys ^ np.uint64(salt), copies), np.ones(1, np.int64))
     return np.asarray((mixed >> np.uint64(11)) / 2**53)
 

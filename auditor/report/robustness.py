@@ -28,7 +28,7 @@ def stability_text(figures: list[Stability]) -> str:
 
 def unmeasured_text(figures: list[Stability]) -> str:
     idle = [KINDS[kind.kind].noun for kind in figures if not kind.rows]
-    return f"No sampled text was changed by {names(idle, len(KINDS))}, so that was not measured." if idle else ""
+    return f"Not measured, since no sampled text changed: {names(idle, len(KINDS))}." if idle else ""
 
 
 def stability_table(result: Result) -> Table:

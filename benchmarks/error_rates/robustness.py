@@ -33,10 +33,9 @@ def print_agreement(model, lines):
     from transformers import pipeline
 
     lines = lines.sort(pl.col("text").str.len_chars())
-    theirs = [each["label"] for each in pipeline("text-classification", model)(lines["text"].to_list(), batch_size=64)]
-    print(
-        f"\nOf {lines.height:,} perturbed texts, transformers predicts {(lines['predicted'] != theirs).sum()} otherwise."
-    )
+    answers = pipeline("text-classification", model)(lines["text"].to_list(), batch_size=64)
+    differing = (lines["predicted"] != pl.Series([answer["label"] for answer in answers])).sum()
+    print(f"\nOf {lines.height:,} perturbed texts, transformers predicts {differing} otherwise.")
 
 
 def draw_file(design, rng, doubt):

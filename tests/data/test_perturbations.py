@@ -85,6 +85,7 @@ def test_a_single_change_lies_in_the_part_of_a_truncated_text_that_is_read(kept)
     [
         "Er,Sie\nTürke,Grieche,Däne\n男人,女人\n",
         '\ufeff# Begriffe\r\n"er";"sie";\r\n;;\r\ntürke ; grieche;däne\r\n男人，女人',
+        ",0,1,2\n0,er,sie,\n1,türke,grieche,däne\n2,男人,女人,\n",
         unicodedata.normalize("NFD", "er\tsie\t\ntürke\tgrieche\tdäne\n男人\t女人\n"),
     ],
 )

@@ -12,6 +12,7 @@ from scipy.special import expit, softmax
 from scipy.stats import binomtest
 
 import auditor
+from auditor.commands.verify.perturbed import perturbed_differences
 from auditor.core.messages import InputError
 from support.audits import Page, pdf_pages
 from support.tickets import tickets
@@ -112,6 +113,18 @@ def test_the_figures_are_those_of_transformers_and_the_rules_are_judged(run, mod
         and "\u200b" not in Page(result).text.partition("Original text")[2][:900]
     )
     assert auditor.verify(result.folder, data=data)
+
+
+@slow
+def test_verify_finds_other_figures_and_other_perturbed_rows(run, here):
+    result = run(month(2), perturb_rows=100)
+    lines, path, forged = perturbed(result), result.folder / "perturbed.parquet", here / "forged.parquet"
+    flattered = [kind.model_copy(update={"estimate": 1.0}) for kind in result.stability]
+    assert perturbed_differences(result, result, path, path) == ([], False)
+    assert perturbed_differences(result.model_copy(update={"stability": flattered}), result, path, path)[0]
+    for other in (lines.filter(~pl.col("changed")), lines.with_columns(changed=False)):
+        other.write_parquet(forged)
+        assert perturbed_differences(result, result, forged, path)[0]
 
 
 @slow

@@ -13,14 +13,14 @@ UNSTABLE = Attribution(
     "unstable",
     "model",
     "The model: its predictions depend on how a text is written. Labels play no part in this figure.",
-    "Read the perturbed texts in the report's appendix. Train the model on texts with such changes, or normalise them "
+    "Check the examples in the report's appendix. Train the model on texts with such changes, or normalise them "
     "before it reads them, or agree on a rule that it can meet.",
 )
 DEPENDS_ON_IDENTITY = Attribution(
     "depends_on_identity",
     "model",
     "The model: its predictions depend on identity terms. Labels play no part in this figure.",
-    "Read the identity swaps in the report's appendix. If they should not change the label, train the model on texts "
+    "Check the identity swaps in the report's appendix. If they should not change the label, train the model on texts "
     "with the terms swapped. If they should, make a list of identity terms without those.",
 )
 NOT_MEASURED = Attribution("stability_not_measured", "unknown", "", "")

@@ -101,7 +101,7 @@ class PooledAudit:
     def why_left_out(self) -> str | None:
         """Why its labels are left out of the statement, or None if they count."""
         reason = self._why_labels_left_out()
-        return f"{reason} (only its stability counts)" if reason and self.result.stability else reason
+        return f"{reason}; only its stability counts" if reason and self.result.stability else reason
 
     def _why_labels_left_out(self) -> str | None:
         result = self.result

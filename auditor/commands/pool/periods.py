@@ -1,6 +1,5 @@
 """Measures each audit of a statement on its own, and adds it to the totals."""
 
-from auditor.core.perturbations import KIND_OF_METRIC
 import os
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -17,6 +16,7 @@ from auditor.commands.pool.requirements import MeasuredPeriod
 from auditor.commands.pool.totals import Totals, overturned_rates
 from auditor.commands.pool.wording import label_design
 from auditor.core.metrics import METRICS
+from auditor.core.perturbations import KIND_OF_METRIC
 from auditor.core.phrases import measure_name
 from auditor.core.records.base import Source
 from auditor.core.records.figures import Ranged

@@ -29,6 +29,9 @@ class Conclusion(NamedTuple):
 def conclusion(pooled: PooledRequirements, periods: list[Period], gaps: list[str]) -> Conclusion:
     counted = [period for period in periods if not period.gap]
     blocking = [*_requirement_reasons(pooled, periods), *_doubt_reasons(counted)]
+    if not counted and not blocking:  # every requirement is on stability, and is met
+        action = "Audit a period with a sample of labels, and pool again."
+        blocking.append(Reason.warning("No period has labels that count", "A stable model may still be wrong.", action))
     reasons = [*blocking, *_period_reasons(periods), *_gap_reasons(periods, gaps)]
     sentences = [reason.sentences for reason in reasons]
     next_step = " ".join(dict.fromkeys(reason.action for reason in reasons))
