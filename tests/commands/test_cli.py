@@ -14,6 +14,7 @@ import pytest
 from auditor.core.files import folder_hashes
 from auditor.core.records.result import Result
 from auditor.core.settings import Settings
+from auditor.stats.table import NEAR_FLAGS
 from support.worlds import CLASSES, clean, command, off_topic, swapped
 
 COLUMNS = ["--logits-column", "logits", "--embedding-column", "embedding", "--classes", ",".join(CLASSES)]
@@ -182,7 +183,10 @@ def test_report_renders_the_same_again_and_adds_the_pdf(run, here):
 
 def test_explain_any_row(run, here):
     run(off_topic(300, 4))
-    plain = pl.read_parquet("audit/rows.parquet").filter(pl.col("flags").list.len() == 0).row(-1, named=True)
+    is_plain = (
+        pl.col("flags").list.set_difference(list(NEAR_FLAGS)).list.len() == 0
+    )  # these texts differ only in a number
+    plain = pl.read_parquet("audit/rows.parquet").filter(is_plain).row(-1, named=True)
     told = command("explain", "audit", plain["id"])
     assert f"secret s4 {plain['row']}" in told.out
     assert told.out.count("secret s1") == 6
@@ -252,6 +256,6 @@ def test_help_has_the_everyday_options_and_help_all_has_every_setting():
     others = {"--" + key.replace("_", "-") for key in Settings.model_fields} - dict(whole).keys()
     of_other_commands = {"--supersedes", "--reason", "--catch-drop", "--objective", "--grid-layers", "--grid-poolings"}
     assert (
-        others - of_other_commands == {"--calibration-labels", "--waivers", "--group-folds"}
+        others - of_other_commands == {"--calibration-labels", "--waivers", "--group-folds", "--cluster-folds"}
         and " VALUE" not in dict(whole).values()
     )
