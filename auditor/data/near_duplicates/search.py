@@ -7,7 +7,7 @@ import polars as pl
 
 from auditor.core.records.near_duplicates import ReferenceGap
 from auditor.core.records.rows import OPEN_LABELS, UNLABELLED, Array
-from auditor.data.keys import combined_keys, uniform_draws
+from auditor.data.keys import combined_keys
 from auditor.data.labelled import LabelledFile
 from auditor.data.near_duplicates.clusters import row_links
 from auditor.data.near_duplicates.twins import TEXTS, Inputs, twins_among, twins_within
@@ -52,7 +52,7 @@ class NearSearch:
 
 def search_file(data: LabelledFile, reference: pl.DataFrame | ReferenceGap, *, links: bool = False) -> NearSearch:
     """Search the file, which must have texts. The reference rows are as `reference_texts` gives them."""
-    numbers = _searched_rows(data, np.arange(len(data.keys)))
+    numbers = _searched_rows(data, np.ones(len(data.keys), bool))
     rows = _read_rows(data, numbers)
     if isinstance(reference, pl.DataFrame) and not _are_comparable(rows, reference):
         reference = "no_texts"
@@ -95,7 +95,7 @@ def reference_texts(data: LabelledFile, numbers: Array) -> pl.DataFrame | Refere
     """Return the ids, whole texts and labels of the reference rows with these numbers, or of a sample, in order."""
     if not data.survey.has_texts:
         return "no_texts"
-    searched = _searched_rows(data, np.sort(numbers))
+    searched = _searched_rows(data, np.bincount(numbers, minlength=len(data.keys)) > 0)
     rows = _read_rows(data, searched)[np.searchsorted(searched, numbers[np.isin(numbers, searched)])]
     classes = pl.concat_list("label").list.filter(pl.element().is_in(data.classes))  # any other may be row text
     return rows.with_columns(label=data.file.scheme.column(rows.select(classes).to_series()))
@@ -121,16 +121,29 @@ def _row_limit(data: LabelledFile) -> int:
     return max(1, min(MAX_ROWS, MAX_BYTES * len(data.keys) // max(data.survey.text_bytes, 1)))
 
 
-def _searched_rows(data: LabelledFile, numbers: Array) -> Array:
-    """Return these sorted numbers or, above the limit, a random sample. Labelled rows that fit into half all enter."""
+def _searched_rows(data: LabelledFile, mask: Array) -> Array:
+    """Return the numbers of these rows or, above the limit, of a sample. Labelled rows all enter if they fit into half.
+
+    The sample is drawn from the rows in the order of their hashes, so the file's order changes nothing.
+    """
     limit = _row_limit(data)
-    if len(numbers) <= limit:
-        return numbers
-    labels = data.labels[numbers]
-    draws = uniform_draws(combined_keys(data.keys[numbers], labels), "near duplicates")
-    if 2 * (labels != UNLABELLED).sum() <= limit:
-        draws[labels != UNLABELLED] = -1
-    return np.sort(numbers[np.argpartition(draws, limit)[:limit]])
+    if mask.sum() <= limit:
+        return np.flatnonzero(mask)
+    chosen = mask & (data.labels != UNLABELLED)
+    if 2 * chosen.sum() > limit:
+        chosen[:] = False
+    others = mask & ~chosen
+    positions = _random_positions(int(others.sum()), limit - int(chosen.sum()))
+    drawn = np.argsort(combined_keys(data.keys, data.labels)[others], kind="stable")[positions]
+    chosen[np.flatnonzero(others)[drawn]] = True
+    return np.flatnonzero(chosen)
+
+
+def _random_positions(total: int, wanted: int) -> Array:
+    """Return so many of the numbers below `total`. They come from hashes, since NumPy's random streams may change."""
+    one = np.ones(1, np.int64)
+    draws = combined_keys(combined_keys(np.arange(total, dtype=np.uint64), one), one)
+    return np.sort(np.argpartition(draws, wanted)[:wanted])
 
 
 def _read_rows(data: LabelledFile, numbers: Array) -> pl.DataFrame:
