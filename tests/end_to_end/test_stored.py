@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import openpyxl
 import polars as pl
 import pytest
@@ -173,3 +174,18 @@ def test_a_recheck_verifies_and_serves_again_with_its_weighted_baseline_and_corr
     corrected = pl.read_parquet("corrected.parquet")
     assert command("review", "march", "recheck.xlsx", "--data", "march.parquet").status == 0
     assert pl.read_parquet("corrected.parquet")["label"].equals(corrected["label"])
+
+
+def test_an_audit_with_near_duplicates_and_a_stability_rule_verifies_and_gives_its_figures_again(here):
+    shutil.copytree(STORED / "validation-1", here, dirs_exist_ok=True)
+    moved = ["--data", "march.parquet", "--baseline", "baseline", "--history", "history"]
+    assert command("verify", "march", *moved).status == 0
+    assert command("report", "march", "--no-pdf").status == 0
+    assert command("explain", "folds", "copy-t2-0").status == 0
+    again = auditor.audit("march.parquet", baseline="baseline", perturb_rows=60, out="again", no_pdf=True)
+    assert (again.near_duplicates.rows, again.near_duplicates.in_reference) == (10, 11)
+    assert_frame_equal(
+        *(pl.read_parquet(f"{each}/perturbed.parquet", columns=["id", "text"]) for each in ("march", "again"))
+    )
+    assert command("run", "march.parquet", "--model", "baseline/model", "--no-pdf", "--out", "refolded").status == 0
+    assert np.array_equal(*(np.load(f"{each}/folds/groups.npy") for each in ("folds", "refolded")))
