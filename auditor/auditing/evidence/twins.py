@@ -23,7 +23,8 @@ def with_copies(shown: pl.DataFrame, table: pl.LazyFrame, keys: Array) -> pl.Dat
     duplicates = shown.filter(flagged("duplicate"))["row"].to_list()
     if not duplicates:
         return shown
-    numbers = pl.Series("row", np.flatnonzero(np.isin(keys, keys[duplicates])))
+    is_copy = pl.Series(keys).is_in(pl.Series(keys[duplicates]).implode())  # np.isin would sort all the keys
+    numbers = pl.Series("row", np.flatnonzero(is_copy.to_numpy()))
     groups = pl.DataFrame({"row": numbers, "key": keys[numbers]}).group_by("key")
     firsts = groups.agg(pl.col("row").head(COPIES_NAMED + 1), size=pl.len())
     by_key = {key: (rows, size) for key, rows, size in firsts.iter_rows()}
