@@ -1,7 +1,5 @@
 """An audit's figures, against brute force on the same rows."""
 
-import json
-
 import numpy as np
 import polars as pl
 import pytest
@@ -10,6 +8,7 @@ from polars.testing import assert_frame_equal
 import auditor
 from auditor.data import survey
 from auditor.runner.baseline import chunks
+from support.resuming import comparable_result
 from support.worlds import CLASSES, LOGGED, clean, swapped
 
 
@@ -107,12 +106,6 @@ def test_the_reported_temperature_gives_the_sets_as_the_support_of_entmax(audit,
     assert support.sum() > 520
 
 
-def without_times(folder):
-    result = json.loads((folder / "result.json").read_text())
-    del result["record"]["created"]
-    return result
-
-
 @pytest.mark.slow
 def test_shards_and_row_order_change_nothing(audit, monkeypatch):
     data = pl.concat([swapped(700, 3), swapped(700, 3).head(60)])
@@ -120,7 +113,7 @@ def test_shards_and_row_order_change_nothing(audit, monkeypatch):
     monkeypatch.setattr(survey, "SHARD_CELLS", 1)
     sharded = audit(data, "sharded", slice_column="channel")
     shuffled = audit(data.sample(fraction=1, shuffle=True, seed=0), "shuffled", slice_column="channel")
-    assert without_times(sharded.folder) == without_times(whole.folder)
+    assert comparable_result(sharded.folder) == comparable_result(whole.folder)
     assert (shuffled.findings, shuffled.predictors, shuffled.slices) == (whole.findings, whole.predictors, whole.slices)
     for name in ("rows.parquet", "evidence.parquet"):
         assert_frame_equal(pl.read_parquet(sharded.folder / name), pl.read_parquet(whole.folder / name))

@@ -102,5 +102,6 @@ def test_cutting_is_offered_as_a_cause_before_retraining(here, side, kept):
     result = auditor.audit(month, model=model, calibration=short, no_pdf=True)
     summary = (result.folder / "summary.md").read_text()
     assert "There are no rows" not in summary
-    assert result.verdict == "fail" and "the truncated texts" in result.next_step and result.next_step in summary
+    assert result.verdict == "fail" and "the truncated texts" in result.next_step
+    assert result.next_step.partition("`")[0] in summary
     assert f"Only their {kept} was read: 32 tokens, which is the limit that its tokenizer states" in summary

@@ -1,20 +1,25 @@
 """For tests of runs that are stopped and resumed, locally or on Ray."""
 
+import json
+import re
 from pathlib import Path
 
 import polars as pl
 from polars.testing import assert_frame_equal
 
-from auditor.core.records.result import Result
-
 SMALL_SHARDS = "from auditor.data import survey; survey.SHARD_CELLS = 1 << 11"
 
 
+def comparable_result(folder):
+    """Return result.json without its time, and without the folder that a recheck's command names."""
+    text = Path(folder, "result.json").read_text(encoding="utf-8")
+    result = json.loads(re.sub(r"(?<=confide-audit sample )\S+|[\w-]+(?=-recheck\.xlsx)", "AUDIT", text))
+    del result["record"]["created"]
+    return result
+
+
 def same_audits(one, other):
-    results = [Result.model_validate_json(Path(each, "result.json").read_text()) for each in (one, other)]
-    assert results[0].model_dump(exclude={"record": {"created"}}) == results[1].model_dump(
-        exclude={"record": {"created"}}
-    )
+    assert comparable_result(one) == comparable_result(other)
     for name in ("rows.parquet", "evidence.parquet"):
         assert_frame_equal(*(pl.read_parquet(Path(each, name)) for each in (one, other)))
     return True
