@@ -17,7 +17,8 @@ NEARLY_ALL = 0.9
 LEAKAGE = FindingKind(
     "leakage",
     "Near duplicates of training rows inflate the figures",
-    "Remove the rows that have the flag near_training in rows.parquet, and audit again.",
+    "Go by the accuracy without them. For the other figures and the rules, split the data again so that near "
+    "duplicates stay on one side. rows.parquet names each one's training row.",
     "near_training",
     cause="data",
     why="The model has seen these texts, or nearly, so they say little about how it does on new ones.",

@@ -83,7 +83,7 @@ def test_the_frames_hold_the_documented_columns_and_the_texts(audit):
     result = audit(MONTH, require="recall[*]>=80%", slice_column="channel")
     rows, classes = result.to_frame(), result.to_frame("classes")
     assert rows.select("id", "text", "label").equals(MONTH.select("id", "text", "label"))
-    assert {"set:entmax/pooled", "credibility", "slice:channel"} <= set(rows.columns) and rows.width == 20
+    assert {"set:entmax/pooled", "credibility", "slice:channel"} <= set(rows.columns) and rows.width == 25
     right = rows.group_by("label").agg(right=(pl.col("label") == pl.col("predicted")).mean(), size=pl.len())
     joined = classes.join(right, on="label")
     assert classes["label"].to_list() == CLASSES and joined["rows"].to_list() == joined["size"].to_list()
