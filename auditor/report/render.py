@@ -38,6 +38,8 @@ from auditor.report.summary import Summary
 from auditor.report.view import ReportView
 
 HTML_FILE, PDF_FILE = "report.html", "report.pdf"
+_FOLDERS = re.compile(r"(?<= )/\S*/|(?<= ')(?:/|[A-Za-z]:\\)[^']*[/\\]")
+"""The folders of an absolute path in a command, with or without quotes."""
 
 
 def write_reports(result: Result, evidence: list[Evidence], folder: Path, *, pdf: bool) -> None:
@@ -139,8 +141,11 @@ def as_html(result: Result, folder: Path) -> str:
 def _with_code(text: str) -> Markup:
     """Return the text as HTML, with what stands between backticks set as code.
 
-    >>> _with_code("Run `a <b>` now")
-    Markup('Run <code>a &lt;b&gt;</code> now')
+    A page names an absolute path by its last part, since the machine's folders mean nothing to a reviewer.
+
+    >>> _with_code("Run `a /srv/audits/may --to '/my files/b c' <d>` now")
+    Markup('Run <code>a may --to &#39;b c&#39; &lt;d&gt;</code> now')
     """
     pieces = enumerate(re.split("`([^`]+)`", words.visible(text)))
-    return Markup().join(Markup("<code>{}</code>").format(piece) if index % 2 else piece for index, piece in pieces)
+    code = Markup("<code>{}</code>")
+    return Markup().join(code.format(_FOLDERS.sub("", piece)) if index % 2 else piece for index, piece in pieces)

@@ -9,6 +9,7 @@ import pytest
 
 import auditor
 from support.audits import audited, class_names, logged
+from support.pages import as_shown
 from support.tickets import tickets
 from support.tiny_models import tiny_checkpoint
 from support.worlds import FRAUD, payments, tagged
@@ -219,7 +220,7 @@ def test_each_failure_has_its_own_line_and_action(opened, kind):
     result, page = opened(kind)
     actions = page.locator(".verdict .line .action").all_inner_texts()
     if kind != "comparison":
-        assert actions == [story.action for story in result.stories if story.severity != "info"][:4]
+        assert actions == [as_shown(story.action, result) for story in result.stories if story.severity != "info"][:4]
     assert actions and all(actions) and "top of the report" not in page.locator("main").inner_text()
 
 

@@ -24,6 +24,7 @@ from auditor.report.pdf import typesetting
 from auditor.report.summary import NO_CHANGE_TEST, Summary
 from auditor.report.view import ReportView
 from support.audits import HOSTILE, MULTILINGUAL, WAIVER, Page, audited, class_names, logged, pdf_pages
+from support.pages import as_shown
 from support.tiny_models import tiny_checkpoint
 
 UNASSIGNED = "\u0378"
@@ -81,7 +82,7 @@ def test_the_signed_part_stands_alone(usual):
     story = usual.stories[0]
     for expected in (percent(coverage), percent(accuracy), *facts, story.title, MULTILINGUAL[0]):
         assert expected in signed
-    assert re.sub(r"[`\s]", "", story.action) in signed.replace(" ", "")  # a line may break inside a command's path
+    assert as_shown(story.action, usual).replace(" ", "") in signed.replace(" ", "")  # a line may break at a hyphen
     assert appendix[0].startswith("Appendix 1 Classes")
 
 

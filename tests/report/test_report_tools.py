@@ -8,6 +8,7 @@ import pytest
 
 import auditor
 from support.audits import HOSTILE, MULTILINGUAL, TEXTS, WAIVER, audited, class_names
+from support.pages import as_shown
 from support.worlds import tagged
 
 pytestmark = pytest.mark.tools
@@ -100,7 +101,7 @@ def test_every_link_filter_and_heading_gives_the_rows_that_it_states(browser, tm
         assert stated_rows(each["output"])[0] == each["shown"] > 0
         assert stated_rows(each["said"]) == stated_rows(each["output"])
         assert all(stated == shown for stated, shown in each["headings"])
-    flags = {"Out-of-distribution": "unfamiliar"}
+    flags = {"Out-of-distribution": "unfamiliar", "Near a training row": "near_training"}
     queries = {
         "label": lambda name: pl.col("label").list.contains(name) if several else pl.col("label") == name,
         "flag": lambda name: pl.col("flags").list.contains(flags.get(name, name.lower().replace(" ", "_"))),
@@ -192,7 +193,7 @@ def test_the_first_screen_holds_the_verdict_why_and_what_to_do(browser, tmp_path
     box = page.locator(".verdict .line, .verdict:not(:has(.line))").first.bounding_box()
     first = result.stories[0] if result.verdict == "fail" else None
     why_and_what = (first.title, first.action) if first else (result.summary, result.next_step)
-    assert all(text in page.locator(".verdict").inner_text() for text in why_and_what)
+    assert all(as_shown(text, result) in page.locator(".verdict").inner_text() for text in why_and_what)
     assert result.next_step and box["y"] + box["height"] <= size[1]
 
 

@@ -54,7 +54,7 @@ def test_each_reason_has_its_own_line_and_action_on_the_page_and_in_the_terminal
     actions, texts = lines.locator(".action").all_inner_texts(), lines.all_inner_texts()
     assert with_gap.verdict == "fail" and len(set(actions)) == len(actions) == 3
     assert "recall of cards" in texts[0] and "2026-02" in texts[1] and "2026-03" in texts[2] and "2026-05" in texts[2]
-    printed = " ".join(summary(with_gap).split())
+    printed = " ".join(summary(with_gap).replace("`", "").split())
     assert printed.startswith("FAIL") and all(action in printed for action in actions) and REASON in printed
 
 

@@ -49,3 +49,8 @@ def filled_shares(written):
         page.extract_text(visitor_text=visit)
         shares.append(1 - min(height for height in heights if height > 45) / float(page.mediabox.height))
     return shares
+
+
+def as_shown(action, result):
+    """Return an action as a page shows it: with its command as code, and the audit's folder by its name alone."""
+    return action.replace(str(result.folder), result.folder.name).replace("`", "")

@@ -11,10 +11,10 @@ SMALL_SHARDS = "from auditor.data import survey; survey.SHARD_CELLS = 1 << 11"
 
 
 def comparable_result(folder):
-    """Return result.json without its time, and without the folder that a recheck's command names."""
+    """Return result.json without its time, the list of options given, and the folder in a recheck's command."""
     text = Path(folder, "result.json").read_text(encoding="utf-8")
     result = json.loads(re.sub(r"(?<=confide-audit sample )\S+|[\w-]+(?=-recheck\.xlsx)", "AUDIT", text))
-    del result["record"]["created"]
+    del result["record"]["created"], result["record"]["given"]
     return result
 
 
