@@ -4,12 +4,14 @@ import re
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import TypeVar
 
 from auditor.conformal.prediction_head import with_estimated_logits
 from auditor.conformal.scorer import NO_INPUT_EMBEDDINGS
 from auditor.core import runtime
+from auditor.core.files import sha256_of
 from auditor.core.messages import InputError, RowText
 from auditor.core.progress import Advance, ignore_progress
 from auditor.core.records.base import Source
@@ -20,6 +22,7 @@ from auditor.core.store import read_record
 from auditor.data.columns.answers import AnswerIndex
 from auditor.data.survey import DataFile
 from auditor.data.texts import text_starts
+from auditor.exporter.plan import VERSION as EXPORT_VERSION
 from auditor.runner.encoder.model import OnnxEncoder, TokenisedTexts
 from auditor.runner.encoder.opening import open_model, pooling_in_force, require_legible
 
@@ -65,6 +68,16 @@ class Encoding:
             return None
         return Source(name=_model_title(self.model.info.name), sha256=self.model.info.sha256)
 
+    @property
+    def fingerprint(self) -> str:
+        """A hash of all that determines the model's outputs for a row, apart from the row's texts."""
+        import onnxruntime
+
+        assert self.model is not None
+        programs = EXPORT_VERSION, version("confide-audit"), version("tokenizers"), onnxruntime.__version__
+        export = self.model.info.model_dump(exclude={"name"})
+        return sha256_of(programs, export, probes(self.method), self.model.provider)
+
     def __call__(self, rows: Rows) -> Encoded:
         return self._encode(rows, self._tokenise(rows), ignore_progress)
 
@@ -98,6 +111,10 @@ class Encoding:
         outputs = self.model.run(texts, list(dict.fromkeys(wanted.values())), advance)
         vectors = {name: outputs.vectors[probe] for name, probe in wanted.items()}
         encoded = Encoded(outputs.logits, truncated=outputs.truncated, texts=text_starts(rows.frame), **vectors)
+        return self.with_answers(rows, encoded)
+
+    def with_answers(self, rows: Rows, encoded: Encoded) -> Encoded:
+        """Return the model's outputs for the rows, together with their logged answers if there are any."""
         if self.answers is None:
             return encoded
         confidences = rows.frame["confidence"].to_numpy() if "confidence" in rows.frame else None
