@@ -136,9 +136,9 @@ def _score_file(
         if plan.ray:
             template = "--ray can only distribute a run that uses a baseline. Give --baseline, or leave out --ray."
             raise InputError("ray_without_baseline", template)
-        return cross_validate(file, plan, draft)
+        return cross_validate(file, plan, draft, cached=cached)
     (draft / AUDIT_BASELINE).mkdir()
-    made = write_baseline(plan, draft / AUDIT_BASELINE, "--calibration-weight-column").folder
+    made = write_baseline(plan, draft / AUDIT_BASELINE, "--calibration-weight-column", cached=cached).folder
     source = Source(name=AUDIT_BASELINE, path=AUDIT_BASELINE, sha256=made.sha256)
     return score_against_baseline(file, made, plan, draft, checkpoints, source, cached=cached)
 

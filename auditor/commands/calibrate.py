@@ -43,7 +43,7 @@ def calibrate(given: Settings, out: Path) -> str:
         reading_rows(plan),
         staged_folder(out, BASELINE_FILE, BaselineInfo, ["model", *OF_PERTURBATION], names, kept.append) as draft,
     ):
-        saved, baseline, reference, calibration, remarks = write_baseline(plan, draft)
+        saved, baseline, reference, calibration, remarks = write_baseline(plan, draft, cached=True)
         if old and not baseline.is_weighted and not is_stated_uniform(plan):
             refuse_enriched(old.without_model(), baseline, saved.info.calibration.name)
     counts = count_calibration(baseline)

@@ -103,11 +103,11 @@ class Folds:
         return baseline, rows.take(self.fold == fold).with_answer_head(baseline.answer_head)
 
 
-def cross_validate(file: DataFile, plan: RunPlan, draft: Path) -> ScoredFile:
+def cross_validate(file: DataFile, plan: RunPlan, draft: Path, *, cached: bool = False) -> ScoredFile:
     """Score the file, and write rows.parquet into the draft. Unless redacted, save the encoded rows for `explain`."""
     with_model = plan.source.kind != "none"
     _require_cross_validation_inputs(file, plan, with_model)
-    prepared = prepare(plan, file)
+    prepared = prepare(plan, file, cached=cached)
     reference, encoding = prepared.reference, prepared.encoding
     audited = AuditedFile.of(prepared.calibration.data, None, plan)
     if not reference:

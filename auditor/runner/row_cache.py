@@ -1,11 +1,12 @@
-"""Keeps each row's logits and its distances to the reference rows, so that later commands need not encode it again.
+"""Keeps what was computed for each row, so that later commands need not encode it again.
 
-Neither a text nor its vector is kept. A row is found by a hash of what the encoder read. That hash confirms a guessed
-text, so a redacted command gives no `baseline_sha256`, and keeps nothing.
+No text is kept. A row is found by a hash of what the encoder read. That hash confirms a guessed text, and a vector
+reveals much of one, so only the user may read the file, and a redacted command neither reads nor writes it.
 """
 
 import re
 import sqlite3
+import stat
 import threading
 import time
 import zlib
@@ -51,8 +52,7 @@ Pending = Callable[[], Encoded]
 """Finishes a shard's encoding, in whichever thread scores it."""
 
 FORMAT, KEY_BYTES = 2, 16
-READ_COLUMNS = ("text", "text_pair", "answer", "confidence")
-NOT_KEPT = ("vectors", "inputs", "texts")
+TEXT_COLUMNS, ANSWER_COLUMNS = ("text", "text_pair"), ("answer", "confidence")
 HELD_BYTES = 2**26
 """Encoded rows up to this size stay in memory, so that a small file's report need not encode them again."""
 
@@ -100,7 +100,8 @@ class RowStore:
         """
         if not keys:
             return
-        with self._ignoring_faults(), self._transaction() as database:
+        with suppress(OSError), self._ignoring_faults(), self._transaction() as database:
+            self._path.chmod(self._path.stat().st_mode & stat.S_IRWXU)  # SQLite gives its journal the same mode
             now = time.time_ns()
             rows = ((key, now, zlib.crc32(key + record), record) for key, record in zip(keys, records, strict=True))
             database.execute("REPLACE INTO batches VALUES (?, ?)", (now, now))
@@ -148,38 +149,98 @@ class _LookedUp(NamedTuple, Generic[T]):
     rows: Rows
     keys: list[bytes]
     cached: dict[int, bytes]  # records by the index of their row
-    to_encode: Array  # the other rows, and always the first, which shows what fields the records have
+    to_encode: Array  # the other rows, and any that are encoded regardless
+
+    def rows_to_encode(self) -> Rows:
+        return self.rows.take(self.to_encode)
+
+
+class _Records:
+    """Stores one record of arrays for each row, under a hash of its `columns` and of the `fingerprint`."""
+
+    def __init__(self, fingerprint: str, columns: Sequence[str]) -> None:
+        self._salt = bytes.fromhex(sha256_of(FORMAT, fingerprint))[: blake2b.SALT_SIZE]
+        self._columns = columns
+        self._store = RowStore(cache_folder() / "rows")
+
+    def look_up(self, shard: T, rows: Rows, *, always_encoded: int = 0) -> _LookedUp[T]:
+        """Find the rows' records. The first `always_encoded` rows are to be encoded even if they have one."""
+        inputs = rows.frame.select(name for name in self._columns if name in rows.frame)
+        serialised = inputs.select(pl.struct(pl.all()).struct.json_encode().cast(pl.Binary)).to_series()
+        keys = [blake2b(row, digest_size=KEY_BYTES, salt=self._salt).digest() for row in serialised.to_list()]
+        cached = self._store.find(keys)
+        to_encode = [index for index in range(len(keys)) if index < always_encoded or index not in cached]
+        return _LookedUp(shard, rows, keys, cached, np.array(to_encode, np.intp))
+
+    def complete(self, lookup: _LookedUp[T], encoded: Encoded) -> Encoded:
+        """Store the newly encoded rows, and return them together with the cached ones, in the shard's order."""
+        fields = {name: array for name, array in vars(encoded).items() if array is not None and name != "texts"}
+        layout = np.dtype([(name, array.dtype, array.shape[1:]) for name, array in fields.items()])
+        records = np.zeros(len(lookup.rows), layout)
+        for name, array in fields.items():
+            records[name][lookup.to_encode] = array
+        new = [index for index in lookup.to_encode.tolist() if index not in lookup.cached]
+        self._store.add([lookup.keys[index] for index in new], records.view(f"V{layout.itemsize}")[new].tolist())
+        if not lookup.cached:
+            return encoded
+        records[list(lookup.cached)] = np.frombuffer(b"".join(lookup.cached.values()), layout)
+        return Encoded(**{name: records[name].copy() for name in fields}, texts=text_starts(lookup.rows.frame))
+
+
+class VectorCache:
+    """An encoding that keeps its model's logits and vectors, for the rows that a baseline or the folds are fitted on.
+
+    The labels and the logged answers are no part of a record or of its key, so they may change between runs.
+    """
+
+    def __init__(self, encoding: Encoding) -> None:
+        self._encoding = encoding
+        self._records = _Records(encoding.fingerprint, TEXT_COLUMNS)
+
+    def stream(
+        self, shards: Iterator[T], rows_of: Callable[[T], Rows], advance: Advance
+    ) -> Generator[tuple[T, Encoded]]:
+        """Yield each shard with its encoding, once that is stored. Only rows that the cache lacks are encoded."""
+        lookups = (self._records.look_up(shard, rows_of(shard)) for shard in shards)
+        without_answers = replace(self._encoding, answers=None)
+        with closing(without_answers.stream(lookups, _LookedUp.rows_to_encode, advance)) as parts:
+            for lookup, encoded in parts:
+                advance(len(lookup.rows) - len(encoded))
+                yield lookup.shard, self._encoding.with_answers(lookup.rows, self._records.complete(lookup, encoded))
 
 
 class RowCache:
-    """An encoding with a cache. Without a `baseline_sha256`, and for logged scores, nothing is kept or read."""
+    """An encoding that keeps each row's logits and its distances to a baseline's reference rows, but not its vector.
+
+    Without a `baseline_sha256`, and for logged scores, nothing is kept or read.
+    """
 
     def __init__(
         self, encoding: Encoding, baseline: AnyBaseline, baseline_sha256: str | None, label_map: dict[str, str]
     ) -> None:
-        self._encoding, self._baseline, self._store = encoding, baseline, None
+        self._encoding, self._baseline, self._records = encoding, baseline, None
         self._held: list[tuple[Array, Encoded]] = []
         self._held_bytes = 0
         if encoding.model and baseline_sha256:
-            programs = FORMAT, version("confide-audit"), encoding.model.provider, baseline.scorer.provider
+            programs = version("confide-audit"), encoding.model.provider, baseline.scorer.provider
             fingerprint = sha256_of(baseline_sha256, programs, label_map if encoding.answers else None)
-            self._salt = bytes.fromhex(fingerprint)[: blake2b.SALT_SIZE]
-            self._store = RowStore(cache_folder() / "rows")
+            self._records = _Records(fingerprint, TEXT_COLUMNS + ANSWER_COLUMNS)
 
     def stream(
         self, shards: Iterator[T], rows_of: Callable[[T], Rows], advance: Advance
     ) -> Generator[tuple[T, Pending]]:
         """Yield each shard with a function that returns its encoding. Only rows that the cache lacks are encoded."""
-        if self._store is None:
+        if self._records is None:
             with closing(self._encoding.stream(shards, rows_of, advance)) as whole:
                 yield from ((shard, partial(replace, encoded)) for shard, encoded in whole)
             return
-        lookups = (self._look_up(self._store, shard, rows_of(shard)) for shard in shards)
-        with closing(self._encoding.stream(lookups, lambda item: item.rows.take(item.to_encode), advance)) as parts:
+        # The search for one row's neighbours shows what fields the records have.
+        lookups = (self._records.look_up(shard, rows_of(shard), always_encoded=1) for shard in shards)
+        with closing(self._encoding.stream(lookups, _LookedUp.rows_to_encode, advance)) as parts:
             for lookup, encoded in parts:
                 advance(len(lookup.rows) - len(encoded))
                 self._hold_in_memory_if_small(lookup.rows.start + lookup.to_encode, encoded)
-                yield lookup.shard, partial(self._complete_shard, self._store, lookup, encoded)
+                yield lookup.shard, partial(self._complete_shard, self._records, lookup, encoded)
 
     def with_vectors(self, numbers: Array, rows: Rows) -> Encoded:
         """Return the rows encoded with their vectors. `numbers` are their row numbers, in rising order."""
@@ -193,25 +254,6 @@ class RowCache:
         else:
             self._held.clear()
 
-    def _look_up(self, store: RowStore, shard: T, rows: Rows) -> _LookedUp[T]:
-        inputs = rows.frame.select(name for name in READ_COLUMNS if name in rows.frame)
-        serialised = inputs.select(pl.struct(pl.all()).struct.json_encode().cast(pl.Binary)).to_series()
-        keys = [blake2b(row, digest_size=KEY_BYTES, salt=self._salt).digest() for row in serialised.to_list()]
-        cached = store.find(keys)
-        to_encode = np.array([index for index in range(len(keys)) if index == 0 or index not in cached])
-        return _LookedUp(shard, rows, keys, cached, to_encode)
-
-    def _complete_shard(self, store: RowStore, lookup: _LookedUp[T], encoded: Encoded) -> Encoded:
+    def _complete_shard(self, records: _Records, lookup: _LookedUp[T], encoded: Encoded) -> Encoded:
         """Search for the neighbours of the encoded rows, store the new records, and return the whole shard."""
-        searched = self._baseline.searched(encoded)
-        fields = {name: array for name, array in vars(searched).items() if array is not None and name not in NOT_KEPT}
-        layout = np.dtype([(name, array.dtype, array.shape[1:]) for name, array in fields.items()])
-        records = np.zeros(len(lookup.rows), layout)
-        for name, array in fields.items():
-            records[name][lookup.to_encode] = array
-        new = [index for index in lookup.to_encode.tolist() if index not in lookup.cached]
-        store.add([lookup.keys[index] for index in new], records.view(f"V{layout.itemsize}")[new].tolist())
-        if not lookup.cached:
-            return searched
-        records[list(lookup.cached)] = np.frombuffer(b"".join(lookup.cached.values()), layout)
-        return Encoded(**{name: records[name].copy() for name in fields}, texts=text_starts(lookup.rows.frame))
+        return records.complete(lookup, replace(self._baseline.searched(encoded), vectors=None, inputs=None))

@@ -45,7 +45,9 @@ class MadeBaseline(NamedTuple):
     remarks: list[str]  # for whoever makes it, and not for its audits
 
 
-def write_baseline(plan: RunPlan, folder: Path, weight_option: str = "--weight-column") -> MadeBaseline:
+def write_baseline(
+    plan: RunPlan, folder: Path, weight_option: str = "--weight-column", *, cached: bool = False
+) -> MadeBaseline:
     """Read and encode the reference and calibration rows, fit a baseline, and write it into the folder.
 
     `weight_option` is the flag that a refusal offers for the calibration rows' weights.
@@ -59,7 +61,7 @@ def write_baseline(plan: RunPlan, folder: Path, weight_option: str = "--weight-c
             "A baseline needs a model. Give --model, --logits-column for logged scores, or --answer-column for "
             "logged answers.",
         )
-    old, rows = superseded(plan), prepare(plan)
+    old, rows = superseded(plan), prepare(plan, cached=cached)
     task, data, encoding = rows.task, rows.calibration.data, rows.encoding
     cautions = [*refuse_picked(rows.calibration, plan, weight_option), *head_cautions(plan)]
     assert rows.reference is not None

@@ -24,6 +24,7 @@ from auditor.data.survey import DataFile
 from auditor.runner.baseline.selection import EncodedRows, RowSelection, every_row, halves, stratified_sample
 from auditor.runner.encoder.classes import find_classes, require_named_classes
 from auditor.runner.encoder.encoding import Encoding, open_encoding
+from auditor.runner.row_cache import VectorCache
 from auditor.runner.task import Task, task_of
 
 OpenEncoding = Callable[[RunPlan, list[str], list[DataFile]], Encoding]
@@ -43,10 +44,11 @@ class PreparedRows:
     blanks: RowSelection  # rows that were drawn as the calibration rows were, and have no label
     overlap: int | None  # calibration rows that are reference rows too; None if that cannot be seen
     vouched: Collection[str] | None  # labels that may look exchanged; None if all may, since they are under audit
+    cache: VectorCache | None = None
 
     def encode(self, rows: RowSelection) -> EncodedRows:
         """Return the encoded rows. Refuse labels under which the model does no better than chance."""
-        encoded = rows.encode(self.encoding)
+        encoded = rows.encode(self.cache or self.encoding)
         file, answers = rows.data.file, encoded.encoded.answers
         if answers is not None:
             _refuse_unmatched_answers(
@@ -89,10 +91,12 @@ def prepare(
     *,
     open_encoding: OpenEncoding = open_encoding,
     held_whole: bool = True,
+    cached: bool = False,
 ) -> PreparedRows:
     """Return the rows, checked. Bad input is refused before the model is opened, or else before any is encoded.
 
     `folded` is an audited file that calibrates itself. Files that are not `held_whole` may have any size.
+    If `cached`, the model's outputs are kept between runs, unless the plan is redacted.
     """
     task = task_of(plan)
     if plan.source.kind not in task.sources:
@@ -135,7 +139,8 @@ def prepare(
         calibration = _without_tuning_rows(calibration, plan.tuned_on)
     overlap = None if reference is None else _checked_overlap(reference, calibration, folded=bool(folded))
     vouched = None if folded and not plan.logits_column else list(plan.label_map)
-    return PreparedRows(task, data.shown_classes, encoding, reference, calibration, blanks, overlap, vouched)
+    cache = VectorCache(encoding) if cached and encoding.model and not plan.redact else None
+    return PreparedRows(task, data.shown_classes, encoding, reference, calibration, blanks, overlap, vouched, cache)
 
 
 def _known_rows(data: LabelledFile, role: str, task: Task) -> RowSelection:

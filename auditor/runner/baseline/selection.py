@@ -19,6 +19,7 @@ from auditor.runner.baseline.weights import KEPT, WEIGHT, draw_kept, kept_mask, 
 
 if TYPE_CHECKING:
     from auditor.runner.encoder.encoding import Encoding
+    from auditor.runner.row_cache import VectorCache
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ class RowSelection:
         mask[order] = draw_kept(self.data.keys[order], self.data.labels[order], self.weights[order])
         return RowSelection(self.data, mask, self.notes)
 
-    def encode(self, encoding: "Encoding") -> EncodedRows:
+    def encode(self, encoding: "Encoding | VectorCache") -> EncodedRows:
         """Encode the rows. Each shard goes straight to its final position, so that the vectors are held once."""
         data, chosen, order = self.data, np.flatnonzero(self.mask), self.order
         position = np.empty(len(self.mask), np.int64)
