@@ -67,7 +67,10 @@ class Graph(Options):
         None, "TOKENS", "Truncate each text to this many tokens. Default: the model's own limit.", ge=8
     )
     precision: Annotated[Literal["fp32", "fp16", "int8"], Lower] = option(
-        "fp32", None, "The numeric precision of the encoder."
+        "fp32",
+        None,
+        "The numeric precision of the encoder. int8 repeats in fp32 the rows that are close to a decision. A label "
+        "audit of 1,000 rows or more on an x86-64 CPU uses int8 unless you give this.",
     )
 
 

@@ -28,6 +28,7 @@ from auditor.runner.baseline.base import FitOptions
 from auditor.runner.baseline.multi_label import AnyBaseline
 from auditor.runner.baseline.prepare import STREAM_INSTEAD, prepare
 from auditor.runner.baseline.selection import EncodedRows, stratified_sample
+from auditor.runner.encoder.precision import cross_validation_precision
 from auditor.runner.encoder.recognition import head_cautions
 from auditor.runner.scoring import EncodedPart, ScoredFile, Shard, score_shard
 from auditor.runner.table_writer import TableWriter, to_arrow
@@ -107,6 +108,7 @@ def cross_validate(file: DataFile, plan: RunPlan, draft: Path, *, cached: bool =
     """Score the file, and write rows.parquet into the draft. Unless redacted, save the encoded rows for `explain`."""
     with_model = plan.source.kind != "none"
     _require_cross_validation_inputs(file, plan, with_model)
+    plan = plan.changed(precision=cross_validation_precision(plan, file.dataset.rows))
     prepared = prepare(plan, file, cached=cached)
     reference, encoding = prepared.reference, prepared.encoding
     audited = AuditedFile.of(prepared.calibration.data, None, plan)
@@ -167,6 +169,7 @@ def cross_validate(file: DataFile, plan: RunPlan, draft: Path, *, cached: bool =
             *(reference.notes if reference else ()),
             *([groups.note] if groups else ()),
             *cluster_notes,
+            *encoding.notes,
         ],
         model=encoding.model_source,
         reference=reference.data.dataset.source if reference else None,

@@ -96,7 +96,7 @@ def score_against_baseline(
         precision=encoding.precision,
         text_limit=encoding.text_limit,
         overlap=overlap,
-        notes=notes,
+        notes=[*notes, *encoding.notes],
         model=info.model,
         reference=info.reference,
         baseline=source or folder.source,

@@ -88,6 +88,10 @@ class Task(ABC):
         """Return a table with a row for each row of logits. Two rows are equal if the model predicts the same."""
 
     @abstractmethod
+    def margins(self, logits: Array, thresholds: Sequence[str], classes: Sequence[str]) -> Array:
+        """Return a table of each row's distances to its decisions, in logits. A prediction changes where one is 0."""
+
+    @abstractmethod
     def threshold_conflict(self, asked: Sequence[str], frozen: Sequence[str], classes: list[str]) -> str | None:
         """Describe a baseline's frozen thresholds, if others were asked for."""
 
@@ -133,7 +137,14 @@ class SingleLabel(Task):
         return with_flag_predictor(plan.part(Method))
 
     def decisions(self, logits: Array, thresholds: Sequence[str], classes: Sequence[str]) -> Array:
-        return np.asarray(logits.argmax(axis=1, keepdims=True))
+        threshold = binary_threshold(thresholds, classes)
+        return np.asarray(threshold.predictions(logits) if threshold else logits.argmax(axis=1))[:, None]
+
+    def margins(self, logits: Array, thresholds: Sequence[str], classes: Sequence[str]) -> Array:
+        if len(classes) > 2:
+            return np.diff(np.sort(logits, axis=1)[:, -2:])
+        threshold = binary_threshold(thresholds, classes) or DEFAULT_THRESHOLD
+        return label_margins(logits[:, [threshold.label]] - logits[:, [1 - threshold.label]], [threshold.value])
 
     def threshold_conflict(self, asked: Sequence[str], frozen: Sequence[str], classes: list[str]) -> str | None:
         threshold = binary_threshold(frozen, classes) or DEFAULT_THRESHOLD
@@ -235,7 +246,10 @@ class MultiLabel(Task):
         return plan.part(Method).changed(predictors=[f"{name}/classwise" for name in scores or DEFAULT_LABEL_SCORES])
 
     def decisions(self, logits: Array, thresholds: Sequence[str], classes: Sequence[str]) -> Array:
-        return label_margins(logits, label_thresholds(thresholds, classes)) >= 0
+        return self.margins(logits, thresholds, classes) >= 0
+
+    def margins(self, logits: Array, thresholds: Sequence[str], classes: Sequence[str]) -> Array:
+        return label_margins(logits, label_thresholds(thresholds, classes))
 
     def threshold_conflict(self, asked: Sequence[str], frozen: Sequence[str], classes: list[str]) -> str | None:
         differs = AUTO in asked or label_thresholds(asked, classes) != label_thresholds(frozen, classes)

@@ -1,18 +1,18 @@
-"""Rows a second through one model on the CPU: a plain torch loop, bare ONNX Runtime, and this program.
+"""Rows per second through DistilBERT on the CPU: torch, OpenVINO and CTranslate2 in fp32, and this program.
 
     python -m benchmarks.speed.encode_speed DATA/sst2
 
-The folder holds calibration.parquet and test.parquet, with the columns text and label. The encoders take turns on
-parts of the test file, so that a machine whose speed drifts treats them alike.
+The folder holds calibration.parquet and test.parquet, with the column text. Every peer gets batches of one length, and
+the batch size and threading that were fastest on the calibration rows. The runtimes take turns on parts of the test
+file, so that a machine whose speed drifts treats them alike. All times include tokenising.
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from collections import Counter
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -21,14 +21,18 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from auditor.core import runtime
-from auditor.core.messages import InputError
-from auditor.core.records.model import GRAPH_FILE, HiddenStateSpec
+from auditor.core.records.model import HiddenStateSpec
 from auditor.core.records.rows import Rows
 from auditor.core.settings import RunPlan
+from auditor.runner.encoder.model import OnnxEncoder
 from auditor.runner.encoder.opening import open_model
+from auditor.runner.encoder.tokens import split_into_batches
+from benchmarks.support.peer_runtimes import peer_runtimes
 
+MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 PROBES = [HiddenStateSpec("last", "mean")]
-BARE_BATCH_TOKENS = 1024
+BATCH_TOKENS = (256, 512, 2048)
+TRIAL_LENGTHS = range(20, 25)
 
 
 def timed(job, *arguments):
@@ -36,90 +40,63 @@ def timed(job, *arguments):
     return job(*arguments), time.perf_counter() - start
 
 
-def torch_loop(model, tokenizer, texts):
-    """Batches of 32 in file order."""
-    with torch.inference_mode():
-        batches = (texts[start : start + 32] for start in range(0, len(texts), 32))
-        inputs = (tokenizer(batch, padding=True, truncation=True, return_tensors="pt") for batch in batches)
-        return torch.cat([model(**each).logits for each in inputs]).numpy()
+def peer_logits(run, batch_tokens, tokenizer, texts):
+    ids = tokenizer(texts, truncation=True)["input_ids"]
+    batches = list(split_into_batches(np.array([len(row) for row in ids]), batch_tokens))
+    logits = np.concatenate(run([np.array([ids[row] for row in batch]) for batch in batches]))
+    return logits[np.argsort(np.concatenate(batches))]
 
 
-def sorted_feeds(tokenizer, texts, names):
-    """What the bare session is given, ready made: batches sorted by length and cut by token count."""
-    lengths = [len(ids) for ids in tokenizer(texts, truncation=True)["input_ids"]]
-    order, feeds = sorted(range(len(texts)), key=lambda row: -lengths[row]), []
-    while order:
-        size = max(BARE_BATCH_TOKENS // lengths[order[0]], 1)
-        batch = tokenizer([texts[row] for row in order[:size]], padding=True, truncation=True, return_tensors="np")
-        feeds.append({name: batch[name] for name in names})
-        order = order[size:]
-    return feeds
-
-
-def whole_run(args, test, folder):
-    def command(*words):
-        done = subprocess.run([Path(sys.executable).with_name("confide-audit"), *words], capture_output=True, text=True)
-        if done.returncode:
-            sys.exit(done.stderr)
-
-    test.write_parquet(folder / "test.parquet")
-    pl.read_parquet(args.data / "calibration.parquet").head(args.baseline_rows).write_parquet(
-        folder / "trusted.parquet"
-    )
-    model = ["--model", args.model, "--calibration", folder / "trusted.parquet"]
-    command("calibrate", *model, "--device", "cpu", "--out", folder / "baseline")
-    run = ["run", folder / "test.parquet", "--baseline", folder / "baseline", "--out", folder / "audit"]
-    os.environ["CONFIDE_AUDIT_CACHE"] = str(folder / "empty cache")
-    return timed(command, *run, "--device", "cpu", "--fail-on", "never")[1]
+def fastest_peers(tokenizer, texts):
+    """Return each peer at the settings with which it encodes these texts fastest."""
+    model = AutoModelForSequenceClassification.from_pretrained(MODEL, dtype=torch.float32).eval()
+    with tempfile.TemporaryDirectory() as folder:
+        runtimes = peer_runtimes(MODEL, model, runtime.usable_cores(), Path(folder))
+    jobs = {}
+    for name, forms in runtimes.items():
+        trials = {}
+        for (title, run), tokens in product(forms.items(), BATCH_TOKENS):
+            job = partial(peer_logits, run, tokens, tokenizer)
+            job(texts[:8])
+            trials[timed(job, texts)[1]] = f"{name}, {title}, {tokens} tokens", job
+        title, job = trials[min(trials)]
+        jobs[title] = job
+    return jobs
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--model", default="distilbert/distilbert-base-uncased-finetuned-sst-2-english")
-    parser.add_argument("--test", default="test.parquet", help="the file to time, in the data folder")
-    parser.add_argument("--rows", type=int, default=2000, help="at most this many of its rows")
-    parser.add_argument("--baseline-rows", type=int, default=200, help="rows for the baseline and the int8 check")
-    parser.add_argument("--turns", type=int, default=2)
+    parser.add_argument("--rows", type=int, default=2000, help="at most this many test rows")
+    parser.add_argument("--turns", type=int, default=4)
     args = parser.parse_args()
 
-    test = pl.read_parquet(args.data / args.test).head(args.rows)
-    sample = Rows(0, pl.read_parquet(args.data / "calibration.parquet").head(args.baseline_rows))
-    torch.set_num_threads(runtime.usable_cores())
-    tokenizer = AutoTokenizer.from_pretrained(args.model)
-    model = AutoModelForSequenceClassification.from_pretrained(args.model, dtype=torch.float32).eval()
-    ours = open_model(RunPlan(model=args.model, device="cpu"), PROBES)
-    tokenizer.model_max_length = ours.info.max_length
-    bare = runtime.open_session(ours.folder / GRAPH_FILE, "cpu")
-    jobs = {"torch loop": lambda texts: torch_loop(model, tokenizer, texts)}
-    jobs["ours"] = lambda texts: ours.encode(texts, None, PROBES).logits
-    try:
-        int8 = open_model(RunPlan(model=args.model, device="cpu", precision="int8"), PROBES, sample=sample)
-        jobs["ours, int8"] = lambda texts: int8.encode(texts, None, PROBES).logits
-    except InputError as refusal:
-        print(refusal)
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    calibration = pl.read_parquet(args.data / "calibration.parquet")
+    peers = fastest_peers(
+        tokenizer, [text for text in calibration["text"] if len(tokenizer.encode(text)) in TRIAL_LENGTHS]
+    )
+    refined = open_model(RunPlan(model=MODEL, device="cpu", precision="int8"), PROBES, sample=Rows(0, calibration))
+    ours = {"ours, fp32": refined.exact, "ours, int8 alone": OnnxEncoder(refined.folder), "ours, refined int8": refined}
+    jobs = peers | {name: lambda texts, it=it: it.encode(texts, None, PROBES).logits for name, it in ours.items()}
 
-    seconds, changed = Counter(), 0
-    for part in np.array_split(test["text"].to_numpy(), args.turns):
-        texts, logits = part.tolist(), {}
-        feeds = sorted_feeds(tokenizer, texts, [each.name for each in bare.get_inputs()])
-        seconds["bare ONNX Runtime"] += sum(timed(bare.run, None, feed)[1] for feed in feeds)
+    # Sorted, so that each part has batches as full as the whole file's.
+    texts = pl.read_parquet(args.data / "test.parquet")["text"].head(args.rows)
+    texts = np.array(sorted(texts, key=lambda text: len(tokenizer.encode(text))))
+    seconds, changed = Counter(), Counter()
+    for part in np.array_split(texts, args.turns):
+        logits = {}
         for name, job in jobs.items():
-            logits[name], took = timed(job, texts)
+            logits[name], took = timed(job, part.tolist())
             seconds[name] += took
-        np.testing.assert_allclose(logits["ours"], logits["torch loop"], atol=1e-3)
-        changed += (logits.get("ours, int8", logits["ours"]).argmax(1) != logits["ours"].argmax(1)).sum()
-    with tempfile.TemporaryDirectory() as folder:
-        seconds["whole run, with the PDF"] = whole_run(args, test, Path(folder))
+        for name in jobs:
+            changed[name] += int((logits[name].argmax(axis=1) != logits["ours, fp32"].argmax(axis=1)).sum())
 
-    print(f"{args.model}, {len(test):,} rows, {runtime.usable_cores()} threads")
-    print(f"{'':25}{'seconds':>8}{'rows/s':>9}{'x torch':>9}{'of bare':>9}")
+    fastest = min(seconds[name] for name in peers)
+    print(f"{len(texts):,} rows, {runtime.usable_cores()} cores")
+    print("| | rows per second | relative to the fastest peer | predictions that differ from our fp32's |")
     for name, took in seconds.items():
-        ratios = (seconds[peer] / took for peer in ("torch loop", "bare ONNX Runtime"))
-        print(f"{name:25}{took:8.1f}{len(test) / took:9.1f}" + "{:9.2f}{:9.0%}".format(*ratios))
-    print("Our logits equal torch's to 1e-3.")
-    if "ours, int8" in jobs:
-        print(f"int8 changes {changed} predictions.")
+        print(f"| {name} | {len(texts) / took:.1f} | {fastest / took:.2f} | {changed[name]} |")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""int8 and fp16: close to fp32, independent of the batch, and refused when they are not close."""
+"""int8 and fp16: close to fp32, independent of the batch, and not used when they are not close."""
 
 import random
 
@@ -11,9 +11,13 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from auditor.core.records.model import HiddenStateSpec
 from auditor.core.records.rows import Rows
-from auditor.core.settings import RunPlan
+from auditor.core.settings import Method, RunPlan
+from auditor.exporter.reduce import write_reduced
+from auditor.runner.encoder.encoding import Encoding
 from auditor.runner.encoder.model import OnnxEncoder
 from auditor.runner.encoder.opening import open_model
+from auditor.runner.encoder.precision import checked_fp16
+from auditor.runner.encoder.refinement import Decisions
 from support.tiny_models import WORDS, trained_checkpoint
 from support.worlds import refused
 
@@ -45,30 +49,46 @@ def test_close_to_fp32_and_the_same_in_any_batch(precision, kind, tables, close,
     tensors = onnx.load(encoder.folder / "model.onnx").graph.initializer
     assert sum(each.data_type == getattr(onnx.TensorProto, kind) for each in tensors if each.dims[1:]) == tables
     assert encoder.info.precision == precision
-    found = encoder.encode(TEXTS, None, [MEAN])
+    found = OnnxEncoder(encoder.folder, "cpu").encode(TEXTS, None, [MEAN])
     assert 0 < np.abs(found.logits - exact.logits).max() < close
     alone = OnnxEncoder(encoder.folder, "cpu", batch_tokens=8).encode(TEXTS[::-1], None, [MEAN])
     np.testing.assert_allclose(alone.logits[::-1], found.logits, atol=1e-5)
     np.testing.assert_allclose(alone.vectors[MEAN][::-1], found.vectors[MEAN], atol=1e-5)
 
 
-def test_a_model_that_int8_breaks_is_refused(model, tmp_path):
-    """One huge number that nothing reads changes nothing in fp32, and leaves int8 no range for the rest."""
-    broken = AutoModelForSequenceClassification.from_pretrained(model)
+@pytest.fixture(scope="module")
+def broken(model):
+    """One huge number that nothing reads changes nothing in fp32, and leaves int8 and fp16 no room for the rest."""
+    network, folder = AutoModelForSequenceClassification.from_pretrained(model), model.with_name("broken")
     with torch.no_grad():
-        broken.bert.embeddings.LayerNorm.bias[0] += 1e4
-        attention = broken.bert.encoder.layer[0].attention
+        network.bert.embeddings.LayerNorm.bias[0] += 1e4
+        attention = network.bert.encoder.layer[0].attention
         attention.output.dense.bias[0] -= 1e4
         for linear in (attention.self.query, attention.self.key, attention.self.value):
             linear.weight[:, 0] = 0
-    broken.save_pretrained(tmp_path)
-    AutoTokenizer.from_pretrained(model).save_pretrained(tmp_path)
+    network.save_pretrained(folder)
+    AutoTokenizer.from_pretrained(model).save_pretrained(folder)
+    return folder
+
+
+@pytest.mark.parametrize("probes", [[MEAN], []], ids=["by its vectors", "by its margins"])
+def test_a_model_that_int8_breaks_falls_back_to_fp32(broken, probes, capsys):
+    encoder = open_model(RunPlan(model=broken, precision="int8"), probes, sample=SAMPLE)
+    assert encoder.info.precision == "fp32" and "Running in fp32" in capsys.readouterr().err
+    assert [note.kind for note in Encoding(Method(precision="int8"), encoder).notes] == ["int8_unsuitable"]
+
+
+def test_fp16_is_refused_if_it_moves_predictions_or_vectors(model, broken):
+    """The broken model's int8 graph stands in for an fp16 graph that is too far from fp32."""
+    exact = reduced(broken, "fp32")
+    write_reduced(exact.folder, exact.info, "int8", broken.with_name("far"))
+    far, decisions = OnnxEncoder(broken.with_name("far"), "cpu"), Decisions(False, (), exact.info.classes)
     with refused("precision_changes_predictions") as caught:
-        reduced(tmp_path, "int8")
-    assert caught.value.values["rows"] == 300
-    with refused("precision_moves_vectors") as caught:
-        open_model(RunPlan(encoder=str(tmp_path), precision="int8"), [MEAN], sentence_encoder=True, sample=SAMPLE)
-    assert caught.value.values["layer"] == "last"
+        checked_fp16(exact, far, [MEAN], SAMPLE, decisions)
+    assert caught.value.values["rows"] == len(set(TEXTS))
+    exact.info = exact.info.model_copy(update={"classes": []})
+    with refused("precision_moves_vectors"):
+        checked_fp16(exact, far, [MEAN], SAMPLE, decisions)
 
 
 def test_what_cannot_be_checked_or_run_is_refused(model):

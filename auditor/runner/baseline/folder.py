@@ -25,8 +25,9 @@ from auditor.runner.baseline import upgrade
 from auditor.runner.baseline.decisions import AutomationRule
 from auditor.runner.baseline.multi_label import AnyBaseline
 from auditor.runner.encoder.encoding import Encoding, Shape
-from auditor.runner.encoder.model import OnnxEncoder
+from auditor.runner.encoder.model import OnnxEncoder, device_for
 from auditor.runner.encoder.opening import is_model
+from auditor.runner.encoder.refinement import Decisions, RefinedEncoder
 from auditor.runner.task import task_of
 from auditor.stats.stability import PERTURBED_FILE
 
@@ -37,6 +38,8 @@ ENTRIES = (
     *("arrays", "model", "calibration_logits.npy", "reference.parquet", "calibration.parquet"),
     *(REFERENCE_TEXTS, SEAL_FILE),
 )
+EXACT_MODEL = "model/fp32"
+"""Where a baseline in int8 keeps the model that encodes the rows near a decision again."""
 OF_PERTURBATION = (PERTURBED_FILE, TERMS_FILE)
 """The further entries of a baseline whose calibration rows were perturbed."""
 REMEDY = "Restore the folder from a copy, or make it again with `confide-audit calibrate`."
@@ -82,6 +85,8 @@ class BaselineInfo(Stored):
     """What every audit against this baseline must say on page 1."""
     redacted: bool = False
     """It holds no row text, and whatever uses it is redacted too."""
+    int8_band: float | None = None
+    """Rows whose int8 logits are at most this far from a decision are encoded again in fp32."""
     files: dict[str, str]
     """The SHA-256 of every other file."""
 
@@ -178,7 +183,14 @@ class BaselineFolder:
     def _open_encoding(self, plan: RunPlan) -> Encoding:
         if plan.source.kind == "logged_scores":
             return Encoding(self.method, None)
-        model, info = OnnxEncoder(self.folder / "model", plan.device, plan.batch_tokens), self.info
+        info = self.info
+        if info.int8_band is None:
+            model = OnnxEncoder(self.folder / "model", plan.device, plan.batch_tokens)
+        else:
+            assert self.model_info is not None
+            exact = OnnxEncoder(self.folder / EXACT_MODEL, device_for(self.model_info, plan.device), plan.batch_tokens)
+            decisions = Decisions(info.multi_label, self.method.threshold, info.classes)
+            model = RefinedEncoder(self.folder / "model", exact, info.int8_band, decisions)
         answers = AnswerIndex(info.classes, plan.label_map, info.numbered_answers) if info.answer_column else None
         return Encoding(self.method, model, answers=answers, head=self.arrays("answer_head"))
 
@@ -238,6 +250,9 @@ def freeze(baseline: AnyBaseline, info: BaselineInfo, model: OnnxEncoder | None,
         baseline.perturbed.rechunk().write_parquet(folder / PERTURBED_FILE)
     if model:
         shutil.copytree(model.folder, folder / "model")
+    if isinstance(model, RefinedEncoder):
+        shutil.copytree(model.exact.folder, folder / EXACT_MODEL)
+        info = info.model_copy(update={"int8_band": model.band})
     info = info.model_copy(update={"files": folder_hashes(folder)})
     write_record(folder / BASELINE_FILE, info)
     sha256 = file_sha256(folder / BASELINE_FILE)

@@ -12,7 +12,8 @@ from auditor.core.messages import InputError, Message, texts_of
 from auditor.core.phrases import percent, truncation_text
 from auditor.core.records.base import Source
 from auditor.core.records.rows import Array
-from auditor.core.settings import RunPlan
+from auditor.core.settings import Method, RunPlan
+from auditor.core.thresholds import AUTO
 from auditor.data.identity_terms import TERMS_FILE, read_identity_terms
 from auditor.data.labelled import LabelledFile, logged_predictions
 from auditor.data.near_duplicates.search import reference_flags
@@ -21,11 +22,12 @@ from auditor.runner.baseline.base import FitOptions
 from auditor.runner.baseline.folder import REFERENCE_TEXTS, BaselineFolder, BaselineInfo, freeze
 from auditor.runner.baseline.multi_label import AnyBaseline
 from auditor.runner.baseline.other_thresholds import refuse_other_threshold
-from auditor.runner.baseline.prepare import prepare
+from auditor.runner.baseline.prepare import PreparedRows, prepare
 from auditor.runner.baseline.renewal import lineage, superseded
 from auditor.runner.baseline.representative import describe_weights, refuse_picked, unlabelled_sample
 from auditor.runner.baseline.selection import EncodedRows
 from auditor.runner.encoder.recognition import head_cautions
+from auditor.runner.encoder.refinement import RefinedEncoder
 from auditor.runner.perturbation import PerturbedPredictor
 from auditor.stats.significance import increase_p_value
 from auditor.stats.table import LOGGED
@@ -62,14 +64,14 @@ def write_baseline(
             "logged answers.",
         )
     old, rows = superseded(plan), prepare(plan, cached=cached)
-    task, data, encoding = rows.task, rows.calibration.data, rows.encoding
+    task, data = rows.task, rows.calibration.data
     cautions = [*refuse_picked(rows.calibration, plan, weight_option), *head_cautions(plan)]
+    rows, calibration, method, unmet_rules = _with_thresholds(rows, plan)
     assert rows.reference is not None
-    calibration, reference = rows.encode(rows.calibration), rows.encode_reference()
+    encoding, reference = rows.encoding, rows.encode_reference()
     if plan.redact:  # the voters that read wording store hashed 5-grams, from which the texts can be guessed
         reference = reference.without_texts()
 
-    method, unmet_rules = task.choose_thresholds(encoding.method, calibration, rows.classes, plan)
     options = FitOptions(plan.device, reference_keys=rows.reference.keys, rules=plan.rules)
     baseline = task.fit(reference, calibration, rows.classes, method, options)
     if "predictors" not in plan.given:
@@ -131,6 +133,21 @@ def write_baseline(
         files={},
     )
     return MadeBaseline(freeze(baseline, info, encoding.model, folder), baseline, reference, calibration, remarks)
+
+
+def _with_thresholds(rows: PreparedRows, plan: RunPlan) -> tuple[PreparedRows, EncodedRows, Method, list[str]]:
+    """Return the rows, the encoded calibration rows, the method with its thresholds, and cautions on unmet rules.
+
+    Refined int8 needs the thresholds before it can encode a row, so automatic ones are chosen in fp32.
+    """
+    encoding, model = rows.encoding, rows.encoding.model
+    if not isinstance(model, RefinedEncoder) or AUTO not in plan.threshold:
+        calibration = rows.encode(rows.calibration)
+        return rows, calibration, *rows.task.choose_thresholds(encoding.method, calibration, rows.classes, plan)
+    in_fp32 = rows.with_model(model.exact).encode(rows.calibration)
+    method, unmet_rules = rows.task.choose_thresholds(encoding.method, in_fp32, rows.classes, plan)
+    rows = rows.with_model(model.at_thresholds(method.threshold))
+    return rows, rows.encode(rows.calibration), method, unmet_rules
 
 
 def _with_logged_predictions(baseline: AnyBaseline, data: LabelledFile, numbers: Array, plan: RunPlan) -> AnyBaseline:

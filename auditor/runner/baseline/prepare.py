@@ -24,6 +24,7 @@ from auditor.data.survey import DataFile
 from auditor.runner.baseline.selection import EncodedRows, RowSelection, every_row, halves, stratified_sample
 from auditor.runner.encoder.classes import find_classes, require_named_classes
 from auditor.runner.encoder.encoding import Encoding, open_encoding
+from auditor.runner.encoder.model import OnnxEncoder
 from auditor.runner.row_cache import VectorCache
 from auditor.runner.task import Task, task_of
 
@@ -45,6 +46,10 @@ class PreparedRows:
     overlap: int | None  # calibration rows that are reference rows too; None if that cannot be seen
     vouched: Collection[str] | None  # labels that may look exchanged; None if all may, since they are under audit
     cache: VectorCache | None = None
+
+    def with_model(self, model: OnnxEncoder) -> "PreparedRows":
+        encoding = replace(self.encoding, model=model)
+        return replace(self, encoding=encoding, cache=VectorCache(encoding) if self.cache else None)
 
     def encode(self, rows: RowSelection) -> EncodedRows:
         """Return the encoded rows. Refuse labels under which the model does no better than chance."""

@@ -12,7 +12,7 @@ from auditor.conformal.prediction_head import with_estimated_logits
 from auditor.conformal.scorer import NO_INPUT_EMBEDDINGS
 from auditor.core import runtime
 from auditor.core.files import sha256_of
-from auditor.core.messages import InputError, RowText
+from auditor.core.messages import InputError, Message, RowText
 from auditor.core.progress import Advance, ignore_progress
 from auditor.core.records.base import Source
 from auditor.core.records.model import EXPORT_FILE, INPUT_EMBEDDING_SPEC, HiddenStateSpec, ModelInfo, TextLimit
@@ -25,10 +25,15 @@ from auditor.data.texts import text_starts
 from auditor.exporter.plan import VERSION as EXPORT_VERSION
 from auditor.runner.encoder.model import OnnxEncoder, TokenisedTexts
 from auditor.runner.encoder.opening import open_model, pooling_in_force, require_legible
+from auditor.runner.encoder.refinement import RefinedEncoder
 
 T = TypeVar("T")
 POOLED_BYTES = 2**27
 GENERIC_FOLDER = re.compile(r"onnx|model|checkpoint-\d+")
+UNREFINED = (
+    "The model ran in int8 alone, so some predictions may differ from fp32's. To encode the rows near a decision "
+    "again in fp32, calibrate from the fp32 model with --precision int8."
+)
 
 
 def probes(method: Method) -> dict[str, HiddenStateSpec]:
@@ -55,6 +60,20 @@ class Encoding:
         return self.model.info.precision if self.model else "as logged"
 
     @property
+    def notes(self) -> list[Message]:
+        """Return a note on how int8 was applied, if it was asked for."""
+        if self.model is None or self.method.precision != "int8":
+            return []
+        if isinstance(self.model, RefinedEncoder):
+            text = (
+                f"The model ran in int8, and again in fp32 for rows within {self.model.band:.2g} logits of a decision."
+            )
+            return [Message("int8_refined", text)]
+        if self.precision == "fp32":
+            return [Message("int8_unsuitable", "The texts were encoded in fp32, because int8 lost too much accuracy.")]
+        return [] if self.is_sentence_encoder else [Message("int8_unrefined", UNREFINED)]
+
+    @property
     def text_limit(self) -> TextLimit | None:
         if self.model is None:
             return None
@@ -76,7 +95,8 @@ class Encoding:
         assert self.model is not None
         programs = EXPORT_VERSION, version("confide-audit"), version("tokenizers"), onnxruntime.__version__
         export = self.model.info.model_dump(exclude={"name"})
-        return sha256_of(programs, export, probes(self.method), self.model.provider)
+        refinement = (self.model.band, self.model.decisions) if isinstance(self.model, RefinedEncoder) else None
+        return sha256_of(programs, export, probes(self.method), self.model.provider, refinement)
 
     def __call__(self, rows: Rows) -> Encoded:
         return self._encode(rows, self._tokenise(rows), ignore_progress)

@@ -1,9 +1,7 @@
 """Opens the model that the plan names, exports it first if need be, and checks that it suits the rows."""
 
-import math
 import tempfile
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -14,10 +12,10 @@ from auditor.core import runtime
 from auditor.core.files import sha256_of
 from auditor.core.messages import AmbiguousInput, InputError, Options
 from auditor.core.phrases import percent
-from auditor.core.progress import progress, say
+from auditor.core.progress import say
 from auditor.core.records.base import Source
 from auditor.core.records.model import TOKENIZER_FILE, HiddenStateSpec
-from auditor.core.records.rows import Array, Rows
+from auditor.core.records.rows import Rows
 from auditor.core.settings import RunPlan
 from auditor.data.survey import DataFile
 from auditor.data.texts import joined_texts
@@ -25,12 +23,10 @@ from auditor.exporter.cache import cached, with_model_name
 from auditor.exporter.plan import plan_export
 from auditor.exporter.source import open_model_files, read_config
 from auditor.runner.encoder.model import OnnxEncoder
+from auditor.runner.encoder.precision import checked_fp16, checked_int8
+from auditor.runner.encoder.refinement import Decisions
 from auditor.runner.task import task_of
 
-CHECKED_ROWS = 2_000
-MOST_CHANGED = 0.01
-"""The share of predictions that may change: half of the drop in coverage that an audit tolerates by default."""
-LEAST_COSINE = 0.99
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 UNKNOWN_TOKENS = 1 / 3
 """A text is illegible if more of its tokens than this are unknown."""
@@ -105,7 +101,8 @@ def open_model(
         write_export(export_plan, folder)
 
     def open_encoder(folder: Path) -> OnnxEncoder:
-        return OnnxEncoder(with_model_name(folder, name), plan.device, plan.batch_tokens)
+        device = "cpu" if plan.precision == "int8" else plan.device
+        return OnnxEncoder(with_model_name(folder, name), device, plan.batch_tokens)
 
     folder = cached(export_plan.key, export)
     exact = open_encoder(folder)
@@ -124,44 +121,9 @@ def open_model(
         write_reduced(folder, exact.info, plan.precision, target)
 
     reduced = open_encoder(cached(sha256_of(export_plan.key, plan.precision), reduce))
-    decide = partial(task_of(plan).decisions, thresholds=plan.threshold, classes=plan.classes or export_plan.classes)
-    _check_precision(exact, reduced, list(probes), sample, decide)
-    return reduced
-
-
-def _check_precision(
-    exact: OnnxEncoder,
-    reduced: OnnxEncoder,
-    probes: list[HiddenStateSpec],
-    sample: Rows,
-    decide: Callable[[Array], Array],
-) -> None:
-    """Refuse a reduced precision that moves predictions or vectors too far. `decide` turns logits into decisions."""
-    name, precision = reduced.info.name, reduced.info.precision
-    frame = sample.frame.select(key for key in ("text", "text_pair") if key in sample.frame)
-    # Sorted, so that the verdict does not depend on the order of the file.
-    frame = frame.sort(frame.columns).gather_every(math.ceil(len(sample) / CHECKED_ROWS))
-    texts, pairs = frame["text"].to_list(), frame["text_pair"].to_list() if "text_pair" in frame else None
-    with progress(f"Checking {precision} against fp32", 2 * len(texts)) as advance:
-        before, after = (encoder.encode(texts, pairs, probes, advance) for encoder in (exact, reduced))
-    if exact.info.classes:
-        changed = int((decide(before.logits) != decide(after.logits)).any(axis=1).sum())
-        fact = f"{precision} changes {changed:,} of {len(texts):,} predictions of {name}"
-        if changed > MOST_CHANGED * len(texts):
-            template = f"--precision {fact}, and at most {MOST_CHANGED:.0%} may change. Use --precision fp32."
-            raise InputError("precision_changes_predictions", template, rows=len(texts))
-        say(fact)
-    for probe in probes:
-        first, second = before.vectors[probe], after.vectors[probe]
-        lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
-        cosine = float(np.mean((first * second).sum(axis=1) / np.maximum(lengths, 1e-30)))
-        if cosine < LEAST_COSINE:
-            raise InputError(
-                "precision_moves_vectors",
-                f"--precision {precision} moves the vectors of layer $layer of {name}: their mean cosine with "
-                f"fp32 is {cosine:.3f}, and must reach {LEAST_COSINE}. Use --precision fp32.",
-                layer=probe.layer,
-            )
+    decisions = Decisions(plan.multi_label, plan.threshold, exact.info.classes)
+    checked = checked_int8 if plan.precision == "int8" else checked_fp16
+    return checked(exact, reduced, probes, sample, decisions)
 
 
 def require_legible(model: OnnxEncoder, file: DataFile, plan: RunPlan) -> None:
