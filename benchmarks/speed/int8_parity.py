@@ -42,7 +42,10 @@ def main():
         print(f"{name}: {differing} of {exact.rows:,} predictions differ in {refined.record.precision}")
         print(f"  verdict: {exact.verdict}, then {refined.verdict}")
         for before, after in zip(exact.predictors, refined.predictors, strict=True):
-            print(f"  coverage of {before.name}: {before.coverage:.2%}, then {after.coverage:.2%}", flush=True)
+            print(
+                f"  coverage of {before.name}/{before.calibration}: {before.coverage:.2%}, then {after.coverage:.2%}",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import pytest
 from scipy.special import expit, softmax
 
 import auditor
+from auditor.commands.verify import recompute
 from auditor.core import runtime
 from auditor.core.records.model import HiddenStateSpec
 from auditor.core.records.rows import Rows
@@ -147,7 +148,7 @@ def test_int8_is_the_default_only_for_a_large_label_audit(monkeypatch, options, 
 
 
 @pytest.mark.slow
-def test_a_label_audit_records_its_int8_and_verifies(here, monkeypatch):
+def test_a_label_audit_records_its_int8_and_verifies_as_far_as_rounding_allows(here, monkeypatch):
     monkeypatch.setattr(precision.platform, "machine", lambda: "x86_64")
     rows = tickets(1000, 1, wrong=30)
     rows.write_parquet("data.parquet")
@@ -155,4 +156,9 @@ def test_a_label_audit_records_its_int8_and_verifies(here, monkeypatch):
     result = auditor.audit("data.parquet", encoder=encoder, device="cpu", out="audit", no_pdf=True)
     assert result.record.precision == result.record.settings["precision"] == "int8"
     assert result.to_frame().top_k(30, by="label_error_score")["row"].lt(30).sum() >= 27
-    assert command("verify", "audit").status == 0
+    assert auditor.verify("audit").headline == "VERIFIED"
+
+    monkeypatch.setattr(recompute, "has_hash", lambda *file: False)  # as where another processor gives other scores
+    for changed_rows, headline in {20: "VERIFIED", 50: "INCOMPLETE", 101: "NOT VERIFIED"}.items():
+        monkeypatch.setattr(recompute, "count_changed_rows", lambda *tables, rows=changed_rows: rows)
+        assert auditor.verify("audit").headline == headline

@@ -16,6 +16,8 @@ from auditor.stats.table import FLAGS, NEAR_FLAGS
 
 MAX_CHANGED_SHARE = 0.02
 """Another processor's rounding changes rows that lie on a threshold, but not more than this share of all rows."""
+INT8_CHANGED_SHARE = 0.1
+"""int8 amplifies that rounding: a change in the last bit of one constant has changed 2.4% of a label audit's rows."""
 HAS_ESTIMATES = 5
 """From this version of the checks, a result has the `ESTIMATES`, and `suspect_label` has today's meaning."""
 COVERAGE = {"rows", "covered", "coverage"}
@@ -82,6 +84,11 @@ def count_changed_rows(recorded: Path, again: Path, checks_version: int) -> int:
         for path in (recorded, again)
     )
     return int((first != second).sum()) if len(first) == len(second) else len(second)
+
+
+def could_be_int8_rounding(recorded: Result, changed_rows: int) -> bool:
+    """Return whether another processor's rounding could explain this many changed rows, so that they prove no fault."""
+    return recorded.record.precision == "int8" and changed_rows <= INT8_CHANGED_SHARE * recorded.rows
 
 
 def figure_differences(recorded: Result, again: Result, changed_rows: int) -> list[str]:

@@ -17,6 +17,7 @@ from auditor.auditing.redaction import reading_again
 from auditor.commands.verify.differences import (
     HAS_ESTIMATES,
     Verification,
+    could_be_int8_rounding,
     count_changed_rows,
     estimate_differences,
     figure_differences,
@@ -105,9 +106,18 @@ def recompute(
         if before and now and before.sha256 != now.sha256:
             outcome.faults.append(f"The {role.replace('identity_terms', 'list')} {before.name} has changed.")
     outcome.faults += robustness_faults
-    outcome.faults += verdict_differences(result, again, skipped=["sustained_drop"] if missing_runs else [])
-    outcome.faults += figure_differences(result, again, changed_rows)
-    outcome.faults += estimate_differences(result, again, changed_rows, same_scores=same_scores)
+    differences = [
+        *verdict_differences(result, again, skipped=["sustained_drop"] if missing_runs else []),
+        *figure_differences(result, again, changed_rows),
+        *estimate_differences(result, again, changed_rows, same_scores=same_scores),
+    ]
+    if differences and not same_scores and could_be_int8_rounding(result, changed_rows):
+        outcome.unchecked.append(
+            f"{NOT_CHECKED}, since the audit ran in int8, whose scores depend on the processor, and they differ here. "
+            f"{differences[0]} Verify it on the kind of machine that made it."
+        )
+        return
+    outcome.faults += differences
     if len(outcome.faults) == earlier_faults:
         _record_agreement(result, again, missing_runs, outcome)
 
