@@ -11,6 +11,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import auditor
+from auditor.runner.encoder.encoding import UNREFINED
 from support.worlds import command, payments, with_a_wrong_favourite
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -83,6 +84,16 @@ def test_a_baseline_whose_fp16_casts_around_each_product_gives_its_results(here)
     then, now = pl.read_parquet(folder / "rows.parquet"), pl.read_parquet("again/rows.parquet")
     assert then["predicted"].equals(now["predicted"])
     assert (then["prediction_set"] == now["prediction_set"]).mean() > 0.95
+
+
+@pytest.mark.parametrize(("name", "is_refined"), [("plain", False), ("refined", True)])
+def test_an_int8_baseline_predicts_as_it_did_and_says_whether_it_is_refined(here, name, is_refined):
+    folder = STORED / "int8"
+    audit = auditor.audit(folder / "month.parquet", baseline=folder / name, no_pdf=True, out="again")
+    then, now = pl.read_parquet(folder / f"{name}.parquet"), audit.to_frame()
+    assert then["predicted"].equals(now["predicted"])
+    assert (then["prediction_set"] == now["prediction_set"]).mean() > 0.9
+    assert (UNREFINED not in audit.notes) == is_refined
 
 
 def test_a_comparison_verifies_and_an_automating_baseline_predicts_as_it_did(here):

@@ -100,12 +100,6 @@ def test_the_band_and_the_thresholds_are_part_of_a_cached_rows_key(model, any_sh
     assert len({Encoding(Method(), encoder).fingerprint for encoder in encoders}) == 4
 
 
-def test_int8_without_its_fp32_model_says_so(model, any_share):
-    """An earlier release's baseline holds only the int8 graph."""
-    plain = OnnxEncoder(in_int8(model).folder, "cpu")
-    assert [note.kind for note in Encoding(Method(precision="int8"), plain).notes] == ["int8_unrefined"]
-
-
 @pytest.mark.slow
 def test_a_baseline_freezes_the_band_and_predicts_at_the_threshold_that_fp32_chooses(here, any_share):
     model = tiny_checkpoint(here / "model", classes="ab")
