@@ -44,7 +44,7 @@ class ClassIndex:
         processor = "cpu" if self._graph.on_cpu else "cuda"
         step = BLOCK_ROWS[processor]
         self._tile_rows = TILE_CELLS[processor] // max(min(step, self._largest), min(step, 5 * vectors.shape[1]))
-        self._fitting_rows = np.inf  # halves whenever memory runs out
+        self._fitting_rows = runtime.MemoryLimit()
         self._low_dimensional = []
         if self._graph.on_cpu and vectors.shape[1] <= MAX_WIDTH:
             self._low_dimensional = [low_dimensional_index(vectors[start:stop], start) for start, stop in self._spans]
@@ -81,7 +81,7 @@ class ClassIndex:
         k is limited to the largest class's size, and a smaller class is padded with infinity and -1.
         The indices of the reference rows are empty unless `located`.
         """
-        if len(queries) > max(self._fitting_rows, 1):
+        if len(queries) > self._fitting_rows.size:
             halves = [self.search(half, k, located=located) for half in np.array_split(queries, 2)]
             squares, indices = zip(*halves, strict=True)
             return np.concatenate(squares, axis=1), np.concatenate(indices, axis=1) if located else indices[0]
@@ -90,8 +90,9 @@ class ClassIndex:
         except Exception as error:  # ONNX Runtime's errors have no common base
             if len(queries) < 2 or not runtime.out_of_memory(error):
                 self._raise_with_gpu_advice(error, "the search for one row does not fit")
-            self._fitting_rows = min(self._fitting_rows, len(queries) // 2)
+            self._fitting_rows.record_failure(len(queries))
             return self.search(queries, k, located=located)
+        self._fitting_rows.record_success()
         if not self._graph.on_cpu and located not in self._checked and len(queries):
             self._compare_with_cpu(queries, *result)
             self._checked.add(located)

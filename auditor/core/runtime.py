@@ -1,6 +1,7 @@
 """Cores and threads, and ONNX Runtime sessions on the device that was asked for, never silently on another."""
 
 import io
+import math
 import os
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -22,6 +23,7 @@ R = TypeVar("R")
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 GPU_TOLERANCE = {"fp32": 1e-3, "fp16": 5e-2}  # of an output's largest value, or of 1. A CPU computes fp16 in fp32.
 _LIMITING_BLAS = threading.Lock()
+RUNS_BEFORE_GROWTH = 32
 _FATAL_ONLY = 4  # every error also arrives as an exception
 
 
@@ -88,10 +90,15 @@ def _automatic_provider(precision: str) -> str:
     return CPU if fault else CUDA
 
 
-def open_session(graph: Path | bytes, device: str, cores: int | None = None, *, arena: bool = True) -> Any:
-    """Return a session that uses `cores` threads, by default all. An `arena` keeps the memory that it took."""
+def open_session(
+    graph: Path | bytes, device: str, cores: int | None = None, *, arena: bool = True, weights: Path | None = None
+) -> Any:
+    """Return a session that uses `cores` threads, by default all. An `arena` keeps the memory that it took.
+
+    `weights` is the folder with the external weights of a graph that is given as bytes.
+    """
     wanted = provider(device)
-    session = _session(graph, gpu_index(device) if wanted == CUDA else None, cores or usable_cores(), arena)
+    session = _session(graph, gpu_index(device) if wanted == CUDA else None, cores or usable_cores(), arena, weights)
     if session.get_providers()[0] != wanted:
         raise InputError(
             "cuda_unusable", f"--device {device}: ONNX Runtime did not start this graph on CUDA. Use --device cpu."
@@ -103,6 +110,25 @@ def out_of_memory(error: Exception) -> bool:
     """Return whether a run failed for lack of memory, so that a smaller one may succeed."""
     signs = ("failed to allocate", "out of memory", "alloc_failed", "bad_alloc", "is smaller than requested bytes")
     return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in signs)
+
+
+class MemoryLimit:
+    """The largest size of run that is thought to fit in memory.
+
+    It halves when a run does not fit, and doubles again after RUNS_BEFORE_GROWTH that do: the cause may have been
+    a few long texts, or another program on the card.
+    """
+
+    def __init__(self) -> None:
+        self.size, self._fitted = math.inf, 0
+
+    def record_failure(self, size: int) -> None:
+        self.size, self._fitted = min(self.size, max(size // 2, 1)), 0
+
+    def record_success(self) -> None:
+        self._fitted += 1
+        if self._fitted >= RUNS_BEFORE_GROWTH:
+            self.size, self._fitted = 2.0 * self.size, 0
 
 
 def release_gpu_memory(session: Any, device: str, small_feed: dict[str, Any]) -> None:
@@ -120,7 +146,7 @@ def gpu_index(device: str) -> int:
     return int(device.partition(":")[2] or 0)
 
 
-def _session(graph: Path | bytes, card: int | None, cores: int, arena: bool = True) -> Any:
+def _session(graph: Path | bytes, card: int | None, cores: int, arena: bool = True, weights: Path | None = None) -> Any:
     import onnxruntime
 
     onnxruntime.set_default_logger_severity(_FATAL_ONLY)
@@ -130,6 +156,8 @@ def _session(graph: Path | bytes, card: int | None, cores: int, arena: bool = Tr
     options.enable_cpu_mem_arena = arena
     options.enable_mem_pattern = False  # it keeps a plan for every shape, and batches come in thousands
     options.add_session_config_entry("session.force_spinning_stop", "1")  # between runs, other threads need the cores
+    if weights:
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(weights))
     cuda_first = [] if card is None else [(CUDA, cuda.provider_options(card))]
     # With its fallback, ONNX Runtime answers a CUDA failure, even in mid-run, by moving to the CPU.
     return onnxruntime.InferenceSession(graph, options, providers=[*cuda_first, CPU], enable_fallback=False)

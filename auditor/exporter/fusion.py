@@ -4,26 +4,31 @@ ONNX Runtime fuses activations and biases itself when it loads a graph. Its offl
 but with the three projections, which it then multiplies row by row and head by head: slower than no fusion on a CPU.
 """
 
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import NodeProto
+from onnx import NodeProto, helper
 
 from auditor.core.records.model import GRAPH_FILE, UNPADDED_FILE
+from auditor.core.records.rows import Array
 from auditor.exporter.graph import CONTRIB, Feed, GraphBuilder, GraphIndex, attribute, evaluate_tensors, prune, rename
 
 KEY_MASK, BIAS = 4, 5  # among the inputs of MultiHeadAttention
+FUSED = "attention"  # how the names of our own attention nodes start
 LEAST_BIAS = -1e30
+MASKED = -3e4  # the least bias in fp16: half of its range, so that a score can be added to it
 _HEADS_FIRST = [0, 2, 1, 3]  # rows, tokens, heads, width <-> rows, heads, tokens, width
 _TOKEN_BY_TOKEN = {"Add", "Mul", "Div", "Pow", "Erf", "Tanh", "Relu", "Cast", "Identity", "LayerNormalization"}
 _FEW_TOKENS = 5
+_LONGEST_CAUSAL = 12_288  # tokens. A longer bias would take gigabytes to inspect, so it stays.
 
 
 def fuse_attention(model: onnx.ModelProto, heads: int) -> None:
     """Replace each softmax(q k' * scale + biases) v with one MultiHeadAttention node."""
-    index, build = GraphIndex(model.graph), GraphBuilder(model, "attention")
+    index, build = GraphIndex(model.graph), GraphBuilder(model, FUSED)
     bias_shape = ""
     bias_for: dict[tuple[str, ...], str] = {}
 
@@ -121,11 +126,23 @@ def unpadded_feed(rows: int, length: int, pad_id: int) -> Feed:
 
 def padding_only_biases(weightless: onnx.ModelProto, length: int, pad_id: int, scratch: Path) -> set[str]:
     """Return the attention biases that are 0 without padding, for texts of up to `length` tokens."""
+    return _biases_where(lambda bias: not bias.any(), weightless, length, pad_id, scratch)
+
+
+def _is_causal(bias: Array) -> bool:
+    """Return whether the bias hides every later token, and does nothing else."""
+    is_seen = np.tri(bias.shape[-1], dtype=bool)
+    return bool(np.where(is_seen, bias == 0, bias <= MASKED).all())
+
+
+def _biases_where(
+    holds: Callable[[Array], bool], weightless: onnx.ModelProto, length: int, pad_id: int, scratch: Path
+) -> set[str]:
     biases = {node.input[BIAS] for node in attention_nodes(weightless, BIAS)}
-    for tokens in (min(_FEW_TOKENS, length), length):  # a causal bias shows at once, and is large at full length
+    for tokens in (min(_FEW_TOKENS, length), length):  # most biases show at once, and are large at full length
         if biases:
             (values,) = evaluate_tensors(weightless, sorted(biases), [unpadded_feed(1, tokens, pad_id)], scratch)
-            biases = {name for name in biases if not values[name].any()}
+            biases = {name for name in biases if holds(values[name])}
     return biases
 
 
@@ -140,13 +157,19 @@ def use_key_masks(model: onnx.ModelProto, zero_unpadded: set[str]) -> None:
 def save_unpadded(folder: Path, length: int, pad_id: int) -> None:
     """Write a second graph without the nodes that only hide padding, for the encoder, which never pads a batch.
 
-    On a GPU the flash kernel takes no mask and no bias, and the memory-efficient one takes a bias only at some lengths.
+    A decoder's bias becomes the operator's causal flag. On a GPU, the flash kernel takes no mask and no bias.
     """
     model, path = onnx.load(folder / GRAPH_FILE, load_external_data=False), folder / UNPADDED_FILE
     padding_only = padding_only_biases(model, length, pad_id, path)
+    causal = _biases_where(_is_causal, model, length, pad_id, path) if length <= _LONGEST_CAUSAL else set()
     path.unlink(missing_ok=True)
     masked = attention_nodes(model, KEY_MASK)
-    masked += [node for node in attention_nodes(model, BIAS) if node.input[BIAS] in padding_only]
+    for node in attention_nodes(model, BIAS):
+        if node.input[BIAS] in causal:
+            node.attribute.append(helper.make_attribute("unidirectional", 1))
+            node.attribute.append(helper.make_attribute("mask_filter_value", LEAST_BIAS))
+        if node.input[BIAS] in padding_only | causal:
+            masked.append(node)
     for node in masked:
         del node.input[3:]
     if masked:

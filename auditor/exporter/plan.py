@@ -9,7 +9,7 @@ from auditor.core.records.model import HiddenStateSpec, LengthSetter
 from auditor.core.settings import RunPlan
 from auditor.exporter.source import ModelConfig, ModelFiles, open_model_files, read_config
 
-VERSION = 4
+VERSION = 5
 """Raise it when exports change, so that cached ones are made again."""
 POOLINGS = ("last", "mean", "first", "flatten")
 

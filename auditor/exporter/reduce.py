@@ -11,13 +11,12 @@ from onnx import NodeProto, TensorProto, numpy_helper
 from auditor.core.records.model import EXPORT_FILE, GRAPH_FILE, WEIGHTS_FILE, ModelInfo
 from auditor.core.records.rows import Array
 from auditor.core.store import write_record
-from auditor.exporter.fusion import LEAST_BIAS, padding_only_biases, save_unpadded, unpadded_feed, use_key_masks
+from auditor.exporter.fusion import LEAST_BIAS, MASKED, padding_only_biases, save_unpadded, unpadded_feed, use_key_masks
 from auditor.exporter.graph import CONTRIB, GraphBuilder, GraphIndex, attribute, evaluate_tensors, load, prune, save
 from auditor.exporter.quantise import quantise
 from auditor.exporter.source import read_config
 
 _BEYOND_ANY_WINDOW = 1024  # tokens. A later export from this one may allow longer texts than it does.
-MASKED = -3e4  # half of fp16's range, so that a score can be added to it
 
 
 def write_reduced(export: Path, info: ModelInfo, precision: str, folder: Path) -> None:

@@ -1,10 +1,9 @@
-"""The GPU memory and time that long texts take, and whether batches are halved when memory runs out.
+"""The GPU memory and time that long texts take, on a whole card or in a limited part of it.
 
 python -m benchmarks.speed.gpu_memory WORK [--limit-gib 8]
 
-The models have random weights in two blocks of 12 heads and width 768. Each measurement encodes four texts, which make
-one batch, in a process of its own. Memory is read from the whole card, so nothing else may use it. It needs a CUDA
-build of torch.
+The models have random weights in two blocks of 12 heads and width 768. Each measurement encodes four texts in a process
+of its own. Memory is read from the whole card, so nothing else may use it. It needs a CUDA build of torch.
 """
 
 import argparse
@@ -62,7 +61,7 @@ def measure(folder, device, tokens, limit_gib):
     start = time.perf_counter()
     encoder.run(texts, [MEAN])
     seconds = time.perf_counter() - start
-    return f"{used_gib(device) - before:.1f} GiB, {1000 * seconds:.0f} ms, batches of {encoder.batch_tokens:,} tokens"
+    return f"{used_gib(device) - before:.1f} GiB, {1000 * seconds:.0f} ms"
 
 
 def main():

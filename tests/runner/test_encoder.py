@@ -157,13 +157,16 @@ def test_the_budget_halves_until_a_batch_fits(exported):
     encoder = OnnxEncoder(exported, "cpu", batch_tokens=4096)
     expected = encoder.encode(texts, None, [])
 
+    fitted, failed = [], []
+
     def small_device(mask):
+        (failed if mask.size > 50 else fitted).append(mask.size)
         if mask.size > 50:
             raise RuntimeError("BFCArena::AllocateRawInternal Failed to allocate memory for requested buffer of size 9")
 
     watch_batches(encoder, small_device)
     np.testing.assert_allclose(encoder.encode(texts, None, []).logits, expected.logits, atol=1e-5)
-    assert 25 <= encoder.batch_tokens <= 50
+    assert max(fitted) > 25 and len(failed) < len(fitted) / 2
     with refused("text_exceeds_memory") as caught:
         encoder.encode(["good " * 100], None, [])
     assert caught.value.values["tokens"] == 64

@@ -1,4 +1,7 @@
-"""The GPU's code path, on a stand-in card: it gives the CPU's audit, or stops with the cause."""
+"""The GPU's numbers and faults, on a stand-in card: it gives the CPU's audit, or stops with the cause.
+
+test_cuda_provider.py tests all that needs no numbers on the real provider.
+"""
 
 import shutil
 import threading
@@ -14,20 +17,23 @@ from auditor.commands.export import export
 from auditor.conformal.search import ClassIndex
 from auditor.core import runtime
 from auditor.core.records.model import HiddenStateSpec
-from auditor.core.settings import Settings
+from auditor.core.settings import RunPlan, Settings
 from auditor.data import survey
 from auditor.exporter.exporter import example_feeds
 from auditor.exporter.fusion import BIAS, attention_nodes
 from auditor.exporter.graph import GraphBuilder, prune, run_graph
+from auditor.exporter.reduce import write_reduced
 from auditor.runner.cluster import WorkerPlan, plan_workers
 from auditor.runner.encoder.model import OnnxEncoder
+from auditor.runner.encoder.opening import open_model
 from auditor.runner.streaming import score_while_encoding
 from support.cards import stand_in_for_the_card
-from support.tiny_models import TEXTS, WORDS, tiny_checkpoint
+from support.tiny_models import TEXTS, WORDS, in_torch, tiny_checkpoint
 from support.worlds import command, refused, swapped
 
 MEAN = HiddenStateSpec("last", "mean")
 VECTORS, QUERIES = (np.random.default_rng(rows).normal(size=(rows, 24)) for rows in (900, 200))
+LOCAL_SECOND_BLOCK = {"use_sliding_window": True, "sliding_window": 20, "max_window_layers": 1}
 STARTS = np.array([0, 500, 500, 503, 900])
 
 
@@ -113,7 +119,7 @@ def test_no_batch_has_more_attention_scores_than_cuda_can_index(modernbert, card
     texts = [*(f"{word} " * 70 for word in WORDS[:16]), *(f" {word}" for word in WORDS[:20])]
     expected = OnnxEncoder(modernbert, "cpu").encode(texts, None, [])
     np.testing.assert_allclose(encoder.encode(texts, None, []).logits, expected.logits, atol=1e-5)
-    assert batch_rows[-1] == 20  # short texts still share one batch
+    assert max(batch_rows) == 20  # short texts still share one batch
 
 
 @pytest.mark.parametrize("rows", [1, 8])
@@ -130,6 +136,17 @@ def test_a_text_that_fits_is_not_refused_because_the_arena_is_fragmented(modernb
     texts = [f" {word}" for word in WORDS[:rows]]
     actual, expected = (OnnxEncoder(modernbert, device).encode(texts, None, []) for device in ("cuda:1", "cpu"))
     np.testing.assert_allclose(actual.logits, expected.logits, atol=1e-5)
+
+
+def test_a_folder_of_links_runs_on_the_card(modernbert, card, tmp_path):
+    """As in the hub's cache, each file has another name elsewhere."""
+    for folder in ("blobs", "links"):
+        (tmp_path / folder).mkdir()
+    for number, file in enumerate(modernbert.iterdir()):
+        (tmp_path / "links" / file.name).symlink_to(shutil.copy(file, tmp_path / "blobs" / str(number)))
+    card()
+    found, expected = (OnnxEncoder(tmp_path / "links", device).encode(TEXTS, None, []) for device in ("cuda", "cpu"))
+    np.testing.assert_allclose(found.logits, expected.logits, atol=1e-5)
 
 
 def searched(device, located=True):
@@ -149,6 +166,24 @@ def test_the_tile_halves_until_it_fits(card, located):
     for found, expected in zip(searched("cuda", located), searched("cpu", located), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-4)
     assert refused == [200, 100, 50]
+
+
+def test_the_tile_grows_back_once_there_is_memory_again(card):
+    tiles, free = [], [30]
+
+    def spoil(feed, outputs):
+        tiles.append(len(outputs[0]))
+        if tiles[-1] > free[0]:
+            raise RuntimeError("CUDA failure 2: out of memory")
+
+    card(spoil)
+    index = ClassIndex(VECTORS.astype(np.float32), STARTS, "cuda")
+    index.search(QUERIES, 5)
+    assert tiles[-1] == 25
+    free[0] = len(QUERIES)
+    for _ in range(runtime.RUNS_BEFORE_GROWTH):
+        index.search(QUERIES, 5)
+    assert tiles[-1] == len(QUERIES)
 
 
 @pytest.mark.parametrize(
@@ -234,8 +269,24 @@ def test_long_texts_of_many_shards_share_a_cards_batches(modernbert, card, here,
     assert on_card["prediction_set"].equals(on_cpu["prediction_set"])
 
 
-@pytest.mark.parametrize(("family", "biased"), [("bert", 0), ("modernbert", 1), ("mpnet", 2)])
-def test_the_graph_that_runs_has_no_bias_of_zeros(family, biased, tmp_path):
-    export(Settings(model=tiny_checkpoint(tmp_path / "model", family), max_length=64), tmp_path / "export")
-    graph = onnx.load(OnnxEncoder(tmp_path / "export", "cpu")._graph, load_external_data=False)
-    assert len(attention_nodes(graph, 0)) == 2 and len(attention_nodes(graph, BIAS)) == biased
+@pytest.mark.parametrize(
+    ("family", "config"),
+    [
+        ("mpnet", {}),
+        ("modernbert", {}),
+        pytest.param("llama", {}, marks=pytest.mark.slow),
+        pytest.param("qwen2", LOCAL_SECOND_BLOCK, marks=pytest.mark.slow),
+    ],
+)
+def test_the_cards_graph_gives_torchs_outputs_at_every_length(family, config, card, tmp_path):
+    """Biased attention is padded, and a causal bias is a flag. A window that only long texts show stays a bias."""
+    checkpoint = tiny_checkpoint(tmp_path / "model", family, **config)
+    exact = open_model(RunPlan(model=checkpoint, device="cpu", max_length=64), [MEAN])
+    write_reduced(exact.folder, exact.info, "fp16", tmp_path / "half")
+    texts = [" ".join(np.roll(WORDS, shift)[:words]) for words in (1, *range(12, 18), 40) for shift in (0, 1)]
+    logits, states = in_torch(checkpoint, texts)
+    card()
+    for folder, close in ((exact.folder, 1e-4), (tmp_path / "half", 0.02)):
+        found = OnnxEncoder(folder, "cuda").encode(texts, None, [MEAN])
+        np.testing.assert_allclose(found.logits, logits, atol=close)
+        np.testing.assert_allclose(found.vectors[MEAN], [row[-1].mean(0) for row in states], atol=close)

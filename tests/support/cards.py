@@ -30,8 +30,9 @@ def stand_in_for_the_card(monkeypatch, spoil, shrink=lambda arenas: None):
                 spoil(feed, outputs)
             return outputs
 
-    def session(graph, card, cores, arena=True):
-        return open_session(graph, None, cores) if card is None else OnTheCard(open_session(graph, None, cores))
+    def session(graph, card, *options):
+        on_cpu = open_session(graph, None, *options)
+        return on_cpu if card is None else OnTheCard(on_cpu)
 
     monkeypatch.setattr(runtime, "_session", session)
     monkeypatch.setattr(OrtValue, "ortvalue_from_numpy", lambda array, *place: hold(array))

@@ -27,9 +27,11 @@ from auditor.core.store import read_record
 from auditor.runner.encoder.tokens import Texts, TextTokenizer, Tokens, split_into_batches
 
 _GPU_TOKENS = 32_768
+_GPU_BATCHES = 3  # at once, so that the card does not wait while a batch is fed or its results are stored
 _CPU_NUMBERS = 512 * 768  # tokens times width: smaller batches reload the weights, larger ones leave the core's cache
-_LARGE_ATTENTION = 2**28  # bytes. Were every core to read such a text at once, they could fill the memory.
+_LARGE_ATTENTION = 2**26  # attention scores. Were every thread to run such a batch at once, they could fill the memory.
 _BATCH_SCORES = 2**30  # attention scores. CUDA's kernels count them in 32 bits, and crash beyond 2**31.
+_UNFUSED_SCORES = 2**28  # for a GPU of 16 GB. DeBERTa takes about 30 bytes for each.
 _CHECKED_ROWS = 4
 _POOLED_SHARDS, _POOLED_WIDTH = 16, 16 * 1024
 _INTEGERS = {"tensor(int64)": np.int64, "tensor(int32)": np.int32}
@@ -58,11 +60,12 @@ class OnnxEncoder:
         self._device = device = device_for(self.info, device)
         on_cpu = runtime.provider(device, self.info.precision) == runtime.CPU
         self._graph = folder / (UNPADDED_FILE if (folder / UNPADDED_FILE).exists() else GRAPH_FILE)
-        arena = not self._has_large_attention(self.info.max_length)
+        self._most_scores = _BATCH_SCORES
+        arena = self._scores(1, self.info.max_length) <= _LARGE_ATTENTION
         try:
             self._tokenizer = TextTokenizer(folder / TOKENIZER_FILE, self.info)
             # A batch for each core beats all cores on one batch: no core waits for another after each operator.
-            self._session = runtime.open_session(self._graph, "cpu" if on_cpu else device, cores=1, arena=arena)
+            self._session = runtime.open_session(self._graph, "cpu", 1, arena=arena) if on_cpu else self._open_on_gpu()
             # Opened now, since the folder may be temporary.
             self._cpu_reference = None if on_cpu else runtime.open_session(self._graph, "cpu")
         except InputError:
@@ -74,11 +77,19 @@ class OnnxEncoder:
         self.provider: str = runtime.CPU if on_cpu else runtime.CUDA
         usual = _CPU_NUMBERS // self.info.width if on_cpu else _GPU_TOKENS
         self.batch_tokens = 1 if self.info.rows_interact else batch_tokens or usual
-        self._workers = runtime.usable_cores() if on_cpu else 1
+        self._workers = runtime.usable_cores() if on_cpu else _GPU_BATCHES
+        self._fitting_tokens = runtime.MemoryLimit()
         self._one_at_a_time = threading.Lock()
         self._checked_length = np.inf if on_cpu else -1
         self._inputs = {node.name: _INTEGERS[node.type] for node in self._session.get_inputs()}
         self._widths = {node.name: node.shape[1] for node in self._session.get_outputs()}
+
+    def _open_on_gpu(self) -> Any:
+        from auditor.exporter.gpu_graph import load_for_gpu  # onnx is slow to import, and the CPU does without it
+
+        graph, weights, is_fused = load_for_gpu(self._graph)
+        self._most_scores = _BATCH_SCORES if is_fused else _UNFUSED_SCORES
+        return runtime.open_session(graph, self._device, cores=1, weights=weights)
 
     @property
     def shards_at_once(self) -> int:
@@ -134,7 +145,11 @@ class OnnxEncoder:
         )
 
     def _run_all(self, tokens: Tokens, names: list[str], copies: Array, advance: Advance) -> dict[str, Array]:
-        """Return the named outputs for all rows. A batch that does not fit in memory is halved, as are later ones."""
+        """Return the named outputs for all rows.
+
+        A batch that does not fit in memory is halved. A single text is tried again when no other batch runs.
+        """
+        postponed: list[Array] = []
         results = {name: np.empty((len(copies), self._widths[name]), np.float32) for name in names}
 
         def fill_batch(rows: Array, is_retry: bool = False) -> int:
@@ -142,7 +157,7 @@ class OnnxEncoder:
             if len(rows) > 1 and self._is_too_large(len(rows), width):
                 return sum(map(fill_batch, np.array_split(rows, 2)))
             try:
-                with self._one_at_a_time if self._has_large_attention(width) else nullcontext():
+                with self._one_at_a_time if self._scores(len(rows), width) > _LARGE_ATTENTION else nullcontext():
                     outputs = self._run_batch(self._session, tokens, rows, names)
             except Exception as error:  # ONNX Runtime's errors have no common base
                 if not runtime.out_of_memory(error):
@@ -152,17 +167,20 @@ class OnnxEncoder:
                         "Check that the tokenizer and --max-length suit the model, or try --device cpu.",
                         cause=RowText.verbatim(str(error).strip()[-300:]),
                     ) from None
-                if len(rows) == 1 and is_retry:
+                if is_retry:
                     raise InputError(
                         "text_exceeds_memory",
                         f"{self.info.name}: one text of $tokens tokens does not fit in the device's memory. "
                         "Free some, or use another --device or a smaller --max-length.",
                         tokens=width,
                     ) from None
-                if len(rows) > 1:
-                    self.batch_tokens = min(self.batch_tokens, len(rows) * width // 2)
+                if len(rows) == 1:
+                    postponed.append(rows)
+                    return 0
+                self._fitting_tokens.record_failure(len(rows) * width)
                 self._release_gpu_memory(tokens, rows)
-                return fill_batch(rows, is_retry=True)
+                return fill_batch(rows)
+            self._fitting_tokens.record_success()
             for name, values in zip(names, outputs, strict=True):
                 results[name][rows] = values
             return int(copies[rows].sum())
@@ -171,13 +189,16 @@ class OnnxEncoder:
         with closing(runtime.in_threads(fill_batch, batches, self._workers)) as filled:
             for done in filled:
                 advance(done)
+        for rows in postponed:
+            self._release_gpu_memory(tokens, rows)
+            advance(fill_batch(rows, is_retry=True))
         return results
 
     def _is_too_large(self, rows: int, tokens: int) -> bool:
-        return rows * max(tokens, 1) > self.batch_tokens or rows * self.info.heads * tokens**2 > _BATCH_SCORES
+        return rows * max(tokens, 1) > self._fitting_tokens.size or self._scores(rows, tokens) > self._most_scores
 
-    def _has_large_attention(self, tokens: int) -> bool:
-        return 4 * self.info.heads * tokens**2 > _LARGE_ATTENTION
+    def _scores(self, rows: int, tokens: int) -> int:
+        return rows * self.info.heads * tokens**2
 
     def _run_batch(self, session: Any, tokens: Tokens, rows: Array, names: list[str]) -> list[Array]:
         return list(session.run(names, self._feed(tokens, rows)))
