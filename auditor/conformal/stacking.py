@@ -1,6 +1,7 @@
 """Stacking, which joins several classifiers' votes into one softmax, and the linear discriminant that is one voter."""
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from auditor.conformal.logit_scores import softmax
 from auditor.core.records.rows import Array
@@ -62,7 +63,8 @@ def fit_discriminant(vectors: Array, labels: Array, classes: int) -> dict[str, A
     sums, squares = np.zeros((classes, width)), np.zeros((width, width))
     for start in range(0, len(labels), BLOCK_ROWS):
         block = unit_vectors(vectors[start : start + BLOCK_ROWS])
-        np.add.at(sums, labels[start : start + BLOCK_ROWS], block)
+        members = labels[start : start + BLOCK_ROWS], np.arange(len(block))
+        sums += csr_array((np.ones(len(block)), members), (classes, len(block))) @ block
         squares += block.T @ block
     centre = sums.sum(axis=0) / len(labels)
     # One more row at the centre shrinks the noisy mean of a tiny class.

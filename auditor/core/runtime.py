@@ -38,8 +38,8 @@ def usable_cores() -> int:
 
 
 def in_threads(job: Callable[[T], R], items: Sequence[T], workers: int) -> Generator[R]:
-    """Yield `job(item)` for each item, in order. A single item gets no thread, which would cost more than it."""
-    if len(items) < 2:
+    """Yield `job(item)` for each item, in order. A single item or worker needs no thread."""
+    if min(len(items), workers) < 2:
         yield from map(job, items)
         return
     with ThreadPoolExecutor(workers) as pool:

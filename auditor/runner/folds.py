@@ -1,16 +1,16 @@
 """Cross-validation, for a file without calibration rows: each fifth is audited by a baseline fitted on the rest."""
 
-import warnings
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from scipy.special import logsumexp
 
 from auditor.conformal.scorer import check_method
+from auditor.core import runtime
 from auditor.core.messages import InputError, Message
 from auditor.core.progress import progress
 from auditor.core.records.rows import UNLABELLED, Array, Encoded, Rows
@@ -30,6 +30,7 @@ from auditor.runner.baseline.prepare import STREAM_INSTEAD, prepare
 from auditor.runner.baseline.selection import EncodedRows, stratified_sample
 from auditor.runner.encoder.precision import cross_validation_precision
 from auditor.runner.encoder.recognition import head_cautions
+from auditor.runner.head import head_logits, quiet_fitting_on_one_core
 from auditor.runner.scoring import EncodedPart, ScoredFile, Shard, score_shard
 from auditor.runner.table_writer import TableWriter, to_arrow
 from auditor.runner.task import task_of
@@ -41,6 +42,9 @@ MIN_USABLE_FOLDS = 3  # one is audited, one calibrates, and one is the reference
 THRESHOLD_CAUTION = (
     "The threshold was chosen on these same rows. The rules hold, but the figures are slightly optimistic."
 )
+CELLS_AT_ONCE, CELLS_PER_CLASS = 2**25, 8
+"""Bounds the folds that are fitted at once. In larger ones the k-NN search takes most of the time, on every core."""
+FittedFold = tuple[AnyBaseline, EncodedRows]
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,14 @@ class Folds:
         """Return the number of folds that have a row which can calibrate."""
         return len(np.unique(self.fold[(self.rows.labels >= 0) & ~self.tuned]))
 
-    def fit(self, fold: int, device: str) -> tuple[AnyBaseline, EncodedRows]:
+    @property
+    def at_once(self) -> int:
+        """Return how many folds may be fitted at once. Each makes temporary copies of the vectors and the scores."""
+        vectors, rows = self.rows.encoded.vectors, len(self.rows) + len(self.reference or ())
+        cells = rows * (CELLS_PER_CLASS * len(self.classes) + (0 if vectors is None else vectors.shape[1]))
+        return max(1, min(runtime.usable_cores(), CELLS_AT_ONCE // cells))
+
+    def fit(self, fold: int, device: str) -> FittedFold:
         """Return the baseline for a fold, and the fold's rows.
 
         Without reference rows, the next fold calibrates, and the remaining ones serve as the reference.
@@ -136,17 +147,7 @@ def cross_validate(file: DataFile, plan: RunPlan, draft: Path, *, cached: bool =
     folds, cluster_notes = _with_clusters(folds, audited)
     if file.disclosure.shows_text:  # a row's hash or vector confirms a guessed text
         _save_folds(folds, draft / FOLDS_FOLDER)
-    fitted, parts = [], []
-    with progress("Scoring five folds", len(rows)) as advance:
-        for fold in np.unique(folds.fold):
-            baseline, fold_rows = folds.fit(fold, plan.device)
-            numbers = fold_rows.frame["row"].to_numpy()
-            facts = audited.facts(numbers, fold_rows.frame, audited.repeats(baseline, numbers))
-            shard = Shard(Rows(0, fold_rows.frame), fold_rows.labels, facts)
-            parts.append(score_shard(shard, fold_rows.encoded, baseline, plan))
-            fitted.append((baseline, fold_rows))
-            advance(len(fold_rows))
-    scored = pl.concat(parts)
+    fitted, scored = _score_folds(folds, audited, plan)
     with TableWriter(draft / ROWS_FILE) as writer:
         for part in scored.drop(PROBABILITY_COLUMNS).sort("row").iter_slices(file.shard_rows):
             writer.write(to_arrow(part))
@@ -177,6 +178,26 @@ def cross_validate(file: DataFile, plan: RunPlan, draft: Path, *, cached: bool =
     )
 
 
+def _score_folds(folds: Folds, audited: AuditedFile, plan: RunPlan) -> tuple[list[FittedFold], pl.DataFrame]:
+    """Return each fold's baseline with its rows, and the row table of all folds."""
+
+    def score(fold: int) -> tuple[FittedFold, pl.DataFrame]:
+        baseline, rows = folds.fit(fold, plan.device)
+        numbers = rows.frame["row"].to_numpy()
+        facts = audited.facts(numbers, rows.frame, audited.repeats(baseline, numbers))
+        shard = Shard(Rows(0, rows.frame), rows.labels, facts)
+        return (baseline, rows), score_shard(shard, rows.encoded, baseline, plan)
+
+    fitted, parts = [], []
+    jobs = runtime.in_threads(score, np.unique(folds.fold).tolist(), folds.at_once)
+    with progress("Scoring five folds", len(folds.rows)) as advance, quiet_fitting_on_one_core(), closing(jobs):
+        for fold, part in jobs:
+            fitted.append(fold)
+            parts.append(part)
+            advance(part.height)
+    return fitted, pl.concat(parts)
+
+
 def _with_clusters(folds: Folds, audited: AuditedFile) -> tuple[Folds, list[Message]]:
     """Return folds that keep each cluster of near duplicates together, and notes on any that they do not."""
     if not audited.near_search or audited.near_search.links is None:
@@ -193,7 +214,7 @@ def _with_clusters(folds: Folds, audited: AuditedFile) -> tuple[Folds, list[Mess
     return clustered, notes
 
 
-def rows_of_folds(fitted: list[tuple[AnyBaseline, EncodedRows]], numbers: Array) -> Iterator[EncodedPart]:
+def rows_of_folds(fitted: list[FittedFold], numbers: Array) -> Iterator[EncodedPart]:
     """Yield the rows with these numbers, fold by fold, with the baseline that scored them."""
     for baseline, rows in fitted:
         if wanted := rows.take(np.isin(rows.frame["row"].to_numpy(), numbers)):
@@ -241,26 +262,3 @@ def load_folds(folder: Path, classes: list[str], method: Method) -> Folds:
     reference = load("reference") if (folder / "reference.npz").exists() else None
     groups = np.load(folder / "groups.npy") if (folder / "groups.npy").exists() else None
     return Folds(load("rows"), reference, None, classes, method, np.load(folder / "tuned.npy"), groups)
-
-
-def head_logits(reference_vectors: Array, reference_labels: Array, classes: int, vectors: Array) -> Array:
-    """Fit the logistic regression that replaces a missing model, and return its float32 logits for `vectors`.
-
-    A class that n reference rows lack gets the odds 1 to n + 1: low, but no proof that its label is wrong.
-    """
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.preprocessing import normalize
-
-    seen = np.unique(reference_labels)
-    seen_logits = np.zeros((len(vectors), len(seen)))
-    if len(seen) > 1 and len(vectors):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of many classes for few rows, or of the last digits of convergence
-            head = LogisticRegression(C=10, class_weight="balanced").fit(normalize(reference_vectors), reference_labels)
-        decisions = head.decision_function(normalize(vectors))
-        seen_logits = decisions if decisions.ndim == 2 else np.column_stack([-decisions / 2, decisions / 2])
-    logits = np.empty((len(vectors), classes), np.float32)
-    if len(seen) < classes:
-        logits[:] = logsumexp(seen_logits, axis=1, keepdims=True) - np.log1p(len(reference_labels))
-    logits[:, seen] = seen_logits
-    return logits

@@ -1,9 +1,17 @@
+import warnings
+
 import numpy as np
 import pytest
+from polars.testing import assert_frame_equal
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
 
-from auditor.runner.folds import head_logits
+import auditor
+from auditor.core import runtime
+from auditor.runner.head import head_logits
+from support.tickets import tickets
+from support.tiny_models import tiny_checkpoint
 
 
 def blobs(labels, seed=0):
@@ -40,3 +48,24 @@ def test_one_row_a_class_and_a_zero_vector_give_finite_logits_and_no_warning(rec
 
 def test_no_rows_to_score():
     assert head_logits(blobs([0, 1]), np.array([0, 1]), 3, np.empty((0, 8), np.float32)).shape == (0, 3)
+
+
+def test_the_number_of_blas_threads_changes_no_logit():
+    rng = np.random.default_rng(0)
+    vectors, labels = rng.normal(size=(1500, 384)).astype(np.float32), rng.integers(4, size=1500)
+    logits = []
+    for threads in (1, 2):
+        with threadpool_limits(threads, "blas"):
+            logits.append(head_logits(vectors, labels, 4, vectors))
+    np.testing.assert_array_equal(*logits)
+
+
+@pytest.mark.slow
+def test_folds_that_are_fitted_at_once_give_the_same_rows_and_leave_the_warning_filters(here, monkeypatch):
+    encoder, tables = tiny_checkpoint(here / "encoder", head=False), []
+    for cores in (1, 5):
+        monkeypatch.setattr(runtime, "usable_cores", lambda cores=cores: cores)
+        filters = list(warnings.filters)
+        tables.append(auditor.audit(tickets(300, 1, wrong=30), encoder=encoder, no_pdf=True).to_frame())
+    assert warnings.filters == filters
+    assert_frame_equal(*tables, check_exact=True)
