@@ -1,6 +1,8 @@
 """The command line's entry point. It runs one command, and turns errors and signals into exit statuses."""
 
+import atexit
 import errno
+import gc
 import os
 import signal
 import sys
@@ -11,6 +13,7 @@ from auditor.core.messages import REMOVED_SETTINGS, AmbiguousInput, InputError, 
 from auditor.core.progress import say
 
 BAD_INPUT, INTERNAL_ERROR = 2, 3
+FULL_COLLECTION_INTERVAL = 100  # in collections of the middle generation; Python's default is 10
 EXIT_STATUSES = (
     f"Exit status: 0 pass or warn, {FAILED} fail, {BAD_INPUT} bad input, {INTERNAL_ERROR} internal error, "
     f"{INCONCLUSIVE} inconclusive or not checked."
@@ -45,7 +48,14 @@ def _refuse_removed_options(arguments: list[str]) -> None:
             raise InputError("unknown_setting", f"No such option: {min(given)}. {advice}")
 
 
+def _collect_garbage_less_often() -> None:
+    """Skip most full collections, and the last. Each walks all the imported modules, and finds next to nothing."""
+    gc.set_threshold(*gc.get_threshold()[:2], FULL_COLLECTION_INTERVAL)
+    atexit.register(gc.freeze)
+
+
 def main() -> None:
+    _collect_garbage_less_often()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _raise_stopped)
     for name in ("stdout", "stderr"):
