@@ -9,9 +9,10 @@ from auditor.auditing.redaction import reading_rows
 from auditor.auditing.resolve import resolve
 from auditor.commands.sample.next_command import next_command
 from auditor.commands.sample.predictions import predicted_batches, prior_of, sampled_rules
-from auditor.commands.sample.probabilities import draw, forecast, inclusion_probabilities, sampling_probabilities
+from auditor.commands.sample.probabilities import design_of, draw, forecast, sampling_probabilities
 from auditor.commands.sample.recheck import draw_recheck, is_audit
 from auditor.commands.sample.sheet import require_unique_ids, require_valid_request, write_sample
+from auditor.core import runtime
 from auditor.core.messages import InputError
 from auditor.core.phrases import count
 from auditor.core.records.rows import UNLABELLED, Array
@@ -80,11 +81,11 @@ def _draw_and_write_sheet(data: object, plan: RunPlan, folder: BaselineFolder, r
     if sampled:
         with_sets = any(rule.definition.needs != "answers" for rule in rules)
         cache = RowCache(encoding, baseline, None if plan.redact else folder.sha256, plan.label_map)
-        with predicted_batches(file, cache, prior, logged, with_sets=with_sets) as batches:
+        with runtime.blas_on_one_core(), predicted_batches(file, cache, prior, logged, with_sets=with_sets) as batches:
             probabilities = sampling_probabilities(sampled, batches, unlabelled, rows)
-            included = inclusion_probabilities(probabilities, unlabelled, rows)
+            design = design_of(probabilities.__getitem__, unlabelled, rows)
             rounds = MAX_LOOKS if labelled_before else 1
-            forecast_lines = forecast(sampled, batches, included, plan.false_alarm_rate, rounds)
+            forecast_lines = forecast(sampled, batches, design, plan.false_alarm_rate, rounds)
     numbers, weights = draw(probabilities, uniform_draws(keys, "draw", labelled_before), rows)
     instructions = write_sample(file, numbers, weights, ~unlabelled, prior.label_type, classes, out)
     drawn = f"{len(numbers):,} of the {count(unlabelled.sum(), 'row')} without a label"

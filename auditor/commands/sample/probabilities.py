@@ -9,7 +9,7 @@ s and f are the model's probabilities that the row is a success and a failure fo
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -68,14 +68,16 @@ class SampledRule:
         cases = self.rule.definition.contributions
         in_set = 0 if batch.sets is None else batch.sets[:, labels].astype(np.int8)
         automated = 0 if batch.automate is None else batch.automate[:, None].astype(np.int8)
-        p, if_labelled = batch.probabilities[:, labels], cases[:, 1][:, predicted, in_set, automated]
+        p, if_labelled = batch.probabilities[:, labels], _look_up(cases[:, 1], predicted, in_set, automated)
         if self.labels is None and batch.predicted.ndim == 1:
             return np.asarray((p * if_labelled).sum(axis=2, keepdims=True))
         if self.rule.definition.scope == "file":  # every prediction of the row must be right
             right = np.where(predicted, p, 1 - p).prod(axis=1, keepdims=True)
             sides = cases[:, :, 1, 0][..., automated + np.zeros_like(right, int)]
             return np.asarray(right * sides[:, 1] + (1 - right) * sides[:, 0])
-        by_label = p * if_labelled + (1 - p) * cases[:, 0][:, predicted, 0, automated]
+        by_label = p * if_labelled
+        if cases[:, 0].any():
+            by_label += (1 - p) * _look_up(cases[:, 0], predicted, 0, automated)
         return np.asarray(by_label if self.labels else by_label.sum(axis=2, keepdims=True))
 
     def sum_by_group(self, batch: PredictionBatch, values: Array) -> Array:
@@ -85,12 +87,37 @@ class SampledRule:
         members = csr_array((np.ones(rows), (groups, np.arange(rows))), shape=(self._group_count, rows))
         return np.asarray(members @ values)
 
+    def weighted_sums(self, batch: PredictionBatch, weights: Array) -> Array:
+        """Return weightings x side x groups x labels: the sums of the outcomes, for weights of weightings x rows."""
+        outcomes, groups = self.outcomes(batch), self.groups[batch.span]
+        sums = np.zeros((len(weights), 2, self._group_count, outcomes.shape[2]))
+        for group in np.unique(groups):
+            rows = groups == group if self._group_count > 1 else slice(None)
+            sums[:, :, group] = (weights[:, rows] @ outcomes[:, rows]).swapaxes(0, 1)
+        return sums
+
+    def largest_weights(self, batch: PredictionBatch, weights: Array) -> Array:
+        """Return designs x side x labels: the most that one row can add. All designs must rank the rows alike."""
+        if not self.labels:
+            return np.tile(weights.max(axis=1)[:, None, None], (1, 2, 1))
+        heaviest_first = np.argsort(-weights.sum(axis=0))
+        has_prediction = self.predicted_mask(batch)[heaviest_first] == np.array([0, 1], np.int8)[:, None, None]
+        heaviest = weights[:, heaviest_first[has_prediction.argmax(axis=1)]] * has_prediction.any(axis=1)
+        possible = self.rule.definition.contributions.max(axis=(1, 3, 4))  # side x prediction
+        return np.asarray((possible[:, :, None] * heaviest[:, None]).max(axis=2))
+
     @cached_property
     def _group_count(self) -> int:
         return int(self.groups.max()) + 1
 
 
+def _look_up(cases: Array, predicted: Array, in_set: Array | int, automated: Array | int) -> Array:
+    """Return `cases[:, predicted, in_set, automated]`, by way of one index, which is several times faster."""
+    return np.asarray(cases.reshape(2, -1).take(4 * predicted + 2 * in_set + automated, axis=1))
+
+
 Batches = Callable[[], Iterable[PredictionBatch]]  # each call goes through the whole file again
+Design = Callable[[slice], Array]  # returns these rows' probabilities of having a label after the draw
 
 
 def informative_probabilities(rules: list[SampledRule], batches: Batches, unlabelled: Array) -> Array:
@@ -138,23 +165,28 @@ def sampling_probabilities(rules: list[SampledRule], batches: Batches, unlabelle
     uniform = unlabelled / unlabelled.sum()
     informative = informative_probabilities(rules, batches, unlabelled)
 
-    def widths(probabilities: Array) -> Array:
-        rates = expected_rates(rules, batches, inclusion_probabilities(probabilities, unlabelled, rows))
-        return np.array([_bound_width(sampled.rule, rate) for sampled, rate in zip(rules, rates, strict=True)])
+    def mixed(share: float, span: slice = slice(None)) -> Array:
+        return np.asarray(share * uniform[span] + (1 - share) * informative[span])
 
-    best, best_sum, uniform_widths = uniform, float(len(rules)), widths(uniform)
-    for probabilities in (share * uniform + (1 - share) * informative for share in UNIFORM_SHARES):
-        if (ratios := widths(probabilities) / uniform_widths).max() <= MAX_WIDENING and ratios.sum() < best_sum:
-            best, best_sum = probabilities, ratios.sum()
-    return np.asarray(best)
+    shares = (1, *UNIFORM_SHARES)
+    designs = [design_of(partial(mixed, share), unlabelled, rows) for share in shares]
+    uniform_widths, *mixed_widths = (
+        np.array([_bound_width(sampled.rule, rate) for sampled, rate in zip(rules, rates, strict=True)])
+        for rates in expected_rates(rules, batches, designs)
+    )
+    best, best_sum = 1.0, float(len(rules))
+    for share, widths in zip(UNIFORM_SHARES, mixed_widths, strict=True):
+        if (ratios := widths / uniform_widths).max() <= MAX_WIDENING and ratios.sum() < best_sum:
+            best, best_sum = share, ratios.sum()
+    return mixed(best)
 
 
-def inclusion_probabilities(probabilities: Array, unlabelled: Array, rows: int) -> Array:
-    """Return each row's probability of having a label once `rows` rows are drawn."""
-    factor = float(rows)
+def design_of(probabilities: Callable[[slice], Array], unlabelled: Array, rows: int) -> Design:
+    """Return the design that draws so many `rows`. It takes a function of the rows, so that it holds no array."""
+    factor, of_all_rows = float(rows), probabilities(slice(None))
     for _ in range(5):  # any probability above 1 is passed on to the other rows
-        factor *= rows / np.minimum(factor * probabilities, 1).sum()
-    return np.where(unlabelled, np.minimum(factor * probabilities, 1), 1)
+        factor *= rows / np.minimum(factor * of_all_rows, 1).sum()
+    return lambda span: np.where(unlabelled[span], np.minimum(factor * probabilities(span), 1), 1)
 
 
 def _bound_width(rule: Rule, rate: Rate) -> float:
@@ -163,33 +195,32 @@ def _bound_width(rule: Rule, rate: Rate) -> float:
     return float(np.mean(upward.estimate - upward.low(SIGNIFICANCE_LEVEL))) + 1e-9 if len(upward.rows) else 1
 
 
-def expected_rates(rules: list[SampledRule], batches: Batches, drawn: Array) -> list[Rate]:
-    """Return each rule's expected rate for groups x labels, if each row is `drawn` with this probability."""
+def expected_rates(rules: list[SampledRule], batches: Batches, designs: list[Design]) -> list[list[Rate]]:
+    """Return, for each design, each rule's expected rate for groups x labels. One pass serves all the designs."""
     sums: list[Any] = [0] * len(rules)
     largest: list[Any] = [1] * len(rules)
     for batch in batches():
-        share = drawn[batch.span, None]
+        drawn = np.array([design(batch.span) for design in designs])
+        moments = np.concatenate([drawn, np.ones_like(drawn), 1 / drawn])
         for index, sampled in enumerate(rules):
-            moments = ([side * share**power for power in (1, 0, -1)] for side in sampled.outcomes(batch))
-            sums[index] += np.array([[sampled.sum_by_group(batch, moment) for moment in side] for side in moments])
-            possible = sampled.rule.definition.contributions.max(axis=(1, 3, 4))
-            possible = possible[:, sampled.predicted_mask(batch)] if sampled.labels else np.ones((2, 1, 1))
-            largest[index] = np.maximum(largest[index], (possible / share).max(axis=1))
-    rates = []
-    for sampled, sides, max_weights in zip(rules, sums, largest, strict=True):
-        successes, failures = map(WeightSums, sides[:, 0], sides[:, 1], sides[:, 2], max_weights)
-        rates.append(Rate(successes.scaled(sampled.rule.definition.success_weight), failures))
-    return rates
+            sums[index] += sampled.weighted_sums(batch, moments)
+            largest[index] = np.maximum(largest[index], sampled.largest_weights(batch, 1 / drawn))
+
+    def rate(index: int, design: int) -> Rate:
+        successes, failures = map(WeightSums, *sums[index][design :: len(designs)], largest[index][design])
+        return Rate(successes.scaled(rules[index].rule.definition.success_weight), failures)
+
+    return [[rate(index, design) for index in range(len(rules))] for design in range(len(designs))]
 
 
 def forecast(
-    rules: list[SampledRule], batches: Batches, drawn: Array, false_alarm_rate: float, rounds: int
+    rules: list[SampledRule], batches: Batches, design: Design, false_alarm_rate: float, rounds: int
 ) -> list[str]:
     """Return a sentence for each rule. The significance levels are shared among `rounds` rounds of labelling.
 
     The model says which rows count towards a rule. It is not asked how many of them it gets right.
     """
-    rates = [rate[rate.rows > 0] for rate in expected_rates(rules, batches, drawn)]
+    rates = [rate[rate.rows > 0] for rate in expected_rates(rules, batches, [design])[0]]
     alarm_level, lines = false_alarm_rate / sum(len(rate.rows) or 1 for rate in rates), []
     for rule, rate in zip((sampled.rule for sampled in rules), rates, strict=True):
         if not len(rate.rows):
