@@ -19,6 +19,8 @@ TINY = 1e-15
 CAP = 1e6
 FAR = 1e12
 """The distance to a class that has no reference rows."""
+PARTITION_FROM = 8
+"""Among at least so many times as many values as are wanted, selecting first is faster than sorting them all."""
 
 
 @dataclass(frozen=True)
@@ -224,7 +226,7 @@ def mean_distances(nearest: Array, k: int) -> tuple[Array, Array, Array]:
     else:
         close = np.argpartition(nearest[:, :, 0].T, slots - 1, axis=1)[:, :slots]
         candidates = nearest[close, each_row].reshape(rows, -1)
-    order = np.argsort(candidates, axis=1)[:, : 2 * k]
+    order = _smallest_first(candidates, 2 * k)
     merged, slot_of = np.take_along_axis(candidates, order, axis=1), order // depth
     novelty = mean_of_finite(merged[:, :k], min(k, sizes.sum()))
     other_class = np.repeat(novelty[:, None], classes, axis=1)
@@ -238,6 +240,14 @@ def mean_distances(nearest: Array, k: int) -> tuple[Array, Array, Array]:
         counts = np.minimum(k, sizes.sum() - sizes[label])
         other_class[affected, label] = mean_of_finite(np.where(outside, merged[affected], 0), counts)
     return same_class, other_class, novelty
+
+
+def _smallest_first(values: Array, count: int) -> Array:
+    """Return the columns of each row's `count` smallest values, in rising order of the values."""
+    if values.shape[1] < PARTITION_FROM * count:
+        return np.argsort(values, axis=1)[:, :count]
+    columns = np.argpartition(values, count - 1, axis=1)[:, :count]
+    return np.take_along_axis(columns, np.argsort(np.take_along_axis(values, columns, axis=1), axis=1), axis=1)
 
 
 def mean_of_finite(distances: Array, counts: Any) -> Array:

@@ -1,7 +1,7 @@
 """Tries each candidate on the tuning rows, ranks them, and checks the best on held-out rows."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -64,7 +64,8 @@ class CandidateFitter:
         ks, reference = axis(self.plan, "k", KS), self.encoding.view(self.reference, representation)
         scorer = self._fit_scorer(Candidate(score="knn", representation=representation))
         weights = scorer.joint_weights(reference, ks) if scores[1:] else None
-        for k, scored in zip(ks, scorer.score_at(self.encoding.view(rows, representation), ks, weights), strict=True):
+        searches = scorer.score_at(self.encoding.view(rows, representation), ks, weights)
+        for k, scored in zip(ks, _sharing_text_votes(searches), strict=True):
             for score in scores:
                 yield Candidate(score=score, representation=representation, k=k), scored
 
@@ -93,6 +94,19 @@ class CandidateFitter:
     @cached_property
     def _text_voters(self) -> dict[str, Array] | None:
         return fit_text_voter(self.reference, self.labels) if "consensus" in self.scores else None
+
+
+def _sharing_text_votes(searches: list[Scored]) -> list[Scored]:
+    """Return the scores of the same rows at each k, with their texts' votes computed once for all."""
+    all_texts, text_votes = searches[0].texts, searches[0].text_votes
+    if all_texts is None or text_votes is None:
+        return searches
+    votes = text_votes(all_texts)
+
+    def shared_votes(texts: Array) -> Array:
+        return votes if texts is all_texts else text_votes(texts)
+
+    return [replace(scored, text_votes=shared_votes) for scored in searches]
 
 
 def calibrate_and_measure(method: Method, calibration: Scored, labels: Array, rows: Scored, truth: Array) -> Measures:
