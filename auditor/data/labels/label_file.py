@@ -106,8 +106,11 @@ def refuse_empty_studio_export(table: Dataset, values: Iterable[LabelValue]) -> 
 
 def text_hashes(texts: pl.DataFrame) -> pl.Series:
     """Return a hash of each text or pair without spaces, control characters or apostrophes, or null if it is empty."""
-    bare = texts.select(pl.all().fill_null("").str.replace_all(_INVISIBLE, "").str.head(CHARACTERS_COMPARED))
-    joined = bare.select(pl.concat_str(pl.all(), separator=" ").str.normalize("NFC")).to_series()
+    unspaced = pl.all().fill_null("").str.replace_all(" ", "", literal=True)  # faster than the pattern
+    bare = texts.select(unspaced.str.replace_all(_INVISIBLE, "").str.head(CHARACTERS_COMPARED))
+    joined = bare.select(pl.concat_str(pl.all(), separator=" ")).to_series()
+    beyond_ascii = (joined.str.len_bytes() > joined.str.len_chars()).arg_true()  # normalising is slow
+    joined = joined.scatter(beyond_ascii, joined.gather(beyond_ascii).str.normalize("NFC"))
     return joined.hash().set(joined.str.strip_chars() == "", None)
 
 

@@ -91,7 +91,12 @@ def _candidates(queries: Members, targets: Members, band: int, labels: LabelFilt
     steps = np.arange(-WINDOW, WINDOW + 1)
     for start in range(0, len(query_keys), QUERIES_AT_ONCE):
         keys = query_keys[start : start + QUERIES_AT_ONCE]
-        positions = np.searchsorted(target_keys, keys)[:, None] + steps
+        centres = np.searchsorted(target_keys, keys)
+        has_company = np.zeros(len(keys), bool)  # most buckets hold no target but the query itself
+        for nearby in (target_keys.take(centres + step, mode="clip") for step in (-1, 0, 1)):
+            is_other = nearby != keys if queries.sets is targets.sets else True
+            has_company |= (nearby >> BUCKET_SHIFT == keys >> BUCKET_SHIFT) & is_other
+        keys, positions = keys[has_company], centres[has_company, None] + steps
         if labels == "other":
             own_labels = queries.labels[_index_in(keys)]
             positions = _past_own_label(positions, steps > 0, own_labels, targets.labels[target_indices])
