@@ -1,6 +1,6 @@
 """A label audit without a model, beside sentence-transformers, cross-validated logistic regression and Datalab.
 
-python -m benchmarks.speed.label_audit DATA/noisy_agnews WORK [--rows 2000]
+python -m benchmarks.speed.label_audit DATA/noisy_agnews WORK [--rows 1000]
 
 Each side runs as a process of its own, so its imports count. Downloads and exports are made beforehand, and the peer
 gets the batch size that was fastest on a sample. Our second run reads the labels with half of the errors corrected.
@@ -97,10 +97,10 @@ def main():
     truth = rows.join(answers, on="id", maintain_order="left")["original_label"]
     is_corrected = pl.int_range(pl.len()) % 2 == 0
     corrected = rows.with_columns(label=pl.when(is_corrected).then(truth).otherwise("label"))
-    for name, table in {"given": rows, "corrected": corrected, "few": rows.head(300)}.items():
+    for name, table in {"given": rows, "corrected": corrected, "few": rows.head(100)}.items():
         table.write_parquet(work / f"{name}.parquet")
     given = work / "given.parquet"
-    ours(work / "few.parquet", work)
+    ours(work / "few.parquet", work, "--precision", "int8")  # makes both exports
     batch_size = best_batch_size(rows["text"])
 
     peer_seconds, scores = peer(given, work, batch_size)

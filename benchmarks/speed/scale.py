@@ -1,6 +1,8 @@
 """Time and peak memory of whole commands, as files, classes and reference sets grow.
 
 python -m benchmarks.speed.scale DATA WORK BANKING77_MODEL [--cases banking77 texts logits ...]
+
+The cases `lifecycle`, `model` and `python` cover every other command and Python call, on a small and a large input.
 """
 
 import argparse
@@ -12,7 +14,11 @@ import numpy as np
 import polars as pl
 
 import auditor
+from benchmarks.support import lifecycle
 from benchmarks.support.timing import many_texts, time_command, write_in_parts
+
+CASES = ["banking77", "texts", "logits", "classes", "p-values", "reference", "rules", "files", "predict"]
+CASES += ["lifecycle", "model", "python"]
 
 
 def logged(work, name, rows, classes, width=0):
@@ -123,11 +129,7 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path, help="keeps the generated files; about 5 GB")
     parser.add_argument("model", type=Path)
-    parser.add_argument(
-        "--cases",
-        nargs="+",
-        default=["banking77", "texts", "logits", "classes", "p-values", "reference", "rules", "files", "predict"],
-    )
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
     args = parser.parse_args()
     work, banking = args.work, args.data / "banking77"
     work.mkdir(parents=True, exist_ok=True)
@@ -162,6 +164,17 @@ def main():
         in_small_files(work)
     if "predict" in args.cases:
         predicting(work, banking, args.model)
+    if "lifecycle" in args.cases:
+        for rows in (2_000, 200_000):
+            lifecycle.commands_on_logged_scores(args.data, work, rows)
+    if "model" in args.cases:
+        lifecycle.commands_without_data(work, args.model)
+        for rows in (1_000, 20_000):
+            lifecycle.commands_with_model(banking, work, args.model, rows)
+    if "python" in args.cases:
+        for rows in (2_000, 200_000):
+            lifecycle.python_calls(args.data, work, rows)
+        lifecycle.python_calls_with_model(banking, work, args.model)
 
 
 if __name__ == "__main__":

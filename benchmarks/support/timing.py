@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import time
 
 import polars as pl
 import pyarrow.parquet as pq
@@ -25,9 +26,17 @@ def time_command(title, *arguments):
     shutil.rmtree(cache_folder() / "rows", ignore_errors=True)
     done = subprocess.run([sys.executable, "-c", WATCH, *map(str, arguments)], capture_output=True, text=True)
     status, seconds, cpu, megabytes = map(float, done.stdout.split())
-    if status not in (0, 1):
+    if status not in (0, 1, 4):
         sys.exit(done.stderr)
     print(f"| {title} | {seconds:.1f} | {cpu:.1f} | {megabytes:,.0f} |", flush=True)
+
+
+def time_call(title, function, *arguments, **options):
+    """Call a function in this process, print its seconds and CPU seconds, and return its result."""
+    start, cpu = time.perf_counter(), time.process_time()
+    result = function(*arguments, **options)
+    print(f"| {title} | {time.perf_counter() - start:.2f} | {time.process_time() - cpu:.2f} | |", flush=True)
+    return result
 
 
 def write_in_parts(path, rows, part):
