@@ -77,6 +77,8 @@ def main():
         tokenizer, [text for text in calibration["text"] if len(tokenizer.encode(text)) in TRIAL_LENGTHS]
     )
     refined = open_model(RunPlan(model=MODEL, device="cpu", precision="int8"), PROBES, sample=Rows(0, calibration))
+    if refined.info.precision != "int8":
+        raise SystemExit("int8 fell back to fp32 on these calibration rows.")
     ours = {"ours, fp32": refined.exact, "ours, int8 alone": OnnxEncoder(refined.folder), "ours, refined int8": refined}
     jobs = peers | {name: lambda texts, it=it: it.encode(texts, None, PROBES).logits for name, it in ours.items()}
 

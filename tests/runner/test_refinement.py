@@ -90,7 +90,7 @@ def test_a_small_sample_widens_the_band(model, any_share):
     encoders = refined.exact, OnnxEncoder(refined.folder, "cpu")
     before, after = (np.sort(encoder.encode(TEXTS[:50], None, []).logits) for encoder in encoders)
     errors = (after[:, 2] - after[:, 1]) - (before[:, 2] - before[:, 1])
-    assert refined.band == pytest.approx(4 * np.abs(errors).max(), rel=1e-3)
+    assert refined.band == pytest.approx(2 * np.abs(errors).max(), rel=1e-3)
 
 
 def test_the_band_and_the_thresholds_are_part_of_a_cached_rows_key(model, any_share):
