@@ -180,7 +180,7 @@ class Neighbours:
         def fill_distances(part: slice) -> None:
             nearest = self.space.distances(self.index.search(projected[part], max(ks))[0])
             for index, k in enumerate(ks):
-                means = mean_distances(nearest[:, :, :k], k)
+                means = mean_distances(nearest[:, :, :k], k, may_reorder_ties=len(ks) > 1)
                 same_class[index, part], other_class[index, part], novelty[index, part] = means
 
         self.index.in_chunks(fill_distances, len(projected), max(ks))
@@ -208,11 +208,13 @@ class Neighbours:
         return Nearest(rows[0], distances[0], rows[1], distances[1])
 
 
-def mean_distances(nearest: Array, k: int) -> tuple[Array, Array, Array]:
+def mean_distances(nearest: Array, k: int, *, may_reorder_ties: bool = False) -> tuple[Array, Array, Array]:
     """Return the fields of `Distances` from each class's nearest (classes x rows x up to k, padded with infinity).
 
     The k nearest rows outside any one class lie in the k + 1 classes that come nearest, and among the 2k nearest
     of their rows. For a class beyond those k + 1, the distance to the other classes is the novelty.
+
+    `may_reorder_ties` is faster for a large k. It can change the last bit, so a score no longer ties with a stored one.
     """
     classes, rows, depth = nearest.shape
     sizes = np.isfinite(nearest[:, 0]).sum(axis=1)
@@ -226,7 +228,7 @@ def mean_distances(nearest: Array, k: int) -> tuple[Array, Array, Array]:
     else:
         close = np.argpartition(nearest[:, :, 0].T, slots - 1, axis=1)[:, :slots]
         candidates = nearest[close, each_row].reshape(rows, -1)
-    order = _smallest_first(candidates, 2 * k)
+    order = _smallest_first(candidates, 2 * k) if may_reorder_ties else np.argsort(candidates, axis=1)[:, : 2 * k]
     merged, slot_of = np.take_along_axis(candidates, order, axis=1), order // depth
     novelty = mean_of_finite(merged[:, :k], min(k, sizes.sum()))
     other_class = np.repeat(novelty[:, None], classes, axis=1)

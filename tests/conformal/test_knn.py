@@ -71,6 +71,16 @@ def test_scores_equal_brute_force(small_blocks, classes, k, width):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4)
 
 
+def test_one_search_for_several_k_equals_brute_force():
+    (reference, labels), (rows, _) = draw(1_400, 40, 24), draw(90, 40, 24, seed=1)
+    ks, distances = [3, 25], cdist(rows.vectors, reference.vectors, "cosine")
+    searches = fit_scorer(reference, labels, Method(correct_only=False), "cpu").score_at(rows, ks)
+    for k, scored in zip(ks, searches, strict=True):
+        _, other, novelty = brute(distances, labels, 40, k)
+        np.testing.assert_allclose(scored.other_class, other, rtol=1e-4)
+        np.testing.assert_allclose(scored.novelty, novelty, rtol=1e-4)
+
+
 @pytest.mark.parametrize("rows", [60, 700])
 @pytest.mark.parametrize(("metric", "pca"), [("cosine", True), ("mahalanobis", False), ("mahalanobis", True)])
 def test_pca_and_mahalanobis_equal_scikit_learn(small_blocks, metric, pca, rows):
