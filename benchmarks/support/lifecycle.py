@@ -101,10 +101,8 @@ def commands_on_logged_scores(data, work, rows):
 
 
 def commands_without_data(work, model):
-    shutil.rmtree(work / "cache" / "exports", ignore_errors=True)
-    for title in ("export, the first time", "export, cached"):
-        time_command(title, "export", model, "--out", fresh_folder(work / "exported") / "onnx")
-    for title in ("demo, with its export", "demo"):
+    time_command("export", "export", model, "--out", fresh_folder(work / "exported") / "onnx")
+    for title in ("demo, the first time", "demo, its export cached"):
         time_command(title, "demo", "--out", work / "demo")
 
 
@@ -134,7 +132,7 @@ def python_calls(data, work, rows):
     timed("calibrate(table)", auditor.calibrate, table, logits_column="logits", max_reference=5_000, out=here / "own")
     model = timed("load", auditor.load, baseline)
     timed("Model.predict(table)", model.predict, table)
-    timed("sample(table)", auditor.sample, table.drop("label"), baseline=baseline, out=here / "to-label.xlsx")
+    timed("sample(table)", auditor.sample, table, label_column="", baseline=baseline, out=here / "to-label.xlsx")
     audit = timed("audit(table)", auditor.audit, table, baseline=baseline, out=here / "march")
     for name in ("rows", "classes", "requirements", "findings"):
         timed(f"Audit.to_frame({name!r})", audit.to_frame, name)
