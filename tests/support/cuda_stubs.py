@@ -70,6 +70,7 @@ def _install(folder, capability):
                 SESSIONS.add(self)
 
     onnxruntime.InferenceSession = RecordedSession
+    onnxruntime.preload_dlls = lambda: None  # which would load any real CUDA libraries that pip installed
 
 
 def counter(name):
