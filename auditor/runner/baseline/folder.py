@@ -190,7 +190,7 @@ class BaselineFolder:
             assert self.model_info is not None
             exact = OnnxEncoder(self.folder / EXACT_MODEL, device_for(self.model_info, plan.device), plan.batch_tokens)
             decisions = Decisions(info.multi_label, self.method.threshold, info.classes)
-            model = RefinedEncoder(self.folder / "model", exact, info.int8_band, decisions)
+            model = RefinedEncoder(self.folder / "model", exact, info.int8_band, decisions, plan.batch_tokens)
         answers = AnswerIndex(info.classes, plan.label_map, info.numbered_answers) if info.answer_column else None
         return Encoding(self.method, model, answers=answers, head=self.arrays("answer_head"))
 

@@ -29,6 +29,7 @@ from auditor.runner.encoder.tokens import Texts, TextTokenizer, Tokens, split_in
 _GPU_TOKENS = 32_768
 _GPU_BATCHES = 3  # at once, so that the card does not wait while a batch is fed or its results are stored
 _CPU_NUMBERS = 512 * 768  # tokens times width: smaller batches reload the weights, larger ones leave the core's cache
+_INT8_NUMBERS = _CPU_NUMBERS // 2  # its weights are quicker to reload, and it makes more passes over the states
 _LARGE_ATTENTION = 2**26  # attention scores. Were every thread to run such a batch at once, they could fill the memory.
 _BATCH_SCORES = 2**30  # attention scores. CUDA's kernels count them in 32 bits, and crash beyond 2**31.
 _UNFUSED_SCORES = 2**28  # for a GPU of 16 GB. DeBERTa takes about 24 bytes for each.
@@ -75,7 +76,8 @@ class OnnxEncoder:
             template = f"{folder}: the model does not load: $cause. {remedy}"
             raise InputError("model_does_not_load", template, cause=str(error).strip()[:300]) from None
         self.provider: str = runtime.CPU if on_cpu else runtime.CUDA
-        usual = _CPU_NUMBERS // self.info.width if on_cpu else _GPU_TOKENS
+        numbers = _INT8_NUMBERS if self.info.precision == "int8" else _CPU_NUMBERS
+        usual = numbers // self.info.width if on_cpu else _GPU_TOKENS
         self.batch_tokens = 1 if self.info.rows_interact else batch_tokens or usual
         self._workers = runtime.usable_cores() if on_cpu else _GPU_BATCHES
         self._fitting_tokens = runtime.MemoryLimit()

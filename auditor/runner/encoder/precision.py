@@ -82,7 +82,7 @@ def checked_int8(
     if share > MOST_REFINED:
         return fall_back(f"{fact}, where it could change the prediction")
     say(f"int8: {fact}. Such rows are encoded again in fp32.")
-    return RefinedEncoder(int8.folder, exact, band, decisions)
+    return RefinedEncoder(int8.folder, exact, band, decisions, int8.batch_tokens)
 
 
 def _outputs_of_both(

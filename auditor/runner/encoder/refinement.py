@@ -43,13 +43,16 @@ class RefinedEncoder(OnnxEncoder):
     A row's outputs depend on that row alone. Calibration rows and audited rows therefore stay exchangeable.
     """
 
-    def __init__(self, folder: Path, exact: OnnxEncoder, band: float, decisions: Decisions) -> None:
-        super().__init__(folder, "cpu", exact.batch_tokens)
+    def __init__(
+        self, folder: Path, exact: OnnxEncoder, band: float, decisions: Decisions, batch_tokens: int | None = None
+    ) -> None:
+        super().__init__(folder, "cpu", batch_tokens)
         self.exact, self.band, self.decisions = exact, band, decisions
 
     def at_thresholds(self, thresholds: Sequence[str]) -> "RefinedEncoder":
         """Return the encoder for other thresholds. The band stays, since a margin's error does not depend on them."""
-        return RefinedEncoder(self.folder, self.exact, self.band, replace(self.decisions, thresholds=thresholds))
+        decisions = replace(self.decisions, thresholds=thresholds)
+        return RefinedEncoder(self.folder, self.exact, self.band, decisions, self.batch_tokens)
 
     def run(
         self, texts: TokenisedTexts, probes: Sequence[HiddenStateSpec], advance: Advance = ignore_progress
