@@ -33,6 +33,7 @@ SCORES = (
 )
 CALIBRATIONS = ("pooled", "classwise", "clustered")
 T = TypeVar("T", bound=Options)
+DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 class Sources(Options):
@@ -70,7 +71,7 @@ class Graph(Options):
         "fp32",
         None,
         "The numeric precision of the encoder. int8 repeats in fp32 the rows that are close to a decision. A label "
-        "audit of 1,000 rows or more on an x86-64 CPU uses int8 unless you give this.",
+        "audit with the default encoder uses int8 on an x86-64 CPU, from 1,000 rows, unless you give this.",
     )
 
 
@@ -259,7 +260,7 @@ class RunOptions(Options):
     title = "The run and its report"
     baseline: Text = option(None, "DIR", "The baseline that `calibrate` wrote.")
     encoder: Annotated[str, AsText] = option(
-        "sentence-transformers/all-MiniLM-L6-v2",
+        DEFAULT_ENCODER,
         "MODEL",
         "The sentence encoder to use where there is no model, or only logged predictions.",
     )

@@ -30,7 +30,7 @@ from auditor.runner.encoder.tokens import split_into_batches
 from benchmarks.support.peer_runtimes import peer_runtimes
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-PROBES = [HiddenStateSpec("last", "mean")]
+MEAN, FIRST = HiddenStateSpec("last", "mean"), HiddenStateSpec("last", "first")
 BATCH_TOKENS = (256, 512, 2048)
 TRIAL_LENGTHS = range(20, 25)
 
@@ -64,6 +64,24 @@ def fastest_peers(tokenizer, texts):
     return jobs
 
 
+def our_logits(encoder, probe, texts):
+    return encoder.encode(texts, None, [probe]).logits
+
+
+def our_jobs(sample):
+    """Return our encoders, which also give the k-NN's vectors. The first token's skip most of the last block."""
+    plan = RunPlan(model=MODEL, device="cpu", precision="int8")
+    refined, first_token = (open_model(plan, [probe], sample=sample) for probe in (MEAN, FIRST))
+    if refined.info.precision != "int8":
+        raise SystemExit("int8 fell back to fp32 on these calibration rows.")
+    return {
+        "ours, fp32": partial(our_logits, refined.exact, MEAN),
+        "ours, int8 alone": partial(our_logits, OnnxEncoder(refined.folder), MEAN),
+        "ours, refined int8": partial(our_logits, refined, MEAN),
+        "ours, refined int8, `--pooling first`": partial(our_logits, first_token, FIRST),
+    }
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
@@ -76,11 +94,7 @@ def main():
     peers = fastest_peers(
         tokenizer, [text for text in calibration["text"] if len(tokenizer.encode(text)) in TRIAL_LENGTHS]
     )
-    refined = open_model(RunPlan(model=MODEL, device="cpu", precision="int8"), PROBES, sample=Rows(0, calibration))
-    if refined.info.precision != "int8":
-        raise SystemExit("int8 fell back to fp32 on these calibration rows.")
-    ours = {"ours, fp32": refined.exact, "ours, int8 alone": OnnxEncoder(refined.folder), "ours, refined int8": refined}
-    jobs = peers | {name: lambda texts, it=it: it.encode(texts, None, PROBES).logits for name, it in ours.items()}
+    jobs = peers | our_jobs(Rows(0, calibration))
 
     # Sorted, so that each part has batches as full as the whole file's.
     texts = pl.read_parquet(args.data / "test.parquet")["text"].head(args.rows)

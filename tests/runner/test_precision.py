@@ -12,11 +12,10 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from auditor.core.records.model import HiddenStateSpec
 from auditor.core.records.rows import Rows
 from auditor.core.settings import Method, RunPlan
-from auditor.exporter.reduce import write_reduced
 from auditor.runner.encoder.encoding import Encoding
 from auditor.runner.encoder.model import OnnxEncoder
 from auditor.runner.encoder.opening import open_model
-from auditor.runner.encoder.precision import checked_fp16
+from auditor.runner.encoder.precision import Comparison, require_close_to_fp32
 from auditor.runner.encoder.refinement import Decisions
 from support.tiny_models import WORDS, trained_checkpoint
 from support.worlds import refused
@@ -78,17 +77,24 @@ def test_a_model_that_int8_breaks_falls_back_to_fp32(broken, probes, capsys):
     assert [note.kind for note in Encoding(Method(precision="int8"), encoder).notes] == ["int8_unsuitable"]
 
 
-def test_fp16_is_refused_if_it_moves_predictions_or_vectors(model, broken):
-    """The broken model's int8 graph stands in for an fp16 graph that is too far from fp32."""
-    exact = reduced(broken, "fp32")
-    write_reduced(exact.folder, exact.info, "int8", broken.with_name("far"))
-    far, decisions = OnnxEncoder(broken.with_name("far"), "cpu"), Decisions(False, (), exact.info.classes)
-    with refused("precision_changes_predictions") as caught:
-        checked_fp16(exact, far, [MEAN], SAMPLE, decisions)
-    assert caught.value.values["rows"] == len(set(TEXTS))
-    exact.info = exact.info.model_copy(update={"classes": []})
+def test_fp16_is_refused_if_it_moves_predictions_or_vectors():
+    logits, decisions = np.tile([0.0, 1.0], (200, 1)), Decisions(False, (), "ab")
+    flipped = {rows: np.vstack([-logits[:rows], logits[rows:]]) for rows in (2, 3)}
+    require_close_to_fp32("model", Comparison(logits, flipped[2], np.array([0.991])), decisions)
+    with refused("precision_changes_predictions"):
+        require_close_to_fp32("model", Comparison(logits, flipped[3], np.array([1.0])), decisions)
+    with refused("precision_changes_predictions"):  # their probabilities are 0.73 and 0.69
+        require_close_to_fp32("model", Comparison(logits, 0.8 * logits, np.array([])), Decisions(False, ["0.7"], "ab"))
     with refused("precision_moves_vectors"):
-        checked_fp16(exact, far, [MEAN], SAMPLE, decisions)
+        require_close_to_fp32("model", Comparison(logits, logits, np.array([1.0, 0.989])), decisions)
+
+
+@pytest.mark.parametrize(("redact", "checks"), [(False, 2), (True, 3)])
+def test_the_same_rows_are_compared_once_unless_they_are_redacted(model, capsys, redact, checks):
+    plan = RunPlan(model=model, precision="int8", redact=redact)
+    samples = [SAMPLE.frame[:100], SAMPLE.frame[:100].reverse(), SAMPLE.frame[:90]]
+    first, again, _ = (open_model(plan, [MEAN], sample=Rows(0, frame)) for frame in samples)
+    assert first.band == again.band and capsys.readouterr().err.count("Checking int8") == checks
 
 
 def test_what_cannot_be_checked_or_run_is_refused(model):

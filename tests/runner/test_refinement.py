@@ -130,6 +130,7 @@ def test_a_baseline_freezes_the_band_and_predicts_at_the_threshold_that_fp32_cho
         ({}, 1000, "arm64", runtime.CPU, "fp32"),
         ({}, 1000, "x86_64", runtime.CUDA, "fp32"),
         ({"precision": "fp32"}, 1000, "x86_64", runtime.CPU, "fp32"),
+        ({"encoder": "mine"}, 1000, "x86_64", runtime.CPU, "fp32"),
         ({"model": "mine"}, 1000, "x86_64", runtime.CPU, "fp32"),
         ({"answer_column": "said"}, 1000, "x86_64", runtime.CPU, "fp32"),
         ({"model": "mine", "precision": "int8", "threshold": "auto"}, 1000, "x86_64", runtime.CPU, "fp32"),
@@ -147,6 +148,7 @@ def test_a_label_audit_records_its_int8_and_verifies_as_far_as_rounding_allows(h
     rows = tickets(1000, 1, wrong=30)
     rows.write_parquet("data.parquet")
     encoder = trained_checkpoint(here / "encoder", rows["text"][30:], rows["label"][30:], steps=40)
+    monkeypatch.setattr(precision, "DEFAULT_ENCODER", str(encoder))
     result = auditor.audit("data.parquet", encoder=encoder, device="cpu", out="audit", no_pdf=True)
     assert result.record.precision == result.record.settings["precision"] == "int8"
     assert result.to_frame().top_k(30, by="label_error_score")["row"].lt(30).sum() >= 27

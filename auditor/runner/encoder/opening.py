@@ -23,7 +23,7 @@ from auditor.exporter.cache import cached, with_model_name
 from auditor.exporter.plan import plan_export
 from auditor.exporter.source import open_model_files, read_config
 from auditor.runner.encoder.model import OnnxEncoder
-from auditor.runner.encoder.precision import checked_fp16, checked_int8
+from auditor.runner.encoder.precision import compare_with_fp32, int8_or_fp32, require_close_to_fp32
 from auditor.runner.encoder.refinement import Decisions
 from auditor.runner.task import task_of
 
@@ -122,8 +122,11 @@ def open_model(
 
     reduced = open_encoder(cached(sha256_of(export_plan.key, plan.precision), reduce))
     decisions = Decisions(plan.multi_label, plan.threshold, exact.info.classes)
-    checked = checked_int8 if plan.precision == "int8" else checked_fp16
-    return checked(exact, reduced, probes, sample, decisions)
+    comparison = compare_with_fp32(exact, reduced, probes, sample, keep=not plan.redact)
+    if plan.precision == "int8":
+        return int8_or_fp32(exact, reduced, comparison, decisions)
+    require_close_to_fp32(name, comparison, decisions)
+    return reduced
 
 
 def require_legible(model: OnnxEncoder, file: DataFile, plan: RunPlan) -> None:
