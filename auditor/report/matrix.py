@@ -76,6 +76,11 @@ class Matrix:
         pairs = [(label, other) for other in self.classes]
         return [shade(_size_text(self._cells[pair]), self._errors[pair] / largest) for pair in pairs]
 
+    def column_lengths(self, least: int) -> list[int]:
+        """Return the characters that each column needs so that no number is broken, and at least `least`."""
+        columns = zip(*map(self.shades, self.classes), strict=True)
+        return [max(least, *(len(cell.text) for cell in column)) for column in columns]
+
     def largest_pairs(self, limit: int) -> Table:
         totals = Counter[str | None]()
         for (label, _), size in self.counts.items():

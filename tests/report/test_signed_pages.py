@@ -143,6 +143,11 @@ def test_a_heat_map_of_many_classes_still_adds_up(audit):
     )
 
 
+def test_a_heat_maps_column_is_as_wide_as_its_longest_number(audit):
+    matrix = Matrix(audit(clean(300, 3)), {("a", "b"): 12_345, ("b", "a"): 7, ("a", "c"): 139}, ("Label", "Prediction"))
+    assert dict(zip(matrix.classes, matrix.column_lengths(2), strict=True)) == {"a": 2, "b": 6, "c": 3}
+
+
 def test_a_table_drops_empty_columns_and_counts_what_it_leaves_out():
     table = Table(
         range(35), lambda item: {"Name": str(item), "Nothing": None, "Odd": "yes" if item % 2 else "–"}, "class", 8
